@@ -1,0 +1,26 @@
+const HIGH_UNIT = 2 ** 32;
+
+/** A big-endian int64. One that a number cannot hold exactly becomes an infinity: it is never rounded. */
+export function readInt64(bytes: Buffer, at: number): number {
+  const high = bytes.readInt32BE(at);
+  const low = bytes.readInt32BE(at + 4);
+  // Most values fit 32 bits, and this way they stay small integers to the engine.
+  if (high === low >> 31) return low;
+  const value = high * HIGH_UNIT + (low >>> 0);
+  return Number.isSafeInteger(value) ? value : value * Infinity;
+}
+
+/** Infinity is written as Java's `Long.MAX_VALUE`, and its negative as `Long.MIN_VALUE`. */
+export function writeInt64(bytes: Buffer, at: number, value: number): void {
+  if (Number.isFinite(value)) {
+    bytes.writeInt32BE(Math.floor(value / HIGH_UNIT), at);
+    bytes.writeInt32BE(value | 0, at + 4);
+  } else {
+    bytes.writeBigInt64BE(value > 0 ? 2n ** 63n - 1n : -(2n ** 63n), at);
+  }
+}
+
+/** The same memory as a Buffer, for bytes that have crossed from another thread. */
+export function asBuffer(bytes: Uint8Array): Buffer {
+  return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
+}

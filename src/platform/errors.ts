@@ -1,0 +1,25 @@
+/** An error that users may meet: a stable code, and a message that names the thing, the cause and the way out. */
+export class KlammError extends Error {
+  override name = 'KlammError';
+  readonly code: `KLAMM_${string}`;
+
+  constructor(code: `KLAMM_${string}`, message: string, options?: ErrorOptions) {
+    super(message, options);
+    this.code = code;
+  }
+}
+
+/** For our own bugs only. Bad input raises a typed error. */
+export function assert(condition: unknown, invariant: string): asserts condition {
+  if (!condition) throw new Error(`Klamm has a bug: expected that ${invariant}`);
+}
+
+/** The `code` of a KlammError or of a system error, such as `ENOENT`. */
+export function codeOf(error: unknown): string | undefined {
+  return error instanceof Error && 'code' in error && typeof error.code === 'string' ? error.code : undefined;
+}
+
+export function messageOf(error: unknown): string {
+  if (error instanceof KlammError) return `${error.code}: ${error.message}`;
+  return error instanceof Error ? error.message : String(error);
+}

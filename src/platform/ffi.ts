@@ -1,0 +1,26 @@
+import type Koffi from 'koffi';
+import { lazy, loadPackage } from './lazy.ts';
+
+export type NativeLibrary = ReturnType<typeof Koffi.load>;
+
+/** `koffi` is optional. `KLAMM_PORTABLE=1` leaves it out, as on a machine for which it has no build. */
+export const koffi = lazy((): typeof Koffi | undefined => {
+  if (process.env.KLAMM_PORTABLE === '1') return undefined;
+  try {
+    return loadPackage<typeof Koffi>('koffi');
+  } catch {
+    return undefined;
+  }
+});
+
+/** The first of these system libraries that loads. */
+export function loadLibrary(...names: string[]): NativeLibrary | undefined {
+  for (const name of names) {
+    try {
+      return koffi()?.load(name);
+    } catch {
+      // It is not installed under this name.
+    }
+  }
+  return undefined;
+}

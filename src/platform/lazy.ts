@@ -1,0 +1,15 @@
+import { createRequire } from 'node:module';
+
+/** Computes a value on first use. */
+export function lazy<T>(make: () => T): () => T {
+  let made: { value: T } | undefined;
+  return () => {
+    made ??= { value: make() };
+    return made.value;
+  };
+}
+
+/** Loads a package synchronously, so that one which is seldom needed costs the start nothing. */
+export function loadPackage<T>(name: string): T {
+  return createRequire(import.meta.url)(name) as T;
+}

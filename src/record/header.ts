@@ -1,0 +1,82 @@
+// A batch in format v2 is this header and then its records, compressed as one stream if a codec is set.
+//
+//    0 base offset (8)      21 attributes (2)          43 producer id (8)
+//    8 length of the rest   23 last offset delta (4)   51 producer epoch (2)
+//   12 leader epoch (4)     27 base timestamp (8)      53 base sequence (4)
+//   16 magic (1)            35 max timestamp (8)       57 record count (4)
+//   17 CRC-32C of byte 21 to the end (4)
+import { readInt64 } from '../platform/bytes.ts';
+import { crc32c } from '../platform/crc32c.ts';
+
+export const HEADER_BYTES = 61;
+/** The base offset and the length, which the length does not count. */
+export const PREFIX_BYTES = 12;
+export const MAGIC = 2;
+export const NO_TIMESTAMP = -1;
+
+export const At = {
+  baseOffset: 0,
+  length: 8,
+  leaderEpoch: 12,
+  magic: 16,
+  crc: 17,
+  attributes: 21,
+  lastOffsetDelta: 23,
+  baseTimestamp: 27,
+  maxTimestamp: 35,
+  producerId: 43,
+  producerEpoch: 51,
+  baseSequence: 53,
+  recordCount: 57,
+} as const;
+
+export const Attribute = { codec: 7, logAppendTime: 8, transactional: 16, control: 32, deleteHorizon: 64 } as const;
+
+/** In the order of their numbers in the attributes. */
+export const CODECS = ['none', 'gzip', 'snappy', 'lz4', 'zstd'] as const;
+export type Codec = (typeof CODECS)[number];
+
+export interface BatchHeader {
+  baseOffset: number;
+  lastOffset: number;
+  /** Of the whole batch. */
+  sizeBytes: number;
+  leaderEpoch: number;
+  magic: number;
+  attributes: number;
+  /** The delete horizon instead, if that attribute is set. */
+  baseTimestamp: number;
+  maxTimestamp: number;
+  producerId: number;
+  producerEpoch: number;
+  baseSequence: number;
+  recordCount: number;
+}
+
+/** Reads the 61 bytes at `at`, and checks nothing. */
+export function readHeader(bytes: Buffer, at: number): BatchHeader {
+  const baseOffset = readInt64(bytes, at + At.baseOffset);
+  return {
+    baseOffset,
+    lastOffset: baseOffset + bytes.readInt32BE(at + At.lastOffsetDelta),
+    sizeBytes: PREFIX_BYTES + bytes.readInt32BE(at + At.length),
+    leaderEpoch: bytes.readInt32BE(at + At.leaderEpoch),
+    magic: bytes.readInt8(at + At.magic),
+    attributes: bytes.readInt16BE(at + At.attributes),
+    baseTimestamp: readInt64(bytes, at + At.baseTimestamp),
+    maxTimestamp: readInt64(bytes, at + At.maxTimestamp),
+    producerId: readInt64(bytes, at + At.producerId),
+    producerEpoch: bytes.readInt16BE(at + At.producerEpoch),
+    baseSequence: bytes.readInt32BE(at + At.baseSequence),
+    recordCount: bytes.readInt32BE(at + At.recordCount),
+  };
+}
+
+/** `batch` is exactly one batch. */
+export function hasValidChecksum(batch: Buffer): boolean {
+  return batch.readInt32BE(At.crc) === crc32c(batch, At.attributes, batch.length);
+}
+
+export function writeChecksum(batch: Buffer): void {
+  batch.writeInt32BE(crc32c(batch, At.attributes, batch.length), At.crc);
+}

@@ -1,0 +1,45 @@
+import type { Clock, Timer } from '../../src/platform/clock.ts';
+
+/** Lets every promise that needs no timer run to its end. */
+export const settle = () => new Promise<void>((resolve) => setImmediate(resolve));
+
+/** Time moves only when a test moves it. */
+export class ManualClock implements Clock {
+  #wallMs: number;
+  #monotonicMs = 0;
+  #timers = new Set<{ dueMs: number; callback: () => void }>();
+
+  constructor(wallMs = 1_800_000_000_000) {
+    this.#wallMs = wallMs;
+  }
+
+  wallMs = () => this.#wallMs;
+  monotonicMs = () => this.#monotonicMs;
+  nextTurn = () => Promise.resolve();
+
+  after(delayMs: number, callback: () => void): Timer {
+    const timer = { dueMs: this.#monotonicMs + Math.max(1, delayMs), callback };
+    this.#timers.add(timer);
+    return { cancel: () => this.#timers.delete(timer) };
+  }
+
+  /** Moves the calendar alone, and fires no timer. */
+  jump(byMs: number): void {
+    this.#wallMs += byMs;
+  }
+
+  /** Moves both clocks, firing timers in order and letting the work that each starts settle. */
+  async advance(byMs: number): Promise<void> {
+    const endMs = this.#monotonicMs + byMs;
+    for (;;) {
+      await settle();
+      const [next] = [...this.#timers].filter((timer) => timer.dueMs <= endMs).sort((a, b) => a.dueMs - b.dueMs);
+      const toMs = next?.dueMs ?? endMs;
+      this.#wallMs += toMs - this.#monotonicMs;
+      this.#monotonicMs = toMs;
+      if (!next) return;
+      this.#timers.delete(next);
+      next.callback();
+    }
+  }
+}

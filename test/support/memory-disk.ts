@@ -1,0 +1,239 @@
+import { posix } from 'node:path';
+import type { Disk, File, OpenMode } from '../../src/platform/disk.ts';
+import type { SeededRandom } from './random.ts';
+
+const BLOCK_BYTES = 64;
+
+class FileNode {
+  bytes = Buffer.alloc(0);
+  synced = Buffer.alloc(0);
+  modifiedMs = 0;
+
+  sync() {
+    this.synced = Buffer.from(this.bytes);
+  }
+
+  resize(sizeBytes: number) {
+    this.bytes = Buffer.concat([this.bytes], sizeBytes);
+  }
+
+  /** The length lands anywhere between the synced and the latest, and a block may miss its unsynced bytes. */
+  afterPowerLoss(random: SeededRandom): FileNode {
+    const [low, high] = [this.synced.length, this.bytes.length].sort((a, b) => a - b);
+    const survivor = Object.assign(new FileNode(), { modifiedMs: this.modifiedMs });
+    survivor.bytes = Buffer.concat([this.synced], random.pick([low, high, low + random.below(high - low + 1)]));
+    const lossRate = random.pick([0, 0, 0.05, 1]);
+    for (let at = 0; at < this.bytes.length; at += BLOCK_BYTES) {
+      if (!random.chance(lossRate)) this.bytes.subarray(at, at + BLOCK_BYTES).copy(survivor.bytes, at);
+    }
+    survivor.sync();
+    return survivor;
+  }
+}
+
+class FolderNode {
+  entries = new Map<string, FileNode | FolderNode>();
+  synced = new Map<string, FileNode | FolderNode>();
+  unsynced: [string, FileNode | FolderNode | undefined][][] = [];
+  modifiedMs = 0;
+
+  /** The changes of one call are atomic, as the two halves of a rename are. */
+  change(...changes: [string, FileNode | FolderNode | undefined][]) {
+    for (const [name, node] of changes) {
+      if (node) this.entries.set(name, node);
+      else this.entries.delete(name);
+    }
+    this.unsynced.push(changes);
+  }
+
+  sync() {
+    this.synced = new Map(this.entries);
+    this.unsynced = [];
+  }
+
+  /** Unsynced changes survive up to some point, as in a journal, and each folder has its own point. */
+  afterPowerLoss(random: SeededRandom): FolderNode {
+    const survivor = new FolderNode();
+    survivor.entries = new Map(this.synced);
+    for (const changes of this.unsynced.slice(0, random.below(this.unsynced.length + 1))) survivor.change(...changes);
+    for (const [name, node] of survivor.entries) survivor.entries.set(name, node.afterPowerLoss(random));
+    survivor.sync();
+    return survivor;
+  }
+}
+
+export const systemError = (code: string, path: string) => Object.assign(new Error(`${code}: ${path}`), { code });
+
+/** A disk that knows what was synced, and so what a crash may take. */
+export class MemoryDisk implements Disk {
+  /** Called before each operation. It may throw, to fail that operation, or crash the disk. */
+  before: (operation: string, path: string) => void = () => {};
+  /** Whether files claim to be in the page cache. */
+  cached = true;
+  openFiles = 0;
+  #wallMs: () => number;
+  #root: FolderNode;
+  #locks = new Set<string>();
+  #isDead = false;
+
+  constructor(wallMs: () => number = Date.now, root = new FolderNode()) {
+    this.#wallMs = wallMs;
+    this.#root = root;
+  }
+
+  /** The process dies: this disk refuses everything from now on, and the one returned has all that was written. */
+  kill(): MemoryDisk {
+    this.#isDead = true;
+    return new MemoryDisk(this.#wallMs, this.#root);
+  }
+
+  /** As `kill`, but whatever was not synced may be lost or torn. */
+  losePower(random: SeededRandom): MemoryDisk {
+    this.#isDead = true;
+    return new MemoryDisk(this.#wallMs, this.#root.afterPowerLoss(random));
+  }
+
+  #begin(operation: string, path: string) {
+    if (!this.#isDead) this.before(operation, path);
+    if (this.#isDead) throw systemError('EIO', path);
+  }
+
+  #find(path: string) {
+    let node: FileNode | FolderNode | undefined = this.#root;
+    for (const name of path.split('/').filter((part) => part && part !== '.')) {
+      node = node instanceof FolderNode ? node.entries.get(name) : undefined;
+    }
+    return node;
+  }
+
+  #get(path: string) {
+    const node = this.#find(path);
+    if (!node) throw systemError('ENOENT', path);
+    return node;
+  }
+
+  #folder(path: string) {
+    const node = this.#get(path);
+    if (!(node instanceof FolderNode)) throw systemError('ENOTDIR', path);
+    return node;
+  }
+
+  #set(path: string, node: FileNode | FolderNode | undefined) {
+    this.#folder(posix.dirname(path)).change([posix.basename(path), node]);
+  }
+
+  open(path: string, mode: OpenMode): File {
+    this.#begin('open', path);
+    if (mode !== 'read' && !this.#find(path)) {
+      this.#set(path, Object.assign(new FileNode(), { modifiedMs: this.#wallMs() }));
+    }
+    const node = this.#get(path);
+    if (!(node instanceof FileNode)) throw systemError('EISDIR', path);
+    if (mode === 'replace') node.resize(0);
+    let isOpen = true;
+    this.openFiles++;
+    const use = (operation: string, writes = false) => {
+      this.#begin(operation, path);
+      if (!isOpen || (writes && mode === 'read')) throw systemError('EBADF', path);
+      if (writes) node.modifiedMs = this.#wallMs();
+      return node;
+    };
+    const read = (operation: string, target: Uint8Array, position: number) =>
+      use(operation).bytes.subarray(position).copy(target);
+    const close = () => {
+      if (!isOpen) throw systemError('EBADF', path);
+      isOpen = false;
+      this.openFiles--;
+    };
+    return {
+      descriptor: -1,
+      size: () => use('size').bytes.length,
+      read: (target, position) => read('read', target, position),
+      readAsync: async (target, position) => read('readAsync', target, position),
+      write(chunks, position) {
+        const bytes = Buffer.concat(chunks);
+        use('write', true).resize(Math.max(node.bytes.length, position + bytes.length));
+        bytes.copy(node.bytes, position);
+      },
+      truncate: (sizeBytes) => use('truncate', true).resize(sizeBytes),
+      isCached: () => this.cached,
+      sync: () => use('sync').sync(),
+      syncAsync: async () => use('sync').sync(),
+      close,
+      closeAsync: async () => close(),
+    };
+  }
+
+  stat(path: string) {
+    this.#begin('stat', path);
+    const node = this.#find(path);
+    if (!node) return undefined;
+    const isFile = node instanceof FileNode;
+    return { sizeBytes: isFile ? node.bytes.length : 0, modifiedMs: node.modifiedMs, isDirectory: !isFile };
+  }
+
+  list(directory: string) {
+    this.#begin('list', directory);
+    return [...this.#folder(directory).entries].map(([name, node]) => ({
+      name,
+      isDirectory: node instanceof FolderNode,
+    }));
+  }
+
+  makeDirectory(path: string) {
+    this.#begin('makeDirectory', path);
+    if (this.#find(path)) return;
+    this.makeDirectory(posix.dirname(path));
+    this.#set(path, new FolderNode());
+  }
+
+  rename(from: string, to: string) {
+    this.#begin('rename', from);
+    const node = this.#get(from);
+    if (posix.dirname(from) === posix.dirname(to)) {
+      this.#folder(posix.dirname(from)).change([posix.basename(from), undefined], [posix.basename(to), node]);
+    } else {
+      this.#set(to, node);
+      this.#set(from, undefined);
+    }
+  }
+
+  remove(path: string) {
+    this.#begin('remove', path);
+    if (this.#find(path)) this.#set(path, undefined);
+  }
+
+  async removeAsync(path: string) {
+    this.remove(path);
+  }
+
+  setModified(path: string, timeMs: number) {
+    this.#begin('setModified', path);
+    this.#get(path).modifiedMs = timeMs;
+  }
+
+  sync(path: string) {
+    this.#begin('sync', path);
+    this.#get(path).sync();
+  }
+
+  async syncAsync(path: string) {
+    this.sync(path);
+  }
+
+  space() {
+    return { totalBytes: 2 ** 40, usableBytes: 2 ** 39 };
+  }
+
+  async lock(path: string) {
+    if (this.#locks.has(path)) return undefined;
+    this.open(path, 'write').close();
+    this.#locks.add(path);
+    return {
+      release: async () => {
+        this.#locks.delete(path);
+        this.remove(path);
+      },
+    };
+  }
+}
