@@ -1,0 +1,152 @@
+import { writeInt64 } from '../platform/bytes.ts';
+import { assert, KlammError } from '../platform/errors.ts';
+import type { Uuid } from '../platform/uuid.ts';
+import { MAX_STRING_BYTES } from './reader.ts';
+
+/** Records that stay where they are, in a file, and are only counted here. */
+export interface Sized {
+  readonly sizeBytes: number;
+}
+
+const INITIAL_BYTES = 1024;
+/** A buffer that one large message grew is not kept beyond this. */
+const MAX_KEPT_BYTES = 1024 * 1024;
+/** Up to here a loop beats the call into native code, and a length fits one varint byte. */
+const MAX_SHORT_STRING_LENGTH = 64;
+
+/** Writes the wire's types into `bytes[0..at)`. Any write may replace `bytes` with a larger buffer. */
+export class Writer {
+  bytes: Buffer = Buffer.allocUnsafe(INITIAL_BYTES);
+  at = 0;
+  /** Each belongs just before `bytes[at]`. */
+  slices: { at: number; slice: Sized }[] = [];
+
+  reset(): void {
+    this.at = 0;
+    if (this.slices.length > 0) this.slices = [];
+    if (this.bytes.length > MAX_KEPT_BYTES) this.bytes = Buffer.allocUnsafe(INITIAL_BYTES);
+  }
+
+  /** A copy of what has been written. */
+  toBuffer(): Buffer {
+    assert(this.slices.length === 0, 'a message with slices is not copied');
+    return Buffer.from(this.bytes.subarray(0, this.at));
+  }
+
+  /** Makes room for some bytes, and returns where they begin. */
+  reserve(sizeBytes: number): number {
+    const at = this.at;
+    if (at + sizeBytes > this.bytes.length) {
+      const larger = Buffer.allocUnsafe(Math.max(at + sizeBytes, this.bytes.length * 2));
+      this.bytes.copy(larger, 0, 0, at);
+      this.bytes = larger;
+    }
+    this.at = at + sizeBytes;
+    return at;
+  }
+
+  bool(value: boolean): void {
+    this.int8(value ? 1 : 0);
+  }
+
+  int8(value: number): void {
+    const at = this.reserve(1);
+    this.bytes[at] = value;
+  }
+
+  int16(value: number): void {
+    const at = this.reserve(2);
+    this.bytes[at] = value >> 8;
+    this.bytes[at + 1] = value;
+  }
+
+  uint16(value: number): void {
+    this.int16(value);
+  }
+
+  int32(value: number): void {
+    const at = this.reserve(4);
+    this.bytes.writeInt32BE(value, at);
+  }
+
+  int64(value: number): void {
+    const at = this.reserve(8);
+    writeInt64(this.bytes, at, value);
+  }
+
+  float64(value: number): void {
+    const at = this.reserve(8);
+    this.bytes.writeDoubleBE(value, at);
+  }
+
+  uuid(value: Uuid): void {
+    const at = this.reserve(16);
+    assert(this.bytes.write(value, at, 16, 'base64url') === 16, 'a uuid has 16 bytes');
+  }
+
+  uvarint(value: number): void {
+    let rest = value;
+    for (; rest > 127; rest >>>= 7) this.int8(rest | 128);
+    this.int8(rest);
+  }
+
+  /** Of an array or of bytes. -1 is null. */
+  length(length: number, isFlexible: boolean): void {
+    if (isFlexible) this.uvarint(length + 1);
+    else this.int32(length);
+  }
+
+  string(value: string | null, isFlexible: boolean): void {
+    if (value !== null && value.length <= MAX_SHORT_STRING_LENGTH && this.#tryAscii(value, isFlexible)) return;
+    const lengthBytes = value === null ? -1 : Buffer.byteLength(value);
+    if (lengthBytes > MAX_STRING_BYTES) {
+      const message = `A string of ${lengthBytes} bytes does not fit Kafka's format. Keep it to ${MAX_STRING_BYTES}.`;
+      throw new KlammError('KLAMM_STRING_TOO_LONG', message);
+    }
+    if (isFlexible) this.uvarint(lengthBytes + 1);
+    else this.int16(lengthBytes);
+    if (value === null) return;
+    const at = this.reserve(lengthBytes);
+    this.bytes.write(value, at);
+  }
+
+  #tryAscii(value: string, isFlexible: boolean): boolean {
+    const start = this.at;
+    if (isFlexible) this.int8(value.length + 1);
+    else this.int16(value.length);
+    const at = this.reserve(value.length);
+    const bytes = this.bytes;
+    let seenBits = 0;
+    for (let index = 0; index < value.length; index++) {
+      const code = value.charCodeAt(index);
+      seenBits |= code;
+      bytes[at + index] = code;
+    }
+    if (seenBits > 127) this.at = start;
+    return seenBits <= 127;
+  }
+
+  blob(value: Uint8Array | Sized | null, isFlexible: boolean): void {
+    if (value === null) {
+      this.length(-1, isFlexible);
+    } else if (value instanceof Uint8Array) {
+      this.length(value.length, isFlexible);
+      const at = this.reserve(value.length);
+      this.bytes.set(value, at);
+    } else {
+      this.length(value.sizeBytes, isFlexible);
+      this.slices.push({ at: this.at, slice: value });
+    }
+  }
+
+  /** Puts a tagged field's size in front of its value, which was written from `start`. */
+  prefixSize(start: number): void {
+    const end = this.at;
+    this.uvarint(end - start);
+    const prefixBytes = this.at - end;
+    this.bytes.copyWithin(start + prefixBytes, start, end);
+    this.at = start;
+    this.uvarint(end - start);
+    this.at = end + prefixBytes;
+  }
+}
