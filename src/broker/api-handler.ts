@@ -1,0 +1,32 @@
+import type { Api, RequestOf, ResponseOf } from '../protocol/api.ts';
+import type { BrokerContext } from './context.ts';
+import type { Later } from './later.ts';
+
+export interface Call {
+  readonly version: number;
+  readonly clientId: string | null;
+  /** The listener that the request came in on, as it is advertised. */
+  readonly listener: { readonly name: string; readonly host: string; readonly port: number };
+}
+
+/** For a request that Kafka does not answer. */
+export const NO_RESPONSE = Symbol('no response');
+
+/** A response, none, or an error, which closes the connection. */
+export type Outcome<Response> = Response | typeof NO_RESPONSE | Error;
+
+/** The request's bytes are borrowed until the handler returns: whatever waits must copy them. */
+export type Handle<A extends Api> = (
+  request: RequestOf<A>,
+  call: Call,
+  broker: BrokerContext,
+) => Outcome<ResponseOf<A>> | Promise<Outcome<ResponseOf<A>>> | Later<Outcome<ResponseOf<A>>>;
+
+export interface ApiHandler {
+  readonly api: Api;
+  readonly handle: (request: never, call: Call, broker: BrokerContext) => unknown;
+}
+
+export function serve<A extends Api>(api: A, handle: Handle<A>): ApiHandler {
+  return { api, handle };
+}

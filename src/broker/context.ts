@@ -1,0 +1,17 @@
+import type { BrokerConfig } from '../config/broker-config.ts';
+import type { ConfigLayers } from '../config/resolve.ts';
+import type { Controller } from '../metadata/controller.ts';
+import type { Machine } from '../platform/machine.ts';
+import type { Replicas } from '../replication/replicas.ts';
+import type { Storage } from '../storage/storage.ts';
+
+/** What handlers work with. `config` and `layers` follow dynamic changes, so read them afresh. */
+export interface BrokerContext {
+  readonly machine: Machine;
+  readonly clusterId: string;
+  readonly controller: Controller;
+  readonly replicas: Replicas;
+  readonly storage: Storage;
+  readonly config: BrokerConfig;
+  readonly layers: ConfigLayers;
+}

@@ -1,0 +1,69 @@
+// The system calls that Node lacks. Everything here is optional: callers have a portable way too.
+import { constants } from 'node:os';
+import { koffi, loadLibrary } from './ffi.ts';
+import { lazy } from './lazy.ts';
+
+export interface Linux {
+  /** These two return the bytes sent, 0 if the socket is full, or -1 if it is broken. */
+  sendfile(socket: number, file: number, position: number, lengthBytes: number): number;
+  /** With `hasMore`, the kernel holds a part-filled packet back for what follows. */
+  send(socket: number, bytes: Uint8Array, lengthBytes: number, hasMore: boolean): number;
+  /** False also where the kernel cannot tell. */
+  isCached(file: number, position: number, lengthBytes: number): boolean;
+  /** A write lock on the whole file that conflicts with Java's, and with another descriptor's in this process. */
+  lock(file: number): 'taken' | 'held' | 'unsupported';
+}
+
+const F_OFD_SETLK = 37;
+const F_WRLCK = 1;
+const FLOCK_BYTES = 32;
+const MSG_NOSIGNAL = 0x4000;
+const MSG_MORE = 0x8000;
+const SYS_CACHESTAT = 451;
+const SMALLEST_PAGE_BYTES = 4096;
+
+export const linux = lazy((): Linux | undefined => {
+  // The numbers and layouts above hold for these.
+  if (process.platform !== 'linux' || !['x64', 'arm64'].includes(process.arch)) return undefined;
+  const ffi = koffi();
+  const libc = loadLibrary('libc.so.6', 'libc.so');
+  if (!ffi || !libc) return undefined;
+  const { EAGAIN, EINTR, EACCES } = constants.errno;
+  const sendfile = libc.func('long sendfile(int, int, void *, size_t)');
+  const send = libc.func('long send(int, void *, size_t, int)');
+  const syscall = libc.func('long syscall(long, long, void *, void *, long)');
+  const fcntl = libc.func('int fcntl(int, int, void *)');
+  const pageBytes = Math.max(SMALLEST_PAGE_BYTES, libc.func('int getpagesize()')());
+  // Two int64s, low half first.
+  const range = new Uint32Array(4);
+  const pageCounts = new Uint32Array(10);
+  const setRange = (position: number, lengthBytes: number): void => {
+    range[0] = position;
+    range[1] = position / 2 ** 32;
+    range[2] = lengthBytes;
+  };
+  const failure = (): number => (ffi.errno() === EAGAIN || ffi.errno() === EINTR ? 0 : -1);
+  return {
+    sendfile(socket, file, position, lengthBytes) {
+      setRange(position, 0);
+      const sentBytes: number = sendfile(socket, file, range, lengthBytes);
+      // Zero means that the file ended early, and the response can never be completed.
+      return sentBytes > 0 ? sentBytes : sentBytes === 0 ? -1 : failure();
+    },
+    send(socket, bytes, lengthBytes, hasMore) {
+      const sentBytes: number = send(socket, bytes, lengthBytes, MSG_NOSIGNAL | (hasMore ? MSG_MORE : 0));
+      return sentBytes >= 0 ? sentBytes : failure();
+    },
+    isCached(file, position, lengthBytes) {
+      setRange(position, lengthBytes);
+      const pages = Math.ceil((position + lengthBytes) / pageBytes) - Math.floor(position / pageBytes);
+      return syscall(SYS_CACHESTAT, file, range, pageCounts, 0) === 0 && (pageCounts[0] ?? 0) >= pages;
+    },
+    lock(file) {
+      const wholeFile = Buffer.alloc(FLOCK_BYTES);
+      wholeFile.writeInt16LE(F_WRLCK);
+      if (fcntl(file, F_OFD_SETLK, wholeFile) === 0) return 'taken';
+      return ffi.errno() === EAGAIN || ffi.errno() === EACCES ? 'held' : 'unsupported';
+    },
+  };
+});

@@ -1,0 +1,37 @@
+/** Runs at most `limit` tasks at a time, in the order that they were given. */
+export class Semaphore {
+  readonly #waiting: (() => void)[] = [];
+  #free: number;
+
+  constructor(limit: number) {
+    this.#free = limit;
+  }
+
+  async run<T>(task: () => Promise<T>): Promise<T> {
+    if (this.#free > 0) this.#free--;
+    else await new Promise<void>((resolve) => this.#waiting.push(resolve));
+    try {
+      return await task();
+    } finally {
+      const next = this.#waiting.shift();
+      if (next) next();
+      else this.#free++;
+    }
+  }
+}
+
+/** Makes callers share runs of `task`: each is answered by a run that began after it asked, and none overlap. */
+export function coalesce(task: () => Promise<void>): () => Promise<void> {
+  let previous: Promise<unknown> = Promise.resolve();
+  let queued: Promise<void> | undefined;
+  return () => {
+    if (!queued) {
+      queued = previous.then(() => {
+        queued = undefined;
+        return task();
+      });
+      previous = queued.catch(() => {});
+    }
+    return queued;
+  };
+}
