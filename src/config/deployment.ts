@@ -1,0 +1,57 @@
+// Kafka's settings that describe a deployment which Klamm is not: they stop the start, or deserve their own warning.
+import { clientEndpoints } from './listeners.ts';
+import type { ConfigLayers } from './resolve.ts';
+import { SettingError } from './setting-error.ts';
+import { splitList } from './values.ts';
+
+type Given = (key: string) => string;
+
+const LOOPBACK = /^(localhost|127\.\d+\.\d+\.\d+|::1)$/;
+
+export function unsupportedDeployment(given: Given): SettingError[] {
+  const errors: SettingError[] = [];
+  const stop = (key: string, reason: string): void => {
+    errors.push(new SettingError(key, `${key} ${reason}`));
+  };
+  if (given('authorizer.class.name') !== '') {
+    stop('authorizer.class.name', 'asks for access control, which Klamm cannot enforce. Remove it to run without.');
+  }
+  if (given('remote.log.storage.system.enable').toLowerCase() === 'true') {
+    stop('remote.log.storage.system.enable', 'asks for remote storage, which Klamm lacks. Remove it to run without.');
+  }
+  const roles = splitList(given('process.roles'));
+  if (roles.length > 0 && !roles.includes('broker')) {
+    stop('process.roles', 'lacks "broker", and Klamm is always one. Remove it, or set it to broker,controller.');
+  }
+  for (const key of ['controller.quorum.voters', 'controller.quorum.bootstrap.servers']) {
+    if (splitList(given(key)).filter(Boolean).length < 2) continue;
+    stop(key, 'names several controllers, but Klamm runs as a single node and joins no cluster. Remove it to run so.');
+  }
+  return errors;
+}
+
+/** By the setting that each is about. */
+export function deploymentWarnings(given: Given): Map<string, string> {
+  const warnings = new Map<string, string>();
+  const alone = 'Klamm keeps its own metadata and runs as a single node.';
+  if (given('zookeeper.connect') !== '') warnings.set('zookeeper.connect', `zookeeper.connect has no effect. ${alone}`);
+  if (given('process.roles') === 'broker') {
+    warnings.set('process.roles', `process.roles=broker expects a separate controller, which is not used. ${alone}`);
+  }
+  return warnings;
+}
+
+/**
+ * Some container images derive `listeners` from `advertised.listeners`, and open every interface. Klamm derives
+ * them too if the default will not do, but stays on loopback until it is told otherwise, and says so.
+ */
+export function implyListeners(layers: ConfigLayers): { listeners?: string; warning?: string } {
+  if (layers.file.has('listeners')) return {};
+  const advertised = clientEndpoints('advertised.listeners', layers);
+  const defaultServes = advertised.every(({ name }) => name === 'PLAINTEXT');
+  if (defaultServes && advertised.every(({ host }) => LOOPBACK.test(host))) return {};
+  const bound = defaultServes ? clientEndpoints('listeners', layers) : advertised;
+  const on = (host: string): string => bound.map(({ name, port }) => `${name}://${host}:${port}`).join(',');
+  const warning = `listeners is not set, so Klamm listens on localhost only. For every interface, set listeners=${on('')}`;
+  return defaultServes ? { warning } : { listeners: on('localhost'), warning };
+}

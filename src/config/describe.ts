@@ -1,0 +1,134 @@
+import { lazy } from '../platform/lazy.ts';
+import { BROKER_SETTINGS } from './broker-settings.ts';
+import type { BrokerDefinition, Definition, SettingType, Value } from './definition.ts';
+import { inJavaOrder } from './java-order.ts';
+import { brokerValue, topicValue, unitMsOf } from './precedence.ts';
+import type { ConfigLayers } from './resolve.ts';
+import { TOPIC_SETTINGS } from './topic-settings.ts';
+import { printValue } from './values.ts';
+
+interface Synonym {
+  name: string;
+  value: string | null;
+  source: number;
+}
+
+/** An entry of DescribeConfigs' response. */
+export interface DescribedConfig {
+  name: string;
+  value: string | null;
+  readOnly: boolean;
+  configSource: number;
+  isSensitive: boolean;
+  synonyms: Synonym[];
+  configType: number;
+  documentation: string | null;
+}
+
+const Source = { topic: 1, broker: 2, cluster: 3, file: 4, default: 5 } as const;
+const TYPE_CODES: Record<SettingType, number> = { boolean: 1, string: 2, int: 3, long: 5, double: 6, list: 7 };
+const UNKNOWN_TYPE = 0;
+
+/** Those that are described only once set come first. */
+function inKafkaOrder<T extends Definition>(definitions: ReadonlyMap<string, T>): T[] {
+  const all = [...definitions.values()];
+  const names = inJavaOrder(all.filter(({ internal }) => !internal).map(({ name }) => name));
+  return [...all.filter(({ internal }) => internal), ...names.flatMap((name) => definitions.get(name) ?? [])];
+}
+
+const topicOrder = lazy(() => inKafkaOrder(TOPIC_SETTINGS));
+const brokerOrder = lazy(() => inKafkaOrder(BROKER_SETTINGS));
+
+/** The broker settings that say the same thing as this one, itself included, in order of precedence. */
+function familyOf(name: string): readonly string[] {
+  return topicOrder().find(({ synonyms }) => synonyms.includes(name))?.synonyms ?? [name];
+}
+
+/**
+ * Every value that the family has, as it was written, from the highest precedence down. Kafka's list begins at the
+ * first value of `name` itself, so it is empty for `log.retention.ms` when only the hours are set.
+ */
+function synonymsOf(name: string, family: readonly string[], layers: ConfigLayers): Synonym[] {
+  const all = (['broker', 'cluster', 'file', 'default'] as const).flatMap((layer) =>
+    family.flatMap((member) => {
+      const value = layer === 'default' ? BROKER_SETTINGS.get(member)?.defaultText : layers[layer].get(member);
+      return typeof value === 'string' ? [{ name: member, value, source: Source[layer] }] : [];
+    }),
+  );
+  const first = all.findIndex((synonym) => synonym.name === name);
+  return first < 0 ? [] : all.slice(first);
+}
+
+function entry(definition: Definition, value: string | null, synonyms: Synonym[], readOnly: boolean): DescribedConfig {
+  return {
+    name: definition.name,
+    value,
+    readOnly,
+    configSource: synonyms[0]?.source ?? Source.default,
+    isSensitive: false,
+    synonyms,
+    configType: TYPE_CODES[definition.type],
+    documentation: definition.summary,
+  };
+}
+
+/** One that Kafka stored and Klamm does not know. It is shown so that it can be deleted, but it may be a secret. */
+function foreignEntry(name: string, source: number): DescribedConfig {
+  return {
+    name,
+    value: null,
+    readOnly: false,
+    configSource: source,
+    isSensitive: true,
+    synonyms: [{ name, value: null, source }],
+    configType: UNKNOWN_TYPE,
+    documentation: 'Has no effect in Klamm.',
+  };
+}
+
+function printed(value: Value | null): string | null {
+  return value === null ? null : printValue(value);
+}
+
+/** In the order of DescribeConfigs. CreateTopics sorts them by name. */
+export function describeTopicConfigs(topic: ReadonlyMap<string, string>, layers: ConfigLayers): DescribedConfig[] {
+  return topicOrder()
+    .filter(({ name, internal }) => !internal || topic.has(name))
+    .map((definition) => {
+      const { name, synonyms: family } = definition;
+      const value = printed(topicValue(name, topic, layers));
+      const own = topic.has(name) ? [{ name, value, source: Source.topic }] : [];
+      const inherited = family[0] === undefined ? [] : synonymsOf(family[0], family, layers);
+      return entry(definition, value, [...own, ...inherited], false);
+    });
+}
+
+function describeBrokerSetting(definition: BrokerDefinition, layers: ConfigLayers): DescribedConfig {
+  const { name } = definition;
+  const family = familyOf(name);
+  // Once a time is set dynamically, Kafka shows the defaults of its hours and minutes.
+  const superseded = unitMsOf(name) && family.some((member) => layers.broker.has(member) || layers.cluster.has(member));
+  const value = superseded ? definition.defaultText : printed(brokerValue(name, layers));
+  return entry(definition, value, synonymsOf(name, family, layers), definition.scope === 'nowhere');
+}
+
+export function describeBrokerConfigs(layers: ConfigLayers): DescribedConfig[] {
+  const { broker, cluster, file } = layers;
+  const foreign = [...new Set([...broker.keys(), ...cluster.keys()])]
+    .filter((name) => !BROKER_SETTINGS.has(name))
+    .map((name) => foreignEntry(name, broker.has(name) ? Source.broker : Source.cluster));
+  const known = brokerOrder()
+    .filter(({ name, internal }) => !internal || file.has(name))
+    .map((definition) => describeBrokerSetting(definition, layers));
+  return [...foreign, ...known];
+}
+
+/** Only what has been set, as it was written. */
+export function describeClusterConfigs({ cluster }: ConfigLayers): DescribedConfig[] {
+  return inJavaOrder([...cluster.keys()]).map((name) => {
+    const definition = BROKER_SETTINGS.get(name);
+    if (!definition) return foreignEntry(name, Source.cluster);
+    const value = cluster.get(name) ?? null;
+    return entry(definition, value, [{ name, value, source: Source.cluster }], definition.scope === 'nowhere');
+  });
+}

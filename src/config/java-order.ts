@@ -1,0 +1,18 @@
+const MIN_BUCKETS = 16;
+const LOAD_FACTOR = 0.75;
+
+function hashOf(name: string): number {
+  let hash = 0;
+  for (let at = 0; at < name.length; at++) hash = (Math.imul(hash, 31) + name.charCodeAt(at)) | 0;
+  return hash ^ (hash >>> 16);
+}
+
+/** In the order of a Java hash table that was filled with these names. Kafka's tools print some lists as they come. */
+export function inJavaOrder(names: readonly string[]): string[] {
+  let buckets = MIN_BUCKETS;
+  while (names.length > buckets * LOAD_FACTOR) buckets *= 2;
+  return names
+    .map((name) => ({ name, bucket: hashOf(name) & (buckets - 1) }))
+    .sort((a, b) => a.bucket - b.bucket)
+    .map(({ name }) => name);
+}

@@ -1,0 +1,110 @@
+import type { Listener } from './broker-config.ts';
+import { brokerValue } from './precedence.ts';
+import type { ConfigLayers } from './resolve.ts';
+import { SettingError } from './setting-error.ts';
+import { splitList, toList } from './values.ts';
+
+interface Endpoint {
+  readonly name: string;
+  readonly host: string;
+  readonly port: number;
+}
+
+const ENDPOINT = /^([\w-]+):\/\/(?:\[([\w%.:-]*)\]|([\w%.:-]*)):(\d{1,5})$/;
+const MAX_PORT = 65_535;
+const PROTOCOLS = ['PLAINTEXT', 'SSL', 'SASL_PLAINTEXT', 'SASL_SSL'];
+const PROTOCOL_MAP = 'listener.security.protocol.map';
+const IPV4 = /^\d+(\.\d+){3}$/;
+const ANY_ADDRESS = /^(0\.0\.0\.0|[0:]*:[0:]*)$/;
+
+function parseEndpoint(setting: string, text: string): Endpoint {
+  const [, name, bracketed, bare, port] = ENDPOINT.exec(text) ?? [];
+  if (name === undefined || Number(port) > MAX_PORT) {
+    const form = `NAME://host:port with a port up to ${MAX_PORT}, such as PLAINTEXT://localhost:9092`;
+    throw new SettingError(setting, `Each entry of ${setting} must be ${form}, and "${text}" is not.`);
+  }
+  return { name: name.toUpperCase(), host: bracketed ?? bare ?? '', port: Number(port) };
+}
+
+/** The entries of `listeners` or `advertised.listeners` that are not a controller's. */
+export function clientEndpoints(setting: 'listeners' | 'advertised.listeners', layers: ConfigLayers): Endpoint[] {
+  const endpoints = toList(brokerValue(setting, layers)).map((text) => parseEndpoint(setting, text));
+  const repeated = endpoints.find(({ name }, at) => endpoints.findIndex((other) => other.name === name) < at);
+  if (repeated) {
+    throw new SettingError(setting, `${setting} names ${repeated.name} twice. Give each listener its own name.`);
+  }
+  const controllers = toList(brokerValue('controller.listener.names', layers)).map((name) => name.toUpperCase());
+  return endpoints.filter(({ name }) => name !== 'CONTROLLER' && !controllers.includes(name));
+}
+
+function protocolsByName(layers: ConfigLayers): Map<string, string> {
+  const protocols = new Map(PROTOCOLS.map((protocol) => [protocol, protocol]));
+  for (const entry of splitList(String(brokerValue(PROTOCOL_MAP, layers))).filter(Boolean)) {
+    const [name = '', protocol = '', ...rest] = entry.split(':').map((part) => part.trim().toUpperCase());
+    if (!PROTOCOLS.includes(protocol) || rest.length > 0) {
+      const form = `NAME:PROTOCOL, with one of ${PROTOCOLS.join(', ')}`;
+      throw new SettingError(PROTOCOL_MAP, `Each entry of ${PROTOCOL_MAP} must be ${form}, and "${entry}" is not.`);
+    }
+    protocols.set(name, protocol);
+  }
+  return protocols;
+}
+
+function requirePlaintext({ name }: Endpoint, protocol: string | undefined): void {
+  if (protocol === 'PLAINTEXT') return;
+  throw new SettingError(
+    'listeners',
+    protocol === undefined
+      ? `The listener ${name} has no security protocol. Add ${name}:PLAINTEXT to ${PROTOCOL_MAP}.`
+      : `The listener ${name} uses ${protocol}, which Klamm cannot enforce, and it will not serve it unsecured. ` +
+          'Remove the listener, or make it PLAINTEXT.',
+  );
+}
+
+/** One port may serve an IPv4 address and an IPv6 one. */
+function clash(a: Endpoint, b: Endpoint): boolean {
+  const splitByFamily = (IPV4.test(a.host) && b.host.includes(':')) || (IPV4.test(b.host) && a.host.includes(':'));
+  return a.port === b.port && a.port !== 0 && !splitByFamily;
+}
+
+function checkAdvertised(advertised: readonly Endpoint[], bound: readonly Endpoint[]): void {
+  for (const { name, host } of advertised) {
+    if (!bound.some((endpoint) => endpoint.name === name)) {
+      const message = `advertised.listeners names ${name}, but listeners does not. Add it there, or remove it here.`;
+      throw new SettingError('advertised.listeners', message);
+    }
+    if (ANY_ADDRESS.test(host)) {
+      const message = `${host} cannot be advertised: clients cannot connect to it. Give ${name} a host that they reach.`;
+      throw new SettingError('advertised.listeners', message);
+    }
+  }
+  const open = advertised.length === 0 && bound.find(({ host }) => host === '0.0.0.0');
+  if (open) {
+    const example = `advertised.listeners=${open.name}://localhost:${open.port}`;
+    const message = `0.0.0.0 cannot be advertised. Say where clients reach ${open.name}, for example with ${example}`;
+    throw new SettingError('listeners', message);
+  }
+}
+
+export function resolveListeners(layers: ConfigLayers): Listener[] {
+  const bound = clientEndpoints('listeners', layers);
+  const advertised = clientEndpoints('advertised.listeners', layers);
+  const protocols = protocolsByName(layers);
+  if (bound.length === 0) {
+    const message = "listeners has only a controller's. Add one for clients, such as PLAINTEXT://localhost:9092.";
+    throw new SettingError('listeners', message);
+  }
+  for (const [at, endpoint] of bound.entries()) {
+    requirePlaintext(endpoint, protocols.get(endpoint.name));
+    const rival = bound.slice(0, at).find((other) => clash(endpoint, other));
+    if (rival) {
+      const message = `The listeners ${rival.name} and ${endpoint.name} share port ${rival.port}. Give each its own.`;
+      throw new SettingError('listeners', message);
+    }
+  }
+  checkAdvertised(advertised, bound);
+  return bound.map((endpoint) => {
+    const told = advertised.find(({ name }) => name === endpoint.name) ?? endpoint;
+    return { ...endpoint, advertisedHost: ANY_ADDRESS.test(told.host) ? '' : told.host, advertisedPort: told.port };
+  });
+}

@@ -1,0 +1,120 @@
+import { KlammError } from '../platform/errors.ts';
+import { printable } from '../platform/logger.ts';
+import { BROKER_SETTINGS } from './broker-settings.ts';
+import { storageConflicts } from './conflicts.ts';
+import { correctionOf, hasDecoration } from './corrections.ts';
+import type { Definition } from './definition.ts';
+import { deploymentWarnings, implyListeners, unsupportedDeployment } from './deployment.ts';
+import { resolveListeners } from './listeners.ts';
+import type { ConfigLayers } from './resolve.ts';
+import { SettingError } from './setting-error.ts';
+import { type Assignment, readAssignments, type SettingSources, spelling } from './sources.ts';
+import { explainUnknown, isKafkaOnly } from './unknown-keys.ts';
+import { invalidValue, refusalOf } from './values.ts';
+
+const PLACEHOLDER = /\$\{[^}]*\}/;
+/** A line that runs on by mistake takes the next setting into its value, and that may be a secret. */
+const SECRET = /(password|secret|passphrase|jaas\.config|keystore\.key)\s*[=:]/i;
+
+function correctedLine({ key, source }: Assignment, value: string): string {
+  return `${source === 'override' ? '--override ' : ''}${spelling(source, key)}=${value}`;
+}
+
+function badValue(definition: Definition, assignment: Assignment): string | undefined {
+  const { key } = assignment;
+  const value = assignment.value.trim();
+  if (SECRET.test(value)) return `The value of ${key} runs on into another setting. Give each its own line.`;
+  const refusal = PLACEHOLDER.test(value)
+    ? invalidValue(key, value, 'Placeholders are not filled in')
+    : (refusalOf(definition, value) ??
+      (hasDecoration(value) ? invalidValue(key, value, 'Quotes and comments count as part of a value') : undefined));
+  if (refusal === undefined) return undefined;
+  const correction = PLACEHOLDER.test(value) ? undefined : correctionOf(definition, value);
+  if (correction === undefined) return refusal;
+  return `${refusal.replace(/\.$/, '')}. Write: ${correctedLine(assignment, correction)}`;
+}
+
+/** Either name sets both, as in Kafka. */
+function unifyNodeId(settings: Map<string, string>): SettingError[] {
+  const brokerId = Number(settings.get('broker.id') ?? -1);
+  const nodeId = Number(settings.get('node.id') ?? brokerId);
+  if (brokerId >= 0 && brokerId !== nodeId) {
+    return [new SettingError('broker.id', `broker.id is ${brokerId}, but node.id is ${nodeId}. Set only node.id.`)];
+  }
+  if (nodeId >= 0) for (const key of ['node.id', 'broker.id']) settings.set(key, String(nodeId));
+  return [];
+}
+
+function settleListeners(settings: Map<string, string>, layers: ConfigLayers, warnings: string[]): SettingError[] {
+  try {
+    const { listeners, warning } = implyListeners(layers);
+    if (listeners !== undefined) settings.set('listeners', listeners);
+    if (warning !== undefined) warnings.push(warning);
+    resolveListeners(layers);
+    return [];
+  } catch (error) {
+    if (error instanceof SettingError) return [error];
+    throw error;
+  }
+}
+
+function repeatWarnings(assignments: readonly Assignment[]): string[] {
+  const inFile = assignments.filter(({ key, source }) => source === 'file' && BROKER_SETTINGS.has(key));
+  const last = new Map(inFile.map((assignment) => [assignment.key, assignment]));
+  return inFile.flatMap(({ key, value, where }) => {
+    const winner = last.get(key);
+    return winner && winner.value !== value ? [`${where}: ${key} is set again at ${winner.where}, which wins.`] : [];
+  });
+}
+
+function noEffectWarnings(winners: readonly Assignment[], special: ReadonlyMap<string, string>): string[] {
+  const warnings: string[] = [];
+  const kafkaOnly: string[] = [];
+  for (const { key, source, where } of winners) {
+    if (BROKER_SETTINGS.has(key)) continue;
+    if (special.has(key)) warnings.push(`${where}: ${special.get(key)}`);
+    else if (isKafkaOnly(key)) kafkaOnly.push(key);
+    else warnings.push(`${where}: ${explainUnknown(key, (name) => spelling(source, name))}`);
+  }
+  if (kafkaOnly.length > 0) warnings.push(`These Kafka settings have no effect in Klamm: ${kafkaOnly.join(', ')}.`);
+  return warnings;
+}
+
+/**
+ * Reads and checks the static settings. The result holds only those that Klamm acts on, so it holds no secret.
+ * Throws one error that names every bad value.
+ */
+export function loadSettings(sources: SettingSources): { settings: ReadonlyMap<string, string>; warnings: string[] } {
+  const assignments = readAssignments(sources);
+  const winners = new Map(assignments.map((assignment) => [assignment.key, assignment]));
+  const given = (key: string): string => winners.get(key)?.value.trim() ?? '';
+  const warnings = [
+    ...repeatWarnings(assignments),
+    ...noEffectWarnings([...winners.values()], deploymentWarnings(given)),
+  ];
+
+  const settings = new Map<string, string>();
+  const errors: SettingError[] = [];
+  for (const [key, assignment] of winners) {
+    const definition = BROKER_SETTINGS.get(key);
+    if (!definition) continue;
+    const refusal = badValue(definition, assignment);
+    if (refusal === undefined) settings.set(key, given(key));
+    else errors.push(new SettingError(key, refusal));
+  }
+
+  // A check across settings would misjudge one whose bad value was just left out.
+  const allValid = (names: RegExp): boolean => !errors.some(({ setting }) => names.test(setting));
+  const layers: ConfigLayers = { broker: new Map(), cluster: new Map(), file: settings };
+  if (allValid(/listener/)) errors.push(...settleListeners(settings, layers, warnings));
+  if (allValid(/^log\.(dir|cleaner)/)) errors.push(...storageConflicts(layers));
+  errors.push(...unifyNodeId(settings), ...unsupportedDeployment(given));
+
+  if (errors.length === 0) return { settings, warnings };
+  const lines = errors.map(({ setting, message }) => {
+    const where = winners.get(setting)?.where;
+    return printable(where === undefined ? message : `${where}: ${message}`);
+  });
+  const heading = lines.length > 1 ? [`${lines.length} settings cannot be used.`] : [];
+  throw new KlammError('KLAMM_BAD_SETTING', [...heading, ...lines].join('\n  '));
+}

@@ -1,0 +1,56 @@
+import { assert, KlammError } from '../platform/errors.ts';
+import { BROKER_SETTINGS } from './broker-settings.ts';
+import type { BrokerDefinition, Definition, Value } from './definition.ts';
+import type { ConfigLayers } from './resolve.ts';
+import { TOPIC_SETTINGS } from './topic-settings.ts';
+import { parseValue, refusalOf } from './values.ts';
+
+const MINUTE_MS = 60_000n;
+const HOUR_MS = 3_600_000n;
+
+/** What a synonym's value is multiplied by to give milliseconds, if it is in another unit. */
+export function unitMsOf(synonym: string): bigint | undefined {
+  if (synonym.endsWith('.hours')) return HOUR_MS;
+  return synonym.endsWith('.minutes') ? MINUTE_MS : undefined;
+}
+
+/** Bounds are not checked: an older Kafka may have stored a value outside today's, and it still means what it says. */
+function parseStored({ name, type }: Definition, text: string | null): Value | null {
+  if (text === null) return null;
+  const value = parseValue(type, text);
+  if (value !== undefined) return value;
+  throw new KlammError('KLAMM_BAD_SETTING', `The stored value of ${name}, "${text}", is not of type ${type}.`);
+}
+
+/** Like Kafka, this passes over a stored dynamic value that could not have been set. */
+function dynamicText(definition: BrokerDefinition, layer: ReadonlyMap<string, string>): string | undefined {
+  const text = layer.get(definition.name);
+  if (text === undefined || definition.scope === 'nowhere') return undefined;
+  return refusalOf(definition, text) === undefined ? text : undefined;
+}
+
+/** This broker's dynamic value, or the cluster's, or the static one, or the default. */
+export function brokerValue(name: string, layers: ConfigLayers): Value | null {
+  const definition = BROKER_SETTINGS.get(name);
+  assert(definition, `${name} is a broker setting`);
+  const text =
+    dynamicText(definition, layers.broker) ??
+    (definition.scope === 'broker' ? undefined : dynamicText(definition, layers.cluster)) ??
+    layers.file.get(name);
+  return parseStored(definition, text ?? definition.defaultText);
+}
+
+/** The topic's own value, or that of its first synonym that has one, or the default. */
+export function topicValue(name: string, topic: ReadonlyMap<string, string>, layers: ConfigLayers): Value | null {
+  const definition = TOPIC_SETTINGS.get(name);
+  assert(definition, `${name} is a topic setting`);
+  const own = topic.get(name);
+  if (own !== undefined) return parseStored(definition, own);
+  for (const synonym of definition.synonyms) {
+    const value = brokerValue(synonym, layers);
+    if (value === null) continue;
+    if (typeof value !== 'bigint') return value;
+    return name === 'retention.ms' && value < 0n ? -1n : value * (unitMsOf(synonym) ?? 1n);
+  }
+  return parseStored(definition, definition.defaultText);
+}

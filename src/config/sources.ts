@@ -1,0 +1,63 @@
+import { KlammError } from '../platform/errors.ts';
+import { BROKER_SETTINGS } from './broker-settings.ts';
+import { parseProperties } from './properties.ts';
+
+export interface SettingSources {
+  readonly file?: { readonly path: string; readonly bytes: Uint8Array } | undefined;
+  /** Each is `key=value`. */
+  readonly overrides: readonly string[];
+  readonly env: Readonly<Record<string, string | undefined>>;
+}
+
+/** One static setting, and where it was given. */
+export interface Assignment {
+  readonly key: string;
+  readonly value: string;
+  readonly source: 'file' | 'variable' | 'override';
+  /** Such as `server.properties, line 3`. */
+  readonly where: string;
+}
+
+const PREFIX = 'KAFKA_';
+/** Those of Kafka's scripts and of its JVM. */
+const SCRIPT_VARIABLE = /^KAFKA_(VERSION|HOME|DEBUG|OPTS|\w+_OPTS|(TOOLS_)?LOG4J_\w+|JMX_\w+)$/;
+/** Those that Kubernetes and Docker define for a service whose name begins with `kafka`. */
+const SERVICE_VARIABLE = /_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT_\d+_(TCP|UDP|SCTP)(_\w+)?)$/;
+const SERVICE_ADDRESS = /^(tcp|udp|sctp):\/\//;
+const SEPARATORS: Readonly<Record<string, string>> = { _: '.', __: '_', ___: '-' };
+
+function variableOf(key: string): string {
+  return PREFIX + key.toUpperCase().replaceAll('_', '__').replaceAll('-', '___').replaceAll('.', '_');
+}
+
+/** How the setting is named in that source. */
+export function spelling(source: Assignment['source'], key: string): string {
+  return source === 'variable' ? variableOf(key) : key;
+}
+
+function fromVariable([name, value]: [string, string | undefined]): Assignment[] {
+  if (!name.startsWith(PREFIX) || value === undefined) return [];
+  const key = name
+    .slice(PREFIX.length)
+    .toLowerCase()
+    .replace(/_{1,3}/g, (run) => SEPARATORS[run] ?? run);
+  const foreign = SCRIPT_VARIABLE.test(name) || SERVICE_VARIABLE.test(name) || SERVICE_ADDRESS.test(value);
+  return foreign && !BROKER_SETTINGS.has(key) ? [] : [{ key, value, source: 'variable', where: name }];
+}
+
+function fromOverride(text: string, index: number): Assignment {
+  const at = text.indexOf('=');
+  if (at < 1) {
+    // The text may be a secret that a space cut off from its key.
+    throw new KlammError('KLAMM_BAD_SETTING', `--override number ${index + 1} must have the form key=value.`);
+  }
+  return { key: text.slice(0, at).trim(), value: text.slice(at + 1), source: 'override', where: '--override' };
+}
+
+/** From the lowest precedence up, so the last of a key wins. */
+export function readAssignments({ file, overrides, env }: SettingSources): Assignment[] {
+  const fromFile = (file ? parseProperties(file.bytes, file.path) : []).map(
+    ({ key, value, line }): Assignment => ({ key, value, source: 'file', where: `${file?.path}, line ${line}` }),
+  );
+  return [...fromFile, ...Object.entries(env).flatMap(fromVariable), ...overrides.map(fromOverride)];
+}

@@ -1,0 +1,45 @@
+import { loadPackage } from '../platform/lazy.ts';
+import { BROKER_SETTINGS } from './broker-settings.ts';
+import { kafkaOnlyNames } from './kafka-names.ts';
+import { TOPIC_SETTINGS } from './topic-settings.ts';
+
+/** Kafka hands settings under these prefixes to a listener or a plugin. */
+const KAFKA_PREFIX = /^(listener\.name|config\.providers|rsm\.config|rlmm\.config|zookeeper)\./;
+const MAX_NAME_LENGTH = 100;
+/** A name with more than this share of its characters changed is another name, not a slip. */
+const MAX_SLIP_RATIO = 0.35;
+
+/** A setting of Kafka's broker that has no meaning in Klamm. */
+export function isKafkaOnly(key: string): boolean {
+  return !BROKER_SETTINGS.has(key) && (kafkaOnlyNames().has(key) || KAFKA_PREFIX.test(key));
+}
+
+/** The broker setting that this one is most likely a slip for. */
+export function nearestBrokerSetting(key: string): string | undefined {
+  if (key.length > MAX_NAME_LENGTH) return undefined;
+  const { closest, distance } = loadPackage<typeof import('fastest-levenshtein')>('fastest-levenshtein');
+  // Other images and frameworks put these prefixes before Kafka's names.
+  const plain = key
+    .toLowerCase()
+    .replace(/[_-]/g, '.')
+    .replace(/^(kafka\.)?(cfg\.)?/, '');
+  const nearest = closest(plain, [...BROKER_SETTINGS.keys(), ...kafkaOnlyNames(), ...TOPIC_SETTINGS.keys()]);
+  if (distance(plain, nearest) > plain.length * MAX_SLIP_RATIO) return undefined;
+  const topicSetting = TOPIC_SETTINGS.get(nearest);
+  return topicSetting ? topicSetting.synonyms[0] : nearest;
+}
+
+/** For a key that is no broker's setting: a sentence on what it is, and one on what to use. `spell` writes a name. */
+export function explainUnknown(key: string, spell: (name: string) => string = String): string {
+  const topicSetting = TOPIC_SETTINGS.get(key);
+  if (topicSetting) {
+    const [synonym] = topicSetting.synonyms;
+    const advice = synonym === undefined ? 'Set it on the topic.' : `For every topic, set ${spell(synonym)}.`;
+    return `${key} is a topic setting, and has no effect on a broker. ${advice}`;
+  }
+  const nearest = key.startsWith('klamm.') ? undefined : nearestBrokerSetting(key);
+  if (nearest !== undefined) return `${key} is not a setting, and has no effect. Did you mean ${spell(nearest)}?`;
+  // A stray line may be part of a key or a password, so only what is shaped like a name is repeated.
+  const shown = key.length <= MAX_NAME_LENGTH && /^[a-z][a-z\d_-]*(\.[a-z\d_-]+)+$/.test(key) ? key : 'This';
+  return `${shown} is not a setting, and has no effect.`;
+}

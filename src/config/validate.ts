@@ -1,0 +1,61 @@
+import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
+import { topicValue } from './precedence.ts';
+import type { ConfigLayers } from './resolve.ts';
+import { TOPIC_SETTINGS } from './topic-settings.ts';
+import { refusalOf } from './values.ts';
+
+export interface ConfigEntry {
+  readonly name: string;
+  readonly value: string | null;
+}
+
+/** A metadata record holds a value as a string with a 16-bit length. */
+const MAX_VALUE_BYTES = 32_767;
+
+export function invalidConfig(message: string): ApiError {
+  return new ApiError(ErrorCode.INVALID_CONFIG, message);
+}
+
+export function requireStorable(value: string): void {
+  if (Buffer.byteLength(value) <= MAX_VALUE_BYTES) return;
+  throw invalidConfig(
+    `The configuration value cannot be added because it exceeds the maximum value size of ${MAX_VALUE_BYTES} bytes.`,
+  );
+}
+
+function checkTogether(topic: ReadonlyMap<string, string>, layers: ConfigLayers): void {
+  const minLagMs = topicValue('min.compaction.lag.ms', topic, layers) ?? 0n;
+  const maxLagMs = topicValue('max.compaction.lag.ms', topic, layers) ?? 0n;
+  if (minLagMs > maxLagMs) {
+    throw invalidConfig(
+      `conflict topic config setting min.compaction.lag.ms (${minLagMs}) > max.compaction.lag.ms (${maxLagMs})`,
+    );
+  }
+  if (topicValue('remote.storage.enable', topic, layers) === true) {
+    throw invalidConfig(
+      'Tiered Storage functionality is disabled in the broker. Topic cannot be configured with remote log storage.',
+    );
+  }
+}
+
+/** Checks all of a topic's own settings, and returns them as they are to be stored. Of a repeated name the last wins. */
+export function validateTopicConfigs(entries: readonly ConfigEntry[], layers: ConfigLayers): Map<string, string> {
+  const topic = new Map<string, string>();
+  const nulls: string[] = [];
+  for (const { name, value } of entries) {
+    if (value === null) nulls.push(name);
+    else topic.set(name, value);
+  }
+  if (nulls.length > 0) throw invalidConfig(`Null value not supported for topic configs: ${nulls.sort().join(',')}`);
+  for (const [name, value] of topic) {
+    requireStorable(value);
+    if (!TOPIC_SETTINGS.has(name)) throw invalidConfig(`Unknown topic config name: ${name}`);
+  }
+  for (const [name, definition] of TOPIC_SETTINGS) {
+    const value = topic.get(name);
+    const refusal = value === undefined ? undefined : refusalOf(definition, value);
+    if (refusal !== undefined) throw invalidConfig(refusal);
+  }
+  checkTogether(topic, layers);
+  return topic;
+}
