@@ -1,0 +1,21 @@
+// What scripts/install-interop.sh has installed. `npm test` imports none of this.
+import { existsSync } from 'node:fs';
+import { homedir } from 'node:os';
+import { delimiter, join } from 'node:path';
+
+const CACHE = join(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'klamm', 'interop');
+
+/** A JVM that starts soon and stays small, at some cost in its top speed. */
+export const QUICK_JVM = ['-Xmx400M', '-XX:+UseSerialGC', '-XX:TieredStopAtLevel=1', '-XX:-UsePerfData'];
+
+export function installed(name: 'kafka' | 'launchers' | 'spring-boot'): string {
+  const folder = join(CACHE, name);
+  if (!existsSync(folder)) throw new Error(`${folder} is missing. Run scripts/install-interop.sh.`);
+  return folder;
+}
+
+/** The command that runs one of Kafka's classes, or one from test/interop/java. */
+export function javaCommand(flags: readonly string[], className: string, ...args: string[]): string[] {
+  const classPath = [join(installed('launchers'), 'launchers.jar'), join(installed('kafka'), '*')].join(delimiter);
+  return ['java', ...flags, '-cp', classPath, className, ...args];
+}
