@@ -10,6 +10,29 @@ export const KRaftVersionRecord = {
   },
 } as const satisfies Layout;
 
+export const LeaderChangeMessage = {
+  name: 'LeaderChangeMessage',
+  flexibleFrom: 0,
+  fields: {
+    version: { type: 'int16' },
+    leaderId: { type: 'int32' },
+    voters: {
+      array: true,
+      type: {
+        voterId: { type: 'int32' },
+        voterDirectoryId: { type: 'uuid', from: 1 },
+      },
+    },
+    grantingVoters: {
+      array: true,
+      type: {
+        voterId: { type: 'int32' },
+        voterDirectoryId: { type: 'uuid', from: 1 },
+      },
+    },
+  },
+} as const satisfies Layout;
+
 export const SnapshotFooterRecord = {
   name: 'SnapshotFooterRecord',
   flexibleFrom: 0,

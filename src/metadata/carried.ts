@@ -1,0 +1,25 @@
+import type { MetadataRecord } from './records.ts';
+
+/**
+ * For a record that Klamm has no use for but must hand back to Kafka: the key under which a later record
+ * replaces it, and whether it is a removal. Undefined for every other record.
+ */
+export function carriedEntry(record: MetadataRecord): { key: string; removes: boolean } | undefined {
+  switch (record.type) {
+    case 'AccessControlEntry':
+    case 'RemoveAccessControlEntry':
+      return { key: `acl ${record.id}`, removes: record.type === 'RemoveAccessControlEntry' };
+    case 'UserScramCredential':
+    case 'RemoveUserScramCredential':
+      return { key: `scram ${record.mechanism} ${record.name}`, removes: record.type === 'RemoveUserScramCredential' };
+    case 'DelegationToken':
+    case 'RemoveDelegationToken':
+      return { key: `token ${record.tokenId}`, removes: record.type === 'RemoveDelegationToken' };
+    case 'ClientQuota': {
+      const entity = record.entity.map((part) => JSON.stringify([part.entityType, part.entityName])).sort();
+      return { key: `quota ${entity} ${record.key}`, removes: record.remove };
+    }
+    default:
+      return undefined;
+  }
+}

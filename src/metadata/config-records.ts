@@ -1,0 +1,14 @@
+import type { RecordOf } from './records.ts';
+
+/** A broker's resource name is its node id, or the empty string for the cluster's default. */
+export const ResourceType = { topic: 2, broker: 4 } as const;
+
+/** A null value removes the setting. */
+export function configRecord(
+  resourceType: number,
+  resourceName: string,
+  name: string,
+  value: string | null,
+): RecordOf<'Config'> {
+  return { type: 'Config', resourceType, resourceName, name, value };
+}

@@ -1,0 +1,124 @@
+import type { Uuid } from '../../platform/uuid.ts';
+import type { RequestOf } from '../../protocol/api.ts';
+import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
+import type { CreateTopics } from '../../protocol/messages/create-topics.ts';
+import { configRecord, ResourceType } from '../config-records.ts';
+import type { Decision } from '../controller.ts';
+import type { MetadataImage } from '../image.ts';
+import { changeTooLarge } from '../journal.ts';
+import { METADATA_TOPIC } from '../local/folder.ts';
+import type { MetadataRecord } from '../records.ts';
+import { collisionKey, topicNameFault } from '../topic-names.ts';
+import { DUPLICATE_NAME, type Outcome, refusalOf, repeated, SUCCESS } from './outcome.ts';
+import {
+  badAssignment,
+  checkAssignment,
+  checkReplicationFactor,
+  MAX_RECORDS_PER_REQUEST,
+  newPartitions,
+  type Placement,
+} from './placement.ts';
+
+export type NewTopic = RequestOf<typeof CreateTopics>['topics'][number];
+
+export interface CreationRules extends Placement {
+  defaultPartitions: number;
+  defaultReplicationFactor: number;
+  newTopicId(): Uuid;
+  /** Gives the settings to store, or throws an ApiError. */
+  validateConfigs(entries: NewTopic['configs']): ReadonlyMap<string, string>;
+}
+
+export interface Creation extends Outcome {
+  name: string;
+  created?: { id: Uuid; partitionCount: number; replicationFactor: number; settings: ReadonlyMap<string, string> };
+}
+
+export const USE_DEFAULT = -1;
+
+/** Each topic succeeds or fails alone. A request that is too large as a whole throws an ApiError. */
+export function decideCreateTopics(
+  image: MetadataImage,
+  request: { topics: readonly NewTopic[]; validateOnly: boolean },
+  rules: CreationRules,
+): Decision<Creation[]> {
+  const refused = new Map<string, Outcome>();
+  for (const name of repeated(request.topics.map((topic) => topic.name))) refused.set(name, DUPLICATE_NAME);
+  if (request.topics.some(({ name }) => name === METADATA_TOPIC)) {
+    const errorMessage = `Creation of internal topic ${METADATA_TOPIC} is prohibited.`;
+    refused.set(METADATA_TOPIC, { errorCode: ErrorCode.INVALID_REQUEST, errorMessage });
+  }
+  const topics = request.topics.filter(({ name }) => !refused.has(name));
+  if (topics.reduce((sum, topic) => sum + Math.max(0, partitionCountOf(topic, rules)), 0) > MAX_RECORDS_PER_REQUEST) {
+    throw new ApiError(ErrorCode.POLICY_VIOLATION, 'Excessively large number of partitions per request.');
+  }
+
+  const takenNames = new Map([...image.topics.keys()].map((name) => [collisionKey(name), name]));
+  const records: MetadataRecord[] = [];
+  const result = topics.map((topic): Creation => {
+    const { name } = topic;
+    try {
+      checkName(name, image, takenNames);
+      const settings = rules.validateConfigs(topic.configs);
+      if (topic.assignments.length > 0) checkAssignments(topic, rules);
+      else checkCounts(topic, rules);
+      const id = rules.newTopicId();
+      const partitionCount = partitionCountOf(topic, rules);
+      records.push(
+        { type: 'Topic', name, topicId: id },
+        ...[...settings].map(([key, value]) => configRecord(ResourceType.topic, name, key, value)),
+        ...newPartitions(id, 0, partitionCount, rules),
+      );
+      return { name, ...SUCCESS, created: { id, partitionCount, replicationFactor: 1, settings } };
+    } catch (error) {
+      return { name, ...refusalOf(error) };
+    }
+  });
+  if (records.length > MAX_RECORDS_PER_REQUEST) throw changeTooLarge();
+  for (const [name, refusal] of refused) result.push({ name, ...refusal });
+  return { records: request.validateOnly ? [] : records, result };
+}
+
+function partitionCountOf({ assignments, numPartitions }: NewTopic, rules: CreationRules): number {
+  if (assignments.length > 0) return assignments.length;
+  return numPartitions === USE_DEFAULT ? rules.defaultPartitions : numPartitions;
+}
+
+function checkName(name: string, image: MetadataImage, takenNames: ReadonlyMap<string, string>): void {
+  const fault = topicNameFault(name);
+  if (fault) throw new ApiError(ErrorCode.INVALID_TOPIC_EXCEPTION, `Topic name is invalid: ${fault}`);
+  if (image.topics.has(name)) throw new ApiError(ErrorCode.TOPIC_ALREADY_EXISTS, `Topic '${name}' already exists.`);
+  const rival = takenNames.get(collisionKey(name));
+  if (rival === undefined) return;
+  throw new ApiError(ErrorCode.INVALID_TOPIC_EXCEPTION, `Topic '${name}' collides with existing topic: ${rival}`);
+}
+
+function checkAssignments({ assignments, numPartitions, replicationFactor }: NewTopic, placement: Placement): void {
+  if (replicationFactor !== USE_DEFAULT || numPartitions !== USE_DEFAULT) {
+    const field = replicationFactor === USE_DEFAULT ? 'numPartitions' : 'replication factor';
+    const message = `A manual partition assignment was specified, but ${field} was not set to -1.`;
+    throw new ApiError(ErrorCode.INVALID_REQUEST, message);
+  }
+  const seen = new Set<number>();
+  for (const { partitionIndex, brokerIds } of assignments) {
+    if (seen.has(partitionIndex)) {
+      throw badAssignment(`Found multiple manual partition assignments for partition ${partitionIndex}`);
+    }
+    seen.add(partitionIndex);
+    checkAssignment(brokerIds, placement);
+  }
+  if (assignments.some((_, index) => !seen.has(index))) {
+    throw badAssignment('partitions should be a consecutive 0-based integer sequence');
+  }
+}
+
+function checkCounts({ numPartitions, replicationFactor }: NewTopic, rules: CreationRules): void {
+  if (replicationFactor <= 0 && replicationFactor !== USE_DEFAULT) {
+    const message = 'Replication factor must be larger than 0, or -1 to use the default value.';
+    throw new ApiError(ErrorCode.INVALID_REPLICATION_FACTOR, message);
+  }
+  if (numPartitions <= 0 && numPartitions !== USE_DEFAULT) {
+    throw new ApiError(ErrorCode.INVALID_PARTITIONS, 'Number of partitions was set to an invalid non-positive value.');
+  }
+  checkReplicationFactor(replicationFactor === USE_DEFAULT ? rules.defaultReplicationFactor : replicationFactor);
+}

@@ -1,0 +1,133 @@
+import type { Uuid } from '../platform/uuid.ts';
+import { carriedEntry } from './carried.ts';
+import { configRecord, ResourceType } from './config-records.ts';
+import { changedPartition, type PartitionImage, partitionOf, partitionRecord } from './partition.ts';
+import { inconsistent, LEVEL_FEATURE, type MetadataRecord, type RecordOf } from './records.ts';
+
+export type { PartitionImage };
+
+export interface TopicImage {
+  readonly name: string;
+  readonly id: Uuid;
+  readonly partitions: readonly PartitionImage[];
+}
+
+type Topic = TopicImage & { partitions: PartitionImage[] };
+type Settings = ReadonlyMap<string, string>;
+
+const NO_SETTINGS: Settings = new Map();
+
+/** The fold of the metadata log. Replay at the start and live changes both go through `apply`. */
+export class MetadataImage {
+  readonly #topics = new Map<string, Topic>();
+  readonly #topicsById = new Map<Uuid, Topic>();
+  readonly #settings = new Map<number, Map<string, Settings>>();
+  readonly #features = new Map<string, number>();
+  readonly #carried = new Map<string, MetadataRecord>();
+  #producerIds: RecordOf<'ProducerIds'> | undefined;
+
+  readonly topics: ReadonlyMap<string, TopicImage> = this.#topics;
+  readonly topicsById: ReadonlyMap<Uuid, TopicImage> = this.#topicsById;
+  readonly features: ReadonlyMap<string, number> = this.#features;
+
+  /** The level of `metadata.version`, or 0 before one is set. */
+  get level(): number {
+    return this.#features.get(LEVEL_FEATURE) ?? 0;
+  }
+
+  /** The first id that no block has taken. */
+  get nextProducerId(): number {
+    return this.#producerIds?.nextProducerId ?? 0;
+  }
+
+  /** A change replaces the map and never edits it, so the same map means the same settings. */
+  configs(resourceType: number, name: string): Settings {
+    return this.#settings.get(resourceType)?.get(name) ?? NO_SETTINGS;
+  }
+
+  apply(record: MetadataRecord): void {
+    switch (record.type) {
+      case 'Topic': {
+        const topic = { name: record.name, id: record.topicId, partitions: [] };
+        if (this.#topics.has(topic.name)) throw inconsistent(`the topic ${topic.name} is created twice`);
+        this.#topics.set(topic.name, topic);
+        this.#topicsById.set(topic.id, topic);
+        break;
+      }
+      case 'RemoveTopic': {
+        const { name, id } = this.#topic(record.topicId);
+        this.#topics.delete(name);
+        this.#topicsById.delete(id);
+        this.#settings.get(ResourceType.topic)?.delete(name);
+        break;
+      }
+      case 'Partition':
+        this.#topic(record.topicId).partitions[record.partitionId] = partitionOf(record);
+        break;
+      case 'PartitionChange': {
+        const { name, partitions } = this.#topic(record.topicId);
+        const before = partitions[record.partitionId];
+        if (!before) throw inconsistent(`${name}-${record.partitionId} is changed but does not exist`);
+        partitions[record.partitionId] = changedPartition(before, record);
+        break;
+      }
+      case 'Config':
+        this.#configure(record);
+        break;
+      case 'FeatureLevel':
+        if (record.featureLevel === 0) this.#features.delete(record.name);
+        else this.#features.set(record.name, record.featureLevel);
+        break;
+      case 'ProducerIds':
+        this.#producerIds = record;
+        break;
+      default: {
+        // What is not carried describes a running Kafka, which makes it anew: registrations, fencing, no-ops.
+        const entry = carriedEntry(record);
+        if (entry?.removes) this.#carried.delete(entry.key);
+        else if (entry) this.#carried.set(entry.key, record);
+      }
+    }
+  }
+
+  /** Kafka's snapshots can hold the settings of a deleted topic, which a new topic of that name must not inherit. */
+  dropOrphanedSettings(): void {
+    const byTopic = this.#settings.get(ResourceType.topic);
+    for (const name of byTopic?.keys() ?? []) if (!this.#topics.has(name)) byTopic?.delete(name);
+  }
+
+  /** The records that rebuild this image, in the order of a snapshot. */
+  *records(): Generator<MetadataRecord> {
+    yield { type: 'FeatureLevel', name: LEVEL_FEATURE, featureLevel: this.level };
+    for (const [name, featureLevel] of this.#features) {
+      if (name !== LEVEL_FEATURE) yield { type: 'FeatureLevel', name, featureLevel };
+    }
+    for (const { name, id, partitions } of this.#topics.values()) {
+      yield { type: 'Topic', name, topicId: id };
+      for (const [index, partition] of partitions.entries()) yield partitionRecord(id, index, partition);
+    }
+    for (const [resourceType, resources] of this.#settings) {
+      for (const [resourceName, settings] of resources) {
+        for (const [name, value] of settings) yield configRecord(resourceType, resourceName, name, value);
+      }
+    }
+    if (this.#producerIds) yield this.#producerIds;
+    yield* this.#carried.values();
+  }
+
+  #topic(id: Uuid): Topic {
+    const topic = this.#topicsById.get(id);
+    if (!topic) throw inconsistent(`no topic has the id ${id}`);
+    return topic;
+  }
+
+  #configure({ resourceType, resourceName, name, value }: RecordOf<'Config'>): void {
+    const settings = new Map(this.configs(resourceType, resourceName));
+    if (value === null) settings.delete(name);
+    else settings.set(name, value);
+    const resources = this.#settings.get(resourceType) ?? new Map<string, Settings>();
+    this.#settings.set(resourceType, resources);
+    if (settings.size === 0) resources.delete(resourceName);
+    else resources.set(resourceName, settings);
+  }
+}

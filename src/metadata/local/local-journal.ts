@@ -1,0 +1,150 @@
+import { pathOf } from '../../log/file-names.ts';
+import type { File } from '../../platform/disk.ts';
+import { messageOf } from '../../platform/errors.ts';
+import { writeFile } from '../../platform/files.ts';
+import type { Machine } from '../../platform/machine.ts';
+import type { MetadataImage } from '../image.ts';
+import { changeTooLarge, type Journal } from '../journal.ts';
+import { encodeRecords, type MetadataRecord } from '../records.ts';
+import { type ControlRecord, dataBatch, MAX_BATCH_BYTES } from './batches.ts';
+import { type LogEnd, removeBefore, snapshotPath } from './folder.ts';
+import { type ActiveSegment, findEnd, type LoadedLog } from './load.ts';
+import { encodeSnapshot } from './snapshot.ts';
+
+/**
+ * A single node's journal: Kafka's metadata log, with one synced batch for each change.
+ *
+ * Whenever the files may not say what the image says, there is no active segment, and nothing is appended until a
+ * snapshot of the image lies beyond all that they hold.
+ */
+export class LocalJournal implements Journal {
+  readonly #machine: Machine;
+  readonly #folder: string;
+  readonly #snapshotBytes: number;
+  readonly #image: MetadataImage;
+  readonly #quorum: readonly ControlRecord[];
+  #end: LogEnd;
+  #active: ActiveSegment | undefined;
+  #bytesSinceSnapshot: number;
+
+  /** The log's torn tail has been cut, and its active segment synced. */
+  constructor(machine: Machine, folder: string, snapshotBytes: number, log: LoadedLog) {
+    this.#machine = machine;
+    this.#folder = folder;
+    this.#snapshotBytes = snapshotBytes;
+    this.#image = log.replay.image;
+    this.#quorum = [...log.replay.quorum.values()].sort((a, b) => a.type - b.type);
+    this.#end = log.end;
+    this.#active = log.active;
+    this.#bytesSinceSnapshot = log.bytesSinceSnapshot;
+  }
+
+  async append(records: readonly MetadataRecord[]): Promise<void> {
+    const { disk, clock } = this.#machine;
+    const values = encodeRecords(records, this.#image.level);
+    if (this.#bytesSinceSnapshot >= this.#snapshotBytes && this.#intactSegment()) await this.#shorten();
+    const segment = this.#intactSegment() ?? (await this.supersede());
+    const batch = dataBatch(values, this.#end, clock.wallMs());
+    if (batch.length > MAX_BATCH_BYTES) throw changeTooLarge();
+    const file = disk.open(segment.path, 'write');
+    try {
+      file.write([batch], segment.sizeBytes);
+      await file.syncAsync();
+      segment.sizeBytes += batch.length;
+      this.#bytesSinceSnapshot += batch.length;
+      this.#end.offset += values.length;
+    } catch (error) {
+      await this.#takeBack(file, segment, values.length);
+      throw error;
+    } finally {
+      // The outcome is settled by now, and a failure to close must not turn a stored change into a refused one.
+      await file.closeAsync().catch((error) => this.#warn(`${segment.path} did not close`, error));
+    }
+  }
+
+  async close(): Promise<void> {
+    if (!this.#active) await this.supersede();
+  }
+
+  /** Replaces all that the folder holds with a snapshot of the image. */
+  async supersede(): Promise<ActiveSegment> {
+    this.#active = undefined;
+    const { offset, epoch } = findEnd(this.#machine.disk, this.#folder, this.#end);
+    // One further, so that no snapshot or segment of that name can exist.
+    this.#end = { offset: offset + 1, epoch };
+    await this.#stageSnapshot();
+    return this.#commitSnapshot();
+  }
+
+  /** Kafka, started by mistake on a directory in use, appends to this log before it finds the lock. */
+  #intactSegment(): ActiveSegment | undefined {
+    const segment = this.#active;
+    if (segment && this.#machine.disk.stat(segment.path)?.sizeBytes !== segment.sizeBytes) {
+      this.#machine.logger.warn(`Another program has changed ${segment.path}. A snapshot replaces what it wrote.`);
+      this.#active = undefined;
+    }
+    return this.#active;
+  }
+
+  /** A refused change must not come to life at the next start. */
+  async #takeBack(file: File, segment: ActiveSegment, recordCount: number): Promise<void> {
+    try {
+      file.truncate(segment.sizeBytes);
+      await file.syncAsync();
+    } catch {
+      this.#end.offset += recordCount;
+      await this.supersede().catch((error) => {
+        this.#machine.logger.error(
+          `${segment.path} may hold a change that was refused, and could not be repaired (${messageOf(error)}). ` +
+            'Mend the disk and stop the broker cleanly, or that change may take effect at the next start.',
+        );
+      });
+    }
+  }
+
+  /** A disk too full for a snapshot may still take the small change that deletes a topic. */
+  async #shorten(): Promise<void> {
+    try {
+      await this.#stageSnapshot();
+    } catch (error) {
+      this.#bytesSinceSnapshot = 0;
+      this.#warn(`${this.#folder} got no snapshot, and keeps its log for now`, error);
+      return;
+    }
+    await this.#commitSnapshot();
+  }
+
+  async #stageSnapshot(): Promise<void> {
+    const { disk, clock } = this.#machine;
+    const part = `${snapshotPath(this.#folder, this.#end)}.part`;
+    try {
+      writeFile(disk, part, encodeSnapshot(this.#image, this.#quorum, this.#end.epoch, clock.wallMs()));
+      await disk.syncAsync(part);
+    } catch (error) {
+      await disk.removeAsync(part).catch((cause) => this.#warn(`${part} was not removed`, cause));
+      throw error;
+    }
+  }
+
+  async #commitSnapshot(): Promise<ActiveSegment> {
+    const { disk } = this.#machine;
+    const snapshot = snapshotPath(this.#folder, this.#end);
+    const segment = { path: pathOf(this.#folder, this.#end.offset, '.log'), sizeBytes: 0 };
+    this.#active = undefined;
+    disk.rename(`${snapshot}.part`, snapshot);
+    // A segment that outlived its snapshot would leave a gap in the log.
+    await disk.syncAsync(this.#folder);
+    writeFile(disk, segment.path, '');
+    await disk.syncAsync(this.#folder);
+    this.#active = segment;
+    this.#bytesSinceSnapshot = 0;
+    await removeBefore(disk, this.#folder, this.#end.offset).catch((error) => {
+      this.#warn(`${this.#folder} keeps files that it no longer needs`, error);
+    });
+    return segment;
+  }
+
+  #warn(what: string, error: unknown): void {
+    this.#machine.logger.warn(`${what}: ${messageOf(error)}`);
+  }
+}

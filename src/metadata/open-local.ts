@@ -1,0 +1,102 @@
+import { pathOf } from '../log/file-names.ts';
+import { KlammError, messageOf } from '../platform/errors.ts';
+import { withFile, writeFile } from '../platform/files.ts';
+import type { Machine } from '../platform/machine.ts';
+import type { Uuid } from '../platform/uuid.ts';
+import { Controller } from './controller.ts';
+import { checkAdmission } from './local/admission.ts';
+import { firstSegment } from './local/first-segment.ts';
+import { metadataFolder } from './local/folder.ts';
+import { type ActiveSegment, loadLog } from './local/load.ts';
+import { LocalJournal } from './local/local-journal.ts';
+import { replaySnapshot } from './local/snapshot.ts';
+import { soleLeaderRecord } from './partition.ts';
+
+export interface LocalMetadata {
+  machine: Machine;
+  /** The log directory that holds `__cluster_metadata-0`, already locked. */
+  directory: string;
+  nodeId: number;
+  directoryId: Uuid;
+}
+
+/** With more partitions than this, the new epochs go into a snapshot and not into one batch. */
+const MAX_APPENDED_TAKE_OVERS = 10_000;
+
+/** Starts a metadata log. It may be repeated until the first change, and refuses a log that holds anything more. */
+export async function formatMetadata({ machine, directory, nodeId, directoryId }: LocalMetadata): Promise<void> {
+  const { disk, clock } = machine;
+  const folder = metadataFolder(directory);
+  const path = pathOf(folder, 0, '.log');
+  const content = firstSegment(nodeId, directoryId, clock.wallMs());
+  disk.makeDirectory(folder);
+  const hasOtherFiles = disk.list(folder).some(({ name }) => `${folder}/${name}` !== path);
+  if (hasOtherFiles || (disk.stat(path)?.sizeBytes ?? 0) > content.length) {
+    throw new KlammError(
+      'KLAMM_ALREADY_FORMATTED',
+      `${folder} already holds metadata, which formatting would destroy. Restore ${directory}/meta.properties, ` +
+        'or choose an empty directory.',
+    );
+  }
+  writeFile(disk, path, content);
+  await Promise.all([path, folder, directory].map((each) => disk.syncAsync(each)));
+}
+
+/** Reads the metadata and makes this node the leader of every partition. A refused directory is left untouched. */
+export async function openLocalController(options: LocalMetadata & { snapshotBytes: number }): Promise<Controller> {
+  const { machine, directory, nodeId, snapshotBytes } = options;
+  const { disk, logger } = machine;
+  const folder = metadataFolder(directory);
+  const log = loadLog(disk, folder);
+  const { replay, active, tornTail } = log;
+  const { image } = replay;
+  const bootstrap = `${directory}/bootstrap.checkpoint`;
+  // Kafka keeps that file for ever. Beside partitions, an empty log is a lost one and not a new one.
+  const isNew = image.level === 0 && disk.stat(bootstrap) !== undefined && !hasPartitions(options);
+  if (isNew) replaySnapshot(disk, bootstrap, replay);
+  checkAdmission(replay, folder, nodeId);
+  image.dropOrphanedSettings();
+
+  if (isNew) {
+    disk.makeDirectory(folder);
+    await disk.syncAsync(directory);
+  }
+  if (active) {
+    if (tornTail.length > 0) cutTail(machine, active, tornTail);
+    // A killed process may have left what was just read in the page cache alone.
+    await Promise.all([disk.syncAsync(active.path), disk.syncAsync(folder)]);
+  }
+
+  const journal = new LocalJournal(machine, folder, snapshotBytes, log);
+  const records = [...image.topics.values()].flatMap(({ id, partitions }) => {
+    return partitions.map((_, index) => soleLeaderRecord(id, index, nodeId));
+  });
+  // A snapshot sheds what Kafka would trip over: its stale registration, with the fencing and the eligible leaders
+  // that go with it, and a transaction that did not end.
+  const wasKafkas = isNew || replay.brokerIds.size > 0 || replay.hasFailedTransaction;
+  const takesSnapshot = wasKafkas || !active || records.length > MAX_APPENDED_TAKE_OVERS;
+  if (!takesSnapshot && records.length > 0) await journal.append(records);
+  for (const record of records) image.apply(record);
+  if (takesSnapshot) await journal.supersede();
+  return new Controller({ image, journal, nodeId, logger });
+}
+
+function hasPartitions({ machine, directory }: LocalMetadata): boolean {
+  return machine.disk.list(directory).some(({ name, isDirectory }) => {
+    return isDirectory && /-\d+$/.test(name) && `${directory}/${name}` !== metadataFolder(directory);
+  });
+}
+
+/** Damage to the very last batch looks the same as a torn write, so the bytes are kept. */
+function cutTail({ disk, logger }: Machine, { path, sizeBytes }: ActiveSegment, tail: Buffer): void {
+  const copy = `${path}.${sizeBytes}.damaged`;
+  let fate = `are set aside in ${copy}`;
+  try {
+    writeFile(disk, copy, tail);
+    disk.sync(copy);
+  } catch (error) {
+    fate = `could not be set aside (${messageOf(error)})`;
+  }
+  withFile(disk, path, 'write', (file) => file.truncate(sizeBytes));
+  logger.warn(`${path} ends in an unfinished change, which is dropped. Its ${tail.length} bytes ${fate}.`);
+}

@@ -1,0 +1,54 @@
+// A metadata record is the value of a log record with no key:
+//
+//   frame version, 1 (unsigned varint)   type (unsigned varint)   version (unsigned varint)   the message
+import { KlammError } from '../platform/errors.ts';
+import { decode, encode } from '../protocol/codec.ts';
+import type { Decoded, RecordLayout } from '../protocol/layout.ts';
+import { METADATA_RECORDS } from '../protocol/metadata-records.ts';
+import { Reader } from '../protocol/reader.ts';
+import { Writer } from '../protocol/writer.ts';
+
+type RecordType = keyof typeof METADATA_RECORDS;
+
+export type RecordOf<Type extends RecordType> = { type: Type } & Decoded<(typeof METADATA_RECORDS)[Type]>;
+export type MetadataRecord = { [Type in RecordType]: RecordOf<Type> }[RecordType];
+
+/** The feature whose level says which record versions a directory may hold. */
+export const LEVEL_FEATURE = 'metadata.version';
+export const Level = { oldest: 7, withDirectories: 17, withEligibleLeaders: 23, newest: 30 } as const;
+
+const FRAME_VERSION = 1;
+const TYPES = Object.keys(METADATA_RECORDS) as RecordType[];
+
+export function decodeRecord(value: Buffer): MetadataRecord {
+  const reader = new Reader(value);
+  const [frameVersion, key, version] = [reader.uvarint(), reader.uvarint(), reader.uvarint()];
+  const type = TYPES.find((each) => METADATA_RECORDS[each].key === key);
+  if (frameVersion !== FRAME_VERSION || !type || version > METADATA_RECORDS[type].maxVersion) {
+    throw new KlammError(
+      'KLAMM_METADATA_UNSUPPORTED',
+      `The metadata log has a record that Kafka 4.3 does not know (type ${key}, version ${version}, frame ` +
+        `${frameVersion}). Open the directory with the program that wrote it.`,
+    );
+  }
+  return { type, ...decode(METADATA_RECORDS[type], version, reader) } as MetadataRecord;
+}
+
+/** Writes the version that belongs to `level`, so that the Kafka which made the directory can still read it. */
+export function encodeRecords(records: readonly MetadataRecord[], level: number): Buffer[] {
+  const partitionVersion = level >= Level.withEligibleLeaders ? 2 : level >= Level.withDirectories ? 1 : 0;
+  const writer = new Writer();
+  return records.map((record) => {
+    const layout: RecordLayout = METADATA_RECORDS[record.type];
+    const version = record.type === 'Partition' || record.type === 'PartitionChange' ? partitionVersion : 0;
+    writer.reset();
+    for (const number of [FRAME_VERSION, layout.key, version]) writer.uvarint(number);
+    encode(layout, version, record, writer);
+    return writer.toBuffer();
+  });
+}
+
+/** For a record that the image cannot take. */
+export function inconsistent(cause: string): KlammError {
+  return new KlammError('KLAMM_METADATA_INCONSISTENT', `The metadata contradicts itself: ${cause}.`);
+}
