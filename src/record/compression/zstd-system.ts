@@ -1,0 +1,45 @@
+import { loadLibrary } from '../../platform/ffi.ts';
+import { lazy } from '../../platform/lazy.ts';
+import type { Format } from './format.ts';
+import { inflateWithin, maxPackedBytes, Parameter, sizeFrom } from './zstd-calls.ts';
+
+/** 1.4.0, the first with `ZSTD_compress2`. */
+const MIN_VERSION = 10_400;
+/** A compressor that a high level or a large batch has grown beyond this is not kept. */
+const MAX_KEPT_CONTEXT_BYTES = 4 * 1024 * 1024;
+
+/** The system's libzstd, with one context for each direction. */
+export function systemZstd(): Format | undefined {
+  const library = loadLibrary('libzstd.so.1', 'libzstd.1.dylib');
+  if (!library || library.func('uint32_t ZSTD_versionNumber()')() < MIN_VERSION) return undefined;
+  const decompress = library.func('intptr_t ZSTD_decompressDCtx(void *, void *, size_t, const void *, size_t)');
+  const compress = library.func('intptr_t ZSTD_compress2(void *, void *, size_t, const void *, size_t)');
+  const setParameter = library.func('intptr_t ZSTD_CCtx_setParameter(void *, int, int)');
+  const createCompressor = library.func('void *ZSTD_createCCtx()');
+  const freeCompressor = library.func('size_t ZSTD_freeCCtx(void *)');
+  const sizeOfCompressor = library.func('size_t ZSTD_sizeof_CCtx(void *)');
+  const decompressor = lazy((): unknown => library.func('void *ZSTD_createDCtx()')());
+  let compressor: unknown;
+  return {
+    decompress(input, scratch, limitBytes) {
+      const plainBytes = inflateWithin(scratch.roomBytes, limitBytes, (roomBytes) => {
+        scratch.reserve(roomBytes, limitBytes);
+        return decompress(decompressor(), scratch.bytes, roomBytes, input, input.length);
+      });
+      return plainBytes === undefined ? undefined : scratch.bytes.subarray(0, plainBytes);
+    },
+
+    compress(plain, output, levels) {
+      compressor ??= createCompressor();
+      sizeFrom(setParameter(compressor, Parameter.level, levels.zstd));
+      sizeFrom(setParameter(compressor, Parameter.statesContentSize, 0));
+      output.reserve(maxPackedBytes(plain.length));
+      const room = output.bytes.subarray(output.at);
+      output.at += sizeFrom(compress(compressor, room, room.length, plain, plain.length));
+      if (sizeOfCompressor(compressor) > MAX_KEPT_CONTEXT_BYTES) {
+        freeCompressor(compressor);
+        compressor = undefined;
+      }
+    },
+  };
+}

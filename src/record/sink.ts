@@ -1,0 +1,49 @@
+/** Bytes that grow at their end. */
+export class Sink {
+  bytes: Buffer;
+  at = 0;
+
+  constructor(bytes: Buffer) {
+    this.bytes = bytes;
+  }
+
+  get roomBytes(): number {
+    return this.bytes.length - this.at;
+  }
+
+  /** Makes room for `count` more bytes, and takes spare room only up to a total of `capBytes`. */
+  reserve(count: number, capBytes = Infinity): void {
+    if (count <= this.roomBytes) return;
+    const larger = Buffer.allocUnsafe(Math.max(this.at + count, Math.min(2 * this.bytes.length, capBytes)));
+    this.bytes.copy(larger, 0, 0, this.at);
+    this.bytes = larger;
+  }
+
+  append(source: Buffer, start = 0, end: number = source.length): void {
+    this.reserve(end - start);
+    this.at += source.copy(this.bytes, this.at, start, end);
+  }
+
+  /** A zigzag varint, exact for every safe integer. */
+  varint(value: number): void {
+    this.reserve(varintBytes(value));
+    const magnitude = value < 0 ? -value - 1 : value;
+    let byte = ((magnitude & 63) << 1) | (value < 0 ? 1 : 0);
+    for (let rest = Math.floor(magnitude / 64); rest > 0; rest = Math.floor(rest / 128)) {
+      this.bytes[this.at++] = byte | 128;
+      byte = rest & 127;
+    }
+    this.bytes[this.at++] = byte;
+  }
+
+  written(): Buffer {
+    return this.bytes.subarray(0, this.at);
+  }
+}
+
+export function varintBytes(value: number): number {
+  const magnitude = value < 0 ? -value - 1 : value;
+  let count = 1;
+  for (let limit = 64; magnitude >= limit; limit *= 128) count++;
+  return count;
+}
