@@ -37,6 +37,3 @@ export interface BrokerDefinition extends Definition {
 
 export const INT_MAX = '2147483647';
 export const LONG_MAX = '9223372036854775807';
-
-/** The resource types of the requests that read and change settings. */
-export const ResourceType = { TOPIC: 2, BROKER: 4, BROKER_LOGGER: 8, CLIENT_METRICS: 16, GROUP: 32 } as const;

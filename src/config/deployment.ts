@@ -19,8 +19,7 @@ export function unsupportedDeployment(given: Given): SettingError[] {
   if (given('remote.log.storage.system.enable').toLowerCase() === 'true') {
     stop('remote.log.storage.system.enable', 'asks for remote storage, which Klamm lacks. Remove it to run without.');
   }
-  const roles = splitList(given('process.roles'));
-  if (roles.length > 0 && !roles.includes('broker')) {
+  if (given('process.roles') !== '' && !/\bbroker\b/.test(given('process.roles'))) {
     stop('process.roles', 'lacks "broker", and Klamm is always one. Remove it, or set it to broker,controller.');
   }
   for (const key of ['controller.quorum.voters', 'controller.quorum.bootstrap.servers']) {

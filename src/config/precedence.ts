@@ -40,6 +40,16 @@ export function brokerValue(name: string, layers: ConfigLayers): Value | null {
   return parseStored(definition, text ?? definition.defaultText);
 }
 
+/** A warning for each static setting that a stored dynamic one overrides with another value. */
+export function overriddenWarnings(layers: ConfigLayers): string[] {
+  const alone: ConfigLayers = { broker: new Map(), cluster: new Map(), file: layers.file };
+  return [...layers.file].flatMap(([name, text]) => {
+    const value = String(brokerValue(name, layers));
+    if (value === String(brokerValue(name, alone))) return [];
+    return [`${name}=${text} has no effect: it is set dynamically to ${value}. Change that with kafka-configs.`];
+  });
+}
+
 /** The topic's own value, or that of its first synonym that has one, or the default. */
 export function topicValue(name: string, topic: ReadonlyMap<string, string>, layers: ConfigLayers): Value | null {
   const definition = TOPIC_SETTINGS.get(name);

@@ -16,6 +16,10 @@ export function invalidConfig(message: string): ApiError {
   return new ApiError(ErrorCode.INVALID_CONFIG, message);
 }
 
+export function invalidRequest(message: string): ApiError {
+  return new ApiError(ErrorCode.INVALID_REQUEST, message);
+}
+
 export function requireStorable(value: string): void {
   if (Buffer.byteLength(value) <= MAX_VALUE_BYTES) return;
   throw invalidConfig(

@@ -1,0 +1,97 @@
+import { BROKER_SETTINGS } from './broker-settings.ts';
+import type { Definition } from './definition.ts';
+import type { ConfigLayers } from './resolve.ts';
+import { TOPIC_SETTINGS } from './topic-settings.ts';
+import { type ConfigEntry, invalidConfig, invalidRequest, validateTopicConfigs } from './validate.ts';
+import { type DynamicLayer, validateBrokerChange } from './validate-broker.ts';
+import { splitList } from './values.ts';
+
+type Settings = ReadonlyMap<string, string>;
+
+export interface Edit extends ConfigEntry {
+  /** SET if it is absent. */
+  readonly configOperation?: number;
+}
+
+export interface Alteration {
+  readonly edits: readonly Edit[];
+  /** As in the older AlterConfigs: a setting that is not named is deleted. */
+  readonly replacesAll: boolean;
+}
+
+const SET = 0;
+const DELETE = 1;
+const APPEND = 2;
+const SUBTRACT = 3;
+
+/** What holds for every type of resource. */
+export function checkEdits(edits: readonly Edit[]): void {
+  if (new Set(edits.map(({ name }) => name)).size < edits.length) {
+    throw invalidRequest('Error due to duplicate config keys');
+  }
+  const nulls = edits.filter(({ value, configOperation }) => value === null && configOperation !== DELETE);
+  if (nulls.length > 0)
+    throw invalidRequest(`Null value not supported for : ${nulls.map(({ name }) => name).join(', ')}`);
+  for (const { configOperation = SET } of edits) {
+    if (configOperation < SET || configOperation > SUBTRACT) {
+      throw invalidRequest(`Unknown operations type ${configOperation}`);
+    }
+  }
+}
+
+function applyEdits(
+  current: Settings,
+  { edits, replacesAll }: Alteration,
+  definitions: ReadonlyMap<string, Definition>,
+  notAList: (name: string, operation: 'APPEND' | 'SUBTRACT') => string,
+): Map<string, string> {
+  const next = new Map(replacesAll ? [] : current);
+  for (const { name, value, configOperation = SET } of edits) {
+    if (configOperation === DELETE || value === null) next.delete(name);
+    else if (configOperation === SET) next.set(name, value);
+    else {
+      const appends = configOperation === APPEND;
+      const definition = definitions.get(name);
+      if (definition?.type !== 'list') throw invalidConfig(notAList(name, appends ? 'APPEND' : 'SUBTRACT'));
+      // As in Kafka, a list that is not set starts from the built-in default, and not from the value it inherits.
+      const items = new Set(splitList(next.get(name) ?? definition.defaultText ?? ''));
+      for (const item of splitList(value)) {
+        if (appends) items.add(item);
+        else items.delete(item);
+      }
+      next.set(name, [...items].join(','));
+    }
+  }
+  return next;
+}
+
+/** The entries that turn one into the other. A null value deletes. */
+function differences(current: Settings, next: Settings): ConfigEntry[] {
+  return [...new Set([...current.keys(), ...next.keys()])]
+    .filter((name) => current.get(name) !== next.get(name))
+    .map((name) => ({ name, value: next.get(name) ?? null }));
+}
+
+/** What to store for the alteration to hold. Throws an ApiError if any part of it is refused. */
+export function alterTopic(current: Settings, alteration: Alteration, layers: ConfigLayers): ConfigEntry[] {
+  // An older Kafka may have stored names that are now unknown. They go, rather than block every change.
+  const known = new Map([...current].filter(([name]) => TOPIC_SETTINGS.has(name)));
+  const next = applyEdits(known, alteration, TOPIC_SETTINGS, (name, operation) => {
+    return `Can't ${operation} to key ${name} because its type is not LIST.`;
+  });
+  const entries = [...next].map(([name, value]) => ({ name, value }));
+  return differences(current, validateTopicConfigs(entries, layers));
+}
+
+/** The same for this broker's dynamic settings, or for the cluster's defaults. */
+export function alterBroker(layer: DynamicLayer, alteration: Alteration, layers: ConfigLayers): ConfigEntry[] {
+  const next = applyEdits(layers[layer], alteration, BROKER_SETTINGS, (name, operation) =>
+    BROKER_SETTINGS.has(name)
+      ? `Config value ${operation.toLowerCase()} is not allowed for config key: ${name}`
+      : `Unknown config name: ${name}`,
+  );
+  const changes = differences(layers[layer], next);
+  const named = alteration.edits.map(({ name }) => name);
+  validateBrokerChange({ layer, named, before: layers, after: { ...layers, [layer]: next } });
+  return changes;
+}
