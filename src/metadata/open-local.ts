@@ -1,5 +1,5 @@
 import { pathOf } from '../log/file-names.ts';
-import { KlammError, messageOf } from '../platform/errors.ts';
+import { codeOf, KlammError, messageOf } from '../platform/errors.ts';
 import { withFile, writeFile } from '../platform/files.ts';
 import type { Machine } from '../platform/machine.ts';
 import type { Uuid } from '../platform/uuid.ts';
@@ -74,10 +74,19 @@ export async function openLocalController(options: LocalMetadata & { snapshotByt
   // A snapshot sheds what Kafka would trip over: its stale registration, with the fencing and the eligible leaders
   // that go with it, and a transaction that did not end.
   const wasKafkas = isNew || replay.brokerIds.size > 0 || replay.hasFailedTransaction;
-  const takesSnapshot = wasKafkas || !active || records.length > MAX_APPENDED_TAKE_OVERS;
-  if (!takesSnapshot && records.length > 0) await journal.append(records);
-  for (const record of records) image.apply(record);
-  if (takesSnapshot) await journal.supersede();
+  if (wasKafkas || !active || records.length > MAX_APPENDED_TAKE_OVERS) {
+    for (const record of records) image.apply(record);
+    await journal.supersede();
+  } else if (records.length > 0) {
+    try {
+      await journal.append(records);
+      for (const record of records) image.apply(record);
+    } catch (error) {
+      // The node leads them all already, and it must be able to start in order to delete something.
+      if (codeOf(error) !== 'ENOSPC' && codeOf(error) !== 'EDQUOT') throw error;
+      logger.warn(`${directory} is full, so the partitions keep their leader epochs.`);
+    }
+  }
   return new Controller({ image, journal, nodeId, logger });
 }
 

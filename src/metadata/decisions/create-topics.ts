@@ -1,3 +1,4 @@
+import { lazy } from '../../platform/lazy.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 import type { RequestOf } from '../../protocol/api.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
@@ -53,7 +54,7 @@ export function decideCreateTopics(
     throw new ApiError(ErrorCode.POLICY_VIOLATION, 'Excessively large number of partitions per request.');
   }
 
-  const takenNames = new Map([...image.topics.keys()].map((name) => [collisionKey(name), name]));
+  const takenNames = lazy(() => new Map([...image.topics.keys()].map((name) => [collisionKey(name), name])));
   const records: MetadataRecord[] = [];
   const result = topics.map((topic): Creation => {
     const { name } = topic;
@@ -84,11 +85,11 @@ function partitionCountOf({ assignments, numPartitions }: NewTopic, rules: Creat
   return numPartitions === USE_DEFAULT ? rules.defaultPartitions : numPartitions;
 }
 
-function checkName(name: string, image: MetadataImage, takenNames: ReadonlyMap<string, string>): void {
+function checkName(name: string, image: MetadataImage, takenNames: () => ReadonlyMap<string, string>): void {
   const fault = topicNameFault(name);
   if (fault) throw new ApiError(ErrorCode.INVALID_TOPIC_EXCEPTION, `Topic name is invalid: ${fault}`);
   if (image.topics.has(name)) throw new ApiError(ErrorCode.TOPIC_ALREADY_EXISTS, `Topic '${name}' already exists.`);
-  const rival = takenNames.get(collisionKey(name));
+  const rival = /[._]/.test(name) ? takenNames().get(collisionKey(name)) : undefined;
   if (rival === undefined) return;
   throw new ApiError(ErrorCode.INVALID_TOPIC_EXCEPTION, `Topic '${name}' collides with existing topic: ${rival}`);
 }

@@ -1,0 +1,36 @@
+// DescribeTopicPartitions, version 0.
+import { ErrorCode } from '../../protocol/error-codes.ts';
+import { DescribeTopicPartitions } from '../../protocol/messages/describe-topic-partitions.ts';
+import { serve } from '../api-handler.ts';
+import { TOPIC_OPERATIONS } from '../authorized-operations.ts';
+import { describePartition, topicHeading } from '../topic-description.ts';
+
+/** A partition's one replica is always in sync, so no other is eligible to lead. */
+const NO_ELIGIBLE_LEADERS = { eligibleLeaderReplicas: [], lastKnownElr: [] };
+
+export const describeTopicPartitions = serve(DescribeTopicPartitions, (request, _call, { config, controller }) => {
+  const { image } = controller;
+  const { cursor } = request;
+  const asked = request.topics.map(({ name }) => name);
+  if (cursor && (cursor.partitionIndex < 0 || (asked.length > 0 && !asked.includes(cursor.topicName)))) {
+    return { topics: asked.map((name) => ({ errorCode: ErrorCode.INVALID_REQUEST, name })) };
+  }
+
+  const names = [...(asked.length > 0 ? new Set(asked) : image.topics.keys())].sort();
+  const topics = [];
+  let room = Math.max(1, Math.min(request.responsePartitionLimit, config.maxRequestPartitionSizeLimit));
+  for (const name of names) {
+    if (cursor && name < cursor.topicName) continue;
+    if (room === 0) return { topics, nextCursor: { topicName: name, partitionIndex: 0 } };
+    const topic = image.topics.get(name);
+    const all = topic?.partitions ?? [];
+    const first = name === cursor?.topicName ? cursor.partitionIndex : 0;
+    const partitions = all
+      .slice(first, first + room)
+      .map((partition, index) => ({ ...describePartition(partition, first + index), ...NO_ELIGIBLE_LEADERS }));
+    topics.push({ ...topicHeading(name, topic), partitions, topicAuthorizedOperations: TOPIC_OPERATIONS });
+    if (first + room < all.length) return { topics, nextCursor: { topicName: name, partitionIndex: first + room } };
+    room -= partitions.length;
+  }
+  return { topics };
+});
