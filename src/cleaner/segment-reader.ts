@@ -1,0 +1,76 @@
+import { BatchCursor } from '../log/batch-cursor.ts';
+import { pathOf } from '../log/file-names.ts';
+import type { SegmentSummary } from '../log/summary.ts';
+import type { Disk, File } from '../platform/disk.ts';
+import { KlammError } from '../platform/errors.ts';
+import type { Steps } from '../platform/jobs.ts';
+import type { RecordCursor } from '../record/cursor.ts';
+import { Attribute, type BatchHeader, hasValidChecksum } from '../record/header.ts';
+import type { Pace } from './pace.ts';
+
+/** Returns whether to go on. The batch is valid only during the call. */
+type Visitor = (batch: Buffer, header: BatchHeader) => boolean;
+
+/** Reads closed segments for one pass, and lets no damaged batch through. */
+export class SegmentReader {
+  bytesRead = 0;
+  readonly #disk: Disk;
+  readonly #folder: string;
+  readonly #window: Buffer;
+  readonly #pace: Pace;
+
+  constructor(disk: Disk, folder: string, windowBytes: number, pace: Pace) {
+    this.#disk = disk;
+    this.#folder = folder;
+    this.#window = Buffer.allocUnsafeSlow(windowBytes);
+    this.#pace = pace;
+  }
+
+  /** Visits each batch, and returns whether it reached the end. `between` runs after each, and may pause. */
+  *read(segment: SegmentSummary, visit: Visitor, between?: (file: File) => Steps<void> | undefined): Steps<boolean> {
+    const path = pathOf(this.#folder, segment.baseOffset, '.log');
+    const file = this.#disk.open(path, 'read');
+    try {
+      const batches = new BatchCursor(file, 0, segment.sizeBytes, this.#window);
+      let nextOffset = segment.baseOffset;
+      for (let header = batches.next(); header; header = batches.next()) {
+        // The checksum does not cover the base offset.
+        const { baseOffset, lastOffset } = header;
+        if (baseOffset < nextOffset || lastOffset < baseOffset || lastOffset >= segment.endOffset) {
+          throw unreadable(path, batches.position, nextOffset, `it claims offsets ${baseOffset} to ${lastOffset}`);
+        }
+        this.bytesRead += header.sizeBytes;
+        this.#pace.spend(header.sizeBytes);
+        try {
+          const batch = batches.bytes();
+          if (!hasValidChecksum(batch)) throw new KlammError('KLAMM_CORRUPT_BATCH', 'its checksum does not match');
+          if (!visit(batch, header)) return false;
+        } catch (error) {
+          throw error instanceof KlammError ? unreadable(path, batches.position, baseOffset, error.message) : error;
+        }
+        nextOffset = lastOffset + 1;
+        const steps = between?.(file);
+        if (steps) yield* steps;
+        // A compressed batch may be far more work than its size suggests.
+        if (this.#pace.isStepDone || header.attributes & Attribute.codec) yield this.#pace.pause();
+      }
+      if (batches.damage) throw unreadable(path, batches.position, nextOffset, batches.damage);
+      yield this.#pace.pause();
+      return true;
+    } finally {
+      file.close();
+    }
+  }
+}
+
+/** The current record's offset. The pass relies on their order, and Kafka stores a plain batch's unchecked. */
+export function offsetAt(cursor: RecordCursor, header: BatchHeader, previousOffset: number): number {
+  const offset = header.baseOffset + cursor.offsetDelta;
+  if (offset >= previousOffset && offset <= header.lastOffset) return offset;
+  throw new KlammError('KLAMM_BAD_RECORDS', `record ${cursor.index} has the misplaced offset ${offset}`);
+}
+
+function unreadable(path: string, position: number, offset: number, cause: string): KlammError {
+  const fault = `${path}, byte ${position}: the batch at offset ${offset} cannot be cleaned: ${cause}.`;
+  return new KlammError('KLAMM_CORRUPT_BATCH', `${fault} Restore the segment from a copy, and cleaning resumes.`);
+}
