@@ -15,7 +15,10 @@ export const NO_RESPONSE = Symbol('no response');
 /** A response, none, or an error, which closes the connection. */
 export type Outcome<Response> = Response | typeof NO_RESPONSE | Error;
 
-/** The request's bytes are borrowed until the handler returns: whatever waits must copy them. */
+/**
+ * The request's bytes are borrowed until the handler returns, or until `endRun` if it has one: whatever waits
+ * longer must copy them. The connection's next request waits for a promise.
+ */
 export type Handle<A extends Api> = (
   request: RequestOf<A>,
   call: Call,
@@ -25,6 +28,11 @@ export type Handle<A extends Api> = (
 export interface ApiHandler {
   readonly api: Api;
   readonly handle: (request: never, call: Call, broker: BrokerContext) => unknown;
+  /**
+   * Lets consecutive requests of this type share work. It is called before a request of another type is handled,
+   * and before the connection gives up the thread or reuses the requests' bytes.
+   */
+  readonly endRun?: (broker: BrokerContext) => void;
 }
 
 export function serve<A extends Api>(api: A, handle: Handle<A>): ApiHandler {

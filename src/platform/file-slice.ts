@@ -1,0 +1,11 @@
+import type { CachedFile } from './file-cache.ts';
+
+/**
+ * Bytes that stay in their file until they are sent. They were in the page cache when the slice was made. The
+ * file may close at the next `await`, so whoever keeps a slice pins the file or copies the bytes before that.
+ */
+export interface FileSlice {
+  readonly file: CachedFile;
+  readonly position: number;
+  readonly sizeBytes: number;
+}
