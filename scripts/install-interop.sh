@@ -1,0 +1,73 @@
+#!/usr/bin/env bash
+# Installs what `npm run test:interop` and `npm run bench` need: Java, Maven, kcat, Apache Kafka and the
+# Spring Boot example. A step whose inputs have not changed is skipped.
+set -euo pipefail
+
+root=$(cd "$(dirname "$0")/.." && pwd)
+# test/support/kafka-install.ts looks in the same place.
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/klamm/interop
+
+has() { command -v "$1" >/dev/null; }
+
+has_jdk_17() {
+  local major
+  has javac && major=$(javac -version 2>&1 | sed -n 's/^javac \([0-9]*\).*/\1/p') && [ "${major:-0}" -ge 17 ]
+}
+
+install_programs() {
+  local missing=() as_root=()
+  has_jdk_17 || missing+=(openjdk-17-jdk-headless)
+  has mvn || missing+=(maven)
+  has kcat || missing+=(kcat)
+  [ ${#missing[@]} -gt 0 ] || return 0
+  if ! has apt-get; then
+    echo "Missing: ${missing[*]}. Install a JDK (17 or later), Maven and kcat, then run this again." >&2
+    echo 'With Homebrew: brew install openjdk maven kcat' >&2
+    exit 1
+  fi
+  [ "$(id -u)" -eq 0 ] || as_root=(sudo)
+  echo "Installing ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+# build NAME FUNCTION SOURCE...: has FUNCTION fill $cache/NAME, unless that was made from the same sources.
+build() {
+  local name=$1 fill=$2 stamp partial
+  shift 2
+  stamp=$(cd "$root" && find "$@" -type f | LC_ALL=C sort | xargs cat | cksum)
+  [ "$(cat "$cache/$name/stamp" 2>/dev/null)" != "$stamp" ] || return 0
+  echo "Building $cache/$name"
+  partial=$cache/$name.partial
+  rm -rf "$partial"
+  mkdir -p "$partial"
+  "$fill" "$partial"
+  echo "$stamp" >"$partial/stamp"
+  rm -rf "${cache:?}/$name"
+  mv "$partial" "$cache/$name"
+}
+
+fetch_kafka() {
+  mvn -q -B -f "$root/test/interop/java/pom.xml" dependency:copy-dependencies -DoutputDirectory="$1"
+}
+
+compile_launchers() {
+  javac -proc:none -cp "$cache/kafka/*" -d "$1/classes" "$root"/test/interop/java/*.java
+  cp "$root/test/interop/java/log4j2.properties" "$1/classes"
+  jar --create --file "$1/launchers.jar" -C "$1/classes" .
+  rm -r "$1/classes"
+}
+
+# Built in a copy, which keeps Maven's output out of the checkout.
+package_example() {
+  mkdir "$1/project"
+  cp -R "$root/examples/spring-boot/pom.xml" "$root/examples/spring-boot/src" "$1/project"
+  mvn -q -B -f "$1/project/pom.xml" package
+  mv "$1/project/target/orders.jar" "$1"
+  rm -r "$1/project"
+}
+
+install_programs
+build kafka fetch_kafka test/interop/java/pom.xml
+build launchers compile_launchers test/interop/java
+build spring-boot package_example examples/spring-boot/pom.xml examples/spring-boot/src

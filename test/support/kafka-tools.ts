@@ -1,0 +1,58 @@
+// Kafka's command-line tools, all in one JVM: see test/interop/java/ToolRunner.java.
+import { readFileSync } from 'node:fs';
+import { devNull } from 'node:os';
+import { join } from 'node:path';
+import { createInterface } from 'node:readline';
+import { javaCommand, QUICK_JVM } from './kafka-install.ts';
+import { removeFolder, spawnChild, temporaryFolder } from './leftovers.ts';
+import type { CommandResult } from './run-command.ts';
+
+const CLASSES = {
+  'kafka-configs': 'kafka.admin.ConfigCommand',
+  'kafka-console-consumer': 'org.apache.kafka.tools.consumer.ConsoleConsumer',
+  'kafka-console-producer': 'org.apache.kafka.tools.ConsoleProducer',
+  'kafka-delete-records': 'org.apache.kafka.tools.DeleteRecordsCommand',
+  'kafka-get-offsets': 'org.apache.kafka.tools.GetOffsetShell',
+  'kafka-log-dirs': 'org.apache.kafka.tools.LogDirsCommand',
+  'kafka-producer-perf-test': 'org.apache.kafka.tools.ProducerPerformance',
+  'kafka-topics': 'org.apache.kafka.tools.TopicCommand',
+};
+
+export type Tool = keyof typeof CLASSES;
+
+export interface KafkaTools {
+  /** Calls run one at a time, in order. */
+  run(tool: Tool, args: readonly (string | number)[], inputFile?: string): Promise<CommandResult>;
+  close(): Promise<void>;
+}
+
+export function startKafkaTools(jvmFlags: readonly string[] = QUICK_JVM): KafkaTools {
+  const folder = temporaryFolder();
+  const { child, exited } = spawnChild(javaCommand(jvmFlags, 'ToolRunner'), { stdio: ['pipe', 'pipe', 'inherit'] });
+  const { stdin, stdout } = child;
+  if (!stdin || !stdout) throw new Error('The tool runner has no pipes');
+  const answers = createInterface(stdout)[Symbol.asyncIterator]();
+  const [outFile, errorFile] = [join(folder, 'stdout'), join(folder, 'stderr')];
+  let queue: Promise<unknown> = Promise.resolve();
+
+  const run: KafkaTools['run'] = async (tool, args, inputFile = devNull) => {
+    stdin.write(`${[inputFile, outFile, errorFile, CLASSES[tool], ...args].join('\0')}\n`);
+    const answer = await answers.next();
+    const stderr = readFileSync(errorFile, 'utf8');
+    if (answer.done) throw new Error(`The tool runner exited during ${tool}:\n${stderr}`);
+    return { exitCode: Number(answer.value), stdout: readFileSync(outFile, 'utf8'), stderr };
+  };
+
+  return {
+    run(...call) {
+      const result = queue.then(() => run(...call));
+      queue = result.catch(() => {});
+      return result;
+    },
+    async close() {
+      child.kill('SIGKILL');
+      await exited;
+      removeFolder(folder);
+    },
+  };
+}
