@@ -27,7 +27,6 @@ export interface BrokerOptions {
 export const withFileLimit = (count: number) => ['sh', '-c', `ulimit -n ${count} && exec "$@"`, 'sh'];
 
 export abstract class BrokerProcess extends BrokerRequests {
-  abstract readonly kind: 'klamm' | 'kafka';
   /** For whatever a test wants to keep beside the broker. `close` removes it. */
   readonly scratch = temporaryFolder();
   readonly directory: string;

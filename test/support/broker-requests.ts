@@ -1,3 +1,4 @@
+import { randomUUID } from 'node:crypto';
 import type { Client } from '../../src/client/client.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { CreateTopics } from '../../src/protocol/messages/create-topics.ts';
@@ -17,6 +18,7 @@ export type Settings = Readonly<Record<string, string | number | boolean>>;
 export const Time = { latest: -1, earliest: -2, maxTimestamp: -3 } as const;
 
 const TOPIC_RESOURCE = 2;
+const CLIENT_METRICS_RESOURCE = 16;
 const TIMEOUT_MS = 120_000;
 
 const entriesOf = (settings: Settings) =>
@@ -45,6 +47,7 @@ export const fetchBody = (
 
 /** The everyday requests. Those that give a partition's answer leave its error code to the caller; the rest throw. */
 export abstract class BrokerRequests {
+  abstract readonly kind: 'klamm' | 'kafka';
   abstract readonly client: Client;
 
   readonly send: Client['send'] = (api, version, body) => this.client.send(api, version, body);
@@ -78,20 +81,37 @@ export abstract class BrokerRequests {
     await until(`the leaders of ${name}`, areLed, { timeoutMs: TIMEOUT_MS, everyMs: 5 + partitionCount / 10 });
   }
 
-  /** Sets a topic's settings, and waits until the broker describes them. */
-  async configure(resourceName: string, settings: Settings) {
-    const resource = { resourceType: TOPIC_RESOURCE, resourceName };
-    const configs = entriesOf(settings);
-    const { responses } = await this.send(IncrementalAlterConfigs, 1, { resources: [{ ...resource, configs }] });
-    succeed(`Configuring ${resourceName}`, responses[0]);
-    await until(`the new settings of ${resourceName}`, async () => {
-      const described = await this.settingsOf(resourceName);
-      return configs.every(({ name, value }) => described[name] === value || Number(described[name]) === Number(value));
-    });
+  /** Sets a topic's settings, and resolves once they are in force. */
+  async configure(topic: string, settings: Settings) {
+    await this.#alter(TOPIC_RESOURCE, topic, settings);
+    await this.catchUp();
   }
 
-  async settingsOf(resourceName: string) {
-    const resources = [{ resourceType: TOPIC_RESOURCE, resourceName, configurationKeys: null }];
+  settingsOf(topic: string) {
+    return this.#describe(TOPIC_RESOURCE, topic);
+  }
+
+  /**
+   * Waits until the changes acknowledged so far are in force, as they are at once in Klamm. Kafka applies them in
+   * rounds, and describes a round before it has finished it: so this waits for a change in a later round.
+   */
+  async catchUp() {
+    if (this.kind === 'klamm') return;
+    const name = randomUUID();
+    for (const value of ['1000', '2000']) {
+      await this.#alter(CLIENT_METRICS_RESOURCE, name, { 'interval.ms': value });
+      const isApplied = async () => (await this.#describe(CLIENT_METRICS_RESOURCE, name))['interval.ms'] === value;
+      await until('Kafka to apply its metadata', isApplied, { everyMs: 2 });
+    }
+  }
+
+  async #alter(resourceType: number, resourceName: string, settings: Settings) {
+    const resources = [{ resourceType, resourceName, configs: entriesOf(settings) }];
+    succeed(`Configuring ${resourceName}`, (await this.send(IncrementalAlterConfigs, 1, { resources })).responses[0]);
+  }
+
+  async #describe(resourceType: number, resourceName: string) {
+    const resources = [{ resourceType, resourceName, configurationKeys: null }];
     const { results } = await this.send(DescribeConfigs, 4, { resources });
     succeed(`Describing ${resourceName}`, results[0]);
     return Object.fromEntries(results[0].configs.map(({ name, value }) => [name, value]));

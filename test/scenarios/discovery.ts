@@ -1,0 +1,74 @@
+import { decodeResponse, encodeRequest } from '../../src/protocol/header.ts';
+import { ApiVersions } from '../../src/protocol/messages/api-versions.ts';
+import { DescribeLogDirs } from '../../src/protocol/messages/describe-log-dirs.ts';
+import { FindCoordinator } from '../../src/protocol/messages/find-coordinator.ts';
+import { until } from '../support/until.ts';
+import { batchOfSize } from '../support/wire-batches.ts';
+import type { Scenarios } from './harness/stage.ts';
+import { NO_TOPIC, versionsOf } from './harness/versions.ts';
+
+/** The request types that Klamm serves. Kafka lists more. */
+const SERVED_KEYS = [0, 1, 2, 3, 10, 18, 19, 20, 21, 22, 23, 32, 33, 35, 37, 44, 60, 74, 75];
+const software = { clientSoftwareName: 'tests', clientSoftwareVersion: '1.0' };
+
+export const discovery: Scenarios = {
+  async 'lists the same versions as Kafka, in every version of ApiVersions'(stage) {
+    for (const version of versionsOf(ApiVersions)) {
+      const { errorCode, apiKeys } = await stage.send(ApiVersions, version, software);
+      const ranges = new Map(apiKeys.map((api) => [api.apiKey, `${api.minVersion}-${api.maxVersion}`]));
+      stage.note(`v${version}`, { errorCode, ranges: SERVED_KEYS.map((key) => `${key}:${ranges.get(key)}`).join(' ') });
+      stage.check('Produce and FindCoordinator', [ranges.get(0), ranges.get(10)], ['0-13', '0-6']);
+    }
+    const badName = await stage.send(ApiVersions, 3, { ...software, clientSoftwareName: 'not valid!' });
+    stage.check('a bad software name', badName, { errorCode: 42 });
+  },
+
+  async 'tells a newer client which versions of ApiVersions to use'(stage) {
+    const frame = encodeRequest(ApiVersions, 4, software, 7);
+    frame.writeInt16BE(99, 6);
+    const answer = await stage.client.exchange(frame);
+    const apiKeys = [{ apiKey: 18, minVersion: 0, maxVersion: 4 }];
+    stage.check('in the layout of v0', decodeResponse(ApiVersions, 0, answer), { errorCode: 35, apiKeys });
+    stage.note('bytes', answer.toString('hex'));
+    stage.check('the retry', (await stage.send(ApiVersions, 4, software)).errorCode, 0);
+  },
+
+  async 'names itself in every version of FindCoordinator'(stage) {
+    // Kafka creates its internal topics at the first question.
+    for (const keyType of [0, 1]) {
+      await until(
+        'a coordinator',
+        async () => (await stage.send(FindCoordinator, 1, { key: 'a', keyType })).errorCode === 0,
+      );
+    }
+    for (const version of versionsOf(FindCoordinator)) {
+      for (const keyType of version === 0 ? [0] : [0, 1]) {
+        const answer = await stage.send(FindCoordinator, version, { key: 'a', coordinatorKeys: ['a', 'b'], keyType });
+        stage.note(`v${version}, type ${keyType}`, answer);
+        stage.check('node', answer.coordinators[0] ?? answer, { errorCode: 0, nodeId: 1, port: 'the port' });
+      }
+    }
+  },
+
+  async 'gives the sizes of partitions in every version of DescribeLogDirs'(stage) {
+    const topic = await stage.topic({ 'internal.segment.bytes': 1000 }, 3);
+    for (const partition of [0, 0, 1]) await stage.append(topic, batchOfSize(700), partition);
+    const topics = [
+      { topic, partitions: [0, 2, 9] },
+      { topic: NO_TOPIC.name, partitions: [0] },
+    ];
+    const describe = async (version: number, asked: typeof topics | null) => {
+      const { errorCode, results } = await stage.send(DescribeLogDirs, version, { topics: asked });
+      const directories = results.map(({ totalBytes, usableBytes, ...result }) => ({
+        ...result,
+        topics: result.topics.filter(({ name }) => asked || name === topic),
+        hasSpace: totalBytes >= usableBytes && usableBytes > 0,
+      }));
+      return { errorCode, directories };
+    };
+    for (const version of versionsOf(DescribeLogDirs)) stage.note(`v${version}`, await describe(version, topics));
+    stage.note('none', await describe(5, []));
+    const partitions = [1400, 700, 0].map((partitionSize) => ({ partitionSize }));
+    stage.check('all', await describe(5, null), { directories: [{ topics: [{ partitions }], hasSpace: true }] });
+  },
+};

@@ -1,0 +1,37 @@
+import { cleaner } from './cleaner.ts';
+import { compression } from './compression.ts';
+import { connections } from './connections.ts';
+import { deleteRecords } from './delete-records.ts';
+import { discovery } from './discovery.ts';
+import { fetch } from './fetch.ts';
+import type { Scenarios } from './harness/stage.ts';
+import { histories } from './histories.ts';
+import { leaderEpochs } from './leader-epochs.ts';
+import { listOffsets } from './list-offsets.ts';
+import { produce } from './produce.ts';
+import { produceFaults } from './produce-faults.ts';
+import { producers } from './producers.ts';
+import { recovery } from './recovery.ts';
+import { retention } from './retention.ts';
+import { tombstones } from './tombstones.ts';
+
+/** Each group's pinned transcripts are in answers/, under its name here. */
+export const GROUPS: Record<string, Scenarios> = {
+  cleaner,
+  compression,
+  connections,
+  'delete-records': deleteRecords,
+  discovery,
+  fetch,
+  histories,
+  'leader-epochs': leaderEpochs,
+  'list-offsets': listOffsets,
+  produce,
+  'produce-faults': produceFaults,
+  producers,
+  recovery,
+  retention,
+  tombstones,
+};
+
+export const ALL_SCENARIOS: Scenarios = Object.assign({}, ...Object.values(GROUPS));
