@@ -1,0 +1,77 @@
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { type BrokerProcess, startKlamm } from '../support/broker-process.ts';
+import { startKafka } from '../support/kafka-process.ts';
+import { type KafkaTools, startKafkaTools, type Tool } from '../support/kafka-tools.ts';
+import { batchOfSize } from '../support/wire-batches.ts';
+import * as commands from './admin-commands.ts';
+
+/** In both brokers' static settings, so that this source shows among the synonyms. */
+const SETTINGS = { 'log.retention.minutes': 600, 'log.index.interval.bytes': 8192 };
+/** These say where and how each broker was started, which is not the same for the two. */
+const STARTUP_SETTING =
+  /^ {2}(listeners|advertised\.listeners|log\.dirs?|node\.id|broker\.id|process\.roles|controller\.[\w.]+|offsets\.topic\.replication\.factor|transaction\.state\.log\.[\w.]+)=/;
+
+let kafka: BrokerProcess;
+let klamm: BrokerProcess;
+let tools: KafkaTools;
+
+beforeAll(async () => {
+  tools = startKafkaTools();
+  kafka = await startKafka({ settings: SETTINGS });
+  klamm = await startKlamm({ settings: SETTINGS });
+  for (const broker of [kafka, klamm]) {
+    await broker.createTopic('filled', {}, 2);
+    for (const partition of [0, 0, 0, 1]) await broker.append('filled', batchOfSize(500, Date.now()), partition);
+  }
+});
+
+afterAll(() => Promise.all([tools?.close(), kafka?.close(), klamm?.close()]));
+
+function offsetFile(name: string) {
+  const partitions = commands.OFFSET_FILES[name].map(([topic, partition, offset]) => ({ topic, partition, offset }));
+  const file = join(kafka.scratch, `${name}.json`);
+  writeFileSync(file, JSON.stringify({ version: 1, partitions }));
+  return file;
+}
+
+/** Without ids, paths and the tool's own stack frames. */
+function linesOf(text: string, broker: BrokerProcess) {
+  const general = text.replaceAll(broker.directory, 'DIRECTORY').replace(/TopicId: [\w-]{22}/g, 'TopicId: ID');
+  return general.split('\n').filter((line) => !/^\t(at |\.\.\. \d+ more)/.test(line));
+}
+
+async function run(broker: BrokerProcess, tool: Tool, words: string[]) {
+  const args = words.map((word) => (word.startsWith('@') ? offsetFile(word.slice(1)) : word));
+  const { exitCode, stdout, stderr } = await tools.run(tool, ['--bootstrap-server', broker.address, ...args]);
+  await broker.catchUp();
+  return { exitCode, stdout: linesOf(stdout, broker), stderr: linesOf(stderr, broker) };
+}
+
+describe.each<[Tool, string, string]>([
+  ['kafka-topics', 'topics', commands.TOPICS],
+  ['kafka-configs', 'topics', commands.TOPIC_CONFIGS],
+  ['kafka-configs', 'brokers', commands.BROKER_CONFIGS],
+  ['kafka-log-dirs', 'partitions', commands.LOG_DIRS],
+  ['kafka-delete-records', 'partitions', commands.DELETE_RECORDS],
+])('%s prints the same for the %s of Klamm and of Kafka', (tool, _, script) => {
+  const lines = script
+    .trim()
+    .split('\n')
+    .map((line) => [line.slice(2), Number(line[0])] as const);
+
+  test.each(lines)('%s', async (line, exitCode) => {
+    const [expected, actual] = [await run(kafka, tool, line.split(' ')), await run(klamm, tool, line.split(' '))];
+    expect(expected).toMatchObject({ exitCode });
+    if (line.endsWith('--broker 1 --all')) {
+      // Klamm lacks many of Kafka's broker settings, but none that governs a log.
+      const nameIn = (row: string) => row.split('=')[0];
+      const known = new Set(actual.stdout.map(nameIn));
+      expected.stdout = expected.stdout.filter((row) => known.has(nameIn(row)) || row.startsWith('  log.'));
+      for (const result of [expected, actual])
+        result.stdout = result.stdout.filter((row) => !STARTUP_SETTING.test(row));
+    }
+    expect(actual).toEqual(expected);
+  });
+});
