@@ -89,11 +89,11 @@ function* clean(input: CleanInput, context: JobContext<CleanedGroup>, map: KeyMa
   const aborted = yield* loadAborted(disk, folder, log.segments, limitOffset);
 
   const fullAtOffset = yield* mapKeys(reader, cleanable, firstDirtyOffset, new Transactions(aborted), map);
+  map.seal();
   if (fullAtOffset !== undefined && (map.size === 0 || fullAtOffset <= firstDirtyOffset)) {
     const fault = `The cleaner's ${input.dedupeBufferBytes} bytes hold too few keys to make progress in ${folder}.`;
     throw new KlammError('KLAMM_DEDUPE_BUFFER_TOO_SMALL', `${fault} Raise log.cleaner.dedupe.buffer.size.`);
   }
-  map.seal();
   const mappedEndOffset = fullAtOffset ?? limitOffset;
 
   const transactions = new Transactions(aborted);

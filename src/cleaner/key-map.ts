@@ -7,6 +7,7 @@ const SLOT_WORDS = 5;
 const SLOT_BYTES = 4 * SLOT_WORDS;
 const OFFSET_WORD = 4;
 const FIRST_SLOTS = 1024;
+const MAX_QUEUED = 64;
 const MAX_BUFFER_BYTES = 2 ** 31 - 1;
 const MAX_RELATIVE_OFFSET = 2 ** 31 - 1;
 /** While it may still grow, the table stays this sparse. */
@@ -20,9 +21,13 @@ const ResizableBuffer = ArrayBuffer as unknown as new (size: 0, options: { maxBy
 
 /** The latest offset of each key. Offsets are put in order, and then the map is sealed and asked. */
 export class KeyMap {
+  /** Exact once the map is sealed. */
   size = 0;
   readonly #hashKey: Int32Array;
   readonly #digest = new Int32Array(4);
+  /** Entries on their way into the table, and one word for reads whose value is not needed. */
+  readonly #queue = new Int32Array(MAX_QUEUED * SLOT_WORDS + 1);
+  #queued = 0;
   readonly #buffer: ResizableBuffer;
   readonly #maxSlots: number;
   readonly #loadFactor: number;
@@ -47,24 +52,25 @@ export class KeyMap {
 
   /** Returns false, and notes nothing, if the map is full. */
   put(bytes: Uint8Array, keyAt: number, keyBytes: number, offset: number): boolean {
-    if (this.size === 0) this.#originOffset = offset - 1;
+    if (this.#lastRelativeOffset === 0) this.#originOffset = offset - 1;
     const relativeOffset = offset - this.#originOffset;
     if (relativeOffset > MAX_RELATIVE_OFFSET) return false;
-    while (this.size >= this.#maxSize && this.#slots < this.#maxSlots) this.#grow();
-    if (this.#maxSize === 0) return false;
-    const at = this.#find(bytes, keyAt, keyBytes);
-    const words = this.#words;
-    if (words[at + OFFSET_WORD] === 0) {
-      if (this.size >= this.#maxSize) return false;
-      for (let word = 0; word < OFFSET_WORD; word++) words[at + word] = this.#digest[word] as number;
-      this.size++;
+    const digest = this.#digest;
+    sipHash128(this.#hashKey, bytes, keyAt, keyBytes, digest);
+    if (this.#queued === MAX_QUEUED || this.size + this.#queued >= this.#maxSize) {
+      this.#drain();
+      while (this.size >= this.#maxSize && this.#slots < this.#maxSlots) this.#grow();
+      if (this.size >= this.#maxSize && (this.size === 0 || this.#latestOf(digest) === 0)) return false;
     }
-    words[at + OFFSET_WORD] = this.#lastRelativeOffset = relativeOffset;
+    const at = this.#queued++ * SLOT_WORDS;
+    for (let word = 0; word < OFFSET_WORD; word++) this.#queue[at + word] = digest[word] as number;
+    this.#queue[at + OFFSET_WORD] = this.#lastRelativeOffset = relativeOffset;
     return true;
   }
 
   /** If the buffer has room for a bit per offset, the keys that were put need not be hashed again. */
   seal(): void {
+    this.#drain();
     const tableBytes = this.#buffer.byteLength;
     const bitmapBytes = (this.#lastRelativeOffset >>> 3) + 1;
     if (this.size === 0 || bitmapBytes > Math.min(tableBytes, this.#buffer.maxByteLength - tableBytes)) return;
@@ -84,7 +90,8 @@ export class KeyMap {
     if (this.#latest && relativeOffset > 0) {
       return ((this.#latest[relativeOffset >>> 3] as number) & (1 << (relativeOffset & 7))) === 0;
     }
-    const latest = this.#words[this.#find(bytes, keyAt, keyBytes) + OFFSET_WORD] as number;
+    sipHash128(this.#hashKey, bytes, keyAt, keyBytes, this.#digest);
+    const latest = this.#latestOf(this.#digest);
     return latest !== 0 && latest > relativeOffset;
   }
 
@@ -92,17 +99,35 @@ export class KeyMap {
     this.#buffer.resize(0);
   }
 
-  /** The first word of the key's slot, or of the free one where it belongs. */
-  #find(bytes: Uint8Array, keyAt: number, keyBytes: number): number {
-    const digest = this.#digest;
+  /** Touching all the slots first lets their cache misses overlap, which are most of the cost of a large table. */
+  #drain(): void {
+    const queue = this.#queue;
+    const words = this.#words;
+    const end = this.#queued * SLOT_WORDS;
+    for (let from = 0; from < end; from += SLOT_WORDS) {
+      queue[MAX_QUEUED * SLOT_WORDS] = words[this.#homeOf(queue[from] as number) + OFFSET_WORD] as number;
+    }
+    for (let from = 0; from < end; from += SLOT_WORDS) {
+      const at = this.#find(queue, from);
+      if (words[at + OFFSET_WORD] === 0) this.size++;
+      for (let word = 0; word < SLOT_WORDS; word++) words[at + word] = queue[from + word] as number;
+    }
+    this.#queued = 0;
+  }
+
+  #latestOf(digest: Int32Array): number {
+    return this.#words[this.#find(digest, 0) + OFFSET_WORD] as number;
+  }
+
+  /** The first word of the slot that holds the hash at `from`, or of the free one where it belongs. */
+  #find(hashes: Int32Array, from: number): number {
     const words = this.#words;
     const end = this.#slots * SLOT_WORDS;
-    sipHash128(this.#hashKey, bytes, keyAt, keyBytes, digest);
-    const first = digest[0] as number;
+    const first = hashes[from] as number;
     let at = this.#homeOf(first);
     while (words[at + OFFSET_WORD] !== 0) {
-      if (words[at] === first && words[at + 1] === digest[1]) {
-        if (words[at + 2] === digest[2] && words[at + 3] === digest[3]) break;
+      if (words[at] === first && words[at + 1] === hashes[from + 1]) {
+        if (words[at + 2] === hashes[from + 2] && words[at + 3] === hashes[from + 3]) break;
       }
       at += SLOT_WORDS;
       if (at === end) at = 0;

@@ -83,7 +83,11 @@ export function sipHash128(
 
 /** Little-endian, with zeros from `end` on. */
 function wordAt(bytes: Uint8Array, at: number, end: number): number {
+  if (at + 4 <= end) {
+    const lowHalf = (bytes[at] as number) | ((bytes[at + 1] as number) << 8);
+    return lowHalf | ((bytes[at + 2] as number) << 16) | ((bytes[at + 3] as number) << 24);
+  }
   let word = 0;
-  for (let next = Math.min(at + 4, end) - 1; next >= at; next--) word = (word << 8) | (bytes[next] as number);
+  for (let next = end - 1; next >= at; next--) word = (word << 8) | (bytes[next] as number);
   return word;
 }
