@@ -1,0 +1,116 @@
+import type { LogConfig } from '../config/log-config.ts';
+import { writeFile } from '../platform/files.ts';
+import { type BatchHeader, NO_TIMESTAMP } from '../record/header.ts';
+import { pathOf } from './file-names.ts';
+import { Indexer } from './indexer.ts';
+import type { LogContext } from './log-context.ts';
+import { planRoll, type RollReason } from './roll.ts';
+import { Segment, type SegmentFacts } from './segment.ts';
+
+export interface Batch {
+  bytes: Buffer;
+  header: BatchHeader;
+}
+
+/** The writing side of a log's last segment. */
+export class ActiveSegment {
+  readonly segment: Segment;
+  readonly #facts: SegmentFacts;
+  readonly #indexer: Indexer;
+  readonly #openedMs: number;
+  readonly #jitterMs: number;
+  /** The file may be longer than its batches: it was preallocated, or a write failed part of the way. */
+  #needsTrimming = false;
+  #hasFailedWrite = false;
+
+  /** The segment's indexes must be whole, with their closing entry. */
+  constructor(context: LogContext, segment: Segment, facts: SegmentFacts, config: LogConfig) {
+    this.segment = segment;
+    this.#facts = facts;
+    segment.facts = facts;
+    const { baseOffset, offsets, times } = segment;
+    this.#indexer = new Indexer(baseOffset, config.indexIntervalBytes, offsets, times, facts.maxTimestamp);
+    this.#openedMs = context.clock.wallMs();
+    this.#jitterMs = context.random.below(Math.min(config.segmentJitterMs, config.segmentMs, Number.MAX_SAFE_INTEGER));
+  }
+
+  static create(context: LogContext, folder: string, baseOffset: number, config: LogConfig): ActiveSegment {
+    // The .log comes last, so that a failure leaves no segment behind.
+    for (const kind of ['.index', '.timeindex', '.log'] as const)
+      writeFile(context.disk, pathOf(folder, baseOffset, kind), '');
+    const segment = new Segment(context, folder, baseOffset, 'write');
+    segment.offsets.setCount(0);
+    segment.times.setCount(0);
+    const modifiedMs = context.clock.wallMs();
+    const facts = { sizeBytes: 0, maxTimestamp: NO_TIMESTAMP, firstBatchTimestamp: NO_TIMESTAMP, modifiedMs };
+    return new ActiveSegment(context, segment, facts, config);
+  }
+
+  /**
+   * Why `batch` cannot follow `pending`, which are about to be written. Each of those is taken to need index
+   * entries, so only an answer with none pending is exact.
+   */
+  rollReason(pending: PendingRun, batch: BatchHeader, config: LogConfig, nowMs: number): RollReason | undefined {
+    const { sizeBytes, firstBatchTimestamp } = this.#facts;
+    const first = pending.batches[0];
+    const state = {
+      baseOffset: this.segment.baseOffset,
+      sizeBytes: sizeBytes + pending.sizeBytes,
+      firstBatchTimestamp: sizeBytes === 0 && first ? first.header.maxTimestamp : firstBatchTimestamp,
+      openedMs: this.#openedMs,
+      jitterMs: this.#jitterMs,
+      offsetEntries: this.segment.offsets.count + pending.batches.length,
+      timeEntries: this.segment.times.count + pending.batches.length,
+    };
+    return planRoll(state, batch, config, nowMs);
+  }
+
+  /** One system call for the whole run. If it throws, none of the run is part of the segment. */
+  write(run: PendingRun, config: LogConfig, nowMs: number): void {
+    const { data, offsets, times } = this.segment;
+    const facts = this.#facts;
+    if (this.#hasFailedWrite) this.#trim();
+    offsets.writeIfPageIsFull();
+    times.writeIfPageIsFull();
+    if (config.preallocate && facts.sizeBytes === 0) {
+      this.#needsTrimming = true;
+      data.truncate(config.segmentBytes);
+    }
+    const chunks = run.batches.map((batch) => batch.bytes);
+    try {
+      data.write(chunks, facts.sizeBytes, run.sizeBytes);
+    } catch (error) {
+      this.#hasFailedWrite = true;
+      this.#needsTrimming = true;
+      this.#trim();
+      throw error;
+    }
+    for (const { header } of run.batches) {
+      if (facts.sizeBytes === 0) facts.firstBatchTimestamp = header.maxTimestamp;
+      this.#indexer.add(header, facts.sizeBytes);
+      facts.sizeBytes += header.sizeBytes;
+    }
+    facts.maxTimestamp = this.#indexer.maxTimestamp;
+    facts.modifiedMs = nowMs;
+  }
+
+  /** Leaves the files as a closed segment's must be. Writing may still go on. */
+  seal(): void {
+    this.#trim();
+    this.#indexer.addTimeEntry();
+    this.segment.offsets.write();
+    this.segment.times.write();
+  }
+
+  #trim(): void {
+    if (this.#needsTrimming) this.segment.data.truncate(this.#facts.sizeBytes);
+    this.#needsTrimming = false;
+    this.#hasFailedWrite = false;
+  }
+}
+
+/** Batches that will be written together. */
+export interface PendingRun<B extends Batch = Batch> {
+  batches: B[];
+  sizeBytes: number;
+}

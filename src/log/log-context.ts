@@ -1,0 +1,30 @@
+import { FileCache } from '../platform/file-cache.ts';
+import type { Machine } from '../platform/machine.ts';
+import { Semaphore } from '../platform/semaphore.ts';
+import { PageBudget } from './index-file.ts';
+import { Trash } from './trash.ts';
+
+/** Each holds a descriptor while it waits for the disk. */
+const MAX_CONCURRENT_FLUSHES = 4;
+/** Each holds a worker. */
+const MAX_CONCURRENT_INSPECTIONS = 1;
+
+/** The machine, and the bounded resources that all logs share. */
+export interface LogContext extends Machine {
+  readonly files: FileCache;
+  readonly indexPages: PageBudget;
+  readonly flushes: Semaphore;
+  readonly inspections: Semaphore;
+  readonly trash: Trash;
+}
+
+export function createLogContext(machine: Machine, descriptorLimit: number): LogContext {
+  return {
+    ...machine,
+    files: new FileCache(machine.disk, machine.clock, descriptorLimit),
+    indexPages: new PageBudget(),
+    flushes: new Semaphore(MAX_CONCURRENT_FLUSHES),
+    inspections: new Semaphore(MAX_CONCURRENT_INSPECTIONS),
+    trash: new Trash(machine),
+  };
+}

@@ -1,0 +1,145 @@
+import type { Disk } from '../../platform/disk.ts';
+import { readFile, writeFile } from '../../platform/files.ts';
+import type { Job, Steps } from '../../platform/jobs.ts';
+import { EPOCH_FILE, EpochHistory, type EpochStart, parseEpochs } from '../epochs.ts';
+import { pathOf, SEGMENT_KINDS } from '../file-names.ts';
+import { decodeSnapshot } from '../producer-snapshot.ts';
+import { type Producer, Producers } from '../producers.ts';
+import { inspectSegment, type SegmentState } from './inspect.ts';
+import { installIndexes, reindex } from './reindex.ts';
+import { replayLog } from './replay.ts';
+import { type Listing, tidyFolder } from './tidy.ts';
+
+export interface LoadInput {
+  folder: string;
+  stoppedCleanly: boolean;
+  /** From the directory's checkpoints; 0 if they do not list this log. */
+  recoveryPoint: number;
+  logStartOffset: number;
+  indexIntervalBytes: number;
+}
+
+/** A log as it lies on disk once it is sound. */
+export interface LoadedLog {
+  baseOffsets: number[];
+  /** The last segment, whose indexes are whole. */
+  active: SegmentState;
+  logStartOffset: number;
+  recoveryPoint: number;
+  producers: Producer[];
+  snapshotOffsets: number[];
+  /** The segments that have a `.txnindex`. */
+  abortingOffsets: number[];
+  epochs: EpochStart[];
+  /** The epoch file needs no rewriting. */
+  areEpochsSaved: boolean;
+}
+
+/** Opens a partition's folder after any kind of stop. It reports what an operator should be warned of. */
+export const loadJob: Job<LoadInput, LoadedLog, string> = {
+  name: 'load',
+  run: (input, { disk, report }) => loadLog(disk, input, report),
+};
+
+function* loadLog(disk: Disk, input: LoadInput, warn: (message: string) => void): Steps<LoadedLog> {
+  const { folder, indexIntervalBytes } = input;
+  let listing = yield* tidyFolder(disk, folder);
+  const [firstBase, lastBase] = [listing['.log'][0], listing['.log'].at(-1)];
+  if (firstBase === undefined || lastBase === undefined) return yield* beginAgain(disk, input, listing, warn);
+
+  const tail = input.stoppedCleanly ? inspectSegment(disk, folder, lastBase) : undefined;
+  // After a clean stop only the last segment can be in doubt.
+  const recoveryPoint = tail?.nextOffset ?? (input.stoppedCleanly ? lastBase : input.recoveryPoint);
+  yield* restoreMissingIndexes(disk, input, listing, recoveryPoint, warn);
+
+  const snapshot = newestSnapshot(disk, folder, listing['.snapshot'], recoveryPoint);
+  const producers = new Producers(snapshot?.producers);
+  const producersOffset = snapshot?.offset ?? firstBase;
+  const savedEpochs = parseEpochs(readFile(disk, `${folder}/${EPOCH_FILE}`));
+  const epochs = new EpochHistory(savedEpochs?.filter((entry) => entry.startOffset < recoveryPoint));
+  const epochsOffset =
+    savedEpochs?.length && epochs.latestEpoch >= (tail?.leaderEpoch ?? -1) ? recoveryPoint : firstBase;
+
+  let active = tail;
+  const replays = !active || Math.min(producersOffset, epochsOffset) < recoveryPoint;
+  if (!active || replays) {
+    const baseOffsets = listing['.log'];
+    const from = { producers, producersOffset, epochs, epochsOffset, recoveryPoint };
+    active = yield* replayLog(disk, { folder, baseOffsets, indexIntervalBytes, warn, ...from });
+  }
+  if (replays || snapshot?.offset !== listing['.snapshot'].at(-1)) listing = yield* tidyFolder(disk, folder);
+  const endOffset = active.nextOffset;
+  if (endOffset < producersOffset) {
+    // The log is shorter than it was known to be, so the snapshot tells of batches that are gone.
+    const lowered = { stoppedCleanly: false, recoveryPoint: Math.min(recoveryPoint, endOffset) };
+    return yield* loadLog(disk, { ...input, ...lowered }, warn);
+  }
+  if (endOffset < input.logStartOffset) return yield* beginAgain(disk, input, listing, warn);
+
+  const logStartOffset = Math.max(firstBase, input.logStartOffset);
+  epochs.dropAfter(endOffset);
+  epochs.dropBefore(logStartOffset);
+  return {
+    baseOffsets: listing['.log'],
+    active,
+    logStartOffset,
+    recoveryPoint: Math.max(firstBase, Math.min(recoveryPoint, endOffset)),
+    producers: producers.all(),
+    snapshotOffsets: listing['.snapshot'],
+    abortingOffsets: listing['.txnindex'],
+    epochs: epochs.entries,
+    areEpochsSaved: !replays,
+  };
+}
+
+/** For a folder with no segment, or none that reaches the log's start: its records have all been deleted. */
+function* beginAgain(
+  disk: Disk,
+  input: LoadInput,
+  listing: Listing,
+  warn: (message: string) => void,
+): Steps<LoadedLog> {
+  const { folder, logStartOffset } = input;
+  for (const kind of ['.index', '.timeindex', '.log'] as const)
+    writeFile(disk, pathOf(folder, logStartOffset, kind), '');
+  disk.sync(folder);
+  for (const offset of listing['.log']) for (const kind of SEGMENT_KINDS) disk.remove(pathOf(folder, offset, kind));
+  return yield* loadLog(disk, { ...input, stoppedCleanly: false, recoveryPoint: logStartOffset }, warn);
+}
+
+/** Of flushed segments. Replay sees to the others. */
+function* restoreMissingIndexes(
+  disk: Disk,
+  { folder, indexIntervalBytes }: LoadInput,
+  listing: Listing,
+  recoveryPoint: number,
+  warn: (message: string) => void,
+): Steps<void> {
+  const [offsetIndexes, timeIndexes] = [new Set(listing['.index']), new Set(listing['.timeindex'])];
+  for (const [index, baseOffset] of listing['.log'].entries()) {
+    if ((listing['.log'][index + 1] ?? Infinity) > recoveryPoint) return;
+    if (offsetIndexes.has(baseOffset) && timeIndexes.has(baseOffset)) continue;
+    const { damage } = yield* reindex(disk, folder, baseOffset, indexIntervalBytes);
+    if (!damage) installIndexes(disk, folder, baseOffset);
+    warn(damage ?? `Rebuilt the missing indexes of ${pathOf(folder, baseOffset, '.log')}.`);
+  }
+}
+
+/** Removes the snapshots after it: they are damaged, or cover batches that may not have survived. */
+function newestSnapshot(
+  disk: Disk,
+  folder: string,
+  offsets: readonly number[],
+  recoveryPoint: number,
+): { offset: number; producers: Producer[] } | undefined {
+  let found: { offset: number; producers: Producer[] } | undefined;
+  for (const offset of offsets.toReversed()) {
+    const path = pathOf(folder, offset, '.snapshot');
+    const producers = offset <= recoveryPoint ? decodeSnapshot(readFile(disk, path)) : undefined;
+    found = producers && { offset, producers };
+    if (found) break;
+    disk.remove(path);
+  }
+  if (found?.offset !== offsets.at(-1)) disk.sync(folder);
+  return found;
+}

@@ -1,0 +1,64 @@
+import type { Disk } from '../../platform/disk.ts';
+import { KlammError } from '../../platform/errors.ts';
+import type { Steps } from '../../platform/jobs.ts';
+import { type FileKind, type LogFileName, parseFileName, pathOf, SEGMENT_KINDS } from '../file-names.ts';
+import { scanSegment } from './scan.ts';
+
+/** The offsets that name a folder's files, in rising order. */
+export type Listing = Record<FileKind, number[]>;
+
+function listFiles(disk: Disk, folder: string): LogFileName[] {
+  return disk.list(folder).flatMap(({ name }) => {
+    if (name.endsWith('index.tmp')) disk.remove(`${folder}/${name}`);
+    const file = parseFileName(name);
+    if (file && !Number.isSafeInteger(file.offset)) {
+      throw new KlammError('KLAMM_OFFSET_TOO_LARGE', `${folder}/${name}: Klamm handles offsets up to 2^53 - 1.`);
+    }
+    return file ?? [];
+  });
+}
+
+/** Finishes or undoes what a stop interrupted: deletions, cleanings and swaps. A crash in here is safe too. */
+export function* tidyFolder(disk: Disk, folder: string): Steps<Listing> {
+  let files = listFiles(disk, folder);
+  if (files.some((file) => file.stage !== '')) {
+    yield* settleStages(disk, folder, files);
+    disk.sync(folder);
+    files = listFiles(disk, folder);
+  }
+  const listing: Listing = { '.log': [], '.index': [], '.timeindex': [], '.txnindex': [], '.snapshot': [] };
+  const segments = new Set(files.filter((file) => file.kind === '.log').map((file) => file.offset));
+  for (const { offset, kind } of files.sort((a, b) => a.offset - b.offset)) {
+    if (kind === '.snapshot' || segments.has(offset)) listing[kind].push(offset);
+    else disk.remove(pathOf(folder, offset, kind));
+  }
+  return listing;
+}
+
+function* settleStages(disk: Disk, folder: string, files: LogFileName[]): Steps<void> {
+  const pathTo = (file: LogFileName): string => pathOf(folder, file.offset, file.kind, file.stage);
+  const staged = (stage: string): LogFileName[] => files.filter((file) => file.stage === stage);
+  // A swap counts only once none of its files is still `.cleaned`, so those must outlast it.
+  const firstUnfinished = staged('.cleaned').reduce((lowest, file) => Math.min(lowest, file.offset), Infinity);
+  const abandoned = staged('.swap').filter((file) => file.offset >= firstUnfinished);
+  for (const file of abandoned) disk.remove(pathTo(file));
+  if (abandoned.length > 0) disk.sync(folder);
+  for (const file of [...staged('.cleaned'), ...staged('.deleted')]) disk.remove(pathTo(file));
+
+  const swaps = staged('.swap').filter((file) => file.offset < firstUnfinished);
+  for (const { offset: baseOffset } of swaps.filter((file) => file.kind === '.log')) {
+    const options = { folder, baseOffset, indexIntervalBytes: Infinity, fromOffset: 0, checkFromOffset: Infinity };
+    const { nextOffset } = yield* scanSegment(disk, { ...options, stage: '.swap' });
+    const replaced = staged('').filter(({ offset, kind }) => {
+      return kind === '.log' && offset >= baseOffset && offset < Math.max(nextOffset, baseOffset + 1);
+    });
+    for (const offset of new Set([baseOffset, ...replaced.map((file) => file.offset).sort((a, b) => a - b)])) {
+      for (const kind of SEGMENT_KINDS) disk.remove(pathOf(folder, offset, kind));
+    }
+  }
+  // Once the .log has its name, nothing more is removed on its account.
+  for (const kind of SEGMENT_KINDS) {
+    for (const file of swaps) if (file.kind === kind) disk.rename(pathTo(file), pathOf(folder, file.offset, kind));
+  }
+  for (const file of swaps) if (file.kind === '.snapshot') disk.remove(pathTo(file));
+}
