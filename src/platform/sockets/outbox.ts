@@ -1,0 +1,173 @@
+import type { Socket } from 'node:net';
+import { type Linux, linux } from '../linux.ts';
+import { NotReady } from '../not-ready.ts';
+import { returnBuffer, takeBuffer } from './buffer-pool.ts';
+import { type Message, type Piece, piecesOf } from './piece.ts';
+
+/** A full socket gives no event of its own, so this much goes through Node, whose callback says that there is room. */
+const WAKING_WRITE_BYTES = 64 * 1024;
+const PORTABLE_WRITE_BYTES = 512 * 1024;
+const MAX_SENDFILE_BYTES = 4 * 1024 * 1024;
+const GATHER_BYTES = 256 * 1024;
+
+/** Where small pieces are joined for one system call. */
+const gathered = Buffer.allocUnsafeSlow(GATHER_BYTES);
+
+export interface OutboxEvents {
+  /** The peer has taken bytes for which it had had no room. */
+  onProgress(): void;
+  /** With a cause, unless it is only that the peer has gone. */
+  onBroken(cause?: unknown): void;
+}
+
+/** A connection's one output queue. It sends at once what the socket takes, and keeps the rest. */
+export class Outbox {
+  readonly #socket: Socket;
+  readonly #descriptor: number;
+  readonly #kernel: Linux | undefined;
+  readonly #events: OutboxEvents;
+  #queue: Piece[] = [];
+  #first = 0;
+  /** For Node's write or for the disk. Nothing may overtake either. */
+  #isWaiting = false;
+
+  /** With a `descriptor` of -1, everything goes through Node. */
+  constructor(socket: Socket, descriptor: number, events: OutboxEvents) {
+    this.#socket = socket;
+    this.#descriptor = descriptor;
+    this.#kernel = descriptor >= 0 ? linux() : undefined;
+    this.#events = events;
+  }
+
+  /** While this holds, the sender should make no more output. */
+  get isBackedUp(): boolean {
+    return this.#queue.length > 0;
+  }
+
+  get isEmpty(): boolean {
+    return !this.isBackedUp && !this.#isWaiting;
+  }
+
+  /** The message is borrowed only until this returns. */
+  send(message: Message): void {
+    // A closed socket's descriptor may be another's by now.
+    if (this.#kernel && message.slices.length === 0 && this.isEmpty && !this.#socket.destroyed) {
+      const sentBytes = this.#kernel.send(this.#descriptor, message.bytes, message.at, false);
+      if (sentBytes === message.at) return;
+      this.#queue = piecesOf(message);
+      this.#advance(Math.max(0, sentBytes));
+      this.#drainAndKeep(0);
+    } else {
+      this.sendPieces(piecesOf(message));
+    }
+  }
+
+  sendPieces(pieces: readonly Piece[]): void {
+    const firstNew = this.#queue.length;
+    for (const piece of pieces) this.#queue.push(piece);
+    this.#drainAndKeep(firstNew);
+  }
+
+  clear(): void {
+    for (const piece of this.#queue) piece.release();
+    this.#queue = [];
+    this.#first = 0;
+  }
+
+  #drainAndKeep(firstNew: number): void {
+    try {
+      this.#drain();
+      for (let at = Math.max(firstNew, this.#first); at < this.#queue.length; at++) this.#queue[at]?.keep();
+    } catch (error) {
+      this.#break(error);
+    }
+  }
+
+  #drain(): void {
+    if (this.#socket.destroyed) this.clear();
+    try {
+      while (this.isBackedUp && !this.#isWaiting) {
+        const sentBytes = this.#kernel ? this.#sendDirectly(this.#kernel) : 0;
+        if (sentBytes > 0) this.#advance(sentBytes);
+        else if (sentBytes === 0) this.#writeThroughNode(this.#kernel ? WAKING_WRITE_BYTES : PORTABLE_WRITE_BYTES);
+        else this.#break();
+      }
+    } catch (error) {
+      if (!(error instanceof NotReady)) throw error;
+      this.#isWaiting = true;
+      error.ready.then(
+        () => this.#resume(),
+        (cause) => this.#break(cause),
+      );
+    }
+  }
+
+  #sendDirectly(kernel: Linux): number {
+    const piece = this.#queue[this.#first] as Piece;
+    const file = piece.largeFile();
+    if (file) {
+      const sizeBytes = Math.min(piece.sizeBytes, MAX_SENDFILE_BYTES);
+      piece.expectWarm(sizeBytes);
+      return kernel.sendfile(this.#descriptor, file.descriptor, piece.position, sizeBytes);
+    }
+    let sizeBytes = 0;
+    for (let at = this.#first; at < this.#queue.length; at++) {
+      const next = this.#queue[at] as Piece;
+      if (sizeBytes === GATHER_BYTES || next.largeFile())
+        return kernel.send(this.#descriptor, gathered, sizeBytes, true);
+      sizeBytes += copyFront(next, gathered, sizeBytes, GATHER_BYTES);
+    }
+    return kernel.send(this.#descriptor, gathered, sizeBytes, false);
+  }
+
+  #writeThroughNode(maxBytes: number): void {
+    let sizeBytes = 0;
+    for (let at = this.#first; at < this.#queue.length && sizeBytes < maxBytes; at++) {
+      sizeBytes = Math.min(maxBytes, sizeBytes + (this.#queue[at] as Piece).sizeBytes);
+    }
+    const buffer = takeBuffer(sizeBytes);
+    for (let at = this.#first, copiedBytes = 0; copiedBytes < sizeBytes; at++) {
+      copiedBytes += copyFront(this.#queue[at] as Piece, buffer, copiedBytes, sizeBytes);
+    }
+    this.#advance(sizeBytes);
+    this.#isWaiting = true;
+    this.#socket.write(buffer.subarray(0, sizeBytes), (error) => {
+      if (error || this.#socket.destroyed) return this.#break();
+      returnBuffer(buffer);
+      this.#resume();
+    });
+  }
+
+  #resume(): void {
+    this.#isWaiting = false;
+    this.#drainAndKeep(this.#queue.length);
+    this.#events.onProgress();
+  }
+
+  #advance(sentBytes: number): void {
+    for (let leftBytes = sentBytes; leftBytes > 0; ) {
+      const piece = this.#queue[this.#first] as Piece;
+      const takenBytes = Math.min(leftBytes, piece.sizeBytes);
+      piece.position += takenBytes;
+      piece.sizeBytes -= takenBytes;
+      leftBytes -= takenBytes;
+      if (piece.sizeBytes > 0) return;
+      piece.release();
+      this.#first++;
+    }
+    if (this.#first === this.#queue.length) this.clear();
+  }
+
+  #break(cause?: unknown): void {
+    this.clear();
+    this.#events.onBroken(cause);
+  }
+}
+
+/** Copies as much of the piece as fits `target[at..end)`, and returns how much that is. */
+function copyFront(piece: Piece, target: Buffer, at: number, end: number): number {
+  const sizeBytes = Math.min(piece.sizeBytes, end - at);
+  piece.expectWarm(sizeBytes);
+  piece.copyTo(target, at, sizeBytes);
+  return sizeBytes;
+}
