@@ -1,0 +1,48 @@
+import type { ApiHandler } from './api-handler.ts';
+import { alterConfigs } from './apis/alter-configs.ts';
+import { apiVersions } from './apis/api-versions.ts';
+import { createPartitions } from './apis/create-partitions.ts';
+import { createTopics } from './apis/create-topics.ts';
+import { deleteRecords } from './apis/delete-records.ts';
+import { deleteTopics } from './apis/delete-topics.ts';
+import { describeCluster } from './apis/describe-cluster.ts';
+import { describeConfigs } from './apis/describe-configs.ts';
+import { describeLogDirs } from './apis/describe-log-dirs.ts';
+import { describeTopicPartitions } from './apis/describe-topic-partitions.ts';
+import { fetch } from './apis/fetch.ts';
+import { findCoordinator } from './apis/find-coordinator.ts';
+import { incrementalAlterConfigs } from './apis/incremental-alter-configs.ts';
+import { initProducerId } from './apis/init-producer-id.ts';
+import { listConfigResources } from './apis/list-config-resources.ts';
+import { listOffsets } from './apis/list-offsets.ts';
+import { listPartitionReassignments } from './apis/list-partition-reassignments.ts';
+import { metadata } from './apis/metadata.ts';
+import { offsetForLeaderEpoch } from './apis/offset-for-leader-epoch.ts';
+import { produce } from './apis/produce.ts';
+
+const HANDLERS: readonly ApiHandler[] = [
+  alterConfigs,
+  createPartitions,
+  createTopics,
+  deleteRecords,
+  deleteTopics,
+  describeCluster,
+  describeConfigs,
+  describeLogDirs,
+  describeTopicPartitions,
+  fetch,
+  findCoordinator,
+  incrementalAlterConfigs,
+  initProducerId,
+  listConfigResources,
+  listOffsets,
+  listPartitionReassignments,
+  metadata,
+  offsetForLeaderEpoch,
+  produce,
+];
+
+/** Every request type that is served, by its key. ApiVersions advertises exactly these. */
+export const API_TABLE: ReadonlyMap<number, ApiHandler> = new Map(
+  [...HANDLERS, apiVersions(HANDLERS.map(({ api }) => api))].map((handler) => [handler.api.key, handler]),
+);

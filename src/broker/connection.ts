@@ -1,0 +1,217 @@
+import { codeOf, KlammError, messageOf } from '../platform/errors.ts';
+import type { Accepted } from '../platform/sockets/bind.ts';
+import { Channel } from '../platform/sockets/channel.ts';
+import { decode } from '../protocol/codec.ts';
+import { ErrorCode } from '../protocol/error-codes.ts';
+import { readRequestHeader } from '../protocol/header.ts';
+import { ApiVersions } from '../protocol/messages/api-versions.ts';
+import { Reader } from '../protocol/reader.ts';
+import { type ApiHandler, type Call, NO_RESPONSE } from './api-handler.ts';
+import { Answers, Place } from './connection-answers.ts';
+import { IdleWatch } from './connection-idle.ts';
+import type { BrokerContext } from './context.ts';
+import { Later } from './later.ts';
+
+/** After this much output a connection lets the others have a turn. */
+const MAX_BYTES_PER_TURN = 8 * 1024 * 1024;
+
+/** What a client newer than the broker is told, in version 0, so that it can ask again. */
+const USE_OLDER_VERSION = {
+  errorCode: ErrorCode.UNSUPPORTED_VERSION,
+  apiKeys: [{ apiKey: ApiVersions.key, minVersion: ApiVersions.minVersion, maxVersion: ApiVersions.maxVersion }],
+};
+
+export interface ConnectionOptions {
+  readonly broker: BrokerContext;
+  readonly listener: Call['listener'];
+  /** By API key. */
+  readonly handlers: ReadonlyMap<number, ApiHandler>;
+  onClose(connection: Connection): void;
+}
+
+/** Turns one client's frames into calls of handlers, in order. */
+export class Connection {
+  readonly #options: ConnectionOptions;
+  readonly #channel: Channel;
+  readonly #answers: Answers;
+  readonly #idle: IdleWatch;
+  /** The handler whose `endRun` is due. */
+  #run: ApiHandler | undefined;
+  /** The request that the next must wait for. */
+  #holder: Place | undefined;
+  #isServing = false;
+  #isScheduled = false;
+  /** It takes no more requests, and closes once the earlier ones are answered. */
+  #isEnding = false;
+
+  constructor(socket: Accepted, options: ConnectionOptions) {
+    const { config, machine } = options.broker;
+    this.#options = options;
+    this.#channel = new Channel(socket, config.requestMaxBytes, {
+      onActivity: () => this.#serve(),
+      onClose: (cause) => this.#closed(cause),
+    });
+    this.#answers = new Answers(this.#channel.outbox);
+    this.#idle = new IdleWatch(machine.clock, config.connectionsMaxIdleMs, () => this.close());
+  }
+
+  close(): void {
+    this.#channel.close();
+  }
+
+  #closed(cause: unknown): void {
+    if (cause) this.#report(cause, 'warn');
+    this.#idle.cancel();
+    if (this.#answers.first) this.#answers.abandon(this.#answers.first);
+    this.#options.onClose(this);
+  }
+
+  get #canServe(): boolean {
+    const channel = this.#channel;
+    return channel.inbox.hasFrame && !this.#holder && !this.#isEnding && !this.#answers.isFull && !channel.isClosed;
+  }
+
+  #serve(): void {
+    const turnEndBytes = this.#answers.totalBytes + MAX_BYTES_PER_TURN;
+    this.#isServing = true;
+    // The end of a run can bring the very answers that the next request waits for.
+    while (this.#canServe && this.#answers.totalBytes < turnEndBytes) {
+      this.#serveNext();
+      if (!this.#canServe) this.#endRun();
+    }
+    this.#endRun();
+    this.#isServing = false;
+    this.#channel.settle();
+    this.#finishTurn();
+  }
+
+  #finishTurn(): void {
+    const channel = this.#channel;
+    this.#answers.flush();
+    this.#idle.touch();
+    if (this.#isEnding || (channel.hasEnded && !channel.inbox.hasFrame)) {
+      const { first } = this.#answers;
+      // A client that has left is not kept waiting for records, but one that only stopped sending gets its answers.
+      if (first ? channel.hasEnded && first.later?.onAbandoned : channel.outbox.isEmpty) channel.close();
+    } else if (this.#canServe && !this.#isScheduled) {
+      // Not at once, since this may be inside another connection's handler.
+      this.#isScheduled = true;
+      void this.#options.broker.machine.clock.nextTurn().then(() => {
+        this.#isScheduled = false;
+        this.#serve();
+      });
+    }
+  }
+
+  #serveNext(): void {
+    const { inbox } = this.#channel;
+    const { broker, listener, handlers } = this.#options;
+    let place: Place | undefined;
+    try {
+      const reader = new Reader(inbox.bytes, inbox.takeFrame(), inbox.at);
+      const key = reader.int16();
+      const version = reader.int16();
+      const handler = handlers.get(key);
+      if (handler !== this.#run) this.#endRun();
+      if (this.#isEnding) return;
+      if (!handler || version < handler.api.minVersion || version > handler.api.maxVersion) {
+        if (key !== ApiVersions.key) throw unsupported(key, version, handler);
+        place = new Place(ApiVersions, 0, reader.int32());
+        this.#answers.enter(place);
+        this.#answers.give(place, USE_OLDER_VERSION);
+        return;
+      }
+      const { api } = handler;
+      const { correlationId, clientId } = readRequestHeader(reader, api, version);
+      const request = decode(api.request, version, reader);
+      place = new Place(api, version, correlationId);
+      this.#answers.enter(place);
+      this.#run = handler;
+      this.#await(place, handler.handle(request as never, { version, clientId, listener }, broker));
+    } catch (error) {
+      this.#fail(place, error);
+    }
+  }
+
+  #endRun(): void {
+    const run = this.#run;
+    this.#run = undefined;
+    try {
+      run?.endRun?.(this.#options.broker);
+    } catch (error) {
+      // Which of the run's answers will still come is unknown.
+      this.#fail(this.#answers.first, error);
+    }
+  }
+
+  #await(place: Place, result: unknown): void {
+    const later = result instanceof Promise ? laterOf(result) : result;
+    if (!(later instanceof Later)) {
+      if (!place.isAbandoned) this.#answer(place, later);
+      return;
+    }
+    // The handler may have brought about the failure of an earlier request.
+    if (place.isAbandoned) later.onAbandoned?.();
+    place.later = later;
+    if (later.holdsConnection) this.#holder = place;
+    later.onAnswer = (outcome) => {
+      if (!place.later || place.isAbandoned) return;
+      place.later = undefined;
+      if (this.#holder === place) this.#holder = undefined;
+      this.#answer(place, outcome);
+      if (!this.#isServing) this.#finishTurn();
+    };
+  }
+
+  #answer(place: Place, outcome: unknown): void {
+    try {
+      if (outcome instanceof Error) this.#fail(place, outcome, 'warn');
+      else if (outcome instanceof Rejection) this.#fail(place, outcome.cause);
+      else this.#answers.give(place, outcome === NO_RESPONSE ? undefined : (outcome as object));
+    } catch (error) {
+      this.#fail(place, error);
+    }
+  }
+
+  #fail(place: Place | undefined, cause: unknown, level: 'warn' | 'error' = levelOf(cause)): void {
+    this.#isEnding = true;
+    this.#report(cause, level);
+    if (place) this.#answers.abandon(place);
+  }
+
+  #report(cause: unknown, level: 'warn' | 'error'): void {
+    const { peer } = this.#channel;
+    const stack = level === 'error' && cause instanceof Error ? cause.stack : undefined;
+    const message = `Closing the connection from ${peer}. ${messageOf(cause)}`;
+    this.#options.broker.machine.logger[level](message, { peer, code: codeOf(cause), stack });
+  }
+}
+
+/** A handler's failure, as opposed to the error that it gives on purpose. */
+class Rejection {
+  readonly cause: unknown;
+
+  constructor(cause: unknown) {
+    this.cause = cause;
+  }
+}
+
+function laterOf(promise: Promise<unknown>): Later<unknown> {
+  const later = new Later<unknown>(true);
+  promise.then(
+    (outcome) => later.onAnswer(outcome),
+    (cause) => later.onAnswer(new Rejection(cause)),
+  );
+  return later;
+}
+
+function levelOf(thrown: unknown): 'warn' | 'error' {
+  return thrown instanceof KlammError ? 'warn' : 'error';
+}
+
+function unsupported(key: number, version: number, handler: ApiHandler | undefined): KlammError {
+  const message = handler
+    ? `${handler.api.name} is served in versions ${handler.api.minVersion} to ${handler.api.maxVersion}, not ${version}.`
+    : `Requests with the API key ${key} are not served.`;
+  return new KlammError('KLAMM_UNSUPPORTED_REQUEST', `${message} ApiVersions lists what a client may send.`);
+}
