@@ -1,0 +1,29 @@
+import fs from 'node:fs';
+import { codeOf, KlammError, messageOf } from './errors.ts';
+
+const CAUSES: Readonly<Record<string, string>> = {
+  ENOENT: 'it does not exist',
+  EISDIR: 'it is a folder',
+  EACCES: 'this user may not read it',
+};
+
+/** Reads a file that was named on the command line. It may be a pipe, which has no size or positions. */
+export function readUserFile(path: string, maxBytes: number): Buffer {
+  const refusal = (cause: string): KlammError =>
+    new KlammError('KLAMM_UNREADABLE_FILE', `Cannot read ${path}: ${cause}. Check the path.`);
+  const bytes = Buffer.allocUnsafe(maxBytes + 1);
+  let sizeBytes = 0;
+  let descriptor: number | undefined;
+  try {
+    descriptor = fs.openSync(path, 'r');
+    for (let readBytes = -1; readBytes !== 0 && sizeBytes < bytes.length; sizeBytes += readBytes) {
+      readBytes = fs.readSync(descriptor, bytes, sizeBytes, bytes.length - sizeBytes, null);
+    }
+  } catch (error) {
+    throw refusal(CAUSES[codeOf(error) ?? ''] ?? messageOf(error));
+  } finally {
+    if (descriptor !== undefined) fs.closeSync(descriptor);
+  }
+  if (sizeBytes > maxBytes) throw refusal(`it has more than ${maxBytes} bytes`);
+  return bytes.subarray(0, sizeBytes);
+}
