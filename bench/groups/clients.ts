@@ -1,0 +1,105 @@
+// On few cores these clients are slower than either broker, so the broker's CPU time says more than the rate.
+import assert from 'node:assert/strict';
+import { closeSync, openSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import type { Codec } from '../../src/record/header.ts';
+import type { BrokerProcess } from '../../test/support/broker-process.ts';
+import { type KafkaTools, startKafkaTools } from '../../test/support/kafka-tools.ts';
+import { spawnChild } from '../../test/support/leftovers.ts';
+import { outputOf } from '../../test/support/run-command.ts';
+import { codecIn, splitBatches } from '../../test/support/wire-batches.ts';
+import type { Group, Line } from '../line.ts';
+import { events } from '../load/events.ts';
+import { withTopic } from '../topics.ts';
+import { costOf, throughputFigures } from '../usage.ts';
+
+const RECORDS = 1_000_000;
+const VALUE_BYTES = 100;
+const DISTINCT_VALUES = 10_000;
+const KCAT_TIMEOUT_MS = 120_000;
+/** librdkafka stops fetching for a second whenever its queue is full, which would be all that was measured. */
+const ROOMY_QUEUE = ['-X', 'queued.min.messages=10000000', '-X', 'queued.max.messages.kbytes=2000000'];
+
+/** One JVM for both brokers and all runs, so that the client is warm too. */
+let tools: KafkaTools | undefined;
+
+function writeLines(broker: BrokerProcess, count: number): string {
+  const file = join(broker.scratch, 'sent');
+  const text = `${events(DISTINCT_VALUES, VALUE_BYTES).join('\n')}\n`;
+  writeFileSync(file, Buffer.alloc(count * (VALUE_BYTES + 1), text));
+  return file;
+}
+
+async function checkStored(broker: BrokerProcess, topic: string, count: number, codec: Codec) {
+  assert.equal(await broker.endOffset(topic), count, 'Not every record was stored once');
+  const codecs = splitBatches((await broker.fetch(topic, 0)).records).map(codecIn);
+  assert(codecs.includes(codec), `The client did not compress with ${codec}`);
+}
+
+/** Its output goes straight to a file, as reading a pipe would take CPU from the broker. */
+async function kcat(broker: BrokerProcess, args: string[], outputFile: string) {
+  const output = openSync(outputFile, 'w');
+  const { exited } = spawnChild(['kcat', '-b', broker.address, '-q', ...args], {
+    stdio: ['ignore', output, 'inherit'],
+    timeout: KCAT_TIMEOUT_MS,
+    killSignal: 'SIGKILL',
+  });
+  closeSync(output);
+  assert.equal(await exited, 0, `kcat ${args.join(' ')} failed`);
+}
+
+function kcatLine(name: string, codec: Codec): Line {
+  return {
+    name,
+    measure: (broker, scale) =>
+      withTopic(broker, {}, async (topic) => {
+        const count = Math.ceil(RECORDS * scale);
+        const [sent, received] = [writeLines(broker, count), join(broker.scratch, 'received')];
+        const run = (...args: string[]) =>
+          costOf(broker, () => kcat(broker, ['-t', topic, '-p', '0', ...args], received));
+        const writing = await run('-P', '-X', `compression.codec=${codec}`, '-l', sent);
+        await checkStored(broker, topic, count, codec);
+        const reading = await run('-C', '-o', '0', '-c', `${count}`, '-X', 'fetch.wait.max.ms=10', ...ROOMY_QUEUE);
+        assert(readFileSync(received).equals(readFileSync(sent)), 'kcat read back something other than it wrote');
+        for (const file of [sent, received]) rmSync(file);
+        return [
+          ...throughputFigures(`kcat produces, compression ${codec}`, count * VALUE_BYTES, writing),
+          ...throughputFigures(`kcat consumes, compression ${codec}`, count * VALUE_BYTES, reading),
+        ];
+      }),
+  };
+}
+
+function perfTestLine(name: string, codec: Codec): Line {
+  return {
+    name,
+    measure: (broker, scale) =>
+      withTopic(broker, {}, async (topic) => {
+        const count = Math.ceil(RECORDS * scale);
+        const args = [
+          ...['--bootstrap-server', broker.address, '--topic', topic, '--num-records', count, '--throughput', -1],
+          ...['--payload-file', writeLines(broker, DISTINCT_VALUES), '--command-property', `compression.type=${codec}`],
+        ];
+        const cost = await costOf(broker, () => {
+          tools ??= startKafkaTools(['-Xmx512M']);
+          return outputOf(tools.run('kafka-producer-perf-test', args));
+        });
+        await checkStored(broker, topic, count, codec);
+        return throughputFigures(`kafka-producer-perf-test, compression ${codec}`, count * VALUE_BYTES, cost);
+      }),
+  };
+}
+
+export const clients: Group = {
+  name: 'clients',
+  lines: [
+    kcatLine('kcat', 'none'),
+    kcatLine('kcat-lz4', 'lz4'),
+    perfTestLine('java', 'none'),
+    perfTestLine('java-lz4', 'lz4'),
+  ],
+  async finish() {
+    await tools?.close();
+    tools = undefined;
+  },
+};

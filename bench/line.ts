@@ -1,0 +1,31 @@
+import type { BrokerProcess } from '../test/support/broker-process.ts';
+import type { Settings } from '../test/support/broker-requests.ts';
+
+/** One row of the table. More is better if the unit ends in `/s`, and less otherwise. */
+export interface Figure {
+  title: string;
+  unit: string;
+  value: number;
+}
+
+/**
+ * One measurement, which throws unless the broker really did the work. `scale` multiplies every size and duration:
+ * it is 1 in a full run.
+ */
+export interface Line {
+  name: string;
+  measure(broker: BrokerProcess, scale: number): Promise<Figure[]>;
+  /** If set, each run gets a new broker with these settings. Other lines share their group's warmed one. */
+  ownBroker?(scale: number): Settings;
+  /** For a line that is too slow for the usual number. `--runs` overrides it. */
+  runs?: number;
+}
+
+export interface Group {
+  name: string;
+  lines: Line[];
+  /** Of the warmed broker. */
+  settings?: Settings;
+  prepare?(broker: BrokerProcess, scale: number): Promise<void>;
+  finish?(): Promise<void>;
+}

@@ -1,0 +1,61 @@
+// src/client copies each response and makes a promise for it, and so would be slower than the brokers it loads.
+import { connect, type Socket } from 'node:net';
+import { type BrokerProcess, HOST } from '../../test/support/broker-process.ts';
+
+const SIZE_BYTES = 4;
+const BUFFER_BYTES = 2 << 20;
+const SILENCE_TIMEOUT_MS = 120_000;
+
+export interface Conversation {
+  /** Writes the next request, or returns false if there are no more. */
+  send(socket: Socket): boolean;
+  /** The response has no size in front, and is borrowed until this returns. */
+  receive(response: Buffer): void;
+}
+
+/** Keeps `depth` requests in flight on a new connection, and resolves once the last is answered. */
+export function pump(broker: BrokerProcess, depth: number, conversation: Conversation): Promise<void> {
+  const buffer = Buffer.allocUnsafe(BUFFER_BYTES);
+  let heldBytes = 0;
+  let inFlight = 0;
+
+  return new Promise((resolve, reject) => {
+    function refill() {
+      while (inFlight < depth && conversation.send(socket)) inFlight++;
+      if (inFlight > 0) return;
+      resolve();
+      socket.destroy();
+    }
+
+    function deliver() {
+      let at = 0;
+      while (at + SIZE_BYTES <= heldBytes) {
+        const end = at + SIZE_BYTES + buffer.readUInt32BE(at);
+        if (end - at > BUFFER_BYTES) throw new Error(`A response of ${end - at} bytes is larger than any asked for`);
+        if (end > heldBytes) break;
+        conversation.receive(buffer.subarray(at + SIZE_BYTES, end));
+        at = end;
+        inFlight--;
+        refill();
+      }
+      if (at > 0) buffer.copyWithin(0, at, heldBytes);
+      heldBytes -= at;
+    }
+
+    function callback(readBytes: number) {
+      heldBytes += readBytes;
+      try {
+        deliver();
+      } catch (error) {
+        socket.destroy(error as Error);
+      }
+      return true;
+    }
+
+    const onread = { buffer: () => buffer.subarray(heldBytes), callback };
+    const socket = connect({ host: HOST, port: broker.port, noDelay: true, onread }, refill)
+      .setTimeout(SILENCE_TIMEOUT_MS, () => socket.destroy(new Error(`${broker.kind} has stopped answering`)))
+      .on('error', reject)
+      .on('close', () => reject(new Error(`${broker.kind} closed a connection with ${inFlight} requests unanswered`)));
+  });
+}

@@ -1,0 +1,87 @@
+// Measures Klamm beside Apache Kafka. The table goes to standard output, and progress to standard error.
+import { availableParallelism, cpus, release, totalmem } from 'node:os';
+import { Command, InvalidArgumentError, Option } from 'commander';
+import type { Settings } from '../test/support/broker-requests.ts';
+import type { Kind } from './brokers.ts';
+import { cleaner } from './groups/cleaner.ts';
+import { clients } from './groups/clients.ts';
+import { fetch } from './groups/fetch.ts';
+import { latency } from './groups/latency.ts';
+import { partitions } from './groups/partitions.ts';
+import { produce } from './groups/produce.ts';
+import { recovery } from './groups/recovery.ts';
+import { start } from './groups/start.ts';
+import type { Group, Line } from './line.ts';
+import { type Plan, runGroup } from './run.ts';
+import { Table } from './table.ts';
+import { formatSize } from './units.ts';
+
+const GROUPS = [start, produce, fetch, latency, recovery, partitions, clients, cleaner];
+const QUICK_SCALE = 0.05;
+const MAX_RUNS = 100;
+
+const namesOf = (group: Group, line: Line) => [group.name, `${group.name}:${line.name}`];
+const listing = GROUPS.map((group) => `  ${group.lines.map((line) => namesOf(group, line)[1]).join(' ')}`).join('\n');
+
+function addName(name: string, earlier: string[] = []): string[] {
+  if (GROUPS.some((group) => group.lines.some((line) => namesOf(group, line).includes(name)))) {
+    return [...earlier, name];
+  }
+  throw new InvalidArgumentError(`The lines are:\n${listing}`);
+}
+
+function parseRuns(text: string): number {
+  const runs = Number(text);
+  if (Number.isInteger(runs) && runs >= 1 && runs <= MAX_RUNS) return runs;
+  throw new InvalidArgumentError(`Give a whole number from 1 to ${MAX_RUNS}.`);
+}
+
+function addOverride(text: string, earlier: Settings = {}): Settings {
+  const at = text.indexOf('=');
+  if (at < 1) throw new InvalidArgumentError('Write it as key=value.');
+  return { ...earlier, [text.slice(0, at)]: text.slice(at + 1) };
+}
+
+const program = new Command('npm run bench --')
+  .description('Measures Klamm beside Apache Kafka. Needs Linux, scripts/install-interop.sh and an idle machine.')
+  .argument('[names...]', 'groups, such as produce, or lines, such as produce:lz4 (default: all)', addName)
+  .option('--runs <n>', 'runs of each line (default: 3, but 2 for partitions and 1 for cleaner:memory)', parseRuns)
+  .option('--quick', 'one run at a twentieth of every size and duration: shows that it works, not how fast')
+  .addOption(new Option('--only <broker>', 'leave the other out').choices(['klamm', 'kafka']))
+  .option('--node-flags <flags>', 'for Klamm, as in --node-flags="--cpu-prof --cpu-prof-dir=/tmp/profiles"')
+  .option('--override <key=value>', 'a broker setting for both; may be repeated', addOverride)
+  .addHelpText('after', `\nLines:\n${listing}`)
+  .parse();
+if (process.platform !== 'linux') program.error('The benchmark reads /proc, so it needs Linux.');
+
+const options = program.opts<{ runs?: number; quick?: true; only?: Kind; nodeFlags?: string; override?: Settings }>();
+const plan: Plan = {
+  kinds: options.only ? [options.only] : ['kafka', 'klamm'],
+  scale: options.quick ? QUICK_SCALE : 1,
+  runs: options.runs ?? (options.quick && 1),
+  overrides: options.override ?? {},
+  nodeFlags: options.nodeFlags,
+};
+const isChosen = (name: string) => program.args.length === 0 || program.args.includes(name);
+const table = new Table();
+const failed: string[] = [];
+
+for (const group of GROUPS) {
+  const lines = group.lines.filter((line) => namesOf(group, line).some(isChosen));
+  await runGroup({ ...group, lines }, plan, table).catch((error) => {
+    console.error(error);
+    failed.push(group.name);
+  });
+}
+
+const machine = `${availableParallelism()} cores (${cpus()[0]?.model}), ${formatSize(totalmem())}, Linux ${release()}`;
+console.log(`
+\`${['npm run bench --', ...process.argv.slice(2)].join(' ')}\` took ${(process.uptime() / 60).toFixed(1)} minutes.
+${machine}, Node ${process.versions.node}. The client shares the cores, over loopback.
+A figure is the median of its runs, with their range. Above 1 in the last column, Klamm is the better.
+
+${table}`);
+if (failed.length > 0) {
+  console.log(`\nFailed, and so incomplete: ${failed.join(', ')}.`);
+  process.exitCode = 1;
+}
