@@ -26,6 +26,8 @@ export interface Group {
   lines: Line[];
   /** Of the warmed broker. */
   settings?: Settings;
+  /** How long its lines run before they count, if the usual time leaves Kafka still speeding up. */
+  warmUpSeconds?: number;
   prepare?(broker: BrokerProcess, scale: number): Promise<void>;
   finish?(): Promise<void>;
 }

@@ -22,12 +22,12 @@ export interface Plan {
 }
 
 /** Both compilers go by the number of calls, so small requests come first. Then the lines run, and are not counted. */
-async function warmUp(broker: BrokerProcess, lines: readonly Line[], scale: number) {
+async function warmUp(broker: BrokerProcess, { lines, warmUpSeconds = WARM_UP_SECONDS.lines }: Group, scale: number) {
   await withTopic(broker, { partitions: PARTITIONS }, async (topic) => {
     await produceLoad(broker, topic, eventBatch(4, 100), { maxBytes: GB, maxSeconds: WARM_UP_SECONDS.produce * scale });
     await fetchLoad(broker, topic, { maxBytes: 16_384, seconds: WARM_UP_SECONDS.fetch * scale });
   });
-  const deadlineMs = performance.now() + 1000 * WARM_UP_SECONDS.lines * scale;
+  const deadlineMs = performance.now() + 1000 * warmUpSeconds * scale;
   do {
     for (const line of lines) await line.measure(broker, WARM_UP_SCALE * scale);
   } while (performance.now() < deadlineMs);
@@ -57,7 +57,7 @@ export async function runGroup(group: Group, plan: Plan, table: Table): Promise<
       return withBroker(kind, optionsWith({ ...PROMPT_DELETES, ...group.settings }), async (broker) => {
         console.error(`${group.name}: warming up ${kind}`);
         await group.prepare?.(broker, scale);
-        await warmUp(broker, sharing, scale);
+        await warmUp(broker, { ...group, lines: sharing }, scale);
         await measureSharing([...warmed, broker]);
       });
     }

@@ -43,6 +43,7 @@ function line(name: string, what: string, recordCount: number, valueBytes: numbe
 
 export const produce: Group = {
   name: 'produce',
+  warmUpSeconds: 25,
   lines: [
     line('100b', 'one 100 B record per request', 1, 100),
     line('16kb', '16 KB batches', 160, 100),
