@@ -3,7 +3,7 @@ import type { Listener } from '../config/broker-config.ts';
 import { codeOf, KlammError, messageOf } from '../platform/errors.ts';
 import { descriptorLimit } from '../platform/node-disk.ts';
 import { type Accepted, type Binding, bind } from '../platform/sockets/bind.ts';
-import type { ApiHandler, Call } from './api-handler.ts';
+import type { Call } from './api-handler.ts';
 import { API_TABLE } from './api-table.ts';
 import { Connection } from './connection.ts';
 import type { BrokerContext } from './context.ts';
@@ -49,10 +49,7 @@ function sizeBuffers(bindings: readonly Binding[], { config, machine }: BrokerCo
 }
 
 /** Opens all of the broker's listeners, or none. */
-export async function listen(
-  broker: BrokerContext,
-  handlers: ReadonlyMap<number, ApiHandler> = API_TABLE,
-): Promise<Listening> {
+export async function listen(broker: BrokerContext): Promise<Listening> {
   const { clock, logger } = broker.machine;
   // Clients must not take the descriptors that logs need: a log that cannot open a file goes offline.
   const maxConnections = Math.max(MIN_CONNECTIONS, Math.floor(descriptorLimit() / 2) - RESERVED_DESCRIPTORS);
@@ -84,7 +81,7 @@ export async function listen(
       }
       // With two addresses, a client can come in on the first before `bind` has resolved.
       advertised.port ||= listener.advertisedPort || (socket.localPort ?? 0);
-      connections.add(new Connection(socket, { broker, listener: advertised, handlers, onClose }));
+      connections.add(new Connection(socket, { broker, listener: advertised, handlers: API_TABLE, onClose }));
     };
     const binding = await bind(listener, { onAccept, onError: (error) => warnOfRefusal(messageOf(error)) });
     bindings.push(binding);

@@ -1,0 +1,6 @@
+// A worker does not inherit Vitest's loader.
+import { register } from 'tsx/esm/api';
+
+register();
+const { serveJobs } = await import('../../src/platform/worker-thread.ts');
+serveJobs(Object.values(await import('./worker-jobs.ts')));
