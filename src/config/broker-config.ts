@@ -27,7 +27,6 @@ export interface StorageConfig {
   readonly cleaner: CleanerConfig;
   readonly initialTaskDelayMs: number;
   readonly retentionCheckIntervalMs: number;
-  readonly flushSchedulerIntervalMs: number;
   readonly recoveryPointCheckpointIntervalMs: number;
   readonly startOffsetCheckpointIntervalMs: number;
   readonly highWatermarkCheckpointIntervalMs: number;

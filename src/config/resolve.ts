@@ -81,7 +81,6 @@ export function resolveStorageConfig(layers: ConfigLayers): StorageConfig {
     },
     initialTaskDelayMs: number('log.initial.task.delay.ms'),
     retentionCheckIntervalMs: number('log.retention.check.interval.ms'),
-    flushSchedulerIntervalMs: number('log.flush.scheduler.interval.ms'),
     recoveryPointCheckpointIntervalMs: number('log.flush.offset.checkpoint.interval.ms'),
     startOffsetCheckpointIntervalMs: number('log.flush.start.offset.checkpoint.interval.ms'),
     highWatermarkCheckpointIntervalMs: number('replica.high.watermark.checkpoint.interval.ms'),

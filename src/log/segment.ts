@@ -1,11 +1,13 @@
 import { codeOf, KlammError } from '../platform/errors.ts';
 import { CachedFile } from '../platform/file-cache.ts';
+import { readFile } from '../platform/files.ts';
 import { type BatchHeader, HEADER_BYTES } from '../record/header.ts';
 import { BatchCursor } from './batch-cursor.ts';
 import { type FileKind, pathOf } from './file-names.ts';
 import { IndexFile } from './index-file.ts';
 import { floorSlot, OFFSET_INDEX, TIME_INDEX } from './index-format.ts';
 import type { LogContext } from './log-context.ts';
+import { type AbortedTransaction, decodeAborted } from './txn-index.ts';
 
 /** What a closed segment's files must be read to learn. */
 export interface SegmentFacts {
@@ -42,9 +44,14 @@ export class Segment {
   facts: SegmentFacts | undefined;
   /** Rebuilding its indexes again would not help. */
   wasReindexed = false;
+  /** It has a `.txnindex`. */
+  hasAborted = false;
+  /** Retention or the cleaner has taken it out of its log. */
+  isRemoved = false;
   readonly #context: LogContext;
   readonly #folder: string;
   #fileBytes: number | undefined;
+  #aborted: WeakRef<AbortedTransaction[]> | undefined;
 
   constructor(context: LogContext, folder: string, baseOffset: number, mode: 'read' | 'write') {
     this.#context = context;
@@ -104,6 +111,24 @@ export class Segment {
     const found = this.locate(this.baseOffset + this.times.valueAt(slot));
     if (found?.header.maxTimestamp !== this.times.keyAt(slot)) throw new BadIndex(this);
     return found.position;
+  }
+
+  /** An offset that no batch before `position` reaches, if the index knows one. */
+  offsetAtOrAfter(position: number): number | undefined {
+    const { offsets } = this;
+    const byPosition = { count: offsets.count, keyAt: (slot: number) => offsets.valueAt(slot), valueAt: () => 0 };
+    const slot = floorSlot(byPosition, position - 1) + 1;
+    return slot < offsets.count ? this.baseOffset + offsets.keyAt(slot) : undefined;
+  }
+
+  /** The transactions that the markers in this segment abort. */
+  readAborted(): AbortedTransaction[] {
+    let aborted = this.#aborted?.deref();
+    if (!aborted) {
+      aborted = decodeAborted(readFile(this.#context.disk, pathOf(this.#folder, this.baseOffset, '.txnindex')));
+      this.#aborted = new WeakRef(aborted);
+    }
+    return aborted;
   }
 
   #floorSlot(index: IndexFile, key: number): number {

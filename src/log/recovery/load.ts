@@ -48,8 +48,9 @@ function* loadLog(disk: Disk, input: LoadInput, warn: (message: string) => void)
   if (firstBase === undefined || lastBase === undefined) return yield* beginAgain(disk, input, listing, warn);
 
   const tail = input.stoppedCleanly ? inspectSegment(disk, folder, lastBase) : undefined;
-  // After a clean stop only the last segment can be in doubt.
-  const recoveryPoint = tail?.nextOffset ?? (input.stoppedCleanly ? lastBase : input.recoveryPoint);
+  // After a clean stop only the last segment can be in doubt. What was deleted had been flushed.
+  const flushedOffset = input.stoppedCleanly ? lastBase : Math.max(firstBase, input.recoveryPoint);
+  const recoveryPoint = tail?.nextOffset ?? flushedOffset;
   yield* restoreMissingIndexes(disk, input, listing, recoveryPoint, warn);
 
   const snapshot = newestSnapshot(disk, folder, listing['.snapshot'], recoveryPoint);
@@ -83,7 +84,7 @@ function* loadLog(disk: Disk, input: LoadInput, warn: (message: string) => void)
     baseOffsets: listing['.log'],
     active,
     logStartOffset,
-    recoveryPoint: Math.max(firstBase, Math.min(recoveryPoint, endOffset)),
+    recoveryPoint: Math.min(recoveryPoint, endOffset),
     producers: producers.all(),
     snapshotOffsets: listing['.snapshot'],
     abortingOffsets: listing['.txnindex'],

@@ -4,7 +4,7 @@ import type { Steps } from '../../platform/jobs.ts';
 import { readMarker } from '../../record/control.ts';
 import { Attribute } from '../../record/header.ts';
 import type { EpochHistory } from '../epochs.ts';
-import { pathOf } from '../file-names.ts';
+import { type FileKind, pathOf } from '../file-names.ts';
 import { encodeSnapshot } from '../producer-snapshot.ts';
 import type { Producers } from '../producers.ts';
 import { corruptBatch } from '../segment.ts';
@@ -66,8 +66,12 @@ export function* replayLog(disk: Disk, replay: Replay): Steps<SegmentState> {
       continue;
     }
     const endsHere = damage ? yield* cutLog(disk, replay, index, scan, damage) : later === undefined;
-    stageIndexes(disk, folder, baseOffset, scan);
-    installIndexes(disk, folder, baseOffset);
+    const holds = (kind: FileKind, bytes: Buffer): boolean =>
+      readFile(disk, pathOf(folder, baseOffset, kind))?.equals(bytes) === true;
+    if (!holds('.index', scan.offsetIndex) || !holds('.timeindex', scan.timeIndex)) {
+      stageIndexes(disk, folder, baseOffset, scan);
+      installIndexes(disk, folder, baseOffset);
+    }
     rewriteAborted(disk, pathOf(folder, baseOffset, '.txnindex'), Math.max(producersOffset, recoveryPoint), aborted);
     if (endsHere) return scan;
   }

@@ -9,7 +9,8 @@ export const MAX_RECORDS_PER_REQUEST = 10_000;
 /** Where new partitions can go: on one node, in one of its log directories. */
 export interface Placement {
   nodeId: number;
-  nextDirectoryId(): Uuid;
+  /** Undefined if every directory is cordoned. */
+  nextDirectoryId(): Uuid | undefined;
 }
 
 export function badAssignment(message: string): ApiError {
@@ -27,8 +28,11 @@ export function checkAssignment(brokerIds: readonly number[], { nodeId }: Placem
 }
 
 export function checkReplicationFactor(factor: number): void {
-  if (factor === 1) return;
-  throw new ApiError(
+  if (factor !== 1) throw tooFewBrokers(factor);
+}
+
+function tooFewBrokers(factor: number): ApiError {
+  return new ApiError(
     ErrorCode.INVALID_REPLICATION_FACTOR,
     `Unable to replicate the partition ${factor} time(s): The target replication factor of ${factor} cannot be ` +
       'reached because only 1 broker(s) are registered or some brokers have all their log directories cordoned.',
@@ -40,6 +44,8 @@ export function newPartitions(topicId: Uuid, first: number, end: number, placeme
   const replicas = [placement.nodeId];
   const fresh = { leader: placement.nodeId, leaderEpoch: 0, partitionEpoch: 0, replicas, isr: replicas };
   return Array.from({ length: end - first }, (_, index) => {
-    return partitionRecord(topicId, first + index, { ...fresh, directories: [placement.nextDirectoryId()] });
+    const directoryId = placement.nextDirectoryId();
+    if (directoryId === undefined) throw tooFewBrokers(1);
+    return partitionRecord(topicId, first + index, { ...fresh, directories: [directoryId] });
   });
 }

@@ -1,0 +1,80 @@
+import { resolve } from 'node:path';
+import type { BrokerContext } from '../broker/context.ts';
+import { type ConfigLayers, resolveBrokerConfig } from '../config/resolve.ts';
+import { createLogContext } from '../log/log-context.ts';
+import { ResourceType } from '../metadata/config-records.ts';
+import { formatMetadata, openLocalController } from '../metadata/open-local.ts';
+import type { Machine } from '../platform/machine.ts';
+import { Replicas } from '../replication/replicas.ts';
+import { claimDirectories } from '../storage/claim.ts';
+import type { ClaimedDirectory } from '../storage/directory.ts';
+import { Storage } from '../storage/storage.ts';
+
+export interface NodeOptions {
+  machine: Machine;
+  /** From `loadSettings`. */
+  settings: ReadonlyMap<string, string>;
+  descriptorLimit: number;
+}
+
+export interface OpenNode {
+  readonly broker: BrokerContext;
+  close(): Promise<void>;
+}
+
+/** All of a broker but its sockets. */
+export async function openNode({ machine, settings, descriptorLimit }: NodeOptions): Promise<OpenNode> {
+  const closers: (() => Promise<void>)[] = [];
+  const close = async (): Promise<void> => {
+    const last = closers.pop();
+    if (last) await last().finally(close);
+  };
+  try {
+    const fixed = resolveBrokerConfig({ broker: new Map(), cluster: new Map(), file: settings });
+    const { nodeId, metadataSnapshotBytes: snapshotBytes } = fixed;
+    const logDirs = fixed.storage.logDirs.map((path) => resolve(path));
+    const claim = await claimDirectories(machine, {
+      paths: [...new Set([resolve(fixed.metadataLogDir), ...logDirs])],
+      nodeId,
+      formatMetadata: (directory, directoryId) => formatMetadata({ machine, directory, nodeId, directoryId }),
+    });
+    closers.push(claim.release);
+
+    const { path: directory, id: directoryId } = claim.directories[0] as ClaimedDirectory;
+    const controller = await openLocalController({ machine, directory, nodeId, directoryId, snapshotBytes });
+    closers.push(() => controller.close());
+    const { image } = controller;
+    const readLayers = (): ConfigLayers => ({
+      broker: image.configs(ResourceType.broker, String(nodeId)),
+      cluster: image.configs(ResourceType.broker, ''),
+      file: settings,
+    });
+
+    const layers = readLayers();
+    const config = resolveBrokerConfig(layers);
+    const forLogs = [...new Set(logDirs)].flatMap((path) => claim.directories.filter((each) => each.path === path));
+    const storage = new Storage(createLogContext(machine, descriptorLimit), forLogs, config.storage);
+    const replicas = new Replicas({ machine, storage, image, nodeId, layers: readLayers });
+    // Metadata changes that are waiting end first, since they make and delete logs.
+    closers.push(
+      () => storage.close(),
+      () => replicas.close(),
+      () => controller.close(),
+    );
+    await replicas.load();
+
+    const broker = { machine, clusterId: claim.clusterId, controller, replicas, storage, config, layers };
+    controller.subscribe(({ topicNames, brokerConfigs }) => {
+      if (!brokerConfigs) return replicas.update(topicNames);
+      broker.layers = readLayers();
+      broker.config = resolveBrokerConfig(broker.layers);
+      storage.configure(broker.config.storage);
+      return replicas.update(new Set([...topicNames, ...image.topics.keys()]));
+    });
+    storage.startBackgroundWork();
+    return { broker, close };
+  } catch (error) {
+    await close();
+    throw error;
+  }
+}

@@ -1,0 +1,90 @@
+import type { Timer } from '../../platform/clock.ts';
+import { ErrorCode } from '../../protocol/error-codes.ts';
+import { Fetch } from '../../protocol/messages/fetch.ts';
+import type { Partition, Waiter } from '../../replication/partition.ts';
+import { type Call, type Outcome, serve } from '../api-handler.ts';
+import type { BrokerContext } from '../context.ts';
+import { FetchRead, type FetchRequest, type FetchResponse } from '../fetch-read.ts';
+import { Later } from '../later.ts';
+
+/** A request under these epochs names all its partitions. Any other continues a session, and Klamm opens none. */
+const FULL_FETCH_EPOCHS = [0, -1];
+
+/** A fetch, from its first look at the logs to its answer. */
+class PendingFetch implements Waiter {
+  readonly #request: FetchRequest;
+  readonly #call: Call;
+  readonly #broker: BrokerContext;
+  readonly #failures = new Map<Partition, unknown>();
+  #later: Later<Outcome<FetchResponse>> | undefined;
+  #timer: Timer | undefined;
+  #watched: readonly Partition[] = [];
+  #missingBytes = 0;
+  #isDue: boolean;
+  #isWarming = false;
+  #isOver = false;
+
+  constructor(request: FetchRequest, call: Call, broker: BrokerContext) {
+    this.#request = request;
+    this.#call = call;
+    this.#broker = broker;
+    this.#isDue = request.maxWaitMs <= 0;
+  }
+
+  begin(): FetchResponse | Later<Outcome<FetchResponse>> {
+    const response = this.#look();
+    if (response) return response;
+    this.#later = new Later(true);
+    this.#later.onAbandoned = () => this.#end();
+    if (!this.#isDue) {
+      this.#timer = this.#broker.machine.clock.after(this.#request.maxWaitMs, () => {
+        this.#isDue = true;
+        this.#lookAgain();
+      });
+    }
+    return this.#later;
+  }
+
+  wake(sizeBytes: number): void {
+    this.#missingBytes -= sizeBytes;
+    if (this.#missingBytes <= 0) this.#lookAgain();
+  }
+
+  /** Undefined if the fetch has to wait. Then something will bring it back. */
+  #look(): FetchResponse | undefined {
+    const read = new FetchRead(this.#request, this.#call, this.#broker, this.#failures);
+    if (read.coldReads.length > 0) {
+      this.#isWarming = true;
+      void Promise.all(read.coldReads).then(() => {
+        this.#isWarming = false;
+        this.#lookAgain();
+      });
+      return undefined;
+    }
+    this.#missingBytes = Math.min(this.#request.minBytes, this.#broker.config.fetchMaxBytes) - read.sizeBytes;
+    if (this.#isDue || read.isFinal || this.#missingBytes <= 0 || read.partitions.length === 0) return read.response;
+    if (this.#watched.length === 0) {
+      this.#watched = read.partitions;
+      for (const partition of this.#watched) partition.waiters.add(this);
+    }
+    return undefined;
+  }
+
+  #lookAgain(): void {
+    const response = this.#isOver || this.#isWarming ? undefined : this.#look();
+    if (!response) return;
+    this.#end();
+    this.#later?.onAnswer(response);
+  }
+
+  #end(): void {
+    this.#isOver = true;
+    this.#timer?.cancel();
+    for (const partition of this.#watched) partition.waiters.delete(this);
+  }
+}
+
+export const fetch = serve(Fetch, (request, call, broker) => {
+  if (!FULL_FETCH_EPOCHS.includes(request.sessionEpoch)) return { errorCode: ErrorCode.FETCH_SESSION_ID_NOT_FOUND };
+  return new PendingFetch(request, call, broker).begin();
+});

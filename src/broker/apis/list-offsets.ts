@@ -1,0 +1,67 @@
+import type { Log } from '../../log/log.ts';
+import { type FoundRecord, searchByTime, searchNewest } from '../../log/search.ts';
+import { ErrorCode } from '../../protocol/error-codes.ts';
+import { ListOffsets } from '../../protocol/messages/list-offsets.ts';
+import { serve } from '../api-handler.ts';
+
+const READ_COMMITTED = 1;
+const Time = { latest: -1, earliest: -2, newest: -3, earliestLocal: -4, latestTiered: -5, pendingUpload: -6 } as const;
+const FIRST_VERSIONS = new Map<number, number>([
+  [Time.latest, 1],
+  [Time.earliest, 1],
+  [Time.newest, 7],
+  [Time.earliestLocal, 8],
+  [Time.latestTiered, 9],
+  [Time.pendingUpload, 11],
+]);
+
+async function lookUp(log: Log, timestamp: number, isolationLevel: number): Promise<Partial<FoundRecord>> {
+  const endOffset = isolationLevel === READ_COMMITTED ? log.lastStableOffset : log.highWatermark;
+  switch (timestamp) {
+    case Time.latest:
+      return { offset: endOffset, leaderEpoch: log.epochs.latestEpoch };
+    case Time.earliest:
+    case Time.earliestLocal:
+      return { offset: log.startOffset, leaderEpoch: log.epochs.epochAt(log.startOffset) };
+    case Time.latestTiered:
+    case Time.pendingUpload:
+      return {};
+    default: {
+      const found = await (timestamp === Time.newest ? searchNewest(log) : searchByTime(log, timestamp));
+      return found && found.offset < endOffset ? found : {};
+    }
+  }
+}
+
+export const listOffsets = serve(ListOffsets, async (request, { version }, { replicas }) => {
+  const counts = new Map<string, number>();
+  for (const { name, partitions } of request.topics) {
+    for (const { partitionIndex } of partitions) {
+      counts.set(`${name}-${partitionIndex}`, (counts.get(`${name}-${partitionIndex}`) ?? 0) + 1);
+    }
+  }
+  const topics = [];
+  for (const { name, partitions } of request.topics) {
+    const answers = [];
+    for (const { partitionIndex, currentLeaderEpoch, timestamp } of partitions) {
+      const count = counts.get(`${name}-${partitionIndex}`);
+      // A partition that is named twice is refused once.
+      if (!counts.delete(`${name}-${partitionIndex}`)) continue;
+      const partition = replicas.byName.get(name)?.partitions[partitionIndex];
+      const isKnownTime = timestamp >= 0 || version >= (FIRST_VERSIONS.get(timestamp) ?? Infinity);
+      if (count !== 1) answers.push({ partitionIndex, errorCode: ErrorCode.INVALID_REQUEST });
+      else if (!isKnownTime) answers.push({ partitionIndex, errorCode: ErrorCode.UNSUPPORTED_VERSION });
+      else if (!partition) answers.push({ partitionIndex, errorCode: ErrorCode.UNKNOWN_TOPIC_OR_PARTITION });
+      else {
+        try {
+          const log = partition.logFor(currentLeaderEpoch);
+          answers.push({ partitionIndex, ...(await lookUp(log, timestamp, request.isolationLevel)) });
+        } catch (error) {
+          answers.push({ partitionIndex, errorCode: partition.errorCodeFor(error) });
+        }
+      }
+    }
+    topics.push({ name, partitions: answers });
+  }
+  return { topics };
+});

@@ -1,0 +1,203 @@
+import type { Log } from '../../log/log.ts';
+import type { ProducerBatch } from '../../log/producers.ts';
+import { messageOf } from '../../platform/errors.ts';
+import type { RequestOf, ResponseOf } from '../../protocol/api.ts';
+import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
+import { Produce } from '../../protocol/messages/produce.ts';
+import { BatchError, type RecordError } from '../../record/batch-error.ts';
+import { type CheckedBatch, checkBatch } from '../../record/check.ts';
+import { onlyBatchOf } from '../../record/check-header.ts';
+import { checkBatchOnWorker } from '../../record/check-job.ts';
+import { At, Attribute, type BatchHeader, CODECS } from '../../record/header.ts';
+import type { Partition, Write } from '../../replication/partition.ts';
+import { type ApiHandler, NO_RESPONSE, type Outcome, serve } from '../api-handler.ts';
+import type { BrokerContext } from '../context.ts';
+import { findTopic, unknownCode } from '../find-partition.ts';
+import { Later } from '../later.ts';
+
+/** Records that inflate to more than this are checked on a worker. Compressing anew costs far more. */
+const MAX_INLINE_INFLATE_BYTES = 2 << 20;
+const MAX_INLINE_RECOMPRESS_BYTES = 128 << 10;
+const FIRST_VERSION_WITH_ZSTD = 7;
+const FIRST_VERSION_WITH_IDS = 13;
+const ZSTD = CODECS.indexOf('zstd');
+const NO_BYTES = Buffer.alloc(0);
+const NO_ERRORS: RecordError[] = [];
+/** Kafka finds these before it has the log in hand, so its answer has no start offset. */
+const EARLY_FAULTS: ReadonlySet<number> = new Set([
+  ErrorCode.CORRUPT_MESSAGE,
+  ErrorCode.MESSAGE_TOO_LARGE,
+  ErrorCode.RECORD_LIST_TOO_LARGE,
+  ErrorCode.KAFKA_STORAGE_ERROR,
+  ErrorCode.UNKNOWN_TOPIC_OR_PARTITION,
+]);
+
+type Request = RequestOf<typeof Produce>;
+type Response = ResponseOf<typeof Produce>;
+
+/** The answer for one partition. */
+class Answer {
+  readonly index: number;
+  errorCode: number = ErrorCode.NONE;
+  baseOffset = -1;
+  logAppendTimeMs = -1;
+  logStartOffset = -1;
+  recordErrors = NO_ERRORS;
+  errorMessage: string | null = null;
+
+  constructor(index: number) {
+    this.index = index;
+  }
+}
+
+/** One request, until each of its batches is stored or refused. */
+class Pending {
+  readonly responses: { name: string; topicId: string; partitionResponses: Answer[] }[] = [];
+  readonly acks: number;
+  unsettled = 0;
+  usesWorker = false;
+  later: Later<Outcome<Response>> | undefined;
+
+  constructor(acks: number) {
+    this.acks = acks;
+  }
+
+  settleOne(): void {
+    if (--this.unsettled === 0) this.later?.onAnswer(this.outcome());
+  }
+
+  outcome(): Outcome<Response> {
+    if (this.acks !== 0) return { responses: this.responses };
+    // Closing the connection is the only way to tell a producer that wants no answers.
+    for (const { partitionResponses } of this.responses) {
+      const refused = partitionResponses.find((answer) => answer.errorCode !== ErrorCode.NONE);
+      if (refused) return new Error(`a write with acks=0 was refused with error ${refused.errorCode}`);
+    }
+    return NO_RESPONSE;
+  }
+}
+
+class ProducedBatch implements Write {
+  readonly bytes: Buffer;
+  readonly header: BatchHeader;
+  original: ProducerBatch | undefined = undefined;
+  error: unknown = undefined;
+  readonly #target: Target;
+
+  constructor({ bytes, header }: CheckedBatch, target: Target) {
+    this.bytes = bytes;
+    this.header = header;
+    this.#target = target;
+  }
+
+  settle(): void {
+    const { header, original } = this;
+    const { answer, log, pending } = this.#target;
+    if (this.error !== undefined) refuse(this.#target, this.error);
+    else {
+      answer.logStartOffset = log.startOffset;
+      answer.baseOffset = original ? original.lastOffset - original.offsetDelta : header.baseOffset;
+      if (original) answer.logAppendTimeMs = original.timestamp;
+      else if (header.attributes & Attribute.logAppendTime) answer.logAppendTimeMs = header.maxTimestamp;
+    }
+    pending.settleOne();
+  }
+}
+
+interface Target {
+  partition: Partition;
+  log: Log;
+  answer: Answer;
+  pending: Pending;
+}
+
+function handle(
+  request: Request,
+  version: number,
+  broker: BrokerContext,
+): Outcome<Response> | Later<Outcome<Response>> {
+  const pending = new Pending(request.acks);
+  for (const { name, topicId, partitionData } of request.topicData) {
+    const topic = findTopic(broker, name, topicId);
+    const partitionResponses: Answer[] = [];
+    pending.responses.push({ name, topicId, partitionResponses });
+    for (const { index, records } of partitionData) {
+      const answer = new Answer(index);
+      partitionResponses.push(answer);
+      const partition = topic?.partitions[index];
+      if (!partition) {
+        answer.errorCode = unknownCode(topic, version >= FIRST_VERSION_WITH_IDS);
+        continue;
+      }
+      try {
+        const batch = onlyBatchOf(records ?? NO_BYTES);
+        checkRequest(request, version, batch.readInt16BE(At.attributes));
+        submit(broker, batch, { partition, log: partition.logFor(-1), answer, pending });
+      } catch (error) {
+        explain(answer, partition, error);
+      }
+    }
+  }
+  if (pending.unsettled === 0) return pending.outcome();
+  // The next request must not overtake a batch that is away on a worker.
+  pending.later = new Later(pending.usesWorker);
+  return pending.later;
+}
+
+function checkRequest({ acks, transactionalId }: Request, version: number, attributes: number): void {
+  if (attributes & Attribute.transactional) {
+    if (transactionalId === null) throw new ApiError(ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED, 'No id.');
+    const message = 'Klamm does not serve transactions. Produce without a transactional.id.';
+    throw new BatchError({ errorCode: ErrorCode.INVALID_TXN_STATE, message, isSent: true });
+  }
+  if (version < FIRST_VERSION_WITH_ZSTD && (attributes & Attribute.codec) === ZSTD) {
+    throw new ApiError(ErrorCode.UNSUPPORTED_COMPRESSION_TYPE, 'zstd needs Produce v7.');
+  }
+  if (acks < -1 || acks > 1) throw new ApiError(ErrorCode.INVALID_REQUIRED_ACKS, `acks is ${acks}.`);
+}
+
+function submit({ machine, replicas }: BrokerContext, batch: Buffer, target: Target): void {
+  const { partition, log, pending } = target;
+  const { config } = log;
+  const nowMs = machine.clock.wallMs();
+  const keepsCodec =
+    config.compressionType === 'producer' ||
+    config.compressionType === CODECS[batch.readInt16BE(At.attributes) & Attribute.codec];
+  let checked: CheckedBatch | undefined;
+  try {
+    if (pending.acks === -1 && !partition.hasEnoughReplicas(log)) {
+      throw new ApiError(ErrorCode.NOT_ENOUGH_REPLICAS, 'Fewer replicas are in sync than min.insync.replicas.');
+    }
+    checked = checkBatch(batch, config, nowMs, keepsCodec ? MAX_INLINE_INFLATE_BYTES : MAX_INLINE_RECOMPRESS_BYTES);
+  } catch (error) {
+    return refuse(target, error);
+  }
+  pending.unsettled++;
+  if (checked) return replicas.stage(partition, new ProducedBatch(checked, target));
+  pending.usesWorker = true;
+  checkBatchOnWorker(machine.workers, batch, config, nowMs).then(
+    (rebuilt) => partition.append([new ProducedBatch(rebuilt, target)]),
+    (error: unknown) => {
+      refuse(target, error);
+      pending.settleOne();
+    },
+  );
+}
+
+/** Most refusals reach the producer as a bare code, so the cause goes to the broker's log. */
+function refuse({ partition, log, answer }: Target, error: unknown): void {
+  explain(answer, partition, error);
+  if (!EARLY_FAULTS.has(answer.errorCode)) answer.logStartOffset = log.startOffset;
+  if (error instanceof ApiError) log.warn(`A batch was refused: ${error.message}`);
+}
+
+function explain(answer: Answer, partition: Partition, error: unknown): void {
+  if (error instanceof BatchError) Object.assign(answer, error.answerFor(partition.name));
+  else answer.errorCode = partition.errorCodeFor(error);
+  if (answer.errorCode === ErrorCode.KAFKA_STORAGE_ERROR) answer.errorMessage = messageOf(error);
+}
+
+export const produce: ApiHandler = {
+  ...serve(Produce, (request, { version }, broker) => handle(request, version, broker)),
+  endRun: ({ replicas }) => replicas.appendStaged(),
+};

@@ -1,0 +1,132 @@
+import type { Log } from '../log/log.ts';
+import { abortedWithin, type LogRead, readLog } from '../log/read.ts';
+import { codeOf } from '../platform/errors.ts';
+import { NotReady } from '../platform/not-ready.ts';
+import type { RequestOf, ResponseOf } from '../protocol/api.ts';
+import { ErrorCode } from '../protocol/error-codes.ts';
+import type { Fetch } from '../protocol/messages/fetch.ts';
+import type { Partition } from '../replication/partition.ts';
+import type { Call } from './api-handler.ts';
+import type { BrokerContext } from './context.ts';
+import { findTopic, unknownCode } from './find-partition.ts';
+
+export type FetchRequest = RequestOf<typeof Fetch>;
+export type FetchResponse = ResponseOf<typeof Fetch>;
+type Wanted = FetchRequest['topics'][number]['partitions'][number];
+type Answer = NonNullable<NonNullable<FetchResponse['responses']>[number]['partitions']>[number];
+
+const READ_COMMITTED = 1;
+const FIRST_VERSION_WITH_IDS = 13;
+const FIRST_VERSION_WITH_STORAGE_ERROR = 6;
+const FIRST_VERSION_WITH_ENDPOINTS = 16;
+/** Partitions of one request that may be on their way from the disk at one time. Each pins a file. */
+const MAX_COLD_READS = 16;
+const NO_RECORDS = Buffer.alloc(0);
+
+/** One look at the logs that a fetch names. Its slices are good until the next `await`. */
+export class FetchRead {
+  readonly response: FetchResponse;
+  /** Those that were read without an error. */
+  readonly partitions: Partition[] = [];
+  /** If there are any, the response lacks records that are on their way from the disk. */
+  readonly coldReads: Promise<void>[] = [];
+  sizeBytes = 0;
+  /** Waiting for more would not help. */
+  isFinal = false;
+  readonly #request: FetchRequest;
+  readonly #version: number;
+  readonly #failures: Map<Partition, unknown>;
+  #leftBytes: number;
+  #isFenced = false;
+
+  /** A cold read that fails is noted in `failures`, for the next look to report. */
+  constructor(
+    request: FetchRequest,
+    { version, listener }: Call,
+    broker: BrokerContext,
+    failures: Map<Partition, unknown>,
+  ) {
+    this.#request = request;
+    this.#version = version;
+    this.#failures = failures;
+    this.#leftBytes = Math.min(request.maxBytes, broker.config.fetchMaxBytes);
+    const responses = request.topics.map(({ topic: name, topicId, partitions }) => {
+      const topic = findTopic(broker, name, topicId);
+      const answers = partitions.map((wanted) => {
+        const partition = topic?.partitions[wanted.partition];
+        if (partition) return this.#answer(partition, wanted);
+        return {
+          ...this.#refusal(wanted, unknownCode(topic, version >= FIRST_VERSION_WITH_IDS)),
+          abortedTransactions: [],
+        };
+      });
+      return { topic: name, topicId, partitions: answers };
+    });
+    const { nodeId, rack } = broker.config;
+    const nodeEndpoints = this.#isFenced ? [{ nodeId, host: listener.host, port: listener.port, rack }] : [];
+    this.response = { responses, nodeEndpoints };
+  }
+
+  #answer(partition: Partition, wanted: Wanted): Answer {
+    try {
+      if (this.#failures.has(partition)) throw this.#failures.get(partition);
+      const answer = this.#read(partition.logFor(wanted.currentLeaderEpoch), wanted);
+      this.partitions.push(partition);
+      return answer;
+    } catch (error) {
+      if (!(error instanceof NotReady)) return this.#failure(partition, wanted, error);
+      this.coldReads.push(error.ready.catch((cause: unknown) => void this.#failures.set(partition, cause)));
+      // What the later partitions may take is not known yet, so no more is fetched than could be sent.
+      this.#leftBytes = this.coldReads.length < MAX_COLD_READS ? this.#leftBytes - wanted.partitionMaxBytes : 0;
+      return { partitionIndex: wanted.partition };
+    }
+  }
+
+  #read(log: Log, wanted: Wanted): Answer {
+    const { partition: partitionIndex, fetchOffset: offset, lastFetchedEpoch } = wanted;
+    const { highWatermark, lastStableOffset, startOffset: logStartOffset, endOffset: logEndOffset } = log;
+    const epochEnd = log.epochs.endOf(lastFetchedEpoch, logEndOffset);
+    if (offset < logStartOffset || (lastFetchedEpoch !== -1 && !epochEnd)) {
+      return this.#refusal(wanted, ErrorCode.OFFSET_OUT_OF_RANGE);
+    }
+    if (epochEnd && (epochEnd.epoch < lastFetchedEpoch || epochEnd.endOffset < offset)) {
+      this.isFinal = true;
+      const offsets = { highWatermark, lastStableOffset, logStartOffset };
+      return { partitionIndex, ...offsets, divergingEpoch: epochEnd, abortedTransactions: null, records: NO_RECORDS };
+    }
+    if (offset > logEndOffset) return this.#refusal(wanted, ErrorCode.OFFSET_OUT_OF_RANGE);
+
+    const isCommitted = this.#request.isolationLevel === READ_COMMITTED;
+    const maxBytes = Math.min(wanted.partitionMaxBytes, this.#leftBytes);
+    const mayExceed = this.sizeBytes === 0 && this.coldReads.length === 0;
+    const endOffset = isCommitted ? lastStableOffset : highWatermark;
+    let read: LogRead | undefined;
+    if (maxBytes > 0 || mayExceed) read = readLog(log, { offset, endOffset, maxBytes, mayExceed });
+    const abortedTransactions = isCommitted ? (read ? abortedWithin(log, offset, read) : []) : null;
+    if (read) {
+      this.sizeBytes += read.sizeBytes;
+      this.#leftBytes -= read.sizeBytes;
+      this.isFinal ||= read.isFromClosedSegment;
+    }
+    const records = read ?? NO_RECORDS;
+    return { partitionIndex, highWatermark, lastStableOffset, logStartOffset, abortedTransactions, records };
+  }
+
+  #failure(partition: Partition, wanted: Wanted, error: unknown): Answer {
+    let errorCode = partition.errorCodeFor(error);
+    if (codeOf(error) === 'KLAMM_CORRUPT_BATCH') errorCode = ErrorCode.CORRUPT_MESSAGE;
+    if (errorCode === ErrorCode.KAFKA_STORAGE_ERROR && this.#version < FIRST_VERSION_WITH_STORAGE_ERROR) {
+      errorCode = ErrorCode.NOT_LEADER_OR_FOLLOWER;
+    }
+    const refusal = this.#refusal(wanted, errorCode);
+    if (errorCode !== ErrorCode.FENCED_LEADER_EPOCH || this.#version < FIRST_VERSION_WITH_ENDPOINTS) return refusal;
+    this.#isFenced = true;
+    const { leader: leaderId, leaderEpoch } = partition.image;
+    return { ...refusal, currentLeader: { leaderId, leaderEpoch } };
+  }
+
+  #refusal({ partition: partitionIndex }: Wanted, errorCode: number): Answer {
+    this.isFinal = true;
+    return { partitionIndex, errorCode, highWatermark: -1, abortedTransactions: null, records: NO_RECORDS };
+  }
+}

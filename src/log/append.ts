@@ -1,0 +1,82 @@
+import { writeInt64 } from '../platform/bytes.ts';
+import { KlammError } from '../platform/errors.ts';
+import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
+import { At } from '../record/header.ts';
+import type { Batch, PendingRun } from './active-segment.ts';
+import type { Log } from './log.ts';
+import { continues, type ProducerBatch } from './producers.ts';
+
+/** A checked batch on its way into a log. If neither field is set afterwards, its header tells where it went. */
+export interface Append extends Batch {
+  /** The batch that it repeats. Nothing was written. */
+  original: ProducerBatch | undefined;
+  /** An ApiError if it was refused, and anything else if the disk failed. Nothing was written. */
+  error: unknown;
+}
+
+/** Gives the batches their offsets and writes them, in as few system calls as their checks allow. */
+export function appendAsLeader(log: Log, appends: readonly Append[], leaderEpoch: number): void {
+  const nowMs = log.context.clock.wallMs();
+  let run: PendingRun<Append> = { batches: [], sizeBytes: 0 };
+  let previous: Append | undefined;
+  for (const append of appends) {
+    const { header } = append;
+    if (previous) {
+      moveTo(append, previous.header.lastOffset + 1);
+      if (!continues(previous.header, header) || log.writer.rollReason(run, header, log.config, nowMs)) {
+        write(log, run, nowMs);
+        run = { batches: [], sizeBytes: 0 };
+        previous = undefined;
+      }
+    }
+    if (!previous && !admit(log, run, append, nowMs)) continue;
+    header.leaderEpoch = leaderEpoch;
+    writeInt64(append.bytes, At.baseOffset, header.baseOffset);
+    append.bytes.writeInt32BE(leaderEpoch, At.leaderEpoch);
+    run.batches.push(append);
+    run.sizeBytes += header.sizeBytes;
+    previous = append;
+  }
+  if (previous) write(log, run, nowMs);
+  log.flusher.schedule();
+}
+
+function moveTo({ header }: Batch, baseOffset: number): void {
+  header.lastOffset = baseOffset + (header.lastOffset - header.baseOffset);
+  header.baseOffset = baseOffset;
+}
+
+/** The checks that need the log to be up to date, for the batch that begins a run. */
+function admit(log: Log, emptyRun: PendingRun, append: Append, nowMs: number): boolean {
+  const { config } = log;
+  const { header } = append;
+  try {
+    if (header.sizeBytes > config.segmentBytes) {
+      const message = `The batch has ${header.sizeBytes} bytes, and a segment holds ${config.segmentBytes}.`;
+      throw new ApiError(ErrorCode.RECORD_LIST_TOO_LARGE, message);
+    }
+    moveTo(append, log.endOffset);
+    append.original = log.producers.check(header);
+    if (append.original) return false;
+    if (log.writer.rollReason(emptyRun, header, config, nowMs)) log.roll();
+    return true;
+  } catch (error) {
+    append.error = error;
+    return false;
+  }
+}
+
+function write(log: Log, run: PendingRun<Append>, nowMs: number): void {
+  const endOffset = (run.batches.at(-1) as Append).header.lastOffset + 1;
+  try {
+    if (!Number.isSafeInteger(endOffset)) {
+      throw new KlammError('KLAMM_OFFSET_TOO_LARGE', 'Klamm handles offsets up to 2^53 - 1.');
+    }
+    log.writer.write(run, log.config, nowMs);
+  } catch (error) {
+    for (const append of run.batches) append.error = error;
+    return;
+  }
+  for (const { header } of run.batches) log.producers.applyData(header);
+  log.endOffset = endOffset;
+}

@@ -1,0 +1,117 @@
+import type { Timer } from '../platform/clock.ts';
+import { codeOf, messageOf } from '../platform/errors.ts';
+import { writeFile } from '../platform/files.ts';
+import { coalesce } from '../platform/semaphore.ts';
+import { EPOCH_FILE } from './epochs.ts';
+import type { Log } from './log.ts';
+import type { Segment } from './segment.ts';
+
+/** Moves a log's recovery point: everything below it survives a loss of power. */
+export class Flusher {
+  recoveryPoint: number;
+  /** The latest epoch in the file, or -1 if the file is out of date in another way. */
+  savedEpoch: number;
+  readonly #log: Log;
+  readonly #flush = coalesce(() => this.#log.context.flushes.run(() => this.#run()));
+  /** Closed segments, and other files and folders, that have changed since their last sync. */
+  #segments: Segment[] = [];
+  #paths = new Set<string>();
+  #includesActive = false;
+  #timer: Timer | undefined;
+
+  constructor(log: Log, recoveryPoint: number, savedEpoch: number) {
+    this.#log = log;
+    this.recoveryPoint = recoveryPoint;
+    this.savedEpoch = savedEpoch;
+  }
+
+  addSegment(closed: Segment): void {
+    this.#segments.push(closed);
+  }
+
+  /** The log's folder is synced too. */
+  addPath(path: string): void {
+    this.#paths.add(path);
+  }
+
+  /** Leaves out the active segment. */
+  flushClosed(): Promise<void> {
+    return this.#flush();
+  }
+
+  flushAll(): Promise<void> {
+    this.#includesActive = true;
+    return this.#flush();
+  }
+
+  inBackground(flush: Promise<void>): void {
+    flush.catch((error: unknown) => this.#log.warn(`A flush did not finish: ${messageOf(error)}`));
+  }
+
+  /** Sees to it that what is unflushed now is flushed within `flush.ms`. */
+  schedule(): void {
+    const { config, context, endOffset } = this.#log;
+    if (config.flushMs === Infinity || this.#timer || endOffset === this.recoveryPoint) return;
+    this.#timer = context.clock.after(config.flushMs, () => {
+      this.#timer = undefined;
+      this.inBackground(this.flushAll());
+    });
+  }
+
+  unschedule(): void {
+    this.#timer?.cancel();
+    this.#timer = undefined;
+  }
+
+  /** Resolves once no flush is under way, whatever became of it. */
+  async settled(): Promise<void> {
+    await this.#flush().catch(() => {});
+  }
+
+  async #run(): Promise<void> {
+    const log = this.#log;
+    if (log.failure) throw log.failure;
+    if (log.isClosed) return;
+    const active = log.segments.active;
+    const [segments, paths, includesActive] = [this.#segments, this.#paths, this.#includesActive];
+    [this.#segments, this.#paths, this.#includesActive] = [[], new Set(), false];
+    const targetOffset = includesActive ? log.endOffset : active.baseOffset;
+    try {
+      // Recovery rebuilds the active segment's indexes.
+      const files = [...segments.flatMap((segment) => segment.files), ...(includesActive ? [active.data] : [])];
+      for (const file of files) await this.#sync(file.sync());
+      for (const path of paths) await this.#sync(log.context.disk.syncAsync(path));
+      if (paths.size > 0 || segments.length > 0) await this.#sync(log.context.disk.syncAsync(log.folder));
+      if (log.epochs.epochAt(targetOffset - 1) > this.savedEpoch) await this.#saveEpochs();
+    } catch (error) {
+      this.#segments.unshift(...segments);
+      for (const path of paths) this.#paths.add(path);
+      throw error;
+    }
+    this.recoveryPoint = Math.max(this.recoveryPoint, targetOffset);
+  }
+
+  async #saveEpochs(): Promise<void> {
+    const { context, folder, epochs } = this.#log;
+    const path = `${folder}/${EPOCH_FILE}`;
+    const { latestEpoch } = epochs;
+    writeFile(context.disk, `${path}.tmp`, epochs.format());
+    await context.disk.syncAsync(`${path}.tmp`);
+    context.disk.rename(`${path}.tmp`, path);
+    await this.#sync(context.disk.syncAsync(folder));
+    this.savedEpoch = latestEpoch;
+  }
+
+  /** After a failed sync the kernel may have dropped the bytes, and a second sync would claim success. */
+  async #sync(syncing: Promise<void>): Promise<void> {
+    try {
+      await syncing;
+    } catch (error) {
+      const code = codeOf(error);
+      // Retention got there first.
+      if (code === 'ENOENT') return;
+      // With no descriptor to be had, the sync never began.
+      throw code === 'EMFILE' || code === 'ENFILE' ? error : this.#log.fail('a sync failed', error);
+    }
+  }
+}

@@ -1,0 +1,182 @@
+import type { LogConfig } from '../config/log-config.ts';
+import { KlammError, messageOf } from '../platform/errors.ts';
+import { ActiveSegment } from './active-segment.ts';
+import { EpochHistory } from './epochs.ts';
+import { pathOf } from './file-names.ts';
+import { Flusher } from './flusher.ts';
+import type { LogContext } from './log-context.ts';
+import { Producers } from './producers.ts';
+import type { LoadedLog } from './recovery/load.ts';
+import { Segment } from './segment.ts';
+import { Segments } from './segments.ts';
+import { Snapshots } from './snapshots.ts';
+import type { LogSummary } from './summary.ts';
+
+/** A fault that every request meets is logged once in this time. */
+const WARNING_INTERVAL_MS = 10_000;
+
+/** The state of one partition's folder. Appending, reading, searching, removal and swapping are files beside this. */
+export class Log {
+  readonly context: LogContext;
+  readonly folder: string;
+  readonly segments: Segments;
+  readonly producers: Producers;
+  readonly epochs: EpochHistory;
+  readonly snapshots: Snapshots;
+  readonly flusher: Flusher;
+  writer: ActiveSegment;
+  startOffset: number;
+  /** Its owner moves it. */
+  highWatermark: number;
+  endOffset: number;
+  /** The base of the oldest segment that a loss of power could leave on the disk. */
+  durableBaseOffset: number;
+  /** Why the log is offline. Its files are left for the next start to recover. */
+  failure: KlammError | undefined;
+  isClosed = false;
+  #config: LogConfig;
+  readonly #closing = new AbortController();
+  #warnedAtMs = -Infinity;
+
+  constructor(context: LogContext, folder: string, loaded: LoadedLog, config: LogConfig) {
+    this.context = context;
+    this.folder = folder;
+    this.#config = config;
+    this.startOffset = loaded.logStartOffset;
+    this.highWatermark = loaded.logStartOffset;
+    this.endOffset = loaded.active.nextOffset;
+    this.producers = new Producers(loaded.producers);
+    this.epochs = new EpochHistory(loaded.epochs);
+    this.snapshots = new Snapshots(this, loaded.snapshotOffsets);
+    this.flusher = new Flusher(this, loaded.recoveryPoint, loaded.areEpochsSaved ? this.epochs.latestEpoch : -1);
+    this.segments = new Segments(this, this.#openSegments(loaded));
+    this.durableBaseOffset = this.segments.first.baseOffset;
+    const { active } = this.segments;
+    active.offsets.setCount(loaded.active.offsetEntries);
+    active.times.setCount(loaded.active.timeEntries);
+    this.writer = new ActiveSegment(context, active, loaded.active.facts, config);
+  }
+
+  /** After a kill, what lies beyond the recovery point may be in the page cache alone. */
+  #openSegments({ baseOffsets, recoveryPoint, snapshotOffsets, abortingOffsets }: LoadedLog): Segment[] {
+    const aborting = new Set(abortingOffsets);
+    for (const offset of snapshotOffsets) {
+      if (offset > recoveryPoint) this.flusher.addPath(pathOf(this.folder, offset, '.snapshot'));
+    }
+    return baseOffsets.map((baseOffset, index) => {
+      const isActive = index === baseOffsets.length - 1;
+      const isUnflushed = (baseOffsets[index + 1] ?? this.endOffset) > recoveryPoint;
+      const segment = new Segment(this.context, this.folder, baseOffset, isActive || isUnflushed ? 'write' : 'read');
+      segment.hasAborted = aborting.has(baseOffset);
+      if (!isUnflushed) return segment;
+      for (const file of segment.files) file.isDirty = true;
+      if (isActive) this.flusher.addPath(segment.data.path);
+      else this.flusher.addSegment(segment);
+      return segment;
+    });
+  }
+
+  get config(): LogConfig {
+    return this.#config;
+  }
+
+  set config(config: LogConfig) {
+    const changesFlushMs = config.flushMs !== this.#config.flushMs;
+    this.#config = config;
+    if (changesFlushMs) this.flusher.unschedule();
+    this.flusher.schedule();
+  }
+
+  /** Aborts when the log starts to close. */
+  get closing(): AbortSignal {
+    return this.#closing.signal;
+  }
+
+  get isUsable(): boolean {
+    return !this.failure && !this.#closing.signal.aborted;
+  }
+
+  get lastStableOffset(): number {
+    const unstableOffset = this.producers.firstUnstableOffset(this.highWatermark);
+    return Math.max(this.startOffset, Math.min(this.highWatermark, unstableOffset));
+  }
+
+  /** For the start of any step that follows an `await`. */
+  expectUsable(): void {
+    if (this.failure) throw this.failure;
+    this.#closing.signal.throwIfAborted();
+  }
+
+  /** May throw NotReady. */
+  summarise(): LogSummary {
+    this.expectUsable();
+    const { startOffset: logStartOffset, lastStableOffset, highWatermark } = this;
+    return { logStartOffset, lastStableOffset, highWatermark, segments: this.segments.summarise() };
+  }
+
+  /** Begins a new segment, unless the active one is empty. The old one is flushed in the background. */
+  roll(): void {
+    const closed = this.segments.active;
+    if (closed.sizeBytes === 0) return;
+    this.writer.seal();
+    this.snapshots.takeIfThereIsRoom();
+    this.writer = ActiveSegment.create(this.context, this.folder, this.endOffset, this.#config);
+    this.segments.all.push(this.writer.segment);
+    this.flusher.addSegment(closed);
+    this.flusher.inBackground(this.flusher.flushClosed());
+  }
+
+  /** Never lowers it. */
+  raiseStartOffset(offset: number): void {
+    if (offset <= this.startOffset) return;
+    this.startOffset = offset;
+    this.epochs.dropBefore(offset);
+    this.flusher.savedEpoch = -1;
+  }
+
+  warn(message: string): void {
+    const nowMs = this.context.clock.monotonicMs();
+    if (!this.isUsable || nowMs - this.#warnedAtMs < WARNING_INTERVAL_MS) return;
+    this.#warnedAtMs = nowMs;
+    this.context.logger.warn(`${this.folder}: ${message}`);
+  }
+
+  /** Takes the log offline, for a fault after which its memory and its files may disagree. */
+  fail(what: string, cause: unknown): KlammError {
+    if (!this.failure) {
+      const message = `${this.folder} is offline, since ${what} (${messageOf(cause)}). Check the disk and restart.`;
+      this.failure = new KlammError('KLAMM_LOG_OFFLINE', message, { cause });
+      this.context.logger.error(messageOf(this.failure));
+    }
+    return this.failure;
+  }
+
+  /** Leaves files that need no recovery, or else rejects. Background work on the log must have ended. */
+  async close(): Promise<void> {
+    this.#beginClosing();
+    try {
+      if (this.failure) throw this.failure;
+      await this.segments.settled();
+      this.writer.seal();
+      this.snapshots.take();
+      const { active } = this.segments;
+      if (active.files.some((file) => file.isDirty)) this.flusher.addSegment(active);
+      await this.flusher.flushAll();
+    } finally {
+      await this.abandon();
+    }
+  }
+
+  /** Lets go of the files as they are, for a log that is being deleted. */
+  async abandon(): Promise<void> {
+    this.#beginClosing();
+    this.isClosed = true;
+    await Promise.all([this.flusher.settled(), this.segments.settled()]);
+    for (const segment of this.segments.all) segment.close();
+  }
+
+  #beginClosing(): void {
+    this.flusher.unschedule();
+    this.#closing.abort(new KlammError('KLAMM_LOG_CLOSED', `${this.folder} is closed.`));
+  }
+}

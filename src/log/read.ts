@@ -1,0 +1,70 @@
+import type { FileSlice } from '../platform/file-slice.ts';
+import type { Log } from './log.ts';
+import type { Segment } from './segment.ts';
+import type { AbortedTransaction } from './txn-index.ts';
+
+export interface ReadRange {
+  offset: number;
+  /** No batch at or beyond it is read. It lies between batches. */
+  endOffset: number;
+  maxBytes: number;
+  /** Whether the first batch is given even if it is larger than `maxBytes`. If not, nothing is given. */
+  mayExceed: boolean;
+}
+
+export interface LogRead extends FileSlice {
+  /** Waiting would add nothing, since later records are in another segment. */
+  readonly isFromClosedSegment: boolean;
+}
+
+/**
+ * Bytes of one segment, from the first batch that reaches `offset`, cut at the limit even in mid-batch.
+ * Undefined if there are none. May throw NotReady.
+ */
+export function readLog(log: Log, { offset, endOffset, maxBytes, mayExceed }: ReadRange): LogRead | undefined {
+  if (offset >= endOffset) return undefined;
+  const { segments } = log;
+  try {
+    for (let index = segments.indexOf(offset); index < segments.all.length; index++) {
+      const segment = segments.all[index] as Segment;
+      const first = segment.locate(offset);
+      if (!first) continue;
+      const { position, header } = first;
+      if (header.baseOffset >= endOffset || (header.sizeBytes > maxBytes && !mayExceed)) return undefined;
+      const stop = endOffset < segments.endOffsetOf(index) ? segment.locate(endOffset) : undefined;
+      const leftBytes = (stop?.position ?? segment.sizeBytes) - position;
+      const sizeBytes = Math.min(leftBytes, Math.max(maxBytes, header.sizeBytes));
+      segment.data.expectWarm(position, sizeBytes);
+      return { file: segment.data, position, sizeBytes, isFromClosedSegment: segment !== segments.active };
+    }
+    return undefined;
+  } catch (error) {
+    throw segments.mend(error);
+  }
+}
+
+/** Those with records in a read that began at `offset`, and perhaps a few later ones. May throw NotReady. */
+export function abortedWithin(log: Log, offset: number, read: LogRead): AbortedTransaction[] {
+  const { segments } = log;
+  const aborted: AbortedTransaction[] = [];
+  let endOffset: number | undefined;
+  for (let index = segments.indexOf(offset); index < segments.all.length; index++) {
+    const segment = segments.all[index] as Segment;
+    if (!segment.hasAborted) continue;
+    endOffset ??= offsetBeyond(log, offset, read);
+    for (const transaction of segment.readAborted()) {
+      if (transaction.markerOffset >= offset && transaction.firstOffset < endOffset) aborted.push(transaction);
+      // Every transaction that began before the read's end had ended by this marker.
+      if (transaction.lastStableOffset >= endOffset) return aborted;
+    }
+  }
+  return aborted;
+}
+
+function offsetBeyond({ segments }: Log, offset: number, read: LogRead): number {
+  let index = segments.indexOf(offset);
+  while (segments.all[index]?.data !== read.file) index++;
+  return (
+    (segments.all[index] as Segment).offsetAtOrAfter(read.position + read.sizeBytes) ?? segments.endOffsetOf(index)
+  );
+}

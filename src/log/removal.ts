@@ -1,0 +1,85 @@
+import { codeOf, messageOf } from '../platform/errors.ts';
+import { whenReady } from '../platform/not-ready.ts';
+import { type FileKind, pathOf, SEGMENT_KINDS } from './file-names.ts';
+import type { Log } from './log.ts';
+import { planRetention, type RetentionVerdict } from './retention.ts';
+import type { Segment } from './segment.ts';
+
+/** Deletes what the retention plan says. It must not overlap with itself or with a cleaning of the same log. */
+export async function applyRetention(log: Log): Promise<void> {
+  const { context, segments } = log;
+  const plan = (): RetentionVerdict[] =>
+    planRetention(log.summarise(), log.config, context.clock.wallMs()).filter(({ action }) => action === 'delete');
+  const count = await whenReady(() => {
+    const { length } = plan();
+    if (length === segments.all.length) rollIfPossible(log);
+    return length;
+  });
+  if (count === 0) return;
+  // The segment after them must be on the disk first, or a loss of power could take the log's end with them.
+  const flushedOffset = segments.active.baseOffset;
+  await log.flusher.flushClosed().catch((error: unknown) => {
+    if (codeOf(error) !== 'ENOSPC' && codeOf(error) !== 'EDQUOT') throw error;
+  });
+  const verdicts = await whenReady(() => {
+    const due = plan().filter(({ baseOffset }) => baseOffset < flushedOffset);
+    removeFirst(log, due.length);
+    return due;
+  });
+  if (verdicts.length === 0) return;
+  const reasons = [...new Set(verdicts.map(({ reason }) => reason))].join(', ');
+  const deleted = verdicts.length === 1 ? '1 segment' : `${verdicts.length} segments`;
+  context.logger.info(`${log.folder}: deleted ${deleted} (${reasons}). It starts at offset ${log.startOffset}.`);
+  await context.disk.syncAsync(log.folder);
+  log.durableBaseOffset = segments.first.baseOffset;
+}
+
+/** On a full disk the closed segments must still go. */
+function rollIfPossible(log: Log): void {
+  try {
+    log.roll();
+  } catch (error) {
+    log.warn(`The active segment is due for deletion, but a new one could not be begun: ${messageOf(error)}`);
+  }
+}
+
+function removeFirst(log: Log, count: number): void {
+  let removed = 0;
+  try {
+    for (; removed < count; removed++) retire(log, log.segments.all[removed] as Segment);
+  } finally {
+    log.segments.all.splice(0, removed);
+    log.raiseStartOffset(log.segments.first.baseOffset);
+  }
+  retireOrphanedSnapshots(log);
+}
+
+/** Renames a segment's files to `.deleted`. Reads in flight keep theirs open. If it throws, the segment is whole. */
+export function retire(log: Log, segment: Segment): void {
+  const { context, folder } = log;
+  const { baseOffset } = segment;
+  const deleted = pathOf(folder, baseOffset, '.log', '.deleted');
+  context.disk.rename(pathOf(folder, baseOffset, '.log'), deleted);
+  segment.isRemoved = true;
+  segment.close();
+  const others = SEGMENT_KINDS.filter((kind) => kind !== '.log' && (kind !== '.txnindex' || segment.hasAborted));
+  const paths = others.flatMap((kind) => renameAside(log, baseOffset, kind));
+  context.trash.removeAfter(log.config.fileDeleteDelayMs, [deleted, ...paths]);
+}
+
+export function retireOrphanedSnapshots(log: Log): void {
+  const paths = log.snapshots.takeOrphans().flatMap((offset) => renameAside(log, offset, '.snapshot'));
+  log.context.trash.removeAfter(log.config.fileDeleteDelayMs, paths);
+}
+
+/** For a derived file. One that stays behind does no harm, and the next start removes it. */
+function renameAside(log: Log, offset: number, kind: FileKind): string[] {
+  const deleted = pathOf(log.folder, offset, kind, '.deleted');
+  try {
+    log.context.disk.rename(pathOf(log.folder, offset, kind), deleted);
+    return [deleted];
+  } catch (error) {
+    if (codeOf(error) !== 'ENOENT') log.warn(`A file could not be deleted: ${messageOf(error)}`);
+    return [];
+  }
+}

@@ -1,0 +1,84 @@
+import { whenReady } from '../platform/not-ready.ts';
+import { type BatchHeader, NO_TIMESTAMP } from '../record/header.ts';
+import { readRecords } from '../record/records.ts';
+import { findByTime } from '../record/search.ts';
+import { BatchCursor } from './batch-cursor.ts';
+import type { Log } from './log.ts';
+import { corruptBatch, type Segment } from './segment.ts';
+
+/** A search gives the thread back after this many batches. */
+const BATCHES_PER_STEP = 256;
+/** Steps never overlap. */
+const window = Buffer.allocUnsafeSlow(8192);
+
+export interface FoundRecord {
+  offset: number;
+  timestamp: number;
+  leaderEpoch: number;
+}
+
+/** Returns true to end the walk. It may see a batch twice. */
+type Visit = (header: BatchHeader, cursor: BatchCursor) => boolean;
+
+/** The first record, in offset order and not below the log's start, that is at least as new as `timestamp`. */
+export async function searchByTime(log: Log, timestamp: number): Promise<FoundRecord | undefined> {
+  let found: FoundRecord | undefined;
+  await walk(log, timestamp, (header, cursor) => {
+    const record = findByTime(cursor.bytes(), timestamp, log.startOffset);
+    found = record && { ...record, leaderEpoch: header.leaderEpoch };
+    return found !== undefined;
+  });
+  return found;
+}
+
+/** The first record with the largest timestamp, not below the log's start. */
+export async function searchNewest(log: Log): Promise<FoundRecord | undefined> {
+  const { segments, logStartOffset } = await whenReady(() => log.summarise());
+  const whole = segments.filter((segment) => segment.baseOffset >= logStartOffset);
+  let newest = whole.reduce((max, segment) => Math.max(max, segment.maxTimestamp), NO_TIMESTAMP);
+  if (whole.length < segments.length) {
+    // The first segment's own largest timestamp may be that of a deleted record.
+    const endOffset = whole[0]?.baseOffset ?? log.endOffset;
+    await walk(log, newest + 1, (header, cursor) => {
+      if (header.baseOffset >= logStartOffset) newest = Math.max(newest, header.maxTimestamp);
+      else {
+        for (const { offset, timestamp } of readRecords(cursor.bytes())) {
+          if (offset >= logStartOffset) newest = Math.max(newest, timestamp);
+        }
+      }
+      return header.lastOffset + 1 >= endOffset;
+    });
+  }
+  return newest === NO_TIMESTAMP ? undefined : searchByTime(log, newest);
+}
+
+/** Visits the batches that reach `timestamp`. Only an offset is carried from one step to the next. */
+async function walk(log: Log, timestamp: number, visit: Visit): Promise<void> {
+  const endOffset = log.endOffset;
+  for (let offset = 0; offset < endOffset; await log.context.clock.nextTurn()) {
+    offset = await whenReady(() => {
+      try {
+        return step(log, Math.max(offset, log.startOffset), timestamp, visit);
+      } catch (error) {
+        throw log.segments.mend(error);
+      }
+    });
+  }
+}
+
+/** Returns the offset to go on from, or Infinity. */
+function step(log: Log, offset: number, timestamp: number, visit: Visit): number {
+  const summaries = log.summarise().segments;
+  const index = summaries.findIndex((each) => each.endOffset > offset && each.maxTimestamp >= timestamp);
+  if (index < 0) return Infinity;
+  const segment = log.segments.all[index] as Segment;
+  const fromPosition = offset > segment.baseOffset ? (segment.locate(offset)?.position ?? segment.sizeBytes) : 0;
+  const position = Math.max(fromPosition, segment.positionBefore(timestamp));
+  const cursor = new BatchCursor(segment.data, position, segment.sizeBytes, window);
+  for (let header = cursor.next(), count = 1; header; header = cursor.next(), count++) {
+    if (header.maxTimestamp >= timestamp && visit(header, cursor)) return Infinity;
+    if (count >= BATCHES_PER_STEP && header.lastOffset >= offset) return header.lastOffset + 1;
+  }
+  if (cursor.damage) throw corruptBatch(segment.data.path, cursor.position, cursor.damage);
+  return log.segments.endOffsetOf(index);
+}

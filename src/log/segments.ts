@@ -1,0 +1,111 @@
+import { KlammError } from '../platform/errors.ts';
+import { NotReady } from '../platform/not-ready.ts';
+import { pathOf } from './file-names.ts';
+import type { Log } from './log.ts';
+import { type Inspection, inspectJob, installIndexes } from './recovery/reindex.ts';
+import { BadIndex, type Segment } from './segment.ts';
+import type { SegmentSummary } from './summary.ts';
+
+/** A log's segments in order, and the work of learning about closed ones and mending their indexes. */
+export class Segments {
+  /** Never empty. The last is the active one. */
+  readonly all: Segment[];
+  readonly #log: Log;
+  #inspecting: Promise<void> | undefined;
+
+  constructor(log: Log, all: Segment[]) {
+    this.#log = log;
+    this.all = all;
+  }
+
+  get first(): Segment {
+    return this.all[0] as Segment;
+  }
+
+  get active(): Segment {
+    return this.all[this.all.length - 1] as Segment;
+  }
+
+  /** Of the last segment that begins at or before `offset`, or else of the first. */
+  indexOf(offset: number): number {
+    let [low, high] = [0, this.all.length - 1];
+    if (this.active.baseOffset <= offset) return high;
+    while (low < high) {
+      const middle = (low + high + 1) >> 1;
+      if ((this.all[middle] as Segment).baseOffset <= offset) low = middle;
+      else high = middle - 1;
+    }
+    return low;
+  }
+
+  endOffsetOf(index: number): number {
+    return this.all[index + 1]?.baseOffset ?? this.#log.endOffset;
+  }
+
+  /** Throws NotReady until the facts of every segment are known. */
+  summarise(): SegmentSummary[] {
+    return this.all.map(({ baseOffset, facts }, index) => {
+      if (facts) return { baseOffset, endOffset: this.endOffsetOf(index), ...facts };
+      throw this.#inspect(() => this.all.filter((segment) => !segment.facts), false);
+    });
+  }
+
+  /** What a read should throw in place of `error`: a bad index is rebuilt, once, while the reader waits. */
+  mend(error: unknown): unknown {
+    if (!(error instanceof BadIndex)) return error;
+    const { segment } = error;
+    if (segment.wasReindexed) {
+      return new KlammError('KLAMM_CORRUPT_BATCH', `${segment.data.path} is damaged, and cannot be indexed.`);
+    }
+    if (segment === this.active) this.#log.roll();
+    return this.#inspect(() => [segment], true);
+  }
+
+  async settled(): Promise<void> {
+    await this.#inspecting?.catch(() => {});
+  }
+
+  /** One inspection runs at a time. A reader who needs another asks again when it ends. */
+  #inspect(choose: () => Segment[], distrusts: boolean): NotReady {
+    this.#inspecting ??= this.#log.context.inspections
+      .run(() => this.#runInspection(choose(), distrusts))
+      .finally(() => {
+        this.#inspecting = undefined;
+      });
+    return new NotReady(this.#inspecting);
+  }
+
+  async #runInspection(segments: Segment[], distrusts: boolean): Promise<void> {
+    const { context, folder, config, closing } = this.#log;
+    const byOffset = new Map(segments.map((segment) => [segment.baseOffset, segment]));
+    const input = { folder, baseOffsets: [...byOffset.keys()], indexIntervalBytes: config.indexIntervalBytes };
+    const found: Inspection[] = [];
+    try {
+      const options = { signal: closing, onReport: (inspection: Inspection) => void found.push(inspection) };
+      await context.workers.run(inspectJob, { ...input, distrusts }, options);
+    } catch (error) {
+      // Files that leave while they are being read are no fault.
+      if (!segments.some((segment) => segment.isRemoved)) throw error;
+    } finally {
+      for (const inspection of found) this.#accept(byOffset.get(inspection.baseOffset) as Segment, inspection);
+    }
+  }
+
+  #accept(segment: Segment, { baseOffset, facts, isStaged, damage }: Inspection): void {
+    const { context, folder, isClosed } = this.#log;
+    if (segment.isRemoved || isClosed) {
+      for (const kind of isStaged ? (['.index', '.timeindex'] as const) : []) {
+        context.disk.remove(`${pathOf(folder, baseOffset, kind)}.tmp`);
+      }
+      return;
+    }
+    if (isStaged) {
+      installIndexes(context.disk, folder, baseOffset);
+      segment.reopenIndexes();
+      context.logger.warn(`Rebuilt the indexes of ${segment.data.path}, which did not match its batches.`);
+    }
+    if (damage) context.logger.warn(`${damage} The segment is kept as it is.`);
+    segment.wasReindexed ||= isStaged || damage !== undefined;
+    segment.facts = facts;
+  }
+}

@@ -1,0 +1,169 @@
+import type { LogConfig } from '../config/log-config.ts';
+import { type ConfigLayers, resolveLogConfig } from '../config/resolve.ts';
+import { ResourceType } from '../metadata/config-records.ts';
+import type { MetadataImage, TopicImage } from '../metadata/image.ts';
+import type { Timer } from '../platform/clock.ts';
+import { messageOf } from '../platform/errors.ts';
+import type { Machine } from '../platform/machine.ts';
+import { Semaphore } from '../platform/semaphore.ts';
+import { type Uuid, ZERO_UUID } from '../platform/uuid.ts';
+import type { Storage } from '../storage/storage.ts';
+import type { LogSpec } from '../storage/stored-log.ts';
+import { Partition, type Write } from './partition.ts';
+
+/** A log that could not be made, as on a full disk, is tried again this often. */
+const CREATE_RETRY_MS = 10_000;
+
+export interface HostedTopic {
+  readonly name: string;
+  readonly id: Uuid;
+  readonly partitions: readonly Partition[];
+}
+
+interface Topic extends HostedTopic {
+  partitions: Partition[];
+  config: LogConfig;
+}
+
+export interface ReplicasParts {
+  machine: Machine;
+  storage: Storage;
+  image: MetadataImage;
+  nodeId: number;
+  layers(): ConfigLayers;
+}
+
+/** The partitions that this node holds, kept in step with the metadata. */
+export class Replicas {
+  readonly #parts: ReplicasParts;
+  readonly #byName = new Map<string, Topic>();
+  readonly #byId = new Map<Uuid, Topic>();
+  readonly #updates = new Semaphore(1);
+  /** Topics that have a partition without a log. */
+  readonly #unfinished = new Set<string>();
+  #retry: Timer | undefined;
+  #withStaged: Partition[] = [];
+  #isClosed = false;
+
+  readonly byName: ReadonlyMap<string, HostedTopic> = this.#byName;
+  readonly byId: ReadonlyMap<Uuid, HostedTopic> = this.#byId;
+
+  constructor(parts: ReplicasParts) {
+    this.#parts = parts;
+  }
+
+  /** Opens the log of every partition in the metadata. */
+  async load(): Promise<void> {
+    const { storage, image } = this.#parts;
+    const partitions = new Map<LogSpec, Partition>();
+    for (const wanted of image.topics.values()) {
+      const topic = this.#host(wanted);
+      for (let index = 0; index < wanted.partitions.length; index++) {
+        const [spec, partition] = this.#plan(topic, wanted, index);
+        topic.partitions.push(partition);
+        partitions.set(spec, partition);
+      }
+    }
+    const opened = await storage.load([...partitions.keys()]);
+    for (const [spec, stored] of opened) partitions.get(spec)?.lead(stored);
+    await this.update(new Set([...partitions.keys()].filter((spec) => !opened.has(spec)).map(({ topic }) => topic)));
+  }
+
+  /** Makes, deletes and reconfigures logs until these topics are as the metadata has them. */
+  update(topicNames: Iterable<string>): Promise<void> {
+    const names = [...topicNames];
+    return this.#updates.run(async () => {
+      if (!this.#isClosed) await Promise.all(names.map((name) => this.#updateTopic(name)));
+      if (this.#unfinished.size === 0 || this.#retry || this.#isClosed) return;
+      this.#retry = this.#parts.machine.clock.after(CREATE_RETRY_MS, () => {
+        this.#retry = undefined;
+        void this.update(this.#unfinished);
+      });
+    });
+  }
+
+  async #updateTopic(name: string): Promise<void> {
+    const { storage, image } = this.#parts;
+    this.#unfinished.delete(name);
+    const hosted = this.#byName.get(name);
+    if (hosted && hosted.id !== image.topics.get(name)?.id) await this.#delete(hosted);
+    const wanted = image.topics.get(name);
+    if (!wanted) return;
+    const topic = this.#byName.get(name) ?? this.#host(wanted);
+    topic.config = this.#configOf(name);
+    for (const { stored } of topic.partitions) if (stored) storage.configureLog(stored, topic.config);
+    // Until its log is made a new partition is unknown, which clients retry in silence.
+    topic.partitions = await Promise.all(
+      wanted.partitions.map(async (_, index) => {
+        const known = topic.partitions[index];
+        if (known?.stored) return known;
+        const [spec, partition] = this.#plan(topic, wanted, index);
+        await this.#create(spec, partition);
+        return partition;
+      }),
+    );
+  }
+
+  async #create(spec: LogSpec, partition: Partition): Promise<void> {
+    const { storage, machine } = this.#parts;
+    try {
+      partition.lead(await storage.create(spec));
+    } catch (error) {
+      this.#unfinished.add(spec.topic);
+      machine.logger.error(`${partition.name} is offline, since its log could not be made. ${messageOf(error)}`);
+    }
+  }
+
+  async #delete(topic: Topic): Promise<void> {
+    const { storage, machine } = this.#parts;
+    this.#byName.delete(topic.name);
+    this.#byId.delete(topic.id);
+    for (const partition of topic.partitions) partition.markDeleted();
+    const deletions = topic.partitions.map(({ name, stored }) =>
+      (stored ? storage.delete(stored) : Promise.resolve()).catch((error: unknown) => {
+        machine.logger.error(`The folder of ${name} was not deleted: ${messageOf(error)}`);
+      }),
+    );
+    await Promise.all(deletions);
+  }
+
+  #host({ name, id }: TopicImage): Topic {
+    const topic = { name, id, partitions: [], config: this.#configOf(name) };
+    this.#byName.set(name, topic);
+    this.#byId.set(id, topic);
+    return topic;
+  }
+
+  #configOf(name: string): LogConfig {
+    return resolveLogConfig(this.#parts.image.configs(ResourceType.topic, name), this.#parts.layers());
+  }
+
+  #plan({ name, id, config }: Topic, wanted: TopicImage, index: number): [LogSpec, Partition] {
+    const image = wanted.partitions[index] as TopicImage['partitions'][number];
+    const directoryId = image.directories[image.replicas.indexOf(this.#parts.nodeId)] ?? ZERO_UUID;
+    const spec = { topic: name, partition: index, topicId: id, leaderEpoch: image.leaderEpoch, directoryId, config };
+    return [spec, new Partition(`${name}-${index}`, image)];
+  }
+
+  /** Holds a write until `appendStaged`, so that a run of requests costs each partition one system call. */
+  stage(partition: Partition, write: Write): void {
+    if (partition.staged.push(write) === 1) this.#withStaged.push(partition);
+  }
+
+  appendStaged(): void {
+    const partitions = this.#withStaged;
+    this.#withStaged = [];
+    for (const partition of partitions) {
+      const writes = partition.staged;
+      partition.staged = [];
+      partition.append(writes);
+    }
+  }
+
+  /** Lets the update under way finish. */
+  async close(): Promise<void> {
+    this.#isClosed = true;
+    this.#retry?.cancel();
+    await this.update([]);
+  }
+}

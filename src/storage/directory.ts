@@ -1,0 +1,78 @@
+import type { Log } from '../log/log.ts';
+import { messageOf } from '../platform/errors.ts';
+import { replaceFile } from '../platform/files.ts';
+import type { Machine } from '../platform/machine.ts';
+import type { Uuid } from '../platform/uuid.ts';
+import { Checkpoint, type CheckpointRow } from './checkpoint.ts';
+import type { StoredLog } from './stored-log.ts';
+
+/** Its presence says that no log in the directory needs recovery. */
+const CLEAN_MARKER = '.kafka_cleanshutdown';
+
+/** A locked and formatted directory. */
+export interface ClaimedDirectory {
+  readonly path: string;
+  readonly id: Uuid;
+}
+
+/** One of `log.dirs`: its logs, and the files that it keeps about them. */
+export class LogDirectory {
+  readonly path: string;
+  readonly id: Uuid;
+  readonly logs = new Set<StoredLog>();
+  readonly recoveryPoints: Checkpoint;
+  readonly startOffsets: Checkpoint;
+  readonly highWatermarks: Checkpoint;
+  readonly cleanerOffsets: Checkpoint;
+  stoppedCleanly = false;
+  readonly #machine: Machine;
+
+  constructor(machine: Machine, { path, id }: ClaimedDirectory) {
+    this.#machine = machine;
+    this.path = path;
+    this.id = id;
+    this.recoveryPoints = this.#checkpoint('recovery-point', (log) => log.flusher.recoveryPoint);
+    this.startOffsets = this.#checkpoint('log-start', (log) =>
+      log.startOffset > log.durableBaseOffset ? log.startOffset : undefined,
+    );
+    this.highWatermarks = this.#checkpoint('replication', (log) => log.highWatermark);
+    this.cleanerOffsets = this.#checkpoint('cleaner', (_, stored) => stored.cleanerState.firstDirtyOffset);
+  }
+
+  #checkpoint(kind: string, offsetOf: (log: Log, stored: StoredLog) => number | undefined): Checkpoint {
+    const rowsOf = (stored: StoredLog): CheckpointRow[] => {
+      const offset = stored.log ? offsetOf(stored.log, stored) : checkpoint.savedOffsetOf(stored);
+      return offset === undefined ? [] : [[stored.topic, stored.partition, offset]];
+    };
+    const path = `${this.path}/${kind}-offset-checkpoint`;
+    const checkpoint: Checkpoint = new Checkpoint(this.#machine, path, () => [...this.logs].flatMap(rowsOf));
+    return checkpoint;
+  }
+
+  get checkpoints(): Checkpoint[] {
+    return [this.recoveryPoints, this.startOffsets, this.highWatermarks, this.cleanerOffsets];
+  }
+
+  /** Comes before any log is touched. */
+  async open(): Promise<void> {
+    const { disk } = this.#machine;
+    for (const checkpoint of this.checkpoints) checkpoint.load();
+    this.stoppedCleanly = disk.stat(`${this.path}/${CLEAN_MARKER}`) !== undefined;
+    if (!this.stoppedCleanly) return;
+    disk.remove(`${this.path}/${CLEAN_MARKER}`);
+    await disk.syncAsync(this.path);
+  }
+
+  /** Returns whether all were saved. A failure is logged: the broker goes on, and tries again later. */
+  async saveCheckpoints(checkpoints: readonly Checkpoint[] = this.checkpoints): Promise<boolean> {
+    const outcomes = await Promise.allSettled(checkpoints.map((checkpoint) => checkpoint.save()));
+    const failure = outcomes.find((outcome) => outcome.status === 'rejected');
+    if (failure) this.#machine.logger.warn(`${this.path}: a checkpoint was not saved: ${messageOf(failure.reason)}`);
+    return !failure;
+  }
+
+  /** Only once every log has closed well, and the checkpoints are saved. */
+  async markClean(): Promise<void> {
+    await replaceFile(this.#machine.disk, `${this.path}/${CLEAN_MARKER}`, '{"version":0,"brokerEpoch":-1}');
+  }
+}

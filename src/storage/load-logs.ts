@@ -1,0 +1,58 @@
+import { Log } from '../log/log.ts';
+import type { LogContext } from '../log/log-context.ts';
+import { loadJob } from '../log/recovery/load.ts';
+import { retireOrphanedSnapshots } from '../log/removal.ts';
+import { messageOf } from '../platform/errors.ts';
+import { inlineRunner, type JobRunner } from '../platform/jobs.ts';
+import { folderNameOf } from './folder-names.ts';
+import type { LogSpec, StoredLog } from './stored-log.ts';
+
+/** Starting a worker takes about this long, so a load that is over sooner is better off without. */
+const WORKERS_AFTER_MS = 100;
+
+/** Loads on this thread, and on `threads - 1` workers too if it takes long. A log that fails stays offline. */
+export async function loadLogs(context: LogContext, logs: Map<StoredLog, LogSpec>, threads: number): Promise<void> {
+  const { disk, clock, workers } = context;
+  const queue = logs.entries();
+  const drain = async (runner: JobRunner): Promise<void> => {
+    for (const [stored, spec] of queue) {
+      await loadOne(context, runner, stored, spec);
+      await clock.nextTurn();
+    }
+  };
+  const lanes: Promise<void>[] = [];
+  const timer = clock.after(WORKERS_AFTER_MS, () => {
+    for (let lane = 1; lane < Math.min(threads, logs.size); lane++) lanes.push(drain(workers));
+  });
+  await drain(inlineRunner(disk, clock));
+  timer.cancel();
+  await Promise.all(lanes);
+}
+
+async function loadOne(context: LogContext, runner: JobRunner, stored: StoredLog, { config }: LogSpec): Promise<void> {
+  const { directory } = stored;
+  const folder = `${directory.path}/${folderNameOf(stored)}`;
+  const input = {
+    folder,
+    stoppedCleanly: directory.stoppedCleanly,
+    recoveryPoint: directory.recoveryPoints.savedOffsetOf(stored) ?? 0,
+    logStartOffset: directory.startOffsets.savedOffsetOf(stored) ?? 0,
+    indexIntervalBytes: config.indexIntervalBytes,
+  };
+  try {
+    const loaded = await runner.run(loadJob, input, { onReport: (message) => context.logger.warn(message) });
+    const log = new Log(context, folder, loaded, config);
+    const highWatermark = directory.highWatermarks.savedOffsetOf(stored) ?? 0;
+    log.highWatermark = Math.max(log.startOffset, Math.min(highWatermark, log.endOffset));
+    const cleanedOffset = directory.cleanerOffsets.savedOffsetOf(stored) ?? Infinity;
+    // If recovery has shortened the log, new records will take offsets that the checkpoint calls clean.
+    const firstDirtyOffset = cleanedOffset <= log.segments.active.baseOffset ? cleanedOffset : undefined;
+    stored.cleanerState = { firstDirtyOffset, tombstonesDueAtMs: undefined };
+    retireOrphanedSnapshots(log);
+    log.flusher.schedule();
+    if (log.segments.active.baseOffset > loaded.recoveryPoint) log.flusher.inBackground(log.flusher.flushClosed());
+    stored.log = log;
+  } catch (error) {
+    context.logger.error(`${folder} is offline until the next start, since it did not load: ${messageOf(error)}`);
+  }
+}

@@ -1,0 +1,196 @@
+import type { StorageConfig } from '../config/broker-config.ts';
+import type { LogConfig } from '../config/log-config.ts';
+import { createLog } from '../log/create.ts';
+import type { LogContext } from '../log/log-context.ts';
+import { KlammError, messageOf } from '../platform/errors.ts';
+import { Semaphore } from '../platform/semaphore.ts';
+import type { Uuid } from '../platform/uuid.ts';
+import { Chores } from './chores.ts';
+import { Cleaner } from './cleaner.ts';
+import { type ClaimedDirectory, LogDirectory } from './directory.ts';
+import { fatedFolderName, folderNameOf } from './folder-names.ts';
+import { loadLogs } from './load-logs.ts';
+import { sweepRetention } from './retention-sweep.ts';
+import { type LogSpec, StoredLog } from './stored-log.ts';
+import { clearFolder, surveyFolders } from './survey.ts';
+
+/** Logs being made or closed at one time. Their syncs overlap, and other work gets its turn between them. */
+const MAX_LOGS_IN_TRANSITION = 16;
+/** Kafka's ids for "unassigned", "lost" and "migrating" all begin so. */
+const RESERVED_DIRECTORY_ID = /^A{10}/;
+
+/** Every log of a node, in its directories, with the background work on them. */
+export class Storage {
+  /** In the order of `log.dirs`. */
+  readonly directories: readonly LogDirectory[];
+  readonly #context: LogContext;
+  readonly #chores: Chores;
+  readonly #cleaner: Cleaner;
+  readonly #transitions = new Semaphore(MAX_LOGS_IN_TRANSITION);
+  #config: StorageConfig;
+  #isLoaded = false;
+
+  /** `claimed` are those of `config.logDirs`, in that order. */
+  constructor(context: LogContext, claimed: readonly ClaimedDirectory[], config: StorageConfig) {
+    this.#context = context;
+    this.#config = config;
+    this.directories = claimed.map((directory) => new LogDirectory(context, directory));
+    this.#chores = new Chores(context);
+    this.#cleaner = new Cleaner(context, config.cleaner, () => this.logs);
+  }
+
+  get logs(): StoredLog[] {
+    return this.directories.flatMap((directory) => [...directory.logs]);
+  }
+
+  /** Opens the wanted logs that are on the disk. Those missing from the result are for `create`. */
+  async load(specs: readonly LogSpec[]): Promise<Map<LogSpec, StoredLog>> {
+    await Promise.all(this.directories.map((directory) => directory.open()));
+    const found = surveyFolders(this.#context, this.directories, specs);
+    const [opened, toLoad] = [new Map<LogSpec, StoredLog>(), new Map<StoredLog, LogSpec>()];
+    for (const [spec, { directory, state }] of found) {
+      if (state === 'blank') continue;
+      const stored = new StoredLog(spec, directory);
+      directory.logs.add(stored);
+      opened.set(spec, stored);
+      if (state === 'log') toLoad.set(stored, spec);
+    }
+    await loadLogs(this.#context, toLoad, this.#config.recoveryThreadsPerDirectory * this.directories.length);
+    // A log that recovery has shortened must not grow back under offsets from before.
+    await Promise.all(this.directories.map((directory) => directory.saveCheckpoints()));
+    this.#isLoaded = true;
+    return opened;
+  }
+
+  startBackgroundWork(): void {
+    const config = this.#config;
+    const {
+      initialTaskDelayMs: delayMs,
+      highWatermarkCheckpointIntervalMs,
+      producerIdExpirationCheckIntervalMs,
+    } = config;
+    this.#chores.repeat(delayMs, config.retentionCheckIntervalMs, () => this.#sweepRetention());
+    this.#chores.repeat(producerIdExpirationCheckIntervalMs, producerIdExpirationCheckIntervalMs, () => {
+      const nowMs = this.#context.clock.wallMs();
+      for (const { log } of this.logs) log?.producers.expire(nowMs, this.#config.producerIdExpirationMs);
+    });
+    for (const directory of this.directories) {
+      for (const [checkpoint, firstDelayMs, intervalMs] of [
+        [directory.recoveryPoints, delayMs, config.recoveryPointCheckpointIntervalMs],
+        [directory.startOffsets, delayMs, config.startOffsetCheckpointIntervalMs],
+        [directory.highWatermarks, highWatermarkCheckpointIntervalMs, highWatermarkCheckpointIntervalMs],
+      ] as const) {
+        this.#chores.repeat(firstDelayMs, intervalMs, () => directory.saveCheckpoints([checkpoint]));
+      }
+    }
+    this.#cleaner.wake();
+  }
+
+  async #sweepRetention(): Promise<void> {
+    for (const stored of this.logs) {
+      await sweepRetention(stored);
+      await this.#context.clock.nextTurn();
+    }
+  }
+
+  configure(config: StorageConfig): void {
+    this.#config = config;
+    this.#cleaner.configure(config.cleaner);
+  }
+
+  configureLog(stored: StoredLog, config: LogConfig): void {
+    if (!stored.log) return;
+    const before = stored.log.config;
+    stored.log.config = config;
+    // The pass under way could remove what the new settings keep.
+    const keepsMore =
+      config.minCompactionLagMs > before.minCompactionLagMs || config.deleteRetentionMs > before.deleteRetentionMs;
+    if (!config.compacts || keepsMore) stored.abortCleaning();
+    if (config.compacts) this.#cleaner.wake();
+  }
+
+  isCordoned(directory: LogDirectory): boolean {
+    const { logDirs, cordonedLogDirs } = this.#config;
+    return cordonedLogDirs.includes(logDirs[this.directories.indexOf(directory)] as string);
+  }
+
+  /** Each call of the result picks the uncordoned directory with the fewest logs, counting its earlier picks. */
+  directoryChooser(): () => Uuid | undefined {
+    const open = this.directories.filter((directory) => !this.isCordoned(directory));
+    const counts = open.map(({ id, logs }) => ({ id, count: logs.size }));
+    return () => {
+      const fewest = Math.min(...counts.map(({ count }) => count));
+      const choice = counts.find(({ count }) => count === fewest);
+      if (choice) choice.count++;
+      return choice?.id;
+    };
+  }
+
+  /** Makes an empty log. It is on the disk for good before this resolves. */
+  create(spec: LogSpec): Promise<StoredLog> {
+    return this.#transitions.run(async () => {
+      const directory = this.#directoryFor(spec);
+      // Offsets of an earlier topic of this name would have recovery delete, or trust, the new one's records.
+      const stale = directory.checkpoints.filter((checkpoint) => checkpoint.mayMention(spec));
+      await Promise.all(stale.map((checkpoint) => checkpoint.save()));
+      clearFolder(this.#context, directory, spec);
+      const folder = `${directory.path}/${folderNameOf(spec)}`;
+      const stored = new StoredLog(spec, directory);
+      const creating = createLog(this.#context, folder, spec);
+      [stored.log] = await Promise.all([creating, this.#context.disk.syncAsync(directory.path)]);
+      directory.logs.add(stored);
+      if (spec.config.compacts) this.#cleaner.wake();
+      return stored;
+    });
+  }
+
+  #directoryFor(spec: LogSpec): LogDirectory {
+    const { disk } = this.#context;
+    const name = folderNameOf(spec);
+    const id = RESERVED_DIRECTORY_ID.test(spec.directoryId) ? this.directoryChooser()() : spec.directoryId;
+    const directory =
+      this.directories.find((each) => each.id === id) ??
+      this.directories.find(({ path }) => disk.stat(`${path}/${name}`));
+    if (directory) return directory;
+    throw new KlammError(
+      'KLAMM_DIRECTORY_MISSING',
+      `${name} is in the directory with id ${spec.directoryId}, which is not among log.dirs. Add it and restart. If it is lost, make an empty folder ${name} in a log directory, and the partition begins again.`,
+    );
+  }
+
+  /** The folder is renamed at once, and removed after `file.delete.delay.ms`. */
+  async delete(stored: StoredLog): Promise<void> {
+    const { disk, random, trash } = this.#context;
+    const { directory, log } = stored;
+    await stored.retire();
+    await log?.abandon();
+    const path = `${directory.path}/${fatedFolderName(stored, 'delete', random)}`;
+    directory.logs.delete(stored);
+    disk.rename(`${directory.path}/${folderNameOf(stored)}`, path);
+    trash.removeAfter(log?.config.fileDeleteDelayMs ?? 0, [path]);
+    void directory.saveCheckpoints();
+  }
+
+  /** A directory whose logs all close well is marked clean. The next start recovers any other. */
+  async close(): Promise<void> {
+    await Promise.all([this.#chores.stop(), this.#cleaner.stop(), ...this.logs.map((stored) => stored.retire())]);
+    if (this.#isLoaded) await Promise.all(this.directories.map((directory) => this.#closeDirectory(directory)));
+    await this.#context.trash.close();
+    await this.#context.files.settled();
+  }
+
+  async #closeDirectory(directory: LogDirectory): Promise<void> {
+    const closeLog = async ({ log }: StoredLog): Promise<void> => {
+      if (!log) throw new Error('a log did not load');
+      await this.#transitions.run(() => log.close());
+    };
+    const outcomes = await Promise.allSettled([...directory.logs].map(closeLog));
+    const areSaved = await directory.saveCheckpoints();
+    try {
+      for (const outcome of outcomes) if (outcome.status === 'rejected') throw outcome.reason;
+      if (areSaved) await directory.markClean();
+    } catch (error) {
+      this.#context.logger.warn(`${directory.path} will be recovered at the next start: ${messageOf(error)}`);
+    }
+  }
+}

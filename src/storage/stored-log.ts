@@ -1,0 +1,69 @@
+import type { CleanerState } from '../cleaner/plan.ts';
+import type { LogConfig } from '../config/log-config.ts';
+import type { Log } from '../log/log.ts';
+import type { Uuid } from '../platform/uuid.ts';
+import type { LogDirectory } from './directory.ts';
+import type { PartitionName } from './folder-names.ts';
+
+/** A log that the metadata wants here. */
+export interface LogSpec extends PartitionName {
+  readonly topicId: Uuid;
+  readonly leaderEpoch: number;
+  /** Where it belongs. For a folder that exists, a hint only. */
+  readonly directoryId: Uuid;
+  readonly config: LogConfig;
+}
+
+export interface CleaningFailure {
+  readonly cause: string;
+  /** In a row. */
+  readonly count: number;
+  /** By the monotonic clock. */
+  readonly retryAtMs: number;
+}
+
+/** A log in its directory, with what the background work knows of it. */
+export class StoredLog implements PartitionName {
+  readonly topic: string;
+  readonly partition: number;
+  readonly directory: LogDirectory;
+  /** Undefined if its folder could not be loaded. Then nothing in the folder is touched. */
+  log: Log | undefined;
+  cleanerState: CleanerState;
+  cleaningFailure: CleaningFailure | undefined;
+  #work: { kind: 'retention' | 'cleaning'; abort: AbortController; ended: Promise<unknown> } | undefined;
+  #isRetired = false;
+
+  constructor({ topic, partition }: PartitionName, directory: LogDirectory) {
+    this.topic = topic;
+    this.partition = partition;
+    this.directory = directory;
+    this.cleanerState = { firstDirtyOffset: undefined, tombstonesDueAtMs: undefined };
+  }
+
+  /** The log, if background work may begin on it now. */
+  get idleLog(): Log | undefined {
+    return !this.#work && !this.#isRetired && this.log?.isUsable ? this.log : undefined;
+  }
+
+  /** Retention and cleaning both take segments out, so only one runs at a time. Check `idleLog` first. */
+  work<T>(kind: 'retention' | 'cleaning', task: (signal: AbortSignal) => Promise<T>): Promise<T> {
+    const abort = new AbortController();
+    const outcome = task(abort.signal).finally(() => {
+      this.#work = undefined;
+    });
+    this.#work = { kind, abort, ended: outcome.catch(() => {}) };
+    return outcome;
+  }
+
+  abortCleaning(): void {
+    if (this.#work?.kind === 'cleaning') this.#work.abort.abort();
+  }
+
+  /** Ends background work for good. */
+  async retire(): Promise<void> {
+    this.#isRetired = true;
+    this.#work?.abort.abort();
+    await this.#work?.ended;
+  }
+}

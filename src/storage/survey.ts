@@ -1,0 +1,89 @@
+import { readTopicId } from '../log/create.ts';
+import { parseFileName } from '../log/file-names.ts';
+import type { LogContext } from '../log/log-context.ts';
+import type { Disk } from '../platform/disk.ts';
+import { KlammError, messageOf } from '../platform/errors.ts';
+import { METADATA_FOLDER } from './claim.ts';
+import type { LogDirectory } from './directory.ts';
+import { fatedFolderName, folderNameOf, type PartitionName, parseFolderName } from './folder-names.ts';
+import type { LogSpec } from './stored-log.ts';
+
+const KAFKAS_OWN_FOLDERS = new Set([METADATA_FOLDER, 'remote-log-index-cache']);
+
+export interface FoundFolder {
+  directory: LogDirectory;
+  /** `blank` has no records and names no topic, so a log may be made in it. `unreadable` must be left alone. */
+  state: 'log' | 'blank' | 'unreadable';
+}
+
+/** Finds the folder of each wanted log, and puts the other partition folders out of the way. */
+export function surveyFolders(
+  context: LogContext,
+  directories: readonly LogDirectory[],
+  specs: readonly LogSpec[],
+): Map<LogSpec, FoundFolder> {
+  const { disk, logger, trash } = context;
+  const wanted = new Map(specs.map((spec) => [folderNameOf(spec), spec]));
+  const found = new Map<LogSpec, FoundFolder>();
+  for (const directory of directories) {
+    for (const { name, isDirectory } of disk.list(directory.path)) {
+      if (!isDirectory || KAFKAS_OWN_FOLDERS.has(name)) continue;
+      const path = `${directory.path}/${name}`;
+      const parsed = parseFolderName(name);
+      if (!parsed) logger.warn(`${path} is no partition's folder. Klamm leaves it alone, but Kafka would not start.`);
+      else if (parsed.fate === 'delete') trash.removeAfter(0, [path]);
+      else if (parsed.fate === 'future') logger.warn(`${path} is a copy that Kafka did not finish. It is left alone.`);
+      if (!parsed || parsed.fate) continue;
+
+      const spec = wanted.get(name);
+      const state = examine(context, directory, parsed, spec);
+      if (!spec || !state) continue;
+      const other = found.get(spec);
+      if (other && other.state !== 'blank' && state !== 'blank') {
+        const message = `${name} is in both ${other.directory.path} and ${directory.path}. Move one of them away.`;
+        throw new KlammError('KLAMM_DUPLICATE_PARTITION', message);
+      }
+      if (!other || other.state === 'blank') found.set(spec, { directory, state });
+    }
+  }
+  return found;
+}
+
+/** Before a log is made: what an earlier topic left is moved away, and records are never written over. */
+export function clearFolder(context: LogContext, directory: LogDirectory, spec: LogSpec): void {
+  const path = `${directory.path}/${folderNameOf(spec)}`;
+  if (!context.disk.stat(path)) return;
+  const state = examine(context, directory, spec, spec);
+  if (state === undefined || (state !== 'unreadable' && hasNoRecords(context.disk, path))) return;
+  throw new KlammError('KLAMM_LOG_OFFLINE', `${path} has appeared since the start. Restart to load it.`);
+}
+
+function hasNoRecords(disk: Disk, folder: string): boolean {
+  return disk.list(folder).every(({ name }) => {
+    const file = parseFileName(name);
+    return !file || (file.offset === 0 && !disk.stat(`${folder}/${name}`)?.sizeBytes);
+  });
+}
+
+/** Undefined for a folder that is not `spec`'s. It is renamed and kept, as Kafka does. */
+function examine(
+  { disk, logger, random }: LogContext,
+  directory: LogDirectory,
+  name: PartitionName,
+  spec: LogSpec | undefined,
+): FoundFolder['state'] | undefined {
+  const path = `${directory.path}/${folderNameOf(name)}`;
+  try {
+    const topicId = readTopicId(disk, path);
+    if (spec && topicId === spec.topicId) return 'log';
+    if (spec && topicId === undefined && hasNoRecords(disk, path)) return 'blank';
+    const stray = `${directory.path}/${fatedFolderName(name, 'stray', random)}`;
+    disk.rename(path, stray);
+    const cause = topicId ? `No topic has its id, ${topicId}` : 'Its partition.metadata is missing or damaged';
+    logger.warn(`${path} is not served. ${cause}. Its files are kept in ${stray}.`);
+    return undefined;
+  } catch (error) {
+    logger.error(`${path} is offline: ${messageOf(error)}`);
+    return 'unreadable';
+  }
+}
