@@ -74,11 +74,15 @@ export class Partition {
     try {
       log = this.logFor(-1);
     } catch (error) {
-      return fail(writes, error);
+      fail(writes, error);
+      return;
     }
     appendAsLeader(log, writes, this.image.leaderEpoch);
     const { endOffset } = log;
-    if (endOffset - log.flusher.recoveryPoint < log.config.flushMessages) return this.#commit(log, endOffset, writes);
+    if (endOffset - log.flusher.recoveryPoint < log.config.flushMessages) {
+      this.#commit(log, endOffset, writes);
+      return;
+    }
     log.flusher.flushAll().then(
       () => this.#commit(log, endOffset, writes),
       (error: unknown) => {

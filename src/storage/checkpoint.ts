@@ -26,7 +26,10 @@ export class Checkpoint {
   load(): void {
     const { disk, logger } = this.#machine;
     const bytes = readFile(disk, this.#path);
-    if (!bytes) return writeFile(disk, this.#path, '');
+    if (!bytes) {
+      writeFile(disk, this.#path, '');
+      return;
+    }
     const rows = parseCheckpoint(bytes, /^(\S+)\s+(\d+)\s+(-?\d{1,16})$/);
     this.#isInDoubt = !rows;
     if (!rows) logger.warn(`${this.#path} is damaged. It is taken to be empty, and written anew.`);

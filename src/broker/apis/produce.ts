@@ -170,10 +170,14 @@ function submit({ machine, replicas }: BrokerContext, batch: Buffer, target: Tar
     }
     checked = checkBatch(batch, config, nowMs, keepsCodec ? MAX_INLINE_INFLATE_BYTES : MAX_INLINE_RECOMPRESS_BYTES);
   } catch (error) {
-    return refuse(target, error);
+    refuse(target, error);
+    return;
   }
   pending.unsettled++;
-  if (checked) return replicas.stage(partition, new ProducedBatch(checked, target));
+  if (checked) {
+    replicas.stage(partition, new ProducedBatch(checked, target));
+    return;
+  }
   pending.usesWorker = true;
   checkBatchOnWorker(machine.workers, batch, config, nowMs).then(
     (rebuilt) => partition.append([new ProducedBatch(rebuilt, target)]),
