@@ -64,7 +64,10 @@ class History {
     return this.#append();
   }
 
-  /** Cleaning settles first, or the horizon that a tombstone gets would depend on a race with the change. */
+  /**
+   * Cleaning settles first, or the horizon that a tombstone gets would depend on a race with the change. There is
+   * no small `segment.index.bytes`, as Kafka's cleaner gives up on a partition once an index that it writes is full.
+   */
   async #changeSetting() {
     await this.#settle();
     const [name, values] = this.#random.pick<[string, (string | number)[]]>([
@@ -72,7 +75,6 @@ class History {
       ['delete.retention.ms', [0, DAY_MS]],
       ['delete.retention.ms', [0, DAY_MS]],
       ['compression.type', ['producer', 'uncompressed', 'lz4']],
-      ['segment.index.bytes', [120, 1 << 20]],
       ['index.interval.bytes', [0, 4096]],
     ]);
     const value = this.#random.pick(values);
