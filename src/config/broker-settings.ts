@@ -74,7 +74,7 @@ const ROWS = [
   ['log.flush.interval.ms', 'long', null, atLeast(0), 'both',
     'The default of flush.ms.'],
   ['log.flush.scheduler.interval.ms', 'long', LONG_MAX, atLeast(1), 'nowhere',
-    'How often logs are checked against flush.ms, and its default if log.flush.interval.ms is not set.'],
+    'The default of flush.ms if log.flush.interval.ms is not set. Each log has its own timer.'],
   ['log.flush.offset.checkpoint.interval.ms', 'int', '60000', atLeast(0), 'nowhere',
     'How often recovery points are written down.'],
   ['log.flush.start.offset.checkpoint.interval.ms', 'int', '60000', atLeast(0), 'nowhere',

@@ -25,7 +25,7 @@ const ROWS = [
   ['flush.messages', 'long', LONG_MAX, atLeast(1), 'log.flush.interval.messages',
     'The log is synced to disk after this many records.'],
   ['flush.ms', 'long', LONG_MAX, atLeast(0), 'log.flush.interval.ms log.flush.scheduler.interval.ms',
-    'The log is synced to disk once this long has passed since the last sync.'],
+    'A record is synced to disk within this long of its arrival.'],
   ['retention.bytes', 'long', '-1', null, 'log.~',
     'Old segments are deleted as long as a partition keeps this many bytes; -1 for no limit.'],
   ['retention.ms', 'long', '604800000', atLeast(-1), 'log.~ log.retention.minutes log.retention.hours',
