@@ -11,7 +11,3 @@ export function randomUuid(random: Random): Uuid {
   bytes[0] = 1 + (bytes.readUInt8(0) % 0xf7);
   return bytes.toString('base64url');
 }
-
-export function isUuid(text: string): boolean {
-  return /^[\w-]{22}$/.test(text);
-}
