@@ -74,9 +74,10 @@ for (const group of GROUPS) {
   });
 }
 
+const words = process.argv.slice(2).map((word) => (word.includes(' ') ? `'${word}'` : word));
 const machine = `${availableParallelism()} cores (${cpus()[0]?.model}), ${formatSize(totalmem())}, Linux ${release()}`;
 console.log(`
-\`${['npm run bench --', ...process.argv.slice(2)].join(' ')}\` took ${(process.uptime() / 60).toFixed(1)} minutes.
+\`npm run bench -- ${words.join(' ')}\` took ${(process.uptime() / 60).toFixed(1)} minutes.
 ${machine}, Node ${process.versions.node}. The client shares the cores, over loopback.
 A figure is the median of its runs, with their range. Above 1 in the last column, Klamm is the better.
 
