@@ -1,17 +1,17 @@
+import { readInt64, writeInt64 } from '../../src/platform/bytes.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { decodeResponse, encodeRequest } from '../../src/protocol/header.ts';
 import { Fetch } from '../../src/protocol/messages/fetch.ts';
-import { hasValidChecksum, readHeader } from '../../src/record/header.ts';
+import { At, HEADER_BYTES, hasValidChecksum, PREFIX_BYTES } from '../../src/record/header.ts';
 import type { BrokerProcess } from '../../test/support/broker-process.ts';
 import { fetchBody } from '../../test/support/broker-requests.ts';
-import { splitBatches } from '../../test/support/wire-batches.ts';
 import { costOf } from '../usage.ts';
 import { PARTITIONS } from './produce.ts';
 import { type Conversation, pump } from './pump.ts';
 
 const VERSION = 12;
 /** Checking every checksum would take the client longer than a broker takes to send. */
-const BATCHES_PER_CHECKSUM = 101;
+const BATCHES_PER_CHECKSUM = 1009;
 
 /** One consumer per partition reads it to the end, again and again. Only whole batches count. */
 export async function fetchLoad(
@@ -23,29 +23,42 @@ export async function fetchLoad(
   let bytes = 0;
   let batchCount = 0;
 
+  /** Gives the offset after the last whole batch. It makes no object per batch, to stay ahead of the broker. */
+  function walk(records: Buffer, firstOffset: number): number {
+    let offset = firstOffset;
+    for (let at = 0; at + HEADER_BYTES <= records.length; ) {
+      const end = at + PREFIX_BYTES + records.readUInt32BE(at + At.length);
+      if (end > records.length) break;
+      if (readInt64(records, at + At.baseOffset) !== offset) throw new Error(`A fetch did not go on at ${offset}`);
+      if (batchCount++ % BATCHES_PER_CHECKSUM === 0 && !hasValidChecksum(records.subarray(at, end))) {
+        throw new Error(`The batch at offset ${offset} came back damaged`);
+      }
+      offset += records.readInt32BE(at + At.lastOffsetDelta) + 1;
+      bytes += end - at;
+      at = end;
+    }
+    return offset;
+  }
+
   function consumer(partition: number): Conversation {
+    const requestAt = (at: number) => encodeRequest(Fetch, VERSION, fetchBody(topic, at, { partition, maxBytes }), 0);
+    const request = requestAt(0);
+    const offsetAt = requestAt(-1).findIndex((byte, at) => byte !== request[at]);
     let offset = 0;
     return {
       send(socket) {
         if (bytes > 0 && performance.now() > deadlineMs) return false;
-        socket.write(encodeRequest(Fetch, VERSION, fetchBody(topic, offset, { partition, maxBytes }), 0));
+        writeInt64(request, offsetAt, offset);
+        socket.write(request);
         return true;
       },
       receive(response) {
         const answer = decodeResponse(Fetch, VERSION, response).responses[0].partitions[0];
-        const batches = splitBatches(answer.records);
-        if (answer.errorCode !== ErrorCode.NONE || batches.length === 0) {
-          throw new Error(`A fetch at offset ${offset} gave ${batches.length} batches and error ${answer.errorCode}`);
+        const nextOffset = answer.records ? walk(answer.records, offset) : offset;
+        if (answer.errorCode !== ErrorCode.NONE || nextOffset === offset) {
+          throw new Error(`A fetch at offset ${offset} gave error ${answer.errorCode} or no whole batch`);
         }
-        for (const batch of batches) {
-          const { baseOffset, lastOffset } = readHeader(batch, 0);
-          if (baseOffset !== offset) throw new Error(`A fetch gave offset ${baseOffset} where ${offset} was due`);
-          if (batchCount++ % BATCHES_PER_CHECKSUM === 0 && !hasValidChecksum(batch)) {
-            throw new Error(`The batch at offset ${offset} came back damaged`);
-          }
-          offset = lastOffset + 1;
-          bytes += batch.length;
-        }
+        offset = nextOffset;
         if (offset === answer.highWatermark) offset = 0;
       },
     };

@@ -4,7 +4,7 @@ import { type BrokerProcess, HOST } from '../../test/support/broker-process.ts';
 
 const SIZE_BYTES = 4;
 const BUFFER_BYTES = 2 << 20;
-const SILENCE_TIMEOUT_MS = 120_000;
+const MAX_LOAD_MS = 300_000;
 
 export interface Conversation {
   /** Writes the next request, or returns false if there are no more. */
@@ -38,7 +38,7 @@ export function pump(broker: BrokerProcess, depth: number, conversation: Convers
         inFlight--;
         refill();
       }
-      if (at > 0) buffer.copyWithin(0, at, heldBytes);
+      if (at > 0 && at < heldBytes) buffer.copyWithin(0, at, heldBytes);
       heldBytes -= at;
     }
 
@@ -52,9 +52,9 @@ export function pump(broker: BrokerProcess, depth: number, conversation: Convers
       return true;
     }
 
-    const onread = { buffer: () => buffer.subarray(heldBytes), callback };
-    const socket = connect({ host: HOST, port: broker.port, noDelay: true, onread }, refill)
-      .setTimeout(SILENCE_TIMEOUT_MS, () => socket.destroy(new Error(`${broker.kind} has stopped answering`)))
+    const onread = { buffer: () => (heldBytes === 0 ? buffer : buffer.subarray(heldBytes)), callback };
+    const signal = AbortSignal.timeout(MAX_LOAD_MS);
+    const socket = connect({ host: HOST, port: broker.port, noDelay: true, onread, signal }, refill)
       .on('error', reject)
       .on('close', () => reject(new Error(`${broker.kind} closed a connection with ${inFlight} requests unanswered`)));
   });
