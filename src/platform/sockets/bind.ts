@@ -1,7 +1,8 @@
 import { type AddressInfo, createServer, type Server, type Socket } from 'node:net';
 import { codeOf } from '../errors.ts';
-import { setBufferSize } from './buffer-sizes.ts';
 import type { Address } from './dial.ts';
+import { descriptorOf } from './internals.ts';
+import { setOption } from './options.ts';
 
 export type Accepted = Socket;
 
@@ -60,7 +61,7 @@ export async function bind({ host, port }: Address, events: BindEvents): Promise
     host.toLowerCase() === 'localhost' ? await openLoopback(port, events) : [await open(host, port, events)];
   return {
     port: portOf(servers[0]),
-    setBufferSize: (buffer, sizeBytes) => servers.every((server) => setBufferSize(server, buffer, sizeBytes)),
+    setBufferSize: (buffer, sizeBytes) => servers.every((server) => setOption(descriptorOf(server), buffer, sizeBytes)),
     close() {
       for (const server of servers) server.close();
     },

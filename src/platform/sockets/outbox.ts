@@ -2,6 +2,7 @@ import type { Socket } from 'node:net';
 import { type Linux, linux } from '../linux.ts';
 import { NotReady } from '../not-ready.ts';
 import { returnBuffer, takeBuffer } from './buffer-pool.ts';
+import { setOption } from './options.ts';
 import { type Message, type Piece, piecesOf } from './piece.ts';
 
 /** A full socket gives no event of its own, so this much goes through Node, whose callback says that there is room. */
@@ -30,6 +31,7 @@ export class Outbox {
   #first = 0;
   /** For Node's write or for the disk. Nothing may overtake either. */
   #isWaiting = false;
+  #isCorked = false;
 
   /** With a `descriptor` of -1, everything goes through Node. */
   constructor(socket: Socket, descriptor: number, events: OutboxEvents) {
@@ -100,6 +102,13 @@ export class Outbox {
         (cause) => this.#break(cause),
       );
     }
+    this.#cork(false);
+  }
+
+  #cork(isCorked: boolean): void {
+    if (isCorked === this.#isCorked || this.#socket.destroyed) return;
+    this.#isCorked = isCorked;
+    setOption(this.#descriptor, 'cork', isCorked ? 1 : 0);
   }
 
   #sendDirectly(kernel: Linux): number {
@@ -108,6 +117,8 @@ export class Outbox {
     if (file) {
       const sizeBytes = Math.min(piece.sizeBytes, MAX_SENDFILE_BYTES);
       piece.expectWarm(sizeBytes);
+      // `sendfile` cannot say that more follows, and the three bytes that end a response would be their own packet.
+      if (this.#first + 1 < this.#queue.length) this.#cork(true);
       return kernel.sendfile(this.#descriptor, file.descriptor, piece.position, sizeBytes);
     }
     let sizeBytes = 0;

@@ -13,7 +13,7 @@ export interface Message {
 }
 
 /** Up to here, copying a slice costs less than its own system call and packet. */
-const MAX_COPIED_SLICE_BYTES = 32 * 1024;
+const MAX_COPIED_SLICE_BYTES = 8 * 1024;
 
 /** Pinned files cannot be evicted, so slow readers get only a share of the descriptors. Beyond it, slices are copied. */
 const maxPinnedFiles = lazy(() => Math.min(2048, descriptorLimit() / 8));
