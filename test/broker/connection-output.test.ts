@@ -39,7 +39,7 @@ describe.each(PATHS)('on the %s path, a connection', (path) => {
 
   test('sends empty, small and large slices between bytes', async () => {
     const { cache, part } = segment();
-    const sizes = [0, 1, 32_768, 32_769, 0, 5_000_000, 100, ...Array(40).fill(20_000), 70_000, 70_000];
+    const sizes = [0, 1, 8192, 8193, 0, 5_000_000, 100, ...Array(80).fill(8000), 70_000, 70_000];
     const parts = (id: number) => sizes.map((size, at) => part(id * 1001 + at, size));
     const client = await (await rig(path, ({ id }) => ({ id, parts: parts(id) }))).peer();
     client.socket.write(frames(6));
