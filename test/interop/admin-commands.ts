@@ -65,7 +65,7 @@ export const TOPIC_CONFIGS = `
 1 --alter --topic orders --add-config message.format.version=2.8
 1 --alter --topic orders --add-config log.retention.ms=5
 1 --alter --topic orders --add-config remote.storage.enable=true
-1 --alter --topic orders --delete-config no.such.setting
+0 --alter --topic orders --delete-config no.such.setting
 1 --alter --topic missing --add-config retention.ms=1
 0 --describe --topic missing
 0 --describe --topic orders`;

@@ -12,6 +12,8 @@ const SETTINGS = { 'log.retention.minutes': 600, 'log.index.interval.bytes': 819
 /** These say where and how each broker was started, which is not the same for the two. */
 const STARTUP_SETTING =
   /^ {2}(listeners|advertised\.listeners|log\.dirs?|node\.id|broker\.id|process\.roles|controller\.[\w.]+|offsets\.topic\.replication\.factor|transaction\.state\.log\.[\w.]+)=/;
+/** Klamm leaves socket buffers to the system, and has no controller to tell of a failed directory. */
+const OWN_SETTING = /^ {2}(socket\.(send|receive)\.buffer\.bytes|log\.dir\.failure\.timeout\.ms)=/;
 
 let kafka: BrokerProcess;
 let klamm: BrokerProcess;
@@ -36,9 +38,13 @@ function offsetFile(name: string) {
   return file;
 }
 
-/** Without ids, paths and the tool's own stack frames. */
+/** Without ids, paths, addresses and the tool's own stack frames. */
 function linesOf(text: string, broker: BrokerProcess) {
-  const general = text.replaceAll(broker.directory, 'DIRECTORY').replace(/TopicId: [\w-]{22}/g, 'TopicId: ID');
+  const general = text
+    .replaceAll(broker.directory, 'DIRECTORY')
+    .replaceAll(broker.address, 'ADDRESS')
+    .replace(/TopicId: [\w-]{22}/g, 'TopicId: ID')
+    .replace(/adminclient-\d+/g, 'adminclient');
   return general.split('\n').filter((line) => !/^\t(at |\.\.\. \d+ more)/.test(line));
 }
 
@@ -70,7 +76,7 @@ describe.each<[Tool, string, string]>([
       const known = new Set(actual.stdout.map(nameIn));
       expected.stdout = expected.stdout.filter((row) => known.has(nameIn(row)) || row.startsWith('  log.'));
       for (const result of [expected, actual])
-        result.stdout = result.stdout.filter((row) => !STARTUP_SETTING.test(row));
+        result.stdout = result.stdout.filter((row) => !STARTUP_SETTING.test(row) && !OWN_SETTING.test(row));
     }
     expect(actual).toEqual(expected);
   });
