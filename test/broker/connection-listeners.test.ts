@@ -14,7 +14,7 @@ import { Metadata } from '../../src/protocol/messages/metadata.ts';
 import { HOST, type KlammOptions, startKlamm, withFileLimit } from '../support/broker-process.ts';
 import { fetchBody } from '../support/broker-requests.ts';
 import { until } from '../support/until.ts';
-import { batchOf, batchOfSize } from '../support/wire-batches.ts';
+import { batchOf, batchOfSize, payloadOf } from '../support/wire-batches.ts';
 import { kernel } from './connection-support.ts';
 
 const hasIpv6 = Object.values(networkInterfaces()).some((all) => all?.some(({ address }) => address === '::1'));
@@ -89,6 +89,19 @@ test.runIf(kernel)("holds no more for a reader than socket.send.buffer.bytes, by
   await until('the response to begin', unsentBytes);
   await broker.endOffset('t');
   expect(unsentBytes()).toBeLessThan(200_000);
+});
+
+test('copies the slices of a response that spans more files than it may keep open', async () => {
+  const broker = await started({ wrapper: withFileLimit(200), settings: SMALL_BUFFERS });
+  const partitions = Array.from({ length: 220 }, (_, partition) => ({ partition, partitionMaxBytes: 1 << 20 }));
+  const batches = partitions.map(({ partition }) => batchOfSize(40_000 + partition));
+  await broker.createTopic('t', {}, partitions.length);
+  for (const [partition, batch] of batches.entries()) await broker.append('t', batch, partition);
+  const { responses } = await broker.send(Fetch, 12, { topics: [{ topic: 't', partitions }] });
+  const isSame = responses[0].partitions.map(
+    ({ records }, at) => records && payloadOf(records).equals(payloadOf(batches[at])),
+  );
+  expect(isSame).toEqual(partitions.map(() => true));
 });
 
 test('says so where it cannot size the buffers', async () => {

@@ -9,6 +9,8 @@ import { type Message, type Piece, piecesOf } from './piece.ts';
 const WAKING_WRITE_BYTES = 64 * 1024;
 const PORTABLE_WRITE_BYTES = 512 * 1024;
 const MAX_SENDFILE_BYTES = 4 * 1024 * 1024;
+/** Beyond this one packet more does not matter, and corking measured slower. */
+const MAX_CORKED_BYTES = 128 * 1024;
 const GATHER_BYTES = 256 * 1024;
 
 /** Where small pieces are joined for one system call. */
@@ -118,7 +120,7 @@ export class Outbox {
       const sizeBytes = Math.min(piece.sizeBytes, MAX_SENDFILE_BYTES);
       piece.expectWarm(sizeBytes);
       // `sendfile` cannot say that more follows, and the three bytes that end a response would be their own packet.
-      if (this.#first + 1 < this.#queue.length) this.#cork(true);
+      this.#cork(sizeBytes <= MAX_CORKED_BYTES && this.#first + 1 < this.#queue.length);
       return kernel.sendfile(this.#descriptor, file.descriptor, piece.position, sizeBytes);
     }
     let sizeBytes = 0;
