@@ -3,10 +3,11 @@ import { execFileSync } from 'node:child_process';
 import { existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { expect, onTestFinished, test } from 'vitest';
+import { decideCreateTopics } from '../../src/metadata/decisions/create-topics.ts';
 import { formatMetadata } from '../../src/metadata/open-local.ts';
 import { nodeDisk } from '../../src/platform/node-disk.ts';
 import { Metadata } from '../../src/protocol/messages/metadata.ts';
-import { contentOf, create, NODE, open, remove, topicNames } from '../metadata/fixtures.ts';
+import { contentOf, NODE, newTopic, open, RULES, remove, topicNames } from '../metadata/fixtures.ts';
 import { startKafka } from '../support/kafka-process.ts';
 import { removeFolder, temporaryFolder } from '../support/leftovers.ts';
 import { testMachine } from '../support/test-machine.ts';
@@ -47,12 +48,18 @@ async function expectKafkaToAgree(directory, controller, wrapper = []) {
   }
 }
 
-async function makeChanges(controller, name) {
-  await create(controller, name, 3, { 'cleanup.policy': 'compact' });
+/** On metadata from 3.9, Kafka never elects a leader for a partition whose directory id it does not know. */
+async function makeChanges(controller, name, directoryId = NODE.directoryId) {
+  const rules = { ...RULES, nextDirectoryId: () => directoryId };
+  const create = (...topic) =>
+    controller.change((image) =>
+      decideCreateTopics(image, { topics: [newTopic(...topic)], validateOnly: false }, rules),
+    );
+  await create(name, 3, { 'cleanup.policy': 'compact' });
   await remove(controller, 'again');
-  await create(controller, 'again', 1, { 'segment.ms': '5' });
+  await create('again', 1, { 'segment.ms': '5' });
   await remove(controller, 'again');
-  await create(controller, 'again', 2);
+  await create('again', 2);
   await controller.nextProducerId();
 }
 
@@ -103,6 +110,7 @@ test.for([
   expect(settings(4, '1')).toEqual(expected.brokerSettings ?? {});
   expect(settings(4, '')).toMatchObject(expected.clusterSettings ?? {});
 
-  await makeChanges(controller, 'added');
+  const directoryId = /directory\.id=(.*)/.exec(readFileSync(`${directory}/meta.properties`, 'utf8'))?.[1];
+  await makeChanges(controller, 'added', directoryId);
   await expectKafkaToAgree(directory, controller, STATIC_QUORUM);
 });
