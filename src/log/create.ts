@@ -10,7 +10,7 @@ import { pathOf } from './file-names.ts';
 import { Log } from './log.ts';
 import type { LogContext } from './log-context.ts';
 
-const TOPIC_ID_FILE = 'partition.metadata';
+export const TOPIC_ID_FILE = 'partition.metadata';
 
 /** Undefined if the file is missing or damaged. */
 export function readTopicId(disk: Disk, folder: string): Uuid | undefined {

@@ -17,12 +17,23 @@ export class Flusher {
   #segments: Segment[] = [];
   #paths = new Set<string>();
   #includesActive = false;
+  /** No segment that ends at or below this has unsynced indexes or padding. */
+  #sealedOffset: number;
   #timer: Timer | undefined;
 
   constructor(log: Log, recoveryPoint: number, savedEpoch: number) {
     this.#log = log;
     this.recoveryPoint = recoveryPoint;
+    this.#sealedOffset = recoveryPoint;
     this.savedEpoch = savedEpoch;
+  }
+
+  /**
+   * The recovery point for the checkpoint. Recovery trusts every segment that ends at or below it, and the active
+   * one could end just there before its indexes are synced.
+   */
+  get checkpointOffset(): number {
+    return Math.max(this.#sealedOffset, this.recoveryPoint - 1);
   }
 
   addSegment(closed: Segment): void {
@@ -44,6 +55,13 @@ export class Flusher {
     return this.#flush();
   }
 
+  /** For a log that takes no more appends, once its active segment has been sealed. */
+  async flushSealed(): Promise<void> {
+    await this.flushAll();
+    for (const file of this.#log.segments.active.files) await this.#sync(file.sync());
+    this.#sealedOffset = this.recoveryPoint;
+  }
+
   inBackground(flush: Promise<void>): void {
     flush.catch((error: unknown) => this.#log.warn(`A flush did not finish: ${messageOf(error)}`));
   }
@@ -54,7 +72,9 @@ export class Flusher {
     if (config.flushMs === Infinity || this.#timer || endOffset === this.recoveryPoint) return;
     this.#timer = context.clock.after(config.flushMs, () => {
       this.#timer = undefined;
-      this.inBackground(this.flushAll());
+      const flush = this.flushAll();
+      this.inBackground(flush);
+      flush.catch(() => this.#log.isUsable && this.schedule());
     });
   }
 
@@ -86,8 +106,10 @@ export class Flusher {
     } catch (error) {
       this.#segments.unshift(...segments);
       for (const path of paths) this.#paths.add(path);
+      this.#includesActive ||= includesActive;
       throw error;
     }
+    this.#sealedOffset = Math.max(this.#sealedOffset, active.baseOffset);
     this.recoveryPoint = Math.max(this.recoveryPoint, targetOffset);
   }
 

@@ -159,9 +159,7 @@ export class Log {
       await this.segments.settled();
       this.writer.seal();
       this.snapshots.take();
-      const { active } = this.segments;
-      if (active.files.some((file) => file.isDirty)) this.flusher.addSegment(active);
-      await this.flusher.flushAll();
+      await this.flusher.flushSealed();
     } finally {
       await this.abandon();
     }

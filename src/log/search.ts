@@ -35,21 +35,31 @@ export async function searchByTime(log: Log, timestamp: number): Promise<FoundRe
 export async function searchNewest(log: Log): Promise<FoundRecord | undefined> {
   const { segments, logStartOffset } = await whenReady(() => log.summarise());
   const whole = segments.filter((segment) => segment.baseOffset >= logStartOffset);
-  let newest = whole.reduce((max, segment) => Math.max(max, segment.maxTimestamp), NO_TIMESTAMP);
-  if (whole.length < segments.length) {
-    // The first segment's own largest timestamp may be that of a deleted record.
-    const endOffset = whole[0]?.baseOffset ?? log.endOffset;
-    await walk(log, newest + 1, (header, cursor) => {
-      if (header.baseOffset >= logStartOffset) newest = Math.max(newest, header.maxTimestamp);
-      else {
-        for (const { offset, timestamp } of readRecords(cursor.bytes())) {
-          if (offset >= logStartOffset) newest = Math.max(newest, timestamp);
-        }
+  const claimed = whole.reduce((max, segment) => Math.max(max, segment.maxTimestamp), NO_TIMESTAMP);
+  // The first segment's own largest timestamp may be that of a deleted record.
+  const partEndOffset = whole.length < segments.length ? (whole[0]?.baseOffset ?? log.endOffset) : 0;
+  const newest = await newestTimeBefore(log, partEndOffset, claimed);
+  if (newest === NO_TIMESTAMP) return undefined;
+  const found = await searchByTime(log, newest);
+  if (found) return found;
+  // A batch that the cleaner has emptied keeps its timestamp.
+  const surviving = await newestTimeBefore(log, log.endOffset, NO_TIMESTAMP);
+  return surviving === NO_TIMESTAMP ? undefined : searchByTime(log, surviving);
+}
+
+/** The largest timestamp of a record from the log's start to about `endOffset`, or `floor` if that is larger. */
+async function newestTimeBefore(log: Log, endOffset: number, floor: number): Promise<number> {
+  let newest = floor;
+  if (endOffset <= log.startOffset) return newest;
+  await walk(log, floor + 1, (header, cursor) => {
+    if (header.baseOffset < log.startOffset) {
+      for (const { offset, timestamp } of readRecords(cursor.bytes())) {
+        if (offset >= log.startOffset) newest = Math.max(newest, timestamp);
       }
-      return header.lastOffset + 1 >= endOffset;
-    });
-  }
-  return newest === NO_TIMESTAMP ? undefined : searchByTime(log, newest);
+    } else if (header.recordCount > 0) newest = Math.max(newest, header.maxTimestamp);
+    return header.lastOffset + 1 >= endOffset;
+  });
+  return newest;
 }
 
 /** Visits the batches that reach `timestamp`. Only an offset is carried from one step to the next. */

@@ -50,6 +50,9 @@ export async function claimDirectories(machine: Machine, options: ClaimOptions):
       if (!identity?.directoryId) {
         const text = `cluster.id=${clusterId}\ndirectory.id=${id}\nnode.id=${nodeId}\nversion=1\n`;
         await replaceFile(disk, `${path}/meta.properties`, text);
+      } else {
+        // A kill may have come between a change in the directory and its sync, and this run builds on what it finds.
+        await disk.syncAsync(path);
       }
       if (!identity) logger.info(`Formatted ${path} for cluster ${clusterId}.`);
       directories.push({ path, id });

@@ -31,7 +31,7 @@ export class LogDirectory {
     this.#machine = machine;
     this.path = path;
     this.id = id;
-    this.recoveryPoints = this.#checkpoint('recovery-point', (log) => log.flusher.recoveryPoint);
+    this.recoveryPoints = this.#checkpoint('recovery-point', (log) => log.flusher.checkpointOffset);
     this.startOffsets = this.#checkpoint('log-start', (log) =>
       log.startOffset > log.durableBaseOffset ? log.startOffset : undefined,
     );

@@ -1,3 +1,4 @@
+import { TOPIC_ID_FILE } from '../log/create.ts';
 import { Log } from '../log/log.ts';
 import type { LogContext } from '../log/log-context.ts';
 import { loadJob } from '../log/recovery/load.ts';
@@ -27,6 +28,17 @@ export async function loadLogs(context: LogContext, logs: Map<StoredLog, LogSpec
   await drain(inlineRunner(disk, clock));
   timer.cancel();
   await Promise.all(lanes);
+  const recovered = [...logs.keys()].flatMap(({ log, directory }) => (log && !directory.stoppedCleanly ? [log] : []));
+  await Promise.all(recovered.map((log) => context.flushes.run(() => syncFolder(log))));
+}
+
+/** After a kill, a new segment, a deletion or the folder's own id may be in the page cache alone. */
+async function syncFolder(log: Log): Promise<void> {
+  try {
+    for (const path of [`${log.folder}/${TOPIC_ID_FILE}`, log.folder]) await log.context.disk.syncAsync(path);
+  } catch (error) {
+    log.fail('a sync failed', error);
+  }
 }
 
 async function loadOne(context: LogContext, runner: JobRunner, stored: StoredLog, { config }: LogSpec): Promise<void> {

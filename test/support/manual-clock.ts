@@ -31,15 +31,34 @@ export class ManualClock implements Clock {
   /** Moves both clocks, firing timers in order and letting the work that each starts settle. */
   async advance(byMs: number): Promise<void> {
     const endMs = this.#monotonicMs + byMs;
-    for (;;) {
-      await settle();
-      const [next] = [...this.#timers].filter((timer) => timer.dueMs <= endMs).sort((a, b) => a.dueMs - b.dueMs);
-      const toMs = next?.dueMs ?? endMs;
-      this.#wallMs += toMs - this.#monotonicMs;
-      this.#monotonicMs = toMs;
-      if (!next) return;
-      this.#timers.delete(next);
-      next.callback();
-    }
+    do await settle();
+    while (this.#fireNext(endMs));
+    this.#moveTo(endMs);
+  }
+
+  /** Fires timers in order until `isOver`, and tells whether that came within `limitMs`. */
+  async advanceUntil(isOver: () => boolean, limitMs: number): Promise<boolean> {
+    const endMs = this.#monotonicMs + limitMs;
+    do await settle();
+    while (!isOver() && this.#fireNext(endMs));
+    return isOver();
+  }
+
+  sleep(delayMs: number): Promise<void> {
+    return new Promise((resolve) => this.after(delayMs, resolve));
+  }
+
+  #fireNext(endMs: number): boolean {
+    const [next] = [...this.#timers].filter((timer) => timer.dueMs <= endMs).sort((a, b) => a.dueMs - b.dueMs);
+    if (!next) return false;
+    this.#moveTo(next.dueMs);
+    this.#timers.delete(next);
+    next.callback();
+    return true;
+  }
+
+  #moveTo(monotonicMs: number): void {
+    this.#wallMs += monotonicMs - this.#monotonicMs;
+    this.#monotonicMs = monotonicMs;
   }
 }

@@ -8,9 +8,20 @@ class FileNode {
   bytes = Buffer.alloc(0);
   synced = Buffer.alloc(0);
   modifiedMs = 0;
+  #syncsBegun = 0;
+  #latestSync = 0;
 
-  sync() {
-    this.synced = Buffer.from(this.bytes);
+  /** A sync covers what was written before it began, and counts once the result has been called. */
+  beginSync() {
+    const [bytes, number] = [Buffer.from(this.bytes), ++this.#syncsBegun];
+    return () => {
+      if (number > this.#latestSync) [this.synced, this.#latestSync] = [bytes, number];
+    };
+  }
+
+  write(bytes: Buffer, position: number) {
+    if (position + bytes.length > this.bytes.length) this.resize(position + bytes.length);
+    bytes.copy(this.bytes, position);
   }
 
   resize(sizeBytes: number) {
@@ -26,7 +37,7 @@ class FileNode {
     for (let at = 0; at < this.bytes.length; at += BLOCK_BYTES) {
       if (!random.chance(lossRate)) this.bytes.subarray(at, at + BLOCK_BYTES).copy(survivor.bytes, at);
     }
-    survivor.sync();
+    survivor.beginSync()();
     return survivor;
   }
 }
@@ -46,9 +57,12 @@ class FolderNode {
     this.unsynced.push(changes);
   }
 
-  sync() {
-    this.synced = new Map(this.entries);
-    this.unsynced = [];
+  beginSync() {
+    const [entries, last] = [new Map(this.entries), this.unsynced.at(-1)];
+    return () => {
+      const count = last ? this.unsynced.indexOf(last) + 1 : 0;
+      if (this.unsynced.splice(0, count).length > 0) this.synced = entries;
+    };
   }
 
   /** Unsynced changes survive up to some point, as in a journal, and each folder has its own point. */
@@ -57,7 +71,8 @@ class FolderNode {
     survivor.entries = new Map(this.synced);
     for (const changes of this.unsynced.slice(0, random.below(this.unsynced.length + 1))) survivor.change(...changes);
     for (const [name, node] of survivor.entries) survivor.entries.set(name, node.afterPowerLoss(random));
-    survivor.sync();
+    survivor.synced = new Map(survivor.entries);
+    survivor.unsynced = [];
     return survivor;
   }
 }
@@ -68,6 +83,12 @@ export const systemError = (code: string, path: string) => Object.assign(new Err
 export class MemoryDisk implements Disk {
   /** Called before each operation. It may throw, to fail that operation, or crash the disk. */
   before: (operation: string, path: string) => void = () => {};
+  /** What `syncAsync` and `removeAsync` wait for, so that other work, or a crash, can come in between. */
+  latency: ((path: string) => Promise<void>) | undefined;
+  /** A full disk refuses the writes that would make a file longer. */
+  isFull = false;
+  /** By path. */
+  readonly bytesRead = new Map<string, number>();
   /** Whether files claim to be in the page cache. */
   cached = true;
   openFiles = 0;
@@ -75,14 +96,23 @@ export class MemoryDisk implements Disk {
   #root: FolderNode;
   #locks = new Set<string>();
   #isDead = false;
+  #tearWrite: ((random: SeededRandom) => void) | undefined;
 
   constructor(wallMs: () => number = Date.now, root = new FolderNode()) {
     this.#wallMs = wallMs;
     this.#root = root;
   }
 
-  /** The process dies: this disk refuses everything from now on, and the one returned has all that was written. */
-  kill(): MemoryDisk {
+  get isDead() {
+    return this.#isDead;
+  }
+
+  /**
+   * The process dies: this disk refuses everything from now on, and the one returned has all that was written.
+   * Given `random`, it also has the first part of a write that the kill interrupts.
+   */
+  kill(random?: SeededRandom): MemoryDisk {
+    if (random) this.#tearWrite?.(random);
     this.#isDead = true;
     return new MemoryDisk(this.#wallMs, this.#root);
   }
@@ -95,6 +125,17 @@ export class MemoryDisk implements Disk {
 
   #begin(operation: string, path: string) {
     if (!this.#isDead) this.before(operation, path);
+    if (this.#isDead) throw systemError('EIO', path);
+  }
+
+  async #sync(node: FileNode | FolderNode, path: string) {
+    const finish = node.beginSync();
+    if (this.latency) await this.#wait(path);
+    finish();
+  }
+
+  async #wait(path: string) {
+    await this.latency?.(path);
     if (this.#isDead) throw systemError('EIO', path);
   }
 
@@ -138,8 +179,11 @@ export class MemoryDisk implements Disk {
       if (writes) node.modifiedMs = this.#wallMs();
       return node;
     };
-    const read = (operation: string, target: Uint8Array, position: number) =>
-      use(operation).bytes.subarray(position).copy(target);
+    const read = (operation: string, target: Uint8Array, position: number) => {
+      const count = use(operation).bytes.subarray(position).copy(target);
+      this.bytesRead.set(path, (this.bytesRead.get(path) ?? 0) + count);
+      return count;
+    };
     const close = () => {
       if (!isOpen) throw systemError('EBADF', path);
       isOpen = false;
@@ -150,15 +194,21 @@ export class MemoryDisk implements Disk {
       size: () => use('size').bytes.length,
       read: (target, position) => read('read', target, position),
       readAsync: async (target, position) => read('readAsync', target, position),
-      write(chunks, position) {
+      write: (chunks, position) => {
         const bytes = Buffer.concat(chunks);
-        use('write', true).resize(Math.max(node.bytes.length, position + bytes.length));
-        bytes.copy(node.bytes, position);
+        this.#tearWrite = (random) => node.write(bytes.subarray(0, random.below(bytes.length + 1)), position);
+        try {
+          use('write', true);
+        } finally {
+          this.#tearWrite = undefined;
+        }
+        if (this.isFull && position + bytes.length > node.bytes.length) throw systemError('ENOSPC', path);
+        node.write(bytes, position);
       },
       truncate: (sizeBytes) => use('truncate', true).resize(sizeBytes),
       isCached: () => this.cached,
-      sync: () => use('sync').sync(),
-      syncAsync: async () => use('sync').sync(),
+      sync: () => use('sync').beginSync()(),
+      syncAsync: async () => this.#sync(use('sync'), path),
       close,
       closeAsync: async () => close(),
     };
@@ -204,6 +254,7 @@ export class MemoryDisk implements Disk {
   }
 
   async removeAsync(path: string) {
+    if (this.latency) await this.#wait(path);
     this.remove(path);
   }
 
@@ -214,11 +265,12 @@ export class MemoryDisk implements Disk {
 
   sync(path: string) {
     this.#begin('sync', path);
-    this.#get(path).sync();
+    this.#get(path).beginSync()();
   }
 
   async syncAsync(path: string) {
-    this.sync(path);
+    this.#begin('sync', path);
+    await this.#sync(this.#get(path), path);
   }
 
   space() {

@@ -3,7 +3,7 @@ import { readFile, writeFile } from '../../platform/files.ts';
 import type { Job, Steps } from '../../platform/jobs.ts';
 import { EPOCH_FILE, EpochHistory, type EpochStart, parseEpochs } from '../epochs.ts';
 import { pathOf, SEGMENT_KINDS } from '../file-names.ts';
-import { decodeSnapshot } from '../producer-snapshot.ts';
+import { decodeSnapshot, encodeSnapshot } from '../producer-snapshot.ts';
 import { type Producer, Producers } from '../producers.ts';
 import { inspectSegment, type SegmentState } from './inspect.ts';
 import { installIndexes, reindex } from './reindex.ts';
@@ -75,7 +75,13 @@ function* loadLog(disk: Disk, input: LoadInput, warn: (message: string) => void)
     const lowered = { stoppedCleanly: false, recoveryPoint: Math.min(recoveryPoint, endOffset) };
     return yield* loadLog(disk, { ...input, ...lowered }, warn);
   }
-  if (endOffset < input.logStartOffset) return yield* beginAgain(disk, input, listing, warn);
+  if (endOffset < input.logStartOffset) {
+    // The segments are about to go, and a retry of one of their batches must still be known for what it is.
+    const path = pathOf(folder, input.logStartOffset, '.snapshot');
+    writeFile(disk, path, encodeSnapshot(producers.all()));
+    disk.sync(path);
+    return yield* beginAgain(disk, input, listing, warn);
+  }
 
   const logStartOffset = Math.max(firstBase, input.logStartOffset);
   epochs.dropAfter(endOffset);

@@ -37,6 +37,8 @@ export function* replayLog(disk: Disk, replay: Replay): Steps<SegmentState> {
   const { folder, baseOffsets, indexIntervalBytes, producers, producersOffset, epochs, recoveryPoint } = replay;
   const fromOffset = Math.min(producersOffset, replay.epochsOffset, recoveryPoint);
   const firstIndex = baseOffsets.findLastIndex((baseOffset) => baseOffset <= fromOffset);
+  /** The latest unflushed segment that holds batches, or that begins where they end. */
+  let last: { index: number; scan: Scan } | undefined;
   for (let index = Math.max(0, firstIndex); ; index++) {
     const baseOffset = baseOffsets[index] as number;
     const later = baseOffsets[index + 1];
@@ -73,8 +75,17 @@ export function* replayLog(disk: Disk, replay: Replay): Steps<SegmentState> {
       installIndexes(disk, folder, baseOffset);
     }
     rewriteAborted(disk, pathOf(folder, baseOffset, '.txnindex'), Math.max(producersOffset, recoveryPoint), aborted);
-    if (endsHere) return scan;
+    if (!last || scan.facts.sizeBytes > 0 || last.scan.nextOffset === baseOffset) last = { index, scan };
+    if (!endsHere) continue;
+    dropEmptySegments(disk, folder, baseOffsets.slice(last.index + 1, index + 1));
+    return last.scan;
   }
+}
+
+/** For those that follow lost batches. They would put the log's end where no consumer can reach it. */
+function dropEmptySegments(disk: Disk, folder: string, baseOffsets: readonly number[]): void {
+  for (const baseOffset of baseOffsets) disk.remove(pathOf(folder, baseOffset, '.snapshot'));
+  setAsideSegments(disk, folder, baseOffsets);
 }
 
 /** Returns whether the log now ends with this segment. */

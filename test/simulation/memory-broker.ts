@@ -1,0 +1,85 @@
+import { type OpenNode, openNode } from '../../src/app/open-node.ts';
+import { API_TABLE } from '../../src/broker/api-table.ts';
+import { Later } from '../../src/broker/later.ts';
+import type { Client } from '../../src/client/client.ts';
+import { decode, encode } from '../../src/protocol/codec.ts';
+import { Fetch } from '../../src/protocol/messages/fetch.ts';
+import { Reader } from '../../src/protocol/reader.ts';
+import { Writer } from '../../src/protocol/writer.ts';
+import { BrokerRequests, type Settings } from '../support/broker-requests.ts';
+import type { testMachine } from '../support/test-machine.ts';
+
+export type TestMachine = ReturnType<typeof testMachine>;
+
+const listener = { name: 'PLAINTEXT', host: 'broker.test', port: 9092 };
+
+function overTheWire(layout, version, value) {
+  const writer = new Writer();
+  encode(layout, version, value, writer);
+  return decode(layout, version, new Reader(Buffer.from(writer.toBuffer())));
+}
+
+function copySlices({ responses }) {
+  for (const answer of responses.flatMap(({ partitions }) => partitions)) {
+    if (!answer.records?.file) continue;
+    const { file, position, sizeBytes } = answer.records;
+    answer.records = Buffer.alloc(sizeBytes);
+    file.open().read(answer.records, position);
+  }
+}
+
+/** A whole broker on a machine in memory. Requests sent in one turn make one run. After a crash it answers nothing. */
+export class MemoryBroker extends BrokerRequests {
+  readonly kind = 'klamm';
+  readonly client = { send: (api, version, body) => this.#handle(api, version, body) } as Client;
+  readonly machine: TestMachine;
+  readonly node: OpenNode;
+
+  constructor(machine: TestMachine, node: OpenNode) {
+    super();
+    this.machine = machine;
+    this.node = node;
+  }
+
+  static async open(machine: TestMachine, settings: Settings = {}, descriptorLimit = 1024) {
+    const entries = Object.entries({ 'log.dirs': '/data', ...settings });
+    const file = new Map(entries.map(([name, value]) => [name, `${value}`]));
+    return new MemoryBroker(machine, await openNode({ machine, settings: file, descriptorLimit }));
+  }
+
+  #handle(api, version, body) {
+    const { handle, endRun } = API_TABLE.get(api.key);
+    const { broker } = this.node;
+    return new Promise((resolve, reject) => {
+      const answer = (response) => {
+        try {
+          if (api === Fetch) copySlices(response);
+          if (!this.machine.disk.isDead) resolve(overTheWire(api.response, version, response));
+        } catch (error) {
+          reject(error);
+        }
+      };
+      const outcome = handle(overTheWire(api.request, version, body), { version, clientId: null, listener }, broker);
+      if (outcome instanceof Later) outcome.onAnswer = answer;
+      else if (outcome instanceof Promise) outcome.then(answer, reject);
+      else answer(outcome);
+      if (endRun) queueMicrotask(() => endRun(broker));
+    });
+  }
+
+  /** Klamm's partitions are ready when it answers. */
+  override async untilLeading() {}
+
+  stored(topic: string, partition = 0) {
+    return this.node.broker.replicas.byName.get(topic)?.partitions[partition]?.stored;
+  }
+
+  baseOffsets(topic: string, partition = 0): number[] {
+    return this.stored(topic, partition).log.segments.all.map(({ baseOffset }) => baseOffset);
+  }
+
+  /** What it has logged above the level of information. */
+  get complaints(): string[] {
+    return this.machine.logged.filter(({ level }) => level !== 'info').map(({ message }) => message);
+  }
+}
