@@ -1,5 +1,6 @@
 import { resolve } from 'node:path';
 import type { BrokerContext } from '../broker/context.ts';
+import { overriddenWarnings } from '../config/precedence.ts';
 import { type ConfigLayers, resolveBrokerConfig } from '../config/resolve.ts';
 import { createLogContext } from '../log/log-context.ts';
 import { ResourceType } from '../metadata/config-records.ts';
@@ -51,6 +52,7 @@ export async function openNode({ machine, settings, descriptorLimit }: NodeOptio
     });
 
     const layers = readLayers();
+    for (const warning of overriddenWarnings(layers)) machine.logger.warn(warning);
     const config = resolveBrokerConfig(layers);
     const forLogs = [...new Set(logDirs)].flatMap((path) => claim.directories.filter((each) => each.path === path));
     const storage = new Storage(createLogContext(machine, descriptorLimit), forLogs, config.storage);
