@@ -2,6 +2,7 @@ import type { LogConfig } from '../config/log-config.ts';
 import { writeFile } from '../platform/files.ts';
 import { type BatchHeader, NO_TIMESTAMP } from '../record/header.ts';
 import { pathOf } from './file-names.ts';
+import { ifThereIsRoom } from './full-disk.ts';
 import { Indexer } from './indexer.ts';
 import type { LogContext } from './log-context.ts';
 import { planRoll, type RollReason } from './roll.ts';
@@ -98,8 +99,8 @@ export class ActiveSegment {
   seal(): void {
     this.#trim();
     this.#indexer.addTimeEntry();
-    this.segment.offsets.write();
-    this.segment.times.write();
+    // The flush that follows tries again.
+    ifThereIsRoom(() => this.segment.writeIndexes());
   }
 
   #trim(): void {

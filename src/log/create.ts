@@ -44,6 +44,7 @@ export async function createLog(context: LogContext, folder: string, spec: NewLo
     producers: [],
     snapshotOffsets: [],
     abortingOffsets: [],
+    unwrittenIndexes: [],
     epochs,
     areEpochsSaved: true,
   };

@@ -58,7 +58,7 @@ export class Flusher {
   /** For a log that takes no more appends, once its active segment has been sealed. */
   async flushSealed(): Promise<void> {
     await this.flushAll();
-    for (const file of this.#log.segments.active.files) await this.#sync(file.sync());
+    await this.#syncIndexes(this.#log.segments.active);
     this.#sealedOffset = this.recoveryPoint;
   }
 
@@ -97,11 +97,11 @@ export class Flusher {
     [this.#segments, this.#paths, this.#includesActive] = [[], new Set(), false];
     const targetOffset = includesActive ? log.endOffset : active.baseOffset;
     try {
-      // Recovery rebuilds the active segment's indexes.
-      const files = [...segments.flatMap((segment) => segment.files), ...(includesActive ? [active.data] : [])];
-      for (const file of files) await this.#sync(file.sync());
+      for (const { data } of includesActive ? [...segments, active] : segments) await this.#sync(data.sync());
       for (const path of paths) await this.#sync(log.context.disk.syncAsync(path));
       if (paths.size > 0 || segments.length > 0) await this.#sync(log.context.disk.syncAsync(log.folder));
+      // What a full disk can refuse comes last. Recovery rebuilds the active segment's indexes.
+      for (const segment of segments) await this.#syncIndexes(segment);
       if (log.epochs.epochAt(targetOffset - 1) > this.savedEpoch) await this.#saveEpochs();
     } catch (error) {
       this.#segments.unshift(...segments);
@@ -111,6 +111,12 @@ export class Flusher {
     }
     this.#sealedOffset = Math.max(this.#sealedOffset, active.baseOffset);
     this.recoveryPoint = Math.max(this.recoveryPoint, targetOffset);
+  }
+
+  async #syncIndexes(segment: Segment): Promise<void> {
+    if (segment.isRemoved) return;
+    segment.writeIndexes();
+    for (const { file } of [segment.offsets, segment.times]) await this.#sync(file.sync());
   }
 
   async #saveEpochs(): Promise<void> {

@@ -42,6 +42,12 @@ export class IndexFile implements ReadableIndex {
     this.#writtenCount = count;
   }
 
+  /** For an empty file whose entries are all in memory. */
+  setUnwritten(entries: Uint8Array): void {
+    this.#writtenCount = 0;
+    this.#unwritten = new Entries(this.#format, Buffer.from(entries));
+  }
+
   get #written(): number {
     this.#writtenCount ??= Math.floor(this.file.open().size() / this.#format.entryBytes);
     return this.#writtenCount;

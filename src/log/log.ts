@@ -4,6 +4,7 @@ import { ActiveSegment } from './active-segment.ts';
 import { EpochHistory } from './epochs.ts';
 import { pathOf } from './file-names.ts';
 import { Flusher } from './flusher.ts';
+import { ifThereIsRoom } from './full-disk.ts';
 import type { LogContext } from './log-context.ts';
 import { Producers } from './producers.ts';
 import type { LoadedLog } from './recovery/load.ts';
@@ -51,9 +52,16 @@ export class Log {
     this.flusher = new Flusher(this, loaded.recoveryPoint, loaded.areEpochsSaved ? this.epochs.latestEpoch : -1);
     this.segments = new Segments(this, this.#openSegments(loaded));
     this.durableBaseOffset = this.segments.first.baseOffset;
-    const { active } = this.segments;
+    const { active, all } = this.segments;
     active.offsets.setCount(loaded.active.offsetEntries);
     active.times.setCount(loaded.active.timeEntries);
+    for (const { baseOffset, facts, offsetIndex, timeIndex } of loaded.unwrittenIndexes) {
+      const segment = all.find((each) => each.baseOffset === baseOffset);
+      if (!segment) continue;
+      segment.facts = facts;
+      segment.offsets.setUnwritten(offsetIndex);
+      segment.times.setUnwritten(timeIndex);
+    }
     this.writer = new ActiveSegment(context, active, loaded.active.facts, config);
   }
 
@@ -119,7 +127,8 @@ export class Log {
     const closed = this.segments.active;
     if (closed.sizeBytes === 0) return;
     this.writer.seal();
-    this.snapshots.takeIfThereIsRoom();
+    // Without its snapshot, recovery replays from an older one.
+    ifThereIsRoom(() => this.snapshots.take());
     this.writer = ActiveSegment.create(this.context, this.folder, this.endOffset, this.#config);
     this.segments.all.push(this.writer.segment);
     this.flusher.addSegment(closed);

@@ -1,6 +1,7 @@
 import { codeOf, messageOf } from '../platform/errors.ts';
 import { whenReady } from '../platform/not-ready.ts';
 import { type FileKind, pathOf, SEGMENT_KINDS } from './file-names.ts';
+import { isDiskFull } from './full-disk.ts';
 import type { Log } from './log.ts';
 import { planRetention, type RetentionVerdict } from './retention.ts';
 import type { Segment } from './segment.ts';
@@ -19,7 +20,7 @@ export async function applyRetention(log: Log): Promise<void> {
   // The segment after them must be on the disk first, or a loss of power could take the log's end with them.
   const flushedOffset = segments.active.baseOffset;
   await log.flusher.flushClosed().catch((error: unknown) => {
-    if (codeOf(error) !== 'ENOSPC' && codeOf(error) !== 'EDQUOT') throw error;
+    if (!isDiskFull(error)) throw error;
   });
   const verdicts = await whenReady(() => {
     const due = plan().filter(({ baseOffset }) => baseOffset < flushedOffset);

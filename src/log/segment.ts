@@ -83,6 +83,12 @@ export class Segment {
     return this.#fileBytes;
   }
 
+  /** Writes the index entries that are in memory. */
+  writeIndexes(): void {
+    this.offsets.write();
+    this.times.write();
+  }
+
   /** For when the index files have been replaced. */
   reopenIndexes(): void {
     this.offsets.file.close();

@@ -1,4 +1,3 @@
-import { codeOf } from '../platform/errors.ts';
 import { writeFile } from '../platform/files.ts';
 import { pathOf } from './file-names.ts';
 import type { Log } from './log.ts';
@@ -28,15 +27,6 @@ export class Snapshots {
     }
     this.#offsets.push(endOffset);
     flusher.addPath(path);
-  }
-
-  /** A full disk must not stop the roll that lets retention free it. Recovery replays from an older snapshot. */
-  takeIfThereIsRoom(): void {
-    try {
-      this.take();
-    } catch (error) {
-      if (codeOf(error) !== 'ENOSPC' && codeOf(error) !== 'EDQUOT') throw error;
-    }
   }
 
   /** Gives up those that are at no segment's base, but for the latest. Returns their offsets. */

@@ -152,12 +152,13 @@ export class Simulation {
     if (!(await this.#run('stop', () => broker.node.close()))) return;
     this.#expectNoComplaints();
     assert.equal(this.#disk.openFiles, 0, 'a clean stop leaves files open');
-    for (const model of this.workload.partitions) model.flushedOffset = model.endOffset;
+    if (!this.#disk.isFull) for (const model of this.workload.partitions) model.flushedOffset = model.endOffset;
     this.broker = undefined;
   }
 
   #expectNoComplaints(): void {
-    const isExpected = (line: string) => /A batch was refused/.test(line) || (this.#hasCrashed && AFTERMATH.test(line));
+    const isExpected = (line: string) =>
+      /A batch was refused|ENOSPC|is full/.test(line) || (this.#hasCrashed && AFTERMATH.test(line));
     const [complaint] = this.broker.complaints.filter((line) => !isExpected(line));
     assert(!complaint, `the broker complains: ${complaint}`);
   }
@@ -193,6 +194,20 @@ export class Simulation {
     this.workload.allow(this.clock.wallMs());
   }
 
+  /** Clients keep quiet meanwhile, so that the model still knows every offset. */
+  async #fillDisk(): Promise<void> {
+    const disk = this.#disk;
+    this.note('the disk fills');
+    disk.isFull = true;
+    await this.wait(100);
+    if (this.broker && this.random.chance(0.6)) {
+      await this.stop();
+      if (!disk.isDead) await this.start();
+      await this.wait(100);
+    }
+    disk.isFull = false;
+  }
+
   /** One thing that a client, an operator or the calendar does. */
   async step(): Promise<void> {
     const { random, workload } = this;
@@ -205,6 +220,7 @@ export class Simulation {
     const roll = random.below(100);
     if (roll < 60)
       return this.act(`produce ${where} at ${model.endOffset}`, (broker) => workload.produce(broker, model));
+    if (roll < 62) return this.#fillDisk();
     if (roll < 76) return this.wait(random.pick([3, 30, 300]));
     if (roll < 81) return this.jump(random.pick([-2000, 500, 3000, 20_000]));
     if (roll < 86) return this.act(`delete from ${where}`, (broker) => workload.deleteRecords(broker, model));

@@ -7,7 +7,7 @@ import { decodeSnapshot, encodeSnapshot } from '../producer-snapshot.ts';
 import { type Producer, Producers } from '../producers.ts';
 import { inspectSegment, type SegmentState } from './inspect.ts';
 import { installIndexes, reindex } from './reindex.ts';
-import { replayLog } from './replay.ts';
+import { replayLog, type UnwrittenIndexes } from './replay.ts';
 import { type Listing, tidyFolder } from './tidy.ts';
 
 export interface LoadInput {
@@ -30,6 +30,7 @@ export interface LoadedLog {
   snapshotOffsets: number[];
   /** The segments that have a `.txnindex`. */
   abortingOffsets: number[];
+  unwrittenIndexes: UnwrittenIndexes[];
   epochs: EpochStart[];
   /** The epoch file needs no rewriting. */
   areEpochsSaved: boolean;
@@ -62,11 +63,12 @@ function* loadLog(disk: Disk, input: LoadInput, warn: (message: string) => void)
     savedEpochs?.length && epochs.latestEpoch >= (tail?.leaderEpoch ?? -1) ? recoveryPoint : firstBase;
 
   let active = tail;
+  const unwrittenIndexes: UnwrittenIndexes[] = [];
   const replays = !active || Math.min(producersOffset, epochsOffset) < recoveryPoint;
   if (!active || replays) {
     const baseOffsets = listing['.log'];
     const from = { producers, producersOffset, epochs, epochsOffset, recoveryPoint };
-    active = yield* replayLog(disk, { folder, baseOffsets, indexIntervalBytes, warn, ...from });
+    active = yield* replayLog(disk, { folder, baseOffsets, indexIntervalBytes, unwrittenIndexes, warn, ...from });
   }
   if (replays || snapshot?.offset !== listing['.snapshot'].at(-1)) listing = yield* tidyFolder(disk, folder);
   const endOffset = active.nextOffset;
@@ -94,6 +96,7 @@ function* loadLog(disk: Disk, input: LoadInput, warn: (message: string) => void)
     producers: producers.all(),
     snapshotOffsets: listing['.snapshot'],
     abortingOffsets: listing['.txnindex'],
+    unwrittenIndexes,
     epochs: epochs.entries,
     areEpochsSaved: !replays,
   };

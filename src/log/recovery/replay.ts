@@ -5,6 +5,7 @@ import { readMarker } from '../../record/control.ts';
 import { Attribute } from '../../record/header.ts';
 import type { EpochHistory } from '../epochs.ts';
 import { type FileKind, pathOf } from '../file-names.ts';
+import { ifThereIsRoom } from '../full-disk.ts';
 import { encodeSnapshot } from '../producer-snapshot.ts';
 import type { Producers } from '../producers.ts';
 import { corruptBatch } from '../segment.ts';
@@ -13,6 +14,13 @@ import type { SegmentState } from './inspect.ts';
 import { installIndexes, stageIndexes } from './reindex.ts';
 import { type Scan, scanSegment } from './scan.ts';
 import { cutSegment, setAsideFolder, setAsideSegments } from './set-aside.ts';
+
+/** A segment's indexes, for which the disk had no room. Their files are empty. */
+export interface UnwrittenIndexes extends Pick<Scan, 'facts'> {
+  baseOffset: number;
+  offsetIndex: Uint8Array;
+  timeIndex: Uint8Array;
+}
 
 export interface Replay {
   folder: string;
@@ -26,6 +34,8 @@ export interface Replay {
   epochsOffset: number;
   /** All below this was flushed. */
   recoveryPoint: number;
+  /** Added to. */
+  unwrittenIndexes: UnwrittenIndexes[];
   warn(message: string): void;
 }
 
@@ -43,7 +53,8 @@ export function* replayLog(disk: Disk, replay: Replay): Steps<SegmentState> {
     const baseOffset = baseOffsets[index] as number;
     const later = baseOffsets[index + 1];
     if (baseOffset > producersOffset) {
-      writeFile(disk, pathOf(folder, baseOffset, '.snapshot'), encodeSnapshot(producers.all()));
+      const path = pathOf(folder, baseOffset, '.snapshot');
+      if (!ifThereIsRoom(() => writeFile(disk, path, encodeSnapshot(producers.all())))) disk.remove(path);
     }
     const aborted: AbortedTransaction[] = [];
     const scan = yield* scanSegment(disk, {
@@ -68,18 +79,25 @@ export function* replayLog(disk: Disk, replay: Replay): Steps<SegmentState> {
       continue;
     }
     const endsHere = damage ? yield* cutLog(disk, replay, index, scan, damage) : later === undefined;
-    const holds = (kind: FileKind, bytes: Buffer): boolean =>
-      readFile(disk, pathOf(folder, baseOffset, kind))?.equals(bytes) === true;
-    if (!holds('.index', scan.offsetIndex) || !holds('.timeindex', scan.timeIndex)) {
-      stageIndexes(disk, folder, baseOffset, scan);
-      installIndexes(disk, folder, baseOffset);
-    }
+    rewriteIndexes(disk, replay, baseOffset, scan);
     rewriteAborted(disk, pathOf(folder, baseOffset, '.txnindex'), Math.max(producersOffset, recoveryPoint), aborted);
     if (!last || scan.facts.sizeBytes > 0 || last.scan.nextOffset === baseOffset) last = { index, scan };
     if (!endsHere) continue;
     dropEmptySegments(disk, folder, baseOffsets.slice(last.index + 1, index + 1));
     return last.scan;
   }
+}
+
+function rewriteIndexes(disk: Disk, { folder, unwrittenIndexes }: Replay, baseOffset: number, scan: Scan): void {
+  const { facts, offsetIndex, timeIndex } = scan;
+  const holds = (kind: FileKind, bytes: Buffer): boolean =>
+    readFile(disk, pathOf(folder, baseOffset, kind))?.equals(bytes) === true;
+  if (holds('.index', offsetIndex) && holds('.timeindex', timeIndex)) return;
+  if (!ifThereIsRoom(() => stageIndexes(disk, folder, baseOffset, scan))) {
+    stageIndexes(disk, folder, baseOffset, { ...scan, offsetIndex: Buffer.alloc(0), timeIndex: Buffer.alloc(0) });
+    unwrittenIndexes.push({ baseOffset, facts, offsetIndex, timeIndex });
+  }
+  installIndexes(disk, folder, baseOffset);
 }
 
 /** For those that follow lost batches. They would put the log's end where no consumer can reach it. */

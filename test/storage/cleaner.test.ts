@@ -1,0 +1,104 @@
+import { expect, test } from 'vitest';
+import { readFile, writeFile } from '../../src/platform/files.ts';
+import { MemoryBroker } from '../simulation/memory-broker.ts';
+import { Time } from '../support/broker-requests.ts';
+import { testMachine } from '../support/test-machine.ts';
+import { batchOf, readShorthand } from '../support/wire-batches.ts';
+import { fileOf, namesIn, startOn, startWithTopic, stop } from './support.ts';
+
+const BACKOFF_MS = 15_000;
+const COMPACTED = { 'cleanup.policy': 'compact', 'min.cleanable.dirty.ratio': 0 };
+
+/** Each batch gets a closed segment. */
+async function write(broker: MemoryBroker, topic: string, ...batches: string[]) {
+  for (const shorthand of batches) {
+    await broker.append(topic, batchOf(shorthand));
+    broker.stored(topic).log.roll();
+  }
+}
+
+async function startWithTopics(topics: string[], settings = {}) {
+  const broker = await MemoryBroker.open(testMachine(), settings);
+  for (const topic of topics) await broker.createTopic(topic, COMPACTED);
+  await broker.machine.clock.advance(1);
+  return broker;
+}
+
+const cleanedTopics = ({ machine }: MemoryBroker) =>
+  machine.logged.flatMap(({ message }) => /^\/data\/(\w+)-0: cleaned/.exec(message)?.[1] ?? []);
+
+test('an uncleanable partition is counted, keeps its cause, stops no other, and is tried again', async () => {
+  const broker = await startWithTopics(['t', 'u']);
+  const { disk, clock, logged } = broker.machine;
+  for (const topic of ['t', 'u']) await write(broker, topic, 'a=1', 'a=2');
+  const sound = readFile(disk, fileOf(0, '.log'));
+  writeFile(disk, fileOf(0, '.log'), Buffer.from(sound).fill('x', sound.length - 2));
+  await clock.advance(3 * BACKOFF_MS);
+  expect(broker.stored('t').cleaningFailure).toMatchObject({ count: 2, cause: expect.stringContaining('checksum') });
+  expect(logged.findLast(({ level }) => level === 'error')).toMatchObject({ uncleanablePartitions: 1 });
+  expect(await readShorthand(broker, 'u')).toBe('1:a=2');
+  expect(namesIn(disk, '/data/t-0').filter((name) => name.endsWith('.cleaned'))).toEqual([]);
+  writeFile(disk, fileOf(0, '.log'), sound);
+  await clock.advance(3 * BACKOFF_MS);
+  expect(broker.stored('t').cleaningFailure).toBeUndefined();
+  expect(await readShorthand(broker, 't')).toBe('1:a=2');
+});
+
+test('the dirtiest log is cleaned first', async () => {
+  const dirtySegments = { some: 2, most: 3, least: 1 };
+  const broker = await startWithTopics(Object.keys(dirtySegments));
+  for (const topic of Object.keys(dirtySegments)) await write(broker, topic, 'a=1');
+  await broker.machine.clock.advance(BACKOFF_MS);
+  for (const [topic, count] of Object.entries(dirtySegments)) await write(broker, topic, ...Array(count).fill('a=2'));
+  await broker.machine.clock.advance(BACKOFF_MS);
+  expect(cleanedTopics(broker).slice(3)).toEqual(['most', 'some', 'least']);
+});
+
+test.each([1, 2])('log.cleaner.threads=%i runs that many passes at a time', async (threads) => {
+  const broker = await startWithTopics(['t', 'u', 'v'], { 'log.cleaner.threads': threads });
+  const { clock, workers } = broker.machine;
+  const { run } = workers;
+  let [running, most] = [0, 0];
+  workers.run = async (job, ...rest) => {
+    if (job.name !== 'clean') return run(job, ...rest);
+    most = Math.max(most, ++running);
+    await clock.sleep(100);
+    return run(job, ...rest).finally(() => running--);
+  };
+  for (const topic of ['t', 'u', 'v']) await write(broker, topic, 'a=1', 'a=2');
+  await clock.advance(BACKOFF_MS + 1000);
+  expect([most, cleanedTopics(broker).length]).toEqual([threads, 3]);
+});
+
+test('max.compaction.lag.ms is a deadline on a quiet topic, for values and then for tombstones', async () => {
+  const settings = { 'cleanup.policy': 'compact', 'max.compaction.lag.ms': 4000, 'delete.retention.ms': 2000 };
+  const broker = await startWithTopic(settings);
+  const { clock } = broker.machine;
+  await clock.advance(123);
+  await broker.append('t', batchOf('a=secret b=1 a', clock.wallMs()));
+  await clock.advance(4000);
+  expect(await readShorthand(broker, 't')).toBe('0:a=secret 1:b=1 2:a');
+  await clock.advance(1);
+  expect(await readShorthand(broker, 't')).toBe('1:b=1 2:a');
+  await clock.advance(2000);
+  expect(await readShorthand(broker, 't')).toBe('1:b=1');
+});
+
+test('a due tombstone goes after a restart too', async () => {
+  const first = await startWithTopic({ ...COMPACTED, 'max.compaction.lag.ms': 1000, 'delete.retention.ms': 60_000 });
+  await write(first, 't', 'a=1 b=1 a');
+  await first.machine.clock.advance(1000);
+  const broker = await startOn(await stop(first));
+  expect(await readShorthand(broker, 't')).toBe('1:b=1 2:a');
+  await broker.machine.clock.advance(61_000);
+  expect(await readShorthand(broker, 't')).toBe('1:b=1');
+});
+
+test('the newest record is found when the cleaner has emptied a newer batch', async () => {
+  const broker = await startWithTopic(COMPACTED);
+  await broker.append('t', batchOf('a=1', 900, { producerId: 7, producerEpoch: 0, baseSequence: 0 }));
+  await broker.append('t', batchOf('a=2 b=1', [100, 200]));
+  broker.stored('t').log.roll();
+  await broker.machine.clock.advance(BACKOFF_MS);
+  expect(await broker.listOffset('t', Time.maxTimestamp)).toMatchObject({ offset: 2, timestamp: 200 });
+});

@@ -1,0 +1,171 @@
+import { describe, expect, test } from 'vitest';
+import { ErrorCode } from '../../src/protocol/error-codes.ts';
+import { MemoryBroker } from '../simulation/memory-broker.ts';
+import { settle } from '../support/manual-clock.ts';
+import { systemError } from '../support/memory-disk.ts';
+import { seededRandom } from '../support/random.ts';
+import { testMachine } from '../support/test-machine.ts';
+import { batchOf, batchOfSize, fetchAllBatches, readShorthand } from '../support/wire-batches.ts';
+import {
+  afterPowerLosses,
+  failWhere,
+  fileOf,
+  fill,
+  MARKER,
+  namesIn,
+  SMALL_SEGMENTS,
+  startOn,
+  startWithTopic,
+  stop,
+} from './support.ts';
+
+const { KAFKA_STORAGE_ERROR, NONE } = ErrorCode;
+const RETENTION_CHECK_MS = 300_000;
+
+test('a failed sync takes that log offline, and no other, and leaves no clean marker', async () => {
+  const broker = await startWithTopic({ 'flush.messages': 1 });
+  const { disk } = broker.machine;
+  await broker.createTopic('other', { 'flush.messages': 1 });
+  await broker.append('t', batchOf('a=1'));
+  failWhere(disk, /^sync .*\/t-0\/.*log$/);
+  expect((await broker.produce('t', batchOf('a=2'))).errorCode).toBe(KAFKA_STORAGE_ERROR);
+  disk.before = () => {};
+  expect((await broker.produce('t', batchOf('a=3'))).errorCode).toBe(KAFKA_STORAGE_ERROR);
+  expect((await broker.fetch('t', 0)).errorCode).toBe(KAFKA_STORAGE_ERROR);
+  expect(await broker.append('other', batchOf('b=1'))).toBe(0);
+  expect(broker.complaints[0]).toMatch(/t-0 is offline, since a sync failed \(EIO/);
+  const stopped = await stop(broker);
+  expect(stopped.stat(MARKER)).toBeUndefined();
+  expect(await readShorthand(await startOn(stopped), 't')).toMatch(/^0:a=1/);
+});
+
+test('the clean marker waits for the sync of an evicted index, and its failure counts', async () => {
+  const broker = await MemoryBroker.open(testMachine(), {}, 8);
+  const { disk } = broker.machine;
+  for (const topic of ['t', 'u', 'v']) await broker.createTopic(topic, SMALL_SEGMENTS);
+  for (const topic of ['t', 'u', 'v']) await fill(broker, 3, { topic });
+  failWhere(disk, /^sync .*\/t-0\/.*\.index$/);
+  expect((await stop(broker)).stat(MARKER)).toBeUndefined();
+});
+
+describe('flush.ms', () => {
+  test('makes a record safe within that time', async () => {
+    const broker = await startWithTopic({ 'flush.ms': 100 });
+    const { disk, clock } = broker.machine;
+    await broker.append('t', batchOf('a=1'));
+    await clock.advance(99);
+    expect(broker.stored('t').log.flusher.recoveryPoint).toBe(0);
+    await clock.advance(1);
+    for (const survivor of afterPowerLosses(disk))
+      expect(await readShorthand(await startOn(survivor), 't')).toBe('0:a=1');
+  });
+
+  test('tries again when there was no descriptor to be had', async () => {
+    const broker = await startWithTopic({ 'flush.ms': 100 });
+    const { disk, clock } = broker.machine;
+    await broker.append('t', batchOf('a=1'));
+    failWhere(disk, /^sync .*leader-epoch/, 'EMFILE');
+    await clock.advance(100);
+    disk.before = () => {};
+    await clock.advance(100);
+    expect(broker.stored('t').log.flusher.recoveryPoint).toBe(1);
+  });
+});
+
+describe('a full disk', () => {
+  test('refuses writes, serves reads, deletes what is due, and takes writes when there is room', async () => {
+    const broker = await startWithTopic();
+    const { disk, clock } = broker.machine;
+    await fill(broker, 12);
+    await broker.configure('t', { 'retention.bytes': 400 });
+    disk.isFull = true;
+    expect((await broker.produce('t', batchOf('a=1'))).errorCode).toBe(KAFKA_STORAGE_ERROR);
+    expect(await fetchAllBatches(broker, 't')).toHaveLength(12);
+    await clock.advance(RETENTION_CHECK_MS);
+    expect(namesIn(disk, '/data/t-0').filter((name) => name.includes('.log'))).toEqual(['00000000000000000010.log']);
+    disk.isFull = false;
+    expect(await broker.append('t', batchOf('a=1'))).toBe(12);
+  });
+
+  test('does not keep an expired active segment', async () => {
+    const broker = await startWithTopic({ 'retention.ms': 1000, 'index.interval.bytes': 0 });
+    const { disk, clock } = broker.machine;
+    await fill(broker, 4);
+    disk.isFull = true;
+    await clock.advance(RETENTION_CHECK_MS);
+    expect([await broker.startOffset('t'), await broker.endOffset('t')]).toEqual([4, 4]);
+    expect(disk.stat(fileOf(0, '.log'))).toBeUndefined();
+  });
+
+  test('does not keep a log offline after a stop, where retention could never free it', async () => {
+    const first = await startWithTopic({ ...SMALL_SEGMENTS, 'retention.bytes': 1000 });
+    await fill(first, 10);
+    first.machine.disk.isFull = true;
+    await first.produce('t', batchOfSize(200));
+    const disk = await stop(first);
+    disk.isFull = true;
+    const broker = await startOn(disk);
+    expect(await fetchAllBatches(broker, 't')).toHaveLength(10);
+    await broker.machine.clock.advance(RETENTION_CHECK_MS);
+    expect(await broker.startOffset('t')).toBe(5);
+    expect((await broker.listOffset('t', 1007)).offset).toBe(7);
+    disk.isFull = false;
+    await fill(broker, 1);
+    const again = await startOn(await stop(broker));
+    expect((await again.listOffset('t', 1007)).offset).toBe(7);
+    expect(again.complaints).toEqual([]);
+  });
+});
+
+test('file.delete.delay.ms keeps the files that long, and a read in flight outlasts them', async () => {
+  const broker = await startWithTopic({ ...SMALL_SEGMENTS, 'file.delete.delay.ms': 5000 });
+  const { disk, clock } = broker.machine;
+  await fill(broker, 6);
+  const { data } = broker.stored('t').log.segments.first;
+  const [pinned, expected] = [data.pin(), (await broker.fetch('t', 0)).records];
+  await broker.deleteRecords('t', 5);
+  const deleted = () => namesIn(disk, '/data/t-0').filter((name) => name.endsWith('.deleted'));
+  await clock.advanceUntil(() => deleted().length > 0, RETENTION_CHECK_MS);
+  await clock.advance(4999);
+  expect(deleted()).toHaveLength(3);
+  await clock.advance(1);
+  expect(deleted()).toEqual([]);
+  const bytes = Buffer.alloc(1000);
+  pinned.read(bytes, 0);
+  expect(bytes).toEqual(expected);
+  data.unpin();
+  await broker.node.close();
+  expect(disk.openFiles).toBe(0);
+});
+
+describe.each(['EIO', 'ENOSPC', 'EMFILE'])('%s at any operation', (code) => {
+  const SETTINGS = { 'log.cleaner.backoff.ms': 100 };
+  const TOPIC = { ...SMALL_SEGMENTS, 'cleanup.policy': 'compact', 'flush.messages': 1, 'file.delete.delay.ms': 0 };
+  const mayFail = (operation: string) => code !== 'EMFILE' || operation === 'open';
+
+  test.each([1, 5])('loses no acknowledged value when %i fail in a row', async (length) => {
+    for (let at = 0, count = Infinity; at < count; at++) {
+      const broker = await startWithTopic(TOPIC, SETTINGS);
+      const { disk, clock } = broker.machine;
+      count = 0;
+      disk.before = (operation, path) => {
+        if (mayFail(operation) && ++count > at && count <= at + length) throw systemError(code, path);
+      };
+      const acknowledged: string[] = [];
+      for (let step = 0; step < 9; step++) {
+        const batch = batchOf(`key${step}=1 shared=${'x'.repeat(200)}`);
+        const { errorCode, baseOffset } = await broker.produce('t', batch);
+        if (errorCode === NONE) acknowledged.push(`${baseOffset}:key${step}=1`);
+        else expect(errorCode).toBe(KAFKA_STORAGE_ERROR);
+        await clock.advance(100);
+      }
+      await broker.node.close().catch(() => {});
+      expect(disk.openFiles, `operation ${at}`).toBe(0);
+      const again = await startOn(at % 2 ? disk.kill() : disk.losePower(seededRandom(at)));
+      await settle();
+      const records = (await readShorthand(again, 't')).split(' ');
+      expect(records, `operation ${at}`).toEqual(expect.arrayContaining(acknowledged));
+      expect(await again.append('t', batchOfSize(200))).toBeGreaterThanOrEqual(2 * acknowledged.length);
+    }
+  });
+});
