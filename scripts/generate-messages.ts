@@ -7,26 +7,46 @@ import { fileURLToPath } from 'node:url';
 
 /** To speak another request type, add its name here and run the script. */
 const APIS = [
+  'AddOffsetsToTxn',
+  'AddPartitionsToTxn',
   'AlterConfigs',
   'ApiVersions',
+  'ConsumerGroupDescribe',
+  'ConsumerGroupHeartbeat',
   'CreatePartitions',
   'CreateTopics',
+  'DeleteGroups',
   'DeleteRecords',
   'DeleteTopics',
   'DescribeCluster',
   'DescribeConfigs',
+  'DescribeGroups',
   'DescribeLogDirs',
+  'DescribeProducers',
   'DescribeTopicPartitions',
+  'DescribeTransactions',
+  'EndTxn',
   'Fetch',
   'FindCoordinator',
+  'Heartbeat',
   'IncrementalAlterConfigs',
   'InitProducerId',
+  'JoinGroup',
+  'LeaveGroup',
   'ListConfigResources',
+  'ListGroups',
   'ListOffsets',
   'ListPartitionReassignments',
+  'ListTransactions',
   'Metadata',
+  'OffsetCommit',
+  'OffsetDelete',
+  'OffsetFetch',
   'OffsetForLeaderEpoch',
   'Produce',
+  'SyncGroup',
+  'TxnOffsetCommit',
+  'WriteTxnMarkers',
 ];
 
 /** The metadata log's control records. Its data records are all taken, since any of them may lie in a directory. */
@@ -184,5 +204,24 @@ write(
     return `export const ${name} = ${layoutSource(message, servedVersions(message))} as const satisfies Layout;`;
   }),
 );
+
+/** The keys and values of an internal topic. A key's `key` is the type that it begins with. */
+function writeCoordinatorRecords(name: string, module: string, wanted: RegExp): void {
+  const layouts = unzip('-Z1', jarOf(module), 'common/message/*.json')
+    .trim()
+    .split('\n')
+    .sort()
+    .map((path) => readMessage(module, path))
+    .filter((message) => wanted.test(message.name))
+    .map((message) => {
+      const versions = servedVersions(message);
+      const layout = layoutSource(message, versions, `key: ${message.apiKey}, maxVersion: ${versions[1]},`);
+      return `export const ${message.name} = ${layout} as const satisfies RecordLayout;`;
+    });
+  write(name, "import type { RecordLayout } from './layout.ts';", ...layouts);
+}
+
+writeCoordinatorRecords('group-records', 'group-coordinator', /^(Consumer|Group|Offset|Legacy)/);
+writeCoordinatorRecords('transaction-records', 'transaction-coordinator', /^TransactionLog/);
 
 execFileSync(`${root}node_modules/.bin/biome`, ['check', '--write', ...written], { cwd: root, stdio: 'inherit' });

@@ -1,7 +1,9 @@
 import { resolve } from 'node:path';
 import type { BrokerContext } from '../broker/context.ts';
+import { placementOn } from '../broker/topic-creation.ts';
 import { overriddenWarnings } from '../config/precedence.ts';
 import { type ConfigLayers, resolveBrokerConfig } from '../config/resolve.ts';
+import { GroupCoordinator } from '../groups/coordinator.ts';
 import { createLogContext } from '../log/log-context.ts';
 import { ResourceType } from '../metadata/config-records.ts';
 import { formatMetadata, openLocalController } from '../metadata/open-local.ts';
@@ -10,6 +12,7 @@ import { Replicas } from '../replication/replicas.ts';
 import { claimDirectories } from '../storage/claim.ts';
 import type { ClaimedDirectory } from '../storage/directory.ts';
 import { Storage } from '../storage/storage.ts';
+import { TransactionCoordinator } from '../transactions/coordinator.ts';
 
 export interface NodeOptions {
   machine: Machine;
@@ -65,7 +68,22 @@ export async function openNode({ machine, settings, descriptorLimit }: NodeOptio
     );
     await replicas.load();
 
-    const broker = { machine, clusterId: claim.clusterId, controller, replicas, storage, config, layers };
+    const parts = {
+      machine,
+      controller,
+      replicas,
+      layers: readLayers,
+      placement: () => placementOn({ storage, config }),
+    };
+    const groups = new GroupCoordinator(parts);
+    const transactions = new TransactionCoordinator(parts);
+    closers.push(
+      () => groups.close(),
+      () => transactions.close(),
+    );
+
+    const { clusterId } = claim;
+    const broker = { machine, clusterId, controller, replicas, storage, groups, transactions, config, layers };
     controller.subscribe(({ topicNames, brokerConfigs }) => {
       if (!brokerConfigs) return replicas.update(topicNames);
       broker.layers = readLayers();
@@ -74,6 +92,8 @@ export async function openNode({ machine, settings, descriptorLimit }: NodeOptio
       return replicas.update(new Set([...topicNames, ...image.topics.keys()]));
     });
     storage.startBackgroundWork();
+    groups.start();
+    transactions.start();
     return { broker, close };
   } catch (error) {
     await close();

@@ -19,6 +19,8 @@ import { listPartitionReassignments } from './apis/list-partition-reassignments.
 import { metadata } from './apis/metadata.ts';
 import { offsetForLeaderEpoch } from './apis/offset-for-leader-epoch.ts';
 import { produce } from './apis/produce.ts';
+import { GROUP_HANDLERS } from './group-apis.ts';
+import { TRANSACTION_HANDLERS } from './transaction-apis.ts';
 
 const HANDLERS: readonly ApiHandler[] = [
   alterConfigs,
@@ -40,6 +42,8 @@ const HANDLERS: readonly ApiHandler[] = [
   metadata,
   offsetForLeaderEpoch,
   produce,
+  ...GROUP_HANDLERS,
+  ...TRANSACTION_HANDLERS,
 ];
 
 /** Every request type that is served, by its key. ApiVersions advertises exactly these. */

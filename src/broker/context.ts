@@ -1,9 +1,11 @@
 import type { BrokerConfig } from '../config/broker-config.ts';
 import type { ConfigLayers } from '../config/resolve.ts';
+import type { GroupCoordinator } from '../groups/coordinator.ts';
 import type { Controller } from '../metadata/controller.ts';
 import type { Machine } from '../platform/machine.ts';
 import type { Replicas } from '../replication/replicas.ts';
 import type { Storage } from '../storage/storage.ts';
+import type { TransactionCoordinator } from '../transactions/coordinator.ts';
 
 /** What handlers work with. `config` and `layers` follow dynamic changes, so read them afresh. */
 export interface BrokerContext {
@@ -12,6 +14,8 @@ export interface BrokerContext {
   readonly controller: Controller;
   readonly replicas: Replicas;
   readonly storage: Storage;
+  readonly groups: GroupCoordinator;
+  readonly transactions: TransactionCoordinator;
   readonly config: BrokerConfig;
   readonly layers: ConfigLayers;
 }

@@ -6,7 +6,7 @@ import { randomUuid } from '../platform/uuid.ts';
 import type { BrokerContext } from './context.ts';
 
 /** For one decision: the choice of directories starts from the partitions that exist at that moment. */
-export function placementOn(broker: BrokerContext): Placement {
+export function placementOn(broker: Pick<BrokerContext, 'storage' | 'config'>): Placement {
   const chooser = lazy(() => broker.storage.directoryChooser());
   return { nodeId: broker.config.nodeId, nextDirectoryId: () => chooser()() };
 }

@@ -49,6 +49,7 @@ export interface BrokerConfig {
   readonly numPartitions: number;
   readonly defaultReplicationFactor: number;
   readonly fetchMaxBytes: number;
+  readonly fetchSessionSlots: number;
   readonly requestMaxBytes: number;
   readonly connectionsMaxIdleMs: number;
   /** -1 leaves it to the system. */

@@ -1,8 +1,8 @@
-import { type BrokerDefinition, LONG_MAX, type Rule, type Scope, type SettingType } from './definition.ts';
+import { type BrokerDefinition, LONG_MAX, type SettingRow } from './definition.ts';
+import { GROUP_SETTINGS } from './group-settings.ts';
 import { ANY_ITEMS, aboveZero, atLeast, requirement, SOME_ITEMS } from './rules.ts';
 import { TOPIC_SETTINGS } from './topic-settings.ts';
-
-type Row = [name: string, type: SettingType, fallback: string | null, rule: Rule | null, scope: Scope, summary: string];
+import { TRANSACTION_SETTINGS } from './transaction-settings.ts';
 
 const RETENTION = requirement('not 0', 'unlimited (-1) or, greater than or equal to 1', (value) => value !== 0);
 const ROLL = requirement('1 or more', 'greater than or equal to 1', (value) => value >= 1);
@@ -35,6 +35,8 @@ const ROWS = [
     'A connection that is silent for this long is closed; -1 for never.'],
   ['fetch.max.bytes', 'int', '57671680', atLeast(1024), 'nowhere',
     'The most that one fetch returns, unless its first batch is larger.'],
+  ['max.incremental.fetch.session.cache.slots', 'int', '1000', atLeast(0), 'nowhere',
+    'How many fetch sessions are kept. A consumer without one names all its partitions in every fetch.'],
   ['max.request.partition.size.limit', 'int', '2000', atLeast(1), 'nowhere',
     'The most partitions in one page of DescribeTopicPartitions.'],
   ['auto.create.topics.enable', 'boolean', 'true', null, 'nowhere',
@@ -105,7 +107,9 @@ const ROWS = [
     'How often silent producers are looked for.'],
   ['remote.log.storage.system.enable', 'boolean', 'false', null, 'nowhere',
     'Klamm has no remote storage, so true stops the start.'],
-] as const satisfies readonly Readonly<Row>[];
+  ...GROUP_SETTINGS,
+  ...TRANSACTION_SETTINGS,
+] as const satisfies readonly SettingRow[];
 
 export type BrokerSettingName = (typeof ROWS)[number][0];
 

@@ -37,3 +37,13 @@ export interface BrokerDefinition extends Definition {
 
 export const INT_MAX = '2147483647';
 export const LONG_MAX = '9223372036854775807';
+
+/** A broker setting, as a line of a table. */
+export type SettingRow = readonly [
+  name: string,
+  type: SettingType,
+  fallback: string | null,
+  rule: Rule | null,
+  scope: Scope,
+  summary: string,
+];

@@ -106,6 +106,7 @@ export function resolveBrokerConfig(layers: ConfigLayers): BrokerConfig {
     numPartitions: number('num.partitions'),
     defaultReplicationFactor: number('default.replication.factor'),
     fetchMaxBytes: number('fetch.max.bytes'),
+    fetchSessionSlots: number('max.incremental.fetch.session.cache.slots'),
     requestMaxBytes: number('socket.request.max.bytes'),
     connectionsMaxIdleMs: unlimitedIfNegative(number('connections.max.idle.ms')),
     socketSendBufferBytes: number('socket.send.buffer.bytes'),

@@ -1,8 +1,10 @@
+import type { Batch } from '../log/active-segment.ts';
 import { type Append, appendAsLeader } from '../log/append.ts';
 import type { Log } from '../log/log.ts';
 import type { PartitionImage } from '../metadata/image.ts';
 import { messageOf } from '../platform/errors.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
+import { Attribute } from '../record/header.ts';
 import type { StoredLog } from '../storage/stored-log.ts';
 
 /** An append whose producer waits to hear of it. */
@@ -24,6 +26,8 @@ export class Partition {
   readonly waiters = new Set<Waiter>();
   /** For `Replicas`: what the next `append` will write. */
   staged: Write[] = [];
+  /** Sees each batch as soon as it is in the log, which for a coordinator is how its state changes. */
+  follower: ((batch: Batch) => void) | undefined;
   #stored: StoredLog | undefined;
   #isDeleted = false;
 
@@ -78,6 +82,7 @@ export class Partition {
       return;
     }
     appendAsLeader(log, writes, this.image.leaderEpoch);
+    if (this.follower) for (const write of writes) if (!write.error && !write.original) this.follower(write);
     const { endOffset } = log;
     if (endOffset - log.flusher.recoveryPoint < log.config.flushMessages) {
       this.#commit(log, endOffset, writes);
@@ -97,7 +102,8 @@ export class Partition {
     if (hasGrown) log.highWatermark = endOffset;
     let sizeBytes = 0;
     for (const write of writes) {
-      sizeBytes += write.header.sizeBytes;
+      // A marker can let `read_committed` consumers see any number of earlier bytes.
+      sizeBytes += write.header.attributes & Attribute.control ? Infinity : write.header.sizeBytes;
       write.settle();
     }
     if (hasGrown) this.#wake(sizeBytes);

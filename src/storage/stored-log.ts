@@ -33,6 +33,7 @@ export class StoredLog implements PartitionName {
   cleaningFailure: CleaningFailure | undefined;
   #work: { kind: 'retention' | 'cleaning'; abort: AbortController; ended: Promise<unknown> } | undefined;
   #isRetired = false;
+  #holds = 0;
 
   constructor({ topic, partition }: PartitionName, directory: LogDirectory) {
     this.topic = topic;
@@ -43,7 +44,7 @@ export class StoredLog implements PartitionName {
 
   /** The log, if background work may begin on it now. */
   get idleLog(): Log | undefined {
-    return !this.#work && !this.#isRetired && this.log?.isUsable ? this.log : undefined;
+    return !this.#work && this.#holds === 0 && !this.#isRetired && this.log?.isUsable ? this.log : undefined;
   }
 
   /** Retention and cleaning both take segments out, so only one runs at a time. Check `idleLog` first. */
@@ -58,6 +59,14 @@ export class StoredLog implements PartitionName {
 
   abortCleaning(): void {
     if (this.#work?.kind === 'cleaning') this.#work.abort.abort();
+  }
+
+  /** For a reader of the whole log, who could otherwise see a value and then miss its tombstone. Call the result to end it. */
+  async holdCleaning(): Promise<() => void> {
+    this.#holds++;
+    this.abortCleaning();
+    await this.#work?.ended;
+    return () => void this.#holds--;
   }
 
   /** Ends background work for good. */

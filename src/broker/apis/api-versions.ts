@@ -7,6 +7,11 @@ import { Produce } from '../../protocol/messages/produce.ts';
 import { type ApiHandler, serve } from '../api-handler.ts';
 
 const SOFTWARE_LABEL = /^[a-z\d]([a-z\d.-]*[a-z\d])?$/i;
+/** With the highest level served. A directory has others too, but a client that saw them would expect what they bring. */
+const FEATURES = [
+  ['group.version', 1],
+  ['transaction.version', 2],
+] as const;
 
 export function apiVersions(others: readonly Api[]): ApiHandler {
   const apiKeys = [...others, ApiVersions]
@@ -21,13 +26,15 @@ export function apiVersions(others: readonly Api[]): ApiHandler {
     if (version >= 3 && !(SOFTWARE_LABEL.test(clientSoftwareName) && SOFTWARE_LABEL.test(clientSoftwareVersion))) {
       return { errorCode: ErrorCode.INVALID_REQUEST };
     }
-    // A directory from Kafka has other features too, but a client that saw them would expect what they bring.
-    const { level } = controller.image;
-    return {
-      apiKeys,
-      supportedFeatures: [{ name: LEVEL_FEATURE, minVersion: level, maxVersion: level }],
-      finalizedFeaturesEpoch: 0,
-      finalizedFeatures: [{ name: LEVEL_FEATURE, minVersionLevel: level, maxVersionLevel: level }],
-    };
+    const { level, features } = controller.image;
+    const supportedFeatures = [{ name: LEVEL_FEATURE, minVersion: level, maxVersion: level }];
+    // Before version 4, clients fail on a range that begins at 0.
+    if (version >= 4)
+      supportedFeatures.push(...FEATURES.map(([name, maxVersion]) => ({ name, minVersion: 0, maxVersion })));
+    const finalizedFeatures = [LEVEL_FEATURE, ...FEATURES.map(([name]) => name)].flatMap((name) => {
+      const finalized = features.get(name);
+      return finalized ? [{ name, minVersionLevel: finalized, maxVersionLevel: finalized }] : [];
+    });
+    return { apiKeys, supportedFeatures, finalizedFeaturesEpoch: 0, finalizedFeatures };
   });
 }

@@ -52,10 +52,11 @@ export const metadata = serve(Metadata, (request, call, broker) => {
   const valid = missing.filter((name) => !topicNameFault(name));
   // As with Kafka, this answer says that the topic is unknown, and the client's next request finds it.
   const response = answer(request, call, broker, [...present, ...invalid, ...valid], []);
-  return autoCreate(
-    valid.filter((name) => !isInternalTopic(name)),
-    broker,
-  ).then(() => response);
+  const internal = [broker.groups.topic, broker.transactions.topic].filter(({ name }) => valid.includes(name));
+  const ordinary = valid.filter((name) => !isInternalTopic(name));
+  return Promise.allSettled([autoCreate(ordinary, broker), ...internal.map((topic) => topic.ensure())]).then(
+    () => response,
+  );
 });
 
 function answer(request: Request, call: Call, broker: BrokerContext, names: string[], unknownIds: string[]): Response {

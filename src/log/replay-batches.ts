@@ -1,0 +1,50 @@
+import { whenReady } from '../platform/not-ready.ts';
+import { hasValidChecksum } from '../record/header.ts';
+import type { Batch } from './active-segment.ts';
+import { BatchCursor } from './batch-cursor.ts';
+import type { Log } from './log.ts';
+import { corruptBatch, type Segment } from './segment.ts';
+
+/** The thread is given back after this much. */
+const BYTES_PER_STEP = 256 * 1024;
+const WINDOW_BYTES = 64 * 1024;
+
+/**
+ * Shows each batch once, in order, with borrowed bytes. `atEnd` is called in the same turn as the last is seen, so no
+ * append can come between them. Only an offset is carried from one step to the next.
+ */
+export async function replayBatches(log: Log, visit: (batch: Batch) => void, atEnd: () => void): Promise<void> {
+  let offset = 0;
+  const step = (): boolean => {
+    log.expectUsable();
+    offset = Math.max(offset, log.startOffset);
+    if (offset < log.endOffset) {
+      const index = log.segments.indexOf(offset);
+      const segment = log.segments.all[index] as Segment;
+      const start = segment.locate(offset)?.position ?? segment.sizeBytes;
+      const cursor = new BatchCursor(segment.data, start, segment.sizeBytes, Buffer.allocUnsafeSlow(WINDOW_BYTES));
+      for (let header = cursor.next(); header; header = cursor.next()) {
+        if (cursor.position - start >= BYTES_PER_STEP) return false;
+        const bytes = cursor.bytes();
+        if (!hasValidChecksum(bytes)) {
+          throw corruptBatch(segment.data.path, cursor.position, 'the checksum of the batch does not match');
+        }
+        visit({ bytes, header });
+        offset = header.lastOffset + 1;
+      }
+      if (cursor.damage) throw corruptBatch(segment.data.path, cursor.position, cursor.damage);
+      offset = log.segments.endOffsetOf(index);
+    }
+    if (offset < log.endOffset) return false;
+    atEnd();
+    return true;
+  };
+  const mendingStep = (): boolean => {
+    try {
+      return step();
+    } catch (error) {
+      throw log.segments.mend(error);
+    }
+  };
+  while (!(await whenReady(mendingStep))) await log.context.clock.nextTurn();
+}
