@@ -1,5 +1,6 @@
 import { resolve } from 'node:path';
 import type { BrokerContext } from '../broker/context.ts';
+import { FetchSessions } from '../broker/fetch-sessions.ts';
 import { placementOn } from '../broker/topic-creation.ts';
 import { overriddenWarnings } from '../config/precedence.ts';
 import { type ConfigLayers, resolveBrokerConfig } from '../config/resolve.ts';
@@ -83,7 +84,19 @@ export async function openNode({ machine, settings, descriptorLimit }: NodeOptio
     );
 
     const { clusterId } = claim;
-    const broker = { machine, clusterId, controller, replicas, storage, groups, transactions, config, layers };
+    const fetchSessions = new FetchSessions(machine, config.fetchSessionSlots);
+    const broker = {
+      machine,
+      clusterId,
+      controller,
+      replicas,
+      storage,
+      groups,
+      transactions,
+      fetchSessions,
+      config,
+      layers,
+    };
     controller.subscribe(({ topicNames, brokerConfigs }) => {
       if (!brokerConfigs) return replicas.update(topicNames);
       broker.layers = readLayers();

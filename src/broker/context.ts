@@ -6,6 +6,7 @@ import type { Machine } from '../platform/machine.ts';
 import type { Replicas } from '../replication/replicas.ts';
 import type { Storage } from '../storage/storage.ts';
 import type { TransactionCoordinator } from '../transactions/coordinator.ts';
+import type { FetchSessions } from './fetch-sessions.ts';
 
 /** What handlers work with. `config` and `layers` follow dynamic changes, so read them afresh. */
 export interface BrokerContext {
@@ -16,6 +17,7 @@ export interface BrokerContext {
   readonly storage: Storage;
   readonly groups: GroupCoordinator;
   readonly transactions: TransactionCoordinator;
+  readonly fetchSessions: FetchSessions;
   readonly config: BrokerConfig;
   readonly layers: ConfigLayers;
 }

@@ -12,11 +12,11 @@ import { findTopic, unknownCode } from './find-partition.ts';
 
 export type FetchRequest = RequestOf<typeof Fetch>;
 export type FetchResponse = ResponseOf<typeof Fetch>;
-type Wanted = FetchRequest['topics'][number]['partitions'][number];
-type Answer = NonNullable<NonNullable<FetchResponse['responses']>[number]['partitions']>[number];
+export type WantedPartition = FetchRequest['topics'][number]['partitions'][number];
+export type FetchAnswer = NonNullable<NonNullable<FetchResponse['responses']>[number]['partitions']>[number];
 
 const READ_COMMITTED = 1;
-const FIRST_VERSION_WITH_IDS = 13;
+export const FIRST_VERSION_WITH_IDS = 13;
 const FIRST_VERSION_WITH_STORAGE_ERROR = 6;
 const FIRST_VERSION_WITH_ENDPOINTS = 16;
 /** Partitions of one request that may be on their way from the disk at one time. Each pins a file. */
@@ -67,7 +67,7 @@ export class FetchRead {
     this.response = { responses, nodeEndpoints };
   }
 
-  #answer(partition: Partition, wanted: Wanted): Answer {
+  #answer(partition: Partition, wanted: WantedPartition): FetchAnswer {
     try {
       if (this.#failures.has(partition)) throw this.#failures.get(partition);
       const answer = this.#read(partition.logFor(wanted.currentLeaderEpoch), wanted);
@@ -82,7 +82,7 @@ export class FetchRead {
     }
   }
 
-  #read(log: Log, wanted: Wanted): Answer {
+  #read(log: Log, wanted: WantedPartition): FetchAnswer {
     const { partition: partitionIndex, fetchOffset: offset, lastFetchedEpoch } = wanted;
     const { highWatermark, lastStableOffset, startOffset: logStartOffset, endOffset: logEndOffset } = log;
     const epochEnd = log.epochs.endOf(lastFetchedEpoch, logEndOffset);
@@ -112,7 +112,7 @@ export class FetchRead {
     return { partitionIndex, highWatermark, lastStableOffset, logStartOffset, abortedTransactions, records };
   }
 
-  #failure(partition: Partition, wanted: Wanted, error: unknown): Answer {
+  #failure(partition: Partition, wanted: WantedPartition, error: unknown): FetchAnswer {
     let errorCode = partition.errorCodeFor(error);
     if (codeOf(error) === 'KLAMM_CORRUPT_BATCH') errorCode = ErrorCode.CORRUPT_MESSAGE;
     if (errorCode === ErrorCode.KAFKA_STORAGE_ERROR && this.#version < FIRST_VERSION_WITH_STORAGE_ERROR) {
@@ -125,7 +125,7 @@ export class FetchRead {
     return { ...refusal, currentLeader: { leaderId, leaderEpoch } };
   }
 
-  #refusal({ partition: partitionIndex }: Wanted, errorCode: number): Answer {
+  #refusal({ partition: partitionIndex }: WantedPartition, errorCode: number): FetchAnswer {
     this.isFinal = true;
     return { partitionIndex, errorCode, highWatermark: -1, abortedTransactions: null, records: NO_RECORDS };
   }

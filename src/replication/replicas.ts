@@ -118,12 +118,13 @@ export class Replicas {
     const { storage, machine } = this.#parts;
     this.#byName.delete(topic.name);
     this.#byId.delete(topic.id);
-    for (const partition of topic.partitions) partition.markDeleted();
     const deletions = topic.partitions.map(({ name, stored }) =>
       (stored ? storage.delete(stored) : Promise.resolve()).catch((error: unknown) => {
         machine.logger.error(`The folder of ${name} was not deleted: ${messageOf(error)}`);
       }),
     );
+    // The logs are out of service by now, so the fetches that this wakes find them changed.
+    for (const partition of topic.partitions) partition.markDeleted();
     await Promise.all(deletions);
   }
 

@@ -42,9 +42,14 @@ export class StoredLog implements PartitionName {
     this.cleanerState = { firstDirtyOffset: undefined, tombstonesDueAtMs: undefined };
   }
 
+  /** The log, unless it is offline or on its way out. */
+  get servedLog(): Log | undefined {
+    return !this.#isRetired && this.log?.isUsable ? this.log : undefined;
+  }
+
   /** The log, if background work may begin on it now. */
   get idleLog(): Log | undefined {
-    return !this.#work && this.#holds === 0 && !this.#isRetired && this.log?.isUsable ? this.log : undefined;
+    return !this.#work && this.#holds === 0 ? this.servedLog : undefined;
   }
 
   /** Retention and cleaning both take segments out, so only one runs at a time. Check `idleLog` first. */

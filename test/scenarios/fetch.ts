@@ -125,18 +125,4 @@ export const fetch: Scenarios = {
     await stage.write(topic, 'a=1');
     for (const { answer } of [first, second]) stage.check('answer', await answer, { records: [expect.any(String)] });
   },
-
-  async 'answers in full a client that asks for a fetch session'(stage) {
-    const topic = await stage.topic();
-    await stage.write(topic, 'a=1');
-    const { sessionId, ...answer } = await stage.send(Fetch, 12, { ...fetchBody(topic, 0), sessionEpoch: 0 });
-    stage.check('answer', answer, { errorCode: 0, responses: [{ partitions: [{ highWatermark: 1 }] }] });
-    stage.differs('a session is opened', sessionId !== 0, {
-      because: 'Klamm has no fetch sessions',
-      kafka: true,
-      klamm: false,
-    });
-    const unknown = await stage.send(Fetch, 12, { ...fetchBody(topic, 0), sessionId: 12_345, sessionEpoch: 1 });
-    stage.check('an unknown session', unknown, { errorCode: 70, responses: [] });
-  },
 };

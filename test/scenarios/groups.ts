@@ -4,6 +4,7 @@ import { connections } from './connections.ts';
 import { deleteRecords } from './delete-records.ts';
 import { discovery } from './discovery.ts';
 import { fetch } from './fetch.ts';
+import { fetchSessions } from './fetch-sessions.ts';
 import type { Scenarios } from './harness/stage.ts';
 import { histories } from './histories.ts';
 import { leaderEpochs } from './leader-epochs.ts';
@@ -23,6 +24,7 @@ export const GROUPS: Record<string, Scenarios> = {
   'delete-records': deleteRecords,
   discovery,
   fetch,
+  'fetch-sessions': fetchSessions,
   histories,
   'leader-epochs': leaderEpochs,
   'list-offsets': listOffsets,

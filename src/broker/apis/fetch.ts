@@ -1,20 +1,20 @@
 import type { Timer } from '../../platform/clock.ts';
-import { ErrorCode } from '../../protocol/error-codes.ts';
+import { ApiError } from '../../protocol/error-codes.ts';
 import { Fetch } from '../../protocol/messages/fetch.ts';
 import type { Partition, Waiter } from '../../replication/partition.ts';
 import { type Call, type Outcome, serve } from '../api-handler.ts';
 import type { BrokerContext } from '../context.ts';
-import { FetchRead, type FetchRequest, type FetchResponse } from '../fetch-read.ts';
+import { FetchRead, type FetchRequest, type FetchResponse, FIRST_VERSION_WITH_IDS } from '../fetch-read.ts';
+import type { FetchSession } from '../fetch-session.ts';
+import { findTopic } from '../find-partition.ts';
 import { Later } from '../later.ts';
-
-/** A request under these epochs names all its partitions. Any other continues a session, and Klamm opens none. */
-const FULL_FETCH_EPOCHS = [0, -1];
 
 /** A fetch, from its first look at the logs to its answer. */
 class PendingFetch implements Waiter {
   readonly #request: FetchRequest;
   readonly #call: Call;
   readonly #broker: BrokerContext;
+  readonly #session: FetchSession | undefined;
   readonly #failures = new Map<Partition, unknown>();
   #later: Later<Outcome<FetchResponse>> | undefined;
   #timer: Timer | undefined;
@@ -24,7 +24,8 @@ class PendingFetch implements Waiter {
   #isWarming = false;
   #isOver = false;
 
-  constructor(request: FetchRequest, call: Call, broker: BrokerContext) {
+  constructor(request: FetchRequest, call: Call, broker: BrokerContext, session: FetchSession | undefined) {
+    this.#session = session;
     this.#request = request;
     this.#call = call;
     this.#broker = broker;
@@ -52,7 +53,9 @@ class PendingFetch implements Waiter {
 
   /** Undefined if the fetch has to wait. Then something will bring it back. */
   #look(): FetchResponse | undefined {
-    const read = new FetchRead(this.#request, this.#call, this.#broker, this.#failures);
+    const { topics, idle = [] } = this.#session?.split() ?? {};
+    const request = topics ? { ...this.#request, topics } : this.#request;
+    const read = new FetchRead(request, this.#call, this.#broker, this.#failures);
     if (read.coldReads.length > 0) {
       this.#isWarming = true;
       void Promise.all(read.coldReads).then(() => {
@@ -62,9 +65,13 @@ class PendingFetch implements Waiter {
       return undefined;
     }
     this.#missingBytes = Math.min(this.#request.minBytes, this.#broker.config.fetchMaxBytes) - read.sizeBytes;
-    if (this.#isDue || read.isFinal || this.#missingBytes <= 0 || read.partitions.length === 0) return read.response;
+    if (this.#isDue || read.isFinal || this.#missingBytes <= 0 || read.partitions.length + idle.length === 0) {
+      const find = (name: string, id: string, index: number): Partition | undefined =>
+        findTopic(this.#broker, name, id)?.partitions[index];
+      return this.#session?.trim(read.response, find) ?? read.response;
+    }
     if (this.#watched.length === 0) {
-      this.#watched = read.partitions;
+      this.#watched = read.partitions.concat(idle);
       for (const partition of this.#watched) partition.waiters.add(this);
     }
     return undefined;
@@ -85,6 +92,11 @@ class PendingFetch implements Waiter {
 }
 
 export const fetch = serve(Fetch, (request, call, broker) => {
-  if (!FULL_FETCH_EPOCHS.includes(request.sessionEpoch)) return { errorCode: ErrorCode.FETCH_SESSION_ID_NOT_FOUND };
-  return new PendingFetch(request, call, broker).begin();
+  try {
+    const session = broker.fetchSessions.enter(request, call.version >= FIRST_VERSION_WITH_IDS);
+    return new PendingFetch(request, call, broker, session).begin();
+  } catch (error) {
+    if (error instanceof ApiError) return { errorCode: error.errorCode };
+    throw error;
+  }
 });
