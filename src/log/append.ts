@@ -1,10 +1,11 @@
 import { writeInt64 } from '../platform/bytes.ts';
 import { KlammError } from '../platform/errors.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
-import { At } from '../record/header.ts';
+import { At, Attribute } from '../record/header.ts';
 import type { Batch, PendingRun } from './active-segment.ts';
 import type { Log } from './log.ts';
 import { continues, type ProducerBatch } from './producers.ts';
+import { checkTransactional, writeMarker } from './transactional-append.ts';
 
 /** A checked batch on its way into a log. If neither field is set afterwards, its header tells where it went. */
 export interface Append extends Batch {
@@ -12,6 +13,8 @@ export interface Append extends Batch {
   original: ProducerBatch | undefined;
   /** An ApiError if it was refused, and anything else if the disk failed. Nothing was written. */
   error: unknown;
+  /** Under Kafka 4's transactions, even a producer that the log does not know must begin at sequence 0. */
+  readonly mustBeginAtZero?: boolean;
 }
 
 /** Gives the batches their offsets and writes them, in as few system calls as their checks allow. */
@@ -56,7 +59,8 @@ function admit(log: Log, emptyRun: PendingRun, append: Append, nowMs: number): b
       throw new ApiError(ErrorCode.RECORD_LIST_TOO_LARGE, message);
     }
     moveTo(append, log.endOffset);
-    append.original = log.producers.check(header);
+    append.original =
+      header.attributes & Attribute.transactional ? checkTransactional(log, append) : log.producers.check(header);
     if (append.original) return false;
     if (log.writer.rollReason(emptyRun, header, config, nowMs)) log.roll();
     return true;
@@ -67,16 +71,19 @@ function admit(log: Log, emptyRun: PendingRun, append: Append, nowMs: number): b
 }
 
 function write(log: Log, run: PendingRun<Append>, nowMs: number): void {
-  const endOffset = (run.batches.at(-1) as Append).header.lastOffset + 1;
+  const last = (run.batches.at(-1) as Append).header;
+  const endOffset = last.lastOffset + 1;
+  const isMarker = (last.attributes & Attribute.control) !== 0;
   try {
     if (!Number.isSafeInteger(endOffset)) {
       throw new KlammError('KLAMM_OFFSET_TOO_LARGE', 'Klamm handles offsets up to 2^53 - 1.');
     }
-    log.writer.write(run, log.config, nowMs);
+    if (isMarker) writeMarker(log, run, nowMs);
+    else log.writer.write(run, log.config, nowMs);
   } catch (error) {
     for (const append of run.batches) append.error = error;
     return;
   }
-  for (const { header } of run.batches) log.producers.applyData(header);
+  if (!isMarker) for (const { header } of run.batches) log.producers.applyData(header);
   log.endOffset = endOffset;
 }

@@ -78,6 +78,7 @@ export class Log {
       segment.hasAborted = aborting.has(baseOffset);
       if (!isUnflushed) return segment;
       for (const file of segment.files) file.isDirty = true;
+      if (segment.hasAborted) this.flusher.addPath(pathOf(this.folder, baseOffset, '.txnindex'));
       if (isActive) this.flusher.addPath(segment.data.path);
       else this.flusher.addSegment(segment);
       return segment;

@@ -63,6 +63,10 @@ export class Producers {
     return [...this.#byId.values()];
   }
 
+  get(id: number): Producer | undefined {
+    return this.#byId.get(id);
+  }
+
   /** The original if a client's batch repeats one, undefined if it is next in line; otherwise it throws. */
   check(header: BatchHeader): ProducerBatch | undefined {
     const producer = header.producerId < 0 ? undefined : this.#byId.get(header.producerId);
@@ -110,19 +114,26 @@ export class Producers {
 
   /** Returns the transaction, if the marker aborts one. */
   applyMarker(header: BatchHeader, marker: Marker): AbortedTransaction | undefined {
+    const aborted = marker.commits ? undefined : this.abortedBy(header);
     const producer = this.#advance(header);
     const firstOffset = producer.transactionFirstOffset;
     producer.coordinatorEpoch = marker.coordinatorEpoch;
     producer.transactionFirstOffset = -1;
-    if (!this.#inTransaction.delete(producer)) return undefined;
-    const markerOffset = header.lastOffset;
-    this.#ending.push({ firstOffset, markerOffset });
-    if (marker.commits) return undefined;
+    if (this.#inTransaction.delete(producer)) this.#ending.push({ firstOffset, markerOffset: header.lastOffset });
+    return aborted;
+  }
+
+  /** What an abort marker would end, if it were applied now. */
+  abortedBy({ producerId, lastOffset: markerOffset }: BatchHeader): AbortedTransaction | undefined {
+    const firstOffset = this.#byId.get(producerId)?.transactionFirstOffset ?? -1;
+    if (firstOffset < 0) return undefined;
+    const [oldest, second] = this.#inTransaction;
+    const other = oldest?.id === producerId ? second : oldest;
     return {
-      producerId: producer.id,
+      producerId,
       firstOffset,
       markerOffset,
-      lastStableOffset: this.#firstOpenOffset() ?? markerOffset + 1,
+      lastStableOffset: other?.transactionFirstOffset ?? markerOffset + 1,
     };
   }
 

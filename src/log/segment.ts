@@ -137,6 +137,11 @@ export class Segment {
     return aborted;
   }
 
+  /** For an entry that has just been added to the file. */
+  noteAborted(transaction: AbortedTransaction): void {
+    this.#aborted?.deref()?.push(transaction);
+  }
+
   #floorSlot(index: IndexFile, key: number): number {
     try {
       return floorSlot(index, key);

@@ -1,20 +1,291 @@
+import { brokerValue } from '../config/precedence.ts';
+import { messageOf } from '../platform/errors.ts';
+import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import { type CoordinatorParts, InternalTopic } from '../replication/internal-topic.ts';
+import type { Partition } from '../replication/partition.ts';
+import { Chores } from '../storage/chores.ts';
+import { idleIds, MAX_TRANSACTIONAL_IDS, makeRoom } from './expiry.ts';
+import { finish } from './finish.ts';
+import { reconcile } from './reconcile.ts';
+import {
+  BUMPING,
+  type EndRequest,
+  expectOwner,
+  LAST_EPOCH,
+  type Occasion,
+  planAdd,
+  planComplete,
+  planEnd,
+  planFence,
+  planInit,
+  stillEnding,
+} from './rules.ts';
+import { Store } from './store.ts';
+import { isPrepared, NONE, type ProducerIdentity, type Transaction } from './transaction.ts';
 
+/** Expiry gives the thread back after this many ids. */
+const EXPIRIES_PER_TURN = 256;
+
+export interface TransactionalProducer extends ProducerIdentity {
+  readonly transactionalId: string;
+}
+
+export interface Admission extends TransactionalProducer {
+  readonly partition: Partition;
+  /** Whether the write itself adds the partition to the transaction, as in Kafka 4's protocol. */
+  readonly adds: boolean;
+  /** The names of the other partitions that the request writes to, so that one record adds them all. */
+  readonly alongside?: readonly string[];
+}
+
+/**
+ * Takes the requests for each transactional id one at a time, so where Kafka would have a client retry, it waits.
+ * Every refusal is an ApiError.
+ */
 export class TransactionCoordinator {
   readonly topic: InternalTopic;
+  readonly #parts: CoordinatorParts;
+  readonly #store: Store;
+  readonly #chores: Chores;
+  /** The ids that are being changed. The promises never reject. */
+  readonly #busy = new Map<string, Promise<void>>();
+  readonly #isBusy = (id: string): boolean => this.#busy.has(id);
+  #loading: Promise<void> | undefined;
+  #isReconciled = true;
+  #hasBeenFull = false;
 
   constructor(parts: CoordinatorParts) {
-    const settings = { 'cleanup.policy': 'compact' };
+    this.#parts = parts;
     this.topic = new InternalTopic(parts, {
       name: '__transaction_state',
-      partitionCount: 50,
+      partitionCount: this.#setting('transaction.state.log.num.partitions'),
       replicationFactor: 1,
-      settings,
+      settings: {
+        'cleanup.policy': 'compact',
+        'compression.type': 'uncompressed',
+        'min.insync.replicas': '1',
+        'segment.bytes': String(this.#setting('transaction.state.log.segment.bytes')),
+        'unclean.leader.election.enable': 'false',
+      },
       codec: 'none',
+    });
+    this.#store = new Store(parts, this.topic);
+    this.#chores = new Chores(parts.machine);
+  }
+
+  #setting(name: string): number {
+    return Number(brokerValue(name, this.#parts.layers()));
+  }
+
+  start(): void {
+    const overdueMs = this.#setting('transaction.abort.timed.out.transaction.cleanup.interval.ms');
+    const expiryMs = this.#setting('transaction.remove.expired.transaction.cleanup.interval.ms');
+    this.#chores.repeat(overdueMs, overdueMs, () => this.#endOverdue());
+    this.#chores.repeat(expiryMs, expiryMs, () => this.#expire());
+    void this.#whenLoaded();
+  }
+
+  async close(): Promise<void> {
+    this.#store.isClosed = true;
+    await Promise.all([this.#chores.stop(), this.#loading]);
+    await Promise.all(this.#busy.values());
+  }
+
+  /** Undefined if the store can be used now. Otherwise wait, and ask again. */
+  #whenLoaded(): Promise<void> | undefined {
+    if (this.#loading || this.#store.isClosed || this.#store.isCurrent) return this.#loading;
+    return this.#load();
+  }
+
+  /** Nothing else runs meanwhile, since no id's record can be trusted until it is compared with the partitions. */
+  #load(): Promise<void> {
+    const { machine } = this.#parts;
+    const store = this.#store;
+    const load = async (): Promise<void> => {
+      await Promise.all([machine.clock.nextTurn(), ...this.#busy.values()]);
+      await store.load();
+      if (store.isClosed) return;
+      this.#isReconciled = await reconcile(this.#parts, store);
+      await Promise.all(
+        [...store.entries].flatMap(([id, { transaction }]) => (isPrepared(transaction) ? [this.#resume(id)] : [])),
+      );
+    };
+    this.#loading = load()
+      .catch((error: unknown) => machine.logger.error(`Transactions were not recovered: ${messageOf(error)}`))
+      .finally(() => {
+        this.#loading = undefined;
+      });
+    return this.#loading;
+  }
+
+  #whenFree(id: string): Promise<void> | undefined {
+    if (this.#store.isClosed) throw new ApiError(ErrorCode.COORDINATOR_NOT_AVAILABLE, 'The broker is stopping.');
+    return this.#whenLoaded() ?? this.#busy.get(id);
+  }
+
+  #occupy<T>(id: string, work: Promise<T>): Promise<T> {
+    const release = (): void => void this.#busy.delete(id);
+    this.#busy.set(id, work.then(release, release));
+    return work;
+  }
+
+  /** Stores what `plan` decides, and if that is the end of a transaction, carries it out as far as the disks allow. */
+  async #change(
+    id: string,
+    plan: (current: Transaction | undefined) => Transaction | Promise<Transaction>,
+  ): Promise<Transaction> {
+    for (let wait = this.#whenFree(id); wait; wait = this.#whenFree(id)) await wait;
+    const store = this.#store;
+    const run = async (): Promise<Transaction> => {
+      await this.#resume(id);
+      const current = store.get(id);
+      const next = await plan(current);
+      if (next === current) return next;
+      if (!current) this.#makeRoom(id);
+      await store.put(id, next);
+      if (isPrepared(next)) await finish(this.#parts, store, id, { isResumed: false });
+      return next;
+    };
+    return this.#occupy(id, run());
+  }
+
+  #resume(id: string): Promise<void> {
+    return finish(this.#parts, this.#store, id, { isResumed: true });
+  }
+
+  #makeRoom(id: string): void {
+    if (!makeRoom(this.#store, id, this.#isBusy) || this.#hasBeenFull) return;
+    this.#hasBeenFull = true;
+    const advice = 'Reuse ids, or lower transactional.id.expiration.ms.';
+    this.#parts.machine.logger.warn(
+      `There are ${MAX_TRANSACTIONAL_IDS} transactional ids, so the longest unused now expire early. ${advice}`,
+    );
+  }
+
+  async #occasion(needsProducerId: boolean): Promise<Occasion> {
+    const spareProducerId = needsProducerId ? await this.newProducerId() : NONE;
+    return { spareProducerId, nowMs: this.#parts.machine.clock.wallMs() };
+  }
+
+  newProducerId(): Promise<number> {
+    return this.#parts.controller.nextProducerId().catch((error: unknown) => {
+      // No block of ids could be stored. Clients retry this code.
+      throw error instanceof ApiError ? new ApiError(ErrorCode.COORDINATOR_LOAD_IN_PROGRESS, error.message) : error;
     });
   }
 
-  start(): void {}
+  /** Gives the id to a producer, and fences the one that had it. */
+  async init(id: string, timeoutMs: number, held: ProducerIdentity | undefined): Promise<ProducerIdentity> {
+    if (timeoutMs <= 0 || timeoutMs > this.#setting('transaction.max.timeout.ms')) {
+      const message = `A timeout of ${timeoutMs} ms is not between 1 and transaction.max.timeout.ms.`;
+      throw new ApiError(ErrorCode.INVALID_TRANSACTION_TIMEOUT, message);
+    }
+    const next = await this.#change(id, async (current) => {
+      const occasion = await this.#occasion(!current || isExhausted(current));
+      return planInit(current, { timeoutMs, held, level: this.#store.level }, occasion);
+    });
+    if (isPrepared(next)) throw stillEnding();
+    return next;
+  }
 
-  async close(): Promise<void> {}
+  async add(producer: TransactionalProducer, partitionNames: readonly string[], protocol: number): Promise<void> {
+    await this.#change(producer.transactionalId, (current) =>
+      planAdd(expectOwner(current, producer), partitionNames, protocol, this.#parts.machine.clock.wallMs()),
+    );
+  }
+
+  /** Returns what the producer goes on as. */
+  async end(id: string, request: EndRequest): Promise<ProducerIdentity> {
+    const next = await this.#change(id, async (current) =>
+      planEnd(current, request, await this.#occasion(isExhausted(current))),
+    );
+    return isPrepared(next) ? planComplete(next, next.updatedMs) : next;
+  }
+
+  /**
+   * Undefined means that the producer may write to the partition in its transaction, in this same turn. A promise
+   * means: wait for it, and ask again. A refusal has the code that the latest Produce gives.
+   */
+  admit(admission: Admission): Promise<void> | undefined {
+    const { transactionalId: id, partition, adds, alongside = [] } = admission;
+    try {
+      const wait = this.#whenFree(id);
+      if (wait) return wait;
+      const current = expectOwner(this.#store.get(id), admission);
+      if (current.partitions.has(partition.name)) return undefined;
+      if (!adds)
+        throw new ApiError(ErrorCode.TRANSACTION_ABORTABLE, `${partition.name} was not added to the transaction.`);
+      const nowMs = this.#parts.machine.clock.wallMs();
+      const committed = this.#store.put(id, planAdd(current, [partition.name, ...alongside], BUMPING, nowMs));
+      return (
+        committed &&
+        this.#occupy(
+          id,
+          committed.catch(() => {}),
+        )
+      );
+    } catch (error) {
+      throw error instanceof ApiError ? new ApiError(codeForWrite(error.errorCode, adds), error.message) : error;
+    }
+  }
+
+  async find(id: string): Promise<Transaction | undefined> {
+    for (let wait = this.#whenFree(id); wait; wait = this.#whenFree(id)) await wait;
+    return this.#store.get(id);
+  }
+
+  async list(): Promise<[id: string, transaction: Transaction][]> {
+    for (let wait = this.#whenLoaded(); wait; wait = this.#whenLoaded()) await wait;
+    return [...this.#store.entries].map(([id, { transaction }]) => [id, transaction]);
+  }
+
+  /** Aborts the transactions that have timed out, and goes on with whatever a failed write has held up. */
+  async #endOverdue(): Promise<void> {
+    const { clock, logger } = this.#parts.machine;
+    await (this.#whenLoaded() ?? (this.#isReconciled ? undefined : this.#load()));
+    const nowMs = clock.wallMs();
+    const isLate = ({ state, startedMs, timeoutMs }: Transaction): boolean =>
+      state === 'Ongoing' && startedMs + timeoutMs < nowMs;
+    const due: [string, Transaction][] = [];
+    for (const [id, { transaction }] of this.#store.entries) {
+      if (isLate(transaction) || isPrepared(transaction)) due.push([id, transaction]);
+    }
+    for (const [id] of due) {
+      await this.#change(id, async (current) => {
+        if (!current || !isLate(current)) throw stillEnding();
+        logger.info(`The transaction of "${id}" is aborted, since it has been open for over ${current.timeoutMs} ms.`);
+        return planFence(current, this.#store.level, await this.#occasion(isExhausted(current)));
+      }).catch((error: unknown) => {
+        // It has ended meanwhile, or its log has reported a fault and the next round tries again.
+        if (!(error instanceof ApiError)) throw error;
+      });
+    }
+  }
+
+  async #expire(): Promise<void> {
+    const { clock } = this.#parts.machine;
+    await this.#whenLoaded();
+    const limitMs = clock.wallMs() - this.#setting('transactional.id.expiration.ms');
+    let count = 0;
+    for (const [id, updatedMs] of idleIds(this.#store, this.#isBusy)) {
+      if (this.#store.isClosed || this.#loading) return;
+      if (updatedMs > limitMs) continue;
+      void this.#store.put(id, null);
+      if (++count % EXPIRIES_PER_TURN === 0) await clock.nextTurn();
+    }
+  }
+}
+
+function isExhausted(transaction: Transaction | undefined): boolean {
+  return transaction !== undefined && transaction.producerEpoch >= LAST_EPOCH;
+}
+
+/** A producer expects no coordinator's errors from a partition. It retries NOT_ENOUGH_REPLICAS without more ado. */
+function codeForWrite(errorCode: number, adds: boolean): number {
+  if (errorCode === ErrorCode.PRODUCER_FENCED) return ErrorCode.INVALID_PRODUCER_EPOCH;
+  const isPassing =
+    errorCode === ErrorCode.NOT_COORDINATOR ||
+    errorCode === ErrorCode.COORDINATOR_NOT_AVAILABLE ||
+    (errorCode === ErrorCode.CONCURRENT_TRANSACTIONS && !adds);
+  return isPassing ? ErrorCode.NOT_ENOUGH_REPLICAS : errorCode;
 }

@@ -1,5 +1,6 @@
 import type { Log } from '../../log/log.ts';
 import type { ProducerBatch } from '../../log/producers.ts';
+import { isInternalTopic } from '../../metadata/topic-names.ts';
 import { messageOf } from '../../platform/errors.ts';
 import type { RequestOf, ResponseOf } from '../../protocol/api.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
@@ -8,8 +9,9 @@ import { BatchError, type RecordError } from '../../record/batch-error.ts';
 import { type CheckedBatch, checkBatch } from '../../record/check.ts';
 import { onlyBatchOf } from '../../record/check-header.ts';
 import { checkBatchOnWorker } from '../../record/check-job.ts';
-import { At, Attribute, type BatchHeader, CODECS } from '../../record/header.ts';
+import { At, Attribute, type BatchHeader, CODECS, readHeader } from '../../record/header.ts';
 import type { Partition, Write } from '../../replication/partition.ts';
+import type { Admission } from '../../transactions/coordinator.ts';
 import { type ApiHandler, NO_RESPONSE, type Outcome, serve } from '../api-handler.ts';
 import type { BrokerContext } from '../context.ts';
 import { findTopic, unknownCode } from '../find-partition.ts';
@@ -19,6 +21,8 @@ import { Later } from '../later.ts';
 const MAX_INLINE_INFLATE_BYTES = 2 << 20;
 const MAX_INLINE_RECOMPRESS_BYTES = 128 << 10;
 const FIRST_VERSION_WITH_ZSTD = 7;
+const FIRST_VERSION_WITH_ABORTABLE = 11;
+const FIRST_VERSION_THAT_ADDS_PARTITIONS = 12;
 const FIRST_VERSION_WITH_IDS = 13;
 const ZSTD = CODECS.indexOf('zstd');
 const NO_BYTES = Buffer.alloc(0);
@@ -54,11 +58,14 @@ class Answer {
 class Pending {
   readonly responses: { name: string; topicId: string; partitionResponses: Answer[] }[] = [];
   readonly acks: number;
+  readonly version: number;
   unsettled = 0;
-  usesWorker = false;
+  /** The next request must not overtake a batch that waits for a worker or for the transaction coordinator. */
+  holdsConnection = false;
   later: Later<Outcome<Response>> | undefined;
 
-  constructor(acks: number) {
+  constructor(acks: number, version: number) {
+    this.version = version;
     this.acks = acks;
   }
 
@@ -82,11 +89,13 @@ class ProducedBatch implements Write {
   readonly header: BatchHeader;
   original: ProducerBatch | undefined = undefined;
   error: unknown = undefined;
+  readonly mustBeginAtZero: boolean;
   readonly #target: Target;
 
   constructor({ bytes, header }: CheckedBatch, target: Target) {
     this.bytes = bytes;
     this.header = header;
+    this.mustBeginAtZero = target.admission?.adds === true;
     this.#target = target;
   }
 
@@ -109,6 +118,8 @@ interface Target {
   log: Log;
   answer: Answer;
   pending: Pending;
+  /** For a batch of a transaction. */
+  admission: Admission | undefined;
 }
 
 function handle(
@@ -116,9 +127,11 @@ function handle(
   version: number,
   broker: BrokerContext,
 ): Outcome<Response> | Later<Outcome<Response>> {
-  const pending = new Pending(request.acks);
+  const pending = new Pending(request.acks, version);
+  let transactional: [batch: Buffer, target: Target][] | undefined;
   for (const { name, topicId, partitionData } of request.topicData) {
     const topic = findTopic(broker, name, topicId);
+    const isInternal = topic !== undefined && isInternalTopic(topic.name);
     const partitionResponses: Answer[] = [];
     pending.responses.push({ name, topicId, partitionResponses });
     for (const { index, records } of partitionData) {
@@ -131,24 +144,38 @@ function handle(
       }
       try {
         const batch = onlyBatchOf(records ?? NO_BYTES);
-        checkRequest(request, version, batch.readInt16BE(At.attributes));
-        submit(broker, batch, { partition, log: partition.logFor(-1), answer, pending });
+        const attributes = batch.readInt16BE(At.attributes);
+        checkRequest(request, version, attributes);
+        if (isInternal)
+          throw new ApiError(ErrorCode.INVALID_TOPIC_EXCEPTION, 'Only a coordinator writes to its topic.');
+        const target = { partition, log: partition.logFor(-1), answer, pending, admission: undefined };
+        if (attributes & Attribute.transactional) {
+          transactional ??= [];
+          transactional.push([batch, target]);
+        } else submit(broker, batch, target);
       } catch (error) {
         explain(answer, partition, error);
       }
     }
   }
+  if (transactional) {
+    const transactionalId = request.transactionalId as string;
+    const adds = version >= FIRST_VERSION_THAT_ADDS_PARTITIONS;
+    const alongside = transactional.map(([, { partition }]) => partition.name);
+    for (const [batch, target] of transactional) {
+      const { producerId, producerEpoch } = readHeader(batch, 0);
+      target.admission = { transactionalId, producerId, producerEpoch, partition: target.partition, adds, alongside };
+      submit(broker, batch, target);
+    }
+  }
   if (pending.unsettled === 0) return pending.outcome();
-  // The next request must not overtake a batch that is away on a worker.
-  pending.later = new Later(pending.usesWorker);
+  pending.later = new Later(pending.holdsConnection);
   return pending.later;
 }
 
 function checkRequest({ acks, transactionalId }: Request, version: number, attributes: number): void {
-  if (attributes & Attribute.transactional) {
-    if (transactionalId === null) throw new ApiError(ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED, 'No id.');
-    const message = 'Klamm does not serve transactions. Produce without a transactional.id.';
-    throw new BatchError({ errorCode: ErrorCode.INVALID_TXN_STATE, message, isSent: true });
+  if (attributes & Attribute.transactional && transactionalId === null) {
+    throw new ApiError(ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED, 'The request has no transactional id.');
   }
   if (version < FIRST_VERSION_WITH_ZSTD && (attributes & Attribute.codec) === ZSTD) {
     throw new ApiError(ErrorCode.UNSUPPORTED_COMPRESSION_TYPE, 'zstd needs Produce v7.');
@@ -156,8 +183,9 @@ function checkRequest({ acks, transactionalId }: Request, version: number, attri
   if (acks < -1 || acks > 1) throw new ApiError(ErrorCode.INVALID_REQUIRED_ACKS, `acks is ${acks}.`);
 }
 
-function submit({ machine, replicas }: BrokerContext, batch: Buffer, target: Target): void {
-  const { partition, log, pending } = target;
+function submit(broker: BrokerContext, batch: Buffer, target: Target): void {
+  const { machine, replicas, transactions } = broker;
+  const { partition, log, pending, admission } = target;
   const { config } = log;
   const nowMs = machine.clock.wallMs();
   const keepsCodec =
@@ -173,19 +201,54 @@ function submit({ machine, replicas }: BrokerContext, batch: Buffer, target: Tar
     refuse(target, error);
     return;
   }
+  let wait: Promise<void> | undefined;
+  try {
+    wait = checked && admission && transactions.admit(admission);
+  } catch (error) {
+    refuseAdmission(target, error);
+    return;
+  }
   pending.unsettled++;
-  if (checked) {
+  if (checked && !wait) {
     replicas.stage(partition, new ProducedBatch(checked, target));
     return;
   }
-  pending.usesWorker = true;
-  checkBatchOnWorker(machine.workers, batch, config, nowMs).then(
-    (rebuilt) => partition.append([new ProducedBatch(rebuilt, target)]),
+  pending.holdsConnection = true;
+  const kept = checked
+    ? Promise.resolve({ ...checked, bytes: Buffer.from(checked.bytes) })
+    : checkBatchOnWorker(machine.workers, batch, config, nowMs);
+  kept.then(
+    (own) => appendWhenAdmitted(broker, own, target),
     (error: unknown) => {
       refuse(target, error);
       pending.settleOne();
     },
   );
+}
+
+/** The batch goes into the log in the turn in which it is admitted, so its transaction cannot end in between. */
+async function appendWhenAdmitted(
+  { transactions }: BrokerContext,
+  checked: CheckedBatch,
+  target: Target,
+): Promise<void> {
+  const { partition, admission, pending } = target;
+  try {
+    if (admission)
+      for (let wait = transactions.admit(admission); wait; wait = transactions.admit(admission)) await wait;
+  } catch (error) {
+    refuseAdmission(target, error);
+    pending.settleOne();
+    return;
+  }
+  partition.append([new ProducedBatch(checked, target)]);
+}
+
+function refuseAdmission({ partition, answer, pending }: Target, error: unknown): void {
+  const errorCode = partition.errorCodeFor(error);
+  const isUnknown = errorCode === ErrorCode.TRANSACTION_ABORTABLE && pending.version < FIRST_VERSION_WITH_ABORTABLE;
+  answer.errorCode = isUnknown ? ErrorCode.INVALID_TXN_STATE : errorCode;
+  answer.errorMessage = messageOf(error);
 }
 
 /** Most refusals reach the producer as a bare code, so the cause goes to the broker's log. */

@@ -1,0 +1,67 @@
+// AddPartitionsToTxn, versions 0 to 5. Producers send up to version 3; the later ones are for brokers.
+import { isInternalTopic } from '../../metadata/topic-names.ts';
+import type { RequestOf } from '../../protocol/api.ts';
+import { ErrorCode } from '../../protocol/error-codes.ts';
+import { AddPartitionsToTxn } from '../../protocol/messages/add-partitions-to-txn.ts';
+import { BUMPING, expectOwner } from '../../transactions/rules.ts';
+import { serve } from '../api-handler.ts';
+import type { BrokerContext } from '../context.ts';
+import { refusalCode } from '../transaction-errors.ts';
+
+const FIRST_VERSION_FOR_BROKERS = 4;
+
+type Wanted = RequestOf<typeof AddPartitionsToTxn>['transactions'][number];
+
+async function answer(wanted: Wanted, version: number, { replicas, transactions }: BrokerContext) {
+  const isFromBroker = version >= FIRST_VERSION_FOR_BROKERS;
+  const results = (codeOf: (topic: string, index: number) => number) =>
+    wanted.topics.map(({ name, partitions }) => ({
+      name,
+      resultsByPartition: partitions.map((index) => ({
+        partitionIndex: index,
+        partitionErrorCode: codeOf(name, index),
+      })),
+    }));
+  const faultOf = (topic: string, index: number): number | undefined => {
+    if (!isFromBroker && isInternalTopic(topic)) return ErrorCode.TOPIC_AUTHORIZATION_FAILED;
+    return replicas.byName.get(topic)?.partitions[index] ? undefined : ErrorCode.UNKNOWN_TOPIC_OR_PARTITION;
+  };
+  if (wanted.topics.some(({ name, partitions }) => partitions.some((index) => faultOf(name, index)))) {
+    return results((topic, index) => faultOf(topic, index) ?? ErrorCode.OPERATION_NOT_ATTEMPTED);
+  }
+  try {
+    if (wanted.verifyOnly) {
+      const { partitions } = expectOwner(await transactions.find(wanted.transactionalId), wanted);
+      return results((topic, index) =>
+        partitions.has(`${topic}-${index}`) ? ErrorCode.NONE : ErrorCode.TRANSACTION_ABORTABLE,
+      );
+    }
+    const names = wanted.topics.flatMap(({ name, partitions }) => partitions.map((index) => `${name}-${index}`));
+    await transactions.add(wanted, names, isFromBroker ? BUMPING : 0);
+    return results(() => ErrorCode.NONE);
+  } catch (error) {
+    const errorCode = refusalCode(error, { knowsFencing: version >= 2 });
+    return results(() => errorCode);
+  }
+}
+
+export const addPartitionsToTxn = serve(AddPartitionsToTxn, async (request, { version }, broker) => {
+  if (version < FIRST_VERSION_FOR_BROKERS) {
+    const wanted = {
+      transactionalId: request.v3AndBelowTransactionalId,
+      producerId: request.v3AndBelowProducerId,
+      producerEpoch: request.v3AndBelowProducerEpoch,
+      topics: request.v3AndBelowTopics,
+      verifyOnly: false,
+    };
+    return { resultsByTopicV3AndBelow: await answer(wanted, version, broker) };
+  }
+  const resultsByTransaction = [];
+  for (const wanted of request.transactions) {
+    resultsByTransaction.push({
+      transactionalId: wanted.transactionalId,
+      topicResults: await answer(wanted, version, broker),
+    });
+  }
+  return { resultsByTransaction };
+});

@@ -1,0 +1,31 @@
+// ListTransactions, versions 0 to 2.
+import { ErrorCode } from '../../protocol/error-codes.ts';
+import { ListTransactions } from '../../protocol/messages/list-transactions.ts';
+import { compileIdPattern } from '../../transactions/id-pattern.ts';
+import { STATES } from '../../transactions/transaction.ts';
+import { serve } from '../api-handler.ts';
+
+const STATE_NAMES: ReadonlySet<string> = new Set(STATES);
+/** Matching gives the thread back after this long. */
+const MAX_TURN_MS = 5;
+
+export const listTransactions = serve(ListTransactions, async (request, _call, { transactions, machine }) => {
+  const { durationFilter, transactionalIdPattern } = request;
+  const { clock } = machine;
+  const [states, producerIds] = [new Set(request.stateFilters), new Set(request.producerIdFilters)];
+  const matches = transactionalIdPattern ? compileIdPattern(transactionalIdPattern) : () => true;
+  if (!matches) return { errorCode: ErrorCode.INVALID_REGULAR_EXPRESSION };
+  const all = await transactions.list();
+  const nowMs = clock.wallMs();
+  const transactionStates = [];
+  let turnEndMs = clock.monotonicMs() + MAX_TURN_MS;
+  for (const [transactionalId, { producerId, state, startedMs }] of all) {
+    if ((producerIds.size > 0 && !producerIds.has(producerId)) || (states.size > 0 && !states.has(state))) continue;
+    if (durationFilter >= 0 && nowMs - startedMs <= durationFilter) continue;
+    if (matches(transactionalId)) transactionStates.push({ transactionalId, producerId, transactionState: state });
+    if (clock.monotonicMs() < turnEndMs) continue;
+    await clock.nextTurn();
+    turnEndMs = clock.monotonicMs() + MAX_TURN_MS;
+  }
+  return { unknownStateFilters: [...states].filter((name) => !STATE_NAMES.has(name)), transactionStates };
+});

@@ -1,0 +1,39 @@
+// WriteTxnMarkers, versions 1 and 2, with which `kafka-transactions abort` ends a transaction in one partition.
+import { ErrorCode } from '../../protocol/error-codes.ts';
+import { WriteTxnMarkers } from '../../protocol/messages/write-txn-markers.ts';
+import type { Partition } from '../../replication/partition.ts';
+import { type MarkerOrder, writeMarker } from '../../transactions/markers.ts';
+import { serve } from '../api-handler.ts';
+
+async function codeOf(partition: Partition | undefined, order: MarkerOrder): Promise<number> {
+  if (!partition) return ErrorCode.UNKNOWN_TOPIC_OR_PARTITION;
+  if (!Number.isSafeInteger(order.producerId) || order.producerId < 0 || order.producerEpoch < 0) {
+    return ErrorCode.INVALID_REQUEST;
+  }
+  return writeMarker(partition, order).then(
+    () => ErrorCode.NONE,
+    (error: unknown) => partition.errorCodeFor(error),
+  );
+}
+
+export const writeTxnMarkers = serve(WriteTxnMarkers, async (request, _call, { replicas }) => {
+  const markers = [];
+  for (const {
+    topics: wanted,
+    transactionResult: commits,
+    transactionVersion: protocol,
+    ...marker
+  } of request.markers) {
+    const topics = [];
+    for (const { name, partitionIndexes } of wanted) {
+      const partitions = [];
+      for (const partitionIndex of new Set(partitionIndexes)) {
+        const partition = replicas.byName.get(name)?.partitions[partitionIndex];
+        partitions.push({ partitionIndex, errorCode: await codeOf(partition, { ...marker, commits, protocol }) });
+      }
+      topics.push({ name, partitions });
+    }
+    markers.push({ producerId: marker.producerId, topics });
+  }
+  return { markers };
+});

@@ -1,0 +1,25 @@
+import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
+import { placesFor, type Store } from './store.ts';
+import { isUnfinished } from './transaction.ts';
+
+/** Beyond this, the longest unused id expires early. */
+export const MAX_TRANSACTIONAL_IDS = 100_000;
+
+/** Those that have no unfinished transaction, the longest unused first. */
+export function* idleIds(store: Store, isBusy: (id: string) => boolean): Generator<[id: string, updatedMs: number]> {
+  for (const [id, { transaction, home }] of store.entries) {
+    if (!isUnfinished(transaction) && !isBusy(id) && home.stored?.servedLog) yield [id, transaction.updatedMs];
+  }
+}
+
+/** Forgets idle ids until there is room for `newId`, and returns whether it had to. */
+export function makeRoom(store: Store, newId: string, isBusy: (id: string) => boolean): boolean {
+  const hasRoom = (): boolean => store.places + placesFor(newId) <= MAX_TRANSACTIONAL_IDS;
+  if (hasRoom()) return false;
+  for (const [id] of idleIds(store, isBusy)) {
+    void store.put(id, null);
+    if (hasRoom()) return true;
+  }
+  const message = `All ${MAX_TRANSACTIONAL_IDS} transactional ids that Klamm can hold are in a transaction.`;
+  throw new ApiError(ErrorCode.COORDINATOR_NOT_AVAILABLE, message);
+}

@@ -1,0 +1,142 @@
+// A record of __transaction_state has a transactional id as its key, after the key's type (2), and all that is known
+// of that id as its value, after the value's version (2). A null value forgets the id.
+import { KlammError } from '../platform/errors.ts';
+import { decode, encode } from '../protocol/codec.ts';
+import type { Encodable, Layout } from '../protocol/layout.ts';
+import { Reader } from '../protocol/reader.ts';
+import { TransactionLogKey, TransactionLogValue } from '../protocol/transaction-records.ts';
+import { Writer } from '../protocol/writer.ts';
+
+export const NONE = -1;
+
+/** In the order of their numbers in a record. Kafka never stores the last two. */
+export const STATES = [
+  'Empty',
+  'Ongoing',
+  'PrepareCommit',
+  'PrepareAbort',
+  'CompleteCommit',
+  'CompleteAbort',
+  'Dead',
+  'PrepareEpochFence',
+] as const;
+
+export interface ProducerIdentity {
+  readonly producerId: number;
+  readonly producerEpoch: number;
+}
+
+/** A transactional id's producer, and its latest transaction. */
+export interface Transaction extends ProducerIdentity {
+  readonly state: (typeof STATES)[number];
+  /** By name, such as `orders-0`. */
+  readonly partitions: ReadonlySet<string>;
+  readonly timeoutMs: number;
+  readonly startedMs: number;
+  readonly updatedMs: number;
+  /** 2 if the transaction's end raises the epoch, as in Kafka 4's protocol. */
+  readonly protocol: number;
+  /** Before the latest change. */
+  readonly previousProducerId: number;
+  /** Takes over when this transaction is complete, since the epochs have run out. */
+  readonly nextProducerId: number;
+  /** The epoch under which a retry of the latest bump would come. No record holds it, so a restart forgets it. */
+  readonly retryEpoch: number;
+}
+
+export const NO_PARTITIONS: ReadonlySet<string> = new Set();
+
+export const isPrepared = ({ state }: Transaction): boolean => state === 'PrepareCommit' || state === 'PrepareAbort';
+export const isUnfinished = (transaction: Transaction): boolean =>
+  transaction.state === 'Ongoing' || isPrepared(transaction);
+export const isCommitted = ({ state }: Transaction): boolean => state === 'PrepareCommit' || state === 'CompleteCommit';
+
+export function splitName(partitionName: string): [topic: string, index: number] {
+  const dash = partitionName.lastIndexOf('-');
+  return [partitionName.slice(0, dash), Number(partitionName.slice(dash + 1))];
+}
+
+export function byTopic(partitionNames: Iterable<string>): { topic: string; partitions: number[] }[] {
+  const topics = new Map<string, number[]>();
+  for (const name of partitionNames) {
+    const [topic, index] = splitName(name);
+    if (!topics.get(topic)?.push(index)) topics.set(topic, [index]);
+  }
+  return [...topics].map(([topic, partitions]) => ({ topic, partitions }));
+}
+
+const VALUE = {
+  ...TransactionLogValue,
+  fields: {
+    ...TransactionLogValue.fields,
+    previousProducerId: { type: 'int64', from: 1, tag: 0, default: NONE },
+    nextProducerId: { type: 'int64', from: 1, tag: 1, default: NONE },
+    clientTransactionVersion: { type: 'int16', from: 1, tag: 2 },
+  },
+} as const satisfies Layout;
+
+const writer = new Writer();
+
+function encodeAfter<L extends Layout>(prefix: number, layout: L, version: number, value: Encodable<L>): Buffer {
+  writer.reset();
+  writer.int16(prefix);
+  encode(layout, version, value, writer);
+  return writer.toBuffer();
+}
+
+export function encodeKey(transactionalId: string): Buffer {
+  return encodeAfter(TransactionLogKey.key, TransactionLogKey, 0, { transactionalId });
+}
+
+/** Undefined for a type of key that a later Kafka may bring. */
+export function decodeKey(bytes: Buffer): string | undefined {
+  const reader = new Reader(bytes);
+  return reader.int16() === TransactionLogKey.key ? decode(TransactionLogKey, 0, reader).transactionalId : undefined;
+}
+
+/** `level` is that of the feature `transaction.version`. */
+export function encodeValue(transaction: Transaction, level: number): Buffer {
+  const version = Math.min(level, VALUE.maxVersion);
+  const topics = byTopic(transaction.partitions).map(({ topic, partitions }) => ({ topic, partitionIds: partitions }));
+  return encodeAfter(version, VALUE, version, {
+    producerId: transaction.producerId,
+    producerEpoch: transaction.producerEpoch,
+    transactionTimeoutMs: transaction.timeoutMs,
+    transactionStatus: STATES.indexOf(transaction.state),
+    transactionPartitions: transaction.state === 'Empty' ? null : topics,
+    transactionLastUpdateTimestampMs: transaction.updatedMs,
+    transactionStartTimestampMs: transaction.startedMs,
+    previousProducerId: transaction.previousProducerId,
+    nextProducerId: transaction.nextProducerId,
+    clientTransactionVersion: transaction.protocol,
+  });
+}
+
+export function decodeValue(bytes: Buffer): Transaction {
+  const reader = new Reader(bytes);
+  const version = reader.int16();
+  if (version < 0 || version > VALUE.maxVersion) throw unknown(`version ${version}`);
+  const value = decode(VALUE, version, reader);
+  const state = STATES[value.transactionStatus];
+  if (!state) throw unknown(`state ${value.transactionStatus}`);
+  const names = value.transactionPartitions?.flatMap(({ topic, partitionIds }) =>
+    partitionIds.map((index) => `${topic}-${index}`),
+  );
+  return {
+    producerId: value.producerId,
+    producerEpoch: value.producerEpoch,
+    state,
+    partitions: names?.length ? new Set(names) : NO_PARTITIONS,
+    timeoutMs: value.transactionTimeoutMs,
+    startedMs: value.transactionStartTimestampMs,
+    updatedMs: value.transactionLastUpdateTimestampMs,
+    protocol: value.clientTransactionVersion,
+    previousProducerId: value.previousProducerId,
+    nextProducerId: value.nextProducerId,
+    retryEpoch: NONE,
+  };
+}
+
+function unknown(what: string): KlammError {
+  return new KlammError('KLAMM_BAD_RECORDS', `a transaction's record has the unknown ${what}`);
+}
