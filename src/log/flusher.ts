@@ -6,6 +6,9 @@ import { EPOCH_FILE } from './epochs.ts';
 import type { Log } from './log.ts';
 import type { Segment } from './segment.ts';
 
+/** However short `flush.ms` is, a flush that failed waits this long. */
+const MIN_RETRY_MS = 1000;
+
 /** Moves a log's recovery point: everything below it survives a loss of power. */
 export class Flusher {
   recoveryPoint: number;
@@ -67,14 +70,14 @@ export class Flusher {
   }
 
   /** Sees to it that what is unflushed now is flushed within `flush.ms`. */
-  schedule(): void {
+  schedule(minDelayMs = 0): void {
     const { config, context, endOffset } = this.#log;
     if (config.flushMs === Infinity || this.#timer || endOffset === this.recoveryPoint) return;
-    this.#timer = context.clock.after(config.flushMs, () => {
+    this.#timer = context.clock.after(Math.max(config.flushMs, minDelayMs), () => {
       this.#timer = undefined;
       const flush = this.flushAll();
       this.inBackground(flush);
-      flush.catch(() => this.#log.isUsable && this.schedule());
+      flush.catch(() => this.#log.isUsable && this.schedule(MIN_RETRY_MS));
     });
   }
 

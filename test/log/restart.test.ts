@@ -132,6 +132,17 @@ test('remembers producers when a loss of power leaves the log shorter than its s
   expect(await broker.append('t', idempotent(0))).toBe(0);
 });
 
+test('does not hold a producer to a snapshot from before the first segment', async () => {
+  const first = await startWithTopic({ 'retention.ms': 1 });
+  await first.append('t', idempotent(0));
+  const second = await startOn(await stop(first));
+  await second.append('t', idempotent(1));
+  second.machine.disk.isFull = true;
+  await second.machine.clock.advance(CHECKPOINT_INTERVAL_MS);
+  const broker = await startOn(second.machine.disk.kill());
+  expect([await broker.startOffset('t'), await broker.append('t', idempotent(2))]).toEqual([2, 2]);
+});
+
 test('recovers a flushed segment whose roll had not reached the disk', async () => {
   const first = await startWithTopic({ ...FLUSHED, preallocate: true });
   for (const time of [10, 90, 20]) await first.append('t', batchOf(`a=${time}`, time));

@@ -24,6 +24,8 @@ export interface SentBatch {
   baseOffset: number;
   endOffset: number;
   nextSequence: number;
+  /** The disk has been full since, so a restart may forget the batch once retention has deleted it. */
+  mayLackSnapshot?: boolean;
 }
 
 export interface ModelProducer {
@@ -55,6 +57,8 @@ export class PartitionModel {
   /** DeleteRecords: how far it was asked for, and how far it was acknowledged. */
   deletableOffset = 0;
   deletedOffset = 0;
+  /** The base of the first segment, at the latest check. */
+  firstKeptOffset = 0;
   #wasCompacted = false;
 
   constructor(topic: string, index: number) {
@@ -100,6 +104,7 @@ export class PartitionModel {
     this.records = this.records.filter((record) => !missing.has(record));
     this.#checkRemovals(present, startOffset);
     this.#rewindProducers(endOffset, new Set([...missing].map(({ offset }) => offset)), hasLostPower);
+    this.firstKeptOffset = Math.max(this.firstKeptOffset, observed.baseOffsets[0]);
     this.endOffset = this.acknowledgedOffset = endOffset;
     if (hasLostPower) this.flushedOffset = endOffset;
   }

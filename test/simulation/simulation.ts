@@ -112,14 +112,18 @@ export class Simulation {
     return machine;
   }
 
-  /** May be called from `onOperation`, or between steps. */
-  crash(kind: CrashKind): void {
-    this.note(`CRASH: ${kind}`);
-    // The broker's own claim of what it has flushed is held against it too.
+  /** The broker's own claim of what it has flushed is held against it too. */
+  #noteFlushed(): void {
     for (const model of this.workload.partitions) {
       const claimed = this.broker?.stored(model.topic, model.index)?.log?.flusher.recoveryPoint ?? 0;
       model.flushedOffset = Math.max(model.flushedOffset, claimed);
     }
+  }
+
+  /** May be called from `onOperation`, or between steps. */
+  crash(kind: CrashKind): void {
+    this.note(`CRASH: ${kind}`);
+    this.#noteFlushed();
     this.#disk = kind === 'kill' ? this.#disk.kill(this.random) : this.#disk.losePower(this.random);
     this.#hasLostPower ||= kind === 'power';
     this.#hasCrashed = true;
@@ -151,6 +155,7 @@ export class Simulation {
     const { broker } = this;
     if (!(await this.#run('stop', () => broker.node.close()))) return;
     this.#expectNoComplaints();
+    this.#noteFlushed();
     assert.equal(this.#disk.openFiles, 0, 'a clean stop leaves files open');
     if (!this.#disk.isFull) for (const model of this.workload.partitions) model.flushedOffset = model.endOffset;
     this.broker = undefined;
@@ -199,6 +204,9 @@ export class Simulation {
     const disk = this.#disk;
     this.note('the disk fills');
     disk.isFull = true;
+    for (const { producers } of this.workload.partitions) {
+      for (const batch of producers.flatMap(({ batches }) => batches)) batch.mayLackSnapshot = true;
+    }
     await this.wait(100);
     if (this.broker && this.random.chance(0.6)) {
       await this.stop();

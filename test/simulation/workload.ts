@@ -141,6 +141,7 @@ export class Workload {
   /** A snapshot remembers only the last batch, so an earlier one may be refused. Neither may be stored again. */
   async #retry(broker: MemoryBroker, model: PartitionModel, { batches }: ModelProducer): Promise<void> {
     const batch = this.#random.pick([batches.at(-1), this.#random.pick(batches.slice(-REMEMBERED_BATCHES))]);
+    if (batch.mayLackSnapshot && batch.baseOffset < model.firstKeptOffset) return;
     const isLast = batch === batches.at(-1);
     const { errorCode, baseOffset } = await broker.produce(model.topic, batch.bytes, { partition: model.index });
     if (!isLast && errorCode === ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER) return;

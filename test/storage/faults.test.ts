@@ -67,7 +67,7 @@ describe('flush.ms', () => {
     failWhere(disk, /^sync .*leader-epoch/, 'EMFILE');
     await clock.advance(100);
     disk.before = () => {};
-    await clock.advance(100);
+    await clock.advance(1000);
     expect(broker.stored('t').log.flusher.recoveryPoint).toBe(1);
   });
 });

@@ -3,6 +3,7 @@ import { readFile, writeFile } from '../../platform/files.ts';
 import type { Job, Steps } from '../../platform/jobs.ts';
 import { EPOCH_FILE, EpochHistory, type EpochStart, parseEpochs } from '../epochs.ts';
 import { pathOf, SEGMENT_KINDS } from '../file-names.ts';
+import { ifThereIsRoom } from '../full-disk.ts';
 import { decodeSnapshot, encodeSnapshot } from '../producer-snapshot.ts';
 import { type Producer, Producers } from '../producers.ts';
 import { inspectSegment, type SegmentState } from './inspect.ts';
@@ -54,7 +55,7 @@ function* loadLog(disk: Disk, input: LoadInput, warn: (message: string) => void)
   const recoveryPoint = tail?.nextOffset ?? flushedOffset;
   yield* restoreMissingIndexes(disk, input, listing, recoveryPoint, warn);
 
-  const snapshot = newestSnapshot(disk, folder, listing['.snapshot'], recoveryPoint);
+  const snapshot = newestSnapshot(disk, folder, listing['.snapshot'], firstBase, recoveryPoint);
   const producers = new Producers(snapshot?.producers);
   const producersOffset = snapshot?.offset ?? firstBase;
   const savedEpochs = parseEpochs(readFile(disk, `${folder}/${EPOCH_FILE}`));
@@ -80,8 +81,7 @@ function* loadLog(disk: Disk, input: LoadInput, warn: (message: string) => void)
   if (endOffset < input.logStartOffset) {
     // The segments are about to go, and a retry of one of their batches must still be known for what it is.
     const path = pathOf(folder, input.logStartOffset, '.snapshot');
-    writeFile(disk, path, encodeSnapshot(producers.all()));
-    disk.sync(path);
+    if (ifThereIsRoom(() => writeFile(disk, path, encodeSnapshot(producers.all())))) disk.sync(path);
     return yield* beginAgain(disk, input, listing, warn);
   }
 
@@ -135,17 +135,22 @@ function* restoreMissingIndexes(
   }
 }
 
-/** Removes the snapshots after it: they are damaged, or cover batches that may not have survived. */
+/**
+ * Removes the snapshots after it: they are damaged, or cover batches that may not have survived. One from before
+ * the first segment is no use either, since the batches that would bring it up to date are gone.
+ */
 function newestSnapshot(
   disk: Disk,
   folder: string,
   offsets: readonly number[],
+  firstBase: number,
   recoveryPoint: number,
 ): { offset: number; producers: Producer[] } | undefined {
   let found: { offset: number; producers: Producer[] } | undefined;
   for (const offset of offsets.toReversed()) {
     const path = pathOf(folder, offset, '.snapshot');
-    const producers = offset <= recoveryPoint ? decodeSnapshot(readFile(disk, path)) : undefined;
+    const isInReach = offset >= firstBase && offset <= recoveryPoint;
+    const producers = isInReach ? decodeSnapshot(readFile(disk, path)) : undefined;
     found = producers && { offset, producers };
     if (found) break;
     disk.remove(path);
