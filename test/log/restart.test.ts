@@ -5,6 +5,7 @@ import { OffsetForLeaderEpoch } from '../../src/protocol/messages/offset-for-lea
 import { readHeader } from '../../src/record/header.ts';
 import {
   afterPowerLosses,
+  failWhere,
   fileOf,
   fill,
   namesIn,
@@ -16,6 +17,7 @@ import {
 } from '../storage/support.ts';
 import { Time } from '../support/broker-requests.ts';
 import { settle } from '../support/manual-clock.ts';
+import { testMachine } from '../support/test-machine.ts';
 import { batchOf, fetchAllBatches, readShorthand } from '../support/wire-batches.ts';
 
 const FLUSHED = { ...SMALL_SEGMENTS, 'flush.messages': 1 };
@@ -157,32 +159,30 @@ test('recovers a flushed segment whose roll had not reached the disk', async () 
   }
 });
 
-test.each([
-  ['its creation', /partition\.metadata|t-0$|data$/, (broker) => void broker.createTopic('t', FLUSHED)],
-  [
-    'a roll',
-    /^$/,
-    async (broker) => {
-      await broker.createTopic('t', FLUSHED);
-      await fill(broker, 2);
-      const again = await startOn(await stop(broker));
-      stallSyncs(again.machine.disk, /t-0/);
-      again.stored('t').log.roll();
-      return again;
-    },
-  ],
-])('keeps what is flushed after a kill during %s, if the power then fails', async (_, stalled, begin) => {
-  const first = await startWithTopic();
-  await first.deleteTopic('t');
+test('keeps what is flushed after a kill during its creation, if the power then fails', async () => {
+  const first = await startOn(testMachine().disk);
+  stallSyncs(first.machine.disk, /partition\.metadata|t-0$/);
+  void first.createTopic('t', FLUSHED);
   await settle();
-  stallSyncs(first.machine.disk, stalled);
-  const killed = (await begin(first)) ?? first;
-  await settle();
-  const second = await startOn(killed.machine.disk.kill());
+  const second = await startOn(first.machine.disk.kill());
   const offset = await second.append('t', batchOf('safe=1'));
   for (const disk of afterPowerLosses(second.machine.disk)) {
     expect(await readShorthand(await startOn(disk), 't')).toContain(`${offset}:safe=1`);
   }
+});
+
+test("does not apply a deleted topic's checkpoints to a new one of its name", async () => {
+  const first = await startWithTopic(FLUSHED);
+  const { disk } = first.machine;
+  await fill(first, 3);
+  await first.deleteRecords('t', 3);
+  failWhere(disk, /checkpoint\.tmp$/);
+  await first.deleteTopic('t');
+  await settle();
+  disk.before = () => {};
+  await first.createTopic('t', FLUSHED);
+  await first.append('t', batchOf('a=1'));
+  expect(await readShorthand(await startOn(disk.kill()), 't')).toBe('0:a=1');
 });
 
 test('keeps a closed segment that has rotted, and serves the others', async () => {

@@ -4,7 +4,7 @@ import { BROKER_CHOICES, TOPIC_CHOICES } from './choices.ts';
 import { observe } from './observe.ts';
 import { Simulation, seedsToRun } from './simulation.ts';
 
-const USUAL_SEEDS = 15;
+const USUAL_SEEDS = 25;
 const STEPS = 200;
 
 const TOPICS = {
@@ -13,6 +13,9 @@ const TOPICS = {
   'retention.ms': [-1, -1, -1, 30_000],
   'retention.bytes': [-1],
 };
+
+/** The smaller buffers hold a few keys, so that passes end inside batches. */
+const BROKER = { ...BROKER_CHOICES, 'log.cleaner.dedupe.buffer.size': [200, 200, 400, 1 << 20] };
 
 /** Under these, a quiet topic is rolled and cleaned until one value is left for each key that has one. */
 const THOROUGH = {
@@ -44,7 +47,7 @@ async function expectSettled(simulation: Simulation): Promise<void> {
 }
 
 test.each(seedsToRun(USUAL_SEEDS))('compaction keeps each latest value and revives no key, with seed %i', (seed) => {
-  const simulation = new Simulation(seed, TOPICS, BROKER_CHOICES);
+  const simulation = new Simulation(seed, TOPICS, BROKER);
   return simulation.explain(async () => {
     for (let step = 0; step < STEPS || !simulation.broker; step++) await simulation.step();
     await expectSettled(simulation);

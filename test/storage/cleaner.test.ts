@@ -4,7 +4,7 @@ import { MemoryBroker } from '../simulation/memory-broker.ts';
 import { Time } from '../support/broker-requests.ts';
 import { testMachine } from '../support/test-machine.ts';
 import { batchOf, readShorthand } from '../support/wire-batches.ts';
-import { fileOf, namesIn, startOn, startWithTopic, stop } from './support.ts';
+import { fileOf, namesIn, stallSyncs, startOn, startWithTopic, stop } from './support.ts';
 
 const BACKOFF_MS = 15_000;
 const COMPACTED = { 'cleanup.policy': 'compact', 'min.cleanable.dirty.ratio': 0 };
@@ -42,6 +42,17 @@ test('an uncleanable partition is counted, keeps its cause, stops no other, and 
   await clock.advance(3 * BACKOFF_MS);
   expect(broker.stored('t').cleaningFailure).toBeUndefined();
   expect(await readShorthand(broker, 't')).toBe('1:a=2');
+});
+
+test('an older value stays until the newer one has reached the disk', async () => {
+  const broker = await startWithTopics(['t']);
+  const { disk, clock } = broker.machine;
+  await write(broker, 't', 'a=1');
+  await clock.advance(1);
+  stallSyncs(disk, /01\.log$/);
+  await write(broker, 't', 'a=2');
+  await clock.advance(2 * BACKOFF_MS);
+  expect(await readShorthand(broker, 't')).toBe('0:a=1 1:a=2');
 });
 
 test('the dirtiest log is cleaned first', async () => {

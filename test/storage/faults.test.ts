@@ -39,7 +39,7 @@ test('a failed sync takes that log offline, and no other, and leaves no clean ma
   expect(await readShorthand(await startOn(stopped), 't')).toMatch(/^0:a=1/);
 });
 
-test('the clean marker waits for the sync of an evicted index, and its failure counts', async () => {
+test('a failed sync of an index leaves no clean marker, even with few descriptors', async () => {
   const broker = await MemoryBroker.open(testMachine(), {}, 8);
   const { disk } = broker.machine;
   for (const topic of ['t', 'u', 'v']) await broker.createTopic(topic, SMALL_SEGMENTS);
