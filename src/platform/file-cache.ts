@@ -11,6 +11,8 @@ const BLOCK_BYTES = 256 * 1024;
 /** How long bytes that were written or read are taken to stay in the page cache. */
 const WARM_MS = 30_000;
 const MAX_WARM_BLOCKS_PER_FILE = 4096;
+/** A read that waited for these must find them, even if waiting for its next file has closed this one. */
+const MAX_WARM_BLOCKS_PER_CLOSED_FILE = 32;
 
 /** Bounds the descriptors that logs hold. A file opens when it is used, and the longest unused one closes. */
 export class FileCache {
@@ -28,11 +30,6 @@ export class FileCache {
     this.disk = disk;
     this.clock = clock;
     this.#capacity = Math.max(2, Math.min(MAX_OPEN_FILES, Math.floor(descriptorLimit / 2) - MAX_CLOSING_FILES));
-  }
-
-  /** Pinned files cannot be evicted, so those who can do without a pin should when this is false. */
-  get canPin(): boolean {
-    return this.pinnedFiles < this.#capacity / 2;
   }
 
   /** Where reads go whose only purpose is to fill the page cache. */
@@ -188,7 +185,9 @@ export class CachedFile {
     this.#wasUsed = false;
     if (!file || staysOpen) return !file;
     this.#file = undefined;
-    this.#warmUntilMs = undefined;
+    this.#warmUntilMs &&= new Map(
+      [...this.#warmUntilMs].sort((a, b) => b[1] - a[1]).slice(0, MAX_WARM_BLOCKS_PER_CLOSED_FILE),
+    );
     if (this.isDirty && !mustWait) {
       const closed = this.#startSync(file).finally(() => file.closeAsync());
       this.#cache.track(closed.catch(() => {}));

@@ -90,8 +90,7 @@ export class Simulation {
     this.clock = clock;
     const pause = () => clock.sleep(random.pick(this.#latenciesMs));
     disk.latency = pause;
-    // A cold lookup needs a segment's three files open at once.
-    disk.cached = this.#descriptorLimit < 48 || random.chance(0.5);
+    disk.cached = random.chance(0.5);
     disk.before = (operation, path) => {
       if (process.env.KLAMM_TRACE_LINES && !/read|size|stat|list/.test(operation)) this.note(`  ${operation} ${path}`);
       this.onOperation(operation, path);
