@@ -77,6 +77,18 @@ describe('records', () => {
     expect(log.read().replace(/\d+:/g, '')).toBe(manyKeys(500, 'new'));
   });
 
+  it('gives a tombstone its full time though the map filled earlier in its batch', async () => {
+    const log = new TestLog()
+      .write('late=1')
+      .write(`early ${manyKeys(500, 'v')} late`)
+      .roll();
+    const small = { dedupeBufferBytes: 820 * 20, loadFactor: 0.5 };
+    await log.clean(small);
+    log.clock.jump(5000);
+    await log.clean(small);
+    expect(log.read()).toMatch(/^1:early .* 502:late$/);
+  });
+
   it('names the setting when the map holds no key', async () => {
     const log = new TestLog().write('a=1').roll();
     await expect(log.clean({ dedupeBufferBytes: 10 })).rejects.toThrow('log.cleaner.dedupe.buffer.size');
