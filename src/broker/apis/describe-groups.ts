@@ -1,0 +1,24 @@
+// DescribeGroups, versions 0 to 6, for classic groups. Before version 6 a missing group is only called dead.
+import { describeClassic, GROUP_OPERATIONS } from '../../groups/describe.ts';
+import { refusalOf } from '../../groups/refusal.ts';
+import { ErrorCode } from '../../protocol/error-codes.ts';
+import { DescribeGroups } from '../../protocol/messages/describe-groups.ts';
+import { serve } from '../api-handler.ts';
+
+export const describeGroups = serve(DescribeGroups, async (request, { version }, { groups }) => {
+  const authorizedOperations = request.includeAuthorizedOperations ? GROUP_OPERATIONS : undefined;
+  const answers = [];
+  for (const groupId of request.groups) {
+    try {
+      answers.push({
+        ...(await groups.run(groupId, (shard) => describeClassic(shard, groupId))),
+        authorizedOperations,
+      });
+    } catch (error) {
+      const refusal = refusalOf(error);
+      if (refusal.errorCode !== ErrorCode.GROUP_ID_NOT_FOUND) answers.push({ groupId, ...refusal });
+      else answers.push({ groupId, groupState: 'Dead', ...(version >= 6 ? refusal : { authorizedOperations }) });
+    }
+  }
+  return { groups: answers };
+});

@@ -1,0 +1,14 @@
+// OffsetCommit, versions 2 to 10. Version 10 names topics by id.
+import { commitOffsets, refuseCommit } from '../../groups/commit.ts';
+import { OffsetCommit } from '../../protocol/messages/offset-commit.ts';
+import { serve } from '../api-handler.ts';
+
+export const offsetCommit = serve(OffsetCommit, async (request, { version }, { groups }) => {
+  const topics = version >= 10 ? request.topics : request.topics.map(({ name, partitions }) => ({ name, partitions }));
+  const commit = { ...request, generationId: request.generationIdOrMemberEpoch, topics, version };
+  return {
+    topics: await groups
+      .run(request.groupId, (shard) => commitOffsets(shard, commit))
+      .catch((error) => refuseCommit(commit, error)),
+  };
+});

@@ -1,0 +1,32 @@
+// OffsetFetch, versions 1 to 10. From version 8 it asks of several groups, and version 10 names topics by id.
+import { fetchOffsets, noOffset, type OffsetQuery } from '../../groups/fetch-offsets.ts';
+import { refusalOf } from '../../groups/refusal.ts';
+import { OffsetFetch } from '../../protocol/messages/offset-fetch.ts';
+import { serve } from '../api-handler.ts';
+
+export const offsetFetch = serve(OffsetFetch, async (request, { version }, { groups }) => {
+  const answer = async (query: OffsetQuery) => {
+    const { groupId } = query;
+    try {
+      return {
+        groupId,
+        topics: await groups.run(groupId, (shard) => fetchOffsets(shard, query, request.requireStable)),
+      };
+    } catch (error) {
+      const { errorCode } = refusalOf(error);
+      // Version 1 has no place for an error but the partitions.
+      const topics = (version === 1 ? query.topics : [])?.map(({ name, partitionIndexes }) => ({
+        name,
+        partitions: partitionIndexes.map((index) => noOffset(index, errorCode)),
+      }));
+      return { groupId, topics, errorCode };
+    }
+  };
+  if (version < 8) return answer({ groupId: request.groupId, topics: request.topics, memberId: null, memberEpoch: -1 });
+  const answers = [];
+  for (const query of request.groups) {
+    const byName = query.topics?.map(({ name, partitionIndexes }) => ({ name, partitionIndexes })) ?? null;
+    answers.push(await answer(version >= 10 ? query : { ...query, topics: byName }));
+  }
+  return { groups: answers };
+});

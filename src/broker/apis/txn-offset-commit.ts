@@ -1,0 +1,19 @@
+// TxnOffsetCommit, versions 0 to 5. From version 5 it adds the group's partition to the transaction by itself.
+import { commitOffsets, refuseCommit } from '../../groups/commit.ts';
+import { expectGroupId } from '../../groups/refusal.ts';
+import type { Shard } from '../../groups/shard.ts';
+import { TxnOffsetCommit } from '../../protocol/messages/txn-offset-commit.ts';
+import { serve } from '../api-handler.ts';
+
+export const txnOffsetCommit = serve(TxnOffsetCommit, async (request, { version }, { groups, transactions }) => {
+  const { groupId, transactionalId, producerId, producerEpoch } = request;
+  const transaction = { producerId, producerEpoch };
+  const commit = { ...request, retentionTimeMs: -1, version: undefined, transaction };
+  const commitOnceAdmitted = async (shard: Shard) => {
+    expectGroupId(groupId);
+    const write = { transactionalId, ...transaction, partition: shard.partition, adds: version >= 5 };
+    for (let wait = transactions.admit(write); wait; wait = transactions.admit(write)) await wait;
+    return commitOffsets(shard, commit);
+  };
+  return { topics: await groups.run(groupId, commitOnceAdmitted).catch((error) => refuseCommit(commit, error)) };
+});

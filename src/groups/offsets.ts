@@ -1,0 +1,68 @@
+import type { ValueOf } from './records.ts';
+
+export interface StoredOffset extends ValueOf<'offset'> {
+  /** Where in __consumer_offsets it was written. */
+  recordOffset: number;
+}
+
+/** What a group has stored for one partition. */
+export interface Slot {
+  readonly topic: string;
+  readonly partition: number;
+  committed: StoredOffset | undefined;
+  /** Of open transactions, by producer id. Never empty. */
+  pending: Map<number, StoredOffset> | undefined;
+}
+
+/**
+ * A group's offsets. Of two commits the one whose record is later wins, whenever its transaction ends, because that
+ * is the one that compaction keeps.
+ */
+export class GroupOffsets {
+  readonly #byTopic = new Map<string, Map<number, Slot>>();
+
+  get isEmpty(): boolean {
+    return this.#byTopic.size === 0;
+  }
+
+  get topics(): Iterable<string> {
+    return this.#byTopic.keys();
+  }
+
+  get(topic: string, partition: number): Slot | undefined {
+    return this.#byTopic.get(topic)?.get(partition);
+  }
+
+  slotsOf(topic: string): Slot[] {
+    return [...(this.#byTopic.get(topic)?.values() ?? [])];
+  }
+
+  slots(): Slot[] {
+    return [...this.topics].flatMap((topic) => this.slotsOf(topic));
+  }
+
+  /** With a producer's id, the offset waits for `endTransaction`. */
+  put(topic: string, partition: number, offset: StoredOffset, producerId: number | undefined): Slot {
+    const slots = this.#byTopic.get(topic) ?? new Map<number, Slot>();
+    const slot = slots.get(partition) ?? { topic, partition, committed: undefined, pending: undefined };
+    this.#byTopic.set(topic, slots.set(partition, slot));
+    if (producerId === undefined) slot.committed = offset;
+    else slot.pending = (slot.pending ?? new Map()).set(producerId, offset);
+    return slot;
+  }
+
+  /** Takes those of open transactions too. */
+  delete(topic: string, partition: number): void {
+    const slots = this.#byTopic.get(topic);
+    if (slots?.delete(partition) && slots.size === 0) this.#byTopic.delete(topic);
+  }
+
+  endTransaction(slot: Slot, producerId: number, commits: boolean): void {
+    const offset = slot.pending?.get(producerId);
+    if (!offset || this.get(slot.topic, slot.partition) !== slot) return;
+    slot.pending?.delete(producerId);
+    if (slot.pending?.size === 0) slot.pending = undefined;
+    if (commits && offset.recordOffset > (slot.committed?.recordOffset ?? -1)) slot.committed = offset;
+    if (!slot.committed && !slot.pending) this.delete(slot.topic, slot.partition);
+  }
+}

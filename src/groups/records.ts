@@ -1,0 +1,75 @@
+// A record of __consumer_offsets has a key of a type (2) and that type's fields, and a value of a version (2) and
+// its fields. A null value deletes the key. A batch is stored whole or not at all.
+import { decode, encode } from '../protocol/codec.ts';
+import * as layouts from '../protocol/group-records.ts';
+import type { Decoded, Encodable, RecordLayout } from '../protocol/layout.ts';
+import { Reader } from '../protocol/reader.ts';
+import { Writer } from '../protocol/writer.ts';
+import type { InternalRecord } from '../replication/internal-topic.ts';
+
+const KINDS = {
+  offset: [layouts.OffsetCommitKey, layouts.OffsetCommitValue],
+  classic: [layouts.GroupMetadataKey, layouts.GroupMetadataValue],
+  epoch: [layouts.ConsumerGroupMetadataKey, layouts.ConsumerGroupMetadataValue],
+  /** Only Kafka 4.0 wrote these, but a deleted group must leave none behind. */
+  topics: [layouts.ConsumerGroupPartitionMetadataKey, layouts.ConsumerGroupPartitionMetadataValue],
+  member: [layouts.ConsumerGroupMemberMetadataKey, layouts.ConsumerGroupMemberMetadataValue],
+  targetEpoch: [layouts.ConsumerGroupTargetAssignmentMetadataKey, layouts.ConsumerGroupTargetAssignmentMetadataValue],
+  target: [layouts.ConsumerGroupTargetAssignmentMemberKey, layouts.ConsumerGroupTargetAssignmentMemberValue],
+  holding: [layouts.ConsumerGroupCurrentMemberAssignmentKey, layouts.ConsumerGroupCurrentMemberAssignmentValue],
+  pattern: [layouts.ConsumerGroupRegularExpressionKey, layouts.ConsumerGroupRegularExpressionValue],
+} as const;
+
+type Kinds = typeof KINDS;
+type Kind = keyof Kinds;
+
+export type ValueOf<K extends Kind> = Decoded<Kinds[K][1]>;
+export type GroupRecord = { [K in Kind]: { kind: K; key: Decoded<Kinds[K][0]>; value: ValueOf<K> | null } }[Kind];
+/** A record to be written, whose fields may be left to their defaults. */
+export type Change = {
+  [K in Kind]: { kind: K; key: Decoded<Kinds[K][0]>; value: Encodable<Kinds[K][1]> | null };
+}[Kind];
+
+const KIND_BY_TYPE = new Map<number, Kind>([
+  // The oldest offsets have the same key, and the first version of the value.
+  [layouts.LegacyOffsetCommitKey.key, 'offset'],
+  ...Object.entries(KINDS).map(([kind, [key]]) => [key.key, kind as Kind] as const),
+]);
+
+/** Undefined for the records of share and streams groups. Throws on one that cannot be read. */
+export function readGroupRecord(keyBytes: Buffer, valueBytes: Buffer | null): GroupRecord | undefined {
+  const keyReader = new Reader(keyBytes);
+  const kind = KIND_BY_TYPE.get(keyReader.int16());
+  if (!kind) return undefined;
+  const [keyLayout, valueLayout]: readonly [RecordLayout, RecordLayout] = KINDS[kind];
+  const key = decode(keyLayout, 0, keyReader);
+  if (!valueBytes) return { kind, key, value: null } as GroupRecord;
+  const reader = new Reader(valueBytes);
+  const version = reader.int16();
+  if (version < 0 || version > valueLayout.maxVersion) reader.fail(`${valueLayout.name} has no version ${version}`);
+  return { kind, key, value: decode(valueLayout, version, reader) } as GroupRecord;
+}
+
+/** The version that Kafka writes. */
+function versionOf({ kind, value }: Change): number {
+  if (kind === 'offset') return (value?.expireTimestamp ?? -1) === -1 ? 4 : 1;
+  return kind === 'classic' ? 3 : 0;
+}
+
+export function encodeChanges(changes: readonly Change[]): InternalRecord[] {
+  const writer = new Writer();
+  const bytesOf = (lead: number, layout: RecordLayout, version: number, fields: object): Buffer => {
+    writer.reset();
+    writer.int16(lead);
+    encode(layout, version, fields, writer);
+    return Buffer.from(writer.bytes.subarray(0, writer.at));
+  };
+  return changes.map((change) => {
+    const [key, value] = KINDS[change.kind];
+    const version = versionOf(change);
+    return {
+      key: bytesOf(key.key, key, 0, change.key),
+      value: change.value && bytesOf(version, value, version, change.value),
+    };
+  });
+}
