@@ -3,8 +3,25 @@ import { defineConfig } from 'vitest/config';
 export default defineConfig({
   test: {
     projects: [
-      { test: { name: 'core', include: ['test/**/*.test.ts'], exclude: ['test/interop/**'], testTimeout: 60_000 } },
+      {
+        test: {
+          name: 'core',
+          include: ['test/**/*.test.ts'],
+          exclude: ['test/interop/**', 'test/clients/**'],
+          testTimeout: 60_000,
+        },
+      },
       { test: { name: 'interop', include: ['test/interop/**/*.test.ts'], testTimeout: 300_000, hookTimeout: 300_000 } },
+      {
+        test: {
+          name: 'clients',
+          include: ['test/clients/*.test.ts'],
+          testTimeout: 300_000,
+          hookTimeout: 300_000,
+          // Several JVMs at once are as much as a small machine takes before sessions time out.
+          fileParallelism: false,
+        },
+      },
     ],
   },
 });
