@@ -1,4 +1,5 @@
 import type { FileSlice } from '../platform/file-slice.ts';
+import { floorSlot } from './index-format.ts';
 import type { Log } from './log.ts';
 import type { Segment } from './segment.ts';
 import type { AbortedTransaction } from './txn-index.ts';
@@ -52,8 +53,11 @@ export function abortedWithin(log: Log, offset: number, read: LogRead): AbortedT
     const segment = segments.all[index] as Segment;
     if (!segment.hasAborted) continue;
     endOffset ??= offsetBeyond(log, offset, read);
-    for (const transaction of segment.readAborted()) {
-      if (transaction.markerOffset >= offset && transaction.firstOffset < endOffset) aborted.push(transaction);
+    const all = segment.readAborted();
+    const byMarker = { count: all.length, keyAt: (slot: number) => all[slot]?.markerOffset ?? 0, valueAt: () => 0 };
+    for (let slot = floorSlot(byMarker, offset - 1) + 1; slot < all.length; slot++) {
+      const transaction = all[slot] as AbortedTransaction;
+      if (transaction.firstOffset < endOffset) aborted.push(transaction);
       // Every transaction that began before the read's end had ended by this marker.
       if (transaction.lastStableOffset >= endOffset) return aborted;
     }

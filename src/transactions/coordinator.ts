@@ -204,7 +204,7 @@ export class TransactionCoordinator {
 
   /**
    * Undefined means that the producer may write to the partition in its transaction, in this same turn. A promise
-   * means: wait for it, and ask again. A refusal has the code that the latest Produce gives.
+   * means: wait for it, and ask again. A refusal has the code that Produce gives.
    */
   admit(admission: Admission): Promise<void> | undefined {
     const { transactionalId: id, partition, adds, alongside = [] } = admission;

@@ -15,6 +15,8 @@ import { producers } from './producers.ts';
 import { recovery } from './recovery.ts';
 import { retention } from './retention.ts';
 import { tombstones } from './tombstones.ts';
+import { transactionLogs } from './transaction-logs.ts';
+import { transactionRequests } from './transaction-requests.ts';
 
 /** Each group's pinned transcripts are in answers/, under its name here. */
 export const GROUPS: Record<string, Scenarios> = {
@@ -34,6 +36,8 @@ export const GROUPS: Record<string, Scenarios> = {
   recovery,
   retention,
   tombstones,
+  'transaction-logs': transactionLogs,
+  'transaction-requests': transactionRequests,
 };
 
 export const ALL_SCENARIOS: Scenarios = Object.assign({}, ...Object.values(GROUPS));

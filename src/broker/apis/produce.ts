@@ -21,7 +21,6 @@ import { Later } from '../later.ts';
 const MAX_INLINE_INFLATE_BYTES = 2 << 20;
 const MAX_INLINE_RECOMPRESS_BYTES = 128 << 10;
 const FIRST_VERSION_WITH_ZSTD = 7;
-const FIRST_VERSION_WITH_ABORTABLE = 11;
 const FIRST_VERSION_THAT_ADDS_PARTITIONS = 12;
 const FIRST_VERSION_WITH_IDS = 13;
 const ZSTD = CODECS.indexOf('zstd');
@@ -58,14 +57,12 @@ class Answer {
 class Pending {
   readonly responses: { name: string; topicId: string; partitionResponses: Answer[] }[] = [];
   readonly acks: number;
-  readonly version: number;
   unsettled = 0;
   /** The next request must not overtake a batch that waits for a worker or for the transaction coordinator. */
   holdsConnection = false;
   later: Later<Outcome<Response>> | undefined;
 
-  constructor(acks: number, version: number) {
-    this.version = version;
+  constructor(acks: number) {
     this.acks = acks;
   }
 
@@ -127,7 +124,7 @@ function handle(
   version: number,
   broker: BrokerContext,
 ): Outcome<Response> | Later<Outcome<Response>> {
-  const pending = new Pending(request.acks, version);
+  const pending = new Pending(request.acks);
   let transactional: [batch: Buffer, target: Target][] | undefined;
   for (const { name, topicId, partitionData } of request.topicData) {
     const topic = findTopic(broker, name, topicId);
@@ -244,10 +241,8 @@ async function appendWhenAdmitted(
   partition.append([new ProducedBatch(checked, target)]);
 }
 
-function refuseAdmission({ partition, answer, pending }: Target, error: unknown): void {
-  const errorCode = partition.errorCodeFor(error);
-  const isUnknown = errorCode === ErrorCode.TRANSACTION_ABORTABLE && pending.version < FIRST_VERSION_WITH_ABORTABLE;
-  answer.errorCode = isUnknown ? ErrorCode.INVALID_TXN_STATE : errorCode;
+function refuseAdmission({ partition, answer }: Target, error: unknown): void {
+  answer.errorCode = partition.errorCodeFor(error);
   answer.errorMessage = messageOf(error);
 }
 
