@@ -217,13 +217,8 @@ export class TransactionCoordinator {
         throw new ApiError(ErrorCode.TRANSACTION_ABORTABLE, `${partition.name} was not added to the transaction.`);
       const nowMs = this.#parts.machine.clock.wallMs();
       const committed = this.#store.put(id, planAdd(current, [partition.name, ...alongside], BUMPING, nowMs));
-      return (
-        committed &&
-        this.#occupy(
-          id,
-          committed.catch(() => {}),
-        )
-      );
+      // The record is in the log even if its sync fails, and the log has reported that.
+      return committed && this.#occupy(id, committed).catch(() => {});
     } catch (error) {
       throw error instanceof ApiError ? new ApiError(codeForWrite(error.errorCode, adds), error.message) : error;
     }
@@ -246,11 +241,13 @@ export class TransactionCoordinator {
     const nowMs = clock.wallMs();
     const isLate = ({ state, startedMs, timeoutMs }: Transaction): boolean =>
       state === 'Ongoing' && startedMs + timeoutMs < nowMs;
-    const due: [string, Transaction][] = [];
+    const due: string[] = [];
     for (const [id, { transaction }] of this.#store.entries) {
-      if (isLate(transaction) || isPrepared(transaction)) due.push([id, transaction]);
+      if (isLate(transaction) || isPrepared(transaction)) due.push(id);
     }
-    for (const [id] of due) {
+    for (const id of due) {
+      await clock.nextTurn();
+      // Any change begins by finishing a prepared transaction.
       await this.#change(id, async (current) => {
         if (!current || !isLate(current)) throw stillEnding();
         logger.info(`The transaction of "${id}" is aborted, since it has been open for over ${current.timeoutMs} ms.`);
