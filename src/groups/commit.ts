@@ -25,8 +25,7 @@ export interface Commit extends Committer {
 }
 
 /** The response's topics, with the same error for each partition. */
-export function refuseCommit({ topics }: Pick<Commit, 'topics'>, error: unknown) {
-  const { errorCode } = refusalOf(error);
+export function refuseCommit({ topics }: Pick<Commit, 'topics'>, errorCode: number) {
   return topics.map(({ name, topicId, partitions }) => ({
     name,
     topicId,

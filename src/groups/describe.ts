@@ -45,7 +45,7 @@ export function describeConsumer(shard: Shard, groupId: string): ConsumerDescrip
     ...profile,
     memberId: id,
     memberEpoch: holding.epoch,
-    assignment: named(holding.assigned.keys()),
+    assignment: named([...holding.assigned.keys(), ...holding.revoking.keys()]),
     targetAssignment: named(group.targetOf(id)),
     memberType: MemberType[profile.classicMemberMetadata?.supportedProtocols.length ? 'classic' : 'consumer'],
   }));

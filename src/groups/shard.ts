@@ -95,7 +95,7 @@ export class Shard implements Fold, Host {
     try {
       records = encodeChanges(changes);
     } catch (error) {
-      throw new ApiError(ErrorCode.INVALID_REQUEST, messageOf(error));
+      throw error instanceof ApiError ? error : new ApiError(ErrorCode.INVALID_REQUEST, messageOf(error));
     }
     const committed = this.#topic.append(this.partition, records, transaction);
     const forget = (): void => {

@@ -12,7 +12,7 @@ export const consumerGroupDescribe = serve(ConsumerGroupDescribe, async (request
   }
   const authorizedOperations = request.includeAuthorizedOperations ? GROUP_OPERATIONS : undefined;
   const answers = [];
-  for (const groupId of request.groupIds) {
+  for (const groupId of new Set(request.groupIds)) {
     try {
       expectGroupId(groupId);
       answers.push({

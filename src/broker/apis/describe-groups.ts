@@ -8,7 +8,7 @@ import { serve } from '../api-handler.ts';
 export const describeGroups = serve(DescribeGroups, async (request, { version }, { groups }) => {
   const authorizedOperations = request.includeAuthorizedOperations ? GROUP_OPERATIONS : undefined;
   const answers = [];
-  for (const groupId of request.groups) {
+  for (const groupId of new Set(request.groups)) {
     try {
       answers.push({
         ...(await groups.run(groupId, (shard) => describeClassic(shard, groupId))),

@@ -1,5 +1,6 @@
 // OffsetCommit, versions 2 to 10. Version 10 names topics by id.
 import { commitOffsets, refuseCommit } from '../../groups/commit.ts';
+import { refusalOf } from '../../groups/refusal.ts';
 import { OffsetCommit } from '../../protocol/messages/offset-commit.ts';
 import { serve } from '../api-handler.ts';
 
@@ -9,6 +10,6 @@ export const offsetCommit = serve(OffsetCommit, async (request, { version }, { g
   return {
     topics: await groups
       .run(request.groupId, (shard) => commitOffsets(shard, commit))
-      .catch((error) => refuseCommit(commit, error)),
+      .catch((error) => refuseCommit(commit, refusalOf(error).errorCode)),
   };
 });

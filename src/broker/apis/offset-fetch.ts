@@ -24,7 +24,11 @@ export const offsetFetch = serve(OffsetFetch, async (request, { version }, { gro
   };
   if (version < 8) return answer({ groupId: request.groupId, topics: request.topics, memberId: null, memberEpoch: -1 });
   const answers = [];
+  const askedForAll = new Set<string>();
   for (const query of request.groups) {
+    // Repeats of a few bytes must not each bring all of a group's offsets.
+    if (!query.topics && askedForAll.has(query.groupId)) continue;
+    if (!query.topics) askedForAll.add(query.groupId);
     const byName = query.topics?.map(({ name, partitionIndexes }) => ({ name, partitionIndexes })) ?? null;
     answers.push(await answer(version >= 10 ? query : { ...query, topics: byName }));
   }

@@ -1,7 +1,8 @@
 // TxnOffsetCommit, versions 0 to 5. From version 5 it adds the group's partition to the transaction by itself.
 import { commitOffsets, refuseCommit } from '../../groups/commit.ts';
-import { expectGroupId } from '../../groups/refusal.ts';
+import { expectGroupId, refusalOf } from '../../groups/refusal.ts';
 import type { Shard } from '../../groups/shard.ts';
+import { ErrorCode } from '../../protocol/error-codes.ts';
 import { TxnOffsetCommit } from '../../protocol/messages/txn-offset-commit.ts';
 import { serve } from '../api-handler.ts';
 
@@ -15,5 +16,10 @@ export const txnOffsetCommit = serve(TxnOffsetCommit, async (request, { version 
     for (let wait = transactions.admit(write); wait; wait = transactions.admit(write)) await wait;
     return commitOffsets(shard, commit);
   };
-  return { topics: await groups.run(groupId, commitOnceAdmitted).catch((error) => refuseCommit(commit, error)) };
+  const refuse = (error: unknown) => {
+    const { errorCode } = refusalOf(error);
+    const isTooNew = errorCode === ErrorCode.TRANSACTION_ABORTABLE && version < 4;
+    return refuseCommit(commit, isTooNew ? ErrorCode.INVALID_TXN_STATE : errorCode);
+  };
+  return { topics: await groups.run(groupId, commitOnceAdmitted).catch(refuse) };
 });

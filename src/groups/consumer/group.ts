@@ -75,9 +75,9 @@ export class ConsumerGroup implements Membership {
 
   get assignorName(): string {
     const { assignors } = this.host.shared.settings;
-    const votes = [...this.members.values()].map(({ profile }) =>
-      assignors.find((name) => name === profile.serverAssignor),
-    );
+    const wishes = [...this.members.values()].map(({ profile }) => profile.serverAssignor);
+    // A tie goes by the setting's order, since the members' order can change in a replay.
+    const votes = assignors.flatMap((name) => wishes.filter((wish) => wish === name));
     return mostVoted(votes) ?? assignors[0] ?? 'uniform';
   }
 
@@ -159,7 +159,14 @@ export class ConsumerGroup implements Membership {
   }
 
   remove(memberId: string): void {
-    this.host.write([...this.memberTombstones(memberId), this.nextEpoch()]);
+    const changes = [...this.memberTombstones(memberId), this.nextEpoch()];
+    // After the last member, no heartbeat will come to bring the target up to date.
+    const emptyTarget: Change = {
+      kind: 'targetEpoch',
+      key: { groupId: this.id },
+      value: { assignmentEpoch: this.epoch + 1 },
+    };
+    this.host.write(this.members.size === 1 ? [...changes, emptyTarget] : changes);
   }
 
   /** Kafka checks the topics when it finds no hash of them here. */
