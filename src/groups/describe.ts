@@ -26,7 +26,8 @@ export function describeClassic(shard: Shard, groupId: string): ClassicDescripti
     groupInstanceId: member.instanceId,
     clientId: member.terms.clientId,
     clientHost: member.terms.clientHost,
-    ...(isStable && { memberMetadata: group.metadataOf(member), memberAssignment: member.assignment }),
+    memberMetadata: isStable ? group.metadataOf(member) : undefined,
+    memberAssignment: member.assignment,
   }));
   const protocolData = (isStable && group.protocolName) || '';
   return { groupId, groupState: group.state, protocolType: group.protocolType, protocolData, members };

@@ -5,6 +5,9 @@ import { deleteRecords } from './delete-records.ts';
 import { discovery } from './discovery.ts';
 import { fetch } from './fetch.ts';
 import { fetchSessions } from './fetch-sessions.ts';
+import { groupClassic } from './group-classic.ts';
+import { groupConsumer } from './group-consumer.ts';
+import { groupOffsets } from './group-offsets.ts';
 import type { Scenarios } from './harness/stage.ts';
 import { histories } from './histories.ts';
 import { leaderEpochs } from './leader-epochs.ts';
@@ -27,6 +30,9 @@ export const GROUPS: Record<string, Scenarios> = {
   discovery,
   fetch,
   'fetch-sessions': fetchSessions,
+  'group-classic': groupClassic,
+  'group-consumer': groupConsumer,
+  'group-offsets': groupOffsets,
   histories,
   'leader-epochs': leaderEpochs,
   'list-offsets': listOffsets,

@@ -198,7 +198,6 @@ export class ClassicGroup implements Membership {
     for (const member of roster.members) {
       member.isNew = false;
       member.owesSync = true;
-      member.assignment = NO_BYTES;
       member.join.answer(this.joinAnswer(member));
       this.renew(member);
     }
