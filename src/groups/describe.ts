@@ -48,7 +48,7 @@ export function describeConsumer(shard: Shard, groupId: string): ConsumerDescrip
     memberEpoch: holding.epoch,
     assignment: named([...holding.assigned.keys(), ...holding.revoking.keys()]),
     targetAssignment: named(group.targetOf(id)),
-    memberType: MemberType[profile.classicMemberMetadata?.supportedProtocols.length ? 'classic' : 'consumer'],
+    memberType: MemberType[profile.isClassic ? 'classic' : 'consumer'],
   }));
   const { state: groupState, epoch: groupEpoch, targetEpoch: assignmentEpoch, assignorName } = group;
   return { groupId, groupState, groupEpoch, assignmentEpoch, assignorName, members };

@@ -25,7 +25,7 @@ export const BLANK_PROFILE: Profile = {
   subscribedTopicRegex: '',
   rebalanceTimeoutMs: -1,
   serverAssignor: null,
-  classicMemberMetadata: null,
+  isClassic: false,
 };
 
 export interface ConsumerMember {

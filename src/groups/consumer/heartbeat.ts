@@ -148,7 +148,7 @@ function profileAfter(before: Profile, request: Beat, caller: Caller): Profile {
     subscribedTopicRegex: request.subscribedTopicRegex ?? before.subscribedTopicRegex,
     rebalanceTimeoutMs: request.rebalanceTimeoutMs === -1 ? before.rebalanceTimeoutMs : request.rebalanceTimeoutMs,
     serverAssignor: request.serverAssignor ?? before.serverAssignor,
-    classicMemberMetadata: null,
+    isClassic: false,
   };
 }
 

@@ -1,0 +1,23 @@
+import { expect, test } from 'vitest';
+import { type Change, encodeChanges, readGroupRecord } from '../../src/groups/records.ts';
+
+const key = Buffer.from('000500016700016d', 'hex');
+/** Up to the tagged fields: the client `c` on `h`, subscribed to `t`. */
+const UNTAGGED = '0000' + '0000' + '0263' + '0268' + '020274' + '01' + '000493e0' + '00';
+
+test("reads and writes a member's record as Kafka does", () => {
+  const value = Buffer.from(`${UNTAGGED}01000100`, 'hex');
+  const record = readGroupRecord(key, value);
+  expect(record?.value).toMatchObject({ subscribedTopicNames: ['t'], rebalanceTimeoutMs: 300_000, isClassic: false });
+  expect(encodeChanges([record as Change])).toEqual([{ key, value }]);
+});
+
+test('knows a classic member in a group that Kafka was migrating', () => {
+  const value = Buffer.from(`${UNTAGGED}010007010000afc80100`, 'hex');
+  expect(readGroupRecord(key, value)?.value).toMatchObject({ isClassic: true });
+});
+
+test('gives up on a batch that repeats a long group id too often', () => {
+  const change: Change = { kind: 'classic', key: { group: 'g'.repeat(32_000) }, value: null };
+  expect(() => encodeChanges(Array(100_000).fill(change))).toThrow('The change takes more than');
+});
