@@ -37,7 +37,8 @@ export async function openNode({ machine, settings, descriptorLimit }: NodeOptio
     const claim = await claimDirectories(machine, {
       paths: [...new Set([resolve(fixed.metadataLogDir), ...logDirs])],
       nodeId,
-      formatMetadata: (directory, directoryId) => formatMetadata({ machine, directory, nodeId, directoryId }),
+      formatMetadata: (directory, directoryId) =>
+        formatMetadata({ machine, directory, nodeId, directoryId }, settings.get('min.insync.replicas')),
     });
     closers.push(claim.release);
 

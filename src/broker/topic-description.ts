@@ -1,7 +1,8 @@
-import type { PartitionImage, TopicImage } from '../metadata/image.ts';
+import type { TopicImage } from '../metadata/image.ts';
 import { isInternalTopic, topicNameFault } from '../metadata/topic-names.ts';
 import { type Uuid, ZERO_UUID } from '../platform/uuid.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
+import type { BrokerContext } from './context.ts';
 
 interface TopicHeading {
   errorCode: number;
@@ -16,6 +17,7 @@ interface PartitionDescription {
   leaderEpoch: number;
   replicaNodes: readonly number[];
   isrNodes: readonly number[];
+  offlineReplicas?: readonly number[];
 }
 
 /** What Metadata and DescribeTopicPartitions both say of a topic, which may not exist. */
@@ -26,7 +28,13 @@ export function topicHeading(name: string, topic: TopicImage | undefined): Topic
   return { errorCode, name, topicId: ZERO_UUID, isInternal };
 }
 
-export function describePartition(partition: PartitionImage, partitionIndex: number): PartitionDescription {
-  const { leader, leaderEpoch, replicas, isr } = partition;
-  return { partitionIndex, leaderId: leader, leaderEpoch, replicaNodes: replicas, isrNodes: isr };
+/** A partition whose log is offline has no leader, so that clients and tools can tell. */
+export function describePartitions({ replicas: hosted }: BrokerContext, topic: TopicImage): PartitionDescription[] {
+  const partitions = hosted.byId.get(topic.id)?.partitions;
+  return topic.partitions.map(({ leader, leaderEpoch, replicas, isr }, partitionIndex) => {
+    const partition = partitions?.[partitionIndex];
+    const description = { partitionIndex, leaderEpoch, replicaNodes: replicas };
+    if (!partition || partition.stored?.log?.isUsable) return { ...description, leaderId: leader, isrNodes: isr };
+    return { ...description, leaderId: -1, isrNodes: [], offlineReplicas: [leader] };
+  });
 }

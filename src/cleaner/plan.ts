@@ -1,5 +1,5 @@
 import type { LogConfig } from '../config/log-config.ts';
-import { type LogSummary, newestTimeOf, type SegmentSummary } from '../log/summary.ts';
+import { earliestTimeOf, type LogSummary, newestTimeOf, type SegmentSummary } from '../log/summary.ts';
 import { assert } from '../platform/errors.ts';
 
 export interface CleanerState {
@@ -46,8 +46,9 @@ export function planCleaning(log: LogSummary, config: LogConfig, state: CleanerS
   const overdueAtMs = dirty.reduce((atMs, segment) => Math.min(atMs, overdueTimeOf(segment, config)), Infinity);
   if (dirtyBytes > 0 && overdueAtMs <= nowMs) return { ...pass, reason: 'max-lag' };
 
-  // A roll comes after the passes above, so that a stream of old records cannot starve them.
-  const rollAtMs = overdueTimeOf(active, config);
+  // A roll comes after the passes above, so that a stream of old records cannot starve them. It goes by
+  // arrival, or each such record would have the whole log rewritten.
+  const rollAtMs = overdueTimeOf(active, config, active.firstWriteMs);
   if (rollAtMs <= nowMs) return { action: 'roll', reason: 'max-lag', dirtyRatio };
 
   // A pass for tombstones must see the whole clean part, or it would forget the horizons that it missed.
@@ -73,10 +74,8 @@ export function planCleaning(log: LogSummary, config: LogConfig, state: CleanerS
 }
 
 /** The first moment at which the segment's first batch is older than `max.compaction.lag.ms`. */
-function overdueTimeOf(segment: SegmentSummary, config: LogConfig): number {
-  if (segment.sizeBytes === 0) return Infinity;
-  const firstMs = segment.firstBatchTimestamp >= 0 ? segment.firstBatchTimestamp : segment.modifiedMs;
-  return firstMs + config.maxCompactionLagMs + 1;
+function overdueTimeOf(segment: SegmentSummary, config: LogConfig, sinceMs = earliestTimeOf(segment)): number {
+  return segment.sizeBytes === 0 ? Infinity : sinceMs + config.maxCompactionLagMs + 1;
 }
 
 function bytesBelow(segments: readonly SegmentSummary[], limitOffset: number): number {

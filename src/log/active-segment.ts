@@ -7,6 +7,7 @@ import { Indexer } from './indexer.ts';
 import type { LogContext } from './log-context.ts';
 import { planRoll, type RollReason } from './roll.ts';
 import { Segment, type SegmentFacts } from './segment.ts';
+import { earliestTimeOf } from './summary.ts';
 
 export interface Batch {
   bytes: Buffer;
@@ -29,6 +30,7 @@ export class ActiveSegment {
     this.segment = segment;
     this.#facts = facts;
     segment.facts = facts;
+    facts.firstWriteMs = earliestTimeOf(facts);
     const { baseOffset, offsets, times } = segment;
     this.#indexer = new Indexer(baseOffset, config.indexIntervalBytes, offsets, times, facts.maxTimestamp);
     this.#openedMs = context.clock.wallMs();
@@ -86,6 +88,7 @@ export class ActiveSegment {
       this.#trim();
       throw error;
     }
+    if (facts.sizeBytes === 0) facts.firstWriteMs = nowMs;
     for (const { header } of run.batches) {
       if (facts.sizeBytes === 0) facts.firstBatchTimestamp = header.maxTimestamp;
       this.#indexer.add(header, facts.sizeBytes);

@@ -15,6 +15,8 @@ export interface SegmentFacts {
   maxTimestamp: number;
   firstBatchTimestamp: number;
   modifiedMs: number;
+  /** Known only for a segment that has been active since this start. */
+  firstWriteMs?: number;
 }
 
 /** An index entry disagrees with the batch that it points to. */

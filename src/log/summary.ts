@@ -10,6 +10,8 @@ export interface SegmentSummary {
   readonly firstBatchTimestamp: number;
   /** The `.log` file's time. */
   readonly modifiedMs: number;
+  /** When its first batch arrived, if it has been active since this start. */
+  readonly firstWriteMs?: number;
 }
 
 /** What policies may know of a log. Plain data. */
@@ -24,4 +26,12 @@ export interface LogSummary {
 /** The time that a segment's age counts from. */
 export function newestTimeOf(segment: SegmentSummary): number {
   return segment.maxTimestamp >= 0 ? segment.maxTimestamp : segment.modifiedMs;
+}
+
+/** A time by which the first batch was there, or claims to have been. A stamp in the future does not put it off. */
+export function earliestTimeOf(
+  segment: Pick<SegmentSummary, 'firstBatchTimestamp' | 'firstWriteMs' | 'modifiedMs'>,
+): number {
+  const stampedMs = segment.firstBatchTimestamp >= 0 ? segment.firstBatchTimestamp : Infinity;
+  return Math.min(stampedMs, segment.firstWriteMs ?? segment.modifiedMs);
 }

@@ -24,11 +24,14 @@ export interface LocalMetadata {
 const MAX_APPENDED_TAKE_OVERS = 10_000;
 
 /** Starts a metadata log. It may be repeated until the first change, and refuses a log that holds anything more. */
-export async function formatMetadata({ machine, directory, nodeId, directoryId }: LocalMetadata): Promise<void> {
+export async function formatMetadata(
+  { machine, directory, nodeId, directoryId }: LocalMetadata,
+  minInsyncReplicas = '1',
+): Promise<void> {
   const { disk, clock } = machine;
   const folder = metadataFolder(directory);
   const path = pathOf(folder, 0, '.log');
-  const content = firstSegment(nodeId, directoryId, clock.wallMs());
+  const content = firstSegment(nodeId, directoryId, clock.wallMs(), minInsyncReplicas);
   disk.makeDirectory(folder);
   const hasOtherFiles = disk.list(folder).some(({ name }) => `${folder}/${name}` !== path);
   if (hasOtherFiles || (disk.stat(path)?.sizeBytes ?? 0) > content.length) {

@@ -40,6 +40,7 @@ export async function claimDirectories(machine: Machine, options: ClaimOptions):
   try {
     for (const path of paths) locks.push(await lockDirectory(disk, path));
     const identities = paths.map((path) => readIdentity(disk, path, nodeId));
+    checkMetadataIsFirst(disk, paths);
     checkTogether(paths, identities);
     const clusterId = identities[0]?.clusterId ?? randomUuid(random);
     const directories: ClaimedDirectory[] = [];
@@ -121,6 +122,14 @@ function readIdentity(disk: Disk, directory: string, nodeId: number): Identity |
 
 function isSegment({ name }: { name: string }): boolean {
   return name.endsWith('.log');
+}
+
+function checkMetadataIsFirst(disk: Disk, paths: readonly string[]): void {
+  const holder = paths.find((path) => disk.stat(`${path}/${METADATA_FOLDER}`));
+  if (holder === undefined || holder === paths[0]) return;
+  throw badDirectory(
+    `The metadata is in ${holder}, not in ${paths[0]}. Put that directory first in log.dirs, or set metadata.log.dir=${holder}.`,
+  );
 }
 
 function checkTogether(paths: readonly string[], identities: readonly (Identity | undefined)[]): void {

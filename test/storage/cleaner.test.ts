@@ -95,6 +95,29 @@ test('max.compaction.lag.ms is a deadline on a quiet topic, for values and then 
   expect(await readShorthand(broker, 't')).toBe('1:b=1');
 });
 
+test('a record stamped in the future does not put off the deadline, nor do later writes', async () => {
+  const broker = await startWithTopic({ 'cleanup.policy': 'compact', 'max.compaction.lag.ms': 4000 });
+  const { clock } = broker.machine;
+  await broker.append('t', batchOf('future=1', clock.wallMs() + 1_800_000));
+  await broker.append('t', batchOf('a=secret a', clock.wallMs()));
+  await clock.advance(3000);
+  await broker.append('t', batchOf('b=1', clock.wallMs()));
+  await clock.advance(1001);
+  expect(await readShorthand(broker, 't')).toBe('0:future=1 2:a 3:b=1');
+});
+
+test('records that are stamped long ago share one pass, at the deadline of the first to arrive', async () => {
+  const broker = await startWithTopic({ 'cleanup.policy': 'compact', 'max.compaction.lag.ms': 4000 });
+  const { clock } = broker.machine;
+  for (const value of [1, 2, 3, 4]) {
+    await broker.append('t', batchOf(`a=${value}`, 1000));
+    await clock.advance(1000);
+  }
+  expect(await readShorthand(broker, 't')).toBe('0:a=1 1:a=2 2:a=3 3:a=4');
+  await clock.advance(1);
+  expect(await readShorthand(broker, 't')).toBe('3:a=4');
+});
+
 test('a due tombstone goes after a restart too', async () => {
   const first = await startWithTopic({ ...COMPACTED, 'max.compaction.lag.ms': 1000, 'delete.retention.ms': 60_000 });
   await write(first, 't', 'a=1 b=1 a');

@@ -1,6 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { readFile, writeFile } from '../../src/platform/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
+import { Metadata } from '../../src/protocol/messages/metadata.ts';
 import { MemoryBroker } from '../simulation/memory-broker.ts';
 import { testMachine } from '../support/test-machine.ts';
 import { batchOf, readShorthand } from '../support/wire-batches.ts';
@@ -45,6 +46,11 @@ describe('a start is refused, with its locks released, for', () => {
     expect(await disk.lock('/data/.lock')).toBeDefined();
   });
 
+  test('directories in another order', async () => {
+    const reordered = startOn(await twoDirectories(), { 'log.dirs': '/more,/data' });
+    await expect(reordered).rejects.toThrow('The metadata is in /data, not in /more');
+  });
+
   test('a directory in use', async () => {
     const { machine } = await startWithTopic();
     const second = startOn(machine.disk, { 'log.dirs': '/more,/data' });
@@ -57,6 +63,11 @@ test('a partition whose directory is missing is offline, not empty, and is back 
   const without = await startOn(await twoDirectories());
   expect((await without.produce('u', batchOf('a=2'))).errorCode).toBe(ErrorCode.KAFKA_STORAGE_ERROR);
   expect(without.complaints).toEqual([expect.stringContaining('which is not among log.dirs')]);
+  const { topics } = await without.send(Metadata, 12, { topics: null });
+  expect(topics.map(({ partitions }) => partitions[0])).toMatchObject([
+    { errorCode: 0, leaderId: 1, isrNodes: [1], offlineReplicas: [] },
+    { errorCode: ErrorCode.LEADER_NOT_AVAILABLE, leaderId: -1, isrNodes: [], offlineReplicas: [1] },
+  ]);
   expect(await readShorthand(without, 't')).toBe('0:a=1');
   expect(await readShorthand(await startOn(await stop(without), TWO), 'u')).toBe('0:a=1');
 });
@@ -112,4 +123,11 @@ test('new partitions go to the emptiest directory that is not cordoned', async (
 test('no topic is made while every directory is cordoned', async () => {
   const broker = await MemoryBroker.open(testMachine(), { 'cordoned.log.dirs': '*' });
   await expect(broker.createTopic('t')).rejects.toThrow(/cordoned/);
+});
+
+test('a new directory takes its default for min.insync.replicas from the file', async () => {
+  const broker = await startWithTopic({}, { 'min.insync.replicas': '2' });
+  expect(broker.complaints).toEqual([]);
+  const restarted = await startOn(await stop(broker));
+  expect((await restarted.settingsOf('t'))['min.insync.replicas']).toBe('2');
 });

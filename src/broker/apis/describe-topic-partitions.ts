@@ -3,12 +3,13 @@ import { ErrorCode } from '../../protocol/error-codes.ts';
 import { DescribeTopicPartitions } from '../../protocol/messages/describe-topic-partitions.ts';
 import { serve } from '../api-handler.ts';
 import { TOPIC_OPERATIONS } from '../authorized-operations.ts';
-import { describePartition, topicHeading } from '../topic-description.ts';
+import { describePartitions, topicHeading } from '../topic-description.ts';
 
 /** A partition's one replica is always in sync, so no other is eligible to lead. */
 const NO_ELIGIBLE_LEADERS = { eligibleLeaderReplicas: [], lastKnownElr: [] };
 
-export const describeTopicPartitions = serve(DescribeTopicPartitions, (request, _call, { config, controller }) => {
+export const describeTopicPartitions = serve(DescribeTopicPartitions, (request, _call, broker) => {
+  const { config, controller } = broker;
   const { image } = controller;
   const { cursor } = request;
   const asked = request.topics.map(({ name }) => name);
@@ -23,11 +24,9 @@ export const describeTopicPartitions = serve(DescribeTopicPartitions, (request, 
     if (cursor && name < cursor.topicName) continue;
     if (room === 0) return { topics, nextCursor: { topicName: name, partitionIndex: 0 } };
     const topic = image.topics.get(name);
-    const all = topic?.partitions ?? [];
+    const all = topic ? describePartitions(broker, topic) : [];
     const first = name === cursor?.topicName ? cursor.partitionIndex : 0;
-    const partitions = all
-      .slice(first, first + room)
-      .map((partition, index) => ({ ...describePartition(partition, first + index), ...NO_ELIGIBLE_LEADERS }));
+    const partitions = all.slice(first, first + room).map((partition) => ({ ...partition, ...NO_ELIGIBLE_LEADERS }));
     topics.push({ ...topicHeading(name, topic), partitions, topicAuthorizedOperations: TOPIC_OPERATIONS });
     if (first + room < all.length) return { topics, nextCursor: { topicName: name, partitionIndex: first + room } };
     room -= partitions.length;

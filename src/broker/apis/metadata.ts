@@ -10,7 +10,7 @@ import { type Call, serve } from '../api-handler.ts';
 import { CLUSTER_OPERATIONS, TOPIC_OPERATIONS } from '../authorized-operations.ts';
 import type { BrokerContext } from '../context.ts';
 import { creationRulesOn } from '../topic-creation.ts';
-import { describePartition, topicHeading } from '../topic-description.ts';
+import { describePartitions, topicHeading } from '../topic-description.ts';
 
 type Request = RequestOf<typeof Metadata>;
 type Response = ResponseOf<typeof Metadata>;
@@ -69,7 +69,11 @@ function answer(request: Request, call: Call, broker: BrokerContext, names: stri
       ...unknownIds.map((topicId) => ({ errorCode: ErrorCode.UNKNOWN_TOPIC_ID, name: null, topicId })),
       ...names.map((name) => {
         const topic = broker.controller.image.topics.get(name);
-        const partitions = topic?.partitions.map(describePartition);
+        const partitions =
+          topic &&
+          describePartitions(broker, topic).map((partition) =>
+            partition.leaderId < 0 ? { ...partition, errorCode: ErrorCode.LEADER_NOT_AVAILABLE } : partition,
+          );
         return { ...topicHeading(name, topic), partitions, topicAuthorizedOperations };
       }),
     ],

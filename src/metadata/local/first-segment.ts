@@ -16,7 +16,7 @@ const FEATURES = {
 };
 
 /** The log of a new directory: a quorum of this node alone, and the features. */
-export function firstSegment(nodeId: number, directoryId: Uuid, nowMs: number): Buffer {
+export function firstSegment(nodeId: number, directoryId: Uuid, nowMs: number, minInsyncReplicas: string): Buffer {
   const kraftVersionFeature = { minSupportedVersion: 0, maxSupportedVersion: 1 };
   const quorum = [
     controlRecord(ControlType.kraftVersion, KRaftVersionRecord, { kraftVersion: 1 }),
@@ -28,7 +28,7 @@ export function firstSegment(nodeId: number, directoryId: Uuid, nowMs: number): 
   const records: MetadataRecord[] = [
     ...Object.entries(FEATURES).map(([name, featureLevel]) => ({ type: 'FeatureLevel' as const, name, featureLevel })),
     // Eligible leader replicas need this set for the whole cluster.
-    configRecord(ResourceType.broker, '', 'min.insync.replicas', '1'),
+    configRecord(ResourceType.broker, '', 'min.insync.replicas', minInsyncReplicas),
   ];
   return Buffer.concat([
     controlBatch(quorum, { offset: 0, epoch: FIRST_EPOCH }, nowMs),
