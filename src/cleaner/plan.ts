@@ -42,13 +42,18 @@ export function planCleaning(log: LogSummary, config: LogConfig, state: CleanerS
   const dirtyRatio = dirtyBytes === 0 ? 0 : dirtyBytes / (cleanBytes + dirtyBytes);
   const pass = { action: 'clean', firstDirtyOffset, limitOffset, dirtyRatio } as const;
 
-  if (dirtyRatio > config.minCleanableDirtyRatio) return { ...pass, reason: 'dirty-ratio' };
   const overdueAtMs = dirty.reduce((atMs, segment) => Math.min(atMs, overdueTimeOf(segment, config)), Infinity);
   if (dirtyBytes > 0 && overdueAtMs <= nowMs) return { ...pass, reason: 'max-lag' };
-
-  // A roll comes after the passes above, so that a stream of old records cannot starve them. It goes by
-  // arrival, or each such record would have the whole log rewritten.
+  // The active segment goes by arrival, or each record that is stamped long ago would have the whole log rewritten.
   const rollAtMs = overdueTimeOf(active, config, active.firstWriteMs);
+  if (dirtyRatio > config.minCleanableDirtyRatio) {
+    // A deadline is named even where the ratio would do, since it puts the log before the others.
+    const hasDueTombstones = config.maxCompactionLagMs < Infinity && (state.tombstonesDueAtMs ?? Infinity) <= nowMs;
+    if (rollAtMs <= nowMs) return { ...pass, reason: 'max-lag' };
+    return { ...pass, reason: hasDueTombstones ? 'tombstones-due' : 'dirty-ratio' };
+  }
+
+  // A roll comes after the passes above, so that a stream of records cannot starve them.
   if (rollAtMs <= nowMs) return { action: 'roll', reason: 'max-lag', dirtyRatio };
 
   // A pass for tombstones must see the whole clean part, or it would forget the horizons that it missed.

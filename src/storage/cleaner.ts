@@ -12,6 +12,8 @@ import type { StoredLog } from './stored-log.ts';
 
 /** However short `max.compaction.lag.ms` is, it brings a look no more often than this. */
 const MIN_LAG_LOOK_MS = 100;
+const MAX_REST_MS = 5000;
+const MAX_QUEUE_TO_REVISIT = 8;
 const MIN_RETRY_MS = 500;
 const MAX_RETRY_MS = 600_000;
 
@@ -23,6 +25,8 @@ export class Cleaner {
   readonly #logs: () => StoredLog[];
   readonly #passes = new Map<StoredLog, Promise<void>>();
   readonly #look = coalesce(() => this.#lookOnce());
+  /** What the latest look found to clean and has not begun, the most urgent last. */
+  #queue: StoredLog[] = [];
   #config: CleanerConfig;
   #timer: Timer | undefined;
   #isStopped = false;
@@ -56,6 +60,7 @@ export class Cleaner {
     const { clock } = this.#machine;
     this.#timer?.cancel();
     if (this.#isStopped || !this.#config.enabled) return;
+    const startedMs = clock.monotonicMs();
     const candidates: Candidate[] = [];
     let waitMs = this.#config.backoffMs;
     for (const stored of this.#logs()) {
@@ -65,14 +70,25 @@ export class Cleaner {
       // A record that arrives just after this look must still meet its deadline.
       waitMs = Math.min(waitMs, Math.max(MIN_LAG_LOOK_MS, stored.log.config.maxCompactionLagMs));
       const plan = await this.#plan(stored);
+      await clock.nextTurn();
       if (plan?.action === 'clean') candidates.push({ stored, plan });
       if (plan?.action === 'wait' && plan.dueAtMs) waitMs = Math.min(waitMs, plan.dueAtMs - clock.wallMs());
     }
     if (this.#isStopped) return;
-    for (const { stored } of candidates.sort(byUrgency)) {
-      if (this.#passes.size < this.#config.threads) this.#begin(stored);
+    this.#queue = candidates
+      .sort(byUrgency)
+      .map(({ stored }) => stored)
+      .reverse();
+    this.#beginQueued();
+    // Looking takes at most about a tenth of the time while passes are waiting.
+    const restMs = this.#queue.length > 0 ? 10 * (clock.monotonicMs() - startedMs) : 0;
+    this.#timer = clock.after(Math.max(1, waitMs, Math.min(restMs, MAX_REST_MS)), () => this.wake());
+  }
+
+  #beginQueued(): void {
+    while (!this.#isStopped && this.#queue.length > 0 && this.#passes.size < this.#config.threads) {
+      this.#begin(this.#queue.pop() as StoredLog);
     }
-    this.#timer = clock.after(Math.max(1, waitMs), () => this.wake());
   }
 
   /** Carries out a roll at once. Undefined for a log that is busy, or waits for its retry. */
@@ -105,7 +121,9 @@ export class Cleaner {
     );
     const ended = pass.then(() => {
       this.#passes.delete(stored);
-      this.wake();
+      // A look visits every log, so with many waiting it is not repeated after each.
+      if (this.#queue.length > MAX_QUEUE_TO_REVISIT) this.#beginQueued();
+      if (this.#passes.size < this.#config.threads) this.wake();
     });
     this.#passes.set(stored, ended);
   }
@@ -122,7 +140,8 @@ export class Cleaner {
     const result = await runPass(log, { summary, plan, cleaner: this.#config, signal });
     stored.cleanerState = { firstDirtyOffset: result.cleanedUpToOffset, tombstonesDueAtMs: result.tombstonesDueAtMs };
     stored.cleaningFailure = undefined;
-    await stored.directory.saveCheckpoints([stored.directory.cleanerOffsets]);
+    // The next pass need not wait: an older checkpoint only costs work.
+    void stored.directory.saveCheckpoints([stored.directory.cleanerOffsets]);
     const { cleanedUpToOffset, bytesBefore, bytesAfter, keys } = result;
     const elapsedMs = Math.round(clock.monotonicMs() - startedMs);
     logger.info(

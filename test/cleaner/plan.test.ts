@@ -28,6 +28,14 @@ it('cleans only above the dirty ratio, which leaves out the active segment', () 
   expect(plan([[100], [300], [900]], { config: { compacts: false } }).reason).toBe('not-compacted');
 });
 
+it('names a deadline that has passed even in a log that is dirty enough without it', () => {
+  const reasonOf = (segments, state = {}) => plan(segments, { config: lag, state }).reason;
+  expect(reasonOf([[100], [300], [1]])).toBe('dirty-ratio');
+  expect(reasonOf([[100], [300, 1001], [1]])).toBe('max-lag');
+  expect(reasonOf([[100], [300], [1, 1001]])).toBe('max-lag');
+  expect(reasonOf([[100], [300], [1]], { tombstonesDueAtMs: NOW })).toBe('tombstones-due');
+});
+
 it.each([undefined, 2, 31])('starts from the log start if the checkpoint is %s', (firstDirtyOffset) => {
   const chosen = plan([[100], [100], [1]], { state: { firstDirtyOffset }, log: { logStartOffset: 3 } });
   expect(chosen).toMatchObject({ firstDirtyOffset: 3, dirtyRatio: 1 });

@@ -118,6 +118,18 @@ test('records that are stamped long ago share one pass, at the deadline of the f
   expect(await readShorthand(broker, 't')).toBe('3:a=4');
 });
 
+test('many partitions that fall due together all meet the deadline', async () => {
+  const broker = await startWithTopic();
+  const { clock } = broker.machine;
+  const topics = Array.from({ length: 40 }, (_, index) => `many-${index}`);
+  for (const topic of topics) {
+    await broker.createTopic(topic, { 'cleanup.policy': 'compact', 'max.compaction.lag.ms': 4000 });
+    await broker.append(topic, batchOf('a=1 a=2', clock.wallMs()));
+  }
+  await clock.advance(4001);
+  for (const topic of topics) expect(await readShorthand(broker, topic)).toBe('1:a=2');
+});
+
 test('a due tombstone goes after a restart too', async () => {
   const first = await startWithTopic({ ...COMPACTED, 'max.compaction.lag.ms': 1000, 'delete.retention.ms': 60_000 });
   await write(first, 't', 'a=1 b=1 a');
