@@ -37,6 +37,14 @@ export function deploymentWarnings(given: Given): Map<string, string> {
   if (given('process.roles') === 'broker') {
     warnings.set('process.roles', `process.roles=broker expects a separate controller, which is not used. ${alone}`);
   }
+  if (Number(given('default.replication.factor')) > 1) {
+    const effect = 'a single node cannot create topics with it, so clients that rely on it will fail. Set it to 1.';
+    warnings.set('default.replication.factor', `default.replication.factor is above 1: ${effect}`);
+  }
+  for (const key of ['log.dirs', 'log.dir', 'metadata.log.dir']) {
+    if (!/(^|,)\s*~[/\\]/.test(given(key))) continue;
+    warnings.set(key, `In ${key}, ~ is a folder of that name and not your home. Write the full path.`);
+  }
   return warnings;
 }
 

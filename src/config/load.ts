@@ -71,8 +71,8 @@ function noEffectWarnings(winners: readonly Assignment[], special: ReadonlyMap<s
   const warnings: string[] = [];
   const kafkaOnly: string[] = [];
   for (const { key, source, where } of winners) {
-    if (BROKER_SETTINGS.has(key)) continue;
     if (special.has(key)) warnings.push(`${where}: ${special.get(key)}`);
+    else if (BROKER_SETTINGS.has(key)) continue;
     else if (isKafkaOnly(key)) kafkaOnly.push(key);
     else warnings.push(`${where}: ${explainUnknown(key, (name) => spelling(source, name))}`);
   }

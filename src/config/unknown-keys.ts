@@ -5,6 +5,7 @@ import { TOPIC_SETTINGS } from './topic-settings.ts';
 
 /** Kafka hands settings under these prefixes to a listener or a plugin. */
 const KAFKA_PREFIX = /^(listener\.name|config\.providers|rsm\.config|rlmm\.config|zookeeper)\./;
+const REPLACED_BY_LISTENERS = /^(advertised\.)?(port|host\.name)$/;
 const MAX_NAME_LENGTH = 100;
 /** A name with more than this share of its characters changed is another name, not a slip. */
 const MAX_SLIP_RATIO = 0.35;
@@ -37,6 +38,8 @@ export function explainUnknown(key: string, spell: (name: string) => string = St
     const advice = synonym === undefined ? 'Set it on the topic.' : `For every topic, set ${spell(synonym)}.`;
     return `${key} is a topic setting, and has no effect on a broker. ${advice}`;
   }
+  if (REPLACED_BY_LISTENERS.test(key))
+    return `${key} is no longer a setting, and has no effect. Use ${spell(key.startsWith('advertised') ? 'advertised.listeners' : 'listeners')}.`;
   const nearest = key.startsWith('klamm.') ? undefined : nearestBrokerSetting(key);
   if (nearest !== undefined) return `${key} is not a setting, and has no effect. Did you mean ${spell(nearest)}?`;
   // A stray line may be part of a key or a password, so only what is shaped like a name is repeated.

@@ -91,6 +91,9 @@ describe('warnings', () => {
     ['remote.storage.enable=true', 'Set it on the topic.'],
     ['klamm.http.listener=off', 'klamm.http.listener is not a setting, and has no effect.'],
     ['zookeeper.connect=localhost:2181', 'runs as a single node'],
+    ['port=9093', 'port is no longer a setting, and has no effect. Use listeners.'],
+    ['default.replication.factor=3', 'Set it to 1.'],
+    ['log.dirs=/a, ~/b', 'Write the full path.'],
     ['process.roles=broker', 'runs as a single node'],
     ['num.partitions=2\nnum.partitions=3', 'set again at s.properties, line 2, which wins'],
   ])('explains %j', (text, advice) => {
