@@ -1,5 +1,8 @@
 import { expect, test } from 'vitest';
 import { type Change, encodeChanges, readGroupRecord } from '../../src/groups/records.ts';
+import { encode } from '../../src/protocol/codec.ts';
+import { LegacyOffsetCommitKey, LegacyOffsetCommitValue } from '../../src/protocol/group-records.ts';
+import { Writer } from '../../src/protocol/writer.ts';
 
 const key = Buffer.from('000500016700016d', 'hex');
 /** Up to the tagged fields: the client `c` on `h`, subscribed to `t`. */
@@ -15,6 +18,18 @@ test("reads and writes a member's record as Kafka does", () => {
 test('knows a classic member in a group that Kafka was migrating', () => {
   const value = Buffer.from(`${UNTAGGED}010007010000afc80100`, 'hex');
   expect(readGroupRecord(key, value)?.value).toMatchObject({ isClassic: true });
+});
+
+test('reads an offset in the oldest format', () => {
+  const [key, value] = [new Writer(), new Writer()];
+  for (const writer of [key, value]) writer.int16(0);
+  encode(LegacyOffsetCommitKey, 0, { group: 'g', topic: 't', partition: 1 }, key);
+  encode(LegacyOffsetCommitValue, 0, { offset: 7, commitTimestamp: 9 }, value);
+  expect(readGroupRecord(key.toBuffer(), value.toBuffer())).toMatchObject({
+    kind: 'offset',
+    key: { group: 'g', topic: 't', partition: 1 },
+    value: { offset: 7, leaderEpoch: -1, commitTimestamp: 9, expireTimestamp: -1 },
+  });
 });
 
 test('gives up on a batch that repeats a long group id too often', () => {

@@ -18,7 +18,6 @@ import { until } from '../support/until.ts';
 
 export type JoinFields = RequestBodyOf<typeof JoinGroup>;
 export type BeatFields = RequestBodyOf<typeof ConsumerGroupHeartbeat>;
-export type CommitFields = RequestBodyOf<typeof OffsetCommit>;
 type Sender = Pick<Client, 'send'>;
 
 /** Of a classic group. */
@@ -31,7 +30,7 @@ export interface Member {
 export const SESSION_MS = 120_000;
 
 /** A consumer's metadata, in version 0. */
-export function subscription(...topics: string[]) {
+function subscription(...topics: string[]) {
   const writer = new Writer();
   writer.int16(0);
   writer.int32(topics.length);
