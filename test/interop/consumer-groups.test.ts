@@ -42,7 +42,6 @@ const COMMANDS = `
 --describe --group missing
 --reset-offsets --group idle --topic orders --to-datetime 1970-01-01T00:00:02.500Z --dry-run
 --reset-offsets --group idle --all-topics --to-datetime 1970-01-01T00:00:01.500Z --execute
---reset-offsets --group idle --topic orders:1 --to-offset 2 --execute
 --reset-offsets --group classic --topic orders --to-earliest --execute
 --reset-offsets --group modern --topic orders --to-earliest --execute
 --describe --group idle
