@@ -63,13 +63,16 @@ test('a word count stays exact through kills, and restores its store from the co
   let application = startApplication();
   for (const victim of VICTIMS) {
     // Each kill comes after new work has been committed, and while a transaction is open.
-    const goal = (await outputSize(0)) + 50 * WORDS.length;
+    const goal = (await outputSize(0)) + 40 * WORDS.length;
     const isBusy = async () => {
-      await writeLine();
+      const before = await outputSize(0);
+      for (let count = 0; count < 10; count++) await writeLine();
+      // Waiting for output keeps a slow machine from building up a backlog.
+      await until('more counts', async () => (await outputSize(0)) > before, { ...PATIENT, everyMs: 10 });
       const stable = await outputSize(1);
       return stable > goal && (await outputSize(0)) > stable;
     };
-    await until(`work before killing the ${victim}`, isBusy, { ...PATIENT, everyMs: 20 });
+    await until(`work before killing the ${victim}`, isBusy, PATIENT);
     if (victim !== 'broker') await application.kill();
     if (victim !== 'application') await crash(broker);
     if (victim !== 'broker') application = startApplication();

@@ -11,6 +11,8 @@ import org.springframework.stereotype.Component;
 @Component
 @Order(1)
 class PlaceOrders implements CommandLineRunner {
+  static final int COUNT = 18;
+
   private final KafkaTemplate<String, String> kafka;
 
   PlaceOrders(KafkaTemplate<String, String> kafka) {
@@ -20,7 +22,7 @@ class PlaceOrders implements CommandLineRunner {
   @Override
   public void run(String... args) {
     Instant now = Instant.now();
-    for (int minutesAgo = 175; minutesAgo > 0; minutesAgo -= 10) {
+    for (int minutesAgo = COUNT * 10 - 5; minutesAgo > 0; minutesAgo -= 10) {
       long timestamp = now.minus(Duration.ofMinutes(minutesAgo)).toEpochMilli();
       String customer = "customer-" + minutesAgo % 7;
       String order = "order placed " + minutesAgo + " minutes ago";
