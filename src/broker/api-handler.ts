@@ -5,6 +5,8 @@ import type { Later } from './later.ts';
 export interface Call {
   readonly version: number;
   readonly clientId: string | null;
+  /** The peer's IP address. */
+  readonly clientAddress: string;
   /** The listener that the request came in on, as it is advertised. */
   readonly listener: { readonly name: string; readonly host: string; readonly port: number };
 }

@@ -127,7 +127,10 @@ export class Connection {
       place = new Place(api, version, correlationId);
       this.#answers.enter(place);
       this.#run = handler;
-      this.#await(place, handler.handle(request as never, { version, clientId, listener }, broker));
+      this.#await(
+        place,
+        handler.handle(request as never, { version, clientId, clientAddress: this.#channel.address, listener }, broker),
+      );
     } catch (error) {
       this.#fail(place, error);
     }

@@ -30,6 +30,6 @@ export interface Caller {
 }
 
 /** Kafka shows a client's address as Java prints it, behind a slash. */
-export function callerOf(call: { clientId: string | null; clientAddress?: string }): Caller {
-  return { clientId: call.clientId ?? '', clientHost: `/${call.clientAddress ?? ''}` };
+export function callerOf(call: { clientId: string | null; clientAddress: string }): Caller {
+  return { clientId: call.clientId ?? '', clientHost: `/${call.clientAddress}` };
 }

@@ -28,7 +28,8 @@ export function compileDecoder(layout: Layout, version: number): Decoder {
         for (let index = 0; index < count; index++) items[index] = ${value(name, { type })};
         return items;`);
     }
-    if (typeof type === 'object') return nullable ? `(reader.int8() < 0 ? null : ${struct(type)})` : struct(type);
+    // A null struct is marked by -1, or in a tag by 0.
+    if (typeof type === 'object') return nullable ? `(reader.int8() <= 0 ? null : ${struct(type)})` : struct(type);
     if (type === 'string') return `(reader.text(${length('int16')}) ?? ${onNull})`;
     if (type === 'bytes' || type === 'records') return `(reader.blob(${length('int32')}) ?? ${onNull})`;
     return `reader.${type}()`;

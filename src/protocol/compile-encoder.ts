@@ -21,7 +21,8 @@ export function compileEncoder(layout: Layout, version: number): Encoder {
     }
     if (typeof type === 'object') {
       const write = `${struct(type)}(writer, ${from});`;
-      return nullable ? `writer.int8(${from} === null ? -1 : 1);\nif (${from} !== null) ${write}` : write;
+      const absent = field.tag === undefined ? -1 : 0;
+      return nullable ? `writer.int8(${from} === null ? ${absent} : 1);\nif (${from} !== null) ${write}` : write;
     }
     if (type === 'string') return `${guard}writer.string(${from}, ${isFlexible});`;
     if (type === 'bytes' || type === 'records') return `${guard}writer.blob(${from}, ${isFlexible});`;

@@ -13,7 +13,8 @@ const SETTINGS = { 'log.retention.minutes': 600, 'log.index.interval.bytes': 819
 const STARTUP_SETTING =
   /^ {2}(listeners|advertised\.listeners|log\.dirs?|node\.id|broker\.id|process\.roles|controller\.[\w.]+|offsets\.topic\.replication\.factor|transaction\.state\.log\.[\w.]+)=/;
 /** Klamm leaves socket buffers to the system, and has no controller to tell of a failed directory. */
-const OWN_SETTING = /^ {2}(socket\.(send|receive)\.buffer\.bytes|log\.dir\.failure\.timeout\.ms)=/;
+const OWN_SETTING =
+  /^ {2}(socket\.(send|receive)\.buffer\.bytes|log\.dir\.failure\.timeout\.ms|group\.initial\.rebalance\.delay\.ms)=/;
 
 let kafka: BrokerProcess;
 let klamm: BrokerProcess;

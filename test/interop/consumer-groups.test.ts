@@ -118,7 +118,7 @@ afterAll(() => Promise.all([tools?.close(), kafka?.close(), klamm?.close()]));
 /** Without addresses, generated ids, stack frames, and the order and padding of rows. */
 function linesOf(text: string) {
   const general = text
-    .replace(/127\.0\.0\.1:\d+| \/[\d.]* /g, ' ADDRESS ')
+    .replace(/127\.0\.0\.1:\d+/g, ' ADDRESS ')
     .replace(/-[\da-f-]{36}/g, '-ID')
     .replace(/adminclient-\d+/g, 'adminclient');
   const lines = general.split('\n').filter((line) => !/^\t(at |\.\.\. \d+ more)/.test(line));

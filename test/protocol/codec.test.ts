@@ -164,3 +164,11 @@ test('counts a slice of a file in the length, and notes where its bytes belong',
     encoded(Fetch.response, 12, response(records)),
   );
 });
+
+test('marks a null struct in a tag with 0, as Kafka does', () => {
+  const fields = { inner: { tag: 0, nullableFrom: 0, type: { value: { type: 'int8' } } } };
+  const layout = { name: 'Tagged', flexibleFrom: 0, fields };
+  expect(encoded(layout, 0, { inner: null }).toString('hex')).toBe('01000100');
+  expect(decodeHex(layout, 0, '01000100')).toEqual({ inner: null });
+  expect(decodeHex(layout, 0, '010003010700')).toEqual({ inner: { value: 7 } });
+});

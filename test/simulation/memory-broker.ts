@@ -59,7 +59,11 @@ export class MemoryBroker extends BrokerRequests {
           reject(error);
         }
       };
-      const outcome = handle(overTheWire(api.request, version, body), { version, clientId: null, listener }, broker);
+      const outcome = handle(
+        overTheWire(api.request, version, body),
+        { version, clientId: null, clientAddress: '127.0.0.1', listener },
+        broker,
+      );
       if (outcome instanceof Later) outcome.onAnswer = answer;
       else if (outcome instanceof Promise) outcome.then(answer, reject);
       else answer(outcome);

@@ -17,6 +17,8 @@ export interface ChannelEvents {
 export class Channel {
   readonly inbox: Inbox;
   readonly outbox: Outbox;
+  readonly address: string;
+  /** With its port. */
   readonly peer: string;
   /** The peer will send no more. */
   hasEnded = false;
@@ -27,7 +29,8 @@ export class Channel {
   constructor(accepted: Socket, maxFrameBytes: number, events: ChannelEvents) {
     const inbox = new Inbox(maxFrameBytes);
     this.inbox = inbox;
-    this.peer = `${accepted.remoteAddress}:${accepted.remotePort}`;
+    this.address = accepted.remoteAddress?.replace(/^::ffff:/, '') ?? '';
+    this.peer = `${this.address}:${accepted.remotePort}`;
     const socket = withOnread(accepted, {
       buffer: () => inbox.nextTarget(),
       callback(sizeBytes, target) {
