@@ -89,6 +89,7 @@ export async function openNode({ machine, settings, descriptorLimit }: NodeOptio
     const broker = {
       machine,
       clusterId,
+      metadataDirectoryId: directoryId,
       controller,
       replicas,
       storage,

@@ -1,5 +1,6 @@
 import type { ApiHandler } from './api-handler.ts';
 import { alterConfigs } from './apis/alter-configs.ts';
+import { alterPartitionReassignments } from './apis/alter-partition-reassignments.ts';
 import { apiVersions } from './apis/api-versions.ts';
 import { createPartitions } from './apis/create-partitions.ts';
 import { createTopics } from './apis/create-topics.ts';
@@ -8,7 +9,9 @@ import { deleteTopics } from './apis/delete-topics.ts';
 import { describeCluster } from './apis/describe-cluster.ts';
 import { describeConfigs } from './apis/describe-configs.ts';
 import { describeLogDirs } from './apis/describe-log-dirs.ts';
+import { describeQuorum } from './apis/describe-quorum.ts';
 import { describeTopicPartitions } from './apis/describe-topic-partitions.ts';
+import { electLeaders } from './apis/elect-leaders.ts';
 import { fetch } from './apis/fetch.ts';
 import { findCoordinator } from './apis/find-coordinator.ts';
 import { incrementalAlterConfigs } from './apis/incremental-alter-configs.ts';
@@ -24,6 +27,7 @@ import { TRANSACTION_HANDLERS } from './transaction-apis.ts';
 
 const HANDLERS: readonly ApiHandler[] = [
   alterConfigs,
+  alterPartitionReassignments,
   createPartitions,
   createTopics,
   deleteRecords,
@@ -31,7 +35,9 @@ const HANDLERS: readonly ApiHandler[] = [
   describeCluster,
   describeConfigs,
   describeLogDirs,
+  describeQuorum,
   describeTopicPartitions,
+  electLeaders,
   fetch,
   findCoordinator,
   incrementalAlterConfigs,

@@ -3,6 +3,7 @@ import type { ConfigLayers } from '../config/resolve.ts';
 import type { GroupCoordinator } from '../groups/coordinator.ts';
 import type { Controller } from '../metadata/controller.ts';
 import type { Machine } from '../platform/machine.ts';
+import type { Uuid } from '../platform/uuid.ts';
 import type { Replicas } from '../replication/replicas.ts';
 import type { Storage } from '../storage/storage.ts';
 import type { TransactionCoordinator } from '../transactions/coordinator.ts';
@@ -12,6 +13,7 @@ import type { FetchSessions } from './fetch-sessions.ts';
 export interface BrokerContext {
   readonly machine: Machine;
   readonly clusterId: string;
+  readonly metadataDirectoryId: Uuid;
   readonly controller: Controller;
   readonly replicas: Replicas;
   readonly storage: Storage;

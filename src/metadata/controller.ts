@@ -42,6 +42,10 @@ export class Controller {
     this.#logger = parts.logger;
   }
 
+  get end(): Journal['end'] {
+    return this.#journal.end;
+  }
+
   /** Rejects with what `decide` throws, or with an ApiError if the change was not stored. */
   async change<T>(decide: (image: MetadataImage) => Decision<T>): Promise<T> {
     if (this.#closing) throw new ApiError(ErrorCode.NOT_CONTROLLER, 'The broker is shutting down.');

@@ -17,6 +17,7 @@ import { produceFaults } from './produce-faults.ts';
 import { producers } from './producers.ts';
 import { recovery } from './recovery.ts';
 import { retention } from './retention.ts';
+import { singleNode } from './single-node.ts';
 import { tombstones } from './tombstones.ts';
 import { transactionLogs } from './transaction-logs.ts';
 import { transactionRequests } from './transaction-requests.ts';
@@ -41,6 +42,7 @@ export const GROUPS: Record<string, Scenarios> = {
   producers,
   recovery,
   retention,
+  'single-node': singleNode,
   tombstones,
   'transaction-logs': transactionLogs,
   'transaction-requests': transactionRequests,

@@ -39,6 +39,10 @@ export class LocalJournal implements Journal {
     this.#bytesSinceSnapshot = log.bytesSinceSnapshot;
   }
 
+  get end(): LogEnd {
+    return this.#end;
+  }
+
   async append(records: readonly MetadataRecord[]): Promise<void> {
     const { disk, clock } = this.#machine;
     const values = encodeRecords(records, this.#image.level);
