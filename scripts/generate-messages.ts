@@ -67,7 +67,7 @@ const SCALARS = 'bool int8 int16 uint16 int32 int64 float64 uuid string bytes re
 interface KafkaField {
   name: string;
   type: string;
-  versions: string;
+  versions?: string;
   nullableVersions?: string;
   taggedVersions?: string;
   flexibleVersions?: string;
@@ -110,7 +110,7 @@ function defaultOf({ type, default: given, nullableVersions }: KafkaField): stri
 
 function fieldsSource(message: KafkaMessage, fields: KafkaField[], [outerFrom, outerTo]: Range): string {
   const entries = fields.flatMap((field) => {
-    const [ownFrom, ownTo] = rangeOf(field.versions);
+    const [ownFrom, ownTo] = rangeOf(field.versions ?? field.taggedVersions);
     const [from, to] = [Math.max(ownFrom, outerFrom), Math.min(ownTo, outerTo)];
     if (from > to) return [];
     const [nullableFrom, nullableTo] = rangeOf(field.nullableVersions);

@@ -18,7 +18,10 @@ export const TransactionLogValue = {
   flexibleFrom: 1,
   fields: {
     producerId: { type: 'int64' },
+    previousProducerId: { type: 'int64', from: 1, tag: 0, default: -1 },
+    nextProducerId: { type: 'int64', from: 1, tag: 1, default: -1 },
     producerEpoch: { type: 'int16' },
+    nextProducerEpoch: { type: 'int16', from: 1, tag: 3, default: -1 },
     transactionTimeoutMs: { type: 'int32' },
     transactionStatus: { type: 'int8' },
     transactionPartitions: {
@@ -31,5 +34,6 @@ export const TransactionLogValue = {
     },
     transactionLastUpdateTimestampMs: { type: 'int64' },
     transactionStartTimestampMs: { type: 'int64' },
+    clientTransactionVersion: { type: 'int16', from: 1, tag: 2 },
   },
 } as const satisfies RecordLayout;

@@ -65,16 +65,6 @@ export function byTopic(partitionNames: Iterable<string>): { topic: string; part
   return [...topics].map(([topic, partitions]) => ({ topic, partitions }));
 }
 
-const VALUE = {
-  ...TransactionLogValue,
-  fields: {
-    ...TransactionLogValue.fields,
-    previousProducerId: { type: 'int64', from: 1, tag: 0, default: NONE },
-    nextProducerId: { type: 'int64', from: 1, tag: 1, default: NONE },
-    clientTransactionVersion: { type: 'int16', from: 1, tag: 2 },
-  },
-} as const satisfies Layout;
-
 const writer = new Writer();
 
 function encodeAfter<L extends Layout>(prefix: number, layout: L, version: number, value: Encodable<L>): Buffer {
@@ -96,9 +86,9 @@ export function decodeKey(bytes: Buffer): string | undefined {
 
 /** `level` is that of the feature `transaction.version`. */
 export function encodeValue(transaction: Transaction, level: number): Buffer {
-  const version = Math.min(level, VALUE.maxVersion);
+  const version = Math.min(level, TransactionLogValue.maxVersion);
   const topics = byTopic(transaction.partitions).map(({ topic, partitions }) => ({ topic, partitionIds: partitions }));
-  return encodeAfter(version, VALUE, version, {
+  return encodeAfter(version, TransactionLogValue, version, {
     producerId: transaction.producerId,
     producerEpoch: transaction.producerEpoch,
     transactionTimeoutMs: transaction.timeoutMs,
@@ -115,8 +105,8 @@ export function encodeValue(transaction: Transaction, level: number): Buffer {
 export function decodeValue(bytes: Buffer): Transaction {
   const reader = new Reader(bytes);
   const version = reader.int16();
-  if (version < 0 || version > VALUE.maxVersion) throw unknown(`version ${version}`);
-  const value = decode(VALUE, version, reader);
+  if (version < 0 || version > TransactionLogValue.maxVersion) throw unknown(`version ${version}`);
+  const value = decode(TransactionLogValue, version, reader);
   const state = STATES[value.transactionStatus];
   if (!state) throw unknown(`state ${value.transactionStatus}`);
   const names = value.transactionPartitions?.flatMap(({ topic, partitionIds }) =>
