@@ -27,8 +27,6 @@ export const GROUP_SETTINGS = [
     'How often expired offsets and unused groups are looked for.'],
   ['offsets.topic.num.partitions', 'int', '50', atLeast(1), 'nowhere',
     'The partitions that __consumer_offsets is created with.'],
-  ['offsets.topic.replication.factor', 'int', '1', between(1, 32767), 'nowhere',
-    'The replicas that __consumer_offsets is created with.'],
   ['offsets.topic.segment.bytes', 'int', '104857600', atLeast(1), 'nowhere',
     'The segment.bytes that __consumer_offsets is created with.'],
   ['offsets.topic.compression.codec', 'int', '0', between(0, 4), 'nowhere',

@@ -15,23 +15,21 @@ const NAMES = `
   delegation.token.expiry.check.interval.ms delegation.token.expiry.time.ms delegation.token.max.lifetime.ms
   delegation.token.secret.key delete.records.purgatory.purge.interval.requests early.start.listeners
   fetch.purgatory.purge.interval.requests follower.fetch.last.tiered.offset.enable follower.replication.throttled.rate
-  group.consumer.assignment.interval.ms group.consumer.assignors group.consumer.heartbeat.interval.ms
-  group.consumer.max.assignment.interval.ms group.consumer.max.heartbeat.interval.ms
-  group.consumer.max.session.timeout.ms group.consumer.max.size group.consumer.migration.policy
+  group.consumer.assignment.interval.ms group.consumer.max.assignment.interval.ms
+  group.consumer.max.heartbeat.interval.ms group.consumer.max.session.timeout.ms group.consumer.migration.policy
   group.consumer.min.assignment.interval.ms group.consumer.min.heartbeat.interval.ms
-  group.consumer.min.session.timeout.ms group.consumer.regex.refresh.interval.ms group.consumer.session.timeout.ms
-  group.coordinator.append.linger.ms group.coordinator.background.threads group.coordinator.cached.buffer.max.bytes
-  group.coordinator.rebalance.protocols group.coordinator.threads group.initial.rebalance.delay.ms
-  group.max.session.timeout.ms group.max.size group.min.session.timeout.ms group.share.assignment.interval.ms
-  group.share.assignors group.share.delivery.count.limit group.share.heartbeat.interval.ms
-  group.share.initialize.retry.interval.ms group.share.max.assignment.interval.ms group.share.max.delivery.count.limit
-  group.share.max.heartbeat.interval.ms group.share.max.partition.max.record.locks
-  group.share.max.record.lock.duration.ms group.share.max.session.timeout.ms group.share.max.share.sessions
-  group.share.max.size group.share.min.assignment.interval.ms group.share.min.delivery.count.limit
-  group.share.min.heartbeat.interval.ms group.share.min.partition.max.record.locks
-  group.share.min.record.lock.duration.ms group.share.min.session.timeout.ms group.share.partition.max.record.locks
-  group.share.persister.class.name group.share.record.lock.duration.ms group.share.session.timeout.ms
-  group.streams.assignment.interval.ms group.streams.heartbeat.interval.ms group.streams.initial.rebalance.delay.ms
+  group.consumer.min.session.timeout.ms group.consumer.regex.refresh.interval.ms group.coordinator.append.linger.ms
+  group.coordinator.background.threads group.coordinator.cached.buffer.max.bytes group.coordinator.rebalance.protocols
+  group.coordinator.threads group.share.assignment.interval.ms group.share.assignors group.share.delivery.count.limit
+  group.share.heartbeat.interval.ms group.share.initialize.retry.interval.ms group.share.max.assignment.interval.ms
+  group.share.max.delivery.count.limit group.share.max.heartbeat.interval.ms
+  group.share.max.partition.max.record.locks group.share.max.record.lock.duration.ms
+  group.share.max.session.timeout.ms group.share.max.share.sessions group.share.max.size
+  group.share.min.assignment.interval.ms group.share.min.delivery.count.limit group.share.min.heartbeat.interval.ms
+  group.share.min.partition.max.record.locks group.share.min.record.lock.duration.ms
+  group.share.min.session.timeout.ms group.share.partition.max.record.locks group.share.persister.class.name
+  group.share.record.lock.duration.ms group.share.session.timeout.ms group.streams.assignment.interval.ms
+  group.streams.heartbeat.interval.ms group.streams.initial.rebalance.delay.ms
   group.streams.max.assignment.interval.ms group.streams.max.heartbeat.interval.ms
   group.streams.max.session.timeout.ms group.streams.max.size group.streams.max.standby.replicas
   group.streams.min.assignment.interval.ms group.streams.min.heartbeat.interval.ms
@@ -40,22 +38,21 @@ const NAMES = `
   internal.metadata.log.segment.bytes internal.metadata.max.batch.size.in.bytes kafka.metrics.polling.interval.secs
   kafka.metrics.reporters leader.imbalance.check.interval.seconds leader.replication.throttled.rate
   log.dir.failure.timeout.ms max.connection.creation.rate max.connections max.connections.per.ip
-  max.connections.per.ip.overrides max.incremental.fetch.session.cache.slots metadata.log.max.snapshot.interval.ms
-  metadata.log.segment.bytes metadata.log.segment.ms metadata.max.idle.interval.ms metadata.max.retention.bytes
-  metadata.max.retention.ms metric.reporters metrics.num.samples metrics.recording.level metrics.sample.window.ms
-  num.io.threads num.network.threads num.replica.alter.log.dirs.threads num.replica.fetchers offset.metadata.max.bytes
-  offsets.commit.timeout.ms offsets.load.buffer.size offsets.retention.check.interval.ms offsets.retention.minutes
-  offsets.topic.compression.codec offsets.topic.num.partitions offsets.topic.replication.factor
-  offsets.topic.segment.bytes principal.builder.class process.roles producer.purgatory.purge.interval.requests
-  queued.max.request.bytes queued.max.requests quota.window.num quota.window.size.seconds remote.fetch.max.wait.ms
-  remote.list.offsets.request.timeout.ms remote.log.index.file.cache.total.size.bytes
-  remote.log.index.file.cache.ttl.ms remote.log.manager.copier.thread.pool.size
-  remote.log.manager.copy.max.bytes.per.second remote.log.manager.copy.quota.window.num
-  remote.log.manager.copy.quota.window.size.seconds remote.log.manager.expiration.thread.pool.size
-  remote.log.manager.fetch.max.bytes.per.second remote.log.manager.fetch.quota.window.num
-  remote.log.manager.fetch.quota.window.size.seconds remote.log.manager.follower.thread.pool.size
-  remote.log.manager.task.interval.ms remote.log.manager.task.retry.backoff.max.ms
-  remote.log.manager.task.retry.backoff.ms remote.log.manager.task.retry.jitter remote.log.manager.thread.pool.size
+  max.connections.per.ip.overrides metadata.log.max.snapshot.interval.ms metadata.log.segment.bytes
+  metadata.log.segment.ms metadata.max.idle.interval.ms metadata.max.retention.bytes metadata.max.retention.ms
+  metric.reporters metrics.num.samples metrics.recording.level metrics.sample.window.ms num.io.threads
+  num.network.threads num.replica.alter.log.dirs.threads num.replica.fetchers offsets.commit.timeout.ms
+  offsets.load.buffer.size offsets.topic.replication.factor principal.builder.class process.roles
+  producer.purgatory.purge.interval.requests queued.max.request.bytes queued.max.requests quota.window.num
+  quota.window.size.seconds remote.fetch.max.wait.ms remote.list.offsets.request.timeout.ms
+  remote.log.index.file.cache.total.size.bytes remote.log.index.file.cache.ttl.ms
+  remote.log.manager.copier.thread.pool.size remote.log.manager.copy.max.bytes.per.second
+  remote.log.manager.copy.quota.window.num remote.log.manager.copy.quota.window.size.seconds
+  remote.log.manager.expiration.thread.pool.size remote.log.manager.fetch.max.bytes.per.second
+  remote.log.manager.fetch.quota.window.num remote.log.manager.fetch.quota.window.size.seconds
+  remote.log.manager.follower.thread.pool.size remote.log.manager.task.interval.ms
+  remote.log.manager.task.retry.backoff.max.ms remote.log.manager.task.retry.backoff.ms
+  remote.log.manager.task.retry.jitter remote.log.manager.thread.pool.size
   remote.log.metadata.custom.metadata.max.bytes remote.log.metadata.manager.class.name
   remote.log.metadata.manager.class.path remote.log.metadata.manager.impl.prefix
   remote.log.metadata.manager.listener.name remote.log.reader.max.pending.tasks remote.log.reader.threads
@@ -95,12 +92,9 @@ const NAMES = `
   ssl.keystore.location ssl.keystore.password ssl.keystore.type ssl.principal.mapping.rules ssl.protocol ssl.provider
   ssl.secure.random.implementation ssl.trustmanager.algorithm ssl.truststore.certificates ssl.truststore.location
   ssl.truststore.password ssl.truststore.type super.users telemetry.max.bytes
-  transaction.abort.timed.out.transaction.cleanup.interval.ms transaction.max.timeout.ms
-  transaction.partition.verification.enable transaction.remove.expired.transaction.cleanup.interval.ms
-  transaction.state.log.load.buffer.size transaction.state.log.min.isr transaction.state.log.num.partitions
-  transaction.state.log.replication.factor transaction.state.log.segment.bytes transaction.two.phase.commit.enable
-  transactional.id.expiration.ms unclean.leader.election.interval.ms unstable.api.versions.enable
-  unstable.feature.versions.enable
+  transaction.partition.verification.enable transaction.state.log.load.buffer.size transaction.state.log.min.isr
+  transaction.state.log.replication.factor transaction.two.phase.commit.enable unclean.leader.election.interval.ms
+  unstable.api.versions.enable unstable.feature.versions.enable
 `;
 
 /** The broker settings of Kafka 4.3 that Klamm does not act on. A name leaves this list when it gets a definition. */

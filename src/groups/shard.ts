@@ -156,7 +156,10 @@ export class Shard implements Fold, Host {
       return;
     }
     const { offsets } = this.#ensure(key.group);
-    const slot = offsets.put(key.topic, key.partition, { ...value, recordOffset }, producerId);
+    // A spread here would take a quarter of a replay's time.
+    const { offset, leaderEpoch, metadata, commitTimestamp, expireTimestamp, topicId } = value;
+    const stored = { offset, leaderEpoch, metadata, commitTimestamp, expireTimestamp, topicId, recordOffset };
+    const slot = offsets.put(key.topic, key.partition, stored, producerId);
     if (producerId === undefined) return;
     this.#openTransactions.set(producerId, (this.#openTransactions.get(producerId) ?? new Map()).set(slot, offsets));
   }

@@ -27,7 +27,6 @@ export interface CoordinatorParts {
 export interface InternalTopicSpec {
   name: string;
   partitionCount: number;
-  replicationFactor: number;
   settings: Readonly<Record<string, string>>;
   codec: Codec;
 }
@@ -82,7 +81,9 @@ export class InternalTopic {
 
   async #create(): Promise<void> {
     const { controller, machine, placement } = this.#parts;
-    const { name, partitionCount: numPartitions, replicationFactor, settings } = this.#spec;
+    const { name, partitionCount: numPartitions, settings } = this.#spec;
+    // A file from a cluster asks for three, which would leave a single node without a coordinator.
+    const replicationFactor = 1;
     const request = {
       topics: [{ name, numPartitions, replicationFactor, assignments: [], configs: [] }],
       validateOnly: false,

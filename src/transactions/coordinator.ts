@@ -51,7 +51,7 @@ export class TransactionCoordinator {
   readonly #busy = new Map<string, Promise<void>>();
   readonly #isBusy = (id: string): boolean => this.#busy.has(id);
   #loading: Promise<void> | undefined;
-  #isReconciled = true;
+  #isReconciled = false;
   #hasBeenFull = false;
 
   constructor(parts: CoordinatorParts) {
@@ -59,7 +59,6 @@ export class TransactionCoordinator {
     this.topic = new InternalTopic(parts, {
       name: '__transaction_state',
       partitionCount: this.#setting('transaction.state.log.num.partitions'),
-      replicationFactor: 1,
       settings: {
         'cleanup.policy': 'compact',
         'compression.type': 'uncompressed',

@@ -44,7 +44,7 @@ export class Store {
 
   /** Whether every id there is is known. */
   get isWhole(): boolean {
-    return this.#partitions.length > 0 && this.#unreadable.size === 0;
+    return this.#unreadable.size === 0;
   }
 
   /** Of the feature `transaction.version`. */

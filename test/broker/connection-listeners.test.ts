@@ -9,7 +9,6 @@ import { encodeRequest } from '../../src/protocol/header.ts';
 import { ApiVersions } from '../../src/protocol/messages/api-versions.ts';
 import { Fetch } from '../../src/protocol/messages/fetch.ts';
 import { FindCoordinator } from '../../src/protocol/messages/find-coordinator.ts';
-import { InitProducerId } from '../../src/protocol/messages/init-producer-id.ts';
 import { Metadata } from '../../src/protocol/messages/metadata.ts';
 import { HOST, type KlammOptions, startKlamm, withFileLimit } from '../support/broker-process.ts';
 import { fetchBody } from '../support/broker-requests.ts';
@@ -107,15 +106,6 @@ test('copies the slices of a response that spans more files than it may keep ope
 test('says so where it cannot size the buffers', async () => {
   const broker = await started({ settings: SMALL_BUFFERS, portable: true });
   for (const name of Object.keys(SMALL_BUFFERS)) expect(broker.output()).toContain(`${name} has no effect here`);
-});
-
-test('refuses a transactional producer for good, and logs why', async () => {
-  const broker = await started();
-  expect(await broker.send(InitProducerId, 5, { transactionalId: 'payments' })).toMatchObject({
-    errorCode: ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
-    producerId: -1,
-  });
-  expect(broker.output()).toMatch(/payments.*Klamm has no transactions/);
 });
 
 test('has no coordinator for share groups', async () => {

@@ -7,24 +7,22 @@ import { describeCluster } from '../../src/broker/apis/describe-cluster.ts';
 import { describeTopicPartitions } from '../../src/broker/apis/describe-topic-partitions.ts';
 import { listPartitionReassignments } from '../../src/broker/apis/list-partition-reassignments.ts';
 import { metadata } from '../../src/broker/apis/metadata.ts';
-import { resolveBrokerConfig } from '../../src/config/resolve.ts';
 import { ZERO_UUID } from '../../src/platform/uuid.ts';
 import { decode, encode } from '../../src/protocol/codec.ts';
 import { Reader } from '../../src/protocol/reader.ts';
 import { Writer } from '../../src/protocol/writer.ts';
-import { formattedMachine, NODE, newTopic, open, topicNames } from '../metadata/fixtures.ts';
+import { newTopic, topicNames } from '../metadata/fixtures.ts';
+import { MemoryBroker } from '../simulation/memory-broker.ts';
 import { systemError } from '../support/memory-disk.ts';
+import { testMachine } from '../support/test-machine.ts';
 
 const UNKNOWN_ID = 'vuFdPhP_V3HjMM-sCpnodw';
 const listener = { name: 'PLAINTEXT', host: 'broker.test', port: 9092 };
 let broker: Awaited<ReturnType<typeof newBroker>>;
 
 async function newBroker() {
-  const machine = await formattedMachine();
-  const controller = await open(machine);
-  const layers = { broker: new Map(), cluster: controller.image.configs(4, ''), file: new Map() };
-  const storage = { directoryChooser: () => () => NODE.directoryId };
-  return { machine, controller, layers, storage, clusterId: 'cluster', config: { ...resolveBrokerConfig(layers) } };
+  const { node } = await MemoryBroker.open(testMachine());
+  return { ...node.broker, clusterId: 'cluster', config: { ...node.broker.config } };
 }
 
 function overTheWire(layout, version, value) {
@@ -77,7 +75,7 @@ describe('Metadata', () => {
     expect(topicNames(broker.controller)).toEqual(['d', 'a.b']);
   });
 
-  test('creates a missing topic for the next request to find, unless it is internal or that is turned off', async () => {
+  test('creates a missing topic for the next request to find, unless that is turned off', async () => {
     const request = { topics: named('auto', 'bad name', 'a_b', '__consumer_offsets') };
     broker.config.autoCreateTopics = false;
     await ask(metadata, 12, request);
@@ -90,9 +88,9 @@ describe('Metadata', () => {
     ]);
     expect((await ask(metadata, 12, request)).topics).toMatchObject([
       { name: 'auto', errorCode: 0, partitions: { length: 2 } },
+      { errorCode: 0, isInternal: true, partitions: { length: 50 } },
       { errorCode: 17 },
       { errorCode: 3 },
-      { errorCode: 3, isInternal: true },
     ]);
   });
 
@@ -211,4 +209,12 @@ test('ListPartitionReassignments finds none', async () => {
     errorMessage: null,
     topics: [],
   });
+});
+
+test('an internal topic cannot grow', async () => {
+  await broker.groups.topic.ensure();
+  const { results } = await ask(createPartitions, 3, {
+    topics: [{ name: '__consumer_offsets', count: 60, assignments: null }],
+  });
+  expect([codes(results), broker.groups.topic.partitions.length]).toEqual([[['__consumer_offsets', 42]], 50]);
 });

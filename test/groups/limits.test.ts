@@ -62,6 +62,22 @@ test('refuses too many protocols, and patterns that are too large', async () => 
   }
 });
 
+test('refuses a pattern that holds the broker up', async () => {
+  const { group, broker } = await Rig.open();
+  const { clock } = broker.machine;
+  const steady = clock.monotonicMs;
+  let slowMs = 0;
+  clock.monotonicMs = () => {
+    slowMs += 2000;
+    return steady() + slowMs;
+  };
+  const { errorCode, errorMessage } = await group.enter('a', null, { subscribedTopicRegex: 'slow.*' });
+  expect([errorCode, errorMessage]).toEqual([
+    ErrorCode.INVALID_REGULAR_EXPRESSION,
+    expect.stringContaining('too long'),
+  ]);
+});
+
 test('matches a pattern on which backtracking would never end', async () => {
   const { group, broker } = await Rig.open();
   await broker.createTopic('a'.repeat(200));

@@ -176,12 +176,20 @@ export const transactionRequests: Scenarios = {
 
   async 'refuses a write that no marker would follow'(stage) {
     const { topic, producer } = await newProducer(stage, 'older', {}, 2);
+    const expectRefusal = (label: string, { errorCode }, klamm: number) => {
+      stage.check(label, [48, 120].includes(errorCode), true);
+      stage.differs('its code', errorCode, { because: "Kafka's depends on other producers' versions", klamm });
+    };
     for (const version of [3, 7, 9, 10, 11]) {
-      stage.check(`before adding, v${version}`, await producer.produce(topic, 'a=1', { version }), { errorCode: 120 });
+      expectRefusal(
+        `before adding, v${version}`,
+        await producer.produce(topic, 'a=1', { version }),
+        version < 11 ? 48 : 120,
+      );
     }
     stage.check('after adding', await producer.write(topic, 'a=1'), OK);
     stage.check('a duplicate', await producer.produce(topic, 'a=1', { baseSequence: 0 }), { baseOffset: 0 });
-    stage.check('another partition', await producer.produce(topic, 'a=1', { partition: 1 }), { errorCode: 120 });
+    expectRefusal('another partition', await producer.produce(topic, 'a=1', { partition: 1, version: 11 }), 120);
     stage.check('a plain batch', await producer.produce(topic, 'a=2', { attributes: 0 }), BAD_STATE);
     stage.check('a higher epoch', await producer.produce(topic, 'a=2', { producerEpoch: 1, baseSequence: 0 }), {
       errorCode: 47,
@@ -190,7 +198,7 @@ export const transactionRequests: Scenarios = {
       errorCode: 49,
     });
     await producer.end('abort');
-    stage.check('late', await producer.produce(topic, 'a=2'), { errorCode: 120 });
+    expectRefusal('late', await producer.produce(topic, 'a=2', { version: 11 }), 120);
     stage.check('stable', await stableOffset(stage, topic), 2);
     stage.check('an internal topic', await stage.produce('__transaction_state', batchOf('a=1')), { errorCode: 17 });
   },

@@ -81,6 +81,18 @@ describe.each(PROTOCOLS)('in the %s protocol', (protocol) => {
       expect(await producer.recover()).toMatchObject({ errorCode: 0, producerEpoch: 1 });
     }));
 
+  test.each([false, true])('aborts a transaction whose state topic is deleted, with a kill: %s', (kills) =>
+    withProducer(protocol, async (broker, producer) => {
+      await writeBoth(producer, 'a=1');
+      await broker.deleteTopic(STATE);
+      if (kills) broker.crash('kill');
+      await stableOffset(broker, 't');
+      await broker.sleep(2 * CHECK_MS);
+      expect(await stableOffset(broker, 't')).toBe(2);
+      expect(await readBoth(broker)).toEqual(['', '']);
+    }),
+  );
+
   test('tries a marker again until it can be written, and holds the next transaction back', () =>
     withProducer(protocol, async (broker, producer) => {
       await writeBoth(producer, 'a=1');

@@ -14,7 +14,7 @@ export const consumerGroupHeartbeat = serve(ConsumerGroupHeartbeat, (request, ca
   }
   return groups
     .run(request.groupId, (shard) => {
-      checkHeartbeat(request, call.version, shard.shared.settings.assignors);
+      checkHeartbeat(request, call.version, shard.shared);
       return beat(shard, request, callerOf(call));
     })
     .catch(refusalOf);

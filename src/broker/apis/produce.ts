@@ -23,6 +23,7 @@ const MAX_INLINE_RECOMPRESS_BYTES = 128 << 10;
 const FIRST_VERSION_WITH_ZSTD = 7;
 const FIRST_VERSION_THAT_ADDS_PARTITIONS = 12;
 const FIRST_VERSION_WITH_IDS = 13;
+const FIRST_VERSION_WITH_ABORTABLE = 11;
 const ZSTD = CODECS.indexOf('zstd');
 const NO_BYTES = Buffer.alloc(0);
 const NO_ERRORS: RecordError[] = [];
@@ -57,12 +58,14 @@ class Answer {
 class Pending {
   readonly responses: { name: string; topicId: string; partitionResponses: Answer[] }[] = [];
   readonly acks: number;
+  readonly version: number;
   unsettled = 0;
   /** The next request must not overtake a batch that waits for a worker or for the transaction coordinator. */
   holdsConnection = false;
   later: Later<Outcome<Response>> | undefined;
 
-  constructor(acks: number) {
+  constructor(acks: number, version: number) {
+    this.version = version;
     this.acks = acks;
   }
 
@@ -124,7 +127,7 @@ function handle(
   version: number,
   broker: BrokerContext,
 ): Outcome<Response> | Later<Outcome<Response>> {
-  const pending = new Pending(request.acks);
+  const pending = new Pending(request.acks, version);
   let transactional: [batch: Buffer, target: Target][] | undefined;
   for (const { name, topicId, partitionData } of request.topicData) {
     const topic = findTopic(broker, name, topicId);
@@ -241,8 +244,10 @@ async function appendWhenAdmitted(
   partition.append([new ProducedBatch(checked, target)]);
 }
 
-function refuseAdmission({ partition, answer }: Target, error: unknown): void {
-  answer.errorCode = partition.errorCodeFor(error);
+function refuseAdmission({ partition, answer, pending }: Target, error: unknown): void {
+  const errorCode = partition.errorCodeFor(error);
+  const isTooNew = errorCode === ErrorCode.TRANSACTION_ABORTABLE && pending.version < FIRST_VERSION_WITH_ABORTABLE;
+  answer.errorCode = isTooNew ? ErrorCode.INVALID_TXN_STATE : errorCode;
   answer.errorMessage = messageOf(error);
 }
 

@@ -1,7 +1,8 @@
 import type { RequestOf } from '../../protocol/api.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import type { ConsumerGroupHeartbeat } from '../../protocol/messages/consumer-group-heartbeat.ts';
-import { compilePattern } from './pattern.ts';
+import type { Shared } from '../host.ts';
+import { checkPattern } from './pattern.ts';
 
 /** A field is null, or -1, where nothing has changed since the member's last heartbeat. */
 export type Beat = RequestOf<typeof ConsumerGroupHeartbeat>;
@@ -10,7 +11,8 @@ export type Beat = RequestOf<typeof ConsumerGroupHeartbeat>;
 export const Epoch = { joining: 0, leaving: -1, away: -2 } as const;
 
 /** Throws an ApiError if the request makes no sense in any group. */
-export function checkHeartbeat(request: Beat, version: number, assignors: readonly string[]): void {
+export function checkHeartbeat(request: Beat, version: number, shared: Shared): void {
+  const { assignors } = shared.settings;
   const fault = faultOf(request, version);
   if (fault) throw new ApiError(ErrorCode.INVALID_REQUEST, fault);
   const { serverAssignor, subscribedTopicRegex } = request;
@@ -18,7 +20,7 @@ export function checkHeartbeat(request: Beat, version: number, assignors: readon
     const message = `ServerAssignor ${serverAssignor} is not supported. Supported assignors: ${assignors.join(', ')}.`;
     throw new ApiError(ErrorCode.UNSUPPORTED_ASSIGNOR, message);
   }
-  if (subscribedTopicRegex) compilePattern(subscribedTopicRegex);
+  if (subscribedTopicRegex) checkPattern(subscribedTopicRegex, shared);
 }
 
 function faultOf(request: Beat, version: number): string | undefined {

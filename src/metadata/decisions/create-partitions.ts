@@ -5,6 +5,7 @@ import type { Decision } from '../controller.ts';
 import type { MetadataImage, TopicImage } from '../image.ts';
 import { changeTooLarge } from '../journal.ts';
 import type { MetadataRecord } from '../records.ts';
+import { isInternalTopic } from '../topic-names.ts';
 import { DUPLICATE_NAME, type Outcome, refusalOf, repeated, SUCCESS } from './outcome.ts';
 import { badAssignment, checkAssignment, MAX_RECORDS_PER_REQUEST, newPartitions, type Placement } from './placement.ts';
 
@@ -34,6 +35,10 @@ export function decideCreatePartitions(
 }
 
 function grow(topic: TopicImage, { count, assignments }: Growth, placement: Placement): MetadataRecord[] {
+  if (isInternalTopic(topic.name)) {
+    const message = `${topic.name} cannot grow: its partition count decides where each id's records are.`;
+    throw new ApiError(ErrorCode.INVALID_REQUEST, message);
+  }
   const present = topic.partitions.length;
   const added = count - present;
   if (added === 0) throw new ApiError(ErrorCode.INVALID_PARTITIONS, `Topic already has ${present} partition(s).`);
