@@ -135,7 +135,9 @@ export const groupOffsets: Scenarios = {
     const group = await StagedGroup.on(stage);
     const { topic } = group;
     const old = await OffsetTransactions.start(group, topic, 3);
-    group.check('outside a transaction', await old.send(topic, 1), 48);
+    const outside = await old.send(topic, 1);
+    stage.check('outside a transaction', [48, 120].includes(outside), true);
+    stage.differs('its code', outside, { because: "Kafka's depends on other producers' versions", klamm: 48 });
     const producer = await OffsetTransactions.start(group, topic);
     group.note('from a fenced producer', await old.send(topic, 1));
     group.check('to no group', await producer.commit(topic, 1, { memberId: 'stranger', generationId: 1 }), 22);
