@@ -20,3 +20,4 @@ const ON_BOTH = bitsOf('create', 'alter', 'describe', 'describeConfigs', 'alterC
 
 export const TOPIC_OPERATIONS = ON_BOTH | bitsOf('read', 'write', 'delete');
 export const CLUSTER_OPERATIONS = ON_BOTH | bitsOf('clusterAction', 'idempotentWrite');
+export const GROUP_OPERATIONS = bitsOf('read', 'delete', 'describe', 'describeConfigs', 'alterConfigs');

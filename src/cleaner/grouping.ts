@@ -1,7 +1,6 @@
 import type { LogConfig } from '../config/log-config.ts';
+import { MAX_RELATIVE_OFFSET } from '../log/index-format.ts';
 import type { SegmentSummary } from '../log/summary.ts';
-
-const MAX_RELATIVE_OFFSET = 2 ** 31 - 1;
 
 export interface GroupMember extends SegmentSummary {
   readonly indexBytes: number;

@@ -8,9 +8,6 @@ import type { Shard } from './shard.ts';
 type ClassicDescription = NonNullable<ResponseOf<typeof DescribeGroups>['groups']>[number];
 type ConsumerDescription = NonNullable<ResponseOf<typeof ConsumerGroupDescribe>['groups']>[number];
 
-/** With no authorizer a client may read (3), delete (6) and describe (8) a group, and see and alter its settings. */
-export const GROUP_OPERATIONS = [3, 6, 8, 10, 11].reduce((bits, operation) => bits | (1 << operation), 0);
-
 const MemberType = { classic: 0, consumer: 1 } as const;
 
 function wrongType(groupId: string, type: string): ApiError {

@@ -1,11 +1,10 @@
 // A record of __consumer_offsets has a key of a type (2) and that type's fields, and a value of a version (2) and
 // its fields. A null value deletes the key. A batch is stored whole or not at all.
-import { decode, encode } from '../protocol/codec.ts';
+import { decode, encodeAfter } from '../protocol/codec.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import * as layouts from '../protocol/group-records.ts';
 import type { Decoded, Encodable, RecordLayout } from '../protocol/layout.ts';
 import { Reader } from '../protocol/reader.ts';
-import { Writer } from '../protocol/writer.ts';
 import type { InternalRecord } from '../replication/internal-topic.ts';
 
 /** Each key repeats the group's id, so a small request could otherwise make a huge batch before that is refused. */
@@ -69,17 +68,14 @@ function versionOf({ kind, value }: Change): number {
 }
 
 export function encodeChanges(changes: readonly Change[]): InternalRecord[] {
-  const writer = new Writer();
   let sizeBytes = 0;
   const bytesOf = (lead: number, layout: RecordLayout, version: number, fields: object): Buffer => {
-    writer.reset();
-    writer.int16(lead);
-    encode(layout, version, fields, writer);
-    sizeBytes += writer.at;
+    const bytes = encodeAfter(lead, layout, version, fields);
+    sizeBytes += bytes.length;
     if (sizeBytes > MAX_BATCH_BYTES) {
       throw new ApiError(ErrorCode.MESSAGE_TOO_LARGE, `The change takes more than ${MAX_BATCH_BYTES} bytes.`);
     }
-    return Buffer.from(writer.bytes.subarray(0, writer.at));
+    return bytes;
   };
   return changes.map((change) => {
     const [key, value] = KINDS[change.kind];

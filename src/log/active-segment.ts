@@ -1,7 +1,6 @@
 import type { LogConfig } from '../config/log-config.ts';
-import { writeFile } from '../platform/files.ts';
-import { type BatchHeader, NO_TIMESTAMP } from '../record/header.ts';
-import { pathOf } from './file-names.ts';
+import type { BatchHeader } from '../record/header.ts';
+import { emptyFacts, writeEmptySegment } from './empty-segment.ts';
 import { ifThereIsRoom } from './full-disk.ts';
 import { Indexer } from './indexer.ts';
 import type { LogContext } from './log-context.ts';
@@ -38,14 +37,11 @@ export class ActiveSegment {
   }
 
   static create(context: LogContext, folder: string, baseOffset: number, config: LogConfig): ActiveSegment {
-    // The .log comes last, so that a failure leaves no segment behind.
-    for (const kind of ['.index', '.timeindex', '.log'] as const)
-      writeFile(context.disk, pathOf(folder, baseOffset, kind), '');
+    writeEmptySegment(context.disk, folder, baseOffset);
     const segment = new Segment(context, folder, baseOffset, 'write');
     segment.offsets.setCount(0);
     segment.times.setCount(0);
-    const modifiedMs = context.clock.wallMs();
-    const facts = { sizeBytes: 0, maxTimestamp: NO_TIMESTAMP, firstBatchTimestamp: NO_TIMESTAMP, modifiedMs };
+    const facts = emptyFacts(context.clock.wallMs());
     return new ActiveSegment(context, segment, facts, config);
   }
 

@@ -1,12 +1,12 @@
 // `partition.metadata` ties a folder to one topic, so that a later topic of the same name never serves its records:
 // "version: 0", then "topic_id: ID" with no final newline.
+
 import type { LogConfig } from '../config/log-config.ts';
 import type { Disk } from '../platform/disk.ts';
 import { readFile, writeFile } from '../platform/files.ts';
 import type { Uuid } from '../platform/uuid.ts';
-import { NO_TIMESTAMP } from '../record/header.ts';
+import { emptyFacts, writeEmptySegment } from './empty-segment.ts';
 import { EPOCH_FILE, EpochHistory } from './epochs.ts';
-import { pathOf } from './file-names.ts';
 import { Log } from './log.ts';
 import type { LogContext } from './log-context.ts';
 
@@ -31,11 +31,10 @@ export async function createLog(context: LogContext, folder: string, spec: NewLo
   disk.makeDirectory(folder);
   writeFile(disk, `${folder}/${TOPIC_ID_FILE}`, `version: 0\ntopic_id: ${spec.topicId}`);
   writeFile(disk, `${folder}/${EPOCH_FILE}`, new EpochHistory(epochs).format());
-  for (const kind of ['.index', '.timeindex', '.log'] as const) writeFile(disk, pathOf(folder, 0, kind), '');
+  writeEmptySegment(disk, folder, 0);
   await Promise.all([disk.syncAsync(`${folder}/${TOPIC_ID_FILE}`), disk.syncAsync(folder)]);
 
-  const modifiedMs = clock.wallMs();
-  const facts = { sizeBytes: 0, maxTimestamp: NO_TIMESTAMP, firstBatchTimestamp: NO_TIMESTAMP, modifiedMs };
+  const facts = emptyFacts(clock.wallMs());
   const empty = {
     baseOffsets: [0],
     active: { facts, nextOffset: 0, leaderEpoch: -1, offsetEntries: 0, timeEntries: 0 },

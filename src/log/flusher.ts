@@ -39,6 +39,12 @@ export class Flusher {
     return Math.max(this.#sealedOffset, this.recoveryPoint - 1);
   }
 
+  /** Whether `flush.messages` asks for a flush before the latest records are committed. */
+  get isDue(): boolean {
+    const { endOffset, config } = this.#log;
+    return endOffset - this.recoveryPoint >= config.flushMessages;
+  }
+
   addSegment(closed: Segment): void {
     this.#segments.push(closed);
   }

@@ -15,6 +15,9 @@ export interface IndexFormat {
 export const OFFSET_INDEX: IndexFormat = { kind: '.index', entryBytes: 8 };
 export const TIME_INDEX: IndexFormat = { kind: '.timeindex', entryBytes: 12 };
 
+/** The furthest that an entry, and so a segment, reaches beyond its base. */
+export const MAX_RELATIVE_OFFSET = 2 ** 31 - 1;
+
 export interface ReadableIndex {
   readonly count: number;
   keyAt(slot: number): number;
@@ -22,7 +25,7 @@ export interface ReadableIndex {
 }
 
 /** The last slot whose key is at most `key`, or -1. Even in an unsorted index, no greater key is chosen. */
-export function floorSlot(index: ReadableIndex, key: number): number {
+export function floorSlot(index: Pick<ReadableIndex, 'count' | 'keyAt'>, key: number): number {
   let [low, high] = [-1, index.count - 1];
   // Readers at the end of the log are the usual ones, and this way they touch no other page.
   if (high >= 0 && index.keyAt(high) <= key) return high;

@@ -1,4 +1,5 @@
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
+import type { Marker } from '../record/control.ts';
 import { Attribute, type BatchHeader } from '../record/header.ts';
 import type { AbortedTransaction } from './txn-index.ts';
 
@@ -22,11 +23,6 @@ export interface Producer {
   coordinatorEpoch: number;
   /** Of its open transaction, or -1. */
   transactionFirstOffset: number;
-}
-
-export interface Marker {
-  commits: boolean;
-  coordinatorEpoch: number;
 }
 
 function lastSequenceOf(header: BatchHeader): number {

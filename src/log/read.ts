@@ -54,7 +54,7 @@ export function abortedWithin(log: Log, offset: number, read: LogRead): AbortedT
     if (!segment.hasAborted) continue;
     endOffset ??= offsetBeyond(log, offset, read);
     const all = segment.readAborted();
-    const byMarker = { count: all.length, keyAt: (slot: number) => all[slot]?.markerOffset ?? 0, valueAt: () => 0 };
+    const byMarker = { count: all.length, keyAt: (slot: number) => all[slot]?.markerOffset ?? 0 };
     for (let slot = floorSlot(byMarker, offset - 1) + 1; slot < all.length; slot++) {
       const transaction = all[slot] as AbortedTransaction;
       if (transaction.firstOffset < endOffset) aborted.push(transaction);

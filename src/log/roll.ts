@@ -1,8 +1,6 @@
 import type { LogConfig } from '../config/log-config.ts';
 import type { BatchHeader } from '../record/header.ts';
-import { OFFSET_INDEX, TIME_INDEX } from './index-format.ts';
-
-const MAX_RELATIVE_OFFSET = 2 ** 31 - 1;
+import { MAX_RELATIVE_OFFSET, OFFSET_INDEX, TIME_INDEX } from './index-format.ts';
 
 export type RollReason = 'size' | 'age' | 'index-full' | 'offset-overflow';
 

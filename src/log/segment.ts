@@ -124,7 +124,7 @@ export class Segment {
   /** An offset that no batch before `position` reaches, if the index knows one. */
   offsetAtOrAfter(position: number): number | undefined {
     const { offsets } = this;
-    const byPosition = { count: offsets.count, keyAt: (slot: number) => offsets.valueAt(slot), valueAt: () => 0 };
+    const byPosition = { count: offsets.count, keyAt: (slot: number) => offsets.valueAt(slot) };
     const slot = floorSlot(byPosition, position - 1) + 1;
     return slot < offsets.count ? this.baseOffset + offsets.keyAt(slot) : undefined;
   }

@@ -1,8 +1,7 @@
 import { KlammError } from '../platform/errors.ts';
 import { NotReady } from '../platform/not-ready.ts';
-import { pathOf } from './file-names.ts';
 import type { Log } from './log.ts';
-import { type Inspection, inspectJob, installIndexes } from './recovery/reindex.ts';
+import { discardIndexes, type Inspection, inspectJob, installIndexes } from './recovery/reindex.ts';
 import { BadIndex, type Segment } from './segment.ts';
 import type { SegmentSummary } from './summary.ts';
 
@@ -94,9 +93,7 @@ export class Segments {
   #accept(segment: Segment, { baseOffset, facts, isStaged, damage }: Inspection): void {
     const { context, folder, isClosed } = this.#log;
     if (segment.isRemoved || isClosed) {
-      for (const kind of isStaged ? (['.index', '.timeindex'] as const) : []) {
-        context.disk.remove(`${pathOf(folder, baseOffset, kind)}.tmp`);
-      }
+      if (isStaged) discardIndexes(context.disk, folder, baseOffset);
       return;
     }
     if (isStaged) {

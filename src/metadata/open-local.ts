@@ -1,5 +1,6 @@
 import { pathOf } from '../log/file-names.ts';
-import { codeOf, KlammError, messageOf } from '../platform/errors.ts';
+import { isDiskFull } from '../log/full-disk.ts';
+import { KlammError, messageOf } from '../platform/errors.ts';
 import { withFile, writeFile } from '../platform/files.ts';
 import type { Machine } from '../platform/machine.ts';
 import type { Uuid } from '../platform/uuid.ts';
@@ -86,7 +87,7 @@ export async function openLocalController(options: LocalMetadata & { snapshotByt
       for (const record of records) image.apply(record);
     } catch (error) {
       // The node leads them all already, and it must be able to start in order to delete something.
-      if (codeOf(error) !== 'ENOSPC' && codeOf(error) !== 'EDQUOT') throw error;
+      if (!isDiskFull(error)) throw error;
       logger.warn(`${directory} is full, so the partitions keep their leader epochs.`);
     }
   }

@@ -3,9 +3,13 @@ import { lazy, loadPackage } from './lazy.ts';
 
 export type NativeLibrary = ReturnType<typeof Koffi.load>;
 
+export function isPortable(): boolean {
+  return process.env.KLAMM_PORTABLE === '1';
+}
+
 /** `koffi` is optional. `KLAMM_PORTABLE=1` leaves it out, as on a machine for which it has no build. */
 export const koffi = lazy((): typeof Koffi | undefined => {
-  if (process.env.KLAMM_PORTABLE === '1') return undefined;
+  if (isPortable()) return undefined;
   try {
     return loadPackage<typeof Koffi>('koffi');
   } catch {

@@ -2,7 +2,7 @@ import { compileDecoder } from './compile-decoder.ts';
 import { compileEncoder } from './compile-encoder.ts';
 import type { Decoded, Encodable, Layout } from './layout.ts';
 import { MAX_ELEMENTS_PER_MESSAGE, type Reader } from './reader.ts';
-import type { Writer } from './writer.ts';
+import { Writer } from './writer.ts';
 
 function onFirstUse<T>(compile: (layout: Layout, version: number) => T): (layout: Layout, version: number) => T {
   const compiled = new Map<Layout, T[]>();
@@ -29,4 +29,14 @@ export function decode<L extends Layout>(layout: L, version: number, reader: Rea
 /** Fields that the version lacks are dropped. */
 export function encode<L extends Layout>(layout: L, version: number, value: Encodable<L>, writer: Writer): void {
   encoderOf(layout, version)(writer, value);
+}
+
+const recordWriter = new Writer();
+
+/** A coordinator's key or value: an int16, which is its type or its version, and then its fields. */
+export function encodeAfter<L extends Layout>(prefix: number, layout: L, version: number, value: Encodable<L>): Buffer {
+  recordWriter.reset();
+  recordWriter.int16(prefix);
+  encode(layout, version, value, recordWriter);
+  return recordWriter.toBuffer();
 }

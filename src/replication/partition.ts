@@ -84,7 +84,7 @@ export class Partition {
     appendAsLeader(log, writes, this.image.leaderEpoch);
     if (this.follower) for (const write of writes) if (!write.error && !write.original) this.follower(write);
     const { endOffset } = log;
-    if (endOffset - log.flusher.recoveryPoint < log.config.flushMessages) {
+    if (!log.flusher.isDue) {
       this.#commit(log, endOffset, writes);
       return;
     }

@@ -35,8 +35,7 @@ export async function finish(
   try {
     // A kill or a fault may have come between the decision and the sync that `flush.messages` promised for it.
     const log = home.logFor(-1);
-    if (isResumed && log.endOffset - log.flusher.recoveryPoint >= log.config.flushMessages)
-      await log.flusher.flushAll();
+    if (isResumed && log.flusher.isDue) await log.flusher.flushAll();
     await Promise.all([...unmarked].map(mark));
     entry.transaction = { ...transaction, partitions: unmarked };
     if (unmarked.size === 0) await store.put(id, planComplete(transaction, machine.clock.wallMs()));

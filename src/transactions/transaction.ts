@@ -1,11 +1,9 @@
 // A record of __transaction_state has a transactional id as its key, after the key's type (2), and all that is known
 // of that id as its value, after the value's version (2). A null value forgets the id.
 import { KlammError } from '../platform/errors.ts';
-import { decode, encode } from '../protocol/codec.ts';
-import type { Encodable, Layout } from '../protocol/layout.ts';
+import { decode, encodeAfter } from '../protocol/codec.ts';
 import { Reader } from '../protocol/reader.ts';
 import { TransactionLogKey, TransactionLogValue } from '../protocol/transaction-records.ts';
-import { Writer } from '../protocol/writer.ts';
 
 export const NONE = -1;
 
@@ -63,15 +61,6 @@ export function byTopic(partitionNames: Iterable<string>): { topic: string; part
     if (!topics.get(topic)?.push(index)) topics.set(topic, [index]);
   }
   return [...topics].map(([topic, partitions]) => ({ topic, partitions }));
-}
-
-const writer = new Writer();
-
-function encodeAfter<L extends Layout>(prefix: number, layout: L, version: number, value: Encodable<L>): Buffer {
-  writer.reset();
-  writer.int16(prefix);
-  encode(layout, version, value, writer);
-  return writer.toBuffer();
 }
 
 export function encodeKey(transactionalId: string): Buffer {

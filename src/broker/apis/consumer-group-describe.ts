@@ -1,10 +1,12 @@
 // ConsumerGroupDescribe, versions 0 and 1.
+
 import { hasConsumerProtocol } from '../../groups/consumer/heartbeat.ts';
-import { describeConsumer, GROUP_OPERATIONS } from '../../groups/describe.ts';
+import { describeConsumer } from '../../groups/describe.ts';
 import { expectGroupId, refusalOf } from '../../groups/refusal.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
 import { ConsumerGroupDescribe } from '../../protocol/messages/consumer-group-describe.ts';
 import { serve } from '../api-handler.ts';
+import { GROUP_OPERATIONS } from '../authorized-operations.ts';
 
 export const consumerGroupDescribe = serve(ConsumerGroupDescribe, async (request, _call, { groups, controller }) => {
   if (!hasConsumerProtocol(controller.image)) {

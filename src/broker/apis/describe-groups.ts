@@ -1,9 +1,11 @@
 // DescribeGroups, versions 0 to 6, for classic groups. Before version 6 a missing group is only called dead.
-import { describeClassic, GROUP_OPERATIONS } from '../../groups/describe.ts';
+
+import { describeClassic } from '../../groups/describe.ts';
 import { refusalOf } from '../../groups/refusal.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
 import { DescribeGroups } from '../../protocol/messages/describe-groups.ts';
 import { serve } from '../api-handler.ts';
+import { GROUP_OPERATIONS } from '../authorized-operations.ts';
 
 export const describeGroups = serve(DescribeGroups, async (request, { version }, { groups }) => {
   const authorizedOperations = request.includeAuthorizedOperations ? GROUP_OPERATIONS : undefined;

@@ -1,6 +1,7 @@
 import type { Disk } from '../../platform/disk.ts';
 import { readFile, writeFile } from '../../platform/files.ts';
 import type { Job, Steps } from '../../platform/jobs.ts';
+import { writeEmptySegment } from '../empty-segment.ts';
 import { EPOCH_FILE, EpochHistory, type EpochStart, parseEpochs } from '../epochs.ts';
 import { pathOf, SEGMENT_KINDS } from '../file-names.ts';
 import { ifThereIsRoom } from '../full-disk.ts';
@@ -110,8 +111,7 @@ function* beginAgain(
   warn: (message: string) => void,
 ): Steps<LoadedLog> {
   const { folder, logStartOffset } = input;
-  for (const kind of ['.index', '.timeindex', '.log'] as const)
-    writeFile(disk, pathOf(folder, logStartOffset, kind), '');
+  writeEmptySegment(disk, folder, logStartOffset);
   disk.sync(folder);
   for (const offset of listing['.log']) for (const kind of SEGMENT_KINDS) disk.remove(pathOf(folder, offset, kind));
   return yield* loadLog(disk, { ...input, stoppedCleanly: false, recoveryPoint: logStartOffset }, warn);

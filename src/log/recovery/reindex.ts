@@ -1,25 +1,31 @@
 import type { Disk } from '../../platform/disk.ts';
 import { writeFile } from '../../platform/files.ts';
 import type { Job, Steps } from '../../platform/jobs.ts';
-import { pathOf } from '../file-names.ts';
+import { type FileKind, pathOf } from '../file-names.ts';
 import { corruptBatch, type SegmentFacts } from '../segment.ts';
 import { inspectSegment } from './inspect.ts';
 import { type Scan, scanSegment } from './scan.ts';
 
 const INDEX_KINDS = ['.index', '.timeindex'] as const;
 
+const stagedPath = (folder: string, baseOffset: number, kind: FileKind): string =>
+  `${pathOf(folder, baseOffset, kind)}.tmp`;
+
 /** Writes a scan's indexes beside the present ones, so that a crash leaves either whole. */
 export function stageIndexes(disk: Disk, folder: string, baseOffset: number, scan: Scan): void {
   for (const kind of INDEX_KINDS) {
-    const path = `${pathOf(folder, baseOffset, kind)}.tmp`;
+    const path = stagedPath(folder, baseOffset, kind);
     writeFile(disk, path, kind === '.index' ? scan.offsetIndex : scan.timeIndex);
     disk.sync(path);
   }
 }
 
 export function installIndexes(disk: Disk, folder: string, baseOffset: number): void {
-  for (const kind of INDEX_KINDS)
-    disk.rename(`${pathOf(folder, baseOffset, kind)}.tmp`, pathOf(folder, baseOffset, kind));
+  for (const kind of INDEX_KINDS) disk.rename(stagedPath(folder, baseOffset, kind), pathOf(folder, baseOffset, kind));
+}
+
+export function discardIndexes(disk: Disk, folder: string, baseOffset: number): void {
+  for (const kind of INDEX_KINDS) disk.remove(stagedPath(folder, baseOffset, kind));
 }
 
 export interface Inspection {

@@ -5,14 +5,20 @@ import type { Steps } from '../../platform/jobs.ts';
 import { type BatchHeader, HEADER_BYTES, hasValidChecksum } from '../../record/header.ts';
 import { BatchCursor } from '../batch-cursor.ts';
 import { type FileStage, pathOf } from '../file-names.ts';
-import { Entries, floorSlot, type IndexFormat, OFFSET_INDEX, TIME_INDEX } from '../index-format.ts';
+import {
+  Entries,
+  floorSlot,
+  type IndexFormat,
+  MAX_RELATIVE_OFFSET,
+  OFFSET_INDEX,
+  TIME_INDEX,
+} from '../index-format.ts';
 import { MemoryIndexer } from '../indexer.ts';
 import { firstTimestampOf, type SegmentState } from './inspect.ts';
 import { isOldMessage } from './old-format.ts';
 
 const MAX_WINDOW_BYTES = 1 << 20;
 const BYTES_PER_STEP = 1 << 20;
-const MAX_RELATIVE_OFFSET = 2 ** 31 - 1;
 
 export interface ScanOptions {
   folder: string;

@@ -1,12 +1,10 @@
 // All that Klamm takes from the private side of Node's sockets. Each use is detected, and has a portable way round.
+
 import { type OnReadOpts, type Server, Socket, type SocketConstructorOpts } from 'node:net';
+import { isPortable } from '../ffi.ts';
 
 interface WithHandle {
   _handle?: { fd?: unknown; useUserBuffer?: unknown } | null;
-}
-
-function isPortable(): boolean {
-  return process.env.KLAMM_PORTABLE === '1';
 }
 
 /** -1 where Node does not tell, as on Windows. */
