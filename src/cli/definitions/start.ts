@@ -1,0 +1,23 @@
+import type { Command } from 'commander';
+import { repeated } from '../options.ts';
+
+const NOTES = `
+With no settings, Klamm listens on localhost:9092 and keeps its data in ./klamm-data.
+Settings have Kafka's names. KAFKA_* variables go over the file, and --override over both.
+SIGTERM and SIGINT stop it cleanly.
+
+Example:
+  klamm start --override log.dirs=/var/lib/klamm --override listeners=PLAINTEXT://localhost:19092`;
+
+export function defineStart(program: Command): void {
+  program
+    .command('start')
+    .description('run a broker')
+    .argument('[server.properties]', 'a file of settings')
+    .option('--override <key=value>', 'set one setting; can be repeated', repeated)
+    .addHelpText('after', NOTES)
+    .action(async (path: string | undefined, { override = [] }: { override?: string[] }) => {
+      const { start } = await import('../start.ts');
+      await start(path, override);
+    });
+}
