@@ -1,4 +1,5 @@
-export type SettingType = 'boolean' | 'string' | 'int' | 'long' | 'double' | 'list';
+/** A `password` is a string that is never printed or described. It takes no rule, since a refusal shows the value. */
+export type SettingType = 'boolean' | 'string' | 'int' | 'long' | 'double' | 'list' | 'password';
 
 /** Whole numbers are bigints, so that every one prints back exactly. A `number` is a double. */
 export type Value = boolean | string | bigint | number | readonly string[];

@@ -26,7 +26,15 @@ export interface DescribedConfig {
 }
 
 const Source = { topic: 1, broker: 2, cluster: 3, file: 4, default: 5 } as const;
-const TYPE_CODES: Record<SettingType, number> = { boolean: 1, string: 2, int: 3, long: 5, double: 6, list: 7 };
+const TYPE_CODES: Record<SettingType, number> = {
+  boolean: 1,
+  string: 2,
+  int: 3,
+  long: 5,
+  double: 6,
+  list: 7,
+  password: 9,
+};
 const UNKNOWN_TYPE = 0;
 
 /** Those that are described only once set come first. */
@@ -60,13 +68,14 @@ function synonymsOf(name: string, family: readonly string[], layers: ConfigLayer
 }
 
 function entry(definition: Definition, value: string | null, synonyms: Synonym[], readOnly: boolean): DescribedConfig {
+  const isSensitive = definition.type === 'password';
   return {
     name: definition.name,
-    value,
+    value: isSensitive ? null : value,
     readOnly,
     configSource: synonyms[0]?.source ?? Source.default,
-    isSensitive: false,
-    synonyms,
+    isSensitive,
+    synonyms: isSensitive ? synonyms.map((synonym) => ({ ...synonym, value: null })) : synonyms,
     configType: TYPE_CODES[definition.type],
     documentation: definition.summary,
   };

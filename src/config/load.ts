@@ -13,6 +13,8 @@ import { explainUnknown, isKafkaOnly } from './unknown-keys.ts';
 import { invalidValue, refusalOf } from './values.ts';
 
 const PLACEHOLDER = /\$\{[^}]*\}/;
+/** A secret may hold any characters, so only the form of Kafka's config providers counts as a placeholder there. */
+const PROVIDED = /\$\{\w+:[^}]+\}/;
 /** A line that runs on by mistake takes the next setting into its value, and that may be a secret. */
 const SECRET = /(password|secret|passphrase|jaas\.config|keystore\.key)\s*[=:]/i;
 
@@ -23,6 +25,9 @@ function correctedLine({ key, source }: Assignment, value: string): string {
 function badValue(definition: Definition, assignment: Assignment): string | undefined {
   const { key } = assignment;
   const value = assignment.value.trim();
+  if (definition.type === 'password') {
+    return PROVIDED.test(value) ? `${key} is a placeholder, and those are not filled in. Give the value.` : undefined;
+  }
   if (SECRET.test(value)) return `The value of ${key} runs on into another setting. Give each its own line.`;
   const refusal = PLACEHOLDER.test(value)
     ? invalidValue(key, value, 'Placeholders are not filled in')
@@ -81,7 +86,7 @@ function noEffectWarnings(winners: readonly Assignment[], special: ReadonlyMap<s
 }
 
 /**
- * Reads and checks the static settings. The result holds only those that Klamm acts on, so it holds no secret.
+ * Reads and checks the static settings. The result holds only those that Klamm acts on, secrets among them.
  * Throws one error that names every bad value.
  */
 export function loadSettings(sources: SettingSources): { settings: ReadonlyMap<string, string>; warnings: string[] } {

@@ -46,6 +46,9 @@ export function overriddenWarnings(layers: ConfigLayers): string[] {
   return [...layers.file].flatMap(([name, text]) => {
     const value = String(brokerValue(name, layers));
     if (value === String(brokerValue(name, alone))) return [];
+    if (BROKER_SETTINGS.get(name)?.type === 'password') {
+      return [`${name} has no effect: it is set dynamically to another value. Change that with kafka-configs.`];
+    }
     return [`${name}=${text} has no effect: it is set dynamically to ${value}. Change that with kafka-configs.`];
   });
 }

@@ -12,6 +12,7 @@ export function parseValue(type: SettingType, untrimmed: string): Value | undefi
   const text = untrimmed.trim();
   switch (type) {
     case 'string':
+    case 'password':
       return text;
     case 'list':
       return [...new Set(splitList(text))];
