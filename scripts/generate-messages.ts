@@ -9,6 +9,7 @@ import { fileURLToPath } from 'node:url';
 const APIS = [
   'AddOffsetsToTxn',
   'AddPartitionsToTxn',
+  'AlterClientQuotas',
   'AlterConfigs',
   'AlterPartitionReassignments',
   'AlterUserScramCredentials',
@@ -23,6 +24,7 @@ const APIS = [
   'DeleteRecords',
   'DeleteTopics',
   'DescribeAcls',
+  'DescribeClientQuotas',
   'DescribeCluster',
   'DescribeConfigs',
   'DescribeGroups',
