@@ -12,6 +12,7 @@ import { Segment } from './segment.ts';
 import { Segments } from './segments.ts';
 import { Snapshots } from './snapshots.ts';
 import type { LogSummary } from './summary.ts';
+import { aged, type TimeJump } from './time-jumps.ts';
 
 /** A fault that every request meets is logged once in this time. */
 const WARNING_INTERVAL_MS = 10_000;
@@ -35,6 +36,8 @@ export class Log {
   /** Why the log is offline. Its files are left for the next start to recover. */
   failure: KlammError | undefined;
   isClosed = false;
+  /** Only a test broker has any. */
+  jumps: readonly TimeJump[] = [];
   #config: LogConfig;
   readonly #closing = new AbortController();
   #warnedAtMs = -Infinity;
@@ -120,7 +123,8 @@ export class Log {
   summarise(): LogSummary {
     this.expectUsable();
     const { startOffset: logStartOffset, lastStableOffset, highWatermark } = this;
-    return { logStartOffset, lastStableOffset, highWatermark, segments: this.segments.summarise() };
+    const segments = this.segments.summarise().map((segment) => aged(segment, this.jumps));
+    return { logStartOffset, lastStableOffset, highWatermark, segments };
   }
 
   /** Begins a new segment, unless the active one is empty. The old one is flushed in the background. */

@@ -4,6 +4,8 @@ import type { CleanerConfig } from '../config/broker-config.ts';
 import type { Log } from '../log/log.ts';
 import type { LogSummary } from '../log/summary.ts';
 import { removeCleanedFiles, swapIn } from '../log/swap.ts';
+import { agedByMs } from '../log/time-jumps.ts';
+import type { StoredLog } from './stored-log.ts';
 
 export interface Pass {
   summary: LogSummary;
@@ -12,8 +14,28 @@ export interface Pass {
   signal: AbortSignal;
 }
 
+/** One pass, and the note of what it achieved. */
+export async function cleanOnce(stored: StoredLog, log: Log, pass: Pass): Promise<void> {
+  const { clock, logger } = log.context;
+  const startedMs = clock.monotonicMs();
+  // A pass that stops half way may have set horizons that it does not report.
+  stored.cleanerState = { ...stored.cleanerState, tombstonesDueAtMs: undefined };
+  const { cleanedUpToOffset, tombstonesDueAtMs, bytesBefore, bytesAfter, keys } = await runPass(log, pass);
+  stored.cleanerState = {
+    firstDirtyOffset: cleanedUpToOffset,
+    tombstonesDueAtMs: tombstonesDueAtMs - agedByMs(log.jumps),
+  };
+  stored.cleaningFailure = undefined;
+  // The next pass need not wait: an older checkpoint only costs work.
+  void stored.directory.saveCheckpoints([stored.directory.cleanerOffsets]);
+  const elapsedMs = Math.round(clock.monotonicMs() - startedMs);
+  logger.info(
+    `${log.folder}: cleaned up to offset ${cleanedUpToOffset} (${pass.plan.reason}), from ${bytesBefore} to ${bytesAfter} bytes, with ${keys} keys, in ${elapsedMs} ms.`,
+  );
+}
+
 /** Runs the cleaner's job on a worker, and swaps in each segment that it finishes. */
-export async function runPass(log: Log, pass: Pass): Promise<CleanResult> {
+async function runPass(log: Log, pass: Pass): Promise<CleanResult> {
   // An older value may go only once the newer one would survive a loss of power.
   await log.flusher.flushClosed();
   await removeCleanedFiles(log);
@@ -43,10 +65,12 @@ function inputFor(log: Log, { summary, plan, cleaner }: Pass): CleanInput {
   return {
     folder: log.folder,
     log: summary,
-    config: log.config,
+    // Records from either side of a time jump expire apart only if their segments are not merged.
+    config: log.jumps.length > 0 && log.config.deletes ? { ...log.config, segmentBytes: 1 } : log.config,
     firstDirtyOffset: plan.firstDirtyOffset,
     limitOffset: plan.limitOffset,
-    nowMs: log.context.clock.wallMs(),
+    // Delete horizons lie in the batches, where no jump can move them, so they go by a clock that has jumped.
+    nowMs: log.context.clock.wallMs() + agedByMs(log.jumps),
     producers: log.producers.all().map(({ id, epoch, batches }) => {
       return { producerId: id, producerEpoch: epoch, lastDataOffset: batches.at(-1)?.lastOffset ?? -1 };
     }),

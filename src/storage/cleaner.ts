@@ -6,7 +6,7 @@ import { messageOf } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
 import { whenReady } from '../platform/not-ready.ts';
 import { coalesce } from '../platform/semaphore.ts';
-import { type Pass, runPass } from './clean-pass.ts';
+import { cleanOnce, type Pass } from './clean-pass.ts';
 import { sweepRetention } from './retention-sweep.ts';
 import type { StoredLog } from './stored-log.ts';
 
@@ -129,24 +129,12 @@ export class Cleaner {
   }
 
   async #clean(stored: StoredLog, log: Log, signal: AbortSignal): Promise<void> {
-    const { clock, logger } = this.#machine;
-    const startedMs = clock.monotonicMs();
+    const { clock } = this.#machine;
     // The log may have changed while the others were being looked at.
     const summary = await whenReady(() => log.summarise());
     const plan = planCleaning(summary, log.config, stored.cleanerState, clock.wallMs());
     if (plan.action !== 'clean') return;
-    // A pass that stops half way may have set horizons that it does not report.
-    stored.cleanerState = { ...stored.cleanerState, tombstonesDueAtMs: undefined };
-    const result = await runPass(log, { summary, plan, cleaner: this.#config, signal });
-    stored.cleanerState = { firstDirtyOffset: result.cleanedUpToOffset, tombstonesDueAtMs: result.tombstonesDueAtMs };
-    stored.cleaningFailure = undefined;
-    // The next pass need not wait: an older checkpoint only costs work.
-    void stored.directory.saveCheckpoints([stored.directory.cleanerOffsets]);
-    const { cleanedUpToOffset, bytesBefore, bytesAfter, keys } = result;
-    const elapsedMs = Math.round(clock.monotonicMs() - startedMs);
-    logger.info(
-      `${log.folder}: cleaned up to offset ${cleanedUpToOffset} (${plan.reason}), from ${bytesBefore} to ${bytesAfter} bytes, with ${keys} keys, in ${elapsedMs} ms.`,
-    );
+    await cleanOnce(stored, log, { summary, plan, cleaner: this.#config, signal });
   }
 
   #noteFailure(stored: StoredLog, log: Log, error: unknown): void {

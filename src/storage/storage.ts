@@ -5,8 +5,10 @@ import type { LogContext } from '../log/log-context.ts';
 import { KlammError, messageOf } from '../platform/errors.ts';
 import { Semaphore } from '../platform/semaphore.ts';
 import type { Uuid } from '../platform/uuid.ts';
+import { ageLog, type DueWork } from './age.ts';
 import { Chores } from './chores.ts';
 import { Cleaner } from './cleaner.ts';
+import { type Compaction, compactLog } from './compact.ts';
 import { type ClaimedDirectory, LogDirectory } from './directory.ts';
 import { fatedFolderName, folderNameOf } from './folder-names.ts';
 import { loadLogs } from './load-logs.ts';
@@ -23,10 +25,14 @@ const RESERVED_DIRECTORY_ID = /^A{10}/;
 export class Storage {
   /** In the order of `log.dirs`. */
   readonly directories: readonly LogDirectory[];
+  /** What a jump in time must carry out besides retention and cleaning. Higher layers add to it. */
+  readonly dueWork: DueWork[] = [];
   readonly #context: LogContext;
   readonly #chores: Chores;
   readonly #cleaner: Cleaner;
   readonly #transitions = new Semaphore(MAX_LOGS_IN_TRANSITION);
+  /** A pass on request takes a cleaner thread's memory on top of the cleaner's own. */
+  readonly #requested = new Semaphore(1);
   #config: StorageConfig;
   #isLoaded = false;
 
@@ -91,6 +97,16 @@ export class Storage {
       await sweepRetention(stored);
       await this.#context.clock.nextTurn();
     }
+  }
+
+  /** Rolls and cleans one compacted log now, and says what that freed. */
+  compact(stored: StoredLog): Promise<Compaction> {
+    return this.#requested.run(() => compactLog(stored, this.#config.cleaner));
+  }
+
+  /** For tests: makes a log's records older, and resolves once all that falls due by then has happened. */
+  age(stored: StoredLog, byMs: number): Promise<void> {
+    return ageLog(stored, byMs, { cleaner: this.#config.cleaner, dueWork: this.dueWork });
   }
 
   configure(config: StorageConfig): void {

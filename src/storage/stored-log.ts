@@ -1,9 +1,12 @@
 import type { CleanerState } from '../cleaner/plan.ts';
 import type { LogConfig } from '../config/log-config.ts';
 import type { Log } from '../log/log.ts';
+import { KlammError } from '../platform/errors.ts';
 import type { Uuid } from '../platform/uuid.ts';
 import type { LogDirectory } from './directory.ts';
-import type { PartitionName } from './folder-names.ts';
+import { folderNameOf, type PartitionName } from './folder-names.ts';
+
+const HOLD_POLL_MS = 10;
 
 /** A log that the metadata wants here. */
 export interface LogSpec extends PartitionName {
@@ -60,6 +63,24 @@ export class StoredLog implements PartitionName {
     });
     this.#work = { kind, abort, ended: outcome.catch(() => {}) };
     return outcome;
+  }
+
+  /** The log, or else an error that says why it is not served. */
+  expectLog(): Log {
+    if (this.servedLog) return this.servedLog;
+    throw this.log?.failure ?? new KlammError('KLAMM_LOG_OFFLINE', `${folderNameOf(this)} is offline or deleted.`);
+  }
+
+  /** For work that someone has asked for, and which so waits its turn. */
+  async workWhenIdle<T>(
+    kind: 'retention' | 'cleaning',
+    task: (log: Log, signal: AbortSignal) => Promise<T>,
+  ): Promise<T> {
+    for (;;) {
+      const log = this.expectLog();
+      if (this.idleLog) return this.work(kind, (signal) => task(log, signal));
+      await (this.#work?.ended ?? new Promise<void>((resolve) => log.context.clock.after(HOLD_POLL_MS, resolve)));
+    }
   }
 
   abortCleaning(): void {
