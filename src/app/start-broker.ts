@@ -1,26 +1,47 @@
 import { listen } from '../broker/listeners.ts';
-import { type NodeOptions, openNode } from './open-node.ts';
+import { spellHttpAddress } from '../config/http-settings.ts';
+import { HTTP_LISTENER, type HttpOptions, listenForHttp } from '../http/listener.ts';
+import type { Address } from '../platform/sockets/dial.ts';
+import { type NodeOptions, type OpenNode, openNode } from './open-node.ts';
 
 export interface RunningBroker {
   readonly addresses: Awaited<ReturnType<typeof listen>>['addresses'];
+  /** Undefined if `klamm.http.listener` is off. */
+  readonly httpAddress: Address | undefined;
   /** Stops listening, and leaves the directories needing no recovery. */
   close(): Promise<void>;
 }
 
-export async function startBroker(options: NodeOptions): Promise<RunningBroker> {
-  const node = await openNode(options);
+export async function startBroker(options: NodeOptions & HttpOptions): Promise<RunningBroker> {
+  // HTTP comes first and goes last, so that health checks are answered during recovery and the stop.
+  const http = await listenForHttp(options);
+  let node: OpenNode | undefined;
+  const closeNode = async (): Promise<void> => {
+    try {
+      await node?.close();
+    } finally {
+      http?.close();
+    }
+  };
   try {
+    // Commands learn the bound address through DescribeConfigs.
+    const settings = new Map(options.settings);
+    if (http) settings.set(HTTP_LISTENER, spellHttpAddress(http.address));
+    node = await openNode({ ...options, settings });
     const listeners = await listen(node.broker);
+    http?.serve(node.broker);
     let closing: Promise<void> | undefined;
     return {
       addresses: listeners.addresses,
+      httpAddress: http?.address,
       close: () => {
-        closing ??= listeners.close().finally(node.close);
+        http?.retire();
+        closing ??= listeners.close().finally(closeNode);
         return closing;
       },
     };
   } catch (error) {
-    await node.close();
+    await closeNode();
     throw error;
   }
 }

@@ -1,5 +1,6 @@
 import { type BrokerDefinition, LONG_MAX, type SettingRow } from './definition.ts';
 import { GROUP_SETTINGS } from './group-settings.ts';
+import { HTTP_SETTINGS } from './http-settings.ts';
 import { ANY_ITEMS, aboveZero, atLeast, requirement, SOME_ITEMS } from './rules.ts';
 import { TOPIC_SETTINGS } from './topic-settings.ts';
 import { TRANSACTION_SETTINGS } from './transaction-settings.ts';
@@ -109,6 +110,7 @@ const ROWS = [
     'Klamm has no remote storage, so true stops the start.'],
   ...GROUP_SETTINGS,
   ...TRANSACTION_SETTINGS,
+  ...HTTP_SETTINGS,
 ] as const satisfies readonly SettingRow[];
 
 export type BrokerSettingName = (typeof ROWS)[number][0];

@@ -27,3 +27,9 @@ export function readUserFile(path: string, maxBytes: number): Buffer {
   if (sizeBytes > maxBytes) throw refusal(`it has more than ${maxBytes} bytes`);
   return bytes.subarray(0, sizeBytes);
 }
+
+/** Whether two paths lead to one file or folder, whatever links are on the way. */
+export function isSameFile(first: string, second: string): boolean {
+  const [a, b] = [first, second].map((path) => fs.statSync(path, { bigint: true, throwIfNoEntry: false }));
+  return a !== undefined && a.dev === b?.dev && a.ino === b.ino;
+}

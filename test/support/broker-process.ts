@@ -154,7 +154,8 @@ class KlammProcess extends BrokerProcess {
   }
 
   protected async command(settings: Settings) {
-    const all = { 'log.dirs': this.directory, listeners: `PLAINTEXT://${HOST}:0`, ...settings };
+    const ports = { listeners: `PLAINTEXT://${HOST}:0`, 'klamm.http.listener': `${HOST}:0` };
+    const all = { 'log.dirs': this.directory, ...ports, ...settings };
     const overrides = Object.entries(all).flatMap(([key, value]) => ['--override', `${key}=${value}`]);
     return [process.execPath, KLAMM, 'start', ...this.#file, ...overrides];
   }

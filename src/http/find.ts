@@ -1,0 +1,61 @@
+// Finds a broker's HTTP address, which may be a free port that it fell back to.
+import { hostname, networkInterfaces } from 'node:os';
+import type { Client } from '../client/client.ts';
+import { parseHttpAddress } from '../config/http-settings.ts';
+import { ResourceType } from '../metadata/config-records.ts';
+import { codeOf, KlammError } from '../platform/errors.ts';
+import { isSameFile, readUserFile } from '../platform/user-file.ts';
+import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
+import { DescribeConfigs } from '../protocol/messages/describe-configs.ts';
+import { Metadata } from '../protocol/messages/metadata.ts';
+import { callForJson, type HttpTarget } from './client.ts';
+import { isLoopback, isWildcard } from './hosts.ts';
+import { HTTP_LISTENER } from './listener.ts';
+import type { BrokerIdentity } from './status-routes.ts';
+
+const MAX_LOCK_BYTES = 300;
+const IDENTITY_TIMEOUT_MS = 10_000;
+
+function isThisMachine(host: string): boolean {
+  const addresses = Object.values(networkInterfaces()).flatMap((each = []) => each.map(({ address }) => address));
+  return isLoopback(host) || host === hostname() || addresses.includes(host);
+}
+
+/** Asks the broker that `client` is connected to, at `dialedHost`. Throws `KLAMM_NO_HTTP` for Apache Kafka. */
+export async function findByClient(client: Pick<Client, 'send'>, dialedHost: string): Promise<HttpTarget> {
+  const { clusterId, controllerId } = await client.send(Metadata, 4, { topics: [] });
+  const resources = [
+    { resourceType: ResourceType.broker, resourceName: String(controllerId), configurationKeys: [HTTP_LISTENER] },
+  ];
+  const [result] = (await client.send(DescribeConfigs, 1, { resources })).results;
+  if (result?.errorCode === ErrorCode.CLUSTER_AUTHORIZATION_FAILED) {
+    throw new ApiError(result.errorCode, "Finding the broker's HTTP address needs DescribeConfigs on the cluster.");
+  }
+  const value = result?.configs[0]?.value;
+  const refusal = (message: string): KlammError => new KlammError('KLAMM_NO_HTTP', message);
+  if (!value) throw refusal('This needs a Klamm broker, and that one is not.');
+  const bound = parseHttpAddress(value);
+  if (!bound) throw refusal(`That broker has ${HTTP_LISTENER}=off. Start it without that setting.`);
+  if (isLoopback(bound.host) && !isThisMachine(dialedHost)) {
+    throw refusal(`That broker serves HTTP only on its own ${value}. Run this there, or change ${HTTP_LISTENER}.`);
+  }
+  const host = isLoopback(bound.host) ? bound.host : dialedHost;
+  return { host, port: bound.port, clusterId: clusterId ?? undefined };
+}
+
+/** The Klamm that is running on a log directory. Undefined if there is none, or it cannot be reached. */
+export async function findByDirectory(directory: string): Promise<HttpTarget | undefined> {
+  try {
+    const bound = parseHttpAddress(readUserFile(`${directory}/.lock`, MAX_LOCK_BYTES).toString().trim());
+    if (!bound) return undefined;
+    const address = { host: isWildcard(bound.host) ? '127.0.0.1' : bound.host, port: bound.port };
+    // The file may be a crash's leftover, or part of a copy from anywhere.
+    if (!isThisMachine(address.host)) return undefined;
+    const identity = await callForJson<BrokerIdentity>(address, '/api/broker', { timeoutMs: IDENTITY_TIMEOUT_MS });
+    const isOurs = identity.directories?.some((path) => isSameFile(path, directory));
+    return isOurs ? { ...address, clusterId: identity.clusterId } : undefined;
+  } catch (error) {
+    if (codeOf(error)) return undefined;
+    throw error;
+  }
+}

@@ -1,0 +1,101 @@
+import { hostname } from 'node:os';
+import type { BrokerContext } from '../broker/context.ts';
+import { parseHttpAddress, spellHttpAddress } from '../config/http-settings.ts';
+import { resolveListeners } from '../config/listeners.ts';
+import { brokerValue } from '../config/precedence.ts';
+import { toList } from '../config/values.ts';
+import { codeOf, KlammError, messageOf } from '../platform/errors.ts';
+import { writeFile } from '../platform/files.ts';
+import { lazy } from '../platform/lazy.ts';
+import type { Machine } from '../platform/machine.ts';
+import { type Accepted, bind } from '../platform/sockets/bind.ts';
+import type { Address } from '../platform/sockets/dial.ts';
+import { isWildcard } from './hosts.ts';
+import type { Route } from './route.ts';
+import type { Site } from './server.ts';
+
+export const HTTP_LISTENER = 'klamm.http.listener';
+export const MAX_HTTP_CONNECTIONS = 32;
+
+export interface HttpOptions {
+  machine: Machine;
+  settings: ReadonlyMap<string, string>;
+  /** Served besides those of `routes.ts`. */
+  httpRoutes?: readonly Route[] | undefined;
+}
+
+export interface HttpListener {
+  /** As it is bound. */
+  readonly address: Address;
+  /** Until this, and again after `retire`, only `/health` succeeds. */
+  serve(broker: BrokerContext): void;
+  retire(): void;
+  close(): void;
+}
+
+/** Lets a command that is given only a directory find its broker. Kafka ignores what `.lock` holds. */
+function leaveAddress({ machine, config }: BrokerContext, address: string): void {
+  for (const directory of new Set([config.metadataLogDir, ...config.storage.logDirs])) {
+    try {
+      writeFile(machine.disk, `${directory}/.lock`, `${address}\n`);
+    } catch {
+      // A full disk must not stop the start.
+    }
+  }
+}
+
+/** Undefined if it is turned off. */
+export async function listenForHttp(options: HttpOptions): Promise<HttpListener | undefined> {
+  const { machine, settings, httpRoutes: moreRoutes = [] } = options;
+  const layers = { broker: new Map(), cluster: new Map(), file: settings };
+  const wanted = parseHttpAddress(String(brokerValue(HTTP_LISTENER, layers)));
+  if (!wanted) return undefined;
+  const hosts = resolveListeners(layers).flatMap(({ host, advertisedHost }) => [host, advertisedHost]);
+  hosts.push(wanted.host, hostname(), ...toList(brokerValue('klamm.http.allowed.hosts', layers)));
+  const names = new Set(hosts.filter((host) => !isWildcard(host)).map((host) => host.toLowerCase()));
+
+  let state: ReturnType<Site['state']> = 'starting';
+  const sockets = new Set<Accepted>();
+  const server = lazy(async () => {
+    const { createHttpServer } = await import('./server.ts');
+    return createHttpServer({ machine, names, moreRoutes, state: () => state });
+  });
+  const onError = (error: unknown): void => machine.logger.warn(`An HTTP connection failed: ${messageOf(error)}`);
+  const onAccept = (socket: Accepted): void => {
+    if (sockets.size >= MAX_HTTP_CONNECTIONS) return void socket.destroy();
+    sockets.add(socket.on('error', () => {}).once('close', () => sockets.delete(socket)));
+    server()
+      .then((serve) => socket.destroyed || serve(socket))
+      .catch((error) => {
+        socket.destroy();
+        onError(error);
+      });
+  };
+
+  const binding = await bind(wanted, { onAccept, onError })
+    .catch((error) => {
+      if (codeOf(error) !== 'EADDRINUSE' || settings.has(HTTP_LISTENER)) throw error;
+      return bind({ ...wanted, port: 0 }, { onAccept, onError });
+    })
+    .catch((cause) => {
+      const message = `Cannot serve HTTP on ${spellHttpAddress(wanted)} (${messageOf(cause)}). Set ${HTTP_LISTENER} to another address, or to off.`;
+      throw new KlammError('KLAMM_CANNOT_LISTEN', message, { cause });
+    });
+  const address = { host: wanted.host, port: binding.port };
+  return {
+    address,
+    serve(broker) {
+      state = broker;
+      leaveAddress(broker, spellHttpAddress(address));
+      const url = `http://${spellHttpAddress({ ...address, host: address.host || '0.0.0.0' })}`;
+      machine.logger.info(`Serving metrics and health on ${url}`, { url });
+    },
+    retire() {
+      state = 'stopping';
+    },
+    close() {
+      binding.close();
+      for (const socket of sockets) socket.destroy();
+    },
+  };
+}

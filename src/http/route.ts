@@ -1,0 +1,46 @@
+import type { BrokerContext } from '../broker/context.ts';
+import { KlammError } from '../platform/errors.ts';
+
+/** What a caller must be allowed: `describe` reads the broker's state, and `alter` changes it. See `access.ts`. */
+export type Right = 'nothing' | 'describe' | 'alter';
+
+export interface HttpCall {
+  readonly broker: BrokerContext;
+  readonly query: URLSearchParams;
+  /** A POST's JSON object, which may be empty. Its fields are unchecked. */
+  readonly body: Readonly<Record<string, unknown>>;
+  /** Aborts when the caller goes away or the broker stops. */
+  readonly signal: AbortSignal;
+}
+
+/** An answer that is not JSON. An iterable is sent piece by piece, and the broker has a turn between pieces. */
+export class Content {
+  readonly type: string;
+  readonly body: string | Uint8Array | Iterable<string>;
+
+  constructor(type: string, body: Content['body']) {
+    this.type = type;
+    this.body = body;
+  }
+}
+
+export interface Route {
+  readonly method: 'GET' | 'POST';
+  /** Matched exactly. Arguments go in the query or the body. */
+  readonly path: string;
+  readonly needs: Right;
+  /** Returns or resolves to a `Content`, or to what is sent as JSON. A `KlammError` is answered with status 400. */
+  answer(call: HttpCall): unknown;
+}
+
+/** A refusal with a status of its own. */
+export class HttpError extends KlammError {
+  readonly status: number;
+  readonly headers: Readonly<Record<string, string>>;
+
+  constructor(status: number, code: KlammError['code'], message: string, headers: HttpError['headers'] = {}) {
+    super(code, message);
+    this.status = status;
+    this.headers = headers;
+  }
+}

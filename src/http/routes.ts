@@ -1,0 +1,8 @@
+// The route table. It loads with the first HTTP request; a route with much code behind it should `import()` that.
+import type { Route } from './route.ts';
+import { STATUS_ROUTES } from './status-routes.ts';
+
+export const ROUTES: readonly Route[] = [
+  // One line for each file of routes.
+  ...STATUS_ROUTES,
+];

@@ -1,0 +1,104 @@
+// Loaded with the first connection, so that a broker which nobody asks pays nothing for HTTP.
+import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
+import type { BrokerContext } from '../broker/context.ts';
+import type { Timer } from '../platform/clock.ts';
+import { KlammError, messageOf } from '../platform/errors.ts';
+import type { Machine } from '../platform/machine.ts';
+import type { Accepted } from '../platform/sockets/bind.ts';
+import { authorize, refuseForeign } from './access.ts';
+import { readBody } from './body.ts';
+import { reply } from './reply.ts';
+import { HttpError, type Route } from './route.ts';
+import { ROUTES } from './routes.ts';
+
+/** For a whole request to arrive, counted from the previous answer, and for an answer to be taken. */
+export const PATIENCE_MS = 30_000;
+
+export interface Site {
+  readonly machine: Machine;
+  /** What Host may be, besides loopback. */
+  readonly names: ReadonlySet<string>;
+  readonly moreRoutes: readonly Route[];
+  state(): BrokerContext | 'starting' | 'stopping';
+}
+
+function findRoute(routes: readonly Route[], method: string, path: string): Route {
+  const candidates = routes.filter((route) => route.path === path);
+  const route = candidates.find((each) => each.method === (method === 'HEAD' ? 'GET' : method));
+  if (route) return route;
+  const allow = candidates.map((each) => each.method).join(', ');
+  if (allow) throw new HttpError(405, 'KLAMM_BAD_METHOD', `${path} takes ${allow}, not ${method}.`, { allow });
+  throw new HttpError(404, 'KLAMM_NO_SUCH_ROUTE', `Nothing is served at ${path}. Try /metrics, /health or /ready.`);
+}
+
+async function answer(site: Site, request: IncomingMessage, signal: AbortSignal, onRead: () => void): Promise<unknown> {
+  refuseForeign(request, site.names);
+  const [, path = '', search] = /^([^?]*)(.*)$/s.exec(request.url ?? '') ?? [];
+  const { method = '' } = request;
+  // Recovery can take minutes, and a supervisor must not take that for death.
+  if (path === '/health' && (method === 'GET' || method === 'HEAD')) return { status: 'alive' };
+  const route = findRoute([...ROUTES, ...site.moreRoutes], method, path);
+  const serving = (): BrokerContext => {
+    const state = site.state();
+    if (typeof state !== 'string') return state;
+    throw new HttpError(503, 'KLAMM_NOT_READY', `The broker is ${state}. Try again later.`);
+  };
+  const expected = request.headers['klamm-cluster-id'];
+  if (expected !== undefined && expected !== serving().clusterId) {
+    const message = "Another cluster's broker has this HTTP address. Check the intended one's klamm.http.listener.";
+    throw new HttpError(421, 'KLAMM_WRONG_BROKER', message);
+  }
+  await authorize(route, request, serving());
+  const body = await readBody(request);
+  onRead();
+  return route.answer({ broker: serving(), query: new URLSearchParams(search), body, signal });
+}
+
+function refusalFor(error: unknown, { logger }: Machine): HttpError {
+  if (error instanceof HttpError) return error;
+  if (error instanceof KlammError) return new HttpError(400, error.code, error.message);
+  logger.error(`An HTTP request failed: ${messageOf(error)}`, { stack: error instanceof Error ? error.stack : '' });
+  return new HttpError(500, 'KLAMM_INTERNAL', "The request failed. The broker's log has the cause.");
+}
+
+/** Returns what serves one accepted socket. */
+export function createHttpServer(site: Site): (socket: Accepted) => void {
+  const { clock } = site.machine;
+  const deadlines = new WeakMap<Accepted, Timer>();
+  const stopWaiting = (socket: Accepted): void => deadlines.get(socket)?.cancel();
+  const wait = (socket: Accepted): void => {
+    stopWaiting(socket);
+    const giveUp = (): void => void socket.destroy();
+    if (!socket.destroyed) deadlines.set(socket, clock.after(PATIENCE_MS, giveUp));
+  };
+
+  async function serve(request: IncomingMessage, response: ServerResponse): Promise<void> {
+    const { socket } = request;
+    // A pipelined request has no socket for its answer yet. Serving those would let one connection queue any amount of work.
+    if (!response.socket) return void socket.destroy();
+    const caller = new AbortController();
+    const sending = { clock, signal: caller.signal };
+    response.once('close', () => caller.abort()).once('finish', () => wait(socket));
+    try {
+      const result = await answer(site, request, caller.signal, () => stopWaiting(socket));
+      wait(socket);
+      await reply(response, result, sending);
+    } catch (error) {
+      if (socket.destroyed) return;
+      const { status, code, message, headers } = refusalFor(error, site.machine);
+      if (response.headersSent) return void socket.destroy();
+      wait(socket);
+      response.statusCode = status;
+      for (const [name, value] of Object.entries(headers)) response.setHeader(name, value);
+      request.resume();
+      await reply(response, { error: { code, message } }, sending);
+    }
+  }
+
+  const server = createServer((request, response) => void serve(request, response));
+  return (socket) => {
+    wait(socket);
+    server.emit('connection', socket);
+    socket.once('close', () => stopWaiting(socket)).resume();
+  };
+}
