@@ -130,8 +130,8 @@ function* cleanGroup(pass: Pass, group: readonly GroupMember[]): Steps<CleanedGr
   let original: Buffer | undefined;
   let kept: Buffer | undefined;
   let keptHeader: BatchHeader;
-  const visit = (batch: Buffer, header: BatchHeader): boolean => {
-    original = batch;
+  const visit = (batch: Buffer, header: BatchHeader, isAsStored: boolean): boolean => {
+    original = isAsStored ? batch : undefined;
     kept = pass.filter.filter(batch, header);
     keptHeader = kept && kept !== batch ? readHeader(kept, 0) : header;
     return true;
@@ -141,7 +141,7 @@ function* cleanGroup(pass: Pass, group: readonly GroupMember[]): Steps<CleanedGr
     write(source);
   }
   const write = (source: File): Steps<void> | undefined => {
-    if (kept !== original && !output.hasBegun) return beginAndWrite(source);
+    if ((!original || kept !== original) && !output.hasBegun) return beginAndWrite(source);
     if (kept) output.append(kept, keptHeader);
     return undefined;
   };

@@ -5,11 +5,13 @@ import type { Disk, File } from '../platform/disk.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Steps } from '../platform/jobs.ts';
 import type { RecordCursor } from '../record/cursor.ts';
-import { Attribute, type BatchHeader, hasValidChecksum } from '../record/header.ts';
+import { Attribute, type BatchHeader, hasValidChecksum, readHeader } from '../record/header.ts';
+import { isLegacy } from '../record/legacy-header.ts';
+import { upgradeBatch } from '../record/upgrade.ts';
 import type { Pace } from './pace.ts';
 
 /** Returns whether to go on. The batch is valid only during the call. */
-type Visitor = (batch: Buffer, header: BatchHeader) => boolean;
+type Visitor = (batch: Buffer, header: BatchHeader, isAsStored: boolean) => boolean;
 
 /** Reads closed segments for one pass, and lets no damaged batch through. */
 export class SegmentReader {
@@ -44,7 +46,10 @@ export class SegmentReader {
         try {
           const batch = batches.bytes();
           if (!hasValidChecksum(batch)) throw new KlammError('KLAMM_CORRUPT_BATCH', 'its checksum does not match');
-          if (!visit(batch, header)) return false;
+          const goesOn = isLegacy(header.magic)
+            ? visitOld(visit, batch, header, nextOffset)
+            : visit(batch, header, true);
+          if (!goesOn) return false;
         } catch (error) {
           throw error instanceof KlammError ? unreadable(path, batches.position, baseOffset, error.message) : error;
         }
@@ -61,6 +66,14 @@ export class SegmentReader {
       file.close();
     }
   }
+}
+
+/** As in Kafka, a v0 or v1 message leaves the cleaner as a v2 batch. */
+function visitOld(visit: Visitor, message: Buffer, stored: BatchHeader, nextOffset: number): boolean {
+  const batch = upgradeBatch(message, stored);
+  const header = readHeader(batch, 0);
+  if (header.baseOffset >= nextOffset) return visit(batch, header, false);
+  throw new KlammError('KLAMM_BAD_RECORDS', `its first record has the misplaced offset ${header.baseOffset}`);
 }
 
 /** The current record's offset. The pass relies on their order, and Kafka stores a plain batch's unchecked. */

@@ -1,11 +1,14 @@
 import { KlammError } from '../platform/errors.ts';
-import { type BatchHeader, HEADER_BYTES, MAGIC, readHeader } from '../record/header.ts';
+import { At, type BatchHeader, HEADER_BYTES, MAGIC, readHeader } from '../record/header.ts';
+import { isLegacy, legacyMinBytes, looksLikeLegacy } from '../record/legacy-header.ts';
+
+const ENDS_IN_HEADER = 'the file ends inside a batch header';
 
 export interface ByteSource {
   read(target: Uint8Array, position: number): number;
 }
 
-/** Walks the batches of a `.log` file through a window. It checks their framing, not their checksums. */
+/** Walks the batches of a `.log` file, of any format, through a window. It checks their framing, not their checksums. */
 export class BatchCursor {
   /** Of the current batch, or of the place where the walk ended. */
   position: number;
@@ -31,10 +34,16 @@ export class BatchCursor {
     this.#batchBytes = 0;
     const leftBytes = this.#endPosition - this.position;
     if (leftBytes <= 0) return undefined;
-    if (leftBytes < HEADER_BYTES || !this.#load(HEADER_BYTES)) return this.#stop('the file ends inside a batch header');
-    const header = readHeader(this.#window, this.position - this.#windowStart);
-    if (header.magic !== MAGIC) return this.#stop(`the batch has format ${header.magic}, not ${MAGIC}`);
-    if (header.sizeBytes < HEADER_BYTES) return this.#stop('the batch is shorter than its header');
+    const headBytes = Math.min(leftBytes, HEADER_BYTES);
+    if (headBytes <= At.magic || !this.#load(headBytes)) return this.#stop(ENDS_IN_HEADER);
+    const at = this.position - this.#windowStart;
+    const magic = this.#window.readInt8(at + At.magic);
+    if (headBytes < (isLegacy(magic) ? legacyMinBytes(magic) : HEADER_BYTES)) return this.#stop(ENDS_IN_HEADER);
+    const header = readHeader(this.#window, at);
+    if (magic !== MAGIC) {
+      const isMessage = isLegacy(magic) && looksLikeLegacy(this.#window, at, header);
+      if (!isMessage) return this.#stop(`the batch has format ${magic}, not ${MAGIC}`);
+    } else if (header.sizeBytes < HEADER_BYTES) return this.#stop('the batch is shorter than its header');
     if (header.sizeBytes > leftBytes) return this.#stop('the file ends inside the batch');
     this.#batchBytes = header.sizeBytes;
     return header;

@@ -8,9 +8,8 @@ import { Controller } from './controller.ts';
 import { checkAdmission } from './local/admission.ts';
 import { firstSegment } from './local/first-segment.ts';
 import { metadataFolder } from './local/folder.ts';
-import { type ActiveSegment, loadLog } from './local/load.ts';
+import { type ActiveSegment, loadDirectory } from './local/load.ts';
 import { LocalJournal } from './local/local-journal.ts';
-import { replaySnapshot } from './local/snapshot.ts';
 import { soleLeaderRecord } from './partition.ts';
 
 export interface LocalMetadata {
@@ -51,15 +50,10 @@ export async function openLocalController(options: LocalMetadata & { snapshotByt
   const { machine, directory, nodeId, snapshotBytes } = options;
   const { disk, logger } = machine;
   const folder = metadataFolder(directory);
-  const log = loadLog(disk, folder);
-  const { replay, active, tornTail } = log;
+  const log = loadDirectory(disk, directory);
+  const { replay, active, tornTail, isNew } = log;
   const { image } = replay;
-  const bootstrap = `${directory}/bootstrap.checkpoint`;
-  // Kafka keeps that file for ever. Beside partitions, an empty log is a lost one and not a new one.
-  const isNew = image.level === 0 && disk.stat(bootstrap) !== undefined && !hasPartitions(options);
-  if (isNew) replaySnapshot(disk, bootstrap, replay);
   checkAdmission(replay, folder, nodeId);
-  image.dropOrphanedSettings();
 
   if (isNew) {
     disk.makeDirectory(folder);
@@ -92,12 +86,6 @@ export async function openLocalController(options: LocalMetadata & { snapshotByt
     }
   }
   return new Controller({ image, journal, nodeId, logger });
-}
-
-function hasPartitions({ machine, directory }: LocalMetadata): boolean {
-  return machine.disk.list(directory).some(({ name, isDirectory }) => {
-    return isDirectory && /-\d+$/.test(name) && `${directory}/${name}` !== metadataFolder(directory);
-  });
 }
 
 /** Damage to the very last batch looks the same as a torn write, so the bytes are kept. */

@@ -21,3 +21,8 @@ export function crc32c(bytes: Uint8Array, start: number, end: number): number {
   for (let at = start; at < end; at++) crc = (TABLE[(crc ^ (bytes[at] as number)) & 255] as number) ^ (crc >>> 8);
   return ~crc;
 }
+
+/** The plain CRC-32 of message formats v0 and v1, unsigned. */
+export function crc32(bytes: Uint8Array): number {
+  return native().crc32(bytes);
+}

@@ -4,6 +4,8 @@
 import { KlammError } from '../platform/errors.ts';
 import { codecOf, decompress, MAX_INFLATED_BYTES } from './compression/codecs.ts';
 import { Attribute, type BatchHeader, HEADER_BYTES } from './header.ts';
+import { isLegacy } from './legacy-header.ts';
+import { transcodeLegacy } from './legacy-records.ts';
 
 const MAX_INT_SHIFT = 28;
 const MAX_LONG_BYTES = 10;
@@ -137,6 +139,10 @@ export class RecordCursor {
  * another batch is opened on this thread, so it must not be held across an `await` or a `yield`.
  */
 export function openRecordsWithin(batch: Buffer, header: BatchHeader, limitBytes: number): RecordCursor | undefined {
+  if (isLegacy(header.magic)) {
+    const records = transcodeLegacy(batch, header, limitBytes);
+    return records && new RecordCursor(records.plain, 0, records.count);
+  }
   const codec = codecOf(header.attributes);
   if (codec === 'none' || batch.length === HEADER_BYTES) {
     return new RecordCursor(batch, HEADER_BYTES, header.recordCount);

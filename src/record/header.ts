@@ -7,6 +7,7 @@
 //   17 CRC-32C of byte 21 to the end (4)
 import { readInt64 } from '../platform/bytes.ts';
 import { crc32c } from '../platform/crc32c.ts';
+import { hasValidLegacyChecksum, isLegacy, readLegacyHeader } from './legacy-header.ts';
 
 export const HEADER_BYTES = 61;
 /** The base offset and the length, which the length does not count. */
@@ -53,8 +54,9 @@ export interface BatchHeader {
   recordCount: number;
 }
 
-/** Reads the 61 bytes at `at`, and checks nothing. */
+/** Reads the 61 bytes at `at`, or the 26 of a v0 or v1 message, and checks nothing. */
 export function readHeader(bytes: Buffer, at: number): BatchHeader {
+  if (isLegacy(bytes[at + At.magic])) return readLegacyHeader(bytes, at);
   const baseOffset = readInt64(bytes, at + At.baseOffset);
   return {
     baseOffset,
@@ -72,8 +74,9 @@ export function readHeader(bytes: Buffer, at: number): BatchHeader {
   };
 }
 
-/** `batch` is exactly one batch. */
+/** `batch` is exactly one batch, of any format. */
 export function hasValidChecksum(batch: Buffer): boolean {
+  if (isLegacy(batch[At.magic])) return hasValidLegacyChecksum(batch);
   return batch.readInt32BE(At.crc) === crc32c(batch, At.attributes, batch.length);
 }
 

@@ -1,5 +1,4 @@
 import type { Disk, File } from '../../platform/disk.ts';
-import { KlammError } from '../../platform/errors.ts';
 import { readFile } from '../../platform/files.ts';
 import type { Steps } from '../../platform/jobs.ts';
 import { type BatchHeader, HEADER_BYTES, hasValidChecksum } from '../../record/header.ts';
@@ -15,7 +14,6 @@ import {
 } from '../index-format.ts';
 import { MemoryIndexer } from '../indexer.ts';
 import { firstTimestampOf, type SegmentState } from './inspect.ts';
-import { isOldMessage } from './old-format.ts';
 
 const MAX_WINDOW_BYTES = 1 << 20;
 const BYTES_PER_STEP = 1 << 20;
@@ -70,7 +68,6 @@ export function* scanSegment(disk: Disk, options: ScanOptions): Steps<Scan> {
       stepEnd = cursor.position + BYTES_PER_STEP;
       yield;
     }
-    if (cursor.damage) refuseOldFormat(data, cursor.position, path);
     const sizeBytes = cursor.position;
     const indexes = indexer.finish();
     const { maxTimestamp, offsets, times } = indexer;
@@ -121,13 +118,4 @@ function keepRising(entries: Entries, isWanted: (slot: number) => boolean): void
   let count = 0;
   while (count < entries.count && rises(count) && isWanted(count)) count++;
   entries.count = count;
-}
-
-/** Messages from before Kafka 0.11 are not damage, and must not be cut as though they were. */
-function refuseOldFormat(data: File, position: number, path: string): void {
-  if (!isOldMessage(data, position)) return;
-  throw new KlammError(
-    'KLAMM_OLD_FORMAT',
-    `${path}, byte ${position}: this message has format v0 or v1, which Klamm cannot read. Use Apache Kafka for this directory.`,
-  );
 }

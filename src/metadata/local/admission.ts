@@ -1,11 +1,10 @@
 import { KlammError } from '../../platform/errors.ts';
+import type { MetadataImage } from '../image.ts';
 import { Level } from '../records.ts';
 import { damaged } from './folder.ts';
 import type { Replay } from './replay.ts';
 
-/** Throws unless this node may take the directory over. */
-export function checkAdmission(replay: Replay, folder: string, nodeId: number): void {
-  const { image } = replay;
+export function checkLevel(image: MetadataImage, folder: string): void {
   if (image.level === 0) throw damaged(folder, 'the metadata log is missing or has lost its beginning');
   if (image.level < Level.oldest || image.level > Level.newest) {
     throw new KlammError(
@@ -14,6 +13,12 @@ export function checkAdmission(replay: Replay, folder: string, nodeId: number): 
         `${Level.newest} (Kafka 4.3). Open it with the Kafka that wrote it.`,
     );
   }
+}
+
+/** Throws unless this node may take the directory over. */
+export function checkAdmission(replay: Replay, folder: string, nodeId: number): void {
+  const { image } = replay;
+  checkLevel(image, folder);
   // A controller's registration outlives its place in the quorum, so the voters count for more.
   const nodeIds = new Set([...(replay.voterIds ?? replay.controllerIds), ...replay.brokerIds]);
   for (const { name, partitions } of image.topics.values()) {

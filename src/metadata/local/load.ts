@@ -4,7 +4,7 @@ import { pathOf } from '../../log/file-names.ts';
 import type { Disk } from '../../platform/disk.ts';
 import { readFile } from '../../platform/files.ts';
 import { batchAt, soundBatches } from './batches.ts';
-import { damaged, FIRST_EPOCH, type LogEnd, listFolder, snapshotPath } from './folder.ts';
+import { damaged, FIRST_EPOCH, type LogEnd, listFolder, metadataFolder, snapshotPath } from './folder.ts';
 import { Replay } from './replay.ts';
 import { replaySnapshot } from './snapshot.ts';
 
@@ -21,9 +21,29 @@ export interface LoadedLog {
   /** Undefined if no segment reaches the end, as after a crash while a snapshot was being put in place. */
   active: ActiveSegment | undefined;
   tornTail: Buffer;
+  /** Kafka formatted the directory and never ran, so the image comes from `bootstrap.checkpoint`. */
+  isNew: boolean;
 }
 
-/** Reads the newest snapshot and the log after it. Writes nothing, and trusts no index. */
+/** Reads a log directory's metadata. Writes nothing, and trusts no index. */
+export function loadDirectory(disk: Disk, directory: string): LoadedLog {
+  const log = loadLog(disk, metadataFolder(directory));
+  const { image } = log.replay;
+  const bootstrap = `${directory}/bootstrap.checkpoint`;
+  // Kafka keeps that file for ever. Beside partitions, an empty log is a lost one and not a new one.
+  log.isNew = image.level === 0 && disk.stat(bootstrap) !== undefined && !hasPartitions(disk, directory);
+  if (log.isNew) replaySnapshot(disk, bootstrap, log.replay);
+  image.dropOrphanedSettings();
+  return log;
+}
+
+function hasPartitions(disk: Disk, directory: string): boolean {
+  return disk.list(directory).some(({ name, isDirectory }) => {
+    return isDirectory && /-\d+$/.test(name) && `${directory}/${name}` !== metadataFolder(directory);
+  });
+}
+
+/** The newest snapshot and the log after it. */
 export function loadLog(disk: Disk, folder: string): LoadedLog {
   const { segments, snapshots } = listFolder(disk, folder);
   const snapshot = snapshots.at(-1);
@@ -34,6 +54,7 @@ export function loadLog(disk: Disk, folder: string): LoadedLog {
     bytesSinceSnapshot: 0,
     active: undefined,
     tornTail: Buffer.alloc(0),
+    isNew: false,
   };
   if (snapshot) replaySnapshot(disk, snapshotPath(folder, snapshot), log.replay);
   for (const [index, baseOffset] of segments.entries()) {

@@ -34,6 +34,14 @@ function readFrameHeader(input: Buffer): { sizeBytes: number; maxBlockBytes: num
   return { sizeBytes: checksumAt + 1, maxBlockBytes: 1 << (8 + 2 * (sizeCode >> 4)), checksumBytes };
 }
 
+/** A copy. In message format v0, writers took this checksum over the magic too, so it says nothing. */
+export function withTrueHeaderChecksum(frame: Buffer): Buffer {
+  const copy = Buffer.from(frame);
+  const checksumAt = (copy[4] ?? 0) & Flag.contentSize ? 14 : 6;
+  copy[checksumAt] = (xxhash().xxh32(copy.subarray(4, checksumAt)) >>> 8) & 255;
+  return copy;
+}
+
 export const lz4: Format = {
   decompress(input, scratch, limitBytes) {
     const { sizeBytes, maxBlockBytes, checksumBytes } = readFrameHeader(input);
