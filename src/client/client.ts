@@ -9,12 +9,21 @@ const MAX_REQUESTS_IN_FLIGHT = 65_536;
 /** One connection to a broker. Requests may be pipelined, and all that wait reject when it closes. */
 export interface Client {
   send<A extends Api>(api: A, version: number, body: RequestBodyOf<A>): Promise<AnswerOf<A>>;
+  /** For a request that gets no answer: a produce with `acks=0`. */
+  post<A extends Api>(api: A, version: number, body: RequestBodyOf<A>): void;
   /** Writes bytes as they are, and gives the next response without its size. */
   exchange(frame: Uint8Array): Promise<Buffer>;
   close(): void;
+  readonly isClosed: boolean;
 }
 
-export async function connect(address: Address): Promise<Client> {
+export interface ConnectOptions {
+  clientId?: string;
+  /** In place of plain TCP. */
+  dial?: typeof dial;
+}
+
+export async function connect(address: Address, options: ConnectOptions = {}): Promise<Client> {
   const where = `${address.host}:${address.port}`;
   const waiting: { resolve(frame: Buffer): void; reject(error: unknown): void }[] = [];
   let failure: unknown;
@@ -37,7 +46,7 @@ export async function connect(address: Address): Promise<Client> {
     request.resolve(frame);
   });
 
-  const socket = await dial(address, {
+  const socket = await (options.dial ?? dial)(address, {
     onData(bytes) {
       try {
         receive(bytes);
@@ -64,11 +73,18 @@ export async function connect(address: Address): Promise<Client> {
     async send(api, version, body) {
       lastCorrelationId = (lastCorrelationId + 1) | 0;
       const correlationId = lastCorrelationId;
-      const frame = await exchange(encodeRequest(api, version, body, correlationId));
+      const frame = await exchange(encodeRequest(api, version, body, correlationId, options.clientId));
       if (frame.readInt32BE(0) === correlationId) return decodeResponse(api, version, frame);
       fail(outOfStep());
       throw outOfStep();
     },
+    post(api, version, body) {
+      if (failure) throw failure;
+      socket.write(encodeRequest(api, version, body, 0, options.clientId));
+    },
     close: () => fail(closed()),
+    get isClosed() {
+      return failure !== undefined;
+    },
   };
 }

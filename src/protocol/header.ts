@@ -40,13 +40,14 @@ export function encodeRequest<A extends Api>(
   version: number,
   body: RequestBodyOf<A>,
   correlationId: number,
+  clientId: string = CLIENT_ID,
 ): Buffer {
   const writer = new Writer();
   writer.reserve(4);
   writer.int16(api.key);
   writer.int16(version);
   writer.int32(correlationId);
-  writer.string(CLIENT_ID, false);
+  writer.string(clientId, false);
   if (version >= api.request.flexibleFrom) writer.uvarint(0);
   encode<A['request']>(api.request, version, body, writer);
   writer.bytes.writeInt32BE(writer.at - 4, 0);

@@ -1,0 +1,38 @@
+import { Cluster } from '../client/cluster.ts';
+import { Properties } from '../client/properties.ts';
+import { readClientSettings } from '../client/settings.ts';
+import { parseProperties } from '../config/properties.ts';
+import { systemClock } from '../platform/clock.ts';
+import { readUserFile } from '../platform/user-file.ts';
+import { type ConnectFlags, splitPair } from './definitions/shared.ts';
+import { remark } from './output.ts';
+
+const MAX_PROPERTIES_BYTES = 1024 * 1024;
+
+export function readPropertiesFile(path: string | undefined): [string, string][] {
+  if (path === undefined) return [];
+  return parseProperties(readUserFile(path, MAX_PROPERTIES_BYTES), path).map(({ key, value }) => [key, value]);
+}
+
+/** The file, under --command-property, under the properties that the command's own flags stand for. */
+export function propertiesOf(flags: ConnectFlags, own: Record<string, string | number | undefined> = {}): Properties {
+  const given = Object.entries({ 'bootstrap.servers': flags.bootstrapServer, ...own });
+  return new Properties([
+    ...readPropertiesFile(flags.commandConfig),
+    ...(flags.commandProperty ?? []).map((pair) => splitPair(pair, '--command-property')),
+    ...given.flatMap(([name, value]) => (value === undefined ? [] : [[name, `${value}`] as const])),
+  ]);
+}
+
+/** Runs `work` against the cluster. Read the command's own properties first: the rest are reported as unused. */
+export async function withCluster<T>(properties: Properties, work: (cluster: Cluster) => Promise<T>): Promise<T> {
+  const settings = readClientSettings(properties);
+  const unused = properties.unused();
+  if (unused.length > 0) remark(`Warning: this command has no use for ${unused.join(', ')}.`);
+  const cluster = await Cluster.open(settings, systemClock);
+  try {
+    return await work(cluster);
+  } finally {
+    cluster.close();
+  }
+}

@@ -1,0 +1,137 @@
+import type { Clock } from '../platform/clock.ts';
+import { codeOf, KlammError, messageOf } from '../platform/errors.ts';
+import type { Address } from '../platform/sockets/dial.ts';
+import type { AnswerOf, Api, RequestBodyOf } from '../protocol/api.ts';
+import { ApiVersions } from '../protocol/messages/api-versions.ts';
+import { type Client, connect } from './client.ts';
+import { accepted } from './refusal.ts';
+import { addressText, type ConnectionSettings } from './settings.ts';
+
+type Range = readonly [min: number, max: number];
+
+/** Where a request changes its shape, the versions of the one shape that callers build. Kafka 2.4 and later serve each. */
+const SHAPES: Readonly<Record<string, Range>> = {
+  DeleteTopics: [1, 5],
+  Fetch: [4, 12],
+  FindCoordinator: [1, 3],
+  JoinGroup: [5, 9],
+  LeaveGroup: [3, 5],
+  ListOffsets: [2, 11],
+  Metadata: [4, 12],
+  OffsetCommit: [7, 9],
+  OffsetFetch: [2, 7],
+  Produce: [3, 11],
+};
+
+const CAUSES: Readonly<Record<string, string>> = {
+  ECONNREFUSED: 'nothing listens there',
+  ENOTFOUND: 'the host name is not known',
+  EAI_AGAIN: 'the host name could not be looked up',
+};
+
+export interface CallOptions {
+  /** How long the broker may hold this request on purpose, on top of the timeout. */
+  heldMs?: number;
+  /** The first version that has a field on which the caller depends. */
+  minVersion?: number;
+}
+
+/** A connection that has agreed on versions. A request that is not answered in time closes it. */
+export class Connection {
+  readonly address: Address;
+  readonly #client: Client;
+  readonly #settings: ConnectionSettings;
+  readonly #clock: Clock;
+  readonly #served = new Map<number, Range>();
+
+  private constructor(address: Address, client: Client, settings: ConnectionSettings, clock: Clock) {
+    this.address = address;
+    this.#client = client;
+    this.#settings = settings;
+    this.#clock = clock;
+  }
+
+  static async open(address: Address, settings: ConnectionSettings, clock: Clock): Promise<Connection> {
+    const client = await reach(address, settings, clock);
+    const connection = new Connection(address, client, settings, clock);
+    try {
+      // Every broker takes version 0, so no second try is needed.
+      const answer = await connection.#timed(ApiVersions, client.send(ApiVersions, 0, {}));
+      for (const { apiKey, minVersion, maxVersion } of accepted('agree on versions', answer).apiKeys) {
+        connection.#served.set(apiKey, [minVersion, maxVersion]);
+      }
+      return connection;
+    } catch (error) {
+      client.close();
+      throw error;
+    }
+  }
+
+  get isClosed(): boolean {
+    return this.#client.isClosed;
+  }
+
+  /** The highest version that both sides speak, or -1. */
+  versionOf(api: Api): number {
+    const [ourMin, ourMax] = SHAPES[api.name] ?? [api.minVersion, api.maxVersion];
+    const [theirMin, theirMax] = this.#served.get(api.key) ?? [0, -1];
+    const version = Math.min(ourMax, theirMax);
+    return version >= Math.max(ourMin, theirMin) ? version : -1;
+  }
+
+  async call<A extends Api>(api: A, body: RequestBodyOf<A>, options: CallOptions = {}): Promise<AnswerOf<A>> {
+    const version = this.#require(api, options.minVersion);
+    return this.#timed(api, this.#client.send(api, version, body), options.heldMs);
+  }
+
+  /** Sends a request that gets no answer, and resolves once the broker has read it. */
+  async post<A extends Api>(api: A, body: RequestBodyOf<A>): Promise<void> {
+    this.#client.post(api, this.#require(api), body);
+    await this.#timed(api, this.#client.send(ApiVersions, 0, {}));
+  }
+
+  close(): void {
+    this.#client.close();
+  }
+
+  #require(api: Api, minVersion = 0): number {
+    const version = this.versionOf(api);
+    if (version >= minVersion) return version;
+    const lack =
+      version < 0 ? `does not serve ${api.name} requests` : `serves ${api.name} only up to version ${version}`;
+    throw new KlammError(
+      'KLAMM_UNSUPPORTED',
+      `The broker at ${addressText(this.address)} ${lack}, so it cannot do this.`,
+    );
+  }
+
+  #timed<T>(api: Api, answer: Promise<T>, heldMs = 0): Promise<T> {
+    const limitMs = this.#settings.requestTimeoutMs + heldMs;
+    return within(answer, limitMs, this.#clock, () => {
+      this.close();
+      const message = `${addressText(this.address)} did not answer ${api.name} within ${limitMs} ms.`;
+      return new KlammError('KLAMM_TIMED_OUT', `${message} Check the broker, or raise request.timeout.ms.`);
+    });
+  }
+}
+
+function within<T>(work: Promise<T>, limitMs: number, clock: Clock, giveUp: () => Error): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const timer = clock.after(limitMs, () => reject(giveUp()));
+    work.then(resolve, reject).finally(() => timer.cancel());
+  });
+}
+
+async function reach(address: Address, settings: ConnectionSettings, clock: Clock): Promise<Client> {
+  const connecting = connect(address, { clientId: settings.clientId });
+  try {
+    return await within(connecting, settings.connectTimeoutMs, clock, () => {
+      connecting.then((late) => late.close()).catch(() => {});
+      return new Error(`it did not answer within ${settings.connectTimeoutMs} ms`);
+    });
+  } catch (cause) {
+    if (cause instanceof KlammError) throw cause;
+    const reason = CAUSES[codeOf(cause) ?? ''] ?? (messageOf(cause) || codeOf(cause));
+    throw new KlammError('KLAMM_UNREACHABLE', `Cannot connect to ${addressText(address)}: ${reason}.`, { cause });
+  }
+}
