@@ -1,0 +1,99 @@
+import type { BrokerContext } from '../broker/context.ts';
+import { resolveLogConfig } from '../config/resolve.ts';
+import type { Log } from '../log/log.ts';
+import { agedByMs } from '../log/time-jumps.ts';
+import { ResourceType } from '../metadata/config-records.ts';
+import { messageOf } from '../platform/errors.ts';
+import { whenReady } from '../platform/not-ready.ts';
+import type { StoredLog } from '../storage/stored-log.ts';
+import { isUnfinished } from '../transactions/transaction.ts';
+import { RecordCounter } from './record-counter.ts';
+import { commitsOf, openTransactionsOf, readTimestampAt, viewDirectory } from './source-parts.ts';
+import type { NodeSource, OfflinePartition, PartitionView, TopicView } from './view.ts';
+
+/** Clients get their turn after about this many segments have been summarised. */
+const SEGMENTS_PER_TURN = 2000;
+
+const counters = new WeakMap<BrokerContext, RecordCounter>();
+
+/** A running broker, as reports see it. Make one for each report: it lists the topics when it is made. */
+export function brokerSource(broker: BrokerContext): NodeSource {
+  const { machine, replicas } = broker;
+  const counter = counters.get(broker) ?? new RecordCounter();
+  counters.set(broker, counter);
+  const logOf = ({ topic, partition }: PartitionView): Log | undefined =>
+    replicas.byName.get(topic)?.partitions[partition]?.stored?.servedLog;
+  const caveats = new Set<string>();
+
+  let segmentsThisTurn = 0;
+  const readTopic = async (name: string): Promise<TopicView | undefined> => {
+    const hosted = replicas.byName.get(name);
+    if (!hosted) return undefined;
+    const [partitions, offline]: [PartitionView[], OfflinePartition[]] = [[], []];
+    for (const [partition, { stored }] of hosted.partitions.entries()) {
+      try {
+        if (!stored) throw new Error("Its log could not be made. The broker's log says why.");
+        const view = await whenReady(() => viewPartition(stored));
+        partitions.push(view);
+        segmentsThisTurn += view.log.segments.length;
+      } catch (error) {
+        offline.push({ partition, directory: stored?.directory.path, cause: messageOf(error) });
+      }
+      if (segmentsThisTurn < SEGMENTS_PER_TURN) continue;
+      segmentsThisTurn = 0;
+      await machine.clock.nextTurn();
+    }
+    const settings = broker.controller.image.configs(ResourceType.topic, name);
+    const config = partitions[0]?.config ?? resolveLogConfig(settings, broker.layers);
+    return { name, settings, config, partitions, offline };
+  };
+
+  return {
+    origin: 'broker',
+    layers: broker.layers,
+    topicNames: [...replicas.byName.keys()].sort(),
+    caveats,
+    nowMs: () => machine.clock.wallMs(),
+    readTopic,
+    readCommits: async () => (await broker.groups.list()).flatMap(({ id, offsets }) => commitsOf(id, offsets)),
+    async readTransactions() {
+      try {
+        return (await broker.transactions.list()).filter(([, transaction]) => isUnfinished(transaction));
+      } catch (error) {
+        caveats.add(`The transaction coordinator did not answer. ${messageOf(error)}`);
+        return [];
+      }
+    },
+    readDirectories: () => broker.storage.directories.map(({ path }) => viewDirectory(machine.disk, path)),
+    async countRecords(partition, segments, waitMs) {
+      const log = logOf(partition);
+      return log ? counter.count(log, partition.log.logStartOffset, segments, waitMs) : segments.map(() => undefined);
+    },
+    async timestampAt(partition, offset) {
+      const timestamp = await readTimestampAt(machine.workers, partition, offset);
+      return timestamp && timestamp - agedByMs(logOf(partition)?.jumps ?? [], offset);
+    },
+  };
+}
+
+/** May throw NotReady. */
+function viewPartition(stored: StoredLog): PartitionView {
+  const log = stored.expectLog();
+  const { clock } = log.context;
+  const summary = log.summarise();
+  const failure = stored.cleaningFailure;
+  return {
+    topic: stored.topic,
+    partition: stored.partition,
+    directory: stored.directory.path,
+    config: log.config,
+    log: summary,
+    cleaner: stored.cleanerState,
+    cleaningFailure: failure && {
+      ...failure,
+      retryAtMs: Math.round(clock.wallMs() + failure.retryAtMs - clock.monotonicMs()),
+    },
+    openTransactions: openTransactionsOf(log.producers.all()),
+    damage: [],
+  };
+}

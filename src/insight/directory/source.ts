@@ -1,0 +1,221 @@
+import { resolve } from 'node:path';
+import { parseProperties } from '../../config/properties.ts';
+import { type ConfigLayers, resolveLogConfig, resolveStorageConfig } from '../../config/resolve.ts';
+import { readTopicId } from '../../log/create.ts';
+import type { SegmentSummary } from '../../log/summary.ts';
+import { ResourceType } from '../../metadata/config-records.ts';
+import type { MetadataImage } from '../../metadata/image.ts';
+import { readMetadataImage } from '../../metadata/read-image.ts';
+import type { Clock } from '../../platform/clock.ts';
+import type { Disk } from '../../platform/disk.ts';
+import { codeOf, messageOf } from '../../platform/errors.ts';
+import { readFile } from '../../platform/files.ts';
+import { inlineRunner, type Job, type JobRunner } from '../../platform/jobs.ts';
+import { folderNameOf, type PartitionName } from '../../storage/folder-names.ts';
+import { countJob } from '../segment-walk.ts';
+import { folderOf, openTransactionsOf, readTimestampAt, viewDirectory } from '../source-parts.ts';
+import {
+  type Commit,
+  type DirectoryView,
+  isInternal,
+  type NodeSource,
+  type OfflinePartition,
+  type PartitionView,
+  type RecordCount,
+  type TopicView,
+} from '../view.ts';
+import { commitsJob, transactionsJob } from './coordinators.ts';
+import { listDirectory, type PartitionFolder } from './listing.ts';
+import { type FoundLog, readLogJob } from './read-log.ts';
+
+/** A running broker may delete or swap a segment between the listing and the reading. */
+const MAX_READINGS = 3;
+const NO_SETTINGS: ReadonlyMap<string, string> = new Map();
+
+export interface DirectoryOptions {
+  readonly disk: Disk;
+  readonly clock: Clock;
+  /** A log directory, or a partition's folder. */
+  readonly path: string;
+  /** The broker's static settings, which no directory holds. Undefined if the user gave none. */
+  readonly settings?: ReadonlyMap<string, string> | undefined;
+  /** Told the size of each log that has been read, and of each segment that has been counted. */
+  readonly onProgress?: (sizeBytes: number) => void;
+}
+
+/** A directory of Klamm's or Kafka's, as reports see it. It takes no lock and writes nothing. */
+export class DirectorySource implements NodeSource {
+  readonly origin = 'directory';
+  readonly layers: ConfigLayers;
+  readonly topicNames: readonly string[];
+  readonly caveats = new Set<string>();
+  /** Set if the path was that of a partition's folder. */
+  readonly only: PartitionName | undefined;
+  readonly #options: DirectoryOptions;
+  readonly #runner: JobRunner;
+  readonly #paths: readonly string[];
+  readonly #image: MetadataImage | undefined;
+  readonly #folders = new Map<string, PartitionFolder[]>();
+  readonly #topics = new Map<string, Promise<TopicView>>();
+  #commits: Promise<Commit[]> | undefined;
+
+  constructor(options: DirectoryOptions) {
+    const { disk, clock, path, settings: file = NO_SETTINGS } = options;
+    this.#options = options;
+    this.#runner = inlineRunner(disk, clock);
+    const given = listDirectory(disk, path);
+    this.only = given.only;
+
+    // With the broker's settings at hand, its other directories can be found.
+    const { logDirs } = resolveStorageConfig({ broker: NO_SETTINGS, cluster: NO_SETTINGS, file });
+    const named = logDirs.map((each) => resolve(each));
+    const others = named.includes(given.directory) ? named.filter((each) => each !== given.directory) : [];
+    const listings = [given, ...others.filter((each) => disk.stat(each)).map((each) => listDirectory(disk, each))];
+    this.#paths = listings.map(({ directory }) => directory);
+    this.#image = this.#readImage([...this.#paths, file.get('metadata.log.dir')]);
+    const stored = (name: string): ReadonlyMap<string, string> =>
+      this.#image?.configs(ResourceType.broker, name) ?? NO_SETTINGS;
+    this.layers = { broker: stored(readNodeId(disk, given.directory) ?? '-1'), cluster: stored(''), file };
+
+    const leftovers = listings.flatMap((listing) => listing.leftovers);
+    for (const found of listings.flatMap(({ partitions }) => partitions)) {
+      if (this.#isStray(found)) leftovers.push(folderNameOf(found));
+      else if (!this.#folders.get(found.topic)?.push(found)) this.#folders.set(found.topic, [found]);
+    }
+    this.topicNames = [...this.#folders.keys()].sort();
+    if (!options.settings) {
+      this.caveats.add(
+        "A directory does not hold the broker's server.properties, so Kafka's defaults stand in for it. Give it with --config, or single settings with --override.",
+      );
+    }
+    if (leftovers.length > 0) {
+      const names =
+        leftovers.slice(0, 3).join(', ') + (leftovers.length > 3 ? ` and ${leftovers.length - 3} more` : '');
+      this.caveats.add(`These folders belong to no topic, and are left out: ${names}.`);
+    }
+  }
+
+  #readImage(paths: readonly (string | undefined)[]): MetadataImage | undefined {
+    let cause =
+      'There is no metadata log here: the broker used ZooKeeper, or keeps it in another directory, which --config can name.';
+    try {
+      for (const path of paths) {
+        const image = path === undefined ? undefined : readMetadataImage(this.#options.disk, resolve(path));
+        if (image) return image;
+      }
+    } catch (error) {
+      cause = `The metadata log cannot be read (${messageOf(error)})`;
+    }
+    this.caveats.add(
+      `${cause} So the topics' own settings are unknown. A topic is taken to be compacted if it is internal or the cleaner has been at it.`,
+    );
+    return undefined;
+  }
+
+  #isStray({ topic, folder }: PartitionFolder): boolean {
+    if (!this.#image) return false;
+    const wanted = this.#image.topics.get(topic);
+    try {
+      return !wanted || (readTopicId(this.#options.disk, folder) ?? wanted.id) !== wanted.id;
+    } catch {
+      // Reading its log will fail too, and say why.
+      return false;
+    }
+  }
+
+  nowMs(): number {
+    return this.#options.clock.wallMs();
+  }
+
+  async readTopic(name: string): Promise<TopicView | undefined> {
+    const folders = this.#folders.get(name);
+    if (!folders) return undefined;
+    const topic = this.#topics.get(name) ?? this.#readTopic(name, folders);
+    this.#topics.set(name, topic);
+    return topic;
+  }
+
+  async #readTopic(name: string, folders: readonly PartitionFolder[]): Promise<TopicView> {
+    const wasCleaned = isInternal(name) || folders.some(({ firstDirtyOffset }) => firstDirtyOffset !== undefined);
+    const assumed = wasCleaned ? new Map([['cleanup.policy', 'compact']]) : NO_SETTINGS;
+    const settings = this.#image?.configs(ResourceType.topic, name) ?? assumed;
+    const config = resolveLogConfig(settings, this.layers);
+    if (folders.length < (this.#image?.topics.get(name)?.partitions.length ?? 0)) {
+      this.caveats.add(
+        name === '__consumer_offsets'
+          ? 'Only some partitions of __consumer_offsets are here, so groups may be missing.'
+          : 'Some topics have more partitions than lie here. Those on other brokers or in other directories are left out.',
+      );
+    }
+    const [partitions, offline]: [PartitionView[], OfflinePartition[]] = [[], []];
+    for (const found of folders.toSorted((a, b) => a.partition - b.partition)) {
+      const { topic, partition, directory } = found;
+      try {
+        const { log, producers, damage } = await this.#readLog(found);
+        const cleaner = { firstDirtyOffset: found.firstDirtyOffset, tombstonesDueAtMs: undefined };
+        const state = { cleaner, cleaningFailure: undefined, openTransactions: openTransactionsOf(producers), damage };
+        partitions.push({ topic, partition, directory, config, log, ...state });
+        this.#options.onProgress?.(log.segments.at(-1)?.sizeBytes ?? 0);
+      } catch (error) {
+        offline.push({ partition, directory, cause: messageOf(error) });
+      }
+    }
+    return { name, settings, config, partitions, offline };
+  }
+
+  async #readLog(found: PartitionFolder, reading = 1): Promise<FoundLog> {
+    try {
+      return await this.#runner.run(readLogJob, found);
+    } catch (error) {
+      if (codeOf(error) !== 'ENOENT' || reading === MAX_READINGS) throw error;
+      return this.#readLog(found, reading + 1);
+    }
+  }
+
+  readCommits(): Promise<Commit[]> {
+    this.#commits ??= this.#fold('__consumer_offsets', commitsJob, 'groups');
+    return this.#commits;
+  }
+
+  readTransactions(): ReturnType<NodeSource['readTransactions']> {
+    return this.#fold('__transaction_state', transactionsJob, 'transactional ids');
+  }
+
+  async #fold<T>(topic: string, job: Job<PartitionView, T[]>, what: string): Promise<T[]> {
+    const parts: T[][] = [];
+    for (const partition of (await this.readTopic(topic))?.partitions ?? []) {
+      try {
+        parts.push(await this.#runner.run(job, partition));
+      } catch (error) {
+        this.caveats.add(`The ${what} in ${folderNameOf(partition)} are left out. ${messageOf(error)}`);
+      }
+    }
+    return parts.flat();
+  }
+
+  readDirectories(): DirectoryView[] {
+    return this.#paths.map((path) => viewDirectory(this.#options.disk, path));
+  }
+
+  async countRecords(partition: PartitionView, segments: readonly SegmentSummary[]): Promise<RecordCount[]> {
+    const counts: RecordCount[] = [];
+    for (const { baseOffset, sizeBytes } of segments) {
+      const stretch = { folder: folderOf(partition), baseOffset, fromPosition: 0, toPosition: sizeBytes };
+      const orders = [{ ...stretch, startOffset: partition.log.logStartOffset }];
+      if (sizeBytes === 0) counts.push({ records: 0, markers: 0, damage: undefined });
+      else await this.#runner.run(countJob, orders, { onReport: (count) => void counts.push(count) });
+      this.#options.onProgress?.(sizeBytes);
+    }
+    return counts;
+  }
+
+  timestampAt(partition: PartitionView, offset: number): Promise<number | undefined> {
+    return readTimestampAt(this.#runner, partition, offset);
+  }
+}
+
+function readNodeId(disk: Disk, directory: string): string | undefined {
+  const path = `${directory}/meta.properties`;
+  const properties = parseProperties(readFile(disk, path) ?? Buffer.alloc(0), path);
+  return properties.find(({ key }) => key === 'node.id' || key === 'broker.id')?.value;
+}

@@ -1,0 +1,51 @@
+// What the two sources have in common.
+import type { GroupOffsets } from '../groups/offsets.ts';
+import type { Producer } from '../log/producers.ts';
+import type { SegmentSummary } from '../log/summary.ts';
+import type { Disk } from '../platform/disk.ts';
+import { messageOf } from '../platform/errors.ts';
+import type { JobRunner } from '../platform/jobs.ts';
+import { folderNameOf } from '../storage/folder-names.ts';
+import { timestampJob } from './segment-walk.ts';
+import { type Commit, type DirectoryView, type OpenTransaction, type PartitionView, segmentIndexOf } from './view.ts';
+
+export const folderOf = (partition: PartitionView): string => `${partition.directory}/${folderNameOf(partition)}`;
+
+export async function readTimestampAt(
+  runner: JobRunner,
+  partition: PartitionView,
+  offset: number,
+): Promise<number | undefined> {
+  const segment = partition.log.segments[segmentIndexOf(partition.log, offset)] as SegmentSummary;
+  const query = { folder: folderOf(partition), baseOffset: segment.baseOffset, toPosition: segment.sizeBytes, offset };
+  // The segment may have left since the summary was taken.
+  const timestamp = await runner.run(timestampJob, query).catch(() => -1);
+  return timestamp < 0 ? undefined : timestamp;
+}
+
+export function openTransactionsOf(producers: readonly Producer[]): OpenTransaction[] {
+  return producers
+    .filter(({ transactionFirstOffset }) => transactionFirstOffset >= 0)
+    .map(({ id, epoch, transactionFirstOffset, lastTimestamp }) => ({
+      producerId: id,
+      producerEpoch: epoch,
+      firstOffset: transactionFirstOffset,
+      lastTimestamp,
+    }));
+}
+
+export function commitsOf(group: string, offsets: GroupOffsets): Commit[] {
+  return offsets
+    .slots()
+    .flatMap(({ topic, partition, committed }) =>
+      committed ? [{ group, topic, partition, offset: committed.offset }] : [],
+    );
+}
+
+export function viewDirectory(disk: Disk, path: string, failure?: string): DirectoryView {
+  try {
+    return { path, ...disk.space(path), failure };
+  } catch (error) {
+    return { path, totalBytes: 0, usableBytes: 0, failure: failure ?? messageOf(error) };
+  }
+}

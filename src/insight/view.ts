@@ -1,0 +1,129 @@
+// What reports are made from. A running broker and a directory on disk both give this same plain data.
+import type { CleanerState } from '../cleaner/plan.ts';
+import type { LogConfig } from '../config/log-config.ts';
+import type { ConfigLayers } from '../config/resolve.ts';
+import { floorSlot } from '../log/index-format.ts';
+import type { LogSummary, SegmentSummary } from '../log/summary.ts';
+import { KlammError } from '../platform/errors.ts';
+import type { Transaction } from '../transactions/transaction.ts';
+
+export interface OpenTransaction {
+  readonly producerId: number;
+  readonly producerEpoch: number;
+  readonly firstOffset: number;
+  /** Of the producer's latest batch here. */
+  readonly lastTimestamp: number;
+}
+
+export interface PartitionView {
+  readonly topic: string;
+  readonly partition: number;
+  /** The log directory that holds its folder. */
+  readonly directory: string;
+  readonly config: LogConfig;
+  readonly log: LogSummary;
+  readonly cleaner: CleanerState;
+  readonly cleaningFailure: { readonly cause: string; readonly count: number; readonly retryAtMs: number } | undefined;
+  readonly openTransactions: readonly OpenTransaction[];
+  /** Each names a file and what is wrong with it. */
+  readonly damage: readonly string[];
+}
+
+export interface OfflinePartition {
+  readonly partition: number;
+  readonly directory: string | undefined;
+  readonly cause: string;
+}
+
+export interface TopicView {
+  readonly name: string;
+  /** The topic's own. */
+  readonly settings: ReadonlyMap<string, string>;
+  readonly config: LogConfig;
+  /** In order. A directory may hold only some of a topic's partitions. */
+  readonly partitions: readonly PartitionView[];
+  readonly offline: readonly OfflinePartition[];
+}
+
+export interface Commit {
+  readonly group: string;
+  readonly topic: string;
+  readonly partition: number;
+  readonly offset: number;
+}
+
+export interface DirectoryView {
+  readonly path: string;
+  readonly totalBytes: number;
+  readonly usableBytes: number;
+  /** Why it is offline. */
+  readonly failure: string | undefined;
+}
+
+export interface RecordCount {
+  /** From the log start offset on, without transaction markers. Aborted records count until the cleaner drops them. */
+  readonly records: number;
+  readonly markers: number;
+  /** Why the count ends before the file does. */
+  readonly damage: string | undefined;
+}
+
+export interface NodeSource {
+  readonly origin: 'broker' | 'directory';
+  readonly layers: ConfigLayers;
+  /** Sorted. */
+  readonly topicNames: readonly string[];
+  /** What this source cannot tell, or has had to assume. It grows as the source is read. */
+  readonly caveats: ReadonlySet<string>;
+  nowMs(): number;
+  readTopic(name: string): Promise<TopicView | undefined>;
+  readCommits(): Promise<Commit[]>;
+  /** The coordinator's unfinished transactions, by transactional id. */
+  readTransactions(): Promise<[id: string, transaction: Transaction][]>;
+  readDirectories(): DirectoryView[];
+  /** One for each segment. Undefined for one that is still being counted after `waitMs`; a later call will have it. */
+  countRecords(
+    partition: PartitionView,
+    segments: readonly SegmentSummary[],
+    waitMs: number,
+  ): Promise<(RecordCount | undefined)[]>;
+  /** The timestamp of the first batch that reaches `offset`, if it has one. */
+  timestampAt(partition: PartitionView, offset: number): Promise<number | undefined>;
+}
+
+export async function expectTopic(source: NodeSource, name: string): Promise<TopicView> {
+  const topic = await source.readTopic(name);
+  if (topic) return topic;
+  const place = source.origin === 'broker' ? 'The broker' : 'The directory';
+  throw new KlammError('KLAMM_UNKNOWN_TOPIC', `${place} has no topic ${name}. \`klamm explain\` lists the topics.`);
+}
+
+export async function readTopics(
+  source: NodeSource,
+  names: Iterable<string> = source.topicNames,
+): Promise<TopicView[]> {
+  const topics: TopicView[] = [];
+  for (const name of names) {
+    const topic = await source.readTopic(name);
+    if (topic) topics.push(topic);
+  }
+  return topics;
+}
+
+export const isInternal = (topic: string): boolean =>
+  ['__consumer_offsets', '__transaction_state', '__share_group_state'].includes(topic);
+
+export const activeOf = ({ segments }: LogSummary): SegmentSummary => segments.at(-1) as SegmentSummary;
+
+export function sumOf<T>(items: readonly T[], amountOf: (item: T) => number): number {
+  return items.reduce((sum, item) => sum + amountOf(item), 0);
+}
+
+export const bytesOf = (segments: readonly { sizeBytes: number }[]): number =>
+  sumOf(segments, ({ sizeBytes }) => sizeBytes);
+
+/** Of the segment that holds `offset`, or of the first if the offset lies before them all. */
+export function segmentIndexOf({ segments }: LogSummary, offset: number): number {
+  const offsets = { count: segments.length, keyAt: (slot: number) => (segments[slot] as SegmentSummary).baseOffset };
+  return Math.max(0, floorSlot(offsets, offset));
+}
