@@ -23,6 +23,8 @@ export class Place {
   readonly api: Api;
   readonly version: number;
   readonly correlationId: number;
+  /** By the monotonic clock. */
+  readonly startedMs: number;
   /** While the answer is awaited from one. */
   later: Later<unknown> | undefined;
   /** The answer, if it came before its turn. */
@@ -30,10 +32,11 @@ export class Place {
   isAbandoned = false;
   next: Place | undefined;
 
-  constructor(api: Api, version: number, correlationId: number) {
+  constructor(api: Api, version: number, correlationId: number, startedMs: number) {
     this.api = api;
     this.version = version;
     this.correlationId = correlationId;
+    this.startedMs = startedMs;
   }
 }
 

@@ -11,6 +11,7 @@ import { Answers, Place } from './connection-answers.ts';
 import { IdleWatch } from './connection-idle.ts';
 import type { BrokerContext } from './context.ts';
 import { Later } from './later.ts';
+import { type Meters, metersOf } from './meters.ts';
 
 /** After this much output a connection lets the others have a turn. */
 const MAX_BYTES_PER_TURN = 8 * 1024 * 1024;
@@ -35,6 +36,8 @@ export class Connection {
   readonly #channel: Channel;
   readonly #answers: Answers;
   readonly #idle: IdleWatch;
+  readonly #meters: Meters;
+  #turnStartedMs = 0;
   /** The handler whose `endRun` is due. */
   #run: ApiHandler | undefined;
   /** The request that the next must wait for. */
@@ -53,6 +56,8 @@ export class Connection {
     });
     this.#answers = new Answers(this.#channel.outbox);
     this.#idle = new IdleWatch(machine.clock, config.connectionsMaxIdleMs, () => this.close());
+    this.#meters = metersOf(options.broker);
+    this.#meters.countConnection(options.listener.name, 1);
   }
 
   close(): void {
@@ -62,6 +67,7 @@ export class Connection {
   #closed(cause: unknown): void {
     if (cause) this.#report(cause, 'warn');
     this.#idle.cancel();
+    this.#meters.countConnection(this.#options.listener.name, -1);
     if (this.#answers.first) this.#answers.abandon(this.#answers.first);
     this.#options.onClose(this);
   }
@@ -73,6 +79,7 @@ export class Connection {
 
   #serve(): void {
     const turnEndBytes = this.#answers.totalBytes + MAX_BYTES_PER_TURN;
+    this.#turnStartedMs = this.#options.broker.machine.clock.monotonicMs();
     this.#isServing = true;
     // The end of a run can bring the very answers that the next request waits for.
     while (this.#canServe && this.#answers.totalBytes < turnEndBytes) {
@@ -116,7 +123,7 @@ export class Connection {
       if (this.#isEnding) return;
       if (!handler || version < handler.api.minVersion || version > handler.api.maxVersion) {
         if (key !== ApiVersions.key) throw unsupported(key, version, handler);
-        place = new Place(ApiVersions, 0, reader.int32());
+        place = new Place(ApiVersions, 0, reader.int32(), this.#turnStartedMs);
         this.#answers.enter(place);
         this.#answers.give(place, USE_OLDER_VERSION);
         return;
@@ -124,7 +131,7 @@ export class Connection {
       const { api } = handler;
       const { correlationId, clientId } = readRequestHeader(reader, api, version);
       const request = decode(api.request, version, reader);
-      place = new Place(api, version, correlationId);
+      place = new Place(api, version, correlationId, this.#turnStartedMs);
       this.#answers.enter(place);
       this.#run = handler;
       this.#await(
@@ -170,7 +177,11 @@ export class Connection {
     try {
       if (outcome instanceof Error) this.#fail(place, outcome, 'warn');
       else if (outcome instanceof Rejection) this.#fail(place, outcome.cause);
-      else this.#answers.give(place, outcome === NO_RESPONSE ? undefined : (outcome as object));
+      else {
+        const response = outcome === NO_RESPONSE ? undefined : (outcome as object);
+        this.#answers.give(place, response);
+        this.#meters.countAnswer(place, response, this.#options.broker);
+      }
     } catch (error) {
       this.#fail(place, error);
     }

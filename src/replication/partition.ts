@@ -6,6 +6,7 @@ import { messageOf } from '../platform/errors.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import { Attribute } from '../record/header.ts';
 import type { StoredLog } from '../storage/stored-log.ts';
+import type { Traffic } from './traffic.ts';
 
 /** An append whose producer waits to hear of it. */
 export interface Write extends Append {
@@ -22,6 +23,8 @@ export interface Waiter {
 export class Partition {
   readonly name: string;
   readonly image: PartitionImage;
+  /** Its whole topic's. */
+  readonly traffic: Traffic;
   /** Fetches that wait for records. */
   readonly waiters = new Set<Waiter>();
   /** For `Replicas`: what the next `append` will write. */
@@ -31,9 +34,10 @@ export class Partition {
   #stored: StoredLog | undefined;
   #isDeleted = false;
 
-  constructor(name: string, image: PartitionImage) {
+  constructor(name: string, image: PartitionImage, traffic: Traffic) {
     this.name = name;
     this.image = image;
+    this.traffic = traffic;
   }
 
   /** Undefined until its log has been made. */
@@ -82,7 +86,12 @@ export class Partition {
       return;
     }
     appendAsLeader(log, writes, this.image.leaderEpoch);
-    if (this.follower) for (const write of writes) if (!write.error && !write.original) this.follower(write);
+    for (const write of writes) {
+      if (write.error || write.original) continue;
+      this.traffic.bytesIn += write.header.sizeBytes;
+      this.traffic.messagesIn += write.header.recordCount;
+      this.follower?.(write);
+    }
     const { endOffset } = log;
     if (!log.flusher.isDue) {
       this.#commit(log, endOffset, writes);

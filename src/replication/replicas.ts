@@ -10,6 +10,7 @@ import { type Uuid, ZERO_UUID } from '../platform/uuid.ts';
 import type { Storage } from '../storage/storage.ts';
 import type { LogSpec } from '../storage/stored-log.ts';
 import { Partition, type Write } from './partition.ts';
+import { Traffic } from './traffic.ts';
 
 /** A log that could not be made, as on a full disk, is tried again this often. */
 const CREATE_RETRY_MS = 10_000;
@@ -18,6 +19,7 @@ export interface HostedTopic {
   readonly name: string;
   readonly id: Uuid;
   readonly partitions: readonly Partition[];
+  readonly traffic: Traffic;
 }
 
 interface Topic extends HostedTopic {
@@ -47,6 +49,8 @@ export class Replicas {
 
   readonly byName: ReadonlyMap<string, HostedTopic> = this.#byName;
   readonly byId: ReadonlyMap<Uuid, HostedTopic> = this.#byId;
+  /** Of the topics that have been deleted, so that the broker's totals never fall. */
+  readonly formerTraffic = new Traffic();
 
   constructor(parts: ReplicasParts) {
     this.#parts = parts;
@@ -118,6 +122,7 @@ export class Replicas {
     const { storage, machine } = this.#parts;
     this.#byName.delete(topic.name);
     this.#byId.delete(topic.id);
+    this.formerTraffic.add(topic.traffic);
     const deletions = topic.partitions.map(({ name, stored }) =>
       (stored ? storage.delete(stored) : Promise.resolve()).catch((error: unknown) => {
         machine.logger.error(`The folder of ${name} was not deleted: ${messageOf(error)}`);
@@ -129,7 +134,7 @@ export class Replicas {
   }
 
   #host({ name, id }: TopicImage): Topic {
-    const topic = { name, id, partitions: [], config: this.#configOf(name) };
+    const topic = { name, id, partitions: [], traffic: new Traffic(), config: this.#configOf(name) };
     this.#byName.set(name, topic);
     this.#byId.set(id, topic);
     return topic;
@@ -139,11 +144,11 @@ export class Replicas {
     return resolveLogConfig(this.#parts.image.configs(ResourceType.topic, name), this.#parts.layers());
   }
 
-  #plan({ name, id, config }: Topic, wanted: TopicImage, index: number): [LogSpec, Partition] {
+  #plan({ name, id, config, traffic }: Topic, wanted: TopicImage, index: number): [LogSpec, Partition] {
     const image = wanted.partitions[index] as TopicImage['partitions'][number];
     const directoryId = image.directories[image.replicas.indexOf(this.#parts.nodeId)] ?? ZERO_UUID;
     const spec = { topic: name, partition: index, topicId: id, leaderEpoch: image.leaderEpoch, directoryId, config };
-    return [spec, new Partition(`${name}-${index}`, image)];
+    return [spec, new Partition(`${name}-${index}`, image, traffic)];
   }
 
   /** Holds a write until `appendStaged`, so that a run of requests costs each partition one system call. */

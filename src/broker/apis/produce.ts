@@ -142,6 +142,7 @@ function handle(
         answer.errorCode = unknownCode(topic, version >= FIRST_VERSION_WITH_IDS);
         continue;
       }
+      partition.traffic.produceRequests++;
       try {
         const batch = onlyBatchOf(records ?? NO_BYTES);
         const attributes = batch.readInt16BE(At.attributes);
@@ -199,6 +200,7 @@ function submit(broker: BrokerContext, batch: Buffer, target: Target): void {
     checked = checkBatch(batch, config, nowMs, keepsCodec ? MAX_INLINE_INFLATE_BYTES : MAX_INLINE_RECOMPRESS_BYTES);
   } catch (error) {
     refuse(target, error);
+    if (target.answer.errorCode === ErrorCode.MESSAGE_TOO_LARGE) partition.traffic.bytesRejected += batch.length;
     return;
   }
   let wait: Promise<void> | undefined;
@@ -261,7 +263,9 @@ function refuse({ partition, log, answer }: Target, error: unknown): void {
 function explain(answer: Answer, partition: Partition, error: unknown): void {
   if (error instanceof BatchError) Object.assign(answer, error.answerFor(partition.name));
   else answer.errorCode = partition.errorCodeFor(error);
-  if (answer.errorCode === ErrorCode.KAFKA_STORAGE_ERROR) answer.errorMessage = messageOf(error);
+  const isDiskFault = answer.errorCode === ErrorCode.KAFKA_STORAGE_ERROR;
+  if (isDiskFault) answer.errorMessage = messageOf(error);
+  if (isDiskFault || !EARLY_FAULTS.has(answer.errorCode)) partition.traffic.failedProduceRequests++;
 }
 
 export const produce: ApiHandler = {
