@@ -1,6 +1,8 @@
 // From the top down. A folder imports only from the rows below its own.
 const LAYERS = [
-  ['cli', 'testing'],
+  ['cli'],
+  ['testing'],
+  ['library'],
   ['app'],
   ['http'],
   ['insight'],

@@ -113,7 +113,8 @@ const ROWS = [
   ...HTTP_SETTINGS,
 ] as const satisfies readonly SettingRow[];
 
-export type BrokerSettingName = (typeof ROWS)[number][0];
+export type BrokerSettingRow = (typeof ROWS)[number];
+export type BrokerSettingName = BrokerSettingRow[0];
 
 const INTERNAL: readonly BrokerSettingName[] = [
   'log.initial.task.delay.ms',

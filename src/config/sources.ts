@@ -7,13 +7,15 @@ export interface SettingSources {
   /** Each is `key=value`. */
   readonly overrides: readonly string[];
   readonly env: Readonly<Record<string, string | undefined>>;
+  /** From a program that embeds the broker. */
+  readonly config?: Readonly<Record<string, string>>;
 }
 
 /** One static setting, and where it was given. */
 export interface Assignment {
   readonly key: string;
   readonly value: string;
-  readonly source: 'file' | 'variable' | 'override';
+  readonly source: 'file' | 'variable' | 'override' | 'config';
   /** Such as `server.properties, line 3`. */
   readonly where: string;
 }
@@ -55,9 +57,12 @@ function fromOverride(text: string, index: number): Assignment {
 }
 
 /** From the lowest precedence up, so the last of a key wins. */
-export function readAssignments({ file, overrides, env }: SettingSources): Assignment[] {
+export function readAssignments({ file, overrides, env, config = {} }: SettingSources): Assignment[] {
   const fromFile = (file ? parseProperties(file.bytes, file.path) : []).map(
     ({ key, value, line }): Assignment => ({ key, value, source: 'file', where: `${file?.path}, line ${line}` }),
   );
-  return [...fromFile, ...Object.entries(env).flatMap(fromVariable), ...overrides.map(fromOverride)];
+  const fromConfig = Object.entries(config).map(
+    ([key, value]): Assignment => ({ key, value, source: 'config', where: 'config' }),
+  );
+  return [...fromFile, ...Object.entries(env).flatMap(fromVariable), ...overrides.map(fromOverride), ...fromConfig];
 }

@@ -86,7 +86,8 @@ const ROWS = [
     'Overrides segment.bytes, and has no lower bound. For tests.'],
 ] as const satisfies readonly Readonly<Row>[];
 
-export type TopicSettingName = (typeof ROWS)[number][0];
+export type TopicSettingRow = (typeof ROWS)[number];
+export type TopicSettingName = TopicSettingRow[0];
 
 export const TOPIC_SETTINGS: ReadonlyMap<string, TopicDefinition> = new Map(
   ROWS.map(([name, type, defaultText, rule, spaced, summary]) => {

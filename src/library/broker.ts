@@ -1,0 +1,71 @@
+import type { BrokerSettings } from '../config/setting-types.ts';
+import { CallThread } from '../platform/call-thread.ts';
+import { KlammError } from '../platform/errors.ts';
+import { fieldsOf, mustBe, settingTexts } from './arguments.ts';
+
+/** One event of a broker's log. Some have further fields. */
+export interface BrokerLogEntry {
+  time: string;
+  level: 'debug' | 'info' | 'warn' | 'error';
+  message: string;
+  [field: string]: unknown;
+}
+
+export interface BrokerOptions {
+  /** `KAFKA_*` variables are not read. */
+  config?: BrokerSettings | undefined;
+  /** Without it, the broker logs nothing. */
+  onLog?: ((entry: BrokerLogEntry) => void) | undefined;
+}
+
+export interface Broker extends AsyncDisposable {
+  /** The `host:port` of the first listener, as it is advertised. */
+  readonly bootstrapServers: string;
+  /** Where metrics and health are served. Undefined unless `klamm.http.listener` is set. */
+  readonly httpUrl: string | undefined;
+  /** Resolves after `close`. Rejects if the broker dies, which unless it is handled ends the process. */
+  readonly closed: Promise<void>;
+  /** Stops cleanly, and leaves no port, file or thread open. It may be called again. */
+  close(): Promise<void>;
+}
+
+/** What a broker's thread is started with. */
+export interface Launch {
+  config: Record<string, string>;
+  logs: boolean;
+}
+
+export type Addresses = Pick<Broker, 'bootstrapServers' | 'httpUrl'>;
+
+/** Compilers that rewrite `await using` fall back on this name, where a sandbox lacks the symbol. */
+export const DISPOSE: typeof Symbol.asyncDispose = Symbol.asyncDispose ?? Symbol.for('Symbol.asyncDispose');
+
+/** Starts a thread that serves the calls `start` and `close`. `cleanUp` runs once that is gone, for whatever reason. */
+export async function launchBroker(
+  { config, onLog }: BrokerOptions,
+  how: { entry: string; keepsAlive: boolean; more?: object; cleanUp?(): void },
+): Promise<{ broker: Broker; thread: CallThread }> {
+  if (onLog !== undefined && typeof onLog !== 'function') throw mustBe('onLog', 'a function', onLog);
+  const launch: Launch = { config: settingTexts('config', config), logs: onLog !== undefined };
+  const thread = new CallThread({ ...how, onEvent: (line) => onLog?.(JSON.parse(line as string)) });
+  const farewell = new KlammError('KLAMM_BROKER_CLOSED', 'The broker has been closed. Start another.');
+  const addresses = await thread.call<Addresses>('start', { ...launch, ...how.more }).catch(async (error) => {
+    await thread.end(farewell);
+    throw error;
+  });
+  let closing: Promise<void> | undefined;
+  const gone = thread.exited.finally(how.cleanUp);
+  const closed = gone.then((reason) => (closing ? undefined : Promise.reject(reason)));
+  const close = (): Promise<void> => {
+    closing ??= thread.call<void>('close').finally(() => Promise.all([thread.end(farewell), gone]));
+    return closing;
+  };
+  const { bootstrapServers, httpUrl } = addresses;
+  return { thread, broker: { bootstrapServers, httpUrl, closed, close, [DISPOSE]: close } };
+}
+
+/** Runs a broker on a thread of its own. With no settings it is on `localhost:9092`, with its data in `./klamm-data`. */
+export async function startBroker(options: BrokerOptions = {}): Promise<Broker> {
+  fieldsOf("startBroker's argument", options, ['config', 'onLog']);
+  return (await launchBroker(options, { entry: 'broker-thread.js', keepsAlive: true })).broker;
+}

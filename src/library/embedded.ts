@@ -1,0 +1,45 @@
+// What the threads of embedded brokers share.
+import { hostname } from 'node:os';
+import type { RunningBroker } from '../app/start-broker.ts';
+import { BROKER_SETTINGS } from '../config/broker-settings.ts';
+import { spellHttpAddress } from '../config/http-settings.ts';
+import { resolveListeners } from '../config/listeners.ts';
+import { loadSettings } from '../config/load.ts';
+import { explainUnknown, isKafkaOnly } from '../config/unknown-keys.ts';
+import { HTTP_LISTENER } from '../http/listener.ts';
+import { assert, KlammError } from '../platform/errors.ts';
+import { createLogger, type Logger } from '../platform/logger.ts';
+import { tellCaller } from '../platform/serve-calls.ts';
+import type { Addresses, Launch } from './broker.ts';
+
+export interface Embedding {
+  settings: ReadonlyMap<string, string>;
+  logger: Logger;
+}
+
+export function prepare({ config, logs }: Launch): Embedding {
+  // Nobody may be reading the log, so a slip in a name cannot be left to a warning.
+  const unknown = Object.keys(config).find((key) => !BROKER_SETTINGS.has(key) && !isKafkaOnly(key));
+  if (unknown !== undefined) throw new KlammError('KLAMM_BAD_SETTING', `config: ${explainUnknown(unknown)}`);
+  const { settings, warnings } = loadSettings({
+    overrides: [],
+    env: {},
+    config: { [HTTP_LISTENER]: 'off', ...config },
+  });
+  const logger = createLogger(logs ? tellCaller : () => {}, 'json');
+  for (const warning of warnings) logger.warn(warning);
+  return { settings, logger };
+}
+
+export function addressesOf(
+  { addresses, httpAddress }: Pick<RunningBroker, 'addresses' | 'httpAddress'>,
+  settings: ReadonlyMap<string, string>,
+): Addresses {
+  const [first] = resolveListeners({ broker: new Map(), cluster: new Map(), file: settings });
+  assert(first && addresses[0], 'a broker has a listener');
+  const advertised = { host: first.advertisedHost || hostname(), port: first.advertisedPort || addresses[0].port };
+  return {
+    bootstrapServers: spellHttpAddress(advertised),
+    httpUrl: httpAddress && `http://${spellHttpAddress({ ...httpAddress, host: httpAddress.host || 'localhost' })}`,
+  };
+}

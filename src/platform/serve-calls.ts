@@ -1,0 +1,26 @@
+import { parentPort } from 'node:worker_threads';
+import type { ThreadCall, ThreadMessage } from './call-thread.ts';
+import { assert, codeOf } from './errors.ts';
+
+function tell(message: ThreadMessage): void {
+  parentPort?.postMessage(JSON.stringify(message));
+}
+
+/** Reaches the `onEvent` of this thread's CallThread. */
+export function tellCaller(event: unknown): void {
+  tell({ event });
+}
+
+/** The whole life of a thread that a CallThread has started. Calls may overlap. */
+export function serveCalls(answer: (name: string, input: unknown) => Promise<unknown>): void {
+  assert(parentPort, 'calls are served on a worker');
+  parentPort.on('message', async (text: string) => {
+    const { id, name, input }: ThreadCall = JSON.parse(text);
+    try {
+      tell({ id, output: await answer(name, input) });
+    } catch (thrown) {
+      const { message, stack } = thrown instanceof Error ? thrown : new Error(String(thrown));
+      tell({ id, error: { code: codeOf(thrown), message, stack } });
+    }
+  });
+}
