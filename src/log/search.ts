@@ -1,5 +1,6 @@
 import { whenReady } from '../platform/not-ready.ts';
 import { type BatchHeader, NO_TIMESTAMP } from '../record/header.ts';
+import { isLegacy } from '../record/legacy-header.ts';
 import { readRecords } from '../record/records.ts';
 import { findByTime } from '../record/search.ts';
 import { BatchCursor } from './batch-cursor.ts';
@@ -52,7 +53,8 @@ async function newestTimeBefore(log: Log, endOffset: number, floor: number): Pro
   let newest = floor;
   if (endOffset <= log.startOffset) return newest;
   await walk(log, floor + 1, (header, cursor) => {
-    if (header.baseOffset < log.startOffset) {
+    // The header of a compressed v1 message does not say where its records begin.
+    if (header.baseOffset < log.startOffset || isLegacy(header.magic)) {
       for (const { offset, timestamp } of readRecords(cursor.bytes())) {
         if (offset >= log.startOffset) newest = Math.max(newest, timestamp);
       }

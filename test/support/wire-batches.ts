@@ -9,6 +9,7 @@ import {
   readHeader,
   writeChecksum,
 } from '../../src/record/header.ts';
+import { isLegacy, legacyMinBytes } from '../../src/record/legacy-header.ts';
 import { type LogRecord, readRecords } from '../../src/record/records.ts';
 import type { BrokerRequests } from './broker-requests.ts';
 
@@ -51,9 +52,10 @@ export function withPayload(plain: Buffer, codec: Codec, payload: Buffer): Buffe
 /** The whole batches, without the partial one that may end a fetch. */
 export function splitBatches(bytes: Buffer | null): Buffer[] {
   const batches: Buffer[] = [];
-  for (let at = 0; bytes && at + HEADER_BYTES <= bytes.length; ) {
-    const end = at + readHeader(bytes, at).sizeBytes;
-    if (end > bytes.length || end < at + HEADER_BYTES) break;
+  for (let at = 0; bytes && at + PREFIX_BYTES <= bytes.length; ) {
+    const end = at + PREFIX_BYTES + bytes.readInt32BE(at + At.length);
+    const magic = bytes[at + At.magic];
+    if (end > bytes.length || end < at + (isLegacy(magic) ? legacyMinBytes(magic) : HEADER_BYTES)) break;
     batches.push(bytes.subarray(at, end));
     at = end;
   }
