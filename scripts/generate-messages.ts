@@ -218,8 +218,8 @@ write(
 );
 
 /** The keys and values of an internal topic. A key's `key` is the type that it begins with. */
-function writeCoordinatorRecords(name: string, module: string, wanted: RegExp): void {
-  const layouts = unzip('-Z1', jarOf(module), 'common/message/*.json')
+function writeCoordinatorRecords(name: string, module: string, wanted: RegExp, paths = 'common/message/*.json'): void {
+  const layouts = unzip('-Z1', jarOf(module), paths)
     .trim()
     .split('\n')
     .sort()
@@ -227,7 +227,7 @@ function writeCoordinatorRecords(name: string, module: string, wanted: RegExp): 
     .filter((message) => wanted.test(message.name))
     .map((message) => {
       const versions = servedVersions(message);
-      const layout = layoutSource(message, versions, `key: ${message.apiKey}, maxVersion: ${versions[1]},`);
+      const layout = layoutSource(message, versions, `key: ${message.apiKey ?? -1}, maxVersion: ${versions[1]},`);
       return `export const ${message.name} = ${layout} as const satisfies RecordLayout;`;
     });
   write(name, "import type { RecordLayout } from './layout.ts';", ...layouts);
@@ -235,5 +235,10 @@ function writeCoordinatorRecords(name: string, module: string, wanted: RegExp): 
 
 writeCoordinatorRecords('group-records', 'group-coordinator', /^(Consumer|Group|Offset|Legacy)/);
 writeCoordinatorRecords('transaction-records', 'transaction-coordinator', /^TransactionLog/);
+// Only dump-log reads these.
+writeCoordinatorRecords('other-group-records', 'group-coordinator', /^(Share|Streams)/);
+writeCoordinatorRecords('share-state-records', 'share-coordinator', /^Share/);
+writeCoordinatorRecords('remote-log-records', 'storage', /^Remote/, 'message/Remote*.json');
+writeCoordinatorRecords('member-records', 'clients', /^ConsumerProtocol/, 'common/message/ConsumerProtocol*.json');
 
 execFileSync(`${root}node_modules/.bin/biome`, ['check', '--write', ...written], { cwd: root, stdio: 'inherit' });

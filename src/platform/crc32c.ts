@@ -26,3 +26,8 @@ export function crc32c(bytes: Uint8Array, start: number, end: number): number {
 export function crc32(bytes: Uint8Array): number {
   return native().crc32(bytes);
 }
+
+/** Carries an unsigned checksum, which begins at 0, over more bytes. */
+export function crcOnward(kind: 'crc32' | 'crc32c', crc: number, bytes: Uint8Array): number {
+  return native()[kind](bytes, crc);
+}

@@ -22,8 +22,16 @@ export interface LegacyRecords {
   count: number;
 }
 
-/** Undefined if they inflate beyond `limitBytes`. Throws KLAMM_BAD_RECORDS or KLAMM_BAD_COMPRESSION. */
-export function transcodeLegacy(bytes: Buffer, header: BatchHeader, limitBytes: number): LegacyRecords | undefined {
+/**
+ * Undefined if they inflate beyond `limitBytes`. Throws KLAMM_BAD_RECORDS or KLAMM_BAD_COMPRESSION. `visit` borrows
+ * each plain message as it was written.
+ */
+export function transcodeLegacy(
+  bytes: Buffer,
+  header: BatchHeader,
+  limitBytes: number,
+  visit?: (message: Buffer) => void,
+): LegacyRecords | undefined {
   const { magic } = header;
   const outer = messageAt(bytes, 0, magic);
   if (outer.end !== bytes.length) throw malformed('does not have the length that it states');
@@ -52,6 +60,7 @@ export function transcodeLegacy(bytes: Buffer, header: BatchHeader, limitBytes: 
       offset - header.baseOffset,
       isAppendTime ? 0 : message.timestamp - header.baseTimestamp,
     );
+    visit?.(run.subarray(at, message.end));
     [at, previous] = [message.end, offset];
   }
   if (count === 0) throw malformed('is compressed, but holds no messages');
