@@ -47,7 +47,9 @@ export async function openNode({ machine, settings, descriptorLimit }: NodeOptio
     closers.push(claim.release);
 
     const { path: directory, id: directoryId } = claim.directories[0] as ClaimedDirectory;
-    const controller = await openLocalController({ machine, directory, nodeId, directoryId, snapshotBytes });
+    const context = createLogContext(machine, descriptorLimit);
+    context.health.watch(directory, fixed.storage.reserveBytes);
+    const controller = await openLocalController({ machine: context, directory, nodeId, directoryId, snapshotBytes });
     closers.push(() => controller.close());
     const { image } = controller;
     const readLayers = (): ConfigLayers => ({
@@ -60,7 +62,7 @@ export async function openNode({ machine, settings, descriptorLimit }: NodeOptio
     for (const warning of overriddenWarnings(layers)) machine.logger.warn(warning);
     const config = resolveBrokerConfig(layers);
     const forLogs = [...new Set(logDirs)].flatMap((path) => claim.directories.filter((each) => each.path === path));
-    const storage = new Storage(createLogContext(machine, descriptorLimit), forLogs, config.storage);
+    const storage = new Storage(context, forLogs, config.storage);
     const replicas = new Replicas({ machine, storage, image, nodeId, layers: readLayers });
     // Metadata changes that are waiting end first, since they make and delete logs.
     closers.push(

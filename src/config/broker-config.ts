@@ -31,6 +31,7 @@ export interface StorageConfig {
   readonly startOffsetCheckpointIntervalMs: number;
   readonly highWatermarkCheckpointIntervalMs: number;
   readonly recoveryThreadsPerDirectory: number;
+  readonly reserveBytes: number;
   readonly producerIdExpirationMs: number;
   readonly producerIdExpirationCheckIntervalMs: number;
 }

@@ -88,6 +88,8 @@ const ROWS = [
     'The wait after the start before retention and checkpoints first run.'],
   ['num.recovery.threads.per.data.dir', 'int', '2', atLeast(1), 'both',
     'How many logs of one directory are recovered at a time.'],
+  ['klamm.log.dir.reserve.bytes', 'long', '4194304', atLeast(0), 'nowhere',
+    'Room held back in each log directory, so that a full disk can still be freed. At most a sixteenth of the disk.'],
   ['log.cleaner.enable', 'boolean', 'true', null, 'nowhere',
     'Whether logs are compacted at all.'],
   ['log.cleaner.threads', 'int', '1', atLeast(1), 'both',

@@ -85,6 +85,7 @@ export function resolveStorageConfig(layers: ConfigLayers): StorageConfig {
     startOffsetCheckpointIntervalMs: number('log.flush.start.offset.checkpoint.interval.ms'),
     highWatermarkCheckpointIntervalMs: number('replica.high.watermark.checkpoint.interval.ms'),
     recoveryThreadsPerDirectory: number('num.recovery.threads.per.data.dir'),
+    reserveBytes: number('klamm.log.dir.reserve.bytes'),
     producerIdExpirationMs: number('producer.id.expiration.ms'),
     producerIdExpirationCheckIntervalMs: number('producer.id.expiration.check.interval.ms'),
   };

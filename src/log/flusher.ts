@@ -118,6 +118,8 @@ export class Flusher {
       this.#includesActive ||= includesActive;
       throw error;
     }
+    // The kernel tells of a lost write once, and another sync of the same file may have been the one to hear.
+    if (log.failure) throw log.failure;
     this.#sealedOffset = Math.max(this.#sealedOffset, active.baseOffset);
     this.recoveryPoint = Math.max(this.recoveryPoint, targetOffset);
   }
@@ -148,7 +150,7 @@ export class Flusher {
       // Retention got there first.
       if (code === 'ENOENT') return;
       // With no descriptor to be had, the sync never began.
-      throw code === 'EMFILE' || code === 'ENFILE' ? error : this.#log.fail('a sync failed', error);
+      throw code === 'EMFILE' || code === 'ENFILE' ? error : this.#log.failSync(error);
     }
   }
 }

@@ -1,6 +1,7 @@
 import { FileCache } from '../platform/file-cache.ts';
 import type { Machine } from '../platform/machine.ts';
 import { Semaphore } from '../platform/semaphore.ts';
+import { DiskHealth } from './health/disk-health.ts';
 import { PageBudget } from './index-file.ts';
 import { Trash } from './trash.ts';
 
@@ -11,6 +12,7 @@ const MAX_CONCURRENT_INSPECTIONS = 1;
 
 /** The machine, and the bounded resources that all logs share. */
 export interface LogContext extends Machine {
+  readonly health: DiskHealth;
   readonly files: FileCache;
   readonly indexPages: PageBudget;
   readonly flushes: Semaphore;
@@ -18,9 +20,12 @@ export interface LogContext extends Machine {
   readonly trash: Trash;
 }
 
-export function createLogContext(machine: Machine, descriptorLimit: number): LogContext {
+export function createLogContext(bare: Machine, descriptorLimit: number): LogContext {
+  const health = new DiskHealth(bare);
+  const { machine } = health;
   return {
     ...machine,
+    health,
     files: new FileCache(machine.disk, machine.clock, descriptorLimit),
     indexPages: new PageBudget(),
     flushes: new Semaphore(MAX_CONCURRENT_FLUSHES),

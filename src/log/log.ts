@@ -5,6 +5,7 @@ import { EpochHistory } from './epochs.ts';
 import { pathOf } from './file-names.ts';
 import { Flusher } from './flusher.ts';
 import { ifThereIsRoom } from './full-disk.ts';
+import type { DirectoryHealth } from './health/directory-health.ts';
 import type { LogContext } from './log-context.ts';
 import { Producers } from './producers.ts';
 import type { LoadedLog } from './recovery/load.ts';
@@ -33,12 +34,12 @@ export class Log {
   endOffset: number;
   /** The base of the oldest segment that a loss of power could leave on the disk. */
   durableBaseOffset: number;
-  /** Why the log is offline. Its files are left for the next start to recover. */
-  failure: KlammError | undefined;
   isClosed = false;
   /** Only a test broker has any. */
   jumps: readonly TimeJump[] = [];
   #config: LogConfig;
+  readonly #health: DirectoryHealth | undefined;
+  #failure: KlammError | undefined;
   readonly #closing = new AbortController();
   #warnedAtMs = -Infinity;
 
@@ -46,6 +47,7 @@ export class Log {
     this.context = context;
     this.folder = folder;
     this.#config = config;
+    this.#health = context.health.of(folder);
     this.startOffset = loaded.logStartOffset;
     this.highWatermark = loaded.logStartOffset;
     this.endOffset = loaded.active.nextOffset;
@@ -104,6 +106,11 @@ export class Log {
     return this.#closing.signal;
   }
 
+  /** Why the log, or its whole directory, is offline. Its files are left for the next start to recover. */
+  get failure(): KlammError | undefined {
+    return this.#failure ?? this.#health?.failure;
+  }
+
   get isUsable(): boolean {
     return !this.failure && !this.#closing.signal.aborted;
   }
@@ -157,12 +164,16 @@ export class Log {
 
   /** Takes the log offline, for a fault after which its memory and its files may disagree. */
   fail(what: string, cause: unknown): KlammError {
-    if (!this.failure) {
-      const message = `${this.folder} is offline, since ${what} (${messageOf(cause)}). Check the disk and restart.`;
-      this.failure = new KlammError('KLAMM_LOG_OFFLINE', message, { cause });
-      this.context.logger.error(messageOf(this.failure));
-    }
-    return this.failure;
+    if (this.failure) return this.failure;
+    const message = `${this.folder} is offline, since ${what} (${messageOf(cause)}). Check the disk and restart.`;
+    this.#failure = new KlammError('KLAMM_LOG_OFFLINE', message, { cause });
+    this.context.logger.error(messageOf(this.#failure));
+    return this.#failure;
+  }
+
+  /** Whatever its code, a failed sync takes the directory offline: the disk has lost bytes that it had accepted. */
+  failSync(cause: unknown): KlammError {
+    return this.#health?.fail(`a sync in ${this.folder} failed`, cause) ?? this.fail('a sync failed', cause);
   }
 
   /** Leaves files that need no recovery, or else rejects. Background work on the log must have ended. */

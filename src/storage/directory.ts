@@ -1,3 +1,4 @@
+import type { DirectoryHealth } from '../log/health/directory-health.ts';
 import type { Log } from '../log/log.ts';
 import { messageOf } from '../platform/errors.ts';
 import { replaceFile } from '../platform/files.ts';
@@ -19,6 +20,7 @@ export interface ClaimedDirectory {
 export class LogDirectory {
   readonly path: string;
   readonly id: Uuid;
+  readonly health: DirectoryHealth;
   readonly logs = new Set<StoredLog>();
   readonly recoveryPoints: Checkpoint;
   readonly startOffsets: Checkpoint;
@@ -27,7 +29,8 @@ export class LogDirectory {
   stoppedCleanly = false;
   readonly #machine: Machine;
 
-  constructor(machine: Machine, { path, id }: ClaimedDirectory) {
+  constructor(machine: Machine, { path, id }: ClaimedDirectory, health: DirectoryHealth) {
+    this.health = health;
     this.#machine = machine;
     this.path = path;
     this.id = id;
@@ -53,8 +56,15 @@ export class LogDirectory {
     return [this.recoveryPoints, this.startOffsets, this.highWatermarks, this.cleanerOffsets];
   }
 
-  /** Comes before any log is touched. */
+  /** Comes before any log is touched. A fault of the disk leaves the directory offline. */
   async open(): Promise<void> {
+    await this.#open().catch((error: unknown) => {
+      if (!this.health.failure) throw error;
+    });
+  }
+
+  async #open(): Promise<void> {
+    if (this.health.failure) return;
     const { disk } = this.#machine;
     for (const checkpoint of this.checkpoints) checkpoint.load();
     this.stoppedCleanly = disk.stat(`${this.path}/${CLEAN_MARKER}`) !== undefined;
@@ -65,6 +75,7 @@ export class LogDirectory {
 
   /** Returns whether all were saved. A failure is logged: the broker goes on, and tries again later. */
   async saveCheckpoints(checkpoints: readonly Checkpoint[] = this.checkpoints): Promise<boolean> {
+    if (this.health.failure) return false;
     const outcomes = await Promise.allSettled(checkpoints.map((checkpoint) => checkpoint.save()));
     const failure = outcomes.find((outcome) => outcome.status === 'rejected');
     if (failure) this.#machine.logger.warn(`${this.path}: a checkpoint was not saved: ${messageOf(failure.reason)}`);

@@ -1,4 +1,5 @@
 import { TOPIC_ID_FILE } from '../log/create.ts';
+import { isDiskFull } from '../log/full-disk.ts';
 import { Log } from '../log/log.ts';
 import type { LogContext } from '../log/log-context.ts';
 import { loadJob } from '../log/recovery/load.ts';
@@ -17,15 +18,21 @@ export async function loadLogs(context: LogContext, logs: Map<StoredLog, LogSpec
   const queue = logs.entries();
   const drain = async (runner: JobRunner): Promise<void> => {
     for (const [stored, spec] of queue) {
-      await loadOne(context, runner, stored, spec);
+      if (!stored.directory.health.failure) await loadOne(context, runner, stored, spec);
       await clock.nextTurn();
     }
   };
+  const inline = inlineRunner(disk, clock);
+  // Only this thread can draw on a directory's reserve.
+  const onWorker: JobRunner = {
+    run: (...job) =>
+      workers.run(...job).catch((error) => (isDiskFull(error) ? inline.run(...job) : Promise.reject(error))),
+  };
   const lanes: Promise<void>[] = [];
   const timer = clock.after(WORKERS_AFTER_MS, () => {
-    for (let lane = 1; lane < Math.min(threads, logs.size); lane++) lanes.push(drain(workers));
+    for (let lane = 1; lane < Math.min(threads, logs.size); lane++) lanes.push(drain(onWorker));
   });
-  await drain(inlineRunner(disk, clock));
+  await drain(inline);
   timer.cancel();
   await Promise.all(lanes);
   const recovered = [...logs.keys()].flatMap(({ log, directory }) => (log && !directory.stoppedCleanly ? [log] : []));
@@ -37,7 +44,7 @@ async function syncFolder(log: Log): Promise<void> {
   try {
     for (const path of [`${log.folder}/${TOPIC_ID_FILE}`, log.folder]) await log.context.disk.syncAsync(path);
   } catch (error) {
-    log.fail('a sync failed', error);
+    log.failSync(error);
   }
 }
 

@@ -5,6 +5,7 @@ import type { LogContext } from '../log/log-context.ts';
 import { KlammError, messageOf } from '../platform/errors.ts';
 import { Semaphore } from '../platform/semaphore.ts';
 import type { Uuid } from '../platform/uuid.ts';
+import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import { ageLog, type DueWork } from './age.ts';
 import { Chores } from './chores.ts';
 import { Cleaner } from './cleaner.ts';
@@ -18,6 +19,7 @@ import { clearFolder, surveyFolders } from './survey.ts';
 
 /** Logs being made or closed at one time. Their syncs overlap, and other work gets its turn between them. */
 const MAX_LOGS_IN_TRANSITION = 16;
+const ROOM_CHECK_INTERVAL_MS = 5000;
 /** Kafka's ids for "unassigned", "lost" and "migrating" all begin so. */
 const RESERVED_DIRECTORY_ID = /^A{10}/;
 
@@ -40,7 +42,9 @@ export class Storage {
   constructor(context: LogContext, claimed: readonly ClaimedDirectory[], config: StorageConfig) {
     this.#context = context;
     this.#config = config;
-    this.directories = claimed.map((directory) => new LogDirectory(context, directory));
+    this.directories = claimed.map((directory) => {
+      return new LogDirectory(context, directory, context.health.watch(directory.path, config.reserveBytes));
+    });
     this.#chores = new Chores(context);
     this.#cleaner = new Cleaner(context, config.cleaner, () => this.logs);
   }
@@ -52,7 +56,7 @@ export class Storage {
   /** Opens the wanted logs that are on the disk. Those missing from the result are for `create`. */
   async load(specs: readonly LogSpec[]): Promise<Map<LogSpec, StoredLog>> {
     await Promise.all(this.directories.map((directory) => directory.open()));
-    const found = surveyFolders(this.#context, this.directories, specs);
+    const found = this.#survey(specs);
     const [opened, toLoad] = [new Map<LogSpec, StoredLog>(), new Map<StoredLog, LogSpec>()];
     for (const [spec, { directory, state }] of found) {
       if (state === 'blank') continue;
@@ -68,6 +72,21 @@ export class Storage {
     return opened;
   }
 
+  get #online(): LogDirectory[] {
+    return this.directories.filter(({ health }) => !health.failure);
+  }
+
+  /** Begins again without a directory that goes offline meanwhile. */
+  #survey(specs: readonly LogSpec[]): ReturnType<typeof surveyFolders> {
+    const online = this.#online;
+    try {
+      return surveyFolders(this.#context, online, specs);
+    } catch (error) {
+      if (this.#online.length === online.length) throw error;
+      return this.#survey(specs);
+    }
+  }
+
   startBackgroundWork(): void {
     const config = this.#config;
     const {
@@ -80,6 +99,9 @@ export class Storage {
       const nowMs = this.#context.clock.wallMs();
       for (const { log } of this.logs) log?.producers.expire(nowMs, this.#config.producerIdExpirationMs);
     });
+    for (const health of this.#context.health.directories) {
+      this.#chores.repeat(ROOM_CHECK_INTERVAL_MS, ROOM_CHECK_INTERVAL_MS, () => health.lookForRoom());
+    }
     for (const directory of this.directories) {
       for (const [checkpoint, firstDelayMs, intervalMs] of [
         [directory.recoveryPoints, delayMs, config.recoveryPointCheckpointIntervalMs],
@@ -130,9 +152,13 @@ export class Storage {
     return cordonedLogDirs.includes(logDirs[this.directories.indexOf(directory)] as string);
   }
 
-  /** Each call of the result picks the uncordoned directory with the fewest logs, counting its earlier picks. */
+  /** Each call of the result picks the open directory with the fewest logs, counting its earlier picks. */
   directoryChooser(): () => Uuid | undefined {
-    const open = this.directories.filter((directory) => !this.isCordoned(directory));
+    const uncordoned = this.directories.filter((directory) => !this.isCordoned(directory));
+    const online = uncordoned.filter(({ health }) => !health.failure);
+    const failure = online.length === 0 && uncordoned[0]?.health.failure;
+    if (failure) throw new ApiError(ErrorCode.KAFKA_STORAGE_ERROR, `No log directory is open. ${failure.message}`);
+    const open = online.some(({ health }) => !health.isFull) ? online.filter(({ health }) => !health.isFull) : online;
     const counts = open.map(({ id, logs }) => ({ id, count: logs.size }));
     return () => {
       const fewest = Math.min(...counts.map(({ count }) => count));
@@ -142,16 +168,20 @@ export class Storage {
     };
   }
 
-  /** Makes an empty log. It is on the disk for good before this resolves. */
+  /** Makes an empty log. It is on the disk for good before this resolves, unless its directory is offline. */
   create(spec: LogSpec): Promise<StoredLog> {
     return this.#transitions.run(async () => {
       const directory = this.#directoryFor(spec);
+      const stored = new StoredLog(spec, directory);
+      if (directory.health.failure) {
+        directory.logs.add(stored);
+        return stored;
+      }
       // Offsets of an earlier topic of this name would have recovery delete, or trust, the new one's records.
       const stale = directory.checkpoints.filter((checkpoint) => checkpoint.mayMention(spec));
       await Promise.all(stale.map((checkpoint) => checkpoint.save()));
       clearFolder(this.#context, directory, spec);
       const folder = `${directory.path}/${folderNameOf(spec)}`;
-      const stored = new StoredLog(spec, directory);
       const creating = createLog(this.#context, folder, spec);
       [stored.log] = await Promise.all([creating, this.#context.disk.syncAsync(directory.path)]);
       directory.logs.add(stored);
@@ -163,10 +193,14 @@ export class Storage {
   #directoryFor(spec: LogSpec): LogDirectory {
     const { disk } = this.#context;
     const name = folderNameOf(spec);
-    const id = RESERVED_DIRECTORY_ID.test(spec.directoryId) ? this.directoryChooser()() : spec.directoryId;
+    // With no directory on record, its folder may be in one that cannot be read.
+    const offline = this.directories.find(({ health }) => health.failure);
+    const isUnassigned = RESERVED_DIRECTORY_ID.test(spec.directoryId);
+    const id = isUnassigned ? (offline?.id ?? this.directoryChooser()()) : spec.directoryId;
     const directory =
       this.directories.find((each) => each.id === id) ??
-      this.directories.find(({ path }) => disk.stat(`${path}/${name}`));
+      this.#online.find(({ path }) => disk.stat(`${path}/${name}`)) ??
+      offline;
     if (directory) return directory;
     throw new KlammError(
       'KLAMM_DIRECTORY_MISSING',
@@ -182,6 +216,8 @@ export class Storage {
     await log?.abandon();
     const path = `${directory.path}/${fatedFolderName(stored, 'delete', random)}`;
     directory.logs.delete(stored);
+    // The next start finds that no topic has the folder's id.
+    if (directory.health.failure) return;
     disk.rename(`${directory.path}/${folderNameOf(stored)}`, path);
     trash.removeAfter(log?.config.fileDeleteDelayMs ?? 0, [path]);
     void directory.saveCheckpoints();
@@ -197,7 +233,7 @@ export class Storage {
 
   async #closeDirectory(directory: LogDirectory): Promise<void> {
     const closeLog = async ({ log }: StoredLog): Promise<void> => {
-      if (!log) throw new Error('a log did not load');
+      if (!log) throw directory.health.failure ?? new Error('a log did not load');
       await this.#transitions.run(() => log.close());
     };
     const outcomes = await Promise.allSettled([...directory.logs].map(closeLog));

@@ -176,7 +176,7 @@ test("does not apply a deleted topic's checkpoints to a new one of its name", as
   const { disk } = first.machine;
   await fill(first, 3);
   await first.deleteRecords('t', 3);
-  failWhere(disk, /checkpoint\.tmp$/);
+  failWhere(disk, /checkpoint\.tmp$/, 'EMFILE');
   await first.deleteTopic('t');
   await settle();
   disk.before = () => {};

@@ -42,7 +42,7 @@ export class MemoryBroker extends BrokerRequests {
   }
 
   static async open(machine: TestMachine, settings: Settings = {}, descriptorLimit = 1024) {
-    const entries = Object.entries({ 'log.dirs': '/data', ...settings });
+    const entries = Object.entries({ 'log.dirs': '/data', 'klamm.log.dir.reserve.bytes': 0, ...settings });
     const file = new Map(entries.map(([name, value]) => [name, `${value}`]));
     return new MemoryBroker(machine, await openNode({ machine, settings: file, descriptorLimit }));
   }

@@ -22,23 +22,6 @@ import {
 const { KAFKA_STORAGE_ERROR, NONE } = ErrorCode;
 const RETENTION_CHECK_MS = 300_000;
 
-test('a failed sync takes that log offline, and no other, and leaves no clean marker', async () => {
-  const broker = await startWithTopic({ 'flush.messages': 1 });
-  const { disk } = broker.machine;
-  await broker.createTopic('other', { 'flush.messages': 1 });
-  await broker.append('t', batchOf('a=1'));
-  failWhere(disk, /^sync .*\/t-0\/.*log$/);
-  expect((await broker.produce('t', batchOf('a=2'))).errorCode).toBe(KAFKA_STORAGE_ERROR);
-  disk.before = () => {};
-  expect((await broker.produce('t', batchOf('a=3'))).errorCode).toBe(KAFKA_STORAGE_ERROR);
-  expect((await broker.fetch('t', 0)).errorCode).toBe(KAFKA_STORAGE_ERROR);
-  expect(await broker.append('other', batchOf('b=1'))).toBe(0);
-  expect(broker.complaints[0]).toMatch(/t-0 is offline, since a sync failed \(EIO/);
-  const stopped = await stop(broker);
-  expect(stopped.stat(MARKER)).toBeUndefined();
-  expect(await readShorthand(await startOn(stopped), 't')).toMatch(/^0:a=1/);
-});
-
 test('a failed sync of an index leaves no clean marker, even with few descriptors', async () => {
   const broker = await MemoryBroker.open(testMachine(), {}, 8);
   const { disk } = broker.machine;

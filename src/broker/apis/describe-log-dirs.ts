@@ -38,6 +38,7 @@ export const describeLogDirs = serve(DescribeLogDirs, async (request, _call, { s
     const logDir = directory.path;
     const topics = await sizesIn(directory, (name) => wanted?.has(folderNameOf(name)) ?? true);
     try {
+      if (directory.health.failure) throw directory.health.failure;
       return { logDir, topics, ...machine.disk.space(logDir), isCordoned: storage.isCordoned(directory) };
     } catch {
       return { logDir, errorCode: ErrorCode.KAFKA_STORAGE_ERROR };
