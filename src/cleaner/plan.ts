@@ -26,9 +26,7 @@ export function planCleaning(log: LogSummary, config: LogConfig, state: CleanerS
   if (!config.compacts) return { action: 'wait', reason: 'not-compacted', dirtyRatio: 0 };
   const active = log.segments.at(-1);
   assert(active, 'a log has an active segment');
-  const checkpoint = state.firstDirtyOffset ?? -1;
-  const isValid = checkpoint >= log.logStartOffset && checkpoint <= active.endOffset;
-  const firstDirtyOffset = isValid ? checkpoint : log.logStartOffset;
+  const firstDirtyOffset = firstDirtyOffsetOf(log, state);
 
   const closed = log.segments.slice(0, -1);
   const clean = closed.filter((segment) => segment.endOffset <= firstDirtyOffset);
@@ -76,6 +74,13 @@ export function planCleaning(log: LogSummary, config: LogConfig, state: CleanerS
     young ? maturesAtMs(young) : Infinity,
   );
   return { action: 'wait', reason, dirtyRatio, ...(dueAtMs < Infinity && { dueAtMs }) };
+}
+
+/** The checkpoint, or the log's start if the checkpoint lies outside the log. */
+export function firstDirtyOffsetOf({ logStartOffset, segments }: LogSummary, state: CleanerState): number {
+  const checkpoint = state.firstDirtyOffset ?? -1;
+  const isValid = checkpoint >= logStartOffset && checkpoint <= (segments.at(-1)?.endOffset ?? -1);
+  return isValid ? checkpoint : logStartOffset;
 }
 
 /** The first moment at which the segment's first batch is older than `max.compaction.lag.ms`. */

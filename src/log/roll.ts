@@ -16,10 +16,15 @@ export interface RollState {
   timeEntries: number;
 }
 
+/** The most time that a segment spans, before jitter. */
+export function rollAgeMsOf(config: LogConfig): number {
+  return config.compacts ? Math.min(config.segmentMs, config.maxCompactionLagMs) : config.segmentMs;
+}
+
 /** Why `batch` must begin a new segment, if it must. Age is measured between records, not by the clock. */
 export function planRoll(
   segment: RollState,
-  batch: BatchHeader,
+  batch: Pick<BatchHeader, 'sizeBytes' | 'maxTimestamp' | 'lastOffset'>,
   config: LogConfig,
   nowMs: number,
 ): RollReason | undefined {
@@ -27,8 +32,7 @@ export function planRoll(
   if (segment.sizeBytes + batch.sizeBytes > config.segmentBytes) return 'size';
   const hasTime = segment.firstBatchTimestamp >= 0;
   const ageMs = hasTime ? batch.maxTimestamp - segment.firstBatchTimestamp : nowMs - segment.openedMs;
-  const limitMs = config.compacts ? Math.min(config.segmentMs, config.maxCompactionLagMs) : config.segmentMs;
-  if (ageMs > limitMs - segment.jitterMs) return 'age';
+  if (ageMs > rollAgeMsOf(config) - segment.jitterMs) return 'age';
   if (segment.offsetEntries >= Math.floor(config.segmentIndexBytes / OFFSET_INDEX.entryBytes)) return 'index-full';
   // The last slot is kept for the closing entry.
   if (segment.timeEntries >= Math.floor(config.segmentIndexBytes / TIME_INDEX.entryBytes) - 1) return 'index-full';
