@@ -1,5 +1,6 @@
 import { Command } from 'commander';
 import manifest from '../../package.json' with { type: 'json' };
+import { defineDumpLog } from './definitions/dump-log.ts';
 import { defineStart } from './definitions/start.ts';
 
 /** Every command. A definition imports its work only when it runs, so that no command pays for another. */
@@ -9,5 +10,6 @@ export function createProgram(): Command {
     .version(manifest.version)
     .showHelpAfterError('Add --help to see the usage.');
   defineStart(program);
+  defineDumpLog(program);
   return program;
 }

@@ -7,10 +7,17 @@ const CAUSES: Readonly<Record<string, string>> = {
   EACCES: 'this user may not read it',
 };
 
+function refusal(path: string, cause: string): KlammError {
+  return new KlammError('KLAMM_UNREADABLE_FILE', `Cannot read ${path}: ${cause}. Check the path.`);
+}
+
+/** A system's error about a path from the command line, in plain words. */
+export function unreadable(path: string, error: unknown): KlammError {
+  return refusal(path, CAUSES[codeOf(error) ?? ''] ?? messageOf(error));
+}
+
 /** Reads a file that was named on the command line. It may be a pipe, which has no size or positions. */
 export function readUserFile(path: string, maxBytes: number): Buffer {
-  const refusal = (cause: string): KlammError =>
-    new KlammError('KLAMM_UNREADABLE_FILE', `Cannot read ${path}: ${cause}. Check the path.`);
   const bytes = Buffer.allocUnsafe(maxBytes + 1);
   let sizeBytes = 0;
   let descriptor: number | undefined;
@@ -20,11 +27,11 @@ export function readUserFile(path: string, maxBytes: number): Buffer {
       readBytes = fs.readSync(descriptor, bytes, sizeBytes, bytes.length - sizeBytes, null);
     }
   } catch (error) {
-    throw refusal(CAUSES[codeOf(error) ?? ''] ?? messageOf(error));
+    throw unreadable(path, error);
   } finally {
     if (descriptor !== undefined) fs.closeSync(descriptor);
   }
-  if (sizeBytes > maxBytes) throw refusal(`it has more than ${maxBytes} bytes`);
+  if (sizeBytes > maxBytes) throw refusal(path, `it has more than ${maxBytes} bytes`);
   return bytes.subarray(0, sizeBytes);
 }
 

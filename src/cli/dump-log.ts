@@ -1,0 +1,66 @@
+import { dumpFile, holdsBatches } from '../insight/dump/dump.ts';
+import type { Item, WarningItem } from '../insight/dump/items.ts';
+import { batchJson, jsonText, recordJson } from '../insight/dump/json.ts';
+import { batchText, recordText } from '../insight/dump/text.ts';
+import { KlammError } from '../platform/errors.ts';
+import { printable } from '../platform/logger.ts';
+import { nodeDisk } from '../platform/node-disk.ts';
+import { type DumpFlags, dumpOptionsOf } from './dump-flags.ts';
+import { write } from './output.ts';
+
+const CHUNK_CHARACTERS = 64 * 1024;
+/** Warnings come at the end, as Kafka's do, unless this many are waiting. */
+const MAX_HELD_WARNINGS = 100_000;
+
+function spellerFor({ json, skipRecordMetadata }: DumpFlags): (item: Exclude<Item, WarningItem>) => string {
+  const skips = skipRecordMetadata === true;
+  if (json) {
+    return (item) =>
+      printable(
+        jsonText(item.type === 'line' ? item.json : item.type === 'batch' ? batchJson(item) : recordJson(item, skips)),
+      );
+  }
+  // A pipe gets users' bytes as Kafka's tool gives them. A terminal would obey them.
+  const guard = process.stdout.isTTY ? printable : String;
+  return (item) =>
+    guard(item.type === 'line' ? item.text : item.type === 'batch' ? batchText(item) : recordText(item, skips));
+}
+
+async function printWarnings(warnings: WarningItem[]): Promise<void> {
+  const byHeading = new Map<string | undefined, string[]>();
+  for (const { heading, text } of warnings.splice(0)) {
+    if (!byHeading.has(heading)) byHeading.set(heading, heading === undefined ? [] : [heading]);
+    byHeading.get(heading)?.push(text);
+  }
+  const lines = [...byHeading.values()].flat().map((line) => `${printable(line)}\n`);
+  await new Promise((resolve) => process.stderr.write(lines.join(''), resolve));
+}
+
+export async function dumpLog(named: readonly string[], flags: DumpFlags): Promise<void> {
+  const paths = [...(flags.files?.split(',').filter(Boolean) ?? []), ...named].map((path) =>
+    path.replace(/(?<=.)\/{2,}/g, '/'),
+  );
+  if (paths.length === 0) throw new KlammError('KLAMM_BAD_VALUE', 'No file is named. Give one with --files.');
+  const options = await dumpOptionsOf(flags);
+  const unfit = options.filter && paths.find((path) => !holdsBatches(path));
+  if (unfit)
+    throw new KlammError('KLAMM_BAD_VALUE', `The filters choose records, and ${unfit} has none. Name .log files.`);
+
+  const spell = spellerFor(flags);
+  const warnings: WarningItem[] = [];
+  let chunk = '';
+  try {
+    for (const path of paths) {
+      for (const item of dumpFile(nodeDisk, path, options)) {
+        if (item.type !== 'warning') chunk += `${spell(item)}\n`;
+        else if (warnings.push(item) >= MAX_HELD_WARNINGS) await printWarnings(warnings);
+        if (chunk.length < CHUNK_CHARACTERS) continue;
+        await write(chunk);
+        chunk = '';
+      }
+    }
+  } finally {
+    await write(chunk);
+    await printWarnings(warnings);
+  }
+}

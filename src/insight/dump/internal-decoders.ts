@@ -1,0 +1,79 @@
+// The decoders of Kafka's internal topics. They are loaded only when one is asked for.
+import { KlammError } from '../../platform/errors.ts';
+import * as groups from '../../protocol/group-records.ts';
+import type { RecordLayout } from '../../protocol/layout.ts';
+import { ConsumerProtocolAssignment, ConsumerProtocolSubscription } from '../../protocol/member-records.ts';
+import { METADATA_RECORDS } from '../../protocol/metadata-records.ts';
+import * as otherGroups from '../../protocol/other-group-records.ts';
+import * as shareState from '../../protocol/share-state-records.ts';
+import * as transactions from '../../protocol/transaction-records.ts';
+import { type Decoder, skipped } from './decoders.ts';
+import type { Json, JsonObject } from './items.ts';
+import { shownAsJson } from './json.ts';
+import { ExactReader, readFramed, readMessage } from './message.ts';
+import { remoteLogDecoder } from './remote-decoder.ts';
+
+function coordinatorDecoder(...modules: Record<string, RecordLayout>[]): Decoder {
+  const layouts = modules.flatMap((module) => Object.values(module));
+  const find = (type: number, part: 'Key' | 'Value'): RecordLayout | undefined =>
+    layouts.find(({ key, name }) => key === type && name.endsWith(part));
+  return (keyBytes, valueBytes, offset) => {
+    if (!keyBytes) throw new KlammError('KLAMM_BAD_RECORDS', `the record at offset ${offset} has no key to decode`);
+    try {
+      const keyReader = new ExactReader(keyBytes);
+      const type = keyReader.int16();
+      const [keyLayout, valueLayout] = [find(type, 'Key'), find(type, 'Value')];
+      if (!keyLayout || !valueLayout) {
+        return { key: { text: `Unknown record type ${type} at offset ${offset}, skipping.` }, value: undefined };
+      }
+      const key = shownAsJson({ type: String(type), data: readMessage(keyLayout, 0, keyReader) });
+      return { key, value: valueBytes ? shownAsJson(readValue(valueLayout, valueBytes)) : { text: '<DELETE>' } };
+    } catch (error) {
+      return { key: skipped(error, `offset ${offset}`), value: undefined };
+    }
+  };
+}
+
+function readValue(layout: RecordLayout, bytes: Buffer): JsonObject {
+  const reader = new ExactReader(bytes);
+  const version = reader.int16();
+  if (version < 0 || version > layout.maxVersion) reader.fail(`${layout.name} has no version ${version}`);
+  const data = readMessage(layout, version, reader);
+  if (layout === groups.GroupMetadataValue && data.protocolType === 'consumer') {
+    for (const member of data.members as JsonObject[]) {
+      member.subscription = unpacked(ConsumerProtocolSubscription, member.subscription as string);
+      member.assignment = unpacked(ConsumerProtocolAssignment, member.assignment as string);
+    }
+  }
+  return { version: String(version), data };
+}
+
+/** The broker never reads what members tell each other, so it can be anything. A later version only adds fields. */
+function unpacked(layout: RecordLayout, base64: string): Json {
+  try {
+    const reader = new ExactReader(Buffer.from(base64, 'base64'));
+    return readMessage(layout, Math.max(0, Math.min(reader.int16(), layout.maxVersion)), reader);
+  } catch (error) {
+    if (error instanceof KlammError) return base64;
+    throw error;
+  }
+}
+
+const metadataDecoder: Decoder = (_, bytes, offset) => {
+  try {
+    const { layout, version, data } = readFramed(Object.values(METADATA_RECORDS), bytes);
+    const type = layout.name.replace(/(?<!^)[A-Z]/g, '_$&').toUpperCase();
+    return { key: undefined, value: shownAsJson({ type, version, data }) };
+  } catch (error) {
+    return { key: undefined, value: skipped(error, String(offset)) };
+  }
+};
+
+/** By the name of each one's flag. */
+export const INTERNAL_DECODERS = {
+  offsetsDecoder: coordinatorDecoder(groups, otherGroups),
+  transactionLogDecoder: coordinatorDecoder(transactions),
+  clusterMetadataDecoder: metadataDecoder,
+  remoteLogMetadataDecoder: remoteLogDecoder,
+  shareGroupStateDecoder: coordinatorDecoder(shareState),
+} as const;

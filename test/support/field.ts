@@ -1,0 +1,15 @@
+// Real log directories, which lie beside the project and not in it.
+import { execFileSync } from 'node:child_process';
+import { existsSync } from 'node:fs';
+import { fileURLToPath } from 'node:url';
+
+const FIELD = fileURLToPath(new URL('../../../shared/field', import.meta.url));
+
+export const hasField = existsSync(FIELD);
+export const FIELD_NAMES = ['0.11', '2.8', 'old-formats', '3.9', '4.3', '4.3-killed'].map((name) => `kafka-${name}`);
+
+/** Gives the log directory. */
+export function unpackField(name: string, folder: string): string {
+  execFileSync('tar', ['-xzf', `${FIELD}/${name}.tar.gz`, '-C', folder]);
+  return `${folder}/${name}`;
+}
