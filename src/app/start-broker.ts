@@ -1,6 +1,8 @@
+import type { ApiHandler } from '../broker/api-handler.ts';
+import type { BrokerContext } from '../broker/context.ts';
 import { listen } from '../broker/listeners.ts';
 import { spellHttpAddress } from '../config/http-settings.ts';
-import { HTTP_LISTENER, type HttpOptions, listenForHttp } from '../http/listener.ts';
+import { HTTP_LISTENER, type HttpListener, type HttpOptions, listenForHttp } from '../http/listener.ts';
 import type { Address } from '../platform/sockets/dial.ts';
 import { type NodeOptions, type OpenNode, openNode } from './open-node.ts';
 
@@ -12,9 +14,17 @@ export interface RunningBroker {
   close(): Promise<void>;
 }
 
-export async function startBroker(options: NodeOptions & HttpOptions): Promise<RunningBroker> {
+/** What a test broker changes. */
+interface Hooks {
+  /** One that is open already. */
+  http?: HttpListener | undefined;
+  /** Called before any client or background work meets the broker. */
+  handlersFor?(broker: BrokerContext): ReadonlyMap<number, ApiHandler>;
+}
+
+export async function startBroker(options: NodeOptions & HttpOptions & Hooks): Promise<RunningBroker> {
   // HTTP comes first and goes last, so that health checks are answered during recovery and the stop.
-  const http = await listenForHttp(options);
+  const http = options.http ?? (await listenForHttp(options));
   let node: OpenNode | undefined;
   const closeNode = async (): Promise<void> => {
     try {
@@ -28,7 +38,7 @@ export async function startBroker(options: NodeOptions & HttpOptions): Promise<R
     const settings = new Map(options.settings);
     if (http) settings.set(HTTP_LISTENER, spellHttpAddress(http.address));
     node = await openNode({ ...options, settings });
-    const listeners = await listen(node.broker);
+    const listeners = await listen(node.broker, options.handlersFor?.(node.broker));
     http?.serve(node.broker);
     let closing: Promise<void> | undefined;
     return {

@@ -49,7 +49,7 @@ function sizeBuffers(bindings: readonly Binding[], { config, machine }: BrokerCo
 }
 
 /** Opens all of the broker's listeners, or none. */
-export async function listen(broker: BrokerContext): Promise<Listening> {
+export async function listen(broker: BrokerContext, handlers = API_TABLE): Promise<Listening> {
   const { clock, logger } = broker.machine;
   // Clients must not take the descriptors that logs need: a log that cannot open a file goes offline.
   const maxConnections = Math.max(MIN_CONNECTIONS, Math.floor(descriptorLimit() / 2) - RESERVED_DESCRIPTORS);
@@ -81,7 +81,7 @@ export async function listen(broker: BrokerContext): Promise<Listening> {
       }
       // With two addresses, a client can come in on the first before `bind` has resolved.
       advertised.port ||= listener.advertisedPort || (socket.localPort ?? 0);
-      connections.add(new Connection(socket, { broker, listener: advertised, handlers: API_TABLE, onClose }));
+      connections.add(new Connection(socket, { broker, listener: advertised, handlers, onClose }));
     };
     const binding = await bind(listener, { onAccept, onError: (error) => warnOfRefusal(messageOf(error)) });
     bindings.push(binding);

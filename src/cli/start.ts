@@ -29,7 +29,7 @@ function stopSignal(logger: Logger): Promise<void> {
 }
 
 /** Runs a broker until a signal stops it. */
-export async function start(path: string | undefined, overrides: readonly string[]): Promise<void> {
+export async function start(path: string | undefined, overrides: readonly string[], isTesting = false): Promise<void> {
   if (path?.includes('=') && !path.includes('/') && !path.endsWith('.properties')) {
     throw new KlammError('KLAMM_BAD_SETTING', 'A setting stands where the file belongs. Put --override before it.');
   }
@@ -43,7 +43,9 @@ export async function start(path: string | undefined, overrides: readonly string
 
   // A signal during the start waits for it, so that the stop is a clean one.
   const stopping = stopSignal(logger);
-  const broker = await startBroker({ machine: createMachine(logger), settings, descriptorLimit: descriptorLimit() });
+  const broker = isTesting
+    ? await (await import('../testing/serve.ts')).serveTestBroker(settings, logger)
+    : await startBroker({ machine: createMachine(logger), settings, descriptorLimit: descriptorLimit() });
   await stopping;
   await broker.close();
   logger.info('Stopped');

@@ -41,15 +41,15 @@ export type Addresses = Pick<Broker, 'bootstrapServers' | 'httpUrl'>;
 export const DISPOSE: typeof Symbol.asyncDispose = Symbol.asyncDispose ?? Symbol.for('Symbol.asyncDispose');
 
 /** Starts a thread that serves the calls `start` and `close`. `cleanUp` runs once that is gone, for whatever reason. */
-export async function launchBroker(
+export async function launchBroker<Started>(
   { config, onLog }: BrokerOptions,
   how: { entry: string; keepsAlive: boolean; more?: object; cleanUp?(): void },
-): Promise<{ broker: Broker; thread: CallThread }> {
+): Promise<{ broker: Broker; thread: CallThread; started: Started }> {
   if (onLog !== undefined && typeof onLog !== 'function') throw mustBe('onLog', 'a function', onLog);
   const launch: Launch = { config: settingTexts('config', config), logs: onLog !== undefined };
   const thread = new CallThread({ ...how, onEvent: (line) => onLog?.(JSON.parse(line as string)) });
   const farewell = new KlammError('KLAMM_BROKER_CLOSED', 'The broker has been closed. Start another.');
-  const addresses = await thread.call<Addresses>('start', { ...launch, ...how.more }).catch(async (error) => {
+  const started = await thread.call<Addresses & Started>('start', { ...launch, ...how.more }).catch(async (error) => {
     await thread.end(farewell);
     throw error;
   });
@@ -60,8 +60,8 @@ export async function launchBroker(
     closing ??= thread.call<void>('close').finally(() => Promise.all([thread.end(farewell), gone]));
     return closing;
   };
-  const { bootstrapServers, httpUrl } = addresses;
-  return { thread, broker: { bootstrapServers, httpUrl, closed, close, [DISPOSE]: close } };
+  const { bootstrapServers, httpUrl } = started;
+  return { thread, started, broker: { bootstrapServers, httpUrl, closed, close, [DISPOSE]: close } };
 }
 
 /** Runs a broker on a thread of its own. With no settings it is on `localhost:9092`, with its data in `./klamm-data`. */

@@ -15,9 +15,10 @@ export function defineStart(program: Command): void {
     .description('run a broker')
     .argument('[server.properties]', 'a file of settings')
     .option('--override <key=value>', 'set one setting; can be repeated', repeated)
+    .option('--testing', 'run a test broker: a temporary directory, and controls over HTTP at /testing/')
     .addHelpText('after', NOTES)
-    .action(async (path: string | undefined, { override = [] }: { override?: string[] }) => {
+    .action(async (path: string | undefined, { override = [], testing }: { override?: string[]; testing?: true }) => {
       const { start } = await import('../start.ts');
-      await start(path, override);
+      await start(path, override, testing);
     });
 }

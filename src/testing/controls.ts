@@ -1,0 +1,125 @@
+// All that a test can ask of its broker, with JSON in and out. `startTestBroker` and the HTTP routes both call these.
+import { fieldsOf } from '../library/arguments.ts';
+import { isDiskFull } from '../log/full-disk.ts';
+import { isInternalTopic } from '../metadata/topic-names.ts';
+import { assert, KlammError } from '../platform/errors.ts';
+import { ApiError } from '../protocol/error-codes.ts';
+import { readFaultRule } from './fault-rule.ts';
+import { MAX_FETCH_WAIT_MS } from './faults.ts';
+import { GroupWatch } from './group-wait.ts';
+import { extentOf, type Reading, readTopic } from './read-back.ts';
+import type { Rig } from './rig.ts';
+import { appendSeeds, readSeeds } from './seeds.ts';
+import {
+  createTopics,
+  expectTopic,
+  readTopicSpec,
+  TOPIC_FIELDS,
+  topicToWrite,
+  untilMetadataSettles,
+} from './topics.ts';
+import type { StoredRecord } from './types.ts';
+import { choiceOf, durationOf, listOf, optional, textOf, wholeOf } from './values.ts';
+import { waitUntil } from './waits.ts';
+
+type Run = (rig: Rig, input: Record<string, unknown>, signal: AbortSignal | undefined) => Promise<unknown>;
+
+const createTopic: Run = (rig, input) => rig.use((broker) => createTopics(broker, [readTopicSpec(input.topic, input)]));
+
+const produce: Run = (rig, input) => {
+  const [name, seeds] = [textOf('topic', input.topic), readSeeds(input.records)];
+  return rig.use(async (broker) => ({ records: await appendSeeds(broker, await topicToWrite(broker, name), seeds) }));
+};
+
+const read: Run = async (rig, input, signal) => {
+  const name = textOf('topic', input.topic);
+  const atLeast = wholeOf('atLeast', input.atLeast ?? 0);
+  const reading: Reading = {
+    partition: optional(input.partition, (value) => wholeOf('partition', value)),
+    isolation: choiceOf('isolation', input.isolation ?? 'read_committed', ['read_committed', 'read_uncommitted']),
+    encoding: choiceOf('encoding', input.encoding ?? 'utf8', ['utf8', 'base64']),
+  };
+  let records: StoredRecord[] = [];
+  let extent: string | undefined;
+  await waitUntil(rig, {
+    what: `${atLeast === 1 ? 'a record' : `${atLeast} records`} in ${name}`,
+    timeout: input.timeout,
+    signal,
+    async hindrance(broker) {
+      await untilMetadataSettles(broker);
+      // The program under test may be about to make it.
+      if (atLeast > 0 && !broker.replicas.byName.has(name)) return 'There is no such topic.';
+      const topic = expectTopic(broker, name);
+      const now = topic.id + topic.partitions.map((partition) => extentOf(partition.logFor(-1))).join();
+      if (now !== extent) records = await readTopic(topic, reading);
+      extent = now;
+      return records.length >= atLeast ? undefined : `It has ${records.length}.`;
+    },
+  });
+  return { records };
+};
+
+const waitForGroup: Run = (rig, { group, topics, timeout }, signal) => {
+  const names = optional(topics, (value) => listOf('topics', value).map((name) => textOf('Each of topics', name)));
+  const watch = new GroupWatch(textOf('group', group), names);
+  const what = `the group "${group}" to catch up`;
+  return waitUntil(rig, { what, timeout, signal, hindrance: (broker) => watch.hindrance(broker) });
+};
+
+const advanceTime: Run = (rig, { duration }) => {
+  const byMs = durationOf('duration', duration);
+  return rig.use(async ({ storage, controller }) => {
+    // Offsets and transactions go by the real clock.
+    const logs = storage.logs.filter(({ topic }) => !isInternalTopic(topic));
+    const outcomes = await Promise.allSettled(logs.map((stored) => storage.age(stored, byMs)));
+    for (const [index, outcome] of outcomes.entries()) {
+      const isDeleted = !controller.image.topics.has(logs[index]?.topic ?? '');
+      if (outcome.status === 'rejected' && !isDeleted) throw outcome.reason;
+    }
+  });
+};
+
+const compact: Run = (rig, { topic }) =>
+  rig.use(async (broker) => {
+    for (const { stored } of expectTopic(broker, textOf('topic', topic)).partitions) {
+      if (stored) await broker.storage.compact(stored);
+    }
+  });
+
+const injectFault: Run = async (rig, input) => {
+  const rule = readFaultRule(input);
+  const id = await rig.use(async () => rig.faults.add(rule));
+  // A fetch that is already waiting would slip past.
+  if (rule.request === 'Fetch') await rig.sleep(MAX_FETCH_WAIT_MS + 1);
+  return { id };
+};
+
+const CONTROLS: Readonly<Record<string, [fields: string[], run: Run]>> = {
+  createTopic: [['topic', ...TOPIC_FIELDS], createTopic],
+  produce: [['topic', 'records'], produce],
+  read: [['topic', 'partition', 'atLeast', 'timeout', 'isolation', 'encoding'], read],
+  waitForGroup: [['group', 'topics', 'timeout'], waitForGroup],
+  advanceTime: [['duration'], advanceTime],
+  compact: [['topic'], compact],
+  injectFault: [['request', 'topic', 'times', 'error', 'delay', 'drop'], injectFault],
+  fillDisk: [[], (rig) => rig.use(async () => ({ id: rig.faults.add('full-disk') }))],
+  faultHits: [['id'], async (rig, { id }) => ({ hits: rig.faults.hitsOf(wholeOf('id', id)) })],
+  removeFault: [['id'], async (rig, { id }) => rig.faults.remove(wholeOf('id', id))],
+  restart: [['downFor'], (rig, { downFor }) => rig.restart(durationOf('downFor', downFor ?? 0))],
+  reset: [[], (rig) => rig.reset()],
+};
+
+export const CONTROL_NAMES = Object.keys(CONTROLS);
+
+export async function control(rig: Rig, name: string, input: unknown, signal?: AbortSignal): Promise<unknown> {
+  const [fields, run] = CONTROLS[name] ?? [];
+  assert(run, `${name} is a control`);
+  try {
+    return await run(rig, fieldsOf(name, input, fields), signal);
+  } catch (error) {
+    if (rig.faults.fullDisk && (isDiskFull(error) || error instanceof ApiError)) {
+      throw new KlammError('KLAMM_WRITE_REFUSED', `${name} needs to write, and the disk is full. Remove that fault.`);
+    }
+    throw error instanceof ApiError ? new KlammError('KLAMM_WRITE_REFUSED', `${name} failed. ${error.message}`) : error;
+  }
+}

@@ -1,0 +1,56 @@
+import type { BrokerContext } from '../broker/context.ts';
+import type { Log } from '../log/log.ts';
+import { extentOf, visitRecords } from './read-back.ts';
+
+/** Tells, each time that it is asked, what keeps a group from having caught up. */
+export class GroupWatch {
+  readonly #groupId: string;
+  readonly #topics: readonly string[] | undefined;
+  readonly #lastOffsets = new WeakMap<Log, { extent: string; offset: number }>();
+
+  constructor(groupId: string, topics: readonly string[] | undefined) {
+    this.#groupId = groupId;
+    this.#topics = topics;
+  }
+
+  /** Undefined if nothing does. */
+  async hindrance({ groups, replicas }: BrokerContext): Promise<string | undefined> {
+    const all = await groups.list();
+    const group = all.find(({ id }) => id === this.#groupId);
+    if (!group || (group.membership.isEmpty && group.offsets.isEmpty)) {
+      const others = all.filter((each) => each !== group).map(({ id }) => id);
+      return `It has no members and no offsets.${others.length > 0 ? ` The broker has ${others.join(', ')}.` : ''}`;
+    }
+    const { membership, offsets } = group;
+    if (!['Stable', 'Empty'].includes(membership.state)) return `It is rebalancing (${membership.state}).`;
+    const names =
+      this.#topics ??
+      (membership.isEmpty ? [...offsets.topics] : [...replicas.byName.keys()].filter(membership.subscriptionTest()));
+    for (const name of names) {
+      const topic = replicas.byName.get(name);
+      if (!topic) return `There is no topic "${name}".`;
+      for (const [index, partition] of topic.partitions.entries()) {
+        const lastOffset = await this.#lastOffsetOf(partition.logFor(-1));
+        const committed = offsets.get(name, index)?.committed?.offset;
+        if (lastOffset < Math.max(0, committed ?? 0)) continue;
+        const last = `the last record of ${partition.name} is at offset ${lastOffset}`;
+        return committed === undefined
+          ? `It has committed nothing, and ${last}. Does it read from the beginning, and commit?`
+          : `It has committed ${committed}, and ${last}.`;
+      }
+    }
+    return undefined;
+  }
+
+  /** Not the end offset: markers and aborted records may come last, and clients differ in whether they commit those. */
+  async #lastOffsetOf(log: Log): Promise<number> {
+    const known = this.#lastOffsets.get(log);
+    const last = { extent: extentOf(log), offset: -1 };
+    if (known?.extent === last.extent) return known.offset;
+    await visitRecords(log, 'read_committed', ({ offset }) => {
+      last.offset = offset;
+    });
+    this.#lastOffsets.set(log, last);
+    return last.offset;
+  }
+}

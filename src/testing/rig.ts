@@ -1,0 +1,174 @@
+import { resolve } from 'node:path';
+import { type RunningBroker, startBroker } from '../app/start-broker.ts';
+import { API_TABLE } from '../broker/api-table.ts';
+import type { BrokerContext } from '../broker/context.ts';
+import { spellHttpAddress } from '../config/http-settings.ts';
+import { type HttpListener, listenForHttp } from '../http/listener.ts';
+import type { Route } from '../http/route.ts';
+import type { TimeJump } from '../log/time-jumps.ts';
+import { systemClock } from '../platform/clock.ts';
+import { KlammError } from '../platform/errors.ts';
+import { inlineRunner } from '../platform/jobs.ts';
+import type { Logger } from '../platform/logger.ts';
+import type { Machine } from '../platform/machine.ts';
+import { descriptorLimit, nodeDisk } from '../platform/node-disk.ts';
+import { systemRandom } from '../platform/random.ts';
+import { Semaphore } from '../platform/semaphore.ts';
+import { Faults } from './faults.ts';
+import { testDisk } from './test-disk.ts';
+import { createTopics, type DynamicSettings, dynamicSettingsOf, resetTo, type TopicSpec } from './topics.ts';
+
+export interface RigOptions {
+  settings: ReadonlyMap<string, string>;
+  logger: Logger;
+  /** An empty folder, for when the settings name no directory. */
+  temporaryPath: string;
+  topics: readonly TopicSpec[];
+}
+
+/** What makes a broker, its groups and its transactions begin and settle at once. Any of them can be set otherwise. */
+const TEST_DEFAULTS = {
+  'offsets.topic.num.partitions': '1',
+  'transaction.state.log.num.partitions': '1',
+  'group.min.session.timeout.ms': '1',
+  'group.consumer.heartbeat.interval.ms': '50',
+  'transaction.abort.timed.out.transaction.cleanup.interval.ms': '100',
+  'klamm.log.dir.reserve.bytes': '0',
+};
+/** Many brokers may share the process's descriptors. */
+const MAX_DESCRIPTORS = 1024;
+
+/** A test broker on this thread, through its restarts. */
+export class Rig {
+  readonly faults = new Faults();
+  readonly settings: Map<string, string>;
+  readonly #machine: Machine;
+  readonly #topics: readonly TopicSpec[];
+  readonly #turns = new Semaphore(1);
+  readonly #sleepers = new Set<() => void>();
+  #http: HttpListener | undefined;
+  #running: RunningBroker | undefined;
+  #broker: BrokerContext | undefined;
+  /** By folder, from a stop to the next start. */
+  #jumps = new Map<string, readonly TimeJump[]>();
+  #firstSettings: DynamicSettings = new Map();
+  #isClosed = false;
+
+  constructor({ settings, logger, temporaryPath, topics }: RigOptions) {
+    const isTemporary = !['log.dirs', 'log.dir'].some((name) => settings.has(name));
+    this.settings = new Map([...Object.entries(TEST_DEFAULTS), ...settings]);
+    if (isTemporary) this.settings.set('log.dirs', temporaryPath);
+    const disk = testDisk(nodeDisk, {
+      skipsSyncs: isTemporary,
+      isFull: () => this.faults.fullDisk !== undefined,
+      onRefusal: () => void (this.faults.fullDisk && this.faults.fullDisk.hits++),
+    });
+    // Jobs stay on this thread, where they meet the same disk and cost no thread's start.
+    this.#machine = {
+      disk,
+      clock: systemClock,
+      random: systemRandom,
+      logger,
+      workers: inlineRunner(disk, systemClock),
+    };
+    this.#topics = topics;
+  }
+
+  async start(httpRoutes: readonly Route[] = []): Promise<RunningBroker & { directory: string }> {
+    try {
+      this.#http = await listenForHttp({ machine: this.#machine, settings: this.settings, httpRoutes });
+      const running = await this.#open();
+      const bound = running.addresses.map((address) => `${address.name}://${spellHttpAddress(address)}`);
+      this.settings.set('listeners', bound.join(','));
+      const directory = await this.use(async (broker) => {
+        this.#firstSettings = dynamicSettingsOf(broker);
+        // A directory of the caller's may have them from an earlier run.
+        await createTopics(
+          broker,
+          this.#topics.filter(({ name }) => !broker.replicas.byName.has(name)),
+        );
+        return resolve(broker.config.metadataLogDir);
+      });
+      return { ...running, directory, close: () => this.close() };
+    } catch (error) {
+      await this.close();
+      throw error;
+    }
+  }
+
+  async #open(): Promise<RunningBroker> {
+    this.#running = await startBroker({
+      machine: this.#machine,
+      settings: this.settings,
+      descriptorLimit: Math.min(MAX_DESCRIPTORS, descriptorLimit()),
+      // A restart may have been asked for over it.
+      http: this.#http && { ...this.#http, close() {} },
+      handlersFor: (broker) => {
+        this.#broker = broker;
+        for (const { log } of broker.storage.logs) if (log) log.jumps = this.#jumps.get(log.folder) ?? [];
+        return new Map([...API_TABLE].map(([key, handler]) => [key, this.faults.wrap(handler)]));
+      },
+    });
+    return this.#running;
+  }
+
+  async #stop(): Promise<void> {
+    const running = this.#running;
+    if (!running) return;
+    this.#running = undefined;
+    const logs = this.#broker?.storage.logs.flatMap(({ log }) => log ?? []) ?? [];
+    this.#jumps = new Map(logs.map(({ folder, jumps }) => [folder, jumps]));
+    this.faults.dropHeld();
+    await running.close();
+  }
+
+  /** Tasks run one at a time in the order of their calls, so none meets a restart or a reset half way. */
+  use<T>(task: (broker: BrokerContext) => Promise<T>): Promise<T> {
+    return this.#turns.run(() => {
+      this.#expectOpen();
+      if (this.#running && this.#broker) return task(this.#broker);
+      throw new KlammError('KLAMM_BROKER_DOWN', 'The broker is down, since its restart failed. Restart it again.');
+    });
+  }
+
+  restart(downForMs: number): Promise<void> {
+    return this.#turns.run(async () => {
+      await this.#stop();
+      await this.sleep(downForMs);
+      await this.#open();
+    });
+  }
+
+  reset(): Promise<void> {
+    return this.use((broker) => {
+      this.faults.clear();
+      return resetTo(broker, this.#topics, this.#firstSettings);
+    });
+  }
+
+  /** Rejects as soon as the broker is closed. */
+  async sleep(delayMs: number): Promise<void> {
+    this.#expectOpen();
+    await new Promise<void>((resolve) => {
+      const wake = (): void => {
+        timer.cancel();
+        this.#sleepers.delete(wake);
+        resolve();
+      };
+      const timer = systemClock.after(delayMs, wake);
+      this.#sleepers.add(wake);
+    });
+    this.#expectOpen();
+  }
+
+  #expectOpen(): void {
+    if (this.#isClosed) throw new KlammError('KLAMM_BROKER_CLOSED', 'The broker has been closed. Start another.');
+  }
+
+  async close(): Promise<void> {
+    this.#isClosed = true;
+    this.faults.clear();
+    for (const wake of this.#sleepers) wake();
+    await this.#turns.run(() => this.#stop()).finally(() => this.#http?.close());
+  }
+}

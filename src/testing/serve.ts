@@ -1,0 +1,31 @@
+import type { RunningBroker } from '../app/start-broker.ts';
+import { parseHttpAddress } from '../config/http-settings.ts';
+import { isLoopback } from '../http/hosts.ts';
+import { HTTP_LISTENER } from '../http/listener.ts';
+import type { Route } from '../http/route.ts';
+import { KlammError } from '../platform/errors.ts';
+import type { Logger } from '../platform/logger.ts';
+import { temporaryFolder } from '../platform/temporary-folder.ts';
+import { CONTROL_NAMES, control } from './controls.ts';
+import { Rig } from './rig.ts';
+
+/** `klamm start --testing`: a test broker on this thread, with each control at `POST /testing/<name>`. */
+export async function serveTestBroker(settings: ReadonlyMap<string, string>, logger: Logger): Promise<RunningBroker> {
+  const listener = settings.get(HTTP_LISTENER);
+  if (listener !== undefined && !isLoopback(parseHttpAddress(listener)?.host ?? '')) {
+    const message = `--testing serves its controls over HTTP, on loopback only. Set ${HTTP_LISTENER} to an address such as 127.0.0.1:9292.`;
+    throw new KlammError('KLAMM_BAD_SETTING', message);
+  }
+  // It goes when the process exits.
+  const rig = new Rig({ settings, logger, temporaryPath: temporaryFolder('klamm-').path, topics: [] });
+  const routes = CONTROL_NAMES.map(
+    (name): Route => ({
+      method: 'POST',
+      path: `/testing/${name}`,
+      needs: 'alter',
+      answer: ({ body, signal }) => control(rig, name, body, signal),
+    }),
+  );
+  logger.warn('This is a test broker. Any program on this machine can erase its data, through /testing/reset.');
+  return rig.start(routes);
+}

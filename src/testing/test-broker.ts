@@ -1,0 +1,58 @@
+// The caller's side. Each method is one of the controls, which check its arguments on the broker's thread.
+import { fieldsOf } from '../library/arguments.ts';
+import { DISPOSE, launchBroker } from '../library/broker.ts';
+import { temporaryFolder } from '../platform/temporary-folder.ts';
+import { decodeRecord, toJson } from './payloads.ts';
+import type { Fault, ReadOptions, StoredRecord, TestBroker, TestBrokerOptions } from './types.ts';
+
+/** Runs a broker for a test: on a thread of its own, on a free port, in a temporary directory. */
+export async function startTestBroker(options: TestBrokerOptions = {}): Promise<TestBroker> {
+  fieldsOf("startTestBroker's argument", options, ['topics', 'config', 'onLog']);
+  const folder = temporaryFolder('klamm-');
+  try {
+    const { broker, thread, started } = await launchBroker<{ directory: string }>(options, {
+      entry: 'test-broker-thread.js',
+      // A test that fails before its `close` must not hang the run.
+      keepsAlive: false,
+      more: { topics: toJson(options.topics), temporaryPath: folder.path },
+      cleanUp: folder.remove,
+    });
+    const { directory } = started;
+    return { ...broker, directory, ...controlsOver((name, input) => thread.call(name, toJson(input))) };
+  } catch (error) {
+    folder.remove();
+    throw error;
+  }
+}
+
+type Call = <Output = void>(name: string, input: object) => Promise<Output>;
+type Controls = Omit<
+  TestBroker,
+  keyof AsyncDisposable | 'bootstrapServers' | 'httpUrl' | 'closed' | 'close' | 'directory'
+>;
+
+function controlsOver(call: Call): Controls {
+  const spread = (options: unknown = {}): object => fieldsOf('The options', options);
+  const faultOf = ({ id }: { id: number }): Fault => {
+    const remove = (): Promise<void> => call('removeFault', { id });
+    return { remove, [DISPOSE]: remove, hits: async () => (await call<{ hits: number }>('faultHits', { id })).hits };
+  };
+  const read = async (topic: string, options?: ReadOptions & { encoding?: string | undefined }): Promise<unknown> => {
+    const isBinary = options?.encoding === 'buffer';
+    const input = { ...spread(options), topic, ...(isBinary && { encoding: 'base64' }) };
+    const { records } = await call<{ records: StoredRecord[] }>('read', input);
+    return isBinary ? records.map(decodeRecord) : records;
+  };
+  return {
+    createTopic: async (topic, options) => await call('createTopic', { ...spread(options), topic }),
+    produce: async (topic, records) => (await call<{ records: StoredRecord[] }>('produce', { topic, records })).records,
+    read: read as Controls['read'],
+    waitForGroup: async (group, options) => await call('waitForGroup', { ...spread(options), group }),
+    advanceTime: async (duration) => await call('advanceTime', { duration }),
+    compact: async (topic) => await call('compact', { topic }),
+    injectFault: async (fault) => faultOf(await call('injectFault', spread(fault))),
+    fillDisk: async () => faultOf(await call('fillDisk', {})),
+    restart: async (options) => await call('restart', spread(options)),
+    reset: async () => await call('reset', {}),
+  };
+}

@@ -1,0 +1,37 @@
+import { keptShareFor } from '../log/health/reserve.ts';
+import type { Disk, File } from '../platform/disk.ts';
+
+export interface TestDiskOptions {
+  /** Nothing in a temporary directory need survive a loss of power, and syncs are most of a start's waiting. */
+  skipsSyncs: boolean;
+  isFull(): boolean;
+  onRefusal(): void;
+}
+
+const NO_SYNCS = { sync(): void {}, syncAsync: async (): Promise<void> => {} };
+
+/** A full disk refuses these. Group offsets, metadata and what retention writes go on, as they do out of the reserve. */
+function holdsRecords(path: string): boolean {
+  return keptShareFor(path.split('/').slice(-2).join('/')) === 1;
+}
+
+/** The real disk, with no room while it is said to be full. */
+export function testDisk(real: Disk, { skipsSyncs, isFull, onRefusal }: TestDiskOptions): Disk {
+  const syncs = skipsSyncs ? NO_SYNCS : {};
+  return {
+    ...real,
+    ...syncs,
+    open(path, mode) {
+      const file = real.open(path, mode);
+      const write: File['write'] = (chunks, position) => {
+        if (isFull() && holdsRecords(path)) {
+          onRefusal();
+          throw Object.assign(new Error(`ENOSPC: no space left on device, write '${path}'`), { code: 'ENOSPC' });
+        }
+        file.write(chunks, position);
+      };
+      return Object.assign(Object.create(file), syncs, { write });
+    },
+    space: (path) => ({ ...real.space(path), ...(isFull() && { usableBytes: 0 }) }),
+  };
+}

@@ -1,0 +1,21 @@
+// The entry point of the thread that `startTestBroker` starts.
+import type { Launch } from '../library/broker.ts';
+import { addressesOf, prepare } from '../library/embedded.ts';
+import { serveCalls } from '../platform/serve-calls.ts';
+import { control } from './controls.ts';
+import { Rig } from './rig.ts';
+import { readTopicSpecs } from './topics.ts';
+
+let rig: Rig;
+
+async function start({ config, logs, temporaryPath, topics }: Launch & { temporaryPath: string; topics: unknown }) {
+  const embedding = prepare({ logs, config: { listeners: 'PLAINTEXT://127.0.0.1:0', ...config } });
+  rig = new Rig({ ...embedding, temporaryPath, topics: readTopicSpecs(topics) });
+  const started = await rig.start();
+  return { ...addressesOf(started, rig.settings), directory: started.directory };
+}
+
+serveCalls((name, input) => {
+  if (name === 'start') return start(input as Parameters<typeof start>[0]);
+  return name === 'close' ? rig.close() : control(rig, name, input);
+});

@@ -1,0 +1,113 @@
+import type { BrokerContext } from '../broker/context.ts';
+import { creationRulesOn } from '../broker/topic-creation.ts';
+import { badArgument, fieldsOf, settingTexts } from '../library/arguments.ts';
+import { configRecord, ResourceType } from '../metadata/config-records.ts';
+import { decideCreateTopics, USE_DEFAULT } from '../metadata/decisions/create-topics.ts';
+import { decideDeleteTopics } from '../metadata/decisions/delete-topics.ts';
+import { isInternalTopic } from '../metadata/topic-names.ts';
+import { KlammError } from '../platform/errors.ts';
+import { ZERO_UUID } from '../platform/uuid.ts';
+import { ErrorCode } from '../protocol/error-codes.ts';
+import type { HostedTopic } from '../replication/replicas.ts';
+import { appendSeeds, readSeeds, type Seed } from './seeds.ts';
+import { optional, textOf, wholeOf } from './values.ts';
+
+export interface TopicSpec {
+  name: string;
+  partitions?: number | undefined;
+  config?: Record<string, string>;
+  records?: Seed[];
+}
+
+export const TOPIC_FIELDS = ['partitions', 'config', 'records'];
+const MAX_TOPICS_LISTED = 20;
+
+export function readTopicSpec(name: unknown, { partitions, config, records }: Record<string, unknown>): TopicSpec {
+  return {
+    name: textOf('topic', name),
+    partitions: optional(partitions, (value) => wholeOf('partitions', value, 1)),
+    config: settingTexts('config', config ?? {}),
+    records: readSeeds(records ?? []),
+  };
+}
+
+/** From a list of names, or from options by name. */
+export function readTopicSpecs(topics: unknown = []): TopicSpec[] {
+  if (Array.isArray(topics)) return topics.map((name) => ({ name: textOf('Each of topics', name) }));
+  return Object.entries(fieldsOf('topics', topics)).map(([name, options]) =>
+    readTopicSpec(name, fieldsOf(`topics.${name}`, options, TOPIC_FIELDS)),
+  );
+}
+
+export function expectTopic({ replicas }: BrokerContext, name: string): HostedTopic {
+  const topic = replicas.byName.get(name);
+  if (topic) return topic;
+  const others = [...replicas.byName.keys()].filter((each) => !isInternalTopic(each)).slice(0, MAX_TOPICS_LISTED);
+  const known = others.length > 0 ? `The broker has ${others.join(', ')}.` : 'The broker has none.';
+  throw new KlammError('KLAMM_UNKNOWN_TOPIC', `There is no topic "${name}". ${known}`);
+}
+
+export async function createTopics(broker: BrokerContext, specs: readonly TopicSpec[]): Promise<void> {
+  const internal = specs.find(({ name }) => isInternalTopic(name));
+  if (internal) throw badArgument(`${internal.name} is the broker's own topic. Choose another name.`);
+  const topics = specs.map(({ name, partitions = USE_DEFAULT, config = {} }) => ({
+    name,
+    numPartitions: partitions,
+    replicationFactor: 1,
+    assignments: [],
+    configs: Object.entries(config).map(([name, value]) => ({ name, value })),
+  }));
+  const outcomes = await broker.controller.change((image) =>
+    decideCreateTopics(image, { topics, validateOnly: false }, creationRulesOn(broker)),
+  );
+  const failure = outcomes.find(({ errorCode }) => errorCode !== ErrorCode.NONE);
+  if (failure) {
+    const code = failure.errorCode === ErrorCode.TOPIC_ALREADY_EXISTS ? 'KLAMM_TOPIC_EXISTS' : 'KLAMM_BAD_TOPIC';
+    throw new KlammError(code, `The topic "${failure.name}" cannot be made. ${failure.errorMessage}`);
+  }
+  for (const { name, records = [] } of specs) await appendSeeds(broker, expectTopic(broker, name), records);
+}
+
+/** Makes the topic if a producer's asking for it would. */
+export async function topicToWrite(broker: BrokerContext, name: string): Promise<HostedTopic> {
+  if (isInternalTopic(name)) throw badArgument(`Only the broker itself writes to ${name}.`);
+  await untilMetadataSettles(broker);
+  if (!broker.controller.image.topics.has(name) && broker.config.autoCreateTopics) {
+    await createTopics(broker, [{ name }]);
+  }
+  return expectTopic(broker, name);
+}
+
+/** A topic that a client is making has no logs until then. */
+export function untilMetadataSettles({ controller }: BrokerContext): Promise<void> {
+  return controller.change(() => ({ records: [], result: undefined }));
+}
+
+/** The settings that clients can change while the broker runs, by resource name. */
+export type DynamicSettings = ReadonlyMap<string, ReadonlyMap<string, string>>;
+
+export function dynamicSettingsOf({ controller, config }: BrokerContext): DynamicSettings {
+  return new Map(
+    ['', String(config.nodeId)].map((name) => [name, controller.image.configs(ResourceType.broker, name)]),
+  );
+}
+
+/** Groups and transactions go with their own topics. Producer ids count on, so no living producer meets its double. */
+export async function resetTo(
+  broker: BrokerContext,
+  specs: readonly TopicSpec[],
+  settings: DynamicSettings,
+): Promise<void> {
+  const removal = broker.controller.change((image) => {
+    const references = [...image.topics.keys()].map((name) => ({ name, topicId: ZERO_UUID }));
+    const restored = [...settings].flatMap(([resource, wanted]) => {
+      const present = image.configs(ResourceType.broker, resource);
+      return [...new Set([...present.keys(), ...wanted.keys()])]
+        .filter((key) => present.get(key) !== wanted.get(key))
+        .map((key) => configRecord(ResourceType.broker, resource, key, wanted.get(key) ?? null));
+    });
+    return { records: [...decideDeleteTopics(image, references).records, ...restored], result: undefined };
+  });
+  // Both are queued in one turn, so that no client makes one of the topics in between.
+  await Promise.all([removal, createTopics(broker, specs)]);
+}

@@ -1,0 +1,140 @@
+import type { TopicSettings } from '../config/setting-types.ts';
+import type { Broker, BrokerOptions } from '../library/broker.ts';
+import type { ErrorCode } from '../protocol/error-codes.ts';
+
+/** Milliseconds, or text such as `'8d'`, `'1h30m'` or `'250ms'`. */
+export type Duration = number | string;
+
+type Payload = string | Uint8Array | null;
+
+export interface NewRecord {
+  key?: Payload | undefined;
+  /** Null is a tombstone. */
+  value: Payload;
+  headers?: Readonly<Record<string, Payload>> | undefined;
+  /** Without it, a key goes where Java's producer and KafkaJS put it, and records with no key take turns. */
+  partition?: number | undefined;
+  /** Milliseconds since 1970. The default is now. */
+  timestamp?: number | undefined;
+}
+
+export interface StoredRecord<Data = string> {
+  partition: number;
+  offset: number;
+  timestamp: number;
+  key: Data | null;
+  value: Data | null;
+  /** Of headers with one name, the last. */
+  headers: Record<string, Data | null>;
+}
+
+export interface TopicOptions {
+  partitions?: number | undefined;
+  config?: TopicSettings | undefined;
+  /** What the topic begins with. */
+  records?: readonly NewRecord[] | undefined;
+}
+
+export interface ReadOptions {
+  partition?: number | undefined;
+  /** Waits until the topic has at least this many records. */
+  atLeast?: number | undefined;
+  /** For `atLeast`. The default is 10 s. */
+  timeout?: Duration | undefined;
+  /** The default, `read_committed`, leaves out aborted transactions and stops at an open one. */
+  isolation?: 'read_committed' | 'read_uncommitted' | undefined;
+}
+
+export interface WaitForGroupOptions {
+  /** The default is those that its members subscribe to or, if it has none, that it has offsets for. */
+  topics?: readonly string[] | undefined;
+  /** The default is 10 s. */
+  timeout?: Duration | undefined;
+}
+
+/** The requests that can be answered with an error. */
+export type FailableRequest =
+  | 'Produce'
+  | 'Fetch'
+  | 'ListOffsets'
+  | 'Metadata'
+  | 'OffsetCommit'
+  | 'OffsetFetch'
+  | 'FindCoordinator'
+  | 'JoinGroup'
+  | 'SyncGroup'
+  | 'Heartbeat'
+  | 'LeaveGroup'
+  | 'ConsumerGroupHeartbeat'
+  | 'InitProducerId'
+  | 'AddPartitionsToTxn'
+  | 'AddOffsetsToTxn'
+  | 'TxnOffsetCommit'
+  | 'EndTxn'
+  | 'CreateTopics'
+  | 'CreatePartitions'
+  | 'DeleteRecords'
+  | 'DeleteTopics';
+
+/** Kafka's name for an error, such as `NOT_LEADER_OR_FOLLOWER`. */
+export type KafkaErrorName = Exclude<keyof typeof ErrorCode, 'NONE'>;
+
+export type FaultOptions = {
+  /** Only requests that name this topic. An error leaves their other topics alone. */
+  topic?: string | undefined;
+  /** How many requests it hits. The default is 1, and `Infinity` is all until it is removed. */
+  times?: number | undefined;
+  /** Holds the request this long, before the error or the drop if there is one. */
+  delay?: Duration | undefined;
+} & (
+  | {
+      request: FailableRequest;
+      /** The request has no effect, and is answered with this. */
+      error: KafkaErrorName;
+      drop?: undefined;
+    }
+  | {
+      /** Kafka's name for any request that the broker serves. */
+      request: FailableRequest | (string & {});
+      /** Closes the connection with no answer, `before` the request takes effect or `after`. */
+      drop?: 'before' | 'after' | undefined;
+      error?: undefined;
+    }
+);
+
+export interface Fault extends AsyncDisposable {
+  /** How many requests, or writes to the full disk, it has hit. */
+  hits(): Promise<number>;
+  /** Ends it, and lets the requests that it is delaying go on. */
+  remove(): Promise<void>;
+}
+
+export interface TestBrokerOptions extends BrokerOptions {
+  /** Made at the start, and again by each `reset`: a list of names, or options by name. */
+  topics?: readonly string[] | Readonly<Record<string, TopicOptions>> | undefined;
+}
+
+export interface TestBroker extends Broker {
+  /** Its log directory. Unless `config` chose it, it is temporary and `close` removes it. */
+  readonly directory: string;
+  createTopic(topic: string, options?: TopicOptions): Promise<void>;
+  /** Appends records with no client library, and says where each went. */
+  produce(topic: string, records: readonly NewRecord[]): Promise<{ partition: number; offset: number }[]>;
+  /** Every record of a topic, by partition and then by offset. */
+  read(topic: string, options: ReadOptions & { encoding: 'buffer' }): Promise<StoredRecord<Buffer>[]>;
+  read(topic: string, options?: ReadOptions & { encoding?: 'utf8' | undefined }): Promise<StoredRecord[]>;
+  /** Resolves once the group is not rebalancing, and has committed every record of its topics. */
+  waitForGroup(group: string, options?: WaitForGroupOptions): Promise<void>;
+  /** Makes every record that much older, and resolves once retention and compaction have done all that is due. */
+  advanceTime(duration: Duration): Promise<void>;
+  /** Rolls and cleans a compacted topic now. Tombstones stay until `delete.retention.ms` has passed. */
+  compact(topic: string): Promise<void>;
+  /** Fails, delays or drops the next requests of a type. */
+  injectFault(fault: FaultOptions): Promise<Fault>;
+  /** Makes writes fail as they do on a full disk, until the fault is removed. */
+  fillDisk(): Promise<Fault>;
+  /** Stops cleanly, and starts again on the same port with the same data. */
+  restart(options?: { downFor?: Duration | undefined }): Promise<void>;
+  /** Removes every topic, group, transaction and fault, and makes `topics` again. Connections stay open. */
+  reset(): Promise<void>;
+}
