@@ -5,7 +5,14 @@ export interface Random {
   below(limit: number): number;
 }
 
+/** The most that `getRandomValues` fills in one call. */
+const MAX_FILL_BYTES = 65_536;
+
 export const systemRandom: Random = {
-  bytes: (count) => crypto.getRandomValues(Buffer.alloc(count)),
+  bytes(count) {
+    const bytes = Buffer.alloc(count);
+    for (let at = 0; at < count; at += MAX_FILL_BYTES) crypto.getRandomValues(bytes.subarray(at, at + MAX_FILL_BYTES));
+    return bytes;
+  },
   below: (limit) => Math.floor(Math.random() * limit),
 };
