@@ -52,6 +52,8 @@ export interface CleanResult {
   bytesBefore: number;
   bytesAfter: number;
   keys: number;
+  /** Of the keys that the map has room for, from 0 to 1. */
+  mapShare: number;
 }
 
 interface Pass extends OutputTools {
@@ -119,6 +121,7 @@ function* clean(input: CleanInput, context: JobContext<CleanedGroup>, map: KeyMa
     bytesBefore: members.reduce((total, member) => total + member.sizeBytes, 0),
     bytesAfter,
     keys: map.size,
+    mapShare: map.share,
   };
 }
 

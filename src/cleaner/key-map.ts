@@ -50,6 +50,11 @@ export class KeyMap {
     return this.#buffer.byteLength;
   }
 
+  /** Of the keys that it could hold if it grew. */
+  get share(): number {
+    return Math.min(1, this.size / Math.max(1, Math.floor(this.#maxSlots * this.#loadFactor)));
+  }
+
   /** Returns false, and notes nothing, if the map is full. */
   put(bytes: Uint8Array, keyAt: number, keyBytes: number, offset: number): boolean {
     if (this.#lastRelativeOffset === 0) this.#originOffset = offset - 1;

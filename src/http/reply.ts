@@ -18,7 +18,7 @@ export async function reply(
   const { type, body } = answer instanceof Content ? answer : asJson(answer);
   for (const [name, value] of Object.entries({ ...HEADERS, 'content-type': type })) response.setHeader(name, value);
   if (typeof body === 'string' || body instanceof Uint8Array) return void response.end(body);
-  for (const piece of body) {
+  for await (const piece of body) {
     if (!response.write(piece)) await once(response, 'drain', { signal });
     await clock.nextTurn();
     signal.throwIfAborted();

@@ -16,7 +16,7 @@ export interface HttpCall {
 /** An answer that is not JSON. An iterable is sent piece by piece, and the broker has a turn between pieces. */
 export class Content {
   readonly type: string;
-  readonly body: string | Uint8Array | Iterable<string>;
+  readonly body: string | Uint8Array | AsyncIterable<string>;
 
   constructor(type: string, body: Content['body']) {
     this.type = type;

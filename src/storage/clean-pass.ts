@@ -1,8 +1,10 @@
 import { type CleanedGroup, type CleanInput, type CleanResult, cleanJob } from '../cleaner/clean-job.ts';
 import type { CleaningPlan } from '../cleaner/plan.ts';
 import type { CleanerConfig } from '../config/broker-config.ts';
+import type { LogConfig } from '../config/log-config.ts';
+import { formatBytes, formatDuration } from '../config/units.ts';
 import type { Log } from '../log/log.ts';
-import type { LogSummary } from '../log/summary.ts';
+import { earliestTimeOf, type LogSummary } from '../log/summary.ts';
 import { removeCleanedFiles, swapIn } from '../log/swap.ts';
 import { agedByMs } from '../log/time-jumps.ts';
 import type { StoredLog } from './stored-log.ts';
@@ -12,15 +14,18 @@ export interface Pass {
   plan: Extract<CleaningPlan, { action: 'clean' }>;
   cleaner: CleanerConfig;
   signal: AbortSignal;
+  /** Somebody asked for it, so the plan's reason is not why it runs. */
+  isRequested?: boolean;
 }
 
 /** One pass, and the note of what it achieved. */
 export async function cleanOnce(stored: StoredLog, log: Log, pass: Pass): Promise<void> {
   const { clock, logger } = log.context;
   const startedMs = clock.monotonicMs();
+  const lateMs = latenessOf(pass, log.config, clock.wallMs());
   // A pass that stops half way may have set horizons that it does not report.
   stored.cleanerState = { ...stored.cleanerState, tombstonesDueAtMs: undefined };
-  const { cleanedUpToOffset, tombstonesDueAtMs, bytesBefore, bytesAfter, keys } = await runPass(log, pass);
+  const { cleanedUpToOffset, tombstonesDueAtMs, bytesBefore, bytesAfter, keys, mapShare } = await runPass(log, pass);
   stored.cleanerState = {
     firstDirtyOffset: cleanedUpToOffset,
     tombstonesDueAtMs: tombstonesDueAtMs - agedByMs(log.jumps),
@@ -28,10 +33,29 @@ export async function cleanOnce(stored: StoredLog, log: Log, pass: Pass): Promis
   stored.cleaningFailure = undefined;
   // The next pass need not wait: an older checkpoint only costs work.
   void stored.directory.saveCheckpoints([stored.directory.cleanerOffsets]);
-  const elapsedMs = Math.round(clock.monotonicMs() - startedMs);
+  const endedAtMs = clock.monotonicMs();
+  const elapsedMs = Math.round(endedAtMs - startedMs);
+  stored.lastPass = { endedAtMs, elapsedMs, lateMs, bytesBefore, bytesAfter, mapShare };
+  const reason = pass.isRequested ? 'requested' : pass.plan.reason;
   logger.info(
-    `${log.folder}: cleaned up to offset ${cleanedUpToOffset} (${pass.plan.reason}), from ${bytesBefore} to ${bytesAfter} bytes, with ${keys} keys, in ${elapsedMs} ms.`,
+    `${log.folder}: cleaned up to offset ${cleanedUpToOffset}, since ${explain(reason, pass, log.config)}. It went from ${formatBytes(bytesBefore)} to ${formatBytes(bytesAfter)}, with ${keys} keys, in ${elapsedMs} ms.`,
+    { event: 'cleaning', folder: log.folder, reason, cleanedUpToOffset, bytesBefore, bytesAfter, keys, elapsedMs },
   );
+}
+
+function latenessOf({ summary, plan }: Pass, { maxCompactionLagMs }: LogConfig, nowMs: number): number {
+  const dirty = summary.segments.find(({ endOffset, sizeBytes }) => endOffset > plan.firstDirtyOffset && sizeBytes > 0);
+  return dirty ? Math.max(0, nowMs - earliestTimeOf(dirty) - maxCompactionLagMs) : 0;
+}
+
+function explain(reason: Pass['plan']['reason'] | 'requested', { plan }: Pass, config: LogConfig): string {
+  return {
+    requested: 'that was asked for',
+    'dirty-ratio': `its dirty ratio of ${plan.dirtyRatio.toFixed(2)} was over min.cleanable.dirty.ratio (${config.minCleanableDirtyRatio})`,
+    'max-lag': `a record had waited for max.compaction.lag.ms (${formatDuration(config.maxCompactionLagMs)})`,
+    'tombstones-due': `tombstones had been kept for delete.retention.ms (${formatDuration(config.deleteRetentionMs)})`,
+    'tombstones-unknown': 'no pass had yet found out when its tombstones are due',
+  }[reason];
 }
 
 /** Runs the cleaner's job on a worker, and swaps in each segment that it finishes. */

@@ -64,7 +64,7 @@ export async function cleanClosed(
     const plan = planEagerly(stored, log, summary);
     if (plan.action !== 'clean' || passesAtEnd === 2) return plan;
     try {
-      await cleanOnce(stored, log, { summary, plan, cleaner, signal });
+      await cleanOnce(stored, log, { summary, plan, cleaner, signal, isRequested: true });
     } catch (error) {
       if (!signal.aborted) throw error;
       const message = `The cleaning of ${log.folder} was cut short, since the topic changed or the broker is stopping. Ask again.`;

@@ -25,6 +25,18 @@ export interface CleaningFailure {
   readonly retryAtMs: number;
 }
 
+/** What a finished pass of the cleaner was like. */
+export interface PassRecord {
+  /** By the monotonic clock. */
+  readonly endedAtMs: number;
+  readonly elapsedMs: number;
+  /** How far past `max.compaction.lag.ms` it began. */
+  readonly lateMs: number;
+  readonly bytesBefore: number;
+  readonly bytesAfter: number;
+  readonly mapShare: number;
+}
+
 /** A log in its directory, with what the background work knows of it. */
 export class StoredLog implements PartitionName {
   readonly topic: string;
@@ -34,6 +46,7 @@ export class StoredLog implements PartitionName {
   log: Log | undefined;
   cleanerState: CleanerState;
   cleaningFailure: CleaningFailure | undefined;
+  lastPass: PassRecord | undefined;
   #work: { kind: 'retention' | 'cleaning'; abort: AbortController; ended: Promise<unknown> } | undefined;
   #isRetired = false;
   #holds = 0;

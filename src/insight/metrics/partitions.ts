@@ -1,0 +1,59 @@
+import type { Log } from '../../log/log.ts';
+import type { Partition } from '../../replication/partition.ts';
+import { sumOf } from '../view.ts';
+import { type Family, kafkaGauge, single } from './family.ts';
+import { overLogs, perLog } from './scrape.ts';
+
+const LOG = 'kafka.log:type=Log,name=';
+const PARTITION = 'kafka.cluster:type=Partition,name=';
+const REPLICAS = 'kafka.server:type=ReplicaManager,name=';
+
+/** Asking a segment that has not been inspected yet would open its file. */
+export function sizeOf({ segments, context }: Log): number {
+  return sumOf(segments.all, ({ facts, data }) => facts?.sizeBytes ?? context.disk.stat(data.path)?.sizeBytes ?? 0);
+}
+
+function percentOfRetention(log: Log): number {
+  const { retentionBytes } = log.config;
+  return retentionBytes > 0 && retentionBytes < Infinity ? Math.floor((100 * sizeOf(log)) / retentionBytes) : 0;
+}
+
+const spareReplicas = ({ config }: Log, { image }: Partition): number =>
+  image.isr.length - Math.min(config.minInsyncReplicas, image.replicas.length);
+const underMinIsr = (log: Log, partition: Partition): number => Number(spareReplicas(log, partition) < 0);
+const atMinIsr = (log: Log, partition: Partition): number => Number(spareReplicas(log, partition) === 0);
+const underReplicated = (_: Log, { image }: Partition): number => Number(image.isr.length < image.replicas.length);
+
+// biome-ignore format: a table
+export const PARTITION_FAMILIES: readonly Family[] = [
+  kafkaGauge(`${LOG}Size`, "The bytes in a partition's local segments, without their indexes.",
+    perLog(sizeOf)),
+  kafkaGauge(`${LOG}NumLogSegments`, "A partition's local segments.",
+    perLog((log) => log.segments.all.length)),
+  kafkaGauge(`${LOG}LogStartOffset`, 'The first offset that can be read.',
+    perLog((log) => log.startOffset)),
+  kafkaGauge(`${LOG}LogEndOffset`, 'The offset that the next record gets.',
+    perLog((log) => log.endOffset)),
+  kafkaGauge(`${LOG}RetentionSizeInPercent`, 'Size as a percentage of retention.bytes, or 0 without that limit.',
+    perLog(percentOfRetention)),
+  kafkaGauge(`${PARTITION}LastStableOffsetLag`, 'The offsets that open transactions hide from read_committed consumers.',
+    perLog((log) => log.highWatermark - log.lastStableOffset)),
+  kafkaGauge(`${PARTITION}ReplicasCount`, "A partition's replicas.",
+    perLog((_, { image }) => image.replicas.length)),
+  kafkaGauge(`${PARTITION}InSyncReplicasCount`, "A partition's replicas that are in sync.",
+    perLog((_, { image }) => image.isr.length)),
+  kafkaGauge(`${PARTITION}UnderReplicated`, '1 if a replica is out of sync.',
+    perLog(underReplicated)),
+  kafkaGauge(`${PARTITION}UnderMinIsr`, '1 if fewer replicas are in sync than min.insync.replicas.',
+    perLog(underMinIsr)),
+  kafkaGauge(`${PARTITION}AtMinIsr`, '1 if exactly min.insync.replicas are in sync.',
+    perLog(atMinIsr)),
+  kafkaGauge(`${REPLICAS}UnderReplicatedPartitions`, 'Partitions with a replica out of sync.',
+    single(overLogs(underReplicated))),
+  kafkaGauge(`${REPLICAS}UnderMinIsrPartitionCount`, 'Partitions with fewer replicas in sync than min.insync.replicas.',
+    single(overLogs(underMinIsr))),
+  kafkaGauge(`${REPLICAS}AtMinIsrPartitionCount`, 'Partitions with exactly min.insync.replicas in sync.',
+    single(overLogs(atMinIsr))),
+  kafkaGauge(`${REPLICAS}LeaderCount`, 'Partitions that this broker leads.',
+    single(overLogs(() => 1))),
+];
