@@ -62,7 +62,8 @@ function admit(log: Log, emptyRun: PendingRun, append: Append, nowMs: number): b
     append.original =
       header.attributes & Attribute.transactional ? checkTransactional(log, append) : log.producers.check(header);
     if (append.original) return false;
-    if (log.writer.rollReason(emptyRun, header, config, nowMs)) log.roll();
+    const rollReason = log.writer.rollReason(emptyRun, header, config, nowMs);
+    if (rollReason) log.roll(rollReason);
     return true;
   } catch (error) {
     append.error = error;

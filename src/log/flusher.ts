@@ -104,6 +104,7 @@ export class Flusher {
     const active = log.segments.active;
     const [segments, paths, includesActive] = [this.#segments, this.#paths, this.#includesActive];
     [this.#segments, this.#paths, this.#includesActive] = [[], new Set(), false];
+    const startedMs = log.context.clock.monotonicMs();
     const targetOffset = includesActive ? log.endOffset : active.baseOffset;
     try {
       for (const { data } of includesActive ? [...segments, active] : segments) await this.#sync(data.sync());
@@ -120,6 +121,8 @@ export class Flusher {
     }
     // The kernel tells of a lost write once, and another sync of the same file may have been the one to hear.
     if (log.failure) throw log.failure;
+    const hasSynced = includesActive || segments.length > 0;
+    if (hasSynced) log.context.activity.flushes.add(startedMs, log.context.clock.monotonicMs());
     this.#sealedOffset = Math.max(this.#sealedOffset, active.baseOffset);
     this.recoveryPoint = Math.max(this.recoveryPoint, targetOffset);
   }

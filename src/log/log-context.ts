@@ -1,6 +1,7 @@
 import { FileCache } from '../platform/file-cache.ts';
 import type { Machine } from '../platform/machine.ts';
 import { Semaphore } from '../platform/semaphore.ts';
+import { Activity } from './activity.ts';
 import { DiskHealth } from './health/disk-health.ts';
 import { PageBudget } from './index-file.ts';
 import { Trash } from './trash.ts';
@@ -18,6 +19,7 @@ export interface LogContext extends Machine {
   readonly flushes: Semaphore;
   readonly inspections: Semaphore;
   readonly trash: Trash;
+  readonly activity: Activity;
 }
 
 export function createLogContext(bare: Machine, descriptorLimit: number): LogContext {
@@ -31,5 +33,6 @@ export function createLogContext(bare: Machine, descriptorLimit: number): LogCon
     flushes: new Semaphore(MAX_CONCURRENT_FLUSHES),
     inspections: new Semaphore(MAX_CONCURRENT_INSPECTIONS),
     trash: new Trash(machine),
+    activity: new Activity(),
   };
 }

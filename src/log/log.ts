@@ -1,6 +1,7 @@
 import type { LogConfig } from '../config/log-config.ts';
 import { KlammError, messageOf } from '../platform/errors.ts';
 import { ActiveSegment } from './active-segment.ts';
+import { noteRoll, type RollCause } from './activity.ts';
 import { EpochHistory } from './epochs.ts';
 import { pathOf } from './file-names.ts';
 import { Flusher } from './flusher.ts';
@@ -135,7 +136,7 @@ export class Log {
   }
 
   /** Begins a new segment, unless the active one is empty. The old one is flushed in the background. */
-  roll(): void {
+  roll(cause: RollCause = 'requested'): void {
     const closed = this.segments.active;
     if (closed.sizeBytes === 0) return;
     this.writer.seal();
@@ -145,6 +146,7 @@ export class Log {
     this.segments.all.push(this.writer.segment);
     this.flusher.addSegment(closed);
     this.flusher.inBackground(this.flusher.flushClosed());
+    noteRoll(this, closed, cause);
   }
 
   /** Never lowers it. */

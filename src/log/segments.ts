@@ -56,7 +56,7 @@ export class Segments {
     if (segment.wasReindexed) {
       return new KlammError('KLAMM_CORRUPT_BATCH', `${segment.data.path} is damaged, and cannot be indexed.`);
     }
-    if (segment === this.active) this.#log.roll();
+    if (segment === this.active) this.#log.roll('bad-index');
     return this.#inspect(() => [segment], true);
   }
 

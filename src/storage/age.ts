@@ -25,7 +25,7 @@ const MAX_ROUNDS_OF_DUE_WORK = 100;
  */
 export async function ageLog(stored: StoredLog, byMs: number, tools: AgeingTools): Promise<void> {
   const log = stored.expectLog();
-  log.roll();
+  log.roll('time-jump');
   // An open transaction must not lose its first half.
   const endOffset = log.lastStableOffset;
   for (let leftMs = byMs, stops = 1; ; stops++) {

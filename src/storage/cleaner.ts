@@ -1,9 +1,9 @@
 import { type CleaningPlan, planCleaning } from '../cleaner/plan.ts';
 import type { CleanerConfig } from '../config/broker-config.ts';
 import type { Log } from '../log/log.ts';
+import type { LogContext } from '../log/log-context.ts';
 import type { Timer } from '../platform/clock.ts';
 import { messageOf } from '../platform/errors.ts';
-import type { Machine } from '../platform/machine.ts';
 import { whenReady } from '../platform/not-ready.ts';
 import { coalesce } from '../platform/semaphore.ts';
 import { cleanOnce, type Pass } from './clean-pass.ts';
@@ -21,7 +21,7 @@ type Candidate = { stored: StoredLog; plan: Pass['plan'] };
 
 /** Decides when each compacted log is cleaned, and keeps `log.cleaner.threads` passes going. */
 export class Cleaner {
-  readonly #machine: Machine;
+  readonly #machine: LogContext;
   readonly #logs: () => StoredLog[];
   readonly #passes = new Map<StoredLog, Promise<void>>();
   readonly #look = coalesce(() => this.#lookOnce());
@@ -31,7 +31,7 @@ export class Cleaner {
   #timer: Timer | undefined;
   #isStopped = false;
 
-  constructor(machine: Machine, config: CleanerConfig, logs: () => StoredLog[]) {
+  constructor(machine: LogContext, config: CleanerConfig, logs: () => StoredLog[]) {
     this.#machine = machine;
     this.#config = config;
     this.#logs = logs;
@@ -80,6 +80,7 @@ export class Cleaner {
       .map(({ stored }) => stored)
       .reverse();
     this.#beginQueued();
+    this.#machine.activity.cleanerLookedAtMs = clock.monotonicMs();
     // Looking takes at most about a tenth of the time while passes are waiting.
     const restMs = this.#queue.length > 0 ? 10 * (clock.monotonicMs() - startedMs) : 0;
     this.#timer = clock.after(Math.max(1, waitMs, Math.min(restMs, MAX_REST_MS)), () => this.wake());
@@ -102,7 +103,7 @@ export class Cleaner {
         const first = plan();
         if (first.action === 'wait') stored.cleaningFailure = undefined;
         if (first.action !== 'roll') return first;
-        log.roll();
+        log.roll(first.reason);
         return plan();
       });
     } catch (error) {

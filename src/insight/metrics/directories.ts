@@ -20,6 +20,7 @@ function overDirectories(read: Read): Collect {
   return single((scrape) => sumOf(scrape.broker.storage.directories, (directory) => read(directory, scrape) ?? 0));
 }
 
+const offline: Read = ({ health }) => Number(health.failure !== undefined);
 const cordoned: Read = (directory, { broker }) => Number(broker.storage.isCordoned(directory));
 
 function space(kind: 'totalBytes' | 'usableBytes'): Read {
@@ -31,10 +32,16 @@ function space(kind: 'totalBytes' | 'usableBytes'): Read {
 
 // biome-ignore format: a table
 export const DIRECTORY_FAMILIES: readonly Family[] = [
+  kafkaGauge(`${MANAGER}LogDirectoryOffline`, '1 if a log directory has failed.',
+    perDirectory(offline)),
+  kafkaGauge(`${MANAGER}OfflineLogDirectoryCount`, 'Log directories that have failed.',
+    overDirectories(offline)),
   kafkaGauge(`${MANAGER}LogDirectoryCordoned`, '1 if a log directory takes no new partitions.',
     perDirectory(cordoned)),
   kafkaGauge(`${MANAGER}CordonedLogDirectoryCount`, 'Log directories that take no new partitions.',
     overDirectories(cordoned)),
+  gauge('klamm_log_directory_full', '1 if a log directory refuses records for lack of room.',
+    perDirectory(({ health }) => Number(health.isFull))),
   gauge('klamm_log_directory_size_bytes', "The size of a log directory's file system.",
     perDirectory(space('totalBytes'))),
   gauge('klamm_log_directory_free_bytes', 'The room that is left there.',
