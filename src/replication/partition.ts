@@ -133,6 +133,10 @@ export class Partition {
     if (offset < 0 || offset > log.highWatermark) {
       throw new ApiError(ErrorCode.OFFSET_OUT_OF_RANGE, `${this.name} ends at offset ${log.highWatermark}.`);
     }
+    if (offset > log.startOffset) {
+      const fields = { event: 'deletion', folder: log.folder, reason: 'delete-records', startOffset: offset };
+      log.context.logger.info(`${log.folder}: deleted the records below ${offset}, since a client asked.`, fields);
+    }
     log.raiseStartOffset(offset);
     const { startOffset } = log;
     this.#wake(Infinity);

@@ -131,6 +131,8 @@ export class Replicas {
     // The logs are out of service by now, so the fetches that this wakes find them changed.
     for (const partition of topic.partitions) partition.markDeleted();
     await Promise.all(deletions);
+    const fields = { event: 'deletion', topic: topic.name, reason: 'topic-deleted' };
+    machine.logger.info(`Deleted the logs of ${topic.name}, since the topic was deleted.`, fields);
   }
 
   #host({ name, id }: TopicImage): Topic {

@@ -49,6 +49,10 @@ export class Storage {
     this.#cleaner = new Cleaner(context, config.cleaner, () => this.logs);
   }
 
+  get activity(): LogContext['activity'] {
+    return this.#context.activity;
+  }
+
   get logs(): StoredLog[] {
     return this.directories.flatMap((directory) => [...directory.logs]);
   }

@@ -2,7 +2,7 @@ import { planCleaning } from '../../cleaner/plan.ts';
 import type { PassRecord, StoredLog } from '../../storage/stored-log.ts';
 import { bytesOf, sumOf } from '../view.ts';
 import { perDirectory } from './directories.ts';
-import { type Collect, type Family, kafkaGauge, single } from './family.ts';
+import { type Collect, type Family, kafkaGauge, NO_LABELS, single } from './family.ts';
 import type { Scrape } from './scrape.ts';
 
 const MANAGER = 'kafka.log:type=LogCleanerManager,name=';
@@ -45,10 +45,17 @@ function ofLatestPass(read: (pass: PassRecord) => number): Collect {
   });
 }
 
+const sinceLastLook: Collect = ({ broker: { storage, machine } }) => {
+  const lookedAtMs = storage.activity.cleanerLookedAtMs;
+  return lookedAtMs === undefined ? [] : [[NO_LABELS, Math.round(machine.clock.monotonicMs() - lookedAtMs)]];
+};
+
 // biome-ignore format: a table
 export const CLEANER_FAMILIES: readonly Family[] = [
   kafkaGauge(`${MANAGER}max-dirty-percent`, 'The dirty ratio of the dirtiest log that can be cleaned.',
     single(maxDirtyPercent)),
+  kafkaGauge(`${MANAGER}time-since-last-run-ms`, 'Since the cleaner last looked for work. Absent if it is turned off.',
+    sinceLastLook),
   kafkaGauge(`${MANAGER}uncleanable-partitions-count`, 'Partitions whose latest cleaning failed. They are retried.',
     perDirectory(({ logs }) => [...logs].filter(isUncleanable).length)),
   kafkaGauge(`${MANAGER}uncleanable-bytes`, 'The dirty bytes of those partitions.',

@@ -1,3 +1,4 @@
+import { ACTIVITY_FAMILIES } from './activity.ts';
 import { BROKER_FAMILIES } from './broker.ts';
 import { CLEANER_FAMILIES } from './cleaner.ts';
 import { DIRECTORY_FAMILIES } from './directories.ts';
@@ -10,6 +11,7 @@ import { TRAFFIC_FAMILIES } from './traffic.ts';
 /** Every metric. After a change, run scripts/generate-metrics-doc.ts. */
 export const FAMILIES: readonly Family[] = [
   ...PARTITION_FAMILIES,
+  ...ACTIVITY_FAMILIES,
   ...CLEANER_FAMILIES,
   ...DIRECTORY_FAMILIES,
   ...TRAFFIC_FAMILIES,
