@@ -4,6 +4,7 @@ import { applyRetention } from '../log/removal.ts';
 import { newestTimeOf } from '../log/summary.ts';
 import { agedByMs } from '../log/time-jumps.ts';
 import { whenReady } from '../platform/not-ready.ts';
+import type { Semaphore } from '../platform/semaphore.ts';
 import { cleanClosed } from './compact.ts';
 import type { StoredLog } from './stored-log.ts';
 
@@ -13,6 +14,8 @@ export type DueWork = (stored: StoredLog) => Promise<boolean>;
 export interface AgeingTools {
   cleaner: CleanerConfig;
   dueWork: readonly DueWork[];
+  /** Logs that jump together are all marked at once, and then take turns to catch up. */
+  turns: Semaphore;
 }
 
 /** A jump stops this often to let work happen on time. What is left of it then is taken in one stride. */
@@ -29,7 +32,7 @@ export async function ageLog(stored: StoredLog, byMs: number, tools: AgeingTools
   // An open transaction must not lose its first half.
   const endOffset = log.lastStableOffset;
   for (let leftMs = byMs, stops = 1; ; stops++) {
-    const dueAtMs = await catchUp(stored, tools);
+    const dueAtMs = await tools.turns.run(() => catchUp(stored, tools));
     if (leftMs === 0) return;
     const untilDueMs = Math.max(1, Math.ceil(dueAtMs - log.context.clock.wallMs()));
     const strideMs = stops < MAX_STOPS ? Math.min(leftMs, untilDueMs) : leftMs;

@@ -132,7 +132,7 @@ export class Storage {
 
   /** For tests: makes a log's records older, and resolves once all that falls due by then has happened. */
   age(stored: StoredLog, byMs: number): Promise<void> {
-    return ageLog(stored, byMs, { cleaner: this.#config.cleaner, dueWork: this.dueWork });
+    return ageLog(stored, byMs, { cleaner: this.#config.cleaner, dueWork: this.dueWork, turns: this.#requested });
   }
 
   configure(config: StorageConfig): void {

@@ -104,7 +104,7 @@ const CONTROLS: Readonly<Record<string, [fields: string[], run: Run]>> = {
   injectFault: [['request', 'topic', 'times', 'error', 'delay', 'drop'], injectFault],
   fillDisk: [[], (rig) => rig.use(async () => ({ id: rig.faults.add('full-disk') }))],
   faultHits: [['id'], async (rig, { id }) => ({ hits: rig.faults.hitsOf(wholeOf('id', id)) })],
-  removeFault: [['id'], async (rig, { id }) => rig.faults.remove(wholeOf('id', id))],
+  removeFault: [['id'], async (rig, { id }) => rig.removeFault(wholeOf('id', id))],
   restart: [['downFor'], (rig, { downFor }) => rig.restart(durationOf('downFor', downFor ?? 0))],
   reset: [[], (rig) => rig.reset()],
 };
@@ -117,7 +117,7 @@ export async function control(rig: Rig, name: string, input: unknown, signal?: A
   try {
     return await run(rig, fieldsOf(name, input, fields), signal);
   } catch (error) {
-    if (rig.faults.fullDisk && (isDiskFull(error) || error instanceof ApiError)) {
+    if (rig.faults.fullDisk && isDiskFull(error)) {
       throw new KlammError('KLAMM_WRITE_REFUSED', `${name} needs to write, and the disk is full. Remove that fault.`);
     }
     throw error instanceof ApiError ? new KlammError('KLAMM_WRITE_REFUSED', `${name} failed. ${error.message}`) : error;

@@ -38,6 +38,10 @@ const TEST_DEFAULTS = {
 /** Many brokers may share the process's descriptors. */
 const MAX_DESCRIPTORS = 1024;
 
+export function namesDirectory(settings: ReadonlyMap<string, string>): boolean {
+  return settings.has('log.dirs') || settings.has('log.dir');
+}
+
 /** A test broker on this thread, through its restarts. */
 export class Rig {
   readonly faults = new Faults();
@@ -55,7 +59,7 @@ export class Rig {
   #isClosed = false;
 
   constructor({ settings, logger, temporaryPath, topics }: RigOptions) {
-    const isTemporary = !['log.dirs', 'log.dir'].some((name) => settings.has(name));
+    const isTemporary = !namesDirectory(settings);
     this.settings = new Map([...Object.entries(TEST_DEFAULTS), ...settings]);
     if (isTemporary) this.settings.set('log.dirs', temporaryPath);
     const disk = testDisk(nodeDisk, {
@@ -142,8 +146,19 @@ export class Rig {
   reset(): Promise<void> {
     return this.use((broker) => {
       this.faults.clear();
+      this.#lookForRoom();
       return resetTo(broker, this.#topics, this.#firstSettings);
     });
+  }
+
+  removeFault(id: number): void {
+    this.faults.remove(id);
+    this.#lookForRoom();
+  }
+
+  /** Or the broker would report a full disk until its own next look. */
+  #lookForRoom(): void {
+    if (this.#running) for (const { health } of this.#broker?.storage.directories ?? []) health.lookForRoom();
   }
 
   /** Rejects as soon as the broker is closed. */

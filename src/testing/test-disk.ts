@@ -1,4 +1,4 @@
-import { keptShareFor } from '../log/health/reserve.ts';
+import { isInternalTopic } from '../metadata/topic-names.ts';
 import type { Disk, File } from '../platform/disk.ts';
 
 export interface TestDiskOptions {
@@ -10,9 +10,10 @@ export interface TestDiskOptions {
 
 const NO_SYNCS = { sync(): void {}, syncAsync: async (): Promise<void> => {} };
 
-/** A full disk refuses these. Group offsets, metadata and what retention writes go on, as they do out of the reserve. */
+/** What the broker writes for itself goes on, as it does out of the reserve on a disk that is really full. */
 function holdsRecords(path: string): boolean {
-  return keptShareFor(path.split('/').slice(-2).join('/')) === 1;
+  const topic = /([^/]+)-\d+\/\d+\.log(\.cleaned)?$/.exec(path)?.[1];
+  return topic !== undefined && topic !== '__cluster_metadata' && !isInternalTopic(topic);
 }
 
 /** The real disk, with no room while it is said to be full. */

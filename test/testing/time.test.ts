@@ -1,0 +1,68 @@
+import { expect, test } from 'vitest';
+import { COMPACTED, consumerOf, PATIENT, producerOf, recordsOf, shorthandIn, start, wireTo } from './support.ts';
+
+test('a jump expires, compacts and removes tombstones, and what a client writes afterwards is new', async () => {
+  const broker = await start({ topics: { plain: {}, compacted: COMPACTED, kept: { config: { 'retention.ms': -1 } } } });
+  const producer = await producerOf(broker, { idempotent: true });
+  const send = (shorthand: string) =>
+    producer.sendBatch({
+      topicMessages: ['plain', 'compacted', 'kept'].map((topic) => ({ topic, messages: recordsOf(shorthand) })),
+    });
+  const contents = () => Promise.all(['plain', 'compacted', 'kept'].map((topic) => shorthandIn(broker, topic)));
+  await send('a=1 b=1 a=2 b');
+  await broker.advanceTime('8d');
+  expect(await contents()).toEqual(['', 'a=2', 'a=1 b=1 a=2 b']);
+  await send('a');
+  await broker.advanceTime('23h');
+  expect(await contents()).toEqual(['a', 'a', 'a=1 b=1 a=2 b a']);
+  await broker.advanceTime('1h');
+  expect(await contents()).toEqual(['a', '', 'a=1 b=1 a=2 b a']);
+  expect(await (await wireTo(broker)).startOffset('plain')).toBe(4);
+});
+
+test('a group keeps its members and offsets through a jump, and an open transaction its records', async () => {
+  const broker = await start({ topics: { t: { records: recordsOf('a=1') } } });
+  const { consumer, seen } = await consumerOf(broker, 'g', 't');
+  await broker.waitForGroup('g', PATIENT);
+  const { members } = await consumer.describeGroup();
+  const producer = await producerOf(broker, { transactionalId: 'x', idempotent: true, maxInFlightRequests: 1 });
+  const transaction = await producer.transaction();
+  await transaction.send({ topic: 't', messages: recordsOf('b=2') });
+  await broker.advanceTime('400d');
+  await transaction.send({ topic: 't', messages: recordsOf('c=3') });
+  await transaction.commit();
+  expect(await shorthandIn(broker, 't')).toBe('b=2 c=3');
+  await broker.waitForGroup('g', PATIENT);
+  expect(seen).toEqual(['1', '2', '3']);
+  expect((await consumer.describeGroup()).members).toEqual(members);
+  await broker.advanceTime('8d');
+  expect(await shorthandIn(broker, 't')).toBe('');
+});
+
+test('ages outlast a restart, and not a reset', async () => {
+  const broker = await start({
+    topics: { t: { records: recordsOf('a=1') }, c: { ...COMPACTED, records: recordsOf('a=1 a') } },
+  });
+  const contents = async () => [await shorthandIn(broker, 't'), await shorthandIn(broker, 'c')];
+  await broker.advanceTime('20h');
+  await broker.restart();
+  await broker.advanceTime('3h');
+  expect(await contents()).toEqual(['a=1', 'a']);
+  await broker.advanceTime('6d2h');
+  expect(await contents()).toEqual(['', '']);
+  await broker.reset();
+  await broker.advanceTime('23h');
+  expect(await contents()).toEqual(['a=1', 'a']);
+});
+
+test('compacting cleans every partition at once, and keeps tombstones', async () => {
+  const broker = await start({ topics: { c: { ...COMPACTED, partitions: 40 } } });
+  const keys = Array.from({ length: 200 }, (_, key) => `${key}`);
+  await broker.produce('c', recordsOf(keys.map((key) => `${key}=old ${key}=new`).join(' ')));
+  await broker.produce('c', recordsOf('7'));
+  await broker.compact('c');
+  const expected = keys.map((key) => (key === '7' ? key : `${key}=new`)).sort();
+  expect((await shorthandIn(broker, 'c')).split(' ').sort()).toEqual(expected);
+  await broker.advanceTime('1d');
+  expect(await broker.read('c')).toHaveLength(199);
+});
