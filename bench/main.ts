@@ -7,6 +7,7 @@ import { cleaner } from './groups/cleaner.ts';
 import { clients } from './groups/clients.ts';
 import { fetch } from './groups/fetch.ts';
 import { latency } from './groups/latency.ts';
+import { metrics } from './groups/metrics.ts';
 import { partitions } from './groups/partitions.ts';
 import { produce } from './groups/produce.ts';
 import { recovery } from './groups/recovery.ts';
@@ -16,7 +17,7 @@ import { type Plan, runGroup } from './run.ts';
 import { Table } from './table.ts';
 import { formatSize } from './units.ts';
 
-const GROUPS = [start, produce, fetch, latency, recovery, partitions, clients, cleaner];
+const GROUPS = [start, produce, fetch, latency, recovery, partitions, metrics, clients, cleaner];
 const QUICK_SCALE = 0.05;
 const MAX_RUNS = 100;
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs what `npm run test:interop` and `npm run bench` need: Java, Maven, kcat, Apache Kafka and the
-# Spring Boot example. A step whose inputs have not changed is skipped.
+# Installs what `npm run test:interop` and `npm run bench` need: Java, Maven, kcat, Apache Kafka, the JMX
+# exporter, promtool and the Spring Boot example. A step whose inputs have not changed is skipped.
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -67,7 +67,33 @@ package_example() {
   rm -r "$1/project"
 }
 
+fetch_jmx_exporter() {
+  (cd "$1" && mvn -q -B dependency:copy -Dartifact=io.prometheus.jmx:jmx_prometheus_javaagent:1.0.1 \
+    -DoutputDirectory="$1" -Dmdep.stripVersion)
+}
+
+# Unpacked and not installed, since Debian 12 has it only in the package that starts a Prometheus server.
+fetch_promtool() {
+  if has promtool; then
+    ln -s "$(command -v promtool)" "$1/promtool"
+    return
+  fi
+  if ! has apt-get; then
+    echo 'Missing: promtool. Install Prometheus (brew install prometheus), then run this again.' >&2
+    exit 1
+  fi
+  local as_root=()
+  [ "$(id -u)" -eq 0 ] || as_root=(sudo)
+  apt-cache show prometheus >/dev/null 2>&1 || "${as_root[@]}" apt-get update -qq
+  (cd "$1" && { apt-get download -qq promtool 2>/dev/null || apt-get download -qq prometheus; })
+  dpkg-deb -x "$1"/*.deb "$1/package"
+  mv "$1/package/usr/bin/promtool" "$1"
+  rm -r "$1/package" "$1"/*.deb
+}
+
 install_programs
+build jmx-exporter fetch_jmx_exporter test/interop/jmx-exporter
+build promtool fetch_promtool examples/prometheus/prometheus.yml
 build kafka fetch_kafka test/interop/java/pom.xml
 build launchers compile_launchers test/interop/java
 build spring-boot package_example examples/spring-boot/pom.xml examples/spring-boot/src

@@ -1,0 +1,101 @@
+# Checked by `promtool check rules alerts.yml` and `promtool test rules alerts.test.yml`.
+groups:
+  - name: klamm
+    rules:
+      - alert: KlammDown
+        expr: up{job="klamm"} == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} does not answer, or is still recovering. Ask its /health, and read its log."
+
+      - alert: KlammDirectoryOffline
+        expr: kafka_log_logmanager_logdirectoryoffline > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.logDirectory }} has failed. Check the disk, and restart."
+
+      - alert: KlammPartitionsOffline
+        expr: kafka_controller_kafkacontroller_offlinepartitionscount > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $value }} partitions are offline. The broker's log gives the cause."
+
+      - alert: KlammDiskFull
+        expr: klamm_log_directory_full > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.logDirectory }} is full, and refuses records. klamm explain shows what holds the room."
+
+      - alert: KlammDiskFilling
+        expr: |
+          predict_linear(klamm_log_directory_free_bytes[6h], 24 * 3600) < 0
+          and klamm_log_directory_free_bytes / klamm_log_directory_size_bytes < 0.3
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.logDirectory }} fills within a day at this rate. Run klamm doctor."
+
+      - alert: KlammUncleanablePartitions
+        expr: kafka_log_logcleanermanager_uncleanable_partitions_count > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} partitions in {{ $labels.logDirectory }} cannot be compacted. klamm doctor gives the cause."
+
+      - alert: KlammCleanerBehind
+        expr: kafka_log_logcleanermanager_max_dirty_percent > 80
+        for: 2h
+        labels: { severity: warning }
+        annotations:
+          summary: A compacted log has been over 80% dirty for two hours. Raise log.cleaner.threads or log.cleaner.io.max.bytes.per.second.
+
+      - alert: KlammGroupNearLoss
+        # A group that keeps up with a topic of short retention is always this near, and in no danger.
+        expr: |
+          klamm_consumergroup_seconds_until_loss < 6 * 3600
+          and kafka_consumergroup_lag > 0
+          and (
+            delta(kafka_consumergroup_current_offset[15m]) == 0
+            or delta(klamm_consumergroup_seconds_until_loss[1h]) < -900
+          )
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.consumergroup }} is losing ground in {{ $labels.topic }}, and retention is under six hours away. Start or speed up its consumers, or raise retention."
+
+      - alert: KlammGroupLostRecords
+        expr: klamm_consumergroup_lost_records > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $value }} records of {{ $labels.topic }} were deleted before {{ $labels.consumergroup }} read them. Reset the group's offsets, or delete the group if it is abandoned."
+
+      - alert: KlammHangingTransaction
+        expr: kafka_server_replicamanager_partitionswithlatetransactionscount > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: A transaction that should have timed out holds back {{ $value }} partitions. klamm doctor names it.
+
+      - alert: KlammProduceFailing
+        expr: rate(kafka_server_brokertopicmetrics_failedproducerequests_total{topic!=""}[5m]) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Writes to {{ $labels.topic }} keep failing. The broker's log gives the cause.
+
+      - alert: KlammProduceSlow
+        expr: kafka_network_requestmetrics_totaltimems{request="Produce",quantile="0.99"} > 500
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: One write in a hundred takes over half a second. Check the disk, and the broker's idle share.
+
+      - alert: KlammManySegments
+        expr: kafka_log_log_numlogsegments > 5000
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.topic }}-{{ $labels.partition }} has over 5,000 segments. Raise segment.bytes or segment.ms."

@@ -1,0 +1,14 @@
+import { readFileSync } from 'node:fs';
+import { expect, it } from 'vitest';
+import { PAGE_PATH, withFreshList } from '../../scripts/generate-metrics-doc.ts';
+import { FAMILIES } from '../../src/insight/metrics/families.ts';
+
+it('gives each family a name of its own, and help that needs no escaping', () => {
+  expect(new Set(FAMILIES.map(({ name }) => name)).size).toBe(FAMILIES.length);
+  expect(FAMILIES.filter(({ name, help }) => !/^[a-z_]+$/.test(name) || /[\n\\|]/.test(help))).toEqual([]);
+});
+
+it('lists them all in the manual', () => {
+  const page = readFileSync(PAGE_PATH, 'utf8');
+  expect(page, 'run: npx tsx scripts/generate-metrics-doc.ts').toBe(withFreshList(page));
+});
