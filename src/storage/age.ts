@@ -58,11 +58,11 @@ async function catchUp(stored: StoredLog, { cleaner, dueWork }: AgeingTools): Pr
     const plan = await stored.workWhenIdle('cleaning', async (log, signal) => {
       await applyRetention(log);
       await expireBeforeTransaction(log);
-      return cleanClosed(stored, log, cleaner, signal);
+      return cleaner.enabled ? cleanClosed(stored, log, cleaner, signal) : undefined;
     });
     let hasWorked = false;
     for (const work of dueWork) hasWorked = (await work(stored)) || hasWorked;
-    if (!hasWorked || round === MAX_ROUNDS_OF_DUE_WORK) return (plan.action === 'wait' && plan.dueAtMs) || Infinity;
+    if (!hasWorked || round === MAX_ROUNDS_OF_DUE_WORK) return (plan?.action === 'wait' && plan.dueAtMs) || Infinity;
   }
 }
 

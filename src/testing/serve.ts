@@ -3,6 +3,7 @@ import { parseHttpAddress } from '../config/http-settings.ts';
 import { isLoopback } from '../http/hosts.ts';
 import { HTTP_LISTENER } from '../http/listener.ts';
 import type { Route } from '../http/route.ts';
+import { addressesOf } from '../library/embedded.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Logger } from '../platform/logger.ts';
 import { temporaryFolder } from '../platform/temporary-folder.ts';
@@ -26,6 +27,9 @@ export async function serveTestBroker(settings: ReadonlyMap<string, string>, log
       answer: ({ body, signal }) => control(rig, name, body, signal),
     }),
   );
-  logger.warn('This is a test broker. Any program on this machine can erase its data, through /testing/reset.');
-  return rig.start(routes);
+  const started = await rig.start(routes);
+  const { bootstrapServers, httpUrl } = addressesOf(started, rig.settings);
+  const message = `A test broker is on ${bootstrapServers}. Any program here can control it, or erase its data, at ${httpUrl}/testing/`;
+  logger.warn(message, { bootstrapServers, httpUrl, directory: started.directory });
+  return started;
 }

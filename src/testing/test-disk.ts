@@ -25,7 +25,7 @@ export function testDisk(real: Disk, { skipsSyncs, isFull, onRefusal }: TestDisk
     open(path, mode) {
       const file = real.open(path, mode);
       const write: File['write'] = (chunks, position) => {
-        if (isFull() && holdsRecords(path)) {
+        if (isFull() && holdsRecords(path) && chunks.some(({ length }) => length > 0)) {
           onRefusal();
           throw Object.assign(new Error(`ENOSPC: no space left on device, write '${path}'`), { code: 'ENOSPC' });
         }

@@ -66,3 +66,12 @@ test('compacting cleans every partition at once, and keeps tombstones', async ()
   await broker.advanceTime('1d');
   expect(await broker.read('c')).toHaveLength(199);
 });
+
+test('with the cleaner turned off, only compacting on request cleans', async () => {
+  const topics = { c: { ...COMPACTED, records: recordsOf('a=1 a=2') } };
+  const broker = await start({ topics, config: { 'log.cleaner.enable': false } });
+  await broker.advanceTime('8d');
+  expect(await shorthandIn(broker, 'c')).toBe('a=1 a=2');
+  await broker.compact('c');
+  expect(await shorthandIn(broker, 'c')).toBe('a=2');
+});
