@@ -4,7 +4,7 @@ import { readClientSettings } from '../client/settings.ts';
 import { parseProperties } from '../config/properties.ts';
 import { systemClock } from '../platform/clock.ts';
 import { readUserFile } from '../platform/user-file.ts';
-import { type ConnectFlags, splitPair } from './definitions/shared.ts';
+import { type ConnectFlags, mistake, splitPair } from './definitions/shared.ts';
 import { remark } from './output.ts';
 
 const MAX_PROPERTIES_BYTES = 1024 * 1024;
@@ -22,6 +22,23 @@ export function propertiesOf(flags: ConnectFlags, own: Record<string, string | n
     ...(flags.commandProperty ?? []).map((pair) => splitPair(pair, '--command-property')),
     ...given.flatMap(([name, value]) => (value === undefined ? [] : [[name, `${value}`] as const])),
   ]);
+}
+
+/** Lets `read` take the properties of a line reader or a formatter, and refuses any that it leaves. */
+export function toolProperties<T>(
+  flag: string,
+  file: string | undefined,
+  pairs: readonly string[] | undefined,
+  read: (properties: Properties) => T,
+): T {
+  const properties = new Properties([
+    ...readPropertiesFile(file),
+    ...(pairs ?? []).map((pair) => splitPair(pair, flag)),
+  ]);
+  const result = read(properties);
+  const [unknown] = properties.unused();
+  if (unknown !== undefined) throw mistake(`${flag} knows no ${unknown}. Add --help to see the properties.`);
+  return result;
 }
 
 /** Runs `work` against the cluster. Read the command's own properties first: the rest are reported as unused. */

@@ -2,12 +2,21 @@ import { codeOf, messageOf } from '../platform/errors.ts';
 import { printable } from '../platform/logger.ts';
 
 let isWatching = false;
+let farewell: (() => Promise<unknown>) | undefined;
+let exiting: Promise<unknown> | undefined;
+
+/** Bounded work to do if the output breaks, such as leaving a group. */
+export function beforeQuietExit(work: () => Promise<unknown>): void {
+  farewell = work;
+}
 
 /** A reader that has seen enough, such as `head`, is no failure. */
 function onError(error: Error): void {
+  if (exiting) return;
   const hasLeft = codeOf(error) === 'EPIPE';
   if (!hasLeft) process.stderr.write(`The output could not be written: ${messageOf(error)}\n`);
-  process.exit(hasLeft ? 0 : 1);
+  const exit = (): never => process.exit(hasLeft ? 0 : 1);
+  exiting = farewell ? farewell().finally(exit) : exit();
 }
 
 /** Writes to standard output exactly, and resolves once the bytes may be reused and more may follow. */

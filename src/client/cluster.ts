@@ -98,7 +98,11 @@ export class Cluster {
     });
   }
 
-  onCoordinator<T>(groupId: string, exchange: (connection: Connection, nodeId: number) => Promise<T>): Promise<T> {
+  onCoordinator<T>(
+    groupId: string,
+    exchange: (connection: Connection, nodeId: number) => Promise<T>,
+    maxRetries?: number,
+  ): Promise<T> {
     return this.retrying(async (failures) => {
       let coordinator = failures === 0 ? this.#coordinators.get(groupId) : undefined;
       coordinator ??= await this.#onFirstThatAnswers(async (connection) =>
@@ -106,7 +110,7 @@ export class Cluster {
       );
       this.#coordinators.set(groupId, coordinator);
       return exchange(await this.#connections.to(coordinator, 'group'), coordinator.nodeId);
-    });
+    }, maxRetries);
   }
 
   /** The named topics, each with its own error code, or all topics. `creates` lets the broker create missing ones. */

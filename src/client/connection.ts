@@ -43,6 +43,8 @@ export class Connection {
   readonly #settings: ConnectionSettings;
   readonly #clock: Clock;
   readonly #served = new Map<number, Range>();
+  /** A broker that enforces a quota reads nothing for the time that its last answer named. */
+  #throttledMs = 0;
 
   private constructor(address: Address, client: Client, settings: ConnectionSettings, clock: Clock) {
     this.address = address;
@@ -81,7 +83,9 @@ export class Connection {
 
   async call<A extends Api>(api: A, body: RequestBodyOf<A>, options: CallOptions = {}): Promise<AnswerOf<A>> {
     const version = this.#require(api, options.minVersion);
-    return this.#timed(api, this.#client.send(api, version, body), options.heldMs);
+    const answer = await this.#timed(api, this.#client.send(api, version, body), options.heldMs);
+    this.#throttledMs = Math.max(0, (answer as { throttleTimeMs?: number }).throttleTimeMs ?? 0);
+    return answer;
   }
 
   /** Sends a request that gets no answer, and resolves once the broker has read it. */
@@ -106,7 +110,7 @@ export class Connection {
   }
 
   #timed<T>(api: Api, answer: Promise<T>, heldMs = 0): Promise<T> {
-    const limitMs = this.#settings.requestTimeoutMs + heldMs;
+    const limitMs = this.#settings.requestTimeoutMs + heldMs + this.#throttledMs;
     return within(answer, limitMs, this.#clock, () => {
       this.close();
       const message = `${addressText(this.address)} did not answer ${api.name} within ${limitMs} ms.`;

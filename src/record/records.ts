@@ -1,5 +1,5 @@
-import { openRecords, timestampAt } from './cursor.ts';
-import { readHeader } from './header.ts';
+import { openRecords, type RecordCursor, timestampAt } from './cursor.ts';
+import { type BatchHeader, readHeader } from './header.ts';
 
 export interface RecordHeader {
   name: string;
@@ -18,14 +18,17 @@ export interface LogRecord {
 export function readRecords(batch: Buffer): LogRecord[] {
   const header = readHeader(batch, 0);
   const records: LogRecord[] = [];
-  for (const cursor = openRecords(batch, header); cursor.next(); ) {
-    records.push({
-      offset: header.baseOffset + cursor.offsetDelta,
-      timestamp: timestampAt(cursor, header),
-      key: cursor.copy(cursor.keyAt, cursor.keyBytes),
-      value: cursor.copy(cursor.valueAt, cursor.valueBytes),
-      headers: cursor.headers(),
-    });
-  }
+  for (const cursor = openRecords(batch, header); cursor.next(); ) records.push(recordAt(cursor, header));
   return records;
+}
+
+/** A copy of the cursor's current record. */
+export function recordAt(cursor: RecordCursor, header: BatchHeader): LogRecord {
+  return {
+    offset: header.baseOffset + cursor.offsetDelta,
+    timestamp: timestampAt(cursor, header),
+    key: cursor.copy(cursor.keyAt, cursor.keyBytes),
+    value: cursor.copy(cursor.valueAt, cursor.valueBytes),
+    headers: cursor.headers(),
+  };
 }

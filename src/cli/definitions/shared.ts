@@ -9,14 +9,23 @@ export interface ConnectFlags {
   commandProperty?: string[] | undefined;
 }
 
+/** Call it after the command's own options. It also refuses a second value where only the last would count. */
 export function withConnectFlags(command: Command): Command {
-  return command
+  command
     .option(
       '--bootstrap-server <host:port>',
       'brokers of Klamm or Kafka, with commas between (default: localhost:9092)',
     )
     .option('--command-config <file>', "a file of Kafka's client properties, for TLS, SASL and timeouts")
     .option('--command-property <key=value>', 'one client property, over the file; can be repeated', repeated);
+  for (const option of command.options.filter(({ required }) => required)) {
+    let count = 0;
+    command.on(`option:${option.name()}`, () => {
+      if (++count > 1 && !Array.isArray(command.getOptionValue(option.attributeName())))
+        throw mistake(`Give ${option.long} only once.`);
+    });
+  }
+  return command;
 }
 
 export function mistake(message: string): KlammError {
@@ -71,4 +80,21 @@ export function checkUses<F extends object>(
     .flat()
     .find((name) => flags[name] !== undefined && !uses[action]?.includes(name));
   if (stray) throw mistake(`${flagOf(stray)} does not go with ${flagOf(action)}. Leave it out.`);
+}
+
+export function commaList(text = ''): string[] {
+  return text
+    .split(',')
+    .map((item) => item.trim())
+    .filter(Boolean);
+}
+
+/** Names that Kafka's tool still takes for flags that it has renamed. */
+export function withOlderNames(command: Command, renamed: Readonly<Record<string, string>>): void {
+  for (const [older, newer] of Object.entries(renamed)) {
+    const option = new Option(`${older} <value>`, `an older name of ${newer}`).hideHelp();
+    command.addOption(option).on(`option:${option.name()}`, (value) => {
+      (command as Command & NodeJS.EventEmitter).emit(`option:${newer.slice(2)}`, value);
+    });
+  }
 }

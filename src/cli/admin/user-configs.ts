@@ -1,0 +1,71 @@
+// The entities that have quotas, and the users' SCRAM passwords.
+import type { Cluster } from '../../client/cluster.ts';
+import { accepted } from '../../client/refusal.ts';
+import { inJavaOrder } from '../../config/java-order.ts';
+import { printValue } from '../../config/values.ts';
+import { AlterClientQuotas } from '../../protocol/messages/alter-client-quotas.ts';
+import { DescribeClientQuotas } from '../../protocol/messages/describe-client-quotas.ts';
+import { mistake } from '../definitions/shared.ts';
+import type { Changes, Entity } from './entities.ts';
+import { printExact } from './print.ts';
+
+const Match = { exact: 0, default: 1, any: 2 } as const;
+/** In the order that Kafka's tool prints them: the type, its name on the wire, and its name in print. */
+const KINDS = [
+  ['users', 'user', 'user-principal'],
+  ['clients', 'client-id', 'client-id'],
+  ['ips', 'ip', 'ip'],
+] as const;
+
+function wireTypeOf({ type }: Entity): string {
+  return KINDS.find(([own]) => own === type)?.[1] ?? type;
+}
+
+async function quotaLines(cluster: Cluster, entities: readonly Entity[]): Promise<string[]> {
+  const components = entities.map((entity) => ({
+    entityType: wireTypeOf(entity),
+    matchType: entity.name === undefined ? Match.any : entity.name === null ? Match.default : Match.exact,
+    match: entity.name ?? null,
+  }));
+  const { entries } = await cluster.onAny(async (connection) =>
+    accepted('describe quotas', await connection.call(DescribeClientQuotas, { components, strict: true })),
+  );
+  return (entries ?? [])
+    .map(({ entity, values }) => {
+      const parts = KINDS.flatMap(([, wireType, word]) =>
+        entity
+          .filter(({ entityType }) => entityType === wireType)
+          .map(({ entityName }) => (entityName === null ? `the default ${word}` : `${word} '${entityName}'`)),
+      );
+      const byKey = new Map(values.map(({ key, value }) => [key, value]));
+      const quotas = inJavaOrder([...byKey.keys()]).map((key) => `${key}=${printValue(byKey.get(key) ?? 0)}`);
+      return `Quota configs for ${parts.join(', ')} are ${quotas.join(', ')}`;
+    })
+    .sort();
+}
+
+export async function describeUsers(cluster: Cluster, entities: readonly [Entity, ...Entity[]]): Promise<void> {
+  await printExact(await quotaLines(cluster, entities));
+}
+
+export async function alterUsers(
+  cluster: Cluster,
+  entities: readonly [Entity, ...Entity[]],
+  changes: Changes,
+): Promise<void> {
+  const ops = [
+    ...changes.deleted.map((key) => ({ key, remove: true })),
+    ...[...changes.added].map(([key, text]) => {
+      if (text === '' || !Number.isFinite(Number(text)))
+        throw mistake(`A quota is a number, and the value of ${key} is not.`);
+      return { key, value: Number(text) };
+    }),
+  ];
+  const entity = entities.map((each) => ({ entityType: wireTypeOf(each), entityName: each.name ?? null }));
+  await cluster.onAny(async (connection) => {
+    accepted(
+      'change the quotas',
+      (await connection.call(AlterClientQuotas, { entries: [{ entity, ops }] })).entries[0],
+    );
+  });
+}

@@ -1,0 +1,27 @@
+/** A terminal and `npm run` each pass on the same Ctrl-C, which must not count as a second one. */
+const ECHO_MS = 1000;
+const INTERRUPTED_EXIT_CODE = 130;
+
+export interface Interrupt {
+  readonly hasCome: boolean;
+  readonly arrival: Promise<void>;
+}
+
+/** The first SIGINT or SIGTERM asks for a tidy end. A later one ends the process at once. */
+export function watchInterrupts(): Interrupt {
+  let firstMs: number | undefined;
+  const arrival = new Promise<void>((resolve) => {
+    const onSignal = (): void => {
+      firstMs ??= performance.now();
+      if (performance.now() - firstMs > ECHO_MS) process.exit(INTERRUPTED_EXIT_CODE);
+      resolve();
+    };
+    process.on('SIGINT', onSignal).on('SIGTERM', onSignal);
+  });
+  return {
+    arrival,
+    get hasCome() {
+      return firstMs !== undefined;
+    },
+  };
+}

@@ -1,0 +1,96 @@
+import { KlammError } from '../platform/errors.ts';
+import type { AnswerOf } from '../protocol/api.ts';
+import { Fetch } from '../protocol/messages/fetch.ts';
+import { readMarker } from '../record/control.ts';
+import {
+  At,
+  Attribute,
+  type BatchHeader,
+  HEADER_BYTES,
+  hasValidChecksum,
+  PREFIX_BYTES,
+  readHeader,
+} from '../record/header.ts';
+import { isLegacy, legacyMinBytes } from '../record/legacy-header.ts';
+import type { Cluster } from './cluster.ts';
+import { askLeaders, byTopic, flatten, nameOf, type TopicPartition } from './leaders.ts';
+import { type Isolation, isolationLevelOf } from './offsets.ts';
+import { accepted } from './refusal.ts';
+
+export const MAX_FETCH_BYTES = 16 * 1024 * 1024;
+export const PARTITION_FETCH_BYTES = 1024 * 1024;
+
+export type Fetched = AnswerOf<typeof Fetch>['responses'][number]['partitions'][number];
+
+export interface ReadPosition extends TopicPartition {
+  readonly offset: number;
+}
+
+export interface FetchOptions {
+  isolation: Isolation;
+  maxWaitMs?: number;
+  maxBytes?: number;
+  partitionMaxBytes?: number;
+}
+
+/** One fetch from each leader. The first partition that has records gives a batch, however large. */
+export function fetchFrom<P extends ReadPosition>(
+  cluster: Cluster,
+  positions: readonly P[],
+  { isolation, maxWaitMs = 0, maxBytes = MAX_FETCH_BYTES, partitionMaxBytes = PARTITION_FETCH_BYTES }: FetchOptions,
+): Promise<Map<P, Fetched | KlammError>> {
+  return askLeaders(cluster, positions, {
+    what: 'read',
+    lane: 'data',
+    async send(connection, own) {
+      const topics = byTopic(own, ({ partition, offset }) => ({ partition, fetchOffset: offset, partitionMaxBytes }));
+      const body = {
+        maxWaitMs,
+        minBytes: 1,
+        maxBytes,
+        isolationLevel: isolationLevelOf(isolation),
+        topics: topics.map(({ name, partitions }) => ({ topic: name, partitions })),
+      };
+      const { responses } = accepted('read', await connection.call(Fetch, body, { heldMs: maxWaitMs }));
+      return flatten(responses.map(({ topic, partitions }) => ({ name: topic, partitions })));
+    },
+  });
+}
+
+export interface FetchedBatch {
+  readonly header: BatchHeader;
+  readonly bytes: Buffer;
+  /** A marker, or part of an aborted transaction that the reader asked not to see. It only moves the position. */
+  readonly isHidden: boolean;
+}
+
+/** The whole batches of an answer, checked. The first may begin before the offset that was asked for. */
+export function* batchesIn(
+  partition: TopicPartition,
+  { records, abortedTransactions }: Fetched,
+): Generator<FetchedBatch> {
+  const upcoming = abortedTransactions?.toSorted((a, b) => b.firstOffset - a.firstOffset) ?? [];
+  const aborting = new Set<number>();
+  for (let at = 0; records && at + At.magic < records.length; ) {
+    const sizeBytes = PREFIX_BYTES + records.readInt32BE(at + At.length);
+    if (at + sizeBytes > records.length) return;
+    const [bytes, magic] = [records.subarray(at, at + sizeBytes), records.readInt8(at + At.magic)];
+    if (sizeBytes < (isLegacy(magic) ? legacyMinBytes(magic) : HEADER_BYTES) || !hasValidChecksum(bytes)) {
+      const where = `${nameOf(partition)}: the batch at offset ${records.readBigInt64BE(at)}`;
+      throw new KlammError(
+        'KLAMM_CORRUPT_BATCH',
+        `${where} is damaged. Run \`klamm verify\` on the broker's directory.`,
+      );
+    }
+    const header = readHeader(bytes, 0);
+    for (let next = upcoming.at(-1); next && next.firstOffset <= header.lastOffset; next = upcoming.at(-1)) {
+      aborting.add(next.producerId);
+      upcoming.pop();
+    }
+    const isControl = (header.attributes & Attribute.control) !== 0;
+    const isAborted = (header.attributes & Attribute.transactional) !== 0 && aborting.has(header.producerId);
+    if (isControl && isAborted && readMarker(bytes)?.commits === false) aborting.delete(header.producerId);
+    yield { header, bytes, isHidden: isControl || isAborted };
+    at += sizeBytes;
+  }
+}

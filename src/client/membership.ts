@@ -1,0 +1,134 @@
+import type { Timer } from '../platform/clock.ts';
+import type { AnswerOf } from '../protocol/api.ts';
+import { Heartbeat } from '../protocol/messages/heartbeat.ts';
+import { JoinGroup } from '../protocol/messages/join-group.ts';
+import { LeaveGroup } from '../protocol/messages/leave-group.ts';
+import { SyncGroup } from '../protocol/messages/sync-group.ts';
+import type { Cluster } from './cluster.ts';
+import type { Connection } from './connection.ts';
+import { decodeAssignment, decodeSubscription, encodeAssignment, encodeSubscription } from './consumer-protocol.ts';
+import { type Committer, commitOffsets, type GroupOffset } from './group-offsets.ts';
+import { partitionsOf, type TopicPartition } from './leaders.ts';
+import { accepted, isRefusal } from './refusal.ts';
+
+/** Java's default, so that a member waits as long as the others may take to join. */
+const REBALANCE_TIMEOUT_MS = 300_000;
+const MAX_JOINS = 50;
+/** The one assignor that every client library offers. */
+const ASSIGNOR = 'range';
+
+export interface MemberOptions {
+  groupId: string;
+  /** Makes the member static: a newer one with the same id takes its place at once. */
+  instanceId: string | null;
+  sessionTimeoutMs: number;
+  heartbeatIntervalMs: number;
+}
+
+export function mustRejoin(error: unknown): boolean {
+  return isRefusal(error, 'REBALANCE_IN_PROGRESS', 'ILLEGAL_GENERATION', 'UNKNOWN_MEMBER_ID');
+}
+
+/** A member of a classic group, which sends its heartbeats by itself. */
+export class Membership {
+  /** Why the latest heartbeat failed, until the next `join`. */
+  trouble: unknown;
+  /** The topics whose partition counts this member watches: as the leader, those of every member. */
+  watched: readonly string[] = [];
+  readonly #cluster: Cluster;
+  readonly #options: MemberOptions;
+  readonly #self: Required<Committer>;
+  #heartbeat: Timer | undefined;
+
+  constructor(cluster: Cluster, options: MemberOptions) {
+    this.#cluster = cluster;
+    this.#options = options;
+    this.#self = { groupId: options.groupId, memberId: '', generationId: -1, groupInstanceId: options.instanceId };
+  }
+
+  /** Gives this member's share. */
+  async join(topics: readonly string[]): Promise<TopicPartition[]> {
+    this.#stopHeartbeats();
+    for (let joins = 1; ; joins++) {
+      try {
+        const share = await this.#cluster.onCoordinator(this.#self.groupId, (connection) =>
+          this.#joinOn(connection, topics),
+        );
+        this.trouble = undefined;
+        this.#scheduleHeartbeat();
+        return share;
+      } catch (error) {
+        if (joins === MAX_JOINS || !(mustRejoin(error) || isRefusal(error, 'MEMBER_ID_REQUIRED'))) throw error;
+        if (isRefusal(error, 'UNKNOWN_MEMBER_ID')) this.#self.memberId = '';
+      }
+    }
+  }
+
+  commit(offsets: readonly GroupOffset[]): Promise<void> {
+    return commitOffsets(this.#cluster, this.#self, offsets);
+  }
+
+  /** A failure is harmless: the session then runs out. */
+  async leave(): Promise<void> {
+    this.#stopHeartbeats();
+    const { groupId, memberId, groupInstanceId } = this.#self;
+    if (memberId === '') return;
+    const body = { groupId, members: [{ memberId, groupInstanceId }] };
+    await this.#cluster
+      .onCoordinator(groupId, (connection) => connection.call(LeaveGroup, body).catch(() => {}), 0)
+      .catch(() => {});
+  }
+
+  async #joinOn(connection: Connection, topics: readonly string[]): Promise<TopicPartition[]> {
+    const [self, held] = [this.#self, { heldMs: REBALANCE_TIMEOUT_MS }];
+    const what = `join the group ${self.groupId}`;
+    const terms = { sessionTimeoutMs: this.#options.sessionTimeoutMs, rebalanceTimeoutMs: REBALANCE_TIMEOUT_MS };
+    const protocols = [{ name: ASSIGNOR, metadata: encodeSubscription(topics) }];
+    const joined = await connection.call(JoinGroup, { ...self, ...terms, protocolType: 'consumer', protocols }, held);
+    if (joined.memberId !== '') self.memberId = joined.memberId;
+    self.generationId = accepted(what, joined).generationId;
+    this.watched = [...new Set([...topics, ...joined.members.flatMap(({ metadata }) => decodeSubscription(metadata))])];
+    const isAssigning = joined.leader === joined.memberId && !joined.skipAssignment;
+    const assignments = isAssigning ? await this.#assign(joined.members) : [];
+    const body = { ...self, protocolType: 'consumer', protocolName: ASSIGNOR, assignments };
+    return decodeAssignment(accepted(what, await connection.call(SyncGroup, body, held)).assignment);
+  }
+
+  async #assign(members: AnswerOf<typeof JoinGroup>['members']): Promise<{ memberId: string; assignment: Buffer }[]> {
+    const shares = members
+      .toSorted((a, b) => ((a.groupInstanceId ?? a.memberId) < (b.groupInstanceId ?? b.memberId) ? -1 : 1))
+      .map(({ memberId, metadata }) => ({
+        memberId,
+        topics: decodeSubscription(metadata),
+        runs: [] as TopicPartition[][],
+      }));
+    for (const topic of await this.#cluster.describe(this.watched)) {
+      const partitions = partitionsOf(topic);
+      const readers = shares.filter(({ topics }) => topics.includes(topic.name));
+      readers.forEach(({ runs }, index) => {
+        runs.push(partitions.splice(0, Math.ceil(partitions.length / (readers.length - index))));
+      });
+    }
+    return shares.map(({ memberId, runs }) => ({ memberId, assignment: encodeAssignment(runs.flat()) }));
+  }
+
+  #scheduleHeartbeat(): void {
+    const timer = this.#cluster.clock.after(this.#options.heartbeatIntervalMs, async () => {
+      const beat = async (connection: Connection): Promise<unknown> =>
+        accepted(`stay in the group ${this.#self.groupId}`, await connection.call(Heartbeat, this.#self));
+      const trouble = await this.#cluster.onCoordinator(this.#self.groupId, beat).then(
+        () => undefined,
+        (error: unknown) => error,
+      );
+      if (this.#heartbeat !== timer) return;
+      this.trouble = trouble;
+      this.#scheduleHeartbeat();
+    });
+    this.#heartbeat = timer;
+  }
+
+  #stopHeartbeats(): void {
+    this.#heartbeat?.cancel();
+    this.#heartbeat = undefined;
+  }
+}

@@ -1,0 +1,52 @@
+import type { RequestBodyOf } from '../protocol/api.ts';
+import { ErrorCode } from '../protocol/error-codes.ts';
+import { CreateTopics } from '../protocol/messages/create-topics.ts';
+import type { Cluster, TopicMetadata } from './cluster.ts';
+import { describeTopic } from './leaders.ts';
+import { accepted } from './refusal.ts';
+
+const MAX_SPREAD_MS = 5000;
+/** Kafka answers "unknown" both while it creates a topic and when it never will. */
+const MAX_AUTO_CREATION_MS = 5000;
+const POLL_MS = 20;
+
+export type NewTopic = NonNullable<RequestBodyOf<typeof CreateTopics>['topics']>[number] & { name: string };
+
+export async function createTopic(cluster: Cluster, topic: NewTopic): Promise<void> {
+  await cluster.onController(async (connection) => {
+    const body = { topics: [topic], timeoutMs: cluster.settings.requestTimeoutMs };
+    accepted(`create the topic ${topic.name}`, (await connection.call(CreateTopics, body)).topics[0]);
+  });
+  await untilSpread(cluster, [topic.name], ({ errorCode }) => errorCode !== ErrorCode.UNKNOWN_TOPIC_OR_PARTITION);
+}
+
+/** A missing topic is created if the broker is set to do that, which takes a moment. */
+export async function describeOrCreate(cluster: Cluster, name: string): Promise<TopicMetadata> {
+  const deadlineMs = cluster.clock.monotonicMs() + MAX_AUTO_CREATION_MS;
+  for (;;) {
+    const [topic] = await cluster.describe([name], { creates: true });
+    const isUnknown = topic?.errorCode === ErrorCode.UNKNOWN_TOPIC_OR_PARTITION;
+    if (!isUnknown || cluster.clock.monotonicMs() > deadlineMs) {
+      if (topic?.errorCode === ErrorCode.LEADER_NOT_AVAILABLE) return describeTopic(cluster, name);
+      return accepted(`find or create the topic ${name}`, topic);
+    }
+    await cluster.sleep(POLL_MS);
+  }
+}
+
+/** Brokers learn of a change after it is acknowledged. This gives them a moment, so that the next command sees it. */
+export async function untilSpread(
+  cluster: Cluster,
+  names: readonly string[],
+  hasArrived: (topic: TopicMetadata) => boolean,
+): Promise<void> {
+  const deadlineMs = cluster.clock.monotonicMs() + MAX_SPREAD_MS;
+  const watch = async (nodeId: number): Promise<void> => {
+    const connection = await cluster.connectionTo(nodeId);
+    while (!(await cluster.describeOn(connection, names)).every(hasArrived)) {
+      if (cluster.clock.monotonicMs() > deadlineMs) return;
+      await cluster.sleep(POLL_MS);
+    }
+  };
+  await Promise.allSettled([...cluster.brokers.keys()].map(watch));
+}
