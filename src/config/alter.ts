@@ -80,7 +80,7 @@ export function alterTopic(current: Settings, alteration: Alteration, layers: Co
     return `Can't ${operation} to key ${name} because its type is not LIST.`;
   });
   const entries = [...next].map(([name, value]) => ({ name, value }));
-  return differences(current, validateTopicConfigs(entries, layers));
+  return differences(current, validateTopicConfigs(entries, layers, known));
 }
 
 /** The same for this broker's dynamic settings, or for the cluster's defaults. */

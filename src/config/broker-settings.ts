@@ -1,6 +1,7 @@
 import { type BrokerDefinition, LONG_MAX, type SettingRow } from './definition.ts';
 import { GROUP_SETTINGS } from './group-settings.ts';
 import { HTTP_SETTINGS } from './http-settings.ts';
+import { REMOTE_SETTINGS } from './remote-settings.ts';
 import { ANY_ITEMS, aboveZero, atLeast, requirement, SOME_ITEMS } from './rules.ts';
 import { TOPIC_SETTINGS } from './topic-settings.ts';
 import { TRANSACTION_SETTINGS } from './transaction-settings.ts';
@@ -108,8 +109,7 @@ const ROWS = [
     "How long a silent producer's sequence numbers are remembered."],
   ['producer.id.expiration.check.interval.ms', 'int', '600000', atLeast(1), 'nowhere',
     'How often silent producers are looked for.'],
-  ['remote.log.storage.system.enable', 'boolean', 'false', null, 'nowhere',
-    'Klamm has no remote storage, so true stops the start.'],
+  ...REMOTE_SETTINGS,
   ...GROUP_SETTINGS,
   ...TRANSACTION_SETTINGS,
   ...HTTP_SETTINGS,

@@ -16,9 +16,6 @@ export function unsupportedDeployment(given: Given): SettingError[] {
   if (given('authorizer.class.name') !== '') {
     stop('authorizer.class.name', 'asks for access control, which Klamm cannot enforce. Remove it to run without.');
   }
-  if (given('remote.log.storage.system.enable').toLowerCase() === 'true') {
-    stop('remote.log.storage.system.enable', 'asks for remote storage, which Klamm lacks. Remove it to run without.');
-  }
   if (given('process.roles') !== '' && !/\bbroker\b/.test(given('process.roles'))) {
     stop('process.roles', 'lacks "broker", and Klamm is always one. Remove it, or set it to broker,controller.');
   }

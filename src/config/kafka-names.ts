@@ -44,14 +44,12 @@ const NAMES = `
   num.network.threads num.replica.alter.log.dirs.threads num.replica.fetchers offsets.commit.timeout.ms
   offsets.load.buffer.size offsets.topic.replication.factor principal.builder.class process.roles
   producer.purgatory.purge.interval.requests queued.max.request.bytes queued.max.requests quota.window.num
-  quota.window.size.seconds remote.fetch.max.wait.ms remote.list.offsets.request.timeout.ms
+  quota.window.size.seconds
   remote.log.index.file.cache.total.size.bytes remote.log.index.file.cache.ttl.ms
-  remote.log.manager.copier.thread.pool.size remote.log.manager.copy.max.bytes.per.second
   remote.log.manager.copy.quota.window.num remote.log.manager.copy.quota.window.size.seconds
-  remote.log.manager.expiration.thread.pool.size remote.log.manager.fetch.max.bytes.per.second
+  remote.log.manager.expiration.thread.pool.size
   remote.log.manager.fetch.quota.window.num remote.log.manager.fetch.quota.window.size.seconds
-  remote.log.manager.follower.thread.pool.size remote.log.manager.task.interval.ms
-  remote.log.manager.task.retry.backoff.max.ms remote.log.manager.task.retry.backoff.ms
+  remote.log.manager.follower.thread.pool.size
   remote.log.manager.task.retry.jitter remote.log.manager.thread.pool.size
   remote.log.metadata.custom.metadata.max.bytes remote.log.metadata.manager.class.name
   remote.log.metadata.manager.class.path remote.log.metadata.manager.impl.prefix

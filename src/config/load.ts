@@ -6,6 +6,7 @@ import { correctionOf, hasDecoration } from './corrections.ts';
 import type { Definition } from './definition.ts';
 import { deploymentWarnings, implyListeners, unsupportedDeployment } from './deployment.ts';
 import { resolveListeners } from './listeners.ts';
+import { remoteConflicts } from './remote-config.ts';
 import type { ConfigLayers } from './resolve.ts';
 import { SettingError } from './setting-error.ts';
 import { type Assignment, readAssignments, type SettingSources, spelling } from './sources.ts';
@@ -113,6 +114,7 @@ export function loadSettings(sources: SettingSources): { settings: ReadonlyMap<s
   const layers: ConfigLayers = { broker: new Map(), cluster: new Map(), file: settings };
   if (allValid(/listener/)) errors.push(...settleListeners(settings, layers, warnings));
   if (allValid(/^log\.(dir|cleaner)/)) errors.push(...storageConflicts(layers));
+  if (allValid(/remote\./)) errors.push(...remoteConflicts(layers));
   errors.push(...unifyNodeId(settings), ...unsupportedDeployment(given));
 
   if (errors.length === 0) return { settings, warnings };

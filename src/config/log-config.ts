@@ -1,5 +1,12 @@
 import type { Codec } from '../record/header.ts';
 
+export interface TieringConfig {
+  /** `remote.log.copy.disable` is not set. */
+  readonly copies: boolean;
+  readonly localRetentionBytes: number;
+  readonly localRetentionMs: number;
+}
+
 /** A topic's settings, resolved. Plain data. `Infinity` is "no limit", be it spelt -1 or `Long.MAX_VALUE`. */
 export interface LogConfig {
   /** `cleanup.policy` includes `delete`. */
@@ -27,6 +34,8 @@ export interface LogConfig {
   readonly segmentIndexBytes: number;
   readonly segmentJitterMs: number;
   readonly segmentMs: number;
+  /** Set if the topic and the broker both have remote storage on. `retention.*` then covers both tiers. */
+  readonly tiering?: TieringConfig;
   readonly timestampAfterMaxMs: number;
   readonly timestampBeforeMaxMs: number;
   readonly timestampType: 'CreateTime' | 'LogAppendTime';

@@ -5,6 +5,7 @@ import { INT_MAX, type Value } from './definition.ts';
 import { resolveListeners } from './listeners.ts';
 import type { LogConfig } from './log-config.ts';
 import { brokerValue, topicValue } from './precedence.ts';
+import { hasRemoteStorage } from './remote-config.ts';
 import type { TopicSettingName } from './topic-settings.ts';
 import { toList, toNumber } from './values.ts';
 
@@ -27,9 +28,20 @@ export function resolveLogConfig(topic: ReadonlyMap<string, string>, layers: Con
   const number = (name: TopicSettingName): number => toNumber(value(name));
   const policy = toList(value('cleanup.policy'));
   const compression = value('compression.type');
+  const isTiered = value('remote.storage.enable') === true && hasRemoteStorage(layers);
+  const localLimit = (name: 'retention.bytes' | 'retention.ms'): number =>
+    unlimitedIfNegative(number(number(`local.${name}`) === -2 ? name : `local.${name}`));
   return {
-    deletes: policy.includes('delete'),
-    compacts: policy.includes('compact'),
+    // A broker's default can bring any policy to a tiered topic. As in Kafka, even an empty one expires.
+    deletes: policy.includes('delete') || (isTiered && !policy.includes('compact')),
+    compacts: policy.includes('compact') && !isTiered,
+    ...(isTiered && {
+      tiering: {
+        copies: value('remote.log.copy.disable') !== true,
+        localRetentionBytes: localLimit('retention.bytes'),
+        localRetentionMs: localLimit('retention.ms'),
+      },
+    }),
     compressionType:
       compression === 'uncompressed' ? 'none' : (CODECS.find((codec) => codec === compression) ?? 'producer'),
     compressionLevels: {

@@ -73,7 +73,7 @@ const ROWS = [
   ['follower.replication.throttled.replicas', 'list', '', REPLICAS, '',
     'The replicas throttled when they fetch from a leader. A single node has no followers.'],
   ['remote.storage.enable', 'boolean', 'false', null, '',
-    'Whether closed segments move to remote storage. Klamm has none, and refuses true.'],
+    'Whether closed segments are copied to remote storage.'],
   ['local.retention.ms', 'long', '-2', atLeast(-2), 'log.~',
     'With remote storage, how long segments also stay local; -2 for the same as retention.'],
   ['local.retention.bytes', 'long', '-2', atLeast(-2), 'log.~',

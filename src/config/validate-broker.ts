@@ -1,13 +1,15 @@
 // Codes and messages are Kafka's, odd ones included, because its tools print them.
+
 import { BROKER_SETTINGS } from './broker-settings.ts';
 import { storageConflicts } from './conflicts.ts';
 import type { Scope } from './definition.ts';
 import { inJavaOrder } from './java-order.ts';
-import { brokerValue, topicValue } from './precedence.ts';
+import { brokerValue } from './precedence.ts';
 import type { ConfigLayers } from './resolve.ts';
 import { explainUnknown, isKafkaOnly } from './unknown-keys.ts';
 import { invalidConfig, invalidRequest, requireStorable } from './validate.ts';
-import { invalidValue, refusalOf } from './values.ts';
+import { localLimitRefusal } from './validate-tiering.ts';
+import { refusalOf } from './values.ts';
 
 export type DynamicLayer = 'broker' | 'cluster';
 
@@ -66,16 +68,7 @@ function threadRefusals({ before, after }: BrokerChange): string[] {
 }
 
 function localRetentionRefusals(layers: ConfigLayers): string[] {
-  return ['retention.ms', 'retention.bytes'].flatMap((name) => {
-    const total = topicValue(name, NO_TOPIC, layers) ?? -1n;
-    const local = topicValue(`local.${name}`, NO_TOPIC, layers) ?? -2n;
-    if (Number(total) < 0 || (local !== -1n && local <= total)) return [];
-    const reason =
-      local === -1n
-        ? `Value must not be -1 as log.${name} value is set as ${total}.`
-        : `Value must not be more than log.${name} property value: ${total}`;
-    return [invalidValue(`log.local.${name}`, String(local), reason)];
-  });
+  return ['retention.ms', 'retention.bytes'].flatMap((name) => localLimitRefusal(name, NO_TOPIC, layers, 'log.') ?? []);
 }
 
 function checkTogether(change: BrokerChange): void {

@@ -2,6 +2,7 @@ import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import { topicValue } from './precedence.ts';
 import type { ConfigLayers } from './resolve.ts';
 import { TOPIC_SETTINGS } from './topic-settings.ts';
+import { tieringRefusal } from './validate-tiering.ts';
 import { refusalOf } from './values.ts';
 
 export interface ConfigEntry {
@@ -27,7 +28,11 @@ export function requireStorable(value: string): void {
   );
 }
 
-function checkTogether(topic: ReadonlyMap<string, string>, layers: ConfigLayers): void {
+function checkTogether(
+  before: ReadonlyMap<string, string>,
+  topic: ReadonlyMap<string, string>,
+  layers: ConfigLayers,
+): void {
   const minLagMs = topicValue('min.compaction.lag.ms', topic, layers) ?? 0n;
   const maxLagMs = topicValue('max.compaction.lag.ms', topic, layers) ?? 0n;
   if (minLagMs > maxLagMs) {
@@ -35,15 +40,16 @@ function checkTogether(topic: ReadonlyMap<string, string>, layers: ConfigLayers)
       `conflict topic config setting min.compaction.lag.ms (${minLagMs}) > max.compaction.lag.ms (${maxLagMs})`,
     );
   }
-  if (topicValue('remote.storage.enable', topic, layers) === true) {
-    throw invalidConfig(
-      'Tiered Storage functionality is disabled in the broker. Topic cannot be configured with remote log storage.',
-    );
-  }
+  const refusal = tieringRefusal(before, topic, layers);
+  if (refusal !== undefined) throw invalidConfig(refusal);
 }
 
 /** Checks all of a topic's own settings, and returns them as they are to be stored. Of a repeated name the last wins. */
-export function validateTopicConfigs(entries: readonly ConfigEntry[], layers: ConfigLayers): Map<string, string> {
+export function validateTopicConfigs(
+  entries: readonly ConfigEntry[],
+  layers: ConfigLayers,
+  before: ReadonlyMap<string, string> = new Map(),
+): Map<string, string> {
   const topic = new Map<string, string>();
   const nulls: string[] = [];
   for (const { name, value } of entries) {
@@ -60,6 +66,6 @@ export function validateTopicConfigs(entries: readonly ConfigEntry[], layers: Co
     const refusal = value === undefined ? undefined : refusalOf(definition, value);
     if (refusal !== undefined) throw invalidConfig(refusal);
   }
-  checkTogether(topic, layers);
+  checkTogether(before, topic, layers);
   return topic;
 }

@@ -16,21 +16,31 @@ type OwnReason =
   | 'no-time-limit'
   | 'policy-does-not-delete'
   | 'not-below-high-watermark'
+  | 'not-uploaded'
   | 'empty-active-segment';
 
 /**
  * One verdict for each segment. Segments leave from the front only, so one kept segment keeps all that
- * follow it. If the active segment is to go, the log must roll first.
+ * follow it. If the active segment is to go, the log must roll first. For a tiered log this is about the
+ * local copies, which go by `local.retention.*` once they are uploaded.
  */
 export function planRetention(log: LogSummary, config: LogConfig, nowMs: number): RetentionVerdict[] {
   const { segments } = log;
+  const { tiering } = config;
+  const retentionMs = tiering?.localRetentionMs ?? config.retentionMs;
+  const retentionBytes = tiering?.localRetentionBytes ?? config.retentionBytes;
+  const uploadedOffset = tiering ? (log.remote?.uploadedOffset ?? 0) : Infinity;
   const active = segments.at(-1);
   const holdOn = (segment: SegmentSummary): OwnReason | undefined => {
     if (segment === active && segment.sizeBytes === 0) return 'empty-active-segment';
     if (!config.deletes) return 'policy-does-not-delete';
-    return segment.endOffset > log.highWatermark ? 'not-below-high-watermark' : undefined;
+    if (segment.endOffset > log.highWatermark) return 'not-below-high-watermark';
+    return segment.endOffset > uploadedOffset ? 'not-uploaded' : undefined;
   };
-  const expiryOf = (segment: SegmentSummary): number => newestTimeOf(segment) + config.retentionMs + 1;
+  // A stamp in the future need not pin a copy of what the store holds.
+  const timeOf = (segment: SegmentSummary): number =>
+    tiering && segment.maxTimestamp > nowMs ? segment.modifiedMs : newestTimeOf(segment);
+  const expiryOf = (segment: SegmentSummary): number => timeOf(segment) + retentionMs + 1;
 
   const verdicts: RetentionVerdict[] = [];
   let sizeBytes = segments.reduce((sum, segment) => sum + segment.sizeBytes, 0);
@@ -42,7 +52,7 @@ export function planRetention(log: LogSummary, config: LogConfig, nowMs: number)
     }
   };
   sweep('below-start-offset', (segment) => segment !== active && segment.endOffset <= log.logStartOffset);
-  sweep('over-size', (segment) => !holdOn(segment) && sizeBytes - segment.sizeBytes >= config.retentionBytes);
+  sweep('over-size', (segment) => !holdOn(segment) && sizeBytes - segment.sizeBytes >= retentionBytes);
   sweep('expired', (segment) => !holdOn(segment) && nowMs >= expiryOf(segment));
 
   let blocker: { baseOffset: number; dueAtMs: number } | undefined;
@@ -55,7 +65,7 @@ export function planRetention(log: LogSummary, config: LogConfig, nowMs: number)
       verdicts.push({ baseOffset, action: 'keep', reason: 'behind-older-segment', blockedBy, dueAtMs: blockedUntilMs });
       continue;
     }
-    const youth = newestTimeOf(segment) > nowMs ? 'future-timestamp' : 'too-young';
+    const youth = timeOf(segment) > nowMs ? 'future-timestamp' : 'too-young';
     verdicts.push({
       baseOffset,
       action: 'keep',
@@ -65,4 +75,13 @@ export function planRetention(log: LogSummary, config: LogConfig, nowMs: number)
     blocker = { baseOffset, dueAtMs };
   }
   return verdicts;
+}
+
+/** What `planRetention` would say if every segment were uploaded. If the active one would go, it rolls for its upload. */
+export function planRetentionOnceUploaded(log: LogSummary, config: LogConfig, nowMs: number): RetentionVerdict[] {
+  return planRetention(
+    log.remote ? { ...log, remote: { ...log.remote, uploadedOffset: Infinity } } : log,
+    config,
+    nowMs,
+  );
 }

@@ -21,6 +21,33 @@ export interface LogSummary {
   readonly highWatermark: number;
   /** Oldest first, and never empty. The last is the active one. */
   readonly segments: readonly SegmentSummary[];
+  /** Only for a tiered log. The fields above tell of its local part alone. */
+  readonly remote?: RemoteSummary;
+}
+
+export interface RemoteSegmentSummary extends SegmentSummary {
+  /** Without transaction markers. */
+  readonly recordCount: number;
+}
+
+/** What policies may know of a log's remote tier. Plain data. */
+export interface RemoteSummary {
+  /** The log's start as clients see it. It is never above the local start for long. */
+  readonly startOffset: number;
+  /** Local segments that end at or below this are known to be in the store. */
+  readonly uploadedOffset: number;
+  /** Oldest first. The newest of them may be local too. */
+  readonly segments: readonly RemoteSegmentSummary[];
+  /** Why uploads or deletions are not getting through, if they are not. */
+  readonly problem: string | undefined;
+}
+
+/** The segments of both tiers, each once, as one log. This is what `retention.*` applies to. */
+export function acrossTiers({ remote, ...local }: LogSummary): LogSummary {
+  if (!remote) return local;
+  const localBase = local.segments[0]?.baseOffset ?? 0;
+  const remoteOnly = remote.segments.filter((segment) => segment.baseOffset < localBase);
+  return { ...local, logStartOffset: remote.startOffset, segments: [...remoteOnly, ...local.segments] };
 }
 
 /** The time that a segment's age counts from. */

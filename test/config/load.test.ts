@@ -174,7 +174,7 @@ describe('bad values', () => {
     ['listeners=PLAINTEXT://0.0.0.0:9092', 'advertised.listeners=PLAINTEXT://localhost:9092'],
     ['advertised.listeners=PLAINTEXT://0.0.0.0:9092', 'cannot be advertised'],
     ['advertised.listeners=B://b:1\nlisteners=PLAINTEXT://:1', 'names B, but listeners does not'],
-    ['remote.log.storage.system.enable=TRUE', 'remote storage'],
+    ['remote.log.storage.system.enable=TRUE', 'Set klamm.remote.url'],
     ['process.roles=controller', 'lacks "broker"'],
     ['controller.quorum.voters=1@a:1,2@b:1,3@c:1', 'single node'],
     ['broker.id=2\nnode.id=3', 'Set only node.id'],

@@ -1,0 +1,123 @@
+import { brokerValue } from './precedence.ts';
+import type { RemoteSettingName } from './remote-settings.ts';
+import type { ConfigLayers } from './resolve.ts';
+import { SettingError } from './setting-error.ts';
+import { toNumber } from './values.ts';
+
+const SCHEMES = ['s3', 'gs', 'webhdfs', 'swebhdfs', 'file'] as const;
+type Scheme = (typeof SCHEMES)[number];
+
+/** How to reach the remote store. Plain data. */
+export interface StoreConfig {
+  /** It holds no secret, so it may be printed. */
+  readonly url: string;
+  readonly scheme: Scheme;
+  readonly endpoint: string | undefined;
+  readonly region: string | undefined;
+  readonly accessKeyId: string | undefined;
+  readonly secretAccessKey: string | undefined;
+  readonly delegationToken: string | undefined;
+  readonly timeoutMs: number;
+}
+
+export interface RemoteConfig {
+  readonly store: StoreConfig;
+  readonly cacheBytes: number;
+  readonly orphanGraceMs: number;
+  readonly takeoverMs: number;
+  readonly taskIntervalMs: number;
+  readonly backoffMs: number;
+  readonly maxBackoffMs: number;
+  readonly concurrency: number;
+  readonly copyBytesPerSecond: number;
+  readonly fetchBytesPerSecond: number;
+  readonly fetchMaxWaitMs: number;
+  readonly listOffsetsTimeoutMs: number;
+}
+
+/** The settings that only some stores take. */
+const TAKERS: readonly (readonly [RemoteSettingName, readonly Scheme[]])[] = [
+  ['klamm.remote.endpoint', ['s3', 'gs']],
+  ['klamm.remote.region', ['s3', 'gs']],
+  ['klamm.remote.access.key.id', ['s3', 'gs']],
+  ['klamm.remote.secret.access.key', ['s3', 'gs']],
+  ['klamm.remote.delegation.token', ['webhdfs', 'swebhdfs']],
+];
+
+export function hasRemoteStorage(layers: ConfigLayers): boolean {
+  return brokerValue('remote.log.storage.system.enable', layers) === true;
+}
+
+function textOf(name: RemoteSettingName, layers: ConfigLayers): string | undefined {
+  return String(brokerValue(name, layers) ?? '') || undefined;
+}
+
+function schemeOf(url: string): Scheme | undefined {
+  return SCHEMES.find((scheme) => url.startsWith(`${scheme}://`));
+}
+
+/** Undefined if remote storage is off. */
+export function resolveRemoteConfig(layers: ConfigLayers): RemoteConfig | undefined {
+  const number = (name: RemoteSettingName): number => toNumber(brokerValue(name, layers));
+  const url = textOf('klamm.remote.url', layers) ?? '';
+  const scheme = schemeOf(url);
+  if (!scheme || !hasRemoteStorage(layers)) return undefined;
+  return {
+    store: {
+      url: url.replace(/(?<=[^/])\/+$/, ''),
+      scheme,
+      endpoint: textOf('klamm.remote.endpoint', layers),
+      region: textOf('klamm.remote.region', layers),
+      accessKeyId: textOf('klamm.remote.access.key.id', layers),
+      secretAccessKey: textOf('klamm.remote.secret.access.key', layers),
+      delegationToken: textOf('klamm.remote.delegation.token', layers),
+      timeoutMs: number('klamm.remote.timeout.ms'),
+    },
+    cacheBytes: number('klamm.remote.cache.bytes'),
+    orphanGraceMs: number('klamm.remote.orphan.grace.ms'),
+    takeoverMs: number('klamm.remote.takeover.ms'),
+    taskIntervalMs: number('remote.log.manager.task.interval.ms'),
+    backoffMs: number('remote.log.manager.task.retry.backoff.ms'),
+    maxBackoffMs: number('remote.log.manager.task.retry.backoff.max.ms'),
+    concurrency: number('remote.log.manager.copier.thread.pool.size'),
+    copyBytesPerSecond: number('remote.log.manager.copy.max.bytes.per.second'),
+    fetchBytesPerSecond: number('remote.log.manager.fetch.max.bytes.per.second'),
+    fetchMaxWaitMs: number('remote.fetch.max.wait.ms'),
+    listOffsetsTimeoutMs: number('remote.list.offsets.request.timeout.ms'),
+  };
+}
+
+/** No message repeats an address, since a wrong one may hold a secret. */
+export function remoteConflicts(layers: ConfigLayers): SettingError[] {
+  const text = (name: RemoteSettingName): string | undefined => textOf(name, layers);
+  const refusal = (name: RemoteSettingName, reason: string): SettingError[] => [
+    new SettingError(name, `${name} ${reason}`),
+  ];
+  const [url, endpoint] = [text('klamm.remote.url'), text('klamm.remote.endpoint')];
+  if (url === undefined) {
+    const reason = 'needs a store. Set klamm.remote.url, such as s3://bucket/prefix or file:///mnt/archive.';
+    return hasRemoteStorage(layers) ? refusal('remote.log.storage.system.enable', reason) : [];
+  }
+  const [scheme, parsed] = [schemeOf(url), URL.parse(url)];
+  const isHdfs = scheme?.endsWith('webhdfs');
+  if (!scheme || !parsed || (parsed.host === '') !== (scheme === 'file') || /%(?![\da-f]{2})/i.test(url)) {
+    const forms = 's3://bucket/prefix, gs://bucket/prefix, webhdfs://user@host:port/path or file:///path';
+    return refusal('klamm.remote.url', `must be like ${forms}.`);
+  }
+  if (parsed.password || parsed.search || parsed.hash || (!isHdfs && (parsed.username || parsed.port))) {
+    const instead = "A server's address goes in klamm.remote.endpoint, and secrets have settings of their own.";
+    return refusal('klamm.remote.url', `may only name a place in the store. ${instead}`);
+  }
+  const misplaced = TAKERS.find(([name, schemes]) => text(name) !== undefined && !schemes.includes(scheme));
+  if (misplaced) return refusal(misplaced[0], `does not apply to a ${scheme}:// store. Remove it.`);
+  if (endpoint !== undefined && !(/^https?:\/\/[^@?#]+$/.test(endpoint) && URL.canParse(endpoint))) {
+    return refusal('klamm.remote.endpoint', 'must be like https://host:port, with no user or password.');
+  }
+  if (!text('klamm.remote.access.key.id') !== !text('klamm.remote.secret.access.key')) {
+    return refusal(
+      'klamm.remote.access.key.id',
+      'and klamm.remote.secret.access.key go together. Set both or neither.',
+    );
+  }
+  return [];
+}

@@ -1,0 +1,46 @@
+import { LONG_MAX, type SettingRow } from './definition.ts';
+import { atLeast, between } from './rules.ts';
+
+// biome-ignore format: a table
+export const REMOTE_SETTINGS = [
+  ['remote.log.storage.system.enable', 'boolean', 'false', null, 'nowhere',
+    'Whether topics may use remote storage. It needs klamm.remote.url.'],
+  ['klamm.remote.url', 'string', null, null, 'nowhere',
+    'The store: s3://bucket/prefix, gs://bucket/prefix, webhdfs://user@host:port/path or file:///path.'],
+  ['klamm.remote.endpoint', 'string', null, null, 'nowhere',
+    "The address of an S3 server other than Amazon's or Google's, such as https://minio.example:9000."],
+  ['klamm.remote.region', 'string', null, null, 'nowhere',
+    "The S3 region. Without it the AWS settings of the environment decide, and then us-east-1."],
+  ['klamm.remote.access.key.id', 'string', null, null, 'nowhere',
+    "The key for S3, or the HMAC key for GCS. Without it AWS's standard credential chain is used."],
+  ['klamm.remote.secret.access.key', 'password', null, null, 'nowhere',
+    "That key's secret."],
+  ['klamm.remote.delegation.token', 'password', null, null, 'nowhere',
+    'The delegation token for a WebHDFS that has security on.'],
+  ['klamm.remote.timeout.ms', 'int', '30000', atLeast(1), 'nowhere',
+    'How long a request to the store may go without progress.'],
+  ['klamm.remote.cache.bytes', 'long', '67108864', atLeast(4194304), 'nowhere',
+    'The memory for remote records that consumers are reading, or are about to.'],
+  ['klamm.remote.orphan.grace.ms', 'long', '3600000', atLeast(0), 'nowhere',
+    'How old the remains of an unfinished upload must be before they are deleted.'],
+  ['klamm.remote.takeover.ms', 'int', '300000', atLeast(1), 'nowhere',
+    'How long a restored broker waits for a sign of the one that it replaces, before it writes to the store.'],
+  ['remote.log.manager.task.interval.ms', 'long', '30000', atLeast(1), 'nowhere',
+    'How often segments to upload, and remote segments to delete, are looked for.'],
+  ['remote.log.manager.task.retry.backoff.ms', 'long', '500', atLeast(1), 'nowhere',
+    'The wait after the store has failed. It doubles with each further failure.'],
+  ['remote.log.manager.task.retry.backoff.max.ms', 'long', '30000', atLeast(1), 'nowhere',
+    'The longest such wait.'],
+  ['remote.log.manager.copier.thread.pool.size', 'int', '10', between(1, 64), 'nowhere',
+    'How many partitions upload or delete at one time.'],
+  ['remote.log.manager.copy.max.bytes.per.second', 'long', LONG_MAX, atLeast(1), 'both',
+    'The limit on all uploads together.'],
+  ['remote.log.manager.fetch.max.bytes.per.second', 'long', LONG_MAX, atLeast(1), 'both',
+    'The limit on all downloads for consumers together.'],
+  ['remote.fetch.max.wait.ms', 'int', '500', atLeast(1), 'both',
+    'How long a fetch that has nothing else to give waits for the store, if its own wait is shorter.'],
+  ['remote.list.offsets.request.timeout.ms', 'long', '30000', atLeast(1), 'both',
+    'How long a search by time waits for the store, if the request sets no timeout.'],
+] as const satisfies readonly SettingRow[];
+
+export type RemoteSettingName = (typeof REMOTE_SETTINGS)[number][0];
