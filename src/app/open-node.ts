@@ -6,9 +6,11 @@ import { overriddenWarnings } from '../config/precedence.ts';
 import { type ConfigLayers, resolveBrokerConfig } from '../config/resolve.ts';
 import { GroupCoordinator } from '../groups/coordinator.ts';
 import { createLogContext } from '../log/log-context.ts';
+import { MetadataAdmission } from '../metadata/admit.ts';
 import { ResourceType } from '../metadata/config-records.ts';
 import { formatMetadata, openLocalController } from '../metadata/open-local.ts';
 import type { Machine } from '../platform/machine.ts';
+import { recordDirectories } from '../replication/record-directories.ts';
 import { Replicas } from '../replication/replicas.ts';
 import { claimDirectories } from '../storage/claim.ts';
 import type { ClaimedDirectory } from '../storage/directory.ts';
@@ -38,9 +40,11 @@ export async function openNode({ machine, settings, descriptorLimit }: NodeOptio
     const fixed = resolveBrokerConfig({ broker: new Map(), cluster: new Map(), file: settings });
     const { nodeId, metadataSnapshotBytes: snapshotBytes } = fixed;
     const logDirs = fixed.storage.logDirs.map((path) => resolve(path));
+    const admission = new MetadataAdmission(machine.disk);
     const claim = await claimDirectories(machine, {
       paths: [...new Set([resolve(fixed.metadataLogDir), ...logDirs])],
       nodeId,
+      admitMetadata: (directory, storedNodeId) => admission.admit(directory, storedNodeId),
       formatMetadata: (directory, directoryId) =>
         formatMetadata({ machine, directory, nodeId, directoryId }, settings.get('min.insync.replicas')),
     });
@@ -49,7 +53,14 @@ export async function openNode({ machine, settings, descriptorLimit }: NodeOptio
     const { path: directory, id: directoryId } = claim.directories[0] as ClaimedDirectory;
     const context = createLogContext(machine, descriptorLimit);
     context.health.watch(directory, fixed.storage.reserveBytes);
-    const controller = await openLocalController({ machine: context, directory, nodeId, directoryId, snapshotBytes });
+    const controller = await openLocalController({
+      machine: context,
+      directory,
+      nodeId,
+      directoryId,
+      snapshotBytes,
+      admission,
+    });
     closers.push(() => controller.close());
     const { image } = controller;
     const readLayers = (): ConfigLayers => ({
@@ -71,6 +82,7 @@ export async function openNode({ machine, settings, descriptorLimit }: NodeOptio
       () => controller.close(),
     );
     await replicas.load();
+    await recordDirectories(controller, replicas);
 
     const parts = {
       machine,

@@ -15,7 +15,7 @@ export const TOPIC_ID_FILE = 'partition.metadata';
 /** Undefined if the file is missing or damaged. */
 export function readTopicId(disk: Disk, folder: string): Uuid | undefined {
   const text = readFile(disk, `${folder}/${TOPIC_ID_FILE}`)?.toString() ?? '';
-  return /^version:\s*0\s+topic_id:\s*([\w-]{22})\s*$/.exec(text)?.[1];
+  return /^\s*version:\s*0\s+topic_id:\s*([\w-]{22})\s*$/.exec(text)?.[1];
 }
 
 export interface NewLog {

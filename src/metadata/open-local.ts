@@ -4,11 +4,11 @@ import { KlammError, messageOf } from '../platform/errors.ts';
 import { withFile, writeFile } from '../platform/files.ts';
 import type { Machine } from '../platform/machine.ts';
 import type { Uuid } from '../platform/uuid.ts';
+import { MetadataAdmission } from './admit.ts';
 import { Controller } from './controller.ts';
-import { checkAdmission } from './local/admission.ts';
 import { firstSegment } from './local/first-segment.ts';
 import { metadataFolder } from './local/folder.ts';
-import { type ActiveSegment, loadDirectory } from './local/load.ts';
+import type { ActiveSegment } from './local/load.ts';
 import { LocalJournal } from './local/local-journal.ts';
 import { soleLeaderRecord } from './partition.ts';
 
@@ -45,15 +45,20 @@ export async function formatMetadata(
   await Promise.all([path, folder, directory].map((each) => disk.syncAsync(each)));
 }
 
+interface OpenOptions extends LocalMetadata {
+  snapshotBytes: number;
+  /** One that has seen the directory already saves a reading. */
+  admission?: MetadataAdmission;
+}
+
 /** Reads the metadata and makes this node the leader of every partition. A refused directory is left untouched. */
-export async function openLocalController(options: LocalMetadata & { snapshotBytes: number }): Promise<Controller> {
+export async function openLocalController(options: OpenOptions): Promise<Controller> {
   const { machine, directory, nodeId, snapshotBytes } = options;
   const { disk, logger } = machine;
   const folder = metadataFolder(directory);
-  const log = loadDirectory(disk, directory);
+  const log = (options.admission ?? new MetadataAdmission(disk)).take(directory, nodeId);
   const { replay, active, tornTail, isNew } = log;
   const { image } = replay;
-  checkAdmission(replay, folder, nodeId);
 
   if (isNew) {
     disk.makeDirectory(folder);

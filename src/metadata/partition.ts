@@ -55,6 +55,11 @@ export function partitionRecord(topicId: Uuid, partitionId: number, partition: P
   };
 }
 
+/** Says which directory holds a single node's replica. The leader and its epoch stay. */
+export function directoryRecord(topicId: Uuid, partitionId: number, directoryId: Uuid): RecordOf<'PartitionChange'> {
+  return { ...soleLeaderRecord(topicId, partitionId, LEADER_UNCHANGED), isr: null, directories: [directoryId] };
+}
+
 /** Makes a node the leader and the only replica in sync, under new epochs. */
 export function soleLeaderRecord(topicId: Uuid, partitionId: number, nodeId: number): RecordOf<'PartitionChange'> {
   return {

@@ -14,12 +14,11 @@ const MAX_READINGS = 5;
  * `log.dirs`. Throws KLAMM_METADATA_DAMAGED or KLAMM_METADATA_UNSUPPORTED.
  */
 export function readMetadataImage(disk: Disk, directory: string): MetadataImage | undefined {
-  return readMetadataLog(disk, directory)?.replay.image;
+  return disk.stat(metadataFolder(directory)) && readMetadataLog(disk, directory).replay.image;
 }
 
-export function readMetadataLog(disk: Disk, directory: string): LoadedLog | undefined {
+export function readMetadataLog(disk: Disk, directory: string): LoadedLog {
   const folder = metadataFolder(directory);
-  if (!disk.stat(folder)) return undefined;
   const listing = (): string => JSON.stringify(listFolder(disk, folder));
   for (let reading = 1; ; reading++) {
     const before = listing();

@@ -22,6 +22,8 @@ export interface Disk {
   space(path: string): { totalBytes: number; usableBytes: number };
   /** Takes the lock that Kafka takes on this file, or returns undefined if someone holds it. */
   lock(path: string): Promise<Lock | undefined>;
+  /** Whether someone is seen to hold that lock, where the system shows it. Changes nothing. */
+  isLocked?(path: string): boolean;
 }
 
 export type OpenMode = 'read' | 'write' | 'replace';
@@ -56,6 +58,8 @@ export interface DirectoryEntry {
 }
 
 export interface Lock {
+  /** Where it can, this makes a link that leads to the locked file only while this process lives, until `release`. */
+  showAt?(path: string): void;
   /** Removes the file and gives up the lock. */
   release(): Promise<void>;
 }

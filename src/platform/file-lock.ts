@@ -3,7 +3,7 @@
 // exclude each other without it.
 import fs from 'node:fs';
 import net from 'node:net';
-import { dirname } from 'node:path';
+import { basename, dirname } from 'node:path';
 import type { Lock } from './disk.ts';
 import { codeOf } from './errors.ts';
 import { linux } from './linux.ts';
@@ -22,13 +22,48 @@ export async function lockFile(path: string): Promise<Lock | undefined> {
     if (descriptor === undefined) name?.close();
   }
   if (descriptor === undefined) return undefined;
+  let removeLink: (() => void) | undefined;
   return {
+    showAt(link) {
+      removeLink = linkThroughProcess(link, path);
+    },
     async release() {
+      removeLink?.();
       fs.rmSync(path, { force: true });
       fs.closeSync(descriptor);
       if (name) await new Promise((resolve) => name.close(resolve));
     },
   };
+}
+
+/** The link goes through a descriptor of the file's folder, which a later process with this id is unlikely to match. */
+function linkThroughProcess(link: string, path: string): (() => void) | undefined {
+  const unlink = (): void => attempt(() => fs.unlinkSync(link));
+  unlink();
+  let folder: number | undefined;
+  attempt(() => {
+    // In a process namespace, `process.pid` may not be the id that this /proc goes by.
+    const self = fs.readlinkSync('/proc/self');
+    folder = fs.openSync(dirname(path), fs.constants.O_RDONLY);
+    fs.symlinkSync(`/proc/${self}/fd/${folder}/${basename(path)}`, link);
+  });
+  if (folder === undefined) return undefined;
+  return () => {
+    unlink();
+    fs.closeSync(folder as number);
+  };
+}
+
+/** For an extra guard, which a full disk, or a system without /proc or links, does without. */
+function attempt(step: () => void): void {
+  try {
+    step();
+  } catch {}
+}
+
+export function isSeenLocked(path: string): boolean {
+  const status = fs.statSync(path, { throwIfNoEntry: false });
+  return status !== undefined && isListedAsLocked(status.dev, status.ino);
 }
 
 async function claimName(directory: string): Promise<net.Server | 'held' | undefined> {
@@ -43,7 +78,7 @@ async function claimName(directory: string): Promise<net.Server | 'held' | undef
 }
 
 function openLocked(path: string): number | undefined {
-  for (let attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
+  for (let tries = 0; tries < MAX_ATTEMPTS; tries++) {
     let descriptor: number;
     try {
       descriptor = fs.openSync(path, fs.constants.O_RDWR | fs.constants.O_CREAT | O_EXLOCK);

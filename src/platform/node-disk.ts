@@ -2,7 +2,7 @@ import fs from 'node:fs';
 import { promisify } from 'node:util';
 import type { Disk, File, OpenMode } from './disk.ts';
 import { codeOf } from './errors.ts';
-import { lockFile } from './file-lock.ts';
+import { isSeenLocked, lockFile } from './file-lock.ts';
 import { linux } from './linux.ts';
 import { Semaphore } from './semaphore.ts';
 
@@ -100,6 +100,16 @@ function openToSync(path: string): number | undefined {
   return fs.statSync(path).isDirectory() ? undefined : fs.openSync(path, O_RDWR);
 }
 
+function leadsToDirectory(link: string): boolean {
+  try {
+    return nodeDisk.stat(link)?.isDirectory === true;
+  } catch (error) {
+    // A broker's link into /proc is closed to other users, who may still read the rest of its folder.
+    if (fs.readlinkSync(link).startsWith('/proc/')) return false;
+    throw error;
+  }
+}
+
 export const nodeDisk: Disk = {
   open: (path, mode) => new NodeFile(fs.openSync(path, FLAGS[mode])),
   stat(path) {
@@ -116,9 +126,7 @@ export const nodeDisk: Disk = {
   list: (directory) =>
     fs.readdirSync(directory, { withFileTypes: true }).map((entry) => ({
       name: entry.name,
-      isDirectory: entry.isSymbolicLink()
-        ? nodeDisk.stat(`${directory}/${entry.name}`)?.isDirectory === true
-        : entry.isDirectory(),
+      isDirectory: entry.isSymbolicLink() ? leadsToDirectory(`${directory}/${entry.name}`) : entry.isDirectory(),
     })),
   makeDirectory: (path) => void fs.mkdirSync(path, { recursive: true }),
   rename: (from, to) => fs.renameSync(from, to),
@@ -144,6 +152,7 @@ export const nodeDisk: Disk = {
     return { totalBytes: bsize * blocks, usableBytes: bsize * bavail };
   },
   lock: lockFile,
+  isLocked: isSeenLocked,
 };
 
 /** How many descriptors this process may hold. Where the system does not say, a figure that all allow. */

@@ -1,21 +1,30 @@
-// `meta.properties` marks a directory as formatted, and names its cluster, its node and itself. It is written
-// last, so a crash during formatting leaves a directory that is formatted again.
 import { dirname } from 'node:path';
-import { parseProperties } from '../config/properties.ts';
 import type { Disk, Lock } from '../platform/disk.ts';
 import { KlammError, messageOf } from '../platform/errors.ts';
-import { readFile, replaceFile } from '../platform/files.ts';
+import { replaceFile } from '../platform/files.ts';
 import type { Machine } from '../platform/machine.ts';
 import { randomUuid, type Uuid } from '../platform/uuid.ts';
 import type { ClaimedDirectory } from './directory.ts';
-import { parseFolderName } from './folder-names.ts';
+import {
+  badDirectory,
+  formatIdentity,
+  IDENTITY_FILE,
+  type Identity,
+  METADATA_FOLDER,
+  readIdentity,
+} from './identity.ts';
 
-export const METADATA_FOLDER = '__cluster_metadata-0';
+export { METADATA_FOLDER };
+
+/** Kafka exits on this name before it has written anything, but passes over a link that leads nowhere. */
+const IN_USE_LINK = 'in-use-by-klamm.cleaned';
 
 export interface ClaimOptions {
   /** Absolute and distinct. The first holds the metadata. */
   paths: readonly string[];
   nodeId: number;
+  /** Throws unless the metadata is that of this one node, in a known format. It must write nothing. */
+  admitMetadata?(directory: string, nodeId: number): void;
   formatMetadata(directory: string, directoryId: Uuid): Promise<void>;
 }
 
@@ -26,11 +35,6 @@ export interface Claim {
   release(): Promise<void>;
 }
 
-interface Identity {
-  clusterId: string;
-  directoryId: Uuid | undefined;
-}
-
 /** Locks the directories, checks that they belong to this node and to each other, and formats new ones. */
 export async function claimDirectories(machine: Machine, options: ClaimOptions): Promise<Claim> {
   const { disk, random, logger } = machine;
@@ -38,8 +42,9 @@ export async function claimDirectories(machine: Machine, options: ClaimOptions):
   const locks: Lock[] = [];
   const release = async (): Promise<void> => void (await Promise.allSettled(locks.map((lock) => lock.release())));
   try {
+    refuseUntouched(disk, options);
     for (const path of paths) locks.push(await lockDirectory(disk, path));
-    const identities = paths.map((path) => readIdentity(disk, path, nodeId));
+    const identities = readIdentities(disk, options);
     checkMetadataIsFirst(disk, paths);
     checkTogether(paths, identities);
     const clusterId = identities[0]?.clusterId ?? randomUuid(random);
@@ -49,8 +54,7 @@ export async function claimDirectories(machine: Machine, options: ClaimOptions):
       const id = identity?.directoryId ?? randomUuid(random);
       if (!identity) await Promise.all([syncParents(disk, path), index === 0 && options.formatMetadata(path, id)]);
       if (!identity?.directoryId) {
-        const text = `cluster.id=${clusterId}\ndirectory.id=${id}\nnode.id=${nodeId}\nversion=1\n`;
-        await replaceFile(disk, `${path}/meta.properties`, text);
+        await replaceFile(disk, `${path}/${IDENTITY_FILE}`, formatIdentity(clusterId, nodeId, id));
       } else {
         // A kill may have come between a change in the directory and its sync, and this run builds on what it finds.
         await disk.syncAsync(path);
@@ -58,6 +62,7 @@ export async function claimDirectories(machine: Machine, options: ClaimOptions):
       if (!identity) logger.info(`Formatted ${path} for cluster ${clusterId}.`);
       directories.push({ path, id });
     }
+    locks[0]?.showAt?.(`${paths[0]}/${METADATA_FOLDER}/${IN_USE_LINK}`);
     return { clusterId, directories, release };
   } catch (error) {
     await release();
@@ -86,42 +91,31 @@ async function syncParents(disk: Disk, path: string): Promise<void> {
   await Promise.allSettled(parents.map((parent) => disk.syncAsync(parent)));
 }
 
-function badDirectory(message: string): KlammError {
-  return new KlammError('KLAMM_BAD_DIRECTORY', message);
+/** What can be refused without the lock is, so that even a read-only directory gets the true reason. */
+function refuseUntouched(disk: Disk, options: ClaimOptions): void {
+  try {
+    readIdentities(disk, options);
+  } catch (error) {
+    // Taking the lock explains a system's error better.
+    if (error instanceof KlammError) throw error;
+  }
 }
 
-/** Undefined for a directory that is yet to be formatted. */
-function readIdentity(disk: Disk, directory: string, nodeId: number): Identity | undefined {
-  const path = `${directory}/meta.properties`;
-  const bytes = readFile(disk, path);
-  if (!bytes) {
-    const holdsRecords = (name: string): boolean => disk.list(`${directory}/${name}`).some(isSegment);
-    const partition = disk.list(directory).find(({ name, isDirectory }) => {
-      return isDirectory && name !== METADATA_FOLDER && parseFolderName(name) && holdsRecords(name);
-    });
-    if (!partition) return undefined;
+function readIdentities(disk: Disk, { paths, nodeId, admitMetadata }: ClaimOptions): (Identity | undefined)[] {
+  const identities = paths.map((path) => readIdentity(disk, path));
+  const holder = Math.max(
+    0,
+    paths.findIndex((path) => disk.stat(`${path}/${METADATA_FOLDER}`)),
+  );
+  // This comes first, since another node.id would not help one node of a cluster.
+  if (identities[holder]) admitMetadata?.(paths[holder] as string, identities[holder].nodeId);
+  for (const [index, identity] of identities.entries()) {
+    if (!identity || identity.nodeId === nodeId) continue;
     throw badDirectory(
-      `${directory} holds partitions, such as ${partition.name}, but no meta.properties. Restore that file, or choose an empty directory.`,
+      `${paths[index]}/${IDENTITY_FILE} belongs to node ${identity.nodeId}, and this is node ${nodeId}. Set node.id=${identity.nodeId}.`,
     );
   }
-  const values = new Map(parseProperties(bytes, path).map(({ key, value }) => [key, value.trim()]));
-  const [clusterId, storedNodeId] = [values.get('cluster.id'), values.get('node.id')];
-  if (values.get('version') === '0') {
-    throw badDirectory(`${path} is that of a broker under ZooKeeper. Migrate it to KRaft with Apache Kafka first.`);
-  }
-  if (values.get('version') !== '1' || !clusterId || !storedNodeId) {
-    throw badDirectory(`${path} is damaged: it needs version=1, cluster.id and node.id. Restore it from a backup.`);
-  }
-  if (Number(storedNodeId) !== nodeId) {
-    throw badDirectory(
-      `${path} belongs to node ${storedNodeId}, and this is node ${nodeId}. Set node.id=${storedNodeId}.`,
-    );
-  }
-  return { clusterId, directoryId: values.get('directory.id') };
-}
-
-function isSegment({ name }: { name: string }): boolean {
-  return name.endsWith('.log');
+  return identities;
 }
 
 function checkMetadataIsFirst(disk: Disk, paths: readonly string[]): void {

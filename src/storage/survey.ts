@@ -16,6 +16,13 @@ export interface FoundFolder {
   state: 'log' | 'blank' | 'unreadable';
 }
 
+/** A copy that Kafka made to move a partition between directories. */
+interface Future {
+  directory: LogDirectory;
+  path: string;
+  spec: LogSpec | undefined;
+}
+
 /** Finds the folder of each wanted log, and puts the other partition folders out of the way. */
 export function surveyFolders(
   context: LogContext,
@@ -25,6 +32,7 @@ export function surveyFolders(
   const { disk, logger, trash } = context;
   const wanted = new Map(specs.map((spec) => [folderNameOf(spec), spec]));
   const found = new Map<LogSpec, FoundFolder>();
+  const futures: Future[] = [];
   for (const directory of directories) {
     for (const { name, isDirectory } of disk.list(directory.path)) {
       if (!isDirectory || KAFKAS_OWN_FOLDERS.has(name)) continue;
@@ -32,7 +40,7 @@ export function surveyFolders(
       const parsed = parseFolderName(name);
       if (!parsed) logger.warn(`${path} is no partition's folder. Klamm leaves it alone, but Kafka would not start.`);
       else if (parsed.fate === 'delete') trash.removeAfter(0, [path]);
-      else if (parsed.fate === 'future') logger.warn(`${path} is a copy that Kafka did not finish. It is left alone.`);
+      else if (parsed.fate === 'future') futures.push({ directory, path, spec: wanted.get(folderNameOf(parsed)) });
       if (!parsed || parsed.fate) continue;
 
       const spec = wanted.get(name);
@@ -46,7 +54,24 @@ export function surveyFolders(
       if (!other || other.state === 'blank') found.set(spec, { directory, state });
     }
   }
+  for (const future of futures) settleFuture(context, future, found);
   return found;
+}
+
+/**
+ * Kafka names the new directory in the metadata only once the copy has caught up. Such a copy takes the place of an
+ * original that is gone. While the original is there, it holds all that the copy does.
+ */
+function settleFuture({ disk, logger }: LogContext, future: Future, found: Map<LogSpec, FoundFolder>): void {
+  const { directory, path, spec } = future;
+  if (spec && !found.has(spec) && spec.directoryId === directory.id && readTopicId(disk, path) === spec.topicId) {
+    disk.rename(path, `${directory.path}/${folderNameOf(spec)}`);
+    disk.sync(directory.path);
+    found.set(spec, { directory, state: 'log' });
+    logger.warn(`${path} is a copy that Kafka had finished, and its original is gone. It is served in its place.`);
+  } else {
+    logger.warn(`${path} is a copy that Kafka did not finish. It is left alone.`);
+  }
 }
 
 /** Before a log is made: what an earlier topic left is moved away, and records are never written over. */

@@ -1,15 +1,17 @@
 import { expect, test } from 'vitest';
+import { pathOf } from '../../src/log/file-names.ts';
 import { configRecord } from '../../src/metadata/config-records.ts';
 import { ControlType, controlBatch, controlRecord, dataBatch, soundBatches } from '../../src/metadata/local/batches.ts';
 import { loadLog } from '../../src/metadata/local/load.ts';
 import { encodeSnapshot } from '../../src/metadata/local/snapshot.ts';
 import { formatMetadata } from '../../src/metadata/open-local.ts';
 import { encodeRecords } from '../../src/metadata/records.ts';
-import { readFile, writeFile } from '../../src/platform/files.ts';
+import { readFile, withFile, writeFile } from '../../src/platform/files.ts';
 import { ZERO_UUID } from '../../src/platform/uuid.ts';
 import { LeaderChangeMessage } from '../../src/protocol/control-records.ts';
 import { readRecords } from '../../src/record/records.ts';
 import { systemError } from '../support/memory-disk.ts';
+import { testMachine } from '../support/test-machine.ts';
 import {
   contentOf,
   create,
@@ -160,6 +162,21 @@ test.each([
   ],
   ['another voter', (disk) => appendLeaderChange(disk, [1, 4], 2), 'KLAMM_NOT_SINGLE_NODE', '1, 4'],
   ['a newer level', (disk) => appendRecords(disk, [level(31)]), 'KLAMM_METADATA_UNSUPPORTED', 'level 31'],
+  ...['transaction.version', 'later.version'].map((name) => [
+    `${name} at a newer level`,
+    (disk) => appendRecords(disk, [{ type: 'FeatureLevel', name, featureLevel: 3 }]),
+    'KLAMM_METADATA_UNSUPPORTED',
+    `${name} at level 3`,
+  ]),
+  ...[
+    [7, 'control record of type 7'],
+    [ControlType.kraftVersion, 'kraft.version 2'],
+  ].map(([type, text]) => [
+    text,
+    (disk) => appendBatch(disk, (at) => controlBatch([{ type, value: Buffer.from([0, 0, 0, 2, 0]) }], at, 0)),
+    'KLAMM_METADATA_UNSUPPORTED',
+    text,
+  ]),
   [
     'an unknown type',
     (disk) => appendBatch(disk, (at) => dataBatch([Buffer.from([1, 99, 0, 0])], at, 0)),
@@ -287,6 +304,36 @@ test('replaces what another program appended with a snapshot beyond it, under it
   expect(fileNames(disk)).toEqual(['00000000000000000013-0000000005.checkpoint', '00000000000000000013.log']);
   expect(topicNames(await open(machine))).toEqual(['a', 'b']);
   expect(machine.logged[0].message).toContain('Another program');
+});
+
+/** What Kafka writes first, where the log ended when it read it. */
+function leaderChangeAt({ offset }) {
+  const record = controlRecord(ControlType.leaderChange, LeaderChangeMessage, {
+    leaderId: 1,
+    voters: [{ voterId: 1 }],
+  });
+  return controlBatch([record], { offset, epoch: 2 }, 0);
+}
+
+test('does not append behind a segment that another program has begun', async () => {
+  const { machine, disk, controller } = await machineWith('a');
+  writeFile(disk, pathOf(FOLDER, controller.end.offset, '.log'), leaderChangeAt(controller.end));
+  await create(controller, 'b');
+  expect(topicNames(await open(machine))).toEqual(['a', 'b']);
+});
+
+test.each([
+  ['within seconds', ({ machine }) => machine.clock.advance(2000)],
+  ['at a stop', ({ controller }) => controller.close()],
+  ['before the next change', ({ controller }) => controller.nextProducerId()],
+])('restores a change that another program has written over, %s', async (_, next) => {
+  const node = await machineWith('a');
+  const { end, active } = loadLog(node.disk, FOLDER);
+  await create(node.controller, 'b', 5);
+  node.machine.clock.jump(5);
+  withFile(node.disk, active.path, 'write', (file) => file.write([leaderChangeAt(end)], active.sizeBytes));
+  await next(node);
+  expect(topicNames(await open(testMachine({ disk: node.disk.kill() })))).toEqual(['a', 'b']);
 });
 
 test('starts on a full disk, and deletes a topic while there is no room for a snapshot', async () => {

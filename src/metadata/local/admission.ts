@@ -1,17 +1,25 @@
+import { dirname } from 'node:path';
 import { KlammError } from '../../platform/errors.ts';
+import { importAdvice } from '../../storage/identity.ts';
 import type { MetadataImage } from '../image.ts';
 import { Level } from '../records.ts';
-import { damaged } from './folder.ts';
+import { FEATURES } from './features.ts';
+import { damaged, newerFormat } from './folder.ts';
 import type { Replay } from './replay.ts';
 
+const MISSING = 'the metadata log has lost its beginning, or is in a directory that log.dirs and metadata.log.dir lack';
+
 export function checkLevel(image: MetadataImage, folder: string): void {
-  if (image.level === 0) throw damaged(folder, 'the metadata log is missing or has lost its beginning');
+  if (image.level === 0) throw damaged(folder, MISSING);
   if (image.level < Level.oldest || image.level > Level.newest) {
     throw new KlammError(
       'KLAMM_METADATA_UNSUPPORTED',
       `${folder} is at metadata.version level ${image.level}, and Klamm reads ${Level.oldest} (Kafka 3.3) to ` +
-        `${Level.newest} (Kafka 4.3). Open it with the Kafka that wrote it.`,
+        `${Level.newest} (Kafka 4.3). Nothing was changed. Open it with the Kafka that wrote it.`,
     );
+  }
+  for (const [name, level] of image.features) {
+    if (level > (FEATURES.get(name) ?? 0)) throw newerFormat(folder, `the feature ${name} at level ${level}`);
   }
 }
 
@@ -32,7 +40,7 @@ export function checkAdmission(replay: Replay, folder: string, nodeId: number): 
   const listed = [...nodeIds].sort((a, b) => a - b).join(', ');
   throw new KlammError(
     'KLAMM_NOT_SINGLE_NODE',
-    `${folder} belongs to a cluster of the node ids ${listed}, and this is node ${nodeId} alone. Nothing was ` +
-      'changed. Klamm opens the directory of a single node that is both broker and controller, under its own node.id.',
+    `${dirname(folder)} is one node's share of a cluster with the node ids ${listed}, and this is node ${nodeId} alone. ` +
+      `Nothing was changed. ${importAdvice(dirname(folder))}`,
   );
 }

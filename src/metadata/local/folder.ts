@@ -49,6 +49,13 @@ export async function removeBefore(disk: Disk, folder: string, offset: number): 
 export function damaged(where: string, cause: string): KlammError {
   return new KlammError(
     'KLAMM_METADATA_DAMAGED',
-    `${where}: ${cause}. Going on could lose topics, so nothing was changed. Restore the metadata from a backup.`,
+    `${where}: ${cause}. Going on could lose topics, so nothing was changed. Restore the metadata from a backup, or make a new node from the partitions with klamm import.`,
+  );
+}
+
+export function newerFormat(where: string, what: string): KlammError {
+  return new KlammError(
+    'KLAMM_METADATA_UNSUPPORTED',
+    `${where} has ${what}, which is newer than Kafka 4.3's format. Nothing was changed. Open the directory with the program that wrote it.`,
   );
 }

@@ -12,6 +12,8 @@ export interface ActiveSegment {
   path: string;
   /** Without the torn tail. */
   sizeBytes: number;
+  /** After this process's last write to it. */
+  modifiedMs?: number | undefined;
 }
 
 export interface LoadedLog {

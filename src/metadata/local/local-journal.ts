@@ -8,6 +8,7 @@ import { changeTooLarge, type Journal } from '../journal.ts';
 import { encodeRecords, type MetadataRecord } from '../records.ts';
 import { type ControlRecord, dataBatch, MAX_BATCH_BYTES } from './batches.ts';
 import { type LogEnd, removeBefore, snapshotPath } from './folder.ts';
+import { IntruderWatch, isAsLeft } from './intruder-watch.ts';
 import { type ActiveSegment, findEnd, type LoadedLog } from './load.ts';
 import { encodeSnapshot } from './snapshot.ts';
 
@@ -23,6 +24,7 @@ export class LocalJournal implements Journal {
   readonly #snapshotBytes: number;
   readonly #image: MetadataImage;
   readonly #quorum: readonly ControlRecord[];
+  readonly #watch: IntruderWatch;
   #end: LogEnd;
   #active: ActiveSegment | undefined;
   #bytesSinceSnapshot: number;
@@ -34,6 +36,7 @@ export class LocalJournal implements Journal {
     this.#snapshotBytes = snapshotBytes;
     this.#image = log.replay.image;
     this.#quorum = [...log.replay.quorum.values()].sort((a, b) => a.type - b.type);
+    this.#watch = new IntruderWatch(machine.clock, () => this.#repair());
     this.#end = log.end;
     this.#active = log.active;
     this.#bytesSinceSnapshot = log.bytesSinceSnapshot;
@@ -44,6 +47,12 @@ export class LocalJournal implements Journal {
   }
 
   async append(records: readonly MetadataRecord[]): Promise<void> {
+    await this.#watch.stop();
+    await this.#append(records);
+    this.#watch.start();
+  }
+
+  async #append(records: readonly MetadataRecord[]): Promise<void> {
     const { disk, clock } = this.#machine;
     const values = encodeRecords(records, this.#image.level);
     if (this.#bytesSinceSnapshot >= this.#snapshotBytes && this.#intactSegment()) await this.#shorten();
@@ -53,6 +62,7 @@ export class LocalJournal implements Journal {
     const file = disk.open(segment.path, 'write');
     try {
       file.write([batch], segment.sizeBytes);
+      segment.modifiedMs = disk.stat(segment.path)?.modifiedMs;
       await file.syncAsync();
       segment.sizeBytes += batch.length;
       this.#bytesSinceSnapshot += batch.length;
@@ -67,7 +77,18 @@ export class LocalJournal implements Journal {
   }
 
   async close(): Promise<void> {
+    await this.#watch.stop();
+    await this.#repair();
     if (!this.#active) await this.supersede();
+  }
+
+  /** After another program's writes. If this fails, the next change or the stop tries again. */
+  async #repair(): Promise<void> {
+    try {
+      if (this.#active && !this.#intactSegment()) await this.supersede();
+    } catch (error) {
+      this.#warn(`${this.#folder} was not checked and repaired`, error);
+    }
   }
 
   /** Replaces all that the folder holds with a snapshot of the image. */
@@ -80,11 +101,10 @@ export class LocalJournal implements Journal {
     return this.#commitSnapshot();
   }
 
-  /** Kafka, started by mistake on a directory in use, appends to this log before it finds the lock. */
   #intactSegment(): ActiveSegment | undefined {
     const segment = this.#active;
-    if (segment && this.#machine.disk.stat(segment.path)?.sizeBytes !== segment.sizeBytes) {
-      this.#machine.logger.warn(`Another program has changed ${segment.path}. A snapshot replaces what it wrote.`);
+    if (segment && !isAsLeft(this.#machine.disk, this.#folder, segment)) {
+      this.#machine.logger.warn(`Another program has changed ${this.#folder}. A snapshot replaces what it wrote.`);
       this.#active = undefined;
     }
     return this.#active;
@@ -93,6 +113,7 @@ export class LocalJournal implements Journal {
   /** A refused change must not come to life at the next start. */
   async #takeBack(file: File, segment: ActiveSegment, recordCount: number): Promise<void> {
     try {
+      segment.modifiedMs = undefined;
       file.truncate(segment.sizeBytes);
       await file.syncAsync();
     } catch {

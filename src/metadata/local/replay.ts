@@ -7,7 +7,8 @@ import { readRecords } from '../../record/records.ts';
 import { MetadataImage } from '../image.ts';
 import { decodeRecord, type MetadataRecord } from '../records.ts';
 import { type Batch, type ControlRecord, ControlType } from './batches.ts';
-import { damaged } from './folder.ts';
+import { KRAFT_VERSION } from './features.ts';
+import { damaged, newerFormat } from './folder.ts';
 
 /** Folds batches into an image, and notes what only a local log has: its quorum and Kafka's registrations. */
 export class Replay {
@@ -33,7 +34,7 @@ export class Replay {
         const message = Buffer.from(value ?? []);
         this.lastControlType = header.attributes & Attribute.control ? key?.readInt16BE(2) : undefined;
         if (this.lastControlType === undefined) this.#addData(decodeRecord(message));
-        else this.#addControl({ type: this.lastControlType, value: message });
+        else this.#addControl({ type: this.lastControlType, value: message }, path);
       }
     } catch (error) {
       if (codeOf(error) === 'KLAMM_METADATA_UNSUPPORTED') throw error;
@@ -41,8 +42,11 @@ export class Replay {
     }
   }
 
-  #addControl(control: ControlRecord): void {
+  #addControl(control: ControlRecord, path: string): void {
     const { type, value } = control;
+    if (type > ControlType.voters) throw newerFormat(path, `a control record of type ${type}`);
+    const kraftVersion = type === ControlType.kraftVersion ? value.readInt16BE(2) : 0;
+    if (kraftVersion > KRAFT_VERSION) throw newerFormat(path, `kraft.version ${kraftVersion}`);
     if (type === ControlType.kraftVersion || type === ControlType.voters) this.quorum.set(type, control);
     if (type === ControlType.voters || type === ControlType.leaderChange) {
       // Both messages begin with their own version.

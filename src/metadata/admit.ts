@@ -1,0 +1,36 @@
+import { pathOf } from '../log/file-names.ts';
+import type { Disk } from '../platform/disk.ts';
+import { checkAdmission } from './local/admission.ts';
+import { listFolder, metadataFolder } from './local/folder.ts';
+import type { LoadedLog } from './local/load.ts';
+import { readMetadataLog } from './read-image.ts';
+
+/** Checks a directory without a lock or a write. It keeps what it read, and reads again only if the files change. */
+export class MetadataAdmission {
+  readonly #disk: Disk;
+  #last: { stamp: string; log: LoadedLog } | undefined;
+
+  constructor(disk: Disk) {
+    this.#disk = disk;
+  }
+
+  admit(directory: string, nodeId: number): LoadedLog {
+    const folder = metadataFolder(directory);
+    const { segments, snapshots } = listFolder(this.#disk, folder);
+    const last = this.#disk.stat(pathOf(folder, segments.at(-1) ?? 0, '.log'));
+    const stamp = JSON.stringify([folder, nodeId, segments, snapshots, last]);
+    if (this.#last?.stamp !== stamp) {
+      const log = readMetadataLog(this.#disk, directory);
+      checkAdmission(log.replay, folder, nodeId);
+      this.#last = { stamp, log };
+    }
+    return this.#last.log;
+  }
+
+  /** The caller may change the result. */
+  take(directory: string, nodeId: number): LoadedLog {
+    const log = this.admit(directory, nodeId);
+    this.#last = undefined;
+    return log;
+  }
+}
