@@ -7,6 +7,7 @@ import { defineConsumerGroups } from './definitions/consumer-groups.ts';
 import { defineDeleteRecords } from './definitions/delete-records.ts';
 import { defineDumpLog } from './definitions/dump-log.ts';
 import { defineGetOffsets } from './definitions/get-offsets.ts';
+import { defineImport } from './definitions/import.ts';
 import { defineLogDirs } from './definitions/log-dirs.ts';
 import { defineMetrics } from './definitions/metrics.ts';
 import { defineProduce } from './definitions/produce.ts';
@@ -34,6 +35,7 @@ export function createProgram(): Command {
   defineProduce(program);
   defineConsume(program);
   defineDumpLog(program);
+  defineImport(program);
   defineMetrics(program);
   return program;
 }

@@ -1,4 +1,5 @@
 import fs from 'node:fs';
+import { basename, dirname, join, resolve } from 'node:path';
 import { promisify } from 'node:util';
 import type { Disk, File, OpenMode } from './disk.ts';
 import { codeOf } from './errors.ts';
@@ -154,6 +155,13 @@ export const nodeDisk: Disk = {
   lock: lockFile,
   isLocked: isSeenLocked,
 };
+
+/** Absolute, with the links resolved in as much of it as exists. */
+export function realPath(path: string): string {
+  const absolute = resolve(path);
+  if (fs.existsSync(absolute)) return fs.realpathSync(absolute);
+  return dirname(absolute) === absolute ? absolute : join(realPath(dirname(absolute)), basename(absolute));
+}
 
 /** How many descriptors this process may hold. Where the system does not say, a figure that all allow. */
 export function descriptorLimit(): number {

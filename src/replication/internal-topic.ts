@@ -42,6 +42,13 @@ export interface InternalRecord {
   value: Buffer | null;
 }
 
+/** Kafka's choice of partition for a group or a transactional id, which is by Java's hash of the text. */
+export function partitionIndexFor(key: string, partitionCount: number): number {
+  let hash = 0;
+  for (let at = 0; at < key.length; at++) hash = (Math.imul(hash, 31) + key.charCodeAt(at)) | 0;
+  return (hash === -(2 ** 31) ? 0 : Math.abs(hash)) % partitionCount;
+}
+
 /** The compacted topic in which a coordinator keeps its state. */
 export class InternalTopic {
   readonly name: string;
@@ -60,12 +67,10 @@ export class InternalTopic {
     return this.#parts.replicas.byName.get(this.name)?.partitions ?? [];
   }
 
-  /** Kafka's choice, which is by Java's hash of the text. Throws COORDINATOR_NOT_AVAILABLE if there is no topic. */
+  /** Throws COORDINATOR_NOT_AVAILABLE if there is no topic. */
   partitionFor(key: string): Partition {
-    let hash = 0;
-    for (let at = 0; at < key.length; at++) hash = (Math.imul(hash, 31) + key.charCodeAt(at)) | 0;
     const { partitions } = this;
-    const partition = partitions[(hash === -(2 ** 31) ? 0 : Math.abs(hash)) % partitions.length];
+    const partition = partitions[partitionIndexFor(key, partitions.length)];
     if (partition) return partition;
     throw new ApiError(ErrorCode.COORDINATOR_NOT_AVAILABLE, `${this.name} does not exist yet.`);
   }

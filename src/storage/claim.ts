@@ -70,7 +70,7 @@ export async function claimDirectories(machine: Machine, options: ClaimOptions):
   }
 }
 
-async function lockDirectory(disk: Disk, path: string): Promise<Lock> {
+export async function lockDirectory(disk: Disk, path: string): Promise<Lock> {
   let lock: Lock | undefined;
   try {
     disk.makeDirectory(path);
@@ -85,7 +85,7 @@ async function lockDirectory(disk: Disk, path: string): Promise<Lock> {
 }
 
 /** Any of them may be new. One that this user may not read is not. */
-async function syncParents(disk: Disk, path: string): Promise<void> {
+export async function syncParents(disk: Disk, path: string): Promise<void> {
   const parents: string[] = [];
   for (let child = path; dirname(child) !== child; child = dirname(child)) parents.push(dirname(child));
   await Promise.allSettled(parents.map((parent) => disk.syncAsync(parent)));

@@ -1,0 +1,101 @@
+import type { Machine } from '../../platform/machine.ts';
+import { lockDirectory, syncParents } from '../../storage/claim.ts';
+import { COORDINATOR_TOPICS, countThatFits } from './coordinator-topics.ts';
+import { copyPartitions } from './copy.ts';
+import { type Found, writeMetadata } from './metadata.ts';
+import { bytesIn, planImport } from './plan.ts';
+import { type Recovered, recoverCopies } from './recover.ts';
+import { beginImport, checkRoom, checkTarget, finishImport } from './target.ts';
+import {
+  type ImportOptions,
+  type ImportPlan,
+  type ImportReport,
+  listed,
+  type SourceFolder,
+  type TopicPlan,
+} from './types.ts';
+
+/** What an import would do, as far as that shows without reading records. Writes nothing. */
+export function previewImport(machine: Machine, options: ImportOptions): ImportReport {
+  const plan = checkedPlan(machine, options);
+  return reportOf(options, plan, countPartitions(plan, new Map()));
+}
+
+/** Makes a single node's directory from the partition folders of others, which it only reads. It may be repeated. */
+export async function runImport(
+  machine: Machine,
+  options: ImportOptions,
+  descriptorLimit: number,
+): Promise<ImportReport> {
+  const { disk } = machine;
+  const { target, nodeId } = options;
+  const plan = checkedPlan(machine, options);
+  const lock = await lockDirectory(disk, target);
+  try {
+    // Another import may have ended meanwhile.
+    checkTarget(disk, options);
+    await syncParents(disk, target);
+    const directoryId = await beginImport(machine, options, plan);
+    await copyPartitions(disk, options, plan);
+    const found = countPartitions(
+      plan,
+      await recoverCopies(machine, { path: target, id: directoryId }, plan, descriptorLimit),
+    );
+    await writeMetadata({ machine, directory: target, nodeId, directoryId }, plan, found);
+    await finishImport(disk, target);
+    return reportOf(options, plan, found);
+  } finally {
+    await lock.release();
+  }
+}
+
+function checkedPlan(machine: Machine, options: ImportOptions): ImportPlan {
+  const plan = planImport(machine, options);
+  checkTarget(machine.disk, options);
+  checkRoom(machine.disk, options.target, plan);
+  return plan;
+}
+
+function countPartitions({ topics, notes }: ImportPlan, recovered: ReadonlyMap<SourceFolder, Recovered>): Found {
+  const partitionCounts = new Map<TopicPlan, number>();
+  for (const topic of topics) {
+    const { name, folders } = topic;
+    const ids = new Map(folders.map((folder) => [folder.partition, recovered.get(folder)?.ids ?? new Set<string>()]));
+    let count = topic.partitionCount;
+    if (count === undefined && COORDINATOR_TOPICS.includes(name)) {
+      count = countThatFits(ids);
+      if (!count)
+        notes.push(`The partitions of ${name} have been added to, so some of what it holds will not be found.`);
+    }
+    count ??= (folders.at(-1)?.partition ?? 0) + 1;
+    partitionCounts.set(topic, count);
+    const missing = Array.from({ length: count }, (_, index) => index).filter((index) => !ids.has(index));
+    if (missing.length > 0)
+      notes.push(`These partitions of ${name} are in no source, and begin empty: ${listed(missing)}.`);
+  }
+  if (topics.some(({ name }) => name === '__consumer_offsets')) {
+    notes.push(
+      'Committed offsets that are older than offsets.retention.minutes expire ten minutes after the start, unless their group is running by then.',
+    );
+  }
+  return { recovered, partitionCounts };
+}
+
+function reportOf(
+  { target, nodeId }: ImportOptions,
+  plan: ImportPlan,
+  { recovered, partitionCounts }: Found,
+): ImportReport {
+  const topics = plan.topics.map((topic) => ({
+    name: topic.name,
+    partitionCount: partitionCounts.get(topic) ?? 0,
+    sizeBytes: bytesIn(topic.folders),
+    settings: Object.fromEntries(topic.settings),
+    partitions: topic.folders.map((folder) => {
+      const facts = recovered.get(folder);
+      const offsets = facts && { startOffset: facts.startOffset, endOffset: facts.endOffset };
+      return { partition: folder.partition, source: folder.path, ...offsets };
+    }),
+  }));
+  return { target, nodeId, sizeBytes: plan.sizeBytes, topics, notes: plan.notes };
+}

@@ -1,0 +1,72 @@
+import { configRecord, ResourceType } from '../../metadata/config-records.ts';
+import type { MetadataImage } from '../../metadata/image.ts';
+import { formatMetadata, type LocalMetadata, openLocalController } from '../../metadata/open-local.ts';
+import { partitionRecord } from '../../metadata/partition.ts';
+import type { MetadataRecord } from '../../metadata/records.ts';
+import type { Recovered } from './recover.ts';
+import { CLUSTER_ONLY } from './settings.ts';
+import type { ImportPlan, SourceFolder, TopicPlan } from './types.ts';
+
+/** So many settings of the largest size still fit one batch. */
+const RECORDS_PER_CHANGE = 200;
+/** The source may have given ids to producers that have left no trace in these folders. */
+const SKIPPED_PRODUCER_IDS = 1_000_000;
+
+export interface Found {
+  recovered: ReadonlyMap<SourceFolder, Recovered>;
+  partitionCounts: ReadonlyMap<TopicPlan, number>;
+}
+
+export async function writeMetadata(node: LocalMetadata, plan: ImportPlan, found: Found): Promise<void> {
+  const records = [
+    ...plan.topics.flatMap((topic) => topicRecords(node, topic, plan.image, found)),
+    ...carried(plan.image),
+  ];
+  const taken = [...found.recovered.values()].reduce(
+    (next, { maxProducerId }) => Math.max(next, maxProducerId + 1),
+    plan.image?.nextProducerId ?? 0,
+  );
+  records.push({
+    type: 'ProducerIds',
+    brokerId: node.nodeId,
+    brokerEpoch: -1,
+    nextProducerId: taken + SKIPPED_PRODUCER_IDS,
+  });
+
+  await formatMetadata(node);
+  const controller = await openLocalController({ ...node, snapshotBytes: Infinity });
+  try {
+    for (let at = 0; at < records.length; at += RECORDS_PER_CHANGE) {
+      await controller.change(() => ({ records: records.slice(at, at + RECORDS_PER_CHANGE), result: undefined }));
+    }
+  } finally {
+    await controller.close();
+  }
+}
+
+function topicRecords(
+  { nodeId, directoryId }: LocalMetadata,
+  topic: TopicPlan,
+  image: MetadataImage | undefined,
+  { recovered, partitionCounts }: Found,
+): MetadataRecord[] {
+  const { name, id: topicId, folders, settings } = topic;
+  const epochs = new Map(folders.map((folder) => [folder.partition, recovered.get(folder)?.leaderEpoch]));
+  const led = { leader: nodeId, replicas: [nodeId], isr: [nodeId], directories: [directoryId], partitionEpoch: 0 };
+  const partitions = Array.from({ length: partitionCounts.get(topic) ?? 0 }, (_, index) => {
+    // An epoch below one in the data would wipe the log's epoch history, and clients would distrust the leader.
+    const highest = Math.max(epochs.get(index) ?? -1, image?.topics.get(name)?.partitions[index]?.leaderEpoch ?? -1);
+    return partitionRecord(topicId, index, { ...led, leaderEpoch: highest + 1 });
+  });
+  const configs = [...settings].map(([key, value]) => configRecord(ResourceType.topic, name, key, value));
+  return [{ type: 'Topic', name, topicId }, ...configs, ...partitions];
+}
+
+/** Users, ACLs, quotas, tokens, and the settings of groups and of the whole cluster. Not those of single brokers. */
+function carried(image: MetadataImage | undefined): MetadataRecord[] {
+  return [...(image?.records() ?? [])].filter((record) => {
+    if (record.type !== 'Config') return !['FeatureLevel', 'Topic', 'Partition', 'ProducerIds'].includes(record.type);
+    if (record.resourceType !== ResourceType.broker) return record.resourceType !== ResourceType.topic;
+    return record.resourceName === '' && !CLUSTER_ONLY.test(record.name);
+  });
+}

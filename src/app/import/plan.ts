@@ -1,0 +1,94 @@
+import type { MetadataImage } from '../../metadata/image.ts';
+import { isInternalTopic } from '../../metadata/topic-names.ts';
+import type { Machine } from '../../platform/machine.ts';
+import { randomUuid, ZERO_UUID } from '../../platform/uuid.ts';
+import { bestReplica } from './best-replica.ts';
+import { SettingsPlanner } from './settings.ts';
+import { readSources } from './sources.ts';
+import {
+  cannotImport,
+  type ImportOptions,
+  type ImportPlan,
+  listed,
+  type SourceFolder,
+  type TopicPlan,
+} from './types.ts';
+
+/** Every number below a folder's becomes a partition, so a folder such as `orders-20240131` must not count. */
+const MAX_PARTITIONS_PER_TOPIC = 100_000;
+
+export const bytesIn = (folders: readonly SourceFolder[]): number =>
+  folders.flatMap(({ files }) => files).reduce((total, file) => total + file.sizeBytes, 0);
+
+function groupBy<Key>(
+  folders: readonly SourceFolder[],
+  keyOf: (folder: SourceFolder) => Key,
+): Map<Key, SourceFolder[]> {
+  const groups = new Map<Key, SourceFolder[]>();
+  for (const folder of folders) if (!groups.get(keyOf(folder))?.push(folder)) groups.set(keyOf(folder), [folder]);
+  return groups;
+}
+
+/** Decides all that the sources alone can tell, and refuses what cannot be done. Writes nothing. */
+export function planImport({ disk, random }: Machine, options: ImportOptions): ImportPlan {
+  const notes: string[] = [];
+  const { folders, image } = readSources(disk, options.sources, notes);
+  const live = groupBy(chooseLive(folders, image, options.topics, notes), ({ topic }) => topic);
+  for (const name of [...options.topics, ...options.settings.flatMap(({ topic }) => topic ?? [])]) {
+    if (!live.has(name)) throw cannotImport(`No topic ${name} is among those to import. Check its name.`);
+  }
+  if (live.size === 0) throw cannotImport(`${listed(options.sources)}: there is no partition to import.`);
+
+  const planner = new SettingsPlanner(image, options.settings);
+  const topics = [...live.keys()].sort().map((name): TopicPlan => {
+    const all = live.get(name) ?? [];
+    const ids = new Set(all.flatMap(({ topicId }) => (topicId === undefined || topicId === ZERO_UUID ? [] : topicId)));
+    if (ids.size > 1) {
+      throw cannotImport(
+        `The folders of ${name} belong to different topics of that name, with the ids ${listed([...ids])}. Import the sources one by one, or leave it out with --topic.`,
+      );
+    }
+    const chosen = [...groupBy(all, ({ partition }) => partition).values()].map((each) => bestReplica(disk, each));
+    chosen.sort((a, b) => a.partition - b.partition);
+    const last = chosen.at(-1) as SourceFolder;
+    if (last.partition >= MAX_PARTITIONS_PER_TOPIC) {
+      throw cannotImport(
+        `${last.path} would give ${name} over ${MAX_PARTITIONS_PER_TOPIC} partitions. Leave it out with --topic.`,
+      );
+    }
+    const known = image?.topics.get(name);
+    return {
+      name,
+      // Committed offsets name their topic by its id.
+      id: [...ids][0] ?? known?.id ?? randomUuid(random),
+      folders: chosen,
+      partitionCount: known && Math.max(known.partitions.length, last.partition + 1),
+      settings: planner.settingsOf(name, chosen),
+    };
+  });
+  const elsewhere = [...(image?.topics.keys() ?? [])].filter((name) => !live.has(name));
+  if (elsewhere.length > 0 && options.topics.length === 0) {
+    notes.push(`Left out, as they have no folder in the sources: ${listed(elsewhere)}.`);
+  }
+  notes.push(...planner.notes);
+  return { topics, image, notes, sizeBytes: bytesIn(topics.flatMap((topic) => topic.folders)) };
+}
+
+/** A broker that was down can still hold a deleted topic's folder. Naming such a topic brings it back. */
+function chooseLive(
+  folders: readonly SourceFolder[],
+  image: MetadataImage | undefined,
+  named: readonly string[],
+  notes: string[],
+): SourceFolder[] {
+  const strays: string[] = [];
+  const live = folders.filter(({ topic, topicId, path }) => {
+    if (named.length > 0 && !named.includes(topic) && !isInternalTopic(topic)) return false;
+    const known = image?.topics.get(topic);
+    const isLive = known ? (topicId ?? known.id) === known.id : !image || named.includes(topic);
+    if (!isLive) strays.push(path);
+    return isLive;
+  });
+  if (strays.length > 0) notes.push(`Left out, as the metadata has no topic with their id: ${listed(strays)}.`);
+  return live;
+}

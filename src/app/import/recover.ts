@@ -1,0 +1,78 @@
+import { resolveLogConfig, resolveStorageConfig } from '../../config/resolve.ts';
+import { EPOCH_FILE, parseEpochs } from '../../log/epochs.ts';
+import { createLogContext } from '../../log/log-context.ts';
+import { readFile } from '../../platform/files.ts';
+import type { Machine } from '../../platform/machine.ts';
+import type { ClaimedDirectory } from '../../storage/directory.ts';
+import { Storage } from '../../storage/storage.ts';
+import type { LogSpec } from '../../storage/stored-log.ts';
+import { COORDINATOR_TOPICS, readCoordinatorLog } from './coordinator-topics.ts';
+import { NO_LAYERS } from './settings.ts';
+import { cannotImport, type ImportPlan, type SourceFolder } from './types.ts';
+
+/** What a copied partition turns out to hold. */
+export interface Recovered {
+  startOffset: number;
+  endOffset: number;
+  /** The highest that any record or file shows, or -1. */
+  leaderEpoch: number;
+  maxProducerId: number;
+  /** For a coordinator's topic. */
+  ids: ReadonlySet<string>;
+}
+
+/** Opens the copies as a broker would after a kill, and closes them cleanly. What it warns of joins the plan's notes. */
+export async function recoverCopies(
+  machine: Machine,
+  directory: ClaimedDirectory,
+  { topics, notes }: ImportPlan,
+  descriptorLimit: number,
+): Promise<Map<SourceFolder, Recovered>> {
+  const { disk } = machine;
+  const complaints: string[] = [];
+  // The indexes were left behind on purpose.
+  const complain = (message: string): void => void (message.startsWith('Rebuilt') || complaints.push(message));
+  const context = createLogContext(
+    { ...machine, logger: { info() {}, warn: complain, error: complain } },
+    descriptorLimit,
+  );
+  const storage = new Storage(context, [directory], resolveStorageConfig(NO_LAYERS));
+  const specs = new Map<LogSpec, SourceFolder>();
+  for (const { name: topic, id: topicId, folders, settings } of topics) {
+    const shared = {
+      topic,
+      topicId,
+      leaderEpoch: 0,
+      directoryId: directory.id,
+      config: resolveLogConfig(settings, NO_LAYERS),
+    };
+    for (const folder of folders) specs.set({ ...shared, partition: folder.partition }, folder);
+  }
+  const failed = (): Error => cannotImport(`The copy in ${directory.path} does not open. ${complaints.at(-1) ?? ''}`);
+  const recovered = new Map<SourceFolder, Recovered>();
+  try {
+    const opened = await storage.load([...specs.keys()]);
+    for (const [spec, folder] of specs) {
+      const log = opened.get(spec)?.log;
+      if (!log) throw failed();
+      log.highWatermark = log.endOffset;
+      const facts = COORDINATOR_TOPICS.includes(spec.topic)
+        ? await readCoordinatorLog(spec.topic, log, notes)
+        : undefined;
+      // Recovery forgets an epoch that got no records, but a consumer may have committed it with its offset.
+      const filed = parseEpochs(readFile(disk, `${folder.path}/${EPOCH_FILE}`))?.at(-1)?.epoch ?? -1;
+      recovered.set(folder, {
+        startOffset: log.startOffset,
+        endOffset: log.endOffset,
+        leaderEpoch: Math.max(log.epochs.latestEpoch, filed),
+        maxProducerId: log.producers.all().reduce((max, { id }) => Math.max(max, id), facts?.maxProducerId ?? -1),
+        ids: facts?.ids ?? new Set(),
+      });
+    }
+  } finally {
+    await storage.close();
+  }
+  if (!disk.stat(`${directory.path}/.kafka_cleanshutdown`)) throw failed();
+  for (const complaint of complaints) notes.push(complaint);
+  return recovered;
+}

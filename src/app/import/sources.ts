@@ -1,0 +1,105 @@
+// Reads the source directories. Nothing here locks or writes.
+import { parseCheckpoint } from '../../log/checkpoint-format.ts';
+import { readTopicId } from '../../log/create.ts';
+import { EPOCH_FILE } from '../../log/epochs.ts';
+import { parseFileName } from '../../log/file-names.ts';
+import type { MetadataImage } from '../../metadata/image.ts';
+import type { LoadedLog } from '../../metadata/local/load.ts';
+import { readMetadataLog } from '../../metadata/read-image.ts';
+import { topicNameFault } from '../../metadata/topic-names.ts';
+import type { Disk } from '../../platform/disk.ts';
+import { codeOf } from '../../platform/errors.ts';
+import { readFile } from '../../platform/files.ts';
+import { parseFolderName } from '../../storage/folder-names.ts';
+import { IDENTITY_FILE, METADATA_FOLDER, readIdentityFile } from '../../storage/identity.ts';
+import { cannotImport, listed, type SourceFile, type SourceFolder } from './types.ts';
+
+export interface Sources {
+  folders: SourceFolder[];
+  image: MetadataImage | undefined;
+}
+
+export function readSources(disk: Disk, paths: readonly string[], notes: string[]): Sources {
+  const clusters = new Map<string, string>();
+  let newest: LoadedLog | undefined;
+  const folders = paths.flatMap((path) => {
+    if (!disk.stat(path)?.isDirectory) throw notASource(path, 'is not a directory');
+    const clusterId = readIdentityFile(disk, path)?.get('cluster.id');
+    if (clusterId) clusters.set(clusterId, path);
+    if (disk.isLocked?.(`${path}/.lock`)) {
+      throw cannotImport(`${path} is in use by a broker, so its copy would be out of date. Stop that broker first.`);
+    }
+    const log = readMetadata(disk, path, notes);
+    if (log && log.end.offset >= (newest?.end.offset ?? 0)) newest = log;
+    const found = readFolders(disk, path, notes);
+    if (found.length > 0 || disk.stat(`${path}/${IDENTITY_FILE}`)) return found;
+    throw notASource(path, 'holds no partition folders, such as orders-0');
+  });
+  if (clusters.size > 1) {
+    throw cannotImport(`${listed([...clusters.values()])} belong to different clusters. Import each on its own.`);
+  }
+  return { folders, image: newest?.replay.image };
+}
+
+function notASource(path: string, cause: string): Error {
+  return cannotImport(`${path} ${cause}. Each source is one of a broker's log.dirs, and --to names the new directory.`);
+}
+
+function readMetadata(disk: Disk, path: string, notes: string[]): LoadedLog | undefined {
+  try {
+    return disk.stat(`${path}/${METADATA_FOLDER}`) && readMetadataLog(disk, path);
+  } catch (error) {
+    if (codeOf(error) !== 'KLAMM_METADATA_DAMAGED') throw error;
+    notes.push(`The metadata log in ${path} is damaged, and is not used.`);
+    return undefined;
+  }
+}
+
+function readFolders(disk: Disk, directory: string, notes: string[]): SourceFolder[] {
+  const [recoveryPoints, startOffsets, cleanerOffsets] = ['recovery-point', 'log-start', 'cleaner'].map((kind) => {
+    const path = `${directory}/${kind}-offset-checkpoint`;
+    const rows = parseCheckpoint(readFile(disk, path) ?? Buffer.alloc(0), /^(\S+)\s+(\d+)\s+(-?\d{1,16})$/);
+    if (!rows) notes.push(`${path} is damaged, and is taken to be empty.`);
+    return new Map(rows?.map(([topic, partition, offset]) => [`${topic}-${partition}`, Number(offset)]));
+  });
+  const skipped: string[] = [];
+  const folders = disk.list(directory).flatMap(({ name, isDirectory }) => {
+    if (!isDirectory || name === METADATA_FOLDER) return [];
+    const parsed = parseFolderName(name);
+    const path = `${directory}/${name}`;
+    const files = parsed && !parsed.fate && !topicNameFault(parsed.topic) ? filesToCopy(disk, path) : [];
+    if (!parsed || !files.some((file) => parseFileName(file.name)?.kind === '.log')) {
+      skipped.push(name);
+      return [];
+    }
+    return {
+      topic: parsed.topic,
+      partition: parsed.partition,
+      path,
+      topicId: readTopicId(disk, path),
+      files,
+      recoveryPoint: Math.max(0, recoveryPoints?.get(name) ?? 0),
+      logStartOffset: Math.max(0, startOffsets?.get(name) ?? 0),
+      firstDirtyOffset: cleanerOffsets?.get(name),
+    };
+  });
+  if (skipped.length > 0) notes.push(`Left out of ${directory}, as no live partition's folder: ${listed(skipped)}.`);
+  return folders;
+}
+
+/**
+ * Indexes are built anew, since an old Kafka's differ and a killed one's are padded. The files of an unfinished
+ * cleaning all go along, since only together do they say whether it counts.
+ */
+export function filesToCopy(disk: Disk, folder: string): SourceFile[] {
+  const files = disk.list(folder).flatMap(({ name }) => {
+    const file = parseFileName(name);
+    const isIndex = file?.stage === '' && (file.kind === '.index' || file.kind === '.timeindex');
+    const isWanted = name === EPOCH_FILE || (file !== undefined && file.stage !== '.deleted' && !isIndex);
+    if (!isWanted) return [];
+    const status = disk.stat(`${folder}/${name}`);
+    if (status && !status.isDirectory) return { name, sizeBytes: status.sizeBytes, modifiedMs: status.modifiedMs };
+    throw cannotImport(`${folder}/${name} is not a file that can be read. Restore it, or move it away.`);
+  });
+  return files.sort((a, b) => (a.name < b.name ? -1 : 1));
+}
