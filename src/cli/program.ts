@@ -13,6 +13,7 @@ import { defineMetrics } from './definitions/metrics.ts';
 import { defineProduce } from './definitions/produce.ts';
 import { defineStart } from './definitions/start.ts';
 import { defineTopics } from './definitions/topics.ts';
+import { defineVerify } from './definitions/verify.ts';
 
 /** Commander puts a suggestion on a line of its own, and repeats the user's words as they are. */
 function oneLine(text: string): string {
@@ -34,6 +35,7 @@ export function createProgram(): Command {
   defineDeleteRecords(program);
   defineProduce(program);
   defineConsume(program);
+  defineVerify(program);
   defineDumpLog(program);
   defineImport(program);
   defineMetrics(program);

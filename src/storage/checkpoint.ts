@@ -4,6 +4,8 @@ import type { Machine } from '../platform/machine.ts';
 import { coalesce } from '../platform/semaphore.ts';
 import { folderNameOf, type PartitionName } from './folder-names.ts';
 
+export const OFFSET_ROW = /^(\S+)\s+(\d+)\s+(-?\d{1,16})$/;
+
 export type CheckpointRow = readonly [topic: string, partition: number, offset: number];
 
 /** One of a directory's files of offsets by partition. It is rewritten only when it would change. */
@@ -30,7 +32,7 @@ export class Checkpoint {
       writeFile(disk, this.#path, '');
       return;
     }
-    const rows = parseCheckpoint(bytes, /^(\S+)\s+(\d+)\s+(-?\d{1,16})$/);
+    const rows = parseCheckpoint(bytes, OFFSET_ROW);
     this.#isInDoubt = !rows;
     if (!rows) logger.warn(`${this.#path} is damaged. It is taken to be empty, and written anew.`);
     for (const [topic, partition, offset] of rows ?? []) this.#saved.set(`${topic}-${partition}`, Number(offset));

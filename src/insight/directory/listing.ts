@@ -5,6 +5,7 @@ import { parseFileName } from '../../log/file-names.ts';
 import type { Disk } from '../../platform/disk.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { readFile } from '../../platform/files.ts';
+import { OFFSET_ROW } from '../../storage/checkpoint.ts';
 import { METADATA_FOLDER } from '../../storage/claim.ts';
 import { type PartitionName, parseFolderName } from '../../storage/folder-names.ts';
 
@@ -43,7 +44,7 @@ export function listOffsets(entries: readonly { name: string }[], kind: '.log' |
 }
 
 function readCheckpoint(disk: Disk, path: string): Map<string, number> {
-  const rows = parseCheckpoint(readFile(disk, path) ?? Buffer.alloc(0), /^(\S+)\s+(\d+)\s+(-?\d{1,16})$/) ?? [];
+  const rows = parseCheckpoint(readFile(disk, path) ?? Buffer.alloc(0), OFFSET_ROW) ?? [];
   return new Map(rows.map(([topic, partition, offset]) => [`${topic}-${partition}`, Number(offset)]));
 }
 

@@ -48,11 +48,12 @@ function readValue(layout: RecordLayout, bytes: Buffer): JsonObject {
   return { version: String(version), data };
 }
 
-/** The broker never reads what members tell each other, so it can be anything. A later version only adds fields. */
+/** The broker never reads what members tell each other, so it can be anything. */
 function unpacked(layout: RecordLayout, base64: string): Json {
   try {
     const reader = new ExactReader(Buffer.from(base64, 'base64'));
-    return readMessage(layout, Math.max(0, Math.min(reader.int16(), layout.maxVersion)), reader);
+    const version = reader.int16();
+    return version > layout.maxVersion ? base64 : readMessage(layout, Math.max(0, version), reader);
   } catch (error) {
     if (error instanceof KlammError) return base64;
     throw error;

@@ -1,0 +1,64 @@
+import { relative } from 'node:path';
+import { formatBytes } from '../config/units.ts';
+import type { PartitionReport, VerifyReport } from '../insight/verify/report.ts';
+
+/** Notices are many after a kill, and need nothing done. */
+const MAX_SHOWN_NOTICES = 10;
+
+const counted = (count: number, one: string, many = `${one}s`): string =>
+  `${count.toLocaleString('en')} ${count === 1 ? one : many}`;
+
+function verdictOf({ counts, findings, repair, stoppedCleanly }: VerifyReport): string[] {
+  const lines: string[] = [];
+  if (repair?.count === 0) lines.push('Nothing was changed.');
+  else if (repair)
+    lines.push(
+      repair.lostOffsetCount
+        ? `The repair gave up ${counted(repair.lostOffsetCount, 'offset')}.`
+        : 'The repair lost no record that was known.',
+    );
+  if (counts.damage > 0) lines.push(`Records are damaged or missing in ${counted(counts.damage, 'place')}.`);
+  if (counts.problem > 0) lines.push(`${counted(counts.problem, 'other file is', 'other files are')} wrong.`);
+  if (counts.damage + counts.problem === 0) {
+    return [
+      ...lines,
+      stoppedCleanly === false ? 'All is sound. The broker is running, or did not stop cleanly.' : 'All is sound.',
+    ];
+  }
+  const serious = findings.filter(({ severity }) => severity !== 'notice');
+  if (!repair && serious.some(({ isRepairable }) => isRepairable))
+    lines.push('Stop the broker, and run this again with --repair.');
+  if (serious.some(({ isRepairable }) => !isRepairable))
+    lines.push('What is marked * cannot be repaired, and needs a backup.');
+  return lines;
+}
+
+export function verifyLines(report: VerifyReport): string[] {
+  const { counts, findings, partitions, repair } = report;
+  const short = (path: string): string => relative(report.path, path) || '.';
+  const lines = (repair?.actions ?? []).map(({ path, message, original }) => {
+    return `repaired  ${short(path)}: ${message}.${original ? ` The original is ${short(original)}.` : ''}`;
+  });
+  if (repair && repair.count > lines.length)
+    lines.push(`repaired  ${counted(repair.count - lines.length, 'more file')}`);
+  for (const severity of ['notice', 'problem', 'damage'] as const) {
+    const shown = findings
+      .filter((each) => each.severity === severity)
+      .slice(0, severity === 'notice' ? MAX_SHOWN_NOTICES : undefined);
+    for (const { path, position, message, isRepairable } of shown) {
+      const label = isRepairable || severity === 'notice' ? severity : `${severity}*`;
+      lines.push(`${label.padEnd(9)} ${short(path)}${position === undefined ? '' : `, byte ${position}`}: ${message}.`);
+    }
+    if (counts[severity] > shown.length)
+      lines.push(`${severity.padEnd(9)} and ${counts[severity] - shown.length} more`);
+  }
+  const sum = (field: Exclude<keyof PartitionReport, 'name'>): number =>
+    partitions.reduce((total, each) => total + each[field], 0);
+  const parts = [
+    counted(partitions.length, 'partition'),
+    counted(sum('segments'), 'segment'),
+    counted(sum('batches'), 'good batch', 'good batches'),
+  ];
+  const summary = `Checked ${report.path}: ${parts.join(', ')}, ${formatBytes(sum('sizeBytes'))}.`;
+  return [...lines, ...(lines.length > 0 ? [''] : []), summary, verdictOf(report).join(' ')];
+}

@@ -1,0 +1,66 @@
+import { formatCheckpoint, parseCheckpoint } from '../../log/checkpoint-format.ts';
+import type { Disk } from '../../platform/disk.ts';
+import { OFFSET_ROW } from '../../storage/checkpoint.ts';
+import { type Check, readSmallFile, wrongFile } from './context.ts';
+import type { PartitionReport } from './report.ts';
+
+const KINDS = ['recovery-point', 'replication', 'log-start', 'cleaner'] as const;
+type Kind = (typeof KINDS)[number];
+
+/** A log directory's four files of offsets by partition. */
+export class Checkpoints {
+  readonly #directory: string;
+  /** By the name of each partition's folder. Undefined for a damaged file. */
+  readonly #offsets = new Map<Kind, Map<string, number> | undefined>();
+
+  constructor(disk: Disk, directory: string) {
+    this.#directory = directory;
+    for (const kind of KINDS) {
+      const rows = parseCheckpoint(readSmallFile(disk, this.#pathOf(kind)) ?? Buffer.alloc(0), OFFSET_ROW);
+      const offsets = rows?.map(([topic, partition, offset]) => [`${topic}-${partition}`, Number(offset)] as const);
+      this.#offsets.set(kind, offsets && new Map(offsets));
+    }
+  }
+
+  offsetOf(kind: Kind, name: string): number | undefined {
+    return this.#offsets.get(kind)?.get(name);
+  }
+
+  /** The partitions that have synced records. */
+  names(): string[] {
+    return [...(this.#offsets.get('recovery-point') ?? [])].flatMap(([name, offset]) => (offset > 0 ? name : []));
+  }
+
+  check(check: Check, partitions: readonly PartitionReport[], stoppedCleanly: boolean): void {
+    for (const [kind, offsets] of this.#offsets) {
+      const path = this.#pathOf(kind);
+      if (!offsets) {
+        const risk = kind === 'log-start' ? ', so records that were deleted by hand may be served again' : '';
+        wrongFile(
+          check,
+          { severity: 'problem', kind: 'checkpoint', path, message: `the file is damaged${risk}` },
+          () => {
+            this.#offsets.set(kind, new Map());
+            return formatCheckpoint([]);
+          },
+        );
+        continue;
+      }
+      const beyond = partitions.filter(({ name, endOffset }) => (offsets.get(name) ?? 0) > endOffset);
+      const [first] = beyond;
+      // After a loss of power, a start beyond the end rightly says that all the records were deleted.
+      if (!first || (kind === 'log-start' && !stoppedCleanly)) continue;
+      const more = beyond.length > 1 ? `, and likewise for ${beyond.length - 1} more` : '';
+      const message = `it has offset ${offsets.get(first.name)} for ${first.name}, whose log ends at ${first.endOffset}${more}`;
+      wrongFile(check, { severity: stoppedCleanly ? 'problem' : 'notice', kind: 'checkpoint', path, message }, () => {
+        for (const { name, endOffset } of beyond)
+          offsets.set(name, kind === 'log-start' || kind === 'cleaner' ? 0 : endOffset);
+        return formatCheckpoint([...offsets].map(([name, offset]) => [name.replace(/-(\d+)$/, ' $1'), offset]));
+      });
+    }
+  }
+
+  #pathOf(kind: Kind): string {
+    return `${this.#directory}/${kind}-offset-checkpoint`;
+  }
+}

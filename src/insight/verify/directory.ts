@@ -1,0 +1,108 @@
+import { basename } from 'node:path';
+import { parseProperties } from '../../config/properties.ts';
+import { ResourceType } from '../../metadata/config-records.ts';
+import type { MetadataImage } from '../../metadata/image.ts';
+import { readMetadataImage } from '../../metadata/read-image.ts';
+import type { Disk } from '../../platform/disk.ts';
+import { codeOf, messageOf } from '../../platform/errors.ts';
+import { METADATA_FOLDER } from '../../storage/claim.ts';
+import { parseFolderName } from '../../storage/folder-names.ts';
+import { Checkpoints } from './checkpoints.ts';
+import { type Check, readSmallFile, type Surroundings } from './context.ts';
+import { listFolder } from './folder.ts';
+import type { Finding, Findings, PartitionReport } from './report.ts';
+import type { Target } from './target.ts';
+
+const DEFAULT_INDEX_INTERVAL_BYTES = 4096;
+
+/** For an error that bad files or a bad disk can cause. Any other is Klamm's own, and is thrown on. */
+export function findingFor(error: unknown, kind: Finding['kind'], path: string): Finding {
+  if (!codeOf(error) || codeOf(error)?.startsWith('ERR_')) throw error;
+  return { severity: 'damage', kind, path, message: messageOf(error).replace(/\.$/, ''), isRepairable: false };
+}
+
+/** What a log directory knows of its partitions. It is read before them, since a broker only moves it forward. */
+export class DirectoryFacts {
+  readonly stoppedCleanly: boolean | null = null;
+  readonly #checkpoints: Checkpoints | undefined;
+  readonly #disk: Disk;
+  readonly #target: Target;
+  readonly #image: MetadataImage | undefined;
+  readonly #metadataFault: Finding | undefined;
+
+  constructor(disk: Disk, target: Target) {
+    const { directory } = target;
+    this.#disk = disk;
+    this.#target = target;
+    if (directory === undefined) return;
+    this.#checkpoints = new Checkpoints(disk, directory);
+    this.stoppedCleanly = disk.stat(`${directory}/.kafka_cleanshutdown`) !== undefined;
+    try {
+      this.#image = readMetadataImage(disk, directory);
+    } catch (error) {
+      this.#metadataFault = findingFor(error, 'metadata', `${directory}/${METADATA_FOLDER}`);
+    }
+  }
+
+  surroundingsOf(folder: string): Surroundings {
+    const name = basename(folder);
+    const isMetadata = name === METADATA_FOLDER;
+    const parsed = parseFolderName(name);
+    const topic = parsed && !parsed.fate ? this.#image?.topics.get(parsed.topic) : undefined;
+    const setting = (own: string): string | undefined =>
+      this.#image?.configs(ResourceType.topic, topic?.name ?? '').get(own);
+    // With no checkpoint to ask, the segments that were closed are taken to have been synced.
+    const lastBase = this.#checkpoints ? 0 : (listFolder(this.#disk, folder)['.log'].at(-1) ?? 0);
+    const wasCleaned = this.#checkpoints?.offsetOf('cleaner', name) !== undefined;
+    return {
+      folder,
+      isMetadata,
+      stoppedCleanly: this.stoppedCleanly === true && !isMetadata && !parsed?.fate,
+      recoveryPoint: this.#checkpoints?.offsetOf('recovery-point', name) ?? lastBase,
+      highWatermark: this.#checkpoints?.offsetOf('replication', name) ?? 0,
+      logStartOffset: this.#checkpoints?.offsetOf('log-start', name) ?? 0,
+      isUncompacted: topic !== undefined && !wasCleaned && !setting('cleanup.policy')?.includes('compact'),
+      topicId: topic?.id,
+      indexIntervalBytes: Number(setting('index.interval.bytes') ?? DEFAULT_INDEX_INTERVAL_BYTES),
+    };
+  }
+
+  checkCheckpoints(check: Check, partitions: readonly PartitionReport[]): void {
+    this.#checkpoints?.check(check, partitions, this.stoppedCleanly === true);
+  }
+
+  /** The files that belong to no partition, but for the checkpoints. */
+  check(findings: Findings): void {
+    const { path, directory, folders } = this.#target;
+    const names = new Set(folders.map((folder) => basename(folder)));
+    if (this.#metadataFault && names.has(METADATA_FOLDER)) findings.add(this.#metadataFault);
+    if (path !== directory) return;
+    this.#checkIdentity(findings, `${path}/meta.properties`);
+    for (const name of this.stoppedCleanly ? (this.#checkpoints?.names() ?? []) : []) {
+      if (names.has(name) || !this.#image?.topics.has(parseFolderName(name)?.topic ?? '')) continue;
+      const message = 'the folder is gone, though the partition had records at the last stop. Restore it from a backup';
+      findings.add({
+        severity: 'damage',
+        kind: 'missing-records',
+        path: `${path}/${name}`,
+        message,
+        isRepairable: false,
+      });
+    }
+  }
+
+  #checkIdentity(findings: Findings, path: string): void {
+    const bytes = readSmallFile(this.#disk, path);
+    const values = new Map<string, string>();
+    try {
+      for (const { key, value } of bytes ? parseProperties(bytes, path) : []) values.set(key, value.trim());
+    } catch (error) {
+      findingFor(error, 'identity', path);
+    }
+    const needed = { 0: ['broker.id'], 1: ['cluster.id', 'node.id'] }[values.get('version') ?? ''];
+    if (needed?.every((key) => values.get(key))) return;
+    const severity = bytes || this.#image ? 'problem' : 'notice';
+    const message = `it is ${bytes ? 'damaged' : 'missing'}, so no broker starts here. Restore it, or use \`klamm import\``;
+    findings.add({ severity, kind: 'identity', path, message, isRepairable: false });
+  }
+}

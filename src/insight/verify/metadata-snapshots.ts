@@ -1,0 +1,26 @@
+import { listFolder, snapshotPath } from '../../metadata/local/folder.ts';
+import type { Check } from './context.ts';
+import { withWindow } from './folder.ts';
+import { walkBatches } from './walk.ts';
+
+/** A start reads only the newest, so an older one that is damaged costs nothing. */
+export function checkMetadataSnapshots({ disk, findings, opensRecords }: Check, folder: string): void {
+  const { snapshots } = listFolder(disk, folder);
+  for (const snapshot of snapshots) {
+    const path = snapshotPath(folder, snapshot);
+    withWindow(disk, path, (file) => {
+      for (const piece of walkBatches(file, { first: 0, limit: Infinity, endOffset: undefined, opensRecords })) {
+        if ('header' in piece) continue;
+        const severity = snapshot === snapshots.at(-1) ? 'damage' : 'notice';
+        findings.add({
+          severity,
+          kind: 'metadata',
+          path,
+          position: piece.position,
+          message: piece.cause,
+          isRepairable: false,
+        });
+      }
+    });
+  }
+}

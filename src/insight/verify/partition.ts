@@ -1,0 +1,132 @@
+import { basename } from 'node:path';
+import { readTopicId, TOPIC_ID_FILE } from '../../log/create.ts';
+import { pathOf } from '../../log/file-names.ts';
+import { decodeSnapshot } from '../../log/producer-snapshot.ts';
+import { type Check, readSmallFile, type Surroundings, wrongFile } from './context.ts';
+import { EpochCheck } from './epoch-check.ts';
+import { type FolderFiles, listFolder, type SegmentFile, segmentsOf } from './folder.ts';
+import { Holes } from './holes.ts';
+import { ProducerCheck } from './producer-check.ts';
+import { offsetsText, type PartitionReport } from './report.ts';
+import { checkSegment, type PartitionState, type SegmentPlace } from './segment.ts';
+
+const DERIVED_KINDS = ['.index', '.timeindex', '.txnindex'] as const;
+
+export interface CheckedPartition {
+  report: PartitionReport;
+  holes: Holes;
+}
+
+/** A checkpoint has no checksum, so after a clean stop the log's end is what two witnesses reach, if there are two. */
+function knownEnd(
+  { disk }: Check,
+  log: Surroundings,
+  files: FolderFiles,
+): { endOffset: number; flushedOffset: number } {
+  const isWhole = (offset: number): boolean =>
+    !!decodeSnapshot(readSmallFile(disk, pathOf(log.folder, offset, '.snapshot')));
+  const witnesses = [log.recoveryPoint, log.highWatermark, files['.snapshot'].findLast(isWhole) ?? 0].sort(
+    (a, b) => b - a,
+  );
+  const [highest = 0, second = 0] = witnesses;
+  if (!log.stoppedCleanly) return { endOffset: highest, flushedOffset: log.recoveryPoint };
+  return { endOffset: second || highest, flushedOffset: second || highest };
+}
+
+function placeSegments(check: Check, log: Surroundings, files: FolderFiles, segments: SegmentFile[]): SegmentPlace[] {
+  const bases = new Set(files['.log']);
+  const orphans = files.swaps.length > 0 ? [] : files['.timeindex'].filter((offset) => !bases.has(offset));
+  const { endOffset, flushedOffset } = knownEnd(check, log, files);
+  const places: SegmentPlace[] = [];
+  for (const segment of segments.toReversed()) {
+    const next = places.at(-1);
+    const end = next?.baseOffset ?? endOffset;
+    places.push({
+      ...segment,
+      isLast: !next,
+      isFlushed: log.stoppedCleanly || (next !== undefined && end <= log.recoveryPoint),
+      limit: !next ? Infinity : next.sizeBytes > 0 ? end : next.limit,
+      endOffset: end,
+      reachedOffset: next
+        ? orphans.some((offset) => offset > segment.baseOffset && offset < end)
+          ? end
+          : 0
+        : flushedOffset,
+    });
+  }
+  return places.reverse();
+}
+
+function checkIdentity(check: Check, { folder, topicId }: Surroundings): void {
+  const path = `${folder}/${TOPIC_ID_FILE}`;
+  const found = readTopicId(check.disk, folder);
+  if (!topicId || found === topicId) return;
+  if (found) {
+    const message = `it names the topic id ${found}, and the metadata ${topicId}, so a start will set the folder aside`;
+    check.findings.add({ severity: 'problem', kind: 'identity', path, message, isRepairable: false });
+    return;
+  }
+  const message = 'it is missing or damaged, so a start would not serve the partition';
+  wrongFile(check, { severity: 'problem', kind: 'identity', path, message }, () => `version: 0\ntopic_id: ${topicId}`);
+}
+
+function checkLeftovers(check: Check, { folder }: Surroundings, files: FolderFiles): void {
+  const leftover = (path: string, message: string) =>
+    ({ severity: 'notice', kind: 'leftover', path, message }) as const;
+  for (const offset of files.swaps) {
+    const path = pathOf(folder, offset, '.log', '.swap');
+    check.findings.add({
+      ...leftover(path, 'a stop came before this cleaned segment was in place'),
+      isRepairable: true,
+    });
+  }
+  const bases = new Set([...files['.log'], ...files.swaps]);
+  for (const kind of DERIVED_KINDS) {
+    for (const offset of files[kind].filter((each) => !bases.has(each))) {
+      wrongFile(check, leftover(pathOf(folder, offset, kind), 'its segment is gone'), () => undefined);
+    }
+  }
+}
+
+/** For a folder without segments. A repair gives it an empty one, and then treats that as cut short. */
+function checkEmptyFolder(check: Check, log: Surroundings, files: FolderFiles): void {
+  const lostOffsets = { first: log.logStartOffset, last: knownEnd(check, log, files).flushedOffset - 1 };
+  if (lostOffsets.last < lostOffsets.first) return;
+  const message = `there is no segment, though the log has had ${offsetsText(lostOffsets)}`;
+  const finding = { severity: 'damage', kind: 'missing-records', path: log.folder, lostOffsets, message } as const;
+  check.findings.add({ ...finding, isRepairable: !log.isMetadata });
+}
+
+/** Reads all of a partition's files once. */
+export function checkPartition(check: Check, log: Surroundings): CheckedPartition {
+  const files = listFolder(check.disk, log.folder);
+  const segments = segmentsOf(check.disk, log.folder, files);
+  const startOffset = Math.max(segments[0]?.baseOffset ?? 0, log.logStartOffset);
+  const report = {
+    name: basename(log.folder),
+    segments: segments.length,
+    sizeBytes: 0,
+    batches: 0,
+    records: 0,
+    startOffset,
+    endOffset: 0,
+  };
+  const [epochs, producers] = [new EpochCheck(check, log), new ProducerCheck(check, log, files['.snapshot'])];
+  const state: PartitionState = { check, log, report, holes: new Holes(), epochs, producers, hasGaps: false };
+  if (segments.length === 0) checkEmptyFolder(check, log, files);
+  for (const segment of placeSegments(check, log, files, segments)) {
+    if (segment.baseOffset >= report.endOffset) checkSegment(state, segment);
+    else {
+      const message = 'it is empty, and hides the end of the segment before it';
+      wrongFile(check, { severity: 'problem', kind: 'leftover', path: segment.path, message }, () => undefined);
+    }
+  }
+  if (segments.length === 0) report.endOffset = startOffset;
+  if (!log.isMetadata) {
+    if (segments.length > 0) producers.finish(report.endOffset);
+    epochs.finish(startOffset);
+    if (report.sizeBytes > 0) checkIdentity(check, log);
+    checkLeftovers(check, log, listFolder(check.disk, log.folder));
+  }
+  return { report, holes: state.holes };
+}

@@ -1,0 +1,97 @@
+// Writes a damaged segment anew. Its good batches are copied, and empty batches, such as the cleaner leaves, take the
+// lost offsets: consumers step over them, and no offset is ever given out twice.
+import { pathOf } from '../../log/file-names.ts';
+import type { Disk, File } from '../../platform/disk.ts';
+import { appendBatch } from '../../record/build.ts';
+import { buildMarker, type MarkerFields } from '../../record/control.ts';
+import { HEADER_BYTES, NO_TIMESTAMP } from '../../record/header.ts';
+import { Sink } from '../../record/sink.ts';
+import type { FileWindow } from '../file-window.ts';
+import { withWindow } from './folder.ts';
+import type { Hole, Holes } from './holes.ts';
+import { type MarkerPlan, planMarkers } from './lost-markers.ts';
+import type { Mender } from './mender.ts';
+import { offsetsText } from './report.ts';
+
+function emptyBatch(baseOffset: number, lastOffset: number, leaderEpoch: number): Buffer {
+  const times = { baseTimestamp: NO_TIMESTAMP, maxTimestamp: NO_TIMESTAMP };
+  const noProducer = { producerId: -1, producerEpoch: -1, baseSequence: -1 };
+  const header = { baseOffset, lastOffset, leaderEpoch, attributes: 0, recordCount: 0, ...times, ...noProducer };
+  return appendBatch(new Sink(Buffer.alloc(HEADER_BYTES)), header, Buffer.alloc(0));
+}
+
+function markersIn({ lost }: Hole, { markers }: MarkerPlan): [number, MarkerFields][] {
+  return lost
+    ? [...markers].filter(([offset]) => offset >= lost.first && offset <= lost.last).sort(([a], [b]) => a - b)
+    : [];
+}
+
+function fillingOf(hole: Hole, plan: MarkerPlan): Buffer[] {
+  const { lost, leaderEpoch } = hole;
+  if (!lost) return [];
+  const batches: Buffer[] = [];
+  let next = lost.first;
+  for (const [baseOffset, marker] of markersIn(hole, plan)) {
+    if (baseOffset > next) batches.push(emptyBatch(next, baseOffset - 1, leaderEpoch));
+    batches.push(buildMarker({ ...marker, baseOffset, leaderEpoch }));
+    next = baseOffset + 1;
+  }
+  return next > lost.last ? batches : [...batches, emptyBatch(next, lost.last, leaderEpoch)];
+}
+
+function copyAround(source: FileWindow, holes: readonly Hole[], plan: MarkerPlan, target: File): void {
+  let [read, written] = [0, 0];
+  const append = (pieces: Iterable<Buffer>): void => {
+    for (const piece of pieces) {
+      target.write([piece], written);
+      written += piece.length;
+    }
+  };
+  for (const hole of holes) {
+    append(source.pieces(read, hole.position));
+    append(hole.mendedHeader ? [hole.mendedHeader] : fillingOf(hole, plan));
+    read = hole.mendedHeader ? hole.position + HEADER_BYTES : hole.end;
+  }
+  append(source.pieces(read, source.sizeBytes));
+}
+
+function describe(hole: Hole, plan: MarkerPlan): string {
+  const { position, end, lost } = hole;
+  if (hole.mendedHeader) return `mended the header at byte ${position}, and lost nothing`;
+  const markers = markersIn(hole, plan).map(([offset, { commits, producerId }]) => {
+    return `. Wrote the ${commits ? 'commit' : 'abort'} of producer ${producerId} again at offset ${offset}`;
+  });
+  const removal = end > position ? `took out ${end - position} bytes at byte ${position}` : hole.cause;
+  return `${removal}${lost ? `, and gave up ${offsetsText(lost)}` : ''}${markers.join('')}`;
+}
+
+/** The indexes are left empty, which is true of any log, for the next pass to fill. */
+export function salvage(disk: Disk, folder: string, holes: Holes, mender: Mender): void {
+  const plan = planMarkers(disk, folder, holes);
+  const bySegment = new Map<number, Hole[]>();
+  for (const hole of holes.all) {
+    if (!bySegment.has(hole.baseOffset)) bySegment.set(hole.baseOffset, []);
+    bySegment.get(hole.baseOffset)?.push(hole);
+  }
+  for (const [baseOffset, own] of bySegment) {
+    const path = pathOf(folder, baseOffset, '.log');
+    const original = mender.keep(path);
+    const fill = (target: File): void => {
+      withWindow(disk, path, (source) => copyAround(source, own, plan, target));
+      for (const index of [pathOf(folder, baseOffset, '.index'), pathOf(folder, baseOffset, '.timeindex')]) {
+        mender.keep(index);
+        mender.replace(index, () => {});
+      }
+    };
+    mender.replace(path, fill, disk.stat(path)?.modifiedMs);
+    for (const hole of own) {
+      mender.note({
+        path,
+        message: describe(hole, plan),
+        ...(original && { original }),
+        ...(hole.lost && { lostOffsets: hole.lost }),
+      });
+    }
+  }
+  for (const message of plan.remarks) mender.note({ path: folder, message });
+}

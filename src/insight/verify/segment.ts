@@ -1,0 +1,182 @@
+import { MAX_RELATIVE_OFFSET } from '../../log/index-format.ts';
+import { readMarker } from '../../record/control.ts';
+import { Attribute, type BatchHeader, HEADER_BYTES, readHeader } from '../../record/header.ts';
+import { isLegacy } from '../../record/legacy-header.ts';
+import type { FileWindow } from '../file-window.ts';
+import type { Check, Surroundings } from './context.ts';
+import type { EpochCheck } from './epoch-check.ts';
+import { type SegmentFile, withWindow } from './folder.ts';
+import type { Hole, Holes } from './holes.ts';
+import type { ProducerCheck } from './producer-check.ts';
+import { claimedEndOffset, isTorn, markerRemains, withFrameMended } from './remains.ts';
+import { type Finding, offsetsText, type PartitionReport } from './report.ts';
+import { SegmentIndexes } from './segment-indexes.ts';
+import { type BadBytes, walkBatches } from './walk.ts';
+
+/** What the check of a partition carries from one segment to the next. */
+export interface PartitionState {
+  check: Check;
+  log: Surroundings;
+  report: PartitionReport;
+  holes: Holes;
+  epochs: EpochCheck;
+  producers: ProducerCheck;
+  /** Batches have skipped offsets, as they do in a compacted log. */
+  hasGaps: boolean;
+}
+
+export interface SegmentPlace extends SegmentFile {
+  isLast: boolean;
+  isFlushed: boolean;
+  /** The base of the next segment that holds batches. */
+  limit: number;
+  /** The base of the next segment. For the last, the offset that the log is known to have reached. */
+  endOffset: number;
+  /** Something other than its indexes shows that its batches, once synced, reached this far. Otherwise 0. */
+  reachedOffset: number;
+}
+
+function addBatch(state: PartitionState, header: BatchHeader, bytes: () => Buffer): void {
+  const { report, producers } = state;
+  state.hasGaps ||= header.baseOffset > report.endOffset && !isLegacy(header.magic) && state.holes.count === 0;
+  report.batches++;
+  report.records += header.recordCount;
+  report.endOffset = header.lastOffset + 1;
+  state.epochs.add(header);
+  if (state.log.isMetadata) return;
+  state.holes.noteBatch(header);
+  producers.reach(header.lastOffset);
+  if (!(header.attributes & Attribute.control)) {
+    producers.addData(header);
+    return;
+  }
+  const marker = readMarker(bytes());
+  if (marker) producers.addMarker(header, marker);
+}
+
+function addHole(
+  state: PartitionState,
+  segment: SegmentPlace,
+  hole: Hole,
+  finding: Pick<Finding, 'severity' | 'kind' | 'message'>,
+): void {
+  const { lost, position } = hole;
+  state.holes.add(hole, state.producers.producers);
+  if (lost) state.producers.isComplete = false;
+  const place = { path: segment.path, position, ...(lost && { lostOffsets: lost }) };
+  state.check.findings.add({ ...finding, ...place, isRepairable: !state.log.isMetadata });
+}
+
+function holeFor(
+  state: PartitionState,
+  segment: SegmentPlace,
+  bad: Omit<BadBytes, 'following'>,
+  endOffset: number,
+): Hole {
+  const { baseOffset, isFlushed } = segment;
+  const first = state.report.endOffset;
+  const last = Math.min(endOffset - 1, baseOffset + MAX_RELATIVE_OFFSET);
+  const lost = last >= first ? { first, last } : undefined;
+  const { position, end, cause } = bad;
+  return {
+    baseOffset,
+    position,
+    end,
+    cause,
+    lost,
+    leaderEpoch: state.epochs.latestEpoch,
+    isFlushed,
+    marker: undefined,
+  };
+}
+
+function addBadBytes(state: PartitionState, segment: SegmentPlace, file: FileWindow, bad: BadBytes): void {
+  const first = state.report.endOffset;
+  const isOpenEnd = !bad.following && segment.isLast;
+  const knownEnd = bad.following?.baseOffset ?? segment.endOffset;
+  const reach = { first, limit: isOpenEnd && !segment.isFlushed ? first + MAX_RELATIVE_OFFSET : knownEnd };
+  const mended = withFrameMended(file, bad, reach, state.epochs.latestEpoch);
+  if (mended) {
+    const hole = {
+      ...holeFor(state, segment, bad, first),
+      mendedHeader: Buffer.from(mended.subarray(0, HEADER_BYTES)),
+    };
+    addHole(state, segment, hole, {
+      severity: 'damage',
+      kind: 'bad-batch',
+      message: `${bad.cause}. Its records are whole`,
+    });
+    addBatch(state, readHeader(mended, 0), () => mended);
+    return;
+  }
+  const isZero = file.isZero(bad.position, bad.end);
+  if (isOpenEnd && !segment.isFlushed && segment.reachedOffset <= first && (isZero || isTorn(file, bad))) {
+    const message = isZero ? 'the file ends in zeros that were never written over' : 'the last write was cut short';
+    addHole(state, segment, holeFor(state, segment, bad, first), {
+      severity: 'notice',
+      kind: 'torn-tail',
+      message,
+    });
+    return;
+  }
+  const endOffset = isOpenEnd ? Math.max(knownEnd, claimedEndOffset(file, bad, first)) : knownEnd;
+  const hole = { ...holeFor(state, segment, bad, endOffset), marker: markerRemains(file, bad) };
+  const loss = hole.lost ? `held ${offsetsText(hole.lost)}` : 'hold no offset that is known to be missing';
+  const message = `${isZero ? 'there are only zeros' : bad.cause}. ${bad.end - bad.position} bytes are unreadable, and ${loss}`;
+  addHole(state, segment, hole, { severity: 'damage', kind: 'bad-batch', message });
+  state.report.endOffset = hole.lost && !bad.following ? hole.lost.last + 1 : first;
+}
+
+/** For a segment whose bytes are all good, and yet stop short. */
+function addShortEnd(state: PartitionState, segment: SegmentPlace, sizeBytes: number, indexesGoOn: boolean): void {
+  const cause = 'a file was cut short or removed';
+  const hole = holeFor(state, segment, { position: sizeBytes, end: sizeBytes, cause }, segment.endOffset);
+  if (!hole.lost) return;
+  const message = `no batch has ${offsetsText(hole.lost)}`;
+  const admitsNoGap = !segment.isLast && state.log.isUncompacted && !state.hasGaps;
+  if (segment.reachedOffset > hole.lost.first || (segment.isFlushed && (indexesGoOn || admitsNoGap))) {
+    addHole(state, segment, hole, { severity: 'damage', kind: 'missing-records', message: `${message}: ${cause}` });
+    state.report.endOffset = hole.lost.last + 1;
+  } else if (!segment.isFlushed && (segment.isLast || state.log.isUncompacted)) {
+    const finding = { path: segment.path, message: `${message}, which a loss of power took before they were synced` };
+    state.check.findings.add({ severity: 'notice', kind: 'gap', ...finding, isRepairable: false });
+  }
+}
+
+export function checkSegment(state: PartitionState, segment: SegmentPlace): void {
+  const { check, log, report, producers } = state;
+  const { baseOffset, isFlushed, isLast } = segment;
+  const hasDerivedFiles = !log.isMetadata && !segment.isSwap;
+  const indexes = new SegmentIndexes(check, log, baseOffset);
+  const holesBefore = state.holes.count;
+  report.endOffset = Math.max(report.endOffset, baseOffset);
+  try {
+    if (hasDerivedFiles) indexes.open();
+    producers.beginSegment(baseOffset);
+    withWindow(check.disk, segment.path, (file) => {
+      const limit = Math.min(segment.limit, baseOffset + MAX_RELATIVE_OFFSET + 1, Number.MAX_SAFE_INTEGER);
+      const endOffset = isLast && isFlushed ? segment.endOffset : undefined;
+      for (const piece of walkBatches(file, {
+        first: baseOffset,
+        limit,
+        endOffset,
+        opensRecords: check.opensRecords,
+      })) {
+        if ('header' in piece) {
+          const { header, position } = piece;
+          indexes.add(header, position);
+          addBatch(state, header, () => file.view(position, header.sizeBytes));
+        } else addBadBytes(state, segment, file, piece);
+        check.onBytes('header' in piece ? piece.header.sizeBytes : piece.end - piece.position);
+      }
+      report.sizeBytes += file.sizeBytes;
+      const indexesGoOn = indexes.finish(isFlushed);
+      addShortEnd(state, segment, file.sizeBytes, indexesGoOn && state.holes.count === holesBefore);
+    });
+    // A repair makes the indexes of a damaged segment anew in any case.
+    if (hasDerivedFiles && state.holes.count === holesBefore) indexes.report(isFlushed);
+    if (hasDerivedFiles) producers.endSegment(baseOffset, isFlushed);
+  } finally {
+    indexes.close();
+  }
+}

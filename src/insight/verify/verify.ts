@@ -1,0 +1,118 @@
+import type { Disk } from '../../platform/disk.ts';
+import type { Check, Mend, Surroundings } from './context.ts';
+import { DirectoryFacts, findingFor } from './directory.ts';
+import { checkMetadataSnapshots } from './metadata-snapshots.ts';
+import { type CheckedPartition, checkPartition } from './partition.ts';
+import { Findings, type PartitionReport, type VerifyReport } from './report.ts';
+import { findTarget, type Target } from './target.ts';
+
+/** A running broker may delete or swap a segment while it is being read. */
+const MAX_ATTEMPTS = 4;
+
+export interface VerifyOptions {
+  /** Decompress every batch and walk its records, beyond checking its checksum. */
+  opensRecords?: boolean;
+  /** The total can grow, when a partition is read again. */
+  onProgress?(doneBytes: number, totalBytes: number): void;
+}
+
+export interface Outcome extends Partial<CheckedPartition> {
+  findings: Findings;
+}
+
+/** One run over a target. A repair is the same run, with more to do for each partition. */
+export class Verification {
+  readonly facts: DirectoryFacts;
+  readonly #disk: Disk;
+  readonly #target: Target;
+  readonly #options: VerifyOptions;
+  readonly #read = new Set<string>();
+  #doneBytes = 0;
+  #totalBytes = 0;
+
+  constructor(disk: Disk, target: Target, options: VerifyOptions) {
+    this.#disk = disk;
+    this.#target = target;
+    this.#options = options;
+    this.facts = new DirectoryFacts(disk, target);
+    if (options.onProgress) for (const folder of target.folders) this.#totalBytes += this.#sizeOf(folder);
+  }
+
+  newCheck(mend?: Mend): Check {
+    const onBytes = (count: number): void => {
+      this.#doneBytes += count;
+      this.#options.onProgress?.(this.#doneBytes, this.#totalBytes);
+    };
+    return {
+      disk: this.#disk,
+      findings: new Findings(),
+      opensRecords: this.#options.opensRecords === true,
+      onBytes,
+      mend,
+    };
+  }
+
+  /** Throws if a file cannot be read. */
+  pass(log: Surroundings, check: Check): CheckedPartition {
+    if (this.#read.has(log.folder)) this.#totalBytes += this.#sizeOf(log.folder);
+    this.#read.add(log.folder);
+    if (log.isMetadata) checkMetadataSnapshots(check, log.folder);
+    return checkPartition(check, log);
+  }
+
+  examine(folder: string): Outcome {
+    for (let attempt = 1; ; attempt++) {
+      const [before, check] = [this.#namesIn(folder).join(), this.newCheck()];
+      const { findings } = check;
+      let checked: CheckedPartition | undefined;
+      try {
+        checked = this.pass(this.facts.surroundingsOf(folder), check);
+      } catch (error) {
+        if (!this.#disk.stat(folder)) return { findings: new Findings() };
+        findings.add(findingFor(error, 'unreadable', folder));
+      }
+      const isSound = findings.counts.damage + findings.counts.problem === 0;
+      if (isSound || attempt === MAX_ATTEMPTS || this.#namesIn(folder).join() === before)
+        return { ...checked, findings };
+    }
+  }
+
+  run(examine: (folder: string) => Outcome, mend?: Mend): VerifyReport {
+    const check = this.newCheck();
+    const { findings } = check;
+    const partitions: PartitionReport[] = [];
+    for (const folder of this.#target.folders) {
+      const outcome = examine(folder);
+      findings.addAll(outcome.findings);
+      if (outcome.report) partitions.push(outcome.report);
+    }
+    const { stoppedCleanly } = this.facts;
+    if (mend) this.facts.checkCheckpoints(this.newCheck(mend), partitions);
+    this.facts.checkCheckpoints(check, partitions);
+    this.facts.check(findings);
+    return { path: this.#target.path, stoppedCleanly, counts: findings.counts, findings: findings.listed, partitions };
+  }
+
+  #namesIn(folder: string): string[] {
+    try {
+      return this.#disk
+        .list(folder)
+        .map(({ name }) => name)
+        .sort();
+    } catch {
+      // The pass meets the same error, and reports it.
+      return [];
+    }
+  }
+
+  #sizeOf(folder: string): number {
+    const segments = this.#namesIn(folder).filter((name) => name.endsWith('.log'));
+    return segments.reduce((sum, name) => sum + (this.#disk.stat(`${folder}/${name}`)?.sizeBytes ?? 0), 0);
+  }
+}
+
+/** Checks a log directory, or one partition's folder. It writes nothing and takes no lock, so a broker may be running. */
+export function verify(disk: Disk, path: string, options: VerifyOptions = {}): VerifyReport {
+  const verification = new Verification(disk, findTarget(disk, path), options);
+  return verification.run((folder) => verification.examine(folder));
+}
