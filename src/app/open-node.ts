@@ -1,6 +1,7 @@
 import { resolve } from 'node:path';
 import type { BrokerContext } from '../broker/context.ts';
 import { FetchSessions } from '../broker/fetch-sessions.ts';
+import { createSecurity } from '../broker/security.ts';
 import { placementOn } from '../broker/topic-creation.ts';
 import { overriddenWarnings } from '../config/precedence.ts';
 import { type ConfigLayers, resolveBrokerConfig } from '../config/resolve.ts';
@@ -110,6 +111,7 @@ export async function openNode({ machine, settings, descriptorLimit }: NodeOptio
       groups,
       transactions,
       fetchSessions,
+      security: createSecurity(config.security, image.access, machine),
       config,
       layers,
     };

@@ -1,6 +1,9 @@
 import type { Api, RequestOf, ResponseOf } from '../protocol/api.ts';
+import type { Rights } from '../security/rights.ts';
+import type { RuledApi } from './access/rules.ts';
 import type { BrokerContext } from './context.ts';
 import type { Later } from './later.ts';
+import type { Login } from './login.ts';
 
 export interface Call {
   readonly version: number;
@@ -9,6 +12,12 @@ export interface Call {
   readonly clientAddress: string;
   /** The listener that the request came in on, as it is advertised. */
   readonly listener: { readonly name: string; readonly host: string; readonly port: number };
+  /** Who the client has proved to be. */
+  readonly user?: string | undefined;
+  /** Only while ACLs are on. */
+  readonly rights?: Rights | undefined;
+  /** Only on a SASL listener. */
+  readonly login?: Login | undefined;
 }
 
 /** For a request that Kafka does not answer. */
@@ -37,6 +46,7 @@ export interface ApiHandler {
   readonly endRun?: (broker: BrokerContext) => void;
 }
 
-export function serve<A extends Api>(api: A, handle: Handle<A>): ApiHandler {
+/** The request type must first say what it requires, in `access/`. */
+export function serve<A extends RuledApi>(api: A, handle: Handle<A>): ApiHandler {
   return { api, handle };
 }

@@ -1,3 +1,4 @@
+import { guarded } from './access/rules.ts';
 import type { ApiHandler } from './api-handler.ts';
 import { alterConfigs } from './apis/alter-configs.ts';
 import { alterPartitionReassignments } from './apis/alter-partition-reassignments.ts';
@@ -23,6 +24,7 @@ import { metadata } from './apis/metadata.ts';
 import { offsetForLeaderEpoch } from './apis/offset-for-leader-epoch.ts';
 import { produce } from './apis/produce.ts';
 import { GROUP_HANDLERS } from './group-apis.ts';
+import { SECURITY_HANDLERS } from './security-apis.ts';
 import { TRANSACTION_HANDLERS } from './transaction-apis.ts';
 
 const HANDLERS: readonly ApiHandler[] = [
@@ -50,9 +52,10 @@ const HANDLERS: readonly ApiHandler[] = [
   produce,
   ...GROUP_HANDLERS,
   ...TRANSACTION_HANDLERS,
+  ...SECURITY_HANDLERS,
 ];
 
 /** Every request type that is served, by its key. ApiVersions advertises exactly these. */
 export const API_TABLE: ReadonlyMap<number, ApiHandler> = new Map(
-  [...HANDLERS, apiVersions(HANDLERS.map(({ api }) => api))].map((handler) => [handler.api.key, handler]),
+  [...HANDLERS, apiVersions(HANDLERS.map(({ api }) => api))].map((handler) => [handler.api.key, guarded(handler)]),
 );

@@ -1,23 +1,19 @@
-// With no authorizer a client may do all that can be done to a resource. The wire has one bit for each operation.
-const Operation = {
-  read: 3,
-  write: 4,
-  create: 5,
-  delete: 6,
-  alter: 7,
-  describe: 8,
-  clusterAction: 9,
-  describeConfigs: 10,
-  alterConfigs: 11,
-  idempotentWrite: 12,
-} as const;
+import { CLUSTER_NAME, Operation, type OperationName } from '../security/acl.ts';
+import type { Call } from './api-handler.ts';
 
-function bitsOf(...names: (keyof typeof Operation)[]): number {
+function bitsOf(...names: OperationName[]): number {
   return names.reduce((bits, name) => bits | (1 << Operation[name]), 0);
 }
 
-const ON_BOTH = bitsOf('create', 'alter', 'describe', 'describeConfigs', 'alterConfigs');
+const ON_ALL = bitsOf('Describe', 'DescribeConfigs', 'AlterConfigs');
+const POSSIBLE = {
+  Topic: ON_ALL | bitsOf('Create', 'Alter', 'Read', 'Write', 'Delete'),
+  Group: ON_ALL | bitsOf('Read', 'Delete'),
+  Cluster: ON_ALL | bitsOf('Create', 'Alter', 'ClusterAction', 'IdempotentWrite'),
+};
 
-export const TOPIC_OPERATIONS = ON_BOTH | bitsOf('read', 'write', 'delete');
-export const CLUSTER_OPERATIONS = ON_BOTH | bitsOf('clusterAction', 'idempotentWrite');
-export const GROUP_OPERATIONS = bitsOf('read', 'delete', 'describe', 'describeConfigs', 'alterConfigs');
+/** The wire has one bit for each operation. With no authorizer a client may do all that can be done to a resource. */
+export function authorizedOperations({ rights }: Call, type: keyof typeof POSSIBLE, name = CLUSTER_NAME): number {
+  if (!rights) return POSSIBLE[type];
+  return type === 'Cluster' && !rights.has('Describe', type) ? 0 : POSSIBLE[type] & rights.operationsOn(type, name);
+}

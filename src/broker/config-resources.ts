@@ -1,10 +1,15 @@
 import { type Alteration, alterBroker, alterTopic, checkEdits, type Edit } from '../config/alter.ts';
+import { resolveListeners } from '../config/listeners.ts';
+import { listenerOf } from '../config/prefixed.ts';
+import type { ConfigLayers } from '../config/resolve.ts';
 import { type ConfigEntry, invalidRequest } from '../config/validate.ts';
 import { parseValue } from '../config/values.ts';
 import { configRecord, ResourceType } from '../metadata/config-records.ts';
 import type { MetadataImage } from '../metadata/image.ts';
 import { topicNameFault } from '../metadata/topic-names.ts';
+import { messageOf } from '../platform/errors.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
+import { loadAcceptor } from '../security/tls/gate.ts';
 import type { BrokerContext } from './context.ts';
 
 export interface Resource {
@@ -68,13 +73,37 @@ function topicChanges(
   throw new ApiError(ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, `The topic '${name}' does not exist.`);
 }
 
+/** A store that does not open must not be stored, since it would stop the next start. */
+function checkStores(changes: readonly ConfigEntry[], layers: ConfigLayers): void {
+  const touched = new Set(changes.flatMap(({ name }) => listenerOf(name) ?? []));
+  if (touched.size === 0) return;
+  const broker = new Map(layers.broker);
+  for (const { name, value } of changes) {
+    if (value === null) broker.delete(name);
+    else broker.set(name, value);
+  }
+  const secured = resolveListeners({ ...layers, broker }).filter(({ name, tls }) => tls && touched.has(name));
+  const stray = changes.find(({ name, value }) => {
+    const listener = listenerOf(name);
+    return value !== null && listener !== undefined && !secured.some((each) => each.name === listener);
+  });
+  if (stray) throw invalidRequest(`${stray.name} would have no effect: no listener of that name uses TLS.`);
+  try {
+    for (const { name, tls } of secured) if (tls) loadAcceptor(name, tls);
+  } catch (error) {
+    throw invalidRequest(messageOf(error));
+  }
+}
+
 function brokerChanges(name: string, alteration: Alteration, { config, layers }: BrokerContext): ConfigEntry[] {
   if (name === '') return alterBroker('cluster', alteration, layers);
   const id = nodeIdOf(name);
   if (id === undefined) throw invalidRequest(`Node id must be an integer, but it is: ${name}`);
   if (id !== config.nodeId)
     throw invalidRequest(`Unexpected broker id, expected ${config.nodeId}, but received ${name}`);
-  return alterBroker('broker', alteration, layers);
+  const changes = alterBroker('broker', alteration, layers);
+  checkStores(changes, layers);
+  return changes;
 }
 
 /** Broker `01` is broker `1`. */

@@ -1,3 +1,4 @@
+import type { SaslConfig } from '../config/security-config.ts';
 import { codeOf, KlammError, messageOf } from '../platform/errors.ts';
 import type { Accepted } from '../platform/sockets/bind.ts';
 import { Channel } from '../platform/sockets/channel.ts';
@@ -5,12 +6,15 @@ import { decode } from '../protocol/codec.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import { readRequestHeader } from '../protocol/header.ts';
 import { ApiVersions } from '../protocol/messages/api-versions.ts';
+import { SaslAuthenticate } from '../protocol/messages/sasl-authenticate.ts';
 import { Reader } from '../protocol/reader.ts';
+import type { Rights } from '../security/rights.ts';
 import { type ApiHandler, type Call, NO_RESPONSE } from './api-handler.ts';
 import { Answers, Place } from './connection-answers.ts';
 import { IdleWatch } from './connection-idle.ts';
 import type { BrokerContext } from './context.ts';
 import { Later } from './later.ts';
+import { Login } from './login.ts';
 import { type Meters, metersOf } from './meters.ts';
 
 /** After this much output a connection lets the others have a turn. */
@@ -27,6 +31,10 @@ export interface ConnectionOptions {
   readonly listener: Call['listener'];
   /** By API key. */
   readonly handlers: ReadonlyMap<number, ApiHandler>;
+  /** Who the client's certificate says that it is. */
+  readonly user?: string | undefined;
+  /** If the client must log in. */
+  readonly sasl?: SaslConfig | undefined;
   onClose(connection: Connection): void;
 }
 
@@ -37,6 +45,9 @@ export class Connection {
   readonly #answers: Answers;
   readonly #idle: IdleWatch;
   readonly #meters: Meters;
+  readonly #login: Login | undefined;
+  #user: string | undefined;
+  #rights: Rights | undefined;
   #turnStartedMs = 0;
   /** The handler whose `endRun` is due. */
   #run: ApiHandler | undefined;
@@ -58,6 +69,29 @@ export class Connection {
     this.#idle = new IdleWatch(machine.clock, config.connectionsMaxIdleMs, () => this.close());
     this.#meters = metersOf(options.broker);
     this.#meters.countConnection(options.listener.name, 1);
+    this.#become(options.user);
+    this.#login = options.sasl && this.#demandLogin(options.sasl);
+  }
+
+  #become(user: string | undefined): void {
+    this.#user = user;
+    this.#rights = this.#options.broker.security.authorizer?.rightsOf(user, this.#channel.address);
+  }
+
+  #demandLogin(sasl: SaslConfig): Login {
+    const { broker } = this.#options;
+    const { inbox } = this.#channel;
+    inbox.limit(sasl.requestMaxBytes, 'sasl.server.max.receive.size');
+    return new Login(sasl, broker, {
+      onSuccess: (user) => {
+        this.#become(user);
+        inbox.limit(broker.config.requestMaxBytes, 'socket.request.max.bytes');
+        // Reading may have paused behind a frame that was too large until now.
+        this.#schedule();
+      },
+      onFailure: (cause) => this.#fail(undefined, cause),
+      onTimeout: (cause) => this.#channel.close(cause),
+    });
   }
 
   close(): void {
@@ -67,6 +101,7 @@ export class Connection {
   #closed(cause: unknown): void {
     if (cause) this.#report(cause, 'warn');
     this.#idle.cancel();
+    this.#login?.end();
     this.#meters.countConnection(this.#options.listener.name, -1);
     if (this.#answers.first) this.#answers.abandon(this.#answers.first);
     this.#options.onClose(this);
@@ -100,21 +135,45 @@ export class Connection {
       const { first } = this.#answers;
       // A client that has left is not kept waiting for records, but one that only stopped sending gets its answers.
       if (first ? channel.hasEnded && first.later?.onAbandoned : channel.outbox.isEmpty) channel.close();
-    } else if (this.#canServe && !this.#isScheduled) {
-      // Not at once, since this may be inside another connection's handler.
-      this.#isScheduled = true;
-      void this.#options.broker.machine.clock.nextTurn().then(() => {
-        this.#isScheduled = false;
-        this.#serve();
-      });
-    }
+    } else if (this.#canServe) this.#schedule();
+  }
+
+  /** Not at once, since this may be inside another connection's handler. */
+  #schedule(): void {
+    if (this.#isScheduled) return;
+    this.#isScheduled = true;
+    void this.#options.broker.machine.clock.nextTurn().then(() => {
+      this.#isScheduled = false;
+      this.#serve();
+    });
+  }
+
+  /** With no header there is no way to say that a login has failed, but to close the connection. */
+  #serveBareMessage(login: Login): void {
+    const { inbox, outbox } = this.#channel;
+    const message = inbox.bytes.subarray(inbox.takeFrame(), inbox.at);
+    const place = new Place(SaslAuthenticate, 0, 0, this.#turnStartedMs);
+    this.#answers.enter(place);
+    const replying = login.authenticate(message).then(({ authBytes }) => {
+      if (!authBytes) return NO_RESPONSE;
+      const bytes = Buffer.concat([Buffer.alloc(4), authBytes]);
+      bytes.writeInt32BE(authBytes.length);
+      outbox.send({ bytes, at: bytes.length, slices: [] });
+      return NO_RESPONSE;
+    });
+    this.#await(place, replying);
   }
 
   #serveNext(): void {
     const { inbox } = this.#channel;
     const { broker, listener, handlers } = this.#options;
     let place: Place | undefined;
+    const login = this.#login;
     try {
+      if (login?.wantsBareMessage) {
+        this.#serveBareMessage(login);
+        return;
+      }
       const reader = new Reader(inbox.bytes, inbox.takeFrame(), inbox.at);
       const key = reader.int16();
       const version = reader.int16();
@@ -129,6 +188,7 @@ export class Connection {
         return;
       }
       const { api } = handler;
+      login?.admit(api);
       const { correlationId, clientId } = readRequestHeader(reader, api, version);
       const request = decode(api.request, version, reader);
       place = new Place(api, version, correlationId, this.#turnStartedMs);
@@ -136,7 +196,19 @@ export class Connection {
       this.#run = handler;
       this.#await(
         place,
-        handler.handle(request as never, { version, clientId, clientAddress: this.#channel.address, listener }, broker),
+        handler.handle(
+          request as never,
+          {
+            version,
+            clientId,
+            clientAddress: this.#channel.address,
+            listener,
+            user: this.#user,
+            rights: this.#rights,
+            login,
+          },
+          broker,
+        ),
       );
     } catch (error) {
       this.#fail(place, error);

@@ -8,6 +8,7 @@ import type { Replicas } from '../replication/replicas.ts';
 import type { Storage } from '../storage/storage.ts';
 import type { TransactionCoordinator } from '../transactions/coordinator.ts';
 import type { FetchSessions } from './fetch-sessions.ts';
+import type { Security } from './security.ts';
 
 /** What handlers work with. `config` and `layers` follow dynamic changes, so read them afresh. */
 export interface BrokerContext {
@@ -20,6 +21,7 @@ export interface BrokerContext {
   readonly groups: GroupCoordinator;
   readonly transactions: TransactionCoordinator;
   readonly fetchSessions: FetchSessions;
+  readonly security: Security;
   readonly config: BrokerConfig;
   readonly layers: ConfigLayers;
 }

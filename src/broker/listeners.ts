@@ -1,12 +1,15 @@
 import { hostname } from 'node:os';
 import type { Listener } from '../config/broker-config.ts';
+import type { TlsConfig } from '../config/security-config.ts';
 import { codeOf, KlammError, messageOf } from '../platform/errors.ts';
 import { descriptorLimit } from '../platform/node-disk.ts';
 import { type Accepted, type Binding, bind } from '../platform/sockets/bind.ts';
+import { tlsEntrance } from '../security/tls/entrance.ts';
 import type { Call } from './api-handler.ts';
 import { API_TABLE } from './api-table.ts';
 import { Connection } from './connection.ts';
 import type { BrokerContext } from './context.ts';
+import { createFirstUser, listenerWarnings } from './security.ts';
 
 export interface Listening {
   /** As they are bound, which need not be as they are advertised. */
@@ -51,9 +54,22 @@ function sizeBuffers(bindings: readonly Binding[], { config, machine }: BrokerCo
 /** Opens all of the broker's listeners, or none. */
 export async function listen(broker: BrokerContext, handlers = API_TABLE): Promise<Listening> {
   const { clock, logger } = broker.machine;
+  const entrances = new Map(
+    broker.config.listeners.map(({ name, tls, sasl }, at) => {
+      // The listeners stay the same while the broker runs, but their stores can change.
+      const config = () => broker.config.listeners[at]?.tls as TlsConfig;
+      const timeoutMs = broker.config.security.authenticationTimeoutMs;
+      return [
+        name,
+        tls && tlsEntrance({ listener: name, config, machine: broker.machine, timeoutMs, wantsUser: !sasl }),
+      ];
+    }),
+  );
+  await createFirstUser(broker);
   // Clients must not take the descriptors that logs need: a log that cannot open a file goes offline.
   const maxConnections = Math.max(MIN_CONNECTIONS, Math.floor(descriptorLimit() / 2) - RESERVED_DESCRIPTORS);
   const connections = new Set<Connection>();
+  const handshaking = new Set<Accepted>();
   const bindings: Binding[] = [];
   const addresses: Call['listener'][] = [];
   let quietUntilMs = -Infinity;
@@ -73,15 +89,29 @@ export async function listen(broker: BrokerContext, handlers = API_TABLE): Promi
 
   async function open(listener: Listener): Promise<void> {
     const advertised = { name: listener.name, host: listener.advertisedHost || hostname(), port: 0 };
+    const { sasl } = listener;
+    const secure = entrances.get(listener.name);
+    const admit = (socket: Accepted, user?: string): void => {
+      if (closing) socket.destroy();
+      else connections.add(new Connection(socket, { broker, listener: advertised, handlers, user, sasl, onClose }));
+    };
     const onAccept = (socket: Accepted): void => {
-      if (connections.size >= maxConnections) {
+      if (connections.size + handshaking.size >= maxConnections) {
         socket.destroy();
         warnOfRefusal(`${maxConnections} are open`);
         return;
       }
       // With two addresses, a client can come in on the first before `bind` has resolved.
       advertised.port ||= listener.advertisedPort || (socket.localPort ?? 0);
-      connections.add(new Connection(socket, { broker, listener: advertised, handlers, onClose }));
+      if (!secure) {
+        admit(socket);
+        return;
+      }
+      handshaking.add(socket);
+      void secure(socket).then((secured) => {
+        handshaking.delete(socket);
+        if (secured) admit(secured.socket, secured.user);
+      });
     };
     const binding = await bind(listener, { onAccept, onError: (error) => warnOfRefusal(messageOf(error)) });
     bindings.push(binding);
@@ -92,6 +122,7 @@ export async function listen(broker: BrokerContext, handlers = API_TABLE): Promi
     closing ??= new Promise((resolve) => {
       onAllClosed = resolve;
       for (const binding of bindings) binding.close();
+      for (const socket of handshaking) socket.destroy();
       for (const connection of connections) connection.close();
       if (connections.size === 0) resolve();
     });
@@ -108,5 +139,6 @@ export async function listen(broker: BrokerContext, handlers = API_TABLE): Promi
   for (const address of addresses) {
     logger.info(`Listening on ${spell(address)}`, { listener: address.name, host: address.host, port: address.port });
   }
+  for (const warning of broker.config.listeners.flatMap((each) => listenerWarnings(each, broker))) logger.warn(warning);
   return { addresses, close };
 }

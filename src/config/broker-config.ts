@@ -1,4 +1,6 @@
-export interface Listener {
+import type { ListenerSecurity, SecurityConfig } from './security-config.ts';
+
+export interface Listener extends ListenerSecurity {
   readonly name: string;
   /** To bind to; empty for every interface. */
   readonly host: string;
@@ -42,6 +44,7 @@ export interface BrokerConfig {
   readonly rack: string | null;
   /** Those that serve clients: a controller listener is left out. */
   readonly listeners: readonly Listener[];
+  readonly security: SecurityConfig;
   /** `metadata.log.dir`, or the first log directory. */
   readonly metadataLogDir: string;
   readonly storage: StorageConfig;

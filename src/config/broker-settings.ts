@@ -3,6 +3,7 @@ import { GROUP_SETTINGS } from './group-settings.ts';
 import { HTTP_SETTINGS } from './http-settings.ts';
 import { REMOTE_SETTINGS } from './remote-settings.ts';
 import { ANY_ITEMS, aboveZero, atLeast, requirement, SOME_ITEMS } from './rules.ts';
+import { SECURITY_SETTINGS } from './security-settings.ts';
 import { TOPIC_SETTINGS } from './topic-settings.ts';
 import { TRANSACTION_SETTINGS } from './transaction-settings.ts';
 
@@ -24,7 +25,7 @@ const ROWS = [
   ['advertised.listeners', 'list', null, SOME_ITEMS, 'nowhere',
     'The addresses that clients are told to use, where they differ from those listened on.'],
   ['listener.security.protocol.map', 'string', PROTOCOLS, null, 'nowhere',
-    'NAME:PROTOCOL for each listener. Those that serve clients must be PLAINTEXT.'],
+    'NAME:PROTOCOL for each listener. The protocols are PLAINTEXT, SSL, SASL_PLAINTEXT and SASL_SSL.'],
   ['controller.listener.names', 'list', null, ANY_ITEMS, 'nowhere',
     'Listeners that are left closed, like one named CONTROLLER: the controller needs no port.'],
   ['socket.request.max.bytes', 'int', '104857600', atLeast(1), 'nowhere',
@@ -112,6 +113,7 @@ const ROWS = [
   ...REMOTE_SETTINGS,
   ...GROUP_SETTINGS,
   ...TRANSACTION_SETTINGS,
+  ...SECURITY_SETTINGS,
   ...HTTP_SETTINGS,
 ] as const satisfies readonly SettingRow[];
 

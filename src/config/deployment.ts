@@ -13,9 +13,6 @@ export function unsupportedDeployment(given: Given): SettingError[] {
   const stop = (key: string, reason: string): void => {
     errors.push(new SettingError(key, `${key} ${reason}`));
   };
-  if (given('authorizer.class.name') !== '') {
-    stop('authorizer.class.name', 'asks for access control, which Klamm cannot enforce. Remove it to run without.');
-  }
   if (given('process.roles') !== '' && !/\bbroker\b/.test(given('process.roles'))) {
     stop('process.roles', 'lacks "broker", and Klamm is always one. Remove it, or set it to broker,controller.');
   }

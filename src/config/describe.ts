@@ -3,6 +3,7 @@ import { BROKER_SETTINGS } from './broker-settings.ts';
 import type { BrokerDefinition, Definition, SettingType, Value } from './definition.ts';
 import { inJavaOrder } from './java-order.ts';
 import { brokerValue, topicValue, unitMsOf } from './precedence.ts';
+import { brokerDefinitionOf } from './prefixed.ts';
 import type { ConfigLayers } from './resolve.ts';
 import { TOPIC_SETTINGS } from './topic-settings.ts';
 import { printValue } from './values.ts';
@@ -123,19 +124,23 @@ function describeBrokerSetting(definition: BrokerDefinition, layers: ConfigLayer
 
 export function describeBrokerConfigs(layers: ConfigLayers): DescribedConfig[] {
   const { broker, cluster, file } = layers;
-  const foreign = [...new Set([...broker.keys(), ...cluster.keys()])]
+  const others = [...new Set([...broker.keys(), ...cluster.keys(), ...file.keys()])]
     .filter((name) => !BROKER_SETTINGS.has(name))
-    .map((name) => foreignEntry(name, broker.has(name) ? Source.broker : Source.cluster));
+    .map((name) => {
+      const prefixed = brokerDefinitionOf(name);
+      if (prefixed) return describeBrokerSetting(prefixed, layers);
+      return foreignEntry(name, broker.has(name) ? Source.broker : Source.cluster);
+    });
   const known = brokerOrder()
     .filter(({ name, internal }) => !internal || file.has(name))
     .map((definition) => describeBrokerSetting(definition, layers));
-  return [...foreign, ...known];
+  return [...others, ...known];
 }
 
 /** Only what has been set, as it was written. */
 export function describeClusterConfigs({ cluster }: ConfigLayers): DescribedConfig[] {
   return inJavaOrder([...cluster.keys()]).map((name) => {
-    const definition = BROKER_SETTINGS.get(name);
+    const definition = brokerDefinitionOf(name);
     if (!definition) return foreignEntry(name, Source.cluster);
     const value = cluster.get(name) ?? null;
     return entry(definition, value, [{ name, value, source: Source.cluster }], definition.scope === 'nowhere');

@@ -1,11 +1,10 @@
 import { lazy } from '../platform/lazy.ts';
 
 const NAMES = `
-  add.partitions.to.txn.retry.backoff.max.ms add.partitions.to.txn.retry.backoff.ms allow.everyone.if.no.acl.found
-  alter.config.policy.class.name alter.log.dirs.replication.quota.window.num
-  alter.log.dirs.replication.quota.window.size.seconds authorizer.class.name auto.leader.rebalance.enable
-  background.threads broker.heartbeat.interval.ms broker.session.timeout.ms client.quota.callback.class
-  config.providers connection.failed.authentication.delay.ms connections.max.reauth.ms controlled.shutdown.enable
+  add.partitions.to.txn.retry.backoff.max.ms add.partitions.to.txn.retry.backoff.ms alter.config.policy.class.name
+  alter.log.dirs.replication.quota.window.num alter.log.dirs.replication.quota.window.size.seconds
+  auto.leader.rebalance.enable background.threads broker.heartbeat.interval.ms broker.session.timeout.ms
+  client.quota.callback.class config.providers controlled.shutdown.enable
   controller.performance.always.log.threshold.ms controller.performance.sample.period.ms
   controller.quorum.append.linger.ms controller.quorum.auto.join.enable controller.quorum.bootstrap.servers
   controller.quorum.election.backoff.max.ms controller.quorum.election.timeout.ms controller.quorum.fetch.max.bytes
@@ -22,34 +21,30 @@ const NAMES = `
   group.coordinator.background.threads group.coordinator.cached.buffer.max.bytes group.coordinator.rebalance.protocols
   group.coordinator.threads group.share.assignment.interval.ms group.share.assignors group.share.delivery.count.limit
   group.share.heartbeat.interval.ms group.share.initialize.retry.interval.ms group.share.max.assignment.interval.ms
-  group.share.max.delivery.count.limit group.share.max.heartbeat.interval.ms
-  group.share.max.partition.max.record.locks group.share.max.record.lock.duration.ms
-  group.share.max.session.timeout.ms group.share.max.share.sessions group.share.max.size
-  group.share.min.assignment.interval.ms group.share.min.delivery.count.limit group.share.min.heartbeat.interval.ms
-  group.share.min.partition.max.record.locks group.share.min.record.lock.duration.ms
-  group.share.min.session.timeout.ms group.share.partition.max.record.locks group.share.persister.class.name
-  group.share.record.lock.duration.ms group.share.session.timeout.ms group.streams.assignment.interval.ms
-  group.streams.heartbeat.interval.ms group.streams.initial.rebalance.delay.ms
-  group.streams.max.assignment.interval.ms group.streams.max.heartbeat.interval.ms
-  group.streams.max.session.timeout.ms group.streams.max.size group.streams.max.standby.replicas
-  group.streams.min.assignment.interval.ms group.streams.min.heartbeat.interval.ms
-  group.streams.min.session.timeout.ms group.streams.num.standby.replicas group.streams.session.timeout.ms
-  initial.broker.registration.timeout.ms inter.broker.listener.name internal.metadata.delete.delay.millis
-  internal.metadata.log.segment.bytes internal.metadata.max.batch.size.in.bytes kafka.metrics.polling.interval.secs
-  kafka.metrics.reporters leader.imbalance.check.interval.seconds leader.replication.throttled.rate
-  log.dir.failure.timeout.ms max.connection.creation.rate max.connections max.connections.per.ip
-  max.connections.per.ip.overrides metadata.log.max.snapshot.interval.ms metadata.log.segment.bytes
-  metadata.log.segment.ms metadata.max.idle.interval.ms metadata.max.retention.bytes metadata.max.retention.ms
-  metric.reporters metrics.num.samples metrics.recording.level metrics.sample.window.ms num.io.threads
-  num.network.threads num.replica.alter.log.dirs.threads num.replica.fetchers offsets.commit.timeout.ms
+  group.share.max.delivery.count.limit group.share.max.heartbeat.interval.ms group.share.max.partition.max.record.locks
+  group.share.max.record.lock.duration.ms group.share.max.session.timeout.ms group.share.max.share.sessions
+  group.share.max.size group.share.min.assignment.interval.ms group.share.min.delivery.count.limit
+  group.share.min.heartbeat.interval.ms group.share.min.partition.max.record.locks
+  group.share.min.record.lock.duration.ms group.share.min.session.timeout.ms group.share.partition.max.record.locks
+  group.share.persister.class.name group.share.record.lock.duration.ms group.share.session.timeout.ms
+  group.streams.assignment.interval.ms group.streams.heartbeat.interval.ms group.streams.initial.rebalance.delay.ms
+  group.streams.max.assignment.interval.ms group.streams.max.heartbeat.interval.ms group.streams.max.session.timeout.ms
+  group.streams.max.size group.streams.max.standby.replicas group.streams.min.assignment.interval.ms
+  group.streams.min.heartbeat.interval.ms group.streams.min.session.timeout.ms group.streams.num.standby.replicas
+  group.streams.session.timeout.ms initial.broker.registration.timeout.ms inter.broker.listener.name
+  internal.metadata.delete.delay.millis internal.metadata.log.segment.bytes internal.metadata.max.batch.size.in.bytes
+  kafka.metrics.polling.interval.secs kafka.metrics.reporters leader.imbalance.check.interval.seconds
+  leader.replication.throttled.rate log.dir.failure.timeout.ms max.connection.creation.rate max.connections
+  max.connections.per.ip max.connections.per.ip.overrides metadata.log.max.snapshot.interval.ms
+  metadata.log.segment.bytes metadata.log.segment.ms metadata.max.idle.interval.ms metadata.max.retention.bytes
+  metadata.max.retention.ms metric.reporters metrics.num.samples metrics.recording.level metrics.sample.window.ms
+  num.io.threads num.network.threads num.replica.alter.log.dirs.threads num.replica.fetchers offsets.commit.timeout.ms
   offsets.load.buffer.size offsets.topic.replication.factor principal.builder.class process.roles
   producer.purgatory.purge.interval.requests queued.max.request.bytes queued.max.requests quota.window.num
-  quota.window.size.seconds
-  remote.log.index.file.cache.total.size.bytes remote.log.index.file.cache.ttl.ms
+  quota.window.size.seconds remote.log.index.file.cache.total.size.bytes remote.log.index.file.cache.ttl.ms
   remote.log.manager.copy.quota.window.num remote.log.manager.copy.quota.window.size.seconds
-  remote.log.manager.expiration.thread.pool.size
-  remote.log.manager.fetch.quota.window.num remote.log.manager.fetch.quota.window.size.seconds
-  remote.log.manager.follower.thread.pool.size
+  remote.log.manager.expiration.thread.pool.size remote.log.manager.fetch.quota.window.num
+  remote.log.manager.fetch.quota.window.size.seconds remote.log.manager.follower.thread.pool.size
   remote.log.manager.task.retry.jitter remote.log.manager.thread.pool.size
   remote.log.metadata.custom.metadata.max.bytes remote.log.metadata.manager.class.name
   remote.log.metadata.manager.class.path remote.log.metadata.manager.impl.prefix
@@ -58,11 +53,10 @@ const NAMES = `
   replica.alter.log.dirs.io.max.bytes.per.second replica.fetch.backoff.ms replica.fetch.max.bytes
   replica.fetch.min.bytes replica.fetch.response.max.bytes replica.fetch.wait.max.ms replica.lag.time.max.ms
   replica.selector.class replica.socket.receive.buffer.bytes replica.socket.timeout.ms replication.quota.window.num
-  replication.quota.window.size.seconds request.timeout.ms sasl.client.callback.handler.class sasl.enabled.mechanisms
-  sasl.jaas.config sasl.kerberos.kinit.cmd sasl.kerberos.min.time.before.relogin
-  sasl.kerberos.principal.to.local.rules sasl.kerberos.service.name sasl.kerberos.ticket.renew.jitter
-  sasl.kerberos.ticket.renew.window.factor sasl.login.callback.handler.class sasl.login.class
-  sasl.login.connect.timeout.ms sasl.login.read.timeout.ms sasl.login.refresh.buffer.seconds
+  replication.quota.window.size.seconds request.timeout.ms sasl.client.callback.handler.class sasl.kerberos.kinit.cmd
+  sasl.kerberos.min.time.before.relogin sasl.kerberos.principal.to.local.rules sasl.kerberos.service.name
+  sasl.kerberos.ticket.renew.jitter sasl.kerberos.ticket.renew.window.factor sasl.login.callback.handler.class
+  sasl.login.class sasl.login.connect.timeout.ms sasl.login.read.timeout.ms sasl.login.refresh.buffer.seconds
   sasl.login.refresh.min.period.seconds sasl.login.refresh.window.factor sasl.login.refresh.window.jitter
   sasl.login.retry.backoff.max.ms sasl.login.retry.backoff.ms sasl.mechanism.controller.protocol
   sasl.mechanism.inter.broker.protocol sasl.oauthbearer.assertion.algorithm sasl.oauthbearer.assertion.claim.aud
@@ -76,8 +70,8 @@ const NAMES = `
   sasl.oauthbearer.jwks.endpoint.retry.backoff.ms sasl.oauthbearer.jwks.endpoint.url
   sasl.oauthbearer.jwt.retriever.class sasl.oauthbearer.jwt.validator.class sasl.oauthbearer.scope
   sasl.oauthbearer.scope.claim.name sasl.oauthbearer.sub.claim.name sasl.oauthbearer.token.endpoint.url
-  sasl.server.callback.handler.class sasl.server.max.receive.size security.inter.broker.protocol security.providers
-  server.max.startup.time.ms share.coordinator.append.linger.ms share.coordinator.cached.buffer.max.bytes
+  sasl.server.callback.handler.class security.inter.broker.protocol security.providers server.max.startup.time.ms
+  share.coordinator.append.linger.ms share.coordinator.cached.buffer.max.bytes
   share.coordinator.cold.partition.snapshot.interval.ms share.coordinator.load.buffer.size
   share.coordinator.snapshot.update.records.per.snapshot share.coordinator.state.topic.compression.codec
   share.coordinator.state.topic.min.isr share.coordinator.state.topic.num.partitions
@@ -85,11 +79,8 @@ const NAMES = `
   share.coordinator.state.topic.segment.bytes share.coordinator.threads share.coordinator.write.timeout.ms
   share.fetch.purgatory.purge.interval.requests socket.connection.setup.timeout.max.ms
   socket.connection.setup.timeout.ms socket.listen.backlog.size ssl.allow.dn.changes ssl.allow.san.changes
-  ssl.cipher.suites ssl.client.auth ssl.enabled.protocols ssl.endpoint.identification.algorithm
-  ssl.engine.factory.class ssl.key.password ssl.keymanager.algorithm ssl.keystore.certificate.chain ssl.keystore.key
-  ssl.keystore.location ssl.keystore.password ssl.keystore.type ssl.principal.mapping.rules ssl.protocol ssl.provider
-  ssl.secure.random.implementation ssl.trustmanager.algorithm ssl.truststore.certificates ssl.truststore.location
-  ssl.truststore.password ssl.truststore.type super.users telemetry.max.bytes
+  ssl.endpoint.identification.algorithm ssl.engine.factory.class ssl.keymanager.algorithm ssl.protocol ssl.provider
+  ssl.secure.random.implementation ssl.trustmanager.algorithm telemetry.max.bytes
   transaction.partition.verification.enable transaction.state.log.load.buffer.size transaction.state.log.min.isr
   transaction.state.log.replication.factor transaction.two.phase.commit.enable unclean.leader.election.interval.ms
   unstable.api.versions.enable unstable.feature.versions.enable

@@ -1,6 +1,7 @@
 import type { Listener } from './broker-config.ts';
 import { brokerValue } from './precedence.ts';
 import type { ConfigLayers } from './resolve.ts';
+import { resolveListenerSecurity } from './security.ts';
 import { SettingError } from './setting-error.ts';
 import { splitList, toList } from './values.ts';
 
@@ -50,15 +51,11 @@ function protocolsByName(layers: ConfigLayers): Map<string, string> {
   return protocols;
 }
 
-function requirePlaintext({ name }: Endpoint, protocol: string | undefined): void {
-  if (protocol === 'PLAINTEXT') return;
-  throw new SettingError(
-    'listeners',
-    protocol === undefined
-      ? `The listener ${name} has no security protocol. Add ${name}:PLAINTEXT to ${PROTOCOL_MAP}.`
-      : `The listener ${name} uses ${protocol}, which Klamm cannot enforce, and it will not serve it unsecured. ` +
-          'Remove the listener, or make it PLAINTEXT.',
-  );
+function protocolOf({ name }: Endpoint, protocols: ReadonlyMap<string, string>): string {
+  const protocol = protocols.get(name);
+  if (protocol !== undefined) return protocol;
+  const message = `The listener ${name} has no security protocol. Add ${name}:PLAINTEXT to ${PROTOCOL_MAP}.`;
+  throw new SettingError('listeners', message);
 }
 
 /** One port may serve an IPv4 address and an IPv6 one. */
@@ -95,7 +92,7 @@ export function resolveListeners(layers: ConfigLayers): Listener[] {
     throw new SettingError('listeners', message);
   }
   for (const [at, endpoint] of bound.entries()) {
-    requirePlaintext(endpoint, protocols.get(endpoint.name));
+    protocolOf(endpoint, protocols);
     const rival = bound.slice(0, at).find((other) => clash(endpoint, other));
     if (rival) {
       const message = `The listeners ${rival.name} and ${endpoint.name} share port ${rival.port}. Give each its own.`;
@@ -105,6 +102,12 @@ export function resolveListeners(layers: ConfigLayers): Listener[] {
   checkAdvertised(advertised, bound);
   return bound.map((endpoint) => {
     const told = advertised.find(({ name }) => name === endpoint.name) ?? endpoint;
-    return { ...endpoint, advertisedHost: ANY_ADDRESS.test(told.host) ? '' : told.host, advertisedPort: told.port };
+    const security = resolveListenerSecurity(endpoint.name, protocolOf(endpoint, protocols), layers);
+    return {
+      ...endpoint,
+      ...security,
+      advertisedHost: ANY_ADDRESS.test(told.host) ? '' : told.host,
+      advertisedPort: told.port,
+    };
   });
 }

@@ -1,13 +1,13 @@
 import { KlammError } from '../platform/errors.ts';
 import { printable } from '../platform/logger.ts';
-import { BROKER_SETTINGS } from './broker-settings.ts';
 import { storageConflicts } from './conflicts.ts';
 import { correctionOf, hasDecoration } from './corrections.ts';
 import type { Definition } from './definition.ts';
 import { deploymentWarnings, implyListeners, unsupportedDeployment } from './deployment.ts';
-import { resolveListeners } from './listeners.ts';
+import { brokerDefinitionOf } from './prefixed.ts';
 import { remoteConflicts } from './remote-config.ts';
 import type { ConfigLayers } from './resolve.ts';
+import { securityWarnings, unenforceableSettings } from './security-checks.ts';
 import { SettingError } from './setting-error.ts';
 import { type Assignment, readAssignments, type SettingSources, spelling } from './sources.ts';
 import { explainUnknown, isKafkaOnly } from './unknown-keys.ts';
@@ -56,7 +56,7 @@ function settleListeners(settings: Map<string, string>, layers: ConfigLayers, wa
     const { listeners, warning } = implyListeners(layers);
     if (listeners !== undefined) settings.set('listeners', listeners);
     if (warning !== undefined) warnings.push(warning);
-    resolveListeners(layers);
+    warnings.push(...securityWarnings(layers));
     return [];
   } catch (error) {
     if (error instanceof SettingError) return [error];
@@ -65,7 +65,7 @@ function settleListeners(settings: Map<string, string>, layers: ConfigLayers, wa
 }
 
 function repeatWarnings(assignments: readonly Assignment[]): string[] {
-  const inFile = assignments.filter(({ key, source }) => source === 'file' && BROKER_SETTINGS.has(key));
+  const inFile = assignments.filter(({ key, source }) => source === 'file' && brokerDefinitionOf(key));
   const last = new Map(inFile.map((assignment) => [assignment.key, assignment]));
   return inFile.flatMap(({ key, value, where }) => {
     const winner = last.get(key);
@@ -78,7 +78,7 @@ function noEffectWarnings(winners: readonly Assignment[], special: ReadonlyMap<s
   const kafkaOnly: string[] = [];
   for (const { key, source, where } of winners) {
     if (special.has(key)) warnings.push(`${where}: ${special.get(key)}`);
-    else if (BROKER_SETTINGS.has(key)) continue;
+    else if (brokerDefinitionOf(key)) continue;
     else if (isKafkaOnly(key)) kafkaOnly.push(key);
     else warnings.push(`${where}: ${explainUnknown(key, (name) => spelling(source, name))}`);
   }
@@ -102,7 +102,7 @@ export function loadSettings(sources: SettingSources): { settings: ReadonlyMap<s
   const settings = new Map<string, string>();
   const errors: SettingError[] = [];
   for (const [key, assignment] of winners) {
-    const definition = BROKER_SETTINGS.get(key);
+    const definition = brokerDefinitionOf(key);
     if (!definition) continue;
     const refusal = badValue(definition, assignment);
     if (refusal === undefined) settings.set(key, given(key));
@@ -112,10 +112,11 @@ export function loadSettings(sources: SettingSources): { settings: ReadonlyMap<s
   // A check across settings would misjudge one whose bad value was just left out.
   const allValid = (names: RegExp): boolean => !errors.some(({ setting }) => names.test(setting));
   const layers: ConfigLayers = { broker: new Map(), cluster: new Map(), file: settings };
-  if (allValid(/listener/)) errors.push(...settleListeners(settings, layers, warnings));
+  if (allValid(/listener|^sasl\.|^klamm\.first|^authorizer/))
+    errors.push(...settleListeners(settings, layers, warnings));
   if (allValid(/^log\.(dir|cleaner)/)) errors.push(...storageConflicts(layers));
   if (allValid(/remote\./)) errors.push(...remoteConflicts(layers));
-  errors.push(...unifyNodeId(settings), ...unsupportedDeployment(given));
+  errors.push(...unifyNodeId(settings), ...unsupportedDeployment(given), ...unenforceableSettings(winners));
 
   if (errors.length === 0) return { settings, warnings };
   const lines = errors.map(({ setting, message }) => {

@@ -1,6 +1,6 @@
 import { assert, KlammError } from '../platform/errors.ts';
-import { BROKER_SETTINGS } from './broker-settings.ts';
 import type { BrokerDefinition, Definition, Value } from './definition.ts';
+import { brokerDefinitionOf } from './prefixed.ts';
 import type { ConfigLayers } from './resolve.ts';
 import { TOPIC_SETTINGS } from './topic-settings.ts';
 import { parseValue, refusalOf } from './values.ts';
@@ -31,7 +31,7 @@ function dynamicText(definition: BrokerDefinition, layer: ReadonlyMap<string, st
 
 /** This broker's dynamic value, or the cluster's, or the static one, or the default. */
 export function brokerValue(name: string, layers: ConfigLayers): Value | null {
-  const definition = BROKER_SETTINGS.get(name);
+  const definition = brokerDefinitionOf(name);
   assert(definition, `${name} is a broker setting`);
   const text =
     dynamicText(definition, layers.broker) ??
@@ -46,7 +46,7 @@ export function overriddenWarnings(layers: ConfigLayers): string[] {
   return [...layers.file].flatMap(([name, text]) => {
     const value = String(brokerValue(name, layers));
     if (value === String(brokerValue(name, alone))) return [];
-    if (BROKER_SETTINGS.get(name)?.type === 'password') {
+    if (brokerDefinitionOf(name)?.type === 'password') {
       return [`${name} has no effect: it is set dynamically to another value. Change that with kafka-configs.`];
     }
     return [`${name}=${text} has no effect: it is set dynamically to ${value}. Change that with kafka-configs.`];

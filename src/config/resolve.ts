@@ -6,6 +6,7 @@ import { resolveListeners } from './listeners.ts';
 import type { LogConfig } from './log-config.ts';
 import { brokerValue, topicValue } from './precedence.ts';
 import { hasRemoteStorage } from './remote-config.ts';
+import { resolveSecurity } from './security.ts';
 import type { TopicSettingName } from './topic-settings.ts';
 import { toList, toNumber } from './values.ts';
 
@@ -112,6 +113,7 @@ export function resolveBrokerConfig(layers: ConfigLayers): BrokerConfig {
     nodeId: number('node.id'),
     rack: rack === null ? null : String(rack),
     listeners: resolveListeners(layers),
+    security: resolveSecurity(layers),
     metadataLogDir: String(value('metadata.log.dir') ?? storage.logDirs[0]),
     storage,
     autoCreateTopics: value('auto.create.topics.enable') === true,

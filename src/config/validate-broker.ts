@@ -1,10 +1,10 @@
 // Codes and messages are Kafka's, odd ones included, because its tools print them.
 
-import { BROKER_SETTINGS } from './broker-settings.ts';
 import { storageConflicts } from './conflicts.ts';
 import type { Scope } from './definition.ts';
 import { inJavaOrder } from './java-order.ts';
 import { brokerValue } from './precedence.ts';
+import { brokerDefinitionOf } from './prefixed.ts';
 import type { ConfigLayers } from './resolve.ts';
 import { explainUnknown, isKafkaOnly } from './unknown-keys.ts';
 import { invalidConfig, invalidRequest, requireStorable } from './validate.ts';
@@ -25,7 +25,7 @@ const MIN_ISR = 'min.insync.replicas';
 const NO_TOPIC: ReadonlyMap<string, string> = new Map();
 
 function refuseScope(names: readonly string[], scope: Scope, message: string): void {
-  const refused = names.filter((name) => BROKER_SETTINGS.get(name)?.scope === scope);
+  const refused = names.filter((name) => brokerDefinitionOf(name)?.scope === scope);
   if (refused.length > 0) throw invalidRequest(`${message}: [${inJavaOrder(refused).join(', ')}]`);
 }
 
@@ -33,7 +33,7 @@ function checkValues({ layer, named, after }: BrokerChange): void {
   const names = named.filter((name) => after[layer].has(name));
   refuseScope(names, 'nowhere', 'Cannot update these configs dynamically');
   for (const name of names) {
-    const definition = BROKER_SETTINGS.get(name);
+    const definition = brokerDefinitionOf(name);
     if (!definition) {
       const lacking = `${name} is a Kafka setting that has no effect in Klamm, so it cannot be set.`;
       throw invalidConfig(isKafkaOnly(name) ? lacking : explainUnknown(name));

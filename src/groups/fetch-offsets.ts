@@ -16,6 +16,12 @@ export function noOffset(partitionIndex: number, errorCode: number) {
   return { partitionIndex, committedOffset: -1, committedLeaderEpoch: -1, metadata: '', errorCode };
 }
 
+/** Repeats of a few bytes must not each bring all of a group's offsets. */
+export function withoutRepeats<Query extends OffsetQuery>(queries: readonly Query[]): Query[] {
+  const askedForAll = new Set<string>();
+  return queries.filter(({ groupId, topics }) => topics || askedForAll.size < askedForAll.add(groupId).size);
+}
+
 /** The response's topics. With `requireStable`, an offset that an open transaction may replace is withheld. */
 export function fetchOffsets(shard: Shard, query: OffsetQuery, requireStable: boolean) {
   const { image } = shard.shared;

@@ -1,7 +1,7 @@
 // Every decision on who may call what is made here.
 import type { IncomingMessage } from 'node:http';
 import type { BrokerContext } from '../broker/context.ts';
-import { isLoopback } from './hosts.ts';
+import { isLoopback } from '../config/hosts.ts';
 import { HttpError, type Route } from './route.ts';
 
 const HOST_HEADER = /^(?:\[([\da-f.:]+)\]|([\w.-]+?)\.?)(?::\d{1,5})?$/;

@@ -1,6 +1,7 @@
 // Finds a broker's HTTP address, which may be a free port that it fell back to.
 import { hostname, networkInterfaces } from 'node:os';
 import type { Client } from '../client/client.ts';
+import { isLoopback, isWildcard } from '../config/hosts.ts';
 import { parseHttpAddress } from '../config/http-settings.ts';
 import { ResourceType } from '../metadata/config-records.ts';
 import { codeOf, KlammError } from '../platform/errors.ts';
@@ -9,7 +10,6 @@ import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import { DescribeConfigs } from '../protocol/messages/describe-configs.ts';
 import { Metadata } from '../protocol/messages/metadata.ts';
 import { callForJson, type HttpTarget } from './client.ts';
-import { isLoopback, isWildcard } from './hosts.ts';
 import { HTTP_LISTENER } from './listener.ts';
 import type { BrokerIdentity } from './status-routes.ts';
 

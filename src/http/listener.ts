@@ -1,5 +1,6 @@
 import { hostname } from 'node:os';
 import type { BrokerContext } from '../broker/context.ts';
+import { isWildcard } from '../config/hosts.ts';
 import { parseHttpAddress, spellHttpAddress } from '../config/http-settings.ts';
 import { resolveListeners } from '../config/listeners.ts';
 import { brokerValue } from '../config/precedence.ts';
@@ -10,7 +11,6 @@ import { lazy } from '../platform/lazy.ts';
 import type { Machine } from '../platform/machine.ts';
 import { type Accepted, bind } from '../platform/sockets/bind.ts';
 import type { Address } from '../platform/sockets/dial.ts';
-import { isWildcard } from './hosts.ts';
 import type { Route } from './route.ts';
 import type { Site } from './server.ts';
 

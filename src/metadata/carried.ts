@@ -6,12 +6,6 @@ import type { MetadataRecord } from './records.ts';
  */
 export function carriedEntry(record: MetadataRecord): { key: string; removes: boolean } | undefined {
   switch (record.type) {
-    case 'AccessControlEntry':
-    case 'RemoveAccessControlEntry':
-      return { key: `acl ${record.id}`, removes: record.type === 'RemoveAccessControlEntry' };
-    case 'UserScramCredential':
-    case 'RemoveUserScramCredential':
-      return { key: `scram ${record.mechanism} ${record.name}`, removes: record.type === 'RemoveUserScramCredential' };
     case 'DelegationToken':
     case 'RemoveDelegationToken':
       return { key: `token ${record.tokenId}`, removes: record.type === 'RemoveDelegationToken' };

@@ -1,4 +1,5 @@
 import type { Uuid } from '../platform/uuid.ts';
+import { AccessImage } from './access.ts';
 import { carriedEntry } from './carried.ts';
 import { configRecord, ResourceType } from './config-records.ts';
 import { changedPartition, type PartitionImage, partitionOf, partitionRecord } from './partition.ts';
@@ -26,6 +27,7 @@ export class MetadataImage {
   readonly #carried = new Map<string, MetadataRecord>();
   #producerIds: RecordOf<'ProducerIds'> | undefined;
 
+  readonly access = new AccessImage();
   readonly topics: ReadonlyMap<string, TopicImage> = this.#topics;
   readonly topicsById: ReadonlyMap<Uuid, TopicImage> = this.#topicsById;
   readonly features: ReadonlyMap<string, number> = this.#features;
@@ -82,6 +84,7 @@ export class MetadataImage {
         this.#producerIds = record;
         break;
       default: {
+        this.access.apply(record);
         // What is not carried describes a running Kafka, which makes it anew: registrations, fencing, no-ops.
         const entry = carriedEntry(record);
         if (entry?.removes) this.#carried.delete(entry.key);
@@ -112,6 +115,7 @@ export class MetadataImage {
       }
     }
     if (this.#producerIds) yield this.#producerIds;
+    yield* this.access.records();
     yield* this.#carried.values();
   }
 

@@ -35,6 +35,18 @@ export function readUserFile(path: string, maxBytes: number): Buffer {
   return bytes.subarray(0, sizeBytes);
 }
 
+/** For a file that is read again while the broker serves, where a pipe could hold up everything. */
+export function readRegularFile(path: string, maxBytes: number): Buffer {
+  let isRegular = true;
+  try {
+    isRegular = fs.statSync(path).isFile();
+  } catch {
+    // The read meets the same error, and explains it.
+  }
+  if (isRegular) return Buffer.from(readUserFile(path, maxBytes));
+  throw new KlammError('KLAMM_UNREADABLE_FILE', `Cannot read ${path}: it is not a plain file. Check the path.`);
+}
+
 /** Whether two paths lead to one file or folder, whatever links are on the way. */
 export function isSameFile(first: string, second: string): boolean {
   const [a, b] = [first, second].map((path) => fs.statSync(path, { bigint: true, throwIfNoEntry: false }));

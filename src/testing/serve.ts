@@ -1,6 +1,6 @@
 import type { RunningBroker } from '../app/start-broker.ts';
+import { isLoopback } from '../config/hosts.ts';
 import { parseHttpAddress } from '../config/http-settings.ts';
-import { isLoopback } from '../http/hosts.ts';
 import { HTTP_LISTENER } from '../http/listener.ts';
 import type { Route } from '../http/route.ts';
 import { addressesOf } from '../library/embedded.ts';

@@ -86,7 +86,7 @@ export async function rig(path: (typeof PATHS)[number], handle: ProbeHandle, opt
     requestMaxBytes: options.requestMaxBytes ?? 100 << 20,
     connectionsMaxIdleMs: options.maxIdleMs ?? Infinity,
   };
-  const broker = { config, machine: { clock, logger } } as BrokerContext;
+  const broker = { config, machine: { clock, logger }, security: {} } as BrokerContext;
   const handlers = new Map<number, ApiHandler>([
     [Probe.key, { api: Probe, handle, ...(endRun ? { endRun } : {}) }],
     [OtherProbe.key, { api: OtherProbe, handle: other }],

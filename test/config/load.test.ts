@@ -74,9 +74,9 @@ describe('sources', () => {
 
 describe('warnings', () => {
   test("names Kafka's settings without a meaning once, together", () => {
-    const { warnings, settings } = load('num.io.threads=8\nnum.io.threads=9\nlistener.name.a.ssl.key.password=hunter2');
+    const { warnings, settings } = load('num.io.threads=8\nnum.io.threads=9\nlistener.name.a.ssl.provider=hunter2');
     expect(warnings).toEqual([
-      'These Kafka settings have no effect in Klamm: num.io.threads, listener.name.a.ssl.key.password.',
+      'These Kafka settings have no effect in Klamm: num.io.threads, listener.name.a.ssl.provider.',
     ]);
     expect(settings.size).toBe(0);
   });
@@ -112,7 +112,7 @@ describe('warnings', () => {
       failure('log.dirs=/a,\\\nssl.key.password=hunter2'),
       failure('', { overrides: ['hunter2'] }),
     ];
-    expect(printed).toHaveLength(5);
+    expect(printed).toHaveLength(4);
     expect(printed.join()).not.toContain('hunter2');
   });
 });
@@ -154,16 +154,17 @@ describe('bad values', () => {
     expect(message.split('\n  ')).toEqual([
       '4 settings cannot be used.',
       's.properties, line 1: Invalid value 5 for configuration log.segment.bytes: Value must be at least 1048576',
+      expect.stringMatching(/^s\.properties, line 2: authorizer\.class\.name /),
       expect.stringMatching(/^KAFKA_NUM_PARTITIONS: .* Write: KAFKA_NUM_PARTITIONS=3$/),
       expect.stringMatching(/^--override: .*log\.retention\.hours must be unlimited/),
-      expect.stringMatching(/^s\.properties, line 2: authorizer\.class\.name /),
     ]);
   });
 
   test.each([
-    ['listeners=SSL://:9093', 'uses SSL'],
-    ['listeners=IN://:1\nlistener.security.protocol.map=IN:SASL_PLAINTEXT', 'uses SASL_PLAINTEXT'],
-    ['listeners=PLAINTEXT://:1\nlistener.security.protocol.map=PLAINTEXT:SSL', 'uses SSL'],
+    ['sasl.enabled.mechanisms=GSSAPI', 'must be one of: PLAIN, SCRAM-SHA-256, SCRAM-SHA-512'],
+    ['listener.name.a.plain.sasl.server.callback.handler.class=my.Check', 'names Java code'],
+    ['super.users=User:a,User:b', 'semicolons'],
+    ['klamm.first.user.name=admin', 'Set both'],
     ['listeners=IN://:1', 'Add IN:PLAINTEXT to listener.security.protocol.map'],
     ['listener.security.protocol.map=IN', 'must be NAME:PROTOCOL'],
     ['listeners=localhost:9092', 'NAME://host:port'],

@@ -125,11 +125,8 @@ const FROM_KAFKA = layersOf({
 test('settings that Kafka stored and Klamm lacks do not stop it, and are not revealed', () => {
   expect(resolveBrokerConfig(FROM_KAFKA)).toEqual(resolveBrokerConfig(layersOf()));
   const described = [...describeBrokerConfigs(FROM_KAFKA), ...describeClusterConfigs(FROM_KAFKA)];
-  expect(described.filter(({ isSensitive }) => isSensitive).map(({ name }) => name)).toEqual([
-    'ssl.key.password',
-    'num.io.threads',
-    'num.io.threads',
-  ]);
+  const stored = described.filter(({ isSensitive, synonyms }) => isSensitive && synonyms.length > 0);
+  expect(stored.map(({ name }) => name)).toEqual(['num.io.threads', 'ssl.key.password', 'num.io.threads']);
   expect(JSON.stringify(described)).not.toContain('hunter2');
 });
 

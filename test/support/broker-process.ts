@@ -19,6 +19,8 @@ export interface BrokerOptions {
   settings?: Settings;
   /** A log directory that the caller owns. By default there is a new one, which `close` removes. */
   directory?: string;
+  /** After the plaintext one, each as `NAME://host:port`. */
+  moreListeners?: readonly string[];
   env?: Record<string, string>;
   /** Goes before the broker's command, and has to `exec` it: see `withFileLimit`. */
   wrapper?: readonly string[];
@@ -44,6 +46,10 @@ export abstract class BrokerProcess extends BrokerRequests {
     this.#options = options;
     this.#settings = options.settings ?? {};
     this.directory = options.directory ?? join(this.scratch, 'data');
+  }
+
+  protected listenersAfter(first: string) {
+    return [first, ...(this.#options.moreListeners ?? [])].join(',');
   }
 
   protected abstract command(settings: Settings): Promise<string[]>;
@@ -154,7 +160,7 @@ class KlammProcess extends BrokerProcess {
   }
 
   protected async command(settings: Settings) {
-    const ports = { listeners: `PLAINTEXT://${HOST}:0`, 'klamm.http.listener': `${HOST}:0` };
+    const ports = { listeners: this.listenersAfter(`PLAINTEXT://${HOST}:0`), 'klamm.http.listener': `${HOST}:0` };
     const all = { 'log.dirs': this.directory, ...ports, ...settings };
     const overrides = Object.entries(all).flatMap(([key, value]) => ['--override', `${key}=${value}`]);
     return [process.execPath, KLAMM, 'start', ...this.#file, ...overrides];

@@ -66,7 +66,7 @@ class KafkaProcess extends BrokerProcess {
     const all = {
       ...SINGLE_NODE,
       'log.dirs': this.directory,
-      listeners: `PLAINTEXT://${HOST}:${this.#ports.broker},CONTROLLER://${controller}`,
+      listeners: this.listenersAfter(`PLAINTEXT://${HOST}:${this.#ports.broker},CONTROLLER://${controller}`),
       'controller.quorum.bootstrap.servers': controller,
       ...settings,
     };

@@ -1,10 +1,11 @@
 // AddPartitionsToTxn, versions 0 to 5. Producers send up to version 3; the later ones are for brokers.
+// A producer needs Write on its transactional id and on each topic, and a broker ClusterAction.
 import { isInternalTopic } from '../../metadata/topic-names.ts';
 import type { RequestOf } from '../../protocol/api.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
 import { AddPartitionsToTxn } from '../../protocol/messages/add-partitions-to-txn.ts';
 import { BUMPING, expectOwner } from '../../transactions/rules.ts';
-import { serve } from '../api-handler.ts';
+import { type Call, serve } from '../api-handler.ts';
 import type { BrokerContext } from '../context.ts';
 import { refusalCode } from '../transaction-errors.ts';
 
@@ -12,7 +13,7 @@ const FIRST_VERSION_FOR_BROKERS = 4;
 
 type Wanted = RequestOf<typeof AddPartitionsToTxn>['transactions'][number];
 
-async function answer(wanted: Wanted, version: number, { replicas, transactions }: BrokerContext) {
+async function answer(wanted: Wanted, { version, rights }: Call, { replicas, transactions }: BrokerContext) {
   const isFromBroker = version >= FIRST_VERSION_FOR_BROKERS;
   const results = (codeOf: (topic: string, index: number) => number) =>
     wanted.topics.map(({ name, partitions }) => ({
@@ -22,8 +23,12 @@ async function answer(wanted: Wanted, version: number, { replicas, transactions 
         partitionErrorCode: codeOf(name, index),
       })),
     }));
+  if (!isFromBroker && rights?.allows('Write', 'TransactionalId', wanted.transactionalId) === false) {
+    return results(() => ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED);
+  }
   const faultOf = (topic: string, index: number): number | undefined => {
-    if (!isFromBroker && isInternalTopic(topic)) return ErrorCode.TOPIC_AUTHORIZATION_FAILED;
+    const isBarred = !isFromBroker && (isInternalTopic(topic) || rights?.allows('Write', 'Topic', topic) === false);
+    if (isBarred) return ErrorCode.TOPIC_AUTHORIZATION_FAILED;
     return replicas.byName.get(topic)?.partitions[index] ? undefined : ErrorCode.UNKNOWN_TOPIC_OR_PARTITION;
   };
   if (wanted.topics.some(({ name, partitions }) => partitions.some((index) => faultOf(name, index)))) {
@@ -45,8 +50,8 @@ async function answer(wanted: Wanted, version: number, { replicas, transactions 
   }
 }
 
-export const addPartitionsToTxn = serve(AddPartitionsToTxn, async (request, { version }, broker) => {
-  if (version < FIRST_VERSION_FOR_BROKERS) {
+export const addPartitionsToTxn = serve(AddPartitionsToTxn, async (request, call, broker) => {
+  if (call.version < FIRST_VERSION_FOR_BROKERS) {
     const wanted = {
       transactionalId: request.v3AndBelowTransactionalId,
       producerId: request.v3AndBelowProducerId,
@@ -54,13 +59,15 @@ export const addPartitionsToTxn = serve(AddPartitionsToTxn, async (request, { ve
       topics: request.v3AndBelowTopics,
       verifyOnly: false,
     };
-    return { resultsByTopicV3AndBelow: await answer(wanted, version, broker) };
+    return { resultsByTopicV3AndBelow: await answer(wanted, call, broker) };
   }
+  if (call.rights?.allows('ClusterAction', 'Cluster') === false)
+    return { errorCode: ErrorCode.CLUSTER_AUTHORIZATION_FAILED };
   const resultsByTransaction = [];
   for (const wanted of request.transactions) {
     resultsByTransaction.push({
       transactionalId: wanted.transactionalId,
-      topicResults: await answer(wanted, version, broker),
+      topicResults: await answer(wanted, call, broker),
     });
   }
   return { resultsByTransaction };

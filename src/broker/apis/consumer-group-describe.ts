@@ -6,15 +6,15 @@ import { expectGroupId, refusalOf } from '../../groups/refusal.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
 import { ConsumerGroupDescribe } from '../../protocol/messages/consumer-group-describe.ts';
 import { serve } from '../api-handler.ts';
-import { GROUP_OPERATIONS } from '../authorized-operations.ts';
+import { authorizedOperations as operationsOn } from '../authorized-operations.ts';
 
-export const consumerGroupDescribe = serve(ConsumerGroupDescribe, async (request, _call, { groups, controller }) => {
+export const consumerGroupDescribe = serve(ConsumerGroupDescribe, async (request, call, { groups, controller }) => {
   if (!hasConsumerProtocol(controller.image)) {
     return { groups: request.groupIds.map((groupId) => ({ groupId, errorCode: ErrorCode.UNSUPPORTED_VERSION })) };
   }
-  const authorizedOperations = request.includeAuthorizedOperations ? GROUP_OPERATIONS : undefined;
   const answers = [];
   for (const groupId of new Set(request.groupIds)) {
+    const authorizedOperations = request.includeAuthorizedOperations ? operationsOn(call, 'Group', groupId) : undefined;
     try {
       expectGroupId(groupId);
       answers.push({

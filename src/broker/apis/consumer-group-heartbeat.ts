@@ -15,7 +15,7 @@ export const consumerGroupHeartbeat = serve(ConsumerGroupHeartbeat, (request, ca
   return groups
     .run(request.groupId, (shard) => {
       checkHeartbeat(request, call.version, shard.shared);
-      return beat(shard, request, callerOf(call));
+      return beat(shard, request, callerOf(call), call.rights);
     })
     .catch(refusalOf);
 });

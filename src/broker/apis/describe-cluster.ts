@@ -2,11 +2,12 @@
 import { ErrorCode } from '../../protocol/error-codes.ts';
 import { DescribeCluster } from '../../protocol/messages/describe-cluster.ts';
 import { serve } from '../api-handler.ts';
-import { CLUSTER_OPERATIONS } from '../authorized-operations.ts';
+import { authorizedOperations } from '../authorized-operations.ts';
 
 const EndpointType = { broker: 1, controller: 2 } as const;
 
-export const describeCluster = serve(DescribeCluster, (request, { listener }, { config, clusterId }) => {
+export const describeCluster = serve(DescribeCluster, (request, call, { config, clusterId }) => {
+  const { listener } = call;
   if (request.endpointType === EndpointType.controller) {
     return {
       errorCode: ErrorCode.MISMATCHED_ENDPOINT_TYPE,
@@ -23,6 +24,8 @@ export const describeCluster = serve(DescribeCluster, (request, { listener }, { 
     clusterId,
     controllerId: config.nodeId,
     brokers: [{ brokerId: config.nodeId, host: listener.host, port: listener.port, rack: config.rack }],
-    clusterAuthorizedOperations: request.includeClusterAuthorizedOperations ? CLUSTER_OPERATIONS : undefined,
+    clusterAuthorizedOperations: request.includeClusterAuthorizedOperations
+      ? authorizedOperations(call, 'Cluster')
+      : undefined,
   };
 });

@@ -5,12 +5,12 @@ import { refusalOf } from '../../groups/refusal.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
 import { DescribeGroups } from '../../protocol/messages/describe-groups.ts';
 import { serve } from '../api-handler.ts';
-import { GROUP_OPERATIONS } from '../authorized-operations.ts';
+import { authorizedOperations as operationsOn } from '../authorized-operations.ts';
 
-export const describeGroups = serve(DescribeGroups, async (request, { version }, { groups }) => {
-  const authorizedOperations = request.includeAuthorizedOperations ? GROUP_OPERATIONS : undefined;
+export const describeGroups = serve(DescribeGroups, async (request, call, { groups }) => {
   const answers = [];
   for (const groupId of new Set(request.groups)) {
+    const authorizedOperations = request.includeAuthorizedOperations ? operationsOn(call, 'Group', groupId) : undefined;
     try {
       answers.push({
         ...(await groups.run(groupId, (shard) => describeClassic(shard, groupId))),
@@ -19,7 +19,7 @@ export const describeGroups = serve(DescribeGroups, async (request, { version },
     } catch (error) {
       const refusal = refusalOf(error);
       if (refusal.errorCode !== ErrorCode.GROUP_ID_NOT_FOUND) answers.push({ groupId, ...refusal });
-      else answers.push({ groupId, groupState: 'Dead', ...(version >= 6 ? refusal : { authorizedOperations }) });
+      else answers.push({ groupId, groupState: 'Dead', ...(call.version >= 6 ? refusal : { authorizedOperations }) });
     }
   }
   return { groups: answers };

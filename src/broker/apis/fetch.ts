@@ -2,6 +2,7 @@ import type { Timer } from '../../platform/clock.ts';
 import { ApiError } from '../../protocol/error-codes.ts';
 import { Fetch } from '../../protocol/messages/fetch.ts';
 import type { Partition, Waiter } from '../../replication/partition.ts';
+import { screenFetch } from '../access/fetch-screen.ts';
 import { type Call, type Outcome, serve } from '../api-handler.ts';
 import type { BrokerContext } from '../context.ts';
 import { FetchRead, type FetchRequest, type FetchResponse, FIRST_VERSION_WITH_IDS } from '../fetch-read.ts';
@@ -54,7 +55,9 @@ class PendingFetch implements Waiter {
   /** Undefined if the fetch has to wait. Then something will bring it back. */
   #look(): FetchResponse | undefined {
     const { topics, idle = [] } = this.#session?.split() ?? {};
-    const request = topics ? { ...this.#request, topics } : this.#request;
+    const asked = topics ? { ...this.#request, topics } : this.#request;
+    const screened = this.#call.rights && screenFetch(asked, this.#call.rights, this.#call.version, this.#broker);
+    const request = screened?.request ?? asked;
     const read = new FetchRead(request, this.#call, this.#broker, this.#failures);
     if (read.coldReads.length > 0) {
       this.#isWarming = true;
@@ -65,10 +68,17 @@ class PendingFetch implements Waiter {
       return undefined;
     }
     this.#missingBytes = Math.min(this.#request.minBytes, this.#broker.config.fetchMaxBytes) - read.sizeBytes;
-    if (this.#isDue || read.isFinal || this.#missingBytes <= 0 || read.partitions.length + idle.length === 0) {
+    if (
+      screened ||
+      this.#isDue ||
+      read.isFinal ||
+      this.#missingBytes <= 0 ||
+      read.partitions.length + idle.length === 0
+    ) {
       const find = (name: string, id: string, index: number): Partition | undefined =>
         findTopic(this.#broker, name, id)?.partitions[index];
-      return this.#session?.trim(read.response, find) ?? read.response;
+      const response = screened?.complete(read.response) ?? read.response;
+      return this.#session?.trim(response, find) ?? response;
     }
     if (this.#watched.length === 0) {
       this.#watched = read.partitions.concat(idle);

@@ -1,4 +1,5 @@
-// Metadata, versions 0 to 13.
+// Metadata, versions 0 to 13. It needs Describe on each topic, and Create on it or on the cluster to make one.
+
 import { decideCreateTopics, USE_DEFAULT } from '../../metadata/decisions/create-topics.ts';
 import { refusalOf } from '../../metadata/decisions/outcome.ts';
 import { isInternalTopic, topicNameFault } from '../../metadata/topic-names.ts';
@@ -6,14 +7,16 @@ import { ZERO_UUID } from '../../platform/uuid.ts';
 import type { RequestOf, ResponseOf } from '../../protocol/api.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
 import { Metadata } from '../../protocol/messages/metadata.ts';
+import { split } from '../access/rule.ts';
 import { type Call, serve } from '../api-handler.ts';
-import { CLUSTER_OPERATIONS, TOPIC_OPERATIONS } from '../authorized-operations.ts';
+import { authorizedOperations } from '../authorized-operations.ts';
 import type { BrokerContext } from '../context.ts';
 import { creationRulesOn } from '../topic-creation.ts';
 import { describePartitions, topicHeading } from '../topic-description.ts';
 
 type Request = RequestOf<typeof Metadata>;
 type Response = ResponseOf<typeof Metadata>;
+type Refusal = NonNullable<Response['topics']>[number];
 
 /** Versions 10 and 11 have the field, but Kafka never served it there. */
 const IDS_FROM_VERSION = 12;
@@ -27,31 +30,41 @@ export const metadata = serve(Metadata, (request, call, broker) => {
     return refuse(request, ErrorCode.INVALID_REQUEST);
   if (ids.length === 0 && lacksName) return refuse(request, ErrorCode.UNKNOWN_SERVER_ERROR);
 
+  const { rights } = call;
+  const mayDescribe = (name: string): boolean => rights?.allows('Describe', 'Topic', name) ?? true;
   if (request.topics === null || (call.version === 0 && asked.length === 0)) {
-    return answer(request, call, broker, [...image.topics.keys()], []);
+    const visible = [...image.topics.keys()].filter((name) => rights?.has('Describe', 'Topic', name) ?? true);
+    return answer(request, call, broker, visible, []);
   }
   if (ids.length > 0) {
     // One id makes it a request by id, and the names in it count for nothing.
-    const names = ids.flatMap((id) => image.topicsById.get(id)?.name ?? []);
-    return answer(
-      request,
-      call,
-      broker,
-      names,
-      ids.filter((id) => !image.topicsById.has(id)),
-    );
+    const names: string[] = [];
+    const refusals: Refusal[] = [];
+    for (const topicId of ids) {
+      const name = image.topicsById.get(topicId)?.name;
+      const errorCode = name === undefined ? ErrorCode.UNKNOWN_TOPIC_ID : ErrorCode.TOPIC_AUTHORIZATION_FAILED;
+      if (name !== undefined && mayDescribe(name)) names.push(name);
+      else refusals.push({ errorCode, name: null, topicId });
+    }
+    return answer(request, call, broker, names, refusals);
   }
 
-  const names = [...new Set(asked.flatMap(({ name }) => name ?? []))];
-  const present = names.filter((name) => image.topics.has(name));
-  const missing = names.filter((name) => !image.topics.has(name));
-  if (missing.length === 0 || !request.allowAutoTopicCreation || !broker.config.autoCreateTopics) {
-    return answer(request, call, broker, [...present, ...missing], []);
+  const [names, hidden] = split([...new Set(asked.flatMap(({ name }) => name ?? []))], mayDescribe);
+  const refusals: Refusal[] = hidden.map((name) => ({ errorCode: ErrorCode.TOPIC_AUTHORIZATION_FAILED, name }));
+  const [present, absent] = split(names, (name) => image.topics.has(name));
+  if (absent.length === 0 || !request.allowAutoTopicCreation || !broker.config.autoCreateTopics) {
+    return answer(request, call, broker, [...present, ...absent], refusals);
   }
+  const [missing, barred] = split(
+    absent,
+    (name) => !rights || rights.has('Create', 'Cluster') || rights.allows('Create', 'Topic', name),
+  );
+  for (const name of barred)
+    refusals.push({ errorCode: ErrorCode.TOPIC_AUTHORIZATION_FAILED, name, isInternal: isInternalTopic(name) });
   const invalid = missing.filter((name) => topicNameFault(name));
   const valid = missing.filter((name) => !topicNameFault(name));
   // As with Kafka, this answer says that the topic is unknown, and the client's next request finds it.
-  const response = answer(request, call, broker, [...present, ...invalid, ...valid], []);
+  const response = answer(request, call, broker, [...present, ...invalid, ...valid], refusals);
   const internal = [broker.groups.topic, broker.transactions.topic].filter(({ name }) => valid.includes(name));
   const ordinary = valid.filter((name) => !isInternalTopic(name));
   return Promise.allSettled([autoCreate(ordinary, broker), ...internal.map((topic) => topic.ensure())]).then(
@@ -59,15 +72,14 @@ export const metadata = serve(Metadata, (request, call, broker) => {
   );
 });
 
-function answer(request: Request, call: Call, broker: BrokerContext, names: string[], unknownIds: string[]): Response {
+function answer(request: Request, call: Call, broker: BrokerContext, names: string[], refusals: Refusal[]): Response {
   const { nodeId, rack } = broker.config;
-  const topicAuthorizedOperations = request.includeTopicAuthorizedOperations ? TOPIC_OPERATIONS : undefined;
   return {
     brokers: [{ nodeId, host: call.listener.host, port: call.listener.port, rack }],
     clusterId: broker.clusterId,
     controllerId: nodeId,
     topics: [
-      ...unknownIds.map((topicId) => ({ errorCode: ErrorCode.UNKNOWN_TOPIC_ID, name: null, topicId })),
+      ...refusals,
       ...names.map((name) => {
         const topic = broker.controller.image.topics.get(name);
         const partitions =
@@ -75,10 +87,15 @@ function answer(request: Request, call: Call, broker: BrokerContext, names: stri
           describePartitions(broker, topic).map((partition) =>
             partition.leaderId < 0 ? { ...partition, errorCode: ErrorCode.LEADER_NOT_AVAILABLE } : partition,
           );
+        const topicAuthorizedOperations = request.includeTopicAuthorizedOperations
+          ? authorizedOperations(call, 'Topic', name)
+          : undefined;
         return { ...topicHeading(name, topic), partitions, topicAuthorizedOperations };
       }),
     ],
-    clusterAuthorizedOperations: request.includeClusterAuthorizedOperations ? CLUSTER_OPERATIONS : undefined,
+    clusterAuthorizedOperations: request.includeClusterAuthorizedOperations
+      ? authorizedOperations(call, 'Cluster')
+      : undefined,
   };
 }
 

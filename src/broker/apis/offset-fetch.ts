@@ -1,5 +1,5 @@
 // OffsetFetch, versions 1 to 10. From version 8 it asks of several groups, and version 10 names topics by id.
-import { fetchOffsets, noOffset, type OffsetQuery } from '../../groups/fetch-offsets.ts';
+import { fetchOffsets, noOffset, type OffsetQuery, withoutRepeats } from '../../groups/fetch-offsets.ts';
 import { refusalOf } from '../../groups/refusal.ts';
 import { OffsetFetch } from '../../protocol/messages/offset-fetch.ts';
 import { serve } from '../api-handler.ts';
@@ -24,11 +24,7 @@ export const offsetFetch = serve(OffsetFetch, async (request, { version }, { gro
   };
   if (version < 8) return answer({ groupId: request.groupId, topics: request.topics, memberId: null, memberEpoch: -1 });
   const answers = [];
-  const askedForAll = new Set<string>();
-  for (const query of request.groups) {
-    // Repeats of a few bytes must not each bring all of a group's offsets.
-    if (!query.topics && askedForAll.has(query.groupId)) continue;
-    if (!query.topics) askedForAll.add(query.groupId);
+  for (const query of withoutRepeats(request.groups)) {
     const byName = query.topics?.map(({ name, partitionIndexes }) => ({ name, partitionIndexes })) ?? null;
     answers.push(await answer(version >= 10 ? query : { ...query, topics: byName }));
   }

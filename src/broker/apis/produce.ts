@@ -11,8 +11,9 @@ import { onlyBatchOf } from '../../record/check-header.ts';
 import { checkBatchOnWorker } from '../../record/check-job.ts';
 import { At, Attribute, type BatchHeader, CODECS, readHeader } from '../../record/header.ts';
 import type { Partition, Write } from '../../replication/partition.ts';
+import type { Rights } from '../../security/rights.ts';
 import type { Admission } from '../../transactions/coordinator.ts';
-import { type ApiHandler, NO_RESPONSE, type Outcome, serve } from '../api-handler.ts';
+import { type ApiHandler, type Call, NO_RESPONSE, type Outcome, serve } from '../api-handler.ts';
 import type { BrokerContext } from '../context.ts';
 import { findTopic, unknownCode } from '../find-partition.ts';
 import { Later } from '../later.ts';
@@ -124,19 +125,31 @@ interface Target {
 
 function handle(
   request: Request,
-  version: number,
+  { version, rights }: Call,
   broker: BrokerContext,
 ): Outcome<Response> | Later<Outcome<Response>> {
+  const isBarred = rights !== undefined && lacksTransactionRight(request, rights);
   const pending = new Pending(request.acks, version);
   let transactional: [batch: Buffer, target: Target][] | undefined;
   for (const { name, topicId, partitionData } of request.topicData) {
     const topic = findTopic(broker, name, topicId);
     const isInternal = topic !== undefined && isInternalTopic(topic.name);
+    // An id that no topic has gives nothing away, but a name would.
+    const isDenied =
+      rights !== undefined &&
+      (topic !== undefined || version < FIRST_VERSION_WITH_IDS) &&
+      !rights.allows('Write', 'Topic', topic?.name ?? name);
     const partitionResponses: Answer[] = [];
     pending.responses.push({ name, topicId, partitionResponses });
     for (const { index, records } of partitionData) {
       const answer = new Answer(index);
       partitionResponses.push(answer);
+      if (isBarred || isDenied) {
+        answer.errorCode = isBarred
+          ? ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED
+          : ErrorCode.TOPIC_AUTHORIZATION_FAILED;
+        continue;
+      }
       const partition = topic?.partitions[index];
       if (!partition) {
         answer.errorCode = unknownCode(topic, version >= FIRST_VERSION_WITH_IDS);
@@ -172,6 +185,18 @@ function handle(
   if (pending.unsettled === 0) return pending.outcome();
   pending.later = new Later(pending.holdsConnection);
   return pending.later;
+}
+
+/** One batch of a transaction that the client may not write to bars the whole request. */
+function lacksTransactionRight({ transactionalId, topicData }: Request, rights: Rights): boolean {
+  if (transactionalId !== null && rights.has('Write', 'TransactionalId', transactionalId)) return false;
+  const isTransactional = (records: Buffer | null): boolean =>
+    records !== null &&
+    records.length >= At.attributes + 2 &&
+    (records.readInt16BE(At.attributes) & Attribute.transactional) !== 0;
+  if (!topicData.some(({ partitionData }) => partitionData.some(({ records }) => isTransactional(records))))
+    return false;
+  return transactionalId === null || !rights.allows('Write', 'TransactionalId', transactionalId);
 }
 
 function checkRequest({ acks, transactionalId }: Request, version: number, attributes: number): void {
@@ -269,6 +294,6 @@ function explain(answer: Answer, partition: Partition, error: unknown): void {
 }
 
 export const produce: ApiHandler = {
-  ...serve(Produce, (request, { version }, broker) => handle(request, version, broker)),
+  ...serve(Produce, handle),
   endRun: ({ replicas }) => replicas.appendStaged(),
 };

@@ -5,6 +5,7 @@ import { randomUuid } from '../../platform/uuid.ts';
 import type { ResponseOf } from '../../protocol/api.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import type { ConsumerGroupHeartbeat } from '../../protocol/messages/consumer-group-heartbeat.ts';
+import type { Rights } from '../../security/rights.ts';
 import { expectRoomForMember } from '../deadline.ts';
 import type { Caller } from '../host.ts';
 import type { Change } from '../records.ts';
@@ -22,7 +23,7 @@ export function hasConsumerProtocol({ features }: MetadataImage): boolean {
 }
 
 /** Each write on the way leaves the group in a state from which the next heartbeat can go on. */
-export function beat(shard: Shard, request: Beat, caller: Caller): Answer {
+export function beat(shard: Shard, request: Beat, caller: Caller, rights?: Rights): Answer {
   const { memberEpoch, topicPartitions } = request;
   const group = groupFor(shard, request);
   if (memberEpoch < 0) return leave(group, request);
@@ -31,7 +32,7 @@ export function beat(shard: Shard, request: Beat, caller: Caller): Answer {
   if (memberEpoch !== Epoch.joining) checkEpoch(member, memberEpoch, reported);
   group.renew(member);
   shard.write(profileChanges(group, member.id, member.profile, profileAfter(member.profile, request, caller)));
-  refreshTarget(group);
+  refreshTarget(group, rights);
 
   const before = member.holding;
   const isHeld = (key: PartitionKey): boolean => group.isHeld(key);

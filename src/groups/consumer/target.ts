@@ -1,3 +1,4 @@
+import type { Rights } from '../../security/rights.ts';
 import type { Change } from '../records.ts';
 import { assignRanges, assignUniformly, type Subscriber } from './assignors.ts';
 import type { ConsumerGroup } from './group.ts';
@@ -6,14 +7,17 @@ import { compilePattern } from './pattern.ts';
 
 /**
  * Brings the target up to date with the members and the topics. The target's epoch is written last, so after a crash
- * or a failed write it is still behind the group's, and this is done again.
+ * or a failed write it is still behind the group's, and this is done again. As in Kafka, patterns match only topics
+ * that the member whose heartbeat this is may describe.
  */
-export function refreshTarget(group: ConsumerGroup): void {
+export function refreshTarget(group: ConsumerGroup, rights: Rights | undefined): void {
   const { host, id: groupId } = group;
-  const { topicsVersion, machine } = host.shared;
+  const { machine } = host.shared;
+  // Both only go up, so the sum changes whenever either does.
+  const topicsVersion = host.shared.topicsVersion + (rights?.version ?? 0);
   const haveTopicsChanged = group.checkedTopicsVersion !== topicsVersion;
   if (!haveTopicsChanged && group.epoch <= group.targetEpoch) return;
-  host.writeInParts(patternChanges(group, haveTopicsChanged));
+  host.writeInParts(patternChanges(group, haveTopicsChanged, rights));
 
   const assign = group.assignorName === 'range' ? assignRanges : assignUniformly;
   const changes = [...assign(subscribersOf(group))]
@@ -40,7 +44,7 @@ function subscribersOf(group: ConsumerGroup): Subscriber[] {
   });
 }
 
-function patternChanges(group: ConsumerGroup, haveTopicsChanged: boolean): Change[] {
+function patternChanges(group: ConsumerGroup, haveTopicsChanged: boolean, rights: Rights | undefined): Change[] {
   const { image, machine } = group.host.shared;
   const wanted = new Set([...group.members.values()].flatMap(({ profile }) => profile.subscribedTopicRegex || []));
   return [...new Set([...group.patterns.keys(), ...wanted])].flatMap((regularExpression): Change[] => {
@@ -48,7 +52,9 @@ function patternChanges(group: ConsumerGroup, haveTopicsChanged: boolean): Chang
     const known = group.patterns.get(regularExpression);
     if (!wanted.has(regularExpression)) return [{ kind: 'pattern', key, value: null }];
     if (known && !haveTopicsChanged) return [];
-    const topics = [...image.topics.keys()].filter(compilePattern(regularExpression));
+    const topics = [...image.topics.keys()]
+      .filter(compilePattern(regularExpression))
+      .filter((name) => rights?.has('Describe', 'Topic', name) ?? true);
     if (known && hasSameKeys(new Set(known), new Set(topics))) return [];
     return [{ kind: 'pattern', key, value: { topics, timestamp: machine.clock.wallMs() } }];
   });

@@ -24,10 +24,17 @@ export class Inbox {
   #end = 0;
   /** Whether `bytes` is from the pool. If not, it is borrowed until `keep`. */
   #ownsBytes = false;
-  readonly #maxFrameBytes: number;
+  #maxFrameBytes: number;
+  #limitName = 'socket.request.max.bytes';
 
   constructor(maxFrameBytes: number) {
     this.#maxFrameBytes = maxFrameBytes;
+  }
+
+  /** From the next frame on. `name` is the setting that a refusal blames. */
+  limit(maxFrameBytes: number, name: string): void {
+    this.#maxFrameBytes = maxFrameBytes;
+    this.#limitName = name;
   }
 
   get heldBytes(): number {
@@ -44,8 +51,8 @@ export class Inbox {
     const sizeBytes = this.bytes.readInt32BE(this.at);
     if (sizeBytes < 0 || sizeBytes > this.#maxFrameBytes) {
       const message =
-        `A request claims ${sizeBytes} bytes, and socket.request.max.bytes is ${this.#maxFrameBytes}. ` +
-        "Check that the client speaks Kafka's protocol without TLS, or raise the limit.";
+        `A request claims ${sizeBytes} bytes, and ${this.#limitName} is ${this.#maxFrameBytes}. ` +
+        "Check that the client's security.protocol is the listener's, or raise the limit.";
       throw new KlammError('KLAMM_MALFORMED', message);
     }
     const start = this.at + SIZE_BYTES;

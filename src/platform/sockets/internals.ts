@@ -7,8 +7,9 @@ interface WithHandle {
   _handle?: { fd?: unknown; useUserBuffer?: unknown } | null;
 }
 
-/** -1 where Node does not tell, as on Windows. */
+/** -1 where Node does not tell, as on Windows, and for TLS, which nothing may bypass. */
 export function descriptorOf(owner: Socket | Server): number {
+  if ('encrypted' in owner) return -1;
   const descriptor = (owner as WithHandle)._handle?.fd;
   return typeof descriptor === 'number' && descriptor >= 0 && !isPortable() ? descriptor : -1;
 }
@@ -19,7 +20,7 @@ export function descriptorOf(owner: Socket | Server): number {
  */
 export function withOnread(accepted: Socket, onread: OnReadOpts): Socket {
   const handle = (accepted as WithHandle)._handle;
-  if (isPortable() || typeof handle?.useUserBuffer !== 'function') return accepted;
+  if (isPortable() || 'encrypted' in accepted || typeof handle?.useUserBuffer !== 'function') return accepted;
   const socket = new Socket({ handle, onread, allowHalfOpen: true, pauseOnCreate: true } as SocketConstructorOpts);
   if ((socket as WithHandle)._handle !== handle) return accepted;
   (accepted as WithHandle)._handle = null;

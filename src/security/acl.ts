@@ -1,0 +1,86 @@
+// The words of ACLs, with their numbers on the wire and in the metadata.
+export const Resource = {
+  any: 1,
+  Topic: 2,
+  Group: 3,
+  Cluster: 4,
+  TransactionalId: 5,
+  DelegationToken: 6,
+  User: 7,
+} as const;
+export const Pattern = { any: 1, match: 2, literal: 3, prefixed: 4 } as const;
+export const Permission = { any: 1, deny: 2, allow: 3 } as const;
+export const Operation = {
+  any: 1,
+  All: 2,
+  Read: 3,
+  Write: 4,
+  Create: 5,
+  Delete: 6,
+  Alter: 7,
+  Describe: 8,
+  ClusterAction: 9,
+  DescribeConfigs: 10,
+  AlterConfigs: 11,
+  IdempotentWrite: 12,
+  CreateTokens: 13,
+  DescribeTokens: 14,
+  TwoPhaseCommit: 15,
+} as const;
+
+export type OperationName = Exclude<keyof typeof Operation, 'any' | 'All'>;
+export type ResourceName = 'Topic' | 'Group' | 'Cluster' | 'TransactionalId';
+
+export const CLUSTER_NAME = 'kafka-cluster';
+export const WILDCARD = '*';
+
+export interface Acl {
+  readonly resourceType: number;
+  readonly resourceName: string;
+  readonly patternType: number;
+  readonly principal: string;
+  readonly host: string;
+  readonly operation: number;
+  readonly permissionType: number;
+}
+
+export interface AclFilter {
+  readonly resourceTypeFilter: number;
+  readonly resourceNameFilter: string | null;
+  readonly patternTypeFilter: number;
+  readonly principalFilter: string | null;
+  readonly hostFilter: string | null;
+  readonly operation: number;
+  readonly permissionType: number;
+}
+
+function coversName({ patternType, resourceName }: Acl, name: string): boolean {
+  if (patternType === Pattern.prefixed) return name.startsWith(resourceName);
+  return resourceName === name || resourceName === WILDCARD;
+}
+
+/** The pattern type `match` finds the ACLs that apply to a name. The others find those that are written so. */
+export function isFoundBy(filter: AclFilter, acl: Acl): boolean {
+  const { resourceNameFilter: name, patternTypeFilter: patternType } = filter;
+  const isMatch = patternType === Pattern.match;
+  return (
+    (filter.resourceTypeFilter === Resource.any || filter.resourceTypeFilter === acl.resourceType) &&
+    (patternType === Pattern.any || isMatch || patternType === acl.patternType) &&
+    (name === null || (isMatch ? coversName(acl, name) : name === acl.resourceName)) &&
+    (filter.principalFilter === null || filter.principalFilter === acl.principal) &&
+    (filter.hostFilter === null || filter.hostFilter === acl.host) &&
+    (filter.operation === Operation.any || filter.operation === acl.operation) &&
+    (filter.permissionType === Permission.any || filter.permissionType === acl.permissionType)
+  );
+}
+
+/** The first of a filter's numbers that Kafka has no word for. */
+export function unknownPartOf(filter: AclFilter): string | undefined {
+  const parts = [
+    ['resourceType', Resource, filter.resourceTypeFilter],
+    ['patternType', Pattern, filter.patternTypeFilter],
+    ['operation', Operation, filter.operation],
+    ['permissionType', Permission, filter.permissionType],
+  ] as const;
+  return parts.find(([, words, code]) => !Object.values<number>(words).includes(code))?.[0];
+}

@@ -1,0 +1,64 @@
+import { jaasOptions } from '../config/jaas.ts';
+import { storesFrom } from '../config/security.ts';
+import { MECHANISMS } from '../config/security-settings.ts';
+import { SettingError } from '../config/setting-error.ts';
+import { splitList } from '../config/values.ts';
+import type { DialTls } from '../platform/sockets/dial.ts';
+import type { Login } from './sasl/client.ts';
+import { withSuites } from './tls/ciphers.ts';
+import { openStores } from './tls/stores.ts';
+
+/** How to reach a broker: `tls` goes to `dial`, and `login` to `logIn`. */
+export interface ClientSecurity {
+  readonly tls?: DialTls | undefined;
+  readonly login?: Login | undefined;
+}
+
+/** Only the names that count under the chosen protocol are asked for. */
+type Properties = Pick<ReadonlyMap<string, string>, 'get'>;
+
+const PROTOCOLS = ['PLAINTEXT', 'SSL', 'SASL_PLAINTEXT', 'SASL_SSL'];
+
+/** The stores and checks for TLS, whatever `security.protocol` says. */
+export function clientTlsOf(properties: Properties): DialTls {
+  const list = (name: string): string[] => splitList(properties.get(name) ?? '');
+  // A store's content shows its type.
+  for (const name of ['ssl.keystore.type', 'ssl.truststore.type']) properties.get(name);
+  return {
+    ...openStores(storesFrom((name) => properties.get(name)?.trim())),
+    ...withSuites(list('ssl.enabled.protocols'), list('ssl.cipher.suites')),
+    checksHost: !/^(none)?$/i.test(properties.get('ssl.endpoint.identification.algorithm')?.trim() ?? 'https'),
+  };
+}
+
+/** From Java's `sasl.jaas.config`, or librdkafka's `sasl.username` and `sasl.password`. */
+export function credentialsOf(properties: Properties): { user: string; password: string } | undefined {
+  const jaas = properties.get('sasl.jaas.config');
+  const options = jaas === undefined ? undefined : jaasOptions('sasl.jaas.config', jaas);
+  const user = options?.get('username') ?? properties.get('sasl.username');
+  const password = options?.get('password') ?? properties.get('sasl.password');
+  return user === undefined || password === undefined ? undefined : { user, password };
+}
+
+function loginOf(properties: Properties): Login {
+  const asked = (properties.get('sasl.mechanism') ?? properties.get('sasl.mechanisms'))?.trim().toUpperCase();
+  const mechanism = MECHANISMS.find((each) => each === asked);
+  if (!mechanism) throw new SettingError('sasl.mechanism', `Set sasl.mechanism to one of ${MECHANISMS.join(', ')}.`);
+  const credentials = credentialsOf(properties);
+  if (credentials) return { mechanism, ...credentials };
+  const message =
+    'SASL needs a user. Set username and password in sasl.jaas.config, or sasl.username and sasl.password.';
+  throw new SettingError('sasl.jaas.config', message);
+}
+
+/** From a client's properties under Kafka's names, as in a `--command-config` file. It reads the stores. */
+export function clientSecurityOf(properties: Properties): ClientSecurity {
+  const protocol = properties.get('security.protocol')?.trim().toUpperCase() ?? 'PLAINTEXT';
+  if (!PROTOCOLS.includes(protocol)) {
+    throw new SettingError('security.protocol', `security.protocol must be one of ${PROTOCOLS.join(', ')}.`);
+  }
+  return {
+    tls: protocol.endsWith('SSL') ? clientTlsOf(properties) : undefined,
+    login: protocol.startsWith('SASL') ? loginOf(properties) : undefined,
+  };
+}

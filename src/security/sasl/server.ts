@@ -1,0 +1,71 @@
+// The broker's side of each mechanism. The messages are Kafka's, since clients show them and tests look for them.
+import type { SaslConfig } from '../../config/security-config.ts';
+import type { Mechanism } from '../../config/security-settings.ts';
+import { isSamePassword, type Passwords } from './passwords.ts';
+import { type Credential, hash, hmac, isSame, MIN_ITERATIONS, newNonce, SCRAM, type Scram, xor } from './scram.ts';
+
+/** With a user, the exchange has ended well. A refusal without a message says only that the credentials are wrong. */
+export type Step = { reply: string; user?: string } | { refusal: string | undefined };
+
+/** Takes the client's next message. */
+export type Exchange = (message: string) => Step | Promise<Step>;
+
+const WRONG: Step = { refusal: undefined };
+const OTHER_IDENTITY: Step = {
+  refusal: 'Authentication failed: Client requested an authorization id that is different from username',
+};
+const NAME = '(?:[^\\0,=]|=2C|=3D)+';
+const CLIENT_FIRST = new RegExp(`^(n,(?:a=(${NAME}))?,)(n=(${NAME}),r=([\\x21-\\x2b\\x2d-\\x7e]+)(,.*)?)$`, 's');
+const CLIENT_FINAL = /^(c=([^,]*),r=([^,]+)(?:,.*)?),p=([A-Za-z\d+/=]+)$/s;
+
+function plain({ plainUsers }: SaslConfig, passwords: Passwords): Exchange {
+  return async (message) => {
+    const parts = message.split('\0', 4);
+    const [identity, user = '', password = ''] = parts;
+    if (parts.length !== 3) return { refusal: `Invalid SASL/PLAIN response: expected 3 tokens, got ${parts.length}` };
+    if (user === '') return { refusal: 'Authentication failed: username not specified' };
+    if (password === '') return { refusal: 'Authentication failed: password not specified' };
+    // A listener with users of its own admits no others.
+    const isRight =
+      plainUsers.size > 0
+        ? isSamePassword(password, plainUsers.get(user) ?? '')
+        : await passwords.isRight(user, password);
+    if (!isRight) return { refusal: 'Authentication failed: Invalid username or password' };
+    return identity === '' || identity === user ? { reply: '', user } : OTHER_IDENTITY;
+  };
+}
+
+function scramExchange(scram: Scram, passwords: Passwords): Exchange {
+  const credentialOf = (user: string): Credential | undefined => passwords.find(user)?.get(scram.code);
+  const unescaped = (name: string): string => name.replace(/=2C|=3D/g, (code) => (code === '=2C' ? ',' : '='));
+
+  let next: Exchange = (message) => {
+    const [, header = '', identity, bare, name = '', clientNonce, extensions = ''] = CLIENT_FIRST.exec(message) ?? [];
+    const user = unescaped(name);
+    const credential = bare === undefined ? undefined : credentialOf(user);
+    const isToken = /,tokenauth=true(,|$)/i.test(extensions);
+    if (!credential || credential.iterations < MIN_ITERATIONS || isToken) return WRONG;
+    if (identity !== undefined && unescaped(identity) !== user) return OTHER_IDENTITY;
+    const nonce = `${clientNonce}${newNonce()}`;
+    const challenge = `r=${nonce},s=${credential.salt.toString('base64')},i=${credential.iterations}`;
+
+    next = (final) => {
+      const [, unproven, binding, echoed, proof = ''] = CLIENT_FINAL.exec(final) ?? [];
+      // librdkafka before 2.6.1 repeats its own nonce in front. The proof still covers the broker's.
+      const isEchoed = echoed === nonce || echoed === `${clientNonce}${nonce}`;
+      // Some clients give the plain header here, whatever they began with.
+      const isBound = binding === Buffer.from(header).toString('base64') || binding === 'biws';
+      if (!isEchoed || !isBound || credentialOf(user) !== credential) return WRONG;
+      const signed = `${bare},${challenge},${unproven}`;
+      const clientKey = xor(Buffer.from(proof, 'base64'), hmac(scram, credential.storedKey, signed));
+      if (!isSame(hash(scram, clientKey), credential.storedKey)) return WRONG;
+      return { reply: `v=${hmac(scram, credential.serverKey, signed).toString('base64')}`, user };
+    };
+    return { reply: challenge };
+  };
+  return (message) => next(message);
+}
+
+export function beginExchange(mechanism: Mechanism, config: SaslConfig, passwords: Passwords): Exchange {
+  return mechanism === 'PLAIN' ? plain(config, passwords) : scramExchange(SCRAM[mechanism], passwords);
+}

@@ -1,0 +1,32 @@
+import { SettingError } from '../../config/setting-error.ts';
+import { nodeTls } from '../../platform/sockets/tls.ts';
+
+/** Java uses IANA's names, as OpenSSL does only for TLS 1.3. */
+function openSslName(name: string): string {
+  const [, exchange, cipher] = /^TLS_(\w+)_WITH_(\w+)$/.exec(name) ?? [];
+  if (exchange === undefined || cipher === undefined) return name;
+  const short = cipher
+    .replace(/^AES_/, 'AES')
+    .replace('_CBC', '')
+    .replace(/(POLY1305)_SHA256$/, '$1');
+  return (exchange === 'RSA' ? short : `${exchange}_${short}`).replaceAll('_', '-');
+}
+
+/** The versions of TLS that are left with these suites, and the suites in OpenSSL's notation. */
+export function withSuites(
+  protocols: readonly string[],
+  suites: readonly string[],
+): { protocols: readonly string[]; ciphers?: string } {
+  if (suites.length === 0) return { protocols };
+  const refuse = (fault: string): SettingError => new SettingError('ssl.cipher.suites', `ssl.cipher.suites ${fault}`);
+  const known = new Set(nodeTls().getCiphers());
+  const names = suites.map((suite) => {
+    const name = openSslName(suite.toUpperCase());
+    if (known.has(name.toLowerCase())) return name;
+    throw refuse(`names ${suite}, which this Node does not have. Remove it.`);
+  });
+  const versions = new Set<string>(names.map((name) => (name.startsWith('TLS_') ? 'TLSv1.3' : 'TLSv1.2')));
+  const left = [...versions].filter((version) => protocols.length === 0 || protocols.includes(version));
+  if (left.length === 0) throw refuse('has no suite for a version in ssl.enabled.protocols. Add one.');
+  return { protocols: left, ciphers: names.join(':') };
+}

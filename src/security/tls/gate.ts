@@ -1,0 +1,88 @@
+import { isDeepStrictEqual } from 'node:util';
+import type { TlsConfig } from '../../config/security-config.ts';
+import { KlammError, messageOf } from '../../platform/errors.ts';
+import type { Machine } from '../../platform/machine.ts';
+import type { Accepted } from '../../platform/sockets/bind.ts';
+import { type SecureAccept, secureAcceptor } from '../../platform/sockets/tls.ts';
+import { withSuites } from './ciphers.ts';
+import { compilePrincipalRules, type PrincipalRule } from './principal-rules.ts';
+import { badStore, openStores, readStoreFiles, type StoreFiles } from './stores.ts';
+import { subjectOf } from './subject.ts';
+
+/** The files are looked at when a client connects, so an idle broker does nothing. */
+const MIN_CHECK_INTERVAL_MS = 1000;
+
+/** Throws if a listener could not serve with these settings. */
+export function loadAcceptor(listener: string, config: TlsConfig, files?: StoreFiles): SecureAccept {
+  const options = { ...openStores(config.stores, files), ...withSuites(config.protocols, config.cipherSuites) };
+  if (!options.key) throw badStore(`The listener ${listener} uses TLS, but has no key. Set ssl.keystore.location.`);
+  if (config.clientAuth !== 'none' && !options.trusted) {
+    const cause = 'asks clients for a certificate, but trusts nobody to sign one';
+    throw badStore(`The listener ${listener} ${cause}. Set ssl.truststore.location.`);
+  }
+  try {
+    return secureAcceptor(options, config.clientAuth);
+  } catch (error) {
+    throw badStore(`The listener ${listener} cannot use its key and certificates: ${messageOf(error)}`);
+  }
+}
+
+/** One listener's TLS. It follows changes to its stores, and keeps the last good ones when new ones are bad. */
+export class TlsGate {
+  readonly #listener: string;
+  readonly #config: () => TlsConfig;
+  readonly #machine: Pick<Machine, 'clock' | 'logger'>;
+  readonly #nameOf: PrincipalRule;
+  #accept: SecureAccept;
+  #tried: { config: TlsConfig; files: StoreFiles };
+  #checkedMs: number;
+  #lastFault: string | undefined;
+
+  constructor(listener: string, config: () => TlsConfig, machine: Pick<Machine, 'clock' | 'logger'>) {
+    this.#listener = listener;
+    this.#config = config;
+    this.#machine = machine;
+    const first = config();
+    this.#nameOf = compilePrincipalRules(first.principalRules);
+    this.#tried = { config: first, files: readStoreFiles(first.stores) };
+    this.#accept = loadAcceptor(listener, first, this.#tried.files);
+    this.#checkedMs = machine.clock.monotonicMs();
+  }
+
+  /** The user is the one that the client's certificate names. Rejects with no cause if the client only left. */
+  async secure(accepted: Accepted, wantsUser: boolean): Promise<{ socket: Accepted; user: string | undefined }> {
+    this.#refresh();
+    const { socket, peerCertificate } = await this.#accept(accepted);
+    if (!peerCertificate || !wantsUser) return { socket, user: undefined };
+    try {
+      const subject = subjectOf(peerCertificate);
+      const user = this.#nameOf(subject);
+      if (user !== undefined) return { socket, user };
+      const message = `No rule in ssl.principal.mapping.rules fits ${subject}. Add one, or end them with DEFAULT.`;
+      throw new KlammError('KLAMM_AUTHENTICATION_FAILED', message);
+    } catch (error) {
+      socket.destroy();
+      throw error;
+    }
+  }
+
+  #refresh(): void {
+    const { clock, logger } = this.#machine;
+    const config = this.#config();
+    const isFresh = clock.monotonicMs() - this.#checkedMs < MIN_CHECK_INTERVAL_MS;
+    if (isFresh && isDeepStrictEqual(config, this.#tried.config)) return;
+    this.#checkedMs = clock.monotonicMs();
+    try {
+      const next = { config, files: readStoreFiles(config.stores) };
+      if (isDeepStrictEqual(next, this.#tried)) return;
+      this.#tried = next;
+      this.#accept = loadAcceptor(this.#listener, config, next.files);
+      this.#lastFault = undefined;
+      logger.info(`Reloaded the certificates of ${this.#listener}`, { listener: this.#listener });
+    } catch (error) {
+      const fault = messageOf(error);
+      if (fault !== this.#lastFault) logger.warn(`${this.#listener} keeps its earlier certificates. ${fault}`);
+      this.#lastFault = fault;
+    }
+  }
+}

@@ -1,0 +1,86 @@
+// A certificate's subject exactly as Java prints it (RFC 2253), because ACLs that Kafka stored name users so.
+//
+// In DER a value is a tag (1), a length (1, or 0x80 + n and n bytes) and the content. The subject is a sequence of
+// sets of (object identifier, value), and follows the version, serial number, algorithm, issuer and validity.
+
+interface Der {
+  readonly tag: number;
+  readonly content: Buffer;
+  readonly whole: Buffer;
+}
+
+const VERSION_TAG = 0xa0;
+const KEYWORDS: Readonly<Record<string, string>> = {
+  '2.5.4.3': 'CN',
+  '2.5.4.6': 'C',
+  '2.5.4.7': 'L',
+  '2.5.4.8': 'ST',
+  '2.5.4.9': 'STREET',
+  '2.5.4.10': 'O',
+  '2.5.4.11': 'OU',
+  '0.9.2342.19200300.100.1.1': 'UID',
+  '0.9.2342.19200300.100.1.25': 'DC',
+};
+const UTF8_TAG = 0x0c;
+const BMP_TAG = 0x1e;
+/** Printable, T61, IA5 and general strings. */
+const LATIN_TAGS = [0x13, 0x14, 0x16, 0x1b];
+
+/** OpenSSL has parsed these bytes before, so they are well formed. */
+function valuesIn(bytes: Buffer): Der[] {
+  const values: Der[] = [];
+  for (let at = 0; at < bytes.length; ) {
+    const first = bytes.readUInt8(at + 1);
+    const lengthBytes = first < 0x80 ? 0 : first - 0x80;
+    const start = at + 2 + lengthBytes;
+    const end = start + (first < 0x80 ? first : bytes.readUIntBE(at + 2, lengthBytes));
+    values.push({ tag: bytes.readUInt8(at), content: bytes.subarray(start, end), whole: bytes.subarray(at, end) });
+    at = end;
+  }
+  return values;
+}
+
+const inside = (value: Der | undefined): Der[] => (value ? valuesIn(value.content) : []);
+
+function dotted(identifier: Buffer): string {
+  const arcs: bigint[] = [];
+  let arc = 0n;
+  for (const byte of identifier) {
+    arc = (arc << 7n) | BigInt(byte & 0x7f);
+    if (byte >= 0x80) continue;
+    const top = arc < 80n ? arc / 40n : 2n;
+    arcs.push(...(arcs.length === 0 ? [top, arc - 40n * top] : [arc]));
+    arc = 0n;
+  }
+  return arcs.join('.');
+}
+
+function textOf({ tag, content }: Der): string | undefined {
+  if (tag === UTF8_TAG) return content.toString();
+  if (tag === BMP_TAG) return Buffer.from(content).swap16().toString('utf16le');
+  return LATIN_TAGS.includes(tag) ? content.toString('latin1') : undefined;
+}
+
+function escaped(text: string): string {
+  return text
+    .replace(/[,=+<>#;"\\]/g, '\\$&')
+    .replaceAll('\0', '\\00')
+    .replace(/^[ \r]+|[ \r]+$/g, (spaces) => spaces.replace(/[ \r]/g, '\\$&'));
+}
+
+function attributeText(attribute: Der): string {
+  const [type, value] = inside(attribute) as [Der, Der];
+  const identifier = dotted(type.content);
+  const keyword = KEYWORDS[identifier];
+  const text = keyword && textOf(value);
+  return `${keyword ?? identifier}=${text === undefined ? `#${value.whole.toString('hex')}` : escaped(text)}`;
+}
+
+export function subjectOf(certificate: Buffer): string {
+  const fields = inside(inside(valuesIn(certificate)[0])[0]);
+  const subject = fields[fields[0]?.tag === VERSION_TAG ? 5 : 4];
+  return inside(subject)
+    .reverse()
+    .map((set) => inside(set).map(attributeText).join('+'))
+    .join(',');
+}
