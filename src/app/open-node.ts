@@ -23,6 +23,8 @@ export interface NodeOptions {
   /** From `loadSettings`. */
   settings: ReadonlyMap<string, string>;
   descriptorLimit: number;
+  /** Runs once the logs are loaded, before retention and cleaning begin. */
+  beforeWork?: (broker: BrokerContext) => Promise<void>;
 }
 
 export interface OpenNode {
@@ -31,7 +33,7 @@ export interface OpenNode {
 }
 
 /** All of a broker but its sockets. */
-export async function openNode({ machine, settings, descriptorLimit }: NodeOptions): Promise<OpenNode> {
+export async function openNode({ machine, settings, descriptorLimit, beforeWork }: NodeOptions): Promise<OpenNode> {
   const closers: (() => Promise<void>)[] = [];
   const close = async (): Promise<void> => {
     const last = closers.pop();
@@ -122,6 +124,7 @@ export async function openNode({ machine, settings, descriptorLimit }: NodeOptio
       storage.configure(broker.config.storage);
       return replicas.update(new Set([...topicNames, ...image.topics.keys()]));
     });
+    await beforeWork?.(broker);
     storage.startBackgroundWork();
     groups.start();
     transactions.start();

@@ -3,3 +3,13 @@ export type { BrokerSettings, TopicSettings } from '../config/setting-types.ts';
 // biome-ignore lint/performance/noBarrelFile: the package's entry point
 export { KlammError } from '../platform/errors.ts';
 export { type Broker, type BrokerLogEntry, type BrokerOptions, startBroker } from './broker.ts';
+export { openLog, readSegment } from './log/entry.ts';
+export type {
+  Log,
+  LogRecord,
+  LogSettings,
+  NewLogRecord,
+  OpenLogOptions,
+  ReadSegmentOptions,
+  SegmentRecord,
+} from './log/types.ts';

@@ -16,17 +16,24 @@ export interface Timer {
 /** Node fires a longer timer at once. */
 const MAX_TIMER_MS = 2 ** 31 - 1;
 
-export const systemClock: Clock = {
-  wallMs: Date.now,
-  monotonicMs: () => performance.now(),
-  after(delayMs, callback) {
-    let handle: NodeJS.Timeout;
-    const arm = (leftMs: number): void => {
-      const later = leftMs > MAX_TIMER_MS;
-      handle = later ? setTimeout(arm, MAX_TIMER_MS, leftMs - MAX_TIMER_MS) : setTimeout(callback, leftMs);
-    };
-    arm(delayMs);
-    return { cancel: () => clearTimeout(handle) };
-  },
-  nextTurn: () => new Promise((resolve) => setImmediate(resolve)),
-};
+function createClock(keepsAlive: boolean): Clock {
+  return {
+    wallMs: Date.now,
+    monotonicMs: () => performance.now(),
+    after(delayMs, callback) {
+      let handle: NodeJS.Timeout;
+      const arm = (leftMs: number): void => {
+        const later = leftMs > MAX_TIMER_MS;
+        handle = later ? setTimeout(arm, MAX_TIMER_MS, leftMs - MAX_TIMER_MS) : setTimeout(callback, leftMs);
+        if (!keepsAlive) handle.unref();
+      };
+      arm(delayMs);
+      return { cancel: () => clearTimeout(handle) };
+    },
+    nextTurn: () => new Promise((resolve) => setImmediate(resolve)),
+  };
+}
+
+export const systemClock = createClock(true);
+/** For work inside somebody's program, which its timers must not keep running. */
+export const backgroundClock = createClock(false);

@@ -1,3 +1,5 @@
+import { isNativeError } from 'node:util/types';
+
 /** An error that users may meet: a stable code, and a message that names the thing, the cause and the way out. */
 export class KlammError extends Error {
   override name = 'KlammError';
@@ -14,12 +16,17 @@ export function assert(condition: unknown, invariant: string): asserts condition
   if (!condition) throw new Error(`Klamm has a bug: expected that ${invariant}`);
 }
 
+/** In a sandbox such as Jest's, the system's errors are not instances of its `Error`. */
+function isError(error: unknown): error is Error {
+  return error instanceof Error || isNativeError(error);
+}
+
 /** The `code` of a KlammError or of a system error, such as `ENOENT`. */
 export function codeOf(error: unknown): string | undefined {
-  return error instanceof Error && 'code' in error && typeof error.code === 'string' ? error.code : undefined;
+  return isError(error) && 'code' in error && typeof error.code === 'string' ? error.code : undefined;
 }
 
 export function messageOf(error: unknown): string {
   if (error instanceof KlammError) return `${error.code}: ${error.message}`;
-  return error instanceof Error ? error.message : String(error);
+  return isError(error) ? error.message : String(error);
 }

@@ -1,0 +1,136 @@
+// A log's directory is that of a broker with one topic of one partition, so every tool, and Kafka, can open it too.
+import { resolve } from 'node:path';
+import { createMachine } from '../../app/machine.ts';
+import { openNode } from '../../app/open-node.ts';
+import type { BrokerContext } from '../../broker/context.ts';
+import { creationRulesOn } from '../../broker/topic-creation.ts';
+import { validateTopicConfigs } from '../../config/validate.ts';
+import { parseFileName } from '../../log/file-names.ts';
+import { configRecord, ResourceType } from '../../metadata/config-records.ts';
+import { decideCreateTopics } from '../../metadata/decisions/create-topics.ts';
+import { readMetadataImage } from '../../metadata/read-image.ts';
+import { isInternalTopic } from '../../metadata/topic-names.ts';
+import { backgroundClock } from '../../platform/clock.ts';
+import type { Disk } from '../../platform/disk.ts';
+import { KlammError, messageOf } from '../../platform/errors.ts';
+import { createLogger } from '../../platform/logger.ts';
+import type { Machine } from '../../platform/machine.ts';
+import { parseFolderName } from '../../storage/folder-names.ts';
+import { fieldsOf, mustBe, settingTexts } from '../arguments.ts';
+import { OpenedLog } from './opened-log.ts';
+import type { Log, LogSettings, OpenLogOptions } from './types.ts';
+
+const TOPIC = 'log';
+/** Half of it bounds the open files. The program around the log, and its other logs, need descriptors too. */
+const DESCRIPTOR_LIMIT = 128;
+const NEEDS_A_BROKER = /^(remote|local|unclean|leader|follower)\.|^min\.insync\.replicas$/;
+
+/** One log is cheap to look at, and a program may not run for long. */
+const NODE_SETTINGS = {
+  'log.initial.task.delay.ms': '0',
+  'log.retention.check.interval.ms': '1000',
+  'log.cleaner.backoff.ms': '1000',
+  'klamm.log.dir.reserve.bytes': String(256 * 1024),
+};
+
+function checkedSettings(config: unknown): Map<string, string> {
+  const entries = Object.entries({ 'retention.ms': '-1', ...settingTexts('config', config) });
+  const foreign = entries.find(([name]) => NEEDS_A_BROKER.test(name));
+  if (foreign) throw new KlammError('KLAMM_BAD_SETTING', `${foreign[0]} means nothing without a broker. Leave it out.`);
+  try {
+    const layers = { broker: new Map(), cluster: new Map(), file: new Map() };
+    return validateTopicConfigs(
+      entries.map(([name, value]) => ({ name, value })),
+      layers,
+    );
+  } catch (cause) {
+    throw new KlammError('KLAMM_BAD_SETTING', `config: ${messageOf(cause)}`, { cause });
+  }
+}
+
+/** Opening would rename folders that it does not know, and apply default retention to a broker's topics. */
+function refuseOthersData(disk: Disk, directory: string): void {
+  if (!disk.stat(directory)?.isDirectory) return;
+  const isOurs = (topic: string, partition: number): boolean =>
+    topic === TOPIC ? partition === 0 : isInternalTopic(topic) || topic === '__cluster_metadata';
+  const entry = disk.list(directory).find(({ name, isDirectory }) => {
+    const folder = isDirectory ? parseFolderName(name) : undefined;
+    return folder ? !folder.fate && !isOurs(folder.topic, folder.partition) : parseFileName(name);
+  });
+  const isFormatted = !entry && disk.stat(`${directory}/meta.properties`);
+  const topics = isFormatted ? [...(readMetadataImage(disk, directory)?.topics.values() ?? [])] : [];
+  const other = entry ?? topics.find(({ name, partitions }) => !isOurs(name, partitions.length - 1));
+  if (!other) return;
+  const message = `${directory} holds ${other.name}, which openLog did not make. Give the log a directory of its own. startBroker opens a broker's, and readSegment reads any segment.`;
+  throw new KlammError('KLAMM_BAD_DIRECTORY', message);
+}
+
+async function putTopic(broker: BrokerContext, settings: ReadonlyMap<string, string>): Promise<void> {
+  const [outcome] = await broker.controller.change((image) => {
+    if (!image.topics.has(TOPIC)) {
+      const configs = [...settings].map(([name, value]) => ({ name, value }));
+      const topics = [{ name: TOPIC, numPartitions: 1, replicationFactor: 1, assignments: [], configs }];
+      return decideCreateTopics(image, { topics, validateOnly: false }, creationRulesOn(broker));
+    }
+    const stored = image.configs(ResourceType.topic, TOPIC);
+    const records = [...new Set([...stored.keys(), ...settings.keys()])]
+      .filter((name) => stored.get(name) !== settings.get(name))
+      .map((name) => configRecord(ResourceType.topic, TOPIC, name, settings.get(name) ?? null));
+    return { records, result: [] };
+  });
+  if (outcome && !outcome.created) throw new Error(String(outcome.errorMessage));
+}
+
+/** `directory` is absolute. */
+export async function openOn(machine: Machine, directory: string, config: LogSettings): Promise<Log> {
+  const settings = checkedSettings(config);
+  refuseOthersData(machine.disk, directory);
+  const node = await openNode({
+    machine,
+    settings: new Map(Object.entries({ ...NODE_SETTINGS, 'log.dirs': directory })),
+    descriptorLimit: DESCRIPTOR_LIMIT,
+    // Retention must not run even once under the settings from last time.
+    beforeWork: (broker) => putTopic(broker, settings),
+  });
+  try {
+    const partition = node.broker.replicas.byName.get(TOPIC)?.partitions[0];
+    if (partition?.stored?.servedLog) return new OpenedLog(directory, partition, node);
+    throw new KlammError('KLAMM_LOG_OFFLINE', `The log in ${directory} did not load.`);
+  } catch (error) {
+    await node.close();
+    throw error;
+  }
+}
+
+export async function open(directory: string, config: LogSettings, options: OpenLogOptions): Promise<Log> {
+  // A comma would make a list of directories.
+  const path = typeof directory === 'string' && directory !== '' ? resolve(directory) : undefined;
+  if (!path || /[,\0]|\s$/.test(path))
+    throw mustBe('directory', 'a path with no comma or final space', path ?? directory);
+  fieldsOf('options', options, ['onLog']);
+  const { onLog } = options;
+  if (onLog !== undefined && typeof onLog !== 'function') throw mustBe('onLog', 'a function', onLog);
+  let lastFault = '';
+  const logger = createLogger((line) => {
+    const entry = JSON.parse(line);
+    if (entry.level === 'error') lastFault = ` ${entry.message}`;
+    // Not in the middle of a change, which the listener could disturb or break off.
+    if (onLog) void Promise.resolve(entry).then(onLog);
+  }, 'json');
+  try {
+    return await openOn({ ...createMachine(logger), clock: backgroundClock }, path, config);
+  } catch (cause) {
+    throw explainOpening(path, cause, lastFault);
+  }
+}
+
+/** A broker's advice names settings that a log does not have. */
+function explainOpening(path: string, cause: unknown, lastFault: string): KlammError {
+  if (!(cause instanceof KlammError)) {
+    return new KlammError('KLAMM_BAD_DIRECTORY', `${path} cannot be opened: ${messageOf(cause)}`, { cause });
+  }
+  if (cause.code === 'KLAMM_DIRECTORY_LOCKED') {
+    return new KlammError(cause.code, `${path} is open already, here or in another program. Close it there first.`);
+  }
+  return cause.code === 'KLAMM_LOG_OFFLINE' ? new KlammError(cause.code, cause.message + lastFault) : cause;
+}

@@ -1,0 +1,173 @@
+import { isDate } from 'node:util/types';
+import type { OpenNode } from '../../app/open-node.ts';
+import { isDiskFull } from '../../log/full-disk.ts';
+import type { Log as Engine } from '../../log/log.ts';
+import { searchByTime } from '../../log/search.ts';
+import { KlammError, messageOf } from '../../platform/errors.ts';
+import { whenReady } from '../../platform/not-ready.ts';
+import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
+import { buildBatch } from '../../record/build.ts';
+import { BatchError, checkBatch } from '../../record/check.ts';
+import { readHeader } from '../../record/header.ts';
+import { appendOwn } from '../../replication/own-write.ts';
+import type { Partition } from '../../replication/partition.ts';
+import { fieldsOf, mustBe } from '../arguments.ts';
+import { DISPOSE } from '../broker.ts';
+import { newRecordOf, wholeNumberOf } from './new-records.ts';
+import { outOfRange, readPiece } from './read-piece.ts';
+import type { Log, LogRecord, NewLogRecord } from './types.ts';
+
+export class OpenedLog implements Log {
+  readonly #directory: string;
+  readonly #partition: Partition;
+  readonly #engine: Engine;
+  readonly #node: OpenNode;
+  #closing: Promise<void> | undefined;
+
+  constructor(directory: string, partition: Partition, node: OpenNode) {
+    this.#directory = directory;
+    this.#partition = partition;
+    this.#engine = partition.logFor(-1);
+    this.#node = node;
+  }
+
+  get startOffset(): number {
+    return this.#engine.startOffset;
+  }
+
+  get endOffset(): number {
+    return this.#engine.endOffset;
+  }
+
+  append(records: NewLogRecord | readonly NewLogRecord[]): Promise<number> {
+    return this.#run(async ({ context, config, endOffset }) => {
+      const nowMs = context.clock.wallMs();
+      const all = Array.from(Array.isArray(records) ? records : [records], (record) => newRecordOf(record, nowMs));
+      if (all.length === 0) return endOffset;
+      const { bytes } = checkBatch(buildBatch(all), config, nowMs);
+      await appendOwn(this.#partition, bytes);
+      return readHeader(bytes, 0).baseOffset;
+    });
+  }
+
+  read(from?: number): AsyncIterableIterator<LogRecord> {
+    return this.#records(from, this.#engine.lastStableOffset, undefined);
+  }
+
+  follow(from?: number, options: { signal?: AbortSignal | undefined } = {}): AsyncIterableIterator<LogRecord> {
+    const { signal } = fieldsOf('options', options, ['signal']) as typeof options;
+    if (signal !== undefined && typeof signal?.throwIfAborted !== 'function')
+      throw mustBe('signal', 'an AbortSignal', signal);
+    return this.#records(from, Infinity, signal);
+  }
+
+  async *#records(from: unknown, limit: number, signal: AbortSignal | undefined): AsyncIterableIterator<LogRecord> {
+    const engine = this.#engine;
+    this.#expectOpen();
+    let offset = from === undefined ? engine.startOffset : wholeNumberOf('The offset', from);
+    if (offset < engine.startOffset || offset > engine.endOffset) throw outOfRange(engine, offset);
+    // A follower takes the log's closing as its end. For any other reader it would hide that records are missing.
+    const isOver = (): boolean => limit === Infinity && this.#closing !== undefined;
+    while (offset < limit && !isOver()) {
+      signal?.throwIfAborted();
+      if (offset >= engine.lastStableOffset) {
+        this.#expectOpen();
+        await this.#nextChange(signal);
+        continue;
+      }
+      const reading = whenReady(() => {
+        if (isOver()) return undefined;
+        this.#expectOpen();
+        return readPiece(engine, offset, Math.min(limit, engine.lastStableOffset));
+      });
+      const piece = await reading.catch((error: unknown) =>
+        isOver() ? undefined : Promise.reject(this.#explain(error)),
+      );
+      if (!piece) return;
+      for (const record of piece.records) {
+        signal?.throwIfAborted();
+        yield record;
+      }
+      offset = piece.nextOffset;
+      // Reads from the page cache never wait, and would keep the program's timers and sockets waiting.
+      if (offset < engine.lastStableOffset) await engine.context.clock.nextTurn();
+    }
+  }
+
+  #nextChange(signal: AbortSignal | undefined): Promise<void> {
+    return new Promise((resolve) => {
+      const waiter = {
+        wake: (): void => {
+          this.#partition.waiters.delete(waiter);
+          signal?.removeEventListener('abort', waiter.wake);
+          resolve();
+        },
+      };
+      this.#partition.waiters.add(waiter);
+      signal?.addEventListener('abort', waiter.wake);
+    });
+  }
+
+  offsetForTime(time: number | Date): Promise<number> {
+    return this.#run(async (engine) => {
+      // The search ends here too, so no record that is appended meanwhile is passed over.
+      const { endOffset } = engine;
+      const found = await searchByTime(engine, wholeNumberOf('The time', isDate(time) ? time.getTime() : time));
+      return found?.offset ?? endOffset;
+    });
+  }
+
+  flush(): Promise<void> {
+    return this.#run((engine) => engine.flusher.flushAll());
+  }
+
+  close(): Promise<void> {
+    this.#closing ??= this.#close();
+    for (const waiter of [...this.#partition.waiters]) waiter.wake(Infinity);
+    return this.#closing;
+  }
+
+  [DISPOSE](): Promise<void> {
+    return this.close();
+  }
+
+  /** A broker only logs a last flush that fails. A program must hear of it. */
+  async #close(): Promise<void> {
+    try {
+      await this.#engine.flusher.flushAll();
+    } catch (error) {
+      throw this.#explain(error);
+    } finally {
+      await this.#node.close();
+    }
+  }
+
+  #expectOpen(): void {
+    if (this.#closing) throw new KlammError('KLAMM_LOG_CLOSED', `${this.#directory} is closed. Open it again.`);
+    this.#engine.expectUsable();
+  }
+
+  async #run<T>(work: (engine: Engine) => Promise<T>): Promise<T> {
+    try {
+      this.#expectOpen();
+      return await work(this.#engine);
+    } catch (error) {
+      throw this.#explain(error);
+    }
+  }
+
+  #explain(cause: unknown): KlammError {
+    if (cause instanceof KlammError) return cause;
+    if (cause instanceof ApiError && cause.errorCode !== ErrorCode.KAFKA_STORAGE_ERROR) {
+      const first = cause instanceof BatchError ? cause.recordErrors[0] : undefined;
+      const why = first ? `Record ${first.batchIndex}: ${first.batchIndexErrorMessage}` : cause.message;
+      return new KlammError('KLAMM_WRITE_REFUSED', `Nothing was appended. ${why}`);
+    }
+    if (isDiskFull(cause)) {
+      return new KlammError('KLAMM_DISK_FULL', `${this.#directory} is full. Make room, and try again.`, { cause });
+    }
+    return (
+      this.#engine.failure ?? new KlammError('KLAMM_DISK_ERROR', `${this.#directory}: ${messageOf(cause)}`, { cause })
+    );
+  }
+}

@@ -1,0 +1,54 @@
+import { BatchCursor } from '../../log/batch-cursor.ts';
+import type { Log } from '../../log/log.ts';
+import { abortedWithin, readLog } from '../../log/read.ts';
+import { corruptBatch } from '../../log/segment.ts';
+import { KlammError } from '../../platform/errors.ts';
+import { Attribute } from '../../record/header.ts';
+import type { LogRecord } from '../../record/records.ts';
+import { decode } from './decode.ts';
+
+const PIECE_BYTES = 64 * 1024;
+/** Compressed batches can hold far more than their size. */
+const PIECE_RECORDS = 1000;
+
+export interface Piece {
+  records: LogRecord[];
+  nextOffset: number;
+}
+
+export function outOfRange({ startOffset, endOffset }: Log, offset: number): KlammError {
+  const cause = offset < startOffset ? 'has been deleted' : 'lies beyond the end';
+  const message = `Offset ${offset} ${cause}. The log starts at ${startOffset} and ends at ${endOffset}.`;
+  return new KlammError('KLAMM_OFFSET_OUT_OF_RANGE', message);
+}
+
+/** The next records, as a `read_committed` consumer would get them. May throw NotReady. */
+export function readPiece(log: Log, offset: number, endOffset: number): Piece {
+  if (offset < log.startOffset) throw outOfRange(log, offset);
+  const read = readLog(log, { offset, endOffset, maxBytes: PIECE_BYTES, mayExceed: true });
+  if (!read) return { records: [], nextOffset: endOffset };
+  const { file, position, sizeBytes } = read;
+  const aborted = abortedWithin(log, offset, read);
+  const cursor = new BatchCursor(file, position, position + sizeBytes, Buffer.allocUnsafe(sizeBytes));
+  const piece: Piece = { records: [], nextOffset: offset };
+  try {
+    for (let header = cursor.next(); header && piece.records.length < PIECE_RECORDS; header = cursor.next()) {
+      const { attributes, producerId, lastOffset } = header;
+      const isAborted =
+        attributes & Attribute.transactional &&
+        aborted.some(
+          (each) => each.producerId === producerId && each.firstOffset <= lastOffset && lastOffset < each.markerOffset,
+        );
+      const records = decode(cursor.bytes(), header, file.path, cursor.position);
+      if (!isAborted && !(attributes & Attribute.control)) {
+        for (const record of records) if (record.offset >= offset) piece.records.push(record);
+      }
+      piece.nextOffset = lastOffset + 1;
+    }
+  } catch (error) {
+    // The records before the damage are given first, and the next piece begins with it.
+    if (piece.nextOffset === offset) throw error;
+  }
+  if (piece.nextOffset > offset) return piece;
+  throw corruptBatch(file.path, cursor.position, cursor.damage ?? 'the offsets of the batch go back');
+}

@@ -1,0 +1,77 @@
+import { BatchCursor } from '../../log/batch-cursor.ts';
+import { corruptBatch } from '../../log/segment.ts';
+import { systemClock } from '../../platform/clock.ts';
+import { KlammError, messageOf } from '../../platform/errors.ts';
+import { CachedFile, FileCache } from '../../platform/file-cache.ts';
+import { nodeDisk } from '../../platform/node-disk.ts';
+import { whenReady } from '../../platform/not-ready.ts';
+import { readMarker } from '../../record/control.ts';
+import { Attribute, type BatchHeader } from '../../record/header.ts';
+import { fieldsOf, mustBe } from '../arguments.ts';
+import { decode } from './decode.ts';
+import type { ReadSegmentOptions, SegmentRecord } from './types.ts';
+
+const WINDOW_BYTES = 256 * 1024;
+
+function sizeOf(file: CachedFile): number {
+  try {
+    if (nodeDisk.stat(file.path)?.isDirectory) throw new Error('it is a folder');
+    return file.open().size();
+  } catch (cause) {
+    const message = `Cannot read ${file.path} (${messageOf(cause)}). Give a segment's .log file.`;
+    throw new KlammError('KLAMM_UNREADABLE_FILE', message, { cause });
+  }
+}
+
+/** Under `preallocate`, a segment that is being written ends in zeros. */
+async function isPadding(file: CachedFile, position: number, endPosition: number): Promise<boolean> {
+  const [window, zeros] = [Buffer.allocUnsafe(WINDOW_BYTES), Buffer.alloc(WINDOW_BYTES)];
+  for (let at = position; at < endPosition; at += WINDOW_BYTES) {
+    const readBytes = await file.open().readAsync(window, at);
+    if (window.compare(zeros, 0, readBytes, 0, readBytes) !== 0) return false;
+  }
+  return true;
+}
+
+function recordsOf(cursor: BatchCursor, header: BatchHeader, path: string): SegmentRecord[] {
+  const { attributes, producerId } = header;
+  const bytes = cursor.bytes();
+  const records = decode(bytes, header, path, cursor.position);
+  const transactional = (attributes & Attribute.transactional) !== 0;
+  let control: SegmentRecord['control'] = null;
+  if (attributes & Attribute.control) {
+    const marker = readMarker(bytes);
+    control = marker ? (marker.commits ? 'commit' : 'abort') : 'other';
+  }
+  return records.map(({ offset, timestamp, key, value, headers }) => {
+    return { offset, timestamp, key, value, headers, producerId, transactional, control };
+  });
+}
+
+/** Each batch's records, up to where the file ends when it is opened. */
+export async function* readBatches(path: string, options: ReadSegmentOptions): AsyncGenerator<SegmentRecord[]> {
+  if (typeof path !== 'string') throw mustBe('path', 'text', path);
+  const { control = false } = fieldsOf('options', options, ['control']);
+  if (typeof control !== 'boolean') throw mustBe('control', 'true or false', control);
+  const files = new FileCache(nodeDisk, systemClock, 0);
+  const file = new CachedFile(files, path, 'read');
+  try {
+    const sizeBytes = sizeOf(file);
+    const cursor = new BatchCursor(file, 0, sizeBytes, Buffer.allocUnsafe(WINDOW_BYTES));
+    for (let turnAt = WINDOW_BYTES; ; ) {
+      const header = await whenReady(() => cursor.next());
+      if (!header) break;
+      const records = await whenReady(() => recordsOf(cursor, header, path));
+      if (control || !(header.attributes & Attribute.control)) yield records;
+      if (cursor.position < turnAt) continue;
+      turnAt = cursor.position + WINDOW_BYTES;
+      await systemClock.nextTurn();
+    }
+    if (cursor.damage && !(await isPadding(file, cursor.position, sizeBytes))) {
+      throw corruptBatch(path, cursor.position, cursor.damage);
+    }
+  } finally {
+    file.close();
+    await files.settled();
+  }
+}

@@ -1,0 +1,68 @@
+import type { TopicSettings } from '../../config/setting-types.ts';
+import type { BrokerLogEntry } from '../broker.ts';
+
+/** A topic's settings, but for those of replication and remote storage. `retention.ms` is -1 unless it is given. */
+export type LogSettings = Omit<
+  TopicSettings,
+  `${'remote' | 'local' | 'unclean' | 'leader' | 'follower'}.${string}` | 'min.insync.replicas'
+>;
+
+export interface OpenLogOptions {
+  /** Hears of recovery, rolls, deletions, cleanings and their failures. Without it, the log prints nothing. */
+  onLog?: ((entry: BrokerLogEntry) => void) | undefined;
+}
+
+/** Text is stored as UTF-8. */
+type Data = string | Uint8Array | null;
+
+export interface NewLogRecord {
+  key?: Data | undefined;
+  /** Null is a tombstone. */
+  value: Data;
+  headers?: Readonly<Record<string, Data>> | readonly { name: string; value: Data }[] | undefined;
+  /** Milliseconds since 1970. The default is now. */
+  timestamp?: number | undefined;
+}
+
+/** Its buffers are the caller's to keep. */
+export interface LogRecord {
+  offset: number;
+  timestamp: number;
+  key: Buffer | null;
+  value: Buffer | null;
+  /** In order. A name may come twice. */
+  headers: { name: string; value: Buffer | null }[];
+}
+
+export interface Log extends AsyncDisposable {
+  /** The first offset that can be read. Retention raises it. */
+  readonly startOffset: number;
+  /** The offset that the next record gets. It moves during the call to `append`. */
+  readonly endOffset: number;
+  /** Stores all of the records or none, in the order of the calls. Resolves to the offset of the first. */
+  append(records: NewLogRecord | readonly NewLogRecord[]): Promise<number>;
+  /** The records from an offset, or from the start, up to where the log ends at the time of the call. */
+  read(from?: number): AsyncIterableIterator<LogRecord>;
+  /** Like `read`, and then waits for more. It ends when the log closes, and throws if the signal aborts. */
+  follow(from?: number, options?: { signal?: AbortSignal | undefined }): AsyncIterableIterator<LogRecord>;
+  /** The offset of the first record that is at least this new, or `endOffset` if none is. */
+  offsetForTime(time: number | Date): Promise<number>;
+  /** Resolves once all that has been appended would survive a loss of power. */
+  flush(): Promise<void>;
+  /** Flushes, and lets go of the directory. It may be called again. */
+  close(): Promise<void>;
+}
+
+export interface SegmentRecord extends LogRecord {
+  /** -1 if its producer was not idempotent. */
+  producerId: number;
+  /** Whether it is part of a transaction, whose outcome may lie in a later segment. */
+  transactional: boolean;
+  /** Null for data. Control records are given only on request. */
+  control: 'commit' | 'abort' | 'other' | null;
+}
+
+export interface ReadSegmentOptions {
+  /** Gives transaction markers and other control records too. */
+  control?: boolean | undefined;
+}
