@@ -1,9 +1,10 @@
 // The entry point of worker threads.
 import { cleanJob } from '../cleaner/clean-job.ts';
 import { countJob, timestampJob } from '../insight/segment-walk.ts';
+import { checkRangeJob } from '../log/checks/check-range.ts';
 import { loadJob } from '../log/recovery/load.ts';
 import { inspectJob } from '../log/recovery/reindex.ts';
 import { serveJobs } from '../platform/worker-thread.ts';
 import { checkJob } from '../record/check-job.ts';
 
-serveJobs([loadJob, inspectJob, cleanJob, checkJob, countJob, timestampJob]);
+serveJobs([loadJob, inspectJob, checkRangeJob, cleanJob, checkJob, countJob, timestampJob]);

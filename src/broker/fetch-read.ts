@@ -1,6 +1,5 @@
 import type { Log } from '../log/log.ts';
 import { abortedWithin, type LogRead, readLog } from '../log/read.ts';
-import { codeOf } from '../platform/errors.ts';
 import { NotReady } from '../platform/not-ready.ts';
 import type { RequestOf, ResponseOf } from '../protocol/api.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
@@ -114,7 +113,6 @@ export class FetchRead {
 
   #failure(partition: Partition, wanted: WantedPartition, error: unknown): FetchAnswer {
     let errorCode = partition.errorCodeFor(error);
-    if (codeOf(error) === 'KLAMM_CORRUPT_BATCH') errorCode = ErrorCode.CORRUPT_MESSAGE;
     if (errorCode === ErrorCode.KAFKA_STORAGE_ERROR && this.#version < FIRST_VERSION_WITH_STORAGE_ERROR) {
       errorCode = ErrorCode.NOT_LEADER_OR_FOLLOWER;
     }

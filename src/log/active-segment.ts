@@ -1,9 +1,11 @@
 import type { LogConfig } from '../config/log-config.ts';
+import { runToEnd } from '../platform/jobs.ts';
 import type { BatchHeader } from '../record/header.ts';
 import { emptyFacts, writeEmptySegment } from './empty-segment.ts';
 import { ifThereIsRoom } from './full-disk.ts';
 import { Indexer } from './indexer.ts';
 import type { LogContext } from './log-context.ts';
+import { cutSegment } from './recovery/set-aside.ts';
 import { planRoll, type RollReason } from './roll.ts';
 import { Segment, type SegmentFacts } from './segment.ts';
 import { earliestTimeOf } from './summary.ts';
@@ -23,6 +25,8 @@ export class ActiveSegment {
   /** The file may be longer than its batches: it was preallocated, or a write failed part of the way. */
   #needsTrimming = false;
   #hasFailedWrite = false;
+  /** Sets aside the torn batch for which recovery had no room, or throws. */
+  #setTailAside: (() => void) | undefined;
 
   /** The segment's indexes must be whole, with their closing entry. */
   constructor(context: LogContext, segment: Segment, facts: SegmentFacts, config: LogConfig) {
@@ -68,7 +72,7 @@ export class ActiveSegment {
   write(run: PendingRun, config: LogConfig, nowMs: number): void {
     const { data, offsets, times } = this.segment;
     const facts = this.#facts;
-    if (this.#hasFailedWrite) this.#trim();
+    if (this.#hasFailedWrite || this.#setTailAside) this.#trim();
     offsets.writeIfPageIsFull();
     times.writeIfPageIsFull();
     if (config.preallocate && facts.sizeBytes === 0) {
@@ -102,7 +106,27 @@ export class ActiveSegment {
     ifThereIsRoom(() => this.segment.writeIndexes());
   }
 
+  /** Until there is room for what lies beyond its batches, the segment can be neither written nor sealed. */
+  holdTail({ disk, logger }: LogContext, folder: string): void {
+    const { baseOffset, data, sizeBytes } = this.segment;
+    this.#setTailAside = (): void => {
+      if (disk.space(folder).usableBytes < data.open().size() - sizeBytes) {
+        throw Object.assign(new Error(`ENOSPC: no room to set the end of ${data.path} aside`), { code: 'ENOSPC' });
+      }
+      const keptPath = runToEnd(cutSegment(disk, folder, baseOffset, sizeBytes));
+      logger.warn(`${data.path} now ends at byte ${sizeBytes}, and what was cut is in ${keptPath}.`);
+    };
+  }
+
+  /** For a segment that is due for deletion, whose torn batch must not keep the disk full. */
+  giveUpTail(): void {
+    this.#needsTrimming ||= this.#setTailAside !== undefined;
+    this.#setTailAside = undefined;
+  }
+
   #trim(): void {
+    this.#setTailAside?.();
+    this.#setTailAside = undefined;
     if (this.#needsTrimming) this.segment.data.truncate(this.#facts.sizeBytes);
     this.#needsTrimming = false;
     this.#hasFailedWrite = false;

@@ -1,7 +1,9 @@
+import { readInt64 } from '../platform/bytes.ts';
 import { KlammError } from '../platform/errors.ts';
 import { At, type BatchHeader, HEADER_BYTES, MAGIC, readHeader } from '../record/header.ts';
 import { isLegacy, legacyMinBytes, looksLikeLegacy } from '../record/legacy-header.ts';
 
+const OFFSET_BYTES = 8;
 const ENDS_IN_HEADER = 'the file ends inside a batch header';
 
 export interface ByteSource {
@@ -56,6 +58,16 @@ export class BatchCursor {
     }
     const at = this.position - this.#windowStart;
     return this.#window.subarray(at, at + this.#batchBytes);
+  }
+
+  /** What the next batch gives as its offset, if there is one. */
+  followingOffset(): number | undefined {
+    const position = this.position + this.#batchBytes;
+    if (position + OFFSET_BYTES > this.#endPosition) return undefined;
+    if (position + OFFSET_BYTES <= this.#windowEnd) return readInt64(this.#window, position - this.#windowStart);
+    const bytes = Buffer.alloc(OFFSET_BYTES);
+    this.#source.read(bytes, position);
+    return readInt64(bytes, 0);
   }
 
   #load(sizeBytes: number): boolean {

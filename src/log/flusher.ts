@@ -5,6 +5,7 @@ import { coalesce } from '../platform/semaphore.ts';
 import { EPOCH_FILE } from './epochs.ts';
 import type { Log } from './log.ts';
 import type { Segment } from './segment.ts';
+import { unflushedMarkOf } from './unflushed-mark.ts';
 
 /** However short `flush.ms` is, a flush that failed waits this long. */
 const MIN_RETRY_MS = 1000;
@@ -108,6 +109,7 @@ export class Flusher {
     const targetOffset = includesActive ? log.endOffset : active.baseOffset;
     try {
       for (const { data } of includesActive ? [...segments, active] : segments) await this.#sync(data.sync());
+      for (const { baseOffset } of segments) log.context.disk.remove(unflushedMarkOf(log.folder, baseOffset));
       for (const path of paths) await this.#sync(log.context.disk.syncAsync(path));
       if (paths.size > 0 || segments.length > 0) await this.#sync(log.context.disk.syncAsync(log.folder));
       // What a full disk can refuse comes last. Recovery rebuilds the active segment's indexes.

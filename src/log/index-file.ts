@@ -30,6 +30,7 @@ export class IndexFile implements ReadableIndex {
   #pages: Pages | undefined;
   #writtenCount: number | undefined;
   #unwritten: Entries | undefined;
+  #staysInMemory = false;
 
   constructor(file: CachedFile, format: IndexFormat, budget: PageBudget) {
     this.file = file;
@@ -46,6 +47,12 @@ export class IndexFile implements ReadableIndex {
   setUnwritten(entries: Uint8Array): void {
     this.#writtenCount = 0;
     this.#unwritten = new Entries(this.#format, Buffer.from(entries));
+  }
+
+  /** For a closed segment whose file is not to be used, and cannot be replaced. */
+  keepInMemory(entries: Uint8Array): void {
+    this.setUnwritten(entries);
+    this.#staysInMemory = true;
   }
 
   get #written(): number {
@@ -95,7 +102,7 @@ export class IndexFile implements ReadableIndex {
   }
 
   write(): void {
-    if (!this.#unwritten) return;
+    if (!this.#unwritten || this.#staysInMemory) return;
     const bytes = this.#unwritten.bytes();
     const written = this.#written;
     this.file.write([bytes], written * this.#format.entryBytes, bytes.length);

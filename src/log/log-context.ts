@@ -10,6 +10,7 @@ import { Trash } from './trash.ts';
 const MAX_CONCURRENT_FLUSHES = 4;
 /** Each holds a worker. */
 const MAX_CONCURRENT_INSPECTIONS = 1;
+const MAX_CONCURRENT_CHECKS = 2;
 
 /** The machine, and the bounded resources that all logs share. */
 export interface LogContext extends Machine {
@@ -18,6 +19,7 @@ export interface LogContext extends Machine {
   readonly indexPages: PageBudget;
   readonly flushes: Semaphore;
   readonly inspections: Semaphore;
+  readonly checks: Semaphore;
   readonly trash: Trash;
   readonly activity: Activity;
 }
@@ -32,6 +34,7 @@ export function createLogContext(bare: Machine, descriptorLimit: number): LogCon
     indexPages: new PageBudget(),
     flushes: new Semaphore(MAX_CONCURRENT_FLUSHES),
     inspections: new Semaphore(MAX_CONCURRENT_INSPECTIONS),
+    checks: new Semaphore(MAX_CONCURRENT_CHECKS),
     trash: new Trash(machine),
     activity: new Activity(),
   };

@@ -1,5 +1,6 @@
 import type { LogConfig } from '../config/log-config.ts';
 import { KlammError, messageOf } from '../platform/errors.ts';
+import { writeFile } from '../platform/files.ts';
 import { ActiveSegment } from './active-segment.ts';
 import { noteRoll, type RollCause } from './activity.ts';
 import { EpochHistory } from './epochs.ts';
@@ -10,14 +11,16 @@ import type { DirectoryHealth } from './health/directory-health.ts';
 import type { LogContext } from './log-context.ts';
 import { Producers } from './producers.ts';
 import type { LoadedLog } from './recovery/load.ts';
-import { Segment } from './segment.ts';
+import { type Inherited, Segment } from './segment.ts';
 import { Segments } from './segments.ts';
 import { Snapshots } from './snapshots.ts';
-import type { LogSummary } from './summary.ts';
+import type { LogSummary, RemoteSummary } from './summary.ts';
 import { aged, type TimeJump } from './time-jumps.ts';
+import { unflushedMarkOf } from './unflushed-mark.ts';
 
 /** A fault that every request meets is logged once in this time. */
 const WARNING_INTERVAL_MS = 10_000;
+const WHOLE: Inherited = {};
 
 /** The state of one partition's folder. Appending, reading, searching, removal and swapping are files beside this. */
 export class Log {
@@ -29,7 +32,10 @@ export class Log {
   readonly snapshots: Snapshots;
   readonly flusher: Flusher;
   writer: ActiveSegment;
+  /** Of the local part. Clients are told `earliestOffset`. */
   startOffset: number;
+  /** Set by the remote tier, for a log that has one. */
+  remote: { readonly startOffset: number; summarise(): RemoteSummary } | undefined;
   /** Its owner moves it. */
   highWatermark: number;
   endOffset: number;
@@ -69,6 +75,9 @@ export class Log {
       segment.times.setUnwritten(timeIndex);
     }
     this.writer = new ActiveSegment(context, active, loaded.active.facts, config);
+    if (loaded.active.rest === 'uncut') this.writer.holdTail(context, folder);
+    const { sizeBytes, maxTimestamp } = loaded.active.facts;
+    if (sizeBytes > 0) active.inherited = { sizeBytes, maxTimestamp, endOffset: this.endOffset };
   }
 
   /** After a kill, what lies beyond the recovery point may be in the page cache alone. */
@@ -82,6 +91,7 @@ export class Log {
       const isUnflushed = (baseOffsets[index + 1] ?? this.endOffset) > recoveryPoint;
       const segment = new Segment(this.context, this.folder, baseOffset, isActive || isUnflushed ? 'write' : 'read');
       segment.hasAborted = aborting.has(baseOffset);
+      if (!isActive) segment.inherited = WHOLE;
       if (!isUnflushed) return segment;
       for (const file of segment.files) file.isDirty = true;
       if (segment.hasAborted) this.flusher.addPath(pathOf(this.folder, baseOffset, '.txnindex'));
@@ -116,6 +126,10 @@ export class Log {
     return !this.failure && !this.#closing.signal.aborted;
   }
 
+  get earliestOffset(): number {
+    return this.remote?.startOffset ?? this.startOffset;
+  }
+
   get lastStableOffset(): number {
     const unstableOffset = this.producers.firstUnstableOffset(this.highWatermark);
     return Math.max(this.startOffset, Math.min(this.highWatermark, unstableOffset));
@@ -132,7 +146,13 @@ export class Log {
     this.expectUsable();
     const { startOffset: logStartOffset, lastStableOffset, highWatermark } = this;
     const segments = this.segments.summarise().map((segment) => aged(segment, this.jumps));
-    return { logStartOffset, lastStableOffset, highWatermark, segments };
+    return {
+      logStartOffset,
+      lastStableOffset,
+      highWatermark,
+      segments,
+      ...(this.remote && { remote: this.remote.summarise() }),
+    };
   }
 
   /** Begins a new segment, unless the active one is empty. The old one is flushed in the background. */
@@ -142,6 +162,7 @@ export class Log {
     this.writer.seal();
     // Without its snapshot, recovery replays from an older one.
     ifThereIsRoom(() => this.snapshots.take());
+    ifThereIsRoom(() => writeFile(this.context.disk, unflushedMarkOf(this.folder, closed.baseOffset), ''));
     this.writer = ActiveSegment.create(this.context, this.folder, this.endOffset, this.#config);
     this.segments.all.push(this.writer.segment);
     this.flusher.addSegment(closed);

@@ -1,4 +1,5 @@
 import type { FileSlice } from '../platform/file-slice.ts';
+import { expectChecked, locateChecked } from './checks/first-read.ts';
 import { floorSlot } from './index-format.ts';
 import type { Log } from './log.ts';
 import type { Segment } from './segment.ts';
@@ -20,7 +21,7 @@ export interface LogRead extends FileSlice {
 
 /**
  * Bytes of one segment, from the first batch that reaches `offset`, cut at the limit even in mid-batch.
- * Undefined if there are none. May throw NotReady.
+ * They end before any damage. Undefined if there are none. May throw NotReady.
  */
 export function readLog(log: Log, { offset, endOffset, maxBytes, mayExceed }: ReadRange): LogRead | undefined {
   if (offset >= endOffset) return undefined;
@@ -28,13 +29,16 @@ export function readLog(log: Log, { offset, endOffset, maxBytes, mayExceed }: Re
   try {
     for (let index = segments.indexOf(offset); index < segments.all.length; index++) {
       const segment = segments.all[index] as Segment;
-      const first = segment.locate(offset);
+      const first = locateChecked(log, segment, offset);
       if (!first) continue;
       const { position, header } = first;
       if (header.baseOffset >= endOffset || (header.sizeBytes > maxBytes && !mayExceed)) return undefined;
-      const stop = endOffset < segments.endOffsetOf(index) ? segment.locate(endOffset) : undefined;
+      const flaw = segment.flawAfter(position)?.from;
+      const stopsEarly = endOffset < (flaw?.nextOffset ?? segments.endOffsetOf(index));
+      const stop = stopsEarly ? locateChecked(log, segment, endOffset) : flaw;
       const leftBytes = (stop?.position ?? segment.sizeBytes) - position;
       const sizeBytes = Math.min(leftBytes, Math.max(maxBytes, header.sizeBytes));
+      expectChecked(log, segment, position, position + sizeBytes);
       segment.data.expectWarm(position, sizeBytes);
       return { file: segment.data, position, sizeBytes, isFromClosedSegment: segment !== segments.active };
     }
@@ -68,7 +72,10 @@ export function abortedWithin(log: Log, offset: number, read: LogRead): AbortedT
 function offsetBeyond({ segments }: Log, offset: number, read: LogRead): number {
   let index = segments.indexOf(offset);
   while (segments.all[index]?.data !== read.file) index++;
-  return (
-    (segments.all[index] as Segment).offsetAtOrAfter(read.position + read.sizeBytes) ?? segments.endOffsetOf(index)
-  );
+  try {
+    const segment = segments.all[index] as Segment;
+    return segment.offsetAtOrAfter(read.position + read.sizeBytes) ?? segments.endOffsetOf(index);
+  } catch (error) {
+    throw segments.mend(error);
+  }
 }

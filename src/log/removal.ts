@@ -1,5 +1,6 @@
 import { codeOf, messageOf } from '../platform/errors.ts';
 import { whenReady } from '../platform/not-ready.ts';
+import { confirmExpiry, confirmed } from './checks/expiry.ts';
 import { type FileKind, pathOf, SEGMENT_KINDS } from './file-names.ts';
 import { isDiskFull } from './full-disk.ts';
 import type { Log } from './log.ts';
@@ -7,10 +8,18 @@ import { planRetention, type RetentionVerdict } from './retention.ts';
 import type { Segment } from './segment.ts';
 
 /** Deletes what the retention plan says. It must not overlap with itself or with a cleaning of the same log. */
-export async function applyRetention(log: Log): Promise<void> {
-  const { context, segments } = log;
+export async function applyRetention(log: Log, signal?: AbortSignal): Promise<void> {
+  const { clock } = log.context;
   const plan = (): RetentionVerdict[] =>
-    planRetention(log.summarise(), log.config, context.clock.wallMs()).filter(({ action }) => action === 'delete');
+    planRetention(log.summarise(), log.config, clock.wallMs()).filter(({ action }) => action === 'delete');
+  for (let hasMore = true; hasMore; ) {
+    hasMore = await confirmExpiry(log, plan, signal);
+    await removeDue(log, () => confirmed(log, plan()));
+  }
+}
+
+async function removeDue(log: Log, plan: () => RetentionVerdict[]): Promise<void> {
+  const { context, segments } = log;
   const count = await whenReady(() => {
     const { length } = plan();
     if (length === segments.all.length) rollIfPossible(log);
@@ -38,6 +47,7 @@ export async function applyRetention(log: Log): Promise<void> {
 /** On a full disk the closed segments must still go. */
 function rollIfPossible(log: Log): void {
   try {
+    log.writer.giveUpTail();
     log.roll();
   } catch (error) {
     log.warn(`The active segment is due for deletion, but a new one could not be begun: ${messageOf(error)}`);

@@ -4,11 +4,15 @@ import { isLegacy } from '../record/legacy-header.ts';
 import { readRecords } from '../record/records.ts';
 import { findByTime } from '../record/search.ts';
 import { BatchCursor } from './batch-cursor.ts';
+import { audit, expectAudited, isAudited } from './checks/first-read.ts';
 import type { Log } from './log.ts';
 import { corruptBatch, type Segment } from './segment.ts';
 
 /** A search gives the thread back after this many batches. */
 const BATCHES_PER_STEP = 256;
+/** A search reads through this much of the segments that it passes over. The rest have had their ends inspected. */
+const MAX_AUDITED_BYTES = 256 << 20;
+const MAX_AUDITED_SEGMENTS = 256;
 /** Steps never overlap. */
 const window = Buffer.allocUnsafeSlow(8192);
 
@@ -24,16 +28,41 @@ type Visit = (header: BatchHeader, cursor: BatchCursor) => boolean;
 /** The first record, in offset order and not below the log's start, that is at least as new as `timestamp`. */
 export async function searchByTime(log: Log, timestamp: number): Promise<FoundRecord | undefined> {
   let found: FoundRecord | undefined;
+  await auditPassed(log, timestamp);
   await walk(log, timestamp, (header, cursor) => {
     const record = findByTime(cursor.bytes(), timestamp, log.startOffset);
     found = record && { ...record, leaderEpoch: header.leaderEpoch };
     return found !== undefined;
   });
+  if (found && found.timestamp > timestamp) expectNoFlawBefore(log, found.offset);
   return found;
+}
+
+/** A record that was lost just before it could be the true answer. */
+function expectNoFlawBefore({ segments, startOffset }: Log, offset: number): void {
+  const segment = segments.all[segments.indexOf(offset - 1)] as Segment;
+  const flaw = segment.flaws.find(({ from, to }) => from.nextOffset < offset && to.nextOffset === offset);
+  if (flaw && offset > startOffset) throw segment.errorFor(flaw);
+}
+
+/** The nearest first. What has been read through is remembered, so each search gets further. */
+async function auditPassed(log: Log, timestamp: number): Promise<void> {
+  if (log.segments.all.every(isAudited)) return;
+  const passed = await whenReady(() => {
+    const index = log.summarise().segments.findIndex((each) => each.maxTimestamp >= timestamp);
+    return log.segments.all.slice(0, index < 0 ? undefined : index).filter((segment) => !isAudited(segment));
+  });
+  let leftBytes = MAX_AUDITED_BYTES;
+  for (const segment of passed.slice(-MAX_AUDITED_SEGMENTS).reverse()) {
+    if (segment.sizeBytes > leftBytes) continue;
+    leftBytes -= segment.sizeBytes;
+    await audit(log, segment);
+  }
 }
 
 /** The first record with the largest timestamp, not below the log's start. */
 export async function searchNewest(log: Log): Promise<FoundRecord | undefined> {
+  await auditPassed(log, Infinity);
   const { segments, logStartOffset } = await whenReady(() => log.summarise());
   const whole = segments.filter((segment) => segment.baseOffset >= logStartOffset);
   const claimed = whole.reduce((max, segment) => Math.max(max, segment.maxTimestamp), NO_TIMESTAMP);
@@ -84,13 +113,16 @@ function step(log: Log, offset: number, timestamp: number, visit: Visit): number
   const index = summaries.findIndex((each) => each.endOffset > offset && each.maxTimestamp >= timestamp);
   if (index < 0) return Infinity;
   const segment = log.segments.all[index] as Segment;
-  const fromPosition = offset > segment.baseOffset ? (segment.locate(offset)?.position ?? segment.sizeBytes) : 0;
+  expectAudited(log, segment);
+  const goodOffset = segment.firstGoodOffset(offset);
+  const fromPosition = segment.locate(goodOffset)?.position ?? segment.sizeBytes;
   const position = Math.max(fromPosition, segment.positionBefore(timestamp));
-  const cursor = new BatchCursor(segment.data, position, segment.sizeBytes, window);
+  const flaw = segment.flawAfter(position);
+  const cursor = new BatchCursor(segment.data, position, flaw?.from.position ?? segment.sizeBytes, window);
   for (let header = cursor.next(), count = 1; header; header = cursor.next(), count++) {
     if (header.maxTimestamp >= timestamp && visit(header, cursor)) return Infinity;
     if (count >= BATCHES_PER_STEP && header.lastOffset >= offset) return header.lastOffset + 1;
   }
   if (cursor.damage) throw corruptBatch(segment.data.path, cursor.position, cursor.damage);
-  return log.segments.endOffsetOf(index);
+  return flaw?.to.nextOffset ?? log.segments.endOffsetOf(index);
 }

@@ -3,9 +3,12 @@ import { CachedFile } from '../platform/file-cache.ts';
 import { readFile } from '../platform/files.ts';
 import { type BatchHeader, HEADER_BYTES } from '../record/header.ts';
 import { BatchCursor } from './batch-cursor.ts';
+import type { Boundary } from './checks/checking-cursor.ts';
+import type { Findings } from './checks/first-read.ts';
+import { describeFlaw, type Flaw } from './checks/flaw.ts';
 import { type FileKind, pathOf } from './file-names.ts';
 import { IndexFile } from './index-file.ts';
-import { floorSlot, OFFSET_INDEX, TIME_INDEX } from './index-format.ts';
+import { floorSlot, OFFSET_INDEX, type ReadableIndex, TIME_INDEX } from './index-format.ts';
 import type { LogContext } from './log-context.ts';
 import { type AbortedTransaction, decodeAborted } from './txn-index.ts';
 
@@ -19,7 +22,21 @@ export interface SegmentFacts {
   firstWriteMs?: number;
 }
 
-/** An index entry disagrees with the batch that it points to. */
+/** The part of a segment that is from before this start. For a closed one that is all, and nothing is given. */
+export interface Inherited {
+  sizeBytes?: number;
+  endOffset?: number;
+  maxTimestamp?: number;
+}
+
+export interface Located {
+  position: number;
+  header: BatchHeader;
+}
+
+const NO_FLAWS: readonly Flaw[] = [];
+
+/** An index and the batches disagree, or a batch is damaged. Reading the whole segment will tell which. */
 export class BadIndex extends Error {
   readonly segment: Segment;
 
@@ -46,6 +63,11 @@ export class Segment {
   facts: SegmentFacts | undefined;
   /** Rebuilding its indexes again would not help. */
   wasReindexed = false;
+  /** Undefined if all its bytes are known: they were written since this start, or it has been reindexed. */
+  inherited: Inherited | undefined;
+  findings: Findings | undefined;
+  /** In order. Known once it has been reindexed. */
+  flaws = NO_FLAWS;
   /** It has a `.txnindex`. */
   hasAborted = false;
   /** Retention or the cleaner has taken it out of its log. */
@@ -98,18 +120,54 @@ export class Segment {
     [this.offsets, this.times] = this.#openIndexes('read');
   }
 
-  /** The first batch whose last offset is at least `offset`. */
-  locate(offset: number): { position: number; header: BatchHeader } | undefined {
+  /** The first batch whose last offset is at least `wanted`. `check` is shown the bytes that the answer rests on. */
+  locate(wanted: number, check?: (position: number, endPosition: number) => void): Located | undefined {
+    const offset = Math.max(wanted, this.baseOffset);
+    const flaw = this.flaws.length > 0 ? this.#flawFrom(offset) : undefined;
+    if (flaw && offset < flaw.to.nextOffset) throw this.errorFor(flaw);
     const slot = this.#floorSlot(this.offsets, offset - this.baseOffset);
-    const start = slot < 0 ? 0 : this.offsets.valueAt(slot);
-    if (start < 0) throw new BadIndex(this);
-    const indexedOffset = slot < 0 ? Infinity : this.baseOffset + this.offsets.keyAt(slot);
+    const indexed = slot < 0 ? 0 : this.offsets.valueAt(slot);
+    if (indexed < 0) throw new BadIndex(this);
+    const start = Math.max(indexed, flaw?.to.position ?? 0);
     const cursor = new BatchCursor(this.data, start, this.sizeBytes, lookupWindow);
     let header = cursor.next();
-    if (slot >= 0 && !startsAtOrBefore(header, this.baseOffset, indexedOffset)) throw new BadIndex(this);
+    const isFromIndex = slot >= 0 && start === indexed;
+    if (isFromIndex && !startsAtOrBefore(header, this.baseOffset, this.baseOffset + this.offsets.keyAt(slot))) {
+      throw new BadIndex(this);
+    }
     while (header && header.lastOffset < offset) header = cursor.next();
-    if (cursor.damage) throw corruptBatch(this.data.path, cursor.position, cursor.damage);
+    if (cursor.damage) throw new BadIndex(this);
+    check?.(start, cursor.position + (header?.sizeBytes ?? 0));
     return header && { position: cursor.position, header };
+  }
+
+  #flawFrom(offset: number): Flaw | undefined {
+    return this.flaws.findLast((flaw) => flaw.from.nextOffset <= offset);
+  }
+
+  /** `offset`, unless it is lost in a flaw. Then the first after that. */
+  firstGoodOffset(offset: number): number {
+    return Math.max(offset, this.#flawFrom(Math.max(offset, this.baseOffset))?.to.nextOffset ?? 0);
+  }
+
+  /** The one that ends the good batches from `position` on. */
+  flawAfter(position: number): Flaw | undefined {
+    return this.flaws.length > 0 ? this.flaws.find((flaw) => flaw.from.position >= position) : undefined;
+  }
+
+  errorFor(flaw: Flaw): KlammError {
+    return new KlammError('KLAMM_CORRUPT_BATCH', describeFlaw(this.data.path, flaw));
+  }
+
+  /** Where the index says that a batch begins before `position`, or else the segment's start. */
+  indexedBefore(position: number): Boundary {
+    const slot = floorSlot(this.#byPosition(), position - 1);
+    return { position: slot < 0 ? 0 : Math.max(0, this.offsets.valueAt(slot)), nextOffset: this.baseOffset };
+  }
+
+  #byPosition(): Pick<ReadableIndex, 'count' | 'keyAt'> {
+    const { offsets } = this;
+    return { count: offsets.count, keyAt: (slot) => offsets.valueAt(slot) };
   }
 
   /** A position before which every record is older than `timestamp`. */
@@ -124,9 +182,11 @@ export class Segment {
   /** An offset that no batch before `position` reaches, if the index knows one. */
   offsetAtOrAfter(position: number): number | undefined {
     const { offsets } = this;
-    const byPosition = { count: offsets.count, keyAt: (slot: number) => offsets.valueAt(slot) };
-    const slot = floorSlot(byPosition, position - 1) + 1;
-    return slot < offsets.count ? this.baseOffset + offsets.keyAt(slot) : undefined;
+    const slot = floorSlot(this.#byPosition(), position - 1) + 1;
+    if (slot >= offsets.count) return undefined;
+    const offset = this.baseOffset + offsets.keyAt(slot);
+    if (this.inherited && (this.locate(offset)?.position ?? 0) < position) throw new BadIndex(this);
+    return offset;
   }
 
   /** The transactions that the markers in this segment abort. */

@@ -1,5 +1,6 @@
 import { KlammError } from '../platform/errors.ts';
 import { NotReady } from '../platform/not-ready.ts';
+import { describeFlaws } from './checks/flaw.ts';
 import type { Log } from './log.ts';
 import { discardIndexes, type Inspection, inspectJob, installIndexes } from './recovery/reindex.ts';
 import { BadIndex, type Segment } from './segment.ts';
@@ -49,19 +50,22 @@ export class Segments {
     });
   }
 
-  /** What a read should throw in place of `error`: a bad index is rebuilt, once, while the reader waits. */
+  /** What a read should throw in place of `error`: the segment is read through and reindexed, once, while it waits. */
   mend(error: unknown): unknown {
     if (!(error instanceof BadIndex)) return error;
     const { segment } = error;
     if (segment.wasReindexed) {
-      return new KlammError('KLAMM_CORRUPT_BATCH', `${segment.data.path} is damaged, and cannot be indexed.`);
+      return new KlammError(
+        'KLAMM_CORRUPT_BATCH',
+        `${segment.data.path} has been damaged since it was checked. Restart to have it checked again.`,
+      );
     }
     if (segment === this.active) this.#log.roll('bad-index');
     return this.#inspect(() => [segment], true);
   }
 
   async settled(): Promise<void> {
-    await this.#inspecting?.catch(() => {});
+    await Promise.allSettled([this.#inspecting, ...this.all.flatMap(({ findings }) => findings?.running ?? [])]);
   }
 
   /** One inspection runs at a time. A reader who needs another asks again when it ends. */
@@ -77,7 +81,11 @@ export class Segments {
   async #runInspection(segments: Segment[], distrusts: boolean): Promise<void> {
     const { context, folder, config, closing } = this.#log;
     const byOffset = new Map(segments.map((segment) => [segment.baseOffset, segment]));
-    const input = { folder, baseOffsets: [...byOffset.keys()], indexIntervalBytes: config.indexIntervalBytes };
+    const closed = segments.map(({ baseOffset }) => ({
+      baseOffset,
+      endOffset: this.endOffsetOf(this.indexOf(baseOffset)),
+    }));
+    const input = { folder, segments: closed, indexIntervalBytes: config.indexIntervalBytes };
     const found: Inspection[] = [];
     try {
       const options = { signal: closing, onReport: (inspection: Inspection) => void found.push(inspection) };
@@ -90,19 +98,27 @@ export class Segments {
     }
   }
 
-  #accept(segment: Segment, { baseOffset, facts, isStaged, damage }: Inspection): void {
+  #accept(segment: Segment, { baseOffset, facts, rebuilt }: Inspection): void {
     const { context, folder, isClosed } = this.#log;
     if (segment.isRemoved || isClosed) {
-      if (isStaged) discardIndexes(context.disk, folder, baseOffset);
+      if (rebuilt) discardIndexes(context.disk, folder, baseOffset);
       return;
     }
-    if (isStaged) {
-      installIndexes(context.disk, folder, baseOffset);
-      segment.reopenIndexes();
-      context.logger.warn(`Rebuilt the indexes of ${segment.data.path}, which did not match its batches.`);
-    }
-    if (damage) context.logger.warn(`${damage} The segment is kept as it is.`);
-    segment.wasReindexed ||= isStaged || damage !== undefined;
+    if (rebuilt) this.#takeIndexes(segment, rebuilt);
     segment.facts = facts;
+  }
+
+  #takeIndexes(segment: Segment, { flaws, indexes }: NonNullable<Inspection['rebuilt']>): void {
+    const { context, folder } = this.#log;
+    const { path } = segment.data;
+    if (!indexes) installIndexes(context.disk, folder, segment.baseOffset);
+    segment.reopenIndexes();
+    if (indexes) {
+      segment.offsets.keepInMemory(indexes.offsetIndex);
+      segment.times.keepInMemory(indexes.timeIndex);
+    }
+    Object.assign(segment, { flaws, wasReindexed: true, inherited: undefined });
+    for (const line of describeFlaws(path, flaws)) context.logger.error(line);
+    if (flaws.length === 0) context.logger.warn(`Rebuilt the indexes of ${path}, which did not match its batches.`);
   }
 }

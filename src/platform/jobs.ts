@@ -35,6 +35,13 @@ export interface JobRunner {
   ): Promise<Output>;
 }
 
+/** For work that is too short, or too rare, to be worth a pause. */
+export function runToEnd<Result>(steps: Steps<Result>): Result {
+  let step = steps.next();
+  while (!step.done) step = steps.next();
+  return step.value;
+}
+
 const MAX_SLICE_MS = 5;
 
 /** Runs jobs on this thread, in slices. A `sliceMs` of 0 gives way at every step. */

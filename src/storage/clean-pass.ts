@@ -3,10 +3,12 @@ import type { CleaningPlan } from '../cleaner/plan.ts';
 import type { CleanerConfig } from '../config/broker-config.ts';
 import type { LogConfig } from '../config/log-config.ts';
 import { formatBytes, formatDuration } from '../config/units.ts';
+import { audit } from '../log/checks/first-read.ts';
 import type { Log } from '../log/log.ts';
 import { earliestTimeOf, type LogSummary } from '../log/summary.ts';
 import { removeCleanedFiles, swapIn } from '../log/swap.ts';
 import { agedByMs } from '../log/time-jumps.ts';
+import { KlammError } from '../platform/errors.ts';
 import type { StoredLog } from './stored-log.ts';
 
 export interface Pass {
@@ -62,6 +64,7 @@ function explain(reason: Pass['plan']['reason'] | 'requested', { plan }: Pass, c
 async function runPass(log: Log, pass: Pass): Promise<CleanResult> {
   // An older value may go only once the newer one would survive a loss of power.
   await log.flusher.flushClosed();
+  if (log.config.minCompactionLagMs > 0) await confirmAges(log, pass);
   await removeCleanedFiles(log);
   const swapFailure = new AbortController();
   const signal = AbortSignal.any([pass.signal, swapFailure.signal]);
@@ -81,6 +84,19 @@ async function runPass(log: Log, pass: Pass): Promise<CleanResult> {
     // Beside a half-made swap, the `.cleaned` files are what tells recovery to undo it.
     if (!log.failure) await removeCleanedFiles(log).catch(() => {});
     throw error;
+  }
+}
+
+/** The plan has taken the dirty segments to be old enough on the word of their indexes. */
+async function confirmAges(log: Log, { plan, signal }: Pass): Promise<void> {
+  const { all } = log.segments;
+  for (const segment of all.slice(log.segments.indexOf(plan.firstDirtyOffset))) {
+    if (segment.baseOffset >= plan.limitOffset) return;
+    signal.throwIfAborted();
+    const claimed = segment.facts?.maxTimestamp;
+    await audit(log, segment);
+    if (segment.facts?.maxTimestamp === claimed) continue;
+    throw new KlammError('KLAMM_CORRUPT_INDEX', `${segment.data.path} is not as old as its index said.`);
   }
 }
 

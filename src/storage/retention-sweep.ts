@@ -7,7 +7,7 @@ export async function sweepRetention(stored: StoredLog): Promise<void> {
   const log = stored.idleLog;
   if (!log) return;
   try {
-    await stored.work('retention', () => applyRetention(log));
+    await stored.work('retention', (signal) => applyRetention(log, signal));
   } catch (error) {
     log.warn(`Retention failed, and will be tried again: ${messageOf(error)}`);
   }

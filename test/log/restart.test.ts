@@ -191,7 +191,7 @@ test('keeps a closed segment that has rotted, and serves the others', async () =
   const disk = await stop(first);
   withFile(disk, fileOf(0, '.log'), 'write', (file) => file.write([Buffer.alloc(100)], 400));
   const broker = await startOn(disk);
-  expect((await broker.fetch('t', 2)).errorCode).toBe(ErrorCode.CORRUPT_MESSAGE);
+  expect((await broker.fetch('t', 2)).errorCode).toBe(ErrorCode.KAFKA_STORAGE_ERROR);
   expect((await broker.fetch('t', 5)).records).toHaveLength(1000);
   expect(disk.stat(fileOf(0, '.log')).sizeBytes).toBe(1000);
 });

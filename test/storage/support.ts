@@ -31,8 +31,8 @@ export async function stop({ node, machine }: MemoryBroker) {
 }
 
 /** Some of the states that a loss of power could leave now. */
-export const afterPowerLosses = (disk: MemoryDisk) =>
-  Array.from({ length: 30 }, (_, seed) => disk.losePower(seededRandom(seed)));
+export const afterPowerLosses = (disk: MemoryDisk, count = 30) =>
+  Array.from({ length: count }, (_, seed) => disk.losePower(seededRandom(seed)));
 
 /** Appends batches of one record, whose timestamps are 1000 more than their offsets. */
 export async function fill(broker: MemoryBroker, count: number, { topic = 't', sizeBytes = 200 } = {}) {

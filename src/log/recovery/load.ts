@@ -7,9 +7,10 @@ import { pathOf, SEGMENT_KINDS } from '../file-names.ts';
 import { ifThereIsRoom } from '../full-disk.ts';
 import { decodeSnapshot, encodeSnapshot } from '../producer-snapshot.ts';
 import { type Producer, Producers } from '../producers.ts';
-import { inspectSegment, type SegmentState } from './inspect.ts';
+import { unflushedMarkOf } from '../unflushed-mark.ts';
+import { inspectSegment } from './inspect.ts';
 import { installIndexes, reindex } from './reindex.ts';
-import { replayLog, type UnwrittenIndexes } from './replay.ts';
+import { replayLog, type Tail, type UnwrittenIndexes } from './replay.ts';
 import { type Listing, tidyFolder } from './tidy.ts';
 
 export interface LoadInput {
@@ -25,7 +26,7 @@ export interface LoadInput {
 export interface LoadedLog {
   baseOffsets: number[];
   /** The last segment, whose indexes are whole. */
-  active: SegmentState;
+  active: Tail;
   logStartOffset: number;
   recoveryPoint: number;
   producers: Producer[];
@@ -41,7 +42,14 @@ export interface LoadedLog {
 /** Opens a partition's folder after any kind of stop. It reports what an operator should be warned of. */
 export const loadJob: Job<LoadInput, LoadedLog, string> = {
   name: 'load',
-  run: (input, { disk, report }) => loadLog(disk, input, report),
+  run(input, { disk, report }) {
+    // A load may go over a segment twice.
+    const said = new Set<string>();
+    return loadLog(disk, input, (message) => {
+      if (!said.has(message)) report(message);
+      said.add(message);
+    });
+  },
 };
 
 function* loadLog(disk: Disk, input: LoadInput, warn: (message: string) => void): Steps<LoadedLog> {
@@ -50,10 +58,12 @@ function* loadLog(disk: Disk, input: LoadInput, warn: (message: string) => void)
   const [firstBase, lastBase] = [listing['.log'][0], listing['.log'].at(-1)];
   if (firstBase === undefined || lastBase === undefined) return yield* beginAgain(disk, input, listing, warn);
 
-  const tail = input.stoppedCleanly ? inspectSegment(disk, folder, lastBase) : undefined;
+  const { stoppedCleanly } = input;
+  const inspected = stoppedCleanly ? inspectSegment(disk, folder, lastBase) : undefined;
+  // A clean stop saves each log's end, and no checksum has yet vouched for the last batch's header.
+  const tail = input.recoveryPoint === 0 || inspected?.nextOffset === input.recoveryPoint ? inspected : undefined;
   // After a clean stop only the last segment can be in doubt. What was deleted had been flushed.
-  const flushedOffset = input.stoppedCleanly ? lastBase : Math.max(firstBase, input.recoveryPoint);
-  const recoveryPoint = tail?.nextOffset ?? flushedOffset;
+  const recoveryPoint = tail?.nextOffset ?? Math.max(stoppedCleanly ? lastBase : firstBase, input.recoveryPoint);
   yield* restoreMissingIndexes(disk, input, listing, recoveryPoint, warn);
 
   const snapshot = newestSnapshot(disk, folder, listing['.snapshot'], firstBase, recoveryPoint);
@@ -64,20 +74,32 @@ function* loadLog(disk: Disk, input: LoadInput, warn: (message: string) => void)
   const epochsOffset =
     savedEpochs?.length && epochs.latestEpoch >= (tail?.leaderEpoch ?? -1) ? recoveryPoint : firstBase;
 
-  let active = tail;
+  let active: Tail | undefined = tail;
   const unwrittenIndexes: UnwrittenIndexes[] = [];
   const replays = !active || Math.min(producersOffset, epochsOffset) < recoveryPoint;
   if (!active || replays) {
-    const baseOffsets = listing['.log'];
-    const from = { producers, producersOffset, epochs, epochsOffset, recoveryPoint };
-    active = yield* replayLog(disk, { folder, baseOffsets, indexIntervalBytes, unwrittenIndexes, warn, ...from });
+    const files = { folder, baseOffsets: listing['.log'], marked: listing.unflushed, indexIntervalBytes };
+    const indexesOffset = stoppedCleanly && !tail ? lastBase : recoveryPoint;
+    const from = { producers, producersOffset, epochs, epochsOffset, recoveryPoint, indexesOffset, stoppedCleanly };
+    active = yield* replayLog(disk, { ...files, ...from, unwrittenIndexes, warn });
   }
   if (replays || snapshot?.offset !== listing['.snapshot'].at(-1)) listing = yield* tidyFolder(disk, folder);
   const endOffset = active.nextOffset;
-  if (endOffset < producersOffset) {
-    // The log is shorter than it was known to be, so the snapshot tells of batches that are gone.
-    const lowered = { stoppedCleanly: false, recoveryPoint: Math.min(recoveryPoint, endOffset) };
-    return yield* loadLog(disk, { ...input, ...lowered }, warn);
+  if (endOffset < recoveryPoint) {
+    // A checkpoint has no checksum, so its word alone is not enough to move the log's end.
+    const knownOffset = active.rest === 'damaged' ? recoveryPoint : Math.max(endOffset, producersOffset);
+    if (active.rest !== 'damaged') {
+      const loss = `offsets ${endOffset} to ${recoveryPoint - 1} were flushed, says the checkpoint, and are missing`;
+      warn(
+        `${pathOf(folder, lastBase, '.log')}, byte ${active.facts.sizeBytes}: ${loss}. The log goes on from offset ${knownOffset}.`,
+      );
+    }
+    if (knownOffset > endOffset) {
+      // Consumers may have read those offsets, so no other records may get them.
+      writeEmptySegment(disk, folder, knownOffset);
+      disk.sync(folder);
+      return yield* loadLog(disk, { ...input, stoppedCleanly: false, recoveryPoint: knownOffset }, warn);
+    }
   }
   if (endOffset < input.logStartOffset) {
     // The segments are about to go, and a retry of one of their batches must still be known for what it is.
@@ -86,6 +108,7 @@ function* loadLog(disk: Disk, input: LoadInput, warn: (message: string) => void)
     return yield* beginAgain(disk, input, listing, warn);
   }
 
+  removeStaleMarks(disk, folder, listing, recoveryPoint);
   const logStartOffset = Math.max(firstBase, input.logStartOffset);
   epochs.dropAfter(endOffset);
   epochs.dropBefore(logStartOffset);
@@ -101,6 +124,15 @@ function* loadLog(disk: Disk, input: LoadInput, warn: (message: string) => void)
     epochs: epochs.entries,
     areEpochsSaved: !replays,
   };
+}
+
+/** The others go when their segments are flushed. */
+function removeStaleMarks(disk: Disk, folder: string, listing: Listing, recoveryPoint: number): void {
+  const bases = listing['.log'];
+  for (const offset of listing.unflushed) {
+    const later = bases.includes(offset) ? bases[bases.indexOf(offset) + 1] : undefined;
+    if (later === undefined || later <= recoveryPoint) disk.remove(unflushedMarkOf(folder, offset));
+  }
 }
 
 /** For a folder with no segment, or none that reaches the log's start: its records have all been deleted. */
@@ -127,11 +159,14 @@ function* restoreMissingIndexes(
 ): Steps<void> {
   const [offsetIndexes, timeIndexes] = [new Set(listing['.index']), new Set(listing['.timeindex'])];
   for (const [index, baseOffset] of listing['.log'].entries()) {
-    if ((listing['.log'][index + 1] ?? Infinity) > recoveryPoint) return;
+    const endOffset = listing['.log'][index + 1] ?? Infinity;
+    if (endOffset > recoveryPoint) return;
     if (offsetIndexes.has(baseOffset) && timeIndexes.has(baseOffset)) continue;
-    const { damage } = yield* reindex(disk, folder, baseOffset, indexIntervalBytes);
-    if (!damage) installIndexes(disk, folder, baseOffset);
-    warn(damage ?? `Rebuilt the missing indexes of ${pathOf(folder, baseOffset, '.log')}.`);
+    const { rebuilt } = yield* reindex(disk, folder, { baseOffset, endOffset }, indexIntervalBytes);
+    // The first to read the segment has them built in memory.
+    if (rebuilt.indexes) continue;
+    installIndexes(disk, folder, baseOffset);
+    warn(`Rebuilt the missing indexes of ${pathOf(folder, baseOffset, '.log')}.`);
   }
 }
 

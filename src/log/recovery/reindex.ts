@@ -1,10 +1,13 @@
 import type { Disk } from '../../platform/disk.ts';
 import { writeFile } from '../../platform/files.ts';
 import type { Job, Steps } from '../../platform/jobs.ts';
+import { NO_TIMESTAMP } from '../../record/header.ts';
+import type { Flaw } from '../checks/flaw.ts';
 import { type FileKind, pathOf } from '../file-names.ts';
-import { corruptBatch, type SegmentFacts } from '../segment.ts';
+import { ifThereIsRoom } from '../full-disk.ts';
+import type { SegmentFacts } from '../segment.ts';
 import { inspectSegment } from './inspect.ts';
-import { type Scan, scanSegment } from './scan.ts';
+import { flawsOf, type Scan, scanSegment } from './scan.ts';
 
 const INDEX_KINDS = ['.index', '.timeindex'] as const;
 
@@ -31,15 +34,22 @@ export function discardIndexes(disk: Disk, folder: string, baseOffset: number): 
 export interface Inspection {
   baseOffset: number;
   facts: SegmentFacts;
-  /** New indexes wait for `installIndexes`. */
-  isStaged: boolean;
-  /** The batches themselves are damaged, so the indexes were left alone. */
-  damage: string | undefined;
+  /** Set if the whole segment was read. */
+  rebuilt?: {
+    flaws: Flaw[];
+    /** Undefined if they wait for `installIndexes`. The files stay as they are on a full disk, and beside damage. */
+    indexes: { offsetIndex: Uint8Array; timeIndex: Uint8Array } | undefined;
+  };
+}
+
+export interface ClosedSegment {
+  baseOffset: number;
+  endOffset: number;
 }
 
 interface InspectInput {
   folder: string;
-  baseOffsets: number[];
+  segments: ClosedSegment[];
   indexIntervalBytes: number;
   /** Rebuild the indexes even if their ends look right. */
   distrusts: boolean;
@@ -48,11 +58,11 @@ interface InspectInput {
 /** Learns the facts of closed segments, and rebuilds indexes that are bad. */
 export const inspectJob: Job<InspectInput, void, Inspection> = {
   name: 'inspect',
-  *run({ folder, baseOffsets, indexIntervalBytes, distrusts }, { disk, report }) {
-    for (const baseOffset of baseOffsets) {
-      const state = distrusts ? undefined : inspectSegment(disk, folder, baseOffset);
-      if (state) report({ baseOffset, facts: state.facts, isStaged: false, damage: undefined });
-      else report(yield* reindex(disk, folder, baseOffset, indexIntervalBytes));
+  *run({ folder, segments, indexIntervalBytes, distrusts }, { disk, report }) {
+    for (const segment of segments) {
+      const state = distrusts ? undefined : inspectSegment(disk, folder, segment.baseOffset);
+      if (state) report({ baseOffset: segment.baseOffset, facts: state.facts });
+      else report(yield* reindex(disk, folder, segment, indexIntervalBytes));
       yield;
     }
   },
@@ -61,23 +71,20 @@ export const inspectJob: Job<InspectInput, void, Inspection> = {
 export function* reindex(
   disk: Disk,
   folder: string,
-  baseOffset: number,
+  { baseOffset, endOffset }: ClosedSegment,
   indexIntervalBytes: number,
-): Steps<Inspection> {
-  const scan = yield* scanSegment(disk, {
-    folder,
-    baseOffset,
-    indexIntervalBytes,
-    fromOffset: 0,
-    checkFromOffset: Infinity,
-  });
-  if (!scan.damage) {
-    stageIndexes(disk, folder, baseOffset, scan);
-    return { baseOffset, facts: scan.facts, isStaged: true, damage: undefined };
+): Steps<Required<Inspection>> {
+  const options = { folder, baseOffset, endOffset, indexIntervalBytes, fromOffset: 0, keptBelowOffset: Infinity };
+  const scan = yield* scanSegment(disk, options);
+  const sizeBytes = disk.stat(pathOf(folder, baseOffset, '.log'))?.sizeBytes ?? 0;
+  const flaws = flawsOf(scan, sizeBytes, endOffset);
+  if (flaws.length === 0 && ifThereIsRoom(() => stageIndexes(disk, folder, baseOffset, scan))) {
+    return { baseOffset, facts: scan.facts, rebuilt: { flaws, indexes: undefined } };
   }
-  const path = pathOf(folder, baseOffset, '.log');
-  // The records beyond the damage may be as new as the file.
-  const maxTimestamp = Math.max(scan.facts.maxTimestamp, scan.facts.modifiedMs);
-  const facts = { ...scan.facts, sizeBytes: disk.stat(path)?.sizeBytes ?? 0, maxTimestamp };
-  return { baseOffset, facts, isStaged: false, damage: corruptBatch(path, scan.facts.sizeBytes, scan.damage).message };
+  discardIndexes(disk, folder, baseOffset);
+  // The records that cannot be read may be as new as the file.
+  const hasLost = flaws.some(({ from, to }) => from.nextOffset < to.nextOffset);
+  const maxTimestamp = Math.max(scan.facts.maxTimestamp, hasLost ? scan.facts.modifiedMs : NO_TIMESTAMP);
+  const indexes = { offsetIndex: scan.offsetIndex, timeIndex: scan.timeIndex };
+  return { baseOffset, facts: { ...scan.facts, sizeBytes, maxTimestamp }, rebuilt: { flaws, indexes } };
 }

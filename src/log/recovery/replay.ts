@@ -1,19 +1,20 @@
 import type { Disk } from '../../platform/disk.ts';
-import { readFile, writeFile } from '../../platform/files.ts';
+import { readFile, withFile, writeFile } from '../../platform/files.ts';
 import type { Steps } from '../../platform/jobs.ts';
 import { readMarker } from '../../record/control.ts';
 import { Attribute } from '../../record/header.ts';
+import { describeFlaws } from '../checks/flaw.ts';
 import type { EpochHistory } from '../epochs.ts';
 import { type FileKind, pathOf } from '../file-names.ts';
-import { ifThereIsRoom } from '../full-disk.ts';
+import { ifThereIsRoom, isDiskFull } from '../full-disk.ts';
 import { encodeSnapshot } from '../producer-snapshot.ts';
 import type { Producers } from '../producers.ts';
 import { corruptBatch } from '../segment.ts';
 import { type AbortedTransaction, decodeAborted, encodeAborted } from '../txn-index.ts';
 import type { SegmentState } from './inspect.ts';
 import { installIndexes, stageIndexes } from './reindex.ts';
-import { type Scan, scanSegment } from './scan.ts';
-import { cutSegment, setAsideFolder, setAsideSegments } from './set-aside.ts';
+import { flawsOf, type Scan, scanSegment } from './scan.ts';
+import { cutSegment, setAsideSegments } from './set-aside.ts';
 
 /** A segment's indexes, for which the disk had no room. Their files are empty. */
 export interface UnwrittenIndexes extends Pick<Scan, 'facts'> {
@@ -34,24 +35,37 @@ export interface Replay {
   epochsOffset: number;
   /** All below this was flushed. */
   recoveryPoint: number;
+  /** The indexes of segments that reach beyond this are rebuilt. It is at most the recovery point. */
+  indexesOffset: number;
+  /** Then nothing is a torn write, whatever the checkpoint says. */
+  stoppedCleanly: boolean;
+  /** The segments that have an unflushed mark. */
+  marked: readonly number[];
   /** Added to. */
   unwrittenIndexes: UnwrittenIndexes[];
   warn(message: string): void;
 }
 
+/** A log's last segment. */
+export interface Tail extends SegmentState {
+  /** Its file goes on beyond its good batches: flushed ones are damaged, or there was no room to set a torn one aside. */
+  rest?: 'damaged' | 'uncut';
+}
+
 /**
- * Reads the log from the first batch that anything derived lacks. Unflushed segments have their checksums
- * checked and their indexes rebuilt, and the log ends at the first damage there. Returns its last segment.
+ * Reads the log from the first batch that anything derived lacks. Unflushed segments have their indexes rebuilt, and
+ * the log ends at the first damage there. Damage below the recovery point stays where it is.
  */
-export function* replayLog(disk: Disk, replay: Replay): Steps<SegmentState> {
+export function* replayLog(disk: Disk, replay: Replay): Steps<Tail> {
   const { folder, baseOffsets, indexIntervalBytes, producers, producersOffset, epochs, recoveryPoint } = replay;
-  const fromOffset = Math.min(producersOffset, replay.epochsOffset, recoveryPoint);
+  const fromOffset = Math.min(producersOffset, replay.epochsOffset, replay.indexesOffset);
   const firstIndex = baseOffsets.findLastIndex((baseOffset) => baseOffset <= fromOffset);
   /** The latest unflushed segment that holds batches, or that begins where they end. */
-  let last: { index: number; scan: Scan } | undefined;
+  let last: { index: number; tail: Tail } | undefined;
   for (let index = Math.max(0, firstIndex); ; index++) {
     const baseOffset = baseOffsets[index] as number;
     const later = baseOffsets[index + 1];
+    const isFlushed = later !== undefined && later <= recoveryPoint;
     if (baseOffset > producersOffset) {
       const path = pathOf(folder, baseOffset, '.snapshot');
       if (!ifThereIsRoom(() => writeFile(disk, path, encodeSnapshot(producers.all())))) disk.remove(path);
@@ -62,7 +76,9 @@ export function* replayLog(disk: Disk, replay: Replay): Steps<SegmentState> {
       baseOffset,
       indexIntervalBytes,
       fromOffset,
-      checkFromOffset: recoveryPoint,
+      keptBelowOffset: replay.stoppedCleanly ? Infinity : recoveryPoint,
+      ...(isFlushed && { endOffset: later }),
+      ...(later === undefined && { flushedOffset: recoveryPoint }),
       visit(header, cursor) {
         if (header.leaderEpoch > epochs.latestEpoch) epochs.begin(header.leaderEpoch, header.baseOffset);
         if (header.baseOffset < producersOffset) return;
@@ -72,19 +88,25 @@ export function* replayLog(disk: Disk, replay: Replay): Steps<SegmentState> {
         if (transaction) aborted.push(transaction);
       },
     });
-    const damage =
-      scan.damage && corruptBatch(pathOf(folder, baseOffset, '.log'), scan.facts.sizeBytes, scan.damage).message;
-    if (later !== undefined && later <= recoveryPoint) {
-      if (damage) replay.warn(`${damage} The segment is kept as it is.`);
-      continue;
-    }
-    const endsHere = damage ? yield* cutLog(disk, replay, index, scan, damage) : later === undefined;
+    const path = pathOf(folder, baseOffset, '.log');
+    const isKept = isFlushed || (scan.damage !== undefined && scan.nextOffset < recoveryPoint);
+    const flaws = isKept ? flawsOf(scan, Infinity, later ?? recoveryPoint) : scan.flaws;
+    for (const line of describeFlaws(path, flaws)) replay.warn(line);
+    if (isKept && later === undefined) return { ...scan, rest: 'damaged' };
+    if (isKept) continue;
+
+    const isShort =
+      scan.nextOffset >= recoveryPoint && scan.nextOffset < (later ?? 0) && replay.marked.includes(baseOffset);
+    const cause = scan.damage ?? (isShort ? `the file ends before the next one begins, at offset ${later}` : undefined);
+    const { endsHere, isUncut } = cause ? yield* cutLog(disk, replay, index, scan, cause) : NO_CUT;
     rewriteIndexes(disk, replay, baseOffset, scan);
     rewriteAborted(disk, pathOf(folder, baseOffset, '.txnindex'), Math.max(producersOffset, recoveryPoint), aborted);
-    if (!last || scan.facts.sizeBytes > 0 || last.scan.nextOffset === baseOffset) last = { index, scan };
-    if (!endsHere) continue;
+    if (!last || scan.facts.sizeBytes > 0 || last.tail.nextOffset === baseOffset) {
+      last = { index, tail: isUncut && endsHere ? { ...scan, rest: 'uncut' } : scan };
+    }
+    if (!endsHere && later !== undefined) continue;
     dropEmptySegments(disk, folder, baseOffsets.slice(last.index + 1, index + 1));
-    return last.scan;
+    return last.tail;
   }
 }
 
@@ -106,20 +128,26 @@ function dropEmptySegments(disk: Disk, folder: string, baseOffsets: readonly num
   setAsideSegments(disk, folder, baseOffsets);
 }
 
-/** Returns whether the log now ends with this segment. */
-function* cutLog(disk: Disk, replay: Replay, index: number, scan: Scan, damage: string): Steps<boolean> {
+const NO_CUT = { endsHere: false, isUncut: false };
+
+function* cutLog(disk: Disk, replay: Replay, index: number, scan: Scan, cause: string): Steps<typeof NO_CUT> {
   const { folder, baseOffsets } = replay;
-  const later = baseOffsets.slice(index + 1);
+  const [baseOffset, later] = [baseOffsets[index] as number, baseOffsets.slice(index + 1)];
+  const { sizeBytes } = scan.facts;
   // If the next segment carries on from the last good batch, only padding lay between them.
-  const losesLater = later.length > 0 && later[0] !== scan.nextOffset;
-  if (losesLater) setAsideSegments(disk, folder, later);
-  const keptPath = yield* cutSegment(disk, folder, baseOffsets[index] as number, scan.facts.sizeBytes);
-  const endsHere = losesLater || later.length === 0;
-  if (keptPath || losesLater) {
-    const outcome = endsHere ? `The log now ends at offset ${scan.nextOffset}` : 'No offset is missing';
-    replay.warn(`${damage} ${outcome}, and what was cut is in ${losesLater ? setAsideFolder(folder) : keptPath}.`);
+  const endsHere = later[0] !== scan.nextOffset;
+  const keptFolder = endsHere ? setAsideSegments(disk, folder, later) : undefined;
+  const damage = corruptBatch(pathOf(folder, baseOffset, '.log'), sizeBytes, cause).message;
+  const outcome = `${damage} ${endsHere ? `The log now ends at offset ${scan.nextOffset}` : 'No offset is missing'}`;
+  try {
+    const keptPath = yield* cutSegment(disk, folder, baseOffset, sizeBytes);
+    if (keptFolder ?? keptPath) replay.warn(`${outcome}, and what was cut is in ${keptFolder ?? keptPath}.`);
+    return { endsHere, isUncut: false };
+  } catch (error) {
+    if (!isDiskFull(error)) throw error;
+    replay.warn(`${outcome}. The disk is full, so the rest of the file stays where it is for now.`);
+    return { endsHere, isUncut: true };
   }
-  return endsHere;
 }
 
 /** Entries for flushed markers stay, and those after them are as the replay found them. */
@@ -128,6 +156,12 @@ function rewriteAborted(disk: Disk, path: string, fromOffset: number, replayed: 
   const flushed = decodeAborted(present).filter((entry) => entry.markerOffset > 0 && entry.markerOffset < fromOffset);
   const bytes = encodeAborted([...flushed, ...replayed.filter((entry) => entry.markerOffset >= fromOffset)]);
   if (bytes.equals(present ?? Buffer.alloc(0))) return;
+  if (present?.subarray(0, bytes.length).equals(bytes)) {
+    // All that a kill calls for, and it needs no room.
+    withFile(disk, path, 'write', (file) => file.truncate(bytes.length));
+    disk.sync(path);
+    return;
+  }
   writeFile(disk, `${path}.tmp`, bytes);
   disk.sync(`${path}.tmp`);
   disk.rename(`${path}.tmp`, path);

@@ -1,17 +1,11 @@
 import type { Disk, File } from '../../platform/disk.ts';
 import { readFile } from '../../platform/files.ts';
 import type { Steps } from '../../platform/jobs.ts';
-import { type BatchHeader, HEADER_BYTES, hasValidChecksum } from '../../record/header.ts';
-import { BatchCursor } from '../batch-cursor.ts';
+import { type BatchHeader, HEADER_BYTES } from '../../record/header.ts';
+import { type Boundary, CheckingCursor } from '../checks/checking-cursor.ts';
+import { type Flaw, findGoodBatch } from '../checks/flaw.ts';
 import { type FileStage, pathOf } from '../file-names.ts';
-import {
-  Entries,
-  floorSlot,
-  type IndexFormat,
-  MAX_RELATIVE_OFFSET,
-  OFFSET_INDEX,
-  TIME_INDEX,
-} from '../index-format.ts';
+import { Entries, floorSlot, type IndexFormat, OFFSET_INDEX, TIME_INDEX } from '../index-format.ts';
 import { MemoryIndexer } from '../indexer.ts';
 import { firstTimestampOf, type SegmentState } from './inspect.ts';
 
@@ -25,50 +19,54 @@ export interface ScanOptions {
   indexIntervalBytes: number;
   /** The scan may skip what lies below this, and keep the index entries for it. */
   fromOffset: number;
-  /** Batches that begin below this were flushed, and their checksums go unchecked. */
-  checkFromOffset: number;
-  visit?(header: BatchHeader, cursor: BatchCursor): void;
+  /** Damage below this is no torn write, so the scan looks for good batches after it. */
+  keptBelowOffset: number;
+  /** The next segment's base, where that is beyond doubt. */
+  endOffset?: number;
+  /** For the last segment: the recovery point. */
+  flushedOffset?: number;
+  visit?(header: BatchHeader, cursor: CheckingCursor): void;
 }
 
-/** The segment as far as its batches are good: `facts.sizeBytes` is where they end. */
+/** The segment as far as its last good batch: `facts.sizeBytes` is where that ends. */
 export interface Scan extends SegmentState {
   offsetIndex: Buffer;
   timeIndex: Buffer;
-  /** Why they end before the file does. */
+  /** Between good batches. */
+  flaws: Flaw[];
+  /** Why those end before the file does. */
   damage: string | undefined;
 }
 
 /** Reads a segment's batches and works out its indexes. It writes nothing. */
 export function* scanSegment(disk: Disk, options: ScanOptions): Steps<Scan> {
-  const { folder, baseOffset, checkFromOffset } = options;
+  const { folder, baseOffset, keptBelowOffset, endOffset = Infinity, flushedOffset } = options;
   const path = pathOf(folder, baseOffset, '.log', options.stage);
   const data = disk.open(path, 'read');
   try {
-    const fileBytes = data.size();
-    const { indexer, position } = findResumePoint(disk, data, options);
-    const window = Buffer.allocUnsafeSlow(Math.min(MAX_WINDOW_BYTES, fileBytes - position));
-    const cursor = new BatchCursor(data, position, fileBytes, window);
-    let [nextOffset, leaderEpoch, stepEnd] = [baseOffset, -1, position + BYTES_PER_STEP];
-    let damage: string | undefined;
-    for (let header = cursor.next(); header; header = cursor.next()) {
-      // The base offset is outside the checksum, so it must not decide whether that is checked.
-      if (Math.max(nextOffset, header.baseOffset) >= checkFromOffset && !hasValidChecksum(cursor.bytes())) {
-        damage = 'the checksum of the batch does not match';
-      } else if (header.baseOffset < nextOffset || header.lastOffset < header.baseOffset) {
-        damage = `the batch has offset ${header.baseOffset}, which is out of order`;
-      } else if (header.lastOffset - baseOffset > MAX_RELATIVE_OFFSET) {
-        damage = `the batch has offset ${header.baseOffset}, which is beyond its segment's reach`;
+    const bounds = { baseOffset, endOffset, flushedOffset, sizeBytes: data.size() };
+    const { indexer, ...resumed } = findResumePoint(disk, data, options);
+    const window = Buffer.allocUnsafeSlow(Math.min(MAX_WINDOW_BYTES, bounds.sizeBytes - resumed.position));
+    const flaws: Flaw[] = [];
+    let cursor = new CheckingCursor(data, bounds, resumed, window);
+    let [leaderEpoch, stepEnd] = [-1, resumed.position + BYTES_PER_STEP];
+    for (;;) {
+      for (let header = cursor.next(); header; header = cursor.next()) {
+        indexer.add(header, cursor.position);
+        options.visit?.(header, cursor);
+        leaderEpoch = header.leaderEpoch;
+        if (cursor.position < stepEnd) continue;
+        stepEnd = cursor.position + BYTES_PER_STEP;
+        yield;
       }
-      if (damage) break;
-      indexer.add(header, cursor.position);
-      options.visit?.(header, cursor);
-      nextOffset = header.lastOffset + 1;
-      leaderEpoch = header.leaderEpoch;
-      if (cursor.position < stepEnd) continue;
-      stepEnd = cursor.position + BYTES_PER_STEP;
-      yield;
+      if (!cursor.damage || cursor.nextOffset >= keptBelowOffset) break;
+      const from = { position: cursor.position, nextOffset: cursor.nextOffset };
+      const to = yield* findGoodBatch(data, bounds, from);
+      if (!to) break;
+      flaws.push({ from, to, cause: cursor.damage });
+      cursor = new CheckingCursor(data, bounds, to, window);
     }
-    const sizeBytes = cursor.position;
+    const { position: sizeBytes, nextOffset } = cursor;
     const indexes = indexer.finish();
     const { maxTimestamp, offsets, times } = indexer;
     const modifiedMs = disk.stat(path)?.modifiedMs ?? 0;
@@ -79,20 +77,28 @@ export function* scanSegment(disk: Disk, options: ScanOptions): Steps<Scan> {
       leaderEpoch,
       offsetEntries: offsets.count,
       timeEntries: times.count,
-      damage: damage ?? cursor.damage,
+      flaws,
+      damage: cursor.damage,
     };
   } finally {
     data.close();
   }
 }
 
+/** All that is wrong with a segment that is kept as it is, and should end at `endOffset`. */
+export function flawsOf({ flaws, damage, facts, nextOffset }: Scan, sizeBytes: number, endOffset: number): Flaw[] {
+  if (!damage) return flaws;
+  const to = { position: sizeBytes, nextOffset: endOffset };
+  return [...flaws, { from: { position: facts.sizeBytes, nextOffset }, to, cause: damage }];
+}
+
 /**
  * Either index may have lost entries in a crash, so the scan resumes at a batch that both still reach: there
  * the largest timestamp so far is known.
  */
-function findResumePoint(disk: Disk, data: File, options: ScanOptions): { indexer: MemoryIndexer; position: number } {
+function findResumePoint(disk: Disk, data: File, options: ScanOptions): Boundary & { indexer: MemoryIndexer } {
   const { folder, baseOffset, indexIntervalBytes, fromOffset } = options;
-  const fromStart = { indexer: new MemoryIndexer(baseOffset, indexIntervalBytes), position: 0 };
+  const fromStart = { indexer: new MemoryIndexer(baseOffset, indexIntervalBytes), position: 0, nextOffset: baseOffset };
   if (fromOffset <= baseOffset) return fromStart;
   const read = (format: IndexFormat): Entries =>
     new Entries(format, readFile(disk, pathOf(folder, baseOffset, format.kind)));
@@ -105,10 +111,12 @@ function findResumePoint(disk: Disk, data: File, options: ScanOptions): { indexe
   const [relativeOffset, position] = [offsets.keyAt(slot), offsets.valueAt(slot)];
   keepRising(times, (timeSlot) => times.valueAt(timeSlot) <= relativeOffset);
   offsets.count = slot + 1;
-  const header = new BatchCursor(data, position, data.size(), Buffer.allocUnsafe(HEADER_BYTES)).next();
+  const bounds = { baseOffset, endOffset: fromOffset, sizeBytes: data.size() };
+  const from = { position, nextOffset: baseOffset };
+  const header = new CheckingCursor(data, bounds, from, Buffer.allocUnsafe(HEADER_BYTES)).next();
   const indexer = new MemoryIndexer(baseOffset, indexIntervalBytes, offsets, times);
   const agrees = header?.lastOffset === baseOffset + relativeOffset && header.maxTimestamp <= indexer.maxTimestamp;
-  return agrees ? { indexer, position } : fromStart;
+  return agrees ? { indexer, position, nextOffset: header.baseOffset } : fromStart;
 }
 
 /** Cuts `entries` at the first that is not wanted, or not above its predecessor in both fields. */

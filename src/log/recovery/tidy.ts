@@ -2,13 +2,15 @@ import type { Disk } from '../../platform/disk.ts';
 import { KlammError } from '../../platform/errors.ts';
 import type { Steps } from '../../platform/jobs.ts';
 import { type FileKind, type LogFileName, parseFileName, pathOf, SEGMENT_KINDS } from '../file-names.ts';
+import { UNFLUSHED_MARK } from '../unflushed-mark.ts';
 import { scanSegment } from './scan.ts';
 
 /** The offsets that name a folder's files, in rising order. */
-export type Listing = Record<FileKind, number[]>;
+export type Listing = Record<FileKind | 'unflushed', number[]>;
 
-function listFiles(disk: Disk, folder: string): LogFileName[] {
+function listFiles(disk: Disk, folder: string, unflushed: number[] = []): LogFileName[] {
   return disk.list(folder).flatMap(({ name }) => {
+    if (UNFLUSHED_MARK.test(name)) unflushed.push(Number.parseInt(name, 10));
     if (name.endsWith('index.tmp')) disk.remove(`${folder}/${name}`);
     const file = parseFileName(name);
     if (file && !Number.isSafeInteger(file.offset)) {
@@ -20,13 +22,14 @@ function listFiles(disk: Disk, folder: string): LogFileName[] {
 
 /** Finishes or undoes what a stop interrupted: deletions, cleanings and swaps. A crash in here is safe too. */
 export function* tidyFolder(disk: Disk, folder: string): Steps<Listing> {
-  let files = listFiles(disk, folder);
+  const unflushed: number[] = [];
+  let files = listFiles(disk, folder, unflushed);
   if (files.some((file) => file.stage !== '')) {
     yield* settleStages(disk, folder, files);
     disk.sync(folder);
     files = listFiles(disk, folder);
   }
-  const listing: Listing = { '.log': [], '.index': [], '.timeindex': [], '.txnindex': [], '.snapshot': [] };
+  const listing: Listing = { '.log': [], '.index': [], '.timeindex': [], '.txnindex': [], '.snapshot': [], unflushed };
   const segments = new Set(files.filter((file) => file.kind === '.log').map((file) => file.offset));
   for (const { offset, kind } of files.sort((a, b) => a.offset - b.offset)) {
     if (kind === '.snapshot' || segments.has(offset)) listing[kind].push(offset);
@@ -47,7 +50,7 @@ function* settleStages(disk: Disk, folder: string, files: LogFileName[]): Steps<
 
   const swaps = staged('.swap').filter((file) => file.offset < firstUnfinished);
   for (const { offset: baseOffset } of swaps.filter((file) => file.kind === '.log')) {
-    const options = { folder, baseOffset, indexIntervalBytes: Infinity, fromOffset: 0, checkFromOffset: Infinity };
+    const options = { folder, baseOffset, indexIntervalBytes: Infinity, fromOffset: 0, keptBelowOffset: Infinity };
     const { nextOffset } = yield* scanSegment(disk, { ...options, stage: '.swap' });
     const replaced = staged('').filter(({ offset, kind }) => {
       return kind === '.log' && offset >= baseOffset && offset < Math.max(nextOffset, baseOffset + 1);

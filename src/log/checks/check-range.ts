@@ -1,0 +1,86 @@
+import type { Disk } from '../../platform/disk.ts';
+import { readFile } from '../../platform/files.ts';
+import type { Job, Steps } from '../../platform/jobs.ts';
+import { type BatchHeader, NO_TIMESTAMP } from '../../record/header.ts';
+import type { ByteSource } from '../batch-cursor.ts';
+import { pathOf } from '../file-names.ts';
+import { Entries, TIME_INDEX } from '../index-format.ts';
+import { type Boundary, CheckingCursor, type SegmentBounds } from './checking-cursor.ts';
+
+const WINDOW_BYTES = 512 << 10;
+
+export interface RangeInput {
+  folder: string;
+  bounds: SegmentBounds;
+  from: Boundary;
+  /** The check ends with the batch that reaches this. */
+  untilPosition: number;
+  /** For a check of the whole segment: what its time index claims. Its entries are checked too. */
+  maxTimestamp?: number;
+}
+
+export interface RangeResult {
+  /** Where the good batches end. */
+  to: Boundary;
+  /** Otherwise the batches or the index are at fault, and only reading the whole segment can tell which. */
+  isSound: boolean;
+}
+
+export const checkRangeJob: Job<RangeInput, RangeResult> = {
+  name: 'check-range',
+  *run(input, { disk }) {
+    const data = disk.open(pathOf(input.folder, input.bounds.baseOffset, '.log'), 'read');
+    try {
+      if (input.maxTimestamp === undefined) return yield* checkRange(data, input);
+      const times = new TimeCheck(disk, input);
+      const { to, isSound } = yield* checkRange(data, input, (header) => times.add(header));
+      return { to, isSound: isSound && times.agree && times.maxTimestamp === input.maxTimestamp };
+    } finally {
+      data.close();
+    }
+  },
+};
+
+export function* checkRange(
+  source: ByteSource,
+  { bounds, from, untilPosition }: RangeInput,
+  visit?: (header: BatchHeader) => void,
+): Steps<RangeResult> {
+  const window = Buffer.allocUnsafeSlow(Math.min(WINDOW_BYTES, bounds.sizeBytes - from.position));
+  const cursor = new CheckingCursor(source, bounds, from, window);
+  let position = from.position;
+  for (let stepEnd = position + WINDOW_BYTES; position < untilPosition; ) {
+    const header = cursor.next();
+    if (!header) break;
+    visit?.(header);
+    position += header.sizeBytes;
+    if (position < stepEnd) continue;
+    stepEnd = position + WINDOW_BYTES;
+    yield;
+  }
+  return { to: { position, nextOffset: cursor.nextOffset }, isSound: position >= untilPosition };
+}
+
+/** A search skips what lies before an entry's batch, so all of that must be older than the entry. */
+class TimeCheck {
+  maxTimestamp = NO_TIMESTAMP;
+  agree = true;
+  readonly #entries: Entries;
+  readonly #baseOffset: number;
+  #slot = 0;
+
+  constructor(disk: Disk, { folder, bounds: { baseOffset } }: RangeInput) {
+    this.#entries = new Entries(TIME_INDEX, readFile(disk, pathOf(folder, baseOffset, '.timeindex')));
+    this.#baseOffset = baseOffset;
+  }
+
+  add({ lastOffset, maxTimestamp }: BatchHeader): void {
+    const entries = this.#entries;
+    for (; this.#slot < entries.count && this.#baseOffset + entries.valueAt(this.#slot) <= lastOffset; this.#slot++) {
+      this.agree &&= entries.keyAt(this.#slot) > this.maxTimestamp;
+    }
+    // An entry that points too far would hide the ones after it from this check.
+    if (this.#slot < entries.count) this.agree &&= entries.keyAt(this.#slot) > maxTimestamp;
+    this.maxTimestamp = Math.max(this.maxTimestamp, maxTimestamp);
+  }
+}

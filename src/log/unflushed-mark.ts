@@ -1,0 +1,9 @@
+// An empty `BASE.unflushed` stands beside a segment from its roll to its sync. A loss of power can take such a segment's
+// last batches and leave the next segment, which looks just like the gap that the cleaner leaves. The mark is made
+// before the next segment and goes before any cleaning, so recovery can tell them apart. Kafka ignores it.
+
+export const UNFLUSHED_MARK = /^\d{20}\.unflushed$/;
+
+export function unflushedMarkOf(folder: string, baseOffset: number): string {
+  return `${folder}/${String(baseOffset).padStart(20, '0')}.unflushed`;
+}
