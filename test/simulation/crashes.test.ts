@@ -66,7 +66,9 @@ async function simulateWithout(method: 'truncate' | 'syncAsync'): Promise<void> 
 afterEach(() => void vi.restoreAllMocks());
 
 test('the simulation fails if the torn tail is not cut', async () => {
-  await expect(simulateWithout('truncate')).rejects.toThrow(/^KLAMM_SEED=\d+: .*(torn|lost|verify --repair|gave error)/);
+  await expect(simulateWithout('truncate')).rejects.toThrow(
+    /^KLAMM_SEED=\d+: .*(torn|lost|verify --repair|gave error)/,
+  );
 });
 
 test('the simulation fails if a flush does not reach the disk', async () => {

@@ -128,11 +128,9 @@ function* loadLog(disk: Disk, input: LoadInput, warn: (message: string) => void)
 
 /** The others go when their segments are flushed. */
 function removeStaleMarks(disk: Disk, folder: string, listing: Listing, recoveryPoint: number): void {
-  const bases = listing['.log'];
-  for (const offset of listing.unflushed) {
-    const later = bases.includes(offset) ? bases[bases.indexOf(offset) + 1] : undefined;
-    if (later === undefined || later <= recoveryPoint) disk.remove(unflushedMarkOf(folder, offset));
-  }
+  if (listing.unflushed.length === 0) return;
+  const unflushed = new Set(listing['.log'].filter((_, index, bases) => (bases[index + 1] ?? 0) > recoveryPoint));
+  for (const offset of listing.unflushed) if (!unflushed.has(offset)) disk.remove(unflushedMarkOf(folder, offset));
 }
 
 /** For a folder with no segment, or none that reaches the log's start: its records have all been deleted. */
