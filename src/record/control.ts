@@ -2,7 +2,7 @@
 // record, of type 0 (abort) or 1 (commit), whose value is a version (2) and the coordinator's epoch (4).
 import { KlammError } from '../platform/errors.ts';
 import { buildBatch } from './build.ts';
-import { At, Attribute } from './header.ts';
+import { At, Attribute, MAGIC } from './header.ts';
 import { type LogRecord, readRecords } from './records.ts';
 
 const ABORT = 0;
@@ -49,7 +49,8 @@ export function buildMarker({ commits, coordinatorEpoch, timestamp, ...fields }:
 }
 
 function controlRecordOf(batch: Buffer): LogRecord | undefined {
-  return batch.readInt16BE(At.attributes) & Attribute.control ? readRecords(batch)[0] : undefined;
+  const isControl = batch[At.magic] === MAGIC && batch.readInt16BE(At.attributes) & Attribute.control;
+  return isControl ? readRecords(batch)[0] : undefined;
 }
 
 function typeOf(record: LogRecord): number {

@@ -1,6 +1,7 @@
 import { expect, test } from 'vitest';
 import { BatchCursor } from '../../src/log/batch-cursor.ts';
 import { buildBatch } from '../../src/record/build.ts';
+import { readMarker } from '../../src/record/control.ts';
 import { hasValidChecksum, readHeader } from '../../src/record/header.ts';
 import { readRecords } from '../../src/record/records.ts';
 import { findByTime } from '../../src/record/search.ts';
@@ -88,4 +89,9 @@ test.for([
   ['goes backwards', () => legacyWrapper(0, 'gzip', [{ offset: 4 }, { offset: 3 }, { offset: 5 }])],
 ] as const)('refuses a compressed message that %s', ([, make]) => {
   expect(() => readRecords(make())).toThrow(expect.objectContaining({ code: 'KLAMM_BAD_RECORDS' }));
+});
+
+test('a message is no marker, whatever lies where a batch has its attributes', () => {
+  expect(readMarker(legacyMessage(0, { offset: 0, key: Buffer.alloc(4, 0xff), value: 'x' }))).toBeUndefined();
+  expect(readMarker(legacyMessage(1, { offset: 0, timestamp: -1, value: 'x' }))).toBeUndefined();
 });

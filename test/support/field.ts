@@ -1,6 +1,6 @@
 // Real log directories, which lie beside the project and not in it.
 import { execFileSync } from 'node:child_process';
-import { existsSync } from 'node:fs';
+import { existsSync, readFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 
 const FIELD = fileURLToPath(new URL('../../../shared/field', import.meta.url));
@@ -13,3 +13,6 @@ export function unpackField(name: string, folder: string): string {
   execFileSync('tar', ['-xzf', `${FIELD}/${name}.tar.gz`, '-C', folder]);
   return `${folder}/${name}`;
 }
+
+/** The results that are listed beside a directory. */
+export const expectedIn = (name: string) => JSON.parse(readFileSync(`${FIELD}/expected.json`, 'utf8'))[name];
