@@ -8,11 +8,15 @@ import { ifThereIsRoom } from '../full-disk.ts';
 
 const CHUNK_BYTES = 1 << 20;
 
+export function setAsideFolder(folder: string): string {
+  return `${folder}/set-aside`;
+}
+
 function freePath(disk: Disk, folder: string, baseOffset: number, position: number): string {
   // A new folder takes a block, which a full disk may not have.
-  const hasFolder = ifThereIsRoom(() => disk.makeDirectory(`${folder}/set-aside`));
+  const hasFolder = ifThereIsRoom(() => disk.makeDirectory(setAsideFolder(folder)));
   disk.sync(folder);
-  const stem = `${pathOf(hasFolder ? `${folder}/set-aside` : folder, baseOffset, '.log')}.${position}`;
+  const stem = `${pathOf(hasFolder ? setAsideFolder(folder) : folder, baseOffset, '.log')}.${position}`;
   let path = `${stem}.damaged`;
   for (let copy = 2; disk.stat(path); copy++) path = `${stem}.${copy}.damaged`;
   return path;
