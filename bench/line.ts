@@ -19,6 +19,8 @@ export interface Line {
   ownBroker?(scale: number): Settings;
   /** For a line that is too slow for the usual number. `--runs` overrides it. */
   runs?: number;
+  /** For a line with its own broker that means nothing on the other. */
+  only?: BrokerProcess['kind'];
 }
 
 export interface Group {

@@ -12,12 +12,13 @@ import { partitions } from './groups/partitions.ts';
 import { produce } from './groups/produce.ts';
 import { recovery } from './groups/recovery.ts';
 import { start } from './groups/start.ts';
+import { testing } from './groups/testing.ts';
 import type { Group, Line } from './line.ts';
 import { type Plan, runGroup } from './run.ts';
 import { Table } from './table.ts';
 import { formatSize } from './units.ts';
 
-const GROUPS = [start, produce, fetch, latency, recovery, partitions, metrics, clients, cleaner];
+const GROUPS = [start, testing, produce, fetch, latency, recovery, partitions, metrics, clients, cleaner];
 const QUICK_SCALE = 0.05;
 const MAX_RUNS = 100;
 

@@ -73,7 +73,8 @@ export async function runGroup(group: Group, plan: Plan, table: Table): Promise<
     for (const line of group.lines) {
       for (let run = 0; line.ownBroker && run < runsOf(line); run++) {
         const options = optionsWith(line.ownBroker(scale));
-        for (const kind of inTurn(kinds, run)) await withBroker(kind, options, (broker) => measure(line, broker));
+        const chosen = kinds.filter((kind) => kind === (line.only ?? kind));
+        for (const kind of inTurn(chosen, run)) await withBroker(kind, options, (broker) => measure(line, broker));
       }
     }
   } finally {

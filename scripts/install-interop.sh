@@ -19,10 +19,11 @@ install_programs() {
   has_jdk_17 || missing+=(openjdk-17-jdk-headless)
   has mvn || missing+=(maven)
   has kcat || missing+=(kcat)
+  python3 -m pip --version >/dev/null 2>&1 || missing+=(python3-pip)
   [ ${#missing[@]} -gt 0 ] || return 0
   if ! has apt-get; then
-    echo "Missing: ${missing[*]}. Install a JDK (17 or later), Maven and kcat, then run this again." >&2
-    echo 'With Homebrew: brew install openjdk maven kcat' >&2
+    echo "Missing: ${missing[*]}. Install a JDK (17 or later), Maven, kcat and Python 3 with pip, then run this again." >&2
+    echo 'With Homebrew: brew install openjdk maven kcat python' >&2
     exit 1
   fi
   [ "$(id -u)" -eq 0 ] || as_root=(sudo)
@@ -91,7 +92,19 @@ fetch_promtool() {
   rm -r "$1/package" "$1"/*.deb
 }
 
+fetch_jest() {
+  local version
+  version=$(node -p 'require(process.argv[1]).devDependencies.jest' "$root/examples/jest/package.json")
+  npm install --silent --ignore-scripts --no-audit --no-fund --prefix "$1" "jest@$version"
+}
+
+fetch_pytest() {
+  python3 -m pip install -q --only-binary :all: --target "$1" -r "$root/examples/pytest/requirements.txt"
+}
+
 install_programs
+build jest fetch_jest examples/jest/package.json
+build pytest fetch_pytest examples/pytest/requirements.txt
 build jmx-exporter fetch_jmx_exporter test/interop/jmx-exporter
 build promtool fetch_promtool examples/prometheus/prometheus.yml
 build kafka fetch_kafka test/interop/java/pom.xml

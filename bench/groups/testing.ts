@@ -1,0 +1,64 @@
+import assert from 'node:assert/strict';
+import { connect } from '../../src/client/client.ts';
+import { type BrokerProcess, HOST } from '../../test/support/broker-process.ts';
+import { BrokerRequests } from '../../test/support/broker-requests.ts';
+import { growthOver } from '../../test/testing/leaks.ts';
+import type { Group } from '../line.ts';
+import { eventBatch } from '../load/events.ts';
+import { MB } from '../units.ts';
+import { secondsOf } from '../usage.ts';
+
+const CYCLES = 200;
+
+class Embedded extends BrokerRequests {
+  readonly kind = 'klamm';
+  client!: BrokerRequests['client'];
+  close = async () => {};
+
+  async start() {
+    const { startTestBroker } = await import('klamm/testing');
+    const { bootstrapServers, close } = await startTestBroker();
+    this.close = close;
+    this.client = await connect({ host: HOST, port: Number(bootstrapServers.split(':')[1]) });
+  }
+}
+
+/** Kafka's directory is formatted beforehand. The test broker's formatting is timed, and its thread loads all its code anew. */
+async function firstRecord(process: BrokerProcess) {
+  await process.stop();
+  const embedded = new Embedded();
+  const broker = process.kind === 'kafka' ? process : embedded;
+  const batch = eventBatch(1, 100);
+  try {
+    const seconds = await secondsOf(async () => {
+      await broker.start();
+      await broker.createTopic('first');
+      await broker.append('first', batch);
+    });
+    assert.equal(await broker.endOffset('first'), 1, 'The first record was not stored');
+    return [{ title: 'A broker for a test, to its first acknowledged record', unit: 'ms', value: 1000 * seconds }];
+  } finally {
+    await embedded.close();
+  }
+}
+
+async function leaks(process: BrokerProcess, scale: number) {
+  await process.stop();
+  const cycles = Math.ceil(CYCLES * scale);
+  const { residentBytes, heapBytes, descriptors, threads } = await growthOver(cycles);
+  const title = `Gained over ${cycles} starts and stops of a test broker`;
+  return [
+    { title, unit: 'MB resident', value: residentBytes / MB },
+    { title, unit: 'MB of heap', value: heapBytes / MB },
+    { title, unit: 'descriptors', value: descriptors },
+    { title, unit: 'threads', value: threads },
+  ];
+}
+
+export const testing: Group = {
+  name: 'testing',
+  lines: [
+    { name: 'first-record', ownBroker: () => ({}), measure: firstRecord },
+    { name: 'leaks', ownBroker: () => ({}), only: 'klamm', runs: 1, measure: leaks },
+  ],
+};
