@@ -1,19 +1,25 @@
 import { defineConfig } from 'tsdown';
 
-const PUBLIC = { index: 'src/library/index.ts', testing: 'src/testing/index.ts' };
 const SHARED = { target: 'node20.19', fixedExtension: false, dts: false, logLevel: 'warn' } as const;
 
+// Builds share no chunks, so a thread loads a few files, and nothing that the command line does on loading.
 export default defineConfig([
+  { ...SHARED, entry: { cli: 'src/cli/main.ts' } },
   {
     ...SHARED,
     entry: {
-      ...PUBLIC,
-      cli: 'src/cli/main.ts',
       worker: 'src/app/worker.ts',
       'broker-thread': 'src/library/broker-thread.ts',
       'test-broker-thread': 'src/testing/thread.ts',
     },
+    // With it, common code can land in one entry, which another would then run.
+    inputOptions: { experimental: { chunkOptimization: false } },
   },
-  // Jest's own `require` cannot load an ES module. The threads are outside its sandbox, and need no second build.
-  { ...SHARED, entry: PUBLIC, format: 'cjs', checks: { legacyCjs: false } },
+  {
+    ...SHARED,
+    entry: { index: 'src/library/index.ts', testing: 'src/testing/index.ts' },
+    // Jest's own `require` cannot load an ES module.
+    format: ['esm', 'cjs'],
+    checks: { legacyCjs: false },
+  },
 ]);
