@@ -8,6 +8,7 @@ import { defineDeleteRecords } from './definitions/delete-records.ts';
 import { defineDumpLog } from './definitions/dump-log.ts';
 import { defineGetOffsets } from './definitions/get-offsets.ts';
 import { defineImport } from './definitions/import.ts';
+import { defineInsight } from './definitions/insight.ts';
 import { defineLogDirs } from './definitions/log-dirs.ts';
 import { defineMetrics } from './definitions/metrics.ts';
 import { defineProduce } from './definitions/produce.ts';
@@ -27,6 +28,7 @@ export function createProgram(): Command {
     .version(manifest.version)
     .configureOutput({ outputError: (text, write) => write(`${oneLine(text)} Add --help to see the usage.\n`) });
   defineStart(program);
+  defineInsight(program);
   defineTopics(program);
   defineConfigs(program);
   defineLogDirs(program);

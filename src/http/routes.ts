@@ -1,4 +1,5 @@
 // The route table. It loads with the first HTTP request; a route with much code behind it should `import()` that.
+import { INSIGHT_ROUTES } from './insight-routes.ts';
 import { METRICS_ROUTES } from './metrics-routes.ts';
 import type { Route } from './route.ts';
 import { STATUS_ROUTES } from './status-routes.ts';
@@ -7,4 +8,5 @@ export const ROUTES: readonly Route[] = [
   // One line for each file of routes.
   ...STATUS_ROUTES,
   ...METRICS_ROUTES,
+  ...INSIGHT_ROUTES,
 ];

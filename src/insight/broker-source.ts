@@ -11,8 +11,8 @@ import { RecordCounter } from './record-counter.ts';
 import { commitsOf, openTransactionsOf, readTimestampAt, viewDirectory } from './source-parts.ts';
 import type { NodeSource, OfflinePartition, PartitionView, TopicView } from './view.ts';
 
-/** Clients get their turn after about this many segments have been summarised. */
-const SEGMENTS_PER_TURN = 2000;
+/** Clients get their turn after about this many segments have been looked at. */
+const SEGMENTS_PER_TURN = 1000;
 
 const counters = new WeakMap<BrokerContext, RecordCounter>();
 
@@ -26,6 +26,12 @@ export function brokerSource(broker: BrokerContext): NodeSource {
   const caveats = new Set<string>();
 
   let segmentsThisTurn = 0;
+  const pause = async (segmentCount: number): Promise<void> => {
+    segmentsThisTurn += segmentCount;
+    if (segmentsThisTurn < SEGMENTS_PER_TURN) return;
+    segmentsThisTurn = 0;
+    await machine.clock.nextTurn();
+  };
   const readTopic = async (name: string): Promise<TopicView | undefined> => {
     const hosted = replicas.byName.get(name);
     if (!hosted) return undefined;
@@ -35,13 +41,10 @@ export function brokerSource(broker: BrokerContext): NodeSource {
         if (!stored) throw new Error("Its log could not be made. The broker's log says why.");
         const view = await whenReady(() => viewPartition(stored));
         partitions.push(view);
-        segmentsThisTurn += view.log.segments.length;
+        await pause(view.log.segments.length);
       } catch (error) {
         offline.push({ partition, directory: stored?.directory.path, cause: messageOf(error) });
       }
-      if (segmentsThisTurn < SEGMENTS_PER_TURN) continue;
-      segmentsThisTurn = 0;
-      await machine.clock.nextTurn();
     }
     const settings = broker.controller.image.configs(ResourceType.topic, name);
     const config = partitions[0]?.config ?? resolveLogConfig(settings, broker.layers);
@@ -54,6 +57,7 @@ export function brokerSource(broker: BrokerContext): NodeSource {
     topicNames: [...replicas.byName.keys()].sort(),
     caveats,
     nowMs: () => machine.clock.wallMs(),
+    pause,
     readTopic,
     readCommits: async () => (await broker.groups.list()).flatMap(({ id, offsets }) => commitsOf(id, offsets)),
     async readTransactions() {
@@ -71,13 +75,14 @@ export function brokerSource(broker: BrokerContext): NodeSource {
     },
     async timestampAt(partition, offset) {
       const timestamp = await readTimestampAt(machine.workers, partition, offset);
-      return timestamp && timestamp - agedByMs(logOf(partition)?.jumps ?? [], offset);
+      if (timestamp === undefined || timestamp < 0) return timestamp;
+      return Math.max(0, timestamp - agedByMs(logOf(partition)?.jumps ?? [], offset));
     },
   };
 }
 
 /** May throw NotReady. */
-function viewPartition(stored: StoredLog): PartitionView {
+export function viewPartition(stored: StoredLog): PartitionView {
   const log = stored.expectLog();
   const { clock } = log.context;
   const summary = log.summarise();

@@ -96,8 +96,8 @@ interface TimestampQuery extends Omit<Stretch, 'fromPosition'> {
   readonly offset: number;
 }
 
-/** The timestamp of the first batch that reaches the offset, or -1. */
-export const timestampJob: Job<TimestampQuery, number> = {
+/** Of the first batch of records that reaches the offset: -1 if it has none, undefined if there is no such batch. */
+export const timestampJob: Job<TimestampQuery, number | undefined> = {
   name: 'timestamp',
   *run({ offset, ...segment }, { disk }) {
     const index = new Entries(OFFSET_INDEX, readFile(disk, pathOf(segment.folder, segment.baseOffset, '.index')));
@@ -105,10 +105,11 @@ export const timestampJob: Job<TimestampQuery, number> = {
     while (index.count > 0 && index.valueAt(index.count - 1) <= 0) index.count--;
     const slot = floorSlot(index, offset - segment.baseOffset);
     const fromPosition = slot < 0 ? 0 : Math.max(0, index.valueAt(slot));
-    let timestamp = -1;
+    let timestamp: number | undefined;
     yield* walkBatches(disk, { ...segment, fromPosition }, (header) => {
-      if (header.lastOffset >= offset) timestamp = header.maxTimestamp;
-      return header.lastOffset < offset;
+      const hasRecords = header.recordCount > 0 && !(header.attributes & Attribute.control);
+      if (hasRecords && header.lastOffset >= offset) timestamp = header.maxTimestamp;
+      return timestamp === undefined;
     });
     return timestamp;
   },

@@ -11,7 +11,7 @@ import { type Commit, type DirectoryView, type OpenTransaction, type PartitionVi
 
 export const folderOf = (partition: PartitionView): string => `${partition.directory}/${folderNameOf(partition)}`;
 
-export async function readTimestampAt(
+export function readTimestampAt(
   runner: JobRunner,
   partition: PartitionView,
   offset: number,
@@ -19,8 +19,7 @@ export async function readTimestampAt(
   const segment = partition.log.segments[segmentIndexOf(partition.log, offset)] as SegmentSummary;
   const query = { folder: folderOf(partition), baseOffset: segment.baseOffset, toPosition: segment.sizeBytes, offset };
   // The segment may have left since the summary was taken.
-  const timestamp = await runner.run(timestampJob, query).catch(() => -1);
-  return timestamp < 0 ? undefined : timestamp;
+  return runner.run(timestampJob, query).catch(() => -1);
 }
 
 export function openTransactionsOf(producers: readonly Producer[]): OpenTransaction[] {

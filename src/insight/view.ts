@@ -76,6 +76,8 @@ export interface NodeSource {
   /** What this source cannot tell, or has had to assume. It grows as the source is read. */
   readonly caveats: ReadonlySet<string>;
   nowMs(): number;
+  /** To be awaited after work on this many segments, so that a broker's clients get their turns. */
+  pause(segmentCount: number): Promise<void>;
   readTopic(name: string): Promise<TopicView | undefined>;
   readCommits(): Promise<Commit[]>;
   /** The coordinator's unfinished transactions, by transactional id. */
@@ -87,7 +89,7 @@ export interface NodeSource {
     segments: readonly SegmentSummary[],
     waitMs: number,
   ): Promise<(RecordCount | undefined)[]>;
-  /** The timestamp of the first batch that reaches `offset`, if it has one. */
+  /** Of the next record from `offset` on, or -1. Undefined if its segment has no more, or only markers. */
   timestampAt(partition: PartitionView, offset: number): Promise<number | undefined>;
 }
 
@@ -96,6 +98,17 @@ export async function expectTopic(source: NodeSource, name: string): Promise<Top
   if (topic) return topic;
   const place = source.origin === 'broker' ? 'The broker' : 'The directory';
   throw new KlammError('KLAMM_UNKNOWN_TOPIC', `${place} has no topic ${name}. \`klamm explain\` lists the topics.`);
+}
+
+export function narrowed(topic: TopicView, wanted: number | undefined): TopicView {
+  if (wanted === undefined) return topic;
+  const isWanted = ({ partition }: { partition: number }): boolean => partition === wanted;
+  const [partitions, offline] = [topic.partitions.filter(isWanted), topic.offline.filter(isWanted)];
+  if (partitions.length + offline.length > 0) return { ...topic, partitions, offline };
+  throw new KlammError(
+    'KLAMM_UNKNOWN_PARTITION',
+    `${topic.name} has no partition ${wanted} here. Leave it out to see them all.`,
+  );
 }
 
 export async function readTopics(

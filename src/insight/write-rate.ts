@@ -1,4 +1,5 @@
 import { earliestTimeOf, type LogSummary, newestTimeOf, type SegmentSummary } from '../log/summary.ts';
+import type { TopicView } from './view.ts';
 
 /** A whole day, so that its peak and its trough both count. */
 const WINDOW_MS = 86_400_000;
@@ -39,4 +40,13 @@ export function measureWrites({ segments }: LogSummary, untilMs: number): Writes
 export function steadyBytesPerMs(log: LogSummary, nowMs: number): number {
   const { sizeBytes, spanMs, lastWriteMs } = measureWrites(log, nowMs);
   return spanMs >= MIN_STEADY_MS && nowMs - lastWriteMs <= spanMs / 2 ? sizeBytes / spanMs : 0;
+}
+
+/** The time of the last write to any of them, and no later than now. */
+export function lastActivityOf(topics: readonly TopicView[], nowMs: number): number {
+  const timesMs = topics.flatMap(({ partitions }) =>
+    partitions.map(({ log }) => measureWrites(log, nowMs).lastWriteMs),
+  );
+  const lastMs = timesMs.reduce((latest, timeMs) => Math.max(latest, timeMs), -Infinity);
+  return lastMs > 0 ? Math.min(lastMs, nowMs) : nowMs;
 }

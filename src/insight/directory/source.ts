@@ -11,6 +11,7 @@ import type { Disk } from '../../platform/disk.ts';
 import { codeOf, messageOf } from '../../platform/errors.ts';
 import { readFile } from '../../platform/files.ts';
 import { inlineRunner, type Job, type JobRunner } from '../../platform/jobs.ts';
+import { Semaphore } from '../../platform/semaphore.ts';
 import { folderNameOf, type PartitionName } from '../../storage/folder-names.ts';
 import { countJob } from '../segment-walk.ts';
 import { folderOf, openTransactionsOf, readTimestampAt, viewDirectory } from '../source-parts.ts';
@@ -24,6 +25,7 @@ import {
   type RecordCount,
   type TopicView,
 } from '../view.ts';
+import { listed } from '../words.ts';
 import { commitsJob, transactionsJob } from './coordinators.ts';
 import { listDirectory, type PartitionFolder } from './listing.ts';
 import { type FoundLog, readLogJob } from './read-log.ts';
@@ -57,6 +59,7 @@ export class DirectorySource implements NodeSource {
   readonly #image: MetadataImage | undefined;
   readonly #folders = new Map<string, PartitionFolder[]>();
   readonly #topics = new Map<string, Promise<TopicView>>();
+  readonly #counting = new Semaphore(1);
   #commits: Promise<Commit[]> | undefined;
 
   constructor(options: DirectoryOptions) {
@@ -89,9 +92,7 @@ export class DirectorySource implements NodeSource {
       );
     }
     if (leftovers.length > 0) {
-      const names =
-        leftovers.slice(0, 3).join(', ') + (leftovers.length > 3 ? ` and ${leftovers.length - 3} more` : '');
-      this.caveats.add(`These folders belong to no topic, and are left out: ${names}.`);
+      this.caveats.add(`These folders belong to no topic, and are left out: ${listed(leftovers)}.`);
     }
   }
 
@@ -126,6 +127,9 @@ export class DirectorySource implements NodeSource {
   nowMs(): number {
     return this.#options.clock.wallMs();
   }
+
+  /** Nobody else waits for this thread. */
+  async pause(): Promise<void> {}
 
   async readTopic(name: string): Promise<TopicView | undefined> {
     const folders = this.#folders.get(name);
@@ -197,7 +201,11 @@ export class DirectorySource implements NodeSource {
     return this.#paths.map((path) => viewDirectory(this.#options.disk, path));
   }
 
-  async countRecords(partition: PartitionView, segments: readonly SegmentSummary[]): Promise<RecordCount[]> {
+  countRecords(partition: PartitionView, segments: readonly SegmentSummary[]): Promise<RecordCount[]> {
+    return this.#counting.run(() => this.#count(partition, segments));
+  }
+
+  async #count(partition: PartitionView, segments: readonly SegmentSummary[]): Promise<RecordCount[]> {
     const counts: RecordCount[] = [];
     for (const { baseOffset, sizeBytes } of segments) {
       const stretch = { folder: folderOf(partition), baseOffset, fromPosition: 0, toPosition: sizeBytes };

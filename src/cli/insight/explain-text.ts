@@ -1,0 +1,194 @@
+import { formatBytes, formatDuration } from '../../config/units.ts';
+import type { ChangeReport } from '../../insight/explain/change.ts';
+import type { SegmentReport } from '../../insight/explain/segments.ts';
+import type { PartitionReport, TopicReport } from '../../insight/explain/topic.ts';
+import type { GroupLag } from '../../insight/lag.ts';
+import { sumOf } from '../../insight/view.ts';
+import { counted, formatCount, formatMoment, formatShare, listed } from '../../insight/words.ts';
+import { type Column, formatTable } from '../table.ts';
+import { indented, paragraphs, settingsTable, wrap } from './prose.ts';
+
+/** Without --all, a longer run of segments with one reason shows its ends, and more partitions show a line each. */
+const MAX_RUN = 12;
+const RUN_END_ROWS = 4;
+const MAX_PARTITIONS_IN_FULL = 12;
+const MAX_GROUPS = 10;
+
+const recordsOf = (records: number | null): string =>
+  records === null ? 'records not counted' : counted(records, 'record');
+
+const offsetsOf = (first: number, end: number): string => (end - first > 1 ? `${first}-${end - 1}` : `${first}`);
+
+function goesOf({ goesAtMs, goesAfterBytes, cleanedAtMs, state, reason }: SegmentReport, nowMs: number): string {
+  const when = (atMs: number): string => (atMs <= nowMs ? 'now' : formatMoment(atMs, nowMs));
+  if (goesAtMs !== null) return when(goesAtMs) + (cleanedAtMs === null ? '' : ' *');
+  if (cleanedAtMs !== null) return `cleaned ${when(cleanedAtMs)}`;
+  if (reason === 'empty-active-segment') return '-';
+  if (state === 'clean' && goesAfterBytes === null) return 'as keys change';
+  const isCompacted = state === 'dirty' || reason === 'policy-does-not-delete';
+  return goesAfterBytes !== null || isCompacted ? 'after writes' : 'never';
+}
+
+type Row = SegmentReport | readonly SegmentReport[];
+const isRun = (row: Row): row is readonly SegmentReport[] => Array.isArray(row);
+
+function foldRuns(segments: readonly SegmentReport[]): Row[] {
+  const runs: SegmentReport[][] = [];
+  for (const segment of segments) {
+    const last = runs.at(-1)?.[0];
+    if (last?.reason === segment.reason && last.state === segment.state && last.tier === segment.tier)
+      runs.at(-1)?.push(segment);
+    else runs.push([segment]);
+  }
+  return runs.flatMap((run): Row[] =>
+    run.length <= MAX_RUN
+      ? run
+      : [...run.slice(0, RUN_END_ROWS), run.slice(RUN_END_ROWS, -RUN_END_ROWS), ...run.slice(-RUN_END_ROWS)],
+  );
+}
+
+function segmentTable(segments: readonly SegmentReport[], nowMs: number, showsAll: boolean): string[] {
+  const all = (row: Row): readonly SegmentReport[] => (isRun(row) ? row : [row]);
+  const one = (cell: (segment: SegmentReport) => string) => (row: Row) => (isRun(row) ? '' : cell(row));
+  const count = (row: Row): string =>
+    all(row).some(({ records }) => records === null)
+      ? '?'
+      : formatCount(sumOf(all(row), ({ records }) => records ?? 0));
+  const columns: Column<Row>[] = [
+    { title: 'OFFSETS', cell: (row) => offsetsOf(all(row)[0]?.baseOffset ?? 0, all(row).at(-1)?.endOffset ?? 0) },
+    { title: 'RECORDS', cell: count, align: 'right' },
+    { title: 'SIZE', cell: (row) => formatBytes(sumOf(all(row), ({ sizeBytes }) => sizeBytes)), align: 'right' },
+    {
+      title: 'AGE',
+      cell: one(({ newestMs }) => (newestMs === null ? '-' : formatDuration(nowMs - newestMs))),
+      align: 'right',
+    },
+    { title: 'TIER', cell: one(({ tier }) => tier) },
+    { title: 'STATE', cell: one(({ state }) => state) },
+    { title: 'GOES', cell: one((segment) => goesOf(segment, nowMs)) },
+    {
+      title: 'WHY IT IS HERE',
+      cell: (row) => (isRun(row) ? `... ${counted(row.length, 'more segment')}, which --all lists` : row.why),
+    },
+  ];
+  const isStarred = segments.some(({ goesAtMs, cleanedAtMs }) => goesAtMs !== null && cleanedAtMs !== null);
+  const star = isStarred
+    ? ['* The cleaner comes first, and may merge it with others or empty it, which changes the date.']
+    : [];
+  return [...formatTable(columns, showsAll ? segments : foldRuns(segments)), ...star];
+}
+
+function describeLag({ lagRecords, lostRecords, lossAtMs, lossBy, committedOffset }: GroupLag, nowMs: number): string {
+  const lost = lostRecords > 0 ? ` ${counted(lostRecords, 'offset')} went before it read them.` : '';
+  if (lagRecords === 0) return `At offset ${committedOffset}, with nothing left to read.${lost}`;
+  const when =
+    lossAtMs !== null && lossAtMs > nowMs
+      ? `at ${lossBy === 'retention.bytes' ? 'about ' : ''}${formatMoment(lossAtMs, nowMs)}`
+      : 'at the next check';
+  const loss = lossAtMs === null ? '' : ` If it reads no further, it starts to lose records ${when}.`;
+  return `At offset ${committedOffset}, ${formatCount(lagRecords)} behind.${lost}${loss}`;
+}
+
+function partitionText(report: PartitionReport, { topic, nowMs }: TopicReport, showsAll: boolean): string[] {
+  const { logStartOffset, lastStableOffset, endOffset, segments, segmentCount, rolling, cleaning, groups } = report;
+  const range =
+    endOffset > logStartOffset ? `offsets ${offsetsOf(logStartOffset, endOffset)}` : `empty at offset ${endOffset}`;
+  const shown = showsAll ? groups : groups.toSorted((a, b) => b.lagRecords - a.lagRecords).slice(0, MAX_GROUPS);
+  const open = `One is open since offset ${lastStableOffset}, where read_committed consumers stop.`;
+  return [
+    `${topic}-${report.partition}: ${recordsOf(report.records)}, ${formatBytes(report.sizeBytes)}, ${range}`,
+    ...(segments.length > 0 ? indented(segmentTable(segments, nowMs, showsAll)) : []),
+    ...(segments.length < segmentCount
+      ? [`  ${counted(segmentCount - segments.length, 'more segment')} did not fit. Ask with --partition.`]
+      : []),
+    ...(rolling ? wrap(rolling.why, '  Active segment: ') : []),
+    ...(cleaning ? wrap(`The dirty ratio is ${formatShare(cleaning.dirtyRatio)}. ${cleaning.why}`, '  Cleaner: ') : []),
+    ...(lastStableOffset < endOffset ? wrap(open, '  Transactions: ') : []),
+    ...shown.flatMap((lag) => wrap(describeLag(lag, nowMs), `  Group ${lag.group}: `)),
+    ...(shown.length < groups.length
+      ? [`  ${counted(groups.length - shown.length, 'more group')}, which --all lists`]
+      : []),
+    ...report.damage.flatMap((damage) => wrap(`${damage} Run klamm verify.`, '  Damage: ')),
+  ];
+}
+
+function partitionTable({ partitions, nowMs }: TopicReport): string[] {
+  const oldest =
+    (cell: (segment: SegmentReport) => string) =>
+    ({ segments: [first] }: PartitionReport) =>
+      first ? cell(first) : '';
+  const columns: Column<PartitionReport>[] = [
+    { title: 'PARTITION', cell: ({ partition }) => partition },
+    { title: 'RECORDS', cell: ({ records }) => (records === null ? '?' : formatCount(records)), align: 'right' },
+    { title: 'SIZE', cell: ({ sizeBytes }) => formatBytes(sizeBytes), align: 'right' },
+    { title: 'SEGMENTS', cell: ({ segmentCount }) => segmentCount, align: 'right' },
+    { title: 'OLDEST GOES', cell: oldest((segment) => goesOf(segment, nowMs)) },
+    { title: 'WHY IT IS HERE', cell: oldest(({ why }) => why) },
+  ];
+  if (partitions.some(({ cleaning }) => cleaning)) {
+    columns.splice(4, 0, {
+      title: 'DIRTY',
+      cell: ({ cleaning }) => formatShare(cleaning?.dirtyRatio ?? 0),
+      align: 'right',
+    });
+  }
+  return [
+    ...formatTable(columns, partitions),
+    ...partitions.flatMap(({ damage }) => damage.flatMap((each) => wrap(`${each} Run klamm verify.`, 'Damage: '))),
+    'For their segments, add --partition or --all.',
+  ];
+}
+
+function changeText({
+  settings,
+  freedBytes,
+  freedSegments,
+  freedRecords,
+  savedBytes,
+  startsCompacting,
+  losses,
+}: ChangeReport): string[] {
+  const changes = settings.map(({ before, after }) => `${after.name} went from ${before.meaning} to ${after.meaning}`);
+  const freed = `${formatBytes(freedBytes)} would be freed at the next check: ${recordsOf(freedRecords)} in ${counted(freedSegments, 'segment')}.`;
+  const groups = [...new Set(losses.map(({ group }) => group))].map((group) => {
+    const own = losses.filter((loss) => loss.group === group);
+    const where = `${own.length > 1 ? 'partitions' : 'partition'} ${listed(
+      own.map(({ partition }) => `${partition}`),
+      8,
+    )}`;
+    return `Group ${group} would lose ${counted(
+      sumOf(own, ({ unreadRecords }) => unreadRecords),
+      'unread record',
+    )}, in ${where}.`;
+  });
+  const effects = [
+    freedSegments > 0 ? freed : 'Nothing more would be deleted at the next check.',
+    ...(savedBytes > 0 ? [`${formatBytes(savedBytes)} that are now due for deletion would stay.`] : []),
+    ...(startsCompacting
+      ? ["The cleaner would drop all but each key's latest record, and all records without a key."]
+      : []),
+    ...(freedSegments > 0 && groups.length === 0 ? ['No group would lose an unread record.'] : groups),
+  ];
+  return [
+    ...wrap(`If ${listed(changes, Infinity)}:`),
+    ...effects.flatMap((effect) => wrap(effect, '  ')),
+    'Nothing has been changed. What follows is as it would be.',
+  ];
+}
+
+export function topicText(report: TopicReport, showsAll: boolean): string[] {
+  const { topic, partitions, change } = report;
+  const sizes = [
+    counted(report.partitionCount, 'partition'),
+    counted(report.segmentCount, 'segment'),
+    recordsOf(report.records),
+  ];
+  const isInFull = showsAll || partitions.length <= MAX_PARTITIONS_IN_FULL;
+  return paragraphs(
+    change ? changeText(change) : [],
+    [`${topic}: ${sizes.join(', ')}, ${formatBytes(report.sizeBytes)}`, ...wrap(report.policy)],
+    ...(isInFull ? partitions.map((each) => partitionText(each, report, showsAll)) : [partitionTable(report)]),
+    report.offline.flatMap(({ partition, cause }) => wrap(cause, `${topic}-${partition} cannot be read: `)),
+    settingsTable(report.settings),
+  );
+}

@@ -1,0 +1,69 @@
+import { overview } from '../../insight/explain/overview.ts';
+import { explainTopic, MAX_SEGMENT_ROWS, type TopicReport } from '../../insight/explain/topic.ts';
+import type { ExplainFlags } from '../definitions/insight.ts';
+import { mistake } from '../definitions/shared.ts';
+import { printJson, printLines } from '../output.ts';
+import { topicText } from './explain-text.ts';
+import { overviewText } from './overview-text.ts';
+import { notes, paragraphs } from './prose.ts';
+import { openTarget, type Target } from './target.ts';
+
+const NO_LIMIT = 2 ** 31;
+/** A broker counts on in the background, and is asked again this often for the progress line. */
+const POLL_MS = 2000;
+/** A count that gets no further in this many answers is given up, and shown as unknown. */
+const MAX_IDLE_POLLS = 60;
+
+async function askUntilCounted(target: Target, topic: string, set: string[] | undefined): Promise<TopicReport> {
+  const request = {
+    topic,
+    partition: target.partition,
+    set,
+    limit: NO_LIMIT,
+    segmentsLimit: MAX_SEGMENT_ROWS,
+    waitMs: POLL_MS,
+  };
+  for (let [leastBytes, idlePolls] = [Infinity, 0]; ; ) {
+    const report = await target.ask('/api/explain', request, (source) => explainTopic(source, request));
+    const { uncountedBytes, sizeBytes } = report;
+    idlePolls = uncountedBytes < leastBytes ? 0 : idlePolls + 1;
+    leastBytes = Math.min(leastBytes, uncountedBytes);
+    if (uncountedBytes === 0 || idlePolls === MAX_IDLE_POLLS) {
+      target.progress.clear();
+      return report;
+    }
+    target.progress.update(sizeBytes - uncountedBytes, sizeBytes);
+  }
+}
+
+export async function explain(argument: string | undefined, flags: ExplainFlags): Promise<void> {
+  const { all = false, json, set, summary } = flags;
+  const target = await openTarget(argument, flags);
+  if (target.topic !== undefined) {
+    if (summary) throw mistake('--summary is for a whole log directory. Leave it or the topic out.');
+    const report = await askUntilCounted(target, target.topic, set);
+    return json ? printJson(report) : printLines(paragraphs(topicText(report, all), notes(report.caveats)));
+  }
+  if (set || target.partition !== undefined) {
+    throw mistake(
+      `${set ? '--set' : '--partition'} is about one topic. Name it${target.directory ? ' with --topic' : ''}.`,
+    );
+  }
+
+  const whole = await target.ask('/api/overview', { limit: NO_LIMIT }, (source) => overview(source));
+  const isDetailed = !summary && (all || target.directory !== undefined);
+  const names = whole.topics
+    .flatMap(({ topic, isInternal }) => (isDetailed && (all || !isInternal) ? [topic] : []))
+    .sort();
+  const caveats = new Set(whole.caveats);
+  const reports: TopicReport[] = [];
+  if (!json) await printLines(overviewText(whole));
+  for (const name of names) {
+    const report = await askUntilCounted(target, name, undefined);
+    for (const caveat of report.caveats) caveats.add(caveat);
+    if (json) reports.push(report);
+    else await printLines(['', '-'.repeat(80), '', ...topicText(report, all)]);
+  }
+  if (json) await printJson({ ...whole, caveats: [...caveats], ...(isDetailed && { reports }) });
+  else if (caveats.size > 0) await printLines(['', ...notes([...caveats])]);
+}

@@ -1,0 +1,95 @@
+// The reports of `klamm explain`, `doctor`, `plan` and `compact`. `docs/explain.md` lists their arguments.
+import type { NodeSource } from '../insight/view.ts';
+import { KlammError } from '../platform/errors.ts';
+import type { HttpCall, Route } from './route.ts';
+
+const DEFAULT_LIMIT = 100;
+const DEFAULT_SEGMENTS_LIMIT = 200;
+/** Short enough for a page to be drawn within a second. Counting goes on, and the next answer has more. */
+const DEFAULT_WAIT_MS = 400;
+const MAX_WAIT_MS = 30_000;
+
+function badArgument(name: string, need: string): KlammError {
+  return new KlammError('KLAMM_BAD_USAGE', `The argument ${name} must be ${need}.`);
+}
+
+function whole(query: URLSearchParams, name: string, min = 0): number | undefined {
+  const text = query.get(name);
+  if (text === null) return undefined;
+  if (/^\d{1,15}$/.test(text) && Number(text) >= min) return Number(text);
+  throw badArgument(name, `a whole number from ${min} on`);
+}
+
+function positive(query: URLSearchParams, name: string): number | undefined {
+  const text = query.get(name);
+  if (text === null) return undefined;
+  if (Number(text) > 0 && Number(text) <= Number.MAX_SAFE_INTEGER) return Number(text);
+  throw badArgument(name, 'a number above 0');
+}
+
+function topicIn(topic: unknown): string {
+  if (typeof topic === 'string' && topic !== '') return topic;
+  throw badArgument('topic', "a topic's name");
+}
+
+function report(path: string, make: (source: NodeSource, query: HttpCall['query']) => Promise<unknown>): Route {
+  return {
+    method: 'GET',
+    path,
+    needs: 'describe',
+    answer: async ({ broker, query }) =>
+      make((await import('../insight/broker-source.ts')).brokerSource(broker), query),
+  };
+}
+
+export const INSIGHT_ROUTES: readonly Route[] = [
+  report('/api/overview', async (source, query) => {
+    const { overview } = await import('../insight/explain/overview.ts');
+    return overview(source, { from: whole(query, 'from'), limit: whole(query, 'limit') ?? DEFAULT_LIMIT });
+  }),
+  report('/api/explain', async (source, query) => {
+    const { explainTopic } = await import('../insight/explain/topic.ts');
+    return explainTopic(source, {
+      topic: topicIn(query.get('topic')),
+      partition: whole(query, 'partition'),
+      set: query.getAll('set'),
+      from: whole(query, 'from'),
+      limit: whole(query, 'limit') ?? DEFAULT_LIMIT,
+      segmentsFrom: whole(query, 'segmentsFrom'),
+      segmentsLimit: whole(query, 'segmentsLimit') ?? DEFAULT_SEGMENTS_LIMIT,
+      waitMs: Math.min(MAX_WAIT_MS, whole(query, 'waitMs') ?? DEFAULT_WAIT_MS),
+    });
+  }),
+  report('/api/doctor', async (source, query) => {
+    const { examine } = await import('../insight/doctor/examine.ts');
+    const isNarrowed = query.has('topic') || query.has('partition');
+    return examine(
+      source,
+      isNarrowed ? { topic: topicIn(query.get('topic')), partition: whole(query, 'partition') } : undefined,
+    );
+  }),
+  report('/api/plan', async (source, query) => {
+    const { planDisk, planTopic } = await import('../insight/plan/plan.ts');
+    const request = {
+      messageBytes: whole(query, 'messageBytes'),
+      recordsPerSecond: positive(query, 'recordsPerSecond'),
+      partitions: whole(query, 'partitions', 1),
+      replicationFactor: whole(query, 'replicationFactor', 1),
+      batchRecords: whole(query, 'batchRecords', 1),
+      compressionRatio: positive(query, 'compressionRatio'),
+      keys: whole(query, 'keys', 1),
+      set: query.getAll('set'),
+    };
+    return query.has('topic') ? planTopic(source, topicIn(query.get('topic')), request) : planDisk(request, source);
+  }),
+  {
+    method: 'POST',
+    path: '/api/compact',
+    needs: 'alter',
+    async answer({ broker, body: { topic, partition }, signal }) {
+      if (partition !== undefined && typeof partition !== 'number') throw badArgument('partition', 'a number');
+      const { compactTopic } = await import('../insight/compact.ts');
+      return compactTopic(broker, { topic: topicIn(topic), partition }, signal);
+    },
+  },
+];

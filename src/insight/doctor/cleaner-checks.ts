@@ -1,0 +1,92 @@
+// What keeps the cleaner from a compacted topic.
+import { formatBytes, formatDuration } from '../../config/units.ts';
+import { folderNameOf } from '../../storage/folder-names.ts';
+import { activeOf, isInternal, type PartitionView, type TopicView } from '../view.ts';
+import { counted, formatMoment } from '../words.ts';
+import { lastWriteOf } from '../write-rate.ts';
+import {
+  configure,
+  DAY_MS,
+  type Finding,
+  type Fix,
+  fix,
+  namesOf,
+  roundDuration,
+  type Scene,
+  worstOf,
+} from './finding.ts';
+import { repairFix } from './health-checks.ts';
+
+export function quietCompacted({ name, config, partitions }: TopicView, { nowMs, storage }: Scene): Finding[] {
+  if (!config.compacts || config.maxCompactionLagMs < Infinity || isInternal(name)) return [];
+  const patienceMs = Math.max(storage.cleaner.backoffMs, Math.min(config.segmentMs, DAY_MS));
+  const quietMsOf = ({ log }: PartitionView): number => nowMs - lastWriteOf(activeOf(log));
+  const quiet = partitions.filter((view) => {
+    const { sizeBytes, endOffset } = activeOf(view.log);
+    // A single record has nothing to supersede.
+    return sizeBytes > 0 && endOffset - view.log.logStartOffset > 1 && quietMsOf(view) > patienceMs;
+  });
+  const worst = worstOf(quiet, quietMsOf);
+  if (!worst) return [];
+  const { baseOffset, endOffset, sizeBytes } = activeOf(worst.log);
+  const lagMs = Math.max(config.minCompactionLagMs, roundDuration(patienceMs));
+  return [
+    {
+      kind: 'quiet-compacted',
+      severity: 'warning',
+      topic: name,
+      title: `The cleaner does not reach the latest records of ${name}`,
+      evidence: [
+        `${folderNameOf(worst)} has had no write for ${formatDuration(quietMsOf(worst))}, and only a write closes its active segment.`,
+        `So its last ${counted(endOffset - baseOffset, 'offset')} (${formatBytes(sizeBytes)}) are not compacted, and the values that they replace or delete stay.`,
+        ...(quiet.length > 1 ? [`This holds for ${namesOf(quiet)}.`] : []),
+      ],
+      fixes: [
+        fix(
+          `Compact every record within ${formatDuration(lagMs)} (Kafka still needs one write for that)`,
+          configure(name, { 'max.compaction.lag.ms': lagMs }),
+        ),
+        fix('Compact it once, now', ['klamm', 'compact', name]),
+      ],
+    },
+  ];
+}
+
+function remedyFor(view: PartitionView, cause: string, { storage }: Scene): Fix {
+  if (/KLAMM_(CORRUPT_BATCH|BAD_RECORDS)/.test(cause)) return repairFix(view);
+  const retry = ['klamm', 'compact', view.topic];
+  if (!cause.includes('KLAMM_DEDUPE_BUFFER_TOO_SMALL')) return fix('Mend the cause above, and try again', retry);
+  // A running broker takes at most a doubling.
+  const setting = `log.cleaner.dedupe.buffer.size=${2 * storage.cleaner.dedupeBufferBytes}`;
+  const raise = [
+    'klamm',
+    'configs',
+    '--alter',
+    '--entity-type',
+    'brokers',
+    '--entity-default',
+    '--add-config',
+    setting,
+  ];
+  return fix('Give the cleaner room for more keys, and try again', raise, retry);
+}
+
+export function uncleanable({ partitions }: TopicView, scene: Scene): Finding[] {
+  return partitions.flatMap((view): Finding[] => {
+    if (!view.cleaningFailure || !view.config.compacts) return [];
+    const { cause, count, retryAtMs } = view.cleaningFailure;
+    return [
+      {
+        kind: 'uncleanable-partition',
+        severity: 'critical',
+        topic: view.topic,
+        title: `${folderNameOf(view)} cannot be cleaned, so it only grows`,
+        evidence: [
+          cause,
+          `The cleaner has failed ${counted(count, 'time')} in a row, and tries again at ${formatMoment(retryAtMs, scene.nowMs)}.`,
+        ],
+        fixes: [remedyFor(view, cause, scene)],
+      },
+    ];
+  });
+}

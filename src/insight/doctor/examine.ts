@@ -1,0 +1,92 @@
+import { resolveStorageConfig } from '../../config/resolve.ts';
+import { forecastDisks, type Growth, growthOf } from '../disk-forecast.ts';
+import { expectTopic, type NodeSource, narrowed, readTopics, sumOf, type TopicView } from '../view.ts';
+import { lastActivityOf } from '../write-rate.ts';
+import { quietCompacted, uncleanable } from './cleaner-checks.ts';
+import { diskFills } from './disk-checks.ts';
+import type { Finding, FindingKind, Scene } from './finding.ts';
+import { laggingGroups } from './group-checks.ts';
+import { knownDamage, offlineDirectory, offlinePartitions } from './health-checks.ts';
+import { hotPartition, smallSegments } from './layout-checks.ts';
+import { futureTimestamps, retentionOnCompacted, sizeOnlyRetention, tricklePastRetention } from './retention-checks.ts';
+import { hangingTransactions } from './transaction-checks.ts';
+
+/** One bad default can bring the same finding for every topic. */
+const MAX_FINDINGS_OF_A_KIND = 50;
+
+const TOPIC_CHECKS: readonly ((topic: TopicView, scene: Scene) => Finding[])[] = [
+  knownDamage,
+  uncleanable,
+  futureTimestamps,
+  sizeOnlyRetention,
+  retentionOnCompacted,
+  tricklePastRetention,
+  quietCompacted,
+  smallSegments,
+  hotPartition,
+];
+
+export interface DoctorReport {
+  readonly origin: NodeSource['origin'];
+  readonly nowMs: number;
+  readonly topicCount: number;
+  readonly partitionCount: number;
+  /** The critical ones first, and of those the soonest. */
+  readonly findings: readonly Finding[];
+  /** How many more there are of each kind that has too many to list. */
+  readonly omitted: Partial<Record<FindingKind, number>>;
+  readonly caveats: readonly string[];
+}
+
+const DIRECTORY_CAVEAT =
+  'A directory does not show whether the cleaner has failed, and the doctor checks no checksums. `klamm verify` finds damage.';
+
+/** With `only`, it looks at that topic or partition, and not at the disks. */
+export async function examine(
+  source: NodeSource,
+  only?: { topic: string; partition?: number | undefined },
+): Promise<DoctorReport> {
+  const topics = only ? [narrowed(await expectTopic(source, only.topic), only.partition)] : await readTopics(source);
+  const { layers, origin } = source;
+  const nowMs = source.nowMs();
+  const activeUntilMs = origin === 'broker' ? nowMs : lastActivityOf(topics, nowMs);
+  const scene = { layers, storage: resolveStorageConfig(layers), nowMs, activeUntilMs };
+  const directories = only ? [] : source.readDirectories();
+  const offlinePaths = new Set(directories.flatMap(({ path, failure }) => (failure === undefined ? [] : [path])));
+
+  const [found, growths]: [Finding[][], Growth[][]] = [directories.map((each) => offlineDirectory(each, topics)), []];
+  for (const topic of topics) {
+    found.push(offlinePartitions(topic, offlinePaths), ...TOPIC_CHECKS.map((check) => check(topic, scene)));
+    growths.push(topic.partitions.map((view) => growthOf(view, scene.storage.retentionCheckIntervalMs, nowMs)));
+    await source.pause(sumOf(topic.partitions, ({ log }) => log.segments.length));
+  }
+  found.push(
+    forecastDisks(directories, growths.flat()).flatMap((forecast) => diskFills(forecast, scene)),
+    await hangingTransactions(source, topics, scene),
+    await laggingGroups(source, topics, scene),
+  );
+
+  const counts = new Map<FindingKind, number>();
+  const findings = found
+    .flat()
+    .sort(byUrgency)
+    .filter(({ kind }) => {
+      counts.set(kind, (counts.get(kind) ?? 0) + 1);
+      return (counts.get(kind) ?? 0) <= MAX_FINDINGS_OF_A_KIND;
+    });
+  const excess = [...counts].map(([kind, count]) => [kind, count - MAX_FINDINGS_OF_A_KIND] as const);
+  return {
+    origin,
+    nowMs,
+    topicCount: topics.length,
+    partitionCount: sumOf(topics, ({ partitions, offline }) => partitions.length + offline.length),
+    findings,
+    omitted: Object.fromEntries(excess.filter(([, count]) => count > 0)),
+    caveats: [...source.caveats, ...(origin === 'directory' ? [DIRECTORY_CAVEAT] : [])],
+  };
+}
+
+function byUrgency(a: Finding, b: Finding): number {
+  const rankOf = ({ severity }: Finding): number => Number(severity !== 'critical');
+  return rankOf(a) - rankOf(b) || (a.dueAtMs ?? 0) - (b.dueAtMs ?? 0);
+}

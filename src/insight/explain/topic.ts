@@ -1,0 +1,174 @@
+import type { CleanerConfig } from '../../config/broker-config.ts';
+import type { LogConfig } from '../../config/log-config.ts';
+import { resolveLogConfig, resolveStorageConfig } from '../../config/resolve.ts';
+import { formatBytes, formatDuration } from '../../config/units.ts';
+import { type GroupLag, indexCommits, lagsIn } from '../lag.ts';
+import { parseProposal, reportSettings, reportTopicSetting, type SettingReport } from '../settings.ts';
+import {
+  activeOf,
+  bytesOf,
+  type Commit,
+  expectTopic,
+  type NodeSource,
+  narrowed,
+  type OfflinePartition,
+  type PartitionView,
+  sumOf,
+} from '../view.ts';
+import { type ChangeReport, reportChange } from './change.ts';
+import { type CleaningReport, reportCleaning } from './cleaning.ts';
+import { type RollingReport, reportRolling } from './rolling.ts';
+import { reportSegments, type SegmentPage, type SegmentReport } from './segments.ts';
+
+/** One report lists no more segments than this, over all its partitions. */
+export const MAX_SEGMENT_ROWS = 50_000;
+
+export interface ExplainRequest {
+  readonly topic: string;
+  /** Only this one. */
+  readonly partition?: number | undefined;
+  /** Settings to imagine, such as `retention.ms=1d`. */
+  readonly set?: readonly string[] | undefined;
+  /** The page of partitions, and that of each one's segments, by their place in the list. */
+  readonly from?: number | undefined;
+  readonly limit?: number | undefined;
+  readonly segmentsFrom?: number | undefined;
+  readonly segmentsLimit?: number | undefined;
+  /** How long a broker waits for records to be counted before it answers without them. */
+  readonly waitMs?: number | undefined;
+}
+
+export interface PartitionReport {
+  readonly partition: number;
+  readonly directory: string;
+  readonly logStartOffset: number;
+  readonly lastStableOffset: number;
+  readonly endOffset: number;
+  readonly sizeBytes: number;
+  /** Null while they are being counted. */
+  readonly records: number | null;
+  readonly segmentCount: number;
+  readonly segments: readonly SegmentReport[];
+  readonly rolling: RollingReport | null;
+  readonly cleaning: CleaningReport | null;
+  readonly groups: readonly GroupLag[];
+  readonly damage: readonly string[];
+}
+
+export interface TopicReport {
+  readonly origin: NodeSource['origin'];
+  readonly nowMs: number;
+  readonly topic: string;
+  /** What the topic keeps, in a sentence. */
+  readonly policy: string;
+  /** These three are of all the partitions that were asked for, and not of the page alone. */
+  readonly partitionCount: number;
+  readonly segmentCount: number;
+  readonly sizeBytes: number;
+  /** Null unless the page has every partition, and all are counted. */
+  readonly records: number | null;
+  /** The size of the segments that are still being counted. Ask again until it is 0. */
+  readonly uncountedBytes: number;
+  readonly settings: readonly SettingReport[];
+  /** With `set`, everything else in the report is as it would be after the change. */
+  readonly change: ChangeReport | null;
+  readonly partitions: readonly PartitionReport[];
+  readonly offline: readonly OfflinePartition[];
+  readonly caveats: readonly string[];
+}
+
+export async function explainTopic(source: NodeSource, request: ExplainRequest): Promise<TopicReport> {
+  const { from = 0, limit = Infinity, segmentsFrom = 0, segmentsLimit = Infinity, waitMs = Infinity } = request;
+  const { layers, origin } = source;
+  const commitsFor = indexCommits(await source.readCommits());
+  const topic = narrowed(await expectTopic(source, request.topic), request.partition);
+  const nowMs = source.nowMs();
+  // A directory may hold settings that an older Kafka allowed. They must not block the question.
+  const proposal = parseProposal(request.set ?? [], origin === 'broker' ? topic.settings : new Map(), layers);
+  const own = new Map([...topic.settings, ...proposal]);
+  const config = proposal.size > 0 ? resolveLogConfig(own, layers) : topic.config;
+  const mark = (setting: SettingReport): SettingReport =>
+    proposal.has(setting.name) ? { ...setting, source: 'proposed' } : setting;
+
+  const page = topic.partitions.slice(from, from + limit).map((view) => ({ ...view, config }));
+  const [counts, effects] = await Promise.all([
+    Promise.all(page.map((view) => source.countRecords(view, view.log.segments, waitMs))),
+    proposal.size > 0 ? reportChange(source, topic, { config, nowMs, waitMs }) : undefined,
+  ]);
+  const { cleaner } = resolveStorageConfig(layers);
+  const partitions: PartitionReport[] = [];
+  let [rowsLeft, uncountedBytes] = [MAX_SEGMENT_ROWS, 0];
+  for (const [index, view] of page.entries()) {
+    const segmentPage = { from: segmentsFrom, limit: Math.min(segmentsLimit, rowsLeft), counts: counts[index] ?? [] };
+    const report = reportPartition(view, { cleaner, commits: commitsFor(view), page: segmentPage, nowMs });
+    partitions.push(report);
+    rowsLeft -= report.segments.length;
+    uncountedBytes += bytesOf(view.log.segments.filter((_, place) => !segmentPage.counts[place]));
+    await source.pause(view.log.segments.length);
+  }
+
+  const isCounted = page.length === topic.partitions.length && partitions.every(({ records }) => records !== null);
+  const changed = [...proposal.keys()].map((name) => ({
+    before: reportTopicSetting(name, topic.settings, layers),
+    after: mark(reportTopicSetting(name, own, layers)),
+  }));
+  return {
+    origin,
+    nowMs,
+    topic: topic.name,
+    policy: describePolicy(config),
+    partitionCount: topic.partitions.length,
+    segmentCount: sumOf(topic.partitions, ({ log }) => log.segments.length),
+    sizeBytes: sumOf(topic.partitions, ({ log }) => bytesOf(log.segments)),
+    records: isCounted ? sumOf(partitions, ({ records }) => records ?? 0) : null,
+    uncountedBytes,
+    settings: reportSettings(config, own, layers).map(mark),
+    change: effects ? { settings: changed, ...effects } : null,
+    partitions,
+    offline: topic.offline,
+    caveats: [...source.caveats, ...(origin === 'directory' ? directoryCaveats(config) : [])],
+  };
+}
+
+function reportPartition(
+  view: PartitionView,
+  { cleaner, commits, page, nowMs }: { cleaner: CleanerConfig; commits: Commit[]; page: SegmentPage; nowMs: number },
+): PartitionReport {
+  const { log } = view;
+  const { counts } = page;
+  const cleaning = reportCleaning(view, cleaner, nowMs);
+  return {
+    partition: view.partition,
+    directory: view.directory,
+    logStartOffset: log.logStartOffset,
+    lastStableOffset: log.lastStableOffset,
+    endOffset: activeOf(log).endOffset,
+    sizeBytes: bytesOf(log.segments),
+    records: counts.includes(undefined) ? null : sumOf(counts, (count) => count?.records ?? 0),
+    segmentCount: log.segments.length,
+    segments: reportSegments(view, cleaning, page, nowMs),
+    rolling: reportRolling(view, cleaning?.rollAtMs ?? null, nowMs),
+    cleaning,
+    groups: lagsIn(view, commits, nowMs),
+    damage: [...new Set([...view.damage, ...counts.flatMap((count) => count?.damage ?? [])])],
+  };
+}
+
+export function describePolicy({ deletes, compacts, retentionMs, retentionBytes }: LogConfig): string {
+  const limits = [
+    ...(deletes && retentionMs < Infinity ? [`its newest record is ${formatDuration(retentionMs)} old`] : []),
+    ...(deletes && retentionBytes < Infinity ? [`${formatBytes(retentionBytes)} of the partition lie after it`] : []),
+  ];
+  const deletion = `a segment is deleted once ${limits.join(', or once ')}`;
+  if (!compacts) return limits.length > 0 ? `A${deletion.slice(1)}.` : 'Records are kept for ever.';
+  return `Each key's latest record is kept${limits.length > 0 ? `, but ${deletion}` : ' for ever'}.`;
+}
+
+function directoryCaveats({ compacts, maxCompactionLagMs }: LogConfig): string[] {
+  const quiet =
+    'On a topic that gets no writes, Klamm acts on max.compaction.lag.ms as shown. Kafka waits for a write.';
+  return [
+    'Dates hold only while a broker runs on this directory.',
+    ...(compacts && maxCompactionLagMs < Infinity ? [quiet] : []),
+  ];
+}
