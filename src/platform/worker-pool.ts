@@ -2,7 +2,7 @@ import type * as Threads from 'node:worker_threads';
 import { KlammError, messageOf } from './errors.ts';
 import type { Job, JobOptions, JobRunner } from './jobs.ts';
 import { loadPackage } from './lazy.ts';
-import { Flag, type Notice, type Order } from './worker-messages.ts';
+import { errorOf, Flag, type Notice, type Order } from './worker-messages.ts';
 
 export interface WorkerPoolOptions {
   /** A module that calls `serveJobs`. */
@@ -81,14 +81,6 @@ class Thread {
   retire(): void {
     this.#worker.postMessage(null satisfies Order);
   }
-}
-
-function errorOf({ message, code, stack }: Extract<Notice, { kind: 'failed' }>): Error {
-  const error = code?.startsWith('KLAMM_')
-    ? new KlammError(code as KlammError['code'], message)
-    : Object.assign(new Error(message), code ? { code } : {});
-  if (stack) error.stack = stack;
-  return error;
 }
 
 /** Runs jobs on threads that start when they are needed and exit when they are not. Idle, it keeps no process alive. */

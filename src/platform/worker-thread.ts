@@ -1,9 +1,9 @@
 import { parentPort, workerData } from 'node:worker_threads';
 import { systemClock } from './clock.ts';
-import { assert, codeOf } from './errors.ts';
+import { assert } from './errors.ts';
 import type { Job } from './jobs.ts';
 import { nodeDisk } from './node-disk.ts';
-import { Flag, type Notice, type Order } from './worker-messages.ts';
+import { Flag, failureOf, type Notice, type Order } from './worker-messages.ts';
 
 type AnyJob = Job<never, unknown, unknown>;
 
@@ -34,8 +34,7 @@ export function serveJobs(jobs: readonly AnyJob[]): void {
       assert(job, `the worker knows the job ${order.name}`);
       tell(runToEnd(job, order.input, workerData as Int32Array, tell));
     } catch (thrown) {
-      const { message, stack } = thrown instanceof Error ? thrown : new Error(String(thrown));
-      tell({ kind: 'failed', message, code: codeOf(thrown), stack });
+      tell(failureOf(thrown));
     }
   });
 }
