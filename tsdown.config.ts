@@ -9,6 +9,7 @@ export default defineConfig([
     ...SHARED,
     entry: {
       worker: 'src/app/worker.ts',
+      'remote-thread': 'src/app/remote-thread.ts',
       'broker-thread': 'src/library/broker-thread.ts',
       'test-broker-thread': 'src/testing/thread.ts',
     },

@@ -4,6 +4,7 @@ import { FetchSessions } from '../broker/fetch-sessions.ts';
 import { createSecurity } from '../broker/security.ts';
 import { placementOn } from '../broker/topic-creation.ts';
 import { overriddenWarnings } from '../config/precedence.ts';
+import { isTiered, resolveRemoteConfig, type StoreConfig } from '../config/remote-config.ts';
 import { type ConfigLayers, resolveBrokerConfig } from '../config/resolve.ts';
 import { GroupCoordinator } from '../groups/coordinator.ts';
 import { createLogContext } from '../log/log-context.ts';
@@ -16,6 +17,7 @@ import { Replicas } from '../replication/replicas.ts';
 import { claimDirectories } from '../storage/claim.ts';
 import type { ClaimedDirectory } from '../storage/directory.ts';
 import { Storage } from '../storage/storage.ts';
+import type { RemoteIo } from '../tiering/io/remote-io.ts';
 import { TransactionCoordinator } from '../transactions/coordinator.ts';
 
 export interface NodeOptions {
@@ -23,6 +25,8 @@ export interface NodeOptions {
   /** From `loadSettings`. */
   settings: ReadonlyMap<string, string>;
   descriptorLimit: number;
+  /** Takes the place of the thread that talks to the remote store, as a machine in memory needs. */
+  openRemoteIo?: (store: StoreConfig) => RemoteIo;
   /** Runs once the logs are loaded, before retention and cleaning begin. */
   beforeWork?: (broker: BrokerContext) => Promise<void>;
 }
@@ -33,7 +37,13 @@ export interface OpenNode {
 }
 
 /** All of a broker but its sockets. */
-export async function openNode({ machine, settings, descriptorLimit, beforeWork }: NodeOptions): Promise<OpenNode> {
+export async function openNode({
+  machine,
+  settings,
+  descriptorLimit,
+  beforeWork,
+  openRemoteIo,
+}: NodeOptions): Promise<OpenNode> {
   const closers: (() => Promise<void>)[] = [];
   const close = async (): Promise<void> => {
     const last = closers.pop();
@@ -124,6 +134,13 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
       storage.configure(broker.config.storage);
       return replicas.update(new Set([...topicNames, ...image.topics.keys()]));
     });
+    const remote = resolveRemoteConfig(layers);
+    if (remote) {
+      const { openTiers } = await import('./open-tiers.ts');
+      const tiers = await openTiers({ machine: context, broker, config: remote, directory, openIo: openRemoteIo });
+      closers.push(() => tiers.close());
+      Object.assign(broker, { tiers });
+    } else warnOfTieredTopics(broker);
     await beforeWork?.(broker);
     storage.startBackgroundWork();
     groups.start();
@@ -132,5 +149,13 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
   } catch (error) {
     await close();
     throw error;
+  }
+}
+
+function warnOfTieredTopics({ controller: { image }, machine }: BrokerContext): void {
+  for (const name of image.topics.keys()) {
+    if (!isTiered(image.configs(ResourceType.topic, name))) continue;
+    const advice = 'Set remote.log.storage.system.enable=true and klamm.remote.url, or run `klamm restore --local`.';
+    machine.logger.error(`${name} is tiered, but remote storage is off, so only its local part is served. ${advice}`);
   }
 }

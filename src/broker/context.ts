@@ -6,6 +6,7 @@ import type { Machine } from '../platform/machine.ts';
 import type { Uuid } from '../platform/uuid.ts';
 import type { Replicas } from '../replication/replicas.ts';
 import type { Storage } from '../storage/storage.ts';
+import type { Tiers } from '../tiering/tiers.ts';
 import type { TransactionCoordinator } from '../transactions/coordinator.ts';
 import type { FetchSessions } from './fetch-sessions.ts';
 import type { Security } from './security.ts';
@@ -20,6 +21,8 @@ export interface BrokerContext {
   readonly storage: Storage;
   readonly groups: GroupCoordinator;
   readonly transactions: TransactionCoordinator;
+  /** Undefined unless remote storage is on. */
+  readonly tiers?: Tiers;
   readonly fetchSessions: FetchSessions;
   readonly security: Security;
   readonly config: BrokerConfig;

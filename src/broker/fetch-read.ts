@@ -1,10 +1,13 @@
 import type { Log } from '../log/log.ts';
-import { abortedWithin, type LogRead, readLog } from '../log/read.ts';
+import { abortedWithin, readLog } from '../log/read.ts';
 import { NotReady } from '../platform/not-ready.ts';
 import type { RequestOf, ResponseOf } from '../protocol/api.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import type { Fetch } from '../protocol/messages/fetch.ts';
 import type { Partition } from '../replication/partition.ts';
+import type { RemoteRange } from '../tiering/reader.ts';
+import type { RemoteLog } from '../tiering/remote-log.ts';
+import type { Tiers } from '../tiering/tiers.ts';
 import type { Call } from './api-handler.ts';
 import type { BrokerContext } from './context.ts';
 import { findTopic, unknownCode } from './find-partition.ts';
@@ -32,6 +35,9 @@ export class FetchRead {
   sizeBytes = 0;
   /** Waiting for more would not help. */
   isFinal = false;
+  /** A partition is answered with nothing, since its records are on their way from the remote store. */
+  awaitsStore = false;
+  readonly #tiers: Tiers | undefined;
   readonly #request: FetchRequest;
   readonly #version: number;
   readonly #failures: Map<Partition, unknown>;
@@ -47,6 +53,7 @@ export class FetchRead {
   ) {
     this.#request = request;
     this.#version = version;
+    this.#tiers = broker.tiers;
     this.#failures = failures;
     this.#leftBytes = Math.min(request.maxBytes, broker.config.fetchMaxBytes);
     const responses = request.topics.map(({ topic: name, topicId, partitions }) => {
@@ -69,7 +76,7 @@ export class FetchRead {
   #answer(partition: Partition, wanted: WantedPartition): FetchAnswer {
     try {
       if (this.#failures.has(partition)) throw this.#failures.get(partition);
-      const answer = this.#read(partition.logFor(wanted.currentLeaderEpoch), wanted);
+      const answer = this.#read(partition, partition.logFor(wanted.currentLeaderEpoch), wanted);
       this.partitions.push(partition);
       return answer;
     } catch (error) {
@@ -81,10 +88,14 @@ export class FetchRead {
     }
   }
 
-  #read(log: Log, wanted: WantedPartition): FetchAnswer {
+  #read(partition: Partition, log: Log, wanted: WantedPartition): FetchAnswer {
     const { partition: partitionIndex, fetchOffset: offset, lastFetchedEpoch } = wanted;
-    const { highWatermark, lastStableOffset, startOffset: logStartOffset, endOffset: logEndOffset } = log;
-    const epochEnd = log.epochs.endOf(lastFetchedEpoch, logEndOffset);
+    const { highWatermark, lastStableOffset, earliestOffset: logStartOffset, endOffset: logEndOffset } = log;
+    const remote = offset < log.startOffset ? this.#tiers?.of(log) : undefined;
+    const epochEnd = (remote && lastFetchedEpoch !== -1 ? remote.epochs() : log.epochs).endOf(
+      lastFetchedEpoch,
+      logEndOffset,
+    );
     if (offset < logStartOffset || (lastFetchedEpoch !== -1 && !epochEnd)) {
       return this.#refusal(wanted, ErrorCode.OFFSET_OUT_OF_RANGE);
     }
@@ -99,9 +110,11 @@ export class FetchRead {
     const maxBytes = Math.min(wanted.partitionMaxBytes, this.#leftBytes);
     const mayExceed = this.sizeBytes === 0 && this.coldReads.length === 0;
     const endOffset = isCommitted ? lastStableOffset : highWatermark;
-    let read: LogRead | undefined;
-    if (maxBytes > 0 || mayExceed) read = readLog(log, { offset, endOffset, maxBytes, mayExceed });
-    const abortedTransactions = isCommitted ? (read ? abortedWithin(log, offset, read) : []) : null;
+    const remotely = remote && this.#readRemote(partition, remote, wanted, { offset, maxBytes, mayExceed });
+    if (remotely) return remotely;
+    const range = { offset: Math.max(offset, log.startOffset), endOffset, maxBytes, mayExceed };
+    const read = maxBytes > 0 || mayExceed ? readLog(log, range) : undefined;
+    const abortedTransactions = isCommitted ? (read ? abortedWithin(log, range.offset, read) : []) : null;
     if (read) {
       this.sizeBytes += read.sizeBytes;
       this.#leftBytes -= read.sizeBytes;
@@ -109,6 +122,40 @@ export class FetchRead {
     }
     const records = read ?? NO_RECORDS;
     return { partitionIndex, highWatermark, lastStableOffset, logStartOffset, abortedTransactions, records };
+  }
+
+  /** Undefined if the next record is local after all. */
+  #readRemote(
+    partition: Partition,
+    remote: RemoteLog,
+    wanted: WantedPartition,
+    range: RemoteRange,
+  ): FetchAnswer | undefined {
+    const { highWatermark, lastStableOffset, earliestOffset: logStartOffset } = remote.log;
+    try {
+      const outcome = this.#tiers?.reader.read(remote, range) ?? 'local';
+      if (outcome === 'local') return undefined;
+      const { records, aborted } = typeof outcome === 'string' ? { records: NO_RECORDS, aborted: [] } : outcome;
+      this.sizeBytes += records.length;
+      this.#leftBytes -= records.length;
+      this.awaitsStore ||= outcome === 'waiting';
+      this.isFinal ||= outcome !== 'waiting';
+      const abortedTransactions = this.#request.isolationLevel === READ_COMMITTED ? aborted : null;
+      return {
+        partitionIndex: wanted.partition,
+        highWatermark,
+        lastStableOffset,
+        logStartOffset,
+        abortedTransactions,
+        records,
+      };
+    } catch (error) {
+      // The fetch waits as usual, or a store in trouble would have its consumers spin.
+      const { isFinal } = this;
+      const answer = this.#failure(partition, wanted, error);
+      this.isFinal = isFinal;
+      return answer;
+    }
   }
 
   #failure(partition: Partition, wanted: WantedPartition, error: unknown): FetchAnswer {

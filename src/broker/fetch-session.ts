@@ -82,7 +82,7 @@ export class FetchSession {
     if (!entry) return false;
     const { told } = entry;
     const { errorCode, highWatermark = -1, logStartOffset = -1, records, divergingEpoch } = answer;
-    const hasRecords = records != null && !(records instanceof Uint8Array);
+    const hasRecords = records instanceof Uint8Array ? records.length > 0 : records != null;
     const isPlain = !errorCode && !divergingEpoch && !hasRecords;
     entry.told = errorCode ? undefined : { highWatermark, logStartOffset };
     entry.idle = isPlain ? partition : undefined;
@@ -94,5 +94,5 @@ export class FetchSession {
 function isUnchanged(partition: Partition, { wanted, told }: Entry): boolean {
   const log = partition.stored?.servedLog;
   if (!log || wanted.fetchOffset < log.highWatermark) return false;
-  return told?.highWatermark === log.highWatermark && told.logStartOffset === log.startOffset;
+  return told?.highWatermark === log.highWatermark && told.logStartOffset === log.earliestOffset;
 }

@@ -12,6 +12,7 @@ import { defineInsight } from './definitions/insight.ts';
 import { defineLogDirs } from './definitions/log-dirs.ts';
 import { defineMetrics } from './definitions/metrics.ts';
 import { defineProduce } from './definitions/produce.ts';
+import { defineRestore } from './definitions/restore.ts';
 import { defineStart } from './definitions/start.ts';
 import { defineTopics } from './definitions/topics.ts';
 import { defineVerify } from './definitions/verify.ts';
@@ -40,6 +41,7 @@ export function createProgram(): Command {
   defineVerify(program);
   defineDumpLog(program);
   defineImport(program);
+  defineRestore(program);
   defineMetrics(program);
   return program;
 }

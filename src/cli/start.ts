@@ -1,12 +1,9 @@
 import { createMachine } from '../app/machine.ts';
 import { startBroker } from '../app/start-broker.ts';
-import { loadSettings } from '../config/load.ts';
-import { KlammError } from '../platform/errors.ts';
 import { createLogger, type Logger } from '../platform/logger.ts';
 import { descriptorLimit } from '../platform/node-disk.ts';
-import { readUserFile } from '../platform/user-file.ts';
+import { readBrokerSettings } from './broker-settings.ts';
 
-const MAX_PROPERTIES_BYTES = 1024 * 1024;
 /** A terminal and `npm start` each pass on the same Ctrl-C, which must not count as a second one. */
 const ECHO_MS = 1000;
 
@@ -30,11 +27,7 @@ function stopSignal(logger: Logger): Promise<void> {
 
 /** Runs a broker until a signal stops it. */
 export async function start(path: string | undefined, overrides: readonly string[], isTesting = false): Promise<void> {
-  if (path?.includes('=') && !path.includes('/') && !path.endsWith('.properties')) {
-    throw new KlammError('KLAMM_BAD_SETTING', 'A setting stands where the file belongs. Put --override before it.');
-  }
-  const file = path === undefined ? undefined : { path, bytes: readUserFile(path, MAX_PROPERTIES_BYTES) };
-  const { settings, warnings } = loadSettings({ file, overrides, env: process.env });
+  const { settings, warnings } = readBrokerSettings(path, overrides);
 
   // The broker outlives a reader of its log, such as `head`.
   process.stdout.on('error', () => {});

@@ -2,7 +2,7 @@ import { brokerValue } from './precedence.ts';
 import type { RemoteSettingName } from './remote-settings.ts';
 import type { ConfigLayers } from './resolve.ts';
 import { SettingError } from './setting-error.ts';
-import { toNumber } from './values.ts';
+import { parseValue, toNumber } from './values.ts';
 
 const SCHEMES = ['s3', 'gs', 'webhdfs', 'swebhdfs', 'file'] as const;
 type Scheme = (typeof SCHEMES)[number];
@@ -46,6 +46,11 @@ const TAKERS: readonly (readonly [RemoteSettingName, readonly Scheme[]])[] = [
 
 export function hasRemoteStorage(layers: ConfigLayers): boolean {
   return brokerValue('remote.log.storage.system.enable', layers) === true;
+}
+
+/** By a topic's own settings: there is no default for the whole broker. */
+export function isTiered(topic: ReadonlyMap<string, string>): boolean {
+  return parseValue('boolean', topic.get('remote.storage.enable') ?? 'false') === true;
 }
 
 function textOf(name: RemoteSettingName, layers: ConfigLayers): string | undefined {

@@ -12,6 +12,10 @@ import type { LogContext } from './log-context.ts';
 
 export const TOPIC_ID_FILE = 'partition.metadata';
 
+export function topicIdText(topicId: Uuid): string {
+  return `version: 0\ntopic_id: ${topicId}`;
+}
+
 /** Undefined if the file is missing or damaged. */
 export function readTopicId(disk: Disk, folder: string): Uuid | undefined {
   const text = readFile(disk, `${folder}/${TOPIC_ID_FILE}`)?.toString() ?? '';
@@ -29,7 +33,7 @@ export async function createLog(context: LogContext, folder: string, spec: NewLo
   const { disk, clock } = context;
   const epochs = [{ epoch: spec.leaderEpoch, startOffset: 0 }];
   disk.makeDirectory(folder);
-  writeFile(disk, `${folder}/${TOPIC_ID_FILE}`, `version: 0\ntopic_id: ${spec.topicId}`);
+  writeFile(disk, `${folder}/${TOPIC_ID_FILE}`, topicIdText(spec.topicId));
   writeFile(disk, `${folder}/${EPOCH_FILE}`, new EpochHistory(epochs).format());
   writeEmptySegment(disk, folder, 0);
   await Promise.all([disk.syncAsync(`${folder}/${TOPIC_ID_FILE}`), disk.syncAsync(folder)]);

@@ -5,11 +5,17 @@ import { loadPackage } from './lazy.ts';
 import { errorOf, type ServiceNotice, type ServiceOrder } from './worker-messages.ts';
 
 /** Asynchronous functions with plain data in and out. Bytes that one returns must own their memory. */
-export type Calls = Record<string, (input: never, signal: AbortSignal) => Promise<unknown>> & { close(): Promise<void> };
+export type Calls = Record<string, (input: never, signal: AbortSignal) => Promise<unknown>> & {
+  close(): Promise<void>;
+};
 
 /** Such functions, wherever they run. Unlike jobs, their calls overlap and may wait on the network. */
 export interface Service<C extends Calls> {
-  call<Name extends keyof C & string>(name: Name, input: Parameters<C[Name]>[0], signal: AbortSignal): ReturnType<C[Name]>;
+  call<Name extends keyof C & string>(
+    name: Name,
+    input: Parameters<C[Name]>[0],
+    signal: AbortSignal,
+  ): ReturnType<C[Name]>;
   close(): Promise<void>;
 }
 
@@ -61,7 +67,9 @@ export function threadService<C extends Calls>({ entry, data, stallMs, stalled }
       })
       .on('exit', () => {
         worker = undefined;
-        failAll(new KlammError('KLAMM_WORKER_DIED', `A worker thread stopped: ${cause}. The next call gets a new one.`));
+        failAll(
+          new KlammError('KLAMM_WORKER_DIED', `A worker thread stopped: ${cause}. The next call gets a new one.`),
+        );
       });
   }
 

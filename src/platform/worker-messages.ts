@@ -4,21 +4,17 @@ import { codeOf, KlammError } from './errors.ts';
 export type Order = { name: string; input: unknown } | null;
 
 /** From a worker: any number of reports, then one of the others. A cancelled job is done, with no output. */
-export type Notice =
-  | { kind: 'report'; report: unknown }
-  | { kind: 'done'; output: unknown }
-  | Failure;
+export type Notice = { kind: 'report'; report: unknown } | { kind: 'done'; output: unknown } | Failure;
 
 /** The values of a worker's shared flag. A job never gives up the thread, so a message could not reach it. */
 export const Flag = { go: 0, cancel: 1 } as const;
 
 /** To a service's thread. */
 export type ServiceOrder =
-  | { kind: 'call'; id: number; name: string; input: unknown }
-  | { kind: 'cancel'; id: number }
-  | { kind: 'ping' };
+  { kind: 'call'; id: number; name: string; input: unknown } | { kind: 'cancel'; id: number } | { kind: 'ping' };
 
-export type ServiceNotice = { kind: 'done'; id: number; output: unknown } | (Failure & { id: number }) | { kind: 'ping' };
+export type ServiceNotice =
+  { kind: 'done'; id: number; output: unknown } | (Failure & { id: number }) | { kind: 'ping' };
 
 /** What is left of an error that crosses between threads. */
 interface Failure {

@@ -6,6 +6,7 @@ import { messageOf } from '../platform/errors.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import { Attribute } from '../record/header.ts';
 import type { StoredLog } from '../storage/stored-log.ts';
+import type { Tiers } from '../tiering/tiers.ts';
 import type { Traffic } from './traffic.ts';
 
 /** An append whose producer waits to hear of it. */
@@ -124,7 +125,7 @@ export class Partition {
   }
 
   /** Returns the new start, once no crash can undo it. -1 stands for the high watermark. */
-  async deleteRecords(beforeOffset: number): Promise<number> {
+  async deleteRecords(beforeOffset: number, tiers?: Tiers): Promise<number> {
     const log = this.logFor(-1);
     if (log.config.compacts && !log.config.deletes) {
       throw new ApiError(ErrorCode.POLICY_VIOLATION, `${this.name} is compacted, and its policy does not delete.`);
@@ -133,12 +134,17 @@ export class Partition {
     if (offset < 0 || offset > log.highWatermark) {
       throw new ApiError(ErrorCode.OFFSET_OUT_OF_RANGE, `${this.name} ends at offset ${log.highWatermark}.`);
     }
-    if (offset > log.startOffset) {
+    if (offset > log.earliestOffset) {
       const fields = { event: 'deletion', folder: log.folder, reason: 'delete-records', startOffset: offset };
       log.context.logger.info(`${log.folder}: deleted the records below ${offset}, since a client asked.`, fields);
     }
+    const remote = tiers?.of(log);
+    if (remote) {
+      remote.deleteBefore(offset);
+      await remote.save();
+    }
     log.raiseStartOffset(offset);
-    const { startOffset } = log;
+    const startOffset = log.earliestOffset;
     this.#wake(Infinity);
     await this.#stored?.directory.startOffsets.save();
     return startOffset;

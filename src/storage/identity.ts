@@ -11,6 +11,8 @@ export const METADATA_FOLDER = '__cluster_metadata-0';
 export const IDENTITY_FILE = 'meta.properties';
 /** The same file while `klamm import` is at work. Its renaming ends the import. */
 export const IMPORTING_FILE = 'meta.properties.importing';
+/** Marks a directory that `klamm restore` is at work on. */
+export const RESTORING_FILE = 'meta.properties.restoring';
 
 export interface Identity {
   clusterId: string;
@@ -70,6 +72,10 @@ function expectUnused(disk: Disk, directory: string): void {
       'KLAMM_IMPORT_UNFINISHED',
       `${directory} holds an import that has not finished. Run the same klamm import again, and it carries on.`,
     );
+  }
+  if (disk.stat(`${directory}/${RESTORING_FILE}`)) {
+    const message = `${directory} holds a restore that has not finished. Run klamm restore again.`;
+    throw new KlammError('KLAMM_RESTORE_UNFINISHED', message);
   }
   const holdsRecords = (name: string): boolean =>
     disk.list(`${directory}/${name}`).some((file) => file.name.endsWith('.log'));

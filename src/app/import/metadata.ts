@@ -1,16 +1,12 @@
 import { configRecord, ResourceType } from '../../metadata/config-records.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
-import { formatMetadata, type LocalMetadata, openLocalController } from '../../metadata/open-local.ts';
+import type { LocalMetadata } from '../../metadata/open-local.ts';
 import { partitionRecord } from '../../metadata/partition.ts';
 import type { MetadataRecord } from '../../metadata/records.ts';
+import { writeNewMetadata } from '../new-metadata.ts';
 import type { Recovered } from './recover.ts';
 import { CLUSTER_ONLY } from './settings.ts';
 import type { ImportPlan, SourceFolder, TopicPlan } from './types.ts';
-
-/** So many settings of the largest size still fit one batch. */
-const RECORDS_PER_CHANGE = 200;
-/** The source may have given ids to producers that have left no trace in these folders. */
-const SKIPPED_PRODUCER_IDS = 1_000_000;
 
 export interface Found {
   recovered: ReadonlyMap<SourceFolder, Recovered>;
@@ -26,22 +22,7 @@ export async function writeMetadata(node: LocalMetadata, plan: ImportPlan, found
     (next, { maxProducerId }) => Math.max(next, maxProducerId + 1),
     plan.image?.nextProducerId ?? 0,
   );
-  records.push({
-    type: 'ProducerIds',
-    brokerId: node.nodeId,
-    brokerEpoch: -1,
-    nextProducerId: taken + SKIPPED_PRODUCER_IDS,
-  });
-
-  await formatMetadata(node);
-  const controller = await openLocalController({ ...node, snapshotBytes: Infinity });
-  try {
-    for (let at = 0; at < records.length; at += RECORDS_PER_CHANGE) {
-      await controller.change(() => ({ records: records.slice(at, at + RECORDS_PER_CHANGE), result: undefined }));
-    }
-  } finally {
-    await controller.close();
-  }
+  await writeNewMetadata(node, records, taken);
 }
 
 function topicRecords(

@@ -1,25 +1,27 @@
 import { ErrorCode } from '../../protocol/error-codes.ts';
 import { DeleteRecords } from '../../protocol/messages/delete-records.ts';
 import type { Partition } from '../../replication/partition.ts';
+import type { Tiers } from '../../tiering/tiers.ts';
 import { serve } from '../api-handler.ts';
 
 async function deleteFrom(
   partition: Partition | undefined,
   offset: number,
+  tiers: Tiers | undefined,
 ): Promise<{ lowWatermark: number; errorCode: number }> {
   if (!partition) return { lowWatermark: -1, errorCode: ErrorCode.UNKNOWN_TOPIC_OR_PARTITION };
   try {
-    return { lowWatermark: await partition.deleteRecords(offset), errorCode: ErrorCode.NONE };
+    return { lowWatermark: await partition.deleteRecords(offset, tiers), errorCode: ErrorCode.NONE };
   } catch (error) {
     return { lowWatermark: -1, errorCode: partition.errorCodeFor(error) };
   }
 }
 
-export const deleteRecords = serve(DeleteRecords, async (request, _call, { replicas }) => {
+export const deleteRecords = serve(DeleteRecords, async (request, _call, { replicas, tiers }) => {
   const topics = request.topics.map(async ({ name, partitions }) => {
     const answers = partitions.map(async ({ partitionIndex, offset }) => ({
       partitionIndex,
-      ...(await deleteFrom(replicas.byName.get(name)?.partitions[partitionIndex], offset)),
+      ...(await deleteFrom(replicas.byName.get(name)?.partitions[partitionIndex], offset, tiers)),
     }));
     return { name, partitions: await Promise.all(answers) };
   });

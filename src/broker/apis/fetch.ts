@@ -24,6 +24,8 @@ class PendingFetch implements Waiter {
   #isDue: boolean;
   #isWarming = false;
   #isOver = false;
+  /** Set once the fetch has had to wait for the remote store. */
+  #store: { timer: Timer; isDue: boolean; wake(): void } | undefined;
 
   constructor(request: FetchRequest, call: Call, broker: BrokerContext, session: FetchSession | undefined) {
     this.#session = session;
@@ -35,7 +37,10 @@ class PendingFetch implements Waiter {
 
   begin(): FetchResponse | Later<Outcome<FetchResponse>> {
     const response = this.#look();
-    if (response) return response;
+    if (response) {
+      this.#end();
+      return response;
+    }
     this.#later = new Later(true);
     this.#later.onAbandoned = () => this.#end();
     if (!this.#isDue) {
@@ -68,11 +73,12 @@ class PendingFetch implements Waiter {
       return undefined;
     }
     this.#missingBytes = Math.min(this.#request.minBytes, this.#broker.config.fetchMaxBytes) - read.sizeBytes;
+    const isStoreDue = !read.awaitsStore || this.#awaitStore() || read.sizeBytes > 0;
     if (
       screened ||
-      this.#isDue ||
+      (this.#isDue && isStoreDue) ||
       read.isFinal ||
-      this.#missingBytes <= 0 ||
+      (this.#missingBytes <= 0 && isStoreDue) ||
       read.partitions.length + idle.length === 0
     ) {
       const find = (name: string, id: string, index: number): Partition | undefined =>
@@ -87,6 +93,24 @@ class PendingFetch implements Waiter {
     return undefined;
   }
 
+  /** Returns whether it has waited long enough. Even a fetch that asks for no wait gives the store some time. */
+  #awaitStore(): boolean {
+    const { tiers, machine } = this.#broker;
+    const wake = (): void => this.#lookAgain();
+    const giveUp = (): void => {
+      store.isDue = true;
+      wake();
+    };
+    const store = this.#store ?? {
+      wake,
+      isDue: false,
+      timer: machine.clock.after(tiers?.config.fetchMaxWaitMs ?? 0, giveUp),
+    };
+    this.#store = store;
+    tiers?.reader.waiters.add(store.wake);
+    return store.isDue;
+  }
+
   #lookAgain(): void {
     const response = this.#isOver || this.#isWarming ? undefined : this.#look();
     if (!response) return;
@@ -97,6 +121,8 @@ class PendingFetch implements Waiter {
   #end(): void {
     this.#isOver = true;
     this.#timer?.cancel();
+    this.#store?.timer.cancel();
+    if (this.#store) this.#broker.tiers?.reader.waiters.delete(this.#store.wake);
     for (const partition of this.#watched) partition.waiters.delete(this);
   }
 }

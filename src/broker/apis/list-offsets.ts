@@ -1,7 +1,9 @@
 import type { Log } from '../../log/log.ts';
 import { type FoundRecord, searchByTime, searchNewest } from '../../log/search.ts';
+import type { RequestOf } from '../../protocol/api.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
 import { ListOffsets } from '../../protocol/messages/list-offsets.ts';
+import type { Tiers } from '../../tiering/tiers.ts';
 import { serve } from '../api-handler.ts';
 
 const READ_COMMITTED = 1;
@@ -15,25 +17,44 @@ const FIRST_VERSIONS = new Map<number, number>([
   [Time.pendingUpload, 11],
 ]);
 
-async function lookUp(log: Log, timestamp: number, isolationLevel: number): Promise<Partial<FoundRecord>> {
+async function lookUp(
+  log: Log,
+  tiers: Tiers | undefined,
+  timestamp: number,
+  { isolationLevel, timeoutMs }: RequestOf<typeof ListOffsets>,
+): Promise<Partial<FoundRecord>> {
   const endOffset = isolationLevel === READ_COMMITTED ? log.lastStableOffset : log.highWatermark;
+  const remote = tiers?.of(log);
+  const at = (offset: number): Partial<FoundRecord> => ({
+    offset,
+    leaderEpoch: (remote?.epochs() ?? log.epochs).epochAt(offset),
+  });
+  const uploadedOffset = remote?.segments.at(-1)?.endOffset;
   switch (timestamp) {
     case Time.latest:
       return { offset: endOffset, leaderEpoch: log.epochs.latestEpoch };
-    case Time.earliest:
     case Time.earliestLocal:
-      return { offset: log.startOffset, leaderEpoch: log.epochs.epochAt(log.startOffset) };
+      return at(log.startOffset);
+    case Time.earliest:
+      if (uploadedOffset === undefined) remote?.expectKnown();
+      return at(log.earliestOffset);
     case Time.latestTiered:
+      remote?.expectKnown();
+      return uploadedOffset === undefined ? {} : at(uploadedOffset - 1);
     case Time.pendingUpload:
-      return {};
+      remote?.expectKnown();
+      return remote ? at(uploadedOffset ?? log.earliestOffset) : {};
     default: {
-      const found = await (timestamp === Time.newest ? searchNewest(log) : searchByTime(log, timestamp));
+      const time = timestamp === Time.newest ? undefined : timestamp;
+      const locally = (): Promise<FoundRecord | undefined> =>
+        time === undefined ? searchNewest(log) : searchByTime(log, time);
+      const found = await (remote && tiers ? tiers.search(remote, time, locally, timeoutMs) : locally());
       return found && found.offset < endOffset ? found : {};
     }
   }
 }
 
-export const listOffsets = serve(ListOffsets, async (request, { version }, { replicas }) => {
+export const listOffsets = serve(ListOffsets, async (request, { version }, { replicas, tiers }) => {
   const counts = new Map<string, number>();
   for (const { name, partitions } of request.topics) {
     for (const { partitionIndex } of partitions) {
@@ -55,7 +76,7 @@ export const listOffsets = serve(ListOffsets, async (request, { version }, { rep
       else {
         try {
           const log = partition.logFor(currentLeaderEpoch);
-          answers.push({ partitionIndex, ...(await lookUp(log, timestamp, request.isolationLevel)) });
+          answers.push({ partitionIndex, ...(await lookUp(log, tiers, timestamp, request)) });
         } catch (error) {
           answers.push({ partitionIndex, errorCode: partition.errorCodeFor(error) });
         }

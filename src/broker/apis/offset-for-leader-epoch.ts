@@ -2,7 +2,7 @@ import { ErrorCode } from '../../protocol/error-codes.ts';
 import { OffsetForLeaderEpoch } from '../../protocol/messages/offset-for-leader-epoch.ts';
 import { serve } from '../api-handler.ts';
 
-export const offsetForLeaderEpoch = serve(OffsetForLeaderEpoch, (request, _call, { replicas }) => ({
+export const offsetForLeaderEpoch = serve(OffsetForLeaderEpoch, (request, _call, { replicas, tiers }) => ({
   topics: request.topics.map(({ topic, partitions }) => ({
     topic,
     partitions: partitions.map(({ partition: index, currentLeaderEpoch, leaderEpoch }) => {
@@ -10,7 +10,7 @@ export const offsetForLeaderEpoch = serve(OffsetForLeaderEpoch, (request, _call,
       if (!partition) return { partition: index, errorCode: ErrorCode.UNKNOWN_TOPIC_OR_PARTITION };
       try {
         const log = partition.logFor(currentLeaderEpoch);
-        const end = log.epochs.endOf(leaderEpoch, log.endOffset);
+        const end = (tiers?.of(log)?.epochs() ?? log.epochs).endOf(leaderEpoch, log.endOffset);
         return { partition: index, leaderEpoch: end?.epoch ?? -1, endOffset: end?.endOffset ?? -1 };
       } catch (error) {
         return { partition: index, errorCode: partition.errorCodeFor(error) };

@@ -105,7 +105,7 @@ class ProducedBatch implements Write {
     const { answer, log, pending } = this.#target;
     if (this.error !== undefined) refuse(this.#target, this.error);
     else {
-      answer.logStartOffset = log.startOffset;
+      answer.logStartOffset = log.earliestOffset;
       answer.baseOffset = original ? original.lastOffset - original.offsetDelta : header.baseOffset;
       if (original) answer.logAppendTimeMs = original.timestamp;
       else if (header.attributes & Attribute.logAppendTime) answer.logAppendTimeMs = header.maxTimestamp;
@@ -281,7 +281,7 @@ function refuseAdmission({ partition, answer, pending }: Target, error: unknown)
 /** Most refusals reach the producer as a bare code, so the cause goes to the broker's log. */
 function refuse({ partition, log, answer }: Target, error: unknown): void {
   explain(answer, partition, error);
-  if (!EARLY_FAULTS.has(answer.errorCode)) answer.logStartOffset = log.startOffset;
+  if (!EARLY_FAULTS.has(answer.errorCode)) answer.logStartOffset = log.earliestOffset;
   if (error instanceof ApiError) log.warn(`A batch was refused: ${error.message}`);
 }
 

@@ -1,0 +1,174 @@
+// Makes an empty broker's directories into those of one whose tiered topics have nothing local. It only reads the store.
+
+import { TOPIC_ID_FILE, topicIdText } from '../../log/create.ts';
+import { pathOf } from '../../log/file-names.ts';
+import { decodeSnapshot } from '../../log/producer-snapshot.ts';
+import { configRecord, ResourceType } from '../../metadata/config-records.ts';
+import { partitionRecord } from '../../metadata/partition.ts';
+import type { MetadataRecord } from '../../metadata/records.ts';
+import type { Lock } from '../../platform/disk.ts';
+import { replaceFile } from '../../platform/files.ts';
+import { buildMarker } from '../../record/control.ts';
+import { lockDirectory, syncParents } from '../../storage/claim.ts';
+import type { ClaimedDirectory } from '../../storage/directory.ts';
+import { formatIdentity } from '../../storage/identity.ts';
+import { writeCatalog } from '../../tiering/catalog.ts';
+import { downloadMap, downloadPart } from '../../tiering/download.ts';
+import { findClusters, type Holdings, readHoldings, readTopicNotes } from '../../tiering/holdings.ts';
+import { partitionFolder } from '../../tiering/keys.ts';
+import { writeLedger } from '../../tiering/ledger.ts';
+import { findOwner, type OwnerNote } from '../../tiering/ownership.ts';
+import type { StoredNote } from '../../tiering/topic-shelf.ts';
+import { writeNewMetadata } from '../new-metadata.ts';
+import { beginRestore, expectEmpty, finishRestore } from './target.ts';
+import { cannotRestore, chosen, lossesOf, partitionReport, type RestoreReport, type Restoring } from './types.ts';
+
+interface Found {
+  readonly note: StoredNote;
+  readonly partition: number;
+  readonly remoteFolder: string;
+  readonly holdings: Holdings;
+}
+
+async function chooseCluster({ shelf, url, clusterId }: Restoring): Promise<string> {
+  const all = await findClusters(shelf);
+  const [choice] = clusterId === undefined ? (all.length === 1 ? all : []) : all.filter((id) => id === clusterId);
+  if (choice !== undefined) return choice;
+  if (all.length === 0) throw cannotRestore(`${url} holds no topics. Check klamm.remote.url, with its prefix.`);
+  const named: string[] = [];
+  for (const id of all) {
+    const topics = (await readTopicNotes(shelf, id)).notes.map(({ name }) => name).sort();
+    named.push(`${id} (${topics.slice(0, 5).join(', ')}${topics.length > 5 ? ', ...' : ''})`);
+  }
+  throw cannotRestore(`Choose one of the clusters in ${url} with --cluster-id: ${named.join('; ')}.`);
+}
+
+/** A topic that was deleted and made again while the store was away has two notes. */
+function latestOfEachName(notes: readonly StoredNote[]): StoredNote[] {
+  const byName = new Map(notes.toSorted((a, b) => a.notedAtMs - b.notedAtMs).map((note) => [note.name, note]));
+  return [...byName.values()].sort((a, b) => (a.name < b.name ? -1 : 1));
+}
+
+/**
+ * The log begins where the uploads end. A transaction that was open there has no coordinator now, so it gets the
+ * marker that it got then. Returns the highest producer id that it met.
+ */
+async function writePartition(
+  { machine, shelf }: Restoring,
+  found: Found,
+  folder: string,
+  leaderEpoch: number,
+): Promise<number> {
+  const { disk, clock } = machine;
+  const { deletedBefore, segments, endOffset, lost } = found.holdings;
+  const last = segments.findLast((each) => each.endOffset === endOffset && !lost.includes(each));
+  const snapshot = last && (await downloadPart(shelf, found.remoteFolder, last, '.snapshot'));
+  const aborted = last ? (await downloadMap(shelf, found.remoteFolder, last)).aborted : [];
+  const producers = decodeSnapshot(snapshot) ?? [];
+  const markers = producers
+    .filter(({ transactionFirstOffset }) => transactionFirstOffset >= 0)
+    .map(({ id: producerId, epoch: producerEpoch, coordinatorEpoch }, index) => {
+      const commits = !aborted.some((each) => each.producerId === producerId && each.markerOffset >= endOffset);
+      const place = { baseOffset: endOffset + index, leaderEpoch, timestamp: clock.wallMs() };
+      return buildMarker({
+        producerId,
+        producerEpoch,
+        coordinatorEpoch: Math.max(0, coordinatorEpoch),
+        commits,
+        ...place,
+      });
+    });
+  disk.makeDirectory(folder);
+  await Promise.all([
+    replaceFile(disk, `${folder}/${TOPIC_ID_FILE}`, topicIdText(found.note.id)),
+    replaceFile(disk, pathOf(folder, endOffset, '.log'), Buffer.concat(markers)),
+    snapshot && replaceFile(disk, pathOf(folder, endOffset, '.snapshot'), snapshot),
+    writeCatalog(disk, folder, { deletedBefore, segments }),
+  ]);
+  return producers.reduce((max, { id }) => Math.max(max, id), -1);
+}
+
+async function writeNode(
+  restoring: Restoring,
+  all: readonly Found[],
+  directories: ClaimedDirectory[],
+  owner: OwnerNote | undefined,
+): Promise<void> {
+  const { machine, config, logDirs } = restoring;
+  const { nodeId } = config;
+  const homes = directories.filter(({ path }) => logDirs.includes(path));
+  const records: MetadataRecord[] = [];
+  let nextProducerId = owner?.nextProducerId ?? 0;
+  for (const [index, found] of all.entries()) {
+    const { name, id: topicId, inherited, settings } = found.note;
+    if (found.partition === 0) {
+      const configs = Object.entries({ ...inherited, ...settings });
+      records.push(
+        { type: 'Topic', name, topicId },
+        ...configs.map(([key, value]) => configRecord(ResourceType.topic, name, key, value)),
+      );
+    }
+    // Clients that have seen a higher epoch would distrust the leader.
+    const epochs = found.holdings.segments.at(-1)?.epochs ?? [];
+    const leaderEpoch = Math.max(found.note.leaderEpoch, epochs.at(-1)?.epoch ?? 0) + 1;
+    const home = homes[index % homes.length] as ClaimedDirectory;
+    const led = {
+      leader: nodeId,
+      replicas: [nodeId],
+      isr: [nodeId],
+      directories: [home.id],
+      partitionEpoch: 0,
+      leaderEpoch,
+    };
+    records.push(partitionRecord(topicId, found.partition, led));
+    const highestId = await writePartition(restoring, found, `${home.path}/${name}-${found.partition}`, leaderEpoch);
+    nextProducerId = Math.max(nextProducerId, highestId + 1);
+  }
+  const { path: directory, id: directoryId } = directories[0] as ClaimedDirectory;
+  await writeNewMetadata({ machine, directory, nodeId, directoryId }, records, nextProducerId);
+  const topicIds = [...new Set(all.map(({ note }) => note.id))];
+  await writeLedger(machine.disk, directory, { topicIds, replacesBeat: owner?.beat ?? '' });
+}
+
+export async function restoreFromStore(restoring: Restoring): Promise<RestoreReport> {
+  const { machine, shelf, url, paths, config } = restoring;
+  const { disk } = machine;
+  if (!restoring.isDryRun) expectEmpty(restoring);
+  const clusterId = await chooseCluster(restoring);
+  // Read first: a broker that writes after this has changed its beat, or will before it could be replaced.
+  const ownerKey = (await findOwner(shelf, clusterId))?.key;
+  const owner = ownerKey === undefined ? undefined : await shelf.read<OwnerNote>(ownerKey);
+  const { notes, damaged } = await readTopicNotes(shelf, clusterId);
+  const all: Found[] = [];
+  for (const note of chosen(latestOfEachName(notes), restoring.topics, url)) {
+    for (let partition = 0; partition < note.partitionCount; partition++) {
+      const remoteFolder = partitionFolder(clusterId, note.id, partition);
+      all.push({ note, partition, remoteFolder, holdings: await readHoldings(shelf, remoteFolder) });
+    }
+  }
+
+  const locks: Lock[] = [];
+  try {
+    if (!restoring.isDryRun) {
+      for (const path of paths) locks.push(await lockDirectory(disk, path));
+      expectEmpty(restoring);
+      await Promise.all(paths.map((path) => syncParents(disk, path)));
+      const directories = await beginRestore(restoring, clusterId);
+      await writeNode(restoring, all, directories, owner);
+      await finishRestore(disk, directories, (id) => formatIdentity(clusterId, config.nodeId, id));
+    }
+  } finally {
+    await Promise.allSettled(locks.map((lock) => lock.release()));
+  }
+  return {
+    clusterId,
+    partitions: all.map(({ note, partition, holdings }) => partitionReport(note.name, partition, holdings)),
+    losses: [
+      ...damaged.map((key) => `${key} is damaged, so its topic is left out.`),
+      ...all.flatMap(({ note, partition, holdings }) => lossesOf(`${note.name}-${partition}`, holdings)),
+    ],
+    notes: [
+      'The store has no committed offsets, users, ACLs or untiered topics, and no records that were yet to be uploaded.',
+    ],
+  };
+}

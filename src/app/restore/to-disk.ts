@@ -1,0 +1,200 @@
+// Brings a stopped broker's remote segments back, newest first, so that the local log is whole after each. An
+// interrupted run leaves a tiered topic with more of it local, and the next run carries on.
+
+import { isTiered } from '../../config/remote-config.ts';
+import { formatBytes } from '../../config/units.ts';
+import { readTopicId } from '../../log/create.ts';
+import { EPOCH_FILE, parseEpochs } from '../../log/epochs.ts';
+import { parseFileName, pathOf } from '../../log/file-names.ts';
+import { MetadataAdmission } from '../../metadata/admit.ts';
+import { configRecord, ResourceType } from '../../metadata/config-records.ts';
+import type { Controller } from '../../metadata/controller.ts';
+import { openLocalController } from '../../metadata/open-local.ts';
+import { readFile, replaceFile } from '../../platform/files.ts';
+import { Checkpoint, type CheckpointRow } from '../../storage/checkpoint.ts';
+import { claimDirectories } from '../../storage/claim.ts';
+import type { ClaimedDirectory } from '../../storage/directory.ts';
+import { parseFolderName } from '../../storage/folder-names.ts';
+import { CATALOG_FILE, readCatalog } from '../../tiering/catalog.ts';
+import { downloadPart, downloadRecords } from '../../tiering/download.ts';
+import { type Holdings, readHoldings } from '../../tiering/holdings.ts';
+import { partitionFolder } from '../../tiering/keys.ts';
+import { epochsAcrossTiers, type Manifest } from '../../tiering/manifest.ts';
+import { cannotRestore, chosen, lossesOf, partitionReport, type RestoreReport, type Restoring } from './types.ts';
+
+interface Wanted {
+  readonly topic: string;
+  readonly partition: number;
+  readonly directory: string;
+  readonly folder: string;
+  readonly remoteFolder: string;
+  /** Up to the first local segment. */
+  readonly holdings: Holdings;
+}
+
+/** `change` gives a partition's new row, if it has one. */
+function startOffsetsOf(
+  { machine }: Restoring,
+  directory: string,
+  change: (name: string) => number = () => 0,
+): Checkpoint {
+  const rows = (): CheckpointRow[] =>
+    machine.disk.list(directory).flatMap(({ name }) => {
+      const parsed = parseFolderName(name);
+      const offset = parsed && !parsed.fate ? Math.max(checkpoint.savedOffsetOf(parsed) ?? 0, change(name)) : 0;
+      return parsed && offset > 0 ? [[parsed.topic, parsed.partition, offset] as const] : [];
+    });
+  const checkpoint: Checkpoint = new Checkpoint(machine, `${directory}/log-start-offset-checkpoint`, rows);
+  checkpoint.load();
+  return checkpoint;
+}
+
+async function findWanted(restoring: Restoring, { image }: Controller, clusterId: string): Promise<Wanted[]> {
+  const { machine, shelf, logDirs, paths } = restoring;
+  const { disk } = machine;
+  const tiered = [...image.topics.values()].filter(({ name }) => isTiered(image.configs(ResourceType.topic, name)));
+  const starts = new Map(logDirs.map((path) => [path, startOffsetsOf(restoring, path)]));
+  const wanted: Wanted[] = [];
+  for (const { name: topic, id, partitions } of chosen(tiered, restoring.topics, paths[0] as string)) {
+    for (const partition of partitions.keys()) {
+      const directory = logDirs.find((path) => readTopicId(disk, `${path}/${topic}-${partition}`) === id);
+      if (!directory)
+        throw cannotRestore(`${topic}-${partition} is in none of log.dirs. Use the broker's own settings.`);
+      const [folder, remoteFolder] = [`${directory}/${topic}-${partition}`, partitionFolder(clusterId, id, partition)];
+      const files = disk.list(folder).map(({ name }) => parseFileName(name));
+      const endOffset = files.reduce(
+        (min, file) => (file?.kind === '.log' && !file.stage ? Math.min(min, file.offset) : min),
+        Infinity,
+      );
+      if (endOffset === Infinity)
+        throw cannotRestore(`${folder} has no segment. Restore into an empty directory instead.`);
+      const all = await readHoldings(shelf, remoteFolder, readCatalog(disk, folder));
+      const deletedBefore = Math.max(
+        all.deletedBefore,
+        starts.get(directory)?.savedOffsetOf({ topic, partition }) ?? 0,
+      );
+      const isWanted = (each: { endOffset: number }): boolean =>
+        each.endOffset <= endOffset && each.endOffset > deletedBefore;
+      const holdings = {
+        deletedBefore,
+        endOffset,
+        segments: all.segments.filter(isWanted),
+        lost: all.lost.filter(isWanted),
+      };
+      wanted.push({ topic, partition, directory, folder, remoteFolder, holdings });
+    }
+  }
+  return wanted;
+}
+
+function expectRoom({ machine, logDirs }: Restoring, wanted: readonly Wanted[]): void {
+  for (const path of logDirs) {
+    const segments = wanted.flatMap(({ directory, holdings }) => (directory === path ? holdings.segments : []));
+    const [neededBytes, { usableBytes }] = [
+      segments.reduce((sum, each) => sum + each.sizeBytes, 0),
+      machine.disk.space(path),
+    ];
+    if (neededBytes <= usableBytes) continue;
+    throw cannotRestore(
+      `${path} has room for ${formatBytes(usableBytes)}, and the segments need ${formatBytes(neededBytes)}. Free some space, or choose topics with --topic.`,
+    );
+  }
+}
+
+/** The `.log` gets its name last, and without it a start removes the rest. */
+async function bringBack(
+  { machine, shelf }: Restoring,
+  { folder, remoteFolder }: Wanted,
+  segment: Manifest,
+  count: (sizeBytes: number) => void,
+): Promise<void> {
+  const { disk } = machine;
+  const path = pathOf(folder, segment.baseOffset, '.log');
+  const file = disk.open(`${path}.tmp`, 'replace');
+  try {
+    let position = 0;
+    for await (const piece of downloadRecords(shelf, remoteFolder, segment)) {
+      file.write([piece], position);
+      position += piece.length;
+      count(piece.length);
+    }
+    await file.syncAsync();
+  } finally {
+    file.close();
+  }
+  for (const kind of ['.index', '.timeindex', '.txnindex', '.snapshot'] as const) {
+    if (kind === '.txnindex' && segment.parts[kind].sizeBytes === 0) continue;
+    const offset = kind === '.snapshot' ? segment.endOffset : segment.baseOffset;
+    await replaceFile(disk, pathOf(folder, offset, kind), await downloadPart(shelf, remoteFolder, segment, kind));
+  }
+  disk.setModified(`${path}.tmp`, segment.modifiedMs);
+  disk.rename(`${path}.tmp`, path);
+  await disk.syncAsync(folder);
+}
+
+async function bringAllBack(restoring: Restoring, controller: Controller, wanted: readonly Wanted[]): Promise<void> {
+  const { machine, logDirs, onProgress } = restoring;
+  const { disk } = machine;
+  // These come first, or a start after a crash would serve deleted records, or know nothing of the older epochs.
+  const deletedBefore = new Map(
+    wanted.map(({ topic, partition, holdings }) => [`${topic}-${partition}`, holdings.deletedBefore]),
+  );
+  for (const path of logDirs) await startOffsetsOf(restoring, path, (name) => deletedBefore.get(name) ?? 0).save();
+  const totalBytes = wanted.flatMap(({ holdings }) => holdings.segments).reduce((sum, each) => sum + each.sizeBytes, 0);
+  let doneBytes = 0;
+  const count = (sizeBytes: number): void => {
+    doneBytes += sizeBytes;
+    onProgress(doneBytes, totalBytes);
+  };
+  for (const each of wanted) {
+    const [{ segments }, path] = [each.holdings, `${each.folder}/${EPOCH_FILE}`];
+    const local = parseEpochs(readFile(disk, path));
+    if (local) await replaceFile(disk, path, epochsAcrossTiers(segments, local).format());
+    for (const segment of segments.toReversed()) await bringBack(restoring, each, segment, count);
+  }
+  for (const topic of new Set(wanted.map((each) => each.topic))) {
+    await controller.change(() => ({
+      records: [configRecord(ResourceType.topic, topic, 'remote.storage.enable', null)],
+      result: undefined,
+    }));
+  }
+  for (const { folder } of wanted) disk.remove(`${folder}/${CATALOG_FILE}`);
+}
+
+export async function restoreToDisk(restoring: Restoring): Promise<RestoreReport> {
+  const { machine, paths, config } = restoring;
+  const { nodeId } = config;
+  const claim = await claimDirectories(machine, {
+    paths,
+    nodeId,
+    admitMetadata: (directory, id) => new MetadataAdmission(machine.disk).admit(directory, id),
+    formatMetadata: (directory) =>
+      Promise.reject(cannotRestore(`${directory} holds no metadata. Use the broker's own settings.`)),
+  });
+  let controller: Controller | undefined;
+  try {
+    const { path: directory, id: directoryId } = claim.directories[0] as ClaimedDirectory;
+    controller = await openLocalController({ machine, directory, nodeId, directoryId, snapshotBytes: Infinity });
+    const wanted = await findWanted(restoring, controller, claim.clusterId);
+    const losses = wanted.flatMap(({ topic, partition, holdings }) => lossesOf(`${topic}-${partition}`, holdings));
+    if (!restoring.isDryRun) {
+      if (losses[0])
+        throw cannotRestore(
+          `${losses[0]} Check klamm.remote.url. To give those records up, start the broker and pass over them with \`klamm delete-records\`.`,
+        );
+      expectRoom(restoring, wanted);
+      await bringAllBack(restoring, controller, wanted);
+    }
+    return {
+      clusterId: claim.clusterId,
+      partitions: wanted.map(({ topic, partition, holdings }) => partitionReport(topic, partition, holdings)),
+      losses,
+      notes: [
+        'The store keeps its copy. Klamm deletes it with the topic, or once the topic has remote.log.delete.on.disable=true.',
+      ],
+    };
+  } finally {
+    await controller?.close();
+    await claim.release();
+  }
+}

@@ -1,0 +1,85 @@
+import type { Clock } from '../platform/clock.ts';
+
+/** What a reader has not finished is safe from eviction for this long after its last look. */
+const HOLD_MS = 5000;
+/** A failure is remembered this long, so that eager consumers do not hammer a store that is in trouble. */
+const FAILURE_MS = 1000;
+const IDLE_MS = 60_000;
+/** Bounds the number of entries, and so of downloads that wait. */
+const MIN_CHARGE_BYTES = 64 * 1024;
+
+export interface Download<Value> {
+  /** Neither is set while it is on its way. */
+  value?: Value;
+  error?: unknown;
+  /** Its reader is done with it, so it may make room for another. */
+  isSpent: boolean;
+}
+
+interface Entry<Value> extends Download<Value> {
+  readonly chargeBytes: number;
+  usedAtMs: number;
+}
+
+/**
+ * Holds at most its budget, downloads under way included. When more readers come than fit they take turns, since
+ * evicting what has yet to be read would have each download everything many times over.
+ */
+export class DownloadCache<Value> {
+  readonly #clock: Clock;
+  readonly #budgetBytes: number;
+  /** The longest unused comes first. */
+  readonly #entries = new Map<string, Entry<Value>>();
+  #heldBytes = 0;
+
+  constructor(clock: Clock, budgetBytes: number) {
+    this.#clock = clock;
+    this.#budgetBytes = budgetBytes;
+  }
+
+  /** Undefined if there is no room now. What is only read ahead leaves half the budget to those who wait. */
+  want(key: string, sizeBytes: number, isAhead: boolean, load: () => Promise<Value>): Download<Value> | undefined {
+    const nowMs = this.#clock.monotonicMs();
+    const known = this.#entries.get(key);
+    if (known?.error && nowMs - known.usedAtMs < FAILURE_MS) return known;
+    if (known) this.#drop(key, known);
+    const entry = known && !known.error ? known : this.#admit(sizeBytes, isAhead, load);
+    if (!entry) return undefined;
+    entry.usedAtMs = nowMs;
+    this.#entries.set(key, entry);
+    this.#heldBytes += entry.chargeBytes;
+    return entry;
+  }
+
+  /** Gives back the memory of readers who have left. */
+  sweep(): void {
+    const idleSinceMs = this.#clock.monotonicMs() - IDLE_MS;
+    for (const [key, entry] of this.#entries) {
+      if (entry.usedAtMs < idleSinceMs && (entry.value || entry.error)) this.#drop(key, entry);
+    }
+  }
+
+  #admit(sizeBytes: number, isAhead: boolean, load: () => Promise<Value>): Entry<Value> | undefined {
+    const chargeBytes = Math.max(sizeBytes, MIN_CHARGE_BYTES);
+    const heldSinceMs = this.#clock.monotonicMs() - HOLD_MS;
+    const spare = [...this.#entries].filter(([, { value, error, isSpent, usedAtMs }]) => {
+      return error || (value && (isSpent || usedAtMs < heldSinceMs));
+    });
+    const neededBytes = spare.reduce((rest, [, entry]) => rest - entry.chargeBytes, this.#heldBytes);
+    // One batch can be larger than the whole budget, and must still be read.
+    const mayExceed = neededBytes === 0 && !isAhead;
+    if (!mayExceed && neededBytes + chargeBytes > this.#budgetBytes / (isAhead ? 2 : 1)) return undefined;
+    for (const [key, entry] of spare) if (this.#heldBytes + chargeBytes > this.#budgetBytes) this.#drop(key, entry);
+    const entry: Entry<Value> = { chargeBytes, isSpent: false, usedAtMs: 0 };
+    load().then(
+      (value) => Object.assign(entry, { value, usedAtMs: this.#clock.monotonicMs() }),
+      (error: unknown) => Object.assign(entry, { error, usedAtMs: this.#clock.monotonicMs() }),
+    );
+    return entry;
+  }
+
+  #drop(key: string, entry: Entry<Value>): void {
+    this.#entries.delete(key);
+    this.#heldBytes -= entry.chargeBytes;
+  }
+}

@@ -1,0 +1,150 @@
+import type { StoreConfig } from '../../config/remote-config.ts';
+import { KlammError, messageOf } from '../../platform/errors.ts';
+import { lazy } from '../../platform/lazy.ts';
+import type { Machine } from '../../platform/machine.ts';
+import { openStore } from '../stores/open.ts';
+import { type Body, type Listing, type ObjectStore, type Range, StoreRefusal } from '../stores/store.ts';
+
+const MAX_ATTEMPTS = 3;
+const FIRST_RETRY_MS = 100;
+const MAX_LISTED_OBJECTS = 3_000_000;
+/** For an object that is read whole: a manifest, or another small document. */
+const MAX_DOCUMENT_BYTES = 16 * 1024 * 1024;
+
+export type LinkMachine = Pick<Machine, 'disk' | 'clock' | 'random'>;
+
+/** `progress` puts off the timeout. */
+type Attempt<T> = (store: ObjectStore, signal: AbortSignal, progress: () => void) => Promise<T>;
+
+/** A store with what all of them need: a timeout, quick retries, bounds, and errors that hold no secret. */
+export class Link {
+  readonly #config: StoreConfig;
+  readonly #machine: LinkMachine;
+  readonly #store: () => Promise<ObjectStore>;
+
+  constructor(config: StoreConfig, machine: LinkMachine) {
+    this.#config = config;
+    this.#machine = machine;
+    this.#store = lazy(() => openStore(config, machine));
+  }
+
+  /** `open` is called for each attempt. */
+  put(key: string, open: (signal: AbortSignal) => Body, signal: AbortSignal): Promise<void> {
+    return this.#run(`write ${key}`, signal, (store, signal, progress) => {
+      const body = open(signal);
+      async function* watched(): AsyncGenerator<Uint8Array> {
+        for await (const piece of body.pieces) {
+          signal.throwIfAborted();
+          progress();
+          yield piece;
+        }
+      }
+      return store.put(key, { ...body, pieces: watched() }, signal);
+    });
+  }
+
+  /** The result owns its memory, so it can move to another thread. */
+  get(key: string, range: Range | undefined, signal: AbortSignal): Promise<Buffer | undefined> {
+    return this.#run(`read ${key}`, signal, async (store, signal, progress) => {
+      const stream = await store.get(key, range, signal);
+      if (!stream) return undefined;
+      const pieces: Uint8Array[] = [];
+      let sizeBytes = 0;
+      for await (const piece of stream) {
+        progress();
+        pieces.push(piece);
+        sizeBytes += piece.length;
+        if (sizeBytes > (range?.sizeBytes ?? MAX_DOCUMENT_BYTES)) throw new StoreRefusal('it sent too much', false);
+      }
+      const bytes = Buffer.allocUnsafeSlow(sizeBytes);
+      let at = 0;
+      for (const piece of pieces) {
+        bytes.set(piece, at);
+        at += piece.length;
+      }
+      return bytes;
+    });
+  }
+
+  list(folder: string, signal: AbortSignal): Promise<Listing> {
+    return this.#run(`list ${folder || 'its top'}`, signal, async (store, signal, progress) => {
+      const all: Listing = { objects: [], folders: [] };
+      let pages = 0;
+      for await (const { objects, folders } of store.list(folder, signal)) {
+        progress();
+        for (const object of objects) all.objects.push(object);
+        for (const name of folders) all.folders.push(name);
+        if (++pages + all.objects.length + all.folders.length <= MAX_LISTED_OBJECTS) continue;
+        throw new StoreRefusal(`it holds more than ${MAX_LISTED_OBJECTS} objects`, false);
+      }
+      return all;
+    });
+  }
+
+  /** A key that ends in `/` is a folder, which goes if it is empty. */
+  remove(key: string, signal: AbortSignal): Promise<void> {
+    return this.#run(`delete ${key}`, signal, (store, signal) =>
+      key.endsWith('/') ? store.removeFolder(key, signal) : store.remove(key, signal),
+    );
+  }
+
+  async close(): Promise<void> {
+    (await this.#store()).close();
+  }
+
+  async #run<T>(what: string, signal: AbortSignal, attempt: Attempt<T>): Promise<T> {
+    const { clock, random } = this.#machine;
+    for (let attempts = 1; ; attempts++) {
+      try {
+        return await this.#watch(await this.#store(), signal, attempt);
+      } catch (error) {
+        signal.throwIfAborted();
+        if (error instanceof KlammError) throw error;
+        if (attempts === MAX_ATTEMPTS || (error instanceof StoreRefusal && !error.isTransient)) {
+          const message = `${this.#config.url} failed to ${what}: ${this.#withoutSecrets(causeOf(error))}.`;
+          throw new KlammError('KLAMM_REMOTE_FAILED', message);
+        }
+      }
+      const waitMs = FIRST_RETRY_MS * attempts + random.below(FIRST_RETRY_MS);
+      await new Promise<void>((resolve) => clock.after(waitMs, resolve));
+    }
+  }
+
+  /** Ends on time even if the store takes no notice of its signal. */
+  #watch<T>(store: ObjectStore, signal: AbortSignal, attempt: Attempt<T>): Promise<T> {
+    const { clock } = this.#machine;
+    const { timeoutMs } = this.#config;
+    const own = new AbortController();
+    const giveUp = (): void => own.abort(signal.reason);
+    let progressMs = clock.monotonicMs();
+    const check = (): void => {
+      const leftMs = progressMs + timeoutMs - clock.monotonicMs();
+      if (leftMs > 0) timer = clock.after(leftMs, check);
+      else own.abort(new StoreRefusal(`nothing moved for ${timeoutMs} ms (klamm.remote.timeout.ms)`, false));
+    };
+    signal.throwIfAborted();
+    let timer = clock.after(timeoutMs, check);
+    signal.addEventListener('abort', giveUp);
+    return new Promise<T>((resolve, reject) => {
+      own.signal.addEventListener('abort', () => reject(own.signal.reason));
+      const progress = (): void => {
+        progressMs = clock.monotonicMs();
+      };
+      attempt(store, own.signal, progress).then(resolve, (error: unknown) => own.abort(error));
+    }).finally(() => {
+      timer.cancel();
+      signal.removeEventListener('abort', giveUp);
+    });
+  }
+
+  /** Servers quote requests in their refusals. */
+  #withoutSecrets(text: string): string {
+    const secrets = [this.#config.secretAccessKey, this.#config.delegationToken].flatMap((secret) => secret ?? []);
+    return secrets.reduce((rest, secret) => rest.replaceAll(secret, '[hidden]'), text);
+  }
+}
+
+/** A name with several addresses fails with one error for each, and no message of its own. */
+function causeOf(error: unknown): string {
+  return error instanceof AggregateError ? error.errors.map(messageOf).join(', ') : messageOf(error);
+}

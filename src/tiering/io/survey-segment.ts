@@ -1,0 +1,130 @@
+// One pass over a closed segment before it goes up. It trusts only the batches: their checksums are checked, and
+// the indexes are made afresh, since the local copy may soon be the one that is gone.
+import { createHash } from 'node:crypto';
+import { BatchCursor } from '../../log/batch-cursor.ts';
+import { pathOf } from '../../log/file-names.ts';
+import { MemoryIndexer } from '../../log/indexer.ts';
+import { decodeSnapshot, encodeSnapshot } from '../../log/producer-snapshot.ts';
+import { Producers } from '../../log/producers.ts';
+import { type AbortedTransaction, decodeAborted } from '../../log/txn-index.ts';
+import type { File } from '../../platform/disk.ts';
+import { KlammError } from '../../platform/errors.ts';
+import { readFile } from '../../platform/files.ts';
+import { readMarker } from '../../record/control.ts';
+import { Attribute, hasValidChecksum, NO_TIMESTAMP } from '../../record/header.ts';
+import { exactHeader } from '../../record/upgrade.ts';
+import { checksumOf } from '../document.ts';
+import type { PartName } from '../manifest.ts';
+import { type Chunk, encodeMap } from '../segment-map.ts';
+import type { LinkMachine } from './link.ts';
+
+/** Large enough to hide what a request costs, and small enough for many partitions to share the cache. */
+const CHUNK_BYTES = 2 * 1024 * 1024;
+
+export interface LocalSegment {
+  readonly folder: string;
+  readonly baseOffset: number;
+  readonly endOffset: number;
+  readonly sizeBytes: number;
+  readonly indexIntervalBytes: number;
+  /** The bases of this and the later segments that have a `.txnindex`. */
+  readonly abortingOffsets: readonly number[];
+}
+
+export interface Survey {
+  md5: string;
+  recordCount: number;
+  maxTimestamp: number;
+  firstBatchTimestamp: number;
+  /** A transaction runs on past the segment's end. */
+  endsInTransaction: boolean;
+  parts: Record<PartName, Buffer>;
+}
+
+function abortedIn({ disk }: LinkMachine, { folder, endOffset, abortingOffsets }: LocalSegment): AbortedTransaction[] {
+  const aborted: AbortedTransaction[] = [];
+  for (const offset of abortingOffsets) {
+    for (const transaction of decodeAborted(readFile(disk, pathOf(folder, offset, '.txnindex')))) {
+      if (transaction.firstOffset < endOffset) aborted.push(transaction);
+      if (transaction.lastStableOffset >= endOffset) return aborted;
+    }
+  }
+  return aborted;
+}
+
+/** `earlierSnapshot` is asked for only if neither end of the segment has a sound snapshot on the disk. */
+export async function surveySegment(
+  machine: LinkMachine,
+  segment: LocalSegment,
+  file: File,
+  earlierSnapshot: () => Promise<Buffer | undefined>,
+  signal: AbortSignal,
+): Promise<Survey> {
+  const { disk, clock } = machine;
+  const { folder, baseOffset, endOffset, sizeBytes } = segment;
+  const snapshotAt = (offset: number) => decodeSnapshot(readFile(disk, pathOf(folder, offset, '.snapshot')));
+  const atEnd = snapshotAt(endOffset);
+  const producers = new Producers(atEnd ?? snapshotAt(baseOffset) ?? decodeSnapshot(await earlierSnapshot()));
+
+  const indexer = new MemoryIndexer(baseOffset, segment.indexIntervalBytes);
+  const cursor = new BatchCursor(file, 0, sizeBytes, Buffer.allocUnsafeSlow(Math.min(sizeBytes, CHUNK_BYTES)));
+  const [md5, chunks] = [createHash('md5'), [] as Chunk[]];
+  let gathered = Buffer.allocUnsafeSlow(Math.min(sizeBytes, CHUNK_BYTES));
+  let open = { position: 0, sizeBytes: 0, endOffset: baseOffset, maxTimestamp: NO_TIMESTAMP };
+  const closeChunk = (): void => {
+    const bytes = gathered.subarray(0, open.sizeBytes);
+    md5.update(bytes);
+    chunks.push({ ...open, crc32c: checksumOf(bytes) });
+    open = { ...open, position: open.position + open.sizeBytes, sizeBytes: 0, maxTimestamp: NO_TIMESTAMP };
+  };
+  const damaged = (cause: string): KlammError => {
+    const place = `${pathOf(folder, baseOffset, '.log')}, byte ${cursor.position}`;
+    return new KlammError(
+      'KLAMM_CORRUPT_BATCH',
+      `${place}: ${cause}. It is not uploaded. Run \`klamm verify --repair\`.`,
+    );
+  };
+
+  let [recordCount, firstBatchTimestamp] = [0, NO_TIMESTAMP];
+  for (let header = cursor.next(); header; header = cursor.next()) {
+    if (open.sizeBytes > 0 && open.sizeBytes + header.sizeBytes > CHUNK_BYTES) {
+      closeChunk();
+      await clock.nextTurn();
+      signal.throwIfAborted();
+    }
+    const batch = cursor.bytes();
+    if (!hasValidChecksum(batch)) throw damaged('the checksum does not match');
+    if (header.baseOffset < open.endOffset || header.lastOffset >= endOffset)
+      throw damaged('the offsets are out of order');
+    if (batch.length > gathered.length) gathered = Buffer.allocUnsafeSlow(batch.length);
+    open.sizeBytes += batch.copy(gathered, open.sizeBytes);
+    open.endOffset = header.lastOffset + 1;
+    open.maxTimestamp = Math.max(open.maxTimestamp, header.maxTimestamp);
+    indexer.add(header, cursor.position);
+    if (cursor.position === 0) firstBatchTimestamp = header.maxTimestamp;
+    const isControl = (header.attributes & Attribute.control) !== 0;
+    if (!isControl) recordCount += exactHeader(batch, header).recordCount;
+    if (atEnd) continue;
+    const marker = isControl ? readMarker(batch) : undefined;
+    if (marker) producers.applyMarker(header, marker);
+    else if (!isControl) producers.applyData(header);
+  }
+  if (cursor.damage) throw damaged(cursor.damage);
+  if (open.sizeBytes > 0) closeChunk();
+
+  const { offsetIndex, timeIndex } = indexer.finish();
+  return {
+    md5: md5.digest('base64'),
+    recordCount,
+    maxTimestamp: indexer.maxTimestamp,
+    firstBatchTimestamp,
+    endsInTransaction: producers.all().some(({ transactionFirstOffset }) => transactionFirstOffset >= 0),
+    parts: {
+      map: encodeMap({ chunks, aborted: abortedIn(machine, segment) }),
+      '.index': offsetIndex,
+      '.timeindex': timeIndex,
+      '.txnindex': readFile(disk, pathOf(folder, baseOffset, '.txnindex')) ?? Buffer.alloc(0),
+      '.snapshot': encodeSnapshot(producers.all()),
+    },
+  };
+}

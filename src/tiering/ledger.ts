@@ -1,0 +1,23 @@
+// `klamm-remote.json`, beside the metadata, names the topics that this node has put in the store. Only those are ever
+// deleted from it, so a directory from an old backup, or a restore of some topics, cannot take the others with it.
+import type { Disk } from '../platform/disk.ts';
+import { readFile, replaceFile } from '../platform/files.ts';
+import type { Uuid } from '../platform/uuid.ts';
+import { decodeDocument, encodeDocument } from './document.ts';
+
+const LEDGER_FILE = 'klamm-remote.json';
+
+export interface Ledger {
+  readonly topicIds: readonly Uuid[];
+  /** For a restored node: the last sign of life that the node which it replaces had given. */
+  readonly replacesBeat?: string;
+}
+
+export function readLedger(disk: Disk, directory: string): Ledger {
+  const path = `${directory}/${LEDGER_FILE}`;
+  return decodeDocument(readFile(disk, path), path) ?? { topicIds: [] };
+}
+
+export function writeLedger(disk: Disk, directory: string, ledger: Ledger): Promise<void> {
+  return replaceFile(disk, `${directory}/${LEDGER_FILE}`, encodeDocument(ledger));
+}

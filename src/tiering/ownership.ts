@@ -1,0 +1,87 @@
+// One node writes to a cluster's part of the store. A restored node has the same cluster id, and may be a drill beside
+// a live broker, so it takes over only if that one has stayed silent. Until then, or if it has not, it only reads.
+import type { RemoteConfig } from '../config/remote-config.ts';
+import { KlammError } from '../platform/errors.ts';
+import type { Machine } from '../platform/machine.ts';
+import { coalesce } from '../platform/semaphore.ts';
+import type { Uuid } from '../platform/uuid.ts';
+import { ownersFolder } from './keys.ts';
+import type { Shelf } from './shelf.ts';
+
+const MAX_BEAT_INTERVAL_MS = 60_000;
+
+/** What an owner's object holds: a sign of life, and what a restore needs to know of the node. */
+export interface OwnerNote {
+  readonly beat: string;
+  readonly nodeId: number;
+  readonly nextProducerId: number;
+}
+
+export interface Owner {
+  readonly key: string;
+  readonly generation: number;
+  readonly directoryId: Uuid;
+}
+
+export async function findOwner(shelf: Shelf, clusterId: string): Promise<Owner | undefined> {
+  const folder = ownersFolder(clusterId);
+  const names = (await shelf.list(folder)).objects
+    .map(({ name }) => name)
+    .filter((name) => /^\d{10}\.[\w-]+$/.test(name));
+  const name = names.sort().at(-1);
+  return name === undefined
+    ? undefined
+    : { key: folder + name, generation: Number(name.slice(0, 10)), directoryId: name.slice(11) };
+}
+
+export interface OwnershipParts {
+  machine: Machine;
+  config: RemoteConfig;
+  shelf: Shelf;
+  clusterId: string;
+  directoryId: Uuid;
+  replacesBeat: string | undefined;
+  describe(): Omit<OwnerNote, 'beat'>;
+}
+
+export function beatIntervalMs({ takeoverMs }: RemoteConfig): number {
+  return Math.min(MAX_BEAT_INTERVAL_MS, takeoverMs / 5);
+}
+
+/** The result resolves if this node may write, as of a look at the store that began after the call. */
+export function ownership(parts: OwnershipParts): () => Promise<void> {
+  const { machine, config, shelf, clusterId, directoryId } = parts;
+  const { clock, random, logger } = machine;
+  const startedMs = clock.monotonicMs();
+  let beatDueAtMs = -Infinity;
+
+  async function beat(key: string): Promise<void> {
+    await shelf.write(key, { beat: random.bytes(8).toString('hex'), ...parts.describe() } satisfies OwnerNote);
+    beatDueAtMs = clock.monotonicMs() + beatIntervalMs(config);
+  }
+
+  async function expectSilent({ key }: Owner): Promise<void> {
+    const onlyReads = 'This broker reads the store, but uploads and deletes nothing.';
+    if (((await shelf.read<OwnerNote>(key))?.beat ?? '') !== parts.replacesBeat) {
+      const advice = `To replace that broker, stop it and restore again. If it was only a drill, stop it and delete ${key}.`;
+      const message = `Another broker of cluster ${clusterId} writes to ${config.store.url}. ${onlyReads} ${advice}`;
+      throw new KlammError('KLAMM_REMOTE_NOT_OWNER', message);
+    }
+    if (clock.monotonicMs() - startedMs >= config.takeoverMs) return;
+    const until = `until the one that it replaces has been silent for ${config.takeoverMs} ms (klamm.remote.takeover.ms)`;
+    throw new KlammError('KLAMM_REMOTE_NOT_OWNER', `${onlyReads.slice(0, -1)} ${until}.`);
+  }
+
+  return coalesce(async () => {
+    // Of two that claim one generation at once, the second look tells one that it has lost.
+    for (let hasClaimed = false; ; hasClaimed = true) {
+      const owner = await findOwner(shelf, clusterId);
+      if (owner?.directoryId === directoryId) return clock.monotonicMs() >= beatDueAtMs ? beat(owner.key) : undefined;
+      if (owner) await expectSilent(owner);
+      if (hasClaimed)
+        throw new KlammError('KLAMM_REMOTE_FAILED', `${config.store.url} does not list what it was given.`);
+      await beat(`${ownersFolder(clusterId)}${String((owner?.generation ?? 0) + 1).padStart(10, '0')}.${directoryId}`);
+      if (owner) logger.info(`This broker has taken over ${config.store.url} from the one that it replaces.`);
+    }
+  });
+}

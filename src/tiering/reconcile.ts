@@ -1,0 +1,119 @@
+import type { SegmentSummary } from '../log/summary.ts';
+import type { Catalog } from './catalog.ts';
+import { parseSegmentName, parseStartName, type SegmentName } from './keys.ts';
+import { indexesBytesOf, type Manifest } from './manifest.ts';
+import type { StoredObject } from './stores/store.ts';
+
+/** A listing of one partition's folder, sorted out. Objects with other names are not Klamm's, and are left alone. */
+export class Inventory {
+  /** In rising order. */
+  readonly startOffsets: number[] = [];
+  readonly segments = new Map<string, SegmentName & { objects: StoredObject[] }>();
+
+  constructor(objects: readonly StoredObject[]) {
+    for (const object of objects.toSorted((a, b) => (a.name < b.name ? -1 : 1))) {
+      const [startOffset, segment] = [parseStartName(object.name), parseSegmentName(object.name)];
+      if (startOffset !== undefined) this.startOffsets.push(startOffset);
+      if (!segment) continue;
+      if (!this.segments.has(segment.name)) this.segments.set(segment.name, { ...segment, objects: [] });
+      this.segments.get(segment.name)?.objects.push(object);
+    }
+  }
+
+  get deletedBefore(): number {
+    return this.startOffsets.at(-1) ?? 0;
+  }
+
+  /** Those whose upload was finished, in order. */
+  get finished(): SegmentName[] {
+    return [...this.segments.values()].filter(({ name }) => this.#sizeOf(name, '.manifest') !== undefined);
+  }
+
+  holds(manifest: Manifest): boolean {
+    const { name, sizeBytes } = manifest;
+    const hasRecords =
+      this.#sizeOf(name, '.log') === sizeBytes && this.#sizeOf(name, '.indexes') === indexesBytesOf(manifest);
+    return hasRecords && this.#sizeOf(name, '.manifest') !== undefined;
+  }
+
+  #sizeOf(name: string, kind: string): number | undefined {
+    return this.segments.get(name)?.objects.find((object) => object.name === name + kind)?.sizeBytes;
+  }
+}
+
+export interface Reconciliation extends Catalog {
+  /** Segments to delete from the store, since they are deleted, unfinished, or a second copy. */
+  readonly unwanted: string[];
+  /** When the next unfinished one passes its grace period. */
+  readonly orphanDueAtMs: number;
+  /** They are needed, and the store has lost them. They stay in the catalog, so that a read fails and skips nothing. */
+  readonly lost: SegmentName[];
+  /** The store has records that this log does not, in place of its own or beyond its end. Then nothing may change. */
+  readonly conflictOffset: number | undefined;
+}
+
+export interface Facts {
+  readonly catalog: Catalog;
+  readonly inventory: Inventory;
+  /** Those in the inventory that the catalog lacks, as far as they could be read. */
+  readonly found: readonly Manifest[];
+  /** With the times that are on the disk. */
+  readonly local: readonly SegmentSummary[];
+  readonly graceMs: number;
+  readonly nowMs: number;
+}
+
+/** What the catalog should be, now that the store has been listed. No last copy of a record is ever unwanted. */
+export function reconcile({ catalog, inventory, found, local, graceMs, nowMs }: Facts): Reconciliation {
+  const deletedBefore = Math.max(catalog.deletedBefore, inventory.deletedBefore);
+  const [localBase, localEnd] = [local[0]?.baseOffset ?? 0, local.at(-1)?.endOffset ?? 0];
+  const localByBase = new Map(local.map((segment) => [segment.baseOffset, segment]));
+  const isLocal = ({ baseOffset, endOffset, sizeBytes, maxTimestamp }: Manifest): boolean => {
+    const twin = localByBase.get(baseOffset);
+    return twin?.endOffset === endOffset && twin.sizeBytes === sizeBytes && twin.maxTimestamp === maxTimestamp;
+  };
+  const [segments, lost, unwanted] = [[] as Manifest[], [] as SegmentName[], [] as string[]];
+  let conflictOffset = deletedBefore > localEnd ? localEnd : undefined;
+
+  const known = new Set(catalog.segments);
+  const rankOf = (manifest: Manifest): number => (inventory.holds(manifest) ? 0 : 2) + (known.has(manifest) ? 0 : 1);
+  const candidates = [...known, ...found].sort((a, b) => a.baseOffset - b.baseOffset || rankOf(a) - rankOf(b));
+  // Uploads go on from the catalog's end, so after one local segment that must go up again, all do.
+  let isCut = false;
+  for (const manifest of candidates) {
+    const previous = segments.at(-1);
+    const isRepeat = previous?.baseOffset === manifest.baseOffset && previous.endOffset === manifest.endOffset;
+    if (manifest.endOffset <= deletedBefore || isRepeat) {
+      unwanted.push(manifest.name);
+    } else if (manifest.endOffset <= localBase) {
+      segments.push(manifest);
+      if (!inventory.holds(manifest)) lost.push(manifest);
+    } else if (!isLocal(manifest)) {
+      // A repair may have changed a local segment since it went up.
+      if (known.has(manifest) && manifest.endOffset <= localEnd && !isCut && inventory.holds(manifest))
+        segments.push(manifest);
+      else if (inventory.holds(manifest)) conflictOffset ??= manifest.baseOffset;
+      else isCut = true;
+    } else {
+      const follows = manifest.baseOffset <= Math.max(previous?.endOffset ?? 0, localBase, deletedBefore);
+      isCut ||= !follows || !inventory.holds(manifest) || !known.has(manifest);
+      if (isCut) unwanted.push(manifest.name);
+      else segments.push(manifest);
+    }
+  }
+
+  let orphanDueAtMs = Infinity;
+  const [judged, finished] = [candidates, inventory.finished].map((all) => new Set(all.map(({ name }) => name)));
+  const bases = new Set(segments.map(({ baseOffset }) => baseOffset));
+  for (const segment of inventory.segments.values()) {
+    const { name, baseOffset, endOffset, objects } = segment;
+    if (judged?.has(name)) continue;
+    const dueAtMs = Math.max(...objects.map(({ modifiedMs }) => modifiedMs)) + graceMs;
+    const isLastCopy = endOffset > localEnd || (baseOffset < localBase && !bases.has(baseOffset));
+    if (endOffset <= deletedBefore) unwanted.push(name);
+    else if (isLastCopy && (finished?.has(name) || endOffset <= localBase)) lost.push(segment);
+    else if (dueAtMs <= nowMs) unwanted.push(name);
+    else orphanDueAtMs = Math.min(orphanDueAtMs, dueAtMs);
+  }
+  return { deletedBefore, segments, unwanted, orphanDueAtMs, lost, conflictOffset };
+}

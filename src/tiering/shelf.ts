@@ -1,0 +1,86 @@
+import { Semaphore } from '../platform/semaphore.ts';
+import type { Catalog } from './catalog.ts';
+import { decodeDocument, encodeDocument } from './document.ts';
+import type { RemoteIo } from './io/remote-io.ts';
+import { OBJECT_KINDS } from './keys.ts';
+import type { Manifest } from './manifest.ts';
+import { Inventory } from './reconcile.ts';
+
+/** For one piece of work. Small requests cost time and not bandwidth, so several overlap. */
+const MAX_SMALL_REQUESTS = 8;
+
+/** Ends only once none is under way, and begins no more after one has failed. */
+async function inParallel<T>(items: readonly T[], task: (item: T) => Promise<unknown>): Promise<void> {
+  const lanes = new Semaphore(MAX_SMALL_REQUESTS);
+  const errors: unknown[] = [];
+  const attempt = async (item: T): Promise<unknown> =>
+    errors.length > 0 || task(item).catch((error) => errors.push(error));
+  await Promise.all(items.map((item) => lanes.run(() => attempt(item))));
+  if (errors.length > 0) throw errors[0];
+}
+
+/** The store in terms of Klamm's layout, for one piece of work that `signal` ends. */
+export class Shelf {
+  readonly io: RemoteIo;
+  readonly signal: AbortSignal;
+
+  constructor(io: RemoteIo, signal: AbortSignal) {
+    this.io = io;
+    this.signal = signal;
+  }
+
+  list(folder: string) {
+    return this.io.call('list', folder, this.signal);
+  }
+
+  async read<Content>(key: string): Promise<Content | undefined> {
+    return decodeDocument(await this.io.call('get', key, this.signal), key);
+  }
+
+  write(key: string, content: unknown): Promise<void> {
+    return this.io.call('put', { key, bytes: encodeDocument(content) }, this.signal);
+  }
+
+  remove(key: string): Promise<void> {
+    return this.io.call('remove', key, this.signal);
+  }
+
+  async takeInventory(folder: string): Promise<Inventory> {
+    return new Inventory((await this.list(folder)).objects);
+  }
+
+  /** Of the segments that the catalog lacks. Those that are damaged, or gone by now, are left out. */
+  async readNewManifests(folder: string, inventory: Inventory, catalog: Catalog): Promise<Manifest[]> {
+    const known = new Set(catalog.segments.map(({ name }) => name));
+    const deletedBefore = Math.max(inventory.deletedBefore, catalog.deletedBefore);
+    const segments = inventory.finished.filter(({ name, endOffset }) => !known.has(name) && endOffset > deletedBefore);
+    const manifests: Manifest[] = [];
+    await inParallel(segments, async ({ name }) => {
+      const manifest = await this.read<Manifest>(`${folder}${name}.manifest`);
+      if (manifest?.name === name) manifests.push(manifest);
+    });
+    return manifests.sort((a, b) => a.baseOffset - b.baseOffset);
+  }
+
+  /** Each manifest goes before its records. With an inventory, so does whatever a failed write has left. */
+  removeSegments(folder: string, names: readonly string[], inventory?: Inventory): Promise<void> {
+    return inParallel(names, async (name) => {
+      const listed = inventory?.segments.get(name)?.objects.map((object) => object.name) ?? [];
+      for (const each of new Set([...OBJECT_KINDS.map((kind) => name + kind), ...listed]))
+        await this.remove(folder + each);
+    });
+  }
+
+  /** Start offsets go last, so that what a crash leaves holds no deleted record. */
+  async removeTopic(folder: string): Promise<void> {
+    for (const partition of (await this.list(folder)).folders) {
+      const inner = `${folder}${partition}/`;
+      const { objects } = await this.list(inner);
+      const inventory = new Inventory(objects);
+      await this.removeSegments(inner, [...inventory.segments.keys()], inventory);
+      for (const { name } of objects) if (/^\d{20}\.start/.test(name)) await this.remove(inner + name);
+      await this.remove(inner);
+    }
+    await this.remove(folder);
+  }
+}

@@ -1,0 +1,244 @@
+import type { RemoteConfig } from '../config/remote-config.ts';
+import type { Log } from '../log/log.ts';
+import type { FoundRecord } from '../log/search.ts';
+import { codeOf, messageOf } from '../platform/errors.ts';
+import type { Machine } from '../platform/machine.ts';
+import { Semaphore } from '../platform/semaphore.ts';
+import type { Uuid } from '../platform/uuid.ts';
+import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
+import type { StoredLog } from '../storage/stored-log.ts';
+import { CATALOG_FILE, readCatalog } from './catalog.ts';
+import type { RemoteIo } from './io/remote-io.ts';
+import { Keeper } from './keeper.ts';
+import { partitionFolder } from './keys.ts';
+import { readLedger } from './ledger.ts';
+import { beatIntervalMs, type OwnerNote, ownership } from './ownership.ts';
+import { RemoteReader } from './reader.ts';
+import { RemoteLog } from './remote-log.ts';
+import { Repeater } from './repeater.ts';
+import { searchRemoteByTime, searchRemoteNewest } from './search.ts';
+import { Shelf } from './shelf.ts';
+import { type TopicNote, TopicShelf } from './topic-shelf.ts';
+
+/** Each holds a chunk, outside the cache. */
+const MAX_SEARCHES = 4;
+
+export interface TieredTopic {
+  readonly note: TopicNote;
+  readonly logs: readonly StoredLog[];
+}
+
+export interface TiersParts {
+  machine: Machine;
+  io: RemoteIo;
+  config: RemoteConfig;
+  clusterId: string;
+  /** The one that holds the metadata. */
+  directory: { readonly path: string; readonly id: Uuid };
+  /** Those with remote storage on, as the metadata has them now. */
+  topics(): TieredTopic[];
+  /** Whether a topic is gone, or has had remote storage turned off in order to delete what that holds. */
+  isDisowned(topicId: Uuid): boolean;
+  describeNode(): Omit<OwnerNote, 'beat'>;
+}
+
+interface Tiered {
+  readonly topicId: Uuid;
+  readonly remote: RemoteLog;
+  readonly keeper: Keeper;
+  readonly repeater: Repeater;
+}
+
+/** The remote tier of every log that has one, kept in step with the metadata. */
+export class Tiers {
+  config: RemoteConfig;
+  /** Why the store cannot be written to. */
+  problem: string | undefined;
+  readonly reader: RemoteReader;
+  readonly #parts: TiersParts;
+  readonly #closing = new AbortController();
+  readonly #tiered = new Map<Log, Tiered>();
+  readonly #searches = new Semaphore(MAX_SEARCHES);
+  readonly #updates = new Semaphore(1);
+  readonly #lanes: Semaphore;
+  readonly #topics: TopicShelf;
+  readonly #expectOwner: () => Promise<void>;
+  readonly #upkeep: Repeater;
+  #notes: Map<Uuid, TopicNote> | undefined;
+
+  constructor(parts: TiersParts) {
+    const { machine, io, config, clusterId, directory } = parts;
+    const shelf = new Shelf(io, this.#closing.signal);
+    const ledger = readLedger(machine.disk, directory.path);
+    const { replacesBeat } = ledger;
+    this.#parts = parts;
+    this.config = config;
+    this.#lanes = new Semaphore(config.concurrency);
+    this.reader = new RemoteReader(machine.clock, shelf, config.cacheBytes);
+    this.#topics = new TopicShelf(machine, shelf, { clusterId, directory: directory.path }, ledger);
+    this.#expectOwner = ownership({
+      machine,
+      config,
+      shelf,
+      clusterId,
+      directoryId: directory.id,
+      replacesBeat,
+      describe: parts.describeNode,
+    });
+    const taskIntervalMs = Math.min(config.taskIntervalMs, beatIntervalMs(config));
+    this.#upkeep = new Repeater(machine, { ...config, taskIntervalMs }, () => this.#keepUp());
+  }
+
+  of(log: Log): RemoteLog | undefined {
+    return this.#tiered.get(log)?.remote;
+  }
+
+  /** Follows a change of settings or topics. It never waits for the store. */
+  update(config: RemoteConfig): Promise<void> {
+    this.config = config;
+    this.reader.pacer.bytesPerSecond = config.fetchBytesPerSecond;
+    return this.#updates.run(async () => {
+      if (this.#closing.signal.aborted) return;
+      const topics = this.#parts.topics();
+      const before = this.#notes;
+      this.#notes = new Map(topics.map(({ note }) => [note.id, note]));
+      const wanted = new Set<Log | undefined>();
+      const saves = topics.flatMap(({ note, logs }) =>
+        logs.map((stored) => {
+          wanted.add(stored.log);
+          return this.#attach(note.id, stored, before !== undefined && !before.has(note.id));
+        }),
+      );
+      const detached = [...this.#tiered].flatMap(([log, tiered]) => (wanted.has(log) ? [] : this.#detach(tiered)));
+      await Promise.all([...saves, ...detached]);
+      if (before) this.#upkeep.run().catch(() => {});
+    });
+  }
+
+  async #attach(topicId: Uuid, stored: StoredLog, isNewlyTiered: boolean): Promise<void> {
+    const { machine, io, clusterId, config } = this.#parts;
+    const log = stored.servedLog;
+    if (!log || this.#tiered.has(log)) return;
+    const saved = isNewlyTiered ? undefined : readCatalog(machine.disk, log.folder);
+    const remote = new RemoteLog(log, partitionFolder(clusterId, topicId, stored.partition), saved);
+    const mayWrite = async (signal: AbortSignal): Promise<void> => {
+      await this.#mayWrite();
+      signal.throwIfAborted();
+      const note = this.#notes?.get(topicId);
+      if (note) await this.#topics.publish(note);
+    };
+    const keeper = new Keeper(remote, { config, lanes: this.#lanes, mayWrite });
+    const repeater = new Repeater(machine, config, async (signal) => {
+      try {
+        if (log.isUsable) await keeper.round(new Shelf(io, signal));
+        remote.problem = undefined;
+      } catch (error) {
+        if (signal.aborted || !log.isUsable) return;
+        remote.problem = messageOf(error);
+        remote.traffic.copyErrors++;
+        if (remote.problem !== this.problem) log.warn(`Its segments stay local for now. ${remote.problem}`);
+        throw error;
+      }
+    });
+    log.remote = remote;
+    this.#tiered.set(log, { topicId, remote, keeper, repeater });
+    if (!isNewlyTiered || log.endOffset === 0) return;
+    // Whatever an earlier spell of tiering has left in the store must not come back.
+    remote.deleteBefore(log.startOffset);
+    await remote.saveIfThereIsRoom();
+  }
+
+  async #detach({ topicId, remote, repeater }: Tiered): Promise<void> {
+    const { log } = remote;
+    log.remote = undefined;
+    this.#tiered.delete(log);
+    // It may be waiting for a lane, or for a look at the store that it shares with others.
+    this.#topics.holdUntil(topicId, repeater.stop());
+    await remote.close();
+    if (log.isUsable) log.context.disk.remove(`${log.folder}/${CATALOG_FILE}`);
+  }
+
+  async #mayWrite(): Promise<void> {
+    const { logger } = this.#parts.machine;
+    try {
+      await this.#expectOwner();
+      await this.#parts.io.call('limitUploads', this.config.copyBytesPerSecond, this.#closing.signal);
+    } catch (error) {
+      const isNews = !this.problem || (codeOf(error) === 'KLAMM_REMOTE_NOT_OWNER' && this.problem !== messageOf(error));
+      this.problem = messageOf(error);
+      if (isNews && !this.#closing.signal.aborted)
+        logger.warn(`Uploads wait, and segments stay local. ${this.problem}`);
+      throw error;
+    }
+    if (this.problem) logger.info(`Uploads to ${this.config.store.url} go on.`);
+    this.problem = undefined;
+  }
+
+  async #keepUp(): Promise<void> {
+    const { isDisowned, machine } = this.#parts;
+    this.reader.sweep();
+    await this.#mayWrite();
+    try {
+      for (const note of this.#notes?.values() ?? [])
+        if (!this.#topics.isPublished(note)) await this.#topics.publish(note);
+      for (const id of this.#topics.topicIds) {
+        const isDue = (): boolean => !this.#notes?.has(id) && isDisowned(id);
+        if (isDue()) await this.#topics.remove(id, isDue);
+      }
+    } catch (error) {
+      if (!this.#closing.signal.aborted)
+        machine.logger.warn(`The store's topics are not up to date: ${messageOf(error)}`);
+      throw error;
+    }
+  }
+
+  /** Does all that is due for one log now. Resolves to whether that was anything. */
+  async catchUp(log: Log): Promise<boolean> {
+    const tiered = this.#tiered.get(log);
+    const before = tiered?.keeper.changes;
+    await tiered?.repeater.run();
+    return tiered?.keeper.changes !== before;
+  }
+
+  /** The first record of either tier at or after `timestamp`, or with no timestamp the first of the newest. */
+  async search(
+    remote: RemoteLog,
+    timestamp: number | undefined,
+    locally: () => Promise<FoundRecord | undefined>,
+    timeoutMs: number,
+  ): Promise<FoundRecord | undefined> {
+    const { log } = remote;
+    const abort = new AbortController();
+    const late = new ApiError(ErrorCode.REQUEST_TIMED_OUT, 'The remote store did not answer in time.');
+    const timer = log.context.clock.after(timeoutMs > 0 ? timeoutMs : this.config.listOffsetsTimeoutMs, () =>
+      abort.abort(late),
+    );
+    const shelf = new Shelf(this.#parts.io, abort.signal);
+    // A search that the catalog settles must not queue behind those that wait for the store.
+    const remotely = (from: number, search: typeof searchRemoteByTime): Promise<FoundRecord | undefined> => {
+      const mustRead = remote.segments.some((each) => each.maxTimestamp >= from && each.baseOffset < log.startOffset);
+      return mustRead ? this.#searches.run(() => search(shelf, remote, from)) : search(shelf, remote, from);
+    };
+    try {
+      // A segment that leaves the disk between the two searches would be missed by both.
+      for (let startOffset = log.startOffset; ; startOffset = log.startOffset) {
+        const local = await locally();
+        const [from, search] =
+          timestamp === undefined ? [local?.timestamp ?? 0, searchRemoteNewest] : [timestamp, searchRemoteByTime];
+        const found = (await remotely(from, search)) ?? local;
+        if (found !== local || log.startOffset === startOffset) return found;
+        abort.signal.throwIfAborted();
+      }
+    } finally {
+      timer.cancel();
+    }
+  }
+
+  async close(): Promise<void> {
+    this.#closing.abort();
+    const tiered = [...this.#tiered.values()];
+    await Promise.all([this.#upkeep, ...tiered.map(({ repeater }) => repeater)].map((each) => each.stop()));
+    await Promise.all(tiered.map(({ remote }) => remote.close()));
+    await this.#parts.io.close();
+  }
+}

@@ -1,0 +1,93 @@
+import type { Machine } from '../platform/machine.ts';
+import { Semaphore } from '../platform/semaphore.ts';
+import type { Uuid } from '../platform/uuid.ts';
+import { topicFolder, topicKey } from './keys.ts';
+import { type Ledger, writeLedger } from './ledger.ts';
+import type { Shelf } from './shelf.ts';
+
+/** What the store says of a topic, so that it can be restored from there alone. */
+export interface TopicNote {
+  readonly name: string;
+  readonly id: Uuid;
+  readonly partitionCount: number;
+  /** The highest of its partitions'. */
+  readonly leaderEpoch: number;
+  /** The topic's own. */
+  readonly settings: Readonly<Record<string, string>>;
+  /** Those that decide how long records live, as the broker's defaults gave them. */
+  readonly inherited: Readonly<Record<string, string>>;
+}
+
+export type StoredNote = TopicNote & { readonly notedAtMs: number };
+
+/** Keeps the store's notes of topics up to date, and takes whole topics out of it. */
+export class TopicShelf {
+  readonly #machine: Machine;
+  readonly #shelf: Shelf;
+  readonly #place: { clusterId: string; directory: string };
+  readonly #written = new Map<Uuid, string>();
+  readonly #lines = new Map<Uuid, Semaphore>();
+  readonly #ledgerLine = new Semaphore(1);
+  #ledger: Ledger;
+
+  constructor(machine: Machine, shelf: Shelf, place: { clusterId: string; directory: string }, ledger: Ledger) {
+    this.#machine = machine;
+    this.#shelf = shelf;
+    this.#place = place;
+    this.#ledger = ledger;
+  }
+
+  get topicIds(): readonly Uuid[] {
+    return this.#ledger.topicIds;
+  }
+
+  isPublished(note: TopicNote): boolean {
+    return this.#written.get(note.id) === JSON.stringify(note);
+  }
+
+  /** Comes before a topic's first upload. It waits for a removal of that topic that is under way. */
+  publish(note: TopicNote): Promise<void> {
+    return this.#inLine(note.id, async () => {
+      if (this.isPublished(note)) return;
+      await this.#enter(note.id, true);
+      await this.#shelf.write(topicKey(this.#place.clusterId, note.id), {
+        ...note,
+        notedAtMs: this.#machine.clock.wallMs(),
+      } satisfies StoredNote);
+      this.#written.set(note.id, JSON.stringify(note));
+    });
+  }
+
+  /** `isStillDue` is asked once nothing else is at work on the topic. */
+  remove(id: Uuid, isStillDue: () => boolean): Promise<void> {
+    const { clusterId } = this.#place;
+    return this.#inLine(id, async () => {
+      if (!isStillDue()) return;
+      this.#written.delete(id);
+      await this.#shelf.remove(topicKey(clusterId, id));
+      await this.#shelf.removeTopic(topicFolder(clusterId, id));
+      await this.#enter(id, false);
+      this.#machine.logger.info(`Deleted the remote segments of the topic with id ${id}.`);
+    });
+  }
+
+  /** For work on the topic's objects that is being stopped. */
+  holdUntil(id: Uuid, stopped: Promise<void>): void {
+    void this.#inLine(id, () => stopped);
+  }
+
+  async #inLine(id: Uuid, task: () => Promise<void>): Promise<void> {
+    const line = this.#lines.get(id) ?? new Semaphore(1);
+    this.#lines.set(id, line);
+    await line.run(task);
+  }
+
+  #enter(id: Uuid, isListed: boolean): Promise<void> {
+    return this.#ledgerLine.run(async () => {
+      if (this.topicIds.includes(id) === isListed) return;
+      const topicIds = isListed ? [...this.topicIds, id] : this.topicIds.filter((other) => other !== id);
+      await writeLedger(this.#machine.disk, this.#place.directory, { ...this.#ledger, topicIds });
+      this.#ledger = { ...this.#ledger, topicIds };
+    });
+  }
+}
