@@ -1,5 +1,6 @@
 import type { BrokerContext } from '../broker/context.ts';
 import { resolveLogConfig } from '../config/resolve.ts';
+import { describeFlaws } from '../log/checks/flaw.ts';
 import type { Log } from '../log/log.ts';
 import { agedByMs } from '../log/time-jumps.ts';
 import { ResourceType } from '../metadata/config-records.ts';
@@ -68,7 +69,8 @@ export function brokerSource(broker: BrokerContext): NodeSource {
         return [];
       }
     },
-    readDirectories: () => broker.storage.directories.map(({ path }) => viewDirectory(machine.disk, path)),
+    readDirectories: () =>
+      broker.storage.directories.map(({ path, health }) => viewDirectory(machine.disk, path, health)),
     async countRecords(partition, segments, waitMs) {
       const log = logOf(partition);
       return log ? counter.count(log, partition.log.logStartOffset, segments, waitMs) : segments.map(() => undefined);
@@ -99,6 +101,6 @@ export function viewPartition(stored: StoredLog): PartitionView {
       retryAtMs: Math.round(clock.wallMs() + failure.retryAtMs - clock.monotonicMs()),
     },
     openTransactions: openTransactionsOf(log.producers.all()),
-    damage: [],
+    damage: log.segments.all.flatMap(({ data, flaws }) => (flaws.length > 0 ? describeFlaws(data.path, flaws) : [])),
   };
 }

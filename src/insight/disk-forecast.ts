@@ -1,5 +1,7 @@
 // When each log directory fills, if every partition keeps its rate until its retention holds it.
+
 import { sizePartition } from './plan/partition-size.ts';
+import { localConfigOf } from './tiers.ts';
 import { bytesOf, type DirectoryView, type PartitionView, sumOf } from './view.ts';
 import { steadyBytesPerMs } from './write-rate.ts';
 
@@ -15,10 +17,13 @@ export interface Growth {
 }
 
 export function growthOf(view: PartitionView, checkIntervalMs: number, nowMs: number): Growth {
-  const { log, config } = view;
+  const { log } = view;
+  const config = localConfigOf(view.config);
   const sizeBytes = bytesOf(log.segments);
   const bytesPerMs = steadyBytesPerMs(log, nowMs);
   if (bytesPerMs === 0) return { view, sizeBytes, bytesPerMs, headroomBytes: 0 };
+  // Nothing leaves the disk before it is uploaded.
+  if (log.remote?.problem !== undefined) return { view, sizeBytes, bytesPerMs, headroomBytes: Infinity };
   // The keys that it has are taken to be all that there are.
   const keptBytes = bytesOf(log.segments.filter(({ endOffset }) => endOffset <= (view.cleaner.firstDirtyOffset ?? 0)));
   const { peakBytes } = sizePartition({ config, bytesPerMs, keptBytes, checkIntervalMs, cleanerBackoffMs: 0 });

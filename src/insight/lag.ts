@@ -1,5 +1,6 @@
-import { planRetention, type RetentionVerdict } from '../log/retention.ts';
-import type { LogSummary } from '../log/summary.ts';
+import type { RetentionVerdict } from '../log/retention.ts';
+import { acrossTiers, type LogSummary } from '../log/summary.ts';
+import { planTotalRetention } from '../tiering/plan.ts';
 import { bytesOf, type Commit, type NodeSource, type PartitionView, readTopics, segmentIndexOf } from './view.ts';
 import { steadyBytesPerMs } from './write-rate.ts';
 
@@ -36,9 +37,10 @@ export const dueTimeOf = (verdict: RetentionVerdict, nowMs: number): number =>
 /** `commits` are those for this partition. */
 export function lagsIn(view: PartitionView, commits: readonly Commit[], nowMs: number): GroupLag[] {
   if (commits.length === 0) return [];
-  const { log, config } = view;
-  const verdicts = planRetention(log, config, nowMs);
-  const roomBytes = bytesUntilOverSize(view);
+  const { config } = view;
+  const log = acrossTiers(view.log);
+  const verdicts = planTotalRetention(view.log, config, nowMs);
+  const roomBytes = bytesUntilOverSize({ log, config });
   const bytesPerMs = config.retentionBytes < Infinity ? steadyBytesPerMs(log, nowMs) : 0;
   return commits.map(({ group, topic, partition, offset }) => {
     const place = { group, topic, partition, committedOffset: offset, ...distanceOf(log, offset) };

@@ -45,6 +45,11 @@ function reportValue(
   return { name, value: printValue(value ?? ''), meaning: meaningOf(name, value ?? ''), ...origin };
 }
 
+/** Where there is no broker to ask, a topic's own setting decides whether it is tiered. */
+export function allowingTiers(file: Settings): Settings {
+  return new Map([['remote.log.storage.system.enable', 'true'], ...file]);
+}
+
 export function reportTopicSetting(name: string, own: Settings, layers: ConfigLayers): SettingReport {
   const value = topicValue(name, own, layers);
   if (own.has(name)) return reportValue(name, value, { source: 'topic', givenAs: name });
@@ -56,9 +61,12 @@ export function reportTopicSetting(name: string, own: Settings, layers: ConfigLa
 export function reportSettings(config: LogConfig, own: Settings, layers: ConfigLayers): SettingReport[] {
   const when = (bears: boolean, ...names: string[]): string[] => (bears ? names : []);
   const { deletes, compacts } = config;
+  const isTiered = topicValue('remote.storage.enable', own, layers) === true;
   const topicNames = [
     'cleanup.policy',
     ...when(deletes, 'retention.ms', 'retention.bytes'),
+    ...when(isTiered, 'remote.storage.enable', 'local.retention.ms', 'local.retention.bytes'),
+    ...when(isTiered && own.has('remote.log.copy.disable'), 'remote.log.copy.disable'),
     own.has('internal.segment.bytes') ? 'internal.segment.bytes' : 'segment.bytes',
     'segment.ms',
     ...when(config.segmentJitterMs > 0, 'segment.jitter.ms'),
@@ -70,6 +78,7 @@ export function reportSettings(config: LogConfig, own: Settings, layers: ConfigL
   ];
   const brokerNames = [
     ...when(deletes, 'log.retention.check.interval.ms'),
+    ...when(isTiered, 'remote.log.manager.task.interval.ms'),
     ...when(compacts, 'log.cleaner.backoff.ms'),
     ...when(compacts && brokerValue('log.cleaner.enable', layers) === false, 'log.cleaner.enable'),
     ...when(compacts && toNumber(brokerValue('log.cleaner.threads', layers)) === 0, 'log.cleaner.threads'),

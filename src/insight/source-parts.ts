@@ -16,6 +16,8 @@ export function readTimestampAt(
   partition: PartitionView,
   offset: number,
 ): Promise<number | undefined> {
+  // The store is not asked.
+  if (offset < partition.log.logStartOffset) return Promise.resolve(-1);
   const segment = partition.log.segments[segmentIndexOf(partition.log, offset)] as SegmentSummary;
   const query = { folder: folderOf(partition), baseOffset: segment.baseOffset, toPosition: segment.sizeBytes, offset };
   // The segment may have left since the summary was taken.
@@ -41,10 +43,12 @@ export function commitsOf(group: string, offsets: GroupOffsets): Commit[] {
     );
 }
 
-export function viewDirectory(disk: Disk, path: string, failure?: string): DirectoryView {
+export function viewDirectory(disk: Disk, path: string, health?: { isFull: boolean; failure: unknown }): DirectoryView {
+  const isFull = health?.isFull ?? false;
+  const failure = health?.failure ? messageOf(health.failure) : undefined;
   try {
-    return { path, ...disk.space(path), failure };
+    return { path, ...disk.space(path), isFull, failure };
   } catch (error) {
-    return { path, totalBytes: 0, usableBytes: 0, failure: failure ?? messageOf(error) };
+    return { path, totalBytes: 0, usableBytes: 0, isFull, failure: failure ?? messageOf(error) };
   }
 }

@@ -56,6 +56,8 @@ export interface DirectoryView {
   readonly path: string;
   readonly totalBytes: number;
   readonly usableBytes: number;
+  /** The broker has had a write refused for lack of room, and has found none since. */
+  readonly isFull: boolean;
   /** Why it is offline. */
   readonly failure: string | undefined;
 }

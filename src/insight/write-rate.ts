@@ -1,4 +1,4 @@
-import { earliestTimeOf, type LogSummary, newestTimeOf, type SegmentSummary } from '../log/summary.ts';
+import { acrossTiers, earliestTimeOf, type LogSummary, newestTimeOf, type SegmentSummary } from '../log/summary.ts';
 import type { TopicView } from './view.ts';
 
 /** A whole day, so that its peak and its trough both count. */
@@ -14,13 +14,16 @@ export interface Writes {
   /** Up to the end of the window: a day, or less if the log does not reach so far back. */
   readonly spanMs: number;
   readonly lastWriteMs: number;
+  /** Records have been deleted. If not, a short span means that the log was idle before it. */
+  readonly isCut: boolean;
 }
 
 /** A stamp in the future does not put it off. */
 export const lastWriteOf = (segment: SegmentSummary): number => Math.min(newestTimeOf(segment), segment.modifiedMs);
 
 /** Takes each segment to have been filled evenly between its first write and its last. */
-export function measureWrites({ segments }: LogSummary, untilMs: number): Writes {
+export function measureWrites(log: LogSummary, untilMs: number): Writes {
+  const { segments, logStartOffset } = acrossTiers(log);
   const fromMs = untilMs - WINDOW_MS;
   let [sizeBytes, records, firstWriteMs, lastWriteMs] = [0, 0, untilMs, -Infinity];
   for (const segment of segments) {
@@ -33,7 +36,13 @@ export function measureWrites({ segments }: LogSummary, untilMs: number): Writes
     sizeBytes += share * segment.sizeBytes;
     records += share * (segment.endOffset - segment.baseOffset);
   }
-  return { sizeBytes, records, spanMs: untilMs - Math.max(fromMs, firstWriteMs), lastWriteMs };
+  return {
+    sizeBytes,
+    records,
+    spanMs: untilMs - Math.max(fromMs, firstWriteMs),
+    lastWriteMs,
+    isCut: logStartOffset > 0,
+  };
 }
 
 /** The rate to forecast by. It is 0 for a log that is too new to tell, and for one whose writes have stopped. */

@@ -20,6 +20,7 @@ export interface PlanFlags extends TargetFlags {
   messageSize?: string;
   rate?: string;
   retention?: string;
+  localRetention?: string;
   partitions?: number;
   replicationFactor?: number;
   batchRecords?: number;
@@ -60,7 +61,7 @@ With a topic, it measures the rate and the size of its records, and each flag re
 Examples:
   klamm plan --message-size 1KiB --rate 5000/s --retention 7d --partitions 12 --replication-factor 3
   klamm plan --message-size 300 --rate 200/s --keys 5000000
-  klamm plan orders --retention 30d`;
+  klamm plan orders --retention 30d --local-retention 2h`;
 
 const COMPACT_NOTES = `
 It closes the active segments and cleans whatever the dirty ratio. min.compaction.lag.ms and delete.retention.ms hold.
@@ -114,6 +115,7 @@ export function defineInsight(program: Command): void {
     .option('--message-size <size>', "a record's key, value and headers, such as 1KiB")
     .option('--rate <rate>', 'over all partitions, in records or bytes, such as 5000/s, 2000000/d or 10MiB/s')
     .option('--retention <duration>', 'such as 7d; short for --set retention.ms=7d')
+    .option('--local-retention <duration>', 'tier the topic, and keep only this much on the local disk')
     .option('--partitions <count>', "(default: 1, or the topic's)", whole(1, MAX_INT))
     .option('--replication-factor <count>', '(default: 1)', whole(1, 32_767))
     .option('--keys <count>', 'the distinct keys of a compacted topic', whole(1))

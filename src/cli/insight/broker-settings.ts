@@ -7,7 +7,7 @@ import type { TargetFlags } from '../definitions/insight.ts';
 
 const MAX_PROPERTIES_BYTES = 1024 * 1024;
 /** The file may be that of any Kafka, so only what a report uses is read and checked. */
-const BEARS_ON_REPORTS = /^(log\.|metadata\.log\.dir$|transaction\.max\.timeout\.ms$)/;
+const BEARS_ON_REPORTS = /^(log\.|remote\.log\.|metadata\.log\.dir$|transaction\.max\.timeout\.ms$)/;
 
 /** From --config and --override. Undefined if neither is given. */
 export function readBrokerSettings({ config, override = [] }: TargetFlags): Map<string, string> | undefined {

@@ -1,5 +1,6 @@
 import { formatBytes, formatDuration } from '../../config/units.ts';
 import type { ChangeReport } from '../../insight/explain/change.ts';
+import type { CleaningReport } from '../../insight/explain/cleaning.ts';
 import type { SegmentReport } from '../../insight/explain/segments.ts';
 import type { PartitionReport, TopicReport } from '../../insight/explain/topic.ts';
 import type { GroupLag } from '../../insight/lag.ts';
@@ -17,16 +18,36 @@ const MAX_GROUPS = 10;
 const recordsOf = (records: number | null): string =>
   records === null ? 'records not counted' : counted(records, 'record');
 
+const sizesOf = (localBytes: number, remoteBytes: number | null): string =>
+  remoteBytes === null
+    ? formatBytes(localBytes)
+    : `${formatBytes(localBytes)} local, ${formatBytes(remoteBytes)} remote`;
+
 const offsetsOf = (first: number, end: number): string => (end - first > 1 ? `${first}-${end - 1}` : `${first}`);
 
-function goesOf({ goesAtMs, goesAfterBytes, cleanedAtMs, state, reason }: SegmentReport, nowMs: number): string {
+const CLEANER_WAITS: Record<CleaningReport['waitsFor'], string> = {
+  nothing: 'as keys change',
+  'its-turn': 'in a later pass',
+  time: 'in a later pass',
+  writes: 'after writes',
+  transaction: 'after the transaction',
+  retry: 'once a pass succeeds',
+  'cleaner-enabled': 'never',
+};
+
+function goesOf(
+  { goesAtMs, goesAfterBytes, cleanedAtMs, isProvisional, state, reason }: SegmentReport,
+  cleaning: CleaningReport | null,
+  nowMs: number,
+): string {
   const when = (atMs: number): string => (atMs <= nowMs ? 'now' : formatMoment(atMs, nowMs));
-  if (goesAtMs !== null) return when(goesAtMs) + (cleanedAtMs === null ? '' : ' *');
+  if (goesAtMs !== null) return when(goesAtMs) + (isProvisional ? ' *' : '');
   if (cleanedAtMs !== null) return `cleaned ${when(cleanedAtMs)}`;
   if (reason === 'empty-active-segment') return '-';
+  if (reason === 'not-uploaded') return 'after its upload';
   if (state === 'clean' && goesAfterBytes === null) return 'as keys change';
-  const isCompacted = state === 'dirty' || reason === 'policy-does-not-delete';
-  return goesAfterBytes !== null || isCompacted ? 'after writes' : 'never';
+  if (goesAfterBytes !== null) return 'after writes';
+  return cleaning ? CLEANER_WAITS[cleaning.waitsFor] : 'never';
 }
 
 type Row = SegmentReport | readonly SegmentReport[];
@@ -47,7 +68,7 @@ function foldRuns(segments: readonly SegmentReport[]): Row[] {
   );
 }
 
-function segmentTable(segments: readonly SegmentReport[], nowMs: number, showsAll: boolean): string[] {
+function segmentTable({ segments, cleaning }: PartitionReport, nowMs: number, showsAll: boolean): string[] {
   const all = (row: Row): readonly SegmentReport[] => (isRun(row) ? row : [row]);
   const one = (cell: (segment: SegmentReport) => string) => (row: Row) => (isRun(row) ? '' : cell(row));
   const count = (row: Row): string =>
@@ -65,13 +86,13 @@ function segmentTable(segments: readonly SegmentReport[], nowMs: number, showsAl
     },
     { title: 'TIER', cell: one(({ tier }) => tier) },
     { title: 'STATE', cell: one(({ state }) => state) },
-    { title: 'GOES', cell: one((segment) => goesOf(segment, nowMs)) },
+    { title: 'GOES', cell: one((segment) => goesOf(segment, cleaning, nowMs)) },
     {
       title: 'WHY IT IS HERE',
       cell: (row) => (isRun(row) ? `... ${counted(row.length, 'more segment')}, which --all lists` : row.why),
     },
   ];
-  const isStarred = segments.some(({ goesAtMs, cleanedAtMs }) => goesAtMs !== null && cleanedAtMs !== null);
+  const isStarred = segments.some(({ isProvisional }) => isProvisional);
   const star = isStarred
     ? ['* The cleaner comes first, and may merge it with others or empty it, which changes the date.']
     : [];
@@ -96,35 +117,40 @@ function partitionText(report: PartitionReport, { topic, nowMs }: TopicReport, s
   const shown = showsAll ? groups : groups.toSorted((a, b) => b.lagRecords - a.lagRecords).slice(0, MAX_GROUPS);
   const open = `One is open since offset ${lastStableOffset}, where read_committed consumers stop.`;
   return [
-    `${topic}-${report.partition}: ${recordsOf(report.records)}, ${formatBytes(report.sizeBytes)}, ${range}`,
-    ...(segments.length > 0 ? indented(segmentTable(segments, nowMs, showsAll)) : []),
+    `${topic}-${report.partition}: ${recordsOf(report.records)}, ${sizesOf(report.sizeBytes, report.remote?.sizeBytes ?? null)}, ${range}`,
+    ...(segments.length > 0 ? indented(segmentTable(report, nowMs, showsAll)) : []),
     ...(segments.length < segmentCount
       ? [`  ${counted(segmentCount - segments.length, 'more segment')} did not fit. Ask with --partition.`]
       : []),
-    ...(rolling ? wrap(rolling.why, '  Active segment: ') : []),
+    ...(rolling ? wrap(rolling.why, '  ') : []),
     ...(cleaning ? wrap(`The dirty ratio is ${formatShare(cleaning.dirtyRatio)}. ${cleaning.why}`, '  Cleaner: ') : []),
+    ...(report.remote ? wrap(report.remote.why, '  Remote: ') : []),
     ...(lastStableOffset < endOffset ? wrap(open, '  Transactions: ') : []),
     ...shown.flatMap((lag) => wrap(describeLag(lag, nowMs), `  Group ${lag.group}: `)),
     ...(shown.length < groups.length
       ? [`  ${counted(groups.length - shown.length, 'more group')}, which --all lists`]
       : []),
-    ...report.damage.flatMap((damage) => wrap(`${damage} Run klamm verify.`, '  Damage: ')),
+    ...report.damage.flatMap((damage) => wrap(damage, '  Damage: ')),
   ];
 }
 
 function partitionTable({ partitions, nowMs }: TopicReport): string[] {
-  const oldest =
-    (cell: (segment: SegmentReport) => string) =>
-    ({ segments: [first] }: PartitionReport) =>
-      first ? cell(first) : '';
   const columns: Column<PartitionReport>[] = [
     { title: 'PARTITION', cell: ({ partition }) => partition },
     { title: 'RECORDS', cell: ({ records }) => (records === null ? '?' : formatCount(records)), align: 'right' },
     { title: 'SIZE', cell: ({ sizeBytes }) => formatBytes(sizeBytes), align: 'right' },
     { title: 'SEGMENTS', cell: ({ segmentCount }) => segmentCount, align: 'right' },
-    { title: 'OLDEST GOES', cell: oldest((segment) => goesOf(segment, nowMs)) },
-    { title: 'WHY IT IS HERE', cell: oldest(({ why }) => why) },
+    { title: 'OLDEST GOES', cell: ({ segments: [first], cleaning }) => (first ? goesOf(first, cleaning, nowMs) : '') },
+    { title: 'WHY IT IS HERE', cell: ({ segments }) => segments[0]?.why ?? '' },
   ];
+  if (partitions.some(({ remote }) => remote)) {
+    columns.splice(
+      3,
+      0,
+      { title: 'REMOTE', cell: ({ remote }) => formatBytes(remote?.sizeBytes ?? 0), align: 'right' },
+      { title: 'UPLOAD LAG', cell: ({ remote }) => formatBytes(remote?.uploadLagBytes ?? 0), align: 'right' },
+    );
+  }
   if (partitions.some(({ cleaning }) => cleaning)) {
     columns.splice(4, 0, {
       title: 'DIRTY',
@@ -134,7 +160,7 @@ function partitionTable({ partitions, nowMs }: TopicReport): string[] {
   }
   return [
     ...formatTable(columns, partitions),
-    ...partitions.flatMap(({ damage }) => damage.flatMap((each) => wrap(`${each} Run klamm verify.`, 'Damage: '))),
+    ...partitions.flatMap(({ damage }) => damage.flatMap((each) => wrap(each, 'Damage: '))),
     'For their segments, add --partition or --all.',
   ];
 }
@@ -142,14 +168,19 @@ function partitionTable({ partitions, nowMs }: TopicReport): string[] {
 function changeText({
   settings,
   freedBytes,
-  freedSegments,
-  freedRecords,
+  freedRemoteBytes,
+  deletedSegments,
+  deletedRecords,
   savedBytes,
   startsCompacting,
   losses,
 }: ChangeReport): string[] {
   const changes = settings.map(({ before, after }) => `${after.name} went from ${before.meaning} to ${after.meaning}`);
-  const freed = `${formatBytes(freedBytes)} would be freed at the next check: ${recordsOf(freedRecords)} in ${counted(freedSegments, 'segment')}.`;
+  const deleted =
+    deletedSegments > 0
+      ? `${recordsOf(deletedRecords)} in ${counted(deletedSegments, 'segment')}`
+      : 'copies of what remote storage keeps';
+  const freed = `${sizesOf(freedBytes, freedRemoteBytes || null)} would be freed at the next check: ${deleted}.`;
   const groups = [...new Set(losses.map(({ group }) => group))].map((group) => {
     const own = losses.filter((loss) => loss.group === group);
     const where = `${own.length > 1 ? 'partitions' : 'partition'} ${listed(
@@ -162,12 +193,12 @@ function changeText({
     )}, in ${where}.`;
   });
   const effects = [
-    freedSegments > 0 ? freed : 'Nothing more would be deleted at the next check.',
+    deletedSegments + freedBytes > 0 ? freed : 'Nothing more would be deleted at the next check.',
     ...(savedBytes > 0 ? [`${formatBytes(savedBytes)} that are now due for deletion would stay.`] : []),
     ...(startsCompacting
       ? ["The cleaner would drop all but each key's latest record, and all records without a key."]
       : []),
-    ...(freedSegments > 0 && groups.length === 0 ? ['No group would lose an unread record.'] : groups),
+    ...(deletedSegments > 0 && groups.length === 0 ? ['No group would lose an unread record.'] : groups),
   ];
   return [
     ...wrap(`If ${listed(changes, Infinity)}:`),
@@ -186,7 +217,7 @@ export function topicText(report: TopicReport, showsAll: boolean): string[] {
   const isInFull = showsAll || partitions.length <= MAX_PARTITIONS_IN_FULL;
   return paragraphs(
     change ? changeText(change) : [],
-    [`${topic}: ${sizes.join(', ')}, ${formatBytes(report.sizeBytes)}`, ...wrap(report.policy)],
+    [`${topic}: ${sizes.join(', ')}, ${sizesOf(report.sizeBytes, report.remoteBytes)}`, ...wrap(report.policy)],
     ...(isInFull ? partitions.map((each) => partitionText(each, report, showsAll)) : [partitionTable(report)]),
     report.offline.flatMap(({ partition, cause }) => wrap(cause, `${topic}-${partition} cannot be read: `)),
     settingsTable(report.settings),

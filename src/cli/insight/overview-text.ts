@@ -46,6 +46,15 @@ export function overviewText({ topics, directories, nowMs }: Overview): string[]
     { title: 'KEEPS', cell: keepsOf },
     { title: 'NEXT DELETION', cell: nextOf },
   ];
+  if (topics.some(({ remoteBytes }) => remoteBytes !== null)) {
+    const bytes = (sizeBytes: number | null): string => (sizeBytes === null ? '-' : formatBytes(sizeBytes));
+    columns.splice(
+      4,
+      0,
+      { title: 'REMOTE', cell: ({ remoteBytes }) => bytes(remoteBytes), align: 'right' },
+      { title: 'UPLOAD LAG', cell: ({ uploadLagBytes }) => bytes(uploadLagBytes), align: 'right' },
+    );
+  }
   return paragraphs(
     topics.length > 0 ? formatTable(columns, topics) : ['There are no topics.'],
     directories.flatMap((directory) => directoryText(directory, nowMs)),

@@ -1,5 +1,6 @@
 import { formatBytes, formatDuration, formatTime, parseDuration, parseSize } from '../../config/units.ts';
 import { type PartitionPlan, type PlanReport, type PlanRequest, planDisk, planTopic } from '../../insight/plan/plan.ts';
+import { allowingTiers } from '../../insight/settings.ts';
 import { counted, formatCount } from '../../insight/words.ts';
 import type { PlanFlags } from '../definitions/insight.ts';
 import { mistake } from '../definitions/shared.ts';
@@ -20,19 +21,39 @@ function parseRate(text: string, messageBytes: number | undefined): number {
 }
 
 function requestOf(flags: PlanFlags, hasTopic: boolean): PlanRequest {
-  const { messageSize, rate, retention, partitions, replicationFactor, batchRecords, compressionRatio, keys } = flags;
+  const {
+    messageSize,
+    rate,
+    retention,
+    localRetention,
+    partitions,
+    replicationFactor,
+    batchRecords,
+    compressionRatio,
+    keys,
+  } = flags;
   const messageBytes = messageSize === undefined ? undefined : parseSize(messageSize);
   const implied =
     keys === undefined || hasTopic ? [] : [`cleanup.policy=compact${retention === undefined ? '' : ',delete'}`];
-  const set = [...implied, ...(retention === undefined ? [] : [`retention.ms=${retention}`]), ...(flags.set ?? [])];
+  const tiered =
+    localRetention === undefined ? [] : ['remote.storage.enable=true', `local.retention.ms=${localRetention}`];
+  const set = [
+    ...implied,
+    ...tiered,
+    ...(retention === undefined ? [] : [`retention.ms=${retention}`]),
+    ...(flags.set ?? []),
+  ];
   const recordsPerSecond = rate === undefined ? undefined : parseRate(rate, messageBytes);
   return { messageBytes, recordsPerSecond, partitions, replicationFactor, batchRecords, compressionRatio, keys, set };
 }
 
-function partsOf(plan: PartitionPlan): [what: string, sizeBytes: number][] {
+function partsOf(plan: PartitionPlan, isTiered: boolean): [what: string, sizeBytes: number][] {
   const isCompacted = plan.boundBy === 'compaction';
   const parts: [string, number][] = [
-    [isCompacted ? "Each key's latest record" : `Records within ${plan.boundBy}`, plan.keptBytes],
+    [
+      isCompacted ? "Each key's latest record" : `Records within ${isTiered ? 'local.' : ''}${plan.boundBy}`,
+      plan.keptBytes,
+    ],
     [
       isCompacted ? 'Written before the cleaner begins' : 'The oldest segment, which goes only as a whole',
       plan.overshootBytes,
@@ -70,12 +91,21 @@ function workloadText({
   ];
 }
 
+function remoteText({ remote }: PlanReport): string[] {
+  if (!remote) return [];
+  const size =
+    remote.peakBytes === null
+      ? `${formatBytes(remote.bytesPerDay)} more each day, for ever`
+      : `${formatBytes(remote.peakBytes)} at the peak`;
+  return [`Remote storage: ${size}, in one copy`];
+}
+
 function planText(report: PlanReport): string[] {
   const { partition: plan, peakBytes, averageBytes, bytesPerDay } = report;
   const rest = [settingsTable(report.settings), notes(report.caveats)];
   if (!plan || peakBytes === null) {
     const growth = `Nothing limits this topic: it needs ${formatBytes(30 * bytesPerDay)} in 30 days, and ${formatBytes(365 * bytesPerDay)} in a year.`;
-    return paragraphs(wrap(growth), workloadText(report), ...rest);
+    return paragraphs([...wrap(growth), ...remoteText(report)], workloadText(report), ...rest);
   }
   const replicas = report.partitions * report.replicationFactor;
   const table = formatTable(
@@ -88,7 +118,7 @@ function planText(report: PlanReport): string[] {
         align: 'right',
       },
     ],
-    partsOf(plan),
+    partsOf(plan, report.remote !== null),
   );
   const each = `Each replica has up to ${counted(plan.segments, 'segment')} in ${counted(plan.files, 'file')}, and takes about ${formatBytes(plan.memoryBytes)} of Klamm's memory.`;
   const all =
@@ -96,7 +126,10 @@ function planText(report: PlanReport): string[] {
       ? ` In all: ${counted(replicas * plan.files, 'file')} and ${formatBytes(replicas * plan.memoryBytes)}.`
       : '';
   return paragraphs(
-    [`Disk needed: ${formatBytes(peakBytes)} at the peak, ${formatBytes(averageBytes ?? 0)} on average`],
+    [
+      `Disk needed: ${formatBytes(peakBytes)} at the peak, ${formatBytes(averageBytes ?? 0)} on average`,
+      ...remoteText(report),
+    ],
     workloadText(report),
     table,
     [...wrap(`A segment closes at ${formatBytes(plan.segmentBytes)}, by ${plan.rollsBy}.`), ...wrap(each + all)],
@@ -107,7 +140,11 @@ function planText(report: PlanReport): string[] {
 async function makePlan(argument: string | undefined, flags: PlanFlags): Promise<PlanReport> {
   const asksBroker = flags.bootstrapServer ?? flags.commandConfig ?? flags.commandProperty;
   if (argument === undefined && flags.topic === undefined && !asksBroker) {
-    const layers = { broker: new Map(), cluster: new Map(), file: readBrokerSettings(flags) ?? new Map() };
+    const layers = {
+      broker: new Map(),
+      cluster: new Map(),
+      file: allowingTiers(readBrokerSettings(flags) ?? new Map()),
+    };
     return planDisk(requestOf(flags, false), { layers });
   }
   const { ask, topic, directory } = await openTarget(argument, flags);

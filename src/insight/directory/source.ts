@@ -1,5 +1,4 @@
 import { resolve } from 'node:path';
-import { parseProperties } from '../../config/properties.ts';
 import { type ConfigLayers, resolveLogConfig, resolveStorageConfig } from '../../config/resolve.ts';
 import { readTopicId } from '../../log/create.ts';
 import type { SegmentSummary } from '../../log/summary.ts';
@@ -9,11 +8,14 @@ import { readMetadataImage } from '../../metadata/read-image.ts';
 import type { Clock } from '../../platform/clock.ts';
 import type { Disk } from '../../platform/disk.ts';
 import { codeOf, messageOf } from '../../platform/errors.ts';
-import { readFile } from '../../platform/files.ts';
 import { inlineRunner, type Job, type JobRunner } from '../../platform/jobs.ts';
 import { Semaphore } from '../../platform/semaphore.ts';
 import { folderNameOf, type PartitionName } from '../../storage/folder-names.ts';
+import { readIdentityFile } from '../../storage/identity.ts';
+import { CATALOG_FILE } from '../../tiering/catalog.ts';
+
 import { countJob } from '../segment-walk.ts';
+import { allowingTiers } from '../settings.ts';
 import { folderOf, openTransactionsOf, readTimestampAt, viewDirectory } from '../source-parts.ts';
 import {
   type Commit,
@@ -29,6 +31,7 @@ import { listed } from '../words.ts';
 import { commitsJob, transactionsJob } from './coordinators.ts';
 import { listDirectory, type PartitionFolder } from './listing.ts';
 import { type FoundLog, readLogJob } from './read-log.ts';
+import { withRemoteTier } from './remote-tier.ts';
 
 /** A running broker may delete or swap a segment between the listing and the reading. */
 const MAX_READINGS = 3;
@@ -78,7 +81,11 @@ export class DirectorySource implements NodeSource {
     this.#image = this.#readImage([...this.#paths, file.get('metadata.log.dir')]);
     const stored = (name: string): ReadonlyMap<string, string> =>
       this.#image?.configs(ResourceType.broker, name) ?? NO_SETTINGS;
-    this.layers = { broker: stored(readNodeId(disk, given.directory) ?? '-1'), cluster: stored(''), file };
+    this.layers = {
+      broker: stored(readNodeId(disk, given.directory) ?? '-1'),
+      cluster: stored(''),
+      file: allowingTiers(file),
+    };
 
     const leftovers = listings.flatMap((listing) => listing.leftovers);
     for (const found of listings.flatMap(({ partitions }) => partitions)) {
@@ -143,7 +150,14 @@ export class DirectorySource implements NodeSource {
     const wasCleaned = isInternal(name) || folders.some(({ firstDirtyOffset }) => firstDirtyOffset !== undefined);
     const assumed = wasCleaned ? new Map([['cleanup.policy', 'compact']]) : NO_SETTINGS;
     const settings = this.#image?.configs(ResourceType.topic, name) ?? assumed;
-    const config = resolveLogConfig(settings, this.layers);
+    const { tiering, ...untiered } = resolveLogConfig(settings, this.layers);
+    const hasKlammsTier = tiering && folders.some(({ folder }) => this.#options.disk.stat(`${folder}/${CATALOG_FILE}`));
+    const config = tiering && hasKlammsTier ? { ...untiered, tiering } : untiered;
+    if (tiering && !hasKlammsTier) {
+      this.caveats.add(
+        "No catalog of remote segments is here for a tiered topic: it is Kafka's, or nothing is uploaded yet. Its local part is shown, with dates by retention.ms. A segment that is uploaded leaves the disk sooner, by local.retention.ms.",
+      );
+    }
     if (folders.length < (this.#image?.topics.get(name)?.partitions.length ?? 0)) {
       this.caveats.add(
         name === '__consumer_offsets'
@@ -155,7 +169,8 @@ export class DirectorySource implements NodeSource {
     for (const found of folders.toSorted((a, b) => a.partition - b.partition)) {
       const { topic, partition, directory } = found;
       try {
-        const { log, producers, damage } = await this.#readLog(found);
+        const { log: local, producers, damage } = await this.#readLog(found);
+        const log = tiering ? withRemoteTier(this.#options.disk, found, local) : local;
         const cleaner = { firstDirtyOffset: found.firstDirtyOffset, tombstonesDueAtMs: undefined };
         const state = { cleaner, cleaningFailure: undefined, openTransactions: openTransactionsOf(producers), damage };
         partitions.push({ topic, partition, directory, config, log, ...state });
@@ -223,7 +238,6 @@ export class DirectorySource implements NodeSource {
 }
 
 function readNodeId(disk: Disk, directory: string): string | undefined {
-  const path = `${directory}/meta.properties`;
-  const properties = parseProperties(readFile(disk, path) ?? Buffer.alloc(0), path);
-  return properties.find(({ key }) => key === 'node.id' || key === 'broker.id')?.value;
+  const identity = readIdentityFile(disk, directory);
+  return identity?.get('node.id') ?? identity?.get('broker.id');
 }

@@ -1,4 +1,5 @@
 // What keeps the cleaner from a compacted topic.
+
 import { formatBytes, formatDuration } from '../../config/units.ts';
 import { folderNameOf } from '../../storage/folder-names.ts';
 import { activeOf, isInternal, type PartitionView, type TopicView } from '../view.ts';
@@ -6,6 +7,7 @@ import { counted, formatMoment } from '../words.ts';
 import { lastWriteOf } from '../write-rate.ts';
 import {
   configure,
+  configureBrokers,
   DAY_MS,
   type Finding,
   type Fix,
@@ -57,17 +59,7 @@ function remedyFor(view: PartitionView, cause: string, { storage }: Scene): Fix 
   const retry = ['klamm', 'compact', view.topic];
   if (!cause.includes('KLAMM_DEDUPE_BUFFER_TOO_SMALL')) return fix('Mend the cause above, and try again', retry);
   // A running broker takes at most a doubling.
-  const setting = `log.cleaner.dedupe.buffer.size=${2 * storage.cleaner.dedupeBufferBytes}`;
-  const raise = [
-    'klamm',
-    'configs',
-    '--alter',
-    '--entity-type',
-    'brokers',
-    '--entity-default',
-    '--add-config',
-    setting,
-  ];
+  const raise = configureBrokers('log.cleaner.dedupe.buffer.size', 2 * storage.cleaner.dedupeBufferBytes);
   return fix('Give the cleaner room for more keys, and try again', raise, retry);
 }
 

@@ -42,17 +42,21 @@ function capOf(
   const segmentBytes = Math.min(config.segmentBytes, Math.max(1, Math.floor(roomBytes / 8 / MIB)) * MIB);
   const retentionBytes = Math.min(config.retentionBytes, Math.floor((roomBytes - segmentBytes) / MIB) * MIB);
   if (!(retentionBytes > 0)) return undefined;
+  const smaller = segmentBytes < config.segmentBytes && { 'segment.bytes': segmentBytes };
+  if (config.tiering?.copies) return configure(topic, { 'local.retention.bytes': retentionBytes, ...smaller });
   return configure(topic, {
     'retention.bytes': retentionBytes,
     // Named, or the limit by size would look like the only one that is meant.
     'retention.ms': config.retentionMs === Infinity ? -1 : config.retentionMs,
-    ...(segmentBytes < config.segmentBytes && { 'segment.bytes': segmentBytes }),
+    ...smaller,
   });
 }
 
 /** Caps the fewest topics that will do, and shares `spareBytes` among them by their rates. It may be negative. */
 function capsFor(topics: readonly TopicGrowth[], spareBytes: number, scene: Scene): Fix[] {
-  const candidates = topics.filter(({ view }) => view.config.deletes).slice(0, MAX_TOPICS_CAPPED);
+  const candidates = topics
+    .filter(({ view }) => view.config.deletes && view.log.remote?.problem === undefined)
+    .slice(0, MAX_TOPICS_CAPPED);
   for (let count = 1; count <= candidates.length; count++) {
     const capped = candidates.slice(0, count);
     const restBytes = sumOf(topics, (topic) => (capped.includes(topic) ? 0 : topic.headroomBytes));
@@ -62,8 +66,9 @@ function capsFor(topics: readonly TopicGrowth[], spareBytes: number, scene: Scen
     const commands = capped.map((topic) =>
       capOf(topic, topic.sizeBytes + (leftBytes * weightOf(topic)) / sumOf(capped, weightOf), scene),
     );
-    if (commands.every((command) => command !== undefined))
-      return [losing(fix('Limit what is kept to what fits', ...commands))];
+    if (!commands.every((command) => command !== undefined)) continue;
+    const cap = fix('Limit what is kept here to what fits', ...commands);
+    return [capped.every(({ view }) => view.config.tiering?.copies) ? cap : losing(cap)];
   }
   return [];
 }
@@ -77,7 +82,7 @@ function describeGrowth({ view, sizeBytes, bytesPerMs, headroomBytes }: TopicGro
 
 export function diskFills({ directory, growths, fillMs }: DiskForecast, scene: Scene): Finding[] {
   const { path, totalBytes, usableBytes, failure } = directory;
-  const isNearlyFull = usableBytes < NEARLY_FULL_SHARE * totalBytes;
+  const isNearlyFull = directory.isFull || usableBytes < NEARLY_FULL_SHARE * totalBytes;
   if (failure !== undefined || (fillMs > WARNING_MS && !isNearlyFull)) return [];
   const topics = byTopic(growths);
   const spareBytes = isNearlyFull
@@ -92,8 +97,9 @@ export function diskFills({ directory, growths, fillMs }: DiskForecast, scene: S
       severity: isNearlyFull || fillMs <= CRITICAL_MS ? 'critical' : 'warning',
       directory: path,
       ...(fillMs < Infinity && { dueAtMs }),
-      title:
-        fillMs > WARNING_MS || usableBytes === 0
+      title: directory.isFull
+        ? `The disk of ${path} is full, and records are being refused`
+        : fillMs > WARNING_MS || usableBytes === 0
           ? `The disk of ${path} is ${formatShare(1 - usableBytes / totalBytes)} full`
           : `The disk of ${path} fills in ${formatDuration(fillMs)}, at ${formatTime(dueAtMs)}`,
       evidence: [

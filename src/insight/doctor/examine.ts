@@ -8,6 +8,7 @@ import type { Finding, FindingKind, Scene } from './finding.ts';
 import { laggingGroups } from './group-checks.ts';
 import { knownDamage, offlineDirectory, offlinePartitions } from './health-checks.ts';
 import { hotPartition, smallSegments } from './layout-checks.ts';
+import { uploadsBehind } from './remote-checks.ts';
 import { futureTimestamps, retentionOnCompacted, sizeOnlyRetention, tricklePastRetention } from './retention-checks.ts';
 import { hangingTransactions } from './transaction-checks.ts';
 
@@ -17,6 +18,7 @@ const MAX_FINDINGS_OF_A_KIND = 50;
 const TOPIC_CHECKS: readonly ((topic: TopicView, scene: Scene) => Finding[])[] = [
   knownDamage,
   uncleanable,
+  uploadsBehind,
   futureTimestamps,
   sizeOnlyRetention,
   retentionOnCompacted,

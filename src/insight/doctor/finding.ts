@@ -19,6 +19,9 @@ export type FindingKind =
   | 'retention-on-compacted'
   | 'trickle-past-retention'
   | 'quiet-compacted'
+  | 'uploads-failing'
+  | 'uploads-behind'
+  | 'remote-replay'
   | 'small-segments'
   | 'hot-partition';
 
@@ -58,6 +61,24 @@ export const MINUTE_MS = 60_000;
 export const HOUR_MS = 60 * MINUTE_MS;
 export const DAY_MS = 24 * HOUR_MS;
 export const MIB = 1024 * 1024;
+
+/** A group is near a limit once this share of it is left. */
+export const NEAR_SHARE = 0.25;
+/** A fix has commands for this many partitions at most. The next visit finds the rest. */
+export const MAX_PARTITIONS_IN_FIX = 20;
+
+export function configureBrokers(name: string, value: number): string[] {
+  return [
+    'klamm',
+    'configs',
+    '--alter',
+    '--entity-type',
+    'brokers',
+    '--entity-default',
+    '--add-config',
+    `${name}=${value}`,
+  ];
+}
 
 export function configure(topic: string, settings: Readonly<Record<string, string | number>>): string[] {
   const pairs = Object.entries(settings).map(([name, value]) => `${name}=${value}`);

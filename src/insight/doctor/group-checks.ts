@@ -1,19 +1,33 @@
 // Groups that are so far behind that they lose records, or soon will.
+
 import { formatBytes, formatDuration } from '../../config/units.ts';
-import { earliestTimeOf, newestTimeOf, type SegmentSummary } from '../../log/summary.ts';
+import type { LogSummary } from '../../log/summary.ts';
+import { acrossTiers, earliestTimeOf, newestTimeOf, type SegmentSummary } from '../../log/summary.ts';
 import { folderNameOf } from '../../storage/folder-names.ts';
 import { type GroupLag, indexCommits, lagsIn } from '../lag.ts';
 import { bytesOf, type NodeSource, type PartitionView, segmentIndexOf, sumOf, type TopicView } from '../view.ts';
 import { counted, formatCount, formatMoment } from '../words.ts';
-import { configure, type Finding, fix, losing, MIB, namesOf, roundDuration, type Scene, worstOf } from './finding.ts';
+import {
+  configure,
+  type Finding,
+  fix,
+  losing,
+  MIB,
+  NEAR_SHARE,
+  namesOf,
+  roundDuration,
+  type Scene,
+  worstOf,
+} from './finding.ts';
+import { remoteReplay } from './remote-checks.ts';
 
-/** A group is near a limit once this share of it is left. */
-const NEAR_SHARE = 0.25;
 /** Each reads an index and a few batches. Beyond this, a segment's own times stand in. */
 const MAX_LOOKUPS = 200;
 
 interface Place {
   view: PartitionView;
+  /** Across both tiers. */
+  log: LogSummary;
   lag: GroupLag;
   /** The one with its next record. */
   segment: SegmentSummary;
@@ -29,8 +43,8 @@ export async function laggingGroups(
 ): Promise<Finding[]> {
   const commitsFor = indexCommits(await source.readCommits());
   let lookups = 0;
-  const nextTimeOf: NextTime = async ({ view, lag, segment }) => {
-    const offset = Math.max(lag.committedOffset, view.log.logStartOffset);
+  const nextTimeOf: NextTime = async ({ view, log, lag, segment }) => {
+    const offset = Math.max(lag.committedOffset, log.logStartOffset);
     const timestamp = lookups++ < MAX_LOOKUPS ? await source.timestampAt(view, offset) : -1;
     if (timestamp === undefined && segment.endOffset >= view.log.highWatermark) return undefined;
     return timestamp === undefined || timestamp < 0 ? newestTimeOf(segment) : timestamp;
@@ -39,9 +53,10 @@ export async function laggingGroups(
   for (const topic of topics) {
     const byGroup = new Map<string, Place[]>();
     for (const view of topic.partitions) {
+      const log = acrossTiers(view.log);
       for (const lag of lagsIn(view, commitsFor(view), scene.nowMs)) {
-        const index = segmentIndexOf(view.log, Math.max(lag.committedOffset, view.log.logStartOffset));
-        const place = { view, lag, segment: view.log.segments[index] as SegmentSummary };
+        const index = segmentIndexOf(log, Math.max(lag.committedOffset, log.logStartOffset));
+        const place = { view, log, lag, segment: log.segments[index] as SegmentSummary };
         if (!byGroup.get(lag.group)?.push(place)) byGroup.set(lag.group, [place]);
       }
       await source.pause(view.log.segments.length);
@@ -50,6 +65,7 @@ export async function laggingGroups(
       const behind = places.filter(({ lag }) => lag.lagRecords > 0);
       const found = [
         lostRecords(group, topic, places),
+        remoteReplay(group, topic, behind, scene),
         await nearRetention(group, topic, behind, nextTimeOf, scene),
         await beyondTombstones(group, topic, behind, nextTimeOf, scene),
       ];
@@ -87,7 +103,7 @@ function lostRecords(group: string, { name }: TopicView, places: readonly Place[
       'unread record',
     )} of ${name}`,
     evidence: [
-      `It is at offset ${worst.lag.committedOffset} of ${folderNameOf(worst.view)}, which now starts at ${worst.view.log.logStartOffset}.`,
+      `It is at offset ${worst.lag.committedOffset} of ${folderNameOf(worst.view)}, which now starts at ${worst.log.logStartOffset}.`,
       'Its next fetch is out of range, and with auto.offset.reset=latest it would skip all that is left too.',
       ...(lost.length > 1 ? [`This holds for ${namesOf(lost.map(({ view }) => view))}.`] : []),
     ],
@@ -124,7 +140,7 @@ async function nearRetention(
     when = `in ${isBySize ? 'about ' : ''}${formatDuration(lossAtMs - nowMs)}`;
   }
   const oldestMs = near.reduce((least, { segment }) => Math.min(least, newestTimeOf(segment)), nowMs);
-  const largestBytes = near.reduce((most, { view }) => Math.max(most, bytesOf(view.log.segments)), retentionBytes);
+  const largestBytes = near.reduce((most, { log }) => Math.max(most, bytesOf(log.segments)), retentionBytes);
   const longer = {
     ...(near.some(isNearByTime) && { 'retention.ms': roundDuration(2 * Math.max(retentionMs, nowMs - oldestMs)) }),
     ...(near.some(isNearBySize) && { 'retention.bytes': Math.ceil((2 * largestBytes) / MIB) * MIB }),

@@ -127,8 +127,8 @@ export function hotPartition({ name, partitions }: TopicView, { activeUntilMs }:
   const loads = partitions.map((view) => ({ view, ...measureWrites(view.log, activeUntilMs) }));
   // Retention leaves the busiest partition the shortest past, so rates are compared and not amounts.
   const longestMs = loads.reduce((most, { spanMs }) => Math.max(most, spanMs), 1);
-  const rateOf = ({ view, records, spanMs }: (typeof loads)[number]): number =>
-    records / (view.log.logStartOffset > 0 ? Math.max(1, spanMs) : longestMs);
+  const rateOf = ({ isCut, records, spanMs }: (typeof loads)[number]): number =>
+    records / (isCut ? Math.max(1, spanMs) : longestMs);
   const hottest = worstOf(loads, rateOf);
   if (!hottest || hottest.records < MIN_HOT_RECORDS) return [];
   const total = sumOf(loads, rateOf);

@@ -1,8 +1,9 @@
 // Retention that does not do what its settings seem to say.
 import { formatBytes, formatDuration, formatTime } from '../../config/units.ts';
-import { planRetention } from '../../log/retention.ts';
 import { rollAgeMsOf } from '../../log/roll.ts';
+import { acrossTiers } from '../../log/summary.ts';
 import { folderNameOf } from '../../storage/folder-names.ts';
+import { planTotalRetention } from '../../tiering/plan.ts';
 import { reportTopicSetting } from '../settings.ts';
 import { activeOf, bytesOf, type TopicView } from '../view.ts';
 import { counted, formatMoment } from '../words.ts';
@@ -12,15 +13,13 @@ import {
   fix,
   HOUR_MS,
   losing,
+  MAX_PARTITIONS_IN_FIX,
   MINUTE_MS,
   namesOf,
   roundDuration,
   type Scene,
   worstOf,
 } from './finding.ts';
-
-/** A fix names this many partitions at most. The next visit finds the rest. */
-const MAX_PARTITIONS_IN_FIX = 20;
 
 export function sizeOnlyRetention({ name, config, settings }: TopicView, { layers }: Scene): Finding[] {
   if (!config.deletes || config.retentionBytes === Infinity) return [];
@@ -117,7 +116,7 @@ export function futureTimestamps({ name, config, partitions }: TopicView, { nowM
   // Clocks differ a little, and that matters only beside a short retention.
   const toleranceMs = Math.min(HOUR_MS, Math.max(MINUTE_MS, config.retentionMs / 10));
   const cases = partitions.flatMap((view) => {
-    const { logStartOffset, segments } = view.log;
+    const { logStartOffset, segments } = acrossTiers(view.log);
     const ahead = segments.filter((each) => each.maxTimestamp > nowMs + toleranceMs && each.endOffset > logStartOffset);
     const furthest = worstOf(ahead, ({ maxTimestamp }) => maxTimestamp);
     return furthest ? [{ view, furthest, endOffset: ahead.at(-1)?.endOffset ?? 0 }] : [];
@@ -126,9 +125,10 @@ export function futureTimestamps({ name, config, partitions }: TopicView, { nowM
   if (!worst) return [];
 
   const { view, furthest } = worst;
-  const index = view.log.segments.indexOf(furthest);
-  const later = view.log.segments.slice(index + 1);
-  const verdict = planRetention(view.log, config, nowMs)[index];
+  const { segments } = acrossTiers(view.log);
+  const index = segments.indexOf(furthest);
+  const later = segments.slice(index + 1);
+  const verdict = planTotalRetention(view.log, config, nowMs)[index];
   const until = verdict?.action === 'keep' && verdict.dueAtMs < Infinity ? ` until ${formatTime(verdict.dueAtMs)}` : '';
   const guard =
     config.timestampAfterMaxMs > toleranceMs

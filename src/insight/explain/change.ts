@@ -1,9 +1,12 @@
 // What other settings would do at the next retention check, beyond what is due anyway.
 import type { LogConfig } from '../../config/log-config.ts';
-import { planRetention } from '../../log/retention.ts';
+import type { RetentionVerdict } from '../../log/retention.ts';
+import { acrossTiers, type LogSummary } from '../../log/summary.ts';
+import { planTotalRetention } from '../../tiering/plan.ts';
 import { indexCommits } from '../lag.ts';
 import type { SettingReport } from '../settings.ts';
-import { bytesOf, type NodeSource, type PartitionView, sumOf, type TopicView } from '../view.ts';
+import { countAcrossTiers, planLocalCopies, remoteOnlyCount } from '../tiers.ts';
+import { bytesOf, type NodeSource, sumOf, type TopicView } from '../view.ts';
 import { withoutFirst } from './forecast.ts';
 
 export interface GroupLoss {
@@ -15,10 +18,12 @@ export interface GroupLoss {
 
 export interface ChangeReport {
   readonly settings: readonly { readonly before: SettingReport; readonly after: SettingReport }[];
+  /** On the local disk. For a tiered topic that includes copies of what the store keeps, once they are uploaded. */
   readonly freedBytes: number;
-  readonly freedSegments: number;
-  /** Null while they are being counted. */
-  readonly freedRecords: number | null;
+  readonly freedRemoteBytes: number;
+  /** Those that would leave the log altogether. The records are null while they are being counted. */
+  readonly deletedSegments: number;
+  readonly deletedRecords: number | null;
   /** Due for deletion now, and kept under the new settings. */
   readonly savedBytes: number;
   /** The topic would begin to be compacted. What that frees depends on its keys. */
@@ -26,8 +31,15 @@ export interface ChangeReport {
   readonly losses: readonly GroupLoss[];
 }
 
-function dueCount({ log }: PartitionView, config: LogConfig, nowMs: number): number {
-  return planRetention(log, config, nowMs).filter(({ action }) => action === 'delete').length;
+/** How many segments go from the front of the whole log, and of its local part. */
+function dueCounts(log: LogSummary, config: LogConfig, nowMs: number): { whole: number; local: number } {
+  const countOf = (verdicts: RetentionVerdict[]): number => verdicts.filter(({ action }) => action === 'delete').length;
+  // A topic that would only now be tiered has nothing in the store.
+  const remote = { startOffset: log.logStartOffset, uploadedOffset: 0, segments: [], problem: undefined };
+  const { tiering, ...untiered } = config;
+  const whole = countOf(planTotalRetention(log, untiered, nowMs));
+  const local = countOf(planLocalCopies(tiering ? { remote, ...log } : log, config, nowMs));
+  return { whole, local: Math.max(local, whole - remoteOnlyCount(log)) };
 }
 
 export async function reportChange(
@@ -39,23 +51,33 @@ export async function reportChange(
   const effects = await Promise.all(
     topic.partitions.map(async (view) => {
       const { log, partition } = view;
-      const [before, after] = [dueCount(view, view.config, nowMs), dueCount(view, config, nowMs)];
-      const startAfter = (count: number): number => withoutFirst(log, count, nowMs).logStartOffset;
-      const [fromOffset, toOffset] = [startAfter(before), startAfter(after)];
+      const whole = acrossTiers(log);
+      const [before, after] = [dueCounts(log, view.config, nowMs), dueCounts(log, config, nowMs)];
+      // Turning tiering off, where the broker allows it, deletes what the store holds.
+      const dropsRemote = view.config.tiering !== undefined && !config.tiering;
+      const deletedCount = Math.max(after.whole, dropsRemote ? remoteOnlyCount(log) : 0);
+      const startAfter = (count: number): number => withoutFirst(whole, count, nowMs).logStartOffset;
+      const [fromOffset, toOffset] = [startAfter(before.whole), startAfter(deletedCount)];
       const losses = commitsFor(view).flatMap(({ group, offset }): GroupLoss[] => {
         const unreadRecords = toOffset - Math.max(offset, fromOffset);
         return unreadRecords > 0 ? [{ group, partition, unreadRecords }] : [];
       });
-      const freed = log.segments.slice(before, after);
-      const counts = await source.countRecords(view, freed, waitMs);
-      return { freed, counts, losses, savedBytes: bytesOf(log.segments.slice(after, before)) };
+      const remote = (log.remote?.segments ?? []).filter(({ endOffset }) => endOffset > fromOffset);
+      return {
+        losses,
+        freedBytes: bytesOf(log.segments.slice(before.local, after.local)),
+        freedRemoteBytes: bytesOf(remote.filter(({ endOffset }) => dropsRemote || endOffset <= toOffset)),
+        savedBytes: bytesOf(whole.segments.slice(deletedCount, before.whole)),
+        counts: await countAcrossTiers(source, view, whole.segments.slice(before.whole, deletedCount), waitMs),
+      };
     }),
   );
   const counts = effects.flatMap((effect) => effect.counts);
   return {
-    freedBytes: sumOf(effects, ({ freed }) => bytesOf(freed)),
-    freedSegments: counts.length,
-    freedRecords: counts.includes(undefined) ? null : sumOf(counts, (count) => count?.records ?? 0),
+    freedBytes: sumOf(effects, ({ freedBytes }) => freedBytes),
+    freedRemoteBytes: sumOf(effects, ({ freedRemoteBytes }) => freedRemoteBytes),
+    deletedSegments: counts.length,
+    deletedRecords: counts.includes(undefined) ? null : sumOf(counts, (count) => count?.records ?? 0),
     savedBytes: sumOf(effects, ({ savedBytes }) => savedBytes),
     startsCompacting: config.compacts && !topic.config.compacts,
     losses: effects.flatMap(({ losses }) => losses),

@@ -19,6 +19,8 @@ export interface CleaningReport {
   readonly rollAtMs: number | null;
   /** When a pass is due for tombstones alone. */
   readonly tombstonePassAtMs: number | null;
+  /** Until then, no pass of any kind touches a segment. */
+  readonly untouchedUntilMs: number | null;
   readonly why: string;
 }
 
@@ -39,6 +41,7 @@ export function reportCleaning(view: PartitionView, cleaner: CleanerConfig, nowM
     passLimitOffset: forecast.pass?.plan.limitOffset ?? null,
     rollAtMs: forecast.rollAtMs ?? null,
     tombstonePassAtMs: forecast.tombstonePassAtMs ?? null,
+    untouchedUntilMs: forecast.rewriteAtMs ?? cleaningFailure?.retryAtMs ?? null,
     why: [why, ...describeTombstones(view, forecast, nowMs)].join(' '),
   };
 }

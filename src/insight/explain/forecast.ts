@@ -16,6 +16,8 @@ export interface CleaningForecast {
   rollAtMs?: number;
   /** When a pass is made for tombstones alone. */
   tombstonePassAtMs?: number;
+  /** The first pass of any kind. Any pass may merge or empty segments. */
+  rewriteAtMs?: number;
   /** Set if the forecast had to end here with nothing found. */
   notBeforeMs?: number;
 }
@@ -51,11 +53,12 @@ export function forecastCleaning(view: PartitionView, nowMs: number): CleaningFo
       atMs = Math.max(atMs + 1, Math.min(plan.dueAtMs ?? Infinity, kept?.dueAtMs ?? Infinity));
       if (atMs === Infinity) return forecast;
     } else if (plan.limitOffset > plan.firstDirtyOffset) {
-      return { ...forecast, pass: { atMs, plan } };
+      return { rewriteAtMs: atMs, ...forecast, pass: { atMs, plan } };
     } else {
+      forecast.rewriteAtMs ??= atMs;
       if (plan.reason === 'tombstones-due') forecast.tombstonePassAtMs = atMs;
       cleaner = { ...cleaner, tombstonesDueAtMs: Infinity };
     }
   }
-  return { ...forecast, notBeforeMs: atMs };
+  return { rewriteAtMs: atMs, ...forecast, notBeforeMs: atMs };
 }

@@ -1,7 +1,8 @@
 import { planCleaning } from '../../cleaner/plan.ts';
 import { resolveStorageConfig } from '../../config/resolve.ts';
-import { planRetention, type RetentionVerdict } from '../../log/retention.ts';
-import { earliestTimeOf } from '../../log/summary.ts';
+import type { RetentionVerdict } from '../../log/retention.ts';
+import { acrossTiers, earliestTimeOf } from '../../log/summary.ts';
+import { planTotalRetention, uploadLag } from '../../tiering/plan.ts';
 import { forecastDisks, type Growth, growthOf } from '../disk-forecast.ts';
 import { dueTimeOf, finiteOrNull } from '../lag.ts';
 import {
@@ -25,7 +26,10 @@ export interface TopicLine {
   readonly partitionCount: number;
   readonly offlineCount: number;
   readonly segmentCount: number;
+  /** On the local disk. The two after it are null unless the topic is tiered. */
   readonly sizeBytes: number;
+  readonly remoteBytes: number | null;
+  readonly uploadLagBytes: number | null;
   /** 0 unless it is written to steadily. */
   readonly bytesPerSecond: number;
   readonly oldestMs: number | null;
@@ -89,9 +93,9 @@ function lineOf(
   const { deletes, compacts } = config;
   let [oldestMs, nextDeletionAtMs, dirtyRatio] = [Infinity, Infinity, 0];
   for (const { log, cleaner } of partitions) {
-    const oldest = log.segments.find(({ sizeBytes }) => sizeBytes > 0);
+    const oldest = acrossTiers(log).segments.find(({ sizeBytes }) => sizeBytes > 0);
     if (oldest) oldestMs = Math.min(oldestMs, earliestTimeOf(oldest));
-    const first = planRetention(log, config, nowMs)[0] as RetentionVerdict;
+    const first = planTotalRetention(log, config, nowMs)[0] as RetentionVerdict;
     nextDeletionAtMs = Math.min(nextDeletionAtMs, dueTimeOf(first, nowMs));
     dirtyRatio = Math.max(dirtyRatio, planCleaning(log, config, cleaner, nowMs).dirtyRatio);
   }
@@ -104,8 +108,10 @@ function lineOf(
     retentionBytes: deletes ? finiteOrNull(config.retentionBytes) : null,
     partitionCount: partitions.length + offline.length,
     offlineCount: offline.length,
-    segmentCount: sumOf(partitions, ({ log }) => log.segments.length),
+    segmentCount: sumOf(partitions, ({ log }) => acrossTiers(log).segments.length),
     sizeBytes: bytesOf(growths),
+    remoteBytes: config.tiering ? sumOf(partitions, ({ log }) => bytesOf(log.remote?.segments ?? [])) : null,
+    uploadLagBytes: config.tiering ? sumOf(partitions, ({ log }) => uploadLag(log, config, nowMs).sizeBytes) : null,
     bytesPerSecond: Math.round(1000 * sumOf(growths, ({ bytesPerMs }) => bytesPerMs)),
     oldestMs: finiteOrNull(Math.round(oldestMs)),
     nextDeletionAtMs: finiteOrNull(Math.ceil(nextDeletionAtMs)),

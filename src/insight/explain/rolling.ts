@@ -35,13 +35,13 @@ export function reportRolling(view: PartitionView, lagRollAtMs: number | null, n
 
   const ageSetting = rollAgeMsOf(config) < config.segmentMs ? 'max.compaction.lag.ms' : 'segment.ms';
   const bySize = `after ${formatBytes(roomBytes)} more`;
-  let why = `It closes ${bySize}.`;
+  let why = `The active segment closes ${bySize}.`;
   if (lagRollAtMs !== null) {
-    why = `It closes ${bySize}, or at ${formatMoment(lagRollAtMs, nowMs)} by max.compaction.lag.ms.`;
+    why = `The active segment closes ${bySize}, or at ${formatMoment(lagRollAtMs, nowMs)} by max.compaction.lag.ms.`;
   } else if (reason === 'size' || (reason === 'age' && byWriteAtMs < Infinity)) {
-    why = `It is ${reason === 'size' ? 'full' : `older than ${ageSetting}`}, and waits for a write to close it.`;
+    why = `The active segment is ${reason === 'size' ? 'full' : `older than ${ageSetting}`}, and waits for a write to close it.`;
   } else if (byWriteAtMs < Infinity) {
-    why = `It closes ${bySize}, or with the first write from ${formatMoment(byWriteAtMs, nowMs)} on.`;
+    why = `The active segment closes ${bySize}, or with the first write from ${formatMoment(byWriteAtMs, nowMs)} on.`;
   }
   return { byWriteAtMs: finiteOrNull(byWriteAtMs), roomBytes, why };
 }

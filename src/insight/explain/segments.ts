@@ -1,8 +1,10 @@
 import type { LogConfig } from '../../config/log-config.ts';
 import { formatBytes, formatDuration } from '../../config/units.ts';
-import { planRetention, type RetentionVerdict } from '../../log/retention.ts';
-import { newestTimeOf, type SegmentSummary } from '../../log/summary.ts';
+import type { RetentionVerdict } from '../../log/retention.ts';
+import { acrossTiers, newestTimeOf, type SegmentSummary } from '../../log/summary.ts';
+import { planTotalRetention } from '../../tiering/plan.ts';
 import { bytesUntilOverSize, dueTimeOf, finiteOrNull } from '../lag.ts';
+import { planLocalCopies, remoteOnlyCount } from '../tiers.ts';
 import { activeOf, type PartitionView, type RecordCount } from '../view.ts';
 import type { CleaningReport } from './cleaning.ts';
 
@@ -16,7 +18,8 @@ export interface SegmentReport {
   readonly sizeBytes: number;
   /** The time that its age counts from: that of its newest record, or else of its file. Null if it is empty. */
   readonly newestMs: number | null;
-  readonly tier: 'local';
+  /** `both` is in remote storage, and still has its local copy. */
+  readonly tier: 'local' | 'both' | 'remote';
   /** Closed segments of a compacted topic are `clean` or `dirty`. */
   readonly state: 'active' | 'closed' | 'clean' | 'dirty';
   readonly reason: RetentionVerdict['reason'];
@@ -25,7 +28,11 @@ export interface SegmentReport {
   readonly goesAtMs: number | null;
   /** How much more must be written before `retention.bytes` takes it. */
   readonly goesAfterBytes: number | null;
-  /** When the cleaner's next pass takes it in. That pass may merge it with others, which changes `goesAtMs`. */
+  /** For a tiered topic: from when its local copy goes, provided that it is uploaded by then. */
+  readonly leavesDiskAtMs: number | null;
+  /** A pass of the cleaner comes before `goesAtMs`, and changes it if it merges or empties segments. */
+  readonly isProvisional: boolean;
+  /** When the cleaner's next pass takes it in. */
   readonly cleanedAtMs: number | null;
 }
 
@@ -42,9 +49,13 @@ export function reportSegments(
   { from, limit, counts }: SegmentPage,
   nowMs: number,
 ): SegmentReport[] {
-  const { log, config } = view;
-  const verdicts = planRetention(log, config, nowMs);
-  const roomBytes = bytesUntilOverSize(view);
+  const { config } = view;
+  const log = acrossTiers(view.log);
+  const verdicts = planTotalRetention(view.log, config, nowMs);
+  const roomBytes = bytesUntilOverSize({ log, config });
+  const localIndex = remoteOnlyCount(view.log);
+  const uploadedOffset = view.log.remote?.segments.at(-1)?.endOffset ?? 0;
+  const copies = config.tiering ? planLocalCopies(view.log, config, nowMs) : [];
   return log.segments.slice(from, from + limit).map((segment, place) => {
     const index = from + place;
     const { baseOffset, endOffset, sizeBytes } = segment;
@@ -54,6 +65,17 @@ export function reportSegments(
     const isInPass = baseOffset < (cleaning?.passLimitOffset ?? -1);
     const goesAtMs = dueTimeOf(verdict, nowMs);
     const passAtMs = isInPass ? (cleaning?.passAtMs ?? Infinity) : Infinity;
+    const localTier = sizeBytes > 0 && endOffset <= uploadedOffset ? 'both' : 'local';
+    const tier = index < localIndex ? 'remote' : localTier;
+    const copy = copies[index - localIndex];
+    const leavesDiskAtMs = copy ? dueTimeOf(copy, nowMs) : Infinity;
+    const isWaiting =
+      config.tiering?.copies && tier === 'local' && state !== 'active' && verdict.reason !== 'not-uploaded';
+    const onDisk = isWaiting
+      ? '; not uploaded yet'
+      : tier === 'both'
+        ? describeCopy(leavesDiskAtMs, goesAtMs, nowMs)
+        : '';
     return {
       baseOffset,
       endOffset,
@@ -61,15 +83,22 @@ export function reportSegments(
       markers: counts[index]?.markers ?? null,
       sizeBytes,
       newestMs: sizeBytes === 0 ? null : Math.round(newestTimeOf(segment)),
-      tier: 'local',
+      tier,
       state,
       reason: verdict.reason,
-      why: whyOf({ verdict, segment, state, config, goesAfterBytes, nowMs }),
+      why: whyOf({ verdict, segment, state, config, goesAfterBytes, nowMs }) + onDisk,
+      leavesDiskAtMs: finiteOrNull(Math.ceil(leavesDiskAtMs)),
       goesAtMs: finiteOrNull(Math.ceil(goesAtMs)),
       goesAfterBytes: finiteOrNull(goesAfterBytes),
+      isProvisional: goesAtMs < Infinity && (cleaning?.untouchedUntilMs ?? Infinity) < goesAtMs,
       cleanedAtMs: passAtMs < goesAtMs ? passAtMs : null,
     };
   });
+}
+
+function describeCopy(leavesDiskAtMs: number, goesAtMs: number, nowMs: number): string {
+  if (leavesDiskAtMs >= goesAtMs) return '';
+  return `; its local copy goes ${leavesDiskAtMs <= nowMs ? 'at the next check' : `in ${formatDuration(leavesDiskAtMs - nowMs)}`}`;
 }
 
 function stateOf({ endOffset }: SegmentSummary, cleaning: CleaningReport | null): SegmentReport['state'] {

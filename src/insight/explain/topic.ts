@@ -1,9 +1,11 @@
 import type { CleanerConfig } from '../../config/broker-config.ts';
 import type { LogConfig } from '../../config/log-config.ts';
 import { resolveLogConfig, resolveStorageConfig } from '../../config/resolve.ts';
-import { formatBytes, formatDuration } from '../../config/units.ts';
+import { acrossTiers } from '../../log/summary.ts';
 import { type GroupLag, indexCommits, lagsIn } from '../lag.ts';
+import { describePolicy } from '../policy.ts';
 import { parseProposal, reportSettings, reportTopicSetting, type SettingReport } from '../settings.ts';
+import { countAcrossTiers } from '../tiers.ts';
 import {
   activeOf,
   bytesOf,
@@ -17,6 +19,7 @@ import {
 } from '../view.ts';
 import { type ChangeReport, reportChange } from './change.ts';
 import { type CleaningReport, reportCleaning } from './cleaning.ts';
+import { type RemoteReport, reportRemote } from './remote.ts';
 import { type RollingReport, reportRolling } from './rolling.ts';
 import { reportSegments, type SegmentPage, type SegmentReport } from './segments.ts';
 
@@ -44,6 +47,7 @@ export interface PartitionReport {
   readonly logStartOffset: number;
   readonly lastStableOffset: number;
   readonly endOffset: number;
+  /** On the local disk. */
   readonly sizeBytes: number;
   /** Null while they are being counted. */
   readonly records: number | null;
@@ -51,6 +55,7 @@ export interface PartitionReport {
   readonly segments: readonly SegmentReport[];
   readonly rolling: RollingReport | null;
   readonly cleaning: CleaningReport | null;
+  readonly remote: RemoteReport | null;
   readonly groups: readonly GroupLag[];
   readonly damage: readonly string[];
 }
@@ -61,10 +66,13 @@ export interface TopicReport {
   readonly topic: string;
   /** What the topic keeps, in a sentence. */
   readonly policy: string;
-  /** These three are of all the partitions that were asked for, and not of the page alone. */
+  /** The counts and sizes are of all the partitions that were asked for, and not of the page alone. */
   readonly partitionCount: number;
   readonly segmentCount: number;
+  /** On the local disk. */
   readonly sizeBytes: number;
+  /** Null unless the topic is tiered. */
+  readonly remoteBytes: number | null;
   /** Null unless the page has every partition, and all are counted. */
   readonly records: number | null;
   /** The size of the segments that are still being counted. Ask again until it is 0. */
@@ -92,7 +100,7 @@ export async function explainTopic(source: NodeSource, request: ExplainRequest):
 
   const page = topic.partitions.slice(from, from + limit).map((view) => ({ ...view, config }));
   const [counts, effects] = await Promise.all([
-    Promise.all(page.map((view) => source.countRecords(view, view.log.segments, waitMs))),
+    Promise.all(page.map((view) => countAcrossTiers(source, view, acrossTiers(view.log).segments, waitMs))),
     proposal.size > 0 ? reportChange(source, topic, { config, nowMs, waitMs }) : undefined,
   ]);
   const { cleaner } = resolveStorageConfig(layers);
@@ -103,7 +111,7 @@ export async function explainTopic(source: NodeSource, request: ExplainRequest):
     const report = reportPartition(view, { cleaner, commits: commitsFor(view), page: segmentPage, nowMs });
     partitions.push(report);
     rowsLeft -= report.segments.length;
-    uncountedBytes += bytesOf(view.log.segments.filter((_, place) => !segmentPage.counts[place]));
+    uncountedBytes += bytesOf(acrossTiers(view.log).segments.filter((_, place) => !segmentPage.counts[place]));
     await source.pause(view.log.segments.length);
   }
 
@@ -118,8 +126,9 @@ export async function explainTopic(source: NodeSource, request: ExplainRequest):
     topic: topic.name,
     policy: describePolicy(config),
     partitionCount: topic.partitions.length,
-    segmentCount: sumOf(topic.partitions, ({ log }) => log.segments.length),
+    segmentCount: sumOf(topic.partitions, ({ log }) => acrossTiers(log).segments.length),
     sizeBytes: sumOf(topic.partitions, ({ log }) => bytesOf(log.segments)),
+    remoteBytes: config.tiering ? sumOf(topic.partitions, ({ log }) => bytesOf(log.remote?.segments ?? [])) : null,
     records: isCounted ? sumOf(partitions, ({ records }) => records ?? 0) : null,
     uncountedBytes,
     settings: reportSettings(config, own, layers).map(mark),
@@ -134,7 +143,7 @@ function reportPartition(
   view: PartitionView,
   { cleaner, commits, page, nowMs }: { cleaner: CleanerConfig; commits: Commit[]; page: SegmentPage; nowMs: number },
 ): PartitionReport {
-  const { log } = view;
+  const log = acrossTiers(view.log);
   const { counts } = page;
   const cleaning = reportCleaning(view, cleaner, nowMs);
   return {
@@ -143,25 +152,16 @@ function reportPartition(
     logStartOffset: log.logStartOffset,
     lastStableOffset: log.lastStableOffset,
     endOffset: activeOf(log).endOffset,
-    sizeBytes: bytesOf(log.segments),
+    sizeBytes: bytesOf(view.log.segments),
     records: counts.includes(undefined) ? null : sumOf(counts, (count) => count?.records ?? 0),
     segmentCount: log.segments.length,
     segments: reportSegments(view, cleaning, page, nowMs),
     rolling: reportRolling(view, cleaning?.rollAtMs ?? null, nowMs),
     cleaning,
+    remote: reportRemote(view, nowMs),
     groups: lagsIn(view, commits, nowMs),
     damage: [...new Set([...view.damage, ...counts.flatMap((count) => count?.damage ?? [])])],
   };
-}
-
-export function describePolicy({ deletes, compacts, retentionMs, retentionBytes }: LogConfig): string {
-  const limits = [
-    ...(deletes && retentionMs < Infinity ? [`its newest record is ${formatDuration(retentionMs)} old`] : []),
-    ...(deletes && retentionBytes < Infinity ? [`${formatBytes(retentionBytes)} of the partition lie after it`] : []),
-  ];
-  const deletion = `a segment is deleted once ${limits.join(', or once ')}`;
-  if (!compacts) return limits.length > 0 ? `A${deletion.slice(1)}.` : 'Records are kept for ever.';
-  return `Each key's latest record is kept${limits.length > 0 ? `, but ${deletion}` : ' for ever'}.`;
 }
 
 function directoryCaveats({ compacts, maxCompactionLagMs }: LogConfig): string[] {

@@ -1,4 +1,5 @@
 import { firstDirtyOffsetOf } from '../../cleaner/plan.ts';
+import { acrossTiers } from '../../log/summary.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { bytesOf, type NodeSource, sumOf, type TopicView } from '../view.ts';
 import { lastActivityOf, measureWrites } from '../write-rate.ts';
@@ -18,18 +19,18 @@ export interface Measurement {
 
 export async function measureTopic(source: NodeSource, topic: TopicView): Promise<Measurement> {
   const untilMs = source.origin === 'broker' ? source.nowMs() : lastActivityOf([topic], source.nowMs());
-  const writes = topic.partitions.map(({ log }) => ({ log, ...measureWrites(log, untilMs) }));
+  const writes = topic.partitions.map(({ log }) => measureWrites(log, untilMs));
   const spanMs = writes.reduce((most, each) => Math.max(most, each.spanMs), 0);
   // A partition that retention has cut shows less of the past. One that is whole was idle before its first write.
   const recordsPerMs = sumOf(
     writes,
-    (each) => each.records / (each.log.logStartOffset > 0 ? Math.max(MIN_SPAN_MS, each.spanMs) : spanMs),
+    (each) => each.records / (each.isCut ? Math.max(MIN_SPAN_MS, each.spanMs) : spanMs),
   );
 
   const parts = topic.partitions.map((view) => {
     const firstDirtyOffset = topic.config.compacts ? firstDirtyOffsetOf(view.log, view.cleaner) : 0;
     const clean = view.log.segments.slice(0, -1).filter(({ endOffset }) => endOffset <= firstDirtyOffset);
-    return { view, clean, dirty: view.log.segments.slice(clean.length) };
+    return { view, clean, dirty: acrossTiers(view.log).segments.slice(clean.length) };
   });
   const counts = await Promise.all(parts.map(({ view, clean }) => source.countRecords(view, clean, Infinity)));
   const keys = sumOf(counts.flat(), (count) => count?.records ?? 0);

@@ -1,10 +1,12 @@
 import type { LogConfig } from '../../config/log-config.ts';
+import { brokerValue } from '../../config/precedence.ts';
 import { type ConfigLayers, resolveLogConfig, resolveStorageConfig } from '../../config/resolve.ts';
 import { formatDuration } from '../../config/units.ts';
 import { KlammError } from '../../platform/errors.ts';
-import { describePolicy } from '../explain/topic.ts';
 import { finiteOrNull } from '../lag.ts';
+import { describePolicy } from '../policy.ts';
 import { parseProposal, reportSettings, type SettingReport } from '../settings.ts';
+import { localConfigOf } from '../tiers.ts';
 import { expectTopic, type NodeSource } from '../view.ts';
 import { type Measurement, measureTopic } from './measure.ts';
 import { type PartitionSize, sizePartition } from './partition-size.ts';
@@ -63,6 +65,8 @@ export interface PlanReport {
   /** For all replicas together. The disks must hold the peak. */
   readonly peakBytes: number | null;
   readonly averageBytes: number | null;
+  /** For a tiered topic: what the store holds at its peak, once for all replicas. Null if nothing limits that. */
+  readonly remote: { readonly peakBytes: number | null; readonly bytesPerDay: number } | null;
   readonly settings: readonly SettingReport[];
   readonly caveats: readonly string[];
 }
@@ -98,7 +102,8 @@ export function planDisk(request: PlanRequest, { layers, topic }: Subject): Plan
     throw missing("A compacted topic's size goes by how many distinct keys it has. Give --keys.");
   }
 
-  const plan = planPartition({ config, layers, traffic, partitions, keys });
+  const load = { config, layers, traffic, partitions, keys };
+  const plan = planPartition(load);
   const replicas = partitions * replicationFactor;
   const isBounded = plan.peakBytes < Infinity;
   const isShort = measured && request.recordsPerSecond === undefined && measured.spanMs < SHORT_MEASUREMENT_MS;
@@ -116,6 +121,7 @@ export function planDisk(request: PlanRequest, { layers, topic }: Subject): Plan
     partition: isBounded ? plan : null,
     peakBytes: finiteOrNull(replicas * plan.diskBytes),
     averageBytes: finiteOrNull(Math.round((replicas * plan.diskBytes * plan.averageBytes) / plan.peakBytes)),
+    remote: config.tiering ? planRemote(load, plan) : null,
     settings: reportSettings(config, own, layers).map((each) =>
       proposal.has(each.name) ? { ...each, source: 'proposed' } : each,
     ),
@@ -167,12 +173,31 @@ interface Load {
   keys: number | null;
 }
 
+const uploadIntervalMsOf = (layers: ConfigLayers): number =>
+  Number(brokerValue('remote.log.manager.task.interval.ms', layers));
+
+/** The store holds whole segments, with their indexes, and never the active one. */
+function planRemote({ config, layers, traffic, partitions }: Load, local: PartitionPlan): PlanReport['remote'] {
+  const bytesPerMs = (traffic.recordsPerSecond * traffic.storedRecordBytes) / 1000 / partitions;
+  const keptBytes =
+    Math.min(bytesPerMs * config.retentionMs, config.retentionBytes) + bytesPerMs * uploadIntervalMsOf(layers);
+  const everyBytes = indexedEveryBytes(traffic, config.indexIntervalBytes);
+  const withIndexes = partitions * (1 + indexEntryBytes(bytesPerMs / everyBytes) / everyBytes);
+  return {
+    peakBytes: finiteOrNull(Math.round(Math.ceil(keptBytes / local.segmentBytes) * local.segmentBytes * withIndexes)),
+    bytesPerDay: Math.round(86_400_000 * bytesPerMs * withIndexes),
+  };
+}
+
 function planPartition({ config, layers, traffic, partitions, keys }: Load): PartitionPlan {
   const storage = resolveStorageConfig(layers);
   const bytesPerMs = (traffic.recordsPerSecond * traffic.storedRecordBytes) / 1000 / partitions;
   const everyBytes = indexedEveryBytes(traffic, config.indexIntervalBytes);
+  const local = localConfigOf(config);
+  // A local copy also waits for its upload.
+  const retentionMs = Math.max(local.retentionMs, config.tiering ? uploadIntervalMsOf(layers) : 0);
   const size = sizePartition({
-    config,
+    config: { ...local, retentionMs },
     bytesPerMs,
     keptBytes: ((keys ?? Infinity) * traffic.cleanRecordBytes) / partitions,
     checkIntervalMs: storage.retentionCheckIntervalMs,
