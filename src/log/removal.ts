@@ -1,11 +1,15 @@
+import type { LogConfig } from '../config/log-config.ts';
+import { formatBytes, formatDuration } from '../config/units.ts';
 import { codeOf, messageOf } from '../platform/errors.ts';
 import { whenReady } from '../platform/not-ready.ts';
+import { noteDeletion } from './activity.ts';
 import { confirmExpiry, confirmed } from './checks/expiry.ts';
 import { type FileKind, pathOf, SEGMENT_KINDS } from './file-names.ts';
 import { isDiskFull } from './full-disk.ts';
 import type { Log } from './log.ts';
-import { planRetention, type RetentionVerdict } from './retention.ts';
+import { type DeletionReason, planRetention, type RetentionVerdict } from './retention.ts';
 import type { Segment } from './segment.ts';
+import type { SegmentSummary } from './summary.ts';
 
 /** Deletes what the retention plan says. It must not overlap with itself or with a cleaning of the same log. */
 export async function applyRetention(log: Log, signal?: AbortSignal): Promise<void> {
@@ -31,24 +35,35 @@ async function removeDue(log: Log, plan: () => RetentionVerdict[]): Promise<void
   await log.flusher.flushClosed().catch((error: unknown) => {
     if (!isDiskFull(error)) throw error;
   });
-  const verdicts = await whenReady(() => {
+  const gone = await whenReady(() => {
     const due = plan().filter(({ baseOffset }) => baseOffset < flushedOffset);
+    const summaries = log.summarise().segments;
     removeFirst(log, due.length);
-    return due;
+    return due.map(({ reason }, index) => ({ ...(summaries[index] as SegmentSummary), reason }));
   });
-  if (verdicts.length === 0) return;
-  const reasons = [...new Set(verdicts.map(({ reason }) => reason))].join(', ');
-  const deleted = verdicts.length === 1 ? '1 segment' : `${verdicts.length} segments`;
-  context.logger.info(`${log.folder}: deleted ${deleted} (${reasons}). It starts at offset ${log.startOffset}.`);
+  if (gone.length === 0) return;
+  for (const [reason, explanation] of Object.entries(explanationsFor(log.config))) {
+    noteDeletion(log, { reason, explanation, segments: gone.filter((segment) => segment.reason === reason) });
+  }
   await context.disk.syncAsync(log.folder);
   log.durableBaseOffset = segments.first.baseOffset;
+}
+
+/** In the order in which retention applies them. */
+function explanationsFor({ tiering, retentionMs, retentionBytes }: LogConfig): Record<DeletionReason, string> {
+  const prefix = tiering ? 'local.' : '';
+  return {
+    'below-start-offset': "every record was below the log's start offset",
+    'over-size': `the rest still holds ${prefix}retention.bytes (${formatBytes(tiering?.localRetentionBytes ?? retentionBytes)})`,
+    expired: `the newest record was older than ${prefix}retention.ms (${formatDuration(tiering?.localRetentionMs ?? retentionMs)})`,
+  };
 }
 
 /** On a full disk the closed segments must still go. */
 function rollIfPossible(log: Log): void {
   try {
     log.writer.giveUpTail();
-    log.roll();
+    log.roll('retention');
   } catch (error) {
     log.warn(`The active segment is due for deletion, but a new one could not be begun: ${messageOf(error)}`);
   }

@@ -3,7 +3,7 @@ import { execFileSync } from 'node:child_process';
 import { existsSync, readFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 
-const FIELD = fileURLToPath(new URL('../../../shared/field', import.meta.url));
+export const FIELD = fileURLToPath(new URL('../../../shared/field', import.meta.url));
 
 export const hasField = existsSync(FIELD);
 export const FIELD_NAMES = ['0.11', '2.8', 'old-formats', '3.9', '4.3', '4.3-killed'].map((name) => `kafka-${name}`);

@@ -1,0 +1,93 @@
+import { expect, it, onTestFinished } from 'vitest';
+import { openOn } from '../../src/library/log/open.ts';
+import { writeFile } from '../../src/platform/files.ts';
+import { buildBatch } from '../../src/record/build.ts';
+import { buildMarker } from '../../src/record/control.ts';
+import { Attribute } from '../../src/record/header.ts';
+import { systemError } from '../support/memory-disk.ts';
+import { seededRandom } from '../support/random.ts';
+import { testMachine } from '../support/test-machine.ts';
+
+it.each([1, 2, 3, 4, 5])(
+  'keeps what was flushed through a loss of power, and no half of an append (seed %i)',
+  async (seed) => {
+    const machine = testMachine();
+    const log = await openOn(machine, '/data', { 'internal.segment.bytes': 500 });
+    const append = async (count: number) => {
+      for (let done = 0; done < count; done++) await log.append([{ value: 'first' }, { value: 'second' }]);
+    };
+    await append(12);
+    await log.flush();
+    await append(12);
+    const again = await openOn(testMachine({ disk: machine.disk.losePower(seededRandom(seed)) }), '/data', {});
+    onTestFinished(() => again.close());
+    const values: string[] = [];
+    for await (const { value } of again.read()) values.push(String(value));
+    expect(values.length).toBeGreaterThanOrEqual(24);
+    expect(values.join('')).toBe('firstsecond'.repeat(again.endOffset / 2));
+  },
+);
+
+it('refuses records on a full disk, and takes them once there is room', async () => {
+  const machine = testMachine();
+  const log = await openOn(machine, '/data', {});
+  await log.append({ value: 'a' });
+  machine.disk.isFull = true;
+  await expect(log.append({ value: 'b' })).rejects.toMatchObject({ code: 'KLAMM_DISK_FULL' });
+  machine.disk.isFull = false;
+  expect(await log.append({ value: 'c' })).toBe(1);
+  await log.close();
+  expect(machine.disk.openFiles).toBe(0);
+});
+
+it('rejects a closing whose sync fails, and lets go of the directory all the same', async () => {
+  const machine = testMachine();
+  const log = await openOn(machine, '/data', {});
+  await log.append({ value: 'a' });
+  machine.disk.before = (operation, path) => {
+    if (operation === 'sync' && path.endsWith('.log')) throw systemError('EIO', path);
+  };
+  await expect(log.close()).rejects.toMatchObject({ code: expect.stringMatching(/^KLAMM_\w+_OFFLINE$/) });
+  machine.disk.before = () => {};
+  await (await openOn(machine, '/data', {})).close();
+});
+
+it('leaves out the aborted transactions and the markers that a broker has written', async () => {
+  const machine = testMachine();
+  await (await openOn(machine, '/data', {})).close();
+  const timestamp = machine.clock.wallMs();
+  const producer = { producerId: 7, producerEpoch: 0 };
+  const batches = [false, true].flatMap((commits, index) => [
+    buildBatch([{ value: Buffer.from(`${commits}`), timestamp }], {
+      ...producer,
+      baseOffset: 2 * index,
+      baseSequence: index,
+      attributes: Attribute.transactional,
+      leaderEpoch: 0,
+    }),
+    buildMarker({ ...producer, baseOffset: 2 * index + 1, commits, coordinatorEpoch: 0, timestamp, leaderEpoch: 0 }),
+  ]);
+  writeFile(machine.disk, `/data/log-0/${'0'.repeat(20)}.log`, Buffer.concat(batches));
+  machine.disk.remove('/data/.kafka_cleanshutdown');
+  const log = await openOn(machine, '/data', {});
+  onTestFinished(() => log.close());
+  const seen: string[] = [];
+  for await (const { offset, value } of log.read()) seen.push(`${offset} ${value}`);
+  expect([seen, log.endOffset]).toEqual([['2 true'], 4]);
+});
+
+it.each([
+  [{}, 0],
+  [{ 'retention.ms': 1000 }, 1],
+])('goes by the settings %j, and never by those from last time', async (config, startOffset) => {
+  const machine = testMachine();
+  const policy = { 'cleanup.policy': 'compact,delete' };
+  const first = await openOn(machine, '/data', { ...policy, 'retention.ms': 1000 });
+  await first.append({ key: 'a', value: 'old' });
+  await first.close();
+  machine.clock.jump(5000);
+  const log = await openOn(machine, '/data', { ...policy, ...config });
+  await machine.clock.advance(3000);
+  expect(log.startOffset).toBe(startOffset);
+  await log.close();
+});
