@@ -1,6 +1,7 @@
 import { KlammError } from '../platform/errors.ts';
 import type { Cluster, TopicMetadata } from './cluster.ts';
 import { type Fetched, type FetchOptions, fetchFrom } from './fetch.ts';
+import { GapWatch } from './gaps.ts';
 import { committedOffsets } from './group-offsets.ts';
 import { leaderOf, nameOf, partitionsOf, type TopicPartition } from './leaders.ts';
 import { type Membership, mustRejoin } from './membership.ts';
@@ -34,6 +35,7 @@ export interface ConsumerOptions extends Required<FetchOptions> {
 export class Consumer {
   readonly #cluster: Cluster;
   readonly #options: ConsumerOptions;
+  readonly #gaps: GapWatch;
   #places: Place[] = [];
   /** The topics and partition counts from which the places were made. */
   #shape: string | undefined;
@@ -44,6 +46,7 @@ export class Consumer {
   constructor(cluster: Cluster, options: ConsumerOptions) {
     this.#cluster = cluster;
     this.#options = options;
+    this.#gaps = new GapWatch(cluster);
   }
 
   get isAtEnd(): boolean {
@@ -89,6 +92,7 @@ export class Consumer {
       else throw outcome;
     }
     this.#isBehind = answers.some(([, { records }]) => records?.length);
+    for (const place of options.stopsAtEnd ? await this.#gaps.check(answers) : []) place.offset = place.endOffset;
     return answers;
   }
 

@@ -20,7 +20,12 @@ import { accepted } from './refusal.ts';
 export const MAX_FETCH_BYTES = 16 * 1024 * 1024;
 export const PARTITION_FETCH_BYTES = 1024 * 1024;
 
-export type Fetched = AnswerOf<typeof Fetch>['responses'][number]['partitions'][number];
+export type Fetched = Pick<
+  AnswerOf<typeof Fetch>['responses'][number]['partitions'][number],
+  'errorCode' | 'lastStableOffset' | 'abortedTransactions' | 'records'
+>;
+
+const NOTHING: Fetched = { errorCode: 0, lastStableOffset: -1, abortedTransactions: null, records: null };
 
 export interface ReadPosition extends TopicPartition {
   readonly offset: number;
@@ -39,7 +44,7 @@ export function fetchFrom<P extends ReadPosition>(
   positions: readonly P[],
   { isolation, maxWaitMs = 0, maxBytes = MAX_FETCH_BYTES, partitionMaxBytes = PARTITION_FETCH_BYTES }: FetchOptions,
 ): Promise<Map<P, Fetched | KlammError>> {
-  return askLeaders(cluster, positions, {
+  return askLeaders<P, Fetched>(cluster, positions, {
     what: 'read',
     lane: 'data',
     async send(connection, own) {
@@ -52,6 +57,8 @@ export function fetchFrom<P extends ReadPosition>(
         topics: topics.map(({ name, partitions }) => ({ topic: name, partitions })),
       };
       const { responses } = accepted('read', await connection.call(Fetch, body, { heldMs: maxWaitMs }));
+      // A broker that enforces a quota leaves every partition out.
+      if (responses.length === 0) return own.map(({ topic, partition }) => ({ topic, partition, ...NOTHING }));
       return flatten(responses.map(({ topic, partitions }) => ({ name: topic, partitions })));
     },
   });

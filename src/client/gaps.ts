@@ -1,0 +1,46 @@
+import { KlammError } from '../platform/errors.ts';
+import type { Cluster } from './cluster.ts';
+import { describeConfigs, Resource, valueIn } from './configs.ts';
+import type { Fetched, ReadPosition } from './fetch.ts';
+import { nameOf } from './leaders.ts';
+
+const EMPTY_ANSWERS_FOR_A_GAP = 3;
+
+/**
+ * For reads that have to reach an end. The cleaner of an older Kafka can remove a log's last records and leave no
+ * batch in their place, and a fetch there gives nothing, for ever.
+ */
+export class GapWatch {
+  readonly #cluster: Cluster;
+  #emptyAnswers = 0;
+  #emptySinceMs = 0;
+
+  constructor(cluster: Cluster) {
+    this.#cluster = cluster;
+  }
+
+  /** Takes the answers of each fetch, and gives the positions that have nothing left before their end. */
+  async check<P extends ReadPosition & { endOffset: number }>(answers: readonly [P, Fetched][]): Promise<P[]> {
+    const [first] = answers;
+    if (!first || answers.some(([, { records }]) => records?.length)) {
+      this.#emptyAnswers = 0;
+      return [];
+    }
+    const { clock, settings } = this.#cluster;
+    if (++this.#emptyAnswers === 1) this.#emptySinceMs = clock.monotonicMs();
+    if (this.#emptyAnswers < EMPTY_ANSWERS_FOR_A_GAP) return [];
+    const ended: P[] = [];
+    for (const [position, { lastStableOffset }] of answers) {
+      // A slow read from a remote tier also gives nothing, but a compacted topic has no such tier.
+      if (lastStableOffset >= position.endOffset && (await this.#isCompacted(position.topic))) ended.push(position);
+    }
+    if (ended.length > 0 || clock.monotonicMs() - this.#emptySinceMs < settings.apiTimeoutMs) return ended;
+    const message = `${nameOf(first[0])} gives no records at offset ${first[0].offset}, though its log goes on.`;
+    throw new KlammError('KLAMM_STALLED', `${message} Check the broker's log, and try again.`);
+  }
+
+  async #isCompacted(topic: string): Promise<boolean> {
+    const settings = await describeConfigs(this.#cluster, Resource.topic, topic);
+    return valueIn(settings, 'cleanup.policy')?.includes('compact') ?? false;
+  }
+}

@@ -1,0 +1,74 @@
+import { BatchCursor } from '../../log/batch-cursor.ts';
+import { pathOf } from '../../log/file-names.ts';
+import { decodeAborted } from '../../log/txn-index.ts';
+import type { Disk } from '../../platform/disk.ts';
+import { KlammError } from '../../platform/errors.ts';
+import { readFile } from '../../platform/files.ts';
+import { Attribute, type BatchHeader, hasValidChecksum } from '../../record/header.ts';
+import { folderOf } from '../source-parts.ts';
+import { expectTopic, type NodeSource, type PartitionView } from '../view.ts';
+import type { RecordSource, VisitBatch } from './record-source.ts';
+
+const WINDOW_BYTES = 1024 * 1024;
+
+function readPartition(disk: Disk, view: PartitionView, caveats: Set<string>, visit: VisitBatch): void {
+  const { segments, logStartOffset } = view.log;
+  const folder = folderOf(view);
+  const upcoming = segments
+    .flatMap(({ baseOffset }) => decodeAborted(readFile(disk, pathOf(folder, baseOffset, '.txnindex'))))
+    .sort((a, b) => b.firstOffset - a.firstOffset);
+  /** For each producer, the marker of its latest aborted transaction that has begun. */
+  const abortedUntil = new Map<number, number>();
+  const isCommitted = ({ attributes, producerId, lastOffset }: BatchHeader): boolean => {
+    for (let next = upcoming.at(-1); next && next.firstOffset <= lastOffset; next = upcoming.at(-1)) {
+      abortedUntil.set(next.producerId, next.markerOffset);
+      upcoming.pop();
+    }
+    if (attributes & Attribute.control) return false;
+    return !(attributes & Attribute.transactional) || lastOffset > (abortedUntil.get(producerId) ?? -1);
+  };
+
+  const window = Buffer.allocUnsafeSlow(WINDOW_BYTES);
+  let nextOffset = logStartOffset;
+  for (const { baseOffset, sizeBytes } of segments) {
+    const path = pathOf(folder, baseOffset, '.log');
+    const damaged = (position: number, cause: string): unknown =>
+      caveats.add(`${path}, byte ${position}: ${cause}, so the rest of the file is left out. Run \`klamm verify\`.`);
+    if (sizeBytes === 0) continue;
+    if (!disk.stat(path)) {
+      caveats.add(`The broker removed segments of ${folder} during the reading. Run the command again.`);
+      continue;
+    }
+    const file = disk.open(path, 'read');
+    const cursor = new BatchCursor(file, 0, sizeBytes, window);
+    try {
+      for (let header = cursor.next(); header; header = cursor.next()) {
+        if (header.lastOffset < nextOffset) continue;
+        if (!hasValidChecksum(cursor.bytes()))
+          throw new KlammError('KLAMM_CORRUPT_BATCH', 'the checksum does not match');
+        nextOffset = header.lastOffset + 1;
+        if (isCommitted(header)) visit(cursor.bytes(), header);
+      }
+      if (cursor.damage) damaged(cursor.position, cursor.damage);
+    } catch (error) {
+      if (!(error instanceof KlammError)) throw error;
+      damaged(cursor.position, error.message);
+    } finally {
+      file.close();
+    }
+  }
+}
+
+/** The segments that lie in a directory. Nothing is locked or written. */
+export async function directoryRecords(disk: Disk, source: NodeSource, topic: string): Promise<RecordSource> {
+  const { partitions: views, offline } = await expectTopic(source, topic);
+  const caveats = new Set(offline.map(({ partition, cause }) => `${topic}-${partition} is left out. ${cause}`));
+  for (const view of views) for (const damage of view.damage) caveats.add(damage);
+  const partitions = views.map((view) => ({
+    partition: view.partition,
+    startOffset: view.log.logStartOffset,
+    endOffset: view.log.lastStableOffset,
+    read: async (visit: VisitBatch) => readPartition(disk, view, caveats, visit),
+  }));
+  return { topic, partitions, caveats };
+}

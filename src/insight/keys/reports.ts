@@ -1,0 +1,120 @@
+import type { Random } from '../../platform/random.ts';
+import { type LogRecord, recordAt } from '../../record/records.ts';
+import { type KeyCount, KeyCounter } from './hottest.ts';
+import { type RecordSource, type ScanOptions, scan } from './record-source.ts';
+
+/** What is kept of each value in a history. The latest record is kept whole. */
+const MAX_HISTORY_BYTES = 4096;
+
+export interface PartitionLoad {
+  partition: number;
+  records: number;
+  /** Of keys and values, before compression. */
+  sizeBytes: number;
+}
+
+export interface KeysReport {
+  records: number;
+  keyless: number;
+  tombstones: number;
+  distinctKeys: number;
+  /** Otherwise `distinctKeys` is an estimate, and a key may have `uncounted` more records. */
+  isExact: boolean;
+  /** The busiest partition's records, over the mean. */
+  skew: number;
+  partitions: PartitionLoad[];
+  hottest: KeyCount[];
+}
+
+export async function reportKeys(
+  source: RecordSource,
+  options: ScanOptions,
+  top: number,
+  random: Random,
+): Promise<KeysReport> {
+  const counter = new KeyCounter(random.bytes(16));
+  const loads = new Map(source.partitions.map(({ partition }) => [partition, { partition, records: 0, sizeBytes: 0 }]));
+  let [records, keyless, tombstones] = [0, 0, 0];
+  await scan(source, options, ({ bytes, keyAt, keyBytes, valueBytes }, _, partition) => {
+    const [load, sizeBytes] = [loads.get(partition) as PartitionLoad, Math.max(0, keyBytes) + Math.max(0, valueBytes)];
+    records++;
+    load.records++;
+    load.sizeBytes += sizeBytes;
+    if (keyBytes < 0) keyless++;
+    else counter.add(bytes, keyAt, keyBytes, sizeBytes, partition);
+    if (keyBytes >= 0 && valueBytes < 0) tombstones++;
+  });
+  const partitions = [...loads.values()];
+  const busiest = partitions.reduce((max, load) => Math.max(max, load.records), 0);
+  const skew = records === 0 ? 1 : (busiest * partitions.length) / records;
+  return {
+    records,
+    keyless,
+    tombstones,
+    distinctKeys: counter.distinct(),
+    isExact: counter.isExact,
+    skew,
+    partitions,
+    hottest: counter.hottest(top),
+  };
+}
+
+export interface KeyRecord extends LogRecord {
+  partition: number;
+  /** Of the whole value, or -1 for a tombstone. */
+  valueBytes: number;
+}
+
+export interface KeyHistory {
+  records: number;
+  partitions: number[];
+  latest: KeyRecord | undefined;
+  /** The last ones, oldest first. */
+  history: KeyRecord[];
+}
+
+/** Each list keeps its order, and between the two the older timestamp goes first. */
+function merged(first: KeyRecord[], second: KeyRecord[], limit: number): KeyRecord[] {
+  const newestFirst: KeyRecord[] = [];
+  while (newestFirst.length < limit) {
+    const isFirstNewer = (first.at(-1)?.timestamp ?? -Infinity) > (second.at(-1)?.timestamp ?? -Infinity);
+    const next = (isFirstNewer ? first : second).pop();
+    if (!next) break;
+    newestFirst.push(next);
+  }
+  return newestFirst.reverse();
+}
+
+function shortened(record: KeyRecord): KeyRecord {
+  const { value } = record;
+  return value && value.length > MAX_HISTORY_BYTES
+    ? { ...record, value: Buffer.from(value.subarray(0, MAX_HISTORY_BYTES)) }
+    : record;
+}
+
+/** Looks in every partition, as producers differ in where they send a key, and a topic may have grown. */
+export async function reportKey(
+  source: RecordSource,
+  options: ScanOptions,
+  key: Buffer,
+  limit: number,
+): Promise<KeyHistory> {
+  const report: KeyHistory = { records: 0, partitions: [], latest: undefined, history: [] };
+  let [recent, last]: [KeyRecord[], KeyRecord | undefined] = [[], undefined];
+  const endPartition = (): void => {
+    if (!last) return;
+    report.partitions.push(last.partition);
+    if (last.timestamp >= (report.latest?.timestamp ?? -Infinity)) report.latest = last;
+    report.history = merged(report.history, recent.splice(0), limit);
+  };
+  await scan(source, options, (cursor, header, partition) => {
+    const { bytes, keyAt, keyBytes, valueBytes } = cursor;
+    if (keyBytes !== key.length || key.compare(bytes, keyAt, keyAt + keyBytes) !== 0) return;
+    if (partition !== last?.partition) endPartition();
+    report.records++;
+    last = { ...recordAt(cursor, header), partition, valueBytes: Math.max(-1, valueBytes) };
+    if (recent.push(shortened(last)) >= 2 * limit) recent = recent.slice(limit);
+  });
+  endPartition();
+  return report;
+}
