@@ -102,7 +102,31 @@ fetch_pytest() {
   python3 -m pip install -q --only-binary :all: --target "$1" -r "$root/examples/pytest/requirements.txt"
 }
 
+# from_conda PROGRAM PACKAGE FOLDER: links the program on the PATH, or else copies conda-forge's.
+from_conda() {
+  if has "$1"; then
+    ln -s "$(command -v "$1")" "$3/$1"
+    return
+  fi
+  if ! has micromamba; then
+    echo "Missing: $1. Install it, or micromamba to fetch it from conda-forge, then run this again." >&2
+    exit 1
+  fi
+  micromamba create -q -y -p "$3/env" -c conda-forge "$2"
+  cp "$3/env/bin/$1" "$3"
+  rm -r "$3/env"
+}
+
+fetch_minio() { from_conda minio minio-server "$1"; }
+
+fetch_hdfs() {
+  mvn -q -B -f "$root/test/interop/hdfs/pom.xml" dependency:copy-dependencies -DoutputDirectory="$1"
+  javac -proc:none -nowarn -cp "$1/*" -d "$1" "$root/test/interop/hdfs/MiniHdfs.java"
+}
+
 install_programs
+build minio fetch_minio /dev/null
+build hdfs fetch_hdfs test/interop/hdfs
 build jest fetch_jest examples/jest/package.json
 build pytest fetch_pytest examples/pytest/requirements.txt
 build jmx-exporter fetch_jmx_exporter test/interop/jmx-exporter

@@ -176,3 +176,15 @@ tests:
           - exp_labels: { severity: warning, topic: "orders", partition: "0" }
             exp_annotations:
               summary: orders-0 has over 5,000 segments. Raise segment.bytes or segment.ms.
+
+  - interval: 1m
+    input_series:
+      - { series: 'klamm_remote_troubled_partitions{topic="orders"}', values: 0x10 2x30 }
+    alert_rule_test:
+      - { alertname: KlammRemoteStorageFailing, eval_time: 20m }
+      - alertname: KlammRemoteStorageFailing
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: { severity: warning, topic: orders }
+            exp_annotations:
+              summary: The remote store fails orders, whose segments pile up on the disk. klamm doctor gives the cause.

@@ -99,3 +99,10 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.topic }}-{{ $labels.partition }} has over 5,000 segments. Raise segment.bytes or segment.ms."
+
+      - alert: KlammRemoteStorageFailing
+        expr: klamm_remote_troubled_partitions > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: The remote store fails {{ $labels.topic }}, whose segments pile up on the disk. klamm doctor gives the cause.

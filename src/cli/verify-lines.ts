@@ -33,6 +33,16 @@ function verdictOf({ counts, findings, repair, stoppedCleanly }: VerifyReport): 
   return lines;
 }
 
+function remoteLines({ partitions, isRemoteChecked }: VerifyReport): string[] {
+  const remotes = partitions.flatMap(({ remote }) => remote ?? []);
+  if (remotes.length === 0) return isRemoteChecked ? ['The store has nothing of these partitions.'] : [];
+  const sum = (field: keyof (typeof remotes)[number]): number =>
+    remotes.reduce((total, each) => total + each[field], 0);
+  const held = `${counted(sum('segments'), 'remote segment')}, ${formatBytes(sum('sizeBytes'))}`;
+  const lag = `${formatBytes(sum('lagBytes'))} wait for their upload.`;
+  return [isRemoteChecked ? `Checked ${held}. ${lag}` : `Not checked, without --remote: ${held}. ${lag}`];
+}
+
 export function verifyLines(report: VerifyReport): string[] {
   const { counts, findings, partitions, repair } = report;
   const short = (path: string): string => relative(report.path, path) || '.';
@@ -52,7 +62,7 @@ export function verifyLines(report: VerifyReport): string[] {
     if (counts[severity] > shown.length)
       lines.push(`${severity.padEnd(9)} and ${counts[severity] - shown.length} more`);
   }
-  const sum = (field: Exclude<keyof PartitionReport, 'name'>): number =>
+  const sum = (field: Exclude<keyof PartitionReport, 'name' | 'remote'>): number =>
     partitions.reduce((total, each) => total + each[field], 0);
   const parts = [
     counted(partitions.length, 'partition'),
@@ -60,5 +70,5 @@ export function verifyLines(report: VerifyReport): string[] {
     counted(sum('batches'), 'good batch', 'good batches'),
   ];
   const summary = `Checked ${report.path}: ${parts.join(', ')}, ${formatBytes(sum('sizeBytes'))}.`;
-  return [...lines, ...(lines.length > 0 ? [''] : []), summary, verdictOf(report).join(' ')];
+  return [...lines, ...(lines.length > 0 ? [''] : []), summary, ...remoteLines(report), verdictOf(report).join(' ')];
 }

@@ -1,15 +1,24 @@
+import { openShelf } from '../app/open-shelf.ts';
 import { formatBytes } from '../config/units.ts';
+import { withRemoteTier } from '../insight/verify/remote.ts';
 import { repair } from '../insight/verify/repair.ts';
 import type { VerifyReport } from '../insight/verify/report.ts';
 import { verify } from '../insight/verify/verify.ts';
+import { systemClock } from '../platform/clock.ts';
+import { KlammError } from '../platform/errors.ts';
 import { nodeDisk } from '../platform/node-disk.ts';
-import { printJson, printLines } from './output.ts';
+import { systemRandom } from '../platform/random.ts';
+import type { Shelf } from '../tiering/shelf.ts';
+import { readBrokerSettings } from './broker-settings.ts';
+import { printJson, printLines, remark } from './output.ts';
 import { showProgress } from './progress.ts';
 import { verifyLines } from './verify-lines.ts';
 
 export interface VerifyFlags {
   repair?: true;
   deep?: true;
+  remote?: string | true;
+  override?: string[];
   json?: true;
 }
 
@@ -19,13 +28,31 @@ function exitCodeOf({ counts, repair: done }: VerifyReport): number {
   return counts.problem > 0 ? 2 : 0;
 }
 
+function shelfFor({ remote, override = [] }: VerifyFlags): Shelf | undefined {
+  if (!remote && override.length > 0)
+    throw new KlammError('KLAMM_BAD_SETTING', '--override is for --remote. Add that.');
+  if (!remote) return undefined;
+  const { settings, warnings } = readBrokerSettings(remote === true ? undefined : remote, override);
+  for (const warning of warnings) remark(warning);
+  return openShelf({ disk: nodeDisk, clock: systemClock, random: systemRandom }, settings).shelf;
+}
+
 export async function runVerify(path: string, flags: VerifyFlags): Promise<void> {
+  const shelf = shelfFor(flags);
+  const downloads = showProgress('Downloading', formatBytes);
+  let downloadedBytes = 0;
+  const onBytes = (count: number): void => {
+    downloadedBytes += count;
+    downloads.update(downloadedBytes);
+  };
   const progress = showProgress(flags.repair ? 'Repairing' : 'Verifying', formatBytes);
   const options = { opensRecords: flags.deep === true, onProgress: progress.update };
   let report: VerifyReport;
   try {
     report = await (flags.repair ? repair : verify)(nodeDisk, path, options);
+    report = await withRemoteTier(nodeDisk, report, shelf && { shelf, onBytes });
   } finally {
+    downloads.clear();
     progress.clear();
   }
   process.exitCode = exitCodeOf(report);

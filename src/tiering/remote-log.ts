@@ -68,6 +68,10 @@ export class RemoteLog {
     return this.isKnown || segments.length > 0 ? startOffsetOf(this.#catalog, this.log.startOffset) : deletedBefore;
   }
 
+  get trouble(): string | undefined {
+    return this.loss ?? this.problem ?? this.readProblem?.cause;
+  }
+
   expectKnown(): void {
     if (this.isKnown) return;
     const cause = this.problem ?? 'It is being read.';
@@ -81,7 +85,7 @@ export class RemoteLog {
       startOffset: this.startOffset,
       uploadedOffset: this.isConfirmed ? uploadedOffset : 0,
       segments: jumps.length === 0 ? segments : segments.map((each) => ({ ...each, ...aged(each, jumps) })),
-      problem: this.loss ?? this.problem ?? this.readProblem?.cause,
+      problem: this.trouble,
     };
   }
 

@@ -41,10 +41,10 @@ export class MemoryBroker extends BrokerRequests {
     this.node = node;
   }
 
-  static async open(machine: TestMachine, settings: Settings = {}, descriptorLimit = 1024) {
+  static async open(machine: TestMachine, settings: Settings = {}, descriptorLimit = 1024, openRemoteIo = undefined) {
     const entries = Object.entries({ 'log.dirs': '/data', 'klamm.log.dir.reserve.bytes': 0, ...settings });
     const file = new Map(entries.map(([name, value]) => [name, `${value}`]));
-    return new MemoryBroker(machine, await openNode({ machine, settings: file, descriptorLimit }));
+    return new MemoryBroker(machine, await openNode({ machine, settings: file, descriptorLimit, openRemoteIo }));
   }
 
   #handle(api, version, body) {

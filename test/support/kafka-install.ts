@@ -9,7 +9,7 @@ const CACHE = join(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'kla
 export const QUICK_JVM = ['-Xmx400M', '-XX:+UseSerialGC', '-XX:TieredStopAtLevel=1', '-XX:-UsePerfData'];
 
 export function installed(
-  name: 'kafka' | 'launchers' | 'spring-boot' | 'jmx-exporter' | 'promtool' | 'jest' | 'pytest',
+  name: 'kafka' | 'launchers' | 'spring-boot' | 'jmx-exporter' | 'promtool' | 'jest' | 'pytest' | 'minio' | 'hdfs',
 ): string {
   const folder = join(CACHE, name);
   if (!existsSync(folder)) throw new Error(`${folder} is missing. Run scripts/install-interop.sh.`);

@@ -1,4 +1,5 @@
 import type { Command } from 'commander';
+import { repeated } from '../options.ts';
 import type { VerifyFlags } from '../verify.ts';
 
 const NOTES = `
@@ -12,7 +13,8 @@ Exit codes:
 
 Examples:
   klamm verify ./klamm-data
-  klamm verify --repair /var/lib/kafka/orders-0`;
+  klamm verify --repair /var/lib/kafka/orders-0
+  klamm verify ./klamm-data --remote server.properties`;
 
 export function defineVerify(program: Command): void {
   program
@@ -21,6 +23,11 @@ export function defineVerify(program: Command): void {
     .argument('<directory>', "one of log.dirs, or a partition's folder")
     .option('--repair', 'rebuild what is derived, and salvage the good batches; the broker must be stopped')
     .option('--deep', 'also decompress every batch and walk its records')
+    .option(
+      '--remote [server.properties]',
+      'also download and check the remote tier, in the store that the settings name',
+    )
+    .option('--override <key=value>', 'with --remote, set one setting; can be repeated', repeated)
     .option('--json', 'print the report as JSON')
     .addHelpText('after', NOTES)
     .action(async (path: string, flags: VerifyFlags) => {

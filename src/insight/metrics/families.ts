@@ -6,6 +6,7 @@ import type { Family } from './family.ts';
 import { GROUP_FAMILIES } from './groups.ts';
 import { PARTITION_FAMILIES } from './partitions.ts';
 import { PROCESS_FAMILIES } from './process.ts';
+import { TIERING_FAMILIES } from './tiering.ts';
 import { TRAFFIC_FAMILIES } from './traffic.ts';
 
 /** Every metric. After a change, run scripts/generate-metrics-doc.ts. */
@@ -15,6 +16,7 @@ export const FAMILIES: readonly Family[] = [
   ...CLEANER_FAMILIES,
   ...DIRECTORY_FAMILIES,
   ...TRAFFIC_FAMILIES,
+  ...TIERING_FAMILIES,
   ...BROKER_FAMILIES,
   ...GROUP_FAMILIES,
   ...PROCESS_FAMILIES,

@@ -31,7 +31,7 @@ export const PARTITION_FAMILIES: readonly Family[] = [
   kafkaGauge(`${LOG}NumLogSegments`, "A partition's local segments.",
     perLog((log) => log.segments.all.length)),
   kafkaGauge(`${LOG}LogStartOffset`, 'The first offset that can be read.',
-    perLog((log) => log.startOffset)),
+    perLog((log) => log.earliestOffset)),
   kafkaGauge(`${LOG}LogEndOffset`, 'The offset that the next record gets.',
     perLog((log) => log.endOffset)),
   kafkaGauge(`${LOG}RetentionSizeInPercent`, 'Size as a percentage of retention.bytes, or 0 without that limit.',

@@ -18,6 +18,7 @@ export type FindingKind =
   | 'identity'
   | 'metadata'
   | 'leftover'
+  | 'remote'
   | 'unreadable';
 
 /** Both ends count. */
@@ -54,6 +55,8 @@ export interface PartitionReport {
   records: number;
   startOffset: number;
   endOffset: number;
+  /** Of a tiered partition. The fields above tell of its local part. `lagBytes` are closed and not yet uploaded. */
+  remote?: { segments: number; sizeBytes: number; lagBytes: number };
 }
 
 export interface VerifyReport {
@@ -64,6 +67,8 @@ export interface VerifyReport {
   counts: Record<Severity, number>;
   findings: Finding[];
   partitions: PartitionReport[];
+  /** Whether the store was read, and not only the folders' lists of what it holds. */
+  isRemoteChecked?: boolean;
   repair?: { count: number; lostOffsetCount: number; actions: Repair[] };
 }
 
