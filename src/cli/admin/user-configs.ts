@@ -1,4 +1,3 @@
-// The entities that have quotas, and the users' SCRAM passwords.
 import type { Cluster } from '../../client/cluster.ts';
 import { accepted } from '../../client/refusal.ts';
 import { inJavaOrder } from '../../config/java-order.ts';
@@ -7,6 +6,7 @@ import { AlterClientQuotas } from '../../protocol/messages/alter-client-quotas.t
 import { DescribeClientQuotas } from '../../protocol/messages/describe-client-quotas.ts';
 import { mistake } from '../definitions/shared.ts';
 import type { Changes, Entity } from './entities.ts';
+import { alterPasswords, isMechanism, passwordLines } from './passwords.ts';
 import { printExact } from './print.ts';
 
 const Match = { exact: 0, default: 1, any: 2 } as const;
@@ -46,6 +46,8 @@ async function quotaLines(cluster: Cluster, entities: readonly Entity[]): Promis
 
 export async function describeUsers(cluster: Cluster, entities: readonly [Entity, ...Entity[]]): Promise<void> {
   await printExact(await quotaLines(cluster, entities));
+  const [{ type, name }, other] = entities;
+  if (type === 'users' && name !== null && !other) await printExact(await passwordLines(cluster, name));
 }
 
 export async function alterUsers(
@@ -53,6 +55,14 @@ export async function alterUsers(
   entities: readonly [Entity, ...Entity[]],
   changes: Changes,
 ): Promise<void> {
+  const keys = [...changes.added.keys(), ...changes.deleted];
+  if (keys.some(isMechanism)) {
+    const [{ type, name }, other] = entities;
+    if (type !== 'users' || !name || other)
+      throw mistake('A password belongs to one user. Name only that, with --user.');
+    if (!keys.every(isMechanism)) throw mistake('Change passwords and quotas in separate commands.');
+    return alterPasswords(cluster, name, changes);
+  }
   const ops = [
     ...changes.deleted.map((key) => ({ key, remove: true })),
     ...[...changes.added].map(([key, text]) => {

@@ -54,7 +54,7 @@ export function defineTopics(program: Command): void {
     .option('--unavailable-partitions', 'describe only partitions without a leader')
     .option('--under-min-isr-partitions', 'describe only partitions below min.insync.replicas')
     .option('--at-min-isr-partitions', 'describe only partitions at min.insync.replicas')
-    .option('--partition-size-limit-per-response <count>', 'partitions to ask for at a time', whole(1, 2 ** 31 - 1));
+    .option('--partition-size-limit-per-response <count>', 'the most partitions in one request', whole(1, 2 ** 31 - 1));
   refuse(withConnectFlags(command), {
     '--delete-config <name>': 'use `klamm configs --alter --delete-config`',
     '--zookeeper <address>': 'use --bootstrap-server',
