@@ -56,15 +56,18 @@ export interface Deletion {
   readonly reason: string;
   /** Completes "since ...". */
   readonly explanation: string;
+  /** Remote storage still has them. */
+  readonly isLocalCopy?: boolean;
   readonly segments: readonly { baseOffset: number; endOffset: number; sizeBytes: number }[];
 }
 
-export function noteDeletion({ context, folder, startOffset }: Log, { reason, explanation, segments }: Deletion): void {
+export function noteDeletion(log: Log, { reason, explanation, segments, isLocalCopy }: Deletion): void {
+  const { context, folder, earliestOffset: startOffset } = log;
   const [baseOffset, endOffset] = [segments[0]?.baseOffset, segments.at(-1)?.endOffset];
   if (endOffset === undefined) return;
   const sizeBytes = segments.reduce((sum, segment) => sum + segment.sizeBytes, 0);
   count(context.activity.deletions, reason, segments.length);
-  const what = `${segments.length} segment${segments.length === 1 ? '' : 's'}`;
+  const what = `${isLocalCopy ? 'the local copy of ' : ''}${segments.length} segment${segments.length === 1 ? '' : 's'}`;
   context.logger.info(
     `${folder}: deleted ${what} (offsets ${baseOffset} to ${endOffset - 1}, ${formatBytes(sizeBytes)}), since ${explanation}. The log starts at offset ${startOffset}.`,
     { event: 'deletion', folder, reason, segments: segments.length, baseOffset, endOffset, sizeBytes, startOffset },

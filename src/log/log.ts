@@ -47,6 +47,8 @@ export class Log {
   #config: LogConfig;
   readonly #health: DirectoryHealth | undefined;
   #failure: KlammError | undefined;
+  /** Kept beside the signal, which is slow to ask when there are thousands. */
+  #isClosing = false;
   readonly #closing = new AbortController();
   #warnedAtMs = -Infinity;
 
@@ -123,7 +125,7 @@ export class Log {
   }
 
   get isUsable(): boolean {
-    return !this.failure && !this.#closing.signal.aborted;
+    return !this.failure && !this.#isClosing;
   }
 
   get earliestOffset(): number {
@@ -138,7 +140,7 @@ export class Log {
   /** For the start of any step that follows an `await`. */
   expectUsable(): void {
     if (this.failure) throw this.failure;
-    this.#closing.signal.throwIfAborted();
+    if (this.#isClosing) this.#closing.signal.throwIfAborted();
   }
 
   /** May throw NotReady. */
@@ -223,6 +225,7 @@ export class Log {
 
   #beginClosing(): void {
     this.flusher.unschedule();
+    this.#isClosing = true;
     this.#closing.abort(new KlammError('KLAMM_LOG_CLOSED', `${this.folder} is closed.`));
   }
 }

@@ -43,7 +43,8 @@ async function removeDue(log: Log, plan: () => RetentionVerdict[]): Promise<void
   });
   if (gone.length === 0) return;
   for (const [reason, explanation] of Object.entries(explanationsFor(log.config))) {
-    noteDeletion(log, { reason, explanation, segments: gone.filter((segment) => segment.reason === reason) });
+    const isLocalCopy = Boolean(log.config.tiering) && reason !== 'below-start-offset';
+    noteDeletion(log, { reason, explanation, isLocalCopy, segments: gone.filter((each) => each.reason === reason) });
   }
   await context.disk.syncAsync(log.folder);
   log.durableBaseOffset = segments.first.baseOffset;
