@@ -54,6 +54,8 @@ function admit(log: Log, emptyRun: PendingRun, append: Append, nowMs: number): b
   const { config } = log;
   const { header } = append;
   try {
+    // The run before this one may have taken the directory offline.
+    if (log.failure) throw log.failure;
     if (header.sizeBytes > config.segmentBytes) {
       const message = `The batch has ${header.sizeBytes} bytes, and a segment holds ${config.segmentBytes}.`;
       throw new ApiError(ErrorCode.RECORD_LIST_TOO_LARGE, message);

@@ -24,6 +24,7 @@ export const BROKER_CHOICES: Choices = {
   'log.retention.check.interval.ms': [40, 400],
   'log.flush.offset.checkpoint.interval.ms': [15, 200, 60_000],
   'log.flush.start.offset.checkpoint.interval.ms': [30, 60_000],
+  'klamm.log.dir.reserve.bytes': [0, 200],
   'log.cleaner.backoff.ms': [30, 200],
   'log.cleaner.threads': [1, 2],
   'log.cleaner.dedupe.buffer.size': [400, 1 << 20],

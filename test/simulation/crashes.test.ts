@@ -14,6 +14,7 @@ const TARGETS: [RegExp, number][] = [
   [/./, 100],
   [/^(write|sync|rename|remove|truncate)/, 300],
   [/^write .*\d\.log$/, 30],
+  [/^sync .*\d\.log$/, 10],
   [/\.(cleaned|swap)$/, 60],
   [/^(rename|remove) .*\d\.(log|index|timeindex|snapshot)/, 20],
   [/^sync .*-\d$/, 10],
@@ -30,6 +31,7 @@ async function crashOnce(simulation: Simulation): Promise<void> {
   simulation.onOperation = (operation, path) => {
     if (!target.test(`${operation} ${path}`) || left-- !== 0) return;
     simulation.note(`at ${operation} ${path}`);
+    if (random.chance(0.15)) simulation.failOperation(operation, path, kind);
     simulation.crash(kind);
   };
   const maxSteps = random.pick([4, MAX_STEPS_PER_CRASH, MAX_STEPS_PER_CRASH]);

@@ -96,11 +96,7 @@ export class PartitionModel {
     const present = this.#match(observed.records);
     const unsafe = hasLostPower ? this.records.filter(({ offset }) => offset >= safeOffset) : [];
     const missing = new Set(unsafe.filter((record) => !present.has(record)));
-    for (const { offset } of missing) {
-      const next = observed.records.find((record) => record.offset > offset)?.offset ?? endOffset;
-      const isAtEnd = observed.baseOffsets.some((base) => base > offset && base <= next);
-      assert(offset < startOffset || isAtEnd, `offset ${offset} left a hole in a segment`);
-    }
+    for (const { offset } of missing) assert(offset < startOffset, `offset ${offset} is lost, and leaves a hole`);
     this.records = this.records.filter((record) => !missing.has(record));
     this.#checkRemovals(present, startOffset);
     this.#rewindProducers(endOffset, new Set([...missing].map(({ offset }) => offset)), hasLostPower);

@@ -2,11 +2,12 @@ import assert from 'node:assert/strict';
 import { inlineRunner } from '../../src/platform/jobs.ts';
 import type { Settings } from '../support/broker-requests.ts';
 import { ManualClock, settle } from '../support/manual-clock.ts';
-import { MemoryDisk } from '../support/memory-disk.ts';
+import { MemoryDisk, systemError } from '../support/memory-disk.ts';
 import { type SeededRandom, seededRandom } from '../support/random.ts';
 import { testMachine } from '../support/test-machine.ts';
 import { MemoryBroker, type TestMachine } from './memory-broker.ts';
 import { observe } from './observe.ts';
+import { spoilIndex } from './spoil.ts';
 import { type Choices, Workload } from './workload.ts';
 
 export type CrashKind = 'kill' | 'power';
@@ -41,6 +42,9 @@ export class Simulation {
   #disk = new MemoryDisk(() => this.clock.wallMs());
   #hasLostPower = false;
   #hasCrashed = false;
+  #hasSpoiled = false;
+  /** An operation has failed, and this is how the process will end. */
+  #doom: CrashKind | undefined;
 
   constructor(seed: number, topicChoices: Choices, brokerChoices: Choices) {
     const random = seededRandom(seed);
@@ -80,8 +84,36 @@ export class Simulation {
     );
     assert(await clock.advanceUntil(() => disk.isDead || outcome !== undefined, MAX_WAIT_MS), `${what} hangs`);
     this.workload.allow(clock.wallMs());
-    if (outcome?.error) throw outcome.error;
+    if (this.#doom && !disk.isDead) await this.#linger(what !== 'stop' && what !== 'start' && !disk.isFull);
+    else if (outcome?.error) throw outcome.error;
     return !disk.isDead;
+  }
+
+  /** For `onOperation`: the disk fails this one. The broker lives on for a while, and then `kind` ends it. */
+  failOperation(operation: string, path: string, kind: CrashKind): never {
+    this.#doom = kind;
+    if (operation === 'sync' && /-\d\//.test(path)) this.#disk.forget(path);
+    throw systemError('EIO', path);
+  }
+
+  /** Clients may be refused now, but whatever is acknowledged counts. */
+  async #linger(isRunning: boolean): Promise<void> {
+    const { broker, clock, random, workload } = this;
+    const tasks: (() => Promise<unknown>)[] = [() => clock.sleep(random.pick([1, 100]))];
+    for (const model of workload.partitions) {
+      if (broker?.stored(model.topic, model.index)) tasks.push(() => workload.produce(broker, model));
+    }
+    if (random.chance(0.5)) tasks.push(async () => broker?.node.close());
+    for (const task of isRunning ? tasks : []) {
+      let isOver = false;
+      const end = () => {
+        isOver = true;
+      };
+      task().then(end, end);
+      assert(await clock.advanceUntil(() => isOver, MAX_WAIT_MS), 'the broker hangs after an I/O error');
+      workload.allow(clock.wallMs());
+    }
+    this.crash(this.#doom);
   }
 
   #newMachine(): TestMachine {
@@ -126,7 +158,24 @@ export class Simulation {
     this.#disk = kind === 'kill' ? this.#disk.kill(this.random) : this.#disk.losePower(this.random);
     this.#hasLostPower ||= kind === 'power';
     this.#hasCrashed = true;
+    this.#doom = undefined;
     this.broker = undefined;
+  }
+
+  /** As `start`, perhaps with an index spoiled first, or on a full disk. */
+  async #startInAdversity(): Promise<void> {
+    const { random, workload } = this;
+    if (random.chance(0.2)) {
+      const { onOperation } = this;
+      this.onOperation = () => {};
+      this.note(spoilIndex(this.#disk, `${this.#settings['log.dirs']}`.split(','), random));
+      this.#hasSpoiled = true;
+      this.onOperation = onOperation;
+    }
+    const isSettled = [...workload.topics.values()].every(
+      ({ isInDoubt, settings }) => !isInDoubt && settings.length === 1,
+    );
+    return workload.topics.size > 0 && isSettled && random.chance(0.15) ? this.#fillDisk() : this.start();
   }
 
   /** Starts the broker and checks every partition, unless a crash comes first. */
@@ -162,7 +211,9 @@ export class Simulation {
 
   #expectNoComplaints(): void {
     const isExpected = (line: string) =>
-      /A batch was refused|ENOSPC|is full/.test(line) || (this.#hasCrashed && AFTERMATH.test(line));
+      /A batch was refused|ENOSPC|is full/.test(line) ||
+      (this.#hasCrashed && AFTERMATH.test(line)) ||
+      (this.#hasSpoiled && /^Rebuilt the|is not as old as its index said/.test(line));
     const [complaint] = this.broker.complaints.filter((line) => !isExpected(line));
     assert(!complaint, `the broker complains: ${complaint}`);
   }
@@ -206,6 +257,7 @@ export class Simulation {
     for (const { producers } of this.workload.partitions) {
       for (const batch of producers.flatMap(({ batches }) => batches)) batch.mayLackSnapshot = true;
     }
+    if (!this.broker) await this.start();
     await this.wait(100);
     if (this.broker && this.random.chance(0.6)) {
       await this.stop();
@@ -218,7 +270,7 @@ export class Simulation {
   /** One thing that a client, an operator or the calendar does. */
   async step(): Promise<void> {
     const { random, workload } = this;
-    if (!this.broker) return this.start();
+    if (!this.broker) return this.#startInAdversity();
     const name = random.pick(TOPICS);
     const topic = workload.topics.get(name);
     if (!topic) return this.act(`create ${name}`, (broker) => workload.createTopic(broker, name));

@@ -89,7 +89,9 @@ export class Workload {
   /** Several requests in a row, with no wait for their answers. A pause between two ends a run. */
   async produce(broker: MemoryBroker, model: PartitionModel, count = this.#random.pick([1, 2, 6])): Promise<void> {
     const random = this.#random;
-    if (model.producers.length < MAX_PRODUCERS) model.producers.push({ id: await broker.newProducerId(), batches: [] });
+    const { controller } = broker.node.broker;
+    if (model.producers.length < MAX_PRODUCERS)
+      model.producers.push({ id: await controller.nextProducerId(), batches: [] });
     const answers: Promise<void>[] = [];
     for (let sent = 0; sent < count; sent++) {
       const producer = random.chance(0.6) ? random.pick(model.producers) : undefined;

@@ -96,6 +96,7 @@ export class MemoryDisk implements Disk {
   #root: FolderNode;
   #locks = new Set<string>();
   #isDead = false;
+  #forgotten = new Set<FileNode | FolderNode | undefined>();
   #tearWrite: ((random: SeededRandom) => void) | undefined;
 
   constructor(wallMs: () => number = Date.now, root = new FolderNode()) {
@@ -123,6 +124,11 @@ export class MemoryDisk implements Disk {
     return new MemoryDisk(this.#wallMs, this.#root.afterPowerLoss(random));
   }
 
+  /** As after a failed sync on Linux: further syncs of the file claim success, and save nothing. */
+  forget(path: string) {
+    this.#forgotten.add(this.#find(path));
+  }
+
   #begin(operation: string, path: string) {
     if (!this.#isDead) this.before(operation, path);
     if (this.#isDead) throw systemError('EIO', path);
@@ -131,7 +137,7 @@ export class MemoryDisk implements Disk {
   async #sync(node: FileNode | FolderNode, path: string) {
     const finish = node.beginSync();
     if (this.latency) await this.#wait(path);
-    finish();
+    if (!this.#forgotten.has(node)) finish();
   }
 
   async #wait(path: string) {

@@ -66,6 +66,8 @@ class WatchedFile implements File {
   }
 
   write(chunks: readonly Uint8Array[], position: number): void {
+    // Empty files need no room, and a roll makes them so that retention can free some.
+    if (chunks.length === 1 && chunks[0]?.length === 0) return;
     this.#watch.write(() => this.#file.write(chunks, position));
   }
 

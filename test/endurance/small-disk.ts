@@ -1,0 +1,54 @@
+import { spawnSync } from 'node:child_process';
+import { closeSync, mkdirSync, openSync, rmSync, statfsSync, truncateSync, writeFileSync, writeSync } from 'node:fs';
+import { isDiskFull } from '../../src/log/full-disk.ts';
+import { removeFolder, temporaryFolder } from '../support/leftovers.ts';
+
+const SIZE_BYTES = 16 << 20;
+
+function run(command: string, ...args: string[]): void {
+  const { status, stderr, error } = spawnSync(command, args, { encoding: 'utf8' });
+  if (status !== 0) throw new Error(`${command} failed: ${error?.message ?? stderr.trim()}`);
+}
+
+/** A real file system of 16 MiB. Throws if this user or system cannot mount one. */
+export function mountSmallDisk(type: 'tmpfs' | 'ext4') {
+  const scratch = temporaryFolder();
+  const [path, image] = [`${scratch}/mount`, `${scratch}/image`];
+  try {
+    mkdirSync(path);
+    if (type === 'tmpfs') run('mount', '-t', 'tmpfs', '-o', `size=${SIZE_BYTES}`, 'tmpfs', path);
+    else {
+      writeFileSync(image, '');
+      truncateSync(image, SIZE_BYTES);
+      run('mkfs.ext4', '-q', '-m', '0', '-b', '4096', image);
+      run('mount', '-o', 'loop', image, path);
+    }
+  } catch (error) {
+    removeFolder(scratch);
+    throw error;
+  }
+  const detach = () => void spawnSync('umount', ['--lazy', path]);
+  process.prependListener('exit', detach);
+  return {
+    path,
+    /** As another program would, to the last byte. */
+    fill(): void {
+      const descriptor = openSync(`${path}/filler`, 'a');
+      for (const sizeBytes of [1 << 20, 4096, 1]) {
+        try {
+          for (let count = 0; count < SIZE_BYTES; count++) writeSync(descriptor, Buffer.alloc(sizeBytes, 1));
+        } catch (error) {
+          if (!isDiskFull(error)) throw error;
+        }
+      }
+      closeSync(descriptor);
+    },
+    free: () => rmSync(`${path}/filler`),
+    freeBlocks: () => statfsSync(path).bavail,
+    unmount(): void {
+      process.off('exit', detach);
+      detach();
+      removeFolder(scratch);
+    },
+  };
+}
