@@ -1,9 +1,11 @@
 import type { Clock } from '../platform/clock.ts';
 import { codeOf, KlammError, messageOf } from '../platform/errors.ts';
-import type { Address } from '../platform/sockets/dial.ts';
+import { type Address, dial } from '../platform/sockets/dial.ts';
 import type { AnswerOf, Api, RequestBodyOf } from '../protocol/api.ts';
 import { ApiVersions } from '../protocol/messages/api-versions.ts';
+import { SaslHandshake } from '../protocol/messages/sasl-handshake.ts';
 import { type Client, connect } from './client.ts';
+import { logIn } from './log-in.ts';
 import { accepted } from './refusal.ts';
 import { addressText, type ConnectionSettings } from './settings.ts';
 
@@ -29,6 +31,11 @@ const CAUSES: Readonly<Record<string, string>> = {
   EAI_AGAIN: 'the host name could not be looked up',
 };
 
+/** Unlike a lost connection, these do not pass. */
+const TLS_FAULT = /^ERR_(SSL|TLS)|CERT|SIGNATURE/;
+/** A login is repeated once this share of its time is over. */
+const RENEWAL_SHARE = 0.8;
+
 export interface CallOptions {
   /** How long the broker may hold this request on purpose, on top of the timeout. */
   heldMs?: number;
@@ -43,6 +50,8 @@ export class Connection {
   readonly #settings: ConnectionSettings;
   readonly #clock: Clock;
   readonly #served = new Map<number, Range>();
+  #loginDueMs = -Infinity;
+  #loggingIn: Promise<void> | undefined;
   /** A broker that enforces a quota reads nothing for the time that its last answer named. */
   #throttledMs = 0;
 
@@ -62,6 +71,7 @@ export class Connection {
       for (const { apiKey, minVersion, maxVersion } of accepted('agree on versions', answer).apiKeys) {
         connection.#served.set(apiKey, [minVersion, maxVersion]);
       }
+      await connection.#loggedIn();
       return connection;
     } catch (error) {
       client.close();
@@ -83,6 +93,7 @@ export class Connection {
 
   async call<A extends Api>(api: A, body: RequestBodyOf<A>, options: CallOptions = {}): Promise<AnswerOf<A>> {
     const version = this.#require(api, options.minVersion);
+    if (this.#settings.security.login) await this.#loggedIn();
     const answer = await this.#timed(api, this.#client.send(api, version, body), options.heldMs);
     this.#throttledMs = Math.max(0, (answer as { throttleTimeMs?: number }).throttleTimeMs ?? 0);
     return answer;
@@ -90,12 +101,32 @@ export class Connection {
 
   /** Sends a request that gets no answer, and resolves once the broker has read it. */
   async post<A extends Api>(api: A, body: RequestBodyOf<A>): Promise<void> {
+    if (this.#settings.security.login) await this.#loggedIn();
     this.#client.post(api, this.#require(api), body);
     await this.#timed(api, this.#client.send(ApiVersions, 0, {}));
   }
 
   close(): void {
     this.#client.close();
+  }
+
+  /** Callers all wait for the same login, and go on in the order in which they came. */
+  #loggedIn(): Promise<void> | undefined {
+    const { login } = this.#settings.security;
+    const startMs = this.#clock.monotonicMs();
+    if (login && startMs >= this.#loginDueMs) {
+      this.#loginDueMs = Infinity;
+      this.#loggingIn = this.#timed(SaslHandshake, logIn(this.#client, login)).then(
+        ({ lifetimeMs }) => {
+          this.#loginDueMs = startMs + lifetimeMs * RENEWAL_SHARE;
+        },
+        (error: unknown) => {
+          this.close();
+          throw error;
+        },
+      );
+    }
+    return this.#loggingIn;
   }
 
   #require(api: Api, minVersion = 0): number {
@@ -127,7 +158,10 @@ function within<T>(work: Promise<T>, limitMs: number, clock: Clock, giveUp: () =
 }
 
 async function reach(address: Address, settings: ConnectionSettings, clock: Clock): Promise<Client> {
-  const connecting = connect(address, { clientId: settings.clientId });
+  const connecting = connect(address, {
+    clientId: settings.clientId,
+    dial: (to, events) => dial(to, events, settings.security.tls),
+  });
   try {
     return await within(connecting, settings.connectTimeoutMs, clock, () => {
       connecting.then((late) => late.close()).catch(() => {});
@@ -135,6 +169,13 @@ async function reach(address: Address, settings: ConnectionSettings, clock: Cloc
     });
   } catch (cause) {
     if (cause instanceof KlammError) throw cause;
+    if (settings.security.tls && TLS_FAULT.test(codeOf(cause) ?? '')) {
+      const fault = Object(cause).reason ?? messageOf(cause);
+      const advice = 'Check security.protocol, the host name and ssl.truststore.location.';
+      throw new KlammError('KLAMM_TLS_FAILED', `TLS with ${addressText(address)} has failed: ${fault}. ${advice}`, {
+        cause,
+      });
+    }
     const reason = CAUSES[codeOf(cause) ?? ''] ?? (messageOf(cause) || codeOf(cause));
     throw new KlammError('KLAMM_UNREACHABLE', `Cannot connect to ${addressText(address)}: ${reason}.`, { cause });
   }

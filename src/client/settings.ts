@@ -1,5 +1,6 @@
 import { KlammError } from '../platform/errors.ts';
 import type { Address } from '../platform/sockets/dial.ts';
+import { type ClientSecurity, clientSecurityOf } from '../security/client-security.ts';
 import type { Properties } from './properties.ts';
 
 const DEFAULT_SERVER = 'localhost:9092';
@@ -10,6 +11,7 @@ export interface ConnectionSettings {
   clientId: string;
   connectTimeoutMs: number;
   requestTimeoutMs: number;
+  security: ClientSecurity;
 }
 
 export interface ClientSettings extends ConnectionSettings {
@@ -33,7 +35,6 @@ export function addressText({ host, port }: Address): string {
 
 /** From the properties of Kafka's Java clients, with their defaults. */
 export function readClientSettings(properties: Properties): ClientSettings {
-  properties.choice('security.protocol', ['PLAINTEXT'], 'PLAINTEXT');
   const requestTimeoutMs = properties.whole('request.timeout.ms', 30_000, 1);
   const apiTimeoutMs = properties.whole('default.api.timeout.ms', Math.max(60_000, requestTimeoutMs), 1);
   const retryBackoffMs = properties.whole('retry.backoff.ms', 20);
@@ -42,6 +43,7 @@ export function readClientSettings(properties: Properties): ClientSettings {
     clientId: properties.text('client.id') ?? 'klamm',
     connectTimeoutMs: Math.min(properties.whole('socket.connection.setup.timeout.ms', 10_000, 1), apiTimeoutMs),
     requestTimeoutMs: Math.min(requestTimeoutMs, apiTimeoutMs),
+    security: clientSecurityOf({ get: (name) => properties.text(name) }),
     apiTimeoutMs,
     retryBackoffMs,
     retryBackoffMaxMs: properties.whole('retry.backoff.max.ms', Math.max(1000, retryBackoffMs)),

@@ -1,7 +1,10 @@
 // Every decision on who may call what is made here.
+
 import type { IncomingMessage } from 'node:http';
 import type { BrokerContext } from '../broker/context.ts';
 import { isLoopback } from '../config/hosts.ts';
+import type { Rights } from '../security/rights.ts';
+import { isSamePassword } from '../security/sasl/passwords.ts';
 import { HttpError, type Route } from './route.ts';
 
 const HOST_HEADER = /^(?:\[([\da-f.:]+)\]|([\w.-]+?)\.?)(?::\d{1,5})?$/;
@@ -27,10 +30,60 @@ export function refuseForeign({ headers, socket }: IncomingMessage, names: Reado
   }
 }
 
-/** Throws unless the caller has the right that the route needs. */
-export async function authorize(route: Route, request: IncomingMessage, _broker: BrokerContext): Promise<void> {
-  if (route.needs === 'alter' && !isLoopback(request.socket.remoteAddress ?? '')) {
-    const message = `${route.path} changes the broker, so it is served only over loopback. Call it on the broker's machine.`;
-    throw new HttpError(403, 'KLAMM_FORBIDDEN', message);
+const CHALLENGE = { 'www-authenticate': 'Basic realm="Klamm", charset="UTF-8"' };
+/** A report on a topic shows what Metadata and DescribeConfigs would, and a change does what its settings can. */
+const ON_TOPIC = { nothing: [], describe: ['Describe', 'DescribeConfigs'], alter: ['AlterConfigs'] } as const;
+
+/** The users are those who can log in with a password on a listener, or could. */
+async function userOf({ headers }: IncomingMessage, broker: BrokerContext): Promise<string | undefined> {
+  const [, encoded] = /^basic +(\S+)$/i.exec(headers.authorization ?? '') ?? [];
+  if (encoded === undefined) return undefined;
+  const [, user = '', password = ''] = /^([^:]*):(.*)$/s.exec(Buffer.from(encoded, 'base64').toString()) ?? [];
+  const { config, security, machine } = broker;
+  const isListed = config.listeners.some(({ sasl }) => isSamePassword(password, sasl?.plainUsers.get(user) ?? ''));
+  if (password !== '' && (isListed || (await security.passwords.isRight(user, password)))) return user;
+  await new Promise<void>((resolve) => machine.clock.after(config.security.failureDelayMs, resolve));
+  throw new HttpError(401, 'KLAMM_AUTHENTICATION_FAILED', 'The user or the password is wrong.', CHALLENGE);
+}
+
+function denial({ principal }: Rights, operation: string, resource: string): HttpError {
+  return new HttpError(403, 'KLAMM_FORBIDDEN', `${principal} needs ${operation} on ${resource}. Ask for an ACL.`);
+}
+
+/** Throws unless the caller has the right that the route needs. Gives the caller's rights if ACLs are on. */
+export async function authorize(
+  route: Route,
+  request: IncomingMessage,
+  broker: BrokerContext,
+  { isPrivate, certifiedUser }: { isPrivate: boolean; certifiedUser?: string | undefined },
+): Promise<Rights | undefined> {
+  if (route.needs === 'nothing') return undefined;
+  const { authorizer } = broker.security;
+  const knowsUsers = broker.config.listeners.some(({ sasl, tls }) => sasl || (tls && tls.clientAuth !== 'none'));
+  const isOpen = isPrivate && !knowsUsers;
+  if (isOpen && !authorizer) return undefined;
+  const user = (await userOf(request, broker)) ?? certifiedUser;
+  if (user === undefined && !isOpen) {
+    const message =
+      'This needs a user and a password: curl -u, or for a command sasl.username and sasl.password in --command-config.';
+    throw new HttpError(401, 'KLAMM_AUTHENTICATION_FAILED', message, CHALLENGE);
   }
+  const rights = authorizer?.rightsOf(user, request.socket.remoteAddress?.replace(/^::ffff:/, '') ?? '');
+  const operation = route.needs === 'alter' ? 'Alter' : 'Describe';
+  if (rights?.allows(operation, 'Cluster') === false) throw denial(rights, operation, 'the cluster');
+  return rights;
+}
+
+/** For each argument named `topic`, on any route. */
+export function authorizeTopics({ needs }: Route, rights: Rights | undefined, topics: readonly unknown[]): void {
+  if (!rights) return;
+  for (const topic of topics.filter((each) => typeof each === 'string')) {
+    const lacking = ON_TOPIC[needs].find((operation) => !rights.allows(operation, 'Topic', topic));
+    if (lacking) throw denial(rights, lacking, `the topic ${topic}`);
+  }
+}
+
+/** Whether a report on all topics may show this one. */
+export function mayReportOn(rights: Rights | undefined, topic: string): boolean {
+  return !rights || ON_TOPIC.describe.every((operation) => rights.has(operation, 'Topic', topic));
 }

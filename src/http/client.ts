@@ -3,7 +3,7 @@ import { type IncomingMessage, request } from 'node:http';
 import { text } from 'node:stream/consumers';
 import { spellHttpAddress } from '../config/http-settings.ts';
 import { KlammError, messageOf } from '../platform/errors.ts';
-import type { Address } from '../platform/sockets/dial.ts';
+import { type Address, connectSecurely, type DialTls } from '../platform/sockets/dial.ts';
 import { parseObject } from './body.ts';
 
 const DEFAULT_TIMEOUT_MS = 60_000;
@@ -11,6 +11,8 @@ const DEFAULT_TIMEOUT_MS = 60_000;
 export interface HttpTarget extends Address {
   /** If it is given, another cluster's broker refuses the call. */
   readonly clusterId?: string | undefined;
+  readonly tls?: DialTls | undefined;
+  readonly credentials?: { readonly user: string; readonly password: string } | undefined;
 }
 
 export interface CallOptions {
@@ -26,6 +28,7 @@ function send(target: HttpTarget, path: string, options: CallOptions): Promise<I
   const pairs = Object.entries(query).flatMap(([name, values = []]) =>
     [values].flat().map((value): [string, string] => [name, value]),
   );
+  const { tls, credentials } = target;
   return new Promise((resolve, reject) => {
     const call = request({
       host: target.host,
@@ -33,7 +36,8 @@ function send(target: HttpTarget, path: string, options: CallOptions): Promise<I
       path: pairs.length > 0 ? `${path}?${new URLSearchParams(pairs)}` : path,
       method: body ? 'POST' : 'GET',
       headers: target.clusterId ? { 'klamm-cluster-id': target.clusterId } : {},
-      agent: false,
+      auth: credentials && `${credentials.user}:${credentials.password}`,
+      ...(tls ? { createConnection: () => connectSecurely(target, tls).setTimeout(timeoutMs) } : { agent: false }),
       timeout: timeoutMs,
     });
     call.on('response', resolve).on('error', reject);

@@ -6,11 +6,11 @@ import { parseHttpAddress } from '../config/http-settings.ts';
 import { ResourceType } from '../metadata/config-records.ts';
 import { codeOf, KlammError } from '../platform/errors.ts';
 import { isSameFile, readUserFile } from '../platform/user-file.ts';
-import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
+import { ErrorCode } from '../protocol/error-codes.ts';
 import { DescribeConfigs } from '../protocol/messages/describe-configs.ts';
 import { Metadata } from '../protocol/messages/metadata.ts';
 import { callForJson, type HttpTarget } from './client.ts';
-import { HTTP_LISTENER } from './listener.ts';
+import { HTTP_LISTENER, HTTP_TLS } from './listener.ts';
 import type { BrokerIdentity } from './status-routes.ts';
 
 const MAX_LOCK_BYTES = 300;
@@ -22,16 +22,24 @@ function isThisMachine(host: string): boolean {
 }
 
 /** Asks the broker that `client` is connected to, at `dialedHost`. Throws `KLAMM_NO_HTTP` for Apache Kafka. */
-export async function findByClient(client: Pick<Client, 'send'>, dialedHost: string): Promise<HttpTarget> {
+export async function findByClient(
+  client: Pick<Client, 'send'>,
+  dialedHost: string,
+): Promise<HttpTarget & { usesTls: boolean }> {
   const { clusterId, controllerId } = await client.send(Metadata, 4, { topics: [] });
   const resources = [
-    { resourceType: ResourceType.broker, resourceName: String(controllerId), configurationKeys: [HTTP_LISTENER] },
+    {
+      resourceType: ResourceType.broker,
+      resourceName: String(controllerId),
+      configurationKeys: [HTTP_LISTENER, HTTP_TLS],
+    },
   ];
   const [result] = (await client.send(DescribeConfigs, 1, { resources })).results;
   if (result?.errorCode === ErrorCode.CLUSTER_AUTHORIZATION_FAILED) {
-    throw new ApiError(result.errorCode, "Finding the broker's HTTP address needs DescribeConfigs on the cluster.");
+    throw new KlammError('KLAMM_FORBIDDEN', "Finding the broker's HTTP address needs DescribeConfigs on the cluster.");
   }
-  const value = result?.configs[0]?.value;
+  const settingOf = (name: string) => result?.configs.find((config) => config.name === name)?.value;
+  const value = settingOf(HTTP_LISTENER);
   const refusal = (message: string): KlammError => new KlammError('KLAMM_NO_HTTP', message);
   if (!value) throw refusal('This needs a Klamm broker, and that one is not.');
   const bound = parseHttpAddress(value);
@@ -40,7 +48,7 @@ export async function findByClient(client: Pick<Client, 'send'>, dialedHost: str
     throw refusal(`That broker serves HTTP only on its own ${value}. Run this there, or change ${HTTP_LISTENER}.`);
   }
   const host = isLoopback(bound.host) ? bound.host : dialedHost;
-  return { host, port: bound.port, clusterId: clusterId ?? undefined };
+  return { host, port: bound.port, clusterId: clusterId ?? undefined, usesTls: settingOf(HTTP_TLS) === 'true' };
 }
 
 /** The Klamm that is running on a log directory. Undefined if there is none, or it cannot be reached. */

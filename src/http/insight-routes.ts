@@ -1,7 +1,9 @@
 // The reports of `klamm explain`, `doctor`, `plan` and `compact`. `docs/explain.md` lists their arguments.
+
 import type { NodeSource } from '../insight/view.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { HttpCall, Route } from './route.ts';
+import { visibleTo } from './visible-source.ts';
 
 const DEFAULT_LIMIT = 100;
 const DEFAULT_SEGMENTS_LIMIT = 200;
@@ -37,8 +39,8 @@ function report(path: string, make: (source: NodeSource, query: HttpCall['query'
     method: 'GET',
     path,
     needs: 'describe',
-    answer: async ({ broker, query }) =>
-      make((await import('../insight/broker-source.ts')).brokerSource(broker), query),
+    answer: async ({ broker, rights, query }) =>
+      make(visibleTo(rights, (await import('../insight/broker-source.ts')).brokerSource(broker)), query),
   };
 }
 

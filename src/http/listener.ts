@@ -1,9 +1,11 @@
 import { hostname } from 'node:os';
 import type { BrokerContext } from '../broker/context.ts';
-import { isWildcard } from '../config/hosts.ts';
+import { isLoopback, isWildcard } from '../config/hosts.ts';
 import { parseHttpAddress, spellHttpAddress } from '../config/http-settings.ts';
 import { resolveListeners } from '../config/listeners.ts';
 import { brokerValue } from '../config/precedence.ts';
+import { resolveTls } from '../config/security.ts';
+import type { TlsConfig } from '../config/security-config.ts';
 import { toList } from '../config/values.ts';
 import { codeOf, KlammError, messageOf } from '../platform/errors.ts';
 import { writeFile } from '../platform/files.ts';
@@ -11,10 +13,12 @@ import { lazy } from '../platform/lazy.ts';
 import type { Machine } from '../platform/machine.ts';
 import { type Accepted, bind } from '../platform/sockets/bind.ts';
 import type { Address } from '../platform/sockets/dial.ts';
+import { tlsEntrance } from '../security/tls/entrance.ts';
 import type { Route } from './route.ts';
 import type { Site } from './server.ts';
 
 export const HTTP_LISTENER = 'klamm.http.listener';
+export const HTTP_TLS = 'klamm.http.tls.enable';
 export const MAX_HTTP_CONNECTIONS = 32;
 
 export interface HttpOptions {
@@ -44,6 +48,18 @@ function leaveAddress({ machine, config }: BrokerContext, address: string): void
   }
 }
 
+function exposureWarnings({ controller, config }: BrokerContext, tls: TlsConfig | undefined): string[] {
+  const hasUsers = controller.image.access.users.size > 0 || config.listeners.some(({ sasl }) => sasl?.plainUsers.size);
+  if (!hasUsers && (tls?.clientAuth ?? 'none') === 'none') {
+    const advice = 'Set klamm.first.user.name and klamm.first.user.password, or add one with kafka-configs.';
+    return [`${HTTP_LISTENER} is not on loopback, so callers need a password, and there is no user. ${advice}`];
+  }
+  if (tls) return [];
+  return [
+    `${HTTP_LISTENER} is plaintext and not on loopback: whoever is on the way can read passwords. Set ${HTTP_TLS}=true.`,
+  ];
+}
+
 /** Undefined if it is turned off. */
 export async function listenForHttp(options: HttpOptions): Promise<HttpListener | undefined> {
   const { machine, settings, httpRoutes: moreRoutes = [] } = options;
@@ -54,18 +70,26 @@ export async function listenForHttp(options: HttpOptions): Promise<HttpListener 
   hosts.push(wanted.host, hostname(), ...toList(brokerValue('klamm.http.allowed.hosts', layers)));
   const names = new Set(hosts.filter((host) => !isWildcard(host)).map((host) => host.toLowerCase()));
 
+  const tls = brokerValue(HTTP_TLS, layers) === true ? resolveTls('HTTP', true, layers) : undefined;
+  const timeoutMs = Number(brokerValue('klamm.authentication.timeout.ms', layers));
+  const secure = tls && tlsEntrance({ listener: 'HTTP', config: () => tls, machine, timeoutMs, wantsUser: true });
+  const isPrivate = isLoopback(wanted.host);
+
   let state: ReturnType<Site['state']> = 'starting';
   const sockets = new Set<Accepted>();
   const server = lazy(async () => {
     const { createHttpServer } = await import('./server.ts');
-    return createHttpServer({ machine, names, moreRoutes, state: () => state });
+    return createHttpServer({ machine, names, isPrivate, moreRoutes, state: () => state });
   });
   const onError = (error: unknown): void => machine.logger.warn(`An HTTP connection failed: ${messageOf(error)}`);
   const onAccept = (socket: Accepted): void => {
     if (sockets.size >= MAX_HTTP_CONNECTIONS) return void socket.destroy();
     sockets.add(socket.on('error', () => {}).once('close', () => sockets.delete(socket)));
     server()
-      .then((serve) => socket.destroyed || serve(socket))
+      .then(async (serve) => {
+        const peer = secure && !socket.destroyed ? await secure(socket) : { socket, user: undefined };
+        if (peer && !socket.destroyed) serve(peer.socket, peer.user);
+      })
       .catch((error) => {
         socket.destroy();
         onError(error);
@@ -87,7 +111,8 @@ export async function listenForHttp(options: HttpOptions): Promise<HttpListener 
     serve(broker) {
       state = broker;
       leaveAddress(broker, spellHttpAddress(address));
-      const url = `http://${spellHttpAddress({ ...address, host: address.host || '0.0.0.0' })}`;
+      const url = `${tls ? 'https' : 'http'}://${spellHttpAddress({ ...address, host: address.host || '0.0.0.0' })}`;
+      if (!isPrivate) for (const warning of exposureWarnings(broker, tls)) machine.logger.warn(warning);
       machine.logger.info(`Serving metrics and health on ${url}`, { url });
     },
     retire() {

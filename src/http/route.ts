@@ -1,11 +1,14 @@
 import type { BrokerContext } from '../broker/context.ts';
 import { KlammError } from '../platform/errors.ts';
+import type { Rights } from '../security/rights.ts';
 
 /** What a caller must be allowed: `describe` reads the broker's state, and `alter` changes it. See `access.ts`. */
 export type Right = 'nothing' | 'describe' | 'alter';
 
 export interface HttpCall {
   readonly broker: BrokerContext;
+  /** Only while ACLs are on. Those that the route needs, and those on an argument `topic`, are checked already. */
+  readonly rights: Rights | undefined;
   readonly query: URLSearchParams;
   /** A POST's JSON object, which may be empty. Its fields are unchecked. */
   readonly body: Readonly<Record<string, unknown>>;

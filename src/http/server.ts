@@ -5,7 +5,7 @@ import type { Timer } from '../platform/clock.ts';
 import { KlammError, messageOf } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
 import type { Accepted } from '../platform/sockets/bind.ts';
-import { authorize, refuseForeign } from './access.ts';
+import { authorize, authorizeTopics, refuseForeign } from './access.ts';
 import { readBody } from './body.ts';
 import { reply } from './reply.ts';
 import { HttpError, type Route } from './route.ts';
@@ -18,6 +18,8 @@ export interface Site {
   readonly machine: Machine;
   /** What Host may be, besides loopback. */
   readonly names: ReadonlySet<string>;
+  /** Whether it is bound to loopback. */
+  readonly isPrivate: boolean;
   readonly moreRoutes: readonly Route[];
   state(): BrokerContext | 'starting' | 'stopping';
 }
@@ -30,6 +32,9 @@ function findRoute(routes: readonly Route[], method: string, path: string): Rout
   if (allow) throw new HttpError(405, 'KLAMM_BAD_METHOD', `${path} takes ${allow}, not ${method}.`, { allow });
   throw new HttpError(404, 'KLAMM_NO_SUCH_ROUTE', `Nothing is served at ${path}. Try /metrics, /health or /ready.`);
 }
+
+/** By the connection, where its certificate names one. */
+const certifiedUsers = new WeakMap<Accepted, string>();
 
 async function answer(site: Site, request: IncomingMessage, signal: AbortSignal, onRead: () => void): Promise<unknown> {
   refuseForeign(request, site.names);
@@ -48,10 +53,15 @@ async function answer(site: Site, request: IncomingMessage, signal: AbortSignal,
     const message = "Another cluster's broker has this HTTP address. Check the intended one's klamm.http.listener.";
     throw new HttpError(421, 'KLAMM_WRONG_BROKER', message);
   }
-  await authorize(route, request, serving());
+  const rights = await authorize(route, request, serving(), {
+    isPrivate: site.isPrivate,
+    certifiedUser: certifiedUsers.get(request.socket),
+  });
   const body = await readBody(request);
   onRead();
-  return route.answer({ broker: serving(), query: new URLSearchParams(search), body, signal });
+  const query = new URLSearchParams(search);
+  authorizeTopics(route, rights, [...query.getAll('topic'), body.topic]);
+  return route.answer({ broker: serving(), rights, query, body, signal });
 }
 
 function refusalFor(error: unknown, { logger }: Machine): HttpError {
@@ -62,7 +72,7 @@ function refusalFor(error: unknown, { logger }: Machine): HttpError {
 }
 
 /** Returns what serves one accepted socket. */
-export function createHttpServer(site: Site): (socket: Accepted) => void {
+export function createHttpServer(site: Site): (socket: Accepted, user: string | undefined) => void {
   const { clock } = site.machine;
   const deadlines = new WeakMap<Accepted, Timer>();
   const stopWaiting = (socket: Accepted): void => deadlines.get(socket)?.cancel();
@@ -96,7 +106,8 @@ export function createHttpServer(site: Site): (socket: Accepted) => void {
   }
 
   const server = createServer((request, response) => void serve(request, response));
-  return (socket) => {
+  return (socket, user) => {
+    if (user !== undefined) certifiedUsers.set(socket, user);
     wait(socket);
     server.emit('connection', socket);
     socket.once('close', () => stopWaiting(socket)).resume();

@@ -27,7 +27,7 @@ async function serve(httpRoutes: Route[] = [], { isServing = true, more = {} } =
   onTestFinished(listener.close);
   const layers = { broker: new Map(), cluster: new Map(), file: settings };
   const config = { metadataLogDir: '/data', storage: { logDirs: [] }, listeners: [] };
-  const broker = { machine, config, layers } as unknown as BrokerContext;
+  const broker = { machine, config, layers, security: {} } as unknown as BrokerContext;
   if (isServing) listener.serve(broker);
   const { port } = listener.address;
   const call = async (path: string, { method = 'GET', headers = {}, body = '' } = {}) => {
@@ -90,9 +90,9 @@ describe('who may call', () => {
     expect(() => refuseForeign(afar as never, new Set())).not.toThrow();
   });
 
-  it('serves changes only over loopback', async () => {
+  it('wants a password once it is bound beyond loopback', async () => {
     const { broker } = await serve();
-    await expect(authorize(ECHO, afar as never, broker)).rejects.toMatchObject({ status: 403 });
+    await expect(authorize(ECHO, afar as never, broker, { isPrivate: false })).rejects.toMatchObject({ status: 401 });
   });
 });
 

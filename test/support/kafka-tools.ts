@@ -8,6 +8,7 @@ import { removeFolder, spawnChild, temporaryFolder } from './leftovers.ts';
 import type { CommandResult } from './run-command.ts';
 
 const CLASSES = {
+  'kafka-acls': 'org.apache.kafka.tools.AclCommand',
   'kafka-configs': 'kafka.admin.ConfigCommand',
   'kafka-console-consumer': 'org.apache.kafka.tools.consumer.ConsoleConsumer',
   'kafka-console-producer': 'org.apache.kafka.tools.ConsoleProducer',

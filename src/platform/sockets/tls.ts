@@ -15,14 +15,24 @@ export interface TlsOptions {
   readonly ciphers?: string | undefined;
 }
 
+/** OpenSSL's note that the certificate before it is trusted for clients and for servers. */
+const TRUST_NOTE = Buffer.from('3016301406082b0601050507030206082b06010505070301', 'hex');
+
+/** As in Java, whatever is in a trust store is trusted, even if it is not a root. Node's servers have no option for that. */
+function asAnchor(pem: string): string {
+  const der = Buffer.from(pem.replace(/-----[A-Z ]+-----/g, ''), 'base64');
+  const body = Buffer.concat([der, TRUST_NOTE])
+    .toString('base64')
+    .replace(/.{1,64}/g, '$&\n');
+  return `-----BEGIN TRUSTED CERTIFICATE-----\n${body}-----END TRUSTED CERTIFICATE-----\n`;
+}
+
 export function contextOptionsOf({ key, chain, trusted, protocols = [], ciphers }: TlsOptions): SecureContextOptions {
   const offers = (protocol: string): boolean => protocols.length === 0 || protocols.includes(protocol);
   return {
     key,
     cert: chain?.join(''),
-    ca: trusted && [...trusted],
-    // As in Java, whatever is in a trust store is trusted, even if it is not a root.
-    allowPartialTrustChain: trusted !== undefined,
+    ca: trusted?.map(asAnchor),
     minVersion: offers('TLSv1.2') ? 'TLSv1.2' : 'TLSv1.3',
     maxVersion: offers('TLSv1.3') ? 'TLSv1.3' : 'TLSv1.2',
     ciphers,

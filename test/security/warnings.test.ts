@@ -1,0 +1,26 @@
+import { expect, test } from 'vitest';
+import type { BrokerContext } from '../../src/broker/context.ts';
+import { listenerWarnings } from '../../src/broker/security.ts';
+import { loadSettings } from '../../src/config/load.ts';
+import { resolveBrokerConfig } from '../../src/config/resolve.ts';
+import { MetadataImage } from '../../src/metadata/image.ts';
+
+const OWN_USER = 'listener.name.sasl_plaintext.plain.sasl.jaas.config=Plain required user_a="b";';
+
+test.each<[string[], RegExp[]]>([
+  [['listeners=PLAINTEXT://localhost:1,SSL://:2'], []],
+  [['listeners=PLAINTEXT://:1'], [/PLAINTEXT is plaintext and not on loopback: anyone who reaches it/]],
+  [
+    ['listeners=SASL_PLAINTEXT://a:1', 'sasl.enabled.mechanisms=PLAIN', OWN_USER],
+    [/can read its records and passwords/],
+  ],
+  [['listeners=SASL_SSL://a:1'], [/Nobody can log in .* klamm.first.user.name/]],
+  [['super.users=User:a'], [/every client may do everything/]],
+  [['sasl.jaas.config=Plain required user_a="b";'], [/go in listener.name.NAME.plain.sasl.jaas.config/]],
+])('%j is warned of once, or not at all', (overrides, expected) => {
+  const { settings, warnings } = loadSettings({ overrides, env: {} });
+  const { listeners } = resolveBrokerConfig({ broker: new Map(), cluster: new Map(), file: settings });
+  const broker = { controller: { image: new MetadataImage() } } as BrokerContext;
+  const all = [...warnings, ...listeners.flatMap((listener) => listenerWarnings(listener, broker))];
+  expect(all).toEqual(expected.map((pattern) => expect.stringMatching(pattern)));
+});
