@@ -1,4 +1,6 @@
 import assert from 'node:assert/strict';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Kafka, logLevel } from 'kafkajs';
 import { connect } from '../../src/client/client.ts';
 import { type BrokerProcess, HOST } from '../../test/support/broker-process.ts';
 import { BrokerRequests } from '../../test/support/broker-requests.ts';
@@ -9,18 +11,30 @@ import { MB } from '../units.ts';
 import { secondsOf } from '../usage.ts';
 
 const CYCLES = 200;
+const IDLE_MS = 500;
 
 class Embedded extends BrokerRequests {
   readonly kind = 'klamm';
   client!: BrokerRequests['client'];
+  address = '';
   close = async () => {};
 
   async start() {
     const { startTestBroker } = await import('klamm/testing');
     const { bootstrapServers, close } = await startTestBroker();
     this.close = close;
+    this.address = bootstrapServers;
     this.client = await connect({ host: HOST, port: Number(bootstrapServers.split(':')[1]) });
   }
+}
+
+async function disconnectSeconds(address: string): Promise<number> {
+  const consumer = new Kafka({ brokers: [address], logLevel: logLevel.NOTHING }).consumer({ groupId: 'idle' });
+  await consumer.subscribe({ topic: 'first' });
+  await consumer.run({ eachMessage: async () => {} });
+  await sleep(IDLE_MS);
+  assert.equal((await consumer.describeGroup()).members.length, 1, 'The consumer did not join');
+  return secondsOf(() => consumer.disconnect());
 }
 
 /** Kafka's directory is formatted beforehand. The test broker's formatting is timed, and its thread loads all its code anew. */
@@ -36,7 +50,14 @@ async function firstRecord(process: BrokerProcess) {
       await broker.append('first', batch);
     });
     assert.equal(await broker.endOffset('first'), 1, 'The first record was not stored');
-    return [{ title: 'A broker for a test, to its first acknowledged record', unit: 'ms', value: 1000 * seconds }];
+    return [
+      { title: 'A broker for a test, to its first acknowledged record', unit: 'ms', value: 1000 * seconds },
+      {
+        title: "An idle KafkaJS consumer's disconnect",
+        unit: 'ms',
+        value: 1000 * (await disconnectSeconds(broker.address)),
+      },
+    ];
   } finally {
     await embedded.close();
   }

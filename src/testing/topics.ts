@@ -98,6 +98,7 @@ export async function resetTo(
   specs: readonly TopicSpec[],
   settings: DynamicSettings,
 ): Promise<void> {
+  const hadMembers = (await broker.groups.list()).some(({ membership }) => !membership.isEmpty);
   const removal = broker.controller.change((image) => {
     const references = [...image.topics.keys()].map((name) => ({ name, topicId: ZERO_UUID }));
     const restored = [...settings].flatMap(([resource, wanted]) => {
@@ -110,4 +111,6 @@ export async function resetTo(
   });
   // Both are queued in one turn, so that no client makes one of the topics in between.
   await Promise.all([removal, createTopics(broker, specs)]);
+  // Members that are still running do not look for a coordinator again, which is what would make it.
+  if (hadMembers) await broker.groups.topic.ensure();
 }

@@ -62,3 +62,21 @@ test("from CommonJS, it serves while the caller's thread is blocked, prints noth
     });`;
   expect(await runProgram(source, { name: 'program.cjs' })).toEqual({ exitCode: 7, stdout: '', stderr: '' });
 });
+
+test('the death of its thread reaches the caller, with the cause', async () => {
+  const source = `
+    const { isMainThread } = require('node:worker_threads');
+    const channel = new BroadcastChannel('fault');
+    channel.unref();
+    if (!isMainThread) {
+      channel.onmessage = () => { throw new Error('a bug'); };
+    } else {
+      process.env.NODE_OPTIONS = '--require ' + __filename;
+      require('klamm').startBroker({ config: { listeners: 'PLAINTEXT://127.0.0.1:0' } }).then(async (broker) => {
+        channel.postMessage('');
+        for (const end of [() => broker.closed, broker.close]) await end().catch((error) => console.log(error.code, error.message));
+      });
+    }`;
+  const stdout = "KLAMM_BROKER_DIED The broker's thread stopped: a bug.\n".repeat(2);
+  expect(await runProgram(source, { name: 'program.cjs' })).toEqual({ exitCode: 0, stdout, stderr: '' });
+});

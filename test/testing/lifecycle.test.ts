@@ -59,6 +59,15 @@ test('a reset brings back the first topics and settings, forgets the rest, and k
   expect(seen).toEqual(['1', '3']);
 });
 
+test('a consumer that runs on through a reset joins its group anew', async () => {
+  const broker = await start({ topics: ['t'] });
+  const { seen } = await consumerOf(broker, 'g', 't');
+  await broker.reset();
+  await broker.produce('t', recordsOf('a=1'));
+  await broker.waitForGroup('g', PATIENT);
+  expect(seen).toContain('1');
+});
+
 test('closing ends the waits and an outage, and later calls say that it is closed', async () => {
   const broker = await start();
   const calls = [broker.waitForGroup('g', { timeout: '1h' }), broker.restart({ downFor: '1h' })];
