@@ -1,33 +1,49 @@
-import type * as Native from '@node-rs/crc32';
-import { lazy, loadPackage } from './lazy.ts';
+import { lazy, loadNative } from './lazy.ts';
+
+type Onward = (bytes: Uint8Array, crc?: number) => number;
 
 /** Below this, crossing into native code costs more than the table does. */
 const NATIVE_FROM_BYTES = 200;
 
-const native = lazy(() => loadPackage<typeof Native>('@node-rs/crc32'));
+function tableOf(polynomial: number): Int32Array {
+  return Int32Array.from({ length: 256 }, (_, byte) => {
+    let crc = byte;
+    for (let bit = 0; bit < 8; bit++) crc = crc & 1 ? polynomial ^ (crc >>> 1) : crc >>> 1;
+    return crc;
+  });
+}
 
-const TABLE = Int32Array.from({ length: 256 }, (_, byte) => {
-  let crc = byte;
-  for (let bit = 0; bit < 8; bit++) crc = crc & 1 ? 0x82f63b78 ^ (crc >>> 1) : crc >>> 1;
-  return crc;
-});
+const TABLE = tableOf(0x82f63b78);
+
+function byTable(table: Int32Array, before: number, bytes: Uint8Array, start: number, end: number): number {
+  let crc = ~before;
+  for (let at = start; at < end; at++) crc = (table[(crc ^ (bytes[at] as number)) & 255] as number) ^ (crc >>> 8);
+  return ~crc;
+}
+
+/** What stands in for the native package. */
+export function plainChecksums(): Record<'crc32' | 'crc32c', Onward> {
+  const onward =
+    (table: Int32Array): Onward =>
+    (bytes, crc = 0) =>
+      byTable(table, crc, bytes, 0, bytes.length) >>> 0;
+  return { crc32: onward(tableOf(0xedb88320)), crc32c: onward(TABLE) };
+}
+
+const checksums = lazy(() => loadNative<typeof import('@node-rs/crc32')>('@node-rs/crc32') ?? plainChecksums());
 
 /** The CRC-32C of `bytes[start..end)`, as a signed 32-bit number. */
 export function crc32c(bytes: Uint8Array, start: number, end: number): number {
-  if (end - start >= NATIVE_FROM_BYTES) {
-    return native().crc32c(new Uint8Array(bytes.buffer, bytes.byteOffset + start, end - start)) | 0;
-  }
-  let crc = -1;
-  for (let at = start; at < end; at++) crc = (TABLE[(crc ^ (bytes[at] as number)) & 255] as number) ^ (crc >>> 8);
-  return ~crc;
+  if (end - start < NATIVE_FROM_BYTES) return byTable(TABLE, 0, bytes, start, end);
+  return checksums().crc32c(new Uint8Array(bytes.buffer, bytes.byteOffset + start, end - start)) | 0;
 }
 
 /** The plain CRC-32 of message formats v0 and v1, unsigned. */
 export function crc32(bytes: Uint8Array): number {
-  return native().crc32(bytes);
+  return checksums().crc32(bytes);
 }
 
 /** Carries an unsigned checksum, which begins at 0, over more bytes. */
 export function crcOnward(kind: 'crc32' | 'crc32c', crc: number, bytes: Uint8Array): number {
-  return native()[kind](bytes, crc);
+  return checksums()[kind](bytes, crc);
 }

@@ -1,5 +1,5 @@
 import type Koffi from 'koffi';
-import { lazy, loadPackage } from './lazy.ts';
+import { lazy, loadNative } from './lazy.ts';
 
 export type NativeLibrary = ReturnType<typeof Koffi.load>;
 
@@ -8,14 +8,7 @@ export function isPortable(): boolean {
 }
 
 /** `koffi` is optional. `KLAMM_PORTABLE=1` leaves it out, as on a machine for which it has no build. */
-export const koffi = lazy((): typeof Koffi | undefined => {
-  if (isPortable()) return undefined;
-  try {
-    return loadPackage<typeof Koffi>('koffi');
-  } catch {
-    return undefined;
-  }
-});
+export const koffi = lazy((): typeof Koffi | undefined => (isPortable() ? undefined : loadNative('koffi')));
 
 /** The first of these system libraries that loads. */
 export function loadLibrary(...names: string[]): NativeLibrary | undefined {

@@ -13,3 +13,12 @@ export function lazy<T>(make: () => T): () => T {
 export function loadPackage<T>(name: string): T {
   return createRequire(import.meta.url)(name) as T;
 }
+
+/** Undefined if its binary is missing, as after `npm install --omit=optional` or on a rare platform. */
+export function loadNative<T>(name: string): T | undefined {
+  try {
+    return loadPackage<T>(name);
+  } catch {
+    return undefined;
+  }
+}

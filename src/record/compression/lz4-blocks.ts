@@ -1,9 +1,10 @@
 import type * as Napi from 'lz4-napi';
 import { assert } from '../../platform/errors.ts';
 import { loadLibrary, type NativeLibrary } from '../../platform/ffi.ts';
-import { lazy, loadPackage } from '../../platform/lazy.ts';
+import { lazy, loadNative } from '../../platform/lazy.ts';
 import type { Sink } from '../sink.ts';
 import { DEFAULT_LEVELS } from './format.ts';
+import { deflateLz4, inflateLz4 } from './plain-blocks.ts';
 
 interface Lz4Blocks {
   /** Appends at most `maxBytes`. `capBytes` bounds the spare room that `output` may take. */
@@ -52,15 +53,19 @@ function systemBlocks(library: NativeLibrary): Lz4Blocks {
 
 /** This package has only the fast compressor, and puts the plain size (4, little-endian) before a block. */
 function packagedBlocks(): Lz4Blocks {
-  const library = loadPackage<typeof Napi>('lz4-napi');
+  const library = loadNative<typeof Napi>('lz4-napi');
+  const inflate = (block: Buffer, maxBytes: number): Buffer => {
+    if (!library) return inflateLz4(block, maxBytes);
+    const sized = Buffer.allocUnsafe(4 + block.length);
+    block.copy(sized, sized.writeUInt32LE(maxBytes));
+    return library.uncompressSync(sized);
+  };
   return {
     inflate(block, output, maxBytes, capBytes) {
-      const sized = Buffer.allocUnsafe(4 + block.length);
-      block.copy(sized, sized.writeUInt32LE(maxBytes));
-      const plain = library.uncompressSync(sized);
+      const plain = inflate(block, maxBytes);
       output.reserve(plain.length, capBytes);
       output.append(plain);
     },
-    deflate: (plain) => library.compressSync(plain).subarray(4),
+    deflate: (plain) => library?.compressSync(plain).subarray(4) ?? deflateLz4(plain),
   };
 }

@@ -1,8 +1,7 @@
 // An LZ4 frame, little-endian: magic (4), flags (1), block size code (1), content size (8, optional), header
 // checksum (1). Then blocks: size (4; the top bit means stored plain), data, checksum (4, optional). A size
 // of 0 ends the frame. Like Kafka, this ignores the content size and all that follows the end mark.
-import type * as XxHash from '@node-rs/xxhash';
-import { lazy, loadPackage } from '../../platform/lazy.ts';
+import { lazy, loadNative, loadPackage } from '../../platform/lazy.ts';
 import type { Format } from './format.ts';
 import { lz4Blocks } from './lz4-blocks.ts';
 
@@ -15,7 +14,12 @@ const BLOCK_BYTES = 64 * 1024;
 /** No block can inflate by more. */
 const MAX_RATIO = 255;
 
-const xxhash = lazy(() => loadPackage<typeof XxHash>('@node-rs/xxhash'));
+const xxhash = lazy(
+  (): { xxh32(bytes: Buffer): number } =>
+    loadNative<typeof import('@node-rs/xxhash')>('@node-rs/xxhash') ?? {
+      xxh32: loadPackage<typeof import('js-xxhash')>('js-xxhash').xxHash32,
+    },
+);
 
 function readFrameHeader(input: Buffer): { sizeBytes: number; maxBlockBytes: number; checksumBytes: number } {
   if (input.length < FRAME_START.length || input.readUInt32LE(0) !== MAGIC) throw new Error('this is not a frame');

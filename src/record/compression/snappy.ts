@@ -1,8 +1,9 @@
 // Either one raw block, or the xerial framing: a 16-byte header (8 of magic, then two int32 versions),
 // and for each block an int32 length and the block. A raw block opens with its plain size as a varint.
 import type * as Snappy from 'snappy';
-import { lazy, loadPackage } from '../../platform/lazy.ts';
+import { lazy, loadNative, loadPackage } from '../../platform/lazy.ts';
 import type { Format } from './format.ts';
+import { inflateSnappy } from './plain-blocks.ts';
 
 const XERIAL_HEADER = Buffer.from('82534e41505059000000000100000001', 'hex');
 const MAGIC_BYTES = 8;
@@ -11,7 +12,8 @@ const MAX_SIZE_BYTES = 5;
 /** Memory that the library owns is freed only between turns of the event loop. Copying is also faster. */
 const OPTIONS = { copyOutputData: true };
 
-const library = lazy(() => loadPackage<typeof Snappy>('snappy'));
+const library = lazy(() => loadNative<typeof Snappy>('snappy'));
+const plainLibrary = lazy(() => loadPackage<{ compress(plain: Buffer): Buffer }>('snappyjs'));
 
 function hasXerialHeader(input: Buffer, at: number): boolean {
   if (input[at] !== XERIAL_HEADER[0] || input.length - at < XERIAL_HEADER.length) return false;
@@ -23,7 +25,9 @@ function inflateBlock(block: Buffer, limitBytes: number): Buffer | undefined {
   for (let at = 0; at < MAX_SIZE_BYTES && at < block.length; at++) {
     const byte = block.readUInt8(at);
     plainBytes += (byte & 127) * 128 ** at;
-    if (byte < 128) return plainBytes > limitBytes ? undefined : (library().uncompressSync(block, OPTIONS) as Buffer);
+    if (byte >= 128) continue;
+    if (plainBytes > limitBytes) return undefined;
+    return (library()?.uncompressSync(block, OPTIONS) as Buffer) ?? inflateSnappy(block.subarray(at + 1), plainBytes);
   }
   throw new Error('a block does not state its size');
 }
@@ -50,7 +54,8 @@ export const snappy: Format = {
   compress(plain, output) {
     output.append(XERIAL_HEADER);
     for (let at = 0; at < plain.length; at += BLOCK_BYTES) {
-      const block = library().compressSync(plain.subarray(at, at + BLOCK_BYTES), OPTIONS);
+      const part = plain.subarray(at, at + BLOCK_BYTES);
+      const block = library()?.compressSync(part, OPTIONS) ?? plainLibrary().compress(part);
       output.reserve(4);
       output.at = output.bytes.writeInt32BE(block.length, output.at);
       output.append(block);
