@@ -69,7 +69,7 @@ async function catchUp(stored: StoredLog, { cleaner, dueWork }: AgeingTools): Pr
 /** An open transaction keeps its segment young. What came before it in that segment expires all the same. */
 async function expireBeforeTransaction(log: Log): Promise<void> {
   const [first] = (await whenReady(() => log.summarise())).segments;
-  if (!first || !log.config.deletes || log.startOffset < first.baseOffset) return;
+  if (!first || !log.config.deletes || log.remote) return;
   const nowMs = log.context.clock.wallMs();
   for (const { endOffset } of log.jumps) {
     if (endOffset <= first.baseOffset || endOffset >= first.endOffset) continue;

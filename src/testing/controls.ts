@@ -51,7 +51,7 @@ const read: Run = async (rig, input, signal) => {
       if (atLeast > 0 && !broker.replicas.byName.has(name)) return 'There is no such topic.';
       const topic = expectTopic(broker, name);
       const now = topic.id + topic.partitions.map((partition) => extentOf(partition.logFor(-1))).join();
-      if (now !== extent) records = await readTopic(topic, reading);
+      if (now !== extent) records = await readTopic(broker, topic, reading);
       extent = now;
       return records.length >= atLeast ? undefined : `It has ${records.length}.`;
     },

@@ -1,6 +1,9 @@
 import type { BrokerContext } from '../broker/context.ts';
 import type { Log } from '../log/log.ts';
-import { extentOf, visitRecords } from './read-back.ts';
+import type { HostedTopic } from '../replication/replicas.ts';
+import { extentOf } from './read-back.ts';
+import { expectPartition } from './seeds.ts';
+import { visitRecords } from './visit-records.ts';
 
 /** Tells, each time that it is asked, what keeps a group from having caught up. */
 export class GroupWatch {
@@ -14,7 +17,8 @@ export class GroupWatch {
   }
 
   /** Undefined if nothing does. */
-  async hindrance({ groups, replicas }: BrokerContext): Promise<string | undefined> {
+  async hindrance(broker: BrokerContext): Promise<string | undefined> {
+    const { groups, replicas } = broker;
     const all = await groups.list();
     const group = all.find(({ id }) => id === this.#groupId);
     if (!group || (group.membership.isEmpty && group.offsets.isEmpty)) {
@@ -30,7 +34,7 @@ export class GroupWatch {
       const topic = replicas.byName.get(name);
       if (!topic) return `There is no topic "${name}".`;
       for (const [index, partition] of topic.partitions.entries()) {
-        const lastOffset = await this.#lastOffsetOf(partition.logFor(-1));
+        const lastOffset = await this.#lastOffsetOf(broker, topic, index);
         const committed = offsets.get(name, index)?.committed?.offset;
         if (lastOffset < Math.max(0, committed ?? 0)) continue;
         const last = `the last record of ${partition.name} is at offset ${lastOffset}`;
@@ -43,11 +47,12 @@ export class GroupWatch {
   }
 
   /** Not the end offset: markers and aborted records may come last, and clients differ in whether they commit those. */
-  async #lastOffsetOf(log: Log): Promise<number> {
+  async #lastOffsetOf(broker: BrokerContext, topic: HostedTopic, partition: number): Promise<number> {
+    const log = expectPartition(topic, partition).logFor(-1);
     const known = this.#lastOffsets.get(log);
     const last = { extent: extentOf(log), offset: -1 };
     if (known?.extent === last.extent) return known.offset;
-    await visitRecords(log, 'read_committed', ({ offset }) => {
+    await visitRecords(broker, { topic, partition, isolation: 'read_committed' }, ({ offset }) => {
       last.offset = offset;
     });
     this.#lastOffsets.set(log, last);

@@ -1,17 +1,15 @@
 import { isUtf8 } from 'node:buffer';
-import type { Batch } from '../log/active-segment.ts';
+import type { BrokerContext } from '../broker/context.ts';
+import type { Isolation } from '../client/offsets.ts';
 import type { Log } from '../log/log.ts';
-import { replayBatches } from '../log/replay-batches.ts';
 import { KlammError } from '../platform/errors.ts';
-import { Attribute, type BatchHeader } from '../record/header.ts';
-import { type LogRecord, readRecords } from '../record/records.ts';
 import type { HostedTopic } from '../replication/replicas.ts';
-import { expectPartition } from './seeds.ts';
 import type { StoredRecord } from './types.ts';
+import { visitRecords } from './visit-records.ts';
 
 export interface Reading {
   partition: number | undefined;
-  isolation: 'read_committed' | 'read_uncommitted';
+  isolation: Isolation;
   encoding: 'utf8' | 'base64';
 }
 
@@ -19,45 +17,20 @@ const MAX_READ_CHARACTERS = 256 * 1024 * 1024;
 /** What a record's JSON takes besides its data. It bounds their number, too. */
 const CHARACTERS_PER_RECORD = 128;
 
-/** Shows the records that a consumer would be given. */
-export async function visitRecords(
-  log: Log,
-  isolation: Reading['isolation'],
-  visit: (record: LogRecord) => void,
-): Promise<void> {
-  const hidesAborted = isolation === 'read_committed';
-  const { startOffset } = log;
-  const endOffset = hidesAborted ? log.lastStableOffset : log.highWatermark;
-  const aborted = log.segments.all.flatMap((segment) =>
-    hidesAborted && segment.hasAborted ? segment.readAborted() : [],
-  );
-  const isAborted = ({ attributes, producerId, lastOffset }: BatchHeader): boolean =>
-    (attributes & Attribute.transactional) !== 0 &&
-    aborted.some(
-      (each) => each.producerId === producerId && each.firstOffset <= lastOffset && lastOffset < each.markerOffset,
-    );
-  const visitBatch = ({ bytes, header }: Batch): void => {
-    if (header.lastOffset >= endOffset || header.attributes & Attribute.control || isAborted(header)) return;
-    if (header.recordCount === 0) return;
-    for (const record of readRecords(bytes)) if (record.offset >= startOffset) visit(record);
-  };
-  await replayBatches(log, visitBatch, () => {});
-}
-
 /** Changes whenever records become readable or leave from the front, so that a wait need not read all again. */
 export function extentOf(log: Log): string {
-  return `${log.startOffset} ${log.lastStableOffset} ${log.highWatermark}`;
+  return `${log.earliestOffset} ${log.lastStableOffset} ${log.highWatermark}`;
 }
 
-export async function readTopic(topic: HostedTopic, reading: Reading): Promise<StoredRecord[]> {
+export async function readTopic(broker: BrokerContext, topic: HostedTopic, reading: Reading): Promise<StoredRecord[]> {
   const records: StoredRecord[] = [];
   let characters = 0;
   for (const partition of reading.partition === undefined ? topic.partitions.keys() : [reading.partition]) {
-    const source = expectPartition(topic, partition);
-    await visitRecords(source.logFor(-1), reading.isolation, ({ offset, timestamp, key, value, headers }) => {
+    const source = { topic, partition, isolation: reading.isolation };
+    await visitRecords(broker, source, ({ offset, timestamp, key, value, headers }) => {
       const textOf = (bytes: Buffer | null): string | null => {
         if (bytes && reading.encoding === 'utf8' && !isUtf8(bytes)) {
-          const message = `The record at offset ${offset} of ${source.name} is not UTF-8 text. Read it with the encoding "buffer", or "base64" over HTTP.`;
+          const message = `The record at offset ${offset} of ${topic.name}-${partition} is not UTF-8 text. Read it with the encoding "buffer", or "base64" over HTTP.`;
           throw new KlammError('KLAMM_NOT_TEXT', message);
         }
         const text = bytes?.toString(reading.encoding) ?? null;

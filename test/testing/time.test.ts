@@ -1,4 +1,6 @@
+import { readdirSync } from 'node:fs';
 import { expect, test } from 'vitest';
+import { temporaryFolder } from '../support/leftovers.ts';
 import { COMPACTED, consumerOf, PATIENT, producerOf, recordsOf, shorthandIn, start, wireTo } from './support.ts';
 
 test('a jump expires, compacts and removes tombstones, and what a client writes afterwards is new', async () => {
@@ -74,4 +76,19 @@ test('with the cleaner turned off, only compacting on request cleans', async () 
   expect(await shorthandIn(broker, 'c')).toBe('a=1 a=2');
   await broker.compact('c');
   expect(await shorthandIn(broker, 'c')).toBe('a=2');
+});
+
+test('a jump moves records to the remote tier, where they are still read, and later expires them there', async () => {
+  const config = { 'remote.log.storage.system.enable': true, 'klamm.remote.url': `file://${temporaryFolder()}` };
+  const tiered = { 'remote.storage.enable': true, 'local.retention.ms': 3_600_000 };
+  const broker = await start({ config, topics: { t: { config: tiered, records: recordsOf('a=1 b=2') } } });
+  await broker.advanceTime('2d');
+  expect(readdirSync(`${broker.directory}/t-0`).filter((name) => name.endsWith('.log'))).toEqual([
+    `${'2'.padStart(20, '0')}.log`,
+  ]);
+  await broker.produce('t', recordsOf('c=3'));
+  await broker.restart();
+  expect(await shorthandIn(broker, 't')).toBe('a=1 b=2 c=3');
+  await broker.advanceTime('6d');
+  expect(await shorthandIn(broker, 't')).toBe('c=3');
 });
