@@ -2,9 +2,10 @@
 import { cleanJob } from '../cleaner/clean-job.ts';
 import { countJob, timestampJob } from '../insight/segment-walk.ts';
 import { checkRangeJob } from '../log/checks/check-range.ts';
+import { outcomesJob } from '../log/checks/outcomes.ts';
 import { loadJob } from '../log/recovery/load.ts';
 import { inspectJob } from '../log/recovery/reindex.ts';
 import { serveJobs } from '../platform/worker-thread.ts';
 import { checkJob } from '../record/check-job.ts';
 
-serveJobs([loadJob, inspectJob, checkRangeJob, cleanJob, checkJob, countJob, timestampJob]);
+serveJobs([loadJob, inspectJob, checkRangeJob, outcomesJob, cleanJob, checkJob, countJob, timestampJob]);

@@ -52,11 +52,16 @@ export function readLog(log: Log, { offset, endOffset, maxBytes, mayExceed }: Re
 export function abortedWithin(log: Log, offset: number, read: LogRead): AbortedTransaction[] {
   const { segments } = log;
   const aborted: AbortedTransaction[] = [];
+  const source = sourceOf(log, offset, read);
   let endOffset: number | undefined;
+  if (segments.aborted.mayDoubt(offset, segments.all[source] as Segment)) {
+    endOffset = offsetBeyond(log, source, read);
+    segments.aborted.expect(offset, endOffset);
+  }
   for (let index = segments.indexOf(offset); index < segments.all.length; index++) {
     const segment = segments.all[index] as Segment;
     if (!segment.hasAborted) continue;
-    endOffset ??= offsetBeyond(log, offset, read);
+    endOffset ??= offsetBeyond(log, source, read);
     const all = segment.readAborted();
     const byMarker = { count: all.length, keyAt: (slot: number) => all[slot]?.markerOffset ?? 0 };
     for (let slot = floorSlot(byMarker, offset - 1) + 1; slot < all.length; slot++) {
@@ -69,9 +74,13 @@ export function abortedWithin(log: Log, offset: number, read: LogRead): AbortedT
   return aborted;
 }
 
-function offsetBeyond({ segments }: Log, offset: number, read: LogRead): number {
+function sourceOf({ segments }: Log, offset: number, read: LogRead): number {
   let index = segments.indexOf(offset);
   while (segments.all[index]?.data !== read.file) index++;
+  return index;
+}
+
+function offsetBeyond({ segments }: Log, index: number, read: LogRead): number {
   try {
     const segment = segments.all[index] as Segment;
     return segment.offsetAtOrAfter(read.position + read.sizeBytes) ?? segments.endOffsetOf(index);

@@ -199,6 +199,12 @@ export class Segment {
     return aborted;
   }
 
+  /** For when the `.txnindex` has been replaced. */
+  reopenAborted(): void {
+    this.hasAborted = true;
+    this.#aborted = undefined;
+  }
+
   /** For an entry that has just been added to the file. */
   noteAborted(transaction: AbortedTransaction): void {
     this.#aborted?.deref()?.push(transaction);

@@ -1,5 +1,6 @@
 import { KlammError } from '../platform/errors.ts';
 import { NotReady } from '../platform/not-ready.ts';
+import { AbortedChecks } from './checks/aborted-checks.ts';
 import { describeFlaws } from './checks/flaw.ts';
 import type { Log } from './log.ts';
 import { discardIndexes, type Inspection, inspectJob, installIndexes } from './recovery/reindex.ts';
@@ -10,12 +11,14 @@ import type { SegmentSummary } from './summary.ts';
 export class Segments {
   /** Never empty. The last is the active one. */
   readonly all: Segment[];
+  readonly aborted: AbortedChecks;
   readonly #log: Log;
   #inspecting: Promise<void> | undefined;
 
   constructor(log: Log, all: Segment[]) {
     this.#log = log;
     this.all = all;
+    this.aborted = new AbortedChecks(log);
   }
 
   get first(): Segment {
@@ -65,7 +68,11 @@ export class Segments {
   }
 
   async settled(): Promise<void> {
-    await Promise.allSettled([this.#inspecting, ...this.all.flatMap(({ findings }) => findings?.running ?? [])]);
+    await Promise.allSettled([
+      this.#inspecting,
+      this.aborted.running,
+      ...this.all.flatMap(({ findings }) => findings?.running ?? []),
+    ]);
   }
 
   /** One inspection runs at a time. A reader who needs another asks again when it ends. */

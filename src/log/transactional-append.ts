@@ -9,7 +9,7 @@ import type { Append } from './append.ts';
 import { pathOf } from './file-names.ts';
 import type { Log } from './log.ts';
 import type { ProducerBatch } from './producers.ts';
-import { type AbortedTransaction, encodeAborted } from './txn-index.ts';
+import { type AbortedTransaction, encodeAborted, wholeEntryBytes } from './txn-index.ts';
 
 function markerIn(bytes: Buffer): Marker {
   const marker = readMarker(bytes);
@@ -62,7 +62,7 @@ function indexAround(log: Log, aborted: AbortedTransaction, writeBatch: () => vo
   segment.hasAborted = true;
   log.flusher.addPath(path);
   withFile(disk, path, 'write', (file) => {
-    const sizeBytes = file.size();
+    const sizeBytes = wholeEntryBytes(file.size());
     try {
       file.write([encodeAborted([aborted])], sizeBytes);
       writeBatch();

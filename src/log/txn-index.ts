@@ -1,6 +1,8 @@
 // A `.txnindex` lists the aborted transactions whose markers lie in its segment, and exists only if there
 // are any. An entry is 34 bytes: version 0 (2), then the four fields below (8 each).
 import { readInt64, writeInt64 } from '../platform/bytes.ts';
+import type { Disk } from '../platform/disk.ts';
+import { writeFile } from '../platform/files.ts';
 
 const ENTRY_BYTES = 34;
 
@@ -36,4 +38,16 @@ export function encodeAborted(entries: readonly AbortedTransaction[]): Buffer {
     writeInt64(bytes, at + 26, entry.lastStableOffset);
   });
   return bytes;
+}
+
+/** A crash leaves the old entries or the new. */
+export function replaceAborted(disk: Disk, path: string, bytes: Buffer): void {
+  writeFile(disk, `${path}.tmp`, bytes);
+  disk.sync(`${path}.tmp`);
+  disk.rename(`${path}.tmp`, path);
+}
+
+/** Where the next entry belongs in a file of this size. */
+export function wholeEntryBytes(sizeBytes: number): number {
+  return sizeBytes - (sizeBytes % ENTRY_BYTES);
 }

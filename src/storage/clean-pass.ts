@@ -65,6 +65,7 @@ async function runPass(log: Log, pass: Pass): Promise<CleanResult> {
   // An older value may go only once the newer one would survive a loss of power.
   await log.flusher.flushClosed();
   if (log.config.minCompactionLagMs > 0) await confirmAges(log, pass);
+  await log.segments.aborted.confirm(pass.plan.limitOffset, pass.signal);
   await removeCleanedFiles(log);
   const swapFailure = new AbortController();
   const signal = AbortSignal.any([pass.signal, swapFailure.signal]);

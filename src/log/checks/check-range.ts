@@ -1,7 +1,7 @@
 import type { Disk } from '../../platform/disk.ts';
 import { readFile } from '../../platform/files.ts';
 import type { Job, Steps } from '../../platform/jobs.ts';
-import { type BatchHeader, NO_TIMESTAMP } from '../../record/header.ts';
+import { Attribute, type BatchHeader, NO_TIMESTAMP } from '../../record/header.ts';
 import type { ByteSource } from '../batch-cursor.ts';
 import { pathOf } from '../file-names.ts';
 import { Entries, TIME_INDEX } from '../index-format.ts';
@@ -24,6 +24,7 @@ export interface RangeResult {
   to: Boundary;
   /** Otherwise the batches or the index are at fault, and only reading the whole segment can tell which. */
   isSound: boolean;
+  hasTransactions: boolean;
 }
 
 export const checkRangeJob: Job<RangeInput, RangeResult> = {
@@ -33,8 +34,8 @@ export const checkRangeJob: Job<RangeInput, RangeResult> = {
     try {
       if (input.maxTimestamp === undefined) return yield* checkRange(data, input);
       const times = new TimeCheck(disk, input);
-      const { to, isSound } = yield* checkRange(data, input, (header) => times.add(header));
-      return { to, isSound: isSound && times.agree && times.maxTimestamp === input.maxTimestamp };
+      const result = yield* checkRange(data, input, (header) => times.add(header));
+      return { ...result, isSound: result.isSound && times.agree && times.maxTimestamp === input.maxTimestamp };
     } finally {
       data.close();
     }
@@ -49,16 +50,19 @@ export function* checkRange(
   const window = Buffer.allocUnsafeSlow(Math.min(WINDOW_BYTES, bounds.sizeBytes - from.position));
   const cursor = new CheckingCursor(source, bounds, from, window);
   let position = from.position;
+  let attributes = 0;
   for (let stepEnd = position + WINDOW_BYTES; position < untilPosition; ) {
     const header = cursor.next();
     if (!header) break;
     visit?.(header);
+    attributes |= header.attributes;
     position += header.sizeBytes;
     if (position < stepEnd) continue;
     stepEnd = position + WINDOW_BYTES;
     yield;
   }
-  return { to: { position, nextOffset: cursor.nextOffset }, isSound: position >= untilPosition };
+  const hasTransactions = (attributes & Attribute.transactional) !== 0;
+  return { to: { position, nextOffset: cursor.nextOffset }, isSound: position >= untilPosition, hasTransactions };
 }
 
 /** A search skips what lies before an entry's batch, so all of that must be older than the entry. */

@@ -20,6 +20,8 @@ export class Findings {
   isSuspect = false;
   /** All its batches, its time index and its largest timestamp have been checked. */
   isAudited = false;
+  /** In the parts that have been checked. */
+  hasTransactions = false;
   running: Promise<void> | undefined;
 }
 
@@ -106,7 +108,9 @@ function start(log: Log, segment: Segment, findings: Findings, input: RangeInput
   return running;
 }
 
-function accept(findings: Findings, { from, maxTimestamp }: RangeInput, { to, isSound }: RangeResult): void {
+function accept(findings: Findings, { from, maxTimestamp }: RangeInput, result: RangeResult): void {
+  const { to, isSound } = result;
+  findings.hasTransactions ||= result.hasTransactions;
   // A batch's base offset is known to be right only by the batch before it.
   const followsKnown = from.position === 0 || findings.ranges.at(from.position) !== undefined;
   findings.ranges.add(followsKnown ? from.position : from.position + 1, to);

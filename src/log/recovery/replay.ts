@@ -10,7 +10,7 @@ import { ifThereIsRoom, isDiskFull } from '../full-disk.ts';
 import { encodeSnapshot } from '../producer-snapshot.ts';
 import type { Producers } from '../producers.ts';
 import { corruptBatch } from '../segment.ts';
-import { type AbortedTransaction, decodeAborted, encodeAborted } from '../txn-index.ts';
+import { type AbortedTransaction, decodeAborted, encodeAborted, replaceAborted } from '../txn-index.ts';
 import type { SegmentState } from './inspect.ts';
 import { installIndexes, stageIndexes } from './reindex.ts';
 import { flawsOf, type Scan, scanSegment } from './scan.ts';
@@ -162,7 +162,5 @@ function rewriteAborted(disk: Disk, path: string, fromOffset: number, replayed: 
     disk.sync(path);
     return;
   }
-  writeFile(disk, `${path}.tmp`, bytes);
-  disk.sync(`${path}.tmp`);
-  disk.rename(`${path}.tmp`, path);
+  replaceAborted(disk, path, bytes);
 }
