@@ -130,6 +130,7 @@ async function simulate(seed: number) {
       assert.equal((await producer.end('commit')).errorCode, 0);
     }
   });
+  assert.doesNotMatch(broker.broker.complaints.join('\n'), /Rebuilt the entries/);
   assert.equal(new Set(seen).size, seen.length, 'a record is there twice');
   for (const { keys, outcome, bumps } of attempts) {
     const count = keys.filter((key) => seen.includes(key)).length;
