@@ -28,6 +28,10 @@ export function deploymentWarnings(given: Given): Map<string, string> {
   const warnings = new Map<string, string>();
   const alone = 'Klamm keeps its own metadata and runs as a single node.';
   if (given('zookeeper.connect') !== '') warnings.set('zookeeper.connect', `zookeeper.connect has no effect. ${alone}`);
+  if (given('process.roles') !== '' && given('log.dirs') + given('log.dir') === '') {
+    const advice = "Without log.dirs Klamm uses ./klamm-data. For Kafka's data, set log.dirs=/tmp/kafka-logs.";
+    warnings.set('process.roles', `process.roles has no effect. ${advice}`);
+  }
   if (given('process.roles') === 'broker') {
     warnings.set('process.roles', `process.roles=broker expects a separate controller, which is not used. ${alone}`);
   }

@@ -1,5 +1,6 @@
 // A record of __consumer_offsets has a key of a type (2) and that type's fields, and a value of a version (2) and
 // its fields. A null value deletes the key. A batch is stored whole or not at all.
+import { Level } from '../metadata/records.ts';
 import { decode, encodeAfter } from '../protocol/codec.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import * as layouts from '../protocol/group-records.ts';
@@ -61,13 +62,15 @@ export function readGroupRecord(keyBytes: Buffer, valueBytes: Buffer | null): Gr
   return { kind, key, value: decode(valueLayout, version, reader) } as GroupRecord;
 }
 
-/** The version that Kafka writes. */
-function versionOf({ kind, value }: Change): number {
-  if (kind === 'offset') return (value?.expireTimestamp ?? -1) === -1 ? 4 : 1;
+/** The version that Kafka writes. Before 3.5 it cannot read a later one than 3. */
+function versionOf({ kind, value }: Change, level: number): number {
+  const usual = level < Level.withTaggedOffsets ? 3 : 4;
+  if (kind === 'offset') return (value?.expireTimestamp ?? -1) === -1 ? usual : 1;
   return kind === 'classic' ? 3 : 0;
 }
 
-export function encodeChanges(changes: readonly Change[]): InternalRecord[] {
+/** `level` is that of `metadata.version`. */
+export function encodeChanges(changes: readonly Change[], level: number = Level.newest): InternalRecord[] {
   let sizeBytes = 0;
   const bytesOf = (lead: number, layout: RecordLayout, version: number, fields: object): Buffer => {
     const bytes = encodeAfter(lead, layout, version, fields);
@@ -79,7 +82,7 @@ export function encodeChanges(changes: readonly Change[]): InternalRecord[] {
   };
   return changes.map((change) => {
     const [key, value] = KINDS[change.kind];
-    const version = versionOf(change);
+    const version = versionOf(change, level);
     return {
       key: bytesOf(key.key, key, 0, change.key),
       value: change.value && bytesOf(version, value, version, change.value),

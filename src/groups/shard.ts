@@ -93,7 +93,7 @@ export class Shard implements Fold, Host {
     if (changes.length === 0) return;
     let records: InternalRecord[];
     try {
-      records = encodeChanges(changes);
+      records = encodeChanges(changes, this.shared.image.level);
     } catch (error) {
       throw error instanceof ApiError ? error : new ApiError(ErrorCode.INVALID_REQUEST, messageOf(error));
     }

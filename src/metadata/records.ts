@@ -15,7 +15,13 @@ export type MetadataRecord = { [Type in RecordType]: RecordOf<Type> }[RecordType
 
 /** The feature whose level says which record versions a directory may hold. */
 export const LEVEL_FEATURE = 'metadata.version';
-export const Level = { oldest: 7, withDirectories: 17, withEligibleLeaders: 23, newest: 30 } as const;
+export const Level = {
+  oldest: 7,
+  withTaggedOffsets: 11,
+  withDirectories: 17,
+  withEligibleLeaders: 23,
+  newest: 30,
+} as const;
 
 const FRAME_VERSION = 1;
 const TYPES = Object.keys(METADATA_RECORDS) as RecordType[];

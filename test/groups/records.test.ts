@@ -36,3 +36,13 @@ test('gives up on a batch that repeats a long group id too often', () => {
   const change: Change = { kind: 'classic', key: { group: 'g'.repeat(32_000) }, value: null };
   expect(() => encodeChanges(Array(100_000).fill(change))).toThrow('The change takes more than');
 });
+
+test.each([
+  [8, 3],
+  [11, 4],
+])('at metadata level %i an offset is written in version %i, which that Kafka reads', (level, version) => {
+  const change = { kind: 'offset', key: { group: 'g', topic: 't', partition: 0 }, value: { offset: 7 } } as const;
+  const [{ key, value }] = encodeChanges([change], level);
+  expect(value.readInt16BE(0)).toBe(version);
+  expect(readGroupRecord(key, value)).toMatchObject(change);
+});

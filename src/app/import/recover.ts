@@ -36,7 +36,7 @@ export async function recoverCopies(
     { ...machine, logger: { info() {}, warn: complain, error: complain } },
     descriptorLimit,
   );
-  const storage = new Storage(context, [directory], resolveStorageConfig(NO_LAYERS));
+  const storage = new Storage(context, [directory], { ...resolveStorageConfig(NO_LAYERS), reserveBytes: 0 });
   const specs = new Map<LogSpec, SourceFolder>();
   for (const { name: topic, id: topicId, folders, settings } of topics) {
     const shared = {

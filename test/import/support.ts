@@ -1,0 +1,31 @@
+import { runImport } from '../../src/app/import/import.ts';
+import { readFile, writeFile } from '../../src/platform/files.ts';
+import type { MemoryDisk } from '../support/memory-disk.ts';
+import { testMachine } from '../support/test-machine.ts';
+
+export const OPTIONS = { sources: ['/old'], target: '/data', nodeId: 1, topics: [], settings: [] };
+
+export const importOn = (disk: MemoryDisk, options = {}) =>
+  runImport(testMachine({ disk, seed: 5 }), { ...OPTIONS, ...options }, 1024);
+
+export function put(disk: MemoryDisk, path: string, content: Buffer | string) {
+  const folder = path.slice(0, path.lastIndexOf('/'));
+  disk.makeDirectory(folder);
+  writeFile(disk, path, content);
+  for (let each = path; each !== ''; each = each.slice(0, each.lastIndexOf('/'))) disk.sync(each);
+  disk.sync('/');
+}
+
+/** Every file below a folder, with its bytes. */
+export function filesIn(disk: MemoryDisk, folder: string): [string, Buffer][] {
+  return disk.list(folder).flatMap(({ name, isDirectory }): [string, Buffer][] => {
+    const path = `${folder}/${name}`;
+    return isDirectory ? filesIn(disk, path) : [[path, readFile(disk, path)]];
+  });
+}
+
+/** As under ZooKeeper, where a directory holds no metadata. */
+export function forgetMetadata(disk: MemoryDisk, directory = '/old') {
+  disk.remove(`${directory}/__cluster_metadata-0`);
+  put(disk, `${directory}/meta.properties`, 'version=0\nbroker.id=3\n');
+}

@@ -1,0 +1,172 @@
+// One directory and one server.properties, served by Kafka and Klamm in turn under clients that never stop.
+import { once } from 'node:events';
+import { readdirSync, readFileSync, unlinkSync } from 'node:fs';
+import { join } from 'node:path';
+import { createInterface } from 'node:readline';
+import { fileURLToPath } from 'node:url';
+import { expect, onTestFinished, test } from 'vitest';
+import { AlterClientQuotas } from '../../src/protocol/messages/alter-client-quotas.ts';
+import { AlterUserScramCredentials } from '../../src/protocol/messages/alter-user-scram-credentials.ts';
+import { CreateAcls } from '../../src/protocol/messages/create-acls.ts';
+import { DescribeAcls } from '../../src/protocol/messages/describe-acls.ts';
+import { DescribeClientQuotas } from '../../src/protocol/messages/describe-client-quotas.ts';
+import { DescribeUserScramCredentials } from '../../src/protocol/messages/describe-user-scram-credentials.ts';
+import { type BrokerProcess, startKlamm } from '../support/broker-process.ts';
+import { javaCommand, QUICK_JVM } from '../support/kafka-install.ts';
+import { SHORT_SESSION, startKafka } from '../support/kafka-process.ts';
+import { spawnChild } from '../support/leftovers.ts';
+import { runCommand } from '../support/run-command.ts';
+import { runKlamm } from '../support/run-klamm.ts';
+import { until } from '../support/until.ts';
+import { batchOf, readShorthand } from '../support/wire-batches.ts';
+import { readCommitted, TransactionalProducer } from '../transactions/producer.ts';
+
+const PIPELINE = fileURLToPath(new URL('swap/Pipeline.java', import.meta.url));
+const PATIENT = { timeoutMs: 150_000, everyMs: 100 };
+const SETTINGS = {
+  // The rest of the file that Kafka ships.
+  'inter.broker.listener.name': 'PLAINTEXT',
+  'listener.security.protocol.map': 'CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL',
+  'num.network.threads': 3,
+  'socket.send.buffer.bytes': 102_400,
+  'share.coordinator.state.topic.replication.factor': 1,
+  'log.retention.hours': 168,
+  // What the test needs.
+  ...SHORT_SESSION,
+  'authorizer.class.name': 'org.apache.kafka.metadata.authorizer.StandardAuthorizer',
+  'super.users': 'User:ANONYMOUS',
+  'offsets.topic.num.partitions': 2,
+  'transaction.state.log.num.partitions': 2,
+  'group.initial.rebalance.delay.ms': 0,
+  'log.cleaner.backoff.ms': 200,
+  'log.cleaner.dedupe.buffer.size': 4_000_000,
+};
+const COMPACTED = { 'cleanup.policy': 'compact', 'internal.segment.bytes': 1000, 'min.cleanable.dirty.ratio': 0.01 };
+const ACL = {
+  resourceType: 2,
+  resourceName: 'input',
+  principal: 'User:ann',
+  host: '*',
+  operation: 3,
+  permissionType: 3,
+};
+const ENTITY = [{ entityType: 'user', entityName: 'ann' }];
+
+const valuesIn = (shorthand: string) => [...shorthand.matchAll(/=(\d+)/g)].map(([, value]) => Number(value));
+
+async function grantAccess(kafka: BrokerProcess) {
+  await kafka.send(CreateAcls, 3, { creations: [{ ...ACL, resourcePatternType: 3 }] });
+  const secret = { salt: Buffer.from('salt'), saltedPassword: Buffer.alloc(32, 7) };
+  await kafka.send(AlterUserScramCredentials, 0, {
+    upsertions: [{ name: 'ann', mechanism: 1, iterations: 5000, ...secret }],
+  });
+  await kafka.send(AlterClientQuotas, 1, {
+    entries: [{ entity: ENTITY, ops: [{ key: 'producer_byte_rate', value: 1234 }] }],
+  });
+}
+
+async function expectAccess(kafka: BrokerProcess) {
+  const any = { resourceTypeFilter: 1, patternTypeFilter: 1, operation: 1, permissionType: 1 };
+  const nulls = { resourceNameFilter: null, principalFilter: null, hostFilter: null };
+  expect((await kafka.send(DescribeAcls, 3, { ...any, ...nulls })).resources).toMatchObject([
+    { resourceName: 'input', acls: [{ principal: 'User:ann', operation: 3 }] },
+  ]);
+  expect((await kafka.send(DescribeUserScramCredentials, 0, { users: null })).results).toMatchObject([
+    { user: 'ann', credentialInfos: [{ mechanism: 1, iterations: 5000 }] },
+  ]);
+  expect((await kafka.send(DescribeClientQuotas, 1, { components: [] })).entries).toEqual([
+    { entity: ENTITY, values: [{ key: 'producer_byte_rate', value: 1234 }] },
+  ]);
+}
+
+/** First with the link that stops Kafka in time, and then without it, as from another container. */
+async function startKafkaByMistake(klamm: BrokerProcess, file: string) {
+  const folder = join(klamm.directory, '__cluster_metadata-0');
+  const logOf = () =>
+    readdirSync(folder).flatMap((name) => (name.endsWith('.log') ? [name, readFileSync(join(folder, name))] : []));
+  const tryKafka = () => runCommand(javaCommand(QUICK_JVM, 'kafka.Kafka', file));
+  const before = logOf();
+  expect(await tryKafka()).toMatchObject({ exitCode: 1, stderr: expect.stringContaining('in-use-by-klamm') });
+  expect(logOf()).toEqual(before);
+  unlinkSync(join(folder, 'in-use-by-klamm.cleaned'));
+  expect(await tryKafka()).toMatchObject({ exitCode: 1, stderr: expect.stringContaining('Failed to acquire lock') });
+}
+
+test('Kafka, Klamm, Kafka, Klamm, Kafka: nothing is lost or repeated, after a stop or a kill of either', async () => {
+  const kafka = await startKafka({ settings: SETTINGS });
+  onTestFinished(() => kafka.close());
+  const { directory } = kafka;
+  const file = join(kafka.scratch, 'server.properties');
+  for (const topic of ['input', 'middle', 'output', 'held', 'retried']) await kafka.createTopic(topic);
+  await kafka.createTopic('latest', COMPACTED);
+  await grantAccess(kafka);
+  const refusal = await runKlamm('start', file, '--override', 'klamm.http.listener=off');
+  expect(refusal).toMatchObject({ exitCode: 1, stderr: expect.stringContaining('KLAMM_DIRECTORY_LOCKED') });
+
+  const { child } = spawnChild(javaCommand([...QUICK_JVM, '-Dlog.level=OFF'], PIPELINE, kafka.address), {
+    stdio: ['pipe', 'pipe', 'inherit'],
+  });
+  onTestFinished(() => void child.kill('SIGKILL'));
+  let held = await TransactionalProducer.start(kafka, 'held', 'bumping');
+  const producerIds = [await kafka.newProducerId()];
+  const numbered = (turn: number) =>
+    batchOf(`turn=${turn}`, Date.now(), { producerId: producerIds[0], producerEpoch: 0, baseSequence: turn });
+
+  /** Checks what the turns before left, and leaves as much again once the pipeline and the cleaner have moved on. */
+  async function takeTurn(broker: BrokerProcess, turn: number) {
+    for (const topic of ['output', 'latest', 'held', 'retried']) await broker.untilLeading(topic);
+    const earlier = Array.from({ length: turn }, (_, each) => each);
+    for (const each of earlier)
+      expect((await broker.settingsOf(`turn-${each}`))['retention.bytes']).toBe(`${each + 1}`);
+    await broker.createTopic(`turn-${turn}`, { 'retention.bytes': turn + 1 });
+
+    if (turn > 0) expect(await broker.append('retried', numbered(turn - 1))).toBe(turn - 1);
+    expect(await broker.append('retried', numbered(turn))).toBe(turn);
+    producerIds.push(await broker.newProducerId());
+
+    held = held.copy(broker);
+    await held.settle();
+    expect(valuesIn(await readCommitted(broker, 'held'))).toEqual(earlier.slice(0, -1));
+    if (turn > 0) expect(await held.end('commit')).toMatchObject({ errorCode: 0 });
+    expect(await held.write('held', `turn=${turn}`)).toMatchObject({ errorCode: 0 });
+
+    const from = await broker.endOffset('input');
+    const isPast = async () => (valuesIn(await readCommitted(broker, 'output')).at(-1) ?? -1) > from + 20;
+    await until(`the pipeline to move on in turn ${turn}`, isPast, PATIENT);
+    const hasShrunk = async () => valuesIn(await readShorthand(broker, 'latest'))[0] >= from;
+    await until(`the cleaner to move on in turn ${turn}`, hasShrunk, PATIENT);
+  }
+
+  await takeTurn(kafka, 0);
+  await kafka.stop();
+  const listeners = /^listeners=(.*)/m.exec(readFileSync(file, 'utf8'))[1];
+  const klamm = await startKlamm({ directory, file, settings: { listeners } });
+  onTestFinished(() => klamm.close());
+  await takeTurn(klamm, 1);
+  await startKafkaByMistake(klamm, file);
+  await klamm.createTopic('after-the-mistake');
+  expect(klamm.output()).toContain('Another program has changed');
+  await klamm.kill();
+  await takeTurn(await kafka.start(), 2);
+  await kafka.kill();
+  await takeTurn(await klamm.start(), 3);
+  expect(await klamm.stop()).toBe(0);
+  expect(klamm.output()).not.toMatch(/"level":"error"|is forgotten|was left open|stray/);
+  await takeTurn(await kafka.start(), 4);
+
+  child.stdin.write('\n');
+  const [answer] = await once(createInterface(child.stdout), 'line');
+  expect(answer).toMatch(/^\d+$/);
+  const all = Array.from({ length: Number(answer) }, (_, number) => number);
+  await until(
+    'the pipeline to drain',
+    async () => valuesIn(await readCommitted(kafka, 'output')).includes(all.length - 1),
+    PATIENT,
+  );
+  for (const topic of ['input', 'middle', 'output']) expect(valuesIn(await readCommitted(kafka, topic))).toEqual(all);
+  expect(valuesIn(await readShorthand(kafka, 'latest')).slice(-10)).toEqual(all.slice(-10));
+  expect(new Set(producerIds).size).toBe(producerIds.length);
+  await kafka.untilLeading('after-the-mistake');
+  await expectAccess(kafka);
+  expect(readdirSync(directory).filter((name) => name.endsWith('-stray'))).toEqual([]);
+}, 600_000);
