@@ -94,6 +94,7 @@ describe('warnings', () => {
     ['port=9093', 'port is no longer a setting, and has no effect. Use listeners.'],
     ['default.replication.factor=3', 'Set it to 1.'],
     ['log.dirs=/a, ~/b', 'Write the full path.'],
+    ['process.roles=broker,controller', 'set log.dirs=/tmp/kafka-logs'],
     ['process.roles=broker', 'runs as a single node'],
     ['num.partitions=2\nnum.partitions=3', 'set again at s.properties, line 2, which wins'],
   ])('explains %j', (text, advice) => {
