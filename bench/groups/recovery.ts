@@ -3,10 +3,11 @@ import { open } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { BrokerProcess } from '../../test/support/broker-process.ts';
 import type { Group } from '../line.ts';
+import { fetchLoad } from '../load/fetch.ts';
 import { FILL_BATCH_RECORDS, fillTopic, PARTITIONS } from '../load/produce.ts';
 import { flushDisk } from '../topics.ts';
 import { formatSize, GB } from '../units.ts';
-import { secondsOf } from '../usage.ts';
+import { secondsOf, throughputFigures } from '../usage.ts';
 
 const TOPIC = 'killed';
 const TORN_BYTES = 50;
@@ -42,6 +43,17 @@ export const recovery: Group = {
         });
         assert.deepEqual(await endOffsets(broker), expected, 'Recovery has to drop the torn batch, and no other');
         return [{ title: `Serving again after kill -9, with ${formatSize(GB * scale)} to check`, unit: 's', value }];
+      },
+    },
+    {
+      name: 'reread',
+      ownBroker: () => ({}),
+      async measure(broker, scale) {
+        await fillTopic(broker, TOPIC, GB * scale);
+        await broker.restart();
+        await broker.untilLeading(TOPIC, PARTITIONS);
+        const { bytes, cost } = await fetchLoad(broker, TOPIC, { maxBytes: 1 << 20 });
+        return throughputFigures('The first read after a restart, which Klamm checks', bytes, cost);
       },
     },
   ],

@@ -13,13 +13,13 @@ const VERSION = 12;
 /** Checking every checksum would take the client longer than a broker takes to send. */
 const BATCHES_PER_CHECKSUM = 1009;
 
-/** One consumer per partition reads it to the end, again and again. Only whole batches count. */
+/** One consumer per partition reads it to the end, again and again, or once if no time is given. Only whole batches count. */
 export async function fetchLoad(
   broker: BrokerProcess,
   topic: string,
-  { maxBytes, seconds }: { maxBytes: number; seconds: number },
+  { maxBytes, seconds }: { maxBytes: number; seconds?: number },
 ) {
-  const deadlineMs = performance.now() + 1000 * seconds;
+  const deadlineMs = performance.now() + 1000 * (seconds ?? Infinity);
   let bytes = 0;
   let batchCount = 0;
 
@@ -45,9 +45,10 @@ export async function fetchLoad(
     const request = requestAt(0);
     const offsetAt = requestAt(-1).findIndex((byte, at) => byte !== request[at]);
     let offset = 0;
+    let isDone = false;
     return {
       send(socket) {
-        if (bytes > 0 && performance.now() > deadlineMs) return false;
+        if (isDone || (bytes > 0 && performance.now() > deadlineMs)) return false;
         writeInt64(request, offsetAt, offset);
         socket.write(request);
         return true;
@@ -60,6 +61,7 @@ export async function fetchLoad(
         }
         offset = nextOffset;
         if (offset === answer.highWatermark) offset = 0;
+        isDone = offset === 0 && seconds === undefined;
       },
     };
   }

@@ -7,6 +7,7 @@ import { BatchCursor } from './batch-cursor.ts';
 import { audit, expectAudited, isAudited } from './checks/first-read.ts';
 import type { Log } from './log.ts';
 import { corruptBatch, type Segment } from './segment.ts';
+import type { SegmentSummary } from './summary.ts';
 
 /** A search gives the thread back after this many batches. */
 const BATCHES_PER_STEP = 256;
@@ -38,6 +39,12 @@ export async function searchByTime(log: Log, timestamp: number): Promise<FoundRe
   return found;
 }
 
+/** With the times that the records bear, which a test's jump does not move. */
+function stampedSummaries(log: Log): SegmentSummary[] {
+  log.expectUsable();
+  return log.segments.summarise();
+}
+
 /** A record that was lost just before it could be the true answer. */
 function expectNoFlawBefore({ segments, startOffset }: Log, offset: number): void {
   const segment = segments.all[segments.indexOf(offset - 1)] as Segment;
@@ -49,7 +56,7 @@ function expectNoFlawBefore({ segments, startOffset }: Log, offset: number): voi
 async function auditPassed(log: Log, timestamp: number): Promise<void> {
   if (log.segments.all.every(isAudited)) return;
   const passed = await whenReady(() => {
-    const index = log.summarise().segments.findIndex((each) => each.maxTimestamp >= timestamp);
+    const index = stampedSummaries(log).findIndex((each) => each.maxTimestamp >= timestamp);
     return log.segments.all.slice(0, index < 0 ? undefined : index).filter((segment) => !isAudited(segment));
   });
   let leftBytes = MAX_AUDITED_BYTES;
@@ -63,7 +70,8 @@ async function auditPassed(log: Log, timestamp: number): Promise<void> {
 /** The first record with the largest timestamp, not below the log's start. */
 export async function searchNewest(log: Log): Promise<FoundRecord | undefined> {
   await auditPassed(log, Infinity);
-  const { segments, logStartOffset } = await whenReady(() => log.summarise());
+  const segments = await whenReady(() => stampedSummaries(log));
+  const logStartOffset = log.startOffset;
   const whole = segments.filter((segment) => segment.baseOffset >= logStartOffset);
   const claimed = whole.reduce((max, segment) => Math.max(max, segment.maxTimestamp), NO_TIMESTAMP);
   // The first segment's own largest timestamp may be that of a deleted record.
@@ -109,7 +117,7 @@ async function walk(log: Log, timestamp: number, visit: Visit): Promise<void> {
 
 /** Returns the offset to go on from, or Infinity. */
 function step(log: Log, offset: number, timestamp: number, visit: Visit): number {
-  const summaries = log.summarise().segments;
+  const summaries = stampedSummaries(log);
   const index = summaries.findIndex((each) => each.endOffset > offset && each.maxTimestamp >= timestamp);
   if (index < 0) return Infinity;
   const segment = log.segments.all[index] as Segment;

@@ -1,7 +1,8 @@
 import { dirname } from 'node:path';
+import { isDiskFault } from '../log/health/directory-health.ts';
 import type { Disk, Lock } from '../platform/disk.ts';
 import { KlammError, messageOf } from '../platform/errors.ts';
-import { replaceFile } from '../platform/files.ts';
+import { readFile, replaceFile } from '../platform/files.ts';
 import type { Machine } from '../platform/machine.ts';
 import { randomUuid, type Uuid } from '../platform/uuid.ts';
 import type { ClaimedDirectory } from './directory.ts';
@@ -30,7 +31,7 @@ export interface ClaimOptions {
 
 export interface Claim {
   readonly clusterId: string;
-  /** In the order of `paths`. */
+  /** In the order of `paths`, but for those whose disk has failed, which come last. */
   readonly directories: readonly ClaimedDirectory[];
   release(): Promise<void>;
 }
@@ -38,13 +39,26 @@ export interface Claim {
 /** Locks the directories, checks that they belong to this node and to each other, and formats new ones. */
 export async function claimDirectories(machine: Machine, options: ClaimOptions): Promise<Claim> {
   const { disk, random, logger } = machine;
-  const { paths, nodeId } = options;
+  const { nodeId } = options;
   const locks: Lock[] = [];
   const release = async (): Promise<void> => void (await Promise.allSettled(locks.map((lock) => lock.release())));
   try {
     refuseUntouched(disk, options);
-    for (const path of paths) locks.push(await lockDirectory(disk, path));
-    const identities = readIdentities(disk, options);
+    const failed: ClaimedDirectory[] = [];
+    const paths: string[] = [];
+    for (const path of options.paths) {
+      try {
+        locks.push(await lockDirectory(disk, path));
+        await probe(disk, path);
+        paths.push(path);
+      } catch (error) {
+        const failure = error instanceof KlammError ? error.cause : error;
+        // Without the metadata there is nothing to serve.
+        if (paths.length === 0 || !isDiskFault(failure)) throw error;
+        failed.push({ path, id: randomUuid(random), failure });
+      }
+    }
+    const identities = readIdentities(disk, { ...options, paths });
     checkMetadataIsFirst(disk, paths);
     checkTogether(paths, identities);
     const clusterId = identities[0]?.clusterId ?? randomUuid(random);
@@ -55,19 +69,21 @@ export async function claimDirectories(machine: Machine, options: ClaimOptions):
       if (!identity) await Promise.all([syncParents(disk, path), index === 0 && options.formatMetadata(path, id)]);
       if (!identity?.directoryId) {
         await replaceFile(disk, `${path}/${IDENTITY_FILE}`, formatIdentity(clusterId, nodeId, id));
-      } else {
-        // A kill may have come between a change in the directory and its sync, and this run builds on what it finds.
-        await disk.syncAsync(path);
       }
       if (!identity) logger.info(`Formatted ${path} for cluster ${clusterId}.`);
       directories.push({ path, id });
     }
     locks[0]?.showAt?.(`${paths[0]}/${METADATA_FOLDER}/${IN_USE_LINK}`);
-    return { clusterId, directories, release };
+    return { clusterId, directories: [...directories, ...failed], release };
   } catch (error) {
     await release();
     throw error;
   }
+}
+
+async function probe(disk: Disk, path: string): Promise<void> {
+  // A kill may have come between a change in the directory and its sync, and this run builds on what it finds.
+  if (readFile(disk, `${path}/${IDENTITY_FILE}`)) await disk.syncAsync(path);
 }
 
 export async function lockDirectory(disk: Disk, path: string): Promise<Lock> {

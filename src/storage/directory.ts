@@ -14,6 +14,8 @@ const CLEAN_MARKER = '.kafka_cleanshutdown';
 export interface ClaimedDirectory {
   readonly path: string;
   readonly id: Uuid;
+  /** The error for which it could not be claimed. Then its true id is unknown. */
+  readonly failure?: unknown;
 }
 
 /** One of `log.dirs`: its logs, and the files that it keeps about them. */
@@ -29,7 +31,8 @@ export class LogDirectory {
   stoppedCleanly = false;
   readonly #machine: Machine;
 
-  constructor(machine: Machine, { path, id }: ClaimedDirectory, health: DirectoryHealth) {
+  constructor(machine: Machine, { path, id, failure }: ClaimedDirectory, health: DirectoryHealth) {
+    if (failure) health.fail('it could not be opened', failure);
     this.health = health;
     this.#machine = machine;
     this.path = path;

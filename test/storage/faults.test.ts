@@ -1,6 +1,8 @@
 import { describe, expect, test } from 'vitest';
+import { withFile } from '../../src/platform/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { MemoryBroker } from '../simulation/memory-broker.ts';
+import { Time } from '../support/broker-requests.ts';
 import { settle } from '../support/manual-clock.ts';
 import { systemError } from '../support/memory-disk.ts';
 import { seededRandom } from '../support/random.ts';
@@ -29,6 +31,32 @@ test('a failed sync of an index leaves no clean marker, even with few descriptor
   for (const topic of ['t', 'u', 'v']) await fill(broker, 3, { topic });
   failWhere(disk, /^sync .*\/t-0\/.*\.index$/);
   expect((await stop(broker)).stat(MARKER)).toBeUndefined();
+});
+
+test('under flush.messages=1, the writes that arrive during one sync share the next', async () => {
+  const broker = await startWithTopic({ 'flush.messages': 1 });
+  const { disk, clock } = broker.machine;
+  await broker.append('t', batchOf('a=0'));
+  let [syncs, answers] = [0, 0];
+  disk.latency = () => clock.sleep(100);
+  disk.before = (operation) => operation === 'sync' && syncs++;
+  for (let count = 0; count < 20; count++) {
+    void broker.append('t', batchOf('a=1')).then(() => answers++);
+    await clock.advance(1);
+  }
+  expect([answers, await broker.endOffset('t')]).toEqual([0, 1]);
+  await clock.advance(100);
+  expect(answers).toBe(1);
+  await clock.advance(100);
+  expect([answers, syncs]).toEqual([20, 2]);
+});
+
+test('a search by time goes by the stamps, however far a test has aged the log', async () => {
+  const broker = await startWithTopic();
+  await fill(broker, 8);
+  await broker.node.broker.storage.age(broker.stored('t'), 500);
+  expect((await broker.listOffset('t', 1003)).offset).toBe(3);
+  expect((await broker.listOffset('t', Time.maxTimestamp)).offset).toBe(7);
 });
 
 describe('flush.ms', () => {
@@ -70,8 +98,21 @@ describe('a full disk', () => {
     expect(await broker.append('t', batchOf('a=1'))).toBe(12);
   });
 
-  test('does not keep an expired active segment', async () => {
-    const broker = await startWithTopic({ 'retention.ms': 1000, 'index.interval.bytes': 0 });
+  test('does not keep an expired active segment whose torn tail has no room to go', async () => {
+    const first = await startWithTopic({ 'retention.ms': 1000 });
+    await fill(first, 4);
+    const disk = first.machine.disk.kill();
+    withFile(disk, fileOf(0, '.log'), 'write', (file) => file.truncate(700));
+    disk.isFull = true;
+    const broker = await startOn(disk);
+    expect(await fetchAllBatches(broker, 't')).toHaveLength(3);
+    await broker.machine.clock.advance(RETENTION_CHECK_MS);
+    expect([await broker.startOffset('t'), await broker.endOffset('t')]).toEqual([3, 3]);
+  });
+
+  test('does not keep an expired active segment, though the reserve is spent', async () => {
+    const settings = { 'klamm.log.dir.reserve.bytes': 1000 };
+    const broker = await startWithTopic({ 'retention.ms': 1000, 'index.interval.bytes': 0 }, settings);
     const { disk, clock } = broker.machine;
     await fill(broker, 4);
     disk.isFull = true;

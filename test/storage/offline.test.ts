@@ -59,7 +59,7 @@ describe('a directory goes offline, and no other, until a restart', () => {
     expect(await (await startOn(stopped, TWO)).append('t', batchOf('a=2'), 3)).toBe(1);
   });
 
-  test.each([/^open \/bad\/rec/, /^list \/bad$/, /^read \/bad\/t-1\/.*log$/])(
+  test.each([/ \/bad/, /^sync \/bad$/, /^open \/bad\/rec/, /^list \/bad$/, /^read \/bad\/t-1\/.*log$/])(
     'at a start that fails to %s',
     async (at) => {
       const disk = await stop(await startOnTwo());
