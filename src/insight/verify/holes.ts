@@ -1,13 +1,19 @@
 import type { Producer, Producers } from '../../log/producers.ts';
+import type { MarkerFields } from '../../record/control.ts';
 import { Attribute, type BatchHeader } from '../../record/header.ts';
-import type { MarkerRemains } from './remains.ts';
 import type { OffsetRange } from './report.ts';
 
 /** A partition with more is reported, but not repaired. */
 export const MAX_HOLES = 100_000;
 
+/** Over all holes. Beyond it, an abort that is written again may get an older epoch than it had. */
+const MAX_KNOWN = 1_000_000;
+
+export type Known = Pick<Producer, 'epoch' | 'coordinatorEpoch' | 'lastTimestamp'>;
+
 /** A transaction that was open when a hole began. Its marker may have been in that hole, or in a later one. */
-export interface Interrupted extends Pick<Producer, 'id' | 'epoch' | 'coordinatorEpoch' | 'lastTimestamp'> {
+export interface Interrupted extends Known {
+  id: number;
   /** The first of the holes between the producer's batches. */
   firstHole: number;
   /** The producer's first good batch after it. */
@@ -25,7 +31,10 @@ export interface Hole {
   mendedHeader?: Buffer;
   leaderEpoch: number;
   isFlushed: boolean;
-  marker: MarkerRemains | undefined;
+  /** The marker that the bytes began with, if it can be told. */
+  marker: MarkerFields | undefined;
+  /** Of the transactional producers, as the hole began. */
+  producers?: ReadonlyMap<number, Known>;
 }
 
 /** What a repair needs to know of a partition's damage. */
@@ -33,22 +42,21 @@ export class Holes {
   readonly all: Hole[] = [];
   readonly interrupted: Interrupted[] = [];
   count = 0;
+  #knownCount = 0;
   readonly #waiting = new Map<number, Interrupted>();
 
   add(hole: Hole, producers: Producers): void {
     if (++this.count > MAX_HOLES) return;
     this.all.push(hole);
-    if (!hole.lost || producers.firstUnstableOffset(Infinity) === Infinity) return;
+    if (!hole.lost) return;
+    const byId = new Map<number, Known>();
+    hole.producers = byId;
     for (const { id, epoch, coordinatorEpoch, lastTimestamp, transactionFirstOffset } of producers.all()) {
-      if (transactionFirstOffset < 0 || this.#waiting.has(id)) continue;
-      const transaction = {
-        id,
-        epoch,
-        coordinatorEpoch,
-        lastTimestamp,
-        firstHole: this.all.length - 1,
-        next: undefined,
-      };
+      const known = { epoch, coordinatorEpoch, lastTimestamp };
+      const isOpen = transactionFirstOffset >= 0;
+      if ((isOpen || coordinatorEpoch >= 0) && this.#knownCount++ < MAX_KNOWN) byId.set(id, known);
+      if (!isOpen || this.#waiting.has(id)) continue;
+      const transaction = { ...known, id, firstHole: this.all.length - 1, next: undefined };
       this.#waiting.set(id, transaction);
       this.interrupted.push(transaction);
     }

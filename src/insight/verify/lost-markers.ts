@@ -6,10 +6,10 @@ import { decodeSnapshot } from '../../log/producer-snapshot.ts';
 import { type AbortedTransaction, decodeAborted } from '../../log/txn-index.ts';
 import type { Disk } from '../../platform/disk.ts';
 import type { MarkerFields } from '../../record/control.ts';
-import { Attribute } from '../../record/header.ts';
+import { Attribute, NO_TIMESTAMP } from '../../record/header.ts';
 import { readSmallFile } from './context.ts';
 import { listFolder } from './folder.ts';
-import type { Hole, Holes, Interrupted } from './holes.ts';
+import type { Hole, Holes, Interrupted, Known } from './holes.ts';
 import type { OffsetRange } from './report.ts';
 
 export interface MarkerPlan {
@@ -62,22 +62,23 @@ function restoreAbort(plan: MarkerPlan, entry: AbortedTransaction, doubts: Doubt
     doubt.isSettled ||= firstOffset < doubt.from && (hole !== undefined || markerOffset >= doubt.to);
   }
   if (!hole) return;
-  const known = own.at(-1)?.transaction;
-  const remains = hole.marker?.header.producerId === producerId ? hole.marker.header : undefined;
-  plan.markers.set(markerOffset, { ...markerOf(known, remains?.producerEpoch), producerId, commits: false });
+  const isRecognised =
+    hole.marker?.producerId === producerId && !hole.marker.commits && hole.lost?.first === markerOffset;
+  plan.markers.set(
+    markerOffset,
+    isRecognised && hole.marker ? hole.marker : markerFor(producerId, hole.producers?.get(producerId), false),
+  );
 }
 
-function markerOf(
-  known: Interrupted | undefined,
-  claimedEpoch: number | undefined,
-): Omit<MarkerFields, 'producerId' | 'commits'> {
-  const epoch = known?.epoch ?? 0;
-  // Under the newer protocol, a marker raises the epoch.
-  const producerEpoch = claimedEpoch === epoch + 1 ? claimedEpoch : epoch;
+/** It has the epoch of the transaction's batches, which no later batch is below. */
+function markerFor(producerId: number, known: Known | undefined, commits: boolean): MarkerFields {
+  const { epoch = 0, coordinatorEpoch = 0, lastTimestamp = NO_TIMESTAMP } = known ?? {};
   return {
-    producerEpoch,
-    coordinatorEpoch: Math.max(0, known?.coordinatorEpoch ?? 0),
-    timestamp: known?.lastTimestamp ?? -1,
+    producerId,
+    producerEpoch: epoch,
+    coordinatorEpoch: Math.max(0, coordinatorEpoch),
+    timestamp: lastTimestamp,
+    commits,
   };
 }
 
@@ -85,7 +86,7 @@ function markerOf(
 function restoreEnding(plan: MarkerPlan, { transaction, from, to, endedBefore }: Doubt, holes: readonly Hole[]): void {
   const { id, next } = transaction;
   const between = holes.filter(({ lost }) => lost && lost.first >= from && lost.first < Math.min(to, endedBefore));
-  const witness = between.find((hole) => hole.marker?.header.producerId === id);
+  const witness = between.find((hole) => hole.marker?.producerId === id);
   const subject = `The transaction of producer ${id} that was open at offset ${from}`;
   if (!witness && endedBefore === Infinity) {
     if (!next) plan.remarks.push(`${subject} stays open. If its marker was lost, end it with kafka-transactions abort`);
@@ -97,13 +98,9 @@ function restoreEnding(plan: MarkerPlan, { transaction, from, to, endedBefore }:
     while (plan.markers.has(offset)) offset++;
     if (offset > last) continue;
     // An index that was synced lists every abort. Without that, it is safer to hide records than to show them.
-    const commits = witness?.marker?.commits ?? between.every(({ isFlushed }) => isFlushed);
+    const commits = between.every(({ isFlushed }) => isFlushed);
     if (!witness && !commits) plan.remarks.push(`${subject} is taken to be aborted, since nothing says how it ended`);
-    plan.markers.set(offset, {
-      ...markerOf(transaction, witness?.marker?.header.producerEpoch),
-      producerId: id,
-      commits,
-    });
+    plan.markers.set(offset, witness?.marker ?? markerFor(id, transaction, commits));
     return;
   }
 }

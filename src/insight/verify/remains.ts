@@ -1,23 +1,16 @@
 // What can still be learnt from bytes that are no good batch.
-import { writeInt64 } from '../../platform/bytes.ts';
+import type { Producer } from '../../log/producers.ts';
+import { readInt64, writeInt64 } from '../../platform/bytes.ts';
 import { MAX_INFLATED_BYTES } from '../../record/compression/codecs.ts';
-import {
-  At,
-  Attribute,
-  type BatchHeader,
-  HEADER_BYTES,
-  hasValidChecksum,
-  MAGIC,
-  PREFIX_BYTES,
-  readHeader,
-} from '../../record/header.ts';
+import { buildMarker, type MarkerFields } from '../../record/control.ts';
+import { At, HEADER_BYTES, hasValidChecksum, MAGIC, PREFIX_BYTES, readHeader } from '../../record/header.ts';
 import type { FileWindow } from '../file-window.ts';
 import { frameAt, isWhole, isWithin, type Reach } from './resync.ts';
 import type { BadBytes } from './walk.ts';
 
 const MARKER_BYTES = 78;
-/** The low byte of the type in a marker's key. */
-const MARKER_TYPE_AT = 69;
+const COORDINATOR_EPOCH_AT = 73;
+const MAX_EPOCH = 2 ** 15 - 1;
 
 /**
  * The first 17 bytes of a batch are outside its checksum. If the bad bytes are one batch that is whole but for
@@ -61,20 +54,27 @@ export function claimedEndOffset(file: FileWindow, { position }: BadBytes, first
   return agrees && header.recordCount > 0 ? header.lastOffset + 1 : firstOffset;
 }
 
-export interface MarkerRemains {
-  header: BatchHeader;
-  commits: boolean;
-}
-
-/** The transaction marker that the bad bytes begin with, if they still look like one. */
-export function markerRemains(file: FileWindow, { position, end }: BadBytes): MarkerRemains | undefined {
-  const header = frameAt(file, position);
-  const isMarker =
-    header?.sizeBytes === MARKER_BYTES && header.attributes === (Attribute.control | Attribute.transactional);
-  if (!isMarker || end - position < MARKER_BYTES) return undefined;
-  const bytes = Buffer.from(file.view(position, MARKER_BYTES));
-  const found = bytes[MARKER_TYPE_AT];
-  // The type itself may be what was hit.
-  const type = [0, 1].find((each) => hasValidChecksum(bytes.fill(each, MARKER_TYPE_AT, MARKER_TYPE_AT + 1))) ?? found;
-  return type === 0 || type === 1 ? { header, commits: type === 1 } : undefined;
+/**
+ * The marker that the bad bytes began with, if it ended one of these transactions. Any field may be what was hit, so
+ * each possible marker is built, and held against the checksum or else against all the other bytes.
+ */
+export function recogniseMarker(file: FileWindow, bad: BadBytes, open: readonly Producer[]): MarkerFields | undefined {
+  if (bad.end - bad.position < MARKER_BYTES) return undefined;
+  const found = file.view(bad.position, MARKER_BYTES);
+  const times = [readInt64(found, At.baseTimestamp), readInt64(found, At.maxTimestamp)];
+  const candidates: MarkerFields[] = [];
+  for (const { id: producerId, epoch, coordinatorEpoch: known } of open) {
+    for (const timestamp of new Set(times.filter((time) => time > 0 && time < Infinity))) {
+      for (const coordinatorEpoch of new Set([found.readInt32BE(COORDINATOR_EPOCH_AT), Math.max(0, known)])) {
+        // Under the newer protocol, a marker raises the epoch.
+        for (const producerEpoch of [epoch, Math.min(epoch + 1, MAX_EPOCH)]) {
+          const fields = { producerId, producerEpoch, coordinatorEpoch, timestamp };
+          candidates.push({ ...fields, commits: true }, { ...fields, commits: false });
+        }
+      }
+    }
+  }
+  const matches = (start: number, end: number): MarkerFields | undefined =>
+    candidates.find((fields) => buildMarker(fields).subarray(start, end).equals(found.subarray(start, end)));
+  return matches(At.crc, At.attributes) ?? matches(At.attributes, MARKER_BYTES);
 }

@@ -8,7 +8,7 @@ import type { EpochCheck } from './epoch-check.ts';
 import { type SegmentFile, withWindow } from './folder.ts';
 import type { Hole, Holes } from './holes.ts';
 import type { ProducerCheck } from './producer-check.ts';
-import { claimedEndOffset, isTorn, markerRemains, withFrameMended } from './remains.ts';
+import { claimedEndOffset, isTorn, recogniseMarker, withFrameMended } from './remains.ts';
 import { type Finding, offsetsText, type PartitionReport } from './report.ts';
 import { SegmentIndexes } from './segment-indexes.ts';
 import { type BadBytes, walkBatches } from './walk.ts';
@@ -120,7 +120,8 @@ function addBadBytes(state: PartitionState, segment: SegmentPlace, file: FileWin
     return;
   }
   const endOffset = isOpenEnd ? Math.max(knownEnd, claimedEndOffset(file, bad, first)) : knownEnd;
-  const hole = { ...holeFor(state, segment, bad, endOffset), marker: markerRemains(file, bad) };
+  const open = state.producers.producers.all().filter((producer) => producer.transactionFirstOffset >= 0);
+  const hole = { ...holeFor(state, segment, bad, endOffset), marker: recogniseMarker(file, bad, open) };
   const loss = hole.lost ? `held ${offsetsText(hole.lost)}` : 'hold no offset that is known to be missing';
   const message = `${isZero ? 'there are only zeros' : bad.cause}. ${bad.end - bad.position} bytes are unreadable, and ${loss}`;
   addHole(state, segment, hole, { severity: 'damage', kind: 'bad-batch', message });
