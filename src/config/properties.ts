@@ -22,6 +22,7 @@ export interface Property {
 const KEY_AND_VALUE = /^((?:\\.|[^\\=:\s])*)\s*[=:]?\s*(.*)$/s;
 const DRIVE_PATH = /(?:^|,)\s*"?[A-Za-z]:\\(?!\\)/;
 const JAVA_PATH_ESCAPES = /\\\\|\\u[0-9a-fA-F]{4}/g;
+const KEY_END_LENGTH = '.dirs'.length;
 const ESCAPES: Readonly<Record<string, string>> = { t: '\t', n: '\n', r: '\r', f: '\f' };
 
 function decode(bytes: Buffer): string {
@@ -71,11 +72,14 @@ export function parseProperties(bytes: Uint8Array, path = 'The properties file')
     const line = at + 1;
     let text = lines[at] ?? '';
     if (text.startsWith('#') || text.startsWith('!')) continue;
-    while (continues(text)) {
-      const next = lines[++at] ?? '';
-      text = text.slice(0, -1) + next;
-      if (next === '') break;
+    // A later line is judged with the end of the key alone, since the whole text each time would be quadratic.
+    const keyEnd = `${split(text).key.slice(-KEY_END_LENGTH).replaceAll('\\', '')}=`;
+    const earlier: string[] = [];
+    for (let judged = text; continues(judged); judged = keyEnd + text) {
+      earlier.push(text.slice(0, -1));
+      text = lines[++at] ?? '';
     }
+    text = earlier.join('') + text;
     if (text === '') continue;
     const raw = split(text);
     const where = `${path}, line ${line}`;

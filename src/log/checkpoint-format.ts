@@ -9,10 +9,11 @@ export function formatCheckpoint(rows: readonly (readonly (string | number)[])[]
 /** The groups that `rowPattern` captures in each row, or undefined if the file is damaged. */
 export function parseCheckpoint(bytes: Buffer, rowPattern: RegExp): string[][] | undefined {
   if (bytes.length === 0) return [];
-  const [version, count, ...lines] = bytes
+  const trimmed = bytes
     .toString()
-    .trim()
-    .split(/\s*\n\s*/);
+    .split('\n')
+    .map((line) => line.trim());
+  const [version, count, ...lines] = trimmed.filter((line) => line !== '');
   if (version !== '0' || count !== String(lines.length)) return undefined;
   const rows = lines.map((line) => rowPattern.exec(line)?.slice(1));
   return rows.every((row) => row !== undefined) ? rows : undefined;

@@ -64,6 +64,7 @@ export class MetadataImage {
         break;
       }
       case 'Partition':
+        if (record.partitionId < 0) throw inconsistent(`a partition has the number ${record.partitionId}`);
         this.#topic(record.topicId).partitions[record.partitionId] = partitionOf(record);
         break;
       case 'PartitionChange': {
@@ -97,6 +98,14 @@ export class MetadataImage {
   dropOrphanedSettings(): void {
     const byTopic = this.#settings.get(ResourceType.topic);
     for (const name of byTopic?.keys() ?? []) if (!this.#topics.has(name)) byTopic?.delete(name);
+  }
+
+  /** A topic's partitions may come in any order, but once all are read none may be missing. */
+  expectAllPartitions(): void {
+    for (const { name, partitions } of this.#topics.values()) {
+      const missing = partitions.findIndex((partition) => !partition);
+      if (missing >= 0) throw inconsistent(`${name} has ${partitions.length} partitions, but no ${name}-${missing}`);
+    }
   }
 
   /** The records that rebuild this image, in the order of a snapshot. */

@@ -19,7 +19,7 @@ function overTheWire(layout, version, value) {
   return decode(layout, version, new Reader(Buffer.from(writer.toBuffer())));
 }
 
-function copySlices({ responses }) {
+function copySlices({ responses = [] }) {
   for (const answer of responses.flatMap(({ partitions }) => partitions)) {
     if (!answer.records?.file) continue;
     const { file, position, sizeBytes } = answer.records;

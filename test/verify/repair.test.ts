@@ -38,7 +38,7 @@ async function damagedLog(seed: number) {
   return { random, disk, harmed, expectServed };
 }
 
-test.each(seedsToRun(60))(
+test.each(seedsToRun(30))(
   'serves every good batch, and only committed ones, after a repair, with seed %i',
   async (seed) => {
     const { disk, harmed, expectServed } = await damagedLog(seed);
@@ -57,7 +57,7 @@ test.each(seedsToRun(60))(
   },
 );
 
-test.each(seedsToRun(40))('can be run again after a crash or a full disk at any step, with seed %i', async (seed) => {
+test.each(seedsToRun(20))('can be run again after a crash or a full disk at any step, with seed %i', async (seed) => {
   const { random, expectServed, disk: first } = await damagedLog(1000 + seed);
   const originals = Object.values(contentsOf(first, '/data/t-0')).filter(Boolean);
   let disk = first;

@@ -75,7 +75,11 @@ export function damageSegments(disk: Disk, folder: string, random: SeededRandom)
         () => bytes.subarray(0, random.pick([start, anywhere])),
       ];
       const after = random.pick(harms)() ?? bytes;
-      for (const batch of batches.filter((each) => !after.includes(each))) {
+      let searchFrom = 0;
+      for (const batch of batches) {
+        const found = after.indexOf(batch, searchFrom);
+        if (found >= 0) searchFrom = found + batch.length;
+        if (found >= 0) continue;
         const header = readHeader(batch, 0);
         for (let offset = header.baseOffset; offset <= header.lastOffset; offset++) harmed.add(offset);
       }

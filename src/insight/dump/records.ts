@@ -1,3 +1,4 @@
+import { KlammError } from '../../platform/errors.ts';
 import { MAX_INFLATED_BYTES } from '../../record/compression/codecs.ts';
 import { openRecords, type RecordCursor } from '../../record/cursor.ts';
 import { At, hasValidChecksum, readHeader } from '../../record/header.ts';
@@ -20,6 +21,7 @@ function timestampDeltaOf({ timestampDelta, bytes, tailAt }: RecordCursor): Long
 export function* recordsOf(file: FileWindow, batch: BatchItem): Generator<RecordItem> {
   const { v2, timestampType } = batch;
   if (v2?.count === 0) return;
+  if (batch.magic < 0) throw new KlammError('KLAMM_BAD_RECORDS', `there is no format ${batch.magic}`);
   const bytes = file.view(batch.position, batch.size);
   const header = readHeader(bytes, 0);
   const checksums: RecordItem['legacy'][] = [];

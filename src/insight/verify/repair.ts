@@ -1,5 +1,6 @@
 import { writeEmptySegment } from '../../log/empty-segment.ts';
 import { pathOf } from '../../log/file-names.ts';
+import { setAsideFolder } from '../../log/recovery/set-aside.ts';
 import { tidyFolder } from '../../log/recovery/tidy.ts';
 import type { Disk, Lock } from '../../platform/disk.ts';
 import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
@@ -29,6 +30,8 @@ function prepare(disk: Disk, { folder, logStartOffset }: Surroundings, { finding
 }
 
 function repairPartition(disk: Disk, verification: Verification, folder: string, mender: Mender): Outcome {
+  // An earlier repair may have been killed between its last rename and the sync.
+  if (disk.stat(setAsideFolder(folder))) disk.sync(folder);
   let outcome = verification.examine(folder);
   if (!outcome.findings.hasRepairable || !outcome.holes) return outcome;
   const log = verification.facts.surroundingsOf(folder);
@@ -57,6 +60,7 @@ export async function repair(disk: Disk, path: string, options: VerifyOptions = 
   let held: Lock | undefined;
   try {
     held = target.directory === undefined ? undefined : await lock(disk, target.directory);
+    if (target.directory !== undefined) disk.sync(target.directory);
     const [verification, mender] = [new Verification(disk, target, options), new Mender(disk)];
     const report = verification.run((folder) => repairPartition(disk, verification, folder, mender), mender.mend);
     return { ...report, repair: mender.done };

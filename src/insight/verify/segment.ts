@@ -1,4 +1,5 @@
 import { MAX_RELATIVE_OFFSET } from '../../log/index-format.ts';
+import { unflushedMarkOf } from '../../log/unflushed-mark.ts';
 import { readMarker } from '../../record/control.ts';
 import { Attribute, type BatchHeader, HEADER_BYTES, readHeader } from '../../record/header.ts';
 import { isLegacy } from '../../record/legacy-header.ts';
@@ -134,8 +135,13 @@ function addShortEnd(state: PartitionState, segment: SegmentPlace, sizeBytes: nu
   const hole = holeFor(state, segment, { position: sizeBytes, end: sizeBytes, cause }, segment.endOffset);
   if (!hole.lost) return;
   const message = `no batch has ${offsetsText(hole.lost)}`;
-  const admitsNoGap = !segment.isLast && state.log.isUncompacted && !state.hasGaps;
-  if (segment.reachedOffset > hole.lost.first || (segment.isFlushed && (indexesGoOn || admitsNoGap))) {
+  const admitsNoGap = state.log.isUncompacted && !state.hasGaps;
+  // After a loss of power, a start would end the log here, and so lose the good batches that follow.
+  const wasCut = segment.isFlushed
+    ? indexesGoOn || (admitsNoGap && !segment.isLast)
+    : segment.limit < Infinity &&
+      (admitsNoGap || state.check.disk.stat(unflushedMarkOf(state.log.folder, segment.baseOffset)));
+  if (wasCut || segment.reachedOffset > hole.lost.first) {
     addHole(state, segment, hole, { severity: 'damage', kind: 'missing-records', message: `${message}: ${cause}` });
     state.report.endOffset = hole.lost.last + 1;
   } else if (!segment.isFlushed && (segment.isLast || state.log.isUncompacted)) {

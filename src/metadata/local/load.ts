@@ -36,6 +36,7 @@ export function loadDirectory(disk: Disk, directory: string): LoadedLog {
   log.isNew = image.level === 0 && disk.stat(bootstrap) !== undefined && !hasPartitions(disk, directory);
   if (log.isNew) replaySnapshot(disk, bootstrap, log.replay);
   image.dropOrphanedSettings();
+  image.expectAllPartitions();
   return log;
 }
 
