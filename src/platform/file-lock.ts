@@ -29,8 +29,11 @@ export async function lockFile(path: string): Promise<Lock | undefined> {
     },
     async release() {
       removeLink?.();
-      fs.rmSync(path, { force: true });
+      // Windows does not remove an open file. There the name alone keeps others out meanwhile.
+      const removesFirst = process.platform !== 'win32';
+      if (removesFirst) fs.rmSync(path, { force: true });
       fs.closeSync(descriptor);
+      if (!removesFirst) attempt(() => fs.rmSync(path));
       if (name) await new Promise((resolve) => name.close(resolve));
     },
   };

@@ -6,11 +6,13 @@ import { codeOf } from './errors.ts';
 import { isSeenLocked, lockFile } from './file-lock.ts';
 import { linux } from './linux.ts';
 import { Semaphore } from './semaphore.ts';
+import { forWindows } from './windows-disk.ts';
 
 // Node has four threads for files. These limits leave one for reads, however slow the disk is.
 const syncs = new Semaphore(2);
 const removals = new Semaphore(1);
 const MAX_CHUNKS_PER_WRITE = 1024;
+const IS_WINDOWS = process.platform === 'win32';
 
 const { O_RDONLY, O_RDWR, O_CREAT, O_TRUNC } = fs.constants;
 const FLAGS: Record<OpenMode, number> = {
@@ -95,10 +97,9 @@ class NodeFile implements File {
   }
 }
 
-/** Windows syncs only what is open for writing, and has no way to sync a folder. */
-function openToSync(path: string): number | undefined {
-  if (process.platform !== 'win32') return fs.openSync(path, O_RDONLY);
-  return fs.statSync(path).isDirectory() ? undefined : fs.openSync(path, O_RDWR);
+/** Windows syncs only what is open for writing. */
+function openToSync(path: string): number {
+  return fs.openSync(path, IS_WINDOWS ? O_RDWR : O_RDONLY);
 }
 
 function leadsToDirectory(link: string): boolean {
@@ -111,7 +112,7 @@ function leadsToDirectory(link: string): boolean {
   }
 }
 
-export const nodeDisk: Disk = {
+const plainDisk: Disk = {
   open: (path, mode) => new NodeFile(fs.openSync(path, FLAGS[mode])),
   stat(path) {
     try {
@@ -136,7 +137,6 @@ export const nodeDisk: Disk = {
   setModified: (path, timeMs) => fs.utimesSync(path, timeMs / 1000, timeMs / 1000),
   sync(path) {
     const descriptor = openToSync(path);
-    if (descriptor === undefined) return;
     try {
       fs.fsyncSync(descriptor);
     } finally {
@@ -146,7 +146,7 @@ export const nodeDisk: Disk = {
   syncAsync: (path) =>
     syncs.run(async () => {
       const descriptor = openToSync(path);
-      if (descriptor !== undefined) await fsync(descriptor).finally(() => fs.closeSync(descriptor));
+      await fsync(descriptor).finally(() => fs.closeSync(descriptor));
     }),
   space(path) {
     const { bsize, blocks, bavail } = fs.statfsSync(path);
@@ -155,6 +155,8 @@ export const nodeDisk: Disk = {
   lock: lockFile,
   isLocked: isSeenLocked,
 };
+
+export const nodeDisk: Disk = IS_WINDOWS ? forWindows(plainDisk) : plainDisk;
 
 /** Absolute, with the links resolved in as much of it as exists. */
 export function realPath(path: string): string {

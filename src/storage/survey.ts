@@ -78,6 +78,11 @@ function settleFuture({ disk, logger }: LogContext, future: Future, found: Map<L
 export function clearFolder(context: LogContext, directory: LogDirectory, spec: LogSpec): void {
   const path = `${directory.path}/${folderNameOf(spec)}`;
   if (!context.disk.stat(path)) return;
+  // Where the file system ignores case, as on macOS and Windows, that may be another topic's folder.
+  if (!context.disk.list(directory.path).some(({ name }) => name === folderNameOf(spec))) {
+    const message = `${path} is taken by a topic whose name differs only in case. Delete ${spec.topic}, and choose another name.`;
+    throw new KlammError('KLAMM_LOG_OFFLINE', message);
+  }
   const state = examine(context, directory, spec, spec);
   if (state === undefined || (state !== 'unreadable' && hasNoRecords(context.disk, path))) return;
   throw new KlammError('KLAMM_LOG_OFFLINE', `${path} has appeared since the start. Restart to load it.`);
