@@ -65,21 +65,21 @@ class MovableFile implements File {
   sync = (): void => this.#open.sync();
   closeAsync = async (): Promise<void> => this.close();
 
-  async syncAsync(): Promise<void> {
+  syncAsync = async (): Promise<void> => {
     this.#syncs++;
     try {
       await this.#open.syncAsync();
     } finally {
       this.#syncs--;
     }
-  }
+  };
 
-  close(): void {
+  close = (): void => {
     this.#onClose();
     this.path = undefined;
     this.#file?.close();
     this.#file = undefined;
-  }
+  };
 }
 
 export function forWindows(disk: Disk): Disk {
