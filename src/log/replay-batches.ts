@@ -3,7 +3,7 @@ import { hasValidChecksum } from '../record/header.ts';
 import type { Batch } from './active-segment.ts';
 import { BatchCursor } from './batch-cursor.ts';
 import type { Log } from './log.ts';
-import { corruptBatch, type Segment } from './segment.ts';
+import { BadIndex, type Segment } from './segment.ts';
 
 /** The thread is given back after this much. */
 const BYTES_PER_STEP = 256 * 1024;
@@ -22,18 +22,23 @@ export async function replayBatches(log: Log, visit: (batch: Batch) => void, atE
       const index = log.segments.indexOf(offset);
       const segment = log.segments.all[index] as Segment;
       const start = segment.locate(offset)?.position ?? segment.sizeBytes;
-      const cursor = new BatchCursor(segment.data, start, segment.sizeBytes, Buffer.allocUnsafeSlow(WINDOW_BYTES));
+      const flaw = segment.flawAfter(start)?.from;
+      const cursor = new BatchCursor(
+        segment.data,
+        start,
+        flaw?.position ?? segment.sizeBytes,
+        Buffer.allocUnsafeSlow(WINDOW_BYTES),
+      );
       for (let header = cursor.next(); header; header = cursor.next()) {
         if (cursor.position - start >= BYTES_PER_STEP) return false;
         const bytes = cursor.bytes();
-        if (!hasValidChecksum(bytes)) {
-          throw corruptBatch(segment.data.path, cursor.position, 'the checksum of the batch does not match');
-        }
+        if (!hasValidChecksum(bytes)) throw new BadIndex(segment);
         visit({ bytes, header });
         offset = header.lastOffset + 1;
       }
-      if (cursor.damage) throw corruptBatch(segment.data.path, cursor.position, cursor.damage);
-      offset = log.segments.endOffsetOf(index);
+      if (cursor.damage) throw new BadIndex(segment);
+      // The next step is refused if the flaw has cost any offsets.
+      offset = flaw?.nextOffset ?? log.segments.endOffsetOf(index);
     }
     if (offset < log.endOffset) return false;
     atEnd();

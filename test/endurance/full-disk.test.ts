@@ -18,16 +18,10 @@ const SETTINGS = {
 const batch = () => batchOf(`k=${'x'.repeat(100_000)}`, Date.now());
 
 describe.each(['tmpfs', 'ext4'] as const)('a full %s', (type) => {
-  async function startOnSmallDisk({ skip, onTestFinished }: TestContext) {
-    let disk: ReturnType<typeof mountSmallDisk>;
-    try {
-      disk = mountSmallDisk(type);
-    } catch (error) {
-      return skip(`This test needs to mount a ${type}, as root can on Linux. ${error.message}`);
-    }
-    onTestFinished(() => disk.unmount());
+  async function startOnSmallDisk(context: TestContext) {
+    const disk = mountSmallDisk(type, context);
     const broker = await startKlamm({ directory: `${disk.path}/data`, settings: SETTINGS });
-    onTestFinished(() => broker.close());
+    context.onTestFinished(() => broker.close());
     for (const topic of ['t', 'u']) await broker.createTopic(topic);
     for (let count = 0; count < 25; count++) await broker.append('u', batch());
     return { disk, broker };

@@ -1,5 +1,6 @@
 import { spawnSync } from 'node:child_process';
 import { closeSync, mkdirSync, openSync, rmSync, statfsSync, truncateSync, writeFileSync, writeSync } from 'node:fs';
+import type { TestContext } from 'vitest';
 import { isDiskFull } from '../../src/log/full-disk.ts';
 import { removeFolder, temporaryFolder } from '../support/leftovers.ts';
 
@@ -10,8 +11,8 @@ function run(command: string, ...args: string[]): void {
   if (status !== 0) throw new Error(`${command} failed: ${error?.message ?? stderr.trim()}`);
 }
 
-/** A real file system of 16 MiB. Throws if this user or system cannot mount one. */
-export function mountSmallDisk(type: 'tmpfs' | 'ext4') {
+/** A real file system of 16 MiB, until the test ends. The test is skipped if this user or system cannot mount one. */
+export function mountSmallDisk(type: 'tmpfs' | 'ext4', { skip, onTestFinished }: TestContext) {
   const scratch = temporaryFolder();
   const [path, image] = [`${scratch}/mount`, `${scratch}/image`];
   try {
@@ -21,14 +22,19 @@ export function mountSmallDisk(type: 'tmpfs' | 'ext4') {
       writeFileSync(image, '');
       truncateSync(image, SIZE_BYTES);
       run('mkfs.ext4', '-q', '-m', '0', '-b', '4096', image);
-      run('mount', '-o', 'loop', image, path);
+      run('mount', '-o', 'loop,errors=remount-ro', image, path);
     }
   } catch (error) {
     removeFolder(scratch);
-    throw error;
+    skip(`This test needs to mount ${type}, as root can on Linux. ${error.message}`);
   }
   const detach = () => void spawnSync('umount', ['--lazy', path]);
   process.prependListener('exit', detach);
+  onTestFinished(() => {
+    process.off('exit', detach);
+    detach();
+    removeFolder(scratch);
+  });
   return {
     path,
     /** As another program would, to the last byte. */
@@ -44,11 +50,8 @@ export function mountSmallDisk(type: 'tmpfs' | 'ext4') {
       closeSync(descriptor);
     },
     free: () => rmSync(`${path}/filler`),
+    /** For ext4: it acts as if its device had failed. */
+    fail: () => run('mount', '-o', 'remount,abort', path),
     freeBlocks: () => statfsSync(path).bavail,
-    unmount(): void {
-      process.off('exit', detach);
-      detach();
-      removeFolder(scratch);
-    },
   };
 }

@@ -3,7 +3,7 @@
 import { withFile } from '../../platform/files.ts';
 import type { Machine } from '../../platform/machine.ts';
 
-export const RESERVE_FILE = '.klamm-reserve';
+const RESERVE_FILE = '.klamm-reserve';
 
 /** Random, and as large as the unit in which file systems compress, so that it takes the room that it claims. */
 const FILLER_BYTES = 128 << 10;
