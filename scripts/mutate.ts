@@ -1,11 +1,13 @@
 // Breaks the source in one way at a time, in memory, and shows that the simulation fails: npm run test:mutants [-- WORD]
+import { readFileSync } from 'node:fs';
 import { startVitest } from 'vitest/node';
 import { MUTANTS } from '../test/simulation/mutants.ts';
 
-const MAX_SEEDS = '1000';
+const MAX_SEEDS = '200';
 
 /** The first line of the first failure, if a seed finds one. */
 async function simulate([file, pattern, replacement]: (typeof MUTANTS)[string]): Promise<string | undefined> {
+  if (!pattern.test(readFileSync(`src/${file}`, 'utf8'))) throw new Error(`${pattern} no longer matches src/${file}`);
   const transform = (source: string, path: string): string | undefined =>
     path.endsWith(`/src/${file}`) ? source.replace(pattern, replacement) : undefined;
   const vitest = await startVitest(

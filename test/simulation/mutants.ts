@@ -9,7 +9,7 @@ export const MUTANTS: Record<string, [file: string, pattern: RegExp, replacement
   'no sync of a cleaned segment': ['cleaner/cleaned-segment.ts', /disk\.sync\(this\.#path\(kind\)\);/, ''],
   'no sync of the metadata': [
     'metadata/local/local-journal.ts',
-    /(file\.write\(\[batch\], segment\.sizeBytes\);\s+)await file\.syncAsync\(\);/,
+    /await file\.syncAsync\(\);(\s+segment\.sizeBytes \+=)/,
     '$1',
   ],
   'no sync before a file is replaced': ['platform/files.ts', /await disk\.syncAsync\(temporary\);/, ''],
