@@ -68,6 +68,15 @@ export class Membership {
     return commitOffsets(this.#cluster, this.#self, offsets);
   }
 
+  /** One heartbeat. Gives the error if it fails. */
+  async beat(maxRetries?: number): Promise<unknown> {
+    const { groupId } = this.#self;
+    const send = async (connection: Connection): Promise<void> => {
+      accepted(`stay in the group ${groupId}`, await connection.call(Heartbeat, this.#self));
+    };
+    return this.#cluster.onCoordinator(groupId, send, maxRetries).catch((error: unknown) => error);
+  }
+
   /** A failure is harmless: the session then runs out. */
   async leave(): Promise<void> {
     this.#stopHeartbeats();
@@ -114,12 +123,7 @@ export class Membership {
 
   #scheduleHeartbeat(): void {
     const timer = this.#cluster.clock.after(this.#options.heartbeatIntervalMs, async () => {
-      const beat = async (connection: Connection): Promise<unknown> =>
-        accepted(`stay in the group ${this.#self.groupId}`, await connection.call(Heartbeat, this.#self));
-      const trouble = await this.#cluster.onCoordinator(this.#self.groupId, beat).then(
-        () => undefined,
-        (error: unknown) => error,
-      );
+      const trouble = await this.beat();
       if (this.#heartbeat !== timer) return;
       this.trouble = trouble;
       this.#scheduleHeartbeat();

@@ -13,6 +13,8 @@ const MAX_PARTITION_BYTES = 4 * 1024 * 1024;
 
 /** A partition's committed records up to a fixed end, which is at or below its last stable offset. */
 export interface Stretch extends TopicPartition {
+  /** Records below it are not part of the stretch, though a batch may hold them. It rises if they are deleted. */
+  startOffset: number;
   /** The next to fetch. */
   offset: number;
   readonly endOffset: number;
@@ -66,6 +68,6 @@ export class StretchReader {
       throw new KlammError('KLAMM_OFFSET_OUT_OF_RANGE', `${message} Start again from the beginning.`);
     }
     this.#onDeleted(stretch, stretch.offset, Math.min(startOffset, stretch.endOffset));
-    stretch.offset = startOffset;
+    stretch.offset = stretch.startOffset = startOffset;
   }
 }

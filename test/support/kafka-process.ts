@@ -6,7 +6,7 @@ import { type BrokerOptions, BrokerProcess, HOST } from './broker-process.ts';
 import type { Settings } from './broker-requests.ts';
 import { javaCommand, QUICK_JVM } from './kafka-install.ts';
 
-const CLUSTER_ID = 'a2xhbW0taW50ZXJvcC0wMQ';
+export const CLUSTER_ID = 'a2xhbW0taW50ZXJvcC0wMQ';
 /** Below the range from which systems hand out port 0. */
 const FIRST_PORT = 14_000;
 const MAX_PORT_BLOCKS = 500;
@@ -34,7 +34,7 @@ function tryListening(port: number) {
  * Kafka's controller cannot take port 0. So ports are claimed in threes: whoever listens on the first owns the
  * other two, even while its Kafka is down, and the system ends the claim when that process ends.
  */
-async function claimPorts() {
+export async function claimPorts() {
   for (let first = FIRST_PORT; first < FIRST_PORT + 3 * MAX_PORT_BLOCKS; first += 3) {
     const claim = await tryListening(first);
     if (!claim) continue;

@@ -5,7 +5,7 @@ import { Copy, type CopyEvents, findProgress } from '../../client/repartition/co
 import { groupFor, Journal } from '../../client/repartition/journal.ts';
 import { prepareTarget, readTopic } from '../../client/repartition/target.ts';
 import { parseDuration } from '../../config/units.ts';
-import { KlammError } from '../../platform/errors.ts';
+import { codeOf, KlammError } from '../../platform/errors.ts';
 import { propertiesOf, withCluster } from '../connect.ts';
 import type { RepartitionFlags } from '../definitions/repartition.ts';
 import { mistake, splitPair } from '../definitions/shared.ts';
@@ -88,7 +88,9 @@ export async function repartition(source: string, target: string, flags: Reparti
       }
       return await copy.remainder();
     } catch (error) {
-      throw explained(error, target);
+      // To a run that has been fenced, its successor's records look like a stranger's.
+      const standing = codeOf(error) === 'KLAMM_BAD_TARGET' ? await journal.member.beat() : undefined;
+      throw explained(standing ?? error, target);
     } finally {
       progress.clear();
       await journal.member.leave();

@@ -35,6 +35,8 @@ export async function findProgress(
   { metadata: source }: Topic,
   { metadata: target }: Topic,
 ): Promise<Progress | { targetEnds: number[] }> {
+  // In this order, records that a running copy writes meanwhile are never seen without its progress.
+  const targetEnds = await offsetsAt(cluster, partitionsOf(target), Position.latest);
   const stored = await journal.read();
   if (stored?.identity.targetId === target.topicId) {
     const isSame =
@@ -43,7 +45,6 @@ export async function findProgress(
     if (isSame) throw unfit(`${target.name} has got more partitions since the copy began. Copy into a new topic.`);
     throw unfit(`${target.name} is a copy of another topic, named ${stored.identity.source}. Copy into a new topic.`);
   }
-  const targetEnds = await offsetsAt(cluster, partitionsOf(target), Position.latest);
   if (sum(await offsetsAt(cluster, partitionsOf(target), Position.earliest)) === sum(targetEnds)) return { targetEnds };
   throw unfit(
     `${target.name} has records, and the group ${groupFor(target.name)} no progress that accounts for them. Copy into a new topic.`,
@@ -117,6 +118,9 @@ export class Copy {
   async catchUp(mustStop: () => boolean): Promise<boolean> {
     const { starts, ends } = await this.#survey();
     const before = this.#positions;
+    const shrunk = before.findIndex((offset, partition) => offset > (ends[partition] ?? 0));
+    if (shrunk >= 0)
+      throw unfit(`${this.#identity.source}-${shrunk} has lost records that were copied. Copy into a new topic.`);
     this.#positions = starts.map((start, partition) => before[partition] ?? start);
     if (ends.every((end, partition) => end <= (this.#positions[partition] ?? 0))) return false;
     await this.#writer.expectUnchanged();

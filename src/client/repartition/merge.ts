@@ -47,6 +47,7 @@ export class Merge {
     this.#stretches = from.map((offset, partition) => ({
       topic,
       partition,
+      startOffset: offset,
       offset,
       endOffset: Math.max(offset, to[partition] ?? 0),
       batches: [],
@@ -86,7 +87,7 @@ export class Merge {
     while (cursor.next()) {
       head.offset = header.baseOffset + cursor.offsetDelta;
       if (head.offset >= stretch.endOffset) return false;
-      if (head.offset < (this.positions[stretch.partition] ?? 0)) continue;
+      if (head.offset < stretch.startOffset) continue;
       head.timestamp = timestampAt(cursor, header);
       return true;
     }

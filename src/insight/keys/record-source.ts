@@ -74,7 +74,7 @@ export async function brokerRecords(
   const partitions = led.map(({ partition }, index): ReadablePartition => {
     const [startOffset = 0, endOffset = 0] = [starts[index], ends[index]];
     async function read(visit: VisitBatch): Promise<void> {
-      const stretch: Stretch = { topic, partition, offset: startOffset, endOffset, batches: [] };
+      const stretch: Stretch = { topic, partition, startOffset, offset: startOffset, endOffset, batches: [] };
       while (stretch.offset < endOffset) {
         await reader.fill(stretch);
         for (const { bytes, header } of stretch.batches.splice(0).reverse()) visit(bytes, header);
