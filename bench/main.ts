@@ -5,6 +5,7 @@ import type { Settings } from '../test/support/broker-requests.ts';
 import type { Kind } from './brokers.ts';
 import { cleaner } from './groups/cleaner.ts';
 import { clients } from './groups/clients.ts';
+import { dump } from './groups/dump.ts';
 import { fetch } from './groups/fetch.ts';
 import { latency } from './groups/latency.ts';
 import { metrics } from './groups/metrics.ts';
@@ -18,7 +19,7 @@ import { type Plan, runGroup } from './run.ts';
 import { Table } from './table.ts';
 import { formatSize } from './units.ts';
 
-const GROUPS = [start, testing, produce, fetch, latency, recovery, partitions, metrics, clients, cleaner];
+const GROUPS = [start, testing, produce, fetch, latency, recovery, partitions, metrics, clients, cleaner, dump];
 const QUICK_SCALE = 0.05;
 const MAX_RUNS = 100;
 

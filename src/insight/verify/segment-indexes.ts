@@ -53,8 +53,11 @@ export class SegmentIndexes {
   }
 
   report(isFlushed: boolean): void {
-    this.close();
     const rebuilt = this.#rebuilt?.finish();
+    const [offsets] = this.#indexes;
+    // An empty one, as a salvage leaves, gives right answers, but slowly.
+    if (offsets?.file?.sizeBytes === 0 && rebuilt?.offsetIndex.length) offsets.fault = 'it is empty';
+    this.close();
     for (const { format, path, check, fault } of this.#indexes) {
       // Kafka makes an index on first use.
       const message = check ? fault : this.#nextOffset > this.#baseOffset && 'it is missing';

@@ -2,7 +2,6 @@ import { MAX_RELATIVE_OFFSET } from '../../log/index-format.ts';
 import { unflushedMarkOf } from '../../log/unflushed-mark.ts';
 import { readMarker } from '../../record/control.ts';
 import { Attribute, type BatchHeader, HEADER_BYTES, readHeader } from '../../record/header.ts';
-import { isLegacy } from '../../record/legacy-header.ts';
 import type { FileWindow } from '../file-window.ts';
 import type { Check, Surroundings } from './context.ts';
 import type { EpochCheck } from './epoch-check.ts';
@@ -39,7 +38,7 @@ export interface SegmentPlace extends SegmentFile {
 
 function addBatch(state: PartitionState, header: BatchHeader, bytes: () => Buffer): void {
   const { report, producers } = state;
-  state.hasGaps ||= header.baseOffset > report.endOffset && !isLegacy(header.magic) && state.holes.count === 0;
+  state.hasGaps ||= header.baseOffset > report.endOffset && state.holes.count === 0;
   report.batches++;
   report.records += header.recordCount;
   report.endOffset = header.lastOffset + 1;

@@ -1,7 +1,10 @@
-import { codeOf, messageOf } from '../../platform/errors.ts';
+import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
+import { MAX_INFLATED_BYTES } from '../../record/compression/codecs.ts';
 import { readMarker } from '../../record/control.ts';
 import { openRecords } from '../../record/cursor.ts';
 import { Attribute, type BatchHeader } from '../../record/header.ts';
+import { isLegacy } from '../../record/legacy-header.ts';
+import { exactHeader } from '../../record/upgrade.ts';
 import type { FileWindow } from '../file-window.ts';
 import { findNextBatch, frameAt, isWhole, isWithin, type Reach } from './resync.ts';
 
@@ -73,6 +76,17 @@ function faultOf(file: FileWindow, batch: GoodBatch, first: number, options: Wal
   return options.opensRecords || header.attributes & Attribute.control ? recordsFault(file, batch) : undefined;
 }
 
+/** A compressed message in format v0 or v1 names only its last offset. */
+function withTrueBase(file: FileWindow, { position, header }: GoodBatch): BatchHeader {
+  const canOpen = isLegacy(header.magic) && header.sizeBytes <= MAX_INFLATED_BYTES;
+  try {
+    return canOpen ? exactHeader(file.view(position, header.sizeBytes), header) : header;
+  } catch (error) {
+    if (error instanceof KlammError) return header;
+    throw error;
+  }
+}
+
 /** Every byte of a file of batches, once: as part of a good batch, or of what lies between good ones. */
 export function* walkBatches(file: FileWindow, options: WalkOptions): Generator<GoodBatch | BadBytes> {
   let first = options.first;
@@ -81,7 +95,7 @@ export function* walkBatches(file: FileWindow, options: WalkOptions): Generator<
     const header = frameAt(file, position);
     const cause = header ? faultOf(file, { position, header }, first, options) : 'no batch begins here';
     if (header && !cause) {
-      if (bad) yield { ...bad, end: position, following: header };
+      if (bad) yield { ...bad, end: position, following: withTrueBase(file, { position, header }) };
       bad = undefined;
       yield { position, header };
       first = header.lastOffset + 1;

@@ -1,0 +1,44 @@
+import { expect, onTestFinished, test } from 'vitest';
+import { pathOf } from '../../src/log/file-names.ts';
+import { nodeDisk } from '../../src/platform/node-disk.ts';
+import { startKlamm } from '../support/broker-process.ts';
+import { runKlamm } from '../support/run-klamm.ts';
+import { batchOf, readShorthand } from '../support/wire-batches.ts';
+import { edit, flip } from './support.ts';
+
+test('tells by its exit code what it found, and repairs only a directory that is not in use', async () => {
+  const broker = await startKlamm();
+  onTestFinished(() => broker.close());
+  const { directory } = broker;
+  const folder = `${directory}/t-0`;
+  await broker.createTopic('t');
+  for (const records of ['a=1', 'b=2', 'c=3']) await broker.append('t', batchOf(records, Date.now()));
+  expect(await runKlamm('verify', directory)).toMatchObject({
+    exitCode: 0,
+    stdout: expect.stringContaining('All is sound.'),
+  });
+  expect(await runKlamm('verify', '--repair', folder)).toMatchObject({
+    exitCode: 1,
+    stderr: expect.stringMatching(/^KLAMM_DIRECTORY_LOCKED: .*\n$/),
+  });
+  await broker.stop();
+
+  edit(nodeDisk, pathOf(folder, 0, '.timeindex'), flip(3));
+  expect((await runKlamm('verify', folder)).exitCode).toBe(2);
+  edit(nodeDisk, pathOf(folder, 0, '.log'), flip(137));
+  const { exitCode, stdout } = await runKlamm('verify', directory);
+  expect([exitCode, stdout.split('\n')[0]]).toEqual([
+    3,
+    'damage    t-0/00000000000000000000.log, byte 70: the checksum of the batch does not match. 70 bytes are unreadable, and held offset 1.',
+  ]);
+  const repaired = await runKlamm('verify', '--repair', '--json', directory);
+  expect([repaired.exitCode, JSON.parse(repaired.stdout).repair.lostOffsetCount]).toEqual([4, 1]);
+  expect(await readShorthand(await broker.start(), 't')).toBe('0:a=1 2:c=3');
+
+  for (const wrong of [`${directory}/none`, `${directory}/meta.properties`, `${folder}/set-aside`]) {
+    expect(await runKlamm('verify', wrong)).toMatchObject({
+      exitCode: 1,
+      stderr: expect.stringMatching(/^KLAMM_\w+: .*\n$/),
+    });
+  }
+});

@@ -1,0 +1,202 @@
+import { expect, test } from 'vitest';
+import { repair } from '../../src/insight/verify/repair.ts';
+import { verify } from '../../src/insight/verify/verify.ts';
+import { readFile, writeFile } from '../../src/platform/files.ts';
+import { buildBatch } from '../../src/record/build.ts';
+import { At } from '../../src/record/header.ts';
+import { fileOf, fill, MARKER, namesIn, SMALL_SEGMENTS, startOn, startWithTopic, stop } from '../storage/support.ts';
+import { legacyMessage, legacyWrapper } from '../support/legacy-messages.ts';
+import { MemoryDisk } from '../support/memory-disk.ts';
+import { batchOf, patched, readShorthand } from '../support/wire-batches.ts';
+import { readCommitted, stableOffset, TransactionalProducer } from '../transactions/producer.ts';
+import { contentsOf, edit, FEW_PARTITIONS, flip } from './support.ts';
+
+/** Segments at 0, 5 and 10, with 13 batches of 200 bytes in all. */
+async function stoppedLog() {
+  const broker = await startWithTopic();
+  await fill(broker, 13);
+  return stop(broker);
+}
+
+const summaryOf = (disk: MemoryDisk, path = '/data', options = {}) =>
+  verify(disk, path, options).findings.map(({ severity, kind, position, lostOffsets: lost }) =>
+    [severity, kind, position !== undefined && `@${position}`, lost && `${lost.first}-${lost.last}`]
+      .filter(Boolean)
+      .join(' '),
+  );
+
+const pad = (bytes: Buffer) => Buffer.concat([bytes, Buffer.alloc(240)]);
+const replace = (from: string, to: string) => (bytes: Buffer) => Buffer.from(bytes.toString().replace(from, to));
+const withoutOriginals = (disk: MemoryDisk) =>
+  Object.entries(contentsOf(disk, '/data/t-0')).filter(([path]) => !path.includes('set-aside'));
+
+test.each([
+  ['a position in an index', fileOf(5, '.index'), flip(7), 'problem index'],
+  ['an offset in an index', fileOf(5, '.index'), flip(11, 2), 'problem index'],
+  ['a padded index', fileOf(5, '.index'), pad, 'problem index'],
+  ['a padded time index', fileOf(10, '.timeindex'), pad, 'problem index'],
+  ['a time in an index', fileOf(0, '.timeindex'), flip(5), 'problem index'],
+  ['a time index without its last entry', fileOf(0, '.timeindex'), (bytes) => bytes.subarray(0, -12), 'problem index'],
+  ['an index that ends inside an entry', fileOf(0, '.index'), (bytes) => bytes.subarray(0, -3), 'problem index'],
+  ['a snapshot', fileOf(5, '.snapshot'), flip(3), 'problem snapshot'],
+  ['zeros in the epoch file', '/data/t-0/leader-epoch-checkpoint', (bytes) => bytes.fill(0), 'problem epochs'],
+  ['a wrong epoch', '/data/t-0/leader-epoch-checkpoint', replace('0 0', '3 0'), 'problem epochs'],
+  ["the topic's id", '/data/t-0/partition.metadata', (bytes) => bytes.fill(0), 'problem identity'],
+  ['a damaged checkpoint', '/data/replication-offset-checkpoint', flip(0), 'problem checkpoint'],
+  ['a checkpoint beyond the end', '/data/recovery-point-offset-checkpoint', replace('13', '93'), 'problem checkpoint'],
+  [
+    'a start that would empty the log',
+    '/data/log-start-offset-checkpoint',
+    () => Buffer.from('0\n1\nt 0 70\n'),
+    'problem checkpoint',
+  ],
+  ["a batch's length", fileOf(5, '.log'), flip(200 + At.length + 1), 'damage bad-batch @200'],
+  ["a batch's format", fileOf(5, '.log'), flip(200 + At.magic, 3), 'damage bad-batch @200'],
+  ['an offset that is raised by one', fileOf(5, '.log'), flip(200 + 7), 'damage bad-batch @200'],
+  ["the last batch's offset", fileOf(10, '.log'), flip(400 + 6), 'damage bad-batch @400'],
+  [
+    'a batch that is there twice',
+    fileOf(0, '.log'),
+    (bytes) => Buffer.concat([bytes, bytes.subarray(-200)]),
+    'damage bad-batch @1000',
+  ],
+])('finds %s, and puts back what was there', async (_, path, change, finding) => {
+  const disk = await stoppedLog();
+  const sound = withoutOriginals(disk);
+  edit(disk, path, change);
+  const changed = readFile(disk, path);
+  expect(summaryOf(disk)).toEqual([finding]);
+  const { findings, repair: done } = await repair(disk, '/data');
+  expect([findings, done?.lostOffsetCount]).toEqual([[], 0]);
+  expect(readFile(disk, done?.actions[0].original as string)).toEqual(changed);
+  expect(withoutOriginals(disk).sort()).toEqual(sound.sort());
+  expect(disk.openFiles).toBe(0);
+});
+
+const removing = (pattern: RegExp) => (disk: MemoryDisk) => {
+  for (const name of namesIn(disk, '/data/t-0')) if (pattern.test(name)) disk.remove(`/data/t-0/${name}`);
+};
+
+test.each([
+  ['a value', (disk) => edit(disk, fileOf(5, '.log'), flip(300)), 'bad-batch @200 6-6'],
+  ['the last batch', (disk) => edit(disk, fileOf(10, '.log'), flip(-5)), 'bad-batch @400 12-12'],
+  [
+    'the end of the log',
+    (disk) => edit(disk, fileOf(10, '.log'), (bytes) => bytes.subarray(0, 200)),
+    'missing-records @200 11-12',
+  ],
+  ['a segment', removing(/05\./), 'missing-records @1000 5-9'],
+  ['the last segment', removing(/10\./), 'missing-records @1000 10-12'],
+  ['every segment', removing(/\.log$/), 'missing-records 0-12'],
+])('gives up %s, and keeps the other records and the end offset', async (_, harm, finding) => {
+  const disk = await stoppedLog();
+  harm(disk);
+  expect(summaryOf(disk).filter((line) => !line.startsWith('notice'))[0]).toBe(`damage ${finding}`);
+  expect((await repair(disk, '/data')).findings).toEqual([]);
+  const broker = await startOn(disk);
+  const [first, last] = (finding.split(' ').at(-1) as string).split('-').map(Number);
+  const kept = [...Array(13).keys()].filter((offset) => offset < first || offset > last);
+  expect((await readShorthand(broker, 't')).match(/\d+(?=:)/g)?.map(Number) ?? []).toEqual(kept);
+  expect([await broker.append('t', batchOf('a=1')), broker.complaints]).toEqual([13, []]);
+});
+
+test('takes a torn last write for what a kill leaves, unless the stop was clean or good batches follow', async () => {
+  const broker = await startWithTopic();
+  await fill(broker, 3);
+  const disk = broker.machine.disk.kill();
+  edit(disk, fileOf(0, '.log'), (bytes) => bytes.subarray(0, -50));
+  expect(summaryOf(disk)).toEqual(['notice torn-tail @400']);
+  writeFile(disk, MARKER, '');
+  expect(summaryOf(disk)).toEqual(['damage bad-batch @400 2-2']);
+  disk.remove(MARKER);
+  edit(disk, fileOf(0, '.log'), flip(100));
+  expect(summaryOf(disk)).toEqual(['damage bad-batch @0 0-0', 'notice torn-tail @400']);
+});
+
+function loneFolder(...batches: Buffer[]) {
+  const disk = new MemoryDisk();
+  disk.makeDirectory('/copy');
+  writeFile(disk, '/copy/00000000000000000000.log', Buffer.concat(batches));
+  return disk;
+}
+const damageIn = (disk: MemoryDisk, options = {}) =>
+  summaryOf(disk, '/copy', options).filter((line) => line.startsWith('damage'));
+
+test("never salvages a batch that is only a record's value", () => {
+  const forged = batchOf('forged=1', 1000, { baseOffset: 1 });
+  const carrier = buildBatch([{ value: forged, timestamp: 1 }, { timestamp: 1 }], { baseOffset: 1 });
+  flip(At.maxTimestamp + 7)(carrier);
+  expect(damageIn(loneFolder(batchOf('a=1'), carrier, batchOf('c=1', 1000, { baseOffset: 3 })))).toEqual([
+    'damage bad-batch @70 1-2',
+  ]);
+});
+
+test('salvages messages in formats v0 and v1', async () => {
+  const wrapper = (offset: number) =>
+    legacyWrapper(
+      1,
+      'gzip',
+      [0, 1].map((delta) => ({ offset: offset + delta, value: 'v', timestamp: 5 })),
+    );
+  const batches = [
+    legacyMessage(0, { offset: 0, value: 'a' }),
+    legacyMessage(0, { offset: 1, value: 'b' }),
+    wrapper(2),
+    wrapper(4),
+  ];
+  flip(-1)(batches[1]);
+  const disk = loneFolder(...batches);
+  expect(damageIn(disk)).toEqual(['damage bad-batch @27 1-1']);
+  expect(await repair(disk, '/copy', { opensRecords: true })).toMatchObject({
+    findings: [],
+    partitions: [{ batches: 4, endOffset: 6 }],
+  });
+});
+
+test('finds records that are malformed under a good checksum only when asked to open them', () => {
+  const disk = loneFolder(
+    patched(batchOf('a=1 b=2'), (batch) => batch.writeInt32BE(3, At.recordCount)),
+    batchOf('c=1', 1, { baseOffset: 2 }),
+  );
+  expect([damageIn(disk), damageIn(disk, { opensRecords: true })]).toEqual([[], ['damage bad-batch @0 0-1']]);
+});
+
+test('reports damaged metadata, and leaves it as it is', async () => {
+  const disk = await stoppedLog();
+  const folder = '/data/__cluster_metadata-0';
+  const name = namesIn(disk, folder).find((each) => each.endsWith('.log'));
+  edit(disk, `${folder}/${name}`, flip(70));
+  const before = contentsOf(disk, '/data');
+  const { findings } = await repair(disk, '/data');
+  expect(findings).toMatchObject([
+    { kind: 'bad-batch', isRepairable: false },
+    { kind: 'metadata', severity: 'damage' },
+  ]);
+  expect(contentsOf(disk, '/data')).toEqual(before);
+});
+
+test("reports a partition's folder that is gone, and one that cannot be read", async () => {
+  const disk = await stoppedLog();
+  disk.before = (operation, path) => {
+    if (operation === 'read' && path === fileOf(5, '.log')) throw Object.assign(new Error('EIO'), { code: 'EIO' });
+  };
+  expect([summaryOf(disk), disk.openFiles]).toEqual([['damage unreadable'], 0]);
+  disk.remove('/data/t-0');
+  expect(summaryOf(disk)).toEqual(['damage missing-records']);
+});
+
+test('rebuilds a lost index of aborted transactions, and a lost snapshot of an open one', async () => {
+  const broker = await startWithTopic(SMALL_SEGMENTS, FEW_PARTITIONS);
+  const producer = await TransactionalProducer.start(broker, 'writer', 'older');
+  const timestamp = broker.machine.clock.wallMs();
+  for (const how of ['abort', 'commit', undefined] as const) {
+    await producer.write('t', `k=${how}`, { timestamp });
+    if (how) await producer.end(how);
+  }
+  const disk = await stop(broker);
+  removing(/txnindex|snapshot/)(disk);
+  expect(summaryOf(disk)).toEqual(['problem transaction-index', 'problem snapshot']);
+  await repair(disk, '/data/t-0');
+  const next = await startOn(disk, FEW_PARTITIONS);
+  expect([await readCommitted(next, 't'), await stableOffset(next, 't')]).toEqual(['2:k=commit', 4]);
+});
