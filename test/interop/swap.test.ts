@@ -1,10 +1,11 @@
 // One directory and one server.properties, served by Kafka and Klamm in turn under clients that never stop.
 import { once } from 'node:events';
-import { readdirSync, readFileSync, unlinkSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync, unlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { fileURLToPath } from 'node:url';
 import { expect, onTestFinished, test } from 'vitest';
+import { unflushedMarkOf } from '../../src/log/unflushed-mark.ts';
 import { AlterClientQuotas } from '../../src/protocol/messages/alter-client-quotas.ts';
 import { AlterUserScramCredentials } from '../../src/protocol/messages/alter-user-scram-credentials.ts';
 import { CreateAcls } from '../../src/protocol/messages/create-acls.ts';
@@ -147,7 +148,11 @@ test('Kafka, Klamm, Kafka, Klamm, Kafka: nothing is lost or repeated, after a st
   await klamm.createTopic('after-the-mistake');
   expect(klamm.output()).toContain('Another program has changed');
   await klamm.kill();
+  // As a kill during a roll leaves it. After Kafka's cleaning, it would have Klamm take a gap for lost records.
+  const mark = unflushedMarkOf(join(directory, 'latest-0'), 0);
+  writeFileSync(mark, '');
   await takeTurn(await kafka.start(), 2);
+  expect(existsSync(mark)).toBe(false);
   await kafka.kill();
   await takeTurn(await klamm.start(), 3);
   expect(await klamm.stop()).toBe(0);

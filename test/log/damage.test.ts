@@ -148,7 +148,7 @@ test('a loss of power leaves no hole before a later segment', async () => {
     expect(offsets).toEqual([...offsets.keys()]);
   }
   expect(namesIn(cut, '/data/t-0/set-aside')).toHaveLength(2);
-  expect(namesIn(cut, '/data/t-0').filter((name) => name.endsWith('.unflushed'))).toEqual([]);
+  expect(namesIn(cut, '/data/t-0').filter((name) => name.includes('.unflushed'))).toEqual([]);
 });
 
 describe('bytes from before this start', () => {

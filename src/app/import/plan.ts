@@ -1,3 +1,4 @@
+import { groupBy } from '../../client/leaders.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
 import { isInternalTopic } from '../../metadata/topic-names.ts';
 import type { Machine } from '../../platform/machine.ts';
@@ -19,15 +20,6 @@ const MAX_PARTITIONS_PER_TOPIC = 100_000;
 
 export const bytesIn = (folders: readonly SourceFolder[]): number =>
   folders.flatMap(({ files }) => files).reduce((total, file) => total + file.sizeBytes, 0);
-
-function groupBy<Key>(
-  folders: readonly SourceFolder[],
-  keyOf: (folder: SourceFolder) => Key,
-): Map<Key, SourceFolder[]> {
-  const groups = new Map<Key, SourceFolder[]>();
-  for (const folder of folders) if (!groups.get(keyOf(folder))?.push(folder)) groups.set(keyOf(folder), [folder]);
-  return groups;
-}
 
 /** Decides all that the sources alone can tell, and refuses what cannot be done. Writes nothing. */
 export function planImport({ disk, random }: Machine, options: ImportOptions): ImportPlan {
