@@ -115,8 +115,8 @@ export class Segments {
     segment.facts = facts;
   }
 
-  #takeIndexes(segment: Segment, { flaws, indexes }: NonNullable<Inspection['rebuilt']>): void {
-    const { context, folder } = this.#log;
+  #takeIndexes(segment: Segment, { flaws, nextOffset, indexes }: NonNullable<Inspection['rebuilt']>): void {
+    const { context, folder, config } = this.#log;
     const { path } = segment.data;
     if (!indexes) installIndexes(context.disk, folder, segment.baseOffset);
     segment.reopenIndexes();
@@ -126,6 +126,12 @@ export class Segments {
     }
     Object.assign(segment, { flaws, wasReindexed: true, inherited: undefined });
     for (const line of describeFlaws(path, flaws)) context.logger.error(line);
-    if (flaws.length === 0) context.logger.warn(`Rebuilt the indexes of ${path}, which did not match its batches.`);
+    if (flaws.length > 0) return;
+    const endOffset = this.endOffsetOf(this.indexOf(segment.baseOffset));
+    const isShort = nextOffset < endOffset && !config.compacts;
+    const gap = isShort
+      ? ` It lacks offsets ${nextOffset} to ${endOffset - 1}, which are lost unless it was compacted.`
+      : '';
+    context.logger.warn(`Rebuilt the indexes of ${path}, which did not match its batches.${gap}`);
   }
 }

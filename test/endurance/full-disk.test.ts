@@ -42,8 +42,8 @@ describe.each(['tmpfs', 'ext4'] as const)('a full %s', (type) => {
     while ((await broker.produce('t', batch())).errorCode === NONE) count++;
     expect(count).toBeGreaterThan(30);
     const fillUp = async () => {
-      disk.fill();
-      expect(disk.freeBlocks()).toBe(0);
+      // A checkpoint that is being replaced gives a block back.
+      await until('a full disk', () => disk.fill() ?? disk.freeBlocks() === 0);
       await expectRefused(broker);
     };
     await fillUp();

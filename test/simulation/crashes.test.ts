@@ -40,9 +40,9 @@ async function crashOnce(simulation: Simulation): Promise<void> {
   simulation.onOperation = () => {};
 }
 
-function simulate(seed: number): Promise<void> {
+async function simulate(seed: number): Promise<readonly string[]> {
   const simulation = new Simulation(seed, TOPIC_CHOICES, BROKER_CHOICES);
-  return simulation.explain(async () => {
+  await simulation.explain(async () => {
     for (let crashes = 0; crashes < CRASHES_PER_SEED; crashes++) await crashOnce(simulation);
     await simulation.start();
     for (const model of simulation.workload.partitions) {
@@ -51,9 +51,16 @@ function simulate(seed: number): Promise<void> {
     await simulation.stop();
     await simulation.start();
   });
+  return simulation.trace;
 }
 
 test.each(seedsToRun(USUAL_SEEDS))(`keeps its promises through ${CRASHES_PER_SEED} crashes, with seed %i`, simulate);
+
+test('a seed replays', async () => {
+  const trace = await simulate(3);
+  expect(trace.filter((line) => line.includes('CRASH'))).toHaveLength(CRASHES_PER_SEED);
+  expect(await simulate(3)).toEqual(trace);
+});
 
 /** Runs the usual seeds on a disk whose `.log` files have one method that does nothing. */
 async function simulateWithout(method: 'truncate' | 'syncAsync'): Promise<void> {

@@ -66,6 +66,10 @@ export class Simulation {
     }
   }
 
+  get trace(): readonly string[] {
+    return this.#trace;
+  }
+
   note(line: string): void {
     this.#trace.push(`${this.clock.wallMs() % 1e7} ${line}`);
   }

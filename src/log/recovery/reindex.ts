@@ -37,6 +37,8 @@ export interface Inspection {
   /** Set if the whole segment was read. */
   rebuilt?: {
     flaws: Flaw[];
+    /** After its last good batch. */
+    nextOffset: number;
     /** Undefined if they wait for `installIndexes`. The files stay as they are on a full disk, and beside damage. */
     indexes: { offsetIndex: Uint8Array; timeIndex: Uint8Array } | undefined;
   };
@@ -78,13 +80,14 @@ export function* reindex(
   const scan = yield* scanSegment(disk, options);
   const sizeBytes = disk.stat(pathOf(folder, baseOffset, '.log'))?.sizeBytes ?? 0;
   const flaws = flawsOf(scan, sizeBytes, endOffset);
+  const { nextOffset } = scan;
   if (flaws.length === 0 && ifThereIsRoom(() => stageIndexes(disk, folder, baseOffset, scan))) {
-    return { baseOffset, facts: scan.facts, rebuilt: { flaws, indexes: undefined } };
+    return { baseOffset, facts: scan.facts, rebuilt: { flaws, nextOffset, indexes: undefined } };
   }
   discardIndexes(disk, folder, baseOffset);
   // The records that cannot be read may be as new as the file.
   const hasLost = flaws.some(({ from, to }) => from.nextOffset < to.nextOffset);
   const maxTimestamp = Math.max(scan.facts.maxTimestamp, hasLost ? scan.facts.modifiedMs : NO_TIMESTAMP);
   const indexes = { offsetIndex: scan.offsetIndex, timeIndex: scan.timeIndex };
-  return { baseOffset, facts: { ...scan.facts, sizeBytes, maxTimestamp }, rebuilt: { flaws, indexes } };
+  return { baseOffset, facts: { ...scan.facts, sizeBytes, maxTimestamp }, rebuilt: { flaws, nextOffset, indexes } };
 }
