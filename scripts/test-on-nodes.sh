@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the tests on each supported version of Node, which it takes from npm's `node` package.
-#   scripts/test-on-nodes.sh [--versions '22 24'] [arguments for Vitest, such as test/library]
+#   scripts/test-on-nodes.sh [--versions '22 24'] [--no-build] [arguments for Vitest, such as test/library]
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -11,7 +11,7 @@ if [ "${1:-}" = --versions ]; then
 fi
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/klamm/nodes
 
-npm run --silent build
+if [ "${1:-}" = --no-build ]; then shift; else npm run --silent build; fi
 failed=()
 for version in $versions; do
   bin=$cache/$version/node_modules/node/bin

@@ -21,3 +21,18 @@ export function loadLibrary(...names: string[]): NativeLibrary | undefined {
   }
   return undefined;
 }
+
+/**
+ * For a library that Node has a copy of. Node exports its copy's symbols, so the system's would call into another
+ * version, and crash, unless it is bound to its own. macOS always does that, glibc on request, and musl never.
+ */
+export function loadApartFromNode(linuxName: string, macName: string): NativeLibrary | undefined {
+  if (process.platform === 'darwin') return loadLibrary(macName);
+  try {
+    return (
+      loadLibrary('libc.so.6')?.func('const char *gnu_get_libc_version()') && koffi()?.load(linuxName, { deep: true })
+    );
+  } catch {
+    return undefined;
+  }
+}

@@ -1,4 +1,4 @@
-import { loadLibrary } from '../../platform/ffi.ts';
+import { loadApartFromNode } from '../../platform/ffi.ts';
 import { lazy } from '../../platform/lazy.ts';
 import type { Format } from './format.ts';
 import { inflateWithin, maxPackedBytes, Parameter, sizeFrom } from './zstd-calls.ts';
@@ -10,7 +10,7 @@ const MAX_KEPT_CONTEXT_BYTES = 4 * 1024 * 1024;
 
 /** The system's libzstd, with one context for each direction. */
 export function systemZstd(): Format | undefined {
-  const library = loadLibrary('libzstd.so.1', 'libzstd.1.dylib');
+  const library = loadApartFromNode('libzstd.so.1', 'libzstd.1.dylib');
   if (!library || library.func('uint32_t ZSTD_versionNumber()')() < MIN_VERSION) return undefined;
   const decompress = library.func('intptr_t ZSTD_decompressDCtx(void *, void *, size_t, const void *, size_t)');
   const compress = library.func('intptr_t ZSTD_compress2(void *, void *, size_t, const void *, size_t)');

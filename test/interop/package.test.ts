@@ -1,0 +1,156 @@
+// Klamm as its users get it: installed by npm, in an empty folder outside the checkout.
+import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { afterAll, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
+import { removeFolder, spawnChild, temporaryFolder } from '../support/leftovers.ts';
+import { outputOf, runCommand } from '../support/run-command.ts';
+import { until } from '../support/until.ts';
+import { ROOT, runIn } from '../support/user-project.ts';
+import { codecIn } from '../support/wire-batches.ts';
+
+const NPM_INSTALL = ['npm', 'install', '--prefer-offline', '--no-audit', '--no-fund'];
+/** npm installs the development packages in a clone, and builds it twice. */
+const GIT_INSTALL_MS = 900_000;
+const tool = (name: string) => join(ROOT, 'node_modules/.bin', name);
+const scratch = temporaryFolder();
+const repository = join(scratch, 'repository');
+let tarball: string;
+
+/** Both ways in start from a commit of the files as they are now, so nothing that Git ignores can help. */
+beforeAll(async () => {
+  const listing = await outputOf(runIn(ROOT, ['git', 'ls-files', '-z', '--cached', '--others', '--exclude-standard']));
+  for (const name of listing.split('\0')) {
+    if (name && !name.startsWith('node_modules') && existsSync(ROOT + name))
+      cpSync(ROOT + name, join(repository, name));
+  }
+  const author = ['-c', 'user.name=test', '-c', 'user.email=test@localhost', '-c', 'commit.gpgsign=false'];
+  for (const step of [['init'], ['add', '.'], [...author, 'commit', '-m', 'test']]) {
+    await outputOf(runIn(repository, ['git', ...step]));
+  }
+  symlinkSync(join(ROOT, 'node_modules'), join(repository, 'node_modules'));
+  await outputOf(runIn(repository, ['npm', 'pack', '--pack-destination', scratch]));
+  tarball = join(scratch, String(readdirSync(scratch).find((name) => name.endsWith('.tgz'))));
+});
+afterAll(() => removeFolder(scratch));
+
+async function install(name: string, ...args: string[]) {
+  const folder = join(scratch, name);
+  mkdirSync(folder);
+  writeFileSync(join(folder, 'package.json'), '{}');
+  await outputOf(runIn(folder, [...NPM_INSTALL, ...args]));
+  return folder;
+}
+
+/** The topic's own codec has the broker compress as well as check. */
+async function expectToServeKcat(folder: string) {
+  const settings = ['listeners=PLAINTEXT://127.0.0.1:0', 'klamm.http.listener=off'].flatMap((each) => [
+    '--override',
+    each,
+  ]);
+  const { child, exited } = spawnChild(['npx', '--no', 'klamm', 'start', ...settings], { cwd: folder, detached: true });
+  // npx does not pass a signal on to its command, so it goes to both, as from a terminal.
+  onTestFinished(async () => {
+    if (child.exitCode === null) process.kill(-Number(child.pid), 'SIGINT');
+    await exited;
+  });
+  let output = '';
+  for (const stream of [child.stdout, child.stderr]) stream?.on('data', (text) => (output += text));
+  const address = await until('the broker', () => {
+    if (child.exitCode !== null) throw new Error(output);
+    return /Listening on PLAINTEXT:..([\d.:]+)"/.exec(output)?.[1];
+  });
+  const lines = Array.from({ length: 2000 }, (_, index) => `record ${index} of a batch worth compressing\n`).join('');
+  writeFileSync(join(folder, 'lines'), lines);
+  const klamm = [process.execPath, 'node_modules/klamm/bin/klamm.js'];
+  for (const [sent, stored] of [
+    ['snappy', 'lz4'],
+    ['lz4', 'zstd'],
+    ['zstd', 'snappy'],
+  ]) {
+    const creation = [
+      'topics',
+      '--bootstrap-server',
+      address,
+      '--create',
+      '--topic',
+      sent,
+      '--config',
+      `compression.type=${stored}`,
+    ];
+    await outputOf(runIn(folder, [...klamm, ...creation]));
+    const kcat = ['kcat', '-b', address, '-t', sent];
+    await outputOf(runCommand([...kcat, '-P', '-z', sent], join(folder, 'lines')));
+    expect(
+      await outputOf(runCommand([...kcat, '-C', '-e', '-X', 'check.crcs=true', '-X', 'fetch.wait.max.ms=10'])),
+    ).toBe(lines);
+    expect(codecIn(readFileSync(join(folder, `klamm-data/${sent}-0/${'0'.repeat(20)}.log`)))).toBe(stored);
+  }
+}
+
+const PROGRAM = `
+import { KlammError, type LogRecord, openLog, readSegment, startBroker } from 'klamm';
+import { startTestBroker } from 'klamm/testing';
+
+async function main(): Promise<void> {
+  await using test = await startTestBroker({ topics: { orders: { records: [{ value: 'seeded' }] } } });
+  const texts: (string | null)[] = (await test.read('orders')).map(({ value }) => value);
+  await using log = await openLog(process.argv[1] + '-log', { 'cleanup.policy': 'compact', 'max.compaction.lag.ms': 1 });
+  await log.append([{ key: 'k', value: 'old' }, { key: 'k', value: 'new' }]);
+  for (let first: LogRecord | undefined; first?.offset !== 1; await new Promise((done) => setTimeout(done, 20))) {
+    first = (await log.read().next()).value;
+  }
+  for await (const { value } of readSegment(process.argv[1] + '-log/log-0/${'0'.repeat(20)}.log')) {
+    texts.push(value?.toString('utf8') ?? null);
+  }
+  // @ts-expect-error: a setting's name is checked
+  const refusal: unknown = await startBroker({ config: { 'log.dirz': '.' } }).catch((error: unknown) => error);
+  console.log(...texts, refusal instanceof KlammError && refusal.code);
+}
+void main();
+`;
+
+/** It has no @types/node of its own, and checks the package's declarations too. */
+async function expectToCompileAndRun(folder: string) {
+  const compilerOptions = {
+    strict: true,
+    exactOptionalPropertyTypes: true,
+    target: 'es2022',
+    module: 'nodenext',
+    types: [],
+  };
+  const files = ['imports.mts', 'requires.cts'];
+  for (const name of files) writeFileSync(join(folder, name), PROGRAM);
+  writeFileSync(join(folder, 'tsconfig.json'), JSON.stringify({ compilerOptions, files }));
+  expect(await runIn(folder, [tool('tsc')])).toMatchObject({ exitCode: 0, stdout: '' });
+  for (const name of ['imports.mjs', 'requires.cjs']) {
+    expect(await runIn(folder, [process.execPath, name])).toEqual({
+      exitCode: 0,
+      stdout: 'seeded new KLAMM_BAD_SETTING\n',
+      stderr: '',
+    });
+  }
+}
+
+it('passes publint with nothing to suggest', async () => {
+  expect(await outputOf(runCommand([tool('publint'), '--strict', tarball]))).toContain('All good');
+});
+
+describe.each([
+  ['the tarball', () => tarball],
+  ['a git URL', () => `git+file://${repository}`],
+])('installed from %s', (way, source) => {
+  let folder: string;
+  beforeAll(async () => {
+    folder = await install(way, source());
+  }, GIT_INSTALL_MS);
+
+  it('serves kcat through npx', () => expectToServeKcat(folder));
+  it('compiles and runs in a strict TypeScript project, with import and require', () => expectToCompileAndRun(folder));
+});
+
+it('serves kcat with no native code, and with no install script run', async () => {
+  const folder = await install('plain', '--omit=optional', '--ignore-scripts', tarball);
+  const files = readdirSync(join(folder, 'node_modules'), { recursive: true, encoding: 'utf8' });
+  expect(files.filter((name) => name.endsWith('.node'))).toEqual([]);
+  await expectToServeKcat(folder);
+});
