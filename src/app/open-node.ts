@@ -123,7 +123,7 @@ export async function openNode({
       groups,
       transactions,
       fetchSessions,
-      security: createSecurity(config.security, image.access, machine),
+      security: createSecurity(config, image.access, machine),
       config,
       layers,
     };

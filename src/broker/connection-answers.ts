@@ -5,6 +5,7 @@ import { encode } from '../protocol/codec.ts';
 import { writeResponseHeader } from '../protocol/header.ts';
 import { Writer } from '../protocol/writer.ts';
 import type { Later } from './later.ts';
+import type { Stamp } from './limits/throttle.ts';
 
 const MAX_UNSENT_ANSWERS = 1024;
 /** Of answers that wait for an earlier one. */
@@ -29,6 +30,8 @@ export class Place {
   later: Later<unknown> | undefined;
   /** The answer, if it came before its turn. */
   early: readonly Piece[] | undefined;
+  /** If a quota applies. */
+  stamp: Stamp | undefined;
   isAbandoned = false;
   next: Place | undefined;
 

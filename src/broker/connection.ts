@@ -14,11 +14,14 @@ import { Answers, Place } from './connection-answers.ts';
 import { IdleWatch } from './connection-idle.ts';
 import type { BrokerContext } from './context.ts';
 import { Later } from './later.ts';
+import { type BufferBudget, BufferWatch } from './limits/buffers.ts';
+import { Throttle } from './limits/throttle.ts';
 import { Login } from './login.ts';
 import { type Meters, metersOf } from './meters.ts';
 
-/** After this much output a connection lets the others have a turn. */
+/** After this much output, or this long, a connection lets the others have a turn. */
 const MAX_BYTES_PER_TURN = 8 * 1024 * 1024;
+const MAX_TURN_MS = 20;
 
 /** What a client newer than the broker is told, in version 0, so that it can ask again. */
 const USE_OLDER_VERSION = {
@@ -35,6 +38,9 @@ export interface ConnectionOptions {
   readonly user?: string | undefined;
   /** If the client must log in. */
   readonly sasl?: SaslConfig | undefined;
+  readonly budget: BufferBudget;
+  /** The client has logged in, or has sent a request where there is no login. */
+  onProven(): void;
   onClose(connection: Connection): void;
 }
 
@@ -44,6 +50,9 @@ export class Connection {
   readonly #channel: Channel;
   readonly #answers: Answers;
   readonly #idle: IdleWatch;
+  readonly #buffers: BufferWatch;
+  /** Made once the broker has a quota. */
+  #throttle: Throttle | undefined;
   readonly #meters: Meters;
   readonly #login: Login | undefined;
   #user: string | undefined;
@@ -67,6 +76,12 @@ export class Connection {
     });
     this.#answers = new Answers(this.#channel.outbox);
     this.#idle = new IdleWatch(machine.clock, config.connectionsMaxIdleMs, () => this.close());
+    this.#buffers = new BufferWatch(
+      this.#channel,
+      options.budget,
+      machine.clock,
+      config.limits.partialRequestTimeoutMs,
+    );
     this.#meters = metersOf(options.broker);
     this.#meters.countConnection(options.listener.name, 1);
     this.#become(options.user);
@@ -85,6 +100,7 @@ export class Connection {
     return new Login(sasl, broker, {
       onSuccess: (user) => {
         this.#become(user);
+        this.#options.onProven();
         inbox.limit(broker.config.requestMaxBytes, 'socket.request.max.bytes');
         // Reading may have paused behind a frame that was too large until now.
         this.#schedule();
@@ -101,6 +117,8 @@ export class Connection {
   #closed(cause: unknown): void {
     if (cause) this.#report(cause, 'warn');
     this.#idle.cancel();
+    this.#buffers.end();
+    this.#throttle?.end();
     this.#login?.end();
     this.#meters.countConnection(this.#options.listener.name, -1);
     if (this.#answers.first) this.#answers.abandon(this.#answers.first);
@@ -109,17 +127,20 @@ export class Connection {
 
   get #canServe(): boolean {
     const channel = this.#channel;
+    if (this.#throttle?.isMuted) return false;
     return channel.inbox.hasFrame && !this.#holder && !this.#isEnding && !this.#answers.isFull && !channel.isClosed;
   }
 
   #serve(): void {
     const turnEndBytes = this.#answers.totalBytes + MAX_BYTES_PER_TURN;
-    this.#turnStartedMs = this.#options.broker.machine.clock.monotonicMs();
+    const { clock } = this.#options.broker.machine;
+    this.#turnStartedMs = clock.monotonicMs();
     this.#isServing = true;
     // The end of a run can bring the very answers that the next request waits for.
     while (this.#canServe && this.#answers.totalBytes < turnEndBytes) {
       this.#serveNext();
       if (!this.#canServe) this.#endRun();
+      else if (clock.monotonicMs() - this.#turnStartedMs > MAX_TURN_MS) break;
     }
     this.#endRun();
     this.#isServing = false;
@@ -131,6 +152,7 @@ export class Connection {
     const channel = this.#channel;
     this.#answers.flush();
     this.#idle.touch();
+    this.#buffers.update();
     if (this.#isEnding || (channel.hasEnded && !channel.inbox.hasFrame)) {
       const { first } = this.#answers;
       // A client that has left is not kept waiting for records, but one that only stopped sending gets its answers.
@@ -175,6 +197,8 @@ export class Connection {
         return;
       }
       const reader = new Reader(inbox.bytes, inbox.takeFrame(), inbox.at);
+      if (inbox.frameCount === 1 && !login) this.#options.onProven();
+      const sizeBytes = reader.end - reader.at;
       const key = reader.int16();
       const version = reader.int16();
       const handler = handlers.get(key);
@@ -193,6 +217,11 @@ export class Connection {
       const request = decode(api.request, version, reader);
       place = new Place(api, version, correlationId, this.#turnStartedMs);
       this.#answers.enter(place);
+      const { quotas } = broker.security;
+      if (quotas.source.quotas.size > 0) {
+        this.#throttle ??= new Throttle(quotas, broker.machine.clock, () => this.#schedule());
+        place.stamp = this.#throttle.enter(api, request, sizeBytes, this.#user, clientId ?? '');
+      }
       this.#run = handler;
       this.#await(
         place,
@@ -251,7 +280,7 @@ export class Connection {
       else if (outcome instanceof Rejection) this.#fail(place, outcome.cause);
       else {
         const response = outcome === NO_RESPONSE ? undefined : (outcome as object);
-        this.#answers.give(place, response);
+        this.#answers.give(place, response && place.stamp ? place.stamp(response) : response);
         this.#meters.countAnswer(place, response, this.#options.broker);
       }
     } catch (error) {

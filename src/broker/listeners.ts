@@ -2,13 +2,14 @@ import { hostname } from 'node:os';
 import type { Listener } from '../config/broker-config.ts';
 import type { TlsConfig } from '../config/security-config.ts';
 import { codeOf, KlammError, messageOf } from '../platform/errors.ts';
-import { descriptorLimit } from '../platform/node-disk.ts';
-import { type Accepted, type Binding, bind } from '../platform/sockets/bind.ts';
+import { type Accepted, addressOf, type Binding, bind } from '../platform/sockets/bind.ts';
 import { tlsEntrance } from '../security/tls/entrance.ts';
 import type { Call } from './api-handler.ts';
 import { API_TABLE } from './api-table.ts';
 import { Connection } from './connection.ts';
 import type { BrokerContext } from './context.ts';
+import { BufferBudget } from './limits/buffers.ts';
+import { type Seat, Seats } from './limits/seats.ts';
 import { createFirstUser, listenerWarnings } from './security.ts';
 
 export interface Listening {
@@ -18,9 +19,6 @@ export interface Listening {
   close(): Promise<void>;
 }
 
-/** Of the half of the descriptors that logs leave: for Node itself, workers, folders and checkpoints. */
-const RESERVED_DESCRIPTORS = 64;
-const MIN_CONNECTIONS = 8;
 const REFUSAL_WARNING_INTERVAL_MS = 10_000;
 
 const ADVICE: Readonly<Record<string, string>> = {
@@ -66,10 +64,9 @@ export async function listen(broker: BrokerContext, handlers = API_TABLE): Promi
     }),
   );
   await createFirstUser(broker);
-  // Clients must not take the descriptors that logs need: a log that cannot open a file goes offline.
-  const maxConnections = Math.max(MIN_CONNECTIONS, Math.floor(descriptorLimit() / 2) - RESERVED_DESCRIPTORS);
+  const seats = new Seats(broker);
+  const budget = new BufferBudget(broker.config.limits.maxBufferedBytes);
   const connections = new Set<Connection>();
-  const handshaking = new Set<Accepted>();
   const bindings: Binding[] = [];
   const addresses: Call['listener'][] = [];
   let quietUntilMs = -Infinity;
@@ -79,41 +76,41 @@ export async function listen(broker: BrokerContext, handlers = API_TABLE): Promi
   function warnOfRefusal(cause: string): void {
     if (clock.monotonicMs() < quietUntilMs) return;
     quietUntilMs = clock.monotonicMs() + REFUSAL_WARNING_INTERVAL_MS;
-    logger.warn(`New connections are being refused: ${cause}. Raise the limit on open files (ulimit -n).`);
-  }
-
-  function onClose(connection: Connection): void {
-    connections.delete(connection);
-    if (connections.size === 0) onAllClosed();
+    logger.warn(`New connections are being refused: ${cause}.`);
   }
 
   async function open(listener: Listener): Promise<void> {
     const advertised = { name: listener.name, host: listener.advertisedHost || hostname(), port: 0 };
     const { sasl } = listener;
     const secure = entrances.get(listener.name);
-    const admit = (socket: Accepted, user?: string): void => {
-      if (closing) socket.destroy();
-      else connections.add(new Connection(socket, { broker, listener: advertised, handlers, user, sasl, onClose }));
+    const admit = (seat: Seat, socket: Accepted, user?: string): void => {
+      const onProven = (): void => seats.prove(seat);
+      const onClose = (): void => {
+        seats.leave(seat);
+        connections.delete(connection);
+        if (connections.size === 0) onAllClosed();
+      };
+      const options = { broker, listener: advertised, handlers, user, sasl, budget, onProven, onClose };
+      const connection = new Connection(socket, options);
+      connections.add(connection);
+      seat.close = () => connection.close();
     };
-    const onAccept = (socket: Accepted): void => {
-      if (connections.size + handshaking.size >= maxConnections) {
+    const onAccept = async (socket: Accepted): Promise<void> => {
+      const seat = seats.take(addressOf(socket), () => socket.destroy());
+      if (typeof seat === 'string') {
         socket.destroy();
-        warnOfRefusal(`${maxConnections} are open`);
-        return;
+        return warnOfRefusal(seat);
       }
       // With two addresses, a client can come in on the first before `bind` has resolved.
       advertised.port ||= listener.advertisedPort || (socket.localPort ?? 0);
-      if (!secure) {
-        admit(socket);
-        return;
-      }
-      handshaking.add(socket);
-      void secure(socket).then((secured) => {
-        handshaking.delete(socket);
-        if (secured) admit(secured.socket, secured.user);
-      });
+      if (!secure) return admit(seat, socket);
+      const secured = await secure(socket);
+      if (secured && !socket.destroyed) admit(seat, secured.socket, secured.user);
+      else seats.leave(seat);
     };
-    const binding = await bind(listener, { onAccept, onError: (error) => warnOfRefusal(messageOf(error)) });
+    const onError = (error: Error): void =>
+      warnOfRefusal(`${messageOf(error)}. Check the limit on open files (ulimit -n)`);
+    const binding = await bind(listener, { onAccept, onError });
     bindings.push(binding);
     addresses.push({ name: listener.name, host: listener.host, port: binding.port });
   }
@@ -122,8 +119,7 @@ export async function listen(broker: BrokerContext, handlers = API_TABLE): Promi
     closing ??= new Promise((resolve) => {
       onAllClosed = resolve;
       for (const binding of bindings) binding.close();
-      for (const socket of handshaking) socket.destroy();
-      for (const connection of connections) connection.close();
+      seats.closeAll();
       if (connections.size === 0) resolve();
     });
     return closing;

@@ -1,11 +1,11 @@
-import type { Listener } from '../config/broker-config.ts';
+import type { BrokerConfig, Listener } from '../config/broker-config.ts';
 import { isLoopback } from '../config/hosts.ts';
-import type { SecurityConfig } from '../config/security-config.ts';
 import type { AccessImage } from '../metadata/access.ts';
 import { decideUserChanges } from '../metadata/decisions/users.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
 import { Authorizer } from '../security/authorizer.ts';
+import { Quotas } from '../security/quotas.ts';
 import { Passwords } from '../security/sasl/passwords.ts';
 import { MIN_ITERATIONS, SCRAM, saltPassword } from '../security/sasl/scram.ts';
 import type { BrokerContext } from './context.ts';
@@ -16,12 +16,15 @@ export interface Security {
   /** Without one, whoever gets in may do everything. */
   readonly authorizer: Authorizer | undefined;
   readonly passwords: Passwords;
+  readonly quotas: Quotas;
 }
 
-export function createSecurity({ authorizer }: SecurityConfig, access: AccessImage, machine: Machine): Security {
+export function createSecurity(config: BrokerConfig, access: AccessImage, machine: Machine): Security {
+  const { authorizer } = config.security;
   return {
     authorizer: authorizer && new Authorizer(authorizer, access, machine),
     passwords: new Passwords((name) => access.users.get(name)),
+    quotas: new Quotas(access, config.limits, machine.clock),
   };
 }
 

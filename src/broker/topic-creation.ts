@@ -3,6 +3,7 @@ import type { CreationRules } from '../metadata/decisions/create-topics.ts';
 import type { Placement } from '../metadata/decisions/placement.ts';
 import { lazy } from '../platform/lazy.ts';
 import { randomUuid } from '../platform/uuid.ts';
+import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import type { BrokerContext } from './context.ts';
 
 /** For one decision: the choice of directories starts from the partitions that exist at that moment. */
@@ -11,9 +12,25 @@ export function placementOn(broker: Pick<BrokerContext, 'storage' | 'config'>): 
   return { nodeId: broker.config.nodeId, nextDirectoryId: () => chooser()() };
 }
 
+/** For a client's partitions. The coordinators' topics are made whatever the limit. */
+export function limitedPlacementOn(broker: BrokerContext): Placement {
+  const placement = placementOn(broker);
+  const { maxPartitions } = broker.config.limits;
+  let count: number | undefined;
+  return {
+    ...placement,
+    nextDirectoryId() {
+      count ??= [...broker.controller.image.topics.values()].reduce((sum, topic) => sum + topic.partitions.length, 0);
+      if (count++ < maxPartitions) return placement.nextDirectoryId();
+      const message = `There would be more than ${maxPartitions} partitions. Delete topics, or raise klamm.max.partitions.`;
+      throw new ApiError(ErrorCode.POLICY_VIOLATION, message);
+    },
+  };
+}
+
 export function creationRulesOn(broker: BrokerContext): CreationRules {
   return {
-    ...placementOn(broker),
+    ...limitedPlacementOn(broker),
     defaultPartitions: broker.config.numPartitions,
     defaultReplicationFactor: broker.config.defaultReplicationFactor,
     newTopicId: () => randomUuid(broker.machine.random),

@@ -1,3 +1,4 @@
+import type { LimitsConfig } from './limits.ts';
 import type { ListenerSecurity, SecurityConfig } from './security-config.ts';
 
 export interface Listener extends ListenerSecurity {
@@ -45,6 +46,7 @@ export interface BrokerConfig {
   /** Those that serve clients: a controller listener is left out. */
   readonly listeners: readonly Listener[];
   readonly security: SecurityConfig;
+  readonly limits: LimitsConfig;
   /** `metadata.log.dir`, or the first log directory. */
   readonly metadataLogDir: string;
   readonly storage: StorageConfig;

@@ -1,6 +1,7 @@
 import { type BrokerDefinition, LONG_MAX, type SettingRow } from './definition.ts';
 import { GROUP_SETTINGS } from './group-settings.ts';
 import { HTTP_SETTINGS } from './http-settings.ts';
+import { LIMIT_SETTINGS } from './limit-settings.ts';
 import { REMOTE_SETTINGS } from './remote-settings.ts';
 import { ANY_ITEMS, aboveZero, atLeast, requirement, SOME_ITEMS } from './rules.ts';
 import { SECURITY_SETTINGS } from './security-settings.ts';
@@ -114,6 +115,7 @@ const ROWS = [
   ...GROUP_SETTINGS,
   ...TRANSACTION_SETTINGS,
   ...SECURITY_SETTINGS,
+  ...LIMIT_SETTINGS,
   ...HTTP_SETTINGS,
 ] as const satisfies readonly SettingRow[];
 

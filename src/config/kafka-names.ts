@@ -34,14 +34,13 @@ const NAMES = `
   group.streams.session.timeout.ms initial.broker.registration.timeout.ms inter.broker.listener.name
   internal.metadata.delete.delay.millis internal.metadata.log.segment.bytes internal.metadata.max.batch.size.in.bytes
   kafka.metrics.polling.interval.secs kafka.metrics.reporters leader.imbalance.check.interval.seconds
-  leader.replication.throttled.rate log.dir.failure.timeout.ms max.connection.creation.rate max.connections
-  max.connections.per.ip max.connections.per.ip.overrides metadata.log.max.snapshot.interval.ms
-  metadata.log.segment.bytes metadata.log.segment.ms metadata.max.idle.interval.ms metadata.max.retention.bytes
-  metadata.max.retention.ms metric.reporters metrics.num.samples metrics.recording.level metrics.sample.window.ms
-  num.io.threads num.network.threads num.replica.alter.log.dirs.threads num.replica.fetchers offsets.commit.timeout.ms
-  offsets.load.buffer.size offsets.topic.replication.factor principal.builder.class process.roles
-  producer.purgatory.purge.interval.requests queued.max.request.bytes queued.max.requests quota.window.num
-  quota.window.size.seconds remote.log.index.file.cache.total.size.bytes remote.log.index.file.cache.ttl.ms
+  leader.replication.throttled.rate log.dir.failure.timeout.ms max.connection.creation.rate
+  metadata.log.max.snapshot.interval.ms metadata.log.segment.bytes metadata.log.segment.ms
+  metadata.max.idle.interval.ms metadata.max.retention.bytes metadata.max.retention.ms metric.reporters
+  metrics.num.samples metrics.recording.level metrics.sample.window.ms num.io.threads num.network.threads
+  num.replica.alter.log.dirs.threads num.replica.fetchers offsets.commit.timeout.ms offsets.load.buffer.size
+  offsets.topic.replication.factor principal.builder.class process.roles producer.purgatory.purge.interval.requests
+  queued.max.requests remote.log.index.file.cache.total.size.bytes remote.log.index.file.cache.ttl.ms
   remote.log.manager.copy.quota.window.num remote.log.manager.copy.quota.window.size.seconds
   remote.log.manager.expiration.thread.pool.size remote.log.manager.fetch.quota.window.num
   remote.log.manager.fetch.quota.window.size.seconds remote.log.manager.follower.thread.pool.size

@@ -2,6 +2,7 @@ import { CODECS } from '../record/header.ts';
 import type { BrokerConfig, StorageConfig } from './broker-config.ts';
 import type { BrokerSettingName } from './broker-settings.ts';
 import { INT_MAX, type Value } from './definition.ts';
+import { resolveLimits } from './limits.ts';
 import { resolveListeners } from './listeners.ts';
 import type { LogConfig } from './log-config.ts';
 import { brokerValue, topicValue } from './precedence.ts';
@@ -114,6 +115,7 @@ export function resolveBrokerConfig(layers: ConfigLayers): BrokerConfig {
     rack: rack === null ? null : String(rack),
     listeners: resolveListeners(layers),
     security: resolveSecurity(layers),
+    limits: resolveLimits(layers),
     metadataLogDir: String(value('metadata.log.dir') ?? storage.logDirs[0]),
     storage,
     autoCreateTopics: value('auto.create.topics.enable') === true,

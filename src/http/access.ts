@@ -3,6 +3,7 @@
 import type { IncomingMessage } from 'node:http';
 import type { BrokerContext } from '../broker/context.ts';
 import { isLoopback } from '../config/hosts.ts';
+import { addressOf } from '../platform/sockets/bind.ts';
 import type { Rights } from '../security/rights.ts';
 import { isSamePassword } from '../security/sasl/passwords.ts';
 import { HttpError, type Route } from './route.ts';
@@ -68,7 +69,7 @@ export async function authorize(
       'This needs a user and a password: curl -u, or for a command sasl.username and sasl.password in --command-config.';
     throw new HttpError(401, 'KLAMM_AUTHENTICATION_FAILED', message, CHALLENGE);
   }
-  const rights = authorizer?.rightsOf(user, request.socket.remoteAddress?.replace(/^::ffff:/, '') ?? '');
+  const rights = authorizer?.rightsOf(user, addressOf(request.socket));
   const operation = route.needs === 'alter' ? 'Alter' : 'Describe';
   if (rights?.allows(operation, 'Cluster') === false) throw denial(rights, operation, 'the cluster');
   return rights;

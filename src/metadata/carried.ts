@@ -9,10 +9,6 @@ export function carriedEntry(record: MetadataRecord): { key: string; removes: bo
     case 'DelegationToken':
     case 'RemoveDelegationToken':
       return { key: `token ${record.tokenId}`, removes: record.type === 'RemoveDelegationToken' };
-    case 'ClientQuota': {
-      const entity = record.entity.map((part) => JSON.stringify([part.entityType, part.entityName])).sort();
-      return { key: `quota ${entity} ${record.key}`, removes: record.remove };
-    }
     default:
       return undefined;
   }

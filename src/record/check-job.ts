@@ -1,22 +1,30 @@
 import { asBuffer } from '../platform/bytes.ts';
+import { assert } from '../platform/errors.ts';
 import type { Job, JobRunner } from '../platform/jobs.ts';
+import { Semaphore } from '../platform/semaphore.ts';
 import { BatchError, type BatchFault } from './batch-error.ts';
 import { type BatchRules, type CheckedBatch, checkBatch } from './check.ts';
 import { readHeader } from './header.ts';
+
+/** Batches that inflate to more than this are checked one at a time, since each can take a great deal of memory. */
+const MAX_SIDE_BY_SIDE_BYTES = 16 * 1024 * 1024;
+const hugeChecks = new Semaphore(1);
 
 interface CheckInput {
   records: Uint8Array;
   rules: BatchRules;
   nowMs: number;
+  maxBytes: number;
 }
 
-/** A refusal is a result, since an error would lose its fields between threads. */
-export const checkJob: Job<CheckInput, { bytes: Uint8Array } | { fault: BatchFault }> = {
+/** A refusal is a result, since an error would lose its fields between threads. Undefined beyond `maxBytes`. */
+export const checkJob: Job<CheckInput, { bytes: Uint8Array } | { fault: BatchFault } | undefined> = {
   name: 'check-batch',
-  *run({ records, rules, nowMs }) {
+  *run({ records, rules, nowMs, maxBytes }) {
     yield;
     try {
-      const { bytes } = checkBatch(asBuffer(records), rules, nowMs);
+      const bytes = checkBatch(asBuffer(records), rules, nowMs, maxBytes)?.bytes;
+      if (!bytes) return undefined;
       // A view would take all the memory behind it to the other thread.
       return { bytes: bytes.length === bytes.buffer.byteLength ? bytes : new Uint8Array(bytes) };
     } catch (error) {
@@ -33,7 +41,11 @@ export async function checkBatchOnWorker(
   rules: BatchRules,
   nowMs: number,
 ): Promise<CheckedBatch> {
-  const outcome = await workers.run(checkJob, { records: new Uint8Array(records), rules, nowMs });
+  const input = { records: new Uint8Array(records), rules, nowMs };
+  const outcome =
+    (await workers.run(checkJob, { ...input, maxBytes: MAX_SIDE_BY_SIDE_BYTES })) ??
+    (await hugeChecks.run(() => workers.run(checkJob, { ...input, maxBytes: Infinity })));
+  assert(outcome, 'a check without a limit has an outcome');
   if ('fault' in outcome) throw new BatchError(outcome.fault);
   const bytes = asBuffer(outcome.bytes);
   return { bytes, header: readHeader(bytes, 0) };

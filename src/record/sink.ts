@@ -1,3 +1,6 @@
+/** Beyond this, all the room that is allowed is taken at once: pages cost nothing until written, but outgrown buffers do. */
+const MAX_DOUBLED_BYTES = 16 * 1024 * 1024;
+
 /** Bytes that grow at their end. */
 export class Sink {
   bytes: Buffer;
@@ -14,7 +17,9 @@ export class Sink {
   /** Makes room for `count` more bytes, and takes spare room only up to a total of `capBytes`. */
   reserve(count: number, capBytes = Infinity): void {
     if (count <= this.roomBytes) return;
-    const larger = Buffer.allocUnsafe(Math.max(this.at + count, Math.min(2 * this.bytes.length, capBytes)));
+    const isHuge = this.at + count > MAX_DOUBLED_BYTES && Number.isFinite(capBytes);
+    const spareBytes = isHuge ? capBytes : Math.min(2 * this.bytes.length, capBytes);
+    const larger = Buffer.allocUnsafe(Math.max(this.at + count, spareBytes));
     this.bytes.copy(larger, 0, 0, this.at);
     this.bytes = larger;
   }

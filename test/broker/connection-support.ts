@@ -1,10 +1,12 @@
 // Real sockets and connections in this process, with handlers that a test supplies.
+
 import { once } from 'node:events';
 import { connect, type Socket } from 'node:net';
 import { onTestFinished, vi } from 'vitest';
 import type { ApiHandler, Handle } from '../../src/broker/api-handler.ts';
 import { Connection } from '../../src/broker/connection.ts';
 import type { BrokerContext } from '../../src/broker/context.ts';
+import { BufferBudget } from '../../src/broker/limits/buffers.ts';
 import { splitFrames } from '../../src/client/frames.ts';
 import { type Clock, systemClock } from '../../src/platform/clock.ts';
 import { linux } from '../../src/platform/linux.ts';
@@ -84,9 +86,12 @@ export async function rig(path: (typeof PATHS)[number], handle: ProbeHandle, opt
   const { logger, logged } = testMachine();
   const config = {
     requestMaxBytes: options.requestMaxBytes ?? 100 << 20,
+    limits: { partialRequestTimeoutMs: Infinity },
     connectionsMaxIdleMs: options.maxIdleMs ?? Infinity,
   };
-  const broker = { config, machine: { clock, logger }, security: {} } as BrokerContext;
+  const security = { quotas: { source: { quotas: new Map() } } };
+  const budget = new BufferBudget(Infinity);
+  const broker = { config, machine: { clock, logger }, security } as unknown as BrokerContext;
   const handlers = new Map<number, ApiHandler>([
     [Probe.key, { api: Probe, handle, ...(endRun ? { endRun } : {}) }],
     [OtherProbe.key, { api: OtherProbe, handle: other }],
@@ -95,7 +100,8 @@ export async function rig(path: (typeof PATHS)[number], handle: ProbeHandle, opt
   const connections = new Set<Connection>();
   const onClose = (connection: Connection) => void connections.delete(connection);
   const binding = await bind(listener, {
-    onAccept: (socket) => connections.add(new Connection(socket, { broker, listener, handlers, onClose })),
+    onAccept: (socket) =>
+      connections.add(new Connection(socket, { broker, listener, handlers, budget, onProven() {}, onClose })),
     onError: (error) => logger.error(error.message),
   });
   const sockets: Socket[] = [];

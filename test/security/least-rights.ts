@@ -3,6 +3,7 @@
 import type { Api, RequestBodyOf } from '../../src/protocol/api.ts';
 import { AddOffsetsToTxn } from '../../src/protocol/messages/add-offsets-to-txn.ts';
 import { AddPartitionsToTxn } from '../../src/protocol/messages/add-partitions-to-txn.ts';
+import { AlterClientQuotas } from '../../src/protocol/messages/alter-client-quotas.ts';
 import { AlterConfigs } from '../../src/protocol/messages/alter-configs.ts';
 import { AlterPartitionReassignments } from '../../src/protocol/messages/alter-partition-reassignments.ts';
 import { AlterUserScramCredentials } from '../../src/protocol/messages/alter-user-scram-credentials.ts';
@@ -17,6 +18,7 @@ import { DeleteGroups } from '../../src/protocol/messages/delete-groups.ts';
 import { DeleteRecords } from '../../src/protocol/messages/delete-records.ts';
 import { DeleteTopics } from '../../src/protocol/messages/delete-topics.ts';
 import { DescribeAcls } from '../../src/protocol/messages/describe-acls.ts';
+import { DescribeClientQuotas } from '../../src/protocol/messages/describe-client-quotas.ts';
 import { DescribeCluster } from '../../src/protocol/messages/describe-cluster.ts';
 import { DescribeConfigs } from '../../src/protocol/messages/describe-configs.ts';
 import { DescribeGroups } from '../../src/protocol/messages/describe-groups.ts';
@@ -236,6 +238,8 @@ function clusterCases(): RightsCase[] {
     ask(ElectLeaders, '', 'Alter Cluster', { timeoutMs, topicPartitions: [{ topic: 't', partitions: [0] }] }),
     ask(AlterPartitionReassignments, '', 'Alter Cluster', { topics: [{ name: 't', partitions: [{ partitionIndex: 0, replicas: null }] }] }),
     ask(ListPartitionReassignments, '', 'Describe Cluster', { topics: [{ name: 't', partitionIndexes: [0] }] }),
+    ask(DescribeClientQuotas, '', 'DescribeConfigs Cluster', { components: [] }),
+    ask(AlterClientQuotas, '', 'AlterConfigs Cluster', { validateOnly: true, entries: [{ entity: [{ entityType: 'user', entityName: 'x' }], ops: [{ key: 'producer_byte_rate', value: 1000 }] }] }),
     ask(CreateAcls, '', 'Alter Cluster', { creations: [aclOf('made', 'Read Topic t')] }),
     ask(DescribeAcls, '', 'Describe Cluster', ofPrincipal('User:fixed')),
     ask(DeleteAcls, '', 'Alter Cluster', { filters: [ofPrincipal('User:made')] }),

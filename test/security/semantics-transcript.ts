@@ -1,4 +1,5 @@
 // How ACLs combine, how they and users are managed, and what a login that goes wrong is told.
+
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Client } from '../../src/client/client.ts';
 import { logIn } from '../../src/client/log-in.ts';
@@ -10,6 +11,7 @@ import { DeleteAcls } from '../../src/protocol/messages/delete-acls.ts';
 import { DescribeAcls } from '../../src/protocol/messages/describe-acls.ts';
 import { DescribeTopicPartitions } from '../../src/protocol/messages/describe-topic-partitions.ts';
 import { DescribeUserScramCredentials } from '../../src/protocol/messages/describe-user-scram-credentials.ts';
+import { FindCoordinator } from '../../src/protocol/messages/find-coordinator.ts';
 import { InitProducerId } from '../../src/protocol/messages/init-producer-id.ts';
 import { Metadata } from '../../src/protocol/messages/metadata.ts';
 import { SaslAuthenticate } from '../../src/protocol/messages/sasl-authenticate.ts';
@@ -20,6 +22,7 @@ import { print } from '../scenarios/harness/normalise.ts';
 import { issue } from '../support/certificates.ts';
 import { seededRandom } from '../support/random.ts';
 import { until } from '../support/until.ts';
+import { quotas } from './quotas-transcript.ts';
 import {
   aclOf,
   addUser,
@@ -31,7 +34,7 @@ import {
   type Secured,
 } from './secured.ts';
 
-type Note = (label: string, answer: unknown) => void;
+export type Note = (label: string, answer: unknown) => void;
 
 const FIRST_RANDOM_USER = 200;
 const RANDOM_USER_COUNT = 60;
@@ -151,6 +154,7 @@ async function patterns(secured: Secured, note: Note) {
   const { broker } = secured;
   const [shown] = [await broker.createTopic('re-shown'), await broker.createTopic('re-hidden')];
   await grant(broker, [aclOf('alice', 'Read Group patterned'), aclOf('alice', 'Describe Topic re-shown')]);
+  await broker.send(FindCoordinator, 3, { key: 'patterned' });
   const client = await secured.as('alice');
   const member = { groupId: 'patterned', memberId: 'm', rebalanceTimeoutMs: 30_000, subscribedTopicRegex: 're-.*' };
   const assigned = await until('an assignment', async () => {
@@ -265,7 +269,16 @@ async function certificates(secured: Secured, note: Note) {
 export async function semanticsTranscript(secured: Secured): Promise<string> {
   const lines: string[] = [];
   const note: Note = (label, answer) => lines.push(`${label}: ${typeof answer === 'string' ? answer : print(answer)}`);
-  for (const part of [randomAcls, managingAcls, managingUsers, patterns, loggingIn, loggingInAgain, certificates]) {
+  for (const part of [
+    randomAcls,
+    managingAcls,
+    managingUsers,
+    patterns,
+    loggingIn,
+    loggingInAgain,
+    certificates,
+    quotas,
+  ]) {
     lines.push('', `# ${part.name}`);
     await part(secured, note);
   }

@@ -1,10 +1,12 @@
 import { ResourceType } from '../../metadata/config-records.ts';
+import { AlterClientQuotas } from '../../protocol/messages/alter-client-quotas.ts';
 import { AlterConfigs } from '../../protocol/messages/alter-configs.ts';
 import { AlterPartitionReassignments } from '../../protocol/messages/alter-partition-reassignments.ts';
 import { AlterUserScramCredentials } from '../../protocol/messages/alter-user-scram-credentials.ts';
 import { CreateAcls } from '../../protocol/messages/create-acls.ts';
 import { DeleteAcls } from '../../protocol/messages/delete-acls.ts';
 import { DescribeAcls } from '../../protocol/messages/describe-acls.ts';
+import { DescribeClientQuotas } from '../../protocol/messages/describe-client-quotas.ts';
 import { DescribeConfigs } from '../../protocol/messages/describe-configs.ts';
 import { DescribeLogDirs } from '../../protocol/messages/describe-log-dirs.ts';
 import { DescribeQuorum } from '../../protocol/messages/describe-quorum.ts';
@@ -82,6 +84,14 @@ export const CLUSTER_RULES = {
       name,
       partitions: partitionIndexes.map((partitionIndex) => ({ partitionIndex })),
     })),
+  })),
+
+  DescribeClientQuotas: onCluster(DescribeClientQuotas, 'DescribeConfigs', () => ({
+    ...DENIED.Cluster,
+    entries: null,
+  })),
+  AlterClientQuotas: onCluster(AlterClientQuotas, 'AlterConfigs', ({ entries }) => ({
+    entries: entries.map(({ entity }) => ({ entity, ...DENIED.Cluster })),
   })),
 
   DescribeAcls: onCluster(DescribeAcls, 'Describe', () => DENIED.Cluster),

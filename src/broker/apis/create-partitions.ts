@@ -3,10 +3,10 @@ import { decideCreatePartitions } from '../../metadata/decisions/create-partitio
 import { refusalOf } from '../../metadata/decisions/outcome.ts';
 import { CreatePartitions } from '../../protocol/messages/create-partitions.ts';
 import { serve } from '../api-handler.ts';
-import { placementOn } from '../topic-creation.ts';
+import { limitedPlacementOn } from '../topic-creation.ts';
 
 export const createPartitions = serve(CreatePartitions, async (request, _call, broker) => ({
   results: await broker.controller
-    .change((image) => decideCreatePartitions(image, request, placementOn(broker)))
+    .change((image) => decideCreatePartitions(image, request, limitedPlacementOn(broker)))
     .catch((error) => request.topics.map(({ name }) => ({ name, ...refusalOf(error) }))),
 }));

@@ -8,7 +8,6 @@ import { Produce } from '../../protocol/messages/produce.ts';
 import { BatchError, type RecordError } from '../../record/batch-error.ts';
 import { type CheckedBatch, checkBatch } from '../../record/check.ts';
 import { onlyBatchOf } from '../../record/check-header.ts';
-import { checkBatchOnWorker } from '../../record/check-job.ts';
 import { At, Attribute, type BatchHeader, CODECS, readHeader } from '../../record/header.ts';
 import type { Partition, Write } from '../../replication/partition.ts';
 import type { Rights } from '../../security/rights.ts';
@@ -17,10 +16,13 @@ import { type ApiHandler, type Call, NO_RESPONSE, type Outcome, serve } from '..
 import type { BrokerContext } from '../context.ts';
 import { findTopic, unknownCode } from '../find-partition.ts';
 import { Later } from '../later.ts';
+import { CheckLine } from '../limits/check-line.ts';
 
 /** Records that inflate to more than this are checked on a worker. Compressing anew costs far more. */
 const MAX_INLINE_INFLATE_BYTES = 2 << 20;
 const MAX_INLINE_RECOMPRESS_BYTES = 128 << 10;
+/** Many small batches can inflate to as much as one large one, so after this long the rest of a request goes there too. */
+const MAX_INLINE_MS = 50;
 const FIRST_VERSION_WITH_ZSTD = 7;
 const FIRST_VERSION_THAT_ADDS_PARTITIONS = 12;
 const FIRST_VERSION_WITH_IDS = 13;
@@ -64,6 +66,9 @@ class Pending {
   /** The next request must not overtake a batch that waits for a worker or for the transaction coordinator. */
   holdsConnection = false;
   later: Later<Outcome<Response>> | undefined;
+  /** By the wall clock, when its first batch was checked. */
+  startedMs: number | undefined = undefined;
+  line: CheckLine | undefined = undefined;
 
   constructor(acks: number, version: number) {
     this.version = version;
@@ -222,7 +227,9 @@ function submit(broker: BrokerContext, batch: Buffer, target: Target): void {
     if (pending.acks === -1 && !partition.hasEnoughReplicas(log)) {
       throw new ApiError(ErrorCode.NOT_ENOUGH_REPLICAS, 'Fewer replicas are in sync than min.insync.replicas.');
     }
-    checked = checkBatch(batch, config, nowMs, keepsCodec ? MAX_INLINE_INFLATE_BYTES : MAX_INLINE_RECOMPRESS_BYTES);
+    pending.startedMs ??= nowMs;
+    const maxInlineBytes = keepsCodec ? MAX_INLINE_INFLATE_BYTES : MAX_INLINE_RECOMPRESS_BYTES;
+    checked = checkBatch(batch, config, nowMs, nowMs - pending.startedMs > MAX_INLINE_MS ? 0 : maxInlineBytes);
   } catch (error) {
     refuse(target, error);
     if (target.answer.errorCode === ErrorCode.MESSAGE_TOO_LARGE) partition.traffic.bytesRejected += batch.length;
@@ -241,9 +248,10 @@ function submit(broker: BrokerContext, batch: Buffer, target: Target): void {
     return;
   }
   pending.holdsConnection = true;
+  pending.line ??= new CheckLine(machine);
   const kept = checked
     ? Promise.resolve({ ...checked, bytes: Buffer.from(checked.bytes) })
-    : checkBatchOnWorker(machine.workers, batch, config, nowMs);
+    : pending.line.check(batch, config, nowMs);
   kept.then(
     (own) => appendWhenAdmitted(broker, own, target),
     (error: unknown) => {

@@ -6,6 +6,11 @@ import { setOption } from './options.ts';
 
 export type Accepted = Socket;
 
+/** The peer's IP address, with IPv4 as such even on a socket for both kinds. */
+export function addressOf(socket: Accepted): string {
+  return socket.remoteAddress?.replace(/^::ffff:/, '') ?? '';
+}
+
 export interface BindEvents {
   /** The socket has not begun to read. Make a Channel of it, or destroy it. */
   onAccept(socket: Accepted): void;

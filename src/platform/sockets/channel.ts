@@ -1,4 +1,5 @@
 import type { Socket } from 'node:net';
+import { addressOf } from './bind.ts';
 import { Inbox } from './inbox.ts';
 import { descriptorOf, withOnread } from './internals.ts';
 import { Outbox } from './outbox.ts';
@@ -29,7 +30,7 @@ export class Channel {
   constructor(accepted: Socket, maxFrameBytes: number, events: ChannelEvents) {
     const inbox = new Inbox(maxFrameBytes);
     this.inbox = inbox;
-    this.address = accepted.remoteAddress?.replace(/^::ffff:/, '') ?? '';
+    this.address = addressOf(accepted);
     this.peer = `${this.address}:${accepted.remotePort}`;
     const socket = withOnread(accepted, {
       buffer: () => inbox.nextTarget(),

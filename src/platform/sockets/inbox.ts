@@ -9,9 +9,13 @@ const HEADROOM_BYTES = 32 * 1024;
 const READ_BYTES = 256 * 1024;
 /** Reading a little past a large frame shows the next one's size, and leaves little to move. */
 const LOOKAHEAD_BYTES = 1024;
-/** A size is only a claim. Beyond this, room is made as the bytes come. */
+/** A size is only a claim. Beyond this, or once many inboxes hold room, room is made as the bytes come. */
 const MAX_TRUSTED_BYTES = 2 * 1024 * 1024;
-const GROWTH = 4;
+const MAX_TRUSTING_ROOM_BYTES = 32 * 1024 * 1024;
+const GROWTH = 2;
+
+/** Of the buffers that all inboxes own. */
+let totalRoomBytes = 0;
 
 const NOTHING = Buffer.alloc(0);
 const scratch = Buffer.allocUnsafeSlow(HEADROOM_BYTES + READ_BYTES);
@@ -21,6 +25,8 @@ const scratchTarget = scratch.subarray(HEADROOM_BYTES);
 export class Inbox {
   bytes: Buffer = NOTHING;
   at = 0;
+  /** Of those taken so far. */
+  frameCount = 0;
   #end = 0;
   /** Whether `bytes` is from the pool. If not, it is borrowed until `keep`. */
   #ownsBytes = false;
@@ -55,6 +61,7 @@ export class Inbox {
         "Check that the client's security.protocol is the listener's, or raise the limit.";
       throw new KlammError('KLAMM_MALFORMED', message);
     }
+    this.frameCount++;
     const start = this.at + SIZE_BYTES;
     this.at = start + sizeBytes;
     return start;
@@ -113,16 +120,19 @@ export class Inbox {
 
   #makeRoom(extraBytes: number): void {
     const { heldBytes } = this;
-    const trustedBytes = Math.max(MAX_TRUSTED_BYTES, GROWTH * heldBytes);
+    const isTrusting = totalRoomBytes < MAX_TRUSTING_ROOM_BYTES;
+    const trustedBytes = Math.max(isTrusting ? MAX_TRUSTED_BYTES : 0, GROWTH * heldBytes);
     const roomBytes = Math.max(heldBytes + extraBytes, Math.min(this.#neededBytes() + LOOKAHEAD_BYTES, trustedBytes));
     if (this.#ownsBytes && this.at + roomBytes <= this.bytes.length) return;
     const target = this.#ownsBytes && roomBytes <= this.bytes.length ? this.bytes : takeBuffer(roomBytes);
     this.bytes.copy(target, 0, this.at, this.#end);
     this.#use(target, 0, heldBytes);
+    totalRoomBytes += target.length;
     this.#ownsBytes = true;
   }
 
   #use(bytes: Buffer, at: number, end: number): void {
+    if (this.#ownsBytes) totalRoomBytes -= this.bytes.length;
     if (this.#ownsBytes && bytes !== this.bytes) returnBuffer(this.bytes);
     this.#ownsBytes = false;
     this.bytes = bytes;

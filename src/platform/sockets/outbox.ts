@@ -8,13 +8,21 @@ import { type Message, type Piece, piecesOf } from './piece.ts';
 /** A full socket gives no event of its own, so this much goes through Node, whose callback says that there is room. */
 const WAKING_WRITE_BYTES = 64 * 1024;
 const PORTABLE_WRITE_BYTES = 512 * 1024;
+/** A peer that never reads keeps its write in memory, so the writes shrink once many are under way. */
+const MAX_GENEROUS_WRITING_BYTES = 16 * 1024 * 1024;
+const FRUGAL_WRITE_BYTES = 16 * 1024;
 const MAX_SENDFILE_BYTES = 4 * 1024 * 1024;
 /** Beyond this one packet more does not matter, and corking measured slower. */
 const MAX_CORKED_BYTES = 128 * 1024;
+/** What a piece costs beyond its bytes. */
+const PIECE_BYTES = 128;
 const GATHER_BYTES = 256 * 1024;
 
 /** Where small pieces are joined for one system call. */
 const gathered = Buffer.allocUnsafeSlow(GATHER_BYTES);
+
+/** Of all outboxes' writes that Node has not finished. */
+let writingBytes = 0;
 
 export interface OutboxEvents {
   /** The peer has taken bytes for which it had had no room. */
@@ -25,6 +33,10 @@ export interface OutboxEvents {
 
 /** A connection's one output queue. It sends at once what the socket takes, and keeps the rest. */
 export class Outbox {
+  /** The memory of the pieces in the queue, which is freed when the last of them has gone. */
+  heldBytes = 0;
+  /** Of the writes that have had to wait for the peer, and have ended. */
+  writeCount = 0;
   readonly #socket: Socket;
   readonly #descriptor: number;
   readonly #kernel: Linux | undefined;
@@ -76,12 +88,17 @@ export class Outbox {
     for (const piece of this.#queue) piece.release();
     this.#queue = [];
     this.#first = 0;
+    this.heldBytes = 0;
   }
 
   #drainAndKeep(firstNew: number): void {
     try {
       this.#drain();
-      for (let at = Math.max(firstNew, this.#first); at < this.#queue.length; at++) this.#queue[at]?.keep();
+      for (let at = Math.max(firstNew, this.#first); at < this.#queue.length; at++) {
+        const piece = this.#queue[at] as Piece;
+        piece.keep();
+        this.heldBytes += PIECE_BYTES + (piece.source instanceof Uint8Array ? piece.sizeBytes : 0);
+      }
     } catch (error) {
       this.#break(error);
     }
@@ -133,7 +150,8 @@ export class Outbox {
     return kernel.send(this.#descriptor, gathered, sizeBytes, false);
   }
 
-  #writeThroughNode(maxBytes: number): void {
+  #writeThroughNode(generousBytes: number): void {
+    const maxBytes = writingBytes < MAX_GENEROUS_WRITING_BYTES ? generousBytes : FRUGAL_WRITE_BYTES;
     let sizeBytes = 0;
     for (let at = this.#first; at < this.#queue.length && sizeBytes < maxBytes; at++) {
       sizeBytes = Math.min(maxBytes, sizeBytes + (this.#queue[at] as Piece).sizeBytes);
@@ -144,7 +162,10 @@ export class Outbox {
     }
     this.#advance(sizeBytes);
     this.#isWaiting = true;
+    writingBytes += sizeBytes;
     this.#socket.write(buffer.subarray(0, sizeBytes), (error) => {
+      writingBytes -= sizeBytes;
+      this.writeCount++;
       if (error || this.#socket.destroyed) return this.#break();
       returnBuffer(buffer);
       this.#resume();

@@ -1,7 +1,7 @@
 import type { TlsConfig } from '../../config/security-config.ts';
 import { codeOf, messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
-import type { Accepted } from '../../platform/sockets/bind.ts';
+import { type Accepted, addressOf } from '../../platform/sockets/bind.ts';
 import { TlsGate } from './gate.ts';
 
 export interface EntranceOptions {
@@ -27,7 +27,7 @@ function explain(error: unknown): string {
 export function tlsEntrance({ listener, config, machine, timeoutMs, wantsUser }: EntranceOptions): Entrance {
   const gate = new TlsGate(listener, config, machine);
   return async (accepted) => {
-    const peer = `${accepted.remoteAddress?.replace(/^::ffff:/, '')}:${accepted.remotePort}`;
+    const peer = `${addressOf(accepted)}:${accepted.remotePort}`;
     const report = (cause: string): void => {
       machine.logger.warn(`The TLS handshake of ${peer} has failed: ${cause}`, { peer, code: 'KLAMM_TLS_FAILED' });
     };

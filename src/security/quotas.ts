@@ -1,0 +1,82 @@
+import type { Clock } from '../platform/clock.ts';
+import { CLIENT_ID, type Entity, entityKey, type Quota, USER } from './quota-entity.ts';
+
+export interface QuotaSource {
+  /** By `entityKey`. */
+  readonly quotas: ReadonlyMap<string, Quota>;
+  /** Goes up with each change to them. */
+  readonly quotasVersion: number;
+}
+
+export interface QuotaWindows {
+  readonly quotaWindowCount: number;
+  readonly quotaWindowMs: number;
+}
+
+/** A limit, and the name of the meter that all who share it feed. */
+export interface Allowance {
+  readonly bytesPerSecond: number;
+  readonly meter: string;
+}
+
+/** Client ids are the clients' own choice, so there could be any number of them, and long ones. */
+const MAX_METERS = 50_000;
+const MAX_METERED_ID_LENGTH = 256;
+const MAX_INT32 = 2 ** 31 - 1;
+
+/** Byte rates as Kafka measures them: over a few windows, so that a client may send that much in one burst. */
+export class Quotas {
+  readonly source: QuotaSource;
+  readonly #windows: QuotaWindows;
+  readonly #clock: Clock;
+  /** The one whose latest window is oldest is first. */
+  readonly #meters = new Map<string, { startMs: number; bytes: number }[]>();
+
+  constructor(source: QuotaSource, windows: QuotaWindows, clock: Clock) {
+    this.source = source;
+    this.#windows = windows;
+    this.#clock = clock;
+  }
+
+  /** The most specific quota that has this key. A default gives each user, or each client id, the whole of it. */
+  allowanceOf(key: string, user: string, clientId: string): Allowance | undefined {
+    const partsOf = (entityType: string, name: string): Entity[] => [
+      [{ entityType, entityName: name }],
+      [{ entityType, entityName: null }],
+      [],
+    ];
+    for (const byUser of partsOf(USER, user)) {
+      for (const byClient of partsOf(CLIENT_ID, clientId)) {
+        const bytesPerSecond = this.source.quotas.get(entityKey([...byUser, ...byClient]))?.values.get(key);
+        if (bytesPerSecond === undefined) continue;
+        const sharers = [byUser.length > 0 && user, byClient.length > 0 && clientId.slice(0, MAX_METERED_ID_LENGTH)];
+        return { bytesPerSecond, meter: JSON.stringify([key, ...sharers]) };
+      }
+    }
+    return undefined;
+  }
+
+  /** What one answer may hold without being over the quota all by itself. */
+  burstBytes({ bytesPerSecond }: Allowance): number {
+    return (bytesPerSecond * (this.#windows.quotaWindowCount - 1) * this.#windows.quotaWindowMs) / 1000;
+  }
+
+  /** Counts the bytes, and gives how long the client must pause for its rate to be within the quota again. */
+  record({ bytesPerSecond, meter }: Allowance, sizeBytes: number): number {
+    const { quotaWindowCount, quotaWindowMs } = this.#windows;
+    const nowMs = this.#clock.monotonicMs();
+    const windows = this.#meters.get(meter) ?? [];
+    while (windows[0] && nowMs - windows[0].startMs >= quotaWindowCount * quotaWindowMs) windows.shift();
+    const latest = windows.at(-1);
+    if (latest && nowMs - latest.startMs < quotaWindowMs) latest.bytes += sizeBytes;
+    else {
+      windows.push({ startMs: nowMs, bytes: sizeBytes });
+      this.#meters.delete(meter);
+      this.#meters.set(meter, windows);
+      if (this.#meters.size > MAX_METERS) this.#meters.delete(this.#meters.keys().next().value as string);
+    }
+    const totalBytes = windows.reduce((sum, { bytes }) => sum + bytes, 0);
+    const spanMs = Math.max(nowMs - (windows[0]?.startMs ?? nowMs), (quotaWindowCount - 1) * quotaWindowMs);
+    return Math.min(MAX_INT32, Math.max(0, Math.round((totalBytes * 1000) / bytesPerSecond - spanMs)));
+  }
+}
