@@ -11,7 +11,7 @@ export function parseCheckpoint(bytes: Buffer, rowPattern: RegExp): string[][] |
   if (bytes.length === 0) return [];
   const trimmed = bytes
     .toString()
-    .split('\n')
+    .split(/[\r\n]/)
     .map((line) => line.trim());
   const [version, count, ...lines] = trimmed.filter((line) => line !== '');
   if (version !== '0' || count !== String(lines.length)) return undefined;

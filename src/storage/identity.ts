@@ -62,7 +62,14 @@ export function readIdentity(disk: Disk, directory: string): Identity | undefine
       `${directory}/${IDENTITY_FILE} is damaged: it needs version=1, cluster.id and node.id. Restore it from a backup.`,
     );
   }
-  return { clusterId, nodeId: Number(nodeId), directoryId: values.get('directory.id') };
+  const directoryId = values.get('directory.id');
+  // It is never made anew, since Kafka does not come up under another id than its voter's.
+  if (directoryId !== undefined && !/^[\w-]{22}$/.test(directoryId)) {
+    throw badDirectory(
+      `${directory}/${IDENTITY_FILE} is damaged: its directory.id is no id. Restore it from a backup.`,
+    );
+  }
+  return { clusterId, nodeId: Number(nodeId), directoryId };
 }
 
 function expectUnused(disk: Disk, directory: string): void {

@@ -51,6 +51,11 @@ test.each([
     /version 2, which is newer/,
   ],
   [
+    'whose id is blank',
+    (disk) => edit(disk, '/data/meta.properties', (text) => text.replace(/directory\.id=.*/, 'directory.id=')),
+    /its directory.id is no id/,
+  ],
+  [
     'at a newer level',
     (disk) => appendMetadata(disk, { type: 'FeatureLevel', name: 'metadata.version', featureLevel: 31 }),
     /level 31/,
