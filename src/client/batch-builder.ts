@@ -3,7 +3,7 @@ import type { RecordCursor } from '../record/cursor.ts';
 import { type Codec, HEADER_BYTES, NO_TIMESTAMP } from '../record/header.ts';
 import { Sink, varintBytes } from '../record/sink.ts';
 
-const FIRST_BUFFER_BYTES = 1024;
+const FIRST_BUFFER_BYTES = 128;
 /** The most that a record's length, attributes, deltas and key length take. */
 const MAX_FRAMING_BYTES = 26;
 const SEQUENCE_LIMIT = 2 ** 31;

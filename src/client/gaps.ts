@@ -31,7 +31,7 @@ export class GapWatch {
     if (this.#emptyAnswers < EMPTY_ANSWERS_FOR_A_GAP) return [];
     const ended: P[] = [];
     for (const [position, { lastStableOffset }] of answers) {
-      // A slow read from a remote tier also gives nothing, but a compacted topic has no such tier.
+      // A slow read from a remote tier also gives nothing, and must not be taken for a gap.
       if (lastStableOffset >= position.endOffset && (await this.#isCompacted(position.topic))) ended.push(position);
     }
     if (ended.length > 0 || clock.monotonicMs() - this.#emptySinceMs < settings.apiTimeoutMs) return ended;
@@ -41,6 +41,7 @@ export class GapWatch {
 
   async #isCompacted(topic: string): Promise<boolean> {
     const settings = await describeConfigs(this.#cluster, Resource.topic, topic);
-    return valueIn(settings, 'cleanup.policy')?.includes('compact') ?? false;
+    const isTiered = valueIn(settings, 'remote.storage.enable') === 'true';
+    return !isTiered && (valueIn(settings, 'cleanup.policy')?.includes('compact') ?? false);
   }
 }

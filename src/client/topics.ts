@@ -2,12 +2,12 @@ import type { RequestBodyOf } from '../protocol/api.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import { CreateTopics } from '../protocol/messages/create-topics.ts';
 import type { Cluster, TopicMetadata } from './cluster.ts';
-import { describeTopic } from './leaders.ts';
 import { accepted } from './refusal.ts';
 
 const MAX_SPREAD_MS = 5000;
 /** Kafka answers "unknown" both while it creates a topic and when it never will. */
-const MAX_AUTO_CREATION_MS = 5000;
+const MAX_AUTO_CREATION_MS = 10_000;
+const COMING: readonly unknown[] = [ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, ErrorCode.LEADER_NOT_AVAILABLE];
 const POLL_MS = 20;
 
 export type NewTopic = NonNullable<RequestBodyOf<typeof CreateTopics>['topics']>[number] & { name: string };
@@ -25,11 +25,8 @@ export async function describeOrCreate(cluster: Cluster, name: string): Promise<
   const deadlineMs = cluster.clock.monotonicMs() + MAX_AUTO_CREATION_MS;
   for (;;) {
     const [topic] = await cluster.describe([name], { creates: true });
-    const isUnknown = topic?.errorCode === ErrorCode.UNKNOWN_TOPIC_OR_PARTITION;
-    if (!isUnknown || cluster.clock.monotonicMs() > deadlineMs) {
-      if (topic?.errorCode === ErrorCode.LEADER_NOT_AVAILABLE) return describeTopic(cluster, name);
-      return accepted(`find or create the topic ${name}`, topic);
-    }
+    const isComing = COMING.includes(topic?.errorCode) && cluster.clock.monotonicMs() < deadlineMs;
+    if (!isComing) return accepted(`find or create the topic ${name}`, topic);
     await cluster.sleep(POLL_MS);
   }
 }

@@ -8,8 +8,8 @@ function hashOf(name: string): number {
 }
 
 /** In the order of a Java hash table that was filled with these names. Kafka's tools print some lists as they come. */
-export function inJavaOrder(names: readonly string[]): string[] {
-  let buckets = MIN_BUCKETS;
+export function inJavaOrder(names: readonly string[], minBuckets: number = MIN_BUCKETS): string[] {
+  let buckets = minBuckets;
   while (names.length > buckets * LOAD_FACTOR) buckets *= 2;
   return names
     .map((name) => ({ name, bucket: hashOf(name) & (buckets - 1) }))

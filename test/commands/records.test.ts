@@ -1,6 +1,9 @@
+import { writeFileSync } from 'node:fs';
 import { devNull } from 'node:os';
-import { afterAll, beforeAll, expect, test } from 'vitest';
+import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { pathOf } from '../../src/log/file-names.ts';
 import { type BrokerProcess, startKlamm } from '../support/broker-process.ts';
+import { legacyMessage, legacyWrapper } from '../support/legacy-messages.ts';
 import { seededRandom } from '../support/random.ts';
 import { runCommand } from '../support/run-command.ts';
 import { until } from '../support/until.ts';
@@ -86,6 +89,23 @@ test('hides aborted and open transactions only from read_committed', async () =>
   await producer.produce('money', 'a=4');
   expect(await klamm.ok(`consume --topic money ${ALL}`)).toBe('1\n2\n3\n4\n');
   expect(await klamm.ok(`consume --topic money ${ALL} --isolation-level read_committed`)).toBe('1\n3\n');
+});
+
+test('reads old formats, and reaches the end of a log whose last records an older cleaner took', async () => {
+  const old = await startKlamm({ settings: { 'offsets.topic.num.partitions': 1 } });
+  onTestFinished(() => old.close());
+  await old.createTopic('old', { 'cleanup.policy': 'compact' });
+  await old.stop();
+  const wrapped = [1, 2].map((offset) => ({ offset, key: 'k', value: `${offset}`, timestamp: 1000 * offset }));
+  const messages = [legacyMessage(0, { offset: 0, key: 'k', value: '0' }), legacyWrapper(1, 'gzip', wrapped)];
+  writeFileSync(pathOf(`${old.directory}/old-0`, 0, '.log'), Buffer.concat(messages));
+  writeFileSync(pathOf(`${old.directory}/old-0`, 9, '.log'), '');
+  const commands = new Commands((await old.start({ 'log.cleaner.enable': false })).address);
+  expect(await old.endOffset('old')).toBe(9);
+  const words = `consume --topic old ${ALL} --property print.timestamp=true --command-property fetch.max.wait.ms=10`;
+  expect(await commands.ok(words)).toBe('NO_TIMESTAMP\t0\nCreateTime:1000\t1\nCreateTime:2000\t2\n');
+  expect(await commands.ok('repartition old new --partitions 1')).toContain('new holds all of old');
+  expect((await commands.read('new')).map(({ timestamp }) => timestamp)).toEqual([-1, 1000, 2000]);
 });
 
 test('a group commits exactly what was printed, up to a record that cannot be', async () => {

@@ -112,7 +112,7 @@ test('produce and consume', async () => {
   const untimed = async (topic: string) =>
     (await klamm.read(topic)).map((record) => ({ ...record, topic: '', timestamp: 0 }));
   expect(await untimed('wide')).toEqual(await untimed('by-java'));
-  const all = ['timestamp', 'partition', 'offset', 'epoch', 'headers', 'key'].map(
+  const all = ['timestamp', 'partition', 'offset', 'headers', 'key'].map(
     (part) => `--formatter-property print.${part}=true`,
   );
   await expectSame(

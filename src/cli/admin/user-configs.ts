@@ -38,7 +38,7 @@ async function quotaLines(cluster: Cluster, entities: readonly Entity[]): Promis
           .map(({ entityName }) => (entityName === null ? `the default ${word}` : `${word} '${entityName}'`)),
       );
       const byKey = new Map(values.map(({ key, value }) => [key, value]));
-      const quotas = inJavaOrder([...byKey.keys()]).map((key) => `${key}=${printValue(byKey.get(key) ?? 0)}`);
+      const quotas = inJavaOrder([...byKey.keys()], 1).map((key) => `${key}=${printValue(byKey.get(key) ?? 0)}`);
       return `Quota configs for ${parts.join(', ')} are ${quotas.join(', ')}`;
     })
     .sort();

@@ -64,6 +64,12 @@ export async function directoryRecords(disk: Disk, source: NodeSource, topic: st
   const { partitions: views, offline } = await expectTopic(source, topic);
   const caveats = new Set(offline.map(({ partition, cause }) => `${topic}-${partition} is left out. ${cause}`));
   for (const view of views) for (const damage of view.damage) caveats.add(damage);
+  for (const { partition, log } of views) {
+    if ((log.remote?.startOffset ?? Infinity) >= log.logStartOffset) continue;
+    caveats.add(
+      `${topic}-${partition} has offsets below ${log.logStartOffset} only in the remote tier. Ask a running broker.`,
+    );
+  }
   const partitions = views.map((view) => ({
     partition: view.partition,
     startOffset: view.log.logStartOffset,

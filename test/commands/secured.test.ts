@@ -1,0 +1,50 @@
+import { afterAll, beforeAll, expect, test } from 'vitest';
+import { aclOf, grant, type Secured, startSecured } from '../security/secured.ts';
+import { HOST, startKlamm } from '../support/broker-process.ts';
+import { Commands } from './support.ts';
+
+let secured: Secured;
+
+beforeAll(async () => {
+  secured = await startSecured('klamm', startKlamm);
+});
+
+afterAll(() => secured?.broker.close());
+
+test('a user whom configs has added copies a topic over TLS, with only the documented rights', async () => {
+  const { broker, pki } = secured;
+  const [admin, carol] = [new Commands(broker.address), new Commands(`${HOST}:${secured.portOf('SASL_SSL')}`)];
+  const properties = [
+    'security.protocol=SASL_SSL',
+    'sasl.mechanism=SCRAM-SHA-512',
+    'sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required username="carol" password="a,b=c";',
+    'ssl.truststore.type=PEM',
+    `ssl.truststore.location=${pki.write('trusted.pem', pki.authority.certificate)}`,
+  ];
+  const login = `--command-config ${pki.write('carol.properties', properties.join('\n'))}`;
+  await admin.ok('configs --alter --user carol --add-config SCRAM-SHA-512=[password=a,b=c]');
+  await broker.createTopic('from');
+  expect(await carol.refusal(`produce --topic from ${login}`, 'x')).toContain('TOPIC_AUTHORIZATION_FAILED');
+
+  await grant(broker, [aclOf('carol', 'Write Topic from')]);
+  await carol.ok(`produce --topic from ${login}`, 'x');
+  const rights = ['Read Topic from', 'DescribeConfigs Topic from', 'Read Group klamm-repartition-to'];
+  for (const operation of ['Create', 'Write', 'Read', 'DescribeConfigs']) rights.push(`${operation} Topic to`);
+  await grant(
+    broker,
+    rights.map((right) => aclOf('carol', right)),
+  );
+  expect(await carol.ok(`repartition from to --partitions 2 ${login}`)).toBe(
+    'Copied 1 records. to holds all of from.\n',
+  );
+
+  await admin.ok('configs --alter --user carol --delete-config SCRAM-SHA-512');
+  expect(await carol.refusal(`topics --list ${login}`)).toContain('KLAMM_AUTHENTICATION_FAILED');
+});
+
+test('a badly written password is not repeated', async () => {
+  const line = await new Commands(secured.broker.address).refusal(
+    'configs --alter --user d --add-config SCRAM-SHA-256=[pasword=secret7]',
+  );
+  expect(line).not.toContain('secret7');
+});
