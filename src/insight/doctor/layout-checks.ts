@@ -1,11 +1,11 @@
 // Records that lie badly: in too many files, or mostly in one partition.
 import { formatBytes, formatDuration } from '../../config/units.ts';
 import { planRoll, type RollReason, rollAgeMsOf } from '../../log/roll.ts';
-import { earliestTimeOf, type SegmentSummary } from '../../log/summary.ts';
+import type { SegmentSummary } from '../../log/summary.ts';
 import { folderNameOf } from '../../storage/folder-names.ts';
 import { bytesOf, isInternal, type PartitionView, sumOf, type TopicView } from '../view.ts';
 import { counted, formatCount, formatShare } from '../words.ts';
-import { lastWriteOf, measureWrites } from '../write-rate.ts';
+import { measureWrites } from '../write-rate.ts';
 import { configure, type Finding, type Fix, fix, MIB, namesOf, roundDuration, type Scene, worstOf } from './finding.ts';
 
 const SMALL_BYTES = 4 * MIB;
@@ -33,9 +33,7 @@ function smallCuts({ log: { segments }, config }: PartitionView, nowMs: number):
     const entries = Math.ceil((2 * segment.sizeBytes) / Math.max(1, config.indexIntervalBytes));
     const jitterMs = Math.min(config.segmentJitterMs, config.segmentMs);
     const state = { ...segment, openedMs: nowMs, jitterMs, offsetEntries: entries, timeEntries: entries };
-    const isStampedByBroker = config.timestampType === 'LogAppendTime';
-    const arrivalMs = segment.firstBatchTimestamp + (next.modifiedMs - segment.modifiedMs);
-    const maxTimestamp = isStampedByBroker ? Math.min(next.firstBatchTimestamp, arrivalMs) : next.firstBatchTimestamp;
+    const maxTimestamp = next.firstBatchTimestamp;
     const batch = { sizeBytes: Math.min(segment.sizeBytes, next.sizeBytes), maxTimestamp, lastOffset: next.baseOffset };
     const reason = planRoll(state, batch, config, nowMs);
     return reason ? [{ segment, next, reason }] : [];
@@ -68,16 +66,7 @@ function explainCuts(view: PartitionView, cuts: readonly Cut[]): [cause: string,
   const ageMs = rollAgeMsOf(config);
   const name = ageMs < config.segmentMs ? 'max.compaction.lag.ms' : 'segment.ms';
   const [first, last] = [cuts[0], cuts.at(-1)] as [Cut, Cut];
-  const spanMs = lastWriteOf(last.next) - earliestTimeOf(first.segment);
-  if (config.timestampType === 'CreateTime' && spanMs < (cuts.length * (ageMs - config.segmentJitterMs)) / 4) {
-    const cause = `Their timestamps jump back and forth by more than ${name} (${formatDuration(ageMs)}), and each jump forward closes one.`;
-    return [
-      cause,
-      change("Stamp records with the broker's time in place of the producers'", {
-        'message.timestamp.type': 'LogAppendTime',
-      }),
-    ];
-  }
+  const spanMs = last.next.firstBatchTimestamp - first.segment.firstBatchTimestamp;
   const longerMs = roundDuration(Math.max(spanMs / FEW_SEGMENTS, 4 * ageMs));
   const settings = { [name]: longerMs, ...(config.segmentMs < longerMs && { 'segment.ms': longerMs }) };
   return [

@@ -8,7 +8,7 @@ import { folderNameOf } from '../../storage/folder-names.ts';
 import { planUploads } from '../../tiering/plan.ts';
 import { dueTimeOf, type GroupLag } from '../lag.ts';
 import { planLocalCopies } from '../tiers.ts';
-import { bytesOf, type PartitionView, segmentIndexOf, sumOf, type TopicView } from '../view.ts';
+import { activeOf, bytesOf, type PartitionView, segmentIndexOf, sumOf, type TopicView } from '../view.ts';
 import { counted, formatMoment } from '../words.ts';
 import { lastWriteOf } from '../write-rate.ts';
 import {
@@ -97,6 +97,12 @@ interface Reader {
   lag: GroupLag;
 }
 
+/** The local log's very start is about to leave the disk too. */
+function safeOffsetOf({ log, config }: PartitionView, { nowMs }: Scene): number {
+  const youngMs = nowMs - (config.tiering?.localRetentionMs ?? Infinity) / 2;
+  return (log.segments.find((segment) => newestTimeOf(segment) >= youngMs) ?? activeOf(log)).baseOffset;
+}
+
 /** `readers` are one group's, and each has records left to read. */
 export function remoteReplay(
   group: string,
@@ -130,7 +136,7 @@ export function remoteReplay(
         '--topic',
         `${topic.name}:${view.partition}`,
       ],
-      ...['--to-offset', `${view.log.logStartOffset}`, '--execute'],
+      ...['--to-offset', `${safeOffsetOf(view, scene)}`, '--execute'],
     ]);
   return {
     kind: 'remote-replay',
@@ -143,7 +149,7 @@ export function remoteReplay(
     ],
     fixes: [
       fix('Let it read on. Nothing is lost, and this ends when it reaches the local log'),
-      losing(fix('Stop its consumers, and move it to the start of the local log', ...skips)),
+      losing(fix('Stop its consumers, and move it on into the local log', ...skips)),
     ],
   };
 }
