@@ -20,12 +20,69 @@ async function startWithFiveDays(settings = {}, brokerSettings = {}) {
 test('a topic reads as a table of its segments, what each waits for, and its settings', async () => {
   const broker = await startWithFiveDays({}, { 'log.retention.hours': 144 });
   await broker.commit('billing', 't', 15);
-  expect(await outputOf(broker.run('explain', 't'))).toMatchInlineSnapshot();
+  expect(await outputOf(broker.run('explain', 't'))).toMatchInlineSnapshot(`
+    "t: 1 partition, 5 segments, 50 records, 5.67 KiB
+    A segment is deleted once its newest record is 6d old.
+
+    t-0: 50 records, 5.67 KiB, offsets 0-49
+      OFFSETS  RECORDS      SIZE  AGE  TIER   STATE   GOES                          WHY IT IS HERE
+      0-9           10  1.13 KiB   5d  local  closed  2027-01-21T08:00:00Z (in 1d)  within retention.ms
+      10-19         10  1.13 KiB   4d  local  closed  2027-01-22T08:00:00Z (in 2d)  within retention.ms
+      20-29         10  1.13 KiB   3d  local  closed  2027-01-23T08:00:00Z (in 3d)  within retention.ms
+      30-39         10  1.13 KiB   2d  local  closed  2027-01-24T08:00:00Z (in 4d)  within retention.ms
+      40-49         10  1.13 KiB   1d  local  active  2027-01-25T08:00:00Z (in 5d)  within retention.ms
+      The active segment is older than segment.ms, and waits for a write to close it.
+      Group billing: At offset 15, 35 behind. If it reads no further, it starts to lose records at 2027-01-22T08:00:00Z (in 2d).
+
+    SETTING                          VALUE       SOURCE
+    cleanup.policy                   delete      default
+    retention.ms                     6d          broker's settings (log.retention.hours)
+    retention.bytes                  no limit    default
+    segment.bytes                    1.00 GiB    default
+    segment.ms                       1h          topic
+    message.timestamp.type           CreateTime  default
+    file.delete.delay.ms             1m          default
+    log.retention.check.interval.ms  1s          broker's settings
+    "
+  `);
 });
 
 test('a tiered topic shows where each segment lies', async () => {
   const broker = await startWithFiveDays({ 'remote.storage.enable': true, 'local.retention.ms': 3.5 * DAY }, TIERED);
-  expect(await outputOf(broker.run('explain', 't', '--set', 'retention.ms=4d12h'))).toMatchInlineSnapshot();
+  expect(await outputOf(broker.run('explain', 't', '--set', 'retention.ms=4d12h'))).toMatchInlineSnapshot(`
+    "If retention.ms went from 7d to 4d 12h:
+      0 B local, 1.13 KiB remote would be freed at the next check: 10 records in 1 segment.
+      No group would lose an unread record.
+    Nothing has been changed. What follows is as it would be.
+
+    t: 1 partition, 5 segments, 50 records, 3.40 KiB local, 4.54 KiB remote
+    A segment is deleted once its newest record is 4d 12h old. A closed segment is uploaded, and its local copy goes once its newest record is 3d 12h old.
+
+    t-0: 50 records, 3.40 KiB local, 4.54 KiB remote, offsets 0-49
+      OFFSETS  RECORDS      SIZE  AGE  TIER    STATE   GOES                              WHY IT IS HERE
+      0-9           10  1.13 KiB   5d  remote  closed  now                               past retention.ms, and waits for the next check
+      10-19         10  1.13 KiB   4d  remote  closed  2027-01-20T20:00:00Z (in 12h)     within retention.ms
+      20-29         10  1.13 KiB   3d  both    closed  2027-01-21T20:00:00Z (in 1d 12h)  within retention.ms; its local copy goes in 12h
+      30-39         10  1.13 KiB   2d  both    closed  2027-01-22T20:00:00Z (in 2d 12h)  within retention.ms; its local copy goes in 1d 12h
+      40-49         10  1.13 KiB   1d  local   active  2027-01-23T20:00:00Z (in 3d 12h)  within retention.ms
+      The active segment is older than segment.ms, and waits for a write to close it.
+      Remote: The store holds 4.54 KiB in 4 segments, and the local log starts at offset 20. Uploads are up to date.
+
+    SETTING                              VALUE               SOURCE
+    cleanup.policy                       delete              default
+    retention.ms                         4d 12h              proposed
+    retention.bytes                      no limit            default
+    remote.storage.enable                true                topic
+    local.retention.ms                   3d 12h              topic
+    local.retention.bytes                as retention.bytes  default
+    segment.bytes                        1.00 GiB            default
+    segment.ms                           1h                  topic
+    message.timestamp.type               CreateTime          default
+    file.delete.delay.ms                 1m                  default
+    log.retention.check.interval.ms      1s                  broker's settings
+    remote.log.manager.task.interval.ms  1s                  broker's settings
+    "
+  `);
 });
 
 describe('--set', () => {
