@@ -20,7 +20,7 @@ export function growthOf(view: PartitionView, checkIntervalMs: number, nowMs: nu
   const { log } = view;
   const config = localConfigOf(view.config);
   const sizeBytes = bytesOf(log.segments);
-  const bytesPerMs = steadyBytesPerMs(log, nowMs);
+  const bytesPerMs = steadyBytesPerMs(view, nowMs);
   if (bytesPerMs === 0) return { view, sizeBytes, bytesPerMs, headroomBytes: 0 };
   // Nothing leaves the disk before it is uploaded.
   if (log.remote?.problem !== undefined) return { view, sizeBytes, bytesPerMs, headroomBytes: Infinity };

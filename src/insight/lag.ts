@@ -41,7 +41,7 @@ export function lagsIn(view: PartitionView, commits: readonly Commit[], nowMs: n
   const log = acrossTiers(view.log);
   const verdicts = planTotalRetention(view.log, config, nowMs);
   const roomBytes = bytesUntilOverSize({ log, config });
-  const bytesPerMs = config.retentionBytes < Infinity ? steadyBytesPerMs(log, nowMs) : 0;
+  const bytesPerMs = config.retentionBytes < Infinity ? steadyBytesPerMs(view, nowMs) : 0;
   return commits.map(({ group, topic, partition, offset }) => {
     const place = { group, topic, partition, committedOffset: offset, ...distanceOf(log, offset) };
     if (place.lagRecords === 0) return { ...place, lossAtMs: null, lossBy: null, bytesUntilLoss: null };

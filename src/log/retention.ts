@@ -37,9 +37,10 @@ export function planRetention(log: LogSummary, config: LogConfig, nowMs: number)
     if (segment.endOffset > log.highWatermark) return 'not-below-high-watermark';
     return segment.endOffset > uploadedOffset ? 'not-uploaded' : undefined;
   };
-  // A stamp in the future need not pin a copy of what the store holds.
+  // A stamp in the future need not pin a copy of what the store holds. The time must not depend on `nowMs`, or a
+  // due time would move once the clock had reached the stamp.
   const timeOf = (segment: SegmentSummary): number =>
-    tiering && segment.maxTimestamp > nowMs ? segment.modifiedMs : newestTimeOf(segment);
+    tiering ? Math.min(newestTimeOf(segment), segment.modifiedMs) : newestTimeOf(segment);
   const expiryOf = (segment: SegmentSummary): number => timeOf(segment) + retentionMs + 1;
 
   const verdicts: RetentionVerdict[] = [];

@@ -1,8 +1,11 @@
 // Each finding is caused for real, and each of its fixes is run as the doctor prints it.
+
 import { describe, expect, test } from 'vitest';
 import { examine } from '../../src/insight/doctor/examine.ts';
 import { sumOf } from '../../src/insight/view.ts';
+import { partitionForKey } from '../../src/record/partitioner.ts';
 import { failWhere } from '../storage/support.ts';
+import { outputOf } from '../support/run-command.ts';
 import { testMachine } from '../support/test-machine.ts';
 import { batchOf, readShorthand } from '../support/wire-batches.ts';
 import { Clinic, DAY, HOUR, MIB, MINUTE } from './clinic.ts';
@@ -144,6 +147,25 @@ describe('too many small segments', () => {
     await broker.expectHealthy();
     expect(broker.baseOffsets('t').length - length).toBeLessThan(6);
   });
+});
+
+test('a hot partition, whose keys fall together, is spread by a copy to another number of partitions', async () => {
+  const broker = await Clinic.start();
+  await broker.createTopic('t', {}, 4);
+  const keys = Array.from({ length: 200 }, (_, index) => `key${index}`).filter(
+    (key) => partitionForKey(Buffer.from(key), 4) === 2,
+  );
+  for (const partition of [0, 1, 3])
+    await broker.write('t', { partition, count: 100, key: (index) => `${partition}-${index}` });
+  await broker.write('t', { partition: 2, count: 12_000, valueBytes: 1, key: (index) => keys[index % keys.length] });
+  await broker.pass(HOUR);
+  const { title, fixes } = await broker.diagnose('hot-partition');
+  expect(title).toBe('t-2 takes 97.6% of the writes to t');
+  expect(await outputOf(broker.run(...fixes[0].commands[0].slice(1)))).toMatch(/key\d+/);
+  await broker.apply(fixes[1]);
+  await broker.deleteTopic('t');
+  await broker.expectHealthy();
+  expect((await broker.explain('t-by-5')).records).toBe(12_300);
 });
 
 test('a log directory that is offline, until the broker starts again on a sound disk', async () => {

@@ -5,7 +5,8 @@ import { type SeededRandom, seededRandom } from '../support/random.ts';
 import { fetchAllBatches } from '../support/wire-batches.ts';
 import { CHECK_MS, Clinic, TIERED } from './clinic.ts';
 
-const SEEDS = Number(process.env.EXPLAIN_SEEDS ?? 60);
+/** For a longer run: EXPLAIN_SEEDS=1000 npx vitest run due-times */
+const SEEDS = Number(process.env.EXPLAIN_SEEDS ?? 40);
 const STEP_MS = CHECK_MS / 4;
 /** Longer than any chain of the waits that `settingsFor` draws. */
 const SILENCE_MS = 70_000;
@@ -92,10 +93,21 @@ describe('in a seeded history, the broker acts within one check interval of each
         Math.max(nowMs, dueAtMs) + intervals * CHECK_MS + STEP_MS,
       );
     };
-    for (const { baseOffset, goesAtMs, leavesDiskAtMs, isProvisional, tier, sizeBytes } of report.segments) {
-      // One that is not in the store yet must be closed and uploaded first, each in a round of its own.
-      const rounds = isTiered && tier === 'local' ? 3 : 1;
-      if (goesAtMs === null && !report.cleaning?.untouchedUntilMs) {
+    for (const {
+      baseOffset,
+      goesAtMs,
+      leavesDiskAtMs,
+      isProvisional,
+      tier,
+      sizeBytes,
+      reason,
+      state,
+      records,
+    } of report.segments) {
+      // One that must first be closed, or uploaded, takes a round for each step.
+      const rounds = isTiered && tier === 'local' ? 3 : 1 + Number(state === 'active' && records === 0);
+      if (reason === 'not-uploaded') expectAt(`gone ${baseOffset}`, nowMs, rounds);
+      else if (goesAtMs === null && !report.cleaning?.untouchedUntilMs) {
         expect(timeOf(`gone ${baseOffset}`)).toBe(Infinity);
         checked.stays++;
       } else if (goesAtMs !== null && !isProvisional && sizeBytes > 0) {

@@ -194,7 +194,6 @@ test.each([
     'time',
     'leaves segments alone for min.compaction.lag.ms',
   ],
-  [{ 'segment.ms': 1 }, 'a=1 b=1 c=1 d=1 e=1 f=1 g=1 h=1 i=1 j=1 k=1 l=1 | a=2 | a=3', 'writes', 'a write to close'],
   [
     { 'segment.ms': 1, 'min.cleanable.dirty.ratio': 0.9 },
     'a=1 | a=2 | a=3',

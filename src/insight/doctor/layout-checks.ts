@@ -113,7 +113,7 @@ function nextPrime(after: number): number {
 
 export function hotPartition({ name, partitions }: TopicView, { activeUntilMs }: Scene): Finding[] {
   if (partitions.length < 2 || isInternal(name)) return [];
-  const loads = partitions.map((view) => ({ view, ...measureWrites(view.log, activeUntilMs) }));
+  const loads = partitions.map((view) => ({ view, ...measureWrites(view, activeUntilMs) }));
   // Retention leaves the busiest partition the shortest past, so rates are compared and not amounts.
   const longestMs = loads.reduce((most, { spanMs }) => Math.max(most, spanMs), 1);
   const rateOf = ({ isCut, records, spanMs }: (typeof loads)[number]): number =>

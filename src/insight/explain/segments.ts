@@ -63,12 +63,16 @@ export function reportSegments(
     const state = segment === activeOf(log) ? 'active' : stateOf(segment, cleaning);
     const goesAfterBytes = verdict.reason === 'empty-active-segment' ? Infinity : (roomBytes[index] as number);
     const isInPass = baseOffset < (cleaning?.passLimitOffset ?? -1);
-    const goesAtMs = dueTimeOf(verdict, nowMs);
+
     const passAtMs = isInPass ? (cleaning?.passAtMs ?? Infinity) : Infinity;
     const localTier = sizeBytes > 0 && endOffset <= uploadedOffset ? 'both' : 'local';
     const tier = index < localIndex ? 'remote' : localTier;
     const copy = copies[index - localIndex];
     const leavesDiskAtMs = copy ? dueTimeOf(copy, nowMs) : Infinity;
+    // DeleteRecords has emptied it, so it goes as soon as anything closes it.
+    const isHollow = state === 'active' && sizeBytes > 0 && endOffset <= log.logStartOffset;
+    const closesAtMs = isHollow ? Math.min(cleaning?.rollAtMs ?? Infinity, leavesDiskAtMs) : Infinity;
+    const goesAtMs = Math.min(dueTimeOf(verdict, nowMs), closesAtMs);
     const isWaiting =
       config.tiering?.copies && tier === 'local' && state !== 'active' && verdict.reason !== 'not-uploaded';
     const onDisk = isWaiting
@@ -86,7 +90,9 @@ export function reportSegments(
       tier,
       state,
       reason: verdict.reason,
-      why: whyOf({ verdict, segment, state, config, goesAfterBytes, nowMs }) + onDisk,
+      why: isHollow
+        ? 'its records are deleted, but it goes only once it is closed'
+        : whyOf({ verdict, segment, state, config, goesAfterBytes, nowMs }) + onDisk,
       leavesDiskAtMs: finiteOrNull(Math.ceil(leavesDiskAtMs)),
       goesAtMs: finiteOrNull(Math.ceil(goesAtMs)),
       goesAfterBytes: finiteOrNull(goesAfterBytes),

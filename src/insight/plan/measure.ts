@@ -19,7 +19,7 @@ export interface Measurement {
 
 export async function measureTopic(source: NodeSource, topic: TopicView): Promise<Measurement> {
   const untilMs = source.origin === 'broker' ? source.nowMs() : lastActivityOf([topic], source.nowMs());
-  const writes = topic.partitions.map(({ log }) => measureWrites(log, untilMs));
+  const writes = topic.partitions.map((view) => measureWrites(view, untilMs));
   const spanMs = writes.reduce((most, each) => Math.max(most, each.spanMs), 0);
   // A partition that retention has cut shows less of the past. One that is whole was idle before its first write.
   const recordsPerMs = sumOf(

@@ -204,10 +204,10 @@ function planPartition({ config, layers, traffic, partitions, keys }: Load): Par
     cleanerBackoffMs: storage.cleaner.backoffMs,
     indexedEveryBytes: everyBytes,
   });
-  // The cleaner merges segments up to segment.bytes, however small they were.
+  // The cleaner merges by the sizes from before a pass, which leaves segments about half full.
   const mergedBytes = size.boundBy === 'compaction' ? size.keptBytes + size.copyBytes : 0;
   const segments =
-    Math.ceil(mergedBytes / config.segmentBytes) + Math.ceil((size.peakBytes - mergedBytes) / size.segmentBytes);
+    Math.ceil((2 * mergedBytes) / config.segmentBytes) + Math.ceil((size.peakBytes - mergedBytes) / size.segmentBytes);
   const indexBytes = (size.peakBytes / everyBytes) * indexEntryBytes(bytesPerMs / everyBytes);
   const slackOf = (fileBytes: number): number => Math.max(BLOCK_BYTES / 2, BLOCK_BYTES - fileBytes);
   const slackPerSegment = slackOf(size.peakBytes / segments) + 2 * slackOf(indexBytes / segments / 2) + BLOCK_BYTES;
