@@ -7,6 +7,7 @@ import { cleaner } from './groups/cleaner.ts';
 import { clients } from './groups/clients.ts';
 import { dump } from './groups/dump.ts';
 import { fetch } from './groups/fetch.ts';
+import { insight } from './groups/insight.ts';
 import { latency } from './groups/latency.ts';
 import { metrics } from './groups/metrics.ts';
 import { partitions } from './groups/partitions.ts';
@@ -19,7 +20,20 @@ import { type Plan, runGroup } from './run.ts';
 import { Table } from './table.ts';
 import { formatSize } from './units.ts';
 
-const GROUPS = [start, testing, produce, fetch, latency, recovery, partitions, metrics, clients, cleaner, dump];
+const GROUPS = [
+  start,
+  testing,
+  produce,
+  fetch,
+  latency,
+  recovery,
+  partitions,
+  metrics,
+  insight,
+  clients,
+  cleaner,
+  dump,
+];
 const QUICK_SCALE = 0.05;
 const MAX_RUNS = 100;
 
