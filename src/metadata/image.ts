@@ -101,11 +101,12 @@ export class MetadataImage {
   }
 
   /** A topic's partitions may come in any order, but once all are read none may be missing. */
-  expectAllPartitions(): void {
+  missingPartition(): string | undefined {
     for (const { name, partitions } of this.#topics.values()) {
       const missing = partitions.findIndex((partition) => !partition);
-      if (missing >= 0) throw inconsistent(`${name} has ${partitions.length} partitions, but no ${name}-${missing}`);
+      if (missing >= 0) return `${name}-${missing}`;
     }
+    return undefined;
   }
 
   /** The records that rebuild this image, in the order of a snapshot. */

@@ -230,8 +230,7 @@ export const TARGETS: Record<string, (random: SeededRandom) => Trial> = {
       const image = new MetadataImage();
       image.apply({ type: 'Topic', name: 't', topicId });
       image.apply(decodeRecord(input));
-      image.expectAllPartitions();
-      return [...image.records()];
+      return image.missingPartition() ? undefined : [...image.records()];
     };
     return {
       sample: Buffer.concat([

@@ -6,11 +6,20 @@ import { type BrokerProcess, startKlamm } from '../support/broker-process.ts';
 import { FIELD_NAMES, hasField, unpackField } from '../support/field.ts';
 import { startKafka } from '../support/kafka-process.ts';
 import { removeFolder, temporaryFolder } from '../support/leftovers.ts';
+import { untilCleaned } from '../support/log-files.ts';
 import { seededRandom } from '../support/random.ts';
 import { outputOf, runCommand } from '../support/run-command.ts';
 import { runKlamm } from '../support/run-klamm.ts';
+import { batchOf } from '../support/wire-batches.ts';
 import { readCommitted, stableOffset } from '../transactions/producer.ts';
-import { damageSegments, FEW_PARTITIONS, without, writeTransactions } from '../verify/support.ts';
+import {
+  damageSegments,
+  EAGER_CLEANER,
+  EAGERLY_COMPACTED,
+  FEW_PARTITIONS,
+  without,
+  writeTransactions,
+} from '../verify/support.ts';
 
 async function verify(...args: string[]) {
   const { exitCode, stdout, stderr } = await runKlamm('verify', '--json', '--deep', ...args);
@@ -35,13 +44,19 @@ test.skipIf(!hasField).each(FIELD_NAMES)('raises no alarm for the directory %s',
 
 test("Kafka and Klamm serve every good batch of Kafka's directory once it is repaired", async () => {
   const random = seededRandom(1);
-  const kafka = await startKafka({ settings: FEW_PARTITIONS });
+  const kafka = await startKafka({ settings: { ...FEW_PARTITIONS, ...EAGER_CLEANER } });
   onTestFinished(() => kafka.close());
   const { directory } = kafka;
   const topics = ['a', 'b', 'c', 'd', 'e', 'f'];
   for (const topic of topics)
     await kafka.createTopic(topic, { 'internal.segment.bytes': 1000, 'index.interval.bytes': 100 });
-  const producers = await writeTransactions(kafka, topics, random, Date.now());
+  await kafka.createTopic('compacted', EAGERLY_COMPACTED);
+  const producers = await writeTransactions(kafka, [...topics, 'compacted'], random, Date.now());
+  // It takes three passes to remove an aborted transaction.
+  for (let pass = 0; pass < 4; pass++) {
+    const offset = await kafka.append('compacted', batchOf(`k=${'x'.repeat(600)}`, Date.now()));
+    if (pass > 0) await untilCleaned(directory, 'compacted', offset);
+  }
   const [visible, endOffset] = [await readCommitted(kafka, 'a'), await kafka.endOffset('a')];
   expect(await verify(directory)).toMatchObject({ exitCode: 0, stoppedCleanly: false });
   expect(await verify('--repair', `${directory}/a-0`)).toMatchObject({

@@ -2,8 +2,12 @@ import { expect, test } from 'vitest';
 import { verify } from '../../src/insight/verify/verify.ts';
 import { BROKER_CHOICES, TOPIC_CHOICES } from '../simulation/choices.ts';
 import { Simulation, seedsToRun } from '../simulation/simulation.ts';
+import { startWithTopic, stop } from '../storage/support.ts';
 import type { MemoryDisk } from '../support/memory-disk.ts';
 import { seededRandom } from '../support/random.ts';
+import { batchOf } from '../support/wire-batches.ts';
+import { readBatches } from '../transactions/producer.ts';
+import { EAGER_CLEANER, EAGERLY_COMPACTED, FEW_PARTITIONS, writeTransactions } from './support.ts';
 
 function alarmsOn(disk: MemoryDisk) {
   const { before } = disk;
@@ -35,3 +39,21 @@ test.each(seedsToRun(6))('finds nothing wrong with what a broker leaves at any m
   });
   expect(alarms.slice(0, 3)).toEqual([]);
 });
+
+test.each(seedsToRun(4))(
+  'finds nothing wrong while the cleaner takes transactions apart, with seed %i',
+  async (seed) => {
+    const broker = await startWithTopic(EAGERLY_COMPACTED, { ...FEW_PARTITIONS, ...EAGER_CLEANER });
+    const { clock, disk } = broker.machine;
+    await writeTransactions(broker, ['t'], seededRandom(seed), clock.wallMs());
+    const markerCount = async () => (await readBatches(broker, 't')).split(/abort|commit/).length;
+    const before = await markerCount();
+    for (let pass = 0; pass < 5; pass++) {
+      await broker.append('t', batchOf(`k${pass}=${'x'.repeat(600)}`, clock.wallMs()));
+      await clock.advance(300);
+      expect(alarmsOn(disk)).toEqual([]);
+    }
+    expect(await markerCount()).toBeLessThan(before);
+    expect(alarmsOn(await stop(broker))).toEqual([]);
+  },
+);

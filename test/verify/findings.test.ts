@@ -175,6 +175,15 @@ test('reports damaged metadata, and leaves it as it is', async () => {
   expect(contentsOf(disk, '/data')).toEqual(before);
 });
 
+test('refuses a directory from a newer format, and leaves it as it is', async () => {
+  const disk = await stoppedLog();
+  edit(disk, '/data/meta.properties', replace('version=1', 'version=2'));
+  edit(disk, fileOf(0, '.log'), flip(At.magic));
+  const before = contentsOf(disk, '/data');
+  await expect(repair(disk, '/data/t-0')).rejects.toMatchObject({ code: 'KLAMM_NEWER_FORMAT' });
+  expect(contentsOf(disk, '/data')).toEqual(before);
+});
+
 test("reports a partition's folder that is gone, and one that cannot be read", async () => {
   const disk = await stoppedLog();
   disk.before = (operation, path) => {

@@ -9,6 +9,19 @@ import { PROTOCOLS, TransactionalProducer } from '../transactions/producer.ts';
 
 export const FEW_PARTITIONS = { 'offsets.topic.num.partitions': 1, 'transaction.state.log.num.partitions': 1 };
 
+export const EAGER_CLEANER = {
+  'log.initial.task.delay.ms': 0,
+  'log.cleaner.backoff.ms': 100,
+  'log.cleaner.dedupe.buffer.size': 2 << 20,
+};
+export const EAGERLY_COMPACTED = {
+  'cleanup.policy': 'compact',
+  'internal.segment.bytes': 1000,
+  'index.interval.bytes': 100,
+  'min.cleanable.dirty.ratio': 0,
+  'delete.retention.ms': 0,
+};
+
 /** Interleaves plain batches with transactions of both protocols, which all end. */
 export async function writeTransactions(broker: BrokerRequests, topics: string[], random: SeededRandom, nowMs: number) {
   const producers: TransactionalProducer[] = [];

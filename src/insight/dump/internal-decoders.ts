@@ -53,7 +53,10 @@ function unpacked(layout: RecordLayout, base64: string): Json {
   try {
     const reader = new ExactReader(Buffer.from(base64, 'base64'));
     const version = reader.int16();
-    return version > layout.maxVersion ? base64 : readMessage(layout, Math.max(0, version), reader);
+    const message = readMessage(layout, Math.max(0, Math.min(version, layout.maxVersion)), reader);
+    // Kafka's tool reads a later version too, unless that names partitions.
+    const partitions = (message.ownedPartitions ?? message.assignedPartitions ?? []) as Json[];
+    return version > layout.maxVersion && partitions.length > 0 ? base64 : message;
   } catch (error) {
     if (error instanceof KlammError) return base64;
     throw error;

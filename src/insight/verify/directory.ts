@@ -1,14 +1,13 @@
 import { basename } from 'node:path';
-import { parseProperties } from '../../config/properties.ts';
 import { ResourceType } from '../../metadata/config-records.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
 import { readMetadataImage } from '../../metadata/read-image.ts';
 import type { Disk } from '../../platform/disk.ts';
 import { codeOf, messageOf } from '../../platform/errors.ts';
-import { METADATA_FOLDER } from '../../storage/claim.ts';
 import { parseFolderName } from '../../storage/folder-names.ts';
+import { IDENTITY_FILE, METADATA_FOLDER, readIdentityFile } from '../../storage/identity.ts';
 import { Checkpoints } from './checkpoints.ts';
-import { type Check, readSmallFile, type Surroundings } from './context.ts';
+import type { Check, Surroundings } from './context.ts';
 import { listFolder } from './folder.ts';
 import type { Finding, Findings, PartitionReport } from './report.ts';
 import type { Target } from './target.ts';
@@ -21,13 +20,30 @@ export function findingFor(error: unknown, kind: Finding['kind'], path: string):
   return { severity: 'damage', kind, path, message: messageOf(error).replace(/\.$/, ''), isRepairable: false };
 }
 
-/** What a log directory knows of its partitions. It is read before them, since a broker only moves it forward. */
+function identityFault(disk: Disk, directory: string): 'missing' | 'damaged' | undefined {
+  try {
+    const values = readIdentityFile(disk, directory);
+    if (!values) return 'missing';
+    const version = values.get('version');
+    const needed = version === '0' ? ['broker.id'] : ['cluster.id', 'node.id'];
+    return (version === '0' || version === '1') && needed.every((key) => values.get(key)) ? undefined : 'damaged';
+  } catch (error) {
+    if (codeOf(error) === 'KLAMM_BAD_PROPERTIES') return 'damaged';
+    throw error;
+  }
+}
+
+/**
+ * What a log directory knows of its partitions. It is read before them, since a broker only moves it forward. Throws
+ * for a format that Klamm does not know, in which sound files could pass for damaged ones.
+ */
 export class DirectoryFacts {
   readonly stoppedCleanly: boolean | null = null;
   readonly #checkpoints: Checkpoints | undefined;
   readonly #disk: Disk;
   readonly #target: Target;
   readonly #image: MetadataImage | undefined;
+  readonly #identityFault: 'missing' | 'damaged' | undefined;
   readonly #metadataFault: Finding | undefined;
 
   constructor(disk: Disk, target: Target) {
@@ -37,9 +53,11 @@ export class DirectoryFacts {
     if (directory === undefined) return;
     this.#checkpoints = new Checkpoints(disk, directory);
     this.stoppedCleanly = disk.stat(`${directory}/.kafka_cleanshutdown`) !== undefined;
+    this.#identityFault = identityFault(disk, directory);
     try {
       this.#image = readMetadataImage(disk, directory);
     } catch (error) {
+      if (codeOf(error) === 'KLAMM_METADATA_UNSUPPORTED') throw error;
       this.#metadataFault = findingFor(error, 'metadata', `${directory}/${METADATA_FOLDER}`);
     }
   }
@@ -77,7 +95,11 @@ export class DirectoryFacts {
     const names = new Set(folders.map((folder) => basename(folder)));
     if (this.#metadataFault && names.has(METADATA_FOLDER)) findings.add(this.#metadataFault);
     if (path !== directory) return;
-    this.#checkIdentity(findings, `${path}/meta.properties`);
+    if (this.#identityFault) {
+      const severity = this.#identityFault === 'damaged' || this.#image ? 'problem' : 'notice';
+      const message = `it is ${this.#identityFault}, so no broker starts here. Restore it, or use \`klamm import\``;
+      findings.add({ severity, kind: 'identity', path: `${path}/${IDENTITY_FILE}`, message, isRepairable: false });
+    }
     for (const name of this.stoppedCleanly ? (this.#checkpoints?.names() ?? []) : []) {
       if (names.has(name) || !this.#image?.topics.has(parseFolderName(name)?.topic ?? '')) continue;
       const message = 'the folder is gone, though the partition had records at the last stop. Restore it from a backup';
@@ -89,20 +111,5 @@ export class DirectoryFacts {
         isRepairable: false,
       });
     }
-  }
-
-  #checkIdentity(findings: Findings, path: string): void {
-    const bytes = readSmallFile(this.#disk, path);
-    const values = new Map<string, string>();
-    try {
-      for (const { key, value } of bytes ? parseProperties(bytes, path) : []) values.set(key, value.trim());
-    } catch (error) {
-      findingFor(error, 'identity', path);
-    }
-    const needed = { 0: ['broker.id'], 1: ['cluster.id', 'node.id'] }[values.get('version') ?? ''];
-    if (needed?.every((key) => values.get(key))) return;
-    const severity = bytes || this.#image ? 'problem' : 'notice';
-    const message = `it is ${bytes ? 'damaged' : 'missing'}, so no broker starts here. Restore it, or use \`klamm import\``;
-    findings.add({ severity, kind: 'identity', path, message, isRepairable: false });
   }
 }

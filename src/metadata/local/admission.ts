@@ -29,12 +29,8 @@ export function checkAdmission(replay: Replay, folder: string, nodeId: number): 
   checkLevel(image, folder);
   // A controller's registration outlives its place in the quorum, so the voters count for more.
   const nodeIds = new Set([...(replay.voterIds ?? replay.controllerIds), ...replay.brokerIds]);
-  for (const { name, partitions } of image.topics.values()) {
-    for (let index = 0; index < partitions.length; index++) {
-      const partition = partitions[index];
-      if (!partition) throw damaged(folder, `the topic ${name} lacks its partition ${index}`);
-      for (const replica of partition.replicas) nodeIds.add(replica);
-    }
+  for (const { partitions } of image.topics.values()) {
+    for (const { replicas } of partitions) for (const replica of replicas) nodeIds.add(replica);
   }
   if ([...nodeIds].every((id) => id === nodeId)) return;
   const listed = [...nodeIds].sort((a, b) => a - b).join(', ');

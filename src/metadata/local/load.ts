@@ -36,7 +36,8 @@ export function loadDirectory(disk: Disk, directory: string): LoadedLog {
   log.isNew = image.level === 0 && disk.stat(bootstrap) !== undefined && !hasPartitions(disk, directory);
   if (log.isNew) replaySnapshot(disk, bootstrap, log.replay);
   image.dropOrphanedSettings();
-  image.expectAllPartitions();
+  const missing = image.missingPartition();
+  if (missing) throw damaged(metadataFolder(directory), `a topic lacks its partition ${missing}`);
   return log;
 }
 
