@@ -139,6 +139,8 @@ test.each(SEEDS)(
         writeFile(second, changedPath, changed);
         accepts(() => [...dumpFile(second, changedPath, DUMP)], changed);
       } catch (cause) {
+        // A change under a good checksum can spell a later format, which is rightly refused.
+        if (/UNSUPPORTED|NEWER_FORMAT/.test(cause.code)) continue;
         cause.message = `Round ${round}, ${changedPath}: ${cause.message}`;
         throw cause;
       }

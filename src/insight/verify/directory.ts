@@ -5,7 +5,7 @@ import { readMetadataImage } from '../../metadata/read-image.ts';
 import type { Disk } from '../../platform/disk.ts';
 import { codeOf, messageOf } from '../../platform/errors.ts';
 import { parseFolderName } from '../../storage/folder-names.ts';
-import { IDENTITY_FILE, METADATA_FOLDER, readIdentityFile } from '../../storage/identity.ts';
+import { IDENTITY_FILE, METADATA_FOLDER, readIdentity, readIdentityFile } from '../../storage/identity.ts';
 import { Checkpoints } from './checkpoints.ts';
 import type { Check, Surroundings } from './context.ts';
 import { listFolder } from './folder.ts';
@@ -22,13 +22,10 @@ export function findingFor(error: unknown, kind: Finding['kind'], path: string):
 
 function identityFault(disk: Disk, directory: string): 'missing' | 'damaged' | undefined {
   try {
-    const values = readIdentityFile(disk, directory);
-    if (!values) return 'missing';
-    const version = values.get('version');
-    const needed = version === '0' ? ['broker.id'] : ['cluster.id', 'node.id'];
-    return (version === '0' || version === '1') && needed.every((key) => values.get(key)) ? undefined : 'damaged';
+    return readIdentityFile(disk, directory) && readIdentity(disk, directory) ? undefined : 'missing';
   } catch (error) {
-    if (codeOf(error) === 'KLAMM_BAD_PROPERTIES') return 'damaged';
+    if (codeOf(error) === 'KLAMM_ZOOKEEPER_ERA') return undefined;
+    if (codeOf(error) === 'KLAMM_BAD_PROPERTIES' || codeOf(error) === 'KLAMM_BAD_DIRECTORY') return 'damaged';
     throw error;
   }
 }

@@ -11,7 +11,7 @@ import type { ProducerCheck } from './producer-check.ts';
 import { claimedEndOffset, isTorn, recogniseMarker, withFrameMended } from './remains.ts';
 import { type Finding, offsetsText, type PartitionReport } from './report.ts';
 import { SegmentIndexes } from './segment-indexes.ts';
-import { type BadBytes, walkBatches } from './walk.ts';
+import { type BadBytes, recordsFault, walkBatches } from './walk.ts';
 
 /** What the check of a partition carries from one segment to the next. */
 export interface PartitionState {
@@ -96,7 +96,7 @@ function addBadBytes(state: PartitionState, segment: SegmentPlace, file: FileWin
   const knownEnd = bad.following?.baseOffset ?? segment.endOffset;
   const reach = { first, limit: isOpenEnd && !segment.isFlushed ? first + MAX_RELATIVE_OFFSET : knownEnd };
   const mended = withFrameMended(file, bad, reach, state.epochs.latestEpoch);
-  if (mended) {
+  if (mended && !recordsFault(readHeader(mended, 0), () => mended, state.check.opensRecords)) {
     const hole = {
       ...holeFor(state, segment, bad, first),
       mendedHeader: Buffer.from(mended.subarray(0, HEADER_BYTES)),

@@ -50,9 +50,11 @@ function hasJumpedAhead(
   return (second.baseOffset === earliestEnd || !secondFitsAfter) && isWhole(file, secondAt, second);
 }
 
-function recordsFault(file: FileWindow, { position, header }: GoodBatch): string | undefined {
+/** A control batch is always opened, since the producers' state depends on it. */
+export function recordsFault(header: BatchHeader, read: () => Buffer, opensRecords: boolean): string | undefined {
+  if (!opensRecords && !(header.attributes & Attribute.control)) return undefined;
   try {
-    const bytes = file.view(position, header.sizeBytes);
+    const bytes = read();
     if (header.attributes & Attribute.control) readMarker(bytes);
     else for (const cursor = openRecords(bytes, header); cursor.next(); );
     return undefined;
@@ -73,7 +75,7 @@ function faultOf(file: FileWindow, batch: GoodBatch, first: number, options: Wal
   if (!isInPlace || (header.baseOffset > first && hasJumpedAhead(file, batch, first, options))) {
     return `the batch has offset ${header.baseOffset}, which is out of order`;
   }
-  return options.opensRecords || header.attributes & Attribute.control ? recordsFault(file, batch) : undefined;
+  return recordsFault(header, () => file.view(position, header.sizeBytes), options.opensRecords);
 }
 
 /** A compressed message in format v0 or v1 names only its last offset. */
