@@ -104,7 +104,7 @@ export class MetadataImage {
   missingPartition(): string | undefined {
     for (const { name, partitions } of this.#topics.values()) {
       const missing = partitions.findIndex((partition) => !partition);
-      if (missing >= 0) return `${name}-${missing}`;
+      if (missing >= 0) return `partition ${missing} of ${name}`;
     }
     return undefined;
   }

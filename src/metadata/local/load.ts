@@ -37,7 +37,7 @@ export function loadDirectory(disk: Disk, directory: string): LoadedLog {
   if (log.isNew) replaySnapshot(disk, bootstrap, log.replay);
   image.dropOrphanedSettings();
   const missing = image.missingPartition();
-  if (missing) throw damaged(metadataFolder(directory), `a topic lacks its partition ${missing}`);
+  if (missing) throw damaged(metadataFolder(directory), `${missing} is missing`);
   return log;
 }
 
