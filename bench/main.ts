@@ -5,6 +5,7 @@ import type { Settings } from '../test/support/broker-requests.ts';
 import type { Kind } from './brokers.ts';
 import { cleaner } from './groups/cleaner.ts';
 import { clients } from './groups/clients.ts';
+import { commands } from './groups/commands.ts';
 import { dump } from './groups/dump.ts';
 import { fetch } from './groups/fetch.ts';
 import { insight } from './groups/insight.ts';
@@ -31,6 +32,7 @@ const GROUPS = [
   metrics,
   insight,
   clients,
+  commands,
   cleaner,
   dump,
 ];

@@ -42,7 +42,7 @@ export async function partitionsNamed(cluster: Cluster, words: readonly string[]
 }
 
 /** Kafka's tool takes ISO 8601, as in `P1DT2H30M`, where an M is minutes only after the T. */
-export function parseAnyDuration(text: string): number {
+function parseAnyDuration(text: string): number {
   const isIso = /^P(\d+D)?(T(\d+H)?(\d+M)?([\d.]+S)?)?$/i.test(text) && /\d/.test(text);
   return parseDuration(isIso ? text.toLowerCase().replace(/[pt]/g, '') : text);
 }

@@ -1,8 +1,8 @@
 import { sipHash128 } from '../../cleaner/siphash.ts';
 
 /** Up to this many different keys, every count is exact. */
-export const MAX_COUNTED_KEYS = 100_000;
-export const MAX_SHOWN_KEY_BYTES = 256;
+const MAX_COUNTED_KEYS = 100_000;
+const MAX_SHOWN_KEY_BYTES = 256;
 const REGISTER_BITS = 14;
 const REGISTERS = 1 << REGISTER_BITS;
 
