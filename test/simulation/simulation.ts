@@ -43,6 +43,8 @@ export class Simulation {
   #hasLostPower = false;
   #hasCrashed = false;
   #hasSpoiled = false;
+  /** A failed operation may have left a log to be made, which takes room. */
+  #mayLackLogs = false;
   /** An operation has failed, and this is how the process will end. */
   #doom: CrashKind | undefined;
 
@@ -96,6 +98,7 @@ export class Simulation {
   /** For `onOperation`: the disk fails this one. The broker lives on for a while, and then `kind` ends it. */
   failOperation(operation: string, path: string, kind: CrashKind): never {
     this.#doom = kind;
+    this.#mayLackLogs = true;
     if (operation === 'sync' && /-\d\//.test(path)) this.#disk.forget(path);
     throw systemError('EIO', path);
   }
@@ -179,7 +182,8 @@ export class Simulation {
     const isSettled = [...workload.topics.values()].every(
       ({ isInDoubt, settings }) => !isInDoubt && settings.length === 1,
     );
-    return workload.topics.size > 0 && isSettled && random.chance(0.15) ? this.#fillDisk() : this.start();
+    const fills = workload.topics.size > 0 && isSettled && random.chance(0.15);
+    return fills && !this.#mayLackLogs ? this.#fillDisk() : this.start();
   }
 
   /** Starts the broker and checks every partition, unless a crash comes first. */
@@ -197,6 +201,7 @@ export class Simulation {
     }
     const names = [...broker.node.broker.replicas.byName.keys()];
     assert.deepEqual(names.sort(), [...workload.topics.keys()].sort(), 'the topics are not those acknowledged');
+    this.#mayLackLogs = false;
     await this.check();
     for (const [name, { settings }] of workload.topics) {
       if (settings.length > 1) await this.act(`settle ${name}`, () => workload.configure(broker, name, {}));
