@@ -9,7 +9,7 @@ const PARTITION = 'kafka.cluster:type=Partition,name=';
 const REPLICAS = 'kafka.server:type=ReplicaManager,name=';
 
 /** Asking a segment that has not been inspected yet would open its file. */
-export function sizeOf({ segments, context }: Log): number {
+function sizeOf({ segments, context }: Log): number {
   return sumOf(segments.all, ({ facts, data }) => facts?.sizeBytes ?? context.disk.stat(data.path)?.sizeBytes ?? 0);
 }
 
