@@ -5,6 +5,7 @@ import { configRecord } from '../../src/metadata/config-records.ts';
 import { partitionRecord } from '../../src/metadata/partition.ts';
 import { readFile } from '../../src/platform/files.ts';
 import { OffsetForLeaderEpoch } from '../../src/protocol/messages/offset-for-leader-epoch.ts';
+import { Attribute } from '../../src/record/header.ts';
 import { GroupRequests } from '../groups/requests.ts';
 import { MemoryBroker } from '../simulation/memory-broker.ts';
 import { startOn, stop } from '../storage/support.ts';
@@ -124,6 +125,16 @@ test('starts above every epoch and producer id in the data, and keeps the histor
   });
   expect(topics[0].partitions[0]).toMatchObject({ leaderEpoch: 3, endOffset: 2 });
   expect(await broker.newProducerId()).toBeGreaterThan(9_000_000);
+});
+
+test('an open transaction whose coordinator is in no source is aborted, and holds no consumer back', async () => {
+  const disk = diskWith({ '/old/t-0': ['a=0', 'a=1', 'a=2'] });
+  const open = { baseOffset: 1, attributes: Attribute.transactional, producerId: 5, producerEpoch: 0, baseSequence: 0 };
+  put(disk, pathOf('/old/t-0', 1, '.log'), batchOf('a=open', 1000, open));
+  await importOn(disk);
+  const broker = await startOn(disk);
+  await broker.machine.clock.advance(1000);
+  expect(await readCommitted(broker, 't')).toBe('0:a=0 2:a=2');
 });
 
 test('of several replicas takes the one in the latest epoch, and then the longest', async () => {
