@@ -3,9 +3,10 @@ import type { MetadataImage } from '../../metadata/image.ts';
 import type { LocalMetadata } from '../../metadata/open-local.ts';
 import { partitionRecord } from '../../metadata/partition.ts';
 import type { MetadataRecord } from '../../metadata/records.ts';
+import { randomUuid } from '../../platform/uuid.ts';
 import { writeNewMetadata } from '../new-metadata.ts';
 import type { Recovered } from './recover.ts';
-import { CLUSTER_ONLY } from './settings.ts';
+import { CLUSTER_ONLY, INTERNAL_SETTINGS } from './settings.ts';
 import type { ImportPlan, SourceFolder, TopicPlan } from './types.ts';
 
 export interface Found {
@@ -16,6 +17,7 @@ export interface Found {
 export async function writeMetadata(node: LocalMetadata, plan: ImportPlan, found: Found): Promise<void> {
   const records = [
     ...plan.topics.flatMap((topic) => topicRecords(node, topic, plan.image, found)),
+    ...missingCoordinator(node, plan, found),
     ...carried(plan.image),
   ];
   const taken = [...found.recovered.values()].reduce(
@@ -41,6 +43,16 @@ function topicRecords(
   });
   const configs = [...settings].map(([key, value]) => configRecord(ResourceType.topic, name, key, value));
   return [{ type: 'Topic', name, topicId }, ...configs, ...partitions];
+}
+
+/** Only a coordinator aborts an open transaction that nobody knows of, and there is none without its topic. */
+function missingCoordinator(node: LocalMetadata, { topics }: ImportPlan, { recovered }: Found): MetadataRecord[] {
+  const name = '__transaction_state';
+  const isNeeded = [...recovered.values()].some(({ hasOpenTransaction }) => hasOpenTransaction);
+  if (!isNeeded || topics.some((topic) => topic.name === name)) return [];
+  const settings = new Map(Object.entries(INTERNAL_SETTINGS[name] ?? {}));
+  const topic = { name, id: randomUuid(node.machine.random), folders: [], partitionCount: 1, settings };
+  return topicRecords(node, topic, undefined, { recovered, partitionCounts: new Map([[topic, 1]]) });
 }
 
 /** Users, ACLs, quotas, tokens, and the settings of groups and of the whole cluster. Not those of single brokers. */

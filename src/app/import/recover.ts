@@ -17,6 +17,7 @@ export interface Recovered {
   /** The highest that any record or file shows, or -1. */
   leaderEpoch: number;
   maxProducerId: number;
+  hasOpenTransaction: boolean;
   /** For a coordinator's topic. */
   ids: ReadonlySet<string>;
 }
@@ -66,6 +67,7 @@ export async function recoverCopies(
         endOffset: log.endOffset,
         leaderEpoch: Math.max(log.epochs.latestEpoch, filed),
         maxProducerId: log.producers.all().reduce((max, { id }) => Math.max(max, id), facts?.maxProducerId ?? -1),
+        hasOpenTransaction: log.lastStableOffset < log.endOffset,
         ids: facts?.ids ?? new Set(),
       });
     }

@@ -15,7 +15,7 @@ export const CLUSTER_ONLY = /^(min\.insync\.replicas|remote\..*|(log\.)?local\.r
 
 const COORDINATORS = { 'cleanup.policy': 'compact', 'segment.bytes': '104857600' };
 /** As Kafka makes them. */
-const INTERNAL_SETTINGS: Readonly<Record<string, Readonly<Record<string, string>>>> = {
+export const INTERNAL_SETTINGS: Readonly<Record<string, Readonly<Record<string, string>>>> = {
   __consumer_offsets: { ...COORDINATORS, 'compression.type': 'producer' },
   __transaction_state: { ...COORDINATORS, 'compression.type': 'uncompressed' },
   __share_group_state: { 'retention.ms': '-1' },
