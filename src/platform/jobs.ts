@@ -25,6 +25,8 @@ export interface JobOptions<Report> {
   /** Once the job has stopped, the promise rejects with the signal's reason. */
   signal?: AbortSignal;
   onReport?(report: Report): void;
+  /** Ends the job's thread afterwards. An idle one collects no garbage, and would keep what the job used. */
+  isHuge?: boolean;
 }
 
 export interface JobRunner {

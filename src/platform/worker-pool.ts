@@ -110,7 +110,8 @@ export class WorkerPool implements JobRunner {
       thread = this.#take();
       return (await thread.run({ name, input }, options)) as Output;
     } finally {
-      if (thread) this.#rest(thread);
+      if (options.isHuge) thread?.retire();
+      else if (thread) this.#rest(thread);
       const [next] = line.waiting;
       if (next) next();
       else line.running--;

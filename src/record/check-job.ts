@@ -44,7 +44,7 @@ export async function checkBatchOnWorker(
   const input = { records: new Uint8Array(records), rules, nowMs };
   const outcome =
     (await workers.run(checkJob, { ...input, maxBytes: MAX_SIDE_BY_SIDE_BYTES })) ??
-    (await hugeChecks.run(() => workers.run(checkJob, { ...input, maxBytes: Infinity })));
+    (await hugeChecks.run(() => workers.run(checkJob, { ...input, maxBytes: Infinity }, { isHuge: true })));
   assert(outcome, 'a check without a limit has an outcome');
   if ('fault' in outcome) throw new BatchError(outcome.fault);
   const bytes = asBuffer(outcome.bytes);

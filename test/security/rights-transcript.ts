@@ -23,7 +23,7 @@ function untilAccepted<T extends { errorCode: number }>(send: () => Promise<T>):
   });
 }
 
-async function buildWorld(broker: BrokerProcess): Promise<World> {
+export async function buildWorld(broker: BrokerProcess): Promise<World> {
   const create = (name: string) => broker.createTopic(name, { 'retention.ms': -1 });
   const ids = { t: await create('t'), written: await create('written'), doomed: await create('doomed') };
   await create('in-txn');
