@@ -19,7 +19,7 @@ export interface SettingReport {
   /** As people say it, such as `7d`. */
   readonly meaning: string;
   /** `broker` and `cluster` are dynamic settings, `file` a static one, and `proposed` one from `--set`. */
-  readonly source: 'proposed' | 'topic' | 'broker' | 'cluster' | 'file' | 'default';
+  readonly source: 'proposed' | 'assumed' | 'topic' | 'broker' | 'cluster' | 'file' | 'default';
   /** The name that it was given under, such as `log.retention.hours`. */
   readonly givenAs: string;
 }

@@ -39,6 +39,8 @@ export interface TopicView {
   readonly name: string;
   /** The topic's own. */
   readonly settings: ReadonlyMap<string, string>;
+  /** They are a guess, for lack of a metadata log. */
+  readonly areAssumed?: boolean;
   readonly config: LogConfig;
   /** In order. A directory may hold only some of a topic's partitions. */
   readonly partitions: readonly PartitionView[];

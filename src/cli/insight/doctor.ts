@@ -9,6 +9,7 @@ import { openTarget } from './target.ts';
 
 const FOUND_EXIT_CODE = 2;
 const DEFAULT_SERVER = 'localhost:9092';
+const ADDRESS_CAVEAT = `The fixes speak to ${DEFAULT_SERVER}. If this directory's broker is elsewhere, give them its --bootstrap-server.`;
 
 /** A group's name may hold anything, and the line is meant to be pasted into a shell. */
 const quoted = (word: string): string => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
@@ -53,14 +54,15 @@ function doctorText({ findings, omitted, topicCount, partitionCount, caveats }: 
 }
 
 export async function doctor(argument: string | undefined, flags: TargetFlags): Promise<void> {
-  const { ask, topic, partition } = await openTarget(argument, flags);
+  const { ask, topic, partition, directory } = await openTarget(argument, flags);
   const only = topic === undefined ? undefined : { topic, partition };
   const found = await ask('/api/doctor', { ...only }, (source) => examine(source, only));
   const findings = found.findings.map((finding) => ({
     ...finding,
     fixes: finding.fixes.map((fix) => ({ ...fix, commands: fix.commands.map((each) => addressed(each, flags)) })),
   }));
-  const report = { ...found, findings };
+  const isUnaddressed = directory !== undefined && findings.length > 0;
+  const report = { ...found, findings, caveats: [...found.caveats, ...(isUnaddressed ? [ADDRESS_CAVEAT] : [])] };
   if (findings.length > 0) process.exitCode = FOUND_EXIT_CODE;
   await (flags.json ? printJson(report) : printLines(doctorText(report)));
 }

@@ -5,7 +5,7 @@ import { counted, formatCount } from '../../insight/words.ts';
 import type { PlanFlags } from '../definitions/insight.ts';
 import { mistake } from '../definitions/shared.ts';
 import { printJson, printLines } from '../output.ts';
-import { formatTable } from '../table.ts';
+import { type Column, formatTable } from '../table.ts';
 import { readBrokerSettings } from './broker-settings.ts';
 import { notes, paragraphs, settingsTable, wrap } from './prose.ts';
 import { openTarget } from './target.ts';
@@ -108,15 +108,16 @@ function planText(report: PlanReport): string[] {
     return paragraphs([...wrap(growth), ...remoteText(report)], workloadText(report), ...rest);
   }
   const replicas = report.partitions * report.replicationFactor;
+  const total: Column<[string, number]> = {
+    title: `ALL ${formatCount(replicas)}`,
+    cell: ([, sizeBytes]) => formatBytes(replicas * sizeBytes),
+    align: 'right',
+  };
   const table = formatTable(
     [
       { title: 'AT THE PEAK', cell: ([what]) => what },
       { title: 'EACH REPLICA', cell: ([, sizeBytes]) => formatBytes(sizeBytes), align: 'right' },
-      {
-        title: `ALL ${formatCount(replicas)}`,
-        cell: ([, sizeBytes]) => formatBytes(replicas * sizeBytes),
-        align: 'right',
-      },
+      ...(replicas > 1 ? [total] : []),
     ],
     partsOf(plan, report.remote !== null),
   );

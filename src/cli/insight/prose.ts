@@ -28,6 +28,7 @@ export const notes = (caveats: readonly string[]): string[] => caveats.flatMap((
 
 const SOURCES: Record<SettingReport['source'], string> = {
   proposed: 'proposed',
+  assumed: 'assumed',
   topic: 'topic',
   broker: 'broker, dynamic',
   cluster: 'cluster default, dynamic',

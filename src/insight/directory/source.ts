@@ -179,7 +179,7 @@ export class DirectorySource implements NodeSource {
         offline.push({ partition, directory, cause: messageOf(error) });
       }
     }
-    return { name, settings, config, partitions, offline };
+    return { name, settings, areAssumed: !this.#image, config, partitions, offline };
   }
 
   async #readLog(found: PartitionFolder, reading = 1): Promise<FoundLog> {

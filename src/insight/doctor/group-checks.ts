@@ -154,7 +154,7 @@ async function nearRetention(
       `It is ${counted(lagRecords, 'record')} behind in ${folderNameOf(worst.view)}, at offset ${committedOffset}.`,
       isBySize || lossAtMs === null
         ? `retention.bytes (${formatBytes(retentionBytes)}) deletes that segment ${bytesUntilLoss === 0 ? 'at the next check' : bySize}.`
-        : `retention.ms (${formatDuration(retentionMs)}) deletes that segment from ${formatMoment(lossAtMs, nowMs)}.`,
+        : `retention.ms (${formatDuration(retentionMs)}) deletes that segment ${lossAtMs > nowMs ? `from ${formatMoment(lossAtMs, nowMs)}` : 'at the next check'}.`,
       ...(near.length > 1 ? [`This holds for ${namesOf(near.map(({ view }) => view))}.`] : []),
     ],
     fixes: [

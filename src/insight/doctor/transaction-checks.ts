@@ -29,7 +29,9 @@ export async function hangingTransactions(
   const owners = new Map((await source.readTransactions()).map((owner) => [owner[1].producerId, owner]));
   return all.flatMap((each) => {
     const owner = owners.get(each.open.producerId);
-    return owner?.[1].partitions.has(folderNameOf(each.view)) ? overdue(each, owner, scene) : orphaned(each, scene);
+    return owner?.[1].partitions.has(folderNameOf(each.view))
+      ? overdue(each, owner, scene)
+      : orphaned(each, source.origin, scene);
   });
 }
 
@@ -61,12 +63,15 @@ function overdue(each: Open, [id, { startedMs, timeoutMs }]: [string, Transactio
   return [findingFor(each, ageMs, cause, [losing(fix('Abort it in all its partitions, and fence its producer', end))])];
 }
 
-function orphaned(each: Open, { nowMs, layers }: Scene): Finding[] {
+function orphaned(each: Open, origin: NodeSource['origin'], { nowMs, layers }: Scene): Finding[] {
   const { view, open } = each;
   const ageMs = nowMs - open.lastTimestamp;
   if (ageMs <= Math.min(Number(brokerValue('transaction.max.timeout.ms', layers)) + GRACE_MS, MAX_PATIENCE_MS))
     return [];
   const place = ['--topic', view.topic, '--partition', `${view.partition}`, '--start-offset', `${open.firstOffset}`];
-  const cause = 'No coordinator here knows of it, so no timeout will end it.';
+  const cause =
+    origin === 'broker'
+      ? 'No coordinator here knows of it, so no timeout will end it.'
+      : 'No coordinator here knows of it. In a cluster that may be another broker, so confirm with `kafka-transactions.sh find-hanging`.';
   return [findingFor(each, ageMs, cause, [losing(fix('Abort it', [TOOL, 'abort', ...place]))])];
 }

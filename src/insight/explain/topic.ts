@@ -95,8 +95,10 @@ export async function explainTopic(source: NodeSource, request: ExplainRequest):
   const proposal = parseProposal(request.set ?? [], origin === 'broker' ? topic.settings : new Map(), layers);
   const own = new Map([...topic.settings, ...proposal]);
   const config = proposal.size > 0 ? resolveLogConfig(own, layers) : topic.config;
-  const mark = (setting: SettingReport): SettingReport =>
-    proposal.has(setting.name) ? { ...setting, source: 'proposed' } : setting;
+  const mark = (setting: SettingReport): SettingReport => {
+    if (proposal.has(setting.name)) return { ...setting, source: 'proposed' };
+    return topic.areAssumed && setting.source === 'topic' ? { ...setting, source: 'assumed' } : setting;
+  };
 
   const page = topic.partitions.slice(from, from + limit).map((view) => ({ ...view, config }));
   const [counts, effects] = await Promise.all([
