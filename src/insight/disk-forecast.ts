@@ -31,7 +31,7 @@ export function growthOf(view: PartitionView, checkIntervalMs: number, nowMs: nu
 }
 
 /** How long until they have grown by `usableBytes` in all. Infinity if they level off sooner. */
-export function timeToFillMs(growths: readonly Growth[], usableBytes: number): number {
+function timeToFillMs(growths: readonly Growth[], usableBytes: number): number {
   const growing = growths
     .filter(({ headroomBytes }) => headroomBytes > 0)
     .map((growth) => ({ ...growth, levelsOffMs: growth.headroomBytes / growth.bytesPerMs }))

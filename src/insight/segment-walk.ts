@@ -55,7 +55,7 @@ export interface CountOrder extends Stretch {
   readonly startOffset: number;
 }
 
-export class Tally {
+class Tally {
   records = 0;
   markers = 0;
   readonly #startOffset: number;

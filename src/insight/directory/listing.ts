@@ -30,7 +30,7 @@ export interface Listing {
 }
 
 /** The base offsets of a folder's segments, in order. */
-export function listSegments(disk: Disk, folder: string): number[] {
+function listSegments(disk: Disk, folder: string): number[] {
   return listOffsets(disk.list(folder), '.log');
 }
 
