@@ -40,6 +40,10 @@ export class Cluster {
       return cluster;
     } catch (error) {
       cluster.close();
+      if (codeOf(error) === 'KLAMM_DISCONNECTED') {
+        const message = 'The broker hung up at once. If its listener has TLS or SASL, set security.protocol to match.';
+        throw new KlammError('KLAMM_DISCONNECTED', message, { cause: error });
+      }
       throw withAdvice(error, 'KLAMM_UNREACHABLE', 'Start the broker, or check --bootstrap-server.');
     }
   }

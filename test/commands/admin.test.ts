@@ -1,7 +1,9 @@
+import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
+import { connect } from 'node:net';
 import { join } from 'node:path';
-import { afterAll, beforeAll, expect, test } from 'vitest';
-import { type BrokerProcess, startKlamm } from '../support/broker-process.ts';
+import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { type BrokerProcess, HOST, startKlamm } from '../support/broker-process.ts';
 import { batchOf } from '../support/wire-batches.ts';
 import { Key, passOn, startProxy } from './proxy.ts';
 import { Commands, linesIn } from './support.ts';
@@ -83,6 +85,21 @@ test('warns of a client property that has no effect', async () => {
     `topics --list --command-config ${fileOf('client', 'client.id=x\nacks=1')}`,
   );
   expect([exitCode, stderr]).toEqual([0, 'Warning: this command has no use for acks.\n']);
+});
+
+test('names the advertised address that it cannot reach, and passes over a dead bootstrap server', async () => {
+  // Nothing listens on this socket's own port, and nobody else can take it.
+  const socket = connect({ host: HOST, port: broker.port, localAddress: HOST });
+  onTestFinished(() => void socket.destroy());
+  await once(socket, 'connect');
+  const dead = `${HOST}:${socket.localPort}`;
+  expect(await new Commands(dead).refusal('topics --list')).toContain('nothing listens there. Start the');
+  expect(await new Commands(`${dead},${broker.address}`).ok('topics --list')).toContain('orders');
+
+  const lost = await startKlamm({ settings: { 'advertised.listeners': `PLAINTEXT://${dead}` } });
+  onTestFinished(() => lost.close());
+  const line = await new Commands(lost.address).refusal('log-dirs --command-property default.api.timeout.ms=2000');
+  expect(line).toContain(`${dead}: nothing listens there. Check that broker, and its advertised.listeners`);
 });
 
 test('gives up on a broker that stops answering', async () => {

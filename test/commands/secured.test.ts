@@ -48,3 +48,20 @@ test('a badly written password is not repeated', async () => {
   );
   expect(line).not.toContain('secret7');
 });
+
+test('a client without the TLS or the login that a listener needs is told so', async () => {
+  for (const listener of ['SSL', 'SASL_PLAINTEXT'] as const) {
+    const line = await new Commands(`${HOST}:${secured.portOf(listener)}`).refusal('topics --list');
+    expect(line).toMatch(/security\.protocol|plaintext/);
+  }
+});
+
+test('sets, shows and deletes a quota', async () => {
+  const klamm = new Commands(secured.broker.address);
+  await klamm.ok('configs --alter --user erin --client-defaults --add-config producer_byte_rate=2048');
+  expect(await klamm.ok('configs --describe --entity-type users --entity-type clients')).toBe(
+    "Quota configs for user-principal 'erin', the default client-id are producer_byte_rate=2048.0\n",
+  );
+  await klamm.ok('configs --alter --user erin --client-defaults --delete-config producer_byte_rate');
+  expect(await klamm.ok('configs --describe --user erin --client-defaults')).toBe('');
+});

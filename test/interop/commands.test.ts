@@ -2,6 +2,7 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
+import { createProgram } from '../../src/cli/program.ts';
 import { startKafkaCluster } from '../commands/kafka-cluster.ts';
 import { expectCopy, expectCopyToSurviveKills, recordsOf } from '../commands/killed-copies.ts';
 import { Commands, linesIn, type Words, wordsOf } from '../commands/support.ts';
@@ -28,10 +29,11 @@ function fileOf(name: string, content: string) {
   return join(kafka.folder, name);
 }
 
+const toolFor = (command: string) => `kafka-${command.replace(/^(produc|consum)e$/, 'console-$1er')}` as Tool;
+
 function theirs(words: Words, inputFile?: string) {
   const [command, ...args] = wordsOf(words);
-  const tool = `kafka-${command.replace(/^(produc|consum)e$/, 'console-$1er')}` as Tool;
-  return outputOf(tools.run(tool, ['--bootstrap-server', klamm.address, ...args], inputFile));
+  return outputOf(tools.run(toolFor(command), ['--bootstrap-server', klamm.address, ...args], inputFile));
 }
 
 /** Where Kafka's tool prints in the order of a hash table, Klamm's sorts. */
@@ -67,6 +69,17 @@ beforeAll(async () => {
 });
 
 afterAll(() => Promise.all([tools?.close(), kafka?.close()]));
+
+test.each(['topics', 'configs', 'log-dirs', 'consumer-groups', 'get-offsets', 'delete-records', 'produce', 'consume'])(
+  "%s knows every flag of Kafka's tool",
+  async (name) => {
+    const { stdout, stderr } = await tools.run(toolFor(name), ['--help']);
+    const flags = (stdout + stderr).match(/^--[a-z][\w.-]+/gm) ?? [];
+    const { options = [] } = createProgram().commands.find((command) => command.name() === name) ?? {};
+    expect(flags).toContain('--bootstrap-server');
+    expect(flags.filter((flag) => !options.some(({ long }) => long === flag))).toEqual(['--help', '--version']);
+  },
+);
 
 test('topics', async () => {
   await expectTwins(
