@@ -6,7 +6,7 @@ import { planTotalRetention } from '../../tiering/plan.ts';
 import { indexCommits } from '../lag.ts';
 import type { SettingReport } from '../settings.ts';
 import { countAcrossTiers, planLocalCopies, remoteOnlyCount } from '../tiers.ts';
-import { bytesOf, type NodeSource, sumOf, type TopicView } from '../view.ts';
+import { bytesOf, type NodeSource, type RecordCount, sumOf, type TopicView } from '../view.ts';
 import { withoutFirst } from './forecast.ts';
 
 export interface GroupLoss {
@@ -31,6 +31,10 @@ export interface ChangeReport {
   readonly losses: readonly GroupLoss[];
 }
 
+interface Effect extends Pick<ChangeReport, 'losses' | 'freedBytes' | 'freedRemoteBytes' | 'savedBytes'> {
+  readonly counting: Promise<(RecordCount | undefined)[]>;
+}
+
 /** How many segments go from the front of the whole log, and of its local part. */
 function dueCounts(log: LogSummary, config: LogConfig, nowMs: number): { whole: number; local: number } {
   const countOf = (verdicts: RetentionVerdict[]): number => verdicts.filter(({ action }) => action === 'delete').length;
@@ -48,31 +52,31 @@ export async function reportChange(
   { config, nowMs, waitMs }: { config: LogConfig; nowMs: number; waitMs: number },
 ): Promise<Omit<ChangeReport, 'settings'>> {
   const commitsFor = indexCommits(await source.readCommits());
-  const effects = await Promise.all(
-    topic.partitions.map(async (view) => {
-      const { log, partition } = view;
-      const whole = acrossTiers(log);
-      const [before, after] = [dueCounts(log, view.config, nowMs), dueCounts(log, config, nowMs)];
-      // Turning tiering off, where the broker allows it, deletes what the store holds.
-      const dropsRemote = view.config.tiering !== undefined && !config.tiering;
-      const deletedCount = Math.max(after.whole, dropsRemote ? remoteOnlyCount(log) : 0);
-      const startAfter = (count: number): number => withoutFirst(whole, count, nowMs).logStartOffset;
-      const [fromOffset, toOffset] = [startAfter(before.whole), startAfter(deletedCount)];
-      const losses = commitsFor(view).flatMap(({ group, offset }): GroupLoss[] => {
-        const unreadRecords = toOffset - Math.max(offset, fromOffset);
-        return unreadRecords > 0 ? [{ group, partition, unreadRecords }] : [];
-      });
-      const remote = (log.remote?.segments ?? []).filter(({ endOffset }) => endOffset > fromOffset);
-      return {
-        losses,
-        freedBytes: bytesOf(log.segments.slice(before.local, after.local)),
-        freedRemoteBytes: bytesOf(remote.filter(({ endOffset }) => dropsRemote || endOffset <= toOffset)),
-        savedBytes: bytesOf(whole.segments.slice(deletedCount, before.whole)),
-        counts: await countAcrossTiers(source, view, whole.segments.slice(before.whole, deletedCount), waitMs),
-      };
-    }),
-  );
-  const counts = effects.flatMap((effect) => effect.counts);
+  const effects: Effect[] = [];
+  for (const view of topic.partitions) {
+    const { log, partition } = view;
+    const whole = acrossTiers(log);
+    const [before, after] = [dueCounts(log, view.config, nowMs), dueCounts(log, config, nowMs)];
+    // Turning tiering off, where the broker allows it, deletes what the store holds.
+    const dropsRemote = view.config.tiering !== undefined && !config.tiering;
+    const deletedCount = Math.max(after.whole, dropsRemote ? remoteOnlyCount(log) : 0);
+    const startAfter = (count: number): number => withoutFirst(whole, count, nowMs).logStartOffset;
+    const [fromOffset, toOffset] = [startAfter(before.whole), startAfter(deletedCount)];
+    const losses = commitsFor(view).flatMap(({ group, offset }): GroupLoss[] => {
+      const unreadRecords = toOffset - Math.max(offset, fromOffset);
+      return unreadRecords > 0 ? [{ group, partition, unreadRecords }] : [];
+    });
+    const remote = (log.remote?.segments ?? []).filter(({ endOffset }) => endOffset > fromOffset);
+    effects.push({
+      losses,
+      freedBytes: bytesOf(log.segments.slice(before.local, after.local)),
+      freedRemoteBytes: bytesOf(remote.filter(({ endOffset }) => dropsRemote || endOffset <= toOffset)),
+      savedBytes: bytesOf(whole.segments.slice(deletedCount, before.whole)),
+      counting: countAcrossTiers(source, view, whole.segments.slice(before.whole, deletedCount), waitMs),
+    });
+    await source.pause(whole.segments.length);
+  }
+  const counts = (await Promise.all(effects.map(({ counting }) => counting))).flat();
   return {
     freedBytes: sumOf(effects, ({ freedBytes }) => freedBytes),
     freedRemoteBytes: sumOf(effects, ({ freedRemoteBytes }) => freedRemoteBytes),
