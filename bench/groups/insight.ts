@@ -16,16 +16,18 @@ const CHECKS = {
   'log.cleaner.backoff.ms': 500,
 };
 const RUN_MS = 50_000;
-const TICK_MS = 20;
+const TICK_MS = 40;
+/** A writer that is held up for longer is not the even one that was planned for. */
+const MAX_STALL_MS = 2000;
 const KEY_BYTES = 8;
 const MANY = 10_000;
 
-const WORKLOAD = { messageBytes: 1000, recordsPerSecond: 2000, batchRecords: 10, partitions: 2 };
-const SEGMENTS = ['segment.bytes=4194304', 'file.delete.delay.ms=1000'];
+const WORKLOAD = { messageBytes: 1000, recordsPerSecond: 500, batchRecords: 10, partitions: 2 };
+const SEGMENTS = ['segment.bytes=1048576', 'file.delete.delay.ms=1000'];
 const PLANS = {
   'retention.ms': { ...WORKLOAD, set: [...SEGMENTS, 'retention.ms=15000'] },
-  'retention.bytes': { ...WORKLOAD, set: [...SEGMENTS, 'retention.ms=-1', 'retention.bytes=12000000'] },
-  compaction: { ...WORKLOAD, keys: 12_000, set: [...SEGMENTS, 'cleanup.policy=compact'] },
+  'retention.bytes': { ...WORKLOAD, set: [...SEGMENTS, 'retention.ms=-1', 'retention.bytes=3000000'] },
+  compaction: { ...WORKLOAD, keys: 3000, set: [...SEGMENTS, 'cleanup.policy=compact'] },
 };
 
 /** As `du` counts it, so Kafka's sparse indexes take only what they use. */
@@ -48,6 +50,8 @@ async function peakOf(broker: BrokerProcess, topic: string, keys: number): Promi
       sent.push(broker.append(topic, buildBatch(records, {}), batches % partitions));
     }
     await Promise.all(sent);
+    const lateMs = Date.now() - startMs - (1000 * batches * batchRecords) / recordsPerSecond;
+    assert(lateMs < MAX_STALL_MS, `The writes fell ${Math.round(lateMs)} ms behind. The machine is too busy.`);
     peakBytes = Math.max(
       peakBytes,
       folders.reduce((sum, folder) => sum + diskBytesOf(folder), 0),
