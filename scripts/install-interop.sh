@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what `npm run test:interop` and `npm run bench` need: Java, Maven, kcat, Apache Kafka, the JMX
-# exporter, promtool and the Spring Boot example. A step whose inputs have not changed is skipped.
+# exporter, promtool, etcd and the Spring Boot example. A step whose inputs have not changed is skipped.
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -20,6 +20,11 @@ install_programs() {
   has mvn || missing+=(maven)
   has kcat || missing+=(kcat)
   python3 -m pip --version >/dev/null 2>&1 || missing+=(python3-pip)
+  # The cluster's fault test cuts links with these, and says so where it cannot.
+  if has apt-get; then
+    has nft || [ -x /usr/sbin/nft ] || missing+=(nftables)
+    has ip || missing+=(iproute2)
+  fi
   [ ${#missing[@]} -gt 0 ] || return 0
   if ! has apt-get; then
     echo "Missing: ${missing[*]}. Install a JDK (17 or later), Maven, kcat and Python 3 with pip, then run this again." >&2
@@ -117,6 +122,11 @@ from_conda() {
   rm -r "$3/env"
 }
 
+fetch_etcd() {
+  from_conda etcd etcd "$1"
+  from_conda etcdctl etcd "$1"
+}
+
 fetch_minio() { from_conda minio minio-server "$1"; }
 
 fetch_hdfs() {
@@ -125,6 +135,7 @@ fetch_hdfs() {
 }
 
 install_programs
+build etcd fetch_etcd /dev/null
 build minio fetch_minio /dev/null
 build hdfs fetch_hdfs test/interop/hdfs
 build jest fetch_jest examples/jest/package.json

@@ -8,9 +8,10 @@ const CACHE = join(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'kla
 /** A JVM that starts soon and stays small, at some cost in its top speed. */
 export const QUICK_JVM = ['-Xmx400M', '-XX:+UseSerialGC', '-XX:TieredStopAtLevel=1', '-XX:-UsePerfData'];
 
-export function installed(
-  name: 'kafka' | 'launchers' | 'spring-boot' | 'jmx-exporter' | 'promtool' | 'jest' | 'pytest' | 'minio' | 'hdfs',
-): string {
+type Installed =
+  'kafka' | 'launchers' | 'spring-boot' | 'jmx-exporter' | 'promtool' | 'jest' | 'pytest' | 'minio' | 'hdfs' | 'etcd';
+
+export function installed(name: Installed): string {
   const folder = join(CACHE, name);
   if (!existsSync(folder)) throw new Error(`${folder} is missing. Run scripts/install-interop.sh.`);
   return folder;
