@@ -50,6 +50,12 @@ export class AccessImage {
     }
   }
 
+  clear(): void {
+    for (const map of [this.#acls, this.#users, this.#quotas]) map.clear();
+    this.aclsVersion++;
+    this.quotasVersion++;
+  }
+
   *records(): Generator<MetadataRecord> {
     yield* this.#acls.values();
     for (const credentials of this.#users.values()) yield* credentials.values();

@@ -1,6 +1,7 @@
 import { messageOf } from '../platform/errors.ts';
 import type { Logger } from '../platform/logger.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
+import type { Cluster } from './cluster.ts';
 import { ResourceType } from './config-records.ts';
 import type { MetadataImage } from './image.ts';
 import type { Journal } from './journal.ts';
@@ -12,9 +13,11 @@ export interface Decision<T> {
 }
 
 export interface MetadataChange {
-  /** Created, grown, deleted or reconfigured. */
+  /** Created, grown, deleted or reconfigured, or a partition has another leader, ISR or replicas. */
   topicNames: ReadonlySet<string>;
   brokerConfigs: boolean;
+  /** A broker has registered, or has been fenced or unfenced. */
+  brokers?: boolean;
 }
 
 type Listener = (change: MetadataChange) => Promise<void>;
@@ -25,6 +28,8 @@ const PRODUCER_IDS_PER_BLOCK = 1000;
 /** Runs changes one at a time: decide, store, apply, tell the listeners, answer. */
 export class Controller {
   readonly image: MetadataImage;
+  /** Undefined on a single node. */
+  cluster: Cluster | undefined;
   readonly #journal: Journal;
   readonly #nodeId: number;
   readonly #logger: Logger;

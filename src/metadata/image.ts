@@ -1,5 +1,6 @@
 import type { Uuid } from '../platform/uuid.ts';
 import { AccessImage } from './access.ts';
+import { type BrokerImage, brokerOf, brokerRecord } from './brokers.ts';
 import { carriedEntry } from './carried.ts';
 import { configRecord, ResourceType } from './config-records.ts';
 import { changedPartition, type PartitionImage, partitionOf, partitionRecord } from './partition.ts';
@@ -25,12 +26,15 @@ export class MetadataImage {
   readonly #settings = new Map<number, Map<string, Settings>>();
   readonly #features = new Map<string, number>();
   readonly #carried = new Map<string, MetadataRecord>();
+  readonly #brokers = new Map<number, BrokerImage>();
   #producerIds: RecordOf<'ProducerIds'> | undefined;
 
   readonly access = new AccessImage();
   readonly topics: ReadonlyMap<string, TopicImage> = this.#topics;
   readonly topicsById: ReadonlyMap<Uuid, TopicImage> = this.#topicsById;
   readonly features: ReadonlyMap<string, number> = this.#features;
+  /** Empty on a single node. */
+  readonly brokers: ReadonlyMap<number, BrokerImage> = this.#brokers;
 
   /** The level of `metadata.version`, or 0 before one is set. */
   get level(): number {
@@ -84,14 +88,28 @@ export class MetadataImage {
       case 'ProducerIds':
         this.#producerIds = record;
         break;
+      case 'RegisterBroker':
+        this.#brokers.set(record.brokerId, brokerOf(record));
+        break;
+      case 'UnregisterBroker':
+        this.#brokers.delete(record.brokerId);
+        break;
       default: {
         this.access.apply(record);
-        // What is not carried describes a running Kafka, which makes it anew: registrations, fencing, no-ops.
+        // What is not carried describes a running Kafka, which makes it anew: controllers, fencing, no-ops.
         const entry = carriedEntry(record);
         if (entry?.removes) this.#carried.delete(entry.key);
         else if (entry) this.#carried.set(entry.key, record);
       }
     }
+  }
+
+  /** For a broker that has missed changes, and begins again from a snapshot. */
+  clear(): void {
+    const maps = [this.#topics, this.#topicsById, this.#settings, this.#features, this.#carried, this.#brokers];
+    for (const map of maps) map.clear();
+    this.#producerIds = undefined;
+    this.access.clear();
   }
 
   /** Kafka's snapshots can hold the settings of a deleted topic, which a new topic of that name must not inherit. */
@@ -115,6 +133,7 @@ export class MetadataImage {
     for (const [name, featureLevel] of this.#features) {
       if (name !== LEVEL_FEATURE) yield { type: 'FeatureLevel', name, featureLevel };
     }
+    for (const broker of this.#brokers.values()) yield brokerRecord(broker);
     for (const { name, id, partitions } of this.#topics.values()) {
       yield { type: 'Topic', name, topicId: id };
       for (const [index, partition] of partitions.entries()) yield partitionRecord(id, index, partition);

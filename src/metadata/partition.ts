@@ -9,27 +9,60 @@ export interface PartitionImage {
   readonly isr: readonly number[];
   /** One for each replica. A hint only: it is the zero id in metadata from before Kafka 3.7. */
   readonly directories: readonly Uuid[];
+  /** While it is being reassigned, `replicas` has both of these. Like the lists below, each is undefined if empty. */
+  readonly adding?: Ids;
+  readonly removing?: Ids;
+  /** Left the ISR when that fell below `min.insync.replicas`, which stops the high watermark: they lack nothing. */
+  readonly eligible?: Ids;
+  /** Were in sync or eligible until they stopped uncleanly, so each may have lost the end of its log. */
+  readonly lastKnown?: Ids;
 }
+
+type Ids = readonly number[] | undefined;
 
 const LEADER_UNCHANGED = -2;
 
 export function partitionOf(record: RecordOf<'Partition'>): PartitionImage {
   const { leader, leaderEpoch, partitionEpoch, replicas, isr } = record;
-  return { leader, leaderEpoch, partitionEpoch, replicas, isr, directories: oneEach(replicas, record.directories) };
+  return {
+    leader,
+    leaderEpoch,
+    partitionEpoch,
+    replicas,
+    isr,
+    directories: oneEach(replicas, record.directories),
+    adding: unlessEmpty(record.addingReplicas),
+    removing: unlessEmpty(record.removingReplicas),
+    eligible: outside(isr, record.eligibleLeaderReplicas),
+    lastKnown: outside(isr, record.lastKnownElr),
+  };
 }
 
 /** A change carries no epochs: it raises the partition's, and the leader's if it names a leader, even the same one. */
 export function changedPartition(before: PartitionImage, change: RecordOf<'PartitionChange'>): PartitionImage {
   const namesLeader = change.leader !== LEADER_UNCHANGED;
   const replicas = change.replicas ?? before.replicas;
+  const isr = change.isr ?? before.isr;
   return {
     leader: namesLeader ? change.leader : before.leader,
     leaderEpoch: before.leaderEpoch + (namesLeader ? 1 : 0),
     partitionEpoch: before.partitionEpoch + 1,
     replicas,
-    isr: change.isr ?? before.isr,
+    isr,
     directories: oneEach(replicas, change.directories ?? before.directories),
+    adding: unlessEmpty(change.addingReplicas ?? before.adding),
+    removing: unlessEmpty(change.removingReplicas ?? before.removing),
+    eligible: outside(isr, change.eligibleLeaderReplicas ?? before.eligible),
+    lastKnown: outside(isr, change.lastKnownElr ?? before.lastKnown),
   };
+}
+
+function unlessEmpty(ids: Ids): Ids {
+  return ids?.length ? ids : undefined;
+}
+
+function outside(isr: readonly number[], ids: Ids | null): Ids {
+  return unlessEmpty(ids?.filter((id) => !isr.includes(id)));
 }
 
 function oneEach(replicas: readonly number[], directories: readonly Uuid[]): Uuid[] {
@@ -43,15 +76,15 @@ export function partitionRecord(topicId: Uuid, partitionId: number, partition: P
     topicId,
     replicas: [...partition.replicas],
     isr: [...partition.isr],
-    removingReplicas: [],
-    addingReplicas: [],
+    removingReplicas: [...(partition.removing ?? [])],
+    addingReplicas: [...(partition.adding ?? [])],
     leader: partition.leader,
     leaderRecoveryState: 0,
     leaderEpoch: partition.leaderEpoch,
     partitionEpoch: partition.partitionEpoch,
     directories: [...partition.directories],
-    eligibleLeaderReplicas: null,
-    lastKnownElr: null,
+    eligibleLeaderReplicas: partition.eligible ? [...partition.eligible] : null,
+    lastKnownElr: partition.lastKnown ? [...partition.lastKnown] : null,
   };
 }
 

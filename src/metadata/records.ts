@@ -46,7 +46,9 @@ export function encodeRecords(records: readonly MetadataRecord[], level: number)
   const writer = new Writer();
   return records.map((record) => {
     const layout: RecordLayout = METADATA_RECORDS[record.type];
-    const version = record.type === 'Partition' || record.type === 'PartitionChange' ? partitionVersion : 0;
+    const isPartition = record.type === 'Partition' || record.type === 'PartitionChange';
+    // Only etcd gets registrations.
+    const version = isPartition ? partitionVersion : record.type === 'RegisterBroker' ? layout.maxVersion : 0;
     writer.reset();
     for (const number of [FRAME_VERSION, layout.key, version]) writer.uvarint(number);
     encode(layout, version, record, writer);

@@ -70,9 +70,10 @@ export class Replay {
   }
 
   #apply(record: MetadataRecord): void {
+    // Kafka's registrations stay out of the image, whose brokers are those of a cluster on etcd.
     if (record.type === 'RegisterBroker') this.brokerIds.add(record.brokerId);
-    if (record.type === 'UnregisterBroker') this.brokerIds.delete(record.brokerId);
-    if (record.type === 'RegisterController') this.controllerIds.add(record.controllerId);
-    this.image.apply(record);
+    else if (record.type === 'UnregisterBroker') this.brokerIds.delete(record.brokerId);
+    else if (record.type === 'RegisterController') this.controllerIds.add(record.controllerId);
+    else this.image.apply(record);
   }
 }
