@@ -19,6 +19,8 @@ export interface BrokerOptions {
   settings?: Settings;
   /** A log directory that the caller owns. By default there is a new one, which `close` removes. */
   directory?: string;
+  /** The address of the plaintext listener, if not loopback's usual one. */
+  host?: string;
   /** After the plaintext one, each as `NAME://host:port`. */
   moreListeners?: readonly string[];
   env?: Record<string, string>;
@@ -32,6 +34,7 @@ export abstract class BrokerProcess extends BrokerRequests {
   /** For whatever a test wants to keep beside the broker. `close` removes it. */
   readonly scratch = temporaryFolder();
   readonly directory: string;
+  readonly host: string;
   /** Klamm's changes at each start. */
   port = 0;
   /** The connection that the everyday requests use. Each start opens a new one. */
@@ -45,6 +48,7 @@ export abstract class BrokerProcess extends BrokerRequests {
     super();
     this.#options = options;
     this.#settings = options.settings ?? {};
+    this.host = options.host ?? HOST;
     this.directory = options.directory ?? join(this.scratch, 'data');
   }
 
@@ -57,7 +61,7 @@ export abstract class BrokerProcess extends BrokerRequests {
   protected abstract findPort(): number | undefined;
 
   get address() {
-    return `${HOST}:${this.port}`;
+    return `${this.host}:${this.port}`;
   }
 
   get pid() {
@@ -103,7 +107,7 @@ export abstract class BrokerProcess extends BrokerRequests {
 
   /** One more connection, which is closed when the broker stops. */
   async connect() {
-    const client = await connect({ host: HOST, port: this.port });
+    const client = await connect({ host: this.host, port: this.port });
     this.#connections.push(client);
     return client;
   }
@@ -114,6 +118,15 @@ export abstract class BrokerProcess extends BrokerRequests {
     this.#run?.child.kill(signal);
     await until(`${this.kind} to stop`, () => !this.isRunning, { timeoutMs: STOP_TIMEOUT_MS, everyMs: 5 });
     return this.#run?.child.exitCode;
+  }
+
+  /** Its connections stay open and go unanswered. */
+  pause() {
+    this.#run?.child.kill('SIGSTOP');
+  }
+
+  resume() {
+    this.#run?.child.kill('SIGCONT');
   }
 
   async kill() {
@@ -148,22 +161,26 @@ export interface KlammOptions extends BrokerOptions {
   portable?: boolean;
   /** A properties file. */
   file?: string;
+  /** In place of the built `bin/klamm.js`. */
+  program?: string;
 }
 
-class KlammProcess extends BrokerProcess {
+export class KlammProcess extends BrokerProcess {
   readonly kind = 'klamm';
   #file: string[];
+  #program: string;
 
-  constructor({ portable, file, ...options }: KlammOptions) {
+  constructor({ portable, file, program = KLAMM, ...options }: KlammOptions) {
     super({ ...options, env: { ...(portable ? { KLAMM_PORTABLE: '1' } : {}), ...options.env } });
     this.#file = file ? [file] : [];
+    this.#program = program;
   }
 
   protected async command(settings: Settings) {
-    const ports = { listeners: this.listenersAfter(`PLAINTEXT://${HOST}:0`), 'klamm.http.listener': `${HOST}:0` };
+    const ports = { listeners: this.listenersAfter(`PLAINTEXT://${this.host}:0`), 'klamm.http.listener': `${HOST}:0` };
     const all = { 'log.dirs': this.directory, ...ports, ...settings };
     const overrides = Object.entries(all).flatMap(([key, value]) => ['--override', `${key}=${value}`]);
-    return [process.execPath, KLAMM, 'start', ...this.#file, ...overrides];
+    return [process.execPath, this.#program, 'start', ...this.#file, ...overrides];
   }
 
   protected findPort() {

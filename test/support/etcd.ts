@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { HOST } from './broker-process.ts';
 import { issue } from './certificates.ts';
 import { installed } from './kafka-install.ts';
-import { claimPorts } from './kafka-process.ts';
+import { claimPorts, type Ports } from './kafka-process.ts';
 import { removeFolder, spawnChild, temporaryFolder } from './leftovers.ts';
 import { outputOf, runCommand } from './run-command.ts';
 import { until } from './until.ts';
@@ -32,11 +32,11 @@ export class Etcd {
   /** A URL, which stays the same across restarts. */
   readonly endpoint: string;
   #options: EtcdOptions;
-  #ports: Awaited<ReturnType<typeof claimPorts>>;
+  #ports: Ports;
   #child: ChildProcess | undefined;
   #rootLogin: string[] = [];
 
-  constructor(options: EtcdOptions, ports: Awaited<ReturnType<typeof claimPorts>>) {
+  constructor(options: EtcdOptions, ports: Ports) {
     this.#options = options;
     this.#ports = ports;
     this.endpoint = `${options.tls ? 'https' : 'http'}://${options.host ?? HOST}:${ports.broker}`;

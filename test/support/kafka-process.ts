@@ -46,28 +46,34 @@ export async function claimPorts() {
   throw new Error(`No three ports in a row are free from ${FIRST_PORT} on`);
 }
 
+export type Ports = Awaited<ReturnType<typeof claimPorts>>;
+
 export interface KafkaOptions extends BrokerOptions {
   jvmFlags?: readonly string[];
+  /** For a node of a cluster, whose settings name its `controller.quorum.voters`. */
+  ports?: Ports;
 }
 
-class KafkaProcess extends BrokerProcess {
+export class KafkaProcess extends BrokerProcess {
   readonly kind = 'kafka';
   #jvmFlags: readonly string[];
-  #ports: Awaited<ReturnType<typeof claimPorts>> | undefined;
+  #ports: Ports | undefined;
 
-  constructor({ jvmFlags = QUICK_JVM, ...options }: KafkaOptions) {
+  constructor({ jvmFlags = QUICK_JVM, ports, ...options }: KafkaOptions) {
     super(options);
+    this.#ports = ports;
     this.#jvmFlags = jvmFlags;
   }
 
   protected async command(settings: Settings) {
     this.#ports ??= await claimPorts();
     const controller = `${HOST}:${this.#ports.controller}`;
+    const isAlone = !('controller.quorum.voters' in settings);
     const all = {
       ...SINGLE_NODE,
       'log.dirs': this.directory,
       listeners: this.listenersAfter(`PLAINTEXT://${HOST}:${this.#ports.broker},CONTROLLER://${controller}`),
-      'controller.quorum.bootstrap.servers': controller,
+      ...(isAlone && { 'controller.quorum.bootstrap.servers': controller }),
       ...settings,
     };
     const file = join(this.scratch, 'server.properties');
@@ -77,7 +83,8 @@ class KafkaProcess extends BrokerProcess {
     );
     const isFormatted = existsSync(join(`${all['log.dirs']}`.split(',')[0], 'meta.properties'));
     if (isFormatted) return javaCommand(this.#jvmFlags, 'kafka.Kafka', file);
-    return javaCommand(this.#jvmFlags, 'FormatAndStart', file, 'format', '-c', file, '-t', CLUSTER_ID, '--standalone');
+    const format = ['format', '-c', file, '-t', CLUSTER_ID, ...(isAlone ? ['--standalone'] : [])];
+    return javaCommand(this.#jvmFlags, 'FormatAndStart', file, ...format);
   }
 
   protected findPort() {
