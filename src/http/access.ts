@@ -88,3 +88,13 @@ export function authorizeTopics({ needs }: Route, rights: Rights | undefined, to
 export function mayReportOn(rights: Rights | undefined, topic: string): boolean {
   return !rights || ON_TOPIC.describe.every((operation) => rights.has(operation, 'Topic', topic));
 }
+
+/** For what shows more than a report does: a topic's records, or the broker's settings. */
+export function authorizeAlso(rights: Rights | undefined, wanted: { readTopic: string } | 'broker-settings'): void {
+  if (!rights) return;
+  if (wanted === 'broker-settings') {
+    if (!rights.allows('DescribeConfigs', 'Cluster')) throw denial(rights, 'DescribeConfigs', 'the cluster');
+  } else if (!rights.allows('Read', 'Topic', wanted.readTopic)) {
+    throw denial(rights, 'Read', `the topic ${wanted.readTopic}`);
+  }
+}

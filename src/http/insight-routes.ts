@@ -1,7 +1,7 @@
 // The reports of `klamm explain`, `doctor`, `plan` and `compact`. `docs/explain.md` lists their arguments.
 
 import type { NodeSource } from '../insight/view.ts';
-import { KlammError } from '../platform/errors.ts';
+import { badArgument, positive, topicIn, whole } from './arguments.ts';
 import type { HttpCall, Route } from './route.ts';
 import { visibleTo } from './visible-source.ts';
 
@@ -10,29 +10,6 @@ const DEFAULT_SEGMENTS_LIMIT = 200;
 /** Short enough for a page to be drawn within a second. Counting goes on, and the next answer has more. */
 const DEFAULT_WAIT_MS = 400;
 const MAX_WAIT_MS = 30_000;
-
-function badArgument(name: string, need: string): KlammError {
-  return new KlammError('KLAMM_BAD_USAGE', `The argument ${name} must be ${need}.`);
-}
-
-function whole(query: URLSearchParams, name: string, min = 0): number | undefined {
-  const text = query.get(name);
-  if (text === null) return undefined;
-  if (/^\d{1,15}$/.test(text) && Number(text) >= min) return Number(text);
-  throw badArgument(name, `a whole number from ${min} on`);
-}
-
-function positive(query: URLSearchParams, name: string): number | undefined {
-  const text = query.get(name);
-  if (text === null) return undefined;
-  if (Number(text) > 0 && Number(text) <= Number.MAX_SAFE_INTEGER) return Number(text);
-  throw badArgument(name, 'a number above 0');
-}
-
-function topicIn(topic: unknown): string {
-  if (typeof topic === 'string' && topic !== '') return topic;
-  throw badArgument('topic', "a topic's name");
-}
 
 function report(path: string, make: (source: NodeSource, query: HttpCall['query']) => Promise<unknown>): Route {
   return {

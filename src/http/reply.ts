@@ -3,7 +3,21 @@ import type { ServerResponse } from 'node:http';
 import type { Clock } from '../platform/clock.ts';
 import { Content } from './route.ts';
 
-const HEADERS = { 'cache-control': 'no-store', 'x-content-type-options': 'nosniff', 'x-frame-options': 'DENY' };
+/** A page runs only the console's own files, calls only its own origin, and cannot turn text into markup. */
+const POLICY = [
+  "default-src 'none'",
+  ...['script', 'style', 'img', 'connect'].map((kind) => `${kind}-src 'self'`),
+  ...['base-uri', 'form-action', 'frame-ancestors', 'trusted-types'].map((directive) => `${directive} 'none'`),
+  "require-trusted-types-for 'script'",
+];
+const HEADERS = {
+  'cache-control': 'no-store',
+  'content-security-policy': POLICY.join('; '),
+  'cross-origin-resource-policy': 'same-origin',
+  'referrer-policy': 'same-origin',
+  'x-content-type-options': 'nosniff',
+  'x-frame-options': 'DENY',
+};
 
 function asJson(value: unknown): Content {
   const text = JSON.stringify(value ?? {}, (_key, item) => (typeof item === 'bigint' ? String(item) : item));

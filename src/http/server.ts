@@ -24,13 +24,17 @@ export interface Site {
   state(): BrokerContext | 'starting' | 'stopping';
 }
 
-function findRoute(routes: readonly Route[], method: string, path: string): Route {
+export function findRoute<R extends Pick<Route, 'method' | 'path'>>(
+  routes: readonly R[],
+  method: string,
+  path: string,
+): R {
   const candidates = routes.filter((route) => route.path === path);
   const route = candidates.find((each) => each.method === (method === 'HEAD' ? 'GET' : method));
   if (route) return route;
   const allow = candidates.map((each) => each.method).join(', ');
   if (allow) throw new HttpError(405, 'KLAMM_BAD_METHOD', `${path} takes ${allow}, not ${method}.`, { allow });
-  throw new HttpError(404, 'KLAMM_NO_SUCH_ROUTE', `Nothing is served at ${path}. Try /metrics, /health or /ready.`);
+  throw new HttpError(404, 'KLAMM_NO_SUCH_ROUTE', `Nothing is served at ${path}. Try /, /metrics, /health or /ready.`);
 }
 
 /** By the connection, where its certificate names one. */
@@ -64,16 +68,25 @@ async function answer(site: Site, request: IncomingMessage, signal: AbortSignal,
   return route.answer({ broker: serving(), rights, query, body, signal });
 }
 
-function refusalFor(error: unknown, { logger }: Machine): HttpError {
+function refusalFor(error: unknown, { logger }: Pick<Machine, 'logger'>): HttpError {
   if (error instanceof HttpError) return error;
   if (error instanceof KlammError) return new HttpError(400, error.code, error.message);
   logger.error(`An HTTP request failed: ${messageOf(error)}`, { stack: error instanceof Error ? error.stack : '' });
   return new HttpError(500, 'KLAMM_INTERNAL', "The request failed. The broker's log has the cause.");
 }
 
-/** Returns what serves one accepted socket. */
-export function createHttpServer(site: Site): (socket: Accepted, user: string | undefined) => void {
-  const { clock } = site.machine;
+type ServeSocket = (socket: Accepted, user?: string) => void;
+
+export function createHttpServer(site: Site): ServeSocket {
+  return serveAnswers(site.machine, (...call) => answer(site, ...call));
+}
+
+/** `answerTo` calls `onRead` once it has the whole request, after which it may take its time. */
+export function serveAnswers(
+  machine: Pick<Machine, 'clock' | 'logger'>,
+  answerTo: (request: IncomingMessage, signal: AbortSignal, onRead: () => void) => Promise<unknown>,
+): ServeSocket {
+  const { clock } = machine;
   const deadlines = new WeakMap<Accepted, Timer>();
   const stopWaiting = (socket: Accepted): void => deadlines.get(socket)?.cancel();
   const wait = (socket: Accepted): void => {
@@ -90,12 +103,12 @@ export function createHttpServer(site: Site): (socket: Accepted, user: string | 
     const sending = { clock, signal: caller.signal };
     response.once('close', () => caller.abort()).once('finish', () => wait(socket));
     try {
-      const result = await answer(site, request, caller.signal, () => stopWaiting(socket));
+      const result = await answerTo(request, caller.signal, () => stopWaiting(socket));
       wait(socket);
       await reply(response, result, sending);
     } catch (error) {
       if (socket.destroyed) return;
-      const { status, code, message, headers } = refusalFor(error, site.machine);
+      const { status, code, message, headers } = refusalFor(error, machine);
       if (response.headersSent) return void socket.destroy();
       wait(socket);
       response.statusCode = status;

@@ -17,8 +17,15 @@ const SEGMENTS_PER_TURN = 1000;
 
 const counters = new WeakMap<BrokerContext, RecordCounter>();
 
+export interface SourceOptions {
+  /** Topics seem to have no other partition, so that a look at one costs the same in a topic of thousands. */
+  readonly onlyPartition?: number | undefined;
+  readonly segmentsPerTurn?: number;
+}
+
 /** A running broker, as reports see it. Make one for each report: it lists the topics when it is made. */
-export function brokerSource(broker: BrokerContext): NodeSource {
+export function brokerSource(broker: BrokerContext, options: SourceOptions = {}): NodeSource {
+  const { onlyPartition, segmentsPerTurn = SEGMENTS_PER_TURN } = options;
   const { machine, replicas } = broker;
   const counter = counters.get(broker) ?? new RecordCounter();
   counters.set(broker, counter);
@@ -29,7 +36,7 @@ export function brokerSource(broker: BrokerContext): NodeSource {
   let segmentsThisTurn = 0;
   const pause = async (segmentCount: number): Promise<void> => {
     segmentsThisTurn += segmentCount;
-    if (segmentsThisTurn < SEGMENTS_PER_TURN) return;
+    if (segmentsThisTurn < segmentsPerTurn) return;
     segmentsThisTurn = 0;
     await machine.clock.nextTurn();
   };
@@ -38,6 +45,7 @@ export function brokerSource(broker: BrokerContext): NodeSource {
     if (!hosted) return undefined;
     const [partitions, offline]: [PartitionView[], OfflinePartition[]] = [[], []];
     for (const [partition, { stored }] of hosted.partitions.entries()) {
+      if (partition !== (onlyPartition ?? partition)) continue;
       try {
         if (!stored) throw new Error("Its log could not be made. The broker's log says why.");
         const view = await whenReady(() => viewPartition(stored));

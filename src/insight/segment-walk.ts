@@ -92,6 +92,15 @@ export const countJob: Job<readonly CountOrder[], undefined, RecordCount> = {
   },
 };
 
+/** Where a walk to `offset` may begin, by the segment's index. */
+export function positionBefore(disk: Disk, segment: Pick<Stretch, 'folder' | 'baseOffset'>, offset: number): number {
+  const index = new Entries(OFFSET_INDEX, readFile(disk, pathOf(segment.folder, segment.baseOffset, '.index')));
+  // Kafka pads an active index with zeros.
+  while (index.count > 0 && index.valueAt(index.count - 1) <= 0) index.count--;
+  const slot = floorSlot(index, offset - segment.baseOffset);
+  return slot < 0 ? 0 : Math.max(0, index.valueAt(slot));
+}
+
 interface TimestampQuery extends Omit<Stretch, 'fromPosition'> {
   readonly offset: number;
 }
@@ -100,11 +109,7 @@ interface TimestampQuery extends Omit<Stretch, 'fromPosition'> {
 export const timestampJob: Job<TimestampQuery, number | undefined> = {
   name: 'timestamp',
   *run({ offset, ...segment }, { disk }) {
-    const index = new Entries(OFFSET_INDEX, readFile(disk, pathOf(segment.folder, segment.baseOffset, '.index')));
-    // Kafka pads an active index with zeros.
-    while (index.count > 0 && index.valueAt(index.count - 1) <= 0) index.count--;
-    const slot = floorSlot(index, offset - segment.baseOffset);
-    const fromPosition = slot < 0 ? 0 : Math.max(0, index.valueAt(slot));
+    const fromPosition = positionBefore(disk, segment, offset);
     let timestamp: number | undefined;
     yield* walkBatches(disk, { ...segment, fromPosition }, (header) => {
       const hasRecords = header.recordCount > 0 && !(header.attributes & Attribute.control);

@@ -24,7 +24,7 @@ export interface SettingReport {
   readonly givenAs: string;
 }
 
-function meaningOf(name: string, value: Value): string {
+export function meaningOf(name: string, value: Value): string {
   if (!/\.(ms|bytes)$/.test(name)) return printValue(value) || 'empty';
   const amount = toNumber(value);
   if (amount === -2) return `as ${name.replace('local.', '')}`;

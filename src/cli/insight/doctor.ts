@@ -1,5 +1,6 @@
 import { type DoctorReport, examine } from '../../insight/doctor/examine.ts';
 import type { Finding } from '../../insight/doctor/finding.ts';
+import { quoted } from '../../insight/sentences.ts';
 import { sumOf } from '../../insight/view.ts';
 import { counted } from '../../insight/words.ts';
 import type { TargetFlags } from '../definitions/insight.ts';
@@ -10,9 +11,6 @@ import { openTarget } from './target.ts';
 const FOUND_EXIT_CODE = 2;
 const DEFAULT_SERVER = 'localhost:9092';
 const ADDRESS_CAVEAT = `The fixes speak to ${DEFAULT_SERVER}. If this directory's broker is elsewhere, give them its --bootstrap-server.`;
-
-/** A group's name may hold anything, and the line is meant to be pasted into a shell. */
-const quoted = (word: string): string => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
 
 /** Makes a command reach the broker that the doctor was asked about. Client properties may be secret, and stay out. */
 function addressed(command: readonly string[], { bootstrapServer, commandConfig }: TargetFlags): string[] {

@@ -1,11 +1,10 @@
 import { formatBytes, formatDuration } from '../../config/units.ts';
 import type { ChangeReport } from '../../insight/explain/change.ts';
-import type { CleaningReport } from '../../insight/explain/cleaning.ts';
 import type { SegmentReport } from '../../insight/explain/segments.ts';
 import type { PartitionReport, TopicReport } from '../../insight/explain/topic.ts';
-import type { GroupLag } from '../../insight/lag.ts';
+import { describeChange, describeLag, goesOf, offsetsOf, recordsOf, sizesOf } from '../../insight/sentences.ts';
 import { sumOf } from '../../insight/view.ts';
-import { counted, formatCount, formatMoment, formatShare, listed } from '../../insight/words.ts';
+import { counted, formatCount, formatShare } from '../../insight/words.ts';
 import { type Column, formatTable } from '../table.ts';
 import { indented, paragraphs, settingsTable, wrap } from './prose.ts';
 
@@ -14,41 +13,6 @@ const MAX_RUN = 12;
 const RUN_END_ROWS = 4;
 const MAX_PARTITIONS_IN_FULL = 12;
 const MAX_GROUPS = 10;
-
-const recordsOf = (records: number | null): string =>
-  records === null ? 'records not counted' : counted(records, 'record');
-
-const sizesOf = (localBytes: number, remoteBytes: number | null): string =>
-  remoteBytes === null
-    ? formatBytes(localBytes)
-    : `${formatBytes(localBytes)} local, ${formatBytes(remoteBytes)} remote`;
-
-const offsetsOf = (first: number, end: number): string => (end - first > 1 ? `${first}-${end - 1}` : `${first}`);
-
-const CLEANER_WAITS: Record<CleaningReport['waitsFor'], string> = {
-  nothing: 'as keys change',
-  'its-turn': 'in a later pass',
-  time: 'in a later pass',
-  writes: 'after writes',
-  transaction: 'after the transaction',
-  retry: 'once a pass succeeds',
-  'cleaner-enabled': 'never',
-};
-
-function goesOf(
-  { goesAtMs, goesAfterBytes, cleanedAtMs, isProvisional, state, reason }: SegmentReport,
-  cleaning: CleaningReport | null,
-  nowMs: number,
-): string {
-  const when = (atMs: number): string => (atMs <= nowMs ? 'now' : formatMoment(atMs, nowMs));
-  if (goesAtMs !== null) return when(goesAtMs) + (isProvisional ? ' *' : '');
-  if (cleanedAtMs !== null) return `cleaned ${when(cleanedAtMs)}`;
-  if (reason === 'empty-active-segment') return '-';
-  if (reason === 'not-uploaded') return 'after its upload';
-  if (state === 'clean' && goesAfterBytes === null) return 'as keys change';
-  if (goesAfterBytes !== null) return 'after writes';
-  return cleaning ? CLEANER_WAITS[cleaning.waitsFor] : 'never';
-}
 
 type Row = SegmentReport | readonly SegmentReport[];
 const isRun = (row: Row): row is readonly SegmentReport[] => Array.isArray(row);
@@ -97,17 +61,6 @@ function segmentTable({ segments, cleaning }: PartitionReport, nowMs: number, sh
     ? ['* The cleaner comes first, and may merge it with others or empty it, which changes the date.']
     : [];
   return [...formatTable(columns, showsAll ? segments : foldRuns(segments)), ...star];
-}
-
-function describeLag({ lagRecords, lostRecords, lossAtMs, lossBy, committedOffset }: GroupLag, nowMs: number): string {
-  const lost = lostRecords > 0 ? ` ${counted(lostRecords, 'offset')} went before it read them.` : '';
-  if (lagRecords === 0) return `At offset ${committedOffset}, with nothing left to read.${lost}`;
-  const when =
-    lossAtMs !== null && lossAtMs > nowMs
-      ? `at ${lossBy === 'retention.bytes' ? 'about ' : ''}${formatMoment(lossAtMs, nowMs)}`
-      : 'at the next check';
-  const loss = lossAtMs === null ? '' : ` If it reads no further, it starts to lose records ${when}.`;
-  return `At offset ${committedOffset}, ${formatCount(lagRecords)} behind.${lost}${loss}`;
 }
 
 function partitionText(report: PartitionReport, { topic, nowMs }: TopicReport, showsAll: boolean): string[] {
@@ -165,43 +118,10 @@ function partitionTable({ partitions, nowMs }: TopicReport): string[] {
   ];
 }
 
-function changeText({
-  settings,
-  freedBytes,
-  freedRemoteBytes,
-  deletedSegments,
-  deletedRecords,
-  savedBytes,
-  startsCompacting,
-  losses,
-}: ChangeReport): string[] {
-  const changes = settings.map(({ before, after }) => `${after.name} went from ${before.meaning} to ${after.meaning}`);
-  const deleted =
-    deletedSegments > 0
-      ? `${recordsOf(deletedRecords)} in ${counted(deletedSegments, 'segment')}`
-      : 'copies of what remote storage keeps';
-  const freed = `${sizesOf(freedBytes, freedRemoteBytes || null)} would be freed at the next check: ${deleted}.`;
-  const groups = [...new Set(losses.map(({ group }) => group))].map((group) => {
-    const own = losses.filter((loss) => loss.group === group);
-    const where = `${own.length > 1 ? 'partitions' : 'partition'} ${listed(
-      own.map(({ partition }) => `${partition}`),
-      8,
-    )}`;
-    return `Group ${group} would lose ${counted(
-      sumOf(own, ({ unreadRecords }) => unreadRecords),
-      'unread record',
-    )}, in ${where}.`;
-  });
-  const effects = [
-    deletedSegments + freedBytes > 0 ? freed : 'Nothing more would be deleted at the next check.',
-    ...(savedBytes > 0 ? [`${formatBytes(savedBytes)} that are now due for deletion would stay.`] : []),
-    ...(startsCompacting
-      ? ["The cleaner would drop all but each key's latest record, and all records without a key."]
-      : []),
-    ...(deletedSegments > 0 && groups.length === 0 ? ['No group would lose an unread record.'] : groups),
-  ];
+function changeText(change: ChangeReport): string[] {
+  const { premise, effects } = describeChange(change);
   return [
-    ...wrap(`If ${listed(changes, Infinity)}:`),
+    ...wrap(`${premise}:`),
     ...effects.flatMap((effect) => wrap(effect, '  ')),
     'Nothing has been changed. What follows is as it would be.',
   ];

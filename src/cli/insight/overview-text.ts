@@ -1,17 +1,9 @@
 import { formatBytes, formatDuration } from '../../config/units.ts';
 import type { DirectoryLine, Overview, TopicLine } from '../../insight/explain/overview.ts';
-import { counted, formatCount, formatMoment, formatShare } from '../../insight/words.ts';
+import { keepsOf } from '../../insight/sentences.ts';
+import { counted, formatCount, formatMoment } from '../../insight/words.ts';
 import { type Column, formatTable } from '../table.ts';
 import { paragraphs, wrap } from './prose.ts';
-
-function keepsOf({ compacts, retentionMs, retentionBytes, dirtyRatio }: TopicLine): string {
-  const limits = [
-    ...(compacts ? [`latest by key (${formatShare(dirtyRatio ?? 0)} dirty)`] : []),
-    ...(retentionMs === null ? [] : [formatDuration(retentionMs)]),
-    ...(retentionBytes === null ? [] : [formatBytes(retentionBytes)]),
-  ];
-  return limits.join(', ') || 'for ever';
-}
 
 function directoryText(
   { path, sizeBytes, usableBytes, totalBytes, fillsAtMs, failure }: DirectoryLine,

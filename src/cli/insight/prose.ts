@@ -1,4 +1,5 @@
 // Lays out the sentences and tables of reports.
+import { sourceOf } from '../../insight/sentences.ts';
 import type { SettingReport } from '../../insight/settings.ts';
 import { formatTable } from '../table.ts';
 
@@ -26,19 +27,7 @@ export const paragraphs = (...blocks: (readonly string[])[]): string[] =>
 
 export const notes = (caveats: readonly string[]): string[] => caveats.flatMap((caveat) => wrap(caveat, 'Note: '));
 
-const SOURCES: Record<SettingReport['source'], string> = {
-  proposed: 'proposed',
-  assumed: 'assumed',
-  topic: 'topic',
-  broker: 'broker, dynamic',
-  cluster: 'cluster default, dynamic',
-  file: "broker's settings",
-  default: 'default',
-};
-
 export function settingsTable(settings: readonly SettingReport[]): string[] {
-  const sourceOf = ({ name, source, givenAs }: SettingReport): string =>
-    SOURCES[source] + (givenAs === name || source === 'default' ? '' : ` (${givenAs})`);
   return formatTable(
     [
       { title: 'SETTING', cell: ({ name }) => name },

@@ -131,6 +131,11 @@ export class DirectorySource implements NodeSource {
     }
   }
 
+  /** Undefined where there is no metadata log. */
+  get image(): MetadataImage | undefined {
+    return this.#image;
+  }
+
   nowMs(): number {
     return this.#options.clock.wallMs();
   }

@@ -1,0 +1,68 @@
+// A fetch with no client, for the broker's own readers. It reaches the remote tier too, and counts as no traffic.
+import type { Fetched } from '../client/fetch.ts';
+import { type Isolation, isolationLevelOf } from '../client/offsets.ts';
+import { assert, KlammError } from '../platform/errors.ts';
+import type { FileSlice } from '../platform/file-slice.ts';
+import { ZERO_UUID } from '../platform/uuid.ts';
+import { Fetch } from '../protocol/messages/fetch.ts';
+import type { Call } from './api-handler.ts';
+import type { BrokerContext } from './context.ts';
+import { FetchRead, type FetchRequest } from './fetch-read.ts';
+
+const CALL: Call = {
+  version: Fetch.maxVersion,
+  clientId: null,
+  clientAddress: '',
+  listener: { name: '', host: '', port: 0 },
+};
+const FETCH_BYTES = 1024 * 1024;
+const STORE_POLL_MS = 2;
+const STORE_TIMEOUT_MS = 30_000;
+
+interface OwnFetch {
+  topic: string;
+  partition: number;
+  isolation: Isolation;
+  offset: number;
+  maxBytes?: number;
+}
+
+export async function fetchOwn(
+  broker: BrokerContext,
+  { topic, partition, isolation, offset, maxBytes = FETCH_BYTES }: OwnFetch,
+): Promise<Fetched> {
+  const { clock } = broker.machine;
+  const hosted = broker.replicas.byName.get(topic)?.partitions[partition];
+  if (!hosted) throw new KlammError('KLAMM_UNKNOWN_PARTITION', `This broker has no ${topic}-${partition}.`);
+  const deadlineMs = clock.monotonicMs() + STORE_TIMEOUT_MS;
+  const failures = new Map();
+  for (;;) {
+    // Retention may have passed the offset since the last fetch.
+    const fetchOffset = Math.max(offset, hosted.logFor(-1).earliestOffset);
+    const wanted = {
+      partition,
+      fetchOffset,
+      partitionMaxBytes: maxBytes,
+      currentLeaderEpoch: -1,
+      lastFetchedEpoch: -1,
+    };
+    const topics = [{ topic, topicId: ZERO_UUID, partitions: [wanted] }];
+    const request = { topics, maxBytes, isolationLevel: isolationLevelOf(isolation) } as FetchRequest;
+    const read = new FetchRead(request, CALL, broker, failures);
+    const answer = read.response.responses?.[0]?.partitions?.[0];
+    assert(answer, 'a fetch answers for each partition');
+    if (answer.errorCode || clock.monotonicMs() > deadlineMs) {
+      const message = `${hosted.name} cannot be read at offset ${fetchOffset}. The broker's log has the cause.`;
+      throw new KlammError('KLAMM_READ_FAILED', message);
+    }
+    if (read.coldReads.length > 0) await Promise.all(read.coldReads);
+    else if (read.awaitsStore) await new Promise<void>((resolve) => clock.after(STORE_POLL_MS, resolve));
+    else return { ...answer, records: bytesOf(answer.records as Buffer | FileSlice) } as Fetched;
+  }
+}
+
+function bytesOf(records: Buffer | FileSlice): Buffer {
+  if (Buffer.isBuffer(records)) return records;
+  const bytes = Buffer.allocUnsafe(records.sizeBytes);
+  return bytes.subarray(0, records.file.open().read(bytes, records.position));
+}
