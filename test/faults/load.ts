@@ -1,0 +1,70 @@
+import { closeSync, existsSync, fstatSync, openSync, readFileSync, readSync } from 'node:fs';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { javaCommand, QUICK_JVM } from '../support/kafka-install.ts';
+import { spawnChild } from '../support/leftovers.ts';
+import { until } from '../support/until.ts';
+import { History } from './history.ts';
+
+const SOURCE = fileURLToPath(new URL('Load.java', import.meta.url));
+const PATIENT = { timeoutMs: 120_000, everyMs: 50 };
+const SIGNS_OF_LIFE = ['ack plain-0', 'ack plain-1', 'ack plain-2', 'committed', 'copied'];
+
+/** The JVM of Load.java, which keeps `history` and `clients.log` in a folder. */
+export class Load {
+  readonly history = new History();
+  readonly #folder: string;
+  readonly #child;
+  #readBytes = 0;
+
+  constructor(bootstrapServers: string, folder: string, seed: number) {
+    this.#folder = folder;
+    const output = openSync(join(folder, 'clients.log'), 'w');
+    const command = javaCommand(QUICK_JVM, SOURCE, bootstrapServers, join(folder, 'history'), String(seed));
+    this.#child = spawnChild(command, { stdio: ['pipe', output, output] }).child;
+    closeSync(output);
+  }
+
+  #catchUp() {
+    if (this.#child.exitCode) {
+      throw new Error(`The clients failed:\n${readFileSync(join(this.#folder, 'clients.log'), 'utf8').slice(-3000)}`);
+    }
+    const path = join(this.#folder, 'history');
+    if (!existsSync(path)) return;
+    const file = openSync(path, 'r');
+    const fresh = Buffer.alloc(fstatSync(file).size - this.#readBytes);
+    readSync(file, fresh, 0, fresh.length, this.#readBytes);
+    closeSync(file);
+    const wholeBytes = fresh.lastIndexOf('\n') + 1;
+    for (const line of fresh.toString('utf8', 0, wholeBytes).split('\n').slice(0, -1)) this.history.add(line);
+    this.#readBytes += wholeBytes;
+  }
+
+  /** Resolves once each kind of work has succeeded anew, so that no fault meets an idle cluster. */
+  async untilWorking() {
+    this.#catchUp();
+    const before = new Map(this.history.counts);
+    const stalled = () => SIGNS_OF_LIFE.filter((sign) => this.history.count(sign) <= (before.get(sign) ?? 0));
+    const probe = () => {
+      this.#catchUp();
+      return stalled().length === 0;
+    };
+    await until('the clients to get on', probe, PATIENT).catch((error) => {
+      throw new Error(`${error.message}. There is no new ${stalled().join(', ')}`);
+    });
+  }
+
+  async finish(): Promise<History> {
+    this.#child.stdin?.end('\n');
+    const probe = () => {
+      this.#catchUp();
+      return this.history.count('done');
+    };
+    await until('the clients to finish', probe, PATIENT);
+    return this.history;
+  }
+
+  close() {
+    this.#child.kill('SIGKILL');
+  }
+}

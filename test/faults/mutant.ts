@@ -1,0 +1,3 @@
+export function buildMutant(): string {
+  throw new Error('todo');
+}
