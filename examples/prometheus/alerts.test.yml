@@ -188,3 +188,39 @@ tests:
           - exp_labels: { severity: warning, topic: orders }
             exp_annotations:
               summary: The remote store fails orders, whose segments pile up on the disk. klamm doctor gives the cause.
+
+  - interval: 1m
+    input_series:
+      - { series: kafka_server_replicamanager_underminisrpartitioncount, values: 0x10 2x30 }
+    alert_rule_test:
+      - { alertname: KlammUnderMinIsr, eval_time: 11m }
+      - alertname: KlammUnderMinIsr
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations:
+              summary: 2 partitions have too few replicas in sync, and refuse writes with acks=all. klamm doctor names the brokers.
+
+  - interval: 1m
+    input_series:
+      - { series: kafka_server_replicamanager_underreplicatedpartitions, values: 0x10 5x30 }
+    alert_rule_test:
+      - { alertname: KlammUnderReplicated, eval_time: 20m }
+      - alertname: KlammUnderReplicated
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: 5 partitions have a replica out of sync. klamm doctor names the brokers.
+
+  - interval: 1m
+    input_series:
+      - { series: klamm_etcd_unreachable, values: 0x10 1x30 }
+    alert_rule_test:
+      - { alertname: KlammEtcdUnreachable, eval_time: 11m }
+      - alertname: KlammEtcdUnreachable
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations:
+              summary: This broker cannot reach etcd. If no broker can, leaders go on serving but nothing fails over.

@@ -22,6 +22,27 @@ groups:
         annotations:
           summary: "{{ $value }} partitions are offline. The broker's log gives the cause."
 
+      - alert: KlammUnderMinIsr
+        expr: kafka_server_replicamanager_underminisrpartitioncount > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $value }} partitions have too few replicas in sync, and refuse writes with acks=all. klamm doctor names the brokers."
+
+      - alert: KlammUnderReplicated
+        expr: kafka_server_replicamanager_underreplicatedpartitions > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} partitions have a replica out of sync. klamm doctor names the brokers."
+
+      - alert: KlammEtcdUnreachable
+        expr: klamm_etcd_unreachable > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: This broker cannot reach etcd. If no broker can, leaders go on serving but nothing fails over.
+
       - alert: KlammDiskFull
         expr: klamm_log_directory_full > 0
         labels: { severity: critical }

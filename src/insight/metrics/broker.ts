@@ -1,5 +1,6 @@
 import { metersOf } from '../../broker/meters.ts';
 import { brokerValue } from '../../config/precedence.ts';
+import type { PartitionImage } from '../../metadata/partition.ts';
 import { type Collect, type Family, gauge, kafkaGauge, single } from './family.ts';
 import { overLogs, partitionsIn, type Scrape } from './scrape.ts';
 
@@ -13,6 +14,19 @@ const LATE_AFTER_MS = 300_000;
 const countPartitions = (scrape: Scrape): number => scrape.once(partitionsIn).length;
 const countOffline = (scrape: Scrape): number =>
   scrape.once(partitionsIn).filter(({ partition }) => !partition.stored?.servedLog).length;
+
+const allPartitions = ({ broker }: Scrape): PartitionImage[] =>
+  [...broker.controller.image.topics.values()].flatMap(({ partitions }) => partitions);
+const overCluster = (counts: (partition: PartitionImage) => boolean) => (scrape: Scrape) =>
+  scrape.once(allPartitions).filter(counts).length;
+/** A single node stays the leader of a log that has failed. */
+const countUnserved = (scrape: Scrape): number =>
+  scrape.broker.controller.cluster ? overCluster(({ leader }) => leader < 0)(scrape) : countOffline(scrape);
+
+function countBrokers({ broker: { controller } }: Scrape, fenced: boolean): number {
+  if (!controller.cluster) return Number(!fenced);
+  return [...controller.image.brokers.values()].filter((each) => each.fenced === fenced).length;
+}
 
 function countLate(scrape: Scrape): Promise<number> {
   const { machine, layers } = scrape.broker;
@@ -43,16 +57,22 @@ export const BROKER_FAMILIES: readonly Family[] = [
   kafkaGauge(`${REPLICAS}PartitionsWithLateTransactionsCount`,
     'Partitions with an open transaction that has been silent for transaction.max.timeout.ms and five minutes.',
     single(countLate)),
-  kafkaGauge(`${CONTROLLER}OfflinePartitionsCount`, 'Partitions that nobody serves.',
-    single(countOffline)),
+  kafkaGauge(`${CONTROLLER}OfflinePartitionsCount`, 'Partitions that nobody serves. Every broker reports the whole cluster.',
+    single(countUnserved)),
   kafkaGauge(`${CONTROLLER}GlobalPartitionCount`, "The cluster's partitions.",
-    single(countPartitions)),
+    single(overCluster(() => true))),
   kafkaGauge(`${CONTROLLER}GlobalTopicCount`, "The cluster's topics.",
     single(({ broker }) => broker.controller.image.topics.size)),
-  kafkaGauge(`${CONTROLLER}ActiveControllerCount`, 'Always 1: a single node is its own controller.',
-    single(() => 1)),
-  kafkaGauge(`${CONTROLLER}ActiveBrokerCount`, 'Always 1 on a single node.',
-    single(() => 1)),
+  kafkaGauge(`${CONTROLLER}PreferredReplicaImbalanceCount`, "The cluster's partitions that their first replica does not lead.",
+    single(overCluster(({ leader, replicas }) => leader !== replicas[0]))),
+  kafkaGauge(`${CONTROLLER}ActiveControllerCount`, '1 on the broker that elects leaders, and on a single node.',
+    single(({ broker: { controller: { cluster }, config } }) => Number(!cluster || cluster.controllerId === config.nodeId))),
+  kafkaGauge(`${CONTROLLER}ActiveBrokerCount`, "The cluster's brokers that are up.",
+    single((scrape) => countBrokers(scrape, false))),
+  kafkaGauge(`${CONTROLLER}FencedBrokerCount`, "The cluster's brokers that are down, starting or out of touch.",
+    single((scrape) => countBrokers(scrape, true))),
+  gauge('klamm_etcd_unreachable', '1 while etcd does not answer this broker. Always 0 on a single node.',
+    single(({ broker }) => Number(broker.controller.cluster?.isInTouch === false))),
   kafkaGauge('kafka.server:type=KafkaServer,name=BrokerState', 'Always 3, running: metrics are served in no other state.',
     single(() => RUNNING)),
   kafkaGauge('kafka.server:type=DelayedOperationPurgatory,name=PurgatorySize', 'Fetches that wait for records.',

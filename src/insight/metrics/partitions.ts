@@ -1,8 +1,9 @@
 import type { Log } from '../../log/log.ts';
-import type { Partition } from '../../replication/partition.ts';
+import type { PartitionImage } from '../../metadata/partition.ts';
+import { isUnderReplicated, spareReplicas } from '../replication.ts';
 import { sumOf } from '../view.ts';
 import { type Family, kafkaGauge, single } from './family.ts';
-import { overLogs, perLog } from './scrape.ts';
+import { overLogs, perLog, type Read } from './scrape.ts';
 
 const LOG = 'kafka.log:type=Log,name=';
 const PARTITION = 'kafka.cluster:type=Partition,name=';
@@ -18,11 +19,14 @@ function percentOfRetention(log: Log): number {
   return retentionBytes > 0 && retentionBytes < Infinity ? Math.floor((100 * sizeOf(log)) / retentionBytes) : 0;
 }
 
-const spareReplicas = ({ config }: Log, { image }: Partition): number =>
-  image.isr.length - Math.min(config.minInsyncReplicas, image.replicas.length);
-const underMinIsr = (log: Log, partition: Partition): number => Number(spareReplicas(log, partition) < 0);
-const atMinIsr = (log: Log, partition: Partition): number => Number(spareReplicas(log, partition) === 0);
-const underReplicated = (_: Log, { image }: Partition): number => Number(image.isr.length < image.replicas.length);
+/** As in Kafka, only the leader reports on a partition's replicas, so that a sum over the brokers counts it once. */
+function asLeader(read: (image: PartitionImage, log: Log) => number | boolean): Read {
+  return (log, { image }, { config }) => (image.leader === config.nodeId ? Number(read(image, log)) : 0);
+}
+
+const underMinIsr = asLeader((image, { config }) => spareReplicas(image, config.minInsyncReplicas) < 0);
+const atMinIsr = asLeader((image, { config }) => spareReplicas(image, config.minInsyncReplicas) === 0);
+const underReplicated = asLeader(isUnderReplicated);
 
 // biome-ignore format: a table
 export const PARTITION_FAMILIES: readonly Family[] = [
@@ -38,22 +42,24 @@ export const PARTITION_FAMILIES: readonly Family[] = [
     perLog(percentOfRetention)),
   kafkaGauge(`${PARTITION}LastStableOffsetLag`, 'The offsets that open transactions hide from read_committed consumers.',
     perLog((log) => log.highWatermark - log.lastStableOffset)),
-  kafkaGauge(`${PARTITION}ReplicasCount`, "A partition's replicas.",
-    perLog((_, { image }) => image.replicas.length)),
+  kafkaGauge(`${PARTITION}ReplicasCount`, "A partition's replicas. Like the four below, it is 0 except on the leader.",
+    perLog(asLeader(({ replicas }) => replicas.length))),
   kafkaGauge(`${PARTITION}InSyncReplicasCount`, "A partition's replicas that are in sync.",
-    perLog((_, { image }) => image.isr.length)),
+    perLog(asLeader(({ isr }) => isr.length))),
   kafkaGauge(`${PARTITION}UnderReplicated`, '1 if a replica is out of sync.',
     perLog(underReplicated)),
   kafkaGauge(`${PARTITION}UnderMinIsr`, '1 if fewer replicas are in sync than min.insync.replicas.',
     perLog(underMinIsr)),
   kafkaGauge(`${PARTITION}AtMinIsr`, '1 if exactly min.insync.replicas are in sync.',
     perLog(atMinIsr)),
-  kafkaGauge(`${REPLICAS}UnderReplicatedPartitions`, 'Partitions with a replica out of sync.',
+  kafkaGauge(`${REPLICAS}UnderReplicatedPartitions`, 'Partitions led here with a replica out of sync.',
     single(overLogs(underReplicated))),
-  kafkaGauge(`${REPLICAS}UnderMinIsrPartitionCount`, 'Partitions with fewer replicas in sync than min.insync.replicas.',
+  kafkaGauge(`${REPLICAS}UnderMinIsrPartitionCount`, 'Partitions led here with fewer replicas in sync than min.insync.replicas.',
     single(overLogs(underMinIsr))),
-  kafkaGauge(`${REPLICAS}AtMinIsrPartitionCount`, 'Partitions with exactly min.insync.replicas in sync.',
+  kafkaGauge(`${REPLICAS}AtMinIsrPartitionCount`, 'Partitions led here with exactly min.insync.replicas in sync.',
     single(overLogs(atMinIsr))),
   kafkaGauge(`${REPLICAS}LeaderCount`, 'Partitions that this broker leads.',
-    single(overLogs(() => 1))),
+    single(overLogs(asLeader(() => 1)))),
+  kafkaGauge(`${REPLICAS}ReassigningPartitions`, 'Partitions led here that are being reassigned.',
+    single(overLogs(asLeader(({ adding, removing }) => (adding ?? removing) !== undefined)))),
 ];

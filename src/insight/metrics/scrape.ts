@@ -44,24 +44,30 @@ export class Scrape {
   }
 }
 
-/** Use it through `scrape.once`. */
+/** Those with a replica on this broker. Use it through `scrape.once`. */
 export function partitionsIn({ broker }: Scrape): PartitionRow[] {
   return [...broker.replicas.byName.values()].flatMap(({ name: topic, partitions }) =>
-    partitions.map((partition, index) => ({ labels: { topic, partition: String(index) }, partition })),
+    partitions.flatMap((partition, index) =>
+      partition.image.replicas.includes(broker.config.nodeId)
+        ? { labels: { topic, partition: String(index) }, partition }
+        : [],
+    ),
   );
 }
 
+export type Read<T = number> = (log: Log, partition: Partition, broker: BrokerContext) => T;
+
 /** A value for each partition that is online, labelled with its topic and number. */
-export function perLog(read: (log: Log, partition: Partition) => number | undefined): Collect {
+export function perLog(read: Read<number | undefined>): Collect {
   return (scrape) =>
     scrape.map(scrape.once(partitionsIn), ({ labels, partition }): Sample | undefined => {
       const log = partition.stored?.servedLog;
-      const value = log && read(log, partition);
+      const value = log && read(log, partition, scrape.broker);
       return value === undefined ? undefined : [labels as Labels, value];
     });
 }
 
 /** The sum of a value over the partitions that are online. */
-export function overLogs(read: (log: Log, partition: Partition) => number): (scrape: Scrape) => Promise<number> {
+export function overLogs(read: Read): (scrape: Scrape) => Promise<number> {
   return async (scrape) => [...(await perLog(read)(scrape))].reduce((sum, [, value]) => sum + value, 0);
 }
