@@ -1,10 +1,13 @@
+import { listOffsets } from '../insight/directory/listing.ts';
 import { dumpFile, holdsBatches } from '../insight/dump/dump.ts';
 import type { Item, WarningItem } from '../insight/dump/items.ts';
 import { batchJson, jsonText, recordJson } from '../insight/dump/json.ts';
 import { batchText, recordText } from '../insight/dump/text.ts';
+import { pathOf } from '../log/file-names.ts';
 import { KlammError } from '../platform/errors.ts';
 import { printable } from '../platform/logger.ts';
 import { nodeDisk } from '../platform/node-disk.ts';
+import { unreadable } from '../platform/user-file.ts';
 import { type DumpFlags, dumpOptionsOf } from './dump-flags.ts';
 import { write } from './output.ts';
 
@@ -36,8 +39,20 @@ async function printWarnings(warnings: WarningItem[]): Promise<void> {
   await new Promise((resolve) => process.stderr.write(lines.join(''), resolve));
 }
 
+/** A partition's folder stands for its segments. */
+function segmentsIn(path: string): string[] {
+  try {
+    if (!nodeDisk.stat(path)?.isDirectory) return [path];
+    const offsets = listOffsets(nodeDisk.list(path), '.log');
+    if (offsets.length > 0) return offsets.map((offset) => pathOf(path, offset, '.log'));
+  } catch (error) {
+    throw unreadable(path, error);
+  }
+  throw new KlammError('KLAMM_BAD_VALUE', `${path} holds no segments. Name files, or a partition's folder.`);
+}
+
 export async function dumpLog(named: readonly string[], flags: DumpFlags): Promise<void> {
-  const paths = [...(flags.files?.split(',').filter(Boolean) ?? []), ...named].map((path) =>
+  const paths = [...(flags.files?.split(',').filter(Boolean) ?? []), ...named.flatMap(segmentsIn)].map((path) =>
     path.replace(/(?<=.)\/{2,}/g, '/'),
   );
   if (paths.length === 0) throw new KlammError('KLAMM_BAD_VALUE', 'No file is named. Give one with --files.');

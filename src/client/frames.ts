@@ -18,7 +18,11 @@ export function splitFrames(onFrame: (frame: Buffer) => void): (chunk: Buffer) =
     for (neededBytes = SIZE_BYTES; rest.length >= SIZE_BYTES; neededBytes = SIZE_BYTES) {
       const sizeBytes = rest.readInt32BE(0);
       if (sizeBytes < MIN_RESPONSE_BYTES || sizeBytes > MAX_RESPONSE_BYTES) {
-        const message = `A response claims ${sizeBytes} bytes. Check that the address is a plaintext Kafka listener.`;
+        const cause =
+          rest.toString('latin1', 0, SIZE_BYTES) === 'HTTP'
+            ? 'The answer is HTTP'
+            : `A response claims ${sizeBytes} bytes`;
+        const message = `${cause}. Check that the address is a plaintext Kafka listener.`;
         throw new KlammError('KLAMM_MALFORMED', message);
       }
       neededBytes += sizeBytes;

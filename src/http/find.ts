@@ -52,7 +52,9 @@ export async function findByClient(
 }
 
 /** The Klamm that is running on a log directory. Undefined if there is none, or it cannot be reached. */
-export async function findByDirectory(directory: string): Promise<HttpTarget | undefined> {
+export async function findByDirectory(
+  directory: string,
+): Promise<(HttpTarget & { bootstrapServer: string | undefined }) | undefined> {
   try {
     const bound = parseHttpAddress(readUserFile(`${directory}/.lock`, MAX_LOCK_BYTES).toString().trim());
     if (!bound) return undefined;
@@ -61,7 +63,9 @@ export async function findByDirectory(directory: string): Promise<HttpTarget | u
     if (!isThisMachine(address.host)) return undefined;
     const identity = await callForJson<BrokerIdentity>(address, '/api/broker', { timeoutMs: IDENTITY_TIMEOUT_MS });
     const isOurs = identity.directories?.some((path) => isSameFile(path, directory));
-    return isOurs ? { ...address, clusterId: identity.clusterId } : undefined;
+    return isOurs
+      ? { ...address, clusterId: identity.clusterId, bootstrapServer: identity.bootstrapServer }
+      : undefined;
   } catch (error) {
     if (codeOf(error)) return undefined;
     throw error;

@@ -1,10 +1,20 @@
 import { resolve } from 'node:path';
+import type { Listener } from '../config/broker-config.ts';
+import { isWildcard } from '../config/hosts.ts';
+import { spellHttpAddress } from '../config/http-settings.ts';
 import type { Route } from './route.ts';
 
 export interface BrokerIdentity {
   clusterId: string;
   nodeId: number;
   directories: string[];
+  /** Where a command on this machine reaches it. Absent if it took any free port. */
+  bootstrapServer?: string;
+}
+
+function addressOf(listeners: readonly Listener[]): Pick<BrokerIdentity, 'bootstrapServer'> {
+  const { host = '', port = 0 } = listeners.find(({ tls, sasl }) => !tls && !sasl) ?? listeners[0] ?? {};
+  return port === 0 ? {} : { bootstrapServer: spellHttpAddress({ host: isWildcard(host) ? 'localhost' : host, port }) };
 }
 
 export const STATUS_ROUTES: readonly Route[] = [
@@ -18,6 +28,7 @@ export const STATUS_ROUTES: readonly Route[] = [
       clusterId,
       nodeId: config.nodeId,
       directories: [...new Set([config.metadataLogDir, ...config.storage.logDirs].map((path) => resolve(path)))],
+      ...addressOf(config.listeners),
     }),
   },
 ];

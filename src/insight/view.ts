@@ -6,6 +6,7 @@ import { floorSlot } from '../log/index-format.ts';
 import type { LogSummary, SegmentSummary } from '../log/summary.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Transaction } from '../transactions/transaction.ts';
+import type { Leftovers } from './leftovers.ts';
 
 export interface OpenTransaction {
   readonly producerId: number;
@@ -87,6 +88,8 @@ export interface NodeSource {
   /** The coordinator's unfinished transactions, by transactional id. */
   readTransactions(): Promise<[id: string, transaction: Transaction][]>;
   readDirectories(): DirectoryView[];
+  /** It lists every folder of that log directory. */
+  readLeftovers(path: string): Promise<Leftovers>;
   /** One for each segment. Undefined for one that is still being counted after `waitMs`; a later call will have it. */
   countRecords(
     partition: PartitionView,

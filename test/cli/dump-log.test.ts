@@ -1,5 +1,5 @@
 // What Klamm adds to Kafka's tool. The output itself is compared with Kafka's in test/interop.
-import { writeFileSync } from 'node:fs';
+import { mkdirSync, writeFileSync } from 'node:fs';
 import { afterAll, expect, test } from 'vitest';
 import { pathOf } from '../../src/log/file-names.ts';
 import { buildBatch } from '../../src/record/build.ts';
@@ -93,4 +93,17 @@ test.each([
 ])('says in one line what is wrong with %j', async (args, message) => {
   const { exitCode, stderr } = await runKlamm('dump-log', ...args);
   expect([exitCode, stderr.trim().split('\n')]).toEqual([1, [expect.stringMatching(message)]]);
+});
+
+test("a partition's folder stands for its segments, in order", async () => {
+  const partition = `${folder}/t-0`;
+  mkdirSync(partition);
+  expect(await runKlamm('dump-log', partition)).toMatchObject({
+    exitCode: 1,
+    stderr: expect.stringContaining('no segments'),
+  });
+  for (const baseOffset of [10, 2])
+    writeFileSync(pathOf(partition, baseOffset, '.log'), batchOf('a=1', 0, { baseOffset }));
+  const { stdout } = await runKlamm('dump-log', '--key', 'a', partition);
+  expect(stdout.match(/\| offset: \d+/g)).toEqual(['| offset: 2', '| offset: 10']);
 });

@@ -73,7 +73,7 @@ test('fails, and still reports the rest, where a file is damaged', async () => {
   writeFileSync(path, readFileSync(path).fill('3', readFileSync(path).length - 2, readFileSync(path).length - 1));
   expect(await runKlamm('keys', `${broker.directory}/torn-0`)).toMatchObject({
     exitCode: 1,
-    stdout: expect.stringContaining('torn: 1 records'),
+    stdout: expect.stringContaining('torn: 1 record,'),
     stderr: expect.stringContaining('byte 70'),
   });
 });

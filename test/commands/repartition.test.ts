@@ -115,7 +115,7 @@ test('leaves out aborted records, waits for an open transaction, and follows unt
   await producer.produce('live', 'a=2');
   expect(await klamm.run('repartition live live-2 --partitions 1 --until-idle 0')).toMatchObject({
     exitCode: 1,
-    stdout: expect.stringContaining('Copied 1 records. live has 1 more offsets, as a transaction there is still open.'),
+    stdout: expect.stringContaining('Copied 1 record. live has 1 more offset, as a transaction there is still open.'),
   });
 
   const copy = klamm.start('repartition live live-2 --follow');

@@ -35,7 +35,7 @@ test('a user whom configs has added copies a topic over TLS, with only the docum
     rights.map((right) => aclOf('carol', right)),
   );
   expect(await carol.ok(`repartition from to --partitions 2 ${login}`)).toBe(
-    'Copied 1 records. to holds all of from.\n',
+    'Copied 1 record. to holds all of from.\n',
   );
 
   await admin.ok('configs --alter --user carol --delete-config SCRAM-SHA-512');

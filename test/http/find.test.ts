@@ -15,7 +15,7 @@ it('finds each of two brokers on a free port, by its address and by its director
   for (const { client, directory } of brokers) {
     const target = await findByClient(client, HOST);
     expect(await callForJson(target, '/api/broker')).toMatchObject({ directories: [directory] });
-    expect({ ...(await findByDirectory(directory)), usesTls: false }).toEqual(target);
+    expect({ ...(await findByDirectory(directory)), usesTls: false, bootstrapServer: undefined }).toEqual(target);
   }
 });
 

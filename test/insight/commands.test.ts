@@ -98,13 +98,32 @@ test('a damaged batch makes a partition uncleanable, and the fix that the doctor
   expect(await outputOf(ask('doctor'))).toBe('No findings in 3 topics and 4 partitions.\n');
 });
 
+test('a command that is given for a path goes to the broker that runs there, and works as it is printed', async () => {
+  const { address } = broker;
+  await broker.stop();
+  await broker.start({ listeners: `PLAINTEXT://${address}` });
+  const folder = `${broker.directory}/plain-0`;
+  const sets = ['--set', 'retention.ms=1d', '--set', 'cleanup.policy=compact,delete'];
+  const command = /^ {4}klamm (.*)$/m.exec(await outputOf(klamm('explain', folder, ...sets)))?.[1] ?? '';
+  expect(command).toBe(
+    `configs --alter --topic plain --add-config 'retention.ms=86400000,cleanup.policy=[compact,delete]' --bootstrap-server ${address}`,
+  );
+  await outputOf(klamm(...command.replaceAll("'", '').split(' ')));
+  await broker.configure('plain', { 'cleanup.policy': 'compact' });
+  const { findings } = await jsonOf(klamm('doctor', folder, '--json'));
+  expect(findings[0].fixes[0].commands[0].slice(-2)).toEqual(['--bootstrap-server', address]);
+  await broker.configure('plain', { 'cleanup.policy': 'delete' });
+});
+
 test('a mistake gets one line and a non-zero exit', async () => {
   const server = ['--bootstrap-server', broker.address];
   const cases: [string[], string][] = [
     [['explain', 'nothing', ...server], 'KLAMM_UNKNOWN_TOPIC: The broker has no topic nothing'],
     [['explain', `${broker.scratch}/nowhere`], 'does not exist'],
+    [['explain', broker.scratch], `is no log directory, but ${broker.directory} is`],
     [['explain', broker.directory, '--set', 'retention.ms=1d'], 'Name it with --topic'],
     [['doctor', broker.directory, '--override', 'retention.ms=1'], 'is no broker setting that reports use'],
+    [['explain', '--bootstrap-server', /http:\/\/([\d.:]+)/.exec(broker.output())?.[1] ?? ''], 'The answer is HTTP'],
     [['compact', 'plain', ...server], 'plain is not a compacted topic'],
     [['plan', '--rate', '5MB/s'], 'A rate in bytes needs --message-size'],
   ];

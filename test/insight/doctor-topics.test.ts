@@ -214,7 +214,9 @@ describe('a disk that fills', () => {
   test('never does after the fix', async () => {
     const { broker, disk, writeFor } = await startOnSmallDisk();
     await writeFor(30);
-    await broker.apply((await broker.diagnose('disk-fills')).fixes[0]);
+    const [fix] = (await broker.diagnose('disk-fills')).fixes;
+    expect(fix.effect).toMatch(/^Nothing is deleted yet. At today's rates, the disk then keeps about 3d \d+h of t.$/);
+    await broker.apply(fix);
     await broker.expectHealthy();
     await writeFor(120);
     await broker.expectHealthy();

@@ -49,7 +49,8 @@ test('a topic reads as a table of its segments, what each waits for, and its set
 
 test('a tiered topic shows where each segment lies', async () => {
   const broker = await startWithFiveDays({ 'remote.storage.enable': true, 'local.retention.ms': 3.5 * DAY }, TIERED);
-  expect(await outputOf(broker.run('explain', 't', '--set', 'retention.ms=4d12h'))).toMatchInlineSnapshot(`
+  const output = await outputOf(broker.run('explain', 't', '--set', 'retention.ms=4d12h'));
+  expect(output.replace(broker.address, 'ADDRESS')).toMatchInlineSnapshot(`
     "If retention.ms went from 7d to 4d 12h:
       0 B local, 1.13 KiB remote would be freed at the next check: 10 records in 1 segment.
       No group would lose an unread record.
@@ -81,6 +82,9 @@ test('a tiered topic shows where each segment lies', async () => {
     file.delete.delay.ms                 1m                  default
     log.retention.check.interval.ms      1s                  broker's settings
     remote.log.manager.task.interval.ms  1s                  broker's settings
+
+    To make the change, for the whole topic:
+        klamm configs --alter --topic t --add-config retention.ms=388800000 --bootstrap-server ADDRESS
     "
   `);
 });

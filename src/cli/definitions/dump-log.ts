@@ -14,7 +14,7 @@ export function defineDumpLog(program: Command): void {
   program
     .command('dump-log')
     .description("print the contents of a partition's files")
-    .argument('[file...]', 'files to dump, after those of --files')
+    .argument('[file...]', "files to dump, after those of --files; a partition's folder stands for its segments")
     .option('--files <file,...>', 'files to dump, parted by commas')
     .option('--deep-iteration', 'show records as well as batches')
     .option('--print-data-log', 'show keys and values too, as every decoder does')

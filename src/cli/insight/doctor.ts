@@ -1,37 +1,31 @@
 import { type DoctorReport, examine } from '../../insight/doctor/examine.ts';
-import type { Finding } from '../../insight/doctor/finding.ts';
-import { quoted } from '../../insight/sentences.ts';
+import type { Finding, Fix } from '../../insight/doctor/finding.ts';
 import { sumOf } from '../../insight/view.ts';
 import { counted } from '../../insight/words.ts';
 import type { TargetFlags } from '../definitions/insight.ts';
 import { printJson, printLines } from '../output.ts';
+import { ADDRESS_CAVEAT, addressed, commandLine } from './command-line.ts';
 import { notes, paragraphs, wrap } from './prose.ts';
 import { openTarget } from './target.ts';
 
 const FOUND_EXIT_CODE = 2;
-const DEFAULT_SERVER = 'localhost:9092';
-const ADDRESS_CAVEAT = `The fixes speak to ${DEFAULT_SERVER}. If this directory's broker is elsewhere, give them its --bootstrap-server.`;
-
-/** Makes a command reach the broker that the doctor was asked about. Client properties may be secret, and stay out. */
-function addressed(command: readonly string[], { bootstrapServer, commandConfig }: TargetFlags): string[] {
-  const [program = '', ...rest] = command;
-  const config = commandConfig === undefined ? [] : ['--command-config', commandConfig];
-  if (program !== 'klamm')
-    return [program, '--bootstrap-server', bootstrapServer ?? DEFAULT_SERVER, ...config, ...rest];
-  if (rest[0] === 'verify') return [...command];
-  return [...command, ...(bootstrapServer === undefined ? [] : ['--bootstrap-server', bootstrapServer]), ...config];
-}
+const DEFAULTS_CAVEAT =
+  'A fix that is worked out from the defaults can shorten a retention that server.properties sets. Give --config first.';
 
 function findingText({ kind, severity, title, evidence, fixes }: Finding): string[] {
   return [
     ...wrap(`${title} [${kind}]`, `${severity.toUpperCase()}: `),
     ...evidence.flatMap((line) => wrap(line, '  ')),
-    ...fixes.flatMap(({ summary, commands, losesRecords }, index) => [
+    ...fixes.flatMap(({ summary, commands, effect, afterwards = [], losesRecords }, index) => [
       ...wrap(
         `${summary}${losesRecords ? ' (this gives up records)' : ''}${commands.length > 0 ? ':' : '.'}`,
         index === 0 ? '  Fix: ' : '  Or: ',
       ),
-      ...commands.map((command) => `    ${command.map(quoted).join(' ')}`),
+      ...commands.map(commandLine),
+      ...(effect === undefined ? [] : wrap(effect, '    ')),
+      ...(afterwards.length > 0
+        ? ['    Once that is done, and before producers go on:', ...afterwards.map(commandLine)]
+        : []),
     ]),
   ];
 }
@@ -52,15 +46,25 @@ function doctorText({ findings, omitted, topicCount, partitionCount, caveats }: 
 }
 
 export async function doctor(argument: string | undefined, flags: TargetFlags): Promise<void> {
-  const { ask, topic, partition, directory } = await openTarget(argument, flags);
+  const { ask, topic, partition, broker } = await openTarget(argument, flags);
   const only = topic === undefined ? undefined : { topic, partition };
   const found = await ask('/api/doctor', { ...only }, (source) => examine(source, only));
+  const address = (commands: Fix['commands']): string[][] => commands.map((each) => addressed(each, broker ?? {}));
   const findings = found.findings.map((finding) => ({
     ...finding,
-    fixes: finding.fixes.map((fix) => ({ ...fix, commands: fix.commands.map((each) => addressed(each, flags)) })),
+    fixes: finding.fixes.map((fix) => ({
+      ...fix,
+      commands: address(fix.commands),
+      ...(fix.afterwards && { afterwards: address(fix.afterwards) }),
+    })),
   }));
-  const isUnaddressed = directory !== undefined && findings.length > 0;
-  const report = { ...found, findings, caveats: [...found.caveats, ...(isUnaddressed ? [ADDRESS_CAVEAT] : [])] };
+  const words = findings.flatMap(({ fixes }) => fixes.flatMap(({ commands }) => commands.flat()));
+  const isAssumed = found.origin === 'directory' && !(flags.config ?? flags.override);
+  const caveats = [
+    ...(isAssumed && words.some((word) => word.includes('retention.')) ? [DEFAULTS_CAVEAT] : []),
+    ...(!broker && words.length > 0 ? [ADDRESS_CAVEAT] : []),
+  ];
+  const report = { ...found, findings, caveats: [...found.caveats, ...caveats] };
   if (findings.length > 0) process.exitCode = FOUND_EXIT_CODE;
   await (flags.json ? printJson(report) : printLines(doctorText(report)));
 }

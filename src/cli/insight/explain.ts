@@ -1,8 +1,10 @@
+import { configure } from '../../insight/doctor/finding.ts';
 import { overview } from '../../insight/explain/overview.ts';
 import { explainTopic, MAX_SEGMENT_ROWS, type TopicReport } from '../../insight/explain/topic.ts';
 import type { ExplainFlags } from '../definitions/insight.ts';
 import { mistake } from '../definitions/shared.ts';
 import { printJson, printLines } from '../output.ts';
+import { ADDRESS_CAVEAT, addressed, commandLine } from './command-line.ts';
 import { topicText } from './explain-text.ts';
 import { overviewText } from './overview-text.ts';
 import { notes, paragraphs } from './prose.ts';
@@ -36,13 +38,25 @@ async function askUntilCounted(target: Target, topic: string, set: string[] | un
   }
 }
 
+/** `klamm configs` takes only plain numbers, as Kafka's tool does. */
+function howToChange({ topic, change }: TopicReport, { broker = {} }: Target): string[] {
+  if (!change) return [];
+  const pairs = change.settings.map(({ after: { name, value } }) => [name, /,|^$/.test(value) ? `[${value}]` : value]);
+  return [
+    'To make the change, for the whole topic:',
+    commandLine(addressed(configure(topic, Object.fromEntries(pairs)), broker)),
+  ];
+}
+
 export async function explain(argument: string | undefined, flags: ExplainFlags): Promise<void> {
   const { all = false, json, set, summary } = flags;
   const target = await openTarget(argument, flags);
   if (target.topic !== undefined) {
     if (summary) throw mistake('--summary is for a whole log directory. Leave it or the topic out.');
     const report = await askUntilCounted(target, target.topic, set);
-    return json ? printJson(report) : printLines(paragraphs(topicText(report, all), notes(report.caveats)));
+    if (json) return printJson(report);
+    const caveats = [...report.caveats, ...(set && !target.broker ? [ADDRESS_CAVEAT] : [])];
+    return printLines(paragraphs(topicText(report, all), howToChange(report, target), notes(caveats)));
   }
   if (set || target.partition !== undefined) {
     throw mistake(

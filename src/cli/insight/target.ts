@@ -23,6 +23,8 @@ export interface Target {
   readonly topic: string | undefined;
   readonly partition: number | undefined;
   readonly progress: Progress;
+  /** The flags that reach its broker. Undefined for a directory whose broker is not known. */
+  readonly broker: ConnectFlags | undefined;
   /** Gets the report from a broker's route, or else makes it here with `make`. */
   ask<T>(route: string, query: Query, make: (source: NodeSource) => Promise<T>): Promise<T>;
 }
@@ -73,19 +75,23 @@ export async function openTarget(argument: string | undefined, flags: TargetFlag
 
   if (argument === undefined || !listing) {
     if (settings) throw mistake('--config and --override are for a path. A running broker knows its settings.');
-    return { ...subject, ask: askBroker(await findKlamm(flags, 'Or give the path of its log directory.')) };
+    const http = await findKlamm(flags, 'Or give the path of its log directory.');
+    return { ...subject, broker: flags, ask: askBroker(http) };
   }
   if (flags.bootstrapServer ?? flags.commandConfig ?? flags.commandProperty) {
     throw mistake('A path is read from the disk, so the flags that reach a broker have no use. Give one or the other.');
   }
   // A Klamm that runs on the directory knows more than its files do.
   const running = settings ? undefined : await findByDirectory(listing.directory);
-  if (running) return { ...subject, ask: askBroker(running) };
+  if (running) {
+    const { bootstrapServer } = running;
+    return { ...subject, broker: bootstrapServer ? { bootstrapServer } : undefined, ask: askBroker(running) };
+  }
   let readBytes = 0;
   const onProgress = (sizeBytes: number): void => {
     readBytes += sizeBytes;
     progress.update(readBytes);
   };
   const source = new DirectorySource({ disk: nodeDisk, clock: systemClock, path: argument, settings, onProgress });
-  return { ...subject, ask: (_route, _query, make) => make(source).finally(progress.clear) };
+  return { ...subject, broker: undefined, ask: (_route, _query, make) => make(source).finally(progress.clear) };
 }

@@ -2,6 +2,7 @@ import { isUtf8 } from 'node:buffer';
 import { formatBytes, formatTime } from '../../config/units.ts';
 import type { KeyCount } from '../../insight/keys/hottest.ts';
 import type { KeyHistory, KeyRecord, KeysReport, PartitionLoad } from '../../insight/keys/reports.ts';
+import { counted, formatCount } from '../../insight/words.ts';
 import { type Column, formatTable } from '../table.ts';
 
 const MAX_CELL_BYTES = 80;
@@ -28,7 +29,7 @@ function percent(part: number, whole: number): string {
 
 export function keysLines(topic: string, report: KeysReport): string[] {
   const { records, keyless, tombstones, distinctKeys, isExact, skew, partitions, hottest } = report;
-  const summary = `${topic}: ${records} records, ${isExact ? '' : 'about '}${distinctKeys} keys, ${tombstones} tombstones, ${keyless} without a key.`;
+  const summary = `${topic}: ${counted(records, 'record')}, ${isExact ? '' : 'about '}${counted(distinctKeys, 'key')}, ${counted(tombstones, 'tombstone')}, ${formatCount(keyless)} without a key.`;
   if (records === 0) return [summary];
   const amounts: Column<KeyCount | PartitionLoad>[] = [
     { title: 'SHARE', cell: (row) => percent(row.records, records), align: 'right' },
@@ -72,7 +73,7 @@ export function historyLines(key: Buffer, { records, partitions, history }: KeyH
     { title: 'VALUE', cell: (row) => valueText(row) },
   ];
   return [
-    `${shown(key, key.length)}: ${records} records${history.length < records ? `, of which these are the last ${history.length}` : ''}.`,
+    `${shown(key, key.length)}: ${counted(records, 'record')}${history.length < records ? `, of which these are the last ${history.length}` : ''}.`,
     ...(partitions.length > 1
       ? [`It lies in the partitions ${partitions.join(', ')}, between which only timestamps tell the order.`]
       : []),

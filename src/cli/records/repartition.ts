@@ -5,6 +5,7 @@ import { Copy, type CopyEvents, findProgress } from '../../client/repartition/co
 import { groupFor, Journal } from '../../client/repartition/journal.ts';
 import { prepareTarget, readTopic } from '../../client/repartition/target.ts';
 import { parseDuration } from '../../config/units.ts';
+import { counted } from '../../insight/words.ts';
 import { codeOf, KlammError } from '../../platform/errors.ts';
 import { propertiesOf, withCluster } from '../connect.ts';
 import type { RepartitionFlags } from '../definitions/repartition.ts';
@@ -101,10 +102,10 @@ export async function repartition(source: string, target: string, flags: Reparti
   const verdict =
     left.offsets === 0
       ? `${target} holds all of ${source}.`
-      : `${source} has ${left.offsets} more offsets, as ${cause}. Run the command again to copy them.`;
+      : `${source} has ${counted(left.offsets, 'more offset')}, as ${cause}. Run the command again to copy them.`;
   if (flags.json)
     await printJson({ source, target, group: groupFor(target), copiedRecords, offsetsLeft: left.offsets });
-  else await printLines([`Copied ${copiedRecords} records. ${verdict}`]);
+  else await printLines([`Copied ${counted(copiedRecords, 'record')}. ${verdict}`]);
   // A script must not cut over to a copy that lacks records.
   if (isFollowing && left.offsets > 0) throw new KlammError('KLAMM_NOT_CAUGHT_UP', verdict);
 }

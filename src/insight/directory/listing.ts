@@ -1,5 +1,5 @@
 // Finds what a path on the command line means, and which partitions lie there. Nothing is locked or written.
-import { basename, dirname, resolve } from 'node:path';
+import { basename, dirname, join, resolve } from 'node:path';
 import { parseCheckpoint } from '../../log/checkpoint-format.ts';
 import { parseFileName } from '../../log/file-names.ts';
 import type { Disk } from '../../platform/disk.ts';
@@ -55,6 +55,15 @@ function refusal(path: string, cause: string): KlammError {
   );
 }
 
+function isLogDirectory(disk: Disk, path: string): boolean {
+  try {
+    return disk.stat(`${path}/meta.properties`) !== undefined;
+  } catch {
+    // Such as `lost+found`, which only root may enter.
+    return false;
+  }
+}
+
 /** `path` is a log directory of Klamm's or Kafka's, or a partition's folder. */
 export function listDirectory(disk: Disk, path: string): Listing {
   const given = resolve(path);
@@ -83,7 +92,13 @@ export function listDirectory(disk: Disk, path: string): Listing {
     });
   }
   if (partitions.length === 0 && !disk.stat(`${directory}/meta.properties`)) {
-    throw refusal(path, 'holds no partitions and no meta.properties');
+    const inner = disk
+      .list(given)
+      .find(({ name, isDirectory }) => isDirectory && isLogDirectory(disk, join(given, name)));
+    throw refusal(
+      path,
+      inner ? `is no log directory, but ${join(path, inner.name)} is` : 'holds no partitions and no meta.properties',
+    );
   }
   partitions.sort((a, b) => Number(a.topic > b.topic) - Number(a.topic < b.topic) || a.partition - b.partition);
   return { directory, only, partitions, leftovers };

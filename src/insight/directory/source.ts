@@ -13,7 +13,7 @@ import { Semaphore } from '../../platform/semaphore.ts';
 import { folderNameOf, type PartitionName } from '../../storage/folder-names.ts';
 import { readIdentityFile } from '../../storage/identity.ts';
 import { CATALOG_FILE } from '../../tiering/catalog.ts';
-
+import { findLeftovers, type Leftovers } from '../leftovers.ts';
 import { countJob } from '../segment-walk.ts';
 import { allowingTiers } from '../settings.ts';
 import { folderOf, openTransactionsOf, readTimestampAt, viewDirectory } from '../source-parts.ts';
@@ -219,6 +219,10 @@ export class DirectorySource implements NodeSource {
 
   readDirectories(): DirectoryView[] {
     return this.#paths.map((path) => viewDirectory(this.#options.disk, path));
+  }
+
+  readLeftovers(path: string): Promise<Leftovers> {
+    return findLeftovers(this.#options.disk, path, this.pause);
   }
 
   countRecords(partition: PartitionView, segments: readonly SegmentSummary[]): Promise<RecordCount[]> {

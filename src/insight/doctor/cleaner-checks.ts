@@ -57,6 +57,8 @@ export function quietCompacted({ name, config, partitions }: TopicView, { nowMs,
 function remedyFor(view: PartitionView, cause: string, { storage }: Scene): Fix {
   if (/KLAMM_(CORRUPT_BATCH|BAD_RECORDS)/.test(cause)) return repairFix(view);
   const retry = ['klamm', 'compact', view.topic];
+  if (/ENOSPC|EDQUOT/.test(cause))
+    return fix('Make room on the disk for the records that the cleaner keeps, and try again', retry);
   if (!cause.includes('KLAMM_DEDUPE_BUFFER_TOO_SMALL')) return fix('Mend the cause above, and try again', retry);
   // A running broker takes at most a doubling.
   const raise = configureBrokers('log.cleaner.dedupe.buffer.size', 2 * storage.cleaner.dedupeBufferBytes);

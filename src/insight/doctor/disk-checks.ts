@@ -1,96 +1,82 @@
 import { formatBytes, formatDuration, formatTime } from '../../config/units.ts';
+import { planRetention } from '../../log/retention.ts';
 import type { DiskForecast, Growth } from '../disk-forecast.ts';
-import { bytesOf, type PartitionView, sumOf } from '../view.ts';
-import { formatShare } from '../words.ts';
-import { configure, DAY_MS, type Finding, type Fix, fix, losing, MIB, type Scene } from './finding.ts';
+import { indexCommits } from '../lag.ts';
+import type { Leftovers } from '../leftovers.ts';
+import { bytesOf, type NodeSource, sumOf, type TopicView } from '../view.ts';
+import { formatShare, listed } from '../words.ts';
+import { capsFor, type TopicGrowth } from './disk-caps.ts';
+import { DAY_MS, type Finding, type Fix, fix, type Scene } from './finding.ts';
 
 const WARNING_MS = 30 * DAY_MS;
 const CRITICAL_MS = 3 * DAY_MS;
 const NEARLY_FULL_SHARE = 0.01;
+/** A fix for a full disk leaves this much of it free. */
+const RELIEF_SHARE = 0.04;
+/** Files that are no segments are worth a word from this share of the disk on. */
+const OTHER_FILES_SHARE = 0.1;
 const MAX_TOPICS_NAMED = 3;
-const MAX_TOPICS_CAPPED = 10;
+const NO_LEFTOVERS: Leftovers = { deletedBytes: 0, unused: [] };
 
-/** A topic's partitions in one directory, taken together. */
-interface TopicGrowth extends Growth {
-  readonly partitionCount: number;
+/** Those that will grow most come first, and then the largest. */
+function byTopic(growths: readonly Growth[], topics: readonly TopicView[]): TopicGrowth[] {
+  const byName = new Map<string, Growth[]>();
+  for (const growth of growths)
+    if (!byName.get(growth.view.topic)?.push(growth)) byName.set(growth.view.topic, [growth]);
+  return topics
+    .flatMap((topic): TopicGrowth[] => {
+      const partitions = byName.get(topic.name) ?? [];
+      const total = (name: Exclude<keyof Growth, 'view'>): number => sumOf(partitions, (growth) => growth[name]);
+      const [sizeBytes, bytesPerMs, headroomBytes] = [total('sizeBytes'), total('bytesPerMs'), total('headroomBytes')];
+      return sizeBytes > 0 ? [{ topic, partitions, sizeBytes, bytesPerMs, headroomBytes }] : [];
+    })
+    .sort((a, b) => b.headroomBytes - a.headroomBytes || b.sizeBytes - a.sizeBytes);
 }
 
-function byTopic(growths: readonly Growth[]): TopicGrowth[] {
-  const topics = new Map<string, TopicGrowth>();
-  for (const growth of growths) {
-    const sum = topics.get(growth.view.topic);
-    topics.set(growth.view.topic, {
-      view: growth.view,
-      partitionCount: 1 + (sum?.partitionCount ?? 0),
-      sizeBytes: growth.sizeBytes + (sum?.sizeBytes ?? 0),
-      bytesPerMs: growth.bytesPerMs + (sum?.bytesPerMs ?? 0),
-      headroomBytes: growth.headroomBytes + (sum?.headroomBytes ?? 0),
-    });
-  }
-  return [...topics.values()].sort((a, b) => b.headroomBytes - a.headroomBytes || b.sizeBytes - a.sizeBytes);
-}
-
-/** Settings that hold a topic's partitions within `totalBytes`, overshoot included. */
-function capOf(
-  { view, partitionCount, bytesPerMs }: TopicGrowth,
-  totalBytes: number,
-  { storage }: Scene,
-): string[] | undefined {
-  const { topic, config }: PartitionView = view;
-  const roomBytes =
-    (totalBytes - bytesPerMs * (storage.retentionCheckIntervalMs + config.fileDeleteDelayMs)) / partitionCount;
-  const segmentBytes = Math.min(config.segmentBytes, Math.max(1, Math.floor(roomBytes / 8 / MIB)) * MIB);
-  const retentionBytes = Math.min(config.retentionBytes, Math.floor((roomBytes - segmentBytes) / MIB) * MIB);
-  if (!(retentionBytes > 0)) return undefined;
-  const smaller = segmentBytes < config.segmentBytes && { 'segment.bytes': segmentBytes };
-  if (config.tiering?.copies) return configure(topic, { 'local.retention.bytes': retentionBytes, ...smaller });
-  return configure(topic, {
-    'retention.bytes': retentionBytes,
-    // Named, or the limit by size would look like the only one that is meant.
-    'retention.ms': config.retentionMs === Infinity ? -1 : config.retentionMs,
-    ...smaller,
-  });
-}
-
-/** Caps the fewest topics that will do, and shares `spareBytes` among them by their rates. It may be negative. */
-function capsFor(topics: readonly TopicGrowth[], spareBytes: number, scene: Scene): Fix[] {
-  const candidates = topics
-    .filter(({ view }) => view.config.deletes && view.log.remote?.problem === undefined)
-    .slice(0, MAX_TOPICS_CAPPED);
-  for (let count = 1; count <= candidates.length; count++) {
-    const capped = candidates.slice(0, count);
-    const restBytes = sumOf(topics, (topic) => (capped.includes(topic) ? 0 : topic.headroomBytes));
-    if (restBytes > Math.max(0, spareBytes / 2) && count < candidates.length) continue;
-    const leftBytes = spareBytes - restBytes;
-    const weightOf = (topic: TopicGrowth): number => (leftBytes > 0 ? topic.bytesPerMs : topic.sizeBytes);
-    const commands = capped.map((topic) =>
-      capOf(topic, topic.sizeBytes + (leftBytes * weightOf(topic)) / sumOf(capped, weightOf), scene),
-    );
-    if (!commands.every((command) => command !== undefined)) continue;
-    const cap = fix('Limit what is kept here to what fits', ...commands);
-    return [capped.every(({ view }) => view.config.tiering?.copies) ? cap : losing(cap)];
-  }
-  return [];
-}
-
-function describeGrowth({ view, sizeBytes, bytesPerMs, headroomBytes }: TopicGrowth): string {
-  const holds = `${view.topic} holds ${formatBytes(sizeBytes)}`;
+function describeGrowth({ topic, partitions, sizeBytes, bytesPerMs, headroomBytes }: TopicGrowth): string {
+  const dirtyBytes = sumOf(topic.config.compacts ? partitions : [], ({ view: { log, cleaner } }) =>
+    bytesOf(log.segments.filter(({ endOffset }) => endOffset > (cleaner.firstDirtyOffset ?? 0))),
+  );
+  const dirty = dirtyBytes > 0 ? ` (${formatBytes(dirtyBytes)} not compacted yet)` : '';
+  const holds = `${topic.name} holds ${formatBytes(sizeBytes)}${dirty}`;
   if (headroomBytes === 0) return `${holds}.`;
   const end = headroomBytes === Infinity ? 'and nothing limits it' : `up to ${formatBytes(sizeBytes + headroomBytes)}`;
   return `${holds}, and grows by ${formatBytes(bytesPerMs * DAY_MS)} a day, ${end}.`;
 }
 
-export function diskFills({ directory, growths, fillMs }: DiskForecast, scene: Scene): Finding[] {
+function dueBytesOf({ view: { log, config } }: Growth, nowMs: number): number {
+  const verdicts = planRetention(log, config, nowMs);
+  return bytesOf(log.segments.filter((_, index) => verdicts[index]?.action === 'delete'));
+}
+
+export async function diskFills(
+  source: NodeSource,
+  { directory, growths, fillMs }: DiskForecast,
+  allTopics: readonly TopicView[],
+  scene: Scene,
+): Promise<Finding[]> {
   const { path, totalBytes, usableBytes, failure } = directory;
   const isNearlyFull = directory.isFull || usableBytes < NEARLY_FULL_SHARE * totalBytes;
   if (failure !== undefined || (fillMs > WARNING_MS && !isNearlyFull)) return [];
-  const topics = byTopic(growths);
+  const topics = byTopic(growths, allTopics);
+  const { deletedBytes, unused } = isNearlyFull ? await source.readLeftovers(path) : NO_LEFTOVERS;
+  const dueBytes = isNearlyFull ? sumOf(growths, (growth) => dueBytesOf(growth, scene.nowMs)) : 0;
+  const otherBytes = totalBytes - usableBytes - bytesOf(topics) - deletedBytes - bytesOf(unused);
+  const delayMs = topics.reduce((most, { topic }) => Math.max(most, topic.config.fileDeleteDelayMs), 0);
+  const delay = `file.delete.delay.ms${delayMs > 0 ? ` (${formatDuration(delayMs)})` : ''}`;
+  const interval = formatDuration(scene.storage.retentionCheckIntervalMs);
+  const when = (holds: boolean, line: string): string[] => (holds ? [line] : []);
+
+  // Room that is on its way counts, or a second look after a fix would ask for more records.
+  const isRelieved = deletedBytes + dueBytes >= NEARLY_FULL_SHARE * totalBytes;
   const spareBytes = isNearlyFull
-    ? usableBytes - 4 * NEARLY_FULL_SHARE * totalBytes
+    ? usableBytes + deletedBytes - RELIEF_SHARE * totalBytes
     : 0.8 * usableBytes - NEARLY_FULL_SHARE * totalBytes;
+  const commitsFor = indexCommits(await source.readCommits());
   const neededBytes = sumOf(topics, ({ headroomBytes }) => headroomBytes) - usableBytes;
   const more = neededBytes > 0 && neededBytes < Infinity ? `, by at least ${formatBytes(neededBytes)}` : '';
   const dueAtMs = scene.nowMs + fillMs;
+  const wait = scene.origin === 'broker' ? 'Wait' : 'Keep a broker running';
   return [
     {
       kind: 'disk-fills',
@@ -105,8 +91,39 @@ export function diskFills({ directory, growths, fillMs }: DiskForecast, scene: S
       evidence: [
         `${formatBytes(usableBytes)} of ${formatBytes(totalBytes)} are free, and the segments here take ${formatBytes(bytesOf(topics))}.`,
         ...topics.slice(0, MAX_TOPICS_NAMED).map(describeGrowth),
+        ...when(dueBytes > 0, `${formatBytes(dueBytes)} of the segments are due for deletion.`),
+        ...when(deletedBytes > 0, `${formatBytes(deletedBytes)} more are deleted already, but still on the disk.`),
+        ...when(
+          bytesOf(unused) > 0,
+          `${formatBytes(bytesOf(unused))} are in folders that no broker reads or removes: ${listed(unused.map((each) => each.path))}.`,
+        ),
+        ...when(
+          otherBytes > OTHER_FILES_SHARE * totalBytes,
+          `Other files on this disk take ${formatBytes(otherBytes)}.`,
+        ),
+        ...when(isNearlyFull, `Retention is checked every ${interval}, and deleted files stay for ${delay}.`),
       ],
-      fixes: [...capsFor(topics, spareBytes, scene), fix(`Enlarge the disk, or clear other files from it${more}`)],
+      fixes: [
+        ...(isRelieved
+          ? [fix(`${wait}: ${formatBytes(deletedBytes + dueBytes)} will leave the disk with no change`)]
+          : capsFor(topics, { directory: path, spareBytes, commitsFor }, scene)),
+        fix(`Enlarge the disk, or clear other files from it${more}`),
+      ],
     },
   ];
+}
+
+/** For a fix that doubles what a topic keeps. */
+export function lackOfRoom(
+  { name, config, partitions }: TopicView,
+  directories: Scene['directories'],
+): Pick<Fix, 'effect'> {
+  for (const { path, usableBytes } of config.tiering ? [] : directories) {
+    const sizeBytes = sumOf(partitions, ({ directory, log }) => (directory === path ? bytesOf(log.segments) : 0));
+    if (sizeBytes > usableBytes)
+      return {
+        effect: `Take care: ${name} can then grow by ${formatBytes(sizeBytes)}, and ${path} has only ${formatBytes(usableBytes)} free.`,
+      };
+  }
+  return {};
 }

@@ -33,7 +33,7 @@ export interface DoctorReport {
   readonly nowMs: number;
   readonly topicCount: number;
   readonly partitionCount: number;
-  /** The critical ones first, and of those the soonest. */
+  /** The critical ones first: a disk's, and then the soonest. */
   readonly findings: readonly Finding[];
   /** How many more there are of each kind that has too many to list. */
   readonly omitted: Partial<Record<FindingKind, number>>;
@@ -52,8 +52,15 @@ export async function examine(
   const { layers, origin } = source;
   const nowMs = source.nowMs();
   const activeUntilMs = origin === 'broker' ? nowMs : lastActivityOf(topics, nowMs);
-  const scene = { layers, storage: resolveStorageConfig(layers), nowMs, activeUntilMs };
-  const directories = only ? [] : source.readDirectories();
+  const scene = {
+    origin,
+    layers,
+    storage: resolveStorageConfig(layers),
+    directories: source.readDirectories(),
+    nowMs,
+    activeUntilMs,
+  };
+  const directories = only ? [] : scene.directories;
   const offlinePaths = new Set(directories.flatMap(({ path, failure }) => (failure === undefined ? [] : [path])));
 
   const [found, growths]: [Finding[][], Growth[][]] = [directories.map((each) => offlineDirectory(each, topics)), []];
@@ -62,11 +69,9 @@ export async function examine(
     growths.push(topic.partitions.map((view) => growthOf(view, scene.storage.retentionCheckIntervalMs, nowMs)));
     await source.pause(sumOf(topic.partitions, ({ log }) => log.segments.length));
   }
-  found.push(
-    forecastDisks(directories, growths.flat()).flatMap((forecast) => diskFills(forecast, scene)),
-    await hangingTransactions(source, topics, scene),
-    await laggingGroups(source, topics, scene),
-  );
+  for (const forecast of forecastDisks(directories, growths.flat()))
+    found.push(await diskFills(source, forecast, topics, scene));
+  found.push(await hangingTransactions(source, topics, scene), await laggingGroups(source, topics, scene));
 
   const counts = new Map<FindingKind, number>();
   const findings = found
@@ -89,6 +94,7 @@ export async function examine(
 }
 
 function byUrgency(a: Finding, b: Finding): number {
-  const rankOf = ({ severity }: Finding): number => Number(severity !== 'critical');
+  // A full disk is the cause of other findings.
+  const rankOf = ({ severity, kind }: Finding): number => (severity === 'critical' ? Number(kind !== 'disk-fills') : 2);
   return rankOf(a) - rankOf(b) || (a.dueAtMs ?? 0) - (b.dueAtMs ?? 0);
 }

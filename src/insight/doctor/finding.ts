@@ -1,7 +1,7 @@
 import type { StorageConfig } from '../../config/broker-config.ts';
 import type { ConfigLayers } from '../../config/resolve.ts';
 import { folderNameOf } from '../../storage/folder-names.ts';
-import type { PartitionView } from '../view.ts';
+import type { DirectoryView, NodeSource, PartitionView } from '../view.ts';
 import { listed } from '../words.ts';
 
 export type FindingKind =
@@ -29,6 +29,10 @@ export interface Fix {
   readonly summary: string;
   /** To be run in order. Each is a program and its arguments, less the broker's address. */
   readonly commands: readonly (readonly string[])[];
+  /** What it does at once, in a sentence. */
+  readonly effect?: string;
+  /** To be run once the commands have had their effect, which they would otherwise go on having. */
+  readonly afterwards?: readonly (readonly string[])[];
   /** It deletes records that are kept today, or gives up on reading them. */
   readonly losesRecords: boolean;
 }
@@ -50,8 +54,10 @@ export interface Finding {
 
 /** What every check may know besides its subject. */
 export interface Scene {
+  readonly origin: NodeSource['origin'];
   readonly layers: ConfigLayers;
   readonly storage: StorageConfig;
+  readonly directories: readonly DirectoryView[];
   readonly nowMs: number;
   /** Now; but for a directory, whose broker may have stopped long ago, the time of its last write. */
   readonly activeUntilMs: number;

@@ -7,6 +7,7 @@ import { folderNameOf } from '../../storage/folder-names.ts';
 import { type GroupLag, indexCommits, lagsIn } from '../lag.ts';
 import { bytesOf, type NodeSource, type PartitionView, segmentIndexOf, sumOf, type TopicView } from '../view.ts';
 import { counted, formatCount, formatMoment } from '../words.ts';
+import { lackOfRoom } from './disk-checks.ts';
 import {
   configure,
   type Finding,
@@ -113,11 +114,12 @@ function lostRecords(group: string, { name }: TopicView, places: readonly Place[
 
 async function nearRetention(
   group: string,
-  { name, config }: TopicView,
+  topic: TopicView,
   places: readonly Place[],
   nextTimeOf: NextTime,
-  { nowMs }: Scene,
+  { nowMs, directories }: Scene,
 ): Promise<Finding | undefined> {
+  const { name, config } = topic;
   if (!config.deletes) return undefined;
   const { retentionMs, retentionBytes } = config;
   const isNearByTime = ({ segment }: Place): boolean => nowMs - newestTimeOf(segment) > (1 - NEAR_SHARE) * retentionMs;
@@ -158,7 +160,10 @@ async function nearRetention(
       ...(near.length > 1 ? [`This holds for ${namesOf(near.map(({ view }) => view))}.`] : []),
     ],
     fixes: [
-      fix('Keep the records for longer, while it catches up', configure(name, longer)),
+      {
+        ...fix('Keep the records for longer, while it catches up', configure(name, longer)),
+        ...lackOfRoom(topic, directories),
+      },
       losing(
         fix('If nothing uses the group any more, forget its place', [
           ...['klamm', 'consumer-groups', '--delete-offsets', '--group', group, '--topic', name],
