@@ -1,13 +1,7 @@
-import assert from 'node:assert/strict';
-import { setTimeout as sleep } from 'node:timers/promises';
-import { ErrorCode } from '../../src/protocol/error-codes.ts';
-import { Produce } from '../../src/protocol/messages/produce.ts';
 import type { Codec } from '../../src/record/header.ts';
-import type { BrokerProcess } from '../../test/support/broker-process.ts';
-import { produceBody } from '../../test/support/broker-requests.ts';
 import type { Group, Line } from '../line.ts';
-import { eventBatch } from '../load/events.ts';
 import { type KeyedShape, withKeyedLog } from '../load/keyed-log.ts';
+import { produceTimesMs } from '../load/steady.ts';
 import { PROMPT_DELETES, withTopic } from '../topics.ts';
 import { formatCount, formatSize, GB, MB, percentile } from '../units.ts';
 import { costOf, peakMemoryMb, resetPeakMemory } from '../usage.ts';
@@ -36,32 +30,6 @@ function speedLine(name: string, codec: Codec): Line {
       ];
     },
   };
-}
-
-/** Sends a record each millisecond without waiting for the last, so that a stall counts for all that it delays. */
-async function produceTimesMs(broker: BrokerProcess, topic: string, during: () => Promise<void>): Promise<number[]> {
-  const producer = await broker.connect();
-  const body = produceBody(topic, eventBatch(1, 100));
-  const timeOne = async () => {
-    const sentAtMs = performance.now();
-    const answer = await producer.send(Produce, 9, body).catch(() => undefined);
-    const isStored = answer?.responses[0].partitionResponses[0].errorCode === ErrorCode.NONE;
-    return isStored ? performance.now() - sentAtMs : NaN;
-  };
-  const pending: Promise<number>[] = [];
-  let isOver = false;
-  const sendAll = async () => {
-    for (; !isOver; await sleep(1)) pending.push(timeOne());
-  };
-  const work = during().finally(() => {
-    isOver = true;
-  });
-  await Promise.all([work, sendAll()]);
-  const timesMs = await Promise.all(pending);
-  producer.close();
-  assert(!timesMs.includes(NaN), 'A produce failed during cleaning');
-  assert.equal(await broker.endOffset(topic), timesMs.length, 'A record produced during cleaning was not stored');
-  return timesMs;
 }
 
 const latencyLine: Line = {

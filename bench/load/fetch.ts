@@ -17,7 +17,7 @@ const BATCHES_PER_CHECKSUM = 1009;
 export async function fetchLoad(
   broker: BrokerProcess,
   topic: string,
-  { maxBytes, seconds }: { maxBytes: number; seconds?: number },
+  { seconds, ...limits }: { maxBytes: number; maxWaitMs?: number; seconds?: number },
 ) {
   const deadlineMs = performance.now() + 1000 * (seconds ?? Infinity);
   let bytes = 0;
@@ -41,7 +41,7 @@ export async function fetchLoad(
   }
 
   function consumer(partition: number): Conversation {
-    const requestAt = (at: number) => encodeRequest(Fetch, VERSION, fetchBody(topic, at, { partition, maxBytes }), 0);
+    const requestAt = (at: number) => encodeRequest(Fetch, VERSION, fetchBody(topic, at, { partition, ...limits }), 0);
     const request = requestAt(0);
     const offsetAt = requestAt(-1).findIndex((byte, at) => byte !== request[at]);
     let offset = 0;

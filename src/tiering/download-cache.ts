@@ -28,12 +28,14 @@ interface Entry<Value> extends Download<Value> {
 export class DownloadCache<Value> {
   readonly #clock: Clock;
   readonly #budgetBytes: number;
+  readonly #onOutcome: () => void;
   /** The longest unused comes first. */
   readonly #entries = new Map<string, Entry<Value>>();
   #heldBytes = 0;
 
-  constructor(clock: Clock, budgetBytes: number) {
+  constructor(clock: Clock, budgetBytes: number, onOutcome: () => void) {
     this.#clock = clock;
+    this.#onOutcome = onOutcome;
     this.#budgetBytes = budgetBytes;
   }
 
@@ -71,9 +73,13 @@ export class DownloadCache<Value> {
     if (!mayExceed && neededBytes + chargeBytes > this.#budgetBytes / (isAhead ? 2 : 1)) return undefined;
     for (const [key, entry] of spare) if (this.#heldBytes + chargeBytes > this.#budgetBytes) this.#drop(key, entry);
     const entry: Entry<Value> = { chargeBytes, isSpent: false, usedAtMs: 0 };
+    const settle = (outcome: Partial<Download<Value>>): void => {
+      Object.assign(entry, outcome, { usedAtMs: this.#clock.monotonicMs() });
+      this.#onOutcome();
+    };
     load().then(
-      (value) => Object.assign(entry, { value, usedAtMs: this.#clock.monotonicMs() }),
-      (error: unknown) => Object.assign(entry, { error, usedAtMs: this.#clock.monotonicMs() }),
+      (value) => settle({ value }),
+      (error: unknown) => settle({ error }),
     );
     return entry;
   }

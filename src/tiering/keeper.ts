@@ -8,7 +8,7 @@ import { acrossTiers, type LogSummary, type SegmentSummary } from '../log/summar
 import { KlammError } from '../platform/errors.ts';
 import { whenReady } from '../platform/not-ready.ts';
 import type { Semaphore } from '../platform/semaphore.ts';
-import { segmentName, startName } from './keys.ts';
+import { type SegmentName, segmentName, startName } from './keys.ts';
 import type { Manifest } from './manifest.ts';
 import { planTotalRetention, planUploads } from './plan.ts';
 import { type Inventory, reconcile } from './reconcile.ts';
@@ -17,6 +17,8 @@ import type { Shelf } from './shelf.ts';
 
 /** A listing costs money, and only a fault that nothing reported makes one necessary. */
 const INVENTORY_INTERVAL_MS = 3_600_000;
+/** Someone may be putting the objects back. */
+const INVENTORY_AFTER_LOSS_MS = 60_000;
 /** Retention gets its turn even under a backlog that never ends. */
 const UPLOADS_BETWEEN_SWEEPS = 16;
 
@@ -147,17 +149,24 @@ export class Keeper {
         outcome.segments.every((each, at) => each === remote.segments[at]);
       if (!isSame || outcome.deletedBefore > remote.catalog.deletedBefore)
         remote.replace(outcome.segments, outcome.deletedBefore);
-      const [first] = outcome.lost;
-      remote.loss =
-        first &&
-        `${place} has lost ${outcome.lost.length} of its segments, first ${first.name}. Check klamm.remote.url, and the store's own expiry rules.`;
-      if (remote.loss) log.context.logger.error(`${log.folder}: ${remote.loss}`);
+      this.#noteLoss(outcome.lost, place);
       return outcome;
     });
     this.#storedStarts = [...inventory.startOffsets];
     await this.#applyStart();
     await this.#remove(shelf, unwanted, inventory);
-    this.#inventoryDueAtMs = Math.min(orphanDueAtMs, log.context.clock.wallMs() + INVENTORY_INTERVAL_MS);
+    for (const name of inventory.unfinishedStarts) await shelf.remove(folder + name);
+    const intervalMs = remote.loss ? INVENTORY_AFTER_LOSS_MS : INVENTORY_INTERVAL_MS;
+    this.#inventoryDueAtMs = Math.min(orphanDueAtMs, log.context.clock.wallMs() + intervalMs);
+  }
+
+  #noteLoss(lost: readonly SegmentName[], place: string): void {
+    const { log, loss: known } = this.#remote;
+    const advice = "Check klamm.remote.url, and the store's own expiry rules.";
+    const cause = `${place} has lost ${lost.length} of its segments, first ${lost[0]?.name}. ${advice}`;
+    const endOffset = lost.reduce((max, segment) => Math.max(max, segment.endOffset), 0);
+    this.#remote.loss = lost.length > 0 ? { endOffset, cause } : undefined;
+    if (lost.length > 0 && cause !== known?.cause) log.context.logger.error(`${log.folder}: ${cause}`);
   }
 
   async #delete(shelf: Shelf): Promise<void> {

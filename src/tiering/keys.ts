@@ -21,7 +21,7 @@ export interface SegmentName {
 const padded = (offset: number): string => String(offset).padStart(20, '0');
 
 /** Kafka takes any text as a cluster's id. */
-export function clusterFolder(clusterId: string): string {
+function clusterFolder(clusterId: string): string {
   return `${clusterId.replace(/[^\w-]/g, (unit) => `=${unit.charCodeAt(0).toString(16).padStart(4, '0')}`)}/`;
 }
 

@@ -45,8 +45,8 @@ export class RemoteReader {
     this.#shelf = shelf;
     this.#clock = clock;
     this.pacer = new Pacer(clock);
-    this.#maps = new DownloadCache(clock, MAP_CACHE_BYTES);
-    this.#chunks = new DownloadCache(clock, cacheBytes);
+    this.#maps = new DownloadCache(clock, MAP_CACHE_BYTES, () => this.#wakeSoon());
+    this.#chunks = new DownloadCache(clock, cacheBytes, () => this.#wakeSoon());
   }
 
   /** Whole batches of one chunk, from the first that reaches `offset`. `local` if the next record is there. */
@@ -130,12 +130,10 @@ export class RemoteReader {
       remote.traffic.fetchErrors++;
       remote.readProblem = { key: part.key, cause: messageOf(error) };
       throw error;
-    } finally {
-      this.#wakeSoon();
     }
   }
 
-  /** In a later turn: by then the cache has the outcome, and the response that was being made is out. */
+  /** In a later turn: by then the response that was being made is out. */
   #wakeSoon(): void {
     if (this.waiters.size === 0) return;
     void this.#clock.nextTurn().then(() => {

@@ -8,12 +8,15 @@ import type { StoredObject } from './stores/store.ts';
 export class Inventory {
   /** In rising order. */
   readonly startOffsets: number[] = [];
+  /** What failed writes of a start offset have left. */
+  readonly unfinishedStarts: string[] = [];
   readonly segments = new Map<string, SegmentName & { objects: StoredObject[] }>();
 
   constructor(objects: readonly StoredObject[]) {
     for (const object of objects.toSorted((a, b) => (a.name < b.name ? -1 : 1))) {
       const [startOffset, segment] = [parseStartName(object.name), parseSegmentName(object.name)];
       if (startOffset !== undefined) this.startOffsets.push(startOffset);
+      else if (/^\d{20}\.start\./.test(object.name)) this.unfinishedStarts.push(object.name);
       if (!segment) continue;
       if (!this.segments.has(segment.name)) this.segments.set(segment.name, { ...segment, objects: [] });
       this.segments.get(segment.name)?.objects.push(object);

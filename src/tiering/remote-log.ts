@@ -25,8 +25,8 @@ export class RemoteLog {
   problem: string | undefined;
   /** The latest read that failed, until a read of that object succeeds or the segment goes. */
   readProblem: { key: string; cause: string } | undefined;
-  /** What the store has lost, as of the latest look. */
-  loss: string | undefined;
+  /** What the store has lost, as of the latest look, until the log's start has passed all of it. */
+  loss: { endOffset: number; cause: string } | undefined;
   #catalog: Catalog;
   #saved: Catalog | undefined;
   #isClosed = false;
@@ -69,7 +69,7 @@ export class RemoteLog {
   }
 
   get trouble(): string | undefined {
-    return this.loss ?? this.problem ?? this.readProblem?.cause;
+    return this.loss?.cause ?? this.problem ?? this.readProblem?.cause;
   }
 
   expectKnown(): void {
@@ -118,6 +118,7 @@ export class RemoteLog {
       this.doomed.push(name);
       if (this.readProblem?.key.includes(name)) this.readProblem = undefined;
     }
+    if (this.loss && this.loss.endOffset <= deletedBefore) this.loss = undefined;
     this.#catalog = { deletedBefore, segments: segments.filter(({ endOffset }) => endOffset > deletedBefore) };
   }
 

@@ -71,6 +71,14 @@ export class Shelf {
     });
   }
 
+  /** Deletes what failed writes left in a folder before a time. Resolves to whether younger ones remain. */
+  async removeTemporaries(folder: string, beforeMs: number): Promise<boolean> {
+    const left = (await this.list(folder)).objects.filter(({ name }) => /\.[\da-f]+\.tmp$/.test(name));
+    const old = left.filter(({ modifiedMs }) => modifiedMs <= beforeMs);
+    await inParallel(old, ({ name }) => this.remove(folder + name));
+    return old.length < left.length;
+  }
+
   /** Start offsets go last, so that what a crash leaves holds no deleted record. */
   async removeTopic(folder: string): Promise<void> {
     for (const partition of (await this.list(folder)).folders) {

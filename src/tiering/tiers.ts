@@ -10,7 +10,7 @@ import type { StoredLog } from '../storage/stored-log.ts';
 import { CATALOG_FILE, readCatalog } from './catalog.ts';
 import type { RemoteIo } from './io/remote-io.ts';
 import { Keeper } from './keeper.ts';
-import { partitionFolder } from './keys.ts';
+import { ownersFolder, partitionFolder, topicsFolder } from './keys.ts';
 import { readLedger } from './ledger.ts';
 import { beatIntervalMs, type OwnerNote, ownership } from './ownership.ts';
 import { RemoteReader } from './reader.ts';
@@ -22,6 +22,7 @@ import { type TopicNote, TopicShelf } from './topic-shelf.ts';
 
 /** Each holds a chunk, outside the cache. */
 const MAX_SEARCHES = 4;
+const TIDY_INTERVAL_MS = 86_400_000;
 
 export interface TieredTopic {
   readonly note: TopicNote;
@@ -65,6 +66,7 @@ export class Tiers {
   readonly #expectOwner: () => Promise<void>;
   readonly #upkeep: Repeater;
   #notes: Map<Uuid, TopicNote> | undefined;
+  #tidyDueAtMs = -Infinity;
 
   constructor(parts: TiersParts) {
     const { machine, io, config, clusterId, directory } = parts;
@@ -185,11 +187,23 @@ export class Tiers {
         const isDue = (): boolean => !this.#notes?.has(id) && isDisowned(id);
         if (isDue()) await this.#topics.remove(id, isDue);
       }
+      await this.#tidy();
     } catch (error) {
       if (!this.#closing.signal.aborted)
         machine.logger.warn(`The store's topics are not up to date: ${messageOf(error)}`);
       throw error;
     }
+  }
+
+  /** The keepers look after their partitions' folders, and these two are the rest. */
+  async #tidy(): Promise<void> {
+    const { machine, io, clusterId } = this.#parts;
+    const [nowMs, { orphanGraceMs }] = [machine.clock.wallMs(), this.config];
+    if (nowMs < this.#tidyDueAtMs) return;
+    const shelf = new Shelf(io, this.#closing.signal);
+    const folders = [ownersFolder(clusterId), topicsFolder(clusterId)];
+    const young = await Promise.all(folders.map((folder) => shelf.removeTemporaries(folder, nowMs - orphanGraceMs)));
+    this.#tidyDueAtMs = nowMs + (young.includes(true) ? orphanGraceMs : TIDY_INTERVAL_MS);
   }
 
   /** Does all that is due for one log now. Resolves to whether that was anything. */

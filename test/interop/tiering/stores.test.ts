@@ -1,0 +1,174 @@
+// Real stores and real clients. `npm run test:tiering` runs it at full size.
+import { rmSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { fileURLToPath } from 'node:url';
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import type { BrokerProcess } from '../../support/broker-process.ts';
+import type { Settings } from '../../support/broker-requests.ts';
+import { javaCommand, QUICK_JVM } from '../../support/kafka-install.ts';
+import { startKafka } from '../../support/kafka-process.ts';
+import { scrape } from '../../support/metrics.ts';
+import { seededRandom } from '../../support/random.ts';
+import { outputOf, runCommand } from '../../support/run-command.ts';
+import { startHdfs, startMinio } from '../../support/stores.ts';
+import { until } from '../../support/until.ts';
+import { checkNumbered, digestOfNumbered, timeAt, writeNumbered } from '../../tiering/numbered.ts';
+import {
+  localLog,
+  PATIENT,
+  remoteMetric,
+  runWithStore,
+  startTiered,
+  storeLister,
+  tiered,
+  untilTiered,
+} from '../../tiering/real-broker.ts';
+import { bodyOf, linkTo, signal, testStoreContract } from '../../tiering/store-contract.ts';
+
+const MIB = 1 << 20;
+const SIZE =
+  process.env.KLAMM_TIERING === 'full'
+    ? { s3: 2_000_000, hdfs: 200_000, segmentBytes: 16 * MIB, localBytes: 64 * MIB, kills: 30, outageMs: 60_000 }
+    : { s3: 12_000, hdfs: 6000, segmentBytes: 3 * MIB, localBytes: 1, kills: 3, outageMs: 1000 };
+const READ_ALL = fileURLToPath(new URL('ReadAll.java', import.meta.url));
+
+async function kcatDigest({ address }: BrokerProcess) {
+  const line = `set -o pipefail; kcat -b ${address} -t t -p 0 -C -o 0 -e -q -X auto.offset.reset=error | sha256sum`;
+  return (await outputOf(runCommand(['bash', '-c', line]))).slice(0, 64);
+}
+
+async function readAndRestore(store: Settings, count: number) {
+  const broker = await startTiered(store);
+  await broker.createTopic('t', tiered(SIZE.segmentBytes, SIZE.localBytes));
+  await writeNumbered(broker, 't', count);
+  await untilTiered(broker, 't', SIZE.localBytes + SIZE.segmentBytes);
+  const { bases } = localLog(broker, 't');
+  const sought = [0, 1234, bases[0] >> 1, bases[0] - 1, bases[0], count - 1];
+  expect(bases[0]).toBeGreaterThan(count / 3);
+
+  const digest = digestOfNumbered(count);
+  expect(await kcatDigest(broker)).toBe(digest);
+  const times = sought.map((offset) => `${timeAt(offset) - 5}`);
+  const java = await outputOf(runCommand(javaCommand(QUICK_JVM, READ_ALL, broker.address, 't', ...times)));
+  expect(java.trim().split('\n')).toEqual([digest, ...sought.map(String)]);
+
+  await broker.kill();
+  rmSync(broker.directory, { recursive: true });
+  await outputOf(runWithStore(store, broker.directory, 'restore'));
+  await broker.start();
+  expect(await checkNumbered(broker, 't')).toEqual([0, bases.at(-1)]);
+}
+
+/** Once the broker has caught up, the store holds three objects for each segment, with no gap and no overlap. */
+async function expectTidyStore(broker: BrokerProcess, store: Settings) {
+  const list = storeLister(store);
+  await untilTiered(broker, 't');
+  const look = async () => {
+    const keys = (await list()).filter((key) => !/\/(owners|topics)\/|\.start$/.test(key));
+    const ranges = keys.filter((key) => key.endsWith('.manifest')).map((key) => key.match(/\d{20}/g).map(Number));
+    return {
+      orphans: keys.length - 3 * ranges.length,
+      breaks: ranges.filter(([base], at) => at > 0 && base !== ranges[at - 1][1]),
+      holdsStart: ranges[0][0] <= start && start < ranges[0][1],
+      end: ranges.at(-1)[1],
+    };
+  };
+  const [start, end] = [await broker.startOffset('t'), localLog(broker, 't').bases[0]];
+  await expect.poll(look, { timeout: 60_000 }).toEqual({ orphans: 0, breaks: [], holdsStart: true, end });
+}
+
+describe('MinIO', () => {
+  let minio: Awaited<ReturnType<typeof startMinio>>;
+  beforeAll(async () => {
+    minio = await startMinio();
+  });
+  afterAll(() => minio?.close());
+
+  describe('as s3://', () => testStoreContract((place) => minio.settings(place), 1000));
+  // The paging is the same code.
+  describe('as gs://', () => testStoreContract((place) => minio.settings(place, 'gs'), 10));
+
+  test.each([
+    [{ 'klamm.remote.url': 's3://no-such-bucket' }, 'Make the bucket'],
+    [{ 'klamm.remote.secret.access.key': 'wrong' }, "Check the key's secret"],
+  ])('says what is wrong with %o', async (change, advice) => {
+    await expect(linkTo({ ...minio.settings('p'), ...change }).list('', signal)).rejects.toThrow(advice);
+  });
+
+  test('Java and kcat read and seek across the tiers, and a restore brings every upload back', () =>
+    readAndRestore(minio.settings('read'), SIZE.s3));
+
+  test('kills during uploads and deletions lose nothing and leave no orphan', async () => {
+    const [store, random] = [minio.settings('kills'), seededRandom(1)];
+    // The limit keeps an upload under way at any moment.
+    const broker = await startTiered({ ...store, 'remote.log.manager.copy.max.bytes.per.second': 20 * MIB });
+    await broker.createTopic('t', tiered());
+    let [start, end, cutShort] = [0, 0, 0];
+    for (let kill = 0; kill < SIZE.kills; kill++) {
+      end = await writeNumbered(broker, 't', end + 8000);
+      await until('an upload', async () => (await remoteMetric(broker, 't', 'copybytes_total')) > 0, PATIENT);
+      start += random.below(4000);
+      expect((await broker.deleteRecords('t', start)).lowWatermark).toBe(start);
+      await sleep(random.below(100));
+      await broker.kill();
+      if (localLog(broker, 't').bases.length > 1) cutShort++;
+      await broker.start();
+    }
+    expect(cutShort).toBeGreaterThan(0);
+    await expectTidyStore(broker, store);
+    expect(await checkNumbered(broker, 't')).toEqual([start, end]);
+  });
+
+  test.each(['frozen', 'dead'])('writes go on while the store is %s, and the uploads catch up', async (state) => {
+    const store = minio.settings(state);
+    const broker = await startTiered({ ...store, 'klamm.remote.timeout.ms': SIZE.outageMs * 2 });
+    await broker.createTopic('t', tiered());
+    let end = await writeNumbered(broker, 't', 4000);
+    await until('an upload', () => localLog(broker, 't').bases[0] > 0, PATIENT);
+    if (state === 'dead') await minio.kill();
+    else minio.signal('SIGSTOP');
+    for (const endMs = Date.now() + SIZE.outageMs; Date.now() < endMs || end < 7000; await sleep(50))
+      end = await writeNumbered(broker, 't', end + 100);
+    await until('the alarm', async () => (await scrape(broker)).klamm_remote_store_writable === 0, PATIENT);
+    expect(await remoteMetric(broker, 't', 'copylagsegments')).toBeGreaterThan(1);
+    if (state === 'dead') await minio.start();
+    else minio.signal('SIGCONT');
+    await expectTidyStore(broker, store);
+    expect(await checkNumbered(broker, 't')).toEqual([0, end]);
+  });
+
+  test('after restore --local, Kafka serves the whole topic', async () => {
+    const store = minio.settings('leave');
+    const broker = await startTiered(store);
+    await broker.createTopic('t', tiered());
+    const end = await writeNumbered(broker, 't', 5000);
+    await broker.deleteRecords('t', 150);
+    await untilTiered(broker, 't');
+    await broker.stop();
+    await outputOf(runWithStore(store, broker.directory, 'restore', '--local'));
+    const kafka = await startKafka({ directory: broker.directory });
+    onTestFinished(() => kafka.close());
+    await kafka.untilLeading('t');
+    expect(await checkNumbered(kafka, 't')).toEqual([150, end]);
+    expect((await kafka.listOffset('t', timeAt(1234))).offset).toBe(1234);
+  });
+});
+
+describe('HDFS', () => {
+  let hdfs: Awaited<ReturnType<typeof startHdfs>>;
+  beforeAll(async () => {
+    hdfs = await startHdfs();
+  });
+  afterAll(() => hdfs?.close());
+
+  testStoreContract((place) => hdfs.settings(place), 20);
+
+  test('names the user that it refuses', async () => {
+    await expect(linkTo(hdfs.settings('p', 'stranger')).put('c/a', bodyOf(Buffer.of(1)), signal)).rejects.toThrow(
+      'Permission denied: user=stranger',
+    );
+  });
+
+  test('Java and kcat read and seek across the tiers, and a restore brings every upload back', () =>
+    readAndRestore(hdfs.settings('read'), SIZE.hdfs));
+});

@@ -1,0 +1,166 @@
+// The commands, on a real broker whose store is a folder.
+import { existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { pathToFileURL } from 'node:url';
+import { expect, onTestFinished, test } from 'vitest';
+import { startKlamm } from '../support/broker-process.ts';
+import { removeFolder, temporaryFolder } from '../support/leftovers.ts';
+import { scrape } from '../support/metrics.ts';
+import { outputOf } from '../support/run-command.ts';
+import { runKlamm } from '../support/run-klamm.ts';
+import { until } from '../support/until.ts';
+import { batchOf } from '../support/wire-batches.ts';
+import { readCommitted, TransactionalProducer } from '../transactions/producer.ts';
+import { checkNumbered, writeNumbered } from './numbered.ts';
+import { localLog, remoteMetric, runWithStore, startTiered, storeLister, tiered, untilTiered } from './real-broker.ts';
+
+function folder() {
+  const path = temporaryFolder();
+  onTestFinished(() => removeFolder(path));
+  return path;
+}
+
+/** Offsets 0 to 2999 are remote, in three segments, and 500 more are local. */
+async function filled(settings = {}) {
+  const root = folder();
+  const store = { 'klamm.remote.url': `${pathToFileURL(root)}`, ...settings };
+  const broker = await startTiered(store);
+  await broker.createTopic('t', { ...tiered(), 'retention.ms': 999_999_999 });
+  await writeNumbered(broker, 't', 3500);
+  await untilTiered(broker, 't');
+  const list = storeLister(store);
+  const pathOf = async (pattern: RegExp) => join(root, (await list()).find((key) => pattern.test(key)));
+  return { broker, store, list, pathOf };
+}
+
+test('restores a topic with its settings and its start, and takes over once the old broker is silent', async () => {
+  const { broker, store, list } = await filled({ 'klamm.remote.takeover.ms': 500 });
+  await broker.deleteRecords('t', 1100);
+  await until('the deletion', async () => !(await list()).some((key) => /\/0{20}-/.test(key)));
+  await broker.kill();
+  const directory = join(folder(), 'data');
+  expect(JSON.parse(await outputOf(runWithStore(store, directory, 'restore', '--dry-run', '--json')))).toMatchObject({
+    partitions: [{ topic: 't', startOffset: 1100, endOffset: 3000, segments: 2 }],
+    losses: [],
+  });
+  expect(existsSync(directory)).toBe(false);
+
+  await outputOf(runWithStore(store, directory, 'restore'));
+  const again = await runWithStore(store, directory, 'restore');
+  expect([again.exitCode, again.stderr]).toEqual([1, expect.stringContaining('KLAMM_CANNOT_RESTORE')]);
+  const restored = await startTiered(store, directory);
+  expect(await restored.settingsOf('t')).toMatchObject({ 'retention.ms': '999999999' });
+  await writeNumbered(restored, 't', 5500);
+  await untilTiered(restored, 't');
+  expect([await checkNumbered(restored, 't'), localLog(restored, 't').bases]).toEqual([[1100, 5500], [5000]]);
+});
+
+test('a restore beside a live broker reads, and neither uploads nor deletes', async () => {
+  const { broker, store, list } = await filled({ 'klamm.remote.takeover.ms': 250 });
+  const directory = join(folder(), 'data');
+  await outputOf(runWithStore(store, directory, 'restore'));
+  const segments = async () => (await list()).filter((key) => !key.includes('/owners/'));
+  const before = await segments();
+  const drill = await startTiered({ ...store, 'klamm.remote.takeover.ms': 60_000 }, directory);
+  await until('the warning', () => drill.output().includes('Another broker of cluster'));
+  await writeNumbered(drill, 't', 4500);
+  expect(await checkNumbered(drill, 't')).toEqual([0, 4500]);
+  await drill.deleteTopic('t');
+  expect((await scrape(drill)).klamm_remote_store_writable).toBe(0);
+  await drill.stop();
+  expect([await segments(), await checkNumbered(broker, 't')]).toEqual([before, [0, 3500]]);
+});
+
+test('a restore gives each transaction that spans the end of the uploads its own outcome', async () => {
+  const store = { 'klamm.remote.url': `${pathToFileURL(folder())}`, 'transaction.state.log.num.partitions': 1 };
+  const broker = await startTiered(store);
+  await broker.createTopic('t', tiered());
+  const [good, bad] = [
+    await TransactionalProducer.start(broker, 'good', 'bumping'),
+    await TransactionalProducer.start(broker, 'bad', 'bumping'),
+  ];
+  await good.write('t', 'good=1', { timestamp: Date.now() });
+  await bad.write('t', 'bad=1', { timestamp: Date.now() });
+  // It is as large as a batch may be, so it opens the next segment.
+  await broker.append('t', batchOf(`big=${'x'.repeat((1 << 20) - 100)}`, Date.now()));
+  await broker.configure('t', { 'segment.bytes': 4 << 20 });
+  await good.end('commit');
+  await bad.end('abort');
+  await until('the upload', async () => (await remoteMetric(broker, 't', 'logmetadatacount')) === 1);
+  await broker.kill();
+  rmSync(broker.directory, { recursive: true });
+  await outputOf(runWithStore(store, broker.directory, 'restore'));
+  await broker.start();
+  expect([await readCommitted(broker, 't'), await broker.endOffset('t')]).toEqual(['0:good=1', 4]);
+  expect(await broker.newProducerId()).toBeGreaterThan(bad.producerId);
+});
+
+test('verify and restore name what the store has damaged or lost, and restore --local then changes nothing', async () => {
+  const { broker, store, pathOf } = await filled();
+  const verify = () => runWithStore(store, broker.directory, 'verify', broker.directory, '--json', '--remote');
+  await broker.stop();
+  expect(JSON.parse(await outputOf(verify())).partitions.find(({ name }) => name === 't-0').remote).toMatchObject({
+    segments: 3,
+    lagBytes: 0,
+  });
+  const damaged = await pathOf(/\/0{20}-.*\.log$/);
+  writeFileSync(damaged, readFileSync(damaged).fill(0, 5000, 5001));
+  rmSync(await pathOf(/\/0+1000-.*\.log$/));
+  const { exitCode, stdout } = await verify();
+  expect([exitCode === 0, JSON.parse(stdout).findings.map(({ lostOffsets }) => lostOffsets)]).toEqual([
+    false,
+    expect.arrayContaining([
+      { first: 0, last: 999 },
+      { first: 1000, last: 1999 },
+    ]),
+  ]);
+  const lost = expect.stringContaining('t-0: the store has lost offsets 1000 to 1999.');
+  expect(await runWithStore(store, join(folder(), 'data'), 'restore')).toMatchObject({ exitCode: 2, stdout: lost });
+  expect(await runWithStore(store, broker.directory, 'restore', '--local')).toMatchObject({ exitCode: 1, stderr: lost });
+  expect(localLog(broker, 't').bases).toEqual([3000]);
+});
+
+test('restore --local refuses a running broker, and afterwards the topic needs no store', async () => {
+  const { broker, store } = await filled();
+  expect((await runWithStore(store, broker.directory, 'restore', '--local')).stderr).toContain('in use');
+  await broker.stop();
+  await outputOf(runWithStore(store, broker.directory, 'restore', '--local'));
+  await outputOf(runKlamm('verify', broker.directory));
+  const plain = await startKlamm({ directory: broker.directory });
+  onTestFinished(() => plain.close());
+  expect(await checkNumbered(plain, 't')).toEqual([0, 3500]);
+  expect(await plain.settingsOf('t')).toMatchObject({ 'remote.storage.enable': 'false' });
+});
+
+test('shows a secret in no log, report or description of the settings', async () => {
+  const secret = 'wJalr-hush-hush';
+  const keys = { 'klamm.remote.access.key.id': 'id', 'klamm.remote.secret.access.key': secret };
+  // Another broker's port stands in for a store that makes no sense.
+  const other = await startKlamm();
+  onTestFinished(() => other.close());
+  const endpoint = { 'klamm.remote.endpoint': `http://${other.address}`, 'klamm.remote.region': 'us-east-1' };
+  const broker = await startTiered({ 'klamm.remote.url': 's3://b/p', ...endpoint, ...keys });
+  await broker.createTopic('t', tiered());
+  await until('the warning', () => broker.output().includes('Uploads wait'));
+  const at = ['--bootstrap-server', broker.address];
+  const [settings, doctor] = await Promise.all([
+    outputOf(runKlamm('configs', ...at, '--describe', '--all', '--entity-type', 'brokers', '--entity-name', 1)),
+    runKlamm('doctor', ...at),
+  ]);
+  expect([settings, doctor.stdout]).toEqual([
+    expect.stringContaining('klamm.remote.secret.access.key=null sensitive=true'),
+    expect.stringContaining('s3://b/p failed'),
+  ]);
+  expect(settings + doctor.stdout + broker.output()).not.toContain(secret);
+});
+
+test.each([
+  [{}, 'klamm.remote.url'],
+  [{ 'klamm.remote.url': 'ftp://host/path' }, 'klamm.remote.url'],
+  [{ 'klamm.remote.url': 's3://key:hush@bucket' }, 'klamm.remote.url'],
+  [{ 'klamm.remote.url': 's3://bucket', 'klamm.remote.access.key.id': 'id' }, 'klamm.remote.secret.access.key'],
+])('does not start with %o, and names %s', async (store, name) => {
+  const { exitCode, stdout, stderr } = await runWithStore(store, folder(), 'start');
+  expect([exitCode, stdout + stderr]).toEqual([1, expect.stringContaining(name)]);
+  expect(stdout + stderr).not.toContain('hush');
+});

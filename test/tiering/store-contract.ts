@@ -1,0 +1,136 @@
+// What every store must do. Each test gets a place of its own in the store.
+import { createHash, randomBytes, randomUUID } from 'node:crypto';
+import { expect, onTestFinished, test } from 'vitest';
+import { loadSettings } from '../../src/config/load.ts';
+import { resolveRemoteConfig } from '../../src/config/remote-config.ts';
+import { systemClock } from '../../src/platform/clock.ts';
+import { nodeDisk } from '../../src/platform/node-disk.ts';
+import { systemRandom } from '../../src/platform/random.ts';
+import { Link } from '../../src/tiering/io/link.ts';
+import type { Settings } from '../support/broker-requests.ts';
+
+export const signal = new AbortController().signal;
+
+export function linkTo(settings: Settings) {
+  const overrides = Object.entries({ 'remote.log.storage.system.enable': true, ...settings }).map((pair) =>
+    pair.join('='),
+  );
+  const file = loadSettings({ overrides, env: {} }).settings;
+  const { store } = resolveRemoteConfig({ broker: new Map(), cluster: new Map(), file });
+  const link = new Link(store, { disk: nodeDisk, clock: systemClock, random: systemRandom });
+  onTestFinished(() => link.close());
+  return link;
+}
+
+export function bodyOf(
+  bytes: Buffer,
+  pieces = async function* () {
+    yield bytes;
+  },
+) {
+  return () => ({ sizeBytes: bytes.length, md5: createHash('md5').update(bytes).digest('base64'), pieces: pieces() });
+}
+
+const sameBytes = (actual: Buffer | undefined, expected: Buffer) => expect(actual?.equals(expected)).toBe(true);
+
+/** `pageSize` is how many names the store lists at a time. */
+export function testStoreContract(settingsFor: (place: string) => Settings, pageSize: number) {
+  const open = (place = `${randomUUID()} é`) => linkTo(settingsFor(encodeURIComponent(place)));
+  const namesIn = async (link: Link, folder: string) =>
+    (await link.list(folder, signal)).objects.map(({ name }) => name).sort();
+
+  test('gives back an object whole, and any range of it', async () => {
+    const [link, bytes] = [open(), randomBytes(9 << 20)];
+    await link.put('c/-t_=/0/a.log', bodyOf(bytes), signal);
+    sameBytes(await link.get('c/-t_=/0/a.log', undefined, signal), bytes);
+    for (const [position, sizeBytes] of [
+      [0, 1],
+      [3 << 20, 2 << 20],
+      [bytes.length - 5, 5],
+      [bytes.length - 5, 50],
+      [bytes.length + 9, 5],
+    ]) {
+      sameBytes(
+        await link.get('c/-t_=/0/a.log', { position, sizeBytes }, signal),
+        bytes.subarray(position, position + sizeBytes),
+      );
+    }
+  });
+
+  test('keeps an empty object, and replaces one', async () => {
+    const link = open();
+    for (const bytes of [Buffer.alloc(0), Buffer.from('second')]) {
+      await link.put('c/note', bodyOf(bytes), signal);
+      sameBytes(await link.get('c/note', undefined, signal), bytes);
+    }
+    expect(await namesIn(link, 'c/')).toEqual(['note']);
+  });
+
+  test('takes what is missing for no error', async () => {
+    const link = open();
+    expect(await link.get('c/none', undefined, signal)).toBeUndefined();
+    expect(await link.get('c/none', { position: 5, sizeBytes: 5 }, signal)).toBeUndefined();
+    expect(await link.list('c/', signal)).toEqual({ objects: [], folders: [] });
+    await link.remove('c/none', signal);
+    await link.remove('c/', signal);
+  });
+
+  test('lists one level, with sizes and times, and nothing from a neighbour of a longer name', async () => {
+    const place = randomUUID();
+    const link = open(place);
+    await open(`${place}2`).put('c/other', bodyOf(Buffer.from('x')), signal);
+    for (const key of ['c/a', 'c/1/b', 'c/10/b', 'c2/b']) await link.put(key, bodyOf(Buffer.from('abc')), signal);
+    const { objects, folders } = await link.list('c/', signal);
+    expect([objects, folders.sort()]).toEqual([
+      [{ name: 'a', sizeBytes: 3, modifiedMs: expect.any(Number) }],
+      ['1', '10'],
+    ]);
+    expect(Math.abs(objects[0].modifiedMs - Date.now())).toBeLessThan(600_000);
+    expect((await link.list('', signal)).folders.sort()).toEqual(['c', 'c2']);
+  });
+
+  test('lists more than a page', async () => {
+    const link = open();
+    const names = Array.from({ length: pageSize + 3 }, (_, index) => String(index).padStart(5, '0'));
+    const queue = names.values();
+    const lane = async () => {
+      for (const name of queue) await link.put(`c/${name}`, bodyOf(Buffer.from(name)), signal);
+    };
+    await Promise.all(Array.from({ length: 8 }, lane));
+    expect(await namesIn(link, 'c/')).toEqual(names);
+  });
+
+  test('deletes an object, and a folder only once it is empty', async () => {
+    const link = open();
+    await link.put('c/t/a', bodyOf(Buffer.from('a')), signal);
+    await link.remove('c/t/', signal);
+    expect(await namesIn(link, 'c/t/')).toEqual(['a']);
+    await link.remove('c/t/a', signal);
+    await link.remove('c/t/', signal);
+    expect(await link.list('c/', signal)).toEqual({ objects: [], folders: [] });
+  });
+
+  test('shows nothing of a write that breaks off, and keeps what was there', async () => {
+    const [link, bytes] = [open(), randomBytes(2 << 20)];
+    async function* half() {
+      yield bytes.subarray(0, 1 << 20);
+      throw new Error('the disk failed');
+    }
+    await link.put('c/old', bodyOf(Buffer.from('old')), signal);
+    for (const key of ['c/old', 'c/new'])
+      await expect(link.put(key, bodyOf(bytes, half), signal)).rejects.toThrow('the disk failed');
+    sameBytes(await link.get('c/old', undefined, signal), Buffer.from('old'));
+    expect((await namesIn(link, 'c/')).filter((name) => !name.endsWith('.tmp'))).toEqual(['old']);
+  });
+
+  test('stops a write when it is told to', async () => {
+    const [link, bytes, abort] = [open(), randomBytes(2 << 20), new AbortController()];
+    async function* interrupted() {
+      yield bytes.subarray(0, 1 << 20);
+      abort.abort(new Error('stopping'));
+      yield bytes.subarray(1 << 20);
+    }
+    await expect(link.put('c/a', bodyOf(bytes, interrupted), abort.signal)).rejects.toThrow('stopping');
+    expect(await link.get('c/a', undefined, signal)).toBeUndefined();
+  });
+}
