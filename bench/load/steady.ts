@@ -7,7 +7,11 @@ import { produceBody } from '../../test/support/broker-requests.ts';
 import { eventBatch } from './events.ts';
 
 /** Sends a record each millisecond without waiting for the last, so that a stall counts for all that it delays. */
-export async function produceTimesMs(broker: BrokerProcess, topic: string, during: () => Promise<unknown>): Promise<number[]> {
+export async function produceTimesMs(
+  broker: BrokerProcess,
+  topic: string,
+  during: () => Promise<unknown>,
+): Promise<number[]> {
   const firstOffset = await broker.endOffset(topic);
   const producer = await broker.connect();
   const body = produceBody(topic, eventBatch(1, 100));
@@ -32,4 +36,3 @@ export async function produceTimesMs(broker: BrokerProcess, topic: string, durin
   assert.equal(await broker.endOffset(topic), firstOffset + timesMs.length, 'A record was not stored');
   return timesMs;
 }
-

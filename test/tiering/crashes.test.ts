@@ -33,8 +33,7 @@ async function runHistory(seed: number) {
       } else if (choice === 6 && random.below(4) === 0) {
         const offset = random.below(1 + (await broker.endOffset('t')));
         mayBeDeletedBefore = Math.max(mayBeDeletedBefore, offset);
-        if ((await broker.deleteRecords('t', offset)).errorCode === 0)
-          deletedBefore = Math.max(deletedBefore, offset);
+        if ((await broker.deleteRecords('t', offset)).errorCode === 0) deletedBefore = Math.max(deletedBefore, offset);
       } else await rig.clock.sleep(ROUND_MS);
     }
   }

@@ -29,7 +29,11 @@ async function filled(settings = {}) {
   await writeNumbered(broker, 't', 3500);
   await untilTiered(broker, 't');
   const list = storeLister(store);
-  const pathOf = async (pattern: RegExp) => join(root, (await list()).find((key) => pattern.test(key)));
+  const pathOf = async (pattern: RegExp) =>
+    join(
+      root,
+      (await list()).find((key) => pattern.test(key)),
+    );
   return { broker, store, list, pathOf };
 }
 
@@ -116,7 +120,10 @@ test('verify and restore name what the store has damaged or lost, and restore --
   ]);
   const lost = expect.stringContaining('t-0: the store has lost offsets 1000 to 1999.');
   expect(await runWithStore(store, join(folder(), 'data'), 'restore')).toMatchObject({ exitCode: 2, stdout: lost });
-  expect(await runWithStore(store, broker.directory, 'restore', '--local')).toMatchObject({ exitCode: 1, stderr: lost });
+  expect(await runWithStore(store, broker.directory, 'restore', '--local')).toMatchObject({
+    exitCode: 1,
+    stderr: lost,
+  });
   expect(localLog(broker, 't').bases).toEqual([3000]);
 });
 
