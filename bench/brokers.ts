@@ -5,7 +5,7 @@ import { startKafka } from '../test/support/kafka-process.ts';
 export type Kind = BrokerProcess['kind'];
 
 /** The heap and collector that Kafka's own start script chooses. */
-const KAFKA_JVM = [
+export const KAFKA_JVM = [
   '-Xms1G',
   '-Xmx1G',
   '-XX:+UseG1GC',
@@ -18,13 +18,18 @@ const KAFKA_JVM = [
 const WITH_NODE_FLAGS = ['sh', '-fc', 'node=$1; shift; exec "$node" $BENCH_NODE_FLAGS "$@"', 'sh'];
 const MAX_OUTPUT_CHARACTERS = 2000;
 
+export const withNodeFlags = (nodeFlags: string) => ({
+  wrapper: WITH_NODE_FLAGS,
+  env: { BENCH_NODE_FLAGS: nodeFlags },
+});
+
 /** Lends a new broker, and then removes it with its files. A failure gains the end of the broker's output. */
 export async function withBroker<T>(
   kind: Kind,
   { settings, nodeFlags }: { settings: Settings; nodeFlags: string | undefined },
   use: (broker: BrokerProcess) => Promise<T>,
 ): Promise<T> {
-  const flagged = kind === 'klamm' && nodeFlags && { wrapper: WITH_NODE_FLAGS, env: { BENCH_NODE_FLAGS: nodeFlags } };
+  const flagged = kind === 'klamm' && nodeFlags && withNodeFlags(nodeFlags);
   const broker = await (kind === 'kafka'
     ? startKafka({ settings, jvmFlags: KAFKA_JVM })
     : startKlamm({ settings, ...flagged }));

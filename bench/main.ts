@@ -3,6 +3,7 @@ import { availableParallelism, cpus, release, totalmem } from 'node:os';
 import { Command, InvalidArgumentError, Option } from 'commander';
 import type { Settings } from '../test/support/broker-requests.ts';
 import type { Kind } from './brokers.ts';
+import { CLUSTER_LINES, runClusterGroup } from './cluster/run.ts';
 import { cleaner } from './groups/cleaner.ts';
 import { clients } from './groups/clients.ts';
 import { commands } from './groups/commands.ts';
@@ -16,7 +17,6 @@ import { produce } from './groups/produce.ts';
 import { recovery } from './groups/recovery.ts';
 import { start } from './groups/start.ts';
 import { testing } from './groups/testing.ts';
-import type { Group, Line } from './line.ts';
 import { type Plan, runGroup } from './run.ts';
 import { Table } from './table.ts';
 import { formatSize } from './units.ts';
@@ -39,11 +39,13 @@ const GROUPS = [
 const QUICK_SCALE = 0.05;
 const MAX_RUNS = 100;
 
-const namesOf = (group: Group, line: Line) => [group.name, `${group.name}:${line.name}`];
-const listing = GROUPS.map((group) => `  ${group.lines.map((line) => namesOf(group, line)[1]).join(' ')}`).join('\n');
+const CLUSTER = { name: 'cluster', lines: CLUSTER_LINES };
+const NAMED = [...GROUPS, CLUSTER];
+const namesOf = (group: { name: string }, line: { name: string }) => [group.name, `${group.name}:${line.name}`];
+const listing = NAMED.map((group) => `  ${group.lines.map((line) => namesOf(group, line)[1]).join(' ')}`).join('\n');
 
 function addName(name: string, earlier: string[] = []): string[] {
-  if (GROUPS.some((group) => group.lines.some((line) => namesOf(group, line).includes(name)))) {
+  if (NAMED.some((group) => group.lines.some((line) => namesOf(group, line).includes(name)))) {
     return [...earlier, name];
   }
   throw new InvalidArgumentError(`The lines are:\n${listing}`);
@@ -64,7 +66,11 @@ function addOverride(text: string, earlier: Settings = {}): Settings {
 const program = new Command('npm run bench --')
   .description('Measures Klamm beside Apache Kafka. Needs Linux, scripts/install-interop.sh and an idle machine.')
   .argument('[names...]', 'groups, such as produce, or lines, such as produce:lz4 (default: all)', addName)
-  .option('--runs <n>', 'runs of each line (default: 3, but 2 for partitions and 1 for cleaner:memory)', parseRuns)
+  .option(
+    '--runs <n>',
+    'runs of each line (default: 3, but 2 for partitions and 1 for cleaner:memory and most of cluster)',
+    parseRuns,
+  )
   .option('--quick', 'one run at a twentieth of every size and duration: shows that it works, not how fast')
   .addOption(new Option('--only <broker>', 'leave the other out').choices(['klamm', 'kafka']))
   .option('--node-flags <flags>', 'for Klamm, as in --node-flags="--cpu-prof --cpu-prof-dir=/tmp/profiles"')
@@ -85,13 +91,16 @@ const isChosen = (name: string) => program.args.length === 0 || program.args.inc
 const table = new Table();
 const failed: string[] = [];
 
-for (const group of GROUPS) {
-  const lines = group.lines.filter((line) => namesOf(group, line).some(isChosen));
-  await runGroup({ ...group, lines }, plan, table).catch((error) => {
-    console.error(error);
-    failed.push(group.name);
-  });
-}
+const chosenIn = <L extends { name: string }>(group: { name: string; lines: readonly L[] }) =>
+  group.lines.filter((line) => namesOf(group, line).some(isChosen));
+const noteFailure = (name: string) => (error: unknown) => {
+  console.error(error);
+  failed.push(name);
+};
+
+for (const group of GROUPS)
+  await runGroup({ ...group, lines: chosenIn(group) }, plan, table).catch(noteFailure(group.name));
+await runClusterGroup(chosenIn(CLUSTER), plan, table).catch(noteFailure(CLUSTER.name));
 
 const words = process.argv.slice(2).map((word) => (word.includes(' ') ? `'${word}'` : word));
 const machine = `${availableParallelism()} cores (${cpus()[0]?.model}), ${formatSize(totalmem())}, Linux ${release()}`;

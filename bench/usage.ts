@@ -1,28 +1,31 @@
 // What a broker's process uses, from Linux's /proc.
 import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
-import type { BrokerProcess } from '../test/support/broker-process.ts';
 import type { Figure } from './line.ts';
 import { GB, MB } from './units.ts';
+
+export interface Process {
+  readonly pid: number | undefined;
+}
 
 const TICKS_PER_SECOND = 100;
 const RESET_PEAK = '5';
 
-function cpuSeconds({ pid }: BrokerProcess): number {
+function cpuSeconds({ pid }: Process): number {
   const stat = readFileSync(`/proc/${pid}/stat`, 'utf8');
   const [user, system] = stat.slice(stat.lastIndexOf(')')).split(' ').slice(12, 14);
   return (Number(user) + Number(system)) / TICKS_PER_SECOND;
 }
 
-function statusMb({ pid }: BrokerProcess, field: string): number {
+function statusMb({ pid }: Process, field: string): number {
   const found = new RegExp(`^${field}:\\s+(\\d+) kB$`, 'm').exec(readFileSync(`/proc/${pid}/status`, 'utf8'));
   if (!found) throw new Error(`/proc/${pid}/status has no ${field}`);
   return (Number(found[1]) * 1024) / MB;
 }
 
-export const memoryMb = (broker: BrokerProcess) => statusMb(broker, 'VmRSS');
-export const peakMemoryMb = (broker: BrokerProcess) => statusMb(broker, 'VmHWM');
-export const resetPeakMemory = ({ pid }: BrokerProcess) => writeFileSync(`/proc/${pid}/clear_refs`, RESET_PEAK);
-export const descriptorCount = ({ pid }: BrokerProcess) => readdirSync(`/proc/${pid}/fd`).length;
+export const memoryMb = (broker: Process) => statusMb(broker, 'VmRSS');
+export const peakMemoryMb = (broker: Process) => statusMb(broker, 'VmHWM');
+export const resetPeakMemory = ({ pid }: Process) => writeFileSync(`/proc/${pid}/clear_refs`, RESET_PEAK);
+export const descriptorCount = ({ pid }: Process) => readdirSync(`/proc/${pid}/fd`).length;
 
 export interface Cost {
   seconds: number;
@@ -36,10 +39,14 @@ export async function secondsOf(work: () => Promise<unknown>): Promise<number> {
   return (performance.now() - startMs) / 1000;
 }
 
-export async function costOf(broker: BrokerProcess, work: () => Promise<unknown>): Promise<Cost> {
-  const before = cpuSeconds(broker);
+export const sumOver = (processes: readonly Process[], read: (one: Process) => number) =>
+  processes.reduce((sum, one) => sum + read(one), 0);
+
+export async function costOf(spender: Process | readonly Process[], work: () => Promise<unknown>): Promise<Cost> {
+  const spent = () => sumOver([spender].flat(), cpuSeconds);
+  const before = spent();
   const seconds = await secondsOf(work);
-  return { seconds, cpuSeconds: cpuSeconds(broker) - before };
+  return { seconds, cpuSeconds: spent() - before };
 }
 
 export function throughputFigures(title: string, bytes: number, cost: Cost): Figure[] {

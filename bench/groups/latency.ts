@@ -13,7 +13,7 @@ import { percentile } from '../units.ts';
 const SAMPLES = 3000;
 const MAX_WAIT_MS = 30_000;
 
-async function deliveryTimesMs(broker: BrokerProcess, topic: string, count: number): Promise<number[]> {
+export async function deliveryTimesMs(broker: BrokerProcess, topic: string, count: number): Promise<number[]> {
   const consumer = await broker.connect();
   const batch = eventBatch(1, 100);
   const timesMs: number[] = [];

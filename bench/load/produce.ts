@@ -8,7 +8,7 @@ import { At, HEADER_BYTES, hasValidChecksum, readHeader, writeChecksum } from '.
 import type { BrokerProcess } from '../../test/support/broker-process.ts';
 import { produceBody } from '../../test/support/broker-requests.ts';
 import { payloadOf, splitBatches } from '../../test/support/wire-batches.ts';
-import { costOf } from '../usage.ts';
+import { costOf, type Process } from '../usage.ts';
 import { eventBatch } from './events.ts';
 import { type Conversation, pump } from './pump.ts';
 
@@ -76,13 +76,22 @@ async function checkStored(broker: BrokerProcess, topic: string, partition: numb
   assert(last && hasValidChecksum(last) && payloadOf(last).equals(payloadOf(batch)), 'A batch reads back changed');
 }
 
+interface LoadOptions {
+  maxBytes: number;
+  maxSeconds?: number;
+  /** In a cluster: each partition's leader, and the processes whose CPU counts. */
+  leaders?: readonly BrokerProcess[];
+  spenders?: readonly Process[];
+}
+
 /** Loads a new topic from one idempotent producer per partition, with acks=all, until either limit is reached. */
 export async function produceLoad(
   broker: BrokerProcess,
   topic: string,
   batch: Buffer,
-  { maxBytes, maxSeconds = Infinity }: { maxBytes: number; maxSeconds?: number },
+  { maxBytes, maxSeconds = Infinity, leaders = [], spenders = [broker] }: LoadOptions,
 ) {
+  const leaderOf = (partition: number) => leaders[partition] ?? broker;
   const maxRequests = Math.min(Math.ceil(maxBytes / PARTITIONS / batch.length), MAX_REQUESTS_PER_PRODUCER);
   const producers: Producer[] = [];
   for (let partition = 0; partition < PARTITIONS; partition++) {
@@ -90,8 +99,10 @@ export async function produceLoad(
     producers.push(new Producer(request, batch, await broker.newProducerId(), maxRequests));
   }
   for (const producer of producers) producer.deadlineMs = performance.now() + 1000 * maxSeconds;
-  const cost = await costOf(broker, () => Promise.all(producers.map((one) => pump(broker, MAX_IN_FLIGHT, one))));
-  await Promise.all(producers.map((one, partition) => checkStored(broker, topic, partition, batch, one.acknowledged)));
+  const cost = await costOf(spenders, () =>
+    Promise.all(producers.map((one, at) => pump(leaderOf(at), MAX_IN_FLIGHT, one))),
+  );
+  await Promise.all(producers.map((one, at) => checkStored(leaderOf(at), topic, at, batch, one.acknowledged)));
   return { cost, requests: producers.reduce((sum, { acknowledged }) => sum + acknowledged, 0) };
 }
 
