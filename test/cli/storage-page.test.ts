@@ -1,0 +1,37 @@
+// Follows docs/storage.md as a reader would.
+import { mkdirSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { expect, onTestFinished, test } from 'vitest';
+import { startKlamm } from '../support/broker-process.ts';
+import { removeFolder, temporaryFolder } from '../support/leftovers.ts';
+import { runCommand } from '../support/run-command.ts';
+import { KLAMM_COMMAND } from '../support/run-klamm.ts';
+
+const PAGE = readFileSync(new URL('../../docs/storage.md', import.meta.url), 'utf8').replaceAll('\\\n', '');
+const steps = [...PAGE.matchAll(/^```console\n(.*?)^```$/gms)]
+  .flatMap(([, block]) => block.split(/^\$ /m).slice(1))
+  .map((step) => ({ command: step.split('\n', 1)[0], output: step.slice(step.indexOf('\n') + 1) }));
+
+const escaped = (text: string) => text.replace(/[^\w\s]/g, '\\$&');
+const patternOf = (output: string) => new RegExp(`^${output.split('...').map(escaped).join('.*')}$`, 's');
+
+test('the commands on the storage page print what it shows', { timeout: 240_000 }, async () => {
+  const folder = temporaryFolder();
+  onTestFinished(() => removeFolder(folder));
+  mkdirSync(join(folder, 'store'));
+  const overrides = [...PAGE.replaceAll('$PWD', folder).matchAll(/--override (\S+?)=(\S+)/g)];
+  const settings = Object.fromEntries(overrides.map(([, name, value]) => [name, value]));
+  const broker = await startKlamm({ settings, directory: join(folder, 'klamm-data') });
+  onTestFinished(() => broker.close());
+  // The page's broker has the default port.
+  const klamm = `klamm() { [ $1 = dump-log ] || set -- "$@" --bootstrap-server ${broker.address}; "${KLAMM_COMMAND.join('" "')}" "$@"; }`;
+
+  expect(steps.length).toBeGreaterThan(15);
+  for (const { command, output } of steps) {
+    const run = () => runCommand(['bash', '-c', `set -o pipefail; cd '${folder}'; ${klamm}; ${command}`]);
+    const expected = { exitCode: 0, stdout: expect.stringMatching(patternOf(output)) };
+    if (command.includes('# after'))
+      await expect.poll(run, { timeout: 60_000, message: command }).toMatchObject(expected);
+    else expect(await run(), command).toMatchObject(expected);
+  }
+});
