@@ -1,6 +1,6 @@
 // From the top down. A folder imports only from the rows below its own.
 const LAYERS = [
-  ['cli'],
+  ['cli', 'console'],
   ['testing'],
   ['library'],
   ['app'],

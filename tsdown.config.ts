@@ -1,4 +1,5 @@
 import { defineConfig } from 'tsdown';
+import { BUNDLED, consoleFiles } from './scripts/console-files.ts';
 
 const SHARED = { target: 'node20.19', fixedExtension: false, dts: false, logLevel: 'warn' } as const;
 
@@ -19,5 +20,24 @@ export default defineConfig([
     // Jest's own `require` cannot load an ES module.
     format: ['esm', 'cjs'],
     checks: { legacyCjs: false },
+  },
+  {
+    ...SHARED,
+    entry: { app: 'src/console/main.tsx' },
+    outDir: 'dist/console',
+    tsconfig: 'src/console/tsconfig.json',
+    platform: 'browser',
+    target: 'es2023',
+    minify: true,
+    // The pages share a few pure functions with the commands, and take nothing else from their files.
+    deps: { onlyBundle: BUNDLED, neverBundle: [/^node:/] },
+    treeshake: { moduleSideEffects: 'no-external' },
+    plugins: {
+      name: 'console-files',
+      generateBundle() {
+        for (const [fileName, source] of Object.entries(consoleFiles()))
+          this.emitFile({ type: 'asset', fileName, source });
+      },
+    },
   },
 ]);

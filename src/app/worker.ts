@@ -1,5 +1,6 @@
 // The entry point of worker threads.
 import { cleanJob } from '../cleaner/clean-job.ts';
+import { contentsJob, pickJob } from '../insight/console/jobs.ts';
 import { countJob, timestampJob } from '../insight/segment-walk.ts';
 import { checkRangeJob } from '../log/checks/check-range.ts';
 import { outcomesJob } from '../log/checks/outcomes.ts';
@@ -8,4 +9,15 @@ import { inspectJob } from '../log/recovery/reindex.ts';
 import { serveJobs } from '../platform/worker-thread.ts';
 import { checkJob } from '../record/check-job.ts';
 
-serveJobs([loadJob, inspectJob, checkRangeJob, outcomesJob, cleanJob, checkJob, countJob, timestampJob]);
+serveJobs([
+  loadJob,
+  inspectJob,
+  checkRangeJob,
+  outcomesJob,
+  cleanJob,
+  checkJob,
+  countJob,
+  timestampJob,
+  contentsJob,
+  pickJob,
+]);

@@ -2,6 +2,7 @@ import { Command } from 'commander';
 import manifest from '../../package.json' with { type: 'json' };
 import { printable } from '../platform/logger.ts';
 import { defineConfigs } from './definitions/configs.ts';
+import { defineConsole } from './definitions/console.ts';
 import { defineConsume } from './definitions/consume.ts';
 import { defineConsumerGroups } from './definitions/consumer-groups.ts';
 import { defineDeleteRecords } from './definitions/delete-records.ts';
@@ -32,6 +33,7 @@ export function createProgram(): Command {
     .configureOutput({ outputError: (text, write) => write(`${oneLine(text)} Add --help to see the usage.\n`) });
   defineStart(program);
   defineInsight(program);
+  defineConsole(program);
   defineKeys(program);
   defineRepartition(program);
   defineTopics(program);

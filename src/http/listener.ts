@@ -113,7 +113,7 @@ export async function listenForHttp(options: HttpOptions): Promise<HttpListener 
       leaveAddress(broker, spellHttpAddress(address));
       const url = `${tls ? 'https' : 'http'}://${spellHttpAddress({ ...address, host: address.host || '0.0.0.0' })}`;
       if (!isPrivate) for (const warning of exposureWarnings(broker, tls)) machine.logger.warn(warning);
-      machine.logger.info(`Serving metrics and health on ${url}`, { url });
+      machine.logger.info(`Serving the console, metrics and health on ${url}`, { url });
     },
     retire() {
       state = 'stopping';

@@ -1,4 +1,5 @@
 // The route table. It loads with the first HTTP request; a route with much code behind it should `import()` that.
+import { CONSOLE_ROUTES } from './console/routes.ts';
 import { INSIGHT_ROUTES } from './insight-routes.ts';
 import { METRICS_ROUTES } from './metrics-routes.ts';
 import type { Route } from './route.ts';
@@ -9,4 +10,5 @@ export const ROUTES: readonly Route[] = [
   ...STATUS_ROUTES,
   ...METRICS_ROUTES,
   ...INSIGHT_ROUTES,
+  ...CONSOLE_ROUTES,
 ];

@@ -83,8 +83,8 @@ export function indexCommits(commits: readonly Commit[]): (partition: PartitionV
 }
 
 /** Every group's lag in every partition that it has committed an offset for. It reads no records. */
-export async function reportLag(source: NodeSource): Promise<GroupLag[]> {
-  const commits = await source.readCommits();
+export async function reportLag(source: NodeSource, onlyGroup?: string): Promise<GroupLag[]> {
+  const commits = (await source.readCommits()).filter(({ group }) => group === (onlyGroup ?? group));
   const commitsFor = indexCommits(commits);
   const topics = await readTopics(source, new Set(commits.map(({ topic }) => topic).sort()));
   const nowMs = source.nowMs();

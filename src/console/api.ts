@@ -1,0 +1,108 @@
+import { createContext } from 'preact';
+import { useContext, useLayoutEffect, useRef, useState } from 'preact/hooks';
+import type { Reports } from '../http/console/reports.ts';
+import type { Pulse } from '../insight/console/broker-subject.ts';
+import { type Params, withParams } from './location.ts';
+
+const RETRY_MS = 3000;
+const UNREACHABLE = 'UNREACHABLE';
+
+export type Answers = Reports & { pulse: Pulse & { readonly refreshMs?: number } };
+
+export class Failure extends Error {
+  readonly code: string;
+
+  constructor(code: string, message: string) {
+    super(message);
+    this.code = code;
+  }
+
+  /** The last answer is still the best that there is. */
+  get isPassing(): boolean {
+    return this.code === UNREACHABLE || this.code === 'KLAMM_NOT_READY';
+  }
+}
+
+export async function ask<Answer>(name: string, params: Params, init: RequestInit = {}): Promise<Answer> {
+  // Not relative to the page's own address, which may hold a user and a password.
+  const url = new URL(`api/console/${name}`, location.origin + location.pathname);
+  url.search = withParams(new URLSearchParams(), params).toString();
+  const answer = await fetch(url, init)
+    .then((response) => response.json())
+    .catch(() => {
+      throw new Failure(UNREACHABLE, 'Klamm does not answer. Check that it is still running.');
+    });
+  if (answer.error) throw new Failure(answer.error.code, answer.error.message);
+  return answer;
+}
+
+export const Paused = createContext(false);
+
+export interface Asking<Report> {
+  readonly report: Report | undefined;
+  readonly failure: Failure | undefined;
+  /** The report is for earlier arguments. */
+  readonly isStale: boolean;
+  reload(): void;
+}
+
+interface Options<Report> {
+  /** Asks once only. */
+  readonly isStill?: boolean;
+  readonly atLeastMs?: number;
+  /** Asks only for what is new, and adds that to what it has. */
+  readonly follow?: { params(last: Report): Params; merge(last: Report, next: Report): Report } | undefined;
+}
+
+/** Asks again as often as the answer allows, but not while the page is paused or out of sight. */
+export function useReport<Name extends keyof Answers>(
+  name: Name,
+  params: Params = {},
+  { isStill = false, atLeastMs = 1000, follow }: Options<Answers[Name]> = {},
+): Asking<Answers[Name]> {
+  const [state, setState] = useState<{ key: string; report?: Answers[Name] | undefined; failure?: Failure }>();
+  const [reloads, setReloads] = useState(0);
+  const isPaused = useRef(false);
+  isPaused.current = useContext(Paused);
+  const key = JSON.stringify([name, params, isStill]);
+
+  useLayoutEffect(() => {
+    const abort = new AbortController();
+    let timer: ReturnType<typeof setTimeout> | undefined;
+    let last: Answers[Name] | undefined;
+    const whenWatched = (): void => {
+      if (document.hidden || isPaused.current) timer = setTimeout(whenWatched, 250);
+      else void load();
+    };
+    async function load(): Promise<void> {
+      try {
+        const more = last && follow?.params(last);
+        const next = await ask<Answers[Name]>(name, { ...params, ...more }, { signal: abort.signal });
+        if (abort.signal.aborted) return;
+        last = last && follow ? follow.merge(last, next) : next;
+        setState({ key, report: last });
+        if (!isStill) timer = setTimeout(whenWatched, Math.max(atLeastMs, next.refreshMs ?? 0));
+      } catch (error) {
+        if (abort.signal.aborted) return;
+        const failure = error as Failure;
+        setState({ key, report: failure.isPassing ? last : undefined, failure });
+        // Asking again would have the browser prompt for a password again and again, and fill the log with denials.
+        const isDenied = /AUTHENTICATION|FORBIDDEN/.test(failure.code);
+        if (failure.isPassing || !(isStill || isDenied)) timer = setTimeout(whenWatched, RETRY_MS);
+      }
+    }
+    void load();
+    return () => {
+      abort.abort();
+      clearTimeout(timer);
+    };
+  }, [key, reloads]);
+
+  const isStale = state?.key !== key;
+  return {
+    report: state?.report,
+    failure: isStale ? undefined : state?.failure,
+    isStale,
+    reload: () => setReloads((count) => count + 1),
+  };
+}

@@ -1,0 +1,161 @@
+import type { GroupLine } from '../../insight/console/groups.ts';
+import type { GroupLag } from '../../insight/lag.ts';
+import { formatCount } from '../../insight/words.ts';
+import { useReport } from '../api.ts';
+import { linkTo } from '../location.ts';
+import { Pager, Search } from '../parts/controls.tsx';
+import { Figures, Heading } from '../parts/heading.tsx';
+import { LossTime } from '../parts/loss.tsx';
+import { Caveats, Empty, Loaded } from '../parts/states.tsx';
+import { type Column, Table } from '../parts/table.tsx';
+
+const LEAD =
+  'Lag is counted in offsets. The time left is until retention can delete the next record of a group that reads no further.';
+
+const nameOf = (group: string): string => group || '(empty name)';
+
+function lagColumns<Row extends GroupLine | GroupLag>(rows: readonly Row[], nowMs: number): (Column<Row> | false)[] {
+  const most = Math.max(1, ...rows.map(({ lagRecords }) => lagRecords));
+  return [
+    { title: 'Lag', kind: 'number steady', cell: ({ lagRecords }) => formatCount(lagRecords) },
+    {
+      title: '',
+      kind: 'minor bars',
+      cell: ({ lagRecords }) => (
+        <span class="meter">
+          {lagRecords > 0 && <i class="closed" style={{ width: `${(100 * lagRecords) / most}%` }} />}
+        </span>
+      ),
+    },
+    rows.some(({ lostRecords }) => lostRecords > 0) && {
+      title: 'Lost',
+      kind: 'number',
+      cell: ({ lostRecords }) => (lostRecords > 0 ? <span class="bad">{formatCount(lostRecords)}</span> : '–'),
+    },
+    { title: 'Loses records', kind: 'number steady', cell: (row) => <LossTime of={row} nowMs={nowMs} /> },
+  ];
+}
+
+const stateOf = (state: string | null) =>
+  state && <span class={`chip ${state === 'Stable' ? 'good' : ''}`}>{state}</span>;
+
+export function GroupsPage({ query }: { query: URLSearchParams }) {
+  const filter = query.get('filter');
+  const asking = useReport('groups', { filter, from: query.get('from') });
+  return (
+    <>
+      <Heading title="Groups" lead={LEAD} />
+      <section class="card">
+        <header>
+          <Search label="Filter groups" query={query} />
+        </header>
+        <Loaded from={asking}>
+          {({ groups, nowMs }) =>
+            groups.count > 0 ? (
+              <>
+                <Table
+                  label="Groups"
+                  rows={groups.rows}
+                  keyOf={({ group }) => group}
+                  columns={[
+                    {
+                      title: 'Group',
+                      kind: 'wraps',
+                      cell: ({ group }) => (
+                        <a href={linkTo(['groups'], { id: group })}>
+                          <bdi>{nameOf(group)}</bdi>
+                        </a>
+                      ),
+                    },
+                    groups.rows.some(({ state }) => state) && {
+                      title: 'State',
+                      kind: 'minor',
+                      cell: ({ state }) => stateOf(state),
+                    },
+                    {
+                      title: 'Topics',
+                      kind: 'minor wraps',
+                      cell: ({ topics, topicCount }) =>
+                        topics.join(', ') +
+                        (topicCount > topics.length ? ` and ${topicCount - topics.length} more` : ''),
+                    },
+                    ...lagColumns(groups.rows, nowMs),
+                  ]}
+                />
+                <Pager page={groups} />
+              </>
+            ) : filter ? (
+              <Empty title="No group matches">Clear the filter to see them all.</Empty>
+            ) : (
+              <Empty title="No groups yet">
+                A group appears once a consumer joins or commits, as with{' '}
+                <code>klamm consume --topic greetings --group readers</code>.
+              </Empty>
+            )
+          }
+        </Loaded>
+      </section>
+      <Caveats of={asking.report?.caveats ?? []} />
+    </>
+  );
+}
+
+export function GroupPage({ group, query }: { group: string; query: URLSearchParams }) {
+  const asking = useReport('group', { id: group, from: query.get('from') });
+  const { report } = asking;
+  return (
+    <>
+      <Heading title={nameOf(group)} trail={[['Groups', linkTo(['groups'])]]} lead={LEAD}>
+        {report && (
+          <Figures
+            of={{
+              State: report.state,
+              Lag: formatCount(report.lagRecords),
+              'Loses records': <LossTime of={report} nowMs={report.nowMs} />,
+            }}
+          />
+        )}
+      </Heading>
+      <section class="card">
+        <Loaded from={asking}>
+          {({ partitions, nowMs }) =>
+            partitions.count > 0 ? (
+              <>
+                <Table
+                  label="Partitions"
+                  rows={partitions.rows}
+                  keyOf={({ topic, partition }) => `${topic}-${partition}`}
+                  columns={[
+                    {
+                      title: 'Partition',
+                      kind: 'wraps',
+                      cell: ({ topic, partition }) => (
+                        <a href={linkTo(['topics', topic, partition])}>
+                          {topic}-{partition}
+                        </a>
+                      ),
+                    },
+                    {
+                      title: 'Next offset',
+                      kind: 'number minor',
+                      cell: ({ topic, partition, committedOffset: offset }) => (
+                        <a href={linkTo(['topics', topic, 'records'], { partition, offset })}>{offset}</a>
+                      ),
+                    },
+                    ...lagColumns(partitions.rows, nowMs),
+                  ]}
+                />
+                <Pager page={partitions} />
+              </>
+            ) : (
+              <Empty title="No offsets here">
+                Its lag shows once it commits an offset for a partition on this node.
+              </Empty>
+            )
+          }
+        </Loaded>
+      </section>
+      <Caveats of={report?.caveats ?? []} />
+    </>
+  );
+}

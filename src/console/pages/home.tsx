@@ -1,0 +1,200 @@
+import { useMemo } from 'preact/hooks';
+import { formatBytes } from '../../config/units.ts';
+import type { History, HomeLine } from '../../insight/console/home.ts';
+import type { DirectoryLine } from '../../insight/explain/overview.ts';
+import { keepsOf } from '../../insight/sentences.ts';
+import { formatCount } from '../../insight/words.ts';
+import { type Answers, useReport } from '../api.ts';
+import { ageOf, inTime } from '../format.ts';
+import { linkTo } from '../location.ts';
+import { Chart } from '../parts/chart.tsx';
+import { Pager, Search, Switch } from '../parts/controls.tsx';
+import { Findings } from '../parts/findings.tsx';
+import { Figures, Heading } from '../parts/heading.tsx';
+import { Caveats, Empty, Loaded } from '../parts/states.tsx';
+import { Table } from '../parts/table.tsx';
+import { disk, Rates, type Sample, throughput } from '../samples.ts';
+
+type Home = Answers['home'];
+
+const DISK_LINES = [
+  ['local', 'closed'],
+  ['remote', 'remote'],
+] as const;
+const TRAFFIC_LINES = [
+  ['in', 'active'],
+  ['out', 'dirty'],
+] as const;
+
+function LiveCharts({ home: { nowMs, sizeBytes, remoteBytes, refreshMs } }: { home: Home }) {
+  disk.add([nowMs, sizeBytes, remoteBytes], 15_000 + 2 * refreshMs);
+  return (
+    <div class="pair">
+      <Chart title="Disk" lines={DISK_LINES.slice(0, remoteBytes === null ? 1 : 2)} samples={disk.samples} isLive />
+      <Chart title="Throughput" lines={TRAFFIC_LINES} samples={throughput.samples} unit="/s" isLive />
+    </div>
+  );
+}
+
+function PastCharts({ history: { fromMs, stepMs, bytes } }: { history: History }) {
+  let sumBytes = 0;
+  const sums = bytes.map((each, step): Sample => {
+    sumBytes += each;
+    return [fromMs + step * stepMs, sumBytes];
+  });
+  const rates = bytes.map((each, step): Sample => [fromMs + step * stepMs, (1000 * each) / stepMs]);
+  return (
+    <div class="pair">
+      <Chart title="Disk, by when it was written" lines={[['kept', 'closed']]} samples={sums} isLive={false} />
+      <Chart
+        title="Throughput, by the segments that remain"
+        lines={[['in', 'active']]}
+        samples={rates}
+        unit="/s"
+        isLive={false}
+      />
+    </div>
+  );
+}
+
+function TopicName({ line }: { line: HomeLine }) {
+  const offlineCount = Math.max(line.offlineCount, line.leaderlessCount);
+  return (
+    <span class="named">
+      <a href={linkTo(['topics', line.topic])}>{line.topic}</a>
+      {line.isInternal && <span class="chip minor">internal</span>}
+      {offlineCount > 0 && <span class="chip bad">{formatCount(offlineCount)} offline</span>}
+      {line.underReplicatedCount > 0 && (
+        <span class="chip warn">{formatCount(line.underReplicatedCount)} under-replicated</span>
+      )}
+    </span>
+  );
+}
+
+function Topics({ home: { topics, nowMs, remoteBytes } }: { home: Home }) {
+  const rates = useMemo(() => new Rates(), []);
+  rates.add(nowMs, new Map(topics.rows.map(({ topic, bytesWritten }) => [topic, bytesWritten ?? NaN])));
+  const mostBytes = Math.max(1, ...topics.rows.map((line) => line.sizeBytes + (line.remoteBytes ?? 0)));
+  const bar = (look: string, sizeBytes: number | null) =>
+    sizeBytes ? <i class={look} style={{ width: `${(100 * sizeBytes) / mostBytes}%` }} /> : null;
+  const rateOf = ({ topic }: HomeLine): string => {
+    const rate = rates.perSecond(topic);
+    return rate ? `${formatBytes(rate)}/s` : '–';
+  };
+  return (
+    <Table
+      label="Topics"
+      rows={topics.rows}
+      keyOf={({ topic }) => topic}
+      columns={[
+        { title: 'Topic', kind: 'wraps', cell: (line) => <TopicName line={line} /> },
+        { title: 'Size', kind: 'number steady', cell: (line) => formatBytes(line.sizeBytes) },
+        {
+          title: '',
+          kind: 'minor bars',
+          cell: (line) => (
+            <span class="meter">
+              {bar('closed', line.sizeBytes)}
+              {bar('remote', line.remoteBytes)}
+            </span>
+          ),
+        },
+        remoteBytes !== null && {
+          title: 'Remote',
+          kind: 'number minor steady',
+          cell: (line) => (line.remoteBytes === null ? '–' : formatBytes(line.remoteBytes)),
+        },
+        topics.rows[0]?.bytesWritten !== null && { title: 'Writes', kind: 'number minor steady', cell: rateOf },
+        { title: 'Partitions', kind: 'number', cell: (line) => formatCount(line.partitionCount) },
+        { title: 'Segments', kind: 'number minor', cell: (line) => formatCount(line.segmentCount) },
+        { title: 'Keeps', kind: 'minor spaced', cell: keepsOf },
+        { title: 'Oldest', kind: 'number minor', cell: (line) => ageOf(line.oldestMs, nowMs) },
+        {
+          title: 'Next deletion',
+          kind: 'number minor',
+          cell: ({ nextDeletionAtMs: atMs }) => (atMs === null ? '–' : inTime(atMs, nowMs)),
+        },
+      ]}
+    />
+  );
+}
+
+function Directory({ line, nowMs }: { line: DirectoryLine; nowMs: number }) {
+  const { path, totalBytes, usableBytes, fillsAtMs, failure, isFull } = line;
+  return (
+    <li>
+      <code>{path}</code>
+      {failure === undefined ? (
+        <span>
+          {formatBytes(usableBytes)} of {formatBytes(totalBytes)} free {isFull && <span class="chip bad">full</span>}
+          {fillsAtMs !== null && `, and at today's rates it fills ${inTime(fillsAtMs, nowMs)}`}
+        </span>
+      ) : (
+        <span class="bad">Offline. {failure}</span>
+      )}
+    </li>
+  );
+}
+
+export function HomePage({ query }: { query: URLSearchParams }) {
+  const [filter, from, sort] = ['filter', 'from', 'sort'].map((name) => query.get(name));
+  const asking = useReport('home', { filter, from, sort });
+  const { report } = asking;
+  return (
+    <>
+      <Heading title="Topics">
+        {report && (
+          <Figures
+            of={{
+              Topics: formatCount(report.topicCount),
+              Partitions: formatCount(report.partitionCount),
+              Segments: formatCount(report.segmentCount),
+              'On disk': formatBytes(report.sizeBytes),
+            }}
+          />
+        )}
+      </Heading>
+      <Loaded from={asking}>
+        {(home) => (
+          <>
+            {home.origin === 'broker' ? (
+              <LiveCharts home={home} />
+            ) : (
+              home.history && <PastCharts history={home.history} />
+            )}
+            <section class="card">
+              <header>
+                <Search label="Filter topics" query={query} />
+                <Switch
+                  label="Order"
+                  of={[
+                    ['By name', sort !== 'size', { sort: null, from: null }],
+                    ['By size', sort === 'size', { sort: 'size', from: null }],
+                  ]}
+                />
+              </header>
+              {home.topics.count > 0 ? (
+                <Topics home={home} />
+              ) : home.topicCount > 0 ? (
+                <Empty title="No topic matches">Clear the filter to see them all.</Empty>
+              ) : (
+                <Empty title="No topics yet">
+                  Write a first record with <code>klamm produce --topic greetings</code>, or run <code>klamm demo</code>{' '}
+                  to watch a busy broker.
+                </Empty>
+              )}
+              <Pager page={home.topics} />
+            </section>
+            <Findings />
+            <ul class="directories" aria-label="Log directories">
+              {home.directories.map((line) => (
+                <Directory key={line.path} line={line} nowMs={home.nowMs} />
+              ))}
+            </ul>
+            <Caveats of={home.caveats} />
+          </>
+        )}
+      </Loaded>
+    </>
+  );
+}

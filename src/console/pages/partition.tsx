@@ -1,0 +1,146 @@
+import { formatBytes } from '../../config/units.ts';
+import type { SegmentReport } from '../../insight/explain/segments.ts';
+import { goesOf } from '../../insight/sentences.ts';
+import { counted, formatCount, formatShare } from '../../insight/words.ts';
+import { type Answers, useReport } from '../api.ts';
+import { ageOf, inTime, rangeOf } from '../format.ts';
+import { linkWith } from '../location.ts';
+import { Pager } from '../parts/controls.tsx';
+import { Figures, TopicHeading } from '../parts/heading.tsx';
+import { Legend, MarkList, Replicas } from '../parts/legend.tsx';
+import { PartitionPicture, Ruler, useScale } from '../parts/picture.tsx';
+import { Caveats, Loaded, Prose } from '../parts/states.tsx';
+import { Table } from '../parts/table.tsx';
+import { SegmentPanel, SegmentSwatch } from './segment.tsx';
+import { choosing } from './topic.tsx';
+
+const MAX_LANES = 100;
+
+interface Props {
+  report: Answers['partition'];
+  selectedOffset: number | undefined;
+}
+
+function Drawing({ report, selectedOffset }: Props) {
+  const { picture, rolling, cleaning, remote, damage, segments, segmentCount } = report;
+  const scaleBytes = useScale(picture.sizeBytes);
+  const notes = [
+    ['Rolling', rolling],
+    ['Cleaner', cleaning && `The dirty ratio is ${formatShare(cleaning.dirtyRatio)}. ${cleaning.why}`],
+    ['Remote storage', remote?.why],
+    ['Damage', damage.join(' ')],
+  ];
+  return (
+    <section class="card">
+      <div class="key">
+        <Legend pictures={[picture]} isTiered={remote !== null} />
+        <Ruler scaleBytes={scaleBytes} />
+      </div>
+      <div class="partition large">
+        <header>
+          <Replicas placement={report.placement} />
+          {segments.count < segmentCount && (
+            <span>
+              Showing {formatCount(segments.count)} of {counted(segmentCount, 'segment')}.{' '}
+              <a href={linkWith({ start: null, end: null, from: null })}>Show all</a>
+            </span>
+          )}
+          <MarkList picture={picture} />
+        </header>
+        <PartitionPicture
+          picture={picture}
+          scaleBytes={scaleBytes}
+          nowMs={report.nowMs}
+          maxLanes={MAX_LANES}
+          selectedOffset={selectedOffset}
+          linkOf={(span) => linkWith(choosing(span))}
+        />
+      </div>
+      <dl class="notes">
+        {notes.map(
+          ([name, text]) =>
+            text && (
+              <div key={name} class={name === 'Damage' ? 'bad' : ''}>
+                <dt>{name}</dt>
+                <dd>
+                  <Prose text={text} />
+                </dd>
+              </div>
+            ),
+        )}
+      </dl>
+    </section>
+  );
+}
+
+function Segments({ report: { segments, cleaning, nowMs }, selectedOffset = -1 }: Props) {
+  const link = ({ baseOffset, endOffset }: SegmentReport) => (
+    <a href={linkWith({ segment: baseOffset, batch: null })}>{rangeOf(baseOffset, endOffset)}</a>
+  );
+  return (
+    <section class="card">
+      <Table
+        label="Segments"
+        rows={segments.rows}
+        keyOf={({ baseOffset }) => baseOffset}
+        isCurrent={({ baseOffset, endOffset }) =>
+          selectedOffset >= baseOffset && selectedOffset < Math.max(endOffset, baseOffset + 1)
+        }
+        columns={[
+          { title: 'Offsets', cell: link },
+          { title: 'State', cell: (segment) => <SegmentSwatch segment={segment} nowMs={nowMs} /> },
+          { title: 'Size', kind: 'number', cell: ({ sizeBytes }) => formatBytes(sizeBytes) },
+          { title: 'Age', kind: 'number minor', cell: ({ newestMs }) => ageOf(newestMs, nowMs) },
+          {
+            title: 'Goes',
+            kind: 'minor spaced steady',
+            cell: (segment) => goesOf(segment, cleaning, nowMs, inTime).replace(' *', ''),
+          },
+          selectedOffset < 0 && { title: 'Why it is here', kind: 'wide minor muted', cell: ({ why }) => why },
+        ]}
+      />
+      <Pager page={segments} />
+    </section>
+  );
+}
+
+export function PartitionPage({
+  topic,
+  partition,
+  query,
+}: {
+  topic: string;
+  partition: number;
+  query: URLSearchParams;
+}) {
+  const [start, end, from, segment] = ['start', 'end', 'from', 'segment'].map((name) => query.get(name));
+  const asking = useReport('partition', { topic, partition, start, end, from });
+  const selectedOffset = segment ? Number(segment) : undefined;
+  return (
+    <>
+      <TopicHeading topic={topic} tab="Segments" partition={partition} />
+      <Loaded from={asking}>
+        {(report) => (
+          <>
+            <div class="summary">
+              <p class="lead">{report.policy}</p>
+              <Figures
+                of={{
+                  Segments: formatCount(report.segmentCount),
+                  'On disk': formatBytes(report.sizeBytes),
+                  Remote: report.remote && formatBytes(report.remote.sizeBytes),
+                }}
+              />
+            </div>
+            <Drawing report={report} selectedOffset={selectedOffset} />
+            <div class="split">
+              <Segments report={report} selectedOffset={selectedOffset} />
+              {segment && <SegmentPanel key={segment} topic={topic} partition={partition} query={query} />}
+            </div>
+            <Caveats of={report.caveats} />
+          </>
+        )}
+      </Loaded>
+    </>
+  );
+}

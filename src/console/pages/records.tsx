@@ -1,0 +1,174 @@
+import { formatBytes } from '../../config/units.ts';
+import type { RecordLine } from '../../insight/console/jobs.ts';
+import { counted } from '../../insight/words.ts';
+import { type Answers, useReport } from '../api.ts';
+import { rangeOf, stampOf } from '../format.ts';
+import { linkWith, type Params } from '../location.ts';
+import { Search, Switch } from '../parts/controls.tsx';
+import { TopicHeading } from '../parts/heading.tsx';
+import { FORMATS, type Format, PayloadLine } from '../parts/payload.tsx';
+import { Empty, Loaded, Prose } from '../parts/states.tsx';
+import { Table } from '../parts/table.tsx';
+import { isMarker, KindChip, RecordPanel } from './record.tsx';
+import { NEWEST, PartitionChoice, Seek } from './seek.tsx';
+
+type Records = Answers['records'];
+
+const MAX_TAIL_RECORDS = 200;
+
+/** If more came than one answer holds, the older ones go, so that the list never has a hole. */
+const TAIL = {
+  params: ({ searched }: Records): Params => ({ floor: searched.to }),
+  merge(last: Records, next: Records): Records {
+    if (next.searched.from !== last.searched.to) return next;
+    const all = [...next.records, ...last.records];
+    const records = all.slice(0, MAX_TAIL_RECORDS);
+    const from = all.length > records.length ? (records.at(-1)?.offset ?? 0) : last.searched.from;
+    return { ...next, records, searched: { from, to: next.searched.to } };
+  },
+};
+
+function Nothing({ report, hasKey }: { report: Records; hasKey: boolean }) {
+  const { startOffset, endOffset, searched, problem } = report;
+  if (problem) return null;
+  if (endOffset === startOffset) {
+    return <Empty title="This partition is empty">Choose another, or turn on the live tail and write a record.</Empty>;
+  }
+  if (hasKey && searched.to > searched.from) {
+    return (
+      <Empty title="No key matches">
+        Offsets {rangeOf(searched.from, searched.to)} were searched. The filter matches any part of a key, in the same
+        case.
+      </Empty>
+    );
+  }
+  return (
+    <Empty title="No records there">
+      The partition holds offsets {rangeOf(startOffset, endOffset)}. Seek to one of those, or choose Newest.
+    </Empty>
+  );
+}
+
+function Foot({
+  report: { records, searched, isForward, startOffset, endOffset },
+  hasKey,
+}: {
+  report: Records;
+  hasKey: boolean;
+}) {
+  if (endOffset === startOffset) return null;
+  const older = searched.from > startOffset && (
+    <a class="button" href={linkWith({ ...NEWEST, before: searched.from })}>
+      {hasKey ? 'Search older' : 'Older'}
+    </a>
+  );
+  const newer = searched.to < endOffset && (
+    <a class="button" href={linkWith({ ...NEWEST, offset: searched.to })}>
+      {hasKey ? 'Search newer' : 'Newer'}
+    </a>
+  );
+  return (
+    <div class="foot">
+      <span>
+        {counted(records.length, 'record')}, {isForward ? 'oldest' : 'newest'} first. The partition holds offsets{' '}
+        {rangeOf(startOffset, endOffset)}.
+      </span>
+      {older}
+      {newer}
+    </div>
+  );
+}
+
+export function RecordsPage({ topic, query }: { topic: string; query: URLSearchParams }) {
+  const [offset, time, before, key, opened] = ['offset', 'time', 'before', 'key', 'record'].map((name) =>
+    query.get(name),
+  );
+  const partition = query.get('partition') ?? '0';
+  const isTail = query.has('tail');
+  const format = (Object.keys(FORMATS).find((each) => each === query.get('as')) ?? 'auto') as Format;
+  const place = isTail ? {} : { offset, time, before };
+  const asking = useReport(
+    'records',
+    { topic, partition, key, ...place },
+    { isStill: !isTail, follow: isTail ? TAIL : undefined },
+  );
+  const valueOfLine = (line: RecordLine) => (
+    <span class="named">
+      <KindChip kind={line.kind} />
+      {!isMarker(line) && <PayloadLine of={line.value} format={format} ifNull="null (tombstone)" />}
+    </span>
+  );
+  return (
+    <>
+      <TopicHeading topic={topic} tab="Records" />
+      <div class="tools">
+        <PartitionChoice partition={partition} count={asking.report?.partitionCount} />
+        <Seek query={query} />
+        <Search name="key" label="Filter by key" query={query} />
+        <Switch
+          label="Position"
+          of={[
+            ['Newest', !isTail && (offset ?? time ?? before) === null, NEWEST],
+            ['Live tail', isTail, { ...NEWEST, tail: 1 }],
+          ]}
+        />
+        <Switch
+          label="Format"
+          of={Object.entries(FORMATS).map(([name, label]) => [
+            label,
+            name === format,
+            { as: name === 'auto' ? null : name },
+          ])}
+        />
+      </div>
+      <div class="split">
+        <section class={`card records ${isTail ? 'tail' : ''}`} aria-busy={asking.isStale}>
+          <Loaded from={asking}>
+            {(report) => (
+              <>
+                {report.problem && (
+                  <p class="notice bad" role="alert">
+                    <Prose text={report.problem} />
+                  </p>
+                )}
+                {report.records.length === 0 ? (
+                  <Nothing report={report} hasKey={!!key} />
+                ) : (
+                  <Table
+                    label="Records"
+                    rows={report.records}
+                    keyOf={(line) => line.offset}
+                    isCurrent={(line) => `${line.offset}` === opened}
+                    columns={[
+                      {
+                        title: 'Offset',
+                        kind: 'number',
+                        cell: (line) => <a href={linkWith({ record: line.offset })}>{line.offset}</a>,
+                      },
+                      !opened && { title: 'Time (UTC)', kind: 'minor muted', cell: (line) => stampOf(line.timestamp) },
+                      {
+                        title: 'Key',
+                        kind: 'clipped',
+                        cell: (line) => !isMarker(line) && <PayloadLine of={line.key} format={format} />,
+                      },
+                      { title: 'Value', kind: 'wide', cell: valueOfLine },
+                      {
+                        title: 'Size',
+                        kind: 'number minor muted',
+                        cell: ({ value }) => formatBytes(value?.sizeBytes ?? 0),
+                      },
+                    ]}
+                  />
+                )}
+                <Foot report={report} hasKey={!!key} />
+              </>
+            )}
+          </Loaded>
+        </section>
+        {opened && (
+          <RecordPanel key={`${partition} ${opened}`} place={{ topic, partition, offset: opened }} format={format} />
+        )}
+      </div>
+    </>
+  );
+}

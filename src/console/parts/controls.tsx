@@ -1,0 +1,122 @@
+import type { ComponentChildren } from 'preact';
+import { useEffect, useRef, useState } from 'preact/hooks';
+import type { Page } from '../../insight/console/subject.ts';
+import { quoted } from '../../insight/sentences.ts';
+import { formatCount } from '../../insight/words.ts';
+import { change, linkWith, type Params } from '../location.ts';
+import { Icon } from './icon.tsx';
+
+const TYPING_MS = 150;
+
+export function Pager({ page: { from, limit, count } }: { page: Page<unknown> }) {
+  if (count <= limit) return null;
+  const lastFrom = limit * Math.floor((count - 1) / limit);
+  const step = (label: ComponentChildren, title: string, to: number) => (
+    <button type="button" aria-label={title} aria-disabled={to === from} onClick={() => change({ from: to || null })}>
+      {label}
+    </button>
+  );
+  return (
+    <nav class="foot" aria-label="Pages">
+      <span>
+        {formatCount(from + 1)}–{formatCount(Math.min(count, from + limit))} of {formatCount(count)}
+      </span>
+      {step('First', 'First page', 0)}
+      {step(<Icon name="left" />, 'Previous page', Math.max(0, from - limit))}
+      {step(<Icon name="right" />, 'Next page', Math.min(lastFrom, from + limit))}
+      {step('Last', 'Last page', lastFrom)}
+    </nav>
+  );
+}
+
+/** Keeps what is typed in the address, under `name`. */
+export function Search({ name = 'filter', label, query }: { name?: string; label: string; query: URLSearchParams }) {
+  const input = useRef<HTMLInputElement>(null);
+  const timer = useRef<ReturnType<typeof setTimeout> | undefined>(undefined);
+  const value = query.get(name) ?? '';
+  useEffect(() => {
+    if (input.current && timer.current === undefined) input.current.value = value;
+  }, [value]);
+  useEffect(() => () => clearTimeout(timer.current), []);
+  const onInput = (): void => {
+    clearTimeout(timer.current);
+    timer.current = setTimeout(() => {
+      timer.current = undefined;
+      change({ [name]: input.current?.value || null, from: null, before: null }, 'replace');
+    }, TYPING_MS);
+  };
+  return (
+    <input ref={input} type="search" aria-label={label} placeholder={label} spellcheck={false} onInput={onInput} />
+  );
+}
+
+type Choice = readonly [label: string, isChosen: boolean, params: Params];
+
+export function Switch({ label, of }: { label: string; of: readonly Choice[] }) {
+  return (
+    <nav class="switch small" aria-label={label}>
+      {of.map(([text, isChosen, params]) => (
+        <a key={text} href={linkWith(params)} aria-current={isChosen ? 'true' : undefined}>
+          {text}
+        </a>
+      ))}
+    </nav>
+  );
+}
+
+export function Command({ words }: { words: readonly string[] }) {
+  const [isCopied, setCopied] = useState(false);
+  const line = words.map(quoted).join(' ');
+  useEffect(() => setCopied(false), [line]);
+  return (
+    <div class="command">
+      <code>{line}</code>
+      {/* There is none on plain HTTP beyond loopback. */}
+      {navigator.clipboard && (
+        <button
+          type="button"
+          class="quiet"
+          onClick={() =>
+            navigator.clipboard.writeText(line).then(
+              () => setCopied(true),
+              () => {},
+            )
+          }
+        >
+          {isCopied ? 'Copied' : 'Copy'}
+        </button>
+      )}
+    </div>
+  );
+}
+
+/** Details beside a list. It takes the focus when it opens, and gives it back when it closes. */
+export function Panel({ title, closing, children }: { title: string; closing: Params; children: ComponentChildren }) {
+  const panel = useRef<HTMLElement>(null);
+  useEffect(() => {
+    const opener = document.activeElement as HTMLElement | null;
+    const onKey = (event: KeyboardEvent): void => {
+      if (event.key === 'Escape') change(closing);
+    };
+    panel.current?.focus({ preventScroll: true });
+    if ((panel.current?.getBoundingClientRect().top ?? 0) > innerHeight - 160 || innerWidth < 1000) {
+      panel.current?.scrollIntoView();
+    }
+    addEventListener('keydown', onKey);
+    return () => {
+      removeEventListener('keydown', onKey);
+      if (opener?.isConnected) opener.focus();
+    };
+  }, []);
+  return (
+    <aside class="card panel" ref={panel} tabIndex={-1} aria-label={title}>
+      <header>
+        <h2>{title}</h2>
+        <a class="button quiet" href={linkWith(closing)} aria-label="Close" title="Close (Esc)">
+          <Icon name="close" />
+        </a>
+      </header>
+      {children}
+    </aside>
+  );
+}

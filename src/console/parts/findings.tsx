@@ -1,0 +1,91 @@
+import { useState } from 'preact/hooks';
+import type { Finding } from '../../insight/doctor/finding.ts';
+import { counted } from '../../insight/words.ts';
+import { useReport } from '../api.ts';
+import { linkTo } from '../location.ts';
+import { Command } from './controls.tsx';
+import { Icon } from './icon.tsx';
+import { Loaded, Prose } from './states.tsx';
+
+const FIRST_FINDINGS = 4;
+const DOCTOR_EVERY_MS = 5000;
+
+function FindingLine({ finding: { severity, title, evidence, fixes, topic, group } }: { finding: Finding }) {
+  return (
+    <details class="finding">
+      <summary>
+        <span class={`chip ${severity === 'critical' ? 'bad' : 'warn'}`}>{severity}</span>
+        <span>{title}</span>
+        <Icon name="right" />
+      </summary>
+      <div>
+        <p>
+          <Prose text={evidence.join(' ')} />
+        </p>
+        {fixes.map(({ summary, commands, losesRecords }, index) => (
+          <div key={index}>
+            <p>
+              <b>{index === 0 ? 'Fix: ' : 'Or: '}</b>
+              <Prose text={summary} /> {losesRecords && <span class="chip bad">gives up records</span>}
+            </p>
+            {commands.map((words) => (
+              <Command key={words.join(' ')} words={words} />
+            ))}
+          </div>
+        ))}
+        <p class="links">
+          {topic !== undefined && <a href={linkTo(['topics', topic])}>See the topic</a>}
+          {group !== undefined && <a href={linkTo(['groups'], { id: group })}>See the group</a>}
+        </p>
+      </div>
+    </details>
+  );
+}
+
+export function Findings() {
+  const doctor = useReport('doctor', {}, { atLeastMs: DOCTOR_EVERY_MS });
+  const [showsAll, setShowsAll] = useState(false);
+  return (
+    <section class="card findings" aria-label="Doctor">
+      <header>
+        <h2>Doctor</h2>
+      </header>
+      <Loaded from={doctor}>
+        {({ findings, omitted, topicCount, partitionCount }) => {
+          const unlisted = Object.values(omitted).reduce((sum, count) => sum + count, 0);
+          const shown = showsAll ? findings : findings.slice(0, FIRST_FINDINGS);
+          return (
+            <>
+              {findings.length === 0 && (
+                <p class="all-well">
+                  <Icon name="check" /> No findings in {counted(topicCount, 'topic')} and{' '}
+                  {counted(partitionCount, 'partition')}.
+                </p>
+              )}
+              {shown.map((finding) => (
+                <FindingLine
+                  key={[finding.kind, finding.topic, finding.group, finding.directory].join()}
+                  finding={finding}
+                />
+              ))}
+              {shown.length < findings.length && (
+                <div class="foot">
+                  <button type="button" onClick={() => setShowsAll(true)}>
+                    Show {counted(findings.length - shown.length, 'more finding')}
+                  </button>
+                </div>
+              )}
+              {showsAll && unlisted > 0 && (
+                <p class="foot">
+                  <Prose
+                    text={`${counted(unlisted, 'more finding')} did not fit. \`klamm doctor TOPIC\` lists one topic's.`}
+                  />
+                </p>
+              )}
+            </>
+          );
+        }}
+      </Loaded>
+    </section>
+  );
+}

@@ -1,0 +1,85 @@
+// What the picture's colours and marks mean.
+import type { Mark, Picture, Span } from '../../insight/console/picture.ts';
+import type { Placement } from '../../insight/console/placement.ts';
+
+const LOOKS = {
+  remote: 'remote only',
+  both: 'local and remote',
+  closed: 'closed',
+  clean: 'clean',
+  dirty: 'dirty',
+  active: 'active',
+  due: 'due for deletion',
+};
+
+type Looks = Pick<Span, 'state' | 'tier' | 'isDue'>;
+
+export const lookOf = ({ state, tier, isDue }: Looks): keyof typeof LOOKS =>
+  isDue ? 'due' : tier === 'local' ? state : tier;
+
+export const describeLook = (span: Looks): string => LOOKS[lookOf(span)];
+
+export function Swatch({ of }: { of: Looks }) {
+  return <span class={`swatch ${lookOf(of)}`}>{describeLook(of)}</span>;
+}
+
+/** The looks that a topic can have are listed even while no segment has them, so that the legend stands still. */
+export function Legend({ pictures, isTiered }: { pictures: readonly Picture[]; isTiered: boolean }) {
+  const isCompacted = pictures.some(({ cleanerPoint }) => cleanerPoint);
+  const looks: (keyof typeof LOOKS)[] = [
+    ...(isTiered ? (['remote', 'both'] as const) : []),
+    ...(isCompacted ? (['clean', 'dirty'] as const) : (['closed'] as const)),
+    'active',
+  ];
+  if (!isCompacted || pictures.some(({ spans }) => spans.some(({ isDue }) => isDue))) looks.unshift('due');
+  return (
+    <ul class="legend" aria-label="Legend">
+      {looks.map((look) => (
+        <li key={look} class={`swatch ${look}`}>
+          {LOOKS[look]}
+        </li>
+      ))}
+    </ul>
+  );
+}
+
+export function marksOf({ logStart, cleanerPoint, lastStable, highWatermark }: Picture): [string, string, Mark][] {
+  const marks: [string, string, Mark | null][] = [
+    ['start', 'log start', logStart],
+    ['cleaner', 'cleaner point', cleanerPoint],
+    ['stable', 'open transaction', lastStable],
+    ['high', 'high watermark', highWatermark],
+  ];
+  return marks.filter((mark): mark is [string, string, Mark] => mark[2] !== null);
+}
+
+export function MarkList({ picture }: { picture: Picture }) {
+  return (
+    <ul class="mark-list">
+      {marksOf(picture).map(([kind, name, { offset }]) => (
+        <li key={kind} class={kind}>
+          {name} <b>{offset}</b>
+        </li>
+      ))}
+    </ul>
+  );
+}
+
+export function Replicas({ placement }: { placement: Placement | null }) {
+  if (!placement) return null;
+  const { leader, replicas, isr, health } = placement;
+  return (
+    <span class="replicas">
+      <span>
+        leader <b>{leader < 0 ? 'none' : leader}</b>
+      </span>
+      <span>
+        replicas <b>{replicas.join(', ')}</b>
+      </span>
+      <span>
+        ISR <b>{isr.join(', ') || 'none'}</b>
+      </span>
+      {health !== 'in-sync' && <span class={`chip ${health === 'offline' ? 'bad' : 'warn'}`}>{health}</span>}
+    </span>
+  );
+}

@@ -1,0 +1,24 @@
+import type { GroupLag } from '../../insight/lag.ts';
+import { spanOf } from '../format.ts';
+
+type Loss = Pick<GroupLag, 'lossAtMs' | 'lossBy' | 'lostRecords'>;
+
+/** Whether a time is short depends on the topic's retention, which the doctor judges. Here only what is certain is red. */
+export function urgencyOf({ lossAtMs, lostRecords }: Loss, nowMs: number): string {
+  // One offset may be a transaction's marker.
+  return lostRecords > 1 || (lossAtMs !== null && lossAtMs <= nowMs) ? 'bad' : '';
+}
+
+export function lossText({ lossAtMs, lossBy }: Loss, nowMs: number, lead = ''): string {
+  if (lossAtMs === null) return '–';
+  if (lossAtMs <= nowMs) return `${lead}at the next check`;
+  return `${lead}in ${lossBy === 'retention.bytes' ? 'about ' : ''}${spanOf(lossAtMs - nowMs)}`;
+}
+
+export function LossTime({ of, nowMs }: { of: Loss; nowMs: number }) {
+  return (
+    <span class={urgencyOf(of, nowMs)} title={of.lossBy ? `By ${of.lossBy}, if it reads no further` : undefined}>
+      {lossText(of, nowMs)}
+    </span>
+  );
+}

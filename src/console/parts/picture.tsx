@@ -1,0 +1,134 @@
+// A partition's segments to scale, its marks above them, and a lane below for each group.
+import { useRef, useState } from 'preact/hooks';
+import { formatBytes } from '../../config/units.ts';
+import type { Mark, Picture, Span } from '../../insight/console/picture.ts';
+import { counted, formatCount } from '../../insight/words.ts';
+import { rangeOf } from '../format.ts';
+import { linkTo } from '../location.ts';
+import { describeLook, lookOf, marksOf } from './legend.tsx';
+import { lossText, urgencyOf } from './loss.tsx';
+
+/** The bytes that the full width stands for. It has room to grow in, and changes seldom, so that the picture is calm. */
+export function useScale(sizeBytes: number): number {
+  const scale = useRef(0);
+  if (sizeBytes > scale.current || sizeBytes < 0.7 * scale.current || scale.current === 0) {
+    scale.current = Math.max(1, 1.08 * sizeBytes);
+  }
+  return scale.current;
+}
+
+export function Ruler({ scaleBytes }: { scaleBytes: number }) {
+  const unit = 1024 ** Math.max(0, Math.floor(Math.log(scaleBytes / 5) / Math.log(1024)));
+  const stepBytes = unit * ([1, 2, 5, 10, 20, 50, 100, 200, 500].find((step) => 5 * step * unit >= scaleBytes) ?? 1024);
+  const ticks = Array.from({ length: Math.ceil((0.88 * scaleBytes) / stepBytes) }, (_, index) => index * stepBytes);
+  return (
+    <div class="ruler" aria-hidden="true">
+      {ticks.map((atBytes) => (
+        <span key={atBytes} style={{ left: `${(100 * atBytes) / scaleBytes}%` }}>
+          {atBytes ? formatBytes(atBytes).replace(/\.0+ /, ' ') : 0}
+        </span>
+      ))}
+    </div>
+  );
+}
+
+/** The picture is one stop for Tab, and the arrows move within it. */
+function moveFocus(event: KeyboardEvent): void {
+  const span = event.currentTarget as HTMLElement;
+  const steps: Record<string, Element | null | undefined> = {
+    ArrowLeft: span.previousElementSibling,
+    ArrowRight: span.nextElementSibling,
+    Home: span.parentElement?.firstElementChild,
+    End: span.parentElement?.lastElementChild,
+  };
+  if (!(event.key in steps) || event.altKey || event.metaKey) return;
+  event.preventDefault();
+  (steps[event.key] as HTMLElement | null)?.focus();
+}
+
+const nameOf = ({ count, baseOffset }: Span): string =>
+  count > 1 ? `${counted(count, 'segment')} from ${baseOffset}` : `Segment ${baseOffset}`;
+
+interface Props {
+  picture: Picture;
+  scaleBytes: number;
+  nowMs: number;
+  /** The groups beyond these get a pin and no lane. */
+  maxLanes: number;
+  selectedOffset?: number | undefined;
+  linkOf(span: Span): string;
+}
+
+export function PartitionPicture({ picture, scaleBytes, nowMs, maxLanes, selectedOffset = -1, linkOf }: Props) {
+  const { spans, sizeBytes, groups, groupCount, highWatermark } = picture;
+  const [pointedOffset, point] = useState<number | undefined>(undefined);
+  const shareOf = (atBytes: number): number => (100 * Math.max(0, Math.min(sizeBytes, atBytes))) / scaleBytes;
+  const at = (atBytes: number): string => `${shareOf(atBytes)}%`;
+  const isInside = ({ atBytes }: Mark): boolean => atBytes >= 0 && atBytes <= sizeBytes;
+  const pointed = spans.find(({ baseOffset }) => baseOffset === pointedOffset);
+  const selected = spans.findLast(({ baseOffset }) => baseOffset <= selectedOffset);
+  const entry = pointed ?? selected ?? spans.at(-1);
+  const lanes = groups.slice(0, maxLanes).reverse();
+  return (
+    <div class="picture">
+      <div class="track">
+        {spans.map((span) => (
+          <a
+            key={span.baseOffset}
+            class={`span ${lookOf(span)}`}
+            href={linkOf(span)}
+            style={{ left: at(span.atBytes), width: at(span.sizeBytes) }}
+            tabIndex={span === entry ? 0 : -1}
+            aria-label={`${nameOf(span)}, ${formatBytes(span.sizeBytes)}, ${describeLook(span)}`}
+            aria-current={span === selected ? 'true' : undefined}
+            onKeyDown={moveFocus}
+            onPointerEnter={() => point(span.baseOffset)}
+            onPointerLeave={() => point(undefined)}
+            onFocus={({ currentTarget }) => currentTarget.matches(':focus-visible') && point(span.baseOffset)}
+            onBlur={() => point(undefined)}
+          >
+            <span>{span.baseOffset}</span>
+          </a>
+        ))}
+      </div>
+      {marksOf(picture).map(
+        ([kind, , mark]) =>
+          isInside(mark) && <i key={kind} class={`mark ${kind}`} style={{ left: at(mark.atBytes) }} />,
+      )}
+      {groups.slice(maxLanes).map((lag) => (
+        <i key={lag.group} class="pin" title={lag.group} style={{ left: at(lag.atBytes) }} />
+      ))}
+      {lanes.map((lag, index) => {
+        const share = shareOf(lag.atBytes);
+        const place =
+          share > 50
+            ? { right: `${100 - share}%`, maxWidth: `${share}%` }
+            : { left: `${share}%`, maxWidth: `${100 - share}%` };
+        return (
+          <div key={lag.group} class={`lane ${urgencyOf(lag, nowMs)}`} style={{ '--depth': index }}>
+            <i
+              class={isInside(lag) ? 'inside' : ''}
+              style={{ left: `${share}%`, width: at(highWatermark.atBytes - lag.atBytes) }}
+            />
+            <a href={linkTo(['groups'], { id: lag.group })} class={share > 50 ? 'before' : 'after'} style={place}>
+              <bdi>{lag.group}</bdi>
+              <span>{lag.lagRecords > 0 ? `${formatCount(lag.lagRecords)} behind` : 'caught up'}</span>
+              {lag.lossAtMs !== null && <span class="loss">{lossText(lag, nowMs, 'loses records ')}</span>}
+            </a>
+          </div>
+        );
+      })}
+      {groupCount > lanes.length && <p class="more">and {counted(groupCount - lanes.length, 'more group')}</p>}
+      {pointed && (
+        <div class="tip" aria-hidden="true" style={{ '--at': at(pointed.atBytes + pointed.sizeBytes / 2) }}>
+          <b>
+            {pointed.count > 1
+              ? counted(pointed.count, 'segment')
+              : `Offsets ${rangeOf(pointed.baseOffset, pointed.endOffset)}`}
+          </b>
+          {formatBytes(pointed.sizeBytes)} · {describeLook(pointed)}
+        </div>
+      )}
+    </div>
+  );
+}

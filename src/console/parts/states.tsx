@@ -1,0 +1,80 @@
+// What a page shows while it waits, when it has nothing, and when it fails.
+import type { ComponentChildren } from 'preact';
+import type { Asking } from '../api.ts';
+import { linkTo } from '../location.ts';
+
+const TITLES: Readonly<Record<string, string>> = {
+  UNREACHABLE: 'No answer',
+  KLAMM_NOT_READY: 'The broker is not ready',
+  KLAMM_FORBIDDEN: 'You may not see this',
+  KLAMM_AUTHENTICATION_FAILED: 'Reload the page to sign in',
+  KLAMM_UNKNOWN_TOPIC: 'No such topic',
+  KLAMM_UNKNOWN_PARTITION: 'No such partition here',
+  KLAMM_UNKNOWN_GROUP: 'No such group',
+  KLAMM_SEGMENT_GONE: 'This segment has gone',
+  KLAMM_BAD_SETTING: 'That change would be refused',
+};
+
+/** Reports put commands between backticks. */
+export function Prose({ text }: { text: string }) {
+  return <>{text.split('`').map((part, index) => (index % 2 ? <code key={part}>{part}</code> : part))}</>;
+}
+
+export function Empty({ title, children }: { title: string; children: ComponentChildren }) {
+  return (
+    <div class="empty">
+      <h3>{title}</h3>
+      <p>{children}</p>
+    </div>
+  );
+}
+
+export function Loaded<Report>({
+  from,
+  children,
+}: {
+  from: Asking<Report>;
+  children(report: Report): ComponentChildren;
+}) {
+  const { report, failure, reload } = from;
+  if (report) return <>{children(report)}</>;
+  if (!failure) {
+    return (
+      <div class="empty loading" role="status">
+        <p>Reading the logs. The first look at a large broker can take a while.</p>
+      </div>
+    );
+  }
+  return (
+    <div class="empty" role="alert">
+      <h3>{TITLES[failure.code] ?? 'That did not work'}</h3>
+      <p>
+        <Prose text={failure.message} />
+      </p>
+      {/UNKNOWN/.test(failure.code) ? (
+        <a class="button" href={linkTo(/GROUP/.test(failure.code) ? ['groups'] : [])}>
+          See what there is
+        </a>
+      ) : (
+        !/GONE|BAD/.test(failure.code) && (
+          <button type="button" onClick={reload}>
+            Try again
+          </button>
+        )
+      )}
+    </div>
+  );
+}
+
+export function Caveats({ of }: { of: readonly string[] }) {
+  if (of.length === 0) return null;
+  return (
+    <ul class="caveats" aria-label="Notes">
+      {of.map((caveat) => (
+        <li key={caveat}>
+          <Prose text={caveat} />
+        </li>
+      ))}
+    </ul>
+  );
+}

@@ -1,0 +1,55 @@
+import { alterResources } from '../../broker/config-resources.ts';
+import { brokerSource } from '../../insight/broker-source.ts';
+import { brokerSubject, type Pulse, takePulse } from '../../insight/console/broker-subject.ts';
+import { parseProposal } from '../../insight/settings.ts';
+import { ResourceType } from '../../metadata/config-records.ts';
+import { KlammError } from '../../platform/errors.ts';
+import { ApiError } from '../../protocol/error-codes.ts';
+import { badArgument, topicIn, whole } from '../arguments.ts';
+import type { HttpCall } from '../route.ts';
+import { visibleTo } from '../visible-source.ts';
+import { answerReport } from './reports.ts';
+import type { ReportName } from './routes.ts';
+
+/** Fewer than for a command, since a page keeps asking while clients are being served. */
+const SEGMENTS_PER_TURN = 100;
+const OF_ONE_PARTITION: readonly ReportName[] = ['partition', 'segment', 'records'];
+const DELETE_SETTING = 1;
+
+/** A refusal in the protocol's terms, such as of a store that is down, is no fault of the broker's. */
+function refused(error: unknown): never {
+  throw error instanceof ApiError ? new KlammError('KLAMM_REFUSED', error.message) : error;
+}
+
+export function report(name: ReportName, call: HttpCall): Promise<object> {
+  const { broker, rights, query } = call;
+  const onlyPartition = OF_ONE_PARTITION.includes(name) ? (whole(query, 'partition') ?? 0) : undefined;
+  const source = visibleTo(rights, brokerSource(broker, { onlyPartition, segmentsPerTurn: SEGMENTS_PER_TURN }));
+  const subject = brokerSubject(broker, source, (group) => rights?.has('Describe', 'Group', group) ?? true);
+  return answerReport(name, subject, call).catch(refused);
+}
+
+export const pulse = ({ broker }: HttpCall): Pulse => takePulse(broker);
+
+function textsIn(body: HttpCall['body'], name: string): string[] {
+  const texts = body[name] ?? [];
+  if (Array.isArray(texts) && texts.every((text) => typeof text === 'string')) return texts;
+  throw badArgument(name, 'a list of texts');
+}
+
+/** Changes a topic's settings as IncrementalAlterConfigs does, all or none. */
+export async function configure({ broker, body, rights }: HttpCall): Promise<void> {
+  const topic = topicIn(body.topic);
+  const own = broker.controller.image.configs(ResourceType.topic, topic);
+  const configs = [
+    ...[...parseProposal(textsIn(body, 'set'), own, broker.layers)].map(([name, value]) => ({ name, value })),
+    ...textsIn(body, 'reset').map((name) => ({ name, value: null, configOperation: DELETE_SETTING })),
+  ];
+  const resources = [{ resourceType: ResourceType.topic, resourceName: topic, configs }];
+  const [result] = await alterResources({ resources, validateOnly: false }, { replacesAll: false }, broker).catch(
+    refused,
+  );
+  if (result?.errorCode) throw new KlammError('KLAMM_BAD_SETTING', result.errorMessage ?? 'The change was refused.');
+  const changes = configs.map(({ name, value }) => `${name}=${value ?? '(inherited)'}`).join(', ');
+  broker.machine.logger.info(`The console changed the settings of ${topic}: ${changes}`, { user: rights?.principal });
+}

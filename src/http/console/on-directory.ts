@@ -1,0 +1,97 @@
+// `klamm console DIR`: the console with no broker, on loopback, and with no route that changes anything.
+import type { IncomingMessage } from 'node:http';
+import type { Pulse } from '../../insight/console/broker-subject.ts';
+import { directorySubject } from '../../insight/console/directory-subject.ts';
+import { type DirectoryOptions, DirectorySource } from '../../insight/directory/source.ts';
+import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
+import { inlineRunner } from '../../platform/jobs.ts';
+import type { Machine } from '../../platform/machine.ts';
+import { type Accepted, bind } from '../../platform/sockets/bind.ts';
+import { isSamePassword } from '../../security/sasl/passwords.ts';
+import { refuseForeign } from '../access.ts';
+import { MAX_HTTP_CONNECTIONS } from '../listener.ts';
+import { HttpError } from '../route.ts';
+import { findRoute, serveAnswers } from '../server.ts';
+import { PAGES } from './pages.ts';
+import { answerReport } from './reports.ts';
+import { API, REPORT_NAMES, type ReportName } from './routes.ts';
+
+const HOST = '127.0.0.1';
+/** A reading of the directory is kept for this long, or for so many times what its slowest report took. */
+const FRESH = { atLeastMs: 2000, timesTheWork: 20 };
+
+interface Options extends Pick<DirectoryOptions, 'path' | 'settings'> {
+  readonly machine: Pick<Machine, 'disk' | 'clock' | 'logger'>;
+  readonly port: number;
+  /** The first part of every path. A port is open to all of the machine's users, and the directory may not be. */
+  readonly secret: string;
+}
+
+export async function serveDirectory(options: Options): Promise<{ url: string; close(): void }> {
+  const { machine, path, settings, secret } = options;
+  const { disk, clock, logger } = machine;
+  const runner = inlineRunner(disk, clock);
+  const read = () => ({
+    source: new DirectorySource({ disk, clock, path, settings }),
+    freshUntilMs: clock.monotonicMs() + FRESH.atLeastMs,
+    atMs: clock.monotonicMs(),
+  });
+  let latest = read();
+
+  async function report(name: ReportName, query: URLSearchParams, signal: AbortSignal): Promise<object> {
+    const startMs = clock.monotonicMs();
+    if (startMs > latest.freshUntilMs) latest = read();
+    const reading = latest;
+    const subject = directorySubject(reading.source, disk, runner);
+    const answer = await answerReport(name, subject, { query, rights: undefined, signal });
+    const workMs = clock.monotonicMs() - startMs;
+    reading.freshUntilMs = Math.max(reading.freshUntilMs, reading.atMs + FRESH.timesTheWork * workMs);
+    return answer;
+  }
+
+  const pulse = (): Pulse => ({ origin: 'directory', name: path, nowMs: clock.wallMs(), traffic: null });
+  const routes = [
+    ...PAGES,
+    { method: 'GET' as const, path: `${API}pulse`, answer: pulse },
+    ...REPORT_NAMES.map((name) => ({ method: 'GET' as const, path: API + name, answer: report.bind(null, name) })),
+  ];
+
+  async function answer(request: IncomingMessage, signal: AbortSignal, onRead: () => void): Promise<unknown> {
+    refuseForeign(request, new Set());
+    const [, given = '', route = '', search] = /^\/([^/?]*)(\/[^?]*)(.*)$/s.exec(request.url ?? '') ?? [];
+    if (!isSamePassword(given, secret)) {
+      throw new HttpError(403, 'KLAMM_FORBIDDEN', 'Open the whole address that `klamm console` printed.');
+    }
+    onRead();
+    try {
+      return await findRoute(routes, request.method ?? '', route).answer(new URLSearchParams(search), signal);
+    } catch (error) {
+      if (error instanceof KlammError || !codeOf(error)) throw error;
+      latest.freshUntilMs = 0;
+      throw new KlammError(
+        'KLAMM_READ_FAILED',
+        `${messageOf(error)}. A running broker may have removed it. Try again.`,
+      );
+    }
+  }
+
+  const serve = serveAnswers(machine, answer);
+  const sockets = new Set<Accepted>();
+  const onAccept = (socket: Accepted): void => {
+    if (sockets.size >= MAX_HTTP_CONNECTIONS) return void socket.destroy();
+    sockets.add(socket.on('error', () => {}).once('close', () => sockets.delete(socket)));
+    serve(socket);
+  };
+  const onError = (error: Error): void => logger.warn(`An HTTP connection failed: ${messageOf(error)}`);
+  const binding = await bind({ host: HOST, port: options.port }, { onAccept, onError }).catch((cause) => {
+    const message = `Cannot serve on ${HOST}:${options.port} (${messageOf(cause)}). Choose another --port, or leave it out.`;
+    throw new KlammError('KLAMM_CANNOT_LISTEN', message, { cause });
+  });
+  return {
+    url: `http://${HOST}:${binding.port}/${secret}/`,
+    close() {
+      binding.close();
+      for (const socket of sockets) socket.destroy();
+    },
+  };
+}

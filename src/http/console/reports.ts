@@ -1,0 +1,101 @@
+// What the console's pages ask for, of a broker and of a directory alike.
+import { parseTime } from '../../config/units.ts';
+import { groupPage, groupsPage } from '../../insight/console/groups.ts';
+import { homePage } from '../../insight/console/home.ts';
+import { readRecordPage } from '../../insight/console/records.ts';
+import { inspectSegment } from '../../insight/console/segment.ts';
+import { brokerSettings, previewChange, topicSettings } from '../../insight/console/settings.ts';
+import type { Place, Subject } from '../../insight/console/subject.ts';
+import { partitionPage, topicPage } from '../../insight/console/topic.ts';
+import { examine } from '../../insight/doctor/examine.ts';
+import type { NodeSource } from '../../insight/view.ts';
+import type { Rights } from '../../security/rights.ts';
+import { authorizeAlso } from '../access.ts';
+import { topicIn, whole } from '../arguments.ts';
+import type { ReportName } from './routes.ts';
+
+/** A page asks again the later the more its report looked at, which keeps it to about a hundredth of a broker's time. */
+const REFRESH_MS = { broker: 1000, directory: 5000, forEachSegment: 3, most: 120_000 };
+
+interface Asked {
+  readonly query: URLSearchParams;
+  readonly rights: Rights | undefined;
+  readonly signal: AbortSignal;
+}
+
+const listing = (query: URLSearchParams) => ({ filter: query.get('filter') ?? '', from: whole(query, 'from') ?? 0 });
+const topicOf = (query: URLSearchParams): string => topicIn(query.get('topic'));
+const placeOf = (query: URLSearchParams): Place => ({
+  topic: topicOf(query),
+  partition: whole(query, 'partition') ?? 0,
+});
+
+const REPORTS = {
+  home: (subject, { query }) => homePage(subject, { ...listing(query), isBySize: query.get('sort') === 'size' }),
+  doctor: ({ source }) => examine(source),
+  topic: (subject, { query }) =>
+    topicPage(subject, { topic: topicOf(query), ...listing(query), onlyTroubled: query.has('troubled') }),
+  partition: (subject, { query }) =>
+    partitionPage(subject, {
+      ...placeOf(query),
+      ...listing(query),
+      fromOffset: whole(query, 'start') ?? 0,
+      toOffset: whole(query, 'end') ?? Infinity,
+    }),
+  segment: (subject, { query, rights }) =>
+    inspectSegment(subject, {
+      ...placeOf(query),
+      offset: whole(query, 'segment') ?? 0,
+      batchesFrom: whole(query, 'batch'),
+      mayRead: rights?.has('Read', 'Topic', topicOf(query)) ?? true,
+    }),
+  records(subject, { query, rights, signal }) {
+    authorizeAlso(rights, { readTopic: topicOf(query) });
+    const time = query.get('time');
+    const request = {
+      ...placeOf(query),
+      offset: whole(query, 'offset'),
+      timeMs: time === null ? undefined : Math.max(0, parseTime(time, subject.source.nowMs())),
+      before: whole(query, 'before'),
+      floor: whole(query, 'floor'),
+      key: query.get('key') ?? '',
+      isOpened: query.has('opened'),
+    };
+    return readRecordPage(subject, request, signal);
+  },
+  groups: (subject, { query }) => groupsPage(subject, listing(query)),
+  group: (subject, { query }) => groupPage(subject, { group: query.get('id') ?? '', ...listing(query) }),
+  async settings({ source }, { query, rights }) {
+    if (query.has('topic')) return topicSettings(source, topicOf(query));
+    authorizeAlso(rights, 'broker-settings');
+    return brokerSettings(source);
+  },
+  preview: (subject, { query }) =>
+    previewChange(subject, { topic: topicOf(query), set: query.getAll('set'), reset: query.getAll('reset') }),
+} satisfies Record<ReportName, (subject: Subject, asked: Asked) => Promise<object>>;
+
+export type Reports = {
+  [Name in ReportName]: Awaited<ReturnType<(typeof REPORTS)[Name]>> & { readonly refreshMs: number };
+};
+
+export async function answerReport(name: ReportName, subject: Subject, asked: Asked): Promise<object> {
+  const { source } = subject;
+  let segmentCount = 0;
+  const readTopic: NodeSource['readTopic'] = async (each) => {
+    asked.signal.throwIfAborted();
+    const topic = await source.readTopic(each);
+    for (const { log } of topic?.partitions ?? [])
+      segmentCount += log.segments.length + (log.remote?.segments.length ?? 0);
+    return topic;
+  };
+  // A directory's methods need the object itself.
+  const counting = new Proxy(source, {
+    get(target, key) {
+      const member = key === 'readTopic' ? readTopic : Reflect.get(target, key);
+      return typeof member === 'function' ? member.bind(target) : member;
+    },
+  });
+  const report = await REPORTS[name]({ ...subject, source: counting }, asked);
+  const refreshMs = Math.max(REFRESH_MS[source.origin], segmentCount * REFRESH_MS.forEachSegment);
+  return { ...report, refreshMs: Math.min(REFRESH_MS.most, refreshMs) };
+}

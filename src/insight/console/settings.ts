@@ -1,0 +1,98 @@
+// Settings with their sources, and what a change to a topic's would do.
+import { describeBrokerConfigs } from '../../config/describe.ts';
+import { topicValue } from '../../config/precedence.ts';
+import { resolveLogConfig } from '../../config/resolve.ts';
+import { TOPIC_SETTINGS } from '../../config/topic-settings.ts';
+import { printValue } from '../../config/values.ts';
+import { KlammError } from '../../platform/errors.ts';
+import type { ChangeReport } from '../explain/change.ts';
+import { explainTopic } from '../explain/topic.ts';
+import { meaningOf, reportSettings, reportTopicSetting, type SettingReport } from '../settings.ts';
+import { expectTopic, type NodeSource } from '../view.ts';
+import type { Subject } from './subject.ts';
+import { drawTopic, type TopicPage } from './topic.ts';
+
+const COUNT_WAIT_MS = 400;
+/** By DescribeConfigs' numbers. */
+const SOURCES = ['default', 'topic', 'broker', 'cluster', 'file', 'default'] as const;
+
+export interface SettingLine extends SettingReport {
+  readonly summary: string;
+  /** A topic's that decides what stays on disk, or a broker's that has been set. */
+  readonly isForemost: boolean;
+}
+
+export interface SettingsPage {
+  readonly settings: readonly SettingLine[];
+  readonly caveats: readonly string[];
+}
+
+export interface Preview {
+  readonly change: ChangeReport;
+  /** As it would be. */
+  readonly topic: TopicPage;
+  /** The partitions that it would also change, but which are on other nodes or offline. */
+  readonly elsewhereCount: number;
+}
+
+export interface Change {
+  readonly topic: string;
+  /** Such as `retention.ms=1d`. */
+  readonly set: readonly string[];
+  /** The topic's own settings that it would give up. */
+  readonly reset: readonly string[];
+}
+
+export async function topicSettings(source: NodeSource, name: string): Promise<SettingsPage> {
+  const { settings: own, config, areAssumed } = await expectTopic(source, name);
+  const foremost = reportSettings(config, own, source.layers).map((setting) => setting.name);
+  const settings = [...new Set([...foremost, ...[...TOPIC_SETTINGS.keys()].sort()])].flatMap((each): SettingLine[] => {
+    const definition = TOPIC_SETTINGS.get(each);
+    if (!definition || (definition.internal && !own.has(each))) return [];
+    const report = reportTopicSetting(each, own, source.layers);
+    const origin = areAssumed && own.has(each) ? 'assumed' : report.source;
+    return [{ ...report, source: origin, summary: definition.summary, isForemost: foremost.includes(each) }];
+  });
+  return { settings, caveats: [...source.caveats] };
+}
+
+/** What DescribeConfigs gives, so no secret is among it. */
+export function brokerSettings({ layers, caveats }: NodeSource): SettingsPage {
+  const settings = describeBrokerConfigs(layers).map((config): SettingLine => {
+    const { name, isSensitive } = config;
+    const [value, source] = [config.value ?? '', SOURCES[config.configSource] ?? 'default'];
+    const meaning = /^-?\d+$/.test(value) ? meaningOf(name, BigInt(value)) : value || 'not set';
+    return {
+      name,
+      value,
+      meaning: isSensitive && source !== 'default' ? 'hidden' : meaning,
+      source,
+      givenAs: config.synonyms[0]?.name ?? name,
+      summary: config.documentation ?? '',
+      isForemost: source !== 'default',
+    };
+  });
+  return { settings: settings.sort((a, b) => (a.name < b.name ? -1 : 1)), caveats: [...caveats] };
+}
+
+/** Changes nothing. */
+export async function previewChange(subject: Subject, { topic: name, set, reset }: Change): Promise<Preview> {
+  const { source } = subject;
+  const inherited = reset.map((each) => {
+    if (!TOPIC_SETTINGS.has(each)) throw new KlammError('KLAMM_BAD_SETTING', `A topic has no setting ${each}.`);
+    return `${each}=${printValue(topicValue(each, new Map(), source.layers) ?? '')}`;
+  });
+  const { change } = await explainTopic(source, {
+    topic: name,
+    set: [...set, ...inherited],
+    limit: 0,
+    waitMs: COUNT_WAIT_MS,
+  });
+  if (!change) throw new KlammError('KLAMM_BAD_USAGE', 'Name a setting to change, as in retention.ms=1d.');
+  const topic = await expectTopic(source, name);
+  const own = new Map([...topic.settings, ...change.settings.map(({ after }) => [after.name, after.value] as const)]);
+  const config = resolveLogConfig(own, source.layers);
+  const changed = { ...topic, config, partitions: topic.partitions.map((view) => ({ ...view, config })) };
+  const drawn = await drawTopic(subject, changed, { from: 0, onlyTroubled: false });
+  return { change, topic: drawn, elsewhereCount: drawn.partitionCount - topic.partitions.length };
+}

@@ -1,0 +1,144 @@
+// The pages of a topic and of one partition.
+import { resolveStorageConfig } from '../../config/resolve.ts';
+import { type CleaningReport, reportCleaning } from '../explain/cleaning.ts';
+import { type RemoteReport, reportRemote } from '../explain/remote.ts';
+import { reportRolling } from '../explain/rolling.ts';
+import { reportSegments, type SegmentReport } from '../explain/segments.ts';
+import { type GroupLag, indexCommits, lagsIn } from '../lag.ts';
+import { describePolicy } from '../policy.ts';
+import { remoteOnlyCount } from '../tiers.ts';
+import { bytesOf, expectTopic, type NodeSource, type PartitionView, sumOf, type TopicView } from '../view.ts';
+import { drawPicture, type Picture } from './picture.ts';
+import { healthOf, type Placement, placementOf } from './placement.ts';
+import { expectView, type Page, type Place, pageOf, type Subject } from './subject.ts';
+
+const PAGE_PARTITIONS = 12;
+const PAGE_SEGMENTS = 25;
+const MAX_SPANS = { topic: 120, partition: 200 };
+
+export interface PartitionLine {
+  readonly partition: number;
+  readonly placement: Placement | null;
+  readonly segmentCount: number;
+  /** Null if this node has no copy, or cannot read it. */
+  readonly picture: Picture | null;
+  readonly offlineCause: string | null;
+}
+
+export interface TopicPage {
+  readonly nowMs: number;
+  readonly policy: string;
+  readonly partitionCount: number;
+  /** Offline or under-replicated. */
+  readonly troubledCount: number;
+  readonly segmentCount: number;
+  readonly sizeBytes: number;
+  readonly remoteBytes: number | null;
+  readonly partitions: Page<PartitionLine>;
+  readonly caveats: readonly string[];
+}
+
+export interface PartitionPage extends Pick<TopicPage, 'nowMs' | 'policy' | 'sizeBytes' | 'caveats'> {
+  readonly placement: Placement | null;
+  readonly segmentCount: number;
+  /** These two show the range that was asked for. */
+  readonly picture: Picture;
+  readonly segments: Page<SegmentReport>;
+  readonly rolling: string | null;
+  readonly cleaning: CleaningReport | null;
+  readonly remote: RemoteReport | null;
+  readonly damage: readonly string[];
+}
+
+interface Explained {
+  segments: SegmentReport[];
+  cleaning: CleaningReport | null;
+  lags: GroupLag[];
+}
+
+/** As `explain` does it, but with no records counted. */
+async function explainerFor(source: NodeSource, nowMs: number): Promise<(view: PartitionView) => Promise<Explained>> {
+  const commitsFor = indexCommits(await source.readCommits());
+  const { cleaner } = resolveStorageConfig(source.layers);
+  return async (view) => {
+    const cleaning = reportCleaning(view, cleaner, nowMs);
+    const segments = reportSegments(view, cleaning, { from: 0, limit: Infinity, counts: [] }, nowMs);
+    await source.pause(segments.length);
+    return { segments, cleaning, lags: lagsIn(view, commitsFor(view), nowMs) };
+  };
+}
+
+const segmentCountOf = ({ log }: PartitionView): number => remoteOnlyCount(log) + log.segments.length;
+
+export async function drawTopic(
+  { source, image }: Subject,
+  topic: TopicView,
+  { from, onlyTroubled }: { from: number; onlyTroubled: boolean },
+): Promise<TopicPage> {
+  const nowMs = source.nowMs();
+  const explain = await explainerFor(source, nowMs);
+  const placed = image?.topics.get(topic.name)?.partitions ?? [];
+  const views = new Map(topic.partitions.map((view) => [view.partition, view]));
+  const causes = new Map(topic.offline.map(({ partition, cause }) => [partition, cause]));
+  const numbers = [...new Set([...placed.keys(), ...views.keys(), ...causes.keys()])].sort((a, b) => a - b);
+  const troubled = numbers.filter((at) => causes.has(at) || (placed[at] && healthOf(placed[at]) !== 'in-sync'));
+  const page = pageOf(onlyTroubled ? troubled : numbers, from, PAGE_PARTITIONS);
+  const rows: PartitionLine[] = [];
+  for (const partition of page.rows) {
+    const view = views.get(partition);
+    rows.push({
+      partition,
+      placement: placementOf(placed[partition]),
+      segmentCount: view ? segmentCountOf(view) : 0,
+      picture: view ? drawPicture(view, await explain(view), { maxSpans: MAX_SPANS.topic, nowMs }) : null,
+      offlineCause: causes.get(partition) ?? null,
+    });
+  }
+  const { config, partitions } = topic;
+  return {
+    nowMs,
+    policy: describePolicy(config),
+    partitionCount: numbers.length,
+    troubledCount: troubled.length,
+    segmentCount: sumOf(partitions, segmentCountOf),
+    sizeBytes: sumOf(partitions, ({ log }) => bytesOf(log.segments)),
+    remoteBytes: config.tiering ? sumOf(partitions, ({ log }) => bytesOf(log.remote?.segments ?? [])) : null,
+    partitions: { ...page, rows },
+    caveats: [...source.caveats],
+  };
+}
+
+export async function topicPage(
+  subject: Subject,
+  request: { topic: string; from: number; onlyTroubled: boolean },
+): Promise<TopicPage> {
+  return drawTopic(subject, await expectTopic(subject.source, request.topic), request);
+}
+
+/** A range of offsets that the log has left behind gives the whole log. */
+export async function partitionPage(
+  subject: Subject,
+  request: Place & { fromOffset: number; toOffset: number; from: number },
+): Promise<PartitionPage> {
+  const { source, image } = subject;
+  const view = await expectView(subject, request);
+  const nowMs = source.nowMs();
+  const explained = await (await explainerFor(source, nowMs))(view);
+  const { cleaning, segments: all } = explained;
+  const inRange = all.filter(({ baseOffset }) => baseOffset >= request.fromOffset && baseOffset < request.toOffset);
+  const segments = inRange.length > 0 ? inRange : all;
+  return {
+    nowMs,
+    policy: describePolicy(view.config),
+    placement: placementOf(image?.topics.get(view.topic)?.partitions[view.partition]),
+    sizeBytes: bytesOf(view.log.segments),
+    segmentCount: all.length,
+    picture: drawPicture(view, { ...explained, segments }, { maxSpans: MAX_SPANS.partition, nowMs }),
+    segments: pageOf(segments, request.from, PAGE_SEGMENTS),
+    rolling: reportRolling(view, cleaning?.rollAtMs ?? null, nowMs)?.why ?? null,
+    cleaning,
+    remote: reportRemote(view, nowMs),
+    damage: view.damage,
+    caveats: [...source.caveats],
+  };
+}
