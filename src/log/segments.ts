@@ -12,6 +12,8 @@ export class Segments {
   /** Never empty. The last is the active one. */
   readonly all: Segment[];
   readonly aborted: AbortedChecks;
+  /** Before this start, so that offsets may be missing whatever the policy is now. */
+  wereCleaned = false;
   readonly #log: Log;
   #inspecting: Promise<void> | undefined;
 
@@ -128,7 +130,7 @@ export class Segments {
     for (const line of describeFlaws(path, flaws)) context.logger.error(line);
     if (flaws.length > 0) return;
     const endOffset = this.endOffsetOf(this.indexOf(segment.baseOffset));
-    const isShort = nextOffset < endOffset && !config.compacts;
+    const isShort = nextOffset < endOffset && !config.compacts && !segment.findings?.isShort;
     const gap = isShort
       ? ` It lacks offsets ${nextOffset} to ${endOffset - 1}, which are lost unless it was compacted.`
       : '';

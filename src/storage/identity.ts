@@ -1,6 +1,7 @@
 // `meta.properties` marks a directory as formatted, and names its cluster, its node and itself. It is written
 // last, so a crash during formatting leaves a directory that is formatted again. Version 0 is from under ZooKeeper.
 import { parseProperties } from '../config/properties.ts';
+import { TOPIC_ID_FILE } from '../log/create.ts';
 import type { Disk } from '../platform/disk.ts';
 import { KlammError } from '../platform/errors.ts';
 import { readFile } from '../platform/files.ts';
@@ -83,6 +84,9 @@ function expectUnused(disk: Disk, directory: string): void {
   if (disk.stat(`${directory}/${RESTORING_FILE}`)) {
     const message = `${directory} holds a restore that has not finished. Run klamm restore again.`;
     throw new KlammError('KLAMM_RESTORE_UNFINISHED', message);
+  }
+  if (disk.stat(`${directory}/${TOPIC_ID_FILE}`)) {
+    throw badDirectory(`${directory} is one partition's folder. Set log.dirs to the directory that holds it.`);
   }
   const holdsRecords = (name: string): boolean =>
     disk.list(`${directory}/${name}`).some((file) => file.name.endsWith('.log'));

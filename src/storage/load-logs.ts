@@ -64,6 +64,7 @@ async function loadOne(context: LogContext, runner: JobRunner, stored: StoredLog
     const highWatermark = directory.highWatermarks.savedOffsetOf(stored) ?? 0;
     log.highWatermark = Math.max(log.startOffset, Math.min(highWatermark, log.endOffset));
     const cleanedOffset = directory.cleanerOffsets.savedOffsetOf(stored) ?? Infinity;
+    log.segments.wereCleaned = cleanedOffset !== Infinity;
     // If recovery has shortened the log, new records will take offsets that the checkpoint calls clean.
     const firstDirtyOffset = cleanedOffset <= log.segments.active.baseOffset ? cleanedOffset : undefined;
     stored.cleanerState = { firstDirtyOffset, tombstonesDueAtMs: undefined };

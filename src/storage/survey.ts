@@ -1,4 +1,4 @@
-import { readTopicId } from '../log/create.ts';
+import { readTopicId, TOPIC_ID_FILE } from '../log/create.ts';
 import { parseFileName } from '../log/file-names.ts';
 import type { LogContext } from '../log/log-context.ts';
 import type { Disk } from '../platform/disk.ts';
@@ -33,6 +33,7 @@ export function surveyFolders(
   const wanted = new Map(specs.map((spec) => [folderNameOf(spec), spec]));
   const found = new Map<LogSpec, FoundFolder>();
   const futures: Future[] = [];
+  const seen = new Set<string>();
   for (const directory of directories) {
     for (const { name, isDirectory } of disk.list(directory.path)) {
       if (!isDirectory || KAFKAS_OWN_FOLDERS.has(name)) continue;
@@ -41,6 +42,7 @@ export function surveyFolders(
       if (!parsed) logger.warn(`${path} is no partition's folder. Klamm leaves it alone, but Kafka would not start.`);
       else if (parsed.fate === 'delete') trash.removeAfter(0, [path]);
       else if (parsed.fate === 'future') futures.push({ directory, path, spec: wanted.get(folderNameOf(parsed)) });
+      if (parsed && parsed.fate !== 'future') seen.add(folderNameOf(parsed));
       if (!parsed || parsed.fate) continue;
 
       const spec = wanted.get(name);
@@ -55,7 +57,21 @@ export function surveyFolders(
     }
   }
   for (const future of futures) settleFuture(context, future, found);
+  for (const [name, spec] of wanted) {
+    if (!seen.has(name) && !found.has(spec)) reportGone(context, directories, spec);
+  }
   return found;
+}
+
+/** As in Kafka the partition is made anew, and then the checkpoint forgets that it ever held anything. */
+function reportGone({ logger }: LogContext, directories: readonly LogDirectory[], spec: LogSpec): void {
+  for (const { path, recoveryPoints } of directories) {
+    const endOffset = recoveryPoints.savedOffsetOf(spec);
+    if (!endOffset) continue;
+    logger.error(
+      `${path}/${folderNameOf(spec)} is gone: offsets up to ${endOffset - 1} were flushed, says the checkpoint, and are missing. Stop the broker and put the folder back, or the partition begins again at offset 0.`,
+    );
+  }
 }
 
 /**
@@ -106,7 +122,13 @@ function examine(
   try {
     const topicId = readTopicId(disk, path);
     if (spec && topicId === spec.topicId) return 'log';
-    if (spec && topicId === undefined && hasNoRecords(disk, path)) return 'blank';
+    if (spec && topicId === undefined) {
+      if (hasNoRecords(disk, path)) return 'blank';
+      // They are most likely this topic's records, and an empty log in their place would give out their offsets again.
+      throw new Error(
+        `its ${TOPIC_ID_FILE} is missing or damaged. Stop the broker and run klamm verify --repair, or write "version: 0" and "topic_id: ${spec.topicId}" to that file, on two lines. If the records are another topic's, move the folder away.`,
+      );
+    }
     const stray = `${directory.path}/${fatedFolderName(name, 'stray', random)}`;
     disk.rename(path, stray);
     const cause = topicId ? `No topic has its id, ${topicId}` : 'Its partition.metadata is missing or damaged';

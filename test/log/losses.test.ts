@@ -1,8 +1,9 @@
 import { expect, test } from 'vitest';
-import { withFile } from '../../src/platform/files.ts';
+import { readFile, withFile, writeFile } from '../../src/platform/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { commitOffset } from '../endurance/promises.ts';
-import { fileOf, fill, SMALL_SEGMENTS, startOn, startWithTopic, stop } from '../storage/support.ts';
+import { fileOf, fill, MARKER, namesIn, SMALL_SEGMENTS, startOn, startWithTopic, stop } from '../storage/support.ts';
+import { seededRandom } from '../support/random.ts';
 import { fetchAllBatches } from '../support/wire-batches.ts';
 
 test('names the offsets that a closed segment has lost with its end', async () => {
@@ -12,7 +13,74 @@ test('names the offsets that a closed segment has lost with its end', async () =
   withFile(disk, fileOf(5, '.log'), 'write', (file) => file.truncate(600));
   const broker = await startOn(disk);
   expect(await fetchAllBatches(broker, 't')).toHaveLength(12);
-  expect(broker.complaints).toEqual([expect.stringMatching(/5\.log.* It lacks offsets 8 to 9/)]);
+  expect(broker.complaints).toEqual([expect.stringMatching(/5\.log.* offsets 8 to 9/), expect.stringMatching(/^Rebuilt.*batches\.$/)]);
+});
+
+/** Segments begin at 0, 5 and 10, and the log ends at 14. */
+async function stoppedWithRecords(change: (broker) => Promise<unknown> = async () => {}) {
+  const broker = await startWithTopic();
+  await fill(broker, 14);
+  await change(broker);
+  return stop(broker);
+}
+
+test('names the offsets of a segment that is gone with its indexes, once, unless the log has been cleaned', async () => {
+  for (const wasCleaned of [false, true]) {
+    const disk = await stoppedWithRecords();
+    for (const kind of ['.log', '.index', '.timeindex']) disk.remove(fileOf(5, kind));
+    if (wasCleaned) writeFile(disk, '/data/cleaner-offset-checkpoint', '0\n1\nt 0 10\n');
+    const broker = await startOn(disk);
+    for (let reads = 0; reads < 2; reads++) expect(await fetchAllBatches(broker, 't')).toHaveLength(9);
+    expect(broker.complaints).toEqual(wasCleaned ? [] : [expect.stringMatching(/0\.log, byte 1000: offsets 5 to 9/)]);
+  }
+});
+
+test('says that all segments are gone, and gives their offsets to no other records', async () => {
+  const disk = await stoppedWithRecords();
+  for (const offset of [0, 5, 10]) disk.remove(fileOf(offset, '.log'));
+  const broker = await startOn(disk);
+  expect(await broker.endOffset('t')).toBe(14);
+  expect(broker.complaints).toEqual([expect.stringContaining('t-0 has no segment: offsets up to 13 were flushed')]);
+});
+
+test("says that a partition's folder is gone", async () => {
+  const disk = await stoppedWithRecords();
+  disk.remove('/data/t-0');
+  expect((await startOn(disk)).complaints).toEqual([expect.stringContaining('t-0 is gone: offsets up to 13')]);
+});
+
+test("a checkpoint's start beyond the end is ignored after a clean stop", async () => {
+  const disk = await stoppedWithRecords();
+  writeFile(disk, '/data/log-start-offset-checkpoint', '0\n1\nt 0 90\n');
+  const broker = await startOn(disk);
+  expect(broker.complaints).toEqual([expect.stringContaining('start of 90 is ignored')]);
+  expect(await fetchAllBatches(await startOn(broker.machine.disk.kill()), 't')).toHaveLength(14);
+});
+
+test("a checkpoint's start beyond the end has the segments set aside after a crash", async () => {
+  const disk = await stoppedWithRecords();
+  const segments = [0, 5, 10].map((offset) => readFile(disk, fileOf(offset, '.log')));
+  writeFile(disk, '/data/log-start-offset-checkpoint', '0\n1\nt 0 90\n');
+  disk.remove(MARKER);
+  const broker = await startOn(disk);
+  expect(await broker.startOffset('t')).toBe(90);
+  expect(broker.complaints).toEqual([expect.stringContaining('what was cut is in /data/t-0/set-aside')]);
+  const kept = namesIn(disk, '/data/t-0/set-aside').sort();
+  expect(kept.map((name) => readFile(disk, `/data/t-0/set-aside/${name}`))).toEqual(segments);
+});
+
+test('after a clean stop, no damaged byte of the metadata undoes its last change', async () => {
+  const sound = await stoppedWithRecords((broker) => broker.configure('t', { 'retention.bytes': 123_456_789 }));
+  const path = '/data/__cluster_metadata-0/00000000000000000000.log';
+  const bytes = readFile(sound, path);
+  const outcomes = new Set();
+  for (let position = bytes.length - 1; position > bytes.length - 200; position -= 13) {
+    const disk = sound.losePower(seededRandom(0));
+    withFile(disk, path, 'write', (file) => file.write([Buffer.from([~bytes[position]])], position));
+    const starting = startOn(disk).then(async (broker) => (await broker.settingsOf('t'))['retention.bytes']);
+    outcomes.add(await starting.catch(({ code }) => code));
+  }
+  expect(outcomes).toEqual(new Set(['123456789', 'KLAMM_METADATA_DAMAGED']));
 });
 
 test('a coordinator does not read past a damaged commit, and says where it is', async () => {

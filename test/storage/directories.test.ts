@@ -1,4 +1,6 @@
 import { describe, expect, test } from 'vitest';
+import { repair } from '../../src/insight/verify/repair.ts';
+import { verify } from '../../src/insight/verify/verify.ts';
 import { readFile, writeFile } from '../../src/platform/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { Metadata } from '../../src/protocol/messages/metadata.ts';
@@ -51,6 +53,12 @@ describe('a start is refused, with its locks released, for', () => {
     await expect(reordered).rejects.toThrow('The metadata is in /data, not in /more');
   });
 
+  test("a partition's folder", async () => {
+    await expect(startOn(await twoDirectories(), { 'log.dirs': '/data/t-0' })).rejects.toThrow(
+      "one partition's folder",
+    );
+  });
+
   test('a directory in use', async () => {
     const { machine } = await startWithTopic();
     const second = startOn(machine.disk, { 'log.dirs': '/more,/data' });
@@ -90,16 +98,31 @@ test('foreign files and folders are left alone, and an unfinished deletion is fi
   expect(namesIn(disk, '/data/t-0')).toContain('notes.txt');
 });
 
-test.each([
-  ['another topic of that name', `version: 0\ntopic_id: ${'B'.repeat(22)}`],
-  ['no topic', ''],
-])('records in a folder that names %s are kept, and not served', async (_, text) => {
+test('records in a folder that names another topic of that name are kept, and not served', async () => {
   const disk = await twoDirectories();
   const records = readFile(disk, fileOf(0, '.log'));
-  writeFile(disk, '/data/t-0/partition.metadata', text);
+  writeFile(disk, '/data/t-0/partition.metadata', `version: 0\ntopic_id: ${'B'.repeat(22)}`);
   expect(await (await startOn(disk, TWO)).endOffset('t')).toBe(0);
   const stray = namesIn(disk, '/data').find((name) => name.endsWith('-stray'));
   expect(readFile(disk, `/data/${stray}/00000000000000000000.log`)).toEqual(records);
+});
+
+test('records in a folder that names no topic are offline, and not replaced, until the file is mended', async () => {
+  const disk = await twoDirectories();
+  for (const folder of ['/data/t-0', '/more/u-0']) writeFile(disk, `${folder}/partition.metadata`, '');
+  const broker = await startOn(disk, TWO);
+  expect((await broker.produce('t', batchOf('a=2'))).errorCode).toBe(ErrorCode.KAFKA_STORAGE_ERROR);
+  const stopped = await stop(broker);
+  await repair(stopped, '/data');
+  // The second directory does not know its topics' ids.
+  expect(verify(stopped, '/more').findings).toMatchObject([
+    { severity: 'problem', path: '/more/u-0/partition.metadata', isRepairable: false },
+    { severity: 'notice', path: '/more/__cluster_metadata-0' },
+  ]);
+  const [, ...lines] = /u-0 is offline.* write "(.*?)" and "(.*?)"/.exec(broker.complaints.join('\n'));
+  writeFile(stopped, '/more/u-0/partition.metadata', lines.join('\n'));
+  const mended = await startOn(stopped, TWO);
+  for (const topic of ['t', 'u']) expect(await readShorthand(mended, topic)).toBe('0:a=1');
 });
 
 test('a log that cannot be read is offline, and only its directory misses the clean marker', async () => {

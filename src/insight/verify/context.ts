@@ -21,6 +21,8 @@ export interface Surroundings {
   isUncompacted: boolean;
   /** Of the topic that the metadata has under this name. */
   topicId: Uuid | undefined;
+  /** As any partition of a KRaft node does, even if the metadata lies elsewhere. */
+  needsTopicId: boolean;
   indexIntervalBytes: number;
   /** Brokers make the metadata log's derived files anew, and its records cannot be done without. */
   isMetadata: boolean;

@@ -42,6 +42,8 @@ export class DirectoryFacts {
   readonly #image: MetadataImage | undefined;
   readonly #identityFault: 'missing' | 'damaged' | undefined;
   readonly #metadataFault: Finding | undefined;
+  /** It is a KRaft node's, whose other directories are not known here. */
+  readonly #lacksMetadata: boolean = false;
 
   constructor(disk: Disk, target: Target) {
     const { directory } = target;
@@ -51,6 +53,8 @@ export class DirectoryFacts {
     this.#checkpoints = new Checkpoints(disk, directory);
     this.stoppedCleanly = disk.stat(`${directory}/.kafka_cleanshutdown`) !== undefined;
     this.#identityFault = identityFault(disk, directory);
+    const isKraft = !this.#identityFault && readIdentityFile(disk, directory)?.get('version') === '1';
+    this.#lacksMetadata = isKraft && !disk.stat(`${directory}/${METADATA_FOLDER}`);
     try {
       this.#image = readMetadataImage(disk, directory);
     } catch (error) {
@@ -78,6 +82,7 @@ export class DirectoryFacts {
       logStartOffset: this.#checkpoints?.offsetOf('log-start', name) ?? 0,
       isUncompacted: topic !== undefined && !wasCleaned && !setting('cleanup.policy')?.includes('compact'),
       topicId: topic?.id,
+      needsTopicId: topic !== undefined || this.#lacksMetadata,
       indexIntervalBytes: Number(setting('index.interval.bytes') ?? DEFAULT_INDEX_INTERVAL_BYTES),
     };
   }
@@ -96,6 +101,16 @@ export class DirectoryFacts {
       const severity = this.#identityFault === 'damaged' || this.#image ? 'problem' : 'notice';
       const message = `it is ${this.#identityFault}, so no broker starts here. Restore it, or use \`klamm import\``;
       findings.add({ severity, kind: 'identity', path: `${path}/${IDENTITY_FILE}`, message, isRepairable: false });
+    }
+    if (this.#lacksMetadata) {
+      const message = "it is not here. Unless another of the node's directories holds it, no broker starts";
+      findings.add({
+        severity: 'notice',
+        kind: 'metadata',
+        path: `${path}/${METADATA_FOLDER}`,
+        message,
+        isRepairable: false,
+      });
     }
     for (const name of this.stoppedCleanly ? (this.#checkpoints?.names() ?? []) : []) {
       if (names.has(name) || !this.#image?.topics.has(parseFolderName(name)?.topic ?? '')) continue;

@@ -57,16 +57,21 @@ function placeSegments(check: Check, log: Surroundings, files: FolderFiles, segm
   return places.reverse();
 }
 
-function checkIdentity(check: Check, { folder, topicId }: Surroundings): void {
+function checkIdentity(check: Check, { folder, topicId, needsTopicId }: Surroundings): void {
   const path = `${folder}/${TOPIC_ID_FILE}`;
   const found = readTopicId(check.disk, folder);
-  if (!topicId || found === topicId) return;
+  if (!needsTopicId || (found && (!topicId || found === topicId))) return;
   if (found) {
     const message = `it names the topic id ${found}, and the metadata ${topicId}, so a start will set the folder aside`;
     check.findings.add({ severity: 'problem', kind: 'identity', path, message, isRepairable: false });
     return;
   }
   const message = 'it is missing or damaged, so a start would not serve the partition';
+  if (!topicId) {
+    const advice = `${message}. The broker's log gives the two lines that belong in it`;
+    check.findings.add({ severity: 'problem', kind: 'identity', path, message: advice, isRepairable: false });
+    return;
+  }
   wrongFile(check, { severity: 'problem', kind: 'identity', path, message }, () => `version: 0\ntopic_id: ${topicId}`);
 }
 

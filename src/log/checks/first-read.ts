@@ -1,6 +1,7 @@
 // What was written since this start was checked on its way in. Older bytes are checked when they are first read.
 import { runToEnd } from '../../platform/jobs.ts';
 import { NotReady, whenReady } from '../../platform/not-ready.ts';
+import { pathOf } from '../file-names.ts';
 import type { Log } from '../log.ts';
 import { BadIndex, type Located, type Segment } from '../segment.ts';
 import { checkRange, checkRangeJob, type RangeInput, type RangeResult } from './check-range.ts';
@@ -20,6 +21,8 @@ export class Findings {
   isSuspect = false;
   /** All its batches, its time index and its largest timestamp have been checked. */
   isAudited = false;
+  /** Its batches end before the next segment begins, and that has been said. */
+  isShort = false;
   /** In the parts that have been checked. */
   hasTransactions = false;
   running: Promise<void> | undefined;
@@ -53,7 +56,7 @@ export function expectChecked(log: Log, segment: Segment, position: number, endP
   if (sizeBytes - input.from.position > MAX_INLINE_BYTES) {
     throw new NotReady(findings.running ?? start(log, segment, findings, input));
   }
-  accept(findings, input, runToEnd(checkRange(segment.data, input)));
+  accept(log, findings, input, runToEnd(checkRange(segment.data, input)));
   expectChecked(log, segment, position, endPosition);
 }
 
@@ -97,7 +100,7 @@ function start(log: Log, segment: Segment, findings: Findings, input: RangeInput
   const running = checks
     .run(() => workers.run(checkRangeJob, input, { signal: log.closing }))
     .then(
-      (result) => accept(findings, input, result),
+      (result) => accept(log, findings, input, result),
       // A file that leaves while it is being read is no fault.
       (error: unknown) => (segment.isRemoved ? undefined : Promise.reject(error)),
     )
@@ -108,7 +111,7 @@ function start(log: Log, segment: Segment, findings: Findings, input: RangeInput
   return running;
 }
 
-function accept(findings: Findings, { from, maxTimestamp }: RangeInput, result: RangeResult): void {
+function accept(log: Log, findings: Findings, { bounds, from, maxTimestamp }: RangeInput, result: RangeResult): void {
   const { to, isSound } = result;
   findings.hasTransactions ||= result.hasTransactions;
   // A batch's base offset is known to be right only by the batch before it.
@@ -116,4 +119,11 @@ function accept(findings: Findings, { from, maxTimestamp }: RangeInput, result: 
   findings.ranges.add(followsKnown ? from.position : from.position + 1, to);
   findings.isSuspect ||= !isSound;
   findings.isAudited ||= isSound && maxTimestamp !== undefined;
+  const isShort = isSound && to.position === bounds.sizeBytes && to.nextOffset < bounds.endOffset;
+  if (!isShort || findings.isShort || log.config.compacts || log.segments.wereCleaned) return;
+  findings.isShort = true;
+  const path = pathOf(log.folder, bounds.baseOffset, '.log');
+  log.context.logger.warn(
+    `${path}, byte ${to.position}: offsets ${to.nextOffset} to ${bounds.endOffset - 1} should follow, and no segment has them. They are lost unless the topic was once compacted.`,
+  );
 }

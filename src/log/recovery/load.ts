@@ -3,7 +3,7 @@ import { readFile, writeFile } from '../../platform/files.ts';
 import type { Job, Steps } from '../../platform/jobs.ts';
 import { writeEmptySegment } from '../empty-segment.ts';
 import { EPOCH_FILE, EpochHistory, type EpochStart, parseEpochs } from '../epochs.ts';
-import { pathOf, SEGMENT_KINDS } from '../file-names.ts';
+import { pathOf } from '../file-names.ts';
 import { ifThereIsRoom } from '../full-disk.ts';
 import { decodeSnapshot, encodeSnapshot } from '../producer-snapshot.ts';
 import { type Producer, Producers } from '../producers.ts';
@@ -11,6 +11,7 @@ import { unflushedMarkOf } from '../unflushed-mark.ts';
 import { inspectSegment } from './inspect.ts';
 import { installIndexes, reindex } from './reindex.ts';
 import { replayLog, type Tail, type UnwrittenIndexes } from './replay.ts';
+import { setAsideSegments } from './set-aside.ts';
 import { type Listing, tidyFolder } from './tidy.ts';
 
 export interface LoadInput {
@@ -56,7 +57,14 @@ function* loadLog(disk: Disk, input: LoadInput, warn: (message: string) => void)
   const { folder, indexIntervalBytes } = input;
   let listing = yield* tidyFolder(disk, folder);
   const [firstBase, lastBase] = [listing['.log'][0], listing['.log'].at(-1)];
-  if (firstBase === undefined || lastBase === undefined) return yield* beginAgain(disk, input, listing, warn);
+  if (firstBase === undefined || lastBase === undefined) {
+    return yield* beginAgain(
+      disk,
+      { ...input, logStartOffset: endOfVanished(disk, input, listing, warn) },
+      listing,
+      warn,
+    );
+  }
 
   const { stoppedCleanly } = input;
   const inspected = stoppedCleanly ? inspectSegment(disk, folder, lastBase) : undefined;
@@ -85,6 +93,11 @@ function* loadLog(disk: Disk, input: LoadInput, warn: (message: string) => void)
   }
   if (replays || snapshot?.offset !== listing['.snapshot'].at(-1)) listing = yield* tidyFolder(disk, folder);
   const endOffset = active.nextOffset;
+  if (stoppedCleanly && input.logStartOffset > Math.max(endOffset, input.recoveryPoint)) {
+    // Only a loss of power leaves a start beyond the end. Believing this one would delete every record.
+    warn(`${folder} ends at offset ${endOffset}, so the checkpoint's start of ${input.logStartOffset} is ignored.`);
+    return yield* loadLog(disk, { ...input, logStartOffset: 0 }, warn);
+  }
   if (endOffset < recoveryPoint) {
     // A checkpoint has no checksum, so its word alone is not enough to move the log's end.
     const knownOffset = active.rest === 'damaged' ? recoveryPoint : Math.max(endOffset, producersOffset);
@@ -133,7 +146,18 @@ function removeStaleMarks(disk: Disk, folder: string, listing: Listing, recovery
   for (const offset of listing.unflushed) if (!unflushed.has(offset)) disk.remove(unflushedMarkOf(folder, offset));
 }
 
-/** For a folder with no segment, or none that reaches the log's start: its records have all been deleted. */
+/** Where a folder with no segment goes on. Consumers may have read what a snapshot and the checkpoint both cover. */
+function endOfVanished(disk: Disk, input: LoadInput, listing: Listing, warn: (message: string) => void): number {
+  const { folder, logStartOffset, recoveryPoint } = input;
+  if (recoveryPoint <= logStartOffset) return logStartOffset;
+  const snapshot = newestSnapshot(disk, folder, listing['.snapshot'], logStartOffset, recoveryPoint);
+  const offset = snapshot?.offset ?? logStartOffset;
+  const loss = `offsets up to ${recoveryPoint - 1} were flushed, says the checkpoint, and are missing`;
+  warn(`${folder} has no segment: ${loss}. The log goes on from offset ${offset}.`);
+  return offset;
+}
+
+/** For a folder with no segment, or none that reaches the log's start. No checksum vouches for that, so they are kept. */
 function* beginAgain(
   disk: Disk,
   input: LoadInput,
@@ -143,7 +167,9 @@ function* beginAgain(
   const { folder, logStartOffset } = input;
   writeEmptySegment(disk, folder, logStartOffset);
   disk.sync(folder);
-  for (const offset of listing['.log']) for (const kind of SEGMENT_KINDS) disk.remove(pathOf(folder, offset, kind));
+  const keptFolder = setAsideSegments(disk, folder, listing['.log']);
+  const cause = `${folder} starts at offset ${logStartOffset}, says the checkpoint, which is after its last record`;
+  if (keptFolder) warn(`${cause}. The log goes on from there, and what was cut is in ${keptFolder}.`);
   return yield* loadLog(disk, { ...input, stoppedCleanly: false, recoveryPoint: logStartOffset }, warn);
 }
 

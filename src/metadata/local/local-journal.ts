@@ -28,6 +28,8 @@ export class LocalJournal implements Journal {
   #end: LogEnd;
   #active: ActiveSegment | undefined;
   #bytesSinceSnapshot: number;
+  /** The last batch holds something that a start would not write again. */
+  #endsInChange = false;
 
   /** The log's torn tail has been cut, and its active segment synced. */
   constructor(machine: Machine, folder: string, snapshotBytes: number, log: LoadedLog) {
@@ -49,6 +51,7 @@ export class LocalJournal implements Journal {
   async append(records: readonly MetadataRecord[]): Promise<void> {
     await this.#watch.stop();
     await this.#append(records);
+    this.#endsInChange = records.some(({ type }) => type !== 'PartitionChange');
     this.#watch.start();
   }
 
@@ -79,7 +82,14 @@ export class LocalJournal implements Journal {
   async close(): Promise<void> {
     await this.#watch.stop();
     await this.#repair();
+    if (this.#endsInChange && this.#active?.sizeBytes) await this.#seal();
     if (!this.#active) await this.supersede();
+  }
+
+  /** Damage to the last batch passes for a torn write and is dropped, so that batch had better say nothing. */
+  async #seal(): Promise<void> {
+    this.#endsInChange = false;
+    await this.#append([{ type: 'NoOp' }]).catch((error) => this.#warn(`${this.#folder} was not sealed`, error));
   }
 
   /** After another program's writes. If this fails, the next change or the stop tries again. */
