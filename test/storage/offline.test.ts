@@ -3,9 +3,10 @@ import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { DescribeLogDirs } from '../../src/protocol/messages/describe-log-dirs.ts';
 import { Metadata } from '../../src/protocol/messages/metadata.ts';
 import type { MemoryBroker } from '../simulation/memory-broker.ts';
+import { systemError } from '../support/memory-disk.ts';
 import { testMachine } from '../support/test-machine.ts';
 import { batchOf, readShorthand } from '../support/wire-batches.ts';
-import { failWhere, startOn, startWithTopic, stop } from './support.ts';
+import { afterPowerLosses, failWhere, startOn, startWithTopic, stop } from './support.ts';
 
 const { KAFKA_STORAGE_ERROR, NONE } = ErrorCode;
 const TWO = { 'log.dirs': '/good,/bad' };
@@ -62,13 +63,35 @@ describe('a directory goes offline, and no other, until a restart', () => {
   test.each([/ \/bad/, /^sync \/bad$/, /^open \/bad\/rec/, /^list \/bad$/, /^read \/bad\/t-1\/.*log$/])(
     'at a start that fails to %s',
     async (at) => {
-      const disk = await stop(await startOnTwo());
+      const directoriesOf = ({ node }: MemoryBroker) =>
+        node.broker.controller.image.topics.get('t').partitions.map(({ directories }) => directories);
+      const first = await startOnTwo();
+      const disk = await stop(first);
       failWhere(disk, at);
       const broker = await startOn(disk, TWO);
       await expectBadIsOffline(broker);
+      expect(directoriesOf(broker)).toEqual(directoriesOf(first));
       expect(await (await startOn(await stop(broker), TWO)).append('t', batchOf('a=2'), 1)).toBe(1);
     },
   );
+});
+
+test('no change is acknowledged on the word of a metadata file that has failed a sync', async () => {
+  const broker = await startOn(testMachine().disk, { 'log.dirs': '/bad,/good' });
+  const { disk } = broker.machine;
+  await broker.createTopic('t');
+  disk.before = (operation, path) => {
+    if (operation !== 'sync') return;
+    disk.before = () => {};
+    disk.forget(path);
+    throw systemError('EIO', path);
+  };
+  await expect(broker.createTopic('refused')).rejects.toThrow('was not stored');
+  await broker.createTopic('acknowledged');
+  for (const after of afterPowerLosses(disk, 5)) {
+    const { node } = await startOn(after, { 'log.dirs': '/bad,/good' });
+    expect([...node.broker.replicas.byName.keys()]).toEqual(['t', 'acknowledged']);
+  }
 });
 
 test('a lack of descriptors takes nothing offline', async () => {

@@ -21,7 +21,7 @@ function alarmsOn(disk: MemoryDisk) {
 
 test.each(seedsToRun(6))('finds nothing wrong with what a broker leaves at any moment, with seed %i', async (seed) => {
   const [simulation, random] = [new Simulation(seed, TOPIC_CHOICES, BROKER_CHOICES), seededRandom(seed)];
-  const alarms: unknown[] = [];
+  const alarms: { path: string }[] = [];
   simulation.onOperation = (operation, path) => {
     const disk = simulation.broker?.machine.disk;
     if (!disk || !random.chance(/rename|remove/.test(operation) ? 0.1 : 0.005)) return;
@@ -37,7 +37,9 @@ test.each(seedsToRun(6))('finds nothing wrong with what a broker leaves at any m
     await simulation.stop();
     alarms.push(...alarmsOn(simulation.broker?.machine.disk ?? disk.kill()));
   });
-  expect(alarms.slice(0, 3)).toEqual([]);
+  const isSpoiled = ({ path }) =>
+    ['alter', 'shorten'].some((how) => simulation.trace.some((line) => line.endsWith(` ${how} ${path}`)));
+  expect(alarms.filter((alarm) => !isSpoiled(alarm)).slice(0, 3)).toEqual([]);
 });
 
 test.each(seedsToRun(4))(

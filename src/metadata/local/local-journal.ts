@@ -63,15 +63,17 @@ export class LocalJournal implements Journal {
     const batch = dataBatch(values, this.#end, clock.wallMs());
     if (batch.length > MAX_BATCH_BYTES) throw changeTooLarge();
     const file = disk.open(segment.path, 'write');
+    let isWritten = false;
     try {
       file.write([batch], segment.sizeBytes);
       segment.modifiedMs = disk.stat(segment.path)?.modifiedMs;
+      isWritten = true;
       await file.syncAsync();
       segment.sizeBytes += batch.length;
       this.#bytesSinceSnapshot += batch.length;
       this.#end.offset += values.length;
     } catch (error) {
-      await this.#takeBack(file, segment, values.length);
+      await this.#takeBack(file, segment, values.length, isWritten);
       throw error;
     } finally {
       // The outcome is settled by now, and a failure to close must not turn a stored change into a refused one.
@@ -120,21 +122,23 @@ export class LocalJournal implements Journal {
     return this.#active;
   }
 
-  /** A refused change must not come to life at the next start. */
-  async #takeBack(file: File, segment: ActiveSegment, recordCount: number): Promise<void> {
+  /** A refused change must not come to life at the next start. A file that has failed a sync is never trusted again. */
+  async #takeBack(file: File, segment: ActiveSegment, recordCount: number, hasSyncFailed: boolean): Promise<void> {
     try {
       segment.modifiedMs = undefined;
       file.truncate(segment.sizeBytes);
       await file.syncAsync();
+      if (!hasSyncFailed) return;
     } catch {
-      this.#end.offset += recordCount;
-      await this.supersede().catch((error) => {
-        this.#machine.logger.error(
-          `${segment.path} may hold a change that was refused, and could not be repaired (${messageOf(error)}). ` +
-            'Mend the disk and stop the broker cleanly, or that change may take effect at the next start.',
-        );
-      });
+      // The snapshot does without this file.
     }
+    this.#end.offset += recordCount;
+    await this.supersede().catch((error) => {
+      this.#machine.logger.error(
+        `${segment.path} may hold a change that was refused, and could not be repaired (${messageOf(error)}). ` +
+          'Mend the disk and stop the broker cleanly, or that change may take effect at the next start.',
+      );
+    });
   }
 
   /** A disk too full for a snapshot may still take the small change that deletes a topic. */
