@@ -13,7 +13,10 @@ test('names the offsets that a closed segment has lost with its end', async () =
   withFile(disk, fileOf(5, '.log'), 'write', (file) => file.truncate(600));
   const broker = await startOn(disk);
   expect(await fetchAllBatches(broker, 't')).toHaveLength(12);
-  expect(broker.complaints).toEqual([expect.stringMatching(/5\.log.* offsets 8 to 9/), expect.stringMatching(/^Rebuilt.*batches\.$/)]);
+  expect(broker.complaints).toEqual([
+    expect.stringMatching(/5\.log.* offsets 8 to 9/),
+    expect.stringMatching(/^Rebuilt.*batches\.$/),
+  ]);
 });
 
 /** Segments begin at 0, 5 and 10, and the log ends at 14. */
