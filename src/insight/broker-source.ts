@@ -11,7 +11,7 @@ import { isUnfinished } from '../transactions/transaction.ts';
 import { findLeftovers } from './leftovers.ts';
 import { RecordCounter } from './record-counter.ts';
 import { commitsOf, openTransactionsOf, readTimestampAt, viewDirectory } from './source-parts.ts';
-import type { NodeSource, OfflinePartition, PartitionView, TopicView } from './view.ts';
+import type { ClusterView, NodeSource, OfflinePartition, PartitionView, TopicView } from './view.ts';
 
 /** Clients get their turn after about this many segments have been looked at. */
 const SEGMENTS_PER_TURN = 1000;
@@ -32,7 +32,8 @@ export function brokerSource(broker: BrokerContext, options: SourceOptions = {})
   counters.set(broker, counter);
   const logOf = ({ topic, partition }: PartitionView): Log | undefined =>
     replicas.byName.get(topic)?.partitions[partition]?.stored?.servedLog;
-  const caveats = new Set<string>();
+  const cluster = viewCluster(broker);
+  const caveats = new Set<string>(cluster && cluster.brokerCount > 1 ? [clusterCaveat(cluster)] : []);
 
   let segmentsThisTurn = 0;
   const pause = async (segmentCount: number): Promise<void> => {
@@ -45,8 +46,8 @@ export function brokerSource(broker: BrokerContext, options: SourceOptions = {})
     const hosted = replicas.byName.get(name);
     if (!hosted) return undefined;
     const [partitions, offline]: [PartitionView[], OfflinePartition[]] = [[], []];
-    for (const [partition, { stored }] of hosted.partitions.entries()) {
-      if (partition !== (onlyPartition ?? partition)) continue;
+    for (const [partition, { stored, image }] of hosted.partitions.entries()) {
+      if (partition !== (onlyPartition ?? partition) || !image.replicas.includes(broker.config.nodeId)) continue;
       try {
         if (!stored) throw new Error("Its log could not be made. The broker's log says why.");
         const view = await whenReady(() => viewPartition(stored));
@@ -58,12 +59,14 @@ export function brokerSource(broker: BrokerContext, options: SourceOptions = {})
     }
     const settings = broker.controller.image.configs(ResourceType.topic, name);
     const config = partitions[0]?.config ?? resolveLogConfig(settings, broker.layers);
-    return { name, settings, config, partitions, offline };
+    const placements = cluster && hosted.partitions.map(({ image }, partition) => ({ ...image, partition }));
+    return { name, settings, config, partitions, offline, placements };
   };
 
   return {
     origin: 'broker',
     layers: broker.layers,
+    cluster,
     topicNames: [...replicas.byName.keys()].sort(),
     caveats,
     nowMs: () => machine.clock.wallMs(),
@@ -92,6 +95,15 @@ export function brokerSource(broker: BrokerContext, options: SourceOptions = {})
     },
   };
 }
+
+function viewCluster({ controller: { cluster, image }, config }: BrokerContext): ClusterView | undefined {
+  if (!cluster) return undefined;
+  const downBrokerIds = [...image.brokers.values()].flatMap(({ id, fenced }) => (fenced ? [id] : []));
+  return { nodeId: config.nodeId, brokerCount: image.brokers.size, downBrokerIds, isInTouch: cluster.isInTouch };
+}
+
+const clusterCaveat = ({ nodeId, brokerCount }: ClusterView): string =>
+  `This is broker ${nodeId} of ${brokerCount}. Segments, sizes and disks are those of its own replicas, and groups and transactions those that it coordinates. Ask the others for theirs.`;
 
 /** May throw NotReady. */
 export function viewPartition(stored: StoredLog): PartitionView {

@@ -4,6 +4,7 @@ import type { LogConfig } from '../config/log-config.ts';
 import type { ConfigLayers } from '../config/resolve.ts';
 import { floorSlot } from '../log/index-format.ts';
 import type { LogSummary, SegmentSummary } from '../log/summary.ts';
+import type { PartitionImage } from '../metadata/partition.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Transaction } from '../transactions/transaction.ts';
 import type { Leftovers } from './leftovers.ts';
@@ -36,6 +37,19 @@ export interface OfflinePartition {
   readonly cause: string;
 }
 
+export interface Placement extends PartitionImage {
+  readonly partition: number;
+}
+
+/** As the broker that is asked sees it. */
+export interface ClusterView {
+  readonly nodeId: number;
+  readonly brokerCount: number;
+  readonly downBrokerIds: readonly number[];
+  /** With etcd. */
+  readonly isInTouch: boolean;
+}
+
 export interface TopicView {
   readonly name: string;
   /** The topic's own. */
@@ -46,6 +60,8 @@ export interface TopicView {
   /** In order. A directory may hold only some of a topic's partitions. */
   readonly partitions: readonly PartitionView[];
   readonly offline: readonly OfflinePartition[];
+  /** On a broker of a cluster: every partition's, also of those that are not here. */
+  readonly placements?: readonly Placement[] | undefined;
 }
 
 export interface Commit {
@@ -76,6 +92,7 @@ export interface RecordCount {
 export interface NodeSource {
   readonly origin: 'broker' | 'directory';
   readonly layers: ConfigLayers;
+  readonly cluster?: ClusterView | undefined;
   /** Sorted. */
   readonly topicNames: readonly string[];
   /** What this source cannot tell, or has had to assume. It grows as the source is read. */
@@ -111,7 +128,12 @@ export function narrowed(topic: TopicView, wanted: number | undefined): TopicVie
   if (wanted === undefined) return topic;
   const isWanted = ({ partition }: { partition: number }): boolean => partition === wanted;
   const [partitions, offline] = [topic.partitions.filter(isWanted), topic.offline.filter(isWanted)];
-  if (partitions.length + offline.length > 0) return { ...topic, partitions, offline };
+  const placements = topic.placements?.filter(isWanted);
+  if (partitions.length + offline.length > 0) return { ...topic, partitions, offline, placements };
+  if (placements?.[0]) {
+    const message = `${topic.name}-${wanted} has no replica on this broker. Ask broker ${placements[0].replicas.join(' or ')}.`;
+    throw new KlammError('KLAMM_UNKNOWN_PARTITION', message);
+  }
   throw new KlammError(
     'KLAMM_UNKNOWN_PARTITION',
     `${topic.name} has no partition ${wanted} here. Leave it out to see them all.`,

@@ -3,6 +3,7 @@ import { forecastDisks, type Growth, growthOf } from '../disk-forecast.ts';
 import { expectTopic, type NodeSource, narrowed, readTopics, sumOf, type TopicView } from '../view.ts';
 import { lastActivityOf } from '../write-rate.ts';
 import { quietCompacted, uncleanable } from './cleaner-checks.ts';
+import { clusterTroubles } from './cluster-checks.ts';
 import { diskFills } from './disk-checks.ts';
 import type { Finding, FindingKind, Scene } from './finding.ts';
 import { laggingGroups } from './group-checks.ts';
@@ -71,6 +72,7 @@ export async function examine(
   }
   for (const forecast of forecastDisks(directories, growths.flat()))
     found.push(await diskFills(source, forecast, topics, scene));
+  found.push(clusterTroubles(source.cluster, topics));
   found.push(await hangingTransactions(source, topics, scene), await laggingGroups(source, topics, scene));
 
   const counts = new Map<FindingKind, number>();

@@ -7,6 +7,11 @@ import { listed } from '../words.ts';
 export type FindingKind =
   | 'offline-directory'
   | 'offline-partition'
+  | 'etcd-unreachable'
+  | 'leaderless-partitions'
+  | 'under-min-isr'
+  | 'under-replicated'
+  | 'unreplicated'
   | 'damage'
   | 'disk-fills'
   | 'uncleanable-partition'

@@ -31,7 +31,7 @@ export async function hangingTransactions(
     const owner = owners.get(each.open.producerId);
     return owner?.[1].partitions.has(folderNameOf(each.view))
       ? overdue(each, owner, scene)
-      : orphaned(each, source.origin, scene);
+      : orphaned(each, source, scene);
   });
 }
 
@@ -63,14 +63,14 @@ function overdue(each: Open, [id, { startedMs, timeoutMs }]: [string, Transactio
   return [findingFor(each, ageMs, cause, [losing(fix('Abort it in all its partitions, and fence its producer', end))])];
 }
 
-function orphaned(each: Open, origin: NodeSource['origin'], { nowMs, layers }: Scene): Finding[] {
+function orphaned(each: Open, { origin, cluster }: NodeSource, { nowMs, layers }: Scene): Finding[] {
   const { view, open } = each;
   const ageMs = nowMs - open.lastTimestamp;
   if (ageMs <= Math.min(Number(brokerValue('transaction.max.timeout.ms', layers)) + GRACE_MS, MAX_PATIENCE_MS))
     return [];
   const place = ['--topic', view.topic, '--partition', `${view.partition}`, '--start-offset', `${open.firstOffset}`];
   const cause =
-    origin === 'broker'
+    origin === 'broker' && !cluster
       ? 'No coordinator here knows of it, so no timeout will end it.'
       : 'No coordinator here knows of it. In a cluster that may be another broker, so confirm with `kafka-transactions.sh find-hanging`.';
   return [findingFor(each, ageMs, cause, [losing(fix('Abort it', [TOOL, 'abort', ...place]))])];
