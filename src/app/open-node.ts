@@ -3,22 +3,23 @@ import type { BrokerContext } from '../broker/context.ts';
 import { FetchSessions } from '../broker/fetch-sessions.ts';
 import { createSecurity } from '../broker/security.ts';
 import { placementOn } from '../broker/topic-creation.ts';
+import { type EtcdConfig, resolveClusterConfig } from '../config/cluster-config.ts';
 import { overriddenWarnings } from '../config/precedence.ts';
 import { isTiered, resolveRemoteConfig, type StoreConfig } from '../config/remote-config.ts';
 import { type ConfigLayers, resolveBrokerConfig } from '../config/resolve.ts';
 import { GroupCoordinator } from '../groups/coordinator.ts';
 import { createLogContext } from '../log/log-context.ts';
-import { MetadataAdmission } from '../metadata/admit.ts';
 import { ResourceType } from '../metadata/config-records.ts';
-import { formatMetadata, openLocalController } from '../metadata/open-local.ts';
+import type { Member } from '../metadata/etcd/member.ts';
+import type { Store } from '../metadata/etcd/store.ts';
 import type { Machine } from '../platform/machine.ts';
 import { recordDirectories } from '../replication/record-directories.ts';
 import { Replicas } from '../replication/replicas.ts';
-import { claimDirectories } from '../storage/claim.ts';
 import type { ClaimedDirectory } from '../storage/directory.ts';
 import { Storage } from '../storage/storage.ts';
 import type { RemoteIo } from '../tiering/io/remote-io.ts';
 import { TransactionCoordinator } from '../transactions/coordinator.ts';
+import { openSingle } from './open-single.ts';
 
 export interface NodeOptions {
   machine: Machine;
@@ -27,12 +28,16 @@ export interface NodeOptions {
   descriptorLimit: number;
   /** Takes the place of the thread that talks to the remote store, as a machine in memory needs. */
   openRemoteIo?: (store: StoreConfig) => RemoteIo;
+  /** Takes the place of a real etcd. */
+  openEtcd?: (config: EtcdConfig) => Store;
   /** Runs once the logs are loaded, before retention and cleaning begin. */
   beforeWork?: (broker: BrokerContext) => Promise<void>;
 }
 
 export interface OpenNode {
   readonly broker: BrokerContext;
+  /** Undefined on a single node. The broker is fenced until `serveCluster`. */
+  readonly member: Member | undefined;
   close(): Promise<void>;
 }
 
@@ -43,6 +48,7 @@ export async function openNode({
   descriptorLimit,
   beforeWork,
   openRemoteIo,
+  openEtcd,
 }: NodeOptions): Promise<OpenNode> {
   const closers: (() => Promise<void>)[] = [];
   const close = async (): Promise<void> => {
@@ -50,31 +56,18 @@ export async function openNode({
     if (last) await last().finally(close);
   };
   try {
-    const fixed = resolveBrokerConfig({ broker: new Map(), cluster: new Map(), file: settings });
-    const { nodeId, metadataSnapshotBytes: snapshotBytes } = fixed;
+    const fileOnly = { broker: new Map(), cluster: new Map(), file: settings };
+    const fixed = resolveBrokerConfig(fileOnly);
+    const { nodeId } = fixed;
     const logDirs = fixed.storage.logDirs.map((path) => resolve(path));
-    const admission = new MetadataAdmission(machine.disk);
-    const claim = await claimDirectories(machine, {
-      paths: [...new Set([resolve(fixed.metadataLogDir), ...logDirs])],
-      nodeId,
-      admitMetadata: (directory, storedNodeId) => admission.admit(directory, storedNodeId),
-      formatMetadata: (directory, directoryId) =>
-        formatMetadata({ machine, directory, nodeId, directoryId }, settings.get('min.insync.replicas')),
-    });
-    closers.push(claim.release);
-
-    const { path: directory, id: directoryId } = claim.directories[0] as ClaimedDirectory;
     const context = createLogContext(machine, descriptorLimit);
-    context.health.watch(directory, fixed.storage.reserveBytes);
-    const controller = await openLocalController({
-      machine: context,
-      directory,
-      nodeId,
-      directoryId,
-      snapshotBytes,
-      admission,
-    });
-    closers.push(() => controller.close());
+    const cluster = resolveClusterConfig(fileOnly);
+    const paths = [...new Set(cluster ? logDirs : [resolve(fixed.metadataLogDir), ...logDirs])];
+    const opening = { machine, context, settings, fixed, paths, closers };
+    const { claim, controller, member } = cluster
+      ? await (await import('./open-cluster.ts')).openCluster({ ...opening, config: cluster, openEtcd })
+      : { ...(await openSingle(opening)), member: undefined };
+    const { path: directory, id: directoryId } = claim.directories[0] as ClaimedDirectory;
     const { image } = controller;
     const readLayers = (): ConfigLayers => ({
       broker: image.configs(ResourceType.broker, String(nodeId)),
@@ -92,17 +85,17 @@ export async function openNode({
     closers.push(
       () => storage.close(),
       () => replicas.close(),
-      () => controller.close(),
+      () => (member ?? controller).close(),
     );
     await replicas.load();
-    await recordDirectories(controller, replicas);
+    if (!member) await recordDirectories(controller, replicas);
 
     const parts = {
       machine,
       controller,
       replicas,
       layers: readLayers,
-      placement: () => placementOn({ storage, config }),
+      placement: () => placementOn({ storage, config, controller }),
     };
     const groups = new GroupCoordinator(parts);
     const transactions = new TransactionCoordinator(parts);
@@ -145,7 +138,7 @@ export async function openNode({
     storage.startBackgroundWork();
     groups.start();
     transactions.start();
-    return { broker, close };
+    return { broker, member, close };
   } catch (error) {
     await close();
     throw error;

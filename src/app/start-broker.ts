@@ -3,13 +3,17 @@ import type { BrokerContext } from '../broker/context.ts';
 import { listen } from '../broker/listeners.ts';
 import { spellHttpAddress } from '../config/http-settings.ts';
 import { HTTP_LISTENER, type HttpListener, type HttpOptions, listenForHttp } from '../http/listener.ts';
+import { messageOf } from '../platform/errors.ts';
 import type { Address } from '../platform/sockets/dial.ts';
 import { type NodeOptions, type OpenNode, openNode } from './open-node.ts';
+import { serveCluster } from './serve-cluster.ts';
 
 export interface RunningBroker {
   readonly addresses: Awaited<ReturnType<typeof listen>>['addresses'];
   /** Undefined if `klamm.http.listener` is off. */
   readonly httpAddress: Address | undefined;
+  /** Resolves if a broker of a cluster has had to stop by itself, with the cause, once it has closed. */
+  readonly failure: Promise<unknown>;
   /** Stops listening, and leaves the directories needing no recovery. */
   close(): Promise<void>;
 }
@@ -39,16 +43,30 @@ export async function startBroker(options: NodeOptions & HttpOptions & Hooks): P
     if (http) settings.set(HTTP_LISTENER, spellHttpAddress(http.address));
     node = await openNode({ ...options, settings });
     const listeners = await listen(node.broker, options.handlersFor?.(node.broker));
-    http?.serve(node.broker);
+    const { broker, member } = node;
+    if (member) {
+      await serveCluster(member, broker, listeners.addresses).catch(async (error: unknown) => {
+        await listeners.close();
+        throw error;
+      });
+    }
+    http?.serve(broker);
     let closing: Promise<void> | undefined;
+    const close = (): Promise<void> => {
+      http?.retire();
+      closing ??= (member ? member.handOver().then(listeners.close) : listeners.close()).finally(closeNode);
+      return closing;
+    };
+    const failure = member?.failure.then(async (error) => {
+      options.machine.logger.error(`Stopping. ${messageOf(error)}`);
+      await close().catch(() => {});
+      return error;
+    });
     return {
       addresses: listeners.addresses,
       httpAddress: http?.address,
-      close: () => {
-        http?.retire();
-        closing ??= listeners.close().finally(closeNode);
-        return closing;
-      },
+      failure: failure ?? new Promise(() => {}),
+      close,
     };
   } catch (error) {
     await closeNode();

@@ -1,13 +1,23 @@
 import { validateTopicConfigs } from '../config/validate.ts';
 import type { CreationRules } from '../metadata/decisions/create-topics.ts';
 import type { Placement } from '../metadata/decisions/placement.ts';
+import { Spread } from '../metadata/decisions/spread.ts';
 import { lazy } from '../platform/lazy.ts';
-import { randomUuid } from '../platform/uuid.ts';
+import { randomUuid, ZERO_UUID } from '../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import type { BrokerContext } from './context.ts';
 
 /** For one decision: the choice of directories starts from the partitions that exist at that moment. */
-export function placementOn(broker: Pick<BrokerContext, 'storage' | 'config'>): Placement {
+export function placementOn(broker: Pick<BrokerContext, 'storage' | 'config' | 'controller'>): Placement {
+  const { image, cluster } = broker.controller;
+  if (cluster) {
+    const spread = lazy(() => new Spread(image));
+    return {
+      nodeId: broker.config.nodeId,
+      nextDirectoryId: () => ZERO_UUID,
+      cluster: { brokers: image.brokers, spread },
+    };
+  }
   const chooser = lazy(() => broker.storage.directoryChooser());
   return { nodeId: broker.config.nodeId, nextDirectoryId: () => chooser()() };
 }

@@ -29,12 +29,19 @@ export function topicHeading(name: string, topic: TopicImage | undefined): Topic
 }
 
 /** A partition whose log is offline has no leader, so that clients and tools can tell. */
-export function describePartitions({ replicas: hosted }: BrokerContext, topic: TopicImage): PartitionDescription[] {
+export function describePartitions(broker: BrokerContext, topic: TopicImage): PartitionDescription[] {
+  const { replicas: hosted, controller, config } = broker;
+  const { brokers } = controller.image;
   const partitions = hosted.byId.get(topic.id)?.partitions;
   return topic.partitions.map(({ leader, leaderEpoch, replicas, isr }, partitionIndex) => {
     const partition = partitions?.[partitionIndex];
     const description = { partitionIndex, leaderEpoch, replicaNodes: replicas };
-    if (!partition || partition.stored?.log?.isUsable) return { ...description, leaderId: leader, isrNodes: isr };
-    return { ...description, leaderId: -1, isrNodes: [], offlineReplicas: [leader] };
+    const isOffline = leader === config.nodeId && partition && !partition.stored?.log?.isUsable;
+    if (!controller.cluster) {
+      if (!isOffline) return { ...description, leaderId: leader, isrNodes: isr };
+      return { ...description, leaderId: -1, isrNodes: [], offlineReplicas: [leader] };
+    }
+    const offlineReplicas = replicas.filter((id) => brokers.get(id)?.fenced ?? true);
+    return { ...description, leaderId: isOffline ? -1 : leader, isrNodes: isr, offlineReplicas };
   });
 }

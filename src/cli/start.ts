@@ -39,7 +39,8 @@ export async function start(path: string | undefined, overrides: readonly string
   const broker = isTesting
     ? await (await import('../testing/serve.ts')).serveTestBroker(settings, logger)
     : await startBroker({ machine: createMachine(logger), settings, descriptorLimit: descriptorLimit() });
-  await stopping;
+  const failure = await Promise.race([stopping, ...('failure' in broker ? [broker.failure] : [])]);
+  if (failure) throw failure;
   await broker.close();
   logger.info('Stopped');
 }

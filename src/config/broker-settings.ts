@@ -1,3 +1,4 @@
+import { CLUSTER_SETTINGS } from './cluster-settings.ts';
 import { type BrokerDefinition, LONG_MAX, type SettingRow } from './definition.ts';
 import { GROUP_SETTINGS } from './group-settings.ts';
 import { HTTP_SETTINGS } from './http-settings.ts';
@@ -20,7 +21,7 @@ const ROWS = [
   ['broker.id', 'int', '-1', atLeast(-1), 'nowhere',
     'The older name of node.id.'],
   ['broker.rack', 'string', null, null, 'nowhere',
-    'The rack that clients are told of.'],
+    "The rack that clients are told of. A cluster spreads each partition's replicas across racks."],
   ['listeners', 'list', 'PLAINTEXT://localhost:9092', SOME_ITEMS, 'nowhere',
     'Where to listen, as NAME://host:port. An empty host is every interface, and port 0 a free one.'],
   ['advertised.listeners', 'list', null, SOME_ITEMS, 'nowhere',
@@ -111,6 +112,7 @@ const ROWS = [
     "How long a silent producer's sequence numbers are remembered."],
   ['producer.id.expiration.check.interval.ms', 'int', '600000', atLeast(1), 'nowhere',
     'How often silent producers are looked for.'],
+  ...CLUSTER_SETTINGS,
   ...REMOTE_SETTINGS,
   ...GROUP_SETTINGS,
   ...TRANSACTION_SETTINGS,

@@ -8,6 +8,10 @@ type Given = (key: string) => string;
 
 const LOOPBACK = /^(localhost|127\.\d+\.\d+\.\d+|::1)$/;
 
+function isClustered(given: Given): boolean {
+  return given('klamm.etcd.endpoints') !== '';
+}
+
 export function unsupportedDeployment(given: Given): SettingError[] {
   const errors: SettingError[] = [];
   const stop = (key: string, reason: string): void => {
@@ -17,8 +21,9 @@ export function unsupportedDeployment(given: Given): SettingError[] {
     stop('process.roles', 'lacks "broker", and Klamm is always one. Remove it, or set it to broker,controller.');
   }
   for (const key of ['controller.quorum.voters', 'controller.quorum.bootstrap.servers']) {
-    if (splitList(given(key)).filter(Boolean).length < 2) continue;
-    stop(key, 'names several controllers, but Klamm runs as a single node and joins no cluster. Remove it to run so.');
+    if (splitList(given(key)).filter(Boolean).length < 2 || isClustered(given)) continue;
+    const advice = 'Remove it to run as a single node, or set klamm.etcd.endpoints for a cluster of Klamm brokers.';
+    stop(key, `names several controllers, but Klamm joins no cluster of Kafka's. ${advice}`);
   }
   return errors;
 }
@@ -26,7 +31,9 @@ export function unsupportedDeployment(given: Given): SettingError[] {
 /** By the setting that each is about. */
 export function deploymentWarnings(given: Given): Map<string, string> {
   const warnings = new Map<string, string>();
-  const alone = 'Klamm keeps its own metadata and runs as a single node.';
+  const alone = isClustered(given)
+    ? 'The metadata is in etcd.'
+    : 'Klamm keeps its own metadata and runs as a single node.';
   if (given('zookeeper.connect') !== '') warnings.set('zookeeper.connect', `zookeeper.connect has no effect. ${alone}`);
   if (given('process.roles') !== '' && given('log.dirs') + given('log.dir') === '') {
     const advice = "Without log.dirs Klamm uses ./klamm-data. For Kafka's data, set log.dirs=/tmp/kafka-logs.";
@@ -35,7 +42,7 @@ export function deploymentWarnings(given: Given): Map<string, string> {
   if (given('process.roles') === 'broker') {
     warnings.set('process.roles', `process.roles=broker expects a separate controller, which is not used. ${alone}`);
   }
-  if (Number(given('default.replication.factor')) > 1) {
+  if (Number(given('default.replication.factor')) > 1 && !isClustered(given)) {
     const effect = 'a single node cannot create topics with it, so clients that rely on it will fail. Set it to 1.';
     warnings.set('default.replication.factor', `default.replication.factor is above 1: ${effect}`);
   }

@@ -3,8 +3,8 @@ import { lazy } from '../platform/lazy.ts';
 const NAMES = `
   add.partitions.to.txn.retry.backoff.max.ms add.partitions.to.txn.retry.backoff.ms alter.config.policy.class.name
   alter.log.dirs.replication.quota.window.num alter.log.dirs.replication.quota.window.size.seconds
-  auto.leader.rebalance.enable background.threads broker.heartbeat.interval.ms broker.session.timeout.ms
-  client.quota.callback.class config.providers controlled.shutdown.enable
+  background.threads
+  client.quota.callback.class config.providers
   controller.performance.always.log.threshold.ms controller.performance.sample.period.ms
   controller.quorum.append.linger.ms controller.quorum.auto.join.enable controller.quorum.bootstrap.servers
   controller.quorum.election.backoff.max.ms controller.quorum.election.timeout.ms controller.quorum.fetch.max.bytes
@@ -31,15 +31,15 @@ const NAMES = `
   group.streams.max.assignment.interval.ms group.streams.max.heartbeat.interval.ms group.streams.max.session.timeout.ms
   group.streams.max.size group.streams.max.standby.replicas group.streams.min.assignment.interval.ms
   group.streams.min.heartbeat.interval.ms group.streams.min.session.timeout.ms group.streams.num.standby.replicas
-  group.streams.session.timeout.ms initial.broker.registration.timeout.ms inter.broker.listener.name
+  group.streams.session.timeout.ms inter.broker.listener.name
   internal.metadata.delete.delay.millis internal.metadata.log.segment.bytes internal.metadata.max.batch.size.in.bytes
-  kafka.metrics.polling.interval.secs kafka.metrics.reporters leader.imbalance.check.interval.seconds
+  kafka.metrics.polling.interval.secs kafka.metrics.reporters
   leader.replication.throttled.rate log.dir.failure.timeout.ms max.connection.creation.rate
   metadata.log.max.snapshot.interval.ms metadata.log.segment.bytes metadata.log.segment.ms
   metadata.max.idle.interval.ms metadata.max.retention.bytes metadata.max.retention.ms metric.reporters
   metrics.num.samples metrics.recording.level metrics.sample.window.ms num.io.threads num.network.threads
   num.replica.alter.log.dirs.threads num.replica.fetchers offsets.commit.timeout.ms offsets.load.buffer.size
-  offsets.topic.replication.factor principal.builder.class process.roles producer.purgatory.purge.interval.requests
+  principal.builder.class process.roles producer.purgatory.purge.interval.requests
   queued.max.requests remote.log.index.file.cache.total.size.bytes remote.log.index.file.cache.ttl.ms
   remote.log.manager.copy.quota.window.num remote.log.manager.copy.quota.window.size.seconds
   remote.log.manager.expiration.thread.pool.size remote.log.manager.fetch.quota.window.num
@@ -80,8 +80,8 @@ const NAMES = `
   socket.connection.setup.timeout.ms socket.listen.backlog.size ssl.allow.dn.changes ssl.allow.san.changes
   ssl.endpoint.identification.algorithm ssl.engine.factory.class ssl.keymanager.algorithm ssl.protocol ssl.provider
   ssl.secure.random.implementation ssl.trustmanager.algorithm telemetry.max.bytes
-  transaction.partition.verification.enable transaction.state.log.load.buffer.size transaction.state.log.min.isr
-  transaction.state.log.replication.factor transaction.two.phase.commit.enable unclean.leader.election.interval.ms
+  transaction.partition.verification.enable transaction.state.log.load.buffer.size
+  transaction.two.phase.commit.enable unclean.leader.election.interval.ms
   unstable.api.versions.enable unstable.feature.versions.enable
 `;
 

@@ -1,5 +1,6 @@
 import { KlammError } from '../platform/errors.ts';
 import { printable } from '../platform/logger.ts';
+import { clusterConflicts } from './cluster-config.ts';
 import { storageConflicts } from './conflicts.ts';
 import { correctionOf, hasDecoration } from './corrections.ts';
 import type { Definition } from './definition.ts';
@@ -116,6 +117,7 @@ export function loadSettings(sources: SettingSources): { settings: ReadonlyMap<s
     errors.push(...settleListeners(settings, layers, warnings));
   if (allValid(/^log\.(dir|cleaner)/)) errors.push(...storageConflicts(layers));
   if (allValid(/remote\./)) errors.push(...remoteConflicts(layers));
+  if (allValid(/^klamm\.etcd\./)) errors.push(...clusterConflicts(layers));
   errors.push(...unifyNodeId(settings), ...unsupportedDeployment(given), ...unenforceableSettings(winners));
 
   if (errors.length === 0) return { settings, warnings };

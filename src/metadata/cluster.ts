@@ -1,4 +1,5 @@
 import type { Uuid } from '../platform/uuid.ts';
+import type { Draft } from './decisions/draft.ts';
 
 export interface IsrProposal {
   readonly topicId: Uuid;
@@ -25,6 +26,8 @@ export interface Cluster {
    * STALE_BROKER_EPOCH, INVALID_REQUEST, and NOT_CONTROLLER once this broker stops, when the outcome may be unknown.
    */
   alterIsr(proposal: IsrProposal): Promise<number>;
+  /** A change to leaders or replicas, as `Controller.change` makes it. */
+  decide<T>(decide: (draft: Draft) => T): Promise<T>;
   /** A connection to this broker has broken. If its port now refuses, it is fenced without waiting for its lease. */
   suspect(brokerId: number): void;
 }

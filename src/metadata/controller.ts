@@ -12,6 +12,8 @@ export interface Decision<T> {
   result: T;
 }
 
+export type Decide<T> = (image: MetadataImage) => Decision<T>;
+
 export interface MetadataChange {
   /** Created, grown, deleted or reconfigured, or a partition has another leader, ISR or replicas. */
   topicNames: ReadonlySet<string>;
@@ -25,44 +27,45 @@ type Listener = (change: MetadataChange) => Promise<void>;
 const MAX_WAITING_CHANGES = 10_000;
 const PRODUCER_IDS_PER_BLOCK = 1000;
 
+export interface ProducerIdBlock {
+  next: number;
+  readonly end: number;
+}
+
+export function shuttingDown(): ApiError {
+  return new ApiError(ErrorCode.NOT_CONTROLLER, 'The broker is shutting down.');
+}
+
 /** Runs changes one at a time: decide, store, apply, tell the listeners, answer. */
-export class Controller {
+export abstract class Controller {
   readonly image: MetadataImage;
   /** Undefined on a single node. */
   cluster: Cluster | undefined;
-  readonly #journal: Journal;
   readonly #nodeId: number;
   readonly #logger: Logger;
   readonly #listeners: Listener[] = [];
   #lastChange: Promise<unknown> = Promise.resolve();
   #waitingChanges = 0;
-  #closing: Promise<void> | undefined;
-  #producerIds = { next: 0, end: 0 };
+  #isDraining = false;
+  #producerIds: ProducerIdBlock = { next: 0, end: 0 };
   #takingBlock: Promise<void> | undefined;
 
-  constructor(parts: { image: MetadataImage; journal: Journal; nodeId: number; logger: Logger }) {
+  constructor(parts: { image: MetadataImage; nodeId: number; logger: Logger }) {
     this.image = parts.image;
-    this.#journal = parts.journal;
     this.#nodeId = parts.nodeId;
     this.#logger = parts.logger;
   }
 
-  get end(): Journal['end'] {
-    return this.#journal.end;
-  }
+  abstract get end(): Journal['end'];
 
-  /** Rejects with what `decide` throws, or with an ApiError if the change was not stored. */
-  async change<T>(decide: (image: MetadataImage) => Decision<T>): Promise<T> {
-    if (this.#closing) throw new ApiError(ErrorCode.NOT_CONTROLLER, 'The broker is shutting down.');
-    if (this.#waitingChanges >= MAX_WAITING_CHANGES) {
-      throw new ApiError(ErrorCode.THROTTLING_QUOTA_EXCEEDED, 'Too many metadata changes are waiting. Try again.');
-    }
-    this.#waitingChanges++;
-    const outcome = this.#lastChange.then(() => this.#carryOut(decide(this.image)));
-    const leave = (): number => this.#waitingChanges--;
-    this.#lastChange = outcome.then(leave, leave);
-    return outcome;
-  }
+  /**
+   * Rejects with what `decide` throws, or with an ApiError if the change was not stored. In a cluster `decide` runs
+   * again if another broker's change came first, and after REQUEST_TIMED_OUT the change may still be stored.
+   */
+  abstract change<T>(decide: Decide<T>): Promise<T>;
+
+  /** Lets the change under way finish, and on a single node those that wait too. */
+  abstract close(): Promise<void>;
 
   /** The next change waits for the listener, which therefore must not wait for a change. */
   subscribe(listener: Listener): void {
@@ -72,22 +75,20 @@ export class Controller {
   /** Never the same id twice: a block is stored as taken before any of it is given out. */
   async nextProducerId(): Promise<number> {
     while (this.#producerIds.next === this.#producerIds.end) {
-      this.#takingBlock ??= this.#takeBlock().finally(() => {
-        this.#takingBlock = undefined;
-      });
+      this.#takingBlock ??= this.takeBlock()
+        .then((block) => {
+          this.#producerIds = block;
+        })
+        .finally(() => {
+          this.#takingBlock = undefined;
+        });
       await this.#takingBlock;
     }
     return this.#producerIds.next++;
   }
 
-  /** Lets the waiting changes finish. */
-  close(): Promise<void> {
-    this.#closing ??= this.#lastChange.then(() => this.#journal.close());
-    return this.#closing;
-  }
-
-  async #takeBlock(): Promise<void> {
-    this.#producerIds = await this.change(({ nextProducerId: next }) => {
+  protected takeBlock(): Promise<ProducerIdBlock> {
+    return this.change(({ nextProducerId: next }) => {
       const end = next + PRODUCER_IDS_PER_BLOCK;
       return {
         records: [{ type: 'ProducerIds', brokerId: this.#nodeId, brokerEpoch: -1, nextProducerId: end }],
@@ -96,18 +97,27 @@ export class Controller {
     });
   }
 
-  async #carryOut<T>({ records, result }: Decision<T>): Promise<T> {
-    if (records.length === 0) return result;
-    try {
-      await this.#journal.append(records);
-    } catch (error) {
-      if (error instanceof ApiError) throw error;
-      const message = `The metadata change was not stored: ${messageOf(error)}`;
-      this.#logger.error(message);
-      throw new ApiError(ErrorCode.KAFKA_STORAGE_ERROR, message);
+  protected async enqueue<T>(work: () => Promise<T>): Promise<T> {
+    if (this.#isDraining) throw shuttingDown();
+    if (this.#waitingChanges >= MAX_WAITING_CHANGES) {
+      throw new ApiError(ErrorCode.THROTTLING_QUOTA_EXCEEDED, 'Too many metadata changes are waiting. Try again.');
     }
-    const change = this.#apply(records);
-    if (change.topicNames.size === 0 && !change.brokerConfigs) return result;
+    this.#waitingChanges++;
+    const outcome = this.#lastChange.then(work);
+    const leave = (): number => this.#waitingChanges--;
+    this.#lastChange = outcome.then(leave, leave);
+    return outcome;
+  }
+
+  protected async drain(): Promise<void> {
+    this.#isDraining = true;
+    await this.#lastChange;
+  }
+
+  /** Applies stored records, and tells the listeners. With `isSnapshot` they replace the image. */
+  protected async publish(records: readonly MetadataRecord[], isSnapshot = false): Promise<void> {
+    const change = this.#apply(records, isSnapshot);
+    if (change.topicNames.size === 0 && !change.brokerConfigs && !change.brokers) return;
     for (const listener of this.#listeners) {
       try {
         await listener(change);
@@ -116,18 +126,21 @@ export class Controller {
         this.#logger.error(`A metadata change is stored but has not taken full effect: ${messageOf(error)}`);
       }
     }
-    return result;
   }
 
-  #apply(records: readonly MetadataRecord[]): MetadataChange {
-    const change = { topicNames: new Set<string>(), brokerConfigs: false };
+  #apply(records: readonly MetadataRecord[], isSnapshot: boolean): MetadataChange {
+    const topicNames = new Set(isSnapshot ? this.image.topics.keys() : []);
+    const change: MetadataChange = { topicNames, brokerConfigs: isSnapshot };
+    if (isSnapshot) this.image.clear();
     for (const record of records) {
       if (record.type === 'Config') {
-        if (record.resourceType === ResourceType.topic) change.topicNames.add(record.resourceName);
+        if (record.resourceType === ResourceType.topic) topicNames.add(record.resourceName);
         if (record.resourceType === ResourceType.broker) change.brokerConfigs = true;
       } else if ('topicId' in record) {
         const name = record.type === 'Topic' ? record.name : this.image.topicsById.get(record.topicId)?.name;
-        if (name !== undefined) change.topicNames.add(name);
+        if (name !== undefined) topicNames.add(name);
+      } else if (record.type === 'RegisterBroker' || record.type === 'UnregisterBroker') {
+        change.brokers = true;
       }
       this.image.apply(record);
     }

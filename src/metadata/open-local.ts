@@ -5,10 +5,11 @@ import { withFile, writeFile } from '../platform/files.ts';
 import type { Machine } from '../platform/machine.ts';
 import type { Uuid } from '../platform/uuid.ts';
 import { MetadataAdmission } from './admit.ts';
-import { Controller } from './controller.ts';
+import type { Controller } from './controller.ts';
 import { firstSegment } from './local/first-segment.ts';
 import { metadataFolder } from './local/folder.ts';
 import type { ActiveSegment } from './local/load.ts';
+import { LocalController } from './local/local-controller.ts';
 import { LocalJournal } from './local/local-journal.ts';
 import { soleLeaderRecord } from './partition.ts';
 
@@ -90,7 +91,7 @@ export async function openLocalController(options: OpenOptions): Promise<Control
       logger.warn(`${directory} is full, so the partitions keep their leader epochs.`);
     }
   }
-  return new Controller({ image, journal, nodeId, logger });
+  return new LocalController({ image, journal, nodeId, logger });
 }
 
 /** Damage to the very last batch looks the same as a torn write, so the bytes are kept. */

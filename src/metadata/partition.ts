@@ -20,7 +20,7 @@ export interface PartitionImage {
 
 type Ids = readonly number[] | undefined;
 
-const LEADER_UNCHANGED = -2;
+export const LEADER_UNCHANGED = -2;
 
 export function partitionOf(record: RecordOf<'Partition'>): PartitionImage {
   const { leader, leaderEpoch, partitionEpoch, replicas, isr } = record;

@@ -14,6 +14,7 @@ import {
   METADATA_FOLDER,
   readIdentity,
 } from './identity.ts';
+import { isMember } from './membership.ts';
 
 export { METADATA_FOLDER };
 
@@ -24,6 +25,8 @@ export interface ClaimOptions {
   /** Absolute and distinct. The first holds the metadata. */
   paths: readonly string[];
   nodeId: number;
+  /** Only for a broker of a cluster, which has no metadata here. The caller has compared it with the directories'. */
+  clusterId?: string;
   /** Throws unless the metadata is that of this one node, in a known format. It must write nothing. */
   admitMetadata?(directory: string, nodeId: number): void;
   formatMetadata(directory: string, directoryId: Uuid): Promise<void>;
@@ -59,9 +62,10 @@ export async function claimDirectories(machine: Machine, options: ClaimOptions):
       }
     }
     const identities = readIdentities(disk, { ...options, paths });
-    checkMetadataIsFirst(disk, paths);
-    checkTogether(paths, identities);
-    const clusterId = identities[0]?.clusterId ?? randomUuid(random);
+    const isSingle = options.clusterId === undefined;
+    if (isSingle) checkMetadataIsFirst(disk, paths);
+    checkTogether(paths, identities, options.clusterId);
+    const clusterId = options.clusterId ?? identities[0]?.clusterId ?? randomUuid(random);
     const directories: ClaimedDirectory[] = [];
     for (const [index, path] of paths.entries()) {
       const identity = identities[index];
@@ -73,7 +77,7 @@ export async function claimDirectories(machine: Machine, options: ClaimOptions):
       if (!identity) logger.info(`Formatted ${path} for cluster ${clusterId}.`);
       directories.push({ path, id });
     }
-    locks[0]?.showAt?.(`${paths[0]}/${METADATA_FOLDER}/${IN_USE_LINK}`);
+    if (isSingle) locks[0]?.showAt?.(`${paths[0]}/${METADATA_FOLDER}/${IN_USE_LINK}`);
     return { clusterId, directories: [...directories, ...failed], release };
   } catch (error) {
     await release();
@@ -117,7 +121,14 @@ function refuseUntouched(disk: Disk, options: ClaimOptions): void {
   }
 }
 
-function readIdentities(disk: Disk, { paths, nodeId, admitMetadata }: ClaimOptions): (Identity | undefined)[] {
+function readIdentities(disk: Disk, options: ClaimOptions): (Identity | undefined)[] {
+  const { paths, nodeId, admitMetadata } = options;
+  const member = options.clusterId === undefined && paths.find((path) => isMember(disk, path));
+  if (member) {
+    throw badDirectory(
+      `${member} belongs to a broker of a cluster, whose metadata is in etcd. Nothing was changed. Set klamm.etcd.endpoints, or to make it a single node, run klamm cluster leave.`,
+    );
+  }
   const identities = paths.map((path) => readIdentity(disk, path));
   const holder = Math.max(
     0,
@@ -142,16 +153,20 @@ function checkMetadataIsFirst(disk: Disk, paths: readonly string[]): void {
   );
 }
 
-function checkTogether(paths: readonly string[], identities: readonly (Identity | undefined)[]): void {
-  const [first] = identities;
+function checkTogether(
+  paths: readonly string[],
+  identities: readonly (Identity | undefined)[],
+  clusterId?: string,
+): void {
+  const expectedId = clusterId ?? identities[0]?.clusterId;
   for (const [index, identity] of identities.entries()) {
     if (!identity) continue;
-    if (!first) {
+    if (expectedId === undefined) {
       throw badDirectory(
         `${paths[index]} is formatted, but ${paths[0]}, which should hold the metadata, is not. Put the directory with ${METADATA_FOLDER} first in log.dirs, or set metadata.log.dir.`,
       );
     }
-    if (identity.clusterId !== first.clusterId) {
+    if (identity.clusterId !== expectedId) {
       throw badDirectory(`${paths[index]} belongs to another cluster than ${paths[0]}. Take it out of log.dirs.`);
     }
     const twin = identities.findIndex((other) => other?.directoryId === identity.directoryId);

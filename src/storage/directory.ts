@@ -8,7 +8,7 @@ import { Checkpoint, type CheckpointRow } from './checkpoint.ts';
 import type { StoredLog } from './stored-log.ts';
 
 /** Its presence says that no log in the directory needs recovery. */
-const CLEAN_MARKER = '.kafka_cleanshutdown';
+export const CLEAN_MARKER = '.kafka_cleanshutdown';
 
 /** A locked and formatted directory. */
 export interface ClaimedDirectory {

@@ -3,11 +3,11 @@ import { ErrorCode } from '../../protocol/error-codes.ts';
 import { DescribeCluster } from '../../protocol/messages/describe-cluster.ts';
 import { serve } from '../api-handler.ts';
 import { authorizedOperations } from '../authorized-operations.ts';
+import { controllerAmong, nodesFor } from '../nodes.ts';
 
 const EndpointType = { broker: 1, controller: 2 } as const;
 
-export const describeCluster = serve(DescribeCluster, (request, call, { config, clusterId }) => {
-  const { listener } = call;
+export const describeCluster = serve(DescribeCluster, (request, call, broker) => {
   if (request.endpointType === EndpointType.controller) {
     return {
       errorCode: ErrorCode.MISMATCHED_ENDPOINT_TYPE,
@@ -20,10 +20,11 @@ export const describeCluster = serve(DescribeCluster, (request, call, { config, 
       errorMessage: `Unsupported endpoint type ${request.endpointType}`,
     };
   }
+  const nodes = nodesFor(broker, call, request.includeFencedBrokers);
   return {
-    clusterId,
-    controllerId: config.nodeId,
-    brokers: [{ brokerId: config.nodeId, host: listener.host, port: listener.port, rack: config.rack }],
+    clusterId: broker.clusterId,
+    controllerId: controllerAmong(nodes, broker),
+    brokers: nodes.map((node) => ({ ...node, brokerId: node.nodeId })),
     clusterAuthorizedOperations: request.includeClusterAuthorizedOperations
       ? authorizedOperations(call, 'Cluster')
       : undefined,

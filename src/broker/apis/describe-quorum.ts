@@ -1,4 +1,5 @@
-// DescribeQuorum, versions 0 to 2. The node is the metadata log's only voter, and so its leader.
+// DescribeQuorum, versions 0 to 2. A single node is the metadata log's only voter, and so its leader. A cluster's
+// voters are etcd's members, which have no node ids, so it has no such log.
 import { METADATA_TOPIC } from '../../metadata/local/folder.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
 import { DescribeQuorum } from '../../protocol/messages/describe-quorum.ts';
@@ -17,7 +18,7 @@ export const describeQuorum = serve(
       topics: topics.map(({ topicName, partitions }) => ({
         topicName,
         partitions: partitions.map(({ partitionIndex }) =>
-          topicName === METADATA_TOPIC && partitionIndex === 0
+          topicName === METADATA_TOPIC && partitionIndex === 0 && !controller.cluster
             ? { partitionIndex, ...quorum }
             : { partitionIndex, errorCode: ErrorCode.UNKNOWN_TOPIC_OR_PARTITION },
         ),

@@ -7,9 +7,6 @@ import { serve } from '../api-handler.ts';
 import { authorizedOperations } from '../authorized-operations.ts';
 import { describePartitions, topicHeading } from '../topic-description.ts';
 
-/** A partition's one replica is always in sync, so no other is eligible to lead. */
-const NO_ELIGIBLE_LEADERS = { eligibleLeaderReplicas: [], lastKnownElr: [] };
-
 export const describeTopicPartitions = serve(DescribeTopicPartitions, (request, call, broker) => {
   const { config, controller } = broker;
   const { image } = controller;
@@ -35,7 +32,10 @@ export const describeTopicPartitions = serve(DescribeTopicPartitions, (request, 
     const topic = image.topics.get(name);
     const all = topic ? describePartitions(broker, topic) : [];
     const first = name === cursor?.topicName ? cursor.partitionIndex : 0;
-    const partitions = all.slice(first, first + room).map((partition) => ({ ...partition, ...NO_ELIGIBLE_LEADERS }));
+    const partitions = all.slice(first, first + room).map((partition) => {
+      const { eligible = [], lastKnown = [] } = topic?.partitions[partition.partitionIndex] ?? {};
+      return { ...partition, eligibleLeaderReplicas: eligible, lastKnownElr: lastKnown };
+    });
     topics.push({
       ...topicHeading(name, topic),
       partitions,

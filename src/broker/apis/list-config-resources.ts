@@ -14,7 +14,10 @@ export const listConfigResources = serve(ListConfigResources, ({ resourceTypes }
     wants(resourceType) ? Array.from(names, (resourceName) => ({ resourceType, resourceName })) : [];
   return {
     configResources: [
-      ...listed(ResourceType.broker, [String(broker.config.nodeId)]),
+      ...listed(
+        ResourceType.broker,
+        [...new Set([broker.config.nodeId, ...broker.controller.image.brokers.keys()])].map(String),
+      ),
       ...listed(ResourceType.topic, broker.controller.image.topics.keys()),
     ],
   };

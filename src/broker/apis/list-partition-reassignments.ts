@@ -1,6 +1,18 @@
-// ListPartitionReassignments, version 0. `kafka-topics --describe` asks it.
+// ListPartitionReassignments, version 0. Like Kafka, it passes over unknown topics in silence.
 import { ListPartitionReassignments } from '../../protocol/messages/list-partition-reassignments.ts';
 import { serve } from '../api-handler.ts';
 
-/** A single node has nowhere to move a partition to. Like Kafka, it passes over unknown topics in silence. */
-export const listPartitionReassignments = serve(ListPartitionReassignments, () => ({ errorMessage: null, topics: [] }));
+export const listPartitionReassignments = serve(ListPartitionReassignments, (request, _call, { controller }) => {
+  const { topics: known } = controller.image;
+  const asked =
+    request.topics ??
+    [...known.values()].map(({ name, partitions }) => ({ name, partitionIndexes: [...partitions.keys()] }));
+  const topics = asked.flatMap(({ name, partitionIndexes }) => {
+    const partitions = [...new Set(partitionIndexes)].flatMap((partitionIndex) => {
+      const { replicas, adding, removing } = known.get(name)?.partitions[partitionIndex] ?? {};
+      return adding || removing ? { partitionIndex, replicas, addingReplicas: adding, removingReplicas: removing } : [];
+    });
+    return partitions.length > 0 ? { name, partitions } : [];
+  });
+  return { errorMessage: null, topics };
+});

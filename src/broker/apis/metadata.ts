@@ -11,6 +11,7 @@ import { split } from '../access/rule.ts';
 import { type Call, serve } from '../api-handler.ts';
 import { authorizedOperations } from '../authorized-operations.ts';
 import type { BrokerContext } from '../context.ts';
+import { controllerAmong, nodesFor } from '../nodes.ts';
 import { creationRulesOn } from '../topic-creation.ts';
 import { describePartitions, topicHeading } from '../topic-description.ts';
 
@@ -20,6 +21,7 @@ type Refusal = NonNullable<Response['topics']>[number];
 
 /** Versions 10 and 11 have the field, but Kafka never served it there. */
 const IDS_FROM_VERSION = 12;
+const LISTENER_ERROR_FROM_VERSION = 6;
 
 export const metadata = serve(Metadata, (request, call, broker) => {
   const { image } = broker.controller;
@@ -73,11 +75,14 @@ export const metadata = serve(Metadata, (request, call, broker) => {
 });
 
 function answer(request: Request, call: Call, broker: BrokerContext, names: string[], refusals: Refusal[]): Response {
-  const { nodeId, rack } = broker.config;
+  const brokers = nodesFor(broker, call);
+  const isReachable = (id: number): boolean => brokers.some(({ nodeId }) => nodeId === id);
+  const noListener =
+    call.version >= LISTENER_ERROR_FROM_VERSION ? ErrorCode.LISTENER_NOT_FOUND : ErrorCode.LEADER_NOT_AVAILABLE;
   return {
-    brokers: [{ nodeId, host: call.listener.host, port: call.listener.port, rack }],
+    brokers,
     clusterId: broker.clusterId,
-    controllerId: nodeId,
+    controllerId: controllerAmong(brokers, broker),
     topics: [
       ...refusals,
       ...names.map((name) => {
@@ -85,7 +90,13 @@ function answer(request: Request, call: Call, broker: BrokerContext, names: stri
         const partitions =
           topic &&
           describePartitions(broker, topic).map((partition) =>
-            partition.leaderId < 0 ? { ...partition, errorCode: ErrorCode.LEADER_NOT_AVAILABLE } : partition,
+            isReachable(partition.leaderId)
+              ? partition
+              : {
+                  ...partition,
+                  leaderId: -1,
+                  errorCode: partition.leaderId < 0 ? ErrorCode.LEADER_NOT_AVAILABLE : noListener,
+                },
           );
         const topicAuthorizedOperations = request.includeTopicAuthorizedOperations
           ? authorizedOperations(call, 'Topic', name)

@@ -7,7 +7,14 @@ import { changeTooLarge } from '../journal.ts';
 import type { MetadataRecord } from '../records.ts';
 import { isInternalTopic } from '../topic-names.ts';
 import { DUPLICATE_NAME, type Outcome, refusalOf, repeated, SUCCESS } from './outcome.ts';
-import { badAssignment, checkAssignment, MAX_RECORDS_PER_REQUEST, newPartitions, type Placement } from './placement.ts';
+import {
+  badAssignment,
+  checkNewAssignment,
+  chooseReplicas,
+  MAX_RECORDS_PER_REQUEST,
+  newPartitions,
+  type Placement,
+} from './placement.ts';
 
 type Growth = RequestOf<typeof CreatePartitions>['topics'][number];
 
@@ -54,6 +61,9 @@ function grow(topic: TopicImage, { count, assignments }: Growth, placement: Plac
   if (added > MAX_RECORDS_PER_REQUEST) {
     throw new ApiError(ErrorCode.POLICY_VIOLATION, 'Excessively large number of additional partitions per request.');
   }
-  for (const { brokerIds } of assignments ?? []) checkAssignment(brokerIds, placement);
-  return newPartitions(topic.id, present, count, placement);
+  const [first] = topic.partitions;
+  const factor = first ? first.replicas.length - (first.removing?.length ?? 0) : 1;
+  for (const { brokerIds } of assignments ?? []) checkNewAssignment(brokerIds, factor, placement);
+  const replicas = assignments?.map(({ brokerIds }) => brokerIds) ?? chooseReplicas(added, factor, placement);
+  return newPartitions(topic.id, present, replicas, placement);
 }

@@ -13,8 +13,8 @@ import { collisionKey, topicNameFault } from '../topic-names.ts';
 import { DUPLICATE_NAME, type Outcome, refusalOf, repeated, SUCCESS } from './outcome.ts';
 import {
   badAssignment,
-  checkAssignment,
-  checkReplicationFactor,
+  checkNewAssignment,
+  chooseReplicas,
   MAX_RECORDS_PER_REQUEST,
   newPartitions,
   type Placement,
@@ -61,16 +61,15 @@ export function decideCreateTopics(
     try {
       checkName(name, image, takenNames);
       const settings = rules.validateConfigs(topic.configs);
-      if (topic.assignments.length > 0) checkAssignments(topic, rules);
-      else checkCounts(topic, rules);
+      const replicas = topic.assignments.length > 0 ? assignedReplicas(topic, rules) : chosenReplicas(topic, rules);
       const id = rules.newTopicId();
-      const partitionCount = partitionCountOf(topic, rules);
       records.push(
         { type: 'Topic', name, topicId: id },
         ...[...settings].map(([key, value]) => configRecord(ResourceType.topic, name, key, value)),
-        ...newPartitions(id, 0, partitionCount, rules),
+        ...newPartitions(id, 0, replicas, rules),
       );
-      return { name, ...SUCCESS, created: { id, partitionCount, replicationFactor: 1, settings } };
+      const shape = { partitionCount: replicas.length, replicationFactor: replicas[0]?.length ?? 0 };
+      return { name, ...SUCCESS, created: { id, ...shape, settings } };
     } catch (error) {
       return { name, ...refusalOf(error) };
     }
@@ -94,7 +93,10 @@ function checkName(name: string, image: MetadataImage, takenNames: () => Readonl
   throw new ApiError(ErrorCode.INVALID_TOPIC_EXCEPTION, `Topic '${name}' collides with existing topic: ${rival}`);
 }
 
-function checkAssignments({ assignments, numPartitions, replicationFactor }: NewTopic, placement: Placement): void {
+function assignedReplicas(
+  { assignments, numPartitions, replicationFactor }: NewTopic,
+  placement: Placement,
+): number[][] {
   if (replicationFactor !== USE_DEFAULT || numPartitions !== USE_DEFAULT) {
     const field = replicationFactor === USE_DEFAULT ? 'numPartitions' : 'replication factor';
     const message = `A manual partition assignment was specified, but ${field} was not set to -1.`;
@@ -106,14 +108,16 @@ function checkAssignments({ assignments, numPartitions, replicationFactor }: New
       throw badAssignment(`Found multiple manual partition assignments for partition ${partitionIndex}`);
     }
     seen.add(partitionIndex);
-    checkAssignment(brokerIds, placement);
+    checkNewAssignment(brokerIds, assignments[0]?.brokerIds.length ?? 0, placement);
   }
   if (assignments.some((_, index) => !seen.has(index))) {
     throw badAssignment('partitions should be a consecutive 0-based integer sequence');
   }
+  return assignments.toSorted((a, b) => a.partitionIndex - b.partitionIndex).map(({ brokerIds }) => brokerIds);
 }
 
-function checkCounts({ numPartitions, replicationFactor }: NewTopic, rules: CreationRules): void {
+function chosenReplicas(topic: NewTopic, rules: CreationRules): number[][] {
+  const { numPartitions, replicationFactor } = topic;
   if (replicationFactor <= 0 && replicationFactor !== USE_DEFAULT) {
     const message = 'Replication factor must be larger than 0, or -1 to use the default value.';
     throw new ApiError(ErrorCode.INVALID_REPLICATION_FACTOR, message);
@@ -121,5 +125,6 @@ function checkCounts({ numPartitions, replicationFactor }: NewTopic, rules: Crea
   if (numPartitions <= 0 && numPartitions !== USE_DEFAULT) {
     throw new ApiError(ErrorCode.INVALID_PARTITIONS, 'Number of partitions was set to an invalid non-positive value.');
   }
-  checkReplicationFactor(replicationFactor === USE_DEFAULT ? rules.defaultReplicationFactor : replicationFactor);
+  const factor = replicationFactor === USE_DEFAULT ? rules.defaultReplicationFactor : replicationFactor;
+  return chooseReplicas(partitionCountOf(topic, rules), factor, rules);
 }

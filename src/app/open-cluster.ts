@@ -1,0 +1,159 @@
+import { hostname } from 'node:os';
+import type { ClusterConfig, EtcdConfig } from '../config/cluster-config.ts';
+import { Elections } from '../metadata/etcd/elections.ts';
+import { EtcdJournal } from '../metadata/etcd/etcd-journal.ts';
+import { Member } from '../metadata/etcd/member.ts';
+import { isSameHome, nodeIdTaken, readSession, Session } from '../metadata/etcd/session.ts';
+import { SharedController } from '../metadata/etcd/shared-controller.ts';
+import { isUnavailable, type Store } from '../metadata/etcd/store.ts';
+import { readClusterId, seedCluster } from '../metadata/etcd/transfer.ts';
+import { firstRecords } from '../metadata/local/first-segment.ts';
+import { KlammError, messageOf } from '../platform/errors.ts';
+import type { Machine } from '../platform/machine.ts';
+import { randomUuid } from '../platform/uuid.ts';
+import { type Claim, claimDirectories } from '../storage/claim.ts';
+import type { ClaimedDirectory } from '../storage/directory.ts';
+import { badDirectory, type Identity, METADATA_FOLDER, readIdentity } from '../storage/identity.ts';
+import { isMember, logStateFinder, markMember, signCleanStop } from '../storage/membership.ts';
+import type { Opening } from './open-single.ts';
+
+const RETRY_MS = 250;
+/** etcd ends a lease a little late, and one that is shorter than its own shortest, later still. */
+const LEASE_SLACK_MS = 3000;
+
+interface ClusterOptions extends Opening {
+  config: ClusterConfig;
+  openEtcd: ((config: EtcdConfig) => Store) | undefined;
+}
+
+export async function connectToEtcd(config: EtcdConfig, { clock }: Pick<Machine, 'clock'>): Promise<Store> {
+  const { EtcdStore } = await import('../metadata/etcd/etcd-store.ts');
+  return new EtcdStore(config, clock);
+}
+
+/** Claims the directories and registers the broker, which is fenced until `member.serve`. */
+export async function openCluster(
+  options: ClusterOptions,
+): Promise<{ claim: Claim; controller: SharedController; member: Member }> {
+  const { machine, settings, fixed, config, paths, closers } = options;
+  const { disk, random, logger } = machine;
+  const { nodeId } = fixed;
+  const identities = readIdentities(options);
+  const store = options.openEtcd?.(config.etcd) ?? (await connectToEtcd(config.etcd, machine));
+  closers.push(async () => store.close());
+  const patiently = patience(machine, config);
+  const clusterId = await patiently(() => findCluster(store, identities, options));
+  // This comes before formatting, so that a wrong node.id is not written into the directory.
+  const home = { host: hostname(), directory: paths[0] as string, directoryId: identities[0]?.directoryId };
+  await patiently(() => awaitVacancy(store, home, options));
+
+  const claim = await claimDirectories(machine, {
+    paths,
+    nodeId,
+    clusterId,
+    formatMetadata: (directory) => markMember(disk, directory),
+  });
+  closers.push(claim.release);
+  const usable = claim.directories.filter(({ failure }) => !failure).map(({ path }) => path);
+  if (!usable.some((path) => isMember(disk, path))) await markMember(disk, home.directory);
+
+  const incarnationId = randomUuid(random);
+  const holder = { ...home, directoryId: (claim.directories[0] as ClaimedDirectory).id, incarnationId };
+  const session = new Session({ store, machine, config, nodeId, holder });
+  const journal = new EtcdJournal(store);
+  const controller = new SharedController({ machine, journal, session, nodeId });
+  const elections = new Elections(controller, settings, logger);
+  const snapshotBytes = fixed.metadataSnapshotBytes;
+  const member = new Member({ machine, config, nodeId, snapshotBytes, store, journal, session, controller, elections });
+  await patiently(() => controller.refresh());
+  await patiently(() => session.acquire());
+  closers.push(() => member.close());
+
+  const { logDirs, cordonedLogDirs } = fixed.storage;
+  const isCordoned = cordonedLogDirs.length === logDirs.length;
+  await member.register(
+    { incarnationId, rack: fixed.rack, logDirs: claim.directories.map(({ id }) => id), isCordoned },
+    (previousEpoch) => {
+      const stateOf = logStateFinder(disk, usable, previousEpoch);
+      return ({ name, id }, partition) => stateOf({ topic: name, partition }, id);
+    },
+  );
+  closers.push(async () => {
+    // One that is not signed counts as unclean, which is safe.
+    await Promise.allSettled(usable.map((path) => signCleanStop(disk, path, member.brokerEpoch)));
+  });
+  return { claim, controller, member };
+}
+
+function readIdentities({ machine: { disk }, paths }: ClusterOptions): (Identity | undefined)[] {
+  return paths.map((path) => {
+    let identity: Identity | undefined;
+    try {
+      identity = readIdentity(disk, path);
+    } catch (error) {
+      // Claiming explains a system's error better.
+      if (error instanceof KlammError) throw error;
+    }
+    if (!identity || isMember(disk, path) || !disk.stat(`${path}/${METADATA_FOLDER}`)) return identity;
+    throw badDirectory(
+      `${path} belongs to a single node, which keeps its own metadata. Nothing was changed. To make it the first broker of a cluster, run klamm cluster join. Otherwise remove klamm.etcd.endpoints, or choose an empty directory.`,
+    );
+  });
+}
+
+/** Brokers are often started along with etcd, so they wait for it. */
+function patience({ clock, logger }: Machine, config: ClusterConfig): <T>(work: () => Promise<T>) => Promise<T> {
+  let hasWarned = false;
+  return async (work) => {
+    const deadlineMs = clock.monotonicMs() + config.startTimeoutMs;
+    for (;;) {
+      try {
+        return await work();
+      } catch (error) {
+        if (!isUnavailable(error)) throw error;
+        if (clock.monotonicMs() >= deadlineMs) {
+          const advice = 'Start etcd, or check klamm.etcd.endpoints and the klamm.etcd.ssl settings.';
+          throw new KlammError('KLAMM_ETCD_UNAVAILABLE', `${(error as Error).message} ${advice}`);
+        }
+        if (!hasWarned) logger.warn(`${messageOf(error)} Waiting up to ${config.startTimeoutMs} ms for it.`);
+        hasWarned = true;
+        await new Promise<void>((resolve) => clock.after(RETRY_MS, resolve));
+      }
+    }
+  };
+}
+
+async function findCluster(
+  store: Store,
+  identities: readonly (Identity | undefined)[],
+  { machine: { random }, settings, paths }: ClusterOptions,
+): Promise<string> {
+  const found = await readClusterId(store);
+  for (const [index, identity] of identities.entries()) {
+    if (!identity || identity.clusterId === found) continue;
+    const there = found === undefined ? 'holds no cluster' : `holds cluster ${found}`;
+    const advice = found === undefined ? 'restore etcd from a backup' : 'choose an empty directory';
+    throw badDirectory(
+      `${paths[index]} belongs to cluster ${identity.clusterId}, but ${store.name} ${there}. Nothing was changed. Check klamm.etcd.endpoints and klamm.etcd.prefix, or ${advice}.`,
+    );
+  }
+  const records = firstRecords(settings.get('min.insync.replicas') ?? '1');
+  return found ?? seedCluster(store, random, { clusterId: randomUuid(random), records });
+}
+
+/** A broker that has died elsewhere holds its id until its lease runs out. One that holds it longer is alive. */
+async function awaitVacancy(
+  store: Store,
+  home: Parameters<typeof isSameHome>[1],
+  { machine: { clock, logger }, fixed: { nodeId }, config }: ClusterOptions,
+): Promise<void> {
+  const waitMs = config.sessionTimeoutMs + LEASE_SLACK_MS;
+  const deadlineMs = clock.monotonicMs() + waitMs;
+  for (let isFirst = true; ; isFirst = false) {
+    const held = await readSession(store, nodeId);
+    if (held === undefined || isSameHome(held, home)) return;
+    if (clock.monotonicMs() >= deadlineMs) throw nodeIdTaken(nodeId, held);
+    if (isFirst) logger.warn(`Another process holds node.id ${nodeId}. Waiting up to ${waitMs} ms in case it is dead.`);
+    await new Promise<void>((resolve) => clock.after(RETRY_MS, resolve));
+  }
+}

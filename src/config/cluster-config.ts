@@ -1,0 +1,86 @@
+import { CLUSTER_SETTINGS, type ClusterSettingName, ENDPOINT } from './cluster-settings.ts';
+import { brokerValue } from './precedence.ts';
+import type { ConfigLayers } from './resolve.ts';
+import { SettingError } from './setting-error.ts';
+import { toList, toNumber } from './values.ts';
+
+/** How to reach etcd. Plain data. */
+export interface EtcdConfig {
+  /** URLs, which hold no secret. */
+  readonly endpoints: readonly string[];
+  /** It ends in a slash. */
+  readonly prefix: string;
+  readonly login: { readonly name: string; readonly password: string } | undefined;
+  readonly files: Readonly<Record<'ca' | 'certificate' | 'key', string | undefined>>;
+}
+
+export interface ClusterConfig {
+  readonly etcd: EtcdConfig;
+  readonly compactsHistory: boolean;
+  readonly sessionTimeoutMs: number;
+  readonly heartbeatMs: number;
+  readonly startTimeoutMs: number;
+  readonly handsOver: boolean;
+  readonly rebalanceIntervalMs: number;
+  readonly offsetsReplicationFactor: number;
+  readonly transactionsReplicationFactor: number;
+  readonly transactionsMinIsr: number;
+}
+
+/** Undefined for a single node. */
+export function resolveClusterConfig(layers: ConfigLayers): ClusterConfig | undefined {
+  const number = (name: ClusterSettingName): number => toNumber(brokerValue(name, layers));
+  const text = (name: ClusterSettingName): string | undefined => String(brokerValue(name, layers) ?? '') || undefined;
+  const isOn = (name: ClusterSettingName): boolean => brokerValue(name, layers) === true;
+  const endpoints = toList(brokerValue('klamm.etcd.endpoints', layers)).map((item) => {
+    const [, scheme = 'http', address] = ENDPOINT.exec(item) ?? [];
+    return `${scheme.toLowerCase()}://${address}`;
+  });
+  if (endpoints.length === 0) return undefined;
+  const name = text('klamm.etcd.username');
+  const sessionTimeoutMs = number('broker.session.timeout.ms');
+  return {
+    etcd: {
+      endpoints,
+      prefix: String(text('klamm.etcd.prefix')).replace(/\/?$/, '/'),
+      login: name === undefined ? undefined : { name, password: text('klamm.etcd.password') ?? '' },
+      files: {
+        ca: text('klamm.etcd.ssl.ca.location'),
+        certificate: text('klamm.etcd.ssl.certificate.location'),
+        key: text('klamm.etcd.ssl.key.location'),
+      },
+    },
+    compactsHistory: isOn('klamm.etcd.compaction.enable'),
+    sessionTimeoutMs,
+    heartbeatMs: Math.min(number('broker.heartbeat.interval.ms'), sessionTimeoutMs / 4),
+    startTimeoutMs: number('initial.broker.registration.timeout.ms'),
+    handsOver: isOn('controlled.shutdown.enable'),
+    rebalanceIntervalMs: isOn('auto.leader.rebalance.enable')
+      ? 1000 * number('leader.imbalance.check.interval.seconds')
+      : Infinity,
+    offsetsReplicationFactor: number('offsets.topic.replication.factor'),
+    transactionsReplicationFactor: number('transaction.state.log.replication.factor'),
+    transactionsMinIsr: number('transaction.state.log.min.isr'),
+  };
+}
+
+const PAIRS = [
+  ['klamm.etcd.username', 'klamm.etcd.password'],
+  ['klamm.etcd.ssl.certificate.location', 'klamm.etcd.ssl.key.location'],
+] as const;
+
+/** The settings for etcd that are each valid but do not go together. */
+export function clusterConflicts(layers: ConfigLayers): SettingError[] {
+  const given = CLUSTER_SETTINGS.map(([name]) => name).filter((name) => layers.file.get(name));
+  const refuse = (pattern: RegExp, reason: string): SettingError[] =>
+    given.filter((name) => pattern.test(name)).map((name) => new SettingError(name, `${name} ${reason}`));
+  const etcd = resolveClusterConfig(layers)?.etcd;
+  if (!etcd) return refuse(/^klamm\./, 'is set, but klamm.etcd.endpoints is not. Set that too, or remove this.');
+  const halves = PAIRS.flatMap(([a, b]) => {
+    if (given.includes(a) === given.includes(b)) return [];
+    const [there, missing] = given.includes(a) ? [a, b] : [b, a];
+    return new SettingError(there, `${there} needs ${missing} too.`);
+  });
+  if (etcd.endpoints[0]?.startsWith('https:')) return halves;
+  return [...halves, ...refuse(/\.ssl\./, 'is for TLS, but klamm.etcd.endpoints does not begin with https://.')];
+}

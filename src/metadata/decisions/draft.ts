@@ -1,0 +1,105 @@
+import { type Uuid, ZERO_UUID } from '../../platform/uuid.ts';
+import { type BrokerImage, brokerRecord } from '../brokers.ts';
+import type { MetadataImage, PartitionImage, TopicImage } from '../image.ts';
+import { LEADER_UNCHANGED } from '../partition.ts';
+import type { MetadataRecord, RecordOf } from '../records.ts';
+import { type ElectionRules, type LogEnd, type Reason, settle, without } from './election.ts';
+
+/** What elections go by, besides the image. */
+export interface Circumstances {
+  policyOf(topic: string): Pick<ElectionRules, 'minInsyncReplicas' | 'allowsUnclean'>;
+  hasSession(brokerId: number): boolean;
+  logEndOf(brokerId: number, key: string): LogEnd | null | undefined;
+}
+
+/** A report holds for as long as the partition stays in the leader epoch in which it lost its leader. */
+export function logEndKey(topicId: Uuid, index: number, { leaderEpoch }: PartitionImage): string {
+  return `${topicId}/${index}/${leaderEpoch}`;
+}
+
+/** Gathers one decision's changes to brokers and partitions. Each partition may be changed once. */
+export class Draft {
+  readonly image: MetadataImage;
+  readonly records: MetadataRecord[] = [];
+  readonly elections: { name: string; leader: number; reason: Reason }[] = [];
+  readonly #circumstances: Circumstances;
+  readonly #brokers: Map<number, BrokerImage>;
+  readonly #policies = new Map<string, ReturnType<Circumstances['policyOf']>>();
+
+  constructor(image: MetadataImage, circumstances: Circumstances) {
+    this.image = image;
+    this.#circumstances = circumstances;
+    this.#brokers = new Map(image.brokers);
+  }
+
+  putBroker(broker: BrokerImage): void {
+    this.#brokers.set(broker.id, broker);
+    this.records.push(brokerRecord(broker));
+  }
+
+  readonly stateOf: ElectionRules['stateOf'] = (id) => {
+    const broker = this.#brokers.get(id);
+    if (!broker) return 'down';
+    if (!broker.fenced) return broker.inControlledShutdown ? 'leaving' : 'active';
+    return broker.endpoints.length === 0 && this.#circumstances.hasSession(id) ? 'starting' : 'down';
+  };
+
+  rulesFor(topic: TopicImage, index: number): ElectionRules {
+    const policy = this.#policies.get(topic.name) ?? this.#circumstances.policyOf(topic.name);
+    this.#policies.set(topic.name, policy);
+    const key = (): string => logEndKey(topic.id, index, topic.partitions[index] as PartitionImage);
+    return { ...policy, stateOf: this.stateOf, logEndOf: (id) => this.#circumstances.logEndOf(id, key()) };
+  }
+
+  /** Stores `wanted` as far as the brokers allow. With `evenIfSame`, the partition epoch rises in any case. */
+  putPartition(topic: TopicImage, index: number, wanted: PartitionImage, evenIfSame = false): void {
+    const { partition, reason } = settle(wanted, this.rulesFor(topic, index));
+    const record = changeRecord(topic.id, index, topic.partitions[index] as PartitionImage, partition);
+    const { isr, replicas, addingReplicas, removingReplicas, eligibleLeaderReplicas, lastKnownElr } = record;
+    const lists = isr ?? replicas ?? addingReplicas ?? removingReplicas ?? eligibleLeaderReplicas ?? lastKnownElr;
+    if (evenIfSame || lists || record.leader !== LEADER_UNCHANGED) this.records.push(record);
+    if (reason) this.elections.push({ name: `${topic.name}-${index}`, leader: partition.leader, reason });
+  }
+
+  /** Settles every partition, after `alter` has had its say. */
+  settleAll(alter?: (partition: PartitionImage, topic: TopicImage, index: number) => PartitionImage): void {
+    const isActive = (id: number): boolean => this.stateOf(id) === 'active';
+    for (const topic of this.image.topics.values()) {
+      for (const [index, before] of topic.partitions.entries()) {
+        const wanted = alter?.(before, topic, index) ?? before;
+        const isMoving = before.adding ?? before.removing;
+        const isCalm = wanted === before && !isMoving && isActive(before.leader) && before.isr.every(isActive);
+        if (!isCalm) this.putPartition(topic, index, wanted);
+      }
+    }
+  }
+}
+
+function changed(before: readonly number[] = [], after: readonly number[] = []): number[] | null {
+  return before.length === after.length && before.every((id, at) => id === after[at]) ? null : [...after];
+}
+
+export function changeRecord(
+  topicId: Uuid,
+  partitionId: number,
+  before: PartitionImage,
+  after: PartitionImage,
+): RecordOf<'PartitionChange'> {
+  const replicas = changed(before.replicas, after.replicas);
+  // As in Kafka, a new leader epoch shuts out a replica that has been removed.
+  const namesLeader = after.leader !== before.leader || without(before.replicas, after.replicas).length > 0;
+  return {
+    type: 'PartitionChange',
+    partitionId,
+    topicId,
+    isr: changed(before.isr, after.isr),
+    leader: namesLeader ? after.leader : LEADER_UNCHANGED,
+    replicas,
+    removingReplicas: changed(before.removing, after.removing),
+    addingReplicas: changed(before.adding, after.adding),
+    leaderRecoveryState: -1,
+    directories: replicas?.map(() => ZERO_UUID) ?? null,
+    eligibleLeaderReplicas: changed(before.eligible, after.eligible),
+    lastKnownElr: changed(before.lastKnown, after.lastKnown),
+  };
+}

@@ -1,0 +1,134 @@
+// Who leads a partition, and who counts as in sync. Three kinds of replica may hold all that was committed:
+//
+//   in sync      It does. A broker's death never removes the last of them.
+//   eligible     It does, since the high watermark has stood still from the moment that it left the ISR.
+//   last known   It did, until it stopped uncleanly. When only these are left, the most complete log wins.
+import type { PartitionImage } from '../partition.ts';
+
+export const NO_LEADER = -1;
+
+/** The leader epoch of a log's last record, or -1 if it has none, and the offset after that record. */
+export type LogEnd = readonly [epoch: number, offset: number];
+
+export interface ElectionRules {
+  /** `active` may lead. `leaving` keeps only what no other can take. `starting` is loading its logs. */
+  stateOf(brokerId: number): 'active' | 'leaving' | 'starting' | 'down';
+  /** What a broker has said since the partition lost its leader: null if the log is offline, undefined if nothing. */
+  logEndOf(brokerId: number): LogEnd | null | undefined;
+  readonly minInsyncReplicas: number;
+  readonly allowsUnclean: boolean;
+}
+
+export type Reason = 'in-sync' | 'eligible' | 'most-complete' | 'unclean';
+
+export interface Settled {
+  readonly partition: PartitionImage;
+  /** Why its new leader was chosen, if it has one. */
+  readonly reason?: Reason;
+}
+
+export function without(ids: readonly number[] | undefined, others: readonly number[] | undefined): number[] {
+  return ids?.filter((id) => !others?.includes(id)) ?? [];
+}
+
+/** The best that a partition can be with the brokers as they are. */
+export function settle(before: PartitionImage, rules: ElectionRules): Settled {
+  const isActive = (id: number): boolean => rules.stateOf(id) === 'active';
+  const partition = finishReassignment(before, isActive);
+  const { leader, replicas, eligible } = partition;
+  const isr = partition.isr.filter(isActive);
+  if (isr.includes(leader)) return { partition: withIsr(partition, leader, isr, rules) };
+
+  const elect = (chosen: number, members: readonly number[], reason: Reason): Settled => ({
+    partition: withIsr(partition, chosen, members, rules),
+    reason,
+  });
+  const inSync = replicas.find((id) => isr.includes(id));
+  if (inSync !== undefined) return elect(inSync, isr, 'in-sync');
+  if (partition.isr.includes(leader) && rules.stateOf(leader) === 'leaving') {
+    return { partition: withIsr(partition, leader, [leader], rules) };
+  }
+  const spare = replicas.find((id) => eligible?.includes(id) && isActive(id));
+  if (spare !== undefined) return elect(spare, [spare], 'eligible');
+
+  const awaited = replicas.filter((id) => isActive(id) || rules.stateOf(id) === 'starting');
+  const best = awaited.every((id) => rules.logEndOf(id) !== undefined) ? mostComplete(partition, rules) : undefined;
+  if (best !== undefined && canRecover(partition, rules))
+    return { partition: restart(partition, best), reason: 'most-complete' };
+  if (best !== undefined && rules.allowsUnclean) return { partition: restart(partition, best), reason: 'unclean' };
+  return { partition: { ...partition, leader: NO_LEADER } };
+}
+
+/** Whether waiting for more brokers could bring back no more than the logs that are here have. */
+function canRecover({ replicas, isr, eligible, lastKnown }: PartitionImage, rules: ElectionRules): boolean {
+  if (isr.length > 0 || eligible?.length) return false;
+  if (lastKnown?.length) return lastKnown.every((id) => rules.stateOf(id) === 'active' && rules.logEndOf(id));
+  // The logs that were in sync are gone. Stale ones are for the operator to accept.
+  return replicas.every((id) => rules.logEndOf(id)?.[0] === -1);
+}
+
+/** A later epoch, or more of the same one, holds all that was committed in the other log. Ties go to the preferred. */
+export function mostComplete({ replicas }: PartitionImage, rules: ElectionRules): number | undefined {
+  const endOf = (id: number): LogEnd => rules.logEndOf(id) ?? [-2, 0];
+  return replicas
+    .filter((id) => rules.stateOf(id) === 'active' && rules.logEndOf(id) !== null)
+    .sort((a, b) => endOf(b)[0] - endOf(a)[0] || endOf(b)[1] - endOf(a)[1])[0];
+}
+
+/** From here on the leader's log is the truth, and no other is known to match it. */
+export function restart(partition: PartitionImage, leader: number): PartitionImage {
+  return { ...partition, leader, isr: [leader], eligible: undefined, lastKnown: undefined };
+}
+
+export function withIsr(
+  partition: PartitionImage,
+  leader: number,
+  isr: readonly number[],
+  rules: ElectionRules,
+): PartitionImage {
+  const commits = isr.length >= Math.min(rules.minInsyncReplicas, partition.replicas.length);
+  if (commits) return { ...partition, leader, isr, eligible: undefined, lastKnown: undefined };
+  const eligible = without([...(partition.eligible ?? []), ...partition.isr], isr);
+  return { ...partition, leader, isr, eligible, lastKnown: without(partition.lastKnown, isr) };
+}
+
+/** How a starting broker finds one of its logs. After an unclean stop it is `unsure`. */
+export type LogState = 'whole' | 'unsure' | 'missing';
+
+export function distrust(partition: PartitionImage, brokerId: number, state: LogState): PartitionImage {
+  const { replicas, isr, eligible = [], lastKnown = [] } = partition;
+  // An only replica has nothing to be behind.
+  if (state === 'whole' || replicas.length === 1) return partition;
+  const wasComplete = [...isr, ...eligible, ...lastKnown].includes(brokerId);
+  const others = without(lastKnown, [brokerId]);
+  return {
+    ...partition,
+    isr: without(isr, [brokerId]),
+    eligible: without(eligible, [brokerId]),
+    lastKnown: wasComplete && state === 'unsure' ? [...others, brokerId] : others,
+  };
+}
+
+/** Drops the old replicas once the new are in sync, unless that would leave fewer in sync than there were. */
+function finishReassignment(partition: PartitionImage, isActive: (id: number) => boolean): PartitionImage {
+  const { adding = [], removing = [] } = partition;
+  if (adding.length + removing.length === 0) return partition;
+  const live = partition.isr.filter(isActive);
+  const kept = without(live, removing);
+  const needed = Math.min(partition.replicas.length - removing.length, live.length - adding.length);
+  if (without(adding, kept).length > 0 || kept.length < Math.max(1, needed)) return partition;
+  return dropReplicas(partition, removing);
+}
+
+/** Ends a reassignment, one way or the other. */
+export function dropReplicas(partition: PartitionImage, ids: readonly number[] | undefined): PartitionImage {
+  return {
+    ...partition,
+    replicas: without(partition.replicas, ids),
+    isr: without(partition.isr, ids),
+    eligible: without(partition.eligible, ids),
+    lastKnown: without(partition.lastKnown, ids),
+    adding: undefined,
+    removing: undefined,
+  };
+}

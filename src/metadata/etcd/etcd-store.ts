@@ -1,0 +1,150 @@
+import type * as rpc from 'etcd3/lib/rpc.js';
+import type { EtcdConfig } from '../../config/cluster-config.ts';
+import type { Clock, Timer } from '../../platform/clock.ts';
+import { KlammError, messageOf } from '../../platform/errors.ts';
+import { readRegularFile } from '../../platform/user-file.ts';
+import { type Access, Connection } from './connection.ts';
+import type { Answer, Condition, Operation, Store } from './store.ts';
+
+const CALL_TIMEOUT_MS = 10_000;
+const MAX_PEM_BYTES = 1024 * 1024;
+const REWATCH_MS = 200;
+const STALE_TOKEN = /invalid auth token|revision of auth store is old/;
+const LOGIN = 'Check klamm.etcd.username and klamm.etcd.password.';
+const REFUSALS: readonly (readonly [RegExp, string])[] = [
+  [/authentication failed|user name is empty|authentication is not enabled/, LOGIN],
+  [/permission denied/, 'Its user must be able to read and write every key under klamm.etcd.prefix.'],
+  [/database space exceeded/, 'Compact and defragment etcd, or raise its quota, and then disarm its alarm.'],
+  [/request is too large|larger than max/, 'Its --max-request-bytes must be 524288 or more.'],
+  [/too many operations/, 'Its --max-txn-ops must be 4 or more.'],
+];
+
+function accessOf({ endpoints, files, login }: EtcdConfig): Access {
+  const read = (name: keyof EtcdConfig['files']): Buffer | undefined => {
+    const path = files[name];
+    return path === undefined ? undefined : readRegularFile(path, MAX_PEM_BYTES);
+  };
+  const tls = { rootCertificate: read('ca'), certChain: read('certificate'), privateKey: read('key') };
+  return { tls: endpoints[0]?.startsWith('https:') ? tls : undefined, login };
+}
+
+/** A real etcd. It talks to one member until that fails, and then to the next. */
+export class EtcdStore implements Store {
+  readonly name: string;
+  readonly #config: EtcdConfig;
+  readonly #clock: Clock;
+  #connection: Connection | undefined;
+  #turn = 0;
+  #rewatch: Timer | undefined;
+  #isClosed = false;
+
+  constructor(config: EtcdConfig, clock: Clock) {
+    this.name = `etcd at ${config.endpoints.join(',')} under ${config.prefix}`;
+    this.#config = config;
+    this.#clock = clock;
+    this.#connect();
+  }
+
+  /** The files are read each time, so renewed certificates need no restart. */
+  #connect(): Connection {
+    const { endpoints } = this.#config;
+    if (this.#isClosed) throw new Error('the connection is closed');
+    this.#connection ??= new Connection(endpoints[this.#turn++ % endpoints.length] as string, accessOf(this.#config));
+    return this.#connection;
+  }
+
+  async #use<T>(work: (connection: Connection) => Promise<T>, isRetry = false): Promise<T> {
+    let connection: Connection | undefined;
+    try {
+      connection = this.#connect();
+      return await work(connection);
+    } catch (error) {
+      const cause = messageOf(error)
+        .replace(/^\d+ [A-Z_]+: /, '')
+        .replace(/\.? ?(Resolution note:.*)?\s*$/s, '');
+      const advice = REFUSALS.find(([pattern]) => pattern.test(cause))?.[1];
+      const where = `etcd at ${connection?.endpoint ?? this.#config.endpoints.join(',')}`;
+      if (connection === this.#connection && (advice === undefined || advice === LOGIN)) {
+        this.#connection = undefined;
+        connection?.close();
+      }
+      if (advice) throw new KlammError('KLAMM_ETCD_REFUSED', `${where} refuses: ${cause}. ${advice}`);
+      if (STALE_TOKEN.test(cause) && !isRetry) return this.#use(work, true);
+      throw new KlammError('KLAMM_ETCD_UNAVAILABLE', `${where} does not answer: ${cause}.`);
+    }
+  }
+
+  #range(key: string, end?: string): { key: Buffer; range_end?: Buffer } {
+    const { prefix } = this.#config;
+    return { key: Buffer.from(prefix + key), ...(end !== undefined && { range_end: Buffer.from(prefix + end) }) };
+  }
+
+  async transact(conditions: readonly Condition[], operations: readonly Operation[]): Promise<Answer> {
+    const compare = conditions.map(([key, value]) => ({
+      ...this.#range(key),
+      result: 'Equal',
+      ...(value === undefined
+        ? { target: 'Create', create_revision: 0 }
+        : { target: 'Value', value: Buffer.from(value) }),
+    }));
+    const success = operations.map((each) => {
+      if ('get' in each) return { request_range: { ...this.#range(each.get, each.end), limit: each.limit } };
+      if ('delete' in each) return { request_delete_range: this.#range(each.delete, each.end) };
+      return { request_put: { ...this.#range(each.put), value: Buffer.from(each.value), lease: each.lease } };
+    });
+    const { succeeded, header, responses } = await this.#use((connection) =>
+      connection.call<rpc.ITxnResponse>('KV', 'txn', { compare, success }, CALL_TIMEOUT_MS),
+    );
+    const entries = responses.map(({ response_range }) =>
+      (response_range?.kvs ?? []).map(({ key, value, create_revision }) => ({
+        key: key.toString().slice(this.#config.prefix.length),
+        value,
+        createRevision: Number(create_revision),
+      })),
+    );
+    return { succeeded, revision: Number(header.revision), entries };
+  }
+
+  async grant(ttlSeconds: number): Promise<string> {
+    const lease = await this.#use((connection) =>
+      connection.call<rpc.ILeaseGrantResponse>('Lease', 'leaseGrant', { TTL: ttlSeconds }, CALL_TIMEOUT_MS),
+    );
+    return lease.ID;
+  }
+
+  renew(lease: string, timeoutMs: number): Promise<boolean> {
+    const isAlive = ({ TTL }: rpc.ILeaseKeepAliveResponse): boolean => Number(TTL) > 0;
+    return this.#use((connection) => connection.stream(['Lease', 'leaseKeepAlive'], { ID: lease }, timeoutMs, isAlive));
+  }
+
+  async revoke(lease: string): Promise<void> {
+    await this.#use((connection) => connection.call('Lease', 'leaseRevoke', { ID: lease }, CALL_TIMEOUT_MS));
+  }
+
+  /** Events only say that there is something to read, so a watch that broke or was compacted just begins anew. */
+  watch(key: string, end: string, onChange: () => void): void {
+    const onAnswer = ({ canceled }: rpc.IWatchResponse): true | undefined => {
+      onChange();
+      return canceled || undefined;
+    };
+    const request = { create_request: this.#range(key, end) };
+    const again = (): void => {
+      if (!this.#isClosed) this.#rewatch = this.#clock.after(REWATCH_MS, () => this.watch(key, end, onChange));
+    };
+    this.#use((connection) => connection.stream(['Watch', 'watch'], request, Infinity, onAnswer)).then(again, again);
+  }
+
+  async compact(revision: number): Promise<void> {
+    await this.#use((connection) =>
+      connection.call('KV', 'compact', { revision }, CALL_TIMEOUT_MS).catch((error: unknown) => {
+        if (!/has been compacted/.test(messageOf(error))) throw error;
+      }),
+    );
+  }
+
+  close(): void {
+    this.#isClosed = true;
+    this.#rewatch?.cancel();
+    this.#connection?.close();
+  }
+}

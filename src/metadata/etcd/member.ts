@@ -1,0 +1,189 @@
+import type { Timer } from '../../platform/clock.ts';
+import { KlammError, messageOf } from '../../platform/errors.ts';
+import { ApiError } from '../../protocol/error-codes.ts';
+import type { BrokerImage, Endpoint } from '../brokers.ts';
+import type { Cluster, IsrProposal } from '../cluster.ts';
+import { alterIsrs } from '../decisions/alter-isr.ts';
+import type { Draft } from '../decisions/draft.ts';
+import type { LogState } from '../decisions/election.ts';
+import { register, updateBrokers } from '../decisions/membership.ts';
+import type { TopicImage } from '../image.ts';
+import { Duties, type LocalLogs, type MemberParts } from './duties.ts';
+import { IsrQueue } from './isr-queue.ts';
+import { Key } from './layout.ts';
+import { endOf, isUnavailable } from './store.ts';
+import { Suspicion } from './suspicion.ts';
+
+const RETRY_MS = 200;
+/** In case a watch has stalled without a word. */
+const BEATS_PER_READ = 5;
+/** For each of the two changes of a stop. Past it the broker stops all the same, and its lease runs out. */
+const STOP_TIMEOUT_MS = 10_000;
+
+type Registration = Pick<BrokerImage, 'incarnationId' | 'rack' | 'logDirs' | 'isCordoned'>;
+type LogStates = (previousEpoch: number | undefined) => (topic: TopicImage, index: number) => LogState;
+
+/** A broker's life in a cluster: `register`, open the logs and listen, `serve`, and then `handOver` and `close`. */
+export class Member implements Cluster {
+  brokerEpoch = -1;
+  /** Resolves if this process can no longer be its node, and must stop. */
+  readonly failure: Promise<unknown>;
+  readonly #parts: MemberParts;
+  readonly #proposals: IsrQueue;
+  #fail = (_error: unknown): void => {};
+  #duties: Duties | undefined;
+  #suspicion: Suspicion | undefined;
+  #heartbeat: Timer | undefined;
+  #work: 'idle' | 'busy' | 'again' = 'idle';
+  #hasFailed = false;
+  #closing: Promise<void> | undefined;
+
+  constructor(parts: MemberParts) {
+    const { controller, elections, machine, nodeId } = parts;
+    this.#parts = parts;
+    this.failure = new Promise((resolve) => {
+      this.#fail = (error) => {
+        [this.#hasFailed, this.#duties] = [true, undefined];
+        resolve(error);
+      };
+    });
+    this.#proposals = new IsrQueue(
+      (all) => elections.run('insist', (draft) => alterIsrs(draft, { id: nodeId, epoch: this.brokerEpoch }, all)),
+      machine.clock,
+    );
+    controller.cluster = this;
+    controller.onFailure = (error) => this.#fail(error);
+    controller.onNews = () => void this.#attend();
+  }
+
+  get controllerId(): number {
+    return this.#parts.controller.controllerId;
+  }
+
+  get isInTouch(): boolean {
+    return this.#parts.session.isInTouch;
+  }
+
+  alterIsr(proposal: IsrProposal): Promise<number> {
+    return this.#proposals.add(proposal);
+  }
+
+  decide<T>(decide: (draft: Draft) => T): Promise<T> {
+    return this.#parts.elections.run('change', decide);
+  }
+
+  suspect(brokerId: number): void {
+    // If etcd is away, the lease decides later.
+    if (this.#duties && this.isInTouch) this.#suspicion?.check(brokerId).catch(() => {});
+  }
+
+  /** The session must have been acquired. From here to `serve` the image stands still, unless this broker changes it. */
+  async register(registration: Registration, logStates: LogStates): Promise<void> {
+    const { journal, nodeId: id, machine, config } = this.#parts;
+    this.#heartbeat = machine.clock.after(config.heartbeatMs, () => void this.#beat(1));
+    this.brokerEpoch = await this.decide((draft) => {
+      const previous = draft.image.brokers.get(id);
+      if (previous?.incarnationId === registration.incarnationId) return previous.epoch;
+      const epoch = Math.max(journal.end.offset, (previous?.epoch ?? -1) + 1);
+      register(draft, { ...registration, id, epoch }, logStates(previous?.epoch));
+      return epoch;
+    });
+  }
+
+  /** `listener` is the one on which brokers reach each other. */
+  async serve(endpoints: readonly Endpoint[], listener: string, logs: LocalLogs): Promise<void> {
+    const { controller, store, nodeId } = this.#parts;
+    await this.decide((draft) => this.#updateSelf(draft, { endpoints, fenced: false }));
+    if (controller.image.brokers.get(nodeId)?.epoch !== this.brokerEpoch) throw this.#superseded();
+    this.#duties = new Duties(this.#parts, logs);
+    this.#suspicion = new Suspicion(this.#parts, listener);
+    store.watch(Key.state, endOf(Key.state), () => this.#refresh());
+    controller.reserveProducerIds();
+  }
+
+  /** Gives what this broker leads to others, while it can still send its clients there. */
+  async handOver(): Promise<void> {
+    const wasServing = this.#duties !== undefined;
+    this.#duties = undefined;
+    if (wasServing && this.#parts.config.handsOver) await this.#changeBeforeStop({ inControlledShutdown: true });
+  }
+
+  close(): Promise<void> {
+    this.#closing ??= this.#close();
+    return this.#closing;
+  }
+
+  async #close(): Promise<void> {
+    const { controller, store, session, machine } = this.#parts;
+    this.#duties = undefined;
+    const hasLeft = this.brokerEpoch >= 0 && (await this.#changeBeforeStop({ fenced: true }));
+    this.#heartbeat?.cancel();
+    const drained = controller.close();
+    const timer = machine.clock.after(STOP_TIMEOUT_MS, () => store.close());
+    if (hasLeft && session.lease) await drained.then(() => store.revoke(session.lease as string)).catch(() => {});
+    timer.cancel();
+    store.close();
+    await drained;
+  }
+
+  async #changeBeforeStop(fields: Partial<BrokerImage>): Promise<boolean> {
+    const { machine, session, elections } = this.#parts;
+    if (this.#hasFailed || !session.isInTouch) return false;
+    return new Promise((resolve) => {
+      const timer = machine.clock.after(STOP_TIMEOUT_MS, () => resolve(false));
+      elections
+        .run('insist', (draft) => this.#updateSelf(draft, fields))
+        .then(
+          () => resolve(true),
+          () => resolve(false),
+        )
+        .finally(() => timer.cancel());
+    });
+  }
+
+  #updateSelf(draft: Draft, fields: Partial<BrokerImage>): void {
+    const { nodeId } = this.#parts;
+    if (draft.image.brokers.get(nodeId)?.epoch === this.brokerEpoch) updateBrokers(draft, [nodeId], fields);
+  }
+
+  async #beat(count: number): Promise<void> {
+    const { session, machine, config } = this.#parts;
+    await session.renew().catch((error: unknown) => this.#fail(error));
+    if (this.#closing || this.#hasFailed) return;
+    const delayMs = session.isInTouch ? config.heartbeatMs : RETRY_MS;
+    this.#heartbeat = machine.clock.after(delayMs, () => void this.#beat(count + 1));
+    if (count % BEATS_PER_READ === 0 && this.#duties) this.#refresh();
+    else void this.#attend();
+  }
+
+  #refresh(): void {
+    this.#parts.controller.refresh().catch(() => {});
+  }
+
+  async #attend(): Promise<void> {
+    const { controller, nodeId, machine } = this.#parts;
+    if (this.#work !== 'idle') {
+      this.#work = 'again';
+      return;
+    }
+    do {
+      if (!this.#duties || !this.isInTouch) break;
+      if (controller.image.brokers.get(nodeId)?.epoch !== this.brokerEpoch) return this.#fail(this.#superseded());
+      this.#work = 'busy';
+      try {
+        await this.#duties.run();
+      } catch (error) {
+        // The next heartbeat tries again. The controller has logged the cause of an ApiError.
+        if (!isUnavailable(error) && !(error instanceof ApiError)) machine.logger.error(messageOf(error));
+        break;
+      }
+    } while ((this.#work as string) === 'again');
+    this.#work = 'idle';
+  }
+
+  #superseded(): KlammError {
+    const { nodeId } = this.#parts;
+    const message = `While this broker was out of touch, node ${nodeId} was unregistered or another process took its id. Give each broker its own node.id.`;
+    return new KlammError('KLAMM_DUPLICATE_NODE', message);
+  }
+}

@@ -1,0 +1,184 @@
+import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
+import type { Machine } from '../../platform/machine.ts';
+import { randomUuid, type Uuid } from '../../platform/uuid.ts';
+import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
+import { isActive } from '../brokers.ts';
+import { Controller, type Decide, type ProducerIdBlock, shuttingDown } from '../controller.ts';
+import { forgetEligible } from '../decisions/forget-eligible.ts';
+import { MetadataImage } from '../image.ts';
+import type { Journal } from '../journal.ts';
+import type { EtcdJournal } from './etcd-journal.ts';
+import { Roster } from './roster.ts';
+import type { Session } from './session.ts';
+import { isUnavailable } from './store.ts';
+
+const RETRY_MS = 100;
+/** A client's change is given up after this long if etcd is away, and after six times as long in any case. */
+const PATIENCE_MS = 10_000;
+const MAX_PATIENCES = 6;
+
+interface Progress {
+  isAbandoned: boolean;
+  /** `sent` may be stored, or may yet be. */
+  stage: 'waiting' | 'sent' | 'stored';
+}
+
+interface SharedParts {
+  machine: Machine;
+  journal: EtcdJournal;
+  session: Session;
+  nodeId: number;
+}
+
+/**
+ * Every broker of a cluster decides for itself: it reads the journal to its end, decides, and appends if the journal
+ * still ends there and the broker still has its session. Otherwise it reads on and decides again.
+ */
+export class SharedController extends Controller {
+  roster = new Roster([]);
+  /** After each turn in which the image or the roster may have changed. */
+  onNews = (): void => {};
+  /** This process can no longer be its node. */
+  onFailure = (_error: unknown): void => {};
+  readonly #parts: SharedParts;
+  #isStopped = false;
+  #isRefreshDue = false;
+  #spareBlock: Promise<ProducerIdBlock | undefined> | undefined;
+
+  constructor(parts: SharedParts) {
+    super({ image: new MetadataImage(), nodeId: parts.nodeId, logger: parts.machine.logger });
+    this.#parts = parts;
+  }
+
+  get end(): Journal['end'] {
+    return this.#parts.journal.end;
+  }
+
+  /** The serving broker that has had its session longest, or -1. */
+  get controllerId(): number {
+    return this.roster.ids.find((id) => isActive(this.image.brokers.get(id))) ?? -1;
+  }
+
+  /** Runs between changes, when the image is just what the journal holds. */
+  inTurn<T>(work: () => T): Promise<T> {
+    return this.enqueue(async () => work());
+  }
+
+  change<T>(decide: Decide<T>): Promise<T> {
+    const { machine, session } = this.#parts;
+    const progress: Progress = { isAbandoned: false, stage: 'waiting' };
+    return new Promise((resolve, reject) => {
+      const check = (count: number): void => {
+        if (progress.stage === 'stored') return;
+        if (session.isInTouch && count < MAX_PATIENCES) {
+          timer = machine.clock.after(PATIENCE_MS, () => check(count + 1));
+          return;
+        }
+        progress.isAbandoned = true;
+        const cause = session.isInTouch ? 'The cluster is too busy' : 'etcd does not answer';
+        const fate = progress.stage === 'sent' ? 'may still take effect' : 'was not made';
+        reject(new ApiError(ErrorCode.REQUEST_TIMED_OUT, `${cause}, and the change ${fate}. Try again.`));
+      };
+      let timer = machine.clock.after(PATIENCE_MS, () => check(1));
+      this.enqueue(() => this.#carryOut(decide, progress))
+        .then(resolve, reject)
+        .finally(() => timer.cancel());
+    });
+  }
+
+  /** A change that waits for as long as etcd is away. */
+  insist<T>(decide: Decide<T>): Promise<T> {
+    return this.enqueue(() => this.#carryOut(decide, { isAbandoned: false, stage: 'waiting' }));
+  }
+
+  /** Reads what others have stored, in its turn. If that fails, the next heartbeat asks again. */
+  refresh(): Promise<void> {
+    if (this.#isRefreshDue) return Promise.resolve();
+    this.#isRefreshDue = true;
+    const read = async (): Promise<void> => {
+      this.#isRefreshDue = false;
+      await this.#catchUp();
+      this.onNews();
+    };
+    return this.enqueue(read).catch((error: unknown) => {
+      this.#isRefreshDue = false;
+      throw error;
+    });
+  }
+
+  /** Keeps a block in hand, so that new producers need not wait for etcd. */
+  reserveProducerIds(): void {
+    this.#spareBlock ??= super.takeBlock().catch(() => undefined);
+  }
+
+  protected override async takeBlock(): Promise<ProducerIdBlock> {
+    const spare = this.#spareBlock;
+    this.#spareBlock = undefined;
+    const block = (await spare) ?? (await super.takeBlock());
+    this.reserveProducerIds();
+    return block;
+  }
+
+  /** Changes that wait for etcd give up. */
+  close(): Promise<void> {
+    this.#isStopped = true;
+    return this.drain();
+  }
+
+  async #carryOut<T>(decide: Decide<T>, progress: Progress): Promise<T> {
+    const { machine, journal, session } = this.#parts;
+    /** Appends whose answer was lost. All of them are for one offset, so at most one is stored. */
+    const unsettled = new Map<Uuid, T>();
+    while (!this.#isStopped && !progress.isAbandoned) {
+      try {
+        const stored = (await this.#catchUp()).find((id) => unsettled.has(id));
+        if (stored !== undefined) return unsettled.get(stored) as T;
+        if (progress.isAbandoned) break;
+        const { records: decided, result } = decide(this.image);
+        if (decided.length === 0) return result;
+        const records = [...forgetEligible(this.image, decided), ...decided];
+        const id = randomUuid(machine.random);
+        unsettled.set(id, result);
+        progress.stage = 'sent';
+        if (!(await journal.append(id, records, session.guard))) continue;
+        progress.stage = 'stored';
+        await this.publish(records);
+        return result;
+      } catch (error) {
+        if (!isUnavailable(error)) throw error instanceof KlammError ? this.#refusal(error) : error;
+        await new Promise<void>((resolve) => machine.clock.after(RETRY_MS, resolve));
+      } finally {
+        this.onNews();
+      }
+    }
+    throw shuttingDown();
+  }
+
+  #refusal(error: KlammError): ApiError {
+    const message = `The metadata change was not stored: ${messageOf(error)}`;
+    this.#parts.machine.logger.error(message);
+    return new ApiError(ErrorCode.KAFKA_STORAGE_ERROR, message);
+  }
+
+  /** Gives the ids of the changes that were new. */
+  async #catchUp(): Promise<readonly Uuid[]> {
+    const { journal, session, nodeId } = this.#parts;
+    try {
+      const { records, isSnapshot, changeIds, state } = await journal.read();
+      this.roster = new Roster(state);
+      await this.publish(records, isSnapshot);
+      // The lease has run out, or another broker has taken this one for dead.
+      const isLost = session.lease !== undefined && this.roster.sessions.get(nodeId) !== session.value;
+      if (isLost && !this.#isStopped) await session.acquire().catch(ignoreUnavailable);
+      return changeIds;
+    } catch (error) {
+      // An image that has missed a change must serve nobody.
+      if (!codeOf(error)?.startsWith('KLAMM_ETCD_')) this.onFailure(error);
+      throw error;
+    }
+  }
+}
+
+function ignoreUnavailable(error: unknown): void {
+  if (!isUnavailable(error)) throw error;
+}

@@ -1,0 +1,52 @@
+import { codeOf } from '../../platform/errors.ts';
+
+export interface Entry {
+  readonly key: string;
+  readonly value: Buffer;
+  readonly createRevision: number;
+}
+
+/** The key has this value, or with none, does not exist. */
+export type Condition = readonly [key: string, value: string | undefined];
+
+/** With an `end`, it is for the keys from this one up to, but without, that one. */
+export type Operation =
+  | { readonly get: string; readonly end?: string; readonly limit?: number }
+  | { readonly put: string; readonly value: string | Buffer; readonly lease?: string }
+  | { readonly delete: string; readonly end?: string };
+
+export interface Answer {
+  /** Whether the conditions held. If not, nothing was done. */
+  readonly succeeded: boolean;
+  readonly revision: number;
+  /** For each operation, what it read. */
+  readonly entries: readonly (readonly Entry[])[];
+}
+
+/**
+ * The part of etcd that Klamm uses, with keys relative to the cluster's prefix. A call rejects with
+ * KLAMM_ETCD_REFUSED if etcd will not do it, and with KLAMM_ETCD_UNAVAILABLE if it may have been done, or may yet be.
+ */
+export interface Store {
+  /** For messages. */
+  readonly name: string;
+  transact(conditions: readonly Condition[], operations: readonly Operation[]): Promise<Answer>;
+  grant(ttlSeconds: number): Promise<string>;
+  /** False if the lease has run out. */
+  renew(lease: string, timeoutMs: number): Promise<boolean>;
+  revoke(lease: string): Promise<void>;
+  /** Until `close`, calls back whenever a key in the range may have changed. */
+  watch(key: string, end: string, onChange: () => void): void;
+  /** Drops etcd's history before the revision. */
+  compact(revision: number): Promise<void>;
+  close(): void;
+}
+
+export function isUnavailable(error: unknown): boolean {
+  return codeOf(error) === 'KLAMM_ETCD_UNAVAILABLE';
+}
+
+/** The first key after all that begin with `folder`, which ends in a slash. */
+export function endOf(folder: string): string {
+  return `${folder.slice(0, -1)}0`;
+}

@@ -1,0 +1,65 @@
+// Moves a whole image into etcd, or out of it.
+import { KlammError } from '../../platform/errors.ts';
+import type { Random } from '../../platform/random.ts';
+import { randomUuid } from '../../platform/uuid.ts';
+import { MetadataImage } from '../image.ts';
+import type { MetadataRecord } from '../records.ts';
+import { EtcdJournal } from './etcd-journal.ts';
+import { damaged, FORMAT, formatTail, Key, packRecords, type SnapshotNote } from './layout.ts';
+import { writeParts } from './parts.ts';
+import { Roster } from './roster.ts';
+import type { Condition, Store } from './store.ts';
+
+/** Undefined if there is no cluster under the prefix. */
+export async function readClusterId(store: Store): Promise<string | undefined> {
+  const { entries } = await store.transact([], [{ get: Key.cluster }]);
+  const text = entries[0]?.[0]?.value.toString();
+  if (text === undefined) return undefined;
+  const [, format, clusterId] = /^\{"format":(\d+),"clusterId":"([^"]+)"/.exec(text) ?? [];
+  if (clusterId === undefined) throw damaged(store, `the key ${Key.cluster} is not Klamm's`);
+  if (Number(format) <= FORMAT) return clusterId;
+  const message = `${store.name} holds a cluster in format ${format}, and this Klamm reads ${FORMAT}. Upgrade it.`;
+  throw new KlammError('KLAMM_NEWER_FORMAT', message);
+}
+
+/** Begins a cluster with these records, unless there is one. Gives the id of the cluster that is there afterwards. */
+export async function seedCluster(
+  store: Store,
+  random: Random,
+  { clusterId, records }: { clusterId: string; records: Iterable<MetadataRecord> },
+): Promise<string> {
+  const id = randomUuid(random);
+  const isVacant: Condition[] = [[Key.cluster, undefined]];
+  const parts = await writeParts(store, isVacant, { offset: 0, id }, packRecords([...records]));
+  if (parts) {
+    const note: SnapshotNote = { ...parts, lastId: id, revision: 0 };
+    await store.transact(isVacant, [
+      { put: Key.cluster, value: JSON.stringify({ format: FORMAT, clusterId }) },
+      { put: Key.snapshot, value: JSON.stringify(note) },
+      { put: Key.tail, value: formatTail(note) },
+    ]);
+  }
+  const found = await readClusterId(store);
+  if (found === undefined) throw damaged(store, 'its keys are being deleted');
+  return found;
+}
+
+export interface ClusterState {
+  readonly clusterId: string;
+  readonly image: MetadataImage;
+  /** Those that hold a lease. A killed broker's lasts for `broker.session.timeout.ms`. */
+  readonly liveBrokerIds: readonly number[];
+  /** 0 if nothing has changed since the cluster began. */
+  readonly changeCount: number;
+}
+
+/** Undefined if there is no cluster under the prefix. */
+export async function readCluster(store: Store): Promise<ClusterState | undefined> {
+  const clusterId = await readClusterId(store);
+  if (clusterId === undefined) return undefined;
+  const journal = new EtcdJournal(store);
+  const { records, state } = await journal.read();
+  const image = new MetadataImage();
+  for (const record of records) image.apply(record);
+  return { clusterId, image, liveBrokerIds: new Roster(state).ids, changeCount: journal.end.offset };
+}

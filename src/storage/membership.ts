@@ -1,0 +1,52 @@
+// A broker of a cluster has `klamm-cluster` in one of its log directories, in the place of a metadata log. The file
+// is written before `meta.properties`, and only its presence counts. Kafka passes over it.
+import { readTopicId } from '../log/create.ts';
+import type { Disk } from '../platform/disk.ts';
+import { readFile, replaceFile } from '../platform/files.ts';
+import type { Uuid } from '../platform/uuid.ts';
+import { CLEAN_MARKER } from './directory.ts';
+import { folderNameOf, type PartitionName } from './folder-names.ts';
+
+const MEMBER_FILE = 'klamm-cluster';
+
+export function isMember(disk: Disk, directory: string): boolean {
+  return disk.stat(`${directory}/${MEMBER_FILE}`) !== undefined;
+}
+
+export function markMember(disk: Disk, directory: string): Promise<void> {
+  const text = 'This directory belongs to a broker of a Klamm cluster, whose metadata is in etcd.\n';
+  return replaceFile(disk, `${directory}/${MEMBER_FILE}`, text);
+}
+
+export async function unmarkMember(disk: Disk, directory: string): Promise<void> {
+  if (isMember(disk, directory)) disk.remove(`${directory}/${MEMBER_FILE}`);
+  await disk.syncAsync(directory);
+}
+
+/** After a clean stop, says which registration it ended. A mark from any other proves nothing: it may be a backup's. */
+export async function signCleanStop(disk: Disk, directory: string, brokerEpoch: number): Promise<void> {
+  const path = `${directory}/${CLEAN_MARKER}`;
+  if (disk.stat(path)) await replaceFile(disk, path, JSON.stringify({ version: 0, brokerEpoch }));
+}
+
+/** Looks at directories that are yet to be opened. With no `brokerEpoch`, any clean stop will do. */
+export function logStateFinder(
+  disk: Disk,
+  directories: readonly string[],
+  brokerEpoch: number | undefined,
+): (name: PartitionName, topicId: Uuid) => 'whole' | 'unsure' | 'missing' {
+  const clean = directories.filter((directory) => {
+    const signed = /"brokerEpoch":(-?\d+)/.exec(readFile(disk, `${directory}/${CLEAN_MARKER}`)?.toString() ?? '');
+    return signed && (brokerEpoch === undefined || Number(signed[1]) === brokerEpoch);
+  });
+  return (name, topicId) => {
+    try {
+      const home = directories.find((each) => readTopicId(disk, `${each}/${folderNameOf(name)}`) === topicId);
+      if (home === undefined) return 'missing';
+      return clean.includes(home) ? 'whole' : 'unsure';
+    } catch {
+      // Loading meets the same error, and reports it.
+      return 'unsure';
+    }
+  };
+}
