@@ -35,6 +35,15 @@ compile_go() {
   go build -C "$clients/go" -buildvcs=false -o "$1/" ./...
 }
 
+# franz-go's own tests, as one program. They build only inside its module, which Go keeps read-only.
+compile_franz_suite() {
+  go mod download -C "$clients/go" github.com/twmb/franz-go
+  cp -R "$(go list -C "$clients/go" -m -f '{{.Dir}}' github.com/twmb/franz-go)" "$1/module"
+  chmod -R u+w "$1/module"
+  go test -C "$1/module" -buildvcs=false -vet=off -c -o "$1/kgo.test" ./pkg/kgo
+  rm -r "$1/module"
+}
+
 fetch_python() {
   python3 -m pip install -q --only-binary :all: --target "$1" -r "$clients/python/requirements.txt"
 }
@@ -49,5 +58,6 @@ install_languages
 build java-libraries fetch_java test/clients/java/pom.xml
 build java-programs compile_java test/clients/java test/interop/java/pom.xml
 build go-programs compile_go test/clients/go
+build franz-suite compile_franz_suite test/clients/go/go.mod
 build python-libraries fetch_python test/clients/python/requirements.txt
 build node-programs fetch_node test/clients/node
