@@ -15,6 +15,7 @@ import { IdleWatch } from './connection-idle.ts';
 import type { BrokerContext } from './context.ts';
 import { Later } from './later.ts';
 import { type BufferBudget, BufferWatch } from './limits/buffers.ts';
+import { maxRequestElements } from './limits/elements.ts';
 import { Throttle } from './limits/throttle.ts';
 import { Login } from './login.ts';
 import { type Meters, metersOf } from './meters.ts';
@@ -55,6 +56,7 @@ export class Connection {
   #throttle: Throttle | undefined;
   readonly #meters: Meters;
   readonly #login: Login | undefined;
+  readonly #maxElements = (): number => maxRequestElements(this.#options.broker.controller.image);
   #user: string | undefined;
   #rights: Rights | undefined;
   #turnStartedMs = 0;
@@ -214,6 +216,7 @@ export class Connection {
       const { api } = handler;
       login?.admit(api);
       const { correlationId, clientId } = readRequestHeader(reader, api, version);
+      reader.maxElements = this.#maxElements;
       const request = decode(api.request, version, reader);
       place = new Place(api, version, correlationId, this.#turnStartedMs);
       this.#answers.enter(place);

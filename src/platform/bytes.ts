@@ -1,3 +1,5 @@
+import type { MessagePort } from 'node:worker_threads';
+
 const HIGH_UNIT = 2 ** 32;
 
 /** A big-endian int64. One that a number cannot hold exactly becomes an infinity: it is never rounded. */
@@ -23,4 +25,18 @@ export function writeInt64(bytes: Buffer, at: number, value: number): void {
 /** The same memory as a Buffer, for bytes that have crossed from another thread. */
 export function asBuffer(bytes: Uint8Array): Buffer {
   return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
+}
+
+let closedPort: MessagePort | undefined;
+
+/**
+ * Frees the memory behind `bytes` now, and leaves every view of it empty. The collector lets hundreds of megabytes of
+ * large buffers pile up, and does not run at all while the thread is idle.
+ */
+export function discard(bytes: Uint8Array): void {
+  if (!closedPort) {
+    closedPort = new MessageChannel().port1;
+    closedPort.close();
+  }
+  closedPort.postMessage(null, [bytes.buffer as ArrayBuffer]);
 }

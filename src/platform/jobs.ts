@@ -12,6 +12,8 @@ export type Steps<Result> = Generator<number | undefined, Result, undefined>;
 export interface Job<Input, Output, Report = never> {
   readonly name: string;
   run(input: Input, context: JobContext<Report>): Steps<Output>;
+  /** Memory of the output that goes to the caller's thread with no copy. */
+  movedOut?(output: Output): ArrayBuffer[];
 }
 
 export interface JobContext<Report = never> {
@@ -27,6 +29,8 @@ export interface JobOptions<Report> {
   onReport?(report: Report): void;
   /** Ends the job's thread afterwards. An idle one collects no garbage, and would keep what the job used. */
   isHuge?: boolean;
+  /** Memory of the input that goes to the job's thread with no copy. The caller must not use it again. */
+  movedIn?: ArrayBuffer[];
 }
 
 export interface JobRunner {

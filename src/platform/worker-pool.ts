@@ -45,7 +45,7 @@ class Thread {
   }
 
   /** Settles only once the job has stopped. */
-  async run(order: Order, { signal, onReport }: JobOptions<unknown>): Promise<unknown> {
+  async run(order: Order, { signal, onReport, movedIn }: JobOptions<unknown>): Promise<unknown> {
     let reportFailure: { error: unknown } | undefined;
     const cancel = (): void => {
       Atomics.store(this.#flag, 0, Flag.cancel);
@@ -65,7 +65,7 @@ class Thread {
             cancel();
           }
         };
-        this.#worker.postMessage(order);
+        this.#worker.postMessage(order, movedIn);
       });
       if (reportFailure) throw reportFailure.error;
       signal?.throwIfAborted();
@@ -80,6 +80,11 @@ class Thread {
 
   retire(): void {
     this.#worker.postMessage(null satisfies Order);
+  }
+
+  /** Resolves once the thread's memory is free. */
+  async end(): Promise<void> {
+    await this.#worker.terminate();
   }
 }
 
@@ -110,7 +115,7 @@ export class WorkerPool implements JobRunner {
       thread = this.#take();
       return (await thread.run({ name, input }, options)) as Output;
     } finally {
-      if (options.isHuge) thread?.retire();
+      if (options.isHuge) await thread?.end();
       else if (thread) this.#rest(thread);
       const [next] = line.waiting;
       if (next) next();

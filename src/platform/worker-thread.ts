@@ -6,8 +6,9 @@ import { nodeDisk } from './node-disk.ts';
 import { Flag, failureOf, type Notice, type Order } from './worker-messages.ts';
 
 type AnyJob = Job<never, unknown, unknown>;
+type Done = Extract<Notice, { kind: 'done' }>;
 
-function runToEnd(job: AnyJob, input: unknown, flag: Int32Array, tell: (notice: Notice) => void): Notice {
+function runToEnd(job: AnyJob, input: unknown, flag: Int32Array, tell: (notice: Notice) => void): Done {
   const report = (each: unknown): void => tell({ kind: 'report', report: each });
   const steps = job.run(input as never, { disk: nodeDisk, clock: systemClock, report });
   try {
@@ -32,7 +33,8 @@ export function serveJobs(jobs: readonly AnyJob[]): void {
     try {
       const job = jobs.find(({ name }) => name === order.name);
       assert(job, `the worker knows the job ${order.name}`);
-      tell(runToEnd(job, order.input, workerData as Int32Array, tell));
+      const last = runToEnd(job, order.input, workerData as Int32Array, tell);
+      port.postMessage(last, last.output === undefined ? [] : job.movedOut?.(last.output));
     } catch (thrown) {
       tell(failureOf(thrown));
     }

@@ -1,7 +1,7 @@
 import { compileDecoder } from './compile-decoder.ts';
 import { compileEncoder } from './compile-encoder.ts';
 import type { Decoded, Encodable, Layout } from './layout.ts';
-import { MAX_ELEMENTS_PER_MESSAGE, type Reader } from './reader.ts';
+import type { Reader } from './reader.ts';
 import { Writer } from './writer.ts';
 
 function onFirstUse<T>(compile: (layout: Layout, version: number) => T): (layout: Layout, version: number) => T {
@@ -22,7 +22,7 @@ const encoderOf = onFirstUse(compileEncoder);
 
 /** The caller has checked the version. Bytes and records in the result are borrowed from the reader's buffer. */
 export function decode<L extends Layout>(layout: L, version: number, reader: Reader): Decoded<L> {
-  reader.elementsLeft = MAX_ELEMENTS_PER_MESSAGE;
+  reader.beginMessage();
   return decoderOf(layout, version)(reader) as Decoded<L>;
 }
 

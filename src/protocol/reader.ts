@@ -8,13 +8,18 @@ export const MAX_STRING_BYTES = 0x7fff;
 
 /** Over all of a message's arrays. One byte on the wire can become an object, so the size alone is no bound. */
 export const MAX_ELEMENTS_PER_MESSAGE = 1_000_000;
+/** Any message may have this many. */
+export const USUAL_ELEMENTS_PER_MESSAGE = 150_000;
 
 /** Reads the wire's types from `bytes[at..end)`. Whatever does not fit throws `KLAMM_MALFORMED`. */
 export class Reader {
   bytes: Buffer;
   at: number;
   end: number;
-  elementsLeft = MAX_ELEMENTS_PER_MESSAGE;
+  elementsLeft = USUAL_ELEMENTS_PER_MESSAGE;
+  /** The limit that replaces the usual one. It is asked for only when that is passed, and at most once. */
+  maxElements: (() => number) | undefined = undefined;
+  #elementLimit = 0;
 
   constructor(bytes: Buffer, at = 0, end: number = bytes.length) {
     this.bytes = bytes;
@@ -97,7 +102,17 @@ export class Reader {
   admit(count: number): void {
     if (count > this.end - this.at) this.fail(`an array of ${count} has only ${this.end - this.at} bytes left`);
     this.elementsLeft -= count;
-    if (this.elementsLeft < 0) this.fail(`its arrays hold more than ${MAX_ELEMENTS_PER_MESSAGE} elements`);
+    if (this.elementsLeft >= 0) return;
+    if (this.#elementLimit === 0) {
+      this.#elementLimit = this.maxElements?.() ?? MAX_ELEMENTS_PER_MESSAGE;
+      this.elementsLeft += this.#elementLimit - USUAL_ELEMENTS_PER_MESSAGE;
+    }
+    if (this.elementsLeft < 0) this.fail(`its arrays hold more than ${this.#elementLimit} elements`);
+  }
+
+  beginMessage(): void {
+    this.elementsLeft = USUAL_ELEMENTS_PER_MESSAGE;
+    this.#elementLimit = 0;
   }
 
   /** Reads a tagged field's size and confines the reader to it. Returns what `leaveTag` needs. */

@@ -1,6 +1,6 @@
 import { asBuffer } from '../platform/bytes.ts';
 import { assert } from '../platform/errors.ts';
-import type { Job, JobRunner } from '../platform/jobs.ts';
+import type { Job, JobOptions, JobRunner } from '../platform/jobs.ts';
 import { Semaphore } from '../platform/semaphore.ts';
 import { BatchError, type BatchFault } from './batch-error.ts';
 import { type BatchRules, type CheckedBatch, checkBatch } from './check.ts';
@@ -32,19 +32,21 @@ export const checkJob: Job<CheckInput, { bytes: Uint8Array } | { fault: BatchFau
       throw error;
     }
   },
+  movedOut: (outcome) => (outcome && 'bytes' in outcome ? [outcome.bytes.buffer as ArrayBuffer] : []),
 };
 
-/** As `checkBatch`, away from the event loop. `records` is copied before this returns. */
+/** As `checkBatch`, away from the event loop. It takes the memory behind `records`, which must hold nothing else. */
 export async function checkBatchOnWorker(
   workers: JobRunner,
-  records: Buffer,
+  records: Uint8Array<ArrayBuffer>,
   rules: BatchRules,
   nowMs: number,
 ): Promise<CheckedBatch> {
-  const input = { records: new Uint8Array(records), rules, nowMs };
+  const check = (maxBytes: number, options?: JobOptions<never>) =>
+    workers.run(checkJob, { records, rules, nowMs, maxBytes }, options);
   const outcome =
-    (await workers.run(checkJob, { ...input, maxBytes: MAX_SIDE_BY_SIDE_BYTES })) ??
-    (await hugeChecks.run(() => workers.run(checkJob, { ...input, maxBytes: Infinity }, { isHuge: true })));
+    (records.length <= MAX_SIDE_BY_SIDE_BYTES ? await check(MAX_SIDE_BY_SIDE_BYTES) : undefined) ??
+    (await hugeChecks.run(() => check(Infinity, { isHuge: true, movedIn: [records.buffer] })));
   assert(outcome, 'a check without a limit has an outcome');
   if ('fault' in outcome) throw new BatchError(outcome.fault);
   const bytes = asBuffer(outcome.bytes);

@@ -14,11 +14,12 @@ export class Sink {
     return this.bytes.length - this.at;
   }
 
-  /** Makes room for `count` more bytes, and takes spare room only up to a total of `capBytes`. */
+  /** Makes room for `count` more bytes, and takes spare room only up to about `capBytes` in all. */
   reserve(count: number, capBytes = Infinity): void {
     if (count <= this.roomBytes) return;
     const isHuge = this.at + count > MAX_DOUBLED_BYTES && Number.isFinite(capBytes);
-    const spareBytes = isHuge ? capBytes : Math.min(2 * this.bytes.length, capBytes);
+    // The piece that passes the cap must fit too, or all would be copied once more.
+    const spareBytes = isHuge ? capBytes + count : Math.min(2 * this.bytes.length, capBytes);
     const larger = Buffer.allocUnsafe(Math.max(this.at + count, spareBytes));
     this.bytes.copy(larger, 0, 0, this.at);
     this.bytes = larger;

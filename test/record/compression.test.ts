@@ -58,6 +58,13 @@ describe.each(['tuned', 'portable'])('on the %s path', (path) => {
     expect(pack(codec, text, { [codec]: 9 }).length).toBeLessThan(pack(codec, text, { [codec]: 1 }).length);
   });
 
+  it('reads gzip that is too large for chunks, up to exactly the limit', () => {
+    const plain = Buffer.alloc(17 << 20, 'abc');
+    const packed = gzipSync(plain, { level: 1 });
+    expect(gives('gzip', packed, plain)).toBe(true);
+    expect(codecs.decompress('gzip', packed, plain.length - 1)).toBeUndefined();
+  });
+
   it('reads gzip from another writer', () => {
     expect(gives('gzip', gzipSync(text, { level: 0 }), text)).toBe(true);
   });

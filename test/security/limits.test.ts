@@ -8,6 +8,7 @@ import { CreatePartitions } from '../../src/protocol/messages/create-partitions.
 import { Fetch } from '../../src/protocol/messages/fetch.ts';
 import { FindCoordinator } from '../../src/protocol/messages/find-coordinator.ts';
 import { JoinGroup } from '../../src/protocol/messages/join-group.ts';
+import { Metadata } from '../../src/protocol/messages/metadata.ts';
 import { OffsetCommit } from '../../src/protocol/messages/offset-commit.ts';
 import { Produce } from '../../src/protocol/messages/produce.ts';
 import { HOST, startKlamm } from '../support/broker-process.ts';
@@ -53,6 +54,17 @@ test("clients cannot create partitions beyond the limit, but the coordinators' t
       .errorCode;
   expect([await grow(4), await grow(3)]).toEqual([ErrorCode.POLICY_VIOLATION, ErrorCode.NONE]);
   expect((await broker.send(FindCoordinator, 3, { key: 'g' })).errorCode).toBe(ErrorCode.NONE);
+});
+
+test('a request may have more elements only as the broker has more partitions', async () => {
+  const broker = await started();
+  const ask = async (count: number) => {
+    const topics = Array(count).fill({ name: 't' });
+    return (await broker.connect()).send(Metadata, 1, { topics }).then(() => 'answered', () => 'closed');
+  };
+  await broker.createTopic('t', {}, 2);
+  expect([await ask(150_008), await ask(150_009)]).toEqual(['answered', 'closed']);
+  expect(broker.output()).toContain('more than 150008 elements');
 });
 
 test('a client over its quota is told to pause and is not served sooner, after a restart too, while others are', async () => {

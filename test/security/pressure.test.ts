@@ -1,7 +1,7 @@
 // Clients that misbehave on a broker of the test's own, beside one that does not. `npm run test:pressure` runs it at
 // full size, where the peak of the broker's memory is what a cap of 512 MB would have to hold.
 import { once } from 'node:events';
-import { existsSync, readFileSync } from 'node:fs';
+import { existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { connect, type Socket } from 'node:net';
 import { gzipSync } from 'node:zlib';
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
@@ -10,6 +10,7 @@ import { encodeRequest } from '../../src/protocol/header.ts';
 import { Fetch } from '../../src/protocol/messages/fetch.ts';
 import { Metadata } from '../../src/protocol/messages/metadata.ts';
 import { Produce } from '../../src/protocol/messages/produce.ts';
+import { USUAL_ELEMENTS_PER_MESSAGE } from '../../src/protocol/reader.ts';
 import { compress } from '../../src/record/compression/codecs.ts';
 import { Sink } from '../../src/record/sink.ts';
 import { type BrokerProcess, HOST, startKlamm } from '../support/broker-process.ts';
@@ -19,7 +20,9 @@ import { batchOf, batchOfSize, withPayload } from '../support/wire-batches.ts';
 
 const IS_FULL = process.env.KLAMM_PRESSURE === 'full';
 const MIB = 1 << 20;
-const CAP_BYTES = 512e6;
+const CAP_MB = 512;
+/** Node reads a container's cap, and gives half of it to the heap. */
+const CAPPED_HEAP = { NODE_OPTIONS: '--max-old-space-size=256' };
 const CONNECTIONS = IS_FULL ? 5000 : 200;
 const HALF_SENT = IS_FULL ? 1000 : 40;
 const INFLATED_MIB = IS_FULL ? 2048 : 136;
@@ -46,7 +49,7 @@ describe.each(IS_FULL ? ['tuned', 'portable'] : ['tuned'])('on the %s path', (pa
   let sockets: Socket[] = [];
 
   beforeAll(async () => {
-    broker = await startKlamm({ settings: SETTINGS, portable: path === 'portable' });
+    broker = await startKlamm({ settings: SETTINGS, portable: path === 'portable', env: CAPPED_HEAP });
     for (const topic of ['normal', 'abused']) await broker.createTopic(topic);
   }, 60_000);
   afterAll(() => broker?.close());
@@ -54,9 +57,13 @@ describe.each(IS_FULL ? ['tuned', 'portable'] : ['tuned'])('on the %s path', (pa
     for (const socket of sockets.splice(0)) socket.destroy();
     const status = `/proc/${broker.pid}/status`;
     if (!existsSync(status)) return;
-    const peakBytes = 1024 * Number(/VmHWM:\s+(\d+)/.exec(readFileSync(status, 'utf8'))?.[1]);
-    if (IS_FULL) console.log(`${Math.round(peakBytes / 1e6)} MB at the peak, after: ${task.name}`);
-    expect(peakBytes).toBeLessThan(CAP_BYTES);
+    const [peakMb, heldMb] = [...readFileSync(status, 'utf8').matchAll(/Vm(?:HWM|RSS):\s+(\d+)/g)].map(([, kib]) =>
+      Math.round((1024 * Number(kib)) / 1e6),
+    );
+    if (IS_FULL) console.log(`${peakMb} MB at the peak and ${heldMb} MB after: ${task.name}`);
+    // The peak starts again from what is held now, so that a failure names its cause.
+    writeFileSync(`/proc/${broker.pid}/clear_refs`, '5');
+    expect(peakMb).toBeLessThan(CAP_MB);
   });
 
   async function open(count: number, bytes: Buffer): Promise<Socket[]> {
@@ -116,6 +123,30 @@ describe.each(IS_FULL ? ['tuned', 'portable'] : ['tuned'])('on the %s path', (pa
         expect(responses[0].partitionResponses[0].errorCode).toBe(ErrorCode.MESSAGE_TOO_LARGE);
     },
   );
+
+  test.runIf(IS_FULL)('whole requests of the largest size, one after another and at once, are not piled up', async () => {
+    const request = encodeRequest(Produce, 9, produceBody('missing', batchOfSize(99 * MIB)), 1);
+    const isSettled = (socket: Socket) => socket.destroyed || socket.readableLength > 0;
+    for (const count of [1, 1, 1, 1, 8]) {
+      const sending = await open(count, request);
+      await until('an answer to each, or its end', () => sending.every(isSettled));
+      expect(sending.some(({ readableLength }) => readableLength > 0)).toBe(true);
+    }
+    await carryOn();
+  });
+
+  test.runIf(IS_FULL).each([
+    ['Metadata', (many: number[]) => encodeRequest(Metadata, 12, { topics: many.map((at) => ({ name: `t${at}` })), allowAutoTopicCreation: false }, 1)],
+    ['Produce', (many: number[]) => encodeRequest(Produce, 9, { acks: 1, topicData: [{ name: 'missing', partitionData: many.map((index) => ({ index, records: null })) }] }, 1)],
+    ['Fetch', (many: number[]) => encodeRequest(Fetch, 12, { topics: [{ topic: 'missing', partitions: many.map((partition) => ({ partition })) }] }, 1)],
+  ])('%s requests with as many items as are allowed are answered', async (_, requestOf) => {
+    const request = requestOf(Array.from({ length: USUAL_ELEMENTS_PER_MESSAGE - 1 }, (_, index) => index));
+    for (let count = 0; count < 10; count++) {
+      const [socket] = await open(1, request);
+      await until('the answer', () => socket.readableLength > 0);
+    }
+    await carryOn();
+  });
 
   test('many small batches that each inflate a lot do not hold up the others', async () => {
     const records = batchOf(`a=${'x'.repeat(2e6)}`, 1000, { codec: 'gzip' });

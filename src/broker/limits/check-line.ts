@@ -33,7 +33,7 @@ export class CheckLine {
     const costBytes = batch.length + OVERHEAD_BYTES;
     if (waitingBytes > 0 && waitingBytes + costBytes > MAX_WAITING_BYTES) return Promise.reject(busy());
     waitingBytes += costBytes;
-    const own = Buffer.from(batch);
+    const own = new Uint8Array(batch);
     const checking = this.#last.then(() => {
       if (clock.monotonicMs() > this.#deadlineMs) throw busy();
       return checkBatchOnWorker(workers, own, rules, nowMs);

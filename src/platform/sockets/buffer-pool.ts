@@ -1,5 +1,7 @@
+import { discard } from '../bytes.ts';
+
 const MIN_BUFFER_BYTES = 4096;
-/** Larger buffers are rare, and go to the garbage collector. */
+/** Larger buffers are rare, and are freed. */
 const MAX_POOLED_BUFFER_BYTES = 2 * 1024 * 1024;
 const MAX_POOLED_BYTES = 16 * 1024 * 1024;
 
@@ -21,7 +23,11 @@ export function takeBuffer(sizeBytes: number): Buffer {
 }
 
 export function returnBuffer(buffer: Buffer): void {
-  if (buffer.length > MAX_POOLED_BUFFER_BYTES || pooledBytes + buffer.length > MAX_POOLED_BYTES) return;
+  if (buffer.length > MAX_POOLED_BUFFER_BYTES) {
+    discard(buffer);
+    return;
+  }
+  if (pooledBytes + buffer.length > MAX_POOLED_BYTES) return;
   const sizeClass = sizeClassOf(buffer.length);
   free[sizeClass] ??= [];
   free[sizeClass].push(buffer);

@@ -13,6 +13,8 @@ const LOOKAHEAD_BYTES = 1024;
 const MAX_TRUSTED_BYTES = 2 * 1024 * 1024;
 const MAX_TRUSTING_ROOM_BYTES = 32 * 1024 * 1024;
 const GROWTH = 2;
+/** Then a frame gets all its room at once: pages cost nothing until written, but outgrown buffers do. */
+const MAX_GROWN_BYTES = 8 * 1024 * 1024;
 
 /** Of the buffers that all inboxes own. */
 let totalRoomBytes = 0;
@@ -121,7 +123,8 @@ export class Inbox {
   #makeRoom(extraBytes: number): void {
     const { heldBytes } = this;
     const isTrusting = totalRoomBytes < MAX_TRUSTING_ROOM_BYTES;
-    const trustedBytes = Math.max(isTrusting ? MAX_TRUSTED_BYTES : 0, GROWTH * heldBytes);
+    const grownBytes = GROWTH * heldBytes > MAX_GROWN_BYTES ? Infinity : GROWTH * heldBytes;
+    const trustedBytes = Math.max(isTrusting ? MAX_TRUSTED_BYTES : 0, grownBytes);
     const roomBytes = Math.max(heldBytes + extraBytes, Math.min(this.#neededBytes() + LOOKAHEAD_BYTES, trustedBytes));
     if (this.#ownsBytes && this.at + roomBytes <= this.bytes.length) return;
     const target = this.#ownsBytes && roomBytes <= this.bytes.length ? this.bytes : takeBuffer(roomBytes);

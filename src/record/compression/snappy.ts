@@ -1,6 +1,7 @@
 // Either one raw block, or the xerial framing: a 16-byte header (8 of magic, then two int32 versions),
 // and for each block an int32 length and the block. A raw block opens with its plain size as a varint.
 import type * as Snappy from 'snappy';
+import { discard } from '../../platform/bytes.ts';
 import { lazy, loadNative, loadPackage } from '../../platform/lazy.ts';
 import type { Format } from './format.ts';
 import { inflateSnappy } from './plain-blocks.ts';
@@ -9,6 +10,8 @@ const XERIAL_HEADER = Buffer.from('82534e41505059000000000100000001', 'hex');
 const MAGIC_BYTES = 8;
 const BLOCK_BYTES = 32 * 1024;
 const MAX_SIZE_BYTES = 5;
+/** Blocks beyond this are freed at once, or they would take as much again as the output. */
+const MAX_COLLECTED_BYTES = 2 * 1024 * 1024;
 /** Memory that the library owns is freed only between turns of the event loop. Copying is also faster. */
 const OPTIONS = { copyOutputData: true };
 
@@ -46,6 +49,7 @@ export const snappy: Format = {
       if (!plain) return undefined;
       scratch.reserve(plain.length, limitBytes);
       scratch.append(plain);
+      if (scratch.at > MAX_COLLECTED_BYTES && plain.length === plain.buffer.byteLength) discard(plain);
       at = end;
     }
     return scratch.written();
