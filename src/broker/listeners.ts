@@ -10,7 +10,7 @@ import { Connection } from './connection.ts';
 import type { BrokerContext } from './context.ts';
 import { BufferBudget } from './limits/buffers.ts';
 import { type Seat, Seats } from './limits/seats.ts';
-import { createFirstUser, listenerWarnings } from './security.ts';
+import { accessWarnings, createFirstUser, listenerWarnings } from './security.ts';
 
 export interface Listening {
   /** As they are bound, which need not be as they are advertised. */
@@ -136,5 +136,6 @@ export async function listen(broker: BrokerContext, handlers = API_TABLE): Promi
     logger.info(`Listening on ${spell(address)}`, { listener: address.name, host: address.host, port: address.port });
   }
   for (const warning of broker.config.listeners.flatMap((each) => listenerWarnings(each, broker))) logger.warn(warning);
+  for (const warning of accessWarnings(broker)) logger.warn(warning);
   return { addresses, close };
 }

@@ -66,3 +66,10 @@ export function listenerWarnings({ name, host, tls, sasl }: Listener, { controll
   }
   return warnings;
 }
+
+export function accessWarnings({ config, controller }: BrokerContext): string[] {
+  const { authorizer } = config.security;
+  if (!authorizer || authorizer.allowsIfNoAcl) return [];
+  if (authorizer.superUsers.size > 0 || controller.image.access.acls.size > 0) return [];
+  return ['Nobody may do anything, not even add an ACL: there is none, and no super user. Set super.users=User:NAME.'];
+}

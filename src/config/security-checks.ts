@@ -1,6 +1,6 @@
 // Security settings that would quietly leave a broker other than its owner believes.
 import { resolveListeners } from './listeners.ts';
-import { brokerDefinitionOf, listenerOf } from './prefixed.ts';
+import { brokerDefinitionOf, listenerOf, prefixedName } from './prefixed.ts';
 import type { ConfigLayers } from './resolve.ts';
 import { resolveSecurity } from './security.ts';
 import { SettingError } from './setting-error.ts';
@@ -31,6 +31,15 @@ export function securityWarnings(layers: ConfigLayers): string[] {
       }
     } else if (!authorizer && (name === 'super.users' || name === 'allow.everyone.if.no.acl.found')) {
       warnings.push(`${name} has no effect, and every client may do everything: authorizer.class.name is not set.`);
+    }
+  }
+  const asksForCertificates = (layers.file.get('ssl.client.auth') ?? 'none').trim().toLowerCase() !== 'none';
+  for (const { name, sasl, tls } of asksForCertificates ? listeners : []) {
+    const own = prefixedName(name, 'ssl.client.auth');
+    if (sasl && tls && !layers.file.has(own)) {
+      warnings.push(
+        `ssl.client.auth does not apply to ${name}, which has SASL. To ask for certificates there, set ${own}.`,
+      );
     }
   }
   return warnings;

@@ -177,7 +177,9 @@ describe('compression', () => {
     const checked = checkBatchOnWorker(workers, sent, { ...RULES, compressionType: 'gzip' }, NOW);
     expect((await checked).bytes).toEqual(buildBatch(large, { codec: 'gzip' }));
     const keyless = buildBatch([record({ key: null })]);
-    const refusal = await checkBatchOnWorker(workers, new Uint8Array(keyless), { ...RULES, compacts: true }, NOW).catch((e) => e);
+    const refusal = await checkBatchOnWorker(workers, new Uint8Array(keyless), { ...RULES, compacts: true }, NOW).catch(
+      (e) => e,
+    );
     expect(refusal.answerFor('c-0')).toEqual(refusalOf(keyless, { compacts: true }).answerFor('c-0'));
   });
 });

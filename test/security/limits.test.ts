@@ -60,7 +60,10 @@ test('a request may have more elements only as the broker has more partitions', 
   const broker = await started();
   const ask = async (count: number) => {
     const topics = Array(count).fill({ name: 't' });
-    return (await broker.connect()).send(Metadata, 1, { topics }).then(() => 'answered', () => 'closed');
+    return (await broker.connect()).send(Metadata, 1, { topics }).then(
+      () => 'answered',
+      () => 'closed',
+    );
   };
   await broker.createTopic('t', {}, 2);
   expect([await ask(150_008), await ask(150_009)]).toEqual(['answered', 'closed']);

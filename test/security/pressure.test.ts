@@ -124,21 +124,51 @@ describe.each(IS_FULL ? ['tuned', 'portable'] : ['tuned'])('on the %s path', (pa
     },
   );
 
-  test.runIf(IS_FULL)('whole requests of the largest size, one after another and at once, are not piled up', async () => {
-    const request = encodeRequest(Produce, 9, produceBody('missing', batchOfSize(99 * MIB)), 1);
-    const isSettled = (socket: Socket) => socket.destroyed || socket.readableLength > 0;
-    for (const count of [1, 1, 1, 1, 8]) {
-      const sending = await open(count, request);
-      await until('an answer to each, or its end', () => sending.every(isSettled));
-      expect(sending.some(({ readableLength }) => readableLength > 0)).toBe(true);
-    }
-    await carryOn();
-  });
+  test.runIf(IS_FULL)(
+    'whole requests of the largest size, one after another and at once, are not piled up',
+    async () => {
+      const request = encodeRequest(Produce, 9, produceBody('missing', batchOfSize(99 * MIB)), 1);
+      const isSettled = (socket: Socket) => socket.destroyed || socket.readableLength > 0;
+      for (const count of [1, 1, 1, 1, 8]) {
+        const sending = await open(count, request);
+        await until('an answer to each, or its end', () => sending.every(isSettled));
+        expect(sending.some(({ readableLength }) => readableLength > 0)).toBe(true);
+      }
+      await carryOn();
+    },
+  );
 
   test.runIf(IS_FULL).each([
-    ['Metadata', (many: number[]) => encodeRequest(Metadata, 12, { topics: many.map((at) => ({ name: `t${at}` })), allowAutoTopicCreation: false }, 1)],
-    ['Produce', (many: number[]) => encodeRequest(Produce, 9, { acks: 1, topicData: [{ name: 'missing', partitionData: many.map((index) => ({ index, records: null })) }] }, 1)],
-    ['Fetch', (many: number[]) => encodeRequest(Fetch, 12, { topics: [{ topic: 'missing', partitions: many.map((partition) => ({ partition })) }] }, 1)],
+    [
+      'Metadata',
+      (many: number[]) =>
+        encodeRequest(
+          Metadata,
+          12,
+          { topics: many.map((at) => ({ name: `t${at}` })), allowAutoTopicCreation: false },
+          1,
+        ),
+    ],
+    [
+      'Produce',
+      (many: number[]) =>
+        encodeRequest(
+          Produce,
+          9,
+          { acks: 1, topicData: [{ name: 'missing', partitionData: many.map((index) => ({ index, records: null })) }] },
+          1,
+        ),
+    ],
+    [
+      'Fetch',
+      (many: number[]) =>
+        encodeRequest(
+          Fetch,
+          12,
+          { topics: [{ topic: 'missing', partitions: many.map((partition) => ({ partition })) }] },
+          1,
+        ),
+    ],
   ])('%s requests with as many items as are allowed are answered', async (_, requestOf) => {
     const request = requestOf(Array.from({ length: USUAL_ELEMENTS_PER_MESSAGE - 1 }, (_, index) => index));
     for (let count = 0; count < 10; count++) {

@@ -201,3 +201,13 @@ test('a client that is silent, or does not speak TLS, is closed and named in the
     () => /does not speak TLS/.test(broker.output()) && /did not end within/.test(broker.output()),
   );
 });
+
+test('a certificate that has expired is reported once, and a client that leaves in the handshake is let go', async () => {
+  const expired = pki.issue({ CN: 'old' }, { isExpired: true });
+  const { broker, port } = await start({
+    'ssl.keystore.location': pki.write('expired.pem', expired.key + expired.certificate),
+    'klamm.authentication.timeout.ms': 600_000,
+  });
+  for (const sent of ['', '1603010200']) await once(connect(port, HOST).end(sent, 'hex').resume(), 'close');
+  expect(broker.output().match(/"level":"warn".*/g)).toEqual([expect.stringContaining('SSL is valid only from')]);
+});

@@ -84,12 +84,21 @@ export function secureAcceptor(options: TlsOptions, clientAuth: 'required' | 're
   });
   return (accepted) => {
     const ends = endsOf(accepted);
+    const { allowHalfOpen } = accepted;
     return new Promise<Secured>((resolve, reject) => {
-      const handshake = { resolve, reject };
+      const handshake: Handshake = {
+        resolve(secured) {
+          secured.socket.allowHalfOpen = allowHalfOpen;
+          resolve(secured);
+        },
+        reject,
+      };
       handshakes.set(ends, handshake);
       bySocket.set(accepted, handshake);
       // A handshake's own error comes just after this event, and says more.
       accepted.once('close', () => setImmediate(reject, undefined));
+      // A client that leaves in the middle, as a health check does, must not be waited for.
+      accepted.allowHalfOpen = false;
       server.emit('connection', accepted);
     }).finally(() => handshakes.delete(ends));
   };

@@ -51,6 +51,9 @@ function systemBlocks(library: NativeLibrary): Lz4Blocks {
   };
 }
 
+/** The package's output is freed only between turns of the event loop, so it makes only this much of one batch. */
+const MAX_PACKAGED_BYTES = 8 * 1024 * 1024;
+
 /** This package has only the fast compressor, and puts the plain size (4, little-endian) before a block. */
 function packagedBlocks(): Lz4Blocks {
   const library = loadNative<typeof Napi>('lz4-napi');
@@ -62,7 +65,7 @@ function packagedBlocks(): Lz4Blocks {
   };
   return {
     inflate(block, output, maxBytes, capBytes) {
-      const plain = inflate(block, maxBytes);
+      const plain = output.at > MAX_PACKAGED_BYTES ? inflateLz4(block, maxBytes) : inflate(block, maxBytes);
       output.reserve(plain.length, capBytes);
       output.append(plain);
     },

@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { TlsConfig } from '../../config/security-config.ts';
+import { nodeCrypto } from '../../platform/crypto.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
 import type { Accepted } from '../../platform/sockets/bind.ts';
@@ -12,8 +13,15 @@ import { subjectOf } from './subject.ts';
 /** The files are looked at when a client connects, so an idle broker does nothing. */
 const MIN_CHECK_INTERVAL_MS = 1000;
 
+interface Acceptor {
+  readonly accept: SecureAccept;
+  readonly validFrom: string;
+  readonly validTo: string;
+  isReported?: boolean;
+}
+
 /** Throws if a listener could not serve with these settings. */
-export function loadAcceptor(listener: string, config: TlsConfig, files?: StoreFiles): SecureAccept {
+export function loadAcceptor(listener: string, config: TlsConfig, files?: StoreFiles): Acceptor {
   const options = { ...openStores(config.stores, files), ...withSuites(config.protocols, config.cipherSuites) };
   if (!options.key) throw badStore(`The listener ${listener} uses TLS, but has no key. Set ssl.keystore.location.`);
   if (config.clientAuth !== 'none' && !options.trusted) {
@@ -21,7 +29,8 @@ export function loadAcceptor(listener: string, config: TlsConfig, files?: StoreF
     throw badStore(`The listener ${listener} ${cause}. Set ssl.truststore.location.`);
   }
   try {
-    return secureAcceptor(options, config.clientAuth);
+    const { validFrom, validTo } = new (nodeCrypto().X509Certificate)(options.chain?.[0] ?? '');
+    return { accept: secureAcceptor(options, config.clientAuth), validFrom, validTo };
   } catch (error) {
     throw badStore(`The listener ${listener} cannot use its key and certificates: ${messageOf(error)}`);
   }
@@ -33,7 +42,7 @@ export class TlsGate {
   readonly #config: () => TlsConfig;
   readonly #machine: Pick<Machine, 'clock' | 'logger'>;
   readonly #nameOf: PrincipalRule;
-  #accept: SecureAccept;
+  #acceptor: Acceptor;
   #tried: { config: TlsConfig; files: StoreFiles };
   #checkedMs: number;
   #lastFault: string | undefined;
@@ -45,14 +54,16 @@ export class TlsGate {
     const first = config();
     this.#nameOf = compilePrincipalRules(first.principalRules);
     this.#tried = { config: first, files: readStoreFiles(first.stores) };
-    this.#accept = loadAcceptor(listener, first, this.#tried.files);
+    this.#acceptor = loadAcceptor(listener, first, this.#tried.files);
+    this.#reportIfOutOfDate();
     this.#checkedMs = machine.clock.monotonicMs();
   }
 
   /** The user is the one that the client's certificate names. Rejects with no cause if the client only left. */
   async secure(accepted: Accepted, wantsUser: boolean): Promise<{ socket: Accepted; user: string | undefined }> {
     this.#refresh();
-    const { socket, peerCertificate } = await this.#accept(accepted);
+    this.#reportIfOutOfDate();
+    const { socket, peerCertificate } = await this.#acceptor.accept(accepted);
     if (!peerCertificate || !wantsUser) return { socket, user: undefined };
     try {
       const subject = subjectOf(peerCertificate);
@@ -66,6 +77,16 @@ export class TlsGate {
     }
   }
 
+  /** Clients refuse such a certificate, and many do not tell the broker why. */
+  #reportIfOutOfDate(): void {
+    const { validFrom, validTo, isReported } = this.#acceptor;
+    const nowMs = this.#machine.clock.wallMs();
+    if (isReported || (nowMs >= Date.parse(validFrom) && nowMs <= Date.parse(validTo))) return;
+    this.#acceptor.isReported = true;
+    const message = `The certificate of ${this.#listener} is valid only from ${validFrom} to ${validTo}, so clients will refuse it. Replace its key store.`;
+    this.#machine.logger.warn(message, { listener: this.#listener, code: 'KLAMM_BAD_TLS_STORE' });
+  }
+
   #refresh(): void {
     const { clock, logger } = this.#machine;
     const config = this.#config();
@@ -76,7 +97,7 @@ export class TlsGate {
       const next = { config, files: readStoreFiles(config.stores) };
       if (isDeepStrictEqual(next, this.#tried)) return;
       this.#tried = next;
-      this.#accept = loadAcceptor(this.#listener, config, next.files);
+      this.#acceptor = loadAcceptor(this.#listener, config, next.files);
       this.#lastFault = undefined;
       logger.info(`Reloaded the certificates of ${this.#listener}`, { listener: this.#listener });
     } catch (error) {
