@@ -1,6 +1,7 @@
 import { loadPackage } from '../platform/lazy.ts';
 import { BROKER_SETTINGS } from './broker-settings.ts';
 import { kafkaOnlyNames } from './kafka-names.ts';
+import { brokerDefinitionOf } from './prefixed.ts';
 import { TOPIC_SETTINGS } from './topic-settings.ts';
 
 /** Kafka hands settings under these prefixes to a listener or a plugin. */
@@ -10,9 +11,15 @@ const MAX_NAME_LENGTH = 100;
 /** A name with more than this share of its characters changed is another name, not a slip. */
 const MAX_SLIP_RATIO = 0.35;
 
+/** Listeners are named in capitals everywhere but in a setting's name. */
+function hasListenerInCapitals(key: string): boolean {
+  return /^listener\.name\..*[A-Z]/.test(key) && brokerDefinitionOf(key.toLowerCase()) !== undefined;
+}
+
 /** A setting of Kafka's broker that has no meaning in Klamm. */
 export function isKafkaOnly(key: string): boolean {
-  return !BROKER_SETTINGS.has(key) && (kafkaOnlyNames().has(key) || KAFKA_PREFIX.test(key));
+  if (BROKER_SETTINGS.has(key) || hasListenerInCapitals(key)) return false;
+  return kafkaOnlyNames().has(key) || KAFKA_PREFIX.test(key);
 }
 
 /** The broker setting that this one is most likely a slip for. */
@@ -32,6 +39,7 @@ function nearestBrokerSetting(key: string): string | undefined {
 
 /** For a key that is no broker's setting: a sentence on what it is, and one on what to use. `spell` writes a name. */
 export function explainUnknown(key: string, spell: (name: string) => string = String): string {
+  if (hasListenerInCapitals(key)) return `${key} has no effect. Write it in lower case: ${spell(key.toLowerCase())}.`;
   const topicSetting = TOPIC_SETTINGS.get(key);
   if (topicSetting) {
     const [synonym] = topicSetting.synonyms;

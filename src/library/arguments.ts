@@ -7,8 +7,21 @@ export function badArgument(message: string): KlammError {
   return new KlammError('KLAMM_BAD_ARGUMENT', message);
 }
 
+/** JSON throws on a cycle or a bigint, and shows a URL or a Date as if it were text. */
+function show(value: unknown): string {
+  if (typeof value === 'bigint') return `${value}n`;
+  if (typeof value !== 'object' && typeof value !== 'string') return String(value);
+  const kind = Object.prototype.toString.call(value);
+  if (!/Object|Array|String|Null/.test(kind)) return kind;
+  try {
+    return JSON.stringify(value) ?? kind;
+  } catch {
+    return kind;
+  }
+}
+
 export function mustBe(what: string, expected: string, value: unknown): KlammError {
-  const shown = typeof value === 'object' || typeof value === 'string' ? JSON.stringify(value) : String(value);
+  const shown = show(value);
   return badArgument(`${what} must be ${expected}, not ${shown.slice(0, MAX_SHOWN_CHARACTERS)}.`);
 }
 

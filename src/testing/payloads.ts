@@ -1,5 +1,11 @@
 // The controls speak JSON, to a thread as over HTTP. Bytes go in as `{ "base64": ... }`.
+import { isDate } from 'node:util/types';
 import type { StoredRecord } from './types.ts';
+
+/** Only there is a date a number. As a duration it would be a jump of decades. */
+function fieldToJson([name, field]: [string, unknown]): [string, unknown] {
+  return [name, toJson(name === 'timestamp' && isDate(field) ? field.getTime() : field)];
+}
 
 /** A copy of the arguments that JSON carries without loss. */
 export function toJson(value: unknown): unknown {
@@ -11,7 +17,7 @@ export function toJson(value: unknown): unknown {
   if (Array.isArray(value)) return value.map(toJson);
   const kind = Object.prototype.toString.call(value);
   if (kind === '[object Object]') {
-    return Object.fromEntries(Object.entries(value as object).map(([name, field]) => [name, toJson(field)]));
+    return Object.fromEntries(Object.entries(value as object).map(fieldToJson));
   }
   // JSON would make a Map or a promise an empty object, which could pass for a valid one.
   return (typeof value === 'object' && value !== null) || typeof value === 'function' ? [kind] : value;

@@ -14,8 +14,8 @@ export interface NewRecord {
   headers?: Readonly<Record<string, Payload>> | undefined;
   /** Without it, a key goes where Java's producer and KafkaJS put it, and records with no key take turns. */
   partition?: number | undefined;
-  /** Milliseconds since 1970. The default is now. */
-  timestamp?: number | undefined;
+  /** A date, or milliseconds since 1970. The default is now. */
+  timestamp?: number | Date | undefined;
 }
 
 export interface StoredRecord<Data = string> {

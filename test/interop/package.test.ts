@@ -1,4 +1,5 @@
 // Klamm as its users get it: installed by npm, in an empty folder outside the checkout.
+import { hash } from 'node:crypto';
 import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
@@ -135,17 +136,23 @@ it('passes publint with nothing to suggest', async () => {
   expect(await outputOf(runCommand([tool('publint'), '--strict', tarball]))).toContain('All good');
 });
 
-describe.each([
-  ['the tarball', () => tarball],
-  ['a git URL', () => `git+file://${repository}`],
-])('installed from %s', (way, source) => {
-  let folder: string;
+function filesOfKlammIn(folder: string) {
+  const root = join(folder, 'node_modules/klamm');
+  const names = readdirSync(root, { recursive: true, encoding: 'utf8' }).filter((name) => name.includes('.'));
+  return Object.fromEntries(names.map((name) => [name, hash('sha1', readFileSync(join(root, name)))]));
+}
+
+describe('once installed', () => {
+  let packed: string;
+  let cloned: string;
   beforeAll(async () => {
-    folder = await install(way, source());
+    [packed, cloned] = await Promise.all([install('packed', tarball), install('cloned', `git+file://${repository}`)]);
   }, GIT_INSTALL_MS);
 
-  it('serves kcat through npx', () => expectToServeKcat(folder));
-  it('compiles and runs in a strict TypeScript project, with import and require', () => expectToCompileAndRun(folder));
+  it('from the tarball, it serves kcat through npx', () => expectToServeKcat(packed));
+  it('from a git URL, it serves kcat through npx', () => expectToServeKcat(cloned));
+  it('compiles and runs in a strict TypeScript project, with import and require', () => expectToCompileAndRun(packed));
+  it('has the same code and types either way', () => expect(filesOfKlammIn(cloned)).toEqual(filesOfKlammIn(packed)));
 });
 
 it('serves kcat with no native code, and with no install script run', async () => {

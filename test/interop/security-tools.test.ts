@@ -64,12 +64,14 @@ test('Java without a certificate is told that TLS has failed', async () => {
 test('Java logs in again on the same connection, and loses nothing', async () => {
   const { broker } = secured;
   await broker.createTopic('in-reauth');
-  const load = ['--topic', 'in-reauth', '--num-records', REAUTH_MS / 8, '--record-size', 1, '--throughput', 50];
+  // At 50 a second, they outlast a login by a quarter.
+  const count = REAUTH_MS / 16;
+  const load = ['--topic', 'in-reauth', '--num-records', count, '--record-size', 1, '--throughput', 50];
   const output = await outputOf(
     tools.run('kafka-producer-perf-test', [...flagsFor(REAUTH), ...load, '--print-metrics']),
   );
   expect(Number(/successful-reauthentication-total\S* *: (\d+)/.exec(output)?.[1])).toBeGreaterThan(0);
-  expect(await broker.endOffset('in-reauth')).toBe(REAUTH_MS / 8);
+  expect(await broker.endOffset('in-reauth')).toBe(count);
 });
 
 test('kafka-configs manages users, and kafka-acls their rights', async () => {

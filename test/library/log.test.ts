@@ -37,7 +37,7 @@ describe('appending and reading', () => {
     expect(await log.append({ key: 'é', value: bytes, headers: { a: '' }, timestamp: 5 })).toBe(0);
     expect(
       await log.append([
-        { value: '', headers: twice, timestamp: 7 },
+        { value: '', headers: twice, timestamp: new Date(7) },
         { key: '', value: null, timestamp: 6 },
       ]),
     ).toBe(1);
@@ -165,9 +165,15 @@ describe('background work', () => {
 });
 
 describe('mistakes', () => {
+  it('names a value that JSON cannot show', async () => {
+    const { log } = await open();
+    await expect(log.append({ value: { id: 1n } as never })).rejects.toThrow('not [object Object]');
+  });
+
   it.each([
     [{ key: 'k' }, 'KLAMM_BAD_ARGUMENT', 'value must be'],
     [{ key: 'k', value: { a: 1 } }, 'KLAMM_BAD_ARGUMENT', 'value must be'],
+    [{ key: 'k', value: new Date(0) }, 'KLAMM_BAD_ARGUMENT', 'not [object Date]'],
     [{ key: 'k', value: '', time: 1 }, 'KLAMM_BAD_ARGUMENT', '"time"'],
     [{ key: 'k', value: '', timestamp: 0.5 }, 'KLAMM_BAD_ARGUMENT', 'timestamp'],
     [{ key: 'k', value: '', headers: new Map() }, 'KLAMM_BAD_ARGUMENT', 'headers'],

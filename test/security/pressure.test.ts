@@ -3,6 +3,7 @@
 import { once } from 'node:events';
 import { existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { connect, type Socket } from 'node:net';
+import { connect as connectTls, createSecureContext } from 'node:tls';
 import { gzipSync } from 'node:zlib';
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
@@ -17,8 +18,10 @@ import { type BrokerProcess, HOST, startKlamm } from '../support/broker-process.
 import { fetchBody, produceBody } from '../support/broker-requests.ts';
 import { until } from '../support/until.ts';
 import { batchOf, batchOfSize, withPayload } from '../support/wire-batches.ts';
+import { Pki, portOf } from './secured.ts';
 
 const IS_FULL = process.env.KLAMM_PRESSURE === 'full';
+const pki = new Pki();
 const MIB = 1 << 20;
 const CAP_MB = 512;
 /** Node reads a container's cap, and gives half of it to the heap. */
@@ -49,7 +52,12 @@ describe.each(IS_FULL ? ['tuned', 'portable'] : ['tuned'])('on the %s path', (pa
   let sockets: Socket[] = [];
 
   beforeAll(async () => {
-    broker = await startKlamm({ settings: SETTINGS, portable: path === 'portable', env: CAPPED_HEAP });
+    broker = await startKlamm({
+      moreListeners: [`SSL://${HOST}:0`],
+      settings: { ...SETTINGS, ...pki.settings },
+      portable: path === 'portable',
+      env: CAPPED_HEAP,
+    });
     for (const topic of ['normal', 'abused']) await broker.createTopic(topic);
   }, 60_000);
   afterAll(() => broker?.close());
@@ -203,6 +211,25 @@ describe.each(IS_FULL ? ['tuned', 'portable'] : ['tuned'])('on the %s path', (pa
     await carryOn();
     await untilClosed(dribbling).finally(() => clearInterval(drip));
     expect(idle.filter((socket) => socket.resume().destroyed)).toHaveLength(0);
+  });
+
+  test.runIf(IS_FULL)('idle and dribbling connections are held over TLS too', async () => {
+    const options = {
+      host: HOST,
+      port: portOf(broker, 'SSL'),
+      secureContext: createSecureContext({ ca: pki.authority.certificate }),
+    };
+    const openSecure = async () => {
+      const socket = connectTls(options).on('error', () => {});
+      sockets.push(socket);
+      await once(socket, 'secureConnect');
+      return socket;
+    };
+    for (let count = 0; count < CONNECTIONS; count += 50) {
+      const some = await Promise.all(Array.from({ length: 50 }, openSecure));
+      for (const socket of some.slice(25)) socket.write(Buffer.of(0, 0x0f, 0, 0, 0));
+    }
+    await carryOn();
   });
 
   test('half-sent writes of 1 MB give way to one another, and not to a client that finishes', async () => {

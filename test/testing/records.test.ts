@@ -5,7 +5,7 @@ import { COMPACTED, consumerOf, PATIENT, producerOf, recordsOf, shorthandIn, sta
 test('what is seeded is read back: text, bytes, nulls, headers and times', async () => {
   const broker = await start({ topics: { first: { records: [{ value: 'é' }] } } });
   const bytes = new Uint8Array([9, 0, 255, 9]).subarray(1, 3);
-  const record = { key: bytes, value: null, headers: { a: 'x', b: null, ['__proto__']: '' }, timestamp: 5 };
+  const record = { key: bytes, value: null, headers: { a: 'x', b: null, ['__proto__']: '' }, timestamp: new Date(5) };
   expect(await broker.produce('first', [record])).toEqual([{ partition: 0, offset: 1 }]);
   const [text, binary] = await broker.read('first', { encoding: 'buffer' });
   expect(text).toMatchObject({ offset: 0, key: null, value: Buffer.from('é'), headers: {} });

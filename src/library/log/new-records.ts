@@ -1,4 +1,4 @@
-import { isUint8Array } from 'node:util/types';
+import { isDate, isUint8Array } from 'node:util/types';
 import { asBuffer } from '../../platform/bytes.ts';
 import type { NewRecord } from '../../record/build.ts';
 import type { RecordHeader } from '../../record/records.ts';
@@ -37,6 +37,9 @@ export function newRecordOf(record: unknown, nowMs: number): NewRecord {
     value: bytesOf("A record's value", value),
     headers: headersOf(headers),
     // -1 is what the oldest format gives for a record with no time.
-    timestamp: timestamp === -1 ? nowMs : wholeNumberOf("A record's timestamp", timestamp),
+    timestamp:
+      timestamp === -1
+        ? nowMs
+        : wholeNumberOf("A record's timestamp", isDate(timestamp) ? timestamp.getTime() : timestamp),
   };
 }

@@ -20,8 +20,8 @@ export interface NewLogRecord {
   /** Null is a tombstone. */
   value: Data;
   headers?: Readonly<Record<string, Data>> | readonly { name: string; value: Data }[] | undefined;
-  /** Milliseconds since 1970. The default is now. */
-  timestamp?: number | undefined;
+  /** A date, or milliseconds since 1970. The default is now. */
+  timestamp?: number | Date | undefined;
 }
 
 /** Its buffers are the caller's to keep. */
