@@ -90,6 +90,13 @@ test('room that no segment takes is accounted for', async () => {
     'Other files on this disk take 3.00 MiB.',
   ]);
   expect(fixes.filter(({ losesRecords }) => losesRecords)).toEqual([]);
+
+  await broker.machine.clock.advance(MINUTE);
+  const { fixes: later } = await broker.diagnose('disk-fills');
+  expect(
+    later.map(({ losesRecords }) => losesRecords),
+    'other files go before records',
+  ).toEqual([false, true]);
 });
 
 test('a longer retention for a slow group comes with a warning if it does not fit', async () => {

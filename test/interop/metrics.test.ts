@@ -2,11 +2,12 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { afterAll, beforeAll, expect, it, onTestFinished } from 'vitest';
+import { FAMILIES } from '../../src/insight/metrics/families.ts';
 import { type BrokerProcess, startKlamm } from '../support/broker-process.ts';
 import { metricsUrlOf } from '../support/jmx-exporter.ts';
 import { installed } from '../support/kafka-install.ts';
 import { startKafka } from '../support/kafka-process.ts';
-import { commit, parseMetrics, scrape, scrapeText } from '../support/metrics.ts';
+import { commit, parseMetrics, scrapeText } from '../support/metrics.ts';
 import { outputOf, runCommand } from '../support/run-command.ts';
 import { batchOf, batchOfSize } from '../support/wire-batches.ts';
 
@@ -70,7 +71,8 @@ it('has alert rules that promtool accepts, that pass their tests, and that name 
   await outputOf(promtool(['check', 'config', example('prometheus.yml')]));
   expect(await outputOf(promtool(['test', 'rules', example('alerts.test.yml')]))).toContain('SUCCESS');
   const [rules, tests] = ['alerts.yml', 'alerts.test.yml'].map((name) => readFileSync(example(name), 'utf8'));
-  const served = new Set(Object.keys(await scrape(klamm)).map((series) => series.split('{')[0]));
+  // Not those of a scrape, which has a tiered topic's metrics only if there is one.
+  const served = new Set(FAMILIES.map(({ name }) => name));
   expect(rules.match(/\b(kafka|klamm)_\w+/g)?.filter((name) => !served.has(name))).toEqual([]);
   expect(new Set(tests.match(/Klamm\w+/g))).toEqual(new Set(rules.match(/Klamm\w+/g)));
 });

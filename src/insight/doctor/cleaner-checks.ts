@@ -19,7 +19,7 @@ import {
 } from './finding.ts';
 import { repairFix } from './health-checks.ts';
 
-export function quietCompacted({ name, config, partitions }: TopicView, { nowMs, storage }: Scene): Finding[] {
+export function quietCompacted({ name, config, partitions }: TopicView, { nowMs, storage, origin }: Scene): Finding[] {
   if (!config.compacts || config.maxCompactionLagMs < Infinity || isInternal(name)) return [];
   const patienceMs = Math.max(storage.cleaner.backoffMs, Math.min(config.segmentMs, DAY_MS));
   const quietMsOf = ({ log }: PartitionView): number => nowMs - lastWriteOf(activeOf(log));
@@ -48,7 +48,7 @@ export function quietCompacted({ name, config, partitions }: TopicView, { nowMs,
           `Compact every record within ${formatDuration(lagMs)} (Kafka still needs one write for that)`,
           configure(name, { 'max.compaction.lag.ms': lagMs }),
         ),
-        fix('Compact it once, now', ['klamm', 'compact', name]),
+        fix(`Compact it once, now${origin === 'broker' ? '' : ', if the broker is Klamm'}`, ['klamm', 'compact', name]),
       ],
     },
   ];

@@ -77,6 +77,11 @@ export async function diskFills(
   const more = neededBytes > 0 && neededBytes < Infinity ? `, by at least ${formatBytes(neededBytes)}` : '';
   const dueAtMs = scene.nowMs + fillMs;
   const wait = scene.origin === 'broker' ? 'Wait' : 'Keep a broker running';
+  const own = isRelieved
+    ? [fix(`${wait}: ${formatBytes(deletedBytes + dueBytes)} will leave the disk with no change`)]
+    : capsFor(topics, { directory: path, spareBytes, commitsFor }, scene);
+  const enlarge = fix(`Enlarge the disk, or clear other files from it${more}`);
+  const isMostlyOthers = isNearlyFull && otherBytes + bytesOf(unused) > bytesOf(topics);
   return [
     {
       kind: 'disk-fills',
@@ -102,13 +107,12 @@ export async function diskFills(
           `Other files on this disk take ${formatBytes(otherBytes)}.`,
         ),
         ...when(isNearlyFull, `Retention is checked every ${interval}, and deleted files stay for ${delay}.`),
+        ...when(
+          isNearlyFull && scene.origin === 'directory',
+          'A change of settings needs a running broker, and Kafka stops on a full disk. Give it some room first.',
+        ),
       ],
-      fixes: [
-        ...(isRelieved
-          ? [fix(`${wait}: ${formatBytes(deletedBytes + dueBytes)} will leave the disk with no change`)]
-          : capsFor(topics, { directory: path, spareBytes, commitsFor }, scene)),
-        fix(`Enlarge the disk, or clear other files from it${more}`),
-      ],
+      fixes: isMostlyOthers && !isRelieved ? [enlarge, ...own] : [...own, enlarge],
     },
   ];
 }
