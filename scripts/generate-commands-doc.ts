@@ -28,6 +28,9 @@ function notesOf(command: Command): string {
   return notes.trim();
 }
 
+/** With its parent's, as in `cluster dev`. */
+const nameOf = (command: Command) => (command.parent?.parent ? `${command.parent.name()} ` : '') + command.name();
+
 function sectionOf(command: Command): string[] {
   const help = command.createHelp();
   const isForConnection = ({ long = '' }: Option) => CONNECTION_FLAGS.includes(long);
@@ -42,7 +45,7 @@ function sectionOf(command: Command): string[] {
   const connects = command.options.some(isForConnection) ? ' It takes the [connection flags](#connecting).' : '';
   const notes = notesOf(command);
   return [
-    `### ${command.name()}`,
+    `### ${nameOf(command)}`,
     `${code(help.commandUsage(command))}: ${command.description()}.${connects}`,
     ...(rows.length > 0 ? [table(['Argument or flag', 'Meaning'], rows)] : []),
     ...(notes ? [`\`\`\`text\n${notes}\n\`\`\``] : []),
@@ -52,8 +55,11 @@ function sectionOf(command: Command): string[] {
 export function withFreshReference(page: string): string {
   const [prose, generated] = page.split(MARKER);
   if (generated === undefined) throw new Error(`${PAGE_PATH} lacks the line ${MARKER}`);
-  const { commands } = createProgram();
-  const index = commands.map((each) => [`[${code(each.name())}](#${each.name()})`, capitalised(each.description())]);
+  const commands = createProgram().commands.flatMap((each) => (each.commands.length > 0 ? each.commands : each));
+  const index = commands.map((each) => [
+    `[${code(nameOf(each))}](#${nameOf(each).replace(' ', '-')})`,
+    capitalised(each.description()),
+  ]);
   const parts = [`${prose}${MARKER}`, '## Reference', table(['Command', 'Use'], index), ...commands.flatMap(sectionOf)];
   return `${parts.join('\n\n')}\n`;
 }

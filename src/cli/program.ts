@@ -1,6 +1,7 @@
 import { Command } from 'commander';
 import manifest from '../../package.json' with { type: 'json' };
 import { printable } from '../platform/logger.ts';
+import { defineCluster } from './definitions/cluster.ts';
 import { defineConfigs } from './definitions/configs.ts';
 import { defineConsole } from './definitions/console.ts';
 import { defineConsume } from './definitions/consume.ts';
@@ -48,6 +49,7 @@ export function createProgram(): Command {
   defineDumpLog(program);
   defineImport(program);
   defineRestore(program);
+  defineCluster(program);
   defineMetrics(program);
   return program;
 }

@@ -12,6 +12,7 @@ import { inlineRunner, type Job, type JobRunner } from '../../platform/jobs.ts';
 import { Semaphore } from '../../platform/semaphore.ts';
 import { folderNameOf, type PartitionName } from '../../storage/folder-names.ts';
 import { readIdentityFile } from '../../storage/identity.ts';
+import { isMember } from '../../storage/membership.ts';
 import { CATALOG_FILE } from '../../tiering/catalog.ts';
 import { findLeftovers, type Leftovers } from '../leftovers.ts';
 import { countJob } from '../segment-walk.ts';
@@ -106,8 +107,11 @@ export class DirectorySource implements NodeSource {
   #readImage(paths: readonly (string | undefined)[]): MetadataImage | undefined {
     let cause =
       'There is no metadata log here: the broker used ZooKeeper, or keeps it in another directory, which --config can name.';
+    const isOfCluster = this.#paths.some((path) => isMember(this.#options.disk, path));
+    if (isOfCluster)
+      cause = 'This is a broker of a cluster, whose metadata is in etcd and is known only to the running broker.';
     try {
-      for (const path of paths) {
+      for (const path of isOfCluster ? [] : paths) {
         const image = path === undefined ? undefined : readMetadataImage(this.#options.disk, resolve(path));
         if (image) return image;
       }

@@ -1,0 +1,67 @@
+import { MetadataAdmission } from '../../metadata/admit.ts';
+import { readClusterId, seedCluster } from '../../metadata/etcd/transfer.ts';
+import type { MetadataImage } from '../../metadata/image.ts';
+import type { MetadataRecord } from '../../metadata/records.ts';
+import type { Machine } from '../../platform/machine.ts';
+import { ZERO_UUID } from '../../platform/uuid.ts';
+import { METADATA_FOLDER } from '../../storage/identity.ts';
+import { markMember, unmarkMember } from '../../storage/membership.ts';
+import { dropMetadataFolder, type Move, type MoveOptions, type MoveReport, refusal, sizeOf, withMove } from './move.ts';
+
+/** Kafka's last stop may have left a partition without a leader, and a cluster does not track directories. */
+function* clusterRecords(image: MetadataImage, nodeId: number): Generator<MetadataRecord> {
+  for (const record of image.records()) {
+    if (record.type !== 'Partition') yield record;
+    else
+      yield {
+        ...record,
+        leader: nodeId,
+        isr: [nodeId],
+        eligibleLeaderReplicas: null,
+        lastKnownElr: null,
+        directories: [ZERO_UUID],
+      };
+  }
+}
+
+function occupied({ store, clusterId }: Move, found: string): Error {
+  const what = found === clusterId ? 'the cluster that this node once left' : `cluster ${found}`;
+  return refusal(
+    `${store.name} holds ${what}, and a node with data can only begin a cluster. Nothing was changed. Choose another klamm.etcd.prefix, and start the other brokers only afterwards.`,
+  );
+}
+
+/** Makes a stopped single node the first broker of a new cluster. */
+export function joinCluster(machine: Machine, options: MoveOptions): Promise<MoveReport> {
+  const { disk, random } = machine;
+  return withMove(machine, options, async (move) => {
+    const { clusterId, nodeId, store, isMarked, directories } = move;
+    const [{ path }] = directories;
+    const found = await readClusterId(store);
+    if (isMarked && found === clusterId) {
+      if (!options.isDryRun) await dropMetadataFolder(machine, move);
+      return { clusterId, nodeId, moved: undefined, notes: [] };
+    }
+    if (!disk.stat(`${path}/${METADATA_FOLDER}`)) {
+      throw refusal(
+        isMarked
+          ? `${path} belongs to cluster ${clusterId} already, which is not in ${store.name}. Check klamm.etcd.endpoints and klamm.etcd.prefix.`
+          : `${path} has no ${METADATA_FOLDER}. Check log.dirs and metadata.log.dir, and that klamm start opens it.`,
+      );
+    }
+    if (found !== undefined) throw occupied(move, found);
+    const { image } = new MetadataAdmission(disk).take(path, nodeId).replay;
+    const report = { clusterId, nodeId, moved: sizeOf(image), notes: [] };
+    if (options.isDryRun) return report;
+
+    const home = move.logDirs.includes(path) ? path : (move.logDirs[0] as string);
+    await markMember(disk, home);
+    const seeded = await seedCluster(store, random, { clusterId, records: clusterRecords(image, nodeId) });
+    if (seeded !== clusterId) {
+      await unmarkMember(disk, home);
+      throw occupied(move, seeded);
+    }
+    await dropMetadataFolder(machine, move);
+    return report;
+  });
+}

@@ -1,0 +1,100 @@
+import { listed } from '../../insight/words.ts';
+import { ResourceType } from '../../metadata/config-records.ts';
+import { readCluster } from '../../metadata/etcd/transfer.ts';
+import type { MetadataImage } from '../../metadata/image.ts';
+import { partitionRecord } from '../../metadata/partition.ts';
+import type { MetadataRecord } from '../../metadata/records.ts';
+import type { Disk } from '../../platform/disk.ts';
+import type { Machine } from '../../platform/machine.ts';
+import { ZERO_UUID } from '../../platform/uuid.ts';
+import { folderNameOf } from '../../storage/folder-names.ts';
+import { METADATA_FOLDER } from '../../storage/identity.ts';
+import { logStateFinder, unmarkMember } from '../../storage/membership.ts';
+import { writeNewMetadata } from '../new-metadata.ts';
+import { dropMetadataFolder, type Move, type MoveOptions, type MoveReport, refusal, sizeOf, withMove } from './move.ts';
+
+/** Of the partitions that this broker has no replica of, and of those whose replica here may lack records. */
+function findGaps(disk: Disk, { nodeId, logDirs }: Move, image: MetadataImage): { absent: string[]; behind: string[] } {
+  const stateOf = logStateFinder(disk, logDirs, image.brokers.get(nodeId)?.epoch);
+  const [absent, behind]: [string[], string[]] = [[], []];
+  for (const { name: topic, id, partitions } of image.topics.values()) {
+    for (const [partition, { replicas, isr, eligible = [] }] of partitions.entries()) {
+      const name = { topic, partition };
+      const isWhole = [...isr, ...eligible].includes(nodeId) && stateOf(name, id) === 'whole';
+      if (!replicas.includes(nodeId)) absent.push(folderNameOf(name));
+      else if (replicas.length > 1 && !isWhole) behind.push(folderNameOf(name));
+    }
+  }
+  return { absent, behind };
+}
+
+/** Leaves out what speaks of other brokers, and what a new metadata log begins with. */
+function isCarried(record: MetadataRecord, nodeId: number): boolean {
+  if (record.type !== 'Config') {
+    return !['FeatureLevel', 'Topic', 'Partition', 'ProducerIds', 'RegisterBroker'].includes(record.type);
+  }
+  const isOthers = record.resourceType === ResourceType.broker && !['', String(nodeId)].includes(record.resourceName);
+  return !isOthers && !record.name.includes('.throttled.');
+}
+
+function singleRecords(disk: Disk, { nodeId, directories }: Move, image: MetadataImage): MetadataRecord[] {
+  const topics = [...image.topics.values()].flatMap(({ name, id: topicId, partitions }): MetadataRecord[] => [
+    { type: 'Topic', name, topicId },
+    ...partitions.map(({ leaderEpoch, partitionEpoch }, partition) => {
+      const home = directories.find(({ path }) => disk.stat(`${path}/${folderNameOf({ topic: name, partition })}`));
+      const alone = { leader: nodeId, replicas: [nodeId], isr: [nodeId], directories: [home?.id ?? ZERO_UUID] };
+      return partitionRecord(topicId, partition, { ...alone, leaderEpoch: leaderEpoch + 1, partitionEpoch });
+    }),
+  ]);
+  return [...topics, ...[...image.records()].filter((record) => isCarried(record, nodeId))];
+}
+
+/** Makes a stopped broker a single node. etcd is only read. */
+export function leaveCluster(machine: Machine, options: MoveOptions & { acceptsLoss: boolean }): Promise<MoveReport> {
+  const { disk } = machine;
+  return withMove(machine, options, async (move) => {
+    const { clusterId, nodeId, store, directories, scratch } = move;
+    const [{ path, id: directoryId }] = directories;
+    if (!move.isMarked) return { clusterId, nodeId, moved: undefined, notes: [] };
+    const cluster = await readCluster(store);
+    if (cluster?.clusterId !== clusterId) {
+      const advice = disk.stat(`${path}/${METADATA_FOLDER}`)
+        ? 'If a klamm cluster join was interrupted, finish that first.'
+        : 'If etcd is lost for good, klamm import makes a single node from the log directories.';
+      throw refusal(
+        `Cluster ${clusterId} is not in ${store.name}. Check klamm.etcd.endpoints and klamm.etcd.prefix. ${advice}`,
+      );
+    }
+    const { image, liveBrokerIds } = cluster;
+    const running = liveBrokerIds.filter((id) => id !== nodeId);
+    if (running.length > 0) {
+      throw refusal(
+        `The cluster still runs on broker ${listed(running.map(String), 10)}, where it would go on without this one. Nothing was changed. Start this broker, wait until it is in sync, and stop every broker, this one last.`,
+      );
+    }
+    const { absent, behind } = findGaps(disk, move, image);
+    if (absent.length > 0) {
+      throw refusal(
+        `Broker ${nodeId} has no replica of ${listed(absent)}. Nothing was changed. Start the cluster, and give it one with kafka-reassign-partitions.sh, or delete those topics.`,
+      );
+    }
+    if (behind.length > 0 && !options.acceptsLoss) {
+      throw refusal(
+        `Broker ${nodeId} may lack records of ${listed(behind)}, as it was out of sync or did not stop cleanly. Nothing was changed. Start the cluster, wait until all is in sync, and stop this broker last; or give those records up with --accept-loss.`,
+      );
+    }
+    const notes = behind.length > 0 ? [`The latest records of ${listed(behind)} may be missing.`] : [];
+    const report = { clusterId, nodeId, moved: sizeOf(image), notes };
+    if (options.isDryRun) return report;
+
+    await dropMetadataFolder(machine, move);
+    disk.makeDirectory(scratch);
+    const node = { machine, directory: scratch, nodeId, directoryId };
+    await writeNewMetadata(node, singleRecords(disk, move, image), image.nextProducerId);
+    disk.rename(`${scratch}/${METADATA_FOLDER}`, `${path}/${METADATA_FOLDER}`);
+    await Promise.all([disk.syncAsync(path), disk.syncAsync(scratch)]);
+    await disk.removeAsync(scratch);
+    for (const directory of directories) await unmarkMember(disk, directory.path);
+    return report;
+  });
+}

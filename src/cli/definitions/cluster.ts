@@ -1,0 +1,68 @@
+import type { Command } from 'commander';
+import type { DevFlags } from '../cluster/dev.ts';
+import type { MembershipFlags } from '../cluster/membership.ts';
+import { repeated } from '../options.ts';
+import { whole } from './shared.ts';
+
+const MAX_DEV_BROKERS = 20;
+
+const DEV_NOTES = `
+Each broker is a process of its own on loopback, so that you can kill one and watch. The folder keeps each one's
+settings, log and data for the next run. Topics get up to three replicas by default. Ctrl-C stops it all.
+
+Examples:
+  klamm cluster dev --brokers 3
+  klamm cluster dev --port 19092 --override broker.session.timeout.ms=3000`;
+
+const JOIN_NOTES = `
+It takes the settings that klamm start takes, with klamm.etcd.endpoints, and needs the node stopped and no cluster
+in etcd under klamm.etcd.prefix. The records stay where they are. If it is interrupted, run it again.
+
+Example:
+  klamm cluster join server.properties --override klamm.etcd.endpoints=http://etcd1:2379`;
+
+const LEAVE_NOTES = `
+It takes the settings that klamm start takes. Give this broker a replica of every partition, wait until they are in
+sync, and stop every broker, this one last. It only reads etcd. If it is interrupted, run it again.
+
+Example:
+  klamm cluster leave server.properties`;
+
+function withSettings(command: Command): Command {
+  return command
+    .argument('[server.properties]', "the broker's settings")
+    .option('--override <key=value>', 'set one setting; can be repeated', repeated)
+    .option('--dry-run', 'check that it can be done, and change nothing');
+}
+
+export function defineCluster(program: Command): void {
+  const cluster = program.command('cluster').description('run a local cluster, or move a node into or out of one');
+  cluster
+    .command('dev')
+    .description('run a cluster on this machine, with the etcd on the PATH')
+    .option('--brokers <count>', 'how many brokers', whole(1, MAX_DEV_BROKERS), 3)
+    .option(
+      '--port <port>',
+      "the first broker's; the others follow it, and HTTP is 200 above each",
+      whole(1, 65_000),
+      9092,
+    )
+    .option('--dir <folder>', 'where everything is kept', './klamm-cluster')
+    .option('--etcd <urls>', 'use this etcd, and start none')
+    .option('--override <key=value>', 'set one setting on every broker; can be repeated', repeated)
+    .addHelpText('after', DEV_NOTES)
+    .action(async (flags: DevFlags) => (await import('../cluster/dev.ts')).runDevCluster(flags));
+  withSettings(cluster.command('join'))
+    .description("move a stopped single node's metadata into etcd, to make it the first broker of a cluster")
+    .addHelpText('after', JOIN_NOTES)
+    .action(async (path: string | undefined, flags: MembershipFlags) =>
+      (await import('../cluster/membership.ts')).join(path, flags),
+    );
+  withSettings(cluster.command('leave'))
+    .description('turn a stopped broker that holds every partition into a single node, which Kafka can open')
+    .option('--accept-loss', 'also take replicas that are not in sync, without the records that they lack')
+    .addHelpText('after', LEAVE_NOTES)
+    .action(async (path: string | undefined, flags: MembershipFlags) =>
+      (await import('../cluster/membership.ts')).leave(path, flags),
+    );
+}

@@ -1,0 +1,140 @@
+// `klamm cluster join` and `leave`, on a disk and an etcd in memory. test/interop/cluster has them with real ones.
+import { describe, expect, it } from 'vitest';
+import { joinCluster } from '../../src/app/cluster/join.ts';
+import { leaveCluster } from '../../src/app/cluster/leave.ts';
+import { readCluster, seedCluster } from '../../src/metadata/etcd/transfer.ts';
+import type { MetadataRecord } from '../../src/metadata/records.ts';
+import { MemoryBroker, type TestMachine } from '../simulation/memory-broker.ts';
+import { MemoryEtcd } from '../support/memory-etcd.ts';
+import { seededRandom } from '../support/random.ts';
+import { testMachine } from '../support/test-machine.ts';
+import { batchOf, readShorthand } from '../support/wire-batches.ts';
+
+const LOG_DIRS = '/data,/more';
+
+function optionsFor(etcd: MemoryEtcd, more = {}) {
+  const settings = new Map([
+    ['log.dirs', LOG_DIRS],
+    ['klamm.etcd.endpoints', 'http://etcd.test:2379'],
+  ]);
+  return { settings, openEtcd: etcd.connect, isDryRun: false, acceptsLoss: false, ...more };
+}
+
+const openSingle = (machine: TestMachine) => MemoryBroker.open(machine, { 'log.dirs': LOG_DIRS });
+
+async function stoppedNode() {
+  const machine = testMachine();
+  const broker = await openSingle(machine);
+  await broker.createTopic('orders', { 'retention.ms': -1 }, 2);
+  await broker.append('orders', batchOf('a=1 b=2'));
+  await broker.newProducerId();
+  await broker.node.close();
+  return machine;
+}
+
+async function expectWholeNode(machine: TestMachine) {
+  const broker = await openSingle(machine);
+  expect(await readShorthand(broker, 'orders')).toBe('0:a=1 1:b=2');
+  expect(await broker.endOffset('orders', 1)).toBe(0);
+  expect((await broker.settingsOf('orders'))['retention.ms']).toBe('-1');
+  expect(await broker.newProducerId()).toBeGreaterThan(0);
+  expect(broker.complaints).toEqual([]);
+  await broker.node.close();
+}
+
+/** Cuts the power before the disk's operation of this number. Undefined if the work ends before that. */
+async function cutShort(machine: TestMachine, step: number, work: () => Promise<unknown>) {
+  let [count, survivor] = [0, undefined];
+  machine.disk.before = () => {
+    if (count++ === step) survivor = machine.disk.losePower(seededRandom(step));
+  };
+  await work().catch((error) => {
+    if (!survivor) throw error;
+  });
+  machine.disk.before = () => {};
+  return survivor && testMachine({ disk: survivor, seed: 2 });
+}
+
+/** A joined node, whose cluster has since changed its partition 0. */
+async function memberWith(change: object) {
+  const [machine, first, etcd] = [await stoppedNode(), new MemoryEtcd(), new MemoryEtcd()];
+  const { clusterId } = await joinCluster(machine, optionsFor(first));
+  const records = [...(await readCluster(first.connect())).image.records()].map(
+    (record): MetadataRecord =>
+      record.type === 'Partition' && record.partitionId === 0 ? { ...record, ...change } : record,
+  );
+  await seedCluster(etcd.connect(), machine.random, { clusterId, records });
+  return { machine, etcd };
+}
+
+describe('joining', () => {
+  it('can be run again after a loss of power at any step, and never leaves a node that opens beside its cluster', async () => {
+    for (let step = 0; ; step++) {
+      const [machine, etcd] = [await stoppedNode(), new MemoryEtcd()];
+      const survivor = await cutShort(machine, step, () => joinCluster(machine, optionsFor(etcd)));
+      if (!survivor) return expect(step).toBeGreaterThan(20);
+      if (await readCluster(etcd.connect())) await expect(openSingle(survivor)).rejects.toThrow('klamm cluster leave');
+      await joinCluster(survivor, optionsFor(etcd));
+      expect(survivor.disk.list('/data').filter(({ name }) => /metadata|tmp/.test(name))).toEqual([]);
+      await leaveCluster(survivor, optionsFor(etcd));
+      await expectWholeNode(survivor);
+    }
+  });
+
+  it('changes nothing in a dry run, or where etcd holds a cluster', async () => {
+    const [machine, etcd] = [await stoppedNode(), new MemoryEtcd()];
+    const { moved } = await joinCluster(machine, optionsFor(etcd, { isDryRun: true }));
+    expect([moved, etcd.keys.size]).toEqual([{ topicCount: 1, partitionCount: 2 }, 0]);
+    await seedCluster(etcd.connect(), machine.random, { clusterId: 'another', records: [] });
+    await expect(joinCluster(machine, optionsFor(etcd))).rejects.toThrow('holds cluster another');
+    await expectWholeNode(machine);
+  });
+
+  it('refuses the stale keys of the cluster that it left, a running node, and an empty directory', async () => {
+    const { machine, etcd } = await memberWith({});
+    await leaveCluster(machine, optionsFor(etcd));
+    await expect(joinCluster(machine, optionsFor(etcd))).rejects.toThrow('once left');
+    await openSingle(machine);
+    await expect(joinCluster(machine, optionsFor(new MemoryEtcd()))).rejects.toThrow('is in use');
+    await expect(joinCluster(testMachine(), optionsFor(new MemoryEtcd()))).rejects.toThrow('no broker has used it');
+  });
+});
+
+describe('leaving', () => {
+  it('can be run again after a loss of power at any step', async () => {
+    for (let step = 0; ; step++) {
+      const { machine, etcd } = await memberWith({});
+      const survivor = await cutShort(machine, step, () => leaveCluster(machine, optionsFor(etcd)));
+      if (!survivor) return expect(step).toBeGreaterThan(20);
+      await leaveCluster(survivor, optionsFor(etcd));
+      await expectWholeNode(survivor);
+    }
+  });
+
+  it('refuses a broker that lacks a partition, even with --accept-loss', async () => {
+    const { machine, etcd } = await memberWith({ replicas: [2], isr: [2], leader: 2 });
+    await expect(leaveCluster(machine, optionsFor(etcd, { acceptsLoss: true }))).rejects.toThrow(
+      'no replica of orders-0',
+    );
+  });
+
+  it('takes a replica that is out of sync only with --accept-loss', async () => {
+    const { machine, etcd } = await memberWith({ replicas: [1, 2], isr: [2], leader: 2 });
+    await expect(leaveCluster(machine, optionsFor(etcd))).rejects.toThrow('may lack records of orders-0');
+    const { notes } = await leaveCluster(machine, optionsFor(etcd, { acceptsLoss: true }));
+    expect(notes).toEqual(['The latest records of orders-0 may be missing.']);
+    await expectWholeNode(machine);
+  });
+
+  it('does not trust a replica in sync whose broker did not stop cleanly', async () => {
+    const { machine, etcd } = await memberWith({ replicas: [1, 2], isr: [1, 2] });
+    await leaveCluster(machine, optionsFor(etcd, { isDryRun: true }));
+    machine.disk.remove('/data/.kafka_cleanshutdown');
+    await expect(leaveCluster(machine, optionsFor(etcd))).rejects.toThrow('may lack records of orders-0');
+  });
+
+  it("refuses an etcd that is not its cluster's", async () => {
+    const { machine } = await memberWith({});
+    await expect(leaveCluster(machine, optionsFor(new MemoryEtcd()))).rejects.toThrow('is not in');
+  });
+});
