@@ -17,6 +17,7 @@ import { produce } from './groups/produce.ts';
 import { recovery } from './groups/recovery.ts';
 import { start } from './groups/start.ts';
 import { testing } from './groups/testing.ts';
+import { tiering } from './groups/tiering.ts';
 import { type Plan, runGroup } from './run.ts';
 import { Table } from './table.ts';
 import { formatSize } from './units.ts';
@@ -34,6 +35,7 @@ const GROUPS = [
   clients,
   commands,
   cleaner,
+  tiering,
   dump,
 ];
 const QUICK_SCALE = 0.05;
