@@ -19,6 +19,7 @@ interface FilterRules {
   /** Records from here on were not mapped. */
   mappedEndOffset: number;
   limitOffset: number;
+  cleanedEverywhereOffset: number;
   nowMs: number;
   deleteRetentionMs: number;
 }
@@ -27,6 +28,7 @@ interface FilterRules {
 export class BatchFilter {
   /** The earliest horizon at which a later pass has something to remove. */
   tombstonesDueAtMs = Infinity;
+  heldOffset = Infinity;
   readonly #rules: FilterRules;
   readonly #producers: ReadonlyMap<number, LiveProducer>;
   readonly #survivors = new Survivors();
@@ -41,7 +43,8 @@ export class BatchFilter {
     const { transactions, nowMs, deleteRetentionMs } = this.#rules;
     const survivors = this.#survivors;
     const oldHorizonMs = header.attributes & Attribute.deleteHorizon ? header.baseTimestamp : undefined;
-    const isPastHorizon = oldHorizonMs !== undefined && oldHorizonMs <= nowMs;
+    const isDue = oldHorizonMs !== undefined && oldHorizonMs <= nowMs;
+    const isPastHorizon = isDue && header.lastOffset < this.#rules.cleanedEverywhereOffset;
     let awaitsHorizon = false;
     survivors.clear();
     if (header.attributes & Attribute.control) {
@@ -64,7 +67,8 @@ export class BatchFilter {
     if (awaitsHorizon && isMapped && survivors.canCountFrom(nowMs + deleteRetentionMs)) {
       horizonMs ??= nowMs + deleteRetentionMs;
     }
-    if (awaitsHorizon && horizonMs !== undefined) this.tombstonesDueAtMs = Math.min(this.tombstonesDueAtMs, horizonMs);
+    if (awaitsHorizon && isDue) this.heldOffset = Math.min(this.heldOffset, header.lastOffset);
+    else if (awaitsHorizon && horizonMs !== undefined) this.tombstonesDueAtMs = Math.min(this.tombstonesDueAtMs, horizonMs);
     const isUntouched = survivors.count === header.recordCount && horizonMs === oldHorizonMs;
     return isUntouched ? batch : survivors.rebuild(header, horizonMs);
   }

@@ -21,6 +21,8 @@ export interface CleanInput {
   firstDirtyOffset: number;
   /** A segment's base. Nothing from here on is touched. */
   limitOffset: number;
+  /** Where there are other replicas: tombstones and markers from here on stay, whatever their horizon. */
+  cleanedEverywhereOffset?: number;
   nowMs: number;
   producers: readonly LiveProducer[];
   /** 16 random bytes, so that nobody can choose keys that collide. */
@@ -47,6 +49,8 @@ export interface CleanResult {
   /** The new checkpoint. */
   cleanedUpToOffset: number;
   tombstonesDueAtMs: number;
+  /** Of the first tombstone or marker that stayed only for other replicas' sake, or Infinity. */
+  heldOffset: number;
   bytesRead: number;
   /** Of the segments that the pass visited. */
   bytesBefore: number;
@@ -101,7 +105,7 @@ function* clean(input: CleanInput, context: JobContext<CleanedGroup>, map: KeyMa
   const transactions = new Transactions(aborted);
   const { deleteRetentionMs, indexIntervalBytes } = config;
   const rules = { map, transactions, producers, mappedEndOffset, limitOffset, nowMs, deleteRetentionMs };
-  const filter = new BatchFilter(rules);
+  const filter = new BatchFilter({ ...rules, cleanedEverywhereOffset: input.cleanedEverywhereOffset ?? Infinity });
   const buffer = Buffer.allocUnsafeSlow(halfBytes);
   const report = (group: CleanedGroup): void => context.report(group);
   const pass = { disk, folder, indexIntervalBytes, buffer, pace, config, reader, filter, transactions, report };
@@ -117,6 +121,7 @@ function* clean(input: CleanInput, context: JobContext<CleanedGroup>, map: KeyMa
   return {
     cleanedUpToOffset: Math.max(firstDirtyOffset, mappedEndOffset),
     tombstonesDueAtMs: filter.tombstonesDueAtMs,
+    heldOffset: filter.heldOffset,
     bytesRead: reader.bytesRead,
     bytesBefore: members.reduce((total, member) => total + member.sizeBytes, 0),
     bytesAfter,

@@ -47,6 +47,13 @@ export class EpochHistory {
     this.entries = this.entries.filter((entry) => entry.startOffset <= logEndOffset);
   }
 
+  /** Returns whether any epoch began at or after `offset`. */
+  dropFrom(offset: number): boolean {
+    const { length } = this.entries;
+    this.dropAfter(offset - 1);
+    return this.entries.length < length;
+  }
+
   epochAt(offset: number): number {
     return this.entries.findLast((entry) => entry.startOffset <= offset)?.epoch ?? -1;
   }

@@ -46,6 +46,12 @@ export class Flusher {
     return endOffset - this.recoveryPoint >= config.flushMessages;
   }
 
+  /** For a closed log whose files are about to be cut. */
+  lowerTo(offset: number): void {
+    this.recoveryPoint = Math.min(this.recoveryPoint, offset);
+    this.#sealedOffset = Math.min(this.#sealedOffset, offset);
+  }
+
   addSegment(closed: Segment): void {
     this.#segments.push(closed);
   }

@@ -160,7 +160,7 @@ export class Log {
   /** Begins a new segment, unless the active one is empty. The old one is flushed in the background. */
   roll(cause: RollCause = 'requested'): void {
     const closed = this.segments.active;
-    if (closed.sizeBytes === 0) return;
+    if (closed.sizeBytes === 0 && closed.baseOffset === this.endOffset) return;
     this.writer.seal();
     // Without its snapshot, recovery replays from an older one.
     ifThereIsRoom(() => this.snapshots.take());

@@ -10,7 +10,7 @@ export function appendOwn(partition: Partition, bytes: Buffer): Promise<void> {
   const settled = new Promise<void>((resolve) => {
     settle = resolve;
   });
-  const write: Write = { bytes, header: readHeader(bytes, 0), original: undefined, error: undefined, settle };
+  const write: Write = { bytes, header: readHeader(bytes, 0), original: undefined, error: undefined, waitMs: Infinity, settle };
   partition.append([write]);
   if (write.error !== undefined) throw write.error;
   const committed = settled.then(() => {

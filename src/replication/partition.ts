@@ -3,73 +3,170 @@ import { type Append, appendAsLeader } from '../log/append.ts';
 import type { Log } from '../log/log.ts';
 import type { PartitionImage } from '../metadata/image.ts';
 import { messageOf } from '../platform/errors.ts';
+import type { Uuid } from '../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import { Attribute } from '../record/header.ts';
 import type { StoredLog } from '../storage/stored-log.ts';
-import type { Tiers } from '../tiering/tiers.ts';
+import type { Leadership } from './cluster/leadership.ts';
+import type { Replication } from './cluster/replication.ts';
 import type { Traffic } from './traffic.ts';
 
-/** An append whose producer waits to hear of it. */
-export interface Write extends Append {
+/** How a write has ended. */
+export interface Outcome {
+  error: unknown;
+  /** How long it waits for the in-sync replicas. Undefined if it does not. */
+  readonly waitMs: number | undefined;
   /** Called once, when the outcome is final. */
   settle(): void;
 }
+
+/** An append whose producer waits to hear of it. */
+export interface Write extends Append, Outcome {}
 
 export interface Waiter {
   /** Up to this many more bytes can be read. Infinity if something else has changed. */
   wake(sizeBytes: number): void;
 }
 
-/** A partition that this node leads. It is its own only replica in sync, so what it has stored is committed. */
+export function wakeAll(waiters: ReadonlySet<Waiter>, sizeBytes: number): void {
+  // A waiter that is answered may bring another into the set.
+  if (waiters.size > 0) for (const waiter of [...waiters]) waiter.wake(sizeBytes);
+}
+
+interface TopicOfPartition {
+  readonly name: string;
+  readonly id: Uuid;
+  readonly traffic: Traffic;
+}
+
+/**
+ * A partition as this broker sees it: it leads it, follows it, or has no replica. A single node leads every one and is
+ * its only replica, so what it has stored is committed.
+ */
 export class Partition {
   readonly name: string;
-  readonly image: PartitionImage;
+  readonly topic: TopicOfPartition;
+  readonly index: number;
   /** Its whole topic's. */
   readonly traffic: Traffic;
-  /** Fetches that wait for records. */
+  /** Consumers' fetches that wait for records. */
   readonly waiters = new Set<Waiter>();
   /** For `Replicas`: what the next `append` will write. */
   staged: Write[] = [];
-  /** Sees each batch as soon as it is in the log, which for a coordinator is how its state changes. */
-  follower: ((batch: Batch) => void) | undefined;
+  /** Sees each batch as soon as it is in the log, which for a coordinator is how its state changes. It goes with the lead. */
+  fold: ((batch: Batch) => void) | undefined;
+  readonly #replication: Replication | undefined;
+  #image: PartitionImage;
+  #leadership: Leadership | undefined;
   #stored: StoredLog | undefined;
+  #isBeingCut = false;
   #isDeleted = false;
 
-  constructor(name: string, image: PartitionImage, traffic: Traffic) {
-    this.name = name;
-    this.image = image;
-    this.traffic = traffic;
+  constructor(topic: TopicOfPartition, index: number, image: PartitionImage, replication: Replication | undefined) {
+    this.name = `${topic.name}-${index}`;
+    this.topic = topic;
+    this.index = index;
+    this.traffic = topic.traffic;
+    this.#image = image;
+    this.#replication = replication;
   }
 
-  /** Undefined until its log has been made. */
+  get image(): PartitionImage {
+    return this.#image;
+  }
+
+  /** Undefined until its log has been made, and if this broker has no replica. */
   get stored(): StoredLog | undefined {
     return this.#stored;
   }
 
-  lead(stored: StoredLog): void {
+  /** Whether this broker should have a replica. */
+  get isHosted(): boolean {
+    return !this.#replication || this.#image.replicas.includes(this.#replication.nodeId);
+  }
+
+  get isLeader(): boolean {
+    return !this.#replication || this.#leadership !== undefined;
+  }
+
+  /** Only in a cluster, while this broker leads. Each time that it gains the lead, this is another object. */
+  get leadership(): Leadership | undefined {
+    return this.#leadership;
+  }
+
+  /** Gives it its log, or takes that away. */
+  hold(stored: StoredLog | undefined): void {
     this.#stored = stored;
-    const { log } = stored;
-    if (!log) return;
-    log.epochs.begin(this.image.leaderEpoch, log.endOffset);
-    log.highWatermark = log.endOffset;
+    if (this.#replication) {
+      stored?.noteCleanedEverywhere(-1);
+      this.#takeRole();
+    } else if (stored?.log) {
+      stored.log.epochs.begin(this.#image.leaderEpoch, stored.log.endOffset);
+      stored.log.highWatermark = stored.log.endOffset;
+    }
+  }
+
+  /** For a change in the metadata, or in the log's settings. */
+  assume(image: PartitionImage): void {
+    const hasNewEpoch = image.leaderEpoch !== this.#image.leaderEpoch;
+    this.#image = image;
+    this.#takeRole();
+    if (hasNewEpoch) wakeAll(this.waiters, Infinity);
+  }
+
+  /** Until `cut` has put another log in this one's place, the broker takes up no new role. */
+  async withoutRole(cut: () => Promise<void>): Promise<void> {
+    this.#isBeingCut = true;
+    try {
+      await cut();
+    } finally {
+      this.#isBeingCut = false;
+      this.#takeRole();
+    }
   }
 
   markDeleted(): void {
     this.#isDeleted = true;
-    this.#wake(Infinity);
+    this.#takeRole();
+    wakeAll(this.waiters, Infinity);
+  }
+
+  #takeRole(): void {
+    const replication = this.#replication;
+    if (!replication) return;
+    const [stored, before, { leader }] = [this.#stored, this.#leadership, this.#image];
+    const isInService = !this.#isDeleted && !this.#isBeingCut && this.isHosted && !replication.isClosed;
+    const log = isInService ? stored?.servedLog : undefined;
+    const leads = log && leader === replication.nodeId;
+    if (before && !leads) {
+      this.#leadership = undefined;
+      this.fold = undefined;
+      replication.resign(before);
+      wakeAll(this.waiters, Infinity);
+    }
+    if (stored && log && !leads && leader >= 0) replication.follow(this, stored, log);
+    else replication.unfollow(this);
+    if (leads) {
+      this.#leadership ??= replication.lead(this, log);
+      this.#leadership.update();
+    }
+    if (this.#leadership !== before) for (const watcher of replication.watchers) watcher(this);
   }
 
   /** The log, for a client that believes in `leaderEpoch`, or in none if that is -1. Otherwise an ApiError. */
   logFor(leaderEpoch: number): Log {
     const log = this.#stored?.log;
+    const { leader, leaderEpoch: current } = this.#image;
     if (this.#isDeleted) throw new ApiError(ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, `${this.name} has been deleted.`);
-    if (!log?.isUsable) {
+    if (!log?.isUsable && (this.isLeader || (leader === this.#replication?.nodeId && this.#stored && !this.#isBeingCut))) {
       throw new ApiError(ErrorCode.KAFKA_STORAGE_ERROR, `${this.name} is offline. The broker's log gives the cause.`);
     }
-    const current = this.image.leaderEpoch;
-    if (leaderEpoch === -1 || leaderEpoch === current) return log;
-    const errorCode = leaderEpoch < current ? ErrorCode.FENCED_LEADER_EPOCH : ErrorCode.UNKNOWN_LEADER_EPOCH;
-    throw new ApiError(errorCode, `${this.name} is in leader epoch ${current}, not ${leaderEpoch}.`);
+    if (leaderEpoch !== -1 && leaderEpoch !== current) {
+      const errorCode = leaderEpoch < current ? ErrorCode.FENCED_LEADER_EPOCH : ErrorCode.UNKNOWN_LEADER_EPOCH;
+      throw new ApiError(errorCode, `${this.name} is in leader epoch ${current}, not ${leaderEpoch}.`);
+    }
+    if (log && this.isLeader) return log;
+    throw new ApiError(ErrorCode.NOT_LEADER_OR_FOLLOWER, `This broker does not lead ${this.name}.`);
   }
 
   /** As in Kafka, `min.insync.replicas` asks for no more than the partition has. */
@@ -86,20 +183,24 @@ export class Partition {
       fail(writes, error);
       return;
     }
+    const leadership = this.#leadership;
+    const formerEndOffset = log.endOffset;
+    const formerBytes = this.traffic.bytesIn;
     appendAsLeader(log, writes, this.image.leaderEpoch);
     for (const write of writes) {
       if (write.error || write.original) continue;
       this.traffic.bytesIn += write.header.sizeBytes;
       this.traffic.messagesIn += write.header.recordCount;
-      this.follower?.(write);
+      this.fold?.(write);
     }
     const { endOffset } = log;
+    if (endOffset > formerEndOffset) leadership?.noteAppend(formerEndOffset, this.traffic.bytesIn - formerBytes);
     if (!log.flusher.isDue) {
-      this.#commit(log, endOffset, writes);
+      this.#commit(log, leadership, endOffset, writes);
       return;
     }
     log.flusher.flushAll().then(
-      () => this.#commit(log, endOffset, writes),
+      () => this.#commit(log, leadership, endOffset, writes),
       (error: unknown) => {
         log.warn(`A flush did not finish: ${messageOf(error)}`);
         fail(writes, error);
@@ -107,7 +208,11 @@ export class Partition {
     );
   }
 
-  #commit(log: Log, endOffset: number, writes: readonly Write[]): void {
+  #commit(log: Log, leadership: Leadership | undefined, endOffset: number, writes: readonly Write[]): void {
+    if (leadership) {
+      leadership.commit(writes, endOffset);
+      return;
+    }
     const hasGrown = endOffset > log.highWatermark;
     if (hasGrown) log.highWatermark = endOffset;
     let sizeBytes = 0;
@@ -116,38 +221,7 @@ export class Partition {
       sizeBytes += write.header.attributes & Attribute.control ? Infinity : write.header.sizeBytes;
       write.settle();
     }
-    if (hasGrown) this.#wake(sizeBytes);
-  }
-
-  #wake(sizeBytes: number): void {
-    // A waiter that is answered may bring another into the set.
-    if (this.waiters.size > 0) for (const waiter of [...this.waiters]) waiter.wake(sizeBytes);
-  }
-
-  /** Returns the new start, once no crash can undo it. -1 stands for the high watermark. */
-  async deleteRecords(beforeOffset: number, tiers?: Tiers): Promise<number> {
-    const log = this.logFor(-1);
-    if (log.config.compacts && !log.config.deletes) {
-      throw new ApiError(ErrorCode.POLICY_VIOLATION, `${this.name} is compacted, and its policy does not delete.`);
-    }
-    const offset = beforeOffset === -1 ? log.highWatermark : beforeOffset;
-    if (offset < 0 || offset > log.highWatermark) {
-      throw new ApiError(ErrorCode.OFFSET_OUT_OF_RANGE, `${this.name} ends at offset ${log.highWatermark}.`);
-    }
-    if (offset > log.earliestOffset) {
-      const fields = { event: 'deletion', folder: log.folder, reason: 'delete-records', startOffset: offset };
-      log.context.logger.info(`${log.folder}: deleted the records below ${offset}, since a client asked.`, fields);
-    }
-    const remote = tiers?.of(log);
-    if (remote) {
-      remote.deleteBefore(offset);
-      await remote.save();
-    }
-    log.raiseStartOffset(offset);
-    const startOffset = log.earliestOffset;
-    this.#wake(Infinity);
-    await this.#stored?.directory.startOffsets.save();
-    return startOffset;
+    if (hasGrown) wakeAll(this.waiters, sizeBytes);
   }
 
   /** The code that a client gets for `error`. What is not a refusal is the disk's fault, and is logged. */

@@ -1,7 +1,7 @@
 import type { LogConfig } from '../config/log-config.ts';
 import { type ConfigLayers, resolveLogConfig } from '../config/resolve.ts';
 import { ResourceType } from '../metadata/config-records.ts';
-import type { MetadataImage, TopicImage } from '../metadata/image.ts';
+import type { MetadataImage, PartitionImage, TopicImage } from '../metadata/image.ts';
 import type { Timer } from '../platform/clock.ts';
 import { messageOf } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
@@ -9,6 +9,8 @@ import { Semaphore } from '../platform/semaphore.ts';
 import { type Uuid, ZERO_UUID } from '../platform/uuid.ts';
 import type { Storage } from '../storage/storage.ts';
 import type { LogSpec } from '../storage/stored-log.ts';
+import type { Replication } from './cluster/replication.ts';
+import type { ClusterLink } from './cluster-link.ts';
 import { Partition, type Write } from './partition.ts';
 import { Traffic } from './traffic.ts';
 
@@ -33,9 +35,11 @@ export interface ReplicasParts {
   image: MetadataImage;
   nodeId: number;
   layers(): ConfigLayers;
+  /** Undefined on a single node. */
+  cluster?: ClusterLink | undefined;
 }
 
-/** The partitions that this node holds, kept in step with the metadata. */
+/** Every partition, with the logs of those that this node holds, kept in step with the metadata. */
 export class Replicas {
   readonly #parts: ReplicasParts;
   readonly #byName = new Map<string, Topic>();
@@ -46,6 +50,7 @@ export class Replicas {
   #retry: Timer | undefined;
   #withStaged: Partition[] = [];
   #isClosed = false;
+  #replication: Replication | undefined;
 
   readonly byName: ReadonlyMap<string, HostedTopic> = this.#byName;
   readonly byId: ReadonlyMap<Uuid, HostedTopic> = this.#byId;
@@ -56,26 +61,47 @@ export class Replicas {
     this.#parts = parts;
   }
 
-  /** Opens the log of every partition in the metadata. */
+  /** Undefined on a single node. */
+  get replication(): Replication | undefined {
+    return this.#replication;
+  }
+
+  /** Opens the log of every partition that the metadata puts here. */
   async load(): Promise<void> {
-    const { storage, image } = this.#parts;
+    await this.#updates.run(() => this.#load());
+    const lacking = [...this.#byName.values()].filter(({ partitions }) => partitions.some((each) => !each.stored));
+    // In a cluster the metadata has not waited.
+    await this.update(this.#replication ? this.#byName.keys() : lacking.map(({ name }) => name));
+  }
+
+  /** Begins to copy from leaders, and to watch followers. */
+  start(): void {
+    this.#replication?.start();
+  }
+
+  async #load(): Promise<void> {
+    const { storage, image, cluster } = this.#parts;
+    if (cluster) this.#replication = new (await import('./cluster/replication.ts')).Replication(this.#parts, cluster);
     const partitions = new Map<LogSpec, Partition>();
     for (const wanted of image.topics.values()) {
       const topic = this.#host(wanted);
       for (let index = 0; index < wanted.partitions.length; index++) {
-        const [spec, partition] = this.#plan(topic, wanted, index);
+        const partition = this.#newPartition(topic, wanted, index);
         topic.partitions.push(partition);
-        partitions.set(spec, partition);
+        if (partition.isHosted) partitions.set(this.#specOf(topic, partition), partition);
       }
     }
     const opened = await storage.load([...partitions.keys()]);
-    for (const [spec, stored] of opened) partitions.get(spec)?.lead(stored);
-    await this.update(new Set([...partitions.keys()].filter((spec) => !opened.has(spec)).map(({ topic }) => topic)));
+    for (const [spec, stored] of opened) partitions.get(spec)?.hold(stored);
   }
 
-  /** Makes, deletes and reconfigures logs until these topics are as the metadata has them. */
+  /** Takes up new roles at once. Then makes, deletes and reconfigures logs until these topics are as the metadata has them. */
   update(topicNames: Iterable<string>): Promise<void> {
     const names = [...topicNames];
+    if (this.#replication) {
+      this.#replication.configure();
+      for (const name of names) this.#assumeRoles(name);
+    }
     return this.#updates.run(async () => {
       if (!this.#isClosed) await Promise.all(names.map((name) => this.#updateTopic(name)));
       if (this.#unfinished.size === 0 || this.#retry || this.#isClosed) return;
@@ -84,6 +110,15 @@ export class Replicas {
         void this.update(this.#unfinished);
       });
     });
+  }
+
+  #assumeRoles(name: string): void {
+    const topic = this.#byName.get(name);
+    const wanted = topic && this.#parts.image.topicsById.get(topic.id);
+    for (const [index, image] of wanted?.partitions.entries() ?? []) {
+      const partition = topic?.partitions[index];
+      if (partition && partition.image !== image) partition.assume(image);
+    }
   }
 
   async #updateTopic(name: string): Promise<void> {
@@ -96,24 +131,42 @@ export class Replicas {
     const topic = this.#byName.get(name) ?? this.#host(wanted);
     topic.config = this.#configOf(name);
     for (const { stored } of topic.partitions) if (stored) storage.configureLog(stored, topic.config);
+    if (this.#replication) return this.#updateReplicas(topic, wanted);
     // Until its log is made a new partition is unknown, which clients retry in silence.
     topic.partitions = await Promise.all(
       wanted.partitions.map(async (_, index) => {
         const known = topic.partitions[index];
         if (known?.stored) return known;
-        const [spec, partition] = this.#plan(topic, wanted, index);
-        await this.#create(spec, partition);
+        const partition = this.#newPartition(topic, wanted, index);
+        await this.#create(topic, partition);
         return partition;
       }),
     );
   }
 
-  async #create(spec: LogSpec, partition: Partition): Promise<void> {
+  /** In a cluster a partition outlasts its replica here, and is known before that is made. */
+  async #updateReplicas(topic: Topic, wanted: TopicImage): Promise<void> {
+    const { storage, machine } = this.#parts;
+    topic.partitions = wanted.partitions.map((_, index) => topic.partitions[index] ?? this.#newPartition(topic, wanted, index));
+    const steps = topic.partitions.map(async (partition) => {
+      const { name, stored, isHosted } = partition;
+      if (isHosted) return stored ? partition.leadership?.update() : this.#create(topic, partition);
+      if (!stored) return;
+      partition.hold(undefined);
+      await storage.delete(stored).then(
+        () => machine.logger.info(`Deleted the log of ${name}, since it has moved to other brokers.`, { event: 'deletion', topic: topic.name, reason: 'replica-moved' }),
+        (error: unknown) => machine.logger.error(`The folder of ${name} was not deleted: ${messageOf(error)}`),
+      );
+    });
+    await Promise.all(steps);
+  }
+
+  async #create(topic: Topic, partition: Partition): Promise<void> {
     const { storage, machine } = this.#parts;
     try {
-      partition.lead(await storage.create(spec));
+      partition.hold(await storage.create(this.#specOf(topic, partition)));
     } catch (error) {
-      this.#unfinished.add(spec.topic);
+      this.#unfinished.add(topic.name);
       machine.logger.error(`${partition.name} is offline, since its log could not be made. ${messageOf(error)}`);
     }
   }
@@ -146,11 +199,13 @@ export class Replicas {
     return resolveLogConfig(this.#parts.image.configs(ResourceType.topic, name), this.#parts.layers());
   }
 
-  #plan({ name, id, config, traffic }: Topic, wanted: TopicImage, index: number): [LogSpec, Partition] {
-    const image = wanted.partitions[index] as TopicImage['partitions'][number];
+  #newPartition(topic: Topic, wanted: TopicImage, index: number): Partition {
+    return new Partition(topic, index, wanted.partitions[index] as PartitionImage, this.#replication);
+  }
+
+  #specOf({ name, id, config }: Topic, { index, image }: Partition): LogSpec {
     const directoryId = image.directories[image.replicas.indexOf(this.#parts.nodeId)] ?? ZERO_UUID;
-    const spec = { topic: name, partition: index, topicId: id, leaderEpoch: image.leaderEpoch, directoryId, config };
-    return [spec, new Partition(`${name}-${index}`, image, traffic)];
+    return { topic: name, partition: index, topicId: id, leaderEpoch: image.leaderEpoch, directoryId, config };
   }
 
   /** Holds a write until `appendStaged`, so that a run of requests costs each partition one system call. */
@@ -172,6 +227,6 @@ export class Replicas {
   async close(): Promise<void> {
     this.#isClosed = true;
     this.#retry?.cancel();
-    await this.update([]);
+    await Promise.all([this.#replication?.close(), this.update([])]);
   }
 }

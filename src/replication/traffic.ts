@@ -3,6 +3,8 @@ export class Traffic {
   bytesIn = 0;
   messagesIn = 0;
   bytesOut = 0;
+  replicationBytesIn = 0;
+  replicationBytesOut = 0;
   bytesRejected = 0;
   produceRequests = 0;
   failedProduceRequests = 0;

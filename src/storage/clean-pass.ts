@@ -27,11 +27,14 @@ export async function cleanOnce(stored: StoredLog, log: Log, pass: Pass): Promis
   const lateMs = latenessOf(pass, log.config, clock.wallMs());
   // A pass that stops half way may have set horizons that it does not report.
   stored.cleanerState = { ...stored.cleanerState, tombstonesDueAtMs: undefined };
-  const { cleanedUpToOffset, tombstonesDueAtMs, bytesBefore, bytesAfter, keys, mapShare } = await runPass(log, pass);
+  const result = await runPass(stored, log, pass);
+  const { cleanedUpToOffset, tombstonesDueAtMs, bytesBefore, bytesAfter, keys, mapShare } = result;
   stored.cleanerState = {
     firstDirtyOffset: cleanedUpToOffset,
     tombstonesDueAtMs: tombstonesDueAtMs - agedByMs(log.jumps),
   };
+  stored.heldOffset = result.heldOffset;
+  stored.noteCleanedEverywhere(stored.cleanedEverywhereOffset);
   stored.cleaningFailure = undefined;
   // The next pass need not wait: an older checkpoint only costs work.
   void stored.directory.saveCheckpoints([stored.directory.cleanerOffsets]);
@@ -61,7 +64,7 @@ function explain(reason: Pass['plan']['reason'] | 'requested', { plan }: Pass, c
 }
 
 /** Runs the cleaner's job on a worker, and swaps in each segment that it finishes. */
-async function runPass(log: Log, pass: Pass): Promise<CleanResult> {
+async function runPass(stored: StoredLog, log: Log, pass: Pass): Promise<CleanResult> {
   // An older value may go only once the newer one would survive a loss of power.
   await log.flusher.flushClosed();
   if (log.config.minCompactionLagMs > 0) await confirmAges(log, pass);
@@ -76,7 +79,8 @@ async function runPass(log: Log, pass: Pass): Promise<CleanResult> {
       .catch((error: unknown) => swapFailure.abort(error));
   };
   try {
-    const result = await log.context.workers.run(cleanJob, inputFor(log, pass), { signal, onReport });
+    const input = { ...inputFor(log, pass), cleanedEverywhereOffset: stored.cleanedEverywhereOffset };
+    const result = await log.context.workers.run(cleanJob, input, { signal, onReport });
     await swaps;
     signal.throwIfAborted();
     return result;

@@ -215,8 +215,8 @@ export class Storage {
   /** The folder is renamed at once, and removed after `file.delete.delay.ms`. */
   async delete(stored: StoredLog): Promise<void> {
     const { disk, random, trash } = this.#context;
-    const { directory, log } = stored;
     await stored.retire();
+    const { directory, log } = stored;
     await log?.abandon();
     const path = `${directory.path}/${fatedFolderName(stored, 'delete', random)}`;
     directory.logs.delete(stored);

@@ -47,6 +47,13 @@ export class StoredLog implements PartitionName {
   cleanerState: CleanerState;
   cleaningFailure: CleaningFailure | undefined;
   lastPass: PassRecord | undefined;
+  /**
+   * Every replica has compacted its log below this. Tombstones and markers from here on stay: a replica that never saw
+   * one would keep the deleted value, or the open transaction.
+   */
+  cleanedEverywhereOffset = Infinity;
+  /** The first that the latest pass kept for that reason alone. */
+  heldOffset = Infinity;
   #work: { kind: 'retention' | 'cleaning'; abort: AbortController; ended: Promise<unknown> } | undefined;
   #isRetired = false;
   #holds = 0;
@@ -94,6 +101,13 @@ export class StoredLog implements PartitionName {
       if (this.idleLog) return this.work(kind, (signal) => task(log, signal));
       await (this.#work?.ended ?? new Promise<void>((resolve) => log.context.clock.after(HOLD_POLL_MS, resolve)));
     }
+  }
+
+  noteCleanedEverywhere(offset: number): void {
+    this.cleanedEverywhereOffset = offset;
+    if (offset <= this.heldOffset) return;
+    this.heldOffset = Infinity;
+    this.cleanerState = { ...this.cleanerState, tombstonesDueAtMs: 0 };
   }
 
   abortCleaning(): void {

@@ -1,0 +1,84 @@
+import type { Listener } from './broker-config.ts';
+import type { BrokerSettingName } from './broker-settings.ts';
+import { jaasOptions } from './jaas.ts';
+import { resolveListeners } from './listeners.ts';
+import { brokerValue } from './precedence.ts';
+import { prefixedName } from './prefixed.ts';
+import type { ConfigLayers } from './resolve.ts';
+import type { Mechanism } from './security-settings.ts';
+import { SettingError } from './setting-error.ts';
+import { toNumber } from './values.ts';
+
+const LISTENER = 'inter.broker.listener.name';
+const PROTOCOL = 'security.inter.broker.protocol';
+const MECHANISM = 'sasl.mechanism.inter.broker.protocol';
+
+/** How a broker copies from others, and is copied from. */
+export interface ReplicationConfig {
+  /** Brokers reach each other on the listener of this name, with this one's TLS. */
+  readonly listener: Listener;
+  readonly login: { readonly mechanism: Mechanism; readonly user: string; readonly password: string } | undefined;
+  readonly checksHost: boolean;
+  readonly maxLagMs: number;
+  readonly fetchWaitMs: number;
+  readonly fetchMinBytes: number;
+  readonly partitionMaxBytes: number;
+  readonly responseMaxBytes: number;
+  readonly backoffMs: number;
+  readonly timeoutMs: number;
+  readonly leaderBytesPerSecond: number;
+  readonly followerBytesPerSecond: number;
+}
+
+function interBrokerListenerOf(layers: ConfigLayers): Listener {
+  const given = [LISTENER, PROTOCOL].filter((name) => layers.file.has(name));
+  if (given.length > 1) throw new SettingError(PROTOCOL, `Set only one of ${LISTENER} and ${PROTOCOL}.`);
+  const listeners = resolveListeners(layers);
+  const name = String(brokerValue(LISTENER, layers) ?? brokerValue(PROTOCOL, layers)).toUpperCase();
+  const [only] = given.length === 0 && listeners.length === 1 ? listeners : [];
+  const listener = listeners.find((each) => each.name === name) ?? only;
+  if (listener) return listener;
+  const names = listeners.map((each) => each.name).join(', ');
+  const message = `Brokers would reach each other on the listener ${name}, and there is none. Set ${LISTENER} to one of ${names}.`;
+  throw new SettingError(given[0] ?? LISTENER, message);
+}
+
+function loginOn({ name, sasl }: Listener, layers: ConfigLayers): ReplicationConfig['login'] {
+  if (!sasl) return undefined;
+  const enabled = [...sasl.mechanisms.keys()];
+  const asked = brokerValue(MECHANISM, layers);
+  const mechanism = enabled.find((each) => asked === null || each === String(asked).toUpperCase());
+  if (!mechanism) {
+    throw new SettingError(MECHANISM, `The listener ${name} does not take ${asked}. Set ${MECHANISM} to one of ${enabled.join(', ')}.`);
+  }
+  const jaasName = prefixedName(name, mechanism, 'sasl.jaas.config');
+  const jaas = brokerValue(jaasName, layers);
+  const options = jaas ? jaasOptions(jaasName, String(jaas)) : undefined;
+  const [user, password] = [options?.get('username'), options?.get('password')];
+  if (user !== undefined && password !== undefined) return { mechanism, user, password };
+  throw new SettingError(jaasName, `Brokers log in to each other on ${name}. Give a username and a password in ${jaasName}.`);
+}
+
+export function resolveReplicationConfig(layers: ConfigLayers): ReplicationConfig {
+  const number = (name: BrokerSettingName): number => toNumber(brokerValue(name, layers));
+  const listener = interBrokerListenerOf(layers);
+  const [maxLagMs, fetchWaitMs] = [number('replica.lag.time.max.ms'), number('replica.fetch.wait.max.ms')];
+  if (fetchWaitMs > maxLagMs) {
+    const message = 'replica.fetch.wait.max.ms is above replica.lag.time.max.ms, so followers would keep falling out of sync. Lower it.';
+    throw new SettingError('replica.fetch.wait.max.ms', message);
+  }
+  return {
+    listener,
+    login: loginOn(listener, layers),
+    checksHost: !/^(none)?$/i.test(String(brokerValue('ssl.endpoint.identification.algorithm', layers) ?? '')),
+    maxLagMs,
+    fetchWaitMs,
+    fetchMinBytes: number('replica.fetch.min.bytes'),
+    partitionMaxBytes: number('replica.fetch.max.bytes'),
+    responseMaxBytes: number('replica.fetch.response.max.bytes'),
+    backoffMs: number('replica.fetch.backoff.ms'),
+    timeoutMs: number('replica.socket.timeout.ms'),
+    leaderBytesPerSecond: number('leader.replication.throttled.rate'),
+    followerBytesPerSecond: number('follower.replication.throttled.rate'),
+  };
+}

@@ -1,0 +1,41 @@
+// Fetch, with two tagged fields of Klamm's own that pass only between its brokers. Their tag is far from Kafka's.
+import type { Api } from './api.ts';
+import { Fetch } from './messages/fetch.ts';
+
+const OWN_OFFSET = { type: 'int64', from: 12, tag: 10_000, default: -1 } as const;
+
+const { request, response } = Fetch;
+const { topics } = request.fields;
+const { responses } = response.fields;
+
+export const ReplicaFetch = {
+  ...Fetch,
+  request: {
+    ...request,
+    fields: {
+      ...request.fields,
+      topics: {
+        ...topics,
+        type: {
+          ...topics.type,
+          /** `cleanedOffset`: the follower has compacted its log up to there. */
+          partitions: { ...topics.type.partitions, type: { ...topics.type.partitions.type, cleanedOffset: OWN_OFFSET } },
+        },
+      },
+    },
+  },
+  response: {
+    ...response,
+    fields: {
+      ...response.fields,
+      responses: {
+        ...responses,
+        type: {
+          ...responses.type,
+          /** `cleanedOffset`: every replica has. */
+          partitions: { ...responses.type.partitions, type: { ...responses.type.partitions.type, cleanedOffset: OWN_OFFSET } },
+        },
+      },
+    },
+  },
+} as const satisfies Api;

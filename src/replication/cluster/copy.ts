@@ -1,0 +1,176 @@
+import { appendCopies, checkedCopies } from '../../log/append-copies.ts';
+import type { Log } from '../../log/log.ts';
+import { messageOf } from '../../platform/errors.ts';
+import type { AnswerOf } from '../../protocol/api.ts';
+import { ErrorCode } from '../../protocol/error-codes.ts';
+import type { ReplicaFetch } from '../../protocol/replica-fetch.ts';
+import { restartLog, truncateLog } from '../../storage/cut.ts';
+import type { StoredLog } from '../../storage/stored-log.ts';
+import type { Partition } from '../partition.ts';
+import type { Replication } from './replication.ts';
+
+export type CopyAnswer = AnswerOf<typeof ReplicaFetch>['responses'][number]['partitions'][number];
+
+export interface Position {
+  readonly partition: number;
+  readonly currentLeaderEpoch: number;
+  readonly fetchOffset: number;
+  readonly lastFetchedEpoch: number;
+  readonly logStartOffset: number;
+  readonly partitionMaxBytes: number;
+  readonly cleanedOffset: number;
+}
+
+const FIRST_PAUSE_MS = 10;
+
+/** One of the two brokers has not heard of the latest change yet. */
+const PASSING: ReadonlySet<number> = new Set([
+  ErrorCode.NOT_LEADER_OR_FOLLOWER,
+  ErrorCode.FENCED_LEADER_EPOCH,
+  ErrorCode.UNKNOWN_LEADER_EPOCH,
+  ErrorCode.UNKNOWN_TOPIC_ID,
+  ErrorCode.UNKNOWN_TOPIC_OR_PARTITION,
+]);
+
+export function pauseAfter(failures: number, maxMs: number): number {
+  return Math.min(maxMs, FIRST_PAUSE_MS * 2 ** Math.min(failures, 20));
+}
+
+export function describeRefusal(errorCode: number): string {
+  const isDenied = errorCode === ErrorCode.TOPIC_AUTHORIZATION_FAILED || errorCode === ErrorCode.CLUSTER_AUTHORIZATION_FAILED;
+  if (isDenied) return "It does not allow this broker ClusterAction. Add the brokers' principal to super.users.";
+  return `It answers ${Object.entries(ErrorCode).find(([, code]) => code === errorCode)?.[0] ?? errorCode}.`;
+}
+
+/** A partition that this broker follows, under one leader epoch. */
+export class Copy {
+  readonly partition: Partition;
+  readonly key: string;
+  readonly leaderId: number;
+  readonly leaderEpoch: number;
+  /** By the monotonic clock. Infinity while it waits for its disk. */
+  pausedUntilMs = 0;
+  /** The leader's high watermark, as last heard. */
+  leaderOffset = 0;
+  readonly #stored: StoredLog;
+  readonly #replication: Replication;
+  readonly #onResumed: () => void;
+  #failures = 0;
+
+  constructor(partition: Partition, stored: StoredLog, replication: Replication, onResumed: () => void) {
+    this.partition = partition;
+    this.key = `${partition.topic.id}-${partition.index}`;
+    this.leaderId = partition.image.leader;
+    this.leaderEpoch = partition.image.leaderEpoch;
+    this.#stored = stored;
+    this.#replication = replication;
+    this.#onResumed = onResumed;
+  }
+
+  get log(): Log | undefined {
+    return this.#stored.servedLog;
+  }
+
+  /** `sent` itself, if that still holds. */
+  positionIn(log: Log, sent: Position | undefined): Position {
+    const { endOffset: fetchOffset, startOffset: logStartOffset } = log;
+    const cleanedOffset = this.#stored.cleanerState.firstDirtyOffset ?? -1;
+    const isSame = sent?.fetchOffset === fetchOffset && sent.logStartOffset === logStartOffset;
+    if (isSame && sent.cleanedOffset === cleanedOffset) return sent;
+    return {
+      partition: this.partition.index,
+      currentLeaderEpoch: this.leaderEpoch,
+      fetchOffset,
+      lastFetchedEpoch: log.epochs.epochAt(fetchOffset - 1),
+      logStartOffset,
+      partitionMaxBytes: this.#replication.config.partitionMaxBytes,
+      cleanedOffset,
+    };
+  }
+
+  /** The answer's records are borrowed. */
+  take(answer: CopyAnswer, asked: Position): void {
+    const { log } = this;
+    if (log?.endOffset !== asked.fetchOffset) return;
+    try {
+      if (answer.errorCode !== ErrorCode.NONE) this.#takeRefusal(log, answer);
+      else if (answer.divergingEpoch.endOffset >= 0) this.#converge(log, answer.divergingEpoch);
+      else this.#append(log, answer);
+    } catch (error) {
+      this.#pause(messageOf(error));
+    }
+  }
+
+  #append(log: Log, { records, highWatermark, logStartOffset, cleanedOffset }: CopyAnswer): void {
+    const { followerThrottle, nodeId } = this.#replication;
+    const batches = records ? checkedCopies(records as Buffer, log.endOffset, this.leaderEpoch) : [];
+    const baseOffset = batches[0]?.header.baseOffset ?? log.endOffset;
+    if (baseOffset < log.endOffset) {
+      // The leader's log starts inside a batch, which only comes whole.
+      this.#cut(log, "the leader's batch spans its end", () => truncateLog(this.#stored, baseOffset));
+      return;
+    }
+    if (batches.length > 0) {
+      const sizeBytes = (records as Buffer).length;
+      if (followerThrottle.appliesTo(this.partition, nodeId)) followerThrottle.charge(sizeBytes);
+      this.partition.traffic.replicationBytesIn += sizeBytes;
+      appendCopies(log, batches);
+    }
+    this.#failures = 0;
+    this.leaderOffset = highWatermark;
+    log.highWatermark = Math.max(log.highWatermark, Math.min(highWatermark, log.endOffset));
+    log.raiseStartOffset(Math.min(logStartOffset, log.highWatermark));
+    this.#stored.noteCleanedEverywhere(cleanedOffset);
+    if (batches.length > 0 && log.flusher.isDue) this.#await(log.flusher.flushAll());
+  }
+
+  /** The logs agree no further than either has records of that epoch. The next fetch shows whether they do there. */
+  #converge(log: Log, leaders: { epoch: number; endOffset: number }): void {
+    const ownOffset = log.epochs.endOf(leaders.epoch, log.endOffset)?.endOffset ?? log.endOffset;
+    const offset = Math.min(leaders.endOffset, ownOffset);
+    if (offset >= log.endOffset) throw new Error(`It says that the logs differ from offset ${offset}, which is this one's end.`);
+    this.#cut(log, `its leader has other records from offset ${offset}`, () => truncateLog(this.#stored, offset));
+  }
+
+  #takeRefusal(log: Log, { errorCode, logStartOffset, highWatermark }: CopyAnswer): void {
+    const stored = this.#stored;
+    const isOutside = errorCode === ErrorCode.OFFSET_OUT_OF_RANGE;
+    if (isOutside && log.endOffset < logStartOffset) {
+      this.#cut(log, `its leader's log starts at offset ${logStartOffset}`, () => restartLog(stored, logStartOffset));
+    } else if (isOutside && log.endOffset > highWatermark && highWatermark >= 0) {
+      this.#cut(log, "it ends beyond its leader's log", () => truncateLog(stored, highWatermark));
+    } else {
+      this.#pause(PASSING.has(errorCode) ? undefined : describeRefusal(errorCode));
+    }
+  }
+
+  #cut(before: Log, reason: string, cut: () => Promise<void>): void {
+    const { name } = this.partition;
+    const cutting = this.partition.withoutRole(cut).then(() => {
+      const endOffset = this.log?.endOffset ?? before.endOffset;
+      const hasLost = endOffset < before.highWatermark && before.highWatermark > before.startOffset;
+      const loss = hasLost ? ` Offsets up to ${before.highWatermark - 1} had been committed.` : '';
+      const message = `${name} ended at offset ${before.endOffset} and now ends at ${endOffset}, since ${reason}.${loss}`;
+      this.#replication.logger[hasLost ? 'warn' : 'info'](message, { event: 'truncation', partition: name, endOffset });
+    });
+    this.#await(cutting);
+  }
+
+  #await(work: Promise<void>): void {
+    this.pausedUntilMs = Infinity;
+    void work
+      .then(
+        () => {
+          this.pausedUntilMs = 0;
+        },
+        (error: unknown) => this.#pause(messageOf(error)),
+      )
+      .then(this.#onResumed);
+  }
+
+  #pause(fault: string | undefined): void {
+    const { clock, config } = this.#replication;
+    this.pausedUntilMs = clock.monotonicMs() + pauseAfter(this.#failures++, config.backoffMs);
+    if (fault) this.log?.warn(`It cannot be copied from broker ${this.leaderId}. ${fault}`);
+  }
+}

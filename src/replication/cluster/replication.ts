@@ -1,0 +1,136 @@
+import { type ReplicationConfig, resolveReplicationConfig } from '../../config/replication-config.ts';
+import type { Log } from '../../log/log.ts';
+import type { Clock } from '../../platform/clock.ts';
+import type { Logger } from '../../platform/logger.ts';
+import { Chores } from '../../storage/chores.ts';
+import type { StoredLog } from '../../storage/stored-log.ts';
+import type { ClusterLink } from '../cluster-link.ts';
+import type { Partition } from '../partition.ts';
+import type { ReplicasParts } from '../replicas.ts';
+import { Copy } from './copy.ts';
+import { Fetcher } from './fetcher.ts';
+import { Leadership } from './leadership.ts';
+import { Peers } from './peers.ts';
+import { ReplicationThrottle } from './throttle.ts';
+
+const MAX_REVIEW_INTERVAL_MS = 1000;
+/** For this long after it gains a partition, a leader keeps followers' fetches short, so that they can add it. */
+const HASTE_MS = 1000;
+const HASTY_WAIT_MS = 10;
+
+/** All that a broker does because there are others. A single node never loads it. */
+export class Replication {
+  readonly nodeId: number;
+  readonly link: ClusterLink;
+  readonly clock: Clock;
+  readonly logger: Logger;
+  readonly peers: Peers;
+  readonly leaderThrottle: ReplicationThrottle;
+  readonly followerThrottle: ReplicationThrottle;
+  /** Since the start, for the partitions that this broker led. */
+  readonly changes = { isrShrinks: 0, isrExpands: 0 };
+  /** Followers' fetches that wait. Calling one has it answered. */
+  readonly heldFetches = new Set<() => void>();
+  /** Told at once when this broker gains or loses a partition. */
+  readonly watchers: ((partition: Partition) => void)[] = [];
+  config: ReplicationConfig;
+  isStarted = false;
+  isClosed = false;
+  readonly #parts: ReplicasParts;
+  readonly #chores: Chores;
+  readonly #led = new Map<Leadership, Partition>();
+  readonly #copies = new Map<Partition, Copy>();
+  readonly #fetchers = new Map<number, Fetcher>();
+  #gainedAtMs = -Infinity;
+
+  constructor(parts: ReplicasParts, link: ClusterLink) {
+    const { machine, nodeId, image } = parts;
+    const { clock } = machine;
+    this.#parts = parts;
+    this.nodeId = nodeId;
+    this.link = link;
+    this.clock = clock;
+    this.logger = machine.logger;
+    this.#chores = new Chores(machine);
+    this.peers = new Peers({ nodeId, clock, link, config: () => this.config });
+    this.leaderThrottle = new ReplicationThrottle('leader', nodeId, image, clock);
+    this.followerThrottle = new ReplicationThrottle('follower', nodeId, image, clock);
+    this.config = this.configure();
+  }
+
+  configure(): ReplicationConfig {
+    this.config = resolveReplicationConfig(this.#parts.layers());
+    this.leaderThrottle.bytesPerSecond = this.config.leaderBytesPerSecond;
+    this.followerThrottle.bytesPerSecond = this.config.followerBytesPerSecond;
+    return this.config;
+  }
+
+  start(): void {
+    if (this.isStarted) return;
+    this.isStarted = true;
+    for (const fetcher of this.#fetchers.values()) fetcher.wake();
+    const intervalMs = Math.min(MAX_REVIEW_INTERVAL_MS, Math.ceil(this.config.maxLagMs / 4));
+    this.#chores.repeat(intervalMs, intervalMs, async () => {
+      // After a stall, the fetches that have come meanwhile are read first.
+      await this.clock.nextTurn();
+      for (const leadership of this.#led.keys()) leadership.review();
+    });
+  }
+
+  async close(): Promise<void> {
+    this.isClosed = true;
+    for (const partition of [...this.#copies.keys(), ...this.#led.values()]) partition.assume(partition.image);
+    this.peers.close();
+    await this.#chores.stop();
+  }
+
+  /** The longest that a follower's fetch is held now. */
+  get maxFetchWaitMs(): number {
+    return this.clock.monotonicMs() - this.#gainedAtMs < HASTE_MS ? HASTY_WAIT_MS : Infinity;
+  }
+
+  lead(partition: Partition, log: Log): Leadership {
+    const leadership = new Leadership(partition, log, this);
+    this.#led.set(leadership, partition);
+    return leadership;
+  }
+
+  /** For when followers have a partition to add to their fetches, or to ask for anew. */
+  hasten(): void {
+    this.#gainedAtMs = this.clock.monotonicMs();
+    for (const release of [...this.heldFetches]) release();
+  }
+
+  resign(leadership: Leadership): void {
+    this.#led.delete(leadership);
+    leadership.end();
+  }
+
+  /** Copies the partition from the leader in its image, if it is not doing so already. */
+  follow(partition: Partition, stored: StoredLog, log: Log): void {
+    const { leader, leaderEpoch } = partition.image;
+    if (this.#copies.get(partition)?.leaderEpoch === leaderEpoch) return;
+    const fetcher = this.#fetchers.get(leader) ?? new Fetcher(leader, this);
+    this.#fetchers.set(leader, fetcher);
+    this.unfollow(partition);
+    // An epoch in which it led and had no records must not hide the epochs that it is about to copy.
+    if (log.epochs.dropFrom(log.endOffset)) log.flusher.savedEpoch = -1;
+    stored.noteCleanedEverywhere(-1);
+    const copy = new Copy(partition, stored, this, () => fetcher.wake());
+    this.#copies.set(partition, copy);
+    fetcher.add(copy);
+  }
+
+  unfollow(partition: Partition): void {
+    const copy = this.#copies.get(partition);
+    this.#copies.delete(partition);
+    if (copy) this.#fetchers.get(copy.leaderId)?.remove(copy);
+  }
+
+  /** In records, the furthest that a partition which this broker follows is behind its leader's high watermark. */
+  get maxLag(): number {
+    let lag = 0;
+    for (const { leaderOffset, log } of this.#copies.values()) lag = Math.max(lag, leaderOffset - (log?.endOffset ?? Infinity));
+    return lag;
+  }
+}

@@ -1,0 +1,97 @@
+import { logIn } from '../../client/log-in.ts';
+import { addressText } from '../../client/settings.ts';
+import type { Clock, Timer } from '../../platform/clock.ts';
+import { KlammError, messageOf } from '../../platform/errors.ts';
+import type { Address, DialedSocket } from '../../platform/sockets/dial.ts';
+import { dialFrames } from '../../platform/sockets/dial-frames.ts';
+import type { AnswerOf, Api, RequestBodyOf } from '../../protocol/api.ts';
+import { decodeResponse, encodeRequest } from '../../protocol/header.ts';
+import type { ClientSecurity } from '../../security/client-security.ts';
+
+/** A connection gives way to a new one once this share of its login's time is over. */
+const RENEWAL_SHARE = 0.8;
+
+export interface WireOptions extends ClientSecurity {
+  readonly clock: Clock;
+  readonly clientId: string;
+  readonly timeoutMs: number;
+}
+
+interface Call {
+  readonly correlationId: number;
+  readonly timer: Timer;
+  take(frame: Buffer): void;
+  reject(error: unknown): void;
+}
+
+/** A connection to another broker. Both are Klamm, so versions are not agreed on. An answer that is late closes it. */
+export class Wire {
+  /** Resolves once requests may be sent. */
+  readonly ready: Promise<void>;
+  readonly #where: string;
+  readonly #options: WireOptions;
+  readonly #socket: DialedSocket;
+  readonly #calls: Call[] = [];
+  #correlationId = 0;
+  #failure: KlammError | undefined;
+  #renewAtMs = Infinity;
+
+  constructor(address: Address, options: WireOptions) {
+    this.#where = addressText(address);
+    this.#options = options;
+    const events = { onFrame: (frame: Buffer) => this.#take(frame), onClose: (cause: unknown) => this.close(cause) };
+    this.#socket = dialFrames(address, events, options.tls);
+    this.ready = this.#logIn();
+    this.ready.catch((error: unknown) => this.close(error));
+  }
+
+  async #logIn(): Promise<void> {
+    const { login, clock } = this.#options;
+    const startMs = clock.monotonicMs();
+    if (login) this.#renewAtMs = startMs + (await logIn(this, login)).lifetimeMs * RENEWAL_SHARE;
+  }
+
+  get isUsable(): boolean {
+    return !this.#failure && (this.#renewAtMs === Infinity || this.#options.clock.monotonicMs() < this.#renewAtMs);
+  }
+
+  send<A extends Api>(api: A, version: number, body: RequestBodyOf<A>): Promise<AnswerOf<A>> {
+    return this.#call(api, version, body, 0, (frame) => decodeResponse(api, version, Buffer.from(frame)));
+  }
+
+  /** For an answer with records, which are borrowed until `use` returns. The broker may hold it for `heldMs`. */
+  borrow<A extends Api>(api: A, version: number, body: RequestBodyOf<A>, heldMs: number, use: (answer: AnswerOf<A>) => void): Promise<void> {
+    return this.#call(api, version, body, heldMs, (frame) => use(decodeResponse(api, version, frame)));
+  }
+
+  close(cause?: unknown): void {
+    const reason = cause ? `: ${messageOf(cause)}` : '.';
+    this.#failure ??= new KlammError('KLAMM_DISCONNECTED', `The connection to ${this.#where} has closed${reason}`);
+    this.#socket.close();
+    for (const { timer, reject } of this.#calls.splice(0)) {
+      timer.cancel();
+      reject(this.#failure);
+    }
+  }
+
+  #call<A extends Api, T>(api: A, version: number, body: RequestBodyOf<A>, heldMs: number, read: (frame: Buffer) => T): Promise<T> {
+    return new Promise((resolve, reject) => {
+      if (this.#failure) throw this.#failure;
+      const { clock, clientId, timeoutMs } = this.#options;
+      const correlationId = (this.#correlationId + 1) | 0;
+      this.#correlationId = correlationId;
+      const frame = encodeRequest(api, version, body, correlationId, clientId);
+      const timer = clock.after(timeoutMs + heldMs, () => this.close(`${api.name} had no answer within ${timeoutMs} ms.`));
+      this.#calls.push({ correlationId, timer, reject, take: (answer) => resolve(read(answer)) });
+      this.#socket.write(frame);
+    });
+  }
+
+  #take(frame: Buffer): void {
+    const [call] = this.#calls;
+    if (call?.correlationId !== frame.readInt32BE(0)) throw new Error('it answered a request that was not due.');
+    call.timer.cancel();
+    call.take(frame);
+    this.#calls.shift();
+  }
+}

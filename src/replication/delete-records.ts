@@ -1,0 +1,37 @@
+import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
+import type { Tiers } from '../tiering/tiers.ts';
+import { type Partition, wakeAll } from './partition.ts';
+
+/**
+ * Returns the new start, once no crash can undo it and every live replica has it too. -1 stands for the high watermark.
+ */
+export async function deleteRecordsBefore(
+  partition: Partition,
+  beforeOffset: number,
+  { tiers, timeoutMs = Infinity }: { tiers?: Tiers | undefined; timeoutMs?: number } = {},
+): Promise<number> {
+  const { name, leadership } = partition;
+  const log = partition.logFor(-1);
+  if (log.config.compacts && !log.config.deletes) {
+    throw new ApiError(ErrorCode.POLICY_VIOLATION, `${name} is compacted, and its policy does not delete.`);
+  }
+  const offset = beforeOffset === -1 ? log.highWatermark : beforeOffset;
+  if (offset < 0 || offset > log.highWatermark) {
+    throw new ApiError(ErrorCode.OFFSET_OUT_OF_RANGE, `${name} ends at offset ${log.highWatermark}.`);
+  }
+  if (offset > log.earliestOffset) {
+    const fields = { event: 'deletion', folder: log.folder, reason: 'delete-records', startOffset: offset };
+    log.context.logger.info(`${log.folder}: deleted the records below ${offset}, since a client asked.`, fields);
+  }
+  const remote = tiers?.of(log);
+  if (remote) {
+    remote.deleteBefore(offset);
+    await remote.save();
+  }
+  log.raiseStartOffset(offset);
+  const startOffset = log.earliestOffset;
+  wakeAll(partition.waiters, Infinity);
+  await partition.stored?.directory.startOffsets.save();
+  await leadership?.whenDeletedBefore(startOffset, timeoutMs);
+  return startOffset;
+}

@@ -1,0 +1,110 @@
+// A follower gives up what its leader lacks by closing its log, cutting the files and recovering them, so that producers,
+// indexes and epochs are rebuilt by the code that does it after a crash. The recovery point is lowered first, and
+// segments go from the last to the first, so a crash leaves a log that is only longer than it should be.
+import { EPOCH_FILE, EpochHistory, type EpochStart } from '../log/epochs.ts';
+import { parseFileName, pathOf, SEGMENT_KINDS } from '../log/file-names.ts';
+import type { Log } from '../log/log.ts';
+import type { Segment } from '../log/segment.ts';
+import { withFile, writeFile } from '../platform/files.ts';
+import { inlineRunner, type JobRunner } from '../platform/jobs.ts';
+import { whenReady } from '../platform/not-ready.ts';
+import { reloadLog } from './load-logs.ts';
+import type { StoredLog } from './stored-log.ts';
+
+/** Reading more than this is worth the start of a worker. */
+const MAX_INLINE_BYTES = 16 << 20;
+
+/** What the records before a log's start have left behind. */
+export interface Heritage {
+  readonly epochs: EpochStart[];
+  readonly producerSnapshot: Uint8Array | undefined;
+}
+
+/** Removes every batch that reaches `offset`. Nothing may be appended meanwhile. Afterwards `stored.log` is a new one. */
+export function truncateLog(stored: StoredLog, offset: number): Promise<void> {
+  return alone(stored, async (log) => {
+    const { segments, context, folder } = log;
+    if (offset <= log.startOffset) return restart(stored, log, offset);
+    const index = segments.indexOf(offset);
+    const segment = segments.all[index] as Segment;
+    const sizeBytes = await whenReady(() => {
+      try {
+        return segment.locate(offset)?.position ?? segment.sizeBytes;
+      } catch (error) {
+        throw segments.mend(error);
+      }
+    });
+    await reopen(stored, log, { keptOffset: segment.baseOffset, startOffset: log.startOffset, sizeBytes }, async () => {
+      await removeSegments(log, index + 1);
+      withFile(context.disk, segment.data.path, 'write', (file) => file.truncate(sizeBytes));
+      await context.disk.syncAsync(pathOf(folder, segment.baseOffset, '.log'));
+    });
+  });
+}
+
+/** Empties the log, which then begins at `offset`. */
+export function restartLog(stored: StoredLog, offset: number, heritage?: Heritage): Promise<void> {
+  return alone(stored, (log) => restart(stored, log, offset, heritage));
+}
+
+function restart(stored: StoredLog, log: Log, offset: number, heritage?: Heritage): Promise<void> {
+  const { context, folder } = log;
+  const { disk } = context;
+  return reopen(stored, log, { keptOffset: 0, startOffset: offset, sizeBytes: 0 }, async () => {
+    await removeSegments(log, 0);
+    for (const { name } of disk.list(folder)) {
+      if (parseFileName(name)?.kind === '.snapshot') disk.remove(`${folder}/${name}`);
+    }
+    writeFile(disk, `${folder}/${EPOCH_FILE}`, new EpochHistory(heritage?.epochs).format());
+    await disk.syncAsync(`${folder}/${EPOCH_FILE}`);
+    if (!heritage?.producerSnapshot) return;
+    writeFile(disk, pathOf(folder, offset, '.snapshot'), heritage.producerSnapshot);
+    await disk.syncAsync(pathOf(folder, offset, '.snapshot'));
+  });
+}
+
+async function alone(stored: StoredLog, task: (log: Log) => Promise<void>): Promise<void> {
+  const release = await stored.holdCleaning();
+  try {
+    const log = stored.expectLog();
+    await stored.work('retention', () => task(log));
+  } finally {
+    release();
+  }
+}
+
+async function removeSegments({ segments, context: { disk }, folder }: Log, fromIndex: number): Promise<void> {
+  for (const { baseOffset } of segments.all.slice(fromIndex).reverse()) {
+    for (const kind of SEGMENT_KINDS) await disk.removeAsync(pathOf(folder, baseOffset, kind));
+    await disk.syncAsync(folder);
+  }
+}
+
+interface Outcome {
+  /** The files stay as they are below this. */
+  keptOffset: number;
+  startOffset: number;
+  /** Of the segment that will be the last. */
+  sizeBytes: number;
+}
+
+async function reopen(stored: StoredLog, log: Log, outcome: Outcome, changeFiles: () => Promise<void>): Promise<void> {
+  const { context } = log;
+  const { directory } = stored;
+  const saveCheckpoints = () => Promise.all(directory.checkpoints.map((checkpoint) => checkpoint.save()));
+  const onWorker: JobRunner = { run: (...job) => context.checks.run(() => context.workers.run(...job)) };
+  try {
+    await log.abandon();
+    log.flusher.lowerTo(outcome.keptOffset);
+    if ((stored.cleanerState.firstDirtyOffset ?? 0) > outcome.keptOffset) {
+      stored.cleanerState = { firstDirtyOffset: outcome.keptOffset, tombstonesDueAtMs: undefined };
+    }
+    await saveCheckpoints();
+    await changeFiles();
+    const runner = outcome.sizeBytes > MAX_INLINE_BYTES ? onWorker : inlineRunner(context.disk, context.clock);
+    await reloadLog(runner, stored, log, outcome.startOffset);
+    await saveCheckpoints();
+  } catch (error) {
+    throw (stored.log ?? log).fail("it could not be cut back to its leader's", error);
+  }
+}
