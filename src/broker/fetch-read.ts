@@ -3,7 +3,8 @@ import { abortedWithin, readLog } from '../log/read.ts';
 import { NotReady } from '../platform/not-ready.ts';
 import type { RequestOf, ResponseOf } from '../protocol/api.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
-import type { Fetch } from '../protocol/messages/fetch.ts';
+import type { ReplicaFetch } from '../protocol/replica-fetch.ts';
+import type { Replication } from '../replication/cluster/replication.ts';
 import type { Partition } from '../replication/partition.ts';
 import type { RemoteRange } from '../tiering/reader.ts';
 import type { RemoteLog } from '../tiering/remote-log.ts';
@@ -11,9 +12,11 @@ import type { Tiers } from '../tiering/tiers.ts';
 import type { Call } from './api-handler.ts';
 import type { BrokerContext } from './context.ts';
 import { findTopic, unknownCode } from './find-partition.ts';
+import { expectFollower, type Replica } from './follower-fetch.ts';
+import { endpointsOf } from './leader-hints.ts';
 
-export type FetchRequest = RequestOf<typeof Fetch>;
-export type FetchResponse = ResponseOf<typeof Fetch>;
+export type FetchRequest = RequestOf<typeof ReplicaFetch>;
+export type FetchResponse = ResponseOf<typeof ReplicaFetch> & { isForFollower?: boolean };
 export type WantedPartition = FetchRequest['topics'][number]['partitions'][number];
 export type FetchAnswer = NonNullable<NonNullable<FetchResponse['responses']>[number]['partitions']>[number];
 
@@ -42,15 +45,21 @@ export class FetchRead {
   readonly #version: number;
   readonly #failures: Map<Partition, unknown>;
   #leftBytes: number;
-  #isFenced = false;
+  readonly #replica: Replica | undefined;
+  readonly #replication: Replication | undefined;
+  #leaderIds: number[] | undefined;
 
   /** A cold read that fails is noted in `failures`, for the next look to report. */
   constructor(
     request: FetchRequest,
-    { version, listener }: Call,
+    call: Call,
     broker: BrokerContext,
     failures: Map<Partition, unknown>,
+    replica?: Replica,
   ) {
+    const { version } = call;
+    this.#replica = replica;
+    this.#replication = broker.replicas.replication;
     this.#request = request;
     this.#version = version;
     this.#tiers = broker.tiers;
@@ -68,9 +77,8 @@ export class FetchRead {
       });
       return { topic: name, topicId, partitions: answers };
     });
-    const { nodeId, rack } = broker.config;
-    const nodeEndpoints = this.#isFenced ? [{ nodeId, host: listener.host, port: listener.port, rack }] : [];
-    this.response = { responses, nodeEndpoints };
+    const nodeEndpoints = this.#leaderIds ? endpointsOf(this.#leaderIds, call, broker) : [];
+    this.response = { responses, nodeEndpoints, isForFollower: replica !== undefined };
   }
 
   #answer(partition: Partition, wanted: WantedPartition): FetchAnswer {
@@ -91,20 +99,32 @@ export class FetchRead {
   #read(partition: Partition, log: Log, wanted: WantedPartition): FetchAnswer {
     const { partition: partitionIndex, fetchOffset: offset, lastFetchedEpoch } = wanted;
     const { highWatermark, lastStableOffset, earliestOffset: logStartOffset, endOffset: logEndOffset } = log;
+    if (this.#replica) expectFollower(partition, this.#replica);
     const remote = offset < log.startOffset ? this.#tiers?.of(log) : undefined;
     const epochEnd = (remote && lastFetchedEpoch !== -1 ? remote.epochs() : log.epochs).endOf(
       lastFetchedEpoch,
       logEndOffset,
     );
     if (offset < logStartOffset || (lastFetchedEpoch !== -1 && !epochEnd)) {
-      return this.#refusal(wanted, ErrorCode.OFFSET_OUT_OF_RANGE);
+      return this.#outOfRange(log, wanted);
     }
     if (epochEnd && (epochEnd.epoch < lastFetchedEpoch || epochEnd.endOffset < offset)) {
       this.isFinal = true;
       const offsets = { highWatermark, lastStableOffset, logStartOffset };
       return { partitionIndex, ...offsets, divergingEpoch: epochEnd, abortedTransactions: null, records: NO_RECORDS };
     }
-    if (offset > logEndOffset) return this.#refusal(wanted, ErrorCode.OFFSET_OUT_OF_RANGE);
+    if (offset > logEndOffset) return this.#outOfRange(log, wanted);
+    if (this.#replica) return this.#readForFollower(partition, log, wanted, this.#replica);
+    if (partition.leadership?.isSettled === false && (offset >= highWatermark || partition.hasEnoughReplicas(log))) {
+      // The consumer may have had a higher watermark from the last leader. The fetch waits, as that is soon made up.
+      return {
+        partitionIndex,
+        errorCode: ErrorCode.OFFSET_NOT_AVAILABLE,
+        highWatermark: -1,
+        abortedTransactions: null,
+        records: NO_RECORDS,
+      };
+    }
 
     const isCommitted = this.#request.isolationLevel === READ_COMMITTED;
     const maxBytes = Math.min(wanted.partitionMaxBytes, this.#leftBytes);
@@ -122,6 +142,44 @@ export class FetchRead {
     }
     const records = read ?? NO_RECORDS;
     return { partitionIndex, highWatermark, lastStableOffset, logStartOffset, abortedTransactions, records };
+  }
+
+  #readForFollower(partition: Partition, log: Log, wanted: WantedPartition, { replicaId }: Replica): FetchAnswer {
+    const { partition: partitionIndex, fetchOffset: offset } = wanted;
+    const { highWatermark, earliestOffset: logStartOffset, endOffset } = log;
+    if (offset < log.startOffset) {
+      const moved = this.#refusal(wanted, ErrorCode.OFFSET_MOVED_TO_TIERED_STORAGE);
+      return { ...moved, highWatermark, logStartOffset: log.startOffset };
+    }
+    const throttle = this.#replication?.leaderThrottle;
+    const isThrottled = throttle?.appliesTo(partition, replicaId) === true;
+    const maxBytes = Math.min(wanted.partitionMaxBytes, this.#leftBytes);
+    const mayExceed = this.sizeBytes === 0 && this.coldReads.length === 0;
+    const mayRead = (maxBytes > 0 || mayExceed) && !(isThrottled && throttle.waitMs > 0);
+    const read = mayRead ? readLog(log, { offset, endOffset, maxBytes, mayExceed }) : undefined;
+    if (read) {
+      this.sizeBytes += read.sizeBytes;
+      this.#leftBytes -= read.sizeBytes;
+      this.isFinal ||= read.isFromClosedSegment || isThrottled;
+      if (isThrottled) throttle.charge(read.sizeBytes);
+    }
+    // DeleteRecords waits for the follower to hear of the new start.
+    this.isFinal ||= wanted.logStartOffset >= 0 && wanted.logStartOffset < logStartOffset;
+    const cleanedOffset = partition.stored?.cleanedEverywhereOffset ?? -1;
+    return {
+      partitionIndex,
+      highWatermark,
+      logStartOffset,
+      cleanedOffset,
+      abortedTransactions: null,
+      records: read ?? NO_RECORDS,
+    };
+  }
+
+  /** A follower is told where the log is. */
+  #outOfRange({ highWatermark, earliestOffset: logStartOffset }: Log, wanted: WantedPartition): FetchAnswer {
+    const refusal = this.#refusal(wanted, ErrorCode.OFFSET_OUT_OF_RANGE);
+    return this.#replica ? { ...refusal, highWatermark, logStartOffset } : refusal;
   }
 
   /** Undefined if the next record is local after all. */
@@ -164,9 +222,11 @@ export class FetchRead {
       errorCode = ErrorCode.NOT_LEADER_OR_FOLLOWER;
     }
     const refusal = this.#refusal(wanted, errorCode);
-    if (errorCode !== ErrorCode.FENCED_LEADER_EPOCH || this.#version < FIRST_VERSION_WITH_ENDPOINTS) return refusal;
-    this.#isFenced = true;
     const { leader: leaderId, leaderEpoch } = partition.image;
+    const hasMoved = errorCode === ErrorCode.FENCED_LEADER_EPOCH || errorCode === ErrorCode.NOT_LEADER_OR_FOLLOWER;
+    if (!hasMoved || leaderId < 0 || this.#version < FIRST_VERSION_WITH_ENDPOINTS) return refusal;
+    this.#leaderIds ??= [];
+    this.#leaderIds.push(leaderId);
     return { ...refusal, currentLeader: { leaderId, leaderEpoch } };
   }
 

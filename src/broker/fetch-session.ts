@@ -1,13 +1,14 @@
 import type { Uuid } from '../platform/uuid.ts';
 import type { Partition } from '../replication/partition.ts';
 import type { FetchAnswer, FetchRequest, FetchResponse, WantedPartition } from './fetch-read.ts';
+import type { Replica } from './follower-fetch.ts';
 
 interface Entry {
   readonly topic: string;
   readonly topicId: Uuid;
   wanted: WantedPartition;
   /** What the client was last told, if that was no error. */
-  told: { highWatermark: number; logStartOffset: number } | undefined;
+  told: { highWatermark: number; logStartOffset: number; cleanedOffset: number } | undefined;
   /** Set once `wanted` has been answered with no error and no records. */
   idle: Partition | undefined;
 }
@@ -39,7 +40,12 @@ export class FetchSession {
     for (const { topic, topicId, partitions } of topics) {
       for (const wanted of partitions) {
         const key = keyOf(topic, topicId, wanted.partition);
-        this.#entries.set(key, { topic, topicId, wanted, told: this.#entries.get(key)?.told, idle: undefined });
+        const known = this.#entries.get(key);
+        const told =
+          known?.wanted.currentLeaderEpoch === wanted.currentLeaderEpoch || wanted.logStartOffset < 0
+            ? known?.told
+            : undefined;
+        this.#entries.set(key, { topic, topicId, wanted, told, idle: undefined });
       }
     }
     for (const { topic, topicId, partitions } of forgottenTopicsData) {
@@ -48,13 +54,13 @@ export class FetchSession {
   }
 
   /** Parts those that may have something to tell from those that cannot. */
-  split(): { topics: FetchRequest['topics']; idle: Partition[] } {
+  split(replica?: Replica): { topics: FetchRequest['topics']; idle: Partition[] } {
     const topics: FetchRequest['topics'] = [];
     const idle: Partition[] = [];
     for (const entry of this.#entries.values()) {
       const { topic, topicId, wanted } = entry;
       const last = topics.at(-1);
-      if (entry.idle && isUnchanged(entry.idle, entry)) idle.push(entry.idle);
+      if (entry.idle && isUnchanged(entry.idle, entry, replica)) idle.push(entry.idle);
       else if (last?.topic === topic && last.topicId === topicId) last.partitions.push(wanted);
       else topics.push({ topic, topicId, partitions: [wanted] });
     }
@@ -81,18 +87,26 @@ export class FetchSession {
     const entry = this.#entries.get(key);
     if (!entry) return false;
     const { told } = entry;
-    const { errorCode, highWatermark = -1, logStartOffset = -1, records, divergingEpoch } = answer;
+    const { errorCode, highWatermark = -1, logStartOffset = -1, cleanedOffset = -1, records, divergingEpoch } = answer;
     const hasRecords = records instanceof Uint8Array ? records.length > 0 : records != null;
     const isPlain = !errorCode && !divergingEpoch && !hasRecords;
-    entry.told = errorCode ? undefined : { highWatermark, logStartOffset };
+    entry.told = errorCode ? undefined : { highWatermark, logStartOffset, cleanedOffset };
     entry.idle = isPlain ? partition : undefined;
     if (hasRecords && this.#entries.delete(key)) this.#entries.set(key, entry);
-    return !isPlain || told?.highWatermark !== highWatermark || told.logStartOffset !== logStartOffset;
+    const isTold = told?.highWatermark === highWatermark && told.logStartOffset === logStartOffset;
+    return !isPlain || !isTold || told.cleanedOffset !== cleanedOffset;
   }
 }
 
-function isUnchanged(partition: Partition, { wanted, told }: Entry): boolean {
+function isUnchanged(partition: Partition, { wanted, told }: Entry, replica: Replica | undefined): boolean {
   const log = partition.stored?.servedLog;
-  if (!log || wanted.fetchOffset < log.highWatermark) return false;
+  if (!log || !partition.isLeader || wanted.fetchOffset < log.highWatermark) return false;
+  if (wanted.currentLeaderEpoch !== -1 && wanted.currentLeaderEpoch !== partition.image.leaderEpoch) return false;
+  if (replica) {
+    // One that is not in sync gets in by the offsets that it asks for, so each of its fetches is looked at.
+    const follower = partition.leadership?.followers.find(replica.replicaId);
+    const isLevel = follower?.isInSync && follower.endOffset === log.endOffset && wanted.fetchOffset === log.endOffset;
+    if (!isLevel || told?.cleanedOffset !== partition.stored?.cleanedEverywhereOffset) return false;
+  }
   return told?.highWatermark === log.highWatermark && told.logStartOffset === log.earliestOffset;
 }

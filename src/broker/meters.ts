@@ -7,6 +7,7 @@ import { Fetch } from '../protocol/messages/fetch.ts';
 import { Produce } from '../protocol/messages/produce.ts';
 import type { Place } from './connection-answers.ts';
 import type { BrokerContext } from './context.ts';
+import type { FetchResponse } from './fetch-read.ts';
 import { findTopic } from './find-partition.ts';
 
 /** For one type of request. */
@@ -47,7 +48,7 @@ export class Meters {
     meter.timings.add(startedMs, broker.machine.clock.monotonicMs());
     if (!response) return;
     if (api === Produce) countProduce(meter, response);
-    else if (api === Fetch) countFetch(meter, response, broker);
+    else if (api.key === Fetch.key) countFetch(meter, response, broker);
     else countErrors(meter, response);
   }
 }
@@ -66,7 +67,7 @@ function countProduce(meter: RequestMeter, { responses = [] }: ResponseOf<typeof
   }
 }
 
-function countFetch(meter: RequestMeter, response: ResponseOf<typeof Fetch>, broker: BrokerContext): void {
+function countFetch(meter: RequestMeter, response: FetchResponse, broker: BrokerContext): void {
   meter.countError(response.errorCode);
   for (const { topic = '', topicId = ZERO_UUID, partitions = [] } of response.responses ?? []) {
     const traffic = findTopic(broker, topic, topicId)?.traffic;
@@ -74,7 +75,9 @@ function countFetch(meter: RequestMeter, response: ResponseOf<typeof Fetch>, bro
       meter.countError(errorCode);
       if (!traffic) continue;
       traffic.fetchRequests++;
-      if (records) traffic.bytesOut += 'sizeBytes' in records ? records.sizeBytes : records.length;
+      const sizeBytes = !records ? 0 : 'sizeBytes' in records ? records.sizeBytes : records.length;
+      if (response.isForFollower) traffic.replicationBytesOut += sizeBytes;
+      else traffic.bytesOut += sizeBytes;
       if (errorCode === ErrorCode.CORRUPT_MESSAGE || errorCode === ErrorCode.KAFKA_STORAGE_ERROR) {
         traffic.failedFetchRequests++;
       }

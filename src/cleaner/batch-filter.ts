@@ -68,7 +68,8 @@ export class BatchFilter {
       horizonMs ??= nowMs + deleteRetentionMs;
     }
     if (awaitsHorizon && isDue) this.heldOffset = Math.min(this.heldOffset, header.lastOffset);
-    else if (awaitsHorizon && horizonMs !== undefined) this.tombstonesDueAtMs = Math.min(this.tombstonesDueAtMs, horizonMs);
+    else if (awaitsHorizon && horizonMs !== undefined)
+      this.tombstonesDueAtMs = Math.min(this.tombstonesDueAtMs, horizonMs);
     const isUntouched = survivors.count === header.recordCount && horizonMs === oldHorizonMs;
     return isUntouched ? batch : survivors.rebuild(header, horizonMs);
   }

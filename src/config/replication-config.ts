@@ -49,14 +49,20 @@ function loginOn({ name, sasl }: Listener, layers: ConfigLayers): ReplicationCon
   const asked = brokerValue(MECHANISM, layers);
   const mechanism = enabled.find((each) => asked === null || each === String(asked).toUpperCase());
   if (!mechanism) {
-    throw new SettingError(MECHANISM, `The listener ${name} does not take ${asked}. Set ${MECHANISM} to one of ${enabled.join(', ')}.`);
+    throw new SettingError(
+      MECHANISM,
+      `The listener ${name} does not take ${asked}. Set ${MECHANISM} to one of ${enabled.join(', ')}.`,
+    );
   }
   const jaasName = prefixedName(name, mechanism, 'sasl.jaas.config');
   const jaas = brokerValue(jaasName, layers);
   const options = jaas ? jaasOptions(jaasName, String(jaas)) : undefined;
   const [user, password] = [options?.get('username'), options?.get('password')];
   if (user !== undefined && password !== undefined) return { mechanism, user, password };
-  throw new SettingError(jaasName, `Brokers log in to each other on ${name}. Give a username and a password in ${jaasName}.`);
+  throw new SettingError(
+    jaasName,
+    `Brokers log in to each other on ${name}. Give a username and a password in ${jaasName}.`,
+  );
 }
 
 export function resolveReplicationConfig(layers: ConfigLayers): ReplicationConfig {
@@ -64,7 +70,8 @@ export function resolveReplicationConfig(layers: ConfigLayers): ReplicationConfi
   const listener = interBrokerListenerOf(layers);
   const [maxLagMs, fetchWaitMs] = [number('replica.lag.time.max.ms'), number('replica.fetch.wait.max.ms')];
   if (fetchWaitMs > maxLagMs) {
-    const message = 'replica.fetch.wait.max.ms is above replica.lag.time.max.ms, so followers would keep falling out of sync. Lower it.';
+    const message =
+      'replica.fetch.wait.max.ms is above replica.lag.time.max.ms, so followers would keep falling out of sync. Lower it.';
     throw new SettingError('replica.fetch.wait.max.ms', message);
   }
   return {

@@ -1,4 +1,5 @@
 import { messageOf } from '../platform/errors.ts';
+import { coalesce } from '../platform/semaphore.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import { type CoordinatorParts, InternalTopic } from '../replication/internal-topic.ts';
 import type { Partition } from '../replication/partition.ts';
@@ -25,6 +26,7 @@ export class GroupCoordinator {
   readonly #shared: Shared;
   readonly #loads = new Map<Partition, Load>();
   readonly #nextSweep: Deadline;
+  readonly #loadLater = coalesce(() => this.#shared.machine.clock.nextTurn().then(() => this.#loadAll()));
   #isClosed = false;
 
   constructor(parts: CoordinatorParts) {
@@ -34,11 +36,12 @@ export class GroupCoordinator {
     this.#shared = { machine, image: controller.image, settings, topicsVersion: 0, groupCount: 0, memberCount: 0 };
     this.#nextSweep = new Deadline(this.#shared, () => void this.#sweep());
     controller.subscribe(async ({ topicNames }) => this.#topicsChanged(topicNames));
+    this.topic.watch((partition) => this.#leadershipChanged(partition));
   }
 
   /** Groups that nobody asks for are read in too, since their members and offsets must expire. */
   start(): void {
-    void this.#shared.machine.clock.nextTurn().then(() => this.#loadAll());
+    void this.#loadLater();
     this.#nextSweep.set(this.#shared.settings.sweepIntervalMs);
   }
 
@@ -56,7 +59,7 @@ export class GroupCoordinator {
     if (shard.phase !== 'serving') throw unavailable(shard.partition);
     const result = action(shard);
     const answer = result instanceof Promise ? await result : result;
-    await shard.uncommitted;
+    await (shard.uncommitted && this.topic.soon(shard.uncommitted));
     return answer;
   }
 
@@ -72,7 +75,8 @@ export class GroupCoordinator {
     const known = this.#loads.get(partition);
     if (known && clock.monotonicMs() < known.retryAtMs) return known;
     // The topic is there a moment before its logs are, and after it has been deleted.
-    if (!partition.stored || !this.#shared.image.topics.has(this.topic.name)) throw unavailable(partition);
+    if (!partition.isLeader || !partition.stored || !this.#shared.image.topics.has(this.topic.name))
+      throw unavailable(partition);
     const shard = new Shard(this.#shared, this.topic, partition);
     const done = shard.load().then(
       // A topic may have been deleted just before a crash, or while this was being read.
@@ -92,12 +96,18 @@ export class GroupCoordinator {
   async #loadAll(): Promise<void> {
     for (const partition of this.topic.partitions) {
       if (this.#isClosed || !this.#shared.image.topics.has(this.topic.name)) return;
-      if (!partition.stored?.log?.endOffset) continue;
+      if (!partition.isLeader || !partition.stored?.log?.endOffset) continue;
       const { shard, done } = this.#load(partition);
       if (shard.phase !== 'loading') continue;
       await done;
       await this.#shared.machine.clock.nextTurn();
     }
+  }
+
+  #leadershipChanged(partition: Partition): void {
+    this.#loads.get(partition)?.shard.stop();
+    this.#loads.delete(partition);
+    if (partition.isLeader) void this.#loadLater();
   }
 
   #topicsChanged(names: ReadonlySet<string>): void {
@@ -136,6 +146,7 @@ export class GroupCoordinator {
   }
 }
 
-function unavailable({ name }: Partition): ApiError {
+function unavailable({ name, isLeader }: Partition): ApiError {
+  if (!isLeader) return new ApiError(ErrorCode.NOT_COORDINATOR, `This broker does not lead ${name}.`);
   return new ApiError(ErrorCode.COORDINATOR_NOT_AVAILABLE, `The groups in ${name} are unavailable.`);
 }

@@ -3,7 +3,7 @@ import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import type { Marker } from '../record/control.ts';
 import { Attribute, type BatchHeader } from '../record/header.ts';
 import type { LogRecord } from '../record/records.ts';
-import type { Fold, InternalRecord, InternalTopic } from '../replication/internal-topic.ts';
+import { type Fold, type InternalRecord, type InternalTopic, refuseFor } from '../replication/internal-topic.ts';
 import type { Partition } from '../replication/partition.ts';
 import { ClassicGroup } from './classic/group.ts';
 import { ConsumerGroup } from './consumer/group.ts';
@@ -49,6 +49,9 @@ export class Shard implements Fold, Host {
     await this.#topic.follow(this.partition, this);
     this.#expectRunning();
     this.phase = 'serving';
+    // A new leader has read records that may not be committed yet.
+    const committed = this.partition.leadership?.whenCommitted();
+    if (committed) this.#await(committed.catch((error: unknown) => refuseFor(this.partition, error)));
     for (const { membership } of this.groups.values()) membership.resume();
   }
 
@@ -97,7 +100,10 @@ export class Shard implements Fold, Host {
     } catch (error) {
       throw error instanceof ApiError ? error : new ApiError(ErrorCode.INVALID_REQUEST, messageOf(error));
     }
-    const committed = this.#topic.append(this.partition, records, transaction);
+    this.#await(this.#topic.append(this.partition, records, transaction));
+  }
+
+  #await(committed: Promise<void>): void {
     const forget = (): void => {
       if (this.uncommitted === committed) this.uncommitted = undefined;
     };
@@ -121,7 +127,7 @@ export class Shard implements Fold, Host {
 
   applyRecords(records: LogRecord[], header: BatchHeader): void {
     // This cuts short a replay that the broker's stop would otherwise wait for.
-    if (!this.partition.follower) this.#expectRunning();
+    if (!this.partition.fold) this.#expectRunning();
     const producerId = header.attributes & Attribute.transactional ? header.producerId : undefined;
     for (const logRecord of records) {
       const record = this.#read(logRecord);

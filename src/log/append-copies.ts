@@ -1,6 +1,15 @@
 import { KlammError } from '../platform/errors.ts';
 import { readMarker } from '../record/control.ts';
-import { At, Attribute, type BatchHeader, HEADER_BYTES, hasValidChecksum, MAGIC, PREFIX_BYTES, readHeader } from '../record/header.ts';
+import {
+  At,
+  Attribute,
+  type BatchHeader,
+  HEADER_BYTES,
+  hasValidChecksum,
+  MAGIC,
+  PREFIX_BYTES,
+  readHeader,
+} from '../record/header.ts';
 import { isLegacy, legacyMinBytes } from '../record/legacy-header.ts';
 import type { Batch, PendingRun } from './active-segment.ts';
 import { MAX_RELATIVE_OFFSET } from './index-format.ts';

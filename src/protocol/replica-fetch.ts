@@ -19,7 +19,10 @@ export const ReplicaFetch = {
         type: {
           ...topics.type,
           /** `cleanedOffset`: the follower has compacted its log up to there. */
-          partitions: { ...topics.type.partitions, type: { ...topics.type.partitions.type, cleanedOffset: OWN_OFFSET } },
+          partitions: {
+            ...topics.type.partitions,
+            type: { ...topics.type.partitions.type, cleanedOffset: OWN_OFFSET },
+          },
         },
       },
     },
@@ -33,7 +36,10 @@ export const ReplicaFetch = {
         type: {
           ...responses.type,
           /** `cleanedOffset`: every replica has. */
-          partitions: { ...responses.type.partitions, type: { ...responses.type.partitions.type, cleanedOffset: OWN_OFFSET } },
+          partitions: {
+            ...responses.type.partitions,
+            type: { ...responses.type.partitions.type, cleanedOffset: OWN_OFFSET },
+          },
         },
       },
     },

@@ -19,6 +19,8 @@ export interface ClusterLink {
   endpointOf(brokerId: number, listenerName: string): (Address & { readonly rack: string | null }) | undefined;
   /** Whether the broker is registered under this epoch, alive, and not shutting down. */
   isEligible(brokerId: number, brokerEpoch: number): boolean;
+  /** The connection to the broker has broken or was refused, so it may be dead. */
+  suspect(brokerId: number): void;
   /**
    * Resolves to true once the change is stored, and to false if it was refused and so never will be. It rejects if
    * the outcome is unknown. A stored proposal raises the partition epoch, even if it leaves the ISR as it is.

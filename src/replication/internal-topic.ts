@@ -49,6 +49,22 @@ export function partitionIndexFor(key: string, partitionCount: number): number {
   return (hash === -(2 ** 31) ? 0 : Math.abs(hash)) % partitionCount;
 }
 
+/** How long a request waits for a coordinator's replicas. It is Kafka's default for offsets. */
+const MAX_WAIT_MS = 5000;
+
+const COORDINATOR_CODES: ReadonlyMap<number, number> = new Map([
+  [ErrorCode.KAFKA_STORAGE_ERROR, ErrorCode.COORDINATOR_NOT_AVAILABLE],
+  [ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, ErrorCode.COORDINATOR_NOT_AVAILABLE],
+  [ErrorCode.NOT_ENOUGH_REPLICAS, ErrorCode.COORDINATOR_NOT_AVAILABLE],
+  [ErrorCode.NOT_LEADER_OR_FOLLOWER, ErrorCode.NOT_COORDINATOR],
+]);
+
+/** Throws what a coordinator's client is told of a fault in its partition. */
+export function refuseFor(partition: Partition, error: unknown): never {
+  const errorCode = partition.errorCodeFor(error);
+  throw new ApiError(COORDINATOR_CODES.get(errorCode) ?? errorCode, messageOf(error));
+}
+
 /** The compacted topic in which a coordinator keeps its state. */
 export class InternalTopic {
   readonly name: string;
@@ -73,6 +89,35 @@ export class InternalTopic {
     const partition = partitions[partitionIndexFor(key, partitions.length)];
     if (partition) return partition;
     throw new ApiError(ErrorCode.COORDINATOR_NOT_AVAILABLE, `${this.name} does not exist yet.`);
+  }
+
+  /** The broker that coordinates the key, or -1. */
+  leaderFor(key: string): number {
+    const partitions = this.#parts.controller.image.topics.get(this.name)?.partitions ?? [];
+    return partitions[partitionIndexFor(key, partitions.length)]?.leader ?? -1;
+  }
+
+  /** Calls back in the turn in which this broker gains or loses one of the partitions. A single node never does. */
+  watch(watcher: (partition: Partition) => void): void {
+    this.#parts.replicas.replication?.watchers.push((partition) => {
+      if (partition.topic.name === this.name) watcher(partition);
+    });
+  }
+
+  /** For a request that waits on other brokers. It is refused after a while, and the work goes on. */
+  soon<T>(work: Promise<T>): Promise<T> {
+    if (!this.#parts.replicas.replication) return work;
+    return new Promise((resolve, reject) => {
+      const timer = this.#parts.machine.clock.after(MAX_WAIT_MS, () => {
+        reject(
+          new ApiError(
+            ErrorCode.COORDINATOR_NOT_AVAILABLE,
+            `${this.name} has waited ${MAX_WAIT_MS} ms for other brokers.`,
+          ),
+        );
+      });
+      work.then(resolve, reject).finally(() => timer.cancel());
+    });
   }
 
   /** Makes the topic if it is missing. Rejects with an ApiError that says why it cannot. */
@@ -110,7 +155,13 @@ export class InternalTopic {
 
   /** Replays the partition into `fold`, which from then on sees each batch while it is being appended. */
   async follow(partition: Partition, fold: Fold): Promise<void> {
+    const { leadership } = partition;
+    const expectLeading = (): void => {
+      if (partition.leadership !== leadership)
+        throw new ApiError(ErrorCode.NOT_COORDINATOR, `${partition.name} has had another leader.`);
+    };
     const apply = ({ bytes, header }: { bytes: Buffer; header: BatchHeader }): void => {
+      expectLeading();
       if (header.recordCount === 0) return;
       const marker = readMarker(bytes);
       if (marker) fold.applyMarker(marker, header);
@@ -120,7 +171,8 @@ export class InternalTopic {
     const release = await partition.stored?.holdCleaning();
     try {
       await replayBatches(log, apply, () => {
-        partition.follower = apply;
+        expectLeading();
+        partition.fold = apply;
       });
     } finally {
       release?.();
@@ -136,18 +188,14 @@ export class InternalTopic {
     records: readonly InternalRecord[],
     transaction?: { producerId: number; producerEpoch: number },
   ): Promise<void> {
-    assert(partition.follower, 'a coordinator has read a partition before it writes to it');
+    assert(partition.fold, 'a coordinator has read a partition before it writes to it');
     const timestamp = this.#parts.machine.clock.wallMs();
     const fields = { codec: this.#spec.codec, ...transaction, attributes: transaction ? Attribute.transactional : 0 };
     const bytes = buildBatch(
       records.map((record) => ({ ...record, timestamp })),
       fields,
     );
-    const refuse = (error: unknown): never => {
-      const errorCode = partition.errorCodeFor(error);
-      const isGone = errorCode === ErrorCode.KAFKA_STORAGE_ERROR || errorCode === ErrorCode.UNKNOWN_TOPIC_OR_PARTITION;
-      throw new ApiError(isGone ? ErrorCode.COORDINATOR_NOT_AVAILABLE : errorCode, messageOf(error));
-    };
+    const refuse = (error: unknown): never => refuseFor(partition, error);
     try {
       const { maxMessageBytes } = partition.logFor(-1).config;
       if (bytes.length > maxMessageBytes) {

@@ -6,11 +6,19 @@ import type { Partition, Write } from './partition.ts';
  * The promise is for its being committed, which is when a client may be told.
  */
 export function appendOwn(partition: Partition, bytes: Buffer): Promise<void> {
+  partition.expectEnoughReplicas(partition.logFor(-1));
   let settle = (): void => {};
   const settled = new Promise<void>((resolve) => {
     settle = resolve;
   });
-  const write: Write = { bytes, header: readHeader(bytes, 0), original: undefined, error: undefined, waitMs: Infinity, settle };
+  const write: Write = {
+    bytes,
+    header: readHeader(bytes, 0),
+    original: undefined,
+    error: undefined,
+    waitMs: Infinity,
+    settle,
+  };
   partition.append([write]);
   if (write.error !== undefined) throw write.error;
   const committed = settled.then(() => {

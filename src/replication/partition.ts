@@ -158,7 +158,10 @@ export class Partition {
     const log = this.#stored?.log;
     const { leader, leaderEpoch: current } = this.#image;
     if (this.#isDeleted) throw new ApiError(ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, `${this.name} has been deleted.`);
-    if (!log?.isUsable && (this.isLeader || (leader === this.#replication?.nodeId && this.#stored && !this.#isBeingCut))) {
+    if (
+      !log?.isUsable &&
+      (this.isLeader || (leader === this.#replication?.nodeId && this.#stored && !this.#isBeingCut))
+    ) {
       throw new ApiError(ErrorCode.KAFKA_STORAGE_ERROR, `${this.name} is offline. The broker's log gives the cause.`);
     }
     if (leaderEpoch !== -1 && leaderEpoch !== current) {
@@ -172,6 +175,14 @@ export class Partition {
   /** As in Kafka, `min.insync.replicas` asks for no more than the partition has. */
   hasEnoughReplicas(log: Log): boolean {
     return this.image.isr.length >= Math.min(log.config.minInsyncReplicas, this.image.replicas.length);
+  }
+
+  expectEnoughReplicas(log: Log): void {
+    if (this.hasEnoughReplicas(log)) return;
+    throw new ApiError(
+      ErrorCode.NOT_ENOUGH_REPLICAS,
+      `Fewer replicas of ${this.name} are in sync than min.insync.replicas.`,
+    );
   }
 
   /** The bytes are written before this returns. Under `flush.messages`, producers and consumers wait for the sync. */

@@ -147,14 +147,21 @@ export class Replicas {
   /** In a cluster a partition outlasts its replica here, and is known before that is made. */
   async #updateReplicas(topic: Topic, wanted: TopicImage): Promise<void> {
     const { storage, machine } = this.#parts;
-    topic.partitions = wanted.partitions.map((_, index) => topic.partitions[index] ?? this.#newPartition(topic, wanted, index));
+    topic.partitions = wanted.partitions.map(
+      (_, index) => topic.partitions[index] ?? this.#newPartition(topic, wanted, index),
+    );
     const steps = topic.partitions.map(async (partition) => {
       const { name, stored, isHosted } = partition;
       if (isHosted) return stored ? partition.leadership?.update() : this.#create(topic, partition);
       if (!stored) return;
       partition.hold(undefined);
       await storage.delete(stored).then(
-        () => machine.logger.info(`Deleted the log of ${name}, since it has moved to other brokers.`, { event: 'deletion', topic: topic.name, reason: 'replica-moved' }),
+        () =>
+          machine.logger.info(`Deleted the log of ${name}, since it has moved to other brokers.`, {
+            event: 'deletion',
+            topic: topic.name,
+            reason: 'replica-moved',
+          }),
         (error: unknown) => machine.logger.error(`The folder of ${name} was not deleted: ${messageOf(error)}`),
       );
     });

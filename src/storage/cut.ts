@@ -3,12 +3,12 @@
 // segments go from the last to the first, so a crash leaves a log that is only longer than it should be.
 import { EPOCH_FILE, EpochHistory, type EpochStart } from '../log/epochs.ts';
 import { parseFileName, pathOf, SEGMENT_KINDS } from '../log/file-names.ts';
-import type { Log } from '../log/log.ts';
+import { Log } from '../log/log.ts';
+import { loadJob } from '../log/recovery/load.ts';
 import type { Segment } from '../log/segment.ts';
 import { withFile, writeFile } from '../platform/files.ts';
 import { inlineRunner, type JobRunner } from '../platform/jobs.ts';
 import { whenReady } from '../platform/not-ready.ts';
-import { reloadLog } from './load-logs.ts';
 import type { StoredLog } from './stored-log.ts';
 
 /** Reading more than this is worth the start of a worker. */
@@ -102,9 +102,23 @@ async function reopen(stored: StoredLog, log: Log, outcome: Outcome, changeFiles
     await saveCheckpoints();
     await changeFiles();
     const runner = outcome.sizeBytes > MAX_INLINE_BYTES ? onWorker : inlineRunner(context.disk, context.clock);
-    await reloadLog(runner, stored, log, outcome.startOffset);
+    stored.log = await reload(runner, log, outcome.startOffset);
     await saveCheckpoints();
   } catch (error) {
     throw (stored.log ?? log).fail("it could not be cut back to its leader's", error);
   }
+}
+
+async function reload(runner: JobRunner, old: Log, logStartOffset: number): Promise<Log> {
+  const { context, folder } = old;
+  const { recoveryPoint } = old.flusher;
+  const { indexIntervalBytes } = old.config;
+  const input = { folder, stoppedCleanly: false, recoveryPoint, logStartOffset, indexIntervalBytes };
+  const loaded = await runner.run(loadJob, input, { onReport: (message) => context.logger.warn(message) });
+  await context.disk.syncAsync(folder);
+  const log = new Log(context, folder, loaded, old.config);
+  log.highWatermark = Math.max(log.startOffset, Math.min(old.highWatermark, log.endOffset));
+  log.flusher.schedule();
+  log.flusher.inBackground(log.flusher.flushClosed());
+  return log;
 }

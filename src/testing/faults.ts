@@ -73,7 +73,7 @@ export class Faults {
         const { rule } = fault;
         return rule !== 'full-disk' && rule.request === handler.api.name ? [{ fault, rule }] : [];
       });
-      if (handler.api === Fetch) {
+      if (handler.api.key === Fetch.key) {
         request.maxWaitMs = Math.min(request.maxWaitMs as number, MAX_FETCH_WAIT_MS);
         // A fetch in a session need not name its topics, so sessions end while there is a fault to match.
         if (faults.length > 0) {

@@ -1,11 +1,12 @@
 import { brokerValue } from '../config/precedence.ts';
 import { messageOf } from '../platform/errors.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
-import { type CoordinatorParts, InternalTopic } from '../replication/internal-topic.ts';
+import { type CoordinatorParts, InternalTopic, partitionIndexFor } from '../replication/internal-topic.ts';
 import type { Partition } from '../replication/partition.ts';
 import { Chores } from '../storage/chores.ts';
 import { idleIds, MAX_TRANSACTIONAL_IDS, makeRoom } from './expiry.ts';
 import { finish } from './finish.ts';
+import { Homes } from './homes.ts';
 import { reconcile } from './reconcile.ts';
 import {
   BUMPING,
@@ -22,6 +23,7 @@ import {
 } from './rules.ts';
 import { Store } from './store.ts';
 import { isPrepared, NONE, type ProducerIdentity, type Transaction } from './transaction.ts';
+import { notAdded, verify } from './verification.ts';
 
 /** Expiry gives the thread back after this many ids. */
 const EXPIRIES_PER_TURN = 256;
@@ -46,6 +48,8 @@ export class TransactionCoordinator {
   readonly topic: InternalTopic;
   readonly #parts: CoordinatorParts;
   readonly #store: Store;
+  /** Only in a cluster. */
+  readonly #homes: Homes | undefined;
   readonly #chores: Chores;
   /** The ids that are being changed. The promises never reject. */
   readonly #busy = new Map<string, Promise<void>>();
@@ -70,6 +74,29 @@ export class TransactionCoordinator {
     });
     this.#store = new Store(parts, this.topic);
     this.#chores = new Chores(parts.machine);
+    if (parts.replicas.replication) this.#homes = this.#openHomes();
+  }
+
+  #openHomes(): Homes {
+    const { topic } = this;
+    const homes = new Homes({
+      topic,
+      store: this.#store,
+      whenIdle: (home) =>
+        Promise.all(
+          [...this.#busy].flatMap(([id, work]) =>
+            topic.partitions[partitionIndexFor(id, topic.partitions.length)] === home ? [work] : [],
+          ),
+        ),
+      onLoaded: (home) => {
+        for (const [id, entry] of this.#store.entries) {
+          if (entry.home === home && isPrepared(entry.transaction)) void this.#occupy(id, this.#resume(id));
+        }
+      },
+    });
+    topic.watch((home) => homes.update(home));
+    for (const home of topic.partitions) homes.update(home);
+    return homes;
   }
 
   #setting(name: string): number {
@@ -87,12 +114,13 @@ export class TransactionCoordinator {
   async close(): Promise<void> {
     this.#store.isClosed = true;
     await Promise.all([this.#chores.stop(), this.#loading]);
-    await Promise.all(this.#busy.values());
+    // In a cluster the next coordinator finishes what waits for other brokers.
+    if (!this.#homes) await Promise.all(this.#busy.values());
   }
 
   /** Undefined if the store can be used now. Otherwise wait, and ask again. */
   #whenLoaded(): Promise<void> | undefined {
-    if (this.#loading || this.#store.isClosed || this.#store.isCurrent) return this.#loading;
+    if (this.#homes || this.#loading || this.#store.isClosed || this.#store.isCurrent) return this.#loading;
     return this.#load();
   }
 
@@ -119,7 +147,8 @@ export class TransactionCoordinator {
 
   #whenFree(id: string): Promise<void> | undefined {
     if (this.#store.isClosed) throw new ApiError(ErrorCode.COORDINATOR_NOT_AVAILABLE, 'The broker is stopping.');
-    return this.#whenLoaded() ?? this.#busy.get(id);
+    const wait = this.#homes?.whenLoaded(id) ?? this.#whenLoaded() ?? this.#busy.get(id);
+    return wait && this.topic.soon(wait);
   }
 
   #occupy<T>(id: string, work: Promise<T>): Promise<T> {
@@ -128,24 +157,33 @@ export class TransactionCoordinator {
     return work;
   }
 
-  /** Stores what `plan` decides, and if that is the end of a transaction, carries it out as far as the disks allow. */
+  /**
+   * Stores what `plan` decides, and if that is the end of a transaction, carries it out as far as the disks allow.
+   * A cluster answers once the decision is committed, and the id stays busy until its markers are.
+   */
   async #change(
     id: string,
     plan: (current: Transaction | undefined) => Transaction | Promise<Transaction>,
   ): Promise<Transaction> {
     for (let wait = this.#whenFree(id); wait; wait = this.#whenFree(id)) await wait;
     const store = this.#store;
-    const run = async (): Promise<Transaction> => {
+    const decide = async (): Promise<Transaction> => {
       await this.#resume(id);
       const current = store.get(id);
       const next = await plan(current);
       if (next === current) return next;
       if (!current) this.#makeRoom(id);
       await store.put(id, next);
+      return next;
+    };
+    const decided = decide();
+    const carryOut = async (): Promise<Transaction> => {
+      const next = await decided;
       if (isPrepared(next)) await finish(this.#parts, store, id, { isResumed: false });
       return next;
     };
-    return this.#occupy(id, run());
+    const done = this.#occupy(id, carryOut());
+    return this.#homes ? this.topic.soon(decided) : done;
   }
 
   #resume(id: string): Promise<void> {
@@ -207,13 +245,14 @@ export class TransactionCoordinator {
    */
   admit(admission: Admission): Promise<void> | undefined {
     const { transactionalId: id, partition, adds, alongside = [] } = admission;
+    const { replication } = this.#parts.replicas;
     try {
+      if (replication) return verify(this, replication, admission);
       const wait = this.#whenFree(id);
       if (wait) return wait;
       const current = expectOwner(this.#store.get(id), admission);
       if (current.partitions.has(partition.name)) return undefined;
-      if (!adds)
-        throw new ApiError(ErrorCode.TRANSACTION_ABORTABLE, `${partition.name} was not added to the transaction.`);
+      if (!adds) throw notAdded(partition.name);
       const nowMs = this.#parts.machine.clock.wallMs();
       const committed = this.#store.put(id, planAdd(current, [partition.name, ...alongside], BUMPING, nowMs));
       // The record is in the log even if its sync fails, and the log has reported that.
@@ -230,18 +269,21 @@ export class TransactionCoordinator {
 
   async list(): Promise<[id: string, transaction: Transaction][]> {
     for (let wait = this.#whenLoaded(); wait; wait = this.#whenLoaded()) await wait;
-    return [...this.#store.entries].map(([id, { transaction }]) => [id, transaction]);
+    const served = [...this.#store.entries].filter(([, { home }]) => this.#homes?.isReady(home) ?? true);
+    return served.map(([id, { transaction }]) => [id, transaction]);
   }
 
   /** Aborts the transactions that have timed out, and goes on with whatever a failed write has held up. */
   async #endOverdue(): Promise<void> {
     const { clock, logger } = this.#parts.machine;
-    await (this.#whenLoaded() ?? (this.#isReconciled ? undefined : this.#load()));
+    await (this.#whenLoaded() ?? (this.#isReconciled || this.#homes ? undefined : this.#load()));
     const nowMs = clock.wallMs();
     const isLate = ({ state, startedMs, timeoutMs }: Transaction): boolean =>
       state === 'Ongoing' && startedMs + timeoutMs < nowMs;
     const due: string[] = [];
-    for (const [id, { transaction }] of this.#store.entries) {
+    for (const [id, { transaction, home }] of this.#store.entries) {
+      // One that waits for other brokers must not hold up the rest.
+      if (this.#homes && (this.#isBusy(id) || !this.#homes.isReady(home))) continue;
       if (isLate(transaction) || isPrepared(transaction)) due.push(id);
     }
     for (const id of due) {
@@ -266,6 +308,8 @@ export class TransactionCoordinator {
     for (const [id, updatedMs] of idleIds(this.#store, this.#isBusy)) {
       if (this.#store.isClosed || this.#loading) return;
       if (updatedMs > limitMs) continue;
+      const home = this.#store.entries.get(id)?.home;
+      if (home && !home.hasEnoughReplicas(home.logFor(-1))) continue;
       void this.#store.put(id, null);
       if (++count % EXPIRIES_PER_TURN === 0) await clock.nextTurn();
     }

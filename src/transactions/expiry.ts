@@ -8,7 +8,8 @@ export const MAX_TRANSACTIONAL_IDS = 100_000;
 /** Those that have no unfinished transaction, the longest unused first. */
 export function* idleIds(store: Store, isBusy: (id: string) => boolean): Generator<[id: string, updatedMs: number]> {
   for (const [id, { transaction, home }] of store.entries) {
-    if (!isUnfinished(transaction) && !isBusy(id) && home.stored?.servedLog) yield [id, transaction.updatedMs];
+    if (!isUnfinished(transaction) && !isBusy(id) && home.fold && home.stored?.servedLog)
+      yield [id, transaction.updatedMs];
   }
 }
 

@@ -2,6 +2,7 @@ import { messageOf } from '../platform/errors.ts';
 import type { CoordinatorParts } from '../replication/internal-topic.ts';
 import { deliverMarker } from './markers.ts';
 import { planComplete } from './rules.ts';
+import { sendMarkers } from './send-markers.ts';
 import type { Store } from './store.ts';
 import { isCommitted, isPrepared, splitName } from './transaction.ts';
 
@@ -10,11 +11,12 @@ import { isCommitted, isPrepared, splitName } from './transaction.ts';
  * prepared, with the partitions that still lack their marker.
  */
 export async function finish(
-  { replicas, machine }: CoordinatorParts,
+  parts: CoordinatorParts,
   store: Store,
   id: string,
   { isResumed }: { isResumed: boolean },
 ): Promise<void> {
+  const { replicas, machine } = parts;
   const entry = store.entries.get(id);
   if (!entry || !isPrepared(entry.transaction)) return;
   const { transaction, home } = entry;
@@ -36,12 +38,17 @@ export async function finish(
     // A kill or a fault may have come between the decision and the sync that `flush.messages` promised for it.
     const log = home.logFor(-1);
     if (isResumed && log.flusher.isDue) await log.flusher.flushAll();
-    await Promise.all([...unmarked].map(mark));
+    const isWanted = (): boolean => !store.isClosed && store.entries.get(id) === entry;
+    const warn = (fault: string): void => log.warn(`The transaction of "${id}" cannot end yet. ${fault}`);
+    if (replicas.replication) {
+      await sendMarkers(parts, replicas.replication, { order, unmarked, isWanted, warn });
+      if (!isWanted()) return;
+    } else await Promise.all([...unmarked].map(mark));
     entry.transaction = { ...transaction, partitions: unmarked };
     if (unmarked.size === 0) await store.put(id, planComplete(transaction, machine.clock.wallMs()));
     else
       log.warn(`The transaction of "${id}" cannot end until a marker can be written to ${[...unmarked].join(', ')}.`);
   } catch (error) {
-    home.stored?.log?.warn(`The transaction of "${id}" cannot end yet. ${messageOf(error)}`);
+    if (home.isLeader) home.stored?.log?.warn(`The transaction of "${id}" cannot end yet. ${messageOf(error)}`);
   }
 }

@@ -26,6 +26,8 @@ export async function writeMarker(partition: Partition, order: MarkerOrder): Pro
     bytes.writeInt16BE(bytes.readInt16BE(At.attributes) | Attribute.logAppendTime, At.attributes);
     writeChecksum(bytes);
   }
+  for (const question of partition.leadership?.questions ?? [])
+    question.isOvertaken ||= question.producerId === producerId;
   await appendOwn(partition, bytes);
 }
 

@@ -56,7 +56,7 @@ export class Store {
   async load(): Promise<void> {
     const { partitions } = this.#topic;
     const known = new Set(this.#partitions);
-    for (const partition of partitions) if (!known.has(partition) && !this.isClosed) await this.#follow(partition);
+    for (const partition of partitions) if (!known.has(partition) && !this.isClosed) await this.adopt(partition);
     this.#partitions = partitions;
     const present = new Set(partitions);
     for (const partition of this.#unreadable) if (!present.has(partition)) this.#unreadable.delete(partition);
@@ -66,15 +66,24 @@ export class Store {
     );
   }
 
-  async #follow(home: Partition): Promise<void> {
+  /** Forgets the ids of a partition that has another leader now. */
+  release(home: Partition): void {
+    this.#unreadable.delete(home);
+    for (const [id, entry] of this.#entries) if (entry.home === home) this.#delete(id);
+  }
+
+  /** Replays one partition. If that fails, it is left without a fold. */
+  async adopt(home: Partition): Promise<void> {
+    const { leadership } = home;
     const applyRecords = (records: LogRecord[]): void => {
       // A stop does not wait for a long replay.
-      if (this.isClosed && !home.follower) throw new Error('the broker is stopping');
+      if (this.isClosed && !home.fold) throw new Error('the broker is stopping');
       for (const record of records) this.#apply(home, record);
     };
     try {
       await this.#topic.follow(home, { applyRecords, applyMarker() {} });
     } catch (error) {
+      if (home.leadership !== leadership) return;
       this.#unreadable.add(home);
       if (this.isClosed) return;
       const message = `The transactional ids of ${home.name} are out of service, since it cannot be read.`;
@@ -105,11 +114,12 @@ export class Store {
 
   #homeOf(id: string): Partition {
     if (id === '') throw new ApiError(ErrorCode.INVALID_REQUEST, 'The transactional id is empty.');
-    if (this.#partitions.length === 0) {
+    if (this.#partitions.length === 0 && !this.#parts.replicas.replication) {
       throw new ApiError(ErrorCode.NOT_COORDINATOR, `${this.#topic.name} is made by the first FindCoordinator.`);
     }
     const home = this.#entries.get(id)?.home ?? this.#topic.partitionFor(id);
-    if (home.follower) return home;
+    if (home.fold) return home;
+    if (!home.isLeader) throw new ApiError(ErrorCode.NOT_COORDINATOR, `This broker does not lead ${home.name}.`);
     throw new ApiError(ErrorCode.COORDINATOR_NOT_AVAILABLE, `${home.name} has not been read.`);
   }
 

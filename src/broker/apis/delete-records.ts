@@ -1,5 +1,6 @@
 import { ErrorCode } from '../../protocol/error-codes.ts';
 import { DeleteRecords } from '../../protocol/messages/delete-records.ts';
+import { deleteRecordsBefore } from '../../replication/delete-records.ts';
 import type { Partition } from '../../replication/partition.ts';
 import type { Tiers } from '../../tiering/tiers.ts';
 import { serve } from '../api-handler.ts';
@@ -7,11 +8,11 @@ import { serve } from '../api-handler.ts';
 async function deleteFrom(
   partition: Partition | undefined,
   offset: number,
-  tiers: Tiers | undefined,
+  options: { tiers: Tiers | undefined; timeoutMs: number },
 ): Promise<{ lowWatermark: number; errorCode: number }> {
   if (!partition) return { lowWatermark: -1, errorCode: ErrorCode.UNKNOWN_TOPIC_OR_PARTITION };
   try {
-    return { lowWatermark: await partition.deleteRecords(offset, tiers), errorCode: ErrorCode.NONE };
+    return { lowWatermark: await deleteRecordsBefore(partition, offset, options), errorCode: ErrorCode.NONE };
   } catch (error) {
     return { lowWatermark: -1, errorCode: partition.errorCodeFor(error) };
   }
@@ -21,7 +22,10 @@ export const deleteRecords = serve(DeleteRecords, async (request, _call, { repli
   const topics = request.topics.map(async ({ name, partitions }) => {
     const answers = partitions.map(async ({ partitionIndex, offset }) => ({
       partitionIndex,
-      ...(await deleteFrom(replicas.byName.get(name)?.partitions[partitionIndex], offset, tiers)),
+      ...(await deleteFrom(replicas.byName.get(name)?.partitions[partitionIndex], offset, {
+        tiers,
+        timeoutMs: request.timeoutMs,
+      })),
     }));
     return { name, partitions: await Promise.all(answers) };
   });

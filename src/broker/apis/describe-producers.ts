@@ -9,6 +9,7 @@ function describe(topic: string, partition: Partition | undefined) {
   const fault = topicNameFault(topic);
   if (fault) return { errorCode: ErrorCode.INVALID_TOPIC_EXCEPTION, errorMessage: `Topic name is invalid: ${fault}` };
   if (!partition) return { errorCode: ErrorCode.UNKNOWN_TOPIC_OR_PARTITION };
+  if (!partition.isHosted) return { errorCode: ErrorCode.NOT_LEADER_OR_FOLLOWER };
   const log = partition.stored?.servedLog;
   if (!log) return { errorCode: ErrorCode.KAFKA_STORAGE_ERROR };
   const activeProducers = log.producers.all().map((producer) => ({

@@ -1,6 +1,6 @@
 import type { Timer } from '../../platform/clock.ts';
 import { ApiError } from '../../protocol/error-codes.ts';
-import { Fetch } from '../../protocol/messages/fetch.ts';
+import { ReplicaFetch } from '../../protocol/replica-fetch.ts';
 import type { Partition, Waiter } from '../../replication/partition.ts';
 import { screenFetch } from '../access/fetch-screen.ts';
 import { type Call, type Outcome, serve } from '../api-handler.ts';
@@ -8,6 +8,7 @@ import type { BrokerContext } from '../context.ts';
 import { FetchRead, type FetchRequest, type FetchResponse, FIRST_VERSION_WITH_IDS } from '../fetch-read.ts';
 import type { FetchSession } from '../fetch-session.ts';
 import { findTopic } from '../find-partition.ts';
+import { noteProgress, type Replica, replicaOf } from '../follower-fetch.ts';
 import { Later } from '../later.ts';
 
 /** A fetch, from its first look at the logs to its answer. */
@@ -19,7 +20,9 @@ class PendingFetch implements Waiter {
   readonly #failures = new Map<Partition, unknown>();
   #later: Later<Outcome<FetchResponse>> | undefined;
   #timer: Timer | undefined;
-  #watched: readonly Partition[] = [];
+  readonly #replica: Replica | undefined;
+  readonly #waitMs: number;
+  #watched: readonly Set<Waiter>[] = [];
   #missingBytes = 0;
   #isDue: boolean;
   #isWarming = false;
@@ -32,10 +35,19 @@ class PendingFetch implements Waiter {
     this.#request = request;
     this.#call = call;
     this.#broker = broker;
-    this.#isDue = request.maxWaitMs <= 0;
+    this.#replica = replicaOf(request, broker);
+    this.#waitMs = Math.min(
+      request.maxWaitMs,
+      (this.#replica && broker.replicas.replication?.maxFetchWaitMs) ?? Infinity,
+    );
+    this.#isDue = this.#waitMs <= 0;
   }
 
   begin(): FetchResponse | Later<Outcome<FetchResponse>> {
+    const replica = this.#replica;
+    if (replica && this.#call.rights?.has('ClusterAction', 'Cluster') !== false) {
+      noteProgress(this.#session?.split(replica).topics ?? this.#request.topics, replica, this.#broker);
+    }
     const response = this.#look();
     if (response) {
       this.#end();
@@ -43,13 +55,15 @@ class PendingFetch implements Waiter {
     }
     this.#later = new Later(true);
     this.#later.onAbandoned = () => this.#end();
-    if (!this.#isDue) {
-      this.#timer = this.#broker.machine.clock.after(this.#request.maxWaitMs, () => {
-        this.#isDue = true;
-        this.#lookAgain();
-      });
-    }
+    if (!this.#isDue) this.#timer = this.#broker.machine.clock.after(this.#waitMs, () => this.release());
+    if (replica) this.#broker.replicas.replication?.heldFetches.add(this);
     return this.#later;
+  }
+
+  /** It waits for records no longer. */
+  release(): void {
+    this.#isDue = true;
+    this.#lookAgain();
   }
 
   wake(sizeBytes: number): void {
@@ -59,11 +73,11 @@ class PendingFetch implements Waiter {
 
   /** Undefined if the fetch has to wait. Then something will bring it back. */
   #look(): FetchResponse | undefined {
-    const { topics, idle = [] } = this.#session?.split() ?? {};
+    const { topics, idle = [] } = this.#session?.split(this.#replica) ?? {};
     const asked = topics ? { ...this.#request, topics } : this.#request;
     const screened = this.#call.rights && screenFetch(asked, this.#call.rights, this.#call.version, this.#broker);
     const request = screened?.request ?? asked;
-    const read = new FetchRead(request, this.#call, this.#broker, this.#failures);
+    const read = new FetchRead(request, this.#call, this.#broker, this.#failures, this.#replica);
     if (read.coldReads.length > 0) {
       this.#isWarming = true;
       void Promise.all(read.coldReads).then(() => {
@@ -87,8 +101,8 @@ class PendingFetch implements Waiter {
       return this.#session?.trim(response, find) ?? response;
     }
     if (this.#watched.length === 0) {
-      this.#watched = read.partitions.concat(idle);
-      for (const partition of this.#watched) partition.waiters.add(this);
+      this.#watched = read.partitions.concat(idle).map((each) => ((this.#replica && each.leadership) ?? each).waiters);
+      for (const waiters of this.#watched) waiters.add(this);
     }
     return undefined;
   }
@@ -123,11 +137,12 @@ class PendingFetch implements Waiter {
     this.#timer?.cancel();
     this.#store?.timer.cancel();
     if (this.#store) this.#broker.tiers?.reader.waiters.delete(this.#store.wake);
-    for (const partition of this.#watched) partition.waiters.delete(this);
+    for (const waiters of this.#watched) waiters.delete(this);
+    if (this.#replica) this.#broker.replicas.replication?.heldFetches.delete(this);
   }
 }
 
-export const fetch = serve(Fetch, (request, call, broker) => {
+export const fetch = serve(ReplicaFetch, (request, call, broker) => {
   try {
     const session = broker.fetchSessions.enter(request, call.version >= FIRST_VERSION_WITH_IDS);
     return new PendingFetch(request, call, broker, session).begin();

@@ -7,6 +7,7 @@ import type { Tiers } from '../../tiering/tiers.ts';
 import { serve } from '../api-handler.ts';
 
 const READ_COMMITTED = 1;
+const FIRST_VERSION_THAT_WAITS = 5;
 const Time = { latest: -1, earliest: -2, newest: -3, earliestLocal: -4, latestTiered: -5, pendingUpload: -6 } as const;
 const FIRST_VERSIONS = new Map<number, number>([
   [Time.latest, 1],
@@ -76,7 +77,13 @@ export const listOffsets = serve(ListOffsets, async (request, { version }, { rep
       else {
         try {
           const log = partition.logFor(currentLeaderEpoch);
-          answers.push({ partitionIndex, ...(await lookUp(log, tiers, timestamp, request)) });
+          const isSettled = partition.leadership?.isSettled ?? true;
+          const found = await lookUp(log, tiers, timestamp, request);
+          // A new leader's high watermark can be below the one that the old leader gave out.
+          const isInDoubt = !isSettled && (timestamp === Time.latest || (timestamp >= 0 && found.offset === undefined));
+          const errorCode =
+            version >= FIRST_VERSION_THAT_WAITS ? ErrorCode.OFFSET_NOT_AVAILABLE : ErrorCode.LEADER_NOT_AVAILABLE;
+          answers.push({ partitionIndex, ...(isInDoubt ? { errorCode } : found) });
         } catch (error) {
           answers.push({ partitionIndex, errorCode: partition.errorCodeFor(error) });
         }

@@ -16,6 +16,7 @@ import { type ApiHandler, type Call, NO_RESPONSE, type Outcome, serve } from '..
 import type { BrokerContext } from '../context.ts';
 import { findTopic, unknownCode } from '../find-partition.ts';
 import { Later } from '../later.ts';
+import { endpointsOf } from '../leader-hints.ts';
 import { CheckLine } from '../limits/check-line.ts';
 
 /** Records that inflate to more than this are checked on a worker. Compressing anew costs far more. */
@@ -36,6 +37,7 @@ const EARLY_FAULTS: ReadonlySet<number> = new Set([
   ErrorCode.MESSAGE_TOO_LARGE,
   ErrorCode.RECORD_LIST_TOO_LARGE,
   ErrorCode.KAFKA_STORAGE_ERROR,
+  ErrorCode.NOT_LEADER_OR_FOLLOWER,
   ErrorCode.UNKNOWN_TOPIC_OR_PARTITION,
 ]);
 
@@ -51,6 +53,7 @@ class Answer {
   logStartOffset = -1;
   recordErrors = NO_ERRORS;
   errorMessage: string | null = null;
+  currentLeader: { leaderId: number; leaderEpoch: number } | undefined = undefined;
 
   constructor(index: number) {
     this.index = index;
@@ -62,6 +65,11 @@ class Pending {
   readonly responses: { name: string; topicId: string; partitionResponses: Answer[] }[] = [];
   readonly acks: number;
   readonly version: number;
+  /** For the in-sync replicas, if it waits for them. */
+  readonly waitMs: number | undefined;
+  readonly #call: Call;
+  readonly #broker: BrokerContext;
+  #leaderIds: number[] | undefined = undefined;
   unsettled = 0;
   /** The next request must not overtake a batch that waits for a worker or for the transaction coordinator. */
   holdsConnection = false;
@@ -70,9 +78,20 @@ class Pending {
   startedMs: number | undefined = undefined;
   line: CheckLine | undefined = undefined;
 
-  constructor(acks: number, version: number) {
-    this.version = version;
+  constructor({ acks, timeoutMs }: Request, call: Call, broker: BrokerContext) {
+    this.version = call.version;
     this.acks = acks;
+    this.waitMs = acks === -1 ? timeoutMs : undefined;
+    this.#call = call;
+    this.#broker = broker;
+  }
+
+  /** Tells the producer who leads instead. */
+  redirect(answer: Answer, { image: { leader: leaderId, leaderEpoch } }: Partition): void {
+    if (leaderId < 0 || leaderId === this.#broker.config.nodeId) return;
+    answer.currentLeader = { leaderId, leaderEpoch };
+    this.#leaderIds ??= [];
+    this.#leaderIds.push(leaderId);
   }
 
   settleOne(): void {
@@ -80,7 +99,12 @@ class Pending {
   }
 
   outcome(): Outcome<Response> {
-    if (this.acks !== 0) return { responses: this.responses };
+    if (this.acks !== 0) {
+      const { responses } = this;
+      return this.#leaderIds
+        ? { responses, nodeEndpoints: endpointsOf(this.#leaderIds, this.#call, this.#broker) }
+        : { responses };
+    }
     // Closing the connection is the only way to tell a producer that wants no answers.
     for (const { partitionResponses } of this.responses) {
       const refused = partitionResponses.find((answer) => answer.errorCode !== ErrorCode.NONE);
@@ -96,12 +120,14 @@ class ProducedBatch implements Write {
   original: ProducerBatch | undefined = undefined;
   error: unknown = undefined;
   readonly mustBeginAtZero: boolean;
+  readonly waitMs: number | undefined;
   readonly #target: Target;
 
   constructor({ bytes, header }: CheckedBatch, target: Target) {
     this.bytes = bytes;
     this.header = header;
     this.mustBeginAtZero = target.admission?.adds === true;
+    this.waitMs = target.pending.waitMs;
     this.#target = target;
   }
 
@@ -128,13 +154,10 @@ interface Target {
   admission: Admission | undefined;
 }
 
-function handle(
-  request: Request,
-  { version, rights }: Call,
-  broker: BrokerContext,
-): Outcome<Response> | Later<Outcome<Response>> {
+function handle(request: Request, call: Call, broker: BrokerContext): Outcome<Response> | Later<Outcome<Response>> {
+  const { version, rights } = call;
   const isBarred = rights !== undefined && lacksTransactionRight(request, rights);
-  const pending = new Pending(request.acks, version);
+  const pending = new Pending(request, call, broker);
   let transactional: [batch: Buffer, target: Target][] | undefined;
   for (const { name, topicId, partitionData } of request.topicData) {
     const topic = findTopic(broker, name, topicId);
@@ -173,7 +196,7 @@ function handle(
           transactional.push([batch, target]);
         } else submit(broker, batch, target);
       } catch (error) {
-        explain(answer, partition, error);
+        explain({ answer, partition, pending }, error);
       }
     }
   }
@@ -224,9 +247,7 @@ function submit(broker: BrokerContext, batch: Buffer, target: Target): void {
     config.compressionType === CODECS[batch.readInt16BE(At.attributes) & Attribute.codec];
   let checked: CheckedBatch | undefined;
   try {
-    if (pending.acks === -1 && !partition.hasEnoughReplicas(log)) {
-      throw new ApiError(ErrorCode.NOT_ENOUGH_REPLICAS, 'Fewer replicas are in sync than min.insync.replicas.');
-    }
+    if (pending.acks === -1) partition.expectEnoughReplicas(log);
     pending.startedMs ??= nowMs;
     const maxInlineBytes = keepsCodec ? MAX_INLINE_INFLATE_BYTES : MAX_INLINE_RECOMPRESS_BYTES;
     checked = checkBatch(batch, config, nowMs, nowMs - pending.startedMs > MAX_INLINE_MS ? 0 : maxInlineBytes);
@@ -287,15 +308,18 @@ function refuseAdmission({ partition, answer, pending }: Target, error: unknown)
 }
 
 /** Most refusals reach the producer as a bare code, so the cause goes to the broker's log. */
-function refuse({ partition, log, answer }: Target, error: unknown): void {
-  explain(answer, partition, error);
+function refuse(target: Target, error: unknown): void {
+  const { log, answer } = target;
+  explain(target, error);
   if (!EARLY_FAULTS.has(answer.errorCode)) answer.logStartOffset = log.earliestOffset;
-  if (error instanceof ApiError) log.warn(`A batch was refused: ${error.message}`);
+  if (error instanceof ApiError && answer.errorCode !== ErrorCode.NOT_LEADER_OR_FOLLOWER)
+    log.warn(`A batch was refused: ${error.message}`);
 }
 
-function explain(answer: Answer, partition: Partition, error: unknown): void {
+function explain({ answer, partition, pending }: Omit<Target, 'log' | 'admission'>, error: unknown): void {
   if (error instanceof BatchError) Object.assign(answer, error.answerFor(partition.name));
   else answer.errorCode = partition.errorCodeFor(error);
+  if (answer.errorCode === ErrorCode.NOT_LEADER_OR_FOLLOWER) pending.redirect(answer, partition);
   const isDiskFault = answer.errorCode === ErrorCode.KAFKA_STORAGE_ERROR;
   if (isDiskFault) answer.errorMessage = messageOf(error);
   if (isDiskFault || !EARLY_FAULTS.has(answer.errorCode)) partition.traffic.failedProduceRequests++;

@@ -18,6 +18,8 @@ export const txnOffsetCommit = serve(TxnOffsetCommit, async (request, { version 
   };
   const refuse = (error: unknown) => {
     const { errorCode } = refusalOf(error);
+    if (errorCode === ErrorCode.NOT_ENOUGH_REPLICAS) return refuseCommit(commit, ErrorCode.COORDINATOR_NOT_AVAILABLE);
+    if (errorCode === ErrorCode.NOT_LEADER_OR_FOLLOWER) return refuseCommit(commit, ErrorCode.NOT_COORDINATOR);
     const isTooNew = errorCode === ErrorCode.TRANSACTION_ABORTABLE && version < 4;
     return refuseCommit(commit, isTooNew ? ErrorCode.INVALID_TXN_STATE : errorCode);
   };

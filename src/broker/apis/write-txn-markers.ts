@@ -1,4 +1,4 @@
-// WriteTxnMarkers, versions 1 and 2, with which `kafka-transactions abort` ends a transaction in one partition.
+// WriteTxnMarkers, versions 1 and 2, with which another broker, or `kafka-transactions abort`, ends a transaction.
 import { ErrorCode } from '../../protocol/error-codes.ts';
 import { WriteTxnMarkers } from '../../protocol/messages/write-txn-markers.ts';
 import type { Partition } from '../../replication/partition.ts';
@@ -24,16 +24,15 @@ export const writeTxnMarkers = serve(WriteTxnMarkers, async (request, _call, { r
     transactionVersion: protocol,
     ...marker
   } of request.markers) {
-    const topics = [];
-    for (const { name, partitionIndexes } of wanted) {
-      const partitions = [];
-      for (const partitionIndex of new Set(partitionIndexes)) {
+    // The partitions wait for their replicas together.
+    const topics = wanted.map(async ({ name, partitionIndexes }) => {
+      const partitions = [...new Set(partitionIndexes)].map(async (partitionIndex) => {
         const partition = replicas.byName.get(name)?.partitions[partitionIndex];
-        partitions.push({ partitionIndex, errorCode: await codeOf(partition, { ...marker, commits, protocol }) });
-      }
-      topics.push({ name, partitions });
-    }
-    markers.push({ producerId: marker.producerId, topics });
+        return { partitionIndex, errorCode: await codeOf(partition, { ...marker, commits, protocol }) };
+      });
+      return { name, partitions: await Promise.all(partitions) };
+    });
+    markers.push({ producerId: marker.producerId, topics: await Promise.all(topics) });
   }
   return { markers };
 });

@@ -45,7 +45,7 @@ export class Throttle {
 
   /** Before the handler. It may lower what a fetch asks for. A connection's user never changes once it is served. */
   enter(api: Api, request: unknown, sizeBytes: number, user: string | undefined, clientId: string): Stamp | undefined {
-    if (api !== Produce && api !== Fetch) return undefined;
+    if (api !== Produce && api.key !== Fetch.key) return undefined;
     const quotas = this.#quotas;
     const version = quotas.source.quotasVersion;
     if (this.#known?.version !== version || this.#known.clientId !== clientId) {

@@ -33,7 +33,9 @@ export function dialFrames(address: Address, events: FrameEvents, tls?: DialTls)
       return deliver();
     },
   };
-  const socket = tls ? connectSecurely(address, tls) : connect({ host: address.host, port: address.port, noDelay: true, onread });
+  const socket = tls
+    ? connectSecurely(address, tls)
+    : connect({ host: address.host, port: address.port, noDelay: true, onread });
   if (tls) {
     // Nothing, and above all no password, goes to a peer whose certificate has not passed.
     socket.cork();

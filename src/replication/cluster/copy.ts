@@ -37,7 +37,8 @@ export function pauseAfter(failures: number, maxMs: number): number {
 }
 
 export function describeRefusal(errorCode: number): string {
-  const isDenied = errorCode === ErrorCode.TOPIC_AUTHORIZATION_FAILED || errorCode === ErrorCode.CLUSTER_AUTHORIZATION_FAILED;
+  const isDenied =
+    errorCode === ErrorCode.TOPIC_AUTHORIZATION_FAILED || errorCode === ErrorCode.CLUSTER_AUTHORIZATION_FAILED;
   if (isDenied) return "It does not allow this broker ClusterAction. Add the brokers' principal to super.users.";
   return `It answers ${Object.entries(ErrorCode).find(([, code]) => code === errorCode)?.[0] ?? errorCode}.`;
 }
@@ -128,7 +129,8 @@ export class Copy {
   #converge(log: Log, leaders: { epoch: number; endOffset: number }): void {
     const ownOffset = log.epochs.endOf(leaders.epoch, log.endOffset)?.endOffset ?? log.endOffset;
     const offset = Math.min(leaders.endOffset, ownOffset);
-    if (offset >= log.endOffset) throw new Error(`It says that the logs differ from offset ${offset}, which is this one's end.`);
+    if (offset >= log.endOffset)
+      throw new Error(`It says that the logs differ from offset ${offset}, which is this one's end.`);
     this.#cut(log, `its leader has other records from offset ${offset}`, () => truncateLog(this.#stored, offset));
   }
 

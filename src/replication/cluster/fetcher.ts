@@ -70,6 +70,7 @@ export class Fetcher {
         failures = 0;
       } catch (error) {
         this.#wire?.close();
+        if (this.#copies.size > 0) this.#replication.link.suspect(this.#leaderId);
         if (++failures === FAILURES_BEFORE_WARNING) {
           logger.warn(`Broker ${this.#leaderId} cannot be copied from, and is tried until it can. ${messageOf(error)}`);
         }
@@ -102,7 +103,8 @@ export class Fetcher {
     const topics: { topicId: string; partitions: Position[] }[] = [];
     const forgottenTopicsData: { topicId: string; partitions: number[] }[] = [];
     const forget = ({ key, partition }: Copy): void => {
-      if (this.#asked.delete(key)) forgottenTopicsData.push({ topicId: partition.topic.id, partitions: [partition.index] });
+      if (this.#asked.delete(key))
+        forgottenTopicsData.push({ topicId: partition.topic.id, partitions: [partition.index] });
     };
     let waitMs = config.fetchWaitMs;
     if (this.#session.epoch === 0) this.#asked.clear();

@@ -60,7 +60,8 @@ export class Followers {
     for (const follower of this.all) {
       const isInSync = isr.includes(follower.id);
       // One that joins gets the whole of its time, and one that has left must catch up anew to be waited for.
-      if (isInSync !== follower.isInSync) follower.caughtUpMs = isInSync ? this.#replication.clock.monotonicMs() : -Infinity;
+      if (isInSync !== follower.isInSync)
+        follower.caughtUpMs = isInSync ? this.#replication.clock.monotonicMs() : -Infinity;
       follower.isInSync = isInSync;
       follower.isProposed = false;
     }
@@ -130,10 +131,15 @@ export class Followers {
         if (!isStored) return retry(false);
         if (ids.length > image.isr.length) changes.isrExpands++;
         if (ids.length < image.isr.length) changes.isrShrinks++;
-        logger.info(`${name} is in sync on brokers ${ids.join(', ')}, since ${reason}.`, { event: 'isr', partition: name });
+        logger.info(`${name} is in sync on brokers ${ids.join(', ')}, since ${reason}.`, {
+          event: 'isr',
+          partition: name,
+        });
       },
       (error: unknown) => {
-        this.#partition.stored?.log?.warn(`The in-sync replicas stay as they are for now, though ${reason}. ${messageOf(error)}`);
+        this.#partition.stored?.log?.warn(
+          `The in-sync replicas stay as they are for now, though ${reason}. ${messageOf(error)}`,
+        );
         retry(true);
       },
     );

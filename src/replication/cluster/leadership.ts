@@ -17,6 +17,8 @@ export class Leadership {
   readonly followers: Followers;
   /** Followers' fetches that wait for records. */
   readonly waiters = new Set<Waiter>();
+  /** Writes that wait for their transaction's coordinator to be asked. */
+  readonly questions = new Set<{ readonly producerId: number; isOvertaken: boolean }>();
   readonly #partition: Partition;
   readonly #log: Log;
   readonly #replication: Replication;
@@ -95,7 +97,8 @@ export class Leadership {
     const { fetchOffset, cleanedOffset } = progress;
     const nowMs = this.#replication.clock.monotonicMs();
     if (fetchOffset >= endOffset) follower.caughtUpMs = nowMs;
-    else if (fetchOffset >= follower.leaderEndOffset) follower.caughtUpMs = Math.max(follower.caughtUpMs, follower.fetchedMs);
+    else if (fetchOffset >= follower.leaderEndOffset)
+      follower.caughtUpMs = Math.max(follower.caughtUpMs, follower.fetchedMs);
     follower.fetchedMs = nowMs;
     follower.leaderEndOffset = endOffset;
     follower.brokerEpoch = brokerEpoch;
@@ -132,7 +135,10 @@ export class Leadership {
       };
       const check = (): void => {
         if (this.#hasEnded) end(this.#deposed());
-        else if (followers.all.every((each) => each.startOffset >= offset || !(each.isInSync || followers.mayJoin(each)))) end();
+        else if (
+          followers.all.every((each) => each.startOffset >= offset || !(each.isInSync || followers.mayJoin(each)))
+        )
+          end();
       };
       const timer = this.#replication.clock.after(timeoutMs, () => {
         end(new ApiError(ErrorCode.REQUEST_TIMED_OUT, 'Not every replica has deleted the records yet.'));

@@ -40,7 +40,8 @@ export class Peers {
     const { listener, login, timeoutMs } = config;
     if (this.#isClosed) throw new KlammError('KLAMM_CLOSED', 'The broker is stopping.');
     const address = link.endpointOf(brokerId, listener.name);
-    if (!address) throw new KlammError('KLAMM_UNREACHABLE', `Broker ${brokerId} has registered no listener ${listener.name}.`);
+    if (!address)
+      throw new KlammError('KLAMM_UNREACHABLE', `Broker ${brokerId} has registered no listener ${listener.name}.`);
     return new Wire(address, { clock, clientId: `broker-${nodeId}`, timeoutMs, login, tls: tlsOf(config) });
   }
 
@@ -53,13 +54,6 @@ export class Peers {
       return await line.wire.send(api, version, body);
     } finally {
       line.callCount--;
-    }
-  }
-
-  /** For a broker that no longer leads what it was asked about, and may never answer. */
-  abandon(brokerId: number): void {
-    for (const [key, lines] of this.#lines) {
-      if (key.startsWith(`${brokerId} `)) for (const { wire } of lines) wire.close('the broker has left the cluster.');
     }
   }
 

@@ -29,8 +29,8 @@ export class Replication {
   readonly followerThrottle: ReplicationThrottle;
   /** Since the start, for the partitions that this broker led. */
   readonly changes = { isrShrinks: 0, isrExpands: 0 };
-  /** Followers' fetches that wait. Calling one has it answered. */
-  readonly heldFetches = new Set<() => void>();
+  /** Followers' fetches that wait. */
+  readonly heldFetches = new Set<{ release(): void }>();
   /** Told at once when this broker gains or loses a partition. */
   readonly watchers: ((partition: Partition) => void)[] = [];
   config: ReplicationConfig;
@@ -98,7 +98,7 @@ export class Replication {
   /** For when followers have a partition to add to their fetches, or to ask for anew. */
   hasten(): void {
     this.#gainedAtMs = this.clock.monotonicMs();
-    for (const release of [...this.heldFetches]) release();
+    for (const fetch of [...this.heldFetches]) fetch.release();
   }
 
   resign(leadership: Leadership): void {
@@ -130,7 +130,8 @@ export class Replication {
   /** In records, the furthest that a partition which this broker follows is behind its leader's high watermark. */
   get maxLag(): number {
     let lag = 0;
-    for (const { leaderOffset, log } of this.#copies.values()) lag = Math.max(lag, leaderOffset - (log?.endOffset ?? Infinity));
+    for (const { leaderOffset, log } of this.#copies.values())
+      lag = Math.max(lag, leaderOffset - (log?.endOffset ?? Infinity));
     return lag;
   }
 }

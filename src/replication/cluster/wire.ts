@@ -60,7 +60,13 @@ export class Wire {
   }
 
   /** For an answer with records, which are borrowed until `use` returns. The broker may hold it for `heldMs`. */
-  borrow<A extends Api>(api: A, version: number, body: RequestBodyOf<A>, heldMs: number, use: (answer: AnswerOf<A>) => void): Promise<void> {
+  borrow<A extends Api>(
+    api: A,
+    version: number,
+    body: RequestBodyOf<A>,
+    heldMs: number,
+    use: (answer: AnswerOf<A>) => void,
+  ): Promise<void> {
     return this.#call(api, version, body, heldMs, (frame) => use(decodeResponse(api, version, frame)));
   }
 
@@ -74,14 +80,22 @@ export class Wire {
     }
   }
 
-  #call<A extends Api, T>(api: A, version: number, body: RequestBodyOf<A>, heldMs: number, read: (frame: Buffer) => T): Promise<T> {
+  #call<A extends Api, T>(
+    api: A,
+    version: number,
+    body: RequestBodyOf<A>,
+    heldMs: number,
+    read: (frame: Buffer) => T,
+  ): Promise<T> {
     return new Promise((resolve, reject) => {
       if (this.#failure) throw this.#failure;
       const { clock, clientId, timeoutMs } = this.#options;
       const correlationId = (this.#correlationId + 1) | 0;
       this.#correlationId = correlationId;
       const frame = encodeRequest(api, version, body, correlationId, clientId);
-      const timer = clock.after(timeoutMs + heldMs, () => this.close(`${api.name} had no answer within ${timeoutMs} ms.`));
+      const timer = clock.after(timeoutMs + heldMs, () =>
+        this.close(`${api.name} had no answer within ${timeoutMs} ms.`),
+      );
       this.#calls.push({ correlationId, timer, reject, take: (answer) => resolve(read(answer)) });
       this.#socket.write(frame);
     });
