@@ -22,8 +22,8 @@ export interface ClusterLink {
   /** The connection to the broker has broken or was refused, so it may be dead. */
   suspect(brokerId: number): void;
   /**
-   * Resolves to true once the change is stored, and to false if it was refused and so never will be. It rejects if
-   * the outcome is unknown. A stored proposal raises the partition epoch, even if it leaves the ISR as it is.
+   * Resolves to true once the change is stored, and to false once it never will be, however long that takes. It
+   * rejects only when this broker stops.
    */
   proposeIsr(proposal: IsrProposal): Promise<boolean>;
 }

@@ -1,4 +1,3 @@
-import { messageOf } from '../../platform/errors.ts';
 import type { Partition } from '../partition.ts';
 import type { Replication } from './replication.ts';
 
@@ -35,8 +34,6 @@ export class Followers {
   #partitionEpoch = -1;
   /** Infinity while a proposal is under way, or is stored and not yet in the image. */
   #proposeAtMs = 0;
-  /** A proposal may yet be stored. Only a later one that is stored settles that. */
-  #isInDoubt = false;
 
   constructor(partition: Partition, replication: Replication) {
     this.#partition = partition;
@@ -54,7 +51,7 @@ export class Followers {
     if (partitionEpoch === this.#partitionEpoch) return;
     if (leaderEpoch !== this.#leaderEpoch) this.all = [];
     [this.#leaderEpoch, this.#partitionEpoch] = [leaderEpoch, partitionEpoch];
-    [this.#proposeAtMs, this.#isInDoubt] = [0, false];
+    this.#proposeAtMs = 0;
     const hasNewcomer = replicas.some((id) => id !== leader && !this.find(id));
     this.all = replicas.filter((id) => id !== leader).map((id) => this.find(id) ?? new Follower(id));
     for (const follower of this.all) {
@@ -101,11 +98,11 @@ export class Followers {
 
   dropLaggards(endOffset: number): void {
     const behind = this.all.filter((each) => each.isInSync && each.endOffset !== endOffset && !this.#keepsUp(each));
-    if (!this.#mayPropose || (behind.length === 0 && !this.#isInDoubt)) return;
+    if (!this.#mayPropose || behind.length === 0) return;
     const ids = behind.map(({ id }) => id);
     const lag = `broker ${ids.join(' and ')} has not caught up for replica.lag.time.max.ms (${this.#replication.config.maxLagMs})`;
     const kept = this.#partition.image.isr.filter((id) => !ids.includes(id));
-    this.#propose(kept, ids.length > 0 ? lag : 'an earlier change was in doubt');
+    this.#propose(kept, lag);
   }
 
   get #mayPropose(): boolean {
@@ -119,29 +116,18 @@ export class Followers {
     const isr = ids.map((brokerId) => {
       return { brokerId, brokerEpoch: image.isr.includes(brokerId) ? -1 : (this.find(brokerId)?.brokerEpoch ?? -1) };
     });
-    const retry = (isUnknown: boolean): void => {
-      if (this.#partitionEpoch !== partitionEpoch) return;
-      this.#proposeAtMs = clock.monotonicMs() + RETRY_MS;
-      this.#isInDoubt ||= isUnknown;
-      if (!this.#isInDoubt) for (const follower of this.all) follower.isProposed = false;
-    };
     this.#proposeAtMs = Infinity;
-    link.proposeIsr({ topicId: topic.id, partition: index, leaderEpoch, partitionEpoch, isr }).then(
-      (isStored) => {
-        if (!isStored) return retry(false);
-        if (ids.length > image.isr.length) changes.isrExpands++;
-        if (ids.length < image.isr.length) changes.isrShrinks++;
-        logger.info(`${name} is in sync on brokers ${ids.join(', ')}, since ${reason}.`, {
-          event: 'isr',
-          partition: name,
-        });
-      },
-      (error: unknown) => {
-        this.#partition.stored?.log?.warn(
-          `The in-sync replicas stay as they are for now, though ${reason}. ${messageOf(error)}`,
-        );
-        retry(true);
-      },
-    );
+    const conclude = (isStored: boolean): void => {
+      if (isStored) {
+        changes[ids.length > image.isr.length ? 'isrExpands' : 'isrShrinks']++;
+        const fields = { event: 'isr', partition: name };
+        logger.info(`${name} is in sync on brokers ${ids.join(', ')}, since ${reason}.`, fields);
+      } else if (this.#partitionEpoch === partitionEpoch) {
+        this.#proposeAtMs = clock.monotonicMs() + RETRY_MS;
+        for (const follower of this.all) follower.isProposed = false;
+      }
+    };
+    // With the outcome unknown, the high watermark goes on waiting for both the old and the proposed members.
+    link.proposeIsr({ topicId: topic.id, partition: index, leaderEpoch, partitionEpoch, isr }).then(conclude, () => {});
   }
 }
