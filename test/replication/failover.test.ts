@@ -1,0 +1,112 @@
+import { expect, test } from 'vitest';
+import { ErrorCode } from '../../src/protocol/error-codes.ts';
+import { OffsetForLeaderEpoch } from '../../src/protocol/messages/offset-for-leader-epoch.ts';
+import { Time } from '../support/broker-requests.ts';
+import { seededRandom } from '../support/random.ts';
+import { batchOf, readShorthand } from '../support/wire-batches.ts';
+import { type Node, soon, startRig } from './rig.ts';
+
+const from = (baseSequence: number) => ({ producerId: 7, producerEpoch: 0, baseSequence });
+const writeAlone = (node: Node, records: string, fields = {}) => node.produce('t', batchOf(records, 1000, fields), { acks: 1 });
+
+test('cuts what a deposed leader never got acknowledged, and forgets those sequences', async () => {
+  const { rig, one, two, three } = await startRig();
+  await one.append('t', batchOf('a=1', 1000, from(0)));
+  rig.cutOff(two, three);
+  const writing = (await one.apart()).produce('t', batchOf('lost=1', 1000, from(1)));
+  await soon('the write', () => one.log('t').endOffset === 2);
+
+  // It does not know that it is deposed, and can acknowledge nothing.
+  one.isDeaf = true;
+  await rig.change('t', { leader: 2, isr: [2, 3] });
+  rig.reconnect(two, three);
+  await two.append('t', batchOf('b=2 c=3'));
+  await rig.hear(one);
+  expect((await writing).errorCode).toBe(ErrorCode.NOT_LEADER_OR_FOLLOWER);
+  await soon('it to be back', () => rig.isr('t') === '1,2,3');
+  await rig.untilLevel('t');
+
+  await rig.change('t', { leader: 1 });
+  expect(await one.append('t', batchOf('a=1', 1000, from(0)))).toBe(0);
+  expect(await one.append('t', batchOf('lost=1', 1000, from(1)))).toBe(3);
+  expect(await readShorthand(one, 't')).toBe('0:a=1 1:b=2 2:c=3 3:lost=1');
+  const partitions = [0, 1].map((leaderEpoch) => ({ partition: 0, currentLeaderEpoch: 2, leaderEpoch }));
+  const { topics } = await one.send(OffsetForLeaderEpoch, 4, { topics: [{ topic: 't', partitions }] });
+  expect(topics[0].partitions.map(({ endOffset }) => endOffset)).toEqual([1, 3]);
+});
+
+test('finds where logs part when two replicas have led in turn without hearing from each other', async () => {
+  const { rig, one, two, three } = await startRig({ 'internal.segment.bytes': 150 });
+  await one.append('t', batchOf('a=0'));
+  rig.cutOff(one, two, three);
+  for (const [epoch, leader] of [one, two, one, two].entries()) {
+    if (epoch > 0) await rig.change('t', { leader: leader.id });
+    for (let count = 0; count < (leader === one ? 3 : 2); count++) await writeAlone(leader, `e=${epoch}`);
+  }
+  rig.reconnect(one, two, three);
+  await soon('the cut', () => one.log('t')?.epochs.latestEpoch === 3);
+  await rig.untilLevel('t');
+  expect(await one.records('t')).toBe('0:a=0 1:e=1 2:e=1 3:e=3 4:e=3');
+  await rig.crash(one);
+  await rig.start(one);
+  expect(one.log('t').epochs.entries).toEqual(two.log('t').epochs.entries);
+});
+
+test("gives no consumer a new leader's high watermark until it has reached the old one's", async () => {
+  const { rig, one, two, three } = await startRig();
+  await one.append('t', batchOf('a=1'));
+  rig.cutOff(three);
+  await writeAlone(one, 'b=2');
+  await soon('the follower', () => two.log('t').endOffset === 2);
+  await rig.change('t', { leader: 2 });
+  expect((await two.listOffset('t', Time.latest)).errorCode).toBe(ErrorCode.OFFSET_NOT_AVAILABLE);
+  expect((await two.listOffset('t', Time.latest, { version: 4 })).errorCode).toBe(ErrorCode.LEADER_NOT_AVAILABLE);
+  expect((await two.listOffset('t', Time.earliest)).offset).toBe(0);
+  expect((await two.fetch('t', 0)).errorCode).toBe(ErrorCode.OFFSET_NOT_AVAILABLE);
+  const fetching = two.fetch('t', 1, { maxWaitMs: 60_000 });
+  rig.reconnect(three);
+  expect(await fetching).toMatchObject({ errorCode: 0, highWatermark: 2 });
+});
+
+test('follows an unclean leader below what was committed, and says so', async () => {
+  const { rig, one, two, three } = await startRig();
+  await one.append('t', batchOf('a=1'));
+  rig.cutOff(three);
+  await rig.change('t', { isr: [1, 2] });
+  await one.append('t', batchOf('b=2 c=3'));
+  await rig.change('t', { leader: 3, isr: [3] });
+  await three.append('t', batchOf('d=4'));
+  await soon('all to be back', () => rig.isr('t') === '1,2,3');
+  await rig.untilLevel('t');
+  expect(await two.records('t')).toBe('0:a=1 1:d=4');
+  expect(one.messages).toContain('Offsets up to 2 had been committed');
+});
+
+test('recovers from a loss of power at any step of a cut', async () => {
+  const { rig, one, two, three } = await startRig({ 'internal.segment.bytes': 220, 'flush.messages': 1 });
+  for (let step = 1, hasCrashed = true; hasCrashed; step += 3) {
+    await one.append('t', batchOf(`kept=${step}`));
+    rig.cutOff(one, two, three);
+    for (let count = 0; count < 5; count++) await writeAlone(one, 'lost=1');
+    await rig.change('t', { leader: 2, isr: [2, 3] });
+    rig.reconnect(two, three);
+    await two.append('t', batchOf('new=1 new=2'));
+    let left = step;
+    let crashing: Promise<void> | undefined;
+    const { disk } = one;
+    disk.before = () => {
+      if (--left === 0) crashing = rig.crash(one, 'power', seededRandom(step));
+    };
+    rig.reconnect(one);
+    await soon('the cut or the crash', () => crashing !== undefined || rig.isr('t') === '1,2,3');
+    disk.before = () => {};
+    hasCrashed = crashing !== undefined;
+    await crashing;
+    if (hasCrashed) await rig.start(one);
+    await soon('it to be back', () => rig.isr('t') === '1,2,3');
+    await rig.untilLevel('t');
+    expect(one.messages).not.toMatch(/are missing|offline/);
+    await rig.change('t', { leader: 1 });
+  }
+  expect(await one.records('t')).not.toContain('lost');
+});

@@ -1,0 +1,83 @@
+import { expect, test } from 'vitest';
+import { resolveReplicationConfig } from '../../src/config/replication-config.ts';
+import { ErrorCode } from '../../src/protocol/error-codes.ts';
+import { Fetch } from '../../src/protocol/messages/fetch.ts';
+import { fetchBody } from '../support/broker-requests.ts';
+import { issue } from '../support/certificates.ts';
+import { batchOf } from '../support/wire-batches.ts';
+import { Rig, soon } from './rig.ts';
+
+const JAAS = 'listener.name.inner.plain.sasl.jaas.config';
+const jaas = (user: string, password: string) =>
+  `org.apache.kafka.common.security.plain.PlainLoginModule required username="${user}" password="${password}" user_broker="secret" user_other="secret";`;
+const authority = issue({ CN: 'authority' });
+const pems = ({ key, certificate }) => ({
+  'ssl.keystore.key': key,
+  'ssl.keystore.certificate.chain': certificate,
+  'ssl.truststore.certificates': authority.certificate,
+});
+const identity = issue({ CN: 'broker' }, { by: authority, hosts: ['127.0.0.1'] });
+const inner = (protocol: string) => ({
+  listeners: 'PLAINTEXT://127.0.0.1:0,INNER://127.0.0.1:0',
+  'listener.security.protocol.map': `INNER:${protocol}`,
+  'inter.broker.listener.name': 'INNER',
+  'authorizer.class.name': 'org.apache.kafka.metadata.authorizer.StandardAuthorizer',
+  'super.users': 'User:broker;User:CN=broker',
+  'sasl.enabled.mechanisms': 'PLAIN',
+  'ssl.client.auth': 'required',
+  [JAAS]: jaas('broker', 'secret'),
+  ...pems(identity),
+});
+
+/** Clients, who are anonymous, may do all to the topic and nothing to the cluster. */
+async function start(settings: (id: number) => Record<string, string | number>) {
+  const rig = new Rig(settings);
+  const [one, two] = await rig.open(2);
+  const acl = { resourceType: 2, resourceName: 't', patternType: 3, host: '*', operation: 2, permissionType: 3 };
+  await rig.publish([{ type: 'AccessControlEntry', id: 'A'.repeat(21) + 'Q', principal: 'User:*', ...acl }]);
+  await rig.createTopic('t', {}, [[1, 2]]);
+  return { rig, one, two };
+}
+
+test.each(['SSL', 'SASL_PLAINTEXT', 'SASL_SSL'])('replicates over %s', async (protocol) => {
+  const { rig, one } = await start(() => inner(protocol));
+  await one.append('t', batchOf(`a=${'x'.repeat(300_000)}`));
+  await rig.untilLevel('t');
+});
+
+test('goes on copying when its login runs out', async () => {
+  const { one } = await start(() => ({ ...inner('SASL_PLAINTEXT'), 'connections.max.reauth.ms': 100 }));
+  const sinceMs = performance.now();
+  await soon('writes over several logins', async () => (await one.append('t', batchOf('a=1'))) > 0 && performance.now() - sinceMs > 400);
+});
+
+test.each([
+  ['a wrong password', 'SASL_PLAINTEXT', { [JAAS]: jaas('broker', 'hunter2') }, 'Check the user and the password'],
+  ['a user without ClusterAction', 'SASL_PLAINTEXT', { [JAAS]: jaas('other', 'secret') }, 'super.users'],
+  ['a leader that it does not trust', 'SSL', { 'ssl.truststore.certificates': issue({ CN: 'other' }).certificate }, 'certificate'],
+])('copies nothing with %s, and says why', async (_, protocol, faulty, cause) => {
+  const { one, two } = await start((id) => ({ ...inner(protocol), ...(id === 2 && faulty) }));
+  await one.produce('t', batchOf('a=1'), { acks: 1 });
+  await soon('the warning', () => /cannot be copied.*/.exec(two.messages)?.[0].includes(cause));
+  expect([two.log('t').endOffset, one.log('t').highWatermark]).toEqual([0, 0]);
+  expect(two.messages).not.toContain('hunter2');
+});
+
+test('does not let a client commit records by fetching as a follower', async () => {
+  const { rig, one, two } = await start(() => inner('SASL_PLAINTEXT'));
+  rig.cutOff(two);
+  await one.produce('t', batchOf('a=1'), { acks: 1 });
+  const { responses } = await one.send(Fetch, 12, { ...fetchBody('t', 1), replicaId: 2 });
+  expect([responses[0].partitions[0].errorCode, one.log('t').highWatermark]).toEqual([ErrorCode.TOPIC_AUTHORIZATION_FAILED, 0]);
+});
+
+test.each([
+  [{ 'inter.broker.listener.name': 'NONE' }, 'Set inter.broker.listener.name to one of PLAINTEXT, INNER'],
+  [{ 'security.inter.broker.protocol': 'SSL' }, 'Set only one of'],
+  [{ 'sasl.mechanism.inter.broker.protocol': 'GSSAPI' }, 'to one of PLAIN'],
+  [{ 'sasl.enabled.mechanisms': 'SCRAM-SHA-256' }, 'listener.name.inner.scram-sha-256.sasl.jaas.config'],
+  [{ 'replica.lag.time.max.ms': '100' }, 'replica.fetch.wait.max.ms is above'],
+])('refuses the settings %j', (settings, advice) => {
+  const file = new Map(Object.entries({ ...inner('SASL_PLAINTEXT'), ...settings }));
+  expect(() => resolveReplicationConfig({ broker: new Map(), cluster: new Map(), file })).toThrow(advice);
+});
