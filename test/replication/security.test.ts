@@ -10,13 +10,13 @@ import { Rig, soon } from './rig.ts';
 const JAAS = 'listener.name.inner.plain.sasl.jaas.config';
 const jaas = (user: string, password: string) =>
   `org.apache.kafka.common.security.plain.PlainLoginModule required username="${user}" password="${password}" user_broker="secret" user_other="secret";`;
-const authority = issue({ CN: 'authority' });
+const authority = issue({ CN: 'authority' }, { isAuthority: true });
 const pems = ({ key, certificate }) => ({
   'ssl.keystore.key': key,
   'ssl.keystore.certificate.chain': certificate,
   'ssl.truststore.certificates': authority.certificate,
 });
-const identity = issue({ CN: 'broker' }, { by: authority, hosts: ['127.0.0.1'] });
+const identity = issue({ CN: 'broker' }, { issuer: authority, hosts: ['127.0.0.1'] });
 const inner = (protocol: string) => ({
   listeners: 'PLAINTEXT://127.0.0.1:0,INNER://127.0.0.1:0',
   'listener.security.protocol.map': `INNER:${protocol}`,
