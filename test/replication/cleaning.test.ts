@@ -43,7 +43,8 @@ test('applies retention on a follower', async () => {
 
 test("refuses a leader's damaged or misplaced batch, and stops at a cut one or one from a later epoch", () => {
   const [first, second] = [at(5, 'a=1 b=2'), at(9, 'c=3')];
-  const offsetsOf = (...parts: Buffer[]) => checkedCopies(Buffer.concat(parts), 5, 0).map(({ header }) => header.baseOffset);
+  const offsetsOf = (...parts: Buffer[]) =>
+    checkedCopies(Buffer.concat(parts), 5, 0).map(({ header }) => header.baseOffset);
   expect(offsetsOf(first, second)).toEqual([5, 9]);
   for (let end = 0; end < second.length; end++) expect(offsetsOf(first, second.subarray(0, end))).toEqual([5]);
   expect(offsetsOf(first, at(7, 'c=3', 1))).toEqual([5]);

@@ -3,7 +3,13 @@ import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { Produce } from '../../src/protocol/messages/produce.ts';
 import { TxnOffsetCommit } from '../../src/protocol/messages/txn-offset-commit.ts';
 import { GroupRequests } from '../groups/requests.ts';
-import { PROTOCOLS, type Protocol, readCommitted, stableOffset, TransactionalProducer } from '../transactions/producer.ts';
+import {
+  PROTOCOLS,
+  type Protocol,
+  readCommitted,
+  stableOffset,
+  TransactionalProducer,
+} from '../transactions/producer.ts';
 import { type Node, soon, startRig } from './rig.ts';
 
 const [OFFSETS, STATE] = ['__consumer_offsets', '__transaction_state'];
@@ -16,10 +22,12 @@ async function start(settings = {}) {
   await rig.createTopic(STATE, INTERNAL, [[2, 3, 1]]);
   await rig.createTopic(OFFSETS, INTERNAL, [[3, 1, 2]]);
   const leaderOf = (topic: string) => rig.nodes.get(rig.image.topics.get(topic).partitions[0].leader);
-  const send = (api, version, body) => leaderOf(api === Produce ? body.topicData[0].name : STATE).send(api, version, body);
+  const send = (api, version, body) =>
+    leaderOf(api === Produce ? body.topicData[0].name : STATE).send(api, version, body);
   const producer = (protocol: Protocol, timeoutMs?: number) =>
     TransactionalProducer.start({ kind: 'klamm', send } as never, 'tx', protocol, timeoutMs);
-  const untilStable = (node: Node, offset: number) => soon('the marker', async () => (await stableOffset(node, 't')) === offset);
+  const untilStable = (node: Node, offset: number) =>
+    soon('the marker', async () => (await stableOffset(node, 't')) === offset);
   return { ...started, producer, untilStable };
 }
 
@@ -95,7 +103,10 @@ describe.each(PROTOCOLS)('under the %s protocol', (protocol) => {
     await writer.end('abort');
     await untilStable(one, 2);
     const expected = protocol === 'older' ? ErrorCode.TRANSACTION_ABORTABLE : ErrorCode.INVALID_PRODUCER_EPOCH;
-    expect([(await late.produce('t', 'b=2')).errorCode, (await late.produce('u', 'b=2')).errorCode]).toEqual([expected, expected]);
+    expect([(await late.produce('t', 'b=2')).errorCode, (await late.produce('u', 'b=2')).errorCode]).toEqual([
+      expected,
+      expected,
+    ]);
     await producer(protocol);
     expect((await writer.produce('u', 'b=2')).errorCode).toBe(ErrorCode.INVALID_PRODUCER_EPOCH);
   });
@@ -131,7 +142,9 @@ test('commits offsets in a transaction whose coordinator is another broker', asy
 });
 
 test('aborts a transaction that times out under its next coordinator, and leaves those of others open', async () => {
-  const { rig, one, three, producer, untilStable } = await start({ 'transaction.abort.timed.out.transaction.cleanup.interval.ms': 20 });
+  const { rig, one, three, producer, untilStable } = await start({
+    'transaction.abort.timed.out.transaction.cleanup.interval.ms': 20,
+  });
   const writer = await producer('bumping');
   await writer.write('t', 'a=1');
   await one.close();

@@ -45,9 +45,16 @@ test('sends a client of a follower, or of a broker with no replica, to the leade
   for (const node of [two, three]) {
     const { responses, nodeEndpoints } = await node.send(Produce, 10, produceBody('u', batchOf('a=1')));
     const currentLeader = { leaderId: 1, leaderEpoch: 0 };
-    expect(responses[0].partitionResponses[0]).toMatchObject({ errorCode: ErrorCode.NOT_LEADER_OR_FOLLOWER, currentLeader });
+    expect(responses[0].partitionResponses[0]).toMatchObject({
+      errorCode: ErrorCode.NOT_LEADER_OR_FOLLOWER,
+      currentLeader,
+    });
     expect(nodeEndpoints).toMatchObject([{ nodeId: 1, port: one.ports.get('PLAINTEXT') }]);
-    const answers = [await node.fetch('u', 0), await node.listOffset('u', Time.latest), await node.deleteRecords('u', 0)];
+    const answers = [
+      await node.fetch('u', 0),
+      await node.listOffset('u', Time.latest),
+      await node.deleteRecords('u', 0),
+    ];
     expect(answers.map(({ errorCode }) => errorCode)).toEqual(Array(3).fill(ErrorCode.NOT_LEADER_OR_FOLLOWER));
   }
   expect(three.disk.stat('/data/u-0')).toBeUndefined();
@@ -57,7 +64,10 @@ test('drops a follower that lags, refuses acks=all below min.insync.replicas, an
   const { rig, one, two, three } = await startRig({ 'min.insync.replicas': 2 }, QUICK_LAG);
   rig.cutOff(three);
   await soon('a write without it', async () => (await one.produce('t', batchOf('a=1'))).errorCode === 0);
-  await soon('the other to be in sync', () => rig.isr('t') === '1,2' && one.log('t').highWatermark === two.log('t').endOffset);
+  await soon(
+    'the other to be in sync',
+    () => rig.isr('t') === '1,2' && one.log('t').highWatermark === two.log('t').endOffset,
+  );
   const committed = await one.endOffset('t');
 
   rig.cutOff(two);
@@ -82,7 +92,10 @@ test('waits for the old and the proposed members until a proposal is stored', as
   };
   const expectStalled = async (records: string) => {
     const { baseOffset } = await one.produce('t', batchOf(records), { acks: 1 });
-    await soon('the leader to hear from 2', () => one.partition('t').leadership.followers.find(2).endOffset > baseOffset);
+    await soon(
+      'the leader to hear from 2',
+      () => one.partition('t').leadership.followers.find(2).endOffset > baseOffset,
+    );
     // Long enough for the lag to have run out.
     const sinceMs = performance.now();
     await soon('the lag', () => performance.now() - sinceMs > 300);

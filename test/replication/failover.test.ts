@@ -7,7 +7,8 @@ import { batchOf, readShorthand } from '../support/wire-batches.ts';
 import { type Node, soon, startRig } from './rig.ts';
 
 const from = (baseSequence: number) => ({ producerId: 7, producerEpoch: 0, baseSequence });
-const writeAlone = (node: Node, records: string, fields = {}) => node.produce('t', batchOf(records, 1000, fields), { acks: 1 });
+const writeAlone = (node: Node, records: string, fields = {}) =>
+  node.produce('t', batchOf(records, 1000, fields), { acks: 1 });
 
 test('cuts what a deposed leader never got acknowledged, and forgets those sequences', async () => {
   const { rig, one, two, three } = await startRig();

@@ -78,7 +78,11 @@ export class Node extends BrokerRequests {
   async batches(topic: string, index = 0) {
     const batches: Buffer[] = [];
     const log = await soon('the log', () => this.log(topic, index));
-    await replayBatches(log, ({ bytes }) => void batches.push(Buffer.from(bytes)), () => {});
+    await replayBatches(
+      log,
+      ({ bytes }) => void batches.push(Buffer.from(bytes)),
+      () => {},
+    );
     return batches;
   }
 
@@ -138,7 +142,9 @@ export class Rig {
     if (!node.close) return;
     const news = this.#journal.slice(node.heard);
     node.heard = this.#journal.length;
-    await Promise.all(news.map((records) => node.broker.controller.change(() => ({ records, result: 0 })).catch(() => {})));
+    await Promise.all(
+      news.map((records) => node.broker.controller.change(() => ({ records, result: 0 })).catch(() => {})),
+    );
   }
 
   /** Each partition is led by its first replica. */
@@ -146,9 +152,19 @@ export class Rig {
     const topicId = randomUuid(this.#random);
     const partitions = assignment.map((replicas, index) => {
       const epochs = { leaderEpoch: 0, partitionEpoch: 0 };
-      return partitionRecord(topicId, index, { leader: replicas[0], replicas, isr: replicas, directories: [], ...epochs });
+      return partitionRecord(topicId, index, {
+        leader: replicas[0],
+        replicas,
+        isr: replicas,
+        directories: [],
+        ...epochs,
+      });
     });
-    await this.publish([{ type: 'Topic', name, topicId }, ...partitions, ...configRecords(ResourceType.topic, name, settings)]);
+    await this.publish([
+      { type: 'Topic', name, topicId },
+      ...partitions,
+      ...configRecords(ResourceType.topic, name, settings),
+    ]);
   }
 
   configure(topic: string | undefined, settings: Settings) {
@@ -177,7 +193,8 @@ export class Rig {
     const { replicas, leader } = this.image.topics.get(topic).partitions[index];
     const nodes = replicas.map((id) => this.nodes.get(id));
     const endOffset = () => this.nodes.get(leader).log(topic, index)?.endOffset ?? -1;
-    const isLevel = (node: Node) => node.log(topic, index)?.highWatermark === endOffset() && node.log(topic, index).endOffset === endOffset();
+    const isLevel = (node: Node) =>
+      node.log(topic, index)?.highWatermark === endOffset() && node.log(topic, index).endOffset === endOffset();
     await soon(`the replicas of ${topic} to be level`, () => nodes.every(isLevel));
     const copies = await Promise.all(nodes.map(async (node) => Buffer.concat(await node.batches(topic, index))));
     if (copies.some((copy) => !copy.equals(copies[0]))) throw new Error(`The replicas of ${topic} differ.`);
@@ -194,7 +211,12 @@ export class Rig {
     node.epoch = this.#starts;
     const image = new MetadataImage();
     for (const record of this.image.records()) image.apply(record);
-    image.apply({ type: 'ProducerIds', brokerId: nodeId, brokerEpoch: -1, nextProducerId: node.epoch * PRODUCER_IDS_PER_START });
+    image.apply({
+      type: 'ProducerIds',
+      brokerId: nodeId,
+      brokerEpoch: -1,
+      nextProducerId: node.epoch * PRODUCER_IDS_PER_START,
+    });
     node.heard = this.#journal.length;
     const given = Object.entries({ ...DEFAULTS, 'node.id': nodeId, ...this.#settings(nodeId) });
     const file = new Map(given.map(([name, value]) => [name, `${value}`]));
@@ -212,7 +234,18 @@ export class Rig {
     const [groups, transactions] = [new GroupCoordinator(parts), new TransactionCoordinator(parts)];
     const fetchSessions = new FetchSessions(machine, config.fetchSessionSlots);
     const security = createSecurity(config, image.access, machine);
-    const broker = { machine, controller, replicas, storage, groups, transactions, fetchSessions, security, config, layers: layers() };
+    const broker = {
+      machine,
+      controller,
+      replicas,
+      storage,
+      groups,
+      transactions,
+      fetchSessions,
+      security,
+      config,
+      layers: layers(),
+    };
     controller.subscribe(({ topicNames }) => replicas.update(topicNames));
     Object.assign(node, { machine, broker });
     const closeExtension = await this.extend?.(node, context);
@@ -222,7 +255,8 @@ export class Rig {
     node.close = async () => {
       node.close = undefined;
       node.client.close();
-      for (const each of [listeners, { close: closeExtension }, transactions, groups, controller, replicas, storage]) await each.close?.();
+      for (const each of [listeners, { close: closeExtension }, transactions, groups, controller, replicas, storage])
+        await each.close?.();
     };
     storage.startBackgroundWork();
     for (const each of [groups, transactions, replicas]) each.start();
@@ -232,7 +266,9 @@ export class Rig {
   #fetchHandler(): ApiHandler {
     const real = API_TABLE.get(Fetch.key);
     const handle = (request, call, broker) =>
-      this.nodes.get(request.replicaState.replicaId)?.isCutOff ? new Error('cut off') : real.handle(request as never, call, broker);
+      this.nodes.get(request.replicaState.replicaId)?.isCutOff
+        ? new Error('cut off')
+        : real.handle(request as never, call, broker);
     return { ...real, handle };
   }
 
@@ -254,7 +290,9 @@ export class Rig {
         await this.gate;
         const topic = this.image.topicsById.get(proposal.topicId);
         const current = topic?.partitions[proposal.partition];
-        const areEligible = proposal.isr.every(({ brokerId, brokerEpoch }) => current?.isr.includes(brokerId) || isEligible(brokerId, brokerEpoch));
+        const areEligible = proposal.isr.every(
+          ({ brokerId, brokerEpoch }) => current?.isr.includes(brokerId) || isEligible(brokerId, brokerEpoch),
+        );
         if (current?.partitionEpoch !== proposal.partitionEpoch || !areEligible) return false;
         await this.change(topic.name, { index: proposal.partition, isr: proposal.isr.map(({ brokerId }) => brokerId) });
         return true;

@@ -48,13 +48,21 @@ test.each(['SSL', 'SASL_PLAINTEXT', 'SASL_SSL'])('replicates over %s', async (pr
 test('goes on copying when its login runs out', async () => {
   const { one } = await start(() => ({ ...inner('SASL_PLAINTEXT'), 'connections.max.reauth.ms': 100 }));
   const sinceMs = performance.now();
-  await soon('writes over several logins', async () => (await one.append('t', batchOf('a=1'))) > 0 && performance.now() - sinceMs > 400);
+  await soon(
+    'writes over several logins',
+    async () => (await one.append('t', batchOf('a=1'))) > 0 && performance.now() - sinceMs > 400,
+  );
 });
 
 test.each([
   ['a wrong password', 'SASL_PLAINTEXT', { [JAAS]: jaas('broker', 'hunter2') }, 'Check the user and the password'],
   ['a user without ClusterAction', 'SASL_PLAINTEXT', { [JAAS]: jaas('other', 'secret') }, 'super.users'],
-  ['a leader that it does not trust', 'SSL', { 'ssl.truststore.certificates': issue({ CN: 'other' }).certificate }, 'certificate'],
+  [
+    'a leader that it does not trust',
+    'SSL',
+    { 'ssl.truststore.certificates': issue({ CN: 'other' }).certificate },
+    'certificate',
+  ],
 ])('copies nothing with %s, and says why', async (_, protocol, faulty, cause) => {
   const { one, two } = await start((id) => ({ ...inner(protocol), ...(id === 2 && faulty) }));
   await one.produce('t', batchOf('a=1'), { acks: 1 });
@@ -68,7 +76,10 @@ test('does not let a client commit records by fetching as a follower', async () 
   rig.cutOff(two);
   await one.produce('t', batchOf('a=1'), { acks: 1 });
   const { responses } = await one.send(Fetch, 12, { ...fetchBody('t', 1), replicaId: 2 });
-  expect([responses[0].partitions[0].errorCode, one.log('t').highWatermark]).toEqual([ErrorCode.TOPIC_AUTHORIZATION_FAILED, 0]);
+  expect([responses[0].partitions[0].errorCode, one.log('t').highWatermark]).toEqual([
+    ErrorCode.TOPIC_AUTHORIZATION_FAILED,
+    0,
+  ]);
 });
 
 test.each([
