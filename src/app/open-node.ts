@@ -19,6 +19,7 @@ import type { ClaimedDirectory } from '../storage/directory.ts';
 import { Storage } from '../storage/storage.ts';
 import type { RemoteIo } from '../tiering/io/remote-io.ts';
 import { TransactionCoordinator } from '../transactions/coordinator.ts';
+import { linkTo } from './cluster-link.ts';
 import { openSingle } from './open-single.ts';
 
 export interface NodeOptions {
@@ -80,7 +81,14 @@ export async function openNode({
     const config = resolveBrokerConfig(layers);
     const forLogs = [...new Set(logDirs)].flatMap((path) => claim.directories.filter((each) => each.path === path));
     const storage = new Storage(context, forLogs, config.storage);
-    const replicas = new Replicas({ machine, storage, image, nodeId, layers: readLayers });
+    const replicas = new Replicas({
+      machine,
+      storage,
+      image,
+      nodeId,
+      layers: readLayers,
+      cluster: member && linkTo(member, image),
+    });
     // Metadata changes that are waiting end first, since they make and delete logs.
     closers.push(
       () => storage.close(),
@@ -127,6 +135,8 @@ export async function openNode({
       storage.configure(broker.config.storage);
       return replicas.update(new Set([...topicNames, ...image.topics.keys()]));
     });
+    // A cluster has gone on changing while the logs were loaded.
+    if (member) await replicas.update(new Set([...replicas.byName.keys(), ...image.topics.keys()]));
     const remote = resolveRemoteConfig(layers);
     if (remote) {
       const { openTiers } = await import('./open-tiers.ts');

@@ -10,7 +10,9 @@ function localLogs({ replicas, storage }: BrokerContext): LocalLogs {
       const stored = replicas.byId.get(id)?.partitions[index]?.stored;
       if (!stored) return undefined;
       const { log } = stored;
-      if (!log?.isUsable) return null;
+      if (!log || log.failure) return null;
+      // It is being cut back to its leader's.
+      if (!log.isUsable) return undefined;
       return [log.endOffset === 0 ? -1 : Math.max(0, log.epochs.epochAt(log.endOffset - 1)), log.endOffset];
     },
     isCordoned: () => storage.directories.every((directory) => storage.isCordoned(directory)),
@@ -18,12 +20,18 @@ function localLogs({ replicas, storage }: BrokerContext): LocalLogs {
 }
 
 /** Tells the cluster where this broker listens, and that it may lead. */
-export function serveCluster(member: Member, broker: BrokerContext, bound: Listening['addresses']): Promise<void> {
+export async function serveCluster(
+  member: Member,
+  broker: BrokerContext,
+  bound: Listening['addresses'],
+): Promise<void> {
   const endpoints = broker.config.listeners.map(({ name, advertisedHost, advertisedPort, tls, sasl }) => ({
     name,
     host: advertisedHost || hostname(),
     port: advertisedPort || (bound.find((address) => address.name === name)?.port ?? 0),
     securityProtocol: (sasl ? 2 : 0) + (tls ? 1 : 0),
   }));
-  return member.serve(endpoints, endpoints[0]?.name ?? '', localLogs(broker));
+  const { replicas } = broker;
+  await member.serve(endpoints, replicas.replication?.config.listener.name ?? '', localLogs(broker));
+  replicas.start();
 }

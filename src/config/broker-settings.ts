@@ -4,6 +4,7 @@ import { GROUP_SETTINGS } from './group-settings.ts';
 import { HTTP_SETTINGS } from './http-settings.ts';
 import { LIMIT_SETTINGS } from './limit-settings.ts';
 import { REMOTE_SETTINGS } from './remote-settings.ts';
+import { REPLICATION_SETTINGS } from './replication-settings.ts';
 import { ANY_ITEMS, aboveZero, atLeast, requirement, SOME_ITEMS } from './rules.ts';
 import { SECURITY_SETTINGS } from './security-settings.ts';
 import { TOPIC_SETTINGS } from './topic-settings.ts';
@@ -116,6 +117,7 @@ const ROWS = [
   ...REMOTE_SETTINGS,
   ...GROUP_SETTINGS,
   ...TRANSACTION_SETTINGS,
+  ...REPLICATION_SETTINGS,
   ...SECURITY_SETTINGS,
   ...LIMIT_SETTINGS,
   ...HTTP_SETTINGS,

@@ -22,9 +22,6 @@ export interface ClusterConfig {
   readonly startTimeoutMs: number;
   readonly handsOver: boolean;
   readonly rebalanceIntervalMs: number;
-  readonly offsetsReplicationFactor: number;
-  readonly transactionsReplicationFactor: number;
-  readonly transactionsMinIsr: number;
 }
 
 /** Undefined for a single node. */
@@ -58,9 +55,6 @@ export function resolveClusterConfig(layers: ConfigLayers): ClusterConfig | unde
     rebalanceIntervalMs: isOn('auto.leader.rebalance.enable')
       ? 1000 * number('leader.imbalance.check.interval.seconds')
       : Infinity,
-    offsetsReplicationFactor: number('offsets.topic.replication.factor'),
-    transactionsReplicationFactor: number('transaction.state.log.replication.factor'),
-    transactionsMinIsr: number('transaction.state.log.min.isr'),
   };
 }
 

@@ -10,6 +10,7 @@ export function readGroupSettings(layers: ConfigLayers) {
   const topic: InternalTopicSpec = {
     name: '__consumer_offsets',
     partitionCount: number('offsets.topic.num.partitions'),
+    replicationFactor: number('offsets.topic.replication.factor'),
     codec: CODECS[number('offsets.topic.compression.codec')] ?? 'none',
     settings: {
       'compression.type': 'producer',

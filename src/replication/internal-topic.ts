@@ -27,6 +27,8 @@ export interface CoordinatorParts {
 export interface InternalTopicSpec {
   name: string;
   partitionCount: number;
+  /** In a cluster. */
+  replicationFactor: number;
   settings: Readonly<Record<string, string>>;
   codec: Codec;
 }
@@ -133,7 +135,7 @@ export class InternalTopic {
     const { controller, machine, placement } = this.#parts;
     const { name, partitionCount: numPartitions, settings } = this.#spec;
     // A file from a cluster asks for three, which would leave a single node without a coordinator.
-    const replicationFactor = 1;
+    const replicationFactor = this.#parts.replicas.replication ? this.#spec.replicationFactor : 1;
     const request = {
       topics: [{ name, numPartitions, replicationFactor, assignments: [], configs: [] }],
       validateOnly: false,

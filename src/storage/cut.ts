@@ -118,6 +118,7 @@ async function reload(runner: JobRunner, old: Log, logStartOffset: number): Prom
   await context.disk.syncAsync(folder);
   const log = new Log(context, folder, loaded, old.config);
   log.highWatermark = Math.max(log.startOffset, Math.min(old.highWatermark, log.endOffset));
+  log.segments.wereCleaned = old.segments.wereCleaned;
   log.flusher.schedule();
   log.flusher.inBackground(log.flusher.flushClosed());
   return log;

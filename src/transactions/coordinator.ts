@@ -63,10 +63,13 @@ export class TransactionCoordinator {
     this.topic = new InternalTopic(parts, {
       name: '__transaction_state',
       partitionCount: this.#setting('transaction.state.log.num.partitions'),
+      replicationFactor: this.#setting('transaction.state.log.replication.factor'),
       settings: {
         'cleanup.policy': 'compact',
         'compression.type': 'uncompressed',
-        'min.insync.replicas': '1',
+        'min.insync.replicas': parts.replicas.replication
+          ? String(this.#setting('transaction.state.log.min.isr'))
+          : '1',
         'segment.bytes': String(this.#setting('transaction.state.log.segment.bytes')),
         'unclean.leader.election.enable': 'false',
       },

@@ -34,7 +34,7 @@ async function start(settings: (id: number) => Record<string, string | number>) 
   const rig = new Rig(settings);
   const [one, two] = await rig.open(2);
   const acl = { resourceType: 2, resourceName: 't', patternType: 3, host: '*', operation: 2, permissionType: 3 };
-  await rig.publish([{ type: 'AccessControlEntry', id: 'A'.repeat(21) + 'Q', principal: 'User:*', ...acl }]);
+  await rig.publish([{ type: 'AccessControlEntry', id: `${'A'.repeat(21)}Q`, principal: 'User:*', ...acl }]);
   await rig.createTopic('t', {}, [[1, 2]]);
   return { rig, one, two };
 }
