@@ -13,8 +13,8 @@ import { GroupCoordinator } from '../../src/groups/coordinator.ts';
 import { createLogContext } from '../../src/log/log-context.ts';
 import { replayBatches } from '../../src/log/replay-batches.ts';
 import { configRecord, ResourceType } from '../../src/metadata/config-records.ts';
-import { Controller } from '../../src/metadata/controller.ts';
 import { MetadataImage } from '../../src/metadata/image.ts';
+import { LocalController } from '../../src/metadata/local/local-controller.ts';
 import { partitionRecord, soleLeaderRecord } from '../../src/metadata/partition.ts';
 import type { MetadataRecord } from '../../src/metadata/records.ts';
 import { systemClock } from '../../src/platform/clock.ts';
@@ -223,7 +223,7 @@ export class Rig {
     const layers = () => ({ broker: new Map(), cluster: image.configs(ResourceType.broker, ''), file });
     const config = resolveBrokerConfig(layers());
     const journal = { end: { offset: 0, epoch: 0 }, append: async () => {}, close: async () => {} };
-    const controller = new Controller({ image, journal, nodeId, logger: machine.logger });
+    const controller = new LocalController({ image, journal, nodeId, logger: machine.logger });
     disk.makeDirectory('/data');
     disk.sync('/');
     const context = createLogContext(machine, 1024);

@@ -105,10 +105,14 @@ export class Copy {
   #append(log: Log, { records, highWatermark, logStartOffset, cleanedOffset }: CopyAnswer): void {
     const { followerThrottle, nodeId } = this.#replication;
     const batches = records ? checkedCopies(records as Buffer, log.endOffset, this.leaderEpoch) : [];
-    const baseOffset = batches[0]?.header.baseOffset ?? log.endOffset;
-    if (baseOffset < log.endOffset) {
-      // The leader's log starts inside a batch, which only comes whole.
-      this.#cut(log, "the leader's batch spans its end", () => truncateLog(this.#stored, baseOffset));
+    const [first] = batches;
+    if (first && first.header.baseOffset < log.endOffset) {
+      // The leader's log starts inside a batch, which only comes whole, and cannot be asked for from its base.
+      const kept = { ...first, bytes: Buffer.from(first.bytes) };
+      this.#cut(log, "the leader's batch spans its end", async () => {
+        await truncateLog(this.#stored, kept.header.baseOffset);
+        appendCopies(this.#stored.expectLog(), [kept]);
+      });
       return;
     }
     if (batches.length > 0) {

@@ -63,7 +63,8 @@ export class Leadership {
   /** The log has grown from `formerEndOffset`. */
   noteAppend(formerEndOffset: number, sizeBytes: number): void {
     const nowMs = this.#replication.clock.monotonicMs();
-    for (const follower of this.followers.all) if (follower.endOffset === formerEndOffset) follower.caughtUpMs = nowMs;
+    for (const follower of this.followers.all)
+      if (follower.isInSync && follower.endOffset === formerEndOffset) follower.caughtUpMs = nowMs;
     wakeAll(this.waiters, sizeBytes);
   }
 
