@@ -13,7 +13,7 @@ const NAMES = `
   controller.quota.window.size.seconds controller.socket.timeout.ms create.topic.policy.class.name
   delegation.token.expiry.check.interval.ms delegation.token.expiry.time.ms delegation.token.max.lifetime.ms
   delegation.token.secret.key delete.records.purgatory.purge.interval.requests early.start.listeners
-  fetch.purgatory.purge.interval.requests follower.fetch.last.tiered.offset.enable follower.replication.throttled.rate
+  fetch.purgatory.purge.interval.requests follower.fetch.last.tiered.offset.enable
   group.consumer.assignment.interval.ms group.consumer.max.assignment.interval.ms
   group.consumer.max.heartbeat.interval.ms group.consumer.max.session.timeout.ms group.consumer.migration.policy
   group.consumer.min.assignment.interval.ms group.consumer.min.heartbeat.interval.ms
@@ -31,10 +31,10 @@ const NAMES = `
   group.streams.max.assignment.interval.ms group.streams.max.heartbeat.interval.ms group.streams.max.session.timeout.ms
   group.streams.max.size group.streams.max.standby.replicas group.streams.min.assignment.interval.ms
   group.streams.min.heartbeat.interval.ms group.streams.min.session.timeout.ms group.streams.num.standby.replicas
-  group.streams.session.timeout.ms inter.broker.listener.name
+  group.streams.session.timeout.ms
   internal.metadata.delete.delay.millis internal.metadata.log.segment.bytes internal.metadata.max.batch.size.in.bytes
   kafka.metrics.polling.interval.secs kafka.metrics.reporters
-  leader.replication.throttled.rate log.dir.failure.timeout.ms max.connection.creation.rate
+  log.dir.failure.timeout.ms max.connection.creation.rate
   metadata.log.max.snapshot.interval.ms metadata.log.segment.bytes metadata.log.segment.ms
   metadata.max.idle.interval.ms metadata.max.retention.bytes metadata.max.retention.ms metric.reporters
   metrics.num.samples metrics.recording.level metrics.sample.window.ms num.io.threads num.network.threads
@@ -49,16 +49,15 @@ const NAMES = `
   remote.log.metadata.manager.class.path remote.log.metadata.manager.impl.prefix
   remote.log.metadata.manager.listener.name remote.log.reader.max.pending.tasks remote.log.reader.threads
   remote.log.storage.manager.class.name remote.log.storage.manager.class.path remote.log.storage.manager.impl.prefix
-  replica.alter.log.dirs.io.max.bytes.per.second replica.fetch.backoff.ms replica.fetch.max.bytes
-  replica.fetch.min.bytes replica.fetch.response.max.bytes replica.fetch.wait.max.ms replica.lag.time.max.ms
-  replica.selector.class replica.socket.receive.buffer.bytes replica.socket.timeout.ms replication.quota.window.num
+  replica.alter.log.dirs.io.max.bytes.per.second
+  replica.selector.class replica.socket.receive.buffer.bytes replication.quota.window.num
   replication.quota.window.size.seconds request.timeout.ms sasl.client.callback.handler.class sasl.kerberos.kinit.cmd
   sasl.kerberos.min.time.before.relogin sasl.kerberos.principal.to.local.rules sasl.kerberos.service.name
   sasl.kerberos.ticket.renew.jitter sasl.kerberos.ticket.renew.window.factor sasl.login.callback.handler.class
   sasl.login.class sasl.login.connect.timeout.ms sasl.login.read.timeout.ms sasl.login.refresh.buffer.seconds
   sasl.login.refresh.min.period.seconds sasl.login.refresh.window.factor sasl.login.refresh.window.jitter
   sasl.login.retry.backoff.max.ms sasl.login.retry.backoff.ms sasl.mechanism.controller.protocol
-  sasl.mechanism.inter.broker.protocol sasl.oauthbearer.assertion.algorithm sasl.oauthbearer.assertion.claim.aud
+  sasl.oauthbearer.assertion.algorithm sasl.oauthbearer.assertion.claim.aud
   sasl.oauthbearer.assertion.claim.exp.seconds sasl.oauthbearer.assertion.claim.iss
   sasl.oauthbearer.assertion.claim.jti.include sasl.oauthbearer.assertion.claim.nbf.seconds
   sasl.oauthbearer.assertion.claim.sub sasl.oauthbearer.assertion.file sasl.oauthbearer.assertion.private.key.file
@@ -69,7 +68,7 @@ const NAMES = `
   sasl.oauthbearer.jwks.endpoint.retry.backoff.ms sasl.oauthbearer.jwks.endpoint.url
   sasl.oauthbearer.jwt.retriever.class sasl.oauthbearer.jwt.validator.class sasl.oauthbearer.scope
   sasl.oauthbearer.scope.claim.name sasl.oauthbearer.sub.claim.name sasl.oauthbearer.token.endpoint.url
-  sasl.server.callback.handler.class security.inter.broker.protocol security.providers server.max.startup.time.ms
+  sasl.server.callback.handler.class security.providers server.max.startup.time.ms
   share.coordinator.append.linger.ms share.coordinator.cached.buffer.max.bytes
   share.coordinator.cold.partition.snapshot.interval.ms share.coordinator.load.buffer.size
   share.coordinator.snapshot.update.records.per.snapshot share.coordinator.state.topic.compression.codec
@@ -78,7 +77,7 @@ const NAMES = `
   share.coordinator.state.topic.segment.bytes share.coordinator.threads share.coordinator.write.timeout.ms
   share.fetch.purgatory.purge.interval.requests socket.connection.setup.timeout.max.ms
   socket.connection.setup.timeout.ms socket.listen.backlog.size ssl.allow.dn.changes ssl.allow.san.changes
-  ssl.endpoint.identification.algorithm ssl.engine.factory.class ssl.keymanager.algorithm ssl.protocol ssl.provider
+  ssl.engine.factory.class ssl.keymanager.algorithm ssl.protocol ssl.provider
   ssl.secure.random.implementation ssl.trustmanager.algorithm telemetry.max.bytes
   transaction.partition.verification.enable transaction.state.log.load.buffer.size
   transaction.two.phase.commit.enable unclean.leader.election.interval.ms
