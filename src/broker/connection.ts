@@ -6,6 +6,7 @@ import { decode } from '../protocol/codec.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import { readRequestHeader } from '../protocol/header.ts';
 import { ApiVersions } from '../protocol/messages/api-versions.ts';
+import { Fetch } from '../protocol/messages/fetch.ts';
 import { SaslAuthenticate } from '../protocol/messages/sasl-authenticate.ts';
 import { Reader } from '../protocol/reader.ts';
 import type { Rights } from '../security/rights.ts';
@@ -13,6 +14,8 @@ import { type ApiHandler, type Call, NO_RESPONSE } from './api-handler.ts';
 import { Answers, Place } from './connection-answers.ts';
 import { IdleWatch } from './connection-idle.ts';
 import type { BrokerContext } from './context.ts';
+import type { FetchRequest } from './fetch-read.ts';
+import { replicaOf } from './follower-fetch.ts';
 import { Later } from './later.ts';
 import { type BufferBudget, BufferWatch } from './limits/buffers.ts';
 import { maxRequestElements } from './limits/elements.ts';
@@ -221,7 +224,7 @@ export class Connection {
       place = new Place(api, version, correlationId, this.#turnStartedMs);
       this.#answers.enter(place);
       const { quotas } = broker.security;
-      if (quotas.source.quotas.size > 0) {
+      if (quotas.source.quotas.size > 0 && !(key === Fetch.key && replicaOf(request as FetchRequest, broker))) {
         this.#throttle ??= new Throttle(quotas, broker.machine.clock, () => this.#schedule());
         place.stamp = this.#throttle.enter(api, request, sizeBytes, this.#user, clientId ?? '');
       }
