@@ -7,6 +7,7 @@ import { CLUSTER_LINES, runClusterGroup } from './cluster/run.ts';
 import { cleaner } from './groups/cleaner.ts';
 import { clients } from './groups/clients.ts';
 import { commands } from './groups/commands.ts';
+import { webConsole } from './groups/console.ts';
 import { dump } from './groups/dump.ts';
 import { fetch } from './groups/fetch.ts';
 import { insight } from './groups/insight.ts';
@@ -32,6 +33,7 @@ const GROUPS = [
   partitions,
   metrics,
   insight,
+  webConsole,
   clients,
   commands,
   cleaner,

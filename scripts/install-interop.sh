@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what `npm run test:interop` and `npm run bench` need: Java, Maven, kcat, Apache Kafka, the JMX
+# Installs what `npm run test:interop` and `npm run bench` need: Java, Maven, kcat, Chromium, Apache Kafka, the JMX
 # exporter, promtool, etcd and the Spring Boot example. A step whose inputs have not changed is skipped.
 set -euo pipefail
 
@@ -19,6 +19,8 @@ install_programs() {
   has_jdk_17 || missing+=(openjdk-17-jdk-headless)
   has mvn || missing+=(maven)
   has kcat || missing+=(kcat)
+  # test/support/browser.ts looks for the same.
+  has chromium || has chromium-browser || has google-chrome || [ -n "${KLAMM_CHROMIUM:-}" ] || missing+=(chromium)
   python3 -m pip --version >/dev/null 2>&1 || missing+=(python3-pip)
   # The cluster's fault test cuts links with these, and says so where it cannot.
   if has apt-get; then
@@ -27,8 +29,8 @@ install_programs() {
   fi
   [ ${#missing[@]} -gt 0 ] || return 0
   if ! has apt-get; then
-    echo "Missing: ${missing[*]}. Install a JDK (17 or later), Maven, kcat and Python 3 with pip, then run this again." >&2
-    echo 'With Homebrew: brew install openjdk maven kcat python' >&2
+    echo "Missing: ${missing[*]}. Install a JDK (17 or later), Maven, kcat, Chromium and Python 3 with pip, then run this again." >&2
+    echo 'With Homebrew: brew install openjdk maven kcat python, and set KLAMM_CHROMIUM to Chrome.' >&2
     exit 1
   fi
   [ "$(id -u)" -eq 0 ] || as_root=(sudo)

@@ -36,6 +36,7 @@ export async function ask<Answer>(name: string, params: Params, init: RequestIni
   return answer;
 }
 
+export const Source = createContext<Pulse | undefined>(undefined);
 export const Paused = createContext(false);
 
 export interface Asking<Report> {

@@ -1,5 +1,5 @@
 import { useEffect, useRef, useState } from 'preact/hooks';
-import { Paused, useReport } from './api.ts';
+import { Paused, Source, useReport } from './api.ts';
 import { type Here, linkTo, useHere } from './location.ts';
 import { GroupPage, GroupsPage } from './pages/groups.tsx';
 import { HomePage } from './pages/home.tsx';
@@ -105,7 +105,9 @@ function Frame({ isPaused, onPause }: { isPaused: boolean; onPause(): void }) {
             {failure.message} This is the last that was seen, and the page keeps trying.
           </p>
         )}
-        <Page key={pageKey} here={here} isBroker={isBroker} />
+        <Source.Provider value={pulse}>
+          <Page key={pageKey} here={here} isBroker={isBroker} />
+        </Source.Provider>
       </main>
     </>
   );

@@ -1,4 +1,4 @@
-import { formatDuration } from '../config/units.ts';
+import { formatBytes, formatDuration } from '../config/units.ts';
 
 /** Under a second, milliseconds would only flicker. */
 export const spanOf = (durationMs: number): string => formatDuration(Math.max(1000, durationMs));
@@ -19,3 +19,11 @@ export function stampOf(timeMs: number): string {
 export const rangeOf = (first: number, end: number): string => (end - first > 1 ? `${first}–${end - 1}` : `${first}`);
 
 export const sentence = (text: string): string => `${text.charAt(0).toUpperCase()}${text.slice(1)}.`;
+
+/** The distances that an axis of bytes may have between its ticks. Their multiples read well in the next unit too. */
+export const BYTE_STEPS = Array.from({ length: 6 }, (_, power) =>
+  [1, 2, 5, 10, 20, 50, 128, 256, 512].map((step) => step * 1024 ** power),
+).flat();
+
+export const tickOf = (sizeBytes: number, unit = ''): string =>
+  sizeBytes ? formatBytes(sizeBytes).replace(/(\.\d*[1-9])0+ |\.0+ /, '$1 ') + unit : '0';

@@ -71,7 +71,7 @@ export function describeChange({
   const changes = settings.map(({ before, after }) => `${after.name} went from ${before.meaning} to ${after.meaning}`);
   const deleted =
     deletedSegments > 0
-      ? `${recordsOf(deletedRecords)} in ${counted(deletedSegments, 'segment')}`
+      ? `${deletedRecords === null ? 'the records' : recordsOf(deletedRecords)} in ${counted(deletedSegments, 'segment')}`
       : 'copies of what remote storage keeps';
   const freed = `${sizesOf(freedBytes, freedRemoteBytes || null)} would be freed at the next check: ${deleted}.`;
   const groups = [...new Set(losses.map(({ group }) => group))].map((group) => {
@@ -105,7 +105,7 @@ export function keepsOf({ compacts, retentionMs, retentionBytes, dirtyRatio }: T
   return limits.join(', ') || 'for ever';
 }
 
-const SOURCES: Record<SettingReport['source'], string> = {
+export const SOURCES: Record<SettingReport['source'], string> = {
   proposed: 'proposed',
   assumed: 'assumed',
   topic: 'topic',
@@ -121,3 +121,18 @@ export const sourceOf = ({ name, source, givenAs }: SettingReport): string =>
 /** A group's name may hold anything, and the line is meant to be pasted into a shell. */
 export const quoted = (word: string): string =>
   /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
+
+export const DEFAULT_SERVER = 'localhost:9092';
+
+/** Makes a command reach the broker that a report was asked of. Client properties may be secret, and stay out. */
+export function addressed(
+  command: readonly string[],
+  { bootstrapServer, commandConfig }: { bootstrapServer?: string | undefined; commandConfig?: string | undefined },
+): string[] {
+  const [program = '', ...rest] = command;
+  const config = commandConfig === undefined ? [] : ['--command-config', commandConfig];
+  if (program !== 'klamm')
+    return [program, '--bootstrap-server', bootstrapServer ?? DEFAULT_SERVER, ...config, ...rest];
+  if (rest[0] === 'verify') return [...command];
+  return [...command, ...(bootstrapServer === undefined ? [] : ['--bootstrap-server', bootstrapServer]), ...config];
+}

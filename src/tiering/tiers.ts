@@ -1,3 +1,4 @@
+import { setMaxListeners } from 'node:events';
 import type { RemoteConfig } from '../config/remote-config.ts';
 import type { Log } from '../log/log.ts';
 import type { FoundRecord } from '../log/search.ts';
@@ -70,6 +71,8 @@ export class Tiers {
 
   constructor(parts: TiersParts) {
     const { machine, io, config, clusterId, directory } = parts;
+    // Each call to the store listens to it, and more than ten at a time are no leak.
+    setMaxListeners(0, this.#closing.signal);
     const shelf = new Shelf(io, this.#closing.signal);
     const ledger = readLedger(machine.disk, directory.path);
     const { replacesBeat } = ledger;

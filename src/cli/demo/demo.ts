@@ -7,6 +7,7 @@ import { addressesOf } from '../../library/embedded.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
 import { createLogger } from '../../platform/logger.ts';
 import { descriptorLimit } from '../../platform/node-disk.ts';
+import { bind } from '../../platform/sockets/bind.ts';
 import { temporaryFolder } from '../../platform/temporary-folder.ts';
 import { propertiesOf, withCluster } from '../connect.ts';
 import { printLines, remark } from '../output.ts';
@@ -14,11 +15,11 @@ import { type Interrupt, watchInterrupts } from '../records/interrupt.ts';
 import { GROUPS, TOPICS } from './script.ts';
 import { readerFor, setUp, TICK_MS, write } from './traffic.ts';
 
+const HOST = '127.0.0.1';
 const READ_EVERY_MS = 1000;
 
 /** What a broker does every few minutes, this one does every few seconds. */
 const SETTINGS = {
-  listeners: 'PLAINTEXT://127.0.0.1:0',
   'remote.log.storage.system.enable': 'true',
   'remote.log.manager.task.interval.ms': '3000',
   'log.initial.task.delay.ms': '0',
@@ -47,13 +48,21 @@ async function repeat(
   }
 }
 
+/** Not 9092, where real clients may be looking; and not 0, so that the console can name it in its commands. */
+async function freePort(): Promise<number> {
+  const binding = await bind({ host: HOST, port: 0 }, { onAccept: (socket) => socket.destroy(), onError() {} });
+  binding.close();
+  return binding.port;
+}
+
 export async function demo(port: number | undefined): Promise<void> {
   const interrupt = watchInterrupts();
   // Both go when the process exits.
   const [data, store] = [temporaryFolder('klamm-demo-'), temporaryFolder('klamm-demo-store-')];
   const settings = new Map(Object.entries(SETTINGS));
   settings.set('log.dirs', data.path).set('klamm.remote.url', pathToFileURL(store.path).href);
-  if (port !== undefined) settings.set(HTTP_LISTENER, `127.0.0.1:${port}`);
+  settings.set('listeners', `PLAINTEXT://${HOST}:${await freePort()}`);
+  if (port !== undefined) settings.set(HTTP_LISTENER, `${HOST}:${port}`);
   const logger = { ...createLogger((line) => process.stderr.write(line), 'text'), info: () => {} };
   const broker = await startBroker({ machine: createMachine(logger), settings, descriptorLimit: descriptorLimit() });
   const { bootstrapServers, httpUrl } = addressesOf(broker, settings);

@@ -1,10 +1,11 @@
 import { type DoctorReport, examine } from '../../insight/doctor/examine.ts';
 import type { Finding, Fix } from '../../insight/doctor/finding.ts';
+import { addressed } from '../../insight/sentences.ts';
 import { sumOf } from '../../insight/view.ts';
 import { counted } from '../../insight/words.ts';
 import type { TargetFlags } from '../definitions/insight.ts';
 import { printJson, printLines } from '../output.ts';
-import { ADDRESS_CAVEAT, addressed, commandLine } from './command-line.ts';
+import { ADDRESS_CAVEAT, commandLine } from './command-line.ts';
 import { notes, paragraphs, wrap } from './prose.ts';
 import { openTarget } from './target.ts';
 

@@ -1,10 +1,11 @@
 import { configure } from '../../insight/doctor/finding.ts';
 import { overview } from '../../insight/explain/overview.ts';
 import { explainTopic, MAX_SEGMENT_ROWS, type TopicReport } from '../../insight/explain/topic.ts';
+import { addressed } from '../../insight/sentences.ts';
 import type { ExplainFlags } from '../definitions/insight.ts';
 import { mistake } from '../definitions/shared.ts';
 import { printJson, printLines } from '../output.ts';
-import { ADDRESS_CAVEAT, addressed, commandLine } from './command-line.ts';
+import { ADDRESS_CAVEAT, commandLine } from './command-line.ts';
 import { topicText } from './explain-text.ts';
 import { overviewText } from './overview-text.ts';
 import { notes, paragraphs } from './prose.ts';

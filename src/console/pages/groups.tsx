@@ -1,6 +1,6 @@
 import type { GroupLine } from '../../insight/console/groups.ts';
 import type { GroupLag } from '../../insight/lag.ts';
-import { formatCount } from '../../insight/words.ts';
+import { counted, formatCount } from '../../insight/words.ts';
 import { useReport } from '../api.ts';
 import { linkTo } from '../location.ts';
 import { Pager, Search } from '../parts/controls.tsx';
@@ -9,15 +9,17 @@ import { LossTime } from '../parts/loss.tsx';
 import { Caveats, Empty, Loaded } from '../parts/states.tsx';
 import { type Column, Table } from '../parts/table.tsx';
 
-const LEAD =
-  'Lag is counted in offsets. The time left is until retention can delete the next record of a group that reads no further.';
+const LEAD = 'How far behind each is, and when retention takes its next record if it reads no further.';
 
 const nameOf = (group: string): string => group || '(empty name)';
+
+const lagOf = (row: GroupLine | GroupLag): string =>
+  ('unseenCount' in row && row.unseenCount > 0 ? 'at least ' : '') + formatCount(row.lagRecords);
 
 function lagColumns<Row extends GroupLine | GroupLag>(rows: readonly Row[], nowMs: number): (Column<Row> | false)[] {
   const most = Math.max(1, ...rows.map(({ lagRecords }) => lagRecords));
   return [
-    { title: 'Lag', kind: 'number steady', cell: ({ lagRecords }) => formatCount(lagRecords) },
+    { title: 'Lag', kind: 'number steady', cell: lagOf },
     {
       title: '',
       kind: 'minor bars',
@@ -105,17 +107,23 @@ export function GroupPage({ group, query }: { group: string; query: URLSearchPar
   const { report } = asking;
   return (
     <>
-      <Heading title={nameOf(group)} trail={[['Groups', linkTo(['groups'])]]} lead={LEAD}>
+      <Heading title={nameOf(group)} trail={[['Groups', linkTo(['groups'])]]}>
         {report && (
           <Figures
             of={{
               State: report.state,
-              Lag: formatCount(report.lagRecords),
+              Lag: lagOf(report),
               'Loses records': <LossTime of={report} nowMs={report.nowMs} />,
             }}
           />
         )}
       </Heading>
+      {!!report?.unseenCount && (
+        <p class="notice warn">
+          Its lag in {counted(report.unseenCount, 'partition')} cannot be read here.{' '}
+          <code>klamm consumer-groups --describe</code> has all of it.
+        </p>
+      )}
       <section class="card">
         <Loaded from={asking}>
           {({ partitions, nowMs }) =>
@@ -149,7 +157,7 @@ export function GroupPage({ group, query }: { group: string; query: URLSearchPar
               </>
             ) : (
               <Empty title="No offsets here">
-                Its lag shows once it commits an offset for a partition on this node.
+                Its lag shows once it commits an offset for a partition on this broker.
               </Empty>
             )
           }

@@ -87,7 +87,7 @@ function Topics({ home: { topics, nowMs, remoteBytes } }: { home: Home }) {
       rows={topics.rows}
       keyOf={({ topic }) => topic}
       columns={[
-        { title: 'Topic', kind: 'wraps', cell: (line) => <TopicName line={line} /> },
+        { title: 'Topic', kind: 'wraps name', cell: (line) => <TopicName line={line} /> },
         { title: 'Size', kind: 'number steady', cell: (line) => formatBytes(line.sizeBytes) },
         {
           title: '',

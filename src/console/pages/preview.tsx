@@ -6,7 +6,7 @@ import { counted } from '../../insight/words.ts';
 import { ask, type Failure, useReport } from '../api.ts';
 import { linkWith } from '../location.ts';
 import { Command } from '../parts/controls.tsx';
-import { Loaded } from '../parts/states.tsx';
+import { Caveats, Loaded } from '../parts/states.tsx';
 import { Partitions } from './topic.tsx';
 
 function commandFor({ topic, reset }: Change, { change }: Preview): string[] {
@@ -75,6 +75,7 @@ export function PreviewCard({ change, onApplied }: { change: Change; onApplied: 
                     </li>
                   )}
                 </ul>
+                <Caveats of={preview.topic.caveats} />
                 {!onApplied && (
                   <p class="aside">
                     This console only reads. To make the change, run this against the directory's broker:

@@ -1,6 +1,6 @@
 import { useEffect, useRef, useState } from 'preact/hooks';
 import type { SettingLine } from '../../insight/console/settings.ts';
-import { sourceOf } from '../../insight/sentences.ts';
+import { SOURCES } from '../../insight/sentences.ts';
 import { useReport } from '../api.ts';
 import { change } from '../location.ts';
 import { Search } from '../parts/controls.tsx';
@@ -60,7 +60,7 @@ function Setting({
   query: URLSearchParams;
   isEditable: boolean;
 }) {
-  const { name, value, meaning, summary, source } = setting;
+  const { name, value, meaning, summary, source, givenAs } = setting;
   const [isEditing, setEditing] = useState(false);
   const button = useRef<HTMLButtonElement>(null);
   const stop = (): void => {
@@ -76,7 +76,10 @@ function Setting({
         </p>
       </div>
       <b title={value}>{meaning}</b>
-      <span class={`chip ${source === 'default' ? 'plain' : 'accent'}`}>{sourceOf(setting)}</span>
+      <span class="origin">
+        <span class={`chip ${source === 'default' ? 'plain' : 'accent'}`}>{SOURCES[source]}</span>
+        {givenAs !== name && source !== 'default' && <small>as {givenAs}</small>}
+      </span>
       {isEditable && (
         <button
           ref={button}
@@ -169,7 +172,7 @@ export function TopicSettingsPage({
         {({ settings, caveats }) => (
           <>
             <Lists settings={settings} query={query} titles={['What stays on disk', 'Other settings']} isEditable />
-            <Caveats of={caveats} />
+            <Caveats of={isPreviewing ? [] : caveats} />
           </>
         )}
       </Loaded>

@@ -1,15 +1,12 @@
 import { useEffect, useRef, useState } from 'preact/hooks';
 import UPlot from 'uplot';
 import { formatBytes } from '../../config/units.ts';
-import { stampOf } from '../format.ts';
+import { BYTE_STEPS, stampOf, tickOf } from '../format.ts';
 import type { Sample } from '../samples.ts';
 
 const HEIGHT = 150;
-const MIN_SPAN_MS = 60_000;
+const MIN_SPAN_MS = 30_000;
 const DAY_MS = 86_400_000;
-const BYTE_STEPS = Array.from({ length: 6 }, (_, power) =>
-  [1, 2, 5, 10, 20, 50, 100, 200, 500].map((step) => step * 1024 ** power),
-).flat();
 
 interface Props {
   title: string;
@@ -64,16 +61,16 @@ function create(
         ...axis,
         grid: { stroke: colour('line'), width: 1 },
         size: 72,
-        space: 30,
+        space: 26,
         incrs: BYTE_STEPS,
-        values: (_, sizes) => sizes.map((size) => (size ? formatBytes(size).replace(/\.0+ /, ' ') + unit : '0')),
+        values: (_, sizes) => sizes.map((size) => tickOf(size, unit)),
       },
     ],
     series: [
       {},
-      ...lines.map(([, name]) => ({
+      ...lines.map(([, name], index) => ({
         stroke: colour(name),
-        fill: colour(name, 0.1),
+        fill: colour(name, index === 0 ? 0.1 : 0),
         width: 1.75,
         points: { size: 4, space: 60 },
       })),
@@ -112,7 +109,10 @@ export function Chart(props: Props) {
   return (
     <section class="card chart">
       <header>
-        <h2>{title}</h2>
+        <h2>
+          {title}
+          {isLive && <small class="hint">while this is open</small>}
+        </h2>
         {lines.map(([name, colour], index) => {
           const value = shown?.[index + 1];
           return (

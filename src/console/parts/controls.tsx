@@ -1,8 +1,9 @@
 import type { ComponentChildren } from 'preact';
-import { useEffect, useRef, useState } from 'preact/hooks';
+import { useContext, useEffect, useRef, useState } from 'preact/hooks';
 import type { Page } from '../../insight/console/subject.ts';
-import { quoted } from '../../insight/sentences.ts';
+import { addressed, quoted } from '../../insight/sentences.ts';
 import { formatCount } from '../../insight/words.ts';
+import { Source } from '../api.ts';
 import { change, linkWith, type Params } from '../location.ts';
 import { Icon } from './icon.tsx';
 
@@ -66,7 +67,9 @@ export function Switch({ label, of }: { label: string; of: readonly Choice[] }) 
 
 export function Command({ words }: { words: readonly string[] }) {
   const [isCopied, setCopied] = useState(false);
-  const line = words.map(quoted).join(' ');
+  // With no address, a command would reach whatever runs on the default one.
+  const bootstrapServer = useContext(Source)?.bootstrapServer ?? 'HOST:PORT';
+  const line = addressed(words, { bootstrapServer }).map(quoted).join(' ');
   useEffect(() => setCopied(false), [line]);
   return (
     <div class="command">
@@ -99,9 +102,7 @@ export function Panel({ title, closing, children }: { title: string; closing: Pa
       if (event.key === 'Escape') change(closing);
     };
     panel.current?.focus({ preventScroll: true });
-    if ((panel.current?.getBoundingClientRect().top ?? 0) > innerHeight - 160 || innerWidth < 1000) {
-      panel.current?.scrollIntoView();
-    }
+    if ((panel.current?.getBoundingClientRect().top ?? 0) > innerHeight - 160) panel.current?.scrollIntoView();
     addEventListener('keydown', onKey);
     return () => {
       removeEventListener('keydown', onKey);

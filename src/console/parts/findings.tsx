@@ -10,6 +10,9 @@ import { Loaded, Prose } from './states.tsx';
 const FIRST_FINDINGS = 4;
 const DOCTOR_EVERY_MS = 5000;
 
+/** Its title changes with the time, and one that is open must stay so. */
+const keyOf = ({ kind, topic, group, directory }: Finding): string => JSON.stringify([kind, topic, group, directory]);
+
 function FindingLine({ finding: { severity, title, evidence, fixes, topic, group } }: { finding: Finding }) {
   return (
     <details class="finding">
@@ -22,13 +25,18 @@ function FindingLine({ finding: { severity, title, evidence, fixes, topic, group
         <p>
           <Prose text={evidence.join(' ')} />
         </p>
-        {fixes.map(({ summary, commands, losesRecords }, index) => (
+        {fixes.map(({ summary, commands, effect, afterwards = [], losesRecords }, index) => (
           <div key={index}>
             <p>
               <b>{index === 0 ? 'Fix: ' : 'Or: '}</b>
               <Prose text={summary} /> {losesRecords && <span class="chip bad">gives up records</span>}
             </p>
             {commands.map((words) => (
+              <Command key={words.join(' ')} words={words} />
+            ))}
+            {effect && <p class="muted">{effect}</p>}
+            {afterwards.length > 0 && <p class="warn">Once that is done, and before producers go on:</p>}
+            {afterwards.map((words) => (
               <Command key={words.join(' ')} words={words} />
             ))}
           </div>
@@ -62,9 +70,9 @@ export function Findings() {
                   {counted(partitionCount, 'partition')}.
                 </p>
               )}
-              {shown.map((finding) => (
+              {shown.map((finding, index) => (
                 <FindingLine
-                  key={[finding.kind, finding.topic, finding.group, finding.directory].join()}
+                  key={`${keyOf(finding)} ${index - shown.findIndex((each) => keyOf(each) === keyOf(finding))}`}
                   finding={finding}
                 />
               ))}

@@ -3,7 +3,7 @@ import { useRef, useState } from 'preact/hooks';
 import { formatBytes } from '../../config/units.ts';
 import type { Mark, Picture, Span } from '../../insight/console/picture.ts';
 import { counted, formatCount } from '../../insight/words.ts';
-import { rangeOf } from '../format.ts';
+import { BYTE_STEPS, rangeOf, tickOf } from '../format.ts';
 import { linkTo } from '../location.ts';
 import { describeLook, lookOf, marksOf } from './legend.tsx';
 import { lossText, urgencyOf } from './loss.tsx';
@@ -18,14 +18,17 @@ export function useScale(sizeBytes: number): number {
 }
 
 export function Ruler({ scaleBytes }: { scaleBytes: number }) {
-  const unit = 1024 ** Math.max(0, Math.floor(Math.log(scaleBytes / 5) / Math.log(1024)));
-  const stepBytes = unit * ([1, 2, 5, 10, 20, 50, 100, 200, 500].find((step) => 5 * step * unit >= scaleBytes) ?? 1024);
-  const ticks = Array.from({ length: Math.ceil((0.88 * scaleBytes) / stepBytes) }, (_, index) => index * stepBytes);
+  const mostTicks = innerWidth < 720 ? 5 : 10;
+  const stepBytes = BYTE_STEPS.find((step) => mostTicks * step >= scaleBytes) ?? scaleBytes;
+  const ticks = Array.from(
+    { length: Math.ceil(((1 - 0.8 / mostTicks) * scaleBytes) / stepBytes) },
+    (_, index) => index * stepBytes,
+  );
   return (
     <div class="ruler" aria-hidden="true">
       {ticks.map((atBytes) => (
         <span key={atBytes} style={{ left: `${(100 * atBytes) / scaleBytes}%` }}>
-          {atBytes ? formatBytes(atBytes).replace(/\.0+ /, ' ') : 0}
+          {tickOf(atBytes)}
         </span>
       ))}
     </div>
@@ -68,6 +71,7 @@ export function PartitionPicture({ picture, scaleBytes, nowMs, maxLanes, selecte
   const pointed = spans.find(({ baseOffset }) => baseOffset === pointedOffset);
   const selected = spans.findLast(({ baseOffset }) => baseOffset <= selectedOffset);
   const entry = pointed ?? selected ?? spans.at(-1);
+  const labelShare = innerWidth < 1100 ? 50 : 33;
   const lanes = groups.slice(0, maxLanes).reverse();
   return (
     <div class="picture">
@@ -100,17 +104,19 @@ export function PartitionPicture({ picture, scaleBytes, nowMs, maxLanes, selecte
       ))}
       {lanes.map((lag, index) => {
         const share = shareOf(lag.atBytes);
-        const place =
-          share > 50
-            ? { right: `${100 - share}%`, maxWidth: `${share}%` }
-            : { left: `${share}%`, maxWidth: `${100 - share}%` };
+        // The label keeps clear of the lag's line where it can: before it, or else after it.
+        const isBefore = share >= labelShare;
+        const left = shareOf(highWatermark.atBytes) <= 100 - labelShare ? shareOf(highWatermark.atBytes) : share;
+        const place = isBefore
+          ? { right: `${100 - share}%`, maxWidth: `${share}%` }
+          : { left: `${left}%`, maxWidth: `${99 - left}%` };
         return (
           <div key={lag.group} class={`lane ${urgencyOf(lag, nowMs)}`} style={{ '--depth': index }}>
             <i
               class={isInside(lag) ? 'inside' : ''}
               style={{ left: `${share}%`, width: at(highWatermark.atBytes - lag.atBytes) }}
             />
-            <a href={linkTo(['groups'], { id: lag.group })} class={share > 50 ? 'before' : 'after'} style={place}>
+            <a href={linkTo(['groups'], { id: lag.group })} class={isBefore ? 'before' : 'after'} style={place}>
               <bdi>{lag.group}</bdi>
               <span>{lag.lagRecords > 0 ? `${formatCount(lag.lagRecords)} behind` : 'caught up'}</span>
               {lag.lossAtMs !== null && <span class="loss">{lossText(lag, nowMs, 'loses records ')}</span>}

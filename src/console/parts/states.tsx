@@ -15,9 +15,18 @@ const TITLES: Readonly<Record<string, string>> = {
   KLAMM_BAD_SETTING: 'That change would be refused',
 };
 
-/** Reports put commands between backticks. */
+/** Reports put commands between backticks, and spell times for the terminal. */
 export function Prose({ text }: { text: string }) {
-  return <>{text.split('`').map((part, index) => (index % 2 ? <code key={part}>{part}</code> : part))}</>;
+  const parts = text.split(/(`[^`]+`|\d{4}-\d\d-\d\dT[\d:]{8}Z)/).map((part, index) => {
+    if (index % 2 === 0) return part;
+    if (part.startsWith('`')) return <code key={index}>{part.slice(1, -1)}</code>;
+    return (
+      <time key={index} dateTime={part}>
+        {part.replace('T', ' ').replace('Z', ' UTC')}
+      </time>
+    );
+  });
+  return <>{parts}</>;
 }
 
 export function Empty({ title, children }: { title: string; children: ComponentChildren }) {

@@ -49,7 +49,13 @@ export async function serveDirectory(options: Options): Promise<{ url: string; c
     return answer;
   }
 
-  const pulse = (): Pulse => ({ origin: 'directory', name: path, nowMs: clock.wallMs(), traffic: null });
+  const pulse = (): Pulse => ({
+    origin: 'directory',
+    name: path,
+    bootstrapServer: null,
+    nowMs: clock.wallMs(),
+    traffic: null,
+  });
   const routes = [
     ...PAGES,
     { method: 'GET' as const, path: `${API}pulse`, answer: pulse },

@@ -1,5 +1,7 @@
+import { hostname } from 'node:os';
 import type { BrokerContext } from '../../broker/context.ts';
 import { fetchOwn } from '../../broker/own-fetch.ts';
+import { spellHttpAddress } from '../../config/http-settings.ts';
 import type { Log } from '../../log/log.ts';
 import { searchByTime } from '../../log/search.ts';
 import { acrossTiers } from '../../log/summary.ts';
@@ -52,19 +54,27 @@ export interface Pulse {
   readonly origin: NodeSource['origin'];
   /** The node, or the directory's path. */
   readonly name: string;
+  /** For the commands that pages suggest. Null where it is not known. */
+  readonly bootstrapServer: string | null;
   readonly nowMs: number;
   /** Since the broker started, over all topics. */
-  readonly traffic: { readonly bytesIn: number; readonly bytesOut: number; readonly messagesIn: number } | null;
+  readonly traffic: { readonly bytesIn: number; readonly bytesOut: number } | null;
 }
 
 /** It looks at no log, so it can be taken often. */
 export function takePulse({ replicas, config, machine }: BrokerContext): Pulse {
-  let { bytesIn, bytesOut, messagesIn } = replicas.formerTraffic;
+  let { bytesIn, bytesOut } = replicas.formerTraffic;
   for (const { traffic } of replicas.byName.values()) {
     bytesIn += traffic.bytesIn;
     bytesOut += traffic.bytesOut;
-    messagesIn += traffic.messagesIn;
   }
-  const nowMs = machine.clock.wallMs();
-  return { origin: 'broker', name: `Node ${config.nodeId}`, nowMs, traffic: { bytesIn, bytesOut, messagesIn } };
+  const [listener] = config.listeners;
+  const port = listener?.advertisedPort || listener?.port;
+  return {
+    origin: 'broker',
+    name: `Broker ${config.nodeId}`,
+    bootstrapServer: port ? spellHttpAddress({ host: listener?.advertisedHost || hostname(), port }) : null,
+    nowMs: machine.clock.wallMs(),
+    traffic: { bytesIn, bytesOut },
+  };
 }

@@ -1,6 +1,6 @@
 import { KlammError } from '../../platform/errors.ts';
 import { type GroupLag, reportLag } from '../lag.ts';
-import { sumOf } from '../view.ts';
+import { type Commit, sumOf } from '../view.ts';
 import { matches, type Page, pageOf, type Subject } from './subject.ts';
 
 const PAGE_ROWS = 50;
@@ -12,6 +12,8 @@ export interface GroupLine extends Pick<GroupLag, 'group' | 'lagRecords' | 'lost
   readonly state: string | null;
   readonly topics: readonly string[];
   readonly topicCount: number;
+  /** Partitions that it has offsets for, but which are elsewhere or offline. Their lag is not in the figures. */
+  readonly unseenCount: number;
 }
 
 export interface GroupsPage {
@@ -24,8 +26,22 @@ export interface GroupPage extends GroupLine, Omit<GroupsPage, 'groups'> {
   readonly partitions: Page<GroupLag>;
 }
 
-function lineOf(group: string, state: string | undefined, lags: readonly GroupLag[]): GroupLine {
-  const topics = [...new Set(lags.map(({ topic }) => topic))];
+function byGroup<Item extends { group: string }>(items: readonly Item[]): Map<string, Item[]> {
+  const groups = new Map<string, Item[]>();
+  for (const item of items) if (!groups.get(item.group)?.push(item)) groups.set(item.group, [item]);
+  return groups;
+}
+
+const readPositions = async ({ source }: Subject): Promise<Map<string, Commit[]>> =>
+  byGroup((await source.readCommits()).filter(({ offset }) => offset >= 0));
+
+function lineOf(
+  group: string,
+  state: string | undefined,
+  commits: readonly Commit[],
+  lags: readonly GroupLag[],
+): GroupLine {
+  const topics = [...new Set(commits.map(({ topic }) => topic))].sort();
   const [soonest] = lags
     .filter(({ lossAtMs }) => lossAtMs !== null)
     .sort((a, b) => Number(a.lossAtMs) - Number(b.lossAtMs));
@@ -34,6 +50,7 @@ function lineOf(group: string, state: string | undefined, lags: readonly GroupLa
     state: state ?? null,
     topics: topics.slice(0, MAX_NAMED_TOPICS),
     topicCount: topics.length,
+    unseenCount: Math.max(0, commits.length - lags.length),
     lagRecords: sumOf(lags, ({ lagRecords }) => lagRecords),
     lostRecords: sumOf(lags, ({ lostRecords }) => lostRecords),
     lossAtMs: soonest?.lossAtMs ?? null,
@@ -44,10 +61,10 @@ function lineOf(group: string, state: string | undefined, lags: readonly GroupLa
 export async function groupsPage(subject: Subject, request: { filter: string; from: number }): Promise<GroupsPage> {
   const { source } = subject;
   const states = await subject.readGroupStates();
-  const lags = new Map<string, GroupLag[]>([...states.keys()].map((group) => [group, []]));
-  for (const lag of await reportLag(source)) if (!lags.get(lag.group)?.push(lag)) lags.set(lag.group, [lag]);
-  const page = pageOf([...lags.keys()].filter((id) => matches(id, request.filter)).sort(), request.from, PAGE_ROWS);
-  const rows = page.rows.map((group) => lineOf(group, states.get(group), lags.get(group) ?? []));
+  const [commits, lags] = [await readPositions(subject), byGroup(await reportLag(source))];
+  const ids = [...new Set([...states.keys(), ...commits.keys()])].filter((id) => matches(id, request.filter));
+  const page = pageOf(ids.sort(), request.from, PAGE_ROWS);
+  const rows = page.rows.map((id) => lineOf(id, states.get(id), commits.get(id) ?? [], lags.get(id) ?? []));
   return { nowMs: source.nowMs(), groups: { ...page, rows }, caveats: [...source.caveats] };
 }
 
@@ -58,12 +75,13 @@ export async function groupPage(
   const { source } = subject;
   const state = (await subject.readGroupStates()).get(group);
   const lags = await reportLag(source, group);
-  if (state === undefined && lags.length === 0) {
+  const commits = (await readPositions(subject)).get(group) ?? [];
+  if (state === undefined && commits.length === 0) {
     throw new KlammError(
       'KLAMM_UNKNOWN_GROUP',
-      `There is no group ${group} here. It may have been deleted, or have expired.`,
+      `There is no group ${group} here. It may have been deleted, have expired, or have its coordinator on another broker.`,
     );
   }
   const partitions = pageOf(lags, from, PAGE_ROWS);
-  return { ...lineOf(group, state, lags), nowMs: source.nowMs(), partitions, caveats: [...source.caveats] };
+  return { ...lineOf(group, state, commits, lags), nowMs: source.nowMs(), partitions, caveats: [...source.caveats] };
 }

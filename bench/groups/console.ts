@@ -1,0 +1,130 @@
+import assert from 'node:assert/strict';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Browser } from 'playwright-core';
+import { GroupRequests } from '../../test/groups/requests.ts';
+import type { BrokerProcess } from '../../test/support/broker-process.ts';
+import { consoleUrlOf, launchBrowser, openTab } from '../../test/support/browser.ts';
+import type { Figure, Group, Line } from '../line.ts';
+import { eventBatch } from '../load/events.ts';
+import { formatCount, percentile } from '../units.ts';
+import { secondsOf } from '../usage.ts';
+
+const MANY = 10_000;
+const CLOSED_MS = 3000;
+const LOAD_TOPIC = 'load';
+
+/** Each page's address, and what it has once it can be used. */
+const PAGES = {
+  'first page': ['', 'table[aria-label=Topics] a'],
+  topic: ['#/topics/t', '.span'],
+  segment: ['#/topics/t/0?segment=0', 'main:has(.span) table[aria-label=Batches] a'],
+  records: ['#/topics/t/records', 'table[aria-label=Records] a'],
+  groups: ['#/groups', 'table[aria-label=Groups] a'],
+  preview: ['#/topics/t/settings?set=retention.ms=1', '.preview .span'],
+  'live tail': [`#/topics/${LOAD_TOPIC}/records?tail=1`, 'table[aria-label=Records] a'],
+} as const;
+type PageName = keyof typeof PAGES;
+
+/** In a new tab, with nothing cached. */
+async function load(browser: Browser, broker: BrokerProcess, name: PageName) {
+  // The browser shares the cores here, as it does not with a real broker, so it is spared its animations.
+  const tab = await openTab(browser, await consoleUrlOf(broker), { reducedMotion: 'reduce' });
+  const [fragment, selector] = PAGES[name];
+  const seconds = await secondsOf(async () => {
+    await tab.go(fragment);
+    await tab.page.waitForFunction((wanted) => document.querySelector(wanted), selector);
+  });
+  assert.deepEqual(tab.faults, []);
+  return { page: tab.page, timeMs: 1000 * seconds };
+}
+
+/** About one a millisecond, whether or not the last is answered, so that a stall counts for each that it holds up. */
+async function produceTimesMs(broker: BrokerProcess, isDone: () => boolean): Promise<number[]> {
+  const batch = eventBatch(1, 100);
+  const times: Promise<number>[] = [];
+  while (!isDone()) {
+    const sentMs = performance.now();
+    times.push(broker.append(LOAD_TOPIC, batch).then(() => performance.now() - sentMs));
+    await sleep(1);
+  }
+  return Promise.all(times);
+}
+
+function after(durationMs: number): () => boolean {
+  const endMs = performance.now() + durationMs;
+  return () => performance.now() > endMs;
+}
+
+/** With the page open until it has refreshed its report at least once, and closed before and after that. */
+async function produceFigures(browser: Browser, broker: BrokerProcess, name: PageName, what: string, scale: number) {
+  await produceTimesMs(broker, after((CLOSED_MS / 2) * scale));
+  const before = await produceTimesMs(broker, after(CLOSED_MS * scale));
+  const { page } = await load(browser, broker, name);
+  await page.waitForFunction(() => !document.querySelector('.loading'));
+  let hasRefreshed = false;
+  const refreshing = page.waitForResponse(/console\/(home|partition|records)\?|console\/home$/).finally(() => {
+    hasRefreshed = true;
+  });
+  const isLongEnough = after(2 * CLOSED_MS * scale);
+  const [open] = await Promise.all([produceTimesMs(broker, () => hasRefreshed && isLongEnough()), refreshing]);
+  await page.close();
+  await sleep(500);
+  const closed = [...before, ...(await produceTimesMs(broker, after(CLOSED_MS * scale)))];
+  return [
+    { title: `Produce p99 with ${what}, console closed`, unit: 'ms', value: percentile(closed, 99) },
+    { title: `Produce p99 with ${what}, ${name} open`, unit: 'ms', value: percentile(open, 99) },
+  ];
+}
+
+function lineOf(
+  name: string,
+  watched: PageName,
+  fill: (broker: BrokerProcess, count: number) => Promise<string>,
+): Line {
+  return {
+    name,
+    only: 'klamm',
+    ownBroker: () => ({ 'offsets.topic.num.partitions': 1 }),
+    runs: 1,
+    async measure(broker, scale) {
+      await broker.createTopic(LOAD_TOPIC);
+      const what = await fill(broker, Math.ceil(MANY * scale));
+      const browser = await launchBrowser();
+      try {
+        const figures: Figure[] = [];
+        for (const each of watched === 'live tail' ? [] : (Object.keys(PAGES).slice(0, -1) as PageName[])) {
+          const { page, timeMs } = await load(browser, broker, each);
+          figures.push({ title: `Console with ${what}: ${each}`, unit: 'ms', value: timeMs });
+          await page.close();
+        }
+        return [...figures, ...(await produceFigures(browser, broker, watched, what, scale))];
+      } finally {
+        await browser.close();
+      }
+    },
+  };
+}
+
+async function commitStart(broker: BrokerProcess): Promise<void> {
+  assert.equal(await (await new GroupRequests(broker, 'readers').ready()).commit('t', 0), 0);
+}
+
+export const webConsole: Group = {
+  name: 'console',
+  lines: [
+    lineOf('partitions', 'first page', async (broker, count) => {
+      await broker.createTopic('t', {}, count);
+      await Promise.all(Array.from({ length: count }, (_, at) => broker.append('t', eventBatch(1, 100), at)));
+      await commitStart(broker);
+      return `${formatCount(count)} partitions`;
+    }),
+    lineOf('segments', 'segment', async (broker, count) => {
+      const batch = eventBatch(1, 100);
+      await broker.createTopic('t', { 'internal.segment.bytes': batch.length });
+      for (let each = 0; each < count; each++) await broker.append('t', batch);
+      await commitStart(broker);
+      return `${formatCount(count)} segments`;
+    }),
+    lineOf('tail', 'live tail', async () => 'one partition'),
+  ],
+};
