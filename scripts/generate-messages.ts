@@ -58,6 +58,7 @@ const APIS = [
   'SaslHandshake',
   'SyncGroup',
   'TxnOffsetCommit',
+  'UnregisterBroker',
   'WriteTxnMarkers',
 ];
 

@@ -16,6 +16,7 @@ import type { ClaimedDirectory } from '../storage/directory.ts';
 import { badDirectory, type Identity, METADATA_FOLDER, readIdentity } from '../storage/identity.ts';
 import { isMember, logStateFinder, markMember, signCleanStop } from '../storage/membership.ts';
 import type { Opening } from './open-single.ts';
+import { watchForRestore } from './watch-for-restore.ts';
 
 const RETRY_MS = 250;
 /** etcd ends a lease a little late, and one that is shorter than its own shortest, later still. */
@@ -55,7 +56,8 @@ export async function openCluster(
   });
   closers.push(claim.release);
   const usable = claim.directories.filter(({ failure }) => !failure).map(({ path }) => path);
-  if (!usable.some((path) => isMember(disk, path))) await markMember(disk, home.directory);
+  const marked = usable.find((path) => isMember(disk, path));
+  if (!marked) await markMember(disk, home.directory);
 
   const incarnationId = randomUuid(random);
   const holder = { ...home, directoryId: (claim.directories[0] as ClaimedDirectory).id, incarnationId };
@@ -66,8 +68,10 @@ export async function openCluster(
   const snapshotBytes = fixed.metadataSnapshotBytes;
   const member = new Member({ machine, config, nodeId, snapshotBytes, store, journal, session, controller, elections });
   await patiently(() => controller.refresh());
-  await patiently(() => session.acquire());
+  await patiently(() => member.openSession());
   closers.push(() => member.close());
+  const directory = marked ?? home.directory;
+  closers.push(await patiently(() => watchForRestore({ machine, store, journal, member, nodeId, directory })));
 
   const { logDirs, cordonedLogDirs } = fixed.storage;
   const isCordoned = cordonedLogDirs.length === logDirs.length;

@@ -23,6 +23,7 @@ import { listPartitionReassignments } from './apis/list-partition-reassignments.
 import { metadata } from './apis/metadata.ts';
 import { offsetForLeaderEpoch } from './apis/offset-for-leader-epoch.ts';
 import { produce } from './apis/produce.ts';
+import { unregisterBroker } from './apis/unregister-broker.ts';
 import { GROUP_HANDLERS } from './group-apis.ts';
 import { SECURITY_HANDLERS } from './security-apis.ts';
 import { TRANSACTION_HANDLERS } from './transaction-apis.ts';
@@ -50,6 +51,7 @@ const HANDLERS: readonly ApiHandler[] = [
   metadata,
   offsetForLeaderEpoch,
   produce,
+  unregisterBroker,
   ...GROUP_HANDLERS,
   ...TRANSACTION_HANDLERS,
   ...SECURITY_HANDLERS,

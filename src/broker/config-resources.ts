@@ -121,7 +121,7 @@ export function alterResources(
   const counts = new Map<string, number>();
   for (const key of resources.map(keyOf)) counts.set(key, (counts.get(key) ?? 0) + 1);
 
-  return broker.controller.change((image) => {
+  const outcomes = broker.controller.change((image) => {
     const changesOf = (resource: AlterRequest['resources'][number]): ConfigEntry[] => {
       const { resourceType, resourceName, configs: edits } = resource;
       if (counts.get(keyOf(resource)) !== 1) throw invalidRequest('Each resource must appear at most once.');
@@ -144,4 +144,5 @@ export function alterResources(
     });
     return { records: validateOnly ? [] : records, result };
   });
+  return outcomes.catch((error: unknown) => resources.map((resource) => refusalFor(resource, error)));
 }

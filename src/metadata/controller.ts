@@ -25,7 +25,7 @@ export interface MetadataChange {
 type Listener = (change: MetadataChange) => Promise<void>;
 
 const MAX_WAITING_CHANGES = 10_000;
-const PRODUCER_IDS_PER_BLOCK = 1000;
+export const PRODUCER_IDS_PER_BLOCK = 1000;
 
 export interface ProducerIdBlock {
   next: number;

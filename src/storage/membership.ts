@@ -1,5 +1,5 @@
 // A broker of a cluster has `klamm-cluster` in one of its log directories, in the place of a metadata log. The file
-// is written before `meta.properties`, and only its presence counts. Kafka passes over it.
+// is written before `meta.properties`. It says how far the broker has read, by which it knows etcd's keys for a backup's.
 import { readTopicId } from '../log/create.ts';
 import type { Disk } from '../platform/disk.ts';
 import { readFile, replaceFile } from '../platform/files.ts';
@@ -13,9 +13,24 @@ export function isMember(disk: Disk, directory: string): boolean {
   return disk.stat(`${directory}/${MEMBER_FILE}`) !== undefined;
 }
 
-export function markMember(disk: Disk, directory: string): Promise<void> {
-  const text = 'This directory belongs to a broker of a Klamm cluster, whose metadata is in etcd.\n';
-  return replaceFile(disk, `${directory}/${MEMBER_FILE}`, text);
+export interface Progress {
+  readonly restores: number;
+  readonly offset: number;
+}
+
+export function markMember(
+  disk: Disk,
+  directory: string,
+  { restores, offset }: Progress = { restores: 0, offset: 0 },
+): Promise<void> {
+  const heading = '# This directory belongs to a broker of a Klamm cluster, whose metadata is in etcd.';
+  return replaceFile(disk, `${directory}/${MEMBER_FILE}`, `${heading}\nrestores=${restores}\noffset=${offset}\n`);
+}
+
+export function readProgress(disk: Disk, directory: string): Progress {
+  const text = readFile(disk, `${directory}/${MEMBER_FILE}`)?.toString() ?? '';
+  const [, restores = 0, offset = 0] = /^restores=(\d{1,9})\noffset=(\d{1,15})$/m.exec(text) ?? [];
+  return { restores: Number(restores), offset: Number(offset) };
 }
 
 export async function unmarkMember(disk: Disk, directory: string): Promise<void> {

@@ -52,6 +52,7 @@ import { SaslAuthenticate } from '../../src/protocol/messages/sasl-authenticate.
 import { SaslHandshake } from '../../src/protocol/messages/sasl-handshake.ts';
 import { SyncGroup } from '../../src/protocol/messages/sync-group.ts';
 import { TxnOffsetCommit } from '../../src/protocol/messages/txn-offset-commit.ts';
+import { UnregisterBroker } from '../../src/protocol/messages/unregister-broker.ts';
 import { WriteTxnMarkers } from '../../src/protocol/messages/write-txn-markers.ts';
 import { Attribute } from '../../src/record/header.ts';
 import { NO_TOPIC } from '../scenarios/harness/versions.ts';
@@ -237,6 +238,7 @@ function clusterCases(): RightsCase[] {
     ask(DescribeQuorum, '', 'Describe Cluster', quorum, { hides: ['leaderEpoch', 'highWatermark', 'currentVoters', 'listeners'] }),
     ask(ElectLeaders, '', 'Alter Cluster', { timeoutMs, topicPartitions: [{ topic: 't', partitions: [0] }] }),
     ask(AlterPartitionReassignments, '', 'Alter Cluster', { topics: [{ name: 't', partitions: [{ partitionIndex: 0, replicas: null }] }] }),
+    ask(UnregisterBroker, '', 'Alter Cluster', { brokerId: 99 }),
     ask(ListPartitionReassignments, '', 'Describe Cluster', { topics: [{ name: 't', partitionIndexes: [0] }] }),
     ask(DescribeClientQuotas, '', 'DescribeConfigs Cluster', { components: [] }),
     ask(AlterClientQuotas, '', 'AlterConfigs Cluster', { validateOnly: true, entries: [{ entity: [{ entityType: 'user', entityName: 'x' }], ops: [{ key: 'producer_byte_rate', value: 1000 }] }] }),

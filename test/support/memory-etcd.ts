@@ -1,4 +1,4 @@
-// etcd in memory, as far as Klamm uses it. test/metadata/store-contract.ts holds it to what the real one does.
+// etcd in memory, as far as Klamm uses it. test/cluster/journal-contract.ts holds it to what the real one does.
 import type { Answer, Condition, Entry, Operation, Store } from '../../src/metadata/etcd/store.ts';
 import { type Clock, systemClock, type Timer } from '../../src/platform/clock.ts';
 import { KlammError } from '../../src/platform/errors.ts';

@@ -15,6 +15,7 @@ import { ElectLeaders } from '../../protocol/messages/elect-leaders.ts';
 import { IncrementalAlterConfigs } from '../../protocol/messages/incremental-alter-configs.ts';
 import { ListConfigResources } from '../../protocol/messages/list-config-resources.ts';
 import { ListPartitionReassignments } from '../../protocol/messages/list-partition-reassignments.ts';
+import { UnregisterBroker } from '../../protocol/messages/unregister-broker.ts';
 import type { Rights } from '../../security/rights.ts';
 import type { Resource } from '../config-resources.ts';
 import { ANYONE, DENIED, guard, IN_HANDLER, onCluster, split } from './rule.ts';
@@ -64,6 +65,7 @@ export const CLUSTER_RULES = {
 
   DescribeLogDirs: onCluster(DescribeLogDirs, 'Describe', () => DENIED.Cluster),
   DescribeQuorum: onCluster(DescribeQuorum, 'Describe', () => DENIED.Cluster),
+  UnregisterBroker: onCluster(UnregisterBroker, 'Alter', () => DENIED.Cluster),
   ElectLeaders: onCluster(ElectLeaders, 'Alter', ({ topicPartitions }) => ({
     ...DENIED.Cluster,
     replicaElectionResults: topicPartitions?.map(({ topic, partitions }) => ({

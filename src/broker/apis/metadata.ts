@@ -54,7 +54,9 @@ export const metadata = serve(Metadata, (request, call, broker) => {
   const [names, hidden] = split([...new Set(asked.flatMap(({ name }) => name ?? []))], mayDescribe);
   const refusals: Refusal[] = hidden.map((name) => ({ errorCode: ErrorCode.TOPIC_AUTHORIZATION_FAILED, name }));
   const [present, absent] = split(names, (name) => image.topics.has(name));
-  if (absent.length === 0 || !request.allowAutoTopicCreation || !broker.config.autoCreateTopics) {
+  // Waiting for etcd would hold up the records behind this request. The client asks again.
+  const canCreate = broker.config.autoCreateTopics && broker.controller.cluster?.isInTouch !== false;
+  if (absent.length === 0 || !request.allowAutoTopicCreation || !canCreate) {
     return answer(request, call, broker, [...present, ...absent], refusals);
   }
   const [missing, barred] = split(

@@ -1,7 +1,10 @@
+import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import type { BrokerImage } from '../brokers.ts';
+import { PRODUCER_IDS_PER_BLOCK } from '../controller.ts';
 import type { TopicImage } from '../image.ts';
+import { partitionRecord } from '../partition.ts';
 import type { Draft } from './draft.ts';
-import { distrust, type LogState, without } from './election.ts';
+import { distrust, type LogState, NO_LEADER, without } from './election.ts';
 
 /**
  * The first thing that a process does, before it opens a log. What its predecessor led passes to others, and it
@@ -35,5 +38,40 @@ export function resign(draft: Draft, brokerId: number, failed: Iterable<readonly
     const isr = without(partition.isr, [brokerId]);
     if (partition.isr.includes(brokerId) && !isr.some((id) => draft.stateOf(id) === 'active')) continue;
     draft.putPartition(topic, index, { ...partition, isr, eligible: without(partition.eligible, [brokerId]) });
+  }
+}
+
+/** New partitions no longer go to it. Those that it has keep it as a replica until they are reassigned. */
+export function unregister(draft: Draft, brokerId: number): void {
+  const broker = draft.image.brokers.get(brokerId);
+  if (!broker) throw notRegistered(brokerId);
+  if (draft.stateOf(brokerId) !== 'down') throw stillRunning(brokerId);
+  draft.records.push({ type: 'UnregisterBroker', brokerId, brokerEpoch: broker.epoch });
+}
+
+export function notRegistered(brokerId: number): ApiError {
+  return new ApiError(ErrorCode.BROKER_ID_NOT_REGISTERED, `Broker ID ${brokerId} is not currently registered`);
+}
+
+export function stillRunning(brokerId: number): ApiError {
+  return new ApiError(ErrorCode.INVALID_REQUEST, `Broker ${brokerId} is running. Stop it first.`);
+}
+
+/**
+ * For metadata from a backup, which is older than the logs by up to `lostChanges`. Its leader epochs and producer ids
+ * may have been used since, and its ISRs prove nothing, so each partition goes to its most complete log.
+ */
+export function distrustAll({ image, records }: Draft, brokerId: number, lostChanges: number): void {
+  const nextProducerId = image.nextProducerId + lostChanges * PRODUCER_IDS_PER_BLOCK;
+  records.push({ type: 'ProducerIds', brokerId, brokerEpoch: -1, nextProducerId });
+  for (const { id, partitions } of image.topics.values()) {
+    for (const [index, partition] of partitions.entries()) {
+      const epochs = {
+        leaderEpoch: partition.leaderEpoch + lostChanges,
+        partitionEpoch: partition.partitionEpoch + lostChanges,
+      };
+      const doubts = { leader: NO_LEADER, isr: [], eligible: undefined, lastKnown: partition.replicas };
+      records.push(partitionRecord(id, index, { ...partition, ...epochs, ...doubts }));
+    }
   }
 }

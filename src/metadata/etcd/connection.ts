@@ -12,7 +12,8 @@ export interface Access {
   readonly login: { name: string; password: string } | undefined;
 }
 
-const LOGIN_TIMEOUT_MS = 10_000;
+/** Heartbeats wait for it, so a silent member must not take a whole session. */
+const LOGIN_TIMEOUT_MS = 3000;
 const GRPC_OPTIONS = {
   // A shared pool would remember its failures, and back off for minutes.
   'grpc.use_local_subchannel_pool': 1,

@@ -1,6 +1,7 @@
 // A cluster's keys, under `klamm.etcd.prefix`. OFFSET counts changes, in 16 digits, and each change has a random ID.
 //
 //   cluster               JSON: the format of this layout, and the cluster id
+//   restores              how often brokers have found etcd restored from a backup, if ever
 //   snapshot              JSON: where the latest snapshot ends, and its parts
 //   log/OFFSET            a change: its ID and the one before (22 characters each), a count of parts (int32), and
 //                         if that is 0, its records
@@ -19,6 +20,7 @@ import type { Store } from './store.ts';
 export const FORMAT = 1;
 export const Key = {
   cluster: 'cluster',
+  restores: 'restores',
   snapshot: 'snapshot',
   log: 'log/',
   parts: 'parts/',

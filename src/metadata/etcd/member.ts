@@ -1,6 +1,6 @@
 import type { Timer } from '../../platform/clock.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
-import { ApiError } from '../../protocol/error-codes.ts';
+import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import type { BrokerImage, Endpoint } from '../brokers.ts';
 import type { Cluster, IsrProposal } from '../cluster.ts';
 import { alterIsrs } from '../decisions/alter-isr.ts';
@@ -23,7 +23,7 @@ const STOP_TIMEOUT_MS = 10_000;
 type Registration = Pick<BrokerImage, 'incarnationId' | 'rack' | 'logDirs' | 'isCordoned'>;
 type LogStates = (previousEpoch: number | undefined) => (topic: TopicImage, index: number) => LogState;
 
-/** A broker's life in a cluster: `register`, open the logs and listen, `serve`, and then `handOver` and `close`. */
+/** A broker's life in a cluster: `openSession`, `register`, open the logs and listen, `serve`, and then `handOver` and `close`. */
 export class Member implements Cluster {
   brokerEpoch = -1;
   /** Resolves if this process can no longer be its node, and must stop. */
@@ -77,11 +77,32 @@ export class Member implements Cluster {
     if (this.#duties && this.isInTouch) this.#suspicion?.check(brokerId).catch(() => {});
   }
 
-  /** The session must have been acquired. From here to `serve` the image stands still, unless this broker changes it. */
-  async register(registration: Registration, logStates: LogStates): Promise<void> {
-    const { journal, nodeId: id, machine, config } = this.#parts;
+  /** Takes the node id, and keeps it until `close`. */
+  async openSession(): Promise<void> {
+    const { session, machine, config } = this.#parts;
+    await session.acquire();
     this.#heartbeat = machine.clock.after(config.heartbeatMs, () => void this.#beat(1));
-    this.brokerEpoch = await this.decide((draft) => {
+  }
+
+  /** Waits for etcd as long as a start may. `decide` must bear being run again after it has been stored. */
+  async decideAtStart<T>(decide: (draft: Draft) => T): Promise<T> {
+    const { machine, config, store } = this.#parts;
+    const deadlineMs = machine.clock.monotonicMs() + config.startTimeoutMs;
+    for (;;) {
+      try {
+        return await this.decide(decide);
+      } catch (error) {
+        if (!(error instanceof ApiError)) throw error;
+        if (error.errorCode === ErrorCode.REQUEST_TIMED_OUT && machine.clock.monotonicMs() < deadlineMs) continue;
+        throw new KlammError('KLAMM_CANNOT_REGISTER', `The broker cannot register in ${store.name}. ${error.message}`);
+      }
+    }
+  }
+
+  /** From here to `serve` the image stands still, unless this broker changes it. */
+  async register(registration: Registration, logStates: LogStates): Promise<void> {
+    const { journal, nodeId: id } = this.#parts;
+    this.brokerEpoch = await this.decideAtStart((draft) => {
       const previous = draft.image.brokers.get(id);
       if (previous?.incarnationId === registration.incarnationId) return previous.epoch;
       const epoch = Math.max(journal.end.offset, (previous?.epoch ?? -1) + 1);
@@ -93,7 +114,7 @@ export class Member implements Cluster {
   /** `listener` is the one on which brokers reach each other. */
   async serve(endpoints: readonly Endpoint[], listener: string, logs: LocalLogs): Promise<void> {
     const { controller, store, nodeId } = this.#parts;
-    await this.decide((draft) => this.#updateSelf(draft, { endpoints, fenced: false }));
+    await this.decideAtStart((draft) => this.#updateSelf(draft, { endpoints, fenced: false }));
     if (controller.image.brokers.get(nodeId)?.epoch !== this.brokerEpoch) throw this.#superseded();
     this.#duties = new Duties(this.#parts, logs);
     this.#suspicion = new Suspicion(this.#parts, listener);

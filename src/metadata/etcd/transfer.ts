@@ -1,7 +1,7 @@
 // Moves a whole image into etcd, or out of it.
 import { KlammError } from '../../platform/errors.ts';
 import type { Random } from '../../platform/random.ts';
-import { randomUuid } from '../../platform/uuid.ts';
+import { randomUuid, ZERO_UUID } from '../../platform/uuid.ts';
 import { MetadataImage } from '../image.ts';
 import type { MetadataRecord } from '../records.ts';
 import { EtcdJournal } from './etcd-journal.ts';
@@ -22,6 +22,11 @@ export async function readClusterId(store: Store): Promise<string | undefined> {
   throw new KlammError('KLAMM_NEWER_FORMAT', message);
 }
 
+/** In a cluster a broker picks its own directories, and copies anew what a lost one held. */
+function withoutDirectories(record: MetadataRecord): MetadataRecord {
+  return record.type === 'Partition' ? { ...record, directories: record.replicas.map(() => ZERO_UUID) } : record;
+}
+
 /** Begins a cluster with these records, unless there is one. Gives the id of the cluster that is there afterwards. */
 export async function seedCluster(
   store: Store,
@@ -30,7 +35,12 @@ export async function seedCluster(
 ): Promise<string> {
   const id = randomUuid(random);
   const isVacant: Condition[] = [[Key.cluster, undefined]];
-  const parts = await writeParts(store, isVacant, { offset: 0, id }, packRecords([...records]));
+  const parts = await writeParts(
+    store,
+    isVacant,
+    { offset: 0, id },
+    packRecords(Array.from(records, withoutDirectories)),
+  );
   if (parts) {
     const note: SnapshotNote = { ...parts, lastId: id, revision: 0 };
     await store.transact(isVacant, [

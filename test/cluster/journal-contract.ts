@@ -1,0 +1,110 @@
+// What the journal needs of a store. It runs on the one in memory, and on a real etcd.
+import { expect, test } from 'vitest';
+import { configRecord } from '../../src/metadata/config-records.ts';
+import { EtcdJournal } from '../../src/metadata/etcd/etcd-journal.ts';
+import type { Condition, Store } from '../../src/metadata/etcd/store.ts';
+import { readCluster, readClusterId, seedCluster } from '../../src/metadata/etcd/transfer.ts';
+import { firstRecords } from '../../src/metadata/local/first-segment.ts';
+import { systemRandom } from '../../src/platform/random.ts';
+import { randomUuid } from '../../src/platform/uuid.ts';
+import { until } from '../support/until.ts';
+
+const UNGUARDED: Condition = ['nothing', undefined];
+const newId = () => randomUuid(systemRandom);
+const setting = (name: string, value = '1') => configRecord(2, 't', name, value);
+/** More bytes than etcd takes in a request, and more records than it takes operations. */
+const LARGE = Array.from({ length: 200 }, (_, at) => setting(`key${at}`, 'x'.repeat(10_000)));
+
+/** Each store that `open` gives has no keys yet. */
+export function journalContract(open: () => Store) {
+  async function seeded() {
+    const store = open();
+    await seedCluster(store, systemRandom, { clusterId: 'one', records: firstRecords('1') });
+    const [a, b] = [new EtcdJournal(store), new EtcdJournal(store)];
+    await Promise.all([a.read(), b.read()]);
+    return { store, a, b };
+  }
+
+  test('of clusters that begin at once, one is stored, whatever its size', async () => {
+    const store = open();
+    expect(await readCluster(store)).toBeUndefined();
+    const seed = (clusterId: string) =>
+      seedCluster(store, systemRandom, { clusterId, records: [...LARGE, setting('id', clusterId)] });
+    const [first, second] = await Promise.all([seed('a'), seed('b')]);
+    const settings = (await readCluster(store))?.image.configs(2, 't');
+    expect([second, settings?.get('id'), settings?.size]).toEqual([first, first, 201]);
+  });
+
+  test('an append that has not seen the last one is refused, however large', async () => {
+    const { a, b } = await seeded();
+    const id = newId();
+    expect(await a.append(id, LARGE, UNGUARDED)).toBe(true);
+    for (const records of [LARGE, [setting('b')]]) expect(await b.append(newId(), records, UNGUARDED)).toBe(false);
+    expect(await b.read()).toMatchObject({ isSnapshot: false, changeIds: [id], records: LARGE });
+    expect(await b.append(newId(), [setting('b')], UNGUARDED)).toBe(true);
+    expect((await a.read()).records).toEqual([setting('b')]);
+  });
+
+  test('a writer whose lease has ended stores nothing, though the journal has not moved', async () => {
+    const { store, a, b } = await seeded();
+    const lease = await store.grant(60);
+    await store.transact([], [{ put: 'session', value: 'mine', lease }]);
+    expect(await store.renew(lease, 60_000)).toBe(true);
+    expect(await a.append(newId(), [setting('a')], ['session', 'mine'])).toBe(true);
+    await store.revoke(lease);
+    expect(await store.renew(lease, 60_000)).toBe(false);
+    expect(await a.append(newId(), [setting('late')], ['session', 'mine'])).toBe(false);
+    expect((await b.read()).records).toEqual([setting('a')]);
+  });
+
+  test('a large change that breaks off is not seen, and its parts go with later snapshots', async () => {
+    const { store, a, b } = await seeded();
+    const transact = store.transact.bind(store);
+    let left = 3;
+    store.transact = (...call) => (left-- === 0 ? Promise.reject(new Error('gone')) : transact(...call));
+    await expect(a.append(newId(), LARGE, UNGUARDED)).rejects.toThrow('gone');
+    expect((await b.read()).records).toEqual([]);
+    for (const name of ['a', 'b']) {
+      await a.append(newId(), [setting(name)], UNGUARDED);
+      await store.compact((await a.snapshot(newId(), [setting(`after ${name}`)], UNGUARDED)) || 1);
+      await a.read();
+    }
+    const { entries } = await store.transact([], [{ get: 'log/', end: 'partt' }]);
+    expect(entries[0].map(({ key }) => key.slice(0, 22).replace(/0+(?=\d)/, ''))).toEqual([
+      'log/1',
+      'parts/1',
+      'parts/2',
+    ]);
+    expect(await b.read()).toMatchObject({ isSnapshot: true, records: [setting('after b')] });
+    expect(b.end).toEqual(a.end);
+  });
+
+  test('a reader far behind gets every change in order', async () => {
+    const { a, b } = await seeded();
+    const records = Array.from({ length: 70 }, (_, at) => setting(`key${at}`));
+    for (const record of records) await a.append(newId(), [record], UNGUARDED);
+    expect((await b.read()).records).toEqual(records);
+  });
+
+  test('a watch tells of an append', async () => {
+    const { store, a } = await seeded();
+    let calls = 0;
+    store.watch('state/', 'state0', () => calls++);
+    await until('the watch to begin', () => calls > 0);
+    await a.append(newId(), [setting('a')], UNGUARDED);
+    await until('the watch to fire', () => calls > 1);
+  });
+
+  test('keys that are missing, foreign or newer are refused by name', async () => {
+    const { store, a, b } = await seeded();
+    for (const name of ['a', 'b']) await a.append(newId(), [setting(name)], UNGUARDED);
+    await store.transact([], [{ delete: 'log/0000000000000000' }]);
+    await expect(b.read()).rejects.toThrow('some of its keys are missing');
+    await store.transact([], [{ put: 'snapshot', value: '{' }]);
+    await expect(a.read()).rejects.toMatchObject({ code: 'KLAMM_METADATA_DAMAGED' });
+    await store.transact([], [{ put: 'cluster', value: 'other' }]);
+    await expect(readClusterId(store)).rejects.toThrow("is not Klamm's");
+    await store.transact([], [{ put: 'cluster', value: '{"format":2,"clusterId":"one"}' }]);
+    await expect(readClusterId(store)).rejects.toMatchObject({ code: 'KLAMM_NEWER_FORMAT' });
+  });
+}
