@@ -167,7 +167,8 @@ function* beginAgain(
   const { folder, logStartOffset } = input;
   writeEmptySegment(disk, folder, logStartOffset);
   disk.sync(folder);
-  const keptFolder = setAsideSegments(disk, folder, listing['.log']);
+  // Here the oldest must go first, or a crash would leave a hole below the recovery point.
+  const keptFolder = setAsideSegments(disk, folder, listing['.log'].toReversed());
   const cause = `${folder} starts at offset ${logStartOffset}, says the checkpoint, which is after its last record`;
   if (keptFolder) warn(`${cause}. The log goes on from there, and what was cut is in ${keptFolder}.`);
   return yield* loadLog(disk, { ...input, stoppedCleanly: false, recoveryPoint: logStartOffset }, warn);
