@@ -40,18 +40,21 @@ export class Load {
     this.#readBytes += wholeBytes;
   }
 
-  /** Resolves once each kind of work has succeeded anew, so that no fault meets an idle cluster. */
-  async untilWorking() {
+  /** Resolves once each kind of work has succeeded anew, so that no fault meets an idle cluster. Gives the slowest. */
+  async untilWorking(): Promise<string> {
     this.#catchUp();
     const before = new Map(this.history.counts);
     const stalled = () => SIGNS_OF_LIFE.filter((sign) => this.history.count(sign) <= (before.get(sign) ?? 0));
+    let slowest: string[] = [];
     const probe = () => {
+      slowest = stalled();
       this.#catchUp();
       return stalled().length === 0;
     };
     await until('the clients to get on', probe, PATIENT).catch((error) => {
       throw new Error(`${error.message}. There is no new ${stalled().join(', ')}`);
     });
+    return slowest.join(', ');
   }
 
   async finish(): Promise<History> {

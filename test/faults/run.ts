@@ -93,7 +93,8 @@ export async function runFaults(options: RunOptions): Promise<{ history: History
         await FAULTS[kind]({ cluster, network, nodeId, lastsMs, revive });
       });
       await Promise.all(inflictions);
-      await load.untilWorking().finally(expectRunning);
+      report('  undone');
+      report(`  the clients get on, last with ${await load.untilWorking().finally(expectRunning)}`);
     }
     await cluster.untilInSync();
     const history = await load.finish();
