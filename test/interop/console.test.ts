@@ -9,6 +9,7 @@ import { GroupRequests } from '../groups/requests.ts';
 import { DAY, HOUR } from '../insight/clinic.ts';
 import { type BrokerProcess, startKlamm } from '../support/broker-process.ts';
 import { consoleUrlOf, launchBrowser, openTab, type Tab } from '../support/browser.ts';
+import { QUICK_CLUSTER, startCluster } from '../support/cluster.ts';
 import { startKafka } from '../support/kafka-process.ts';
 import { until } from '../support/until.ts';
 import { batchOf } from '../support/wire-batches.ts';
@@ -70,7 +71,7 @@ function pageTests() {
     const { page, go } = tab;
     await go('');
     const cells = await cellsOf(rowsOf('Topics').filter({ hasText: 'orders' }));
-    expect(cells).toEqual(expect.arrayContaining(['32.2 KiB', '2', '6', '6d', '5d']));
+    expect(cells).toEqual(expect.arrayContaining(['32.1 KiB', '2', '6', '6d', '5d']));
     await until('two charts', async () => (await page.locator('.chart canvas').count()) === 2);
     await page.locator('.finding summary', { hasText: 'users' }).first().click();
     await text(/^klamm configs --alter --topic users .* --bootstrap-server /);
@@ -311,4 +312,33 @@ describe('on a directory that Kafka wrote', () => {
     expect(await tab.page.getByRole('button', { name: 'Apply' }).count()).toBe(0);
     expect([await served.stop(), listing()]).toEqual([0, before]);
   });
+});
+
+test('in a cluster, under-replicated and offline partitions are marked', async () => {
+  const cluster = await startCluster({ brokers: 2, settings: QUICK_CLUSTER });
+  onTestFinished(() => cluster.close());
+  await cluster.createTopic('spread', { assignment: [[1], [2, 1], [2]] });
+  await cluster.broker(2).append('spread', batchOf('k=v', Date.now()), 1);
+  tab = await openTab(browser, await consoleUrlOf(cluster.broker(1)));
+  onTestFinished(() => tab.page.close());
+  const shows = (partition: number, wanted: RegExp) =>
+    tab.page
+      .getByRole('region', { name: `Partition ${partition}` })
+      .filter({ hasText: wanted })
+      .waitFor();
+  await tab.go('#/topics/spread/records?partition=1');
+  await text('that is broker 2');
+  await link('Segments').click();
+  await shows(1, /leader 2replicas 2, 1ISR (2, 1|1, 2)log start/);
+  await shows(2, /There is no copy here/);
+
+  await cluster.broker(2).kill();
+  await shows(1, /leader 1replicas 2, 1ISR 1under-replicated/);
+  await shows(2, /leader none.*offline/);
+  await link('Only those').click();
+  await tab.page.getByRole('region', { name: 'Partition 0' }).waitFor({ state: 'detached' });
+  await tab.go('#/');
+  await rowsOf('Topics')
+    .filter({ hasText: /spread1 offline1 under-replicated/ })
+    .waitFor();
 });

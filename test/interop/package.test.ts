@@ -3,6 +3,8 @@ import { hash } from 'node:crypto';
 import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
+import { serveConsole } from '../console/serve.ts';
+import { launchBrowser, openTab } from '../support/browser.ts';
 import { removeFolder, spawnChild, temporaryFolder } from '../support/leftovers.ts';
 import { outputOf, runCommand } from '../support/run-command.ts';
 import { until } from '../support/until.ts';
@@ -88,6 +90,22 @@ async function expectToServeKcat(folder: string) {
   }
 }
 
+async function expectToShowTheConsole(folder: string) {
+  const klamm = [process.execPath, join(folder, 'node_modules/klamm/bin/klamm.js')];
+  const [demo, browser] = await Promise.all([serveConsole(['demo', '--port', '0'], klamm), launchBrowser()]);
+  onTestFinished(async () => void (await Promise.all([demo.stop(), browser.close()])));
+  const { page, faults, go } = await openTab(browser, demo.url);
+  await go('#/topics/profiles');
+  // It has a size only with the style sheet, and a record is opened by a worker.
+  expect((await page.locator('.span').first().boundingBox())?.height).toBe(38);
+  await page.getByRole('link', { name: 'Records', exact: true }).click();
+  await page
+    .getByText(/^user-\d+$/)
+    .first()
+    .waitFor();
+  expect(faults).toEqual([]);
+}
+
 const PROGRAM = `
 import { KlammError, type LogRecord, openLog, readSegment, startBroker } from 'klamm';
 import { startTestBroker } from 'klamm/testing';
@@ -150,6 +168,7 @@ describe('once installed', () => {
   }, GIT_INSTALL_MS);
 
   it('from the tarball, it serves kcat through npx', () => expectToServeKcat(packed));
+  it('from the tarball, it shows the console', () => expectToShowTheConsole(packed));
   it('from a git URL, it serves kcat through npx', () => expectToServeKcat(cloned));
   it('compiles and runs in a strict TypeScript project, with import and require', () => expectToCompileAndRun(packed));
   it('has the same code and types either way', () => expect(filesOfKlammIn(cloned)).toEqual(filesOfKlammIn(packed)));

@@ -19,7 +19,10 @@ Examples:
   klamm console --bootstrap-server localhost:19092`;
 
 const DEMO_NOTES = `
-Its topics roll, expire, compact and move to remote storage within seconds. Ctrl-C stops it, and removes its data.`;
+Its topics roll, expire, compact and move to remote storage within seconds. Ctrl-C stops it, and removes its data.
+
+Example:
+  klamm demo --port 8080`;
 
 export function defineConsole(program: Command): void {
   const command = program

@@ -107,6 +107,7 @@ export function RecordsPage({ topic, query }: { topic: string; query: URLSearchP
         <Search name="key" label="Filter by key" query={query} />
         <Switch
           label="Position"
+          onAgain={asking.reload}
           of={[
             ['Newest', !isTail && (offset ?? time ?? before) === null, NEWEST],
             ['Live tail', isTail, { ...NEWEST, tail: 1 }],

@@ -53,11 +53,17 @@ export function Search({ name = 'filter', label, query }: { name?: string; label
 
 type Choice = readonly [label: string, isChosen: boolean, params: Params];
 
-export function Switch({ label, of }: { label: string; of: readonly Choice[] }) {
+/** `onAgain` is told of a click on what is chosen already. */
+export function Switch({ label, of, onAgain }: { label: string; of: readonly Choice[]; onAgain?(): void }) {
   return (
     <nav class="switch small" aria-label={label}>
       {of.map(([text, isChosen, params]) => (
-        <a key={text} href={linkWith(params)} aria-current={isChosen ? 'true' : undefined}>
+        <a
+          key={text}
+          href={linkWith(params)}
+          aria-current={isChosen ? 'true' : undefined}
+          onClick={() => isChosen && onAgain?.()}
+        >
           {text}
         </a>
       ))}

@@ -15,7 +15,7 @@ import { topicIn, whole } from '../arguments.ts';
 import type { ReportName } from './routes.ts';
 
 /** A page asks again the later the more its report looked at, which keeps it to about a hundredth of a broker's time. */
-const REFRESH_MS = { broker: 1000, directory: 5000, forEachSegment: 3, most: 120_000 };
+const REFRESH_MS = { broker: 1000, directory: 5000, forEachSegment: 2, most: 120_000 };
 
 interface Asked {
   readonly query: URLSearchParams;

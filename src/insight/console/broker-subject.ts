@@ -5,6 +5,7 @@ import { spellHttpAddress } from '../../config/http-settings.ts';
 import type { Log } from '../../log/log.ts';
 import { searchByTime } from '../../log/search.ts';
 import { acrossTiers } from '../../log/summary.ts';
+import { KlammError } from '../../platform/errors.ts';
 import { indexesBytesOf } from '../../tiering/manifest.ts';
 import type { NodeSource, PartitionView } from '../view.ts';
 import type { Subject } from './subject.ts';
@@ -18,7 +19,13 @@ export function brokerSubject(broker: BrokerContext, source: NodeSource, showsGr
     source,
     image: broker.controller.image,
     runner: broker.machine.workers,
-    read({ topic, partition, log }, offset, maxBytes) {
+    async read({ topic, partition, log }, offset, maxBytes) {
+      const hosted = replicas.byName.get(topic)?.partitions[partition];
+      if (hosted && !hosted.isLeader) {
+        const { leader } = hosted.image;
+        const advice = leader < 0 ? 'it has none' : `that is broker ${leader}. Open its console`;
+        throw new KlammError('KLAMM_READ_FAILED', `Records are read from the leader of ${hosted.name}, and ${advice}.`);
+      }
       // Only a committed read says which transactions were aborted, and only the other kind goes beyond an open one.
       const isolation = offset < log.lastStableOffset ? 'read_committed' : 'read_uncommitted';
       return fetchOwn(broker, { topic, partition, offset, isolation, maxBytes });
