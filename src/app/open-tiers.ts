@@ -64,6 +64,7 @@ export async function openTiers({
     clusterId,
     directory: { path: directory, id: broker.metadataDirectoryId },
     topics,
+    termOf: replicas.replication && (({ topic, partition }) => replicas.byName.get(topic)?.partitions[partition]?.leadership),
     isDisowned(id) {
       const name = image.topicsById.get(id)?.name;
       if (name === undefined) return true;
@@ -78,6 +79,7 @@ export async function openTiers({
     throw error;
   });
   controller.subscribe(update);
+  if (replicas.replication) replicas.replication.tiers = tiers;
   storage.dueWork.push(async ({ log }) => log !== undefined && tiers.catchUp(log));
   return tiers;
 }

@@ -100,6 +100,7 @@ export class FetchRead {
     const { partition: partitionIndex, fetchOffset: offset, lastFetchedEpoch } = wanted;
     const { highWatermark, lastStableOffset, earliestOffset: logStartOffset, endOffset: logEndOffset } = log;
     if (this.#replica) expectFollower(partition, this.#replica);
+    if (this.#replica && offset < log.startOffset) return this.#outOfRange(log, wanted);
     const remote = offset < log.startOffset ? this.#tiers?.of(log) : undefined;
     const epochEnd = (remote && lastFetchedEpoch !== -1 ? remote.epochs() : log.epochs).endOf(
       lastFetchedEpoch,
@@ -146,11 +147,7 @@ export class FetchRead {
 
   #readForFollower(partition: Partition, log: Log, wanted: WantedPartition, { replicaId }: Replica): FetchAnswer {
     const { partition: partitionIndex, fetchOffset: offset } = wanted;
-    const { highWatermark, earliestOffset: logStartOffset, endOffset } = log;
-    if (offset < log.startOffset) {
-      const moved = this.#refusal(wanted, ErrorCode.OFFSET_MOVED_TO_TIERED_STORAGE);
-      return { ...moved, highWatermark, logStartOffset: log.startOffset };
-    }
+    const { highWatermark, deletedOffset: logStartOffset, endOffset } = log;
     const throttle = this.#replication?.leaderThrottle;
     const isThrottled = throttle?.appliesTo(partition, replicaId) === true;
     const maxBytes = Math.min(wanted.partitionMaxBytes, this.#leftBytes);
@@ -177,9 +174,11 @@ export class FetchRead {
   }
 
   /** A follower is told where the log is. */
-  #outOfRange({ highWatermark, earliestOffset: logStartOffset }: Log, wanted: WantedPartition): FetchAnswer {
-    const refusal = this.#refusal(wanted, ErrorCode.OFFSET_OUT_OF_RANGE);
-    return this.#replica ? { ...refusal, highWatermark, logStartOffset } : refusal;
+  #outOfRange({ highWatermark, deletedOffset, startOffset }: Log, wanted: WantedPartition): FetchAnswer {
+    if (!this.#replica) return this.#refusal(wanted, ErrorCode.OFFSET_OUT_OF_RANGE);
+    const isRemote = Math.max(wanted.fetchOffset, deletedOffset) < startOffset;
+    const errorCode = isRemote ? ErrorCode.OFFSET_MOVED_TO_TIERED_STORAGE : ErrorCode.OFFSET_OUT_OF_RANGE;
+    return { ...this.#refusal(wanted, errorCode), highWatermark, localOffset: startOffset };
   }
 
   /** Undefined if the next record is local after all. */

@@ -22,6 +22,13 @@ import { unflushedMarkOf } from './unflushed-mark.ts';
 const WARNING_INTERVAL_MS = 10_000;
 const WHOLE: Inherited = {};
 
+interface RemotePart {
+  readonly startOffset: number;
+  readonly catalog: { readonly deletedBefore: number };
+  deleteBefore(offset: number): void;
+  summarise(): RemoteSummary;
+}
+
 /** The state of one partition's folder. Appending, reading, searching, removal and swapping are files beside this. */
 export class Log {
   readonly context: LogContext;
@@ -35,7 +42,7 @@ export class Log {
   /** Of the local part. Clients are told `earliestOffset`. */
   startOffset: number;
   /** Set by the remote tier, for a log that has one. */
-  remote: { readonly startOffset: number; summarise(): RemoteSummary } | undefined;
+  remote: RemotePart | undefined;
   /** Its owner moves it. */
   highWatermark: number;
   endOffset: number;
@@ -130,6 +137,11 @@ export class Log {
 
   get earliestOffset(): number {
     return this.remote?.startOffset ?? this.startOffset;
+  }
+
+  /** Followers may delete what lies below it. A tiered log's local start says nothing of that. */
+  get deletedOffset(): number {
+    return this.#config.tiering ? (this.remote?.catalog.deletedBefore ?? 0) : this.startOffset;
   }
 
   get lastStableOffset(): number {

@@ -1,4 +1,4 @@
-// Fetch, with two tagged fields of Klamm's own that pass only between its brokers. Their tag is far from Kafka's.
+// Fetch, with tagged fields of Klamm's own that pass only between its brokers. Their tags are far from Kafka's.
 import type { Api } from './api.ts';
 import { Fetch } from './messages/fetch.ts';
 
@@ -35,10 +35,10 @@ export const ReplicaFetch = {
         ...responses,
         type: {
           ...responses.type,
-          /** `cleanedOffset`: every replica has. */
+          /** `cleanedOffset`: every replica has. `localOffset`: where the leader's own files start. */
           partitions: {
             ...responses.type.partitions,
-            type: { ...responses.type.partitions.type, cleanedOffset: OWN_OFFSET },
+            type: { ...responses.type.partitions.type, cleanedOffset: OWN_OFFSET, localOffset: { ...OWN_OFFSET, tag: 10_001 } },
           },
         },
       },

@@ -32,6 +32,6 @@ export async function deleteRecordsBefore(
   const startOffset = log.earliestOffset;
   wakeAll(partition.waiters, Infinity);
   await partition.stored?.directory.startOffsets.save();
-  await leadership?.whenDeletedBefore(startOffset, timeoutMs);
+  await leadership?.whenDeletedBefore(offset, timeoutMs);
   return startOffset;
 }

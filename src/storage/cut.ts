@@ -1,7 +1,7 @@
 // A follower gives up what its leader lacks by closing its log, cutting the files and recovering them, so that producers,
 // indexes and epochs are rebuilt by the code that does it after a crash. The recovery point is lowered first, and
 // segments go from the last to the first, so a crash leaves a log that is only longer than it should be.
-import { EPOCH_FILE, EpochHistory, type EpochStart } from '../log/epochs.ts';
+import { EPOCH_FILE } from '../log/epochs.ts';
 import { parseFileName, pathOf, SEGMENT_KINDS } from '../log/file-names.ts';
 import { Log } from '../log/log.ts';
 import { loadJob } from '../log/recovery/load.ts';
@@ -14,17 +14,17 @@ import type { StoredLog } from './stored-log.ts';
 /** Reading more than this is worth the start of a worker. */
 const MAX_INLINE_BYTES = 16 << 20;
 
-/** What the records before a log's start have left behind. */
+/** Where an emptied log begins, and what the records before that have left behind. */
 export interface Heritage {
-  readonly epochs: EpochStart[];
-  readonly producerSnapshot: Uint8Array | undefined;
+  readonly offset: number;
+  readonly producerSnapshot?: Uint8Array | undefined;
 }
 
 /** Removes every batch that reaches `offset`. Nothing may be appended meanwhile. Afterwards `stored.log` is a new one. */
 export function truncateLog(stored: StoredLog, offset: number): Promise<void> {
   return alone(stored, async (log) => {
     const { segments, context, folder } = log;
-    if (offset <= log.startOffset) return restart(stored, log, offset);
+    if (offset <= log.startOffset) return restart(stored, log, { offset });
     const index = segments.indexOf(offset);
     const segment = segments.all[index] as Segment;
     const sizeBytes = await whenReady(() => {
@@ -42,12 +42,11 @@ export function truncateLog(stored: StoredLog, offset: number): Promise<void> {
   });
 }
 
-/** Empties the log, which then begins at `offset`. */
-export function restartLog(stored: StoredLog, offset: number, heritage?: Heritage): Promise<void> {
-  return alone(stored, (log) => restart(stored, log, offset, heritage));
+export function restartLog(stored: StoredLog, heritage: Heritage): Promise<void> {
+  return alone(stored, (log) => restart(stored, log, heritage));
 }
 
-function restart(stored: StoredLog, log: Log, offset: number, heritage?: Heritage): Promise<void> {
+function restart(stored: StoredLog, log: Log, { offset, producerSnapshot }: Heritage): Promise<void> {
   const { context, folder } = log;
   const { disk } = context;
   return reopen(stored, log, { keptOffset: 0, startOffset: offset, sizeBytes: 0 }, async () => {
@@ -55,10 +54,10 @@ function restart(stored: StoredLog, log: Log, offset: number, heritage?: Heritag
     for (const { name } of disk.list(folder)) {
       if (parseFileName(name)?.kind === '.snapshot') disk.remove(`${folder}/${name}`);
     }
-    writeFile(disk, `${folder}/${EPOCH_FILE}`, new EpochHistory(heritage?.epochs).format());
-    await disk.syncAsync(`${folder}/${EPOCH_FILE}`);
-    if (!heritage?.producerSnapshot) return;
-    writeFile(disk, pathOf(folder, offset, '.snapshot'), heritage.producerSnapshot);
+    disk.remove(`${folder}/${EPOCH_FILE}`);
+    await disk.syncAsync(folder);
+    if (!producerSnapshot) return;
+    writeFile(disk, pathOf(folder, offset, '.snapshot'), producerSnapshot);
     await disk.syncAsync(pathOf(folder, offset, '.snapshot'));
   });
 }

@@ -8,10 +8,11 @@ import { acrossTiers, type LogSummary, type SegmentSummary } from '../log/summar
 import { KlammError } from '../platform/errors.ts';
 import { whenReady } from '../platform/not-ready.ts';
 import type { Semaphore } from '../platform/semaphore.ts';
+import { endOffsetOf } from './catalog.ts';
 import { type SegmentName, segmentName, startName } from './keys.ts';
 import type { Manifest } from './manifest.ts';
 import { planTotalRetention, planUploads } from './plan.ts';
-import { type Inventory, reconcile } from './reconcile.ts';
+import { type Inventory, type Reconciliation, reconcile } from './reconcile.ts';
 import type { RemoteLog } from './remote-log.ts';
 import type { Shelf } from './shelf.ts';
 
@@ -19,6 +20,8 @@ import type { Shelf } from './shelf.ts';
 const INVENTORY_INTERVAL_MS = 3_600_000;
 /** Someone may be putting the objects back. */
 const INVENTORY_AFTER_LOSS_MS = 60_000;
+/** Rounds between a follower's listings, while it has no closed segment that waits for one. */
+const ROUNDS_BETWEEN_LOOKS = 20;
 /** Retention gets its turn even under a backlog that never ends. */
 const UPLOADS_BETWEEN_SWEEPS = 16;
 
@@ -34,6 +37,10 @@ export interface KeeperParts {
   lanes: Semaphore;
   /** Resolves if this node may write to the store, and the topic is noted there. */
   mayWrite(signal: AbortSignal): Promise<void>;
+  /** Undefined while another broker leads the partition. Otherwise it is the same for as long as this one does. */
+  term(): unknown;
+  /** Other brokers upload this log too, or once did. */
+  readonly isShared: boolean;
 }
 
 /** With copying off, local segments expire too, and those must not go on an index's word. May throw NotReady. */
@@ -55,6 +62,7 @@ export class Keeper {
   #inventoryDueAtMs = -Infinity;
   /** The start offsets that the store holds, in rising order. */
   #storedStarts: number[] = [];
+  #term: unknown;
 
   constructor(remote: RemoteLog, parts: KeeperParts) {
     this.#remote = remote;
@@ -63,7 +71,11 @@ export class Keeper {
 
   async round(shelf: Shelf): Promise<void> {
     const { log } = this.#remote;
+    const term = this.#parts.term();
+    if (term !== this.#term) this.#inventoryDueAtMs = -Infinity;
+    this.#term = term;
     try {
+      if (!term) return await this.#follow(shelf);
       await this.#expire();
       if (log.context.clock.wallMs() >= this.#inventoryDueAtMs)
         await this.#inLane(shelf, () => this.#takeInventory(shelf));
@@ -77,13 +89,31 @@ export class Keeper {
     } catch (error) {
       // What failed may have left objects behind, or may yet arrive.
       this.#inventoryDueAtMs = -Infinity;
-      throw error;
+      if (this.#parts.term() === term) throw error;
     }
+  }
+
+  /** A follower writes nothing. It learns what the leader has uploaded, so that its own copies can go. */
+  async #follow(shelf: Shelf): Promise<void> {
+    const { log, catalog, doomed } = this.#remote;
+    const { lanes, config } = this.#parts;
+    const { clock } = log.context;
+    doomed.length = 0;
+    const awaitsUpload = log.config.tiering?.copies && log.segments.active.baseOffset > Math.max(endOffsetOf(catalog), log.startOffset);
+    if (!awaitsUpload && clock.wallMs() < this.#inventoryDueAtMs) return this.#applyStart();
+    await lanes.run(() => this.#list(shelf));
+    await this.#applyStart();
+    this.#inventoryDueAtMs = clock.wallMs() + ROUNDS_BETWEEN_LOOKS * config.taskIntervalMs;
+  }
+
+  async #mayWrite({ signal }: Shelf): Promise<void> {
+    await this.#parts.mayWrite(signal);
+    if (this.#parts.term() !== this.#term) throw new KlammError('KLAMM_REMOTE_NOT_OWNER', 'Another broker leads it now.');
   }
 
   /** A dead store fails all partitions in one look, and not one after another in their lanes. */
   async #inLane(shelf: Shelf, task: () => Promise<void>): Promise<void> {
-    await this.#parts.mayWrite(shelf.signal);
+    await this.#mayWrite(shelf);
     await this.#parts.lanes.run(task);
   }
 
@@ -116,26 +146,37 @@ export class Keeper {
   async #applyStart(): Promise<void> {
     const { log, catalog } = this.#remote;
     await this.#remote.saveIfThereIsRoom();
-    log.raiseStartOffset(Math.min(catalog.deletedBefore, log.endOffset));
+    log.raiseStartOffset(Math.min(catalog.deletedBefore, this.#parts.isShared ? log.highWatermark : log.endOffset));
   }
 
-  async #takeInventory(shelf: Shelf): Promise<void> {
+  /** The same epoch at its last offset means the same records up to there. */
+  #agrees({ endOffset, epochs }: Manifest): boolean {
+    const { log } = this.#remote;
+    if (endOffset <= log.startOffset) return true;
+    return endOffset <= log.endOffset && log.epochs.epochAt(endOffset - 1) === (epochs.at(-1)?.epoch ?? -1);
+  }
+
+  /** Brings the catalog up to date with the store. */
+  async #list(shelf: Shelf): Promise<Reconciliation & { inventory: Inventory }> {
     const remote = this.#remote;
     const { log, folder } = remote;
     const { store, orphanGraceMs: graceMs } = this.#parts.config;
     const inventory = await shelf.takeInventory(folder);
     const found = await shelf.readNewManifests(folder, inventory, remote.catalog);
-    const { unwanted, orphanDueAtMs } = await this.#summarise((_, nowMs) => {
+    return this.#summarise((_, nowMs) => {
       const outcome = reconcile({
         catalog: remote.catalog,
         inventory,
         found,
         local: log.segments.summarise(),
+        agrees: this.#parts.isShared ? (manifest) => this.#agrees(manifest) : undefined,
         graceMs,
         nowMs,
       });
       const place = `${store.url}/${folder}`;
-      remote.isConfirmed = outcome.conflictOffset === undefined;
+      // A follower may be behind the store, or have records that it is about to cut.
+      const leads = this.#term !== undefined;
+      remote.isConfirmed = !leads || outcome.conflictOffset === undefined;
       if (!remote.isConfirmed) {
         const advice =
           'If this directory is damaged or out of date, run `klamm restore` into an empty one. If it is right, delete those objects.';
@@ -149,9 +190,15 @@ export class Keeper {
         outcome.segments.every((each, at) => each === remote.segments[at]);
       if (!isSame || outcome.deletedBefore > remote.catalog.deletedBefore)
         remote.replace(outcome.segments, outcome.deletedBefore);
-      this.#noteLoss(outcome.lost, place);
-      return outcome;
+      this.#noteLoss(leads ? outcome.lost : [], place);
+      return { ...outcome, inventory };
     });
+  }
+
+  async #takeInventory(shelf: Shelf): Promise<void> {
+    const remote = this.#remote;
+    const { log, folder } = remote;
+    const { unwanted, orphanDueAtMs, inventory } = await this.#list(shelf);
     this.#storedStarts = [...inventory.startOffsets];
     await this.#applyStart();
     await this.#remove(shelf, unwanted, inventory);
@@ -231,7 +278,7 @@ export class Keeper {
     const { endsInTransaction, ...facts } = await shelf.io.call('upload', order, shelf.signal);
     // The map tells how that transaction ended, so its marker must last too.
     if (endsInTransaction) await log.flusher.flushAll();
-    await this.#parts.mayWrite(shelf.signal);
+    await this.#mayWrite(shelf);
     const manifest: Manifest = { name, baseOffset, endOffset, sizeBytes, modifiedMs, epochs: epochs.entries, ...facts };
     await shelf.write(`${order.key}.manifest`, manifest);
     remote.add(manifest);

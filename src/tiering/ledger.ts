@@ -11,6 +11,8 @@ export interface Ledger {
   readonly topicIds: readonly Uuid[];
   /** For a restored node: the last sign of life that the node which it replaces had given. */
   readonly replacesBeat?: string;
+  /** It is a broker of a cluster, or has been. */
+  readonly wasMember?: boolean;
 }
 
 export function readLedger(disk: Disk, directory: string): Ledger {

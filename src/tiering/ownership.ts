@@ -1,5 +1,6 @@
 // One node writes to a cluster's part of the store. A restored node has the same cluster id, and may be a drill beside
 // a live broker, so it takes over only if that one has stayed silent. Until then, or if it has not, it only reads.
+// The brokers of a cluster on etcd are one owner together, and each writes for the partitions that it leads.
 import type { RemoteConfig } from '../config/remote-config.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
@@ -8,6 +9,8 @@ import type { Uuid } from '../platform/uuid.ts';
 import { ownersFolder } from './keys.ts';
 import type { Shelf } from './shelf.ts';
 
+/** In the place of a directory's id. */
+const BROKERS = 'brokers';
 const MAX_BEAT_INTERVAL_MS = 60_000;
 
 /** What an owner's object holds: a sign of life, and what a restore needs to know of the node. */
@@ -41,6 +44,8 @@ export interface OwnershipParts {
   clusterId: string;
   directoryId: Uuid;
   replacesBeat: string | undefined;
+  isMember: boolean;
+  wasMember: boolean;
   describe(): Omit<OwnerNote, 'beat'>;
 }
 
@@ -50,7 +55,9 @@ export function beatIntervalMs({ takeoverMs }: RemoteConfig): number {
 
 /** The result resolves if this node may write, as of a look at the store that began after the call. */
 export function ownership(parts: OwnershipParts): () => Promise<void> {
-  const { machine, config, shelf, clusterId, directoryId } = parts;
+  const { machine, config, shelf, clusterId } = parts;
+  const directoryId = parts.isMember ? BROKERS : parts.directoryId;
+  let { replacesBeat } = parts;
   const { clock, random, logger } = machine;
   const startedMs = clock.monotonicMs();
   let beatDueAtMs = -Infinity;
@@ -60,9 +67,12 @@ export function ownership(parts: OwnershipParts): () => Promise<void> {
     beatDueAtMs = clock.monotonicMs() + beatIntervalMs(config);
   }
 
-  async function expectSilent({ key }: Owner): Promise<void> {
+  async function expectSilent({ key, directoryId: ownerId }: Owner): Promise<void> {
     const onlyReads = 'This broker reads the store, but uploads and deletes nothing.';
-    if (((await shelf.read<OwnerNote>(key))?.beat ?? '') !== parts.replacesBeat) {
+    const lastBeat = (await shelf.read<OwnerNote>(key))?.beat ?? '';
+    // A broker that has left its cluster replaces that cluster.
+    if (parts.wasMember && ownerId === BROKERS) replacesBeat ??= lastBeat;
+    if (lastBeat !== replacesBeat) {
       const advice = `To replace that broker, stop it and restore again. If it was only a drill, stop it and delete ${key}.`;
       const message = `Another broker of cluster ${clusterId} writes to ${config.store.url}. ${onlyReads} ${advice}`;
       throw new KlammError('KLAMM_REMOTE_NOT_OWNER', message);
@@ -77,7 +87,8 @@ export function ownership(parts: OwnershipParts): () => Promise<void> {
     for (let hasClaimed = false; ; hasClaimed = true) {
       const owner = await findOwner(shelf, clusterId);
       if (owner?.directoryId === directoryId) return clock.monotonicMs() >= beatDueAtMs ? beat(owner.key) : undefined;
-      if (owner) await expectSilent(owner);
+      // The node that a cluster has grown from hands over at once.
+      if (owner && owner.directoryId !== parts.directoryId) await expectSilent(owner);
       if (hasClaimed)
         throw new KlammError('KLAMM_REMOTE_FAILED', `${config.store.url} does not list what it was given.`);
       await beat(`${ownersFolder(clusterId)}${String((owner?.generation ?? 0) + 1).padStart(10, '0')}.${directoryId}`);

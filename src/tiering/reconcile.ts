@@ -62,12 +62,17 @@ export interface Facts {
   readonly found: readonly Manifest[];
   /** With the times that are on the disk. */
   readonly local: readonly SegmentSummary[];
+  /**
+   * Only where other replicas have uploaded, whose segments begin and end elsewhere. Whether a segment that ends above
+   * the local base has this log's records.
+   */
+  readonly agrees?: ((manifest: Manifest) => boolean) | undefined;
   readonly graceMs: number;
   readonly nowMs: number;
 }
 
 /** What the catalog should be, now that the store has been listed. No last copy of a record is ever unwanted. */
-export function reconcile({ catalog, inventory, found, local, graceMs, nowMs }: Facts): Reconciliation {
+export function reconcile({ catalog, inventory, found, local, agrees, graceMs, nowMs }: Facts): Reconciliation {
   const deletedBefore = Math.max(catalog.deletedBefore, inventory.deletedBefore);
   const [localBase, localEnd] = [local[0]?.baseOffset ?? 0, local.at(-1)?.endOffset ?? 0];
   const localByBase = new Map(local.map((segment) => [segment.baseOffset, segment]));
@@ -86,11 +91,21 @@ export function reconcile({ catalog, inventory, found, local, graceMs, nowMs }: 
   for (const manifest of candidates) {
     const previous = segments.at(-1);
     const isRepeat = previous?.baseOffset === manifest.baseOffset && previous.endOffset === manifest.endOffset;
-    if (manifest.endOffset <= deletedBefore || isRepeat) {
+    const follows = manifest.baseOffset <= Math.max(previous?.endOffset ?? 0, localBase, deletedBefore);
+    if (manifest.endOffset <= deletedBefore || (isRepeat && !agrees)) {
       unwanted.push(manifest.name);
+    } else if (previous && manifest.endOffset <= previous.endOffset) {
+      // Two leaders have uploaded these records. Another replica's catalog may have this copy, so it stays.
     } else if (manifest.endOffset <= localBase) {
       segments.push(manifest);
       if (!inventory.holds(manifest)) lost.push(manifest);
+    } else if (agrees) {
+      const isHeld = inventory.holds(manifest);
+      if (!agrees(manifest)) conflictOffset ??= isHeld ? manifest.baseOffset : undefined;
+      else if (follows && (isHeld || manifest.baseOffset < localBase)) {
+        segments.push(manifest);
+        if (!isHeld) lost.push(manifest);
+      }
     } else if (!isLocal(manifest)) {
       // A repair may have changed a local segment since it went up.
       if (known.has(manifest) && manifest.endOffset <= localEnd && !isCut && inventory.holds(manifest))
@@ -98,7 +113,6 @@ export function reconcile({ catalog, inventory, found, local, graceMs, nowMs }: 
       else if (inventory.holds(manifest)) conflictOffset ??= manifest.baseOffset;
       else isCut = true;
     } else {
-      const follows = manifest.baseOffset <= Math.max(previous?.endOffset ?? 0, localBase, deletedBefore);
       isCut ||= !follows || !inventory.holds(manifest) || !known.has(manifest);
       if (isCut) unwanted.push(manifest.name);
       else segments.push(manifest);
@@ -107,12 +121,16 @@ export function reconcile({ catalog, inventory, found, local, graceMs, nowMs }: 
 
   let orphanDueAtMs = Infinity;
   const [judged, finished] = [candidates, inventory.finished].map((all) => new Set(all.map(({ name }) => name)));
-  const bases = new Set(segments.map(({ baseOffset }) => baseOffset));
+  const isCovered = ({ baseOffset, endOffset }: SegmentName): boolean => {
+    let offset = Math.max(baseOffset, deletedBefore);
+    for (const each of segments) if (each.baseOffset <= offset) offset = Math.max(offset, each.endOffset);
+    return offset >= Math.min(endOffset, localBase);
+  };
   for (const segment of inventory.segments.values()) {
-    const { name, baseOffset, endOffset, objects } = segment;
+    const { name, endOffset, objects } = segment;
     if (judged?.has(name)) continue;
     const dueAtMs = Math.max(...objects.map(({ modifiedMs }) => modifiedMs)) + graceMs;
-    const isLastCopy = endOffset > localEnd || (baseOffset < localBase && !bases.has(baseOffset));
+    const isLastCopy = endOffset > localEnd || !isCovered(segment);
     if (endOffset <= deletedBefore) unwanted.push(name);
     else if (isLastCopy && (finished?.has(name) || endOffset <= localBase)) lost.push(segment);
     else if (dueAtMs <= nowMs) unwanted.push(name);

@@ -3,6 +3,9 @@
 
 import { isTiered } from '../../config/remote-config.ts';
 import { formatBytes } from '../../config/units.ts';
+import { decodeAborted, encodeAborted } from '../../log/txn-index.ts';
+import { asBuffer } from '../../platform/bytes.ts';
+import { readHeader } from '../../record/header.ts';
 import { readTopicId } from '../../log/create.ts';
 import { EPOCH_FILE, parseEpochs } from '../../log/epochs.ts';
 import { parseFileName, pathOf } from '../../log/file-names.ts';
@@ -18,7 +21,7 @@ import { parseFolderName } from '../../storage/folder-names.ts';
 import { CATALOG_FILE, readCatalog } from '../../tiering/catalog.ts';
 import { downloadPart, downloadRecords } from '../../tiering/download.ts';
 import { type Holdings, readHoldings } from '../../tiering/holdings.ts';
-import { partitionFolder } from '../../tiering/keys.ts';
+import { partitionFolder, type SegmentName } from '../../tiering/keys.ts';
 import { epochsAcrossTiers, type Manifest } from '../../tiering/manifest.ts';
 import { cannotRestore, chosen, lossesOf, partitionReport, type RestoreReport, type Restoring } from './types.ts';
 
@@ -73,8 +76,8 @@ async function findWanted(restoring: Restoring, { image }: Controller, clusterId
         all.deletedBefore,
         starts.get(directory)?.savedOffsetOf({ topic, partition }) ?? 0,
       );
-      const isWanted = (each: { endOffset: number }): boolean =>
-        each.endOffset <= endOffset && each.endOffset > deletedBefore;
+      const isWanted = (each: SegmentName): boolean =>
+        each.baseOffset < endOffset && each.endOffset > deletedBefore;
       const holdings = {
         deletedBefore,
         endOffset,
@@ -101,21 +104,38 @@ function expectRoom({ machine, logDirs }: Restoring, wanted: readonly Wanted[]):
   }
 }
 
-/** The `.log` gets its name last, and without it a start removes the rest. */
+/** The first part of a chunk, which ends before the first batch from `endOffset` on. */
+function before(endOffset: number, chunk: Buffer): Buffer {
+  let at = 0;
+  while (at < chunk.length) {
+    const { baseOffset, sizeBytes } = readHeader(chunk, at);
+    if (baseOffset >= endOffset) break;
+    at += sizeBytes;
+  }
+  return chunk.subarray(0, at);
+}
+
+/**
+ * The `.log` gets its name last, and without it a start removes the rest. Segments from different brokers can overlap,
+ * so one is cut at `endOffset`, where the next begins. A start then makes its indexes.
+ */
 async function bringBack(
   { machine, shelf }: Restoring,
   { folder, remoteFolder }: Wanted,
   segment: Manifest,
+  endOffset: number,
   count: (sizeBytes: number) => void,
 ): Promise<void> {
   const { disk } = machine;
   const path = pathOf(folder, segment.baseOffset, '.log');
+  const isCut = endOffset < segment.endOffset;
   const file = disk.open(`${path}.tmp`, 'replace');
   try {
     let position = 0;
     for await (const piece of downloadRecords(shelf, remoteFolder, segment)) {
-      file.write([piece], position);
-      position += piece.length;
+      const kept = isCut ? before(endOffset, asBuffer(piece)) : piece;
+      file.write([kept], position);
+      position += kept.length;
       count(piece.length);
     }
     await file.syncAsync();
@@ -124,8 +144,11 @@ async function bringBack(
   }
   for (const kind of ['.index', '.timeindex', '.txnindex', '.snapshot'] as const) {
     if (kind === '.txnindex' && segment.parts[kind].sizeBytes === 0) continue;
+    if (isCut && kind !== '.txnindex') continue;
+    const whole = await downloadPart(shelf, remoteFolder, segment, kind);
+    const bytes = isCut ? encodeAborted(decodeAborted(whole).filter(({ markerOffset }) => markerOffset < endOffset)) : whole;
     const offset = kind === '.snapshot' ? segment.endOffset : segment.baseOffset;
-    await replaceFile(disk, pathOf(folder, offset, kind), await downloadPart(shelf, remoteFolder, segment, kind));
+    await replaceFile(disk, pathOf(folder, offset, kind), bytes);
   }
   disk.setModified(`${path}.tmp`, segment.modifiedMs);
   disk.rename(`${path}.tmp`, path);
@@ -150,7 +173,11 @@ async function bringAllBack(restoring: Restoring, controller: Controller, wanted
     const [{ segments }, path] = [each.holdings, `${each.folder}/${EPOCH_FILE}`];
     const local = parseEpochs(readFile(disk, path));
     if (local) await replaceFile(disk, path, epochsAcrossTiers(segments, local).format());
-    for (const segment of segments.toReversed()) await bringBack(restoring, each, segment, count);
+    let { endOffset } = each.holdings;
+    for (const segment of segments.toReversed()) {
+      if (segment.baseOffset < endOffset) await bringBack(restoring, each, segment, endOffset, count);
+      endOffset = Math.min(endOffset, segment.baseOffset);
+    }
   }
   for (const topic of new Set(wanted.map((each) => each.topic))) {
     await controller.change(() => ({

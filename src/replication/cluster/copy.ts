@@ -6,6 +6,7 @@ import { ErrorCode } from '../../protocol/error-codes.ts';
 import type { ReplicaFetch } from '../../protocol/replica-fetch.ts';
 import { restartLog, truncateLog } from '../../storage/cut.ts';
 import type { StoredLog } from '../../storage/stored-log.ts';
+import { writeCatalog } from '../../tiering/catalog.ts';
 import type { Partition } from '../partition.ts';
 import type { Replication } from './replication.ts';
 
@@ -57,6 +58,8 @@ export class Copy {
   readonly #replication: Replication;
   readonly #onResumed: () => void;
   #failures = 0;
+  /** The leader's start, as far as this log has followed it. */
+  #deletedOffset = 0;
 
   constructor(partition: Partition, stored: StoredLog, replication: Replication, onResumed: () => void) {
     this.partition = partition;
@@ -74,7 +77,8 @@ export class Copy {
 
   /** `sent` itself, if that still holds. */
   positionIn(log: Log, sent: Position | undefined): Position {
-    const { endOffset: fetchOffset, startOffset: logStartOffset } = log;
+    const fetchOffset = log.endOffset;
+    const logStartOffset = this.#deletedOffset;
     const cleanedOffset = this.#stored.cleanerState.firstDirtyOffset ?? -1;
     const isSame = sent?.fetchOffset === fetchOffset && sent.logStartOffset === logStartOffset;
     if (isSame && sent.cleanedOffset === cleanedOffset) return sent;
@@ -109,10 +113,11 @@ export class Copy {
     if (first && first.header.baseOffset < log.endOffset) {
       // The leader's log starts inside a batch, which only comes whole, and cannot be asked for from its base.
       const kept = { ...first, bytes: Buffer.from(first.bytes) };
-      this.#cut(log, "the leader's batch spans its end", async () => {
+      const cutting = this.#cut(log, "the leader's batch spans its end", async () => {
         await truncateLog(this.#stored, kept.header.baseOffset);
         appendCopies(this.#stored.expectLog(), [kept]);
       });
+      this.#await(cutting);
       return;
     }
     if (batches.length > 0) {
@@ -124,7 +129,9 @@ export class Copy {
     this.#failures = 0;
     this.leaderOffset = highWatermark;
     log.highWatermark = Math.max(log.highWatermark, Math.min(highWatermark, log.endOffset));
-    log.raiseStartOffset(Math.min(logStartOffset, log.highWatermark));
+    this.#deletedOffset = Math.min(logStartOffset, log.highWatermark);
+    log.remote?.deleteBefore(this.#deletedOffset);
+    log.raiseStartOffset(this.#deletedOffset);
     this.#stored.noteCleanedEverywhere(cleanedOffset);
     if (batches.length > 0 && log.flusher.isDue) this.#await(log.flusher.flushAll());
   }
@@ -135,31 +142,43 @@ export class Copy {
     const offset = Math.min(leaders.endOffset, ownOffset);
     if (offset >= log.endOffset)
       throw new Error(`It says that the logs differ from offset ${offset}, which is this one's end.`);
-    this.#cut(log, `its leader has other records from offset ${offset}`, () => truncateLog(this.#stored, offset));
+    this.#await(this.#cut(log, `its leader has other records from offset ${offset}`, () => truncateLog(this.#stored, offset)));
   }
 
-  #takeRefusal(log: Log, { errorCode, logStartOffset, highWatermark }: CopyAnswer): void {
+  #takeRefusal(log: Log, { errorCode, localOffset: offset, highWatermark }: CopyAnswer): void {
     const stored = this.#stored;
     const isOutside = errorCode === ErrorCode.OFFSET_OUT_OF_RANGE;
-    if (isOutside && log.endOffset < logStartOffset) {
-      this.#cut(log, `its leader's log starts at offset ${logStartOffset}`, () => restartLog(stored, logStartOffset));
+    if (errorCode === ErrorCode.OFFSET_MOVED_TO_TIERED_STORAGE) {
+      this.#await(this.#skipRemotePart(log, offset));
+    } else if (isOutside && log.endOffset < offset) {
+      this.#await(this.#cut(log, `its leader's log starts at offset ${offset}`, () => restartLog(stored, { offset })));
     } else if (isOutside && log.endOffset > highWatermark && highWatermark >= 0) {
-      this.#cut(log, "it ends beyond its leader's log", () => truncateLog(stored, highWatermark));
+      this.#await(this.#cut(log, "it ends beyond its leader's log", () => truncateLog(stored, highWatermark)));
     } else {
       this.#pause(PASSING.has(errorCode) ? undefined : describeRefusal(errorCode));
     }
   }
 
-  #cut(before: Log, reason: string, cut: () => Promise<void>): void {
-    const { name } = this.partition;
-    const cutting = this.partition.withoutRole(cut).then(() => {
-      const endOffset = this.log?.endOffset ?? before.endOffset;
-      const hasLost = endOffset < before.highWatermark && before.highWatermark > before.startOffset;
-      const loss = hasLost ? ` Offsets up to ${before.highWatermark - 1} had been committed.` : '';
-      const message = `${name} ended at offset ${before.endOffset} and now ends at ${endOffset}, since ${reason}.${loss}`;
-      this.#replication.logger[hasLost ? 'warn' : 'info'](message, { event: 'truncation', partition: name, endOffset });
+  /** The store is asked first, which may take long, and meanwhile the partition may change its role. */
+  async #skipRemotePart(log: Log, localOffset: number): Promise<void> {
+    const { tiers } = this.#replication;
+    if (!tiers) throw new Error('It has moved records to remote storage, which is off on this broker.');
+    const heritage = await tiers.heritageOf(this.partition.topic.id, this.partition.index, localOffset);
+    if (this.partition.image.leaderEpoch !== this.leaderEpoch || this.log !== log) return;
+    await this.#cut(log, 'what lies before that is in remote storage', async () => {
+      await restartLog(this.#stored, heritage);
+      await writeCatalog(log.context.disk, log.folder, heritage.catalog);
     });
-    this.#await(cutting);
+  }
+
+  async #cut(before: Log, reason: string, cut: () => Promise<void>): Promise<void> {
+    const { name } = this.partition;
+    await this.partition.withoutRole(() => cut().finally(() => this.#replication.tiers?.refresh()));
+    const endOffset = this.log?.endOffset ?? before.endOffset;
+    const hasLost = endOffset < before.highWatermark && before.highWatermark > before.startOffset;
+    const loss = hasLost ? ` Offsets up to ${before.highWatermark - 1} had been committed.` : '';
+    const message = `${name} ended at offset ${before.endOffset} and now ends at ${endOffset}, since ${reason}.${loss}`;
+    this.#replication.logger[hasLost ? 'warn' : 'info'](message, { event: 'truncation', partition: name, endOffset });
   }
 
   #await(work: Promise<void>): void {

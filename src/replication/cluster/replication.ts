@@ -4,6 +4,7 @@ import type { Clock } from '../../platform/clock.ts';
 import type { Logger } from '../../platform/logger.ts';
 import { Chores } from '../../storage/chores.ts';
 import type { StoredLog } from '../../storage/stored-log.ts';
+import type { Tiers } from '../../tiering/tiers.ts';
 import type { ClusterLink } from '../cluster-link.ts';
 import type { Partition } from '../partition.ts';
 import type { ReplicasParts } from '../replicas.ts';
@@ -34,6 +35,8 @@ export class Replication {
   /** Told at once when this broker gains or loses a partition. */
   readonly watchers: ((partition: Partition) => void)[] = [];
   config: ReplicationConfig;
+  /** Set if remote storage is on. */
+  tiers: Tiers | undefined;
   isStarted = false;
   isClosed = false;
   readonly #parts: ReplicasParts;
