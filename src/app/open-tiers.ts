@@ -64,7 +64,8 @@ export async function openTiers({
     clusterId,
     directory: { path: directory, id: broker.metadataDirectoryId },
     topics,
-    termOf: replicas.replication && (({ topic, partition }) => replicas.byName.get(topic)?.partitions[partition]?.leadership),
+    termOf:
+      replicas.replication && (({ topic, partition }) => replicas.byName.get(topic)?.partitions[partition]?.leadership),
     isDisowned(id) {
       const name = image.topicsById.get(id)?.name;
       if (name === undefined) return true;

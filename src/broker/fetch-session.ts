@@ -108,5 +108,8 @@ function isUnchanged(partition: Partition, { wanted, told }: Entry, replica: Rep
     const isLevel = follower?.isInSync && follower.endOffset === log.endOffset && wanted.fetchOffset === log.endOffset;
     if (!isLevel || told?.cleanedOffset !== partition.stored?.cleanedEverywhereOffset) return false;
   }
-  return told?.highWatermark === log.highWatermark && told.logStartOffset === (replica ? log.deletedOffset : log.earliestOffset);
+  return (
+    told?.highWatermark === log.highWatermark &&
+    told.logStartOffset === (replica ? log.deletedOffset : log.earliestOffset)
+  );
 }

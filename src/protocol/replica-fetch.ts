@@ -38,7 +38,11 @@ export const ReplicaFetch = {
           /** `cleanedOffset`: every replica has. `localOffset`: where the leader's own files start. */
           partitions: {
             ...responses.type.partitions,
-            type: { ...responses.type.partitions.type, cleanedOffset: OWN_OFFSET, localOffset: { ...OWN_OFFSET, tag: 10_001 } },
+            type: {
+              ...responses.type.partitions.type,
+              cleanedOffset: OWN_OFFSET,
+              localOffset: { ...OWN_OFFSET, tag: 10_001 },
+            },
           },
         },
       },

@@ -9,16 +9,28 @@ import type { Shelf } from './shelf.ts';
  * Where a new follower begins, if its leader has only the records from `localOffset` on: at the end of the remote segment
  * that reaches there, since that comes with the producers' state.
  */
-export async function findHeritage(shelf: Shelf, folder: string, localOffset: number): Promise<Heritage & { catalog: Catalog }> {
+export async function findHeritage(
+  shelf: Shelf,
+  folder: string,
+  localOffset: number,
+): Promise<Heritage & { catalog: Catalog }> {
   const { deletedBefore, segments, lost } = await readHoldings(shelf, folder);
   const index = segments.findIndex((each) => each.baseOffset < localOffset && each.endOffset >= localOffset);
   const last = segments[index];
   if (!last) {
     const missing = lost.find(({ endOffset }) => endOffset >= localOffset);
-    if (missing) throw new KlammError('KLAMM_REMOTE_DAMAGED', `The remote segment ${folder}${missing.name} is missing, whole or in part.`);
+    if (missing)
+      throw new KlammError(
+        'KLAMM_REMOTE_DAMAGED',
+        `The remote segment ${folder}${missing.name} is missing, whole or in part.`,
+      );
     const catalog = { deletedBefore, segments: segments.filter(({ endOffset }) => endOffset <= localOffset) };
     return { offset: localOffset, producerSnapshot: undefined, catalog };
   }
   const producerSnapshot = await downloadPart(shelf, folder, last, '.snapshot');
-  return { offset: last.endOffset, producerSnapshot, catalog: { deletedBefore, segments: segments.slice(0, index + 1) } };
+  return {
+    offset: last.endOffset,
+    producerSnapshot,
+    catalog: { deletedBefore, segments: segments.slice(0, index + 1) },
+  };
 }

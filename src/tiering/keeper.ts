@@ -99,7 +99,8 @@ export class Keeper {
     const { lanes, config } = this.#parts;
     const { clock } = log.context;
     doomed.length = 0;
-    const awaitsUpload = log.config.tiering?.copies && log.segments.active.baseOffset > Math.max(endOffsetOf(catalog), log.startOffset);
+    const awaitsUpload =
+      log.config.tiering?.copies && log.segments.active.baseOffset > Math.max(endOffsetOf(catalog), log.startOffset);
     if (!awaitsUpload && clock.wallMs() < this.#inventoryDueAtMs) return this.#applyStart();
     await lanes.run(() => this.#list(shelf));
     await this.#applyStart();
@@ -108,7 +109,8 @@ export class Keeper {
 
   async #mayWrite({ signal }: Shelf): Promise<void> {
     await this.#parts.mayWrite(signal);
-    if (this.#parts.term() !== this.#term) throw new KlammError('KLAMM_REMOTE_NOT_OWNER', 'Another broker leads it now.');
+    if (this.#parts.term() !== this.#term)
+      throw new KlammError('KLAMM_REMOTE_NOT_OWNER', 'Another broker leads it now.');
   }
 
   /** A dead store fails all partitions in one look, and not one after another in their lanes. */

@@ -3,17 +3,17 @@
 
 import { isTiered } from '../../config/remote-config.ts';
 import { formatBytes } from '../../config/units.ts';
-import { decodeAborted, encodeAborted } from '../../log/txn-index.ts';
-import { asBuffer } from '../../platform/bytes.ts';
-import { readHeader } from '../../record/header.ts';
 import { readTopicId } from '../../log/create.ts';
 import { EPOCH_FILE, parseEpochs } from '../../log/epochs.ts';
 import { parseFileName, pathOf } from '../../log/file-names.ts';
+import { decodeAborted, encodeAborted } from '../../log/txn-index.ts';
 import { MetadataAdmission } from '../../metadata/admit.ts';
 import { configRecord, ResourceType } from '../../metadata/config-records.ts';
 import type { Controller } from '../../metadata/controller.ts';
 import { openLocalController } from '../../metadata/open-local.ts';
+import { asBuffer } from '../../platform/bytes.ts';
 import { readFile, replaceFile } from '../../platform/files.ts';
+import { readHeader } from '../../record/header.ts';
 import { Checkpoint, type CheckpointRow } from '../../storage/checkpoint.ts';
 import { claimDirectories } from '../../storage/claim.ts';
 import type { ClaimedDirectory } from '../../storage/directory.ts';
@@ -76,8 +76,7 @@ async function findWanted(restoring: Restoring, { image }: Controller, clusterId
         all.deletedBefore,
         starts.get(directory)?.savedOffsetOf({ topic, partition }) ?? 0,
       );
-      const isWanted = (each: SegmentName): boolean =>
-        each.baseOffset < endOffset && each.endOffset > deletedBefore;
+      const isWanted = (each: SegmentName): boolean => each.baseOffset < endOffset && each.endOffset > deletedBefore;
       const holdings = {
         deletedBefore,
         endOffset,
@@ -146,7 +145,9 @@ async function bringBack(
     if (kind === '.txnindex' && segment.parts[kind].sizeBytes === 0) continue;
     if (isCut && kind !== '.txnindex') continue;
     const whole = await downloadPart(shelf, remoteFolder, segment, kind);
-    const bytes = isCut ? encodeAborted(decodeAborted(whole).filter(({ markerOffset }) => markerOffset < endOffset)) : whole;
+    const bytes = isCut
+      ? encodeAborted(decodeAborted(whole).filter(({ markerOffset }) => markerOffset < endOffset))
+      : whole;
     const offset = kind === '.snapshot' ? segment.endOffset : segment.baseOffset;
     await replaceFile(disk, pathOf(folder, offset, kind), bytes);
   }

@@ -142,7 +142,9 @@ export class Copy {
     const offset = Math.min(leaders.endOffset, ownOffset);
     if (offset >= log.endOffset)
       throw new Error(`It says that the logs differ from offset ${offset}, which is this one's end.`);
-    this.#await(this.#cut(log, `its leader has other records from offset ${offset}`, () => truncateLog(this.#stored, offset)));
+    this.#await(
+      this.#cut(log, `its leader has other records from offset ${offset}`, () => truncateLog(this.#stored, offset)),
+    );
   }
 
   #takeRefusal(log: Log, { errorCode, localOffset: offset, highWatermark }: CopyAnswer): void {
