@@ -13,7 +13,7 @@ export interface Append extends Batch {
   original: ProducerBatch | undefined;
   /** An ApiError if it was refused, and anything else if the disk failed. Nothing was written. */
   error: unknown;
-  /** Under Kafka 4's transactions, even a producer that the log does not know must begin at sequence 0. */
+  /** Even if the log does not know its producer, as under Kafka 4's transactions. */
   readonly mustBeginAtZero?: boolean;
 }
 
@@ -59,6 +59,10 @@ function admit(log: Log, emptyRun: PendingRun, append: Append, nowMs: number): b
     if (header.sizeBytes > config.segmentBytes) {
       const message = `The batch has ${header.sizeBytes} bytes, and a segment holds ${config.segmentBytes}.`;
       throw new ApiError(ErrorCode.RECORD_LIST_TOO_LARGE, message);
+    }
+    if (append.mustBeginAtZero && header.baseSequence > 0 && !log.producers.get(header.producerId)) {
+      const message = `Producer ${header.producerId} began at sequence ${header.baseSequence}, and not at 0`;
+      throw new ApiError(ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER, message);
     }
     moveTo(append, log.endOffset);
     append.original =

@@ -158,9 +158,13 @@ export class Producers {
       : this.#inTransaction.values().next().value?.transactionFirstOffset;
   }
 
+  forgetEnded(highWatermark: number): void {
+    if (this.#ending.length > 0) this.#ending = this.#ending.filter((ended) => ended.markerOffset >= highWatermark);
+  }
+
   /** The first offset of the oldest transaction that a consumer may not yet see the end of; Infinity if none. */
   firstUnstableOffset(highWatermark: number): number {
-    if (this.#ending.length > 0) this.#ending = this.#ending.filter((ended) => ended.markerOffset >= highWatermark);
+    this.forgetEnded(highWatermark);
     let offset = this.#firstOpenOffset() ?? Infinity;
     for (const ended of this.#ending) offset = Math.min(offset, ended.firstOffset);
     return offset;

@@ -22,10 +22,6 @@ export function checkTransactional({ producers }: Log, append: Append): Producer
   const { header, bytes } = append;
   const { producerId, producerEpoch, baseSequence } = header;
   const producer = producers.get(producerId);
-  if (!producer && baseSequence > 0 && append.mustBeginAtZero) {
-    const message = `Producer ${producerId} began at sequence ${baseSequence}, and not at 0`;
-    throw new ApiError(ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER, message);
-  }
   if (baseSequence >= 0 || (producer && producerEpoch < producer.epoch)) return producers.check(header);
   if (!(header.attributes & Attribute.control)) {
     // Kafka's cleaner cannot rewrite a producer's batch that has no sequence, so its coordinators store 0.

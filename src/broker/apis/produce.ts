@@ -1,6 +1,7 @@
 import type { Log } from '../../log/log.ts';
 import type { ProducerBatch } from '../../log/producers.ts';
 import { isInternalTopic } from '../../metadata/topic-names.ts';
+import { readInt64 } from '../../platform/bytes.ts';
 import { messageOf } from '../../platform/errors.ts';
 import type { RequestOf, ResponseOf } from '../../protocol/api.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
@@ -126,7 +127,7 @@ class ProducedBatch implements Write {
   constructor({ bytes, header }: CheckedBatch, target: Target) {
     this.bytes = bytes;
     this.header = header;
-    this.mustBeginAtZero = target.admission?.adds === true;
+    this.mustBeginAtZero = target.mustBeginAtZero || target.admission?.adds === true;
     this.waitMs = target.pending.waitMs;
     this.#target = target;
   }
@@ -152,12 +153,14 @@ interface Target {
   pending: Pending;
   /** For a batch of a transaction. */
   admission: Admission | undefined;
+  mustBeginAtZero: boolean;
 }
 
 function handle(request: Request, call: Call, broker: BrokerContext): Outcome<Response> | Later<Outcome<Response>> {
   const { version, rights } = call;
   const isBarred = rights !== undefined && lacksTransactionRight(request, rights);
   const pending = new Pending(request, call, broker);
+  const firstBatches = broker.replicas.replication?.firstBatches;
   let transactional: [batch: Buffer, target: Target][] | undefined;
   for (const { name, topicId, partitionData } of request.topicData) {
     const topic = findTopic(broker, name, topicId);
@@ -178,6 +181,7 @@ function handle(request: Request, call: Call, broker: BrokerContext): Outcome<Re
           : ErrorCode.TOPIC_AUTHORIZATION_FAILED;
         continue;
       }
+      firstBatches?.note(records, name || topicId, index);
       const partition = topic?.partitions[index];
       if (!partition) {
         answer.errorCode = unknownCode(topic, version >= FIRST_VERSION_WITH_IDS);
@@ -190,7 +194,9 @@ function handle(request: Request, call: Call, broker: BrokerContext): Outcome<Re
         checkRequest(request, version, attributes);
         if (isInternal)
           throw new ApiError(ErrorCode.INVALID_TOPIC_EXCEPTION, 'Only a coordinator writes to its topic.');
-        const target = { partition, log: partition.logFor(-1), answer, pending, admission: undefined };
+        const log = partition.logFor(-1);
+        const mustBeginAtZero = firstBatches !== undefined && isFromStranger(batch, log) && firstBatches.hasSeen(batch, name || topicId, index);
+        const target = { partition, log, answer, pending, admission: undefined, mustBeginAtZero };
         if (attributes & Attribute.transactional) {
           transactional ??= [];
           transactional.push([batch, target]);
@@ -213,6 +219,10 @@ function handle(request: Request, call: Call, broker: BrokerContext): Outcome<Re
   if (pending.unsettled === 0) return pending.outcome();
   pending.later = new Later(pending.holdsConnection);
   return pending.later;
+}
+
+function isFromStranger(batch: Buffer, { producers }: Log): boolean {
+  return batch.readInt32BE(At.baseSequence) > 0 && !producers.get(readInt64(batch, At.producerId));
 }
 
 /** One batch of a transaction that the client may not write to bars the whole request. */
@@ -316,7 +326,7 @@ function refuse(target: Target, error: unknown): void {
     log.warn(`A batch was refused: ${error.message}`);
 }
 
-function explain({ answer, partition, pending }: Omit<Target, 'log' | 'admission'>, error: unknown): void {
+function explain({ answer, partition, pending }: Pick<Target, 'answer' | 'partition' | 'pending'>, error: unknown): void {
   if (error instanceof BatchError) Object.assign(answer, error.answerFor(partition.name));
   else answer.errorCode = partition.errorCodeFor(error);
   if (answer.errorCode === ErrorCode.NOT_LEADER_OR_FOLLOWER) pending.redirect(answer, partition);

@@ -50,13 +50,14 @@ export class Copy {
   readonly key: string;
   readonly leaderId: number;
   readonly leaderEpoch: number;
-  /** By the monotonic clock. Infinity while it waits for its disk. */
-  pausedUntilMs = 0;
   /** The leader's high watermark, as last heard. */
   leaderOffset = 0;
   readonly #stored: StoredLog;
   readonly #replication: Replication;
   readonly #onResumed: () => void;
+  #pausedUntilMs = 0;
+  /** While it waits for its disk or the store. */
+  #busySinceMs: number | undefined;
   #failures = 0;
   /** The leader's start, as far as this log has followed it. */
   #deletedOffset = 0;
@@ -73,6 +74,11 @@ export class Copy {
 
   get log(): Log | undefined {
     return this.#stored.servedLog;
+  }
+
+  /** 0 if it can be fetched now. Otherwise when to look again, which for work of unknown length is later and later. */
+  pauseMs(nowMs: number): number {
+    return this.#busySinceMs === undefined ? Math.max(0, this.#pausedUntilMs - nowMs) : 1 + (nowMs - this.#busySinceMs) / 4;
   }
 
   /** `sent` itself, if that still holds. */
@@ -129,6 +135,7 @@ export class Copy {
     this.#failures = 0;
     this.leaderOffset = highWatermark;
     log.highWatermark = Math.max(log.highWatermark, Math.min(highWatermark, log.endOffset));
+    log.producers.forgetEnded(log.highWatermark);
     this.#deletedOffset = Math.min(logStartOffset, log.highWatermark);
     log.remote?.deleteBefore(this.#deletedOffset);
     log.raiseStartOffset(this.#deletedOffset);
@@ -184,20 +191,18 @@ export class Copy {
   }
 
   #await(work: Promise<void>): void {
-    this.pausedUntilMs = Infinity;
+    this.#busySinceMs = this.#replication.clock.monotonicMs();
     void work
-      .then(
-        () => {
-          this.pausedUntilMs = 0;
-        },
-        (error: unknown) => this.#pause(messageOf(error)),
-      )
-      .then(this.#onResumed);
+      .catch((error: unknown) => this.#pause(messageOf(error)))
+      .then(() => {
+        this.#busySinceMs = undefined;
+        this.#onResumed();
+      });
   }
 
   #pause(fault: string | undefined): void {
     const { clock, config } = this.#replication;
-    this.pausedUntilMs = clock.monotonicMs() + pauseAfter(this.#failures++, config.backoffMs);
+    this.#pausedUntilMs = clock.monotonicMs() + pauseAfter(this.#failures++, config.backoffMs);
     if (fault) this.log?.warn(`It cannot be copied from broker ${this.leaderId}. ${fault}`);
   }
 }

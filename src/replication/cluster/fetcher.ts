@@ -111,8 +111,8 @@ export class Fetcher {
     for (const copy of this.#copies.values()) {
       const { log, key, partition } = copy;
       const throttleMs = followerThrottle.appliesTo(partition, nodeId) ? followerThrottle.waitMs : 0;
-      const pauseMs = Math.max(copy.pausedUntilMs - nowMs, throttleMs);
-      if (pauseMs > 0) waitMs = Math.min(waitMs, pauseMs === Infinity ? 1 : Math.ceil(pauseMs));
+      const pauseMs = Math.max(copy.pauseMs(nowMs), throttleMs);
+      if (pauseMs > 0) waitMs = Math.min(waitMs, Math.ceil(pauseMs));
       if (pauseMs > 0 || !log) {
         forget(copy);
         continue;

@@ -10,6 +10,7 @@ import type { Partition } from '../partition.ts';
 import type { ReplicasParts } from '../replicas.ts';
 import { Copy } from './copy.ts';
 import { Fetcher } from './fetcher.ts';
+import { FirstBatches } from './first-batches.ts';
 import { Leadership } from './leadership.ts';
 import { Peers } from './peers.ts';
 import { ReplicationThrottle } from './throttle.ts';
@@ -26,6 +27,7 @@ export class Replication {
   readonly clock: Clock;
   readonly logger: Logger;
   readonly peers: Peers;
+  readonly firstBatches: FirstBatches;
   readonly leaderThrottle: ReplicationThrottle;
   readonly followerThrottle: ReplicationThrottle;
   /** Since the start, for the partitions that this broker led. */
@@ -56,6 +58,7 @@ export class Replication {
     this.logger = machine.logger;
     this.#chores = new Chores(machine);
     this.peers = new Peers({ nodeId, clock, link, config: () => this.config });
+    this.firstBatches = new FirstBatches(clock);
     this.leaderThrottle = new ReplicationThrottle('leader', nodeId, image, clock);
     this.followerThrottle = new ReplicationThrottle('follower', nodeId, image, clock);
     this.config = this.configure();
