@@ -114,7 +114,8 @@ test('recovers from a loss of power at any step of a cut', async () => {
 
 test("does not let a producer's second batch in ahead of a first that came too early", async () => {
   const { rig, two } = await startRig();
-  const send = async (sequence: number) => (await two.produce('t', batchOf(`s=${sequence}`, 1000, from(sequence)))).errorCode;
+  const send = async (sequence: number) =>
+    (await two.produce('t', batchOf(`s=${sequence}`, 1000, from(sequence)))).errorCode;
   expect(await send(0)).toBe(ErrorCode.NOT_LEADER_OR_FOLLOWER);
   await rig.change('t', { leader: 2 });
   expect([await send(1), await send(0), await send(1)]).toEqual([ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER, 0, 0]);

@@ -195,7 +195,10 @@ function handle(request: Request, call: Call, broker: BrokerContext): Outcome<Re
         if (isInternal)
           throw new ApiError(ErrorCode.INVALID_TOPIC_EXCEPTION, 'Only a coordinator writes to its topic.');
         const log = partition.logFor(-1);
-        const mustBeginAtZero = firstBatches !== undefined && isFromStranger(batch, log) && firstBatches.hasSeen(batch, name || topicId, index);
+        const mustBeginAtZero =
+          firstBatches !== undefined &&
+          isFromStranger(batch, log) &&
+          firstBatches.hasSeen(batch, name || topicId, index);
         const target = { partition, log, answer, pending, admission: undefined, mustBeginAtZero };
         if (attributes & Attribute.transactional) {
           transactional ??= [];
@@ -326,7 +329,10 @@ function refuse(target: Target, error: unknown): void {
     log.warn(`A batch was refused: ${error.message}`);
 }
 
-function explain({ answer, partition, pending }: Pick<Target, 'answer' | 'partition' | 'pending'>, error: unknown): void {
+function explain(
+  { answer, partition, pending }: Pick<Target, 'answer' | 'partition' | 'pending'>,
+  error: unknown,
+): void {
   if (error instanceof BatchError) Object.assign(answer, error.answerFor(partition.name));
   else answer.errorCode = partition.errorCodeFor(error);
   if (answer.errorCode === ErrorCode.NOT_LEADER_OR_FOLLOWER) pending.redirect(answer, partition);

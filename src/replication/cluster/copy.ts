@@ -78,7 +78,9 @@ export class Copy {
 
   /** 0 if it can be fetched now. Otherwise when to look again, which for work of unknown length is later and later. */
   pauseMs(nowMs: number): number {
-    return this.#busySinceMs === undefined ? Math.max(0, this.#pausedUntilMs - nowMs) : 1 + (nowMs - this.#busySinceMs) / 4;
+    return this.#busySinceMs === undefined
+      ? Math.max(0, this.#pausedUntilMs - nowMs)
+      : 1 + (nowMs - this.#busySinceMs) / 4;
   }
 
   /** `sent` itself, if that still holds. */
