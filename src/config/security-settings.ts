@@ -77,7 +77,7 @@ const LISTENER_SETTINGS = [
 // biome-ignore format: a table
 const MECHANISM_SETTINGS = [
   ['sasl.jaas.config', 'password', null, null, 'nowhere',
-    "As listener.name.NAME.plain.sasl.jaas.config, its user_alice=\"secret\" options are that listener's PLAIN users."],
+    "As listener.name.NAME.plain.sasl.jaas.config, its user_alice=\"secret\" options are that listener's PLAIN users. Its username and password are for logging in to other brokers."],
   ['connections.max.reauth.ms', 'long', '0', atLeast(0), 'nowhere',
     'How long a login lasts before the client must repeat it; 0 for as long as the connection.'],
 ] as const satisfies readonly SettingRow[];
