@@ -25,7 +25,9 @@ test.each(SEEDS)('loses nothing that was acknowledged or read, with seed %i', as
   const produce = async (producerId: number) => {
     const baseSequence = sequences[producerId];
     const batch = batchOf(`${producerId}=${baseSequence}`, 1000, { producerId, producerEpoch: 0, baseSequence });
-    const answer = await anyLeader()?.send(Produce, 9, { ...produceBody('t', batch), timeoutMs: 20 }).catch(() => {});
+    const answer = await anyLeader()
+      ?.send(Produce, 9, { ...produceBody('t', batch), timeoutMs: 20 })
+      .catch(() => {});
     const { errorCode, baseOffset } = answer?.responses[0].partitionResponses[0] ?? {};
     if (errorCode === ErrorCode.NONE) promised.add(`${baseOffset}:${producerId}=${sequences[producerId]++}`);
   };
@@ -35,7 +37,8 @@ test.each(SEEDS)('loses nothing that was acknowledged or read, with seed %i', as
     const answer = await node?.fetch('t', Math.max(0, highWatermark - 2)).catch(() => {});
     if (answer?.errorCode !== ErrorCode.NONE) return;
     for (const record of splitBatches(answer.records).flatMap(readRecords)) promised.add(shorthandOf(record));
-    if (isCurrent && node.partition('t').image.isr.length > 1) expect(answer.highWatermark).toBeGreaterThanOrEqual(highWatermark);
+    if (isCurrent && node.partition('t').image.isr.length > 1)
+      expect(answer.highWatermark).toBeGreaterThanOrEqual(highWatermark);
     highWatermark = Math.max(highWatermark, answer.highWatermark);
   };
   const clients = [consume, ...sequences.map((_, id) => () => produce(id))].map((step) =>
