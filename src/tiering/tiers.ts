@@ -9,6 +9,7 @@ import type { Uuid } from '../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import type { StoredLog } from '../storage/stored-log.ts';
 import { CATALOG_FILE, readCatalog } from './catalog.ts';
+import { findHeritage } from './heritage.ts';
 import type { RemoteIo } from './io/remote-io.ts';
 import { Keeper } from './keeper.ts';
 import { ownersFolder, partitionFolder, topicsFolder } from './keys.ts';
@@ -41,6 +42,8 @@ export interface TiersParts {
   topics(): TieredTopic[];
   /** Whether a topic is gone, or has had remote storage turned off in order to delete what that holds. */
   isDisowned(topicId: Uuid): boolean;
+  /** Only in a cluster: see `KeeperParts.term`. */
+  termOf?: ((stored: StoredLog) => unknown) | undefined;
   describeNode(): Omit<OwnerNote, 'beat'>;
 }
 
@@ -66,6 +69,7 @@ export class Tiers {
   readonly #topics: TopicShelf;
   readonly #expectOwner: () => Promise<void>;
   readonly #upkeep: Repeater;
+  readonly #isShared: boolean;
   #notes: Map<Uuid, TopicNote> | undefined;
   #tidyDueAtMs = -Infinity;
 
@@ -74,8 +78,10 @@ export class Tiers {
     // Each call to the store listens to it, and more than ten at a time are no leak.
     setMaxListeners(0, this.#closing.signal);
     const shelf = new Shelf(io, this.#closing.signal);
-    const ledger = readLedger(machine.disk, directory.path);
-    const { replacesBeat } = ledger;
+    const isMember = parts.termOf !== undefined;
+    const ledger = { ...readLedger(machine.disk, directory.path), ...(isMember && { wasMember: true }) };
+    const { replacesBeat, wasMember = false } = ledger;
+    this.#isShared = wasMember;
     this.#parts = parts;
     this.config = config;
     this.#lanes = new Semaphore(config.concurrency);
@@ -88,6 +94,8 @@ export class Tiers {
       clusterId,
       directoryId: directory.id,
       replacesBeat,
+      isMember,
+      wasMember,
       describe: parts.describeNode,
     });
     const taskIntervalMs = Math.min(config.taskIntervalMs, beatIntervalMs(config));
@@ -120,6 +128,17 @@ export class Tiers {
     });
   }
 
+  /** For when a log has been put in another's place. */
+  refresh(): Promise<void> {
+    return this.update(this.config);
+  }
+
+  heritageOf(topicId: Uuid, partition: number, localOffset: number): ReturnType<typeof findHeritage> {
+    const { io, clusterId } = this.#parts;
+    const shelf = new Shelf(io, this.#closing.signal);
+    return this.#lanes.run(() => findHeritage(shelf, partitionFolder(clusterId, topicId, partition), localOffset));
+  }
+
   async #attach(topicId: Uuid, stored: StoredLog, isNewlyTiered: boolean): Promise<void> {
     const { machine, io, clusterId, config } = this.#parts;
     const log = stored.servedLog;
@@ -132,7 +151,14 @@ export class Tiers {
       const note = this.#notes?.get(topicId);
       if (note) await this.#topics.publish(note);
     };
-    const keeper = new Keeper(remote, { config, lanes: this.#lanes, mayWrite });
+    const { termOf = () => true } = this.#parts;
+    const keeper = new Keeper(remote, {
+      config,
+      lanes: this.#lanes,
+      mayWrite,
+      term: () => termOf(stored),
+      isShared: this.#isShared,
+    });
     const repeater = new Repeater(machine, config, async (signal) => {
       try {
         if (log.isUsable) await keeper.round(new Shelf(io, signal));

@@ -21,7 +21,8 @@ test.each(SEEDS)('loses nothing that was acknowledged or read, with seed %i', as
   let [highWatermark, isOver] = [0, false];
 
   // Each client asks any broker that believes itself the leader, as one with stale metadata would.
-  const anyLeader = () => random.pick(nodes.filter((node) => node.close && node.partition('t').isLeader));
+  const clientRandom = seededRandom(seed);
+  const anyLeader = () => clientRandom.pick(nodes.filter((node) => node.close && node.partition('t').isLeader));
   const produce = async (producerId: number) => {
     const baseSequence = sequences[producerId];
     const batch = batchOf(`${producerId}=${baseSequence}`, 1000, { producerId, producerEpoch: 0, baseSequence });
@@ -33,12 +34,14 @@ test.each(SEEDS)('loses nothing that was acknowledged or read, with seed %i', as
   };
   const consume = async () => {
     const node = anyLeader();
-    const isCurrent = node?.partition('t').image.leaderEpoch === rig.image.topics.get('t').partitions[0].leaderEpoch;
+    const image = node?.partition('t').image;
+    const isCurrent = image?.leaderEpoch === rig.image.topics.get('t').partitions[0].leaderEpoch;
     const answer = await node?.fetch('t', Math.max(0, highWatermark - 2)).catch(() => {});
     if (answer?.errorCode !== ErrorCode.NONE) return;
     for (const record of splitBatches(answer.records).flatMap(readRecords)) promised.add(shorthandOf(record));
-    if (isCurrent && node.partition('t').image.isr.length > 1)
-      expect(answer.highWatermark).toBeGreaterThanOrEqual(highWatermark);
+    // Below min.insync.replicas a new leader serves what it can, though its high watermark may be behind.
+    const isBound = isCurrent && image === node.partition('t').image && image.isr.length > 1;
+    if (isBound) expect(answer.highWatermark).toBeGreaterThanOrEqual(highWatermark);
     highWatermark = Math.max(highWatermark, answer.highWatermark);
   };
   const clients = [consume, ...sequences.map((_, id) => () => produce(id))].map((step) =>
