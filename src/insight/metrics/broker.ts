@@ -1,7 +1,7 @@
 import { metersOf } from '../../broker/meters.ts';
 import { brokerValue } from '../../config/precedence.ts';
 import type { PartitionImage } from '../../metadata/partition.ts';
-import { type Collect, type Family, gauge, kafkaGauge, single } from './family.ts';
+import { type Collect, type Family, gauge, kafkaGauge, kafkaMeter, single } from './family.ts';
 import { overLogs, partitionsIn, type Scrape } from './scrape.ts';
 
 const REPLICAS = 'kafka.server:type=ReplicaManager,name=';
@@ -57,6 +57,12 @@ export const BROKER_FAMILIES: readonly Family[] = [
   kafkaGauge(`${REPLICAS}PartitionsWithLateTransactionsCount`,
     'Partitions with an open transaction that has been silent for transaction.max.timeout.ms and five minutes.',
     single(countLate)),
+  kafkaMeter(`${REPLICAS}IsrShrinksPerSec`, 'How often this broker, as a leader, has dropped a follower that lagged.',
+    single(({ broker }) => broker.replicas.replication?.changes.isrShrinks ?? 0)),
+  kafkaMeter(`${REPLICAS}IsrExpandsPerSec`, 'How often it has taken one in.',
+    single(({ broker }) => broker.replicas.replication?.changes.isrExpands ?? 0)),
+  kafkaGauge('kafka.server:type=ReplicaFetcherManager,name=MaxLag', 'The most offsets by which this broker is behind a leader.',
+    ({ broker }) => [[{ clientId: 'Replica' }, broker.replicas.replication?.maxLag ?? 0]]),
   kafkaGauge(`${CONTROLLER}OfflinePartitionsCount`, 'Partitions that nobody serves. Every broker reports the whole cluster.',
     single(countUnserved)),
   kafkaGauge(`${CONTROLLER}GlobalPartitionCount`, "The cluster's partitions.",

@@ -23,6 +23,14 @@ function perTopic(count: Exclude<keyof Traffic, 'add'>): Collect {
   return (scrape) => scrape.once(trafficIn).map(([labels, traffic]) => [labels, traffic[count]]);
 }
 
+function overTopics(count: Exclude<keyof Traffic, 'add'>): Collect {
+  return (scrape) =>
+    scrape
+      .once(trafficIn)
+      .slice(0, 1)
+      .map(([labels, traffic]) => [labels, traffic[count]]);
+}
+
 function requestsIn({ broker }: Scrape): [string, RequestMeter][] {
   return metersOf(broker).requests.flatMap((meter): [string, RequestMeter][] => (meter ? [[meter.name, meter]] : []));
 }
@@ -53,6 +61,10 @@ export const TRAFFIC_FAMILIES: readonly Family[] = [
     perTopic('messagesIn')),
   kafkaMeter(`${TOPICS}BytesOutPerSec`, 'Bytes of records fetched.',
     perTopic('bytesOut')),
+  kafkaMeter(`${TOPICS}ReplicationBytesInPerSec`, 'Bytes copied from leaders.',
+    overTopics('replicationBytesIn')),
+  kafkaMeter(`${TOPICS}ReplicationBytesOutPerSec`, 'Bytes sent to followers.',
+    overTopics('replicationBytesOut')),
   kafkaMeter(`${TOPICS}BytesRejectedPerSec`, 'Bytes of batches refused as larger than max.message.bytes.',
     perTopic('bytesRejected')),
   kafkaMeter(`${TOPICS}TotalProduceRequestsPerSec`, 'Produce requests, once for each partition.',
