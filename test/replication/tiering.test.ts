@@ -1,7 +1,11 @@
 import { expect, test } from 'vitest';
 import { openTiers } from '../../src/app/open-tiers.ts';
+import { restore } from '../../src/app/restore/restore.ts';
 import { resolveRemoteConfig } from '../../src/config/remote-config.ts';
+import { systemClock } from '../../src/platform/clock.ts';
+import { MemoryBroker } from '../simulation/memory-broker.ts';
 import { Time } from '../support/broker-requests.ts';
+import { testMachine } from '../support/test-machine.ts';
 import { batchOf, batchOfSize, fetchAllBatches } from '../support/wire-batches.ts';
 import { BROKER, Rig as Store, TIERED } from '../tiering/rig.ts';
 import { type Node, Rig, soon } from './rig.ts';
@@ -38,7 +42,7 @@ async function start(replicas: number[]) {
     await soon('the leader', async () => (await node.listOffset('t', Time.latest)).errorCode === 0);
     return (await fetchAllBatches(node, 't')).length;
   };
-  return { rig, one, two, three, fill, untilLocalFrom, manifests, countOn };
+  return { rig, store, one, two, three, fill, untilLocalFrom, manifests, countOn };
 }
 
 test('uploads from the leader alone, and has a new leader whose segments end elsewhere carry on', async () => {
@@ -81,4 +85,25 @@ test("gives a new follower only the local part, with the producers' state from t
   await rig.change('t', { leader: 3 });
   expect(await countOn(three)).toBe(12);
   expect([await three.append('t', sent(0)), await three.append('t', sent(1))]).toEqual([0, 12]);
+});
+
+test('restores each record once from segments that overlap', async () => {
+  const { rig, store, one, two, fill, untilLocalFrom, manifests } = await start([1, 2]);
+  await fill(one, 2);
+  two.log('t').roll();
+  await fill(one, 4);
+  await untilLocalFrom(one, 5);
+  await rig.change('t', { leader: 2 });
+  await fill(two, 2);
+  await untilLocalFrom(two, 7);
+  expect(manifests()).toEqual(['0-5', '2-7']);
+
+  const machine = testMachine({ disk: store.store, clock: systemClock as never });
+  const settings = new Map(Object.entries({ ...BROKER, 'log.dirs': '/data' }).map(([key, value]) => [key, `${value}`]));
+  const options = { settings, isLocal: true, isDryRun: false, topics: [], clusterId: undefined, onProgress() {} };
+  expect((await restore(machine, options)).losses).toEqual([]);
+  const restored = await MemoryBroker.open(machine);
+  const offsets = (await fetchAllBatches(restored, 't')).map((batch) => Number(batch.readBigInt64BE()));
+  expect([offsets, restored.stored('t').log.segments.first.sizeBytes]).toEqual([[0, 1, 2, 3, 4, 5, 6], 400]);
+  await restored.node.close();
 });
