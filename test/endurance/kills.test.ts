@@ -41,7 +41,7 @@ function expectNoComplaints(broker: BrokerProcess): void {
 test(`${KILLS} kills under load lose nothing that was acknowledged`, { timeout: 120_000 * KILLS }, async () => {
   const random = seededRandom(Number(process.env.KLAMM_SEED ?? 0));
   const broker = await startKlamm({ settings: SETTINGS });
-  onTestFinished(() => broker.close());
+  onTestFinished(() => broker.close(), 120_000);
   const ledgers = [
     new Ledger('plain', SMALL, random),
     new Ledger('synced', { ...SMALL, 'flush.messages': 1 }, random),
