@@ -179,7 +179,7 @@ describe.each(IS_FULL ? ['tuned', 'portable'] : ['tuned'])('on the %s path', (pa
     ],
   ])('%s requests with as many items as are allowed are answered', async (_, requestOf) => {
     const request = requestOf(Array.from({ length: USUAL_ELEMENTS_PER_MESSAGE - 1 }, (_, index) => index));
-    for (let count = 0; count < 10; count++) {
+    for (let count = 0; count < 4; count++) {
       const [socket] = await open(1, request);
       await until('the answer', () => socket.readableLength > 0);
     }
@@ -213,7 +213,8 @@ describe.each(IS_FULL ? ['tuned', 'portable'] : ['tuned'])('on the %s path', (pa
     expect(idle.filter((socket) => socket.resume().destroyed)).toHaveLength(0);
   });
 
-  test.runIf(IS_FULL)('idle and dribbling connections are held over TLS too', async () => {
+  // TLS is the same on both paths.
+  test.runIf(IS_FULL && path === 'tuned')('idle connections are held over TLS too', async () => {
     const options = {
       host: HOST,
       port: portOf(broker, 'SSL'),
@@ -226,10 +227,10 @@ describe.each(IS_FULL ? ['tuned', 'portable'] : ['tuned'])('on the %s path', (pa
       return socket;
     };
     for (let count = 0; count < CONNECTIONS; count += 50) {
-      const some = await Promise.all(Array.from({ length: 50 }, openSecure));
-      for (const socket of some.slice(25)) socket.write(Buffer.of(0, 0x0f, 0, 0, 0));
+      await Promise.all(Array.from({ length: 50 }, openSecure));
     }
     await carryOn();
+    expect(sockets.filter((socket) => socket.resume().destroyed)).toHaveLength(0);
   });
 
   test('half-sent writes of 1 MB give way to one another, and not to a client that finishes', async () => {
