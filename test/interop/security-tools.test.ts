@@ -64,8 +64,8 @@ test('Java without a certificate is told that TLS has failed', async () => {
 test('Java logs in again on the same connection, and loses nothing', async () => {
   const { broker } = secured;
   await broker.createTopic('in-reauth');
-  // At 50 a second, they outlast a login by a quarter.
-  const count = REAUTH_MS / 16;
+  // At 50 a second. The producer's clock starts before it has connected, so they must outlast a login by far.
+  const count = REAUTH_MS / 8;
   const load = ['--topic', 'in-reauth', '--num-records', count, '--record-size', 1, '--throughput', 50];
   const output = await outputOf(
     tools.run('kafka-producer-perf-test', [...flagsFor(REAUTH), ...load, '--print-metrics']),
