@@ -222,6 +222,8 @@ export class Simulation {
     const isExpected = (line: string) =>
       /A batch was refused|ENOSPC|is full/.test(line) ||
       (this.#hasCrashed && AFTERMATH.test(line)) ||
+      // A crash can take the checkpoint that told of a cleaning. The model tells such a gap from a loss.
+      (this.#hasCrashed && line.endsWith('unless the topic was once compacted.')) ||
       (this.#hasSpoiled && /^Rebuilt the|is not as old as its index said/.test(line));
     const [complaint] = this.broker.complaints.filter((line) => !isExpected(line));
     assert(!complaint, `the broker complains: ${complaint}`);
