@@ -7,9 +7,8 @@ import type { Member } from '../metadata/etcd/member.ts';
 function localLogs({ replicas, storage }: BrokerContext): LocalLogs {
   return {
     endOf({ id }, index) {
-      const stored = replicas.byId.get(id)?.partitions[index]?.stored;
-      if (!stored) return undefined;
-      const { log } = stored;
+      // One that could not be made counts as failed. Decisions run between changes, when none is being made.
+      const log = replicas.byId.get(id)?.partitions[index]?.stored?.log;
       if (!log || log.failure) return null;
       // It is being cut back to its leader's.
       if (!log.isUsable) return undefined;

@@ -1,5 +1,7 @@
 // Kafka's settings that describe a deployment which Klamm is not: they stop the start, or deserve their own warning.
+import { CLUSTER_SETTINGS } from './cluster-settings.ts';
 import { clientEndpoints } from './listeners.ts';
+import { REPLICATION_SETTINGS } from './replication-settings.ts';
 import type { ConfigLayers } from './resolve.ts';
 import { SettingError } from './setting-error.ts';
 import { splitList } from './values.ts';
@@ -28,6 +30,14 @@ export function unsupportedDeployment(given: Given): SettingError[] {
   return errors;
 }
 
+/** A file from a cluster has many of these, so they share one warning. */
+export function clusterOnlyWarnings(given: Given, keys: readonly string[]): string[] {
+  const names: readonly string[] = [...CLUSTER_SETTINGS, ...REPLICATION_SETTINGS].map(([name]) => name);
+  const idle = keys.filter((key) => names.includes(key) && !key.startsWith('klamm.'));
+  if (isClustered(given) || idle.length === 0) return [];
+  return [`These settings have no effect on a single node: ${idle.join(', ')}.`];
+}
+
 /** By the setting that each is about. */
 export function deploymentWarnings(given: Given): Map<string, string> {
   const warnings = new Map<string, string>();
@@ -45,6 +55,9 @@ export function deploymentWarnings(given: Given): Map<string, string> {
   if (Number(given('default.replication.factor')) > 1 && !isClustered(given)) {
     const effect = 'a single node cannot create topics with it, so clients that rely on it will fail. Set it to 1.';
     warnings.set('default.replication.factor', `default.replication.factor is above 1: ${effect}`);
+  }
+  if (isClustered(given) && given('metadata.log.dir') !== '') {
+    warnings.set('metadata.log.dir', `metadata.log.dir has no effect. ${alone}`);
   }
   for (const key of ['log.dirs', 'log.dir', 'metadata.log.dir']) {
     if (!/(^|,)\s*~[/\\]/.test(given(key))) continue;

@@ -4,7 +4,7 @@ import { clusterConflicts } from './cluster-config.ts';
 import { storageConflicts } from './conflicts.ts';
 import { correctionOf, hasDecoration } from './corrections.ts';
 import type { Definition } from './definition.ts';
-import { deploymentWarnings, implyListeners, unsupportedDeployment } from './deployment.ts';
+import { clusterOnlyWarnings, deploymentWarnings, implyListeners, unsupportedDeployment } from './deployment.ts';
 import { brokerDefinitionOf } from './prefixed.ts';
 import { remoteConflicts } from './remote-config.ts';
 import type { ConfigLayers } from './resolve.ts';
@@ -98,6 +98,7 @@ export function loadSettings(sources: SettingSources): { settings: ReadonlyMap<s
   const warnings = [
     ...repeatWarnings(assignments),
     ...noEffectWarnings([...winners.values()], deploymentWarnings(given)),
+    ...clusterOnlyWarnings(given, [...winners.keys()]),
   ];
 
   const settings = new Map<string, string>();

@@ -143,6 +143,7 @@ describe('a reassignment', () => {
     const { rig, nodes } = await startRig({ brokers: 5 });
     await expect(rig.run(move(nodes[0], null))).rejects.toThrow('No partition reassignment');
     await rig.run(move(nodes[0], [4, 5]));
+    await rig.run(move(nodes[0], [1, 2, 5]));
     await rig.run(move(nodes[0], null));
     expect(nodes[0].partition()).toMatchObject({ replicas: [1, 2, 3], adding: undefined, removing: undefined });
 

@@ -86,3 +86,12 @@ test.each([
 ])('the settings %j are refused', (overrides, message) => {
   expect(() => loadSettings({ overrides, env: {} })).toThrow(message);
 });
+
+test('settings that a single node or a cluster has no use for get a warning', () => {
+  const overrides = ['broker.session.timeout.ms=9000', 'replica.lag.time.max.ms=9000', 'metadata.log.dir=/meta'];
+  expect(loadSettings({ overrides, env: {} }).warnings).toEqual([
+    'These settings have no effect on a single node: broker.session.timeout.ms, replica.lag.time.max.ms.',
+  ]);
+  const { warnings } = loadSettings({ overrides: [...overrides, 'klamm.etcd.endpoints=a:1'], env: {} });
+  expect(warnings).toEqual([expect.stringContaining('metadata.log.dir has no effect. The metadata is in etcd.')]);
+});

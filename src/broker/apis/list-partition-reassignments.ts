@@ -10,7 +10,8 @@ export const listPartitionReassignments = serve(ListPartitionReassignments, (req
   const topics = asked.flatMap(({ name, partitionIndexes }) => {
     const partitions = [...new Set(partitionIndexes)].flatMap((partitionIndex) => {
       const { replicas, adding, removing } = known.get(name)?.partitions[partitionIndex] ?? {};
-      return adding || removing ? { partitionIndex, replicas, addingReplicas: adding, removingReplicas: removing } : [];
+      const addingReplicas = adding?.filter((id) => !removing?.includes(id));
+      return adding || removing ? { partitionIndex, replicas, addingReplicas, removingReplicas: removing } : [];
     });
     return partitions.length > 0 ? { name, partitions } : [];
   });

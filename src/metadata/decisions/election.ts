@@ -34,7 +34,7 @@ export function without(ids: readonly number[] | undefined, others: readonly num
 /** The best that a partition can be with the brokers as they are. */
 export function settle(before: PartitionImage, rules: ElectionRules): Settled {
   const isActive = (id: number): boolean => rules.stateOf(id) === 'active';
-  const partition = finishReassignment(before, isActive);
+  const partition = finishReassignment(before, rules);
   const { leader, replicas, eligible } = partition;
   const isr = partition.isr.filter(isActive);
   if (isr.includes(leader)) return { partition: withIsr(partition, leader, isr, rules) };
@@ -53,8 +53,7 @@ export function settle(before: PartitionImage, rules: ElectionRules): Settled {
 
   const awaited = replicas.filter((id) => isActive(id) || rules.stateOf(id) === 'starting');
   const best = awaited.every((id) => rules.logEndOf(id) !== undefined) ? mostComplete(partition, rules) : undefined;
-  if (best !== undefined && canRecover(partition, rules))
-    return { partition: restart(partition, best), reason: 'most-complete' };
+  if (best !== undefined && canRecover(partition, rules)) return elect(best, [best], 'most-complete');
   if (best !== undefined && rules.allowsUnclean) return { partition: restart(partition, best), reason: 'unclean' };
   return { partition: { ...partition, leader: NO_LEADER } };
 }
@@ -109,14 +108,16 @@ export function distrust(partition: PartitionImage, brokerId: number, state: Log
   };
 }
 
-/** Drops the old replicas once the new are in sync, unless that would leave fewer in sync than there were. */
-function finishReassignment(partition: PartitionImage, isActive: (id: number) => boolean): PartitionImage {
+/** Drops the old replicas once the new are in sync, unless that would leave fewer in sync than there were, or must be. */
+function finishReassignment(partition: PartitionImage, rules: ElectionRules): PartitionImage {
   const { adding = [], removing = [] } = partition;
   if (adding.length + removing.length === 0) return partition;
-  const live = partition.isr.filter(isActive);
+  const incoming = without(adding, removing);
+  const live = partition.isr.filter((id) => rules.stateOf(id) === 'active');
   const kept = without(live, removing);
-  const needed = Math.min(partition.replicas.length - removing.length, live.length - adding.length);
-  if (without(adding, kept).length > 0 || kept.length < Math.max(1, needed)) return partition;
+  const wanted = Math.max(live.length - incoming.length, rules.minInsyncReplicas);
+  const needed = Math.min(partition.replicas.length - removing.length, wanted);
+  if (without(incoming, kept).length > 0 || kept.length < needed) return partition;
   return dropReplicas(partition, removing);
 }
 

@@ -22,8 +22,10 @@ export function reassign(
     throw new ApiError(ErrorCode.INVALID_REPLICATION_FACTOR, message);
   }
   const removing = without(partition.replicas, target);
-  const adding = without(target, without(partition.replicas, partition.adding));
-  draft.putPartition(topic, index, { ...partition, replicas: [...target, ...removing], adding, removing });
+  const replicas = [...target, ...removing];
+  // What an overridden reassignment was adding stays marked so, or cancelling would keep it.
+  const adding = without(replicas, without(partition.replicas, partition.adding));
+  draft.putPartition(topic, index, { ...partition, replicas, adding, removing });
 }
 
 export function cancelReassignment(draft: Draft, topic: TopicImage, index: number): void {

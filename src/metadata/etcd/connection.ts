@@ -1,7 +1,9 @@
 // The only file that loads `etcd3`, which takes a third of a second. Its pool supplies the gRPC clients. Its retries
 // and circuit breakers are left out: a write that timed out is the journal's to settle, and a breaker outlasts a lease.
+import { Channel, type ChannelOptions, type ClientOptions, credentials } from '@grpc/grpc-js';
 import { ConnectionPool } from 'etcd3/lib/connection-pool.js';
 import type { IDuplexStream } from 'etcd3/lib/rpc.js';
+import { nodeTls } from '../../platform/sockets/tls.ts';
 
 type Service = 'KV' | 'Lease' | 'Watch' | 'Auth';
 type Options = ConstructorParameters<typeof ConnectionPool>[0];
@@ -24,6 +26,16 @@ const GRPC_OPTIONS = {
   'grpc.enable_retries': 0,
 };
 
+/** gRPC would send an IP address as the server's name, which Node refuses from version 25 on. */
+function secureChannels(endpoint: string, tls: NonNullable<Access['tls']>): ClientOptions {
+  const host = new URL(endpoint).hostname.replace(/^\[|\]$/g, '');
+  const secured = credentials.createSsl(tls.rootCertificate, tls.privateKey, tls.certChain, {
+    checkServerIdentity: (_, certificate) => nodeTls().checkServerIdentity(host, certificate),
+  });
+  const name: ChannelOptions = /^[\d.]+$|:/.test(host) ? { 'grpc.ssl_target_name_override': 'etcd.invalid' } : {};
+  return { channelFactoryOverride: (address) => new Channel(address, secured, { ...GRPC_OPTIONS, ...name }) };
+}
+
 /** To one member of etcd. After a failure it is closed, and another takes its place. */
 export class Connection {
   readonly endpoint: string;
@@ -36,7 +48,7 @@ export class Connection {
     this.endpoint = endpoint;
     this.#login = login;
     const faultHandling = { host: () => ({ execute: (call: () => unknown) => call() }) };
-    const options = { hosts: endpoint, credentials: tls, grpcOptions: GRPC_OPTIONS, faultHandling };
+    const options = { hosts: endpoint, grpcOptions: tls ? secureChannels(endpoint, tls) : GRPC_OPTIONS, faultHandling };
     this.#pool = new ConnectionPool(options as unknown as Options);
   }
 

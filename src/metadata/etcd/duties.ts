@@ -32,7 +32,7 @@ export interface MemberParts {
 
 /** What the broker knows of its own disks. */
 export interface LocalLogs {
-  /** Null if the log has failed, and undefined if it is yet to be made. */
+  /** Null if the log has failed, and undefined while its end cannot be told. */
   endOf(topic: TopicImage, index: number): LogEnd | null | undefined;
   isCordoned(): boolean;
 }

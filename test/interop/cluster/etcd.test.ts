@@ -1,7 +1,11 @@
+import { once } from 'node:events';
+import { type AddressInfo, createServer, connect as dial } from 'node:net';
+import { pipeline } from 'node:stream';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import type { EtcdConfig } from '../../../src/config/cluster-config.ts';
 import { EtcdStore } from '../../../src/metadata/etcd/etcd-store.ts';
 import { systemClock } from '../../../src/platform/clock.ts';
+import { codeOf } from '../../../src/platform/errors.ts';
 import { journalContract } from '../../cluster/journal-contract.ts';
 import { HOST } from '../../support/broker-process.ts';
 import { type Etcd, startEtcd } from '../../support/etcd.ts';
@@ -44,7 +48,8 @@ describe('an etcd with the lowest limits that Klamm takes', () => {
     store.watch('a/', 'a0', () => calls++);
     await until('the watch to begin', () => calls > 0);
     etcd.pause();
-    await expect(store.renew(lease, 200)).rejects.toMatchObject({ code: 'KLAMM_ETCD_UNAVAILABLE' });
+    const failure = await until('a timeout', () => store.renew(lease, 200).then(() => undefined, codeOf));
+    expect(failure).toBe('KLAMM_ETCD_UNAVAILABLE');
     await etcd.stop();
     calls = 0;
     await etcd.start();
@@ -75,6 +80,16 @@ describe('an etcd with TLS and logins', () => {
     await etcd.ctl('user', 'grant-role', login.name, 'broker');
     expect((await put(store)).succeeded).toBe(true);
     expect(await store.renew(lease, 60_000)).toBe(true);
+  });
+
+  test('is refused at an address that its certificate does not name', async () => {
+    const relay = createServer((socket) =>
+      pipeline(socket, dial(Number(new URL(etcd.endpoint).port), HOST), socket, () => {}),
+    );
+    onTestFinished(() => void relay.close());
+    await once(relay.listen(0, '127.0.0.2'), 'listening');
+    const endpoints = [`https://127.0.0.2:${(relay.address() as AddressInfo).port}`];
+    await expect(put(connect(etcd, { files, login, endpoints }))).rejects.toThrow(/127.0.0.2 is not in the cert/);
   });
 
   test.each([
