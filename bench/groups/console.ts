@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Browser } from 'playwright-core';
+import { CreatePartitions } from '../../src/protocol/messages/create-partitions.ts';
 import { GroupRequests } from '../../test/groups/requests.ts';
 import type { BrokerProcess } from '../../test/support/broker-process.ts';
 import { consoleUrlOf, launchBrowser, openTab } from '../../test/support/browser.ts';
@@ -113,7 +114,10 @@ export const webConsole: Group = {
   name: 'console',
   lines: [
     lineOf('partitions', 'first page', async (broker, count) => {
-      await broker.createTopic('t', {}, count);
+      // One request may not create so many.
+      await broker.createTopic('t', {}, Math.ceil(count / 2));
+      await broker.send(CreatePartitions, 3, { topics: [{ name: 't', count, assignments: null }], timeoutMs: 120_000 });
+      await broker.untilLeading('t', count);
       await Promise.all(Array.from({ length: count }, (_, at) => broker.append('t', eventBatch(1, 100), at)));
       await commitStart(broker);
       return `${formatCount(count)} partitions`;

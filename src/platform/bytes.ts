@@ -1,5 +1,3 @@
-import type { MessagePort } from 'node:worker_threads';
-
 const HIGH_UNIT = 2 ** 32;
 
 /** A big-endian int64. One that a number cannot hold exactly becomes an infinity: it is never rounded. */
@@ -27,7 +25,7 @@ export function asBuffer(bytes: Uint8Array): Buffer {
   return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
 }
 
-let closedPort: MessagePort | undefined;
+let closedPort: InstanceType<typeof MessageChannel>['port1'] | undefined;
 
 /**
  * Frees the memory behind `bytes` now, and leaves every view of it empty. The collector lets hundreds of megabytes of

@@ -85,7 +85,8 @@ function pageTests() {
     const { page, go } = tab;
     await go('#/topics/orders');
     const partition = page.getByRole('region', { name: 'Partition 0' });
-    await partition.getByText('leader 1').waitFor();
+    await partition.getByText('replicas 1').waitFor();
+    expect(await page.getByText('offline').count()).toBe(0);
     const spans = await Promise.all((await partition.locator('.span').all()).map(boxOf));
     expect(spans.map(({ width }) => Math.round(width / spans[0].width))).toEqual([1, 2, 3, 4, 5]);
     const places = ['.mark.start', '.lane:has-text("billing") i', '.mark.high'].map((each) =>
@@ -199,22 +200,19 @@ function pageTests() {
     const { page, go } = tab;
     await page.setViewportSize({ width: 360, height: 700 });
     onTestFinished(() => page.setViewportSize({ width: 1280, height: 800 }));
-    const pages = [
-      '',
-      '/orders',
-      '/orders/0?segment=0',
-      '/odd/records?record=0',
-      '/orders/settings?set=retention.ms=1',
-    ];
-    for (const path of [
-      ...pages.map((each) => `topics${each}`),
-      'groups',
-      `groups?id=${encodeURIComponent(GROUP)}`,
-      'settings',
-    ]) {
+    const pages = {
+      topics: '.finding',
+      'topics/orders': '.span',
+      'topics/orders/0?segment=0': '.files',
+      'topics/odd/records?record=0': '.headers',
+      'topics/orders/settings?set=retention.ms=1': '.preview .span',
+      groups: '[aria-label=Groups] td',
+      [`groups?id=${encodeURIComponent(GROUP)}`]: '[aria-label=Partitions] td',
+      settings: '.setting',
+    };
+    for (const [path, selector] of Object.entries(pages)) {
       await go(`#/${path}`);
-      await page.reload();
-      await page.waitForFunction(() => document.querySelector('.card') && !document.querySelector('.loading'));
+      await page.locator(selector).first().waitFor();
       expect([path, await page.evaluate(() => document.documentElement.scrollWidth)]).toEqual([path, 360]);
     }
     await go('#/topics/absent');
@@ -317,7 +315,13 @@ describe('on a directory that Kafka wrote', () => {
 test('in a cluster, under-replicated and offline partitions are marked', async () => {
   const cluster = await startCluster({ brokers: 2, settings: QUICK_CLUSTER });
   onTestFinished(() => cluster.close());
-  await cluster.createTopic('spread', { assignment: [[1], [2, 1], [2]] });
+  await cluster.createTopic('spread', {
+    assignment: [
+      [1, 2],
+      [2, 1],
+    ],
+  });
+  await cluster.createTopic('single', { assignment: [[1], [2]] });
   await cluster.broker(2).append('spread', batchOf('k=v', Date.now()), 1);
   tab = await openTab(browser, await consoleUrlOf(cluster.broker(1)));
   onTestFinished(() => tab.page.close());
@@ -330,15 +334,14 @@ test('in a cluster, under-replicated and offline partitions are marked', async (
   await text('that is broker 2');
   await link('Segments').click();
   await shows(1, /leader 2replicas 2, 1ISR (2, 1|1, 2)log start/);
-  await shows(2, /There is no copy here/);
 
   await cluster.broker(2).kill();
   await shows(1, /leader 1replicas 2, 1ISR 1under-replicated/);
-  await shows(2, /leader none.*offline/);
+  await tab.go('#/topics/single');
+  await shows(1, /leader none.*offline.*There is no copy here/);
   await link('Only those').click();
   await tab.page.getByRole('region', { name: 'Partition 0' }).waitFor({ state: 'detached' });
   await tab.go('#/');
-  await rowsOf('Topics')
-    .filter({ hasText: /spread1 offline1 under-replicated/ })
-    .waitFor();
+  for (const hasText of ['spread2 under-replicated', 'single1 offline'])
+    await rowsOf('Topics').filter({ hasText }).waitFor();
 });

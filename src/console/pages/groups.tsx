@@ -97,7 +97,7 @@ export function GroupsPage({ query }: { query: URLSearchParams }) {
           }
         </Loaded>
       </section>
-      <Caveats of={asking.report?.caveats ?? []} />
+      <Caveats of={asking.report} />
     </>
   );
 }
@@ -163,7 +163,7 @@ export function GroupPage({ group, query }: { group: string; query: URLSearchPar
           }
         </Loaded>
       </section>
-      <Caveats of={report?.caveats ?? []} />
+      <Caveats of={report} />
     </>
   );
 }

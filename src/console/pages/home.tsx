@@ -191,7 +191,7 @@ export function HomePage({ query }: { query: URLSearchParams }) {
                 <Directory key={line.path} line={line} nowMs={home.nowMs} />
               ))}
             </ul>
-            <Caveats of={home.caveats} />
+            <Caveats of={home} />
           </>
         )}
       </Loaded>

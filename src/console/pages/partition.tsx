@@ -137,7 +137,7 @@ export function PartitionPage({
               <Segments report={report} selectedOffset={selectedOffset} />
               {segment && <SegmentPanel key={segment} topic={topic} partition={partition} query={query} />}
             </div>
-            <Caveats of={report.caveats} />
+            <Caveats of={report} />
           </>
         )}
       </Loaded>

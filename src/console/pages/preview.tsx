@@ -33,22 +33,15 @@ export function PreviewCard({ change, onApplied }: { change: Change; onApplied: 
     setOutcome('applying');
     ask('settings', {}, { method: 'POST', body: JSON.stringify(change) }).then(onApplied, setOutcome);
   };
-  const { report } = asking;
-  const loses = report && (report.change.deletedSegments > 0 || report.change.startsCompacting);
   return (
     <section class="card preview" ref={card} tabIndex={-1} aria-label="Preview">
       <header>
         <h2>
           Preview <small>Nothing has been changed</small>
         </h2>
-        <a class="button" href={linkWith({ set: null, reset: null })}>
+        <a class="button quiet" href={linkWith({ set: null, reset: null })}>
           Discard
         </a>
-        {report && onApplied && (
-          <button type="button" class={loses ? 'danger' : 'primary'} disabled={outcome === 'applying'} onClick={apply}>
-            {loses ? 'Apply, and delete records' : 'Apply'}
-          </button>
-        )}
       </header>
       {outcome instanceof Error && (
         <p class="notice bad" role="alert">
@@ -59,6 +52,7 @@ export function PreviewCard({ change, onApplied }: { change: Change; onApplied: 
       <Loaded from={asking}>
         {(preview) => {
           const { premise, effects } = describeChange(preview.change);
+          const loses = preview.change.deletedSegments > 0 || preview.change.startsCompacting;
           const { count, rows } = preview.topic.partitions;
           return (
             <>
@@ -75,13 +69,25 @@ export function PreviewCard({ change, onApplied }: { change: Change; onApplied: 
                     </li>
                   )}
                 </ul>
-                <Caveats of={preview.topic.caveats} />
+                <Caveats of={preview.topic} />
                 {!onApplied && (
                   <p class="aside">
                     This console only reads. To make the change, run this against the directory's broker:
                   </p>
                 )}
-                <Command words={commandFor(change, preview)} />
+                <div class="actions">
+                  {onApplied && (
+                    <button
+                      type="button"
+                      class={loses ? 'danger' : 'primary'}
+                      disabled={outcome === 'applying'}
+                      onClick={apply}
+                    >
+                      {loses ? 'Apply, and delete records' : 'Apply'}
+                    </button>
+                  )}
+                  <Command words={commandFor(change, preview)} />
+                </div>
               </div>
               <Partitions topic={change.topic} report={preview.topic} />
               {count > rows.length && (

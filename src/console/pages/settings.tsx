@@ -172,7 +172,7 @@ export function TopicSettingsPage({
         {({ settings, caveats }) => (
           <>
             <Lists settings={settings} query={query} titles={['What stays on disk', 'Other settings']} isEditable />
-            <Caveats of={isPreviewing ? [] : caveats} />
+            <Caveats of={isPreviewing ? undefined : { caveats }} />
           </>
         )}
       </Loaded>
@@ -191,7 +191,7 @@ export function BrokerSettingsPage({ query }: { query: URLSearchParams }) {
       <Loaded from={asking}>
         {({ settings, caveats }) => (
           <>
-            <Caveats of={caveats} />
+            <Caveats of={{ caveats }} />
             <Lists settings={settings} query={query} titles={['Set here', 'At their defaults']} isEditable={false} />
           </>
         )}

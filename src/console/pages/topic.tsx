@@ -70,6 +70,18 @@ export function Partitions({ topic, report }: { topic: string; report: Topic }) 
   );
 }
 
+function PartitionJump({ topic }: { topic: string }) {
+  const jump = (event: SubmitEvent): void => {
+    event.preventDefault();
+    location.assign(linkTo(['topics', topic, Number(new FormData(event.currentTarget as HTMLFormElement).get('to'))]));
+  };
+  return (
+    <form onSubmit={jump}>
+      <input name="to" type="number" min={0} required aria-label="Go to partition" placeholder="Go to partition" />
+    </form>
+  );
+}
+
 export function TopicPage({ topic, query }: { topic: string; query: URLSearchParams }) {
   const troubled = query.get('troubled');
   const asking = useReport('topic', { topic, from: query.get('from'), troubled });
@@ -108,9 +120,11 @@ export function TopicPage({ topic, query }: { topic: string; query: URLSearchPar
               ) : (
                 <Empty title="All are in sync">Choose All to see them.</Empty>
               )}
-              <Pager page={report.partitions} />
+              <Pager page={report.partitions}>
+                <PartitionJump topic={topic} />
+              </Pager>
             </section>
-            <Caveats of={report.caveats} />
+            <Caveats of={report} />
           </>
         )}
       </Loaded>

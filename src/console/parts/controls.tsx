@@ -9,7 +9,13 @@ import { Icon } from './icon.tsx';
 
 const TYPING_MS = 150;
 
-export function Pager({ page: { from, limit, count } }: { page: Page<unknown> }) {
+export function Pager({
+  page: { from, limit, count },
+  children,
+}: {
+  page: Page<unknown>;
+  children?: ComponentChildren;
+}) {
   if (count <= limit) return null;
   const lastFrom = limit * Math.floor((count - 1) / limit);
   const step = (label: ComponentChildren, title: string, to: number) => (
@@ -22,6 +28,7 @@ export function Pager({ page: { from, limit, count } }: { page: Page<unknown> })
       <span>
         {formatCount(from + 1)}–{formatCount(Math.min(count, from + limit))} of {formatCount(count)}
       </span>
+      {children}
       {step('First', 'First page', 0)}
       {step(<Icon name="left" />, 'Previous page', Math.max(0, from - limit))}
       {step(<Icon name="right" />, 'Next page', Math.min(lastFrom, from + limit))}

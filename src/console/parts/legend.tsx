@@ -39,6 +39,9 @@ export function Legend({ pictures, isTiered }: { pictures: readonly Picture[]; i
           {LOOKS[look]}
         </li>
       ))}
+      {pictures.some(({ spans }) => spans.some(({ count }) => count > 1)) && (
+        <li class="zoom">A block may hold many segments. Choose one to zoom in.</li>
+      )}
     </ul>
   );
 }
@@ -65,6 +68,8 @@ export function MarkList({ picture }: { picture: Picture }) {
   );
 }
 
+const TONES = { offline: 'bad', 'under-replicated': 'warn', stopped: '' };
+
 export function Replicas({ placement }: { placement: Placement | null }) {
   if (!placement) return null;
   const { leader, replicas, isr, health } = placement;
@@ -79,7 +84,7 @@ export function Replicas({ placement }: { placement: Placement | null }) {
       <span>
         ISR <b>{isr.join(', ') || 'none'}</b>
       </span>
-      {health !== 'in-sync' && <span class={`chip ${health === 'offline' ? 'bad' : 'warn'}`}>{health}</span>}
+      {health !== 'in-sync' && <span class={`chip ${TONES[health]}`}>{health}</span>}
     </span>
   );
 }

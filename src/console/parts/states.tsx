@@ -1,8 +1,10 @@
 // What a page shows while it waits, when it has nothing, and when it fails.
 import type { ComponentChildren } from 'preact';
 import type { Asking } from '../api.ts';
+import { spanOf } from '../format.ts';
 import { linkTo } from '../location.ts';
 
+const SLOW_MS = 5000;
 const TITLES: Readonly<Record<string, string>> = {
   UNREACHABLE: 'No answer',
   KLAMM_NOT_READY: 'The broker is not ready',
@@ -75,7 +77,10 @@ export function Loaded<Report>({
   );
 }
 
-export function Caveats({ of }: { of: readonly string[] }) {
+export function Caveats({ of: report }: { of: { caveats: readonly string[]; refreshMs?: number } | undefined }) {
+  const { caveats = [], refreshMs = 0 } = report ?? {};
+  const pace = `There are many segments, so to spare the broker this page updates every ${spanOf(refreshMs)}.`;
+  const of = refreshMs > SLOW_MS ? [...caveats, pace] : caveats;
   if (of.length === 0) return null;
   return (
     <ul class="caveats" aria-label="Notes">

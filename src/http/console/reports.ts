@@ -5,7 +5,7 @@ import { homePage } from '../../insight/console/home.ts';
 import { readRecordPage } from '../../insight/console/records.ts';
 import { inspectSegment } from '../../insight/console/segment.ts';
 import { brokerSettings, previewChange, topicSettings } from '../../insight/console/settings.ts';
-import type { Place, Subject } from '../../insight/console/subject.ts';
+import { type Place, type Subject, sourceWith } from '../../insight/console/subject.ts';
 import { partitionPage, topicPage } from '../../insight/console/topic.ts';
 import { examine } from '../../insight/doctor/examine.ts';
 import type { NodeSource } from '../../insight/view.ts';
@@ -15,7 +15,13 @@ import { topicIn, whole } from '../arguments.ts';
 import type { ReportName } from './routes.ts';
 
 /** A page asks again the later the more its report looked at, which keeps it to about a hundredth of a broker's time. */
-const REFRESH_MS = { broker: 1000, directory: 5000, forEachSegment: 2, most: 120_000 };
+const REFRESH_MS = { broker: 1000, directory: 5000, most: 120_000 };
+const REFRESH_MS_PER_SEGMENT: Partial<Record<ReportName, number>> & { usual: number } = {
+  usual: 2,
+  doctor: 8,
+  preview: 8,
+  records: 0.5,
+};
 
 interface Asked {
   readonly query: URLSearchParams;
@@ -88,14 +94,8 @@ export async function answerReport(name: ReportName, subject: Subject, asked: As
       segmentCount += log.segments.length + (log.remote?.segments.length ?? 0);
     return topic;
   };
-  // A directory's methods need the object itself.
-  const counting = new Proxy(source, {
-    get(target, key) {
-      const member = key === 'readTopic' ? readTopic : Reflect.get(target, key);
-      return typeof member === 'function' ? member.bind(target) : member;
-    },
-  });
-  const report = await REPORTS[name]({ ...subject, source: counting }, asked);
-  const refreshMs = Math.max(REFRESH_MS[source.origin], segmentCount * REFRESH_MS.forEachSegment);
+  const report = await REPORTS[name]({ ...subject, source: sourceWith(source, { readTopic }) }, asked);
+  const perSegmentMs = REFRESH_MS_PER_SEGMENT[name] ?? REFRESH_MS_PER_SEGMENT.usual;
+  const refreshMs = Math.max(REFRESH_MS[source.origin], segmentCount * perSegmentMs);
   return { ...report, refreshMs: Math.min(REFRESH_MS.most, refreshMs) };
 }

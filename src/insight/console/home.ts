@@ -3,7 +3,7 @@ import { acrossTiers, earliestTimeOf } from '../../log/summary.ts';
 import { type Overview, overview, type TopicLine } from '../explain/overview.ts';
 import { type NodeSource, readTopics, sumOf } from '../view.ts';
 import { lastWriteOf } from '../write-rate.ts';
-import { healthOf } from './placement.ts';
+import { placementsOf } from './placement.ts';
 import { matches, type Page, pageOf, type Subject } from './subject.ts';
 
 const PAGE_TOPICS = 25;
@@ -61,13 +61,13 @@ export async function homePage(
   subject: Subject,
   { filter, from, isBySize }: { filter: string; from: number; isBySize: boolean },
 ): Promise<HomePage> {
-  const { source, image } = subject;
+  const { source } = subject;
   const { topics, nowMs, directories, caveats } = await overview(source);
   const byName = (a: TopicLine, b: TopicLine): number => +a.isInternal - +b.isInternal || (a.topic < b.topic ? -1 : 1);
   const chosen = topics.filter(({ topic }) => matches(topic, filter));
   const page = pageOf(isBySize ? chosen : chosen.sort(byName), from, PAGE_TOPICS);
   const rows = page.rows.map((line): HomeLine => {
-    const healths = image?.topics.get(line.topic)?.partitions.map(healthOf) ?? [];
+    const healths = placementsOf(subject, line.topic).map(({ health }) => health);
     return {
       ...line,
       underReplicatedCount: healths.filter((health) => health === 'under-replicated').length,

@@ -9,10 +9,12 @@ import type { ChangeReport } from '../explain/change.ts';
 import { explainTopic } from '../explain/topic.ts';
 import { meaningOf, reportSettings, reportTopicSetting, type SettingReport } from '../settings.ts';
 import { expectTopic, type NodeSource } from '../view.ts';
-import type { Subject } from './subject.ts';
+import { type Subject, sourceWith } from './subject.ts';
 import { drawTopic, type TopicPage } from './topic.ts';
 
-const COUNT_WAIT_MS = 400;
+const COUNT_WAIT_MS = 200;
+/** Each is counted by a job of its own. Beyond this, a preview gives bytes and segments, and groups' losses. */
+const MAX_COUNTED_PARTITIONS = 200;
 /** By DescribeConfigs' numbers. */
 const SOURCES = ['default', 'topic', 'broker', 'cluster', 'file', 'default'] as const;
 
@@ -82,14 +84,20 @@ export async function previewChange(subject: Subject, { topic: name, set, reset 
     if (!TOPIC_SETTINGS.has(each)) throw new KlammError('KLAMM_BAD_SETTING', `A topic has no setting ${each}.`);
     return `${each}=${printValue(topicValue(each, new Map(), source.layers) ?? '')}`;
   });
-  const { change } = await explainTopic(source, {
+  const topic = await expectTopic(source, name);
+  const known = sourceWith(source, {
+    readTopic: async () => topic,
+    ...(topic.partitions.length > MAX_COUNTED_PARTITIONS && {
+      countRecords: async (_, all) => all.map(() => undefined),
+    }),
+  });
+  const { change } = await explainTopic(known, {
     topic: name,
     set: [...set, ...inherited],
     limit: 0,
     waitMs: COUNT_WAIT_MS,
   });
   if (!change) throw new KlammError('KLAMM_BAD_USAGE', 'Name a setting to change, as in retention.ms=1d.');
-  const topic = await expectTopic(source, name);
   const own = new Map([...topic.settings, ...change.settings.map(({ after }) => [after.name, after.value] as const)]);
   const config = resolveLogConfig(own, source.layers);
   const changed = { ...topic, config, partitions: topic.partitions.map((view) => ({ ...view, config })) };

@@ -55,3 +55,13 @@ export function pageOf<Row>(rows: readonly Row[], wantedFrom: number, limit: num
 }
 
 export const matches = (name: string, filter: string): boolean => name.toLowerCase().includes(filter.toLowerCase());
+
+/** A source with some of its methods replaced. A copy would not do, since a directory's methods need the object itself. */
+export function sourceWith(source: NodeSource, replaced: Partial<NodeSource>): NodeSource {
+  return new Proxy(source, {
+    get(target, key) {
+      const member = Reflect.get(replaced, key) ?? Reflect.get(target, key);
+      return typeof member === 'function' ? member.bind(target) : member;
+    },
+  });
+}

@@ -9,10 +9,11 @@ import { describePolicy } from '../policy.ts';
 import { remoteOnlyCount } from '../tiers.ts';
 import { bytesOf, expectTopic, type NodeSource, type PartitionView, sumOf, type TopicView } from '../view.ts';
 import { drawPicture, type Picture } from './picture.ts';
-import { healthOf, type Placement, placementOf } from './placement.ts';
+import { type Placement, placementOf, placementsOf } from './placement.ts';
 import { expectView, type Page, type Place, pageOf, type Subject } from './subject.ts';
 
 const PAGE_PARTITIONS = 12;
+const TROUBLES: readonly unknown[] = ['offline', 'under-replicated'];
 const PAGE_SEGMENTS = 25;
 const MAX_SPANS = { topic: 120, partition: 200 };
 
@@ -71,24 +72,25 @@ async function explainerFor(source: NodeSource, nowMs: number): Promise<(view: P
 const segmentCountOf = ({ log }: PartitionView): number => remoteOnlyCount(log) + log.segments.length;
 
 export async function drawTopic(
-  { source, image }: Subject,
+  subject: Subject,
   topic: TopicView,
   { from, onlyTroubled }: { from: number; onlyTroubled: boolean },
 ): Promise<TopicPage> {
+  const { source } = subject;
   const nowMs = source.nowMs();
   const explain = await explainerFor(source, nowMs);
-  const placed = image?.topics.get(topic.name)?.partitions ?? [];
+  const placed = placementsOf(subject, topic.name);
   const views = new Map(topic.partitions.map((view) => [view.partition, view]));
   const causes = new Map(topic.offline.map(({ partition, cause }) => [partition, cause]));
   const numbers = [...new Set([...placed.keys(), ...views.keys(), ...causes.keys()])].sort((a, b) => a - b);
-  const troubled = numbers.filter((at) => causes.has(at) || (placed[at] && healthOf(placed[at]) !== 'in-sync'));
+  const troubled = numbers.filter((at) => causes.has(at) || TROUBLES.includes(placed[at]?.health));
   const page = pageOf(onlyTroubled ? troubled : numbers, from, PAGE_PARTITIONS);
   const rows: PartitionLine[] = [];
   for (const partition of page.rows) {
     const view = views.get(partition);
     rows.push({
       partition,
-      placement: placementOf(placed[partition]),
+      placement: placed[partition] ?? null,
       segmentCount: view ? segmentCountOf(view) : 0,
       picture: view ? drawPicture(view, await explain(view), { maxSpans: MAX_SPANS.topic, nowMs }) : null,
       offlineCause: causes.get(partition) ?? null,
@@ -125,12 +127,13 @@ export async function partitionPage(
   const nowMs = source.nowMs();
   const explained = await (await explainerFor(source, nowMs))(view);
   const { cleaning, segments: all } = explained;
+  const placed = image?.topics.get(view.topic)?.partitions[view.partition];
   const inRange = all.filter(({ baseOffset }) => baseOffset >= request.fromOffset && baseOffset < request.toOffset);
   const segments = inRange.length > 0 ? inRange : all;
   return {
     nowMs,
     policy: describePolicy(view.config),
-    placement: placementOf(image?.topics.get(view.topic)?.partitions[view.partition]),
+    placement: placed ? placementOf(subject, placed) : null,
     sizeBytes: bytesOf(view.log.segments),
     segmentCount: all.length,
     picture: drawPicture(view, { ...explained, segments }, { maxSpans: MAX_SPANS.partition, nowMs }),
