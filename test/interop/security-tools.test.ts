@@ -2,7 +2,9 @@
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { logIn } from '../../src/client/log-in.ts';
+import { AlterClientQuotas } from '../../src/protocol/messages/alter-client-quotas.ts';
 import { Metadata } from '../../src/protocol/messages/metadata.ts';
+import { quotaOf } from '../security/quotas-transcript.ts';
 import { PASSWORD, portOf, REAUTH_MS, reach, type Secured, startSecured } from '../security/secured.ts';
 import { LOGINS, letAliceIn, MUTUAL, REAUTH, WAYS_IN, type WayIn, wrongPasswordMessage } from '../security/ways-in.ts';
 import { HOST, startKlamm } from '../support/broker-process.ts';
@@ -64,14 +66,17 @@ test('Java without a certificate is told that TLS has failed', async () => {
 test('Java logs in again on the same connection, and loses nothing', async () => {
   const { broker } = secured;
   await broker.createTopic('in-reauth');
-  // At 50 a second. The producer's clock starts before it has connected, so they must outlast a login by far.
-  const count = REAUTH_MS / 8;
-  const load = ['--topic', 'in-reauth', '--num-records', count, '--record-size', 1, '--throughput', 50];
+  // A byte a millisecond, after a burst of 10,000. The pause after the first record outlasts a login, at any speed.
+  await broker.send(AlterClientQuotas, 1, { entries: [quotaOf({ 'client-id': 'paced' }, 1000)] });
+  const load = [
+    ...['--topic', 'in-reauth', '--num-records', 2, '--record-size', 10_000 + REAUTH_MS, '--throughput', -1],
+    ...['--command-property', 'client.id=paced', 'max.in.flight.requests.per.connection=1'],
+  ];
   const output = await outputOf(
     tools.run('kafka-producer-perf-test', [...flagsFor(REAUTH), ...load, '--print-metrics']),
   );
   expect(Number(/successful-reauthentication-total\S* *: (\d+)/.exec(output)?.[1])).toBeGreaterThan(0);
-  expect(await broker.endOffset('in-reauth')).toBe(count);
+  expect(await broker.endOffset('in-reauth')).toBe(2);
 });
 
 test('kafka-configs manages users, and kafka-acls their rights', async () => {
