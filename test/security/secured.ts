@@ -21,7 +21,7 @@ export const AUTHORIZER = { 'authorizer.class.name': 'org.apache.kafka.metadata.
 export const PASSWORD = 'correct-horse';
 export const REAUTH_MS = 2000;
 /** PLAIN knows `alice`, `bob`, and `u0` up to here. */
-export const NUMBERED_USER_COUNT = 300;
+const NUMBERED_USER_COUNT = 300;
 
 const PROTOCOLS = {
   SSL: 'SSL',
