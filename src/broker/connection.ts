@@ -69,6 +69,7 @@ export class Connection {
   #holder: Place | undefined;
   #isServing = false;
   #isScheduled = false;
+  #isFinishing = false;
   /** It takes no more requests, and closes once the earlier ones are answered. */
   #isEnding = false;
 
@@ -276,8 +277,20 @@ export class Connection {
       place.later = undefined;
       if (this.#holder === place) this.#holder = undefined;
       this.#answer(place, outcome);
-      if (!this.#isServing) this.#finishTurn();
+      if (this.#isServing) return;
+      // Writes that are committed together are answered one after another, and should share a packet.
+      if (this.#answers.first) this.#finishSoon();
+      else this.#finishTurn();
     };
+  }
+
+  #finishSoon(): void {
+    if (this.#isFinishing) return;
+    this.#isFinishing = true;
+    queueMicrotask(() => {
+      this.#isFinishing = false;
+      if (!this.#channel.isClosed) this.#finishTurn();
+    });
   }
 
   #answer(place: Place, outcome: unknown): void {

@@ -65,7 +65,7 @@ export class Leadership {
     const nowMs = this.#replication.clock.monotonicMs();
     for (const follower of this.followers.all)
       if (follower.isInSync && follower.endOffset === formerEndOffset) follower.caughtUpMs = nowMs;
-    wakeAll(this.waiters, sizeBytes);
+    this.#replication.wakeSoon(this.waiters, sizeBytes);
   }
 
   /** The leader has stored these, and all below `endOffset`. Each is settled when it has waited for what it asks. */
@@ -168,7 +168,7 @@ export class Leadership {
     const hasGrown = offset > log.highWatermark;
     if (hasGrown) log.highWatermark = offset;
     this.#writes.commit(log.highWatermark);
-    if (hasGrown) wakeAll(this.#partition.waiters, Infinity);
+    if (hasGrown) this.#replication.wakeSoon(this.#partition.waiters, Infinity);
   }
 
   #shareCleaning(): void {

@@ -6,7 +6,7 @@ import { Chores } from '../../storage/chores.ts';
 import type { StoredLog } from '../../storage/stored-log.ts';
 import type { Tiers } from '../../tiering/tiers.ts';
 import type { ClusterLink } from '../cluster-link.ts';
-import type { Partition } from '../partition.ts';
+import { type Partition, type Waiter, wakeAll } from '../partition.ts';
 import type { ReplicasParts } from '../replicas.ts';
 import { Copy } from './copy.ts';
 import { Fetcher } from './fetcher.ts';
@@ -46,6 +46,7 @@ export class Replication {
   readonly #led = new Map<Leadership, Partition>();
   readonly #copies = new Map<Partition, Copy>();
   readonly #fetchers = new Map<number, Fetcher>();
+  readonly #toWake = new Map<ReadonlySet<Waiter>, number>();
   #gainedAtMs = -Infinity;
 
   constructor(parts: ReplicasParts, link: ClusterLink) {
@@ -94,6 +95,20 @@ export class Replication {
   get maxFetchWaitMs(): number {
     return this.clock.monotonicMs() - this.#gainedAtMs < HASTE_MS ? HASTY_WAIT_MS : Infinity;
   }
+
+  /** At the end of this turn, so that one answer has all the partitions that a request has changed. */
+  wakeSoon(waiters: ReadonlySet<Waiter>, sizeBytes: number): void {
+    if (waiters.size === 0) return;
+    if (this.#toWake.size === 0) queueMicrotask(this.#wake);
+    this.#toWake.set(waiters, (this.#toWake.get(waiters) ?? 0) + sizeBytes);
+  }
+
+  readonly #wake = (): void => {
+    for (const [waiters, sizeBytes] of this.#toWake) {
+      this.#toWake.delete(waiters);
+      wakeAll(waiters, sizeBytes);
+    }
+  };
 
   lead(partition: Partition, log: Log): Leadership {
     const leadership = new Leadership(partition, log, this);
