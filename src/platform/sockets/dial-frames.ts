@@ -33,7 +33,10 @@ class FrameBuffer {
     for (this.#end += sizeBytes; this.#end - at >= SIZE_BYTES; neededBytes = 0) {
       neededBytes = SIZE_BYTES + bytes.readUInt32BE(at);
       if (neededBytes > MAX_FRAME_BYTES) {
-        throw new KlammError('KLAMM_MALFORMED', `An answer claims ${neededBytes} bytes. Check the listener's protocol.`);
+        throw new KlammError(
+          'KLAMM_MALFORMED',
+          `An answer claims ${neededBytes} bytes. Check the listener's protocol.`,
+        );
       }
       if (at + neededBytes > this.#end) break;
       this.#smallFrames = neededBytes > SMALL_BUFFER_BYTES ? 0 : this.#smallFrames + 1;
