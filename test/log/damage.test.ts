@@ -136,6 +136,20 @@ test('in the unflushed tail the log ends at the damage, and the rest is set asid
   expect(broker.complaints).toEqual([expect.stringMatching(/0\.log, byte 200: the checksum.*ends at offset 1,/)]);
 });
 
+test('an epoch file of zeros is rebuilt from the batches', async () => {
+  const first = await startWithTopic();
+  await fill(first, 3);
+  const second = await startOn(await stop(first));
+  await fill(second, 4);
+  const [disk, path] = [await stop(second), '/data/t-0/leader-epoch-checkpoint'];
+  const { entries } = second.stored('t').log.epochs;
+  expect(entries.map(({ startOffset }) => startOffset)).toEqual([0, 3]);
+  writeFile(disk, path, readFile(disk, path).fill(0));
+  const broker = await startOn(disk);
+  expect(broker.stored('t').log.epochs.entries.slice(0, 2)).toEqual(entries);
+  expect(await fetchAllBatches(broker, 't')).toHaveLength(7);
+});
+
 test('a loss of power leaves no hole before a later segment', async () => {
   const first = await startWithTopic();
   stallSyncs(first.machine.disk, /t-0/);

@@ -89,12 +89,16 @@ test('a folder that was moved to another directory is served from there', async 
 test('foreign files and folders are left alone, and an unfinished deletion is finished', async () => {
   const disk = await twoDirectories();
   const [deleted, future] = ['delete', 'future'].map((fate) => `old-0.${'0'.repeat(32)}-${fate}`);
-  for (const name of ['lost+found', deleted, future]) disk.makeDirectory(`/data/${name}`);
+  for (const name of ['data', 'lost+found', deleted, future]) disk.makeDirectory(`/data/${name}`);
   writeFile(disk, '/data/t-0/notes.txt', 'mine');
   const broker = await startOn(disk, TWO);
   await broker.machine.clock.advance(1);
-  expect(broker.complaints).toEqual([expect.stringContaining('lost+found'), expect.stringContaining(future)]);
-  expect(namesIn(disk, '/data').filter((name) => /^(old|lost)/.test(name))).toEqual(['lost+found', future]);
+  expect(broker.complaints).toEqual(['/data/data', 'lost+found', future].map((name) => expect.stringContaining(name)));
+  expect(namesIn(disk, '/data').filter((name) => /^(data|old|lost)/.test(name))).toEqual([
+    'data',
+    'lost+found',
+    future,
+  ]);
   expect(namesIn(disk, '/data/t-0')).toContain('notes.txt');
 });
 

@@ -6,7 +6,7 @@ import { readRecords } from '../../src/record/records.ts';
 import type { BrokerRequests } from '../support/broker-requests.ts';
 import { splitBatches } from '../support/wire-batches.ts';
 
-export const VALUE_BYTES = 1000;
+const VALUE_BYTES = 1000;
 const BATCH_RECORDS = 100;
 const FIRST_TIME_MS = Date.now() - 86_400_000;
 
