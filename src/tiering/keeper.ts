@@ -113,6 +113,12 @@ export class Keeper {
       throw new KlammError('KLAMM_REMOTE_NOT_OWNER', 'Another broker leads it now.');
   }
 
+  /** No more local copies go until the store has been listed again. */
+  doubtStore(): void {
+    this.#remote.isConfirmed = false;
+    this.#inventoryDueAtMs = -Infinity;
+  }
+
   /** A dead store fails all partitions in one look, and not one after another in their lanes. */
   async #inLane(shelf: Shelf, task: () => Promise<void>): Promise<void> {
     await this.#mayWrite(shelf);
@@ -212,7 +218,7 @@ export class Keeper {
   #noteLoss(lost: readonly SegmentName[], place: string): void {
     const { log, loss: known } = this.#remote;
     const advice = "Check klamm.remote.url, and the store's own expiry rules.";
-    const cause = `${place} has lost ${lost.length} of its segments, first ${lost[0]?.name}. ${advice}`;
+    const cause = `KLAMM_REMOTE_DAMAGED: ${place} has lost ${lost.length} of its segments, first ${lost[0]?.name}. ${advice}`;
     const endOffset = lost.reduce((max, segment) => Math.max(max, segment.endOffset), 0);
     this.#remote.loss = lost.length > 0 ? { endOffset, cause } : undefined;
     if (lost.length > 0 && cause !== known?.cause) log.context.logger.error(`${log.folder}: ${cause}`);
@@ -281,7 +287,8 @@ export class Keeper {
     // The map tells how that transaction ended, so its marker must last too.
     if (endsInTransaction) await log.flusher.flushAll();
     await this.#mayWrite(shelf);
-    const manifest: Manifest = { name, baseOffset, endOffset, sizeBytes, modifiedMs, epochs: epochs.entries, ...facts };
+    const place = { name, baseOffset, endOffset, logStartOffset: remote.startOffset };
+    const manifest: Manifest = { ...place, sizeBytes, modifiedMs, epochs: epochs.entries, ...facts };
     await shelf.write(`${order.key}.manifest`, manifest);
     remote.add(manifest);
     remote.traffic.copiedBytes += sizeBytes;

@@ -5,7 +5,7 @@ import { readFile, replaceFile } from '../platform/files.ts';
 import type { Uuid } from '../platform/uuid.ts';
 import { decodeDocument, encodeDocument } from './document.ts';
 
-const LEDGER_FILE = 'klamm-remote.json';
+export const LEDGER_FILE = 'klamm-remote.json';
 
 export interface Ledger {
   readonly topicIds: readonly Uuid[];

@@ -15,6 +15,8 @@ export type PartName = (typeof PART_NAMES)[number];
 
 /** All that is known of a remote segment without reading it. */
 export interface Manifest extends SegmentName, RemoteSegmentSummary {
+  /** As of the upload. It shows that older segments are lost, where nothing is left of them. */
+  readonly logStartOffset?: number;
   /** Those that its offsets lie in. */
   readonly epochs: readonly EpochStart[];
   /** The snapshot is that of the segment's end. */

@@ -6,7 +6,7 @@ import { KlammError } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
 import { coalesce } from '../platform/semaphore.ts';
 import type { Uuid } from '../platform/uuid.ts';
-import { ownersFolder } from './keys.ts';
+import { ownersFolder, topicsFolder } from './keys.ts';
 import type { Shelf } from './shelf.ts';
 
 /** In the place of a directory's id. */
@@ -24,6 +24,8 @@ export interface Owner {
   readonly key: string;
   readonly generation: number;
   readonly directoryId: Uuid;
+  /** Those that it took over from. */
+  readonly formerIds: readonly Uuid[];
 }
 
 export async function findOwner(shelf: Shelf, clusterId: string): Promise<Owner | undefined> {
@@ -31,10 +33,10 @@ export async function findOwner(shelf: Shelf, clusterId: string): Promise<Owner 
   const names = (await shelf.list(folder)).objects
     .map(({ name }) => name)
     .filter((name) => /^\d{10}\.[\w-]+$/.test(name));
-  const name = names.sort().at(-1);
-  return name === undefined
-    ? undefined
-    : { key: folder + name, generation: Number(name.slice(0, 10)), directoryId: name.slice(11) };
+  const name = names.sort().pop();
+  if (name === undefined) return undefined;
+  const formerIds = names.map((former) => former.slice(11));
+  return { key: folder + name, generation: Number(name.slice(0, 10)), directoryId: name.slice(11), formerIds };
 }
 
 export interface OwnershipParts {
@@ -46,6 +48,9 @@ export interface OwnershipParts {
   replacesBeat: string | undefined;
   isMember: boolean;
   wasMember: boolean;
+  ledgerPath: string;
+  /** Whether the ledger names a topic. */
+  hasStoredTopics(): boolean;
   describe(): Omit<OwnerNote, 'beat'>;
 }
 
@@ -67,13 +72,16 @@ export function ownership(parts: OwnershipParts): () => Promise<void> {
     beatDueAtMs = clock.monotonicMs() + beatIntervalMs(config);
   }
 
-  async function expectSilent({ key, directoryId: ownerId }: Owner): Promise<void> {
+  async function expectSilent({ key, directoryId: ownerId, formerIds }: Owner): Promise<void> {
     const onlyReads = 'This broker reads the store, but uploads and deletes nothing.';
     const lastBeat = (await shelf.read<OwnerNote>(key))?.beat ?? '';
     // A broker that has left its cluster replaces that cluster.
     if (parts.wasMember && ownerId === BROKERS) replacesBeat ??= lastBeat;
     if (lastBeat !== replacesBeat) {
-      const advice = `To replace that broker, stop it and restore again. If it was only a drill, stop it and delete ${key}.`;
+      // A drill must never be told to delete the key of the live broker.
+      const advice = formerIds.includes(directoryId)
+        ? `That broker took over from this one. If it was only a drill, stop it and delete ${key}.`
+        : 'In a drill that is as it should be. To replace that broker, stop it and restore again.';
       const message = `Another broker of cluster ${clusterId} writes to ${config.store.url}. ${onlyReads} ${advice}`;
       throw new KlammError('KLAMM_REMOTE_NOT_OWNER', message);
     }
@@ -82,11 +90,20 @@ export function ownership(parts: OwnershipParts): () => Promise<void> {
     throw new KlammError('KLAMM_REMOTE_NOT_OWNER', `${onlyReads.slice(0, -1)} ${until}.`);
   }
 
+  /** Uploads to a mistyped prefix, or under a missing mount, would split the only copy between two places. */
+  async function expectSameStore(): Promise<void> {
+    if (!parts.hasStoredTopics() || (await shelf.list(topicsFolder(clusterId))).objects.length > 0) return;
+    const fault = `${config.store.url} holds nothing of cluster ${clusterId}, though this broker has stored topics.`;
+    const anew = `To begin again there, without what was uploaded, stop the broker and delete ${parts.ledgerPath}.`;
+    throw new KlammError('KLAMM_REMOTE_EMPTY', `${fault} Check klamm.remote.url, or put the objects there. ${anew}`);
+  }
+
   return coalesce(async () => {
     // Of two that claim one generation at once, the second look tells one that it has lost.
     for (let hasClaimed = false; ; hasClaimed = true) {
       const owner = await findOwner(shelf, clusterId);
       if (owner?.directoryId === directoryId) return clock.monotonicMs() >= beatDueAtMs ? beat(owner.key) : undefined;
+      if (!owner) await expectSameStore();
       // The node that a cluster has grown from hands over at once.
       if (owner && owner.directoryId !== parts.directoryId) await expectSilent(owner);
       if (hasClaimed)

@@ -13,7 +13,7 @@ import { findHeritage } from './heritage.ts';
 import type { RemoteIo } from './io/remote-io.ts';
 import { Keeper } from './keeper.ts';
 import { ownersFolder, partitionFolder, topicsFolder } from './keys.ts';
-import { readLedger } from './ledger.ts';
+import { LEDGER_FILE, readLedger } from './ledger.ts';
 import { beatIntervalMs, type OwnerNote, ownership } from './ownership.ts';
 import { RemoteReader } from './reader.ts';
 import { RemoteLog } from './remote-log.ts';
@@ -96,6 +96,8 @@ export class Tiers {
       replacesBeat,
       isMember,
       wasMember,
+      ledgerPath: `${directory.path}/${LEDGER_FILE}`,
+      hasStoredTopics: () => this.#topics.topicIds.length > 0,
       describe: parts.describeNode,
     });
     const taskIntervalMs = Math.min(config.taskIntervalMs, beatIntervalMs(config));
@@ -195,7 +197,10 @@ export class Tiers {
       await this.#expectOwner();
       await this.#parts.io.call('limitUploads', this.config.copyBytesPerSecond, this.#closing.signal);
     } catch (error) {
-      const isNews = !this.problem || (codeOf(error) === 'KLAMM_REMOTE_NOT_OWNER' && this.problem !== messageOf(error));
+      const isEmpty = codeOf(error) === 'KLAMM_REMOTE_EMPTY';
+      if (isEmpty) for (const { keeper } of this.#tiered.values()) keeper.doubtStore();
+      const isRefusal = isEmpty || codeOf(error) === 'KLAMM_REMOTE_NOT_OWNER';
+      const isNews = !this.problem || (isRefusal && this.problem !== messageOf(error));
       this.problem = messageOf(error);
       if (isNews && !this.#closing.signal.aborted)
         logger.warn(`Uploads wait, and segments stay local. ${this.problem}`);

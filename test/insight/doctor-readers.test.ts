@@ -199,6 +199,25 @@ describe('on a tiered topic', () => {
     await broker.expectHealthy();
   });
 
+  test('a store that has lost a segment is not said to have lost nothing', async () => {
+    const broker = await startTiered();
+    await writeHourly(broker, 12);
+    const { disk } = broker.machine;
+    const folder = `/store/${broker.stored('t').log.remote.folder}`;
+    for (const { name } of disk.list(folder)) if (/^0+-/.test(name)) disk.remove(folder + name);
+    await writeHourly(broker, 2);
+    expect(await broker.findings()).toMatchObject([{ kind: 'remote-damage', severity: 'critical' }]);
+    await broker.deleteRecords('t', 10);
+    await broker.expectHealthy();
+  });
+
+  test('a tiered topic on a broker without a store is reported', async () => {
+    const { machine, node } = await startTiered();
+    await node.close();
+    const broker = await Clinic.start({}, machine);
+    expect(await broker.findings()).toMatchObject([{ kind: 'remote-storage-off', topic: 't' }]);
+  });
+
   test('uploads that a limit holds back catch up once it is raised', async () => {
     const broker = await startTiered({ 'remote.log.manager.copy.max.bytes.per.second': 10 });
     await writeHourly(broker, 6);

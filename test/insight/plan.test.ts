@@ -121,6 +121,15 @@ test.each(Object.entries(WORKLOADS))('the plan is within a tenth of what a run u
   expectWithin(0.1, measured.peakBytes, used.peak, 'the peak by the measured rate');
 });
 
+test('asks for the rate of a topic whose writes compaction has hidden, and measures the rest', async () => {
+  const broker = await Clinic.start();
+  await broker.createTopic('t', { 'cleanup.policy': 'compact' });
+  await broker.write('t', { count: 10 });
+  await broker.run('compact', 't');
+  await expect(planTopic(broker.source, 't', {})).rejects.toThrow('Compaction has left too little');
+  expect((await planTopic(broker.source, 't', { recordsPerSecond: 1 })).keys).toBeGreaterThan(0);
+});
+
 const DEFAULTS = { layers: { broker: new Map(), cluster: new Map(), file: new Map() } };
 
 test('replicas multiply the disk, and a topic without limits has a rate and no size', () => {

@@ -98,6 +98,26 @@ describe('a full disk', () => {
     expect(await broker.append('t', batchOf('a=1'))).toBe(12);
   });
 
+  test('is not said to have room while the batches that it refuses would not fit', async () => {
+    const broker = await startWithTopic({});
+    const { disk, clock } = broker.machine;
+    const [{ health }] = broker.node.broker.storage.directories;
+    const isFullWith = async (usableBytes: number, ms = 5000) => {
+      disk.space = () => ({ totalBytes: 2 ** 40, usableBytes });
+      await clock.advance(ms);
+      return health.isFull;
+    };
+    const refuse = async () => {
+      disk.isFull = true;
+      expect((await broker.produce('t', batchOfSize(500_000))).errorCode).toBe(KAFKA_STORAGE_ERROR);
+      disk.isFull = false;
+    };
+    await refuse();
+    expect([await isFullWith(200_000), await isFullWith(600_000)]).toEqual([true, false]);
+    await refuse();
+    expect(await isFullWith(200_000, 70_000)).toBe(false);
+  });
+
   test('does not keep an expired active segment whose torn tail has no room to go', async () => {
     const first = await startWithTopic({ 'retention.ms': 1000 });
     await fill(first, 4);

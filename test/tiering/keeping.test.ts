@@ -109,15 +109,41 @@ test('uploads again what the store has lost while it is still local, before the 
   expect(await fetchAllBatches(rig.broker, 't')).toHaveLength(17);
 });
 
-test('forgets nothing when it is pointed at the wrong store for a while', async () => {
+test('uploads and forgets nothing when it is pointed at the wrong store for a while', async () => {
   const rig = await filled();
   rig.store.makeDirectory('/store2');
   await rig.start(await rig.stop(), { 'klamm.remote.url': 'file:///store2' });
+  await rig.broker.createTopic('new', TIERED);
+  for (const topic of ['t', 'new']) await rig.fill(12, topic);
   await rig.rounds();
-  expect(rig.trouble).toContain('has lost 3 of its segments');
+  expect([rig.trouble, rig.objects('/store2')]).toEqual([expect.stringContaining('KLAMM_REMOTE_EMPTY'), []]);
   await rig.start(await rig.stop());
   await rig.rounds();
-  expect([(await fetchAllBatches(rig.broker, 't')).length, rig.trouble]).toEqual([17, undefined]);
+  expect([(await fetchAllBatches(rig.broker, 't')).length, rig.trouble]).toEqual([29, undefined]);
+  expect(await fetchAllBatches(rig.broker, 'new')).toHaveLength(12);
+});
+
+test('keeps its local copies when the store is emptied under it, and begins again once it is told to', async () => {
+  const rig = await filled({ 'local.retention.bytes': -1 });
+  for (const path of rig.objects()) rig.store.remove(path);
+  await rig.rounds();
+  await rig.broker.configure('t', { 'local.retention.bytes': 1 });
+  await rig.rounds();
+  expect([rig.broker.baseOffsets('t'), rig.objects()]).toEqual([[0, 5, 10, 15], []]);
+  const ledger = /delete (\S+)\.$/.exec(rig.trouble)[1];
+  const disk = await rig.stop();
+  disk.remove(ledger);
+  await rig.start(disk);
+  await rig.rounds();
+  expect([await state(rig), rig.trouble]).toEqual([{ start: 0, remote: [0, 5, 10], local: [15] }, undefined]);
+});
+
+test('a start removes what an interrupted download has left', async () => {
+  const rig = await filled();
+  const [disk, left] = [await rig.stop(), [`${fileOf(10, '.log')}.tmp`, `${fileOf(15, '.snapshot')}.tmp`]];
+  for (const path of left) writeFile(disk, path, 'half');
+  await rig.start(disk);
+  expect(left.filter((path) => disk.stat(path))).toEqual([]);
 });
 
 test('touches nothing in the store for a log that has begun again', async () => {

@@ -67,6 +67,8 @@ test('a restore beside a live broker reads, and neither uploads nor deletes', as
   const before = await segments();
   const drill = await startTiered({ ...store, 'klamm.remote.takeover.ms': 60_000 }, directory);
   await until('the warning', () => drill.output().includes('Another broker of cluster'));
+  // The key that it could be told to delete is the live broker's.
+  expect(drill.output()).not.toContain('/owners/');
   await writeNumbered(drill, 't', 4500);
   expect(await checkNumbered(drill, 't')).toEqual([0, 4500]);
   await drill.deleteTopic('t');
@@ -100,7 +102,7 @@ test('a restore gives each transaction that spans the end of the uploads its own
 });
 
 test('verify and restore name what the store has damaged or lost, and restore --local then changes nothing', async () => {
-  const { broker, store, pathOf } = await filled();
+  const { broker, store, list, pathOf } = await filled();
   const verify = () => runWithStore(store, broker.directory, 'verify', broker.directory, '--json', '--remote');
   await broker.stop();
   expect(JSON.parse(await outputOf(verify())).partitions.find(({ name }) => name === 't-0').remote).toMatchObject({
@@ -125,6 +127,13 @@ test('verify and restore name what the store has damaged or lost, and restore --
     stderr: lost,
   });
   expect(localLog(broker, 't').bases).toEqual([3000]);
+
+  // As a bucket's expiry rule does, which leaves nothing of the oldest.
+  for (const key of await list()) if (/\/0+(1000)?-/.test(key)) rmSync(await pathOf(new RegExp(key)));
+  expect(await runWithStore(store, join(folder(), 'data'), 'restore', '--dry-run')).toMatchObject({
+    exitCode: 2,
+    stdout: expect.stringContaining('t-0: the store has lost offsets 0 to 1999.'),
+  });
 });
 
 test('restore --local refuses a running broker, and afterwards the topic needs no store', async () => {

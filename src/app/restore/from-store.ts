@@ -165,7 +165,9 @@ export async function restoreFromStore(restoring: Restoring): Promise<RestoreRep
     partitions: all.map(({ note, partition, holdings }) => partitionReport(note.name, partition, holdings)),
     losses: [
       ...damaged.map((key) => `${key} is damaged, so its topic is left out.`),
-      ...all.flatMap(({ note, partition, holdings }) => lossesOf(`${note.name}-${partition}`, holdings)),
+      ...all.flatMap(({ note, partition, holdings }) =>
+        lossesOf(`${note.name}-${partition}`, holdings, holdings.segments[0]?.logStartOffset),
+      ),
     ],
     notes: [
       'The store has no committed offsets, users, ACLs or untiered topics, and no records that were yet to be uploaded.',

@@ -56,10 +56,16 @@ export function partitionReport(topic: string, partition: number, holdings: Omit
 }
 
 /** Stretches of offsets, up to the holdings' end, that no sound segment covers. */
-export function lossesOf(name: string, { segments, lost, deletedBefore, endOffset }: Holdings): string[] {
+export function lossesOf(name: string, holdings: Holdings, knownStartOffset = Infinity): string[] {
+  const { segments, lost, deletedBefore, endOffset } = holdings;
   const losses: string[] = [];
   const lostNames = new Set(lost.map((segment) => segment.name));
-  let next = Math.max(deletedBefore, Math.min(segments[0]?.baseOffset ?? endOffset, lost[0]?.baseOffset ?? endOffset));
+  const firstOffset = Math.min(
+    knownStartOffset,
+    segments[0]?.baseOffset ?? endOffset,
+    lost[0]?.baseOffset ?? endOffset,
+  );
+  let next = Math.max(deletedBefore, firstOffset);
   for (const segment of [
     ...segments.filter((each) => !lostNames.has(each.name)),
     { baseOffset: endOffset, endOffset },

@@ -10,6 +10,7 @@ import { laggingGroups } from './group-checks.ts';
 import { knownDamage, offlineDirectory, offlinePartitions } from './health-checks.ts';
 import { hotPartition, smallSegments } from './layout-checks.ts';
 import { uploadsBehind } from './remote-checks.ts';
+import { remoteDamage, remoteStorageOff } from './remote-loss-checks.ts';
 import { futureTimestamps, retentionOnCompacted, sizeOnlyRetention, tricklePastRetention } from './retention-checks.ts';
 import { hangingTransactions } from './transaction-checks.ts';
 
@@ -19,6 +20,8 @@ const MAX_FINDINGS_OF_A_KIND = 50;
 const TOPIC_CHECKS: readonly ((topic: TopicView, scene: Scene) => Finding[])[] = [
   knownDamage,
   uncleanable,
+  remoteStorageOff,
+  remoteDamage,
   uploadsBehind,
   futureTimestamps,
   sizeOnlyRetention,

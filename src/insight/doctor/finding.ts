@@ -24,6 +24,8 @@ export type FindingKind =
   | 'retention-on-compacted'
   | 'trickle-past-retention'
   | 'quiet-compacted'
+  | 'remote-storage-off'
+  | 'remote-damage'
   | 'uploads-failing'
   | 'uploads-behind'
   | 'remote-replay'

@@ -26,11 +26,19 @@ import {
   type Scene,
   worstOf,
 } from './finding.ts';
+import { isDamage } from './remote-loss-checks.ts';
 
 /** A segment may wait this long for its upload, or for this many of the uploader's rounds, before that is news. */
 const MIN_PATIENCE_MS = 10 * MINUTE_MS;
 const PATIENCE_ROUNDS = 4;
 const COPY_RATE = 'remote.log.manager.copy.max.bytes.per.second';
+
+/** The store works, and the broker holds back. Each of these messages has its own way out. */
+const HELD_BACK = /^KLAMM_(REMOTE_(CONFLICT|EMPTY|NOT_OWNER)|CORRUPT_BATCH):/;
+
+function problemOf({ log }: PartitionView): string | undefined {
+  return isDamage(log.remote?.problem) ? undefined : log.remote?.problem;
+}
 
 function backlogOf(
   view: PartitionView,
@@ -56,14 +64,16 @@ export function uploadsBehind(
   const patienceMs = Math.max(MIN_PATIENCE_MS, PATIENCE_ROUNDS * roundMs);
   const cases = partitions
     .map((view) => backlogOf(view, nowMs))
-    .filter(({ view, sinceMs }) => view.log.remote?.problem !== undefined || activeUntilMs - sinceMs > patienceMs);
+    .filter(({ view, sinceMs }) => problemOf(view) !== undefined || activeUntilMs - sinceMs > patienceMs);
   if (cases.length === 0) return [];
-  const problem = cases.map(({ view }) => view.log.remote?.problem).find((each) => each !== undefined);
+  const problem = cases.map(({ view }) => problemOf(view)).find((each) => each !== undefined);
   const waiting = cases.flatMap((each) => each.waiting);
   const sinceMs = cases.reduce((least, each) => Math.min(least, each.sinceMs), activeUntilMs);
   const bytesPerSecond = toNumber(brokerValue(COPY_RATE, layers));
   const fixes: Fix[] = [];
-  if (problem !== undefined)
+  const isHeldBack = HELD_BACK.test(problem ?? '');
+  if (isHeldBack) fixes.push(fix('Do as the message says. The store itself answers'));
+  else if (problem !== undefined)
     fixes.push(fix('Mend the store, or the way to it. Uploads go on by themselves, with nothing lost'));
   else if (bytesPerSecond === Infinity)
     fixes.push(fix('Check the speed of the way to the store, or raise remote.log.manager.copier.thread.pool.size'));
@@ -81,7 +91,9 @@ export function uploadsBehind(
       title:
         problem === undefined
           ? `The uploads of ${name} are ${formatDuration(activeUntilMs - sinceMs)} behind`
-          : `Remote storage is failing for ${name}`,
+          : isHeldBack
+            ? `The uploads of ${name} are held back`
+            : `Remote storage is failing for ${name}`,
       evidence: [
         ...(problem === undefined ? [] : [problem]),
         ...(waiting.length > 0 ? [`Waiting for upload: ${backlog}.`] : []),

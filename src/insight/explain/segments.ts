@@ -150,6 +150,7 @@ function whyOf({ verdict, segment, state, config, goesAfterBytes, nowMs }: Case)
     case 'no-time-limit':
       return bySize ? `within retention.bytes${bySize}` : 'retention has no limit';
     case 'policy-does-not-delete':
+      if (config.tiering) return "the broker's cleanup.policy is compact, and a tiered topic is never compacted";
       return config.compacts ? COMPACTED[state] : 'cleanup.policy is empty, so nothing is deleted';
     case 'not-below-high-watermark':
       return 'its last records are not yet committed';

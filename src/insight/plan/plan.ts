@@ -143,11 +143,11 @@ function readTraffic(
 ): { traffic: Traffic; batchRecords: number | null } {
   const { messageBytes, recordsPerSecond = measured?.recordsPerSecond, compressionRatio = 1 } = request;
   if (!recordsPerSecond) {
-    throw missing(
-      measured
-        ? 'The topic has had too few writes in the last day to measure. Give --rate.'
-        : 'Give --message-size and --rate, or a topic to measure.',
-    );
+    if (!measured) throw missing('Give --message-size and --rate, or a topic to measure.');
+    const cause = measured.keys
+      ? 'Compaction has left too little of the last day to tell how fast the topic is written.'
+      : 'The topic has had too few writes in the last day to measure.';
+    throw missing(`${cause} Give --rate.`);
   }
   if (messageBytes !== undefined) {
     const { batchRecords = usualBatchRecords(messageBytes, recordsPerSecond, partitions) } = request;

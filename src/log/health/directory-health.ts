@@ -9,6 +9,8 @@ const DISK_FAULT = /^(EIO|EROFS|ENODEV|ENXIO|ENOTCONN|EREMOTEIO|ESTALE|Unknown s
 const FIRST_RELEASE_BYTES = 16 << 10;
 /** With less than this free, a disk that has been full still counts as full. */
 const MIN_ROOM_BYTES = 64 << 10;
+/** For this long after a write was refused, the disk counts as full unless that write would fit. */
+const REFUSAL_MS = 60_000;
 
 export function isDiskFault(error: unknown): boolean {
   return DISK_FAULT.test(codeOf(error) ?? '');
@@ -23,6 +25,8 @@ export class DirectoryHealth {
   isFull = false;
   readonly #machine: Machine;
   readonly #reserve: Reserve;
+  /** The largest of late. */
+  #refused = { sizeBytes: 0, untilMs: -Infinity };
 
   constructor(machine: Machine, path: string, reserveBytes: number) {
     this.#machine = machine;
@@ -51,6 +55,15 @@ export class DirectoryHealth {
     return error;
   }
 
+  noteRefused(sizeBytes: number): void {
+    if (sizeBytes < this.#refusedBytes) return;
+    this.#refused = { sizeBytes, untilMs: this.#machine.clock.monotonicMs() + REFUSAL_MS };
+  }
+
+  get #refusedBytes(): number {
+    return this.#machine.clock.monotonicMs() < this.#refused.untilMs ? this.#refused.sizeBytes : 0;
+  }
+
   /** Runs a write that may be repeated, with the room of all but `keptShare` of the reserve. */
   withRoom<T>(keptShare: number, write: () => T): T {
     this.#reserve.expect(keptShare);
@@ -70,7 +83,7 @@ export class DirectoryHealth {
     const { disk, logger } = this.#machine;
     try {
       this.#reserve.restore();
-      if (!this.isFull || disk.space(this.path).usableBytes < MIN_ROOM_BYTES) return;
+      if (!this.isFull || disk.space(this.path).usableBytes < MIN_ROOM_BYTES + this.#refusedBytes) return;
       this.isFull = false;
       logger.info(`${this.path} has room again.`);
     } catch (error) {

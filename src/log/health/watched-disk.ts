@@ -1,4 +1,5 @@
 import type { Disk, File } from '../../platform/disk.ts';
+import { isDiskFull } from '../full-disk.ts';
 import type { DirectoryHealth } from './directory-health.ts';
 import { keptShareFor } from './reserve.ts';
 
@@ -27,11 +28,12 @@ class Watch {
     return task.catch((error: unknown) => Promise.reject(this.#health.note(error, operation, this.#path)));
   }
 
-  write(task: () => void): void {
+  write(chunks: readonly Uint8Array[], task: () => void): void {
     this.#keptShare ??= keptShareFor(this.#path.slice(this.#health.path.length + 1));
     try {
       this.#health.withRoom(this.#keptShare, task);
     } catch (error) {
+      if (isDiskFull(error)) this.#health.noteRefused(chunks.reduce((sum, { length }) => sum + length, 0));
       throw this.#health.note(error, 'writing', this.#path);
     }
   }
@@ -68,7 +70,7 @@ class WatchedFile implements File {
   write(chunks: readonly Uint8Array[], position: number): void {
     // Empty files need no room, and a roll makes them so that retention can free some.
     if (chunks.length === 1 && chunks[0]?.length === 0) return;
-    this.#watch.write(() => this.#file.write(chunks, position));
+    this.#watch.write(chunks, () => this.#file.write(chunks, position));
   }
 
   truncate(sizeBytes: number): void {

@@ -8,10 +8,13 @@ import { scanSegment } from './scan.ts';
 /** The offsets that name a folder's files, in rising order. */
 export type Listing = Record<FileKind | 'unflushed', number[]>;
 
+/** An index that was being rebuilt, or a segment that was being downloaded. */
+const UNFINISHED = /index\.tmp$|^\d{20}\.(log|snapshot)\.tmp$/;
+
 function listFiles(disk: Disk, folder: string, unflushed: number[] = []): LogFileName[] {
   return disk.list(folder).flatMap(({ name }) => {
     if (UNFLUSHED_MARK.test(name)) unflushed.push(Number.parseInt(name, 10));
-    if (name.endsWith('index.tmp')) disk.remove(`${folder}/${name}`);
+    if (UNFINISHED.test(name)) disk.remove(`${folder}/${name}`);
     const file = parseFileName(name);
     if (file && !Number.isSafeInteger(file.offset)) {
       throw new KlammError('KLAMM_OFFSET_TOO_LARGE', `${folder}/${name}: Klamm handles offsets up to 2^53 - 1.`);
