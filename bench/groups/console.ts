@@ -12,6 +12,7 @@ import { secondsOf } from '../usage.ts';
 
 const MANY = 10_000;
 const CLOSED_MS = 3000;
+const SETTLE_MS = 1000;
 const LOAD_TOPIC = 'load';
 
 /** Each page's address, and what it has once it can be used. */
@@ -62,6 +63,8 @@ async function produceFigures(browser: Browser, broker: BrokerProcess, name: Pag
   const before = await produceTimesMs(broker, after(CLOSED_MS * scale));
   const { page } = await load(browser, broker, name);
   await page.waitForFunction(() => !document.querySelector('.loading'));
+  // A new tab keeps the browser busy for a moment, and it shares the cores.
+  await sleep(SETTLE_MS);
   let hasRefreshed = false;
   const refreshing = page.waitForResponse(/console\/(home|partition|records)\?|console\/home$/).finally(() => {
     hasRefreshed = true;
@@ -69,7 +72,7 @@ async function produceFigures(browser: Browser, broker: BrokerProcess, name: Pag
   const isLongEnough = after(2 * CLOSED_MS * scale);
   const [open] = await Promise.all([produceTimesMs(broker, () => hasRefreshed && isLongEnough()), refreshing]);
   await page.close();
-  await sleep(500);
+  await sleep(SETTLE_MS);
   const closed = [...before, ...(await produceTimesMs(broker, after(CLOSED_MS * scale)))];
   return [
     { title: `Produce p99 with ${what}, console closed`, unit: 'ms', value: percentile(closed, 99) },
@@ -92,6 +95,11 @@ function lineOf(
       const what = await fill(broker, Math.ceil(MANY * scale));
       const browser = await launchBrowser();
       try {
+        // The browser's own start is not the page's.
+        const blank = await openTab(browser, await consoleUrlOf(broker));
+        await blank.go('health');
+        await blank.page.close();
+        await sleep(SETTLE_MS);
         const figures: Figure[] = [];
         for (const each of watched === 'live tail' ? [] : (Object.keys(PAGES).slice(0, -1) as PageName[])) {
           const { page, timeMs } = await load(browser, broker, each);
