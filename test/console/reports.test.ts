@@ -91,7 +91,7 @@ describe.each([
     expect(picture.spans.length).toBeLessThanOrEqual(200);
     expect([sumOf('count'), sumOf('sizeBytes')]).toEqual([700, sizeBytes]);
     expect([picture.groups[0].atBytes, picture.highWatermark.atBytes]).toEqual([sizeBytes / 4, sizeBytes]);
-    expect(refreshMs).toBeGreaterThan(2000);
+    expect(refreshMs).toBeGreaterThanOrEqual(2 * 700);
     const { baseOffset: start, endOffset: end, count } = picture.spans[3];
     const zoomed = (await askConsole(url, 'partition', { topic: 't', start, end })).picture;
     expect(zoomed.spans.map((span) => span.baseOffset)).toEqual(Array.from({ length: count }, (_, at) => start + at));

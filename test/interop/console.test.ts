@@ -73,6 +73,8 @@ function pageTests() {
     const cells = await cellsOf(rowsOf('Topics').filter({ hasText: 'orders' }));
     expect(cells).toEqual(expect.arrayContaining(['32.1 KiB', '2', '6', '6d', '5d']));
     await until('two charts', async () => (await page.locator('.chart canvas').count()) === 2);
+    await page.getByLabel(/^Go to \d+ finding/).click();
+    await page.locator('.finding summary:focus').waitFor();
     await page.locator('.finding summary', { hasText: 'users' }).first().click();
     await text(/^klamm configs --alter --topic users .* --bootstrap-server /);
     await page.keyboard.press('/');

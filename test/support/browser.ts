@@ -8,7 +8,7 @@ import { until } from './until.ts';
 const NAMES = ['chromium', 'chromium-browser', 'google-chrome'];
 const QUIET = ['gpu', 'quic', 'background-networking', 'component-update', 'sync'].map((each) => `--disable-${each}`);
 /** Only turns a hang into a failure. */
-export const PAGE_TIMEOUT_MS = 60_000;
+const PAGE_TIMEOUT_MS = 60_000;
 
 export function launchBrowser(): Promise<Browser> {
   const folders = (process.env.PATH ?? '').split(delimiter);

@@ -1,6 +1,7 @@
-import { useMemo } from 'preact/hooks';
+import { useMemo, useState } from 'preact/hooks';
 import { formatBytes } from '../../config/units.ts';
 import type { History, HomeLine } from '../../insight/console/home.ts';
+import type { DoctorReport } from '../../insight/doctor/examine.ts';
 import type { DirectoryLine } from '../../insight/explain/overview.ts';
 import { keepsOf } from '../../insight/sentences.ts';
 import { formatCount } from '../../insight/words.ts';
@@ -9,7 +10,7 @@ import { ageOf, inTime } from '../format.ts';
 import { linkTo } from '../location.ts';
 import { Chart } from '../parts/chart.tsx';
 import { Pager, Search, Switch } from '../parts/controls.tsx';
-import { Findings } from '../parts/findings.tsx';
+import { FindingCount, Findings } from '../parts/findings.tsx';
 import { Figures, Heading } from '../parts/heading.tsx';
 import { Caveats, Empty, Loaded } from '../parts/states.tsx';
 import { Table } from '../parts/table.tsx';
@@ -140,6 +141,7 @@ export function HomePage({ query }: { query: URLSearchParams }) {
   const [filter, from, sort] = ['filter', 'from', 'sort'].map((name) => query.get(name));
   const asking = useReport('home', { filter, from, sort });
   const { report } = asking;
+  const [doctor, setDoctor] = useState<DoctorReport | undefined>(undefined);
   return (
     <>
       <Heading title="Topics">
@@ -150,6 +152,7 @@ export function HomePage({ query }: { query: URLSearchParams }) {
               Partitions: formatCount(report.partitionCount),
               Segments: formatCount(report.segmentCount),
               'On disk': formatBytes(report.sizeBytes),
+              Findings: <FindingCount of={doctor} />,
             }}
           />
         )}
@@ -185,7 +188,7 @@ export function HomePage({ query }: { query: URLSearchParams }) {
               )}
               <Pager page={home.topics} />
             </section>
-            <Findings />
+            <Findings onReport={setDoctor} />
             <ul class="directories" aria-label="Log directories">
               {home.directories.map((line) => (
                 <Directory key={line.path} line={line} nowMs={home.nowMs} />

@@ -1,6 +1,7 @@
-import { useState } from 'preact/hooks';
+import { useEffect, useState } from 'preact/hooks';
+import type { DoctorReport } from '../../insight/doctor/examine.ts';
 import type { Finding } from '../../insight/doctor/finding.ts';
-import { counted } from '../../insight/words.ts';
+import { counted, formatCount } from '../../insight/words.ts';
 import { useReport } from '../api.ts';
 import { linkTo } from '../location.ts';
 import { Command } from './controls.tsx';
@@ -50,8 +51,25 @@ function FindingLine({ finding: { severity, title, evidence, fixes, topic, group
   );
 }
 
-export function Findings() {
+const countOmitted = ({ omitted }: DoctorReport): number =>
+  Object.values(omitted).reduce((sum, count) => sum + count, 0);
+
+/** The findings come after the topics, so the top of the page counts them and leads there. */
+export function FindingCount({ of: report }: { of: DoctorReport | undefined }) {
+  if (!report?.findings[0]) return <>{report ? 0 : '–'}</>;
+  const count = report.findings.length + countOmitted(report);
+  const tone = report.findings[0].severity === 'critical' ? 'bad' : 'warn';
+  const show = (): void => document.querySelector<HTMLElement>('.finding summary')?.focus();
+  return (
+    <button type="button" class={`count ${tone}`} aria-label={`Go to ${counted(count, 'finding')}`} onClick={show}>
+      {formatCount(count)}
+    </button>
+  );
+}
+
+export function Findings({ onReport }: { onReport(report: DoctorReport | undefined): void }) {
   const doctor = useReport('doctor', {}, { atLeastMs: DOCTOR_EVERY_MS });
+  useEffect(() => onReport(doctor.report), [doctor.report]);
   const [showsAll, setShowsAll] = useState(false);
   return (
     <section class="card findings" aria-label="Doctor">
@@ -59,8 +77,9 @@ export function Findings() {
         <h2>Doctor</h2>
       </header>
       <Loaded from={doctor}>
-        {({ findings, omitted, topicCount, partitionCount }) => {
-          const unlisted = Object.values(omitted).reduce((sum, count) => sum + count, 0);
+        {(report) => {
+          const { findings, topicCount, partitionCount } = report;
+          const unlisted = countOmitted(report);
           const shown = showsAll ? findings : findings.slice(0, FIRST_FINDINGS);
           return (
             <>
