@@ -7,7 +7,9 @@ import { isSameHome, nodeIdTaken, readSession, Session } from '../metadata/etcd/
 import { SharedController } from '../metadata/etcd/shared-controller.ts';
 import { isUnavailable, type Store } from '../metadata/etcd/store.ts';
 import { readClusterId, seedCluster } from '../metadata/etcd/transfer.ts';
+import type { MetadataImage } from '../metadata/image.ts';
 import { firstRecords } from '../metadata/local/first-segment.ts';
+import type { Disk } from '../platform/disk.ts';
 import { KlammError, messageOf } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
 import { randomUuid } from '../platform/uuid.ts';
@@ -15,6 +17,7 @@ import { type Claim, claimDirectories } from '../storage/claim.ts';
 import type { ClaimedDirectory } from '../storage/directory.ts';
 import { badDirectory, type Identity, METADATA_FOLDER, readIdentity } from '../storage/identity.ts';
 import { isMember, logStateFinder, markMember, signCleanStop } from '../storage/membership.ts';
+import { readLedger, writeLedger } from '../tiering/ledger.ts';
 import type { Opening } from './open-single.ts';
 import { watchForRestore } from './watch-for-restore.ts';
 
@@ -71,7 +74,10 @@ export async function openCluster(
   await patiently(() => member.openSession());
   closers.push(() => member.close());
   const directory = marked ?? home.directory;
-  closers.push(await patiently(() => watchForRestore({ machine, store, journal, member, nodeId, directory })));
+  const onRestored = (): Promise<void> => spareRemoteTopics(disk, home.directory, controller.image);
+  closers.push(
+    await patiently(() => watchForRestore({ machine, store, journal, member, nodeId, directory, onRestored })),
+  );
 
   const { logDirs, cordonedLogDirs } = fixed.storage;
   const isCordoned = cordonedLogDirs.length === logDirs.length;
@@ -87,6 +93,13 @@ export async function openCluster(
     await Promise.allSettled(usable.map((path) => signCleanStop(disk, path, member.brokerEpoch)));
   });
   return { claim, controller, member };
+}
+
+/** A topic that a backup lacks has not been deleted, so what it has in the remote store must stay. */
+async function spareRemoteTopics(disk: Disk, directory: string, image: MetadataImage): Promise<void> {
+  const ledger = readLedger(disk, directory);
+  const topicIds = ledger.topicIds.filter((id) => image.topicsById.has(id));
+  if (topicIds.length < ledger.topicIds.length) await writeLedger(disk, directory, { ...ledger, topicIds });
 }
 
 function readIdentities({ machine: { disk }, paths }: ClusterOptions): (Identity | undefined)[] {

@@ -19,6 +19,8 @@ interface Parts {
   nodeId: number;
   /** The one that is marked as a member's. */
   directory: string;
+  /** Runs if there has been a restore since this broker last ran, whoever found it. */
+  onRestored(): Promise<void>;
 }
 
 /**
@@ -40,6 +42,8 @@ export async function watchForRestore(parts: Parts): Promise<() => Promise<void>
     await member.decideAtStart((draft) => distrustAll(draft, nodeId, restores * UNSEEN_CHANGES + lostChanges));
     await store.transact([], [{ put: Key.restores, value: String(restores) }]);
   }
+
+  if (restores !== noted.restores) await parts.onRestored();
 
   let writing = Promise.resolve();
   let written = noted;

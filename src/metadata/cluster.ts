@@ -28,6 +28,6 @@ export interface Cluster {
   alterIsr(proposal: IsrProposal): Promise<number>;
   /** A change to leaders or replicas, as `Controller.change` makes it. */
   decide<T>(decide: (draft: Draft) => T): Promise<T>;
-  /** A connection to this broker has broken. If its port now refuses, it is fenced without waiting for its lease. */
+  /** This broker's connection has broken, or it is silent. If its port now refuses, it is fenced without waiting for its lease. */
   suspect(brokerId: number): void;
 }

@@ -1,6 +1,7 @@
 import { expect, test } from 'vitest';
 import { configRecord } from '../../src/metadata/config-records.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
+import { readLedger, writeLedger } from '../../src/tiering/ledger.ts';
 import { type Node, SESSION_MS, startRig } from './rig.ts';
 
 const isAppend = (operations: readonly object[]) =>
@@ -112,6 +113,8 @@ test('brokers stop if etcd is restored beneath them, and then trust neither its 
   const usedId = await rig.run(nodes[0].controller.nextProducerId());
   const { leaderEpoch } = nodes[1].partition();
   nodes[2].logEnd = [leaderEpoch, 20];
+  const knownId = nodes[0].controller.image.topics.get('t')?.id ?? '';
+  for (const { machine } of nodes) await writeLedger(machine.disk, '/data', { topicIds: [knownId, 'made since'] });
 
   rig.etcd.keys.clear();
   for (const [key, entry] of backup) rig.etcd.keys.set(key, entry);
@@ -125,4 +128,6 @@ test('brokers stop if etcd is restored beneath them, and then trust neither its 
   expect(nodes[0].partition().leaderEpoch).toBeGreaterThan(leaderEpoch);
   expect(await rig.run(nodes[0].controller.nextProducerId())).toBeGreaterThan(usedId + 1000);
   expect(rig.etcd.keys.get('restores')?.value.toString()).toBe('1');
+  // A topic that is listed here and unknown to the metadata would be deleted from the remote store.
+  for (const { machine } of nodes) expect(readLedger(machine.disk, '/data').topicIds).toEqual([knownId]);
 });

@@ -120,3 +120,12 @@ test("does not let a producer's second batch in ahead of a first that came too e
   await rig.change('t', { leader: 2 });
   expect([await send(1), await send(0), await send(1)]).toEqual([ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER, 0, 0]);
 });
+
+test('a leader has the port of a silent follower tried, long before that counts as lagging', async () => {
+  const { rig, one, three } = await startRig({}, { 'replica.lag.time.max.ms': 600_000 });
+  await one.append('t', batchOf('a=1'));
+  await rig.crash(three);
+  rig.suspicions.clear();
+  await writeAlone(one, 'b=2');
+  await soon('a suspicion', () => rig.suspicions.has('1 suspects 3'));
+});

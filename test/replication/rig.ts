@@ -106,6 +106,7 @@ export class Node extends BrokerRequests {
 export class Rig {
   readonly nodes = new Map<number, Node>();
   readonly image = new MetadataImage();
+  readonly suspicions = new Set<string>();
   readonly proposals: IsrProposal[] = [];
   /** Proposals wait for this, as they do while etcd is away. */
   gate: Promise<unknown> | undefined;
@@ -272,7 +273,7 @@ export class Rig {
     return { ...real, handle };
   }
 
-  #linkFor({ epoch }: Node): ClusterLink {
+  #linkFor({ id: nodeId, epoch }: Node): ClusterLink {
     const isEligible = (id: number, brokerEpoch: number) => {
       const node = this.nodes.get(id);
       return node?.close !== undefined && node.epoch === brokerEpoch;
@@ -280,7 +281,7 @@ export class Rig {
     return {
       brokerEpoch: epoch,
       isEligible,
-      suspect() {},
+      suspect: (id) => this.suspicions.add(`${nodeId} suspects ${id}`),
       endpointOf: (id, listener) => {
         const port = this.nodes.get(id)?.close && this.nodes.get(id).ports.get(listener);
         return port ? { host: '127.0.0.1', port, rack: null } : undefined;

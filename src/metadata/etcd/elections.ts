@@ -62,7 +62,7 @@ export class Elections {
       const cause =
         reason === 'unclean'
           ? 'by an unclean election. Acknowledged records may be lost'
-          : 'as the most complete log, since every replica that was in sync stopped uncleanly';
+          : 'as the most complete log, since no replica was sure to be in sync';
       this.#logger.warn(`Broker ${leader} leads ${name} ${cause}.`, { event: 'election', partition: name, reason });
     }
     if (elections.length === 0) return;

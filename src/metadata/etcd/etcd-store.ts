@@ -61,6 +61,7 @@ export class EtcdStore implements Store {
     } catch (error) {
       const cause = messageOf(error)
         .replace(/^\d+ [A-Z_]+: /, '')
+        .replace(/^(Deadline exceeded after [\d.]+s),.*/s, '$1')
         .replace(/\.? ?(Resolution note:.*)?\s*$/s, '');
       const advice = REFUSALS.find(([pattern]) => pattern.test(cause))?.[1];
       const where = `etcd at ${connection?.endpoint ?? this.#config.endpoints.join(',')}`;

@@ -96,6 +96,15 @@ export class Followers {
     this.#propose([...this.#partition.image.isr, follower.id], `broker ${follower.id} has caught up`);
   }
 
+  /** A follower that leads nothing has no fetcher to notice its death. */
+  suspectSilent(endOffset: number): void {
+    const { clock, config, link } = this.#replication;
+    const sinceMs = clock.monotonicMs() - 2 * config.fetchWaitMs;
+    for (const each of this.all) {
+      if (each.isInSync && each.endOffset < endOffset && each.fetchedMs < sinceMs) link.suspect(each.id);
+    }
+  }
+
   dropLaggards(endOffset: number): void {
     const behind = this.all.filter((each) => each.isInSync && each.endOffset !== endOffset && !this.#keepsUp(each));
     if (!this.#mayPropose || behind.length === 0) return;

@@ -118,6 +118,7 @@ export class Leadership {
 
   /** For what changes with time alone, or with the brokers that are alive. */
   review(): void {
+    this.followers.suspectSilent(this.#log.endOffset);
     this.followers.dropLaggards(this.#log.endOffset);
     this.#advance();
     this.#shareCleaning();
