@@ -35,13 +35,12 @@ compile_go() {
   go build -C "$clients/go" -buildvcs=false -o "$1/" ./...
 }
 
-# franz-go's own tests, as one program. They build only inside its module, which Go keeps read-only.
+# franz-go's own tests, as one program. They build and run only inside its module, which Go keeps read-only.
 compile_franz_suite() {
   go mod download -C "$clients/go" github.com/twmb/franz-go
   cp -R "$(go list -C "$clients/go" -m -f '{{.Dir}}' github.com/twmb/franz-go)" "$1/module"
   chmod -R u+w "$1/module"
   go test -C "$1/module" -buildvcs=false -vet=off -c -o "$1/kgo.test" ./pkg/kgo
-  rm -r "$1/module"
 }
 
 fetch_python() {

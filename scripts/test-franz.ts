@@ -21,13 +21,19 @@ if (!process.env.KLAMM_UNSHARED) {
   process.exit((await exited) ?? 1);
 }
 
-const SUITE = join(dirname(installed('kafka')), 'franz-suite', 'kgo.test');
+const SUITE = join(dirname(installed('kafka')), 'franz-suite');
 const folder = mkdtempSync(join(tmpdir(), 'klamm-franz-'));
 
 async function passedOn(servers: string, replicas: number): Promise<Set<string>> {
-  const env = ['env', `KGO_SEEDS=${servers}`, `KGO_TEST_RF=${replicas}`, 'KGO_TEST_RECORDS=5000'];
+  const env = [
+    'env',
+    `--chdir=${SUITE}/module/pkg/kgo`,
+    `KGO_SEEDS=${servers}`,
+    `KGO_TEST_RF=${replicas}`,
+    'KGO_TEST_RECORDS=5000',
+  ];
   const flags = ['-test.v', '-test.parallel=8', '-test.timeout=20m', `-test.run=${process.argv[2] ?? '.'}`];
-  const { stdout, stderr } = await runCommand([...env, SUITE, ...flags]);
+  const { stdout, stderr } = await runCommand([...env, `${SUITE}/kgo.test`, ...flags]);
   const path = join(folder, `replicas-${replicas}.log`);
   writeFileSync(path, stdout + stderr);
   const named = (verdict: string) =>
