@@ -1,5 +1,5 @@
 import { defineConfig } from 'tsdown';
-import { BUNDLED, consoleFiles } from './scripts/console-files.ts';
+import { BUNDLED, consoleFiles } from './tsdown.console.ts';
 
 const SHARED = { target: 'node20.19', fixedExtension: false, dts: false, logLevel: 'warn' } as const;
 
