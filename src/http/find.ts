@@ -27,14 +27,14 @@ export async function findByClient(
   dialedHost: string,
 ): Promise<HttpTarget & { usesTls: boolean }> {
   const { clusterId, controllerId } = await client.send(Metadata, 4, { topics: [] });
-  const resources = [
-    {
-      resourceType: ResourceType.broker,
-      resourceName: String(controllerId),
-      configurationKeys: [HTTP_LISTENER, HTTP_TLS],
-    },
-  ];
-  const [result] = (await client.send(DescribeConfigs, 1, { resources })).results;
+  const describe = async (resourceName: string) => {
+    const resource = { resourceType: ResourceType.broker, resourceName, configurationKeys: [HTTP_LISTENER, HTTP_TLS] };
+    return (await client.send(DescribeConfigs, 1, { resources: [resource] })).results[0];
+  };
+  // No request asks a broker for its id. It describes only itself, and names itself when it is asked for another.
+  const guessed = await describe(String(controllerId));
+  const [, ownId] = /^Unexpected broker id, expected (\d+)/.exec(guessed?.errorMessage ?? '') ?? [];
+  const result = ownId === undefined ? guessed : await describe(ownId);
   if (result?.errorCode === ErrorCode.CLUSTER_AUTHORIZATION_FAILED) {
     throw new KlammError('KLAMM_FORBIDDEN', "Finding the broker's HTTP address needs DescribeConfigs on the cluster.");
   }

@@ -1,4 +1,6 @@
+import { brokerValue } from '../../config/precedence.ts';
 import { MetadataAdmission } from '../../metadata/admit.ts';
+import { configRecord, ResourceType } from '../../metadata/config-records.ts';
 import { readClusterId, seedCluster } from '../../metadata/etcd/transfer.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
 import type { MetadataRecord } from '../../metadata/records.ts';
@@ -7,6 +9,10 @@ import { ZERO_UUID } from '../../platform/uuid.ts';
 import { METADATA_FOLDER } from '../../storage/identity.ts';
 import { markMember, unmarkMember } from '../../storage/membership.ts';
 import { dropMetadataFolder, type Move, type MoveOptions, type MoveReport, refusal, sizeOf, withMove } from './move.ts';
+
+const MIN_ISR = 'min.insync.replicas';
+const TRANSACTIONS = '__transaction_state';
+const ONE_COPY = `With ${MIN_ISR}=1, acks=all may be met by one copy. Once the cluster runs, the file cannot raise it, but this does: klamm configs --alter --broker-defaults --add-config ${MIN_ISR}=2`;
 
 /** Kafka's last stop may have left a partition without a leader, and a cluster does not track directories. */
 function* clusterRecords(image: MetadataImage, nodeId: number): Generator<MetadataRecord> {
@@ -22,6 +28,18 @@ function* clusterRecords(image: MetadataImage, nodeId: number): Generator<Metada
         directories: [ZERO_UUID],
       };
   }
+}
+
+/** A single node's metadata asks for one replica in sync, and that would win over what the file asks of the cluster. */
+function minInsyncRecords(image: MetadataImage, file: MoveOptions['settings']): MetadataRecord[] {
+  const layers = { broker: new Map(), cluster: new Map(), file };
+  const [wanted, forTransactions] = [file.get(MIN_ISR), brokerValue('transaction.state.log.min.isr', layers)];
+  return [
+    ...(wanted === undefined ? [] : [configRecord(ResourceType.broker, '', MIN_ISR, wanted.trim())]),
+    ...(image.topics.has(TRANSACTIONS)
+      ? [configRecord(ResourceType.topic, TRANSACTIONS, MIN_ISR, String(forTransactions))]
+      : []),
+  ];
 }
 
 function occupied({ store, clusterId }: Move, found: string): Error {
@@ -51,7 +69,9 @@ export function joinCluster(machine: Machine, options: MoveOptions): Promise<Mov
     }
     if (found !== undefined) throw occupied(move, found);
     const { image } = new MetadataAdmission(disk).take(path, nodeId).replay;
-    const report = { clusterId, nodeId, moved: sizeOf(image), notes: [] };
+    for (const record of minInsyncRecords(image, options.settings)) image.apply(record);
+    const notes = Number(image.configs(ResourceType.broker, '').get(MIN_ISR) ?? 1) > 1 ? [] : [ONE_COPY];
+    const report = { clusterId, nodeId, moved: sizeOf(image), notes };
     if (options.isDryRun) return report;
 
     const home = move.logDirs.includes(path) ? path : (move.logDirs[0] as string);

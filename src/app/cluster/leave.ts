@@ -75,7 +75,7 @@ export function leaveCluster(machine: Machine, options: MoveOptions & { acceptsL
     const { absent, behind } = findGaps(disk, move, image);
     if (absent.length > 0) {
       throw refusal(
-        `Broker ${nodeId} has no replica of ${listed(absent)}. Nothing was changed. Start the cluster, and give it one with kafka-reassign-partitions.sh, or delete those topics.`,
+        `Broker ${nodeId} has no replica of ${listed(absent)}. Nothing was changed. Start the cluster, and give it one with klamm cluster replicate or kafka-reassign-partitions.sh, or delete those topics.`,
       );
     }
     if (behind.length > 0 && !options.acceptsLoss) {

@@ -41,7 +41,7 @@ function partitionsInFull(cluster: Cluster, topic: TopicMetadata, limit = 2000):
 }
 
 /** Those who may not see reassignments still get their description. */
-function movesIn(cluster: Cluster): Promise<Map<string, Move>> {
+export function movesIn(cluster: Cluster): Promise<Map<string, Move>> {
   return cluster.onController(async (connection) => {
     if (connection.versionOf(ListPartitionReassignments) < 0) return new Map();
     const answer = await connection.call(ListPartitionReassignments, { topics: null });

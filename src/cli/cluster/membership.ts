@@ -36,7 +36,7 @@ export async function join(path: string | undefined, flags: MembershipFlags): Pr
   const report = await joinCluster(machine, optionsOf(path, flags));
   await print(report, `a broker of cluster ${report.clusterId}`, flags, [
     'Start it with these settings, and then the other brokers, each with its own node.id and an empty directory.',
-    'Its partitions have one replica until you add more with kafka-reassign-partitions.sh, also the internal ones.',
+    'Each partition has one copy until you then run: klamm cluster replicate --replication-factor 3',
   ]);
 }
 

@@ -1,8 +1,9 @@
 import type { Command } from 'commander';
 import type { DevFlags } from '../cluster/dev.ts';
 import type { MembershipFlags } from '../cluster/membership.ts';
+import type { ReplicateFlags } from '../cluster/replicate.ts';
 import { repeated } from '../options.ts';
-import { whole } from './shared.ts';
+import { whole, withConnectFlags } from './shared.ts';
 
 const MAX_DEV_BROKERS = 20;
 
@@ -21,6 +22,15 @@ in etcd under klamm.etcd.prefix. The records stay where they are. If it is inter
 Example:
   klamm cluster join server.properties --override klamm.etcd.endpoints=http://etcd1:2379`;
 
+const REPLICATE_NOTES = `
+It only adds replicas, on brokers that are up and across racks, and spreads the preferred leaders. Then it waits until
+the new replicas are in sync; the copying goes on if it is interrupted. To throttle, give the plan that --dry-run prints
+to kafka-reassign-partitions.sh.
+
+Examples:
+  klamm cluster replicate --replication-factor 3
+  klamm cluster replicate --replication-factor 3 --topic 'orders.*' --dry-run`;
+
 const LEAVE_NOTES = `
 It takes the settings that klamm start takes. Give this broker a replica of every partition, wait until they are in
 sync, and stop every broker, this one last. It only reads etcd. If it is interrupted, run it again.
@@ -36,7 +46,7 @@ function withSettings(command: Command): Command {
 }
 
 export function defineCluster(program: Command): void {
-  const cluster = program.command('cluster').description('run a local cluster, or move a node into or out of one');
+  const cluster = program.command('cluster').description('run a local cluster, move a node into or out of one, or add replicas');
   cluster
     .command('dev')
     .description('run a cluster on this machine, with the etcd on the PATH')
@@ -58,6 +68,15 @@ export function defineCluster(program: Command): void {
     .action(async (path: string | undefined, flags: MembershipFlags) =>
       (await import('../cluster/membership.ts')).join(path, flags),
     );
+  const replicate = cluster
+    .command('replicate')
+    .description('add replicas to the partitions that have too few, those of groups and transactions included')
+    .requiredOption('--replication-factor <count>', 'the replicas that each partition should have', whole(1, 32_767))
+    .option('--topic <name>', 'a topic or a regular expression (default: every topic)')
+    .option('--dry-run', 'print the plan as JSON, and change nothing');
+  withConnectFlags(replicate)
+    .addHelpText('after', REPLICATE_NOTES)
+    .action(async (flags: ReplicateFlags) => (await import('../cluster/replicate.ts')).replicate(flags));
   withSettings(cluster.command('leave'))
     .description('turn a stopped broker that holds every partition into a single node, which Kafka can open')
     .option('--accept-loss', 'also take replicas that are not in sync, without the records that they lack')
