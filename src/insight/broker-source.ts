@@ -118,6 +118,7 @@ export function viewPartition(stored: StoredLog): PartitionView {
     config: log.config,
     log: summary,
     cleaner: stored.cleanerState,
+    ...(stored.heldOffset < Infinity && { heldOffset: stored.heldOffset }),
     cleaningFailure: failure && {
       ...failure,
       retryAtMs: Math.round(clock.wallMs() + failure.retryAtMs - clock.monotonicMs()),

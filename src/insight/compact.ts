@@ -12,6 +12,8 @@ export interface PartitionCompaction extends Omit<Compaction, 'topic' | 'heldBy'
   readonly recordsAfter: number;
   readonly heldBy: NonNullable<Compaction['heldBy']> | null;
   readonly tombstonesDueAtMs: number | null;
+  /** Set if tombstones from this offset on wait for another replica. */
+  readonly heldOffset?: number;
 }
 
 export interface CompactReport {
@@ -48,7 +50,8 @@ export async function compactTopic(
       const after = await countLog(source, stored);
       // What was written meanwhile is left out.
       const recordsAfter = Math.max(0, after.records - (after.endOffset - before.endOffset));
-      partitions.push({ ...done, recordsBefore: before.records, recordsAfter, heldBy, tombstonesDueAtMs });
+      const held = stored.heldOffset < Infinity && { heldOffset: stored.heldOffset };
+      partitions.push({ ...done, ...held, recordsBefore: before.records, recordsAfter, heldBy, tombstonesDueAtMs });
     } catch (error) {
       if (!codeOf(error)) throw error;
       failures.push({ partition, cause: messageOf(error) });

@@ -25,6 +25,8 @@ export interface PartitionView {
   readonly config: LogConfig;
   readonly log: LogSummary;
   readonly cleaner: CleanerState;
+  /** From here on, tombstones that are due wait for another replica. */
+  readonly heldOffset?: number;
   readonly cleaningFailure: { readonly cause: string; readonly count: number; readonly retryAtMs: number } | undefined;
   readonly openTransactions: readonly OpenTransaction[];
   /** Each names a file and what is wrong with it. */

@@ -5,6 +5,7 @@ import { EPOCH_FILE } from '../log/epochs.ts';
 import { parseFileName, pathOf, SEGMENT_KINDS } from '../log/file-names.ts';
 import { Log } from '../log/log.ts';
 import { loadJob } from '../log/recovery/load.ts';
+import { cutSegment, setAsideSegments } from '../log/recovery/set-aside.ts';
 import type { Segment } from '../log/segment.ts';
 import { withFile, writeFile } from '../platform/files.ts';
 import { inlineRunner, type JobRunner } from '../platform/jobs.ts';
@@ -20,11 +21,14 @@ export interface Heritage {
   readonly producerSnapshot?: Uint8Array | undefined;
 }
 
-/** Removes every batch that reaches `offset`. Nothing may be appended meanwhile. Afterwards `stored.log` is a new one. */
-export function truncateLog(stored: StoredLog, offset: number): Promise<void> {
+/**
+ * Removes every batch that reaches `offset`, to the set-aside folder if it `keepsBytes`. Nothing may be appended
+ * meanwhile. Afterwards `stored.log` is a new one.
+ */
+export function truncateLog(stored: StoredLog, offset: number, { keepsBytes = false } = {}): Promise<void> {
   return alone(stored, async (log) => {
     const { segments, context, folder } = log;
-    if (offset <= log.startOffset) return restart(stored, log, { offset });
+    if (offset <= log.startOffset) return restart(stored, log, { offset }, keepsBytes);
     const index = segments.indexOf(offset);
     const segment = segments.all[index] as Segment;
     const sizeBytes = await whenReady(() => {
@@ -35,7 +39,9 @@ export function truncateLog(stored: StoredLog, offset: number): Promise<void> {
       }
     });
     await reopen(stored, log, { keptOffset: segment.baseOffset, startOffset: log.startOffset, sizeBytes }, async () => {
-      await removeSegments(log, index + 1);
+      await removeSegments(log, index + 1, keepsBytes);
+      if (keepsBytes)
+        for (const _ of cutSegment(context.disk, folder, segment.baseOffset, sizeBytes)) await context.clock.nextTurn();
       withFile(context.disk, segment.data.path, 'write', (file) => file.truncate(sizeBytes));
       await context.disk.syncAsync(pathOf(folder, segment.baseOffset, '.log'));
     });
@@ -43,14 +49,19 @@ export function truncateLog(stored: StoredLog, offset: number): Promise<void> {
 }
 
 export function restartLog(stored: StoredLog, heritage: Heritage): Promise<void> {
-  return alone(stored, (log) => restart(stored, log, heritage));
+  return alone(stored, (log) => restart(stored, log, heritage, false));
 }
 
-function restart(stored: StoredLog, log: Log, { offset, producerSnapshot }: Heritage): Promise<void> {
+function restart(
+  stored: StoredLog,
+  log: Log,
+  { offset, producerSnapshot }: Heritage,
+  keepsBytes: boolean,
+): Promise<void> {
   const { context, folder } = log;
   const { disk } = context;
   return reopen(stored, log, { keptOffset: 0, startOffset: offset, sizeBytes: 0 }, async () => {
-    await removeSegments(log, 0);
+    await removeSegments(log, 0, keepsBytes);
     for (const { name } of disk.list(folder)) {
       if (parseFileName(name)?.kind === '.snapshot') disk.remove(`${folder}/${name}`);
     }
@@ -72,8 +83,13 @@ async function alone(stored: StoredLog, task: (log: Log) => Promise<void>): Prom
   }
 }
 
-async function removeSegments({ segments, context: { disk }, folder }: Log, fromIndex: number): Promise<void> {
+async function removeSegments(
+  { segments, context: { disk }, folder }: Log,
+  fromIndex: number,
+  keepsBytes: boolean,
+): Promise<void> {
   for (const { baseOffset } of segments.all.slice(fromIndex).reverse()) {
+    if (keepsBytes) setAsideSegments(disk, folder, [baseOffset]);
     for (const kind of SEGMENT_KINDS) await disk.removeAsync(pathOf(folder, baseOffset, kind));
     await disk.syncAsync(folder);
   }

@@ -2,6 +2,7 @@
 import { describe, expect, it } from 'vitest';
 import { joinCluster } from '../../src/app/cluster/join.ts';
 import { leaveCluster } from '../../src/app/cluster/leave.ts';
+import { ResourceType } from '../../src/metadata/config-records.ts';
 import { readCluster, seedCluster } from '../../src/metadata/etcd/transfer.ts';
 import type { MetadataRecord } from '../../src/metadata/records.ts';
 import { MemoryBroker, type TestMachine } from '../simulation/memory-broker.ts';
@@ -79,6 +80,26 @@ describe('joining', () => {
       await leaveCluster(survivor, optionsFor(etcd));
       await expectWholeNode(survivor);
     }
+  });
+
+  it("takes the file's min.insync.replicas for the cluster, and says if that is 1", async () => {
+    const [machine, etcd] = [await stoppedNode(), new MemoryEtcd()];
+    const broker = await openSingle(machine);
+    await broker.createTopic('__transaction_state', { 'min.insync.replicas': 1 });
+    await broker.node.close();
+    const options = optionsFor(etcd);
+    expect((await joinCluster(machine, { ...options, isDryRun: true })).notes).toEqual([
+      expect.stringContaining('min.insync.replicas=1'),
+    ]);
+    options.settings.set('min.insync.replicas', '2');
+    expect((await joinCluster(machine, options)).notes).toEqual([]);
+    const { image } = await readCluster(etcd.connect());
+    const all = [image.configs(ResourceType.broker, ''), image.configs(ResourceType.topic, '__transaction_state')];
+    expect(all.map((settings) => settings.get('min.insync.replicas'))).toEqual(['2', '2']);
+    await leaveCluster(machine, options);
+    const alone = await openSingle(machine);
+    await alone.append('orders', batchOf('c=3'));
+    expect(await readShorthand(alone, 'orders')).toBe('0:a=1 1:b=2 2:c=3');
   });
 
   it('changes nothing in a dry run, or where etcd holds a cluster', async () => {

@@ -1,6 +1,9 @@
 import { expect, test } from 'vitest';
+import { viewPartition } from '../../src/insight/broker-source.ts';
+import { reportCleaning } from '../../src/insight/explain/cleaning.ts';
 import { appendCopies, checkedCopies } from '../../src/log/append-copies.ts';
 import { writeInt64 } from '../../src/platform/bytes.ts';
+import { whenReady } from '../../src/platform/not-ready.ts';
 import { batchOf } from '../support/wire-batches.ts';
 import { type Node, soon, startRig } from './rig.ts';
 
@@ -22,6 +25,8 @@ test('keeps a tombstone until every replica has cleaned past it, so that no dele
   await soon('the follower', () => two.log('t').highWatermark === 5);
   for (const node of [one, two, one, two]) await compact(node);
   expect([await one.records('t'), await two.records('t')]).toEqual(['2:gone 4:kept=3', '2:gone 4:kept=3']);
+  const view = await whenReady(() => viewPartition(one.partition('t').stored));
+  expect(reportCleaning(view, one.broker.config.storage.cleaner, Date.now()).why).toContain('from offset 2 on are due');
 
   rig.reconnect(three);
   await soon('the copy', () => three.log('t').highWatermark === 5);

@@ -1,6 +1,8 @@
 import { expect, test } from 'vitest';
+import { readFile } from '../../src/platform/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { OffsetForLeaderEpoch } from '../../src/protocol/messages/offset-for-leader-epoch.ts';
+import { At } from '../../src/record/header.ts';
 import { Time } from '../support/broker-requests.ts';
 import { seededRandom } from '../support/random.ts';
 import { batchOf, readShorthand } from '../support/wire-batches.ts';
@@ -9,6 +11,14 @@ import { type Node, soon, startRig } from './rig.ts';
 const from = (baseSequence: number) => ({ producerId: 7, producerEpoch: 0, baseSequence });
 const writeAlone = (node: Node, records: string, fields = {}) =>
   node.produce('t', batchOf(records, 1000, fields), { acks: 1 });
+/** Without what a leader stamps. */
+const bodyOf = (batch: Buffer) => batch.subarray(At.magic).toString('hex');
+
+function setAsideBy({ disk }: Node) {
+  const folder = '/data/t-0/set-aside';
+  const names = disk.stat(folder) ? disk.list(folder).map(({ name }) => name) : [];
+  return names.sort().map((name) => bodyOf(readFile(disk, `${folder}/${name}`)));
+}
 
 test('cuts what a deposed leader never got acknowledged, and forgets those sequences', async () => {
   const { rig, one, two, three } = await startRig();
@@ -80,7 +90,21 @@ test('follows an unclean leader below what was committed, and says so', async ()
   await soon('all to be back', () => rig.isr('t') === '1,2,3');
   await rig.untilLevel('t');
   expect(await two.records('t')).toBe('0:a=1 1:d=4');
-  expect(one.messages).toContain('Offsets up to 2 had been committed');
+  expect(one.messages).toContain('Offsets up to 2 had been committed, so what was cut is in');
+  expect(setAsideBy(one)).toEqual([bodyOf(batchOf('b=2 c=3'))]);
+  expect(setAsideBy(three)).toEqual([]);
+});
+
+test('keeps every committed segment that an empty leader lacks', async () => {
+  const { rig, one, three } = await startRig({ 'internal.segment.bytes': 100 });
+  rig.cutOff(three);
+  await rig.change('t', { isr: [1, 2] });
+  for (const records of ['a=1', 'b=2']) await one.append('t', batchOf(records));
+  await rig.change('t', { leader: 3, isr: [3] });
+  await three.append('t', batchOf('c=3'));
+  await soon('all to be back', () => rig.isr('t') === '1,2,3');
+  expect(await one.records('t')).toBe('0:c=3');
+  expect(setAsideBy(one)).toEqual([bodyOf(batchOf('a=1')), bodyOf(batchOf('b=2'))]);
 });
 
 test('recovers from a loss of power at any step of a cut', async () => {
@@ -110,6 +134,7 @@ test('recovers from a loss of power at any step of a cut', async () => {
     await rig.change('t', { leader: 1 });
   }
   expect(await one.records('t')).not.toContain('lost');
+  expect(setAsideBy(one)).toEqual([]);
 });
 
 test("does not let a producer's second batch in ahead of a first that came too early", async () => {

@@ -46,7 +46,9 @@ function withSettings(command: Command): Command {
 }
 
 export function defineCluster(program: Command): void {
-  const cluster = program.command('cluster').description('run a local cluster, move a node into or out of one, or add replicas');
+  const cluster = program
+    .command('cluster')
+    .description('run a local cluster, move a node into or out of one, or add replicas');
   cluster
     .command('dev')
     .description('run a cluster on this machine, with the etcd on the PATH')

@@ -17,10 +17,11 @@ const HOLDS = { 'min-lag': 'min.compaction.lag.ms', 'unstable-offsets': 'an open
 
 function compactText({ topic, partitions, freedBytes, fileDeleteDelayMs, nowMs }: CompactReport): string[] {
   if (partitions.length === 0) return [];
-  const leftOf = ({ heldBy, cleanedUpToOffset, tombstonesDueAtMs }: PartitionCompaction): string =>
+  const leftOf = ({ heldBy, cleanedUpToOffset, tombstonesDueAtMs, heldOffset }: PartitionCompaction): string =>
     [
       ...(heldBy ? [`${HOLDS[heldBy]} holds offset ${cleanedUpToOffset} on`] : []),
       ...(tombstonesDueAtMs === null ? [] : [`tombstones stay until ${formatMoment(tombstonesDueAtMs, nowMs)}`]),
+      ...(heldOffset === undefined ? [] : [`tombstones from offset ${heldOffset} wait for the other replicas`]),
     ].join('; ');
   const columns: Column<PartitionCompaction>[] = [
     { title: 'PARTITION', cell: ({ partition }) => partition },

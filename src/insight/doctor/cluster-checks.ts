@@ -43,17 +43,22 @@ function mending(partitions: readonly Placed[], { downBrokerIds }: ClusterView):
       : []),
     ...(behind.length > 0
       ? [
-          `Wait for ${brokersText(behind)} to catch up; if that stalls, read the log there, and check the disk, the link to the leader and any replication throttle`,
+          `Wait for ${brokersText(behind)} to catch up; if that stalls, read the log there, and check the disk, any replication throttle, and that the leader can be reached at its advertised.listeners`,
         ]
       : []),
   ];
   return [fix(steps.join('. '))];
 }
 
-function leaderless(partitions: readonly Placed[]): Finding[] {
+function leaderless(partitions: readonly Placed[], { downBrokerIds }: ClusterView): Finding[] {
   const complete = distinct(
     partitions.flatMap(({ isr, eligible = [], lastKnown = [] }) => [...isr, ...eligible, ...lastKnown]),
   );
+  const down = complete.filter((id) => downBrokerIds.includes(id));
+  const waiting =
+    down.length > 0
+      ? `Start ${brokersText(down)}, which may hold records that the others lack`
+      : `Read the log of ${brokersText(complete)}, last in sync: a log directory may have failed there`;
   const [first] = partitions;
   const election = [
     'kafka-leader-election.sh',
@@ -67,9 +72,9 @@ function leaderless(partitions: readonly Placed[]): Finding[] {
   return findingOf('leaderless-partitions', partitions, {
     severity: 'critical',
     title: `Nobody leads ${counted(partitions.length, 'partition')}`,
-    evidence: ['No replica that has every record is up, so nothing can be read or written there.'],
+    evidence: ['No replica that is known to have every record is up, so nothing can be read or written there.'],
     fixes: [
-      fix(`Start ${brokersText(complete)}, last in sync, or mend the log directory there`),
+      ...(complete.length > 0 ? [fix(waiting)] : []),
       losing(fix('If those are gone for good, let a replica that is behind lead, one partition at a time', election)),
     ],
   });
@@ -118,9 +123,13 @@ export function clusterTroubles(cluster: ClusterView | undefined, topics: readon
   const isShort = (each: Placed): boolean => spareReplicas(each, each.minInsyncReplicas) < 0;
   const thin = led.filter((each) => isUnderReplicated(each) && !isShort(each));
   const alone = cluster.brokerCount > 1 ? led.filter(({ replicas }) => replicas.length === 1) : [];
+  const factor = cluster.brokerCount - cluster.downBrokerIds.length > 2 ? '3' : '2';
   return [
     ...outOfTouch(cluster),
-    ...leaderless(all.filter(({ leader }) => leader < 0)),
+    ...leaderless(
+      all.filter(({ leader }) => leader < 0),
+      cluster,
+    ),
     ...underMinIsr(led.filter(isShort), cluster),
     ...findingOf('under-replicated', thin, {
       severity: 'warning',
@@ -132,7 +141,7 @@ export function clusterTroubles(cluster: ClusterView | undefined, topics: readon
       severity: 'warning',
       title: `There is only one copy of ${counted(alone.length, 'partition')}`,
       evidence: ['Each is offline while its broker is down, and is lost with that disk.'],
-      fixes: [fix('Add replicas with kafka-reassign-partitions.sh')],
+      fixes: [fix('Add replicas', ['klamm', 'cluster', 'replicate', '--replication-factor', factor])],
     }),
   ];
 }

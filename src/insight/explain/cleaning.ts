@@ -42,7 +42,7 @@ export function reportCleaning(view: PartitionView, cleaner: CleanerConfig, nowM
     rollAtMs: forecast.rollAtMs ?? null,
     tombstonePassAtMs: forecast.tombstonePassAtMs ?? null,
     untouchedUntilMs: forecast.rewriteAtMs ?? cleaningFailure?.retryAtMs ?? null,
-    why: [why, ...describeTombstones(view, forecast, nowMs)].join(' '),
+    why: [why, ...describeTombstones(view, forecast, nowMs), ...describeHeld(view)].join(' '),
   };
 }
 
@@ -106,4 +106,11 @@ function describeTombstones({ cleaner }: PartitionView, forecast: CleaningForeca
   const { tombstonesDueAtMs = Infinity } = cleaner;
   if (tombstonesDueAtMs === Infinity) return [];
   return [`The oldest tombstones go in the first pass after ${formatMoment(tombstonesDueAtMs, nowMs)}.`];
+}
+
+function describeHeld({ heldOffset }: PartitionView): string[] {
+  if (heldOffset === undefined) return [];
+  return [
+    `Tombstones and markers from offset ${heldOffset} on are due, but stay until every replica has been compacted past them. A broker that is down holds them up.`,
+  ];
 }

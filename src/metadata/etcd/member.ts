@@ -15,6 +15,7 @@ import { endOf, isUnavailable } from './store.ts';
 import { Suspicion } from './suspicion.ts';
 
 const RETRY_MS = 200;
+const MAX_NAMED = 10;
 /** In case a watch has stalled without a word. */
 const BEATS_PER_READ = 5;
 /** For each of the two changes of a stop. Past it the broker stops all the same, and its lease runs out. */
@@ -101,14 +102,25 @@ export class Member implements Cluster {
 
   /** From here to `serve` the image stands still, unless this broker changes it. */
   async register(registration: Registration, logStates: LogStates): Promise<void> {
-    const { journal, nodeId: id } = this.#parts;
+    const { journal, machine, nodeId: id } = this.#parts;
+    const gone = new Set<string>();
     this.brokerEpoch = await this.decideAtStart((draft) => {
       const previous = draft.image.brokers.get(id);
       if (previous?.incarnationId === registration.incarnationId) return previous.epoch;
       const epoch = Math.max(journal.end.offset, (previous?.epoch ?? -1) + 1);
-      register(draft, { ...registration, id, epoch }, logStates(previous?.epoch));
+      const stateOf = logStates(previous?.epoch);
+      register(draft, { ...registration, id, epoch }, (topic, index) => {
+        const state = stateOf(topic, index);
+        if (state === 'missing' && topic.partitions[index]?.replicas.length === 1) gone.add(`${topic.name}-${index}`);
+        return state;
+      });
       return epoch;
     });
+    if (gone.size === 0) return;
+    const names = `${[...gone].slice(0, MAX_NAMED).join(', ')}${gone.size > MAX_NAMED ? ` and ${gone.size - MAX_NAMED} more` : ''}`;
+    machine.logger.error(
+      `Node ${id} had the only replica of ${names}, and no folder here has those records. They begin again at offset 0. If node.id or log.dirs is wrong, or a disk is not mounted, stop this broker now and start the right one.`,
+    );
   }
 
   /** `listener` is the one on which brokers reach each other. */

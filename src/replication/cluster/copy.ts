@@ -1,5 +1,6 @@
 import { appendCopies, checkedCopies } from '../../log/append-copies.ts';
 import type { Log } from '../../log/log.ts';
+import { setAsideFolder } from '../../log/recovery/set-aside.ts';
 import { messageOf } from '../../platform/errors.ts';
 import type { AnswerOf } from '../../protocol/api.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
@@ -151,9 +152,13 @@ export class Copy {
     const offset = Math.min(leaders.endOffset, ownOffset);
     if (offset >= log.endOffset)
       throw new Error(`It says that the logs differ from offset ${offset}, which is this one's end.`);
-    this.#await(
-      this.#cut(log, `its leader has other records from offset ${offset}`, () => truncateLog(this.#stored, offset)),
-    );
+    this.#giveUpFrom(log, offset, `its leader has other records from offset ${offset}`);
+  }
+
+  /** Committed records that the leader lacks may be their last copy: after an unclean election, or a mistaken node.id. */
+  #giveUpFrom(log: Log, offset: number, reason: string): void {
+    const keepsBytes = Math.max(offset, log.startOffset) < log.highWatermark;
+    this.#await(this.#cut(log, reason, () => truncateLog(this.#stored, offset, { keepsBytes }), keepsBytes));
   }
 
   #takeRefusal(log: Log, { errorCode, localOffset: offset, highWatermark }: CopyAnswer): void {
@@ -164,7 +169,7 @@ export class Copy {
     } else if (isOutside && log.endOffset < offset) {
       this.#await(this.#cut(log, `its leader's log starts at offset ${offset}`, () => restartLog(stored, { offset })));
     } else if (isOutside && log.endOffset > highWatermark && highWatermark >= 0) {
-      this.#await(this.#cut(log, "it ends beyond its leader's log", () => truncateLog(stored, highWatermark)));
+      this.#giveUpFrom(log, highWatermark, "it ends beyond its leader's log");
     } else {
       this.#pause(PASSING.has(errorCode) ? undefined : describeRefusal(errorCode));
     }
@@ -182,12 +187,13 @@ export class Copy {
     });
   }
 
-  async #cut(before: Log, reason: string, cut: () => Promise<void>): Promise<void> {
+  async #cut(before: Log, reason: string, cut: () => Promise<void>, hasLost = false): Promise<void> {
     const { name } = this.partition;
     await this.partition.withoutRole(() => cut().finally(() => this.#replication.tiers?.refresh()));
     const endOffset = this.log?.endOffset ?? before.endOffset;
-    const hasLost = endOffset < before.highWatermark && before.highWatermark > before.startOffset;
-    const loss = hasLost ? ` Offsets up to ${before.highWatermark - 1} had been committed.` : '';
+    const loss = hasLost
+      ? ` Offsets up to ${before.highWatermark - 1} had been committed, so what was cut is in ${setAsideFolder(before.folder)}.`
+      : '';
     const message = `${name} ended at offset ${before.endOffset} and now ends at ${endOffset}, since ${reason}.${loss}`;
     this.#replication.logger[hasLost ? 'warn' : 'info'](message, { event: 'truncation', partition: name, endOffset });
   }

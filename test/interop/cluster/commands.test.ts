@@ -1,9 +1,10 @@
 import { readFileSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
 import { expect, it, onTestFinished } from 'vitest';
-import { AlterPartitionReassignments } from '../../../src/protocol/messages/alter-partition-reassignments.ts';
+import { callForJson } from '../../../src/http/client.ts';
+import { findByClient } from '../../../src/http/find.ts';
 import { OffsetFetch } from '../../../src/protocol/messages/offset-fetch.ts';
-import { startKlamm } from '../../support/broker-process.ts';
+import { HOST, startKlamm } from '../../support/broker-process.ts';
 import { KlammCluster, QUICK_CLUSTER } from '../../support/cluster.ts';
 import { startEtcd } from '../../support/etcd.ts';
 import { installed } from '../../support/kafka-install.ts';
@@ -38,11 +39,15 @@ it('takes a single node into a cluster and another broker out of it, which Kafka
   );
   const [first, second] = [await cluster.add({ directory: single.directory }), await cluster.add()];
   await cluster.start();
-  const topics = (await cluster.partitions()).map(({ topic: name, partitionIndex }) => ({
-    name,
-    partitions: [{ partitionIndex, replicas: [1, 2] }],
-  }));
-  for (const topic of topics) await first.send(AlterPartitionReassignments, 0, { timeoutMs: 60_000, topics: [topic] });
+  const replicate = (factor: number) =>
+    runKlamm('cluster', 'replicate', '--replication-factor', `${factor}`, '--bootstrap-server', second.address);
+  expect((await replicate(3)).stderr).toContain('has 2 brokers up');
+  expect(await outputOf(replicate(2))).toContain('Adding replicas to 4 partitions');
+  // At most one of them is the controller.
+  for (const { client, directory } of [first, second]) {
+    const target = await findByClient(client, HOST);
+    expect(await callForJson(target, '/api/broker')).toMatchObject({ directories: [directory] });
+  }
   await until('two copies', async () => (await cluster.partitions()).every(({ isrNodes }) => isrNodes.length === 2));
   await (await cluster.leaderOf('orders')).append('orders', batchOf('c=3'));
 
