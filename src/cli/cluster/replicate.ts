@@ -32,12 +32,10 @@ async function assignmentsIn(cluster: Cluster): Promise<(Assignment & { inSyncCo
 
 async function submit(cluster: Cluster, plan: readonly Assignment[]): Promise<void> {
   for (let at = 0; at < plan.length; at += PARTITIONS_PER_REQUEST) {
-    const topics = plan
-      .slice(at, at + PARTITIONS_PER_REQUEST)
-      .map(({ topic, partition, replicas }) => ({
-        name: topic,
-        partitions: [{ partitionIndex: partition, replicas }],
-      }));
+    const topics = plan.slice(at, at + PARTITIONS_PER_REQUEST).map(({ topic, partition, replicas }) => ({
+      name: topic,
+      partitions: [{ partitionIndex: partition, replicas }],
+    }));
     await cluster.onController(async (connection) => {
       const body = { topics, timeoutMs: cluster.settings.requestTimeoutMs };
       const { responses } = accepted('add replicas', await connection.call(AlterPartitionReassignments, body));
