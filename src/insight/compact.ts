@@ -20,6 +20,8 @@ export interface CompactReport {
   readonly topic: string;
   readonly nowMs: number;
   readonly freedBytes: number;
+  /** In a cluster, the broker whose replicas these are. */
+  readonly nodeId?: number;
   /** The old files stay this much longer. */
   readonly fileDeleteDelayMs: number;
   readonly partitions: readonly PartitionCompaction[];
@@ -60,6 +62,7 @@ export async function compactTopic(
   return {
     topic: name,
     nowMs: source.nowMs(),
+    ...(broker.controller.cluster && { nodeId: broker.config.nodeId }),
     freedBytes: sumOf(partitions, ({ bytesBefore, bytesAfter }) => bytesBefore - bytesAfter),
     fileDeleteDelayMs: topic.config.fileDeleteDelayMs,
     partitions,

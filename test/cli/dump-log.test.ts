@@ -45,6 +45,13 @@ test.each([
   expect(words.join(' ')).toBe(shown);
 });
 
+test('reads what was set aside', async () => {
+  const aside = `${folder}/set-aside/00000000000000000000.log.0.damaged`;
+  mkdirSync(`${folder}/set-aside`);
+  writeFileSync(aside, batchOf('kept=1'));
+  expect((await runKlamm('dump-log', '--print-data-log', aside)).stdout).toContain('key: kept payload: 1');
+});
+
 test('gives every byte of a record in JSON', async () => {
   const records = (await objectsOf('--print-data-log')).filter(({ type }) => type === 'record');
   expect(records.slice(-2)).toMatchObject([

@@ -1,5 +1,6 @@
 import type { Cluster, TopicMetadata } from '../../client/cluster.ts';
 import { describeConfigs, Resource, SOURCES, valueIn } from '../../client/configs.ts';
+import type { Connection } from '../../client/connection.ts';
 import { flatten, nameOf } from '../../client/leaders.ts';
 import { accepted } from '../../client/refusal.ts';
 import { inJavaOrder } from '../../config/java-order.ts';
@@ -40,14 +41,20 @@ function partitionsInFull(cluster: Cluster, topic: TopicMetadata, limit = 2000):
   });
 }
 
-/** Those who may not see reassignments still get their description. */
-export function movesIn(cluster: Cluster): Promise<Map<string, Move>> {
-  return cluster.onController(async (connection) => {
-    if (connection.versionOf(ListPartitionReassignments) < 0) return new Map();
+/**
+ * Those who may not see reassignments still get their description. Only a cluster on ZooKeeper needs its controller
+ * for this, and a description is wanted most when that is dead.
+ */
+export async function movesIn(cluster: Cluster): Promise<Map<string, Move>> {
+  const ask = async (connection: Connection, tolerated: readonly number[]) => {
+    if (connection.versionOf(ListPartitionReassignments) < 0) return undefined;
     const answer = await connection.call(ListPartitionReassignments, { topics: null });
-    if (answer.errorCode !== ErrorCode.CLUSTER_AUTHORIZATION_FAILED) accepted('list reassignments', answer);
-    return new Map(flatten(answer.topics).map((move) => [nameOf(move), move]));
-  });
+    const isTolerated = [ErrorCode.CLUSTER_AUTHORIZATION_FAILED, ...tolerated].includes(answer.errorCode);
+    return isTolerated ? answer : accepted('list reassignments', answer);
+  };
+  let answer = await cluster.onAny((connection) => ask(connection, [ErrorCode.NOT_CONTROLLER]));
+  if (answer?.errorCode === ErrorCode.NOT_CONTROLLER) answer = await cluster.onController((each) => ask(each, []));
+  return new Map(flatten(answer?.topics ?? []).map((move) => [nameOf(move), move]));
 }
 
 function partitionLine(topic: string, partition: Partition, isLed: boolean, move: Move | undefined): string {

@@ -60,5 +60,9 @@ export async function compact(topic: string, flags: CompactFlags): Promise<void>
   });
   if (report.failures.length > 0) process.exitCode = 1;
   await (flags.json ? printJson(report) : printLines(compactText(report)));
+  if (report.nodeId !== undefined && !flags.json) {
+    const held = `${counted(report.partitions.length, 'replica')} of ${topic}`;
+    remark(`This covers the ${held} on broker ${report.nodeId}. Run it on the other brokers for theirs.`);
+  }
   for (const { partition, cause } of report.failures) remark(`${topic}-${partition} was not compacted. ${cause}`);
 }

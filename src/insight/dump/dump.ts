@@ -11,11 +11,12 @@ import { dumpProducerSnapshot, dumpTransactionIndex } from './producer-files.ts'
 
 export type DumpOptions = LogOptions & IndexOptions;
 
-const KINDS = ['.log', '.checkpoint', '.index', '.timeindex', '.snapshot', '.txnindex'];
+const OTHER_KINDS = ['.index', '.timeindex', '.snapshot', '.txnindex'];
 /** For a file in which the reads jump about. */
 const SMALL_WINDOW_BYTES = 4096;
 
-export const holdsBatches = (path: string): boolean => ['.log', '.checkpoint'].includes(extname(path));
+/** A `.damaged` file is a part of a log that was set aside. */
+export const holdsBatches = (path: string): boolean => ['.log', '.checkpoint', '.damaged'].includes(extname(path));
 
 function baseOffsetOf(path: string): Long | undefined {
   const digits = /^\d+(?=\.|-\d+\.checkpoint$)/.exec(basename(path))?.[0];
@@ -49,7 +50,8 @@ export function* dumpFile(disk: Disk, path: string, options: DumpOptions): Gener
     }
   };
   yield { type: 'line', text: `Dumping ${path}`, json: { type: 'file', path } };
-  if (!KINDS.includes(kind)) return yield { type: 'warning', text: `Ignoring unknown file ${path}` };
+  if (!holdsBatches(path) && !OTHER_KINDS.includes(kind))
+    return yield { type: 'warning', text: `Ignoring unknown file ${path}` };
   try {
     if (holdsBatches(path)) {
       yield* nameLines(path);

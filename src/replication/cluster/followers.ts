@@ -109,7 +109,7 @@ export class Followers {
     const behind = this.all.filter((each) => each.isInSync && each.endOffset !== endOffset && !this.#keepsUp(each));
     if (!this.#mayPropose || behind.length === 0) return;
     const ids = behind.map(({ id }) => id);
-    const lag = `broker ${ids.join(' and ')} has not caught up for replica.lag.time.max.ms (${this.#replication.config.maxLagMs})`;
+    const lag = `${ids.length > 1 ? `brokers ${ids.join(' and ')} have` : `broker ${ids[0]} has`} not caught up for replica.lag.time.max.ms (${this.#replication.config.maxLagMs})`;
     const kept = this.#partition.image.isr.filter((id) => !ids.includes(id));
     this.#propose(kept, lag);
   }

@@ -1,0 +1,17 @@
+import { expect, test } from 'vitest';
+import { movesIn } from '../../src/cli/admin/describe-topics.ts';
+import { ErrorCode } from '../../src/protocol/error-codes.ts';
+
+const MOVING = { errorCode: 0, topics: [{ name: 't', partitions: [{ partitionIndex: 0, addingReplicas: [2] }] }] };
+const answering = (answer: object) => (exchange) => exchange({ versionOf: () => 0, call: async () => answer });
+const movedOn = async (cluster: object) => [...(await movesIn(cluster as never)).keys()];
+
+test('a description needs no controller, which stays dead while etcd is down', async () => {
+  const onController = () => Promise.reject(new Error('unreachable'));
+  expect(await movedOn({ onAny: answering(MOVING), onController })).toEqual(['t-0']);
+});
+
+test('a cluster on ZooKeeper is asked at its controller', async () => {
+  const onAny = answering({ errorCode: ErrorCode.NOT_CONTROLLER, topics: [] });
+  expect(await movedOn({ onAny, onController: answering(MOVING) })).toEqual(['t-0']);
+});
