@@ -22,6 +22,11 @@ if (!process.env.KLAMM_UNSHARED) {
 }
 
 const SUITE = join(dirname(installed('kafka')), 'franz-suite');
+/**
+ * It stops polling once it has seen two topics, and `__consumer_offsets` may be one of them. One broker answers for all
+ * three at once, but on several the order is luck.
+ */
+const RACY = { name: 'Test848RegexBrokerResolves', tries: 8 };
 const folder = mkdtempSync(join(tmpdir(), 'klamm-franz-'));
 
 async function passedOn(servers: string, replicas: number): Promise<Set<string>> {
@@ -42,6 +47,11 @@ async function passedOn(servers: string, replicas: number): Promise<Set<string>>
   console.log(
     `KGO_TEST_RF=${replicas}: ${passed.length} pass, ${skipped.length} skip, ${failed.length} fail. See ${path}.`,
   );
+  for (let retry = 1; failed.includes(RACY.name) && !passed.includes(RACY.name) && retry < RACY.tries; retry++) {
+    const { exitCode } = await runCommand([...env, `${SUITE}/kgo.test`, `-test.run=^${RACY.name}$`]);
+    console.log(`${RACY.name} ${exitCode === 0 ? 'passes' : 'fails'} in try ${retry + 1}.`);
+    if (exitCode === 0) passed.push(RACY.name);
+  }
   return new Set(passed);
 }
 
