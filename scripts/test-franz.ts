@@ -26,7 +26,7 @@ const SUITE = join(dirname(installed('kafka')), 'franz-suite');
  * It stops polling once it has seen two topics, and `__consumer_offsets` may be one of them. One broker answers for all
  * three at once, but on several the order is luck.
  */
-const RACY = { name: 'Test848RegexBrokerResolves', tries: 8 };
+const RACY = { name: 'Test848RegexBrokerResolves', tries: 25 };
 const folder = mkdtempSync(join(tmpdir(), 'klamm-franz-'));
 
 async function passedOn(servers: string, replicas: number): Promise<Set<string>> {
