@@ -23,6 +23,8 @@ export class Failure extends Error {
   }
 }
 
+const unreachable = (): Failure => new Failure(UNREACHABLE, 'Klamm does not answer. Check that it is still running.');
+
 export async function ask<Answer>(name: string, params: Params, init: RequestInit = {}): Promise<Answer> {
   // Not relative to the page's own address, which may hold a user and a password.
   const url = new URL(`api/console/${name}`, location.origin + location.pathname);
@@ -30,7 +32,7 @@ export async function ask<Answer>(name: string, params: Params, init: RequestIni
   const answer = await fetch(url, init)
     .then((response) => response.json())
     .catch(() => {
-      throw new Failure(UNREACHABLE, 'Klamm does not answer. Check that it is still running.');
+      throw unreachable();
     });
   if (answer.error) throw new Failure(answer.error.code, answer.error.message);
   return answer;
@@ -51,6 +53,8 @@ interface Options<Report> {
   /** Asks once only. */
   readonly isStill?: boolean;
   readonly atLeastMs?: number;
+  /** An answer that takes longer counts as none until it comes. A broker that hangs refuses nothing. */
+  readonly lateMs?: number;
   /** Asks only for what is new, and adds that to what it has. */
   readonly follow?: { params(last: Report): Params; merge(last: Report, next: Report): Report } | undefined;
 }
@@ -59,7 +63,7 @@ interface Options<Report> {
 export function useReport<Name extends keyof Answers>(
   name: Name,
   params: Params = {},
-  { isStill = false, atLeastMs = 1000, follow }: Options<Answers[Name]> = {},
+  { isStill = false, atLeastMs = 1000, lateMs, follow }: Options<Answers[Name]> = {},
 ): Asking<Answers[Name]> {
   const [state, setState] = useState<{ key: string; report?: Answers[Name] | undefined; failure?: Failure }>();
   const [reloads, setReloads] = useState(0);
@@ -76,6 +80,7 @@ export function useReport<Name extends keyof Answers>(
       else void load();
     };
     async function load(): Promise<void> {
+      const late = lateMs && setTimeout(() => setState({ key, report: last, failure: unreachable() }), lateMs);
       try {
         const more = last && follow?.params(last);
         const next = await ask<Answers[Name]>(name, { ...params, ...more }, { signal: abort.signal });
@@ -90,6 +95,8 @@ export function useReport<Name extends keyof Answers>(
         // Asking again would have the browser prompt for a password again and again, and fill the log with denials.
         const isDenied = /AUTHENTICATION|FORBIDDEN/.test(failure.code);
         if (failure.isPassing || !(isStill || isDenied)) timer = setTimeout(whenWatched, RETRY_MS);
+      } finally {
+        clearTimeout(late);
       }
     }
     void load();

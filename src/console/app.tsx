@@ -12,6 +12,9 @@ import { Icon } from './parts/icon.tsx';
 import { Empty } from './parts/states.tsx';
 import { ThemeSwitch } from './parts/theme.tsx';
 import { notePulse } from './samples.ts';
+import { keepScrollPlaces, restoreScrollPlace } from './scroll.ts';
+
+const PULSE_LATE_MS = 5000;
 
 const SECTIONS = [
   ['topics', 'Topics', []],
@@ -51,7 +54,7 @@ function focusSearch(event: KeyboardEvent): void {
 
 function Frame({ isPaused, onPause }: { isPaused: boolean; onPause(): void }) {
   const here = useHere();
-  const { report: pulse, failure } = useReport('pulse');
+  const { report: pulse, failure } = useReport('pulse', {}, { lateMs: PULSE_LATE_MS });
   if (pulse) notePulse(pulse);
   const main = useRef<HTMLElement>(null);
   const pageKey = JSON.stringify([here.path, here.query.get('id')]);
@@ -60,9 +63,10 @@ function Frame({ isPaused, onPause }: { isPaused: boolean; onPause(): void }) {
     if (shownKey.current === pageKey) return;
     shownKey.current = pageKey;
     main.current?.focus({ preventScroll: true });
-    scrollTo(0, 0);
+    restoreScrollPlace();
   }, [pageKey]);
   useEffect(() => addEventListener('keydown', focusSearch), []);
+  useEffect(keepScrollPlaces, []);
 
   const isBroker = pulse?.origin === 'broker';
   const state = failure ? 'No answer' : isPaused ? 'Paused' : pulse?.origin === 'directory' ? 'Read-only' : 'Live';

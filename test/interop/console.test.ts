@@ -264,6 +264,78 @@ describe('on a running Klamm', () => {
     await text('high watermark 4');
   });
 
+  test('the next page is shown from its top, and Back returns to where a page was left', async () => {
+    const { page, go } = tab;
+    await go('#/topics/orders/records');
+    await link('Older').click();
+    await firstRecordIs(99);
+    expect((await boxOf(rowsOf('Records').first())).top).toBeGreaterThan(0);
+    await go('#/settings');
+    await text('At their defaults');
+    await page.evaluate(() => scrollTo(0, 2000));
+    await link('Groups').dispatchEvent('click');
+    await rowsOf('Groups').first().waitFor();
+    await page.goBack();
+    await until('the place', () => page.evaluate(() => scrollY === 2000));
+  });
+
+  test('the focus outlives a closed record, a discarded preview and a deleted segment', async () => {
+    const { page, go } = tab;
+    await go('#/topics/orders/records');
+    for (const offset of [149, 120]) {
+      await link(`${offset}`).press('Enter');
+      await page.locator(`aside:focus[aria-label="Offset ${offset}"]`).waitFor();
+    }
+    await page.keyboard.press('Escape');
+    await page.locator('a:focus', { hasText: '120' }).waitFor();
+    await go('#/topics/orders/settings?set=retention.ms=9d');
+    await page.locator('.premise').waitFor();
+    await link('Discard').press('Enter');
+    await page.locator('main:focus').waitFor();
+
+    await broker.createTopic('brief', { 'segment.ms': HOUR, 'retention.ms': -1 });
+    for (const atMs of [START_MS - DAY, START_MS]) await broker.append('brief', batchOf('k=v', atMs));
+    await go('#/topics/brief/0');
+    await page.getByLabel(/^Segment 0,/).focus();
+    const body = JSON.stringify({ topic: 'brief', set: ['retention.ms=2h'], reset: [] });
+    await page.evaluate(async (body) => (await fetch('api/console/settings', { method: 'POST', body })).ok, body);
+    await page.locator('.span:focus[aria-label^="Segment 1,"]').waitFor();
+    await go('#/topics/brief/records?offset=0');
+    await text('Offset 0 is before the first that can be read here, 1.');
+  });
+
+  test('a fix has its effect, and then the commands for afterwards', async () => {
+    const { page, go } = tab;
+    // Only a full disk brings such a fix about.
+    const fix = {
+      summary: 'Empty it',
+      commands: [['first']],
+      effect: 'That frees 1 GiB.',
+      afterwards: [['klamm', 'configs']],
+    };
+    const findings = [{ kind: 'disk-fills', severity: 'critical', title: 'Full', evidence: [], fixes: [fix] }];
+    await page.route('**/doctor*', (route) => route.fulfill({ json: { findings, omitted: {} } }));
+    onTestFinished(() => page.unrouteAll());
+    await go('#/');
+    await page.locator('.finding summary', { hasText: 'Full' }).click();
+    expect(await page.locator('.finding').innerText()).toMatch(
+      /first.*That frees 1 GiB.*Once that is done.*klamm configs --bootstrap-server/s,
+    );
+  });
+
+  test('a broker that hangs is not called live, and a paused preview cannot be applied', async () => {
+    const { page, go } = tab;
+    await go('#/topics/orders/settings?set=retention.ms=9d');
+    await page.locator('.actions button.primary:enabled').waitFor();
+    await page.getByTitle('Pause updates').click();
+    await text('Resume updates to apply the change');
+    expect(await page.getByRole('button', { name: 'Apply' }).isDisabled()).toBe(true);
+    await page.getByTitle('Resume updates').click();
+    broker.pause();
+    await text('Klamm does not answer').finally(() => broker.resume());
+    await page.locator('.status[data-state=Live]').waitFor();
+  });
+
   test('a link changes nothing, and Apply deletes what the preview said', async () => {
     await tab.go('#/topics/orders/settings?set=retention.ms=2d12h');
     await text('60 records in 3 segments');

@@ -1,9 +1,9 @@
 // What a change would delete. Nothing is applied but by the button, whatever the link says.
-import { useEffect, useRef, useState } from 'preact/hooks';
+import { useContext, useEffect, useRef, useState } from 'preact/hooks';
 import type { Change, Preview } from '../../insight/console/settings.ts';
 import { describeChange } from '../../insight/sentences.ts';
 import { counted } from '../../insight/words.ts';
-import { ask, type Failure, useReport } from '../api.ts';
+import { ask, type Failure, Paused, useReport } from '../api.ts';
 import { linkWith } from '../location.ts';
 import { Command } from '../parts/controls.tsx';
 import { Caveats, Loaded } from '../parts/states.tsx';
@@ -24,10 +24,18 @@ function commandFor({ topic, reset }: Change, { change }: Preview): string[] {
 export function PreviewCard({ change, onApplied }: { change: Change; onApplied: (() => void) | undefined }) {
   const asking = useReport('preview', { ...change }, { atLeastMs: 2000 });
   const [outcome, setOutcome] = useState<Failure | 'applying' | undefined>(undefined);
+  const isPaused = useContext(Paused);
+  // What it would delete grows with the time, so a preview that stands still is no ground to act on.
+  const isOutdated = isPaused || asking.failure !== undefined;
   const card = useRef<HTMLElement>(null);
   useEffect(() => {
     card.current?.focus({ preventScroll: true });
     scrollTo(0, 0);
+    const [own, main] = [card.current, card.current?.closest('main')];
+    return () => {
+      if (document.activeElement === document.body || own?.contains(document.activeElement))
+        main?.focus({ preventScroll: true });
+    };
   }, []);
   const apply = (): void => {
     setOutcome('applying');
@@ -75,12 +83,18 @@ export function PreviewCard({ change, onApplied }: { change: Change; onApplied: 
                     This console only reads. To make the change, run this against the directory's broker:
                   </p>
                 )}
+                {onApplied && isOutdated && (
+                  <p class="warn">
+                    These figures may be out of date. {isPaused ? 'Resume updates' : 'Wait for an answer'} to apply the
+                    change.
+                  </p>
+                )}
                 <div class="actions">
                   {onApplied && (
                     <button
                       type="button"
                       class={loses ? 'danger' : 'primary'}
-                      disabled={outcome === 'applying'}
+                      disabled={outcome === 'applying' || isOutdated}
                       onClick={apply}
                     >
                       {loses ? 'Apply, and delete records' : 'Apply'}

@@ -9,6 +9,7 @@ import { TopicHeading } from '../parts/heading.tsx';
 import { FORMATS, type Format, PayloadLine } from '../parts/payload.tsx';
 import { Empty, Loaded, Prose } from '../parts/states.tsx';
 import { Table } from '../parts/table.tsx';
+import { showListTop } from '../scroll.ts';
 import { isMarker, KindChip, RecordPanel } from './record.tsx';
 import { NEWEST, PartitionChoice, Seek } from './seek.tsx';
 
@@ -29,7 +30,7 @@ const TAIL = {
 };
 
 function Nothing({ report, hasKey }: { report: Records; hasKey: boolean }) {
-  const { startOffset, endOffset, searched, problem } = report;
+  const { startOffset, endOffset, searched, problem, partitionCount } = report;
   if (problem) return null;
   if (endOffset === startOffset) {
     return <Empty title="This partition is empty">Choose another, or turn on the live tail and write a record.</Empty>;
@@ -38,7 +39,8 @@ function Nothing({ report, hasKey }: { report: Records; hasKey: boolean }) {
     return (
       <Empty title="No key matches">
         Offsets {rangeOf(searched.from, searched.to)} were searched. The filter matches any part of a key, in the same
-        case.
+        case.{' '}
+        {partitionCount > 1 && `The key may be in another of the topic's ${counted(partitionCount, 'partition')}.`}
       </Empty>
     );
   }
@@ -58,12 +60,12 @@ function Foot({
 }) {
   if (endOffset === startOffset) return null;
   const older = searched.from > startOffset && (
-    <a class="button" href={linkWith({ ...NEWEST, before: searched.from })}>
+    <a key="older" class="button" href={linkWith({ ...NEWEST, before: searched.from })} onClick={showListTop}>
       {hasKey ? 'Search older' : 'Older'}
     </a>
   );
   const newer = searched.to < endOffset && (
-    <a class="button" href={linkWith({ ...NEWEST, offset: searched.to })}>
+    <a key="newer" class="button" href={linkWith({ ...NEWEST, offset: searched.to })} onClick={showListTop}>
       {hasKey ? 'Search newer' : 'Newer'}
     </a>
   );
@@ -130,6 +132,11 @@ export function RecordsPage({ topic, query }: { topic: string; query: URLSearchP
                 {report.problem && (
                   <p class="notice bad" role="alert">
                     <Prose text={report.problem} />
+                  </p>
+                )}
+                {!isTail && !asking.isStale && offset !== null && Number(offset) < report.startOffset && (
+                  <p class="notice" role="status">
+                    Offset {offset} is before the first that can be read here, {report.startOffset}.
                   </p>
                 )}
                 {report.records.length === 0 ? (

@@ -5,6 +5,7 @@ import { addressed, quoted } from '../../insight/sentences.ts';
 import { formatCount } from '../../insight/words.ts';
 import { Source } from '../api.ts';
 import { change, linkWith, type Params } from '../location.ts';
+import { showListTop } from '../scroll.ts';
 import { Icon } from './icon.tsx';
 
 const TYPING_MS = 150;
@@ -19,7 +20,16 @@ export function Pager({
   if (count <= limit) return null;
   const lastFrom = limit * Math.floor((count - 1) / limit);
   const step = (label: ComponentChildren, title: string, to: number) => (
-    <button type="button" aria-label={title} aria-disabled={to === from} onClick={() => change({ from: to || null })}>
+    <button
+      type="button"
+      aria-label={title}
+      aria-disabled={to === from}
+      onClick={(event) => {
+        if (to === from) return;
+        change({ from: to || null });
+        showListTop(event);
+      }}
+    >
       {label}
     </button>
   );
@@ -110,7 +120,7 @@ export function Command({ words }: { words: readonly string[] }) {
 export function Panel({ title, closing, children }: { title: string; closing: Params; children: ComponentChildren }) {
   const panel = useRef<HTMLElement>(null);
   useEffect(() => {
-    const opener = document.activeElement as HTMLElement | null;
+    const [opener, own] = [document.activeElement as HTMLElement | null, panel.current];
     const onKey = (event: KeyboardEvent): void => {
       if (event.key === 'Escape') change(closing);
     };
@@ -119,7 +129,9 @@ export function Panel({ title, closing, children }: { title: string; closing: Pa
     addEventListener('keydown', onKey);
     return () => {
       removeEventListener('keydown', onKey);
-      if (opener?.isConnected) opener.focus();
+      // The focus stays where it has moved on to, such as the link that opens the next panel.
+      const isLost = document.activeElement === document.body || own?.contains(document.activeElement);
+      if (isLost && opener?.isConnected) opener.focus();
     };
   }, []);
   return (

@@ -1,5 +1,5 @@
 // A partition's segments to scale, its marks above them, and a lane below for each group.
-import { useRef, useState } from 'preact/hooks';
+import { useLayoutEffect, useRef, useState } from 'preact/hooks';
 import { formatBytes } from '../../config/units.ts';
 import type { Mark, Picture, Span } from '../../insight/console/picture.ts';
 import { counted, formatCount } from '../../insight/words.ts';
@@ -49,6 +49,20 @@ function moveFocus(event: KeyboardEvent): void {
   (steps[event.key] as HTMLElement | null)?.focus();
 }
 
+/** When the segment with the focus is deleted or merged, the one that now stands for its offset takes the focus. */
+function useKeptFocus(spans: readonly Span[]) {
+  const track = useRef<HTMLDivElement>(null);
+  const drawn = useRef(spans);
+  const focused = drawn.current[[...(track.current?.children ?? [])].indexOf(document.activeElement as Element)];
+  useLayoutEffect(() => {
+    drawn.current = spans;
+    if (!focused || track.current?.contains(document.activeElement)) return;
+    const index = spans.findLastIndex(({ baseOffset }) => baseOffset <= focused.baseOffset);
+    (track.current?.children[Math.max(0, index)] as HTMLElement | undefined)?.focus({ preventScroll: true });
+  });
+  return track;
+}
+
 const nameOf = ({ count, baseOffset }: Span): string =>
   count > 1 ? `${counted(count, 'segment')} from ${baseOffset}` : `Segment ${baseOffset}`;
 
@@ -65,6 +79,7 @@ interface Props {
 export function PartitionPicture({ picture, scaleBytes, nowMs, maxLanes, selectedOffset = -1, linkOf }: Props) {
   const { spans, sizeBytes, groups, groupCount, highWatermark } = picture;
   const [pointedOffset, point] = useState<number | undefined>(undefined);
+  const track = useKeptFocus(spans);
   const shareOf = (atBytes: number): number => (100 * Math.max(0, Math.min(sizeBytes, atBytes))) / scaleBytes;
   const at = (atBytes: number): string => `${shareOf(atBytes)}%`;
   const isInside = ({ atBytes }: Mark): boolean => atBytes >= 0 && atBytes <= sizeBytes;
@@ -75,7 +90,7 @@ export function PartitionPicture({ picture, scaleBytes, nowMs, maxLanes, selecte
   const lanes = groups.slice(0, maxLanes).reverse();
   return (
     <div class="picture">
-      <div class="track">
+      <div class="track" ref={track}>
         {spans.map((span) => (
           <a
             key={span.baseOffset}

@@ -1,0 +1,40 @@
+// A page is drawn after the browser has tried to restore its place, so the place is kept in the history's entry.
+const SETTLE_MS = 200;
+const GIVE_UP_MS = 3000;
+
+let stopWaiting = (): void => {};
+
+export function keepScrollPlaces(): void {
+  let timer: ReturnType<typeof setTimeout> | undefined;
+  const note = (): void => history.replaceState({ scrollY }, '');
+  // Browsers limit how often an entry may be replaced, so not at each step.
+  addEventListener('scroll', () => {
+    clearTimeout(timer);
+    timer = setTimeout(note, SETTLE_MS);
+  });
+  addEventListener('click', note, { capture: true });
+}
+
+/** To the top of a new page, and to where one that Back or Forward led to was left, once it is long enough. */
+export function restoreScrollPlace(): void {
+  stopWaiting();
+  const top: number = history.state?.scrollY ?? 0;
+  const growth = new ResizeObserver(() => {
+    if (document.documentElement.scrollHeight - innerHeight < top - 1) return;
+    scrollTo(0, top);
+    stopWaiting();
+  });
+  const timer = setTimeout(() => growth.disconnect(), GIVE_UP_MS);
+  stopWaiting = () => {
+    growth.disconnect();
+    clearTimeout(timer);
+  };
+  if (top === 0) scrollTo(0, 0);
+  else growth.observe(document.querySelector('main') ?? document.body);
+}
+
+/** A list's buttons are below it, and its next page is read from above. */
+export function showListTop({ currentTarget }: Event): void {
+  const list = (currentTarget as Element).closest('.card');
+  if (list && list.getBoundingClientRect().top < 0) list.scrollIntoView();
+}
