@@ -69,7 +69,7 @@ function reportGone({ logger }: LogContext, directories: readonly LogDirectory[]
     const endOffset = recoveryPoints.savedOffsetOf(spec);
     if (!endOffset) continue;
     logger.error(
-      `${path}/${folderNameOf(spec)} is gone: offsets up to ${endOffset - 1} were flushed, says the checkpoint, and are missing. Stop the broker and put the folder back, or the partition begins again at offset 0.`,
+      `${path}/${folderNameOf(spec)} is gone: offsets up to ${endOffset - 1} were flushed, says the checkpoint, and are missing. Unless the topic has just been deleted and made again, stop the broker and put the folder back, or the partition begins again at offset 0.`,
     );
   }
 }

@@ -43,6 +43,7 @@ export class Simulation {
   #hasLostPower = false;
   #hasCrashed = false;
   #hasSpoiled = false;
+  #hasDeletedTopic = false;
   /** A failed operation may have left a log to be made, which takes room. */
   #mayLackLogs = false;
   /** An operation has failed, and this is how the process will end. */
@@ -152,6 +153,8 @@ export class Simulation {
 
   /** The broker's own claim of what it has flushed is held against it too. */
   #noteFlushed(): void {
+    // Until a check has taken on what a loss of power cost, the claim would cover that too.
+    if (this.#hasLostPower) return;
     for (const model of this.workload.partitions) {
       const claimed = this.broker?.stored(model.topic, model.index)?.log?.flusher.recoveryPoint ?? 0;
       model.flushedOffset = Math.max(model.flushedOffset, claimed);
@@ -224,6 +227,8 @@ export class Simulation {
       (this.#hasCrashed && AFTERMATH.test(line)) ||
       // A crash can take the checkpoint that told of a cleaning. The model tells such a gap from a loss.
       (this.#hasCrashed && line.endsWith('unless the topic was once compacted.')) ||
+      // The checkpoint goes by names, and a crash can come before it has forgotten a deleted topic.
+      (this.#hasCrashed && this.#hasDeletedTopic && / is gone: offsets /.test(line)) ||
       (this.#hasSpoiled && /^Rebuilt the|is not as old as its index said/.test(line));
     const [complaint] = this.broker.complaints.filter((line) => !isExpected(line));
     assert(!complaint, `the broker complains: ${complaint}`);
@@ -295,7 +300,8 @@ export class Simulation {
     if (roll < 81) return this.jump(random.pick([-2000, 500, 3000, 20_000]));
     if (roll < 86) return this.act(`delete from ${where}`, (broker) => workload.deleteRecords(broker, model));
     if (roll < 91) return this.act(`configure ${name}`, (broker) => workload.configure(broker, name));
-    if (roll < 93) return this.act(`delete ${name}`, (broker) => workload.deleteTopic(broker, name));
-    return roll < 96 ? this.stop() : this.check();
+    if (roll >= 93) return roll < 96 ? this.stop() : this.check();
+    this.#hasDeletedTopic = true;
+    return this.act(`delete ${name}`, (broker) => workload.deleteTopic(broker, name));
   }
 }
