@@ -11,7 +11,7 @@ import type { ClusterLine } from './line.ts';
 import { idleLine, LOAD_LINES } from './load.ts';
 import { scaleLine } from './scale.ts';
 
-const WARM_UP_SECONDS = 40;
+const WARM_UP_SECONDS = 30;
 const WARM_RUNS = 3;
 
 export const CLUSTER_LINES = [idleLine, ...LOAD_LINES, ...FAILOVER_LINES, scaleLine];
