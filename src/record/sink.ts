@@ -1,5 +1,7 @@
 /** Beyond this, all the room that is allowed is taken at once: pages cost nothing until written, but outgrown buffers do. */
 const MAX_DOUBLED_BYTES = 16 * 1024 * 1024;
+/** LZ4's largest block, whose room is taken before its plain size is known. */
+const MAX_OVERHANG_BYTES = 4 * 1024 * 1024;
 
 /** Bytes that grow at their end. */
 export class Sink {
@@ -19,7 +21,9 @@ export class Sink {
     if (count <= this.roomBytes) return;
     const isHuge = this.at + count > MAX_DOUBLED_BYTES && Number.isFinite(capBytes);
     // The piece that passes the cap must fit too, or all would be copied once more.
-    const spareBytes = isHuge ? capBytes + count : Math.min(2 * this.bytes.length, capBytes);
+    const spareBytes = isHuge
+      ? capBytes + Math.min(count, MAX_OVERHANG_BYTES)
+      : Math.min(2 * this.bytes.length, capBytes);
     const larger = Buffer.allocUnsafe(Math.max(this.at + count, spareBytes));
     this.bytes.copy(larger, 0, 0, this.at);
     this.bytes = larger;
