@@ -2,8 +2,10 @@ import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Kafka, logLevel } from 'kafkajs';
 import { connect } from '../../src/client/client.ts';
+import { GroupRequests } from '../../test/groups/requests.ts';
 import { type BrokerProcess, HOST } from '../../test/support/broker-process.ts';
 import { BrokerRequests } from '../../test/support/broker-requests.ts';
+import { until } from '../../test/support/until.ts';
 import { growthOver } from '../../test/testing/leaks.ts';
 import type { Group } from '../line.ts';
 import { eventBatch } from '../load/events.ts';
@@ -28,13 +30,23 @@ class Embedded extends BrokerRequests {
   }
 }
 
-async function disconnectSeconds(address: string): Promise<number> {
-  const consumer = new Kafka({ brokers: [address], logLevel: logLevel.NOTHING }).consumer({ groupId: 'idle' });
-  await consumer.subscribe({ topic: 'first' });
-  await consumer.run({ eachMessage: async () => {} });
-  await sleep(IDLE_MS);
-  assert.equal((await consumer.describeGroup()).members.length, 1, 'The consumer did not join');
-  return secondsOf(() => consumer.disconnect());
+async function disconnectSeconds(broker: BrokerRequests & { address: string }): Promise<number> {
+  // Or a join that is retried while Kafka loads its coordinator leaves a member behind, which may get the partition.
+  await new GroupRequests(broker, 'idle').ready();
+  const consumer = new Kafka({ brokers: [broker.address], logLevel: logLevel.NOTHING }).consumer({ groupId: 'idle' });
+  let isFetching = false;
+  consumer.on(consumer.events.GROUP_JOIN, ({ payload }) => {
+    isFetching = 'first' in payload.memberAssignment;
+  });
+  try {
+    await consumer.subscribe({ topic: 'first' });
+    await consumer.run({ eachMessage: async () => {} });
+    await until('the consumer to get its partition', () => isFetching, { timeoutMs: 60_000 });
+    await sleep(IDLE_MS);
+    return await secondsOf(() => consumer.disconnect());
+  } finally {
+    await consumer.disconnect();
+  }
 }
 
 /** Kafka's directory is formatted beforehand. The test broker's formatting is timed, and its thread loads all its code anew. */
@@ -55,7 +67,7 @@ async function firstRecord(process: BrokerProcess) {
       {
         title: "An idle KafkaJS consumer's disconnect",
         unit: 'ms',
-        value: 1000 * (await disconnectSeconds(broker.address)),
+        value: 1000 * (await disconnectSeconds(broker)),
       },
     ];
   } finally {
