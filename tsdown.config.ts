@@ -6,6 +6,7 @@ const SHARED = { target: 'node20.19', fixedExtension: false, dts: false, logLeve
 // Each has a build of its own. Shared chunks would be many, which slows a start, and one program could run another.
 const PROGRAMS = {
   cli: 'src/cli/main.ts',
+  'cli-start': 'src/cli/main-start.ts',
   worker: 'src/app/worker.ts',
   'remote-thread': 'src/app/remote-thread.ts',
   'broker-thread': 'src/library/broker-thread.ts',

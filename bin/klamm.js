@@ -1,2 +1,2 @@
 #!/usr/bin/env node
-import '../dist/cli.js';
+await import(process.argv[2] === 'start' ? '../dist/cli-start.js' : '../dist/cli.js');

@@ -1,6 +1,4 @@
-import { Command } from 'commander';
-import manifest from '../../package.json' with { type: 'json' };
-import { printable } from '../platform/logger.ts';
+import type { Command } from 'commander';
 import { defineCluster } from './definitions/cluster.ts';
 import { defineConfigs } from './definitions/configs.ts';
 import { defineConsole } from './definitions/console.ts';
@@ -20,18 +18,11 @@ import { defineRestore } from './definitions/restore.ts';
 import { defineStart } from './definitions/start.ts';
 import { defineTopics } from './definitions/topics.ts';
 import { defineVerify } from './definitions/verify.ts';
-
-/** Commander puts a suggestion on a line of its own, and repeats the user's words as they are. */
-function oneLine(text: string): string {
-  return printable(text.trim().replace('\n(Did', ' (Did')).replace(/[^.)]$/, '$&.');
-}
+import { emptyProgram } from './shell.ts';
 
 /** Every command. A definition imports its work only when it runs, so that no command pays for another. */
 export function createProgram(): Command {
-  const program = new Command('klamm')
-    .description(manifest.description)
-    .version(manifest.version)
-    .configureOutput({ outputError: (text, write) => write(`${oneLine(text)} Add --help to see the usage.\n`) });
+  const program = emptyProgram();
   defineStart(program);
   defineInsight(program);
   defineConsole(program);
