@@ -7,6 +7,7 @@ const SHARED = { target: 'node20.19', fixedExtension: false, dts: false, logLeve
 const PROGRAMS = {
   cli: 'src/cli/main.ts',
   'cli-start': 'src/cli/main-start.ts',
+  'cli-dump-log': 'src/cli/main-dump-log.ts',
   worker: 'src/app/worker.ts',
   'remote-thread': 'src/app/remote-thread.ts',
   'broker-thread': 'src/library/broker-thread.ts',
@@ -14,7 +15,12 @@ const PROGRAMS = {
 };
 
 export default defineConfig([
-  ...Object.entries(PROGRAMS).map(([name, path]) => ({ ...SHARED, entry: { [name]: path } })),
+  ...Object.entries(PROGRAMS).map(([name, path]) => ({
+    ...SHARED,
+    entry: { [name]: path },
+    // A command's own build imports at once what the others load on demand.
+    checks: { ineffectiveDynamicImport: false },
+  })),
   {
     ...SHARED,
     entry: { index: 'src/library/index.ts', testing: 'src/testing/index.ts' },

@@ -1,5 +1,6 @@
 import type { Log } from '../log/log.ts';
 import { abortedWithin, readLog } from '../log/read.ts';
+import type { MemorySlice } from '../platform/file-slice.ts';
 import { NotReady } from '../platform/not-ready.ts';
 import type { RequestOf, ResponseOf } from '../protocol/api.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
@@ -26,6 +27,8 @@ const FIRST_VERSION_WITH_STORAGE_ERROR = 6;
 const FIRST_VERSION_WITH_ENDPOINTS = 16;
 /** Partitions of one request that may be on their way from the disk at one time. Each pins a file. */
 const MAX_COLD_READS = 16;
+/** Fewer remote bytes are copied, since a slow reader of a slice keeps its whole chunk in memory. */
+const MIN_LENT_BYTES = 256 * 1024;
 const NO_RECORDS = Buffer.alloc(0);
 
 /** One look at the logs that a fetch names. Its slices are good until the next `await`. */
@@ -204,7 +207,8 @@ export class FetchRead {
         lastStableOffset,
         logStartOffset,
         abortedTransactions,
-        records,
+        records:
+          records.length < MIN_LENT_BYTES ? records : ({ bytes: records, sizeBytes: records.length } as MemorySlice),
       };
     } catch (error) {
       // The fetch waits as usual, or a store in trouble would have its consumers spin.

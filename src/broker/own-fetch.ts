@@ -2,7 +2,7 @@
 import type { Fetched } from '../client/fetch.ts';
 import { type Isolation, isolationLevelOf } from '../client/offsets.ts';
 import { assert, KlammError } from '../platform/errors.ts';
-import type { FileSlice } from '../platform/file-slice.ts';
+import type { FileSlice, MemorySlice } from '../platform/file-slice.ts';
 import { ZERO_UUID } from '../platform/uuid.ts';
 import { Fetch } from '../protocol/messages/fetch.ts';
 import type { Call } from './api-handler.ts';
@@ -57,12 +57,13 @@ export async function fetchOwn(
     }
     if (read.coldReads.length > 0) await Promise.all(read.coldReads);
     else if (read.awaitsStore) await new Promise<void>((resolve) => clock.after(STORE_POLL_MS, resolve));
-    else return { ...answer, records: bytesOf(answer.records as Buffer | FileSlice) } as Fetched;
+    else return { ...answer, records: bytesOf(answer.records as Buffer | FileSlice | MemorySlice) } as Fetched;
   }
 }
 
-function bytesOf(records: Buffer | FileSlice): Buffer {
+function bytesOf(records: Buffer | FileSlice | MemorySlice): Buffer {
   if (Buffer.isBuffer(records)) return records;
+  if ('bytes' in records) return records.bytes;
   const bytes = Buffer.allocUnsafe(records.sizeBytes);
   return bytes.subarray(0, records.file.open().read(bytes, records.position));
 }

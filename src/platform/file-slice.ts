@@ -9,3 +9,9 @@ export interface FileSlice {
   readonly position: number;
   readonly sizeBytes: number;
 }
+
+/** Bytes in memory that nothing will change, so they can wait for a socket without being copied. */
+export interface MemorySlice {
+  readonly bytes: Buffer;
+  readonly sizeBytes: number;
+}

@@ -21,6 +21,7 @@ function overTheWire(layout, version, value) {
 
 function copySlices({ responses = [] }) {
   for (const answer of responses.flatMap(({ partitions }) => partitions)) {
+    if (answer.records?.bytes) answer.records = answer.records.bytes;
     if (!answer.records?.file) continue;
     const { file, position, sizeBytes } = answer.records;
     answer.records = Buffer.alloc(sizeBytes);

@@ -97,7 +97,7 @@ export class Outbox {
       for (let at = Math.max(firstNew, this.#first); at < this.#queue.length; at++) {
         const piece = this.#queue[at] as Piece;
         piece.keep();
-        this.heldBytes += PIECE_BYTES + (piece.source instanceof Uint8Array ? piece.sizeBytes : 0);
+        this.heldBytes += PIECE_BYTES + piece.heldBytes;
       }
     } catch (error) {
       this.#break(error);
@@ -140,10 +140,14 @@ export class Outbox {
       this.#cork(sizeBytes <= MAX_CORKED_BYTES && this.#first + 1 < this.#queue.length);
       return kernel.sendfile(this.#descriptor, file.descriptor, piece.position, sizeBytes);
     }
+    if (isLargeMemory(piece)) {
+      const hasMore = this.#first + 1 < this.#queue.length;
+      return kernel.send(this.#descriptor, piece.source.subarray(piece.position), piece.sizeBytes, hasMore);
+    }
     let sizeBytes = 0;
     for (let at = this.#first; at < this.#queue.length; at++) {
       const next = this.#queue[at] as Piece;
-      if (sizeBytes === GATHER_BYTES || next.largeFile())
+      if (sizeBytes === GATHER_BYTES || next.largeFile() || isLargeMemory(next))
         return kernel.send(this.#descriptor, gathered, sizeBytes, true);
       sizeBytes += copyFront(next, gathered, sizeBytes, GATHER_BYTES);
     }
@@ -196,6 +200,11 @@ export class Outbox {
     this.clear();
     this.#events.onBroken(cause);
   }
+}
+
+/** Gathering it would only be one more copy. */
+function isLargeMemory(piece: Piece): piece is Piece & { source: Buffer } {
+  return piece.sizeBytes >= GATHER_BYTES && piece.source instanceof Uint8Array;
 }
 
 /** Copies as much of the piece as fits `target[at..end)`, and returns how much that is. */

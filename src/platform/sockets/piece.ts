@@ -1,7 +1,7 @@
 import type { File } from '../disk.ts';
 import { KlammError } from '../errors.ts';
 import type { CachedFile } from '../file-cache.ts';
-import type { FileSlice } from '../file-slice.ts';
+import type { FileSlice, MemorySlice } from '../file-slice.ts';
 import { lazy } from '../lazy.ts';
 import { descriptorLimit } from '../node-disk.ts';
 
@@ -9,7 +9,7 @@ import { descriptorLimit } from '../node-disk.ts';
 export interface Message {
   readonly bytes: Buffer;
   readonly at: number;
-  readonly slices: readonly { readonly at: number; readonly slice: FileSlice }[];
+  readonly slices: readonly { readonly at: number; readonly slice: FileSlice | MemorySlice }[];
 }
 
 /** Up to here, copying a slice costs less than its own system call and packet. */
@@ -41,10 +41,18 @@ export class Piece {
   sizeBytes: number;
   #isKept = false;
 
-  constructor(source: Buffer | CachedFile, position: number, sizeBytes: number) {
+  /** Memory that `lasts` is not borrowed. */
+  constructor(source: Buffer | CachedFile, position: number, sizeBytes: number, lasts = false) {
     this.source = source;
     this.position = position;
     this.sizeBytes = sizeBytes;
+    this.#isKept = lasts;
+  }
+
+  /** All that it keeps from being freed. */
+  get heldBytes(): number {
+    if (!(this.source instanceof Uint8Array)) return 0;
+    return this.source.length > MAX_COPIED_SLICE_BYTES ? this.source.buffer.byteLength : this.source.length;
   }
 
   /** The open file, if the piece is large enough for `sendfile`. */
@@ -92,7 +100,8 @@ export function piecesOf({ bytes, at: end, slices }: Message): Piece[] {
   for (const { at, slice } of slices) {
     if (slice.sizeBytes === 0) continue;
     if (at > start) pieces.push(new Piece(bytes, start, at - start));
-    pieces.push(new Piece(slice.file, slice.position, slice.sizeBytes));
+    if ('file' in slice) pieces.push(new Piece(slice.file, slice.position, slice.sizeBytes));
+    else pieces.push(new Piece(slice.bytes, 0, slice.sizeBytes, true));
     start = at;
   }
   if (end > start) pieces.push(new Piece(bytes, start, end - start));

@@ -10,6 +10,7 @@ const FIRST_RETRY_MS = 100;
 const MAX_LISTED_OBJECTS = 3_000_000;
 /** For an object that is read whole: a manifest, or another small document. */
 const MAX_DOCUMENT_BYTES = 16 * 1024 * 1024;
+const FIRST_DOCUMENT_BYTES = 4096;
 
 export type LinkMachine = Pick<Machine, 'disk' | 'clock' | 'random'>;
 
@@ -48,21 +49,18 @@ export class Link {
     return this.#run(`read ${key}`, signal, async (store, signal, progress) => {
       const stream = await store.get(key, range, signal);
       if (!stream) return undefined;
-      const pieces: Uint8Array[] = [];
+      // Pieces that are kept to the end would cost a full collection to free.
+      let bytes = Buffer.allocUnsafeSlow(range?.sizeBytes ?? FIRST_DOCUMENT_BYTES);
       let sizeBytes = 0;
       for await (const piece of stream) {
         progress();
-        pieces.push(piece);
-        sizeBytes += piece.length;
-        if (sizeBytes > (range?.sizeBytes ?? MAX_DOCUMENT_BYTES)) throw new StoreRefusal('it sent too much', false);
+        const end = sizeBytes + piece.length;
+        if (end > (range?.sizeBytes ?? MAX_DOCUMENT_BYTES)) throw new StoreRefusal('it sent too much', false);
+        if (end > bytes.length) bytes = resized(bytes, 2 * end);
+        bytes.set(piece, sizeBytes);
+        sizeBytes = end;
       }
-      const bytes = Buffer.allocUnsafeSlow(sizeBytes);
-      let at = 0;
-      for (const piece of pieces) {
-        bytes.set(piece, at);
-        at += piece.length;
-      }
-      return bytes;
+      return sizeBytes === bytes.length ? bytes : resized(bytes, sizeBytes);
     });
   }
 
@@ -142,6 +140,12 @@ export class Link {
     const secrets = [this.#config.secretAccessKey, this.#config.delegationToken].flatMap((secret) => secret ?? []);
     return secrets.reduce((rest, secret) => rest.replaceAll(secret, '[hidden]'), text);
   }
+}
+
+function resized(bytes: Buffer, sizeBytes: number): Buffer<ArrayBuffer> {
+  const copy = Buffer.allocUnsafeSlow(sizeBytes);
+  bytes.copy(copy);
+  return copy;
 }
 
 /** A name with several addresses fails with one error for each, and no message of its own. */

@@ -1,0 +1,7 @@
+import { defineDumpLog } from './definitions/dump-log.ts';
+import { emptyProgram, runProgram } from './shell.ts';
+import './dump-log.ts';
+
+const program = emptyProgram();
+defineDumpLog(program);
+runProgram(program);
