@@ -27,8 +27,6 @@ const FIRST_VERSION_WITH_STORAGE_ERROR = 6;
 const FIRST_VERSION_WITH_ENDPOINTS = 16;
 /** Partitions of one request that may be on their way from the disk at one time. Each pins a file. */
 const MAX_COLD_READS = 16;
-/** Fewer remote bytes are copied, since a slow reader of a slice keeps its whole chunk in memory. */
-const MIN_LENT_BYTES = 256 * 1024;
 const NO_RECORDS = Buffer.alloc(0);
 
 /** One look at the logs that a fetch names. Its slices are good until the next `await`. */
@@ -207,8 +205,7 @@ export class FetchRead {
         lastStableOffset,
         logStartOffset,
         abortedTransactions,
-        records:
-          records.length < MIN_LENT_BYTES ? records : ({ bytes: records, sizeBytes: records.length } as MemorySlice),
+        records: records.length === 0 ? records : ({ bytes: records, sizeBytes: records.length } as MemorySlice),
       };
     } catch (error) {
       // The fetch waits as usual, or a store in trouble would have its consumers spin.

@@ -63,7 +63,7 @@ export async function fetchOwn(
 
 function bytesOf(records: Buffer | FileSlice | MemorySlice): Buffer {
   if (Buffer.isBuffer(records)) return records;
-  if ('bytes' in records) return records.bytes;
+  if ('bytes' in records) return Buffer.from(records.bytes);
   const bytes = Buffer.allocUnsafe(records.sizeBytes);
   return bytes.subarray(0, records.file.open().read(bytes, records.position));
 }

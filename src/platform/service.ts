@@ -34,6 +34,8 @@ export interface ServiceThreadOptions {
 
 /** A thread that is stuck in the kernel cannot be ended, and must not hold up a stop. */
 const MAX_CLOSE_MS = 2000;
+/** Frequent small collections free a download's buffers before so many pile up that V8 starts a full one. */
+const LIMITS = { maxYoungGenerationSizeMb: 3 };
 
 /** The thread starts at the first call, and again if it has died. */
 export function threadService<C extends Calls>({ entry, data, stallMs, stalled }: ServiceThreadOptions): Service<C> {
@@ -56,7 +58,7 @@ export function threadService<C extends Calls>({ entry, data, stallMs, stalled }
   function start(): Threads.Worker {
     const { Worker } = loadPackage<typeof Threads>('node:worker_threads');
     let cause = 'it exited';
-    return new Worker(entry, { workerData: data, execArgv: [] })
+    return new Worker(entry, { workerData: data, execArgv: [], resourceLimits: LIMITS })
       .on('message', (notice: ServiceNotice) => {
         silentChecks = 0;
         if (notice.kind === 'done') waiting.get(notice.id)?.resolve(notice.output);

@@ -16,6 +16,11 @@ export interface Download<Value> {
   isSpent: boolean;
 }
 
+interface CacheEvents<Value> {
+  onOutcome(): void;
+  onEvicted?(value: Value): void;
+}
+
 interface Entry<Value> extends Download<Value> {
   readonly chargeBytes: number;
   usedAtMs: number;
@@ -28,14 +33,14 @@ interface Entry<Value> extends Download<Value> {
 export class DownloadCache<Value> {
   readonly #clock: Clock;
   readonly #budgetBytes: number;
-  readonly #onOutcome: () => void;
+  readonly #events: CacheEvents<Value>;
   /** The longest unused comes first. */
   readonly #entries = new Map<string, Entry<Value>>();
   #heldBytes = 0;
 
-  constructor(clock: Clock, budgetBytes: number, onOutcome: () => void) {
+  constructor(clock: Clock, budgetBytes: number, events: CacheEvents<Value>) {
     this.#clock = clock;
-    this.#onOutcome = onOutcome;
+    this.#events = events;
     this.#budgetBytes = budgetBytes;
   }
 
@@ -57,7 +62,7 @@ export class DownloadCache<Value> {
   sweep(): void {
     const idleSinceMs = this.#clock.monotonicMs() - IDLE_MS;
     for (const [key, entry] of this.#entries) {
-      if (entry.usedAtMs < idleSinceMs && (entry.value || entry.error)) this.#drop(key, entry);
+      if (entry.usedAtMs < idleSinceMs && (entry.value || entry.error)) this.#evict(key, entry);
     }
   }
 
@@ -71,17 +76,22 @@ export class DownloadCache<Value> {
     // One batch can be larger than the whole budget, and must still be read.
     const mayExceed = neededBytes === 0 && !isAhead;
     if (!mayExceed && neededBytes + chargeBytes > this.#budgetBytes / (isAhead ? 2 : 1)) return undefined;
-    for (const [key, entry] of spare) if (this.#heldBytes + chargeBytes > this.#budgetBytes) this.#drop(key, entry);
+    for (const [key, entry] of spare) if (this.#heldBytes + chargeBytes > this.#budgetBytes) this.#evict(key, entry);
     const entry: Entry<Value> = { chargeBytes, isSpent: false, usedAtMs: 0 };
     const settle = (outcome: Partial<Download<Value>>): void => {
       Object.assign(entry, outcome, { usedAtMs: this.#clock.monotonicMs() });
-      this.#onOutcome();
+      this.#events.onOutcome();
     };
     load().then(
       (value) => settle({ value }),
       (error: unknown) => settle({ error }),
     );
     return entry;
+  }
+
+  #evict(key: string, entry: Entry<Value>): void {
+    this.#drop(key, entry);
+    if (entry.value) this.#events.onEvicted?.(entry.value);
   }
 
   #drop(key: string, entry: Entry<Value>): void {

@@ -1,6 +1,6 @@
 import type { ReadRange } from '../log/read.ts';
 import type { AbortedTransaction } from '../log/txn-index.ts';
-import { asBuffer } from '../platform/bytes.ts';
+import { asBuffer, discard } from '../platform/bytes.ts';
 import type { Clock } from '../platform/clock.ts';
 import { messageOf } from '../platform/errors.ts';
 import { Semaphore } from '../platform/semaphore.ts';
@@ -20,6 +20,7 @@ const MAP_CACHE_BYTES = 16 * 1024 * 1024;
 export type RemoteRange = Omit<ReadRange, 'endOffset'>;
 
 export interface RemoteRead {
+  /** Good until the next `await`. */
   readonly records: Buffer;
   readonly aborted: AbortedTransaction[];
 }
@@ -45,8 +46,11 @@ export class RemoteReader {
     this.#shelf = shelf;
     this.#clock = clock;
     this.pacer = new Pacer(clock);
-    this.#maps = new DownloadCache(clock, MAP_CACHE_BYTES, () => this.#wakeSoon());
-    this.#chunks = new DownloadCache(clock, cacheBytes, () => this.#wakeSoon());
+    const onOutcome = (): void => this.#wakeSoon();
+    // Left to the collector, a replay would cost a full collection every few chunks. A response may still be in the making.
+    const onEvicted = ({ bytes }: ChunkBytes): void => void clock.after(1, () => discard(bytes));
+    this.#maps = new DownloadCache(clock, MAP_CACHE_BYTES, { onOutcome });
+    this.#chunks = new DownloadCache(clock, cacheBytes, { onOutcome, onEvicted });
   }
 
   /** Whole batches of one chunk, from the first that reaches `offset`. `local` if the next record is there. */

@@ -210,7 +210,7 @@ test('holds downloads to remote.log.manager.fetch.max.bytes.per.second', async (
 
 test('readers take turns at a full cache, and nothing unread is evicted until its reader has left', async () => {
   const clock = new ManualClock();
-  const cache = new DownloadCache<string>(clock, 4 << 20, () => {});
+  const cache = new DownloadCache<string>(clock, 4 << 20, { onOutcome() {} });
   const want = (key: string, isAhead = false, sizeBytes = 1 << 20) =>
     cache.want(key, sizeBytes, isAhead, async () => key);
   const first = want('a');

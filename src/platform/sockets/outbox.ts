@@ -97,7 +97,7 @@ export class Outbox {
       for (let at = Math.max(firstNew, this.#first); at < this.#queue.length; at++) {
         const piece = this.#queue[at] as Piece;
         piece.keep();
-        this.heldBytes += PIECE_BYTES + piece.heldBytes;
+        this.heldBytes += PIECE_BYTES + (piece.source instanceof Uint8Array ? piece.sizeBytes : 0);
       }
     } catch (error) {
       this.#break(error);

@@ -41,18 +41,10 @@ export class Piece {
   sizeBytes: number;
   #isKept = false;
 
-  /** Memory that `lasts` is not borrowed. */
-  constructor(source: Buffer | CachedFile, position: number, sizeBytes: number, lasts = false) {
+  constructor(source: Buffer | CachedFile, position: number, sizeBytes: number) {
     this.source = source;
     this.position = position;
     this.sizeBytes = sizeBytes;
-    this.#isKept = lasts;
-  }
-
-  /** All that it keeps from being freed. */
-  get heldBytes(): number {
-    if (!(this.source instanceof Uint8Array)) return 0;
-    return this.source.length > MAX_COPIED_SLICE_BYTES ? this.source.buffer.byteLength : this.source.length;
   }
 
   /** The open file, if the piece is large enough for `sendfile`. */
@@ -101,7 +93,7 @@ export function piecesOf({ bytes, at: end, slices }: Message): Piece[] {
     if (slice.sizeBytes === 0) continue;
     if (at > start) pieces.push(new Piece(bytes, start, at - start));
     if ('file' in slice) pieces.push(new Piece(slice.file, slice.position, slice.sizeBytes));
-    else pieces.push(new Piece(slice.bytes, 0, slice.sizeBytes, true));
+    else pieces.push(new Piece(slice.bytes, 0, slice.sizeBytes));
     start = at;
   }
   if (end > start) pieces.push(new Piece(bytes, start, end - start));
