@@ -13,6 +13,8 @@ export default defineConfig({
           exclude: ['test/interop/**', 'test/clients/**'],
           testTimeout: 60_000,
           hookTimeout: 60_000,
+          // These tests start Node hundreds of times, and none needs a bundle of certificates that is slow to read.
+          env: { NODE_EXTRA_CA_CERTS: '' },
         },
       },
       { test: { name: 'interop', include: ['test/interop/**/*.test.ts'], testTimeout: 300_000, hookTimeout: 300_000 } },
