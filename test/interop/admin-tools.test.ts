@@ -15,6 +15,32 @@ const STARTUP_SETTING =
 /** Klamm leaves socket buffers to the system, and has no controller to tell of a failed directory. */
 const OWN_SETTING =
   /^ {2}(socket\.(send|receive)\.buffer\.bytes|log\.dir\.failure\.timeout\.ms|group\.initial\.rebalance\.delay\.ms)=/;
+/** docs/settings.md lists them. */
+const OWN_DEFAULTS = [
+  'broker.heartbeat.interval.ms',
+  'broker.session.timeout.ms',
+  'max.connections',
+  'max.connections.per.ip',
+  'queued.max.request.bytes',
+  'sasl.enabled.mechanisms',
+  'sasl.mechanism.inter.broker.protocol',
+  'sasl.server.max.receive.size',
+];
+/** Kafka takes these, and does not describe them unless they are set. */
+const UNDESCRIBED = [
+  'allow.everyone.if.no.acl.found',
+  'super.users',
+  'leader.replication.throttled.rate',
+  'follower.replication.throttled.rate',
+  'remote.log.manager.task.retry.backoff.ms',
+  'remote.log.manager.task.retry.backoff.max.ms',
+];
+
+function isComparable(row: string) {
+  const name = row.split('=')[0].trim();
+  const isOwn = name.startsWith('klamm.') || OWN_DEFAULTS.includes(name) || UNDESCRIBED.includes(name);
+  return !isOwn && !STARTUP_SETTING.test(row) && !OWN_SETTING.test(row);
+}
 
 let kafka: BrokerProcess;
 let klamm: BrokerProcess;
@@ -76,8 +102,7 @@ describe.each<[Tool, string, string]>([
       const nameIn = (row: string) => row.split('=')[0];
       const known = new Set(actual.stdout.map(nameIn));
       expected.stdout = expected.stdout.filter((row) => known.has(nameIn(row)) || row.startsWith('  log.'));
-      for (const result of [expected, actual])
-        result.stdout = result.stdout.filter((row) => !STARTUP_SETTING.test(row) && !OWN_SETTING.test(row));
+      for (const result of [expected, actual]) result.stdout = result.stdout.filter(isComparable);
     }
     expect(actual).toEqual(expected);
   });
