@@ -1,0 +1,65 @@
+// What the broker holds as the run goes on, and whether that stays flat.
+import { readdirSync, statSync } from 'node:fs';
+import { join } from 'node:path';
+import type { BrokerProcess } from '../../test/support/broker-process.ts';
+import { formatCount, formatNumber, MB, percentile } from '../units.ts';
+import { descriptorCount, memoryMb } from '../usage.ts';
+import type { Work } from './activity.ts';
+
+export const MAX_GROWTH_PERCENT = 10;
+const JUDGED = ['Memory, MB', 'Descriptors'] as const;
+
+export type Sample = ReturnType<typeof sampleOf>;
+
+export interface Period {
+  endMinute: number;
+  /** Since the start. */
+  work: Work;
+  samples: Sample[];
+}
+
+/** A file or a folder may be deleted between its listing and its turn. */
+function sizeBytesOf(path: string): number {
+  try {
+    const stats = statSync(path);
+    if (!stats.isDirectory()) return stats.blocks * 512;
+    return readdirSync(path).reduce((sum, name) => sum + sizeBytesOf(join(path, name)), 0);
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code === 'ENOENT') return 0;
+    throw error;
+  }
+}
+
+export const sampleOf = (broker: BrokerProcess) => ({
+  'Memory, MB': memoryMb(broker),
+  Descriptors: descriptorCount(broker),
+  Threads: readdirSync(`/proc/${broker.pid}/task`).length,
+  'Disk, MB': sizeBytesOf(broker.directory) / MB,
+});
+
+/** Workers and garbage come and go, so one sample says little. */
+function medianOf({ samples }: Period, name: keyof Sample): number {
+  const values = samples.map((sample) => sample[name]);
+  return percentile(values, 50);
+}
+
+const rowOf = (cells: readonly string[]) => `| ${cells.join(' | ')} |`;
+const namesIn = ({ samples }: Period) => Object.keys(samples[0]) as (keyof Sample)[];
+
+export function headingOf(period: Period): string {
+  const headings = ['Minute', ...namesIn(period), ...Object.keys(period.work)];
+  return `${rowOf(headings)}\n${rowOf(headings.map(() => '---'))}`;
+}
+
+export function lineOf(period: Period): string {
+  const figures = [period.endMinute, ...namesIn(period).map((name) => medianOf(period, name))];
+  return rowOf([...figures.map(formatNumber), ...Object.values(period.work).map(formatCount)]);
+}
+
+/** The first period is the warm-up. The highest of those after the second is compared with the second. */
+export function growthIn([, base, ...later]: readonly Period[]) {
+  return JUDGED.map((name) => {
+    const highest = Math.max(...later.map((period) => medianOf(period, name)));
+    return { name, percent: 100 * (highest / medianOf(base, name) - 1) };
+  });
+}
