@@ -49,7 +49,7 @@ export const connections: Dimension = {
     return timing(broker, scale, add, [
       { title: 'Produce on any', run: produce },
       { title: 'Wake a waiting consumer', run: wake },
-      { title: 'Connect, ask and close', run: visit, maxCount: 1000 },
+      { title: 'Connect, ask and close', run: visit, calls: 1000 },
     ]);
   },
 };

@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { GroupRequests, type Member, SESSION_MS } from '../../test/groups/requests.ts';
 import { seededRandom } from '../../test/support/random.ts';
 import type { Dimension } from './dimension.ts';
-import { timing, topicCycle } from './operations.ts';
+import { timing, topicOperations } from './operations.ts';
 
 const TOPIC = 'followed';
 
@@ -52,8 +52,8 @@ export const groups: Dimension = {
       { title: 'Commit an offset', run: () => commit(random.pick(classic)) },
       { title: 'Heartbeat, classic', run: heartbeat },
       { title: 'Heartbeat, consumer protocol', run: beat },
-      { title: 'Leave, join and sync', run: rejoin },
-      topicCycle(broker),
+      { title: 'Leave, join and sync', run: rejoin, calls: 1500 },
+      ...topicOperations(broker),
     ]);
   },
 };

@@ -6,15 +6,15 @@ import { until } from '../../test/support/until.ts';
 import { memoryMb } from '../usage.ts';
 import type { Reading, Timing } from './dimension.ts';
 
-const ROUND_MS = 500;
+const CALLS_PER_ROUND = 4000;
 const MAX_ITEMS_IN_FLIGHT = 250;
 const QUIET_MS = 50;
 const MAX_QUIET_CPU_US = 1000;
 
 export interface Operation {
   title: string;
-  /** In a round, for one that adds to the count that is being held still. */
-  maxCount?: number;
+  /** In a round. Fewer for one that is slow, or adds to the count that is being held still. */
+  calls?: number;
   /** Throws unless the answer is right. */
   run(): Promise<unknown>;
 }
@@ -45,12 +45,11 @@ async function untilQuiet(broker: BrokerProcess): Promise<void> {
   await until('the broker to fall idle', isQuiet, { timeoutMs: 300_000, everyMs: 0 });
 }
 
-async function timeRound(broker: BrokerProcess, { run, maxCount = Infinity }: Operation, scale: number) {
+async function timeRound(broker: BrokerProcess, { run, calls = CALLS_PER_ROUND }: Operation, scale: number) {
   const before = cpuUsOf(broker);
   const startMs = performance.now();
-  let count = 0;
-  do await run();
-  while (++count < maxCount * scale && performance.now() < startMs + ROUND_MS * scale);
+  const count = Math.ceil(calls * scale);
+  for (let done = 0; done < count; done++) await run();
   const wallUs = (1000 * (performance.now() - startMs)) / count;
   await untilQuiet(broker);
   return { wallUs, cpuUs: cpuUsSince(broker, before) / count };
@@ -65,8 +64,8 @@ export function timing(
 ): (count: number) => Promise<Reading> {
   let addedCount = 0;
   return async (count) => {
-    // Code that is not yet compiled would slow the first size, and so flatter the quotient.
-    const rounds = addedCount === 0 ? 3 : 2;
+    // Only the last round counts. Code that is not yet compiled would slow the first size, and so flatter the quotient.
+    const rounds = addedCount === 0 ? 4 : 2;
     while (addedCount < count) {
       const length = Math.min(MAX_ITEMS_IN_FLIGHT, count - addedCount);
       await Promise.all(Array.from({ length }, (_, at) => add(addedCount + at)));
@@ -81,10 +80,10 @@ export function timing(
   };
 }
 
-export const topicCycle = (broker: BrokerProcess): Operation => ({
-  title: 'Create and delete a topic',
-  async run() {
-    await broker.createTopic('passing');
-    await broker.deleteTopic('passing');
-  },
-});
+export function topicOperations(broker: BrokerProcess): Operation[] {
+  let [createdCount, deletedCount] = [0, 0];
+  return [
+    { title: 'Create a topic', calls: 20, run: () => broker.createTopic(`passing-${createdCount++}`) },
+    { title: 'Delete a topic', calls: 20, run: () => broker.deleteTopic(`passing-${deletedCount++}`) },
+  ];
+}

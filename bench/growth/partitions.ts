@@ -3,7 +3,7 @@ import { Metadata } from '../../src/protocol/messages/metadata.ts';
 import { seededRandom } from '../../test/support/random.ts';
 import { eventBatch } from '../load/events.ts';
 import type { Dimension } from './dimension.ts';
-import { timing, topicCycle } from './operations.ts';
+import { timing, topicOperations } from './operations.ts';
 
 const PER_TOPIC = 25;
 
@@ -37,7 +37,7 @@ export const partitions: Dimension = {
       { title: 'Produce to any', run: () => broker.append(random.pick(topics), batch, random.below(PER_TOPIC)) },
       { title: 'Fetch from any', run: fetch },
       { title: "Ask for a topic's metadata", run: describe },
-      topicCycle(broker),
+      ...topicOperations(broker),
     ]);
   },
 };

@@ -43,8 +43,8 @@ export const producers: Dimension = {
 
     return timing(broker, scale, add, [
       { title: 'Produce from any', run: () => produce(random.pick(idempotent)) },
-      { title: 'Write and commit a transaction', run: () => transact(random.pick(transactional)) },
-      { title: "A new producer's id and first batch", run: addIdempotent, maxCount: 250 },
+      { title: 'Write and commit a transaction', run: () => transact(random.pick(transactional)), calls: 2000 },
+      { title: "A new producer's id and first batch", run: addIdempotent, calls: 250 },
     ]);
   },
 };

@@ -44,7 +44,7 @@ export const segments: Dimension = {
       { title: 'Fetch at any offset', run: () => fetch(0) },
       { title: 'Fetch at any offset, read_committed', run: () => fetch(1) },
       { title: 'Look up any time', run: lookUp },
-      { title: 'Roll', run: roll, maxCount: 40 },
+      { title: 'Roll', run: roll, calls: 25 },
     ]);
     return async (count) => {
       const reading = await measureAt(count);
