@@ -58,7 +58,8 @@ export function abortedWithin(log: Log, offset: number, read: LogRead): AbortedT
     endOffset = offsetBeyond(log, source, read);
     segments.aborted.expect(offset, endOffset);
   }
-  for (let index = segments.indexOf(offset); index < segments.all.length; index++) {
+  const next = (index: number): number => segments.outline.nextAborting(index);
+  for (let index = next(segments.indexOf(offset)); index < segments.all.length; index = next(index + 1)) {
     const segment = segments.all[index] as Segment;
     if (!segment.hasAborted) continue;
     endOffset ??= offsetBeyond(log, source, read);

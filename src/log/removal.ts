@@ -75,7 +75,7 @@ function removeFirst(log: Log, count: number): void {
   try {
     for (; removed < count; removed++) retire(log, log.segments.all[removed] as Segment);
   } finally {
-    log.segments.all.splice(0, removed);
+    log.segments.replace(0, removed);
     log.raiseStartOffset(log.segments.first.baseOffset);
   }
   retireOrphanedSnapshots(log);

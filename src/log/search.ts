@@ -54,10 +54,12 @@ function expectNoFlawBefore({ segments, startOffset }: Log, offset: number): voi
 
 /** The nearest first. What has been read through is remembered, so each search gets further. */
 async function auditPassed(log: Log, timestamp: number): Promise<void> {
-  if (log.segments.all.every(isAudited)) return;
+  const { segments } = log;
+  if (segments.outline.firstUnaudited() === segments.all.length - 1 && isAudited(segments.active)) return;
   const passed = await whenReady(() => {
-    const index = stampedSummaries(log).findIndex((each) => each.maxTimestamp >= timestamp);
-    return log.segments.all.slice(0, index < 0 ? undefined : index).filter((segment) => !isAudited(segment));
+    log.expectUsable();
+    const index = segments.indexReaching(-1, timestamp);
+    return segments.all.slice(segments.outline.firstUnaudited(), index).filter((segment) => !isAudited(segment));
   });
   let leftBytes = MAX_AUDITED_BYTES;
   for (const segment of passed.slice(-MAX_AUDITED_SEGMENTS).reverse()) {
@@ -117,10 +119,10 @@ async function walk(log: Log, timestamp: number, visit: Visit): Promise<void> {
 
 /** Returns the offset to go on from, or Infinity. */
 function step(log: Log, offset: number, timestamp: number, visit: Visit): number {
-  const summaries = stampedSummaries(log);
-  const index = summaries.findIndex((each) => each.endOffset > offset && each.maxTimestamp >= timestamp);
-  if (index < 0) return Infinity;
-  const segment = log.segments.all[index] as Segment;
+  log.expectUsable();
+  const index = log.segments.indexReaching(offset, timestamp);
+  const segment = log.segments.all[index];
+  if (!segment) return Infinity;
   expectAudited(log, segment);
   const goodOffset = segment.firstGoodOffset(offset);
   const fromPosition = segment.locate(goodOffset)?.position ?? segment.sizeBytes;

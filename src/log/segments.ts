@@ -3,19 +3,21 @@ import { NotReady } from '../platform/not-ready.ts';
 import { AbortedChecks } from './checks/aborted-checks.ts';
 import { describeFlaws } from './checks/flaw.ts';
 import type { Log } from './log.ts';
+import { Outline } from './outline.ts';
 import { discardIndexes, type Inspection, inspectJob, installIndexes } from './recovery/reindex.ts';
 import { BadIndex, type Segment } from './segment.ts';
 import type { SegmentSummary } from './summary.ts';
 
 /** A log's segments in order, and the work of learning about closed ones and mending their indexes. */
 export class Segments {
-  /** Never empty. The last is the active one. */
+  /** Never empty. The last is the active one. Only `replace` takes any out. */
   readonly all: Segment[];
   readonly aborted: AbortedChecks;
   /** Before this start, so that offsets may be missing whatever the policy is now. */
   wereCleaned = false;
   readonly #log: Log;
   #inspecting: Promise<void> | undefined;
+  #outline: Outline | undefined;
 
   constructor(log: Log, all: Segment[]) {
     this.#log = log;
@@ -29,6 +31,21 @@ export class Segments {
 
   get active(): Segment {
     return this.all[this.all.length - 1] as Segment;
+  }
+
+  get outline(): Outline {
+    this.#outline ??= new Outline(this.all);
+    return this.#outline;
+  }
+
+  /** For when a closed segment's times or aborted transactions have changed. */
+  forgetOutline(): void {
+    this.#outline = undefined;
+  }
+
+  replace(index: number, count: number, ...successors: Segment[]): void {
+    this.all.splice(index, count, ...successors);
+    this.forgetOutline();
   }
 
   /** Of the last segment that begins at or before `offset`, or else of the first. */
@@ -51,8 +68,23 @@ export class Segments {
   summarise(): SegmentSummary[] {
     return this.all.map(({ baseOffset, facts }, index) => {
       if (facts) return { baseOffset, endOffset: this.endOffsetOf(index), ...facts };
-      throw this.#inspect(() => this.all.filter((segment) => !segment.facts), false);
+      throw this.#inspectUnknown();
     });
+  }
+
+  /** Of the first that goes beyond `offset` and reaches `timestamp`, or else the count of all. Throws as `summarise`. */
+  indexReaching(offset: number, timestamp: number): number {
+    const { all, outline } = this;
+    if (!outline.learnTimes()) throw this.#inspectUnknown();
+    let index = Math.max(this.indexOf(offset), outline.firstReaching(timestamp));
+    for (; index < all.length; index++) {
+      if (this.endOffsetOf(index) > offset && (all[index]?.facts?.maxTimestamp ?? Infinity) >= timestamp) break;
+    }
+    return index;
+  }
+
+  #inspectUnknown(): NotReady {
+    return this.#inspect(() => this.all.filter((segment) => !segment.facts), false);
   }
 
   /** What a read should throw in place of `error`: the segment is read through and reindexed, once, while it waits. */
@@ -115,6 +147,7 @@ export class Segments {
     }
     if (rebuilt) this.#takeIndexes(segment, rebuilt);
     segment.facts = facts;
+    this.forgetOutline();
   }
 
   #takeIndexes(segment: Segment, { flaws, nextOffset, indexes }: NonNullable<Inspection['rebuilt']>): void {

@@ -34,7 +34,7 @@ export async function swapIn(log: Log, replaces: readonly number[]): Promise<voi
     for (const kind of kinds) disk.rename(pathOf(folder, baseOffset, kind, '.swap'), pathOf(folder, baseOffset, kind));
     const cleaned = new Segment(context, folder, baseOffset, 'read');
     cleaned.hasAborted = hasAborted;
-    segments.all.splice(index, old.length, cleaned);
+    segments.replace(index, old.length, cleaned);
     retireOrphanedSnapshots(log);
     await disk.syncAsync(folder);
   } catch (error) {

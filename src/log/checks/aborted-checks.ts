@@ -94,6 +94,7 @@ export class AbortedChecks {
       const path = pathOf(folder, segment.baseOffset, '.txnindex');
       replaceAborted(context.disk, path, bytes);
       segment.reopenAborted();
+      this.#log.segments.forgetOutline();
       context.logger.warn(`Rebuilt the entries of ${path} that did not match the transactions' markers.`);
     }
   }
