@@ -117,7 +117,11 @@ export class GroupCoordinator {
     if ([...names].every((name) => image.topics.has(name))) return;
     for (const { shard } of this.#loads.values()) {
       if (image.topics.has(this.topic.name)) {
-        this.#remove(shard, (group) => orphanedIn(group, image));
+        this.#remove(
+          shard,
+          (group) => orphanedIn(group, image),
+          (group) => group.offsets.hasAnyOf(names),
+        );
       } else {
         shard.stop();
         this.#loads.delete(shard.partition);
@@ -136,10 +140,10 @@ export class GroupCoordinator {
   }
 
   /** What cannot be written now is found again by the next sweep. */
-  #remove(shard: Shard, tombstonesFor: (group: Group) => Change[]): void {
+  #remove(shard: Shard, tombstonesFor: (group: Group) => Change[], mayHaveAny = (_: Group) => true): void {
     if (shard.phase !== 'serving') return;
     try {
-      shard.writeInParts([...shard.groups.values()].flatMap(tombstonesFor));
+      shard.writeInParts([...shard.groups.values()].filter(mayHaveAny).flatMap(tombstonesFor));
     } catch (error) {
       this.#shared.machine.logger.warn(`Old offsets stay in ${shard.partition.name} for now. ${messageOf(error)}`);
     }

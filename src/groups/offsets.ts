@@ -29,6 +29,11 @@ export class GroupOffsets {
     return this.#byTopic.keys();
   }
 
+  hasAnyOf(topics: ReadonlySet<string>): boolean {
+    for (const topic of this.#byTopic.keys()) if (topics.has(topic)) return true;
+    return false;
+  }
+
   get(topic: string, partition: number): Slot | undefined {
     return this.#byTopic.get(topic)?.get(partition);
   }
@@ -43,11 +48,15 @@ export class GroupOffsets {
 
   /** With a producer's id, the offset waits for `endTransaction`. */
   put(topic: string, partition: number, offset: StoredOffset, producerId: number | undefined): Slot {
-    const slots = this.#byTopic.get(topic) ?? new Map<number, Slot>();
-    const slot = slots.get(partition) ?? { topic, partition, committed: undefined, pending: undefined };
-    this.#byTopic.set(topic, slots.set(partition, slot));
+    const slot = this.get(topic, partition) ?? this.#add(topic, partition);
     if (producerId === undefined) slot.committed = offset;
     else slot.pending = (slot.pending ?? new Map()).set(producerId, offset);
+    return slot;
+  }
+
+  #add(topic: string, partition: number): Slot {
+    const slot = { topic, partition, committed: undefined, pending: undefined };
+    this.#byTopic.set(topic, (this.#byTopic.get(topic) ?? new Map<number, Slot>()).set(partition, slot));
     return slot;
   }
 

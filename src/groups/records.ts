@@ -56,7 +56,8 @@ export function readGroupRecord(keyBytes: Buffer, valueBytes: Buffer | null): Gr
   const [keyLayout, valueLayout]: readonly [RecordLayout, RecordLayout] = KINDS[kind];
   const key = decode(keyLayout, 0, keyReader);
   if (!valueBytes) return { kind, key, value: null } as GroupRecord;
-  const reader = new Reader(valueBytes);
+  // The bytes are borrowed, and a member's fields are views of them that outlive the call.
+  const reader = new Reader(kind === 'offset' ? valueBytes : Buffer.from(valueBytes));
   const version = reader.int16();
   if (version < 0 || version > valueLayout.maxVersion) reader.fail(`${valueLayout.name} has no version ${version}`);
   return { kind, key, value: decode(valueLayout, version, reader) } as GroupRecord;

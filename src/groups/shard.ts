@@ -2,8 +2,8 @@ import { messageOf } from '../platform/errors.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import type { Marker } from '../record/control.ts';
 import { Attribute, type BatchHeader } from '../record/header.ts';
-import type { LogRecord } from '../record/records.ts';
-import { type Fold, type InternalRecord, type InternalTopic, refuseFor } from '../replication/internal-topic.ts';
+import type { Fold, FoldedRecord } from '../replication/fold.ts';
+import { type InternalRecord, type InternalTopic, refuseFor } from '../replication/internal-topic.ts';
 import type { Partition } from '../replication/partition.ts';
 import { ClassicGroup } from './classic/group.ts';
 import { ConsumerGroup } from './consumer/group.ts';
@@ -125,14 +125,14 @@ export class Shard implements Fold, Host {
     }
   }
 
-  applyRecords(records: LogRecord[], header: BatchHeader): void {
+  applyRecords(records: FoldedRecord[], header: BatchHeader): void {
     // This cuts short a replay that the broker's stop would otherwise wait for.
     if (!this.partition.fold) this.#expectRunning();
     const producerId = header.attributes & Attribute.transactional ? header.producerId : undefined;
-    for (const logRecord of records) {
-      const record = this.#read(logRecord);
+    for (const folded of records) {
+      const record = this.#read(folded);
       if (!record) continue;
-      if (record.kind === 'offset') this.#applyOffset(record, logRecord.offset, producerId);
+      if (record.kind === 'offset') this.#applyOffset(record, folded.offset, producerId);
       else if (record.kind === 'classic') this.#applyClassic(record);
       else this.#applyConsumer(record);
     }
@@ -145,7 +145,7 @@ export class Shard implements Fold, Host {
     this.#openTransactions.delete(producerId);
   }
 
-  #read({ key, value, offset }: LogRecord): GroupRecord | undefined {
+  #read({ key, value, offset }: FoldedRecord): GroupRecord | undefined {
     try {
       return key ? readGroupRecord(key, value) : undefined;
     } catch (error) {

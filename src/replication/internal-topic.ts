@@ -8,9 +8,8 @@ import type { Machine } from '../platform/machine.ts';
 import { randomUuid } from '../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import { buildBatch } from '../record/build.ts';
-import { type Marker, readMarker } from '../record/control.ts';
 import { Attribute, type BatchHeader, type Codec } from '../record/header.ts';
-import { type LogRecord, readRecords } from '../record/records.ts';
+import { applyBatch, type Fold } from './fold.ts';
 import { appendOwn } from './own-write.ts';
 import type { Partition } from './partition.ts';
 import type { Replicas } from './replicas.ts';
@@ -31,12 +30,6 @@ export interface InternalTopicSpec {
   replicationFactor: number;
   settings: Readonly<Record<string, string>>;
   codec: Codec;
-}
-
-/** A coordinator's state for one partition. Replay and live appends both reach it through these. */
-export interface Fold {
-  applyRecords(records: LogRecord[], header: BatchHeader): void;
-  applyMarker(marker: Marker, header: BatchHeader): void;
 }
 
 export interface InternalRecord {
@@ -164,10 +157,7 @@ export class InternalTopic {
     };
     const apply = ({ bytes, header }: { bytes: Buffer; header: BatchHeader }): void => {
       expectLeading();
-      if (header.recordCount === 0) return;
-      const marker = readMarker(bytes);
-      if (marker) fold.applyMarker(marker, header);
-      else if (!(header.attributes & Attribute.control)) fold.applyRecords(readRecords(bytes), header);
+      applyBatch(fold, bytes, header);
     };
     const log = partition.logFor(-1);
     const release = await partition.stored?.holdCleaning();

@@ -1,6 +1,6 @@
 import { messageOf } from '../platform/errors.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
-import type { LogRecord } from '../record/records.ts';
+import type { FoldedRecord } from '../replication/fold.ts';
 import type { CoordinatorParts, InternalTopic } from '../replication/internal-topic.ts';
 import type { Partition } from '../replication/partition.ts';
 import { decodeKey, decodeValue, encodeKey, encodeValue, type Transaction } from './transaction.ts';
@@ -75,7 +75,7 @@ export class Store {
   /** Replays one partition. If that fails, it is left without a fold. */
   async adopt(home: Partition): Promise<void> {
     const { leadership } = home;
-    const applyRecords = (records: LogRecord[]): void => {
+    const applyRecords = (records: FoldedRecord[]): void => {
       // A stop does not wait for a long replay.
       if (this.isClosed && !home.fold) throw new Error('the broker is stopping');
       for (const record of records) this.#apply(home, record);
@@ -91,7 +91,7 @@ export class Store {
     }
   }
 
-  #apply(home: Partition, { key, value }: LogRecord): void {
+  #apply(home: Partition, { key, value }: FoldedRecord): void {
     const id = key ? decodeKey(key) : undefined;
     if (id === undefined) return;
     const transaction = value && decodeValue(value);
