@@ -1,5 +1,4 @@
-import { type BrokerProcess, startKlamm } from '../test/support/broker-process.ts';
-import type { Settings } from '../test/support/broker-requests.ts';
+import { type BrokerProcess, type KlammOptions, startKlamm } from '../test/support/broker-process.ts';
 import { startKafka } from '../test/support/kafka-process.ts';
 
 export type Kind = BrokerProcess['kind'];
@@ -26,13 +25,13 @@ export const withNodeFlags = (nodeFlags: string) => ({
 /** Lends a new broker, and then removes it with its files. A failure gains the end of the broker's output. */
 export async function withBroker<T>(
   kind: Kind,
-  { settings, nodeFlags }: { settings: Settings; nodeFlags: string | undefined },
+  { nodeFlags, ...options }: KlammOptions & { nodeFlags: string | undefined },
   use: (broker: BrokerProcess) => Promise<T>,
 ): Promise<T> {
   const flagged = kind === 'klamm' && nodeFlags && withNodeFlags(nodeFlags);
   const broker = await (kind === 'kafka'
-    ? startKafka({ settings, jvmFlags: KAFKA_JVM })
-    : startKlamm({ settings, ...flagged }));
+    ? startKafka({ ...options, jvmFlags: KAFKA_JVM })
+    : startKlamm({ ...options, ...flagged }));
   try {
     const result = await use(broker);
     // Node writes a profile only if it exits by itself.

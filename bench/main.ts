@@ -1,4 +1,4 @@
-// Measures Klamm beside Apache Kafka. The table goes to standard output, and progress to standard error.
+// Measures Klamm beside Apache Kafka. Each group's table goes to standard output, and progress to standard error.
 import { availableParallelism, cpus, release, totalmem } from 'node:os';
 import { Command, InvalidArgumentError, Option } from 'commander';
 import type { Settings } from '../test/support/broker-requests.ts';
@@ -7,6 +7,7 @@ import { CLUSTER_LINES, runClusterGroup } from './cluster/run.ts';
 import { cleaner } from './groups/cleaner.ts';
 import { clients } from './groups/clients.ts';
 import { commands } from './groups/commands.ts';
+import { conditions } from './groups/conditions.ts';
 import { webConsole } from './groups/console.ts';
 import { dump } from './groups/dump.ts';
 import { fetch } from './groups/fetch.ts';
@@ -19,7 +20,7 @@ import { recovery } from './groups/recovery.ts';
 import { start } from './groups/start.ts';
 import { testing } from './groups/testing.ts';
 import { tiering } from './groups/tiering.ts';
-import { type Plan, runGroup } from './run.ts';
+import { DEFAULT_RUNS, type Plan, runGroup } from './run.ts';
 import { Table } from './table.ts';
 import { formatSize } from './units.ts';
 
@@ -29,6 +30,7 @@ const GROUPS = [
   produce,
   fetch,
   latency,
+  conditions,
   recovery,
   partitions,
   metrics,
@@ -47,6 +49,10 @@ const CLUSTER = { name: 'cluster', lines: CLUSTER_LINES };
 const NAMED = [...GROUPS, CLUSTER];
 const namesOf = (group: { name: string }, line: { name: string }) => [group.name, `${group.name}:${line.name}`];
 const listing = NAMED.map((group) => `  ${group.lines.map((line) => namesOf(group, line)[1]).join(' ')}`).join('\n');
+const withFewerRuns = GROUPS.flatMap((group) =>
+  group.lines.flatMap((line) => (line.runs ? [`${namesOf(group, line)[1]} (${line.runs})`] : [])),
+);
+const RUNS_HELP = `runs of each line (default: ${DEFAULT_RUNS}, but fewer for ${withFewerRuns.join(', ')} and cluster (3 for loads, else 1))`;
 
 function addName(name: string, earlier: string[] = []): string[] {
   if (NAMED.some((group) => group.lines.some((line) => namesOf(group, line).includes(name)))) {
@@ -70,11 +76,7 @@ function addOverride(text: string, earlier: Settings = {}): Settings {
 const program = new Command('npm run bench --')
   .description('Measures Klamm beside Apache Kafka. Needs Linux, scripts/install-interop.sh and an idle machine.')
   .argument('[names...]', 'groups, such as produce, or lines, such as produce:lz4 (default: all)', addName)
-  .option(
-    '--runs <n>',
-    'runs of each line (default: 3, but 2 for partitions and 1 for cleaner:memory and most of cluster)',
-    parseRuns,
-  )
+  .option('--runs <n>', RUNS_HELP, parseRuns)
   .option('--quick', 'one run at a twentieth of every size and duration: shows that it works, not how fast')
   .addOption(new Option('--only <broker>', 'leave the other out').choices(['klamm', 'kafka']))
   .option('--node-flags <flags>', 'for Klamm, as in --node-flags="--cpu-prof --cpu-prof-dir=/tmp/profiles"')
@@ -92,29 +94,35 @@ const plan: Plan = {
   nodeFlags: options.nodeFlags,
 };
 const isChosen = (name: string) => program.args.length === 0 || program.args.includes(name);
-const table = new Table();
+const minutesSince = (startMs: number) => ((performance.now() - startMs) / 60_000).toFixed(1);
 const failed: string[] = [];
 
 const chosenIn = <L extends { name: string }>(group: { name: string; lines: readonly L[] }) =>
   group.lines.filter((line) => namesOf(group, line).some(isChosen));
-const noteFailure = (name: string) => (error: unknown) => {
-  console.error(error);
-  failed.push(name);
-};
+
+/** A group that fails still shows what it had measured. */
+async function report(name: string, run: (table: Table) => Promise<void>) {
+  const table = new Table();
+  const startMs = performance.now();
+  await run(table).catch((error) => {
+    console.error(error);
+    failed.push(name);
+  });
+  const took = `${minutesSince(startMs)} minutes${failed.includes(name) ? ', failed' : ''}`;
+  if (!table.isEmpty) console.log(`\n## ${name} (${took})\n\n${table}`);
+}
+
+const machine = `${availableParallelism()} cores (${cpus()[0]?.model}), ${formatSize(totalmem())}, Linux ${release()}`;
+console.log(`${machine}, Node ${process.versions.node}. The client shares the cores, over loopback.
+A figure is the median of its runs, with their range. Above 1 under "Times better", Klamm is the better.
+"Limit" is a bare Node server under the same load: it copies from socket to file, or calls sendfile, and checks nothing.`);
 
 for (const group of GROUPS)
-  await runGroup({ ...group, lines: chosenIn(group) }, plan, table).catch(noteFailure(group.name));
-await runClusterGroup(chosenIn(CLUSTER), plan, table).catch(noteFailure(CLUSTER.name));
+  await report(group.name, (table) => runGroup({ ...group, lines: chosenIn(group) }, plan, table));
+await report(CLUSTER.name, (table) => runClusterGroup(chosenIn(CLUSTER), plan, table));
 
 const words = process.argv.slice(2).map((word) => (word.includes(' ') ? `'${word}'` : word));
-const machine = `${availableParallelism()} cores (${cpus()[0]?.model}), ${formatSize(totalmem())}, Linux ${release()}`;
-console.log(`
-\`npm run bench -- ${words.join(' ')}\` took ${(process.uptime() / 60).toFixed(1)} minutes.
-${machine}, Node ${process.versions.node}. The client shares the cores, over loopback.
-A figure is the median of its runs, with their range. Above 1 in the last column, Klamm is the better.
-
-${table}`);
-if (failed.length > 0) {
-  console.log(`\nFailed, and so incomplete: ${failed.join(', ')}.`);
-  process.exitCode = 1;
-}
+console.log(`\n\`npm run bench -- ${words.join(' ')}\` took ${minutesSince(0)} minutes.`);
+if (failed.length > 0) console.log(`Failed, and so incomplete: ${failed.join(', ')}.`);
+// A failed line may have left a socket, a timer or a process, any of which would keep Node running.
+process.stdout.write('', () => process.exit(failed.length > 0 ? 1 : 0));

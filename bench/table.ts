@@ -2,9 +2,12 @@ import type { Kind } from './brokers.ts';
 import type { Figure } from './line.ts';
 import { formatNumber } from './units.ts';
 
-const HEADINGS = ['Line', 'Unit', 'Kafka', 'Klamm', 'Times better'];
+const HEADINGS = ['Line', 'Unit', 'Kafka', 'Klamm', 'Times better', 'Limit'];
 
-type Row = Omit<Figure, 'value'> & Record<Kind, number[]>;
+/** The limit is the bare server's figure. */
+export type Column = Kind | 'limit';
+
+type Row = Omit<Figure, 'value'> & Record<Column, number[]>;
 
 function median(values: readonly number[]): number {
   const sorted = values.toSorted((a, b) => a - b);
@@ -29,25 +32,33 @@ function ratioOf({ unit, kafka, klamm }: Row): string {
 export class Table {
   readonly #rows = new Map<string, Row>();
 
-  add(kind: Kind, { title, unit, value }: Figure): void {
+  add(column: Column, { title, unit, value }: Figure): void {
     const key = `${title}, ${unit}`;
-    if (!Number.isFinite(value)) throw new Error(`${key} came out as ${value} on ${kind}`);
-    const row = this.#rows.get(key) ?? { title, unit, kafka: [], klamm: [] };
-    row[kind].push(value);
+    if (!Number.isFinite(value)) throw new Error(`${key} came out as ${value} on ${column}`);
+    const row = this.#rows.get(key) ?? { title, unit, kafka: [], klamm: [], limit: [] };
+    row[column].push(value);
     this.#rows.set(key, row);
   }
 
+  get isEmpty(): boolean {
+    return this.#rows.size === 0;
+  }
+
   toString(): string {
-    const body = [...this.#rows.values()].map((row) => [
+    const rows = [...this.#rows.values()];
+    const headings = rows.some(({ limit }) => limit.length > 0) ? HEADINGS : HEADINGS.slice(0, -1);
+    const cellOf = (values: number[]) => withSpread(median(values), values);
+    const body = rows.map((row) => [
       row.title,
       row.unit,
-      withSpread(median(row.kafka), row.kafka),
-      withSpread(median(row.klamm), row.klamm),
+      cellOf(row.kafka),
+      cellOf(row.klamm),
       ratioOf(row),
+      cellOf(row.limit),
     ]);
-    const widths = HEADINGS.map((heading, at) => Math.max(heading.length, ...body.map((cells) => cells[at].length)));
-    return [HEADINGS, widths.map((width) => '-'.repeat(width)), ...body]
-      .map((cells) => `| ${cells.map((cell, at) => cell.padEnd(widths[at])).join(' | ')} |`)
+    const widths = headings.map((heading, at) => Math.max(heading.length, ...body.map((cells) => cells[at].length)));
+    return [headings, widths.map((width) => '-'.repeat(width)), ...body]
+      .map((cells) => `| ${widths.map((width, at) => cells[at].padEnd(width)).join(' | ')} |`)
       .join('\n');
   }
 }

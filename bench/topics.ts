@@ -1,8 +1,8 @@
 import { readdirSync } from 'node:fs';
-import type { BrokerProcess } from '../test/support/broker-process.ts';
 import type { Settings } from '../test/support/broker-requests.ts';
 import { outputOf, runCommand } from '../test/support/run-command.ts';
 import { until } from '../test/support/until.ts';
+import type { Server } from './load/server.ts';
 
 /** Broker settings without which `withTopic` would wait a minute. */
 export const PROMPT_DELETES = { 'log.segment.delete.delay.ms': 100, 'log.initial.task.delay.ms': 0 };
@@ -11,7 +11,7 @@ let topicCount = 0;
 
 /** Lends a new topic, and then waits for its files to go, so that writing them back slows no later run. */
 export async function withTopic<T>(
-  broker: BrokerProcess,
+  broker: Server,
   { partitions = 1, settings = {} }: { partitions?: number; settings?: Settings },
   use: (topic: string) => Promise<T>,
 ): Promise<T> {
@@ -25,6 +25,6 @@ export async function withTopic<T>(
 }
 
 /** Empties the system's queue of writes, which would otherwise be charged to the broker's next fsync. */
-export async function flushDisk(broker: BrokerProcess): Promise<void> {
+export async function flushDisk(broker: Server): Promise<void> {
   await outputOf(runCommand(['sync', '--file-system', broker.directory]));
 }

@@ -1,5 +1,6 @@
-// What a broker's process uses, from Linux's /proc.
+// What a broker's process uses, as Linux counts it.
 import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { cpuSecondsOf } from './kernel.ts';
 import type { Figure } from './line.ts';
 import { GB, MB } from './units.ts';
 
@@ -7,14 +8,7 @@ export interface Process {
   readonly pid: number | undefined;
 }
 
-const TICKS_PER_SECOND = 100;
 const RESET_PEAK = '5';
-
-function cpuSeconds({ pid }: Process): number {
-  const stat = readFileSync(`/proc/${pid}/stat`, 'utf8');
-  const [user, system] = stat.slice(stat.lastIndexOf(')')).split(' ').slice(12, 14);
-  return (Number(user) + Number(system)) / TICKS_PER_SECOND;
-}
 
 function statusMb({ pid }: Process, field: string): number {
   const found = new RegExp(`^${field}:\\s+(\\d+) kB$`, 'm').exec(readFileSync(`/proc/${pid}/status`, 'utf8'));
@@ -43,7 +37,7 @@ export const sumOver = (processes: readonly Process[], read: (one: Process) => n
   processes.reduce((sum, one) => sum + read(one), 0);
 
 export async function costOf(spender: Process | readonly Process[], work: () => Promise<unknown>): Promise<Cost> {
-  const spent = () => sumOver([spender].flat(), cpuSeconds);
+  const spent = () => sumOver([spender].flat(), ({ pid }) => cpuSecondsOf(pid));
   const before = spent();
   const seconds = await secondsOf(work);
   return { seconds, cpuSeconds: spent() - before };

@@ -2,10 +2,9 @@
 import type { Settings } from '../../test/support/broker-requests.ts';
 import { type BrokerCluster, startCluster, startKafkaCluster } from '../../test/support/cluster.ts';
 import { KAFKA_JVM, type Kind, withNodeFlags } from '../brokers.ts';
-import type { Plan } from '../run.ts';
+import { type Plan, record } from '../run.ts';
 import type { Table } from '../table.ts';
 import { PROMPT_DELETES } from '../topics.ts';
-import { formatNumber } from '../units.ts';
 import { FAILOVER_LINES } from './failover.ts';
 import type { ClusterLine } from './line.ts';
 import { idleLine, LOAD_LINES } from './load.ts';
@@ -31,16 +30,13 @@ async function runOn(cluster: BrokerCluster, lines: readonly ClusterLine[], plan
       const deadlineMs = performance.now() + 1000 * WARM_UP_SECONDS * plan.scale;
       while (performance.now() < deadlineMs) for (const each of warming) await each.measure(cluster, plan.scale / 2);
     }
-    const label = `cluster:${line.name} on ${kind}`;
     // What is measured at a cluster's start, or of its growth, cannot be measured on it twice.
     const runs = line === idleLine || line === scaleLine ? 1 : (plan.runs ?? (line.warms ? WARM_RUNS : 1));
     for (let run = 0; run < runs; run++) {
-      const figures = await line.measure(cluster, plan.scale).catch((cause) => {
+      await record(table, `cluster:${line.name}`, kind, line.measure(cluster, plan.scale)).catch((error) => {
         console.error(cluster.output(1000));
-        throw new Error(`${label} failed`, { cause });
+        throw error;
       });
-      for (const figure of figures) table.add(kind, figure);
-      console.error(`${label}: ${figures.map(({ value, unit }) => `${formatNumber(value)} ${unit}`).join(', ')}`);
     }
   }
 }

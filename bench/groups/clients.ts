@@ -1,27 +1,38 @@
 // On few cores these clients are slower than either broker, so the broker's CPU time says more than the rate.
 import assert from 'node:assert/strict';
+import { randomUUID } from 'node:crypto';
 import { closeSync, openSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Codec } from '../../src/record/header.ts';
 import type { BrokerProcess } from '../../test/support/broker-process.ts';
-import { type KafkaTools, startKafkaTools } from '../../test/support/kafka-tools.ts';
+import { type KafkaTools, startKafkaTools, type Tool } from '../../test/support/kafka-tools.ts';
 import { spawnChild } from '../../test/support/leftovers.ts';
 import { outputOf } from '../../test/support/run-command.ts';
 import { codecIn, splitBatches } from '../../test/support/wire-batches.ts';
+import { untilCoordinating } from '../clients/coordinators.ts';
+import { pipelineLine } from '../clients/pipeline.ts';
 import type { Group, Line } from '../line.ts';
 import { events } from '../load/events.ts';
-import { withTopic } from '../topics.ts';
+import { fillTopic, recordCountOf } from '../load/produce.ts';
+import { flushDisk, withTopic } from '../topics.ts';
+import { MB } from '../units.ts';
 import { costOf, throughputFigures } from '../usage.ts';
 
 const RECORDS = 1_000_000;
 const VALUE_BYTES = 100;
 const DISTINCT_VALUES = 10_000;
+const STORED = { topic: 'stored', sizeBytes: 550 * MB };
 const KCAT_TIMEOUT_MS = 120_000;
 /** librdkafka stops fetching for a second whenever its queue is full, which would be all that was measured. */
 const ROOMY_QUEUE = ['-X', 'queued.min.messages=10000000', '-X', 'queued.max.messages.kbytes=2000000'];
 
 /** One JVM for both brokers and all runs, so that the client is warm too. */
 let tools: KafkaTools | undefined;
+
+function runTool(tool: Tool, args: readonly (string | number)[]): Promise<string> {
+  tools ??= startKafkaTools(['-Xmx512M']);
+  return outputOf(tools.run(tool, args));
+}
 
 function writeLines(broker: BrokerProcess, count: number): string {
   const file = join(broker.scratch, 'sent');
@@ -80,23 +91,61 @@ function perfTestLine(name: string, codec: Codec): Line {
           ...['--bootstrap-server', broker.address, '--topic', topic, '--num-records', count, '--throughput', -1],
           ...['--payload-file', writeLines(broker, DISTINCT_VALUES), '--command-property', `compression.type=${codec}`],
         ];
-        const cost = await costOf(broker, () => {
-          tools ??= startKafkaTools(['-Xmx512M']);
-          return outputOf(tools.run('kafka-producer-perf-test', args));
-        });
+        const cost = await costOf(broker, () => runTool('kafka-producer-perf-test', args));
         await checkStored(broker, topic, count, codec);
         return throughputFigures(`kafka-producer-perf-test, compression ${codec}`, count * VALUE_BYTES, cost);
       }),
   };
 }
 
+/** In a new group. The time is the tool's own, which includes joining, but not the close's wait for a last fetch. */
+const consumerPerfTestLine: Line = {
+  name: 'java-consumer',
+  async prepare(broker, scale) {
+    await fillTopic(broker, STORED.topic, STORED.sizeBytes * scale);
+    await flushDisk(broker);
+    await untilCoordinating(broker);
+  },
+  async measure(broker) {
+    const count = await recordCountOf(broker, STORED.topic);
+    const args = [
+      '--bootstrap-server',
+      broker.address,
+      '--topic',
+      STORED.topic,
+      '--num-records',
+      count,
+      '--group',
+      randomUUID(),
+    ];
+    let report = '';
+    const { cpuSeconds } = await costOf(broker, async () => {
+      report = await runTool('kafka-consumer-perf-test', args);
+    });
+    const [names, values] = report
+      .trim()
+      .split('\n')
+      .slice(-2)
+      .map((line) => line.split(', '));
+    const reported = (name: string) => Number(values[names.indexOf(name)]);
+    assert.equal(reported('data.consumed.in.nMsg'), count, `Not every record was read once:\n${report}`);
+    const seconds = count / reported('nMsg.sec');
+    return throughputFigures('kafka-consumer-perf-test', count * VALUE_BYTES, { seconds, cpuSeconds });
+  },
+};
+
 export const clients: Group = {
   name: 'clients',
+  // Or Kafka would keep each new group waiting for three seconds.
+  settings: { 'group.initial.rebalance.delay.ms': 0 },
+  warmUpSeconds: 25,
   lines: [
     kcatLine('kcat', 'none'),
     kcatLine('kcat-lz4', 'lz4'),
     perfTestLine('java', 'none'),
     perfTestLine('java-lz4', 'lz4'),
+    consumerPerfTestLine,
+    pipelineLine,
   ],
   async finish() {
     await tools?.close();

@@ -7,6 +7,7 @@ import type { BrokerProcess } from '../../test/support/broker-process.ts';
 import { consoleUrlOf, launchBrowser, openTab } from '../../test/support/browser.ts';
 import type { Figure, Group, Line } from '../line.ts';
 import { eventBatch } from '../load/events.ts';
+import { produceTimesMs } from '../load/steady.ts';
 import { formatCount, percentile } from '../units.ts';
 import { secondsOf } from '../usage.ts';
 
@@ -40,40 +41,21 @@ async function load(browser: Browser, broker: BrokerProcess, name: PageName) {
   return { page: tab.page, timeMs: 1000 * seconds };
 }
 
-/** About one a millisecond, whether or not the last is answered, so that a stall counts for each that it holds up. */
-async function produceTimesMs(broker: BrokerProcess, isDone: () => boolean): Promise<number[]> {
-  const batch = eventBatch(1, 100);
-  const times: Promise<number>[] = [];
-  while (!isDone()) {
-    const sentMs = performance.now();
-    times.push(broker.append(LOAD_TOPIC, batch).then(() => performance.now() - sentMs));
-    await sleep(1);
-  }
-  return Promise.all(times);
-}
-
-function after(durationMs: number): () => boolean {
-  const endMs = performance.now() + durationMs;
-  return () => performance.now() > endMs;
-}
-
 /** With the page open until it has refreshed its report at least once, and closed before and after that. */
 async function produceFigures(browser: Browser, broker: BrokerProcess, name: PageName, what: string, scale: number) {
-  await produceTimesMs(broker, after((CLOSED_MS / 2) * scale));
-  const before = await produceTimesMs(broker, after(CLOSED_MS * scale));
+  const timesOver = (durationMs: number, ...also: Promise<unknown>[]) =>
+    produceTimesMs(broker, LOAD_TOPIC, () => Promise.all([sleep(durationMs * scale), ...also]));
+  await timesOver(CLOSED_MS / 2);
+  const before = await timesOver(CLOSED_MS);
   const { page } = await load(browser, broker, name);
   await page.waitForFunction(() => !document.querySelector('.loading'));
   // A new tab keeps the browser busy for a moment, and it shares the cores.
   await sleep(SETTLE_MS);
-  let hasRefreshed = false;
-  const refreshing = page.waitForResponse(/console\/(home|partition|records)\?|console\/home$/).finally(() => {
-    hasRefreshed = true;
-  });
-  const isLongEnough = after(2 * CLOSED_MS * scale);
-  const [open] = await Promise.all([produceTimesMs(broker, () => hasRefreshed && isLongEnough()), refreshing]);
+  const refreshing = page.waitForResponse(/console\/(home|partition|records)\?|console\/home$/);
+  const open = await timesOver(2 * CLOSED_MS, refreshing);
   await page.close();
   await sleep(SETTLE_MS);
-  const closed = [...before, ...(await produceTimesMs(broker, after(CLOSED_MS * scale)))];
+  const closed = [...before, ...(await timesOver(CLOSED_MS))];
   return [
     { title: `Produce p99 with ${what}, console closed`, unit: 'ms', value: percentile(closed, 99) },
     { title: `Produce p99 with ${what}, ${name} open`, unit: 'ms', value: percentile(open, 99) },

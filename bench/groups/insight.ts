@@ -64,7 +64,6 @@ async function peakOf(broker: BrokerProcess, topic: string, keys: number): Promi
 const plan: Line = {
   name: 'plan',
   ownBroker: () => CHECKS,
-  runs: 1,
   measure(broker) {
     const file = new Map(Object.entries(CHECKS).map(([name, value]) => [name, `${value}`]));
     const layers = { broker: new Map(), cluster: new Map(), file };
@@ -103,7 +102,6 @@ const partitions: Line = {
   name: 'partitions',
   only: 'klamm',
   ownBroker: () => ({}),
-  runs: 1,
   async measure(broker, scale) {
     const count = Math.ceil((MANY / 2) * scale);
     for (const topic of ['t0', 't1']) {
@@ -118,7 +116,6 @@ const segments: Line = {
   name: 'segments',
   only: 'klamm',
   ownBroker: () => ({ 'log.initial.task.delay.ms': 0 }),
-  runs: 1,
   async measure(broker, scale) {
     const count = Math.ceil(MANY * scale);
     const batch = eventBatch(1, 100);

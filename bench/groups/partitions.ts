@@ -16,7 +16,6 @@ export const partitions: Group = {
     {
       name: 'many',
       ownBroker: () => ({}),
-      runs: 2,
       async measure(broker, scale) {
         const count = Math.ceil(PARTITIONS_PER_TOPIC * scale);
         const inEach = async (work: (topic: string, partition: number) => Promise<unknown>) => {

@@ -2,15 +2,38 @@ import assert from 'node:assert/strict';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { At, type Codec } from '../../src/record/header.ts';
 import type { BrokerProcess } from '../../test/support/broker-process.ts';
+import type { Settings } from '../../test/support/broker-requests.ts';
 import { patched } from '../../test/support/wire-batches.ts';
-import type { Group, Line } from '../line.ts';
+import type { Figure, Group, Line } from '../line.ts';
 import { eventBatch } from '../load/events.ts';
 import { PARTITIONS, produceLoad } from '../load/produce.ts';
+import type { Listener, Server } from '../load/server.ts';
 import { withTopic } from '../topics.ts';
 import { GB } from '../units.ts';
 import { peakMemoryMb, throughputFigures } from '../usage.ts';
 
 const SECONDS = 2;
+
+interface Shape {
+  what: string;
+  recordCount: number;
+  valueBytes: number;
+  codec?: Codec;
+}
+
+export const SHAPES = {
+  '100b': { what: 'one 100 B record per request', recordCount: 1, valueBytes: 100 },
+  '16kb': { what: '16 KB batches', recordCount: 160, valueBytes: 100 },
+  '1mb': { what: '1 MB batches', recordCount: 1000, valueBytes: 1000 },
+} satisfies Record<string, Shape>;
+
+interface Conditions {
+  /** The topic's. */
+  settings?: Settings;
+  listener?: Listener;
+  /** Runs straight after the load. */
+  check?(topic: string, batch: Buffer): unknown;
+}
 
 /** A broker that skipped the checksum, or the walk through the records, would be fast for the wrong reason. */
 async function checkRefusals(broker: BrokerProcess, topic: string, batch: Buffer, recordCount: number) {
@@ -25,31 +48,52 @@ async function checkRefusals(broker: BrokerProcess, topic: string, batch: Buffer
   }
 }
 
-function line(name: string, what: string, recordCount: number, valueBytes: number, codec: Codec = 'none'): Line {
+async function figuresOf(server: Server, shape: Shape, scale: number, conditions: Conditions = {}): Promise<Figure[]> {
+  const { what, recordCount, valueBytes, codec } = shape;
+  const { settings, listener, check } = conditions;
   const title = `Produce ${what}`;
+  return withTopic(server, { partitions: PARTITIONS, settings }, async (topic) => {
+    const batch = eventBatch(recordCount, valueBytes, codec);
+    const options = { maxBytes: GB * scale, maxSeconds: SECONDS * scale, listener };
+    const { requests, cost } = await produceLoad(server, topic, batch, options);
+    await check?.(topic, batch);
+    if (recordCount === 1) return [{ title, unit: 'requests/s', value: requests / cost.seconds }];
+    return throughputFigures(title, requests * recordCount * valueBytes, cost);
+  });
+}
+
+export function produceFigures(broker: BrokerProcess, shape: Shape, scale: number, conditions: Conditions = {}) {
+  return figuresOf(broker, shape, scale, {
+    ...conditions,
+    async check(topic, batch) {
+      await conditions.check?.(topic, batch);
+      await checkRefusals(broker, topic, batch, shape.recordCount);
+    },
+  });
+}
+
+function plainLine(name: keyof typeof SHAPES): Line {
   return {
     name,
-    measure: (broker, scale) =>
-      withTopic(broker, { partitions: PARTITIONS }, async (topic) => {
-        const batch = eventBatch(recordCount, valueBytes, codec);
-        const limits = { maxBytes: GB * scale, maxSeconds: SECONDS * scale };
-        const { requests, cost } = await produceLoad(broker, topic, batch, limits);
-        await checkRefusals(broker, topic, batch, recordCount);
-        if (recordCount === 1) return [{ title, unit: 'requests/s', value: requests / cost.seconds }];
-        return throughputFigures(title, requests * recordCount * valueBytes, cost);
-      }),
+    measure: (broker, scale) => produceFigures(broker, SHAPES[name], scale),
+    limit: { measure: (server, scale) => figuresOf(server, SHAPES[name], scale) },
   };
+}
+
+function compressedLine(codec: Codec): Line {
+  const shape = { ...SHAPES['16kb'], what: `16 KB batches, ${codec}`, codec };
+  return { name: codec, measure: (broker, scale) => produceFigures(broker, shape, scale) };
 }
 
 export const produce: Group = {
   name: 'produce',
   warmUpSeconds: 25,
   lines: [
-    line('100b', 'one 100 B record per request', 1, 100),
-    line('16kb', '16 KB batches', 160, 100),
-    line('1mb', '1 MB batches', 1000, 1000),
-    line('lz4', '16 KB batches, lz4', 160, 100, 'lz4'),
-    line('zstd', '16 KB batches, zstd', 160, 100, 'zstd'),
+    plainLine('100b'),
+    plainLine('16kb'),
+    plainLine('1mb'),
+    compressedLine('lz4'),
+    compressedLine('zstd'),
     {
       name: 'memory',
       measure: async (broker) => [{ title: 'Peak memory under load', unit: 'MB', value: peakMemoryMb(broker) }],

@@ -3,11 +3,11 @@ import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { decodeResponse, encodeRequest } from '../../src/protocol/header.ts';
 import { Fetch } from '../../src/protocol/messages/fetch.ts';
 import { At, HEADER_BYTES, hasValidChecksum, PREFIX_BYTES } from '../../src/record/header.ts';
-import type { BrokerProcess } from '../../test/support/broker-process.ts';
 import { fetchBody } from '../../test/support/broker-requests.ts';
 import { costOf } from '../usage.ts';
 import { PARTITIONS } from './produce.ts';
-import { type Conversation, pump } from './pump.ts';
+import { type Conversation, offsetPlaceIn, pump } from './pump.ts';
+import type { Listener, Server } from './server.ts';
 
 const VERSION = 12;
 /** Checking every checksum would take the client longer than a broker takes to send. */
@@ -15,9 +15,13 @@ const BATCHES_PER_CHECKSUM = 1009;
 
 /** One consumer per partition reads it to the end, again and again, or once if no time is given. Only whole batches count. */
 export async function fetchLoad(
-  broker: BrokerProcess,
+  broker: Server,
   topic: string,
-  { seconds, ...limits }: { maxBytes: number; maxWaitMs?: number; seconds?: number },
+  {
+    seconds,
+    listener = broker,
+    ...limits
+  }: { maxBytes: number; maxWaitMs?: number; seconds?: number; listener?: Listener },
 ) {
   const deadlineMs = performance.now() + 1000 * (seconds ?? Infinity);
   let bytes = 0;
@@ -43,7 +47,7 @@ export async function fetchLoad(
   function consumer(partition: number): Conversation {
     const requestAt = (at: number) => encodeRequest(Fetch, VERSION, fetchBody(topic, at, { partition, ...limits }), 0);
     const request = requestAt(0);
-    const offsetAt = requestAt(-1).findIndex((byte, at) => byte !== request[at]);
+    const offsetAt = offsetPlaceIn(requestAt);
     let offset = 0;
     let isDone = false;
     return {
@@ -67,6 +71,6 @@ export async function fetchLoad(
   }
 
   const consumers = Array.from({ length: PARTITIONS }, (_, partition) => consumer(partition));
-  const cost = await costOf(broker, () => Promise.all(consumers.map((one) => pump(broker, 1, one))));
+  const cost = await costOf(broker, () => Promise.all(consumers.map((one) => pump(listener, 1, one))));
   return { cost, bytes };
 }

@@ -5,17 +5,15 @@ import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { decodeResponse, encodeRequest } from '../../src/protocol/header.ts';
 import { Produce } from '../../src/protocol/messages/produce.ts';
 import { At, HEADER_BYTES, hasValidChecksum, readHeader, writeChecksum } from '../../src/record/header.ts';
-import type { BrokerProcess } from '../../test/support/broker-process.ts';
 import { produceBody } from '../../test/support/broker-requests.ts';
 import { payloadOf, splitBatches } from '../../test/support/wire-batches.ts';
 import { costOf, type Process } from '../usage.ts';
 import { eventBatch } from './events.ts';
-import { type Conversation, pump } from './pump.ts';
+import { type Conversation, MAX_IN_FLIGHT, pump } from './pump.ts';
+import type { Listener, Server } from './server.ts';
 
 export const PARTITIONS = 4;
 const VERSION = 9;
-/** The most that an idempotent producer may have. */
-const MAX_IN_FLIGHT = 5;
 const MAX_REQUESTS_PER_PRODUCER = 250_000;
 /** A smaller request goes out as one buffer. */
 const SHARED_TAIL_FROM_BYTES = 1024;
@@ -69,7 +67,7 @@ class Producer implements Conversation {
   }
 }
 
-async function checkStored(broker: BrokerProcess, topic: string, partition: number, batch: Buffer, count: number) {
+async function checkStored(broker: Server, topic: string, partition: number, batch: Buffer, count: number) {
   const endOffset = count * readHeader(batch, 0).recordCount;
   assert.equal(await broker.endOffset(topic, partition), endOffset, 'The log does not end where it was acknowledged');
   const [last] = splitBatches((await broker.fetch(topic, endOffset - 1, { partition })).records);
@@ -79,17 +77,19 @@ async function checkStored(broker: BrokerProcess, topic: string, partition: numb
 interface LoadOptions {
   maxBytes: number;
   maxSeconds?: number;
+  /** If not the broker's plaintext one. */
+  listener?: Listener;
   /** In a cluster: each partition's leader, and the processes whose CPU counts. */
-  leaders?: readonly BrokerProcess[];
+  leaders?: readonly Server[];
   spenders?: readonly Process[];
 }
 
 /** Loads a new topic from one idempotent producer per partition, with acks=all, until either limit is reached. */
 export async function produceLoad(
-  broker: BrokerProcess,
+  broker: Server,
   topic: string,
   batch: Buffer,
-  { maxBytes, maxSeconds = Infinity, leaders = [], spenders = [broker] }: LoadOptions,
+  { maxBytes, maxSeconds = Infinity, listener, leaders = [], spenders = [broker] }: LoadOptions,
 ) {
   const leaderOf = (partition: number) => leaders[partition] ?? broker;
   const maxRequests = Math.min(Math.ceil(maxBytes / PARTITIONS / batch.length), MAX_REQUESTS_PER_PRODUCER);
@@ -100,7 +100,7 @@ export async function produceLoad(
   }
   for (const producer of producers) producer.deadlineMs = performance.now() + 1000 * maxSeconds;
   const cost = await costOf(spenders, () =>
-    Promise.all(producers.map((one, at) => pump(leaderOf(at), MAX_IN_FLIGHT, one))),
+    Promise.all(producers.map((one, at) => pump(listener ?? leaderOf(at), MAX_IN_FLIGHT, one))),
   );
   await Promise.all(producers.map((one, at) => checkStored(leaderOf(at), topic, at, batch, one.acknowledged)));
   return { cost, requests: producers.reduce((sum, { acknowledged }) => sum + acknowledged, 0) };
@@ -109,7 +109,14 @@ export async function produceLoad(
 export const FILL_BATCH_RECORDS = 160;
 
 /** Creates a topic that holds this many bytes, in batches of 16 KB. */
-export async function fillTopic(broker: BrokerProcess, topic: string, sizeBytes: number): Promise<void> {
+export async function fillTopic(broker: Server, topic: string, sizeBytes: number): Promise<void> {
   await broker.createTopic(topic, {}, PARTITIONS);
   await produceLoad(broker, topic, eventBatch(FILL_BATCH_RECORDS, 100), { maxBytes: sizeBytes });
+}
+
+export async function recordCountOf(broker: Server, topic: string): Promise<number> {
+  const ends = await Promise.all(
+    Array.from({ length: PARTITIONS }, (_, partition) => broker.endOffset(topic, partition)),
+  );
+  return ends.reduce((sum, end) => sum + end);
 }

@@ -1,10 +1,16 @@
 // src/client copies each response and makes a promise for it, and so would be slower than the brokers it loads.
 import { connect, type Socket } from 'node:net';
-import { type BrokerProcess, HOST } from '../../test/support/broker-process.ts';
+import { connect as connectSecurely } from 'node:tls';
+import { HOST } from '../../test/support/broker-process.ts';
+import type { Listener } from './server.ts';
 
+/** The most that an idempotent producer may have. */
+export const MAX_IN_FLIGHT = 5;
 const SIZE_BYTES = 4;
 const BUFFER_BYTES = 2 << 20;
 const MAX_LOAD_MS = 300_000;
+/** The first choice of both brokers. Offering no other makes sure that they do the same work. */
+const TLS = { minVersion: 'TLSv1.3', ciphers: 'TLS_AES_256_GCM_SHA384' } as const;
 
 export interface Conversation {
   /** Writes the next request, or returns false if there are no more. */
@@ -13,8 +19,14 @@ export interface Conversation {
   receive(response: Buffer): void;
 }
 
+/** Where a message has its offset, so that it can be changed in place. */
+export function offsetPlaceIn(messageWith: (offset: number) => Buffer): number {
+  const atZero = messageWith(0);
+  return messageWith(-1).findIndex((byte, at) => byte !== atZero[at]);
+}
+
 /** Keeps `depth` requests in flight on a new connection, and resolves once the last is answered. */
-export function pump(broker: BrokerProcess, depth: number, conversation: Conversation): Promise<void> {
+export function pump({ port, authority }: Listener, depth: number, conversation: Conversation): Promise<void> {
   const buffer = Buffer.allocUnsafe(BUFFER_BYTES);
   let heldBytes = 0;
   let inFlight = 0;
@@ -54,8 +66,13 @@ export function pump(broker: BrokerProcess, depth: number, conversation: Convers
 
     const onread = { buffer: () => (heldBytes === 0 ? buffer : buffer.subarray(heldBytes)), callback };
     const signal = AbortSignal.timeout(MAX_LOAD_MS);
-    const socket = connect({ host: HOST, port: broker.port, noDelay: true, onread, signal }, refill)
+    const options = { host: HOST, port, onread, signal };
+    const socket: Socket = authority
+      ? connectSecurely({ ...options, ...TLS, ca: authority }, refill)
+      : connect(options, refill);
+    socket
+      .setNoDelay(true)
       .on('error', reject)
-      .on('close', () => reject(new Error(`${broker.kind} closed a connection with ${inFlight} requests unanswered`)));
+      .on('close', () => reject(new Error(`The server closed a connection with ${inFlight} requests unanswered`)));
   });
 }

@@ -52,8 +52,12 @@ export abstract class BrokerProcess extends BrokerRequests {
     this.directory = options.directory ?? join(this.scratch, 'data');
   }
 
+  get moreListeners() {
+    return this.#options.moreListeners ?? [];
+  }
+
   protected listenersAfter(first: string) {
-    return [first, ...(this.#options.moreListeners ?? [])].join(',');
+    return [first, ...this.moreListeners].join(',');
   }
 
   protected abstract command(settings: Settings): Promise<string[]>;
