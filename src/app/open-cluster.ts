@@ -9,6 +9,7 @@ import { isUnavailable, type Store } from '../metadata/etcd/store.ts';
 import { readClusterId, seedCluster } from '../metadata/etcd/transfer.ts';
 import type { MetadataImage } from '../metadata/image.ts';
 import { firstRecords } from '../metadata/local/first-segment.ts';
+import { sleep } from '../platform/clock.ts';
 import type { Disk } from '../platform/disk.ts';
 import { KlammError, messageOf } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
@@ -134,7 +135,7 @@ function patience({ clock, logger }: Machine, config: ClusterConfig): <T>(work: 
         }
         if (!hasWarned) logger.warn(`${messageOf(error)} Waiting up to ${config.startTimeoutMs} ms for it.`);
         hasWarned = true;
-        await new Promise<void>((resolve) => clock.after(RETRY_MS, resolve));
+        await sleep(clock, RETRY_MS);
       }
     }
   };
@@ -171,6 +172,6 @@ async function awaitVacancy(
     if (held === undefined || isSameHome(held, home)) return;
     if (clock.monotonicMs() >= deadlineMs) throw nodeIdTaken(nodeId, held);
     if (isFirst) logger.warn(`Another process holds node.id ${nodeId}. Waiting up to ${waitMs} ms in case it is dead.`);
-    await new Promise<void>((resolve) => clock.after(RETRY_MS, resolve));
+    await sleep(clock, RETRY_MS);
   }
 }

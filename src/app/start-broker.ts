@@ -1,7 +1,7 @@
 import type { ApiHandler } from '../broker/api-handler.ts';
 import type { BrokerContext } from '../broker/context.ts';
 import { listen } from '../broker/listeners.ts';
-import { spellHttpAddress } from '../config/http-settings.ts';
+import { addressText } from '../config/hosts.ts';
 import { HTTP_LISTENER, type HttpListener, type HttpOptions, listenForHttp } from '../http/listener.ts';
 import { messageOf } from '../platform/errors.ts';
 import type { Address } from '../platform/sockets/dial.ts';
@@ -40,7 +40,7 @@ export async function startBroker(options: NodeOptions & HttpOptions & Hooks): P
   try {
     // Commands learn the bound address through DescribeConfigs.
     const settings = new Map(options.settings);
-    if (http) settings.set(HTTP_LISTENER, spellHttpAddress(http.address));
+    if (http) settings.set(HTTP_LISTENER, addressText(http.address));
     node = await openNode({ ...options, settings });
     const listeners = await listen(node.broker, options.handlersFor?.(node.broker));
     const { broker, member } = node;

@@ -1,5 +1,6 @@
 import { hostname } from 'node:os';
 import type { Listener } from '../config/broker-config.ts';
+import { addressText } from '../config/hosts.ts';
 import type { TlsConfig } from '../config/security-config.ts';
 import { codeOf, KlammError, messageOf } from '../platform/errors.ts';
 import { type Accepted, addressOf, type Binding, bind } from '../platform/sockets/bind.ts';
@@ -29,7 +30,7 @@ const ADVICE: Readonly<Record<string, string>> = {
 };
 
 function spell({ name, host, port }: Call['listener']): string {
-  return `${name}://${host.includes(':') ? `[${host}]` : host}:${port}`;
+  return `${name}://${addressText({ host, port })}`;
 }
 
 function cannotListen(listener: Listener, cause: unknown): KlammError {

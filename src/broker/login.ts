@@ -1,6 +1,6 @@
 import type { SaslConfig } from '../config/security-config.ts';
 import type { Mechanism } from '../config/security-settings.ts';
-import type { Timer } from '../platform/clock.ts';
+import { sleep, type Timer } from '../platform/clock.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Api, ResponseOf } from '../protocol/api.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
@@ -112,7 +112,7 @@ export class Login {
   async #refuse(errorMessage: string): Promise<ResponseOf<typeof SaslAuthenticate>> {
     const { machine, config } = this.#broker;
     this.#events.onFailure(failure(errorMessage));
-    await new Promise<void>((resolve) => machine.clock.after(config.security.failureDelayMs, resolve));
+    await sleep(machine.clock, config.security.failureDelayMs);
     return { errorCode: ErrorCode.SASL_AUTHENTICATION_FAILED, errorMessage };
   }
 

@@ -1,6 +1,8 @@
 // A fetch with no client, for the broker's own readers. It reaches the remote tier too, and counts as no traffic.
+
 import type { Fetched } from '../client/fetch.ts';
 import { type Isolation, isolationLevelOf } from '../client/offsets.ts';
+import { sleep } from '../platform/clock.ts';
 import { assert, KlammError } from '../platform/errors.ts';
 import type { FileSlice, MemorySlice } from '../platform/file-slice.ts';
 import { ZERO_UUID } from '../platform/uuid.ts';
@@ -56,7 +58,7 @@ export async function fetchOwn(
       throw new KlammError('KLAMM_READ_FAILED', message);
     }
     if (read.coldReads.length > 0) await Promise.all(read.coldReads);
-    else if (read.awaitsStore) await new Promise<void>((resolve) => clock.after(STORE_POLL_MS, resolve));
+    else if (read.awaitsStore) await sleep(clock, STORE_POLL_MS);
     else return { ...answer, records: bytesOf(answer.records as Buffer | FileSlice | MemorySlice) } as Fetched;
   }
 }

@@ -7,10 +7,8 @@ import type { Machine } from '../platform/machine.ts';
 import { Authorizer } from '../security/authorizer.ts';
 import { Quotas } from '../security/quotas.ts';
 import { Passwords } from '../security/sasl/passwords.ts';
-import { MIN_ITERATIONS, SCRAM, saltPassword } from '../security/sasl/scram.ts';
+import { MIN_ITERATIONS, SALT_BYTES, SCRAM, saltPassword } from '../security/sasl/scram.ts';
 import type { BrokerContext } from './context.ts';
-
-const SALT_BYTES = 24;
 
 export interface Security {
   /** Without one, whoever gets in may do everything. */

@@ -3,15 +3,13 @@ import { Properties } from '../client/properties.ts';
 import { readClientSettings } from '../client/settings.ts';
 import { parseProperties } from '../config/properties.ts';
 import { systemClock } from '../platform/clock.ts';
-import { readUserFile } from '../platform/user-file.ts';
 import { type ConnectFlags, mistake, splitPair } from './definitions/shared.ts';
 import { remark } from './output.ts';
-
-const MAX_PROPERTIES_BYTES = 1024 * 1024;
+import { propertiesFileAt } from './properties-file.ts';
 
 export function readPropertiesFile(path: string | undefined): [string, string][] {
-  if (path === undefined) return [];
-  return parseProperties(readUserFile(path, MAX_PROPERTIES_BYTES), path).map(({ key, value }) => [key, value]);
+  const file = propertiesFileAt(path);
+  return file ? parseProperties(file.bytes, file.path).map(({ key, value }) => [key, value]) : [];
 }
 
 /** The file, under --command-property, under the properties that the command's own flags stand for. */

@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { spellHttpAddress } from '../config/http-settings.ts';
+import { addressText } from '../config/hosts.ts';
 import { serveDirectory } from '../http/console/on-directory.ts';
 import { findByDirectory } from '../http/find.ts';
 import { listDirectory } from '../insight/directory/listing.ts';
@@ -12,15 +12,15 @@ import type { ConsoleFlags } from './definitions/console.ts';
 import { mistake } from './definitions/shared.ts';
 import { readBrokerSettings } from './insight/broker-settings.ts';
 import { findKlamm } from './insight/target.ts';
+import { watchInterrupts } from './interrupt.ts';
 import { printLines } from './output.ts';
-import { watchInterrupts } from './records/interrupt.ts';
 
 async function printAddress(flags: ConsoleFlags): Promise<void> {
   if ((flags.port ?? flags.config ?? flags.override) !== undefined) {
     throw mistake('--port, --config and --override are for a directory. A running Klamm serves its own console.');
   }
   const target = await findKlamm(flags, 'Or give the path of its log directory.');
-  await printLines([`${target.tls ? 'https' : 'http'}://${spellHttpAddress(target)}/`]);
+  await printLines([`${target.tls ? 'https' : 'http'}://${addressText(target)}/`]);
 }
 
 function listGiven(path: string): ReturnType<typeof listDirectory> {
@@ -49,7 +49,7 @@ export async function showConsole(path: string | undefined, flags: ConsoleFlags)
   const running = await findByDirectory(directory);
   await printLines([
     `The console for ${directory} is at ${served.url}${only ? `#/topics/${only.topic}/${only.partition}` : ''}`,
-    ...(running ? [`A Klamm is running on it, and its own console is live: http://${spellHttpAddress(running)}/`] : []),
+    ...(running ? [`A Klamm is running on it, and its own console is live: http://${addressText(running)}/`] : []),
     'It only reads. Ctrl-C stops it.',
   ]);
   await interrupt.arrival;

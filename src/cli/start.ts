@@ -3,26 +3,17 @@ import { startBroker } from '../app/start-broker.ts';
 import { createLogger, type Logger } from '../platform/logger.ts';
 import { descriptorLimit } from '../platform/node-disk.ts';
 import { readBrokerSettings } from './broker-settings.ts';
-
-/** A terminal and `npm start` each pass on the same Ctrl-C, which must not count as a second one. */
-const ECHO_MS = 1000;
+import { watchInterrupts } from './interrupt.ts';
 
 /** Resolves at the first signal. A later one ends the process at once, for a stop that hangs. */
 function stopSignal(logger: Logger): Promise<void> {
-  return new Promise((resolve) => {
-    let firstMs: number | undefined;
-    const onSignal = (signal: string): void => {
-      if (firstMs === undefined) {
-        firstMs = performance.now();
-        logger.info(`Stopping on ${signal}`);
-        resolve();
-      } else if (performance.now() - firstMs > ECHO_MS) {
-        logger.warn(`Stopping at once on a second ${signal}. The next start will recover the logs.`);
-        process.exit(1);
-      }
-    };
-    process.on('SIGTERM', onSignal).on('SIGINT', onSignal);
-  });
+  return watchInterrupts({
+    onFirst: (signal) => logger.info(`Stopping on ${signal}`),
+    onSecond(signal) {
+      logger.warn(`Stopping at once on a second ${signal}. The next start will recover the logs.`);
+      process.exit(1);
+    },
+  }).arrival;
 }
 
 /** Runs a broker until a signal stops it. */

@@ -1,12 +1,10 @@
 import { relative } from 'node:path';
 import { formatBytes } from '../config/units.ts';
 import type { PartitionReport, VerifyReport } from '../insight/verify/report.ts';
+import { counted } from '../insight/words.ts';
 
 /** Notices are many after a kill, and need nothing done. */
 const MAX_SHOWN_NOTICES = 10;
-
-const counted = (count: number, one: string, many = `${one}s`): string =>
-  `${count.toLocaleString('en')} ${count === 1 ? one : many}`;
 
 function verdictOf({ counts, findings, repair, stoppedCleanly }: VerifyReport): string[] {
   const lines: string[] = [];

@@ -1,5 +1,6 @@
-import type { Clock } from '../platform/clock.ts';
+import { type Clock, sleep } from '../platform/clock.ts';
 import { codeOf, KlammError } from '../platform/errors.ts';
+import { inNameOrder } from '../platform/lists.ts';
 import type { Address } from '../platform/sockets/dial.ts';
 import type { AnswerOf } from '../protocol/api.ts';
 import { FindCoordinator } from '../protocol/messages/find-coordinator.ts';
@@ -53,7 +54,7 @@ export class Cluster {
   }
 
   sleep(delayMs: number): Promise<void> {
-    return new Promise((resolve) => this.clock.after(delayMs, resolve));
+    return sleep(this.clock, delayMs);
   }
 
   /** `attempt` is told how many have failed before it. */
@@ -137,7 +138,7 @@ export class Cluster {
       topic.partitions.sort((a, b) => a.partitionIndex - b.partitionIndex);
       this.topics.set(topic.name, topic);
     }
-    return described.sort((a, b) => (a.name < b.name ? -1 : 1));
+    return described.sort(inNameOrder);
   }
 
   async #onFirstThatAnswers<T>(exchange: Exchange<T>): Promise<T> {

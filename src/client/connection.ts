@@ -1,3 +1,4 @@
+import { addressText } from '../config/hosts.ts';
 import type { Clock } from '../platform/clock.ts';
 import { codeOf, KlammError, messageOf } from '../platform/errors.ts';
 import { type Address, dial } from '../platform/sockets/dial.ts';
@@ -5,9 +6,9 @@ import type { AnswerOf, Api, RequestBodyOf } from '../protocol/api.ts';
 import { ApiVersions } from '../protocol/messages/api-versions.ts';
 import { SaslHandshake } from '../protocol/messages/sasl-handshake.ts';
 import { type Client, connect } from './client.ts';
-import { logIn } from './log-in.ts';
+import { logIn, RENEWAL_SHARE } from './log-in.ts';
 import { accepted } from './refusal.ts';
-import { addressText, type ConnectionSettings } from './settings.ts';
+import type { ConnectionSettings } from './settings.ts';
 
 type Range = readonly [min: number, max: number];
 
@@ -33,8 +34,6 @@ const CAUSES: Readonly<Record<string, string>> = {
 
 /** Unlike a lost connection, these do not pass. */
 const TLS_FAULT = /^ERR_(SSL|TLS)|CERT|SIGNATURE/;
-/** A login is repeated once this share of its time is over. */
-const RENEWAL_SHARE = 0.8;
 
 export interface CallOptions {
   /** How long the broker may hold this request on purpose, on top of the timeout. */

@@ -1,8 +1,9 @@
+import { addressText } from '../config/hosts.ts';
 import type { Clock } from '../platform/clock.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Address } from '../platform/sockets/dial.ts';
 import { Connection } from './connection.ts';
-import { addressText, type ConnectionSettings } from './settings.ts';
+import type { ConnectionSettings } from './settings.ts';
 
 /** A broker answers a connection's requests in order, so those that it may hold back get connections of their own. */
 export type Lane = 'control' | 'data' | 'group';

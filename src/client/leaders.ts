@@ -1,4 +1,5 @@
 import { KlammError } from '../platform/errors.ts';
+import { groupBy } from '../platform/lists.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import type { Cluster, TopicMetadata } from './cluster.ts';
 import type { Connection } from './connection.ts';
@@ -25,17 +26,6 @@ export function partitionsOf({ name, partitions }: TopicMetadata): TopicPartitio
 /** A topic that has to exist. */
 export async function describeTopic(cluster: Cluster, name: string): Promise<TopicMetadata> {
   return cluster.retrying(async () => accepted(`find the topic ${name}`, (await cluster.refresh([name]))[0]));
-}
-
-export function groupBy<T, K>(items: Iterable<T>, keyOf: (item: T) => K): Map<K, T[]> {
-  const groups = new Map<K, T[]>();
-  for (const item of items) {
-    const key = keyOf(item);
-    const group = groups.get(key);
-    if (group) group.push(item);
-    else groups.set(key, [item]);
-  }
-  return groups;
 }
 
 /** In the nesting that requests have. */

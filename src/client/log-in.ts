@@ -5,6 +5,9 @@ import { SaslHandshake } from '../protocol/messages/sasl-handshake.ts';
 import { type Login, prove } from '../security/sasl/client.ts';
 import type { Client } from './client.ts';
 
+/** A login is renewed once this share of its time is over. */
+export const RENEWAL_SHARE = 0.8;
+
 function refused(message: string): KlammError {
   return new KlammError('KLAMM_AUTHENTICATION_FAILED', message);
 }

@@ -1,10 +1,8 @@
+import { DEFAULT_SERVER, MAX_PORT } from '../config/hosts.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Address } from '../platform/sockets/dial.ts';
 import { type ClientSecurity, clientSecurityOf } from '../security/client-security.ts';
 import type { Properties } from './properties.ts';
-
-const DEFAULT_SERVER = 'localhost:9092';
-const MAX_PORT = 65_535;
 
 /** What one connection needs. */
 export interface ConnectionSettings {
@@ -27,10 +25,6 @@ function parseServer(text: string): Address {
   const host = bracketed ?? bare;
   if (host && Number(port) >= 1 && Number(port) <= MAX_PORT) return { host, port: Number(port) };
   throw new KlammError('KLAMM_BAD_VALUE', `"${text}" is not a broker's address. Write it like ${DEFAULT_SERVER}.`);
-}
-
-export function addressText({ host, port }: Address): string {
-  return host.includes(':') ? `[${host}]:${port}` : `${host}:${port}`;
 }
 
 /** From the properties of Kafka's Java clients, with their defaults. */

@@ -1,5 +1,7 @@
 // Kafka's settings that describe a deployment which Klamm is not: they stop the start, or deserve their own warning.
+
 import { CLUSTER_SETTINGS } from './cluster-settings.ts';
+import { isLoopback } from './hosts.ts';
 import { clientEndpoints } from './listeners.ts';
 import { REPLICATION_SETTINGS } from './replication-settings.ts';
 import type { ConfigLayers } from './resolve.ts';
@@ -7,8 +9,6 @@ import { SettingError } from './setting-error.ts';
 import { splitList } from './values.ts';
 
 type Given = (key: string) => string;
-
-const LOOPBACK = /^(localhost|127\.\d+\.\d+\.\d+|::1)$/;
 
 function isClustered(given: Given): boolean {
   return given('klamm.etcd.endpoints') !== '';
@@ -74,7 +74,7 @@ export function implyListeners(layers: ConfigLayers): { listeners?: string; warn
   if (layers.file.has('listeners')) return {};
   const advertised = clientEndpoints('advertised.listeners', layers);
   const defaultServes = advertised.every(({ name }) => name === 'PLAINTEXT');
-  if (defaultServes && advertised.every(({ host }) => LOOPBACK.test(host))) return {};
+  if (defaultServes && advertised.every(({ host }) => isLoopback(host))) return {};
   const bound = defaultServes ? clientEndpoints('listeners', layers) : advertised;
   const on = (host: string): string => bound.map(({ name, port }) => `${name}://${host}:${port}`).join(',');
   const warning = `listeners is not set, so Klamm listens on localhost only. For every interface, set listeners=${on('')}`;

@@ -1,14 +1,11 @@
 import type { SettingRow } from './definition.ts';
+import { MAX_PORT } from './hosts.ts';
 import { ANY_ITEMS } from './rules.ts';
 
 /** The host and port of `host:port`, where an IPv6 host is in brackets. */
 export function parseHttpAddress(text: string): { host: string; port: number } | undefined {
   const [, bracketed, bare, port] = /^(?:\[([\da-f.:]+)\]|([\w.-]*)):(\d{1,5})$/i.exec(text) ?? [];
-  return Number(port) <= 65_535 ? { host: bracketed ?? bare ?? '', port: Number(port) } : undefined;
-}
-
-export function spellHttpAddress({ host, port }: { host: string; port: number }): string {
-  return `${host.includes(':') ? `[${host}]` : host}:${port}`;
+  return Number(port) <= MAX_PORT ? { host: bracketed ?? bare ?? '', port: Number(port) } : undefined;
 }
 
 const ADDRESS = {

@@ -1,4 +1,5 @@
 import type { Listener } from './broker-config.ts';
+import { MAX_PORT } from './hosts.ts';
 import { brokerValue } from './precedence.ts';
 import type { ConfigLayers } from './resolve.ts';
 import { resolveListenerSecurity } from './security.ts';
@@ -12,8 +13,7 @@ interface Endpoint {
 }
 
 const ENDPOINT = /^([\w-]+):\/\/(?:\[([\w%.:-]*)\]|([\w%.:-]*)):(\d{1,5})$/;
-const MAX_PORT = 65_535;
-const PROTOCOLS = ['PLAINTEXT', 'SSL', 'SASL_PLAINTEXT', 'SASL_SSL'];
+export const PROTOCOLS = ['PLAINTEXT', 'SSL', 'SASL_PLAINTEXT', 'SASL_SSL'];
 const PROTOCOL_MAP = 'listener.security.protocol.map';
 const IPV4 = /^\d+(\.\d+){3}$/;
 const ANY_ADDRESS = /^(0\.0\.0\.0|[0:]*:[0:]*)$/;

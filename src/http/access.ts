@@ -3,6 +3,7 @@
 import type { IncomingMessage } from 'node:http';
 import type { BrokerContext } from '../broker/context.ts';
 import { isLoopback } from '../config/hosts.ts';
+import { sleep } from '../platform/clock.ts';
 import { addressOf } from '../platform/sockets/bind.ts';
 import type { Rights } from '../security/rights.ts';
 import { isSamePassword } from '../security/sasl/passwords.ts';
@@ -43,7 +44,7 @@ async function userOf({ headers }: IncomingMessage, broker: BrokerContext): Prom
   const { config, security, machine } = broker;
   const isListed = config.listeners.some(({ sasl }) => isSamePassword(password, sasl?.plainUsers.get(user) ?? ''));
   if (password !== '' && (isListed || (await security.passwords.isRight(user, password)))) return user;
-  await new Promise<void>((resolve) => machine.clock.after(config.security.failureDelayMs, resolve));
+  await sleep(machine.clock, config.security.failureDelayMs);
   throw new HttpError(401, 'KLAMM_AUTHENTICATION_FAILED', 'The user or the password is wrong.', CHALLENGE);
 }
 

@@ -1,7 +1,8 @@
 // For commands that ask a running broker. `find.ts` gives the target.
+
 import { type IncomingMessage, request } from 'node:http';
 import { text } from 'node:stream/consumers';
-import { spellHttpAddress } from '../config/http-settings.ts';
+import { addressText } from '../config/hosts.ts';
 import { KlammError, messageOf } from '../platform/errors.ts';
 import { type Address, connectSecurely, type DialTls } from '../platform/sockets/dial.ts';
 import { parseObject } from './body.ts';
@@ -47,10 +48,7 @@ function send(target: HttpTarget, path: string, options: CallOptions): Promise<I
 }
 
 function notKlamm(target: HttpTarget): KlammError {
-  return new KlammError(
-    'KLAMM_NO_HTTP',
-    `What answers at ${spellHttpAddress(target)} is not Klamm. Check the address.`,
-  );
+  return new KlammError('KLAMM_NO_HTTP', `What answers at ${addressText(target)} is not Klamm. Check the address.`);
 }
 
 /** The answer's text. A refusal is thrown as the broker's own `KlammError`. */
@@ -58,7 +56,7 @@ export async function callForText(target: HttpTarget, path: string, options: Cal
   const { status, content } = await send(target, path, options)
     .then(async (response) => ({ status: response.statusCode, content: await text(response) }))
     .catch((cause) => {
-      const message = `No answer from the broker's HTTP side at ${spellHttpAddress(target)} (${messageOf(cause)}). Check that it runs, and its klamm.http.listener.`;
+      const message = `No answer from the broker's HTTP side at ${addressText(target)} (${messageOf(cause)}). Check that it runs, and its klamm.http.listener.`;
       throw new KlammError('KLAMM_NO_HTTP', message, { cause });
     });
   if (status === 200) return content;

@@ -1,7 +1,7 @@
 import { hostname } from 'node:os';
 import type { BrokerContext } from '../broker/context.ts';
-import { isLoopback, isWildcard } from '../config/hosts.ts';
-import { parseHttpAddress, spellHttpAddress } from '../config/http-settings.ts';
+import { addressText, isLoopback, isWildcard } from '../config/hosts.ts';
+import { parseHttpAddress } from '../config/http-settings.ts';
 import { resolveListeners } from '../config/listeners.ts';
 import { brokerValue } from '../config/precedence.ts';
 import { resolveTls } from '../config/security.ts';
@@ -14,12 +14,12 @@ import type { Machine } from '../platform/machine.ts';
 import { type Accepted, bind } from '../platform/sockets/bind.ts';
 import type { Address } from '../platform/sockets/dial.ts';
 import { tlsEntrance } from '../security/tls/entrance.ts';
+import { OpenSockets } from './open-sockets.ts';
 import type { Route } from './route.ts';
 import type { Site } from './server.ts';
 
 export const HTTP_LISTENER = 'klamm.http.listener';
 export const HTTP_TLS = 'klamm.http.tls.enable';
-export const MAX_HTTP_CONNECTIONS = 32;
 
 export interface HttpOptions {
   machine: Machine;
@@ -76,15 +76,14 @@ export async function listenForHttp(options: HttpOptions): Promise<HttpListener 
   const isPrivate = isLoopback(wanted.host);
 
   let state: ReturnType<Site['state']> = 'starting';
-  const sockets = new Set<Accepted>();
+  const sockets = new OpenSockets();
   const server = lazy(async () => {
     const { createHttpServer } = await import('./server.ts');
     return createHttpServer({ machine, names, isPrivate, moreRoutes, state: () => state });
   });
   const onError = (error: unknown): void => machine.logger.warn(`An HTTP connection failed: ${messageOf(error)}`);
   const onAccept = (socket: Accepted): void => {
-    if (sockets.size >= MAX_HTTP_CONNECTIONS) return void socket.destroy();
-    sockets.add(socket.on('error', () => {}).once('close', () => sockets.delete(socket)));
+    if (!sockets.admit(socket)) return;
     server()
       .then(async (serve) => {
         const peer = secure && !socket.destroyed ? await secure(socket) : { socket, user: undefined };
@@ -102,7 +101,7 @@ export async function listenForHttp(options: HttpOptions): Promise<HttpListener 
       return bind({ ...wanted, port: 0 }, { onAccept, onError });
     })
     .catch((cause) => {
-      const message = `Cannot serve HTTP on ${spellHttpAddress(wanted)} (${messageOf(cause)}). Set ${HTTP_LISTENER} to another address, or to off.`;
+      const message = `Cannot serve HTTP on ${addressText(wanted)} (${messageOf(cause)}). Set ${HTTP_LISTENER} to another address, or to off.`;
       throw new KlammError('KLAMM_CANNOT_LISTEN', message, { cause });
     });
   const address = { host: wanted.host, port: binding.port };
@@ -110,8 +109,8 @@ export async function listenForHttp(options: HttpOptions): Promise<HttpListener 
     address,
     serve(broker) {
       state = broker;
-      leaveAddress(broker, spellHttpAddress(address));
-      const url = `${tls ? 'https' : 'http'}://${spellHttpAddress({ ...address, host: address.host || '0.0.0.0' })}`;
+      leaveAddress(broker, addressText(address));
+      const url = `${tls ? 'https' : 'http'}://${addressText({ ...address, host: address.host || '0.0.0.0' })}`;
       if (!isPrivate) for (const warning of exposureWarnings(broker, tls)) machine.logger.warn(warning);
       machine.logger.info(`Serving the console, metrics and health on ${url}`, { url });
     },
@@ -120,7 +119,7 @@ export async function listenForHttp(options: HttpOptions): Promise<HttpListener 
     },
     close() {
       binding.close();
-      for (const socket of sockets) socket.destroy();
+      sockets.close();
     },
   };
 }

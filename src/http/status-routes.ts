@@ -1,7 +1,6 @@
 import { resolve } from 'node:path';
 import type { Listener } from '../config/broker-config.ts';
-import { isWildcard } from '../config/hosts.ts';
-import { spellHttpAddress } from '../config/http-settings.ts';
+import { addressText, isWildcard } from '../config/hosts.ts';
 import type { Route } from './route.ts';
 
 export interface BrokerIdentity {
@@ -14,7 +13,7 @@ export interface BrokerIdentity {
 
 function addressOf(listeners: readonly Listener[]): Pick<BrokerIdentity, 'bootstrapServer'> {
   const { host = '', port = 0 } = listeners.find(({ tls, sasl }) => !tls && !sasl) ?? listeners[0] ?? {};
-  return port === 0 ? {} : { bootstrapServer: spellHttpAddress({ host: isWildcard(host) ? 'localhost' : host, port }) };
+  return port === 0 ? {} : { bootstrapServer: addressText({ host: isWildcard(host) ? 'localhost' : host, port }) };
 }
 
 export const STATUS_ROUTES: readonly Route[] = [

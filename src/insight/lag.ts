@@ -1,5 +1,6 @@
 import type { RetentionVerdict } from '../log/retention.ts';
 import { acrossTiers, type LogSummary } from '../log/summary.ts';
+import { groupBy } from '../platform/lists.ts';
 import { planTotalRetention } from '../tiering/plan.ts';
 import { bytesOf, type Commit, type NodeSource, type PartitionView, readTopics, segmentIndexOf } from './view.ts';
 import { steadyBytesPerMs } from './write-rate.ts';
@@ -74,11 +75,8 @@ export const finiteOrNull = (amount: number): number | null => (Number.isFinite(
 
 /** Looks up the commits for a partition. A negative offset is a commit of no position. */
 export function indexCommits(commits: readonly Commit[]): (partition: PartitionView) => Commit[] {
-  const byPartition = new Map<string, Commit[]>();
-  for (const commit of commits) {
-    const name = `${commit.topic}-${commit.partition}`;
-    if (commit.offset >= 0 && !byPartition.get(name)?.push(commit)) byPartition.set(name, [commit]);
-  }
+  const positions = commits.filter(({ offset }) => offset >= 0);
+  const byPartition = groupBy(positions, ({ topic, partition }) => `${topic}-${partition}`);
   return ({ topic, partition }) => byPartition.get(`${topic}-${partition}`) ?? [];
 }
 

@@ -1,6 +1,7 @@
 import type { Log } from '../log/log.ts';
 import type { Segment } from '../log/segment.ts';
 import type { SegmentSummary } from '../log/summary.ts';
+import { inTimeOr } from '../platform/clock.ts';
 import { messageOf } from '../platform/errors.ts';
 import { Semaphore } from '../platform/semaphore.ts';
 import { type CountOrder, countJob } from './segment-walk.ts';
@@ -51,15 +52,7 @@ export class RecordCounter {
     if (tasks.length > 0) this.#begin(log, tasks);
 
     const runs = new Set(wanted.flatMap(({ segment }) => (segment && this.#queued.get(segment)) ?? []));
-    if (runs.size > 0) {
-      await new Promise<void>((resolve) => {
-        const timer = log.context.clock.after(waitMs, resolve);
-        void Promise.all(runs).then(() => {
-          timer.cancel();
-          resolve();
-        });
-      });
-    }
+    if (runs.size > 0) await inTimeOr(log.context.clock, waitMs, Promise.all(runs), undefined);
     return wanted.map(({ segment, order }) => segment && this.#find(segment, order));
   }
 

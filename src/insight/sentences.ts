@@ -1,4 +1,5 @@
 // How reports are put into words, for the command line and the console alike. It runs in a browser too.
+import { DEFAULT_SERVER } from '../config/hosts.ts';
 import { formatBytes, formatDuration } from '../config/units.ts';
 import type { ChangeReport } from './explain/change.ts';
 import type { CleaningReport } from './explain/cleaning.ts';
@@ -121,8 +122,6 @@ export const sourceOf = ({ name, source, givenAs }: SettingReport): string =>
 /** A group's name may hold anything, and the line is meant to be pasted into a shell. */
 export const quoted = (word: string): string =>
   /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
-
-export const DEFAULT_SERVER = 'localhost:9092';
 
 /** Makes a command reach the broker that a report was asked of. Client properties may be secret, and stay out. */
 export function addressed(

@@ -154,9 +154,6 @@ export async function readTopics(
   return topics;
 }
 
-export const isInternal = (topic: string): boolean =>
-  ['__consumer_offsets', '__transaction_state', '__share_group_state'].includes(topic);
-
 export const activeOf = ({ segments }: LogSummary): SegmentSummary => segments.at(-1) as SegmentSummary;
 
 export function sumOf<T>(items: readonly T[], amountOf: (item: T) => number): number {

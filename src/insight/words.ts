@@ -4,8 +4,8 @@ import { formatDuration, formatTime } from '../config/units.ts';
 /** `toLocaleString` would load the locale's data, and is slow over thousands of rows. */
 export const formatCount = (count: number): string => String(Math.round(count)).replace(/\B(?=(\d{3})+$)/g, ',');
 
-export const counted = (count: number, noun: string): string =>
-  `${formatCount(count)} ${noun}${Math.round(count) === 1 ? '' : 's'}`;
+export const counted = (count: number, one: string, many = `${one}s`): string =>
+  `${formatCount(count)} ${Math.round(count) === 1 ? one : many}`;
 
 export const formatShare = (share: number): string => `${Number((share * 100).toFixed(1))}%`;
 

@@ -1,8 +1,9 @@
 // What the threads of embedded brokers share.
+
 import { hostname } from 'node:os';
 import type { RunningBroker } from '../app/start-broker.ts';
 import { BROKER_SETTINGS } from '../config/broker-settings.ts';
-import { spellHttpAddress } from '../config/http-settings.ts';
+import { addressText } from '../config/hosts.ts';
 import { resolveListeners } from '../config/listeners.ts';
 import { loadSettings } from '../config/load.ts';
 import { explainUnknown, isKafkaOnly } from '../config/unknown-keys.ts';
@@ -39,7 +40,7 @@ export function addressesOf(
   assert(first && addresses[0], 'a broker has a listener');
   const advertised = { host: first.advertisedHost || hostname(), port: first.advertisedPort || addresses[0].port };
   return {
-    bootstrapServers: spellHttpAddress(advertised),
-    httpUrl: httpAddress && `http://${spellHttpAddress({ ...httpAddress, host: httpAddress.host || 'localhost' })}`,
+    bootstrapServers: addressText(advertised),
+    httpUrl: httpAddress && `http://${addressText({ ...httpAddress, host: httpAddress.host || 'localhost' })}`,
   };
 }

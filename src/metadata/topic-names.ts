@@ -1,4 +1,4 @@
-const MAX_NAME_LENGTH = 249;
+export const MAX_NAME_LENGTH = 249;
 const INTERNAL_TOPICS = ['__consumer_offsets', '__transaction_state', '__share_group_state'];
 
 export function isInternalTopic(name: string): boolean {

@@ -37,3 +37,15 @@ function createClock(keepsAlive: boolean): Clock {
 export const systemClock = createClock(true);
 /** For work inside somebody's program, which its timers must not keep running. */
 export const backgroundClock = createClock(false);
+
+export function sleep(clock: Clock, delayMs: number): Promise<void> {
+  return new Promise((resolve) => clock.after(delayMs, resolve));
+}
+
+/** The outcome of `work`, or `late` once the time is up. The work itself goes on. */
+export function inTimeOr<T, Late>(clock: Clock, limitMs: number, work: Promise<T>, late: Late): Promise<T | Late> {
+  return new Promise((resolve, reject) => {
+    const timer = clock.after(limitMs, () => resolve(late));
+    work.finally(() => timer.cancel()).then(resolve, reject);
+  });
+}

@@ -1,6 +1,7 @@
 import { parentPort } from 'node:worker_threads';
 import type { ThreadCall, ThreadMessage } from './call-thread.ts';
-import { assert, codeOf } from './errors.ts';
+import { assert } from './errors.ts';
+import { failureOf } from './worker-messages.ts';
 
 function tell(message: ThreadMessage): void {
   parentPort?.postMessage(JSON.stringify(message));
@@ -19,8 +20,7 @@ export function serveCalls(answer: (name: string, input: unknown) => Promise<unk
     try {
       tell({ id, output: await answer(name, input) });
     } catch (thrown) {
-      const { message, stack } = thrown instanceof Error ? thrown : new Error(String(thrown));
-      tell({ id, error: { code: codeOf(thrown), message, stack } });
+      tell({ id, error: failureOf(thrown) });
     }
   });
 }

@@ -23,12 +23,6 @@ export interface MarkerFields extends Marker {
   leaderEpoch?: number;
 }
 
-/** The type of the first record; -1 if this is no control batch, or one that the cleaner has emptied. */
-export function controlTypeOf(batch: Buffer): number {
-  const record = controlRecordOf(batch);
-  return record ? typeOf(record) : -1;
-}
-
 /** Undefined for any batch that holds no transaction marker. */
 export function readMarker(batch: Buffer): Marker | undefined {
   const record = controlRecordOf(batch);

@@ -1,4 +1,5 @@
 import { jaasOptions } from '../config/jaas.ts';
+import { PROTOCOLS } from '../config/listeners.ts';
 import { storesFrom } from '../config/security.ts';
 import { MECHANISMS } from '../config/security-settings.ts';
 import { SettingError } from '../config/setting-error.ts';
@@ -16,8 +17,6 @@ export interface ClientSecurity {
 
 /** Only the names that count under the chosen protocol are asked for. */
 type Properties = Pick<ReadonlyMap<string, string>, 'get'>;
-
-const PROTOCOLS = ['PLAINTEXT', 'SSL', 'SASL_PLAINTEXT', 'SASL_SSL'];
 
 /** The stores and checks for TLS, whatever `security.protocol` says. */
 export function clientTlsOf(properties: Properties): DialTls {

@@ -2,7 +2,7 @@ import { resolve } from 'node:path';
 import { type RunningBroker, startBroker } from '../app/start-broker.ts';
 import { API_TABLE } from '../broker/api-table.ts';
 import type { BrokerContext } from '../broker/context.ts';
-import { spellHttpAddress } from '../config/http-settings.ts';
+import { addressText } from '../config/hosts.ts';
 import { type HttpListener, listenForHttp } from '../http/listener.ts';
 import type { Route } from '../http/route.ts';
 import type { TimeJump } from '../log/time-jumps.ts';
@@ -84,7 +84,7 @@ export class Rig {
     try {
       this.#http = await listenForHttp({ machine: this.#machine, settings: this.settings, httpRoutes });
       const running = await this.#open();
-      const bound = running.addresses.map((address) => `${address.name}://${spellHttpAddress(address)}`);
+      const bound = running.addresses.map((address) => `${address.name}://${addressText(address)}`);
       this.settings.set('listeners', bound.join(','));
       const directory = await this.use(async (broker) => {
         this.#firstSettings = dynamicSettingsOf(broker);

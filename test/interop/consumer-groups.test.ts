@@ -1,14 +1,13 @@
 // The same groups on both brokers, seen through Kafka's tools, and then by each broker on the other's directory.
-import { execFileSync } from 'node:child_process';
-import { existsSync, readFileSync } from 'node:fs';
+
 import { join } from 'node:path';
-import { fileURLToPath } from 'node:url';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { pathOf } from '../../src/log/file-names.ts';
 import { Writer } from '../../src/protocol/writer.ts';
 import { consumerOf, GroupRequests, type Member } from '../groups/requests.ts';
 import { OffsetTransactions } from '../groups/transactions.ts';
 import { type BrokerProcess, startKlamm } from '../support/broker-process.ts';
+import { expectedIn, FIELD, hasField, unpackField } from '../support/field.ts';
 import { startKafka } from '../support/kafka-process.ts';
 import { type KafkaTools, startKafkaTools } from '../support/kafka-tools.ts';
 import { removeFolder, temporaryFolder } from '../support/leftovers.ts';
@@ -16,7 +15,6 @@ import { outputOf } from '../support/run-command.ts';
 import { until } from '../support/until.ts';
 import { batchOf } from '../support/wire-batches.ts';
 
-const FIELD = fileURLToPath(new URL('../../../shared/field', import.meta.url));
 const SESSION_MS = 900_000;
 const OFFSETS_PARTITIONS = 3;
 const SETTINGS = {
@@ -196,12 +194,11 @@ test("each broker goes on with the other's groups", async () => {
 });
 
 test.for(['kafka-3.9', 'kafka-4.3', 'kafka-4.3-killed'])('serves the offsets in %s', async (name, { skip }) => {
-  skip(!existsSync(FIELD), `${FIELD} is absent`);
-  const { groups } = JSON.parse(readFileSync(`${FIELD}/expected.json`, 'utf8'))[name];
+  skip(!hasField, `${FIELD} is absent`);
+  const { groups } = expectedIn(name);
   const folder = temporaryFolder();
   onTestFinished(() => removeFolder(folder));
-  execFileSync('tar', ['-xzf', `${FIELD}/${name}.tar.gz`, '-C', folder]);
-  const broker = await startKlamm({ directory: join(folder, name), settings: { 'log.retention.ms': -1 } });
+  const broker = await startKlamm({ directory: unpackField(name, folder), settings: { 'log.retention.ms': -1 } });
   onTestFinished(() => broker.close());
   for (const [groupId, offsets] of Object.entries(groups)) {
     expect(await new GroupRequests(broker, groupId).offsets()).toEqual(offsets);

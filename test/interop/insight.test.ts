@@ -1,10 +1,10 @@
 // The reports on what Kafka has written, and on what it then does.
-import { existsSync, readFileSync } from 'node:fs';
+import { existsSync } from 'node:fs';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { pathOf } from '../../src/log/file-names.ts';
 import { Clinic, DAY, HOUR, klamm } from '../insight/clinic.ts';
 import type { BrokerProcess } from '../support/broker-process.ts';
-import { FIELD_NAMES, hasField, unpackField } from '../support/field.ts';
+import { expectedIn, FIELD_NAMES, hasField, unpackField } from '../support/field.ts';
 import { startKafka } from '../support/kafka-process.ts';
 import { type KafkaTools, startKafkaTools } from '../support/kafka-tools.ts';
 import { removeFolder, temporaryFolder } from '../support/leftovers.ts';
@@ -20,9 +20,7 @@ describe.skipIf(!hasField)('a real directory is explained as Kafka reads it', ()
   afterAll(() => removeFolder(folder));
 
   test.each(FIELD_NAMES)('%s', async (name) => {
-    const expected = JSON.parse(readFileSync(new URL('../../../shared/field/expected.json', import.meta.url), 'utf8'))[
-      name
-    ];
+    const expected = expectedIn(name);
     const directory = unpackField(name, folder);
     const { reports, caveats } = await jsonOf('explain', directory);
     const found = reports.flatMap(({ topic, partitions }) =>

@@ -1,18 +1,17 @@
 // The metadata log against directories that Kafka wrote, and against Kafka reading what Klamm wrote.
-import { execFileSync } from 'node:child_process';
-import { existsSync, readFileSync, writeFileSync } from 'node:fs';
-import { fileURLToPath } from 'node:url';
+
+import { readFileSync, writeFileSync } from 'node:fs';
 import { expect, onTestFinished, test } from 'vitest';
 import { decideCreateTopics } from '../../src/metadata/decisions/create-topics.ts';
 import { formatMetadata } from '../../src/metadata/open-local.ts';
 import { nodeDisk } from '../../src/platform/node-disk.ts';
 import { Metadata } from '../../src/protocol/messages/metadata.ts';
 import { contentOf, NODE, newTopic, open, RULES, remove, topicNames } from '../metadata/fixtures.ts';
+import { expectedIn, FIELD, hasField, unpackField } from '../support/field.ts';
 import { startKafka } from '../support/kafka-process.ts';
 import { removeFolder, temporaryFolder } from '../support/leftovers.ts';
 import { testMachine } from '../support/test-machine.ts';
 
-const FIELD = fileURLToPath(new URL('../../../shared/field', import.meta.url));
 const machine = { ...testMachine(), disk: nodeDisk };
 
 /** The field's directories have no Voters record, so Kafka's settings, its last argument, must name the voter. */
@@ -83,11 +82,10 @@ test.for([
   ['kafka-4.3', 30],
   ['kafka-4.3-killed', 30],
 ])('takes over the metadata of %s, and hands it back', async ([name, level], { skip }) => {
-  skip(!existsSync(FIELD), `${FIELD} is absent`);
-  const expected = JSON.parse(readFileSync(`${FIELD}/expected.json`, 'utf8'))[name];
+  skip(!hasField, `${FIELD} is absent`);
+  const expected = expectedIn(name);
   const folder = scratch();
-  execFileSync('tar', ['-xzf', `${FIELD}/${name}.tar.gz`, '-C', folder]);
-  const directory = `${folder}/${name}`;
+  const directory = unpackField(name, folder);
 
   const controller = await open(machine, { directory });
   const { image } = controller;

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { expect, it } from 'vitest';
 import { buildBatch } from '../../src/record/build.ts';
-import { buildMarker, controlTypeOf, readMarker } from '../../src/record/control.ts';
+import { buildMarker, readMarker } from '../../src/record/control.ts';
 import { CODECS, hasValidChecksum, readHeader } from '../../src/record/header.ts';
 import { readRecords } from '../../src/record/records.ts';
 import { findByTime } from '../../src/record/search.ts';
@@ -39,11 +39,11 @@ it.each([false, true])("builds and reads Kafka's 78-byte marker, with commits %s
   const marker = buildMarker({ commits, coordinatorEpoch: 6, producerId: 4, producerEpoch: 1, timestamp: 5 });
   expect(readHeader(marker, 0)).toMatchObject({ sizeBytes: 78, attributes: 48, baseSequence: -1, producerId: 4 });
   expect(readMarker(marker)).toEqual({ commits, coordinatorEpoch: 6 });
-  expect(controlTypeOf(marker)).toBe(commits ? 1 : 0);
+  expect([...readRecords(marker)][0].key).toEqual(Buffer.of(0, 0, 0, commits ? 1 : 0));
 });
 
 it('sees no marker in data, or in another kind of control record', () => {
   expect(readMarker(buildBatch([record({ key: Buffer.alloc(4), value: Buffer.alloc(6) })]))).toBeUndefined();
   const leaderChange = buildBatch([record({ key: Buffer.of(0, 0, 0, 2) })], { attributes: 32 });
-  expect([controlTypeOf(leaderChange), readMarker(leaderChange)]).toEqual([2, undefined]);
+  expect(readMarker(leaderChange)).toBeUndefined();
 });

@@ -1,6 +1,6 @@
-import { groupBy } from '../../client/leaders.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
 import { isInternalTopic } from '../../metadata/topic-names.ts';
+import { groupBy } from '../../platform/lists.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { randomUuid, ZERO_UUID } from '../../platform/uuid.ts';
 import { bestReplica } from './best-replica.ts';

@@ -1,4 +1,5 @@
 // Reads the source directories. Nothing here locks or writes.
+
 import { parseCheckpoint } from '../../log/checkpoint-format.ts';
 import { readTopicId } from '../../log/create.ts';
 import { EPOCH_FILE } from '../../log/epochs.ts';
@@ -10,6 +11,7 @@ import { topicNameFault } from '../../metadata/topic-names.ts';
 import type { Disk } from '../../platform/disk.ts';
 import { codeOf } from '../../platform/errors.ts';
 import { readFile } from '../../platform/files.ts';
+import { inNameOrder } from '../../platform/lists.ts';
 import { parseFolderName } from '../../storage/folder-names.ts';
 import { IDENTITY_FILE, METADATA_FOLDER, readIdentityFile } from '../../storage/identity.ts';
 import { cannotImport, listed, type SourceFile, type SourceFolder } from './types.ts';
@@ -101,5 +103,5 @@ export function filesToCopy(disk: Disk, folder: string): SourceFile[] {
     if (status && !status.isDirectory) return { name, sizeBytes: status.sizeBytes, modifiedMs: status.modifiedMs };
     throw cannotImport(`${folder}/${name} is not a file that can be read. Restore it, or move it away.`);
   });
-  return files.sort((a, b) => (a.name < b.name ? -1 : 1));
+  return files.sort(inNameOrder);
 }

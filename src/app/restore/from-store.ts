@@ -8,6 +8,7 @@ import { partitionRecord } from '../../metadata/partition.ts';
 import type { MetadataRecord } from '../../metadata/records.ts';
 import type { Lock } from '../../platform/disk.ts';
 import { replaceFile } from '../../platform/files.ts';
+import { inNameOrder } from '../../platform/lists.ts';
 import { buildMarker } from '../../record/control.ts';
 import { lockDirectory, syncParents } from '../../storage/claim.ts';
 import type { ClaimedDirectory } from '../../storage/directory.ts';
@@ -46,7 +47,7 @@ async function chooseCluster({ shelf, url, clusterId }: Restoring): Promise<stri
 /** A topic that was deleted and made again while the store was away has two notes. */
 function latestOfEachName(notes: readonly StoredNote[]): StoredNote[] {
   const byName = new Map(notes.toSorted((a, b) => a.notedAtMs - b.notedAtMs).map((note) => [note.name, note]));
-  return [...byName.values()].sort((a, b) => (a.name < b.name ? -1 : 1));
+  return [...byName.values()].sort(inNameOrder);
 }
 
 /**

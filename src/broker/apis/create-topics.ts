@@ -1,7 +1,9 @@
 // CreateTopics, versions 2 to 7.
+
 import { describeTopicConfigs } from '../../config/describe.ts';
 import { type Creation, decideCreateTopics } from '../../metadata/decisions/create-topics.ts';
 import { refusalOf } from '../../metadata/decisions/outcome.ts';
+import { inNameOrder } from '../../platform/lists.ts';
 import { CreateTopics } from '../../protocol/messages/create-topics.ts';
 import { serve } from '../api-handler.ts';
 import { creationRulesOn } from '../topic-creation.ts';
@@ -16,8 +18,7 @@ export const createTopics = serve(CreateTopics, async (request, _call, broker) =
       topicId: created?.id,
       numPartitions: created?.partitionCount,
       replicationFactor: created?.replicationFactor,
-      configs:
-        created && describeTopicConfigs(created.settings, broker.layers).sort((a, b) => (a.name < b.name ? -1 : 1)),
+      configs: created && describeTopicConfigs(created.settings, broker.layers).sort(inNameOrder),
     })),
   };
 });

@@ -5,11 +5,9 @@ import { systemRandom } from '../../platform/random.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
 import { AlterUserScramCredentials } from '../../protocol/messages/alter-user-scram-credentials.ts';
 import { DescribeUserScramCredentials } from '../../protocol/messages/describe-user-scram-credentials.ts';
-import { MAX_ITERATIONS, MIN_ITERATIONS, SCRAM, saltPassword } from '../../security/sasl/scram.ts';
+import { MAX_ITERATIONS, MIN_ITERATIONS, SALT_BYTES, SCRAM, saltPassword } from '../../security/sasl/scram.ts';
 import { mistake } from '../definitions/shared.ts';
 import type { Changes } from './entities.ts';
-
-const SALT_BYTES = 24;
 
 type Mechanism = keyof typeof SCRAM;
 

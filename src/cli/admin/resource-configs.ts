@@ -3,6 +3,7 @@ import { type ConfigEntry, describeConfigs, onOwner, Resource, SOURCES } from '.
 import { listGroups } from '../../client/groups.ts';
 import { accepted } from '../../client/refusal.ts';
 import { KlammError } from '../../platform/errors.ts';
+import { inNameOrder } from '../../platform/lists.ts';
 import { IncrementalAlterConfigs } from '../../protocol/messages/incremental-alter-configs.ts';
 import { ListConfigResources } from '../../protocol/messages/list-config-resources.ts';
 import type { Changes, Entity } from './entities.ts';
@@ -66,7 +67,7 @@ export async function describeResources(
     const source = name === '' ? 'DYNAMIC_DEFAULT_BROKER_CONFIG' : ownSource;
     const entries = (await describeConfigs(cluster, resourceType, name))
       .filter(({ configSource }) => showsAll || SOURCES[configSource] === source)
-      .sort((a, b) => (a.name < b.name ? -1 : 1));
+      .sort(inNameOrder);
     const subject = name === '' ? `${type} in the cluster` : `${type.slice(0, -1)} ${name}`;
     await printExact([
       `${name === '' ? 'Default' : showsAll ? 'All' : 'Dynamic'} configs for ${subject} are:`,

@@ -2,6 +2,7 @@ import { join, resolve } from 'node:path';
 import { createMachine } from '../../app/machine.ts';
 import { connect } from '../../client/client.ts';
 import { loadSettings } from '../../config/load.ts';
+import { sleep } from '../../platform/clock.ts';
 import { codeOf, KlammError } from '../../platform/errors.ts';
 import { writeFile } from '../../platform/files.ts';
 import type { Machine } from '../../platform/machine.ts';
@@ -43,7 +44,7 @@ async function untilFormed({ clock }: Machine, brokers: readonly DevBroker[], pr
   for (const broker of brokers) {
     let remarkAtMs = clock.monotonicMs() + PATIENCE_MS;
     while (!processes.isStopping && !(await knowsOf(broker, brokers.length))) {
-      await new Promise<void>((done) => clock.after(POLL_MS, done));
+      await sleep(clock, POLL_MS);
       if (clock.monotonicMs() < remarkAtMs) continue;
       remark(`The brokers have not all met yet. ${broker.path}.log may say why.`);
       remarkAtMs = Infinity;

@@ -1,4 +1,5 @@
 import type { Command } from 'commander';
+import { MAX_PORT } from '../../config/hosts.ts';
 import { repeated } from '../options.ts';
 import { type ConnectFlags, whole, withConnectFlags } from './shared.ts';
 
@@ -7,8 +8,6 @@ export interface ConsoleFlags extends ConnectFlags {
   config?: string;
   override?: string[];
 }
-
-const MAX_PORT = 65_535;
 
 const CONSOLE_NOTES = `
 A directory is only read, and a broker may be running on it. The address is on loopback, and has a secret in it.

@@ -10,8 +10,8 @@ import { descriptorLimit } from '../../platform/node-disk.ts';
 import { bind } from '../../platform/sockets/bind.ts';
 import { temporaryFolder } from '../../platform/temporary-folder.ts';
 import { propertiesOf, withCluster } from '../connect.ts';
+import { type Interrupt, watchInterrupts } from '../interrupt.ts';
 import { printLines, remark } from '../output.ts';
-import { type Interrupt, watchInterrupts } from '../records/interrupt.ts';
 import { GROUPS, TOPICS } from './script.ts';
 import { readerFor, setUp, TICK_MS, write } from './traffic.ts';
 

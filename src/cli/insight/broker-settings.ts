@@ -2,17 +2,16 @@ import { BROKER_SETTINGS } from '../../config/broker-settings.ts';
 import { readAssignments } from '../../config/sources.ts';
 import { parseValue, refusalOf } from '../../config/values.ts';
 import { KlammError } from '../../platform/errors.ts';
-import { readUserFile } from '../../platform/user-file.ts';
 import type { TargetFlags } from '../definitions/insight.ts';
+import { propertiesFileAt } from '../properties-file.ts';
 
-const MAX_PROPERTIES_BYTES = 1024 * 1024;
 /** The file may be that of any Kafka, so only what a report uses is read and checked. */
 const BEARS_ON_REPORTS = /^(log\.|remote\.log\.|metadata\.log\.dir$|transaction\.max\.timeout\.ms$)/;
 
 /** From --config and --override. Undefined if neither is given. */
 export function readBrokerSettings({ config, override = [] }: TargetFlags): Map<string, string> | undefined {
   if (config === undefined && override.length === 0) return undefined;
-  const file = config === undefined ? undefined : { path: config, bytes: readUserFile(config, MAX_PROPERTIES_BYTES) };
+  const file = propertiesFileAt(config);
   const settings = new Map<string, string>();
   for (const { key, value, source, where } of readAssignments({ file, overrides: override, env: {} })) {
     const definition = BEARS_ON_REPORTS.test(key) ? BROKER_SETTINGS.get(key) : undefined;

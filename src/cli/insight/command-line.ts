@@ -1,5 +1,6 @@
 // Commands that a report gives its reader to run.
-import { DEFAULT_SERVER, quoted } from '../../insight/sentences.ts';
+import { DEFAULT_SERVER } from '../../config/hosts.ts';
+import { quoted } from '../../insight/sentences.ts';
 
 export const ADDRESS_CAVEAT = `The commands speak to ${DEFAULT_SERVER}. If this directory's broker is elsewhere, give them its --bootstrap-server.`;
 

@@ -7,10 +7,10 @@ import { Sink } from '../../record/sink.ts';
 import { propertiesOf, toolProperties, withCluster } from '../connect.ts';
 import type { ConsumeFlags } from '../definitions/consume.ts';
 import { exactlyOne, mistake } from '../definitions/shared.ts';
+import { watchInterrupts } from '../interrupt.ts';
 import { beforeQuietExit, remark, write } from '../output.ts';
 import { readConsumerOptions } from './consumer-options.ts';
 import { createFormatter, createJsonFormatter, type Formatter } from './formatter.ts';
-import { watchInterrupts } from './interrupt.ts';
 
 const WRITE_BYTES = 256 * 1024;
 /** The wait for the last commit, and for the leaving, which may queue behind a join. */

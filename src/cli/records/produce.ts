@@ -10,9 +10,9 @@ import { CODECS } from '../../record/header.ts';
 import { propertiesOf, toolProperties, withCluster } from '../connect.ts';
 import type { ProduceFlags } from '../definitions/produce.ts';
 import { mistake } from '../definitions/shared.ts';
+import { watchInterrupts } from '../interrupt.ts';
 import { remark } from '../output.ts';
 import { showProgress } from '../progress.ts';
-import { watchInterrupts } from './interrupt.ts';
 import { createLineReader, type LineReader, linesOf } from './line-reader.ts';
 import { readJsonLine } from './record-json.ts';
 

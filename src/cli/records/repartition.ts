@@ -10,9 +10,9 @@ import { codeOf, KlammError } from '../../platform/errors.ts';
 import { propertiesOf, withCluster } from '../connect.ts';
 import type { RepartitionFlags } from '../definitions/repartition.ts';
 import { mistake, splitPair } from '../definitions/shared.ts';
+import { type Interrupt, watchInterrupts } from '../interrupt.ts';
 import { printJson, printLines, remark } from '../output.ts';
 import { showProgress } from '../progress.ts';
-import { type Interrupt, watchInterrupts } from './interrupt.ts';
 
 const POLL_MS = 200;
 /** An idle copy notes that it is alive, and so learns if another has taken over. */

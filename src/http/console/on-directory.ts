@@ -1,4 +1,5 @@
 // `klamm console DIR`: the console with no broker, on loopback, and with no route that changes anything.
+
 import type { IncomingMessage } from 'node:http';
 import type { Pulse } from '../../insight/console/broker-subject.ts';
 import { directorySubject } from '../../insight/console/directory-subject.ts';
@@ -9,7 +10,7 @@ import type { Machine } from '../../platform/machine.ts';
 import { type Accepted, bind } from '../../platform/sockets/bind.ts';
 import { isSamePassword } from '../../security/sasl/passwords.ts';
 import { refuseForeign } from '../access.ts';
-import { MAX_HTTP_CONNECTIONS } from '../listener.ts';
+import { OpenSockets } from '../open-sockets.ts';
 import { HttpError } from '../route.ts';
 import { findRoute, serveAnswers } from '../server.ts';
 import { PAGES } from './pages.ts';
@@ -82,10 +83,9 @@ export async function serveDirectory(options: Options): Promise<{ url: string; c
   }
 
   const serve = serveAnswers(machine, answer);
-  const sockets = new Set<Accepted>();
+  const sockets = new OpenSockets();
   const onAccept = (socket: Accepted): void => {
-    if (sockets.size >= MAX_HTTP_CONNECTIONS) return void socket.destroy();
-    sockets.add(socket.on('error', () => {}).once('close', () => sockets.delete(socket)));
+    if (!sockets.admit(socket)) return;
     serve(socket);
   };
   const onError = (error: Error): void => logger.warn(`An HTTP connection failed: ${messageOf(error)}`);
@@ -97,7 +97,7 @@ export async function serveDirectory(options: Options): Promise<{ url: string; c
     url: `http://${HOST}:${binding.port}/${secret}/`,
     close() {
       binding.close();
-      for (const socket of sockets) socket.destroy();
+      sockets.close();
     },
   };
 }

@@ -1,7 +1,7 @@
 import { hostname } from 'node:os';
 import type { BrokerContext } from '../../broker/context.ts';
 import { fetchOwn } from '../../broker/own-fetch.ts';
-import { spellHttpAddress } from '../../config/http-settings.ts';
+import { addressText } from '../../config/hosts.ts';
 import type { Log } from '../../log/log.ts';
 import { searchByTime } from '../../log/search.ts';
 import { acrossTiers } from '../../log/summary.ts';
@@ -80,7 +80,7 @@ export function takePulse({ replicas, config, machine }: BrokerContext): Pulse {
   return {
     origin: 'broker',
     name: `Broker ${config.nodeId}`,
-    bootstrapServer: port ? spellHttpAddress({ host: listener?.advertisedHost || hostname(), port }) : null,
+    bootstrapServer: port ? addressText({ host: listener?.advertisedHost || hostname(), port }) : null,
     nowMs: machine.clock.wallMs(),
     traffic: { bytesIn, bytesOut },
   };

@@ -1,4 +1,5 @@
 import { KlammError } from '../../platform/errors.ts';
+import { groupBy } from '../../platform/lists.ts';
 import { type GroupLag, reportLag } from '../lag.ts';
 import { type Commit, sumOf } from '../view.ts';
 import { matches, type Page, pageOf, type Subject } from './subject.ts';
@@ -27,9 +28,7 @@ export interface GroupPage extends GroupLine, Omit<GroupsPage, 'groups'> {
 }
 
 function byGroup<Item extends { group: string }>(items: readonly Item[]): Map<string, Item[]> {
-  const groups = new Map<string, Item[]>();
-  for (const item of items) if (!groups.get(item.group)?.push(item)) groups.set(item.group, [item]);
-  return groups;
+  return groupBy(items, ({ group }) => group);
 }
 
 const readPositions = async ({ source }: Subject): Promise<Map<string, Commit[]>> =>

@@ -1,10 +1,12 @@
 // Settings with their sources, and what a change to a topic's would do.
+
 import { describeBrokerConfigs } from '../../config/describe.ts';
 import { topicValue } from '../../config/precedence.ts';
 import { resolveLogConfig } from '../../config/resolve.ts';
 import { TOPIC_SETTINGS } from '../../config/topic-settings.ts';
 import { printValue } from '../../config/values.ts';
 import { KlammError } from '../../platform/errors.ts';
+import { inNameOrder } from '../../platform/lists.ts';
 import type { ChangeReport } from '../explain/change.ts';
 import { explainTopic } from '../explain/topic.ts';
 import { meaningOf, reportSettings, reportTopicSetting, type SettingReport } from '../settings.ts';
@@ -74,7 +76,7 @@ export function brokerSettings({ layers, caveats }: NodeSource): SettingsPage {
       isForemost: source !== 'default',
     };
   });
-  return { settings: settings.sort((a, b) => (a.name < b.name ? -1 : 1)), caveats: [...caveats] };
+  return { settings: settings.sort(inNameOrder), caveats: [...caveats] };
 }
 
 /** Changes nothing. */

@@ -5,6 +5,7 @@ import type { SegmentSummary } from '../../log/summary.ts';
 import { ResourceType } from '../../metadata/config-records.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
 import { readMetadataImage } from '../../metadata/read-image.ts';
+import { isInternalTopic } from '../../metadata/topic-names.ts';
 import type { Clock } from '../../platform/clock.ts';
 import type { Disk } from '../../platform/disk.ts';
 import { codeOf, messageOf } from '../../platform/errors.ts';
@@ -18,15 +19,14 @@ import { findLeftovers, type Leftovers } from '../leftovers.ts';
 import { countJob } from '../segment-walk.ts';
 import { allowingTiers } from '../settings.ts';
 import { folderOf, openTransactionsOf, readTimestampAt, viewDirectory } from '../source-parts.ts';
-import {
-  type Commit,
-  type DirectoryView,
-  isInternal,
-  type NodeSource,
-  type OfflinePartition,
-  type PartitionView,
-  type RecordCount,
-  type TopicView,
+import type {
+  Commit,
+  DirectoryView,
+  NodeSource,
+  OfflinePartition,
+  PartitionView,
+  RecordCount,
+  TopicView,
 } from '../view.ts';
 import { listed } from '../words.ts';
 import { commitsJob, transactionsJob } from './coordinators.ts';
@@ -156,7 +156,7 @@ export class DirectorySource implements NodeSource {
   }
 
   async #readTopic(name: string, folders: readonly PartitionFolder[]): Promise<TopicView> {
-    const wasCleaned = isInternal(name) || folders.some(({ firstDirtyOffset }) => firstDirtyOffset !== undefined);
+    const wasCleaned = isInternalTopic(name) || folders.some(({ firstDirtyOffset }) => firstDirtyOffset !== undefined);
     const assumed = wasCleaned ? new Map([['cleanup.policy', 'compact']]) : NO_SETTINGS;
     const settings = this.#image?.configs(ResourceType.topic, name) ?? assumed;
     const { tiering, ...untiered } = resolveLogConfig(settings, this.layers);

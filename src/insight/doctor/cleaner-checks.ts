@@ -1,8 +1,9 @@
 // What keeps the cleaner from a compacted topic.
 
 import { formatBytes, formatDuration } from '../../config/units.ts';
+import { isInternalTopic } from '../../metadata/topic-names.ts';
 import { folderNameOf } from '../../storage/folder-names.ts';
-import { activeOf, isInternal, type PartitionView, type TopicView } from '../view.ts';
+import { activeOf, type PartitionView, type TopicView } from '../view.ts';
 import { counted, formatMoment } from '../words.ts';
 import { lastWriteOf } from '../write-rate.ts';
 import {
@@ -20,7 +21,7 @@ import {
 import { repairFix } from './health-checks.ts';
 
 export function quietCompacted({ name, config, partitions }: TopicView, { nowMs, storage, origin }: Scene): Finding[] {
-  if (!config.compacts || config.maxCompactionLagMs < Infinity || isInternal(name)) return [];
+  if (!config.compacts || config.maxCompactionLagMs < Infinity || isInternalTopic(name)) return [];
   const patienceMs = Math.max(storage.cleaner.backoffMs, Math.min(config.segmentMs, DAY_MS));
   const quietMsOf = ({ log }: PartitionView): number => nowMs - lastWriteOf(activeOf(log));
   const quiet = partitions.filter((view) => {

@@ -1,5 +1,6 @@
 import { formatBytes, formatDuration, formatTime } from '../../config/units.ts';
 import { planRetention } from '../../log/retention.ts';
+import { groupBy } from '../../platform/lists.ts';
 import type { DiskForecast, Growth } from '../disk-forecast.ts';
 import { indexCommits } from '../lag.ts';
 import type { Leftovers } from '../leftovers.ts';
@@ -20,9 +21,7 @@ const NO_LEFTOVERS: Leftovers = { deletedBytes: 0, unused: [] };
 
 /** Those that will grow most come first, and then the largest. */
 function byTopic(growths: readonly Growth[], topics: readonly TopicView[]): TopicGrowth[] {
-  const byName = new Map<string, Growth[]>();
-  for (const growth of growths)
-    if (!byName.get(growth.view.topic)?.push(growth)) byName.set(growth.view.topic, [growth]);
+  const byName = groupBy(growths, ({ view }) => view.topic);
   return topics
     .flatMap((topic): TopicGrowth[] => {
       const partitions = byName.get(topic.name) ?? [];

@@ -1,9 +1,11 @@
 // Records that lie badly: in too many files, or mostly in one partition.
+
 import { formatBytes, formatDuration } from '../../config/units.ts';
 import { planRoll, type RollReason, rollAgeMsOf } from '../../log/roll.ts';
 import type { SegmentSummary } from '../../log/summary.ts';
+import { isInternalTopic } from '../../metadata/topic-names.ts';
 import { folderNameOf } from '../../storage/folder-names.ts';
-import { bytesOf, isInternal, type PartitionView, sumOf, type TopicView } from '../view.ts';
+import { bytesOf, type PartitionView, sumOf, type TopicView } from '../view.ts';
 import { counted, formatCount, formatShare } from '../words.ts';
 import { measureWrites } from '../write-rate.ts';
 import { configure, type Finding, type Fix, fix, MIB, namesOf, roundDuration, type Scene, worstOf } from './finding.ts';
@@ -112,7 +114,7 @@ function nextPrime(after: number): number {
 }
 
 export function hotPartition({ name, partitions }: TopicView, { activeUntilMs }: Scene): Finding[] {
-  if (partitions.length < 2 || isInternal(name)) return [];
+  if (partitions.length < 2 || isInternalTopic(name)) return [];
   const loads = partitions.map((view) => ({ view, ...measureWrites(view, activeUntilMs) }));
   // Retention leaves the busiest partition the shortest past, so rates are compared and not amounts.
   const longestMs = loads.reduce((most, { spanMs }) => Math.max(most, spanMs), 1);

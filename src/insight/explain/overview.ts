@@ -2,18 +2,11 @@ import { planCleaning } from '../../cleaner/plan.ts';
 import { resolveStorageConfig } from '../../config/resolve.ts';
 import type { RetentionVerdict } from '../../log/retention.ts';
 import { acrossTiers, earliestTimeOf } from '../../log/summary.ts';
+import { isInternalTopic } from '../../metadata/topic-names.ts';
 import { planTotalRetention, uploadLag } from '../../tiering/plan.ts';
 import { forecastDisks, type Growth, growthOf } from '../disk-forecast.ts';
 import { dueTimeOf, finiteOrNull } from '../lag.ts';
-import {
-  bytesOf,
-  type DirectoryView,
-  isInternal,
-  type NodeSource,
-  readTopics,
-  sumOf,
-  type TopicView,
-} from '../view.ts';
+import { bytesOf, type DirectoryView, type NodeSource, readTopics, sumOf, type TopicView } from '../view.ts';
 
 export interface TopicLine {
   readonly topic: string;
@@ -101,7 +94,7 @@ function lineOf(
   }
   return {
     topic: name,
-    isInternal: isInternal(name),
+    isInternal: isInternalTopic(name),
     deletes,
     compacts,
     retentionMs: deletes ? finiteOrNull(config.retentionMs) : null,

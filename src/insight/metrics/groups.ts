@@ -1,6 +1,6 @@
 import type { BrokerContext } from '../../broker/context.ts';
 import type { Group } from '../../groups/shard.ts';
-import type { Timer } from '../../platform/clock.ts';
+import { inTimeOr } from '../../platform/clock.ts';
 import { brokerSource } from '../broker-source.ts';
 import { type GroupLag, reportLag } from '../lag.ts';
 import { sumOf } from '../view.ts';
@@ -25,11 +25,7 @@ async function read(broker: BrokerContext): Promise<Reading> {
 function readInTime({ broker }: Scrape): Promise<Reading | undefined> {
   const reading = underWay.get(broker) ?? read(broker).finally(() => underWay.delete(broker));
   underWay.set(broker, reading);
-  let timer: Timer;
-  const late = new Promise<undefined>((resolve) => {
-    timer = broker.machine.clock.after(MAX_WAIT_MS, () => resolve(undefined));
-  });
-  return Promise.race([reading, late]).finally(() => timer.cancel());
+  return inTimeOr(broker.machine.clock, MAX_WAIT_MS, reading, undefined);
 }
 
 async function labelledLags(scrape: Scrape): Promise<[Labels, GroupLag][]> {

@@ -1,4 +1,4 @@
-import type { Clock } from '../../platform/clock.ts';
+import { type Clock, sleep } from '../../platform/clock.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import type { IsrProposal } from '../cluster.ts';
 
@@ -39,7 +39,7 @@ export class IsrQueue {
         }
         // etcd refuses, as when it is full. An earlier attempt may have been stored, so only a decision settles it.
         this.#waiting = [...batch, ...this.#waiting];
-        await new Promise<void>((resolve) => this.#clock.after(RETRY_MS, resolve));
+        await sleep(this.#clock, RETRY_MS);
       }
     }
     this.#isSending = false;

@@ -1,4 +1,4 @@
-import type { Timer } from '../../platform/clock.ts';
+import { inTimeOr, type Timer } from '../../platform/clock.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import type { BrokerImage, Endpoint } from '../brokers.ts';
@@ -162,16 +162,8 @@ export class Member implements Cluster {
   async #changeBeforeStop(fields: Partial<BrokerImage>): Promise<boolean> {
     const { machine, session, elections } = this.#parts;
     if (this.#hasFailed || !session.isInTouch) return false;
-    return new Promise((resolve) => {
-      const timer = machine.clock.after(STOP_TIMEOUT_MS, () => resolve(false));
-      elections
-        .run('insist', (draft) => this.#updateSelf(draft, fields))
-        .then(
-          () => resolve(true),
-          () => resolve(false),
-        )
-        .finally(() => timer.cancel());
-    });
+    const changing = elections.run('insist', (draft) => this.#updateSelf(draft, fields)).then(() => true);
+    return inTimeOr(machine.clock, STOP_TIMEOUT_MS, changing, false).catch(() => false);
   }
 
   #updateSelf(draft: Draft, fields: Partial<BrokerImage>): void {

@@ -1,3 +1,4 @@
+import { sleep } from '../../platform/clock.ts';
 import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { randomUuid, type Uuid } from '../../platform/uuid.ts';
@@ -146,7 +147,7 @@ export class SharedController extends Controller {
         return result;
       } catch (error) {
         if (!isUnavailable(error)) throw error instanceof KlammError ? this.#refusal(error) : error;
-        await new Promise<void>((resolve) => machine.clock.after(RETRY_MS, resolve));
+        await sleep(machine.clock, RETRY_MS);
       } finally {
         this.onNews();
       }

@@ -1,3 +1,4 @@
+import { inTimeOr } from '../../platform/clock.ts';
 import { codeOf } from '../../platform/errors.ts';
 import { type Address, dial } from '../../platform/sockets/dial.ts';
 import { updateBrokers } from '../decisions/membership.ts';
@@ -49,17 +50,13 @@ export class Suspicion {
   }
 
   #isRefused(address: Address): Promise<boolean> {
-    return new Promise((resolve) => {
-      const timer = this.#parts.machine.clock.after(PROBE_TIMEOUT_MS, () => resolve(false));
-      dial(address, { onData: () => {}, onClose: () => {} })
-        .then(
-          (socket) => socket.close(),
-          (error: unknown) => resolve(codeOf(error) === 'ECONNREFUSED'),
-        )
-        .finally(() => {
-          timer.cancel();
-          resolve(false);
-        });
-    });
+    const probe = dial(address, { onData: () => {}, onClose: () => {} }).then(
+      (socket) => {
+        socket.close();
+        return false;
+      },
+      (error: unknown) => codeOf(error) === 'ECONNREFUSED',
+    );
+    return inTimeOr(this.#parts.machine.clock, PROBE_TIMEOUT_MS, probe, false);
   }
 }

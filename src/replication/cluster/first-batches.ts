@@ -1,8 +1,8 @@
+import { MAX_NAME_LENGTH } from '../../metadata/topic-names.ts';
 import type { Clock } from '../../platform/clock.ts';
 import { At, HEADER_BYTES, readHeader } from '../../record/header.ts';
 
 const MAX_NOTES = 10_000;
-const MAX_NAME_LENGTH = 249;
 /** Longer than a batch can be on its way behind the one before it. */
 const NOTE_MS = 60_000;
 

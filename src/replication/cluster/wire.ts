@@ -1,5 +1,5 @@
-import { logIn } from '../../client/log-in.ts';
-import { addressText } from '../../client/settings.ts';
+import { logIn, RENEWAL_SHARE } from '../../client/log-in.ts';
+import { addressText } from '../../config/hosts.ts';
 import type { Clock, Timer } from '../../platform/clock.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
 import type { Address, DialedSocket } from '../../platform/sockets/dial.ts';
@@ -7,9 +7,6 @@ import { dialFrames } from '../../platform/sockets/dial-frames.ts';
 import type { AnswerOf, Api, RequestBodyOf } from '../../protocol/api.ts';
 import { decodeResponse, encodeRequest } from '../../protocol/header.ts';
 import type { ClientSecurity } from '../../security/client-security.ts';
-
-/** A connection gives way to a new one once this share of its login's time is over. */
-const RENEWAL_SHARE = 0.8;
 
 export interface WireOptions extends ClientSecurity {
   readonly clock: Clock;

@@ -11,6 +11,7 @@ export type Scram = (typeof SCRAM)[keyof typeof SCRAM];
 
 export const MIN_ITERATIONS = 4096;
 export const MAX_ITERATIONS = 16_384;
+export const SALT_BYTES = 24;
 const NONCE_BYTES = 24;
 
 /** What a broker keeps of a password. */

@@ -7,14 +7,25 @@ export interface Interrupt {
   readonly arrival: Promise<void>;
 }
 
+export interface InterruptEvents {
+  onFirst?(signal: string): void;
+  /** The process ends right after it. */
+  onSecond?(signal: string): void;
+}
+
 /** The first SIGINT or SIGTERM asks for a tidy end. A later one ends the process at once. */
-export function watchInterrupts(): Interrupt {
+export function watchInterrupts({ onFirst, onSecond }: InterruptEvents = {}): Interrupt {
   let firstMs: number | undefined;
   const arrival = new Promise<void>((resolve) => {
-    const onSignal = (): void => {
-      firstMs ??= performance.now();
-      if (performance.now() - firstMs > ECHO_MS) process.exit(INTERRUPTED_EXIT_CODE);
-      resolve();
+    const onSignal = (signal: string): void => {
+      if (firstMs === undefined) {
+        firstMs = performance.now();
+        onFirst?.(signal);
+        resolve();
+      } else if (performance.now() - firstMs > ECHO_MS) {
+        onSecond?.(signal);
+        process.exit(INTERRUPTED_EXIT_CODE);
+      }
     };
     process.on('SIGINT', onSignal).on('SIGTERM', onSignal);
   });
