@@ -1,6 +1,5 @@
-import { readFileSync } from 'node:fs';
 import { expect, it } from 'vitest';
-import { PAGE_PATH, withFreshList } from '../../scripts/generate-metrics-doc.ts';
+import { PAGE } from '../../scripts/generate-metrics-doc.ts';
 import { FAMILIES } from '../../src/insight/metrics/families.ts';
 
 it('gives each family a name of its own, and help that needs no escaping', () => {
@@ -9,6 +8,5 @@ it('gives each family a name of its own, and help that needs no escaping', () =>
 });
 
 it('lists them all in the manual', () => {
-  const page = readFileSync(PAGE_PATH, 'utf8');
-  expect(page, 'run: npx tsx scripts/generate-metrics-doc.ts').toBe(withFreshList(page));
+  expect(PAGE.stored(), PAGE.remedy).toBe(PAGE.fresh());
 });
