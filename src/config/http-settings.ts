@@ -21,7 +21,7 @@ export const HTTP_SETTINGS = [
   ['klamm.http.listener', 'string', '127.0.0.1:9292', ADDRESS, 'nowhere',
     'Where metrics, health and reports are served. If it is not set and the default port is taken, a free one is used.'],
   ['klamm.http.tls.enable', 'boolean', 'false', null, 'nowhere',
-    'Whether it serves HTTPS, with the ssl settings of a listener named HTTP.'],
+    'Whether klamm.http.listener serves HTTPS, with the ssl settings of a listener named HTTP.'],
   ['klamm.http.allowed.hosts', 'list', '', ANY_ITEMS, 'nowhere',
     "Names by which HTTP clients may call this machine, besides localhost, its own name and its listeners' hosts."],
 ] as const satisfies readonly SettingRow[];

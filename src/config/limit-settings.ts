@@ -46,5 +46,5 @@ export const LIMIT_SETTINGS = [
   ['quota.window.num', 'int', '11', between(2, 1000), 'nowhere',
     'Over how many windows the rates of quotas are measured.'],
   ['quota.window.size.seconds', 'int', '1', atLeast(1), 'nowhere',
-    'The length of each of those.'],
+    'The length of each window of quota.window.num.'],
 ] as const satisfies readonly SettingRow[];

@@ -6,7 +6,7 @@ export const REPLICATION_SETTINGS = [
   ['inter.broker.listener.name', 'string', null, null, 'nowhere',
     "The listener on which a cluster's brokers reach each other. Unset, it is the one named after security.inter.broker.protocol, or the only one."],
   ['security.inter.broker.protocol', 'string', 'PLAINTEXT', oneOf('PLAINTEXT', 'SSL', 'SASL_PLAINTEXT', 'SASL_SSL'), 'nowhere',
-    'Another way to name that listener. Set only one of the two.'],
+    'Names the listener between brokers by its protocol. Set this or inter.broker.listener.name.'],
   ['sasl.mechanism.inter.broker.protocol', 'string', null, null, 'nowhere',
     "How a broker logs in to another, with the username and password in listener.name.NAME.MECHANISM.sasl.jaas.config. Unset, it is the listener's first mechanism."],
   ['ssl.endpoint.identification.algorithm', 'string', 'https', null, 'nowhere',

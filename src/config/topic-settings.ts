@@ -19,7 +19,7 @@ const ROWS = [
   ['segment.ms', 'long', '604800000', atLeast(1), 'log.roll.ms log.roll.hours',
     'The age at which a segment is closed, full or not.'],
   ['segment.jitter.ms', 'long', '0', atLeast(0), 'log.roll.jitter.ms log.roll.jitter.hours',
-    'The most that is taken off that age at random, so that partitions do not all roll at once.'],
+    'The most that is taken off segment.ms at random, so that partitions do not all roll at once.'],
   ['segment.index.bytes', 'int', '10485760', atLeast(4), 'log.index.size.max.bytes',
     'The size at which an index is full, which closes its segment.'],
   ['flush.messages', 'long', LONG_MAX, atLeast(1), 'log.flush.interval.messages',

@@ -116,8 +116,8 @@ export function defineInsight(program: Command): void {
     .option('--rate <rate>', 'over all partitions, in records or bytes, such as 5000/s, 2000000/d or 10MiB/s')
     .option('--retention <duration>', 'such as 7d; short for --set retention.ms=7d')
     .option('--local-retention <duration>', 'tier the topic, and keep only this much on the local disk')
-    .option('--partitions <count>', "(default: 1, or the topic's)", whole(1, MAX_INT))
-    .option('--replication-factor <count>', '(default: 1)', whole(1, 32_767))
+    .option('--partitions <count>', "the number of partitions (default: 1, or the topic's)", whole(1, MAX_INT))
+    .option('--replication-factor <count>', 'the replicas of each partition (default: 1)', whole(1, 32_767))
     .option('--keys <count>', 'the distinct keys of a compacted topic', whole(1))
     .option('--batch-records <count>', 'the records in a batch (default: as one Java producer)', whole(1, MAX_INT))
     .option('--compression-ratio <ratio>', 'such as 4, for a quarter of the size (default: 1)', aboveZero)
@@ -131,7 +131,7 @@ export function defineInsight(program: Command): void {
   const compact = program
     .command('compact')
     .description('compact a topic of a running Klamm now, and say what that freed')
-    .argument('<topic>')
+    .argument('<topic>', 'a topic whose cleanup.policy has compact')
     .option('--partition <number>', 'only this partition', whole(0, MAX_INT))
     .option('--json', 'print JSON');
   withConnectFlags(compact)
