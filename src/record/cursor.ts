@@ -9,6 +9,17 @@ import { transcodeLegacy } from './legacy-records.ts';
 
 const MAX_INT_SHIFT = 28;
 const MAX_LONG_BYTES = 10;
+const NOT_SHORT = -4;
+
+/** A varint of one or two bytes, packed with its size for `numberOf` and `sizeOf`. Small enough to be inlined. */
+const shortAt = (bytes: Buffer, at: number): number => {
+  const first = bytes[at] as number;
+  if (first < 128) return (first << 2) | 1;
+  const second = bytes[at + 1] as number;
+  return second < 128 ? (second << 9) | ((first & 127) << 2) | 2 : NOT_SHORT;
+};
+const sizeOf = (short: number): number => short & 3;
+const numberOf = (short: number): number => (short >> 3) ^ ((short << 29) >> 31);
 
 /** Walks a batch's plain records in place, and checks each one's framing. Its fields describe the current record. */
 export class RecordCursor {
@@ -46,10 +57,45 @@ export class RecordCursor {
       if (index === this.#count && this.end === length) return false;
       throw this.#wrongCount();
     }
-    this.start = this.#at = this.end;
+    const { bytes, end: start } = this;
+    this.start = start;
+    // Most numbers are short, and reading them as such is several times faster. Any doubt goes the long way.
+    const body = shortAt(bytes, start);
+    const timeAt = start + sizeOf(body) + 1;
+    const time = shortAt(bytes, timeAt);
+    const tailAt = timeAt + sizeOf(time);
+    const offset = shortAt(bytes, tailAt);
+    const key = shortAt(bytes, tailAt + sizeOf(offset));
+    const keyAt = tailAt + sizeOf(offset) + sizeOf(key);
+    const keyEnd = keyAt + Math.max(numberOf(key), 0);
+    const value = keyEnd < length && (body | time | offset | key) >= 0 ? shortAt(bytes, keyEnd) : NOT_SHORT;
+    const valueAt = keyEnd + sizeOf(value);
+    const headersAt = valueAt + Math.max(numberOf(value), 0);
+    const end = timeAt - 1 + numberOf(body);
+    if (value === NOT_SHORT || headersAt >= end || end > length) {
+      this.#readFields();
+    } else {
+      this.bodyBytes = numberOf(body);
+      this.end = end;
+      this.timestampDelta = numberOf(time);
+      this.tailAt = tailAt;
+      this.offsetDelta = numberOf(offset);
+      this.keyBytes = numberOf(key);
+      this.keyAt = keyAt;
+      this.valueBytes = numberOf(value);
+      this.valueAt = valueAt;
+      this.#headersAt = headersAt;
+      if (headersAt + 1 === end && bytes[headersAt] === 0) return true;
+    }
+    this.#skipHeaders();
+    return true;
+  }
+
+  #readFields(): void {
+    this.#at = this.start;
     const bodyBytes = this.#int();
     const end = this.#at + bodyBytes;
-    if (bodyBytes < 0 || end > length) throw this.#malformed('reaches outside its batch');
+    if (bodyBytes < 0 || end > this.bytes.length) throw this.#malformed('reaches outside its batch');
     this.bodyBytes = bodyBytes;
     this.end = end;
     this.#at++;
@@ -61,10 +107,6 @@ export class RecordCursor {
     this.valueBytes = this.#int();
     this.valueAt = this.#skip(this.valueBytes);
     this.#headersAt = this.#at;
-    const headerCount = this.#int();
-    if (headerCount !== 0) this.#skipHeaders(headerCount);
-    if (this.#at !== end) throw this.#malformed('does not have the length that it states');
-    return true;
   }
 
   /** Copies of the current record's headers. */
@@ -81,7 +123,9 @@ export class RecordCursor {
     return sizeBytes < 0 ? null : Buffer.from(this.bytes.subarray(at, at + sizeBytes));
   }
 
-  #skipHeaders(count: number): void {
+  #skipHeaders(): void {
+    this.#at = this.#headersAt;
+    const count = this.#int();
     if (count < 0) throw this.#malformed('has a negative number of headers');
     for (let left = count; left > 0; left--) {
       const nameBytes = this.#int();
@@ -89,6 +133,7 @@ export class RecordCursor {
       this.#skip(nameBytes);
       this.#skip(this.#int());
     }
+    if (this.#at !== this.end) throw this.#malformed('does not have the length that it states');
   }
 
   /** Returns where the skipped field starts. */

@@ -5,19 +5,19 @@ import { seededRandom } from '../support/random.ts';
 
 const counting = (length) => Uint8Array.from({ length }, (_, index) => index);
 
-// The reference vectors: the key is the bytes 0 to 15, and the message the bytes from 0 on.
+// From OpenSSL's SipHash: the key is the bytes 0 to 15, and the message the bytes from 0 on.
 it.each([
-  [0, 'a3817f04ba25a8e66df67214c7550293'],
-  [1, 'da87c1d86b99af44347659119b22fc45'],
-  [3, '9c70b60c5267a94e5f33b6b02985ed51'],
-  [4, 'f88164c12d9c8faf7d0f6e7c7bcd5579'],
-  [7, 'a1f1ebbed8dbc153c0b84aa61ff08239'],
-  [8, '3b62a9ba6258f5610f83e264f31497b4'],
-  [9, '264499060ad9baabc47f8b02bb6d71ed'],
-  [15, '5493e99933b0a8117e08ec0f97cfc3d9'],
-  [16, '6ee2a4ca67b054bbfd3315bf85230577'],
-  [63, '5150d1772f50834a503e069a973fbd7c'],
-])('hashes %i bytes as SipHash-2-4-128 does', (length, expected) => {
+  [0, 'e77ebcb22788a5befd62db6add303001'],
+  [1, 'fc6f370460d3eda85e0573cc2b2ff063'],
+  [3, '6bc5ccfa1edcf79f4823187712ebd743'],
+  [4, '0c784e71ac2b285a9f8e92e78fbf2c25'],
+  [7, '1084b923f2aae0c3a62f2ec80848ab77'],
+  [8, 'aa12fee1d5e3dab4724f16ab35f9c799'],
+  [9, '81ddb8042cf33994f4720e0094137c42'],
+  [15, 'c17e5505b2bd526c2921cdec1e7e0109'],
+  [16, 'd0a8d95715518eebb513b0f83d9e1793'],
+  [63, '4c5800e34efe426f079f6b0aa75260ad'],
+])('hashes %i bytes as SipHash-1-3-128 does', (length, expected) => {
   const digest = new Int32Array(4);
   sipHash128(new Int32Array(counting(16).buffer), Uint8Array.of(9, ...counting(70)), 1, length, digest);
   expect(Buffer.from(digest.buffer).toString('hex')).toBe(expected);
