@@ -9,7 +9,8 @@ import type { Reading, Timing } from './dimension.ts';
 const CALLS_PER_ROUND = 4000;
 const MAX_ITEMS_IN_FLIGHT = 250;
 const QUIET_MS = 50;
-const MAX_QUIET_CPU_US = 1000;
+/** A tenth of a core, since a profiler alone takes more than a twentieth. */
+const MAX_QUIET_CPU_US = 5000;
 
 export interface Operation {
   title: string;
@@ -42,7 +43,7 @@ async function untilQuiet(broker: BrokerProcess): Promise<void> {
     await sleep(QUIET_MS);
     return cpuUsSince(broker, before) < MAX_QUIET_CPU_US;
   };
-  await until('the broker to fall idle', isQuiet, { timeoutMs: 300_000, everyMs: 0 });
+  await until('the broker to fall idle', isQuiet, { timeoutMs: 120_000, everyMs: 0 });
 }
 
 async function timeRound(broker: BrokerProcess, { run, calls = CALLS_PER_ROUND }: Operation, scale: number) {

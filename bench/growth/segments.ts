@@ -15,7 +15,7 @@ const STEP_MS = 1000;
 /** Of one partition. */
 export const segments: Dimension = {
   name: 'segments',
-  usualCount: 1000,
+  usualCount: 500,
   async start(broker, scale) {
     await broker.createTopic(TOPIC, { 'segment.ms': STEP_MS / 2, 'retention.ms': -1 });
     const random = seededRandom(1);
