@@ -2,16 +2,13 @@
 import { withBareServer } from './bare/process.ts';
 import { type Kind, withBroker } from './brokers.ts';
 import type { Figure, Group, Line, Measurement } from './line.ts';
-import { eventBatch } from './load/events.ts';
-import { fetchLoad } from './load/fetch.ts';
-import { PARTITIONS, produceLoad } from './load/produce.ts';
 import type { Server } from './load/server.ts';
+import { warmWithSmallRequests } from './load/warm-up.ts';
 import type { Plan } from './run.ts';
 import type { Column } from './table.ts';
-import { PROMPT_DELETES, withTopic } from './topics.ts';
-import { GB } from './units.ts';
+import { PROMPT_DELETES } from './topics.ts';
 
-const WARM_UP_SECONDS = { produce: 12, fetch: 4, lines: 10 };
+const WARM_UP_SECONDS = 10;
 const WARM_UP_SCALE = 0.25;
 /** It has a few dozen lines of code to compile. */
 const BARE_WARM_UP_SHARE = 0.25;
@@ -25,14 +22,10 @@ export interface Contender {
 
 type Use = (contenders: readonly Contender[]) => Promise<void>;
 
-/** Both compilers go by the number of calls, so small requests come first. Then the lines run, and are not counted. */
+/** After the small requests the lines run, and are not counted. */
 async function warmUp<S extends Server>(server: S, all: Measurement<S>[], seconds: number, scale: number, share = 1) {
   for (const prepare of new Set(all.map((one) => one.prepare))) await prepare?.(server, scale);
-  await withTopic(server, { partitions: PARTITIONS }, async (topic) => {
-    const maxSeconds = WARM_UP_SECONDS.produce * scale * share;
-    await produceLoad(server, topic, eventBatch(4, 100), { maxBytes: GB, maxSeconds });
-    await fetchLoad(server, topic, { maxBytes: 16_384, seconds: WARM_UP_SECONDS.fetch * scale * share });
-  });
+  await warmWithSmallRequests(server, scale * share);
   const deadlineMs = performance.now() + 1000 * seconds * scale * share;
   do {
     for (const one of all) await one.measure(server, WARM_UP_SCALE * scale);
@@ -41,7 +34,7 @@ async function warmUp<S extends Server>(server: S, all: Measurement<S>[], second
 
 /** Starts and warms each server that some line needs, one after another, and lends them all. */
 export function withContenders(group: Group, { kinds, scale, overrides, nodeFlags }: Plan, use: Use): Promise<void> {
-  const { warmUpSeconds = WARM_UP_SECONDS.lines } = group;
+  const { warmUpSeconds = WARM_UP_SECONDS } = group;
 
   /** Gives a `Use` that adds a broker before it goes on to `next`. */
   function addingBroker(kind: Kind, lines: Line[], next: Use, portable = false): Use {

@@ -11,6 +11,7 @@ import { conditions } from './groups/conditions.ts';
 import { webConsole } from './groups/console.ts';
 import { dump } from './groups/dump.ts';
 import { fetch } from './groups/fetch.ts';
+import { growth } from './groups/growth.ts';
 import { insight } from './groups/insight.ts';
 import { latency } from './groups/latency.ts';
 import { metrics } from './groups/metrics.ts';
@@ -33,6 +34,7 @@ const GROUPS = [
   conditions,
   recovery,
   partitions,
+  growth,
   metrics,
   insight,
   webConsole,

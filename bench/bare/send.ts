@@ -13,6 +13,8 @@ import { decodeRequest, encodeResponse, kernel, type Responder } from './respond
 const TAIL = Buffer.alloc(3);
 /** Up to here it pays to keep the tail from being a packet of its own. */
 const MAX_CORKED_BYTES = 128 * 1024;
+/** Only Node can wait for a full socket, so this much goes through it. */
+const WAKING_WRITE_BYTES = 4096;
 const SIZE_BYTES = 4;
 
 /** Answers with as many whole batches as fit, by `sendfile`. The client has one request in flight. */
@@ -36,6 +38,20 @@ export function sender(directory: string, first: Buffer, socket: Socket): Respon
   }
   const [usualHead, lastHead] = [headFor(maxBytes), headFor(fileBytes % maxBytes)];
 
+  function sendRest(position: number, end: number): void {
+    const sentBytes = position < end ? kernel.sendfile(descriptor, file, position, end - position) : 0;
+    const next = position + sentBytes;
+    if (sentBytes < 0) {
+      socket.destroy();
+    } else if (next < end) {
+      const waking = readAt(file, next, Math.min(WAKING_WRITE_BYTES, end - next));
+      socket.write(waking, () => socket.destroyed || sendRest(next + waking.length, end));
+    } else {
+      const tailBytes = Math.max(0, kernel.send(descriptor, TAIL, TAIL.length, false));
+      if (tailBytes < TAIL.length) socket.write(TAIL.subarray(tailBytes));
+    }
+  }
+
   return {
     take(bytes, start) {
       const position = (readInt64(bytes, start + offsetAt) / recordCount) * batchBytes;
@@ -44,12 +60,7 @@ export function sender(directory: string, first: Buffer, socket: Socket): Respon
       const corks = sizeBytes <= MAX_CORKED_BYTES;
       if (corks) setOption(descriptor, 'cork', 1);
       if (kernel.send(descriptor, head, head.length, true) !== head.length) return void socket.destroy();
-      const sentBytes = kernel.sendfile(descriptor, file, position, sizeBytes);
-      if (sentBytes < 0) return void socket.destroy();
-      // Only Node can wait for a full socket, which is rare once the kernel has grown its buffer.
-      if (sentBytes < sizeBytes) socket.write(readAt(file, position + sentBytes, sizeBytes - sentBytes));
-      const tailBytes = sentBytes < sizeBytes ? 0 : kernel.send(descriptor, TAIL, TAIL.length, false);
-      if (tailBytes < TAIL.length) socket.write(TAIL.subarray(Math.max(0, tailBytes)));
+      sendRest(position, position + sizeBytes);
       if (corks) setOption(descriptor, 'cork', 0);
     },
     close: () => closeSync(file),

@@ -11,6 +11,7 @@ import type { Figure, Group, Line } from '../line.ts';
 import { fetchLoad } from '../load/fetch.ts';
 import { fillTopic, PARTITIONS } from '../load/produce.ts';
 import type { Listener } from '../load/server.ts';
+import { warmWithSmallRequests } from '../load/warm-up.ts';
 import { flushDisk } from '../topics.ts';
 import { GB } from '../units.ts';
 import { throughputFigures } from '../usage.ts';
@@ -40,11 +41,17 @@ function logsOf({ directory }: BrokerProcess, topic: string): string[] {
 }
 
 /** Produce and fetch in both sizes. `reach` gives where to connect. */
-function loadLines(name: string, condition: string, reach: (broker: BrokerProcess) => Listener): Line[] {
+function loadLines(
+  name: string,
+  condition: string,
+  reach: (broker: BrokerProcess) => Listener,
+  prepare?: Line['prepare'],
+): Line[] {
   return [
     ...SIZES.map(
       (size): Line => ({
         name: `${name}-produce-${size}`,
+        prepare,
         measure: async (broker, scale) =>
           under(condition, await produceFigures(broker, SHAPES[size], scale, { listener: reach(broker) })),
       }),
@@ -59,10 +66,14 @@ function loadLines(name: string, condition: string, reach: (broker: BrokerProces
   ];
 }
 
-const tlsLines = loadLines('tls', 'TLS', ({ moreListeners }) => ({
+const tlsListenerOf = ({ moreListeners }: BrokerProcess): Listener => ({
   port: Number(new URL(moreListeners[0]).port),
   authority: pki().authority.certificate,
-}));
+});
+
+const tlsLines = loadLines('tls', 'TLS', tlsListenerOf, (broker, scale) =>
+  warmWithSmallRequests(broker, scale, tlsListenerOf(broker)),
+);
 
 const portableLines = loadLines('portable', 'Portable path', (broker) => {
   assert(!readFileSync(`/proc/${broker.pid}/maps`, 'utf8').includes('koffi'), 'Klamm is on its tuned path');
@@ -108,7 +119,8 @@ const coldLine: Line = {
 
 export const conditions: Group = {
   name: 'conditions',
-  warmUpSeconds: 50,
+  settings: { 'listener.security.protocol.map': 'PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SSL:SSL' },
+  warmUpSeconds: 40,
   async brokerOptions() {
     // Kafka does not say which port 0 became.
     const { broker: port } = await claimPorts();

@@ -6,7 +6,7 @@ import { At, HEADER_BYTES, hasValidChecksum, PREFIX_BYTES } from '../../src/reco
 import { fetchBody } from '../../test/support/broker-requests.ts';
 import { costOf } from '../usage.ts';
 import { PARTITIONS } from './produce.ts';
-import { type Conversation, offsetPlaceIn, pump } from './pump.ts';
+import { type Conversation, connectPump, offsetPlaceIn } from './pump.ts';
 import type { Listener, Server } from './server.ts';
 
 const VERSION = 12;
@@ -23,7 +23,7 @@ export async function fetchLoad(
     ...limits
   }: { maxBytes: number; maxWaitMs?: number; seconds?: number; listener?: Listener },
 ) {
-  const deadlineMs = performance.now() + 1000 * (seconds ?? Infinity);
+  let deadlineMs = Infinity;
   let bytes = 0;
   let batchCount = 0;
 
@@ -71,6 +71,8 @@ export async function fetchLoad(
   }
 
   const consumers = Array.from({ length: PARTITIONS }, (_, partition) => consumer(partition));
-  const cost = await costOf(broker, () => Promise.all(consumers.map((one) => pump(listener, 1, one))));
+  const pumps = await Promise.all(consumers.map((one) => connectPump(listener, 1, one)));
+  deadlineMs = performance.now() + 1000 * (seconds ?? Infinity);
+  const cost = await costOf(broker, () => Promise.all(pumps.map((pump) => pump())));
   return { cost, bytes };
 }

@@ -9,7 +9,7 @@ import { produceBody } from '../../test/support/broker-requests.ts';
 import { payloadOf, splitBatches } from '../../test/support/wire-batches.ts';
 import { costOf, type Process } from '../usage.ts';
 import { eventBatch } from './events.ts';
-import { type Conversation, MAX_IN_FLIGHT, pump } from './pump.ts';
+import { type Conversation, connectPump, MAX_IN_FLIGHT } from './pump.ts';
 import type { Listener, Server } from './server.ts';
 
 export const PARTITIONS = 4;
@@ -98,10 +98,11 @@ export async function produceLoad(
     const request = encodeRequest(Produce, VERSION, produceBody(topic, batch, { partition }), 0);
     producers.push(new Producer(request, batch, await broker.newProducerId(), maxRequests));
   }
-  for (const producer of producers) producer.deadlineMs = performance.now() + 1000 * maxSeconds;
-  const cost = await costOf(spenders, () =>
-    Promise.all(producers.map((one, at) => pump(listener ?? leaderOf(at), MAX_IN_FLIGHT, one))),
+  const pumps = await Promise.all(
+    producers.map((one, at) => connectPump(listener ?? leaderOf(at), MAX_IN_FLIGHT, one)),
   );
+  for (const producer of producers) producer.deadlineMs = performance.now() + 1000 * maxSeconds;
+  const cost = await costOf(spenders, () => Promise.all(pumps.map((pump) => pump())));
   await Promise.all(producers.map((one, at) => checkStored(leaderOf(at), topic, at, batch, one.acknowledged)));
   return { cost, requests: producers.reduce((sum, { acknowledged }) => sum + acknowledged, 0) };
 }

@@ -1,4 +1,5 @@
 // src/client copies each response and makes a promise for it, and so would be slower than the brokers it loads.
+import { once } from 'node:events';
 import { connect, type Socket } from 'node:net';
 import { connect as connectSecurely } from 'node:tls';
 import { HOST } from '../../test/support/broker-process.ts';
@@ -25,54 +26,55 @@ export function offsetPlaceIn(messageWith: (offset: number) => Buffer): number {
   return messageWith(-1).findIndex((byte, at) => byte !== atZero[at]);
 }
 
-/** Keeps `depth` requests in flight on a new connection, and resolves once the last is answered. */
-export function pump({ port, authority }: Listener, depth: number, conversation: Conversation): Promise<void> {
+/**
+ * Opens a connection, so that its handshake is not timed. The function that it gives keeps `depth` requests in flight,
+ * and resolves once the last is answered.
+ */
+export async function connectPump({ port, authority }: Listener, depth: number, conversation: Conversation) {
   const buffer = Buffer.allocUnsafe(BUFFER_BYTES);
   let heldBytes = 0;
   let inFlight = 0;
 
-  return new Promise((resolve, reject) => {
-    function refill() {
-      while (inFlight < depth && conversation.send(socket)) inFlight++;
-      if (inFlight > 0) return;
-      resolve();
-      socket.destroy();
-    }
+  function refill() {
+    while (inFlight < depth && conversation.send(socket)) inFlight++;
+    if (inFlight === 0) socket.destroy();
+  }
 
-    function deliver() {
-      let at = 0;
-      while (at + SIZE_BYTES <= heldBytes) {
-        const end = at + SIZE_BYTES + buffer.readUInt32BE(at);
-        if (end - at > BUFFER_BYTES) throw new Error(`A response of ${end - at} bytes is larger than any asked for`);
-        if (end > heldBytes) break;
-        conversation.receive(buffer.subarray(at + SIZE_BYTES, end));
-        at = end;
-        inFlight--;
-        refill();
-      }
-      if (at > 0 && at < heldBytes) buffer.copyWithin(0, at, heldBytes);
-      heldBytes -= at;
+  function deliver() {
+    let at = 0;
+    while (at + SIZE_BYTES <= heldBytes) {
+      const end = at + SIZE_BYTES + buffer.readUInt32BE(at);
+      if (end - at > BUFFER_BYTES) throw new Error(`A response of ${end - at} bytes is larger than any asked for`);
+      if (end > heldBytes) break;
+      conversation.receive(buffer.subarray(at + SIZE_BYTES, end));
+      at = end;
+      inFlight--;
+      refill();
     }
+    if (at > 0 && at < heldBytes) buffer.copyWithin(0, at, heldBytes);
+    heldBytes -= at;
+  }
 
-    function callback(readBytes: number) {
-      heldBytes += readBytes;
-      try {
-        deliver();
-      } catch (error) {
-        socket.destroy(error as Error);
-      }
-      return true;
+  function callback(readBytes: number) {
+    heldBytes += readBytes;
+    try {
+      deliver();
+    } catch (error) {
+      socket.destroy(error as Error);
     }
+    return true;
+  }
 
-    const onread = { buffer: () => (heldBytes === 0 ? buffer : buffer.subarray(heldBytes)), callback };
-    const signal = AbortSignal.timeout(MAX_LOAD_MS);
-    const options = { host: HOST, port, onread, signal };
-    const socket: Socket = authority
-      ? connectSecurely({ ...options, ...TLS, ca: authority }, refill)
-      : connect(options, refill);
-    socket
-      .setNoDelay(true)
-      .on('error', reject)
-      .on('close', () => reject(new Error(`The server closed a connection with ${inFlight} requests unanswered`)));
-  });
+  const onread = { buffer: () => (heldBytes === 0 ? buffer : buffer.subarray(heldBytes)), callback };
+  const options = { host: HOST, port, onread, signal: AbortSignal.timeout(MAX_LOAD_MS) };
+  const socket: Socket = authority ? connectSecurely({ ...options, ...TLS, ca: authority }) : connect(options);
+  const closed = new Promise((resolve) => socket.on('error', () => {}).on('close', resolve));
+  await once(socket.setNoDelay(true), authority ? 'secureConnect' : 'connect');
+
+  return async () => {
+    refill();
+    await closed;
+    if (socket.errored) throw socket.errored;
+    if (inFlight > 0) throw new Error(`The server closed a connection with ${inFlight} requests unanswered`);
+  };
 }
