@@ -37,12 +37,18 @@ export const sampleOf = (broker: BrokerProcess) => ({
   'Disk, MB': sizeBytesOf(broker.directory) / MB,
 });
 
-/** Workers and garbage come and go, so one sample says little. */
-function medianOf({ samples }: Period, name: keyof Sample): number {
+/**
+ * A leak raises the floor. The median would mislead: a worker holds over 10 MB while it lives, and on a busy machine
+ * it lives for most of the time.
+ */
+const FLOOR_PERCENT = 10;
+
+function levelOf({ samples }: Period, name: keyof Sample, percent: number): number {
   const values = samples.map((sample) => sample[name]);
-  return percentile(values, 50);
+  return percentile(values, percent);
 }
 
+const floorOf = (period: Period, name: keyof Sample) => levelOf(period, name, FLOOR_PERCENT);
 const rowOf = (cells: readonly string[]) => `| ${cells.join(' | ')} |`;
 const namesIn = ({ samples }: Period) => Object.keys(samples[0]) as (keyof Sample)[];
 
@@ -52,14 +58,19 @@ export function headingOf(period: Period): string {
 }
 
 export function lineOf(period: Period): string {
-  const figures = [period.endMinute, ...namesIn(period).map((name) => medianOf(period, name))];
-  return rowOf([...figures.map(formatNumber), ...Object.values(period.work).map(formatCount)]);
+  const rangeOf = (name: keyof Sample) =>
+    [floorOf(period, name), levelOf(period, name, 100)].map(formatNumber).join(' to ');
+  return rowOf([
+    formatNumber(period.endMinute),
+    ...namesIn(period).map(rangeOf),
+    ...Object.values(period.work).map(formatCount),
+  ]);
 }
 
-/** The first period is the warm-up. The highest of those after the second is compared with the second. */
+/** The first period is the warm-up. The highest floor after the second is compared with the second's. */
 export function growthIn([, base, ...later]: readonly Period[]) {
   return JUDGED.map((name) => {
-    const highest = Math.max(...later.map((period) => medianOf(period, name)));
-    return { name, percent: 100 * (highest / medianOf(base, name) - 1) };
+    const highest = Math.max(...later.map((period) => floorOf(period, name)));
+    return { name, percent: 100 * (highest / floorOf(base, name) - 1) };
   });
 }
