@@ -23,8 +23,8 @@ test('the commands on the storage page print what it shows', { timeout: 240_000 
   const settings = Object.fromEntries(overrides.map(([, name, value]) => [name, value]));
   const broker = await startKlamm({ settings, directory: join(folder, 'klamm-data') });
   onTestFinished(() => broker.close());
-  // The page's broker has the default port.
-  const klamm = `klamm() { [ $1 = dump-log ] || set -- "$@" --bootstrap-server ${broker.address}; "${KLAMM_COMMAND.join('" "')}" "$@"; }`;
+  // The page's broker has the default port. Given an address, `plan` would take that broker's settings.
+  const klamm = `klamm() { [[ $1 = dump-log || $1 = plan ]] || set -- "$@" --bootstrap-server ${broker.address}; "${KLAMM_COMMAND.join('" "')}" "$@"; }`;
 
   expect(steps.length).toBeGreaterThan(15);
   for (const { command, output } of steps) {
