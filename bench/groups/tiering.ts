@@ -1,6 +1,7 @@
 // Kafka ships no store, so the yardstick is the store itself: MinIO, on the same cores.
 import assert from 'node:assert/strict';
 import { readdirSync } from 'node:fs';
+import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { GetObjectCommand, paginateListObjectsV2, S3Client } from '@aws-sdk/client-s3';
@@ -20,6 +21,7 @@ import { peakMemoryMb, resetPeakMemory, secondsOf } from '../usage.ts';
 type Minio = Awaited<ReturnType<typeof startMinio>>;
 
 const TOPIC = 'tiered';
+const ROUNDS = 3;
 const USUAL_MS = 5000;
 const BRISK = { 'remote.log.manager.task.interval.ms': 200, 'log.retention.check.interval.ms': 200 };
 
@@ -83,15 +85,30 @@ async function replayRate(broker: BrokerProcess): Promise<number> {
   return bytes / MB / cost.seconds;
 }
 
-/** The replay is kcat's, since one in this process would delay the client that times the writes. */
-async function latencyFigures(broker: BrokerProcess, scale: number): Promise<Figure[]> {
+/**
+ * The replay is kcat's, since one in this process would delay the client that times the writes. With MinIO it fills
+ * the cores, so the last two figures tell the broker's part in the delay from the scheduler's.
+ */
+async function latencyFigures(broker: BrokerProcess, minio: Minio, scale: number): Promise<Figure[]> {
   await broker.createTopic('local');
-  const p99 = async (during: () => Promise<unknown>) => percentile(await produceTimesMs(broker, 'local', during), 99);
-  const replay = () => outputOf(runCommand(['kcat', '-b', broker.address, '-t', TOPIC, '-C', '-e', '-q', '-f', '']));
-  await p99(() => sleep(USUAL_MS * scale));
+  const p99 = async (when: string, during: () => Promise<unknown>): Promise<Figure> => {
+    const value = percentile(await produceTimesMs(broker, 'local', during), 99);
+    return { title: `Produce p99 ${when}`, unit: 'ms', value };
+  };
+  const kcat = ['kcat', '-b', broker.address, '-t', TOPIC, '-C', '-e', '-q', '-f', ''];
+  const pause = () => sleep(USUAL_MS * scale);
+  const spin = () => runCommand(['timeout', `${(USUAL_MS * scale) / 1000}`, 'sha256sum', '/dev/zero']);
+  await p99('', pause);
   return [
-    { title: 'Produce p99 with no replay', unit: 'ms', value: await p99(() => sleep(USUAL_MS * scale)) },
-    { title: 'Produce p99 while kcat replays from S3', unit: 'ms', value: await p99(replay) },
+    await p99('with no replay', pause),
+    await p99('while kcat replays from S3', () => outputOf(runCommand(kcat))),
+    await p99('with no replay, and other programs on every core', () =>
+      Promise.all(Array.from({ length: availableParallelism() }, spin)),
+    ),
+    await p99('while kcat replays, with it and MinIO at idle priority', async () => {
+      await outputOf(runCommand(['chrt', '--all-tasks', '--idle', '--pid', '0', `${minio.pid()}`]));
+      await outputOf(runCommand(['chrt', '--idle', '0', ...kcat]));
+    }),
   ];
 }
 
@@ -104,14 +121,20 @@ const replay: Line = {
   measure: (broker, scale) =>
     withStore(broker, async (minio) => {
       await fillStore(broker, GB * scale, 64 * MB * scale);
-      await downloadRate(minio);
-      await replayRate(broker);
-      const [plain, replayed] = [await downloadRate(minio), await replayRate(broker)];
+      const rounds: number[][] = [];
+      while (rounds.length <= ROUNDS) rounds.push([await downloadRate(minio), await replayRate(broker)]);
+      // The first round warms up.
+      const [plain, replayed] = [0, 1].map((at) =>
+        percentile(
+          rounds.slice(1).map((round) => round[at]),
+          50,
+        ),
+      );
       return [
         { title: 'Plain download from S3', unit: 'MB/s', value: plain },
         { title: 'Replay from S3', unit: 'MB/s', value: replayed },
         { title: 'Replay from S3', unit: '% of a plain download', value: (100 * replayed) / plain },
-        ...(await latencyFigures(broker, scale)),
+        ...(await latencyFigures(broker, minio, scale)),
       ];
     }),
 };

@@ -25,6 +25,11 @@ export function asBuffer(bytes: Uint8Array): Buffer {
   return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
 }
 
+/** For memory that may be shared between threads, which `set` and `copy` would go through a byte at a time. */
+export function copyShared(source: Uint8Array, target: Buffer, at: number): void {
+  if (source.length > 0) target.fill(source, at, at + source.length);
+}
+
 let closedPort: InstanceType<typeof MessageChannel>['port1'] | undefined;
 
 /**

@@ -5,6 +5,7 @@ const HOLD_MS = 5000;
 /** A failure is remembered this long, so that eager consumers do not hammer a store that is in trouble. */
 const FAILURE_MS = 1000;
 const IDLE_MS = 60_000;
+const AHEAD_SHARE = 0.75;
 /** Bounds the number of entries, and so of downloads that wait. */
 const MIN_CHARGE_BYTES = 64 * 1024;
 
@@ -44,7 +45,7 @@ export class DownloadCache<Value> {
     this.#budgetBytes = budgetBytes;
   }
 
-  /** Undefined if there is no room now. What is only read ahead leaves half the budget to those who wait. */
+  /** Undefined if there is no room now. What is only read ahead leaves part of the budget to those who wait. */
   want(key: string, sizeBytes: number, isAhead: boolean, load: () => Promise<Value>): Download<Value> | undefined {
     const nowMs = this.#clock.monotonicMs();
     const known = this.#entries.get(key);
@@ -58,6 +59,14 @@ export class DownloadCache<Value> {
     return entry;
   }
 
+  has(key: string): boolean {
+    return this.#entries.has(key);
+  }
+
+  hasRoomAhead(sizeBytes: number): boolean {
+    return this.#survey().neededBytes + sizeBytes <= this.#budgetBytes * AHEAD_SHARE;
+  }
+
   /** Gives back the memory of readers who have left. */
   sweep(): void {
     const idleSinceMs = this.#clock.monotonicMs() - IDLE_MS;
@@ -66,16 +75,20 @@ export class DownloadCache<Value> {
     }
   }
 
-  #admit(sizeBytes: number, isAhead: boolean, load: () => Promise<Value>): Entry<Value> | undefined {
-    const chargeBytes = Math.max(sizeBytes, MIN_CHARGE_BYTES);
+  #survey(): { spare: [string, Entry<Value>][]; neededBytes: number } {
     const heldSinceMs = this.#clock.monotonicMs() - HOLD_MS;
     const spare = [...this.#entries].filter(([, { value, error, isSpent, usedAtMs }]) => {
       return error || (value && (isSpent || usedAtMs < heldSinceMs));
     });
-    const neededBytes = spare.reduce((rest, [, entry]) => rest - entry.chargeBytes, this.#heldBytes);
+    return { spare, neededBytes: spare.reduce((rest, [, entry]) => rest - entry.chargeBytes, this.#heldBytes) };
+  }
+
+  #admit(sizeBytes: number, isAhead: boolean, load: () => Promise<Value>): Entry<Value> | undefined {
+    const chargeBytes = Math.max(sizeBytes, MIN_CHARGE_BYTES);
+    const { spare, neededBytes } = this.#survey();
     // One batch can be larger than the whole budget, and must still be read.
     const mayExceed = neededBytes === 0 && !isAhead;
-    if (!mayExceed && neededBytes + chargeBytes > this.#budgetBytes / (isAhead ? 2 : 1)) return undefined;
+    if (!mayExceed && neededBytes + chargeBytes > this.#budgetBytes * (isAhead ? AHEAD_SHARE : 1)) return undefined;
     for (const [key, entry] of spare) if (this.#heldBytes + chargeBytes > this.#budgetBytes) this.#evict(key, entry);
     const entry: Entry<Value> = { chargeBytes, isSpent: false, usedAtMs: 0 };
     const settle = (outcome: Partial<Download<Value>>): void => {

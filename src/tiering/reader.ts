@@ -1,20 +1,18 @@
 import type { ReadRange } from '../log/read.ts';
 import type { AbortedTransaction } from '../log/txn-index.ts';
-import { asBuffer, discard } from '../platform/bytes.ts';
 import type { Clock } from '../platform/clock.ts';
-import { messageOf } from '../platform/errors.ts';
-import { Semaphore } from '../platform/semaphore.ts';
 import { readHeader } from '../record/header.ts';
 import { type Download, DownloadCache } from './download-cache.ts';
-import type { Located } from './io/remote-io.ts';
+import { type Downloaded, Downloader, suitsSlot } from './downloader.ts';
 import type { Manifest } from './manifest.ts';
 import { Pacer } from './pacer.ts';
 import type { RemoteLog } from './remote-log.ts';
-import { type Chunk, decodeMap, type SegmentMap } from './segment-map.ts';
+import { CHUNK_BYTES, type Chunk, decodeMap, type SegmentMap } from './segment-map.ts';
 import type { Shelf } from './shelf.ts';
 
-const MAX_DOWNLOADS = 16;
-const CHUNKS_AHEAD = 4;
+const CHUNKS_AHEAD = 8;
+/** A request costs the store as much as a chunk's bytes do, so read-ahead asks for several at a time. */
+const CHUNKS_PER_REQUEST = 4;
 const MAP_CACHE_BYTES = 16 * 1024 * 1024;
 
 export type RemoteRange = Omit<ReadRange, 'endOffset'>;
@@ -25,8 +23,7 @@ export interface RemoteRead {
   readonly aborted: AbortedTransaction[];
 }
 
-interface ChunkBytes {
-  readonly bytes: Buffer;
+interface ChunkBytes extends Downloaded {
   /** Where the latest read ended, so that the next need not walk there. */
   mark: { offset: number; position: number };
 }
@@ -36,19 +33,18 @@ export class RemoteReader {
   readonly pacer: Pacer;
   /** Each is called once, when a download ends or makes room. */
   readonly waiters = new Set<() => void>();
-  readonly #shelf: Shelf;
   readonly #clock: Clock;
   readonly #maps: DownloadCache<SegmentMap>;
   readonly #chunks: DownloadCache<ChunkBytes>;
-  readonly #downloads = new Semaphore(MAX_DOWNLOADS);
+  readonly #downloader: Downloader;
 
   constructor(clock: Clock, shelf: Shelf, cacheBytes: number) {
-    this.#shelf = shelf;
     this.#clock = clock;
     this.pacer = new Pacer(clock);
+    this.#downloader = new Downloader(shelf, this.pacer);
     const onOutcome = (): void => this.#wakeSoon();
-    // Left to the collector, a replay would cost a full collection every few chunks. A response may still be in the making.
-    const onEvicted = ({ bytes }: ChunkBytes): void => void clock.after(1, () => discard(bytes));
+    // A response may still be in the making.
+    const onEvicted = ({ free }: ChunkBytes): void => void clock.after(1, free);
     this.#maps = new DownloadCache(clock, MAP_CACHE_BYTES, { onOutcome });
     this.#chunks = new DownloadCache(clock, cacheBytes, { onOutcome, onEvicted });
   }
@@ -64,7 +60,7 @@ export class RemoteReader {
       if (!map) return 'waiting';
       const slot = map.chunks.findIndex(({ endOffset }) => endOffset > offset);
       if (slot < 0) continue;
-      const download = this.#wantChunk(remote, segment, map.chunks[slot] as Chunk, false);
+      const [download] = this.#wantChunks(remote, segment, [map.chunks[slot] as Chunk], false);
       const chunk = outcomeOf(download);
       this.#readAhead(remote, index, slot + 1);
       if (!download || !chunk) return 'waiting';
@@ -102,39 +98,56 @@ export class RemoteReader {
     for (let [index, slot] = [fromIndex, fromSlot]; left > 0; [index, slot] = [index + 1, 0]) {
       const segment = remote.segments[index];
       if (!segment || segment.baseOffset >= remote.log.startOffset) return;
-      const chunks = this.#wantMap(remote, segment, true)?.value?.chunks.slice(slot, slot + left);
-      if (chunks?.some((chunk) => !this.#wantChunk(remote, segment, chunk, true))) return;
-      left -= chunks?.length ?? 1;
+      const chunks = this.#wantMap(remote, segment, true)?.value?.chunks;
+      if (!chunks) left--;
+      while (chunks && slot < chunks.length && left > 0) {
+        const run = this.#runAt(keyOf(remote, segment), chunks, slot);
+        // While something lies ahead, it can wait until the whole run has room.
+        const mayWait = left < CHUNKS_AHEAD && run.length > 1;
+        if (mayWait && (run.length > left || !this.#chunks.hasRoomAhead(run.length * CHUNK_BYTES))) return;
+        if (this.#wantChunks(remote, segment, run, true).length < run.length) return;
+        [slot, left] = [slot + run.length, left - run.length];
+      }
     }
+  }
+
+  /** The chunk at `slot`, with those after it that can share its request. */
+  #runAt(key: string, chunks: readonly Chunk[], slot: number): Chunk[] {
+    const most = chunks.slice(slot, slot + (this.pacer.bytesPerSecond < Infinity ? 1 : CHUNKS_PER_REQUEST));
+    const end = most.findIndex((chunk) => !suitsSlot(chunk) || this.#chunks.has(`${key}@${chunk.position}`));
+    return end < 0 ? most : most.slice(0, Math.max(end, 1));
   }
 
   #wantMap(remote: RemoteLog, segment: Manifest, isAhead: boolean): Download<SegmentMap> | undefined {
     const part = remote.partOf(segment, 'map');
-    const download = this.#maps.want(part.key, part.sizeBytes, isAhead, () => this.#download(remote, part, decodeMap));
+    const load = async (): Promise<SegmentMap> => decodeMap((await this.#downloader.part(remote, part)).bytes);
+    const download = this.#maps.want(part.key, part.sizeBytes, isAhead, load);
     if (download?.value) download.isSpent = true;
     return download;
   }
 
-  #wantChunk(remote: RemoteLog, { name }: Manifest, chunk: Chunk, isAhead: boolean): Download<ChunkBytes> | undefined {
-    const part = { ...chunk, key: `${remote.folder}${name}.log` };
-    return this.#chunks.want(`${part.key}@${part.position}`, part.sizeBytes, isAhead, () =>
-      this.#download(remote, part, (bytes) => ({ bytes, mark: { offset: 0, position: 0 } })),
-    );
-  }
-
-  async #download<Value>(remote: RemoteLog, part: Located, decode: (bytes: Buffer) => Value): Promise<Value> {
-    const { io, signal } = this.#shelf;
-    try {
-      await this.pacer.take(part.sizeBytes, signal);
-      const bytes = await this.#downloads.run(() => io.call('getPart', part, signal));
-      remote.traffic.fetchedBytes += bytes.length;
-      if (remote.readProblem?.key === part.key) remote.readProblem = undefined;
-      return decode(asBuffer(bytes));
-    } catch (error) {
-      remote.traffic.fetchErrors++;
-      remote.readProblem = { key: part.key, cause: messageOf(error) };
-      throw error;
+  /** For as many of the run as there is room for. */
+  #wantChunks(remote: RemoteLog, segment: Manifest, run: readonly Chunk[], isAhead: boolean): Download<ChunkBytes>[] {
+    const key = keyOf(remote, segment);
+    const admitted: Chunk[] = [];
+    let shared: Promise<Promise<Downloaded>[]> | undefined;
+    const load = (chunk: Chunk): Promise<Downloaded> => {
+      if (!suitsSlot(chunk)) return this.#downloader.part(remote, { ...chunk, key });
+      const at = admitted.push(chunk) - 1;
+      // By then the cache has admitted all that it will.
+      shared ??= Promise.resolve().then(() => this.#downloader.intoSlots(remote, key, admitted));
+      return shared.then((each) => each[at] as Promise<Downloaded>);
+    };
+    const downloads: Download<ChunkBytes>[] = [];
+    for (const chunk of run) {
+      const chargeBytes = suitsSlot(chunk) ? CHUNK_BYTES : chunk.sizeBytes;
+      const download = this.#chunks.want(`${key}@${chunk.position}`, chargeBytes, isAhead, async () => {
+        return { ...(await load(chunk)), mark: { offset: 0, position: 0 } };
+      });
+      if (!download) break;
+      downloads.push(download);
     }
+    return downloads;
   }
 
   /** In a later turn: by then the response that was being made is out. */
@@ -146,6 +159,10 @@ export class RemoteReader {
       for (const wake of waiters) wake();
     });
   }
+}
+
+function keyOf({ folder }: RemoteLog, { name }: Manifest): string {
+  return `${folder}${name}.log`;
 }
 
 function outcomeOf<Value>(download: Download<Value> | undefined): Value | undefined {

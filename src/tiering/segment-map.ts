@@ -7,6 +7,8 @@ import { readInt64, writeInt64 } from '../platform/bytes.ts';
 import type { Part } from './manifest.ts';
 
 const ENTRY_BYTES = 24;
+/** Large enough to hide what a request costs, and small enough for many partitions to share the cache. */
+export const CHUNK_BYTES = 2 * 1024 * 1024;
 
 export interface Chunk extends Part {
   readonly endOffset: number;

@@ -63,6 +63,7 @@ export async function startMinio() {
         );
       await until('MinIO to start', isReady, { timeoutMs: START_TIMEOUT_MS, everyMs: 50 });
     },
+    pid: () => run.child.pid,
     signal: (signal: NodeJS.Signals) => run.child.kill(signal),
     async kill() {
       run.child.kill('SIGKILL');

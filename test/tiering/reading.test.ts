@@ -59,6 +59,41 @@ test('reads a segment of many chunks from any offset', async () => {
   }
 });
 
+/** One remote segment of 20 chunks, each of two batches. */
+async function longSegment(settings = {}) {
+  const rig = await Rig.withTopic({ 'internal.segment.bytes': 36_100_000 }, settings);
+  for (let at = 0; at < 41; at++) await rig.broker.append('t', batchOf(`a=${`${at % 10}`.repeat(900_000 + at)}`));
+  const before = await fetchAllBatches(rig.broker, 't');
+  await rig.rounds();
+  expect(rig.broker.baseOffsets('t')).toEqual([40]);
+  rig.calls.length = 0;
+  return { rig, before };
+}
+
+test('reads ahead several chunks to a request', async () => {
+  const { rig, before } = await longSegment();
+  expect(Buffer.concat(await fetchAllBatches(rig.broker, 't')).equals(Buffer.concat(before))).toBe(true);
+  // The chunk that was asked for, and the other 19 in fours.
+  expect(rig.calls).toEqual(['getPart', ...Array(6).fill('fillParts')]);
+});
+
+test('serves the right bytes while it uses the memory of a small cache again and again', async () => {
+  const { rig, before } = await longSegment({ 'klamm.remote.cache.bytes': 12 << 20 });
+  for (const [offset, batch] of [...before.entries(), ...before.entries()]) {
+    const [first] = splitBatches((await rig.broker.fetch('t', offset)).records);
+    expect(first.equals(batch), `offset ${offset}`).toBe(true);
+    await rig.clock.advance(2);
+  }
+});
+
+test('serves the chunks that shared a request with a damaged one', async () => {
+  const { rig } = await longSegment();
+  flipByte(rig.store, rig.pathOf(0, '.log'), 4_000_000);
+  const errorCodes: number[] = [];
+  for (const offset of [0, 2, 4, 6, 8]) errorCodes.push((await rig.broker.fetch('t', offset)).errorCode);
+  expect(errorCodes).toEqual([0, 0, ErrorCode.KAFKA_STORAGE_ERROR, 0, 0]);
+});
+
 test('answers every kind of ListOffsets across the boundary', async () => {
   const rig = await Rig.withTopic({ 'internal.segment.bytes': 100 });
   const ask = async (time: number) => {
@@ -214,10 +249,10 @@ test('readers take turns at a full cache, and nothing unread is evicted until it
   const want = (key: string, isAhead = false, sizeBytes = 1 << 20) =>
     cache.want(key, sizeBytes, isAhead, async () => key);
   const first = want('a');
-  expect([want('b', true), want('c', true), want('c'), want('d'), want('e')].map(Boolean)).toEqual([
+  expect([want('b', true), want('c', true), want('d', true), want('d'), want('e')].map(Boolean)).toEqual([
+    true,
     true,
     false,
-    true,
     true,
     false,
   ]);

@@ -57,6 +57,17 @@ export function testStoreContract(settingsFor: (place: string) => Settings, page
     }
   });
 
+  test('fills one buffer after another from a range, and says how far it got', async () => {
+    const [link, bytes] = [open(), randomBytes(3 << 20)];
+    await link.put('c/a.log', bodyOf(bytes), signal);
+    const targets = [1_000_001, 3, 700_000].map((sizeBytes) => Buffer.from(new SharedArrayBuffer(sizeBytes)));
+    for (const position of [7, 1 << 20, 2 << 20]) {
+      const readBytes = await link.fill('c/a.log', position, targets, signal);
+      sameBytes(Buffer.concat(targets, readBytes), bytes.subarray(position, position + 1_700_004));
+    }
+    expect(await link.fill('c/none', 0, targets, signal)).toBeUndefined();
+  });
+
   test('keeps an empty object, and replaces one', async () => {
     const link = open();
     for (const bytes of [Buffer.alloc(0), Buffer.from('second')]) {

@@ -72,6 +72,21 @@ describe('S3', () => {
     expect(String(await link.get('a', undefined, signal))).toBe('here');
   });
 
+  test("uses one signature for an object's ranges, until it is refused", async () => {
+    const seen: string[] = [];
+    const signatures: string[] = [];
+    const link = await s3With(({ headers: { authorization = '', range } }, response) => {
+      if (!signatures.includes(authorization)) signatures.push(authorization);
+      const isExpired = range === 'bytes=2-2' && signatures.length === 1;
+      seen.push(`${range} ${signatures.indexOf(authorization)}`);
+      response.writeHead(isExpired ? 400 : 206).end(isExpired ? s3Error('ExpiredToken') : 'x');
+    });
+    for (const position of [0, 1, 2, 3])
+      expect(String(await link.get('a', { position, sizeBytes: 1 }, signal))).toBe('x');
+    expect(seen).toEqual(['bytes=0-0 0', 'bytes=1-1 0', 'bytes=2-2 0', 'bytes=2-2 1', 'bytes=3-3 1']);
+    expect(signatures.join()).not.toContain('range');
+  });
+
   test('refuses a listing that is cut short with no way to go on', async () => {
     const link = await s3With((_, response) =>
       response.end('<ListBucketResult><IsTruncated>true</IsTruncated></ListBucketResult>'),

@@ -1,3 +1,4 @@
+import { copyShared } from '../bytes.ts';
 import type { File } from '../disk.ts';
 import { KlammError } from '../errors.ts';
 import type { CachedFile } from '../file-cache.ts';
@@ -62,7 +63,8 @@ export class Piece {
   copyTo(target: Buffer, at: number, sizeBytes: number): void {
     const { source, position } = this;
     if (source instanceof Uint8Array) {
-      source.copy(target, at, position, position + sizeBytes);
+      if (sizeBytes <= MAX_COPIED_SLICE_BYTES) source.copy(target, at, position, position + sizeBytes);
+      else copyShared(source.subarray(position, position + sizeBytes), target, at);
     } else if (source.open().read(target.subarray(at, at + sizeBytes), position) < sizeBytes) {
       throw new KlammError('KLAMM_TRUNCATED', `${source.path} was cut short while it was being sent. Fetch again.`);
     }

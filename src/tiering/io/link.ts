@@ -1,4 +1,5 @@
 import type { StoreConfig } from '../../config/remote-config.ts';
+import { copyShared } from '../../platform/bytes.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
 import { lazy } from '../../platform/lazy.ts';
 import type { Machine } from '../../platform/machine.ts';
@@ -61,6 +62,31 @@ export class Link {
         sizeBytes = end;
       }
       return sizeBytes === bytes.length ? bytes : resized(bytes, sizeBytes);
+    });
+  }
+
+  /** Reads from `position` into one target after another. Gives the bytes read, or undefined if there is no object. */
+  fill(key: string, position: number, targets: readonly Buffer[], signal: AbortSignal): Promise<number | undefined> {
+    const sizeBytes = targets.reduce((sum, { length }) => sum + length, 0);
+    return this.#run(`read ${key}`, signal, async (store, signal, progress) => {
+      const stream = await store.get(key, { position, sizeBytes }, signal);
+      if (!stream) return undefined;
+      let [index, at, readBytes] = [0, 0, 0];
+      for await (const piece of stream) {
+        // By now the targets may be another download's.
+        signal.throwIfAborted();
+        progress();
+        readBytes += piece.length;
+        for (let from = 0; from < piece.length; ) {
+          const target = targets[index];
+          if (!target) throw new StoreRefusal('it sent too much', false);
+          const part = piece.subarray(from, from + target.length - at);
+          copyShared(part, target, at);
+          [from, at] = [from + part.length, at + part.length];
+          if (at === target.length) [index, at] = [index + 1, 0];
+        }
+      }
+      return readBytes;
     });
   }
 

@@ -3,6 +3,7 @@
 import { createHash } from 'node:crypto';
 import type { StoreConfig } from '../../config/remote-config.ts';
 import { pathOf } from '../../log/file-names.ts';
+import { asBuffer } from '../../platform/bytes.ts';
 import type { File } from '../../platform/disk.ts';
 import { KlammError } from '../../platform/errors.ts';
 import type { Service } from '../../platform/service.ts';
@@ -17,6 +18,11 @@ const MAX_PIECE_BYTES = 1024 * 1024;
 
 export interface Located extends Part {
   readonly key: string;
+}
+
+interface Run {
+  readonly key: string;
+  readonly parts: readonly (Part & { readonly into: Uint8Array })[];
 }
 
 export interface UploadOrder extends LocalSegment {
@@ -35,6 +41,8 @@ export type RemoteCalls = {
   get(key: string, signal: AbortSignal): Promise<Uint8Array | undefined>;
   /** Rejects with KLAMM_REMOTE_DAMAGED rather than give other bytes. */
   getPart(part: Located, signal: AbortSignal): Promise<Uint8Array>;
+  /** The same for parts that follow one another, each into memory that the caller shares. */
+  fillParts(run: Run, signal: AbortSignal): Promise<void>;
   put(object: { key: string; bytes: Uint8Array }, signal: AbortSignal): Promise<void>;
   remove(key: string, signal: AbortSignal): Promise<void>;
   /** All but the manifest, which is the caller's to write. */
@@ -53,11 +61,28 @@ export function remoteCalls(config: StoreConfig, machine: LinkMachine): RemoteCa
     if (part.sizeBytes === 0) return Buffer.allocUnsafeSlow(0);
     const bytes = await link.get(key, part, signal);
     if (bytes?.length === part.sizeBytes && checksumOf(bytes) === part.crc32c) return bytes;
-    const fault = bytes
-      ? `is damaged within bytes ${part.position} to ${part.position + part.sizeBytes}`
-      : 'is missing';
+    throw damaged(key, bytes && part);
+  }
+
+  async function fillParts({ key, parts }: Run, signal: AbortSignal): Promise<void> {
+    const start = parts[0]?.position ?? 0;
+    const readBytes = await link.fill(
+      key,
+      start,
+      parts.map(({ into }) => asBuffer(into)),
+      signal,
+    );
+    if (readBytes === undefined) throw damaged(key, undefined);
+    const bad = parts.find(
+      (part) => part.position + part.sizeBytes > start + readBytes || checksumOf(part.into) !== part.crc32c,
+    );
+    if (bad) throw damaged(key, bad);
+  }
+
+  function damaged(key: string, part: Part | undefined): KlammError {
+    const fault = part ? `is damaged within bytes ${part.position} to ${part.position + part.sizeBytes}` : 'is missing';
     const advice = 'Put it back from a backup of the store, or pass over its records with `klamm delete-records`.';
-    throw new KlammError('KLAMM_REMOTE_DAMAGED', `${config.url}/${key} ${fault}. ${advice}`);
+    return new KlammError('KLAMM_REMOTE_DAMAGED', `${config.url}/${key} ${fault}. ${advice}`);
   }
 
   function put({ key, bytes }: { key: string; bytes: Uint8Array }, signal: AbortSignal): Promise<void> {
@@ -106,6 +131,7 @@ export function remoteCalls(config: StoreConfig, machine: LinkMachine): RemoteCa
     list: (folder, signal) => link.list(folder, signal),
     get: (key, signal) => link.get(key, undefined, signal),
     getPart,
+    fillParts,
     put,
     remove: (key, signal) => link.remove(key, signal),
     upload,

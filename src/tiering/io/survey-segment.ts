@@ -15,11 +15,8 @@ import { Attribute, hasValidChecksum, NO_TIMESTAMP } from '../../record/header.t
 import { exactHeader } from '../../record/upgrade.ts';
 import { checksumOf } from '../document.ts';
 import type { PartName } from '../manifest.ts';
-import { type Chunk, encodeMap } from '../segment-map.ts';
+import { CHUNK_BYTES, type Chunk, encodeMap } from '../segment-map.ts';
 import type { LinkMachine } from './link.ts';
-
-/** Large enough to hide what a request costs, and small enough for many partitions to share the cache. */
-const CHUNK_BYTES = 2 * 1024 * 1024;
 
 export interface LocalSegment {
   readonly folder: string;

@@ -4,6 +4,8 @@ import { Readable } from 'node:stream';
 import type * as Sdk from '@aws-sdk/client-s3';
 import type { StoreConfig } from '../../config/remote-config.ts';
 import { loadPackage } from '../../platform/lazy.ts';
+import { lentPieces } from './lean-http.ts';
+import { SignedGets, type SignedRequest } from './signed-gets.ts';
 import { isTransientStatus, type ObjectStore, StoreRefusal } from './store.ts';
 
 const GCS_ENDPOINT = 'https://storage.googleapis.com';
@@ -60,6 +62,7 @@ export async function s3Store(config: StoreConfig): Promise<ObjectStore> {
     region = 'us-east-1';
     client = clientOf(sdk, config, region);
   }
+  const signedGets = new SignedGets();
 
   /** Rethrows any error but that of a missing object. */
   function unlessMissing(error: unknown): undefined {
@@ -95,12 +98,27 @@ export async function s3Store(config: StoreConfig): Promise<ObjectStore> {
     },
 
     async get(key, range, abortSignal) {
-      const Range = range && `bytes=${range.position}-${range.position + range.sizeBytes - 1}`;
-      const command = new sdk.GetObjectCommand({ Bucket, Key: prefix + key, Range });
+      const command = new sdk.GetObjectCommand({ Bucket, Key: prefix + key });
+      if (range) {
+        const bytes = `bytes=${range.position}-${range.position + range.sizeBytes - 1}`;
+        const repeated = await signedGets.repeat(key, bytes, abortSignal);
+        if (repeated) return lentPieces(repeated);
+        // This step comes after the signing.
+        command.middlewareStack.add(
+          (next) => (call) => {
+            const request = call.request as SignedRequest;
+            request.headers.range = bytes;
+            signedGets.remember(key, request);
+            return next(call);
+          },
+          { step: 'deserialize' },
+        );
+      }
       const answer = await client.send(command, { abortSignal }).catch((error: Error) => {
+        signedGets.forget(key);
         return error.name === 'InvalidRange' ? { Body: Readable.from([]) } : unlessMissing(error);
       });
-      return answer?.Body as Readable | undefined;
+      return answer?.Body && lentPieces(answer.Body as Readable);
     },
 
     async *list(folder, abortSignal) {
@@ -132,6 +150,9 @@ export async function s3Store(config: StoreConfig): Promise<ObjectStore> {
 
     async removeFolder() {},
 
-    close: () => client.destroy(),
+    close() {
+      client.destroy();
+      signedGets.close();
+    },
   };
 }

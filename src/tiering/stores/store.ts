@@ -30,7 +30,7 @@ export interface Listing {
 export interface ObjectStore {
   /** The object appears whole or not at all, and lasts. A failure may leave a `KEY.*.tmp` behind. */
   put(key: string, body: Body, signal: AbortSignal): Promise<void>;
-  /** Undefined if there is no such object. A range that passes its end gives fewer bytes. */
+  /** Undefined if there is no such object. A range that passes its end gives fewer bytes. Each piece is borrowed. */
   get(key: string, range: Range | undefined, signal: AbortSignal): Promise<AsyncIterable<Uint8Array> | undefined>;
   /** In pages. A folder that does not exist is empty. `folder` ends in `/`, or is empty for the top. */
   list(folder: string, signal: AbortSignal): AsyncIterable<Listing>;

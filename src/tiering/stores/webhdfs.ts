@@ -7,6 +7,7 @@ import { text } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
 import type { StoreConfig } from '../../config/remote-config.ts';
 import type { Random } from '../../platform/random.ts';
+import { lentPieces } from './lean-http.ts';
 import { type Body, isTransientStatus, type ObjectStore, StoreRefusal } from './store.ts';
 
 const DEFAULT_PORTS = { 'http:': '9870', 'https:': '9871' };
@@ -95,7 +96,8 @@ export function webHdfsStore({ url, scheme, delegationToken }: StoreConfig, rand
     async get(key, range, signal) {
       const part = range && { offset: String(range.position), length: String(range.sizeBytes) };
       try {
-        return await call('GET', key, { op: 'OPEN', ...part }, signal);
+        const response = await call('GET', key, { op: 'OPEN', ...part }, signal);
+        return response && lentPieces(response);
       } catch (error) {
         // An offset past the end is a plain IOException, as many passing faults are.
         const mayBeShort = range && error instanceof StoreRefusal;

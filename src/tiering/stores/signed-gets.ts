@@ -1,0 +1,62 @@
+import http, { type IncomingMessage } from 'node:http';
+import https from 'node:https';
+import { leanAgent } from './lean-http.ts';
+
+/** S3 honours a signature for fifteen minutes. A key that has changed is noticed within this time. */
+const REUSE_MS = 60_000;
+const MAX_REQUESTS = 256;
+const PARTIAL_CONTENT = 206;
+
+/** As the SDK is about to send it. */
+export interface SignedRequest {
+  readonly protocol: string;
+  readonly hostname: string;
+  readonly port?: number;
+  readonly path: string;
+  readonly query: Record<string, string>;
+  readonly headers: Record<string, string>;
+}
+
+/**
+ * Sends an object's GET again for another range, which the signature does not cover. A trip through the SDK costs as
+ * much as downloading a chunk.
+ */
+export class SignedGets {
+  readonly #plain = leanAgent(http);
+  readonly #secure = leanAgent(https);
+  /** The oldest comes first. */
+  readonly #requests = new Map<string, SignedRequest & { signedAtMs: number }>();
+
+  remember(key: string, request: SignedRequest): void {
+    this.#requests.delete(key);
+    this.#requests.set(key, { ...request, signedAtMs: performance.now() });
+    const [oldest = key] = this.#requests.keys();
+    if (this.#requests.size > MAX_REQUESTS) this.#requests.delete(oldest);
+  }
+
+  forget(key: string): void {
+    this.#requests.delete(key);
+  }
+
+  /** Undefined if the SDK has to be asked, which also finds out what a refusal means. */
+  async repeat(key: string, range: string, signal: AbortSignal): Promise<IncomingMessage | undefined> {
+    const signed = this.#requests.get(key);
+    if (!signed || performance.now() - signed.signedAtMs > REUSE_MS) return undefined;
+    const [transport, agent] = signed.protocol === 'https:' ? [https, this.#secure] : [http, this.#plain];
+    const query = new URLSearchParams(signed.query).toString();
+    const path = query ? `${signed.path}?${query}` : signed.path;
+    const host = signed.hostname.replace(/^\[(.*)\]$/, '$1');
+    const options = { host, port: signed.port, path, headers: { ...signed.headers, range }, agent, signal };
+    const response = await new Promise<IncomingMessage>((resolve, reject) => {
+      transport.get(options, resolve).on('error', reject);
+    });
+    if (response.statusCode === PARTIAL_CONTENT) return response;
+    response.destroy();
+    return undefined;
+  }
+
+  close(): void {
+    this.#plain.destroy();
+    this.#secure.destroy();
+  }
+}

@@ -1,0 +1,40 @@
+import { randomBytes } from 'node:crypto';
+import http, { type IncomingMessage } from 'node:http';
+import https from 'node:https';
+import type { AddressInfo } from 'node:net';
+import { expect, onTestFinished, test } from 'vitest';
+import { leanAgent, lentPieces } from '../../src/tiering/stores/lean-http.ts';
+import { issue } from '../support/certificates.ts';
+
+const { key, certificate: cert } = issue({ CN: 'store' }, { hosts: ['127.0.0.1'] });
+
+test.each([
+  ['HTTP', http],
+  ['HTTPS', https],
+])('downloads that share one read buffer arrive whole over %s, on connections that are kept', async (_, transport) => {
+  const bodies = [3_000_001, 10, 700_000].map((sizeBytes) => randomBytes(sizeBytes));
+  const server = transport.createServer({ key, cert }, ({ url }, response) => response.end(bodies[url.slice(1)]));
+  let connectionCount = 0;
+  server.on('connection', () => connectionCount++);
+  await new Promise<void>((resolve) => server.listen(0, '127.0.0.1', resolve));
+  onTestFinished(() => server.close().closeAllConnections());
+  const options = {
+    host: '127.0.0.1',
+    port: (server.address() as AddressInfo).port,
+    agent: leanAgent(transport),
+    ca: cert,
+  };
+  const isWhole = async (body: Buffer, index: number) => {
+    const response = await new Promise<IncomingMessage>((resolve) =>
+      transport.get({ ...options, path: `/${index}` }, resolve),
+    );
+    const pieces: Buffer[] = [];
+    for await (const piece of lentPieces(response)) {
+      await new Promise(setImmediate);
+      pieces.push(Buffer.from(piece));
+    }
+    return Buffer.concat(pieces).equals(body);
+  };
+  for (const _round of [1, 2]) expect(await Promise.all(bodies.map(isWhole))).toEqual([true, true, true]);
+  expect(connectionCount).toBe(3);
+});
