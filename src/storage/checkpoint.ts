@@ -2,7 +2,7 @@ import { formatCheckpoint, parseCheckpoint } from '../log/checkpoint-format.ts';
 import { readFile, replaceFile, writeFile } from '../platform/files.ts';
 import type { Machine } from '../platform/machine.ts';
 import { coalesce } from '../platform/semaphore.ts';
-import { folderNameOf, type PartitionName } from './folder-names.ts';
+import type { PartitionName } from './folder-names.ts';
 
 export const OFFSET_ROW = /^(\S+)\s+(\d+)\s+(-?\d{1,16})$/;
 
@@ -15,7 +15,9 @@ export class Checkpoint {
   readonly #machine: Machine;
   readonly #path: string;
   readonly #rows: () => CheckpointRow[];
-  #saved = new Map<string, number>();
+  /** By topic and then partition, so that an idle broker compares its rows without making a name for each. */
+  #saved = new Map<string, Map<number, number>>();
+  #savedCount = 0;
   /** The file may hold anything: it is damaged, or a write of it has begun and not ended well. */
   #isInDoubt = false;
 
@@ -35,26 +37,33 @@ export class Checkpoint {
     const rows = parseCheckpoint(bytes, OFFSET_ROW);
     this.#isInDoubt = !rows;
     if (!rows) logger.warn(`${this.#path} is damaged. It is taken to be empty, and written anew.`);
-    for (const [topic, partition, offset] of rows ?? []) this.#saved.set(`${topic}-${partition}`, Number(offset));
+    this.#note((rows ?? []).map(([topic = '', partition, offset]) => [topic, Number(partition), Number(offset)]));
   }
 
-  savedOffsetOf(name: PartitionName): number | undefined {
-    return this.#saved.get(folderNameOf(name));
+  savedOffsetOf({ topic, partition }: PartitionName): number | undefined {
+    return this.#saved.get(topic)?.get(partition);
   }
 
   mayMention(name: PartitionName): boolean {
-    return this.#isInDoubt || this.#saved.has(folderNameOf(name));
+    return this.#isInDoubt || this.savedOffsetOf(name) !== undefined;
   }
 
   async #write(): Promise<void> {
     const rows = this.#rows();
-    const offsets = new Map(rows.map(([topic, partition, offset]) => [`${topic}-${partition}`, offset]));
     const isSame =
-      offsets.size === this.#saved.size && [...offsets].every(([name, offset]) => this.#saved.get(name) === offset);
+      rows.length === this.#savedCount && rows.every((row) => this.#saved.get(row[0])?.get(row[1]) === row[2]);
     if (isSame && !this.#isInDoubt) return;
     this.#isInDoubt = true;
     await replaceFile(this.#machine.disk, this.#path, formatCheckpoint(rows));
-    this.#saved = offsets;
+    this.#note(rows);
     this.#isInDoubt = false;
+  }
+
+  #note(rows: readonly CheckpointRow[]): void {
+    this.#saved = new Map();
+    this.#savedCount = rows.length;
+    for (const [topic, partition, offset] of rows) {
+      this.#saved.set(topic, (this.#saved.get(topic) ?? new Map<number, number>()).set(partition, offset));
+    }
   }
 }

@@ -3,6 +3,7 @@ import type { Log } from '../log/log.ts';
 import { messageOf } from '../platform/errors.ts';
 import { replaceFile } from '../platform/files.ts';
 import type { Machine } from '../platform/machine.ts';
+import { coalesce } from '../platform/semaphore.ts';
 import type { Uuid } from '../platform/uuid.ts';
 import { Checkpoint, type CheckpointRow } from './checkpoint.ts';
 import type { StoredLog } from './stored-log.ts';
@@ -28,6 +29,8 @@ export class LogDirectory {
   readonly startOffsets: Checkpoint;
   readonly highWatermarks: Checkpoint;
   readonly cleanerOffsets: Checkpoint;
+  /** Logs that are made together share a sync of the directory. */
+  readonly syncNames = coalesce(() => this.#machine.disk.syncAsync(this.path));
   stoppedCleanly = false;
   readonly #machine: Machine;
 
@@ -46,12 +49,16 @@ export class LogDirectory {
   }
 
   #checkpoint(kind: string, offsetOf: (log: Log, stored: StoredLog) => number | undefined): Checkpoint {
-    const rowsOf = (stored: StoredLog): CheckpointRow[] => {
-      const offset = stored.log ? offsetOf(stored.log, stored) : checkpoint.savedOffsetOf(stored);
-      return offset === undefined ? [] : [[stored.topic, stored.partition, offset]];
+    const rows = (): CheckpointRow[] => {
+      const all: CheckpointRow[] = [];
+      for (const stored of this.logs) {
+        const offset = stored.log ? offsetOf(stored.log, stored) : checkpoint.savedOffsetOf(stored);
+        if (offset !== undefined) all.push([stored.topic, stored.partition, offset]);
+      }
+      return all;
     };
     const path = `${this.path}/${kind}-offset-checkpoint`;
-    const checkpoint: Checkpoint = new Checkpoint(this.#machine, path, () => [...this.logs].flatMap(rowsOf));
+    const checkpoint: Checkpoint = new Checkpoint(this.#machine, path, rows);
     return checkpoint;
   }
 

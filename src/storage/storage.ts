@@ -187,7 +187,7 @@ export class Storage {
       clearFolder(this.#context, directory, spec);
       const folder = `${directory.path}/${folderNameOf(spec)}`;
       const creating = createLog(this.#context, folder, spec);
-      [stored.log] = await Promise.all([creating, this.#context.disk.syncAsync(directory.path)]);
+      [stored.log] = await Promise.all([creating, directory.syncNames()]);
       directory.logs.add(stored);
       if (spec.config.compacts) this.#cleaner.wake();
       return stored;

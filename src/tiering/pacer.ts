@@ -1,4 +1,4 @@
-import type { Clock } from '../platform/clock.ts';
+import { type Clock, sleep } from '../platform/clock.ts';
 
 /** A change of the rate is noticed within this time. */
 const MAX_SLEEP_MS = 250;
@@ -25,7 +25,7 @@ export class Pacer {
 
   async take(sizeBytes: number, signal: AbortSignal): Promise<void> {
     for (let { waitMs } = this; waitMs > 0; { waitMs } = this) {
-      await new Promise<void>((resolve) => this.#clock.after(Math.min(Math.ceil(waitMs), MAX_SLEEP_MS), resolve));
+      await sleep(this.#clock, Math.min(Math.ceil(waitMs), MAX_SLEEP_MS));
       signal.throwIfAborted();
     }
     if (this.bytesPerSecond < Infinity) this.#owedBytes += sizeBytes;

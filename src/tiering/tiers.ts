@@ -261,6 +261,10 @@ export class Tiers {
     const timer = log.context.clock.after(timeoutMs > 0 ? timeoutMs : this.config.listOffsetsTimeoutMs, () =>
       abort.abort(late),
     );
+    const closing = this.#closing.signal;
+    const leave = (): void => abort.abort(new ApiError(ErrorCode.NOT_LEADER_OR_FOLLOWER, 'The broker is stopping.'));
+    if (closing.aborted) leave();
+    closing.addEventListener('abort', leave);
     const shelf = new Shelf(this.#parts.io, abort.signal);
     // A search that the catalog settles must not queue behind those that wait for the store.
     const remotely = (from: number, search: typeof searchRemoteByTime): Promise<FoundRecord | undefined> => {
@@ -279,6 +283,7 @@ export class Tiers {
       }
     } finally {
       timer.cancel();
+      closing.removeEventListener('abort', leave);
     }
   }
 

@@ -181,6 +181,16 @@ test('a store that hangs delays neither produce nor the local partitions of a fe
   expect(offsetsIn(await waiting)).toEqual([0, 1, 2, 3, 4]);
 });
 
+test('ends a search that waits for the store when it stops, without complaint', async () => {
+  const rig = await tieredLog();
+  const { broker } = rig;
+  rig.hang();
+  const searching = broker.listOffset('t', 0);
+  await settle();
+  await rig.stop();
+  expect([(await searching).errorCode, broker.complaints]).toEqual([ErrorCode.NOT_LEADER_OR_FOLLOWER, []]);
+});
+
 test('starts, and knows its earliest offset, while the store is dead', async () => {
   const rig = await tieredLog();
   const disk = await rig.stop();

@@ -1,5 +1,6 @@
 import type { StoreConfig } from '../../config/remote-config.ts';
 import { copyShared } from '../../platform/bytes.ts';
+import { sleep } from '../../platform/clock.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
 import { lazy } from '../../platform/lazy.ts';
 import type { Machine } from '../../platform/machine.ts';
@@ -130,7 +131,7 @@ export class Link {
         }
       }
       const waitMs = FIRST_RETRY_MS * attempts + random.below(FIRST_RETRY_MS);
-      await new Promise<void>((resolve) => clock.after(waitMs, resolve));
+      await sleep(clock, waitMs);
     }
   }
 
