@@ -6,6 +6,7 @@ import { lazy } from '../../src/platform/lazy.ts';
 import type { BrokerProcess } from '../../test/support/broker-process.ts';
 import { temporaryFolder } from '../../test/support/leftovers.ts';
 import { outputOf, runCommand } from '../../test/support/run-command.ts';
+import { until } from '../../test/support/until.ts';
 import type { Line } from '../line.ts';
 import { events } from '../load/events.ts';
 import { FILL_BATCH_RECORDS, fillTopic, PARTITIONS, recordCountOf } from '../load/produce.ts';
@@ -56,6 +57,13 @@ async function checkCopiedOnce(broker: BrokerProcess, topic: string, count: numb
     );
     return text.split('\n').slice(0, -1);
   };
+  // Kafka acknowledges a commit before it has written the markers.
+  for (let partition = 0; partition < PARTITIONS; partition++) {
+    await until('the last transaction to end', async () => {
+      const { lastStableOffset, highWatermark } = await broker.fetch(topic, 0, { partition, maxBytes: 1 });
+      return lastStableOffset === highWatermark;
+    });
+  }
   const copies = await read('read_committed', '%k %s\n');
   const values = events(FILL_BATCH_RECORDS, 100).map((value) => `${value}`.toUpperCase());
   const due = new Set<string>();
