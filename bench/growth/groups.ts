@@ -52,7 +52,7 @@ export const groups: Dimension = {
       { title: 'Commit an offset', run: () => commit(random.pick(classic)) },
       { title: 'Heartbeat, classic', run: heartbeat },
       { title: 'Heartbeat, consumer protocol', run: beat },
-      { title: 'Leave, join and sync', run: rejoin, calls: 1500 },
+      { title: 'Leave, join and sync', run: rejoin, calls: 1000 },
       ...topicOperations(broker),
     ]);
   },

@@ -6,7 +6,7 @@ import { until } from '../../test/support/until.ts';
 import { memoryMb } from '../usage.ts';
 import type { Reading, Timing } from './dimension.ts';
 
-const CALLS_PER_ROUND = 4000;
+const CALLS_PER_ROUND = 3000;
 const MAX_ITEMS_IN_FLIGHT = 250;
 const QUIET_MS = 50;
 /** A tenth of a core, since a profiler alone takes more than a twentieth. */

@@ -36,7 +36,7 @@ export const partitions: Dimension = {
     return timing(broker, scale, add, [
       { title: 'Produce to any', run: () => broker.append(random.pick(topics), batch, random.below(PER_TOPIC)) },
       { title: 'Fetch from any', run: fetch },
-      { title: "Ask for a topic's metadata", run: describe, calls: 1500 },
+      { title: "Ask for a topic's metadata", run: describe, calls: 1000 },
       ...topicOperations(broker),
     ]);
   },

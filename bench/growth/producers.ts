@@ -43,7 +43,7 @@ export const producers: Dimension = {
 
     return timing(broker, scale, add, [
       { title: 'Produce from any', run: () => produce(random.pick(idempotent)) },
-      { title: 'Write and commit a transaction', run: () => transact(random.pick(transactional)), calls: 2000 },
+      { title: 'Write and commit a transaction', run: () => transact(random.pick(transactional)), calls: 1500 },
       { title: "A new producer's id and first batch", run: addIdempotent, calls: 250 },
     ]);
   },
