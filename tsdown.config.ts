@@ -18,6 +18,8 @@ export default defineConfig([
   ...Object.entries(PROGRAMS).map(([name, path]) => ({
     ...SHARED,
     entry: { [name]: path },
+    // Finding and loading its files would take a tenth of a short command's time.
+    ...(name.startsWith('cli-') && { deps: { alwaysBundle: ['commander'], onlyBundle: ['commander'] } }),
     // A command's own build imports at once what the others load on demand.
     checks: { ineffectiveDynamicImport: false },
   })),

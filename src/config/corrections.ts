@@ -2,7 +2,8 @@ import { type Definition, INT_MAX, LONG_MAX } from './definition.ts';
 import { refusalOf, splitList } from './values.ts';
 
 const COMMENT = /(?:^|\s)(?:#|\/\/\s).*$/s;
-const QUOTED = /^["'“‘`](.*)["'”’`]$/s;
+// Curly quotes and dashes are escaped: one such character would have V8 keep the whole bundle's text at twice the size.
+const QUOTED = /^["'\u201c\u2018`](.*)["'\u201d\u2019`]$/s;
 const TIME_UNITS_MS: readonly [RegExp, number][] = [
   [/^(ms|millis|milliseconds?)$/, 1],
   [/^(s|secs?|seconds?)$/, 1000],
@@ -19,7 +20,7 @@ export function hasDecoration(text: string): boolean {
 
 function undecorated(text: string): string {
   const bare = text.replace(COMMENT, '').trim().replace(/[;,]$/, '');
-  return bare.replace(QUOTED, '$1').replace(/^[−–—]/, '-');
+  return bare.replace(QUOTED, '$1').replace(/^[\u2212\u2013\u2014]/, '-');
 }
 
 /** How many of the setting's own unit make one `unit`. */
