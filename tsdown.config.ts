@@ -1,7 +1,14 @@
 import { defineConfig } from 'tsdown';
 import { BUNDLED, consoleFiles } from './tsdown.console.ts';
 
-const SHARED = { target: 'node20.19', fixedExtension: false, dts: false, logLevel: 'warn' } as const;
+const SHARED = {
+  target: 'node20.19',
+  fixedExtension: false,
+  dts: false,
+  logLevel: 'warn',
+  // Its comments would name the place where a bundled package was installed.
+  inputOptions: { experimental: { attachDebugInfo: 'none' } },
+} as const;
 
 // Each has a build of its own. Shared chunks would be many, which slows a start, and one program could run another.
 const PROGRAMS = {
