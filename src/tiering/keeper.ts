@@ -210,7 +210,7 @@ export class Keeper {
     this.#storedStarts = [...inventory.startOffsets];
     await this.#applyStart();
     await this.#remove(shelf, unwanted, inventory);
-    for (const name of inventory.unfinishedStarts) await shelf.remove(folder + name);
+    for (const name of inventory.leftovers) await shelf.remove(folder + name);
     const intervalMs = remote.loss ? INVENTORY_AFTER_LOSS_MS : INVENTORY_INTERVAL_MS;
     this.#inventoryDueAtMs = Math.min(orphanDueAtMs, log.context.clock.wallMs() + intervalMs);
   }

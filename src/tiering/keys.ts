@@ -53,3 +53,8 @@ export const startName = (offset: number): string => `${padded(offset)}.start`;
 export function parseStartName(objectName: string): number | undefined {
   return /^\d{20}\.start$/.test(objectName) ? Number(objectName.slice(0, 20)) : undefined;
 }
+
+/** Of an object that a store was writing under another name, to rename it once it was whole. */
+export function isTemporary(name: string): boolean {
+  return /\.[\da-f]+\.tmp$/.test(name);
+}

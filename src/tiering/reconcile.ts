@@ -1,6 +1,7 @@
 import type { SegmentSummary } from '../log/summary.ts';
+import { inNameOrder } from '../platform/lists.ts';
 import type { Catalog } from './catalog.ts';
-import { parseSegmentName, parseStartName, type SegmentName } from './keys.ts';
+import { isTemporary, parseSegmentName, parseStartName, type SegmentName } from './keys.ts';
 import { indexesBytesOf, type Manifest } from './manifest.ts';
 import type { StoredObject } from './stores/store.ts';
 
@@ -8,15 +9,14 @@ import type { StoredObject } from './stores/store.ts';
 export class Inventory {
   /** In rising order. */
   readonly startOffsets: number[] = [];
-  /** What failed writes of a start offset have left. */
-  readonly unfinishedStarts: string[] = [];
   readonly segments = new Map<string, SegmentName & { objects: StoredObject[] }>();
+  readonly #unfinishedStarts: string[] = [];
 
   constructor(objects: readonly StoredObject[]) {
-    for (const object of objects.toSorted((a, b) => (a.name < b.name ? -1 : 1))) {
+    for (const object of objects.toSorted(inNameOrder)) {
       const [startOffset, segment] = [parseStartName(object.name), parseSegmentName(object.name)];
       if (startOffset !== undefined) this.startOffsets.push(startOffset);
-      else if (/^\d{20}\.start\./.test(object.name)) this.unfinishedStarts.push(object.name);
+      else if (/^\d{20}\.start\./.test(object.name)) this.#unfinishedStarts.push(object.name);
       if (!segment) continue;
       if (!this.segments.has(segment.name)) this.segments.set(segment.name, { ...segment, objects: [] });
       this.segments.get(segment.name)?.objects.push(object);
@@ -30,6 +30,12 @@ export class Inventory {
   /** Those whose upload was finished, in order. */
   get finished(): SegmentName[] {
     return [...this.segments.values()].filter(({ name }) => this.#sizeOf(name, '.manifest') !== undefined);
+  }
+
+  /** What failed writes have left of a start offset, or beside a segment that a later try finished. */
+  get leftovers(): string[] {
+    const besideFinished = this.finished.flatMap(({ name }) => this.segments.get(name)?.objects ?? []);
+    return [...this.#unfinishedStarts, ...besideFinished.map(({ name }) => name).filter(isTemporary)];
   }
 
   holds(manifest: Manifest): boolean {

@@ -2,7 +2,7 @@ import { Semaphore } from '../platform/semaphore.ts';
 import type { Catalog } from './catalog.ts';
 import { decodeDocument, encodeDocument } from './document.ts';
 import type { RemoteIo } from './io/remote-io.ts';
-import { OBJECT_KINDS } from './keys.ts';
+import { isTemporary, OBJECT_KINDS } from './keys.ts';
 import type { Manifest } from './manifest.ts';
 import { Inventory } from './reconcile.ts';
 
@@ -73,7 +73,7 @@ export class Shelf {
 
   /** Deletes what failed writes left in a folder before a time. Resolves to whether younger ones remain. */
   async removeTemporaries(folder: string, beforeMs: number): Promise<boolean> {
-    const left = (await this.list(folder)).objects.filter(({ name }) => /\.[\da-f]+\.tmp$/.test(name));
+    const left = (await this.list(folder)).objects.filter(({ name }) => isTemporary(name));
     const old = left.filter(({ modifiedMs }) => modifiedMs <= beforeMs);
     await inParallel(old, ({ name }) => this.remove(folder + name));
     return old.length < left.length;

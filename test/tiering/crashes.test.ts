@@ -90,7 +90,10 @@ async function runHistory(seed: number) {
   return { start, uploads: rig.calls.filter((name) => name === 'upload').length };
 }
 
-test.each(Array.from({ length: SEEDS }, (_, seed) => seed))(
+/** In these a write fails, leaves its temporary, and succeeds at the next try. */
+const KNOWN_SEEDS = [56, 138, 266];
+
+test.each([...new Set([...Array(SEEDS).keys(), ...KNOWN_SEEDS])])(
   'history %i leaves no gap, duplicate or orphan',
   async (seed) => {
     const { uploads } = await runHistory(seed);
