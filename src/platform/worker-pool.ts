@@ -14,6 +14,12 @@ export interface WorkerPoolOptions {
 }
 
 const MAX_WAITING_JOBS = 100_000;
+/**
+ * A thread that has loaded `koffi` leaves about 50 kB behind for good. So where threads keep coming and going, as for
+ * a cleaner that wakes every few seconds, they are kept ever longer.
+ */
+const EXITS_TO_DOUBLE_IDLE = 16;
+const MAX_IDLE_MS = 3_600_000;
 
 interface Line {
   running: number;
@@ -94,6 +100,7 @@ export class WorkerPool implements JobRunner {
   readonly #lines = new Map<string, Line>();
   /** The latest is taken first, so that the others can expire. */
   readonly #idle: { thread: Thread; timer: NodeJS.Timeout }[] = [];
+  #exitCount = 0;
 
   constructor(options: WorkerPoolOptions) {
     this.#options = options;
@@ -134,9 +141,11 @@ export class WorkerPool implements JobRunner {
   #rest(thread: Thread): void {
     const expire = (): void => {
       this.#idle.splice(this.#idle.indexOf(idle), 1);
+      this.#exitCount++;
       thread.retire();
     };
-    const idle = { thread, timer: setTimeout(expire, this.#options.idleMs).unref() };
+    const idleMs = this.#options.idleMs * 2 ** Math.floor(this.#exitCount / EXITS_TO_DOUBLE_IDLE);
+    const idle = { thread, timer: setTimeout(expire, Math.min(idleMs, MAX_IDLE_MS)).unref() };
     this.#idle.push(idle);
   }
 }

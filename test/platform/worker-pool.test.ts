@@ -95,3 +95,15 @@ test('lets an idle thread exit, and starts another for the next job', async () =
   expect(await exited).toBe(0);
   expect(await pool.run(countJob, 0)).not.toBe(first);
 });
+
+test('keeps an idle thread for longer once many have come and gone', async () => {
+  const pool = newPool();
+  vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] });
+  onTestFinished(() => void vi.useRealTimers());
+  const threads = new Set();
+  for (let job = 0; job < 25; job++) {
+    threads.add(await pool.run(countJob, 0));
+    vi.advanceTimersByTime(90_000);
+  }
+  expect(threads.size).toBe(17);
+});
