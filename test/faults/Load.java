@@ -116,6 +116,8 @@ public final class Load {
 
   private static KafkaProducer<String, String> producer(String transactionalId) {
     var all = settings(Map.of("delivery.timeout.ms", 600_000, "max.block.ms", 600_000, "batch.size", 200));
+    // A retry must reach the new leader while the batch is among the last five, the only ones a broker knows again.
+    all.put("request.timeout.ms", 1200);
     if (transactionalId != null) all.putAll(Map.of("transactional.id", transactionalId, "transaction.timeout.ms", 15_000));
     return new KafkaProducer<>(all, new StringSerializer(), new StringSerializer());
   }
