@@ -1,4 +1,5 @@
 import { asBuffer } from '../platform/bytes.ts';
+import { readHeader } from '../record/header.ts';
 import type { Manifest, PartName } from './manifest.ts';
 import { decodeMap, type SegmentMap } from './segment-map.ts';
 import type { Shelf } from './shelf.ts';
@@ -26,4 +27,22 @@ export async function* downloadRecords(shelf: Shelf, folder: string, segment: Ma
     const some = chunks.slice(at, at + CHUNKS_AT_ONCE);
     yield* await Promise.all(some.map((chunk) => shelf.io.call('getPart', { ...chunk, key }, shelf.signal)));
   }
+}
+
+/** The rest of one chunk, from the first batch that reaches `offset`. Undefined if the segment has no such batch. */
+export async function downloadFrom(
+  shelf: Shelf,
+  folder: string,
+  segment: Manifest,
+  offset: number,
+): Promise<Buffer | undefined> {
+  const chunk = (await downloadMap(shelf, folder, segment)).chunks.find(({ endOffset }) => endOffset > offset);
+  if (!chunk) return undefined;
+  const bytes = asBuffer(
+    await shelf.io.call('getPart', { ...chunk, key: `${folder}${segment.name}.log` }, shelf.signal),
+  );
+  let position = 0;
+  for (let header = readHeader(bytes, 0); header.lastOffset < offset; header = readHeader(bytes, position))
+    position += header.sizeBytes;
+  return bytes.subarray(position);
 }

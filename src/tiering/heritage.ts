@@ -34,3 +34,14 @@ export async function findHeritage(
     catalog: { deletedBefore, segments: segments.slice(0, index + 1) },
   };
 }
+
+/** Where a log that has nothing local begins: at the end of all that the store holds. */
+export async function findHeritageAtEnd(
+  shelf: Shelf,
+  folder: string,
+): Promise<Heritage & { catalog: Catalog; reachedOffset: number }> {
+  const { deletedBefore, segments, endOffset, lost } = await readHoldings(shelf, folder);
+  const last = segments.findLast((each) => each.endOffset === endOffset && !lost.includes(each));
+  const producerSnapshot = last && (await downloadPart(shelf, folder, last, '.snapshot'));
+  return { offset: endOffset, producerSnapshot, catalog: { deletedBefore, segments }, reachedOffset: endOffset };
+}

@@ -9,7 +9,8 @@ import type { Uuid } from '../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import type { StoredLog } from '../storage/stored-log.ts';
 import { CATALOG_FILE, readCatalog } from './catalog.ts';
-import { findHeritage } from './heritage.ts';
+import { downloadFrom } from './download.ts';
+import { findHeritage, findHeritageAtEnd } from './heritage.ts';
 import type { RemoteIo } from './io/remote-io.ts';
 import { Keeper } from './keeper.ts';
 import { ownersFolder, partitionFolder, topicsFolder } from './keys.ts';
@@ -139,6 +140,34 @@ export class Tiers {
     const { io, clusterId } = this.#parts;
     const shelf = new Shelf(io, this.#closing.signal);
     return this.#lanes.run(() => findHeritage(shelf, partitionFolder(clusterId, topicId, partition), localOffset));
+  }
+
+  /** For a partition whose directory is lost. `reachedOffset` is the furthest that the store knows its log to have gone. */
+  heritageAtEnd(topicId: Uuid, partition: number): ReturnType<typeof findHeritageAtEnd> {
+    const { io, clusterId } = this.#parts;
+    const shelf = new Shelf(io, this.#closing.signal);
+    return this.#lanes.run(() => findHeritageAtEnd(shelf, partitionFolder(clusterId, topicId, partition)));
+  }
+
+  /**
+   * Checked, whole batches from the one that reaches `offset`, even where that is local too. Undefined if the store has
+   * no sound copy that this log knows of. It rejects if the store cannot be asked.
+   */
+  async readUploaded(log: Log, offset: number): Promise<Buffer | undefined> {
+    const remote = this.of(log);
+    const shelf = new Shelf(this.#parts.io, this.#closing.signal);
+    // Two leaders' segments can overlap, and either will do.
+    for (const segment of remote?.segments.slice(remote.indexOf(offset)) ?? []) {
+      if (!remote || segment.baseOffset > offset) break;
+      try {
+        const batches = await this.#searches.run(() => downloadFrom(shelf, remote.folder, segment, offset));
+        remote.traffic.fetchedBytes += batches?.length ?? 0;
+        if (batches) return batches;
+      } catch (error) {
+        if (codeOf(error) !== 'KLAMM_REMOTE_DAMAGED') throw error;
+      }
+    }
+    return undefined;
   }
 
   async #attach(topicId: Uuid, stored: StoredLog, isNewlyTiered: boolean): Promise<void> {

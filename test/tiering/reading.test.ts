@@ -272,3 +272,15 @@ test('readers take turns at a full cache, and nothing unread is evicted until it
   await clock.advance(6000);
   expect(want('huge', false, 9 << 20)).toBeDefined();
 });
+
+test('gives the uploaded copy of local records, and nothing where that is missing or damaged', async () => {
+  const rig = await Rig.withTopic({ 'local.retention.bytes': -1 });
+  await rig.fill(17);
+  await rig.rounds();
+  const { tiers } = rig.broker.node.broker;
+  const { log } = rig.broker.stored('t');
+  const batches = await fetchAllBatches(rig.broker, 't');
+  expect(await tiers.readUploaded(log, 7)).toEqual(Buffer.concat(batches.slice(7, 10)));
+  flipByte(rig.store, rig.pathOf(5, '.log'), 500);
+  expect([await tiers.readUploaded(log, 7), await tiers.readUploaded(log, 15)]).toEqual([undefined, undefined]);
+});
