@@ -95,7 +95,10 @@ test('a damaged batch makes a partition uncleanable, and the fix that the doctor
   await klamm(...command.split(' '));
   await broker.start();
   await until('a pass', async () => (await readShorthand(broker, 'hurt').catch(() => '')) === '2:a=2 3:c=1');
-  expect(await outputOf(ask('doctor'))).toBe('No findings in 3 topics and 4 partitions.\n');
+  await until(
+    'a clean report',
+    async () => (await ask('doctor')).stdout === 'No findings in 3 topics and 4 partitions.\n',
+  );
 });
 
 test('a command that is given for a path goes to the broker that runs there, and works as it is printed', async () => {

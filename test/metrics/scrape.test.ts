@@ -114,7 +114,7 @@ it('follows the cleaner through a pass, a wait and a partition that it cannot cl
   await untilIs(`${CLEANER}_max_dirty_percent`, 100);
   await broker.configure('dirt', { 'min.cleanable.dirty.ratio': 0.9 });
   await untilCleaned(broker.directory, 'dirt', 4);
-  expect(await scrape(broker)).toMatchObject({ kafka_log_logcleaner_cleaner_recopy_percent: 25 });
+  await untilIs('kafka_log_logcleaner_cleaner_recopy_percent', 25);
   await append(3);
   await untilIs(`${CLEANER}_max_dirty_percent`, 75);
 

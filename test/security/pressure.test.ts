@@ -104,7 +104,7 @@ describe.each(IS_FULL ? ['tuned', 'portable'] : ['tuned'])('on the %s path', (pa
 
   test('a request that declares 2 GB is refused at its first bytes', async () => {
     await untilClosed(await open(1, Buffer.from('7735940000000009', 'hex')));
-    expect(broker.output()).toContain('claims 2000000000 bytes');
+    await until('the warning', () => broker.output().includes('claims 2000000000 bytes'));
     await carryOn();
   });
 
@@ -112,7 +112,7 @@ describe.each(IS_FULL ? ['tuned', 'portable'] : ['tuned'])('on the %s path', (pa
     const request = encodeRequest(Metadata, 1, { topics: [] }, 1);
     request.writeInt32BE(2e9, request.length - 4);
     await untilClosed(await open(1, request));
-    expect(broker.output()).toContain('an array of 2000000000');
+    await until('the warning', () => broker.output().includes('an array of 2000000000'));
     await carryOn();
   });
 

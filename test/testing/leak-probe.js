@@ -5,6 +5,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { Kafka, logLevel } from 'kafkajs';
 import { startTestBroker } from 'klamm/testing';
 
+const MAX_SETTLE_MS = 10_000;
 const cycles = Number(process.argv[2]);
 const warmUpCycles = Math.max(3, cycles / 10);
 
@@ -19,10 +20,7 @@ async function cycle() {
   await broker.close();
 }
 
-async function usageAfter(count) {
-  for (let done = 0; done < count; done++) await cycle();
-  // Handles close in a later turn, and only then can they be collected.
-  await sleep(20);
+function measure() {
   globalThis.gc();
   const { rss, heapUsed, external } = process.memoryUsage();
   return {
@@ -34,6 +32,17 @@ async function usageAfter(count) {
   };
 }
 
-const before = await usageAfter(warmUpCycles);
-const after = await usageAfter(cycles);
+/** Handles close and threads end some time after `close`, so this gives them until `MAX_SETTLE_MS`. */
+async function usageAfter(count, isSettled) {
+  for (let done = 0; done < count; done++) await cycle();
+  const deadlineMs = performance.now() + MAX_SETTLE_MS;
+  for (;;) {
+    await sleep(20);
+    const usage = measure();
+    if (isSettled(usage) || performance.now() > deadlineMs) return usage;
+  }
+}
+
+const before = await usageAfter(warmUpCycles, () => true);
+const after = await usageAfter(cycles, (now) => now.descriptors <= before.descriptors && now.threads <= before.threads);
 console.log(JSON.stringify(Object.fromEntries(Object.keys(after).map((name) => [name, after[name] - before[name]]))));

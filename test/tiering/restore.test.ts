@@ -161,13 +161,13 @@ test('shows a secret in no log, report or description of the settings', async ()
   const at = ['--bootstrap-server', broker.address];
   const [settings, doctor] = await Promise.all([
     outputOf(runKlamm('configs', ...at, '--describe', '--all', '--entity-type', 'brokers', '--entity-name', 1)),
-    runKlamm('doctor', ...at),
+    until('the finding', async () => {
+      const { stdout } = await runKlamm('doctor', ...at);
+      return stdout.includes('s3://b/p failed') && stdout;
+    }),
   ]);
-  expect([settings, doctor.stdout]).toEqual([
-    expect.stringContaining('klamm.remote.secret.access.key=null sensitive=true'),
-    expect.stringContaining('s3://b/p failed'),
-  ]);
-  expect(settings + doctor.stdout + broker.output()).not.toContain(secret);
+  expect(settings).toContain('klamm.remote.secret.access.key=null sensitive=true');
+  expect(settings + doctor + broker.output()).not.toContain(secret);
 });
 
 test.each([
