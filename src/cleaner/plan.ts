@@ -10,7 +10,8 @@ export interface CleanerState {
 }
 
 type CleanReason = 'dirty-ratio' | 'max-lag' | 'tombstones-due' | 'tombstones-unknown';
-type WaitReason = 'not-compacted' | 'nothing-dirty' | 'below-dirty-ratio' | 'min-lag' | 'unstable-offsets';
+type WaitReason =
+  'not-compacted' | 'deletion-held' | 'nothing-dirty' | 'below-dirty-ratio' | 'min-lag' | 'unstable-offsets';
 
 export type CleaningPlan =
   | { action: 'clean'; reason: CleanReason; firstDirtyOffset: number; limitOffset: number; dirtyRatio: number }
@@ -24,6 +25,7 @@ export type CleaningPlan =
  */
 export function planCleaning(log: LogSummary, config: LogConfig, state: CleanerState, nowMs: number): CleaningPlan {
   if (!config.compacts) return { action: 'wait', reason: 'not-compacted', dirtyRatio: 0 };
+  if (config.isDeletionHeld) return { action: 'wait', reason: 'deletion-held', dirtyRatio: 0 };
   const active = log.segments.at(-1);
   assert(active, 'a log has an active segment');
   const firstDirtyOffset = firstDirtyOffsetOf(log, state);

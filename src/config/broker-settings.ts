@@ -71,6 +71,8 @@ const ROWS = [
     'Used if neither log.retention.ms nor log.retention.minutes is set.'],
   ['log.retention.check.interval.ms', 'long', '300000', atLeast(1), 'nowhere',
     'How often retention runs.'],
+  ['klamm.deletion.hold', 'boolean', 'false', null, 'cluster',
+    'Whether retention, compaction and the expiry of offsets wait. A restore sets it, and klamm release ends it.'],
   ['log.roll.ms', 'long', null, ROLL, 'both',
     'The default of segment.ms.'],
   ['log.roll.hours', 'int', '168', atLeast(1), 'nowhere',

@@ -20,6 +20,8 @@ export interface LogConfig {
   readonly flushMessages: number;
   readonly flushMs: number;
   readonly indexIntervalBytes: number;
+  /** `klamm.deletion.hold` is set, so neither retention nor compaction removes a record, from either tier. */
+  readonly isDeletionHeld: boolean;
   readonly maxCompactionLagMs: number;
   readonly maxDecompressedMessageBytes: number;
   readonly maxMessageBytes: number;

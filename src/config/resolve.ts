@@ -2,6 +2,7 @@ import { CODECS } from '../record/header.ts';
 import type { BrokerConfig, StorageConfig } from './broker-config.ts';
 import type { BrokerSettingName } from './broker-settings.ts';
 import { INT_MAX, type Value } from './definition.ts';
+import { isDeletionHeld } from './deletion-hold.ts';
 import { resolveLimits } from './limits.ts';
 import { resolveListeners } from './listeners.ts';
 import type { LogConfig } from './log-config.ts';
@@ -56,6 +57,7 @@ export function resolveLogConfig(topic: ReadonlyMap<string, string>, layers: Con
     flushMessages: number('flush.messages'),
     flushMs: number('flush.ms'),
     indexIntervalBytes: number('index.interval.bytes'),
+    isDeletionHeld: isDeletionHeld(layers),
     maxCompactionLagMs: number('max.compaction.lag.ms'),
     maxDecompressedMessageBytes: number('max.decompressed.message.bytes'),
     maxMessageBytes: number('max.message.bytes'),

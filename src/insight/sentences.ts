@@ -26,6 +26,7 @@ const CLEANER_WAITS: Record<CleaningReport['waitsFor'], string> = {
   writes: 'after writes',
   transaction: 'after the transaction',
   retry: 'once a pass succeeds',
+  release: 'after the release',
   'cleaner-enabled': 'never',
 };
 
@@ -39,6 +40,7 @@ export function goesOf(
   if (goesAtMs !== null) return when(goesAtMs) + (isProvisional ? ' *' : '');
   if (cleanedAtMs !== null) return `cleaned ${when(cleanedAtMs)}`;
   if (reason === 'empty-active-segment') return '-';
+  if (reason === 'deletion-held') return CLEANER_WAITS.release;
   if (reason === 'not-uploaded') return 'after its upload';
   if (state === 'clean' && goesAfterBytes === null) return 'as keys change';
   if (goesAfterBytes !== null) return 'after writes';

@@ -15,6 +15,7 @@ type OwnReason =
   | 'future-timestamp'
   | 'no-time-limit'
   | 'policy-does-not-delete'
+  | 'deletion-held'
   | 'not-below-high-watermark'
   | 'not-uploaded'
   | 'empty-active-segment';
@@ -34,6 +35,7 @@ export function planRetention(log: LogSummary, config: LogConfig, nowMs: number)
   const holdOn = (segment: SegmentSummary): OwnReason | undefined => {
     if (segment === active && segment.sizeBytes === 0) return 'empty-active-segment';
     if (!config.deletes) return 'policy-does-not-delete';
+    if (config.isDeletionHeld) return 'deletion-held';
     if (segment.endOffset > log.highWatermark) return 'not-below-high-watermark';
     return segment.endOffset > uploadedOffset ? 'not-uploaded' : undefined;
   };

@@ -29,6 +29,10 @@ export async function compactLog(stored: StoredLog, cleaner: CleanerConfig): Pro
       const message = `${stored.topic} is not a compacted topic. Set cleanup.policy=compact on it first.`;
       throw new KlammError('KLAMM_NOT_COMPACTED', message);
     }
+    if (log.config.isDeletionHeld) {
+      const message = `${stored.topic} is not compacted while klamm.deletion.hold is set. Run klamm release first.`;
+      throw new KlammError('KLAMM_DELETION_HELD', message);
+    }
     log.roll();
     const endOffset = log.segments.active.baseOffset;
     const sizeOf = async (): Promise<number> => {

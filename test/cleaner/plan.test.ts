@@ -26,6 +26,7 @@ it('cleans only above the dirty ratio, which leaves out the active segment', () 
   const pass = { action: 'clean', reason: 'dirty-ratio', firstDirtyOffset: 10, limitOffset: 20, dirtyRatio: 0.75 };
   expect(plan([[100], [300], [900]])).toEqual(pass);
   expect(plan([[100], [300], [900]], { config: { compacts: false } }).reason).toBe('not-compacted');
+  expect(plan([[100], [300], [900]], { config: { isDeletionHeld: true } }).reason).toBe('deletion-held');
 });
 
 it('names a deadline that has passed even in a log that is dirty enough without it', () => {

@@ -26,6 +26,7 @@ test("a topic with nothing set has Kafka's defaults", () => {
     flushMessages: Infinity,
     flushMs: Infinity,
     indexIntervalBytes: 4096,
+    isDeletionHeld: false,
     maxCompactionLagMs: Infinity,
     maxDecompressedMessageBytes: 2_147_483_639,
     maxMessageBytes: 1_048_588,
@@ -150,4 +151,13 @@ test('a topic from an older Kafka keeps its small segments, and loses unknown na
     ...edits,
     { name: 'message.format.version', value: null },
   ]);
+});
+
+test('the older AlterConfigs ends the hold on deletion only by naming it', () => {
+  const layers = layersOf({ cluster: { 'klamm.deletion.hold': 'true', 'log.retention.ms': '5' } });
+  expect(resolveLogConfig(map(), layers).isDeletionHeld).toBe(true);
+  const dropped = { name: 'log.retention.ms', value: null };
+  expect(alterBroker('cluster', { edits: [], replacesAll: true }, layers)).toEqual([dropped]);
+  const edits = [{ name: 'klamm.deletion.hold', value: 'false' }];
+  expect(alterBroker('cluster', { edits, replacesAll: true }, layers)).toEqual([...edits, dropped]);
 });

@@ -62,6 +62,15 @@ describe('the retention plan', () => {
     ]);
   });
 
+  test('deletes only what DeleteRecords has emptied while deletion is on hold', () => {
+    const kept = 'keep deletion-held Infinity';
+    expect(plan([1, 2, 3], 9000, { isDeletionHeld: true, retentionBytes: 0 }, { logStartOffset: 10 })).toEqual([
+      'delete below-start-offset',
+      kept,
+      kept,
+    ]);
+  });
+
   test('deletes what is wholly below the start offset, even if the policy does not delete', () => {
     const kept = 'keep policy-does-not-delete Infinity';
     expect(plan([1, 2, 3], 9000, { deletes: false }, { logStartOffset: 19 })).toEqual([

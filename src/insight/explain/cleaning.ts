@@ -5,7 +5,7 @@ import { activeOf, bytesOf, type PartitionView } from '../view.ts';
 import { formatMoment, formatShare } from '../words.ts';
 import { type CleaningForecast, forecastCleaning } from './forecast.ts';
 
-type Wait = 'nothing' | 'its-turn' | 'time' | 'writes' | 'transaction' | 'retry' | 'cleaner-enabled';
+type Wait = 'nothing' | 'its-turn' | 'time' | 'writes' | 'transaction' | 'retry' | 'release' | 'cleaner-enabled';
 
 export interface CleaningReport {
   readonly firstDirtyOffset: number;
@@ -48,6 +48,7 @@ export function reportCleaning(view: PartitionView, cleaner: CleanerConfig, nowM
 
 function describe(view: PartitionView, { pass, notBeforeMs }: CleaningForecast, nowMs: number): [Wait, string] {
   const { log, config, cleaner, cleaningFailure: failure } = view;
+  if (config.isDeletionHeld) return ['release', 'Deletion is on hold until klamm release.'];
   if (failure) {
     return [
       'retry',

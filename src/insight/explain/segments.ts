@@ -152,6 +152,8 @@ function whyOf({ verdict, segment, state, config, goesAfterBytes, nowMs }: Case)
     case 'policy-does-not-delete':
       if (config.tiering) return "the broker's cleanup.policy is compact, and a tiered topic is never compacted";
       return config.compacts ? COMPACTED[state] : 'cleanup.policy is empty, so nothing is deleted';
+    case 'deletion-held':
+      return 'deletion is on hold until klamm release';
     case 'not-below-high-watermark':
       return 'its last records are not yet committed';
     case 'not-uploaded':
