@@ -1,5 +1,6 @@
 import { hostname } from 'node:os';
 import type { ClusterConfig, EtcdConfig } from '../config/cluster-config.ts';
+import { brokerValue } from '../config/precedence.ts';
 import { Elections } from '../metadata/etcd/elections.ts';
 import { EtcdJournal } from '../metadata/etcd/etcd-journal.ts';
 import { Member } from '../metadata/etcd/member.ts';
@@ -155,7 +156,8 @@ async function findCluster(
       `${paths[index]} belongs to cluster ${identity.clusterId}, but ${store.name} ${there}. Nothing was changed. Check klamm.etcd.endpoints and klamm.etcd.prefix, or ${advice}.`,
     );
   }
-  const records = firstRecords(settings.get('min.insync.replicas') ?? '1');
+  const layers = { broker: new Map(), cluster: new Map(), file: settings };
+  const records = firstRecords(String(brokerValue('min.insync.replicas', layers)));
   return found ?? seedCluster(store, random, { clusterId: randomUuid(random), records });
 }
 

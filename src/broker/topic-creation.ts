@@ -43,6 +43,7 @@ export function creationRulesOn(broker: BrokerContext): CreationRules {
     ...limitedPlacementOn(broker),
     defaultPartitions: broker.config.numPartitions,
     defaultReplicationFactor: broker.config.defaultReplicationFactor,
+    factorConfig: 'default.replication.factor',
     newTopicId: () => randomUuid(broker.machine.random),
     validateConfigs: (entries) => validateTopicConfigs(entries, broker.layers),
   };

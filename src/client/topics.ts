@@ -26,9 +26,23 @@ export async function describeOrCreate(cluster: Cluster, name: string): Promise<
   for (;;) {
     const [topic] = await cluster.describe([name], { creates: true });
     const isComing = COMING.includes(topic?.errorCode) && cluster.clock.monotonicMs() < deadlineMs;
-    if (!isComing) return accepted(`find or create the topic ${name}`, topic);
+    if (!isComing) {
+      const isUnknown = topic?.errorCode === ErrorCode.UNKNOWN_TOPIC_OR_PARTITION;
+      if (isUnknown) await expectEnoughBrokers(cluster, name);
+      return accepted(`find or create the topic ${name}`, topic);
+    }
     await cluster.sleep(POLL_MS);
   }
+}
+
+/** Metadata does not say why a topic was not created, but a trial of CreateTopics does. */
+async function expectEnoughBrokers(cluster: Cluster, name: string): Promise<void> {
+  const topics = [{ name, numPartitions: -1, replicationFactor: -1 }];
+  const body = { topics, validateOnly: true, timeoutMs: cluster.settings.requestTimeoutMs };
+  const response = await cluster.onController((connection) => connection.call(CreateTopics, body)).catch(() => {});
+  const result = response?.topics[0];
+  // A broker from before Kafka 2.4 has no default to ask for, and rejects the -1 with the same code.
+  if (result?.errorMessage?.startsWith('Unable to replicate')) accepted(`create the topic ${name}`, result);
 }
 
 /** Brokers learn of a change after it is acknowledged. This gives them a moment, so that the next command sees it. */

@@ -52,7 +52,7 @@ const ROWS = [
   ['num.partitions', 'int', '1', atLeast(1), 'nowhere',
     'The partitions of a topic that is created without a count.'],
   ['default.replication.factor', 'int', '1', atLeast(1), 'nowhere',
-    'The replicas of a topic that is created without a count.'],
+    'The replicas of a topic that is created without a count. In a cluster the default is 3.'],
   ['log.dirs', 'list', null, SOME_ITEMS, 'nowhere',
     'The directories that hold the partitions.'],
   ['log.dir', 'list', './klamm-data', SOME_ITEMS, 'nowhere',

@@ -2,7 +2,7 @@ import { lazy } from '../platform/lazy.ts';
 import { BROKER_SETTINGS } from './broker-settings.ts';
 import type { BrokerDefinition, Definition, SettingType, Value } from './definition.ts';
 import { inJavaOrder } from './java-order.ts';
-import { brokerValue, topicValue, unitMsOf } from './precedence.ts';
+import { brokerValue, defaultTextOf, topicValue, unitMsOf } from './precedence.ts';
 import { brokerDefinitionOf } from './prefixed.ts';
 import type { ConfigLayers } from './resolve.ts';
 import { TOPIC_SETTINGS } from './topic-settings.ts';
@@ -60,7 +60,8 @@ function familyOf(name: string): readonly string[] {
 function synonymsOf(name: string, family: readonly string[], layers: ConfigLayers): Synonym[] {
   const all = (['broker', 'cluster', 'file', 'default'] as const).flatMap((layer) =>
     family.flatMap((member) => {
-      const value = layer === 'default' ? BROKER_SETTINGS.get(member)?.defaultText : layers[layer].get(member);
+      const definition = BROKER_SETTINGS.get(member);
+      const value = layer === 'default' ? definition && defaultTextOf(definition, layers) : layers[layer].get(member);
       return typeof value === 'string' ? [{ name: member, value, source: Source[layer] }] : [];
     }),
   );

@@ -29,6 +29,16 @@ function dynamicText(definition: BrokerDefinition, layer: ReadonlyMap<string, st
   return refusalOf(definition, text) === undefined ? text : undefined;
 }
 
+/** A write with acks=all then survives the loss of any one broker, and writes go on without that broker. */
+const CLUSTER_DEFAULTS: ReadonlyMap<string, string> = new Map([
+  ['default.replication.factor', '3'],
+  ['min.insync.replicas', '2'],
+]);
+
+export function defaultTextOf({ name, defaultText }: Definition, layers: ConfigLayers): string | null {
+  return (layers.file.get('klamm.etcd.endpoints') ? CLUSTER_DEFAULTS.get(name) : undefined) ?? defaultText;
+}
+
 /** This broker's dynamic value, or the cluster's, or the static one, or the default. */
 export function brokerValue(name: string, layers: ConfigLayers): Value | null {
   const definition = brokerDefinitionOf(name);
@@ -37,7 +47,7 @@ export function brokerValue(name: string, layers: ConfigLayers): Value | null {
     dynamicText(definition, layers.broker) ??
     (definition.scope === 'broker' ? undefined : dynamicText(definition, layers.cluster)) ??
     layers.file.get(name);
-  return parseStored(definition, text ?? definition.defaultText);
+  return parseStored(definition, text ?? defaultTextOf(definition, layers));
 }
 
 /** A warning for each static setting that a stored dynamic one overrides with another value. */

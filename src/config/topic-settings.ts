@@ -51,7 +51,7 @@ const ROWS = [
   ['unclean.leader.election.enable', 'boolean', 'false', null, '~',
     'Whether a replica that is behind may become leader. A single node has no such replica.'],
   ['min.insync.replicas', 'int', '1', atLeast(1), '~',
-    'The replicas that must be in sync for a write with acks=all.'],
+    'The replicas that must be in sync for a write with acks=all. In a cluster the default is 2.'],
   ['compression.type', 'string', 'producer', oneOf('uncompressed', 'zstd', 'lz4', 'snappy', 'gzip', 'producer'), '~',
     'The codec that batches are stored in; producer keeps the one they came in.'],
   ['compression.gzip.level', 'int', '-1', betweenOr(1, 9, -1), '~',

@@ -1,7 +1,7 @@
 import type { ConfigLayers } from '../config/resolve.ts';
 import { replayBatches } from '../log/replay-batches.ts';
 import type { Controller } from '../metadata/controller.ts';
-import { decideCreateTopics } from '../metadata/decisions/create-topics.ts';
+import { decideCreateTopics, USE_DEFAULT } from '../metadata/decisions/create-topics.ts';
 import type { Placement } from '../metadata/decisions/placement.ts';
 import { assert, messageOf } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
@@ -130,7 +130,7 @@ export class InternalTopic {
     // A file from a cluster asks for three, which would leave a single node without a coordinator.
     const replicationFactor = this.#parts.replicas.replication ? this.#spec.replicationFactor : 1;
     const request = {
-      topics: [{ name, numPartitions, replicationFactor, assignments: [], configs: [] }],
+      topics: [{ name, numPartitions, replicationFactor: USE_DEFAULT, assignments: [], configs: [] }],
       validateOnly: false,
     };
     const [outcome] = await controller.change((image) =>
@@ -138,6 +138,7 @@ export class InternalTopic {
         ...placement(),
         defaultPartitions: numPartitions,
         defaultReplicationFactor: replicationFactor,
+        factorConfig: `${name === '__consumer_offsets' ? 'offsets.topic' : 'transaction.state.log'}.replication.factor`,
         newTopicId: () => randomUuid(machine.random),
         validateConfigs: () => new Map(Object.entries(settings)),
       }),

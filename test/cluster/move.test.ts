@@ -82,16 +82,17 @@ describe('joining', () => {
     }
   });
 
-  it("takes the file's min.insync.replicas for the cluster, and says if that is 1", async () => {
+  it("gives the cluster a min.insync.replicas of 2, or the file's, and says if that is 1", async () => {
     const [machine, etcd] = [await stoppedNode(), new MemoryEtcd()];
     const broker = await openSingle(machine);
     await broker.createTopic('__transaction_state', { 'min.insync.replicas': 1 });
     await broker.node.close();
     const options = optionsFor(etcd);
+    options.settings.set('min.insync.replicas', '1');
     expect((await joinCluster(machine, { ...options, isDryRun: true })).notes).toEqual([
       expect.stringContaining('min.insync.replicas=1'),
     ]);
-    options.settings.set('min.insync.replicas', '2');
+    options.settings.delete('min.insync.replicas');
     expect((await joinCluster(machine, options)).notes).toEqual([]);
     const { image } = await readCluster(etcd.connect());
     const all = [image.configs(ResourceType.broker, ''), image.configs(ResourceType.topic, '__transaction_state')];

@@ -153,7 +153,8 @@ export class Rig {
   readonly settings: Settings;
 
   constructor(settings: Settings = {}) {
-    this.settings = settings;
+    // With one, the ISR can shrink to a single replica that still commits, which is the harder case for elections.
+    this.settings = { 'min.insync.replicas': 1, ...settings };
   }
 
   /** Lets time pass until the work is done, and the others have heard of it. */

@@ -387,7 +387,7 @@ describe('on a directory that Kafka wrote', () => {
 });
 
 test('in a cluster, under-replicated and offline partitions are marked', async () => {
-  const cluster = await startCluster({ brokers: 2, settings: QUICK_CLUSTER });
+  const cluster = await startCluster({ brokers: 2, settings: { ...QUICK_CLUSTER, 'min.insync.replicas': 1 } });
   onTestFinished(() => cluster.close());
   await cluster.createTopic('spread', {
     assignment: [

@@ -30,12 +30,14 @@ function* clusterRecords(image: MetadataImage, nodeId: number): Generator<Metada
   }
 }
 
-/** A single node's metadata asks for one replica in sync, and that would win over what the file asks of the cluster. */
+/** A single node's metadata asks for one replica in sync, and that would win over the file and a cluster's default. */
 function minInsyncRecords(image: MetadataImage, file: MoveOptions['settings']): MetadataRecord[] {
   const layers = { broker: new Map(), cluster: new Map(), file };
-  const [wanted, forTransactions] = [file.get(MIN_ISR), brokerValue('transaction.state.log.min.isr', layers)];
+  const stored = Number(image.configs(ResourceType.broker, '').get(MIN_ISR));
+  const wanted = !file.has(MIN_ISR) && stored > 1 ? stored : brokerValue(MIN_ISR, layers);
+  const forTransactions = brokerValue('transaction.state.log.min.isr', layers);
   return [
-    ...(wanted === undefined ? [] : [configRecord(ResourceType.broker, '', MIN_ISR, wanted.trim())]),
+    configRecord(ResourceType.broker, '', MIN_ISR, String(wanted)),
     ...(image.topics.has(TRANSACTIONS)
       ? [configRecord(ResourceType.topic, TRANSACTIONS, MIN_ISR, String(forTransactions))]
       : []),

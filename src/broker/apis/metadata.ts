@@ -22,6 +22,8 @@ type Refusal = NonNullable<Response['topics']>[number];
 /** Versions 10 and 11 have the field, but Kafka never served it there. */
 const IDS_FROM_VERSION = 12;
 const LISTENER_ERROR_FROM_VERSION = 6;
+/** Why auto-creation last failed. Clients ask again many times a second, and one line in the log is enough. */
+const loggedReasons = new WeakMap<BrokerContext, string>();
 
 export const metadata = serve(Metadata, (request, call, broker) => {
   const { image } = broker.controller;
@@ -119,8 +121,12 @@ function refuse(request: Request, errorCode: number): Response {
 async function autoCreate(names: string[], broker: BrokerContext): Promise<void> {
   const defaults = { numPartitions: USE_DEFAULT, replicationFactor: USE_DEFAULT, assignments: [], configs: [] };
   const request = { topics: names.map((name) => ({ name, ...defaults })), validateOnly: false };
-  // The response has no place for a refusal: the topic just stays unknown.
-  await broker.controller
+  const outcomes = await broker.controller
     .change((image) => decideCreateTopics(image, request, creationRulesOn(broker)))
-    .catch(refusalOf);
+    .catch((error) => [refusalOf(error)]);
+  // As in Kafka, the client only sees that the topic stays unknown, so the log has to give the reason.
+  const reason = outcomes.find(({ errorCode }) => errorCode === ErrorCode.INVALID_REPLICATION_FACTOR)?.errorMessage;
+  if (!reason || loggedReasons.get(broker) === reason) return;
+  loggedReasons.set(broker, reason);
+  broker.machine.logger.error(`Topics cannot be created automatically. ${reason}`);
 }

@@ -25,6 +25,8 @@ export type NewTopic = RequestOf<typeof CreateTopics>['topics'][number];
 export interface CreationRules extends Placement {
   defaultPartitions: number;
   defaultReplicationFactor: number;
+  /** The broker config that gives that factor. */
+  factorConfig?: string;
   newTopicId(): Uuid;
   /** Gives the settings to store, or throws an ApiError. */
   validateConfigs(entries: NewTopic['configs']): ReadonlyMap<string, string>;
@@ -125,6 +127,7 @@ function chosenReplicas(topic: NewTopic, rules: CreationRules): number[][] {
   if (numPartitions <= 0 && numPartitions !== USE_DEFAULT) {
     throw new ApiError(ErrorCode.INVALID_PARTITIONS, 'Number of partitions was set to an invalid non-positive value.');
   }
-  const factor = replicationFactor === USE_DEFAULT ? rules.defaultReplicationFactor : replicationFactor;
-  return chooseReplicas(partitionCountOf(topic, rules), factor, rules);
+  const count = partitionCountOf(topic, rules);
+  if (replicationFactor !== USE_DEFAULT) return chooseReplicas(count, replicationFactor, rules);
+  return chooseReplicas(count, rules.defaultReplicationFactor, rules, rules.factorConfig);
 }

@@ -51,18 +51,26 @@ function unreachable(factor: number, cause: string): ApiError {
   );
 }
 
-function tooFewBrokers(factor: number, count: number): ApiError {
+function tooFewBrokers(factor: number, count: number, advice = ''): ApiError {
   return unreachable(
     factor,
-    `The target replication factor of ${factor} cannot be reached because only ${count} broker(s) are registered or some brokers have all their log directories cordoned.`,
+    `The target replication factor of ${factor} cannot be reached because only ${count} broker(s) are registered or some brokers have all their log directories cordoned.${advice}`,
   );
 }
 
-/** The replicas of `count` new partitions. */
-export function chooseReplicas(count: number, factor: number, { nodeId, cluster }: Placement): number[][] {
+/** The replicas of `count` new partitions. `factorConfig` names the broker config that the factor comes from, if any. */
+export function chooseReplicas(
+  count: number,
+  factor: number,
+  { nodeId, cluster }: Placement,
+  factorConfig?: string,
+): number[][] {
   const spread = cluster?.spread();
   const brokerCount = spread?.brokerCount ?? 1;
-  if (factor > brokerCount) throw tooFewBrokers(factor, brokerCount);
+  if (factor > brokerCount) {
+    const advice = cluster && factorConfig && ` Start more brokers, or set a lower ${factorConfig} on every broker.`;
+    throw tooFewBrokers(factor, brokerCount, advice);
+  }
   if (!spread) return new Array(count).fill([nodeId]);
   if (!spread.hasActiveBroker) throw unreachable(factor, 'All brokers are currently fenced.');
   return spread.place(count, factor);

@@ -25,6 +25,7 @@ test('brokers that log in to each other keep a tiered topic through the loss of 
     'remote.log.manager.task.interval.ms': 100,
     'log.retention.check.interval.ms': 100,
     'log.initial.task.delay.ms': 0,
+    'min.insync.replicas': 1,
   };
   const perBroker = () => ({ moreListeners: ['SASL_PLAINTEXT://127.0.0.1:0'] });
   const cluster = await startCluster({ brokers: 2, settings, perBroker });
