@@ -58,7 +58,9 @@ export async function importDirectories(paths: readonly string[], flags: ImportF
   const machine = createMachine({ info() {}, warn: remark, error: remark });
   let report: ImportReport;
   try {
-    report = flags.dryRun ? previewImport(machine, options) : await runImport(machine, options, descriptorLimit());
+    report = flags.dryRun
+      ? await previewImport(machine, options)
+      : await runImport(machine, options, descriptorLimit());
   } catch (cause) {
     if (cause instanceof KlammError || !codeOf(cause)) throw cause;
     const message = `The import has stopped (${messageOf(cause)}). Mend that and run it again: it carries on.`;

@@ -1,7 +1,7 @@
 /**
  * The file system, as narrowly as Klamm needs it. Failures are errors with a system `code`.
  * Plain methods block: the event loop uses them only for what the page cache absorbs. Each `...Async`
- * method does its waiting on another thread. Paths are joined with `/`.
+ * method does its waiting on another thread. Paths are joined with `/`. What is created is closed to other users.
  */
 export interface Disk {
   /** `write` makes the file if it is missing, and `replace` also empties it. Both allow reading. */
@@ -23,7 +23,9 @@ export interface Disk {
   /** Takes the lock that Kafka takes on this file, or returns undefined if someone holds it. */
   lock(path: string): Promise<Lock | undefined>;
   /** Whether someone is seen to hold that lock, where the system shows it. Changes nothing. */
-  isLocked?(path: string): boolean;
+  isLocked?(path: string): Promise<boolean>;
+  /** Closes these entries to the machine's other users, unless `parent` is closed or this user may not change them. */
+  makePrivate?(parent: string, names: readonly string[]): void;
 }
 
 export type OpenMode = 'read' | 'write' | 'replace';

@@ -1,27 +1,36 @@
-// Two locks guard a directory, and the system frees both when a process dies. Kafka's is an `fcntl` lock,
-// which takes native code. Klamm's own is a name that only one listener can have, so that two Klamms
-// exclude each other without it.
+// The system frees each of a directory's locks when its process dies. Kafka's is an `fcntl` lock, which takes native
+// code. A Klamm without that listens on a socket in the directory instead, and looks for the `fcntl` lock in /proc.
+// Each shows its own lock before it looks for the other kind. Before all that comes a name that only one listener can
+// have, which settles it within one network namespace, and on Windows.
 import fs from 'node:fs';
 import net from 'node:net';
 import { basename, dirname } from 'node:path';
 import type { Lock } from './disk.ts';
 import { codeOf } from './errors.ts';
 import { linux } from './linux.ts';
+import { hasLockSocket, type LockSocket, showLockSocket } from './lock-socket.ts';
 
 const MAX_ATTEMPTS = 5;
 /** The BSDs take a lock while opening, and theirs conflicts with `fcntl`'s. */
 const O_EXLOCK = ['darwin', 'freebsd', 'openbsd'].includes(process.platform) ? 0x20 | fs.constants.O_NONBLOCK : 0;
+const USES_SOCKETS = !O_EXLOCK && process.platform !== 'win32';
+
+interface LockedFile {
+  readonly descriptor: number;
+  readonly socket: LockSocket | undefined;
+}
 
 export async function lockFile(path: string): Promise<Lock | undefined> {
   const name = await claimName(dirname(path));
   if (name === 'held') return undefined;
-  let descriptor: number | undefined;
+  let locked: LockedFile | undefined;
   try {
-    descriptor = openLocked(path);
+    locked = await openLocked(path);
   } finally {
-    if (descriptor === undefined) name?.close();
+    if (!locked) name?.close();
   }
-  if (descriptor === undefined) return undefined;
+  if (!locked) return undefined;
+  const { descriptor, socket } = locked;
   let removeLink: (() => void) | undefined;
   return {
     showAt(link) {
@@ -34,6 +43,7 @@ export async function lockFile(path: string): Promise<Lock | undefined> {
       if (removesFirst) fs.rmSync(path, { force: true });
       fs.closeSync(descriptor);
       if (!removesFirst) attempt(() => fs.rmSync(path));
+      socket?.close();
       if (name) await new Promise((resolve) => name.close(resolve));
     },
   };
@@ -64,9 +74,14 @@ function attempt(step: () => void): void {
   } catch {}
 }
 
-export function isSeenLocked(path: string): boolean {
-  const status = fs.statSync(path, { throwIfNoEntry: false });
-  return status !== undefined && isListedAsLocked(status.dev, status.ino);
+export async function isSeenLocked(path: string): Promise<boolean> {
+  if (!fs.existsSync(path)) return false;
+  const descriptor = fs.openSync(path, fs.constants.O_RDONLY);
+  try {
+    return isListedAsLocked(descriptor) || (USES_SOCKETS && (await hasLockSocket(dirname(path))));
+  } finally {
+    fs.closeSync(descriptor);
+  }
 }
 
 async function claimName(directory: string): Promise<net.Server | 'held' | undefined> {
@@ -80,32 +95,59 @@ async function claimName(directory: string): Promise<net.Server | 'held' | undef
   });
 }
 
-function openLocked(path: string): number | undefined {
+async function openLocked(path: string): Promise<LockedFile | undefined> {
   for (let tries = 0; tries < MAX_ATTEMPTS; tries++) {
     let descriptor: number;
     try {
-      descriptor = fs.openSync(path, fs.constants.O_RDWR | fs.constants.O_CREAT | O_EXLOCK);
+      descriptor = fs.openSync(path, fs.constants.O_RDWR | fs.constants.O_CREAT | O_EXLOCK, 0o600);
     } catch (error) {
       if (codeOf(error) === 'EAGAIN') return undefined;
       throw error;
     }
-    const { dev, ino } = fs.fstatSync(descriptor);
-    const outcome = linux()?.lock(descriptor) ?? 'unsupported';
-    const isHeld = outcome === 'held' || (outcome === 'unsupported' && isListedAsLocked(dev, ino));
-    // A holder that stops removes the file, and a lock on the removed one would guard nothing.
-    if (!isHeld && fs.statSync(path, { throwIfNoEntry: false })?.ino === ino) return descriptor;
-    fs.closeSync(descriptor);
-    if (isHeld) return undefined;
+    let socket: LockSocket | undefined;
+    let isLocked = false;
+    try {
+      const outcome = linux()?.lock(descriptor) ?? 'unsupported';
+      if (outcome === 'held') return undefined;
+      if (USES_SOCKETS) {
+        const directory = dirname(path);
+        // A dead holder's socket goes first, since a full disk may have no room for a second.
+        if (await hasLockSocket(directory, { removesDead: true })) return undefined;
+        if (outcome === 'unsupported') {
+          socket = await showLockSocket(directory);
+          // It has met another contender. The next try finds out whether that one has stayed.
+          if (!socket || (await hasLockSocket(directory, { own: socket.name }))) continue;
+          if (isListedAsLocked(descriptor)) return undefined;
+        }
+      }
+      // A holder that stops removes the file, and a lock on the removed one would guard nothing.
+      isLocked = fs.statSync(path, { throwIfNoEntry: false })?.ino === fs.fstatSync(descriptor).ino;
+      if (isLocked) return { descriptor, socket };
+    } finally {
+      if (!isLocked) {
+        fs.closeSync(descriptor);
+        socket?.close();
+      }
+    }
   }
   return undefined;
 }
 
-/** Without native code Kafka's lock cannot be taken, but Linux shows whether someone has it. */
-function isListedAsLocked(device: number, inode: number): boolean {
-  const hex = (value: number): string => value.toString(16).padStart(2, '0');
-  const [major, minor] = [(device >>> 8) & 0xfff, (device & 0xff) | ((device >>> 12) & 0xfff00)];
+/** Without native code Kafka's lock cannot be taken, but Linux shows who has it: a Klamm in any container, or a Kafka in this one. */
+function isListedAsLocked(descriptor: number): boolean {
+  const read = (path: string): string => fs.readFileSync(`/proc/${path}`, 'latin1');
+  const { dev, ino } = fs.fstatSync(descriptor, { bigint: true });
+  const devices = [[(dev >> 8n) & 0xfffn, (dev & 0xffn) | ((dev >> 12n) & 0xfff00n)]];
+  // On btrfs and overlays, the list has the device of the mount, and `stat` another.
+  attempt(() => {
+    const mountId = /^mnt_id:\s*(\d+)/m.exec(read(`self/fdinfo/${descriptor}`))?.[1];
+    const mount = new RegExp(`^${mountId} \\d+ (\\d+):(\\d+) `, 'm').exec(read('self/mountinfo'));
+    if (mount) devices.push(mount.slice(1).map(BigInt));
+  });
   try {
-    return fs.readFileSync('/proc/locks', 'latin1').includes(` ${hex(major)}:${hex(minor)}:${inode} `);
+    const locks = read('locks');
+    const hex = (value: bigint): string => value.toString(16).padStart(2, '0');
+    return devices.some((device) => locks.includes(` ${device.map(hex).join(':')}:${ino} `));
   } catch {
     return false;
   }

@@ -13,6 +13,9 @@ const syncs = new Semaphore(2);
 const removals = new Semaphore(1);
 const MAX_CHUNKS_PER_WRITE = 1024;
 const IS_WINDOWS = process.platform === 'win32';
+const PRIVATE_FILE = 0o600;
+const PRIVATE_DIRECTORY = 0o700;
+const OTHERS_RIGHTS = 0o077;
 
 const { O_RDONLY, O_RDWR, O_CREAT, O_TRUNC } = fs.constants;
 const FLAGS: Record<OpenMode, number> = {
@@ -112,8 +115,20 @@ function leadsToDirectory(link: string): boolean {
   }
 }
 
+function makePrivate(parent: string, names: readonly string[]): void {
+  if (IS_WINDOWS || !(fs.statSync(parent).mode & OTHERS_RIGHTS)) return;
+  for (const name of names) {
+    try {
+      const { mode } = fs.statSync(`${parent}/${name}`);
+      if (mode & OTHERS_RIGHTS) fs.chmodSync(`${parent}/${name}`, mode & 0o7777 & ~OTHERS_RIGHTS);
+    } catch {
+      // It is another user's, or the file system has no modes. A fault of the disk shows when the entry is used.
+    }
+  }
+}
+
 const plainDisk: Disk = {
-  open: (path, mode) => new NodeFile(fs.openSync(path, FLAGS[mode])),
+  open: (path, mode) => new NodeFile(fs.openSync(path, FLAGS[mode], PRIVATE_FILE)),
   stat(path) {
     try {
       const status = fs.statSync(path, { throwIfNoEntry: false });
@@ -130,7 +145,7 @@ const plainDisk: Disk = {
       name: entry.name,
       isDirectory: entry.isSymbolicLink() ? leadsToDirectory(`${directory}/${entry.name}`) : entry.isDirectory(),
     })),
-  makeDirectory: (path) => void fs.mkdirSync(path, { recursive: true }),
+  makeDirectory: (path) => void fs.mkdirSync(path, { recursive: true, mode: PRIVATE_DIRECTORY }),
   rename: (from, to) => fs.renameSync(from, to),
   remove: (path) => fs.rmSync(path, { recursive: true, force: true }),
   removeAsync: (path) => removals.run(() => rm(path, { recursive: true, force: true })),
@@ -154,6 +169,7 @@ const plainDisk: Disk = {
   },
   lock: lockFile,
   isLocked: isSeenLocked,
+  makePrivate,
 };
 
 export const nodeDisk: Disk = IS_WINDOWS ? forWindows(plainDisk) : plainDisk;

@@ -13,7 +13,7 @@ export function runProgram(
   [command = '', ...args]: readonly string[],
   { outputPath, env }: { outputPath: string; env: NodeJS.ProcessEnv },
 ): Promise<RunningProgram> {
-  const output = openSync(outputPath, 'w');
+  const output = openSync(outputPath, 'w', 0o600);
   try {
     const detached = process.platform !== 'win32';
     const child = spawn(command, args, { stdio: ['ignore', output, output], env, detached });

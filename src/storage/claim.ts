@@ -6,6 +6,7 @@ import { readFile, replaceFile } from '../platform/files.ts';
 import type { Machine } from '../platform/machine.ts';
 import { randomUuid, type Uuid } from '../platform/uuid.ts';
 import type { ClaimedDirectory } from './directory.ts';
+import { parseFolderName } from './folder-names.ts';
 import {
   badDirectory,
   formatIdentity,
@@ -75,6 +76,7 @@ export async function claimDirectories(machine: Machine, options: ClaimOptions):
         await replaceFile(disk, `${path}/${IDENTITY_FILE}`, formatIdentity(clusterId, nodeId, id));
       }
       if (!identity) logger.info(`Formatted ${path} for cluster ${clusterId}.`);
+      closeDataFolders(disk, path);
       directories.push({ path, id });
     }
     if (isSingle) locks[0]?.showAt?.(`${paths[0]}/${METADATA_FOLDER}/${IN_USE_LINK}`);
@@ -83,6 +85,14 @@ export async function claimDirectories(machine: Machine, options: ClaimOptions):
     await release();
     throw error;
   }
+}
+
+/** The directory's own mode is the operator's, but Kafka and earlier releases left the records in it open to all. */
+function closeDataFolders(disk: Disk, path: string): void {
+  disk.makePrivate?.(
+    path,
+    disk.list(path).flatMap(({ name }) => (parseFolderName(name) ? name : [])),
+  );
 }
 
 async function probe(disk: Disk, path: string): Promise<void> {

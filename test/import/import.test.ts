@@ -220,9 +220,9 @@ test.each<[string, object, ((disk) => unknown)[], RegExp]>([
   expect(filesIn(disk, '')).toEqual(before);
 });
 
-test('a dry run names the partitions and their sources, and writes nothing', () => {
+test('a dry run names the partitions and their sources, and writes nothing', async () => {
   const disk = diskWith({ '/old/t-1': ['a=0'] });
-  const { topics } = previewImport(testMachine({ disk }), OPTIONS);
+  const { topics } = await previewImport(testMachine({ disk }), OPTIONS);
   expect(topics).toMatchObject([{ name: 't', partitionCount: 2, partitions: [{ partition: 1, source: '/old/t-1' }] }]);
   expect(disk.stat('/data')).toBeUndefined();
 });

@@ -7,6 +7,7 @@ import { bytesIn, planImport } from './plan.ts';
 import { type Recovered, recoverCopies } from './recover.ts';
 import { beginImport, checkRoom, checkTarget, finishImport } from './target.ts';
 import {
+  cannotImport,
   type ImportOptions,
   type ImportPlan,
   type ImportReport,
@@ -16,8 +17,8 @@ import {
 } from './types.ts';
 
 /** What an import would do, as far as that shows without reading records. Writes nothing. */
-export function previewImport(machine: Machine, options: ImportOptions): ImportReport {
-  const plan = checkedPlan(machine, options);
+export async function previewImport(machine: Machine, options: ImportOptions): Promise<ImportReport> {
+  const plan = await checkedPlan(machine, options);
   return reportOf(options, plan, countPartitions(plan, new Map()));
 }
 
@@ -29,7 +30,7 @@ export async function runImport(
 ): Promise<ImportReport> {
   const { disk } = machine;
   const { target, nodeId } = options;
-  const plan = checkedPlan(machine, options);
+  const plan = await checkedPlan(machine, options);
   const lock = await lockDirectory(disk, target);
   try {
     // Another import may have ended meanwhile.
@@ -49,7 +50,11 @@ export async function runImport(
   }
 }
 
-function checkedPlan(machine: Machine, options: ImportOptions): ImportPlan {
+async function checkedPlan(machine: Machine, options: ImportOptions): Promise<ImportPlan> {
+  for (const path of options.sources) {
+    if (!(await machine.disk.isLocked?.(`${path}/.lock`))) continue;
+    throw cannotImport(`${path} is in use by a broker, so its copy would be out of date. Stop that broker first.`);
+  }
   const plan = planImport(machine, options);
   checkTarget(machine.disk, options);
   checkRoom(machine.disk, options.target, plan);

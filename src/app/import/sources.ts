@@ -28,9 +28,6 @@ export function readSources(disk: Disk, paths: readonly string[], notes: string[
     if (!disk.stat(path)?.isDirectory) throw notASource(path, 'is not a directory');
     const clusterId = readIdentityFile(disk, path)?.get('cluster.id');
     if (clusterId) clusters.set(clusterId, path);
-    if (disk.isLocked?.(`${path}/.lock`)) {
-      throw cannotImport(`${path} is in use by a broker, so its copy would be out of date. Stop that broker first.`);
-    }
     const log = readMetadata(disk, path, notes);
     if (log && log.end.offset >= (newest?.end.offset ?? 0)) newest = log;
     const found = readFolders(disk, path, notes);

@@ -4,6 +4,7 @@ import { dirname, isAbsolute, relative, sep } from 'node:path';
 import { formatBytes } from '../../config/units.ts';
 import type { Disk } from '../../platform/disk.ts';
 import { readFile, replaceFile } from '../../platform/files.ts';
+import { isLockSocket } from '../../platform/lock-socket.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { randomUuid, type Uuid } from '../../platform/uuid.ts';
 import { folderNameOf, parseFolderName } from '../../storage/folder-names.ts';
@@ -32,7 +33,7 @@ export function checkTarget(disk: Disk, { sources, target }: ImportOptions): voi
   const status = disk.stat(target);
   if (!status) return;
   if (!status.isDirectory) throw cannotImport(`${target} is a file. Name a new or empty directory with --to.`);
-  const names = disk.list(target).flatMap(({ name }) => (HARMLESS.has(name) ? [] : name));
+  const names = disk.list(target).flatMap(({ name }) => (HARMLESS.has(name) || isLockSocket(name) ? [] : name));
   const begun = names.includes(IDENTITY_FILE) ? undefined : readFile(disk, `${target}/${IMPORTING_FILE}`)?.toString();
   if (names.length === 0 || begun?.startsWith(originOf(sources))) return;
   const content = begun === undefined ? listed(names) : 'an unfinished import of other sources';

@@ -46,6 +46,8 @@ export function directoryStore(disk: Disk, random: Random, root: string): Object
       const temporary = `${path}.${random.bytes(4).toString('hex')}.tmp`;
       expectRoot();
       disk.makeDirectory(dirname(path));
+      // An earlier release left the cluster's folder open to all.
+      disk.makePrivate?.(root, key.split('/', 1));
       const file = disk.open(temporary, 'replace');
       try {
         try {
