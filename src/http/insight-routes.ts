@@ -23,8 +23,8 @@ function report(path: string, make: (source: NodeSource, query: HttpCall['query'
 
 export const INSIGHT_ROUTES: readonly Route[] = [
   report('/api/overview', async (source, query) => {
-    const { overview } = await import('../insight/explain/overview.ts');
-    return overview(source, { from: whole(query, 'from'), limit: whole(query, 'limit') ?? DEFAULT_LIMIT });
+    const { explainNode } = await import('../insight/explain/overview.ts');
+    return explainNode(source, { from: whole(query, 'from'), limit: whole(query, 'limit') ?? DEFAULT_LIMIT });
   }),
   report('/api/explain', async (source, query) => {
     const { explainTopic } = await import('../insight/explain/topic.ts');

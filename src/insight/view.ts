@@ -7,6 +7,7 @@ import type { LogSummary, SegmentSummary } from '../log/summary.ts';
 import type { PartitionImage } from '../metadata/partition.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Transaction } from '../transactions/transaction.ts';
+import type { SideCopyReport } from './explain/side-copies.ts';
 import type { Leftovers } from './leftovers.ts';
 
 export interface OpenTransaction {
@@ -109,6 +110,8 @@ export interface NodeSource {
   readDirectories(): DirectoryView[];
   /** It lists every folder of that log directory. */
   readLeftovers(path: string): Promise<Leftovers>;
+  /** Of one topic's name, or of all. */
+  readSideCopies(topic?: string): Promise<SideCopyReport[]>;
   /** One for each segment. Undefined for one that is still being counted after `waitMs`; a later call will have it. */
   countRecords(
     partition: PartitionView,

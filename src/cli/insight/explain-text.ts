@@ -7,6 +7,7 @@ import { sumOf } from '../../insight/view.ts';
 import { counted, formatCount, formatShare } from '../../insight/words.ts';
 import { type Column, formatTable } from '../table.ts';
 import { indented, paragraphs, settingsTable, wrap } from './prose.ts';
+import { sideCopiesText } from './side-copies-text.ts';
 
 /** Without --all, a longer run of segments with one reason shows its ends, and more partitions show a line each. */
 const MAX_RUN = 12;
@@ -140,6 +141,7 @@ export function topicText(report: TopicReport, showsAll: boolean): string[] {
     [`${topic}: ${sizes.join(', ')}, ${sizesOf(report.sizeBytes, report.remoteBytes)}`, ...wrap(report.policy)],
     ...(isInFull ? partitions.map((each) => partitionText(each, report, showsAll)) : [partitionTable(report)]),
     report.offline.flatMap(({ partition, cause }) => wrap(cause, `${topic}-${partition} cannot be read: `)),
+    sideCopiesText(report.sideCopies, showsAll),
     settingsTable(report.settings),
   );
 }

@@ -1,5 +1,5 @@
 import { configure } from '../../insight/doctor/finding.ts';
-import { overview } from '../../insight/explain/overview.ts';
+import { explainNode } from '../../insight/explain/overview.ts';
 import { explainTopic, MAX_SEGMENT_ROWS, type TopicReport } from '../../insight/explain/topic.ts';
 import { addressed } from '../../insight/sentences.ts';
 import type { ExplainFlags } from '../definitions/insight.ts';
@@ -9,6 +9,7 @@ import { ADDRESS_CAVEAT, commandLine } from './command-line.ts';
 import { topicText } from './explain-text.ts';
 import { overviewText } from './overview-text.ts';
 import { notes, paragraphs } from './prose.ts';
+import { sideCopiesText } from './side-copies-text.ts';
 import { openTarget, type Target } from './target.ts';
 
 const NO_LIMIT = 2 ** 31;
@@ -65,14 +66,14 @@ export async function explain(argument: string | undefined, flags: ExplainFlags)
     );
   }
 
-  const whole = await target.ask('/api/overview', { limit: NO_LIMIT }, (source) => overview(source));
+  const whole = await target.ask('/api/overview', { limit: NO_LIMIT }, (source) => explainNode(source));
   const isDetailed = !summary && (all || target.directory !== undefined);
   const names = whole.topics
     .flatMap(({ topic, isInternal }) => (isDetailed && (all || !isInternal) ? [topic] : []))
     .sort();
   const caveats = new Set(whole.caveats);
   const reports: TopicReport[] = [];
-  if (!json) await printLines(overviewText(whole));
+  if (!json) await printLines(paragraphs(overviewText(whole), sideCopiesText(whole.sideCopies, all)));
   for (const name of names) {
     const report = await askUntilCounted(target, name, undefined);
     for (const caveat of report.caveats) caveats.add(caveat);

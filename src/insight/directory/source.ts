@@ -15,6 +15,7 @@ import { folderNameOf, type PartitionName } from '../../storage/folder-names.ts'
 import { readIdentityFile } from '../../storage/identity.ts';
 import { isMember } from '../../storage/membership.ts';
 import { CATALOG_FILE } from '../../tiering/catalog.ts';
+import type { SideCopyReport } from '../explain/side-copies.ts';
 import { findLeftovers, type Leftovers } from '../leftovers.ts';
 import { countJob } from '../segment-walk.ts';
 import { allowingTiers } from '../settings.ts';
@@ -227,6 +228,11 @@ export class DirectorySource implements NodeSource {
 
   readLeftovers(path: string): Promise<Leftovers> {
     return findLeftovers(this.#options.disk, path, this.pause);
+  }
+
+  async readSideCopies(): Promise<SideCopyReport[]> {
+    const parts: SideCopyReport[][] = await Promise.all([]);
+    return parts.flat();
   }
 
   countRecords(partition: PartitionView, segments: readonly SegmentSummary[]): Promise<RecordCount[]> {

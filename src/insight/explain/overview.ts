@@ -7,6 +7,7 @@ import { planTotalRetention, uploadLag } from '../../tiering/plan.ts';
 import { forecastDisks, type Growth, growthOf } from '../disk-forecast.ts';
 import { dueTimeOf, finiteOrNull } from '../lag.ts';
 import { bytesOf, type DirectoryView, type NodeSource, readTopics, sumOf, type TopicView } from '../view.ts';
+import { type SideCopies, summariseSideCopies } from './side-copies.ts';
 
 export interface TopicLine {
   readonly topic: string;
@@ -48,11 +49,19 @@ export interface Overview {
   readonly caveats: readonly string[];
 }
 
+interface Page {
+  from?: number | undefined;
+  limit?: number | undefined;
+}
+
+/** The overview, with the copies that lie outside the logs. It lists every partition's directory. */
+export async function explainNode(source: NodeSource, page: Page = {}): Promise<Overview & { sideCopies: SideCopies }> {
+  const sideCopies = summariseSideCopies(await source.readSideCopies());
+  return { ...(await overview(source, page)), sideCopies };
+}
+
 /** It reads no records. */
-export async function overview(
-  source: NodeSource,
-  { from = 0, limit = Infinity }: { from?: number | undefined; limit?: number | undefined } = {},
-): Promise<Overview> {
+export async function overview(source: NodeSource, { from = 0, limit = Infinity }: Page = {}): Promise<Overview> {
   const topics = await readTopics(source);
   const nowMs = source.nowMs();
   const { retentionCheckIntervalMs } = resolveStorageConfig(source.layers);

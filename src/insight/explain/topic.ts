@@ -22,6 +22,7 @@ import { type CleaningReport, reportCleaning } from './cleaning.ts';
 import { type RemoteReport, reportRemote } from './remote.ts';
 import { type RollingReport, reportRolling } from './rolling.ts';
 import { reportSegments, type SegmentPage, type SegmentReport } from './segments.ts';
+import { type SideCopies, summariseSideCopies } from './side-copies.ts';
 
 /** One report lists no more segments than this, over all its partitions. */
 export const MAX_SEGMENT_ROWS = 50_000;
@@ -82,6 +83,7 @@ export interface TopicReport {
   readonly change: ChangeReport | null;
   readonly partitions: readonly PartitionReport[];
   readonly offline: readonly OfflinePartition[];
+  readonly sideCopies: SideCopies;
   readonly caveats: readonly string[];
 }
 
@@ -117,6 +119,9 @@ export async function explainTopic(source: NodeSource, request: ExplainRequest):
     await source.pause(view.log.segments.length);
   }
 
+  const sideCopies = (await source.readSideCopies(topic.name)).filter(({ partition }) => {
+    return partition === null || partition === (request.partition ?? partition);
+  });
   const isCounted = page.length === topic.partitions.length && partitions.every(({ records }) => records !== null);
   const changed = [...proposal.keys()].map((name) => ({
     before: reportTopicSetting(name, topic.settings, layers),
@@ -137,6 +142,7 @@ export async function explainTopic(source: NodeSource, request: ExplainRequest):
     change: effects ? { settings: changed, ...effects } : null,
     partitions,
     offline: topic.offline,
+    sideCopies: summariseSideCopies(sideCopies),
     caveats: [...source.caveats, ...(origin === 'directory' ? directoryCaveats(config) : [])],
   };
 }
