@@ -171,20 +171,21 @@ export interface KlammOptions extends BrokerOptions {
 
 export class KlammProcess extends BrokerProcess {
   readonly kind = 'klamm';
+  /** What the next start runs. */
+  program: string;
   #file: string[];
-  #program: string;
 
   constructor({ portable, file, program = KLAMM, ...options }: KlammOptions) {
     super({ ...options, env: { ...(portable ? { KLAMM_PORTABLE: '1' } : {}), ...options.env } });
     this.#file = file ? [file] : [];
-    this.#program = program;
+    this.program = program;
   }
 
   protected async command(settings: Settings) {
     const ports = { listeners: this.listenersAfter(`PLAINTEXT://${this.host}:0`), 'klamm.http.listener': `${HOST}:0` };
     const all = { 'log.dirs': this.directory, ...ports, ...settings };
     const overrides = Object.entries(all).flatMap(([key, value]) => ['--override', `${key}=${value}`]);
-    return [process.execPath, this.#program, 'start', ...this.#file, ...overrides];
+    return [process.execPath, this.program, 'start', ...this.#file, ...overrides];
   }
 
   protected findPort() {

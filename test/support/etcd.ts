@@ -1,7 +1,7 @@
 // A real etcd of one member, from scripts/install-interop.sh. `npm test` imports none of this.
 import type { ChildProcess } from 'node:child_process';
-import { closeSync, openSync, readFileSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { closeSync, existsSync, openSync, readFileSync, realpathSync, rmSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
 import { HOST } from './broker-process.ts';
 import { issue } from './certificates.ts';
 import { installed } from './kafka-install.ts';
@@ -124,6 +124,20 @@ export class Etcd {
   async compact() {
     const { header } = JSON.parse(await this.ctl('get', 'none', '--write-out=json'));
     await this.ctl('compaction', '--physical', String(header.revision));
+  }
+
+  /** Replaces all of its keys with those of a file from `etcdctl snapshot save`, and starts it again. */
+  async restore(snapshot: string) {
+    await this.stop();
+    const data = join(this.scratch, 'data');
+    rmSync(data, { recursive: true });
+    const peer = `http://${HOST}:${this.#ports.controller}`;
+    const flags = [`--data-dir=${data}`, `--initial-advertise-peer-urls=${peer}`, `--initial-cluster=default=${peer}`];
+    // From 3.6 on, only etcdutl restores. It lies beside etcdctl.
+    const folder = dirname(realpathSync(join(installed('etcd'), 'etcdctl')));
+    const program = join(folder, existsSync(join(folder, 'etcdutl')) ? 'etcdutl' : 'etcdctl');
+    await outputOf(runCommand([program, 'snapshot', 'restore', snapshot, ...flags]));
+    await this.start();
   }
 
   async demandLogin({ username, password }: { username: string; password: string }) {

@@ -9,7 +9,17 @@ const CACHE = join(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'kla
 export const QUICK_JVM = ['-Xmx400M', '-XX:+UseSerialGC', '-XX:TieredStopAtLevel=1', '-XX:-UsePerfData'];
 
 type Installed =
-  'kafka' | 'launchers' | 'spring-boot' | 'jmx-exporter' | 'promtool' | 'jest' | 'pytest' | 'minio' | 'hdfs' | 'etcd';
+  | 'kafka'
+  | 'launchers'
+  | 'spring-boot'
+  | 'jmx-exporter'
+  | 'promtool'
+  | 'jest'
+  | 'pytest'
+  | 'minio'
+  | 'hdfs'
+  | 'etcd'
+  | 'released';
 
 export function installed(name: Installed): string {
   const folder = join(CACHE, name);
