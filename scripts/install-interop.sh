@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs what `npm run test:interop` and `npm run bench` need: Java, Maven, kcat, Chromium, Apache Kafka, the JMX
-# exporter, promtool, etcd and the Spring Boot example. A step whose inputs have not changed is skipped.
+# exporter, promtool, etcd, the Spring Boot example and Klamm's last release. A step whose inputs have not changed is
+# skipped.
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -136,7 +137,22 @@ fetch_hdfs() {
   javac -proc:none -nowarn -cp "$1/*" -d "$1" "$root/test/interop/hdfs/MiniHdfs.java"
 }
 
+# The last release, from this repository's history, for the upgrade test.
+build_release() {
+  local commit
+  commit=$(cat "$root/test/interop/released-commit")
+  # A shallow clone lacks it.
+  if ! git -C "$root" cat-file -e "$commit^{commit}" 2>/dev/null && ! git -C "$root" fetch -q origin "$commit"; then
+    echo "Missing: commit $commit, which the upgrade test builds. Run this in a full clone of the repository." >&2
+    exit 1
+  fi
+  git -C "$root" archive "$commit" | tar -x -C "$1"
+  (cd "$1" && npm ci --silent --ignore-scripts --no-audit --no-fund && npm run --silent build >/dev/null &&
+    npm prune --silent --ignore-scripts --no-audit --no-fund --omit=dev)
+}
+
 install_programs
+build released build_release test/interop/released-commit
 build etcd fetch_etcd /dev/null
 build minio fetch_minio /dev/null
 build hdfs fetch_hdfs test/interop/hdfs

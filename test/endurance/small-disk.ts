@@ -11,6 +11,19 @@ function run(command: string, ...args: string[]): void {
   if (status !== 0) throw new Error(`${command} failed: ${error?.message ?? stderr.trim()}`);
 }
 
+/** As another program would, to the last byte, with a file named `filler`. The disk has at most 16 MiB free. */
+export function fillDisk(path: string): void {
+  const descriptor = openSync(`${path}/filler`, 'a');
+  for (const sizeBytes of [1 << 20, 4096, 1]) {
+    try {
+      for (let written = 0; written <= SIZE_BYTES; ) written += writeSync(descriptor, Buffer.alloc(sizeBytes, 1));
+    } catch (error) {
+      if (!isDiskFull(error)) throw error;
+    }
+  }
+  closeSync(descriptor);
+}
+
 /** A real file system of 16 MiB, until the test ends. The test is skipped if this user or system cannot mount one. */
 export function mountSmallDisk(type: 'tmpfs' | 'ext4', { skip, onTestFinished }: TestContext) {
   const scratch = temporaryFolder();
@@ -37,18 +50,7 @@ export function mountSmallDisk(type: 'tmpfs' | 'ext4', { skip, onTestFinished }:
   });
   return {
     path,
-    /** As another program would, to the last byte. */
-    fill(): void {
-      const descriptor = openSync(`${path}/filler`, 'a');
-      for (const sizeBytes of [1 << 20, 4096, 1]) {
-        try {
-          for (let count = 0; count < SIZE_BYTES; count++) writeSync(descriptor, Buffer.alloc(sizeBytes, 1));
-        } catch (error) {
-          if (!isDiskFull(error)) throw error;
-        }
-      }
-      closeSync(descriptor);
-    },
+    fill: () => fillDisk(path),
     free: () => rmSync(`${path}/filler`),
     /** For ext4: it acts as if its device had failed. */
     fail: () => run('mount', '-o', 'remount,abort', path),

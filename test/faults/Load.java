@@ -1,12 +1,19 @@
 import java.io.FileOutputStream;
 import java.io.PrintStream;
+import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Random;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Semaphore;
+import org.apache.kafka.clients.admin.Admin;
+import org.apache.kafka.clients.admin.DeleteRecordsOptions;
+import org.apache.kafka.clients.admin.RecordsToDelete;
+import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.consumer.OffsetAndMetadata;
 import org.apache.kafka.clients.producer.KafkaProducer;
@@ -26,14 +33,21 @@ import org.apache.kafka.common.serialization.StringSerializer;
 public final class Load {
   private static final int PARTITIONS = 3;
   private static final Duration POLL = Duration.ofMillis(200);
+  private static final Duration GLANCE = Duration.ofMillis(500);
   private static String servers;
   private static PrintStream history;
   private static volatile boolean isWriting = true;
   private static volatile boolean isReading = true;
   private static volatile Map<TopicPartition, Long> copyUntil;
+  /** The offset of each partition's latest acknowledged record. */
+  private static final Map<TopicPartition, Long> acknowledged = new ConcurrentHashMap<>();
 
   interface Work {
     void run() throws Exception;
+  }
+
+  interface OffsetQuery {
+    Map<TopicPartition, Long> ask(KafkaConsumer<String, String> consumer, List<TopicPartition> partitions);
   }
 
   public static void main(String[] args) throws Exception {
@@ -41,12 +55,17 @@ public final class Load {
     history = new PrintStream(new FileOutputStream(args[1]));
     long seed = Long.parseLong(args[2]);
     var writers = List.of(
-        start(() -> writePlainly("a")),
-        start(() -> writePlainly("b")),
+        start(() -> writePlainly("plain", "a", 25)),
+        start(() -> writePlainly("plain", "b", 25)),
+        start(() -> writePlainly("trimmed", "d", 50)),
+        start(() -> writePlainly("keyed", "k", 50)),
+        start(() -> writePlainly("tiered", "r", 50)),
+        start(() -> writePlainly("toggled", "g", 50)),
+        start(Load::trim),
         start(() -> writeInTransactions("s", new Random(seed))),
         start(() -> writeInTransactions("t", new Random(seed + 1))));
     var copier = start(Load::copy);
-    var readers = List.of(start(Load::follow), start(Load::watchEnds));
+    var readers = List.of(start(Load::follow), start(Load::watchEnds), start(Load::watchStarts));
 
     System.in.read();
     isWriting = false;
@@ -57,12 +76,12 @@ public final class Load {
       isReading = false;
       for (var reader : readers) reader.join();
       // Markers are written after a commit is answered, so each end waits for the last stable offset to reach it.
-      var partitions = partitionsOf("plain", "atomic", "copies");
+      var partitions = partitionsOf("plain", "atomic", "copies", "trimmed", "keyed", "tiered", "toggled");
       var ends = all.endOffsets(partitions);
       committed.assign(partitions);
       committed.seekToBeginning(partitions);
       while (partitions.stream().anyMatch(partition -> committed.position(partition) < ends.get(partition))) {
-        for (var record : committed.poll(POLL)) note("final", record.topic(), record.partition(), record.offset(), record.value());
+        for (var record : committed.poll(POLL)) noteRecord("final", record);
       }
     }
     note("done");
@@ -86,6 +105,12 @@ public final class Load {
     var line = new StringBuilder();
     for (var word : words) line.append(line.length() == 0 ? "" : " ").append(word);
     history.print(line.toString().replace('\n', ' ') + "\n");
+  }
+
+  /** A tombstone has its name in a header. */
+  private static void noteRecord(String kind, ConsumerRecord<String, String> record) {
+    var value = record.value() != null ? record.value() : new String(record.headers().lastHeader("name").value(), StandardCharsets.UTF_8);
+    note(kind, record.topic(), record.partition(), record.offset(), value);
   }
 
   private static void noteError(String client, Throwable error) {
@@ -116,8 +141,6 @@ public final class Load {
 
   private static KafkaProducer<String, String> producer(String transactionalId) {
     var all = settings(Map.of("delivery.timeout.ms", 600_000, "max.block.ms", 600_000, "batch.size", 200));
-    // A retry must reach the new leader while the batch is among the last five, the only ones a broker knows again.
-    all.put("request.timeout.ms", 1200);
     if (transactionalId != null) all.putAll(Map.of("transactional.id", transactionalId, "transaction.timeout.ms", 15_000));
     return new KafkaProducer<>(all, new StringSerializer(), new StringSerializer());
   }
@@ -136,21 +159,58 @@ public final class Load {
   private static void send(KafkaProducer<String, String> producer, String topic, String writer, int count, String transaction, Runnable then) {
     int partition = count % PARTITIONS;
     var value = writer + ":" + count;
+    var record = topic.equals("keyed") ? keyedRecord(partition, count / PARTITIONS, value) : new ProducerRecord<String, String>(topic, partition, null, value);
     note("send", topic, partition, value, transaction);
-    producer.send(new ProducerRecord<>(topic, partition, null, value), (metadata, error) -> {
-      if (error == null) note("ack", topic, partition, metadata.offset(), value);
-      else if (transaction.equals("-")) noteError(writer, error);
+    if (record.key() != null) note(record.value() == null ? "tombstone" : "key", value, record.key());
+    producer.send(record, (metadata, error) -> {
+      if (error == null) {
+        note("ack", topic, partition, metadata.offset(), value);
+        acknowledged.put(new TopicPartition(topic, partition), metadata.offset());
+      } else if (transaction.equals("-")) noteError(writer, error);
       then.run();
     });
   }
 
-  private static void writePlainly(String name) throws Exception {
+  /**
+   * Of every four records one stays, one is overwritten, one is deleted and one is a tombstone. A deleted key is never
+   * written again, so a value that returns is still there at the end. Every other tombstone is segments behind its value.
+   */
+  private static ProducerRecord<String, String> keyedRecord(int partition, int index, String value) {
+    int turn = index / 4;
+    var keys = List.of("kept" + turn, "changed" + turn % 5, "deleted" + turn, "deleted" + (turn - turn % 2 * 12));
+    boolean isTombstone = index % 4 == 3;
+    var record = new ProducerRecord<>("keyed", partition, keys.get(index % 4), isTombstone ? null : value);
+    if (isTombstone) record.headers().add("name", value.getBytes(StandardCharsets.UTF_8));
+    return record;
+  }
+
+  /** It tries each deletion once, and slowly, since a later one would hide the return of an earlier one's records. */
+  private static void trim() throws Exception {
+    try (var admin = Admin.create(settings(Map.of()))) {
+      for (int turn = 0; isWriting; turn++) {
+        Thread.sleep(500);
+        var partition = new TopicPartition("trimmed", turn % PARTITIONS);
+        long latest = acknowledged.getOrDefault(partition, 0L);
+        long offset = Math.max(latest / 2, latest - 60);
+        if (offset <= 0) continue;
+        note("deleting", "trimmed", partition.partition(), offset);
+        try {
+          admin.deleteRecords(Map.of(partition, RecordsToDelete.beforeOffset(offset)), new DeleteRecordsOptions().timeoutMs(2000)).all().get();
+          note("deleted", "trimmed", partition.partition(), offset);
+        } catch (ExecutionException error) {
+          if (!(error.getCause() instanceof RetriableException)) noteError("trimmer", error);
+        }
+      }
+    }
+  }
+
+  private static void writePlainly(String topic, String name, int pauseMs) throws Exception {
     var room = new Semaphore(2000);
     try (var producer = producer(null)) {
       for (int count = 0; isWriting; count++) {
         room.acquire();
-        send(producer, "plain", name, count, "-", room::release);
-        Thread.sleep(25);
+        send(producer, topic, name, count, "-", room::release);
+        Thread.sleep(pauseMs);
       }
     }
   }
@@ -233,11 +293,11 @@ public final class Load {
   /** It ends at the first error, since a consumer that is told of a truncation has read what is gone. */
   private static void follow() {
     try (var consumer = consumer(Map.of())) {
-      var partitions = partitionsOf("plain", "atomic", "copies");
+      var partitions = partitionsOf("plain", "atomic", "copies", "tiered");
       consumer.assign(partitions);
       for (var partition : partitions) consumer.seek(partition, 0);
       while (isReading) {
-        for (var record : consumer.poll(POLL)) note("read", record.topic(), record.partition(), record.offset(), record.value());
+        for (var record : consumer.poll(POLL)) noteRecord("read", record);
       }
     } catch (KafkaException error) {
       noteError("reader", error);
@@ -245,14 +305,21 @@ public final class Load {
   }
 
   private static void watchEnds() throws Exception {
+    watch("end", partitionsOf("plain"), (consumer, one) -> consumer.endOffsets(one, GLANCE));
+  }
+
+  private static void watchStarts() throws Exception {
+    watch("start", partitionsOf("trimmed", "tiered", "toggled"), (consumer, one) -> consumer.beginningOffsets(one, GLANCE));
+  }
+
+  private static void watch(String kind, List<TopicPartition> partitions, OffsetQuery query) throws Exception {
     try (var consumer = consumer(Map.of("isolation.level", "read_uncommitted"))) {
-      var partitions = partitionsOf("plain");
       // A consumer keeps the leader epochs of what it is assigned, and so never turns back to an earlier leader.
       consumer.assign(partitions);
       for (int turn = 0; isReading; turn++) {
-        var partition = partitions.get(turn % PARTITIONS);
+        var partition = partitions.get(turn % partitions.size());
         try {
-          note("end", "plain", partition.partition(), consumer.endOffsets(List.of(partition), Duration.ofMillis(500)).get(partition));
+          note(kind, partition.topic(), partition.partition(), query.ask(consumer, List.of(partition)).get(partition));
         } catch (RetriableException unanswered) {
           // The partition has no leader just now.
         }

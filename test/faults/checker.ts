@@ -1,12 +1,12 @@
 // The promises of a cluster, held against what its clients saw.
-import { readHeader } from '../../src/record/header.ts';
-import { splitBatches } from '../support/wire-batches.ts';
-import type { History } from './history.ts';
+import type { History, Placed } from './history.ts';
 
 export interface Violation {
   kind:
     | 'lost'
     | 'moved'
+    | 'offset-reused'
+    | 'returned'
     | 'duplicated'
     | 'reordered'
     | 'invented'
@@ -21,6 +21,16 @@ export interface Violation {
 }
 
 const isCopy = (partition: string) => partition.startsWith('copies-');
+const numberOf = (value: string) => Number(value.split(':')[1]);
+
+/** For each key of each partition, the name of the last record that was acknowledged. */
+function latestByKey({ sent }: History): Map<string, string> {
+  const latest = new Map<string, string>();
+  for (const [value, { partition, key, acknowledgedAt }] of sent) {
+    if (key !== undefined && acknowledgedAt !== undefined) latest.set(`${partition} ${key}`, value);
+  }
+  return latest;
+}
 
 function* checkPromised(history: History): Generator<Violation> {
   const found = new Map<string, number>();
@@ -28,12 +38,16 @@ function* checkPromised(history: History): Generator<Violation> {
     for (const { value, offset } of records) found.set(`${partition} ${value}`, offset);
   }
   const inDoubt = new Map<string, Set<boolean>>();
-  for (const [value, { partition, transaction, acknowledgedAt }] of history.sent) {
+  const latest = latestByKey(history);
+  for (const [value, { partition, transaction, acknowledgedAt, key, isTombstone }] of history.sent) {
     const offset = found.get(`${partition} ${value}`);
     const outcome = transaction && history.transactions.get(transaction);
     const isPromised = transaction ? outcome === 'committed' : acknowledgedAt !== undefined;
     const promise = `${value} was acknowledged at offset ${acknowledgedAt} of ${partition}`;
-    if (offset === undefined && isPromised) yield { kind: 'lost', detail: promise };
+    const mayBeCompacted = key !== undefined && (isTombstone || latest.get(`${partition} ${key}`) !== value);
+    const { requested } = history.deletionOf(partition);
+    const mayBeDeleted = requested > 0 && (acknowledgedAt ?? 0) < requested;
+    if (offset === undefined && isPromised && !mayBeCompacted && !mayBeDeleted) yield { kind: 'lost', detail: promise };
     // A retry of a batch that is no longer among the latest five is acknowledged without an offset.
     if (offset !== undefined && (acknowledgedAt ?? -1) >= 0 && offset !== acknowledgedAt) {
       yield { kind: 'moved', detail: `${promise}, and lies at ${offset}` };
@@ -88,6 +102,64 @@ function* checkEnds({ ends }: History): Generator<Violation> {
   }
 }
 
+/** An offset that a producer or a consumer has been told stands for one record for good. */
+function* checkOffsets({ sent, read, final }: History): Generator<Violation> {
+  const told: [string, Placed[]][] = [];
+  for (const [value, { partition, acknowledgedAt: offset = -1 }] of sent) {
+    if (offset >= 0) told.push([partition, [{ offset, value }]]);
+  }
+  const owners = new Map<string, string>();
+  for (const [partition, records] of [...told, ...read, ...final]) {
+    for (const { offset, value } of records) {
+      const place = `Offset ${offset} of ${partition}`;
+      const owner = owners.get(place) ?? value;
+      if (owner !== value) yield { kind: 'offset-reused', detail: `${place} was given to ${owner} and to ${value}` };
+      owners.set(place, value);
+    }
+  }
+}
+
+function* checkStarts({ starts }: History): Generator<Violation> {
+  for (const [partition, seen] of starts) {
+    // A deposed leader may not know of a deletion, so one counts from when this consumer has seen it take effect.
+    let floor = 0;
+    let previous = 0;
+    for (const { offset, requested, acknowledged } of seen) {
+      const began = `${partition} began at ${offset}`;
+      if (offset !== previous && offset < floor) {
+        yield { kind: 'returned', detail: `${began}, after its records below ${floor} had been deleted` };
+      }
+      if (offset !== previous && offset > requested) {
+        yield { kind: 'lost', detail: `${began}, when only its records below ${requested} might be deleted` };
+      }
+      floor = Math.max(floor, Math.min(offset, acknowledged));
+      previous = offset;
+    }
+  }
+}
+
+function* checkDeleted(history: History, partition: string, records: readonly Placed[]): Generator<Violation> {
+  const { acknowledged } = history.deletionOf(partition);
+  const latest = latestByKey(history);
+  const held = new Map<string, Placed>();
+  for (const record of records) {
+    const { offset, value } = record;
+    if (offset < acknowledged) {
+      const detail = `${value} is at offset ${offset} of ${partition}, which was deleted below ${acknowledged}`;
+      yield { kind: 'returned', detail };
+    }
+    const key = history.sent.get(value)?.key;
+    if (key !== undefined) held.set(key, record);
+  }
+  for (const [key, { offset, value }] of held) {
+    const last = latest.get(`${partition} ${key}`) ?? value;
+    if (last !== value && history.sent.get(last)?.isTombstone && numberOf(last) > numberOf(value)) {
+      const detail = `${value} at offset ${offset} of ${partition} is the value of ${key}, which ${last} deleted`;
+      yield { kind: 'returned', detail };
+    }
+  }
+}
+
 function* checkCopies({ final }: History): Generator<Violation> {
   const numbers = new Set([...final.keys()].map((partition) => partition.split('-')[1]));
   for (const number of numbers) {
@@ -118,17 +190,10 @@ export function checkHistory(history: History): Violation[] {
     ...checkReading(history, 'read'),
     ...checkStability(history),
     ...checkEnds(history),
+    ...checkOffsets(history),
+    ...checkStarts(history),
+    ...[...history.final].flatMap(([partition, records]) => [...checkDeleted(history, partition, records)]),
     ...checkCopies(history),
     ...checkErrors(history),
   ];
-}
-
-/** Takes each broker's log of one partition, with its segments joined, since replicas roll at different offsets. */
-export function checkReplicas(partition: string, logs: readonly Buffer[]): Violation[] {
-  if (logs.every((log) => log.equals(logs[0]))) return [];
-  const batches = logs.map(splitBatches);
-  const longest = batches.reduce((a, b) => (b.length > a.length ? b : a));
-  const at = longest.findIndex((batch, index) => batches.some((own) => !own[index]?.equals(batch)));
-  const where = at < 0 ? 'after its last whole batch' : `from offset ${readHeader(longest[at], 0).baseOffset}`;
-  return [{ kind: 'replicas-differ', detail: `${partition}, ${where}; sizes ${logs.map(({ length }) => length)}` }];
 }

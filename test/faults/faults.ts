@@ -1,21 +1,18 @@
 // Each fault does its harm, waits, and undoes it.
-import { readdirSync, rmSync, statSync, truncateSync } from 'node:fs';
+import { mkdirSync, readdirSync, rmSync, statSync, truncateSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { pathToFileURL } from 'node:url';
 import { ElectLeaders } from '../../src/protocol/messages/elect-leaders.ts';
 import type { BrokerProcess } from '../support/broker-process.ts';
-import type { KlammCluster } from '../support/cluster.ts';
-import type { Network, Party } from './network.ts';
+import { outputOf } from '../support/run-command.ts';
+import { runKlamm } from '../support/run-klamm.ts';
+import { until } from '../support/until.ts';
+import { DAMAGE } from './damage.ts';
+import type { Party } from './network.ts';
+import { partitionsIn, segmentsOf } from './replicas.ts';
 import { type FaultKind, SESSION_MS } from './schedule.ts';
-
-export interface Scene {
-  cluster: KlammCluster;
-  network: Network | undefined;
-  nodeId: number;
-  lastsMs: number;
-  /** Keeps a broker's output, which its next start would replace. */
-  revive(broker: BrokerProcess): Promise<void>;
-}
+import { PATIENT, type Scene, stopCleanly } from './stage.ts';
 
 const othersOf = ({ cluster, nodeId }: Scene) => cluster.brokers.map((_, at) => at + 1).filter((id) => id !== nodeId);
 
@@ -48,31 +45,79 @@ async function freeze(process: { pause(): void; resume(): void }, lastsMs: numbe
   process.resume();
 }
 
-/** The segments of one partition, in order. */
-export function segmentsOf({ directory }: BrokerProcess, partition: string): string[] {
-  const names = readdirSync(join(directory, partition)).filter((name) => name.endsWith('.log'));
-  return names.sort().map((name) => join(directory, partition, name));
-}
-
 /** What reached an active segment in the last second was only in the page cache. */
 async function losePower(broker: BrokerProcess) {
-  const partitions = readdirSync(broker.directory).filter((name) =>
-    /^(plain|atomic|copies|__(cons|trans)\w+)-\d+$/.test(name),
-  );
+  const partitions = partitionsIn(broker);
   const actives = () => partitions.flatMap((partition) => segmentsOf(broker, partition).slice(-1));
-  const sizes = new Map(actives().map((path) => [path, statSync(path).size]));
+  const sizes = new Map(actives().map((path) => [path, statSync(path, { throwIfNoEntry: false })?.size]));
   await sleep(1000);
   await broker.kill();
   for (const path of actives()) truncateSync(path, Math.min(sizes.get(path) ?? 0, statSync(path).size));
 }
 
+/** It may well be refused, amid another fault. */
+const electPreferred = ({ cluster, nodeId }: Scene) =>
+  cluster.broker(nodeId).send(ElectLeaders, 2, { electionType: 0, topicPartitions: null, timeoutMs: SESSION_MS });
+
+/** The partitions of a topic whose ISR has the broker, as another broker sees them. */
+async function inSyncOf(scene: Scene, topic: string) {
+  const partitions = await scene.cluster.partitions(topic, scene.cluster.broker(othersOf(scene)[0]));
+  return partitions.filter(({ isrNodes }) => isrNodes.includes(scene.nodeId));
+}
+
+/** The clients have to get on while the disk is still full. */
+async function fillDisk(scene: Scene) {
+  const { disks, nodeId, load } = scene;
+  if (!disks) throw new Error('This fault needs a mount namespace');
+  await disks[nodeId - 1].whileFull(async () => {
+    await until(
+      'the full broker to leave the ISRs',
+      async () => (await inSyncOf(scene, 'plain')).length === 0,
+      PATIENT,
+    );
+    await load.untilWorking();
+  });
+}
+
+/** By the manual's steps. What was changed since the backup is changed again before deletion is released. */
+async function restoreEtcd({ cluster, backup, revive, tiering, load }: Scene) {
+  await Promise.all(cluster.brokers.map(stopCleanly));
+  await cluster.etcd.restore(backup);
+  await Promise.all(cluster.brokers.map((broker) => revive(broker)));
+  await load.untilWorking();
+  await tiering.apply();
+  await cluster.untilInSync();
+  await outputOf(runKlamm('release', '--execute', '--bootstrap-server', cluster.firstRunning.address));
+}
+
+/** Half of the time it is a replacement, whose empty disk cannot tell it that the store is another. */
+async function mistypeStore(scene: Scene) {
+  const { cluster, nodeId, lastsMs, random, revive, store, folder } = scene;
+  const broker = cluster.broker(nodeId);
+  const wrong = join(folder, 'wrong-store');
+  mkdirSync(wrong, { recursive: true });
+  const segmentsIn = (root: string) =>
+    readdirSync(root, { recursive: true, encoding: 'utf8' }).filter((name) => name.endsWith('.log'));
+  await until('an upload', () => segmentsIn(store).length > 0, PATIENT);
+  await stopCleanly(broker);
+  if (random.chance(0.5)) rmSync(broker.directory, { recursive: true });
+  await revive(broker, { 'klamm.remote.url': `${pathToFileURL(wrong)}` }).catch((error) => {
+    if (!/exited with code 1:.*KLAMM_REMOTE_/s.test(error.message)) throw error;
+  });
+  if (broker.isRunning) {
+    await sleep(lastsMs);
+    const joined = await inSyncOf(scene, 'tiered');
+    if (joined.length > 0) throw new Error(`With a wrong store, broker ${nodeId} is in sync for a tiered topic`);
+    await broker.stop();
+  }
+  const uploads = segmentsIn(wrong);
+  if (uploads.length > 0) throw new Error(`Broker ${nodeId} uploaded to a wrong store: ${uploads[0]}`);
+  await revive(broker, { 'klamm.remote.url': `${pathToFileURL(store)}` });
+}
+
 export const FAULTS: Record<FaultKind, (scene: Scene) => Promise<unknown>> = {
   kill: (scene) => takeDown(scene, (broker) => broker.kill()),
-  restart: (scene) =>
-    takeDown(scene, async (broker) => {
-      const exitCode = await broker.stop();
-      if (exitCode !== 0) throw new Error(`A clean stop of broker ${scene.nodeId} gave exit code ${exitCode}`);
-    }),
+  restart: (scene) => takeDown(scene, stopCleanly),
   pause: ({ cluster, nodeId, lastsMs }) => freeze(cluster.broker(nodeId), lastsMs),
   'pause-etcd': ({ cluster, lastsMs }) => freeze(cluster.etcd, lastsMs),
   async 'stop-etcd'({ cluster, lastsMs }) {
@@ -82,12 +127,7 @@ export const FAULTS: Record<FaultKind, (scene: Scene) => Promise<unknown>> = {
     // A broker that missed changes then finds its watch compacted.
     await cluster.etcd.compact();
   },
-  async 'elect-preferred'({ cluster, nodeId }) {
-    // It may well be refused, amid another fault.
-    await cluster
-      .broker(nodeId)
-      .send(ElectLeaders, 2, { electionType: 0, topicPartitions: null, timeoutMs: SESSION_MS });
-  },
+  'elect-preferred': electPreferred,
 
   // The clients still reach it, and it believes that it leads.
   isolate: (scene) => cutFrom(scene, ['etcd', ...othersOf(scene)]),
@@ -120,6 +160,12 @@ export const FAULTS: Record<FaultKind, (scene: Scene) => Promise<unknown>> = {
   async 'kill-all'({ cluster, lastsMs, revive }) {
     await Promise.all(cluster.brokers.map((broker) => broker.kill()));
     await sleep(lastsMs);
-    await Promise.all(cluster.brokers.map(revive));
+    await Promise.all(cluster.brokers.map((broker) => revive(broker)));
   },
+
+  ...DAMAGE,
+  'fill-disk': fillDisk,
+  'restore-etcd': restoreEtcd,
+  'toggle-tiering': ({ tiering }) => tiering.toggle(),
+  'mistype-store': mistypeStore,
 };

@@ -8,7 +8,11 @@ import { History } from './history.ts';
 
 const SOURCE = fileURLToPath(new URL('Load.java', import.meta.url));
 const PATIENT = { timeoutMs: 120_000, everyMs: 50 };
-const SIGNS_OF_LIFE = ['ack plain-0', 'ack plain-1', 'ack plain-2', 'committed', 'copied'];
+const SIGNS_OF_LIFE = [
+  ...['plain', 'trimmed', 'keyed', 'tiered', 'toggled'].flatMap((topic) => [0, 1, 2].map((at) => `ack ${topic}-${at}`)),
+  'committed',
+  'copied',
+];
 
 /** The JVM of Load.java, which keeps `history` and `clients.log` in a folder. */
 export class Load {

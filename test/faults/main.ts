@@ -7,7 +7,7 @@ import { spawnChild } from '../support/leftovers.ts';
 import { buildMutant } from './mutant.ts';
 import { Network, UNSHARE, whyNoNetwork } from './network.ts';
 import { runFaults } from './run.ts';
-import { FAULT_KINDS, type FaultKind, NETWORK_KINDS, planRounds } from './schedule.ts';
+import { FAULT_KINDS, type FaultKind, NAMESPACE_KINDS, planRounds } from './schedule.ts';
 
 const MAX_SHOWN_OF_A_KIND = 5;
 
@@ -18,11 +18,11 @@ function parseCount(text: string): number {
 
 const options = new Command('npm run test:faults --')
   .description('Runs three brokers under load through faults, and checks what the clients saw.')
-  .option('--faults <n>', 'how many', parseCount, 120)
+  .option('--faults <n>', 'how many', parseCount, 200)
   .option('--seed <n>', 'chooses the faults and their times', parseCount, 1)
   .addOption(new Option('--kinds <kinds...>', 'only these').choices(FAULT_KINDS))
   .option('--mutant', 'with brokers that acknowledge before they replicate, which has to fail')
-  .option('--keep', 'keep the history and the logs, as after a failure')
+  .option('--keep', "keep the history, the logs and the brokers' files, as after a failure")
   .addOption(new Option('--unshared').hideHelp())
   .parse()
   .opts<{ faults: number; seed: number; kinds?: FaultKind[]; mutant?: true; keep?: true; unshared?: true }>();
@@ -31,17 +31,21 @@ const report = (line: string) => console.log(`${new Date().toISOString().slice(1
 
 async function run(network: Network | undefined): Promise<number> {
   const { seed, faults } = options;
-  const kinds = (options.kinds ?? FAULT_KINDS).filter((kind) => network || !NETWORK_KINDS.some((one) => one === kind));
-  if (kinds.length === 0) throw new Error('None of these faults can be had without network namespaces');
+  const kinds = (options.kinds ?? FAULT_KINDS).filter(
+    (kind) => network || !NAMESPACE_KINDS.some((one) => one === kind),
+  );
+  if (kinds.length === 0) throw new Error('None of these faults can be had without namespaces');
   const folder = mkdtempSync(join(tmpdir(), 'klamm-faults-'));
   let keeps = true;
   try {
     const program = options.mutant && buildMutant();
     const rounds = planRounds(seed, faults, kinds);
     const { history, violations } = await runFaults({ seed, rounds, network, program, folder, report });
-    const counts = ['ack', 'committed', 'aborted', 'copied', 'read'].map((kind) => history.count(kind));
+    const counts = ['ack', 'committed', 'aborted', 'copied', 'deleted', 'tombstone', 'read'].map((kind) =>
+      history.count(kind),
+    );
     console.log(
-      'Seed %d, %d faults: %d records acknowledged, %d commits, %d aborts, %d copying transactions, %d records read.',
+      'Seed %d, %d faults: %d records acknowledged, %d commits, %d aborts, %d copying transactions, %d deletions, %d tombstones, %d records read.',
       seed,
       faults,
       ...counts,
@@ -55,7 +59,7 @@ async function run(network: Network | undefined): Promise<number> {
     keeps = options.keep ?? (violations.length > 0 && !options.mutant);
     return violations.length > 0 ? 1 : 0;
   } finally {
-    if (keeps) console.log(`The history and the logs are in ${folder}.`);
+    if (keeps) console.log(`The history, the logs and the brokers' files are in ${folder}.`);
     else rmSync(folder, { recursive: true });
   }
 }
@@ -63,7 +67,9 @@ async function run(network: Network | undefined): Promise<number> {
 if (options.unshared) process.exit(await run(await Network.build(3)));
 const obstacle = whyNoNetwork();
 if (obstacle) {
-  console.log(`No links are cut in this run, since network namespaces or nftables are not to be had: ${obstacle}`);
+  console.log(
+    `No links are cut and no disks filled in this run, since namespaces or nftables are not to be had: ${obstacle}`,
+  );
   process.exit(await run(undefined));
 }
 const again = [...UNSHARE, process.execPath, ...process.execArgv, ...process.argv.slice(1), '--unshared'];

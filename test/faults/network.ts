@@ -2,7 +2,7 @@
 // lasts only as long as a process in it, so nothing is left behind.
 import { spawnSync } from 'node:child_process';
 import { readlinkSync } from 'node:fs';
-import { networkInterfaces } from 'node:os';
+import { networkInterfaces, tmpdir } from 'node:os';
 import { spawnChild } from '../support/leftovers.ts';
 import { outputOf, runCommand } from '../support/run-command.ts';
 import { until } from '../support/until.ts';
@@ -12,15 +12,15 @@ export type Party = number | 'etcd' | 'clients';
 
 export const addressOf = (party: Party) => `10.77.0.${{ etcd: 100, clients: 200 }[party] ?? party}`;
 
-/** Goes before a command, to run it in a namespace where it may build this network. */
-export const UNSHARE = ['unshare', ...(process.getuid?.() === 0 ? [] : ['--map-root-user']), '--net'];
+/** Goes before a command, to run it in a namespace where it may build this network, and mount disks. */
+export const UNSHARE = ['unshare', ...(process.getuid?.() === 0 ? [] : ['--map-root-user']), '--net', '--mount'];
 
 const shell = (script: string) => ['sh', '-ec', `PATH=$PATH:/usr/sbin:/sbin; ${script}`];
 
 /** Undefined if it can be built here. */
 export function whyNoNetwork(): string | undefined {
   const probe = 'ip link add name hub type bridge; ip link add name near type veth peer name far; nft add table ip cut';
-  const [command, ...args] = [...UNSHARE, ...shell(`${probe}; command -v nsenter`)];
+  const [command, ...args] = [...UNSHARE, ...shell(`${probe}; command -v nsenter; mount -t tmpfs tmpfs ${tmpdir()}`)];
   const { status, stderr, error } = spawnSync(command, args, { encoding: 'utf8' });
   return status === 0 ? undefined : (error?.message ?? stderr.trim());
 }

@@ -2,9 +2,28 @@ import { seededRandom } from '../support/random.ts';
 
 export const SESSION_MS = 2000;
 
-export const NETWORK_KINDS = ['isolate', 'cut-from-brokers', 'cut-from-etcd', 'cut-one-link', 'drop-answers'] as const;
+const NETWORK_KINDS = ['isolate', 'cut-from-brokers', 'cut-from-etcd', 'cut-one-link', 'drop-answers'] as const;
+/** These need namespaces, of the network or of mounts. */
+export const NAMESPACE_KINDS = [...NETWORK_KINDS, 'fill-disk'] as const;
 /** Two of these at once could destroy every copy in sync, so each starts from a whole cluster and has a round alone. */
-const LONE_KINDS = ['lose-disk', 'lose-power', 'strand-writes', 'kill-all'] as const;
+const LONE_KINDS = [
+  'lose-disk',
+  'lose-power',
+  'strand-writes',
+  'kill-all',
+  'flip-bytes',
+  'flip-silently',
+  'flip-and-repair',
+  'shorten-segment',
+  'remove-segment',
+  'remove-folder',
+  'spoil-indexes',
+  'spoil-checkpoints',
+  'fill-disk',
+  'restore-etcd',
+  'toggle-tiering',
+  'mistype-store',
+] as const;
 const OTHER_KINDS = ['kill', 'pause', 'restart', 'stop-etcd', 'pause-etcd', 'elect-preferred'] as const;
 export const FAULT_KINDS = [...OTHER_KINDS, ...NETWORK_KINDS, ...LONE_KINDS];
 

@@ -1,0 +1,122 @@
+// From the last release, which scripts/install-interop.sh builds, to this build.
+import { join } from 'node:path';
+import { pathToFileURL } from 'node:url';
+import { expect, onTestFinished, test } from 'vitest';
+import { ElectLeaders } from '../../../src/protocol/messages/elect-leaders.ts';
+import { baseOffsetOf, offsetOf, segmentsOf } from '../../faults/replicas.ts';
+import { PATIENT, stopCleanly, underLoad } from '../../faults/stage.ts';
+import { GroupRequests } from '../../groups/requests.ts';
+import { type BrokerProcess, KlammProcess } from '../../support/broker-process.ts';
+import { installed } from '../../support/kafka-install.ts';
+import { removeFolder, temporaryFolder } from '../../support/leftovers.ts';
+import { untilCleaned } from '../../support/log-files.ts';
+import { commit } from '../../support/metrics.ts';
+import { outputOf } from '../../support/run-command.ts';
+import { KLAMM_COMMAND } from '../../support/run-klamm.ts';
+import { until } from '../../support/until.ts';
+import { batchOf, readShorthand } from '../../support/wire-batches.ts';
+import { checkNumbered, writeNumbered } from '../../tiering/numbered.ts';
+import { runWithStore, startTiered, storeLister, tiered, untilTiered } from '../../tiering/real-broker.ts';
+import { readCommitted, TransactionalProducer } from '../../transactions/producer.ts';
+
+const released = () => join(installed('released'), 'bin', 'klamm.js');
+const [, CURRENT] = KLAMM_COMMAND;
+const PARTITIONS_THAT_SHRINK = ['tiered-0', 'tiered-1', 'tiered-2', 'toggled-0', 'trimmed-0'];
+
+function scratch() {
+  const path = temporaryFolder();
+  onTestFinished(() => removeFolder(path));
+  return path;
+}
+
+const localStartOf = (broker: BrokerProcess, partition: string) => baseOffsetOf(segmentsOf(broker, partition)[0]);
+
+test('a cluster that the release wrote upgrades one broker at a time, under load, and loses nothing', async () => {
+  const options = { seed: 1, program: released(), folder: scratch() };
+  const { history, violations } = await underLoad(options, async ({ cluster, load, tiering, revive }) => {
+    /** Each mix of versions leads, uploads, deletes and compacts before the next broker is upgraded. */
+    async function untilEachHasWorked() {
+      await cluster.untilInSync();
+      await cluster.firstRunning.send(ElectLeaders, 2, { electionType: 0, topicPartitions: null, timeoutMs: 10_000 });
+      await load.untilWorking();
+      const cleanedOffset = await offsetOf(cluster, 'keyed-0', 'endOffset');
+      const starts = () =>
+        cluster.brokers.flatMap((broker) => PARTITIONS_THAT_SHRINK.map((name) => localStartOf(broker, name)));
+      const before = starts();
+      await until('every replica to drop a segment', () => starts().every((start, at) => start > before[at]), PATIENT);
+      for (const { directory } of cluster.brokers) await untilCleaned(directory, 'keyed', cleanedOffset);
+    }
+
+    await tiering.toggle();
+    await untilEachHasWorked();
+    for (const broker of cluster.brokers) {
+      await stopCleanly(broker);
+      await load.untilWorking();
+      (broker as KlammProcess).program = CURRENT;
+      await revive(broker);
+      await untilEachHasWorked();
+    }
+  });
+  expect(violations).toEqual([]);
+  for (const kind of ['committed', 'aborted', 'copied', 'deleted', 'tombstone']) {
+    expect(history.count(kind), kind).toBeGreaterThan(10);
+  }
+});
+
+test.each(['stop', 'kill'] as const)(
+  'a directory and a store that the release wrote open whole after a %s',
+  async (end) => {
+    const store = { 'klamm.remote.url': `${pathToFileURL(scratch())}` };
+    const settings = {
+      ...store,
+      'remote.log.storage.system.enable': true,
+      'remote.log.manager.task.interval.ms': 50,
+      'log.retention.check.interval.ms': 50,
+      'log.initial.task.delay.ms': 0,
+      'log.cleaner.backoff.ms': 50,
+      'offsets.topic.num.partitions': 1,
+      'transaction.state.log.num.partitions': 1,
+    };
+    const broker = await new KlammProcess({ program: released(), settings }).startOrClose();
+    onTestFinished(() => broker.close());
+    await broker.createTopic('far', tiered());
+    await writeNumbered(broker, 'far', 3500);
+    await untilTiered(broker, 'far');
+    await broker.deleteRecords('far', 150);
+    await broker.createTopic('keyed', {
+      'cleanup.policy': 'compact',
+      'internal.segment.bytes': 100,
+      'min.cleanable.dirty.ratio': 0,
+    });
+    for (const record of ['a=1', 'b=1', 'a=2', 'b', 'c=1']) await broker.append('keyed', batchOf(record, Date.now()));
+    await untilCleaned(broker.directory, 'keyed', 4);
+    await broker.createTopic('atomic');
+    const producer = await TransactionalProducer.start(broker, 'tx', 'bumping');
+    for (const outcome of ['abort', 'commit'] as const) {
+      await producer.write('atomic', `${outcome}=1`, { timestamp: Date.now() });
+      await producer.end(outcome);
+    }
+    await commit(broker, 'group', 'far', 200);
+    const list = storeLister(store);
+    await until('the start to be stored', async () => (await list()).some((key) => /\/0*150\.start$/.test(key)));
+    await broker[end]();
+
+    const directory = join(scratch(), 'data');
+    await outputOf(runWithStore(store, directory, 'restore'));
+    const drill = await startTiered(store, directory);
+    expect(await checkNumbered(drill, 'far')).toEqual([150, 3000]);
+    await drill.stop();
+
+    broker.program = CURRENT;
+    await broker.start();
+    expect(await readShorthand(broker, 'keyed')).toBe('2:a=2 3:b 4:c=1');
+    await until('the last marker', async () => (await broker.endOffset('atomic')) === 4);
+    expect(await readCommitted(broker, 'atomic')).toBe('2:commit=1');
+    await until('the offset', async () => (await new GroupRequests(broker, 'group').offsets())['far-0'] === 200);
+    await writeNumbered(broker, 'far', 5500);
+    await untilTiered(broker, 'far');
+    expect(await checkNumbered(broker, 'far')).toEqual([150, 5500]);
+    await stopCleanly(broker);
+    await outputOf(runWithStore(store, broker.directory, 'verify', broker.directory, '--remote'));
+  },
+);
