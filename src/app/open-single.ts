@@ -1,5 +1,6 @@
 import type { BrokerConfig } from '../config/broker-config.ts';
 import type { LogContext } from '../log/log-context.ts';
+import { removeSegmentLists } from '../log/segment-list.ts';
 import { MetadataAdmission } from '../metadata/admit.ts';
 import type { Controller } from '../metadata/controller.ts';
 import { formatMetadata, openLocalController } from '../metadata/open-local.ts';
@@ -34,6 +35,11 @@ export async function openSingle(opening: Opening): Promise<{ claim: Claim; cont
 
   const { path: directory, id: directoryId } = claim.directories[0] as ClaimedDirectory;
   context.health.watch(directory, fixed.storage.reserveBytes);
+  const { isNew, replay } = admission.admit(directory, nodeId);
+  // The metadata shows that Kafka has run only until the controller opens.
+  if (isNew || replay.brokerIds.size > 0) {
+    for (const { path, failure } of claim.directories) if (!failure) await removeSegmentLists(machine.disk, path);
+  }
   const local = { machine: context, directory, nodeId, directoryId, snapshotBytes, admission };
   const controller = await openLocalController(local);
   closers.push(() => controller.close());

@@ -9,6 +9,7 @@ import { emptyFacts, writeEmptySegment } from './empty-segment.ts';
 import { EPOCH_FILE, EpochHistory } from './epochs.ts';
 import { Log } from './log.ts';
 import type { LogContext } from './log-context.ts';
+import { NOTHING_LISTED } from './segment-list.ts';
 
 export const TOPIC_ID_FILE = 'partition.metadata';
 
@@ -50,6 +51,10 @@ export async function createLog(context: LogContext, folder: string, spec: NewLo
     unwrittenIndexes: [],
     epochs,
     areEpochsSaved: true,
+    listed: NOTHING_LISTED,
+    shortSegments: [],
+    changedOffsets: [],
+    unknownEnd: undefined,
   };
   const log = new Log(context, folder, empty, spec.config);
   log.flusher.addPath(`${folder}/${EPOCH_FILE}`);

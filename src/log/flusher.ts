@@ -76,6 +76,7 @@ export class Flusher {
     await this.flushAll();
     await this.#syncIndexes(this.#log.segments.active);
     this.#sealedOffset = this.recoveryPoint;
+    this.#log.segments.listSealed();
   }
 
   inBackground(flush: Promise<void>): void {
@@ -133,6 +134,7 @@ export class Flusher {
     if (hasSynced) log.context.activity.flushes.add(startedMs, log.context.clock.monotonicMs());
     this.#sealedOffset = Math.max(this.#sealedOffset, active.baseOffset);
     this.recoveryPoint = Math.max(this.recoveryPoint, targetOffset);
+    if (segments.length > 0 && !log.isClosed) log.segments.listFlushed(segments, active);
   }
 
   async #syncIndexes(segment: Segment): Promise<void> {

@@ -22,6 +22,8 @@ export interface LogContext extends Machine {
   readonly checks: Semaphore;
   readonly trash: Trash;
   readonly activity: Activity;
+  /** They are told the folder of a log in which damage has just been found. */
+  readonly damageWatchers: ((folder: string) => void)[];
 }
 
 export function createLogContext(bare: Machine, descriptorLimit: number): LogContext {
@@ -37,5 +39,6 @@ export function createLogContext(bare: Machine, descriptorLimit: number): LogCon
     checks: new Semaphore(MAX_CONCURRENT_CHECKS),
     trash: new Trash(machine),
     activity: new Activity(),
+    damageWatchers: [],
   };
 }

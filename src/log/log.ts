@@ -17,6 +17,7 @@ import { Snapshots } from './snapshots.ts';
 import type { LogSummary, RemoteSummary } from './summary.ts';
 import { aged, type TimeJump } from './time-jumps.ts';
 import { unflushedMarkOf } from './unflushed-mark.ts';
+import type { UnknownEnd } from './unknown-end.ts';
 
 /** A fault that every request meets is logged once in this time. */
 const WARNING_INTERVAL_MS = 10_000;
@@ -48,6 +49,8 @@ export class Log {
   endOffset: number;
   /** The base of the oldest segment that a loss of power could leave on the disk. */
   durableBaseOffset: number;
+  /** While this is set, the log takes no records but a leader's. */
+  unknownEnd: UnknownEnd | undefined;
   isClosed = false;
   /** Only a test broker has any. */
   jumps: readonly TimeJump[] = [];
@@ -71,7 +74,8 @@ export class Log {
     this.epochs = new EpochHistory(loaded.epochs);
     this.snapshots = new Snapshots(this, loaded.snapshotOffsets);
     this.flusher = new Flusher(this, loaded.recoveryPoint, loaded.areEpochsSaved ? this.epochs.latestEpoch : -1);
-    this.segments = new Segments(this, this.#openSegments(loaded));
+    this.segments = new Segments(this, this.#openSegments(loaded), loaded.listed);
+    this.unknownEnd = loaded.unknownEnd;
     this.durableBaseOffset = this.segments.first.baseOffset;
     const { active, all } = this.segments;
     active.offsets.setCount(loaded.active.offsetEntries);
@@ -87,6 +91,7 @@ export class Log {
     if (loaded.active.rest === 'uncut') this.writer.holdTail(context, folder);
     const { sizeBytes, maxTimestamp } = loaded.active.facts;
     if (sizeBytes > 0) active.inherited = { sizeBytes, maxTimestamp, endOffset: this.endOffset };
+    this.segments.noteLosses(loaded);
   }
 
   /** After a kill, what lies beyond the recovery point may be in the page cache alone. */

@@ -72,6 +72,7 @@ function rollIfPossible(log: Log): void {
 
 function removeFirst(log: Log, count: number): void {
   let removed = 0;
+  if (count > 0) log.segments.list.replace(log.segments.all.slice(0, count));
   try {
     for (; removed < count; removed++) retire(log, log.segments.all[removed] as Segment);
   } finally {

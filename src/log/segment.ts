@@ -68,6 +68,8 @@ export class Segment {
   findings: Findings | undefined;
   /** In order. Known once it has been reindexed. */
   flaws = NO_FLAWS;
+  /** Its file has fewer bytes than the list of segments says, so what should follow its last batch is lost. */
+  isShort = false;
   /** It has a `.txnindex`. */
   hasAborted = false;
   /** Retention or the cleaner has taken it out of its log. */

@@ -1,11 +1,15 @@
 import { KlammError } from '../platform/errors.ts';
-import { NotReady } from '../platform/not-ready.ts';
+import { NotReady, whenReady } from '../platform/not-ready.ts';
 import { AbortedChecks } from './checks/aborted-checks.ts';
-import { describeFlaws } from './checks/flaw.ts';
+import { describeFlaws, type Flaw } from './checks/flaw.ts';
+import { pathOf } from './file-names.ts';
 import type { Log } from './log.ts';
 import { Outline } from './outline.ts';
+import type { LoadedLog } from './recovery/load.ts';
+import { standIn } from './recovery/losses.ts';
 import { discardIndexes, type Inspection, inspectJob, installIndexes } from './recovery/reindex.ts';
-import { BadIndex, type Segment } from './segment.ts';
+import { BadIndex, Segment } from './segment.ts';
+import { listedAsBegun, listedAsItIs, SegmentList, type SegmentListing } from './segment-list.ts';
 import type { SegmentSummary } from './summary.ts';
 
 /** A log's segments in order, and the work of learning about closed ones and mending their indexes. */
@@ -13,16 +17,101 @@ export class Segments {
   /** Never empty. The last is the active one. Only `replace` takes any out. */
   readonly all: Segment[];
   readonly aborted: AbortedChecks;
-  /** Before this start, so that offsets may be missing whatever the policy is now. */
+  readonly list: SegmentList;
+  /** Something else has written to their files, and they have not been read through since. */
+  readonly changed = new Set<Segment>();
+  readonly #flawed = new Set<Segment>();
+  /** Ever, so that offsets may be missing whatever the policy is now. */
   wereCleaned = false;
   readonly #log: Log;
   #inspecting: Promise<void> | undefined;
   #outline: Outline | undefined;
 
-  constructor(log: Log, all: Segment[]) {
+  constructor(log: Log, all: Segment[], listed: SegmentListing) {
     this.#log = log;
     this.all = all;
     this.aborted = new AbortedChecks(log);
+    this.list = new SegmentList(log.context.disk, log.folder, listed);
+  }
+
+  /** Takes up what loading has found wrong. */
+  noteLosses({ shortSegments, changedOffsets }: LoadedLog): void {
+    for (const offset of changedOffsets) this.changed.add(this.all[this.indexOf(offset)] as Segment);
+    for (const inspection of shortSegments) {
+      const segment = this.all[this.indexOf(inspection.baseOffset)] as Segment;
+      segment.isShort = true;
+      this.#accept(segment, inspection);
+    }
+  }
+
+  /** Whether compaction may have left offsets out. */
+  get mayHaveGaps(): boolean {
+    return this.wereCleaned || this.#log.config.compacts;
+  }
+
+  /** Those that are known to be damaged above the log's start, in order. */
+  get flawed(): Segment[] {
+    if (this.#flawed.size === 0) return [];
+    const { startOffset } = this.#log;
+    return [...this.#flawed]
+      .filter(({ isRemoved, flaws }) => !isRemoved && flaws.some(({ to }) => to.nextOffset > startOffset))
+      .sort((a, b) => a.baseOffset - b.baseOffset);
+  }
+
+  /** For work that would take a gap for the cleaner's, and so hide it. */
+  expectWhole(fromOffset: number, endOffset: number): void {
+    for (const segment of this.flawed) {
+      const flaw = segment.flaws.find(({ from, to }) => to.nextOffset > fromOffset && from.nextOffset < endOffset);
+      if (flaw) throw segment.errorFor(flaw);
+    }
+  }
+
+  /** For closed segments that have been synced, and the active one whose name has. */
+  listFlushed(closed: readonly Segment[], active?: Segment): void {
+    const { context, folder } = this.#log;
+    const whole = closed.filter((each) => !each.isRemoved && !each.isShort && each.flaws.length === 0);
+    const entries = whole.flatMap((segment) => {
+      const { baseOffset } = segment;
+      const entry = listedAsItIs(context.disk, folder, {
+        baseOffset,
+        endOffset: this.endOffsetOf(this.indexOf(baseOffset)),
+      });
+      // What something else has done to the file must not become what is expected of it.
+      const sizeBytes = segment.facts?.sizeBytes ?? entry.sizeBytes;
+      return { ...entry, sizeBytes, modifiedMs: this.changed.has(segment) ? 0 : entry.modifiedMs };
+    });
+    if (active && !active.isRemoved && !this.list.get(active.baseOffset))
+      entries.push(listedAsBegun(active.baseOffset));
+    this.list.add(entries);
+  }
+
+  /** For a log that has been synced and takes no more appends. */
+  listSealed(): void {
+    if (this.active.sizeBytes > 0) this.listFlushed([this.active]);
+    this.list.writeIfChanged();
+  }
+
+  /** Has a segment read through, whatever was known of it. Resolves once its flaws are known. */
+  async doubt(doubted: Segment): Promise<void> {
+    const log = this.#log;
+    const { context, folder } = log;
+    if (doubted === this.active) log.roll('bad-index');
+    await log.flusher.flushClosed();
+    log.expectUsable();
+    if (doubted.isRemoved) return;
+    const { baseOffset, hasAborted } = doubted;
+    const found = context.disk.stat(pathOf(folder, baseOffset, '.log'));
+    const listed = this.list.get(baseOffset) ?? listedAsBegun(baseOffset);
+    if (!found) standIn(context.disk, folder, listed);
+    // The old one knows a size, and may have a file open, that are no longer there.
+    const segment = new Segment(context, folder, baseOffset, 'read');
+    Object.assign(segment, { hasAborted, isShort: !found || found.sizeBytes < listed.sizeBytes, inherited: {} });
+    this.replace(this.indexOf(baseOffset), 1, segment);
+    doubted.isRemoved = true;
+    doubted.close();
+    await whenReady(() => {
+      if (!segment.wasReindexed && !segment.isRemoved && log.isUsable) throw this.#inspect(() => [segment], true);
+    });
   }
 
   get first(): Segment {
@@ -44,7 +133,10 @@ export class Segments {
   }
 
   replace(index: number, count: number, ...successors: Segment[]): void {
-    this.all.splice(index, count, ...successors);
+    for (const gone of this.all.splice(index, count, ...successors)) {
+      this.changed.delete(gone);
+      this.#flawed.delete(gone);
+    }
     this.forgetOutline();
   }
 
@@ -92,10 +184,7 @@ export class Segments {
     if (!(error instanceof BadIndex)) return error;
     const { segment } = error;
     if (segment.wasReindexed) {
-      return new KlammError(
-        'KLAMM_CORRUPT_BATCH',
-        `${segment.data.path} has been damaged since it was checked. Restart to have it checked again.`,
-      );
+      return new KlammError('KLAMM_CORRUPT_BATCH', `${segment.data.path} has been damaged since it was checked.`);
     }
     if (segment === this.active) this.#log.roll('bad-index');
     return this.#inspect(() => [segment], true);
@@ -145,14 +234,20 @@ export class Segments {
       if (rebuilt) discardIndexes(context.disk, folder, baseOffset);
       return;
     }
-    if (rebuilt) this.#takeIndexes(segment, rebuilt);
     segment.facts = facts;
+    if (rebuilt) this.#takeIndexes(segment, rebuilt, facts.sizeBytes);
     this.forgetOutline();
   }
 
-  #takeIndexes(segment: Segment, { flaws, nextOffset, indexes }: NonNullable<Inspection['rebuilt']>): void {
-    const { context, folder, config } = this.#log;
+  #takeIndexes(segment: Segment, rebuilt: NonNullable<Inspection['rebuilt']>, sizeBytes: number): void {
+    const { context, folder } = this.#log;
+    const { nextOffset, indexes } = rebuilt;
     const { path } = segment.data;
+    const endOffset = this.endOffsetOf(this.indexOf(segment.baseOffset));
+    const flaws = [...rebuilt.flaws];
+    const lacksEnd = nextOffset < endOffset && flaws.at(-1)?.to.nextOffset !== endOffset;
+    segment.isShort ||= lacksEnd && !this.mayHaveGaps;
+    if (segment.isShort && lacksEnd) flaws.push(lostEnd(sizeBytes, nextOffset, endOffset));
     if (!indexes) installIndexes(context.disk, folder, segment.baseOffset);
     segment.reopenIndexes();
     if (indexes) {
@@ -160,13 +255,30 @@ export class Segments {
       segment.times.keepInMemory(indexes.timeIndex);
     }
     Object.assign(segment, { flaws, wasReindexed: true, inherited: undefined });
+    this.changed.delete(segment);
     for (const line of describeFlaws(path, flaws)) context.logger.error(line);
-    if (flaws.length > 0) return;
-    const endOffset = this.endOffsetOf(this.indexOf(segment.baseOffset));
-    const isShort = nextOffset < endOffset && !config.compacts && !segment.findings?.isShort;
-    const gap = isShort
-      ? ` It lacks offsets ${nextOffset} to ${endOffset - 1}, which are lost unless it was compacted.`
-      : '';
-    context.logger.warn(`Rebuilt the indexes of ${path}, which did not match its batches.${gap}`);
+    if (flaws.length > 0) {
+      this.#noteFlawed(segment);
+      return;
+    }
+    segment.isShort = false;
+    this.#flawed.delete(segment);
+    context.logger.warn(`Rebuilt the indexes of ${path}, which did not match its batches.`);
   }
+
+  #noteFlawed(segment: Segment): void {
+    const { context, folder } = this.#log;
+    this.#flawed.add(segment);
+    const listed = this.list.get(segment.baseOffset);
+    // The next start must not take it for sound.
+    if (listed?.modifiedMs && listed.sizeBytes <= (segment.facts?.sizeBytes ?? Infinity))
+      this.list.replace([], { ...listed, modifiedMs: 0 });
+    for (const watcher of context.damageWatchers) watcher(folder);
+  }
+}
+
+function lostEnd(position: number, nextOffset: number, endOffset: number): Flaw {
+  const cause =
+    position === 0 ? 'the file is gone or empty' : 'the file ends here, and no segment has what should follow';
+  return { from: { position, nextOffset }, to: { position, nextOffset: endOffset }, cause };
 }

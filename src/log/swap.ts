@@ -8,6 +8,7 @@ import { parseFileName, pathOf, SEGMENT_KINDS } from './file-names.ts';
 import type { Log } from './log.ts';
 import { retire, retireOrphanedSnapshots } from './removal.ts';
 import { Segment } from './segment.ts';
+import { listedAsBegun } from './segment-list.ts';
 
 /** `replaces` are the bases of consecutive closed segments. The `.cleaned` files have the first one's name. */
 export async function swapIn(log: Log, replaces: readonly number[]): Promise<void> {
@@ -26,6 +27,8 @@ export async function swapIn(log: Log, replaces: readonly number[]): Promise<voi
   const hasAborted = disk.stat(pathOf(folder, baseOffset, '.txnindex', '.cleaned')) !== undefined;
   const kinds = SEGMENT_KINDS.filter((kind) => kind !== '.txnindex' || hasAborted);
   try {
+    segments.wereCleaned = true;
+    segments.list.replace(old, listedAsBegun(baseOffset));
     for (const kind of kinds) {
       disk.rename(pathOf(folder, baseOffset, kind, '.cleaned'), pathOf(folder, baseOffset, kind, '.swap'));
     }
@@ -37,6 +40,7 @@ export async function swapIn(log: Log, replaces: readonly number[]): Promise<voi
     segments.replace(index, old.length, cleaned);
     retireOrphanedSnapshots(log);
     await disk.syncAsync(folder);
+    segments.listFlushed([cleaned]);
   } catch (error) {
     throw log.fail('a cleaned segment could not be swapped in', error);
   }

@@ -1,11 +1,13 @@
 // `klamm-unknown-end`, in a partition's folder, says that the log once went further than it does now. Consumers may
 // have read those offsets, so the log takes no writes until `klamm accept-loss` has moved its end and removed the file.
-// It is one line of JSON, and is replaced whole. Kafka ignores it.
+// It is one line of JSON. The name alone is what counts, since a crash or a full disk can leave the file empty.
+// Kafka ignores it.
 
 import type { Disk } from '../platform/disk.ts';
-import { replaceFile } from '../platform/files.ts';
+import { readFile, replaceFile, writeFile } from '../platform/files.ts';
+import { ifThereIsRoom } from './full-disk.ts';
 
-const UNKNOWN_END_FILE = 'klamm-unknown-end';
+export const UNKNOWN_END_FILE = 'klamm-unknown-end';
 
 export interface UnknownEnd {
   /** A clause that follows "since", such as "it was restored from the remote store". */
@@ -14,6 +16,32 @@ export interface UnknownEnd {
   readonly reachedOffset: number;
 }
 
+const UNTOLD: UnknownEnd = { cause: 'it has lost records', reachedOffset: 0 };
+
 export function markEndUnknown(disk: Disk, folder: string, unknownEnd: UnknownEnd): Promise<void> {
   return replaceFile(disk, `${folder}/${UNKNOWN_END_FILE}`, `${JSON.stringify(unknownEnd)}\n`);
+}
+
+/** The same for recovery, which may block, and must get through on a full disk. */
+export function markEndUnknownNow(disk: Disk, folder: string, unknownEnd: UnknownEnd): void {
+  const path = `${folder}/${UNKNOWN_END_FILE}`;
+  ifThereIsRoom(() => writeFile(disk, path, `${JSON.stringify(unknownEnd)}\n`));
+  for (const each of [path, folder]) disk.sync(each);
+}
+
+export function readUnknownEnd(disk: Disk, folder: string): UnknownEnd | undefined {
+  const text = readFile(disk, `${folder}/${UNKNOWN_END_FILE}`)?.toString();
+  if (text === undefined) return undefined;
+  try {
+    const { cause, reachedOffset } = JSON.parse(text);
+    return typeof cause === 'string' && Number.isSafeInteger(reachedOffset) ? { cause, reachedOffset } : UNTOLD;
+  } catch {
+    return UNTOLD;
+  }
+}
+
+/** What clients, the broker's log and reports say of it. */
+export function describeUnknownEnd(name: string, { cause, reachedOffset }: UnknownEnd): string {
+  const reach = reachedOffset > 0 ? ` It had reached offset ${reachedOffset} at least.` : '';
+  return `${name} takes no writes, since ${cause}, and its offsets must not be given out again.${reach} To go on without the lost records, run \`klamm accept-loss\`.`;
 }

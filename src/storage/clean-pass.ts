@@ -69,6 +69,9 @@ async function runPass(stored: StoredLog, log: Log, pass: Pass): Promise<CleanRe
   await log.flusher.flushClosed();
   if (log.config.minCompactionLagMs > 0) await confirmAges(log, pass);
   await log.segments.aborted.confirm(pass.plan.limitOffset, pass.signal);
+  // Somebody may have put a good copy back.
+  for (const segment of log.segments.flawed) await log.segments.doubt(segment);
+  log.segments.expectWhole(log.startOffset, pass.plan.limitOffset);
   await removeCleanedFiles(log);
   const swapFailure = new AbortController();
   const signal = AbortSignal.any([pass.signal, swapFailure.signal]);

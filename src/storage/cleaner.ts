@@ -1,5 +1,6 @@
 import { type CleaningPlan, planCleaning } from '../cleaner/plan.ts';
 import type { CleanerConfig } from '../config/broker-config.ts';
+import { lookForDamage } from '../log/checks/recheck.ts';
 import type { Log } from '../log/log.ts';
 import type { LogContext } from '../log/log-context.ts';
 import type { Timer } from '../platform/clock.ts';
@@ -140,6 +141,7 @@ export class Cleaner {
 
   #noteFailure(stored: StoredLog, log: Log, error: unknown): void {
     if (!log.isUsable) return;
+    lookForDamage(log, error);
     const { clock, logger } = this.#machine;
     const count = (stored.cleaningFailure?.count ?? 0) + 1;
     const delayMs = Math.min(MAX_RETRY_MS, Math.max(MIN_RETRY_MS, this.#config.backoffMs) * 2 ** (count - 1));

@@ -33,7 +33,10 @@ export function truncateLog(stored: StoredLog, offset: number, { keepsBytes = fa
     const segment = segments.all[index] as Segment;
     const sizeBytes = await whenReady(() => {
       try {
-        return segment.locate(offset)?.position ?? segment.sizeBytes;
+        const flaw = segment.flaws.find(({ to }) => to.nextOffset > offset);
+        return flaw && flaw.from.nextOffset <= offset
+          ? flaw.from.position
+          : (segment.locate(offset)?.position ?? segment.sizeBytes);
       } catch (error) {
         throw segments.mend(error);
       }
@@ -73,7 +76,8 @@ function restart(
   });
 }
 
-async function alone(stored: StoredLog, task: (log: Log) => Promise<void>): Promise<void> {
+/** Runs a task that changes a log's files, with no retention or cleaning beside it. */
+export async function alone(stored: StoredLog, task: (log: Log) => Promise<void>): Promise<void> {
   const release = await stored.holdCleaning();
   try {
     const log = stored.expectLog();
@@ -103,24 +107,60 @@ interface Outcome {
   sizeBytes: number;
 }
 
-async function reopen(stored: StoredLog, log: Log, outcome: Outcome, changeFiles: () => Promise<void>): Promise<void> {
+function reopen(stored: StoredLog, log: Log, outcome: Outcome, changeFiles: () => Promise<void>): Promise<void> {
+  const { keptOffset, startOffset, sizeBytes } = outcome;
+  const { segments, context, folder } = log;
+  const how = { what: "it could not be cut back to its leader's", startOffset, isLong: sizeBytes > MAX_INLINE_BYTES };
+  return replaceLog(stored, log, how, async () => {
+    await log.abandon();
+    log.flusher.lowerTo(keptOffset);
+    await forgetCleaning(stored, keptOffset);
+    segments.list.replace(segments.all.filter(({ baseOffset }) => baseOffset >= keptOffset));
+    await context.disk.syncAsync(folder);
+    await changeFiles();
+  });
+}
+
+/** Closes a log, changes its segments from `changedOffset` on without moving its end, and opens it again. */
+export function reloadClosed(
+  stored: StoredLog,
+  log: Log,
+  changedOffset: number,
+  changeFiles: () => Promise<void>,
+): Promise<void> {
+  const how = { what: 'its healed segments could not be put in place', startOffset: log.startOffset, isLong: true };
+  return replaceLog(stored, log, how, async () => {
+    await log.close();
+    await forgetCleaning(stored, changedOffset);
+    await changeFiles();
+  });
+}
+
+async function forgetCleaning(stored: StoredLog, fromOffset: number): Promise<void> {
+  if ((stored.cleanerState.firstDirtyOffset ?? 0) > fromOffset) {
+    stored.cleanerState = { firstDirtyOffset: fromOffset, tombstonesDueAtMs: undefined };
+  }
+  await saveCheckpoints(stored);
+}
+
+async function saveCheckpoints({ directory }: StoredLog): Promise<void> {
+  await Promise.all(directory.checkpoints.map((checkpoint) => checkpoint.save()));
+}
+
+async function replaceLog(
+  stored: StoredLog,
+  log: Log,
+  { what, startOffset, isLong }: { what: string; startOffset: number; isLong: boolean },
+  closeAndChange: () => Promise<void>,
+): Promise<void> {
   const { context } = log;
-  const { directory } = stored;
-  const saveCheckpoints = () => Promise.all(directory.checkpoints.map((checkpoint) => checkpoint.save()));
   const onWorker: JobRunner = { run: (...job) => context.checks.run(() => context.workers.run(...job)) };
   try {
-    await log.abandon();
-    log.flusher.lowerTo(outcome.keptOffset);
-    if ((stored.cleanerState.firstDirtyOffset ?? 0) > outcome.keptOffset) {
-      stored.cleanerState = { firstDirtyOffset: outcome.keptOffset, tombstonesDueAtMs: undefined };
-    }
-    await saveCheckpoints();
-    await changeFiles();
-    const runner = outcome.sizeBytes > MAX_INLINE_BYTES ? onWorker : inlineRunner(context.disk, context.clock);
-    stored.log = await reload(runner, log, outcome.startOffset);
-    await saveCheckpoints();
+    await closeAndChange();
+    stored.log = await reload(isLong ? onWorker : inlineRunner(context.disk, context.clock), log, startOffset);
+    await saveCheckpoints(stored);
   } catch (error) {
-    throw (stored.log ?? log).fail("it could not be cut back to its leader's", error);
+    throw (stored.log ?? log).fail(what, error);
   }
 }
 

@@ -48,7 +48,8 @@ async function syncFolder(log: Log): Promise<void> {
   }
 }
 
-async function loadOne(context: LogContext, runner: JobRunner, stored: StoredLog, { config }: LogSpec): Promise<void> {
+async function loadOne(context: LogContext, runner: JobRunner, stored: StoredLog, spec: LogSpec): Promise<void> {
+  const { config, isReplicated = false } = spec;
   const { directory } = stored;
   const folder = `${directory.path}/${folderNameOf(stored)}`;
   const input = {
@@ -57,6 +58,8 @@ async function loadOne(context: LogContext, runner: JobRunner, stored: StoredLog
     recoveryPoint: directory.recoveryPoints.savedOffsetOf(stored) ?? 0,
     logStartOffset: directory.startOffsets.savedOffsetOf(stored) ?? 0,
     indexIntervalBytes: config.indexIntervalBytes,
+    wasMade: directory.recoveryPoints.savedOffsetOf(stored) !== undefined,
+    isReplicated,
   };
   try {
     const loaded = await runner.run(loadJob, input, { onReport: (message) => context.logger.warn(message) });

@@ -1,6 +1,7 @@
 import type { CleanerState } from '../cleaner/plan.ts';
 import type { LogConfig } from '../config/log-config.ts';
 import type { Log } from '../log/log.ts';
+import type { UnknownEnd } from '../log/unknown-end.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Uuid } from '../platform/uuid.ts';
 import type { LogDirectory } from './directory.ts';
@@ -15,6 +16,8 @@ export interface LogSpec extends PartitionName {
   /** Where it belongs. For a folder that exists, a hint only. */
   readonly directoryId: Uuid;
   readonly config: LogConfig;
+  /** Other brokers have replicas too. */
+  readonly isReplicated?: boolean;
 }
 
 export interface CleaningFailure {
@@ -44,6 +47,8 @@ export class StoredLog implements PartitionName {
   readonly directory: LogDirectory;
   /** Undefined if its folder could not be loaded. Then nothing in the folder is touched. */
   log: Log | undefined;
+  /** Set if its folder is gone. None is made until the loss has been accepted, or another replica can make it up. */
+  vanished: UnknownEnd | undefined;
   cleanerState: CleanerState;
   cleaningFailure: CleaningFailure | undefined;
   lastPass: PassRecord | undefined;
@@ -68,6 +73,10 @@ export class StoredLog implements PartitionName {
   /** The log, unless it is offline or on its way out. */
   get servedLog(): Log | undefined {
     return !this.#isRetired && this.log?.isUsable ? this.log : undefined;
+  }
+
+  get unknownEnd(): UnknownEnd | undefined {
+    return this.vanished ?? this.log?.unknownEnd;
   }
 
   /** The log, if background work may begin on it now. */

@@ -6,19 +6,6 @@ import { fileOf, fill, MARKER, namesIn, SMALL_SEGMENTS, startOn, startWithTopic,
 import { seededRandom } from '../support/random.ts';
 import { fetchAllBatches } from '../support/wire-batches.ts';
 
-test('names the offsets that a closed segment has lost with its end', async () => {
-  const first = await startWithTopic();
-  await fill(first, 14);
-  const disk = await stop(first);
-  withFile(disk, fileOf(5, '.log'), 'write', (file) => file.truncate(600));
-  const broker = await startOn(disk);
-  expect(await fetchAllBatches(broker, 't')).toHaveLength(12);
-  expect(broker.complaints).toEqual([
-    expect.stringMatching(/5\.log.* offsets 8 to 9/),
-    expect.stringMatching(/^Rebuilt.*batches\.$/),
-  ]);
-});
-
 /** Segments begin at 0, 5 and 10, and the log ends at 14. */
 async function stoppedWithRecords(change: (broker) => Promise<unknown> = async () => {}) {
   const broker = await startWithTopic();
@@ -26,25 +13,6 @@ async function stoppedWithRecords(change: (broker) => Promise<unknown> = async (
   await change(broker);
   return stop(broker);
 }
-
-test('names the offsets of a segment that is gone with its indexes, once, unless the log has been cleaned', async () => {
-  for (const wasCleaned of [false, true]) {
-    const disk = await stoppedWithRecords();
-    for (const kind of ['.log', '.index', '.timeindex']) disk.remove(fileOf(5, kind));
-    if (wasCleaned) writeFile(disk, '/data/cleaner-offset-checkpoint', '0\n1\nt 0 10\n');
-    const broker = await startOn(disk);
-    for (let reads = 0; reads < 2; reads++) expect(await fetchAllBatches(broker, 't')).toHaveLength(9);
-    expect(broker.complaints).toEqual(wasCleaned ? [] : [expect.stringMatching(/0\.log, byte 1000: offsets 5 to 9/)]);
-  }
-});
-
-test('says that all segments are gone, and gives their offsets to no other records', async () => {
-  const disk = await stoppedWithRecords();
-  for (const offset of [0, 5, 10]) disk.remove(fileOf(offset, '.log'));
-  const broker = await startOn(disk);
-  expect(await broker.endOffset('t')).toBe(14);
-  expect(broker.complaints).toEqual([expect.stringContaining('t-0 has no segment: offsets up to 13 were flushed')]);
-});
 
 test("says that a partition's folder is gone", async () => {
   const disk = await stoppedWithRecords();

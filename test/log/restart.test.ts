@@ -113,6 +113,7 @@ test('sets a torn tail aside, and says so', async () => {
 
 test('does not end in an empty segment beyond lost batches, where consumers would stall', async () => {
   const first = await startWithTopic();
+  stallSyncs(first.machine.disk, /\.log$/);
   await fill(first, 11);
   const disk = first.machine.disk.kill();
   truncate(disk, fileOf(0, '.log'), 600);

@@ -1,7 +1,6 @@
 // What was written since this start was checked on its way in. Older bytes are checked when they are first read.
 import { runToEnd } from '../../platform/jobs.ts';
 import { NotReady, whenReady } from '../../platform/not-ready.ts';
-import { pathOf } from '../file-names.ts';
 import type { Log } from '../log.ts';
 import { BadIndex, type Located, type Segment } from '../segment.ts';
 import { checkRange, checkRangeJob, type RangeInput, type RangeResult } from './check-range.ts';
@@ -21,8 +20,6 @@ export class Findings {
   isSuspect = false;
   /** All its batches, its time index and its largest timestamp have been checked. */
   isAudited = false;
-  /** Its batches end before the next segment begins, and that has been said. */
-  isShort = false;
   /** In the parts that have been checked. */
   hasTransactions = false;
   running: Promise<void> | undefined;
@@ -113,17 +110,15 @@ function start(log: Log, segment: Segment, findings: Findings, input: RangeInput
 
 function accept(log: Log, findings: Findings, { bounds, from, maxTimestamp }: RangeInput, result: RangeResult): void {
   const { to, isSound } = result;
+  if (isSound && to.position === bounds.sizeBytes && to.nextOffset < bounds.endOffset && !log.segments.mayHaveGaps) {
+    // Its batches end before the next segment begins.
+    findings.isSuspect = true;
+    return;
+  }
   findings.hasTransactions ||= result.hasTransactions;
   // A batch's base offset is known to be right only by the batch before it.
   const followsKnown = from.position === 0 || findings.ranges.at(from.position) !== undefined;
   findings.ranges.add(followsKnown ? from.position : from.position + 1, to);
   findings.isSuspect ||= !isSound;
   findings.isAudited ||= isSound && maxTimestamp !== undefined;
-  const isShort = isSound && to.position === bounds.sizeBytes && to.nextOffset < bounds.endOffset;
-  if (!isShort || findings.isShort || log.config.compacts || log.segments.wereCleaned) return;
-  findings.isShort = true;
-  const path = pathOf(log.folder, bounds.baseOffset, '.log');
-  log.context.logger.warn(
-    `${path}, byte ${to.position}: offsets ${to.nextOffset} to ${bounds.endOffset - 1} should follow, and no segment has them. They are lost unless the topic was once compacted.`,
-  );
 }

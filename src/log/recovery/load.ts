@@ -7,9 +7,12 @@ import { pathOf } from '../file-names.ts';
 import { ifThereIsRoom } from '../full-disk.ts';
 import { decodeSnapshot, encodeSnapshot } from '../producer-snapshot.ts';
 import { type Producer, Producers } from '../producers.ts';
+import { listedAsBegun, listedAsItIs, NOTHING_LISTED, type SegmentListing, writeSegmentList } from '../segment-list.ts';
 import { unflushedMarkOf } from '../unflushed-mark.ts';
+import { markEndUnknownNow, readUnknownEnd, type UnknownEnd } from '../unknown-end.ts';
 import { inspectSegment } from './inspect.ts';
-import { installIndexes, reindex } from './reindex.ts';
+import { completeList, findLosses, type Losses } from './losses.ts';
+import { type Inspection, installIndexes, reindex } from './reindex.ts';
 import { replayLog, type Tail, type UnwrittenIndexes } from './replay.ts';
 import { setAsideSegments } from './set-aside.ts';
 import { type Listing, tidyFolder } from './tidy.ts';
@@ -21,6 +24,10 @@ export interface LoadInput {
   recoveryPoint: number;
   logStartOffset: number;
   indexIntervalBytes: number;
+  /** The checkpoints list this log, so its folder has had a segment. */
+  wasMade?: boolean;
+  /** Other brokers have replicas, from which it can fetch an end that it has lost. */
+  isReplicated?: boolean;
 }
 
 /** A log as it lies on disk once it is sound. */
@@ -38,6 +45,12 @@ export interface LoadedLog {
   epochs: EpochStart[];
   /** The epoch file needs no rewriting. */
   areEpochsSaved: boolean;
+  listed: SegmentListing;
+  /** Of the closed segments that lack bytes. */
+  shortSegments: Inspection[];
+  /** The segments whose files something else has written to. */
+  changedOffsets: number[];
+  unknownEnd: UnknownEnd | undefined;
 }
 
 /** Opens a partition's folder after any kind of stop. It reports what an operator should be warned of. */
@@ -53,9 +66,12 @@ export const loadJob: Job<LoadInput, LoadedLog, string> = {
   },
 };
 
-function* loadLog(disk: Disk, input: LoadInput, warn: (message: string) => void): Steps<LoadedLog> {
-  const { folder, indexIntervalBytes } = input;
+function* loadLog(disk: Disk, given: LoadInput, warn: (message: string) => void): Steps<LoadedLog> {
+  const { folder, indexIntervalBytes } = given;
   let listing = yield* tidyFolder(disk, folder);
+  const losses = findLosses(disk, folder, listing['.log'], given.logStartOffset);
+  if (losses.hasReplaced) listing = yield* tidyFolder(disk, folder);
+  const input = { ...given, recoveryPoint: flushedOffsetOf(given, losses, listing) };
   const [firstBase, lastBase] = [listing['.log'][0], listing['.log'].at(-1)];
   if (firstBase === undefined || lastBase === undefined) {
     return yield* beginAgain(
@@ -98,21 +114,14 @@ function* loadLog(disk: Disk, input: LoadInput, warn: (message: string) => void)
     warn(`${folder} ends at offset ${endOffset}, so the checkpoint's start of ${input.logStartOffset} is ignored.`);
     return yield* loadLog(disk, { ...input, logStartOffset: 0 }, warn);
   }
-  if (endOffset < recoveryPoint) {
-    // A checkpoint has no checksum, so its word alone is not enough to move the log's end.
-    const knownOffset = active.rest === 'damaged' ? recoveryPoint : Math.max(endOffset, producersOffset);
-    if (active.rest !== 'damaged') {
-      const loss = `offsets ${endOffset} to ${recoveryPoint - 1} were flushed, says the checkpoint, and are missing`;
-      warn(
-        `${pathOf(folder, lastBase, '.log')}, byte ${active.facts.sizeBytes}: ${loss}. The log goes on from offset ${knownOffset}.`,
-      );
-    }
-    if (knownOffset > endOffset) {
-      // Consumers may have read those offsets, so no other records may get them.
-      writeEmptySegment(disk, folder, knownOffset);
-      disk.sync(folder);
-      return yield* loadLog(disk, { ...input, stoppedCleanly: false, recoveryPoint: knownOffset }, warn);
-    }
+  const lastWritten = losses.listed.segments.findLast(({ sizeBytes }) => sizeBytes > 0);
+  const isEndShort = lastWritten !== undefined && losses.short.includes(lastWritten.baseOffset);
+  const hasLostEnd =
+    isEndShort && (input.isReplicated ? endOffset <= recoveryPoint : lastWritten.baseOffset === lastBase);
+  if (endOffset < recoveryPoint || hasLostEnd) {
+    const end = { active, listing, losses, recoveryPoint, producersOffset };
+    const again = input.isReplicated ? giveUpEnd(disk, input, end, warn) : keepEnd(disk, input, end, warn);
+    return yield* loadLog(disk, { ...input, stoppedCleanly: false, recoveryPoint: again }, warn);
   }
   if (endOffset < input.logStartOffset) {
     // The segments are about to go, and a retry of one of their batches must still be known for what it is.
@@ -125,8 +134,15 @@ function* loadLog(disk: Disk, input: LoadInput, warn: (message: string) => void)
   const logStartOffset = Math.max(firstBase, input.logStartOffset);
   epochs.dropAfter(endOffset);
   epochs.dropBefore(logStartOffset);
+  const baseOffsets = listing['.log'];
+  const shortSegments: Inspection[] = [];
+  for (const baseOffset of losses.short) {
+    const next = baseOffsets[baseOffsets.indexOf(baseOffset) + 1];
+    if (baseOffsets.includes(baseOffset) && next !== undefined)
+      shortSegments.push(yield* reindex(disk, folder, { baseOffset, endOffset: next }, indexIntervalBytes));
+  }
   return {
-    baseOffsets: listing['.log'],
+    baseOffsets,
     active,
     logStartOffset,
     recoveryPoint: Math.min(recoveryPoint, endOffset),
@@ -136,7 +152,86 @@ function* loadLog(disk: Disk, input: LoadInput, warn: (message: string) => void)
     unwrittenIndexes,
     epochs: epochs.entries,
     areEpochsSaved: !replays,
+    listed: completeList(disk, folder, losses, { baseOffsets, recoveryPoint, endOffset }),
+    shortSegments,
+    changedOffsets: losses.changed,
+    unknownEnd: readUnknownEnd(disk, folder),
   };
+}
+
+/** The list has a checksum, and is written at each flush of a closed segment. A checkpoint has none, and lags. */
+function flushedOffsetOf({ recoveryPoint, stoppedCleanly }: LoadInput, losses: Losses, listing: Listing): number {
+  const last = losses.listed.segments.at(-1);
+  if (!last) return recoveryPoint;
+  const isSealed = stoppedCleanly && last.sizeBytes > 0 && last.baseOffset === listing['.log'].at(-1);
+  const isTheEnd = isSealed && !losses.hasGrown && !losses.short.includes(last.baseOffset);
+  return isTheEnd ? last.endOffset : Math.max(recoveryPoint, last.endOffset);
+}
+
+/** A log that ends before it was known to. */
+interface LostEnd {
+  active: Tail;
+  listing: Listing;
+  losses: Losses;
+  recoveryPoint: number;
+  /** Of the snapshot that its producers came from. */
+  producersOffset: number;
+}
+
+function describeLostEnd(folder: string, { active, listing, recoveryPoint }: LostEnd): string {
+  const place = `${pathOf(folder, listing['.log'].at(-1) as number, '.log')}, byte ${active.facts.sizeBytes}`;
+  if (active.nextOffset >= recoveryPoint) return `${folder} has lost the end of its last segment`;
+  return `${place}: offsets ${active.nextOffset} to ${recoveryPoint - 1} were flushed, and are missing`;
+}
+
+/**
+ * For a replica, which ends at its last good batch and fetches the rest again. The mark keeps it from leading on the
+ * strength of what it once had. Returns the recovery point.
+ */
+function giveUpEnd(disk: Disk, { folder }: LoadInput, end: LostEnd, warn: (message: string) => void): number {
+  markEndUnknownNow(disk, folder, { cause: 'the end of its log is missing', reachedOffset: end.recoveryPoint });
+  warn(`${describeLostEnd(folder, end)}. This replica is not in sync until it has fetched them.`);
+  const bases = end.listing['.log'];
+  const hasBytes = (baseOffset: number): boolean => !!disk.stat(pathOf(folder, baseOffset, '.log'))?.sizeBytes;
+  const index = Math.max(0, bases.findLastIndex(hasBytes));
+  const lastBase = bases[index] as number;
+  const { segments, holes } = end.losses.listed;
+  const kept = segments.filter(({ baseOffset }) => baseOffset < lastBase);
+  writeSegmentList(disk, folder, { segments: [...kept, listedAsBegun(lastBase)], holes });
+  setAsideSegments(disk, folder, bases.slice(index + 1));
+  return lastBase;
+}
+
+/**
+ * For an only replica. Consumers may have read the lost offsets, so the log goes on beyond them, and a read of them
+ * fails. Unless a clean stop has told where it ended, it takes no writes. Returns the recovery point.
+ */
+function keepEnd(disk: Disk, input: LoadInput, end: LostEnd, warn: (message: string) => void): number {
+  const { folder, stoppedCleanly } = input;
+  const { active, listing, losses, recoveryPoint } = end;
+  const lastBase = listing['.log'].at(-1) as number;
+  const { segments, holes } = losses.listed;
+  // A checkpoint has no checksum, so its word alone is not enough to move the log's end.
+  const witnessed = Math.max(active.nextOffset, end.producersOffset, segments.at(-1)?.endOffset ?? 0);
+  const endOffset = active.rest === 'damaged' ? Math.max(active.nextOffset, recoveryPoint) : witnessed;
+  if (!stoppedCleanly || endOffset < recoveryPoint) {
+    markEndUnknownNow(disk, folder, { cause: 'the end of its log is missing', reachedOffset: recoveryPoint });
+  }
+  if (active.rest !== 'damaged') warn(`${describeLostEnd(folder, end)}. The log now ends at offset ${endOffset}.`);
+  const found = listedAsItIs(disk, folder, { baseOffset: lastBase, endOffset });
+  const hasLost = endOffset > active.nextOffset;
+  const listedBytes = segments.find(({ baseOffset }) => baseOffset === lastBase)?.sizeBytes ?? 0;
+  // A file that ends with a whole batch shows no damage, so the list must call it short.
+  const sizeBytes = Math.max(listedBytes, found.sizeBytes + Number(!active.rest));
+  const last = hasLost ? [{ ...found, sizeBytes }] : [];
+  const earlier = segments.filter(({ baseOffset }) => baseOffset < lastBase);
+  if (hasLost) writeEmptySegment(disk, folder, endOffset);
+  disk.sync(folder);
+  writeSegmentList(disk, folder, {
+    segments: [...earlier, ...last, listedAsBegun(hasLost ? endOffset : lastBase)],
+    holes,
+  });
+  return endOffset;
 }
 
 /** The others go when their segments are flushed. */
@@ -149,12 +244,13 @@ function removeStaleMarks(disk: Disk, folder: string, listing: Listing, recovery
 /** Where a folder with no segment goes on. Consumers may have read what a snapshot and the checkpoint both cover. */
 function endOfVanished(disk: Disk, input: LoadInput, listing: Listing, warn: (message: string) => void): number {
   const { folder, logStartOffset, recoveryPoint } = input;
-  if (recoveryPoint <= logStartOffset) return logStartOffset;
+  if (!input.wasMade && recoveryPoint <= logStartOffset) return logStartOffset;
+  const reachedOffset = Math.max(recoveryPoint, logStartOffset);
+  markEndUnknownNow(disk, folder, { cause: 'all of its segments are gone', reachedOffset });
   const snapshot = newestSnapshot(disk, folder, listing['.snapshot'], logStartOffset, recoveryPoint);
-  const offset = snapshot?.offset ?? logStartOffset;
-  const loss = `offsets up to ${recoveryPoint - 1} were flushed, says the checkpoint, and are missing`;
-  warn(`${folder} has no segment: ${loss}. The log goes on from offset ${offset}.`);
-  return offset;
+  warn(`${folder} has no segment, though its log had reached offset ${reachedOffset}.`);
+  // A replica fetches all that its leader has.
+  return input.isReplicated ? logStartOffset : (snapshot?.offset ?? logStartOffset);
 }
 
 /** For a folder with no segment, or none that reaches the log's start. No checksum vouches for that, so they are kept. */
@@ -165,6 +261,7 @@ function* beginAgain(
   warn: (message: string) => void,
 ): Steps<LoadedLog> {
   const { folder, logStartOffset } = input;
+  writeSegmentList(disk, folder, NOTHING_LISTED);
   writeEmptySegment(disk, folder, logStartOffset);
   disk.sync(folder);
   // Here the oldest must go first, or a crash would leave a hole below the recovery point.

@@ -1,0 +1,90 @@
+// Holds a folder against its list of segments, when a log is opened.
+
+import type { Disk } from '../../platform/disk.ts';
+import { writeEmptySegment } from '../empty-segment.ts';
+import { pathOf } from '../file-names.ts';
+import {
+  type ListedSegment,
+  listedAsBegun,
+  listedAsItIs,
+  readSegmentList,
+  type SegmentListing,
+  writeSegmentList,
+} from '../segment-list.ts';
+
+/** A folder's list, and the bases of the segments that differ from it. */
+export interface Losses {
+  readonly listed: SegmentListing;
+  /** They lack bytes. One that was gone is an empty file now, so that its offsets keep their place in the log. */
+  readonly short: number[];
+  /** Something has written to them, or they are copies. They may be whole. */
+  readonly changed: number[];
+  /** An empty file has been made. */
+  readonly hasReplaced: boolean;
+  /** The last of the listed segments has been appended to. */
+  readonly hasGrown: boolean;
+}
+
+export function findLosses(disk: Disk, folder: string, bases: readonly number[], logStartOffset: number): Losses {
+  const { holes, segments: all } = readSegmentList(disk, folder);
+  const present = new Set(bases);
+  const gone = new Set<number>();
+  const segments = all.flatMap((entry) => {
+    const { baseOffset, endOffset, sizeBytes } = entry;
+    if (present.has(baseOffset)) return entry;
+    if (baseOffset < logStartOffset && endOffset <= logStartOffset) return [];
+    gone.add(baseOffset);
+    // The empty file that takes its place must count as short at every start.
+    return { ...entry, sizeBytes: Math.max(1, sizeBytes) };
+  });
+  const listed = { segments, holes };
+  if (gone.size > 0) writeSegmentList(disk, folder, listed);
+  const losses = {
+    listed,
+    short: [] as number[],
+    changed: [] as number[],
+    hasReplaced: gone.size > 0,
+    hasGrown: false,
+  };
+  for (const entry of segments) {
+    const { baseOffset } = entry;
+    if (gone.has(baseOffset)) standIn(disk, folder, entry);
+    const { sizeBytes, modifiedMs } = listedAsItIs(disk, folder, entry);
+    const mayHaveGrown = entry === segments.at(-1) || entry.sizeBytes === 0;
+    losses.hasGrown = sizeBytes > entry.sizeBytes;
+    if (sizeBytes < entry.sizeBytes) losses.short.push(baseOffset);
+    else if (sizeBytes > entry.sizeBytes ? !mayHaveGrown : sizeBytes > 0 && modifiedMs !== entry.modifiedMs) {
+      losses.changed.push(baseOffset);
+    }
+  }
+  return losses;
+}
+
+/** It has the time of the file that is gone, by which retention goes. */
+export function standIn(disk: Disk, folder: string, { baseOffset, modifiedMs }: ListedSegment): void {
+  writeEmptySegment(disk, folder, baseOffset);
+  if (modifiedMs > 0) disk.setModified(pathOf(folder, baseOffset, '.log'), modifiedMs);
+}
+
+/** The list for a log that has been loaded. It gains the flushed segments that it lacked, as after Kafka has run. */
+export function completeList(
+  disk: Disk,
+  folder: string,
+  { listed }: Losses,
+  log: { baseOffsets: readonly number[]; recoveryPoint: number; endOffset: number },
+): SegmentListing {
+  const { baseOffsets, recoveryPoint, endOffset: logEndOffset } = log;
+  const known = new Map(listed.segments.map((entry) => [entry.baseOffset, entry]));
+  const segments = baseOffsets.flatMap((baseOffset, index) => {
+    const [entry, endOffset = Infinity] = [known.get(baseOffset), baseOffsets[index + 1]];
+    if (baseOffset > recoveryPoint || (baseOffset === 0 && endOffset === Infinity)) return entry ?? [];
+    if (endOffset > recoveryPoint) return entry ?? listedAsBegun(baseOffset);
+    if (entry?.endOffset === endOffset) return entry;
+    const found = listedAsItIs(disk, folder, { baseOffset, endOffset });
+    return entry && found.sizeBytes <= entry.sizeBytes ? { ...entry, endOffset } : found;
+  });
+  const holes = listed.holes.filter((hole) => hole.endOffset > (baseOffsets[0] ?? 0) && hole.endOffset <= logEndOffset);
+  const complete = { segments, holes };
+  if (JSON.stringify(complete) !== JSON.stringify(listed)) writeSegmentList(disk, folder, complete);
+  return complete;
+}

@@ -1,0 +1,77 @@
+// Requests of Klamm's own. Their keys are far from Kafka's, and ApiVersions does not list them.
+import type { Api } from './api.ts';
+
+const OWN = { minVersion: 0, maxVersion: 0, isOwn: true } as const;
+
+/** From a replica that lacks batches, to any other replica. */
+export const FetchSpan = {
+  ...OWN,
+  key: 20_000,
+  name: 'FetchSpan',
+  request: {
+    name: 'FetchSpanRequest',
+    flexibleFrom: 0,
+    fields: {
+      topicId: { type: 'uuid' },
+      partition: { type: 'int32' },
+      currentLeaderEpoch: { type: 'int32' },
+      baseOffset: { type: 'int64' },
+      endOffset: { type: 'int64' },
+      /** The leader epoch of the span's last offset. Two logs that agree there agree on all before it. */
+      lastEpoch: { type: 'int32' },
+    },
+  },
+  response: {
+    name: 'FetchSpanResponse',
+    flexibleFrom: 0,
+    fields: {
+      errorCode: { type: 'int16' },
+      /** Whole batches. There are none if compaction has removed the rest of the span. */
+      batches: { type: 'bytes' },
+    },
+  },
+} as const satisfies Api;
+
+/** The replicas on one broker that may have to do with a partition whose end is unknown. */
+export const DescribeLosses = {
+  ...OWN,
+  key: 20_001,
+  name: 'DescribeLosses',
+  request: { name: 'DescribeLossesRequest', flexibleFrom: 0, fields: {} },
+  response: {
+    name: 'DescribeLossesResponse',
+    flexibleFrom: 0,
+    fields: {
+      errorCode: { type: 'int16' },
+      replicas: {
+        array: true,
+        type: {
+          topic: { type: 'string' },
+          partition: { type: 'int32' },
+          /** Null for a sound replica of a partition that has no leader. */
+          cause: { type: 'string', nullableFrom: 0 },
+          reachedOffset: { type: 'int64' },
+          lastEpoch: { type: 'int32' },
+          endOffset: { type: 'int64' },
+        },
+      },
+    },
+  },
+} as const satisfies Api;
+
+/** Has the broker's replica go on from `nextOffset`, and lead. */
+export const AcceptLoss = {
+  ...OWN,
+  key: 20_002,
+  name: 'AcceptLoss',
+  request: {
+    name: 'AcceptLossRequest',
+    flexibleFrom: 0,
+    fields: { topic: { type: 'string' }, partition: { type: 'int32' }, nextOffset: { type: 'int64' } },
+  },
+  response: {
+    name: 'AcceptLossResponse',
+    flexibleFrom: 0,
+    fields: { errorCode: { type: 'int16' }, errorMessage: { type: 'string', nullableFrom: 0 } },
+  },
+} as const satisfies Api;

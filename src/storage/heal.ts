@@ -1,0 +1,168 @@
+// A damaged segment is written anew as `BASE.log.tmp`: its good bytes, with another copy's batches in the place of
+// what it lacks. That file is synced and renamed over the old one, so a crash leaves either. The snapshots after it
+// go first, since they may have been made without those batches, and loading the log again rebuilds all that is derived.
+
+import type { Boundary } from '../log/checks/checking-cursor.ts';
+import { parseFileName, pathOf } from '../log/file-names.ts';
+import type { Log } from '../log/log.ts';
+import type { Segment } from '../log/segment.ts';
+import { listedAsItIs, type OffsetSpan } from '../log/segment-list.ts';
+import type { File } from '../platform/disk.ts';
+import { whenReady } from '../platform/not-ready.ts';
+import { alone, reloadClosed } from './cut.ts';
+import type { StoredLog } from './stored-log.ts';
+
+const COPY_BYTES = 1 << 20;
+
+/** Bytes of a segment that stand where records should. */
+export interface Lack {
+  readonly from: Boundary;
+  readonly to: Boundary;
+  /** Set if a repair has filled it with empty batches. */
+  readonly hole?: OffsetSpan;
+}
+
+/** Checked, whole batches of a span from its start on, and where they end. Undefined if no other copy has them. */
+export type FetchSpan = (span: OffsetSpan) => Promise<{ bytes: Buffer; nextOffset: number } | undefined>;
+
+interface Rewritten {
+  readonly segment: Segment;
+  readonly healed: Lack[];
+  readonly left: Lack[];
+}
+
+export function hasLacks({ segments, startOffset }: Log): boolean {
+  return segments.flawed.length > 0 || segments.list.holes.some(({ endOffset }) => endOffset > startOffset);
+}
+
+/** By segment, in order. May throw NotReady. */
+function lacksOf(log: Log): Map<Segment, Lack[]> {
+  const { segments, startOffset } = log;
+  const lacks = new Map<Segment, Lack[]>(segments.flawed.map((segment) => [segment, [...segment.flaws]]));
+  for (const hole of segments.list.holes.toSorted((a, b) => a.baseOffset - b.baseOffset)) {
+    const segment = segments.all[segments.indexOf(hole.baseOffset)] as Segment;
+    // A hole cannot be placed in a segment with flaws, so it waits until those are healed.
+    if (hole.endOffset <= startOffset || segment.flaws.length > 0) continue;
+    if (segment === segments.active) log.roll('bad-index');
+    const boundaryAt = (nextOffset: number): Boundary => {
+      return { position: segment.locate(nextOffset)?.position ?? segment.sizeBytes, nextOffset };
+    };
+    try {
+      const lack = { from: boundaryAt(hole.baseOffset), to: boundaryAt(hole.endOffset), hole };
+      lacks.set(segment, [...(lacks.get(segment) ?? []), lack]);
+    } catch (error) {
+      throw segments.mend(error);
+    }
+  }
+  return new Map([...lacks].sort(([a], [b]) => a.baseOffset - b.baseOffset));
+}
+
+/**
+ * Fetches what the log lacks, and returns the offsets that it has got back. If there are any, `stored.log` is a new
+ * one. `withoutRole` runs the step for which the log is closed.
+ */
+export async function healLog(
+  stored: StoredLog,
+  fetchSpan: FetchSpan,
+  withoutRole: (step: () => Promise<void>) => Promise<void>,
+): Promise<OffsetSpan[]> {
+  const rewritten: Rewritten[] = [];
+  await alone(stored, async (log) => {
+    const lacks = await whenReady(() => lacksOf(log));
+    try {
+      for (const [segment, own] of lacks) {
+        const outcome = await rewrite(log, segment, own, fetchSpan);
+        if (outcome.healed.length > 0) rewritten.push(outcome);
+      }
+      log.expectUsable();
+      if (rewritten.length > 0) await withoutRole(() => putInPlace(stored, log, rewritten));
+    } finally {
+      for (const segment of lacks.keys()) await log.context.disk.removeAsync(stagedPathOf(segment));
+    }
+  });
+  const spanOf = ({ from, to }: Lack): OffsetSpan => ({ baseOffset: from.nextOffset, endOffset: to.nextOffset });
+  return rewritten.flatMap(({ healed }) => healed.map(spanOf));
+}
+
+function stagedPathOf({ data }: Segment): string {
+  return `${data.path}.tmp`;
+}
+
+async function rewrite(log: Log, segment: Segment, lacks: Lack[], fetchSpan: FetchSpan): Promise<Rewritten> {
+  const { disk } = log.context;
+  const outcome: Rewritten = { segment, healed: [], left: [] };
+  const source = disk.open(segment.data.path, 'read');
+  let target: File | undefined;
+  let [read, written] = [0, 0];
+  const chunk = Buffer.allocUnsafeSlow(COPY_BYTES);
+  const copyUpTo = async (position: number): Promise<File> => {
+    target ??= disk.open(stagedPathOf(segment), 'replace');
+    for (let count = 1; read < position && count > 0; [read, written] = [read + count, written + count]) {
+      log.expectUsable();
+      count = await source.readAsync(chunk.subarray(0, Math.min(COPY_BYTES, position - read)), read);
+      target.write([chunk.subarray(0, count)], written);
+    }
+    return target;
+  };
+  try {
+    for (const lack of lacks) {
+      const endOffset = lack.to.nextOffset;
+      let [baseOffset, addedBytes] = [Math.max(lack.from.nextOffset, log.startOffset), 0];
+      while (baseOffset < endOffset) {
+        const piece = await fetchSpan({ baseOffset, endOffset });
+        if (!piece) break;
+        // Nothing is copied until a piece has come, since most tries at a lost range find nothing.
+        (await copyUpTo(lack.from.position)).write([piece.bytes], written + addedBytes);
+        [baseOffset, addedBytes] = [piece.nextOffset, addedBytes + piece.bytes.length];
+      }
+      if (baseOffset < endOffset) {
+        outcome.left.push(lack);
+        continue;
+      }
+      await copyUpTo(lack.from.position);
+      [read, written] = [lack.to.position, written + addedBytes];
+      outcome.healed.push(lack);
+    }
+    if (outcome.healed.length === 0) return outcome;
+    const whole = await copyUpTo(Infinity);
+    whole.truncate(written);
+    await whole.syncAsync();
+    return outcome;
+  } finally {
+    source.close();
+    target?.close();
+  }
+}
+
+async function putInPlace(stored: StoredLog, log: Log, rewritten: readonly Rewritten[]): Promise<void> {
+  const { context, folder, segments } = log;
+  const { disk } = context;
+  const firstOffset = (rewritten[0] as Rewritten).segment.baseOffset;
+  await reloadClosed(stored, log, firstOffset, async () => {
+    for (const { name } of disk.list(folder)) {
+      const file = parseFileName(name);
+      if (file?.kind === '.snapshot' && file.offset > firstOffset) disk.remove(`${folder}/${name}`);
+    }
+    for (const { segment, healed, left } of rewritten) {
+      const { baseOffset, data } = segment;
+      for (const kind of ['.index', '.timeindex'] as const) disk.remove(pathOf(folder, baseOffset, kind));
+      await disk.syncAsync(folder);
+      // Retention and the cleaner go by the file's time where records have none.
+      disk.setModified(stagedPathOf(segment), disk.stat(data.path)?.modifiedMs ?? context.clock.wallMs());
+      // While the old file is open, the rename need not free its blocks on this thread.
+      const old = disk.open(data.path, 'read');
+      try {
+        disk.rename(stagedPathOf(segment), data.path);
+      } finally {
+        await old.closeAsync();
+      }
+      await disk.syncAsync(folder);
+      const endOffset = segments.endOffsetOf(segments.indexOf(baseOffset));
+      const entry = listedAsItIs(disk, folder, { baseOffset, endOffset });
+      const isShort = segment.isShort && left.at(-1)?.to.nextOffset === endOffset;
+      const modifiedMs = left.some(({ hole }) => !hole) ? 0 : entry.modifiedMs;
+      segments.list.holes = segments.list.holes.filter((hole) => !healed.some((lack) => lack.hole === hole));
+      segments.list.replace([], { ...entry, sizeBytes: entry.sizeBytes + Number(isShort), modifiedMs });
+    }
+  });
+}
