@@ -1,11 +1,12 @@
-import { BatchCursor } from '../log/batch-cursor.ts';
+import { CheckingCursor } from '../log/checks/checking-cursor.ts';
+import { Witnesses } from '../log/checks/witnesses.ts';
 import { pathOf } from '../log/file-names.ts';
 import type { SegmentSummary } from '../log/summary.ts';
 import type { Disk, File } from '../platform/disk.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Steps } from '../platform/jobs.ts';
 import type { RecordCursor } from '../record/cursor.ts';
-import { Attribute, type BatchHeader, hasValidChecksum, readHeader } from '../record/header.ts';
+import { Attribute, type BatchHeader, readHeader } from '../record/header.ts';
 import { isLegacy } from '../record/legacy-header.ts';
 import { upgradeBatch } from '../record/upgrade.ts';
 import type { Pace } from './pace.ts';
@@ -33,19 +34,15 @@ export class SegmentReader {
     const path = pathOf(this.#folder, segment.baseOffset, '.log');
     const file = this.#disk.open(path, 'read');
     try {
-      const batches = new BatchCursor(file, 0, segment.sizeBytes, this.#window);
       let nextOffset = segment.baseOffset;
+      const witnesses = new Witnesses(this.#disk, this.#folder, segment);
+      const batches = new CheckingCursor(file, segment, { position: 0, nextOffset }, this.#window, witnesses);
       for (let header = batches.next(); header; header = batches.next()) {
-        // The checksum does not cover the base offset.
         const { baseOffset, lastOffset } = header;
-        if (baseOffset < nextOffset || lastOffset < baseOffset || lastOffset >= segment.endOffset) {
-          throw unreadable(path, batches.position, nextOffset, `it claims offsets ${baseOffset} to ${lastOffset}`);
-        }
         this.bytesRead += header.sizeBytes;
         this.#pace.spend(header.sizeBytes);
         try {
           const batch = batches.bytes();
-          if (!hasValidChecksum(batch)) throw new KlammError('KLAMM_CORRUPT_BATCH', 'its checksum does not match');
           const goesOn = isLegacy(header.magic)
             ? visitOld(visit, batch, header, nextOffset)
             : visit(batch, header, true);

@@ -10,12 +10,14 @@ import { nodeDisk } from '../platform/node-disk.ts';
 import { systemRandom } from '../platform/random.ts';
 import type { Shelf } from '../tiering/shelf.ts';
 import { readBrokerSettings } from './broker-settings.ts';
+import { mistake } from './definitions/shared.ts';
 import { printJson, printLines, remark } from './output.ts';
 import { showProgress } from './progress.ts';
 import { verifyLines } from './verify-lines.ts';
 
 export interface VerifyFlags {
   repair?: true;
+  dropDoubtful?: true;
   deep?: true;
   remote?: string | true;
   override?: string[];
@@ -38,6 +40,7 @@ function shelfFor({ remote, override = [] }: VerifyFlags): Shelf | undefined {
 }
 
 export async function runVerify(path: string, flags: VerifyFlags): Promise<void> {
+  if (flags.dropDoubtful && !flags.repair) throw mistake('--drop-doubtful is for --repair. Add that.');
   const shelf = shelfFor(flags);
   const downloads = showProgress('Downloading', formatBytes);
   let downloadedBytes = 0;
@@ -46,7 +49,11 @@ export async function runVerify(path: string, flags: VerifyFlags): Promise<void>
     downloads.update(downloadedBytes);
   };
   const progress = showProgress(flags.repair ? 'Repairing' : 'Verifying', formatBytes);
-  const options = { opensRecords: flags.deep === true, onProgress: progress.update };
+  const options = {
+    opensRecords: flags.deep === true,
+    dropsDoubtful: flags.dropDoubtful === true,
+    onProgress: progress.update,
+  };
   let report: VerifyReport;
   try {
     report = await (flags.repair ? repair : verify)(nodeDisk, path, options);

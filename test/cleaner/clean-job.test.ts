@@ -218,9 +218,9 @@ describe('segments', () => {
   });
 
   it.each([
-    ['a changed value', (batch) => Buffer.from(batch).fill('9', 68, 69), 'checksum does not match'],
+    ['a changed value', (batch) => Buffer.from(batch).fill('9', 68, 69), 'checksum of the batch does not match'],
     ['a wrong count', (batch) => edited(batch, (bytes) => bytes.writeInt32BE(3, At.recordCount)), 'declares 3'],
-    ['a wrong base offset', (batch) => Buffer.from(batch).fill(0, 0, 8), 'claims offsets 0 to 1'],
+    ['a wrong base offset', (batch) => Buffer.from(batch).fill(0, 0, 8), 'has offset 0, which is out of order'],
     ['a cut', (batch) => batch.subarray(0, -1), 'ends inside'],
   ])('names the place of %s, and cleans once it is mended', async (_, damage, cause) => {
     const log = new TestLog().write('a=1').write('b=1 a=2').roll();

@@ -22,6 +22,7 @@ export function defineVerify(program: Command): void {
     .description('check a log directory for damage, and repair it')
     .argument('<directory>', "one of log.dirs, or a partition's folder")
     .option('--repair', 'rebuild what is derived, and salvage the good batches; the broker must be stopped')
+    .option('--drop-doubtful', 'with --repair, give up whole records whose offsets cannot be known')
     .option('--deep', 'also decompress every batch and walk its records')
     .option(
       '--remote [server.properties]',

@@ -1,9 +1,10 @@
 // Batches as Kafka's tool takes them: on their length alone, so that a damaged one is shown too.
+
+import type { FileWindow } from '../../log/file-window.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { codecOf } from '../../record/compression/codecs.ts';
 import { At, Attribute, HEADER_BYTES, MAGIC, PREFIX_BYTES } from '../../record/header.ts';
 import { LegacyAt, legacyMinBytes } from '../../record/legacy-header.ts';
-import type { FileWindow } from '../file-window.ts';
 import type { BatchItem, ProducerFields } from './items.ts';
 import { type Long, longAt, plus, sequenceAfter } from './java.ts';
 

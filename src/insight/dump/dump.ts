@@ -1,8 +1,8 @@
 import { basename, extname } from 'node:path';
+import { FileWindow } from '../../log/file-window.ts';
 import type { Disk } from '../../platform/disk.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { unreadable } from '../../platform/user-file.ts';
-import { FileWindow } from '../file-window.ts';
 import { dumpOffsetIndex, dumpTimeIndex, type IndexOptions } from './index-files.ts';
 import { entry, type Item, type LineItem } from './items.ts';
 import { type Long, plus } from './java.ts';

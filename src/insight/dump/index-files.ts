@@ -1,7 +1,7 @@
 import { resolve } from 'node:path';
+import type { FileWindow } from '../../log/file-window.ts';
 import { floorSlot, type IndexFormat, OFFSET_INDEX, TIME_INDEX } from '../../log/index-format.ts';
 import { KlammError } from '../../platform/errors.ts';
-import type { FileWindow } from '../file-window.ts';
 import { describeBatch, type Frame, frameAt, located } from './batches.ts';
 import { entry, type Item, type LineItem } from './items.ts';
 import { type Long, longAt, plus } from './java.ts';

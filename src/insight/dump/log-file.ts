@@ -1,5 +1,5 @@
 import { basename, resolve } from 'node:path';
-import type { FileWindow } from '../file-window.ts';
+import type { FileWindow } from '../../log/file-window.ts';
 import { describeBatch, frameAt, located } from './batches.ts';
 import { showControl } from './control.ts';
 import type { Decoder } from './decoders.ts';

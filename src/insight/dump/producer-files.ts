@@ -1,7 +1,8 @@
 // The layouts are in `log/producer-snapshot.ts` and `log/txn-index.ts`. Their readers refuse what a dump must show.
+
+import type { FileWindow } from '../../log/file-window.ts';
 import { crcOnward } from '../../platform/crc32c.ts';
 import { KlammError } from '../../platform/errors.ts';
-import type { FileWindow } from '../file-window.ts';
 import { entry, type Item, labelled } from './items.ts';
 import { longAt, optionalLong, sequenceAfter } from './java.ts';
 

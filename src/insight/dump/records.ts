@@ -1,10 +1,10 @@
+import type { FileWindow } from '../../log/file-window.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { MAX_INFLATED_BYTES } from '../../record/compression/codecs.ts';
 import { openRecords, type RecordCursor } from '../../record/cursor.ts';
 import { At, hasValidChecksum, readHeader } from '../../record/header.ts';
 import { LegacyAt } from '../../record/legacy-header.ts';
 import { transcodeLegacy } from '../../record/legacy-records.ts';
-import type { FileWindow } from '../file-window.ts';
 import type { BatchItem, RecordItem } from './items.ts';
 import { type Long, longAt, plus, sequenceAfter } from './java.ts';
 

@@ -1,10 +1,11 @@
-import { BatchCursor } from '../../log/batch-cursor.ts';
+import { CheckingCursor } from '../../log/checks/checking-cursor.ts';
+import { Witnesses } from '../../log/checks/witnesses.ts';
 import { pathOf } from '../../log/file-names.ts';
 import { decodeAborted } from '../../log/txn-index.ts';
 import type { Disk } from '../../platform/disk.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { readFile } from '../../platform/files.ts';
-import { Attribute, type BatchHeader, hasValidChecksum } from '../../record/header.ts';
+import { Attribute, type BatchHeader } from '../../record/header.ts';
 import { folderOf } from '../source-parts.ts';
 import { expectTopic, type NodeSource, type PartitionView } from '../view.ts';
 import type { RecordSource, VisitBatch } from './record-source.ts';
@@ -30,7 +31,8 @@ function readPartition(disk: Disk, view: PartitionView, caveats: Set<string>, vi
 
   const window = Buffer.allocUnsafeSlow(WINDOW_BYTES);
   let nextOffset = logStartOffset;
-  for (const { baseOffset, sizeBytes } of segments) {
+  for (const segment of segments) {
+    const { baseOffset, sizeBytes } = segment;
     const path = pathOf(folder, baseOffset, '.log');
     const damaged = (position: number, cause: string): unknown =>
       caveats.add(`${path}, byte ${position}: ${cause}, so the rest of the file is left out. Run \`klamm verify\`.`);
@@ -40,12 +42,11 @@ function readPartition(disk: Disk, view: PartitionView, caveats: Set<string>, vi
       continue;
     }
     const file = disk.open(path, 'read');
-    const cursor = new BatchCursor(file, 0, sizeBytes, window);
+    const start = { position: 0, nextOffset: baseOffset };
+    const cursor = new CheckingCursor(file, segment, start, window, new Witnesses(disk, folder, segment));
     try {
       for (let header = cursor.next(); header; header = cursor.next()) {
         if (header.lastOffset < nextOffset) continue;
-        if (!hasValidChecksum(cursor.bytes()))
-          throw new KlammError('KLAMM_CORRUPT_BATCH', 'the checksum does not match');
         nextOffset = header.lastOffset + 1;
         if (isCommitted(header)) visit(cursor.bytes(), header);
       }

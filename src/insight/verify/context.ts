@@ -32,6 +32,7 @@ export interface Check {
   disk: Disk;
   findings: Findings;
   opensRecords: boolean;
+  dropsDoubtful: boolean;
   onBytes(count: number): void;
   /** Set for the pass that rewrites derived files as it finds them wrong. */
   mend: Mend | undefined;

@@ -1,9 +1,10 @@
 import { type FileKind, parseFileName, pathOf } from '../../log/file-names.ts';
+import { FileWindow } from '../../log/file-window.ts';
+import { endOfSwap } from '../../log/recovery/tidy.ts';
 import type { Disk } from '../../platform/disk.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { withFile } from '../../platform/files.ts';
-import { FileWindow } from '../file-window.ts';
-import { walkBatches } from './walk.ts';
+import { runToEnd } from '../../platform/jobs.ts';
 
 /** The offsets that name a folder's files, in rising order. `swaps` are the cleaned segments that are yet to go in. */
 export type FolderFiles = Record<FileKind | 'swaps', number[]>;
@@ -44,18 +45,8 @@ export interface SegmentFile {
 export function segmentsOf(disk: Disk, folder: string, files: FolderFiles): SegmentFile[] {
   let plain = files['.log'];
   for (const baseOffset of files.swaps) {
-    let lastOffset = baseOffset;
-    withWindow(disk, pathOf(folder, baseOffset, '.log', '.swap'), (file) => {
-      for (const piece of walkBatches(file, {
-        first: baseOffset,
-        limit: Infinity,
-        endOffset: undefined,
-        opensRecords: false,
-      })) {
-        if ('header' in piece) lastOffset = piece.header.lastOffset;
-      }
-    });
-    plain = plain.filter((offset) => offset < baseOffset || offset > lastOffset);
+    const endOffset = runToEnd(endOfSwap(disk, folder, baseOffset));
+    plain = plain.filter((offset) => offset < baseOffset || offset >= endOffset);
   }
   const describe = (baseOffset: number): SegmentFile => {
     const isSwap = files.swaps.includes(baseOffset);

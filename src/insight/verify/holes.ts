@@ -29,6 +29,8 @@ export interface Hole {
   lost: OffsetRange | undefined;
   /** The header that makes the bytes a good batch again, if one does. */
   mendedHeader?: Buffer;
+  /** The bytes hold whole records, and nothing tells at which offsets. */
+  isDoubtful?: boolean;
   leaderEpoch: number;
   isFlushed: boolean;
   /** The marker that the bytes began with, if it can be told. */
@@ -42,10 +44,12 @@ export class Holes {
   readonly all: Hole[] = [];
   readonly interrupted: Interrupted[] = [];
   count = 0;
+  doubtfulCount = 0;
   #knownCount = 0;
   readonly #waiting = new Map<number, Interrupted>();
 
   add(hole: Hole, producers: Producers): void {
+    if (hole.isDoubtful) this.doubtfulCount++;
     if (++this.count > MAX_HOLES) return;
     this.all.push(hole);
     if (!hole.lost) return;

@@ -1,9 +1,10 @@
 // One log has many right indexes: Kafka's versions, restarts and `index.interval.bytes` all choose other entries. So
 // each entry is held against the batches, and an index is wrong only if a lookup in it could be.
+
+import { type FileWindow, isAllZero } from '../../log/file-window.ts';
 import { type IndexFormat, OFFSET_INDEX } from '../../log/index-format.ts';
 import { readInt64 } from '../../platform/bytes.ts';
 import { type BatchHeader, NO_TIMESTAMP } from '../../record/header.ts';
-import { type FileWindow, isAllZero } from '../file-window.ts';
 
 interface Entry {
   offset: number;
@@ -56,7 +57,9 @@ export class IndexCheck {
   finish(endOffset: number, isSealed: boolean): string | undefined {
     if (this.#fault) return this.#fault;
     const stray = this.#entry ?? (this.#previous && this.#previous.offset >= endOffset ? this.#previous : undefined);
-    this.pointsBeyondEnd = this.#entry !== undefined && this.#entry.offset >= endOffset;
+    // An entry with the time of a batch that is there has only a wrong offset.
+    const reached = this.#format === OFFSET_INDEX ? -1 : this.#maxTimestamp;
+    this.pointsBeyondEnd = this.#entry !== undefined && this.#entry.offset >= endOffset && this.#entry.value > reached;
     if (stray) return `it has an entry for offset ${stray.offset}, which matches no batch`;
     const { sizeBytes } = this.#file;
     if (!this.#file.isZero(this.#at, sizeBytes)) return `its bytes from ${this.#at} on are no entries`;

@@ -4,10 +4,10 @@
 // Kafka ignores folders inside a partition's folder, and files in a log directory, but stops at a strange folder
 // there. So a partition's originals go to its `set-aside`, and those of checkpoints lie beside them.
 import { basename, dirname } from 'node:path';
+import { isAllZero } from '../../log/file-window.ts';
 import { setAsideFolder } from '../../log/recovery/set-aside.ts';
 import type { Disk, File } from '../../platform/disk.ts';
 import { withFile } from '../../platform/files.ts';
-import { isAllZero } from '../file-window.ts';
 import type { Mend } from './context.ts';
 import { withWindow } from './folder.ts';
 import { MAX_LISTED, type Repair, type VerifyReport } from './report.ts';

@@ -1,7 +1,7 @@
 import { listFolder, snapshotPath } from '../../metadata/local/folder.ts';
 import type { Check } from './context.ts';
 import { withWindow } from './folder.ts';
-import { walkBatches } from './walk.ts';
+import { piecesOf } from './pieces.ts';
 
 /** A start reads only the newest, so an older one that is damaged costs nothing. */
 export function checkMetadataSnapshots({ disk, findings, opensRecords }: Check, folder: string): void {
@@ -9,7 +9,8 @@ export function checkMetadataSnapshots({ disk, findings, opensRecords }: Check, 
   for (const snapshot of snapshots) {
     const path = snapshotPath(folder, snapshot);
     withWindow(disk, path, (file) => {
-      for (const piece of walkBatches(file, { first: 0, limit: Infinity, endOffset: undefined, opensRecords })) {
+      const bounds = { baseOffset: 0, endOffset: Infinity, sizeBytes: file.sizeBytes };
+      for (const piece of piecesOf(file, { bounds, opensRecords })) {
         if ('header' in piece) continue;
         const severity = snapshot === snapshots.at(-1) ? 'damage' : 'notice';
         findings.add({

@@ -1,12 +1,14 @@
 // What can still be learnt from bytes that are no good batch.
+
+import { frameAt, isWhole, isWithin } from '../../log/checks/resync.ts';
+import { type Room, spanOf, type Witnesses } from '../../log/checks/witnesses.ts';
+import type { FileWindow } from '../../log/file-window.ts';
 import type { Producer } from '../../log/producers.ts';
 import { readInt64, writeInt64 } from '../../platform/bytes.ts';
 import { MAX_INFLATED_BYTES } from '../../record/compression/codecs.ts';
 import { buildMarker, type MarkerFields } from '../../record/control.ts';
 import { At, HEADER_BYTES, hasValidChecksum, MAGIC, PREFIX_BYTES, readHeader } from '../../record/header.ts';
-import type { FileWindow } from '../file-window.ts';
-import { frameAt, isWhole, isWithin, type Reach } from './resync.ts';
-import type { BadBytes } from './walk.ts';
+import type { BadBytes } from './pieces.ts';
 
 const MARKER_BYTES = 78;
 const COORDINATOR_EPOCH_AT = 73;
@@ -19,8 +21,7 @@ const MAX_EPOCH = 2 ** 15 - 1;
 export function withFrameMended(
   file: FileWindow,
   bad: BadBytes,
-  reach: Reach,
-  leaderEpoch: number,
+  { room, witnesses, leaderEpoch }: { room: Room; witnesses: Witnesses; leaderEpoch: number },
 ): Buffer | undefined {
   const sizeBytes = bad.end - bad.position;
   if (sizeBytes < HEADER_BYTES || sizeBytes > MAX_INFLATED_BYTES) return undefined;
@@ -31,14 +32,28 @@ export function withFrameMended(
   batch[At.magic] = MAGIC;
   if (!hasValidChecksum(batch)) return undefined;
   const header = readHeader(batch, 0);
-  const fillsReach = reach.first + batch.readInt32BE(At.lastOffsetDelta) + 1 === reach.limit;
-  const isInPlace = fillsReach ? header.baseOffset === reach.first : isWithin(header, reach);
-  if ((isFramed && isInPlace) || !(fillsReach || isInPlace)) return undefined;
-  if (fillsReach) writeInt64(batch, At.baseOffset, reach.first);
+  // A wild offset is too large to do sums with.
+  const atFirst = { ...header, baseOffset: room.first, lastOffset: room.first + batch.readInt32BE(At.lastOffsetDelta) };
+  let lastOffsets: number[];
+  if (atFirst.lastOffset + 1 === room.limit) lastOffsets = [atFirst.lastOffset];
+  else if (!isFramed && isWithin(header, room)) lastOffsets = [header.lastOffset];
+  else lastOffsets = witnesses.lastOffsets({ position: bad.position, header: atFirst }, room);
+  const [lastOffset] = lastOffsets;
+  if (lastOffset === undefined || lastOffsets.length > 1) return undefined;
+  // Then it was in doubt along with another batch, or its records are at fault.
+  if (isFramed && lastOffset === header.lastOffset) return undefined;
+  writeInt64(batch, At.baseOffset, lastOffset - spanOf(atFirst) + 1);
   const latestEpoch = Math.max(leaderEpoch, bad.following?.leaderEpoch ?? leaderEpoch);
   if (header.leaderEpoch < leaderEpoch || header.leaderEpoch > latestEpoch)
     batch.writeInt32BE(latestEpoch, At.leaderEpoch);
   return batch;
+}
+
+/** Whether the bytes are the same as those just before them. */
+export function isRepetition(file: FileWindow, { position, end }: BadBytes): boolean {
+  const sizeBytes = end - position;
+  if (sizeBytes > Math.min(position, MAX_INFLATED_BYTES)) return false;
+  return Buffer.from(file.view(position - sizeBytes, sizeBytes)).equals(file.view(position, sizeBytes));
 }
 
 /** Whether the bytes are the beginning of a batch and no more, as a write that was cut short leaves. */

@@ -36,6 +36,11 @@ function repairPartition(disk: Disk, verification: Verification, folder: string,
   if (!outcome.findings.hasRepairable || !outcome.holes) return outcome;
   const log = verification.facts.surroundingsOf(folder);
   if (log.isMetadata) return outcome;
+  if (outcome.holes.doubtfulCount > 0 && !verification.dropsDoubtful) {
+    // Even its derived files stay, since they are the evidence of where the records belong.
+    mender.note({ path: folder, message: 'left alone, since it has records whose offsets cannot be known' });
+    return outcome;
+  }
   if (prepare(disk, log, outcome, mender)) outcome = verification.examine(folder);
   if (!outcome.holes) return outcome;
   if (outcome.holes.count > MAX_HOLES) {

@@ -6,6 +6,7 @@ export type Severity = 'damage' | 'problem' | 'notice';
 
 export type FindingKind =
   | 'bad-batch'
+  | 'doubtful-offset'
   | 'torn-tail'
   | 'missing-records'
   | 'gap'

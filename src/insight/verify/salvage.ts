@@ -1,12 +1,12 @@
 // Writes a damaged segment anew. Its good batches are copied, and empty batches, such as the cleaner leaves, take the
 // lost offsets: consumers step over them, and no offset is ever given out twice.
 import { pathOf } from '../../log/file-names.ts';
+import type { FileWindow } from '../../log/file-window.ts';
 import type { Disk, File } from '../../platform/disk.ts';
 import { appendBatch } from '../../record/build.ts';
 import { buildMarker, type MarkerFields } from '../../record/control.ts';
 import { HEADER_BYTES, NO_TIMESTAMP } from '../../record/header.ts';
 import { Sink } from '../../record/sink.ts';
-import type { FileWindow } from '../file-window.ts';
 import { withWindow } from './folder.ts';
 import type { Hole, Holes } from './holes.ts';
 import { type MarkerPlan, planMarkers } from './lost-markers.ts';

@@ -1,8 +1,8 @@
 import { pathOf } from '../../log/file-names.ts';
+import { FileWindow } from '../../log/file-window.ts';
 import { type IndexFormat, OFFSET_INDEX, TIME_INDEX } from '../../log/index-format.ts';
 import { MemoryIndexer } from '../../log/indexer.ts';
 import type { BatchHeader } from '../../record/header.ts';
-import { FileWindow } from '../file-window.ts';
 import { type Check, type Surroundings, wrongFile } from './context.ts';
 import { IndexCheck } from './index-check.ts';
 

@@ -1,17 +1,18 @@
+import { Witnesses } from '../../log/checks/witnesses.ts';
+import type { FileWindow } from '../../log/file-window.ts';
 import { MAX_RELATIVE_OFFSET } from '../../log/index-format.ts';
 import { unflushedMarkOf } from '../../log/unflushed-mark.ts';
 import { readMarker } from '../../record/control.ts';
 import { Attribute, type BatchHeader, HEADER_BYTES, readHeader } from '../../record/header.ts';
-import type { FileWindow } from '../file-window.ts';
 import type { Check, Surroundings } from './context.ts';
 import type { EpochCheck } from './epoch-check.ts';
 import { type SegmentFile, withWindow } from './folder.ts';
 import type { Hole, Holes } from './holes.ts';
+import { type BadBytes, piecesOf, recordsFault } from './pieces.ts';
 import type { ProducerCheck } from './producer-check.ts';
-import { claimedEndOffset, isTorn, recogniseMarker, withFrameMended } from './remains.ts';
+import { claimedEndOffset, isRepetition, isTorn, recogniseMarker, withFrameMended } from './remains.ts';
 import { type Finding, offsetsText, type PartitionReport } from './report.ts';
 import { SegmentIndexes } from './segment-indexes.ts';
-import { type BadBytes, recordsFault, walkBatches } from './walk.ts';
 
 /** What the check of a partition carries from one segment to the next. */
 export interface PartitionState {
@@ -64,13 +65,14 @@ function addHole(
   state.holes.add(hole, state.producers.producers);
   if (lost) state.producers.isComplete = false;
   const place = { path: segment.path, position, ...(lost && { lostOffsets: lost }) };
-  state.check.findings.add({ ...finding, ...place, isRepairable: !state.log.isMetadata });
+  const isRepairable = !state.log.isMetadata && (!hole.isDoubtful || state.check.dropsDoubtful);
+  state.check.findings.add({ ...finding, ...place, isRepairable });
 }
 
 function holeFor(
   state: PartitionState,
   segment: SegmentPlace,
-  bad: Omit<BadBytes, 'following'>,
+  bad: Pick<BadBytes, 'position' | 'end' | 'cause'>,
   endOffset: number,
 ): Hole {
   const { baseOffset, isFlushed } = segment;
@@ -90,12 +92,17 @@ function holeFor(
   };
 }
 
-function addBadBytes(state: PartitionState, segment: SegmentPlace, file: FileWindow, bad: BadBytes): void {
+function addBadBytes(
+  state: PartitionState,
+  segment: SegmentPlace,
+  { file, witnesses }: { file: FileWindow; witnesses: Witnesses },
+  bad: BadBytes,
+): void {
   const first = state.report.endOffset;
   const isOpenEnd = !bad.following && segment.isLast;
   const knownEnd = bad.following?.baseOffset ?? segment.endOffset;
-  const reach = { first, limit: isOpenEnd && !segment.isFlushed ? first + MAX_RELATIVE_OFFSET : knownEnd };
-  const mended = withFrameMended(file, bad, reach, state.epochs.latestEpoch);
+  const room = { first, limit: isOpenEnd && !segment.isFlushed ? first + MAX_RELATIVE_OFFSET : knownEnd };
+  const mended = withFrameMended(file, bad, { room, witnesses, leaderEpoch: state.epochs.latestEpoch });
   if (mended && !recordsFault(readHeader(mended, 0), () => mended, state.check.opensRecords)) {
     const hole = {
       ...holeFor(state, segment, bad, first),
@@ -121,10 +128,17 @@ function addBadBytes(state: PartitionState, segment: SegmentPlace, file: FileWin
   }
   const endOffset = isOpenEnd ? Math.max(knownEnd, claimedEndOffset(file, bad, first)) : knownEnd;
   const open = state.producers.producers.all().filter((producer) => producer.transactionFirstOffset >= 0);
-  const hole = { ...holeFor(state, segment, bad, endOffset), marker: recogniseMarker(file, bad, open) };
+  const hole: Hole = { ...holeFor(state, segment, bad, endOffset), marker: recogniseMarker(file, bad, open) };
+  hole.isDoubtful = bad.holdsWholeBatch && !(room.limit <= first && isRepetition(file, bad));
   const loss = hole.lost ? `held ${offsetsText(hole.lost)}` : 'hold no offset that is known to be missing';
-  const message = `${isZero ? 'there are only zeros' : bad.cause}. ${bad.end - bad.position} bytes are unreadable, and ${loss}`;
-  addHole(state, segment, hole, { severity: 'damage', kind: 'bad-batch', message });
+  const message = hole.isDoubtful
+    ? `${bad.cause}. ${bad.end - bad.position} bytes hold whole records whose offsets cannot be known, so a repair leaves the partition alone. Restore the file from a copy, or give them up with --repair --drop-doubtful`
+    : `${isZero ? 'there are only zeros' : bad.cause}. ${bad.end - bad.position} bytes are unreadable, and ${loss}`;
+  addHole(state, segment, hole, {
+    severity: 'damage',
+    kind: hole.isDoubtful ? 'doubtful-offset' : 'bad-batch',
+    message,
+  });
   state.report.endOffset = hole.lost && !bad.following ? hole.lost.last + 1 : first;
 }
 
@@ -160,19 +174,15 @@ export function checkSegment(state: PartitionState, segment: SegmentPlace): void
     if (hasDerivedFiles) indexes.open();
     producers.beginSegment(baseOffset);
     withWindow(check.disk, segment.path, (file) => {
-      const limit = Math.min(segment.limit, baseOffset + MAX_RELATIVE_OFFSET + 1, Number.MAX_SAFE_INTEGER);
-      const endOffset = isLast && isFlushed ? segment.endOffset : undefined;
-      for (const piece of walkBatches(file, {
-        first: baseOffset,
-        limit,
-        endOffset,
-        opensRecords: check.opensRecords,
-      })) {
+      const flushed = isLast && { flushedOffset: segment.reachedOffset, stoppedCleanly: isFlushed };
+      const bounds = { baseOffset, endOffset: segment.limit, sizeBytes: file.sizeBytes, ...flushed };
+      const witnesses = new Witnesses(check.disk, log.folder, bounds, segment.isSwap ? '.swap' : '');
+      for (const piece of piecesOf(file, { bounds, witnesses, opensRecords: check.opensRecords })) {
         if ('header' in piece) {
           const { header, position } = piece;
           indexes.add(header, position);
           addBatch(state, header, () => file.view(position, header.sizeBytes));
-        } else addBadBytes(state, segment, file, piece);
+        } else addBadBytes(state, segment, { file, witnesses }, piece);
         check.onBytes('header' in piece ? piece.header.sizeBytes : piece.end - piece.position);
       }
       report.sizeBytes += file.sizeBytes;

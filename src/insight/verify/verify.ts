@@ -12,6 +12,8 @@ const MAX_ATTEMPTS = 4;
 export interface VerifyOptions {
   /** Decompress every batch and walk its records, beyond checking its checksum. */
   opensRecords?: boolean;
+  /** A repair gives up whole records whose offsets cannot be known. Otherwise it leaves their partition alone. */
+  dropsDoubtful?: boolean;
   /** The total can grow, when a partition is read again. */
   onProgress?(doneBytes: number, totalBytes: number): void;
 }
@@ -38,6 +40,10 @@ export class Verification {
     if (options.onProgress) for (const folder of target.folders) this.#totalBytes += this.#sizeOf(folder);
   }
 
+  get dropsDoubtful(): boolean {
+    return this.#options.dropsDoubtful === true;
+  }
+
   newCheck(mend?: Mend): Check {
     const onBytes = (count: number): void => {
       this.#doneBytes += count;
@@ -47,6 +53,7 @@ export class Verification {
       disk: this.#disk,
       findings: new Findings(),
       opensRecords: this.#options.opensRecords === true,
+      dropsDoubtful: this.dropsDoubtful,
       onBytes,
       mend,
     };

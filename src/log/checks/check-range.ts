@@ -6,6 +6,7 @@ import type { ByteSource } from '../batch-cursor.ts';
 import { pathOf } from '../file-names.ts';
 import { Entries, TIME_INDEX } from '../index-format.ts';
 import { type Boundary, CheckingCursor, type SegmentBounds } from './checking-cursor.ts';
+import { Witnesses } from './witnesses.ts';
 
 const WINDOW_BYTES = 512 << 10;
 
@@ -32,9 +33,9 @@ export const checkRangeJob: Job<RangeInput, RangeResult> = {
   *run(input, { disk }) {
     const data = disk.open(pathOf(input.folder, input.bounds.baseOffset, '.log'), 'read');
     try {
-      if (input.maxTimestamp === undefined) return yield* checkRange(data, input);
+      if (input.maxTimestamp === undefined) return yield* checkRange(data, input, disk);
       const times = new TimeCheck(disk, input);
-      const result = yield* checkRange(data, input, (header) => times.add(header));
+      const result = yield* checkRange(data, input, disk, (header) => times.add(header));
       return { ...result, isSound: result.isSound && times.agree && times.maxTimestamp === input.maxTimestamp };
     } finally {
       data.close();
@@ -44,11 +45,12 @@ export const checkRangeJob: Job<RangeInput, RangeResult> = {
 
 export function* checkRange(
   source: ByteSource,
-  { bounds, from, untilPosition }: RangeInput,
+  { folder, bounds, from, untilPosition }: RangeInput,
+  disk: Disk,
   visit?: (header: BatchHeader) => void,
 ): Steps<RangeResult> {
   const window = Buffer.allocUnsafeSlow(Math.min(WINDOW_BYTES, bounds.sizeBytes - from.position));
-  const cursor = new CheckingCursor(source, bounds, from, window);
+  const cursor = new CheckingCursor(source, bounds, from, window, new Witnesses(disk, folder, bounds));
   let position = from.position;
   let attributes = 0;
   for (let stepEnd = position + WINDOW_BYTES; position < untilPosition; ) {

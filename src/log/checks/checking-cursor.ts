@@ -1,6 +1,12 @@
-import { type BatchHeader, hasValidChecksum, MAGIC } from '../../record/header.ts';
+// The one judge of whether a batch is sound. Recovery, first reads, the cleaner, uploads and `klamm verify` all use it.
+import { At, type BatchHeader, HEADER_BYTES, hasValidChecksum, MAGIC } from '../../record/header.ts';
 import { BatchCursor, type ByteSource } from '../batch-cursor.ts';
+import { FileWindow } from '../file-window.ts';
 import { MAX_RELATIVE_OFFSET } from '../index-format.ts';
+import { type PlacedBatch, type Room, spanOf, type Witnesses } from './witnesses.ts';
+
+/** A damaged length may claim the whole file, so a larger batch has its checksum taken piece by piece. */
+const MAX_LOADED_BYTES = 4 << 20;
 
 /** A place between two batches. */
 export interface Boundary {
@@ -17,26 +23,51 @@ export interface SegmentBounds {
   sizeBytes: number;
   /** For a log's last segment: where it was known to end, at some time. */
   flushedOffset?: number | undefined;
+  /** Nothing was written after `flushedOffset` was saved. */
+  stoppedCleanly?: boolean | undefined;
 }
 
-/** Walks batches for as long as their checksums match and their offsets are in place. */
+/** The batch's offsets must lie below this. */
+export function limitOf({ baseOffset, endOffset }: SegmentBounds): number {
+  return Math.min(endOffset, baseOffset + MAX_RELATIVE_OFFSET + 1, Number.MAX_SAFE_INTEGER);
+}
+
+/** Walks batches for as long as their checksums match and their offsets are beyond doubt. */
 export class CheckingCursor {
   /** After the current batch. */
   nextOffset: number;
+  /** What `nextOffset` would be with no gap before the current batch. */
+  lowestNextOffset: number;
   /** Why the walk ended before the segment did, if it did. */
   damage: string | undefined;
+  /** The walk ended at two batches of which one is wrong, and nothing tells which. */
+  isUndecided = false;
+  readonly source: ByteSource;
+  readonly bounds: SegmentBounds;
+  readonly witnesses: Witnesses | undefined;
   readonly #batches: BatchCursor;
-  readonly #bounds: SegmentBounds;
+  #file: FileWindow | undefined;
 
-  constructor(source: ByteSource, bounds: SegmentBounds, from: Boundary, window: Buffer) {
+  /** Without `witnesses` it may stop at a batch that they would clear, and pass one that they would overrule. */
+  constructor(source: ByteSource, bounds: SegmentBounds, from: Boundary, window: Buffer, witnesses?: Witnesses) {
     this.#batches = new BatchCursor(source, from.position, bounds.sizeBytes, window);
-    this.#bounds = bounds;
-    this.nextOffset = from.nextOffset;
+    this.source = source;
+    this.bounds = bounds;
+    this.witnesses = witnesses;
+    this.nextOffset = this.lowestNextOffset = from.nextOffset;
   }
 
   /** Of the current batch, or of the place where the walk ended. */
   get position(): number {
     return this.#batches.position;
+  }
+
+  /** For looking at other parts of the segment. */
+  get file(): FileWindow {
+    const { source, bounds } = this;
+    const file = { size: () => bounds.sizeBytes, read: source.read.bind(source), close() {} };
+    this.#file ??= new FileWindow(file, `The segment at offset ${bounds.baseOffset}`);
+    return this.#file;
   }
 
   bytes(): Buffer {
@@ -47,26 +78,91 @@ export class CheckingCursor {
     const header = this.#batches.next();
     this.damage = header ? this.#faultOf(header) : this.#batches.damage;
     if (!header || this.damage) return undefined;
+    this.lowestNextOffset = this.nextOffset + spanOf(header);
     this.nextOffset = header.lastOffset + 1;
     return header;
   }
 
   #faultOf(header: BatchHeader): string | undefined {
-    const { baseOffset, lastOffset } = header;
-    if (!hasValidChecksum(this.bytes())) return 'the checksum of the batch does not match';
-    if (lastOffset - this.#bounds.baseOffset > MAX_RELATIVE_OFFSET) {
+    const { baseOffset, lastOffset, sizeBytes } = header;
+    const isWhole =
+      sizeBytes > MAX_LOADED_BYTES
+        ? this.file.hasValidChecksum(this.position, sizeBytes)
+        : hasValidChecksum(this.bytes());
+    if (!isWhole) return 'the checksum of the batch does not match';
+    if (baseOffset < this.nextOffset || lastOffset < baseOffset || lastOffset >= this.bounds.endOffset) {
+      return outOfOrder(header);
+    }
+    if (lastOffset >= limitOf(this.bounds)) {
       return `the batch has offset ${baseOffset}, which is beyond its segment's reach`;
     }
-    const isInOrder = baseOffset >= this.nextOffset && lastOffset >= baseOffset && lastOffset < this.#bounds.endOffset;
-    if (isInOrder && (baseOffset === this.nextOffset || !this.#hasLeapt(header))) return undefined;
-    return `the batch has offset ${baseOffset}, which is out of order`;
+    const following = this.#batches.followingOffset();
+    if (baseOffset === this.nextOffset && following === lastOffset + 1) return undefined;
+    return this.#faultBesideGap({ position: this.position, header }, following);
   }
 
-  /** The checksum does not cover the base offset, so only what follows can tell a raised one from a cleaner's gap. */
-  #hasLeapt({ baseOffset, lastOffset, magic }: BatchHeader): boolean {
-    const gaplessEndOffset = this.nextOffset + lastOffset - baseOffset + 1;
-    const following = this.#batches.followingOffset();
-    if (following !== undefined) return following >= gaplessEndOffset && following <= lastOffset;
-    return magic === MAGIC && this.#bounds.flushedOffset === gaplessEndOffset;
+  /** The checksum does not cover the base offset, so only what lies around it can tell a wrong one from a cleaner's gap. */
+  #faultBesideGap(batch: PlacedBatch, following: number | undefined): string | undefined {
+    const { header } = batch;
+    const { endOffset, flushedOffset } = this.bounds;
+    const [lowestEnd, claimedEnd] = [this.nextOffset + spanOf(header), header.lastOffset + 1];
+    if (following !== undefined && following >= lowestEnd && following < claimedEnd) {
+      const culprit = this.#blame(batch, following);
+      if (culprit === 'first') return outOfOrder(header);
+      if (culprit === 'second') return undefined;
+      this.isUndecided = true;
+      return `the batch has offset ${header.baseOffset} and the next has ${following}, and nothing tells which is wrong`;
+    }
+    const endsAtFlushed = following === undefined && header.magic === MAGIC && flushedOffset === lowestEnd;
+    if (endsAtFlushed && lowestEnd < claimedEnd) return outOfOrder(header);
+    const limit = Math.max(claimedEnd, following ?? (endOffset < Infinity ? endOffset : (flushedOffset ?? 0)));
+    const indexed = limit > lowestEnd ? this.witnesses?.agreedLastOffset(batch, this.#roomBelow(limit)) : undefined;
+    if (indexed === undefined || indexed === header.lastOffset) return undefined;
+    return `the batch has offset ${header.baseOffset}, and the files beside it say ${indexed - spanOf(header) + 1}`;
+  }
+
+  #roomBelow(limit: number): Room {
+    return { first: this.nextOffset, limit };
+  }
+
+  /** Two batches overlap, and the first has room before the second. Either it was raised, or the second was lowered. */
+  #blame(first: PlacedBatch, secondOffset: number): 'first' | 'second' | undefined {
+    const { sizeBytes, flushedOffset, stoppedCleanly } = this.bounds;
+    const firstEnd = first.header.lastOffset + 1;
+    const position = first.position + first.header.sizeBytes;
+    const batches = new BatchCursor(this.source, position, sizeBytes, Buffer.allocUnsafe(HEADER_BYTES));
+    const header = batches.next();
+    const second = header && this.file.hasValidChecksum(position, header.sizeBytes) ? { position, header } : undefined;
+    const secondEnd = second && second.header.lastOffset + 1;
+    const third = second && this.#trustedOffsetAt(position + second.header.sizeBytes, secondOffset);
+    const limit = third ?? limitOf(this.bounds);
+    if (second && firstEnd + spanOf(second.header) > limit) return 'first';
+
+    const raised = this.#roomBelow(secondOffset);
+    const lowered = { first: firstEnd, limit };
+    const ofFirst = this.witnesses?.lastOffsets(first, this.#roomBelow(firstEnd)) ?? [];
+    const ofSecond = (second && this.witnesses?.lastOffsets(second, { first: secondOffset, limit })) ?? [];
+    // The log once ended at the flushed offset, so a batch ends there.
+    const showsRaised = (end: number): boolean =>
+      (end >= raised.first + spanOf(first.header) && end <= raised.limit) ||
+      (end === secondEnd && (end !== firstEnd || stoppedCleanly === true));
+    const blamesFirst =
+      ofFirst.some((offset) => offset < raised.limit) ||
+      ofSecond.some((offset) => offset + 1 === secondEnd) ||
+      (flushedOffset !== undefined && showsRaised(flushedOffset));
+    const blamesSecond =
+      ofFirst.includes(first.header.lastOffset) ||
+      ofSecond.some((offset) => second && offset + 1 - spanOf(second.header) >= lowered.first);
+    if (blamesFirst === blamesSecond) return undefined;
+    return blamesFirst ? 'first' : 'second';
+  }
+
+  /** What a batch there gives as its offset, unless that is plainly damaged too. */
+  #trustedOffsetAt(position: number, aboveOffset: number): number | undefined {
+    const head = this.file.view(position, At.length);
+    const offset = head.length === At.length ? Number(head.readBigInt64BE()) : -1;
+    return offset > aboveOffset && offset < limitOf(this.bounds) ? offset : undefined;
   }
 }
+
+const outOfOrder = ({ baseOffset }: BatchHeader): string => `the batch has offset ${baseOffset}, which is out of order`;

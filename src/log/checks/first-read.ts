@@ -53,7 +53,7 @@ export function expectChecked(log: Log, segment: Segment, position: number, endP
   if (sizeBytes - input.from.position > MAX_INLINE_BYTES) {
     throw new NotReady(findings.running ?? start(log, segment, findings, input));
   }
-  accept(log, findings, input, runToEnd(checkRange(segment.data, input)));
+  accept(log, findings, input, runToEnd(checkRange(segment.data, input, log.context.disk)));
   expectChecked(log, segment, position, endPosition);
 }
 

@@ -3,6 +3,7 @@ import { readMarker } from '../../record/control.ts';
 import { Attribute } from '../../record/header.ts';
 import { pathOf } from '../file-names.ts';
 import { type Boundary, CheckingCursor, type SegmentBounds } from './checking-cursor.ts';
+import { Witnesses } from './witnesses.ts';
 
 const WINDOW_BYTES = 512 << 10;
 /** One job reads this much if it may, and beyond it only as far as the markers that it still lacks. */
@@ -48,7 +49,7 @@ export const outcomesJob: Job<OutcomesInput, Outcomes> = {
       try {
         const start = index === 0 ? from : { position: 0, nextOffset: bounds.baseOffset };
         const window = Buffer.allocUnsafeSlow(Math.min(WINDOW_BYTES, bounds.sizeBytes));
-        const cursor = new CheckingCursor(data, bounds, start, window);
+        const cursor = new CheckingCursor(data, bounds, start, window, new Witnesses(disk, folder, bounds));
         for (let header = cursor.next(); header; header = cursor.next()) {
           const { producerId, attributes, recordCount, baseOffset } = header;
           const isOfInterest = endOffset < limitOffset && readBytes < BYTES_PER_JOB;

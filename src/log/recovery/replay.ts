@@ -78,7 +78,7 @@ export function* replayLog(disk: Disk, replay: Replay): Steps<Tail> {
       fromOffset,
       keptBelowOffset: replay.stoppedCleanly ? Infinity : recoveryPoint,
       ...(isFlushed && { endOffset: later }),
-      ...(later === undefined && { flushedOffset: recoveryPoint }),
+      ...(later === undefined && { flushedOffset: recoveryPoint, stoppedCleanly: replay.stoppedCleanly }),
       visit(header, cursor) {
         if (header.leaderEpoch > epochs.latestEpoch) epochs.begin(header.leaderEpoch, header.baseOffset);
         if (header.baseOffset < producersOffset) return;

@@ -3,7 +3,9 @@ import { readFile } from '../../platform/files.ts';
 import type { Steps } from '../../platform/jobs.ts';
 import { type BatchHeader, HEADER_BYTES } from '../../record/header.ts';
 import { type Boundary, CheckingCursor } from '../checks/checking-cursor.ts';
-import { type Flaw, findGoodBatch } from '../checks/flaw.ts';
+import type { Flaw } from '../checks/flaw.ts';
+import { skipFlaw } from '../checks/resync.ts';
+import { Witnesses } from '../checks/witnesses.ts';
 import { type FileStage, pathOf } from '../file-names.ts';
 import { Entries, floorSlot, type IndexFormat, OFFSET_INDEX, TIME_INDEX } from '../index-format.ts';
 import { MemoryIndexer } from '../indexer.ts';
@@ -25,6 +27,7 @@ export interface ScanOptions {
   endOffset?: number;
   /** For the last segment: the recovery point. */
   flushedOffset?: number;
+  stoppedCleanly?: boolean;
   visit?(header: BatchHeader, cursor: CheckingCursor): void;
 }
 
@@ -40,15 +43,16 @@ export interface Scan extends SegmentState {
 
 /** Reads a segment's batches and works out its indexes. It writes nothing. */
 export function* scanSegment(disk: Disk, options: ScanOptions): Steps<Scan> {
-  const { folder, baseOffset, keptBelowOffset, endOffset = Infinity, flushedOffset } = options;
+  const { folder, baseOffset, keptBelowOffset, endOffset = Infinity, flushedOffset, stoppedCleanly } = options;
   const path = pathOf(folder, baseOffset, '.log', options.stage);
   const data = disk.open(path, 'read');
   try {
-    const bounds = { baseOffset, endOffset, flushedOffset, sizeBytes: data.size() };
+    const bounds = { baseOffset, endOffset, flushedOffset, stoppedCleanly, sizeBytes: data.size() };
+    const witnesses = new Witnesses(disk, folder, bounds, options.stage);
     const { indexer, ...resumed } = findResumePoint(disk, data, options);
     const window = Buffer.allocUnsafeSlow(Math.min(MAX_WINDOW_BYTES, bounds.sizeBytes - resumed.position));
     const flaws: Flaw[] = [];
-    let cursor = new CheckingCursor(data, bounds, resumed, window);
+    let cursor = new CheckingCursor(data, bounds, resumed, window, witnesses);
     let [leaderEpoch, stepEnd] = [-1, resumed.position + BYTES_PER_STEP];
     for (;;) {
       for (let header = cursor.next(); header; header = cursor.next()) {
@@ -61,10 +65,10 @@ export function* scanSegment(disk: Disk, options: ScanOptions): Steps<Scan> {
       }
       if (!cursor.damage || cursor.nextOffset >= keptBelowOffset) break;
       const from = { position: cursor.position, nextOffset: cursor.nextOffset };
-      const to = yield* findGoodBatch(data, bounds, from);
+      const { to } = yield* skipFlaw(cursor);
       if (!to) break;
       flaws.push({ from, to, cause: cursor.damage });
-      cursor = new CheckingCursor(data, bounds, to, window);
+      cursor = new CheckingCursor(data, bounds, to, window, witnesses);
     }
     const { position: sizeBytes, nextOffset } = cursor;
     const indexes = indexer.finish();

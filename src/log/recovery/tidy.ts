@@ -41,6 +41,13 @@ export function* tidyFolder(disk: Disk, folder: string): Steps<Listing> {
   return listing;
 }
 
+/** A cleaned segment replaces those that begin from its base and below this. */
+export function* endOfSwap(disk: Disk, folder: string, baseOffset: number): Steps<number> {
+  const options = { folder, baseOffset, indexIntervalBytes: Infinity, fromOffset: 0, keptBelowOffset: Infinity };
+  const { nextOffset } = yield* scanSegment(disk, { ...options, stage: '.swap' });
+  return Math.max(nextOffset, baseOffset + 1);
+}
+
 function* settleStages(disk: Disk, folder: string, files: LogFileName[]): Steps<void> {
   const pathTo = (file: LogFileName): string => pathOf(folder, file.offset, file.kind, file.stage);
   const staged = (stage: string): LogFileName[] => files.filter((file) => file.stage === stage);
@@ -53,10 +60,9 @@ function* settleStages(disk: Disk, folder: string, files: LogFileName[]): Steps<
 
   const swaps = staged('.swap').filter((file) => file.offset < firstUnfinished);
   for (const { offset: baseOffset } of swaps.filter((file) => file.kind === '.log')) {
-    const options = { folder, baseOffset, indexIntervalBytes: Infinity, fromOffset: 0, keptBelowOffset: Infinity };
-    const { nextOffset } = yield* scanSegment(disk, { ...options, stage: '.swap' });
+    const endOffset = yield* endOfSwap(disk, folder, baseOffset);
     const replaced = staged('').filter(({ offset, kind }) => {
-      return kind === '.log' && offset >= baseOffset && offset < Math.max(nextOffset, baseOffset + 1);
+      return kind === '.log' && offset >= baseOffset && offset < endOffset;
     });
     for (const offset of new Set([baseOffset, ...replaced.map((file) => file.offset).sort((a, b) => a - b)])) {
       for (const kind of SEGMENT_KINDS) disk.remove(pathOf(folder, offset, kind));

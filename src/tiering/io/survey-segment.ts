@@ -1,7 +1,8 @@
-// One pass over a closed segment before it goes up. It trusts only the batches: their checksums are checked, and
+// One pass over a closed segment before it goes up. The batches are checked, and
 // the indexes are made afresh, since the local copy may soon be the one that is gone.
 import { createHash } from 'node:crypto';
-import { BatchCursor } from '../../log/batch-cursor.ts';
+import { CheckingCursor } from '../../log/checks/checking-cursor.ts';
+import { Witnesses } from '../../log/checks/witnesses.ts';
 import { pathOf } from '../../log/file-names.ts';
 import { MemoryIndexer } from '../../log/indexer.ts';
 import { decodeSnapshot, encodeSnapshot } from '../../log/producer-snapshot.ts';
@@ -11,7 +12,7 @@ import type { File } from '../../platform/disk.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { readFile } from '../../platform/files.ts';
 import { readMarker } from '../../record/control.ts';
-import { Attribute, hasValidChecksum, NO_TIMESTAMP } from '../../record/header.ts';
+import { Attribute, NO_TIMESTAMP } from '../../record/header.ts';
 import { exactHeader } from '../../record/upgrade.ts';
 import { checksumOf } from '../document.ts';
 import type { PartName } from '../manifest.ts';
@@ -64,7 +65,9 @@ export async function surveySegment(
   const producers = new Producers(atEnd ?? snapshotAt(baseOffset) ?? decodeSnapshot(await earlierSnapshot()));
 
   const indexer = new MemoryIndexer(baseOffset, segment.indexIntervalBytes);
-  const cursor = new BatchCursor(file, 0, sizeBytes, Buffer.allocUnsafeSlow(Math.min(sizeBytes, CHUNK_BYTES)));
+  const window = Buffer.allocUnsafeSlow(Math.min(sizeBytes, CHUNK_BYTES));
+  const start = { position: 0, nextOffset: baseOffset };
+  const cursor = new CheckingCursor(file, segment, start, window, new Witnesses(disk, folder, segment));
   const [md5, chunks] = [createHash('md5'), [] as Chunk[]];
   let gathered = Buffer.allocUnsafeSlow(Math.min(sizeBytes, CHUNK_BYTES));
   let open = { position: 0, sizeBytes: 0, endOffset: baseOffset, maxTimestamp: NO_TIMESTAMP };
@@ -90,9 +93,6 @@ export async function surveySegment(
       signal.throwIfAborted();
     }
     const batch = cursor.bytes();
-    if (!hasValidChecksum(batch)) throw damaged('the checksum does not match');
-    if (header.baseOffset < open.endOffset || header.lastOffset >= endOffset)
-      throw damaged('the offsets are out of order');
     if (batch.length > gathered.length) gathered = Buffer.allocUnsafeSlow(batch.length);
     open.sizeBytes += batch.copy(gathered, open.sizeBytes);
     open.endOffset = header.lastOffset + 1;

@@ -8,16 +8,18 @@ import { LegacyAt } from '../record/legacy-header.ts';
 /** Small enough that the bytes are still in the processor's cache when their checksum is taken. */
 export const WINDOW_BYTES = 256 * 1024;
 
+type Readable = Pick<File, 'size' | 'read' | 'close'>;
+
 /** Any part of a file that may be damaged anywhere, in bounded memory. The file counts as long as it was at first. */
 export class FileWindow {
   readonly path: string;
   readonly sizeBytes: number;
-  readonly #file: File;
+  readonly #file: Readable;
   readonly #bytes: Buffer;
   #start = 0;
   #end = 0;
 
-  constructor(file: File, path: string, maxWindowBytes: number = WINDOW_BYTES) {
+  constructor(file: Readable, path: string, maxWindowBytes: number = WINDOW_BYTES) {
     this.#file = file;
     this.path = path;
     this.sizeBytes = file.size();
@@ -35,6 +37,13 @@ export class FileWindow {
       if (end > this.#end) throw this.#shrank();
     }
     return this.#bytes.subarray(position - this.#start, end - this.#start);
+  }
+
+  /** Fills `target`, as far as the file reached at first. */
+  read(target: Uint8Array, position: number): number {
+    const count = this.#file.read(target, position);
+    if (position + count < Math.min(position + target.length, this.sizeBytes)) throw this.#shrank();
+    return count;
   }
 
   /** Each is valid until the next. */
