@@ -146,7 +146,7 @@ export class Log {
 
   /** Followers may delete what lies below it. A tiered log's local start says nothing of that. */
   get deletedOffset(): number {
-    return this.#config.tiering ? (this.remote?.catalog.deletedBefore ?? 0) : this.startOffset;
+    return this.remote?.catalog.deletedBefore ?? (this.#config.tiering ? 0 : this.startOffset);
   }
 
   get lastStableOffset(): number {
@@ -192,6 +192,8 @@ export class Log {
   /** Never lowers it. */
   raiseStartOffset(offset: number): void {
     if (offset <= this.startOffset) return;
+    // Without tiering no segment goes as a mere local copy, so a remote part that is left goes with it.
+    if (!this.#config.tiering) this.remote?.deleteBefore(offset);
     this.startOffset = offset;
     this.epochs.dropBefore(offset);
     this.flusher.savedEpoch = -1;
