@@ -130,6 +130,29 @@ fetch_etcd() {
   from_conda etcdctl etcd "$1"
 }
 
+# Debian and conda-forge stop at 3.4, and the rights of users have changed since.
+compile_recent_etcd() {
+  local version=v3.6.18 modules=go.etcd.io/etcd
+  if ! has go; then
+    echo 'Missing: go. Install Go (brew install go), then run this again.' >&2
+    exit 1
+  fi
+  cp -R "$root/test/interop/etcd" "$1/source"
+  (
+    cd "$1/source"
+    export CGO_ENABLED=0
+    go mod init recent-etcd
+    go get "$modules/server/v3@$version" "$modules/etcdctl/v3@$version" "$modules/etcdutl/v3@$version"
+    go build -mod=mod -ldflags='-s -w' -o ../etcd .
+    for tool in etcdctl etcdutl; do go build -mod=mod -ldflags='-s -w' -o "../$tool" "$modules/$tool/v3"; done
+  )
+  rm -r "$1/source"
+}
+
+fetch_httpfs() {
+  mvn -q -B -f "$root/test/interop/httpfs/pom.xml" dependency:copy-dependencies -DoutputDirectory="$1"
+}
+
 fetch_minio() { from_conda minio minio-server "$1"; }
 
 fetch_hdfs() {
@@ -154,8 +177,10 @@ build_release() {
 install_programs
 build released build_release test/interop/released-commit
 build etcd fetch_etcd /dev/null
+build etcd-3.6 compile_recent_etcd test/interop/etcd
 build minio fetch_minio /dev/null
 build hdfs fetch_hdfs test/interop/hdfs
+build httpfs fetch_httpfs test/interop/httpfs
 build jest fetch_jest examples/jest/package.json
 build pytest fetch_pytest examples/pytest/requirements.txt
 build jmx-exporter fetch_jmx_exporter test/interop/jmx-exporter

@@ -17,6 +17,7 @@ export interface StoreConfig {
   readonly accessKeyId: string | undefined;
   readonly secretAccessKey: string | undefined;
   readonly delegationToken: string | undefined;
+  readonly delegationTokenPath: string | undefined;
   readonly timeoutMs: number;
 }
 
@@ -42,6 +43,7 @@ const TAKERS: readonly (readonly [RemoteSettingName, readonly Scheme[]])[] = [
   ['klamm.remote.access.key.id', ['s3', 'gs']],
   ['klamm.remote.secret.access.key', ['s3', 'gs']],
   ['klamm.remote.delegation.token', ['webhdfs', 'swebhdfs']],
+  ['klamm.remote.delegation.token.location', ['webhdfs', 'swebhdfs']],
 ];
 
 export function hasRemoteStorage(layers: ConfigLayers): boolean {
@@ -61,6 +63,14 @@ function schemeOf(url: string): Scheme | undefined {
   return SCHEMES.find((scheme) => url.startsWith(`${scheme}://`));
 }
 
+/** One URL for each host, since that of WebHDFS may list name nodes with commas. Undefined if any is malformed. */
+export function parseStoreUrl(url: string): [URL, ...URL[]] | undefined {
+  const [, start = '', hosts = url, rest = ''] = /^(s?webhdfs:\/\/(?:[^/?#]*@)?)([^/?#]*)(.*)$/s.exec(url) ?? [];
+  const listed = start ? hosts.split(',') : [url];
+  const [first, ...others] = listed.flatMap((host) => (host && URL.parse(start + host.trim() + rest)) || []);
+  return first && others.length === listed.length - 1 ? [first, ...others] : undefined;
+}
+
 /** Undefined if remote storage is off. */
 export function resolveRemoteConfig(layers: ConfigLayers): RemoteConfig | undefined {
   const number = (name: RemoteSettingName): number => toNumber(brokerValue(name, layers));
@@ -76,6 +86,7 @@ export function resolveRemoteConfig(layers: ConfigLayers): RemoteConfig | undefi
       accessKeyId: textOf('klamm.remote.access.key.id', layers),
       secretAccessKey: textOf('klamm.remote.secret.access.key', layers),
       delegationToken: textOf('klamm.remote.delegation.token', layers),
+      delegationTokenPath: textOf('klamm.remote.delegation.token.location', layers),
       timeoutMs: number('klamm.remote.timeout.ms'),
     },
     cacheBytes: number('klamm.remote.cache.bytes'),
@@ -103,7 +114,7 @@ export function remoteConflicts(layers: ConfigLayers): SettingError[] {
     const reason = 'needs a store. Set klamm.remote.url, such as s3://bucket/prefix or file:///mnt/archive.';
     return hasRemoteStorage(layers) ? refusal('remote.log.storage.system.enable', reason) : [];
   }
-  const [scheme, parsed] = [schemeOf(url), URL.parse(url)];
+  const [scheme, parsed] = [schemeOf(url), parseStoreUrl(url)?.[0]];
   const isHdfs = scheme?.endsWith('webhdfs');
   if (!scheme || !parsed || (parsed.host === '') !== (scheme === 'file') || /%(?![\da-f]{2})/i.test(url)) {
     const forms = 's3://bucket/prefix, gs://bucket/prefix, webhdfs://user@host:port/path or file:///path';
@@ -117,6 +128,12 @@ export function remoteConflicts(layers: ConfigLayers): SettingError[] {
   if (misplaced) return refusal(misplaced[0], `does not apply to a ${scheme}:// store. Remove it.`);
   if (endpoint !== undefined && !(/^https?:\/\/[^@?#]+$/.test(endpoint) && URL.canParse(endpoint))) {
     return refusal('klamm.remote.endpoint', 'must be like https://host:port, with no user or password.');
+  }
+  if (text('klamm.remote.delegation.token') && text('klamm.remote.delegation.token.location')) {
+    return refusal(
+      'klamm.remote.delegation.token',
+      'and klamm.remote.delegation.token.location are both set. Remove one.',
+    );
   }
   if (!text('klamm.remote.access.key.id') !== !text('klamm.remote.secret.access.key')) {
     return refusal(

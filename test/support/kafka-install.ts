@@ -18,6 +18,8 @@ type Installed =
   | 'pytest'
   | 'minio'
   | 'hdfs'
+  | 'httpfs'
+  | 'etcd-3.6'
   | 'etcd'
   | 'released';
 

@@ -1,5 +1,6 @@
 // Real object stores on loopback, as scripts/install-interop.sh has installed them.
-import { mkdirSync } from 'node:fs';
+import type { ChildProcess } from 'node:child_process';
+import { mkdirSync, writeFileSync } from 'node:fs';
 import { type AddressInfo, createServer } from 'node:net';
 import { delimiter, join } from 'node:path';
 import { installed, QUICK_JVM } from './kafka-install.ts';
@@ -86,24 +87,66 @@ export async function startHdfs() {
     '-Duser.name=klamm',
     `-Djava.io.tmpdir=${folder}`,
   ];
+  const env = { ...process.env, HADOOP_USER_NAME: 'klamm' };
   const command = ['java', ...flags, '-cp', [jars, join(jars, '*')].join(delimiter), 'MiniHdfs', folder];
-  const { child, exited } = spawnChild(command, { cwd: folder, env: { ...process.env, HADOOP_USER_NAME: 'klamm' } });
-  const chunks: Buffer[] = [];
-  for (const stream of [child.stdout, child.stderr]) stream?.on('data', (chunk) => chunks.push(chunk));
-  const portOf = () => {
-    const output = Buffer.concat(chunks).toString();
-    if (child.exitCode !== null) throw new Error(`HDFS did not start:\n${output.slice(-4000)}`);
-    return /^port (\d+)\n/m.exec(output)?.[1];
-  };
-  const port = await until('HDFS to start', portOf, { timeoutMs: START_TIMEOUT_MS });
+  const { child, exited } = spawnChild(command, { cwd: folder, env });
+  const printed = outputWatch('HDFS', child);
+  const ports = (await printed(/^ports (\d+ \d+)\n/m)).split(' ');
+  let failovers = 0;
+  const settingsAt =
+    (hosts: string) =>
+    (prefix: string, user = 'klamm') => ({
+      'klamm.remote.url': `webhdfs://${user}@${hosts}/${prefix}`,
+    });
+  const runs = [{ child, exited }];
   return {
-    settings: (prefix: string, user = 'klamm') => ({
-      'klamm.remote.url': `webhdfs://${user}@127.0.0.1:${port}/${prefix}`,
-    }),
+    settings: settingsAt(ports.map((port) => `127.0.0.1:${port}`).join(',')),
+    /** Makes the other name node the active one. */
+    async failOver() {
+      child.stdin?.write('\n');
+      await printed(new RegExp(`^failover (${++failovers})\n`, 'm'));
+    },
+    /** Gives the settings for going through it. */
+    async startHttpFs() {
+      const port = await freePort();
+      const properties = { 'httpfs.http.hostname': '127.0.0.1', 'httpfs.http.port': port };
+      const site = Object.entries(properties).map(
+        ([name, value]) => `<property><name>${name}</name><value>${value}</value></property>`,
+      );
+      writeFileSync(join(folder, 'httpfs-site.xml'), `<configuration>${site.join('')}</configuration>`);
+      writeFileSync(join(folder, 'httpfs-signature.secret'), 'not-a-real-secret');
+      const logging = [
+        'rootLogger=INFO,out',
+        'appender.out=org.apache.log4j.ConsoleAppender',
+        'appender.out.layout=org.apache.log4j.SimpleLayout',
+      ];
+      writeFileSync(join(folder, 'httpfs-log4j.properties'), logging.map((line) => `log4j.${line}\n`).join(''));
+      const homes = ['home', 'config', 'log', 'temp'].map((name) => `-Dhttpfs.${name}.dir=${folder}`);
+      const classPath = [folder, join(installed('httpfs'), '*')].join(delimiter);
+      const main = 'org.apache.hadoop.fs.http.server.HttpFSServerWebServer';
+      const run = spawnChild(['java', ...flags, ...homes, '-cp', classPath, main], { cwd: folder, env });
+      runs.push(run);
+      await outputWatch('HttpFS', run.child)(new RegExp(`Started ServerConnector.*127.0.0.1:(${port})`));
+      return settingsAt(`127.0.0.1:${port}`);
+    },
     async close() {
-      child.kill('SIGKILL');
-      await exited;
+      for (const run of runs) run.child.kill('SIGKILL');
+      await Promise.all(runs.map((run) => run.exited));
       removeFolder(folder);
     },
+  };
+}
+
+/** The result waits until the process has printed a match, and gives its first group. */
+function outputWatch(name: string, child: ChildProcess) {
+  const chunks: Buffer[] = [];
+  for (const stream of [child.stdout, child.stderr]) stream?.on('data', (chunk) => chunks.push(chunk));
+  return (pattern: RegExp) => {
+    const match = () => {
+      const output = Buffer.concat(chunks).toString();
+      if (child.exitCode !== null) throw new Error(`${name} has exited:\n${output.slice(-4000)}`);
+      return pattern.exec(output)?.[1];
+    };
+    return until(`${name} to print ${pattern}`, match, { timeoutMs: START_TIMEOUT_MS });
   };
 }

@@ -3,7 +3,7 @@ import { createHash, randomBytes, randomUUID } from 'node:crypto';
 import { expect, onTestFinished, test } from 'vitest';
 import { loadSettings } from '../../src/config/load.ts';
 import { resolveRemoteConfig } from '../../src/config/remote-config.ts';
-import { systemClock } from '../../src/platform/clock.ts';
+import { type Clock, systemClock } from '../../src/platform/clock.ts';
 import { nodeDisk } from '../../src/platform/node-disk.ts';
 import { systemRandom } from '../../src/platform/random.ts';
 import { Link } from '../../src/tiering/io/link.ts';
@@ -11,13 +11,13 @@ import type { Settings } from '../support/broker-requests.ts';
 
 export const signal = new AbortController().signal;
 
-export function linkTo(settings: Settings) {
+export function linkTo(settings: Settings, clock: Clock = systemClock) {
   const overrides = Object.entries({ 'remote.log.storage.system.enable': true, ...settings }).map((pair) =>
     pair.join('='),
   );
   const file = loadSettings({ overrides, env: {} }).settings;
   const { store } = resolveRemoteConfig({ broker: new Map(), cluster: new Map(), file });
-  const link = new Link(store, { disk: nodeDisk, clock: systemClock, random: systemRandom });
+  const link = new Link(store, { disk: nodeDisk, clock, random: systemRandom });
   onTestFinished(() => link.close());
   return link;
 }
@@ -75,6 +75,24 @@ export function testStoreContract(settingsFor: (place: string) => Settings, page
       sameBytes(await link.get('c/note', undefined, signal), bytes);
     }
     expect(await namesIn(link, 'c/')).toEqual(['note']);
+  });
+
+  test('has an object at every moment while several replace it', async () => {
+    const link = open();
+    await link.put('c/beat', bodyOf(Buffer.from('0 0')), signal);
+    const write = async (writer: number) => {
+      for (let beat = 1; beat <= 3; beat++) await link.put('c/beat', bodyOf(Buffer.from(`${writer} ${beat}`)), signal);
+    };
+    let isWriting = true;
+    const writing = Promise.all([1, 2, 3].map(write)).finally(() => {
+      isWriting = false;
+    });
+    while (isWriting) {
+      expect(String(await link.get('c/beat', undefined, signal))).toMatch(/^\d \d$/);
+      expect(await namesIn(link, 'c/')).toContain('beat');
+    }
+    await writing;
+    expect(String(await link.get('c/beat', undefined, signal))).toMatch(/ 3$/);
   });
 
   test('takes what is missing for no error', async () => {

@@ -1,11 +1,13 @@
-// The folder store, and how the others take answers that a healthy server does not give. The interop tests have real servers.
+// The folder store, and how S3's takes answers that a healthy server does not give. The interop tests have real servers.
 import { mkdirSync } from 'node:fs';
-import { createServer, type RequestListener } from 'node:http';
-import type { AddressInfo } from 'node:net';
+import type { RequestListener, ServerResponse } from 'node:http';
 import { pathToFileURL } from 'node:url';
-import { describe, expect, onTestFinished, test } from 'vitest';
+import { describe, expect, test, vi } from 'vitest';
 import { temporaryFolder } from '../support/leftovers.ts';
+import { ManualClock } from '../support/manual-clock.ts';
 import { S3_KEYS } from '../support/stores.ts';
+import { until } from '../support/until.ts';
+import { serve } from './mock-hdfs.ts';
 import { bodyOf, linkTo, signal, testStoreContract } from './store-contract.ts';
 
 describe('a folder', () => {
@@ -23,13 +25,6 @@ describe('a folder', () => {
   });
 });
 
-async function serve(answer: RequestListener) {
-  const server = createServer(answer);
-  await new Promise<void>((resolve) => server.listen(0, '127.0.0.1', resolve));
-  onTestFinished(() => server.close().closeAllConnections());
-  return `127.0.0.1:${(server.address() as AddressInfo).port}`;
-}
-
 async function s3With(answer: RequestListener, settings = {}) {
   return linkTo({
     'klamm.remote.url': 's3://b/p',
@@ -39,6 +34,9 @@ async function s3With(answer: RequestListener, settings = {}) {
   });
 }
 
+const ETAG = { etag: '"e"' };
+const sendRange = (response: ServerResponse, range: string, body = 'x') =>
+  response.writeHead(206, { ...ETAG, 'content-range': `${range.replace('=', ' ')}/99` }).end(body);
 const s3Error = (code: string, message = 'no') => `<Error><Code>${code}</Code><Message>${message}</Message></Error>`;
 
 describe('S3', () => {
@@ -46,7 +44,7 @@ describe('S3', () => {
     const bodies: string[] = [];
     const link = await s3With(async (request, response) => {
       const isFirst = bodies.push(Buffer.concat(await request.toArray()).toString()) === 1;
-      response.writeHead(isFirst ? 503 : 200).end(isFirst ? s3Error('SlowDown') : '');
+      response.writeHead(isFirst ? 503 : 200, ETAG).end(isFirst ? s3Error('SlowDown') : '');
     });
     await link.put('a', bodyOf(Buffer.from('body')), signal);
     expect(bodies).toEqual(['body', 'body']);
@@ -66,7 +64,7 @@ describe('S3', () => {
 
   test("signs for the bucket's own region once it has been told it", async () => {
     const link = await s3With(({ headers }, response) => {
-      if (headers.authorization?.includes('/eu-north-1/')) response.end('here');
+      if (headers.authorization?.includes('/eu-north-1/')) response.writeHead(200, ETAG).end('here');
       else response.writeHead(301, { 'x-amz-bucket-region': 'eu-north-1' }).end(s3Error('PermanentRedirect'));
     });
     expect(String(await link.get('a', undefined, signal))).toBe('here');
@@ -79,12 +77,55 @@ describe('S3', () => {
       if (!signatures.includes(authorization)) signatures.push(authorization);
       const isExpired = range === 'bytes=2-2' && signatures.length === 1;
       seen.push(`${range} ${signatures.indexOf(authorization)}`);
-      response.writeHead(isExpired ? 400 : 206).end(isExpired ? s3Error('ExpiredToken') : 'x');
+      if (isExpired) response.writeHead(400).end(s3Error('ExpiredToken'));
+      else sendRange(response, range);
     });
     for (const position of [0, 1, 2, 3])
       expect(String(await link.get('a', { position, sizeBytes: 1 }, signal))).toBe('x');
     expect(seen).toEqual(['bytes=0-0 0', 'bytes=1-1 0', 'bytes=2-2 0', 'bytes=2-2 1', 'bytes=3-3 1']);
     expect(signatures.join()).not.toContain('range');
+  });
+
+  test('does not take a page, or other bytes, for a range under a signature that it has used', async () => {
+    let respond = (response: ServerResponse) => sendRange(response, 'bytes=0-0');
+    const link = await s3With((_, response) => respond(response));
+    await link.get('a', { position: 0, sizeBytes: 1 }, signal);
+    await expect(link.get('a', { position: 1, sizeBytes: 1 }, signal)).rejects.toThrow('is not a response of S3');
+    await link.get('a', { position: 0, sizeBytes: 1 }, signal);
+    respond = (response) => response.writeHead(206).end('<');
+    await expect(link.get('a', { position: 0, sizeBytes: 1 }, signal)).rejects.toThrow('is not a response of S3');
+  });
+
+  test.each([
+    ['an endpoint that names the bucket', s3Error('NoSuchKey')],
+    ['another kind of server', '<html><p>Not found</html>'],
+  ])('does not take the 404 of %s for an empty listing', async (_, body) => {
+    const link = await s3With((_, response) => response.writeHead(404).end(body));
+    await expect(link.list('c/', signal)).rejects.toThrow('failed to list c/: 404');
+  });
+
+  test.each([
+    ['seconds', { 'retry-after': '2' }, 2000],
+    ['a date', { date: 'Fri, 01 Jan 2021 00:00:00 GMT', 'retry-after': 'Fri, 01 Jan 2021 00:00:05 GMT' }, 5000],
+    ['more than its limit', { 'retry-after': '86400' }, 60_000],
+  ])('sends nothing for as long as Retry-After says in %s', async (_, headers, pauseMs) => {
+    const clock = new ManualClock();
+    const times: number[] = [];
+    const address = await serve((request, response) => {
+      if (times.push(clock.monotonicMs()) === 2) response.writeHead(503, headers).end(s3Error('SlowDown'));
+      else sendRange(response, request.headers.range);
+    });
+    const settings = { 'klamm.remote.url': 's3://b/p', 'klamm.remote.endpoint': `http://${address}`, ...S3_KEYS };
+    const delays = vi.spyOn(clock, 'after');
+    const link = linkTo(settings, clock);
+    const read = (key: string) => link.get(key, { position: 0, sizeBytes: 1 }, signal);
+    await read('a');
+    const reads = [read('a')];
+    await until('the wait before the next try', () => delays.mock.calls.some(([delayMs]) => delayMs < 1000));
+    reads.push(read('b'));
+    await clock.advance(pauseMs);
+    await Promise.all(reads);
+    expect(times.map((timeMs) => timeMs - times[0])).toEqual([0, 0, pauseMs, pauseMs]);
   });
 
   test('refuses a listing that is cut short with no way to go on', async () => {
@@ -95,13 +136,13 @@ describe('S3', () => {
   });
 
   test('refuses more than the range that it asked for', async () => {
-    const link = await s3With((_, response) => response.end('the whole object'));
+    const link = await s3With(({ headers }, response) => sendRange(response, headers.range, 'the whole object'));
     await expect(link.get('a', { position: 4, sizeBytes: 5 }, signal)).rejects.toThrow('sent too much');
   });
 
   test.each(['its answer', 'the rest of a body'])('gives up on a server that withholds %s', async (what) => {
     const answer = (_, response) =>
-      what === 'its answer' || response.writeHead(200, { 'content-length': 9 }).write('some');
+      what === 'its answer' || response.writeHead(200, { ...ETAG, 'content-length': 9 }).write('some');
     const link = await s3With(answer, { 'klamm.remote.timeout.ms': 300 });
     await expect(link.get('a', undefined, signal)).rejects.toThrow('nothing moved for 300 ms');
   });
@@ -109,10 +150,12 @@ describe('S3', () => {
   test("sends GCS none of Amazon's extras, and takes its 404 for a deletion as success", async () => {
     const seen: string[] = [];
     const answer = ({ method, url, headers }, response) => {
+      if (url.includes('versions'))
+        return response.end('<ListBucketResult><IsTruncated>false</IsTruncated></ListBucketResult>');
       seen.push(
         `${method} ${url} ${Object.keys(headers).filter((name) => /checksum|trailer|encoding/.test(name))}`.trim(),
       );
-      response.writeHead(method === 'DELETE' ? 404 : 200).end(method === 'DELETE' ? s3Error('NoSuchKey') : '');
+      response.writeHead(method === 'DELETE' ? 404 : 200, ETAG).end(method === 'DELETE' ? s3Error('NoSuchKey') : '');
     };
     const link = await s3With(answer, { 'klamm.remote.url': 'gs://b/p' });
     await link.put('a', bodyOf(Buffer.from('a')), signal);
@@ -122,21 +165,27 @@ describe('S3', () => {
   });
 });
 
-describe('WebHDFS', () => {
-  test('sends its token, and hides it in a refusal', async () => {
-    const address = await serve(({ url }, response) => {
-      response.writeHead(403).end(JSON.stringify({ RemoteException: { exception: 'InvalidToken', message: url } }));
-    });
-    const link = linkTo({ 'klamm.remote.url': `webhdfs://${address}/k`, 'klamm.remote.delegation.token': 'T0KEN' });
-    await expect(link.remove('a', signal)).rejects.toThrow(
-      '403 InvalidToken: /webhdfs/v1/k/a?op=DELETE&delegation=[hidden].',
-    );
-  });
+describe.each(['s3', 'gs'])('%s:// behind a server that says 200 to everything', (scheme) => {
+  const page = '<!DOCTYPE html><html><body>Sign in</body></html>';
 
-  test.each([200, 404])('does not take the %i of another kind of server for an empty folder', async (status) => {
-    const link = linkTo({
-      'klamm.remote.url': `webhdfs://${await serve((_, response) => response.writeHead(status).end('<html>'))}/k`,
+  test.each([
+    ['no body', {}, ''],
+    ['a page', {}, page],
+    ['a page from a file', { 'content-type': 'text/html', ...ETAG }, page],
+    ['half a listing', {}, '<ListBucketResult><IsTruncated>false</IsTruncated><Contents><Key>p/c/a</Key></Contents>'],
+  ])('takes %s for no success', async (_, headers, body) => {
+    const link = await s3With((_, response) => response.writeHead(200, headers).end(body), {
+      'klamm.remote.url': `${scheme}://b/p`,
     });
-    await expect(link.list('c/', signal)).rejects.toThrow('does not answer as WebHDFS does');
+    const outcomes = await Promise.allSettled([
+      link.list('c/', signal),
+      link.listVersions('c/', undefined, signal),
+      link.put('a', bodyOf(Buffer.from('a')), signal),
+      link.remove('a', signal),
+      link.get('a', undefined, signal),
+      link.get('a', { position: 0, sizeBytes: 999 }, signal),
+    ]);
+    const refused = { reason: { message: expect.stringContaining('is not a response of S3') } };
+    expect(outcomes).toMatchObject(outcomes.map(() => refused));
   });
 });

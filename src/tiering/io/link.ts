@@ -1,14 +1,26 @@
 import type { StoreConfig } from '../../config/remote-config.ts';
 import { copyShared } from '../../platform/bytes.ts';
-import { sleep } from '../../platform/clock.ts';
-import { KlammError, messageOf } from '../../platform/errors.ts';
+import { assert, KlammError, messageOf } from '../../platform/errors.ts';
 import { lazy } from '../../platform/lazy.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { openStore } from '../stores/open.ts';
-import { type Body, type Listing, type ObjectStore, type Range, StoreRefusal } from '../stores/store.ts';
+import {
+  type Body,
+  type Listing,
+  type ObjectStore,
+  type Range,
+  StoreRefusal,
+  type Version,
+  type VersionPage,
+  type Versions,
+} from '../stores/store.ts';
 
 const MAX_ATTEMPTS = 3;
 const FIRST_RETRY_MS = 100;
+/** A store that asks for a longer pause is tried again after this one. */
+const MAX_RETRY_AFTER_MS = 60_000;
+/** One write or deletion takes so many old versions with it. The sweep of the bucket finds the rest. */
+const MAX_DROPPED_VERSIONS = 16;
 const MAX_LISTED_OBJECTS = 3_000_000;
 /** For an object that is read whole: a manifest, or another small document. */
 const MAX_DOCUMENT_BYTES = 16 * 1024 * 1024;
@@ -16,11 +28,20 @@ const FIRST_DOCUMENT_BYTES = 4096;
 
 export type LinkMachine = Pick<Machine, 'disk' | 'clock' | 'random'>;
 
+export interface Versioning {
+  readonly areKept: Versions['areKept'];
+  readonly incompleteDeletions: number;
+}
+
 /** `progress` puts off the timeout. */
 type Attempt<T> = (store: ObjectStore, signal: AbortSignal, progress: () => void) => Promise<T>;
 
 /** A store with what all of them need: a timeout, quick retries, bounds, and errors that hold no secret. */
 export class Link {
+  /** How many deletions have left versions behind. */
+  #incompleteDeletions = 0;
+  /** By `Retry-After`, which holds for every request. */
+  #pausedUntilMs = -Infinity;
   readonly #config: StoreConfig;
   readonly #machine: LinkMachine;
   readonly #store: () => Promise<ObjectStore>;
@@ -32,8 +53,8 @@ export class Link {
   }
 
   /** `open` is called for each attempt. */
-  put(key: string, open: (signal: AbortSignal) => Body, signal: AbortSignal): Promise<void> {
-    return this.#run(`write ${key}`, signal, (store, signal, progress) => {
+  async put(key: string, open: (signal: AbortSignal) => Body, signal: AbortSignal): Promise<void> {
+    await this.#run(`write ${key}`, signal, (store, signal, progress) => {
       const body = open(signal);
       async function* watched(): AsyncGenerator<Uint8Array> {
         for await (const piece of body.pieces) {
@@ -44,6 +65,7 @@ export class Link {
       }
       return store.put(key, { ...body, pieces: watched() }, signal);
     });
+    await this.#dropOldVersions(key, signal);
   }
 
   /** The result owns its memory, so it can move to another thread. */
@@ -107,32 +129,92 @@ export class Link {
   }
 
   /** A key that ends in `/` is a folder, which goes if it is empty. */
-  remove(key: string, signal: AbortSignal): Promise<void> {
-    return this.#run(`delete ${key}`, signal, (store, signal) =>
-      key.endsWith('/') ? store.removeFolder(key, signal) : store.remove(key, signal),
+  async remove(key: string, signal: AbortSignal): Promise<void> {
+    const isFolder = key.endsWith('/');
+    await this.#run(`delete ${key}`, signal, (store, signal) =>
+      isFolder ? store.removeFolder(key, signal) : store.remove(key, signal),
+    );
+    if (!isFolder && !(await this.#dropOldVersions(key, signal))) this.#incompleteDeletions++;
+  }
+
+  /** Sends nothing. */
+  async versioning(): Promise<Versioning> {
+    const { versions } = await this.#store();
+    return { areKept: versions?.areKept ?? 'no', incompleteDeletions: this.#incompleteDeletions };
+  }
+
+  listVersions(start: string, from: VersionPage['next'], signal: AbortSignal): Promise<VersionPage> {
+    return this.#run(`list the versions of ${start}`, signal, (store, signal) =>
+      versionsOf(store).list(start, from, signal),
     );
   }
 
+  removeVersion(version: Pick<Version, 'key' | 'id'>, signal: AbortSignal): Promise<void> {
+    return this.#run(`delete a version of ${version.key}`, signal, (store, signal) =>
+      versionsOf(store).remove(version, signal),
+    );
+  }
+
+  /** Resolves to whether none is left. A lock or a missing right must not stop uploads and retention. */
+  async #dropOldVersions(key: string, signal: AbortSignal): Promise<boolean> {
+    if ((await this.versioning()).areKept === 'no') return true;
+    try {
+      const { versions, next } = await this.listVersions(key, undefined, signal);
+      const old = versions.filter((version) => version.key === key && !version.isCurrent);
+      const isWhole = next?.key !== key && old.length <= MAX_DROPPED_VERSIONS;
+      // A marker may go only once it hides nothing, or the object would come back.
+      const markers = isWhole ? old.filter(({ isDeleteMarker }) => isDeleteMarker) : [];
+      const contents = old.filter(({ isDeleteMarker }) => !isDeleteMarker).slice(0, MAX_DROPPED_VERSIONS);
+      for (const version of [...contents, ...markers]) await this.removeVersion(version, signal);
+      return isWhole;
+    } catch {
+      signal.throwIfAborted();
+      return false;
+    }
+  }
+
   async close(): Promise<void> {
-    (await this.#store()).close();
+    // A store that could not be opened has said so to every call.
+    (await this.#store().catch(() => undefined))?.close();
   }
 
   async #run<T>(what: string, signal: AbortSignal, attempt: Attempt<T>): Promise<T> {
     const { clock, random } = this.#machine;
     for (let attempts = 1; ; attempts++) {
+      while (this.#pausedUntilMs > clock.monotonicMs())
+        await this.#wait(this.#pausedUntilMs - clock.monotonicMs(), signal);
       try {
         return await this.#watch(await this.#store(), signal, attempt);
       } catch (error) {
         signal.throwIfAborted();
         if (error instanceof KlammError) throw error;
+        if (error instanceof StoreRefusal && error.retryAfterMs > 0) {
+          const untilMs = clock.monotonicMs() + Math.min(error.retryAfterMs, MAX_RETRY_AFTER_MS);
+          this.#pausedUntilMs = Math.max(this.#pausedUntilMs, untilMs);
+        }
         if (attempts === MAX_ATTEMPTS || (error instanceof StoreRefusal && !error.isTransient)) {
           const message = `${this.#config.url} failed to ${what}: ${this.#withoutSecrets(causeOf(error))}.`;
           throw new KlammError('KLAMM_REMOTE_FAILED', message);
         }
       }
       const waitMs = FIRST_RETRY_MS * attempts + random.below(FIRST_RETRY_MS);
-      await sleep(clock, waitMs);
+      await this.#wait(waitMs, signal);
     }
+  }
+
+  #wait(delayMs: number, signal: AbortSignal): Promise<void> {
+    signal.throwIfAborted();
+    return new Promise((resolve, reject) => {
+      const giveUp = (): void => {
+        timer.cancel();
+        reject(signal.reason);
+      };
+      const timer = this.#machine.clock.after(delayMs, () => {
+        signal.removeEventListener('abort', giveUp);
+        resolve();
+      });
+      signal.addEventListener('abort', giveUp, { once: true });
+    });
   }
 
   /** Ends on time even if the store takes no notice of its signal. */
@@ -167,6 +249,11 @@ export class Link {
     const secrets = [this.#config.secretAccessKey, this.#config.delegationToken].flatMap((secret) => secret ?? []);
     return secrets.reduce((rest, secret) => rest.replaceAll(secret, '[hidden]'), text);
   }
+}
+
+function versionsOf({ versions }: ObjectStore): Versions {
+  assert(versions, 'only a store with versions is asked for them');
+  return versions;
 }
 
 function resized(bytes: Buffer, sizeBytes: number): Buffer<ArrayBuffer> {

@@ -1,11 +1,12 @@
 import http, { type IncomingMessage } from 'node:http';
 import https from 'node:https';
 import { leanAgent } from './lean-http.ts';
+import { isRangeResponse } from './s3-responses.ts';
+import { statusRefusal } from './store.ts';
 
 /** S3 honours a signature for fifteen minutes. A key that has changed is noticed within this time. */
 const REUSE_MS = 60_000;
 const MAX_REQUESTS = 256;
-const PARTIAL_CONTENT = 206;
 
 /** As the SDK is about to send it. */
 export interface SignedRequest {
@@ -23,9 +24,13 @@ export interface SignedRequest {
  */
 export class SignedGets {
   readonly #plain = leanAgent(http);
-  readonly #secure = leanAgent(https);
+  readonly #secure: http.Agent;
   /** The oldest comes first. */
   readonly #requests = new Map<string, SignedRequest & { signedAtMs: number }>();
+
+  constructor(proxyAgent: http.Agent | undefined) {
+    this.#secure = proxyAgent ?? leanAgent(https);
+  }
 
   remember(key: string, request: SignedRequest): void {
     this.#requests.delete(key);
@@ -50,8 +55,11 @@ export class SignedGets {
     const response = await new Promise<IncomingMessage>((resolve, reject) => {
       transport.get(options, resolve).on('error', reject);
     });
-    if (response.statusCode === PARTIAL_CONTENT) return response;
+    const { statusCode = 0, headers } = response;
+    if (isRangeResponse(statusCode, headers, range)) return response;
     response.destroy();
+    const refusal = statusRefusal(`${statusCode}: the server asks for a pause`, statusCode, headers);
+    if (refusal.retryAfterMs > 0) throw refusal;
     return undefined;
   }
 

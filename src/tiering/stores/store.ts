@@ -1,3 +1,6 @@
+/** For one page of a listing, or an error. */
+const MAX_RESPONSE_BYTES = 64 * 1024 * 1024;
+
 export interface Range {
   readonly position: number;
   readonly sizeBytes: number;
@@ -23,6 +26,32 @@ export interface Listing {
   readonly folders: string[];
 }
 
+/** What a bucket with versioning keeps of an object. */
+export interface Version {
+  readonly key: string;
+  readonly id: string;
+  readonly sizeBytes: number;
+  readonly modifiedMs: number;
+  /** It has no bytes, and hides the versions before it. */
+  readonly isDeleteMarker: boolean;
+  /** It is what a read of the key gives. */
+  readonly isCurrent: boolean;
+}
+
+export interface VersionPage {
+  readonly versions: Version[];
+  /** Where the next page begins, if there is one. */
+  readonly next: { readonly key: string; readonly id: string | undefined } | undefined;
+}
+
+export interface Versions {
+  /** `unknown` is for a store whose responses do not tell, and `no` holds until one has shown a version. */
+  readonly areKept: 'yes' | 'unknown' | 'no';
+  /** Of all keys that begin with `start`, at any depth, in their order. */
+  list(start: string, from: VersionPage['next'], signal: AbortSignal): Promise<VersionPage>;
+  remove(version: Pick<Version, 'key' | 'id'>, signal: AbortSignal): Promise<void>;
+}
+
 /**
  * One attempt at each operation, with no timeout: `Link` adds those. Keys are relative to the store's URL, joined
  * with `/`, and hold only letters, digits and `_-.=`.
@@ -38,19 +67,51 @@ export interface ObjectStore {
   remove(key: string, signal: AbortSignal): Promise<void>;
   /** For a folder whose objects are gone. */
   removeFolder(folder: string, signal: AbortSignal): Promise<void>;
+  /** Only in a store that can keep what is deleted or overwritten. */
+  readonly versions?: Versions;
   close(): void;
 }
 
 /** The store answered, and said no. Any other error is the network's, and worth another try. */
 export class StoreRefusal extends Error {
   readonly isTransient: boolean;
+  /** How long the store wants to be left alone. */
+  readonly retryAfterMs: number;
 
-  constructor(message: string, isTransient: boolean) {
+  constructor(message: string, isTransient: boolean, retryAfterMs = 0) {
     super(message);
     this.isTransient = isTransient;
+    this.retryAfterMs = retryAfterMs;
   }
 }
 
-export function isTransientStatus(status: number): boolean {
+function isTransientStatus(status: number): boolean {
   return status === 408 || status === 429 || (status >= 500 && status !== 501);
+}
+
+type RetryHeaders = { readonly 'retry-after'?: string | undefined; readonly date?: string | undefined };
+
+/** `isTransient` is for what the status alone does not tell. */
+export function statusRefusal(
+  message: string,
+  status: number,
+  headers: RetryHeaders,
+  isTransient = false,
+): StoreRefusal {
+  const { 'retry-after': after = '', date = '' } = headers;
+  // It is seconds, or a date by the server's clock.
+  const waitMs = /^\d+$/.test(after) ? 1000 * Number(after) : Date.parse(after) - (Date.parse(date) || Date.now());
+  return new StoreRefusal(message, isTransient || isTransientStatus(status), Math.max(0, waitMs || 0));
+}
+
+/** For a body that is not an object's bytes. */
+export async function readResponse(body: AsyncIterable<Uint8Array>): Promise<string> {
+  const pieces: Uint8Array[] = [];
+  let sizeBytes = 0;
+  for await (const piece of body) {
+    sizeBytes += piece.length;
+    if (sizeBytes > MAX_RESPONSE_BYTES) throw new StoreRefusal('it sent too much', false);
+    pieces.push(piece);
+  }
+  return Buffer.concat(pieces).toString();
 }

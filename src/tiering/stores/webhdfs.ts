@@ -1,17 +1,21 @@
-// The name node answers for names, and redirects to a data node for bytes. A file is visible while it is being
-// written, so each is written under another name and renamed.
-import http, { type IncomingMessage } from 'node:http';
-import https from 'node:https';
+// A file is visible while it is being written, so each is written as KEY.RANDOM.tmp and renamed.
+//
+// A name node renames over a file in one step. HttpFS cannot, so there the old file first becomes KEY.-old.RANDOM.tmp,
+// and is deleted once the new one is in place. While KEY is missing, that file counts as KEY, so neither a reader nor
+// a crash finds the object gone. Beside KEY it is a leftover like any other.
 import { Readable } from 'node:stream';
-import { text } from 'node:stream/consumers';
-import { pipeline } from 'node:stream/promises';
 import type { StoreConfig } from '../../config/remote-config.ts';
 import type { Random } from '../../platform/random.ts';
 import { lentPieces } from './lean-http.ts';
-import { type Body, isTransientStatus, type ObjectStore, StoreRefusal } from './store.ts';
+import { NameNodes, NOT_WEBHDFS, parseObject } from './name-nodes.ts';
+import { type Listing, type ObjectStore, type Range, readResponse, StoreRefusal } from './store.ts';
 
-const DEFAULT_PORTS = { 'http:': '9870', 'https:': '9871' };
-const TRANSIENT_EXCEPTIONS = new Set(['StandbyException', 'RetriableException', 'SafeModeException', 'IOException']);
+/** It sorts before the names of other temporary files, so a listing has it right after its key. */
+const DISPLACED = '.-old.';
+/** Each further try was overtaken by another writer of the same key. */
+const MAX_TRIES = 8;
+/** HDFS would let every user read the records. */
+const PERMISSION = '640';
 
 interface FileStatus {
   pathSuffix: string;
@@ -20,126 +24,158 @@ interface FileStatus {
   modificationTime: number;
 }
 
-interface Answer {
-  RemoteException?: { exception: string; message: string };
-  FileStatus?: FileStatus;
-  DirectoryListing?: { partialListing: { FileStatuses: { FileStatus: FileStatus[] } }; remainingEntries: number };
+interface JsonResponse {
+  boolean: boolean;
+  FileStatus: FileStatus;
+  DirectoryListing: { partialListing?: { FileStatuses?: { FileStatus?: FileStatus[] } }; remainingEntries?: number };
 }
 
-async function jsonOf(response: IncomingMessage): Promise<Answer> {
-  const body = await text(response);
-  try {
-    return JSON.parse(body) ?? {};
-  } catch {
-    return {};
-  }
-}
+const notWebHdfs = (): StoreRefusal => new StoreRefusal(NOT_WEBHDFS, false);
 
-/** Undefined for a path that does not exist. */
-async function checked(response: IncomingMessage): Promise<IncomingMessage | undefined> {
-  const status = response.statusCode ?? 0;
-  if (status < 300) return response;
-  const { exception = '', message = 'the server does not answer as WebHDFS does' } =
-    (await jsonOf(response)).RemoteException ?? {};
-  if (exception === 'FileNotFoundException') return undefined;
-  const isTransient = isTransientStatus(status) || TRANSIENT_EXCEPTIONS.has(exception);
-  throw new StoreRefusal(`${status} ${exception}: ${message.split('\n')[0]}`, isTransient);
-}
+/** WebHDFS, as name nodes and HttpFS serve it. */
+export function webHdfsStore(config: StoreConfig, random: Random): ObjectStore {
+  const nameNodes = new NameNodes(config);
+  const temporaryName = (start: string): string => `${start}${random.bytes(4).toString('hex')}.tmp`;
 
-export function webHdfsStore({ url, scheme, delegationToken }: StoreConfig, random: Random): ObjectStore {
-  const { username, hostname, port, pathname } = new URL(url);
-  const [protocol, transport] = scheme === 'swebhdfs' ? (['https:', https] as const) : (['http:', http] as const);
-  const agent = new transport.Agent({ keepAlive: true });
-  const root = `${pathname.replace(/\/$/, '')}/`;
-  const user = username ? { 'user.name': decodeURIComponent(username) } : {};
-  const identity = delegationToken ? { delegation: delegationToken } : user;
-
-  function send(method: string, target: URL, signal: AbortSignal, body?: Body): Promise<IncomingMessage> {
-    const content = { 'Content-Type': 'application/octet-stream', 'Content-Length': body?.sizeBytes ?? 0 };
-    const headers = { 'X-XSRF-HEADER': '""', ...(method === 'PUT' && content) };
-    return new Promise((resolve, reject) => {
-      const request = transport.request(target, { method, headers, agent, signal }, resolve).on('error', reject);
-      if (body) pipeline(Readable.from(body.pieces, { objectMode: false }), request).catch(reject);
-      else request.end();
-    });
+  /** Undefined for a path that does not exist. An empty body gives an empty object. */
+  async function ask(...request: Parameters<NameNodes['call']>): Promise<Partial<JsonResponse> | undefined> {
+    const response = await nameNodes.call(...request);
+    if (!response) return undefined;
+    const parsed = parseObject<JsonResponse>((await readResponse(response)) || '{}');
+    if (!parsed) throw notWebHdfs();
+    return parsed;
   }
 
-  /** The first step never carries the body, as the protocol asks. */
-  async function call(method: string, key: string, query: Record<string, string>, signal: AbortSignal, body?: Body) {
-    const target = new URL(`${protocol}//${hostname}:${port || DEFAULT_PORTS[protocol]}/webhdfs/v1${root}${key}`);
-    target.search = new URLSearchParams({ ...query, ...identity }).toString();
-    const first = await send(method, target, signal);
-    const next = first.statusCode === 307 ? URL.parse(first.headers.location ?? '', target.href) : null;
-    if (!next) return checked(first);
-    first.resume();
-    if (next.protocol !== protocol) throw new StoreRefusal(`it redirects from ${protocol} to ${next.protocol}`, false);
-    return checked(await send(method, next, signal, body));
+  async function sizeOf(key: string, signal: AbortSignal): Promise<number | undefined> {
+    const response = await ask('GET', key, { op: 'GETFILESTATUS' }, signal);
+    if (response && typeof response.FileStatus?.length !== 'number') throw notWebHdfs();
+    return response?.FileStatus?.length;
   }
 
-  async function ask(...question: Parameters<typeof call>): Promise<Answer | undefined> {
-    const response = await call(...question);
-    return response && jsonOf(response);
+  /** False if `from` is missing, or if `to` exists and the server does not overwrite. */
+  async function rename(from: string, to: string, signal: AbortSignal): Promise<boolean> {
+    const query = { op: 'RENAME', destination: decodeURIComponent(nameNodes.root) + to, renameoptions: 'OVERWRITE' };
+    const response = await ask('PUT', from, query, signal);
+    if (!response) return false;
+    if (response.boolean !== undefined) return response.boolean === true;
+    // A name node's success has no body, which any server could send.
+    if ((await sizeOf(from, signal)) !== undefined) throw notWebHdfs();
+    return true;
   }
 
-  const sizeOf = async (key: string, signal: AbortSignal): Promise<number | undefined> =>
-    (await ask('GET', key, { op: 'GETFILESTATUS' }, signal))?.FileStatus?.length;
+  async function unlink(key: string, signal: AbortSignal): Promise<void> {
+    const response = await ask('DELETE', key, { op: 'DELETE' }, signal);
+    if (!response || response.boolean === true) return;
+    if (response.boolean !== false) throw notWebHdfs();
+    // False is for a missing file too.
+    if ((await sizeOf(key, signal)) !== undefined) throw new StoreRefusal('it kept the file', true);
+  }
+
+  /** In the order of their names. */
+  async function* pagesOf(folder: string, startAfter: string, signal: AbortSignal): AsyncGenerator<FileStatus[]> {
+    for (let after = startAfter; ; ) {
+      const response = await ask(
+        'GET',
+        folder,
+        { op: 'LISTSTATUS_BATCH', ...(after && { startAfter: after }) },
+        signal,
+      );
+      if (!response && after === startAfter) return;
+      if (!response) throw new StoreRefusal('a folder vanished during its listing', true);
+      const { partialListing, remainingEntries } = response.DirectoryListing ?? {};
+      const entries = partialListing?.FileStatuses?.FileStatus;
+      if (!Array.isArray(entries) || remainingEntries === undefined) throw notWebHdfs();
+      yield entries;
+      if (remainingEntries === 0) return;
+      const last = entries.at(-1)?.pathSuffix ?? after;
+      if (last <= after) throw new StoreRefusal('a listing broke off', false);
+      after = last;
+    }
+  }
+
+  /** The files that hold an object: the one under its own name first, and then the displaced, newest first. */
+  async function filesOf(key: string, signal: AbortSignal): Promise<string[]> {
+    const folder = key.slice(0, key.lastIndexOf('/') + 1);
+    const name = key.slice(folder.length);
+    const found: FileStatus[] = [];
+    for await (const entries of pagesOf(folder, name.slice(0, -1), signal)) {
+      found.push(...entries.filter(({ pathSuffix }) => pathSuffix === name || pathSuffix.startsWith(name + DISPLACED)));
+      if ((entries.at(-1)?.pathSuffix ?? '') > `${name}${DISPLACED}~`) break;
+    }
+    const rankOf = (file: FileStatus): number => (file.pathSuffix === name ? Infinity : file.modificationTime);
+    return found.sort((a, b) => rankOf(b) - rankOf(a)).map(({ pathSuffix }) => folder + pathSuffix);
+  }
+
+  async function open(key: string, range: Range | undefined, signal: AbortSignal) {
+    const part = range && { offset: String(range.position), length: String(range.sizeBytes) };
+    try {
+      const response = await nameNodes.call('GET', key, { op: 'OPEN', ...part }, signal);
+      if (!response) return undefined;
+      if (response.headers['content-type']?.startsWith('application/octet-stream')) return lentPieces(response);
+      response.destroy();
+      throw notWebHdfs();
+    } catch (error) {
+      // An offset past the end is a plain IOException, as many passing faults are.
+      const mayBeShort = range && error instanceof StoreRefusal && error.retryAfterMs === 0;
+      if (mayBeShort && ((await sizeOf(key, signal)) ?? Infinity) <= range.position) return Readable.from([]);
+      throw error;
+    }
+  }
 
   return {
     async put(key, body, signal) {
-      const temporary = `${key}.${random.bytes(4).toString('hex')}.tmp`;
-      await ask('PUT', temporary, { op: 'CREATE' }, signal, body);
+      const temporary = temporaryName(`${key}.`);
+      await ask('PUT', temporary, { op: 'CREATE', permission: PERMISSION }, signal, body);
       if ((await sizeOf(temporary, signal)) !== body.sizeBytes) throw new StoreRefusal('it kept only a part', true);
-      const rename = { op: 'RENAME', destination: decodeURIComponent(root) + key, renameoptions: 'OVERWRITE' };
-      if (!(await ask('PUT', temporary, rename, signal))) throw new StoreRefusal('the file vanished', true);
+      const displaced: string[] = [];
+      for (let tries = 1; !(await rename(temporary, key, signal)); tries++) {
+        if ((await sizeOf(temporary, signal)) === undefined) throw new StoreRefusal('the file vanished', true);
+        if (tries === MAX_TRIES) throw new StoreRefusal('it does not rename the file', true);
+        const aside = temporaryName(key + DISPLACED);
+        if (await rename(key, aside, signal)) displaced.push(aside);
+      }
+      for (const aside of displaced) await unlink(aside, signal);
     },
 
     async get(key, range, signal) {
-      const part = range && { offset: String(range.position), length: String(range.sizeBytes) };
-      try {
-        const response = await call('GET', key, { op: 'OPEN', ...part }, signal);
-        return response && lentPieces(response);
-      } catch (error) {
-        // An offset past the end is a plain IOException, as many passing faults are.
-        const mayBeShort = range && error instanceof StoreRefusal;
-        if (mayBeShort && ((await sizeOf(key, signal)) ?? Infinity) <= range.position) return Readable.from([]);
-        throw error;
+      for (let tries = 1, file: string | undefined = key; file !== undefined; tries++) {
+        const pieces = await open(file, range, signal);
+        if (pieces) return pieces;
+        if (tries === MAX_TRIES) throw new StoreRefusal('it lists a file that it does not open', true);
+        [file] = await filesOf(key, signal);
       }
+      return undefined;
     },
 
     async *list(folder, signal) {
-      for (let after = ''; ; ) {
-        const answer = await ask(
-          'GET',
-          folder,
-          { op: 'LISTSTATUS_BATCH', ...(after && { startAfter: after }) },
-          signal,
-        );
-        if (!answer) return;
-        const entries = answer.DirectoryListing?.partialListing.FileStatuses.FileStatus;
-        if (!entries) throw new StoreRefusal('the server does not answer as WebHDFS does', false);
-        yield {
-          objects: entries
-            .filter(({ type }) => type === 'FILE')
-            .map((each) => ({ name: each.pathSuffix, sizeBytes: each.length, modifiedMs: each.modificationTime })),
-          folders: entries.filter(({ type }) => type === 'DIRECTORY').map(({ pathSuffix }) => pathSuffix),
-        };
-        if (!answer.DirectoryListing?.remainingEntries) return;
-        const last = entries.at(-1)?.pathSuffix ?? after;
-        if (last === after) throw new StoreRefusal('a listing broke off', false);
-        after = last;
+      // For each object, whether it is there under its own name.
+      const listed = new Map<string, boolean>();
+      for await (const entries of pagesOf(folder, '', signal)) {
+        const page: Listing = { objects: [], folders: [] };
+        for (const { pathSuffix, type, length: sizeBytes, modificationTime: modifiedMs } of entries) {
+          if (type === 'DIRECTORY') page.folders.push(pathSuffix);
+          if (type !== 'FILE') continue;
+          const [name = pathSuffix] = pathSuffix.endsWith('.tmp') ? pathSuffix.split(DISPLACED) : [];
+          if (!listed.has(name)) {
+            listed.set(name, name === pathSuffix);
+            page.objects.push({ name, sizeBytes, modifiedMs });
+          } else if (listed.get(name)) page.objects.push({ name: pathSuffix, sizeBytes, modifiedMs });
+        }
+        yield page;
       }
     },
 
     async remove(key, signal) {
-      await ask('DELETE', key, { op: 'DELETE' }, signal);
+      // A displaced file would take the place of its key, so it goes first.
+      for (const file of (await filesOf(key, signal)).reverse()) await unlink(file, signal);
     },
 
     async removeFolder(folder, signal) {
-      await ask('DELETE', folder, { op: 'DELETE' }, signal).catch((error: Error) => {
-        if (!error.message.includes('PathIsNotEmptyDirectoryException')) throw error;
+      await unlink(folder, signal).catch((error: Error) => {
+        if (!/PathIsNotEmptyDirectoryException|is non empty/.test(error.message)) throw error;
       });
     },
 
-    close: () => agent.destroy(),
+    close: () => nameNodes.close(),
   };
 }

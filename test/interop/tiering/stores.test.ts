@@ -163,6 +163,31 @@ describe('HDFS', () => {
 
   testStoreContract((place) => hdfs.settings(place), 20);
 
+  describe('through HttpFS', () => {
+    let settings: typeof hdfs.settings;
+    beforeAll(async () => {
+      settings = await hdfs.startHttpFs();
+    });
+    testStoreContract((place) => settings(place), 20);
+  });
+
+  test('writes and reads go on through a failover of the name nodes, and back', async () => {
+    const link = linkTo(hdfs.settings('failover'));
+    await link.put('c/0', bodyOf(Buffer.of(0)), signal);
+    for (const round of [1, 2]) {
+      await hdfs.failOver();
+      await link.put(`c/${round}`, bodyOf(Buffer.of(round)), signal);
+      expect(await link.get(`c/${round - 1}`, undefined, signal)).toEqual(Buffer.of(round - 1));
+    }
+  });
+
+  test("keeps its files from HDFS's other users", async () => {
+    await linkTo(hdfs.settings('private')).put('c/a', bodyOf(Buffer.of(1)), signal);
+    await expect(linkTo(hdfs.settings('private', 'stranger')).get('c/a', undefined, signal)).rejects.toThrow(
+      'Permission denied',
+    );
+  });
+
   test('names the user that it refuses', async () => {
     await expect(linkTo(hdfs.settings('p', 'stranger')).put('c/a', bodyOf(Buffer.of(1)), signal)).rejects.toThrow(
       'Permission denied: user=stranger',
