@@ -55,6 +55,13 @@ async function losePower(broker: BrokerProcess) {
   for (const path of actives()) truncateSync(path, Math.min(sizes.get(path) ?? 0, statSync(path).size));
 }
 
+async function killAll({ cluster, nodeId, lastsMs, revive }: Scene, harm: (broker: BrokerProcess) => void) {
+  await Promise.all(cluster.brokers.map((broker) => broker.kill()));
+  harm(cluster.broker(nodeId));
+  await sleep(lastsMs);
+  await Promise.all(cluster.brokers.map((broker) => revive(broker)));
+}
+
 /** It may well be refused, amid another fault. */
 const electPreferred = ({ cluster, nodeId }: Scene) =>
   cluster.broker(nodeId).send(ElectLeaders, 2, { electionType: 0, topicPartitions: null, timeoutMs: SESSION_MS });
@@ -96,9 +103,6 @@ async function mistypeStore(scene: Scene) {
   const broker = cluster.broker(nodeId);
   const wrong = join(folder, 'wrong-store');
   mkdirSync(wrong, { recursive: true });
-  const segmentsIn = (root: string) =>
-    readdirSync(root, { recursive: true, encoding: 'utf8' }).filter((name) => name.endsWith('.log'));
-  await until('an upload', () => segmentsIn(store).length > 0, PATIENT);
   await stopCleanly(broker);
   if (random.chance(0.5)) rmSync(broker.directory, { recursive: true });
   await revive(broker, { 'klamm.remote.url': `${pathToFileURL(wrong)}` }).catch((error) => {
@@ -110,7 +114,7 @@ async function mistypeStore(scene: Scene) {
     if (joined.length > 0) throw new Error(`With a wrong store, broker ${nodeId} is in sync for a tiered topic`);
     await broker.stop();
   }
-  const uploads = segmentsIn(wrong);
+  const uploads = readdirSync(wrong, { recursive: true, encoding: 'utf8' }).filter((name) => name.endsWith('.log'));
   if (uploads.length > 0) throw new Error(`Broker ${nodeId} uploaded to a wrong store: ${uploads[0]}`);
   await revive(broker, { 'klamm.remote.url': `${pathToFileURL(store)}` });
 }
@@ -157,11 +161,9 @@ export const FAULTS: Record<FaultKind, (scene: Scene) => Promise<unknown>> = {
       await leader.kill();
       for (const follower of followers) follower.resume();
     }),
-  async 'kill-all'({ cluster, lastsMs, revive }) {
-    await Promise.all(cluster.brokers.map((broker) => broker.kill()));
-    await sleep(lastsMs);
-    await Promise.all(cluster.brokers.map((broker) => revive(broker)));
-  },
+  'kill-all': (scene) => killAll(scene, () => {}),
+  // So others lead, with no more than what they had saved as followers.
+  'kill-all-lose-disk': (scene) => killAll(scene, ({ directory }) => rmSync(directory, { recursive: true })),
 
   ...DAMAGE,
   'fill-disk': fillDisk,

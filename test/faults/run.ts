@@ -1,10 +1,13 @@
 // One run of the fault test: the faults of a schedule, dealt to a cluster under load.
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { BrokerProcess } from '../support/broker-process.ts';
 import { seededRandom } from '../support/random.ts';
+import { until } from '../support/until.ts';
 import { FAULTS } from './faults.ts';
+import { baseOffsetOf, segmentsOf } from './replicas.ts';
 import type { Round } from './schedule.ts';
-import { type StageOptions, underLoad, type Verdict } from './stage.ts';
+import { PATIENT, type StageOptions, underLoad, type Verdict } from './stage.ts';
 
 const ROUNDS_BETWEEN_BACKUPS = 12;
 
@@ -17,10 +20,15 @@ export function runFaults({ rounds, report, ...options }: RunOptions): Promise<V
   return underLoad(options, async (stage) => {
     const { cluster, load, tiering, expectRunning } = stage;
     const backup = join(options.folder, 'etcd.db');
+    const takeBackup = () => cluster.etcd.ctl('snapshot', 'save', backup);
+    // So the first backup does not know that `toggled` has a remote part.
+    await takeBackup();
+    await tiering.toggle();
+    // Even a short run then meets closed segments, and records that only the store has.
+    const isRemote = (broker: BrokerProcess) => baseOffsetOf(segmentsOf(broker, 'toggled-0')[0]) > 0;
+    await until('a segment to leave every disk', () => cluster.brokers.every(isRemote), PATIENT);
     for (const [index, { partition, faults, startsInSync }] of rounds.entries()) {
-      if (index % ROUNDS_BETWEEN_BACKUPS === 0) await cluster.etcd.ctl('snapshot', 'save', backup);
-      // So the first backup does not know that this topic has a remote part.
-      if (index === 0) await tiering.toggle();
+      if ((index + 1) % ROUNDS_BETWEEN_BACKUPS === 0) await takeBackup();
       if (startsInSync) await cluster.untilInSync();
       const leaderId = cluster.brokers.indexOf(await cluster.leaderOf('plain', partition)) + 1;
       const random = seededRandom(options.seed * rounds.length + index);

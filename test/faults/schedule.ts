@@ -11,6 +11,7 @@ const LONE_KINDS = [
   'lose-power',
   'strand-writes',
   'kill-all',
+  'kill-all-lose-disk',
   'flip-bytes',
   'flip-silently',
   'flip-and-repair',
