@@ -1,6 +1,7 @@
 // What a Produce request is told of each partition, once its batch is stored or refused.
+import { findOriginal } from '../log/find-original.ts';
 import type { Log } from '../log/log.ts';
-import type { ProducerBatch } from '../log/producers.ts';
+import { EarlierSequenceError, type ProducerBatch, UNLOCATED } from '../log/producers.ts';
 import { messageOf } from '../platform/errors.ts';
 import type { RequestOf, ResponseOf } from '../protocol/api.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
@@ -8,6 +9,7 @@ import type { Produce } from '../protocol/messages/produce.ts';
 import { BatchError, type RecordError } from '../record/batch-error.ts';
 import type { CheckedBatch } from '../record/check.ts';
 import { Attribute, type BatchHeader } from '../record/header.ts';
+import type { FirstBatch } from '../replication/first-batches.ts';
 import type { Partition, Write } from '../replication/partition.ts';
 import type { Admission } from '../transactions/coordinator.ts';
 import { type Call, NO_RESPONSE, type Outcome } from './api-handler.ts';
@@ -81,6 +83,10 @@ export class Pending {
     this.#leaderIds.push(leaderId);
   }
 
+  noteStored(first: FirstBatch): void {
+    this.#broker.replicas.firstBatches.forget(first);
+  }
+
   settleOne(): void {
     if (--this.unsettled === 0) this.later?.onAnswer(this.outcome());
   }
@@ -106,23 +112,48 @@ export class ProducedBatch implements Write {
   readonly header: BatchHeader;
   original: ProducerBatch | undefined = undefined;
   error: unknown = undefined;
-  readonly mustBeginAtZero: boolean;
+  readonly firstSequence: number | undefined;
   readonly waitMs: number | undefined;
   readonly #target: Target;
 
   constructor({ bytes, header }: CheckedBatch, target: Target) {
     this.bytes = bytes;
     this.header = header;
-    this.mustBeginAtZero = target.mustBeginAtZero || target.admission?.adds === true;
+    // Under Kafka 4's transactions every epoch begins at 0.
+    this.firstSequence = target.admission?.adds ? 0 : target.first?.sequence;
     this.waitMs = target.pending.waitMs;
     this.#target = target;
   }
 
   settle(): void {
+    if (this.error instanceof EarlierSequenceError) void this.#settleBySearch();
+    else this.#respond();
+  }
+
+  async #settleBySearch(): Promise<void> {
+    const { log, partition } = this.#target;
+    try {
+      this.original = await findOriginal(log, this.header);
+    } catch (error) {
+      this.error = error;
+    }
+    if (this.original) {
+      this.error = undefined;
+      // Nothing is written, but the original may not be committed yet.
+      partition.append([this]);
+    } else this.#respond();
+  }
+
+  #respond(): void {
     const { header, original } = this;
-    const { answer, log, pending } = this.#target;
+    const { answer, log, pending, first } = this.#target;
     if (this.error !== undefined) refuse(this.#target, this.error);
-    else {
+    else if (original === UNLOCATED) {
+      // Producers take this for a success that has no offset.
+      answer.errorCode = ErrorCode.DUPLICATE_SEQUENCE_NUMBER;
+      answer.logStartOffset = log.earliestOffset;
+    } else {
+      if (first) pending.noteStored(first);
       answer.logStartOffset = log.earliestOffset;
       answer.baseOffset = original ? original.lastOffset - original.offsetDelta : header.baseOffset;
       if (original) answer.logAppendTimeMs = original.timestamp;
@@ -139,7 +170,8 @@ export interface Target {
   pending: Pending;
   /** For a batch of a transaction. */
   admission: Admission | undefined;
-  mustBeginAtZero: boolean;
+  /** If the partition does not know its producer. */
+  first: FirstBatch | undefined;
 }
 
 export function refuseAdmission({ partition, answer, pending }: Target, error: unknown): void {

@@ -53,7 +53,7 @@ export function appendCopies(log: Log, batches: readonly Batch[]): void {
     if (run.batches.length === 0) return;
     log.writer.write(run, log.config, nowMs);
     for (const { header } of run.batches) {
-      if (!(header.attributes & Attribute.control)) log.producers.applyData(header);
+      if (!(header.attributes & Attribute.control)) log.producers.applyData(header, nowMs);
       advance(log, header);
     }
     run = { batches: [], sizeBytes: 0 };

@@ -9,12 +9,12 @@ import { checkTransactional, writeMarker } from './transactional-append.ts';
 
 /** A checked batch on its way into a log. If neither field is set afterwards, its header tells where it went. */
 export interface Append extends Batch {
-  /** The batch that it repeats. Nothing was written. */
+  /** The batch that it repeats. Nothing was written. A caller that has found it may set it beforehand. */
   original: ProducerBatch | undefined;
   /** An ApiError if it was refused, and anything else if the disk failed. Nothing was written. */
   error: unknown;
-  /** Even if the log does not know its producer, as under Kafka 4's transactions. */
-  readonly mustBeginAtZero?: boolean;
+  /** Where its producer must begin, if the log does not know it. Undefined lets it begin anywhere. */
+  readonly firstSequence?: number | undefined;
 }
 
 /** Gives the batches their offsets and writes them, in as few system calls as their checks allow. */
@@ -52,7 +52,8 @@ function moveTo({ header }: Batch, baseOffset: number): void {
 /** The checks that need the log to be up to date, for the batch that begins a run. */
 function admit(log: Log, emptyRun: PendingRun, append: Append, nowMs: number): boolean {
   const { config } = log;
-  const { header } = append;
+  const { header, firstSequence = header.baseSequence } = append;
+  if (append.original) return false;
   try {
     // The run before this one may have taken the directory offline.
     if (log.failure) throw log.failure;
@@ -60,9 +61,10 @@ function admit(log: Log, emptyRun: PendingRun, append: Append, nowMs: number): b
       const message = `The batch has ${header.sizeBytes} bytes, and a segment holds ${config.segmentBytes}.`;
       throw new ApiError(ErrorCode.RECORD_LIST_TOO_LARGE, message);
     }
-    if (append.mustBeginAtZero && header.baseSequence > 0 && !log.producers.get(header.producerId)) {
-      const message = `Producer ${header.producerId} began at sequence ${header.baseSequence}, and not at 0`;
-      throw new ApiError(ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER, message);
+    if (header.producerId >= 0 && header.baseSequence >= 0 && !log.producers.get(header.producerId)) {
+      log.producers.expectRoom(header, nowMs);
+      const message = `Producer ${header.producerId} began at sequence ${header.baseSequence}, and not at ${firstSequence}`;
+      if (header.baseSequence !== firstSequence) throw new ApiError(ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER, message);
     }
     moveTo(append, log.endOffset);
     append.original =
@@ -91,6 +93,6 @@ function write(log: Log, run: PendingRun<Append>, nowMs: number): void {
     for (const append of run.batches) append.error = error;
     return;
   }
-  if (!isMarker) for (const { header } of run.batches) log.producers.applyData(header);
+  if (!isMarker) for (const { header } of run.batches) log.producers.applyData(header, nowMs);
   log.endOffset = endOffset;
 }

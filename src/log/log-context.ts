@@ -4,6 +4,7 @@ import { Semaphore } from '../platform/semaphore.ts';
 import { Activity } from './activity.ts';
 import { DiskHealth } from './health/disk-health.ts';
 import { PageBudget } from './index-file.ts';
+import { ProducerBudget } from './producer-budget.ts';
 import { Trash } from './trash.ts';
 
 /** Each holds a descriptor while it waits for the disk. */
@@ -17,6 +18,7 @@ export interface LogContext extends Machine {
   readonly health: DiskHealth;
   readonly files: FileCache;
   readonly indexPages: PageBudget;
+  readonly producers: ProducerBudget;
   readonly flushes: Semaphore;
   readonly inspections: Semaphore;
   readonly checks: Semaphore;
@@ -34,6 +36,7 @@ export function createLogContext(bare: Machine, descriptorLimit: number): LogCon
     health,
     files: new FileCache(machine.disk, machine.clock, descriptorLimit),
     indexPages: new PageBudget(),
+    producers: new ProducerBudget(),
     flushes: new Semaphore(MAX_CONCURRENT_FLUSHES),
     inspections: new Semaphore(MAX_CONCURRENT_INSPECTIONS),
     checks: new Semaphore(MAX_CONCURRENT_CHECKS),

@@ -70,7 +70,7 @@ export class Log {
     this.startOffset = loaded.logStartOffset;
     this.highWatermark = loaded.logStartOffset;
     this.endOffset = loaded.active.nextOffset;
-    this.producers = new Producers(loaded.producers);
+    this.producers = Producers.open(loaded.producers, context.producers, context.clock.wallMs());
     this.epochs = new EpochHistory(loaded.epochs);
     this.snapshots = new Snapshots(this, loaded.snapshotOffsets);
     this.flusher = new Flusher(this, loaded.recoveryPoint, loaded.areEpochsSaved ? this.epochs.latestEpoch : -1);
@@ -238,6 +238,7 @@ export class Log {
   async abandon(): Promise<void> {
     this.#beginClosing();
     this.isClosed = true;
+    this.producers.close();
     await Promise.all([this.flusher.settled(), this.segments.settled()]);
     for (const segment of this.segments.all) segment.close();
   }

@@ -7,6 +7,7 @@
 // A crash can tear one that is not yet synced. The checksum shows it, and the log is replayed from an older one.
 import { readInt64, writeInt64 } from '../platform/bytes.ts';
 import { crc32c } from '../platform/crc32c.ts';
+import { maxHeldProducers } from './producer-budget.ts';
 import type { Producer } from './producers.ts';
 
 const VERSION = 1;
@@ -34,14 +35,28 @@ export function encodeSnapshot(producers: readonly Producer[]): Buffer {
   return bytes;
 }
 
+/** Where the entries lie. Of more than memory may hold, those that wrote last and those in a transaction. */
+function entriesToKeep(bytes: Buffer, count: number): number[] {
+  const positionOf = (index: number): number => HEAD_BYTES + index * ENTRY_BYTES;
+  if (count === 0 || count <= maxHeldProducers()) return Array.from({ length: count }, (_, index) => positionOf(index));
+  const offsets = new Float64Array(count).map((_, index) => readInt64(bytes, positionOf(index) + 14));
+  const minOffset = offsets.toSorted()[count - maxHeldProducers()] as number;
+  const kept: number[] = [];
+  offsets.forEach((offset, index) => {
+    const at = positionOf(index);
+    const isRecent = offset >= minOffset && (offset >= 0 || kept.length < maxHeldProducers());
+    if (isRecent || readInt64(bytes, at + 38) >= 0) kept.push(at);
+  });
+  return kept;
+}
+
 /** Undefined if it is damaged. */
 export function decodeSnapshot(bytes: Buffer | undefined): Producer[] | undefined {
   if (!bytes || bytes.length < HEAD_BYTES || bytes.readInt16BE(0) !== VERSION) return undefined;
   const count = bytes.readInt32BE(CHECKED_FROM);
   if (bytes.length !== HEAD_BYTES + count * ENTRY_BYTES) return undefined;
   if (bytes.readInt32BE(2) !== crc32c(bytes, CHECKED_FROM, bytes.length)) return undefined;
-  return Array.from({ length: count }, (_, index) => {
-    const at = HEAD_BYTES + index * ENTRY_BYTES;
+  return entriesToKeep(bytes, count).map((at) => {
     const last = {
       lastSequence: bytes.readInt32BE(at + 10),
       lastOffset: readInt64(bytes, at + 14),
@@ -52,7 +67,9 @@ export function decodeSnapshot(bytes: Buffer | undefined): Producer[] | undefine
       id: readInt64(bytes, at),
       epoch: bytes.readInt16BE(at + 8),
       batches: last.lastOffset >= 0 ? [last] : [],
+      storedSequences: last.lastOffset >= 0 ? last.offsetDelta + 1 : 0,
       lastTimestamp: last.timestamp,
+      seenMs: last.timestamp,
       coordinatorEpoch: bytes.readInt32BE(at + 34),
       transactionFirstOffset: readInt64(bytes, at + 38),
     };

@@ -1,11 +1,14 @@
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import type { Marker } from '../record/control.ts';
 import { Attribute, type BatchHeader } from '../record/header.ts';
+import { maxProducers, ProducerBudget, RETRY_WINDOW_MS } from './producer-budget.ts';
 import type { AbortedTransaction } from './txn-index.ts';
 
 /** As many as a producer may have in flight. */
 const REMEMBERED_BATCHES = 5;
 const SEQUENCE_SPAN = 2 ** 31;
+/** Sequences wrap, so one that is further back than this counts as ahead. */
+const MAX_SEQUENCES_BACK = SEQUENCE_SPAN / 2;
 
 export interface ProducerBatch {
   lastSequence: number;
@@ -14,12 +17,22 @@ export interface ProducerBatch {
   timestamp: number;
 }
 
+/** Stands for a batch that is known to be stored, though not where. */
+export const UNLOCATED: ProducerBatch = { lastSequence: -1, lastOffset: -1, offsetDelta: 0, timestamp: -1 };
+
+/** For a batch from before all that is remembered of its producer. The log may yet hold it. */
+export class EarlierSequenceError extends ApiError {}
+
 export interface Producer {
   id: number;
   epoch: number;
   /** The latest data batches of this epoch, oldest first. */
   batches: ProducerBatch[];
+  /** How many sequences, back from the last and with no gap, are known to have been stored. */
+  storedSequences: number;
   lastTimestamp: number;
+  /** When it last wrote, by the broker's clock. For batches from before the log was opened, by their timestamps. */
+  seenMs: number;
   coordinatorEpoch: number;
   /** Of its open transaction, or -1. */
   transactionFirstOffset: number;
@@ -27,6 +40,23 @@ export interface Producer {
 
 function lastSequenceOf(header: BatchHeader): number {
   return (header.baseSequence + header.lastOffset - header.baseOffset) % SEQUENCE_SPAN;
+}
+
+export function sequencesBetween(earlier: number, later: number): number {
+  return (later - earlier + SEQUENCE_SPAN) % SEQUENCE_SPAN;
+}
+
+export function isBehind(sequence: number, other: number): boolean {
+  return sequence !== other && sequencesBetween(sequence, other) < MAX_SEQUENCES_BACK;
+}
+
+export function producerBatchOf(header: BatchHeader): ProducerBatch {
+  const { lastOffset, baseOffset, maxTimestamp: timestamp } = header;
+  return { lastSequence: lastSequenceOf(header), lastOffset, offsetDelta: lastOffset - baseOffset, timestamp };
+}
+
+function nextSequenceAfter(batches: readonly ProducerBatch[]): number {
+  return ((batches.at(-1)?.lastSequence ?? -1) + 1) % SEQUENCE_SPAN;
 }
 
 /** Whether `next` needs no check, given that `previous` is accepted just before it. */
@@ -48,11 +78,67 @@ export class Producers {
   /** Ended, by a marker that is not yet below the high watermark. */
   #ending: { firstOffset: number; markerOffset: number }[] = [];
 
-  constructor(producers: readonly Producer[] = []) {
+  readonly #budget: ProducerBudget;
+  /** The latest timestamp so far, which stands in for the clock in a replay. */
+  #replayMs = -1;
+  /** Until this time, a producer that has been shed may still retry. None of them has a higher id. */
+  #shedUntilMs = -Infinity;
+  #maxShedId = -1;
+
+  /** A replay has a budget to itself. */
+  constructor(producers: readonly Producer[] = [], budget = new ProducerBudget()) {
+    this.#budget = budget;
     for (const producer of producers.toSorted((a, b) => a.transactionFirstOffset - b.transactionFirstOffset)) {
       this.#byId.set(producer.id, producer);
       if (producer.transactionFirstOffset >= 0) this.#inTransaction.add(producer);
+      this.#replayMs = Math.max(this.#replayMs, producer.seenMs);
     }
+    budget.members.add(this);
+    budget.count += this.#byId.size;
+  }
+
+  /** For a log that the broker has loaded. It counts in the budget until `close`. */
+  static open(loaded: readonly Producer[], budget: ProducerBudget, nowMs: number): Producers {
+    for (const producer of loaded) producer.seenMs = Math.min(producer.seenMs, nowMs);
+    const producers = new Producers(loaded, budget);
+    budget.noteLoaded();
+    return producers;
+  }
+
+  close(): void {
+    if (this.#budget.members.delete(this)) this.#budget.count -= this.#byId.size;
+  }
+
+  /** Those that have an open transaction, the oldest first. */
+  inTransaction(): Producer[] {
+    return [...this.#inTransaction];
+  }
+
+  /** For a client's batch whose producer is unknown. Throws a retriable error if it has to wait. */
+  expectRoom({ producerId, attributes }: BatchHeader, nowMs: number): void {
+    if (!this.#budget.admits((attributes & Attribute.transactional) !== 0, nowMs)) {
+      const cause = `the broker holds ${maxProducers()} or more that have written in the last ${RETRY_WINDOW_MS} ms`;
+      const advice = 'Reuse producers, or give the broker a larger heap with --max-old-space-size.';
+      throw new ApiError(
+        ErrorCode.NOT_ENOUGH_REPLICAS,
+        `Producer ${producerId} has to wait, since ${cause}. ${advice}`,
+      );
+    }
+    if (producerId <= this.#maxShedId && nowMs < this.#shedUntilMs) {
+      const cause = 'it may have been forgotten for lack of memory, and its batch may be a retry';
+      throw new ApiError(ErrorCode.NOT_ENOUGH_REPLICAS, `Producer ${producerId} has to wait, since ${cause}.`);
+    }
+  }
+
+  shed(producer: Producer): void {
+    this.#delete(producer);
+    if (producer.batches.length === 0) return;
+    this.#maxShedId = Math.max(this.#maxShedId, producer.id);
+    this.#shedUntilMs = Math.max(this.#shedUntilMs, producer.seenMs + RETRY_WINDOW_MS);
+  }
+
+  #delete({ id }: Producer): void {
+    if (this.#byId.delete(id) && this.#budget.members.has(this)) this.#budget.count--;
   }
 
   all(): Producer[] {
@@ -73,15 +159,17 @@ export class Producers {
       throw new ApiError(ErrorCode.INVALID_PRODUCER_EPOCH, message);
     }
     const batches = epoch === producer.epoch ? producer.batches : [];
-    const expected = ((batches.at(-1)?.lastSequence ?? -1) + 1) % SEQUENCE_SPAN;
+    const expected = nextSequenceAfter(batches);
     if (baseSequence !== expected) {
       const [lastSequence, offsetDelta] = [lastSequenceOf(header), header.lastOffset - header.baseOffset];
       const original = batches.find(
         (batch) => batch.lastSequence === lastSequence && batch.offsetDelta === offsetDelta,
       );
       if (original) return original;
+      const isEarlier = batches.length > 0 && isBehind(baseSequence, expected) && isBehind(lastSequence, expected);
+      if (isEarlier && sequencesBetween(baseSequence, expected) <= producer.storedSequences) return UNLOCATED;
       const message = `Producer ${producer.id} sent sequence ${baseSequence} where ${expected} was next`;
-      throw new ApiError(ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER, message);
+      throw new (isEarlier ? EarlierSequenceError : ApiError)(ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER, message);
     }
     if (producer.transactionFirstOffset >= 0 && !(header.attributes & Attribute.transactional)) {
       throw new ApiError(ErrorCode.INVALID_TXN_STATE, `Producer ${producer.id} wrote outside its open transaction`);
@@ -89,18 +177,18 @@ export class Producers {
     return undefined;
   }
 
-  applyData(header: BatchHeader): void {
+  /** A replay has no `nowMs`. */
+  applyData(header: BatchHeader, nowMs?: number): void {
     if (header.producerId < 0) return;
-    const producer = this.#advance(header);
+    const producer = this.#advance(header, nowMs);
     if (header.baseSequence >= 0) {
-      const { lastOffset, baseOffset, maxTimestamp: timestamp } = header;
-      if (producer.batches.length === REMEMBERED_BATCHES) producer.batches.shift();
-      producer.batches.push({
-        lastSequence: lastSequenceOf(header),
-        lastOffset,
-        offsetDelta: lastOffset - baseOffset,
-        timestamp,
-      });
+      const { batches } = producer;
+      const batch = producerBatchOf(header);
+      const follows = batches.length > 0 && header.baseSequence === nextSequenceAfter(batches);
+      const count = (follows ? producer.storedSequences : 0) + batch.offsetDelta + 1;
+      producer.storedSequences = Math.min(count, MAX_SEQUENCES_BACK - 1);
+      if (batches.length === REMEMBERED_BATCHES) batches.shift();
+      batches.push(batch);
     }
     if (header.attributes & Attribute.transactional && producer.transactionFirstOffset < 0) {
       producer.transactionFirstOffset = header.baseOffset;
@@ -109,9 +197,9 @@ export class Producers {
   }
 
   /** Returns the transaction, if the marker aborts one. */
-  applyMarker(header: BatchHeader, marker: Marker): AbortedTransaction | undefined {
+  applyMarker(header: BatchHeader, marker: Marker, nowMs?: number): AbortedTransaction | undefined {
     const aborted = marker.commits ? undefined : this.abortedBy(header);
-    const producer = this.#advance(header);
+    const producer = this.#advance(header, nowMs);
     const firstOffset = producer.transactionFirstOffset;
     producer.coordinatorEpoch = marker.coordinatorEpoch;
     producer.transactionFirstOffset = -1;
@@ -133,14 +221,20 @@ export class Producers {
     };
   }
 
-  #advance({ producerId: id, producerEpoch: epoch, maxTimestamp }: BatchHeader): Producer {
+  #advance({ producerId: id, producerEpoch: epoch, maxTimestamp }: BatchHeader, nowMs: number | undefined): Producer {
+    if (nowMs === undefined) this.#replayMs = Math.max(this.#replayMs, maxTimestamp);
+    const seenMs = nowMs ?? this.#replayMs;
     let producer = this.#byId.get(id);
     if (!producer) {
+      this.#budget.makeRoom();
+      this.#budget.count++;
       producer = {
         id,
         epoch,
         batches: [],
+        storedSequences: 0,
         lastTimestamp: maxTimestamp,
+        seenMs,
         coordinatorEpoch: -1,
         transactionFirstOffset: -1,
       };
@@ -149,6 +243,7 @@ export class Producers {
     if (producer.epoch !== epoch) producer.batches = [];
     producer.epoch = epoch;
     producer.lastTimestamp = maxTimestamp;
+    producer.seenMs = seenMs;
     return producer;
   }
 
@@ -173,8 +268,7 @@ export class Producers {
   /** Age goes by record time. An open transaction keeps its producer. */
   expire(nowMs: number, expirationMs: number): void {
     for (const producer of this.#byId.values()) {
-      if (producer.transactionFirstOffset < 0 && nowMs - producer.lastTimestamp >= expirationMs)
-        this.#byId.delete(producer.id);
+      if (producer.transactionFirstOffset < 0 && nowMs - producer.lastTimestamp >= expirationMs) this.#delete(producer);
     }
   }
 }

@@ -13,12 +13,18 @@ const WINDOW_BYTES = 64 * 1024;
  * Shows each batch once, in order, with borrowed bytes. `atEnd` is called in the same turn as the last is seen, so no
  * append can come between them. Only an offset is carried from one step to the next.
  */
-export async function replayBatches(log: Log, visit: (batch: Batch) => void, atEnd: () => void): Promise<void> {
-  let offset = 0;
+export async function replayBatches(
+  log: Log,
+  visit: (batch: Batch) => void,
+  atEnd: () => void,
+  { fromOffset = 0, toOffset = Infinity } = {},
+): Promise<void> {
+  let offset = fromOffset;
+  const isDone = (): boolean => offset >= Math.min(toOffset, log.endOffset);
   const step = (): boolean => {
     log.expectUsable();
     offset = Math.max(offset, log.startOffset);
-    if (offset < log.endOffset) {
+    if (!isDone()) {
       const index = log.segments.indexOf(offset);
       const segment = log.segments.all[index] as Segment;
       const start = segment.locate(offset)?.position ?? segment.sizeBytes;
@@ -30,7 +36,7 @@ export async function replayBatches(log: Log, visit: (batch: Batch) => void, atE
         Buffer.allocUnsafeSlow(WINDOW_BYTES),
       );
       for (let header = cursor.next(); header; header = cursor.next()) {
-        if (cursor.position - start >= BYTES_PER_STEP) return false;
+        if (cursor.position - start >= BYTES_PER_STEP || isDone()) return false;
         const bytes = cursor.bytes();
         if (!hasValidChecksum(bytes)) throw new BadIndex(segment);
         visit({ bytes, header });
@@ -40,7 +46,7 @@ export async function replayBatches(log: Log, visit: (batch: Batch) => void, atE
       // The next step is refused if the flaw has cost any offsets.
       offset = flaw?.nextOffset ?? log.segments.endOffsetOf(index);
     }
-    if (offset < log.endOffset) return false;
+    if (!isDone()) return false;
     atEnd();
     return true;
   };

@@ -47,7 +47,7 @@ export function writeMarker(log: Log, run: PendingRun, nowMs: number): void {
   const write = (): void => log.writer.write(run, log.config, nowMs);
   if (aborted) indexAround(log, aborted, write);
   else write();
-  log.producers.applyMarker(batch.header, marker);
+  log.producers.applyMarker(batch.header, marker, nowMs);
 }
 
 function indexAround(log: Log, aborted: AbortedTransaction, writeBatch: () => void): void {

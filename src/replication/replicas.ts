@@ -11,6 +11,7 @@ import type { Storage } from '../storage/storage.ts';
 import type { LogSpec } from '../storage/stored-log.ts';
 import type { Replication } from './cluster/replication.ts';
 import type { ClusterLink } from './cluster-link.ts';
+import { FirstBatches } from './first-batches.ts';
 import { Partition, type Write } from './partition.ts';
 import { Traffic } from './traffic.ts';
 
@@ -56,9 +57,11 @@ export class Replicas {
   readonly byId: ReadonlyMap<Uuid, HostedTopic> = this.#byId;
   /** Of the topics that have been deleted, so that the broker's totals never fall. */
   readonly formerTraffic = new Traffic();
+  readonly firstBatches: FirstBatches;
 
   constructor(parts: ReplicasParts) {
     this.#parts = parts;
+    this.firstBatches = new FirstBatches(parts.machine.clock);
   }
 
   /** Undefined on a single node. */

@@ -2,8 +2,9 @@ import { expect, test } from 'vitest';
 import { readFile } from '../../src/platform/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { OffsetForLeaderEpoch } from '../../src/protocol/messages/offset-for-leader-epoch.ts';
+import { Produce } from '../../src/protocol/messages/produce.ts';
 import { At } from '../../src/record/header.ts';
-import { Time } from '../support/broker-requests.ts';
+import { produceBody, Time } from '../support/broker-requests.ts';
 import { seededRandom } from '../support/random.ts';
 import { batchOf, readShorthand } from '../support/wire-batches.ts';
 import { type Node, soon, startRig } from './rig.ts';
@@ -144,6 +145,34 @@ test("does not let a producer's second batch in ahead of a first that came too e
   expect(await send(0)).toBe(ErrorCode.NOT_LEADER_OR_FOLLOWER);
   await rig.change('t', { leader: 2 });
   expect([await send(1), await send(0), await send(1)]).toEqual([ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER, 0, 0]);
+});
+
+test("does not let a producer's second batch in ahead of a first that went to the former leader", async () => {
+  const { rig, two } = await startRig();
+  const send = async (sequence: number, producerId = 7) =>
+    (await two.produce('t', batchOf(`s=${sequence}`, 1000, { ...from(sequence), producerId }))).errorCode;
+  await rig.change('t', { leader: 2 });
+  const retriable = ErrorCode.NOT_ENOUGH_REPLICAS;
+  expect([await send(1), await send(2)]).toEqual([retriable, retriable]);
+  expect([await send(0), await send(1), await send(2)]).toEqual([0, 0, 0]);
+  // One that has expired has nothing earlier to send.
+  expect([await send(40, 8), await send(40, 8)]).toEqual([retriable, 0]);
+});
+
+test('tells a producer that an older batch is stored, once it is committed under the new leader', async () => {
+  const { rig, one, two, three } = await startRig({}, { 'replica.lag.time.max.ms': 600_000 });
+  rig.cutOff(three);
+  for (let sequence = 0; sequence < 8; sequence++) await writeAlone(one, `s=${sequence}`, from(sequence));
+  await soon('the copies', () => two.log('t').endOffset === 8);
+  await rig.change('t', { leader: 2 });
+  const retry = async (timeoutMs: number) => {
+    const body = { ...produceBody('t', batchOf('s=0', 1000, from(0))), acks: -1, timeoutMs };
+    return (await two.send(Produce, 9, body)).responses[0].partitionResponses[0].errorCode;
+  };
+  expect(await retry(1)).toBe(ErrorCode.REQUEST_TIMED_OUT);
+  rig.reconnect(three);
+  expect(await retry(30_000)).toBe(ErrorCode.DUPLICATE_SEQUENCE_NUMBER);
+  expect(two.log('t').endOffset).toBe(8);
 });
 
 test('a leader has the port of a silent follower tried, long before that counts as lagging', async () => {

@@ -66,7 +66,11 @@ export const producers: Scenarios = {
     for (let sequence = 0; sequence < 6; sequence++) await send(sequence);
     stage.check('the sixth', await send(5), storedAt(5));
     stage.check('the second, with another payload', await send(1, { records: 'b=2' }), storedAt(1));
-    stage.check('the first', await send(0), OUT_OF_ORDER);
+    stage.differs('the first', await send(0), {
+      because: 'producers take DUPLICATE_SEQUENCE_NUMBER for a success, and are stuck on the other',
+      kafka: OUT_OF_ORDER,
+      klamm: { errorCode: 46, baseOffset: -1 },
+    });
     stage.check('an overlap', await send(5, { records: 'a=1 b=2' }), OUT_OF_ORDER);
     stage.check('end', await stage.endOffset(topic), 6);
   },
@@ -90,7 +94,11 @@ export const producers: Scenarios = {
     stage.check('the next', await send(2), storedAt(2));
     await stage.restart();
     stage.check('after a clean stop', await send(2), storedAt(2));
-    stage.check('the one before, which no snapshot holds', await send(1), OUT_OF_ORDER);
+    stage.differs('the one before, which no snapshot holds', await send(1), {
+      because: 'Klamm looks for it in the log',
+      kafka: OUT_OF_ORDER,
+      klamm: storedAt(1),
+    });
     stage.check('end', await stage.endOffset(topic), 3);
   },
 };

@@ -5,7 +5,7 @@ import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import { Produce } from '../../protocol/messages/produce.ts';
 import { type CheckedBatch, checkBatch } from '../../record/check.ts';
 import { onlyBatchOf } from '../../record/check-header.ts';
-import { At, Attribute, CODECS, readHeader } from '../../record/header.ts';
+import { At, Attribute, CODECS, HEADER_BYTES, MAGIC, readHeader } from '../../record/header.ts';
 import type { Rights } from '../../security/rights.ts';
 import { type ApiHandler, type Call, type Outcome, serve } from '../api-handler.ts';
 import type { BrokerContext } from '../context.ts';
@@ -39,7 +39,7 @@ function handle(request: Request, call: Call, broker: BrokerContext): Outcome<Re
   const { version, rights } = call;
   const isBarred = rights !== undefined && lacksTransactionRight(request, rights);
   const pending = new Pending(request, call, broker);
-  const firstBatches = broker.replicas.replication?.firstBatches;
+  const { firstBatches, replication } = broker.replicas;
   let transactional: [batch: Buffer, target: Target][] | undefined;
   for (const { name, topicId, partitionData } of request.topicData) {
     const topic = findTopic(broker, name, topicId);
@@ -60,8 +60,11 @@ function handle(request: Request, call: Call, broker: BrokerContext): Outcome<Re
           : ErrorCode.TOPIC_AUTHORIZATION_FAILED;
         continue;
       }
-      firstBatches?.note(records, name || topicId, index);
       const partition = topic?.partitions[index];
+      const first =
+        records && isFromUnknownProducer(records, partition?.stored?.log)
+          ? firstBatches.note(records, name || topicId, index)
+          : undefined;
       if (!partition) {
         answer.errorCode = unknownCode(topic, version >= FIRST_VERSION_WITH_IDS);
         continue;
@@ -74,11 +77,8 @@ function handle(request: Request, call: Call, broker: BrokerContext): Outcome<Re
         if (isInternal)
           throw new ApiError(ErrorCode.INVALID_TOPIC_EXCEPTION, 'Only a coordinator writes to its topic.');
         const log = partition.logFor(-1);
-        const mustBeginAtZero =
-          firstBatches !== undefined &&
-          isFromStranger(batch, log) &&
-          firstBatches.hasSeen(batch, name || topicId, index);
-        const target = { partition, log, answer, pending, admission: undefined, mustBeginAtZero };
+        if (first) firstBatches.expectConfirmed(first, replication !== undefined && partition.image.leaderEpoch > 0);
+        const target = { partition, log, answer, pending, admission: undefined, first };
         if (attributes & Attribute.transactional) {
           transactional ??= [];
           transactional.push([batch, target]);
@@ -103,8 +103,10 @@ function handle(request: Request, call: Call, broker: BrokerContext): Outcome<Re
   return pending.later;
 }
 
-function isFromStranger(batch: Buffer, { producers }: Log): boolean {
-  return batch.readInt32BE(At.baseSequence) > 0 && !producers.get(readInt64(batch, At.producerId));
+function isFromUnknownProducer(batch: Buffer, log: Log | undefined): boolean {
+  if (batch.length < HEADER_BYTES || batch[At.magic] !== MAGIC || batch.readInt32BE(At.baseSequence) < 0) return false;
+  const producerId = readInt64(batch, At.producerId);
+  return producerId >= 0 && !log?.producers.get(producerId);
 }
 
 /** One batch of a transaction that the client may not write to bars the whole request. */

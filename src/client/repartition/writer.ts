@@ -122,7 +122,8 @@ export class TargetWriter {
     if (isRefusal(error, 'INVALID_RECORD') && /without key/.test(error.message))
       return resumable('a record without a key', 'cleanup.policy=delete');
     // An earlier run's batch got there first. The next try finds it.
-    if (isRefusal(error, 'OUT_OF_ORDER_SEQUENCE_NUMBER')) return new KlammError('KLAMM_TIMED_OUT', error.message);
+    if (isRefusal(error, 'OUT_OF_ORDER_SEQUENCE_NUMBER') || isRefusal(error, 'DUPLICATE_SEQUENCE_NUMBER'))
+      return new KlammError('KLAMM_TIMED_OUT', error.message);
     return error;
   }
 }

@@ -10,7 +10,6 @@ import { type Partition, type Waiter, wakeAll } from '../partition.ts';
 import type { ReplicasParts } from '../replicas.ts';
 import { Copy } from './copy.ts';
 import { Fetcher } from './fetcher.ts';
-import { FirstBatches } from './first-batches.ts';
 import { Leadership } from './leadership.ts';
 import { Peers } from './peers.ts';
 import { ReplicationThrottle } from './throttle.ts';
@@ -27,7 +26,6 @@ export class Replication {
   readonly clock: Clock;
   readonly logger: Logger;
   readonly peers: Peers;
-  readonly firstBatches: FirstBatches;
   readonly leaderThrottle: ReplicationThrottle;
   readonly followerThrottle: ReplicationThrottle;
   /** Since the start, for the partitions that this broker led. */
@@ -59,7 +57,6 @@ export class Replication {
     this.logger = machine.logger;
     this.#chores = new Chores(machine);
     this.peers = new Peers({ nodeId, clock, link, config: () => this.config });
-    this.firstBatches = new FirstBatches(clock);
     this.leaderThrottle = new ReplicationThrottle('leader', nodeId, image, clock);
     this.followerThrottle = new ReplicationThrottle('follower', nodeId, image, clock);
     this.config = this.configure();
