@@ -26,6 +26,8 @@ export class GroupCoordinator {
   readonly #shared: Shared;
   readonly #loads = new Map<Partition, Load>();
   readonly #nextSweep: Deadline;
+  /** A partition may have been repaired or have come online, and its members and offsets must expire unasked. */
+  readonly #nextReload: Deadline;
   readonly #loadLater = coalesce(() => this.#shared.machine.clock.nextTurn().then(() => this.#loadAll()));
   #isClosed = false;
 
@@ -35,6 +37,7 @@ export class GroupCoordinator {
     this.topic = new InternalTopic(parts, settings.topic);
     this.#shared = { machine, image: controller.image, settings, topicsVersion: 0, groupCount: 0, memberCount: 0 };
     this.#nextSweep = new Deadline(this.#shared, () => void this.#sweep());
+    this.#nextReload = new Deadline(this.#shared, () => void this.#loadLater());
     controller.subscribe(async ({ topicNames }) => this.#topicsChanged(topicNames));
     this.topic.watch((partition) => this.#leadershipChanged(partition));
   }
@@ -48,6 +51,7 @@ export class GroupCoordinator {
   async close(): Promise<void> {
     this.#isClosed = true;
     this.#nextSweep.clear();
+    this.#nextReload.clear();
     for (const { shard } of this.#loads.values()) shard.stop();
     await Promise.all([...this.#loads.values()].map(({ done }) => done));
   }
@@ -85,6 +89,7 @@ export class GroupCoordinator {
         if (shard.phase === 'stopped') return;
         shard.stop();
         load.retryAtMs = clock.monotonicMs() + RELOAD_AFTER_MS;
+        this.#reloadLater();
         logger.error(`The groups in ${partition.name} are unavailable. ${messageOf(error)}`);
       },
     );
@@ -96,12 +101,20 @@ export class GroupCoordinator {
   async #loadAll(): Promise<void> {
     for (const partition of this.topic.partitions) {
       if (this.#isClosed || !this.#shared.image.topics.has(this.topic.name)) return;
-      if (!partition.isLeader || !partition.stored?.log?.endOffset) continue;
+      if (!partition.isLeader) continue;
+      const log = partition.stored?.log;
+      if (!log) this.#reloadLater();
+      if (!log?.endOffset) continue;
       const { shard, done } = this.#load(partition);
+      if (shard.phase === 'stopped') this.#reloadLater();
       if (shard.phase !== 'loading') continue;
       await done;
       await this.#shared.machine.clock.nextTurn();
     }
+  }
+
+  #reloadLater(): void {
+    if (!this.#isClosed && !this.#nextReload.isSet) this.#nextReload.set(RELOAD_AFTER_MS);
   }
 
   #leadershipChanged(partition: Partition): void {

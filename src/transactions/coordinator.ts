@@ -6,10 +6,10 @@ import type { Partition } from '../replication/partition.ts';
 import { Chores } from '../storage/chores.ts';
 import { idleIds, MAX_TRANSACTIONAL_IDS, makeRoom } from './expiry.ts';
 import { finish } from './finish.ts';
+import { expectNoneHanging, HangingTransactions } from './hanging.ts';
 import { Homes } from './homes.ts';
-import { reconcile } from './reconcile.ts';
+import { reconcile, warnOfForgotten } from './reconcile.ts';
 import {
-  BUMPING,
   type EndRequest,
   expectOwner,
   LAST_EPOCH,
@@ -22,7 +22,8 @@ import {
   stillEnding,
 } from './rules.ts';
 import { Store } from './store.ts';
-import { isPrepared, NONE, type ProducerIdentity, type Transaction } from './transaction.ts';
+import { BUMPING, isPrepared, NONE, type ProducerIdentity, splitName, type Transaction } from './transaction.ts';
+import { type Findings, hasCommitted, type OpenTransaction, standingOf, termOf, Verdict } from './verdict.ts';
 import { notAdded, verify } from './verification.ts';
 
 /** Expiry gives the thread back after this many ids. */
@@ -51,6 +52,7 @@ export class TransactionCoordinator {
   /** Only in a cluster. */
   readonly #homes: Homes | undefined;
   readonly #chores: Chores;
+  readonly #hanging: HangingTransactions;
   /** The ids that are being changed. The promises never reject. */
   readonly #busy = new Map<string, Promise<void>>();
   readonly #isBusy = (id: string): boolean => this.#busy.has(id);
@@ -77,6 +79,7 @@ export class TransactionCoordinator {
     });
     this.#store = new Store(parts, this.topic);
     this.#chores = new Chores(parts.machine);
+    this.#hanging = new HangingTransactions(parts, this);
     if (parts.replicas.replication) this.#homes = this.#openHomes();
   }
 
@@ -110,12 +113,15 @@ export class TransactionCoordinator {
     const overdueMs = this.#setting('transaction.abort.timed.out.transaction.cleanup.interval.ms');
     const expiryMs = this.#setting('transaction.remove.expired.transaction.cleanup.interval.ms');
     this.#chores.repeat(overdueMs, overdueMs, () => this.#endOverdue());
+    // A stop does not wait for other brokers' responses.
+    this.#chores.repeat(overdueMs, overdueMs, () => void this.#hanging.sweep());
     this.#chores.repeat(expiryMs, expiryMs, () => this.#expire());
     void this.#whenLoaded();
   }
 
   async close(): Promise<void> {
     this.#store.isClosed = true;
+    this.#hanging.isClosed = true;
     await Promise.all([this.#chores.stop(), this.#loading]);
     // In a cluster the next coordinator finishes what waits for other brokers.
     if (!this.#homes) await Promise.all(this.#busy.values());
@@ -194,7 +200,7 @@ export class TransactionCoordinator {
   }
 
   #makeRoom(id: string): void {
-    if (!makeRoom(this.#store, id, this.#isBusy) || this.#hasBeenFull) return;
+    if (!makeRoom(this.#store, id, this.#isBusy, this.#parts.machine.clock.wallMs()) || this.#hasBeenFull) return;
     this.#hasBeenFull = true;
     const advice = 'Reuse ids, or lower transactional.id.expiration.ms.';
     this.#parts.machine.logger.warn(
@@ -247,14 +253,14 @@ export class TransactionCoordinator {
    * means: wait for it, and ask again. A refusal has the code that Produce gives.
    */
   admit(admission: Admission): Promise<void> | undefined {
-    const { transactionalId: id, partition, adds, alongside = [] } = admission;
+    const { transactionalId: id, producerId, producerEpoch, partition, adds, alongside = [] } = admission;
     const { replication } = this.#parts.replicas;
     try {
-      if (replication) return verify(this, replication, admission);
-      const wait = this.#whenFree(id);
+      const wait = replication ? verify(this, replication, admission) : this.#whenFree(id);
       if (wait) return wait;
-      const current = expectOwner(this.#store.get(id), admission);
-      if (current.partitions.has(partition.name)) return undefined;
+      const current = replication ? undefined : expectOwner(this.#store.get(id), admission);
+      expectNoneHanging(partition, producerId, producerEpoch);
+      if (!current || current.partitions.has(partition.name)) return undefined;
       if (!adds) throw notAdded(partition.name);
       const nowMs = this.#parts.machine.clock.wallMs();
       const committed = this.#store.put(id, planAdd(current, [partition.name, ...alongside], BUMPING, nowMs));
@@ -276,10 +282,64 @@ export class TransactionCoordinator {
     return served.map(([id, { transaction }]) => [id, transaction]);
   }
 
+  /** For a partition's leader, which has had these open for a while. */
+  async check(open: readonly OpenTransaction[]): Promise<Findings> {
+    for (let wait = this.#whenLoaded(); wait; wait = this.#whenLoaded()) await wait;
+    if (this.#store.isClosed) return { verdicts: open.map(() => Verdict.wait), searched: [] };
+    const homes = this.topic.partitions.filter((home) => home.fold && (this.#homes?.isReady(home) ?? true));
+    const terms = homes.map(async (home) => {
+      const term = termOf(home);
+      // An id may lack only by a record that the next coordinator will not have.
+      return this.#whenCommitted(home).then(
+        () => [term],
+        () => [],
+      );
+    });
+    const wanted = new Set(open.map(({ producerId }) => producerId));
+    const owners = new Map<number, string>();
+    for (const [id, { transaction }] of this.#store.entries) {
+      for (const each of [transaction.previousProducerId, transaction.producerId])
+        if (wanted.has(each)) owners.set(each, id);
+    }
+    const verdicts = open.map((each) => {
+      const id = owners.get(each.producerId);
+      return id === undefined ? Verdict.unknown : this.#verdictOn(id, each).catch(() => Verdict.wait);
+    });
+    return { verdicts: await Promise.all(verdicts), searched: (await Promise.all(terms)).flat() };
+  }
+
+  async #whenCommitted(home: Partition): Promise<void> {
+    home.logFor(-1);
+    if (home.leadership) await this.topic.soon(home.leadership.whenCommitted());
+  }
+
+  async #verdictOn(id: string, open: OpenTransaction): Promise<number> {
+    for (let wait = this.#whenFree(id); wait; wait = this.#whenFree(id)) await wait;
+    const entry = this.#store.entries.get(id);
+    const [topic, index] = splitName(open.partitionName);
+    // A deposed leader has not seen the markers that went to its successor.
+    const leaderEpoch = this.#parts.controller.image.topics.get(topic)?.partitions[index]?.leaderEpoch;
+    if (!entry || leaderEpoch !== open.leaderEpoch) return Verdict.wait;
+    const standing = standingOf(entry.transaction, open);
+    if (standing === 'current') return Verdict.wait;
+    if (standing === 'over') {
+      await this.#whenCommitted(entry.home);
+      return (await hasCommitted(entry.home, id, open)) ? Verdict.commit : Verdict.abort;
+    }
+    if (!open.isConfirmed) return Verdict.contradicted;
+    // Its producer could otherwise commit the rest of a transaction of which a part is aborted.
+    const committed = this.#store.put(id, null);
+    warnOfForgotten(this.#parts, id);
+    if (committed) await this.topic.soon(this.#occupy(id, committed));
+    return Verdict.abort;
+  }
+
   /** Aborts the transactions that have timed out, and goes on with whatever a failed write has held up. */
   async #endOverdue(): Promise<void> {
     const { clock, logger } = this.#parts.machine;
-    await (this.#whenLoaded() ?? (this.#isReconciled || this.#homes ? undefined : this.#load()));
+    // A partition that could not be read may have been repaired, or have come online.
+    if (this.#homes) this.#homes.retryFailed();
+    else await (this.#whenLoaded() ?? (this.#isReconciled && this.#store.isWhole ? undefined : this.#load()));
     const nowMs = clock.wallMs();
     const isLate = ({ state, startedMs, timeoutMs }: Transaction): boolean =>
       state === 'Ongoing' && startedMs + timeoutMs < nowMs;

@@ -40,6 +40,12 @@ export class Homes {
     this.#loading.set(home, loading);
   }
 
+  retryFailed(): void {
+    for (const home of this.#parts.topic.partitions) {
+      if (home.leadership && !this.#ready.has(home) && !this.#loading.has(home)) this.update(home);
+    }
+  }
+
   async #load(home: Partition): Promise<void> {
     const { leadership } = home;
     // What was decided under an earlier leadership must not be written under this one.

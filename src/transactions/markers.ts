@@ -3,8 +3,7 @@ import { buildMarker, type Marker } from '../record/control.ts';
 import { At, Attribute, writeChecksum } from '../record/header.ts';
 import { appendOwn } from '../replication/own-write.ts';
 import type { Partition } from '../replication/partition.ts';
-import { BUMPING } from './rules.ts';
-import type { ProducerIdentity } from './transaction.ts';
+import { BUMPING, type ProducerIdentity } from './transaction.ts';
 
 export interface MarkerOrder extends Marker, ProducerIdentity {
   protocol: number;

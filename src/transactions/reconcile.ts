@@ -5,9 +5,8 @@ import type { Producer } from '../log/producers.ts';
 import type { CoordinatorParts } from '../replication/internal-topic.ts';
 import type { Partition } from '../replication/partition.ts';
 import { deliverMarker } from './markers.ts';
-import { BUMPING } from './rules.ts';
 import type { Store } from './store.ts';
-import { isCommitted, type Transaction } from './transaction.ts';
+import { BUMPING, isCommitted, type Transaction } from './transaction.ts';
 
 /** Whether what the producer has open in a partition is known to be the transaction that was committed. */
 function wasCommitted(transaction: Transaction, partition: Partition, { epoch }: Producer): boolean {
@@ -24,11 +23,17 @@ function willEnd(transaction: Transaction, partition: Partition, producer: Produ
   return producer.epoch < transaction.producerEpoch || transaction.protocol < BUMPING;
 }
 
+export function warnOfForgotten({ machine }: CoordinatorParts, id: string): void {
+  const cause = 'a partition contradicts its record, as after a loss of power';
+  machine.logger.warn(`The transactional id "${id}" is forgotten, since ${cause}. Its producer must start again.`);
+}
+
 /**
  * Forgets each id whose record a partition contradicts, which fences its producer, and ends every open transaction
  * that nothing else would. Resolves to false if a write failed, and it has to be done again.
  */
-export async function reconcile({ replicas, machine }: CoordinatorParts, store: Store): Promise<boolean> {
+export async function reconcile(parts: CoordinatorParts, store: Store): Promise<boolean> {
+  const { replicas, machine } = parts;
   const owners = new Map(
     [...store.entries].map(([id, { transaction }]) => [transaction.producerId, { id, transaction }]),
   );
@@ -51,8 +56,7 @@ export async function reconcile({ replicas, machine }: CoordinatorParts, store: 
   try {
     for (const id of contradicted) {
       await store.put(id, null);
-      const cause = 'a partition contradicts its record, as after a loss of power';
-      machine.logger.warn(`The transactional id "${id}" is forgotten, since ${cause}. Its producer must start again.`);
+      warnOfForgotten(parts, id);
     }
   } catch {
     return false;

@@ -2,6 +2,7 @@
 // and throws an ApiError to refuse.
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import {
+  BUMPING,
   isCommitted,
   isPrepared,
   NO_PARTITIONS,
@@ -12,8 +13,6 @@ import {
 
 /** The last that a producer is given. The one above it is kept for the markers that fence it. */
 export const LAST_EPOCH = 32_766;
-/** The protocol, and the level of `transaction.version`, from which each end of a transaction raises the epoch. */
-export const BUMPING = 2;
 
 export interface Occasion {
   nowMs: number;

@@ -23,6 +23,8 @@ export class Store {
   #entries = new Map<string, Entry>();
   #partitions: readonly Partition[] = [];
   readonly #unreadable = new Set<Partition>();
+  /** Why each could not be read, so that a retry does not log it again. */
+  readonly #faults = new WeakMap<Partition, string>();
   places = 0;
   isClosed = false;
 
@@ -52,11 +54,13 @@ export class Store {
     return this.#parts.controller.image.features.get('transaction.version') ?? 0;
   }
 
-  /** Replays the partitions that are new. */
+  /** Replays the partitions that are new, or could not be read before. */
   async load(): Promise<void> {
     const { partitions } = this.#topic;
     const known = new Set(this.#partitions);
-    for (const partition of partitions) if (!known.has(partition) && !this.isClosed) await this.adopt(partition);
+    for (const partition of partitions) {
+      if ((!known.has(partition) || this.#unreadable.has(partition)) && !this.isClosed) await this.adopt(partition);
+    }
     this.#partitions = partitions;
     const present = new Set(partitions);
     for (const partition of this.#unreadable) if (!present.has(partition)) this.#unreadable.delete(partition);
@@ -82,10 +86,14 @@ export class Store {
     };
     try {
       await this.#topic.follow(home, { applyRecords, applyMarker() {} });
+      this.#unreadable.delete(home);
+      if (this.#faults.delete(home))
+        this.#parts.machine.logger.info(`The transactional ids of ${home.name} are in service again.`);
     } catch (error) {
       if (home.leadership !== leadership) return;
       this.#unreadable.add(home);
-      if (this.isClosed) return;
+      if (this.isClosed || this.#faults.get(home) === messageOf(error)) return;
+      this.#faults.set(home, messageOf(error));
       const message = `The transactional ids of ${home.name} are out of service, since it cannot be read.`;
       this.#parts.machine.logger.error(`${message} ${messageOf(error)}`);
     }

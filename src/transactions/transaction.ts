@@ -2,10 +2,13 @@
 // of that id as its value, after the value's version (2). A null value forgets the id.
 import { KlammError } from '../platform/errors.ts';
 import { decode, encodeAfter } from '../protocol/codec.ts';
+import { StoredTransaction } from '../protocol/own-transaction-fields.ts';
 import { Reader } from '../protocol/reader.ts';
-import { TransactionLogKey, TransactionLogValue } from '../protocol/transaction-records.ts';
+import { TransactionLogKey } from '../protocol/transaction-records.ts';
 
 export const NONE = -1;
+/** The protocol, and the level of `transaction.version`, from which each end of a transaction raises the epoch. */
+export const BUMPING = 2;
 
 /** In the order of their numbers in a record. Kafka never stores the last two. */
 export const STATES = [
@@ -38,7 +41,7 @@ export interface Transaction extends ProducerIdentity {
   readonly previousProducerId: number;
   /** Takes over when this transaction is complete, since the epochs have run out. */
   readonly nextProducerId: number;
-  /** The epoch under which a retry of the latest bump would come. No record holds it, so a restart forgets it. */
+  /** The epoch under which a retry of the latest bump would come. */
   readonly retryEpoch: number;
 }
 
@@ -75,9 +78,9 @@ export function decodeKey(bytes: Buffer): string | undefined {
 
 /** `level` is that of the feature `transaction.version`. */
 export function encodeValue(transaction: Transaction, level: number): Buffer {
-  const version = Math.min(level, TransactionLogValue.maxVersion);
+  const version = Math.min(level, StoredTransaction.maxVersion);
   const topics = byTopic(transaction.partitions).map(({ topic, partitions }) => ({ topic, partitionIds: partitions }));
-  return encodeAfter(version, TransactionLogValue, version, {
+  return encodeAfter(version, StoredTransaction, version, {
     producerId: transaction.producerId,
     producerEpoch: transaction.producerEpoch,
     transactionTimeoutMs: transaction.timeoutMs,
@@ -88,19 +91,22 @@ export function encodeValue(transaction: Transaction, level: number): Buffer {
     previousProducerId: transaction.previousProducerId,
     nextProducerId: transaction.nextProducerId,
     clientTransactionVersion: transaction.protocol,
+    // In the other states it follows from the epoch, or is not needed, and the record stays as Kafka writes it.
+    retryEpoch: transaction.state === 'Empty' ? transaction.retryEpoch : NONE,
   });
 }
 
 export function decodeValue(bytes: Buffer): Transaction {
   const reader = new Reader(bytes);
   const version = reader.int16();
-  if (version < 0 || version > TransactionLogValue.maxVersion) throw unknown(`version ${version}`);
-  const value = decode(TransactionLogValue, version, reader);
+  if (version < 0 || version > StoredTransaction.maxVersion) throw unknown(`version ${version}`);
+  const value = decode(StoredTransaction, version, reader);
   const state = STATES[value.transactionStatus];
   if (!state) throw unknown(`state ${value.transactionStatus}`);
   const names = value.transactionPartitions?.flatMap(({ topic, partitionIds }) =>
     partitionIds.map((index) => `${topic}-${index}`),
   );
+  const hasBumped = state !== 'Empty' && state !== 'Ongoing' && value.clientTransactionVersion >= BUMPING;
   return {
     producerId: value.producerId,
     producerEpoch: value.producerEpoch,
@@ -112,7 +118,7 @@ export function decodeValue(bytes: Buffer): Transaction {
     protocol: value.clientTransactionVersion,
     previousProducerId: value.previousProducerId,
     nextProducerId: value.nextProducerId,
-    retryEpoch: NONE,
+    retryEpoch: hasBumped ? value.producerEpoch - 1 : value.retryEpoch,
   };
 }
 

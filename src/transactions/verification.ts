@@ -6,8 +6,8 @@ import { AddPartitionsToTxn } from '../protocol/messages/add-partitions-to-txn.t
 import type { Leadership } from '../replication/cluster/leadership.ts';
 import type { Replication } from '../replication/cluster/replication.ts';
 import type { Admission, TransactionCoordinator } from './coordinator.ts';
-import { BUMPING, expectOwner } from './rules.ts';
-import { byTopic } from './transaction.ts';
+import { expectOwner } from './rules.ts';
+import { BUMPING, byTopic } from './transaction.ts';
 
 const VERSION = 5;
 

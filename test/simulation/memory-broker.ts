@@ -49,7 +49,7 @@ export class MemoryBroker extends BrokerRequests {
   }
 
   #handle(api, version, body) {
-    const { handle, endRun } = API_TABLE.get(api.key);
+    const { api: served, handle, endRun } = API_TABLE.get(api.key);
     const { broker } = this.node;
     return new Promise((resolve, reject) => {
       const answer = (response) => {
@@ -61,7 +61,7 @@ export class MemoryBroker extends BrokerRequests {
         }
       };
       const outcome = handle(
-        overTheWire(api.request, version, body),
+        overTheWire(served.request, version, body),
         { version, clientId: null, clientAddress: '127.0.0.1', listener },
         broker,
       );

@@ -1,10 +1,14 @@
-import { describe, expect, test } from 'vitest';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { ApiError, ErrorCode } from '../../src/protocol/error-codes.ts';
 import { FindCoordinator } from '../../src/protocol/messages/find-coordinator.ts';
 import { ListTransactions } from '../../src/protocol/messages/list-transactions.ts';
 import { readRecords } from '../../src/record/records.ts';
+import { InternalTopic } from '../../src/replication/internal-topic.ts';
+import { Partition } from '../../src/replication/partition.ts';
 import { MAX_TRANSACTIONAL_IDS } from '../../src/transactions/expiry.ts';
 import { LAST_EPOCH } from '../../src/transactions/rules.ts';
 import { decodeValue, encodeKey, encodeValue } from '../../src/transactions/transaction.ts';
+import { GroupRequests } from '../groups/requests.ts';
 import { systemError } from '../support/memory-disk.ts';
 import { fetchAllBatches } from '../support/wire-batches.ts';
 import { CrashingBroker } from './crashing-broker.ts';
@@ -233,10 +237,16 @@ test('expires the longest unused id early when there are too many', () =>
     await producer.write('t', 'a=1');
     // The memory disk copies a file at each write.
     await broker.configure(STATE, { 'internal.segment.bytes': 100_000 });
-    for (const id of ids) await TransactionalProducer.start(broker, id, 'older');
+    for (const id of ids.slice(0, -1)) await TransactionalProducer.start(broker, id, 'older');
+    // The producer of an id that was used lately may still be asking how its transaction ended.
+    await expect(TransactionalProducer.start(broker, ids.at(-1), 'older')).rejects.toThrow('error 15');
+    await producer.end('commit');
+    broker.clock.jump(300_000);
+    await producer.write('t', 'a=2');
+    await TransactionalProducer.start(broker, ids.at(-1), 'older');
     const { transactionStates } = await broker.send(ListTransactions, 0, {});
     expect(transactionStates.map(({ transactionalId }) => transactionalId.slice(0, 3))).toEqual(
-      ['p', ...ids.slice(1)].map((id) => id.slice(0, 3)),
+      [...ids.slice(1, -1), 'p', ids.at(-1)].map((id) => id.slice(0, 3)),
     );
     expect(broker.broker.complaints.join()).toMatch(/expire early/);
   }));
@@ -260,6 +270,75 @@ test('leaves open transactions alone while a partition of the state topic cannot
     expect(await producer.end('commit')).toMatchObject({ errorCode: 15 });
     expect(broker.broker.complaints.join()).toMatch(/out of service.*unknown version 9/);
     expect(await readBatches(broker, 't')).toBe('0:a=1');
+  }));
+
+test.each(PROTOCOLS)(
+  'gives a repeated InitProducerId the same epoch after a restart, under the %s protocol',
+  (protocol) =>
+    withProducer(protocol, async (broker, producer) => {
+      const first = producer.copy();
+      expect(await producer.recover()).toMatchObject({ errorCode: 0, producerEpoch: 1 });
+      broker.crash('kill');
+      expect(await first.copy().recover()).toMatchObject({ errorCode: 0, producerEpoch: 1 });
+
+      // A successor's start is no retry, though it too leaves the producer one epoch behind.
+      await TransactionalProducer.start(broker, 'p', protocol);
+      broker.crash('kill');
+      expect(await producer.recover()).toMatchObject({ errorCode: 90 });
+    }),
+);
+
+test('goes on with an InitProducerId that aborted a transaction before a restart', () =>
+  withProducer('bumping', async (broker, producer) => {
+    await producer.write('t', 'a=1');
+    expect(await producer.recover()).toMatchObject({ errorCode: 51 });
+    broker.crash('kill');
+    expect(await producer.recover()).toMatchObject({ errorCode: 0, producerEpoch: 1 });
+  }));
+
+test('has both coordinators read a partition again by themselves, once it can be read', () =>
+  withProducer('bumping', async (broker, producer) => {
+    await producer.write('t', 'a=1');
+    await broker.send(FindCoordinator, 4, { keyType: 0, coordinatorKeys: ['g'] });
+    expect(await new GroupRequests(broker, 'g').commit('t', 5)).toBe(0);
+    const follow = vi.spyOn(InternalTopic.prototype, 'follow').mockRejectedValue(new Error('a batch is damaged'));
+    onTestFinished(() => follow.mockRestore());
+    broker.crash('kill');
+    await broker.sleep(100_000);
+    expect(await producer.end('commit')).toMatchObject({ errorCode: 15 });
+    expect(broker.broker.complaints.filter((line) => /ids .* out of service/.test(line))).toHaveLength(1);
+    expect(await readBatches(broker, 't')).toBe('0:a=1');
+
+    follow.mockRestore();
+    await broker.sleep(60_000);
+    expect(broker.broker.node.broker.groups.topic.partitionFor('g').fold).toBeDefined();
+    expect(await readBatches(broker, 't')).toBe('0:a=1 1:abort/1');
+    expect(await new GroupRequests(broker, 'g').offsets()).toEqual({ 't-0': 5 });
+  }));
+
+test('serves the ids of a log that comes online late, and ends what another such log has left open', () =>
+  withProducer('bumping', async (broker, producer) => {
+    const loseState = markTail(broker, STATE);
+    await producer.write('t', 'a=1');
+    loseState();
+    const hold = vi.spyOn(Partition.prototype, 'logFor').mockImplementation(() => {
+      throw new ApiError(ErrorCode.KAFKA_STORAGE_ERROR, 'offline');
+    });
+    onTestFinished(() => hold.mockRestore());
+    await broker.sleep(3 * CHECK_MS);
+    expect(broker.broker.stored('t').log.endOffset).toBe(1);
+    const { replicas } = broker.broker.node.broker;
+    const [partition] = replicas.byName.get('t').partitions;
+    const { stored } = partition;
+    partition.hold(undefined);
+    hold.mockRestore();
+    await broker.sleep(2 * CHECK_MS);
+    expect(await producer.describe()).toMatchObject({ errorCode: 0, transactionState: 'Empty' });
+
+    partition.hold(stored);
+    await broker.sleep(3 * CHECK_MS);
+    expect(await readBatches(broker, 't')).toBe('0:a=1 1:abort/0');
+    expect(await producer.end('commit')).toMatchObject({ errorCode: 49 });
   }));
 
 test('refuses a pattern that is too large, and matches a nested one in linear time', () =>

@@ -3,9 +3,9 @@ import { AddOffsetsToTxn } from '../../protocol/messages/add-offsets-to-txn.ts';
 import { DescribeTransactions } from '../../protocol/messages/describe-transactions.ts';
 import { EndTxn } from '../../protocol/messages/end-txn.ts';
 import { InitProducerId } from '../../protocol/messages/init-producer-id.ts';
-import { ListTransactions } from '../../protocol/messages/list-transactions.ts';
 import { TxnOffsetCommit } from '../../protocol/messages/txn-offset-commit.ts';
 import { WriteTxnMarkers } from '../../protocol/messages/write-txn-markers.ts';
+import { CheckTransactions } from '../../protocol/own-transaction-fields.ts';
 import type { Rights } from '../../security/rights.ts';
 import { NONE } from '../../transactions/transaction.ts';
 import { DENIED, guard, IN_HANDLER, split } from './rule.ts';
@@ -74,7 +74,9 @@ export const TRANSACTION_RULES = {
     return { transactionStates: [...shown, ...denied.map((transactionalId) => ({ transactionalId, errorCode }))] };
   }),
 
-  ListTransactions: guard(ListTransactions, async (request, { rights, proceed }) => {
+  ListTransactions: guard(CheckTransactions, async (request, { rights, proceed }) => {
+    if (request.openTransactions.length > 0 && !rights.allows('ClusterAction', 'Cluster'))
+      return { errorCode: DENIED.Cluster.errorCode };
     const answer = await proceed(request);
     const transactionStates = answer.transactionStates?.filter(({ transactionalId = '' }) => {
       return rights.has('Describe', 'TransactionalId', transactionalId);

@@ -1,6 +1,6 @@
 // EndTxn, versions 0 to 5. From version 5 each end raises the producer's epoch.
 import { EndTxn } from '../../protocol/messages/end-txn.ts';
-import { BUMPING } from '../../transactions/rules.ts';
+import { BUMPING } from '../../transactions/transaction.ts';
 import { serve } from '../api-handler.ts';
 import { refusalCode } from '../transaction-errors.ts';
 

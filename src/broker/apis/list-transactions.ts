@@ -1,6 +1,6 @@
 // ListTransactions, versions 0 to 2.
 import { ErrorCode } from '../../protocol/error-codes.ts';
-import { ListTransactions } from '../../protocol/messages/list-transactions.ts';
+import { CheckTransactions } from '../../protocol/own-transaction-fields.ts';
 import { compileIdPattern } from '../../transactions/id-pattern.ts';
 import { STATES } from '../../transactions/transaction.ts';
 import { serve } from '../api-handler.ts';
@@ -9,7 +9,8 @@ const STATE_NAMES: ReadonlySet<string> = new Set(STATES);
 /** Matching gives the thread back after this long. */
 const MAX_TURN_MS = 5;
 
-export const listTransactions = serve(ListTransactions, async (request, _call, { transactions, machine }) => {
+export const listTransactions = serve(CheckTransactions, async (request, _call, { transactions, machine }) => {
+  if (request.openTransactions.length > 0) return transactions.check(request.openTransactions);
   const { durationFilter, transactionalIdPattern } = request;
   const { clock } = machine;
   const [states, producerIds] = [new Set(request.stateFilters), new Set(request.producerIdFilters)];
