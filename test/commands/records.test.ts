@@ -167,6 +167,8 @@ test.each(['--request-required-acks 0', '--request-required-acks 1 --sync', '--t
   async (flags) => {
     const topic = flags.replaceAll(' ', '');
     await klamm.ok(`produce --topic=${topic} ${flags}`, 'a\nb');
+    // Without acknowledgements the command can end before the broker has read its request.
+    await until('the records', async () => (await broker.endOffset(topic)) === 2);
     expect(await readShorthand(broker, topic)).toBe('0:~=a 1:~=b');
   },
 );

@@ -16,6 +16,7 @@ import { compress } from '../../src/record/compression/codecs.ts';
 import { Sink } from '../../src/record/sink.ts';
 import { type BrokerProcess, HOST, startKlamm } from '../support/broker-process.ts';
 import { fetchBody, produceBody } from '../support/broker-requests.ts';
+import { scrape } from '../support/metrics.ts';
 import { until } from '../support/until.ts';
 import { batchOf, batchOfSize, withPayload } from '../support/wire-batches.ts';
 import { Pki, portOf } from './secured.ts';
@@ -29,6 +30,7 @@ const CAPPED_HEAP = { NODE_OPTIONS: '--max-old-space-size=256' };
 const CONNECTIONS = IS_FULL ? 5000 : 200;
 const HALF_SENT = IS_FULL ? 1000 : 40;
 const INFLATED_MIB = IS_FULL ? 2048 : 136;
+const WAITING_FETCHES = 'kafka_server_delayedoperationpurgatory_purgatorysize{delayedOperation="Fetch"}';
 const SETTINGS = {
   'klamm.partial.request.timeout.ms': IS_FULL ? 20_000 : 1500,
   'message.max.bytes': 100 * MIB,
@@ -189,16 +191,15 @@ describe.each(IS_FULL ? ['tuned', 'portable'] : ['tuned'])('on the %s path', (pa
   test('many small batches that each inflate a lot do not hold up the others', async () => {
     const records = batchOf(`a=${'x'.repeat(2e6)}`, 1000, { codec: 'gzip' });
     const partitionData = Array(IS_FULL ? 2000 : 150).fill({ index: 0, records });
-    let isAnswered = false;
+    // The broker wakes this fetch, so what it sees does not depend on how soon this process looks.
+    const waiting = broker.fetch('abused', 0, { maxWaitMs: 60_000, maxBytes: 1 });
+    await until('the fetch to wait', async () => (await scrape(broker))[WAITING_FETCHES] === 1);
     const answering = (await broker.connect()).send(Produce, 9, {
       acks: 1,
       topicData: [{ name: 'abused', partitionData }],
     });
-    void answering.then(() => {
-      isAnswered = true;
-    });
-    const written = await until('the first of them', () => broker.endOffset('abused'));
-    expect([written < partitionData.length, isAnswered]).toEqual([true, false]);
+    const { highWatermark } = await waiting;
+    expect([highWatermark > 0, highWatermark < partitionData.length]).toEqual([true, true]);
     await answering;
   });
 
