@@ -56,7 +56,7 @@ export class Rig {
       (name: string) =>
       (path: string, ...rest: unknown[]) => {
         if (machine.disk.isDead) throw new Error('the process is dead');
-        return (path.startsWith('/store') ? this.store : machine.disk)[name](path, ...rest);
+        return (path.startsWith('/store') ? this.store : machine.disk)[name]?.(path, ...rest);
       };
     const disk = new Proxy({}, { get: (_, name: string) => route(name) }) as MemoryDisk;
     const service = localService(remoteCalls(config, { ...machine, disk }));
