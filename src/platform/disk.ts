@@ -37,6 +37,8 @@ export interface File {
   /** Fills `target`, and returns less than its length only at the end of the file. */
   read(target: Uint8Array, position: number): number;
   readAsync(target: Uint8Array, position: number): Promise<number>;
+  /** For a read that went through the descriptor. It has the consequences that a failed `read` has. */
+  noteFailedRead?(error: unknown): void;
   /** Writes all the chunks, one after the other, or throws having written any part of them. */
   write(chunks: readonly Uint8Array[], position: number): void;
   truncate(sizeBytes: number): void;

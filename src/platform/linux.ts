@@ -4,12 +4,14 @@ import { koffi, loadLibrary } from './ffi.ts';
 import { lazy } from './lazy.ts';
 
 export interface Linux {
-  /** These two return the bytes sent, 0 if the socket is full, or -1 if it is broken. */
+  /** These two return the bytes sent, 0 if the socket is full, or minus an errno: ENODATA at the file's end. */
   sendfile(socket: number, file: number, position: number, lengthBytes: number): number;
   /** With `hasMore`, the kernel holds a part-filled packet back for what follows. */
   send(socket: number, bytes: Uint8Array, lengthBytes: number, hasMore: boolean): number;
   /** False also where the kernel cannot tell. */
   isCached(file: number, position: number, lengthBytes: number): boolean;
+  /** `f_frsize` of the file system that holds the path. */
+  fragmentBytes(path: string): number | undefined;
   /** A write lock on the whole file that conflicts with Java's, and with another descriptor's in this process. */
   lock(file: number): 'taken' | 'held' | 'unsupported';
 }
@@ -17,6 +19,8 @@ export interface Linux {
 const F_OFD_SETLK = 37;
 const F_WRLCK = 1;
 const FLOCK_BYTES = 32;
+const STATVFS_BYTES = 112;
+const FRSIZE_POSITION = 8;
 const MSG_NOSIGNAL = 0x4000;
 const MSG_MORE = 0x8000;
 const SYS_CACHESTAT = 451;
@@ -28,11 +32,12 @@ export const linux = lazy((): Linux | undefined => {
   const ffi = koffi();
   const libc = loadLibrary('libc.so.6', 'libc.so');
   if (!ffi || !libc) return undefined;
-  const { EAGAIN, EINTR, EACCES } = constants.errno;
+  const { EAGAIN, EINTR, EACCES, ENODATA } = constants.errno;
   const sendfile = libc.func('long sendfile(int, int, void *, size_t)');
   const send = libc.func('long send(int, void *, size_t, int)');
   const syscall = libc.func('long syscall(long, long, void *, void *, long)');
   const fcntl = libc.func('int fcntl(int, int, void *)');
+  const statvfs = libc.func('int statvfs(const char *, void *)');
   const pageBytes = Math.max(SMALLEST_PAGE_BYTES, libc.func('int getpagesize()')());
   // Two int64s, low half first.
   const range = new Uint32Array(4);
@@ -42,13 +47,12 @@ export const linux = lazy((): Linux | undefined => {
     range[1] = position / 2 ** 32;
     range[2] = lengthBytes;
   };
-  const failure = (): number => (ffi.errno() === EAGAIN || ffi.errno() === EINTR ? 0 : -1);
+  const failure = (): number => (ffi.errno() === EAGAIN || ffi.errno() === EINTR ? 0 : -ffi.errno());
   return {
     sendfile(socket, file, position, lengthBytes) {
       setRange(position, 0);
       const sentBytes: number = sendfile(socket, file, range, lengthBytes);
-      // Zero means that the file ended early, and the response can never be completed.
-      return sentBytes > 0 ? sentBytes : sentBytes === 0 ? -1 : failure();
+      return sentBytes > 0 ? sentBytes : sentBytes === 0 ? -ENODATA : failure();
     },
     send(socket, bytes, lengthBytes, hasMore) {
       const sentBytes: number = send(socket, bytes, lengthBytes, MSG_NOSIGNAL | (hasMore ? MSG_MORE : 0));
@@ -58,6 +62,10 @@ export const linux = lazy((): Linux | undefined => {
       setRange(position, lengthBytes);
       const pages = Math.ceil((position + lengthBytes) / pageBytes) - Math.floor(position / pageBytes);
       return syscall(SYS_CACHESTAT, file, range, pageCounts, 0) === 0 && (pageCounts[0] ?? 0) >= pages;
+    },
+    fragmentBytes(path) {
+      const status = Buffer.alloc(STATVFS_BYTES);
+      return (statvfs(path, status) === 0 && status.readUInt32LE(FRSIZE_POSITION)) || undefined;
     },
     lock(file) {
       const wholeFile = Buffer.alloc(FLOCK_BYTES);

@@ -1,6 +1,7 @@
 import fs from 'node:fs';
 import { basename, dirname, join, resolve } from 'node:path';
 import { promisify } from 'node:util';
+import { blockBytesOf } from './block-size.ts';
 import type { Disk, File, OpenMode } from './disk.ts';
 import { codeOf } from './errors.ts';
 import { isSeenLocked, lockFile } from './file-lock.ts';
@@ -164,8 +165,9 @@ const plainDisk: Disk = {
       await fsync(descriptor).finally(() => fs.closeSync(descriptor));
     }),
   space(path) {
-    const { bsize, blocks, bavail } = fs.statfsSync(path);
-    return { totalBytes: bsize * blocks, usableBytes: bsize * bavail };
+    const status = fs.statfsSync(path);
+    const blockBytes = blockBytesOf(path, status);
+    return { totalBytes: blockBytes * status.blocks, usableBytes: blockBytes * status.bavail };
   },
   lock: lockFile,
   isLocked: isSeenLocked,

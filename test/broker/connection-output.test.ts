@@ -1,11 +1,15 @@
 import { existsSync, rmSync, truncateSync, writeFileSync } from 'node:fs';
+import { constants } from 'node:os';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { Later } from '../../src/broker/later.ts';
+import { DirectoryHealth } from '../../src/log/health/directory-health.ts';
+import { watchedDisk } from '../../src/log/health/watched-disk.ts';
 import { systemClock } from '../../src/platform/clock.ts';
 import { CachedFile, FileCache } from '../../src/platform/file-cache.ts';
 import { nodeDisk } from '../../src/platform/node-disk.ts';
 import { NotReady } from '../../src/platform/not-ready.ts';
 import { removeFolder, temporaryFolder } from '../support/leftovers.ts';
+import { testMachine } from '../support/test-machine.ts';
 import { until } from '../support/until.ts';
 import { frame, frames, kernel, OtherProbe, PATHS, patterned, rig } from './connection-support.ts';
 
@@ -13,9 +17,9 @@ import { frame, frames, kernel, OtherProbe, PATHS, patterned, rig } from './conn
 const FILE_BYTES = 40 << 20;
 const CONTENT = patterned(FILE_BYTES);
 
-function segment() {
+function segment(disk = nodeDisk) {
   const folder = temporaryFolder();
-  const cache = new FileCache(nodeDisk, systemClock, 1024);
+  const cache = new FileCache(disk, systemClock, 1024);
   const file = new CachedFile(cache, `${folder}/segment`, 'read');
   writeFileSync(file.path, CONTENT);
   onTestFinished(() => {
@@ -84,11 +88,12 @@ describe.each(PATHS)('on the %s path, a connection', (path) => {
   });
 
   test('closes if the file is cut short beneath a slice', async () => {
-    const { cache, file, client } = await stalledReader();
+    const { cache, file, client, logged } = await stalledReader();
     truncateSync(file.path, FILE_BYTES - 100_000);
     client.socket.resume();
     await client.closed;
     expect([client.answers, cache.pinnedFiles]).toEqual([[], 0]);
+    expect(JSON.stringify(logged)).toContain('was cut short');
   });
 
   test('lets go of the file when a stalled reader leaves', async () => {
@@ -132,5 +137,46 @@ describe.each(PATHS)('on the %s path, a connection', (path) => {
     const received = Buffer.concat(client.answers[1].parts.map(({ records }) => records));
     expect(received.equals(Buffer.concat([CONTENT.subarray(5, 15), CONTENT.subarray(9, 100_008)]))).toBe(true);
     expect(cache.pinnedFiles).toBe(0);
+  });
+});
+
+describe.runIf(kernel)('when sendfile fails', () => {
+  const SLICE_BYTES = 6 << 20;
+
+  /** The first call goes through, so the failure comes in the middle of a response. */
+  async function fetchWith(code: keyof typeof constants.errno) {
+    const health = new DirectoryHealth(testMachine(), '/logs', 0);
+    const { part } = segment(watchedDisk(nodeDisk, () => health));
+    const server = await rig('tuned', ({ id }) => ({ id, parts: [part(7, SLICE_BYTES)] }));
+    const { sendfile } = kernel;
+    vi.spyOn(kernel, 'sendfile').mockReturnValue(-constants.errno[code]).mockImplementationOnce(sendfile);
+    const client = await server.peer();
+    client.socket.write(frame(0));
+    return { ...server, health, client };
+  }
+
+  test('with EIO, the directory goes offline and the cause is logged', async () => {
+    const { client, health, logged } = await fetchWith('EIO');
+    await client.closed;
+    expect(health.failure?.message).toMatch(/offline, since reading .*segment failed \(EIO/);
+    expect(JSON.stringify(logged)).toContain('EIO');
+  });
+
+  test.each(['EINVAL', 'ENOSYS', 'EPERM', 'ENOMEM'] as const)('with %s, the rest is read and sent', async (code) => {
+    const { client, health, logged } = await fetchWith(code);
+    await client.receive(1);
+    expect(client.answers[0].parts[0].records.equals(CONTENT.subarray(7, 7 + SLICE_BYTES))).toBe(true);
+    expect([health.failure, logged]).toEqual([undefined, []]);
+  });
+
+  test('with EPIPE, a client has left and nothing is logged', async () => {
+    const { client, health, logged } = await fetchWith('EPIPE');
+    await client.closed;
+    expect([health.failure, logged]).toEqual([undefined, []]);
+  });
+
+  test("the kernel's own error comes through", () => {
+    const { file } = segment();
+    expect(kernel.sendfile(-1, file.open().descriptor, 0, 10)).toBe(-constants.errno.EBADF);
   });
 });

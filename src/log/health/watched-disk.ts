@@ -24,6 +24,10 @@ class Watch {
     }
   }
 
+  note(operation: string, error: unknown): void {
+    this.#health.note(error, operation, this.#path);
+  }
+
   wait<T>(operation: string, task: Promise<T>): Promise<T> {
     return task.catch((error: unknown) => Promise.reject(this.#health.note(error, operation, this.#path)));
   }
@@ -65,6 +69,10 @@ class WatchedFile implements File {
 
   readAsync(target: Uint8Array, position: number): Promise<number> {
     return this.#watch.wait('reading', this.#file.readAsync(target, position));
+  }
+
+  noteFailedRead(error: unknown): void {
+    this.#watch.note('reading', error);
   }
 
   write(chunks: readonly Uint8Array[], position: number): void {

@@ -1,4 +1,6 @@
 import type { Socket } from 'node:net';
+import { constants } from 'node:os';
+import type { File } from '../disk.ts';
 import { type Linux, linux } from '../linux.ts';
 import { NotReady } from '../not-ready.ts';
 import { returnBuffer, takeBuffer } from './buffer-pool.ts';
@@ -138,7 +140,9 @@ export class Outbox {
       piece.expectWarm(sizeBytes);
       // `sendfile` cannot say that more follows, and the three bytes that end a response would be their own packet.
       this.#cork(sizeBytes <= MAX_CORKED_BYTES && this.#first + 1 < this.#queue.length);
-      return kernel.sendfile(this.#descriptor, file.descriptor, piece.position, sizeBytes);
+      const sentBytes = kernel.sendfile(this.#descriptor, file.descriptor, piece.position, sizeBytes);
+      if (sentBytes >= 0 || !shouldReadInstead(file, -sentBytes)) return sentBytes;
+      piece.mustBeRead = true;
     }
     if (isLargeMemory(piece)) {
       const hasMore = this.#first + 1 < this.#queue.length;
@@ -200,6 +204,16 @@ export class Outbox {
     this.clear();
     this.#events.onBroken(cause);
   }
+}
+
+/** After `sendfile` has failed. False if the peer has gone, and it throws if the disk has failed. */
+function shouldReadInstead(file: File, errno: number): boolean {
+  const { EIO, EPIPE, ECONNRESET } = constants.errno;
+  // Some file systems and sandboxes lack the call. Any other cause may be either side's, and a read and a write tell.
+  if (errno !== EIO) return errno !== EPIPE && errno !== ECONNRESET;
+  const error = Object.assign(new Error('EIO: i/o error, sendfile'), { code: 'EIO' });
+  file.noteFailedRead?.(error);
+  throw error;
 }
 
 /** Gathering it would only be one more copy. */

@@ -40,6 +40,8 @@ export class Piece {
   source: Buffer | CachedFile;
   position: number;
   sizeBytes: number;
+  /** `sendfile` has failed for it. */
+  mustBeRead = false;
   #isKept = false;
 
   constructor(source: Buffer | CachedFile, position: number, sizeBytes: number) {
@@ -50,7 +52,8 @@ export class Piece {
 
   /** The open file, if the piece is large enough for `sendfile`. */
   largeFile(): File | undefined {
-    if (this.source instanceof Uint8Array || this.sizeBytes <= MAX_COPIED_SLICE_BYTES) return undefined;
+    if (this.source instanceof Uint8Array || this.sizeBytes <= MAX_COPIED_SLICE_BYTES || this.mustBeRead)
+      return undefined;
     const file = this.source.open();
     return file.descriptor >= 0 ? file : undefined;
   }
