@@ -48,6 +48,8 @@ export async function openCluster(
   const store = options.openEtcd?.(config.etcd) ?? (await connectToEtcd(config.etcd, machine));
   closers.push(async () => store.close());
   const patiently = patience(machine, config);
+  for (const warning of await patiently(async () => (await store.review?.(config.compactsHistory)) ?? []))
+    logger.warn(warning);
   const clusterId = await patiently(() => findCluster(store, identities, options));
   // This comes before formatting, so that a wrong node.id is not written into the directory.
   const home = { host: hostname(), directory: paths[0] as string, directoryId: identities[0]?.directoryId };

@@ -15,8 +15,10 @@ export interface EtcdOptions {
   host?: string;
   /** With `mutual`, it also demands a client's certificate. */
   tls?: 'server' | 'mutual';
-  /** Turns logins on. The user may read and write every key. */
-  login?: { username: string; password: string };
+  /** Turns logins on. The user may read and write every key, or those under `prefix`. */
+  login?: { username: string; password: string; prefix?: string };
+  /** Runs 3.6, and not the one that the system has. */
+  isRecent?: boolean;
   /** Such as `--max-txn-ops=8`. */
   flags?: readonly string[];
 }
@@ -53,11 +55,15 @@ export class Etcd {
     writeFileSync(join(this.scratch, 'server.pem'), server.certificate);
   }
 
+  #program(name: string) {
+    return join(installed(this.#options.isRecent ? 'etcd-3.6' : 'etcd'), name);
+  }
+
   #command() {
     const { tls, flags = [] } = this.#options;
     const peer = `http://${HOST}:${this.#ports.controller}`;
     return [
-      join(installed('etcd'), 'etcd'),
+      this.#program('etcd'),
       `--data-dir=${join(this.scratch, 'data')}`,
       `--listen-client-urls=${this.endpoint}`,
       `--advertise-client-urls=${this.endpoint}`,
@@ -117,7 +123,7 @@ export class Etcd {
     const { authority, certificate, key } = this.files;
     const tls = this.#options.tls ? [`--cacert=${authority}`, `--cert=${certificate}`, `--key=${key}`] : [];
     const flags = [`--endpoints=${this.endpoint}`, '--dial-timeout=30s', '--command-timeout=60s', ...tls];
-    return outputOf(runCommand([join(installed('etcd'), 'etcdctl'), ...flags, ...this.#rootLogin, ...args]));
+    return outputOf(runCommand([this.#program('etcdctl'), ...flags, ...this.#rootLogin, ...args]));
   }
 
   /** Drops the history before the latest revision, so that a watch from earlier fails. */
@@ -134,17 +140,18 @@ export class Etcd {
     const peer = `http://${HOST}:${this.#ports.controller}`;
     const flags = [`--data-dir=${data}`, `--initial-advertise-peer-urls=${peer}`, `--initial-cluster=default=${peer}`];
     // From 3.6 on, only etcdutl restores. It lies beside etcdctl.
-    const folder = dirname(realpathSync(join(installed('etcd'), 'etcdctl')));
+    const folder = dirname(realpathSync(this.#program('etcdctl')));
     const program = join(folder, existsSync(join(folder, 'etcdutl')) ? 'etcdutl' : 'etcdctl');
     await outputOf(runCommand([program, 'snapshot', 'restore', snapshot, ...flags]));
     await this.start();
   }
 
-  async demandLogin({ username, password }: { username: string; password: string }) {
+  async demandLogin({ username, password, prefix = '' }: EtcdOptions['login']) {
     for (const user of ['root:root', `${username}:${password}`]) await this.ctl('user', 'add', user);
+    if (this.#options.isRecent) await this.ctl('role', 'add', 'root');
     await this.ctl('user', 'grant-role', 'root', 'root');
     await this.ctl('role', 'add', 'broker');
-    await this.ctl('role', 'grant-permission', 'broker', '--prefix=true', 'readwrite', '');
+    await this.ctl('role', 'grant-permission', 'broker', '--prefix=true', 'readwrite', prefix);
     await this.ctl('user', 'grant-role', username, 'broker');
     await this.ctl('auth', 'enable');
     this.#rootLogin = ['--user=root:root'];

@@ -3,9 +3,12 @@
 import { Channel, type ChannelOptions, type ClientOptions, credentials } from '@grpc/grpc-js';
 import { ConnectionPool } from 'etcd3/lib/connection-pool.js';
 import type { IDuplexStream } from 'etcd3/lib/rpc.js';
+import { messageOf } from '../../platform/errors.ts';
 import { nodeTls } from '../../platform/sockets/tls.ts';
+import type { Usage } from './store.ts';
 
-type Service = 'KV' | 'Lease' | 'Watch' | 'Auth';
+type Service = 'KV' | 'Lease' | 'Watch' | 'Auth' | 'Maintenance';
+type Start = (request: unknown[], rest: unknown[]) => unknown;
 type Options = ConstructorParameters<typeof ConnectionPool>[0];
 type Method = (...parameters: unknown[]) => unknown;
 
@@ -16,6 +19,11 @@ export interface Access {
 
 /** Heartbeats wait for it, so a silent member must not take a whole session. */
 const LOGIN_TIMEOUT_MS = 3000;
+const AUTHENTICATION_OFF = /authentication is not enabled/;
+/** Without a token, etcd takes the name in a client's certificate for the user. */
+const NEEDS_USER = /user name is empty|permission denied/;
+/** The numbers of `dbSizeInUse` and `dbSizeQuota` in etcd's StatusResponse. */
+const [USED_FIELD, QUOTA_FIELD] = [9, 12];
 const GRPC_OPTIONS = {
   // A shared pool would remember its failures, and back off for minutes.
   'grpc.use_local_subchannel_pool': 1,
@@ -36,13 +44,33 @@ function secureChannels(endpoint: string, tls: NonNullable<Access['tls']>): Clie
   return { channelFactoryOverride: (address) => new Channel(address, secured, { ...GRPC_OPTIONS, ...name }) };
 }
 
+/** The message has only varints, of wire type 0, and fields that begin with their length. */
+function usageOf(status: Buffer): Usage | undefined {
+  let at = 0;
+  const varint = (): number => {
+    for (let value = 0, scale = 1; ; scale *= 128) {
+      const byte = status.readUInt8(at++);
+      value += (byte & 0x7f) * scale;
+      if (byte < 0x80) return value;
+    }
+  };
+  const fields = new Map<number, number>();
+  while (at < status.length) {
+    const [tag, value] = [varint(), varint()];
+    if (tag % 8 === 0) fields.set(tag / 8, value);
+    else at += value;
+  }
+  const [usedBytes = 0, quotaBytes = 0] = [fields.get(USED_FIELD), fields.get(QUOTA_FIELD)];
+  return quotaBytes > 0 ? { usedBytes, quotaBytes } : undefined;
+}
+
 /** To one member of etcd. After a failure it is closed, and another takes its place. */
 export class Connection {
   readonly endpoint: string;
   readonly #pool: ConnectionPool;
   readonly #login: Access['login'];
   readonly #calls = new Set<{ cancel(): void }>();
-  #token: Promise<string> | undefined;
+  #token: Promise<string | undefined> | undefined;
 
   constructor(endpoint: string, { tls, login }: Access) {
     this.endpoint = endpoint;
@@ -52,13 +80,38 @@ export class Connection {
     this.#pool = new ConnectionPool(options as unknown as Options);
   }
 
-  async #begin(service: Service, method: string): Promise<(request: unknown[], rest: unknown[]) => unknown> {
-    if (this.#login && service !== 'Auth') {
-      this.#token ??= this.call<{ token: string }>('Auth', 'authenticate', this.#login, LOGIN_TIMEOUT_MS).then(
-        ({ token }) => token,
-      );
+  /** Undefined without a user, and while etcd has authentication off. */
+  async #authenticate(): Promise<string | undefined> {
+    if (!this.#login) return undefined;
+    try {
+      const start = await this.#begin('Auth', 'authenticate', undefined);
+      return (await this.#unary<{ token: string }>(start, [this.#login], LOGIN_TIMEOUT_MS)).token;
+    } catch (error) {
+      if (!AUTHENTICATION_OFF.test(messageOf(error))) throw error;
+      return undefined;
     }
-    const token = service === 'Auth' ? undefined : await this.#token;
+  }
+
+  /** etcd has done nothing of what it rejects for lack of a user, so the work can be tried again with one. */
+  async #withToken<T>(work: (token: string | undefined) => Promise<T>): Promise<T> {
+    this.#token ??= this.#authenticate();
+    const used = this.#token;
+    const token = await used;
+    try {
+      return await work(token);
+    } catch (error) {
+      if (token !== undefined || !this.#login || !NEEDS_USER.test(messageOf(error))) throw error;
+      if (this.#token === used) this.#token = this.#authenticate();
+      return work(await this.#token);
+    }
+  }
+
+  /** Whether there is a user, and etcd does not ask for one. */
+  isLoginUnused(): Promise<boolean> {
+    return this.#withToken(async (token) => this.#login !== undefined && token === undefined);
+  }
+
+  async #begin(service: Service, method: string, token: string | undefined): Promise<Start> {
     const { client, metadata } = await this.#pool.withConnection(service, (parts) => parts);
     if (token) metadata.set('token', token);
     // A member that is cut off from the others then refuses at once, and ends its watches.
@@ -66,27 +119,50 @@ export class Connection {
     return (request, rest) => (client as unknown as Record<string, Method>)[method]?.(...request, metadata, ...rest);
   }
 
-  async call<Response>(service: Service, method: string, request: object, timeoutMs: number): Promise<Response> {
-    const start = await this.#begin(service, method);
+  call<Response>(service: Service, method: string, request: object, timeoutMs: number): Promise<Response> {
+    return this.#withToken(async (token) =>
+      this.#unary(await this.#begin(service, method, token), [request], timeoutMs),
+    );
+  }
+
+  /** The definitions of `etcd3` are older than the quota's field, so the response is read here. */
+  usage(timeoutMs: number): Promise<Usage | undefined> {
+    const request = ['/etcdserverpb.Maintenance/Status', () => Buffer.alloc(0), usageOf, {}];
+    return this.#withToken(async (token) =>
+      this.#unary(await this.#begin('Maintenance', 'makeUnaryRequest', token), request, timeoutMs),
+    );
+  }
+
+  #unary<Response>(start: Start, request: unknown[], timeoutMs: number): Promise<Response> {
     return new Promise((resolve, reject) => {
       const onAnswer = (error: Error | null, response: Response): void => {
         this.#calls.delete(call);
         if (error) reject(error);
         else resolve(response);
       };
-      const call = start([request], [{ deadline: Date.now() + timeoutMs }, onAnswer]) as { cancel(): void };
+      const call = start(request, [{ deadline: Date.now() + timeoutMs }, onAnswer]) as { cancel(): void };
       this.#calls.add(call);
     });
   }
 
   /** Sends one request on a stream, and passes on the answers until `onAnswer` returns a result. */
-  async stream<Response, Result>(
+  stream<Response, Result>(
     [service, method]: readonly [Service, string],
     request: object,
     timeoutMs: number,
     onAnswer: (response: Response) => Result | undefined,
   ): Promise<Result> {
-    const start = await this.#begin(service, method);
+    return this.#withToken(async (token) =>
+      this.#stream(await this.#begin(service, method, token), request, timeoutMs, onAnswer),
+    );
+  }
+
+  #stream<Response, Result>(
+    start: Start,
+    request: object,
+    timeoutMs: number,
+    onAnswer: (response: Response) => Result | undefined,
+  ): Promise<Result> {
     const stream = start([], [{ deadline: Date.now() + timeoutMs }]) as IDuplexStream<object, Response>;
     this.#calls.add(stream);
     return new Promise<Result>((resolve, reject) => {

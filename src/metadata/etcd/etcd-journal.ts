@@ -16,6 +16,7 @@ import {
   unpackRecords,
 } from './layout.ts';
 import { readParts, writeParts } from './parts.ts';
+import { expectRoom } from './room.ts';
 import { type Condition, type Entry, endOf, type Store } from './store.ts';
 
 const MAX_CHANGE_BYTES = 64 * 1024 * 1024;
@@ -136,6 +137,7 @@ export class EtcdJournal {
     const { offset, lastId } = this.#position;
     const bytes = packRecords(records);
     if (bytes.length > MAX_CHANGE_BYTES) throw changeTooLarge();
+    await expectRoom(this.#store, records);
     const conditions: Condition[] = [[Key.tail, formatTail(this.#position)], guard];
     let value = formatChange(id, lastId, 0, bytes);
     if (bytes.length > PART_BYTES) {

@@ -4,17 +4,20 @@ import type { Clock, Timer } from '../../platform/clock.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
 import { readRegularFile } from '../../platform/user-file.ts';
 import { type Access, Connection } from './connection.ts';
-import type { Answer, Condition, Operation, Store } from './store.ts';
+import { type Answer, type Condition, MAKE_ROOM, type Operation, type Store, type Usage } from './store.ts';
 
 const CALL_TIMEOUT_MS = 10_000;
 const MAX_PEM_BYTES = 1024 * 1024;
 const REWATCH_MS = 200;
 const STALE_TOKEN = /invalid auth token|revision of auth store is old/;
 const LOGIN = 'Check klamm.etcd.username and klamm.etcd.password.';
+const ROOT_COMPACTS =
+  'In recent versions only root may compact, and uncompacted history fills the quota of etcd. Start etcd with --auto-compaction-retention=1h and set klamm.etcd.compaction.enable=false, or give the user the role root.';
+const DENIED = /permission denied/;
 const REFUSALS: readonly (readonly [RegExp, string])[] = [
-  [/authentication failed|user name is empty|authentication is not enabled/, LOGIN],
-  [/permission denied/, 'Its user must be able to read and write every key under klamm.etcd.prefix.'],
-  [/database space exceeded/, 'Compact and defragment etcd, or raise its quota, and then disarm its alarm.'],
+  [/authentication failed|user name is empty/, LOGIN],
+  [DENIED, 'Its user must be able to read and write every key under klamm.etcd.prefix.'],
+  [/database space exceeded/, `${MAKE_ROOM} Then run \`etcdctl alarm disarm\`.`],
   [/request is too large|larger than max/, 'Its --max-request-bytes must be 524288 or more.'],
   [/too many operations/, 'Its --max-txn-ops must be 4 or more.'],
 ];
@@ -136,11 +139,43 @@ export class EtcdStore implements Store {
   }
 
   async compact(revision: number): Promise<void> {
-    await this.#use((connection) =>
-      connection.call('KV', 'compact', { revision }, CALL_TIMEOUT_MS).catch((error: unknown) => {
-        if (!/has been compacted/.test(messageOf(error))) throw error;
+    if (await this.#tryCompacting(revision)) return;
+    throw new KlammError('KLAMM_ETCD_REFUSED', this.#mayNotCompact());
+  }
+
+  #mayNotCompact(): string {
+    return `${this.name} does not let this broker's user compact its history. ${ROOT_COMPACTS}`;
+  }
+
+  /** False if the user lacks the right. */
+  #tryCompacting(revision: number): Promise<boolean> {
+    return this.#use(async (connection) => {
+      try {
+        await connection.call('KV', 'compact', { revision }, CALL_TIMEOUT_MS);
+      } catch (error) {
+        if (DENIED.test(messageOf(error))) return false;
+        if (!/has been compacted|is a future revision/.test(messageOf(error))) throw error;
+      }
+      return true;
+    });
+  }
+
+  usage(): Promise<Usage | undefined> {
+    return this.#use((connection) =>
+      connection.usage(CALL_TIMEOUT_MS).catch((error: unknown) => {
+        // Some versions tell only root.
+        if (!DENIED.test(messageOf(error))) throw error;
+        return undefined;
       }),
     );
+  }
+
+  async review(compactsHistory: boolean): Promise<string[]> {
+    // etcd checks the right first, and then declines a revision that it has not reached.
+    const isStuck = compactsHistory && !(await this.#tryCompacting(Number.MAX_SAFE_INTEGER));
+    const isOpen = await this.#use((connection) => connection.isLoginUnused());
+    const open = `${this.name} has authentication off, so anyone who reaches it can change the cluster. klamm.etcd.username is used as soon as \`etcdctl auth enable\` has been run.`;
+    return [...(isStuck ? [this.#mayNotCompact()] : []), ...(isOpen ? [open] : [])];
   }
 
   close(): void {

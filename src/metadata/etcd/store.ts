@@ -23,6 +23,14 @@ export interface Answer {
   readonly entries: readonly (readonly Entry[])[];
 }
 
+export interface Usage {
+  readonly usedBytes: number;
+  readonly quotaBytes: number;
+}
+
+export const MAKE_ROOM =
+  'Its history may not be compacted: in recent versions only root may do that. As root, run `etcdctl compaction` and `etcdctl defrag`, and start etcd with --auto-compaction-retention=1h.';
+
 /**
  * The part of etcd that Klamm uses, with keys relative to the cluster's prefix. A call rejects with
  * KLAMM_ETCD_REFUSED if etcd will not do it, and with KLAMM_ETCD_UNAVAILABLE if it may have been done, or may yet be.
@@ -39,6 +47,10 @@ export interface Store {
   watch(key: string, end: string, onChange: () => void): void;
   /** Drops etcd's history before the revision. */
   compact(revision: number): Promise<void>;
+  /** Undefined where etcd does not tell its quota, as before 3.6. */
+  usage?(): Promise<Usage | undefined>;
+  /** What is amiss in etcd's setup, and will do harm later. It changes nothing. */
+  review?(compactsHistory: boolean): Promise<string[]>;
   close(): void;
 }
 
