@@ -48,6 +48,12 @@ const KIND_BY_TYPE = new Map<number, Kind>([
   ...Object.entries(KINDS).map(([kind, [key]]) => [key.key, kind as Kind] as const),
 ]);
 
+/** For a record of a kind of group that Klamm does not serve. Every such key begins with the group's id. */
+export function readForeignKey(keyBytes: Buffer): { type: number; groupId: string } {
+  const reader = new Reader(keyBytes);
+  return { type: reader.int16(), groupId: decode(layouts.ConsumerGroupMetadataKey, 0, reader).groupId };
+}
+
 /** Undefined for the records of share and streams groups. Throws on one that cannot be read. */
 export function readGroupRecord(keyBytes: Buffer, valueBytes: Buffer | null): GroupRecord | undefined {
   const keyReader = new Reader(keyBytes);

@@ -35,7 +35,8 @@ export function orphanedIn(group: Group, image: MetadataImage): Change[] {
 export function expiredIn(group: Group, nowMs: number, retentionMs: number): Change[] {
   const { membership, offsets } = group;
   const { offsetsAgeFrom } = membership;
-  if (offsetsAgeFrom === 'never') return [];
+  // The members of a foreign group cannot join, so their silence does not show that they are gone.
+  if (offsetsAgeFrom === 'never' || group.isForeign()) return [];
   const isSubscribed = membership.subscriptionTest();
   const slots = offsets.slots();
   const expired = slots.filter(({ topic, committed, pending }) => {

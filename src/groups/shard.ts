@@ -9,7 +9,7 @@ import { ClassicGroup } from './classic/group.ts';
 import { ConsumerGroup } from './consumer/group.ts';
 import type { Host, Shared } from './host.ts';
 import { GroupOffsets, type Slot } from './offsets.ts';
-import { type Change, encodeChanges, type GroupRecord, readGroupRecord } from './records.ts';
+import { type Change, encodeChanges, type GroupRecord, readForeignKey, readGroupRecord } from './records.ts';
 
 const MAX_GROUPS = 100_000;
 const MAX_RECORDS_PER_PART = 1000;
@@ -19,6 +19,8 @@ export interface Group {
   readonly offsets: GroupOffsets;
   /** One that only stores offsets is an empty classic group. */
   membership: ClassicGroup | ConsumerGroup;
+  /** Whether Kafka left it as a kind of group that Klamm does not serve, such as one of the streams protocol. */
+  isForeign(): boolean;
 }
 
 export interface Transaction {
@@ -37,6 +39,8 @@ export class Shard implements Fold, Host {
   readonly #topic: InternalTopic;
   /** By producer id. */
   readonly #openTransactions = new Map<number, Map<Slot, GroupOffsets>>();
+  /** By the id of a foreign group, its types of record whose latest is no tombstone. */
+  readonly #foreignTypes = new Map<string, Set<number>>();
   #hasWarned = false;
 
   constructor(shared: Shared, topic: InternalTopic, partition: Partition) {
@@ -84,7 +88,8 @@ export class Shard implements Fold, Host {
   #ensure(id: string): Group {
     let group = this.groups.get(id);
     if (!group) {
-      group = { id, offsets: new GroupOffsets(), membership: new ClassicGroup(id, this) };
+      const isForeign = (): boolean => this.#foreignTypes.has(id);
+      group = { id, offsets: new GroupOffsets(), membership: new ClassicGroup(id, this), isForeign };
       this.groups.set(id, group);
       this.shared.groupCount++;
     }
@@ -147,13 +152,21 @@ export class Shard implements Fold, Host {
 
   #read({ key, value, offset }: FoldedRecord): GroupRecord | undefined {
     try {
-      return key ? readGroupRecord(key, value) : undefined;
+      const record = key ? readGroupRecord(key, value) : undefined;
+      if (key && !record) this.#applyForeign(readForeignKey(key), value !== null);
+      return record;
     } catch (error) {
       const message = `${this.partition.name}: skipping records that cannot be read, the first at offset ${offset}.`;
       if (!this.#hasWarned) this.shared.machine.logger.warn(`${message} ${messageOf(error)}`);
       this.#hasWarned = true;
       return undefined;
     }
+  }
+
+  #applyForeign({ type, groupId }: ReturnType<typeof readForeignKey>, isLive: boolean): void {
+    const types = this.#foreignTypes.get(groupId) ?? new Set();
+    if (isLive) this.#foreignTypes.set(groupId, types.add(type));
+    else if (types.delete(type) && types.size === 0) this.#foreignTypes.delete(groupId);
   }
 
   #applyOffset({ key, value }: GroupRecord & { kind: 'offset' }, recordOffset: number, producerId?: number): void {

@@ -30,6 +30,24 @@ test('expires each offset of a group without members on its own, and then the gr
   expect(await group.listed()).toBeUndefined();
 });
 
+test.each([
+  ['the streams protocol', 17],
+  ['a kind that is yet to come', 99],
+])('never expires the offsets of a group of %s, unless Kafka had deleted it', async (_, type) => {
+  const rig = await Rig.open(BRIEF);
+  const [kept, deleted] = [rig.groupNamed('k'), rig.groupNamed('d')];
+  for (const group of [kept, deleted]) await group.commit('t', 1);
+  const keyOf = (recordType: number, id: string) => Buffer.of(0, recordType, 0, 1, id.charCodeAt(0));
+  const { topic } = rig.broker.node.broker.groups;
+  await topic.append(topic.partitions[0], [
+    ...['k', 'd'].flatMap((id) => [type, 19].map((each) => ({ key: keyOf(each, id), value: Buffer.alloc(2) }))),
+    ...[keyOf(19, 'k'), keyOf(19, 'd'), keyOf(type, 'd')].map((key) => ({ key, value: null })),
+  ]);
+  await rig.restart();
+  await sweepAfter(rig, 6000);
+  expect([await kept.offsets(), await deleted.offsets()]).toEqual([{ 't-0': 1 }, {}]);
+});
+
 test("counts a classic group's retention from when it became empty, across a restart", async () => {
   const rig = await Rig.open(BRIEF);
   const { group } = rig;
