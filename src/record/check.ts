@@ -66,7 +66,7 @@ function checkContent(
   const sentCodec = codecOf(header.attributes);
   const storedCodec = rules.compressionType === 'producer' ? sentCodec : rules.compressionType;
   if ((sentCodec !== 'none' || storedCodec !== 'none') && batch.length > maxInlineBytes) return undefined;
-  const cursor = openRecordsWithin(batch, header, Math.min(maxInlineBytes, MAX_INFLATED_BYTES));
+  const cursor = openRecordsWithin(batch, header, Math.min(maxInlineBytes, MAX_INFLATED_BYTES), true);
   if (!cursor) {
     if (maxInlineBytes < MAX_INFLATED_BYTES) return undefined;
     const message = `The batch inflates to more than ${MAX_INFLATED_BYTES} bytes. Send smaller batches.`;

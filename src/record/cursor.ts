@@ -182,8 +182,14 @@ export class RecordCursor {
 /**
  * Undefined if the records inflate beyond `limitBytes`. A compressed batch's cursor is valid only until
  * another batch is opened on this thread, so it must not be held across an `await` or a `yield`.
+ * `isStrict` also rejects compression that Java's consumer cannot read.
  */
-export function openRecordsWithin(batch: Buffer, header: BatchHeader, limitBytes: number): RecordCursor | undefined {
+export function openRecordsWithin(
+  batch: Buffer,
+  header: BatchHeader,
+  limitBytes: number,
+  isStrict = false,
+): RecordCursor | undefined {
   if (isLegacy(header.magic)) {
     const records = transcodeLegacy(batch, header, limitBytes);
     return records && new RecordCursor(records.plain, 0, records.count);
@@ -192,7 +198,7 @@ export function openRecordsWithin(batch: Buffer, header: BatchHeader, limitBytes
   if (codec === 'none' || batch.length === HEADER_BYTES) {
     return new RecordCursor(batch, HEADER_BYTES, header.recordCount);
   }
-  const plain = decompress(codec, batch.subarray(HEADER_BYTES), limitBytes);
+  const plain = decompress(codec, batch.subarray(HEADER_BYTES), limitBytes, isStrict);
   return plain && new RecordCursor(plain, 0, header.recordCount);
 }
 

@@ -85,6 +85,53 @@ describe.each(['tuned', 'portable'])('on the %s path', (path) => {
     expect(gives('lz4', withLz4Header([0x68, 0x70, 0xb8, 0x0b, 0, 0, 0, 0, 0, 0]), small)).toBe(true);
   });
 
+  // Each verdict is that of Kafka 4.4's consumer on the same bytes. test/scenarios has more, as its broker judges them.
+  const admit =
+    (codec, ...parts: Buffer[]) =>
+    () =>
+      codecs.decompress(codec, Buffer.concat(parts), 1e7, true);
+
+  it.each([-5, 3, 19])('admits zstd of level %i only if it copies from within its window', (level) => {
+    const noise = random.bytes(300_000);
+    const packed = Buffer.from(pack('zstd', Buffer.concat([text, noise, noise]), { zstd: level }));
+    expect(admit('zstd', packed)()).toHaveLength(text.length + 2 * noise.length);
+    if (level < 0) return;
+    // A frame that states its size gets a window in place of that.
+    const blocks = packed.subarray(packed[4] === 0 ? 6 : 9);
+    const withWindow = (code: string) => [Buffer.from(`28b52ffd00${code}`, 'hex'), blocks];
+    expect(admit('zstd', ...withWindow('50'))()).toBeDefined();
+    expect(admit('zstd', ...withWindow('38'))).toThrow("beyond its frame's window");
+    expect(codecs.decompress('zstd', Buffer.concat(withWindow('38')), 1e7)).toBeDefined();
+  });
+
+  it('admits no zstd block that only an old library inflates, nor one above 128 KiB', () => {
+    const damaged =
+      '28b52ffd0000450100f04000000002613231004c00140202623e3231330054322804026346333100041200a3035b251807';
+    const ofVersion07 = '27b52ffd0058' + '40000178' + 'c00000';
+    for (const frame of [damaged, ofVersion07]) expect(admit('zstd', Buffer.from(frame, 'hex'))).toThrow();
+    expect(admit('zstd', Buffer.from('28b52ffd0058' + '03001078', 'hex'))()).toHaveLength(128 * 1024);
+    expect(admit('zstd', Buffer.from('28b52ffd0058' + '0b001078', 'hex'))).toThrow();
+  });
+
+  it('admits no LZ4 block that ends in a match, or that follows an empty one', () => {
+    const frame = (block: string) => [
+      Buffer.from('04224d18604082', 'hex'),
+      Buffer.of(block.length / 2, 0, 0, 0),
+      Buffer.from(`${block}00000000`, 'hex'),
+    ];
+    expect(`${admit('lz4', ...frame('18610100506262626262'))()}`).toBe(`${'a'.repeat(13)}bbbbb`);
+    expect(admit('lz4', ...frame('1861010000'))).toThrow('damaged');
+    expect(admit('lz4', ...frame('1061').toSpliced(1, 0, Buffer.from('0100000000', 'hex')))).toThrow('empty');
+  });
+
+  it("admits no run of gzip members or snappy headers that could end Java's stack", () => {
+    for (const codec of ['gzip', 'snappy']) {
+      const empty = (count: number) => Array(count).fill(Buffer.from(pack(codec, Buffer.alloc(0))));
+      expect(admit(codec, ...empty(999), pack(codec, small))()).toEqual(small);
+      expect(admit(codec, ...empty(1000), pack(codec, small))).toThrow('more than 1000');
+    }
+  });
+
   it('refuses the LZ4 frames that Kafka refuses', () => {
     const flipped = (frame, at) => Buffer.from(frame.with(at, frame.at(at) ^ 1));
     const read = (frame) => () => codecs.decompress('lz4', frame, 1e6);

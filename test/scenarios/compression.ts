@@ -31,8 +31,8 @@ function lz4Frame({ hasSize = false, hasChecksum = false, isLinked = false, head
 }
 
 /** A zstd frame of one raw block, with no content size. */
-const zstdFrame = (content: Buffer) =>
-  Buffer.concat([hex('28b52ffd0058'), int32(1 + 8 * content.length).subarray(0, 3), content]);
+const zstdFrame = (content: Buffer, windowCode = '58') =>
+  Buffer.concat([hex(`28b52ffd00${windowCode}`), int32(1 + 8 * content.length).subarray(0, 3), content]);
 
 async function checkStoredAsSent(stage: Stage, codec: Codec, payloads: Record<string, Buffer>) {
   for (const [framing, payload] of Object.entries(payloads)) {
@@ -77,11 +77,38 @@ export const compression: Scenarios = {
   },
 
   async 'stores zstd with no content size, from Produce v7 on'(stage) {
-    const frames = Buffer.concat(halves.map(zstdFrame));
+    const frames = Buffer.concat(halves.map((half) => zstdFrame(half)));
     await checkStoredAsSent(stage, 'zstd', { 'one frame': zstdFrame(records), 'two frames': frames });
     const [topic, batch] = [await stage.topic(), withPayload(plain, 'zstd', zstdFrame(records))];
     stage.check('v6', await stage.produce(topic, batch, { version: 6 }), { errorCode: 76 });
     stage.check('v7', await stage.produce(topic, batch, { version: 7 }), { errorCode: 0 });
+  },
+
+  async 'stores gzip with trailing bytes, and zstd with a window of 128 MiB'(stage) {
+    const trailed = (tail: string) => Buffer.concat([gzipSync(records), hex(tail)]);
+    await checkStoredAsSent(stage, 'gzip', { 'trailing bytes': trailed('010203'), 'half a header': trailed('1f8b08') });
+    await checkStoredAsSent(stage, 'zstd', { 'the largest window': zstdFrame(records, '88') });
+  },
+
+  async "refuses compression that Java's consumer cannot read"(stage) {
+    const topic = await stage.topic();
+    const long = batchOf(`a=${Array.from({ length: 2000 }, (_, at) => xxh32(`${at % 1500}`)).join('')}`, 10, {
+      codec: 'zstd',
+    });
+    const laterHeader = xerial([snappyBlock(halves[1])]).fill(0, 8, 12);
+    const payloads: [string, Codec, Buffer[], Buffer?][] = [
+      ['a window above 128 MiB', 'zstd', [zstdFrame(records, '89')]],
+      ['such a window in a second frame', 'zstd', [zstdFrame(halves[0]), zstdFrame(halves[1], '90')]],
+      ['a block larger than its window', 'zstd', [Buffer.from(payloadOf(long)).fill(0, 4, 6)], long],
+      ['no content checksum', 'lz4', [lz4Frame({ hasChecksum: true }).subarray(0, -4)]],
+      ['a part of one', 'lz4', [lz4Frame({ hasChecksum: true }).subarray(0, -1)]],
+      ['a later header of version 0', 'snappy', [xerial([snappyBlock(halves[0])]), laterHeader]],
+    ];
+    for (const [fault, codec, parts, batch = plain] of payloads) {
+      const { errorCode } = await stage.produce(topic, withPayload(batch, codec, Buffer.concat(parts)));
+      stage.check(fault, errorCode !== 0, true);
+      stage.note('with the code', errorCode);
+    }
   },
 
   async 'rebuilds a batch only if the topic names another codec'(stage) {

@@ -23,9 +23,14 @@ export function codecOf(attributes: number): Codec {
 }
 
 /** Undefined if the output would exceed `limitBytes`. The result is valid only until the next call on this thread. */
-export function decompress(codec: Exclude<Codec, 'none'>, input: Buffer, limitBytes: number): Buffer | undefined {
+export function decompress(
+  codec: Exclude<Codec, 'none'>,
+  input: Buffer,
+  limitBytes: number,
+  isStrict = false,
+): Buffer | undefined {
   try {
-    return FORMATS[codec].decompress(input, new Sink(scratch()), limitBytes);
+    return FORMATS[codec].decompress(input, new Sink(scratch()), limitBytes, isStrict);
   } catch (cause) {
     const message = `the records do not decompress as ${codec}: ${messageOf(cause)}`;
     throw new KlammError('KLAMM_BAD_COMPRESSION', message, { cause });

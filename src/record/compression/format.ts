@@ -4,12 +4,16 @@ import type { Sink } from '../sink.ts';
 export interface Format {
   /**
    * Returns the plain bytes, which may lie in `scratch`, or undefined as soon as they are known to exceed
-   * `limitBytes`. Throws if the input is not in this format.
+   * `limitBytes`. Throws if the input is not in this format. With `isStrict`, it also throws on what Java's consumer
+   * cannot read. That is for a producer's batch: one that is stored already is read if at all possible.
    */
-  decompress(input: Buffer, scratch: Sink, limitBytes: number): Buffer | undefined;
+  decompress(input: Buffer, scratch: Sink, limitBytes: number, isStrict?: boolean): Buffer | undefined;
   /** Appends to `output`. */
   compress(plain: Buffer, output: Sink, levels: CompressionLevels): void;
 }
+
+/** Of gzip members or snappy headers in a new batch. Java's readers recurse through them, until their stack ends. */
+export const MAX_STREAMS = 1000;
 
 export interface CompressionLevels {
   readonly gzip: number;

@@ -7,6 +7,8 @@ import { DEFAULT_LEVELS } from './format.ts';
 import { deflateLz4, inflateLz4 } from './plain-blocks.ts';
 
 interface Lz4Blocks {
+  /** Whether it inflates blocks that break the format's rules for their end, as Java's does not. */
+  readonly isLenient: boolean;
   /** Appends at most `maxBytes`. `capBytes` bounds the spare room that `output` may take. */
   inflate(block: Buffer, output: Sink, maxBytes: number, capBytes: number): void;
   /** For up to 64 KiB. The result is valid until the next call. */
@@ -30,6 +32,7 @@ function systemBlocks(library: NativeLibrary): Lz4Blocks {
   const inflateInto = (block: Buffer, output: Sink, maxBytes: number): number =>
     decompress(block, output.bytes.subarray(output.at), block.length, Math.min(maxBytes, output.roomBytes));
   return {
+    isLenient: false,
     inflate(block, output, maxBytes, capBytes) {
       let plainBytes = output.roomBytes > 0 ? inflateInto(block, output, maxBytes) : -1;
       if (plainBytes < 0 && output.roomBytes < maxBytes) {
@@ -64,6 +67,7 @@ function packagedBlocks(): Lz4Blocks {
     return library.uncompressSync(sized);
   };
   return {
+    isLenient: true,
     inflate(block, output, maxBytes, capBytes) {
       const plain = output.at > MAX_PACKAGED_BYTES ? inflateLz4(block, maxBytes) : inflate(block, maxBytes);
       output.reserve(plain.length, capBytes);

@@ -1,12 +1,21 @@
 // An LZ4 frame, little-endian: magic (4), flags (1), block size code (1), content size (8, optional), header
 // checksum (1). Then blocks: size (4; the top bit means stored plain), data, checksum (4, optional). A size
-// of 0 ends the frame. Like Kafka, this ignores the content size and all that follows the end mark.
+// of 0 ends the frame. Like Kafka, this ignores the content size, the value of the content checksum (4, optional)
+// after the end mark, and all that follows.
 import { lazy, loadNative, loadPackage } from '../../platform/lazy.ts';
 import type { Format } from './format.ts';
 import { lz4Blocks } from './lz4-blocks.ts';
+import { expectLz4Ending } from './plain-blocks.ts';
 
 const MAGIC = 0x184d2204;
-const Flag = { fixedBits: 0xc3, version1: 0x40, independent: 0x20, blockChecksums: 0x10, contentSize: 0x08 } as const;
+const Flag = {
+  fixedBits: 0xc3,
+  version1: 0x40,
+  independent: 0x20,
+  blockChecksums: 0x10,
+  contentSize: 0x08,
+  contentChecksum: 0x04,
+} as const;
 const STORED = 0x80000000;
 const FRAME_START = Buffer.from('04224d18604082', 'hex');
 const END_MARK = Buffer.alloc(4);
@@ -47,12 +56,16 @@ export function withTrueHeaderChecksum(frame: Buffer): Buffer {
 }
 
 export const lz4: Format = {
-  decompress(input, scratch, limitBytes) {
+  decompress(input, scratch, limitBytes, isStrict) {
     const { sizeBytes, maxBlockBytes, checksumBytes } = readFrameHeader(input);
-    for (let at = sizeBytes; at + 4 <= input.length; ) {
+    const endBytes = isStrict && input.readUInt8(4) & Flag.contentChecksum ? 8 : 4;
+    for (let at = sizeBytes, lastPlainAt = -1; at + endBytes <= input.length; ) {
       const word = input.readInt32LE(at);
       const blockBytes = word & ~STORED;
       if (blockBytes === 0) return scratch.written();
+      if (isStrict && lastPlainAt === scratch.at)
+        throw new Error('a block is empty, and Kafka reads nothing after one');
+      lastPlainAt = scratch.at;
       if (blockBytes > maxBlockBytes) throw new Error('a block is larger than its frame allows');
       const end = at + 4 + blockBytes;
       if (end + checksumBytes > input.length) break;
@@ -65,6 +78,7 @@ export const lz4: Format = {
         scratch.append(block);
       } else {
         lz4Blocks().inflate(block, scratch, Math.min(maxBlockBytes, MAX_RATIO * blockBytes), limitBytes);
+        if (isStrict && lz4Blocks().isLenient) expectLz4Ending(block, maxBlockBytes);
       }
       // A block does not state its plain size, so the output can pass the limit by one block.
       if (scratch.at > limitBytes) return undefined;

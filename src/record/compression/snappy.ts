@@ -3,7 +3,7 @@
 import type * as Snappy from 'snappy';
 import { discard } from '../../platform/bytes.ts';
 import { lazy, loadNative, loadPackage } from '../../platform/lazy.ts';
-import type { Format } from './format.ts';
+import { type Format, MAX_STREAMS } from './format.ts';
 import { inflateSnappy } from './plain-blocks.ts';
 
 const XERIAL_HEADER = Buffer.from('82534e41505059000000000100000001', 'hex');
@@ -36,10 +36,13 @@ function inflateBlock(block: Buffer, limitBytes: number): Buffer | undefined {
 }
 
 export const snappy: Format = {
-  decompress(input, scratch, limitBytes) {
+  decompress(input, scratch, limitBytes, isStrict) {
     if (!hasXerialHeader(input, 0)) return inflateBlock(input, limitBytes);
-    for (let at = 0; at + 4 <= input.length; ) {
+    for (let at = 0, headers = 0; at + 4 <= input.length; ) {
       if (hasXerialHeader(input, at)) {
+        if (isStrict && ++headers > MAX_STREAMS) throw new Error(`there are more than ${MAX_STREAMS} headers`);
+        if (isStrict && at > 0 && input.readInt32BE(at + MAGIC_BYTES) < 1)
+          throw new Error('a later header has no valid version');
         at += XERIAL_HEADER.length;
         continue;
       }

@@ -5,13 +5,16 @@ import { inflateWithin, maxPackedBytes, Parameter, sizeFrom } from './zstd-calls
 
 /** 1.4.0, the first with `ZSTD_compress2`. */
 const MIN_VERSION = 10_400;
+/** 1.5.6. Earlier ones inflate some damaged blocks at which Java's consumer stops. */
+const MIN_STRICT_VERSION = 10_506;
 /** A compressor that a high level or a large batch has grown beyond this is not kept. */
 const MAX_KEPT_CONTEXT_BYTES = 4 * 1024 * 1024;
 
 /** The system's libzstd, with one context for each direction. */
-export function systemZstd(): Format | undefined {
+export function systemZstd(): (Format & { readonly isLenient: boolean }) | undefined {
   const library = loadApartFromNode('libzstd.so.1', 'libzstd.1.dylib');
-  if (!library || library.func('uint32_t ZSTD_versionNumber()')() < MIN_VERSION) return undefined;
+  const version: number = library?.func('uint32_t ZSTD_versionNumber()')() ?? 0;
+  if (!library || version < MIN_VERSION) return undefined;
   const decompress = library.func('intptr_t ZSTD_decompressDCtx(void *, void *, size_t, const void *, size_t)');
   const compress = library.func('intptr_t ZSTD_compress2(void *, void *, size_t, const void *, size_t)');
   const setParameter = library.func('intptr_t ZSTD_CCtx_setParameter(void *, int, int)');
@@ -21,6 +24,8 @@ export function systemZstd(): Format | undefined {
   const decompressor = lazy((): unknown => library.func('void *ZSTD_createDCtx()')());
   let compressor: unknown;
   return {
+    isLenient: version < MIN_STRICT_VERSION,
+
     decompress(input, scratch, limitBytes) {
       const plainBytes = inflateWithin(scratch.roomBytes, limitBytes, (roomBytes) => {
         scratch.reserve(roomBytes, limitBytes);

@@ -1,0 +1,171 @@
+// Follows the sequences of zstd's compressed blocks (RFC 8878) and copies nothing, to learn how far they reach.
+// A block is its literals, a count of sequences, a mode and a table for each of three codes (literal length, offset,
+// match length), and a stream of bits that is read from its end. It has been inflated already, so it is well formed.
+
+/** For each state: the code (8 bits), how many bits choose the next state (8), and the lowest next state. */
+interface Table {
+  readonly log: number;
+  readonly states: Int32Array;
+}
+
+const Mode = { predefined: 0, oneCode: 1, described: 2 } as const;
+const RARE = -1;
+/** An offset of this code is beyond every window that is allowed. */
+const TOO_FAR_CODE = 28;
+/** Offset values up to this one repeat an earlier offset. */
+const REPEAT_VALUES = 3;
+
+const times = (count: number, value: number): number[] => Array<number>(count).fill(value);
+const LONG_BITS = [7, 8, 9, 10, 11, 12, 13, 14, 15, 16];
+const LITERAL_BITS = Uint8Array.from([...times(16, 0), 1, 1, 1, 1, 2, 2, 3, 3, 4, 6, ...LONG_BITS]);
+const MATCH_BITS = Uint8Array.from([...times(32, 0), 1, 1, 1, 1, 2, 2, 3, 3, 4, 4, 5, ...LONG_BITS]);
+const MATCH_BASES = Int32Array.from(MATCH_BITS, (_, code) =>
+  MATCH_BITS.subarray(0, code).reduce((base, bits) => base + (1 << bits), 3),
+);
+const PREDEFINED: readonly (readonly [log: number, shares: number[]])[] = [
+  [6, [4, 3, ...times(11, 2), 1, 1, 1, ...times(9, 2), 3, 2, ...times(5, 1), ...times(4, RARE)]],
+  [5, [...times(6, 1), 2, 2, 2, ...times(15, 1), ...times(5, RARE)]],
+  [6, [1, 4, 3, ...times(6, 2), ...times(37, 1), ...times(7, RARE)]],
+];
+const predefinedTables: Table[] = [];
+
+const highBit = (value: number): number => 31 - Math.clz32(value);
+
+/** Up to 25 bits, from the bit at `position` upwards. */
+function bitsAt(bytes: Buffer, position: number, count: number): number {
+  const at = position >>> 3;
+  const low = (bytes[at] ?? 0) | ((bytes[at + 1] ?? 0) << 8);
+  const word = low | ((bytes[at + 2] ?? 0) << 16) | ((bytes[at + 3] ?? 0) << 24);
+  return (word >>> (position & 7)) & ((1 << count) - 1);
+}
+
+function tableOf(log: number, shares: readonly number[]): Table {
+  const size = 1 << log;
+  const states = new Int32Array(size);
+  let firstRare = size;
+  for (const [code, share] of shares.entries()) if (share === RARE) states[--firstRare] = code;
+  let state = 0;
+  for (const [code, share] of shares.entries()) {
+    for (let left = share; left > 0; left--) {
+      states[state] = code;
+      do state = (state + (size >> 1) + (size >> 3) + 3) % size;
+      while (state >= firstRare);
+    }
+  }
+  const ranks = shares.map(Math.abs);
+  for (let at = 0; at < size; at++) {
+    const code = states[at] as number;
+    const rank = (ranks[code] as number)++;
+    const bits = log - highBit(rank);
+    states[at] = code | (bits << 8) | (((rank << bits) - size) << 16);
+  }
+  return { log, states };
+}
+
+/** The blocks of one frame, in order, since a block may use the tables of the one before. */
+export class SequenceWalk {
+  readonly #input: Buffer;
+  readonly #windowBytes: number;
+  readonly #tables: Table[] = [];
+  #at = 0;
+
+  constructor(input: Buffer, windowBytes: number) {
+    this.#input = input;
+    this.#windowBytes = windowBytes;
+  }
+
+  /** The block's plain size. Throws if it copies from beyond the window. */
+  measure(start: number, end: number): number {
+    this.#at = start;
+    const literalBytes = this.#skipLiterals();
+    const first = this.#take(1);
+    const count = first < 128 ? first : first < 255 ? ((first - 128) << 8) + this.#take(1) : this.#take(2) + 0x7f00;
+    if (count === 0) return literalBytes;
+    const modes = this.#take(1);
+    for (const [index, [log, shares]] of PREDEFINED.entries()) {
+      const mode = (modes >> (6 - 2 * index)) & 3;
+      if (mode === Mode.oneCode) this.#tables[index] = { log: 0, states: Int32Array.of(this.#take(1)) };
+      else if (mode === Mode.described) this.#tables[index] = this.#readTable();
+      else if (mode === Mode.predefined) this.#tables[index] = predefinedTables[index] ??= tableOf(log, shares);
+    }
+    return literalBytes + this.#matchBytes(this.#input.subarray(this.#at, end), count);
+  }
+
+  #take(sizeBytes: number): number {
+    this.#at += sizeBytes;
+    return this.#input.readUIntLE(this.#at - sizeBytes, sizeBytes);
+  }
+
+  /** Returns their plain size. */
+  #skipLiterals(): number {
+    const first = this.#input.readUInt8(this.#at);
+    const [kind, format] = [first & 3, (first >> 2) & 3];
+    if (kind < 2) {
+      const plainBytes = format & 1 ? this.#take(format === 1 ? 2 : 3) >> 4 : this.#take(1) >> 3;
+      this.#at += kind === 0 ? plainBytes : 1;
+      return plainBytes;
+    }
+    const headerBytes = Math.max(3, format + 2);
+    const unit = 2 ** (4 * headerBytes - 2);
+    const sizes = Math.floor(this.#take(headerBytes) / 16);
+    this.#at += Math.floor(sizes / unit);
+    return sizes % unit;
+  }
+
+  #readTable(): Table {
+    const bytes = this.#input.subarray(this.#at);
+    const log = bitsAt(bytes, 0, 4) + 5;
+    const shares: number[] = [];
+    let position = 4;
+    for (let left = 1 << log; left > 0; ) {
+      // A value is at most `left + 1`, and the lowest ones take a bit less than the rest.
+      const width = highBit(left + 1) + 1;
+      const shortCount = (1 << width) - 2 - left;
+      const [short, long] = [bitsAt(bytes, position, width - 1), bitsAt(bytes, position, width)];
+      const share = (short < shortCount || short === long ? short : long - shortCount) - 1;
+      position += short < shortCount ? width - 1 : width;
+      shares.push(share);
+      left -= Math.abs(share);
+      for (let zeros = share === 0 ? 3 : 0; zeros === 3; position += 2) {
+        zeros = bitsAt(bytes, position, 2);
+        shares.push(...times(zeros, 0));
+      }
+    }
+    this.#at += (position + 7) >> 3;
+    return tableOf(log, shares);
+  }
+
+  #matchBytes(stream: Buffer, count: number): number {
+    const [literals, offsets, matches] = this.#tables as [Table, Table, Table];
+    const nearCodes = highBit(this.#windowBytes);
+    let position = 8 * (stream.length - 1) + highBit(stream.readUInt8(stream.length - 1));
+    const enter = ({ log, states }: Table): number => {
+      position -= log;
+      return states[bitsAt(stream, position, log)] as number;
+    };
+    let [literal, offset, match] = [enter(literals), enter(offsets), enter(matches)];
+    let [at, totalBytes] = [position, 0];
+    for (let left = count; ; ) {
+      const offsetCode = offset & 255;
+      at -= offsetCode;
+      if (offsetCode >= nearCodes) this.#expectNear(stream, at, offsetCode);
+      const matchBits = MATCH_BITS[match & 255] as number;
+      at -= matchBits;
+      totalBytes += (MATCH_BASES[match & 255] as number) + (matchBits === 0 ? 0 : bitsAt(stream, at, matchBits));
+      if (--left === 0) return totalBytes;
+      const [literalStep, matchStep, offsetStep] = [(literal >> 8) & 255, (match >> 8) & 255, (offset >> 8) & 255];
+      at -= (LITERAL_BITS[literal & 255] as number) + literalStep;
+      literal = literals.states[(literal >> 16) + bitsAt(stream, at, literalStep)] as number;
+      at -= matchStep + offsetStep;
+      const steps = bitsAt(stream, at, matchStep + offsetStep);
+      match = matches.states[(match >> 16) + (steps >> offsetStep)] as number;
+      offset = offsets.states[(offset >> 16) + (steps & ((1 << offsetStep) - 1))] as number;
+    }
+  }
+
+  #expectNear(stream: Buffer, position: number, code: number): void {
+    const extra = bitsAt(stream, position, 8) | (bitsAt(stream, position + 8, code - 8) << 8);
+    if (code < TOO_FAR_CODE && (1 << code) + extra - REPEAT_VALUES <= this.#windowBytes) return;
+    throw new Error("a block copies from beyond its frame's window");
+  }
+}
