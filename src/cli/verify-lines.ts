@@ -6,7 +6,7 @@ import { counted } from '../insight/words.ts';
 /** Notices are many after a kill, and need nothing done. */
 const MAX_SHOWN_NOTICES = 10;
 
-function verdictOf({ counts, findings, repair, stoppedCleanly }: VerifyReport): string[] {
+function verdictOf({ counts, findings, repair, stoppedCleanly, isInCluster }: VerifyReport): string[] {
   const lines: string[] = [];
   if (repair?.count === 0) lines.push('Nothing was changed.');
   else if (repair)
@@ -24,10 +24,14 @@ function verdictOf({ counts, findings, repair, stoppedCleanly }: VerifyReport): 
     ];
   }
   const serious = findings.filter(({ severity }) => severity !== 'notice');
+  if (isInCluster && counts.damage > 0) {
+    const last = repair ? '' : ' Use --repair only if no other replica has them.';
+    return [...lines, `Start the broker, which fetches them from another replica.${last}`];
+  }
   if (!repair && serious.some(({ isRepairable }) => isRepairable))
     lines.push('Stop the broker, and run this again with --repair.');
   if (serious.some(({ isRepairable }) => !isRepairable))
-    lines.push('What is marked * cannot be repaired, and needs a backup.');
+    lines.push('What is marked * cannot be repaired: do as it says, or restore a backup.');
   return lines;
 }
 

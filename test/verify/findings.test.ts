@@ -1,9 +1,12 @@
 import { expect, test } from 'vitest';
+import { verifyLines } from '../../src/cli/verify-lines.ts';
 import { repair } from '../../src/insight/verify/repair.ts';
 import { verify } from '../../src/insight/verify/verify.ts';
+import { readSegmentList } from '../../src/log/segment-list.ts';
 import { readFile, writeFile } from '../../src/platform/files.ts';
 import { buildBatch } from '../../src/record/build.ts';
 import { At } from '../../src/record/header.ts';
+import { markMember } from '../../src/storage/membership.ts';
 import { fileOf, fill, MARKER, namesIn, SMALL_SEGMENTS, startOn, startWithTopic, stop } from '../storage/support.ts';
 import { legacyMessage, legacyWrapper } from '../support/legacy-messages.ts';
 import { MemoryDisk } from '../support/memory-disk.ts';
@@ -28,7 +31,7 @@ const summaryOf = (disk: MemoryDisk, path = '/data', options = {}) =>
 const pad = (bytes: Buffer) => Buffer.concat([bytes, Buffer.alloc(240)]);
 const replace = (from: string, to: string) => (bytes: Buffer) => Buffer.from(bytes.toString().replace(from, to));
 const withoutOriginals = (disk: MemoryDisk) =>
-  Object.entries(contentsOf(disk, '/data/t-0')).filter(([path]) => !path.includes('set-aside'));
+  Object.entries(contentsOf(disk, '/data/t-0')).filter(([path]) => !/set-aside|klamm-segments/.test(path));
 
 test.each([
   ['a position in an index', fileOf(5, '.index'), flip(7), 'problem index'],
@@ -85,19 +88,67 @@ test.each([
     (disk) => edit(disk, fileOf(10, '.log'), (bytes) => bytes.subarray(0, 200)),
     'missing-records @200 11-12',
   ],
-  ['a segment', removing(/05\./), 'missing-records @1000 5-9'],
-  ['the last segment', removing(/10\./), 'missing-records @1000 10-12'],
-  ['every segment', removing(/\.log$/), 'missing-records 0-12'],
-])('gives up %s, and keeps the other records and the end offset', async (_, harm, finding) => {
+  ['a segment', removing(/05\./), 'missing-records @0 5-9'],
+  ['the last segment', removing(/10\./), 'missing-records @0 10-12'],
+  ['every segment', removing(/\.log$/), 'missing-records @0 0-4', 'missing-records @0 5-9', 'missing-records @0 10-12'],
+])('gives up %s, and keeps the other records and the end offset', async (_, harm, ...findings) => {
   const disk = await stoppedLog();
   harm(disk);
-  expect(summaryOf(disk).filter((line) => !line.startsWith('notice'))[0]).toBe(`damage ${finding}`);
+  expect(summaryOf(disk).filter((line) => !line.startsWith('notice'))).toEqual(
+    findings.map((each) => `damage ${each}`),
+  );
   expect((await repair(disk, '/data')).findings).toEqual([]);
   const broker = await startOn(disk);
-  const [first, last] = (finding.split(' ').at(-1) as string).split('-').map(Number);
+  const lost = findings.flatMap((each) => each.split(' ').at(-1).split('-').map(Number));
+  const [first, last] = [lost[0], lost.at(-1)];
   const kept = [...Array(13).keys()].filter((offset) => offset < first || offset > last);
   expect((await readShorthand(broker, 't')).match(/\d+(?=:)/g)?.map(Number) ?? []).toEqual(kept);
   expect([await broker.append('t', batchOf('a=1')), broker.complaints]).toEqual([13, []]);
+});
+
+test.each([
+  ['the first segment', removing(/00\./), '@0 0-4'],
+  ['a later segment', removing(/05\./), '@0 5-9'],
+  [
+    'the end of a segment',
+    (disk) => {
+      edit(disk, fileOf(5, '.log'), (bytes) => bytes.subarray(0, 400));
+      removing(/05\..*index/)(disk);
+    },
+    '@400 7-9',
+  ],
+])("does not take the loss of %s for the cleaner's work, and lists the hole for healing", async (_, harm, finding) => {
+  const broker = await startWithTopic({ ...SMALL_SEGMENTS, 'cleanup.policy': 'compact' });
+  await fill(broker, 13);
+  const disk = await stop(broker);
+  harm(disk);
+  expect(summaryOf(disk)).toEqual([`damage missing-records ${finding}`]);
+  expect((await repair(disk, '/data')).findings).toEqual([]);
+  const holes = readSegmentList(disk, '/data/t-0').holes.map((hole) => `${hole.baseOffset}-${hole.endOffset - 1}`);
+  expect(holes).toEqual([finding.split(' ')[1]]);
+});
+
+test.each([
+  ['is gone', removing(/10\./)],
+  ['is cut short', (disk) => edit(disk, fileOf(10, '.log'), (bytes) => bytes.subarray(0, 250))],
+])('lets no offset be used again after a kill, if the last segment %s', async (_, harm) => {
+  const broker = await startOn(await stoppedLog());
+  await fill(broker, 1);
+  const disk = broker.machine.disk.kill();
+  harm(disk);
+  const { findings } = await repair(disk, '/data');
+  expect(findings).toMatchObject([{ kind: 'unknown-end', message: expect.stringContaining('klamm accept-loss') }]);
+  expect((await (await startOn(disk)).produce('t', batchOf('a=1'))).errorCode).not.toBe(0);
+});
+
+test("asks for no metadata log on a cluster's broker, and sends its damage to the other replicas", async () => {
+  const disk = await stoppedLog();
+  disk.remove('/data/__cluster_metadata-0');
+  await markMember(disk, '/data');
+  expect(summaryOf(disk)).toEqual([]);
+  removing(/05\./)(disk);
+  expect(summaryOf(disk)).toEqual(['damage missing-records @0 5-9']);
+  expect(verifyLines(verify(disk, '/data')).at(-1)).toMatch('Start the broker, which fetches them');
 });
 
 test('takes a torn last write for what a kill leaves, unless the stop was clean or good batches follow', async () => {

@@ -10,6 +10,10 @@ import { contentsOf, damageSegments, FEW_PARTITIONS, without, writeTransactions 
 
 const SOUND = { damage: 0, problem: 0, notice: 0 };
 
+/** The list of segments follows the repair, and has no original. */
+const keptOf = (contents: Record<string, string>) =>
+  Object.entries(contents).flatMap(([path, bytes]) => (bytes && !path.endsWith('klamm-segments') ? bytes : []));
+
 async function damagedLog(seed: number) {
   const random = seededRandom(seed);
   const broker = await startWithTopic(SMALL_SEGMENTS, FEW_PARTITIONS);
@@ -50,16 +54,14 @@ test.each(seedsToRun(30))(
     const { counts, repair: done } = await repair(disk, '/data');
     expect(counts.damage + counts.problem).toBe(0);
     expect(done?.lostOffsetCount).toBeLessThanOrEqual(harmed.size);
-    expect(Object.values(contentsOf(disk, '/data'))).toEqual(
-      expect.arrayContaining(Object.values(before).filter(Boolean)),
-    );
+    expect(Object.values(contentsOf(disk, '/data'))).toEqual(expect.arrayContaining(keptOf(before)));
     await expectServed(disk);
   },
 );
 
 test.each(seedsToRun(20))('can be run again after a crash or a full disk at any step, with seed %i', async (seed) => {
   const { random, expectServed, disk: first } = await damagedLog(1000 + seed);
-  const originals = Object.values(contentsOf(first, '/data/t-0')).filter(Boolean);
+  const originals = keptOf(contentsOf(first, '/data/t-0'));
   let disk = first;
   for (let failures = 0; failures < 4; failures++) {
     const running = disk;

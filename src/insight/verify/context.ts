@@ -24,6 +24,10 @@ export interface Surroundings {
   /** As any partition of a KRaft node does, even if the metadata lies elsewhere. */
   needsTopicId: boolean;
   indexIntervalBytes: number;
+  /** Kafka does not keep a folder's list of segments true. With no metadata at hand, nothing tells whether it has run. */
+  segmentList: 'trusted' | 'stale' | 'unsure';
+  /** Its broker belongs to a cluster, so another replica may have what it lacks. */
+  isInCluster: boolean;
   /** Brokers make the metadata log's derived files anew, and its records cannot be done without. */
   isMetadata: boolean;
 }

@@ -6,6 +6,7 @@ import type { Disk } from '../../platform/disk.ts';
 import { codeOf, messageOf } from '../../platform/errors.ts';
 import { parseFolderName } from '../../storage/folder-names.ts';
 import { IDENTITY_FILE, METADATA_FOLDER, readIdentity, readIdentityFile } from '../../storage/identity.ts';
+import { isMember } from '../../storage/membership.ts';
 import { Checkpoints } from './checkpoints.ts';
 import type { Check, Surroundings } from './context.ts';
 import { listFolder } from './folder.ts';
@@ -44,6 +45,8 @@ export class DirectoryFacts {
   readonly #metadataFault: Finding | undefined;
   /** It is a KRaft node's, whose other directories are not known here. */
   readonly #lacksMetadata: boolean = false;
+  /** Its metadata is in etcd. */
+  readonly isInCluster: boolean = false;
 
   constructor(disk: Disk, target: Target) {
     const { directory } = target;
@@ -54,6 +57,8 @@ export class DirectoryFacts {
     this.stoppedCleanly = disk.stat(`${directory}/.kafka_cleanshutdown`) !== undefined;
     this.#identityFault = identityFault(disk, directory);
     const isKraft = !this.#identityFault && readIdentityFile(disk, directory)?.get('version') === '1';
+    this.isInCluster = isMember(disk, directory);
+    if (this.isInCluster) return;
     this.#lacksMetadata = isKraft && !disk.stat(`${directory}/${METADATA_FOLDER}`);
     try {
       this.#image = readMetadataImage(disk, directory);
@@ -73,8 +78,11 @@ export class DirectoryFacts {
     // With no checkpoint to ask, the segments that were closed are taken to have been synced.
     const lastBase = this.#checkpoints ? 0 : (listFolder(this.#disk, folder)['.log'].at(-1) ?? 0);
     const wasCleaned = this.#checkpoints?.offsetOf('cleaner', name) !== undefined;
+    const byMetadata = this.#image && (this.#image.brokers.size === 0 ? 'trusted' : 'stale');
     return {
       folder,
+      segmentList: this.isInCluster ? 'trusted' : (byMetadata ?? 'unsure'),
+      isInCluster: this.isInCluster,
       isMetadata,
       stoppedCleanly: this.stoppedCleanly === true && !isMetadata && !parsed?.fate,
       recoveryPoint: this.#checkpoints?.offsetOf('recovery-point', name) ?? lastBase,
@@ -82,7 +90,7 @@ export class DirectoryFacts {
       logStartOffset: this.#checkpoints?.offsetOf('log-start', name) ?? 0,
       isUncompacted: topic !== undefined && !wasCleaned && !setting('cleanup.policy')?.includes('compact'),
       topicId: topic?.id,
-      needsTopicId: topic !== undefined || this.#lacksMetadata,
+      needsTopicId: topic !== undefined || this.#lacksMetadata || this.isInCluster,
       indexIntervalBytes: Number(setting('index.interval.bytes') ?? DEFAULT_INDEX_INTERVAL_BYTES),
     };
   }
@@ -103,7 +111,8 @@ export class DirectoryFacts {
       findings.add({ severity, kind: 'identity', path: `${path}/${IDENTITY_FILE}`, message, isRepairable: false });
     }
     if (this.#lacksMetadata) {
-      const message = "it is not here. Unless another of the node's directories holds it, no broker starts";
+      const message =
+        "it is not here, so topics' ids and settings go unchecked. A single node needs it in one of its directories, and a broker of a cluster in none";
       findings.add({
         severity: 'notice',
         kind: 'metadata',
@@ -113,8 +122,9 @@ export class DirectoryFacts {
       });
     }
     for (const name of this.stoppedCleanly ? (this.#checkpoints?.names() ?? []) : []) {
-      if (names.has(name) || !this.#image?.topics.has(parseFolderName(name)?.topic ?? '')) continue;
-      const message = 'the folder is gone, though the partition had records at the last stop. Restore it from a backup';
+      if (names.has(name) || !(this.isInCluster || this.#image?.topics.has(parseFolderName(name)?.topic ?? '')))
+        continue;
+      const message = 'the folder is gone, though the partition had records at the last stop';
       findings.add({
         severity: 'damage',
         kind: 'missing-records',

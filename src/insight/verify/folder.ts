@@ -39,6 +39,8 @@ export interface SegmentFile {
   path: string;
   sizeBytes: number;
   isSwap: boolean;
+  /** Only the folder's list knows of it. */
+  isGone?: boolean;
 }
 
 /** The segments as the next start will find them, once it has finished the cleaner's swaps. */

@@ -31,6 +31,8 @@ export interface Hole {
   mendedHeader?: Buffer;
   /** The bytes hold whole records, and nothing tells at which offsets. */
   isDoubtful?: boolean;
+  /** It has taken the end of a log that did not stop cleanly, which may therefore have gone further. */
+  hidesEnd?: boolean;
   leaderEpoch: number;
   isFlushed: boolean;
   /** The marker that the bytes began with, if it can be told. */

@@ -2,6 +2,8 @@ import { basename } from 'node:path';
 import { readTopicId, TOPIC_ID_FILE } from '../../log/create.ts';
 import { pathOf } from '../../log/file-names.ts';
 import { decodeSnapshot } from '../../log/producer-snapshot.ts';
+import { type ListedSegment, readSegmentList } from '../../log/segment-list.ts';
+import { describeUnknownEnd, readUnknownEnd, UNKNOWN_END_FILE } from '../../log/unknown-end.ts';
 import { type Check, readSmallFile, type Surroundings, wrongFile } from './context.ts';
 import { EpochCheck } from './epoch-check.ts';
 import { type FolderFiles, listFolder, type SegmentFile, segmentsOf } from './folder.ts';
@@ -15,6 +17,50 @@ const DERIVED_KINDS = ['.index', '.timeindex', '.txnindex'] as const;
 export interface CheckedPartition {
   report: PartitionReport;
   holes: Holes;
+}
+
+interface Listed {
+  /** The entries whose files are gone, or have fewer bytes. */
+  lacking: ListedSegment[];
+  /** The log was flushed up to here, or 0. */
+  endOffset: number;
+}
+
+function readListed(
+  { disk }: Check,
+  { folder, segmentList, logStartOffset }: Surroundings,
+  { swaps }: FolderFiles,
+): Listed {
+  if (segmentList !== 'trusted') return { lacking: [], endOffset: 0 };
+  const lacks = ({ baseOffset, endOffset, sizeBytes }: ListedSegment): boolean => {
+    const stage = swaps.includes(baseOffset) ? '.swap' : '';
+    const found = disk.stat(pathOf(folder, baseOffset, '.log', stage));
+    return found ? found.sizeBytes < sizeBytes : baseOffset >= logStartOffset || endOffset > logStartOffset;
+  };
+  const { segments } = readSegmentList(disk, folder);
+  const lacking = segments.filter(lacks);
+  // A running broker takes a segment off the list before it removes or replaces the file.
+  const still = new Set(
+    lacking.length > 0 ? readSegmentList(disk, folder).segments.map((each) => JSON.stringify(each)) : [],
+  );
+  return {
+    lacking: lacking.filter((each) => still.has(JSON.stringify(each))),
+    endOffset: segments.at(-1)?.endOffset ?? 0,
+  };
+}
+
+function withGone(present: SegmentFile[], folder: string, { lacking }: Listed): SegmentFile[] {
+  const bases = new Set(present.map(({ baseOffset }) => baseOffset));
+  const gone = lacking
+    .filter(({ baseOffset }) => !bases.has(baseOffset))
+    .map(({ baseOffset }) => ({
+      baseOffset,
+      path: pathOf(folder, baseOffset, '.log'),
+      sizeBytes: 0,
+      isSwap: false,
+      isGone: true,
+    }));
+  return [...present, ...gone].sort((a, b) => a.baseOffset - b.baseOffset);
 }
 
 /** A checkpoint has no checksum, so after a clean stop the log's end is what two witnesses reach, if there are two. */
@@ -33,10 +79,20 @@ function knownEnd(
   return { endOffset: second || highest, flushedOffset: second || highest };
 }
 
-function placeSegments(check: Check, log: Surroundings, files: FolderFiles, segments: SegmentFile[]): SegmentPlace[] {
+function placeSegments(
+  check: Check,
+  log: Surroundings,
+  files: FolderFiles,
+  segments: SegmentFile[],
+  listed: Listed,
+): SegmentPlace[] {
   const bases = new Set(files['.log']);
   const orphans = files.swaps.length > 0 ? [] : files['.timeindex'].filter((offset) => !bases.has(offset));
-  const { endOffset, flushedOffset } = knownEnd(check, log, files);
+  const known = knownEnd(check, log, files);
+  const endOffset = Math.max(known.endOffset, listed.endOffset);
+  const flushedOffset = Math.max(known.flushedOffset, listed.endOffset);
+  const recoveryPoint = Math.max(log.recoveryPoint, listed.endOffset);
+  const lacking = new Set(listed.lacking.map(({ baseOffset }) => baseOffset));
   const places: SegmentPlace[] = [];
   for (const segment of segments.toReversed()) {
     const next = places.at(-1);
@@ -44,7 +100,8 @@ function placeSegments(check: Check, log: Surroundings, files: FolderFiles, segm
     places.push({
       ...segment,
       isLast: !next,
-      isFlushed: log.stoppedCleanly || (next !== undefined && end <= log.recoveryPoint),
+      isFlushed: log.stoppedCleanly || (next !== undefined && end <= recoveryPoint),
+      lacksBytes: lacking.has(segment.baseOffset),
       limit: !next ? Infinity : next.sizeBytes > 0 ? end : next.limit,
       endOffset: end,
       reachedOffset: next
@@ -93,6 +150,19 @@ function checkLeftovers(check: Check, { folder }: Surroundings, files: FolderFil
   }
 }
 
+function checkEndIsKnown({ disk, findings }: Check, { folder }: Surroundings): void {
+  const unknownEnd = readUnknownEnd(disk, folder);
+  if (!unknownEnd) return;
+  const message = describeUnknownEnd(basename(folder), unknownEnd).replace(/\.$/, '');
+  findings.add({
+    severity: 'damage',
+    kind: 'unknown-end',
+    path: `${folder}/${UNKNOWN_END_FILE}`,
+    message,
+    isRepairable: false,
+  });
+}
+
 /** For a folder without segments. A repair gives it an empty one, and then treats that as cut short. */
 function checkEmptyFolder(check: Check, log: Surroundings, files: FolderFiles): void {
   const lostOffsets = { first: log.logStartOffset, last: knownEnd(check, log, files).flushedOffset - 1 };
@@ -105,7 +175,8 @@ function checkEmptyFolder(check: Check, log: Surroundings, files: FolderFiles): 
 /** Reads all of a partition's files once. */
 export function checkPartition(check: Check, log: Surroundings): CheckedPartition {
   const files = listFolder(check.disk, log.folder);
-  const segments = segmentsOf(check.disk, log.folder, files);
+  const listed = readListed(check, log, files);
+  const segments = withGone(segmentsOf(check.disk, log.folder, files), log.folder, listed);
   const startOffset = Math.max(segments[0]?.baseOffset ?? 0, log.logStartOffset);
   const report = {
     name: basename(log.folder),
@@ -119,7 +190,7 @@ export function checkPartition(check: Check, log: Surroundings): CheckedPartitio
   const [epochs, producers] = [new EpochCheck(check, log), new ProducerCheck(check, log, files['.snapshot'])];
   const state: PartitionState = { check, log, report, holes: new Holes(), epochs, producers, hasGaps: false };
   if (segments.length === 0) checkEmptyFolder(check, log, files);
-  for (const segment of placeSegments(check, log, files, segments)) {
+  for (const segment of placeSegments(check, log, files, segments, listed)) {
     if (segment.baseOffset >= report.endOffset) checkSegment(state, segment);
     else {
       const message = 'it is empty, and hides the end of the segment before it';
@@ -131,6 +202,7 @@ export function checkPartition(check: Check, log: Surroundings): CheckedPartitio
     if (segments.length > 0) producers.finish(report.endOffset);
     epochs.finish(startOffset);
     if (report.sizeBytes > 0) checkIdentity(check, log);
+    checkEndIsKnown(check, log);
     checkLeftovers(check, log, listFolder(check.disk, log.folder));
   }
   return { report, holes: state.holes };

@@ -1,5 +1,6 @@
 import { writeEmptySegment } from '../../log/empty-segment.ts';
 import { pathOf } from '../../log/file-names.ts';
+import { findLosses } from '../../log/recovery/losses.ts';
 import { setAsideFolder } from '../../log/recovery/set-aside.ts';
 import { tidyFolder } from '../../log/recovery/tidy.ts';
 import type { Disk, Lock } from '../../platform/disk.ts';
@@ -14,16 +15,26 @@ import { findTarget } from './target.ts';
 import { type Outcome, Verification, type VerifyOptions } from './verify.ts';
 
 /** Does first what a start would do, so that the rest has plain segments to work on. Returns whether it did anything. */
-function prepare(disk: Disk, { folder, logStartOffset }: Surroundings, { findings }: Outcome, mender: Mender): boolean {
-  const files = listFolder(disk, folder);
-  if (files.swaps.length > 0) {
+function prepare(
+  disk: Disk,
+  { folder, logStartOffset, segmentList }: Surroundings,
+  { findings }: Outcome,
+  mender: Mender,
+): boolean {
+  let files = listFolder(disk, folder);
+  const hasSwaps = files.swaps.length > 0;
+  if (hasSwaps) {
     // The swap would remove the older segments, which may be the only good copy of what is damaged.
     if (findings.counts.damage > 0) for (const offset of files['.log']) mender.keep(pathOf(folder, offset, '.log'));
     Array.from(tidyFolder(disk, folder));
     mender.note({ path: folder, message: "finished the cleaner's swap" });
+    files = listFolder(disk, folder);
+  }
+  if (segmentList === 'trusted' && findLosses(disk, folder, files['.log'], logStartOffset).hasReplaced) {
+    disk.sync(folder);
     return true;
   }
-  if (files['.log'].length > 0 || findings.counts.damage === 0) return false;
+  if (files['.log'].length > 0 || findings.counts.damage === 0) return hasSwaps;
   writeEmptySegment(disk, folder, Math.max(logStartOffset, files['.timeindex'][0] ?? 0));
   disk.sync(folder);
   return true;
@@ -36,18 +47,19 @@ function repairPartition(disk: Disk, verification: Verification, folder: string,
   if (!outcome.findings.hasRepairable || !outcome.holes) return outcome;
   const log = verification.facts.surroundingsOf(folder);
   if (log.isMetadata) return outcome;
-  if (outcome.holes.doubtfulCount > 0 && !verification.dropsDoubtful) {
+  const isInDoubt = ({ holes }: Outcome): boolean => !!holes?.doubtfulCount && !verification.dropsDoubtful;
+  if (isInDoubt(outcome)) {
     // Even its derived files stay, since they are the evidence of where the records belong.
     mender.note({ path: folder, message: 'left alone, since it has records whose offsets cannot be known' });
     return outcome;
   }
   if (prepare(disk, log, outcome, mender)) outcome = verification.examine(folder);
-  if (!outcome.holes) return outcome;
+  if (!outcome.holes || isInDoubt(outcome)) return outcome;
   if (outcome.holes.count > MAX_HOLES) {
     mender.note({ path: folder, message: `left alone, since it is damaged in more than ${MAX_HOLES} places` });
     return outcome;
   }
-  salvage(disk, folder, outcome.holes, mender);
+  salvage(disk, log, outcome.holes, mender);
   verification.pass(log, verification.newCheck(mender.mend));
   return verification.examine(folder);
 }

@@ -9,6 +9,7 @@ export type FindingKind =
   | 'doubtful-offset'
   | 'torn-tail'
   | 'missing-records'
+  | 'unknown-end'
   | 'gap'
   | 'leader-epoch'
   | 'index'
@@ -64,6 +65,8 @@ export interface VerifyReport {
   path: string;
   /** Null for a partition's folder that lies outside any log directory. */
   stoppedCleanly: boolean | null;
+  /** The directory is that of a cluster's broker. */
+  isInCluster?: boolean;
   /** After a repair, these and the partitions tell how things stand now. */
   counts: Record<Severity, number>;
   findings: Finding[];

@@ -2,11 +2,14 @@
 // lost offsets: consumers step over them, and no offset is ever given out twice.
 import { pathOf } from '../../log/file-names.ts';
 import type { FileWindow } from '../../log/file-window.ts';
+import { listRepair, SEGMENT_LIST_FILE } from '../../log/segment-list.ts';
+import { markEndUnknownNow, readUnknownEnd } from '../../log/unknown-end.ts';
 import type { Disk, File } from '../../platform/disk.ts';
 import { appendBatch } from '../../record/build.ts';
 import { buildMarker, type MarkerFields } from '../../record/control.ts';
 import { HEADER_BYTES, NO_TIMESTAMP } from '../../record/header.ts';
 import { Sink } from '../../record/sink.ts';
+import type { Surroundings } from './context.ts';
 import { withWindow } from './folder.ts';
 import type { Hole, Holes } from './holes.ts';
 import { type MarkerPlan, planMarkers } from './lost-markers.ts';
@@ -66,12 +69,17 @@ function describe(hole: Hole, plan: MarkerPlan): string {
 }
 
 /** The indexes are left empty, which is true of any log, for the next pass to fill. */
-export function salvage(disk: Disk, folder: string, holes: Holes, mender: Mender): void {
+export function salvage(disk: Disk, { folder, segmentList }: Surroundings, holes: Holes, mender: Mender): void {
   const plan = planMarkers(disk, folder, holes);
   const bySegment = new Map<number, Hole[]>();
   for (const hole of holes.all) {
     if (!bySegment.has(hole.baseOffset)) bySegment.set(hole.baseOffset, []);
     bySegment.get(hole.baseOffset)?.push(hole);
+  }
+  const last = holes.all.find(({ hidesEnd }) => hidesEnd);
+  if (last && !readUnknownEnd(disk, folder)) {
+    const reachedOffset = last.lost ? last.lost.last + 1 : last.baseOffset;
+    markEndUnknownNow(disk, folder, { cause: 'the end of its log is missing', reachedOffset });
   }
   for (const [baseOffset, own] of bySegment) {
     const path = pathOf(folder, baseOffset, '.log');
@@ -82,6 +90,9 @@ export function salvage(disk: Disk, folder: string, holes: Holes, mender: Mender
         mender.keep(index);
         mender.replace(index, () => {});
       }
+      const filled = own.flatMap(({ lost }) => (lost ? { baseOffset: lost.first, endOffset: lost.last + 1 } : []));
+      if (segmentList === 'stale') disk.remove(`${folder}/${SEGMENT_LIST_FILE}`);
+      else listRepair(disk, folder, [baseOffset], filled);
     };
     mender.replace(path, fill, disk.stat(path)?.modifiedMs);
     for (const hole of own) {

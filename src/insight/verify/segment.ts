@@ -29,6 +29,8 @@ export interface PartitionState {
 export interface SegmentPlace extends SegmentFile {
   isLast: boolean;
   isFlushed: boolean;
+  /** The folder's list says that it had more. */
+  lacksBytes: boolean;
   /** The base of the next segment that holds batches. */
   limit: number;
   /** The base of the next segment. For the last, the offset that the log is known to have reached. */
@@ -92,6 +94,11 @@ function holeFor(
   };
 }
 
+/** For a segment whose good batches end here. What a crash takes from an unsynced tail does not count. */
+function hidesEnd({ log, report }: PartitionState, { isLast, lacksBytes, reachedOffset }: SegmentPlace): boolean {
+  return isLast && !log.stoppedCleanly && (lacksBytes || reachedOffset > report.endOffset);
+}
+
 function addBadBytes(
   state: PartitionState,
   segment: SegmentPlace,
@@ -117,7 +124,7 @@ function addBadBytes(
     return;
   }
   const isZero = file.isZero(bad.position, bad.end);
-  if (isOpenEnd && !segment.isFlushed && segment.reachedOffset <= first && (isZero || isTorn(file, bad))) {
+  if (isOpenEnd && !segment.isFlushed && !hidesEnd(state, segment) && (isZero || isTorn(file, bad))) {
     const message = isZero ? 'the file ends in zeros that were never written over' : 'the last write was cut short';
     addHole(state, segment, holeFor(state, segment, bad, first), {
       severity: 'notice',
@@ -129,6 +136,7 @@ function addBadBytes(
   const endOffset = isOpenEnd ? Math.max(knownEnd, claimedEndOffset(file, bad, first)) : knownEnd;
   const open = state.producers.producers.all().filter((producer) => producer.transactionFirstOffset >= 0);
   const hole: Hole = { ...holeFor(state, segment, bad, endOffset), marker: recogniseMarker(file, bad, open) };
+  hole.hidesEnd = isOpenEnd && hidesEnd(state, segment);
   hole.isDoubtful = bad.holdsWholeBatch && !(room.limit <= first && isRepetition(file, bad));
   const loss = hole.lost ? `held ${offsetsText(hole.lost)}` : 'hold no offset that is known to be missing';
   const message = hole.isDoubtful
@@ -146,7 +154,14 @@ function addBadBytes(
 function addShortEnd(state: PartitionState, segment: SegmentPlace, sizeBytes: number, indexesGoOn: boolean): void {
   const cause = 'a file was cut short or removed';
   const hole = holeFor(state, segment, { position: sizeBytes, end: sizeBytes, cause }, segment.endOffset);
-  if (!hole.lost) return;
+  hole.hidesEnd = hidesEnd(state, segment);
+  if (!hole.lost) {
+    const message = `the log's end is missing: ${cause}`;
+    const isKnown = state.holes.all.at(-1)?.hidesEnd === true;
+    if (hole.hidesEnd && !isKnown)
+      addHole(state, segment, hole, { severity: 'damage', kind: 'missing-records', message });
+    return;
+  }
   const message = `no batch has ${offsetsText(hole.lost)}`;
   const admitsNoGap = state.log.isUncompacted && !state.hasGaps;
   // After a loss of power, a start would end the log here, and so lose the good batches that follow.
@@ -154,7 +169,7 @@ function addShortEnd(state: PartitionState, segment: SegmentPlace, sizeBytes: nu
     ? indexesGoOn || (admitsNoGap && !segment.isLast)
     : segment.limit < Infinity &&
       (admitsNoGap || state.check.disk.stat(unflushedMarkOf(state.log.folder, segment.baseOffset)));
-  if (wasCut || segment.reachedOffset > hole.lost.first) {
+  if (wasCut || segment.lacksBytes || segment.reachedOffset > hole.lost.first) {
     addHole(state, segment, hole, { severity: 'damage', kind: 'missing-records', message: `${message}: ${cause}` });
     state.report.endOffset = hole.lost.last + 1;
   } else if (!segment.isFlushed && (segment.isLast || state.log.isUncompacted)) {
@@ -170,6 +185,10 @@ export function checkSegment(state: PartitionState, segment: SegmentPlace): void
   const indexes = new SegmentIndexes(check, log, baseOffset);
   const holesBefore = state.holes.count;
   report.endOffset = Math.max(report.endOffset, baseOffset);
+  if (segment.isGone) {
+    addShortEnd(state, segment, 0, false);
+    return;
+  }
   try {
     if (hasDerivedFiles) indexes.open();
     producers.beginSegment(baseOffset);

@@ -93,11 +93,18 @@ export class Verification {
       findings.addAll(outcome.findings);
       if (outcome.report) partitions.push(outcome.report);
     }
-    const { stoppedCleanly } = this.facts;
+    const { stoppedCleanly, isInCluster } = this.facts;
     if (mend) this.facts.checkCheckpoints(this.newCheck(mend), partitions);
     this.facts.checkCheckpoints(check, partitions);
     this.facts.check(findings);
-    return { path: this.#target.path, stoppedCleanly, counts: findings.counts, findings: findings.listed, partitions };
+    return {
+      path: this.#target.path,
+      stoppedCleanly,
+      ...(isInCluster && { isInCluster }),
+      counts: findings.counts,
+      findings: findings.listed,
+      partitions,
+    };
   }
 
   #namesIn(folder: string): string[] {
