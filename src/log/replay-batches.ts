@@ -1,13 +1,27 @@
 import { whenReady } from '../platform/not-ready.ts';
-import { hasValidChecksum } from '../record/header.ts';
 import type { Batch } from './active-segment.ts';
-import { BatchCursor } from './batch-cursor.ts';
+import { CheckingCursor } from './checks/checking-cursor.ts';
+import { Witnesses } from './checks/witnesses.ts';
 import type { Log } from './log.ts';
 import { BadIndex, type Segment } from './segment.ts';
 
 /** The thread is given back after this much. */
 const BYTES_PER_STEP = 256 * 1024;
 const WINDOW_BYTES = 64 * 1024;
+
+function cursorAt({ segments, context, folder }: Log, index: number, offset: number): CheckingCursor {
+  const segment = segments.all[index] as Segment;
+  const { baseOffset, sizeBytes } = segment;
+  const found = segment.locate(offset);
+  // A lookup passes over a first batch whose offset has been lowered.
+  const isAtStart = offset <= baseOffset && segment.flaws.length === 0;
+  const position = isAtStart ? 0 : (found?.position ?? sizeBytes);
+  const nextOffset = Math.max(baseOffset, Math.min(offset, found?.header.baseOffset ?? offset));
+  const bounds = { baseOffset, endOffset: segments.endOffsetOf(index), sizeBytes };
+  const witnesses = segment.inherited || segment.wasReindexed ? new Witnesses(context.disk, folder, bounds) : undefined;
+  const window = Buffer.allocUnsafeSlow(WINDOW_BYTES);
+  return new CheckingCursor(segment.data, bounds, { position, nextOffset }, window, witnesses);
+}
 
 /**
  * Shows each batch once, in order, with borrowed bytes. `atEnd` is called in the same turn as the last is seen, so no
@@ -27,22 +41,15 @@ export async function replayBatches(
     if (!isDone()) {
       const index = log.segments.indexOf(offset);
       const segment = log.segments.all[index] as Segment;
-      const start = segment.locate(offset)?.position ?? segment.sizeBytes;
+      const cursor = cursorAt(log, index, offset);
+      const start = cursor.position;
       const flaw = segment.flawAfter(start)?.from;
-      const cursor = new BatchCursor(
-        segment.data,
-        start,
-        flaw?.position ?? segment.sizeBytes,
-        Buffer.allocUnsafeSlow(WINDOW_BYTES),
-      );
-      for (let header = cursor.next(); header; header = cursor.next()) {
+      for (let header = cursor.next(); header && cursor.position !== flaw?.position; header = cursor.next()) {
         if (cursor.position - start >= BYTES_PER_STEP || isDone()) return false;
-        const bytes = cursor.bytes();
-        if (!hasValidChecksum(bytes)) throw new BadIndex(segment);
-        visit({ bytes, header });
+        visit({ bytes: cursor.bytes(), header });
         offset = header.lastOffset + 1;
       }
-      if (cursor.damage) throw new BadIndex(segment);
+      if (cursor.damage && cursor.position !== flaw?.position) throw new BadIndex(segment);
       // The next step is refused if the flaw has cost any offsets.
       offset = flaw?.nextOffset ?? log.segments.endOffsetOf(index);
     }

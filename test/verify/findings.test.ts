@@ -131,14 +131,14 @@ test.each([
 test.each([
   ['is gone', removing(/10\./)],
   ['is cut short', (disk) => edit(disk, fileOf(10, '.log'), (bytes) => bytes.subarray(0, 250))],
-])('lets no offset be used again after a kill, if the last segment %s', async (_, harm) => {
+])('marks the end as unknown after a kill, if the last segment %s', async (_, harm) => {
   const broker = await startOn(await stoppedLog());
   await fill(broker, 1);
   const disk = broker.machine.disk.kill();
   harm(disk);
   const { findings } = await repair(disk, '/data');
   expect(findings).toMatchObject([{ kind: 'unknown-end', message: expect.stringContaining('klamm accept-loss') }]);
-  expect((await (await startOn(disk)).produce('t', batchOf('a=1'))).errorCode).not.toBe(0);
+  expect((await startOn(disk)).stored('t').log.unknownEnd).toMatchObject({ reachedOffset: 13 });
 });
 
 test("asks for no metadata log on a cluster's broker, and sends its damage to the other replicas", async () => {

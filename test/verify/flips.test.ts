@@ -2,6 +2,7 @@
 import { afterAll, describe, expect, test } from 'vitest';
 import { repair } from '../../src/insight/verify/repair.ts';
 import { verify } from '../../src/insight/verify/verify.ts';
+import { replayBatches } from '../../src/log/replay-batches.ts';
 import { readFile } from '../../src/platform/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { At, CODECS, readHeader } from '../../src/record/header.ts';
@@ -191,6 +192,17 @@ describe('batches at 0, 5, 9, 20, 22 and 40, of which the 5 has become 13', () =
     const codes = [];
     for (const offset of [0, 5, 9, 13, 20]) codes.push((await broker.fetch('t', offset)).errorCode);
     expect(codes).toEqual([0, ...Array(3).fill(ErrorCode.KAFKA_STORAGE_ERROR), 0]);
+  });
+
+  test('are not replayed to a coordinator beyond the first', async () => {
+    const [broker, seen] = [await startOn(await damaged()), [] as number[]];
+    const replay = replayBatches(
+      broker.stored('t').log,
+      ({ header }) => seen.push(header.baseOffset),
+      () => {},
+    );
+    await expect(replay).rejects.toThrow('nothing tells which');
+    expect(seen).toEqual([0]);
   });
 
   test('are put right if the index has them', async () => {
