@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what `npm run test:interop` and `npm run bench` need: Java, Maven, kcat, Chromium, Apache Kafka, the JMX
-# exporter, promtool, etcd, the Spring Boot example and Klamm's last release. A step whose inputs have not changed is
-# skipped.
+# exporter, promtool, etcd 3.4 and 3.6, MinIO, HDFS, the Spring Boot example and Klamm's last release. It needs Go.
+# A step whose inputs have not changed is skipped.
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd)
