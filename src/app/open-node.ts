@@ -17,6 +17,7 @@ import { recordDirectories } from '../replication/record-directories.ts';
 import { Replicas } from '../replication/replicas.ts';
 import type { ClaimedDirectory } from '../storage/directory.ts';
 import { Storage } from '../storage/storage.ts';
+import { CATALOG_FILE } from '../tiering/catalog.ts';
 import type { RemoteIo } from '../tiering/io/remote-io.ts';
 import { TransactionCoordinator } from '../transactions/coordinator.ts';
 import { linkTo } from './cluster-link.ts';
@@ -138,12 +139,20 @@ export async function openNode({
     // A cluster has gone on changing while the logs were loaded.
     if (member) await replicas.update(new Set([...replicas.byName.keys(), ...image.topics.keys()]));
     const remote = resolveRemoteConfig(layers);
-    if (remote) {
+    const startTiers = async (wasUntiered: boolean): Promise<void> => {
       const { openTiers } = await import('./open-tiers.ts');
-      const tiers = await openTiers({ machine: context, broker, config: remote, directory, openIo: openRemoteIo });
+      const options = { machine: context, broker, config: remote, directory, openIo: openRemoteIo, wasUntiered };
+      const tiers = await openTiers(options);
       closers.push(() => tiers.close());
       Object.assign(broker, { tiers });
-    } else warnOfTieredTopics(broker);
+    };
+    if (remote || reportRemoteParts(broker, image.topics.keys())) await startTiers(false);
+    else {
+      // Another broker of the cluster can turn tiering on for a topic.
+      controller.subscribe(async ({ topicNames }) => {
+        if (!('tiers' in broker) && reportRemoteParts(broker, topicNames)) await startTiers(true);
+      });
+    }
     await beforeWork?.(broker);
     storage.startBackgroundWork();
     groups.start();
@@ -155,10 +164,21 @@ export async function openNode({
   }
 }
 
-function warnOfTieredTopics({ controller: { image }, machine }: BrokerContext): void {
-  for (const name of image.topics.keys()) {
+/** For a broker with remote storage off: whether any of these topics is tiered, or has been. */
+function reportRemoteParts(
+  { controller: { image }, replicas, machine }: BrokerContext,
+  names: Iterable<string>,
+): boolean {
+  let hasAny = false;
+  for (const name of names) {
+    const partitions = replicas.byName.get(name)?.partitions ?? [];
+    hasAny ||= partitions.some(
+      ({ stored }) => stored?.log && machine.disk.stat(`${stored.log.folder}/${CATALOG_FILE}`),
+    );
     if (!isTiered(image.configs(ResourceType.topic, name))) continue;
     const advice = 'Set remote.log.storage.system.enable=true and klamm.remote.url, or run `klamm restore --local`.';
-    machine.logger.error(`${name} is tiered, but remote storage is off, so only its local part is served. ${advice}`);
+    machine.logger.error(`${name} is tiered, but remote storage is off, so reads of its remote part fail. ${advice}`);
+    hasAny = true;
   }
+  return hasAny;
 }

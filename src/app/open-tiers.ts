@@ -1,12 +1,14 @@
 import type { BrokerContext } from '../broker/context.ts';
-import { topicValue } from '../config/precedence.ts';
-import { isTiered, type RemoteConfig, resolveRemoteConfig, type StoreConfig } from '../config/remote-config.ts';
-import { ResourceType } from '../metadata/config-records.ts';
+import { isDeletionHeld } from '../config/deletion-hold.ts';
+import { brokerValue, topicValue } from '../config/precedence.ts';
+import { type RemoteConfig, resolveRemoteConfig, type StoreConfig } from '../config/remote-config.ts';
+import { remoteModeOf, STORE_ID } from '../config/remote-marks.ts';
+import { configRecord, ResourceType } from '../metadata/config-records.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
 import { threadService } from '../platform/service.ts';
 import type { RemoteIo } from '../tiering/io/remote-io.ts';
-import { type TieredTopic, Tiers } from '../tiering/tiers.ts';
+import { Tiers, type TopicState } from '../tiering/tiers.ts';
 
 /** A restore must not put a topic under a default that deletes what the old broker's default kept. */
 const INHERITED = ['retention.ms', 'retention.bytes'];
@@ -17,8 +19,11 @@ export interface TiersOptions {
   /** Its disk is the one that the logs use. */
   machine: Machine;
   broker: BrokerContext;
-  config: RemoteConfig;
+  /** Undefined if remote storage is off. */
+  config: RemoteConfig | undefined;
   directory: string;
+  /** It opens on a running broker, none of whose topics was tiered until now. */
+  wasUntiered?: boolean;
   openIo: ((store: StoreConfig) => RemoteIo) | undefined;
 }
 
@@ -29,49 +34,73 @@ function onThread(store: StoreConfig): RemoteIo {
   return threadService({ entry: new URL('./remote-thread.js', import.meta.url), data: store, stallMs, stalled });
 }
 
+/** With remote storage off, a tiered log still has a remote part, and every read of it fails. */
+function withoutStore({ layers }: BrokerContext): { config: RemoteConfig; io: RemoteIo } {
+  const file = new Map(layers.file).set('remote.log.storage.system.enable', 'true').set('klamm.remote.url', 'file:///');
+  const advice = 'Set remote.log.storage.system.enable=true and klamm.remote.url.';
+  const refusal = new KlammError('KLAMM_REMOTE_FAILED', `Remote storage is off on this broker. ${advice}`);
+  const io = { call: () => Promise.reject(refusal) as never, close: async () => {} };
+  return { config: resolveRemoteConfig({ ...layers, file }) as RemoteConfig, io };
+}
+
 /** Gives every tiered log its remote part, and keeps that so as the metadata changes. */
 export async function openTiers({
   machine,
   broker,
-  config,
+  config: given,
   directory,
+  wasUntiered = false,
   openIo = onThread,
 }: TiersOptions): Promise<Tiers> {
   const { controller, replicas, storage, clusterId } = broker;
   const { image } = controller;
   const settingsOf = (topic: string): ReadonlyMap<string, string> => image.configs(ResourceType.topic, topic);
 
-  function topics(): TieredTopic[] {
-    return [...replicas.byName.values()].flatMap(({ name, id, partitions }) => {
-      if (!isTiered(settingsOf(name))) return [];
-      const leaderEpoch = partitions.reduce((max, each) => Math.max(max, each.image.leaderEpoch), 0);
+  const { config, io } = given ? { config: given, io: openIo(given.store) } : withoutStore(broker);
+
+  function topics(): TopicState[] {
+    return [...replicas.byName.values()].map(({ name, id, partitions }) => {
       const own = settingsOf(name);
+      const [mode, logs] = [remoteModeOf(own), partitions.flatMap(({ stored }) => stored ?? [])];
+      if (!mode.isTiered) return { id, mode, logs, note: undefined };
+      const leaderEpoch = partitions.reduce((max, each) => Math.max(max, each.image.leaderEpoch), 0);
       const inherited = INHERITED.flatMap((key) =>
         own.has(key) ? [] : [[key, String(topicValue(key, own, broker.layers))]],
       );
       const settings = { settings: Object.fromEntries(own), inherited: Object.fromEntries(inherited) };
+      const { generation } = mode;
       return {
-        note: { name, id, partitionCount: partitions.length, leaderEpoch, ...settings },
-        logs: partitions.flatMap(({ stored }) => stored ?? []),
+        id,
+        mode,
+        logs,
+        note: { name, id, partitionCount: partitions.length, leaderEpoch, generation, ...settings },
       };
     });
   }
 
+  const storeId = (): string | undefined =>
+    String(image.configs(ResourceType.broker, '').get(STORE_ID) ?? brokerValue(STORE_ID, broker.layers) ?? '') ||
+    undefined;
+
   const tiers = new Tiers({
     machine,
-    io: openIo(config.store),
+    io,
+    isOff: !given,
+    wasUntiered,
     config,
     clusterId,
     directory: { path: directory, id: broker.metadataDirectoryId },
     topics,
     termOf:
       replicas.replication && (({ topic, partition }) => replicas.byName.get(topic)?.partitions[partition]?.leadership),
-    isDisowned(id) {
-      const name = image.topicsById.get(id)?.name;
-      if (name === undefined) return true;
-      const own = settingsOf(name);
-      return !isTiered(own) && topicValue('remote.log.delete.on.disable', own, broker.layers) === true;
-    },
+    isDeleted: (id) => !image.topicsById.has(id),
+    isDeletionHeld: () => isDeletionHeld({ ...broker.layers, cluster: image.configs(ResourceType.broker, '') }),
+    storeId,
+    nameStore: (id) =>
+      controller.change(() => ({
+        records: storeId() === undefined ? [configRecord(ResourceType.broker, '', STORE_ID, id)] : [],
+        result: undefined,
+      })),
     describeNode: () => ({ nodeId: broker.config.nodeId, nextProducerId: image.nextProducerId }),
   });
   const update = (): Promise<void> => tiers.update(resolveRemoteConfig(broker.layers) ?? config);

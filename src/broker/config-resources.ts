@@ -1,6 +1,7 @@
 import { type Alteration, alterBroker, alterTopic, checkEdits, type Edit } from '../config/alter.ts';
 import { resolveListeners } from '../config/listeners.ts';
 import { listenerOf } from '../config/prefixed.ts';
+import { withGeneration } from '../config/remote-marks.ts';
 import type { ConfigLayers } from '../config/resolve.ts';
 import { type ConfigEntry, invalidRequest } from '../config/validate.ts';
 import { parseValue } from '../config/values.ts';
@@ -68,8 +69,9 @@ function topicChanges(
 ): ConfigEntry[] {
   if (name === '') throw invalidRequest('Default topic resources are not allowed.');
   checkTopicName(name);
-  const changes = alterTopic(image.configs(ResourceType.topic, name), alteration, broker.layers);
-  if (image.topics.has(name)) return changes;
+  const current = image.configs(ResourceType.topic, name);
+  const changes = alterTopic(current, alteration, broker.layers);
+  if (image.topics.has(name)) return withGeneration(current, changes, broker.machine.clock.wallMs());
   throw new ApiError(ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, `The topic '${name}' does not exist.`);
 }
 

@@ -1,6 +1,7 @@
 import { BROKER_SETTINGS } from './broker-settings.ts';
 import type { Definition } from './definition.ts';
 import { DELETION_HOLD } from './deletion-hold.ts';
+import { STORE_ID } from './remote-marks.ts';
 import type { ConfigLayers } from './resolve.ts';
 import { TOPIC_SETTINGS } from './topic-settings.ts';
 import { type ConfigEntry, invalidConfig, invalidRequest, validateTopicConfigs } from './validate.ts';
@@ -46,8 +47,8 @@ function applyEdits(
   definitions: ReadonlyMap<string, Definition>,
   notAList: (name: string, operation: 'APPEND' | 'SUBTRACT') => string,
 ): Map<string, string> {
-  // A tool that knows nothing of the hold must not end it by leaving it out.
-  const next = new Map([...current].filter(([name]) => !replacesAll || name === DELETION_HOLD));
+  // A tool that knows nothing of these must not end them by leaving them out.
+  const next = new Map([...current].filter(([name]) => !replacesAll || name === DELETION_HOLD || name === STORE_ID));
   for (const { name, value, configOperation = SET } of edits) {
     if (configOperation === DELETE || value === null) next.delete(name);
     else if (configOperation === SET) next.set(name, value);

@@ -27,6 +27,8 @@ export const REMOTE_SETTINGS = [
     'How old the remains of an unfinished upload must be before they are deleted.'],
   ['klamm.remote.takeover.ms', 'int', '300000', atLeast(1), 'nowhere',
     'How long a restored broker waits for a sign of the one that it replaces, before it writes to the store.'],
+  ['klamm.remote.store.id', 'string', null, null, 'cluster',
+    'Set by the first broker of a cluster to upload. A broker whose store lacks this mark uploads nothing.'],
   ['remote.log.manager.task.interval.ms', 'long', '30000', atLeast(1), 'nowhere',
     'How often segments to upload, and remote segments to delete, are looked for.'],
   ['remote.log.manager.task.retry.backoff.ms', 'long', '500', atLeast(1), 'nowhere',

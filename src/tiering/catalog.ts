@@ -4,6 +4,7 @@ import type { RemoteSummary } from '../log/summary.ts';
 import type { Disk } from '../platform/disk.ts';
 import { readFile, replaceFile } from '../platform/files.ts';
 import { decodeDocument, encodeDocument } from './document.ts';
+import type { SegmentName } from './keys.ts';
 import type { Manifest } from './manifest.ts';
 
 export const CATALOG_FILE = 'remote-segments.json';
@@ -13,6 +14,21 @@ export interface Catalog {
   readonly deletedBefore: number;
   /** In order, and each ends above `deletedBefore`. */
   readonly segments: readonly Manifest[];
+  /** The highest that the topic is known to have had. */
+  readonly generation?: number;
+  /** The local start when the log had no remote part. It counts as deleted once the leader has found none below it. */
+  readonly assumedStart?: number | undefined;
+  /** Segments that are to be deleted, though their names do not show it. */
+  readonly superseded?: readonly string[];
+  /** Uploads of a branch that an unclean election cut off. They stay until the log's start has passed them. */
+  readonly abandoned?: readonly (SegmentName & { readonly sizeBytes: number })[];
+  /** `klamm restore --local` has downloaded `segments`, so they are no part of the log any more. */
+  readonly isCopy?: boolean;
+}
+
+export interface Gap {
+  readonly baseOffset: number;
+  readonly endOffset: number;
 }
 
 export function readCatalog(disk: Disk, folder: string): Catalog | undefined {
@@ -28,8 +44,24 @@ export function endOffsetOf({ deletedBefore, segments }: Catalog): number {
   return segments.at(-1)?.endOffset ?? deletedBefore;
 }
 
-export function startOffsetOf({ deletedBefore, segments }: Catalog, localStartOffset: number): number {
-  return Math.max(deletedBefore, Math.min(segments[0]?.baseOffset ?? Infinity, localStartOffset));
+/** Only a deletion moves it. What is merely missing from the front is a gap. */
+export function startOffsetOf(catalog: Catalog, localStartOffset: number): number {
+  const { deletedBefore, assumedStart = 0, segments } = catalog;
+  const [first] = segments;
+  const noted = first ? Math.min(first.logStartOffset ?? Infinity, first.baseOffset, localStartOffset) : 0;
+  return Math.max(deletedBefore, assumedStart, noted);
+}
+
+/** The offsets between the log's start and its local part that no segment covers. */
+export function gapsIn(catalog: Catalog, localStartOffset: number): Gap[] {
+  const gaps: Gap[] = [];
+  let offset = startOffsetOf(catalog, localStartOffset);
+  for (const { baseOffset, endOffset } of [...catalog.segments, { baseOffset: Infinity, endOffset: Infinity }]) {
+    const next = Math.min(baseOffset, localStartOffset);
+    if (next > offset) gaps.push({ baseOffset: offset, endOffset: next });
+    offset = Math.max(offset, endOffset);
+  }
+  return gaps;
 }
 
 /** For a broker, or for a report on a directory that no broker has open. */

@@ -2,36 +2,32 @@ import { KlammError } from '../platform/errors.ts';
 import type { Heritage } from '../storage/cut.ts';
 import type { Catalog } from './catalog.ts';
 import { downloadPart } from './download.ts';
-import { readHoldings } from './holdings.ts';
+import { reachedOffsetOf, readHoldings } from './holdings.ts';
 import type { Shelf } from './shelf.ts';
 
 /**
  * Where a new follower begins, if its leader has only the records from `localOffset` on: at the end of the remote segment
- * that reaches there, since that comes with the producers' state.
+ * that reaches there, since that comes with the producers' state. A store without that segment is not the leader's, or
+ * has lost it, and a follower that went on would pass for a shorter log.
  */
 export async function findHeritage(
   shelf: Shelf,
   folder: string,
+  generation: number,
   localOffset: number,
 ): Promise<Heritage & { catalog: Catalog }> {
-  const { deletedBefore, segments, lost } = await readHoldings(shelf, folder);
+  const { deletedBefore, segments } = await readHoldings(shelf, folder, { deletedBefore: 0, segments: [], generation });
   const index = segments.findIndex((each) => each.baseOffset < localOffset && each.endOffset >= localOffset);
   const last = segments[index];
   if (!last) {
-    const missing = lost.find(({ endOffset }) => endOffset >= localOffset);
-    if (missing)
-      throw new KlammError(
-        'KLAMM_REMOTE_DAMAGED',
-        `The remote segment ${folder}${missing.name} is missing, whole or in part.`,
-      );
-    const catalog = { deletedBefore, segments: segments.filter(({ endOffset }) => endOffset <= localOffset) };
-    return { offset: localOffset, producerSnapshot: undefined, catalog };
+    const advice = "Check that klamm.remote.url is the leader's, or put the objects back.";
+    const message = `The remote store lacks offset ${localOffset - 1} in ${folder}, which the leader has moved there. ${advice}`;
+    throw new KlammError('KLAMM_REMOTE_DAMAGED', message);
   }
-  const producerSnapshot = await downloadPart(shelf, folder, last, '.snapshot');
   return {
     offset: last.endOffset,
-    producerSnapshot,
-    catalog: { deletedBefore, segments: segments.slice(0, index + 1) },
+    producerSnapshot: await downloadPart(shelf, folder, last, '.snapshot'),
+    catalog: { deletedBefore, segments: segments.slice(0, index + 1), generation },
   };
 }
 
@@ -39,9 +35,15 @@ export async function findHeritage(
 export async function findHeritageAtEnd(
   shelf: Shelf,
   folder: string,
+  generation: number,
 ): Promise<Heritage & { catalog: Catalog; reachedOffset: number }> {
-  const { deletedBefore, segments, endOffset, lost } = await readHoldings(shelf, folder);
+  const holdings = await readHoldings(shelf, folder, { deletedBefore: 0, segments: [], generation });
+  const { deletedBefore, segments, endOffset, lost } = holdings;
   const last = segments.findLast((each) => each.endOffset === endOffset && !lost.includes(each));
-  const producerSnapshot = last && (await downloadPart(shelf, folder, last, '.snapshot'));
-  return { offset: endOffset, producerSnapshot, catalog: { deletedBefore, segments }, reachedOffset: endOffset };
+  return {
+    offset: endOffset,
+    producerSnapshot: last && (await downloadPart(shelf, folder, last, '.snapshot')),
+    catalog: { deletedBefore, segments, generation },
+    reachedOffset: reachedOffsetOf(holdings),
+  };
 }

@@ -1,7 +1,16 @@
 // What a store holds, read with no broker: for a restore, and for `klamm verify`.
 import { NO_TIMESTAMP } from '../record/header.ts';
 import type { Catalog } from './catalog.ts';
-import { clusterIdOf, type SegmentName, topicsFolder } from './keys.ts';
+import {
+  clusterIdOf,
+  isBefore,
+  progressFolder,
+  progressKey,
+  type SegmentName,
+  topicKey,
+  topicsFolder,
+} from './keys.ts';
+import { isCutOff, type Progress } from './progress.ts';
 import { reconcile } from './reconcile.ts';
 import type { Shelf } from './shelf.ts';
 import type { StoredNote } from './topic-shelf.ts';
@@ -11,6 +20,8 @@ export interface Holdings extends Catalog {
   readonly endOffset: number;
   /** Named by the store or the catalog, but missing, cut short or without a sound manifest. */
   readonly lost: readonly SegmentName[];
+  /** What the partition's leader last noted. */
+  readonly progress?: Progress | undefined;
 }
 
 const NO_CATALOG: Catalog = { deletedBefore: 0, segments: [] };
@@ -39,22 +50,45 @@ export async function readTopicNotes(
   return { notes, damaged };
 }
 
-/** One partition's segments. `catalog` adds those that the store should have. */
+/** The keys of the notes that are missing, though a partition of their topic has uploaded. */
+export async function findUnnotedTopics(shelf: Shelf, clusterId: string): Promise<string[]> {
+  const namesIn = async (folder: string): Promise<string[]> =>
+    (await shelf.list(folder)).objects.map(({ name }) => name);
+  const topicIds = new Set((await namesIn(progressFolder(clusterId))).map((name) => name.split('.')[0] as string));
+  const noted = new Set(await namesIn(topicsFolder(clusterId)));
+  return [...topicIds].filter((id) => !noted.has(`${id}.json`)).map((id) => topicKey(clusterId, id));
+}
+
+/** One partition's segments. `catalog` adds those that the store should have, and the topic's generation. */
 export async function readHoldings(shelf: Shelf, folder: string, catalog: Catalog = NO_CATALOG): Promise<Holdings> {
+  const { generation = 0 } = catalog;
+  // It comes first, so that what a live broker uploads meanwhile is not taken for lost.
+  const noted = await shelf.read<Progress>(progressKey(folder));
+  const progress = noted && noted.generation < generation ? { ...noted, uploadedOffset: 0 } : noted;
   const inventory = await shelf.takeInventory(folder);
+  const superseded = new Set(catalog.superseded);
+  inventory.retire((name) => isBefore(generation, name) || superseded.has(name));
   const found = await shelf.readNewManifests(folder, inventory, catalog);
-  const ends = [...inventory.finished, ...catalog.segments].map(({ endOffset }) => endOffset);
-  const endOffset = ends.reduce((a, b) => Math.max(a, b), Math.max(inventory.deletedBefore, catalog.deletedBefore));
+  const cutOff = new Set(found.filter((each) => isCutOff(each, progress?.epochs)).map(({ name }) => name));
+  const knownStart = Math.max(catalog.deletedBefore, progress?.deletedBefore ?? 0);
+  const endOffset = [...inventory.finished, ...catalog.segments]
+    .filter(({ name }) => !cutOff.has(name))
+    .reduce((max, each) => Math.max(max, each.endOffset), Math.max(inventory.deletedBefore, knownStart));
   // As for a log that has nothing local.
   const times = { maxTimestamp: NO_TIMESTAMP, firstBatchTimestamp: NO_TIMESTAMP, modifiedMs: 0 };
-  const local = [{ baseOffset: endOffset, endOffset, sizeBytes: 0, ...times }];
   const { deletedBefore, segments, lost } = reconcile({
-    catalog,
+    catalog: { ...catalog, deletedBefore: knownStart },
     inventory,
     found,
-    local,
+    local: [{ baseOffset: endOffset, endOffset, sizeBytes: 0, ...times }],
+    isAbandoned: ({ name }) => cutOff.has(name),
     graceMs: Infinity,
     nowMs: 0,
   });
-  return { deletedBefore, segments, endOffset, lost };
+  return { deletedBefore, segments, generation, endOffset, lost, progress };
+}
+
+/** The furthest that the store knows the log to have gone. */
+export function reachedOffsetOf({ endOffset, progress }: Holdings): number {
+  return Math.max(endOffset, progress?.reachedOffset ?? 0);
 }

@@ -9,10 +9,12 @@ import { KlammError } from '../platform/errors.ts';
 import { whenReady } from '../platform/not-ready.ts';
 import type { Semaphore } from '../platform/semaphore.ts';
 import { endOffsetOf } from './catalog.ts';
-import { type SegmentName, segmentName, startName } from './keys.ts';
+import { leaderEpochIn, progressKey, segmentName, startName } from './keys.ts';
 import type { Manifest } from './manifest.ts';
 import { planTotalRetention, planUploads } from './plan.ts';
-import { type Inventory, type Reconciliation, reconcile } from './reconcile.ts';
+import { MAX_NOTED_EPOCHS, type Progress } from './progress.ts';
+import type { Inventory } from './reconcile.ts';
+import { type Refreshed, refreshCatalog, type StartNote } from './refresh.ts';
 import type { RemoteLog } from './remote-log.ts';
 import type { Shelf } from './shelf.ts';
 
@@ -22,6 +24,8 @@ const INVENTORY_INTERVAL_MS = 3_600_000;
 const INVENTORY_AFTER_LOSS_MS = 60_000;
 /** Rounds between a follower's listings, while it has no closed segment that waits for one. */
 const ROUNDS_BETWEEN_LOOKS = 20;
+/** Rounds between notes of how far the log is written, where no upload brings one. Each is a request that costs money. */
+const ROUNDS_BETWEEN_NOTES = 10;
 /** Retention gets its turn even under a backlog that never ends. */
 const UPLOADS_BETWEEN_SWEEPS = 16;
 
@@ -41,6 +45,10 @@ export interface KeeperParts {
   term(): unknown;
   /** Other brokers upload this log too, or once did. */
   readonly isShared: boolean;
+  /** It is a broker of a cluster now. */
+  readonly isMember: boolean;
+  /** Resolves once the metadata names this store. One that `isSuspect` is never given that name. */
+  bindStore(isSuspect: boolean): Promise<void>;
 }
 
 /** With copying off, local segments expire too, and those must not go on an index's word. May throw NotReady. */
@@ -63,22 +71,41 @@ export class Keeper {
   /** The start offsets that the store holds, in rising order. */
   #storedStarts: number[] = [];
   #term: unknown;
+  /** All that decides what a listing means. */
+  #circumstances = '';
+  /** As the store has it. */
+  #progress: Progress | undefined;
+  #progressDueAtMs = -Infinity;
+  /** The store has none of the segments that the log needs. */
+  #isSuspect = false;
+  /** The topic is not tiered, and the store has no segment of this partition left. */
+  #isFinished = false;
 
   constructor(remote: RemoteLog, parts: KeeperParts) {
     this.#remote = remote;
     this.#parts = parts;
   }
 
+  #circumstancesNow(): string {
+    const { mode, log } = this.#remote;
+    return JSON.stringify([mode, log.config.isDeletionHeld]);
+  }
+
   async round(shelf: Shelf): Promise<void> {
-    const { log } = this.#remote;
-    const term = this.#parts.term();
-    if (term !== this.#term) this.#inventoryDueAtMs = -Infinity;
-    this.#term = term;
+    const remote = this.#remote;
+    const { log } = remote;
+    const [term, circumstances] = [this.#parts.term(), this.#circumstancesNow()];
+    if (term !== this.#term || circumstances !== this.#circumstances)
+      [this.#inventoryDueAtMs, this.#isFinished] = [-Infinity, false];
+    [this.#term, this.#circumstances] = [term, circumstances];
+    remote.follow(remote.mode);
     try {
+      if (this.#isFinished) return await remote.saveIfThereIsRoom();
       if (!term) return await this.#follow(shelf);
       await this.#expire();
       if (log.context.clock.wallMs() >= this.#inventoryDueAtMs)
         await this.#inLane(shelf, () => this.#takeInventory(shelf));
+      if (this.#isFinished) return;
       for (let step = 0; await this.#uploadNext(shelf, step === 0); step++) {
         if (step % UPLOADS_BETWEEN_SWEEPS > 0) continue;
         await this.#expire();
@@ -86,12 +113,23 @@ export class Keeper {
       }
       await this.#expire();
       await this.#delete(shelf);
+      if (log.context.clock.wallMs() >= this.#progressDueAtMs && this.#newProgress())
+        await this.#inLane(shelf, () => this.#noteProgress(shelf));
     } catch (error) {
       // What failed may have left objects behind, or may yet arrive.
       this.#inventoryDueAtMs = -Infinity;
-      if (this.#parts.term() === term) throw error;
+      if (this.#isCurrent) throw error;
     }
   }
+
+  get #isCurrent(): boolean {
+    return this.#parts.term() === this.#term && this.#circumstancesNow() === this.#circumstances;
+  }
+
+  /** What was decided before an `await` holds only if the leader and the topic's settings are still the same. */
+  readonly #expectCurrent = (): void => {
+    if (!this.#isCurrent) throw new KlammError('KLAMM_REMOTE_NOT_OWNER', 'Its leader or its settings have changed.');
+  };
 
   /** A follower writes nothing. It learns what the leader has uploaded, so that its own copies can go. */
   async #follow(shelf: Shelf): Promise<void> {
@@ -101,7 +139,8 @@ export class Keeper {
     doomed.length = 0;
     const awaitsUpload =
       log.config.tiering?.copies && log.segments.active.baseOffset > Math.max(endOffsetOf(catalog), log.startOffset);
-    if (!awaitsUpload && clock.wallMs() < this.#inventoryDueAtMs) return this.#applyStart();
+    const isDue = this.#remote.isServed && clock.wallMs() >= this.#inventoryDueAtMs;
+    if (!awaitsUpload && !isDue) return this.#applyStart();
     await lanes.run(() => this.#list(shelf));
     await this.#applyStart();
     this.#inventoryDueAtMs = clock.wallMs() + ROUNDS_BETWEEN_LOOKS * config.taskIntervalMs;
@@ -109,8 +148,7 @@ export class Keeper {
 
   async #mayWrite({ signal }: Shelf): Promise<void> {
     await this.#parts.mayWrite(signal);
-    if (this.#parts.term() !== this.#term)
-      throw new KlammError('KLAMM_REMOTE_NOT_OWNER', 'Another broker leads it now.');
+    this.#expectCurrent();
   }
 
   /** No more local copies go until the store has been listed again. */
@@ -135,6 +173,7 @@ export class Keeper {
     const remote = this.#remote;
     const { log } = remote;
     await this.#summarise((summary, nowMs) => {
+      if (!remote.isServed) return;
       const due = planTotalRetention(summary, log.config, nowMs).filter(({ action }) => action === 'delete');
       if (!log.config.tiering?.copies) expectTimesChecked(log, due);
       const { segments } = acrossTiers(summary);
@@ -157,71 +196,70 @@ export class Keeper {
     log.raiseStartOffset(Math.min(catalog.deletedBefore, this.#parts.isShared ? log.highWatermark : log.endOffset));
   }
 
-  /** The same epoch at its last offset means the same records up to there. */
-  #agrees({ endOffset, epochs }: Manifest): boolean {
-    const { log } = this.#remote;
-    if (endOffset <= log.startOffset) return true;
-    return endOffset <= log.endOffset && log.epochs.epochAt(endOffset - 1) === (epochs.at(-1)?.epoch ?? -1);
-  }
-
-  /** Brings the catalog up to date with the store. */
-  async #list(shelf: Shelf): Promise<Reconciliation & { inventory: Inventory }> {
-    const remote = this.#remote;
-    const { log, folder } = remote;
-    const { store, orphanGraceMs: graceMs } = this.#parts.config;
-    const inventory = await shelf.takeInventory(folder);
-    const found = await shelf.readNewManifests(folder, inventory, remote.catalog);
-    return this.#summarise((_, nowMs) => {
-      const outcome = reconcile({
-        catalog: remote.catalog,
-        inventory,
-        found,
-        local: log.segments.summarise(),
-        agrees: this.#parts.isShared ? (manifest) => this.#agrees(manifest) : undefined,
-        graceMs,
-        nowMs,
-      });
-      const place = `${store.url}/${folder}`;
-      // A follower may be behind the store, or have records that it is about to cut.
-      const leads = this.#term !== undefined;
-      remote.isConfirmed = !leads || outcome.conflictOffset === undefined;
-      if (!remote.isConfirmed) {
-        const advice =
-          'If this directory is damaged or out of date, run `klamm restore` into an empty one. If it is right, delete those objects.';
-        throw new KlammError(
-          'KLAMM_REMOTE_CONFLICT',
-          `From offset ${outcome.conflictOffset}, ${place} holds other records than this log. ${advice}`,
-        );
-      }
-      const isSame =
-        outcome.segments.length === remote.segments.length &&
-        outcome.segments.every((each, at) => each === remote.segments[at]);
-      if (!isSame || outcome.deletedBefore > remote.catalog.deletedBefore)
-        remote.replace(outcome.segments, outcome.deletedBefore);
-      this.#noteLoss(leads ? outcome.lost : [], place);
-      return { ...outcome, inventory };
-    });
+  #list(shelf: Shelf): Promise<Refreshed> {
+    const { config, isShared, isMember } = this.#parts;
+    const role = { leads: this.#term !== undefined, isShared, isMember, expectCurrent: this.#expectCurrent };
+    return refreshCatalog(shelf, this.#remote, config, role);
   }
 
   async #takeInventory(shelf: Shelf): Promise<void> {
     const remote = this.#remote;
     const { log, folder } = remote;
-    const { unwanted, orphanDueAtMs, inventory } = await this.#list(shelf);
+    const { unwanted, orphanDueAtMs, inventory, progress } = await this.#list(shelf);
     this.#storedStarts = [...inventory.startOffsets];
+    this.#progress = progress;
+    this.#isSuspect = remote.loss !== undefined && inventory.finished.length === 0;
     await this.#applyStart();
-    await this.#remove(shelf, unwanted, inventory);
-    for (const name of inventory.leftovers) await shelf.remove(folder + name);
     const intervalMs = remote.loss ? INVENTORY_AFTER_LOSS_MS : INVENTORY_INTERVAL_MS;
     this.#inventoryDueAtMs = Math.min(orphanDueAtMs, log.context.clock.wallMs() + intervalMs);
+    if (!remote.mode.isTiered && inventory.segments.size + inventory.retired.size === 0 && remote.segments.length === 0)
+      return this.#finish(shelf);
+    if (inventory.finished.length > 0) await this.#parts.bindStore(false);
+    // The listing may have taken long, and what a later leader has put there is not this one's to judge.
+    const isOwn = (name: string): boolean => !this.#parts.isMember || !(leaderEpochIn(name) > log.epochs.latestEpoch);
+    await this.#remove(shelf, unwanted.filter(isOwn), inventory);
+    for (const name of log.config.isDeletionHeld ? [] : inventory.leftovers) await shelf.remove(folder + name);
+    await this.#noteProgress(shelf);
+    // The next listing shows whether that was all.
+    if (!remote.mode.isTiered && unwanted.length > 0 && !log.config.isDeletionHeld) this.#inventoryDueAtMs = -Infinity;
   }
 
-  #noteLoss(lost: readonly SegmentName[], place: string): void {
-    const { log, loss: known } = this.#remote;
-    const advice = "Check klamm.remote.url, and the store's own expiry rules.";
-    const cause = `KLAMM_REMOTE_DAMAGED: ${place} has lost ${lost.length} of its segments, first ${lost[0]?.name}. ${advice}`;
-    const endOffset = lost.reduce((max, segment) => Math.max(max, segment.endOffset), 0);
-    this.#remote.loss = lost.length > 0 ? { endOffset, cause } : undefined;
-    if (lost.length > 0 && cause !== known?.cause) log.context.logger.error(`${log.folder}: ${cause}`);
+  /** The catalog stays, and remembers the start for a restore of etcd that brings tiering back. */
+  async #finish(shelf: Shelf): Promise<void> {
+    const { folder, mode, log, doomed } = this.#remote;
+    doomed.length = 0;
+    if (mode.isDiscarded && !log.config.isDeletionHeld) {
+      const keys = this.#storedStarts.splice(0).map((offset) => folder + startName(offset));
+      for (const key of this.#progress ? [progressKey(folder), ...keys] : keys) {
+        this.#expectCurrent();
+        await shelf.remove(key);
+      }
+    }
+    this.#isFinished = true;
+  }
+
+  /** Undefined if the store has no need of it. */
+  #newProgress(uploaded?: Manifest): Progress | undefined {
+    const { log, catalog, mode } = this.#remote;
+    if (!mode.isTiered || this.#isSuspect) return undefined;
+    const progress = {
+      generation: catalog.generation ?? 0,
+      epochs: this.#remote.epochs().entries.slice(-MAX_NOTED_EPOCHS),
+      deletedBefore: this.#storedStarts.at(-1) ?? 0,
+      uploadedOffset: uploaded?.endOffset ?? catalog.segments.at(-1)?.endOffset ?? 0,
+      reachedOffset: Math.max(log.endOffset, this.#progress?.reachedOffset ?? 0),
+    };
+    return JSON.stringify(progress) === JSON.stringify(this.#progress) ? undefined : progress;
+  }
+
+  async #noteProgress(shelf: Shelf, uploaded?: Manifest): Promise<void> {
+    const { folder, log } = this.#remote;
+    const progress = this.#newProgress(uploaded);
+    if (!progress) return;
+    this.#expectCurrent();
+    await shelf.write(progressKey(folder), progress);
+    this.#progress = progress;
+    this.#progressDueAtMs = log.context.clock.wallMs() + ROUNDS_BETWEEN_NOTES * this.#parts.config.taskIntervalMs;
   }
 
   async #delete(shelf: Shelf): Promise<void> {
@@ -234,19 +272,27 @@ export class Keeper {
     });
   }
 
-  /** The store learns the start first, so that a restore never takes a deleted segment for a lost one. */
+  /**
+   * The store learns the start first, so that a restore never takes a deleted segment for a lost one. While deletion is
+   * held the segments stay, and the listing that follows the release finds them.
+   */
   async #remove(shelf: Shelf, names: readonly string[], inventory?: Inventory): Promise<void> {
     const { folder, catalog, log } = this.#remote;
     const { deletedBefore } = catalog;
-    if (deletedBefore > (this.#storedStarts.at(-1) ?? 0)) {
+    const { isDeletionHeld } = log.config;
+    this.#expectCurrent();
+    if (deletedBefore > 0 && !this.#storedStarts.includes(deletedBefore)) {
       // A loss of power must not take the log's end below it.
       if (deletedBefore > log.flusher.recoveryPoint) await log.flusher.flushAll();
-      await shelf.write(folder + startName(deletedBefore), { deletedBefore });
-      this.#storedStarts.push(deletedBefore);
+      const note: StartNote = { deletedBefore, leaderEpoch: log.epochs.latestEpoch };
+      await shelf.write(folder + startName(deletedBefore), note);
     }
-    await shelf.removeSegments(folder, names, inventory);
-    for (const offset of this.#storedStarts.splice(0, this.#storedStarts.length - 1))
-      await shelf.remove(folder + startName(offset));
+    if (!isDeletionHeld) await shelf.removeSegments(folder, names, this.#expectCurrent, inventory);
+    // One that is higher is of a branch that was cut off, and would hide this one's records.
+    const isStale = (offset: number): boolean => (isDeletionHeld ? offset > deletedBefore : offset !== deletedBefore);
+    const stale = this.#storedStarts.filter(isStale);
+    for (const offset of stale) await shelf.remove(folder + startName(offset));
+    this.#storedStarts = deletedBefore > 0 ? [deletedBefore] : [];
   }
 
   /** Rolling again and again in one round would make a segment of every batch. */
@@ -264,6 +310,7 @@ export class Keeper {
   async #upload(shelf: Shelf, { baseOffset, endOffset, sizeBytes }: SegmentSummary): Promise<void> {
     const remote = this.#remote;
     const { log, folder } = remote;
+    await this.#parts.bindStore(this.#isSuspect);
     // Otherwise a loss of power could give these offsets out again.
     await log.flusher.flushClosed();
     const later = log.segments.all.filter((segment) => segment.baseOffset >= baseOffset);
@@ -271,7 +318,8 @@ export class Keeper {
     const modifiedMs = later[0].facts?.modifiedMs ?? log.context.clock.wallMs();
     const epochs = new EpochHistory(log.epochs.entries.filter(({ startOffset }) => startOffset < endOffset));
     epochs.dropBefore(baseOffset);
-    const name = segmentName(baseOffset, endOffset, log.epochs.latestEpoch, log.context.random.bytes(6));
+    const { generation = 0 } = remote.catalog;
+    const name = segmentName({ baseOffset, endOffset }, log.epochs.latestEpoch, generation, log.context.random);
     const previous = remote.segments.at(-1);
     const order = {
       key: folder + name,
@@ -290,6 +338,10 @@ export class Keeper {
     const place = { name, baseOffset, endOffset, logStartOffset: remote.startOffset };
     const manifest: Manifest = { ...place, sizeBytes, modifiedMs, epochs: epochs.entries, ...facts };
     await shelf.write(`${order.key}.manifest`, manifest);
+    this.#isSuspect = false;
+    // No local copy goes before the store can tell that this segment should be there.
+    await this.#noteProgress(shelf, manifest);
+    this.#expectCurrent();
     remote.add(manifest);
     remote.traffic.copiedBytes += sizeBytes;
     this.changes++;

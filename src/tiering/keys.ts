@@ -1,13 +1,17 @@
 // The layout of a store:
 //
 //   CLUSTER/owners/GENERATION.DIRECTORY             who may write here; the highest generation counts
+//                  store.ID                         a cluster's metadata names this, to tell its store from others
+//   CLUSTER/progress/TOPIC_ID.PARTITION.json        how far it is written and uploaded, and its leader epochs
 //   CLUSTER/topics/TOPIC_ID.json                    name, partition count and settings
 //   CLUSTER/TOPIC_ID/PARTITION/NAME.log             a segment, byte for byte
 //                              NAME.indexes         its map, indexes and producer snapshot
 //                              NAME.manifest        written last and deleted first: without it the others are orphans
 //                              OFFSET.start         records below the highest of these have been deleted
 //
-// NAME is BASE-END-EPOCH-ATTEMPT, so a segment's objects are never overwritten.
+// NAME is BASE-END-EPOCH-ATTEMPT, so a segment's objects are never overwritten. ATTEMPT is 12 random hex digits, and then
+// 12 for the topic's generation. Names from before there were generations lack those.
+import type { Random } from '../platform/random.ts';
 import type { Uuid } from '../platform/uuid.ts';
 
 export const OBJECT_KINDS = ['.manifest', '.log', '.indexes'] as const;
@@ -38,9 +42,34 @@ export function partitionFolder(clusterId: string, topicId: Uuid, partition: num
   return `${topicFolder(clusterId, topicId)}${partition}/`;
 }
 
-export function segmentName(baseOffset: number, endOffset: number, leaderEpoch: number, attempt: Buffer): string {
-  return `${padded(baseOffset)}-${padded(endOffset)}-${Math.max(0, leaderEpoch)}-${attempt.toString('hex')}`;
+export const progressFolder = (clusterId: string): string => `${clusterFolder(clusterId)}progress/`;
+
+/** For a `partitionFolder`. */
+export function progressKey(folder: string): string {
+  const [cluster, topicId, partition] = folder.split('/');
+  return `${cluster}/progress/${topicId}.${partition}.json`;
 }
+
+export function segmentName(
+  { baseOffset, endOffset }: Omit<SegmentName, 'name'>,
+  leaderEpoch: number,
+  generation: number,
+  random: Random,
+): string {
+  const attempt = random.bytes(6).toString('hex') + generation.toString(16).padStart(12, '0');
+  return `${padded(baseOffset)}-${padded(endOffset)}-${Math.max(0, leaderEpoch)}-${attempt}`;
+}
+
+export function generationIn(name: string): number | undefined {
+  const digits = /-[\da-f]{12}([\da-f]{12})$/.exec(name)?.[1];
+  return digits === undefined ? undefined : Number.parseInt(digits, 16);
+}
+
+/** Whether it went up before an order to delete the topic's remote part. */
+export const isBefore = (generation: number, name: string): boolean => (generationIn(name) ?? Infinity) < generation;
+
+/** That of the leader that uploaded it. */
+export const leaderEpochIn = (name: string): number => Number(name.split('-')[2]);
 
 /** For any object of a segment, or what a failed write of one left. */
 export function parseSegmentName(objectName: string): SegmentName | undefined {

@@ -2,12 +2,14 @@
 // a live broker, so it takes over only if that one has stayed silent. Until then, or if it has not, it only reads.
 // The brokers of a cluster on etcd are one owner together, and each writes for the partitions that it leads.
 import type { RemoteConfig } from '../config/remote-config.ts';
+import { STORE_ID } from '../config/remote-marks.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
 import { coalesce } from '../platform/semaphore.ts';
 import type { Uuid } from '../platform/uuid.ts';
 import { ownersFolder, topicsFolder } from './keys.ts';
 import type { Shelf } from './shelf.ts';
+import type { StoredObject } from './stores/store.ts';
 
 /** In the place of a directory's id. */
 const BROKERS = 'brokers';
@@ -28,11 +30,16 @@ export interface Owner {
   readonly formerIds: readonly Uuid[];
 }
 
+/** Of the object, among the owners, by which a cluster knows its store. */
+export const storeMarkName = (storeId: string): string => `store.${storeId}`;
+
 export async function findOwner(shelf: Shelf, clusterId: string): Promise<Owner | undefined> {
   const folder = ownersFolder(clusterId);
-  const names = (await shelf.list(folder)).objects
-    .map(({ name }) => name)
-    .filter((name) => /^\d{10}\.[\w-]+$/.test(name));
+  return ownerAmong(folder, (await shelf.list(folder)).objects);
+}
+
+function ownerAmong(folder: string, objects: readonly StoredObject[]): Owner | undefined {
+  const names = objects.map(({ name }) => name).filter((name) => /^\d{10}\.[\w-]+$/.test(name));
   const name = names.sort().pop();
   if (name === undefined) return undefined;
   const formerIds = names.map((former) => former.slice(11));
@@ -51,6 +58,8 @@ export interface OwnershipParts {
   ledgerPath: string;
   /** Whether the ledger names a topic. */
   hasStoredTopics(): boolean;
+  /** The one that the metadata names, if it names one. */
+  storeId(): string | undefined;
   describe(): Omit<OwnerNote, 'beat'>;
 }
 
@@ -98,10 +107,21 @@ export function ownership(parts: OwnershipParts): () => Promise<void> {
     throw new KlammError('KLAMM_REMOTE_EMPTY', `${fault} Check klamm.remote.url, or put the objects there. ${anew}`);
   }
 
+  /** A broker with a new disk has no ledger, so in a cluster the metadata knows the store. */
+  async function listOwners(): Promise<Owner | undefined> {
+    const [storeId, folder] = [parts.storeId(), ownersFolder(clusterId)];
+    const { objects } = await shelf.list(folder);
+    if (storeId === undefined || objects.some(({ name }) => name === storeMarkName(storeId)))
+      return ownerAmong(folder, objects);
+    const fault = `${config.store.url} is not the store that cluster ${clusterId} uploads to: it lacks ${folder}${storeMarkName(storeId)}.`;
+    const anew = `To begin again there, without what was uploaded, delete the cluster's setting ${STORE_ID}.`;
+    throw new KlammError('KLAMM_REMOTE_EMPTY', `${fault} Check klamm.remote.url, or put the objects there. ${anew}`);
+  }
+
   return coalesce(async () => {
     // Of two that claim one generation at once, the second look tells one that it has lost.
     for (let hasClaimed = false; ; hasClaimed = true) {
-      const owner = await findOwner(shelf, clusterId);
+      const owner = await listOwners();
       if (owner?.directoryId === directoryId) return clock.monotonicMs() >= beatDueAtMs ? beat(owner.key) : undefined;
       if (!owner) await expectSameStore();
       // The node that a cluster has grown from hands over at once.

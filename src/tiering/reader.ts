@@ -52,10 +52,13 @@ export class RemoteReader {
   /** Whole batches of one chunk, from the first that reaches `offset`. `local` if the next record is there. */
   read(remote: RemoteLog, range: RemoteRange): RemoteRead | 'waiting' | 'no-room' | 'local' {
     const { offset, maxBytes, mayExceed } = range;
-    for (let index = remote.indexOf(offset); ; index++) {
+    const localOffset = remote.log.startOffset;
+    for (let [index, reached] = [remote.indexOf(offset), offset]; ; index++) {
       const segment = remote.segments[index];
-      if (!segment) remote.expectKnown();
-      if (!segment || segment.baseOffset >= remote.log.startOffset) return 'local';
+      if (reached >= localOffset) return 'local';
+      if (!segment || segment.baseOffset > reached)
+        remote.refuseGap({ baseOffset: reached, endOffset: Math.min(segment?.baseOffset ?? Infinity, localOffset) });
+      reached = segment.endOffset;
       const map = outcomeOf(this.#wantMap(remote, segment, false));
       if (!map) return 'waiting';
       const slot = map.chunks.findIndex(({ endOffset }) => endOffset > offset);

@@ -10,6 +10,10 @@ export class Inventory {
   /** In rising order. */
   readonly startOffsets: number[] = [];
   readonly segments = new Map<string, SegmentName & { objects: StoredObject[] }>();
+  /** Those that an operator has ordered deleted. */
+  readonly retired = new Map<string, SegmentName & { objects: StoredObject[] }>();
+  /** A start offset above this is another branch's, and says nothing of the records beyond it. */
+  startLimit = Infinity;
   readonly #unfinishedStarts: string[] = [];
 
   constructor(objects: readonly StoredObject[]) {
@@ -24,7 +28,15 @@ export class Inventory {
   }
 
   get deletedBefore(): number {
-    return this.startOffsets.at(-1) ?? 0;
+    return Math.min(this.startOffsets.at(-1) ?? 0, this.startLimit);
+  }
+
+  retire(isRetired: (name: string) => boolean): void {
+    for (const [name, segment] of this.segments) {
+      if (!isRetired(name)) continue;
+      this.retired.set(name, segment);
+      this.segments.delete(name);
+    }
   }
 
   /** Those whose upload was finished, in order. */
@@ -50,7 +62,9 @@ export class Inventory {
   }
 }
 
-export interface Reconciliation extends Catalog {
+export interface Reconciliation extends Pick<Catalog, 'deletedBefore' | 'segments'> {
+  /** Of another branch. They are neither served nor deleted. */
+  readonly abandoned: Manifest[];
   /** Segments to delete from the store, since they are deleted, unfinished, or a second copy. */
   readonly unwanted: string[];
   /** When the next unfinished one passes its grace period. */
@@ -73,12 +87,14 @@ export interface Facts {
    * the local base has this log's records.
    */
   readonly agrees?: ((manifest: Manifest) => boolean) | undefined;
+  readonly isAbandoned: (manifest: Manifest) => boolean;
   readonly graceMs: number;
   readonly nowMs: number;
 }
 
 /** What the catalog should be, now that the store has been listed. No last copy of a record is ever unwanted. */
-export function reconcile({ catalog, inventory, found, local, agrees, graceMs, nowMs }: Facts): Reconciliation {
+export function reconcile(facts: Facts): Reconciliation {
+  const { catalog, inventory, found, local, agrees, isAbandoned, graceMs, nowMs } = facts;
   const deletedBefore = Math.max(catalog.deletedBefore, inventory.deletedBefore);
   const [localBase, localEnd] = [local[0]?.baseOffset ?? 0, local.at(-1)?.endOffset ?? 0];
   const localByBase = new Map(local.map((segment) => [segment.baseOffset, segment]));
@@ -86,7 +102,8 @@ export function reconcile({ catalog, inventory, found, local, agrees, graceMs, n
     const twin = localByBase.get(baseOffset);
     return twin?.endOffset === endOffset && twin.sizeBytes === sizeBytes && twin.maxTimestamp === maxTimestamp;
   };
-  const [segments, lost, unwanted] = [[] as Manifest[], [] as SegmentName[], [] as string[]];
+  const [segments, lost, unwanted] = [[] as Manifest[], [] as SegmentName[], [...inventory.retired.keys()]];
+  const abandoned: Manifest[] = [];
   let conflictOffset = deletedBefore > localEnd ? localEnd : undefined;
 
   const known = new Set(catalog.segments);
@@ -98,7 +115,9 @@ export function reconcile({ catalog, inventory, found, local, agrees, graceMs, n
     const previous = segments.at(-1);
     const isRepeat = previous?.baseOffset === manifest.baseOffset && previous.endOffset === manifest.endOffset;
     const follows = manifest.baseOffset <= Math.max(previous?.endOffset ?? 0, localBase, deletedBefore);
-    if (manifest.endOffset <= deletedBefore || (isRepeat && !agrees)) {
+    if (manifest.endOffset > deletedBefore && isAbandoned(manifest)) {
+      if (inventory.segments.has(manifest.name)) abandoned.push(manifest);
+    } else if (manifest.endOffset <= deletedBefore || (isRepeat && !agrees)) {
       unwanted.push(manifest.name);
     } else if (previous && manifest.endOffset <= previous.endOffset) {
       // Two leaders have uploaded these records. Another replica's catalog may have this copy, so it stays.
@@ -142,5 +161,5 @@ export function reconcile({ catalog, inventory, found, local, agrees, graceMs, n
     else if (dueAtMs <= nowMs) unwanted.push(name);
     else orphanDueAtMs = Math.min(orphanDueAtMs, dueAtMs);
   }
-  return { deletedBefore, segments, unwanted, orphanDueAtMs, lost, conflictOffset };
+  return { deletedBefore, segments, abandoned, unwanted, orphanDueAtMs, lost, conflictOffset };
 }

@@ -1,3 +1,4 @@
+import type { RemoteMode } from '../config/remote-marks.ts';
 import type { EpochHistory } from '../log/epochs.ts';
 import { isDiskFull } from '../log/full-disk.ts';
 import { floorSlot } from '../log/index-format.ts';
@@ -6,8 +7,17 @@ import type { RemoteSummary } from '../log/summary.ts';
 import { aged } from '../log/time-jumps.ts';
 import { KlammError } from '../platform/errors.ts';
 import { coalesce } from '../platform/semaphore.ts';
-import { type Catalog, endOffsetOf, startOffsetOf, summariseCatalog, writeCatalog } from './catalog.ts';
+import {
+  type Catalog,
+  endOffsetOf,
+  type Gap,
+  gapsIn,
+  startOffsetOf,
+  summariseCatalog,
+  writeCatalog,
+} from './catalog.ts';
 import type { Located } from './io/remote-io.ts';
+import { generationIn, isBefore } from './keys.ts';
 import { epochsAcrossTiers, type Manifest, type PartName } from './manifest.ts';
 
 /** What is known of one partition's remote tier. Uploading, deleting and reading are files beside this. */
@@ -27,6 +37,7 @@ export class RemoteLog {
   readProblem: { key: string; cause: string } | undefined;
   /** What the store has lost, as of the latest look, until the log's start has passed all of it. */
   loss: { endOffset: number; cause: string } | undefined;
+  #mode: RemoteMode;
   #catalog: Catalog;
   #saved: Catalog | undefined;
   #isClosed = false;
@@ -38,16 +49,82 @@ export class RemoteLog {
     this.#saved = catalog;
   });
 
-  constructor(log: Log, folder: string, saved: Catalog | undefined) {
+  /** `before` is the mode that this broker last saw, if it has seen the topic since it started. */
+  constructor(
+    log: Log,
+    folder: string,
+    saved: Catalog | undefined,
+    { mode, before, isMember }: { mode: RemoteMode; before: RemoteMode | undefined; isMember: boolean },
+  ) {
+    const { endOffset } = log;
     this.log = log;
     this.folder = folder;
+    this.#mode = before ?? mode;
     this.#saved = saved;
-    this.#catalog = saved ?? { deletedBefore: 0, segments: [] };
-    // A loss of power can take the log's end below a start that was never acknowledged.
-    if (this.#catalog.deletedBefore > log.endOffset && this.segments.length === 0) {
-      this.#catalog = { deletedBefore: log.endOffset, segments: [] };
-    }
+    this.#catalog = saved ?? { deletedBefore: 0, segments: [], generation: mode.generation };
+    // A loss of power can take the log's end below a start that was never acknowledged, and a truncation below any.
+    if (this.#catalog.deletedBefore > endOffset && (isMember || this.segments.length === 0))
+      this.#change({ deletedBefore: endOffset, segments: [] });
+    if (isMember && endOffsetOf(this.#catalog) > endOffset)
+      this.#change({ segments: this.segments.filter((each) => each.endOffset <= endOffset) });
     if (log.startOffset > log.segments.first.baseOffset) this.deleteBefore(log.startOffset);
+    this.follow(mode);
+  }
+
+  get mode(): RemoteMode {
+    return this.#mode;
+  }
+
+  /** An untiered topic is served from the store too, where a restore of etcd has forgotten that it was tiered. */
+  get isServed(): boolean {
+    return this.#mode.isTiered || (this.segments.length > 0 && !this.#catalog.isCopy);
+  }
+
+  /** For the topic's settings as they are now, and for a local start that may have moved. */
+  follow(mode: RemoteMode): void {
+    const { generation, isCopy } = this.#catalog;
+    const before = this.#mode;
+    this.#mode = mode;
+    if (isCopy) this.deleteBefore(this.log.startOffset);
+    // A broker that knows nothing of generations can take an order, and can have written the catalog.
+    const isPlainOrder = before.isTiered && mode.isDiscarded && mode.generation <= before.generation;
+    const hasOrder = generation === undefined ? mode.isDiscarded && mode.generation > 0 : generation < mode.generation;
+    // The log may have been compacted since the download, so the copy must not come back into it.
+    if (isPlainOrder || (isCopy && mode.isTiered)) this.#retire(() => true);
+    else if (hasOrder) this.#retire((name) => generationIn(name) === undefined);
+    else if (this.segments.some(({ name }) => isBefore(mode.generation, name))) this.#retire(() => false);
+    if ((generation ?? -1) < mode.generation) this.#change({ generation: mode.generation });
+    if (!before.isTiered || !mode.isTiered) this.#assumeStart();
+    this.#publish();
+  }
+
+  /** Gives up the segments of earlier generations, and those that `isSuperseded` picks. */
+  #retire(isSuperseded: (name: string) => boolean): void {
+    const names = this.segments.map(({ name }) => name).filter(isSuperseded);
+    const segments = this.segments.filter(({ name }) => !isSuperseded(name) && !isBefore(this.#mode.generation, name));
+    this.#change({ segments, superseded: [...(this.#catalog.superseded ?? []), ...names], isCopy: false });
+    [this.isConfirmed, this.loss, this.readProblem] = [false, undefined, undefined];
+    this.#assumeStart();
+  }
+
+  #assumeStart(): void {
+    const { startOffset } = this.log;
+    if (this.segments.length === 0 && startOffset > this.startOffset) this.#change({ assumedStart: startOffset });
+  }
+
+  #publish(): void {
+    this.log.remote = this.isServed ? this : undefined;
+  }
+
+  #change(change: Partial<Catalog>): void {
+    this.#catalog = { ...this.#catalog, ...change };
+  }
+
+  /** What a listing has shown besides the segments. */
+  note(change: Pick<Catalog, 'assumedStart' | 'superseded' | 'abandoned'>): void {
+    const { assumedStart, superseded = [], abandoned = [] } = this.#catalog;
+    const known = { assumedStart, superseded, abandoned };
+    if (JSON.stringify({ ...known, ...change }) !== JSON.stringify(known)) this.#change(change);
   }
 
   get catalog(): Catalog {
@@ -60,12 +137,24 @@ export class RemoteLog {
 
   /** If not, the store may hold segments between these and the local ones. */
   get isKnown(): boolean {
-    return this.isConfirmed || endOffsetOf(this.#catalog) >= this.log.startOffset;
+    const { assumedStart = 0 } = this.#catalog;
+    return this.isConfirmed || Math.max(endOffsetOf(this.#catalog), assumedStart) >= this.log.startOffset;
   }
 
   get startOffset(): number {
-    const { deletedBefore, segments } = this.#catalog;
-    return this.isKnown || segments.length > 0 ? startOffsetOf(this.#catalog, this.log.startOffset) : deletedBefore;
+    return startOffsetOf(this.#catalog, this.log.startOffset);
+  }
+
+  get gaps(): Gap[] {
+    return gapsIn(this.#catalog, this.log.startOffset);
+  }
+
+  /** Nothing passes over a gap. While the store is yet to be listed, that is the cause that is thrown. */
+  refuseGap({ baseOffset, endOffset }: Gap): never {
+    this.expectKnown();
+    const advice = 'Check klamm.remote.url, put the objects back, or pass over them with `klamm delete-records`.';
+    const message = `The store lacks offsets ${baseOffset} to ${endOffset - 1} in ${this.folder}. ${advice}`;
+    throw new KlammError('KLAMM_REMOTE_DAMAGED', message);
   }
 
   get trouble(): string | undefined {
@@ -74,7 +163,8 @@ export class RemoteLog {
 
   expectKnown(): void {
     if (this.isKnown) return;
-    const cause = this.problem ?? 'It is being read.';
+    const off = this.log.config.tiering ? undefined : 'Remote storage is off for this broker or this topic.';
+    const cause = this.problem ?? off ?? 'It is being read.';
     throw new KlammError('KLAMM_REMOTE_FAILED', `What the store holds is not known yet. ${cause}`);
   }
 
@@ -119,7 +209,8 @@ export class RemoteLog {
       if (this.readProblem?.key.includes(name)) this.readProblem = undefined;
     }
     if (this.loss && this.loss.endOffset <= deletedBefore) this.loss = undefined;
-    this.#catalog = { deletedBefore, segments: segments.filter(({ endOffset }) => endOffset > deletedBefore) };
+    this.#change({ deletedBefore, segments: segments.filter(({ endOffset }) => endOffset > deletedBefore) });
+    this.#publish();
   }
 
   save(): Promise<void> {

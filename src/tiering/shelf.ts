@@ -1,8 +1,9 @@
 import { Semaphore } from '../platform/semaphore.ts';
+import type { Uuid } from '../platform/uuid.ts';
 import type { Catalog } from './catalog.ts';
 import { decodeDocument, encodeDocument } from './document.ts';
 import type { RemoteIo } from './io/remote-io.ts';
-import { isTemporary, OBJECT_KINDS } from './keys.ts';
+import { isTemporary, OBJECT_KINDS, progressFolder, topicFolder } from './keys.ts';
 import type { Manifest } from './manifest.ts';
 import { Inventory } from './reconcile.ts';
 
@@ -62,11 +63,20 @@ export class Shelf {
     return manifests.sort((a, b) => a.baseOffset - b.baseOffset);
   }
 
-  /** Each manifest goes before its records. With an inventory, so does whatever a failed write has left. */
-  removeSegments(folder: string, names: readonly string[], inventory?: Inventory): Promise<void> {
+  /**
+   * Each manifest goes before its records. With an inventory, so does whatever a failed write has left. `expectDue` is
+   * asked before each segment, and throws to stop the rest.
+   */
+  removeSegments(
+    folder: string,
+    names: readonly string[],
+    expectDue: () => void,
+    inventory?: Inventory,
+  ): Promise<void> {
     return inParallel(names, async (name) => {
-      const listed = inventory?.segments.get(name)?.objects.map((object) => object.name) ?? [];
-      for (const each of new Set([...OBJECT_KINDS.map((kind) => name + kind), ...listed]))
+      expectDue();
+      const { objects = [] } = inventory?.segments.get(name) ?? inventory?.retired.get(name) ?? {};
+      for (const each of new Set([...OBJECT_KINDS.map((kind) => name + kind), ...objects.map((each) => each.name)]))
         await this.remove(folder + each);
     });
   }
@@ -79,13 +89,20 @@ export class Shelf {
     return old.length < left.length;
   }
 
-  /** Start offsets go last, so that what a crash leaves holds no deleted record. */
-  async removeTopic(folder: string): Promise<void> {
+  /**
+   * Only for a topic that is deleted: its id is never used again, so nothing that is listed can be a later upload. Start
+   * offsets go last, so that what a crash leaves holds no deleted record.
+   */
+  async removeTopic(clusterId: string, topicId: Uuid, expectDue: () => void): Promise<void> {
+    const [folder, progress] = [topicFolder(clusterId, topicId), progressFolder(clusterId)];
+    const notes = (await this.list(progress)).objects.filter(({ name }) => name.startsWith(`${topicId}.`));
+    expectDue();
+    await inParallel(notes, ({ name }) => this.remove(progress + name));
     for (const partition of (await this.list(folder)).folders) {
       const inner = `${folder}${partition}/`;
       const { objects } = await this.list(inner);
       const inventory = new Inventory(objects);
-      await this.removeSegments(inner, [...inventory.segments.keys()], inventory);
+      await this.removeSegments(inner, [...inventory.segments.keys()], expectDue, inventory);
       for (const { name } of objects) if (/^\d{20}\.start/.test(name)) await this.remove(inner + name);
       await this.remove(inner);
     }

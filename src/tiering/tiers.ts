@@ -1,10 +1,11 @@
 import { setMaxListeners } from 'node:events';
 import type { RemoteConfig } from '../config/remote-config.ts';
+import { type RemoteMode, remoteModeOf } from '../config/remote-marks.ts';
 import type { Log } from '../log/log.ts';
 import type { FoundRecord } from '../log/search.ts';
-import { codeOf, messageOf } from '../platform/errors.ts';
+import { codeOf, KlammError, messageOf } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
-import { Semaphore } from '../platform/semaphore.ts';
+import { coalesce, Semaphore } from '../platform/semaphore.ts';
 import type { Uuid } from '../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import type { StoredLog } from '../storage/stored-log.ts';
@@ -13,9 +14,9 @@ import { downloadFrom } from './download.ts';
 import { findHeritage, findHeritageAtEnd } from './heritage.ts';
 import type { RemoteIo } from './io/remote-io.ts';
 import { Keeper } from './keeper.ts';
-import { ownersFolder, partitionFolder, topicsFolder } from './keys.ts';
+import { ownersFolder, partitionFolder, progressFolder, topicsFolder } from './keys.ts';
 import { LEDGER_FILE, readLedger } from './ledger.ts';
-import { beatIntervalMs, type OwnerNote, ownership } from './ownership.ts';
+import { beatIntervalMs, type OwnerNote, ownership, storeMarkName } from './ownership.ts';
 import { RemoteReader } from './reader.ts';
 import { RemoteLog } from './remote-log.ts';
 import { Repeater } from './repeater.ts';
@@ -27,8 +28,11 @@ import { type TopicNote, TopicShelf } from './topic-shelf.ts';
 const MAX_SEARCHES = 4;
 const TIDY_INTERVAL_MS = 86_400_000;
 
-export interface TieredTopic {
-  readonly note: TopicNote;
+export interface TopicState {
+  readonly id: Uuid;
+  readonly mode: RemoteMode;
+  /** Only if it is tiered. */
+  readonly note: TopicNote | undefined;
   readonly logs: readonly StoredLog[];
 }
 
@@ -39,10 +43,18 @@ export interface TiersParts {
   clusterId: string;
   /** The one that holds the metadata. */
   directory: { readonly path: string; readonly id: Uuid };
-  /** Those with remote storage on, as the metadata has them now. */
-  topics(): TieredTopic[];
-  /** Whether a topic is gone, or has had remote storage turned off in order to delete what that holds. */
-  isDisowned(topicId: Uuid): boolean;
+  /** Remote storage is off for this broker. Then `io` only fails, and the catalogs tell what is out of reach. */
+  isOff: boolean;
+  /** No topic was tiered before the first update. */
+  wasUntiered: boolean;
+  /** All of them, as the metadata has them now. */
+  topics(): TopicState[];
+  isDeleted(topicId: Uuid): boolean;
+  isDeletionHeld(): boolean;
+  /** The one that the metadata names, if it names one. */
+  storeId(): string | undefined;
+  /** Has the metadata name it, unless another broker has come first. */
+  nameStore(storeId: string): Promise<void>;
   /** Only in a cluster: see `KeeperParts.term`. */
   termOf?: ((stored: StoredLog) => unknown) | undefined;
   describeNode(): Omit<OwnerNote, 'beat'>;
@@ -50,6 +62,7 @@ export interface TiersParts {
 
 interface Tiered {
   readonly topicId: Uuid;
+  readonly leads: () => boolean;
   readonly remote: RemoteLog;
   readonly keeper: Keeper;
   readonly repeater: Repeater;
@@ -71,7 +84,9 @@ export class Tiers {
   readonly #expectOwner: () => Promise<void>;
   readonly #upkeep: Repeater;
   readonly #isShared: boolean;
-  #notes: Map<Uuid, TopicNote> | undefined;
+  #states: Map<Uuid, TopicState> | undefined;
+  /** Untiered logs that have been seen to have no catalog. */
+  #plainLogs = new WeakSet<Log>();
   #tidyDueAtMs = -Infinity;
 
   constructor(parts: TiersParts) {
@@ -99,6 +114,7 @@ export class Tiers {
       wasMember,
       ledgerPath: `${directory.path}/${LEDGER_FILE}`,
       hasStoredTopics: () => this.#topics.topicIds.length > 0,
+      storeId: parts.storeId,
       describe: parts.describeNode,
     });
     const taskIntervalMs = Math.min(config.taskIntervalMs, beatIntervalMs(config));
@@ -106,7 +122,7 @@ export class Tiers {
   }
 
   of(log: Log): RemoteLog | undefined {
-    return this.#tiered.get(log)?.remote;
+    return log.remote && this.#tiered.get(log)?.remote;
   }
 
   /** Follows a change of settings or topics. It never waits for the store. */
@@ -116,13 +132,14 @@ export class Tiers {
     return this.#updates.run(async () => {
       if (this.#closing.signal.aborted) return;
       const topics = this.#parts.topics();
-      const before = this.#notes;
-      this.#notes = new Map(topics.map(({ note }) => [note.id, note]));
+      const before = this.#states;
+      this.#states = new Map(topics.map((topic) => [topic.id, topic]));
       const wanted = new Set<Log | undefined>();
-      const saves = topics.flatMap(({ note, logs }) =>
-        logs.map((stored) => {
+      const saves = topics.flatMap((topic) =>
+        topic.logs.flatMap((stored) => {
           wanted.add(stored.log);
-          return this.#attach(note.id, stored, before !== undefined && !before.has(note.id));
+          const former = !before && this.#parts.wasUntiered ? remoteModeOf(new Map()) : before?.get(topic.id)?.mode;
+          return this.#follow(topic, stored, former)?.saveIfThereIsRoom() ?? [];
         }),
       );
       const detached = [...this.#tiered].flatMap(([log, tiered]) => (wanted.has(log) ? [] : this.#detach(tiered)));
@@ -133,20 +150,28 @@ export class Tiers {
 
   /** For when a log has been put in another's place. */
   refresh(): Promise<void> {
+    this.#plainLogs = new WeakSet();
     return this.update(this.config);
   }
 
   heritageOf(topicId: Uuid, partition: number, localOffset: number): ReturnType<typeof findHeritage> {
-    const { io, clusterId } = this.#parts;
-    const shelf = new Shelf(io, this.#closing.signal);
-    return this.#lanes.run(() => findHeritage(shelf, partitionFolder(clusterId, topicId, partition), localOffset));
+    return this.#askStore(topicId, partition, (...place) => findHeritage(...place, localOffset));
   }
 
   /** For a partition whose directory is lost. `reachedOffset` is the furthest that the store knows its log to have gone. */
   heritageAtEnd(topicId: Uuid, partition: number): ReturnType<typeof findHeritageAtEnd> {
+    return this.#askStore(topicId, partition, findHeritageAtEnd);
+  }
+
+  #askStore<T>(
+    topicId: Uuid,
+    partition: number,
+    ask: (shelf: Shelf, folder: string, generation: number) => Promise<T>,
+  ): Promise<T> {
     const { io, clusterId } = this.#parts;
     const shelf = new Shelf(io, this.#closing.signal);
-    return this.#lanes.run(() => findHeritageAtEnd(shelf, partitionFolder(clusterId, topicId, partition)));
+    const generation = this.#states?.get(topicId)?.mode.generation ?? 0;
+    return this.#lanes.run(() => ask(shelf, partitionFolder(clusterId, topicId, partition), generation));
   }
 
   /**
@@ -170,16 +195,40 @@ export class Tiers {
     return undefined;
   }
 
-  async #attach(topicId: Uuid, stored: StoredLog, isNewlyTiered: boolean): Promise<void> {
-    const { machine, io, clusterId, config } = this.#parts;
+  /** Gives the log's remote part if its catalog must be saved at once. */
+  #follow({ id, mode }: TopicState, stored: StoredLog, before: RemoteMode | undefined): RemoteLog | undefined {
     const log = stored.servedLog;
-    if (!log || this.#tiered.has(log)) return;
-    const saved = isNewlyTiered ? undefined : readCatalog(machine.disk, log.folder);
-    const remote = new RemoteLog(log, partitionFolder(clusterId, topicId, stored.partition), saved);
+    if (!log) return undefined;
+    const known = this.#tiered.get(log)?.remote;
+    if (known) {
+      const { catalog } = known;
+      known.follow(mode);
+      return known.catalog === catalog ? undefined : known;
+    }
+    const mayHaveObjects = mode.isDiscarded && (mode.generation > 0 || this.#topics.topicIds.includes(id));
+    if (!mode.isTiered && !mayHaveObjects) {
+      if (this.#plainLogs.has(log)) return undefined;
+      this.#plainLogs.add(log);
+      if (!log.context.disk.stat(`${log.folder}/${CATALOG_FILE}`)) return undefined;
+    }
+    const remote = this.#attach(id, stored, log, { mode, before });
+    return log.endOffset > 0 ? remote : undefined;
+  }
+
+  #attach(
+    topicId: Uuid,
+    stored: StoredLog,
+    log: Log,
+    modes: { mode: RemoteMode; before: RemoteMode | undefined },
+  ): RemoteLog {
+    const { machine, io, clusterId, config, isOff } = this.#parts;
+    const isMember = this.#parts.termOf !== undefined;
+    const folder = partitionFolder(clusterId, topicId, stored.partition);
+    const remote = new RemoteLog(log, folder, readCatalog(machine.disk, log.folder), { ...modes, isMember });
     const mayWrite = async (signal: AbortSignal): Promise<void> => {
       await this.#mayWrite();
       signal.throwIfAborted();
-      const note = this.#notes?.get(topicId);
+      const note = this.#states?.get(topicId)?.note;
       if (note) await this.#topics.publish(note);
     };
     const { termOf = () => true } = this.#parts;
@@ -189,10 +238,12 @@ export class Tiers {
       mayWrite,
       term: () => termOf(stored),
       isShared: this.#isShared,
+      isMember,
+      bindStore: (isSuspect) => this.#bindStore(isSuspect),
     });
     const repeater = new Repeater(machine, config, async (signal) => {
       try {
-        if (log.isUsable) await keeper.round(new Shelf(io, signal));
+        if (log.isUsable) await (isOff ? remote.saveIfThereIsRoom() : keeper.round(new Shelf(io, signal)));
         remote.problem = undefined;
       } catch (error) {
         if (signal.aborted || !log.isUsable) return;
@@ -202,22 +253,44 @@ export class Tiers {
         throw error;
       }
     });
-    log.remote = remote;
-    this.#tiered.set(log, { topicId, remote, keeper, repeater });
-    if (!isNewlyTiered || log.endOffset === 0) return;
-    // Whatever an earlier spell of tiering has left in the store must not come back.
-    remote.deleteBefore(log.startOffset);
-    await remote.saveIfThereIsRoom();
+    const leads = (): boolean => termOf(stored) !== undefined;
+    if (leads()) remote.problem = this.problem;
+    this.#tiered.set(log, { topicId, leads, remote, keeper, repeater });
+    if (remote.isServed && !modes.mode.isTiered) {
+      const advice = 'They are served as before. Set remote.storage.enable=true, and uploads go on too.';
+      machine.logger.warn(
+        `${log.folder}: its topic is not tiered, yet records of it are in the remote store. ${advice}`,
+      );
+    }
+    return remote;
   }
+
+  /** The first broker of a cluster to upload marks its store. The others then find that mark in theirs, or upload nothing. */
+  async #bindStore(isSuspect: boolean): Promise<void> {
+    const { termOf, storeId, config } = this.#parts;
+    if (!termOf || storeId() !== undefined) return;
+    if (isSuspect) {
+      const advice = 'Check klamm.remote.url, put the objects there, or pass over them with `klamm delete-records`.';
+      throw new KlammError('KLAMM_REMOTE_EMPTY', `${config.store.url} holds none of its remote segments. ${advice}`);
+    }
+    await this.#markStore();
+    await this.#mayWrite();
+  }
+
+  readonly #markStore = coalesce(async () => {
+    const { machine, io, clusterId, storeId, nameStore } = this.#parts;
+    if (storeId() !== undefined) return;
+    const [id, shelf] = [machine.random.bytes(8).toString('hex'), new Shelf(io, this.#closing.signal)];
+    await shelf.write(ownersFolder(clusterId) + storeMarkName(id), {});
+    await nameStore(id);
+  });
 
   async #detach({ topicId, remote, repeater }: Tiered): Promise<void> {
     const { log } = remote;
-    log.remote = undefined;
     this.#tiered.delete(log);
     // It may be waiting for a lane, or for a look at the store that it shares with others.
     this.#topics.holdUntil(topicId, repeater.stop());
     await remote.close();
-    if (log.isUsable) log.context.disk.remove(`${log.folder}/${CATALOG_FILE}`);
   }
 
   async #mayWrite(): Promise<void> {
@@ -231,6 +304,7 @@ export class Tiers {
       const isRefusal = isEmpty || codeOf(error) === 'KLAMM_REMOTE_NOT_OWNER';
       const isNews = !this.problem || (isRefusal && this.problem !== messageOf(error));
       this.problem = messageOf(error);
+      for (const { remote, leads } of this.#tiered.values()) if (leads()) remote.problem = this.problem;
       if (isNews && !this.#closing.signal.aborted)
         logger.warn(`Uploads wait, and segments stay local. ${this.problem}`);
       throw error;
@@ -240,15 +314,19 @@ export class Tiers {
   }
 
   async #keepUp(): Promise<void> {
-    const { isDisowned, machine } = this.#parts;
+    const { isDeleted, isDeletionHeld, isOff, machine } = this.#parts;
     this.reader.sweep();
+    if (isOff) return;
     await this.#mayWrite();
     try {
-      for (const note of this.#notes?.values() ?? [])
-        if (!this.#topics.isPublished(note)) await this.#topics.publish(note);
+      for (const { note } of this.#states?.values() ?? [])
+        if (note && !this.#topics.isPublished(note)) await this.#topics.publish(note);
       for (const id of this.#topics.topicIds) {
-        const isDue = (): boolean => !this.#notes?.has(id) && isDisowned(id);
-        if (isDue()) await this.#topics.remove(id, isDue);
+        const modeOf = (): RemoteMode | undefined => this.#states?.get(id)?.mode;
+        const isGone = (): boolean => !isDeletionHeld() && !modeOf() && isDeleted(id);
+        const isDiscarded = (): boolean => !isDeletionHeld() && modeOf()?.isDiscarded === true;
+        if (isGone()) await this.#topics.remove(id, isGone);
+        else if (isDiscarded()) await this.#topics.withdraw(id, modeOf()?.generation ?? 0, isDiscarded);
       }
       await this.#tidy();
     } catch (error) {
@@ -258,13 +336,13 @@ export class Tiers {
     }
   }
 
-  /** The keepers look after their partitions' folders, and these two are the rest. */
+  /** The keepers look after their partitions' folders, and these are the rest. */
   async #tidy(): Promise<void> {
     const { machine, io, clusterId } = this.#parts;
     const [nowMs, { orphanGraceMs }] = [machine.clock.wallMs(), this.config];
-    if (nowMs < this.#tidyDueAtMs) return;
+    if (nowMs < this.#tidyDueAtMs || this.#parts.isDeletionHeld()) return;
     const shelf = new Shelf(io, this.#closing.signal);
-    const folders = [ownersFolder(clusterId), topicsFolder(clusterId)];
+    const folders = [ownersFolder(clusterId), topicsFolder(clusterId), progressFolder(clusterId)];
     const young = await Promise.all(folders.map((folder) => shelf.removeTemporaries(folder, nowMs - orphanGraceMs)));
     this.#tidyDueAtMs = nowMs + (young.includes(true) ? orphanGraceMs : TIDY_INTERVAL_MS);
   }
@@ -307,6 +385,9 @@ export class Tiers {
         const [from, search] =
           timestamp === undefined ? [local?.timestamp ?? 0, searchRemoteNewest] : [timestamp, searchRemoteByTime];
         const found = (await remotely(from, search)) ?? local;
+        // What a gap held is not known, so it may have had the answer.
+        const [gap] = remote.gaps;
+        if (gap && (timestamp === undefined || !found || found.offset >= gap.baseOffset)) remote.refuseGap(gap);
         if (found !== local || log.startOffset === startOffset) return found;
         abort.signal.throwIfAborted();
       }

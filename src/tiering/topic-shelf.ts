@@ -1,7 +1,8 @@
+import { KlammError } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
 import { Semaphore } from '../platform/semaphore.ts';
 import type { Uuid } from '../platform/uuid.ts';
-import { topicFolder, topicKey } from './keys.ts';
+import { topicKey } from './keys.ts';
 import { type Ledger, writeLedger } from './ledger.ts';
 import type { Shelf } from './shelf.ts';
 
@@ -12,6 +13,8 @@ export interface TopicNote {
   readonly partitionCount: number;
   /** The highest of its partitions'. */
   readonly leaderEpoch: number;
+  /** Segments of earlier ones are deleted. A note from before there were generations has none. */
+  readonly generation?: number;
   /** The topic's own. */
   readonly settings: Readonly<Record<string, string>>;
   /** Those that decide how long records live, as the broker's defaults gave them. */
@@ -26,6 +29,7 @@ export class TopicShelf {
   readonly #shelf: Shelf;
   readonly #place: { clusterId: string; directory: string };
   readonly #written = new Map<Uuid, string>();
+  readonly #withdrawn = new Map<Uuid, number>();
   readonly #lines = new Map<Uuid, Semaphore>();
   readonly #ledgerLine = new Semaphore(1);
   #ledger: Ledger;
@@ -49,6 +53,7 @@ export class TopicShelf {
   publish(note: TopicNote): Promise<void> {
     return this.#inLine(note.id, async () => {
       if (this.isPublished(note)) return;
+      this.#withdrawn.delete(note.id);
       await this.#enter(note.id, true);
       await this.#shelf.write(topicKey(this.#place.clusterId, note.id), {
         ...note,
@@ -58,14 +63,31 @@ export class TopicShelf {
     });
   }
 
-  /** `isStillDue` is asked once nothing else is at work on the topic. */
+  /** For a topic whose remote part is ordered deleted. A note of this generation or a later one is not covered by that. */
+  withdraw(id: Uuid, generation: number, isStillDue: () => boolean): Promise<void> {
+    const key = topicKey(this.#place.clusterId, id);
+    return this.#inLine(id, async () => {
+      if (this.#withdrawn.get(id) === generation) return;
+      const note = await this.#shelf.read<StoredNote>(key);
+      if (!isStillDue()) return;
+      // If the topic is tiered again by the time that this arrives, the note is written anew.
+      this.#written.delete(id);
+      if ((note?.generation ?? -1) < generation) await this.#shelf.remove(key);
+      this.#withdrawn.set(id, generation);
+    });
+  }
+
+  /** For a deleted topic. `isStillDue` is asked once nothing else is at work on it, and before each segment. */
   remove(id: Uuid, isStillDue: () => boolean): Promise<void> {
     const { clusterId } = this.#place;
     return this.#inLine(id, async () => {
       if (!isStillDue()) return;
       this.#written.delete(id);
+      this.#withdrawn.delete(id);
       await this.#shelf.remove(topicKey(clusterId, id));
-      await this.#shelf.removeTopic(topicFolder(clusterId, id));
+      await this.#shelf.removeTopic(clusterId, id, () => {
+        if (!isStillDue()) throw new KlammError('KLAMM_REMOTE_FAILED', 'Deletion has been put on hold.');
+      });
       await this.#enter(id, false);
       this.#machine.logger.info(`Deleted the remote segments of the topic with id ${id}.`);
     });

@@ -2,9 +2,12 @@ import { expect, test } from 'vitest';
 import { openTiers } from '../../src/app/open-tiers.ts';
 import { restore } from '../../src/app/restore/restore.ts';
 import { resolveRemoteConfig } from '../../src/config/remote-config.ts';
+import { STORE_ID, withGeneration } from '../../src/config/remote-marks.ts';
+import { ResourceType } from '../../src/metadata/config-records.ts';
 import { systemClock } from '../../src/platform/clock.ts';
 import { MemoryBroker } from '../simulation/memory-broker.ts';
 import { Time } from '../support/broker-requests.ts';
+import { MemoryDisk } from '../support/memory-disk.ts';
 import { testMachine } from '../support/test-machine.ts';
 import { batchOf, batchOfSize, fetchAllBatches } from '../support/wire-batches.ts';
 import { BROKER, Rig as Store, TIERED } from '../tiering/rig.ts';
@@ -15,10 +18,22 @@ const sent = (sequence: number) =>
   batchOf('a=1', Date.now(), { producerId: 7, producerEpoch: 0, baseSequence: sequence });
 
 async function start(replicas: number[]) {
-  const [rig, store] = [new Rig(SETTINGS), new Store()];
+  const urls = new Map<number, string>();
+  /** What a broker's listings of a partition's folder wait for. */
+  const stalls = new Map<number, Promise<void>>();
+  const settingsOf = (id: number) => ({ ...SETTINGS, 'klamm.remote.url': urls.get(id) ?? BROKER['klamm.remote.url'] });
+  const [rig, store] = [new Rig(settingsOf), new Store()];
+  store.store.makeDirectory('/store2');
   rig.extend = async ({ broker, machine }, context) => {
     Object.assign(broker, { clusterId: 'cluster', metadataDirectoryId: `directory-${broker.config.nodeId}` });
-    const openIo = (config) => store.io(machine, config) as never;
+    const openIo = (config) => {
+      const io = store.io(machine, config);
+      const call = async (name, input, signal) => {
+        if (name === 'list' && input.endsWith('/0/')) await stalls.get(broker.config.nodeId);
+        return io.call(name, input, signal);
+      };
+      return { ...io, call } as never;
+    };
     const tiers = await openTiers({
       machine: context,
       broker,
@@ -42,7 +57,14 @@ async function start(replicas: number[]) {
     await soon('the leader', async () => (await node.listOffset('t', Time.latest)).errorCode === 0);
     return (await fetchAllBatches(node, 't')).length;
   };
-  return { rig, store, one, two, three, fill, untilLocalFrom, manifests, countOn };
+  const configure = (settings: object) => {
+    const changes = Object.entries(settings).map(([name, value]) => ({ name, value: `${value}` }));
+    const all = withGeneration(rig.image.configs(ResourceType.topic, 't'), changes, Date.now());
+    return rig.configure('t', Object.fromEntries(all.map(({ name, value }) => [name, value])));
+  };
+  /** Each of its keepers has had a whole round after the call. */
+  const catchUp = (node: Node) => node.broker.tiers.catchUp(node.log('t'));
+  return { rig, store, urls, stalls, configure, catchUp, one, two, three, fill, untilLocalFrom, manifests, countOn };
 }
 
 test('uploads from the leader alone, and has a new leader whose segments end elsewhere carry on', async () => {
@@ -106,4 +128,141 @@ test('restores each record once from segments that overlap', async () => {
   const offsets = (await fetchAllBatches(restored, 't')).map((batch) => Number(batch.readBigInt64BE()));
   expect([offsets, restored.stored('t').log.segments.first.sizeBytes]).toEqual([[0, 1, 2, 3, 4, 5, 6], 400]);
   await restored.node.close();
+});
+
+test.each([1, 2])(
+  'keeps what is uploaded once tiering is on again, while the listing of broker %i stalls',
+  async (id) => {
+    const { rig, stalls, configure, catchUp, one, two, three, fill, untilLocalFrom, manifests, countOn } = await start([
+      1, 2, 3,
+    ]);
+    await fill(one, 11);
+    await Promise.all([one, two, three].map((node) => untilLocalFrom(node, 10)));
+    let release = () => {};
+    stalls.set(id, new Promise((resolve) => (release = resolve)));
+    await configure({ 'remote.storage.enable': false, 'remote.log.delete.on.disable': true });
+    await configure({ 'remote.storage.enable': true });
+    await rig.change('t', { leader: 3 });
+    await fill(three, 10);
+    await untilLocalFrom(three, 20);
+    release();
+    for (const node of [one, two, three]) await catchUp(node);
+    expect(manifests()).toEqual(['10-15', '15-20']);
+    await rig.change('t', { leader: id });
+    expect([await countOn(rig.nodes.get(id)), await rig.nodes.get(id).startOffset('t')]).toEqual([11, 10]);
+  },
+);
+
+test('a broker that hears late that tiering was off keeps what was uploaded since', async () => {
+  const { rig, configure, catchUp, one, two, fill, untilLocalFrom, manifests, countOn } = await start([1, 2]);
+  await fill(one, 6);
+  await untilLocalFrom(two, 5);
+  two.isDeaf = true;
+  await configure({ 'remote.storage.enable': false, 'remote.log.delete.on.disable': true });
+  await configure({ 'remote.storage.enable': true });
+  await fill(one, 10);
+  await Promise.all([untilLocalFrom(one, 15), untilLocalFrom(two, 15)]);
+  await rig.hear(two);
+  await rig.change('t', { leader: 2 });
+  await catchUp(two);
+  expect([await countOn(two), manifests()]).toEqual([11, ['5-10', '10-15']]);
+});
+
+test('serves the remote part, to new followers too, when a restore of etcd has forgotten tiering', async () => {
+  const { rig, configure, catchUp, one, two, three, fill, untilLocalFrom, manifests, countOn } = await start([1, 2]);
+  await fill(one, 11);
+  await Promise.all([untilLocalFrom(one, 10), untilLocalFrom(two, 10)]);
+  for (const node of [one, two, three]) await node.close();
+  await rig.configure('t', { 'remote.storage.enable': false });
+  for (const node of [one, two, three]) await rig.start(node);
+  await rig.change('t', { replicas: [1, 2, 3] });
+  await soon('the newcomer', () => rig.isr('t') === '1,2,3');
+  await rig.change('t', { leader: 3 });
+  expect(await countOn(three)).toBe(11);
+  await configure({ 'remote.storage.enable': true });
+  await catchUp(three);
+  expect([await countOn(three), manifests()]).toEqual([11, ['0-5', '5-10']]);
+});
+
+test('a new follower with the wrong store stays out of sync', async () => {
+  const { rig, urls, one, three, fill, untilLocalFrom } = await start([1, 2]);
+  await fill(one, 11);
+  await untilLocalFrom(one, 10);
+  await three.close();
+  urls.set(3, 'file:///store2');
+  await rig.start(three);
+  await rig.change('t', { replicas: [1, 2, 3] });
+  await soon('its complaint', () => three.messages.includes('The remote store lacks offset 9'));
+  expect([rig.isr('t'), three.log('t').endOffset]).toEqual(['1,2', 0]);
+});
+
+test('a broker with a new disk and the wrong store uploads nothing, though it has all the records', async () => {
+  const { rig, store, urls, configure, catchUp, one, three, fill, manifests, countOn } = await start([1, 2]);
+  await configure({ 'local.retention.bytes': -1 });
+  await fill(one, 11);
+  await soon('the uploads', () => manifests().length === 2);
+  await rig.configure(undefined, {
+    [STORE_ID]: one.broker.controller.image.configs(ResourceType.broker, '').get(STORE_ID),
+  });
+  await three.close();
+  urls.set(3, 'file:///store2');
+  three.disk = new MemoryDisk();
+  await rig.start(three);
+  await rig.change('t', { replicas: [1, 2, 3] });
+  await soon('the newcomer', () => rig.isr('t') === '1,2,3');
+  await rig.change('t', { leader: 3 });
+  await expect(catchUp(three)).rejects.toMatchObject({ code: 'KLAMM_REMOTE_EMPTY' });
+  expect([store.objects('/store2'), await countOn(three)]).toEqual([[], 11]);
+});
+
+/** Broker 2 has offsets 0 and 1 when it is elected. Broker 1 had uploaded up to 10, and deleted below `deletedBefore`. */
+async function electUncleanly(deletedBefore = 0) {
+  const started = await start([1, 2]);
+  const { rig, catchUp, one, two, fill, untilLocalFrom } = started;
+  await fill(one, 2);
+  await rig.untilLevel('t');
+  await two.close();
+  await rig.change('t', { isr: [1] });
+  await fill(one, 9);
+  await untilLocalFrom(one, 10);
+  await one.deleteRecords('t', deletedBefore);
+  await catchUp(one);
+  await one.close();
+  await rig.change('t', { leader: 2, isr: [2] });
+  await rig.start(two);
+  const write = async (node: Node, count: number) => {
+    for (let at = 0; at < count; at++) await node.append('t', batchOfSize(300, Date.now()));
+  };
+  /** The losing branch's batches are of 200 bytes. */
+  const sizesOn = async (node: Node) => {
+    await started.countOn(node);
+    return (await fetchAllBatches(node, 't')).map(({ length }) => length / 100).join('');
+  };
+  return { ...started, write, sizesOn };
+}
+
+test('goes on after an unclean election, and neither serves nor deletes the branch that lost', async () => {
+  const { rig, store, catchUp, one, two, three, write, sizesOn, untilLocalFrom, manifests } = await electUncleanly();
+  await write(two, 3);
+  await untilLocalFrom(two, 4);
+  expect(manifests()).toEqual(['0-4', '0-5', '5-10']);
+  const machine = testMachine({ disk: store.store, clock: systemClock as never });
+  const settings = new Map(Object.entries({ ...BROKER, 'log.dirs': '/data' }).map(([key, value]) => [key, `${value}`]));
+  const options = { settings, isLocal: false, isDryRun: true, topics: [], clusterId: undefined, onProgress() {} };
+  expect(await restore(machine, options)).toMatchObject({ losses: [], partitions: [{ endOffset: 4, segments: 1 }] });
+
+  await write(two, 9);
+  await untilLocalFrom(two, 13);
+  await rig.start(one);
+  await rig.change('t', { replicas: [1, 2, 3] });
+  await soon('the others', () => rig.isr('t') === '1,2,3');
+  for (const node of [two, one, three]) {
+    await rig.change('t', { leader: node.id });
+    await catchUp(node);
+    expect(await sizesOn(node), `broker ${node.id}`).toBe('22333333333333');
+  }
+  expect(manifests()).toEqual(expect.arrayContaining(['0-5', '5-10']));
+  await three.deleteRecords('t', 10);
+  await rig.change('t', { leader: 2 });
+  await soon('the objects to go', () => manifests().join() === '10-13');
 });

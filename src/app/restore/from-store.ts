@@ -1,8 +1,10 @@
 // Makes an empty broker's directories into those of one whose tiered topics have nothing local. It only reads the store.
 
+import { DELETION_HOLD } from '../../config/deletion-hold.ts';
 import { TOPIC_ID_FILE, topicIdText } from '../../log/create.ts';
 import { pathOf } from '../../log/file-names.ts';
 import { decodeSnapshot } from '../../log/producer-snapshot.ts';
+import { markEndUnknown } from '../../log/unknown-end.ts';
 import { configRecord, ResourceType } from '../../metadata/config-records.ts';
 import { partitionRecord } from '../../metadata/partition.ts';
 import type { MetadataRecord } from '../../metadata/records.ts';
@@ -15,10 +17,18 @@ import type { ClaimedDirectory } from '../../storage/directory.ts';
 import { formatIdentity } from '../../storage/identity.ts';
 import { writeCatalog } from '../../tiering/catalog.ts';
 import { downloadMap, downloadPart } from '../../tiering/download.ts';
-import { findClusters, type Holdings, readHoldings, readTopicNotes } from '../../tiering/holdings.ts';
+import {
+  findClusters,
+  findUnnotedTopics,
+  type Holdings,
+  reachedOffsetOf,
+  readHoldings,
+  readTopicNotes,
+} from '../../tiering/holdings.ts';
 import { partitionFolder } from '../../tiering/keys.ts';
 import { writeLedger } from '../../tiering/ledger.ts';
 import { findOwner, type OwnerNote } from '../../tiering/ownership.ts';
+import { lastEpochOf } from '../../tiering/progress.ts';
 import type { StoredNote } from '../../tiering/topic-shelf.ts';
 import { writeNewMetadata } from '../new-metadata.ts';
 import { beginRestore, expectEmpty, finishRestore } from './target.ts';
@@ -84,7 +94,11 @@ async function writePartition(
     replaceFile(disk, `${folder}/${TOPIC_ID_FILE}`, topicIdText(found.note.id)),
     replaceFile(disk, pathOf(folder, endOffset, '.log'), Buffer.concat(markers)),
     snapshot && replaceFile(disk, pathOf(folder, endOffset, '.snapshot'), snapshot),
-    writeCatalog(disk, folder, { deletedBefore, segments }),
+    writeCatalog(disk, folder, { deletedBefore, segments, generation: found.note.generation ?? 0 }),
+    markEndUnknown(disk, folder, {
+      cause: 'it was restored from the remote store',
+      reachedOffset: reachedOffsetOf(found.holdings),
+    }),
   ]);
   return producers.reduce((max, { id }) => Math.max(max, id), -1);
 }
@@ -98,7 +112,8 @@ async function writeNode(
   const { machine, config, logDirs } = restoring;
   const { nodeId } = config;
   const homes = directories.filter(({ path }) => logDirs.includes(path));
-  const records: MetadataRecord[] = [];
+  // The store's notes of the topics' settings can be out of date.
+  const records: MetadataRecord[] = [configRecord(ResourceType.broker, '', DELETION_HOLD, 'true')];
   let nextProducerId = owner?.nextProducerId ?? 0;
   for (const [index, found] of all.entries()) {
     const { name, id: topicId, inherited, settings } = found.note;
@@ -110,8 +125,9 @@ async function writeNode(
       );
     }
     // Clients that have seen a higher epoch would distrust the leader.
-    const epochs = found.holdings.segments.at(-1)?.epochs ?? [];
-    const leaderEpoch = Math.max(found.note.leaderEpoch, epochs.at(-1)?.epoch ?? 0) + 1;
+    const { segments, progress } = found.holdings;
+    const epochs = [segments.at(-1), progress].map((each) => (each ? lastEpochOf(each) : 0));
+    const leaderEpoch = Math.max(found.note.leaderEpoch, ...epochs) + 1;
     const home = homes[index % homes.length] as ClaimedDirectory;
     const led = {
       leader: nodeId,
@@ -144,9 +160,11 @@ export async function restoreFromStore(restoring: Restoring): Promise<RestoreRep
   for (const note of chosen(latestOfEachName(notes), restoring.topics, url)) {
     for (let partition = 0; partition < note.partitionCount; partition++) {
       const remoteFolder = partitionFolder(clusterId, note.id, partition);
-      all.push({ note, partition, remoteFolder, holdings: await readHoldings(shelf, remoteFolder) });
+      const known = { deletedBefore: 0, segments: [], generation: note.generation ?? 0 };
+      all.push({ note, partition, remoteFolder, holdings: await readHoldings(shelf, remoteFolder, known) });
     }
   }
+  const unnoted = restoring.topics.length > 0 ? [] : await findUnnotedTopics(shelf, clusterId);
 
   const locks: Lock[] = [];
   try {
@@ -166,12 +184,19 @@ export async function restoreFromStore(restoring: Restoring): Promise<RestoreRep
     partitions: all.map(({ note, partition, holdings }) => partitionReport(note.name, partition, holdings)),
     losses: [
       ...damaged.map((key) => `${key} is damaged, so its topic is left out.`),
+      ...unnoted.map((key) => `${key} is missing, so its topic is left out.`),
       ...all.flatMap(({ note, partition, holdings }) =>
-        lossesOf(`${note.name}-${partition}`, holdings, holdings.segments[0]?.logStartOffset),
+        lossesOf(
+          `${note.name}-${partition}`,
+          holdings,
+          Math.max(holdings.endOffset, holdings.progress?.uploadedOffset ?? 0),
+        ),
       ),
     ],
     notes: [
       'The store has no committed offsets, users, ACLs or untiered topics, and no records that were yet to be uploaded.',
+      'The logs may have gone further, so they take no writes until you run `klamm accept-loss --execute`.',
+      "Nothing expires or is deleted until you have checked the topics' settings and run `klamm release --execute`.",
     ],
   };
 }

@@ -2,6 +2,7 @@
 // interrupted run leaves a tiered topic with more of it local, and the next run carries on.
 
 import { isTiered } from '../../config/remote-config.ts';
+import { remoteModeOf } from '../../config/remote-marks.ts';
 import { formatBytes } from '../../config/units.ts';
 import { readTopicId } from '../../log/create.ts';
 import { EPOCH_FILE, parseEpochs } from '../../log/epochs.ts';
@@ -18,7 +19,7 @@ import { Checkpoint, type CheckpointRow } from '../../storage/checkpoint.ts';
 import { claimDirectories } from '../../storage/claim.ts';
 import type { ClaimedDirectory } from '../../storage/directory.ts';
 import { parseFolderName } from '../../storage/folder-names.ts';
-import { CATALOG_FILE, readCatalog } from '../../tiering/catalog.ts';
+import { type Catalog, readCatalog, writeCatalog } from '../../tiering/catalog.ts';
 import { downloadPart, downloadRecords } from '../../tiering/download.ts';
 import { type Holdings, readHoldings } from '../../tiering/holdings.ts';
 import { partitionFolder, type SegmentName } from '../../tiering/keys.ts';
@@ -33,6 +34,8 @@ interface Wanted {
   readonly remoteFolder: string;
   /** Up to the first local segment. */
   readonly holdings: Holdings;
+  /** All that stays in the store. */
+  readonly copy: Catalog;
 }
 
 /** `change` gives a partition's new row, if it has one. */
@@ -71,9 +74,12 @@ async function findWanted(restoring: Restoring, { image }: Controller, clusterId
       );
       if (endOffset === Infinity)
         throw cannotRestore(`${folder} has no segment. Restore into an empty directory instead.`);
-      const all = await readHoldings(shelf, remoteFolder, readCatalog(disk, folder));
+      const { generation } = remoteModeOf(image.configs(ResourceType.topic, topic));
+      const catalog = { deletedBefore: 0, segments: [], ...readCatalog(disk, folder), generation };
+      const all = await readHoldings(shelf, remoteFolder, catalog);
       const deletedBefore = Math.max(
         all.deletedBefore,
+        catalog.assumedStart ?? 0,
         starts.get(directory)?.savedOffsetOf({ topic, partition }) ?? 0,
       );
       const isWanted = (each: SegmentName): boolean => each.baseOffset < endOffset && each.endOffset > deletedBefore;
@@ -83,7 +89,9 @@ async function findWanted(restoring: Restoring, { image }: Controller, clusterId
         segments: all.segments.filter(isWanted),
         lost: all.lost.filter(isWanted),
       };
-      wanted.push({ topic, partition, directory, folder, remoteFolder, holdings });
+      const segments = all.segments.filter((each) => each.endOffset > deletedBefore);
+      const copy = { ...catalog, deletedBefore, segments, isCopy: true };
+      wanted.push({ topic, partition, directory, folder, remoteFolder, holdings, copy });
     }
   }
   return wanted;
@@ -180,13 +188,14 @@ async function bringAllBack(restoring: Restoring, controller: Controller, wanted
       endOffset = Math.min(endOffset, segment.baseOffset);
     }
   }
+  // This comes first, since an untiered log with any other catalog is one whose tiering a restore of etcd forgot.
+  for (const { folder, copy } of wanted) await writeCatalog(disk, folder, copy);
   for (const topic of new Set(wanted.map((each) => each.topic))) {
     await controller.change(() => ({
       records: [configRecord(ResourceType.topic, topic, 'remote.storage.enable', null)],
       result: undefined,
     }));
   }
-  for (const { folder } of wanted) disk.remove(`${folder}/${CATALOG_FILE}`);
 }
 
 export async function restoreToDisk(restoring: Restoring): Promise<RestoreReport> {
@@ -204,7 +213,9 @@ export async function restoreToDisk(restoring: Restoring): Promise<RestoreReport
     const { path: directory, id: directoryId } = claim.directories[0] as ClaimedDirectory;
     controller = await openLocalController({ machine, directory, nodeId, directoryId, snapshotBytes: Infinity });
     const wanted = await findWanted(restoring, controller, claim.clusterId);
-    const losses = wanted.flatMap(({ topic, partition, holdings }) => lossesOf(`${topic}-${partition}`, holdings));
+    const losses = wanted.flatMap(({ topic, partition, holdings }) =>
+      lossesOf(`${topic}-${partition}`, holdings, holdings.endOffset),
+    );
     if (!restoring.isDryRun) {
       if (losses[0])
         throw cannotRestore(
@@ -218,7 +229,7 @@ export async function restoreToDisk(restoring: Restoring): Promise<RestoreReport
       partitions: wanted.map(({ topic, partition, holdings }) => partitionReport(topic, partition, holdings)),
       losses,
       notes: [
-        'The store keeps its copy. Klamm deletes it with the topic, or once the topic has remote.log.delete.on.disable=true.',
+        'The store keeps its copy, which `klamm explain` shows. A broker with remote storage on deletes it as its records are deleted.',
       ],
     };
   } finally {

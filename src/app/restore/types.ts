@@ -1,6 +1,7 @@
 import type { BrokerConfig } from '../../config/broker-config.ts';
 import { KlammError } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
+import { startOffsetOf } from '../../tiering/catalog.ts';
 import type { Holdings } from '../../tiering/holdings.ts';
 import type { Shelf } from '../../tiering/shelf.ts';
 
@@ -55,17 +56,15 @@ export function partitionReport(topic: string, partition: number, holdings: Omit
   };
 }
 
-/** Stretches of offsets, up to the holdings' end, that no sound segment covers. */
-export function lossesOf(name: string, holdings: Holdings, knownStartOffset = Infinity): string[] {
-  const { segments, lost, deletedBefore, endOffset } = holdings;
+/** Stretches of offsets, up to `endOffset`, that no sound segment covers. */
+export function lossesOf(name: string, holdings: Holdings, endOffset: number): string[] {
+  const { segments, lost } = holdings;
   const losses: string[] = [];
   const lostNames = new Set(lost.map((segment) => segment.name));
-  const firstOffset = Math.min(
-    knownStartOffset,
-    segments[0]?.baseOffset ?? endOffset,
-    lost[0]?.baseOffset ?? endOffset,
+  let next = Math.min(
+    startOffsetOf(holdings, endOffset),
+    Math.max(holdings.deletedBefore, lost[0]?.baseOffset ?? Infinity),
   );
-  let next = Math.max(deletedBefore, firstOffset);
   for (const segment of [
     ...segments.filter((each) => !lostNames.has(each.name)),
     { baseOffset: endOffset, endOffset },
