@@ -10,12 +10,13 @@ COPY --from=build /klamm/package.json /opt/klamm/
 COPY --from=build /klamm/bin /opt/klamm/bin
 COPY --from=build /klamm/dist /opt/klamm/dist
 COPY --from=build /klamm/node_modules /opt/klamm/node_modules
-RUN ln -s /opt/klamm/bin/klamm.js /usr/local/bin/klamm && mkdir /data && chown node:node /data
+RUN ln -s /opt/klamm/bin/klamm.js /usr/local/bin/klamm && mkdir -m 700 /data && chown node:node /data
 USER node
 
-ENV KAFKA_LOG_DIRS=/data \
-    KAFKA_LISTENERS=PLAINTEXT://:9092 \
-    KAFKA_ADVERTISED_LISTENERS=PLAINTEXT://localhost:9092
+# These rank below a mounted file and below KAFKA_* variables.
+ENV KLAMM_DEFAULT_LOG_DIR=/data \
+    KLAMM_DEFAULT_LISTENERS=PLAINTEXT://:9092 \
+    KLAMM_DEFAULT_ADVERTISED_LISTENERS=PLAINTEXT://localhost:9092
 VOLUME /data
 EXPOSE 9092
 HEALTHCHECK --interval=10s --start-period=5m \

@@ -7,6 +7,7 @@ import { type EtcdConfig, resolveClusterConfig } from '../config/cluster-config.
 import { overriddenWarnings } from '../config/precedence.ts';
 import { isTiered, resolveRemoteConfig, type StoreConfig } from '../config/remote-config.ts';
 import { type ConfigLayers, resolveBrokerConfig } from '../config/resolve.ts';
+import { checkStoredSecurity } from '../config/security-checks.ts';
 import { GroupCoordinator } from '../groups/coordinator.ts';
 import { createLogContext } from '../log/log-context.ts';
 import { ResourceType } from '../metadata/config-records.ts';
@@ -78,6 +79,7 @@ export async function openNode({
     });
 
     const layers = readLayers();
+    checkStoredSecurity(layers, image.access.acls.size);
     for (const warning of overriddenWarnings(layers)) machine.logger.warn(warning);
     const config = resolveBrokerConfig(layers);
     const forLogs = [...new Set(logDirs)].flatMap((path) => claim.directories.filter((each) => each.path === path));

@@ -38,7 +38,7 @@ export function clientEndpoints(setting: 'listeners' | 'advertised.listeners', l
   return endpoints.filter(({ name }) => name !== 'CONTROLLER' && !controllers.includes(name));
 }
 
-function protocolsByName(layers: ConfigLayers): Map<string, string> {
+export function protocolsByName(layers: ConfigLayers): Map<string, string> {
   const protocols = new Map(PROTOCOLS.map((protocol) => [protocol, protocol]));
   for (const entry of splitList(String(brokerValue(PROTOCOL_MAP, layers))).filter(Boolean)) {
     const [name = '', protocol = '', ...rest] = entry.split(':').map((part) => part.trim().toUpperCase());

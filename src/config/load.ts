@@ -8,12 +8,18 @@ import { clusterOnlyWarnings, deploymentWarnings, implyListeners, unsupportedDep
 import { brokerDefinitionOf } from './prefixed.ts';
 import { remoteConflicts } from './remote-config.ts';
 import type { ConfigLayers } from './resolve.ts';
-import { securityWarnings, unenforceableSettings } from './security-checks.ts';
+import {
+  misplacedSettings,
+  openedByVariable,
+  unenforceableJvmOptions,
+  unenforceableSettings,
+} from './security-checks.ts';
 import { SettingError } from './setting-error.ts';
 import { type Assignment, readAssignments, type SettingSources, spelling } from './sources.ts';
 import { explainUnknown, isKafkaOnly } from './unknown-keys.ts';
-import { invalidValue, refusalOf } from './values.ts';
+import { invalidValue, refusalOf, splitList } from './values.ts';
 
+const ADVERTISED = 'advertised.listeners';
 const PLACEHOLDER = /\$\{[^}]*\}/;
 /** A secret may hold any characters, so only the form of Kafka's config providers counts as a placeholder there. */
 const PROVIDED = /\$\{\w+:[^}]+\}/;
@@ -52,13 +58,19 @@ function unifyNodeId(settings: Map<string, string>): SettingError[] {
   return [];
 }
 
+/** An image's address for clients goes with the image's listener, and not with others that the user has chosen. */
+function isAdvertisable({ file }: ConfigLayers): boolean {
+  const endpointsOf = (key: string): string[] =>
+    splitList(file.get(key) ?? '').map((each) => each.toUpperCase().replace(/\/\/.*:/, ''));
+  return endpointsOf(ADVERTISED).every((each) => endpointsOf('listeners').includes(each));
+}
+
 function settleListeners(settings: Map<string, string>, layers: ConfigLayers, warnings: string[]): SettingError[] {
   try {
     const { listeners, warning } = implyListeners(layers);
     if (listeners !== undefined) settings.set('listeners', listeners);
     if (warning !== undefined) warnings.push(warning);
-    warnings.push(...securityWarnings(layers));
-    return [];
+    return misplacedSettings(layers);
   } catch (error) {
     if (error instanceof SettingError) return [error];
     throw error;
@@ -114,12 +126,15 @@ export function loadSettings(sources: SettingSources): { settings: ReadonlyMap<s
   // A check across settings would misjudge one whose bad value was just left out.
   const allValid = (names: RegExp): boolean => !errors.some(({ setting }) => names.test(setting));
   const layers: ConfigLayers = { broker: new Map(), cluster: new Map(), file: settings };
-  if (allValid(/listener|^sasl\.|^klamm\.first|^authorizer/))
-    errors.push(...settleListeners(settings, layers, warnings));
+  if (allValid(/listener|^sasl\.|^klamm\.(first|http\.tls)|^authorizer/)) {
+    if (winners.get(ADVERTISED)?.source === 'image' && !isAdvertisable(layers)) settings.delete(ADVERTISED);
+    errors.push(...settleListeners(settings, layers, warnings), ...openedByVariable(assignments, layers));
+  }
   if (allValid(/^log\.(dir|cleaner)/)) errors.push(...storageConflicts(layers));
   if (allValid(/remote\./)) errors.push(...remoteConflicts(layers));
   if (allValid(/^klamm\.etcd\./)) errors.push(...clusterConflicts(layers));
-  errors.push(...unifyNodeId(settings), ...unsupportedDeployment(given), ...unenforceableSettings(winners));
+  errors.push(...unifyNodeId(settings), ...unsupportedDeployment(given));
+  errors.push(...unenforceableSettings(winners.values(), layers), ...unenforceableJvmOptions(sources.env));
 
   if (errors.length === 0) return { settings, warnings };
   const lines = errors.map(({ setting, message }) => {

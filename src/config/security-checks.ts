@@ -1,46 +1,183 @@
-// Security settings that would quietly leave a broker other than its owner believes.
-import { resolveListeners } from './listeners.ts';
+// Security configs that would leave a broker more open than its owner believes. Each stops the start.
+import { clientEndpoints, protocolsByName, resolveListeners } from './listeners.ts';
+import { brokerValue } from './precedence.ts';
 import { brokerDefinitionOf, listenerOf, prefixedName } from './prefixed.ts';
 import type { ConfigLayers } from './resolve.ts';
 import { resolveSecurity } from './security.ts';
 import { SettingError } from './setting-error.ts';
+import { type Assignment, spelling } from './sources.ts';
+import { explainUnknown, isKafkaOnly, nearestBrokerSetting } from './unknown-keys.ts';
+import { parseValue, toList } from './values.ts';
 
-/** Java code that decides who a client is, or which TLS it gets. */
-const PLUGIN = /(^|\.)(principal\.builder|sasl\.server\.callback\.handler|ssl\.engine\.factory)\.class$/;
-const KAFKAS_OWN = /^org\.apache\.kafka\.common\.security\./;
+const WORDS = `acls? auth authentication authori[sz]er certificates? credentials encryption jaas kerberos keystore
+  passwords? policy\\.class principal sasl security ssl tls token truststore user(name|s)?`;
+const SECURITY_NAME = new RegExp(`(^|[._-])(${WORDS.split(/\s+/).join('|')})([._-]|$)|^listeners$`, 'i');
+/** They say how Kafka logs in to services that Klamm does not call. */
+const OUTBOUND = /^(zookeeper\.|rlmm\.config\.|rsm\.config\.(?!.*encryption)|sasl\.mechanism\.controller\.protocol$)/;
+const LISTENER_PREFIX = /^listener\.name\.([^.]+)\.(?:(?:plain|scram-sha-\d+)\.)?/;
+/** The values with which Kafka does what Klamm always does. */
+const AS_KLAMM: Readonly<Record<string, RegExp>> = {
+  'principal.builder.class': /^org\.apache\.kafka\.common\.security\.authenticator\.DefaultKafkaPrincipalBuilder$/,
+  'sasl.server.callback.handler.class': /^org\.apache\.kafka\.common\.security\.(plain|scram)\.internals\./,
+  'ssl.engine.factory.class': /^org\.apache\.kafka\.common\.security\.ssl\.DefaultSslEngineFactory$/,
+  'ssl.keymanager.algorithm': /^(SunX509|PKIX)$/,
+  'ssl.protocol': /^TLS(v1\.3)?$/,
+  'ssl.trustmanager.algorithm': /^PKIX$/,
+};
+/** For the variables that other images' start scripts turn into configs. */
+const IMAGE_ADVICE: readonly (readonly [RegExp, string])[] = [
+  [/^ssl\.(keystore|truststore)\.filename$/, "Give the file's whole path in KAFKA_SSL_$1_LOCATION."],
+  [/^ssl\.(keystore|truststore|key)\.credentials$/, 'Give the password itself in KAFKA_SSL_$1_PASSWORD.'],
+  [
+    /^client\.(users|passwords)$/,
+    'Use a SASL listener, with KAFKA_KLAMM_FIRST_USER_NAME and KAFKA_KLAMM_FIRST_USER_PASSWORD.',
+  ],
+];
+const JVM_SECURITY = /java\.security\.auth\.login\.config|javax\.net\.ssl\.|jdk\.tls\./;
+const IGNORED_DYNAMIC = 'klamm.ignored.dynamic.configs';
 
-export function unenforceableSettings(given: ReadonlyMap<string, { readonly value: string }>): SettingError[] {
-  return [...given].flatMap(([key, { value }]) => {
-    if (!PLUGIN.test(key) || value.trim() === '' || KAFKAS_OWN.test(value.trim())) return [];
-    return new SettingError(key, `${key} names Java code, which Klamm cannot run. Remove it to run without.`);
+function controllerNames(layers: ConfigLayers): string[] {
+  return ['CONTROLLER', ...toList(brokerValue('controller.listener.names', layers)).map((name) => name.toUpperCase())];
+}
+
+/** Klamm opens no controller's listener, so there is nothing for that one's configs to guard. */
+function needsNoEnforcing(key: string, value: string, layers: ConfigLayers): boolean {
+  const listener = LISTENER_PREFIX.exec(key)?.[1]?.toUpperCase();
+  if (value === '' || OUTBOUND.test(key) || (listener && controllerNames(layers).includes(listener))) return true;
+  const bare = key.replace(LISTENER_PREFIX, '');
+  return Object.hasOwn(AS_KLAMM, bare) && AS_KLAMM[bare]?.test(value) === true;
+}
+
+function unknownRefusal({ key, value, source }: Assignment): string | undefined {
+  const spell = (name: string): string => spelling(source, name);
+  if (source === 'variable' && key.startsWith('cfg.')) {
+    return `Klamm does not read Bitnami's KAFKA_CFG_ variables. Name this one ${spell(key.slice('cfg.'.length))}.`;
+  }
+  if (isKafkaOnly(key)) {
+    if (!SECURITY_NAME.test(key.replace(LISTENER_PREFIX, ''))) return undefined;
+    if (/\.class(\.name)?$/.test(key))
+      return `${key} names Java code, which Klamm cannot run. Remove it to run without.`;
+    return `${key} is a security setting that Klamm does not enforce. Remove it to run without.`;
+  }
+  for (const [pattern, advice] of source === 'variable' ? IMAGE_ADVICE : []) {
+    const word = pattern.exec(key)?.[1];
+    if (word) return `Only another image's start script reads this. ${advice.replace('$1', word.toUpperCase())}`;
+  }
+  const isAboutSecurity =
+    SECURITY_NAME.test(key) || /SASL_|SSL:\/\//i.test(value) || SECURITY_NAME.test(nearestBrokerSetting(key) ?? '');
+  return isAboutSecurity
+    ? `${explainUnknown(key, spell)} It may be meant for security, so correct it or remove it.`
+    : undefined;
+}
+
+/** Of the configs that Klamm does not act on. */
+export function unenforceableSettings(given: Iterable<Assignment>, layers: ConfigLayers): SettingError[] {
+  return [...given].flatMap((assignment) => {
+    const { key, value } = assignment;
+    if (brokerDefinitionOf(key) || needsNoEnforcing(key, value.trim(), layers)) return [];
+    const refusal = unknownRefusal(assignment);
+    return refusal === undefined ? [] : new SettingError(key, refusal);
   });
 }
 
-/** Throws a SettingError if the settings do not go together. */
-export function securityWarnings(layers: ConfigLayers): string[] {
+export function unenforceableJvmOptions(env: Readonly<Record<string, string | undefined>>): SettingError[] {
+  return Object.entries(env).flatMap(([name, value = '']) => {
+    if (!/^KAFKA_(?!JMX_)(\w+_)?OPTS$/.test(name) || !JVM_SECURITY.test(value)) return [];
+    const advice =
+      'Give users in listener.name.NAME.plain.sasl.jaas.config and stores in the ssl settings, and unset it.';
+    return new SettingError(
+      name,
+      `${name} has a JAAS file or TLS options for Java, which Klamm does not read. ${advice}`,
+    );
+  });
+}
+
+/** A variable outranks the file, but it may be an image's or a shell's, of which the file's author knows nothing. */
+export function openedByVariable(assignments: readonly Assignment[], layers: ConfigLayers): SettingError[] {
+  const keys = ['listeners', 'listener.security.protocol.map'];
+  const lastOf = (key: string, source?: string): Assignment | undefined =>
+    assignments.findLast((each) => each.key === key && each.source === (source ?? each.source));
+  const replaced = keys.flatMap((key) => (lastOf(key)?.source === 'variable' && lastOf(key, 'file')) || []);
+  const [first] = replaced;
+  if (!first) return [];
+  const file = new Map([...layers.file, ...replaced.map(({ key, value }) => [key, value.trim()] as const)]);
+  const protocolsIn = (each: ConfigLayers): string[] =>
+    clientEndpoints('listeners', each).map(({ name }) => protocolsByName(each).get(name) ?? 'PLAINTEXT');
+  try {
+    const meant = protocolsIn({ ...layers, file });
+    const guards = ['SASL', 'SSL'].filter((guard) => meant.every((protocol) => protocol.includes(guard)));
+    const lost = guards.find((guard) => protocolsIn(layers).some((protocol) => !protocol.includes(guard)));
+    if (!lost) return [];
+    const message = `This opens a listener without ${lost}, which ${first.where} asks for. Set ${first.key} in only one of them.`;
+    return [new SettingError(first.key, message)];
+  } catch (error) {
+    // The file's value is malformed, and not in force.
+    if (error instanceof SettingError) return [];
+    throw error;
+  }
+}
+
+/** Of the configs that Klamm does act on, those that reach no listener. Throws a SettingError if they do not go together. */
+export function misplacedSettings(layers: ConfigLayers): SettingError[] {
   const listeners = resolveListeners(layers);
   const { authorizer } = resolveSecurity(layers);
-  const warnings: string[] = [];
-  for (const name of layers.file.keys()) {
-    const listener = listenerOf(name);
+  const hasHttps = brokerValue('klamm.http.tls.enable', layers) === true;
+  const controllerProtocols = controllerNames(layers).map((name) => protocolsByName(layers).get(name));
+
+  function faultOf(name: string, value: string): string | undefined {
+    if (name === 'super.users' || (name === 'allow.everyone.if.no.acl.found' && !/^true$/i.test(value))) {
+      return authorizer ? undefined : 'every client may do everything, since authorizer.class.name is not set';
+    }
     if (name.endsWith('sasl.jaas.config') && !/\.(plain|scram-sha-\d+)\.sasl/.test(name)) {
-      warnings.push(`${name} has no effect. Users of PLAIN go in listener.name.NAME.plain.sasl.jaas.config.`);
-    } else if (listener && listener !== 'HTTP' && brokerDefinitionOf(name)) {
-      if (!listeners.some((each) => each.name === listener)) {
-        warnings.push(`${name} has no effect: no listener for clients is named ${listener}.`);
-      }
-    } else if (!authorizer && (name === 'super.users' || name === 'allow.everyone.if.no.acl.found')) {
-      warnings.push(`${name} has no effect, and every client may do everything: authorizer.class.name is not set.`);
+      return 'users of PLAIN go in listener.name.NAME.plain.sasl.jaas.config';
     }
-  }
-  const asksForCertificates = (layers.file.get('ssl.client.auth') ?? 'none').trim().toLowerCase() !== 'none';
-  for (const { name, sasl, tls } of asksForCertificates ? listeners : []) {
-    const own = prefixedName(name, 'ssl.client.auth');
-    if (sasl && tls && !layers.file.has(own)) {
-      warnings.push(
-        `ssl.client.auth does not apply to ${name}, which has SASL. To ask for certificates there, set ${own}.`,
-      );
+    const guard = /^(ssl|sasl)\./.exec(name.replace(LISTENER_PREFIX, ''))?.[1]?.toUpperCase();
+    const own = listenerOf(name);
+    if (own === 'HTTP') return guard === 'SSL' && !hasHttps ? 'klamm.http.tls.enable is not true' : undefined;
+    const reached = listeners.filter((each) => each.name === (own ?? each.name));
+    if (reached.length === 0) return `no listener for clients is named ${own}`;
+    // The other configs only tune a guard, and promise none.
+    if (!guard || !/\.(client\.auth|keystore\.(location|key)|jaas\.config|enabled\.mechanisms)$/.test(name))
+      return undefined;
+    if (name.endsWith('.client.auth') && /^none$/i.test(value)) return undefined;
+    const passedOver = reached.find((each) => each.sasl && each.tls && !layers.file.has(prefixedName(each.name, name)));
+    if (name === 'ssl.client.auth' && passedOver) {
+      return `it does not apply to ${passedOver.name}, which has SASL. Set ${prefixedName(passedOver.name, name)} to required or none`;
     }
+    if (reached.some(({ tls, sasl }) => (guard === 'SSL' ? tls : sasl))) return undefined;
+    const servesOthers =
+      (hasHttps && name.startsWith('ssl.keystore')) || controllerProtocols.some((each) => each?.includes(guard));
+    if (own) return `the listener ${own} does not use ${guard}`;
+    return servesOthers ? undefined : `no listener uses ${guard}. Check listeners and listener.security.protocol.map`;
   }
-  return warnings;
+
+  return [...layers.file].flatMap(([name, value]) => {
+    const fault = needsNoEnforcing(name, value, layers) ? undefined : faultOf(name, value);
+    return fault === undefined ? [] : new SettingError(name, `${name} would not be enforced: ${fault}. Or remove it.`);
+  });
+}
+
+/** Throws if the metadata asks for security that is not in force. Kafka can store more of it than Klamm acts on. */
+export function checkStoredSecurity(layers: ConfigLayers, aclCount: number): void {
+  const ignored = toList(brokerValue(IGNORED_DYNAMIC, layers));
+  const names = [...new Map([...layers.cluster, ...layers.broker])].flatMap(([name, text]) => {
+    const isSecurity = SECURITY_NAME.test(name.replace(LISTENER_PREFIX, ''));
+    if (!isSecurity || ignored.includes(name) || needsNoEnforcing(name, text.trim(), layers)) return [];
+    const definition = brokerDefinitionOf(name);
+    return definition && String(brokerValue(name, layers)) === String(parseValue(definition.type, text)) ? [] : name;
+  });
+  if (names[0] !== undefined) {
+    const advice = `Give each the same value in the file. Or to run without, set ${IGNORED_DYNAMIC}=${[...ignored, ...names].join(',')}`;
+    throw new SettingError(
+      names[0],
+      `The metadata holds security settings that Klamm would not enforce: ${names.join(', ')}. ${advice}`,
+    );
+  }
+  if (aclCount === 0 || layers.file.has('authorizer.class.name')) return;
+  const advice =
+    'Set it to org.apache.kafka.metadata.authorizer.StandardAuthorizer, or to nothing to let every client do everything.';
+  throw new SettingError(
+    'authorizer.class.name',
+    `The metadata holds ACLs, but authorizer.class.name is not set. ${advice}`,
+  );
 }

@@ -1,5 +1,5 @@
 import type { Rule, SettingRow } from './definition.ts';
-import { atLeast, oneOf } from './rules.ts';
+import { ANY_ITEMS, atLeast, oneOf } from './rules.ts';
 import { splitList } from './values.ts';
 
 export const MECHANISMS = ['PLAIN', 'SCRAM-SHA-256', 'SCRAM-SHA-512'] as const;
@@ -95,6 +95,8 @@ export const SECURITY_SETTINGS = [
     'A SCRAM user that is created at the start if there is no user at all.'],
   ['klamm.first.user.password', 'password', null, null, 'nowhere',
     'The password of klamm.first.user.name.'],
+  ['klamm.ignored.dynamic.configs', 'list', '', ANY_ITEMS, 'nowhere',
+    'Security settings that Kafka stored in the metadata, and without which Klamm may start.'],
   ['authorizer.class.name', 'string', '', AUTHORIZER, 'nowhere',
     `${STANDARD_AUTHORIZER} turns ACLs on.`],
   ['super.users', 'string', '', PRINCIPALS, 'nowhere',

@@ -15,12 +15,14 @@ export interface SettingSources {
 export interface Assignment {
   readonly key: string;
   readonly value: string;
-  readonly source: 'file' | 'variable' | 'override' | 'config';
+  readonly source: 'image' | 'file' | 'variable' | 'override' | 'config';
   /** Such as `server.properties, line 3`. */
   readonly where: string;
 }
 
 const PREFIX = 'KAFKA_';
+/** For a container image's own values, which rank below everything that its user sets. */
+const IMAGE_PREFIX = 'KLAMM_DEFAULT_';
 /** Those of Kafka's scripts and of its JVM. */
 const SCRIPT_VARIABLE = /^KAFKA_(VERSION|HOME|DEBUG|OPTS|\w+_OPTS|(TOOLS_)?LOG4J_\w+|JMX_\w+)$/;
 /** Those that Kubernetes and Docker define for a service whose name begins with `kafka`. */
@@ -37,12 +39,21 @@ export function spelling(source: Assignment['source'], key: string): string {
   return source === 'variable' ? variableOf(key) : key;
 }
 
-function fromVariable([name, value]: [string, string | undefined]): Assignment[] {
-  if (!name.startsWith(PREFIX) || value === undefined) return [];
-  const key = name
-    .slice(PREFIX.length)
+function keyOf(variable: string, prefix: string): string {
+  return variable
+    .slice(prefix.length)
     .toLowerCase()
     .replace(/_{1,3}/g, (run) => SEPARATORS[run] ?? run);
+}
+
+function fromImage([name, value]: [string, string | undefined]): Assignment[] {
+  if (!name.startsWith(IMAGE_PREFIX) || value === undefined) return [];
+  return [{ key: keyOf(name, IMAGE_PREFIX), value, source: 'image', where: name }];
+}
+
+function fromVariable([name, value]: [string, string | undefined]): Assignment[] {
+  if (!name.startsWith(PREFIX) || value === undefined) return [];
+  const key = keyOf(name, PREFIX);
   const foreign = SCRIPT_VARIABLE.test(name) || SERVICE_VARIABLE.test(name) || SERVICE_ADDRESS.test(value);
   return foreign && !BROKER_SETTINGS.has(key) ? [] : [{ key, value, source: 'variable', where: name }];
 }
@@ -64,5 +75,12 @@ export function readAssignments({ file, overrides, env, config = {} }: SettingSo
   const fromConfig = Object.entries(config).map(
     ([key, value]): Assignment => ({ key, value, source: 'config', where: 'config' }),
   );
-  return [...fromFile, ...Object.entries(env).flatMap(fromVariable), ...overrides.map(fromOverride), ...fromConfig];
+  const variables = Object.entries(env);
+  return [
+    ...variables.flatMap(fromImage),
+    ...fromFile,
+    ...variables.flatMap(fromVariable),
+    ...overrides.map(fromOverride),
+    ...fromConfig,
+  ];
 }

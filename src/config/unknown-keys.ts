@@ -23,7 +23,7 @@ export function isKafkaOnly(key: string): boolean {
 }
 
 /** The broker setting that this one is most likely a slip for. */
-function nearestBrokerSetting(key: string): string | undefined {
+export function nearestBrokerSetting(key: string): string | undefined {
   if (key.length > MAX_NAME_LENGTH) return undefined;
   const { closest, distance } = loadPackage<typeof import('fastest-levenshtein')>('fastest-levenshtein');
   // Other images and frameworks put these prefixes before Kafka's names.

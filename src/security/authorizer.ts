@@ -14,13 +14,6 @@ export interface AclSource {
 const DENIAL_WINDOW_MS = 10_000;
 const MAX_DENIALS_PER_WINDOW = 50;
 
-/** Java spells an IPv6 address out in full, and an ACL's host is compared with that. */
-function javaAddress(address: string): string {
-  if (!address.includes('::')) return address;
-  const [front = [], back = []] = address.split('::').map((half) => half.split(':').filter(Boolean));
-  return [...front, ...Array<string>(Math.max(0, 8 - front.length - back.length)).fill('0'), ...back].join(':');
-}
-
 /** Kafka's StandardAuthorizer, over the ACLs of the moment. */
 export class Authorizer {
   readonly config: AuthorizerConfig;
@@ -49,7 +42,7 @@ export class Authorizer {
 
   /** A client that has not said who it is has the name ANONYMOUS. */
   rightsOf(user: string | undefined, address: string): Rights {
-    return new Rights(this, `User:${user ?? 'ANONYMOUS'}`, javaAddress(address));
+    return new Rights(this, `User:${user ?? 'ANONYMOUS'}`, address);
   }
 
   reportDenial(message: string): void {

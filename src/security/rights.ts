@@ -1,3 +1,4 @@
+import { addressRange } from '../platform/address-range.ts';
 import {
   type Acl,
   CLUSTER_NAME,
@@ -27,6 +28,18 @@ const IMPLIED: Readonly<Record<number, number>> = {
 
 function bitsOf({ operation }: Acl): number {
   return operation === Operation.All ? EVERY_OPERATION : 1 << operation;
+}
+
+const ranges = new WeakMap<Acl, ReturnType<typeof addressRange>>();
+
+/** Kafka compares the texts, so that a denial of `::1` misses the address that Java spells out in full. */
+function coversHost(acl: Acl, address: string): boolean {
+  const { host } = acl;
+  if (host === WILDCARD || host === address) return true;
+  // An IPv4 address has only one spelling without a colon.
+  if (!host.includes(':') && !host.includes('/')) return false;
+  if (!ranges.has(acl)) ranges.set(acl, addressRange(host));
+  return ranges.get(acl)?.(address) ?? false;
 }
 
 /** What one user may do from one address. It follows changes to the ACLs at once. */
@@ -94,8 +107,8 @@ export class Rights {
     return own.some((acl) => acl.permissionType === Permission.allow && !isCancelled(acl));
   }
 
-  #isOwn({ principal, host }: Acl): boolean {
-    return (principal === this.principal || principal === EVERYONE) && (host === WILDCARD || host === this.#host);
+  #isOwn(acl: Acl): boolean {
+    return (acl.principal === this.principal || acl.principal === EVERYONE) && coversHost(acl, this.#host);
   }
 
   #decide(type: ResourceName, name: string): number {

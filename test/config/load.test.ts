@@ -74,9 +74,11 @@ describe('sources', () => {
 
 describe('warnings', () => {
   test("names Kafka's settings without a meaning once, together", () => {
-    const { warnings, settings } = load('num.io.threads=8\nnum.io.threads=9\nlistener.name.a.ssl.provider=hunter2');
+    const { warnings, settings } = load(
+      'num.io.threads=8\nnum.io.threads=9\nlistener.name.a.num.network.threads=hunter2',
+    );
     expect(warnings).toEqual([
-      'These Kafka settings have no effect in Klamm: num.io.threads, listener.name.a.ssl.provider.',
+      'These Kafka settings have no effect in Klamm: num.io.threads, listener.name.a.num.network.threads.',
     ]);
     expect(settings.size).toBe(0);
   });
@@ -104,12 +106,13 @@ describe('warnings', () => {
   });
 
   test('suggests a variable for a variable', () => {
-    expect(load('', { env: { KAFKA_CFG_NODE_ID: '0' } }).warnings[0]).toContain('Did you mean KAFKA_NODE_ID?');
+    expect(load('', { env: { KAFKA_NODE_IDD: '0' } }).warnings[0]).toContain('Did you mean KAFKA_NODE_ID?');
   });
 
   test('prints no secret, even from a line that was broken or run on', () => {
     const printed = [
-      ...load('ssl.keystore.pasword=hunter2\nssl.keystore.key=BEGIN\nMIIhunter2+AB==').warnings,
+      failure('ssl.keystore.pasword=hunter2'),
+      ...load('listeners=SSL://a:1\nssl.keystore.key=BEGIN\nMIIhunter2+AB==').warnings,
       failure('log.dirs=/a,\\\nssl.key.password=hunter2'),
       failure('', { overrides: ['hunter2'] }),
     ];

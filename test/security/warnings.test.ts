@@ -16,15 +16,8 @@ test.each<[string[], RegExp[]]>([
     [/can read its records and passwords/],
   ],
   [['listeners=SASL_SSL://a:1'], [/Nobody can log in .* klamm.first.user.name/]],
-  [['super.users=User:a'], [/every client may do everything/]],
-  [['sasl.jaas.config=Plain required user_a="b";'], [/go in listener.name.NAME.plain.sasl.jaas.config/]],
   [[AUTHORIZER], [/Nobody may do anything/]],
   [[AUTHORIZER, 'super.users=User:a'], []],
-  [['listeners=SSL://a:1', 'listener.name.SSL.ssl.client.auth=required'], [/lower case: listener.name.ssl.ssl.client/]],
-  [
-    ['listeners=SASL_SSL://a:1,SSL://a:2', 'ssl.client.auth=required'],
-    [/does not apply to SASL_SSL.* listener.name.sasl_ssl.ssl.client.auth/, /Nobody can log in/],
-  ],
 ])('%j is warned of once, or not at all', (overrides, expected) => {
   const { settings, warnings } = loadSettings({ overrides, env: {} });
   const config = resolveBrokerConfig({ broker: new Map(), cluster: new Map(), file: settings });

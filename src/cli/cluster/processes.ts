@@ -9,7 +9,7 @@ const STOP_TIMEOUT_MS = 60_000;
 const ETCD_STOP_TIMEOUT_MS = 2000;
 const MAX_QUOTED_CHARACTERS = 1000;
 /** These would go over a broker's file, or clash with etcd's flags. */
-const FOREIGN_VARIABLE = /^(KAFKA|ETCD)_(?!UNSUPPORTED_ARCH)/;
+const FOREIGN_VARIABLE = /^(KAFKA|ETCD|KLAMM_DEFAULT)_(?!UNSUPPORTED_ARCH)/;
 
 interface Launch {
   name: string;

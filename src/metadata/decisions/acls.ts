@@ -1,3 +1,4 @@
+import { addressRange } from '../../platform/address-range.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import {
@@ -10,6 +11,7 @@ import {
   Permission,
   Resource,
   unknownPartOf,
+  WILDCARD,
 } from '../../security/acl.ts';
 import type { Decision } from '../controller.ts';
 import type { MetadataImage } from '../image.ts';
@@ -48,13 +50,26 @@ function faultOf(acl: Acl): string | undefined {
   return principal.includes(':') ? undefined : 'A principal is a type and a name, such as User:alice';
 }
 
+function hostRefusalOf({ host, permissionType }: Acl): Outcome | undefined {
+  if (host === '') return invalid('Host pattern cannot be null or empty');
+  // Klamm writes a level at which Kafka would take a range for a name, and ignore it.
+  if (host.includes('/')) {
+    const errorMessage =
+      'CIDR-based ACL host patterns require metadata version 4.4-IV1 or higher. Add one ACL for each address.';
+    return { errorCode: ErrorCode.UNSUPPORTED_VERSION, errorMessage };
+  }
+  if (permissionType !== Permission.deny || host === WILDCARD || addressRange(host)) return undefined;
+  return invalid('A host is * or an IP address. This denial would never match a client.');
+}
+
 /** One that exists already is a success, and is not stored twice. */
 export function decideCreateAcls(image: MetadataImage, wanted: readonly Acl[], newId: () => Uuid): Decision<Outcome[]> {
   const known = new Set(Array.from(image.access.acls.values(), keyOf));
   const records: MetadataRecord[] = [];
   const result = wanted.map((acl) => {
     const fault = faultOf(acl);
-    if (fault) return invalid(fault);
+    const refusal = fault ? invalid(fault) : hostRefusalOf(acl);
+    if (refusal) return refusal;
     if (known.size === known.add(keyOf(acl)).size) return SUCCESS;
     if (records.length >= MAX_CHANGED_ACLS || known.size > MAX_ACLS) {
       const limits = `A request creates at most ${MAX_CHANGED_ACLS} ACLs, and there can be ${MAX_ACLS} in all.`;
