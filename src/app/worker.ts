@@ -8,8 +8,10 @@ import { loadJob } from '../log/recovery/load.ts';
 import { inspectJob } from '../log/recovery/reindex.ts';
 import { serveJobs } from '../platform/worker-thread.ts';
 import { checkJob } from '../record/check-job.ts';
+import { extentJob } from '../storage/side-copies.ts';
 
 serveJobs([
+  extentJob,
   loadJob,
   inspectJob,
   checkRangeJob,

@@ -1,0 +1,182 @@
+// What recovery, a repair or a start has put aside in a log directory. No log reads these, and they can be the only copy.
+import { basename } from 'node:path';
+import { CheckingCursor } from '../log/checks/checking-cursor.ts';
+import { frameAt, skipFlaw } from '../log/checks/resync.ts';
+import { spanOf } from '../log/checks/witnesses.ts';
+import { readTopicId, TOPIC_ID_FILE } from '../log/create.ts';
+import { WINDOW_BYTES } from '../log/file-window.ts';
+import { setAsideFolder } from '../log/recovery/set-aside.ts';
+import type { Disk } from '../platform/disk.ts';
+import { codeOf } from '../platform/errors.ts';
+import { readFile, writeFile } from '../platform/files.ts';
+import type { Job, Steps } from '../platform/jobs.ts';
+import type { Machine } from '../platform/machine.ts';
+import type { Uuid } from '../platform/uuid.ts';
+import { HEADER_BYTES } from '../record/header.ts';
+import { fatedFolderName, folderNameOf, type PartitionName, parseFolderName } from './folder-names.ts';
+import { METADATA_FOLDER } from './identity.ts';
+
+const COPY_NAME = /\.(damaged|original)$/;
+const SEGMENT_NAME = /^\d{20}\./;
+const BATCHES_NAME = /^\d{20}\.log($|\..*(damaged|original)$)/;
+const BATCHES_PER_STEP = 1024;
+
+export interface CopiedFile {
+  readonly path: string;
+  readonly sizeBytes: number;
+  readonly modifiedMs: number;
+}
+
+export interface SideCopy {
+  readonly kind: 'set-aside' | 'original' | 'stray';
+  readonly path: string;
+  /** Undefined for a copy of a checkpoint, or of the metadata log. */
+  readonly owner: (PartitionName & { readonly topicId: Uuid | undefined }) | undefined;
+  readonly sizeBytes: number;
+  /** The base of the segment that it was taken from, if it was. */
+  readonly segmentOffset: number | undefined;
+  /** Those that have batches. */
+  readonly files: readonly CopiedFile[];
+}
+
+/** Of a copy's records. `endOffset` is Infinity if unreadable bytes may hold later ones. */
+export interface OffsetExtent {
+  readonly baseOffset: number;
+  readonly endOffset: number;
+}
+
+/** A running broker may remove anything at any moment, and a directory may have failed. */
+function unlessGone<T>(read: () => T): T | undefined {
+  try {
+    return read();
+  } catch (error) {
+    if (codeOf(error)) return undefined;
+    throw error;
+  }
+}
+
+function filesIn(disk: Disk, folder: string, pattern: RegExp): CopiedFile[] {
+  const entries = unlessGone(() => disk.list(folder)) ?? [];
+  return entries.flatMap(({ name, isDirectory }) => {
+    const path = `${folder}/${name}`;
+    const status = !isDirectory && pattern.test(name) ? unlessGone(() => disk.stat(path)) : undefined;
+    return status ? { path, sizeBytes: status.sizeBytes, modifiedMs: status.modifiedMs } : [];
+  });
+}
+
+/** A full disk may have had no room for `set-aside`, and then the copies lie beside the segments. */
+function copiesOf(disk: Disk, folder: string): CopiedFile[] {
+  return [...filesIn(disk, folder, COPY_NAME), ...filesIn(disk, setAsideFolder(folder), COPY_NAME)];
+}
+
+const hasBatches = ({ path, sizeBytes }: CopiedFile): boolean => sizeBytes > 0 && BATCHES_NAME.test(basename(path));
+const baseOffsetOf = (path: string): number => Number.parseInt(basename(path), 10);
+
+function copyOf(file: CopiedFile, owner: SideCopy['owner']): SideCopy {
+  const { path, sizeBytes } = file;
+  return {
+    kind: path.endsWith('.original') ? 'original' : 'set-aside',
+    path,
+    owner,
+    sizeBytes,
+    segmentOffset: owner && SEGMENT_NAME.test(basename(path)) ? baseOffsetOf(path) : undefined,
+    files: owner && hasBatches(file) ? [file] : [],
+  };
+}
+
+/** Yields what each wanted directory has, even if that is nothing, so that the caller can pause. */
+export function* listSideCopies(
+  disk: Disk,
+  directory: string,
+  isWanted: (name: (PartitionName & { isStray: boolean }) | undefined) => boolean,
+): Generator<SideCopy[]> {
+  if (isWanted(undefined)) {
+    const files = [...filesIn(disk, directory, COPY_NAME), ...copiesOf(disk, `${directory}/${METADATA_FOLDER}`)];
+    yield files.map((file) => copyOf(file, undefined));
+  }
+  for (const { name, isDirectory } of unlessGone(() => disk.list(directory)) ?? []) {
+    const parsed = isDirectory && name !== METADATA_FOLDER ? parseFolderName(name) : undefined;
+    const isStray = parsed?.fate === 'stray';
+    if (!parsed || (parsed.fate && !isStray) || !isWanted({ ...parsed, isStray })) continue;
+    const path = `${directory}/${name}`;
+    const copies = copiesOf(disk, path);
+    const topicId = isStray || copies.length > 0 ? unlessGone(() => readTopicId(disk, path)) : undefined;
+    const owner = { topic: parsed.topic, partition: parsed.partition, topicId };
+    if (!isStray) {
+      yield copies.map((file) => copyOf(file, owner));
+      continue;
+    }
+    // An index may be a sparse file, whose size says nothing.
+    const files = [...filesIn(disk, path, /\.log$/), ...copies].filter(hasBatches);
+    const sizeBytes = files.reduce((sum, file) => sum + file.sizeBytes, 0);
+    yield [{ kind: 'stray', path, owner, sizeBytes, segmentOffset: undefined, files }];
+  }
+}
+
+function* extentOfFile(disk: Disk, path: string): Steps<OffsetExtent> {
+  const data = disk.open(path, 'read');
+  try {
+    const bounds = { baseOffset: baseOffsetOf(path), endOffset: Infinity, sizeBytes: data.size() };
+    const window = Buffer.allocUnsafeSlow(Math.min(WINDOW_BYTES, bounds.sizeBytes));
+    let cursor = new CheckingCursor(data, bounds, { position: 0, nextOffset: bounds.baseOffset }, window);
+    let firstOffset: number | undefined;
+    for (let count = 1; ; count++) {
+      const header = cursor.next();
+      if (cursor.position === 0) firstOffset = (header ?? plausibleHeaderAt(cursor))?.baseOffset;
+      if (count % BATCHES_PER_STEP === 0) yield;
+      if (header) continue;
+      const to = cursor.damage ? (yield* skipFlaw(cursor)).to : undefined;
+      if (!to) return { baseOffset: firstOffset ?? bounds.baseOffset, endOffset: endAfter(cursor) };
+      cursor = new CheckingCursor(data, bounds, to, window);
+    }
+  } finally {
+    data.close();
+  }
+}
+
+/** Of a batch that is torn or damaged, if it still agrees with itself and with the batch before. */
+function plausibleHeaderAt({ file, position, nextOffset }: CheckingCursor) {
+  const header = frameAt(file, position);
+  return header && header.baseOffset >= nextOffset && spanOf(header) === header.recordCount ? header : undefined;
+}
+
+/** For a cursor after which no good batch follows. */
+function endAfter(cursor: CheckingCursor): number {
+  const { file, position, nextOffset } = cursor;
+  if (file.sizeBytes - position <= HEADER_BYTES || file.isZero(position, file.sizeBytes)) return nextOffset;
+  const header = plausibleHeaderAt(cursor);
+  return header && position + header.sizeBytes >= file.sizeBytes ? header.lastOffset + 1 : Infinity;
+}
+
+/** For a copy that has files. Of a stray log's segments only the last is read. */
+export const extentJob: Job<readonly string[], OffsetExtent> = {
+  name: 'side-copy-extent',
+  *run(paths, { disk }) {
+    const segments = paths.filter((path) => path.endsWith('.log')).sort();
+    let [baseOffset, endOffset] = [segments[0] === undefined ? Infinity : baseOffsetOf(segments[0]), 0];
+    for (const path of [...segments.slice(-1), ...paths.filter((each) => !each.endsWith('.log'))]) {
+      const extent = yield* extentOfFile(disk, path);
+      baseOffset = Math.min(baseOffset, extent.baseOffset);
+      endOffset = Math.max(endOffset, extent.endOffset);
+    }
+    return { baseOffset, endOffset };
+  },
+};
+
+/** Comes before a replica that has moved away is deleted. The other replicas never had what was set aside here. */
+export function keepSideCopies(
+  { disk, random }: Pick<Machine, 'disk' | 'random'>,
+  directory: string,
+  name: PartitionName,
+): void {
+  const folder = `${directory}/${folderNameOf(name)}`;
+  const files = copiesOf(disk, folder).filter(hasBatches);
+  if (files.length === 0) return;
+  const stray = `${directory}/${fatedFolderName(name, 'stray', random)}`;
+  disk.makeDirectory(setAsideFolder(stray));
+  writeFile(disk, `${stray}/${TOPIC_ID_FILE}`, readFile(disk, `${folder}/${TOPIC_ID_FILE}`) ?? '');
+  for (const path of [`${stray}/${TOPIC_ID_FILE}`, stray, directory]) disk.sync(path);
+  // One in `set-aside` and one beside the segments can have the same name.
+  for (const { path } of files) disk.rename(path, `${stray}${path.slice(folder.length)}`);
+  for (const path of [setAsideFolder(stray), stray]) disk.sync(path);
+}
