@@ -25,7 +25,7 @@ export interface SegmentName {
 const padded = (offset: number): string => String(offset).padStart(20, '0');
 
 /** Kafka takes any text as a cluster's id. */
-function clusterFolder(clusterId: string): string {
+export function clusterFolder(clusterId: string): string {
   return `${clusterId.replace(/[^\w-]/g, (unit) => `=${unit.charCodeAt(0).toString(16).padStart(4, '0')}`)}/`;
 }
 

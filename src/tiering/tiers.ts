@@ -16,6 +16,7 @@ import type { RemoteIo } from './io/remote-io.ts';
 import { Keeper } from './keeper.ts';
 import { ownersFolder, partitionFolder, progressFolder, topicsFolder } from './keys.ts';
 import { LEDGER_FILE, readLedger } from './ledger.ts';
+import { OldVersions, type PartitionFacts, type VersionGroup } from './old-versions.ts';
 import { beatIntervalMs, type OwnerNote, ownership, storeMarkName } from './ownership.ts';
 import { RemoteReader } from './reader.ts';
 import { RemoteLog } from './remote-log.ts';
@@ -83,6 +84,9 @@ export class Tiers {
   readonly #topics: TopicShelf;
   readonly #expectOwner: () => Promise<void>;
   readonly #upkeep: Repeater;
+  readonly #versions: OldVersions;
+  /** Apart from the upkeep, since a long sweep must not hold up a heartbeat. Only a bucket has one. */
+  readonly #sweeps: Repeater[];
   readonly #isShared: boolean;
   #states: Map<Uuid, TopicState> | undefined;
   /** Untiered logs that have been seen to have no catalog. */
@@ -119,6 +123,33 @@ export class Tiers {
     });
     const taskIntervalMs = Math.min(config.taskIntervalMs, beatIntervalMs(config));
     this.#upkeep = new Repeater(machine, { ...config, taskIntervalMs }, () => this.#keepUp());
+    this.#versions = new OldVersions({
+      ...parts,
+      roundMs: config.taskIntervalMs,
+      mayWrite: () => this.#mayWrite(),
+      modeOf: (id) => this.#states?.get(id)?.mode,
+      partitionOf: (id, partition) => this.#factsOf(id, partition),
+    });
+    const isBucket = config.store.scheme === 's3' || config.store.scheme === 'gs';
+    this.#sweeps = isBucket ? [new Repeater(machine, config, () => this.#sweepVersions(shelf))] : [];
+  }
+
+  /** What the last sweep of a bucket with versioning has left. */
+  get oldVersions(): readonly VersionGroup[] {
+    return this.#versions.groups;
+  }
+
+  async #sweepVersions(shelf: Shelf): Promise<void> {
+    // The logs that say what is deleted must be attached first.
+    await this.#updates.run(async () => {});
+    if (this.#states) await this.#versions.round(shelf);
+  }
+
+  #factsOf(topicId: Uuid, partition: number): PartitionFacts | undefined {
+    const stored = this.#states?.get(topicId)?.logs.find((each) => each.partition === partition);
+    const { termOf = () => true } = this.#parts;
+    const remote = stored?.log && this.#tiered.get(stored.log)?.remote;
+    return stored && { deletedBefore: remote?.catalog.deletedBefore ?? 0, leads: termOf(stored) !== undefined };
   }
 
   of(log: Log): RemoteLog | undefined {
@@ -400,7 +431,9 @@ export class Tiers {
   async close(): Promise<void> {
     this.#closing.abort();
     const tiered = [...this.#tiered.values()];
-    await Promise.all([this.#upkeep, ...tiered.map(({ repeater }) => repeater)].map((each) => each.stop()));
+    await Promise.all(
+      [this.#upkeep, ...this.#sweeps, ...tiered.map(({ repeater }) => repeater)].map((each) => each.stop()),
+    );
     await Promise.all(tiered.map(({ remote }) => remote.close()));
     await this.#parts.io.close();
   }

@@ -11,13 +11,16 @@ import type { Settings } from '../support/broker-requests.ts';
 
 export const signal = new AbortController().signal;
 
-export function linkTo(settings: Settings, clock: Clock = systemClock) {
+export function storeConfigOf(settings: Settings) {
   const overrides = Object.entries({ 'remote.log.storage.system.enable': true, ...settings }).map((pair) =>
     pair.join('='),
   );
   const file = loadSettings({ overrides, env: {} }).settings;
-  const { store } = resolveRemoteConfig({ broker: new Map(), cluster: new Map(), file });
-  const link = new Link(store, { disk: nodeDisk, clock, random: systemRandom });
+  return resolveRemoteConfig({ broker: new Map(), cluster: new Map(), file }).store;
+}
+
+export function linkTo(settings: Settings, clock: Clock = systemClock) {
+  const link = new Link(storeConfigOf(settings), { disk: nodeDisk, clock, random: systemRandom });
   onTestFinished(() => link.close());
   return link;
 }

@@ -2,7 +2,10 @@ import { writeFileSync } from 'node:fs';
 import type { RequestListener } from 'node:http';
 import { beforeEach, describe, expect, test } from 'vitest';
 import { temporaryFolder } from '../support/leftovers.ts';
+import { outputOf } from '../support/run-command.ts';
 import { MockHdfs, remoteException, serve } from './mock-hdfs.ts';
+import { writeNumbered } from './numbered.ts';
+import { runWithStore, startTiered, tiered, untilTiered } from './real-broker.ts';
 import { bodyOf, linkTo, signal, testStoreContract } from './store-contract.ts';
 
 const text = (content: string) => bodyOf(Buffer.from(content));
@@ -46,6 +49,19 @@ describe('HttpFS, which does not rename over a file', () => {
       expect(hdfs.files.size).toBe(0);
     }
     expect([...seen]).toEqual(['old', 'new']);
+  });
+
+  test("carries a live broker's heartbeats, so a drill does not take over", async () => {
+    const address = await serve(new MockHdfs('HttpFS').respond);
+    const store = { 'klamm.remote.url': `webhdfs://${address}/k` };
+    const live = await startTiered({ ...store, 'klamm.remote.takeover.ms': 500 });
+    await live.createTopic('t', tiered());
+    await writeNumbered(live, 't', 1500);
+    await untilTiered(live, 't');
+    const directory = `${temporaryFolder()}/data`;
+    await outputOf(runWithStore(store, directory, 'restore'));
+    const drill = await startTiered({ ...store, 'klamm.remote.takeover.ms': 600_000 }, directory);
+    await expect.poll(() => drill.output(), { timeout: 30_000 }).toContain('Another broker of cluster');
   });
 
   test('fails a write whose rename is declined, and keeps the old object', async () => {

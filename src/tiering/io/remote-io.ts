@@ -10,8 +10,8 @@ import type { Service } from '../../platform/service.ts';
 import { checksumOf } from '../document.ts';
 import { type Manifest, PART_NAMES, type Part } from '../manifest.ts';
 import { Pacer } from '../pacer.ts';
-import type { Listing } from '../stores/store.ts';
-import { Link, type LinkMachine } from './link.ts';
+import type { Listing, Version, VersionPage } from '../stores/store.ts';
+import { Link, type LinkMachine, type Versioning } from './link.ts';
 import { type LocalSegment, surveySegment } from './survey-segment.ts';
 
 const MAX_PIECE_BYTES = 1024 * 1024;
@@ -45,6 +45,9 @@ export type RemoteCalls = {
   fillParts(run: Run, signal: AbortSignal): Promise<void>;
   put(object: { key: string; bytes: Uint8Array }, signal: AbortSignal): Promise<void>;
   remove(key: string, signal: AbortSignal): Promise<void>;
+  versioning(nothing: undefined): Promise<Versioning>;
+  listVersions(page: { start: string; from: VersionPage['next'] }, signal: AbortSignal): Promise<VersionPage>;
+  removeVersion(version: Version, signal: AbortSignal): Promise<void>;
   /** All but the manifest, which is the caller's to write. */
   upload(order: UploadOrder, signal: AbortSignal): Promise<Upload>;
   limitUploads(bytesPerSecond: number): Promise<void>;
@@ -134,6 +137,9 @@ export function remoteCalls(config: StoreConfig, machine: LinkMachine): RemoteCa
     fillParts,
     put,
     remove: (key, signal) => link.remove(key, signal),
+    versioning: () => link.versioning(),
+    listVersions: ({ start, from }, signal) => link.listVersions(start, from, signal),
+    removeVersion: (version, signal) => link.removeVersion(version, signal),
     upload,
     async limitUploads(bytesPerSecond) {
       pacer.bytesPerSecond = bytesPerSecond;
