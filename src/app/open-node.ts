@@ -23,6 +23,7 @@ import type { RemoteIo } from '../tiering/io/remote-io.ts';
 import { TransactionCoordinator } from '../transactions/coordinator.ts';
 import { linkTo } from './cluster-link.ts';
 import { openSingle } from './open-single.ts';
+import { sideCopySweeperFor } from './sweep-side-copies.ts';
 
 export interface NodeOptions {
   machine: Machine;
@@ -115,6 +116,9 @@ export async function openNode({
       () => transactions.close(),
     );
 
+    const sideCopies = sideCopySweeperFor({ machine: context, storage, image, replicas, layers: readLayers });
+    closers.push(() => sideCopies.close());
+
     const { clusterId } = claim;
     const fetchSessions = new FetchSessions(machine, config.fetchSessionSlots);
     const broker = {
@@ -124,6 +128,7 @@ export async function openNode({
       controller,
       replicas,
       storage,
+      sideCopies,
       groups,
       transactions,
       fetchSessions,
@@ -156,6 +161,7 @@ export async function openNode({
       });
     }
     await beforeWork?.(broker);
+    sideCopies.start(config.storage.initialTaskDelayMs, config.storage.retentionCheckIntervalMs);
     storage.startBackgroundWork();
     groups.start();
     transactions.start();

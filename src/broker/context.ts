@@ -5,6 +5,7 @@ import type { Controller } from '../metadata/controller.ts';
 import type { Machine } from '../platform/machine.ts';
 import type { Uuid } from '../platform/uuid.ts';
 import type { Replicas } from '../replication/replicas.ts';
+import type { SideCopySweeper } from '../storage/side-copy-sweeper.ts';
 import type { Storage } from '../storage/storage.ts';
 import type { Tiers } from '../tiering/tiers.ts';
 import type { TransactionCoordinator } from '../transactions/coordinator.ts';
@@ -19,6 +20,7 @@ export interface BrokerContext {
   readonly controller: Controller;
   readonly replicas: Replicas;
   readonly storage: Storage;
+  readonly sideCopies: SideCopySweeper;
   readonly groups: GroupCoordinator;
   readonly transactions: TransactionCoordinator;
   /** Undefined unless remote storage is on. */

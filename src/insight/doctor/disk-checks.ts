@@ -99,7 +99,7 @@ export async function diskFills(
         ...when(deletedBytes > 0, `${formatBytes(deletedBytes)} more are deleted already, but still on the disk.`),
         ...when(
           bytesOf(unused) > 0,
-          `${formatBytes(bytesOf(unused))} are in folders that no broker reads or removes: ${listed(unused.map((each) => each.path))}.`,
+          `${formatBytes(bytesOf(unused))} are in folders that no log reads: ${listed(unused.map((each) => each.path))}.`,
         ),
         ...when(
           otherBytes > OTHER_FILES_SHARE * totalBytes,
