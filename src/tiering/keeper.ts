@@ -98,7 +98,6 @@ export class Keeper {
     if (term !== this.#term || circumstances !== this.#circumstances)
       [this.#inventoryDueAtMs, this.#isFinished] = [-Infinity, false];
     [this.#term, this.#circumstances] = [term, circumstances];
-    remote.follow(remote.mode);
     try {
       if (this.#isFinished) return await remote.saveIfThereIsRoom();
       if (!term) return await this.#follow(shelf);

@@ -1,5 +1,5 @@
 // `klamm-remote.json`, beside the metadata, names the topics that this node has put in the store. Only those are ever
-// deleted from it, so a directory from an old backup, or a restore of some topics, cannot take the others with it.
+// deleted from it, and only if the node saw the deletion. Metadata from a backup lacks topics that nobody deleted.
 import type { Disk } from '../platform/disk.ts';
 import { readFile, replaceFile } from '../platform/files.ts';
 import type { Uuid } from '../platform/uuid.ts';
@@ -9,6 +9,8 @@ export const LEDGER_FILE = 'klamm-remote.json';
 
 export interface Ledger {
   readonly topicIds: readonly Uuid[];
+  /** Those of `topicIds` that it saw deleted. */
+  readonly deletedIds?: readonly Uuid[];
   /** For a restored node: the last sign of life that the node which it replaces had given. */
   readonly replacesBeat?: string;
   /** It is a broker of a cluster, or has been. */

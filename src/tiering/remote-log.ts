@@ -1,5 +1,5 @@
 import type { RemoteMode } from '../config/remote-marks.ts';
-import type { EpochHistory } from '../log/epochs.ts';
+import type { EpochHistory, EpochStart } from '../log/epochs.ts';
 import { isDiskFull } from '../log/full-disk.ts';
 import { floorSlot } from '../log/index-format.ts';
 import type { Log } from '../log/log.ts';
@@ -40,6 +40,7 @@ export class RemoteLog {
   #mode: RemoteMode;
   #catalog: Catalog;
   #saved: Catalog | undefined;
+  #remoteEpochs: { segments: readonly Manifest[]; entries: readonly EpochStart[] } | undefined;
   #isClosed = false;
 
   readonly #save = coalesce(async () => {
@@ -190,7 +191,11 @@ export class RemoteLog {
   }
 
   epochs(): EpochHistory {
-    return epochsAcrossTiers(this.segments, this.log.epochs.entries);
+    const { segments } = this;
+    // A fetch can ask, and there may be a million segments.
+    if (this.#remoteEpochs?.segments !== segments)
+      this.#remoteEpochs = { segments, entries: epochsAcrossTiers(segments, []).entries };
+    return epochsAcrossTiers([], [...this.#remoteEpochs.entries, ...this.log.epochs.entries]);
   }
 
   add(manifest: Manifest): void {

@@ -14,7 +14,7 @@ import { downloadFrom } from './download.ts';
 import { findHeritage, findHeritageAtEnd } from './heritage.ts';
 import type { RemoteIo } from './io/remote-io.ts';
 import { Keeper } from './keeper.ts';
-import { ownersFolder, partitionFolder, progressFolder, topicsFolder } from './keys.ts';
+import { ownersFolder, partitionFolder, progressFolder, topicFolder, topicsFolder } from './keys.ts';
 import { LEDGER_FILE, readLedger } from './ledger.ts';
 import { OldVersions, type PartitionFacts, type VersionGroup } from './old-versions.ts';
 import { beatIntervalMs, type OwnerNote, ownership, storeMarkName } from './ownership.ts';
@@ -27,6 +27,8 @@ import { type TopicNote, TopicShelf } from './topic-shelf.ts';
 
 /** Each holds a chunk, outside the cache. */
 const MAX_SEARCHES = 4;
+/** A store that is slow to give its first response keeps no follower waiting for longer. */
+const FIRST_LOOK_MS = 2000;
 const TIDY_INTERVAL_MS = 86_400_000;
 
 export interface TopicState {
@@ -63,6 +65,7 @@ export interface TiersParts {
 
 interface Tiered {
   readonly topicId: Uuid;
+  readonly stored: StoredLog;
   readonly leads: () => boolean;
   readonly remote: RemoteLog;
   readonly keeper: Keeper;
@@ -92,6 +95,9 @@ export class Tiers {
   /** Untiered logs that have been seen to have no catalog. */
   #plainLogs = new WeakSet<Log>();
   #tidyDueAtMs = -Infinity;
+  readonly #startedMs: number;
+  /** What the looks at the store have shown since the start. Once it has been the right one, that stands. */
+  #storeSeen: 'right' | 'wrong' | 'unreachable' | undefined;
 
   constructor(parts: TiersParts) {
     const { machine, io, config, clusterId, directory } = parts;
@@ -103,6 +109,7 @@ export class Tiers {
     const { replacesBeat, wasMember = false } = ledger;
     this.#isShared = wasMember;
     this.#parts = parts;
+    this.#startedMs = machine.clock.monotonicMs();
     this.config = config;
     this.#lanes = new Semaphore(config.concurrency);
     this.reader = new RemoteReader(machine.clock, shelf, config.cacheBytes);
@@ -117,7 +124,7 @@ export class Tiers {
       isMember,
       wasMember,
       ledgerPath: `${directory.path}/${LEDGER_FILE}`,
-      hasStoredTopics: () => this.#topics.topicIds.length > 0,
+      hasStoredTopics: () => this.#topics.topicIds.some((id) => !this.#topics.isDeleted(id)),
       storeId: parts.storeId,
       describe: parts.describeNode,
     });
@@ -156,6 +163,28 @@ export class Tiers {
     return log.remote && this.#tiered.get(log)?.remote;
   }
 
+  /** Every log that has a catalog, be its topic tiered or not. */
+  get all(): { stored: StoredLog; remote: RemoteLog }[] {
+    return [...this.#tiered.values()];
+  }
+
+  /** See `TopicShelf.forgotten`. */
+  get forgottenTopics(): { name: string; folder: string }[] {
+    return [...this.#topics.forgotten].map(([id, name]) => ({ name, folder: topicFolder(this.#parts.clusterId, id) }));
+  }
+
+  /**
+   * Whether this broker may copy the log, and so get in sync. One that has started on another store than the cluster's
+   * could not serve the remote part. A store that fails later is the whole cluster's trouble, and must not stop writes.
+   */
+  mayFollow(log: Log): boolean {
+    const { isOff, machine, storeId } = this.#parts;
+    if (!log.remote || this.#storeSeen === 'right' || isOff || storeId() === undefined) return true;
+    return this.#storeSeen
+      ? this.#storeSeen !== 'wrong'
+      : machine.clock.monotonicMs() - this.#startedMs > FIRST_LOOK_MS;
+  }
+
   /** Follows a change of settings or topics. It never waits for the store. */
   update(config: RemoteConfig): Promise<void> {
     this.config = config;
@@ -174,7 +203,10 @@ export class Tiers {
         }),
       );
       const detached = [...this.#tiered].flatMap(([log, tiered]) => (wanted.has(log) ? [] : this.#detach(tiered)));
-      await Promise.all([...saves, ...detached]);
+      const deletedIds = [...(before?.values() ?? [])].flatMap(({ id, note }) =>
+        this.#parts.isDeleted(id) && (note || this.#topics.topicIds.includes(id)) ? id : [],
+      );
+      await Promise.all([...saves, ...detached, this.#topics.noteDeleted(deletedIds)]);
       if (before) this.#upkeep.run().catch(() => {});
     });
   }
@@ -260,7 +292,7 @@ export class Tiers {
       await this.#mayWrite();
       signal.throwIfAborted();
       const note = this.#states?.get(topicId)?.note;
-      if (note) await this.#topics.publish(note);
+      if (note) await this.#publish(note);
     };
     const { termOf = () => true } = this.#parts;
     const keeper = new Keeper(remote, {
@@ -274,6 +306,7 @@ export class Tiers {
     });
     const repeater = new Repeater(machine, config, async (signal) => {
       try {
+        remote.follow(remote.mode);
         if (log.isUsable) await (isOff ? remote.saveIfThereIsRoom() : keeper.round(new Shelf(io, signal)));
         remote.problem = undefined;
       } catch (error) {
@@ -286,7 +319,7 @@ export class Tiers {
     });
     const leads = (): boolean => termOf(stored) !== undefined;
     if (leads()) remote.problem = this.problem;
-    this.#tiered.set(log, { topicId, leads, remote, keeper, repeater });
+    this.#tiered.set(log, { topicId, stored, leads, remote, keeper, repeater });
     if (remote.isServed && !modes.mode.isTiered) {
       const advice = 'They are served as before. Set remote.storage.enable=true, and uploads go on too.';
       machine.logger.warn(
@@ -316,6 +349,10 @@ export class Tiers {
     await nameStore(id);
   });
 
+  #publish(note: TopicNote): Promise<void> {
+    return this.#topics.publish(note, () => this.#states?.get(note.id)?.note !== undefined);
+  }
+
   async #detach({ topicId, remote, repeater }: Tiered): Promise<void> {
     const { log } = remote;
     this.#tiered.delete(log);
@@ -331,6 +368,7 @@ export class Tiers {
       await this.#parts.io.call('limitUploads', this.config.copyBytesPerSecond, this.#closing.signal);
     } catch (error) {
       const isEmpty = codeOf(error) === 'KLAMM_REMOTE_EMPTY';
+      if (this.#storeSeen !== 'right') this.#storeSeen = isEmpty ? 'wrong' : (this.#storeSeen ?? 'unreachable');
       if (isEmpty) for (const { keeper } of this.#tiered.values()) keeper.doubtStore();
       const isRefusal = isEmpty || codeOf(error) === 'KLAMM_REMOTE_NOT_OWNER';
       const isNews = !this.problem || (isRefusal && this.problem !== messageOf(error));
@@ -340,6 +378,7 @@ export class Tiers {
         logger.warn(`Uploads wait, and segments stay local. ${this.problem}`);
       throw error;
     }
+    this.#storeSeen = 'right';
     if (this.problem) logger.info(`Uploads to ${this.config.store.url} go on.`);
     this.problem = undefined;
   }
@@ -351,13 +390,15 @@ export class Tiers {
     await this.#mayWrite();
     try {
       for (const { note } of this.#states?.values() ?? [])
-        if (note && !this.#topics.isPublished(note)) await this.#topics.publish(note);
+        if (note && !this.#topics.isPublished(note)) await this.#publish(note);
       for (const id of this.#topics.topicIds) {
         const modeOf = (): RemoteMode | undefined => this.#states?.get(id)?.mode;
-        const isGone = (): boolean => !isDeletionHeld() && !modeOf() && isDeleted(id);
+        const isGone = (): boolean => !modeOf() && isDeleted(id);
         const isDiscarded = (): boolean => !isDeletionHeld() && modeOf()?.isDiscarded === true;
-        if (isGone()) await this.#topics.remove(id, isGone);
-        else if (isDiscarded()) await this.#topics.withdraw(id, modeOf()?.generation ?? 0, isDiscarded);
+        if (!isGone()) {
+          if (isDiscarded()) await this.#topics.withdraw(id, modeOf()?.generation ?? 0, isDiscarded);
+        } else if (this.#topics.isDeleted(id)) await this.#topics.remove(id, () => isGone() && !isDeletionHeld());
+        else await this.#topics.lookFor(id);
       }
       await this.#tidy();
     } catch (error) {

@@ -1,3 +1,4 @@
+import { isDiskFull } from '../log/full-disk.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
 import { Semaphore } from '../platform/semaphore.ts';
@@ -25,6 +26,8 @@ export type StoredNote = TopicNote & { readonly notedAtMs: number };
 
 /** Keeps the store's notes of topics up to date, and takes whole topics out of it. */
 export class TopicShelf {
+  /** The names of topics that the store has and the metadata lacks, though this node did not see them deleted. */
+  readonly forgotten = new Map<Uuid, string>();
   readonly #machine: Machine;
   readonly #shelf: Shelf;
   readonly #place: { clusterId: string; directory: string };
@@ -45,14 +48,42 @@ export class TopicShelf {
     return this.#ledger.topicIds;
   }
 
+  isDeleted(id: Uuid): boolean {
+    return this.#ledger.deletedIds?.includes(id) ?? false;
+  }
+
+  /** On a full disk it is only remembered until the next start, after which the topic counts as forgotten. */
+  noteDeleted(ids: readonly Uuid[]): Promise<void> {
+    return this.#ledgerLine.run(async () => {
+      if (ids.length === 0) return;
+      const { topicIds, deletedIds = [] } = this.#ledger;
+      this.#ledger = {
+        ...this.#ledger,
+        topicIds: [...new Set([...topicIds, ...ids])],
+        deletedIds: [...deletedIds, ...ids],
+      };
+      await writeLedger(this.#machine.disk, this.#place.directory, this.#ledger).catch((error: unknown) => {
+        if (!isDiskFull(error)) throw error;
+      });
+    });
+  }
+
+  /** For a topic that is gone from the metadata. Without a note, another broker has seen its deletion and acted on it. */
+  async lookFor(id: Uuid): Promise<void> {
+    const note = await this.#shelf.read<StoredNote>(topicKey(this.#place.clusterId, id));
+    if (this.isDeleted(id)) return;
+    if (note) this.forgotten.set(id, note.name);
+    else await this.#enter(id, false);
+  }
+
   isPublished(note: TopicNote): boolean {
     return this.#written.get(note.id) === JSON.stringify(note);
   }
 
   /** Comes before a topic's first upload. It waits for a removal of that topic that is under way. */
-  publish(note: TopicNote): Promise<void> {
+  publish(note: TopicNote, isStillDue: () => boolean): Promise<void> {
     return this.#inLine(note.id, async () => {
-      if (this.isPublished(note)) return;
+      if (this.isPublished(note) || !isStillDue()) return;
       this.#withdrawn.delete(note.id);
       await this.#enter(note.id, true);
       await this.#shelf.write(topicKey(this.#place.clusterId, note.id), {
@@ -106,10 +137,13 @@ export class TopicShelf {
 
   #enter(id: Uuid, isListed: boolean): Promise<void> {
     return this.#ledgerLine.run(async () => {
-      if (this.topicIds.includes(id) === isListed) return;
-      const topicIds = isListed ? [...this.topicIds, id] : this.topicIds.filter((other) => other !== id);
-      await writeLedger(this.#machine.disk, this.#place.directory, { ...this.#ledger, topicIds });
-      this.#ledger = { ...this.#ledger, topicIds };
+      if (this.topicIds.includes(id) === isListed && !this.isDeleted(id)) return;
+      const others = (ids: readonly Uuid[] = []): Uuid[] => ids.filter((other) => other !== id);
+      const topicIds = [...others(this.topicIds), ...(isListed ? [id] : [])];
+      const ledger = { ...this.#ledger, topicIds, deletedIds: others(this.#ledger.deletedIds) };
+      await writeLedger(this.#machine.disk, this.#place.directory, ledger);
+      this.#ledger = ledger;
+      this.forgotten.delete(id);
     });
   }
 }

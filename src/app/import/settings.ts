@@ -1,3 +1,4 @@
+import { REMOTE_GENERATION } from '../../config/remote-marks.ts';
 import type { ConfigLayers } from '../../config/resolve.ts';
 import { TOPIC_SETTINGS } from '../../config/topic-settings.ts';
 import { validateTopicConfigs } from '../../config/validate.ts';
@@ -42,7 +43,7 @@ export class SettingsPlanner {
       const definition = TOPIC_SETTINGS.get(name);
       if (name === 'remote.storage.enable' && value.trim().toLowerCase() === 'true') this.#tiered.push(topic);
       if (definition && !refusalOf(definition, value) && !CLUSTER_ONLY.test(name)) settings.set(name, value);
-      else if (!isInternal) this.#dropped.push(`${topic}:${name}=${value}`);
+      else if (!isInternal && name !== REMOTE_GENERATION) this.#dropped.push(`${topic}:${name}=${value}`);
     }
     for (const scope of isInternal ? [topic] : [undefined, topic]) {
       for (const choice of this.#choices) if (choice.topic === scope) settings.set(choice.name, choice.value);

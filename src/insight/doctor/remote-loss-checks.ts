@@ -16,7 +16,7 @@ export function remoteStorageOff({ name, config, settings }: TopicView, { origin
       severity: 'critical',
       topic: name,
       title: `${name} is tiered, but the broker has remote storage off`,
-      evidence: ['Only its local part is served, so consumers skip what is in the store. Nothing is uploaded.'],
+      evidence: ['Reads of what is in the store fail, so consumers wait there. Nothing is uploaded.'],
       fixes: [
         fix('Restart the broker with remote.log.storage.system.enable=true and klamm.remote.url'),
         fix('Stop the broker, and bring the topic back to the disk with `klamm restore --local`'),

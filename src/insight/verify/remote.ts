@@ -5,7 +5,7 @@ import type { Disk } from '../../platform/disk.ts';
 import { codeOf, KlammError } from '../../platform/errors.ts';
 import { parseFolderName } from '../../storage/folder-names.ts';
 import { readIdentityFile } from '../../storage/identity.ts';
-import { CATALOG_FILE, type Catalog, readCatalog } from '../../tiering/catalog.ts';
+import { CATALOG_FILE, type Catalog, type Gap, gapsIn, readCatalog } from '../../tiering/catalog.ts';
 import { downloadPart, downloadRecords } from '../../tiering/download.ts';
 import { readHoldings } from '../../tiering/holdings.ts';
 import { partitionFolder, type SegmentName } from '../../tiering/keys.ts';
@@ -51,17 +51,22 @@ async function checkStore(
   findings: Findings,
 ): Promise<Catalog> {
   const holdings = await readHoldings(check.shelf, remoteFolder, catalog);
-  const faults = new Map<SegmentName, string>(
-    holdings.lost.map((segment) => [segment, 'is missing, whole or in part']),
-  );
-  for (const segment of holdings.segments) {
-    if (!faults.has(segment) && !(await isSound(check, remoteFolder, segment))) faults.set(segment, 'is damaged');
+  const faults = new Map<Gap, string>();
+  for (const segment of new Set<SegmentName>([...holdings.lost, ...holdings.segments])) {
+    const isLost = holdings.lost.includes(segment);
+    if (!isLost && (await isSound(check, remoteFolder, segment as Manifest))) continue;
+    const fault = isLost ? 'is missing, whole or in part' : 'is damaged';
+    faults.set(segment, `the remote segment ${remoteFolder}${segment.name} ${fault}`);
+  }
+  const uploadedOffset = Math.max(holdings.segments.at(-1)?.endOffset ?? 0, holdings.progress?.uploadedOffset ?? 0);
+  for (const gap of gapsIn(holdings, uploadedOffset)) {
+    const isNamed = holdings.lost.some((each) => each.baseOffset <= gap.baseOffset && each.endOffset >= gap.endOffset);
+    if (!isNamed) faults.set(gap, `${remoteFolder} lacks offsets ${gap.baseOffset} to ${gap.endOffset - 1}`);
   }
   // A running broker may have deleted some meanwhile.
   const deletedBefore = faults.size > 0 ? (await check.shelf.takeInventory(remoteFolder)).deletedBefore : 0;
-  for (const [{ name, baseOffset, endOffset }, fault] of faults) {
+  for (const [{ baseOffset, endOffset }, message] of faults) {
     if (endOffset <= deletedBefore) continue;
-    const message = `the remote segment ${remoteFolder}${name} ${fault}`;
     const lostOffsets = { first: baseOffset, last: endOffset - 1 };
     findings.add({ severity: 'damage', kind: 'remote', path: folder, lostOffsets, message, isRepairable: false });
   }
