@@ -78,13 +78,16 @@ function retirement({ mode, catalog }: RemoteLog): (name: string) => boolean {
     isBefore(mode.generation, name) || superseded.has(name) || (takesPlain && generationIn(name) === undefined);
 }
 
-/** Uploads below an assumed start show that the log had a remote part after all. Without any, the assumption was right. */
+/**
+ * Uploads below an assumed start show that the log had a remote part after all. Without any, the assumption was right.
+ * The catalog's generation counts here, since it remembers an order that a restore of etcd has undone.
+ */
 function settleStart(remote: RemoteLog, { leads }: Role, inventory: Inventory): void {
-  const { assumedStart, deletedBefore } = remote.catalog;
+  const { assumedStart, deletedBefore, generation = 0 } = remote.catalog;
   if (assumedStart === undefined) return;
   const start = Math.max(deletedBefore, inventory.deletedBefore);
   const isBelow = ({ name, baseOffset, endOffset }: SegmentName): boolean =>
-    generationIn(name) !== undefined && baseOffset < assumedStart && endOffset >= assumedStart;
+    (generationIn(name) ?? -1) >= generation && baseOffset < assumedStart && endOffset > start;
   if (start < assumedStart && !inventory.finished.some(isBelow)) {
     if (!leads) return;
     remote.deleteBefore(assumedStart);

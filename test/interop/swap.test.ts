@@ -175,3 +175,16 @@ test('Kafka, Klamm, Kafka, Klamm, Kafka: nothing is lost or repeated, after a st
   await expectAccess(kafka);
   expect(readdirSync(directory).filter((name) => name.endsWith('-stray'))).toEqual([]);
 }, 600_000);
+
+test("Kafka opens and alters a topic that has Klamm's generation of remote segments", async () => {
+  const klamm = await startKlamm();
+  onTestFinished(() => klamm.close());
+  await klamm.createTopic('t');
+  await klamm.append('t', batchOf('a=1', Date.now()));
+  await klamm.configure('t', { 'remote.log.delete.on.disable': true });
+  await klamm.stop();
+  const kafka = await startKafka({ directory: klamm.directory });
+  onTestFinished(() => kafka.close());
+  await until('the leader', async () => (await kafka.fetch('t', 0)).highWatermark === 1, PATIENT);
+  await kafka.configure('t', { 'retention.ms': 999_999_999 });
+});
