@@ -21,7 +21,7 @@ export const maxHeldProducers = (): number => 2 * maxProducers();
 
 /** The producers of one log. */
 export interface BudgetMember {
-  all(): Producer[];
+  held(): Producer[];
   shed(producer: Producer): void;
 }
 
@@ -68,7 +68,7 @@ export class ProducerBudget {
     const candidates: [Producer, BudgetMember][] = [];
     let oldestMs = Infinity;
     for (const member of this.members) {
-      for (const producer of member.all()) {
+      for (const producer of member.held()) {
         if (producer.transactionFirstOffset >= 0) continue;
         if (producer.seenMs <= silentSinceMs) candidates.push([producer, member]);
         else oldestMs = Math.min(oldestMs, producer.seenMs);

@@ -59,6 +59,23 @@ function nextSequenceAfter(batches: readonly ProducerBatch[]): number {
   return ((batches.at(-1)?.lastSequence ?? -1) + 1) % SEQUENCE_SPAN;
 }
 
+function liesBefore(header: BatchHeader, sequence: number): boolean {
+  return isBehind(header.baseSequence, sequence) && isBehind(lastSequenceOf(header), sequence);
+}
+
+/** The batch that `header` repeats, as far as memory can tell. */
+function originalOf(header: BatchHeader, producer: Producer | undefined): ProducerBatch | undefined {
+  if (producer?.epoch !== header.producerEpoch || producer.batches.length === 0) return undefined;
+  const { batches, storedSequences } = producer;
+  const { lastSequence, offsetDelta } = producerBatchOf(header);
+  const original = batches.find((batch) => batch.lastSequence === lastSequence && batch.offsetDelta === offsetDelta);
+  if (original) return original;
+  const next = nextSequenceAfter(batches);
+  return liesBefore(header, next) && sequencesBetween(header.baseSequence, next) <= storedSequences
+    ? UNLOCATED
+    : undefined;
+}
+
 /** Whether `next` needs no check, given that `previous` is accepted just before it. */
 export function continues(previous: BatchHeader, next: BatchHeader): boolean {
   if (next.producerId < 0) return true;
@@ -73,6 +90,8 @@ export function continues(previous: BatchHeader, next: BatchHeader): boolean {
 /** The producers that have written to one log, and their transactions: a fold over its batches. */
 export class Producers {
   readonly #byId = new Map<number, Producer>();
+  /** Expired by their records' time, though they wrote lately, as in a backfill. Only their retries are still known. */
+  readonly #expired = new Map<number, Producer>();
   /** In order of their transactions' first offsets. */
   readonly #inTransaction = new Set<Producer>();
   /** Ended, by a marker that is not yet below the high watermark. */
@@ -106,7 +125,7 @@ export class Producers {
   }
 
   close(): void {
-    if (this.#budget.members.delete(this)) this.#budget.count -= this.#byId.size;
+    if (this.#budget.members.delete(this)) this.#budget.count -= this.#byId.size + this.#expired.size;
   }
 
   /** Those that have an open transaction, the oldest first. */
@@ -138,11 +157,15 @@ export class Producers {
   }
 
   #delete({ id }: Producer): void {
-    if (this.#byId.delete(id) && this.#budget.members.has(this)) this.#budget.count--;
+    if ((this.#byId.delete(id) || this.#expired.delete(id)) && this.#budget.members.has(this)) this.#budget.count--;
   }
 
   all(): Producer[] {
     return [...this.#byId.values()];
+  }
+
+  held(): Producer[] {
+    return [...this.#byId.values(), ...this.#expired.values()];
   }
 
   get(id: number): Producer | undefined {
@@ -151,8 +174,9 @@ export class Producers {
 
   /** The original if a client's batch repeats one, undefined if it is next in line; otherwise it throws. */
   check(header: BatchHeader): ProducerBatch | undefined {
-    const producer = header.producerId < 0 ? undefined : this.#byId.get(header.producerId);
-    if (!producer) return undefined;
+    if (header.producerId < 0) return undefined;
+    const producer = this.#byId.get(header.producerId);
+    if (!producer) return originalOf(header, this.#expired.get(header.producerId));
     const { producerEpoch: epoch, baseSequence } = header;
     if (epoch < producer.epoch) {
       const message = `Producer ${producer.id} wrote under epoch ${epoch}, but has moved on to ${producer.epoch}`;
@@ -161,13 +185,9 @@ export class Producers {
     const batches = epoch === producer.epoch ? producer.batches : [];
     const expected = nextSequenceAfter(batches);
     if (baseSequence !== expected) {
-      const [lastSequence, offsetDelta] = [lastSequenceOf(header), header.lastOffset - header.baseOffset];
-      const original = batches.find(
-        (batch) => batch.lastSequence === lastSequence && batch.offsetDelta === offsetDelta,
-      );
+      const original = originalOf(header, producer);
       if (original) return original;
-      const isEarlier = batches.length > 0 && isBehind(baseSequence, expected) && isBehind(lastSequence, expected);
-      if (isEarlier && sequencesBetween(baseSequence, expected) <= producer.storedSequences) return UNLOCATED;
+      const isEarlier = batches.length > 0 && liesBefore(header, expected);
       const message = `Producer ${producer.id} sent sequence ${baseSequence} where ${expected} was next`;
       throw new (isEarlier ? EarlierSequenceError : ApiError)(ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER, message);
     }
@@ -226,13 +246,15 @@ export class Producers {
     const seenMs = nowMs ?? this.#replayMs;
     let producer = this.#byId.get(id);
     if (!producer) {
+      const expired = this.#expired.get(id);
+      if (expired) this.#delete(expired);
       this.#budget.makeRoom();
       this.#budget.count++;
       producer = {
         id,
-        epoch,
-        batches: [],
-        storedSequences: 0,
+        epoch: expired?.epoch ?? epoch,
+        batches: expired?.batches ?? [],
+        storedSequences: expired?.storedSequences ?? 0,
         lastTimestamp: maxTimestamp,
         seenMs,
         coordinatorEpoch: -1,
@@ -265,10 +287,13 @@ export class Producers {
     return offset;
   }
 
-  /** Age goes by record time. An open transaction keeps its producer. */
+  /** As in Kafka, age goes by record time. An open transaction keeps its producer. */
   expire(nowMs: number, expirationMs: number): void {
     for (const producer of this.#byId.values()) {
-      if (producer.transactionFirstOffset < 0 && nowMs - producer.lastTimestamp >= expirationMs) this.#delete(producer);
+      if (producer.transactionFirstOffset >= 0 || nowMs - producer.lastTimestamp < expirationMs) continue;
+      this.#byId.delete(producer.id);
+      this.#expired.set(producer.id, producer);
     }
+    for (const producer of this.#expired.values()) if (nowMs - producer.seenMs >= expirationMs) this.#delete(producer);
   }
 }

@@ -78,6 +78,13 @@ export class InternalTopic {
     return this.#parts.replicas.byName.get(this.name)?.partitions ?? [];
   }
 
+  /** Whether this broker leads a partition whose records it has not read, so that a listing would lack some. */
+  get hasUnread(): boolean {
+    return this.partitions.some(
+      ({ isLeader, fold, stored }) => isLeader && !fold && stored && stored.log?.endOffset !== 0,
+    );
+  }
+
   /** Throws COORDINATOR_NOT_AVAILABLE if there is no topic. */
   partitionFor(key: string): Partition {
     const { partitions } = this;

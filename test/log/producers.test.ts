@@ -87,6 +87,19 @@ describe('a retry from before the last five batches', () => {
     }));
 });
 
+test('knows the retry of a live producer that has expired by its old timestamps', () =>
+  withBroker(async (broker) => {
+    const put = async (baseSequence: number) =>
+      (await broker.produce('t', batchOf('a=1', 1000, { producerId: 1, producerEpoch: 0, baseSequence }))).baseOffset;
+    const expireAfter = (delayMs: number) => broker.log.producers.expire(broker.clock.wallMs() + delayMs, 86_400_000);
+    for (const sequence of [0, 1]) await put(sequence);
+    expireAfter(0);
+    expect(broker.held).toEqual([]);
+    expect([await put(1), await put(2), await put(0)]).toEqual([1, 2, 0]);
+    expireAfter(86_400_000);
+    expect(broker.log.context.producers.count).toBe(0);
+  }));
+
 describe("a producer's second batch", () => {
   const failFirst = async (broker: Broker, producerId: number, sequence: number) => {
     broker.onOperation = (operation, path) => {

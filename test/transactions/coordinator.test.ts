@@ -1,6 +1,7 @@
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { ApiError, ErrorCode } from '../../src/protocol/error-codes.ts';
 import { FindCoordinator } from '../../src/protocol/messages/find-coordinator.ts';
+import { ListGroups } from '../../src/protocol/messages/list-groups.ts';
 import { ListTransactions } from '../../src/protocol/messages/list-transactions.ts';
 import { readRecords } from '../../src/record/records.ts';
 import { InternalTopic } from '../../src/replication/internal-topic.ts';
@@ -309,11 +310,18 @@ test('has both coordinators read a partition again by themselves, once it can be
     expect(broker.broker.complaints.filter((line) => /ids .* out of service/.test(line))).toHaveLength(1);
     expect(await readBatches(broker, 't')).toBe('0:a=1');
 
+    const listings = async () => [
+      (await broker.send(ListTransactions, 0, {})).errorCode,
+      (await broker.send(ListGroups, 4, {})).errorCode,
+    ];
+    expect(await listings()).toEqual([14, 14]);
+
     follow.mockRestore();
     await broker.sleep(60_000);
     expect(broker.broker.node.broker.groups.topic.partitionFor('g').fold).toBeDefined();
     expect(await readBatches(broker, 't')).toBe('0:a=1 1:abort/1');
     expect(await new GroupRequests(broker, 'g').offsets()).toEqual({ 't-0': 5 });
+    expect(await listings()).toEqual([0, 0]);
   }));
 
 test('serves the ids of a log that comes online late, and ends what another such log has left open', () =>

@@ -1,4 +1,5 @@
 // ListGroups, versions 0 to 5.
+import { ErrorCode } from '../../protocol/error-codes.ts';
 import { ListGroups } from '../../protocol/messages/list-groups.ts';
 import { serve } from '../api-handler.ts';
 
@@ -15,5 +16,6 @@ export const listGroups = serve(ListGroups, async ({ statesFilter, typesFilter }
     groupState: state,
     groupType: type,
   }));
+  if (groups.topic.hasUnread) return { errorCode: ErrorCode.COORDINATOR_LOAD_IN_PROGRESS };
   return { groups: all.filter(({ groupState, groupType }) => isWantedState(groupState) && isWantedType(groupType)) };
 });

@@ -17,6 +17,10 @@ export const listTransactions = serve(CheckTransactions, async (request, _call, 
   const matches = transactionalIdPattern ? compileIdPattern(transactionalIdPattern) : () => true;
   if (!matches) return { errorCode: ErrorCode.INVALID_REGULAR_EXPRESSION };
   const all = await transactions.list();
+  // `kafka-transactions find-hanging` would advise an abort of whatever the listing lacks.
+  const { topic } = transactions;
+  if (topic.hasUnread || topic.partitions.some(({ leadership }) => leadership?.isSettled === false))
+    return { errorCode: ErrorCode.COORDINATOR_LOAD_IN_PROGRESS };
   const nowMs = clock.wallMs();
   const transactionStates = [];
   let turnEndMs = clock.monotonicMs() + MAX_TURN_MS;
