@@ -53,6 +53,7 @@ it.each([
   ['zeros with records behind them', Buffer.concat([Buffer.alloc(300_000), SOUND]), 'KLAMM_CORRUPT_BATCH'],
   ['half a batch', SOUND.subarray(0, 65), 'KLAMM_CORRUPT_BATCH'],
   ['a wrong checksum', Buffer.from(SOUND).fill(1, SOUND.length - 2), 'KLAMM_CORRUPT_BATCH'],
+  ['an offset that goes back', SOUND, 'KLAMM_CORRUPT_BATCH'],
 ])('gives what comes before %s, and then ends or throws', async (_, tail, code) => {
   const { records, error } = await read(segmentOf(SOUND, tail));
   expect([records.length, error?.code]).toEqual([1, code]);

@@ -1,5 +1,6 @@
 // Flips one bit of a segment, and holds the broker, `verify` and a repair against what was written.
 import { afterAll, describe, expect, test } from 'vitest';
+import { holdsBatches } from '../../src/insight/dump/dump.ts';
 import { repair } from '../../src/insight/verify/repair.ts';
 import { verify } from '../../src/insight/verify/verify.ts';
 import { replayBatches } from '../../src/log/replay-batches.ts';
@@ -139,7 +140,8 @@ describe('a flipped bit', () => {
     if (process.env.KLAMM_SEEDS) console.log(Object.fromEntries(Object.entries(tally).sort()));
   });
 
-  test.each(seedsToRun(6))(
+  // Seed 158 raises a batch into the offsets of a segment that the cleaner has emptied.
+  test.each([...new Set([...seedsToRun(6), 158])])(
     'is judged alike by the broker and verify, and no repair adds to it, with seed %i',
     async (seed) => {
       const random = seededRandom(seed);
@@ -216,6 +218,7 @@ describe('batches at 0, 5, 9, 20, 22 and 40, of which the 5 has become 13', () =
     const original = readFile(disk, fileOf(0, '.log'));
     const { findings, repair: done } = await repair(disk, '/data', { dropsDoubtful: true });
     expect([findings, readFile(disk, done.actions[0].original)]).toEqual([[], original]);
+    expect(holdsBatches(done.actions[0].original)).toBe(true);
     expect(await readShorthand(await startOn(disk), 't')).toBe('0:a=0 20:i=20 22:j=22 40:k=40');
   });
 });

@@ -1,10 +1,8 @@
-import { BatchCursor } from '../../log/batch-cursor.ts';
 import { parseFileName } from '../../log/file-names.ts';
+import { scanSegment } from '../../log/recovery/scan.ts';
 import type { Disk } from '../../platform/disk.ts';
-import { withFile } from '../../platform/files.ts';
+import { runToEnd } from '../../platform/jobs.ts';
 import type { SourceFolder } from './types.ts';
-
-const WINDOW_BYTES = 64 * 1024;
 
 /**
  * Of several replicas of one partition, the one that ends in the latest leader epoch, and then the longest. A longer
@@ -23,20 +21,24 @@ function endOf(
   disk: Disk,
   { path, files }: SourceFolder,
 ): { epoch: number | undefined; offset: number; first: number } {
-  const segments = files.flatMap(({ name, sizeBytes }) => {
+  const segments = files.flatMap(({ name }) => {
     const file = parseFileName(name);
-    return file?.kind === '.log' && file.stage === '' ? { name, sizeBytes, baseOffset: file.offset } : [];
+    return file?.kind === '.log' && file.stage === '' ? { baseOffset: file.offset } : [];
   });
   let epoch: number | undefined;
   let offset = segments.at(-1)?.baseOffset ?? 0;
-  for (const { name, sizeBytes } of segments.toReversed()) {
-    withFile(disk, `${path}/${name}`, 'read', (file) => {
-      const cursor = new BatchCursor(file, 0, sizeBytes, Buffer.allocUnsafe(WINDOW_BYTES));
-      for (let header = cursor.next(); header; header = cursor.next()) {
-        [epoch, offset] = [header.leaderEpoch, Math.max(offset, header.lastOffset + 1)];
-      }
-    });
-    if (epoch !== undefined) break;
+  for (const { baseOffset } of segments.toReversed()) {
+    const options = {
+      folder: path,
+      baseOffset,
+      indexIntervalBytes: Infinity,
+      fromOffset: 0,
+      keptBelowOffset: Infinity,
+    };
+    const scan = runToEnd(scanSegment(disk, options));
+    if (scan.facts.sizeBytes === 0) continue;
+    [epoch, offset] = [scan.leaderEpoch, Math.max(offset, scan.nextOffset)];
+    break;
   }
   return { epoch, offset, first: segments[0]?.baseOffset ?? 0 };
 }

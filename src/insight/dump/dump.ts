@@ -15,8 +15,9 @@ const OTHER_KINDS = ['.index', '.timeindex', '.snapshot', '.txnindex'];
 /** For a file in which the reads jump about. */
 const SMALL_WINDOW_BYTES = 4096;
 
-/** A `.damaged` file is a part of a log that was set aside. */
-export const holdsBatches = (path: string): boolean => ['.log', '.checkpoint', '.damaged'].includes(extname(path));
+/** A `.damaged` file is a part of a log that was set aside, and an `.original` is what a repair replaced. */
+export const holdsBatches = (path: string): boolean =>
+  ['.log', '.checkpoint', '.damaged'].includes(extname(path)) || /\.log(\.\d+)?\.original$/.test(path);
 
 function baseOffsetOf(path: string): Long | undefined {
   const digits = /^\d+(?=\.|-\d+\.checkpoint$)/.exec(basename(path))?.[0];

@@ -97,12 +97,13 @@ function placeSegments(
   for (const segment of segments.toReversed()) {
     const next = places.at(-1);
     const end = next?.baseOffset ?? endOffset;
+    const isFlushed = log.stoppedCleanly || (next !== undefined && end <= recoveryPoint);
     places.push({
       ...segment,
       isLast: !next,
-      isFlushed: log.stoppedCleanly || (next !== undefined && end <= recoveryPoint),
+      isFlushed,
       lacksBytes: lacking.has(segment.baseOffset),
-      limit: !next ? Infinity : next.sizeBytes > 0 ? end : next.limit,
+      limit: !next ? Infinity : isFlushed || next.sizeBytes > 0 ? end : next.limit,
       endOffset: end,
       reachedOffset: next
         ? orphans.some((offset) => offset > segment.baseOffset && offset < end)

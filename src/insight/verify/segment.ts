@@ -31,7 +31,7 @@ export interface SegmentPlace extends SegmentFile {
   isFlushed: boolean;
   /** The folder's list says that it had more. */
   lacksBytes: boolean;
-  /** The base of the next segment that holds batches. */
+  /** The next segment's base. Recovery drops an empty one that follows unflushed batches, so that does not count. */
   limit: number;
   /** The base of the next segment. For the last, the offset that the log is known to have reached. */
   endOffset: number;

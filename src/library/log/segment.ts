@@ -1,4 +1,8 @@
+import { basename, dirname } from 'node:path';
 import { BatchCursor } from '../../log/batch-cursor.ts';
+import { CheckingCursor } from '../../log/checks/checking-cursor.ts';
+import { Witnesses } from '../../log/checks/witnesses.ts';
+import { parseFileName } from '../../log/file-names.ts';
 import { corruptBatch } from '../../log/segment.ts';
 import { systemClock } from '../../platform/clock.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
@@ -33,7 +37,7 @@ async function isPadding(file: CachedFile, position: number, endPosition: number
   return true;
 }
 
-function recordsOf(cursor: BatchCursor, header: BatchHeader, path: string): SegmentRecord[] {
+function recordsOf(cursor: CheckingCursor, header: BatchHeader, path: string): SegmentRecord[] {
   const { attributes, producerId } = header;
   const bytes = cursor.bytes();
   const records = decode(bytes, header, path, cursor.position);
@@ -57,9 +61,24 @@ export async function* readBatches(path: string, options: ReadSegmentOptions): A
   const file = new CachedFile(files, path, 'read');
   try {
     const sizeBytes = sizeOf(file);
-    const cursor = new BatchCursor(file, 0, sizeBytes, Buffer.allocUnsafe(WINDOW_BYTES));
+    const window = Buffer.allocUnsafe(WINDOW_BYTES);
+    const named = parseFileName(basename(path));
+    const baseOffset =
+      named?.offset ?? (await whenReady(() => new BatchCursor(file, 0, sizeBytes, window).next()))?.baseOffset ?? 0;
+    const bounds = { baseOffset, endOffset: Infinity, sizeBytes };
+    const witnesses = named && new Witnesses(nodeDisk, dirname(path), bounds, named.stage);
+    let cursor = new CheckingCursor(file, bounds, { position: 0, nextOffset: baseOffset }, window, witnesses);
+    const next = (): BatchHeader | undefined => {
+      try {
+        return cursor.next();
+      } catch (error) {
+        // A read that must wait begins again with the same batch.
+        cursor = new CheckingCursor(file, bounds, cursor, window, witnesses);
+        throw error;
+      }
+    };
     for (let turnAt = WINDOW_BYTES; ; ) {
-      const header = await whenReady(() => cursor.next());
+      const header = await whenReady(next);
       if (!header) break;
       const records = await whenReady(() => recordsOf(cursor, header, path));
       if (control || !(header.attributes & Attribute.control)) yield records;
