@@ -86,7 +86,7 @@ test('room that no segment takes is accounted for', async () => {
   const { evidence, fixes } = await broker.diagnose('disk-fills');
   expect(evidence.slice(2, 5)).toEqual([
     '6.00 MiB more are deleted already, but still on the disk.',
-    expect.stringMatching(/^2.00 MiB are in folders that no broker reads or removes: (?=.*-stray)(?=.*set-aside)/),
+    expect.stringMatching(/^2.00 MiB are in folders that no log reads: (?=.*-stray)(?=.*set-aside)/),
     'Other files on this disk take 3.00 MiB.',
   ]);
   expect(fixes.filter(({ losesRecords }) => losesRecords)).toEqual([]);
