@@ -5,6 +5,7 @@ import { frameAt, skipFlaw } from '../log/checks/resync.ts';
 import { spanOf } from '../log/checks/witnesses.ts';
 import { readTopicId, TOPIC_ID_FILE } from '../log/create.ts';
 import { WINDOW_BYTES } from '../log/file-window.ts';
+import { ifThereIsRoom } from '../log/full-disk.ts';
 import { setAsideFolder } from '../log/recovery/set-aside.ts';
 import type { Disk } from '../platform/disk.ts';
 import { codeOf } from '../platform/errors.ts';
@@ -170,13 +171,15 @@ export function keepSideCopies(
   name: PartitionName,
 ): void {
   const folder = `${directory}/${folderNameOf(name)}`;
-  const files = copiesOf(disk, folder).filter(hasBatches);
-  if (files.length === 0) return;
+  if (!copiesOf(disk, folder).some(hasBatches)) return;
   const stray = `${directory}/${fatedFolderName(name, 'stray', random)}`;
-  disk.makeDirectory(setAsideFolder(stray));
-  writeFile(disk, `${stray}/${TOPIC_ID_FILE}`, readFile(disk, `${folder}/${TOPIC_ID_FILE}`) ?? '');
-  for (const path of [`${stray}/${TOPIC_ID_FILE}`, stray, directory]) disk.sync(path);
-  // One in `set-aside` and one beside the segments can have the same name.
-  for (const { path } of files) disk.rename(path, `${stray}${path.slice(folder.length)}`);
-  for (const path of [setAsideFolder(stray), stray]) disk.sync(path);
+  // Renames need no room, and a replica may be leaving because its disk is full.
+  if (disk.stat(setAsideFolder(folder))) disk.rename(setAsideFolder(folder), stray);
+  else disk.makeDirectory(stray);
+  for (const { path } of filesIn(disk, folder, COPY_NAME)) {
+    disk.rename(path, `${stray}/${basename(path).replace(COPY_NAME, '.loose$&')}`);
+  }
+  const [id, keptId] = [`${folder}/${TOPIC_ID_FILE}`, `${stray}/${TOPIC_ID_FILE}`];
+  if (!ifThereIsRoom(() => writeFile(disk, keptId, readFile(disk, id) ?? ''))) disk.rename(id, keptId);
+  for (const path of [keptId, stray, directory]) disk.sync(path);
 }

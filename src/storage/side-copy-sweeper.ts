@@ -54,7 +54,7 @@ export class SideCopySweeper {
   readonly #topics: TopicFates;
   readonly #chores: Chores;
   readonly #closing = new AbortController();
-  /** Where each log began when it was first seen whole, and at its latest sweep. */
+  /** Where each log began when it was first seen whole, and when it was last found to have no copies. */
   readonly #starts = new WeakMap<Log, { first: number; swept: number }>();
   /** By the names, sizes and times of a copy's files. */
   readonly #extents = new Map<string, OffsetExtent>();
@@ -131,7 +131,7 @@ export class SideCopySweeper {
   }
 
   async #sweep(): Promise<void> {
-    // Only a new start can change what becomes of the copies in a log's own directory.
+    // A log's directory can be long, so one that had no copies is listed again only when the log's start has moved.
     const moved = new Map<string, () => void>();
     for (const stored of this.#storage.logs) {
       const log = stored.servedLog;
@@ -139,20 +139,19 @@ export class SideCopySweeper {
       const swept = log ? startOf(log) : 0;
       if (starts && starts.swept !== swept) moved.set(folderNameOf(stored), () => Object.assign(starts, { swept }));
     }
-    let isHeld = false;
     try {
       for await (const copy of this.#find((name) => !!name && (name.isStray || moved.has(folderNameOf(name))))) {
         // A stray log is read only if its offsets can matter.
         const extent = this.#ownerOf(copy)?.state === 'here' ? await this.#extentOf(copy) : undefined;
         const { action, reason } = this.#judge(copy, extent).verdict;
-        isHeld ||= reason === 'deletion-held';
         if (action === 'delete') await this.#remove(copy, reason);
+        else if (copy.owner) moved.delete(folderNameOf(copy.owner));
       }
     } catch (error) {
       if (this.#closing.signal.aborted) return;
       throw error;
     }
-    if (!isHeld) for (const noteSwept of moved.values()) noteSwept();
+    for (const noteSwept of moved.values()) noteSwept();
   }
 
   async #remove(
