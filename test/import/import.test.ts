@@ -74,7 +74,7 @@ test("a cluster's share keeps its topic ids, settings, ACLs, offsets and open tr
   ]) {
     expect(notes).toContainEqual(expect.stringContaining(text));
   }
-  const broker = await startOn(disk);
+  const broker = await startOn(disk, { 'authorizer.class.name': '' });
   const image = imageOf(broker);
   expect(image.topics.get('t')).toMatchObject({
     id: topicId,

@@ -92,7 +92,7 @@ test('kafka-leader-election brings a preferred leader back after its restart', a
 });
 
 test('a partition whose last replica in sync is gone waits for an unclean election', async () => {
-  await cluster.createTopic('lost', { assignment: [[4, 3]] });
+  await cluster.createTopic('lost', { assignment: [[4, 3]], settings: { 'min.insync.replicas': 1 } });
   await cluster.broker(3).stop();
   await cluster.broker(4).stop();
   await cluster.broker(3).start();

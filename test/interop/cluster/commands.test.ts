@@ -32,6 +32,8 @@ it('takes a single node into a cluster and another broker out of it, which Kafka
   onTestFinished(() => cluster.close());
   const move = (command: string, nodeId: number, directory: string) => {
     const settings = [`log.dirs=${directory}`, `node.id=${nodeId}`, `klamm.etcd.endpoints=${cluster.etcd.endpoint}`];
+    // The cluster has two brokers, and takes a write while one is down.
+    settings.push('min.insync.replicas=1');
     return runKlamm('cluster', command, ...settings.flatMap((setting) => ['--override', setting]));
   };
   expect(await outputOf(move('join', 1, single.directory))).toMatch(
