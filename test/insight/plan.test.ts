@@ -135,6 +135,8 @@ const DEFAULTS = { layers: { broker: new Map(), cluster: new Map(), file: new Ma
 test('replicas multiply the disk, and a topic without limits has a rate and no size', () => {
   const request = { messageBytes: 1024, recordsPerSecond: 5000, partitions: 12 };
   const [one, three] = [1, 3].map((replicationFactor) => planDisk({ ...request, replicationFactor }, DEFAULTS));
+  const inCluster = { layers: { ...DEFAULTS.layers, file: new Map([['klamm.etcd.endpoints', 'etcd:1']]) } };
+  expect(planDisk(request, inCluster)).toEqual(three);
   expect(three.peakBytes).toBe(3 * Number(one.peakBytes));
   expect(one.partition).toMatchObject({
     boundBy: 'retention.ms',

@@ -117,7 +117,11 @@ export function defineInsight(program: Command): void {
     .option('--retention <duration>', 'such as 7d; short for --set retention.ms=7d')
     .option('--local-retention <duration>', 'tier the topic, and keep only this much on the local disk')
     .option('--partitions <count>', "the number of partitions (default: 1, or the topic's)", whole(1, MAX_INT))
-    .option('--replication-factor <count>', 'the replicas of each partition (default: 1)', whole(1, 32_767))
+    .option(
+      '--replication-factor <count>',
+      "the replicas of each partition (default: the broker's, or 1)",
+      whole(1, 32_767),
+    )
     .option('--keys <count>', 'the distinct keys of a compacted topic', whole(1))
     .option('--batch-records <count>', 'the records in a batch (default: as one Java producer)', whole(1, MAX_INT))
     .option('--compression-ratio <ratio>', 'such as 4, for a quarter of the size (default: 1)', aboveZero)

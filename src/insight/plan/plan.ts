@@ -89,7 +89,8 @@ export async function planTopic(source: NodeSource, name: string, request: PlanR
 }
 
 export function planDisk(request: PlanRequest, { layers, topic }: Subject): PlanReport {
-  const { partitions = topic?.partitions ?? 1, replicationFactor = 1 } = request;
+  const { partitions = topic?.partitions ?? 1 } = request;
+  const replicationFactor = request.replicationFactor ?? Number(brokerValue('default.replication.factor', layers));
   const measured = topic?.measured;
   const proposal = parseProposal(request.set ?? [], new Map(), layers);
   const own = new Map([...(topic?.settings ?? []), ...proposal]);
