@@ -4,7 +4,7 @@ import { API_TABLE } from '../src/broker/api-table.ts';
 import { generatedPage, table } from './generated-page.ts';
 
 export const PAGE = generatedPage('compatibility.md', import.meta.url, () => {
-  const apis = [...API_TABLE.values()].map(({ api }) => api).sort((a, b) => a.key - b.key);
+  const apis = [...API_TABLE.values()].flatMap(({ api }) => (api.isOwn ? [] : api)).sort((a, b) => a.key - b.key);
   const rows = apis.map(({ key, name, minVersion, maxVersion }) => {
     return [`${key}`, name, minVersion === maxVersion ? `${minVersion}` : `${minVersion} to ${maxVersion}`];
   });

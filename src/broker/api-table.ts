@@ -14,12 +14,14 @@ import { describeQuorum } from './apis/describe-quorum.ts';
 import { describeTopicPartitions } from './apis/describe-topic-partitions.ts';
 import { electLeaders } from './apis/elect-leaders.ts';
 import { fetch } from './apis/fetch.ts';
+import { fetchSpan } from './apis/fetch-span.ts';
 import { findCoordinator } from './apis/find-coordinator.ts';
 import { incrementalAlterConfigs } from './apis/incremental-alter-configs.ts';
 import { initProducerId } from './apis/init-producer-id.ts';
 import { listConfigResources } from './apis/list-config-resources.ts';
 import { listOffsets } from './apis/list-offsets.ts';
 import { listPartitionReassignments } from './apis/list-partition-reassignments.ts';
+import { acceptLoss, describeLosses } from './apis/losses.ts';
 import { metadata } from './apis/metadata.ts';
 import { offsetForLeaderEpoch } from './apis/offset-for-leader-epoch.ts';
 import { produce } from './apis/produce.ts';
@@ -57,7 +59,12 @@ const HANDLERS: readonly ApiHandler[] = [
   ...SECURITY_HANDLERS,
 ];
 
-/** Every request type that is served, by its key. ApiVersions advertises exactly these. */
+const OWN_HANDLERS: readonly ApiHandler[] = [acceptLoss, describeLosses, fetchSpan];
+
+/** Every request type that is served, by its key. ApiVersions advertises exactly those that are Kafka's. */
 export const API_TABLE: ReadonlyMap<number, ApiHandler> = new Map(
-  [...HANDLERS, apiVersions(HANDLERS.map(({ api }) => api))].map((handler) => [handler.api.key, guarded(handler)]),
+  [...HANDLERS, ...OWN_HANDLERS, apiVersions(HANDLERS.map(({ api }) => api))].map((handler) => [
+    handler.api.key,
+    guarded(handler),
+  ]),
 );

@@ -20,7 +20,10 @@ export function replicaOf({ replicaId, replicaState }: FetchRequest, { replicas 
 }
 
 /** For a partition that this broker leads. Throws an ApiError if the fetch is not from one of its followers. */
-export function expectFollower({ name, leadership }: Partition, { replicaId, replicaEpoch }: Replica): Follower {
+export function expectFollower(partition: Partition, { replicaId, replicaEpoch }: Replica): Follower {
+  const { name, leadership } = partition;
+  // A follower that had caught up could be elected, and would know nothing of the loss.
+  partition.expectKnownEnd();
   const follower = leadership?.followers.find(replicaId);
   if (!follower) throw new ApiError(ErrorCode.UNKNOWN_LEADER_EPOCH, `Broker ${replicaId} is no follower of ${name}.`);
   if (replicaEpoch === -1 || replicaEpoch >= follower.brokerEpoch) return follower;

@@ -1,4 +1,5 @@
 import type { Command } from 'commander';
+import { defineAcceptLoss } from './definitions/accept-loss.ts';
 import { defineCluster } from './definitions/cluster.ts';
 import { defineConfigs } from './definitions/configs.ts';
 import { defineConsole } from './definitions/console.ts';
@@ -34,6 +35,7 @@ export function createProgram(): Command {
   defineConsumerGroups(program);
   defineGetOffsets(program);
   defineDeleteRecords(program);
+  defineAcceptLoss(program);
   defineProduce(program);
   defineConsume(program);
   defineVerify(program);

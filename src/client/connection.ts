@@ -84,6 +84,7 @@ export class Connection {
 
   /** The highest version that both sides speak, or -1. */
   versionOf(api: Api): number {
+    if (api.isOwn) return api.maxVersion;
     const [ourMin, ourMax] = SHAPES[api.name] ?? [api.minVersion, api.maxVersion];
     const [theirMin, theirMax] = this.#served.get(api.key) ?? [0, -1];
     const version = Math.min(ourMax, theirMax);

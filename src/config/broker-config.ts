@@ -35,6 +35,7 @@ export interface StorageConfig {
   readonly highWatermarkCheckpointIntervalMs: number;
   readonly recoveryThreadsPerDirectory: number;
   readonly reserveBytes: number;
+  readonly scrubIntervalMs: number;
   readonly producerIdExpirationMs: number;
   readonly producerIdExpirationCheckIntervalMs: number;
 }

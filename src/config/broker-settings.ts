@@ -97,6 +97,8 @@ const ROWS = [
     'How many logs of one directory are recovered at a time.'],
   ['klamm.log.dir.reserve.bytes', 'long', '4194304', atLeast(0), 'nowhere',
     'Room held back in each log directory, so that a full disk can still be freed. At most a sixteenth of the disk.'],
+  ['klamm.log.scrub.interval.ms', 'long', '604800000', atLeast(0), 'nowhere',
+    'Every segment is read and checked once in this time, so that damage is healed before it is needed. 0 turns that off.'],
   ['log.cleaner.enable', 'boolean', 'true', null, 'nowhere',
     'Whether logs are compacted at all.'],
   ['log.cleaner.threads', 'int', '1', atLeast(1), 'both',

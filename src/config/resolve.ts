@@ -102,6 +102,7 @@ export function resolveStorageConfig(layers: ConfigLayers): StorageConfig {
     highWatermarkCheckpointIntervalMs: number('replica.high.watermark.checkpoint.interval.ms'),
     recoveryThreadsPerDirectory: number('num.recovery.threads.per.data.dir'),
     reserveBytes: number('klamm.log.dir.reserve.bytes'),
+    scrubIntervalMs: number('klamm.log.scrub.interval.ms'),
     producerIdExpirationMs: number('producer.id.expiration.ms'),
     producerIdExpirationCheckIntervalMs: number('producer.id.expiration.check.interval.ms'),
   };

@@ -55,7 +55,12 @@ export function brokerSource(broker: BrokerContext, options: SourceOptions = {})
         partitions.push(view);
         await pause(view.log.segments.length);
       } catch (error) {
-        offline.push({ partition, directory: stored?.directory.path, cause: messageOf(error) });
+        offline.push({
+          partition,
+          directory: stored?.directory.path,
+          cause: messageOf(error),
+          unknownEnd: stored?.vanished,
+        });
       }
     }
     const settings = broker.controller.image.configs(ResourceType.topic, name);
@@ -123,6 +128,7 @@ export function viewPartition(stored: StoredLog): PartitionView {
     config: log.config,
     log: summary,
     cleaner: stored.cleanerState,
+    unknownEnd: log.unknownEnd,
     ...(stored.heldOffset < Infinity && { heldOffset: stored.heldOffset }),
     cleaningFailure: failure && {
       ...failure,

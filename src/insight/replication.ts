@@ -1,4 +1,5 @@
 // How healthy a partition's replicas are, as Kafka counts it.
+import { neededInSync } from '../metadata/decisions/election.ts';
 import type { PartitionImage } from '../metadata/partition.ts';
 
 /** Replicas that a reassignment is still filling do not count as missing. */
@@ -6,5 +7,5 @@ export const isUnderReplicated = ({ replicas, adding = [], isr }: PartitionImage
   isr.length < replicas.length - adding.length;
 
 /** How many may leave the ISR before writes with `acks=all` are refused. Below 0, they are. */
-export const spareReplicas = ({ replicas, isr }: PartitionImage, minInsyncReplicas: number): number =>
-  isr.length - Math.min(minInsyncReplicas, replicas.length);
+export const spareReplicas = (partition: PartitionImage, minInsyncReplicas: number): number =>
+  partition.isr.length - neededInSync(partition, minInsyncReplicas);

@@ -1,9 +1,11 @@
 // What reports are made from. A running broker and a directory on disk both give this same plain data.
+
 import type { CleanerState } from '../cleaner/plan.ts';
 import type { LogConfig } from '../config/log-config.ts';
 import type { ConfigLayers } from '../config/resolve.ts';
 import { floorSlot } from '../log/index-format.ts';
 import type { LogSummary, SegmentSummary } from '../log/summary.ts';
+import type { UnknownEnd } from '../log/unknown-end.ts';
 import type { PartitionImage } from '../metadata/partition.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Transaction } from '../transactions/transaction.ts';
@@ -32,9 +34,12 @@ export interface PartitionView {
   readonly openTransactions: readonly OpenTransaction[];
   /** Each names a file and what is wrong with it. */
   readonly damage: readonly string[];
+  readonly unknownEnd?: UnknownEnd | undefined;
 }
 
 export interface OfflinePartition {
+  /** Set if its folder is gone. */
+  readonly unknownEnd?: UnknownEnd | undefined;
   readonly partition: number;
   readonly directory: string | undefined;
   readonly cause: string;

@@ -1,4 +1,5 @@
 import type { LogConfig } from '../config/log-config.ts';
+import type { Clock } from '../platform/clock.ts';
 import { runToEnd } from '../platform/jobs.ts';
 import type { BatchHeader } from '../record/header.ts';
 import { emptyFacts, writeEmptySegment } from './empty-segment.ts';
@@ -18,6 +19,9 @@ export interface Batch {
 /** The writing side of a log's last segment. */
 export class ActiveSegment {
   readonly segment: Segment;
+  /** By the monotonic clock, if the latest write failed. */
+  failedAtMs = -Infinity;
+  readonly #clock: Clock;
   readonly #facts: SegmentFacts;
   readonly #indexer: Indexer;
   readonly #openedMs: number;
@@ -31,6 +35,7 @@ export class ActiveSegment {
   /** The segment's indexes must be whole, with their closing entry. */
   constructor(context: LogContext, segment: Segment, facts: SegmentFacts, config: LogConfig) {
     this.segment = segment;
+    this.#clock = context.clock;
     this.#facts = facts;
     segment.facts = facts;
     facts.firstWriteMs = earliestTimeOf(facts);
@@ -70,6 +75,16 @@ export class ActiveSegment {
 
   /** One system call for the whole run. If it throws, none of the run is part of the segment. */
   write(run: PendingRun, config: LogConfig, nowMs: number): void {
+    try {
+      this.#write(run, config, nowMs);
+      this.failedAtMs = -Infinity;
+    } catch (error) {
+      this.failedAtMs = this.#clock.monotonicMs();
+      throw error;
+    }
+  }
+
+  #write(run: PendingRun, config: LogConfig, nowMs: number): void {
     const { data, offsets, times } = this.segment;
     const facts = this.#facts;
     if (this.#hasFailedWrite || this.#setTailAside) this.#trim();

@@ -1,5 +1,6 @@
 import { KlammError } from '../platform/errors.ts';
 import { NotReady, whenReady } from '../platform/not-ready.ts';
+import type { BatchHeader } from '../record/header.ts';
 import { AbortedChecks } from './checks/aborted-checks.ts';
 import { describeFlaws, type Flaw } from './checks/flaw.ts';
 import { pathOf } from './file-names.ts';
@@ -56,6 +57,17 @@ export class Segments {
     return [...this.#flawed]
       .filter(({ isRemoved, flaws }) => !isRemoved && flaws.some(({ to }) => to.nextOffset > startOffset))
       .sort((a, b) => a.baseOffset - b.baseOffset);
+  }
+
+  /** For a leader's empty batch that is about to be copied. A third replica may have the records that it stands for. */
+  noteHole({ baseOffset, lastOffset }: BatchHeader): void {
+    const { context, folder } = this.#log;
+    const others = this.list.holes.filter(({ endOffset }) => endOffset <= baseOffset);
+    this.list.holes = [...others, { baseOffset, endOffset: lastOffset + 1 }];
+    this.list.replace([]);
+    queueMicrotask(() => {
+      for (const watcher of context.damageWatchers) watcher(folder);
+    });
   }
 
   /** For work that would take a gap for the cleaner's, and so hide it. */

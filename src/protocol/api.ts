@@ -6,6 +6,8 @@ export interface Api {
   readonly name: string;
   readonly minVersion: number;
   readonly maxVersion: number;
+  /** Only Klamm has it, and ApiVersions does not list it. */
+  readonly isOwn?: boolean;
   readonly request: Layout;
   readonly response: Layout;
 }

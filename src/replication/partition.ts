@@ -1,6 +1,9 @@
 import type { Batch } from '../log/active-segment.ts';
 import { type Append, appendAsLeader } from '../log/append.ts';
+import { lookForDamage } from '../log/checks/recheck.ts';
 import type { Log } from '../log/log.ts';
+import { describeUnknownEnd } from '../log/unknown-end.ts';
+import { neededInSync } from '../metadata/decisions/election.ts';
 import type { PartitionImage } from '../metadata/image.ts';
 import { messageOf } from '../platform/errors.ts';
 import type { Uuid } from '../platform/uuid.ts';
@@ -59,8 +62,10 @@ export class Partition {
   #image: PartitionImage;
   #leadership: Leadership | undefined;
   #stored: StoredLog | undefined;
-  #isBeingCut = false;
+  /** Those under way. */
+  #cuts = 0;
   #isDeleted = false;
+  #isLacking = false;
 
   constructor(topic: TopicOfPartition, index: number, image: PartitionImage, replication: Replication | undefined) {
     this.name = `${topic.name}-${index}`;
@@ -94,6 +99,18 @@ export class Partition {
     return this.#leadership;
   }
 
+  /** It has damage that another replica may make up. Until then it fetches nothing new, and so joins no ISR. */
+  get isLacking(): boolean {
+    return this.#isLacking;
+  }
+
+  set isLacking(isLacking: boolean) {
+    if (isLacking === this.#isLacking) return;
+    this.#isLacking = isLacking;
+    // Damage is found in the middle of other work on the log.
+    queueMicrotask(() => this.#takeRole());
+  }
+
   /** Gives it its log, or takes that away. */
   hold(stored: StoredLog | undefined): void {
     this.#stored = stored;
@@ -115,13 +132,16 @@ export class Partition {
   }
 
   /** Until `cut` has put another log in this one's place, the broker takes up no new role. */
-  async withoutRole(cut: () => Promise<void>): Promise<void> {
-    this.#isBeingCut = true;
+  async withoutRole(cut: () => Promise<void>, { endsRole = false } = {}): Promise<void> {
+    this.#cuts++;
+    if (endsRole) this.#takeRole();
     try {
       await cut();
     } finally {
-      this.#isBeingCut = false;
-      this.#takeRole();
+      this.#cuts--;
+      if (this.#replication) this.#takeRole();
+      else this.hold(this.#stored);
+      if (endsRole) wakeAll(this.waiters, Infinity);
     }
   }
 
@@ -135,7 +155,7 @@ export class Partition {
     const replication = this.#replication;
     if (!replication) return;
     const [stored, before, { leader }] = [this.#stored, this.#leadership, this.#image];
-    const isInService = !this.#isDeleted && !this.#isBeingCut && this.isHosted && !replication.isClosed;
+    const isInService = !this.#isDeleted && this.#cuts === 0 && this.isHosted && !replication.isClosed;
     const log = isInService ? stored?.servedLog : undefined;
     const leads = log && leader === replication.nodeId;
     if (before && !leads) {
@@ -144,7 +164,7 @@ export class Partition {
       replication.resign(before);
       wakeAll(this.waiters, Infinity);
     }
-    if (stored && log && !leads && leader >= 0) replication.follow(this, stored, log);
+    if (stored && log && !leads && leader >= 0 && !this.#isLacking) replication.follow(this, stored, log);
     else replication.unfollow(this);
     if (leads) {
       this.#leadership ??= replication.lead(this, log);
@@ -160,8 +180,9 @@ export class Partition {
     if (this.#isDeleted) throw new ApiError(ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, `${this.name} has been deleted.`);
     if (
       !log?.isUsable &&
-      (this.isLeader || (leader === this.#replication?.nodeId && this.#stored && !this.#isBeingCut))
+      (this.isLeader || (leader === this.#replication?.nodeId && this.#stored && this.#cuts === 0))
     ) {
+      this.expectKnownEnd();
       throw new ApiError(ErrorCode.KAFKA_STORAGE_ERROR, `${this.name} is offline. The broker's log gives the cause.`);
     }
     if (leaderEpoch !== -1 && leaderEpoch !== current) {
@@ -172,9 +193,13 @@ export class Partition {
     throw new ApiError(ErrorCode.NOT_LEADER_OR_FOLLOWER, `This broker does not lead ${this.name}.`);
   }
 
-  /** As in Kafka, `min.insync.replicas` asks for no more than the partition has. */
+  expectKnownEnd(): void {
+    const unknownEnd = this.#stored?.unknownEnd;
+    if (unknownEnd) throw new ApiError(ErrorCode.KAFKA_STORAGE_ERROR, describeUnknownEnd(this.name, unknownEnd));
+  }
+
   hasEnoughReplicas(log: Log): boolean {
-    return this.image.isr.length >= Math.min(log.config.minInsyncReplicas, this.image.replicas.length);
+    return this.image.isr.length >= neededInSync(this.image, log.config.minInsyncReplicas);
   }
 
   expectEnoughReplicas(log: Log): void {
@@ -190,6 +215,7 @@ export class Partition {
     let log: Log;
     try {
       log = this.logFor(-1);
+      if (log.unknownEnd) this.expectKnownEnd();
     } catch (error) {
       fail(writes, error);
       return;
@@ -239,7 +265,9 @@ export class Partition {
   errorCodeFor(error: unknown): number {
     if (error instanceof ApiError) return error.errorCode;
     if (this.#isDeleted) return ErrorCode.UNKNOWN_TOPIC_OR_PARTITION;
-    this.#stored?.log?.warn(messageOf(error));
+    const log = this.#stored?.log;
+    log?.warn(messageOf(error));
+    if (log?.isUsable) lookForDamage(log, error);
     return ErrorCode.KAFKA_STORAGE_ERROR;
   }
 }

@@ -10,7 +10,8 @@ function misplaced(image: MetadataImage, replicas: Replicas): MetadataRecord[] {
   const records: MetadataRecord[] = [];
   for (const { id, partitions } of image.topics.values()) {
     for (const [index, { directories }] of partitions.entries()) {
-      const directory = replicas.byId.get(id)?.partitions[index]?.stored?.directory;
+      const stored = replicas.byId.get(id)?.partitions[index]?.stored;
+      const directory = stored?.vanished ? undefined : stored?.directory;
       // Nothing was found in an offline directory, and even its id may be made up.
       const actual = directory?.health.failure ? undefined : directory?.id;
       if (actual !== undefined && actual !== directories[0]) records.push(directoryRecord(id, index, actual));

@@ -1,17 +1,24 @@
+import { basename } from 'node:path';
 import type { LogConfig } from '../config/log-config.ts';
 import { type ConfigLayers, resolveLogConfig } from '../config/resolve.ts';
+import { forgetUnknownEnd } from '../log/skip-offsets.ts';
+import { describeUnknownEnd } from '../log/unknown-end.ts';
 import { ResourceType } from '../metadata/config-records.ts';
+import { isTrusted, trustedOf } from '../metadata/decisions/election.ts';
 import type { MetadataImage, PartitionImage, TopicImage } from '../metadata/image.ts';
 import type { Timer } from '../platform/clock.ts';
 import { messageOf } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
 import { Semaphore } from '../platform/semaphore.ts';
 import { type Uuid, ZERO_UUID } from '../platform/uuid.ts';
+import { parseFolderName } from '../storage/folder-names.ts';
 import type { Storage } from '../storage/storage.ts';
-import type { LogSpec } from '../storage/stored-log.ts';
+import type { LogSpec, StoredLog } from '../storage/stored-log.ts';
+import type { Tiers } from '../tiering/tiers.ts';
 import type { Replication } from './cluster/replication.ts';
 import type { ClusterLink } from './cluster-link.ts';
 import { FirstBatches } from './first-batches.ts';
+import { Healer } from './healer.ts';
 import { Partition, type Write } from './partition.ts';
 import { Traffic } from './traffic.ts';
 
@@ -52,6 +59,7 @@ export class Replicas {
   #withStaged: Partition[] = [];
   #isClosed = false;
   #replication: Replication | undefined;
+  #healer: Healer | undefined;
 
   readonly byName: ReadonlyMap<string, HostedTopic> = this.#byName;
   readonly byId: ReadonlyMap<Uuid, HostedTopic> = this.#byId;
@@ -77,25 +85,47 @@ export class Replicas {
     await this.update(this.#replication ? this.#byName.keys() : lacking.map(({ name }) => name));
   }
 
-  /** Begins to copy from leaders, and to watch followers. */
-  start(): void {
+  /** Begins to copy from leaders, to watch followers, and to heal damage. */
+  start(tiers?: Tiers): void {
     this.#replication?.start();
+    this.#healer?.start(tiers);
   }
 
   async #load(): Promise<void> {
     const { storage, image, cluster } = this.#parts;
     if (cluster) this.#replication = new (await import('./cluster/replication.ts')).Replication(this.#parts, cluster);
+    this.#healer = new Healer(this.#parts.machine, this.#replication);
+    storage.watchDamage((folder) => this.#noteDamage(folder));
     const partitions = new Map<LogSpec, Partition>();
     for (const wanted of image.topics.values()) {
       const topic = this.#host(wanted);
       for (let index = 0; index < wanted.partitions.length; index++) {
         const partition = this.#newPartition(topic, wanted, index);
         topic.partitions.push(partition);
-        if (partition.isHosted) partitions.set(this.#specOf(topic, partition), partition);
+        if (partition.isHosted) partitions.set(this.specOf(partition), partition);
       }
     }
-    const opened = await storage.load([...partitions.keys()]);
-    for (const [spec, stored] of opened) partitions.get(spec)?.hold(stored);
+    const opened = await storage.load([...partitions.keys()], image.brokers.get(this.#parts.nodeId)?.logDirs);
+    for (const [spec, stored] of opened) {
+      const partition = partitions.get(spec) as Partition;
+      partition.hold(stored);
+      this.#healer.consider(partition);
+      const { unknownEnd } = stored;
+      // Where other replicas are trusted too, it fetches from them, and nothing is lost.
+      const isLast = !this.#replication || trustedOf(partition.image).every((id) => id === this.#parts.nodeId);
+      if (unknownEnd && isLast) this.#parts.machine.logger.error(describeUnknownEnd(partition.name, unknownEnd));
+    }
+  }
+
+  #noteDamage(folder: string): void {
+    const name = parseFolderName(basename(folder));
+    const partition = name && this.#byName.get(name.topic)?.partitions[name.partition];
+    if (partition) this.#healer?.consider(partition, { isNews: true });
+  }
+
+  /** For a task that must not meet a log that is being made or deleted. */
+  betweenUpdates<T>(task: () => Promise<T>): Promise<T> {
+    return this.#updates.run(task);
   }
 
   /** Takes up new roles at once. Then makes, deletes and reconfigures logs until these topics are as the metadata has them. */
@@ -134,17 +164,22 @@ export class Replicas {
     const topic = this.#byName.get(name) ?? this.#host(wanted);
     topic.config = this.#configOf(name);
     for (const { stored } of topic.partitions) if (stored) storage.configureLog(stored, topic.config);
-    if (this.#replication) return this.#updateReplicas(topic, wanted);
+    if (this.#replication) await this.#updateReplicas(topic, wanted);
+    else await this.#updateLogs(topic, wanted);
+    for (const partition of topic.partitions) this.#healer?.consider(partition);
+  }
+
+  async #updateLogs(topic: Topic, wanted: TopicImage): Promise<void> {
     // Until its log is made a new partition is unknown, which clients retry in silence.
-    topic.partitions = await Promise.all(
-      wanted.partitions.map(async (_, index) => {
-        const known = topic.partitions[index];
-        if (known?.stored) return known;
-        const partition = this.#newPartition(topic, wanted, index);
-        await this.#create(topic, partition);
-        return partition;
-      }),
+    const partitions = wanted.partitions.map((_, index) => {
+      const known = topic.partitions[index];
+      return known?.stored ? known : this.#newPartition(topic, wanted, index);
+    });
+    await this.#create(
+      topic,
+      partitions.filter(({ stored }) => !stored),
     );
+    topic.partitions = partitions;
   }
 
   /** In a cluster a partition outlasts its replica here, and is known before that is made. */
@@ -155,7 +190,7 @@ export class Replicas {
     );
     const steps = topic.partitions.map(async (partition) => {
       const { name, stored, isHosted } = partition;
-      if (isHosted) return stored ? partition.leadership?.update() : this.#create(topic, partition);
+      if (isHosted) return stored?.unknownEnd ? this.#settleLoss(partition, stored) : partition.leadership?.update();
       if (!stored) return;
       partition.hold(undefined);
       await storage.delete(stored).then(
@@ -169,16 +204,35 @@ export class Replicas {
       );
     });
     await Promise.all(steps);
+    await this.#create(
+      topic,
+      topic.partitions.filter(({ isHosted, stored }) => isHosted && !stored),
+    );
   }
 
-  async #create(topic: Topic, partition: Partition): Promise<void> {
+  /** Once nobody counts on a replica, what it has lost no longer matters, and it follows like any that is behind. */
+  async #settleLoss(partition: Partition, stored: StoredLog): Promise<void> {
+    const { storage, nodeId } = this.#parts;
+    if (isTrusted(partition.image, nodeId)) return partition.leadership?.update();
+    if (stored.log) return forgetUnknownEnd(stored.log);
+    partition.hold(undefined);
+    await storage.delete(stored);
+  }
+
+  async #create(topic: Topic, partitions: readonly Partition[]): Promise<void> {
     const { storage, machine } = this.#parts;
-    try {
-      partition.hold(await storage.create(this.#specOf(topic, partition)));
-    } catch (error) {
-      this.#unfinished.add(topic.name);
-      machine.logger.error(`${partition.name} is offline, since its log could not be made. ${messageOf(error)}`);
-    }
+    const made = new Map<Partition, StoredLog>();
+    const create = async (partition: Partition): Promise<void> => {
+      try {
+        made.set(partition, await storage.create(this.specOf(partition)));
+      } catch (error) {
+        this.#unfinished.add(topic.name);
+        machine.logger.error(`${partition.name} is offline, since its log could not be made. ${messageOf(error)}`);
+      }
+    };
+    await Promise.all(partitions.map(create));
+    await storage.noteCreated([...made.values()]);
+    for (const [partition, stored] of made) partition.hold(stored);
   }
 
   async #delete(topic: Topic): Promise<void> {
@@ -213,9 +267,18 @@ export class Replicas {
     return new Partition(topic, index, wanted.partitions[index] as PartitionImage, this.#replication);
   }
 
-  #specOf({ name, id, config }: Topic, { index, image }: Partition): LogSpec {
-    const directoryId = image.directories[image.replicas.indexOf(this.#parts.nodeId)] ?? ZERO_UUID;
-    return { topic: name, partition: index, topicId: id, leaderEpoch: image.leaderEpoch, directoryId, config };
+  specOf({ topic, index, image }: Partition): LogSpec {
+    const { nodeId } = this.#parts;
+    return {
+      topic: topic.name,
+      partition: index,
+      topicId: topic.id,
+      leaderEpoch: image.leaderEpoch,
+      directoryId: image.directories[image.replicas.indexOf(nodeId)] ?? ZERO_UUID,
+      config: (this.#byId.get(topic.id) as Topic).config,
+      isReplicated: this.#replication !== undefined && image.replicas.length > 1,
+      isStale: this.#replication !== undefined && !isTrusted(image, nodeId),
+    };
   }
 
   /** Holds a write until `appendStaged`, so that a run of requests costs each partition one system call. */
@@ -237,6 +300,7 @@ export class Replicas {
   async close(): Promise<void> {
     this.#isClosed = true;
     this.#retry?.cancel();
+    this.#healer?.close();
     await Promise.all([this.#replication?.close(), this.update([])]);
   }
 }

@@ -32,6 +32,8 @@ export class LogDirectory {
   /** Logs that are made together share a sync of the directory. */
   readonly syncNames = coalesce(() => this.#machine.disk.syncAsync(this.path));
   stoppedCleanly = false;
+  /** Its checkpoint of recovery points was there, and so tells which logs have been made here. */
+  listsItsLogs = false;
   readonly #machine: Machine;
 
   constructor(machine: Machine, { path, id, failure }: ClaimedDirectory, health: DirectoryHealth) {
@@ -49,10 +51,13 @@ export class LogDirectory {
   }
 
   #checkpoint(kind: string, offsetOf: (log: Log, stored: StoredLog) => number | undefined): Checkpoint {
+    // Its row is all that tells the next start that a vanished log was ever made.
+    const markOf = ({ vanished }: StoredLog): number | undefined =>
+      vanished && kind === 'recovery-point' ? 0 : undefined;
     const rows = (): CheckpointRow[] => {
       const all: CheckpointRow[] = [];
       for (const stored of this.logs) {
-        const offset = stored.log ? offsetOf(stored.log, stored) : checkpoint.savedOffsetOf(stored);
+        const offset = stored.log ? offsetOf(stored.log, stored) : (checkpoint.savedOffsetOf(stored) ?? markOf(stored));
         if (offset !== undefined) all.push([stored.topic, stored.partition, offset]);
       }
       return all;
@@ -76,7 +81,10 @@ export class LogDirectory {
   async #open(): Promise<void> {
     if (this.health.failure) return;
     const { disk } = this.#machine;
+    const listPath = `${this.path}/recovery-point-offset-checkpoint`;
+    this.listsItsLogs = disk.stat(listPath) !== undefined;
     for (const checkpoint of this.checkpoints) checkpoint.load();
+    if (!this.listsItsLogs) await disk.syncAsync(this.path);
     this.stoppedCleanly = disk.stat(`${this.path}/${CLEAN_MARKER}`) !== undefined;
     if (!this.stoppedCleanly) return;
     disk.remove(`${this.path}/${CLEAN_MARKER}`);

@@ -15,15 +15,21 @@ import type { StoredLog } from './stored-log.ts';
 const COPY_BYTES = 1 << 20;
 
 /** Bytes of a segment that stand where records should. */
-export interface Lack {
+interface Lack {
   readonly from: Boundary;
   readonly to: Boundary;
   /** Set if a repair has filled it with empty batches. */
   readonly hole?: OffsetSpan;
 }
 
-/** Checked, whole batches of a span from its start on, and where they end. Undefined if no other copy has them. */
-export type FetchSpan = (span: OffsetSpan) => Promise<{ bytes: Buffer; nextOffset: number } | undefined>;
+/** Checked, whole batches of a span from its start on, and where they end. */
+export interface Piece {
+  readonly bytes: Buffer;
+  readonly nextOffset: number;
+}
+
+/** Undefined if no other copy has the span's start. */
+type FetchSpan = (span: OffsetSpan) => Promise<Piece | undefined>;
 
 interface Rewritten {
   readonly segment: Segment;
@@ -31,18 +37,22 @@ interface Rewritten {
   readonly left: Lack[];
 }
 
-export function hasLacks({ segments, startOffset }: Log): boolean {
-  return segments.flawed.length > 0 || segments.list.holes.some(({ endOffset }) => endOffset > startOffset);
+export function hasLacks(log: Log): boolean {
+  return log.segments.flawed.length > 0 || holesOf(log).length > 0;
+}
+
+function holesOf(log: Log): OffsetSpan[] {
+  return log.segments.list.holes.filter(({ endOffset }) => endOffset > log.startOffset && endOffset <= log.endOffset);
 }
 
 /** By segment, in order. May throw NotReady. */
 function lacksOf(log: Log): Map<Segment, Lack[]> {
-  const { segments, startOffset } = log;
+  const { segments } = log;
   const lacks = new Map<Segment, Lack[]>(segments.flawed.map((segment) => [segment, [...segment.flaws]]));
-  for (const hole of segments.list.holes.toSorted((a, b) => a.baseOffset - b.baseOffset)) {
+  for (const hole of holesOf(log)) {
     const segment = segments.all[segments.indexOf(hole.baseOffset)] as Segment;
     // A hole cannot be placed in a segment with flaws, so it waits until those are healed.
-    if (hole.endOffset <= startOffset || segment.flaws.length > 0) continue;
+    if (segment.flaws.length > 0) continue;
     if (segment === segments.active) log.roll('bad-index');
     const boundaryAt = (nextOffset: number): Boundary => {
       return { position: segment.locate(nextOffset)?.position ?? segment.sizeBytes, nextOffset };

@@ -49,7 +49,7 @@ export function logStateFinder(
   disk: Disk,
   directories: readonly string[],
   brokerEpoch: number | undefined,
-): (name: PartitionName, topicId: Uuid) => 'whole' | 'unsure' | 'missing' {
+): (name: PartitionName, topicId: Uuid) => 'whole' | 'unsure' {
   const clean = directories.filter((directory) => {
     const signed = /"brokerEpoch":(-?\d+)/.exec(readFile(disk, `${directory}/${CLEAN_MARKER}`)?.toString() ?? '');
     return signed && (brokerEpoch === undefined || Number(signed[1]) === brokerEpoch);
@@ -57,8 +57,8 @@ export function logStateFinder(
   return (name, topicId) => {
     try {
       const home = directories.find((each) => readTopicId(disk, `${each}/${folderNameOf(name)}`) === topicId);
-      if (home === undefined) return 'missing';
-      return clean.includes(home) ? 'whole' : 'unsure';
+      // Loading tells a folder that is lost from one that was yet to be made.
+      return home !== undefined && clean.includes(home) ? 'whole' : 'unsure';
     } catch {
       // Loading meets the same error, and reports it.
       return 'unsure';

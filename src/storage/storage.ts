@@ -2,7 +2,8 @@ import type { StorageConfig } from '../config/broker-config.ts';
 import type { LogConfig } from '../config/log-config.ts';
 import { createLog } from '../log/create.ts';
 import type { LogContext } from '../log/log-context.ts';
-import { KlammError, messageOf } from '../platform/errors.ts';
+import { markEndUnknown } from '../log/unknown-end.ts';
+import { assert, KlammError, messageOf } from '../platform/errors.ts';
 import { Semaphore } from '../platform/semaphore.ts';
 import type { Uuid } from '../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
@@ -14,6 +15,7 @@ import { type ClaimedDirectory, LogDirectory } from './directory.ts';
 import { fatedFolderName, folderNameOf } from './folder-names.ts';
 import { loadLogs } from './load-logs.ts';
 import { sweepRetention } from './retention-sweep.ts';
+import { Scrubber } from './scrubber.ts';
 import { type LogSpec, StoredLog } from './stored-log.ts';
 import { clearFolder, surveyFolders } from './survey.ts';
 
@@ -57,8 +59,11 @@ export class Storage {
     return this.directories.flatMap((directory) => [...directory.logs]);
   }
 
-  /** Opens the wanted logs that are on the disk. Those missing from the result are for `create`. */
-  async load(specs: readonly LogSpec[]): Promise<Map<LogSpec, StoredLog>> {
+  /**
+   * Opens the wanted logs that are on the disk, or once were. Those missing from the result are for `create`.
+   * `knownIds` are of the directories that the metadata gives this broker.
+   */
+  async load(specs: readonly LogSpec[], knownIds: readonly Uuid[] = []): Promise<Map<LogSpec, StoredLog>> {
     await Promise.all(this.directories.map((directory) => directory.open()));
     const found = this.#survey(specs);
     const [opened, toLoad] = [new Map<LogSpec, StoredLog>(), new Map<StoredLog, LogSpec>()];
@@ -69,11 +74,64 @@ export class Storage {
       opened.set(spec, stored);
       if (state === 'log') toLoad.set(stored, spec);
     }
+    for (const spec of specs) {
+      const stored = opened.has(spec) ? undefined : this.#findVanished(spec, knownIds);
+      stored?.directory.logs.add(stored);
+      if (stored) opened.set(spec, stored);
+    }
     await loadLogs(this.#context, toLoad, this.#config.recoveryThreadsPerDirectory * this.directories.length);
     // A log that recovery has shortened must not grow back under offsets from before.
     await Promise.all(this.directories.map((directory) => directory.saveCheckpoints()));
     this.#isLoaded = true;
     return opened;
+  }
+
+  /** For a log with no folder. Undefined if it was never made, as when a crash came right after its topic's creation. */
+  #findVanished(spec: LogSpec, knownIds: readonly Uuid[]): StoredLog | undefined {
+    const { directories } = this;
+    // Its folder may be in a directory that cannot be read.
+    if (spec.isStale || directories.some(({ health }) => health.failure)) return undefined;
+    const isGone = (id: Uuid): boolean =>
+      !RESERVED_DIRECTORY_ID.test(id) && !directories.some((each) => each.id === id);
+    const goneId = [spec.directoryId, ...knownIds].find(isGone);
+    const home =
+      directories.find(({ recoveryPoints }) => recoveryPoints.savedOffsetOf(spec) !== undefined) ??
+      directories.find(({ recoveryPoints, listsItsLogs }) => !listsItsLogs || recoveryPoints.mayMention(spec));
+    if (!home && goneId === undefined) return undefined;
+    const directory = home ?? (directories[0] as LogDirectory);
+    const stored = new StoredLog(spec, directory);
+    const cause =
+      goneId === undefined
+        ? `its folder is gone from ${directory.path}`
+        : `the directory with id ${goneId} is not among log.dirs, and no other has its folder`;
+    const offsets = [directory.recoveryPoints, directory.highWatermarks].map((each) => each.savedOffsetOf(spec) ?? 0);
+    stored.vanished = { cause, reachedOffset: Math.max(...offsets) };
+    return stored;
+  }
+
+  /** Gives a vanished log a folder, which is empty and marked, so that a crash leaves its end unknown still. */
+  async remake(stored: StoredLog, spec: LogSpec): Promise<void> {
+    const { directory, vanished } = stored;
+    assert(vanished, 'only a log that has vanished is made anew');
+    const folder = `${directory.path}/${folderNameOf(spec)}`;
+    clearFolder(this.#context, directory, spec);
+    this.#context.disk.makeDirectory(folder);
+    await markEndUnknown(this.#context.disk, folder, vanished);
+    const [log] = await Promise.all([createLog(this.#context, folder, spec), directory.syncNames()]);
+    log.unknownEnd = vanished;
+    [stored.log, stored.vanished] = [log, undefined];
+    await Promise.all(directory.checkpoints.map((checkpoint) => checkpoint.save()));
+  }
+
+  /** Comes between `create` and the first write. From then on, a log whose folder is gone is known to be lost. */
+  async noteCreated(logs: readonly StoredLog[]): Promise<void> {
+    const directories = new Set(logs.map(({ directory }) => directory));
+    await Promise.all([...directories].map((directory) => directory.saveCheckpoints([directory.recoveryPoints])));
+  }
+
+  /** The watcher is told the folder of each log in which damage is found. */
+  watchDamage(watcher: (folder: string) => void): void {
+    this.#context.damageWatchers.push(watcher);
   }
 
   get #online(): LogDirectory[] {
@@ -114,6 +172,10 @@ export class Storage {
       ] as const) {
         this.#chores.repeat(firstDelayMs, intervalMs, () => directory.saveCheckpoints([checkpoint]));
       }
+    }
+    if (config.scrubIntervalMs > 0) {
+      const scrubber = new Scrubber(config.scrubIntervalMs, () => this.logs, this.#context.random);
+      this.#chores.repeat(scrubber.stepMs, scrubber.stepMs, () => scrubber.step());
     }
     this.#cleaner.wake();
   }
@@ -204,12 +266,10 @@ export class Storage {
     const directory =
       this.directories.find((each) => each.id === id) ??
       this.#online.find(({ path }) => disk.stat(`${path}/${name}`)) ??
-      offline;
+      offline ??
+      this.directories.find((each) => each.id === this.directoryChooser()());
     if (directory) return directory;
-    throw new KlammError(
-      'KLAMM_DIRECTORY_MISSING',
-      `${name} is in the directory with id ${spec.directoryId}, which is not among log.dirs. Add it and restart. If it is lost, make an empty folder ${name} in a log directory, and the partition begins again.`,
-    );
+    throw new KlammError('KLAMM_DIRECTORY_MISSING', `${name} has no directory, since all of log.dirs are cordoned.`);
   }
 
   /** The folder is renamed at once, and removed after `file.delete.delay.ms`. */
@@ -222,9 +282,12 @@ export class Storage {
     directory.logs.delete(stored);
     // The next start finds that no topic has the folder's id.
     if (directory.health.failure) return;
-    disk.rename(`${directory.path}/${folderNameOf(stored)}`, path);
-    trash.removeAfter(log?.config.fileDeleteDelayMs ?? 0, [path]);
-    void directory.saveCheckpoints();
+    if (!stored.vanished) {
+      disk.rename(`${directory.path}/${folderNameOf(stored)}`, path);
+      trash.removeAfter(log?.config.fileDeleteDelayMs ?? 0, [path]);
+    }
+    // A row that stayed could make a later topic of this name look as if it had lost its folder.
+    await directory.saveCheckpoints();
   }
 
   /** A directory whose logs all close well is marked clean. The next start recovers any other. */

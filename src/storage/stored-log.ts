@@ -1,7 +1,7 @@
 import type { CleanerState } from '../cleaner/plan.ts';
 import type { LogConfig } from '../config/log-config.ts';
 import type { Log } from '../log/log.ts';
-import type { UnknownEnd } from '../log/unknown-end.ts';
+import { describeUnknownEnd, type UnknownEnd } from '../log/unknown-end.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Uuid } from '../platform/uuid.ts';
 import type { LogDirectory } from './directory.ts';
@@ -18,6 +18,8 @@ export interface LogSpec extends PartitionName {
   readonly config: LogConfig;
   /** Other brokers have replicas too. */
   readonly isReplicated?: boolean;
+  /** Other replicas are known to have all that this one had, so nothing is lost with it. */
+  readonly isStale?: boolean;
 }
 
 export interface CleaningFailure {
@@ -97,6 +99,7 @@ export class StoredLog implements PartitionName {
   /** The log, or else an error that says why it is not served. */
   expectLog(): Log {
     if (this.servedLog) return this.servedLog;
+    if (this.vanished) throw new KlammError('KLAMM_UNKNOWN_END', describeUnknownEnd(folderNameOf(this), this.vanished));
     throw this.log?.failure ?? new KlammError('KLAMM_LOG_OFFLINE', `${folderNameOf(this)} is offline or deleted.`);
   }
 

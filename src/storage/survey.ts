@@ -33,7 +33,6 @@ export function surveyFolders(
   const wanted = new Map(specs.map((spec) => [folderNameOf(spec), spec]));
   const found = new Map<LogSpec, FoundFolder>();
   const futures: Future[] = [];
-  const seen = new Set<string>();
   for (const directory of directories) {
     for (const { name, isDirectory } of disk.list(directory.path)) {
       if (!isDirectory || KAFKAS_OWN_FOLDERS.has(name)) continue;
@@ -42,7 +41,6 @@ export function surveyFolders(
       if (!parsed) logger.warn(`${path} is no partition's folder. Klamm leaves it alone, but Kafka would not start.`);
       else if (parsed.fate === 'delete') trash.removeAfter(0, [path]);
       else if (parsed.fate === 'future') futures.push({ directory, path, spec: wanted.get(folderNameOf(parsed)) });
-      if (parsed && parsed.fate !== 'future') seen.add(folderNameOf(parsed));
       if (!parsed || parsed.fate) continue;
 
       const spec = wanted.get(name);
@@ -57,21 +55,7 @@ export function surveyFolders(
     }
   }
   for (const future of futures) settleFuture(context, future, found);
-  for (const [name, spec] of wanted) {
-    if (!seen.has(name) && !found.has(spec)) reportGone(context, directories, spec);
-  }
   return found;
-}
-
-/** As in Kafka the partition is made anew, and then the checkpoint forgets that it ever held anything. */
-function reportGone({ logger }: LogContext, directories: readonly LogDirectory[], spec: LogSpec): void {
-  for (const { path, recoveryPoints } of directories) {
-    const endOffset = recoveryPoints.savedOffsetOf(spec);
-    if (!endOffset) continue;
-    logger.error(
-      `${path}/${folderNameOf(spec)} is gone: offsets up to ${endOffset - 1} were flushed, says the checkpoint, and are missing. Unless the topic has just been deleted and made again, stop the broker and put the folder back, or the partition begins again at offset 0.`,
-    );
-  }
 }
 
 /**

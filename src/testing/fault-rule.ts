@@ -24,7 +24,7 @@ function nameAmong(what: string, value: unknown, names: string[]): string {
 }
 
 export function readFaultRule(input: Record<string, unknown>): FaultRule {
-  const served = [...API_TABLE.values()].map(({ api }) => api.name);
+  const served = [...API_TABLE.values()].flatMap(({ api }) => (api.isOwn ? [] : api.name));
   const errors = Object.keys(ErrorCode).filter((name) => name !== 'NONE');
   const request = nameAmong('request', input.request, served);
   const error = optional(input.error, (value) => nameAmong('error', value, errors));

@@ -5,7 +5,7 @@ import { resolveBrokerConfig } from '../../src/config/resolve.ts';
 import { topicIdText } from '../../src/log/create.ts';
 import { createLogContext } from '../../src/log/log-context.ts';
 import { decideCreateTopics } from '../../src/metadata/decisions/create-topics.ts';
-import type { LogEnd } from '../../src/metadata/decisions/election.ts';
+import { isTrusted, type LogEnd } from '../../src/metadata/decisions/election.ts';
 import { Spread } from '../../src/metadata/decisions/spread.ts';
 import { writeFile } from '../../src/platform/files.ts';
 import { ZERO_UUID } from '../../src/platform/uuid.ts';
@@ -72,20 +72,28 @@ export class Node {
       await this.#close();
       throw error;
     }
+    const lost = [...this.controller.image.topics.keys()].filter((name) => !machine.disk.stat(`/data/${name}-0`));
     if (machine.disk.stat(CLEAN_MARKER)) machine.disk.remove(CLEAN_MARKER);
-    this.#makeFolders();
-    this.controller.subscribe(async () => this.#makeFolders());
+    this.#makeFolders(lost);
+    this.controller.subscribe(async () => this.#makeFolders(lost));
     void this.member.failure.then((error) => {
       this.failure = error;
     });
     const endpoints = [{ name: 'PLAINTEXT', host: '127.0.0.1', port: this.port, securityProtocol: 0 }];
-    await this.member.serve(endpoints, 'PLAINTEXT', { endOf: () => this.logEnd, isCordoned: () => this.isCordoned });
+    await this.member.serve(endpoints, 'PLAINTEXT', {
+      stateOf: ({ name }) => (lost.includes(name) ? 'missing' : 'whole'),
+      isUnfit: () => this.logEnd === null,
+      // A lost log is not made anew while anyone counts on it.
+      endOf: ({ name }) => (machine.disk.stat(`/data/${name}-0`) ? this.logEnd : null),
+      isCordoned: () => this.isCordoned,
+    });
   }
 
-  #makeFolders() {
+  #makeFolders(lost: string[]) {
     const { disk } = this.machine;
     for (const { name, id, partitions } of this.controller.image.topics.values()) {
       if (!partitions[0].replicas.includes(this.id)) continue;
+      if (lost.includes(name) && isTrusted(partitions[0], this.id)) continue;
       disk.makeDirectory(`/data/${name}-0`);
       writeFile(disk, `/data/${name}-0/partition.metadata`, topicIdText(id));
     }

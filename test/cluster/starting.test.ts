@@ -34,19 +34,6 @@ test('a second process with the id of a running broker is refused, and formats n
   expect(nodes[0].partition().isr).toEqual([1, 2, 3]);
 });
 
-test('a broker that starts without the only replica of a partition says so', async () => {
-  const { rig, nodes } = await startRig();
-  const errors = () => nodes[1].machine.logged.filter(({ level }) => level === 'error').map(({ message }) => message);
-  await rig.run(nodes[0].create('alone', [2]));
-  await nodes[1].kill();
-  await rig.run(nodes[1].start());
-  expect(errors()).toEqual([]);
-  await rig.run(nodes[1].stop());
-  nodes[1].loseDisk();
-  await rig.run(nodes[1].start());
-  expect(errors()).toEqual([expect.stringContaining('Node 2 had the only replica of alone-0, and')]);
-});
-
 test('a broker that finds its id taken while it was out of touch stops', async () => {
   const { rig, nodes } = await startRig();
   nodes[1].store.isCutOff = true;

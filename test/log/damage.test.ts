@@ -106,8 +106,9 @@ describe.each(['a clean stop', 'a kill'])('damage below the recovery point, afte
     truncate(disk, fileOf(10, '.log'), sizeBytes);
     const broker = await startOn(disk);
     expect(broker.complaints[0]).toMatch(/10\.log, byte 400: .*ffsets? 12/);
-    const [kept, lowered] = [kind === 'a kill' ? 13 : 14, kind === 'a kill' && sizeBytes === 400];
-    expect(await broker.append('t', batchOf('a=1'))).toBe(lowered ? 12 : kept);
+    // After a kill, nothing tells how much followed the flushed batches.
+    const { errorCode, baseOffset } = await broker.produce('t', batchOf('a=1'));
+    expect([errorCode, baseOffset]).toEqual(kind === 'a kill' ? [ErrorCode.KAFKA_STORAGE_ERROR, -1] : [0, 14]);
   });
 });
 

@@ -19,7 +19,9 @@ afterAll(() => secured?.broker.close());
 test("every type of request gets Kafka's answer with no rights, with all but one, and with the least it needs", async () => {
   const { text, apiNames } = await rightsTranscript(secured);
   expect(text).toBe(pinned('rights'));
-  expect([...apiNames].sort()).toEqual(Array.from(API_TABLE.values(), ({ api }) => api.name).sort());
+  expect([...apiNames].sort()).toEqual(
+    [...API_TABLE.values()].flatMap(({ api }) => (api.isOwn ? [] : api.name)).sort(),
+  );
 });
 
 test("ACLs, users, logins and certificates get Kafka's answers", async () => {

@@ -70,7 +70,7 @@ describe('a start is refused, with its locks released, for', () => {
 test('a partition whose directory is missing is offline, not empty, and is back when the directory is', async () => {
   const without = await startOn(await twoDirectories());
   expect((await without.produce('u', batchOf('a=2'))).errorCode).toBe(ErrorCode.KAFKA_STORAGE_ERROR);
-  expect(without.complaints).toEqual([expect.stringContaining('which is not among log.dirs')]);
+  expect(without.complaints).toEqual([expect.stringContaining('is not among log.dirs')]);
   const { topics } = await without.send(Metadata, 12, { topics: null });
   expect(topics.map(({ partitions }) => partitions[0])).toMatchObject([
     { errorCode: 0, leaderId: 1, isrNodes: [1], offlineReplicas: [] },
@@ -106,7 +106,8 @@ test('records in a folder that names another topic of that name are kept, and no
   const disk = await twoDirectories();
   const records = readFile(disk, fileOf(0, '.log'));
   writeFile(disk, '/data/t-0/partition.metadata', `version: 0\ntopic_id: ${'B'.repeat(22)}`);
-  expect(await (await startOn(disk, TWO)).endOffset('t')).toBe(0);
+  const broker = await startOn(disk, TWO);
+  expect((await broker.produce('t', batchOf('a=2'))).errorCode).toBe(ErrorCode.KAFKA_STORAGE_ERROR);
   const stray = namesIn(disk, '/data').find((name) => name.endsWith('-stray'));
   expect(readFile(disk, `/data/${stray}/00000000000000000000.log`)).toEqual(records);
 });

@@ -16,6 +16,7 @@ import { IncrementalAlterConfigs } from '../../protocol/messages/incremental-alt
 import { ListConfigResources } from '../../protocol/messages/list-config-resources.ts';
 import { ListPartitionReassignments } from '../../protocol/messages/list-partition-reassignments.ts';
 import { UnregisterBroker } from '../../protocol/messages/unregister-broker.ts';
+import { AcceptLoss, DescribeLosses, FetchSpan } from '../../protocol/own-messages.ts';
 import type { Rights } from '../../security/rights.ts';
 import type { Resource } from '../config-resources.ts';
 import { ANYONE, DENIED, guard, IN_HANDLER, onCluster, split } from './rule.ts';
@@ -65,6 +66,9 @@ export const CLUSTER_RULES = {
 
   DescribeLogDirs: onCluster(DescribeLogDirs, 'Describe', () => DENIED.Cluster),
   DescribeQuorum: onCluster(DescribeQuorum, 'Describe', () => DENIED.Cluster),
+  FetchSpan: onCluster(FetchSpan, 'ClusterAction', () => DENIED.Cluster),
+  DescribeLosses: onCluster(DescribeLosses, 'Describe', () => DENIED.Cluster),
+  AcceptLoss: onCluster(AcceptLoss, 'Alter', () => DENIED.Cluster),
   UnregisterBroker: onCluster(UnregisterBroker, 'Alter', () => DENIED.Cluster),
   ElectLeaders: onCluster(ElectLeaders, 'Alter', ({ topicPartitions }) => ({
     ...DENIED.Cluster,

@@ -2,6 +2,7 @@ import { resolve } from 'node:path';
 import { type ConfigLayers, resolveLogConfig, resolveStorageConfig } from '../../config/resolve.ts';
 import { readTopicId } from '../../log/create.ts';
 import type { SegmentSummary } from '../../log/summary.ts';
+import { readUnknownEnd } from '../../log/unknown-end.ts';
 import { ResourceType } from '../../metadata/config-records.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
 import { readMetadataImage } from '../../metadata/read-image.ts';
@@ -183,7 +184,8 @@ export class DirectorySource implements NodeSource {
         const log = tiering ? withRemoteTier(this.#options.disk, found, local) : local;
         const cleaner = { firstDirtyOffset: found.firstDirtyOffset, tombstonesDueAtMs: undefined };
         const state = { cleaner, cleaningFailure: undefined, openTransactions: openTransactionsOf(producers), damage };
-        partitions.push({ topic, partition, directory, config, log, ...state });
+        const unknownEnd = readUnknownEnd(this.#options.disk, found.folder);
+        partitions.push({ topic, partition, directory, config, log, unknownEnd, ...state });
         this.#options.onProgress?.(log.segments.at(-1)?.sizeBytes ?? 0);
       } catch (error) {
         offline.push({ partition, directory, cause: messageOf(error) });

@@ -7,7 +7,7 @@ import { clusterTroubles } from './cluster-checks.ts';
 import { diskFills } from './disk-checks.ts';
 import type { Finding, FindingKind, Scene } from './finding.ts';
 import { laggingGroups } from './group-checks.ts';
-import { knownDamage, offlineDirectory, offlinePartitions } from './health-checks.ts';
+import { knownDamage, offlineDirectory, offlinePartitions, unknownEnds } from './health-checks.ts';
 import { hotPartition, smallSegments } from './layout-checks.ts';
 import { uploadsBehind } from './remote-checks.ts';
 import { remoteDamage, remoteStorageOff } from './remote-loss-checks.ts';
@@ -18,6 +18,7 @@ import { hangingTransactions } from './transaction-checks.ts';
 const MAX_FINDINGS_OF_A_KIND = 50;
 
 const TOPIC_CHECKS: readonly ((topic: TopicView, scene: Scene) => Finding[])[] = [
+  unknownEnds,
   knownDamage,
   uncleanable,
   remoteStorageOff,

@@ -7,6 +7,7 @@ import { listed } from '../words.ts';
 export type FindingKind =
   | 'offline-directory'
   | 'offline-partition'
+  | 'unknown-end'
   | 'etcd-unreachable'
   | 'leaderless-partitions'
   | 'under-min-isr'

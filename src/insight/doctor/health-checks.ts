@@ -1,4 +1,5 @@
 // What is out of service or known to be damaged.
+import { describeUnknownEnd } from '../../log/unknown-end.ts';
 import { folderNameOf } from '../../storage/folder-names.ts';
 import type { DirectoryView, PartitionView, TopicView } from '../view.ts';
 import { counted, listed } from '../words.ts';
@@ -41,7 +42,7 @@ export function offlineDirectory({ path, failure }: DirectoryView, topics: reado
 /** Those in `offlinePaths` have been reported with their directory. */
 export function offlinePartitions({ name: topic, offline }: TopicView, offlinePaths: ReadonlySet<string>): Finding[] {
   return offline
-    .filter(({ directory = '' }) => !offlinePaths.has(directory))
+    .filter(({ directory = '', unknownEnd }) => !offlinePaths.has(directory) && !unknownEnd)
     .map(({ partition, directory, cause }) => {
       const name = folderNameOf({ topic, partition });
       const check = directory === undefined ? [] : [['klamm', 'verify', `${directory}/${name}`]];
@@ -54,6 +55,22 @@ export function offlinePartitions({ name: topic, offline }: TopicView, offlinePa
         fixes: [fix('Mend the cause above, check its files, and restart the broker', ...check)],
       };
     });
+}
+
+export function unknownEnds({ name: topic, partitions, offline }: TopicView): Finding[] {
+  return [...partitions, ...offline].flatMap(({ partition, unknownEnd }) => {
+    if (!unknownEnd) return [];
+    const name = folderNameOf({ topic, partition });
+    const accept = ['klamm', 'accept-loss', '--topic', topic, '--partition', String(partition), '--execute'];
+    return {
+      kind: 'unknown-end',
+      severity: 'critical',
+      topic,
+      title: `${name} takes no writes, since its end is unknown`,
+      evidence: [describeUnknownEnd(name, unknownEnd)],
+      fixes: [losing(fix('If the lost files cannot be put back, go on without them', accept))],
+    };
+  });
 }
 
 export function knownDamage({ partitions }: TopicView): Finding[] {

@@ -13,7 +13,8 @@ const LATE_AFTER_MS = 300_000;
 
 const countPartitions = (scrape: Scrape): number => scrape.once(partitionsIn).length;
 const countOffline = (scrape: Scrape): number =>
-  scrape.once(partitionsIn).filter(({ partition }) => !partition.stored?.servedLog).length;
+  scrape.once(partitionsIn).filter(({ partition }) => !partition.stored?.servedLog || partition.stored.unknownEnd)
+    .length;
 
 const allPartitions = ({ broker }: Scrape): PartitionImage[] =>
   [...broker.controller.image.topics.values()].flatMap(({ partitions }) => partitions);
@@ -52,7 +53,7 @@ const connections: Collect = ({ broker }) =>
 export const BROKER_FAMILIES: readonly Family[] = [
   kafkaGauge(`${REPLICAS}PartitionCount`, 'Partitions on this broker.',
     single(countPartitions)),
-  kafkaGauge(`${REPLICAS}OfflineReplicaCount`, 'Partitions on this broker whose log is offline.',
+  kafkaGauge(`${REPLICAS}OfflineReplicaCount`, 'Partitions on this broker whose log is offline, or takes no writes since its end is unknown.',
     single(countOffline)),
   kafkaGauge(`${REPLICAS}PartitionsWithLateTransactionsCount`,
     'Partitions with an open transaction that has been silent for transaction.max.timeout.ms and five minutes.',

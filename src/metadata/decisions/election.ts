@@ -59,11 +59,24 @@ export function settle(before: PartitionImage, rules: ElectionRules): Settled {
 }
 
 /** Whether waiting for more brokers could bring back no more than the logs that are here have. */
-function canRecover({ replicas, isr, eligible, lastKnown }: PartitionImage, rules: ElectionRules): boolean {
-  if (isr.length > 0 || eligible?.length) return false;
-  if (lastKnown?.length) return lastKnown.every((id) => rules.stateOf(id) === 'active' && rules.logEndOf(id));
-  // The logs that were in sync are gone. Stale ones are for the operator to accept.
-  return replicas.every((id) => rules.logEndOf(id)?.[0] === -1);
+function canRecover({ isr, eligible, lastKnown }: PartitionImage, rules: ElectionRules): boolean {
+  // Where the logs that were in sync are gone, stale or empty ones are for the operator to accept.
+  if (isr.length > 0 || eligible?.length || !lastKnown?.length) return false;
+  return lastKnown.every((id) => rules.stateOf(id) === 'active' && rules.logEndOf(id));
+}
+
+/** The replicas that may hold all that was committed. */
+export function trustedOf({ isr, eligible = [], lastKnown = [] }: PartitionImage): number[] {
+  return [...isr, ...eligible, ...lastKnown];
+}
+
+export function isTrusted(partition: PartitionImage, brokerId: number): boolean {
+  return trustedOf(partition).includes(brokerId);
+}
+
+/** As in Kafka, no more than the partition has. Replicas that a reassignment is still filling do not count. */
+export function neededInSync({ replicas, adding }: PartitionImage, minInsyncReplicas: number): number {
+  return Math.min(minInsyncReplicas, Math.max(1, replicas.length - (adding?.length ?? 0)));
 }
 
 /** A later epoch, or more of the same one, holds all that was committed in the other log. Ties go to the preferred. */
@@ -85,26 +98,28 @@ export function withIsr(
   isr: readonly number[],
   rules: ElectionRules,
 ): PartitionImage {
-  const commits = isr.length >= Math.min(rules.minInsyncReplicas, partition.replicas.length);
+  const commits = isr.length >= neededInSync(partition, rules.minInsyncReplicas);
   if (commits) return { ...partition, leader, isr, eligible: undefined, lastKnown: undefined };
   const eligible = without([...(partition.eligible ?? []), ...partition.isr], isr);
   return { ...partition, leader, isr, eligible, lastKnown: without(partition.lastKnown, isr) };
 }
 
-/** How a starting broker finds one of its logs. After an unclean stop it is `unsure`. */
+/** How a starting broker finds a log. It is `unsure` after an unclean stop or with damage, and `missing` without its end. */
 export type LogState = 'whole' | 'unsure' | 'missing';
 
 export function distrust(partition: PartitionImage, brokerId: number, state: LogState): PartitionImage {
   const { replicas, isr, eligible = [], lastKnown = [] } = partition;
   // An only replica has nothing to be behind.
   if (state === 'whole' || replicas.length === 1) return partition;
-  const wasComplete = [...isr, ...eligible, ...lastKnown].includes(brokerId);
+  // The last that was trusted stays on the list, so that the partition recovers if the right directory comes back.
+  const isLast = without(trustedOf(partition), [brokerId]).length === 0;
+  const staysKnown = isTrusted(partition, brokerId) && (state === 'unsure' || isLast);
   const others = without(lastKnown, [brokerId]);
   return {
     ...partition,
     isr: without(isr, [brokerId]),
     eligible: without(eligible, [brokerId]),
-    lastKnown: wasComplete && state === 'unsure' ? [...others, brokerId] : others,
+    lastKnown: staysKnown ? [...others, brokerId] : others,
   };
 }
 

@@ -4,7 +4,7 @@ import { PRODUCER_IDS_PER_BLOCK } from '../controller.ts';
 import type { TopicImage } from '../image.ts';
 import { partitionRecord } from '../partition.ts';
 import type { Draft } from './draft.ts';
-import { distrust, type LogState, NO_LEADER, without } from './election.ts';
+import { distrust, type LogState, NO_LEADER, trustedOf, without } from './election.ts';
 
 /**
  * The first thing that a process does, before it opens a log. What its predecessor led passes to others, and it
@@ -15,7 +15,18 @@ export function register(
   broker: Pick<BrokerImage, 'id' | 'epoch' | 'incarnationId' | 'rack' | 'logDirs' | 'isCordoned'>,
   stateOf: (topic: TopicImage, index: number) => LogState,
 ): void {
-  draft.putBroker({ ...broker, endpoints: [], fenced: true, inControlledShutdown: false });
+  // A directory that has gone stays on the list until `serve`, by when the logs that it had are known to be lost.
+  const logDirs = [...new Set([...broker.logDirs, ...(draft.image.brokers.get(broker.id)?.logDirs ?? [])])];
+  putWithLogs(draft, { ...broker, logDirs, endpoints: [], fenced: true, inControlledShutdown: false }, stateOf);
+}
+
+/** Changes a broker, which leaves the ISR of each log that is not whole. */
+export function putWithLogs(
+  draft: Draft,
+  broker: BrokerImage,
+  stateOf: (topic: TopicImage, index: number) => LogState,
+): void {
+  draft.putBroker(broker);
   draft.settleAll((partition, topic, index) =>
     partition.replicas.includes(broker.id) ? distrust(partition, broker.id, stateOf(topic, index)) : partition,
   );
@@ -30,11 +41,12 @@ export function updateBrokers(draft: Draft, ids: readonly number[], fields: Part
   draft.settleAll();
 }
 
-/** A broker gives up the partitions whose logs have failed, where another is in sync to carry on. */
+/** A broker gives up the partitions whose logs have failed, lack records or cannot grow, where another is in sync to carry on. */
 export function resign(draft: Draft, brokerId: number, failed: Iterable<readonly [TopicImage, number]>): void {
   for (const [topic, index] of failed) {
     const partition = topic.partitions[index];
     if (!partition?.isr.includes(brokerId) && !partition?.eligible?.includes(brokerId)) continue;
+    if (without(trustedOf(partition), [brokerId]).length === 0) continue;
     const isr = without(partition.isr, [brokerId]);
     if (partition.isr.includes(brokerId) && !isr.some((id) => draft.stateOf(id) === 'active')) continue;
     draft.putPartition(topic, index, { ...partition, isr, eligible: without(partition.eligible, [brokerId]) });

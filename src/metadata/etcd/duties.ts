@@ -4,7 +4,7 @@ import type { Machine } from '../../platform/machine.ts';
 import { randomUuid } from '../../platform/uuid.ts';
 import { type Draft, logEndKey } from '../decisions/draft.ts';
 import { rebalanceLeaders } from '../decisions/elect-leaders.ts';
-import { type LogEnd, NO_LEADER } from '../decisions/election.ts';
+import { type LogEnd, type LogState, NO_LEADER } from '../decisions/election.ts';
 import { resign, updateBrokers } from '../decisions/membership.ts';
 import type { TopicImage } from '../image.ts';
 import type { Elections } from './elections.ts';
@@ -32,7 +32,11 @@ export interface MemberParts {
 
 /** What the broker knows of its own disks. */
 export interface LocalLogs {
-  /** Null if the log has failed, and undefined while its end cannot be told. */
+  /** As loading has found it. */
+  stateOf(topic: TopicImage, index: number): LogState;
+  /** Whether it is offline, lacks records or cannot be written to, so that the others do better without it. */
+  isUnfit(topic: TopicImage, index: number): boolean;
+  /** Null if the log has failed or its end is lost, and undefined while its end cannot be told. */
   endOf(topic: TopicImage, index: number): LogEnd | null | undefined;
   isCordoned(): boolean;
 }
@@ -57,12 +61,7 @@ export class Duties {
       const isCordoned = this.#logs.isCordoned();
       const own = draft.image.brokers.get(nodeId);
       if (own?.fenced || own?.isCordoned !== isCordoned) updateBrokers(draft, [nodeId], { fenced: false, isCordoned });
-      else
-        resign(
-          draft,
-          nodeId,
-          this.#hosted((topic, index) => this.#logs.endOf(topic, index) === null),
-        );
+      else resign(draft, nodeId, this.#hosted(this.#logs.isUnfit));
     });
     await this.#reportLogEnds();
     if (controller.controllerId !== nodeId) return;

@@ -6,7 +6,7 @@ import type { Cluster, IsrProposal } from '../cluster.ts';
 import { alterIsrs } from '../decisions/alter-isr.ts';
 import type { Draft } from '../decisions/draft.ts';
 import type { LogState } from '../decisions/election.ts';
-import { register, updateBrokers } from '../decisions/membership.ts';
+import { putWithLogs, register, updateBrokers } from '../decisions/membership.ts';
 import type { TopicImage } from '../image.ts';
 import { Duties, type LocalLogs, type MemberParts } from './duties.ts';
 import { IsrQueue } from './isr-queue.ts';
@@ -15,7 +15,6 @@ import { endOf, isUnavailable } from './store.ts';
 import { Suspicion } from './suspicion.ts';
 
 const RETRY_MS = 200;
-const MAX_NAMED = 10;
 /** In case a watch has stalled without a word. */
 const BEATS_PER_READ = 5;
 /** For each of the two changes of a stop. Past it the broker stops all the same, and its lease runs out. */
@@ -37,6 +36,7 @@ export class Member implements Cluster {
   #heartbeat: Timer | undefined;
   #work: 'idle' | 'busy' | 'again' = 'idle';
   #hasFailed = false;
+  #logDirs: Registration['logDirs'] = [];
   #closing: Promise<void> | undefined;
 
   constructor(parts: MemberParts) {
@@ -102,31 +102,25 @@ export class Member implements Cluster {
 
   /** From here to `serve` the image stands still, unless this broker changes it. */
   async register(registration: Registration, logStates: LogStates): Promise<void> {
-    const { journal, machine, nodeId: id } = this.#parts;
-    const gone = new Set<string>();
+    const { journal, nodeId: id } = this.#parts;
+    this.#logDirs = registration.logDirs;
     this.brokerEpoch = await this.decideAtStart((draft) => {
       const previous = draft.image.brokers.get(id);
       if (previous?.incarnationId === registration.incarnationId) return previous.epoch;
       const epoch = Math.max(journal.end.offset, (previous?.epoch ?? -1) + 1);
-      const stateOf = logStates(previous?.epoch);
-      register(draft, { ...registration, id, epoch }, (topic, index) => {
-        const state = stateOf(topic, index);
-        if (state === 'missing' && topic.partitions[index]?.replicas.length === 1) gone.add(`${topic.name}-${index}`);
-        return state;
-      });
+      register(draft, { ...registration, id, epoch }, logStates(previous?.epoch));
       return epoch;
     });
-    if (gone.size === 0) return;
-    const names = `${[...gone].slice(0, MAX_NAMED).join(', ')}${gone.size > MAX_NAMED ? ` and ${gone.size - MAX_NAMED} more` : ''}`;
-    machine.logger.error(
-      `Node ${id} had the only replica of ${names}, and no folder here has those records. They begin again at offset 0. If node.id or log.dirs is wrong, or a disk is not mounted, stop this broker now and start the right one.`,
-    );
   }
 
   /** `listener` is the one on which brokers reach each other. */
   async serve(endpoints: readonly Endpoint[], listener: string, logs: LocalLogs): Promise<void> {
     const { controller, store, nodeId } = this.#parts;
-    await this.decideAtStart((draft) => this.#updateSelf(draft, { endpoints, fenced: false }));
+    await this.decideAtStart((draft) => {
+      const own = draft.image.brokers.get(nodeId);
+      if (own?.epoch !== this.brokerEpoch) return;
+      putWithLogs(draft, { ...own, endpoints, fenced: false, logDirs: this.#logDirs }, logs.stateOf);
+    });
     if (controller.image.brokers.get(nodeId)?.epoch !== this.brokerEpoch) throw this.#superseded();
     this.#duties = new Duties(this.#parts, logs);
     this.#suspicion = new Suspicion(this.#parts, listener);

@@ -1,10 +1,12 @@
 import { appendCopies, checkedCopies } from '../../log/append-copies.ts';
 import type { Log } from '../../log/log.ts';
 import { setAsideFolder } from '../../log/recovery/set-aside.ts';
-import { messageOf } from '../../platform/errors.ts';
+import { codeOf, messageOf } from '../../platform/errors.ts';
 import type { AnswerOf } from '../../protocol/api.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
+import { FetchSpan } from '../../protocol/own-messages.ts';
 import type { ReplicaFetch } from '../../protocol/replica-fetch.ts';
+import { isFiller } from '../../record/build.ts';
 import { restartLog, truncateLog } from '../../storage/cut.ts';
 import type { StoredLog } from '../../storage/stored-log.ts';
 import { writeCatalog } from '../../tiering/catalog.ts';
@@ -111,8 +113,16 @@ export class Copy {
       else if (answer.divergingEpoch.endOffset >= 0) this.#converge(log, answer.divergingEpoch);
       else this.#append(log, answer);
     } catch (error) {
+      if (codeOf(error) === 'KLAMM_CORRUPT_BATCH') this.#reportDamage(log);
       this.#pause(messageOf(error));
     }
+  }
+
+  /** A leader sends what it has written without reading it, but checks what FetchSpan asks for. */
+  #reportDamage({ endOffset: baseOffset }: Log): void {
+    const { topic, index: partition } = this.partition;
+    const request = { topicId: topic.id, partition, baseOffset, endOffset: Number.MAX_SAFE_INTEGER };
+    this.#replication.peers.call(this.leaderId, FetchSpan, 0, request).catch(() => {});
   }
 
   #append(log: Log, { records, highWatermark, logStartOffset, cleanedOffset }: CopyAnswer): void {
@@ -133,6 +143,7 @@ export class Copy {
       const sizeBytes = (records as Buffer).length;
       if (followerThrottle.appliesTo(this.partition, nodeId)) followerThrottle.charge(sizeBytes);
       this.partition.traffic.replicationBytesIn += sizeBytes;
+      for (const { header } of batches) if (isFiller(header)) log.segments.noteHole(header);
       appendCopies(log, batches);
     }
     this.#failures = 0;

@@ -1,0 +1,255 @@
+import { describe, expect, test } from 'vitest';
+import { repair } from '../../src/insight/verify/repair.ts';
+import { readFile, withFile } from '../../src/platform/files.ts';
+import { ErrorCode } from '../../src/protocol/error-codes.ts';
+import { FetchSpan } from '../../src/protocol/own-messages.ts';
+import { failWhere, fileOf, namesIn, SMALL_SEGMENTS } from '../storage/support.ts';
+import type { MemoryDisk } from '../support/memory-disk.ts';
+import { batchOf, batchOfSize, fetchAllBatches, readShorthand } from '../support/wire-batches.ts';
+import { type Node, soon } from './rig.ts';
+import { WholeCluster } from './whole-cluster.ts';
+
+const flip = (disk: MemoryDisk, baseOffset: number, position = 300) => {
+  const path = fileOf(baseOffset, '.log');
+  const { modifiedMs } = disk.stat(path);
+  withFile(disk, path, 'write', (file) => file.write([Buffer.from([~readFile(disk, path)[position]])], position));
+  disk.setModified(path, modifiedMs + 1000);
+  return () => disk.setModified(path, modifiedMs);
+};
+const shorten = (disk: MemoryDisk, baseOffset: number, sizeBytes: number) =>
+  withFile(disk, fileOf(baseOffset, '.log'), 'write', (file) => file.truncate(sizeBytes));
+const removeSegment = (disk: MemoryDisk, baseOffset: number) => {
+  for (const kind of ['.log', '.index', '.timeindex', '.txnindex', '.snapshot']) disk.remove(fileOf(baseOffset, kind));
+};
+const bytesOn = ({ disk }: Node) =>
+  Buffer.concat(
+    namesIn(disk, '/data/t-0')
+      .filter((name) => name.endsWith('.log'))
+      .sort()
+      .map((name) => readFile(disk, `/data/t-0/${name}`)),
+  ).toString('hex');
+
+/** Segments begin at 0, 5 and 10, and the log ends at 14. */
+async function startFilled(options = {}) {
+  const started = await WholeCluster.start(SMALL_SEGMENTS, options);
+  const leader = await started.cluster.leader();
+  for (let at = 0; at < 14; at++) await leader.append('t', batchOfSize(200, 1000 + at));
+  const hosts = started.cluster.partition.replicas.map((id) => started.cluster.nodes[id - 1]);
+  await soon('the flushes', () => hosts.every((node) => node.log('t').flusher.recoveryPoint === 10));
+  return { ...started, sound: bytesOn(leader) };
+}
+
+const HARMS: Record<string, (disk: MemoryDisk) => unknown> = {
+  'a flipped byte': (disk) => flip(disk, 5),
+  'a segment that is cut between batches': (disk) => shorten(disk, 5, 400),
+  'a segment that is cut inside a batch': (disk) => shorten(disk, 5, 500),
+  'no first segment': (disk) => removeSegment(disk, 0),
+  'no middle segment': (disk) => removeSegment(disk, 5),
+  'no last segment': (disk) => removeSegment(disk, 10),
+  'half of its last segment': (disk) => shorten(disk, 10, 300),
+  'no segment at all': (disk) => [0, 5, 10].map((offset) => removeSegment(disk, offset)),
+  'no folder': (disk) => disk.remove('/data/t-0'),
+  'a hole that a repair has filled': (disk) => flip(disk, 5) && repair(disk, '/data'),
+};
+
+describe.each(['stop', 'kill'])('after a %s', (how) => {
+  test.each(Object.keys(HARMS))('a replica with %s is whole by the time that it is in sync', async (harm) => {
+    const { cluster, one, three, sound } = await startFilled();
+    await (how === 'stop' ? three.close() : cluster.kill(three));
+    await HARMS[harm](three.disk);
+    await cluster.up(three);
+    await soon(
+      'the news',
+      () => one.partition('t').leadership.followers.find(3).brokerEpoch === three.broker.controller.cluster.brokerEpoch,
+    );
+    await cluster.inSync('1,2,3');
+    expect(bytesOn(three)).toBe(sound);
+    expect(namesIn(three.disk, '/data/t-0').filter((name) => /tmp|unknown/.test(name))).toEqual([]);
+  });
+});
+
+test('a compacted replica gets back a segment that left no trace, and the tombstone in it', async () => {
+  const { cluster, one, two, three } = await WholeCluster.start(
+    { 'cleanup.policy': 'compact', 'segment.ms': 1 },
+    { settings: { 'log.cleaner.enable': false } },
+  );
+  for (const [at, records] of ['a=1 b=1', 'a', 'c=1'].entries())
+    await one.append('t', batchOf(records, 1000 * (at + 1)));
+  await three.close();
+  removeSegment(three.disk, 2);
+  await cluster.up(three);
+  await cluster.inSync('1,2,3');
+  await Promise.all([one.close(), two.close()]);
+  await cluster.leader();
+  expect(await three.records('t')).toBe('0:a=1 1:b=1 2:a 3:c=1');
+});
+
+test('a damaged replica stays out of sync, and does not lead, while no whole one is up', async () => {
+  const { cluster, one, two, three, sound } = await startFilled();
+  // The last to stop is the last in sync, and the second still has all that was committed.
+  for (const node of [one, two, three]) await node.close();
+  removeSegment(three.disk, 5);
+  await cluster.up(three);
+  expect(cluster.partition).toMatchObject({ leader: -1, isr: [], eligible: [2] });
+  await cluster.up(two);
+  await cluster.inSync('2,3');
+  expect([cluster.partition.leader, bytesOn(three)]).toEqual([2, sound]);
+});
+
+test('three replicas that are each damaged elsewhere heal each other', async () => {
+  const { cluster, sound } = await startFilled();
+  for (const node of cluster.nodes) await node.close();
+  for (const [at, node] of cluster.nodes.entries()) flip(node.disk, 5, 100 + 200 * at);
+  await Promise.all(cluster.nodes.map((node) => cluster.up(node)));
+  await soon('all to be whole', () => cluster.nodes.every((node) => bytesOn(node) === sound));
+  await cluster.inSync('1,2,3');
+  expect(await fetchAllBatches(await cluster.leader(), 't')).toHaveLength(14);
+});
+
+test('the same damage in every replica fails its reads, and stops no writes', async () => {
+  const { cluster } = await startFilled();
+  for (const node of cluster.nodes) await node.close();
+  for (const node of cluster.nodes) flip(node.disk, 5);
+  await Promise.all(cluster.nodes.map((node) => cluster.up(node)));
+  await soon('all to give up', () => cluster.nodes.every((node) => !node.partition('t').isLacking));
+  await cluster.inSync('1,2,3');
+  const leader = await cluster.leader();
+  expect(await leader.append('t', batchOf('a=1'))).toBe(14);
+  expect((await leader.fetch('t', 6)).errorCode).toBe(ErrorCode.KAFKA_STORAGE_ERROR);
+});
+
+test.each([
+  ['a flipped byte', (disk) => flip(disk, 5)()],
+  ['a removed segment', (disk) => removeSegment(disk, 5)],
+])('the scrubber finds %s under a running leader, which is healed', async (_, harm) => {
+  const { cluster, one, sound } = await startFilled({ settings: { 'klamm.log.scrub.interval.ms': 200 } });
+  harm(one.disk);
+  await soon('the healing', () => one.messages.includes('t-0 is healed from another copy'));
+  await cluster.inSync('1,2,3');
+  expect(bytesOn(one)).toBe(sound);
+});
+
+test('a follower that is sent a bad batch has its leader healed', async () => {
+  const { cluster, one, three, sound } = await startFilled();
+  await three.close();
+  cluster.replaceDisk(three);
+  flip(one.disk, 5)();
+  await cluster.up(three);
+  await soon('both to be whole', () => three.log('t') && bytesOn(three) === sound && bytesOn(one) === sound);
+  await cluster.inSync('1,2,3');
+});
+
+test('a hole that was copied from a leader is healed when the replica with its records returns', async () => {
+  const { cluster, one, two, three, sound } = await startFilled({ settings: { 'min.insync.replicas': 1 } });
+  for (const node of [three, two, one]) await node.close();
+  flip(one.disk, 5);
+  await repair(one.disk, '/data');
+  cluster.replaceDisk(two);
+  for (const node of [one, two]) await cluster.up(node);
+  await cluster.inSync('1,2');
+  expect(bytesOn(two)).not.toBe(sound);
+  await cluster.up(three);
+  await soon('both to be whole', () => bytesOn(one) === sound && bytesOn(two) === sound);
+});
+
+test('a replica is not healed from a log that has other records there', async () => {
+  const { one, two } = await startFilled();
+  const request = {
+    topicId: one.partition('t').topic.id,
+    partition: 0,
+    currentLeaderEpoch: 0,
+    baseOffset: 5,
+    endOffset: 7,
+  };
+  const codes = (change) =>
+    Promise.all(
+      [one, two].map(async (node) => (await node.client.send(FetchSpan, 0, { ...request, ...change })).errorCode),
+    );
+  expect(await codes({ lastEpoch: 0 })).toEqual([0, 0]);
+  const refused = [ErrorCode.FENCED_LEADER_EPOCH, ErrorCode.REPLICA_NOT_AVAILABLE];
+  expect([await codes({ lastEpoch: 1 }), await codes({ lastEpoch: 0, endOffset: 15 })]).toEqual([refused, refused]);
+});
+
+test('a leader whose disk is full hands over, and is back in sync once there is room', async () => {
+  const { cluster, one, two } = await startFilled();
+  failWhere(one.disk, /^write .*\.log$/, 'ENOSPC');
+  expect((await one.produce('t', batchOf('a=1'))).errorCode).toBe(ErrorCode.KAFKA_STORAGE_ERROR);
+  await soon('the handover', () => two.partition('t').isLeader);
+  expect(await two.append('t', batchOf('a=1'))).toBe(14);
+  await cluster.inSync('2,3');
+  one.disk.before = () => {};
+  await cluster.inSync('1,2,3');
+});
+
+test('a follower whose disk is full holds up no producer', async () => {
+  const { cluster, one, three } = await startFilled({ settings: { 'replica.lag.time.max.ms': 600_000 } });
+  failWhere(three.disk, /^write .*\.log$/, 'ENOSPC');
+  expect(await one.append('t', batchOf('a=1'))).toBe(14);
+  await cluster.inSync('1,2');
+});
+
+describe('where no replica that was in sync has its log', () => {
+  test('an empty broker under a used node.id takes no writes, and the right one recovers all', async () => {
+    const { cluster, one } = await startFilled({ replicas: [1] });
+    await one.close();
+    const right = cluster.replaceDisk(one);
+    for (let starts = 0; starts < 2; starts++) {
+      await cluster.up(one);
+      const { errorCode, errorMessage } = await one.produce('t', batchOf('a=1'));
+      expect([errorCode, errorMessage]).toEqual([
+        ErrorCode.KAFKA_STORAGE_ERROR,
+        expect.stringContaining('klamm accept-loss'),
+      ]);
+      await one.close();
+    }
+    one.disk = right;
+    await cluster.up(one);
+    expect(await one.append('t', batchOf('a=1'))).toBe(14);
+  });
+
+  test('a directory that was taken out of log.dirs is missed', async () => {
+    const { cluster, one } = await WholeCluster.start({}, { replicas: [1], settings: { 'log.dirs': '/data,/other' } });
+    await one.append('t', batchOf('a=1'));
+    await one.close();
+    await cluster.up(one, { 'log.dirs': '/other' });
+    expect((await one.produce('t', batchOf('a=2'))).errorCode).toBe(ErrorCode.KAFKA_STORAGE_ERROR);
+  });
+
+  test('three empty disks elect nobody', async () => {
+    const { cluster } = await startFilled();
+    for (const node of cluster.nodes) await node.close();
+    for (const node of cluster.nodes) cluster.replaceDisk(node);
+    for (const node of cluster.nodes) await cluster.up(node);
+    const { stdout } = await cluster.klamm('accept-loss');
+    expect([cluster.partition.leader, stdout]).toEqual([
+      -1,
+      expect.stringContaining('Lost: any records that it had from offset 0 on'),
+    ]);
+  });
+
+  test('accept-loss names the loss, and the stale replica leads from far beyond it', async () => {
+    const { cluster, one, two, three } = await WholeCluster.start({ 'min.insync.replicas': 1 });
+    await one.append('t', batchOf('a=1 b=1'));
+    await Promise.all([two.close(), three.close()]);
+    await one.append('t', batchOf('c=1 d=1 e=1'));
+    await one.close();
+    one.disk.remove('/data/t-0');
+    for (const node of [one, two]) await cluster.up(node);
+    expect((await cluster.klamm('accept-loss')).stdout).toMatchInlineSnapshot(`
+      "t-0: its folder is gone from /data.
+        Lost: offsets 2 to 4, and any that came after them.
+        Broker 3 has a replica and is down. It may have more.
+        It would go on from offset 1000000005, on broker 2.
+
+      Nothing was changed. To give up these records, add --execute.
+      "
+    `);
+    expect(cluster.partition.leader).toBe(-1);
+    expect(await cluster.klamm('accept-loss', '--execute')).toMatchObject({ exitCode: 0 });
+    await cluster.up(three);
+    await cluster.inSync('1,2,3');
+    const leader = await cluster.leader();
+    await soon('a write', async () => (await leader.produce('t', batchOf('f=1'))).errorCode === 0);
+    expect(await readShorthand(await cluster.leader(), 't')).toBe('0:a=1 1:b=1 1000000005:f=1');
+  });
+});
