@@ -8,7 +8,7 @@ import { messageOf } from '../platform/errors.ts';
 import { whenReady } from '../platform/not-ready.ts';
 import type { StoredLog } from '../storage/stored-log.ts';
 import { isUnfinished } from '../transactions/transaction.ts';
-import type { SideCopyReport } from './explain/side-copies.ts';
+import { reportSideCopy, type SideCopyReport } from './explain/side-copies.ts';
 import { findLeftovers } from './leftovers.ts';
 import { RecordCounter } from './record-counter.ts';
 import { commitsOf, openTransactionsOf, readTimestampAt, viewDirectory } from './source-parts.ts';
@@ -90,8 +90,10 @@ export function brokerSource(broker: BrokerContext, options: SourceOptions = {})
     readDirectories: () =>
       broker.storage.directories.map(({ path, health }) => viewDirectory(machine.disk, path, health)),
     readLeftovers: (path) => findLeftovers(machine.disk, path, pause),
-    async readSideCopies() {
-      const parts: SideCopyReport[][] = await Promise.all([]);
+    async readSideCopies(topic) {
+      const parts: SideCopyReport[][] = await Promise.all([
+        broker.sideCopies.list(topic).then((copies) => copies.map(reportSideCopy)),
+      ]);
       return parts.flat();
     },
     async countRecords(partition, segments, waitMs) {

@@ -12,6 +12,7 @@ import type { Machine } from '../platform/machine.ts';
 import { Semaphore } from '../platform/semaphore.ts';
 import { type Uuid, ZERO_UUID } from '../platform/uuid.ts';
 import { parseFolderName } from '../storage/folder-names.ts';
+import { keepSideCopies } from '../storage/side-copies.ts';
 import type { Storage } from '../storage/storage.ts';
 import type { LogSpec, StoredLog } from '../storage/stored-log.ts';
 import type { Tiers } from '../tiering/tiers.ts';
@@ -193,7 +194,12 @@ export class Replicas {
       if (isHosted) return stored?.unknownEnd ? this.#settleLoss(partition, stored) : partition.leadership?.update();
       if (!stored) return;
       partition.hold(undefined);
-      await storage.delete(stored).then(
+      const remove = async (): Promise<void> => {
+        await stored.retire();
+        if (!stored.directory.health.failure) keepSideCopies(machine, stored.directory.path, stored);
+        await storage.delete(stored);
+      };
+      await remove().then(
         () =>
           machine.logger.info(`Deleted the log of ${name}, since it has moved to other brokers.`, {
             event: 'deletion',

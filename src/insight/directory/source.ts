@@ -35,6 +35,7 @@ import { commitsJob, transactionsJob } from './coordinators.ts';
 import { listDirectory, type PartitionFolder } from './listing.ts';
 import { type FoundLog, readLogJob } from './read-log.ts';
 import { withRemoteTier } from './remote-tier.ts';
+import { readSideCopies } from './side-copies.ts';
 
 /** A running broker may delete or swap a segment between the listing and the reading. */
 const MAX_READINGS = 3;
@@ -232,8 +233,9 @@ export class DirectorySource implements NodeSource {
     return findLeftovers(this.#options.disk, path, this.pause);
   }
 
-  async readSideCopies(): Promise<SideCopyReport[]> {
-    const parts: SideCopyReport[][] = await Promise.all([]);
+  async readSideCopies(topic?: string): Promise<SideCopyReport[]> {
+    const directories = { disk: this.#options.disk, runner: this.#runner, paths: this.#paths, image: this.#image };
+    const parts: SideCopyReport[][] = await Promise.all([readSideCopies(this, directories, topic)]);
     return parts.flat();
   }
 

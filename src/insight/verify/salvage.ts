@@ -5,23 +5,15 @@ import type { FileWindow } from '../../log/file-window.ts';
 import { listRepair, SEGMENT_LIST_FILE } from '../../log/segment-list.ts';
 import { markEndUnknownNow, readUnknownEnd } from '../../log/unknown-end.ts';
 import type { Disk, File } from '../../platform/disk.ts';
-import { appendBatch } from '../../record/build.ts';
+import { buildEmptyBatch } from '../../record/build.ts';
 import { buildMarker, type MarkerFields } from '../../record/control.ts';
-import { HEADER_BYTES, NO_TIMESTAMP } from '../../record/header.ts';
-import { Sink } from '../../record/sink.ts';
+import { HEADER_BYTES } from '../../record/header.ts';
 import type { Surroundings } from './context.ts';
 import { withWindow } from './folder.ts';
 import type { Hole, Holes } from './holes.ts';
 import { type MarkerPlan, planMarkers } from './lost-markers.ts';
 import type { Mender } from './mender.ts';
 import { offsetsText } from './report.ts';
-
-function emptyBatch(baseOffset: number, lastOffset: number, leaderEpoch: number): Buffer {
-  const times = { baseTimestamp: NO_TIMESTAMP, maxTimestamp: NO_TIMESTAMP };
-  const noProducer = { producerId: -1, producerEpoch: -1, baseSequence: -1 };
-  const header = { baseOffset, lastOffset, leaderEpoch, attributes: 0, recordCount: 0, ...times, ...noProducer };
-  return appendBatch(new Sink(Buffer.alloc(HEADER_BYTES)), header, Buffer.alloc(0));
-}
 
 function markersIn({ lost }: Hole, { markers }: MarkerPlan): [number, MarkerFields][] {
   return lost
@@ -35,11 +27,11 @@ function fillingOf(hole: Hole, plan: MarkerPlan): Buffer[] {
   const batches: Buffer[] = [];
   let next = lost.first;
   for (const [baseOffset, marker] of markersIn(hole, plan)) {
-    if (baseOffset > next) batches.push(emptyBatch(next, baseOffset - 1, leaderEpoch));
+    if (baseOffset > next) batches.push(buildEmptyBatch(next, baseOffset - 1, leaderEpoch));
     batches.push(buildMarker({ ...marker, baseOffset, leaderEpoch }));
     next = baseOffset + 1;
   }
-  return next > lost.last ? batches : [...batches, emptyBatch(next, lost.last, leaderEpoch)];
+  return next > lost.last ? batches : [...batches, buildEmptyBatch(next, lost.last, leaderEpoch)];
 }
 
 function copyAround(source: FileWindow, holes: readonly Hole[], plan: MarkerPlan, target: File): void {
