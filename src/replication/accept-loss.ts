@@ -16,8 +16,7 @@ export interface LossParts {
 
 /** What the remote store has of a tiered log with no local record. Undefined for any other log. */
 export async function uploadsOf({ name, stored }: Partition, { tiers, spec }: LossParts) {
-  const isEmpty = stored?.unknownEnd && (stored.log?.endOffset ?? 0) === 0;
-  if (!isEmpty || !spec.config.tiering) return undefined;
+  if ((stored?.log?.endOffset ?? 0) > 0 || !spec.config.tiering) return undefined;
   if (tiers) return tiers.heritageAtEnd(spec.topicId, spec.partition);
   throw new KlammError('KLAMM_REMOTE_FAILED', `${name} is tiered, and remote storage is off on this broker.`);
 }

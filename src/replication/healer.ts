@@ -76,7 +76,7 @@ export class Healer {
   #needsWork(partition: Partition): boolean {
     const log = partition.stored?.servedLog;
     if (!log) return false;
-    if (this.#peersOf(partition).length === 0) return log.config.tiering !== undefined && hasLacks(log);
+    if (this.#peersOf(partition).length === 0) return (log.remote ?? log.config.tiering) !== undefined && hasLacks(log);
     return hasLacks(log) || log.segments.changed.size > 0;
   }
 

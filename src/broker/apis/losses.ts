@@ -34,7 +34,7 @@ export const describeLosses = serve(DescribeLosses, async (_request, _call, brok
         partition: index,
         cause: unknownEnd?.cause ?? null,
         reachedOffset: Math.max(endOffset, unknownEnd?.reachedOffset ?? 0, uploaded?.reachedOffset ?? 0),
-        lastEpoch: log?.epochs.epochAt(endOffset - 1) ?? -1,
+        lastEpoch: uploaded?.catalog.segments.at(-1)?.epochs.at(-1)?.epoch ?? log?.epochs.epochAt(endOffset - 1) ?? -1,
         endOffset,
       };
     });
