@@ -8,6 +8,7 @@ import { messageOf } from '../platform/errors.ts';
 import { whenReady } from '../platform/not-ready.ts';
 import type { StoredLog } from '../storage/stored-log.ts';
 import { isUnfinished } from '../transactions/transaction.ts';
+import { oldVersionCopies } from './explain/old-versions.ts';
 import { reportSideCopy, type SideCopyReport } from './explain/side-copies.ts';
 import { findLeftovers } from './leftovers.ts';
 import { RecordCounter } from './record-counter.ts';
@@ -93,6 +94,7 @@ export function brokerSource(broker: BrokerContext, options: SourceOptions = {})
     async readSideCopies(topic) {
       const parts: SideCopyReport[][] = await Promise.all([
         broker.sideCopies.list(topic).then((copies) => copies.map(reportSideCopy)),
+        oldVersionCopies(broker, topic),
       ]);
       return parts.flat();
     },

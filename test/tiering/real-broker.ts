@@ -5,6 +5,7 @@ import { onTestFinished } from 'vitest';
 import { type BrokerProcess, startKlamm } from '../support/broker-process.ts';
 import type { Settings } from '../support/broker-requests.ts';
 import { scrape } from '../support/metrics.ts';
+import { outputOf } from '../support/run-command.ts';
 import { runKlamm } from '../support/run-klamm.ts';
 import { until } from '../support/until.ts';
 import { linkTo, signal } from './store-contract.ts';
@@ -57,6 +58,12 @@ export async function untilTiered(broker: BrokerProcess, topic: string, localByt
   const isDone = async () =>
     localLog(broker, topic).sizeBytes <= localBytes && (await remoteMetric(broker, topic, 'copylagsegments')) === 0;
   await until(`${topic} to be tiered`, isDone, PATIENT);
+}
+
+/** What `klamm explain` says of the bucket's old versions. */
+export async function explainedVersions(broker: BrokerProcess, ...topic: string[]) {
+  const output = await outputOf(runKlamm('explain', ...topic, '--json', '--bootstrap-server', broker.address));
+  return JSON.parse(output).sideCopies.listed.filter(({ kind }) => kind === 'old-versions');
 }
 
 /** The result lists the keys of all objects. */

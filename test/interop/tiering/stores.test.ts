@@ -2,6 +2,7 @@
 import { rmSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
+import * as sdk from '@aws-sdk/client-s3';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import type { BrokerProcess } from '../../support/broker-process.ts';
 import type { Settings } from '../../support/broker-requests.ts';
@@ -10,10 +11,11 @@ import { startKafka } from '../../support/kafka-process.ts';
 import { scrape } from '../../support/metrics.ts';
 import { seededRandom } from '../../support/random.ts';
 import { outputOf, runCommand } from '../../support/run-command.ts';
-import { startHdfs, startMinio } from '../../support/stores.ts';
+import { S3_KEYS, startHdfs, startMinio } from '../../support/stores.ts';
 import { until } from '../../support/until.ts';
 import { checkNumbered, digestOfNumbered, timeAt, writeNumbered } from '../../tiering/numbered.ts';
 import {
+  explainedVersions,
   localLog,
   PATIENT,
   remoteMetric,
@@ -64,7 +66,7 @@ async function expectTidyStore(broker: BrokerProcess, store: Settings) {
   const list = storeLister(store);
   await untilTiered(broker, 't');
   const look = async () => {
-    const keys = (await list()).filter((key) => !/\/(owners|topics)\/|\.start$/.test(key));
+    const keys = (await list()).filter((key) => !/\/(owners|topics|progress)\/|\.start$/.test(key));
     const ranges = keys.filter((key) => key.endsWith('.manifest')).map((key) => key.match(/\d{20}/g).map(Number));
     return {
       orphans: keys.length - 3 * ranges.length,
@@ -135,6 +137,50 @@ describe('MinIO', () => {
     else minio.signal('SIGCONT');
     await expectTidyStore(broker, store);
     expect(await checkNumbered(broker, 't')).toEqual([0, end]);
+  });
+
+  test('a bucket with versioning keeps no deleted record but what is locked, and explain shows that', async () => {
+    const Bucket = 'versioned';
+    const credentials = {
+      accessKeyId: S3_KEYS['klamm.remote.access.key.id'],
+      secretAccessKey: S3_KEYS['klamm.remote.secret.access.key'],
+    };
+    const s3 = new sdk.S3Client({ endpoint: minio.endpoint, region: 'us-east-1', forcePathStyle: true, credentials });
+    onTestFinished(() => s3.destroy());
+    await s3.send(new sdk.CreateBucketCommand({ Bucket, ObjectLockEnabledForBucket: true }));
+    const versionsOf = async (kind: RegExp) => {
+      const { Versions = [] } = await s3.send(new sdk.ListObjectVersionsCommand({ Bucket }));
+      return Versions.filter(({ Key }) => kind.test(Key));
+    };
+    const broker = await startTiered({
+      ...minio.settings(''),
+      'klamm.remote.url': `s3://${Bucket}/p`,
+      'klamm.remote.takeover.ms': 500,
+    });
+    await broker.createTopic('t', tiered());
+    const end = await writeNumbered(broker, 't', 5000);
+    await untilTiered(broker, 't');
+    const [{ Key, VersionId }] = await versionsOf(/\.log$/);
+    const hold = (Status: 'ON' | 'OFF') =>
+      s3.send(new sdk.PutObjectLegalHoldCommand({ Bucket, Key, VersionId, LegalHold: { Status } }));
+    await hold('ON');
+    await broker.deleteRecords('t', end);
+    const patiently = { timeout: 60_000, interval: 200 };
+    await expect
+      .poll(() => versionsOf(/\.(log|indexes|manifest)$/), patiently)
+      .toMatchObject([{ Key, IsLatest: false }]);
+    await expect
+      .poll(() => explainedVersions(broker, 't'), patiently)
+      .toMatchObject([{ reason: 'refused', baseOffset: 0 }]);
+    await expect.poll(async () => (await versionsOf(/owners/)).length, patiently).toBe(1);
+
+    // The lock outlasts the topic, and the next start finds what is left.
+    await broker.deleteTopic('t');
+    await expect.poll(() => versionsOf(/\.(json|start)$/), patiently).toEqual([]);
+    await broker.stop();
+    await hold('OFF');
+    await broker.start();
+    await expect.poll(() => versionsOf(/\.log$/), patiently).toEqual([]);
   });
 
   test('after restore --local, Kafka serves the whole topic', async () => {
