@@ -35,6 +35,15 @@ test('tells by its exit code what it found, and repairs only a directory that is
   expect([repaired.exitCode, JSON.parse(repaired.stdout).repair.lostOffsetCount]).toEqual([4, 1]);
   expect(await readShorthand(await broker.start(), 't')).toBe('0:a=1 2:c=3');
 
+  const original = `${folder}/set-aside/00000000000000000000.log.original`;
+  expect((await runKlamm('explain', directory, '--summary')).stdout).toContain(`${original}: 210 B, offsets 0-2`);
+  expect((await runKlamm('dump-log', original)).stdout).toContain('baseOffset: 2');
+  const explained = await runKlamm('explain', 't', '--json', '--bootstrap-server', broker.address);
+  expect(JSON.parse(explained.stdout).sideCopies.listed).toContainEqual(
+    expect.objectContaining({ location: original, baseOffset: 0, endOffset: 3, reason: 'above-start-offset' }),
+  );
+  expect(await runKlamm('verify', '--drop-doubtful', directory)).toMatchObject({ exitCode: 1 });
+
   for (const wrong of [`${directory}/none`, `${directory}/meta.properties`, `${folder}/set-aside`]) {
     expect(await runKlamm('verify', wrong)).toMatchObject({
       exitCode: 1,
