@@ -9,6 +9,7 @@ import { SharedController } from '../metadata/etcd/shared-controller.ts';
 import { isUnavailable, type Store } from '../metadata/etcd/store.ts';
 import { readClusterId, seedCluster } from '../metadata/etcd/transfer.ts';
 import type { MetadataImage } from '../metadata/image.ts';
+import { fileRecords, readLayers } from '../metadata/layers.ts';
 import { firstRecords } from '../metadata/local/first-segment.ts';
 import { sleep } from '../platform/clock.ts';
 import type { Disk } from '../platform/disk.ts';
@@ -22,6 +23,7 @@ import { isMember, logStateFinder, markMember, signCleanStop } from '../storage/
 import { readLedger, writeLedger } from '../tiering/ledger.ts';
 import type { Opening } from './open-single.ts';
 import { watchForRestore } from './watch-for-restore.ts';
+import { Witness } from './witness.ts';
 
 const RETRY_MS = 250;
 /** etcd ends a lease a little late, and one that is shorter than its own shortest, later still. */
@@ -40,7 +42,7 @@ export async function connectToEtcd(config: EtcdConfig, { clock }: Pick<Machine,
 /** Claims the directories and registers the broker, which is fenced until `member.serve`. */
 export async function openCluster(
   options: ClusterOptions,
-): Promise<{ claim: Claim; controller: SharedController; member: Member }> {
+): Promise<{ claim: Claim; controller: SharedController; member: Member; witness: Witness }> {
   const { machine, settings, fixed, config, paths, closers } = options;
   const { disk, random, logger } = machine;
   const { nodeId } = fixed;
@@ -71,7 +73,7 @@ export async function openCluster(
   const session = new Session({ store, machine, config, nodeId, holder });
   const journal = new EtcdJournal(store);
   const controller = new SharedController({ machine, journal, session, nodeId });
-  const elections = new Elections(controller, settings, logger);
+  const elections = new Elections(controller, () => readLayers(controller.image, nodeId, settings), logger);
   const snapshotBytes = fixed.metadataSnapshotBytes;
   const member = new Member({ machine, config, nodeId, snapshotBytes, store, journal, session, controller, elections });
   await patiently(() => controller.refresh());
@@ -80,7 +82,9 @@ export async function openCluster(
   const directory = marked ?? home.directory;
   const onRestored = (): Promise<void> => spareRemoteTopics(disk, home.directory, controller.image);
   closers.push(
-    await patiently(() => watchForRestore({ machine, store, journal, member, nodeId, directory, onRestored })),
+    await patiently(() =>
+      watchForRestore({ machine, store, journal, controller, member, nodeId, directory, onRestored }),
+    ),
   );
 
   const { logDirs, cordonedLogDirs } = fixed.storage;
@@ -92,11 +96,14 @@ export async function openCluster(
       return ({ name, id }, partition) => stateOf({ topic: name, partition }, id);
     },
   );
+  await member.decideAtStart(({ image, records }) => records.push(...fileRecords(image, nodeId, settings)));
   closers.push(async () => {
     // One that is not signed counts as unclean, which is safe.
     await Promise.allSettled(usable.map((path) => signCleanStop(disk, path, member.brokerEpoch)));
   });
-  return { claim, controller, member };
+  const witness = new Witness({ machine, controller, member, nodeId, settings });
+  closers.push(async () => witness.close());
+  return { claim, controller, member, witness };
 }
 
 /** A topic that a backup lacks has not been deleted, so what it has in the remote store must stay. */

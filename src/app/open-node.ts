@@ -13,6 +13,7 @@ import { createLogContext } from '../log/log-context.ts';
 import { ResourceType } from '../metadata/config-records.ts';
 import type { Member } from '../metadata/etcd/member.ts';
 import type { Store } from '../metadata/etcd/store.ts';
+import { readLayers as layersOf } from '../metadata/layers.ts';
 import type { Machine } from '../platform/machine.ts';
 import { recordDirectories } from '../replication/record-directories.ts';
 import { Replicas } from '../replication/replicas.ts';
@@ -23,6 +24,7 @@ import type { RemoteIo } from '../tiering/io/remote-io.ts';
 import { TransactionCoordinator } from '../transactions/coordinator.ts';
 import { linkTo } from './cluster-link.ts';
 import { openSingle } from './open-single.ts';
+import { reportKeeping } from './report-keeping.ts';
 import { sideCopySweeperFor } from './sweep-side-copies.ts';
 
 export interface NodeOptions {
@@ -68,16 +70,16 @@ export async function openNode({
     const cluster = resolveClusterConfig(fileOnly);
     const paths = [...new Set(cluster ? logDirs : [resolve(fixed.metadataLogDir), ...logDirs])];
     const opening = { machine, context, settings, fixed, paths, closers };
-    const { claim, controller, member } = cluster
+    const { claim, controller, member, witness } = cluster
       ? await (await import('./open-cluster.ts')).openCluster({ ...opening, config: cluster, openEtcd })
-      : { ...(await openSingle(opening)), member: undefined };
+      : { ...(await openSingle(opening)), member: undefined, witness: undefined };
     const { path: directory, id: directoryId } = claim.directories[0] as ClaimedDirectory;
     const { image } = controller;
-    const readLayers = (): ConfigLayers => ({
-      broker: image.configs(ResourceType.broker, String(nodeId)),
-      cluster: image.configs(ResourceType.broker, ''),
-      file: settings,
-    });
+    const readLayers = (): ConfigLayers => {
+      const stored = layersOf(image, nodeId, settings);
+      return witness?.cover(stored) ?? stored;
+    };
+    await witness?.open();
 
     const layers = readLayers();
     checkStoredSecurity(layers, image.access.acls.size);
@@ -136,13 +138,18 @@ export async function openNode({
       config,
       layers,
     };
-    controller.subscribe(({ topicNames, brokerConfigs }) => {
-      if (!brokerConfigs) return replicas.update(topicNames);
+    const report = reportKeeping(machine.logger);
+    report(readLayers());
+    const reconfigure = (topicNames: Iterable<string>): Promise<void> => {
       broker.layers = readLayers();
+      report(broker.layers);
       broker.config = resolveBrokerConfig(broker.layers);
       storage.configure(broker.config.storage);
       return replicas.update(new Set([...topicNames, ...image.topics.keys()]));
-    });
+    };
+    controller.subscribe(({ topicNames, brokerConfigs }) =>
+      brokerConfigs ? reconfigure(topicNames) : replicas.update(topicNames),
+    );
     // A cluster has gone on changing while the logs were loaded.
     if (member) await replicas.update(new Set([...replicas.byName.keys(), ...image.topics.keys()]));
     const remote = resolveRemoteConfig(layers);
@@ -162,7 +169,10 @@ export async function openNode({
     }
     await beforeWork?.(broker);
     sideCopies.start(config.storage.initialTaskDelayMs, config.storage.retentionCheckIntervalMs);
+    witness?.watch(() => reconfigure([]));
     storage.startBackgroundWork();
+    // A broker of a cluster begins this once it serves.
+    if (!member) replicas.start((broker as BrokerContext).tiers);
     groups.start();
     transactions.start();
     return { broker, member, close };

@@ -1,3 +1,6 @@
+import { DELETION_HOLD } from '../config/deletion-hold.ts';
+import { configRecord, ResourceType } from '../metadata/config-records.ts';
+import type { Controller } from '../metadata/controller.ts';
 import { distrustAll } from '../metadata/decisions/membership.ts';
 import type { EtcdJournal } from '../metadata/etcd/etcd-journal.ts';
 import { Key } from '../metadata/etcd/layout.ts';
@@ -5,6 +8,7 @@ import type { Member } from '../metadata/etcd/member.ts';
 import type { Store } from '../metadata/etcd/store.ts';
 import { messageOf } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
+import { coalesce } from '../platform/semaphore.ts';
 import { markMember, readProgress } from '../storage/membership.ts';
 
 const NOTE_INTERVAL_MS = 5000;
@@ -15,6 +19,7 @@ interface Parts {
   machine: Machine;
   store: Store;
   journal: EtcdJournal;
+  controller: Controller;
   member: Member;
   nodeId: number;
   /** The one that is marked as a member's. */
@@ -28,40 +33,54 @@ interface Parts {
  * it has read. Gives the function that writes the last note.
  */
 export async function watchForRestore(parts: Parts): Promise<() => Promise<void>> {
-  const { machine, store, journal, member, nodeId, directory } = parts;
+  const { machine, store, journal, controller, member, nodeId, directory } = parts;
   const { disk, clock, logger } = machine;
   const noted = readProgress(disk, directory);
   const { entries } = await store.transact([], [{ get: Key.restores }]);
   let restores = Number(entries[0]?.[0]?.value.toString() ?? 0);
   const lostChanges = Math.max(0, noted.offset - journal.end.offset);
-  if (noted.restores > restores || (noted.restores === restores && lostChanges > 0)) {
-    const effect = 'Each partition waits for all of its replicas, and then the most complete one leads.';
+  // Brokers that were empty or behind may have started first, and made a restored journal as long as the lost one.
+  const { offset, lastId } = noted;
+  const hasLost = lastId === undefined ? lostChanges > 0 : !(await journal.hasPassed({ offset, lastId }));
+  if (noted.restores > restores || (noted.restores === restores && hasLost)) {
+    const effect =
+      'Each partition waits for all of its replicas, and then the most complete one leads. Deletion is on hold until klamm release.';
     logger.warn(`${store.name} has been restored from a backup, and lacks changes that this broker saw. ${effect}`);
     // The factor clears what an earlier restore added, if the backup is from before that too.
     restores = noted.restores + 1;
-    await member.decideAtStart((draft) => distrustAll(draft, nodeId, restores * UNSEEN_CHANGES + lostChanges));
+    await member.decideAtStart((draft) => {
+      distrustAll(draft, nodeId, restores * UNSEEN_CHANGES + lostChanges);
+      draft.records.push(configRecord(ResourceType.broker, '', DELETION_HOLD, 'true'));
+    });
     await store.transact([], [{ put: Key.restores, value: String(restores) }]);
   }
 
   if (restores !== noted.restores) await parts.onRestored();
 
-  let writing = Promise.resolve();
   let written = noted;
-  const note = async (): Promise<void> => {
-    const progress = { restores, offset: journal.end.offset };
-    if (progress.offset === written.offset && restores === written.restores) return;
-    written = progress;
-    await markMember(disk, directory, progress).catch((error: unknown) => {
+  const note = coalesce(async () => {
+    const { offset, lastId } = journal.position;
+    if (lastId === written.lastId && restores === written.restores) return;
+    const progress = { restores, offset, lastId };
+    try {
+      await markMember(disk, directory, progress);
+      written = progress;
+    } catch (error) {
       logger.warn(`${directory}: the note of how far the metadata has been read was not saved: ${messageOf(error)}`);
-    });
-  };
+    }
+  });
+  // A config is acknowledged only once the note is saved, so that no kill can hide its loss. Elections do not wait.
+  controller.subscribe(async ({ brokerConfigs, topicConfigs }) => {
+    const saving = note();
+    if (brokerConfigs || topicConfigs) await saving;
+  });
   const tick = (): void => {
-    writing = writing.then(note);
+    void note();
     timer = clock.after(NOTE_INTERVAL_MS, tick);
   };
   let timer = clock.after(NOTE_INTERVAL_MS, tick);
   return () => {
     timer.cancel();
-    return writing.then(note);
+    return note();
   };
 }

@@ -169,6 +169,7 @@ export class FetchRead {
       highWatermark,
       logStartOffset,
       cleanedOffset,
+      purgedOffset: partition.stored?.purgedOffset || -1,
       abortedTransactions: null,
       records: read ?? NO_RECORDS,
     };

@@ -14,6 +14,7 @@ import { defineKeys } from './definitions/keys.ts';
 import { defineLogDirs } from './definitions/log-dirs.ts';
 import { defineMetrics } from './definitions/metrics.ts';
 import { defineProduce } from './definitions/produce.ts';
+import { defineRelease } from './definitions/release.ts';
 import { defineRepartition } from './definitions/repartition.ts';
 import { defineRestore } from './definitions/restore.ts';
 import { defineStart } from './definitions/start.ts';
@@ -42,6 +43,7 @@ export function createProgram(): Command {
   defineDumpLog(program);
   defineImport(program);
   defineRestore(program);
+  defineRelease(program);
   defineCluster(program);
   defineMetrics(program);
   return program;

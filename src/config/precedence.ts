@@ -1,5 +1,6 @@
 import { assert, KlammError } from '../platform/errors.ts';
 import type { BrokerDefinition, Definition, Value } from './definition.ts';
+import { KEEPS_MORE } from './keeping.ts';
 import { brokerDefinitionOf } from './prefixed.ts';
 import type { ConfigLayers } from './resolve.ts';
 import { TOPIC_SETTINGS } from './topic-settings.ts';
@@ -63,12 +64,38 @@ export function overriddenWarnings(layers: ConfigLayers): string[] {
   });
 }
 
-/** The topic's own value, or that of its first synonym that has one, or the default. */
+/** The topic's own value, or else the one that the brokers give it. */
 export function topicValue(name: string, topic: ReadonlyMap<string, string>, layers: ConfigLayers): Value | null {
   const definition = TOPIC_SETTINGS.get(name);
   assert(definition, `${name} is a topic setting`);
   const own = topic.get(name);
-  if (own !== undefined) return parseStored(definition, own);
+  return own === undefined ? agreedValue(name, layers) : parseStored(definition, own);
+}
+
+/** For a broker config, or a topic config's default. One that deletes has the value that keeps most among the brokers. */
+export function agreedValue(name: string, layers: ConfigLayers): Value | null {
+  const keepsMore = KEEPS_MORE.get(name);
+  const own = valueOnBroker(name, layers);
+  if (!keepsMore || !layers.peers || own === null) return own;
+  return [...layers.peers.values()].reduce((value, peer) => keepsMore(value, valueOnBroker(name, peer) ?? value), own);
+}
+
+/** A warning for each config that deletes, and on which the brokers differ. */
+export function disagreementWarnings(layers: ConfigLayers): string[] {
+  return [...KEEPS_MORE.keys()].flatMap((name) => {
+    const textOn = (each: ConfigLayers): string => [valueOnBroker(name, each)].flat().toSorted().join();
+    const others = [...(layers.peers ?? [])].filter(([, peer]) => textOn(peer) !== textOn(layers));
+    if (others.length === 0) return [];
+    const theirs = others.map(([id, peer]) => `${textOn(peer)} on broker ${id}`).join(', ');
+    const agreed = String(agreedValue(name, layers)) || 'empty';
+    return [`${name} is ${textOn(layers)} on this broker, but ${theirs}. Until they agree it is ${agreed} on all.`];
+  });
+}
+
+/** For a topic config, that is the value of its first synonym that has one, or the default. */
+function valueOnBroker(name: string, layers: ConfigLayers): Value | null {
+  const definition = TOPIC_SETTINGS.get(name);
+  if (!definition) return brokerValue(name, layers);
   for (const synonym of definition.synonyms) {
     const value = brokerValue(synonym, layers);
     if (value === null) continue;

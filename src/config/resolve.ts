@@ -6,7 +6,7 @@ import { isDeletionHeld } from './deletion-hold.ts';
 import { resolveLimits } from './limits.ts';
 import { resolveListeners } from './listeners.ts';
 import type { LogConfig } from './log-config.ts';
-import { brokerValue, topicValue } from './precedence.ts';
+import { agreedValue, brokerValue, topicValue } from './precedence.ts';
 import { hasRemoteStorage } from './remote-config.ts';
 import { resolveSecurity } from './security.ts';
 import type { TopicSettingName } from './topic-settings.ts';
@@ -20,10 +20,18 @@ export interface ConfigLayers {
   readonly cluster: ReadonlyMap<string, string>;
   /** The static settings, from `loadSettings`. */
   readonly file: ReadonlyMap<string, string>;
+  /** In a cluster, those of the other brokers by node id. Of their files it has only the configs that delete. */
+  readonly peers?: ReadonlyMap<number, ConfigLayers>;
 }
 
 function unlimitedIfNegative(limit: number): number {
   return limit < 0 ? Infinity : limit;
+}
+
+function isOnlyCompactedAnywhere(topic: ReadonlyMap<string, string>, { peers, ...own }: ConfigLayers): boolean {
+  return [own, ...(peers?.values() ?? [])].some(
+    (each) => String(topicValue('cleanup.policy', topic, each)) === 'compact',
+  );
 }
 
 export function resolveLogConfig(topic: ReadonlyMap<string, string>, layers: ConfigLayers): LogConfig {
@@ -36,7 +44,7 @@ export function resolveLogConfig(topic: ReadonlyMap<string, string>, layers: Con
     unlimitedIfNegative(number(number(`local.${name}`) === -2 ? name : `local.${name}`));
   return {
     // A broker's default can bring any policy to a tiered topic. As in Kafka, even an empty one expires.
-    deletes: policy.includes('delete') || (isTiered && !policy.includes('compact')),
+    deletes: policy.includes('delete') || (isTiered && !isOnlyCompactedAnywhere(topic, layers)),
     compacts: policy.includes('compact') && !isTiered,
     ...(isTiered && {
       tiering: {
@@ -122,7 +130,7 @@ export function resolveBrokerConfig(layers: ConfigLayers): BrokerConfig {
     metadataLogDir: String(value('metadata.log.dir') ?? storage.logDirs[0]),
     storage,
     autoCreateTopics: value('auto.create.topics.enable') === true,
-    deleteTopics: value('delete.topic.enable') === true,
+    deleteTopics: agreedValue('delete.topic.enable', layers) === true,
     numPartitions: number('num.partitions'),
     defaultReplicationFactor: number('default.replication.factor'),
     fetchMaxBytes: number('fetch.max.bytes'),

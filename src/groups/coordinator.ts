@@ -7,7 +7,7 @@ import { Deadline } from './deadline.ts';
 import type { Shared } from './host.ts';
 import type { Change } from './records.ts';
 import { expiredIn, orphanedIn } from './removal.ts';
-import { readGroupSettings } from './settings.ts';
+import { offsetsRetentionMs, readGroupSettings } from './settings.ts';
 import { type Group, Shard } from './shard.ts';
 
 /** A partition that could not be read is not tried again sooner. */
@@ -24,6 +24,7 @@ interface Load {
 export class GroupCoordinator {
   readonly topic: InternalTopic;
   readonly #shared: Shared;
+  readonly #layers: CoordinatorParts['layers'];
   readonly #loads = new Map<Partition, Load>();
   readonly #nextSweep: Deadline;
   /** A partition may have been repaired or have come online, and its members and offsets must expire unasked. */
@@ -34,6 +35,7 @@ export class GroupCoordinator {
   constructor(parts: CoordinatorParts) {
     const { machine, controller } = parts;
     const settings = readGroupSettings(parts.layers());
+    this.#layers = parts.layers;
     this.topic = new InternalTopic(parts, settings.topic);
     this.#shared = { machine, image: controller.image, settings, topicsVersion: 0, groupCount: 0, memberCount: 0 };
     this.#nextSweep = new Deadline(this.#shared, () => void this.#sweep());
@@ -145,8 +147,11 @@ export class GroupCoordinator {
   async #sweep(): Promise<void> {
     const { machine, image, settings } = this.#shared;
     for (const { shard } of [...this.#loads.values()]) {
+      const retentionMs = offsetsRetentionMs(this.#layers());
+      // The offsets of unknown topics stay too: a topic that a backup lacks has not been deleted.
+      if (retentionMs === undefined) break;
       this.#remove(shard, (group) => orphanedIn(group, image));
-      this.#remove(shard, (group) => expiredIn(group, machine.clock.wallMs(), settings.retentionMs));
+      this.#remove(shard, (group) => expiredIn(group, machine.clock.wallMs(), retentionMs));
       await machine.clock.nextTurn();
     }
     if (!this.#isClosed) this.#nextSweep.set(settings.sweepIntervalMs);

@@ -1,5 +1,6 @@
 import type { BrokerSettingName } from '../config/broker-settings.ts';
-import { brokerValue } from '../config/precedence.ts';
+import { isDeletionHeld } from '../config/deletion-hold.ts';
+import { agreedValue, brokerValue } from '../config/precedence.ts';
 import type { ConfigLayers } from '../config/resolve.ts';
 import { CODECS } from '../record/header.ts';
 import type { InternalTopicSpec } from '../replication/internal-topic.ts';
@@ -29,9 +30,13 @@ export function readGroupSettings(layers: ConfigLayers) {
     maxConsumerMembers: number('group.consumer.max.size'),
     assignors: brokerValue('group.consumer.assignors', layers) as readonly string[],
     maxMetadataLength: number('offset.metadata.max.bytes'),
-    retentionMs: number('offsets.retention.minutes') * 60_000,
     sweepIntervalMs: number('offsets.retention.check.interval.ms'),
   };
+}
+
+/** Undefined while offsets must not expire. It changes as the other brokers' files do. */
+export function offsetsRetentionMs(layers: ConfigLayers): number | undefined {
+  return isDeletionHeld(layers) ? undefined : Number(agreedValue('offsets.retention.minutes', layers)) * 60_000;
 }
 
 export type GroupSettings = ReturnType<typeof readGroupSettings>;

@@ -9,7 +9,12 @@ function limitsOf(retentionMs: number, retentionBytes: number): string {
 }
 
 /** What a topic keeps, in a sentence or two. */
-export function describePolicy({ deletes, compacts, retentionMs, retentionBytes, tiering }: LogConfig): string {
+export function describePolicy(config: LogConfig): string {
+  const hold = config.isDeletionHeld ? ' But deletion is on hold until klamm release.' : '';
+  return describeLimits(config) + hold;
+}
+
+function describeLimits({ deletes, compacts, retentionMs, retentionBytes, tiering }: LogConfig): string {
   const limits = deletes ? limitsOf(retentionMs, retentionBytes) : '';
   if (compacts)
     return `Each key's latest record is kept${limits ? `, but a segment is deleted once ${limits}` : ' for ever'}.`;

@@ -2,7 +2,7 @@ import { messageOf } from '../platform/errors.ts';
 import type { Logger } from '../platform/logger.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import type { Cluster } from './cluster.ts';
-import { ResourceType } from './config-records.ts';
+import { OwnResourceType, ResourceType } from './config-records.ts';
 import type { MetadataImage } from './image.ts';
 import type { Journal } from './journal.ts';
 import type { MetadataRecord } from './records.ts';
@@ -17,7 +17,10 @@ export type Decide<T> = (image: MetadataImage) => Decision<T>;
 export interface MetadataChange {
   /** Created, grown, deleted or reconfigured, or a partition has another leader, ISR or replicas. */
   topicNames: ReadonlySet<string>;
+  /** Also if what another broker's file says has changed, or no longer counts. */
   brokerConfigs: boolean;
+  /** A topic's own configs have changed. */
+  topicConfigs?: boolean;
   /** A broker has registered, or has been fenced or unfenced. */
   brokers?: boolean;
 }
@@ -135,12 +138,15 @@ export abstract class Controller {
     for (const record of records) {
       if (record.type === 'Config') {
         if (record.resourceType === ResourceType.topic) topicNames.add(record.resourceName);
+        if (record.resourceType === ResourceType.topic) change.topicConfigs = true;
         if (record.resourceType === ResourceType.broker) change.brokerConfigs = true;
+        if (record.resourceType === OwnResourceType.brokerFile) change.brokerConfigs = true;
       } else if ('topicId' in record) {
         const name = record.type === 'Topic' ? record.name : this.image.topicsById.get(record.topicId)?.name;
         if (name !== undefined) topicNames.add(name);
       } else if (record.type === 'RegisterBroker' || record.type === 'UnregisterBroker') {
         change.brokers = true;
+        if (record.type === 'UnregisterBroker') change.brokerConfigs = true;
       }
       this.image.apply(record);
     }

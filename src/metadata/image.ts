@@ -2,7 +2,7 @@ import type { Uuid } from '../platform/uuid.ts';
 import { AccessImage } from './access.ts';
 import { type BrokerImage, brokerOf, brokerRecord } from './brokers.ts';
 import { carriedEntry } from './carried.ts';
-import { configRecord, ResourceType } from './config-records.ts';
+import { configRecord, OwnResourceType, ResourceType } from './config-records.ts';
 import { changedPartition, type PartitionImage, partitionOf, partitionRecord } from './partition.ts';
 import { inconsistent, LEVEL_FEATURE, type MetadataRecord, type RecordOf } from './records.ts';
 
@@ -65,6 +65,7 @@ export class MetadataImage {
         this.#topics.delete(name);
         this.#topicsById.delete(id);
         this.#settings.get(ResourceType.topic)?.delete(name);
+        this.#settings.get(OwnResourceType.deletedOffsets)?.delete(id);
         break;
       }
       case 'Partition':
@@ -93,6 +94,7 @@ export class MetadataImage {
         break;
       case 'UnregisterBroker':
         this.#brokers.delete(record.brokerId);
+        this.#settings.get(OwnResourceType.brokerFile)?.delete(String(record.brokerId));
         break;
       default: {
         this.access.apply(record);

@@ -35,13 +35,17 @@ export const ReplicaFetch = {
         ...responses,
         type: {
           ...responses.type,
-          /** `cleanedOffset`: every replica has. `localOffset`: where the leader's own files start. */
+          /**
+           * `cleanedOffset`: every replica has. `localOffset`: where the leader's own files start. `purgedOffset`:
+           * tombstones and markers below it may be gone.
+           */
           partitions: {
             ...responses.type.partitions,
             type: {
               ...responses.type.partitions.type,
               cleanedOffset: OWN_OFFSET,
               localOffset: { ...OWN_OFFSET, tag: 10_001 },
+              purgedOffset: { ...OWN_OFFSET, tag: 10_010 },
             },
           },
         },

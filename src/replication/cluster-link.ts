@@ -1,3 +1,4 @@
+import type { Deletion } from '../metadata/deleted-offsets.ts';
 import type { Address } from '../platform/sockets/dial.ts';
 import type { Uuid } from '../platform/uuid.ts';
 
@@ -26,4 +27,6 @@ export interface ClusterLink {
    * rejects only when this broker stops.
    */
   proposeIsr(proposal: IsrProposal): Promise<boolean>;
+  /** Resolves once the metadata has it. Rejects with an ApiError if the leader has changed, or etcd is away. */
+  storeDeletion(deletion: Deletion): Promise<void>;
 }

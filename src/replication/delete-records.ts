@@ -3,7 +3,8 @@ import type { Tiers } from '../tiering/tiers.ts';
 import { type Partition, wakeAll } from './partition.ts';
 
 /**
- * Returns the new start, once no crash can undo it and every live replica has it too. -1 stands for the high watermark.
+ * Returns the new start, once no crash or election can undo it and every live replica has it too. -1 stands for the
+ * high watermark.
  */
 export async function deleteRecordsBefore(
   partition: Partition,
@@ -16,10 +17,15 @@ export async function deleteRecordsBefore(
     throw new ApiError(ErrorCode.POLICY_VIOLATION, `${name} is compacted, and its policy does not delete.`);
   }
   const offset = beforeOffset === -1 ? log.highWatermark : beforeOffset;
+  if (leadership?.isSettled === false && (beforeOffset === -1 || offset > log.highWatermark)) {
+    throw new ApiError(ErrorCode.LEADER_NOT_AVAILABLE, `The new leader of ${name} does not know its end yet.`);
+  }
   if (offset < 0 || offset > log.highWatermark) {
     throw new ApiError(ErrorCode.OFFSET_OUT_OF_RANGE, `${name} ends at offset ${log.highWatermark}.`);
   }
-  if (offset > log.earliestOffset) {
+  const isNew = offset > log.earliestOffset;
+  if (leadership) await leadership.storeDeletion(offset);
+  if (isNew) {
     const fields = { event: 'deletion', folder: log.folder, reason: 'delete-records', startOffset: offset };
     log.context.logger.info(`${log.folder}: deleted the records below ${offset}, since a client asked.`, fields);
   }

@@ -158,6 +158,7 @@ export class Partition {
     const isInService = !this.#isDeleted && this.#cuts === 0 && this.isHosted && !replication.isClosed;
     const log = isInService ? stored?.servedLog : undefined;
     const leads = log && leader === replication.nodeId;
+    if (stored && leads && !before && replication.skipsDeletedRecords(this, stored, log)) return;
     if (before && !leads) {
       this.#leadership = undefined;
       this.fold = undefined;

@@ -72,6 +72,10 @@ async function runPass(stored: StoredLog, log: Log, pass: Pass): Promise<CleanRe
   // Somebody may have put a good copy back.
   for (const segment of log.segments.flawed) await log.segments.doubt(segment);
   log.segments.expectWhole(log.startOffset, pass.plan.limitOffset);
+  const { cleanedEverywhereOffset } = stored;
+  // A stale replica can be told from a slow one only by this, so it is saved before any tombstone goes.
+  stored.purgedOffset = Math.max(stored.purgedOffset, Math.min(cleanedEverywhereOffset, pass.plan.limitOffset));
+  await stored.directory.saveMarks();
   await removeCleanedFiles(log);
   const swapFailure = new AbortController();
   const signal = AbortSignal.any([pass.signal, swapFailure.signal]);
@@ -82,7 +86,7 @@ async function runPass(stored: StoredLog, log: Log, pass: Pass): Promise<CleanRe
       .catch((error: unknown) => swapFailure.abort(error));
   };
   try {
-    const input = { ...inputFor(log, pass), cleanedEverywhereOffset: stored.cleanedEverywhereOffset };
+    const input = { ...inputFor(log, pass), cleanedEverywhereOffset };
     const result = await log.context.workers.run(cleanJob, input, { signal, onReport });
     await swaps;
     signal.throwIfAborted();

@@ -6,6 +6,7 @@ import type { Machine } from '../platform/machine.ts';
 import { coalesce } from '../platform/semaphore.ts';
 import type { Uuid } from '../platform/uuid.ts';
 import { Checkpoint, type CheckpointRow } from './checkpoint.ts';
+import { saveMarks, startToSave } from './saved-offsets.ts';
 import type { StoredLog } from './stored-log.ts';
 
 /** Its presence says that no log in the directory needs recovery. */
@@ -31,6 +32,8 @@ export class LogDirectory {
   readonly cleanerOffsets: Checkpoint;
   /** Logs that are made together share a sync of the directory. */
   readonly syncNames = coalesce(() => this.#machine.disk.syncAsync(this.path));
+  /** The checkpoints that a mark vouches for do this first. */
+  readonly saveMarks = coalesce(() => saveMarks(this.logs));
   stoppedCleanly = false;
   /** Its checkpoint of recovery points was there, and so tells which logs have been made here. */
   listsItsLogs = false;
@@ -43,9 +46,7 @@ export class LogDirectory {
     this.path = path;
     this.id = id;
     this.recoveryPoints = this.#checkpoint('recovery-point', (log) => log.flusher.checkpointOffset);
-    this.startOffsets = this.#checkpoint('log-start', (log) =>
-      log.startOffset > log.durableBaseOffset ? log.startOffset : undefined,
-    );
+    this.startOffsets = this.#checkpoint('log-start', startToSave);
     this.highWatermarks = this.#checkpoint('replication', (log) => log.highWatermark);
     this.cleanerOffsets = this.#checkpoint('cleaner', (_, stored) => stored.cleanerState.firstDirtyOffset);
   }
@@ -63,7 +64,11 @@ export class LogDirectory {
       return all;
     };
     const path = `${this.path}/${kind}-offset-checkpoint`;
-    const checkpoint: Checkpoint = new Checkpoint(this.#machine, path, rows);
+    const options = {
+      seals: kind === 'log-start' || kind === 'replication',
+      ...(kind !== 'replication' && { before: this.saveMarks }),
+    };
+    const checkpoint: Checkpoint = new Checkpoint(this.#machine, path, rows, options);
     return checkpoint;
   }
 

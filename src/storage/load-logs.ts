@@ -2,11 +2,13 @@ import { TOPIC_ID_FILE } from '../log/create.ts';
 import { isDiskFull } from '../log/full-disk.ts';
 import { Log } from '../log/log.ts';
 import type { LogContext } from '../log/log-context.ts';
+import { readOffsetMark } from '../log/offset-mark.ts';
 import { loadJob } from '../log/recovery/load.ts';
 import { retireOrphanedSnapshots } from '../log/removal.ts';
 import { messageOf } from '../platform/errors.ts';
 import { inlineRunner, type JobRunner } from '../platform/jobs.ts';
 import { folderNameOf } from './folder-names.ts';
+import { believedCleanedOffset, believedOffset, believedStart } from './saved-offsets.ts';
 import type { LogSpec, StoredLog } from './stored-log.ts';
 
 /** Starting a worker takes about this long, so a load that is over sooner is better off without. */
@@ -56,17 +58,27 @@ async function loadOne(context: LogContext, runner: JobRunner, stored: StoredLog
     folder,
     stoppedCleanly: directory.stoppedCleanly,
     recoveryPoint: directory.recoveryPoints.savedOffsetOf(stored) ?? 0,
-    logStartOffset: directory.startOffsets.savedOffsetOf(stored) ?? 0,
     indexIntervalBytes: config.indexIntervalBytes,
     wasMade: directory.recoveryPoints.savedOffsetOf(stored) !== undefined,
     isReplicated,
   };
   try {
-    const loaded = await runner.run(loadJob, input, { onReport: (message) => context.logger.warn(message) });
+    const mark = readOffsetMark(context.disk, folder);
+    const savedStart = directory.startOffsets.rowOf(stored);
+    const logStartOffset = believedStart(savedStart, mark);
+    const onReport = (message: string): void => context.logger.warn(message);
+    if ((savedStart.offset ?? 0) > logStartOffset) {
+      onReport(`${folder}: the checkpoint lacks its checksum, so its start of ${savedStart.offset} is ignored.`);
+    }
+    const loaded = await runner.run(loadJob, { ...input, logStartOffset }, { onReport });
     const log = new Log(context, folder, loaded, config);
-    const highWatermark = directory.highWatermarks.savedOffsetOf(stored) ?? 0;
-    log.highWatermark = Math.max(log.startOffset, Math.min(highWatermark, log.endOffset));
-    const cleanedOffset = directory.cleanerOffsets.savedOffsetOf(stored) ?? Infinity;
+    const highWatermark = believedOffset(directory.highWatermarks.rowOf(stored), mark);
+    log.highWatermark = Math.max(log.startOffset, Math.min(highWatermark ?? 0, log.endOffset));
+    stored.hasLostHighWatermark = highWatermark === undefined && directory.highWatermarks.mayMention(stored);
+    stored.hasExactHighWatermark = directory.stoppedCleanly && highWatermark !== undefined && mark?.hasLed === true;
+    stored.purgedOffset = mark?.purgedOffset ?? 0;
+    stored.savedMark = mark;
+    const cleanedOffset = believedCleanedOffset(directory.cleanerOffsets.rowOf(stored), mark) ?? Infinity;
     log.segments.wereCleaned = cleanedOffset !== Infinity;
     // If recovery has shortened the log, new records will take offsets that the checkpoint calls clean.
     const firstDirtyOffset = cleanedOffset <= log.segments.active.baseOffset ? cleanedOffset : undefined;

@@ -16,21 +16,24 @@ export function isMember(disk: Disk, directory: string): boolean {
 export interface Progress {
   readonly restores: number;
   readonly offset: number;
+  /** Of the change before `offset`. An older broker's note has none. */
+  readonly lastId?: Uuid | undefined;
 }
 
 export function markMember(
   disk: Disk,
   directory: string,
-  { restores, offset }: Progress = { restores: 0, offset: 0 },
+  { restores, offset, lastId }: Progress = { restores: 0, offset: 0 },
 ): Promise<void> {
   const heading = '# This directory belongs to a broker of a Klamm cluster, whose metadata is in etcd.';
-  return replaceFile(disk, `${directory}/${MEMBER_FILE}`, `${heading}\nrestores=${restores}\noffset=${offset}\n`);
+  const lines = [heading, `restores=${restores}`, `offset=${offset}`, ...(lastId ? [`change=${lastId}`] : [])];
+  return replaceFile(disk, `${directory}/${MEMBER_FILE}`, `${lines.join('\n')}\n`);
 }
 
 export function readProgress(disk: Disk, directory: string): Progress {
   const text = readFile(disk, `${directory}/${MEMBER_FILE}`)?.toString() ?? '';
   const [, restores = 0, offset = 0] = /^restores=(\d{1,9})\noffset=(\d{1,15})$/m.exec(text) ?? [];
-  return { restores: Number(restores), offset: Number(offset) };
+  return { restores: Number(restores), offset: Number(offset), lastId: /^change=([\w-]{22})$/m.exec(text)?.[1] };
 }
 
 export async function unmarkMember(disk: Disk, directory: string): Promise<void> {

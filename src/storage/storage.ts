@@ -209,7 +209,7 @@ export class Storage {
     // The pass under way could remove what the new settings keep.
     const keepsMore =
       config.minCompactionLagMs > before.minCompactionLagMs || config.deleteRetentionMs > before.deleteRetentionMs;
-    if (!config.compacts || keepsMore) stored.abortCleaning();
+    if (!config.compacts || config.isDeletionHeld || keepsMore) stored.abortCleaning();
     if (config.compacts) this.#cleaner.wake();
   }
 

@@ -1,6 +1,7 @@
 import type { CleanerState } from '../cleaner/plan.ts';
 import type { LogConfig } from '../config/log-config.ts';
 import type { Log } from '../log/log.ts';
+import type { OffsetMark } from '../log/offset-mark.ts';
 import { describeUnknownEnd, type UnknownEnd } from '../log/unknown-end.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Uuid } from '../platform/uuid.ts';
@@ -61,6 +62,13 @@ export class StoredLog implements PartitionName {
   cleanedEverywhereOffset = Infinity;
   /** The first that the latest pass kept for that reason alone. */
   heldOffset = Infinity;
+  /** Tombstones and markers below it may have been removed: here, or on the replica from which this one was copied. */
+  purgedOffset = 0;
+  /** This replica led last and has followed no other since, so no consumer has been told of a higher one. */
+  hasExactHighWatermark = false;
+  /** Its checkpoint was damaged, and no leader has been heard since, so any record may have been committed. */
+  hasLostHighWatermark = false;
+  savedMark: OffsetMark | undefined;
   #work: { kind: 'retention' | 'cleaning'; abort: AbortController; ended: Promise<unknown> } | undefined;
   #isRetired = false;
   #holds = 0;

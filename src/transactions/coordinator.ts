@@ -1,4 +1,4 @@
-import { brokerValue } from '../config/precedence.ts';
+import { agreedValue } from '../config/precedence.ts';
 import { messageOf } from '../platform/errors.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import { type CoordinatorParts, InternalTopic, partitionIndexFor } from '../replication/internal-topic.ts';
@@ -106,7 +106,7 @@ export class TransactionCoordinator {
   }
 
   #setting(name: string): number {
-    return Number(brokerValue(name, this.#parts.layers()));
+    return Number(agreedValue(name, this.#parts.layers()));
   }
 
   start(): void {

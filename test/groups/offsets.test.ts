@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
+import { IncrementalAlterConfigs } from '../../src/protocol/messages/incremental-alter-configs.ts';
 import { OffsetCommit } from '../../src/protocol/messages/offset-commit.ts';
 import { OffsetDelete } from '../../src/protocol/messages/offset-delete.ts';
 import { seedsToRun } from '../simulation/simulation.ts';
@@ -28,6 +29,21 @@ test('expires each offset of a group without members on its own, and then the gr
   await sweepAfter(rig, 59);
   await rig.kill();
   expect(await group.listed()).toBeUndefined();
+});
+
+test('expires no offset while deletion is on hold', async () => {
+  const rig = await Rig.open(BRIEF);
+  const hold = (value: string) => {
+    const resources = [{ resourceType: 4, resourceName: '', configs: [{ name: 'klamm.deletion.hold', value }] }];
+    return rig.broker.send(IncrementalAlterConfigs, 1, { resources });
+  };
+  await rig.group.commit('t', 1);
+  await hold('true');
+  await sweepAfter(rig, 600);
+  expect(await rig.group.offsets()).toEqual({ 't-0': 1 });
+  await hold('false');
+  await sweepAfter(rig, 1);
+  expect(await rig.group.offsets()).toEqual({});
 });
 
 test.each([

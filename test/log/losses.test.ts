@@ -10,6 +10,7 @@ import {
   fill,
   MARKER,
   namesIn,
+  offsetMarkIn,
   SMALL_SEGMENTS,
   startOn,
   startWithTopic,
@@ -73,6 +74,7 @@ test('without a list of segments, a gap is a loss unless the log has been cleane
     const disk = await stoppedWithRecords();
     removeSegment(disk, 5);
     disk.remove('/data/t-0/klamm-segments');
+    disk.remove(offsetMarkIn(disk));
     if (wasCleaned) writeFile(disk, '/data/cleaner-offset-checkpoint', '0\n1\nt 0 10\n');
     expect(await unreadableOffsets(await startOn(disk))).toBe(wasCleaned ? '' : '5 6 7 8 9');
   }
@@ -156,16 +158,18 @@ test('a topic whose folder has vanished can be deleted and made again', async ()
   expect(await broker.append('t', batchOf('a=1'))).toBe(0);
 });
 
-test("a checkpoint's start beyond the end is ignored after a clean stop", async () => {
+test("Kafka's start beyond the end is ignored after a clean stop", async () => {
   const disk = await stoppedWithRecords();
+  disk.remove(offsetMarkIn(disk));
   writeFile(disk, '/data/log-start-offset-checkpoint', '0\n1\nt 0 90\n');
   const broker = await startOn(disk);
   expect(broker.complaints).toEqual([expect.stringContaining('start of 90 is ignored')]);
   expect(await fetchAllBatches(await startOn(broker.machine.disk.kill()), 't')).toHaveLength(14);
 });
 
-test("a checkpoint's start beyond the end has the segments set aside after a crash", async () => {
+test("Kafka's start beyond the end has the segments set aside after a crash", async () => {
   const disk = await stoppedWithRecords();
+  disk.remove(offsetMarkIn(disk));
   const segments = [0, 5, 10].map((offset) => readFile(disk, fileOf(offset, '.log')));
   writeFile(disk, '/data/log-start-offset-checkpoint', '0\n1\nt 0 90\n');
   disk.remove(MARKER);

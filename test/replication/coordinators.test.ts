@@ -161,3 +161,33 @@ test('aborts a transaction that times out under its next coordinator, and leaves
   expect(await readCommitted(one, 't')).toBe('0:a=1');
   expect((await three.broker.transactions.find('tx')).state).toMatch(/Abort$/);
 });
+
+test('a replica that was moved away before an abort serves none of its records when it is given back', async () => {
+  const { rig, one, two, three, producer, untilStable } = await start();
+  await rig.configure('t', { 'cleanup.policy': 'compact', 'delete.retention.ms': 0 });
+  const writer = await producer('bumping');
+  await writer.write('t', 'aborted=1');
+  await rig.untilLevel('t');
+  await three.close();
+  await rig.change('t', { leader: 1, isr: [1, 2], replicas: [1, 2] });
+  await rig.change(STATE, { isr: [2, 1] });
+  await writer.end('abort');
+  await untilStable(one, 2);
+  const compact = (node: Node) => node.broker.storage.compact(node.partition('t').stored);
+  // A marker's time begins with the pass after the one that takes its records.
+  await compact(one);
+  await writer.write('t', 'committed=1');
+  await writer.end('commit');
+  await untilStable(one, 4);
+  await soon('the abort marker to go', async () => {
+    for (const node of [one, two]) await compact(node);
+    return (await one.batches('t')).length === 2;
+  });
+
+  await rig.change('t', { replicas: [1, 2, 3] });
+  await rig.start(three);
+  await soon('the replica', () => rig.isr('t') === '1,2,3');
+  await rig.change('t', { leader: 3 });
+  await untilStable(three, 4);
+  expect(await readCommitted(three, 't')).toBe('2:committed=1');
+});

@@ -13,6 +13,7 @@ import { GroupCoordinator } from '../../src/groups/coordinator.ts';
 import { createLogContext } from '../../src/log/log-context.ts';
 import { replayBatches } from '../../src/log/replay-batches.ts';
 import { configRecord, ResourceType } from '../../src/metadata/config-records.ts';
+import { storeDeletions } from '../../src/metadata/deleted-offsets.ts';
 import { MetadataImage } from '../../src/metadata/image.ts';
 import { LocalController } from '../../src/metadata/local/local-controller.ts';
 import { partitionRecord, soleLeaderRecord } from '../../src/metadata/partition.ts';
@@ -285,6 +286,13 @@ export class Rig {
       endpointOf: (id, listener) => {
         const port = this.nodes.get(id)?.close && this.nodes.get(id).ports.get(listener);
         return port ? { host: '127.0.0.1', port, rack: null } : undefined;
+      },
+      storeDeletion: async (deletion) => {
+        await this.gate;
+        const draft = { image: this.image, records: [] };
+        const [error] = storeDeletions(draft as never, [deletion]);
+        if (error) throw error;
+        await this.publish(draft.records);
       },
       proposeIsr: async (proposal) => {
         this.proposals.push(proposal);

@@ -52,3 +52,6 @@ export function failWhere(disk: MemoryDisk, pattern: RegExp, code = 'EIO') {
 export function stallSyncs(disk: MemoryDisk, pattern: RegExp) {
   disk.latency = (path) => (pattern.test(path) ? new Promise(() => {}) : Promise.resolve());
 }
+
+export const offsetMarkIn = (disk: MemoryDisk) =>
+  `/data/t-0/${namesIn(disk, '/data/t-0').find((name) => name.startsWith('klamm-start'))}`;

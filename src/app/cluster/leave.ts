@@ -1,5 +1,5 @@
 import { listed } from '../../insight/words.ts';
-import { ResourceType } from '../../metadata/config-records.ts';
+import { OwnResourceType, ResourceType } from '../../metadata/config-records.ts';
 import { readCluster } from '../../metadata/etcd/transfer.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
 import { partitionRecord } from '../../metadata/partition.ts';
@@ -34,7 +34,8 @@ function isCarried(record: MetadataRecord, nodeId: number): boolean {
     return !['FeatureLevel', 'Topic', 'Partition', 'ProducerIds', 'RegisterBroker'].includes(record.type);
   }
   const isOthers = record.resourceType === ResourceType.broker && !['', String(nodeId)].includes(record.resourceName);
-  return !isOthers && !record.name.includes('.throttled.');
+  const isClusters = Object.values<number>(OwnResourceType).includes(record.resourceType);
+  return !isOthers && !isClusters && !record.name.includes('.throttled.');
 }
 
 function singleRecords(disk: Disk, { nodeId, directories }: Move, image: MetadataImage): MetadataRecord[] {

@@ -1,6 +1,5 @@
 // Reads the source directories. Nothing here locks or writes.
 
-import { parseCheckpoint } from '../../log/checkpoint-format.ts';
 import { readTopicId } from '../../log/create.ts';
 import { EPOCH_FILE } from '../../log/epochs.ts';
 import { parseFileName } from '../../log/file-names.ts';
@@ -12,8 +11,10 @@ import type { Disk } from '../../platform/disk.ts';
 import { codeOf } from '../../platform/errors.ts';
 import { readFile } from '../../platform/files.ts';
 import { inNameOrder } from '../../platform/lists.ts';
+import { parseOffsets } from '../../storage/checkpoint.ts';
 import { parseFolderName } from '../../storage/folder-names.ts';
 import { IDENTITY_FILE, METADATA_FOLDER, readIdentityFile } from '../../storage/identity.ts';
+import { readSavedOffsets } from '../../storage/saved-offsets.ts';
 import { cannotImport, listed, type SourceFile, type SourceFolder } from './types.ts';
 
 export interface Sources {
@@ -55,12 +56,13 @@ function readMetadata(disk: Disk, path: string, notes: string[]): LoadedLog | un
 }
 
 function readFolders(disk: Disk, directory: string, notes: string[]): SourceFolder[] {
-  const [recoveryPoints, startOffsets, cleanerOffsets] = ['recovery-point', 'log-start', 'cleaner'].map((kind) => {
+  const [recoveryPoints] = ['recovery-point', 'log-start', 'cleaner'].map((kind) => {
     const path = `${directory}/${kind}-offset-checkpoint`;
-    const rows = parseCheckpoint(readFile(disk, path) ?? Buffer.alloc(0), /^(\S+)\s+(\d+)\s+(-?\d{1,16})$/);
+    const rows = parseOffsets(readFile(disk, path) ?? Buffer.alloc(0))?.rows;
     if (!rows) notes.push(`${path} is damaged, and is taken to be empty.`);
-    return new Map(rows?.map(([topic, partition, offset]) => [`${topic}-${partition}`, Number(offset)]));
+    return new Map(rows?.map(([topic, partition, offset]) => [`${topic}-${partition}`, offset]));
   });
+  const savedOffsetsOf = readSavedOffsets(disk, directory);
   const skipped: string[] = [];
   const folders = disk.list(directory).flatMap(({ name, isDirectory }) => {
     if (!isDirectory || name === METADATA_FOLDER) return [];
@@ -78,8 +80,7 @@ function readFolders(disk: Disk, directory: string, notes: string[]): SourceFold
       topicId: readTopicId(disk, path),
       files,
       recoveryPoint: Math.max(0, recoveryPoints?.get(name) ?? 0),
-      logStartOffset: Math.max(0, startOffsets?.get(name) ?? 0),
-      firstDirtyOffset: cleanerOffsets?.get(name),
+      ...savedOffsetsOf(name),
     };
   });
   if (skipped.length > 0) notes.push(`Left out of ${directory}, as no live partition's folder: ${listed(skipped)}.`);

@@ -19,6 +19,7 @@ import { Checkpoint, type CheckpointRow } from '../../storage/checkpoint.ts';
 import { claimDirectories } from '../../storage/claim.ts';
 import type { ClaimedDirectory } from '../../storage/directory.ts';
 import { parseFolderName } from '../../storage/folder-names.ts';
+import { readSavedOffsets } from '../../storage/saved-offsets.ts';
 import { type Catalog, readCatalog, writeCatalog } from '../../tiering/catalog.ts';
 import { downloadPart, downloadRecords } from '../../tiering/download.ts';
 import { type Holdings, readHoldings } from '../../tiering/holdings.ts';
@@ -38,28 +39,25 @@ interface Wanted {
   readonly copy: Catalog;
 }
 
-/** `change` gives a partition's new row, if it has one. */
-function startOffsetsOf(
-  { machine }: Restoring,
-  directory: string,
-  change: (name: string) => number = () => 0,
-): Checkpoint {
+/** `change` gives a partition's new start, if it has one. */
+function saveStartOffsets({ machine }: Restoring, directory: string, change: (name: string) => number): Promise<void> {
+  const savedOffsetsOf = readSavedOffsets(machine.disk, directory);
   const rows = (): CheckpointRow[] =>
     machine.disk.list(directory).flatMap(({ name }) => {
       const parsed = parseFolderName(name);
-      const offset = parsed && !parsed.fate ? Math.max(checkpoint.savedOffsetOf(parsed) ?? 0, change(name)) : 0;
+      const offset = parsed && !parsed.fate ? Math.max(savedOffsetsOf(name).logStartOffset, change(name)) : 0;
       return parsed && offset > 0 ? [[parsed.topic, parsed.partition, offset] as const] : [];
     });
-  const checkpoint: Checkpoint = new Checkpoint(machine, `${directory}/log-start-offset-checkpoint`, rows);
+  const checkpoint = new Checkpoint(machine, `${directory}/log-start-offset-checkpoint`, rows, { seals: true });
   checkpoint.load();
-  return checkpoint;
+  return checkpoint.save();
 }
 
 async function findWanted(restoring: Restoring, { image }: Controller, clusterId: string): Promise<Wanted[]> {
   const { machine, shelf, logDirs, paths } = restoring;
   const { disk } = machine;
   const tiered = [...image.topics.values()].filter(({ name }) => isTiered(image.configs(ResourceType.topic, name)));
-  const starts = new Map(logDirs.map((path) => [path, startOffsetsOf(restoring, path)]));
+  const starts = new Map(logDirs.map((path) => [path, readSavedOffsets(disk, path)]));
   const wanted: Wanted[] = [];
   for (const { name: topic, id, partitions } of chosen(tiered, restoring.topics, paths[0] as string)) {
     for (const partition of partitions.keys()) {
@@ -80,7 +78,7 @@ async function findWanted(restoring: Restoring, { image }: Controller, clusterId
       const deletedBefore = Math.max(
         all.deletedBefore,
         catalog.assumedStart ?? 0,
-        starts.get(directory)?.savedOffsetOf({ topic, partition }) ?? 0,
+        starts.get(directory)?.(`${topic}-${partition}`).logStartOffset ?? 0,
       );
       const isWanted = (each: SegmentName): boolean => each.baseOffset < endOffset && each.endOffset > deletedBefore;
       const holdings = {
@@ -171,7 +169,7 @@ async function bringAllBack(restoring: Restoring, controller: Controller, wanted
   const deletedBefore = new Map(
     wanted.map(({ topic, partition, holdings }) => [`${topic}-${partition}`, holdings.deletedBefore]),
   );
-  for (const path of logDirs) await startOffsetsOf(restoring, path, (name) => deletedBefore.get(name) ?? 0).save();
+  for (const path of logDirs) await saveStartOffsets(restoring, path, (name) => deletedBefore.get(name) ?? 0);
   const totalBytes = wanted.flatMap(({ holdings }) => holdings.segments).reduce((sum, each) => sum + each.sizeBytes, 0);
   let doneBytes = 0;
   const count = (sizeBytes: number): void => {

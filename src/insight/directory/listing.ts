@@ -1,13 +1,11 @@
 // Finds what a path on the command line means, and which partitions lie there. Nothing is locked or written.
 import { basename, dirname, join, resolve } from 'node:path';
-import { parseCheckpoint } from '../../log/checkpoint-format.ts';
 import { parseFileName } from '../../log/file-names.ts';
 import type { Disk } from '../../platform/disk.ts';
 import { KlammError } from '../../platform/errors.ts';
-import { readFile } from '../../platform/files.ts';
-import { OFFSET_ROW } from '../../storage/checkpoint.ts';
 import { METADATA_FOLDER } from '../../storage/claim.ts';
 import { type PartitionName, parseFolderName } from '../../storage/folder-names.ts';
+import { readSavedOffsets } from '../../storage/saved-offsets.ts';
 
 export interface PartitionFolder extends PartitionName {
   readonly directory: string;
@@ -43,11 +41,6 @@ export function listOffsets(entries: readonly { name: string }[], kind: '.log' |
     .sort((a, b) => a - b);
 }
 
-function readCheckpoint(disk: Disk, path: string): Map<string, number> {
-  const rows = parseCheckpoint(readFile(disk, path) ?? Buffer.alloc(0), OFFSET_ROW) ?? [];
-  return new Map(rows.map(([topic, partition, offset]) => [`${topic}-${partition}`, Number(offset)]));
-}
-
 function refusal(path: string, cause: string): KlammError {
   return new KlammError(
     'KLAMM_NOT_A_LOG_DIRECTORY',
@@ -75,8 +68,7 @@ export function listDirectory(disk: Disk, path: string): Listing {
   if (isFolder && (!only || only.fate)) throw refusal(path, 'holds segments, but is not named like orders-0');
 
   const directory = isFolder ? dirname(given) : given;
-  const startOffsets = readCheckpoint(disk, `${directory}/log-start-offset-checkpoint`);
-  const cleanerOffsets = readCheckpoint(disk, `${directory}/cleaner-offset-checkpoint`);
+  const savedOffsetsOf = readSavedOffsets(disk, directory);
   const [partitions, leftovers]: [PartitionFolder[], string[]] = [[], []];
   for (const { name, isDirectory } of disk.list(directory)) {
     const parsed = isDirectory && name !== METADATA_FOLDER ? parseFolderName(name) : undefined;
@@ -87,8 +79,7 @@ export function listDirectory(disk: Disk, path: string): Listing {
       partition: parsed.partition,
       directory,
       folder: `${directory}/${name}`,
-      logStartOffset: startOffsets.get(name) ?? 0,
-      firstDirtyOffset: cleanerOffsets.get(name),
+      ...savedOffsetsOf(name),
     });
   }
   if (partitions.length === 0 && !disk.stat(`${directory}/meta.properties`)) {

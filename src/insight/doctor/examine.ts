@@ -4,6 +4,7 @@ import { expectTopic, type NodeSource, narrowed, readTopics, sumOf, type TopicVi
 import { lastActivityOf } from '../write-rate.ts';
 import { quietCompacted, uncleanable } from './cleaner-checks.ts';
 import { clusterTroubles } from './cluster-checks.ts';
+import { brokersDisagree, deletionHeld } from './deletion-checks.ts';
 import { diskFills } from './disk-checks.ts';
 import type { Finding, FindingKind, Scene } from './finding.ts';
 import { laggingGroups } from './group-checks.ts';
@@ -76,7 +77,7 @@ export async function examine(
   }
   for (const forecast of forecastDisks(directories, growths.flat()))
     found.push(await diskFills(source, forecast, topics, scene));
-  found.push(clusterTroubles(source.cluster, topics));
+  found.push(clusterTroubles(source.cluster, topics), deletionHeld(scene), brokersDisagree(scene));
   found.push(await hangingTransactions(source, topics, scene), await laggingGroups(source, topics, scene));
 
   const counts = new Map<FindingKind, number>();

@@ -15,6 +15,8 @@ export type FindingKind =
   | 'unreplicated'
   | 'damage'
   | 'disk-fills'
+  | 'deletion-held'
+  | 'brokers-disagree'
   | 'uncleanable-partition'
   | 'hanging-transaction'
   | 'group-lost-records'

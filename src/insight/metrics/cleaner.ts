@@ -1,8 +1,9 @@
 import { planCleaning } from '../../cleaner/plan.ts';
+import { isDeletionHeld } from '../../config/deletion-hold.ts';
 import type { PassRecord, StoredLog } from '../../storage/stored-log.ts';
 import { bytesOf, sumOf } from '../view.ts';
 import { perDirectory } from './directories.ts';
-import { type Collect, type Family, kafkaGauge, NO_LABELS, single } from './family.ts';
+import { type Collect, type Family, gauge, kafkaGauge, NO_LABELS, single } from './family.ts';
 import type { Scrape } from './scrape.ts';
 
 const MANAGER = 'kafka.log:type=LogCleanerManager,name=';
@@ -70,4 +71,6 @@ export const CLEANER_FAMILIES: readonly Family[] = [
     ofLatestPass(({ lateMs }) => lateMs / 1000)),
   kafkaGauge(`${CLEANER}DeadThreadCount`, 'Always 0: each pass gets a thread, and a failure counts as uncleanable.',
     single(() => 0)),
+  gauge('klamm_deletion_held', '1 while retention, compaction and the expiry of offsets wait for klamm release.',
+    single(({ broker }) => Number(isDeletionHeld(broker.layers)))),
 ];

@@ -1,6 +1,7 @@
-import { formatCheckpoint, parseCheckpoint } from '../../log/checkpoint-format.ts';
+import { formatCheckpoint } from '../../log/checkpoint-format.ts';
 import type { Disk } from '../../platform/disk.ts';
-import { OFFSET_ROW } from '../../storage/checkpoint.ts';
+import { parseOffsets } from '../../storage/checkpoint.ts';
+import { readSavedOffsets } from '../../storage/saved-offsets.ts';
 import { type Check, readSmallFile, wrongFile } from './context.ts';
 import type { PartitionReport } from './report.ts';
 
@@ -9,15 +10,18 @@ type Kind = (typeof KINDS)[number];
 
 /** A log directory's four files of offsets by partition. */
 export class Checkpoints {
+  /** As the broker will believe them. */
+  readonly savedOffsetsOf: ReturnType<typeof readSavedOffsets>;
   readonly #directory: string;
   /** By the name of each partition's folder. Undefined for a damaged file. */
   readonly #offsets = new Map<Kind, Map<string, number> | undefined>();
 
   constructor(disk: Disk, directory: string) {
     this.#directory = directory;
+    this.savedOffsetsOf = readSavedOffsets(disk, directory, readSmallFile);
     for (const kind of KINDS) {
-      const rows = parseCheckpoint(readSmallFile(disk, this.#pathOf(kind)) ?? Buffer.alloc(0), OFFSET_ROW);
-      const offsets = rows?.map(([topic, partition, offset]) => [`${topic}-${partition}`, Number(offset)] as const);
+      const rows = parseOffsets(readSmallFile(disk, this.#pathOf(kind)) ?? Buffer.alloc(0))?.rows;
+      const offsets = rows?.map(([topic, partition, offset]) => [`${topic}-${partition}`, offset] as const);
       this.#offsets.set(kind, offsets && new Map(offsets));
     }
   }
@@ -35,15 +39,10 @@ export class Checkpoints {
     for (const [kind, offsets] of this.#offsets) {
       const path = this.#pathOf(kind);
       if (!offsets) {
-        const risk = kind === 'log-start' ? ', so records that were deleted by hand may be served again' : '';
-        wrongFile(
-          check,
-          { severity: 'problem', kind: 'checkpoint', path, message: `the file is damaged${risk}` },
-          () => {
-            this.#offsets.set(kind, new Map());
-            return formatCheckpoint([]);
-          },
-        );
+        wrongFile(check, { severity: 'problem', kind: 'checkpoint', path, message: 'the file is damaged' }, () => {
+          this.#offsets.set(kind, new Map());
+          return formatCheckpoint([]);
+        });
         continue;
       }
       const beyond = partitions.filter(({ name, endOffset }) => (offsets.get(name) ?? 0) > endOffset);

@@ -77,7 +77,8 @@ export class DirectoryFacts {
       this.#image?.configs(ResourceType.topic, topic?.name ?? '').get(own);
     // With no checkpoint to ask, the segments that were closed are taken to have been synced.
     const lastBase = this.#checkpoints ? 0 : (listFolder(this.#disk, folder)['.log'].at(-1) ?? 0);
-    const wasCleaned = this.#checkpoints?.offsetOf('cleaner', name) !== undefined;
+    const saved = this.#checkpoints?.savedOffsetsOf(name);
+    const wasCleaned = saved?.firstDirtyOffset !== undefined;
     const byMetadata = this.#image && (this.#image.brokers.size === 0 ? 'trusted' : 'stale');
     return {
       folder,
@@ -87,7 +88,7 @@ export class DirectoryFacts {
       stoppedCleanly: this.stoppedCleanly === true && !isMetadata && !parsed?.fate,
       recoveryPoint: this.#checkpoints?.offsetOf('recovery-point', name) ?? lastBase,
       highWatermark: this.#checkpoints?.offsetOf('replication', name) ?? 0,
-      logStartOffset: this.#checkpoints?.offsetOf('log-start', name) ?? 0,
+      logStartOffset: saved?.logStartOffset ?? 0,
       isUncompacted: topic !== undefined && !wasCleaned && !setting('cleanup.policy')?.includes('compact'),
       topicId: topic?.id,
       needsTopicId: topic !== undefined || this.#lacksMetadata || this.isInCluster,

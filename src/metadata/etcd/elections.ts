@@ -1,4 +1,5 @@
 import { topicValue } from '../../config/precedence.ts';
+import type { ConfigLayers } from '../../config/resolve.ts';
 import { toNumber } from '../../config/values.ts';
 import type { Logger } from '../../platform/logger.ts';
 import { ResourceType } from '../config-records.ts';
@@ -13,14 +14,14 @@ export class Elections {
   readonly #logger: Logger;
   readonly #circumstances: Circumstances;
 
-  constructor(controller: SharedController, file: ReadonlyMap<string, string>, logger: Logger) {
+  constructor(controller: SharedController, readLayers: () => ConfigLayers, logger: Logger) {
     this.#controller = controller;
     this.#logger = logger;
     const { image } = controller;
     this.#circumstances = {
       policyOf(topic) {
         const own = image.configs(ResourceType.topic, topic);
-        const layers = { broker: new Map(), cluster: image.configs(ResourceType.broker, ''), file };
+        const layers = readLayers();
         return {
           minInsyncReplicas: toNumber(topicValue('min.insync.replicas', own, layers)),
           allowsUnclean: topicValue('unclean.leader.election.enable', own, layers) === true,

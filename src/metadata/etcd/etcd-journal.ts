@@ -52,6 +52,19 @@ export class EtcdJournal {
     return { offset: this.#position.offset, epoch: 1 };
   }
 
+  get position(): Position {
+    return this.#position;
+  }
+
+  /** Whether the journal has come by that point. One from before the changes that etcd still has is taken on trust. */
+  async hasPassed({ offset, lastId }: Position): Promise<boolean> {
+    const end = this.#position;
+    if (offset >= end.offset) return offset === end.offset && lastId === end.lastId;
+    const { entries } = await this.#store.transact([], [{ get: keyAt(Key.log, offset) }]);
+    const next = entries[0]?.[0];
+    return !next || parseChange(next.value).previousId === lastId;
+  }
+
   get bytesSinceSnapshot(): number {
     return this.#bytesSinceSnapshot;
   }

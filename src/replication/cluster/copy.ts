@@ -11,6 +11,7 @@ import { restartLog, truncateLog } from '../../storage/cut.ts';
 import type { StoredLog } from '../../storage/stored-log.ts';
 import { writeCatalog } from '../../tiering/catalog.ts';
 import type { Partition } from '../partition.ts';
+import { hideRecordsBefore } from './deleted-records.ts';
 import type { Replication } from './replication.ts';
 
 export type CopyAnswer = AnswerOf<typeof ReplicaFetch>['responses'][number]['partitions'][number];
@@ -62,7 +63,7 @@ export class Copy {
   /** While it waits for its disk or the store. */
   #busySinceMs: number | undefined;
   #failures = 0;
-  /** The leader's start, as far as this log has followed it. */
+  /** The leader's start, as far as this log has followed it and no kill can undo that. */
   #deletedOffset = 0;
 
   constructor(partition: Partition, stored: StoredLog, replication: Replication, onResumed: () => void) {
@@ -111,6 +112,7 @@ export class Copy {
     try {
       if (answer.errorCode !== ErrorCode.NONE) this.#takeRefusal(log, answer);
       else if (answer.divergingEpoch.endOffset >= 0) this.#converge(log, answer.divergingEpoch);
+      else if (this.#hasMissedTombstones(log, answer)) this.#beginAnew(log);
       else this.#append(log, answer);
     } catch (error) {
       if (codeOf(error) === 'KLAMM_CORRUPT_BATCH') this.#reportDamage(log);
@@ -125,8 +127,15 @@ export class Copy {
     this.#replication.peers.call(this.leaderId, FetchSpan, 0, request).catch(() => {});
   }
 
-  #append(log: Log, { records, highWatermark, logStartOffset, cleanedOffset }: CopyAnswer): void {
+  #append(log: Log, { records, highWatermark, logStartOffset, cleanedOffset, purgedOffset }: CopyAnswer): void {
     const { followerThrottle, nodeId } = this.#replication;
+    const stored = this.#stored;
+    // An empty log is about to copy records from which those are gone. Any other has them, until it is cleaned itself.
+    const inherits = log.endOffset === log.startOffset && purgedOffset > stored.purgedOffset;
+    if (inherits) stored.purgedOffset = purgedOffset;
+    // This comes before the append, which on a full disk fails until retention has freed room.
+    const deletedOffset = Math.min(logStartOffset, log.endOffset);
+    hideRecordsBefore(log, deletedOffset);
     const batches = records ? checkedCopies(records as Buffer, log.endOffset, this.leaderEpoch) : [];
     const [first] = batches;
     if (first && first.header.baseOffset < log.endOffset) {
@@ -150,11 +159,32 @@ export class Copy {
     this.leaderOffset = highWatermark;
     log.highWatermark = Math.max(log.highWatermark, Math.min(highWatermark, log.endOffset));
     log.producers.forgetEnded(log.highWatermark);
-    this.#deletedOffset = Math.min(logStartOffset, log.highWatermark);
-    log.remote?.deleteBefore(this.#deletedOffset);
-    log.raiseStartOffset(this.#deletedOffset);
-    this.#stored.noteCleanedEverywhere(cleanedOffset);
-    if (batches.length > 0 && log.flusher.isDue) this.#await(log.flusher.flushAll());
+    stored.hasLostHighWatermark = false;
+    stored.noteCleanedEverywhere(cleanedOffset);
+    const flushing = batches.length > 0 && log.flusher.isDue ? log.flusher.flushAll() : undefined;
+    if (inherits || deletedOffset !== this.#deletedOffset) {
+      this.#await(Promise.all([this.#saveOffsets(log, deletedOffset), flushing]).then(() => {}));
+    } else if (flushing) this.#await(flushing);
+  }
+
+  /** The next fetch tells the leader, which then acknowledges a DeleteRecords, so the start is saved before it. */
+  async #saveOffsets(log: Log, offset: number): Promise<void> {
+    await this.#replication.tiers?.of(log)?.saveIfThereIsRoom();
+    await this.#stored.directory.saveMarks();
+    this.#deletedOffset = offset;
+  }
+
+  /**
+   * Tombstones and markers wait for every replica, but not for one that has been moved away, or put back from an old
+   * copy. What it would fetch from its end no longer deletes or aborts what it has.
+   */
+  #hasMissedTombstones(log: Log, { purgedOffset }: CopyAnswer): boolean {
+    return log.endOffset > log.startOffset && purgedOffset > Math.max(log.endOffset, this.#stored.purgedOffset);
+  }
+
+  #beginAnew(log: Log): void {
+    const reason = `its leader has removed tombstones or markers that it never had. Its old records are in ${setAsideFolder(log.folder)}`;
+    this.#await(this.#cut(log, reason, () => truncateLog(this.#stored, log.startOffset, { keepsBytes: true })));
   }
 
   /** The logs agree no further than either has records of that epoch. The next fetch shows whether they do there. */
@@ -168,8 +198,16 @@ export class Copy {
 
   /** Committed records that the leader lacks may be their last copy: after an unclean election, or a mistaken node.id. */
   #giveUpFrom(log: Log, offset: number, reason: string): void {
-    const keepsBytes = Math.max(offset, log.startOffset) < log.highWatermark;
-    this.#await(this.#cut(log, reason, () => truncateLog(this.#stored, offset, { keepsBytes }), keepsBytes));
+    const committedOffset = this.#stored.hasLostHighWatermark ? log.endOffset : log.highWatermark;
+    const keepsBytes = Math.max(offset, log.startOffset) < committedOffset;
+    this.#await(
+      this.#cut(
+        log,
+        reason,
+        () => truncateLog(this.#stored, offset, { keepsBytes }),
+        keepsBytes && offset < log.highWatermark,
+      ),
+    );
   }
 
   #takeRefusal(log: Log, { errorCode, localOffset: offset, highWatermark }: CopyAnswer): void {
@@ -202,6 +240,8 @@ export class Copy {
     const { name } = this.partition;
     await this.partition.withoutRole(() => cut().finally(() => this.#replication.tiers?.refresh()));
     const endOffset = this.log?.endOffset ?? before.endOffset;
+    // Offsets from here on are about to belong to other records.
+    this.#stored.purgedOffset = Math.min(this.#stored.purgedOffset, endOffset);
     const loss = hasLost
       ? ` Offsets up to ${before.highWatermark - 1} had been committed, so what was cut is in ${setAsideFolder(before.folder)}.`
       : '';

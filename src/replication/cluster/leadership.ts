@@ -1,6 +1,7 @@
 import type { Log } from '../../log/log.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import { type Outcome, type Partition, type Waiter, wakeAll } from '../partition.ts';
+import { deletedOffsetIn, hideRecordsBefore } from './deleted-records.ts';
 import { type Follower, Followers } from './followers.ts';
 import type { Replication } from './replication.ts';
 import { WaitingWrites } from './waiting-writes.ts';
@@ -28,6 +29,7 @@ export class Leadership {
   readonly #inheritedOffset: number;
   /** As far as the leader itself counts. It is behind the log's end while `flush.messages` waits for a sync. */
   #ownOffset: number;
+  readonly #beganMs: number;
   #hasEnded = false;
 
   constructor(partition: Partition, log: Log, replication: Replication) {
@@ -38,16 +40,26 @@ export class Leadership {
     this.#writes = new WaitingWrites(replication.clock);
     this.#inheritedOffset = log.endOffset;
     this.#ownOffset = log.endOffset;
+    this.#beganMs = replication.clock.monotonicMs();
   }
 
-  /** Whether the high watermark is at least any that a consumer has been told. */
+  /**
+   * Whether the high watermark is at least any that a consumer has been told. Below `min.insync.replicas` it cannot
+   * catch up. Then the last leader's own is exact, and any other is given out once the followers have had their time.
+   */
   get isSettled(): boolean {
-    return this.#log.highWatermark >= this.#inheritedOffset;
+    if (this.#log.highWatermark >= this.#inheritedOffset) return true;
+    if (this.#partition.hasEnoughReplicas(this.#log)) return false;
+    const { clock, config } = this.#replication;
+    return (
+      this.#partition.stored?.hasExactHighWatermark === true || clock.monotonicMs() > this.#beganMs + config.maxLagMs
+    );
   }
 
   /** For any change of the partition's image or settings. */
   update(): void {
     const log = this.#log;
+    this.#hideDeleted();
     log.epochs.begin(this.#partition.image.leaderEpoch, log.endOffset);
     this.followers.update();
     if (!this.#partition.hasEnoughReplicas(log)) {
@@ -118,11 +130,28 @@ export class Leadership {
 
   /** For what changes with time alone, or with the brokers that are alive. */
   review(): void {
+    // A DeleteRecords that timed out may have been stored all the same.
+    this.#hideDeleted();
     this.followers.suspectSilent(this.#log.endOffset);
     this.followers.dropLaggards(this.#log.endOffset);
     this.#advance();
     this.#shareCleaning();
     for (const check of this.#deletions) check();
+  }
+
+  /** Resolves once the metadata binds every later leader to it, and only if this one still leads. */
+  async storeDeletion(offset: number): Promise<void> {
+    const { topic, index, image } = this.#partition;
+    if (offset <= (this.#replication.deletedOffsetOf(this.#partition)?.offset ?? 0)) return;
+    const deletion = { topicId: topic.id, partition: index, offset, leaderEpoch: image.leaderEpoch };
+    await this.#replication.link.storeDeletion(deletion);
+    if (this.#hasEnded) throw this.#deposed();
+  }
+
+  #hideDeleted(): void {
+    const log = this.#log;
+    const offset = deletedOffsetIn(log, this.#replication.deletedOffsetOf(this.#partition));
+    if (offset > 0) hideRecordsBefore(log, Math.min(offset, log.endOffset));
   }
 
   /** Resolves once no live replica begins below `offset`. */
@@ -153,6 +182,8 @@ export class Leadership {
 
   end(): void {
     this.#hasEnded = true;
+    const { stored } = this.#partition;
+    if (stored && this.#log.highWatermark >= this.#inheritedOffset) stored.hasExactHighWatermark = true;
     this.#writes.close(ErrorCode.NOT_LEADER_OR_FOLLOWER, this.#deposed().message);
     for (const check of this.#deletions) check();
     wakeAll(this.waiters, Infinity);

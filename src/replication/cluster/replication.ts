@@ -1,14 +1,18 @@
 import { type ReplicationConfig, resolveReplicationConfig } from '../../config/replication-config.ts';
 import type { Log } from '../../log/log.ts';
+import { type DeletedOffset, deletedOffsetOf } from '../../metadata/deleted-offsets.ts';
 import type { Clock } from '../../platform/clock.ts';
+import { messageOf } from '../../platform/errors.ts';
 import type { Logger } from '../../platform/logger.ts';
 import { Chores } from '../../storage/chores.ts';
+import { restartLog } from '../../storage/cut.ts';
 import type { StoredLog } from '../../storage/stored-log.ts';
 import type { Tiers } from '../../tiering/tiers.ts';
 import type { ClusterLink } from '../cluster-link.ts';
 import { type Partition, type Waiter, wakeAll } from '../partition.ts';
 import type { ReplicasParts } from '../replicas.ts';
 import { Copy } from './copy.ts';
+import { deletedOffsetIn } from './deleted-records.ts';
 import { Fetcher } from './fetcher.ts';
 import { Leadership } from './leadership.ts';
 import { Peers } from './peers.ts';
@@ -107,6 +111,24 @@ export class Replication {
     }
   };
 
+  deletedOffsetOf({ topic, index }: Partition): DeletedOffset | undefined {
+    return deletedOffsetOf(this.#parts.image, topic.id, index);
+  }
+
+  /**
+   * After an unclean election a log may end below what has been deleted, where new records would be hidden at once.
+   * Then this returns true, and the partition takes its role once its log begins there.
+   */
+  skipsDeletedRecords(partition: Partition, stored: StoredLog, log: Log): boolean {
+    const offset = deletedOffsetIn(log, this.deletedOffsetOf(partition));
+    if (offset <= log.endOffset) return false;
+    this.unfollow(partition);
+    this.logger.info(`${partition.name} goes on from offset ${offset}, since all before it has been deleted.`);
+    const restart = (): Promise<void> => restartLog(stored, { offset }).finally(() => this.tiers?.refresh());
+    partition.withoutRole(restart).catch((error: unknown) => this.logger.error(messageOf(error)));
+    return true;
+  }
+
   lead(partition: Partition, log: Log): Leadership {
     const leadership = new Leadership(partition, log, this);
     this.#led.set(leadership, partition);
@@ -134,6 +156,7 @@ export class Replication {
     // An epoch in which it led and had no records must not hide the epochs that it is about to copy.
     if (log.epochs.dropFrom(log.endOffset)) log.flusher.savedEpoch = -1;
     stored.noteCleanedEverywhere(-1);
+    stored.hasExactHighWatermark = false;
     const copy = new Copy(partition, stored, this, () => fetcher.wake());
     this.#copies.set(partition, copy);
     fetcher.add(copy);

@@ -1,0 +1,31 @@
+import { deletingPartOf } from '../config/keeping.ts';
+import type { ConfigLayers } from '../config/resolve.ts';
+import { configRecord, OwnResourceType, ResourceType } from './config-records.ts';
+import type { MetadataImage } from './image.ts';
+import type { MetadataRecord } from './records.ts';
+
+type Configs = ReadonlyMap<string, string>;
+
+const FILE = 'file';
+
+/** What tells the cluster of the configs in a broker's file that delete. It is nothing if the cluster knows. */
+export function fileRecords(image: MetadataImage, nodeId: number, file: Configs): MetadataRecord[] {
+  const text = JSON.stringify(deletingPartOf(file));
+  const isKnown = image.configs(OwnResourceType.brokerFile, String(nodeId)).get(FILE) === text;
+  return isKnown ? [] : [configRecord(OwnResourceType.brokerFile, String(nodeId), FILE, text)];
+}
+
+export function readLayers(image: MetadataImage, nodeId: number, file: Configs): ConfigLayers {
+  const cluster = image.configs(ResourceType.broker, '');
+  const layersOf = (id: number, itsFile: Configs): ConfigLayers => ({
+    broker: image.configs(ResourceType.broker, String(id)),
+    cluster,
+    file: itsFile,
+  });
+  const peers = new Map<number, ConfigLayers>();
+  for (const id of image.brokers.keys()) {
+    const text = id === nodeId ? undefined : image.configs(OwnResourceType.brokerFile, String(id)).get(FILE);
+    if (text !== undefined) peers.set(id, layersOf(id, new Map(JSON.parse(text))));
+  }
+  return { ...layersOf(nodeId, file), peers };
+}

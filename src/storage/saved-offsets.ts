@@ -1,0 +1,86 @@
+// What is believed of a log's checkpoints, and the marks that vouch for them.
+import { ifThereIsRoom } from '../log/full-disk.ts';
+import type { Log } from '../log/log.ts';
+import { isSameMark, type OffsetMark, readOffsetMark, writeOffsetMark } from '../log/offset-mark.ts';
+import type { Disk } from '../platform/disk.ts';
+import { codeOf } from '../platform/errors.ts';
+import { readFile } from '../platform/files.ts';
+import { parseOffsets, type SavedOffset } from './checkpoint.ts';
+import type { StoredLog } from './stored-log.ts';
+
+/** A mark says that Klamm wrote last. Then a file without its checksum is not the one that it wrote. */
+export function believedOffset({ offset, isSealed }: SavedOffset, mark: OffsetMark | undefined): number | undefined {
+  return isSealed || !mark ? offset : undefined;
+}
+
+/** Either may be the older: the folder may be an old copy, and the checkpoint may have been lost. */
+export function believedStart(saved: SavedOffset, mark: OffsetMark | undefined): number {
+  return Math.max(believedOffset(saved, mark) ?? 0, mark?.logStartOffset ?? 0);
+}
+
+/** Only the folder's own word counts where it has one, since it is about these very files. */
+export function believedCleanedOffset({ offset }: SavedOffset, mark: OffsetMark | undefined): number | undefined {
+  return mark ? mark.cleanedOffset : offset;
+}
+
+/** For a directory that is only read. The result takes the name of a partition's folder. */
+export function readSavedOffsets(
+  disk: Disk,
+  directory: string,
+  readBytes: (disk: Disk, path: string) => Buffer | undefined = readFile,
+): (name: string) => { logStartOffset: number; firstDirtyOffset: number | undefined } {
+  const read = (kind: string): ((name: string) => SavedOffset) => {
+    const file = parseOffsets(readBytes(disk, `${directory}/${kind}-offset-checkpoint`) ?? Buffer.alloc(0));
+    const offsets = new Map(file?.rows.map(([topic, partition, offset]) => [`${topic}-${partition}`, offset]));
+    return (name) => ({ offset: offsets.get(name), isSealed: file?.isSealed ?? false });
+  };
+  const [startOf, cleanedOf] = [read('log-start'), read('cleaner')];
+  return (name) => {
+    const mark = readOffsetMark(disk, `${directory}/${name}`);
+    return {
+      logStartOffset: believedStart(startOf(name), mark),
+      firstDirtyOffset: believedCleanedOffset(cleanedOf(name), mark),
+    };
+  };
+}
+
+/** Undefined where the files tell the start themselves. */
+export function startToSave({ startOffset, durableBaseOffset }: Log): number | undefined {
+  return startOffset > durableBaseOffset ? startOffset : undefined;
+}
+
+/** Resolves once the marks of these logs are as the logs stood at the call. Calls must not overlap. */
+export async function saveMarks(logs: ReadonlySet<StoredLog>): Promise<void> {
+  const saves: Promise<void>[] = [];
+  for (const stored of logs) {
+    const { log, purgedOffset } = stored;
+    if (!log || log.failure) continue;
+    const mark = {
+      logStartOffset: startToSave(log) ?? 0,
+      cleanedOffset: stored.cleanerState.firstDirtyOffset,
+      purgedOffset,
+      hasLed: stored.hasExactHighWatermark && log.isClosed && log.highWatermark < log.endOffset,
+    };
+    if (!isSameMark(mark, stored.savedMark)) saves.push(saveMark(stored, log, mark));
+  }
+  for (const outcome of await Promise.allSettled(saves)) if (outcome.status === 'rejected') throw outcome.reason;
+}
+
+async function saveMark(stored: StoredLog, { context, folder }: Log, mark: OffsetMark): Promise<void> {
+  const { disk } = context;
+  try {
+    if (!stored.savedMark && mark.logStartOffset === 0 && mark.purgedOffset === 0) {
+      // Without its first mark a folder goes by the checkpoints, so that one needs no sync, and can wait for room.
+      if (!ifThereIsRoom(() => writeOffsetMark(disk, folder, mark))) return;
+    } else {
+      // If this fails, either name may be on the disk, so the next save must not take it for done.
+      stored.savedMark = { ...mark, logStartOffset: -1 };
+      writeOffsetMark(disk, folder, mark);
+      await context.flushes.run(() => disk.syncAsync(folder));
+    }
+    stored.savedMark = mark;
+  } catch (error) {
+    // A log that is being deleted must not hold up the checkpoints of the others.
+    if (codeOf(error) !== 'ENOENT') throw error;
+  }
+}
