@@ -18,7 +18,7 @@ interface Parts {
 export function sideCopySweeperFor({ machine, storage, image, replicas, layers }: Parts): SideCopySweeper {
   return new SideCopySweeper(machine, storage, {
     logOf(topicId, partition) {
-      if (!image.topicsById.has(topicId)) return 'unknown';
+      if (!image.topicsById.has(topicId)) return image.deletedTopicIds.has(topicId) ? 'deleted' : 'unknown';
       return replicas.byId.get(topicId)?.partitions[partition]?.stored?.servedLog ?? 'elsewhere';
     },
     isDeletionHeld: () => isDeletionHeld(layers()),

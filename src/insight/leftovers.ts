@@ -11,7 +11,7 @@ const SEGMENTS_PER_FOLDER = 10;
 export interface Leftovers {
   /** Of segments and topics that are deleted, and wait for `file.delete.delay.ms`. */
   readonly deletedBytes: number;
-  /** Folders that no broker reads or removes: stray partitions, and what a recovery or a repair has set aside. */
+  /** Folders that no log reads: stray partitions, and what a recovery or a repair has set aside. */
   readonly unused: readonly { readonly path: string; readonly sizeBytes: number }[];
 }
 

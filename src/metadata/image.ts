@@ -17,12 +17,14 @@ export interface TopicImage {
 type Topic = TopicImage & { partitions: PartitionImage[] };
 type Settings = ReadonlyMap<string, string>;
 
+const MAX_DELETED_TOPIC_IDS = 10_000;
 const NO_SETTINGS: Settings = new Map();
 
 /** The fold of the metadata log. Replay at the start and live changes both go through `apply`. */
 export class MetadataImage {
   readonly #topics = new Map<string, Topic>();
   readonly #topicsById = new Map<Uuid, Topic>();
+  readonly #deletedTopicIds = new Set<Uuid>();
   readonly #settings = new Map<number, Map<string, Settings>>();
   readonly #features = new Map<string, number>();
   readonly #carried = new Map<string, MetadataRecord>();
@@ -32,6 +34,8 @@ export class MetadataImage {
   readonly access = new AccessImage();
   readonly topics: ReadonlyMap<string, TopicImage> = this.#topics;
   readonly topicsById: ReadonlyMap<Uuid, TopicImage> = this.#topicsById;
+  /** The latest of those whose deletion was read as a record. A snapshot has none, and absence proves nothing. */
+  readonly deletedTopicIds: ReadonlySet<Uuid> = this.#deletedTopicIds;
   readonly features: ReadonlyMap<string, number> = this.#features;
   /** Empty on a single node. */
   readonly brokers: ReadonlyMap<number, BrokerImage> = this.#brokers;
@@ -58,12 +62,15 @@ export class MetadataImage {
         if (this.#topics.has(topic.name)) throw inconsistent(`the topic ${topic.name} is created twice`);
         this.#topics.set(topic.name, topic);
         this.#topicsById.set(topic.id, topic);
+        this.#deletedTopicIds.delete(topic.id);
         break;
       }
       case 'RemoveTopic': {
         const { name, id } = this.#topic(record.topicId);
         this.#topics.delete(name);
         this.#topicsById.delete(id);
+        const [oldest] = this.#deletedTopicIds.add(id);
+        if (oldest && this.#deletedTopicIds.size > MAX_DELETED_TOPIC_IDS) this.#deletedTopicIds.delete(oldest);
         this.#settings.get(ResourceType.topic)?.delete(name);
         this.#settings.get(OwnResourceType.deletedOffsets)?.delete(id);
         break;

@@ -26,6 +26,7 @@ async function ownerOf(
   if (!owner) return undefined;
   const { topic, partition, topicId } = owner;
   if (topicId === undefined) return { state: 'unknown' };
+  if (image?.deletedTopicIds.has(topicId)) return { state: 'deleted' };
   const view = (await source.readTopic(topic))?.partitions.find((each) => each.partition === partition);
   if (!view || readTopicId(disk, folderOf(view)) !== topicId) {
     return { state: image && !image.topicsById.has(topicId) ? 'unknown' : 'elsewhere' };
