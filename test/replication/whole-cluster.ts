@@ -123,6 +123,15 @@ export class WholeCluster {
     return this.#kills.get(node)();
   }
 
+  /** Returns the function that restores etcd to now, for when every broker has stopped. */
+  backUpEtcd() {
+    const keys = [...this.#etcd.keys].filter(([, { lease }]) => !lease);
+    return () => {
+      this.#etcd.keys.clear();
+      for (const [key, entry] of keys) this.#etcd.keys.set(key, entry);
+    };
+  }
+
   /** For a stopped broker. Returns the disk that it had. */
   replaceDisk(node: Node) {
     const { disk } = node;
