@@ -9,6 +9,7 @@ import { whenReady } from '../platform/not-ready.ts';
 import type { StoredLog } from '../storage/stored-log.ts';
 import { isUnfinished } from '../transactions/transaction.ts';
 import { oldVersionCopies } from './explain/old-versions.ts';
+import { remoteCopiesOn } from './explain/remote-copies.ts';
 import { reportSideCopy, type SideCopyReport } from './explain/side-copies.ts';
 import { findLeftovers } from './leftovers.ts';
 import { RecordCounter } from './record-counter.ts';
@@ -95,6 +96,7 @@ export function brokerSource(broker: BrokerContext, options: SourceOptions = {})
       const parts: SideCopyReport[][] = await Promise.all([
         broker.sideCopies.list(topic).then((copies) => copies.map(reportSideCopy)),
         oldVersionCopies(broker, topic),
+        remoteCopiesOn(broker.tiers, topic),
       ]);
       return parts.flat();
     },

@@ -1,10 +1,8 @@
 import { forgetUnknownEnd, skipOffsets } from '../log/skip-offsets.ts';
-import { KlammError } from '../platform/errors.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import { restartLog } from '../storage/cut.ts';
 import type { Storage } from '../storage/storage.ts';
 import type { LogSpec, StoredLog } from '../storage/stored-log.ts';
-import { writeCatalog } from '../tiering/catalog.ts';
 import type { Tiers } from '../tiering/tiers.ts';
 import type { Partition } from './partition.ts';
 
@@ -14,11 +12,9 @@ export interface LossParts {
   spec: LogSpec;
 }
 
-/** What the remote store has of a tiered log with no local record. Undefined for any other log. */
-export async function uploadsOf({ name, stored }: Partition, { tiers, spec }: LossParts) {
-  if ((stored?.log?.endOffset ?? 0) > 0 || !spec.config.tiering) return undefined;
-  if (tiers) return tiers.heritageAtEnd(spec.topicId, spec.partition);
-  throw new KlammError('KLAMM_REMOTE_FAILED', `${name} is tiered, and remote storage is off on this broker.`);
+/** What the remote store has of a tiered log, if that is more than is left here. */
+export async function uploadsOf({ stored }: Partition, { tiers, spec }: LossParts) {
+  return tiers?.heritageAtEnd(spec.topicId, spec.partition, stored?.log);
 }
 
 /**
@@ -36,9 +32,8 @@ export async function goOnFrom(partition: Partition, nextOffset: number, parts: 
   const step = async (): Promise<void> => {
     if (stored.vanished) await parts.storage.remake(stored, parts.spec);
     if (uploads && uploads.offset > 0) {
-      const { context, folder } = stored.expectLog();
       await restartLog(stored, uploads);
-      await writeCatalog(context.disk, folder, uploads.catalog);
+      await parts.tiers?.replaceCatalog(stored.expectLog(), uploads.catalog);
     }
     const log = stored.expectLog();
     await skipOffsets(log, nextOffset, partition.image.leaderEpoch);

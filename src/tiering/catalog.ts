@@ -40,6 +40,11 @@ export function writeCatalog(disk: Disk, folder: string, catalog: Catalog): Prom
   return replaceFile(disk, `${folder}/${CATALOG_FILE}`, encodeDocument(catalog));
 }
 
+/** For an untiered log, which has a remote part only where a restore of etcd has forgotten that it was tiered. */
+export function isPartOfLog({ segments, isCopy }: Catalog): boolean {
+  return segments.length > 0 && !isCopy;
+}
+
 export function endOffsetOf({ deletedBefore, segments }: Catalog): number {
   return segments.at(-1)?.endOffset ?? deletedBefore;
 }

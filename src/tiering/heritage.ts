@@ -1,8 +1,10 @@
+import type { Log } from '../log/log.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Heritage } from '../storage/cut.ts';
-import type { Catalog } from './catalog.ts';
+import { type Catalog, endOffsetOf, type Gap, gapsIn } from './catalog.ts';
 import { downloadPart } from './download.ts';
 import { reachedOffsetOf, readHoldings } from './holdings.ts';
+import { epochsAcrossTiers } from './manifest.ts';
 import type { Shelf } from './shelf.ts';
 
 /**
@@ -36,7 +38,7 @@ export async function findHeritageAtEnd(
   shelf: Shelf,
   folder: string,
   generation: number,
-): Promise<Heritage & { catalog: Catalog; reachedOffset: number }> {
+): Promise<Heritage & { catalog: Catalog; lost: readonly Gap[]; reachedOffset: number }> {
   const holdings = await readHoldings(shelf, folder, { deletedBefore: 0, segments: [], generation });
   const { deletedBefore, segments, endOffset, lost } = holdings;
   const last = segments.findLast((each) => each.endOffset === endOffset && !lost.includes(each));
@@ -44,6 +46,19 @@ export async function findHeritageAtEnd(
     offset: endOffset,
     producerSnapshot: last && (await downloadPart(shelf, folder, last, '.snapshot')),
     catalog: { deletedBefore, segments, generation },
+    lost,
     reachedOffset: reachedOffsetOf(holdings),
   };
+}
+
+/** Whether the store has all of this log's local records, and more. */
+export function continues({ catalog, lost }: { catalog: Catalog; lost: readonly Gap[] }, log: Log): boolean {
+  const [lastOffset, uploadedOffset] = [log.endOffset - 1, endOffsetOf(catalog)];
+  const isSameBranch =
+    lastOffset < Math.max(log.startOffset, catalog.deletedBefore) ||
+    epochsAcrossTiers(catalog.segments, []).epochAt(lastOffset) === log.epochs.epochAt(lastOffset);
+  const hasGap = [...gapsIn(catalog, uploadedOffset), ...lost].some(
+    (gap) => gap.endOffset > log.startOffset && gap.baseOffset <= lastOffset,
+  );
+  return uploadedOffset > log.endOffset && isSameBranch && !hasGap;
 }

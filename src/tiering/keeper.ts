@@ -314,6 +314,7 @@ export class Keeper {
     await log.flusher.flushClosed();
     const later = log.segments.all.filter((segment) => segment.baseOffset >= baseOffset);
     if (later[0]?.baseOffset !== baseOffset) return;
+    log.segments.expectWhole(baseOffset, endOffset);
     const modifiedMs = later[0].facts?.modifiedMs ?? log.context.clock.wallMs();
     const epochs = new EpochHistory(log.epochs.entries.filter(({ startOffset }) => startOffset < endOffset));
     epochs.dropBefore(baseOffset);

@@ -1,6 +1,7 @@
 // Brings a log's catalog up to date with a listing of the store. It decides which objects are this log's, which are of
-// a branch that an unclean election cut off, and which an operator has ordered deleted. It writes nothing.
+// a branch that an unclean election cut off, and which an operator has ordered deleted. It only reads the store.
 import type { RemoteConfig } from '../config/remote-config.ts';
+import { markEndUnknownNow } from '../log/unknown-end.ts';
 import { KlammError } from '../platform/errors.ts';
 import { whenReady } from '../platform/not-ready.ts';
 import { generationIn, isBefore, leaderEpochIn, progressKey, type SegmentName, startName } from './keys.ts';
@@ -95,6 +96,15 @@ function settleStart(remote: RemoteLog, { leads }: Role, inventory: Inventory): 
   remote.note({ assumedStart: undefined });
 }
 
+/** Only flushed records are uploaded, so a log that ends before they do is from a backup. It must take no writes. */
+function doubtEnd({ log }: RemoteLog, { finished }: Inventory, progress: Progress | undefined): void {
+  const uploadedOffset = finished.reduce((max, { endOffset }) => Math.max(max, endOffset), 0);
+  if (log.unknownEnd || uploadedOffset <= log.endOffset) return;
+  const reachedOffset = Math.max(uploadedOffset, progress?.reachedOffset ?? 0);
+  log.unknownEnd = { cause: 'the remote store has records beyond its end', reachedOffset };
+  markEndUnknownNow(log.context.disk, log.folder, log.unknownEnd);
+}
+
 function noteLoss(remote: RemoteLog, lost: readonly SegmentName[], place: string): void {
   const { log, loss: known, gaps } = remote;
   const [gap] = gaps;
@@ -141,6 +151,7 @@ export async function refreshCatalog(
     // A follower may be behind the store, or have records that it is about to cut.
     remote.isConfirmed = !role.leads || outcome.conflictOffset === undefined;
     if (!remote.isConfirmed) {
+      if (!role.isMember) doubtEnd(remote, inventory, progress);
       const advice =
         'If this directory is damaged or out of date, run `klamm restore` into an empty one. If it is right, delete those objects.';
       throw new KlammError(

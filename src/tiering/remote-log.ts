@@ -12,6 +12,7 @@ import {
   endOffsetOf,
   type Gap,
   gapsIn,
+  isPartOfLog,
   startOffsetOf,
   summariseCatalog,
   writeCatalog,
@@ -76,9 +77,8 @@ export class RemoteLog {
     return this.#mode;
   }
 
-  /** An untiered topic is served from the store too, where a restore of etcd has forgotten that it was tiered. */
   get isServed(): boolean {
-    return this.#mode.isTiered || (this.segments.length > 0 && !this.#catalog.isCopy);
+    return this.#mode.isTiered || isPartOfLog(this.#catalog);
   }
 
   /** For the topic's settings as they are now, and for a local start that may have moved. */
@@ -114,7 +114,7 @@ export class RemoteLog {
   }
 
   #publish(): void {
-    this.log.remote = this.isServed ? this : undefined;
+    if (!this.#isClosed) this.log.remote = this.isServed ? this : undefined;
   }
 
   #change(change: Partial<Catalog>): void {

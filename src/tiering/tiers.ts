@@ -1,6 +1,7 @@
 import { setMaxListeners } from 'node:events';
 import type { RemoteConfig } from '../config/remote-config.ts';
 import { type RemoteMode, remoteModeOf } from '../config/remote-marks.ts';
+import { lookForDamage } from '../log/checks/recheck.ts';
 import type { Log } from '../log/log.ts';
 import type { FoundRecord } from '../log/search.ts';
 import { codeOf, KlammError, messageOf } from '../platform/errors.ts';
@@ -9,9 +10,9 @@ import { coalesce, Semaphore } from '../platform/semaphore.ts';
 import type { Uuid } from '../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import type { StoredLog } from '../storage/stored-log.ts';
-import { CATALOG_FILE, readCatalog } from './catalog.ts';
+import { CATALOG_FILE, type Catalog, readCatalog, writeCatalog } from './catalog.ts';
 import { downloadFrom } from './download.ts';
-import { findHeritage, findHeritageAtEnd } from './heritage.ts';
+import { continues, findHeritage, findHeritageAtEnd } from './heritage.ts';
 import type { RemoteIo } from './io/remote-io.ts';
 import { Keeper } from './keeper.ts';
 import { ownersFolder, partitionFolder, progressFolder, topicFolder, topicsFolder } from './keys.ts';
@@ -163,6 +164,11 @@ export class Tiers {
     return log.remote && this.#tiered.get(log)?.remote;
   }
 
+  /** Undefined while remote storage is off. */
+  get url(): string | undefined {
+    return this.#parts.isOff ? undefined : this.config.store.url;
+  }
+
   /** Every log that has a catalog, be its topic tiered or not. */
   get all(): { stored: StoredLog; remote: RemoteLog }[] {
     return [...this.#tiered.values()];
@@ -221,9 +227,32 @@ export class Tiers {
     return this.#askStore(topicId, partition, (...place) => findHeritage(...place, localOffset));
   }
 
-  /** For a partition whose directory is lost. `reachedOffset` is the furthest that the store knows its log to have gone. */
-  heritageAtEnd(topicId: Uuid, partition: number): ReturnType<typeof findHeritageAtEnd> {
-    return this.#askStore(topicId, partition, findHeritageAtEnd);
+  /**
+   * For a partition that has lost its end, or all of `log`. Undefined unless the store has more of it. `reachedOffset` is
+   * the furthest that the store knows it to have gone.
+   */
+  async heritageAtEnd(
+    topicId: Uuid,
+    partition: number,
+    log: Log | undefined,
+  ): Promise<Awaited<ReturnType<typeof findHeritageAtEnd>> | undefined> {
+    if (!this.#states?.get(topicId)?.mode.isTiered && !log?.remote) return undefined;
+    // Another store would pass for one that has nothing of it. A node that may only read has the right one.
+    await this.#expectOwner().catch((error: unknown) => {
+      if (codeOf(error) !== 'KLAMM_REMOTE_NOT_OWNER') throw error;
+    });
+    const heritage = await this.#askStore(topicId, partition, findHeritageAtEnd);
+    return !log || log.endOffset === 0 || continues(heritage, log) ? heritage : undefined;
+  }
+
+  /** For a log that has begun again with a heritage. It is attached by the `refresh` that must follow. */
+  replaceCatalog(log: Log, catalog: Catalog): Promise<void> {
+    return this.#updates.run(async () => {
+      // The log that it replaces may still be saving its own, and this one may have been attached with that.
+      const others = [...this.#tiered.values()].filter(({ remote }) => remote.log.folder === log.folder);
+      await Promise.all(others.map((tiered) => this.#detach(tiered)));
+      await writeCatalog(log.context.disk, log.folder, catalog);
+    });
   }
 
   #askStore<T>(
@@ -311,6 +340,7 @@ export class Tiers {
         remote.problem = undefined;
       } catch (error) {
         if (signal.aborted || !log.isUsable) return;
+        lookForDamage(log, error);
         remote.problem = messageOf(error);
         remote.traffic.copyErrors++;
         if (remote.problem !== this.problem) log.warn(`Its segments stay local for now. ${remote.problem}`);

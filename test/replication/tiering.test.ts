@@ -266,3 +266,15 @@ test('goes on after an unclean election, and neither serves nor deletes the bran
   await rig.change('t', { leader: 2 });
   await soon('the objects to go', () => manifests().join() === '10-13');
 });
+
+test("a deletion on the branch that lost takes none of the new branch's records", async () => {
+  const { rig, catchUp, one, two, write, sizesOn, untilLocalFrom } = await electUncleanly(7);
+  await write(two, 9);
+  await untilLocalFrom(two, 10);
+  expect([await two.startOffset('t'), await sizesOn(two)]).toEqual([2, '333333333']);
+  await rig.start(one);
+  await soon('the old leader', () => rig.isr('t') === '1,2');
+  await rig.change('t', { leader: 1 });
+  await catchUp(one);
+  expect([await one.startOffset('t'), await sizesOn(one)]).toEqual([2, '333333333']);
+});

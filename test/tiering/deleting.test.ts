@@ -2,6 +2,7 @@
 import { expect, test } from 'vitest';
 import { restore } from '../../src/app/restore/restore.ts';
 import { DELETION_HOLD } from '../../src/config/deletion-hold.ts';
+import { brokerSource } from '../../src/insight/broker-source.ts';
 import { configRecord, ResourceType } from '../../src/metadata/config-records.ts';
 import { readFile, writeFile } from '../../src/platform/files.ts';
 import { readCatalog } from '../../src/tiering/catalog.ts';
@@ -9,7 +10,7 @@ import { decodeDocument, encodeDocument } from '../../src/tiering/document.ts';
 import { MemoryDisk } from '../support/memory-disk.ts';
 import { testMachine } from '../support/test-machine.ts';
 import { fetchAllBatches } from '../support/wire-batches.ts';
-import { BROKER, Rig } from './rig.ts';
+import { BROKER, Rig, TIERED } from './rig.ts';
 
 const CATALOG = '/data/t-0/remote-segments.json';
 const OFF = { 'remote.storage.enable': false, 'remote.log.delete.on.disable': true };
@@ -27,6 +28,9 @@ const state = async (rig: Rig) => [
   (await fetchAllBatches(rig.broker, 't')).length,
   rig.uploaded,
 ];
+
+const copiesOn = async (rig: Rig) =>
+  (await brokerSource(rig.broker.node.broker).readSideCopies()).filter(({ kind }) => kind === 'remote-copy');
 
 function store(rig: Rig, type: number, name: string, settings: Record<string, string | null>) {
   const records = Object.entries(settings).map(([key, value]) => configRecord(type, name, key, value));
@@ -84,6 +88,17 @@ test.each([false, true])(
     expect([await state(rig), rig.trouble]).toEqual([[15, 2, []], undefined]);
   },
 );
+
+test('remembers an order that never reached the store when older metadata comes back', async () => {
+  const rig = await filled();
+  const putBack = await backUp(rig);
+  const release = rig.hang();
+  await rig.broker.configure('t', OFF);
+  await putBack();
+  release();
+  await rig.rounds();
+  expect(await state(rig)).toEqual([15, 2, []]);
+});
 
 test('carries out an order that it was killed before acting on, though tiering is on again by then', async () => {
   const rig = await filled({ 'local.retention.bytes': 1400 });
@@ -184,6 +199,7 @@ test("after restore --local the store's copy goes as its records are deleted, an
   await rig.broker.deleteRecords('t', 7);
   await rig.rounds();
   expect(await state(rig)).toEqual([7, 10, [5, 10]]);
+  expect(await copiesOn(rig)).toMatchObject([{ reason: 'downloaded', baseOffset: 5, endOffset: 15, sizeBytes: 2000 }]);
   await rig.broker.configure('t', { 'retention.bytes': 1400 });
   await rig.rounds();
   expect(await state(rig)).toEqual([10, 7, [10]]);
@@ -224,4 +240,16 @@ test('a restore names a topic whose note is lost', async () => {
   rig.store.remove(note);
   const { losses } = await restoreOn(rig, new MemoryDisk(rig.clock.wallMs), false);
   expect(losses).toEqual([`${note.slice('/store/'.length)} is missing, so its topic is left out.`]);
+});
+
+test('keeps the objects of a topic that older metadata lacks', async () => {
+  const rig = new Rig();
+  await rig.start();
+  const putBack = await backUp(rig);
+  await rig.broker.createTopic('t', TIERED);
+  await rig.fill(17);
+  await rig.rounds();
+  await putBack();
+  expect(rig.uploaded).toEqual([0, 5, 10]);
+  expect(await copiesOn(rig)).toMatchObject([{ kind: 'remote-copy', topic: 't', reason: 'forgotten-topic' }]);
 });

@@ -2,6 +2,7 @@ import { expect, test } from 'vitest';
 import { decodeSnapshot } from '../../src/log/producer-snapshot.ts';
 import { readFile, writeFile } from '../../src/platform/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
+import { AcceptLoss } from '../../src/protocol/own-messages.ts';
 import { readCatalog } from '../../src/tiering/catalog.ts';
 import { failWhere, fileOf } from '../storage/support.ts';
 import { batchOf, fetchAllBatches } from '../support/wire-batches.ts';
@@ -149,8 +150,15 @@ test('a start removes what an interrupted download has left', async () => {
 test('touches nothing in the store for a log that has begun again', async () => {
   const rig = await filled();
   const [disk, before] = [await rig.stop(), rig.segmentObjects()];
-  for (const path of ['t-0', 'log-start-offset-checkpoint']) disk.remove(`/data/${path}`);
+  const folder = rig.pathOf(0, '.log').replace(/\/[^/]+$/, '');
+  disk.remove('/data/t-0');
+  // The loss is accepted while the objects are away.
+  rig.store.rename(folder, '/away');
   await rig.start(disk);
+  await rig.broker.client.send(AcceptLoss, 0, { topic: 't', partition: 0, nextOffset: 17 });
+  const later = await rig.stop();
+  rig.store.rename('/away', folder);
+  await rig.start(later);
   await rig.fill(22);
   await rig.rounds();
   expect([rig.segmentObjects(), rig.broker.baseOffsets('t')[0]]).toEqual([before, 0]);

@@ -1,7 +1,11 @@
 // A remote part that cannot be read gives an error, and never passes for a shorter log.
+import { dirname } from 'node:path';
 import { expect, test } from 'vitest';
+import { readFile, writeFile } from '../../src/platform/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
+import { AcceptLoss } from '../../src/protocol/own-messages.ts';
 import { startOn } from '../storage/support.ts';
+import type { MemoryDisk } from '../support/memory-disk.ts';
 import { fetchAllBatches } from '../support/wire-batches.ts';
 import { Rig, TIERED } from './rig.ts';
 
@@ -80,3 +84,51 @@ test('sees no loss in what retention took before the topic was tiered', async ()
   await rig.rounds();
   expect([await rig.broker.startOffset('t'), rig.uploaded, rig.trouble]).toEqual([15, [15], undefined]);
 });
+
+const acceptLoss = async (broker) =>
+  (await broker.client.send(AcceptLoss, 0, { topic: 't', partition: 0, nextOffset: 1000 })).errorCode;
+
+function filesUnder(disk: MemoryDisk, folder: string): [string, Buffer][] {
+  return disk.list(folder).flatMap(({ name, isDirectory }) => {
+    const path = `${folder}/${name}`;
+    return isDirectory ? filesUnder(disk, path) : [[path, readFile(disk, path)]];
+  });
+}
+
+test.each(['lost', 'from an old backup'])(
+  'a log that is %s goes on from all that the right store has',
+  async (fault) => {
+    const rig = await Rig.withTopic({ 'local.retention.bytes': -1 });
+    await rig.fill(7);
+    await rig.rounds();
+    let disk = await rig.stop();
+    const backup = filesUnder(disk, '/data');
+    await rig.start(disk);
+    await rig.fill(10);
+    await rig.rounds();
+    disk = await rig.stop();
+    disk.remove('/data/t-0');
+    for (const [path, bytes] of fault === 'lost' ? [] : backup) {
+      disk.makeDirectory(dirname(path));
+      writeFile(disk, path, bytes);
+    }
+    await rig.start(disk);
+    await rig.rounds();
+    await expect(rig.fill(1)).rejects.toThrow('klamm accept-loss');
+
+    rig.store.makeDirectory('/store2');
+    const withoutStore = await startOn(await rig.stop());
+    expect(await acceptLoss(withoutStore)).toBe(FAILS);
+    await rig.start(withoutStore.machine.disk.kill(), { 'klamm.remote.url': 'file:///store2' });
+    expect(await acceptLoss(rig.broker)).toBe(FAILS);
+
+    await rig.start(await rig.stop());
+    expect(await acceptLoss(rig.broker)).toBe(0);
+    await rig.broker.configure('t', { 'local.retention.bytes': 1 });
+    await rig.fill(6);
+    await rig.rounds();
+    expect([rig.trouble, rig.uploaded, rig.broker.baseOffsets('t')]).toEqual([undefined, [0, 5, 10, 15, 1000], [1005]]);
+    const sizes = (await fetchAllBatches(rig.broker, 't')).map(({ length }) => length);
+    expect(sizes.filter((size) => size === 200)).toHaveLength(21);
+  },
+);

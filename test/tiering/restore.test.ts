@@ -54,9 +54,15 @@ test('restores a topic with its settings and its start, and takes over once the 
   expect([again.exitCode, again.stderr]).toEqual([1, expect.stringContaining('KLAMM_CANNOT_RESTORE')]);
   const restored = await startTiered(store, directory);
   expect(await restored.settingsOf('t')).toMatchObject({ 'retention.ms': '999999999' });
-  await writeNumbered(restored, 't', 5500);
+  const at = ['--execute', '--bootstrap-server', restored.address];
+  expect((await restored.produce('t', batchOf('a=1'))).errorCode).not.toBe(0);
+  expect(await checkNumbered(restored, 't')).toEqual([1100, 3000]);
+  await outputOf(runKlamm('accept-loss', '--topic', 't', '--partition', 0, '--next-offset', 3500, ...at));
+  await restored.deleteRecords('t', 3500);
+  await outputOf(runKlamm('release', ...at));
+  await writeNumbered(restored, 't', 6000);
   await untilTiered(restored, 't');
-  expect([await checkNumbered(restored, 't'), localLog(restored, 't').bases]).toEqual([[1100, 5500], [5000]]);
+  expect([await checkNumbered(restored, 't'), localLog(restored, 't').bases]).toEqual([[3500, 6000], [5500]]);
 });
 
 test('a restore beside a live broker reads, and neither uploads nor deletes', async () => {
@@ -69,8 +75,11 @@ test('a restore beside a live broker reads, and neither uploads nor deletes', as
   await until('the warning', () => drill.output().includes('Another broker of cluster'));
   // The key that it could be told to delete is the live broker's.
   expect(drill.output()).not.toContain('/owners/');
-  await writeNumbered(drill, 't', 4500);
-  expect(await checkNumbered(drill, 't')).toEqual([0, 4500]);
+  expect(await checkNumbered(drill, 't')).toEqual([0, 3000]);
+  const at = ['--execute', '--bootstrap-server', drill.address];
+  await outputOf(runKlamm('accept-loss', '--topic', 't', '--partition', 0, '--next-offset', 3500, ...at));
+  await outputOf(runKlamm('release', ...at));
+  await writeNumbered(drill, 't', 5000);
   await drill.deleteTopic('t');
   expect((await scrape(drill)).klamm_remote_store_writable).toBe(0);
   await drill.stop();
@@ -142,6 +151,7 @@ test('restore --local refuses a running broker, and afterwards the topic needs n
   await broker.stop();
   await outputOf(runWithStore(store, broker.directory, 'restore', '--local'));
   await outputOf(runKlamm('verify', broker.directory));
+  expect(await outputOf(runKlamm('explain', broker.directory))).toMatch(/since\s+klamm\s+restore\s+--local/);
   const plain = await startKlamm({ directory: broker.directory });
   onTestFinished(() => plain.close());
   expect(await checkNumbered(plain, 't')).toEqual([0, 3500]);

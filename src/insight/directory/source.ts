@@ -34,7 +34,7 @@ import { listed } from '../words.ts';
 import { commitsJob, transactionsJob } from './coordinators.ts';
 import { listDirectory, type PartitionFolder } from './listing.ts';
 import { type FoundLog, readLogJob } from './read-log.ts';
-import { withRemoteTier } from './remote-tier.ts';
+import { remoteCopiesIn, withRemoteTier } from './remote-tier.ts';
 import { readSideCopies } from './side-copies.ts';
 
 /** A running broker may delete or swap a segment between the listing and the reading. */
@@ -182,7 +182,7 @@ export class DirectorySource implements NodeSource {
       const { topic, partition, directory } = found;
       try {
         const { log: local, producers, damage } = await this.#readLog(found);
-        const log = tiering ? withRemoteTier(this.#options.disk, found, local) : local;
+        const log = withRemoteTier(this.#options.disk, found, local, tiering !== undefined);
         const cleaner = { firstDirtyOffset: found.firstDirtyOffset, tombstonesDueAtMs: undefined };
         const state = { cleaner, cleaningFailure: undefined, openTransactions: openTransactionsOf(producers), damage };
         const unknownEnd = readUnknownEnd(this.#options.disk, found.folder);
@@ -235,8 +235,9 @@ export class DirectorySource implements NodeSource {
 
   async readSideCopies(topic?: string): Promise<SideCopyReport[]> {
     const directories = { disk: this.#options.disk, runner: this.#runner, paths: this.#paths, image: this.#image };
-    const parts: SideCopyReport[][] = await Promise.all([readSideCopies(this, directories, topic)]);
-    return parts.flat();
+    const folders = topic === undefined ? [...this.#folders.values()].flat() : (this.#folders.get(topic) ?? []);
+    const remote = folders.flatMap((found) => remoteCopiesIn(this.#options.disk, found));
+    return [...(await readSideCopies(this, directories, topic)), ...remote];
   }
 
   countRecords(partition: PartitionView, segments: readonly SegmentSummary[]): Promise<RecordCount[]> {

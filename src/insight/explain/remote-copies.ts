@@ -10,8 +10,6 @@ const CAUSES = {
   'lost-by-unclean-election': 'An unclean election lost these records, and this may be their only copy.',
 };
 
-export const inStore = (folder: string): string => `${folder} in the remote store`;
-
 /** The segments that a partition has in the store, and that are no part of its log. */
 export function remoteCopiesOf(catalog: Catalog | undefined, place: Place): SideCopyReport[] {
   const kinds = [
@@ -32,6 +30,7 @@ export function remoteCopiesOf(catalog: Catalog | undefined, place: Place): Side
 /** All that a running broker knows of, or those of one topic. */
 export function remoteCopiesOn(tiers: Tiers | undefined, topic: string | undefined): SideCopyReport[] {
   if (!tiers) return [];
+  const inStore = (folder: string): string => `${tiers.url ?? 'the remote store'}/${folder}`;
   const why =
     'The metadata lacks this topic, and this broker did not see it deleted. Its objects stay until you delete them.';
   const unknown = { partition: null, sizeBytes: null, baseOffset: null, endOffset: null };
