@@ -103,10 +103,10 @@ export class FetchRead {
     if (this.#replica) expectFollower(partition, this.#replica);
     if (this.#replica && offset < log.startOffset) return this.#outOfRange(log, wanted);
     const remote = offset < log.startOffset ? this.#tiers?.of(log) : undefined;
-    const epochEnd = (remote && lastFetchedEpoch !== -1 ? remote.epochs() : log.epochs).endOf(
-      lastFetchedEpoch,
-      logEndOffset,
-    );
+    // The local history begins at the local start, and so cannot tell where an earlier epoch ended.
+    const isEarlier = lastFetchedEpoch !== -1 && (remote || lastFetchedEpoch < (log.epochs.entries[0]?.epoch ?? 0));
+    const epochs = (isEarlier && this.#tiers?.of(log)?.epochs()) || log.epochs;
+    const epochEnd = epochs.endOf(lastFetchedEpoch, logEndOffset);
     if (offset < logStartOffset || (lastFetchedEpoch !== -1 && !epochEnd)) {
       return this.#outOfRange(log, wanted);
     }

@@ -37,6 +37,8 @@ export async function deleteRecordsBefore(
   log.raiseStartOffset(offset);
   const startOffset = log.earliestOffset;
   wakeAll(partition.waiters, Infinity);
+  // The store should hear of it soon, or a restore from there would bring the records back.
+  if (remote) tiers?.catchUp(log).catch(() => {});
   await partition.stored?.directory.startOffsets.save();
   await leadership?.whenDeletedBefore(offset, timeoutMs);
   return startOffset;

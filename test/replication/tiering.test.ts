@@ -196,37 +196,48 @@ test('a new follower with the wrong store stays out of sync', async () => {
   expect([rig.isr('t'), three.log('t').endOffset]).toEqual(['1,2', 0]);
 });
 
-test('a broker with a new disk and the wrong store uploads nothing, though it has all the records', async () => {
-  const { rig, store, urls, configure, catchUp, one, three, fill, manifests, countOn } = await start([1, 2]);
-  await configure({ 'local.retention.bytes': -1 });
-  await fill(one, 11);
-  await soon('the uploads', () => manifests().length === 2);
-  await rig.configure(undefined, {
-    [STORE_ID]: one.broker.controller.image.configs(ResourceType.broker, '').get(STORE_ID),
-  });
-  await three.close();
-  urls.set(3, 'file:///store2');
-  three.disk = new MemoryDisk();
-  await rig.start(three);
-  await rig.change('t', { replicas: [1, 2, 3] });
-  await soon('the newcomer', () => rig.isr('t') === '1,2,3');
-  await rig.change('t', { leader: 3 });
-  await expect(catchUp(three)).rejects.toMatchObject({ code: 'KLAMM_REMOTE_EMPTY' });
-  expect([store.objects('/store2'), await countOn(three)]).toEqual([[], 11]);
-});
+test.each(['its own', 'a new'])(
+  'a broker with the wrong store and %s disk stays out of sync, and uploads nothing',
+  async (disk) => {
+    const { rig, store, urls, configure, catchUp, one, three, fill, manifests } = await start([1, 2, 3]);
+    await configure({ 'local.retention.bytes': -1 });
+    await fill(one, 11);
+    await soon('the uploads', () => manifests().length === 2);
+    await rig.configure(undefined, {
+      [STORE_ID]: one.broker.controller.image.configs(ResourceType.broker, '').get(STORE_ID),
+    });
+    await three.close();
+    urls.set(3, 'file:///store2');
+    if (disk === 'a new') three.disk = new MemoryDisk();
+    await rig.change('t', { isr: [1, 2] });
+    await rig.createTopic('plain', {}, [[1]]);
+    await rig.change('plain', { replicas: [1, 3] });
+    await rig.start(three);
+    await soon('its complaint', () => three.messages.includes('KLAMM_REMOTE_EMPTY'));
+    for (let round = 0; round < 3; round++) await one.append('plain', batchOf('a=1'));
+    await rig.untilLevel('plain');
+    expect(rig.isr('t')).toBe('1,2');
+    await rig.change('t', { leader: 3, isr: [3] });
+    await expect(catchUp(three)).rejects.toMatchObject({ code: 'KLAMM_REMOTE_EMPTY' });
+    expect(store.objects('/store2')).toEqual([]);
+  },
+);
 
-/** Broker 2 has offsets 0 and 1 when it is elected. Broker 1 had uploaded up to 10, and deleted below `deletedBefore`. */
-async function electUncleanly(deletedBefore = 0) {
+/** Broker 2 has offsets 0 and 1 when it is elected. Broker 1 had uploaded up to 10, and retention may have taken 0 to 4. */
+async function electUncleanly(hasExpired = false, isAllRemote = false) {
   const started = await start([1, 2]);
   const { rig, catchUp, one, two, fill, untilLocalFrom } = started;
   await fill(one, 2);
   await rig.untilLevel('t');
   await two.close();
   await rig.change('t', { isr: [1] });
-  await fill(one, 9);
+  await fill(one, isAllRemote ? 8 : 9);
+  if (isAllRemote) await rig.configure('t', { 'local.retention.bytes': 0 });
   await untilLocalFrom(one, 10);
-  await one.deleteRecords('t', deletedBefore);
+  if (hasExpired) await rig.configure('t', { 'retention.bytes': 1000 });
   await catchUp(one);
+  expect(await one.startOffset('t')).toBe(hasExpired ? 5 : 0);
+  await rig.configure('t', { 'retention.bytes': -1, 'local.retention.bytes': 1 });
   await one.close();
   await rig.change('t', { leader: 2, isr: [2] });
   await rig.start(two);
@@ -267,14 +278,20 @@ test('goes on after an unclean election, and neither serves nor deletes the bran
   await soon('the objects to go', () => manifests().join() === '10-13');
 });
 
-test("a deletion on the branch that lost takes none of the new branch's records", async () => {
-  const { rig, catchUp, one, two, write, sizesOn, untilLocalFrom } = await electUncleanly(7);
-  await write(two, 9);
-  await untilLocalFrom(two, 10);
-  expect([await two.startOffset('t'), await sizesOn(two)]).toEqual([2, '333333333']);
-  await rig.start(one);
-  await soon('the old leader', () => rig.isr('t') === '1,2');
-  await rig.change('t', { leader: 1 });
-  await catchUp(one);
-  expect([await one.startOffset('t'), await sizesOn(one)]).toEqual([2, '333333333']);
-});
+test.each([
+  ['some of its records', false],
+  ['no record', true],
+])(
+  "retention on the branch that lost takes none of the new branch's records, where the old leader has %s",
+  async (_, isAllRemote) => {
+    const { rig, catchUp, one, two, write, sizesOn, untilLocalFrom } = await electUncleanly(true, isAllRemote);
+    await write(two, 9);
+    await untilLocalFrom(two, 10);
+    expect([await two.startOffset('t'), await sizesOn(two)]).toEqual([2, '333333333']);
+    await rig.start(one);
+    await soon('the old leader', () => rig.isr('t') === '1,2');
+    await rig.change('t', { leader: 1 });
+    await catchUp(one);
+    expect([await one.startOffset('t'), await sizesOn(one)]).toEqual([2, '333333333']);
+  },
+);

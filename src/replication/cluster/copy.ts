@@ -9,7 +9,7 @@ import type { ReplicaFetch } from '../../protocol/replica-fetch.ts';
 import { isFiller } from '../../record/build.ts';
 import { restartLog, truncateLog } from '../../storage/cut.ts';
 import type { StoredLog } from '../../storage/stored-log.ts';
-import { writeCatalog } from '../../tiering/catalog.ts';
+import { lastEpochOf } from '../../tiering/progress.ts';
 import type { Partition } from '../partition.ts';
 import { hideRecordsBefore } from './deleted-records.ts';
 import type { Replication } from './replication.ts';
@@ -27,6 +27,8 @@ export interface Position {
 }
 
 const FIRST_PAUSE_MS = 10;
+/** How often it looks whether the remote store has turned out to be the right one. */
+const STORE_CHECK_MS = 100;
 
 /** One of the two brokers has not heard of the latest change yet. */
 const PASSING: ReadonlySet<number> = new Set([
@@ -82,6 +84,8 @@ export class Copy {
 
   /** 0 if it can be fetched now. Otherwise when to look again, which for work of unknown length is later and later. */
   pauseMs(nowMs: number): number {
+    const { tiers, config } = this.#replication;
+    if (this.log && tiers?.mayFollow(this.log) === false) return Math.min(config.backoffMs, STORE_CHECK_MS);
     return this.#busySinceMs === undefined
       ? Math.max(0, this.#pausedUntilMs - nowMs)
       : 1 + (nowMs - this.#busySinceMs) / 4;
@@ -98,11 +102,17 @@ export class Copy {
       partition: this.partition.index,
       currentLeaderEpoch: this.leaderEpoch,
       fetchOffset,
-      lastFetchedEpoch: log.epochs.epochAt(fetchOffset - 1),
+      lastFetchedEpoch: this.#lastEpochOf(log),
       logStartOffset,
       partitionMaxBytes: this.#replication.config.partitionMaxBytes,
       cleanedOffset,
     };
+  }
+
+  /** The last record may be in the store alone, and still be one that an unclean election has lost. */
+  #lastEpochOf(log: Log): number {
+    const last = log.endOffset === log.startOffset ? this.#replication.tiers?.of(log)?.segments.at(-1) : undefined;
+    return last?.endOffset === log.endOffset ? lastEpochOf(last) : log.epochs.epochAt(log.endOffset - 1);
   }
 
   /** The answer's records are borrowed. */
@@ -189,7 +199,8 @@ export class Copy {
 
   /** The logs agree no further than either has records of that epoch. The next fetch shows whether they do there. */
   #converge(log: Log, leaders: { epoch: number; endOffset: number }): void {
-    const ownOffset = log.epochs.endOf(leaders.epoch, log.endOffset)?.endOffset ?? log.endOffset;
+    const epochs = this.#replication.tiers?.of(log)?.epochs() ?? log.epochs;
+    const ownOffset = epochs.endOf(leaders.epoch, log.endOffset)?.endOffset ?? log.endOffset;
     const offset = Math.min(leaders.endOffset, ownOffset);
     if (offset >= log.endOffset)
       throw new Error(`It says that the logs differ from offset ${offset}, which is this one's end.`);
@@ -232,7 +243,7 @@ export class Copy {
     if (this.partition.image.leaderEpoch !== this.leaderEpoch || this.log !== log) return;
     await this.#cut(log, 'what lies before that is in remote storage', async () => {
       await restartLog(this.#stored, heritage);
-      await writeCatalog(log.context.disk, log.folder, heritage.catalog);
+      await tiers.replaceCatalog(this.#stored.expectLog(), heritage.catalog);
     });
   }
 
