@@ -312,6 +312,8 @@ export class Keeper {
     await this.#parts.bindStore(this.#isSuspect);
     // Otherwise a loss of power could give these offsets out again.
     await log.flusher.flushClosed();
+    // The store's list of aborted transactions is never checked again.
+    await log.segments.aborted.confirm(endOffset, shelf.signal);
     const later = log.segments.all.filter((segment) => segment.baseOffset >= baseOffset);
     if (later[0]?.baseOffset !== baseOffset) return;
     log.segments.expectWhole(baseOffset, endOffset);

@@ -2,6 +2,7 @@ import { describe, expect, test } from 'vitest';
 import { readFile, writeFile } from '../../src/platform/files.ts';
 import { afterPowerLosses, namesIn, startOn, startWithTopic, stop } from '../storage/support.ts';
 import { seededRandom } from '../support/random.ts';
+import { Rig } from '../tiering/rig.ts';
 import { readCommitted, TransactionalProducer } from '../transactions/producer.ts';
 
 const SETTINGS = { 'transaction.state.log.num.partitions': 1, 'log.cleaner.backoff.ms': 100 };
@@ -58,6 +59,32 @@ describe('a wrong index of aborted transactions', () => {
         expect(seen, `${path} as ${wrong?.toString('hex')}`).toBe(committed);
       }
     }
+  });
+
+  test('is made anew by a start that replays its segment, as after healing', async () => {
+    const { files, copy } = await written();
+    const disk = copy();
+    for (const name of namesIn(disk, '/data/t-0'))
+      if (/\.(txnindex|snapshot)$/.test(name)) disk.remove(`/data/t-0/${name}`);
+    await startOn(disk, SETTINGS);
+    for (const { path, bytes } of files.slice(0, -1)) expect(readFile(disk, path), path).toEqual(bytes);
+  });
+
+  test('does not reach the remote store', async () => {
+    const rig = await Rig.withTopic({ 'internal.segment.bytes': 100 });
+    rig.hang();
+    const producer = await TransactionalProducer.start(rig.broker, 'a', 'bumping');
+    for (const outcome of ['abort', 'commit'] as const) {
+      await producer.write('t', `${outcome}=1`, { timestamp: rig.clock.wallMs() });
+      await producer.end(outcome);
+    }
+    const disk = await rig.stop();
+    rig.gate = undefined;
+    const [name] = namesIn(disk, '/data/t-0').filter((each) => each.endsWith('.txnindex'));
+    disk.remove(`/data/t-0/${name}`);
+    await rig.start(disk);
+    await rig.rounds();
+    expect([rig.broker.baseOffsets('t'), await readCommitted(rig.broker, 't')]).toEqual([[3], '2:commit=1']);
   });
 
   test('does not let the cleaner put an aborted value in the place of a committed one', async () => {

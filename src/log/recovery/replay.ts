@@ -62,6 +62,7 @@ export function* replayLog(disk: Disk, replay: Replay): Steps<Tail> {
   const firstIndex = baseOffsets.findLastIndex((baseOffset) => baseOffset <= fromOffset);
   /** The latest unflushed segment that holds batches, or that begins where they end. */
   let last: { index: number; tail: Tail } | undefined;
+  let isWhole = true;
   for (let index = Math.max(0, firstIndex); ; index++) {
     const baseOffset = baseOffsets[index] as number;
     const later = baseOffsets[index + 1];
@@ -92,6 +93,12 @@ export function* replayLog(disk: Disk, replay: Replay): Steps<Tail> {
     const isKept = isFlushed || (scan.damage !== undefined && scan.nextOffset < recoveryPoint);
     const flaws = isKept ? flawsOf(scan, Infinity, later ?? recoveryPoint) : scan.flaws;
     for (const line of describeFlaws(path, flaws)) replay.warn(line);
+    isWhole &&= flaws.length === 0;
+    // A healed segment may have lost this index. Beyond a flaw, which may hide a commit, the aborts are not sure.
+    const abortedPath = pathOf(folder, baseOffset, '.txnindex');
+    if (isKept && isWhole && baseOffset >= producersOffset && aborted.length > 0 && !disk.stat(abortedPath)) {
+      ifThereIsRoom(() => rewriteAborted(disk, abortedPath, baseOffset, aborted));
+    }
     if (isKept && later === undefined) return { ...scan, rest: 'damaged' };
     if (isKept) continue;
 
@@ -100,7 +107,7 @@ export function* replayLog(disk: Disk, replay: Replay): Steps<Tail> {
     const cause = scan.damage ?? (isShort ? `the file ends before the next one begins, at offset ${later}` : undefined);
     const { endsHere, isUncut } = cause ? yield* cutLog(disk, replay, index, scan, cause) : NO_CUT;
     rewriteIndexes(disk, replay, baseOffset, scan);
-    rewriteAborted(disk, pathOf(folder, baseOffset, '.txnindex'), Math.max(producersOffset, recoveryPoint), aborted);
+    rewriteAborted(disk, abortedPath, Math.max(producersOffset, recoveryPoint), aborted);
     if (!last || scan.facts.sizeBytes > 0 || last.tail.nextOffset === baseOffset) {
       last = { index, tail: isUncut && endsHere ? { ...scan, rest: 'uncut' } : scan };
     }
