@@ -11,6 +11,7 @@ import { compareReplicas, offsetOf, partitionsIn, segmentsOf } from './replicas.
 import { PATIENT, type Scene, stopCleanly } from './stage.ts';
 
 const PARTITIONS_HARMED = 4;
+const SCRUB_MS = 3000;
 
 /** Gives a word on what it did. */
 type Harm = (path: string, random: SeededRandom, scratch: string) => string | Promise<string>;
@@ -22,6 +23,7 @@ interface Damage {
   repairs?: true;
   /** Nothing but reading the bytes shows it, so the broker may be in sync before it has healed. */
   isSilent?: true;
+  isDerived?: true;
 }
 
 function flip(path: string, random: SeededRandom) {
@@ -61,7 +63,7 @@ function filesIn(folder: string, pattern: RegExp): string[] {
   return names.sort().map((name) => join(folder, name));
 }
 
-async function inflict(scene: Scene, { among, harm, repairs, isSilent }: Damage) {
+async function inflict(scene: Scene, { among, harm, repairs, isSilent, isDerived }: Damage) {
   const { cluster, nodeId, random, revive, report } = scene;
   const broker = cluster.broker(nodeId);
   const rest = partitionsIn(broker);
@@ -74,6 +76,7 @@ async function inflict(scene: Scene, { among, harm, repairs, isSilent }: Damage)
     const paths = among(broker, partition).filter((path) => statSync(path).size > 0);
     if (paths.length === 0) continue;
     const path = random.pick(paths);
+    if (isDerived) scene.spoiled.add(path);
     report(`  ${relative(broker.directory, path)}: ${await harm(path, random, broker.scratch)}`);
   }
   // A repair may refuse.
@@ -86,7 +89,8 @@ async function inflict(scene: Scene, { among, harm, repairs, isSilent }: Damage)
     const isOut = async () => (await cluster.partitions()).every(({ isrNodes }) => !isrNodes.includes(nodeId));
     await until(`broker ${nodeId} to leave the ISRs`, isOut, PATIENT);
   }
-  await revive(broker);
+  // A quick scrub would hide what the start has missed.
+  await revive(broker, { 'klamm.log.scrub.interval.ms': isSilent ? SCRUB_MS : 0 });
   for (const partition of partitions) endOffsets.set(partition, await offsetOf(cluster, partition, 'endOffset'));
   await cluster.untilInSync();
   const [difference] = await compareReplicas(cluster, endOffsets, awaitsIsr ? 0 : PATIENT.timeoutMs);
@@ -106,6 +110,7 @@ export const DAMAGE = {
   'spoil-indexes': of({
     among: ({ directory }, partition) => filesIn(join(directory, partition), /(index|\.snapshot)$/),
     harm: spoil,
+    isDerived: true,
   }),
   'spoil-checkpoints': of({
     among: ({ directory }, partition) => [

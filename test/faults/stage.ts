@@ -3,6 +3,7 @@
 import { appendFileSync, cpSync, existsSync, mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
+import type { Finding } from '../../src/insight/verify/report.ts';
 import type { BrokerProcess } from '../support/broker-process.ts';
 import type { Settings } from '../support/broker-requests.ts';
 import { type KlammCluster, QUICK_CLUSTER, startCluster } from '../support/cluster.ts';
@@ -95,6 +96,8 @@ export interface Stage extends StageOptions {
   /** Starts a broker, and first keeps its output, which that would replace. */
   revive(broker: BrokerProcess, settings?: Settings): Promise<void>;
   expectRunning(): void;
+  /** The indexes and snapshots that faults have spoiled. A broker checks those only when it comes to use them. */
+  spoiled: Set<string>;
 }
 
 /** What one fault works with. */
@@ -117,21 +120,27 @@ export async function stopCleanly(broker: BrokerProcess) {
   if (exitCode !== 0) throw new Error(`A clean stop gave exit code ${exitCode}:\n${broker.output().slice(-3000)}`);
 }
 
-async function verifyDirectories(cluster: KlammCluster) {
+async function verifyDirectories({ cluster, spoiled }: Stage) {
   await Promise.all(cluster.brokers.map((broker) => broker.stop()));
   for (const { directory } of cluster.brokers) {
-    const { exitCode, stdout, stderr } = await runKlamm('verify', directory);
-    if (exitCode !== 0) throw new Error(`klamm verify finds fault with a broker's directory:\n${stdout}${stderr}`);
+    const { exitCode, stdout, stderr } = await runKlamm('verify', directory, '--json');
+    if (exitCode === 0) continue;
+    if (stdout === '') throw new Error(`klamm verify failed:\n${stderr}`);
+    const findings: Finding[] = JSON.parse(stdout).findings;
+    const faults = findings.filter(({ severity, path }) => severity !== 'notice' && !spoiled.has(path));
+    const lines = faults.map(({ path, message }) => `${path}: ${message}`);
+    if (lines.length > 0) throw new Error(`klamm verify finds fault with a broker's directory:\n${lines.join('\n')}`);
   }
 }
 
-async function judge({ cluster, load, expectRunning }: Stage): Promise<Verdict> {
+async function judge(stage: Stage): Promise<Verdict> {
+  const { cluster, load, expectRunning } = stage;
   await cluster.untilInSync();
   const history = await load.finish();
   const whole = new Map(cluster.brokers.flatMap(partitionsIn).map((partition) => [partition, Infinity]));
   const violations = [...checkHistory(history), ...(await compareReplicas(cluster, whole, 10_000))];
   expectRunning();
-  if (violations.length === 0) await verifyDirectories(cluster);
+  if (violations.length === 0) await verifyDirectories(stage);
   return { history, violations };
 }
 
@@ -169,7 +178,17 @@ export async function underLoad(options: StageOptions, act: (stage: Stage) => Pr
     load = new Load(cluster.bootstrapServers, folder, seed);
     await load.untilWorking();
     const tiering = new TieringSwitch(cluster, load.history);
-    const stage = { ...options, cluster, load, disks, store, tiering, revive, expectRunning };
+    const stage = {
+      ...options,
+      cluster,
+      load,
+      disks,
+      store,
+      tiering,
+      revive,
+      expectRunning,
+      spoiled: new Set<string>(),
+    };
     await act(stage);
     return await judge(stage);
   } finally {

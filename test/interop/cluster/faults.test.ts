@@ -11,17 +11,15 @@ async function runFaults(...flags: string[]) {
   return { exitCode, output: stdout + stderr };
 }
 
-it('keeps every promise while brokers are killed, paused and cut off, and etcd is stopped', async () => {
-  const { exitCode, output } = await runFaults(
-    '--faults',
-    '5',
-    '--kinds',
-    'kill',
-    'pause',
-    'isolate',
-    'stop-etcd',
-    'lose-power',
-  );
+it.each([
+  ['brokers are killed, paused and cut off, and etcd is stopped', 'kill pause isolate stop-etcd lose-power'],
+  [
+    'files are damaged, a disk fills, etcd is restored and a store is mistyped',
+    'flip-and-repair remove-segment kill-all-lose-disk fill-disk restore-etcd toggle-tiering mistype-store',
+  ],
+])('keeps every promise while %s', async (_, names) => {
+  const kinds = names.split(' ');
+  const { exitCode, output } = await runFaults('--faults', `${kinds.length}`, '--kinds', ...kinds);
   expect(output).toMatch(/ [1-9]\d+ records acknowledged, [1-9]\d* commits, [1-9]\d* aborts.*\n0 violations/);
   expect(exitCode).toBe(0);
 });
@@ -29,5 +27,6 @@ it('keeps every promise while brokers are killed, paused and cut off, and etcd i
 it('finds the records that are lost if a leader acknowledges before it replicates', async () => {
   const { exitCode, output } = await runFaults('--mutant', '--faults', '1', '--kinds', 'strand-writes');
   expect(output).toMatch(/^\d+ lost:/m);
+  expect(output).toMatch(/^\d+ offset-reused:/m);
   expect(exitCode).toBe(1);
 });
