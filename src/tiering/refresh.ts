@@ -44,14 +44,13 @@ function abandonment(remote: RemoteLog, role: Role, progress: Progress | undefin
   const { log } = remote;
   const { latestEpoch } = log.epochs;
   const decides = decidesBranch(remote, role);
-  // A follower's catalog can be from before its truncation.
-  const trustsCatalog = role.leads || !progress || lastEpochOf(progress) < latestEpoch;
   return (manifest) => {
     const lastOffset = manifest.endOffset - 1;
     const own = remote.segments[remote.indexOf(lastOffset)];
     if (role.isMember && lastOffset >= log.startOffset)
       return decides && leaderEpochIn(manifest.name) < latestEpoch && !agrees(remote, manifest);
-    if (!trustsCatalog || !own || own.baseOffset > lastOffset) return isCutOff(manifest, progress?.epochs);
+    // The catalog is part of the log, so only a truncation takes a follower off the branch that it has.
+    if (!own || own.baseOffset > lastOffset) return isCutOff(manifest, progress?.epochs);
     return own !== manifest && isCutOff(manifest, [...own.epochs, { epoch: Infinity, startOffset: own.endOffset }]);
   };
 }
