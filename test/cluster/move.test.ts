@@ -2,7 +2,7 @@
 import { describe, expect, it } from 'vitest';
 import { joinCluster } from '../../src/app/cluster/join.ts';
 import { leaveCluster } from '../../src/app/cluster/leave.ts';
-import { ResourceType } from '../../src/metadata/config-records.ts';
+import { configRecord, OwnResourceType, ResourceType } from '../../src/metadata/config-records.ts';
 import { readCluster, seedCluster } from '../../src/metadata/etcd/transfer.ts';
 import type { MetadataRecord } from '../../src/metadata/records.ts';
 import { MemoryBroker, type TestMachine } from '../simulation/memory-broker.ts';
@@ -57,13 +57,15 @@ async function cutShort(machine: TestMachine, step: number, work: () => Promise<
 }
 
 /** A joined node, whose cluster has since changed its partition 0. */
-async function memberWith(change: object) {
+async function memberWith(change: object, deletedOffset?: number) {
   const [machine, first, etcd] = [await stoppedNode(), new MemoryEtcd(), new MemoryEtcd()];
   const { clusterId } = await joinCluster(machine, optionsFor(first));
   const records = [...(await readCluster(first.connect())).image.records()].map(
     (record): MetadataRecord =>
       record.type === 'Partition' && record.partitionId === 0 ? { ...record, ...change } : record,
   );
+  const { topicId } = records.find((record) => record.type === 'Topic');
+  if (deletedOffset) records.push(configRecord(OwnResourceType.deletedOffsets, topicId, '0', `${deletedOffset}/9`));
   await seedCluster(etcd.connect(), machine.random, { clusterId, records });
   return { machine, etcd };
 }
@@ -146,6 +148,20 @@ describe('leaving', () => {
     const { notes } = await leaveCluster(machine, optionsFor(etcd, { acceptsLoss: true }));
     expect(notes).toEqual(['The latest records of orders-0 may be missing.']);
     await expectWholeNode(machine);
+  });
+
+  it.for([
+    [1, '1:b=2 2:c=3'],
+    [5, '5:c=3'],
+  ] as const)('keeps a DeleteRecords at %i that its replica has missed', async ([offset, records]) => {
+    const { machine, etcd } = await memberWith({ replicas: [1, 2], isr: [2], leader: 2 }, offset);
+    await leaveCluster(machine, optionsFor(etcd, { acceptsLoss: true }));
+    const broker = await openSingle(machine);
+    await broker.append('orders', batchOf('c=3'));
+    expect([await broker.startOffset('orders'), await readShorthand(broker, 'orders')]).toEqual([offset, records]);
+    expect([...broker.node.broker.controller.image.records()]).not.toContainEqual(
+      expect.objectContaining({ resourceType: OwnResourceType.deletedOffsets }),
+    );
   });
 
   it('does not trust a replica in sync whose broker did not stop cleanly', async () => {

@@ -1,5 +1,8 @@
 import { listed } from '../../insight/words.ts';
+import { readTopicId } from '../../log/create.ts';
+import { writeOffsetMark } from '../../log/offset-mark.ts';
 import { OwnResourceType, ResourceType } from '../../metadata/config-records.ts';
+import { deletedOffsetOf } from '../../metadata/deleted-offsets.ts';
 import { readCluster } from '../../metadata/etcd/transfer.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
 import { partitionRecord } from '../../metadata/partition.ts';
@@ -7,9 +10,11 @@ import type { MetadataRecord } from '../../metadata/records.ts';
 import type { Disk } from '../../platform/disk.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { ZERO_UUID } from '../../platform/uuid.ts';
+import { CLEAN_MARKER } from '../../storage/directory.ts';
 import { folderNameOf } from '../../storage/folder-names.ts';
 import { METADATA_FOLDER } from '../../storage/identity.ts';
 import { logStateFinder, unmarkMember } from '../../storage/membership.ts';
+import { readSavedOffsets } from '../../storage/saved-offsets.ts';
 import { writeNewMetadata } from '../new-metadata.ts';
 import { dropMetadataFolder, type Move, type MoveOptions, type MoveReport, refusal, sizeOf, withMove } from './move.ts';
 
@@ -26,6 +31,29 @@ function findGaps(disk: Disk, { nodeId, logDirs }: Move, image: MetadataImage): 
     }
   }
   return { absent, behind };
+}
+
+/** A replica that is behind may have missed a DeleteRecords, which a single node's metadata has no place for. */
+async function markDeletions(disk: Disk, move: Move, image: MetadataImage, behind: ReadonlySet<string>): Promise<void> {
+  for (const directory of move.logDirs) {
+    const savedOffsetsOf = readSavedOffsets(disk, directory);
+    for (const { name: topic, id, partitions } of image.topics.values()) {
+      for (const partition of partitions.keys()) {
+        const name = folderNameOf({ topic, partition });
+        const folder = `${directory}/${name}`;
+        if (!behind.has(name) || readTopicId(disk, folder) !== id) continue;
+        const logStartOffset = deletedOffsetOf(image, id, partition)?.offset ?? 0;
+        const saved = savedOffsetsOf(name);
+        if (logStartOffset <= saved.logStartOffset) continue;
+        // The start may lie beyond the log's end, which only recovery accepts.
+        disk.remove(`${directory}/${CLEAN_MARKER}`);
+        await disk.syncAsync(directory);
+        const mark = { logStartOffset, cleanedOffset: saved.firstDirtyOffset, purgedOffset: 0, hasLed: false };
+        writeOffsetMark(disk, folder, mark);
+        await disk.syncAsync(folder);
+      }
+    }
+  }
 }
 
 /** Leaves out what speaks of other brokers, and what a new metadata log begins with. */
@@ -88,6 +116,7 @@ export function leaveCluster(machine: Machine, options: MoveOptions & { acceptsL
     const report = { clusterId, nodeId, moved: sizeOf(image), notes };
     if (options.isDryRun) return report;
 
+    await markDeletions(disk, move, image, new Set(behind));
     await dropMetadataFolder(machine, move);
     disk.makeDirectory(scratch);
     const node = { machine, directory: scratch, nodeId, directoryId };
