@@ -3,6 +3,9 @@ import { repair } from '../../src/insight/verify/repair.ts';
 import { readFile, withFile } from '../../src/platform/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { FetchSpan } from '../../src/protocol/own-messages.ts';
+import { buildMarker } from '../../src/record/control.ts';
+import { Attribute } from '../../src/record/header.ts';
+import { appendOwn } from '../../src/replication/own-write.ts';
 import { failWhere, fileOf, namesIn, SMALL_SEGMENTS } from '../storage/support.ts';
 import type { MemoryDisk } from '../support/memory-disk.ts';
 import { batchOf, batchOfSize, fetchAllBatches, readShorthand } from '../support/wire-batches.ts';
@@ -82,6 +85,31 @@ test('a compacted replica gets back a segment that left no trace, and the tombst
   await Promise.all([one.close(), two.close()]);
   await cluster.leader();
   expect(await three.records('t')).toBe('0:a=1 1:b=1 2:a 3:c=1');
+});
+
+test('a healed replica knows the abort that was in the segment which it had lost', async () => {
+  const { cluster, one, two, three } = await WholeCluster.start({ 'segment.ms': 1, 'retention.ms': -1 });
+  const producer = { producerId: 7, producerEpoch: 0 };
+  const nowMs = Date.now();
+  const written = [
+    batchOf('a=bad', nowMs - 2000, { ...producer, baseSequence: 0, attributes: Attribute.transactional }),
+    buildMarker({ ...producer, commits: false, coordinatorEpoch: 0, timestamp: nowMs - 1000 }),
+    batchOf('a=good', nowMs),
+  ];
+  for (const batch of written) await appendOwn(one.partition('t'), batch);
+  await three.close();
+  // Without the snapshots, loading finds a transaction that never ends.
+  for (const name of namesIn(three.disk, '/data/t-0'))
+    if (name.endsWith('.snapshot')) three.disk.remove(`/data/t-0/${name}`);
+  removeSegment(three.disk, 1);
+  await cluster.up(three);
+  await cluster.inSync('1,2,3');
+  await Promise.all([one.close(), two.close()]);
+  await cluster.leader();
+  expect(await three.fetch('t', 0, { isolationLevel: 1 })).toMatchObject({
+    lastStableOffset: 3,
+    abortedTransactions: [{ producerId: 7, firstOffset: 0 }],
+  });
 });
 
 test('a damaged replica stays out of sync, and does not lead, while no whole one is up', async () => {

@@ -2,6 +2,7 @@ import { expect, test } from 'vitest';
 import { resolveReplicationConfig } from '../../src/config/replication-config.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { Fetch } from '../../src/protocol/messages/fetch.ts';
+import { AcceptLoss, DescribeLosses, FetchSpan } from '../../src/protocol/own-messages.ts';
 import { fetchBody } from '../support/broker-requests.ts';
 import { issue } from '../support/certificates.ts';
 import { batchOf } from '../support/wire-batches.ts';
@@ -91,4 +92,16 @@ test.each([
 ])('refuses the settings %j', (settings, advice) => {
   const file = new Map(Object.entries({ ...inner('SASL_PLAINTEXT'), ...settings }));
   expect(() => resolveReplicationConfig({ broker: new Map(), cluster: new Map(), file })).toThrow(advice);
+});
+
+test("a client with all rights on a topic may send none of Klamm's own requests", async () => {
+  const { one } = await start(() => inner('SSL'));
+  await one.append('t', batchOf('a=1'));
+  const span = { topicId: one.partition('t').topic.id, partition: 0, baseOffset: 0, endOffset: 1 };
+  const responses = [
+    await one.client.send(FetchSpan, 0, span),
+    await one.client.send(DescribeLosses, 0, {}),
+    await one.client.send(AcceptLoss, 0, { topic: 't', partition: 0, nextOffset: 9 }),
+  ];
+  expect(responses.map(({ errorCode }) => errorCode)).toEqual(Array(3).fill(ErrorCode.CLUSTER_AUTHORIZATION_FAILED));
 });
