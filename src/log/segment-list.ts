@@ -38,6 +38,8 @@ export interface SegmentListing {
   readonly segments: readonly ListedSegment[];
   /** Another replica, or the remote store, may still have their records. */
   readonly holes: readonly OffsetSpan[];
+  /** The cleaner has worked on the log, so it may have gaps whatever its policy is now. */
+  readonly wasCleaned?: boolean;
 }
 
 export const NOTHING_LISTED: SegmentListing = { segments: [], holes: [] };
@@ -84,7 +86,7 @@ export function listRepair(disk: Disk, folder: string, bases: readonly number[],
     if (!last || last.endOffset <= hole.baseOffset) holes.push(hole);
     else holes[holes.length - 1] = { ...last, endOffset: Math.max(last.endOffset, hole.endOffset) };
   }
-  writeSegmentList(disk, folder, { segments, holes });
+  writeSegmentList(disk, folder, { ...listed, segments, holes });
   for (const each of [`${folder}/${SEGMENT_LIST_FILE}`, folder]) if (disk.stat(each)) disk.sync(each);
 }
 
@@ -102,16 +104,18 @@ export function listedAsBegun(baseOffset: number): ListedSegment {
 /** Keeps an open log's list true. */
 export class SegmentList {
   holes: readonly OffsetSpan[];
+  wasCleaned: boolean;
   readonly #disk: Disk;
   readonly #folder: string;
   readonly #segments: Map<number, ListedSegment>;
   #unwrittenCount = 0;
 
-  constructor(disk: Disk, folder: string, { segments, holes }: SegmentListing) {
+  constructor(disk: Disk, folder: string, { segments, holes, wasCleaned = false }: SegmentListing) {
     this.#disk = disk;
     this.#folder = folder;
     this.#segments = new Map(segments.map((segment) => [segment.baseOffset, segment]));
     this.holes = holes;
+    this.wasCleaned = wasCleaned;
   }
 
   get(baseOffset: number): ListedSegment | undefined {
@@ -138,7 +142,7 @@ export class SegmentList {
   writeIfChanged(): void {
     if (this.#unwrittenCount === 0) return;
     const segments = [...this.#segments.values()].sort((a, b) => a.baseOffset - b.baseOffset);
-    writeSegmentList(this.#disk, this.#folder, { segments, holes: this.holes });
+    writeSegmentList(this.#disk, this.#folder, { segments, holes: this.holes, wasCleaned: this.wasCleaned });
     this.#unwrittenCount = 0;
   }
 }

@@ -22,7 +22,7 @@ export class Segments {
   /** Something else has written to their files, and they have not been read through since. */
   readonly changed = new Set<Segment>();
   readonly #flawed = new Set<Segment>();
-  /** Ever, so that offsets may be missing whatever the policy is now. */
+  /** Before this start, so that offsets may be missing whatever the policy is now. */
   wereCleaned = false;
   readonly #log: Log;
   #inspecting: Promise<void> | undefined;
@@ -47,7 +47,7 @@ export class Segments {
 
   /** Whether compaction may have left offsets out. */
   get mayHaveGaps(): boolean {
-    return this.wereCleaned || this.#log.config.compacts;
+    return this.wereCleaned || this.list.wasCleaned || this.#log.config.compacts;
   }
 
   /** Those that are known to be damaged above the log's start, in order. */

@@ -27,7 +27,7 @@ export async function swapIn(log: Log, replaces: readonly number[]): Promise<voi
   const hasAborted = disk.stat(pathOf(folder, baseOffset, '.txnindex', '.cleaned')) !== undefined;
   const kinds = SEGMENT_KINDS.filter((kind) => kind !== '.txnindex' || hasAborted);
   try {
-    segments.wereCleaned = true;
+    segments.list.wasCleaned = true;
     segments.list.replace(old, listedAsBegun(baseOffset));
     for (const kind of kinds) {
       disk.rename(pathOf(folder, baseOffset, kind, '.cleaned'), pathOf(folder, baseOffset, kind, '.swap'));

@@ -1,6 +1,7 @@
 import { expect, test } from 'vitest';
 import { previewImport } from '../../src/app/import/import.ts';
 import { pathOf } from '../../src/log/file-names.ts';
+import { markEndUnknown } from '../../src/log/unknown-end.ts';
 import { configRecord } from '../../src/metadata/config-records.ts';
 import { partitionRecord } from '../../src/metadata/partition.ts';
 import { readFile } from '../../src/platform/files.ts';
@@ -263,4 +264,11 @@ test('after a loss of power at any step the target is whole, or is refused until
     expect(at).toBeGreaterThan(40);
     break;
   }
+});
+
+test('a partition whose end is unknown takes no writes in the new node either', async () => {
+  const disk = diskWith({ '/old/t-0': ['a=1'] });
+  await markEndUnknown(disk, '/old/t-0', { cause: 'it was restored', reachedOffset: 9 });
+  await importOn(disk);
+  expect((await (await startOn(disk)).produce('t', batchOf('a=2'))).errorMessage).toContain('since it was restored');
 });

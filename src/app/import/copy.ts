@@ -1,5 +1,6 @@
 import { formatCheckpoint } from '../../log/checkpoint-format.ts';
 import { TOPIC_ID_FILE, topicIdText } from '../../log/create.ts';
+import { markEndUnknown, readUnknownEnd } from '../../log/unknown-end.ts';
 import type { Disk } from '../../platform/disk.ts';
 import { replaceFile, writeFile } from '../../platform/files.ts';
 import type { Uuid } from '../../platform/uuid.ts';
@@ -73,6 +74,8 @@ async function copyFolder(copier: Copier, source: SourceFolder, folder: string, 
     if (kept.has(file.name)) copier.count(file.sizeBytes);
     else await copyFile(copier, `${source.path}/${file.name}`, `${folder}/${file.name}`, file);
   }
+  const unknownEnd = readUnknownEnd(disk, source.path);
+  if (unknownEnd) await markEndUnknown(disk, folder, unknownEnd);
   writeFile(disk, `${folder}/${TOPIC_ID_FILE}`, topicIdText(topicId));
   await Promise.all([disk.syncAsync(`${folder}/${TOPIC_ID_FILE}`), disk.syncAsync(folder)]);
 }

@@ -24,6 +24,8 @@ export interface LoadInput {
   recoveryPoint: number;
   logStartOffset: number;
   indexIntervalBytes: number;
+  /** From its checkpoint. It only bears out the recovery point. */
+  highWatermark?: number;
   /** The checkpoints list this log, so its folder has had a segment. */
   wasMade?: boolean;
   /** Other brokers have replicas, from which it can fetch an end that it has lost. */
@@ -160,12 +162,14 @@ function* loadLog(disk: Disk, given: LoadInput, warn: (message: string) => void)
 }
 
 /** The list has a checksum, and is written at each flush of a closed segment. A checkpoint has none, and lags. */
-function flushedOffsetOf({ recoveryPoint, stoppedCleanly }: LoadInput, losses: Losses, listing: Listing): number {
+function flushedOffsetOf(input: LoadInput, losses: Losses, listing: Listing): number {
+  const { recoveryPoint, stoppedCleanly, highWatermark = 0 } = input;
   const last = losses.listed.segments.at(-1);
   if (!last) return recoveryPoint;
   const isSealed = stoppedCleanly && last.sizeBytes > 0 && last.baseOffset === listing['.log'].at(-1);
   const isTheEnd = isSealed && !losses.hasGrown && !losses.short.includes(last.baseOffset);
-  return isTheEnd ? last.endOffset : Math.max(recoveryPoint, last.endOffset);
+  // Where two checkpoints go further, the folder is an older copy, with the list that it had then.
+  return isTheEnd && highWatermark <= last.endOffset ? last.endOffset : Math.max(recoveryPoint, last.endOffset);
 }
 
 /** A log that ends before it was known to. */
@@ -195,9 +199,9 @@ function giveUpEnd(disk: Disk, { folder }: LoadInput, end: LostEnd, warn: (messa
   const hasBytes = (baseOffset: number): boolean => !!disk.stat(pathOf(folder, baseOffset, '.log'))?.sizeBytes;
   const index = Math.max(0, bases.findLastIndex(hasBytes));
   const lastBase = bases[index] as number;
-  const { segments, holes } = end.losses.listed;
-  const kept = segments.filter(({ baseOffset }) => baseOffset < lastBase);
-  writeSegmentList(disk, folder, { segments: [...kept, listedAsBegun(lastBase)], holes });
+  const { listed } = end.losses;
+  const kept = listed.segments.filter(({ baseOffset }) => baseOffset < lastBase);
+  writeSegmentList(disk, folder, { ...listed, segments: [...kept, listedAsBegun(lastBase)] });
   setAsideSegments(disk, folder, bases.slice(index + 1));
   return lastBase;
 }
@@ -210,7 +214,7 @@ function keepEnd(disk: Disk, input: LoadInput, end: LostEnd, warn: (message: str
   const { folder, stoppedCleanly } = input;
   const { active, listing, losses, recoveryPoint } = end;
   const lastBase = listing['.log'].at(-1) as number;
-  const { segments, holes } = losses.listed;
+  const { segments } = losses.listed;
   // A checkpoint has no checksum, so its word alone is not enough to move the log's end.
   const witnessed = Math.max(active.nextOffset, end.producersOffset, segments.at(-1)?.endOffset ?? 0);
   const endOffset = active.rest === 'damaged' ? Math.max(active.nextOffset, recoveryPoint) : witnessed;
@@ -228,8 +232,8 @@ function keepEnd(disk: Disk, input: LoadInput, end: LostEnd, warn: (message: str
   if (hasLost) writeEmptySegment(disk, folder, endOffset);
   disk.sync(folder);
   writeSegmentList(disk, folder, {
+    ...losses.listed,
     segments: [...earlier, ...last, listedAsBegun(hasLost ? endOffset : lastBase)],
-    holes,
   });
   return endOffset;
 }

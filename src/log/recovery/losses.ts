@@ -26,10 +26,10 @@ export interface Losses {
 }
 
 export function findLosses(disk: Disk, folder: string, bases: readonly number[], logStartOffset: number): Losses {
-  const { holes, segments: all } = readSegmentList(disk, folder);
+  const saved = readSegmentList(disk, folder);
   const present = new Set(bases);
   const gone = new Set<number>();
-  const segments = all.flatMap((entry) => {
+  const segments = saved.segments.flatMap((entry) => {
     const { baseOffset, endOffset, sizeBytes } = entry;
     if (present.has(baseOffset)) return entry;
     if (baseOffset < logStartOffset && endOffset <= logStartOffset) return [];
@@ -37,7 +37,7 @@ export function findLosses(disk: Disk, folder: string, bases: readonly number[],
     // The empty file that takes its place must count as short at every start.
     return { ...entry, sizeBytes: Math.max(1, sizeBytes) };
   });
-  const listed = { segments, holes };
+  const listed = { ...saved, segments };
   if (gone.size > 0) writeSegmentList(disk, folder, listed);
   const losses = {
     listed,
@@ -84,7 +84,7 @@ export function completeList(
     return entry && found.sizeBytes <= entry.sizeBytes ? { ...entry, endOffset } : found;
   });
   const holes = listed.holes.filter((hole) => hole.endOffset > (baseOffsets[0] ?? 0) && hole.endOffset <= logEndOffset);
-  const complete = { segments, holes };
+  const complete = { ...listed, segments, holes };
   if (JSON.stringify(complete) !== JSON.stringify(listed)) writeSegmentList(disk, folder, complete);
   return complete;
 }
