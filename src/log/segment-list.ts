@@ -3,7 +3,8 @@
 // It is a CRC-32C in eight hexadecimal digits, and then the JSON that this covers.
 //
 // It may list too little, but never too much: a segment enters after its sync, and leaves before its files do. A folder
-// keeps its renames in order, so the file needs no sync, and one that a loss of power has garbled lists nothing.
+// keeps its renames in order, so the file needs no sync, and one that a loss of power has garbled lists nothing. Only
+// a list that tells of a loss is synced.
 // Kafka ignores the file and does not keep it true, so a start that follows Kafka's removes it.
 
 import { crc32c } from '../platform/crc32c.ts';
@@ -40,6 +41,8 @@ export interface SegmentListing {
   readonly holes: readonly OffsetSpan[];
   /** The cleaner has worked on the log, so it may have gaps whatever its policy is now. */
   readonly wasCleaned?: boolean;
+  /** A segment is known to be short. */
+  readonly hasLosses?: boolean;
 }
 
 export const NOTHING_LISTED: SegmentListing = { segments: [], holes: [] };
@@ -61,6 +64,7 @@ export function writeSegmentList(disk: Disk, folder: string, listing: SegmentLis
   const json = Buffer.from(JSON.stringify(listing));
   const write = (): void => {
     writeFile(disk, `${path}.tmp`, `${checksumOf(json)}${json}`);
+    if (listing.hasLosses || listing.holes.length > 0) disk.sync(`${path}.tmp`);
     disk.rename(`${path}.tmp`, path);
   };
   if (!ifThereIsRoom(write)) for (const each of [path, `${path}.tmp`]) disk.remove(each);
@@ -87,7 +91,7 @@ export function listRepair(disk: Disk, folder: string, bases: readonly number[],
     else holes[holes.length - 1] = { ...last, endOffset: Math.max(last.endOffset, hole.endOffset) };
   }
   writeSegmentList(disk, folder, { ...listed, segments, holes });
-  for (const each of [`${folder}/${SEGMENT_LIST_FILE}`, folder]) if (disk.stat(each)) disk.sync(each);
+  disk.sync(folder);
 }
 
 /** The entry for a synced segment, as its file is now. */
@@ -105,17 +109,19 @@ export function listedAsBegun(baseOffset: number): ListedSegment {
 export class SegmentList {
   holes: readonly OffsetSpan[];
   wasCleaned: boolean;
+  hasLosses: boolean;
   readonly #disk: Disk;
   readonly #folder: string;
   readonly #segments: Map<number, ListedSegment>;
   #unwrittenCount = 0;
 
-  constructor(disk: Disk, folder: string, { segments, holes, wasCleaned = false }: SegmentListing) {
+  constructor(disk: Disk, folder: string, { segments, holes, wasCleaned = false, hasLosses = false }: SegmentListing) {
     this.#disk = disk;
     this.#folder = folder;
     this.#segments = new Map(segments.map((segment) => [segment.baseOffset, segment]));
     this.holes = holes;
     this.wasCleaned = wasCleaned;
+    this.hasLosses = hasLosses;
   }
 
   get(baseOffset: number): ListedSegment | undefined {
@@ -142,7 +148,8 @@ export class SegmentList {
   writeIfChanged(): void {
     if (this.#unwrittenCount === 0) return;
     const segments = [...this.#segments.values()].sort((a, b) => a.baseOffset - b.baseOffset);
-    writeSegmentList(this.#disk, this.#folder, { segments, holes: this.holes, wasCleaned: this.wasCleaned });
+    const { holes, wasCleaned, hasLosses } = this;
+    writeSegmentList(this.#disk, this.#folder, { segments, holes, wasCleaned, hasLosses });
     this.#unwrittenCount = 0;
   }
 }

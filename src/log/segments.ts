@@ -281,6 +281,7 @@ export class Segments {
   #noteFlawed(segment: Segment): void {
     const { context, folder } = this.#log;
     this.#flawed.add(segment);
+    this.list.hasLosses ||= segment.isShort;
     const listed = this.list.get(segment.baseOffset);
     // The next start must not take it for sound.
     if (listed?.modifiedMs && listed.sizeBytes <= (segment.facts?.sizeBytes ?? Infinity))

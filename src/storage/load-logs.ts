@@ -58,6 +58,7 @@ async function loadOne(context: LogContext, runner: JobRunner, stored: StoredLog
     folder,
     stoppedCleanly: directory.stoppedCleanly,
     recoveryPoint: directory.recoveryPoints.savedOffsetOf(stored) ?? 0,
+    highWatermark: directory.highWatermarks.savedOffsetOf(stored) ?? 0,
     indexIntervalBytes: config.indexIntervalBytes,
     wasMade: directory.recoveryPoints.savedOffsetOf(stored) !== undefined,
     isReplicated,

@@ -97,7 +97,8 @@ export class Storage {
     const home =
       directories.find(({ recoveryPoints }) => recoveryPoints.savedOffsetOf(spec) !== undefined) ??
       directories.find(({ recoveryPoints, listsItsLogs }) => !listsItsLogs || recoveryPoints.mayMention(spec));
-    if (!home && goneId === undefined) return undefined;
+    // Restored metadata may put a partition here that has moved away since, or has been deleted.
+    if (!home && goneId === undefined && !spec.config.isDeletionHeld) return undefined;
     const directory = home ?? (directories[0] as LogDirectory);
     const stored = new StoredLog(spec, directory);
     const cause =

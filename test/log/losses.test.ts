@@ -149,6 +149,19 @@ test('a folder that is put back is served again, and its end cannot be accepted 
   expect(await (await startOn(again)).append('t', batchOf('a=1'))).toBe(14);
 });
 
+test('a folder that is put back from an older copy takes no writes at the offsets that it lacks', async () => {
+  const disk = await stoppedWithRecords();
+  const older = namesIn(disk, '/data/t-0').map((name) => [name, readFile(disk, `/data/t-0/${name}`)] as const);
+  const broker = await startOn(disk);
+  await fill(broker, 3);
+  const later = await stop(broker);
+  later.remove('/data/t-0');
+  later.makeDirectory('/data/t-0');
+  for (const [name, bytes] of older) writeFile(later, `/data/t-0/${name}`, bytes);
+  const { errorMessage } = await (await startOn(later)).produce('t', batchOf('a=1'));
+  expect(errorMessage).toContain('It had reached offset 17 at least');
+});
+
 test('a topic whose folder has vanished can be deleted and made again', async () => {
   const disk = await stoppedWithRecords();
   disk.remove('/data/t-0');

@@ -2,6 +2,7 @@ import { describe, expect, test } from 'vitest';
 import { repair } from '../../src/insight/verify/repair.ts';
 import { readFile, withFile } from '../../src/platform/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
+import { AlterPartitionReassignments } from '../../src/protocol/messages/alter-partition-reassignments.ts';
 import { FetchSpan } from '../../src/protocol/own-messages.ts';
 import { buildMarker } from '../../src/record/control.ts';
 import { Attribute } from '../../src/record/header.ts';
@@ -241,6 +242,19 @@ describe('where no replica that was in sync has its log', () => {
     await one.close();
     await cluster.up(one, { 'log.dirs': '/other' });
     expect((await one.produce('t', batchOf('a=2'))).errorCode).toBe(ErrorCode.KAFKA_STORAGE_ERROR);
+  });
+
+  test('a partition that has moved since the backup of etcd does not begin again where it was', async () => {
+    const { cluster, one, two } = await startFilled({ replicas: [1] });
+    const restoreEtcd = cluster.backUpEtcd();
+    const topics = [{ name: 't', partitions: [{ partitionIndex: 0, replicas: [2] }] }];
+    await two.client.send(AlterPartitionReassignments, 0, { topics });
+    await soon('the move', () => !one.disk.stat('/data/t-0') && two.partition('t').isLeader);
+    for (const node of cluster.nodes) await node.close();
+    restoreEtcd();
+    for (const node of cluster.nodes) await cluster.up(node);
+    expect((await cluster.klamm('accept-loss')).stdout).toContain('t-0: its folder is gone');
+    expect((await one.produce('t', batchOf('a=1'))).errorCode).not.toBe(0);
   });
 
   test('three empty disks elect nobody', async () => {

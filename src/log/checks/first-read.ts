@@ -35,6 +35,8 @@ export function locateChecked(log: Log, segment: Segment, offset: number): Locat
 export function expectChecked(log: Log, segment: Segment, position: number, endPosition: number): void {
   if (!segment.inherited) return;
   const sizeBytes = segment.inherited.sizeBytes ?? segment.sizeBytes;
+  // Only the cleaner leaves a closed segment empty.
+  if (sizeBytes === 0 && !log.segments.mayHaveGaps) throw new BadIndex(segment);
   if (position >= sizeBytes) return;
   const wantedEnd = Math.min(endPosition, sizeBytes);
   segment.findings ??= new Findings();

@@ -38,7 +38,7 @@ export function findLosses(disk: Disk, folder: string, bases: readonly number[],
     return { ...entry, sizeBytes: Math.max(1, sizeBytes) };
   });
   const listed = { ...saved, segments };
-  if (gone.size > 0) writeSegmentList(disk, folder, listed);
+  if (gone.size > 0) writeSegmentList(disk, folder, { ...listed, hasLosses: true });
   const losses = {
     listed,
     short: [] as number[],
@@ -70,7 +70,7 @@ export function standIn(disk: Disk, folder: string, { baseOffset, modifiedMs }: 
 export function completeList(
   disk: Disk,
   folder: string,
-  { listed }: Losses,
+  { listed, short }: Losses,
   log: { baseOffsets: readonly number[]; recoveryPoint: number; endOffset: number },
 ): SegmentListing {
   const { baseOffsets, recoveryPoint, endOffset: logEndOffset } = log;
@@ -84,7 +84,12 @@ export function completeList(
     return entry && found.sizeBytes <= entry.sizeBytes ? { ...entry, endOffset } : found;
   });
   const holes = listed.holes.filter((hole) => hole.endOffset > (baseOffsets[0] ?? 0) && hole.endOffset <= logEndOffset);
-  const complete = { ...listed, segments, holes };
+  const complete = {
+    ...listed,
+    segments,
+    holes,
+    ...((listed.hasLosses || short.length > 0) && { hasLosses: short.length > 0 }),
+  };
   if (JSON.stringify(complete) !== JSON.stringify(listed)) writeSegmentList(disk, folder, complete);
   return complete;
 }
