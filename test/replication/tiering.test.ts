@@ -93,6 +93,25 @@ test('uploads from the leader alone, and has a new leader whose segments end els
   );
 });
 
+test.for([
+  [7, 5],
+  [14, 0],
+])('DeleteRecords at %i binds both tiers of a replica that was down, and then leads', async ([offset, count]) => {
+  const { rig, one, two, three, fill, untilLocalFrom, countOn } = await start([1, 2, 3]);
+  await fill(one, 12);
+  await untilLocalFrom(three, 10);
+  await three.close();
+  await rig.change('t', { isr: [1, 2] });
+  await fill(one, 2);
+  expect((await one.deleteRecords('t', offset)).errorCode).toBe(0);
+  await Promise.all([rig.crash(one), rig.crash(two)]);
+  await rig.change('t', { leader: -1 });
+  await rig.start(three);
+  await rig.change('t', { leader: 3, isr: [3] });
+  expect([await countOn(three), await three.startOffset('t')]).toEqual([count, offset]);
+  expect(await three.append('t', batchOf('a=1', Date.now()))).toBe(offset + count);
+});
+
 test("gives a new follower only the local part, with the producers' state from the store", async () => {
   const { rig, one, three, fill, untilLocalFrom, countOn } = await start([1, 2]);
   await one.append('t', sent(0));
