@@ -2,6 +2,7 @@ import { expect, test } from 'vitest';
 import { offsetsRetentionMs } from '../../src/groups/settings.ts';
 import { brokerSource } from '../../src/insight/broker-source.ts';
 import { examine } from '../../src/insight/doctor/examine.ts';
+import { renderMetrics } from '../../src/insight/metrics/prometheus.ts';
 import { ElectLeaders } from '../../src/protocol/messages/elect-leaders.ts';
 import { sweepRetention } from '../../src/storage/retention-sweep.ts';
 import { type Node, soon } from '../replication/rig.ts';
@@ -90,6 +91,9 @@ test.for(['up to the end', 'empty'])(
     expect(await startsOf(brokers)).toEqual([0, 0, 0]);
     expect(offsetsRetentionMs(three.broker.layers)).toBeUndefined();
     expect(await findingsOf(three)).toContain('deletion-held');
+    let metrics = '';
+    for await (const piece of renderMetrics(three.broker)) metrics += piece;
+    expect(metrics).toMatch(/^klamm_deletion_held 1$/m);
     expect(three.messages).toContain('Deletion is on hold (klamm.deletion.hold)');
 
     if (first === 'empty') {

@@ -1,6 +1,7 @@
 import { expect, test } from 'vitest';
 import { writeFile } from '../../src/platform/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
+import { failWhere } from '../storage/support.ts';
 import { Time } from '../support/broker-requests.ts';
 import { seededRandom } from '../support/random.ts';
 import { batchOf } from '../support/wire-batches.ts';
@@ -93,4 +94,16 @@ test('a new leader below min.insync.replicas gives out its high watermark once t
   await rig.change('t', { leader: 2, isr: [2] });
   await soon('the end', async () => (await two.listOffset('t', Time.latest)).errorCode === 0);
   expect(await two.fetch('t', 0)).toMatchObject({ errorCode: 0, highWatermark: 0 });
+});
+
+test("a follower that can write nothing still takes its leader's start, by which it frees room", async () => {
+  const { rig, one, three } = await startRig();
+  await one.append('t', batchOf('a=1 b=2'));
+  await rig.untilLevel('t');
+  failWhere(three.disk, /write .*\.log$/, 'ENOSPC');
+  await one.produce('t', batchOf('c=3'), { acks: 1 });
+  await soon('the failure', () => three.messages.includes('ENOSPC'));
+  one.log('t').raiseStartOffset(1);
+  await soon('the start', () => three.log('t').startOffset === 1);
+  expect(three.log('t').endOffset).toBe(2);
 });
