@@ -71,7 +71,10 @@ async function loadOne(context: LogContext, runner: JobRunner, stored: StoredLog
     if ((savedStart.offset ?? 0) > logStartOffset) {
       onReport(`${folder}: the checkpoint lacks its checksum, so its start of ${savedStart.offset} is ignored.`);
     }
-    const loaded = await runner.run(loadJob, { ...input, logStartOffset }, { onReport });
+    const cleanedOffset = believedCleanedOffset(directory.cleanerOffsets.rowOf(stored), mark) ?? Infinity;
+    // A log that the checkpoint does not list may have been imported, with any history.
+    const isDense = input.wasMade && !isReplicated && !config.compacts && cleanedOffset === Infinity;
+    const loaded = await runner.run(loadJob, { ...input, logStartOffset, isDense }, { onReport });
     const log = new Log(context, folder, loaded, config);
     const highWatermark = believedOffset(directory.highWatermarks.rowOf(stored), mark);
     log.highWatermark = Math.max(log.startOffset, Math.min(highWatermark ?? 0, log.endOffset));
@@ -79,7 +82,6 @@ async function loadOne(context: LogContext, runner: JobRunner, stored: StoredLog
     stored.hasExactHighWatermark = directory.stoppedCleanly && highWatermark !== undefined && mark?.hasLed === true;
     stored.purgedOffset = mark?.purgedOffset ?? 0;
     stored.savedMark = mark;
-    const cleanedOffset = believedCleanedOffset(directory.cleanerOffsets.rowOf(stored), mark) ?? Infinity;
     log.segments.wereCleaned = cleanedOffset !== Infinity;
     // If recovery has shortened the log, new records will take offsets that the checkpoint calls clean.
     const firstDirtyOffset = cleanedOffset <= log.segments.active.baseOffset ? cleanedOffset : undefined;

@@ -164,6 +164,19 @@ test('takes a torn last write for what a kill leaves, unless the stop was clean 
   expect(summaryOf(disk)).toEqual(['damage bad-batch @0 0-0', 'notice torn-tail @400']);
 });
 
+test("does not let a raised offset in the last unflushed batch move a dense log's end", async () => {
+  const first = await startOn(await stoppedLog());
+  await fill(first, 2);
+  const disk = first.machine.disk.kill();
+  edit(disk, fileOf(10, '.log'), flip(800 + 6));
+  expect(summaryOf(disk).filter((line) => line.startsWith('damage'))).toEqual(['damage doubtful-offset @800']);
+  const broker = await startOn(disk);
+  expect([await broker.endOffset('t'), broker.complaints]).toEqual([
+    14,
+    [expect.stringMatching('byte 800: .*out of order')],
+  ]);
+});
+
 function loneFolder(...batches: Buffer[]) {
   const disk = new MemoryDisk();
   disk.makeDirectory('/copy');

@@ -19,6 +19,8 @@ export interface Surroundings {
   logStartOffset: number;
   /** Whether the cleaner is known to have left it alone, so that no offset may be missing. */
   isUncompacted: boolean;
+  /** The checkpoint of recovery points lists it. */
+  isCheckpointed: boolean;
   /** Of the topic that the metadata has under this name. */
   topicId: Uuid | undefined;
   /** As any partition of a KRaft node does, even if the metadata lies elsewhere. */

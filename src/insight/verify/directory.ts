@@ -90,6 +90,7 @@ export class DirectoryFacts {
       highWatermark: this.#checkpoints?.offsetOf('replication', name) ?? 0,
       logStartOffset: saved?.logStartOffset ?? 0,
       isUncompacted: topic !== undefined && !wasCleaned && !setting('cleanup.policy')?.includes('compact'),
+      isCheckpointed: this.#checkpoints?.offsetOf('recovery-point', name) !== undefined,
       topicId: topic?.id,
       needsTopicId: topic !== undefined || this.#lacksMetadata || this.isInCluster,
       indexIntervalBytes: Number(setting('index.interval.bytes') ?? DEFAULT_INDEX_INTERVAL_BYTES),

@@ -39,6 +39,9 @@ export interface SegmentPlace extends SegmentFile {
   reachedOffset: number;
 }
 
+/** As a start would take it. */
+const isDense = ({ isUncompacted, isCheckpointed }: Surroundings): boolean => isUncompacted && isCheckpointed;
+
 function addBatch(state: PartitionState, header: BatchHeader, bytes: () => Buffer): void {
   const { report, producers } = state;
   state.hasGaps ||= header.baseOffset > report.endOffset && state.holes.count === 0;
@@ -193,7 +196,11 @@ export function checkSegment(state: PartitionState, segment: SegmentPlace): void
     if (hasDerivedFiles) indexes.open();
     producers.beginSegment(baseOffset);
     withWindow(check.disk, segment.path, (file) => {
-      const flushed = isLast && { flushedOffset: segment.reachedOffset, stoppedCleanly: isFlushed };
+      const flushed = isLast && {
+        flushedOffset: segment.reachedOffset,
+        stoppedCleanly: isFlushed,
+        isDense: isDense(log),
+      };
       const bounds = { baseOffset, endOffset: segment.limit, sizeBytes: file.sizeBytes, ...flushed };
       const witnesses = new Witnesses(check.disk, log.folder, bounds, segment.isSwap ? '.swap' : '');
       for (const piece of piecesOf(file, { bounds, witnesses, opensRecords: check.opensRecords })) {

@@ -25,6 +25,8 @@ export interface SegmentBounds {
   flushedOffset?: number | undefined;
   /** Nothing was written after `flushedOffset` was saved. */
   stoppedCleanly?: boolean | undefined;
+  /** With `flushedOffset`: the cleaner has never been at the log, and it copies no leader's gaps. */
+  isDense?: boolean | undefined;
 }
 
 /** The batch's offsets must lie below this. */
@@ -104,7 +106,7 @@ export class CheckingCursor {
   /** The checksum does not cover the base offset, so only what lies around it can tell a wrong one from a cleaner's gap. */
   #faultBesideGap(batch: PlacedBatch, following: number | undefined): string | undefined {
     const { header } = batch;
-    const { endOffset, flushedOffset } = this.bounds;
+    const { endOffset, flushedOffset, isDense } = this.bounds;
     const [lowestEnd, claimedEnd] = [this.nextOffset + spanOf(header), header.lastOffset + 1];
     if (following !== undefined && following >= lowestEnd && following < claimedEnd) {
       const culprit = this.#blame(batch, following);
@@ -113,8 +115,10 @@ export class CheckingCursor {
       this.isUndecided = true;
       return `the batch has offset ${header.baseOffset} and the next has ${following}, and nothing tells which is wrong`;
     }
-    const endsAtFlushed = following === undefined && header.magic === MAGIC && flushedOffset === lowestEnd;
-    if (endsAtFlushed && lowestEnd < claimedEnd) return outOfOrder(header);
+    // Nothing after a log's last batch contradicts it, so it is held against where the log is known to end.
+    const isLast = following === undefined && header.magic === MAGIC && flushedOffset !== undefined;
+    const mustFollowOn = flushedOffset === lowestEnd || (isDense === true && (flushedOffset ?? 0) <= this.nextOffset);
+    if (isLast && mustFollowOn && lowestEnd < claimedEnd) return outOfOrder(header);
     const limit = Math.max(claimedEnd, following ?? (endOffset < Infinity ? endOffset : (flushedOffset ?? 0)));
     const indexed = limit > lowestEnd ? this.witnesses?.agreedLastOffset(batch, this.#roomBelow(limit)) : undefined;
     if (indexed === undefined || indexed === header.lastOffset) return undefined;

@@ -24,6 +24,8 @@ export interface LoadInput {
   recoveryPoint: number;
   logStartOffset: number;
   indexIntervalBytes: number;
+  /** It has no gaps: it was never compacted, and copies no leader. */
+  isDense?: boolean;
   /** From its checkpoint. It only bears out the recovery point. */
   highWatermark?: number;
   /** The checkpoints list this log, so its folder has had a segment. */
@@ -107,7 +109,7 @@ function* loadLog(disk: Disk, given: LoadInput, warn: (message: string) => void)
     const files = { folder, baseOffsets: listing['.log'], marked: listing.unflushed, indexIntervalBytes };
     const indexesOffset = stoppedCleanly && !tail ? lastBase : recoveryPoint;
     const from = { producers, producersOffset, epochs, epochsOffset, recoveryPoint, indexesOffset, stoppedCleanly };
-    active = yield* replayLog(disk, { ...files, ...from, unwrittenIndexes, warn });
+    active = yield* replayLog(disk, { ...files, ...from, isDense: input.isDense, unwrittenIndexes, warn });
   }
   if (replays || snapshot?.offset !== listing['.snapshot'].at(-1)) listing = yield* tidyFolder(disk, folder);
   const endOffset = active.nextOffset;

@@ -39,6 +39,7 @@ export interface Replay {
   indexesOffset: number;
   /** Then nothing is a torn write, whatever the checkpoint says. */
   stoppedCleanly: boolean;
+  isDense?: boolean | undefined;
   /** The segments that have an unflushed mark. */
   marked: readonly number[];
   /** Added to. */
@@ -79,7 +80,11 @@ export function* replayLog(disk: Disk, replay: Replay): Steps<Tail> {
       fromOffset,
       keptBelowOffset: replay.stoppedCleanly ? Infinity : recoveryPoint,
       ...(isFlushed && { endOffset: later }),
-      ...(later === undefined && { flushedOffset: recoveryPoint, stoppedCleanly: replay.stoppedCleanly }),
+      ...(later === undefined && {
+        flushedOffset: recoveryPoint,
+        stoppedCleanly: replay.stoppedCleanly,
+        isDense: replay.isDense,
+      }),
       visit(header, cursor) {
         if (header.leaderEpoch > epochs.latestEpoch) epochs.begin(header.leaderEpoch, header.baseOffset);
         if (header.baseOffset < producersOffset) return;

@@ -28,6 +28,7 @@ export interface ScanOptions {
   /** For the last segment: the recovery point. */
   flushedOffset?: number;
   stoppedCleanly?: boolean;
+  isDense?: boolean | undefined;
   visit?(header: BatchHeader, cursor: CheckingCursor): void;
 }
 
@@ -43,11 +44,11 @@ export interface Scan extends SegmentState {
 
 /** Reads a segment's batches and works out its indexes. It writes nothing. */
 export function* scanSegment(disk: Disk, options: ScanOptions): Steps<Scan> {
-  const { folder, baseOffset, keptBelowOffset, endOffset = Infinity, flushedOffset, stoppedCleanly } = options;
+  const { folder, baseOffset, keptBelowOffset, endOffset = Infinity, flushedOffset, stoppedCleanly, isDense } = options;
   const path = pathOf(folder, baseOffset, '.log', options.stage);
   const data = disk.open(path, 'read');
   try {
-    const bounds = { baseOffset, endOffset, flushedOffset, stoppedCleanly, sizeBytes: data.size() };
+    const bounds = { baseOffset, endOffset, flushedOffset, stoppedCleanly, isDense, sizeBytes: data.size() };
     const witnesses = new Witnesses(disk, folder, bounds, options.stage);
     const { indexer, ...resumed } = findResumePoint(disk, data, options);
     const window = Buffer.allocUnsafeSlow(Math.min(MAX_WINDOW_BYTES, bounds.sizeBytes - resumed.position));
