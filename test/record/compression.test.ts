@@ -100,7 +100,8 @@ describe.each(['tuned', 'portable'])('on the %s path', (path) => {
     const blocks = packed.subarray(packed[4] === 0 ? 6 : 9);
     const withWindow = (code: string) => [Buffer.from(`28b52ffd00${code}`, 'hex'), blocks];
     expect(admit('zstd', ...withWindow('50'))()).toBeDefined();
-    expect(admit('zstd', ...withWindow('38'))).toThrow("beyond its frame's window");
+    // Node's zstd has forgotten those bytes, so it refuses in its own words.
+    expect(admit('zstd', ...withWindow('38'))).toThrow(/beyond its frame's window|Data corruption detected/);
     expect(codecs.decompress('zstd', Buffer.concat(withWindow('38')), 1e7)).toBeDefined();
   });
 
@@ -111,6 +112,26 @@ describe.each(['tuned', 'portable'])('on the %s path', (path) => {
     for (const frame of [damaged, ofVersion07]) expect(admit('zstd', Buffer.from(frame, 'hex'))).toThrow();
     expect(admit('zstd', Buffer.from('28b52ffd0058' + '03001078', 'hex'))()).toHaveLength(128 * 1024);
     expect(admit('zstd', Buffer.from('28b52ffd0058' + '0b001078', 'hex'))).toThrow();
+  });
+
+  it('admits a zstd frame of several blocks only if each is sound and they have the stated size', () => {
+    const frame = (...parts: string[]) => admit('zstd', Buffer.from(`28b52ffd${parts.join('')}`, 'hex'));
+    // One literal and one match, of 128 KiB together and of a byte more.
+    const [full, overfull] = ['54000008780154010034fcff01', '54000008780154010034fdff01'];
+    const [emptyCompressed, emptyLast] = ['040000', '010000'];
+    expect(frame('0058', full, full, emptyLast)()).toHaveLength(256 * 1024);
+    expect(frame('8058', '00000400', full, full, emptyLast)()).toHaveLength(256 * 1024);
+    expect(frame('8058', '01000400', full, full, emptyLast)).toThrow();
+    expect(frame('0058', full, overfull, emptyLast)).toThrow();
+    expect(frame('0058', overfull, full, emptyLast)).toThrow();
+    expect(frame('0058', full, emptyCompressed, full, emptyLast)).toThrow();
+    expect(frame('0089', full, full, emptyLast)).toThrow();
+  });
+
+  it('reads a stored zstd block that counts no sequences in two bytes, as it admits one', () => {
+    const frame = Buffer.from('28b52ffd0000' + '250000' + '0878' + '8000', 'hex');
+    expect(`${admit('zstd', frame)()}`).toBe('x');
+    expect(`${codecs.decompress('zstd', frame, 1e6)}`).toBe('x');
   });
 
   it('admits no LZ4 block that ends in a match, or that follows an empty one', () => {

@@ -78,22 +78,18 @@ export function inflateLz4(input: Buffer, maxBytes: number): Buffer {
 
 /** For a block that has inflated, in a frame whose blocks hold up to `maxBytes`. */
 export function expectLz4Ending(block: Buffer, maxBytes: number): void {
-  let at = 0;
-  const lengthFrom = (nibble: number): number => {
-    let length = nibble;
-    for (let more = nibble === 15 ? 255 : 0; more === 255; length += more) more = block[at++] ?? 0;
-    return length;
-  };
-  for (let plainBytes = 0; ; ) {
+  for (let at = 0, plainBytes = 0; ; ) {
     const token = block[at++] ?? 0;
-    const literalBytes = lengthFrom(token >> 4);
+    let literalBytes = token >> 4;
+    for (let more = literalBytes === 15 ? 255 : 0; more === 255; literalBytes += more) more = block[at++] ?? 0;
     at += literalBytes + 2;
     if (at > block.length) {
       expectSound(plainBytes === 0 || literalBytes >= LZ4_LAST_LITERALS);
       return;
     }
     expectSound(plainBytes + literalBytes <= maxBytes - LZ4_LAST_MATCH);
-    plainBytes += literalBytes + LZ4_MIN_MATCH + lengthFrom(token & 15);
+    plainBytes += literalBytes + LZ4_MIN_MATCH + (token & 15);
+    for (let more = (token & 15) === 15 ? 255 : 0; more === 255; plainBytes += more) more = block[at++] ?? 0;
   }
 }
 

@@ -2,7 +2,10 @@
 // A block is its literals, a count of sequences, a mode and a table for each of three codes (literal length, offset,
 // match length), and a stream of bits that is read from its end. It has been inflated already, so it is well formed.
 
-/** For each state: the code (8 bits), how many bits choose the next state (8), and the lowest next state. */
+/**
+ * For each state, from the low end: how many bits add to the code's value (5 bits), how many choose the next state (5),
+ * the code (6), and the lowest next state.
+ */
 interface Table {
   readonly log: number;
   readonly states: Int32Array;
@@ -18,14 +21,16 @@ const REPEAT_VALUES = 3;
 const times = (count: number, value: number): number[] => Array<number>(count).fill(value);
 const LONG_BITS = [7, 8, 9, 10, 11, 12, 13, 14, 15, 16];
 const LITERAL_BITS = Uint8Array.from([...times(16, 0), 1, 1, 1, 1, 2, 2, 3, 3, 4, 6, ...LONG_BITS]);
+const OFFSET_BITS = Uint8Array.from({ length: 32 }, (_, code) => code);
 const MATCH_BITS = Uint8Array.from([...times(32, 0), 1, 1, 1, 1, 2, 2, 3, 3, 4, 4, 5, ...LONG_BITS]);
 const MATCH_BASES = Int32Array.from(MATCH_BITS, (_, code) =>
   MATCH_BITS.subarray(0, code).reduce((base, bits) => base + (1 << bits), 3),
 );
-const PREDEFINED: readonly (readonly [log: number, shares: number[]])[] = [
-  [6, [4, 3, ...times(11, 2), 1, 1, 1, ...times(9, 2), 3, 2, ...times(5, 1), ...times(4, RARE)]],
-  [5, [...times(6, 1), 2, 2, 2, ...times(15, 1), ...times(5, RARE)]],
-  [6, [1, 4, 3, ...times(6, 2), ...times(37, 1), ...times(7, RARE)]],
+/** The three codes, each with its predefined table. */
+const KINDS: readonly (readonly [extraBits: Uint8Array, log: number, shares: number[]])[] = [
+  [LITERAL_BITS, 6, [4, 3, ...times(11, 2), 1, 1, 1, ...times(9, 2), 3, 2, ...times(5, 1), ...times(4, RARE)]],
+  [OFFSET_BITS, 5, [...times(6, 1), 2, 2, 2, ...times(15, 1), ...times(5, RARE)]],
+  [MATCH_BITS, 6, [1, 4, 3, ...times(6, 2), ...times(37, 1), ...times(7, RARE)]],
 ];
 const predefinedTables: Table[] = [];
 
@@ -39,27 +44,69 @@ function bitsAt(bytes: Buffer, position: number, count: number): number {
   return (word >>> (position & 7)) & ((1 << count) - 1);
 }
 
-function tableOf(log: number, shares: readonly number[]): Table {
+/** Up to 25 bits, from below `position` downwards. The view begins 4 bytes early, so that a whole word is always there. */
+function bitsBelow(stream: DataView, position: number, count: number): number {
+  return ((stream.getInt32((position + 7) >> 3, true) << (-position & 7)) >>> 1) >> (31 - count);
+}
+
+function tableOf(extraBits: Uint8Array, log: number, shares: readonly number[]): Table {
   const size = 1 << log;
   const states = new Int32Array(size);
   let firstRare = size;
-  for (const [code, share] of shares.entries()) if (share === RARE) states[--firstRare] = code;
+  for (let code = 0; code < shares.length; code++) if (shares[code] === RARE) states[--firstRare] = code;
   let state = 0;
-  for (const [code, share] of shares.entries()) {
-    for (let left = share; left > 0; left--) {
+  for (let code = 0; code < shares.length; code++) {
+    for (let left = shares[code] as number; left > 0; left--) {
       states[state] = code;
-      do state = (state + (size >> 1) + (size >> 3) + 3) % size;
+      do state = (state + (size >> 1) + (size >> 3) + 3) & (size - 1);
       while (state >= firstRare);
     }
   }
-  const ranks = shares.map(Math.abs);
+  const ranks = new Int32Array(shares).map(Math.abs);
   for (let at = 0; at < size; at++) {
     const code = states[at] as number;
     const rank = (ranks[code] as number)++;
     const bits = log - highBit(rank);
-    states[at] = code | (bits << 8) | (((rank << bits) - size) << 16);
+    states[at] = (extraBits[code] as number) | (bits << 5) | (code << 10) | (((rank << bits) - size) << 16);
   }
   return { log, states };
+}
+
+function expectNear(stream: DataView, position: number, code: number, windowBytes: number): void {
+  const extra = (bitsBelow(stream, position, 8) << (code - 8)) | bitsBelow(stream, position - 8, code - 8);
+  if (code < TOO_FAR_CODE && (1 << code) + extra - REPEAT_VALUES <= windowBytes) return;
+  throw new Error("a block copies from beyond its frame's window");
+}
+
+/** The loop runs for every sequence of a large batch, so it keeps to plain local integers. */
+function matchBytesOf(stream: DataView, count: number, tables: readonly Table[], windowBytes: number): number {
+  const { log: literalLog, states: literals } = tables[0] as Table;
+  const { log: offsetLog, states: offsets } = tables[1] as Table;
+  const { log: matchLog, states: matches } = tables[2] as Table;
+  const nearCodes = highBit(windowBytes);
+  let at = 8 * (stream.byteLength - 5) + highBit(stream.getUint8(stream.byteLength - 1));
+  let literal = literals[bitsBelow(stream, at, literalLog)] as number;
+  let offset = offsets[bitsBelow(stream, at - literalLog, offsetLog)] as number;
+  let match = matches[bitsBelow(stream, at - literalLog - offsetLog, matchLog)] as number;
+  at -= literalLog + offsetLog + matchLog;
+  let totalBytes = 0;
+  for (let left = count; ; ) {
+    if ((offset & 31) >= nearCodes) expectNear(stream, at, offset & 31, windowBytes);
+    at -= offset & 31;
+    totalBytes += MATCH_BASES[(match >> 10) & 63] as number;
+    if (match & 31) totalBytes += bitsBelow(stream, at, match & 31);
+    if (--left === 0) return totalBytes;
+    const literalStep = (literal >> 5) & 31;
+    const matchStep = (match >> 5) & 31;
+    const offsetStep = (offset >> 5) & 31;
+    at -= (match & 31) + (literal & 31);
+    literal = literals[(literal >> 16) + bitsBelow(stream, at, literalStep)] as number;
+    at -= literalStep;
+    const steps = bitsBelow(stream, at, matchStep + offsetStep);
+    at -= matchStep + offsetStep;
+    match = matches[(match >> 16) + (steps >> offsetStep)] as number;
+    offset = offsets[(offset >> 16) + (steps & ((1 << offsetStep) - 1))] as number;
+  }
 }
 
 /** The blocks of one frame, in order, since a block may use the tables of the one before. */
@@ -82,13 +129,15 @@ export class SequenceWalk {
     const count = first < 128 ? first : first < 255 ? ((first - 128) << 8) + this.#take(1) : this.#take(2) + 0x7f00;
     if (count === 0) return literalBytes;
     const modes = this.#take(1);
-    for (const [index, [log, shares]] of PREDEFINED.entries()) {
+    for (const [index, [extraBits, log, shares]] of KINDS.entries()) {
       const mode = (modes >> (6 - 2 * index)) & 3;
-      if (mode === Mode.oneCode) this.#tables[index] = { log: 0, states: Int32Array.of(this.#take(1)) };
-      else if (mode === Mode.described) this.#tables[index] = this.#readTable();
-      else if (mode === Mode.predefined) this.#tables[index] = predefinedTables[index] ??= tableOf(log, shares);
+      if (mode === Mode.oneCode) this.#tables[index] = tableOf(extraBits, 0, [...times(this.#take(1), 0), 1]);
+      else if (mode === Mode.described) this.#tables[index] = this.#readTable(extraBits);
+      else if (mode === Mode.predefined)
+        this.#tables[index] = predefinedTables[index] ??= tableOf(extraBits, log, shares);
     }
-    return literalBytes + this.#matchBytes(this.#input.subarray(this.#at, end), count);
+    const stream = new DataView(this.#input.buffer, this.#input.byteOffset + this.#at - 4, end - this.#at + 4);
+    return literalBytes + matchBytesOf(stream, count, this.#tables, this.#windowBytes);
   }
 
   #take(sizeBytes: number): number {
@@ -112,7 +161,7 @@ export class SequenceWalk {
     return sizes % unit;
   }
 
-  #readTable(): Table {
+  #readTable(extraBits: Uint8Array): Table {
     const bytes = this.#input.subarray(this.#at);
     const log = bitsAt(bytes, 0, 4) + 5;
     const shares: number[] = [];
@@ -132,40 +181,6 @@ export class SequenceWalk {
       }
     }
     this.#at += (position + 7) >> 3;
-    return tableOf(log, shares);
-  }
-
-  #matchBytes(stream: Buffer, count: number): number {
-    const [literals, offsets, matches] = this.#tables as [Table, Table, Table];
-    const nearCodes = highBit(this.#windowBytes);
-    let position = 8 * (stream.length - 1) + highBit(stream.readUInt8(stream.length - 1));
-    const enter = ({ log, states }: Table): number => {
-      position -= log;
-      return states[bitsAt(stream, position, log)] as number;
-    };
-    let [literal, offset, match] = [enter(literals), enter(offsets), enter(matches)];
-    let [at, totalBytes] = [position, 0];
-    for (let left = count; ; ) {
-      const offsetCode = offset & 255;
-      at -= offsetCode;
-      if (offsetCode >= nearCodes) this.#expectNear(stream, at, offsetCode);
-      const matchBits = MATCH_BITS[match & 255] as number;
-      at -= matchBits;
-      totalBytes += (MATCH_BASES[match & 255] as number) + (matchBits === 0 ? 0 : bitsAt(stream, at, matchBits));
-      if (--left === 0) return totalBytes;
-      const [literalStep, matchStep, offsetStep] = [(literal >> 8) & 255, (match >> 8) & 255, (offset >> 8) & 255];
-      at -= (LITERAL_BITS[literal & 255] as number) + literalStep;
-      literal = literals.states[(literal >> 16) + bitsAt(stream, at, literalStep)] as number;
-      at -= matchStep + offsetStep;
-      const steps = bitsAt(stream, at, matchStep + offsetStep);
-      match = matches.states[(match >> 16) + (steps >> offsetStep)] as number;
-      offset = offsets.states[(offset >> 16) + (steps & ((1 << offsetStep) - 1))] as number;
-    }
-  }
-
-  #expectNear(stream: Buffer, position: number, code: number): void {
-    const extra = bitsAt(stream, position, 8) | (bitsAt(stream, position + 8, code - 8) << 8);
-    if (code < TOO_FAR_CODE && (1 << code) + extra - REPEAT_VALUES <= this.#windowBytes) return;
-    throw new Error("a block copies from beyond its frame's window");
+    return tableOf(extraBits, log, shares);
   }
 }

@@ -1,21 +1,35 @@
 // One zstd frame or several. Java's do not state their plain size, so nothing here relies on it.
 import { lazy } from '../../platform/lazy.ts';
 import type { Format } from './format.ts';
-import { expectStreamable } from './zstd-frames.ts';
+import { expectSoundStream, expectStreamable, isLongFrame } from './zstd-frames.ts';
 import { nodeZstd } from './zstd-node.ts';
 import { systemZstd } from './zstd-system.ts';
 import { wasmZstd } from './zstd-wasm.ts';
 
 const system = lazy(systemZstd);
-const portable = lazy((): Format => nodeZstd() ?? wasmZstd());
+const node = lazy(nodeZstd);
+const wasm = lazy(wasmZstd);
+const portable = (): Format => node() ?? wasm();
 const fastest = (): Format => system() ?? portable();
+const strict = (): Format => (system()?.isLenient ? portable() : fastest());
+/** These check each block's size themselves, which saves following its sequences. */
+const strictByBlocks = () => system()?.byBlocks ?? node();
 
 export const zstd: Format = {
   decompress(input, scratch, limitBytes, isStrict) {
-    const library = isStrict && system()?.isLenient ? portable() : fastest();
-    const plain = library.decompress(input, scratch, limitBytes);
-    if (plain && isStrict) expectStreamable(input, plain.length);
-    return plain;
+    if (isStrict) {
+      const stream = isLongFrame(input) ? strictByBlocks() : undefined;
+      const plain = (stream ?? strict()).decompress(input, scratch, limitBytes);
+      if (plain) (stream ? expectSoundStream : expectStreamable)(input, plain.length);
+      return plain;
+    }
+    try {
+      return fastest().decompress(input, scratch, limitBytes);
+    } catch {
+      // An old library refuses a few sound frames that were admitted, and Node's keeps no more than the window.
+      scratch.at = 0;
+      return wasm().decompress(input, scratch, limitBytes);
+    }
   },
   compress: (plain, output, levels) => fastest().compress(plain, output, levels),
 };
