@@ -233,7 +233,7 @@ test.each(['its own', 'a new'])(
     await rig.change('plain', { replicas: [1, 3] });
     await rig.start(three);
     await soon('its complaint', () => three.messages.includes('KLAMM_REMOTE_EMPTY'));
-    for (let round = 0; round < 3; round++) await one.append('plain', batchOf('a=1'));
+    for (let round = 0; round < 3; round++) await one.append('plain', batchOf('a=1', Date.now()));
     await rig.untilLevel('plain');
     expect(rig.isr('t')).toBe('1,2');
     await rig.change('t', { leader: 3, isr: [3] });
