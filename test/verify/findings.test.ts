@@ -4,6 +4,7 @@ import { repair } from '../../src/insight/verify/repair.ts';
 import { verify } from '../../src/insight/verify/verify.ts';
 import { readSegmentList } from '../../src/log/segment-list.ts';
 import { readFile, writeFile } from '../../src/platform/files.ts';
+import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { buildBatch } from '../../src/record/build.ts';
 import { At } from '../../src/record/header.ts';
 import { markMember } from '../../src/storage/membership.ts';
@@ -54,6 +55,7 @@ test.each([
     'problem checkpoint',
   ],
   ["a batch's length", fileOf(5, '.log'), flip(200 + At.length + 1), 'damage bad-batch @200'],
+  ["a batch's leader epoch", fileOf(5, '.log'), flip(200 + At.leaderEpoch + 2), 'damage bad-batch @200'],
   ["a batch's format", fileOf(5, '.log'), flip(200 + At.magic, 3), 'damage bad-batch @200'],
   ['an offset that is raised by one', fileOf(5, '.log'), flip(200 + 7), 'damage bad-batch @200'],
   ["the last batch's offset", fileOf(10, '.log'), flip(400 + 6), 'damage bad-batch @400'],
@@ -74,6 +76,27 @@ test.each([
   expect(readFile(disk, done?.actions[0].original as string)).toEqual(changed);
   expect(withoutOriginals(disk).sort()).toEqual(sound.sort());
   expect(disk.openFiles).toBe(0);
+});
+
+test.each([
+  ['first', 0, 8],
+  ['last', 800, 8],
+  ['middle', 400, 1],
+])("serves no wrong leader epoch in a segment's %s batch, and puts the right one back", async (_, position, mask) => {
+  let disk = await stoppedLog();
+  for (const count of [12, 1]) {
+    const broker = await startOn(disk);
+    await fill(broker, count);
+    disk = await stop(broker);
+  }
+  const [path, offset] = [fileOf(15, '.log'), 15 + position / 200];
+  const sound = readFile(disk, path);
+  edit(disk, path, flip(position + At.leaderEpoch + 3, mask));
+  const broker = await startOn(disk);
+  expect((await broker.fetch('t', offset)).errorCode).toBe(ErrorCode.KAFKA_STORAGE_ERROR);
+  const stopped = await stop(broker);
+  expect(summaryOf(stopped)).toEqual([`damage bad-batch @${position}`]);
+  expect([(await repair(stopped, '/data')).findings, readFile(stopped, path)]).toEqual([[], sound]);
 });
 
 const removing = (pattern: RegExp) => (disk: MemoryDisk) => {

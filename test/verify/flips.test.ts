@@ -124,11 +124,12 @@ async function tryFlip(stopped: MemoryDisk, batches: Batch[], random: SeededRand
   expect(counts.damage + counts.problem, label).toBe(0);
   if (flaws.length === 0) {
     expect(readFile(disk, hit.path), label).toEqual(flipped);
-    if (isEpoch) return 'leader epoch, which moves no record';
+    if (isEpoch) return 'leader epoch: unseen';
     return `moved within a gap: ${findings.length > 0 ? 'taken for a wrong index' : 'unseen'}`;
   }
   const left = batchesOn(disk).flatMap(({ bytes, recordCount }) => (recordCount > 0 ? identityOf(bytes) : []));
   const isMended = at < At.crc;
+  if (isMended) expect(readFile(disk, hit.path).includes(hit.bytes), label).toBe(true);
   const kept = batches.filter((batch) => batch.recordCount > 0 && (isMended || batch !== hit));
   expect(left, label).toEqual(kept.map(({ bytes }) => identityOf(bytes)));
   return isMended ? 'mended' : 'damaged batch given up';

@@ -1,5 +1,6 @@
 // What can still be learnt from bytes that are no good batch.
 
+import { WRONG_EPOCH } from '../../log/checks/checking-cursor.ts';
 import { frameAt, isWhole, isWithin } from '../../log/checks/resync.ts';
 import { type Room, spanOf, type Witnesses } from '../../log/checks/witnesses.ts';
 import type { FileWindow } from '../../log/file-window.ts';
@@ -32,6 +33,10 @@ export function withFrameMended(
   batch[At.magic] = MAGIC;
   if (!hasValidChecksum(batch)) return undefined;
   const header = readHeader(batch, 0);
+  if (bad.cause.startsWith(WRONG_EPOCH)) {
+    batch.writeInt32BE(witnesses.epochs.epochAt(header.baseOffset), At.leaderEpoch);
+    return batch;
+  }
   // A wild offset is too large to do sums with.
   const atFirst = { ...header, baseOffset: room.first, lastOffset: room.first + batch.readInt32BE(At.lastOffsetDelta) };
   let lastOffsets: number[];

@@ -1,5 +1,5 @@
 // The one judge of whether a batch is sound. Recovery, first reads, the cleaner, uploads and `klamm verify` all use it.
-import { At, type BatchHeader, HEADER_BYTES, hasValidChecksum, MAGIC } from '../../record/header.ts';
+import { At, type BatchHeader, HEADER_BYTES, hasValidChecksum, MAGIC, readHeader } from '../../record/header.ts';
 import { BatchCursor, type ByteSource } from '../batch-cursor.ts';
 import { FileWindow } from '../file-window.ts';
 import { MAX_RELATIVE_OFFSET } from '../index-format.ts';
@@ -7,6 +7,9 @@ import { type PlacedBatch, type Room, spanOf, type Witnesses } from './witnesses
 
 /** A damaged length may claim the whole file, so a larger batch has its checksum taken piece by piece. */
 const MAX_LOADED_BYTES = 4 << 20;
+
+/** How the cause begins if nothing else is wrong with the batch. */
+export const WRONG_EPOCH = 'the batch has leader epoch';
 
 /** A place between two batches. */
 export interface Boundary {
@@ -49,6 +52,7 @@ export class CheckingCursor {
   readonly witnesses: Witnesses | undefined;
   readonly #batches: BatchCursor;
   #file: FileWindow | undefined;
+  #previous: BatchHeader | undefined;
 
   /** Without `witnesses` it may stop at a batch that they would clear, and pass one that they would overrule. */
   constructor(source: ByteSource, bounds: SegmentBounds, from: Boundary, window: Buffer, witnesses?: Witnesses) {
@@ -78,8 +82,9 @@ export class CheckingCursor {
 
   next(): BatchHeader | undefined {
     const header = this.#batches.next();
-    this.damage = header ? this.#faultOf(header) : this.#batches.damage;
+    this.damage = header ? (this.#faultOf(header) ?? this.#epochFaultOf(header)) : this.#batches.damage;
     if (!header || this.damage) return undefined;
+    this.#previous = header;
     this.lowestNextOffset = this.nextOffset + spanOf(header);
     this.nextOffset = header.lastOffset + 1;
     return header;
@@ -123,6 +128,32 @@ export class CheckingCursor {
     const indexed = limit > lowestEnd ? this.witnesses?.agreedLastOffset(batch, this.#roomBelow(limit)) : undefined;
     if (indexed === undefined || indexed === header.lastOffset) return undefined;
     return `the batch has offset ${header.baseOffset}, and the files beside it say ${indexed - spanOf(header) + 1}`;
+  }
+
+  /** A follower stops at an epoch that its leader has not reached. It takes the file and the neighbours to overrule one. */
+  #epochFaultOf({ leaderEpoch, baseOffset, sizeBytes, magic }: BatchHeader): string | undefined {
+    const previous = this.#previous;
+    if (leaderEpoch === previous?.leaderEpoch || leaderEpoch === -1 || magic !== MAGIC || !this.witnesses)
+      return undefined;
+    const head = Buffer.alloc(HEADER_BYTES);
+    const end = this.position + sizeBytes;
+    const hasNext = end + HEADER_BYTES <= this.bounds.sizeBytes && this.source.read(head, end) === HEADER_BYTES;
+    const next = hasNext ? readHeader(head, 0) : undefined;
+    const hasFallen = leaderEpoch < (previous?.leaderEpoch ?? 0);
+    // The file can be behind an unflushed tail in any way, as after a truncation.
+    if (next ? !hasFallen && leaderEpoch <= next.leaderEpoch : this.bounds.endOffset === Infinity) return undefined;
+
+    const { epochs } = this.witnesses;
+    const listed = epochs.epochAt(baseOffset);
+    // With no batch after it, only a later entry shows that the file is not merely behind.
+    const nextEpoch = next?.leaderEpoch ?? epochs.entries.find(({ startOffset }) => startOffset > baseOffset)?.epoch;
+    if (listed < 0 || listed === leaderEpoch || nextEpoch === undefined) return undefined;
+    const neighbours = [previous, next].filter((each) => each !== undefined);
+    const agree = neighbours.every((each) => each.leaderEpoch === epochs.epochAt(each.baseOffset));
+    // Where a new node has begun the epochs again, the file gives 0 for batches that rightly have more.
+    const isCertain = listed > 0 || (previous !== undefined && next?.leaderEpoch === 0);
+    if (!agree || !isCertain || !(hasFallen || leaderEpoch > nextEpoch)) return undefined;
+    return `${WRONG_EPOCH} ${leaderEpoch}, where the log has ${listed}`;
   }
 
   #roomBelow(limit: number): Room {

@@ -4,6 +4,7 @@ import type { Disk } from '../../platform/disk.ts';
 import { codeOf } from '../../platform/errors.ts';
 import { readFile, withFile } from '../../platform/files.ts';
 import { type BatchHeader, MAGIC } from '../../record/header.ts';
+import { EPOCH_FILE, EpochHistory, parseEpochs } from '../epochs.ts';
 import { type FileStage, pathOf } from '../file-names.ts';
 import { Entries, floorSlot, type IndexFormat, OFFSET_INDEX, TIME_INDEX } from '../index-format.ts';
 import { decodeSnapshot } from '../producer-snapshot.ts';
@@ -91,12 +92,19 @@ export class Witnesses {
   #offsets: IndexPages | undefined;
   #times: IndexPages | undefined;
   #producers: Producer[] | undefined;
+  #epochs: EpochHistory | undefined;
 
   constructor(disk: Disk, folder: string, bounds: SegmentBounds, stage?: FileStage) {
     this.#disk = disk;
     this.#folder = folder;
     this.#bounds = bounds;
     this.#stage = stage;
+  }
+
+  /** A batch's leader epoch is outside its checksum too. The file may lag behind the log. */
+  get epochs(): EpochHistory {
+    this.#epochs ??= new EpochHistory(parseEpochs(readFile(this.#disk, `${this.#folder}/${EPOCH_FILE}`)));
+    return this.#epochs;
   }
 
   /** One index is as likely to be wrong as the batch is, so it takes two files to overrule a batch that is in order. */
