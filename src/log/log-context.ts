@@ -26,6 +26,8 @@ export interface LogContext extends Machine {
   readonly activity: Activity;
   /** They are told the folder of a log in which damage has just been found. */
   readonly damageWatchers: ((folder: string) => void)[];
+  /** The batches, by folder and offset, in which a wrong leader epoch has been found. */
+  readonly wrongEpochs: Set<string>;
 }
 
 export function createLogContext(bare: Machine, descriptorLimit: number): LogContext {
@@ -43,5 +45,6 @@ export function createLogContext(bare: Machine, descriptorLimit: number): LogCon
     trash: new Trash(machine),
     activity: new Activity(),
     damageWatchers: [],
+    wrongEpochs: new Set(),
   };
 }

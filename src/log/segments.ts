@@ -1,6 +1,5 @@
 import { KlammError } from '../platform/errors.ts';
 import { NotReady, whenReady } from '../platform/not-ready.ts';
-import type { BatchHeader } from '../record/header.ts';
 import { AbortedChecks } from './checks/aborted-checks.ts';
 import { describeFlaws, type Flaw } from './checks/flaw.ts';
 import { pathOf } from './file-names.ts';
@@ -10,8 +9,11 @@ import type { LoadedLog } from './recovery/load.ts';
 import { standIn } from './recovery/losses.ts';
 import { discardIndexes, type Inspection, inspectJob, installIndexes } from './recovery/reindex.ts';
 import { BadIndex, Segment } from './segment.ts';
-import { listedAsBegun, listedAsItIs, SegmentList, type SegmentListing } from './segment-list.ts';
+import { listedAsBegun, listedAsItIs, type OffsetSpan, SegmentList, type SegmentListing } from './segment-list.ts';
 import type { SegmentSummary } from './summary.ts';
+
+/** For one run of the broker. */
+const MAX_WRONG_EPOCHS = 1000;
 
 /** A log's segments in order, and the work of learning about closed ones and mending their indexes. */
 export class Segments {
@@ -59,15 +61,32 @@ export class Segments {
       .sort((a, b) => a.baseOffset - b.baseOffset);
   }
 
-  /** For a leader's empty batch that is about to be copied. A third replica may have the records that it stands for. */
-  noteHole({ baseOffset, lastOffset }: BatchHeader): void {
+  /** For batches that are served as they are, and that another replica may have a better copy of. */
+  noteHole(span: OffsetSpan): void {
     const { context, folder } = this.#log;
-    const others = this.list.holes.filter(({ endOffset }) => endOffset <= baseOffset);
-    this.list.holes = [...others, { baseOffset, endOffset: lastOffset + 1 }];
+    const others = this.list.holes.filter(
+      (hole) => hole.endOffset <= span.baseOffset || hole.baseOffset >= span.endOffset,
+    );
+    this.list.holes = [...others, span].sort((a, b) => a.baseOffset - b.baseOffset);
     this.list.replace([]);
+    // A follower tells of a batch just before it appends it.
     queueMicrotask(() => {
       for (const watcher of context.damageWatchers) watcher(folder);
     });
+  }
+
+  /** A follower cannot copy such a batch. Each is healed once, since every other copy may be the same. */
+  noteWrongEpochs(spans: readonly OffsetSpan[]): void {
+    const { context, folder, isUsable } = this.#log;
+    for (const span of isUsable ? spans : []) {
+      const key = `${folder} ${span.baseOffset}`;
+      if (context.wrongEpochs.has(key) || context.wrongEpochs.size >= MAX_WRONG_EPOCHS) continue;
+      context.wrongEpochs.add(key);
+      context.logger.warn(
+        `${folder}: the batch at offset ${span.baseOffset} has a wrong leader epoch. Its records are whole.`,
+      );
+      this.noteHole(span);
+    }
   }
 
   /** For work that would take a gap for the cleaner's, and so hide it. */

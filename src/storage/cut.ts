@@ -168,7 +168,14 @@ async function reload(runner: JobRunner, old: Log, logStartOffset: number): Prom
   const { context, folder } = old;
   const { recoveryPoint } = old.flusher;
   const { indexIntervalBytes } = old.config;
-  const input = { folder, stoppedCleanly: false, recoveryPoint, logStartOffset, indexIntervalBytes };
+  const input = {
+    folder,
+    stoppedCleanly: false,
+    recoveryPoint,
+    logStartOffset,
+    indexIntervalBytes,
+    maxLeaderEpoch: old.epochs.latestEpoch,
+  };
   const loaded = await runner.run(loadJob, input, { onReport: (message) => context.logger.warn(message) });
   await context.disk.syncAsync(folder);
   const log = new Log(context, folder, loaded, old.config);

@@ -62,6 +62,8 @@ async function loadOne(context: LogContext, runner: JobRunner, stored: StoredLog
     indexIntervalBytes: config.indexIntervalBytes,
     wasMade: directory.recoveryPoints.savedOffsetOf(stored) !== undefined,
     isReplicated,
+    // A single node may have been given records from a cluster, whose epochs were higher.
+    maxLeaderEpoch: isReplicated ? spec.leaderEpoch : Infinity,
   };
   try {
     const mark = readOffsetMark(context.disk, folder);

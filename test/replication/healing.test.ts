@@ -45,6 +45,7 @@ async function startFilled(options = {}) {
 
 const HARMS: Record<string, (disk: MemoryDisk) => unknown> = {
   'a flipped byte': (disk) => flip(disk, 5),
+  'a wrong leader epoch': (disk) => flip(disk, 5, 213),
   'a segment that is cut between batches': (disk) => shorten(disk, 5, 400),
   'a segment that is cut inside a batch': (disk) => shorten(disk, 5, 500),
   'no first segment': (disk) => removeSegment(disk, 0),
@@ -156,6 +157,17 @@ test.each([
   await soon('the healing', () => one.messages.includes('t-0 is healed from another copy'));
   await cluster.inSync('1,2,3');
   expect(bytesOn(one)).toBe(sound);
+});
+
+test('a wrong leader epoch in the unflushed end of a log wins no election, and is healed', async () => {
+  const { cluster, one, two, three } = await startFilled({ settings: { 'klamm.log.scrub.interval.ms': 200 } });
+  const sound = bytesOn(one);
+  await Promise.all(cluster.nodes.map((node) => cluster.kill(node)));
+  shorten(three.disk, 10, 400);
+  flip(three.disk, 10, 213);
+  await Promise.all([one, two, three].map((node) => cluster.up(node)));
+  await soon('all to be the same', () => cluster.nodes.every((node) => bytesOn(node) === sound));
+  await cluster.inSync('1,2,3');
 });
 
 test('a follower that is sent a bad batch has its leader healed', async () => {

@@ -1,10 +1,12 @@
 import type { Disk } from '../../platform/disk.ts';
 import { readFile } from '../../platform/files.ts';
 import type { Job, Steps } from '../../platform/jobs.ts';
-import { Attribute, type BatchHeader, NO_TIMESTAMP } from '../../record/header.ts';
+import { Attribute, type BatchHeader, MAGIC, NO_TIMESTAMP } from '../../record/header.ts';
 import type { ByteSource } from '../batch-cursor.ts';
+import type { EpochStart } from '../epochs.ts';
 import { pathOf } from '../file-names.ts';
 import { Entries, TIME_INDEX } from '../index-format.ts';
+import type { OffsetSpan } from '../segment-list.ts';
 import { type Boundary, CheckingCursor, type SegmentBounds } from './checking-cursor.ts';
 import { Witnesses } from './witnesses.ts';
 
@@ -18,6 +20,8 @@ export interface RangeInput {
   untilPosition: number;
   /** For a check of the whole segment: what its time index claims. Its entries are checked too. */
   maxTimestamp?: number;
+  /** The log's history, against which each batch's leader epoch is held. */
+  epochs?: readonly EpochStart[];
 }
 
 export interface RangeResult {
@@ -26,6 +30,8 @@ export interface RangeResult {
   /** Otherwise the batches or the index are at fault, and only reading the whole segment can tell which. */
   isSound: boolean;
   hasTransactions: boolean;
+  /** Batches whose records are whole, and whose leader epoch is wrong. */
+  wrongEpochs: OffsetSpan[];
 }
 
 export const checkRangeJob: Job<RangeInput, RangeResult> = {
@@ -45,7 +51,7 @@ export const checkRangeJob: Job<RangeInput, RangeResult> = {
 
 export function* checkRange(
   source: ByteSource,
-  { folder, bounds, from, untilPosition }: RangeInput,
+  { folder, bounds, from, untilPosition, epochs = [] }: RangeInput,
   disk: Disk,
   visit?: (header: BatchHeader) => void,
 ): Steps<RangeResult> {
@@ -53,10 +59,12 @@ export function* checkRange(
   const cursor = new CheckingCursor(source, bounds, from, window, new Witnesses(disk, folder, bounds));
   let position = from.position;
   let attributes = 0;
+  const epochCheck = new LeaderEpochCheck(epochs);
   for (let stepEnd = position + WINDOW_BYTES; position < untilPosition; ) {
     const header = cursor.next();
     if (!header) break;
     visit?.(header);
+    epochCheck.add(header);
     attributes |= header.attributes;
     position += header.sizeBytes;
     if (position < stepEnd) continue;
@@ -64,7 +72,28 @@ export function* checkRange(
     yield;
   }
   const hasTransactions = (attributes & Attribute.transactional) !== 0;
-  return { to: { position, nextOffset: cursor.nextOffset }, isSound: position >= untilPosition, hasTransactions };
+  const to = { position, nextOffset: cursor.nextOffset };
+  return { to, isSound: position >= untilPosition, hasTransactions, wrongEpochs: epochCheck.wrong };
+}
+
+/** The epoch is outside the checksum. Where several batches in a row differ from the history, that is what is wrong. */
+class LeaderEpochCheck {
+  readonly wrong: OffsetSpan[] = [];
+  readonly #epochs: readonly EpochStart[];
+  #slot = -1;
+  #differing = 0;
+
+  constructor(epochs: readonly EpochStart[]) {
+    this.#epochs = epochs;
+  }
+
+  add({ baseOffset, lastOffset, leaderEpoch, magic }: BatchHeader): void {
+    while ((this.#epochs[this.#slot + 1]?.startOffset ?? Infinity) <= baseOffset) this.#slot++;
+    const differs = this.#slot >= 0 && magic === MAGIC && this.#epochs[this.#slot]?.epoch !== leaderEpoch;
+    this.#differing = differs ? this.#differing + 1 : 0;
+    if (this.#differing === 1) this.wrong.push({ baseOffset, endOffset: lastOffset + 1 });
+    else if (this.#differing === 2) this.wrong.pop();
+  }
 }
 
 /** A search skips what lies before an entry's batch, so all of that must be older than the entry. */

@@ -86,12 +86,12 @@ export function audit(log: Log, segment: Segment): Promise<void> {
   });
 }
 
-function inputFor({ folder, segments }: Log, segment: Segment, from: Boundary, wantedEnd: number): RangeInput {
+function inputFor({ folder, segments, epochs }: Log, segment: Segment, from: Boundary, wantedEnd: number): RangeInput {
   const { baseOffset, inherited } = segment;
   const sizeBytes = inherited?.sizeBytes ?? segment.sizeBytes;
   const endOffset = inherited?.endOffset ?? segments.endOffsetOf(segments.indexOf(baseOffset));
   const untilPosition = Math.min(sizeBytes, Math.max(wantedEnd, from.position + MIN_CHECK_BYTES));
-  return { folder, bounds: { baseOffset, endOffset, sizeBytes }, from, untilPosition };
+  return { folder, bounds: { baseOffset, endOffset, sizeBytes }, from, untilPosition, epochs: epochs.entries };
 }
 
 function start(log: Log, segment: Segment, findings: Findings, input: RangeInput): Promise<void> {
@@ -117,6 +117,7 @@ function accept(log: Log, findings: Findings, { bounds, from, maxTimestamp }: Ra
     findings.isSuspect = true;
     return;
   }
+  log.segments.noteWrongEpochs(result.wrongEpochs);
   findings.hasTransactions ||= result.hasTransactions;
   // A batch's base offset is known to be right only by the batch before it.
   const followsKnown = from.position === 0 || findings.ranges.at(from.position) !== undefined;

@@ -23,10 +23,11 @@ export async function recheck(log: Log, segment: Segment): Promise<void> {
   });
   if (!bounds?.sizeBytes) return;
   const from = { position: 0, nextOffset: bounds.baseOffset };
-  const input = { folder, bounds, from, untilPosition: bounds.sizeBytes };
+  const input = { folder, bounds, from, untilPosition: bounds.sizeBytes, epochs: log.epochs.entries };
   const result = await context.checks
     .run(() => context.workers.run(checkRangeJob, input, { signal: log.closing }))
     .catch((error: unknown) => (isLoss(error) ? undefined : Promise.reject(error)));
+  if (result && !segment.isRemoved) segments.noteWrongEpochs(result.wrongEpochs);
   const isWhole = result?.isSound && (result.to.nextOffset === bounds.endOffset || segments.mayHaveGaps);
   if (!segment.isRemoved && (!isWhole || segment.flaws.length > 0)) await segments.doubt(segment);
 }

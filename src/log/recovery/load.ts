@@ -26,6 +26,8 @@ export interface LoadInput {
   indexIntervalBytes: number;
   /** It has no gaps: it was never compacted, and copies no leader. */
   isDense?: boolean;
+  /** No leader has had a later one. */
+  maxLeaderEpoch?: number;
   /** From its checkpoint. It only bears out the recovery point. */
   highWatermark?: number;
   /** The checkpoints list this log, so its folder has had a segment. */
@@ -109,7 +111,8 @@ function* loadLog(disk: Disk, given: LoadInput, warn: (message: string) => void)
     const files = { folder, baseOffsets: listing['.log'], marked: listing.unflushed, indexIntervalBytes };
     const indexesOffset = stoppedCleanly && !tail ? lastBase : recoveryPoint;
     const from = { producers, producersOffset, epochs, epochsOffset, recoveryPoint, indexesOffset, stoppedCleanly };
-    active = yield* replayLog(disk, { ...files, ...from, isDense: input.isDense, unwrittenIndexes, warn });
+    const { isDense, maxLeaderEpoch = Infinity } = input;
+    active = yield* replayLog(disk, { ...files, ...from, isDense, maxLeaderEpoch, unwrittenIndexes, warn });
   }
   if (replays || snapshot?.offset !== listing['.snapshot'].at(-1)) listing = yield* tidyFolder(disk, folder);
   const endOffset = active.nextOffset;

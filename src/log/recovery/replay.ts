@@ -33,6 +33,8 @@ export interface Replay {
   /** Right below `epochsOffset`. Brought up to date. */
   epochs: EpochHistory;
   epochsOffset: number;
+  /** A batch with a later one is damaged there, and must not make the log look the most complete. */
+  maxLeaderEpoch: number;
   /** All below this was flushed. */
   recoveryPoint: number;
   /** The indexes of segments that reach beyond this are rebuilt. It is at most the recovery point. */
@@ -86,7 +88,9 @@ export function* replayLog(disk: Disk, replay: Replay): Steps<Tail> {
         isDense: replay.isDense,
       }),
       visit(header, cursor) {
-        if (header.leaderEpoch > epochs.latestEpoch) epochs.begin(header.leaderEpoch, header.baseOffset);
+        const { leaderEpoch } = header;
+        if (leaderEpoch > epochs.latestEpoch && leaderEpoch <= replay.maxLeaderEpoch)
+          epochs.begin(leaderEpoch, header.baseOffset);
         if (header.baseOffset < producersOffset) return;
         if (!(header.attributes & Attribute.control)) return producers.applyData(header);
         const marker = header.recordCount > 0 ? readMarker(cursor.bytes()) : undefined;

@@ -162,7 +162,11 @@ export class Copy {
       const sizeBytes = (records as Buffer).length;
       if (followerThrottle.appliesTo(this.partition, nodeId)) followerThrottle.charge(sizeBytes);
       this.partition.traffic.replicationBytesIn += sizeBytes;
-      for (const { header } of batches) if (isFiller(header)) log.segments.noteHole(header);
+      for (const { header } of batches) {
+        // A third replica may have the records that the leader's empty batch stands for.
+        if (isFiller(header))
+          log.segments.noteHole({ baseOffset: header.baseOffset, endOffset: header.lastOffset + 1 });
+      }
       appendCopies(log, batches);
     }
     this.#failures = 0;
