@@ -17,7 +17,7 @@ export async function deleteRecordsBefore(
     throw new ApiError(ErrorCode.POLICY_VIOLATION, `${name} is compacted, and its policy does not delete.`);
   }
   const offset = beforeOffset === -1 ? log.highWatermark : beforeOffset;
-  if (leadership?.isSettled === false && (beforeOffset === -1 || offset > log.highWatermark)) {
+  if (leadership?.knowsEnd === false && (beforeOffset === -1 || offset > log.highWatermark)) {
     throw new ApiError(ErrorCode.LEADER_NOT_AVAILABLE, `The new leader of ${name} does not know its end yet.`);
   }
   if (offset < 0 || offset > log.highWatermark) {

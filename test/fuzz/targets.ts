@@ -7,7 +7,6 @@ import { parseDuration, parseSize, parseTime } from '../../src/config/units.ts';
 import { readGroupRecord } from '../../src/groups/records.ts';
 import { INTERNAL_DECODERS } from '../../src/insight/dump/internal-decoders.ts';
 import { BatchCursor } from '../../src/log/batch-cursor.ts';
-import { parseCheckpoint } from '../../src/log/checkpoint-format.ts';
 import { parseEpochs } from '../../src/log/epochs.ts';
 import { decodeSnapshot, encodeSnapshot } from '../../src/log/producer-snapshot.ts';
 import { decodeAborted, encodeAborted } from '../../src/log/txn-index.ts';
@@ -31,7 +30,7 @@ import { isLegacy } from '../../src/record/legacy-header.ts';
 import { readRecords } from '../../src/record/records.ts';
 import { Sink } from '../../src/record/sink.ts';
 import { exactHeader, upgradeBatch } from '../../src/record/upgrade.ts';
-import { OFFSET_ROW } from '../../src/storage/checkpoint.ts';
+import { parseOffsets } from '../../src/storage/checkpoint.ts';
 import { decodeKey, decodeValue } from '../../src/transactions/transaction.ts';
 import { NOW, RULES, record } from '../record/support.ts';
 import { legacyMessage, legacyWrapper } from '../support/legacy-messages.ts';
@@ -203,8 +202,7 @@ export const TARGETS: Record<string, (random: SeededRandom) => Trial> = {
     const entry = { producerId: 1, firstOffset: 2, markerOffset: 3, lastStableOffset: 4 };
     return { sample: encodeAborted([entry, entry]), parse: (input) => decodeAborted(input)[1] };
   },
-  checkpoints: () =>
-    text('0\n2\norders 0 15\r\n__consumer_offsets 49 7000\n', (input) => parseCheckpoint(input, OFFSET_ROW)),
+  checkpoints: () => text('0\n2\norders 0 15\r\n__consumer_offsets 49 7000\n', parseOffsets),
   'epoch files': () => text('0\n3\n0 0\n2 150\n11 4000\n', parseEpochs),
   'properties files': () => text(PROPERTIES, parseProperties),
   settings: () =>

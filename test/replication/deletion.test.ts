@@ -84,7 +84,7 @@ test('a wrong high watermark shows no uncommitted record, and drops no committed
   expect(setAsideBy(one)).toBe(1);
 });
 
-test('a new leader below min.insync.replicas gives out its high watermark once the followers have had their time', async () => {
+test('a new leader below min.insync.replicas serves fetches after a time, but never calls its high watermark the end', async () => {
   const { rig, one, two, three } = await startRig({ 'min.insync.replicas': 2 }, { 'replica.lag.time.max.ms': 400 });
   rig.gate = new Promise(() => {});
   rig.cutOff(three);
@@ -92,8 +92,9 @@ test('a new leader below min.insync.replicas gives out its high watermark once t
   await soon('the follower', () => two.log('t').endOffset === 1);
   rig.cutOff(one);
   await rig.change('t', { leader: 2, isr: [2] });
-  await soon('the end', async () => (await two.listOffset('t', Time.latest)).errorCode === 0);
-  expect(await two.fetch('t', 0)).toMatchObject({ errorCode: 0, highWatermark: 0 });
+  await soon('a fetch', async () => (await two.fetch('t', 0)).errorCode === 0);
+  expect((await two.fetch('t', 0)).highWatermark).toBe(0);
+  expect((await two.listOffset('t', Time.latest)).errorCode).toBe(ErrorCode.OFFSET_NOT_AVAILABLE);
 });
 
 test("a follower that can write nothing still takes its leader's start, by which it frees room", async () => {

@@ -106,6 +106,7 @@ test('a healed replica knows the abort that was in the segment which it had lost
   removeSegment(three.disk, 1);
   await cluster.up(three);
   await cluster.inSync('1,2,3');
+  await soon('the high watermark', () => three.log('t')?.highWatermark === 3);
   await Promise.all([one.close(), two.close()]);
   await cluster.leader();
   expect(await three.fetch('t', 0, { isolationLevel: 1 })).toMatchObject({

@@ -77,10 +77,10 @@ export const listOffsets = serve(ListOffsets, async (request, { version }, { rep
       else {
         try {
           const log = partition.logFor(currentLeaderEpoch);
-          const isSettled = partition.leadership?.isSettled ?? true;
+          const knowsEnd = partition.leadership?.knowsEnd ?? true;
           const found = await lookUp(log, tiers, timestamp, request);
           // A new leader's high watermark can be below the one that the old leader gave out.
-          const isInDoubt = !isSettled && (timestamp === Time.latest || (timestamp >= 0 && found.offset === undefined));
+          const isInDoubt = !knowsEnd && (timestamp === Time.latest || (timestamp >= 0 && found.offset === undefined));
           const errorCode =
             version >= FIRST_VERSION_THAT_WAITS ? ErrorCode.OFFSET_NOT_AVAILABLE : ErrorCode.LEADER_NOT_AVAILABLE;
           answers.push({ partitionIndex, ...(isInDoubt ? { errorCode } : found) });

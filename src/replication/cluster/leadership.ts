@@ -45,15 +45,18 @@ export class Leadership {
 
   /**
    * Whether the high watermark is at least any that a consumer has been told. Below `min.insync.replicas` it cannot
-   * catch up. Then the last leader's own is exact, and any other is given out once the followers have had their time.
+   * catch up, but the last leader's own is exact.
    */
-  get isSettled(): boolean {
+  get knowsEnd(): boolean {
     if (this.#log.highWatermark >= this.#inheritedOffset) return true;
-    if (this.#partition.hasEnoughReplicas(this.#log)) return false;
+    return !this.#partition.hasEnoughReplicas(this.#log) && this.#partition.stored?.hasExactHighWatermark === true;
+  }
+
+  /** Whether consumers are served. A high watermark that is too low only delays them, so they wait for it for a time. */
+  get isSettled(): boolean {
+    if (this.knowsEnd) return true;
     const { clock, config } = this.#replication;
-    return (
-      this.#partition.stored?.hasExactHighWatermark === true || clock.monotonicMs() > this.#beganMs + config.maxLagMs
-    );
+    return !this.#partition.hasEnoughReplicas(this.#log) && clock.monotonicMs() > this.#beganMs + config.maxLagMs;
   }
 
   /** For any change of the partition's image or settings. */
