@@ -224,3 +224,27 @@ tests:
           - exp_labels: { severity: critical }
             exp_annotations:
               summary: This broker cannot reach etcd. If no broker can, leaders go on serving but nothing fails over.
+
+  - interval: 1m
+    input_series:
+      - { series: "kafka_server_replicamanager_offlinereplicacount", values: 0x10 2x30 }
+    alert_rule_test:
+      - { alertname: KlammReplicasOffline, eval_time: 11m }
+      - alertname: KlammReplicasOffline
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations:
+              summary: 2 logs are offline, or take no writes since their end is unknown. Run klamm doctor.
+
+  - interval: 1m
+    input_series:
+      - { series: "klamm_deletion_held", values: 0x10 1x90 }
+    alert_rule_test:
+      - { alertname: KlammDeletionHeld, eval_time: 70m }
+      - alertname: KlammDeletionHeld
+        eval_time: 71m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: Nothing expires and nothing is compacted, as after a restore. Check the settings with klamm release.

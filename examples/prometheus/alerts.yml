@@ -22,6 +22,20 @@ groups:
         annotations:
           summary: "{{ $value }} partitions are offline. The broker's log gives the cause."
 
+      - alert: KlammReplicasOffline
+        expr: kafka_server_replicamanager_offlinereplicacount > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $value }} logs are offline, or take no writes since their end is unknown. Run klamm doctor."
+
+      - alert: KlammDeletionHeld
+        expr: klamm_deletion_held > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: Nothing expires and nothing is compacted, as after a restore. Check the settings with klamm release.
+
       - alert: KlammUnderMinIsr
         expr: kafka_server_replicamanager_underminisrpartitioncount > 0
         for: 1m
