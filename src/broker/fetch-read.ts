@@ -134,7 +134,7 @@ export class FetchRead {
     const endOffset = isCommitted ? lastStableOffset : highWatermark;
     const remotely = remote && this.#readRemote(partition, remote, wanted, { offset, maxBytes, mayExceed });
     if (remotely) return remotely;
-    const range = { offset: Math.max(offset, log.startOffset), endOffset, maxBytes, mayExceed };
+    const range = { offset: Math.max(offset, log.startOffset), endOffset, maxBytes, mayExceed, skipsEmpty: true };
     const read = maxBytes > 0 || mayExceed ? readLog(log, range) : undefined;
     const abortedTransactions = isCommitted ? (read ? abortedWithin(log, range.offset, read) : []) : null;
     if (read) {

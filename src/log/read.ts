@@ -5,6 +5,9 @@ import type { Log } from './log.ts';
 import type { Segment } from './segment.ts';
 import type { AbortedTransaction } from './txn-index.ts';
 
+/** A read looks past at most this many empty batches. */
+const MAX_EMPTY_BATCHES = 1000;
+
 export interface ReadRange {
   offset: number;
   /** No batch at or beyond it is read. It lies between batches. */
@@ -12,6 +15,8 @@ export interface ReadRange {
   maxBytes: number;
   /** Whether the first batch is given even if it is larger than `maxBytes`. If not, nothing is given. */
   mayExceed: boolean;
+  /** Empty batches at a segment's end are left out if records follow. KafkaJS never gets past a response of only those. */
+  skipsEmpty?: boolean;
 }
 
 export interface LogRead extends FileSlice {
@@ -23,7 +28,9 @@ export interface LogRead extends FileSlice {
  * Bytes of one segment, from the first batch that reaches `offset`, cut at the limit even in mid-batch.
  * They end before any damage. Undefined if there are none. May throw NotReady.
  */
-export function readLog(log: Log, { offset, endOffset, maxBytes, mayExceed }: ReadRange): LogRead | undefined {
+export function readLog(log: Log, range: ReadRange): LogRead | undefined {
+  const { endOffset, maxBytes, mayExceed } = range;
+  let { offset } = range;
   if (offset >= endOffset) return undefined;
   const { segments } = log;
   try {
@@ -32,6 +39,10 @@ export function readLog(log: Log, { offset, endOffset, maxBytes, mayExceed }: Re
       const first = locateChecked(log, segment, offset);
       if (!first) continue;
       const { position, header } = first;
+      if (header.recordCount === 0 && range.skipsEmpty && offset === range.offset) {
+        offset = offsetPastEmpty(log, index, offset, endOffset);
+        if (offset >= segments.endOffsetOf(index)) continue;
+      }
       if (header.baseOffset >= endOffset || (header.sizeBytes > maxBytes && !mayExceed)) return undefined;
       const flaw = segment.flawAfter(position)?.from;
       const stopsEarly = endOffset < (flaw?.nextOffset ?? segments.endOffsetOf(index));
@@ -46,6 +57,19 @@ export function readLog(log: Log, { offset, endOffset, maxBytes, mayExceed }: Re
   } catch (error) {
     throw segments.mend(error);
   }
+}
+
+/** Where the next record is, or `offset` if there is none yet. */
+function offsetPastEmpty(log: Log, fromIndex: number, offset: number, endOffset: number): number {
+  let [index, next] = [fromIndex, offset];
+  for (let count = 0; count < MAX_EMPTY_BATCHES && index < log.segments.all.length; count++) {
+    if (next >= endOffset) break;
+    const header = locateChecked(log, log.segments.all[index] as Segment, next)?.header;
+    if (!header) index++;
+    else if (header.recordCount === 0) next = header.lastOffset + 1;
+    else return index > fromIndex && header.baseOffset < endOffset ? header.baseOffset : offset;
+  }
+  return offset;
 }
 
 /** Those with records in a read that began at `offset`, and perhaps a few later ones. May throw NotReady. */

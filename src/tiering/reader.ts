@@ -37,6 +37,8 @@ export class RemoteReader {
   readonly #maps: DownloadCache<SegmentMap>;
   readonly #chunks: DownloadCache<ChunkBytes>;
   readonly #downloader: Downloader;
+  /** From this offset on a chunk has only empty batches, which are left out as they are on the disk. */
+  readonly #emptyFrom = new WeakMap<Chunk, number>();
 
   constructor(clock: Clock, shelf: Shelf, cacheBytes: number) {
     this.#clock = clock;
@@ -61,7 +63,7 @@ export class RemoteReader {
       reached = segment.endOffset;
       const map = outcomeOf(this.#wantMap(remote, segment, false));
       if (!map) return 'waiting';
-      const slot = map.chunks.findIndex(({ endOffset }) => endOffset > offset);
+      const slot = map.chunks.findIndex((chunk) => chunk.endOffset > offset && !this.#skips(remote, chunk, offset));
       if (slot < 0) continue;
       const [download] = this.#wantChunks(remote, segment, [map.chunks[slot] as Chunk], false);
       const chunk = outcomeOf(download);
@@ -77,17 +79,30 @@ export class RemoteReader {
       }
       if (header.sizeBytes > maxBytes && !mayExceed) return 'no-room';
       let [end, endOffset] = [start + header.sizeBytes, header.lastOffset + 1];
+      let isEmpty = header.recordCount === 0;
+      const { baseOffset } = header;
       while (end < bytes.length) {
         header = readHeader(bytes, end);
         if (end + header.sizeBytes - start > maxBytes) break;
         [end, endOffset] = [end + header.sizeBytes, header.lastOffset + 1];
+        isEmpty &&= header.recordCount === 0;
       }
       download.isSpent = end === bytes.length;
+      if (isEmpty && download.isSpent) {
+        const read = map.chunks[slot] as Chunk;
+        this.#emptyFrom.set(read, start === 0 ? 0 : Math.min(offset, baseOffset));
+        if (this.#skips(remote, read, offset)) return this.read(remote, range);
+      }
       if (download.isSpent) this.#wakeSoon();
       else chunk.mark = { offset: endOffset, position: end };
       const aborted = map.aborted.filter((each) => each.markerOffset >= offset && each.firstOffset < endOffset);
       return { records: bytes.subarray(start, end), aborted };
     }
+  }
+
+  /** Empty batches at the log's end are sent, since they take a consumer there. */
+  #skips({ log }: RemoteLog, chunk: Chunk, offset: number): boolean {
+    return offset >= (this.#emptyFrom.get(chunk) ?? Infinity) && chunk.endOffset < log.lastStableOffset;
   }
 
   sweep(): void {

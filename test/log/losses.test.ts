@@ -133,7 +133,7 @@ describe.each([
       expect(await again.append('t', batchOf('a=1'))).toBe(5_000_000_000);
       // A consumer that had read the lost records steps to the next.
       const batches = splitBatches((await again.fetch('t', 14)).records);
-      expect(batches.map((batch) => readHeader(batch, 0).recordCount)).toEqual([0]);
+      expect(batches.map((batch) => readHeader(batch, 0).recordCount)).toEqual([1]);
     }
   });
 });

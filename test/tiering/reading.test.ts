@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest';
+import { skipOffsets } from '../../src/log/skip-offsets.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { Fetch } from '../../src/protocol/messages/fetch.ts';
 import { OffsetForLeaderEpoch } from '../../src/protocol/messages/offset-for-leader-epoch.ts';
@@ -37,6 +38,25 @@ test('serves the same bytes once they are remote, and never lists the store for 
   expect(await fetchAllBatches(rig.broker, 't')).toEqual(before);
   // A map and a chunk for each segment.
   expect(rig.calls).toEqual(Array(6).fill('getPart'));
+});
+
+test('sends the records after a gap in place of its empty batches, on the disk and in the store', async () => {
+  const rig = await Rig.withTopic();
+  const log = rig.broker.stored('t').log;
+  await rig.fill(2);
+  await skipOffsets(log, 5e9, 0);
+  log.highWatermark = log.endOffset;
+  // Nothing else would take a consumer to the end.
+  expect(offsetsIn(await rig.broker.fetch('t', 2))).toEqual([2]);
+  await rig.fill(7);
+  const firsts = async () => {
+    const answers = [await rig.broker.fetch('t', 2), await rig.broker.fetch('t', 3e9)];
+    return answers.map((answer) => offsetsIn(answer)[0]);
+  };
+  expect(await firsts()).toEqual([5e9, 5e9]);
+  await rig.rounds();
+  expect(rig.broker.baseOffsets('t')).toEqual([5e9 + 5]);
+  expect(await firsts()).toEqual([5e9, 5e9]);
 });
 
 test('keeps to the byte limit, but gives one batch at least', async () => {
