@@ -19,6 +19,7 @@ import { randomUuid } from '../platform/uuid.ts';
 import { type Claim, claimDirectories } from '../storage/claim.ts';
 import type { ClaimedDirectory } from '../storage/directory.ts';
 import { badDirectory, type Identity, METADATA_FOLDER, readIdentity } from '../storage/identity.ts';
+import { findOldCopies, lastEpochIn, markOldCopy, noteRun } from '../storage/last-run.ts';
 import { isMember, logStateFinder, markMember, signCleanStop } from '../storage/membership.ts';
 import { readLedger, writeLedger } from '../tiering/ledger.ts';
 import type { Opening } from './open-single.ts';
@@ -80,6 +81,13 @@ export async function openCluster(
   await patiently(() => member.openSession());
   closers.push(() => member.close());
   const directory = marked ?? home.directory;
+  const oldCopies = findOldCopies(disk, claim.directories, controller.image.brokers.get(nodeId));
+  for (const path of oldCopies) {
+    const effect =
+      'Its replicas catch up with the others, and any partition that has no other in sync takes no writes.';
+    logger.warn(`${path} is a copy from before this broker's last run ended. ${effect}`);
+    markOldCopy(disk, path);
+  }
   const onRestored = (): Promise<void> => spareRemoteTopics(disk, home.directory, controller.image);
   closers.push(
     await patiently(() =>
@@ -95,7 +103,12 @@ export async function openCluster(
       const stateOf = logStateFinder(disk, usable, previousEpoch);
       return ({ name, id }, partition) => stateOf({ topic: name, partition }, id);
     },
+    lastEpochIn(disk, claim.directories),
   );
+  const note = (isStopping: boolean): Promise<boolean> =>
+    noteRun(disk, claim.directories, { brokerEpoch: member.brokerEpoch, isStopping });
+  await note(false);
+  member.noteStop = () => note(true);
   await member.decideAtStart(({ image, records }) => records.push(...fileRecords(image, nodeId, settings)));
   closers.push(async () => {
     // One that is not signed counts as unclean, which is safe.
@@ -103,7 +116,8 @@ export async function openCluster(
   });
   const witness = new Witness({ machine, controller, member, nodeId, settings });
   closers.push(async () => witness.close());
-  return { claim, controller, member, witness };
+  const directories = claim.directories.map((each) => ({ ...each, isOldCopy: oldCopies.includes(each.path) }));
+  return { claim: { ...claim, directories }, controller, member, witness };
 }
 
 /** A topic that a backup lacks has not been deleted, so what it has in the remote store must stay. */

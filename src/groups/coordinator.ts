@@ -6,12 +6,13 @@ import type { Partition } from '../replication/partition.ts';
 import { Deadline } from './deadline.ts';
 import type { Shared } from './host.ts';
 import type { Change } from './records.ts';
-import { expiredIn, orphanedIn } from './removal.ts';
+import { expiredIn, orphanedIn, undoneIn } from './removal.ts';
 import { offsetsRetentionMs, readGroupSettings } from './settings.ts';
 import { type Group, Shard } from './shard.ts';
 
 /** A partition that could not be read is not tried again sooner. */
 const RELOAD_AFTER_MS = 30_000;
+const REMOVAL_RETRY_MS = 1000;
 
 interface Load {
   shard: Shard;
@@ -85,8 +86,12 @@ export class GroupCoordinator {
       throw unavailable(partition);
     const shard = new Shard(this.#shared, this.topic, partition);
     const done = shard.load().then(
-      // A topic may have been deleted just before a crash, or while this was being read.
-      () => this.#remove(shard, (group) => orphanedIn(group, this.#shared.image)),
+      () => {
+        this.#removeUndone(shard);
+        if (offsetsRetentionMs(this.#layers()) === undefined) return;
+        // A topic may have been deleted just before a crash, or while this was being read.
+        this.#remove(shard, (group) => orphanedIn(group, this.#shared.image));
+      },
       (error: unknown) => {
         if (shard.phase === 'stopped') return;
         shard.stop();
@@ -155,6 +160,16 @@ export class GroupCoordinator {
       await machine.clock.nextTurn();
     }
     if (!this.#isClosed) this.#nextSweep.set(settings.sweepIntervalMs);
+  }
+
+  /** A new leader may lack the replicas for a write at first. This cannot wait for a sweep, which a restore holds. */
+  #removeUndone(shard: Shard): void {
+    if (shard.phase !== 'serving' || this.#isClosed) return;
+    try {
+      shard.writeInParts([...shard.groups.values()].flatMap((group) => undoneIn(group, this.#shared.image)));
+    } catch {
+      new Deadline(this.#shared, () => this.#removeUndone(shard)).set(REMOVAL_RETRY_MS);
+    }
   }
 
   /** What cannot be written now is found again by the next sweep. */

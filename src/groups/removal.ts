@@ -31,6 +31,14 @@ export function orphanedIn(group: Group, image: MetadataImage): Change[] {
   return offsetTombstones(group, orphans);
 }
 
+/** The offsets of partitions that a restore of the metadata has undone. One that is added again begins at 0. */
+export function undoneIn(group: Group, image: MetadataImage): Change[] {
+  const undone = group.offsets
+    .slots()
+    .filter(({ topic, partition }) => partition >= (image.topics.get(topic)?.partitions.length ?? Infinity));
+  return offsetTombstones(group, undone);
+}
+
 /** The offsets that have outlived their use, and the group itself if nothing else is left of it. */
 export function expiredIn(group: Group, nowMs: number, retentionMs: number): Change[] {
   const { membership, offsets } = group;

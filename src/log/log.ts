@@ -182,7 +182,12 @@ export class Log {
     // Without its snapshot, recovery replays from an older one.
     ifThereIsRoom(() => this.snapshots.take());
     ifThereIsRoom(() => writeFile(this.context.disk, unflushedMarkOf(this.folder, closed.baseOffset), ''));
-    this.writer = ActiveSegment.create(this.context, this.folder, this.endOffset, this.#config);
+    try {
+      this.writer = ActiveSegment.create(this.context, this.folder, this.endOffset, this.#config);
+    } catch (error) {
+      this.writer.failedAtMs = this.context.clock.monotonicMs();
+      throw error;
+    }
     this.segments.all.push(this.writer.segment);
     this.flusher.addSegment(closed);
     this.flusher.inBackground(this.flusher.flushClosed());

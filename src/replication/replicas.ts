@@ -1,5 +1,6 @@
 import { basename } from 'node:path';
 import type { LogConfig } from '../config/log-config.ts';
+import { brokerValue } from '../config/precedence.ts';
 import { type ConfigLayers, resolveLogConfig } from '../config/resolve.ts';
 import { forgetUnknownEnd } from '../log/skip-offsets.ts';
 import { describeUnknownEnd } from '../log/unknown-end.ts';
@@ -25,6 +26,8 @@ import { Traffic } from './traffic.ts';
 
 /** A log that could not be made, as on a full disk, is tried again this often. */
 const CREATE_RETRY_MS = 10_000;
+/** Open files outlive their folder, so a replica that has lost it would notice nothing until it rolls. */
+const HEARTBEATS_PER_FOLDER_CHECK = 10;
 
 export interface HostedTopic {
   readonly name: string;
@@ -57,6 +60,7 @@ export class Replicas {
   /** Topics that have a partition without a log. */
   readonly #unfinished = new Set<string>();
   #retry: Timer | undefined;
+  #folderCheck: Timer | undefined;
   #withStaged: Partition[] = [];
   #isClosed = false;
   #replication: Replication | undefined;
@@ -90,6 +94,36 @@ export class Replicas {
   start(tiers?: Tiers): void {
     this.#replication?.start();
     this.#healer?.start(tiers);
+    this.#checkFoldersLater();
+  }
+
+  #checkFoldersLater(): void {
+    if (!this.#replication || this.#isClosed) return;
+    const { clock, logger } = this.#parts.machine;
+    const heartbeatMs = Number(brokerValue('broker.heartbeat.interval.ms', this.#parts.layers()));
+    this.#folderCheck = clock.after(HEARTBEATS_PER_FOLDER_CHECK * heartbeatMs, () => {
+      this.#updates
+        .run(() => this.#dropVanished())
+        .then((names) => (names.length > 0 ? this.update(names) : undefined))
+        .catch((error: unknown) => logger.error(`The partitions' folders were not checked: ${messageOf(error)}`))
+        .finally(() => this.#checkFoldersLater());
+    });
+  }
+
+  /** Leaves each log whose folder is gone as a start would find it. Returns their topics. */
+  async #dropVanished(): Promise<string[]> {
+    const { machine, storage } = this.#parts;
+    const names: string[] = [];
+    for (const stored of this.#isClosed ? [] : storage.logsWithoutFolder()) {
+      const partition = this.#byName.get(stored.topic)?.partitions[stored.partition];
+      if (partition?.stored !== stored) continue;
+      machine.logger.error(
+        `The folder of ${partition.name} is gone from ${stored.directory.path}. It is copied anew if another replica is in sync, and otherwise takes no writes.`,
+      );
+      await partition.withoutRole(() => stored.vanish(), { endsRole: true });
+      names.push(stored.topic);
+    }
+    return names;
   }
 
   async #load(): Promise<void> {
@@ -306,6 +340,7 @@ export class Replicas {
   async close(): Promise<void> {
     this.#isClosed = true;
     this.#retry?.cancel();
+    this.#folderCheck?.cancel();
     this.#healer?.close();
     await Promise.all([this.#replication?.close(), this.update([])]);
   }

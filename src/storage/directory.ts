@@ -18,12 +18,15 @@ export interface ClaimedDirectory {
   readonly id: Uuid;
   /** The error for which it could not be claimed. Then its true id is unknown. */
   readonly failure?: unknown;
+  /** It was put back from a copy, and so may lack the folders of later partitions. */
+  readonly isOldCopy?: boolean;
 }
 
 /** One of `log.dirs`: its logs, and the files that it keeps about them. */
 export class LogDirectory {
   readonly path: string;
   readonly id: Uuid;
+  readonly isOldCopy: boolean;
   readonly health: DirectoryHealth;
   readonly logs = new Set<StoredLog>();
   readonly recoveryPoints: Checkpoint;
@@ -39,12 +42,13 @@ export class LogDirectory {
   listsItsLogs = false;
   readonly #machine: Machine;
 
-  constructor(machine: Machine, { path, id, failure }: ClaimedDirectory, health: DirectoryHealth) {
+  constructor(machine: Machine, { path, id, failure, isOldCopy = false }: ClaimedDirectory, health: DirectoryHealth) {
     if (failure) health.fail('it could not be opened', failure);
     this.health = health;
     this.#machine = machine;
     this.path = path;
     this.id = id;
+    this.isOldCopy = isOldCopy;
     this.recoveryPoints = this.#checkpoint('recovery-point', (log) => log.flusher.checkpointOffset);
     this.startOffsets = this.#checkpoint('log-start', startToSave);
     this.highWatermarks = this.#checkpoint('replication', (log) => log.highWatermark);

@@ -13,6 +13,8 @@ import { Cleaner } from './cleaner.ts';
 import { type Compaction, compactLog } from './compact.ts';
 import { type ClaimedDirectory, LogDirectory } from './directory.ts';
 import { fatedFolderName, folderNameOf } from './folder-names.ts';
+import { IDENTITY_FILE } from './identity.ts';
+import { OLD_COPY_CAUSE } from './last-run.ts';
 import { loadLogs } from './load-logs.ts';
 import { sweepRetention } from './retention-sweep.ts';
 import { Scrubber } from './scrubber.ts';
@@ -96,18 +98,32 @@ export class Storage {
     const goneId = [spec.directoryId, ...knownIds].find(isGone);
     const home =
       directories.find(({ recoveryPoints }) => recoveryPoints.savedOffsetOf(spec) !== undefined) ??
-      directories.find(({ recoveryPoints, listsItsLogs }) => !listsItsLogs || recoveryPoints.mayMention(spec));
+      directories.find(({ recoveryPoints, listsItsLogs }) => !listsItsLogs || recoveryPoints.mayMention(spec)) ??
+      directories.find(({ isOldCopy }) => isOldCopy);
     // Restored metadata may put a partition here that has moved away since, or has been deleted.
     if (!home && goneId === undefined && !spec.config.isDeletionHeld) return undefined;
     const directory = home ?? (directories[0] as LogDirectory);
     const stored = new StoredLog(spec, directory);
+    const guess = home ? '' : ' (if it was moved after the backup of etcd, another broker has it as a -stray folder)';
+    const absence = directory.isOldCopy ? OLD_COPY_CAUSE : `its folder is gone from ${directory.path}${guess}`;
     const cause =
       goneId === undefined
-        ? `its folder is gone from ${directory.path}`
+        ? absence
         : `the directory with id ${goneId} is not among log.dirs, and no other has its folder`;
     const offsets = [directory.recoveryPoints, directory.highWatermarks].map((each) => each.savedOffsetOf(spec) ?? 0);
     stored.vanished = { cause, reachedOffset: Math.max(...offsets) };
     return stored;
+  }
+
+  /** The open logs whose folders have been removed under them. A directory that is gone itself goes offline. */
+  logsWithoutFolder(): StoredLog[] {
+    const { disk } = this.#context;
+    return this.#online.flatMap(({ path, logs, health }) => {
+      const gone = [...logs].filter(({ servedLog }) => servedLog && !disk.stat(servedLog.folder));
+      if (gone.length === 0 || disk.stat(`${path}/${IDENTITY_FILE}`)) return gone;
+      health.fail('it has been emptied or unmounted', new Error(`${IDENTITY_FILE} is gone`));
+      return [];
+    });
   }
 
   /** Gives a vanished log a folder, which is empty and marked, so that a crash leaves its end unknown still. */

@@ -142,6 +142,17 @@ export class StoredLog implements PartitionName {
     return () => void this.#holds--;
   }
 
+  /** For a log whose folder has been removed while it was open. */
+  async vanish(): Promise<void> {
+    const { log } = this;
+    if (!log) return;
+    this.vanished = { cause: `its folder is gone from ${this.directory.path}`, reachedOffset: log.endOffset };
+    this.log = undefined;
+    this.#work?.abort.abort();
+    await this.#work?.ended;
+    await log.abandon();
+  }
+
   /** Ends background work for good. */
   async retire(): Promise<void> {
     this.#isRetired = true;

@@ -115,7 +115,9 @@ function examine(
     }
     const stray = `${directory.path}/${fatedFolderName(name, 'stray', random)}`;
     disk.rename(path, stray);
-    const cause = topicId ? `No topic has its id, ${topicId}` : 'Its partition.metadata is missing or damaged';
+    const cause = topicId
+      ? `No topic has its id, ${topicId}, with this partition on this broker`
+      : 'Its partition.metadata is missing or damaged';
     logger.warn(`${path} is not served. ${cause}. Its files are kept in ${stray}.`);
     return undefined;
   } catch (error) {

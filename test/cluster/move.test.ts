@@ -5,7 +5,9 @@ import { leaveCluster } from '../../src/app/cluster/leave.ts';
 import { configRecord, OwnResourceType, ResourceType } from '../../src/metadata/config-records.ts';
 import { readCluster, seedCluster } from '../../src/metadata/etcd/transfer.ts';
 import type { MetadataRecord } from '../../src/metadata/records.ts';
+import { withFile } from '../../src/platform/files.ts';
 import { MemoryBroker, type TestMachine } from '../simulation/memory-broker.ts';
+import { fileOf } from '../storage/support.ts';
 import { MemoryEtcd } from '../support/memory-etcd.ts';
 import { seededRandom } from '../support/random.ts';
 import { testMachine } from '../support/test-machine.ts';
@@ -169,6 +171,14 @@ describe('leaving', () => {
     await leaveCluster(machine, optionsFor(etcd, { isDryRun: true }));
     machine.disk.remove('/data/.kafka_cleanshutdown');
     await expect(leaveCluster(machine, optionsFor(etcd))).rejects.toThrow('may lack records of orders-0');
+  });
+
+  it('takes a damaged replica only with --accept-loss, though it is in sync', async () => {
+    const { machine, etcd } = await memberWith({ replicas: [1, 2], isr: [1, 2] });
+    withFile(machine.disk, fileOf(0, '.log', 'orders'), 'write', (file) => file.write([Buffer.from('x')], 62));
+    await expect(leaveCluster(machine, optionsFor(etcd))).rejects.toThrow('has damage in orders-0');
+    const { notes } = await leaveCluster(machine, optionsFor(etcd, { acceptsLoss: true }));
+    expect(notes).toEqual([expect.stringContaining('orders-0 are damaged or missing')]);
   });
 
   it("refuses an etcd that is not its cluster's", async () => {

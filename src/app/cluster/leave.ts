@@ -1,6 +1,8 @@
+import { verify } from '../../insight/verify/verify.ts';
 import { listed } from '../../insight/words.ts';
 import { readTopicId } from '../../log/create.ts';
 import { writeOffsetMark } from '../../log/offset-mark.ts';
+import { readSegmentList } from '../../log/segment-list.ts';
 import { OwnResourceType, ResourceType } from '../../metadata/config-records.ts';
 import { deletedOffsetOf } from '../../metadata/deleted-offsets.ts';
 import { readCluster } from '../../metadata/etcd/transfer.ts';
@@ -13,6 +15,7 @@ import { ZERO_UUID } from '../../platform/uuid.ts';
 import { CLEAN_MARKER } from '../../storage/directory.ts';
 import { folderNameOf } from '../../storage/folder-names.ts';
 import { METADATA_FOLDER } from '../../storage/identity.ts';
+import { findOldCopies, markOldCopy } from '../../storage/last-run.ts';
 import { logStateFinder, unmarkMember } from '../../storage/membership.ts';
 import { readSavedOffsets } from '../../storage/saved-offsets.ts';
 import { writeNewMetadata } from '../new-metadata.ts';
@@ -31,6 +34,18 @@ function findGaps(disk: Disk, { nodeId, logDirs }: Move, image: MetadataImage): 
     }
   }
   return { absent, behind };
+}
+
+/** Reads each replica through that others could heal, since afterwards there are no others. */
+function findDamaged(disk: Disk, { logDirs }: Move, image: MetadataImage): string[] {
+  const isDamaged = (folder: string): boolean =>
+    disk.stat(folder) !== undefined &&
+    (readSegmentList(disk, folder).holes.length > 0 || verify(disk, folder).counts.damage > 0);
+  return [...image.topics.values()]
+    .flatMap(({ name: topic, partitions }) =>
+      partitions.flatMap(({ replicas }, partition) => (replicas.length > 1 ? folderNameOf({ topic, partition }) : [])),
+    )
+    .filter((name) => logDirs.some((directory) => isDamaged(`${directory}/${name}`)));
 }
 
 /** A replica that is behind may have missed a DeleteRecords, which a single node's metadata has no place for. */
@@ -112,10 +127,20 @@ export function leaveCluster(machine: Machine, options: MoveOptions & { acceptsL
         `Broker ${nodeId} may lack records of ${listed(behind)}, as it was out of sync or did not stop cleanly. Nothing was changed. Start the cluster, wait until all is in sync, and stop this broker last; or give those records up with --accept-loss.`,
       );
     }
-    const notes = behind.length > 0 ? [`The latest records of ${listed(behind)} may be missing.`] : [];
+    const damaged = findDamaged(disk, move, image);
+    if (damaged.length > 0 && !options.acceptsLoss) {
+      throw refusal(
+        `Broker ${nodeId} has damage in ${listed(damaged)}, where other replicas may be whole. Nothing was changed. Run klamm verify --repair on its directories, start the cluster, which heals it, and stop this broker last; or give those records up with --accept-loss.`,
+      );
+    }
+    const notes = [
+      ...(behind.length > 0 ? [`The latest records of ${listed(behind)} may be missing.`] : []),
+      ...(damaged.length > 0 ? [`Records of ${listed(damaged)} are damaged or missing. klamm verify names them.`] : []),
+    ];
     const report = { clusterId, nodeId, moved: sizeOf(image), notes };
     if (options.isDryRun) return report;
 
+    for (const copy of findOldCopies(disk, directories, image.brokers.get(nodeId))) markOldCopy(disk, copy);
     await markDeletions(disk, move, image, new Set(behind));
     await dropMetadataFolder(machine, move);
     disk.makeDirectory(scratch);

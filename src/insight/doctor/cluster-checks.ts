@@ -75,6 +75,14 @@ function leaderless(partitions: readonly Placed[], { downBrokerIds }: ClusterVie
     evidence: ['No replica that is known to have every record is up, so nothing can be read or written there.'],
     fixes: [
       ...(complete.length > 0 ? [fix(waiting)] : []),
+      ...(complete.length > 0 && down.length === 0
+        ? [
+            fix('If its files are lost, see how to go on without giving out their offsets again', [
+              'klamm',
+              'accept-loss',
+            ]),
+          ]
+        : []),
       losing(fix('If those are gone for good, let a replica that is behind lead, one partition at a time', election)),
     ],
   });

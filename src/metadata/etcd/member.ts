@@ -28,6 +28,8 @@ export class Member implements Cluster {
   brokerEpoch = -1;
   /** Resolves if this process can no longer be its node, and must stop. */
   readonly failure: Promise<unknown>;
+  /** Comes before the cluster hears of a stop, and says whether the disk has taken it. */
+  noteStop = async (): Promise<boolean> => true;
   readonly #parts: MemberParts;
   readonly #proposals: IsrQueue;
   #fail = (_error: unknown): void => {};
@@ -36,6 +38,7 @@ export class Member implements Cluster {
   #heartbeat: Timer | undefined;
   #work: 'idle' | 'busy' | 'again' = 'idle';
   #hasFailed = false;
+  #isStopUnnoted = false;
   #logDirs: Registration['logDirs'] = [];
   #closing: Promise<void> | undefined;
 
@@ -100,14 +103,17 @@ export class Member implements Cluster {
     }
   }
 
-  /** From here to `serve` the image stands still, unless this broker changes it. */
-  async register(registration: Registration, logStates: LogStates): Promise<void> {
+  /**
+   * From here to `serve` the image stands still, unless this broker changes it. The new epoch is above `lastEpoch`, of
+   * which a restored etcd does not know.
+   */
+  async register(registration: Registration, logStates: LogStates, lastEpoch = -1): Promise<void> {
     const { journal, nodeId: id } = this.#parts;
     this.#logDirs = registration.logDirs;
     this.brokerEpoch = await this.decideAtStart((draft) => {
       const previous = draft.image.brokers.get(id);
       if (previous?.incarnationId === registration.incarnationId) return previous.epoch;
-      const epoch = Math.max(journal.end.offset, (previous?.epoch ?? -1) + 1);
+      const epoch = Math.max(journal.end.offset, (previous?.epoch ?? -1) + 1, lastEpoch + 1);
       register(draft, { ...registration, id, epoch }, logStates(previous?.epoch));
       return epoch;
     });
@@ -132,7 +138,9 @@ export class Member implements Cluster {
   async handOver(): Promise<void> {
     const wasServing = this.#duties !== undefined;
     this.#duties = undefined;
-    if (wasServing && this.#parts.config.handsOver) await this.#changeBeforeStop({ inControlledShutdown: true });
+    if (!wasServing || !this.#parts.config.handsOver) return;
+    this.#isStopUnnoted = !(await inTimeOr(this.#parts.machine.clock, STOP_TIMEOUT_MS, this.noteStop(), false));
+    await this.#changeBeforeStop({ inControlledShutdown: true });
   }
 
   close(): Promise<void> {
@@ -143,7 +151,9 @@ export class Member implements Cluster {
   async #close(): Promise<void> {
     const { controller, store, session, machine } = this.#parts;
     this.#duties = undefined;
-    const hasLeft = this.brokerEpoch >= 0 && (await this.#changeBeforeStop({ fenced: true }));
+    // A directory that lacks a stop of which the cluster knows is taken for an old copy.
+    const fields = { fenced: true, ...(this.#isStopUnnoted && { inControlledShutdown: false }) };
+    const hasLeft = this.brokerEpoch >= 0 && (await this.#changeBeforeStop(fields));
     this.#heartbeat?.cancel();
     const drained = controller.close();
     const timer = machine.clock.after(STOP_TIMEOUT_MS, () => store.close());
