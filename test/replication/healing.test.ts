@@ -73,6 +73,23 @@ describe.each(['stop', 'kill'])('after a %s', (how) => {
   });
 });
 
+test('damage in the flushed part of a segment that was being written at a kill is healed before the ISR', async () => {
+  const { cluster, one, three } = await WholeCluster.start({ 'index.interval.bytes': 0, 'retention.ms': -1 });
+  const write = async (first: number) => {
+    for (let at = first; at < first + 5; at++) await one.append('t', batchOfSize(200, 1000 + at));
+  };
+  await write(0);
+  await three.close();
+  await cluster.up(three);
+  await cluster.inSync('1,2,3');
+  await write(5);
+  await cluster.kill(three);
+  flip(three.disk, 0);
+  await cluster.up(three);
+  await cluster.inSync('1,2,3');
+  expect(bytesOn(three)).toBe(bytesOn(one));
+});
+
 test('a compacted replica gets back a segment that left no trace, and the tombstone in it', async () => {
   const { cluster, one, two, three } = await WholeCluster.start(
     { 'cleanup.policy': 'compact', 'segment.ms': 1 },

@@ -11,7 +11,7 @@ import { listedAsBegun, listedAsItIs, NOTHING_LISTED, type SegmentListing, write
 import { unflushedMarkOf } from '../unflushed-mark.ts';
 import { markEndUnknownNow, readUnknownEnd, type UnknownEnd } from '../unknown-end.ts';
 import { inspectSegment } from './inspect.ts';
-import { completeList, findLosses, type Losses } from './losses.ts';
+import { completeList, findLosses, type Losses, unvouchedOffsets } from './losses.ts';
 import { type Inspection, installIndexes, reindex } from './reindex.ts';
 import { replayLog, type Tail, type UnwrittenIndexes } from './replay.ts';
 import { setAsideSegments } from './set-aside.ts';
@@ -54,7 +54,7 @@ export interface LoadedLog {
   listed: SegmentListing;
   /** Of the closed segments that lack bytes. */
   shortSegments: Inspection[];
-  /** The segments whose files something else has written to. */
+  /** The segments whose files something else may have written to. */
   changedOffsets: number[];
   unknownEnd: UnknownEnd | undefined;
 }
@@ -161,7 +161,12 @@ function* loadLog(disk: Disk, given: LoadInput, warn: (message: string) => void)
     areEpochsSaved: !replays,
     listed: completeList(disk, folder, losses, { baseOffsets, recoveryPoint, endOffset }),
     shortSegments,
-    changedOffsets: losses.changed,
+    changedOffsets: [
+      ...losses.changed,
+      ...(input.isReplicated && !stoppedCleanly
+        ? unvouchedOffsets(disk, folder, losses, { baseOffsets, recoveryPoint })
+        : []),
+    ],
     unknownEnd: readUnknownEnd(disk, folder),
   };
 }

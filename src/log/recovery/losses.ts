@@ -60,6 +60,24 @@ export function findLosses(disk: Disk, folder: string, bases: readonly number[],
   return losses;
 }
 
+/**
+ * For a log that was not closed. The list cannot vouch for what was written since, and recovery passes over what was
+ * flushed, so nothing has shown these segments to be whole.
+ */
+export function unvouchedOffsets(
+  disk: Disk,
+  folder: string,
+  { listed: { segments } }: Losses,
+  { baseOffsets, recoveryPoint }: { baseOffsets: readonly number[]; recoveryPoint: number },
+): number[] {
+  const last = segments.at(-1);
+  // A log with no list is as the last program left it, and only its last segment was being written.
+  const fromOffset = last?.baseOffset ?? baseOffsets.findLast((offset) => offset < recoveryPoint) ?? 0;
+  const isAsListed = (offset: number): boolean =>
+    offset === last?.baseOffset && listedAsItIs(disk, folder, last).sizeBytes === last.sizeBytes;
+  return baseOffsets.filter((offset) => offset >= fromOffset && offset < recoveryPoint && !isAsListed(offset));
+}
+
 /** It has the time of the file that is gone, by which retention goes. */
 export function standIn(disk: Disk, folder: string, { baseOffset, modifiedMs }: ListedSegment): void {
   writeEmptySegment(disk, folder, baseOffset);
