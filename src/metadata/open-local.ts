@@ -6,6 +6,7 @@ import type { Machine } from '../platform/machine.ts';
 import type { Uuid } from '../platform/uuid.ts';
 import { MetadataAdmission } from './admit.ts';
 import type { Controller } from './controller.ts';
+import { removeEndMarks } from './local/end-mark.ts';
 import { firstSegment } from './local/first-segment.ts';
 import { metadataFolder } from './local/folder.ts';
 import type { ActiveSegment } from './local/load.ts';
@@ -42,6 +43,7 @@ export async function formatMetadata(
         'or choose an empty directory.',
     );
   }
+  removeEndMarks(disk, directory);
   writeFile(disk, path, content);
   await Promise.all([path, folder, directory].map((each) => disk.syncAsync(each)));
 }

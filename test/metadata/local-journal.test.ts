@@ -350,3 +350,18 @@ test('starts on a full disk, and deletes a topic while there is no room for a sn
   expect(contentOf(await open(machine))).toEqual({});
   expect(fileNames(disk)).toEqual(['00000000000000000000.log']);
 });
+
+test('refuses a log that has lost an acknowledged change, wherever it is cut, until its mark is deleted', async () => {
+  const { machine, disk, controller } = await machineWith('a');
+  const older = readFile(disk, FIRST_SEGMENT);
+  await create(controller, 'b');
+  const whole = readFile(disk, FIRST_SEGMENT);
+  await controller.close();
+  for (const sizeBytes of [whole.length - 1, older.length + 20, older.length]) {
+    writeFile(disk, FIRST_SEGMENT, whole.subarray(0, sizeBytes));
+    await expectRefusal(machine, 'KLAMM_METADATA_DAMAGED', 'lacks the latest changes');
+  }
+  const { message } = await open(machine).catch((error) => error);
+  disk.remove(/delete (\S+),/.exec(message)[1]);
+  expect(topicNames(await open(machine))).toEqual(['a']);
+});

@@ -7,6 +7,7 @@ import { explainNode } from '../../src/insight/explain/overview.ts';
 import { reportSideCopy } from '../../src/insight/explain/side-copies.ts';
 import { explainTopic } from '../../src/insight/explain/topic.ts';
 import { repair } from '../../src/insight/verify/repair.ts';
+import { removeEndMarks } from '../../src/metadata/local/end-mark.ts';
 import { readFile, writeFile } from '../../src/platform/files.ts';
 import { planSideCopy } from '../../src/storage/side-copy-plan.ts';
 import { soon, startRig } from '../replication/rig.ts';
@@ -137,6 +138,7 @@ test('keeps the records of a topic that restored metadata lacks, whatever become
   const restored = await stop(second);
   restored.remove('/data/__cluster_metadata-0');
   copyFolder(restored, '/backup', '/data/__cluster_metadata-0');
+  removeEndMarks(restored, '/data');
 
   const broker = await startOn(restored);
   await broker.createTopic('t', SMALL_SEGMENTS);

@@ -5,6 +5,7 @@ import { resolveClusterConfig } from '../../config/cluster-config.ts';
 import { resolveBrokerConfig } from '../../config/resolve.ts';
 import type { Store } from '../../metadata/etcd/store.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
+import { removeEndMarks } from '../../metadata/local/end-mark.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { claimDirectories } from '../../storage/claim.ts';
@@ -49,6 +50,7 @@ export function sizeOf({ topics }: MetadataImage): MoveReport['moved'] {
 }
 
 export async function dropMetadataFolder({ disk }: Machine, { directories: [{ path }], scratch }: Move): Promise<void> {
+  removeEndMarks(disk, path);
   if (disk.stat(`${path}/${METADATA_FOLDER}`)) disk.rename(`${path}/${METADATA_FOLDER}`, scratch);
   await disk.syncAsync(path);
   await disk.removeAsync(scratch);

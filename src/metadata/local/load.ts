@@ -4,6 +4,7 @@ import { pathOf } from '../../log/file-names.ts';
 import type { Disk } from '../../platform/disk.ts';
 import { readFile } from '../../platform/files.ts';
 import { batchAt, soundBatches } from './batches.ts';
+import { listEndMarks, lostEnd } from './end-mark.ts';
 import { damaged, FIRST_EPOCH, type LogEnd, listFolder, metadataFolder, snapshotPath } from './folder.ts';
 import { Replay } from './replay.ts';
 import { replaySnapshot } from './snapshot.ts';
@@ -29,12 +30,16 @@ export interface LoadedLog {
 
 /** Reads a log directory's metadata. Writes nothing, and trusts no index. */
 export function loadDirectory(disk: Disk, directory: string): LoadedLog {
+  // It comes first, since a running broker moves it after the log.
+  const [mark] = disk.stat(directory) ? listEndMarks(disk, directory) : [];
   const log = loadLog(disk, metadataFolder(directory));
   const { image } = log.replay;
   const bootstrap = `${directory}/bootstrap.checkpoint`;
   // Kafka keeps that file for ever. Beside partitions, an empty log is a lost one and not a new one.
   log.isNew = image.level === 0 && disk.stat(bootstrap) !== undefined && !hasPartitions(disk, directory);
   if (log.isNew) replaySnapshot(disk, bootstrap, log.replay);
+  // A log without a level has lost its beginning too, which the caller reports.
+  if (mark && image.level > 0 && log.end.offset < mark.offset) throw lostEnd(directory, log.end.offset, mark);
   image.dropOrphanedSettings();
   const missing = image.missingPartition();
   if (missing) throw damaged(metadataFolder(directory), `${missing} is missing`);

@@ -1,3 +1,4 @@
+import { dirname } from 'node:path';
 import { pathOf } from '../../log/file-names.ts';
 import type { File } from '../../platform/disk.ts';
 import { messageOf } from '../../platform/errors.ts';
@@ -7,6 +8,7 @@ import type { MetadataImage } from '../image.ts';
 import { changeTooLarge, type Journal } from '../journal.ts';
 import { encodeRecords, type MetadataRecord } from '../records.ts';
 import { type ControlRecord, dataBatch, MAX_BATCH_BYTES } from './batches.ts';
+import { writeEndMark } from './end-mark.ts';
 import { type LogEnd, removeBefore, snapshotPath } from './folder.ts';
 import { IntruderWatch, isAsLeft } from './intruder-watch.ts';
 import { type ActiveSegment, findEnd, type LoadedLog } from './load.ts';
@@ -30,6 +32,7 @@ export class LocalJournal implements Journal {
   #bytesSinceSnapshot: number;
   /** The last batch holds something that a start would not write again. */
   #endsInChange = false;
+  #markPath: string | undefined;
 
   /** The log's torn tail has been cut, and its active segment synced. */
   constructor(machine: Machine, folder: string, snapshotBytes: number, log: LoadedLog) {
@@ -52,7 +55,18 @@ export class LocalJournal implements Journal {
     await this.#watch.stop();
     await this.#append(records);
     this.#endsInChange = records.some(({ type }) => type !== 'PartitionChange');
+    if (this.#endsInChange) this.#markEnd();
     this.#watch.start();
+  }
+
+  /** The change is stored by now, so a failure here must not refuse it. */
+  #markEnd(): void {
+    try {
+      this.#markPath = writeEndMark(this.#machine.disk, dirname(this.#folder), this.#end.offset, this.#markPath);
+    } catch (error) {
+      this.#markPath = undefined;
+      this.#warn(`The end of ${this.#folder} was not marked`, error);
+    }
   }
 
   async #append(records: readonly MetadataRecord[]): Promise<void> {
