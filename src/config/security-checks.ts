@@ -1,4 +1,6 @@
 // Security configs that would leave a broker more open than its owner believes. Each stops the start.
+import { isLoopback } from './hosts.ts';
+import { parseHttpAddress } from './http-settings.ts';
 import { clientEndpoints, protocolsByName, resolveListeners } from './listeners.ts';
 import { brokerValue } from './precedence.ts';
 import { brokerDefinitionOf, listenerOf, prefixedName } from './prefixed.ts';
@@ -127,6 +129,13 @@ export function misplacedSettings(layers: ConfigLayers): SettingError[] {
   function faultOf(name: string, value: string): string | undefined {
     if (name === 'super.users' || (name === 'allow.everyone.if.no.acl.found' && !/^true$/i.test(value))) {
       return authorizer ? undefined : 'every client may do everything, since authorizer.class.name is not set';
+    }
+    if (name === 'klamm.first.user.name') {
+      const http = parseHttpAddress(String(brokerValue('klamm.http.listener', layers)));
+      const asksForCertificates = listeners.some(({ tls }) => tls && tls.clientAuth !== 'none');
+      const isAskedFor =
+        listeners.some(({ sasl }) => sasl) || (http && (asksForCertificates || !isLoopback(http.host)));
+      return isAskedFor ? undefined : 'clients get in without a login, since no listener uses SASL. Check listeners';
     }
     if (name.endsWith('sasl.jaas.config') && !/\.(plain|scram-sha-\d+)\.sasl/.test(name)) {
       return 'users of PLAIN go in listener.name.NAME.plain.sasl.jaas.config';

@@ -47,6 +47,7 @@ describe('the start is refused for', () => {
     ['authoriser.class.name=x', 'Did you mean authorizer.class.name'],
     ['listener=SASL_SSL://:9093', 'Did you mean listeners'],
     ['listeners=SSL://a:1\nlistener.name.SSL.ssl.client.auth=required', 'lower case: listener.name.ssl.ssl.client'],
+    ['klamm.first.user.name=a\nklamm.first.user.password=b', 'clients get in without a login'],
     ['super.users=User:a', 'every client may do everything'],
     ['allow.everyone.if.no.acl.found=false', 'every client may do everything'],
     ['sasl.jaas.config=Plain required user_a="b";', 'go in listener.name.NAME.plain.sasl.jaas.config'],
@@ -79,6 +80,11 @@ test("Kafka's own defaults pass, and so do the configs of a controller's listene
     'zookeeper.set.acl=true',
   ];
   expect(load(lines.join('\n'), { KAFKA_OPTS: '-Xmx1G' }).listeners).toHaveLength(1);
+});
+
+test('a first user passes without SASL where HTTP asks for one', () => {
+  const user = 'klamm.first.user.name=a\nklamm.first.user.password=b';
+  expect(load(`${user}\nklamm.http.listener=0.0.0.0:9292`).listeners).toHaveLength(1);
 });
 
 test("the image's defaults rank below the user's file", () => {
