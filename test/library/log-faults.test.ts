@@ -1,5 +1,6 @@
 import { expect, it, onTestFinished } from 'vitest';
 import { openOn } from '../../src/library/log/open.ts';
+import { pathOf } from '../../src/log/file-names.ts';
 import { writeFile } from '../../src/platform/files.ts';
 import { buildBatch } from '../../src/record/build.ts';
 import { buildMarker } from '../../src/record/control.ts';
@@ -39,6 +40,27 @@ it('refuses records on a full disk, and takes them once there is room', async ()
   await log.close();
   expect(machine.disk.openFiles).toBe(0);
 });
+
+it.each(['/data/log-0', pathOf('/data/log-0', 2, '.log')])(
+  'says that the end is unknown once %s is gone, and what to do',
+  async (path) => {
+    const machine = testMachine();
+    const settings = { 'internal.segment.bytes': 100 };
+    const log = await openOn(machine, '/data', settings);
+    for (const value of 'abc') await log.append({ value });
+    await log.close();
+    const disk = machine.disk.kill();
+    for (const each of [path, '/data/.kafka_cleanshutdown']) disk.remove(each);
+    const appending = openOn(testMachine({ disk }), '/data', settings).then((again) => {
+      onTestFinished(() => again.close());
+      return again.append({ value: 'd' });
+    });
+    await expect(appending).rejects.toMatchObject({
+      code: 'KLAMM_UNKNOWN_END',
+      message: expect.stringContaining('log.dirs=/data'),
+    });
+  },
+);
 
 it('rejects a closing whose sync fails, and lets go of the directory all the same', async () => {
   const machine = testMachine();

@@ -17,7 +17,7 @@ import { createLogger } from '../../platform/logger.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { parseFolderName } from '../../storage/folder-names.ts';
 import { fieldsOf, mustBe, settingTexts } from '../arguments.ts';
-import { OpenedLog } from './opened-log.ts';
+import { endIsUnknown, OpenedLog } from './opened-log.ts';
 import type { Log, LogSettings, OpenLogOptions } from './types.ts';
 
 const TOPIC = 'log';
@@ -95,6 +95,7 @@ export async function openOn(machine: Machine, directory: string, config: LogSet
   try {
     const partition = node.broker.replicas.byName.get(TOPIC)?.partitions[0];
     if (partition?.stored?.servedLog) return new OpenedLog(directory, partition, node);
+    if (partition?.stored?.vanished) throw endIsUnknown(directory, partition.stored.vanished);
     throw new KlammError('KLAMM_LOG_OFFLINE', `The log in ${directory} did not load.`);
   } catch (error) {
     await node.close();

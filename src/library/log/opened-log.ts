@@ -3,6 +3,7 @@ import type { OpenNode } from '../../app/open-node.ts';
 import { isDiskFull } from '../../log/full-disk.ts';
 import type { Log as Engine } from '../../log/log.ts';
 import { searchByTime } from '../../log/search.ts';
+import { describeUnknownEnd, type UnknownEnd } from '../../log/unknown-end.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
 import { whenReady } from '../../platform/not-ready.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
@@ -16,6 +17,12 @@ import { DISPOSE } from '../broker.ts';
 import { newRecordOf, wholeNumberOf } from './new-records.ts';
 import { outOfRange, readPiece } from './read-piece.ts';
 import type { Log, LogRecord, NewLogRecord } from './types.ts';
+
+/** No retry helps, and the command that does needs a broker. */
+export function endIsUnknown(directory: string, unknownEnd: UnknownEnd): KlammError {
+  const how = `For that, close the log and serve it with \`klamm start --override log.dirs=${directory}\`.`;
+  return new KlammError('KLAMM_UNKNOWN_END', `${describeUnknownEnd(`The log in ${directory}`, unknownEnd)} ${how}`);
+}
 
 export class OpenedLog implements Log {
   readonly #directory: string;
@@ -40,10 +47,11 @@ export class OpenedLog implements Log {
   }
 
   append(records: NewLogRecord | readonly NewLogRecord[]): Promise<number> {
-    return this.#run(async ({ context, config, endOffset }) => {
+    return this.#run(async ({ context, config, endOffset, unknownEnd }) => {
       const nowMs = context.clock.wallMs();
       const all = Array.from(Array.isArray(records) ? records : [records], (record) => newRecordOf(record, nowMs));
       if (all.length === 0) return endOffset;
+      if (unknownEnd) throw endIsUnknown(this.#directory, unknownEnd);
       const { bytes } = checkBatch(buildBatch(all), config, nowMs);
       await appendOwn(this.#partition, bytes);
       return readHeader(bytes, 0).baseOffset;
