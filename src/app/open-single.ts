@@ -1,12 +1,14 @@
 import type { BrokerConfig } from '../config/broker-config.ts';
 import type { LogContext } from '../log/log-context.ts';
-import { removeSegmentLists } from '../log/segment-list.ts';
 import { MetadataAdmission } from '../metadata/admit.ts';
 import type { Controller } from '../metadata/controller.ts';
+import type { LoadedLog } from '../metadata/local/load.ts';
 import { formatMetadata, openLocalController } from '../metadata/open-local.ts';
+import type { Disk } from '../platform/disk.ts';
 import type { Machine } from '../platform/machine.ts';
 import { type Claim, claimDirectories } from '../storage/claim.ts';
 import type { ClaimedDirectory } from '../storage/directory.ts';
+import { removeOutdatedNotes, wasAnothers } from '../storage/saved-offsets.ts';
 
 export interface Opening {
   machine: Machine;
@@ -17,6 +19,18 @@ export interface Opening {
   paths: readonly string[];
   /** Run in reverse order at the end. */
   closers: (() => Promise<void>)[];
+}
+
+/** Comes before the controller opens, since the metadata shows only until then that Kafka has run. */
+export async function takeOverFromOthers(
+  disk: Disk,
+  directories: readonly ClaimedDirectory[],
+  { isNew, replay }: LoadedLog,
+): Promise<void> {
+  const wasKafkas = isNew || replay.brokerIds.size > 0;
+  for (const { path, failure } of directories) {
+    if (!failure && (wasKafkas || wasAnothers(disk, path))) await removeOutdatedNotes(disk, path);
+  }
 }
 
 /** Claims the directories of a node that keeps its own metadata, and reads that. */
@@ -35,11 +49,7 @@ export async function openSingle(opening: Opening): Promise<{ claim: Claim; cont
 
   const { path: directory, id: directoryId } = claim.directories[0] as ClaimedDirectory;
   context.health.watch(directory, fixed.storage.reserveBytes);
-  const { isNew, replay } = admission.admit(directory, nodeId);
-  // The metadata shows that Kafka has run only until the controller opens.
-  if (isNew || replay.brokerIds.size > 0) {
-    for (const { path, failure } of claim.directories) if (!failure) await removeSegmentLists(machine.disk, path);
-  }
+  await takeOverFromOthers(machine.disk, claim.directories, admission.admit(directory, nodeId));
   const local = { machine: context, directory, nodeId, directoryId, snapshotBytes, admission };
   const controller = await openLocalController(local);
   closers.push(() => controller.close());

@@ -1,13 +1,13 @@
 // Kafka's checkpoints have no checksum, so each partition's folder has an empty file whose name repeats what matters:
 //
-//   klamm-start-S[-cleaned-C][-purged-P][-led].deleted
+//   klamm-start-S[-cleaned-C][-purged-P][-led]
 //
-// It changes by a rename, before the checkpoints do, so a crash leaves the old one or the new. The suffix has Kafka
-// remove it at its start. A folder without one has thus been Kafka's, and the checkpoints are all that there is.
+// It changes by a rename, before the checkpoints do, so a crash leaves the old one or the new. A start that follows
+// another program's removes it, and for a folder without one the checkpoints are all that there is.
 import type { Disk } from '../platform/disk.ts';
 import { writeFile } from '../platform/files.ts';
 
-const MARK = /^klamm-start-(\d{1,16})(?:-cleaned-(\d{1,16}))?(?:-purged-(\d{1,16}))?(-led)?\.deleted$/;
+const MARK = /^klamm-start-(\d{1,16})(?:-cleaned-(\d{1,16}))?(?:-purged-(\d{1,16}))?(-led)?$/;
 
 export interface OffsetMark {
   /** 0 if the log starts with its first segment. */
@@ -23,7 +23,7 @@ export interface OffsetMark {
 function pathOf(folder: string, { logStartOffset, cleanedOffset, purgedOffset, hasLed }: OffsetMark): string {
   const cleaned = cleanedOffset === undefined ? '' : `-cleaned-${cleanedOffset}`;
   const purged = purgedOffset === 0 ? '' : `-purged-${purgedOffset}`;
-  return `${folder}/klamm-start-${logStartOffset}${cleaned}${purged}${hasLed ? '-led' : ''}.deleted`;
+  return `${folder}/klamm-start-${logStartOffset}${cleaned}${purged}${hasLed ? '-led' : ''}`;
 }
 
 function listMarks(disk: Disk, folder: string): RegExpExecArray[] {
@@ -55,6 +55,13 @@ export function writeOffsetMark(disk: Disk, folder: string, mark: OffsetMark): v
   if (first === undefined) writeFile(disk, path, '');
   else if (first !== path) disk.rename(first, path);
   for (const other of others) disk.remove(other);
+}
+
+/** The caller syncs the folder. Returns whether there were any. */
+export function removeOffsetMarks(disk: Disk, folder: string): boolean {
+  const marks = listMarks(disk, folder);
+  for (const [name] of marks) disk.remove(`${folder}/${name}`);
+  return marks.length > 0;
 }
 
 export function isSameMark(a: OffsetMark, b: OffsetMark | undefined): boolean {

@@ -5,7 +5,7 @@
 // It may list too little, but never too much: a segment enters after its sync, and leaves before its files do. A folder
 // keeps its renames in order, so the file needs no sync, and one that a loss of power has garbled lists nothing. Only
 // a list that tells of a loss is synced.
-// Kafka ignores the file and does not keep it true, so a start that follows Kafka's removes it.
+// Kafka and earlier releases ignore the file and do not keep it true, so a start that follows theirs removes it.
 
 import { crc32c } from '../platform/crc32c.ts';
 import type { Disk } from '../platform/disk.ts';
@@ -68,16 +68,6 @@ export function writeSegmentList(disk: Disk, folder: string, listing: SegmentLis
     disk.rename(`${path}.tmp`, path);
   };
   if (!ifThereIsRoom(write)) for (const each of [path, `${path}.tmp`]) disk.remove(each);
-}
-
-/** For a log directory in which Kafka has run. */
-export async function removeSegmentLists(disk: Disk, directory: string): Promise<void> {
-  for (const { name, isDirectory } of disk.list(directory)) {
-    const folder = `${directory}/${name}`;
-    if (!isDirectory || !/-\d+(\.|$)/.test(name) || !disk.stat(`${folder}/${SEGMENT_LIST_FILE}`)) continue;
-    disk.remove(`${folder}/${SEGMENT_LIST_FILE}`);
-    await disk.syncAsync(folder);
-  }
 }
 
 /** Comes before a repair writes these segments anew, and fills `filled` with empty batches. */

@@ -17,7 +17,7 @@ function checksumOf(rows: readonly CheckpointRow[]): number {
   return crc32c(bytes, 0, bytes.length) >>> 0;
 }
 
-function formatOffsets(rows: readonly CheckpointRow[], isSealed: boolean): string {
+export function formatOffsets(rows: readonly CheckpointRow[], isSealed: boolean): string {
   return formatCheckpoint(isSealed && rows.length > 0 ? [...rows, [SEAL, 0, checksumOf(rows)]] : rows);
 }
 

@@ -6,11 +6,9 @@ import type { Machine } from '../platform/machine.ts';
 import { coalesce } from '../platform/semaphore.ts';
 import type { Uuid } from '../platform/uuid.ts';
 import { Checkpoint, type CheckpointRow } from './checkpoint.ts';
+import { CLEAN_MARKER } from './identity.ts';
 import { saveMarks, startToSave } from './saved-offsets.ts';
 import type { StoredLog } from './stored-log.ts';
-
-/** Its presence says that no log in the directory needs recovery. */
-export const CLEAN_MARKER = '.kafka_cleanshutdown';
 
 /** A locked and formatted directory. */
 export interface ClaimedDirectory {

@@ -14,6 +14,8 @@ export const IDENTITY_FILE = 'meta.properties';
 export const IMPORTING_FILE = 'meta.properties.importing';
 /** Marks a directory that `klamm restore` is at work on. */
 export const RESTORING_FILE = 'meta.properties.restoring';
+/** Its presence says that no log in the directory needs recovery. */
+export const CLEAN_MARKER = '.kafka_cleanshutdown';
 
 export interface Identity {
   clusterId: string;

@@ -4,8 +4,8 @@ import { readTopicId } from '../log/create.ts';
 import type { Disk } from '../platform/disk.ts';
 import { readFile, replaceFile } from '../platform/files.ts';
 import type { Uuid } from '../platform/uuid.ts';
-import { CLEAN_MARKER } from './directory.ts';
 import { folderNameOf, type PartitionName } from './folder-names.ts';
+import { CLEAN_MARKER } from './identity.ts';
 
 const MEMBER_FILE = 'klamm-cluster';
 

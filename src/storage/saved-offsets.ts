@@ -1,12 +1,17 @@
 // What is believed of a log's checkpoints, and the marks that vouch for them.
 import { ifThereIsRoom } from '../log/full-disk.ts';
 import type { Log } from '../log/log.ts';
-import { isSameMark, type OffsetMark, readOffsetMark, writeOffsetMark } from '../log/offset-mark.ts';
+import { isSameMark, type OffsetMark, readOffsetMark, removeOffsetMarks, writeOffsetMark } from '../log/offset-mark.ts';
+import { SEGMENT_LIST_FILE } from '../log/segment-list.ts';
 import type { Disk } from '../platform/disk.ts';
 import { codeOf } from '../platform/errors.ts';
 import { readFile } from '../platform/files.ts';
 import { parseOffsets, type SavedOffset } from './checkpoint.ts';
+import { parseFolderName } from './folder-names.ts';
+import { isMember } from './membership.ts';
 import type { StoredLog } from './stored-log.ts';
+
+type ReadBytes = (disk: Disk, path: string) => Buffer | undefined;
 
 /** A mark says that Klamm wrote last. Then a file without its checksum is not the one that it wrote. */
 export function believedOffset({ offset, isSealed }: SavedOffset, mark: OffsetMark | undefined): number | undefined {
@@ -23,11 +28,32 @@ export function believedCleanedOffset({ offset }: SavedOffset, mark: OffsetMark 
   return mark ? mark.cleanedOffset : offset;
 }
 
+/**
+ * Whether Kafka or an earlier release has run on a single node's directory since this one did, and so has outdated its
+ * marks and lists of segments. Kafka rewrites the high watermarks as it starts, and a release within seconds. Both leave
+ * them well formed and without the checksum.
+ */
+export function wasAnothers(disk: Disk, directory: string, readBytes: ReadBytes = readFile): boolean {
+  const file = parseOffsets(readBytes(disk, `${directory}/replication-offset-checkpoint`) ?? Buffer.alloc(0));
+  return file !== undefined && file.rows.length > 0 && !file.isSealed && !isMember(disk, directory);
+}
+
+/** For a directory that another program has run on. Its checkpoints and segments then count as they are. */
+export async function removeOutdatedNotes(disk: Disk, directory: string): Promise<void> {
+  for (const { name, isDirectory } of disk.list(directory)) {
+    if (!isDirectory || !parseFolderName(name)) continue;
+    const folder = `${directory}/${name}`;
+    const hasList = disk.stat(`${folder}/${SEGMENT_LIST_FILE}`) !== undefined;
+    if (hasList) disk.remove(`${folder}/${SEGMENT_LIST_FILE}`);
+    if (removeOffsetMarks(disk, folder) || hasList) await disk.syncAsync(folder);
+  }
+}
+
 /** For a directory that is only read. The result takes the name of a partition's folder. */
 export function readSavedOffsets(
   disk: Disk,
   directory: string,
-  readBytes: (disk: Disk, path: string) => Buffer | undefined = readFile,
+  readBytes: ReadBytes = readFile,
 ): (name: string) => { logStartOffset: number; firstDirtyOffset: number | undefined } {
   const read = (kind: string): ((name: string) => SavedOffset) => {
     const file = parseOffsets(readBytes(disk, `${directory}/${kind}-offset-checkpoint`) ?? Buffer.alloc(0));
@@ -35,8 +61,9 @@ export function readSavedOffsets(
     return (name) => ({ offset: offsets.get(name), isSealed: file?.isSealed ?? false });
   };
   const [startOf, cleanedOf] = [read('log-start'), read('cleaner')];
+  const areMarksOutdated = wasAnothers(disk, directory, readBytes);
   return (name) => {
-    const mark = readOffsetMark(disk, `${directory}/${name}`);
+    const mark = areMarksOutdated ? undefined : readOffsetMark(disk, `${directory}/${name}`);
     return {
       logStartOffset: believedStart(startOf(name), mark),
       firstDirtyOffset: believedCleanedOffset(cleanedOf(name), mark),

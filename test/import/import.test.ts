@@ -5,11 +5,12 @@ import { markEndUnknown } from '../../src/log/unknown-end.ts';
 import { configRecord } from '../../src/metadata/config-records.ts';
 import { partitionRecord } from '../../src/metadata/partition.ts';
 import { readFile } from '../../src/platform/files.ts';
+import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { OffsetForLeaderEpoch } from '../../src/protocol/messages/offset-for-leader-epoch.ts';
 import { Attribute } from '../../src/record/header.ts';
 import { GroupRequests } from '../groups/requests.ts';
 import { MemoryBroker } from '../simulation/memory-broker.ts';
-import { startOn, stop } from '../storage/support.ts';
+import { fill, SMALL_SEGMENTS, startOn, stop } from '../storage/support.ts';
 import { MemoryDisk } from '../support/memory-disk.ts';
 import { seededRandom } from '../support/random.ts';
 import { testMachine } from '../support/test-machine.ts';
@@ -71,7 +72,7 @@ test("a cluster's share keeps its topic ids, settings, ACLs, offsets and open tr
     '/old/deleted-0',
     'sources: elsewhere',
     't:segment.bytes=1024',
-    'of t are in no source, and begin empty: 2',
+    'of t are in no source, and take no writes until `klamm accept-loss`: 2',
   ]) {
     expect(notes).toContainEqual(expect.stringContaining(text));
   }
@@ -87,9 +88,9 @@ test("a cluster's share keeps its topic ids, settings, ACLs, offsets and open tr
   expect(await new GroupRequests(broker, 'g').offsets()).toEqual({ 't-0': 1 });
   expect(await producer.copy(broker).end('commit')).toMatchObject({ errorCode: 0 });
   expect(await readCommitted(broker, 't')).toBe('2:a=open');
-  expect(await broker.append('t', batchOf('a=1'), 2)).toBe(0);
+  expect((await broker.produce('t', batchOf('a=1'), { partition: 2 })).errorMessage).toContain('in no source');
   expect(await broker.newProducerId()).toBeGreaterThan(producer.producerId);
-  expect(broker.complaints).toEqual([]);
+  expect(broker.complaints.filter((text) => !text.includes('t-2 takes no writes'))).toEqual([]);
   expect(filesIn(disk, '/old')).toEqual(before);
 });
 
@@ -271,4 +272,18 @@ test('a partition whose end is unknown takes no writes in the new node either', 
   await markEndUnknown(disk, '/old/t-0', { cause: 'it was restored', reachedOffset: 9 });
   await importOn(disk);
   expect((await (await startOn(disk)).produce('t', batchOf('a=2'))).errorMessage).toContain('since it was restored');
+});
+
+test("a first segment that the source has lost is named, and does not pass for retention's work", async () => {
+  const old = await openOld();
+  await old.createTopic('t', SMALL_SEGMENTS);
+  await fill(old, 12);
+  const disk = await stop(old);
+  disk.remove(pathOf('/old/t-0', 0, '.log'));
+  expect((await importOn(disk)).notes).toContainEqual(expect.stringContaining('Offsets 0 to 4 cannot be read'));
+  const broker = await startOn(disk);
+  expect([await broker.startOffset('t'), (await broker.fetch('t', 0)).errorCode]).toEqual([
+    0,
+    ErrorCode.KAFKA_STORAGE_ERROR,
+  ]);
 });

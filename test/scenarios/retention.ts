@@ -74,7 +74,7 @@ export const retention: Scenarios = {
 
   async 'renames expired files at once, and unlinks them after the delay'(stage) {
     const waitingIn = (topic: string) =>
-      readdirSync(stage.folderOf(topic)).filter((name) => /^\d.*(?<!unflushed)\.deleted$/.test(name));
+      readdirSync(stage.folderOf(topic)).filter((name) => /(?<!unflushed)\.deleted$/.test(name));
     const [slow, quick] = [
       await stage.topic({ 'file.delete.delay.ms': DAY_MS }),
       await stage.topic({ 'file.delete.delay.ms': 0 }),

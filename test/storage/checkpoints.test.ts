@@ -1,10 +1,13 @@
 import { expect, test } from 'vitest';
 import { listDirectory } from '../../src/insight/directory/listing.ts';
+import { repair } from '../../src/insight/verify/repair.ts';
+import { verify } from '../../src/insight/verify/verify.ts';
 import { readFile, writeFile } from '../../src/platform/files.ts';
-import { parseOffsets } from '../../src/storage/checkpoint.ts';
+import { formatOffsets, parseOffsets } from '../../src/storage/checkpoint.ts';
+import { importOn } from '../import/support.ts';
 import type { MemoryDisk } from '../support/memory-disk.ts';
 import { batchOf, readShorthand } from '../support/wire-batches.ts';
-import { fill, offsetMarkIn, SMALL_SEGMENTS, startOn, startWithTopic, stop } from './support.ts';
+import { fileOf, fill, offsetMarkIn, SMALL_SEGMENTS, startOn, startWithTopic, stop } from './support.ts';
 
 const STARTS = '/data/log-start-offset-checkpoint';
 
@@ -40,16 +43,41 @@ test.for([
   }
 });
 
-test("Kafka's DeleteRecords holds, as Kafka removes the mark and writes no checksum", async () => {
+/** Leaves the checkpoints as Kafka or an earlier release does, which both ignore the marks and the lists of segments. */
+function runAnother(disk: MemoryDisk, starts: string) {
+  writeFile(disk, STARTS, starts);
+  writeFile(disk, '/data/replication-offset-checkpoint', '0\n1\nt 0 12\n');
+}
+
+test("another program's DeleteRecords holds, also in an import", async () => {
   const disk = await written(3, 'stop');
-  disk.remove(offsetMarkIn(disk));
-  writeFile(disk, STARTS, '0\n1\nt 0 9\n');
+  runAnother(disk, '0\n1\nt 0 9\n');
+  const { topics } = await importOn(disk, { sources: ['/data'], target: '/new' });
+  expect(topics[0].partitions).toMatchObject([{ startOffset: 9 }]);
   expect(await offsetsOn(disk)).toEqual([9, 12]);
+});
+
+test("what another program's retention has removed is no damage, to verify or to a start", async () => {
+  const disk = await written(0, 'stop');
+  for (const kind of ['.log', '.index', '.timeindex']) disk.remove(fileOf(0, kind));
+  expect(verify(disk, '/data', {}).findings).toMatchObject([{ severity: 'damage' }]);
+  runAnother(disk, '0\n0\n');
+  expect(verify(disk, '/data', {}).findings).toEqual([]);
+  const broker = await startOn(disk);
+  expect([await broker.startOffset('t'), broker.complaints]).toEqual([5, []]);
+});
+
+test("a repaired checkpoint does not pass for another program's", async () => {
+  const disk = await written(3, 'stop');
+  writeFile(disk, '/data/replication-offset-checkpoint', formatOffsets([['t', 0, 13]], true));
+  await repair(disk, '/data', {});
+  const repaired = parseOffsets(readFile(disk, '/data/replication-offset-checkpoint'));
+  expect(repaired).toEqual({ rows: [['t', 0, 12]], isSealed: true });
 });
 
 test('a folder from before a DeleteRecords does not bring its records back', async () => {
   const disk = await written(3, 'stop');
-  disk.rename(offsetMarkIn(disk), '/data/t-0/klamm-start-0.deleted');
+  disk.rename(offsetMarkIn(disk), '/data/t-0/klamm-start-0');
   expect(await offsetsOn(disk)).toEqual([3, 12]);
 });
 

@@ -168,7 +168,7 @@ test('file.delete.delay.ms keeps the files that long, and a read in flight outla
   const { data } = broker.stored('t').log.segments.first;
   const [pinned, expected] = [data.pin(), (await broker.fetch('t', 0)).records];
   await broker.deleteRecords('t', 5);
-  const deleted = () => namesIn(disk, '/data/t-0').filter((name) => /^\d.*\.deleted$/.test(name));
+  const deleted = () => namesIn(disk, '/data/t-0').filter((name) => name.endsWith('.deleted'));
   await clock.advanceUntil(() => deleted().length > 0, RETENTION_CHECK_MS);
   await clock.advance(4999);
   expect(deleted()).toHaveLength(3);

@@ -107,7 +107,7 @@ test.each([
   expect(await readShorthand(tidied, 't')).toBe(before);
   expect((await tidied.listOffset('t', 1016)).offset).toBe(16);
   expect(await tidied.append('t', batchOf('a=1'))).toBe(17);
-  expect(namesIn(disk, '/data/t-0').filter((name) => /^\d.*\.(deleted|swap|cleaned)$/.test(name))).toEqual([]);
+  expect(namesIn(disk, '/data/t-0').filter((name) => /\.(deleted|swap|cleaned)$/.test(name))).toEqual([]);
   expect(foreign.filter((path) => !disk.stat(path))).toEqual([]);
   expect(tidied.complaints.filter((text) => !/Rebuilt/.test(text))).toEqual([]);
 });

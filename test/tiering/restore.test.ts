@@ -1,5 +1,5 @@
 // The commands, on a real broker whose store is a folder.
-import { existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { cpSync, existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { expect, onTestFinished, test } from 'vitest';
@@ -152,10 +152,30 @@ test('restore --local refuses a running broker, and afterwards the topic needs n
   await outputOf(runWithStore(store, broker.directory, 'restore', '--local'));
   await outputOf(runKlamm('verify', broker.directory));
   expect(await outputOf(runKlamm('explain', broker.directory))).toMatch(/since\s+klamm\s+restore\s+--local/);
+  const copy = join(folder(), 'copy');
+  cpSync(broker.directory, copy, { recursive: true });
+  rmSync(join(copy, 't-0', `${'0'.repeat(20)}.log`));
+  expect((await runKlamm('verify', copy)).stdout).toContain('offsets 0 to 999');
   const plain = await startKlamm({ directory: broker.directory });
   onTestFinished(() => plain.close());
   expect(await checkNumbered(plain, 't')).toEqual([0, 3500]);
   expect(await plain.settingsOf('t')).toMatchObject({ 'remote.storage.enable': 'false' });
+});
+
+test('restore --local refuses a directory from a backup, whose store goes further', async () => {
+  const { broker, store } = await filled();
+  await broker.stop();
+  const backup = join(folder(), 'backup');
+  cpSync(broker.directory, backup, { recursive: true });
+  await broker.start();
+  await writeNumbered(broker, 't', 4500);
+  await untilTiered(broker, 't');
+  await broker.stop();
+  const { exitCode, stderr } = await runWithStore(store, backup, 'restore', '--local');
+  expect([exitCode, stderr]).toEqual([
+    1,
+    expect.stringContaining('ends at offset 3500, and the store has records up to 3999'),
+  ]);
 });
 
 test('shows a secret in no log, report or description of the settings', async () => {

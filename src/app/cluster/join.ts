@@ -8,6 +8,7 @@ import type { Machine } from '../../platform/machine.ts';
 import { ZERO_UUID } from '../../platform/uuid.ts';
 import { METADATA_FOLDER } from '../../storage/identity.ts';
 import { markMember, unmarkMember } from '../../storage/membership.ts';
+import { takeOverFromOthers } from '../open-single.ts';
 import { dropMetadataFolder, type Move, type MoveOptions, type MoveReport, refusal, sizeOf, withMove } from './move.ts';
 
 const MIN_ISR = 'min.insync.replicas';
@@ -70,12 +71,14 @@ export function joinCluster(machine: Machine, options: MoveOptions): Promise<Mov
       );
     }
     if (found !== undefined) throw occupied(move, found);
-    const { image } = new MetadataAdmission(disk).take(path, nodeId).replay;
+    const log = new MetadataAdmission(disk).take(path, nodeId);
+    const { image } = log.replay;
     for (const record of minInsyncRecords(image, options.settings)) image.apply(record);
     const notes = Number(image.configs(ResourceType.broker, '').get(MIN_ISR) ?? 1) > 1 ? [] : [ONE_COPY];
     const report = { clusterId, nodeId, moved: sizeOf(image), notes };
     if (options.isDryRun) return report;
 
+    await takeOverFromOthers(disk, directories, log);
     const home = move.logDirs.includes(path) ? path : (move.logDirs[0] as string);
     await markMember(disk, home);
     const seeded = await seedCluster(store, random, { clusterId, records: clusterRecords(image, nodeId) });

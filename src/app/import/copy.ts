@@ -1,10 +1,12 @@
 import { formatCheckpoint } from '../../log/checkpoint-format.ts';
 import { TOPIC_ID_FILE, topicIdText } from '../../log/create.ts';
+import { writeEmptySegment } from '../../log/empty-segment.ts';
+import { readSegmentList, writeSegmentList } from '../../log/segment-list.ts';
 import { markEndUnknown, readUnknownEnd } from '../../log/unknown-end.ts';
 import type { Disk } from '../../platform/disk.ts';
 import { replaceFile, writeFile } from '../../platform/files.ts';
 import type { Uuid } from '../../platform/uuid.ts';
-import { folderNameOf } from '../../storage/folder-names.ts';
+import { folderNameOf, type PartitionName } from '../../storage/folder-names.ts';
 import { filesToCopy } from './sources.ts';
 import { cannotImport, type ImportOptions, type ImportPlan, type SourceFile, type SourceFolder } from './types.ts';
 
@@ -55,6 +57,15 @@ export async function copyPartitions(
   }
 }
 
+/** The old cluster may have given out any of this partition's offsets. */
+export async function makeAbsent(disk: Disk, target: string, name: PartitionName, topicId: Uuid): Promise<void> {
+  const folder = `${target}/${folderNameOf(name)}`;
+  disk.makeDirectory(folder);
+  writeEmptySegment(disk, folder, 0);
+  await markEndUnknown(disk, folder, { cause: 'it was in no source of the import', reachedOffset: 0 });
+  await replaceFile(disk, `${folder}/${TOPIC_ID_FILE}`, topicIdText(topicId));
+}
+
 function hasChanged(path: string): Error {
   return cannotImport(`${path} has changed during the import. Stop the broker that uses it, and run this again.`);
 }
@@ -74,6 +85,7 @@ async function copyFolder(copier: Copier, source: SourceFolder, folder: string, 
     if (kept.has(file.name)) copier.count(file.sizeBytes);
     else await copyFile(copier, `${source.path}/${file.name}`, `${folder}/${file.name}`, file);
   }
+  if (source.isListed) writeSegmentList(disk, folder, readSegmentList(disk, source.path));
   const unknownEnd = readUnknownEnd(disk, source.path);
   if (unknownEnd) await markEndUnknown(disk, folder, unknownEnd);
   writeFile(disk, `${folder}/${TOPIC_ID_FILE}`, topicIdText(topicId));

@@ -1,7 +1,7 @@
 import type { Machine } from '../../platform/machine.ts';
 import { lockDirectory, syncParents } from '../../storage/claim.ts';
 import { COORDINATOR_TOPICS, countThatFits } from './coordinator-topics.ts';
-import { copyPartitions } from './copy.ts';
+import { copyPartitions, makeAbsent } from './copy.ts';
 import { type Found, writeMetadata } from './metadata.ts';
 import { bytesIn, planImport } from './plan.ts';
 import { type Recovered, recoverCopies } from './recover.ts';
@@ -42,6 +42,12 @@ export async function runImport(
       plan,
       await recoverCopies(machine, { path: target, id: directoryId }, plan, descriptorLimit),
     );
+    for (const [topic, count] of found.partitionCounts) {
+      for (const partition of COORDINATOR_TOPICS.includes(topic.name) ? [] : absentOf(topic, count)) {
+        await makeAbsent(disk, target, { topic: topic.name, partition }, topic.id);
+      }
+    }
+    await disk.syncAsync(target);
     await writeMetadata({ machine, directory: target, nodeId, directoryId }, plan, found);
     await finishImport(disk, target);
     return reportOf(options, plan, found);
@@ -61,6 +67,11 @@ async function checkedPlan(machine: Machine, options: ImportOptions): Promise<Im
   return plan;
 }
 
+function absentOf({ folders }: TopicPlan, partitionCount: number): number[] {
+  const present = new Set(folders.map(({ partition }) => partition));
+  return Array.from({ length: partitionCount }, (_, index) => index).filter((index) => !present.has(index));
+}
+
 function countPartitions({ topics, notes }: ImportPlan, recovered: ReadonlyMap<SourceFolder, Recovered>): Found {
   const partitionCounts = new Map<TopicPlan, number>();
   for (const topic of topics) {
@@ -74,9 +85,9 @@ function countPartitions({ topics, notes }: ImportPlan, recovered: ReadonlyMap<S
     }
     count ??= (folders.at(-1)?.partition ?? 0) + 1;
     partitionCounts.set(topic, count);
-    const missing = Array.from({ length: count }, (_, index) => index).filter((index) => !ids.has(index));
-    if (missing.length > 0)
-      notes.push(`These partitions of ${name} are in no source, and begin empty: ${listed(missing)}.`);
+    const absent = absentOf(topic, count);
+    const fate = COORDINATOR_TOPICS.includes(name) ? 'begin empty' : 'take no writes until `klamm accept-loss`';
+    if (absent.length > 0) notes.push(`These partitions of ${name} are in no source, and ${fate}: ${listed(absent)}.`);
   }
   if (topics.some(({ name }) => name === '__consumer_offsets')) {
     notes.push(

@@ -14,7 +14,7 @@ import { inNameOrder } from '../../platform/lists.ts';
 import { parseOffsets } from '../../storage/checkpoint.ts';
 import { parseFolderName } from '../../storage/folder-names.ts';
 import { IDENTITY_FILE, METADATA_FOLDER, readIdentityFile } from '../../storage/identity.ts';
-import { readSavedOffsets } from '../../storage/saved-offsets.ts';
+import { readSavedOffsets, wasAnothers } from '../../storage/saved-offsets.ts';
 import { cannotImport, listed, type SourceFile, type SourceFolder } from './types.ts';
 
 export interface Sources {
@@ -63,6 +63,7 @@ function readFolders(disk: Disk, directory: string, notes: string[]): SourceFold
     return new Map(rows?.map(([topic, partition, offset]) => [`${topic}-${partition}`, offset]));
   });
   const savedOffsetsOf = readSavedOffsets(disk, directory);
+  const isListed = !wasAnothers(disk, directory);
   const skipped: string[] = [];
   const folders = disk.list(directory).flatMap(({ name, isDirectory }) => {
     if (!isDirectory || name === METADATA_FOLDER) return [];
@@ -79,6 +80,7 @@ function readFolders(disk: Disk, directory: string, notes: string[]): SourceFold
       path,
       topicId: readTopicId(disk, path),
       files,
+      isListed,
       recoveryPoint: Math.max(0, recoveryPoints?.get(name) ?? 0),
       ...savedOffsetsOf(name),
     };

@@ -33,6 +33,8 @@ export interface SourceFolder extends PartitionName {
   readonly topicId: Uuid | undefined;
   /** Those to be copied. */
   readonly files: readonly SourceFile[];
+  /** No other program has outdated its list of segments, if it has one. */
+  readonly isListed: boolean;
   readonly recoveryPoint: number;
   readonly logStartOffset: number;
   /** Only a log that has been compacted has one. */

@@ -7,13 +7,17 @@ import { formatBytes } from '../../config/units.ts';
 import { readTopicId } from '../../log/create.ts';
 import { EPOCH_FILE, parseEpochs } from '../../log/epochs.ts';
 import { parseFileName, pathOf } from '../../log/file-names.ts';
+import { scanSegment } from '../../log/recovery/scan.ts';
+import { type ListedSegment, listedAsItIs, readSegmentList, writeSegmentList } from '../../log/segment-list.ts';
 import { decodeAborted, encodeAborted } from '../../log/txn-index.ts';
 import { MetadataAdmission } from '../../metadata/admit.ts';
 import { configRecord, ResourceType } from '../../metadata/config-records.ts';
 import type { Controller } from '../../metadata/controller.ts';
 import { openLocalController } from '../../metadata/open-local.ts';
 import { asBuffer } from '../../platform/bytes.ts';
+import type { Disk } from '../../platform/disk.ts';
 import { readFile, replaceFile } from '../../platform/files.ts';
+import { runToEnd } from '../../platform/jobs.ts';
 import { readHeader } from '../../record/header.ts';
 import { Checkpoint, type CheckpointRow } from '../../storage/checkpoint.ts';
 import { claimDirectories } from '../../storage/claim.ts';
@@ -25,6 +29,7 @@ import { downloadPart, downloadRecords } from '../../tiering/download.ts';
 import { type Holdings, readHoldings } from '../../tiering/holdings.ts';
 import { partitionFolder, type SegmentName } from '../../tiering/keys.ts';
 import { epochsAcrossTiers, type Manifest } from '../../tiering/manifest.ts';
+import { takeOverFromOthers } from '../open-single.ts';
 import { cannotRestore, chosen, lossesOf, partitionReport, type RestoreReport, type Restoring } from './types.ts';
 
 interface Wanted {
@@ -53,6 +58,23 @@ function saveStartOffsets({ machine }: Restoring, directory: string, change: (na
   return checkpoint.save();
 }
 
+/** Only flushed records are uploaded, so a log that ends before they do is from a backup. Untiered, it would forget that. */
+function expectNoneBeyond(disk: Disk, folder: string, lastBase: number, { endOffset }: Holdings): void {
+  if (endOffset <= lastBase) return;
+  const options = {
+    folder,
+    baseOffset: lastBase,
+    indexIntervalBytes: Infinity,
+    fromOffset: 0,
+    keptBelowOffset: Infinity,
+  };
+  const { nextOffset } = runToEnd(scanSegment(disk, options));
+  if (endOffset <= nextOffset) return;
+  throw cannotRestore(
+    `${folder} ends at offset ${nextOffset}, and the store has records up to ${endOffset - 1}. Start the broker with the store and run \`klamm accept-loss\`, or restore into an empty directory. Then run this again.`,
+  );
+}
+
 async function findWanted(restoring: Restoring, { image }: Controller, clusterId: string): Promise<Wanted[]> {
   const { machine, shelf, logDirs, paths } = restoring;
   const { disk } = machine;
@@ -62,19 +84,21 @@ async function findWanted(restoring: Restoring, { image }: Controller, clusterId
   for (const { name: topic, id, partitions } of chosen(tiered, restoring.topics, paths[0] as string)) {
     for (const partition of partitions.keys()) {
       const directory = logDirs.find((path) => readTopicId(disk, `${path}/${topic}-${partition}`) === id);
-      if (!directory)
-        throw cannotRestore(`${topic}-${partition} is in none of log.dirs. Use the broker's own settings.`);
+      if (!directory) {
+        throw cannotRestore(
+          `${topic}-${partition} is in none of log.dirs. Use the broker's own settings. If its folder is lost, first start the broker and run \`klamm accept-loss\`.`,
+        );
+      }
       const [folder, remoteFolder] = [`${directory}/${topic}-${partition}`, partitionFolder(clusterId, id, partition)];
       const files = disk.list(folder).map(({ name }) => parseFileName(name));
-      const endOffset = files.reduce(
-        (min, file) => (file?.kind === '.log' && !file.stage ? Math.min(min, file.offset) : min),
-        Infinity,
-      );
-      if (endOffset === Infinity)
+      const bases = files.flatMap((file) => (file?.kind === '.log' && !file.stage ? file.offset : []));
+      const [endOffset] = bases.sort((a, b) => a - b);
+      if (endOffset === undefined)
         throw cannotRestore(`${folder} has no segment. Restore into an empty directory instead.`);
       const { generation } = remoteModeOf(image.configs(ResourceType.topic, topic));
       const catalog = { deletedBefore: 0, segments: [], ...readCatalog(disk, folder), generation };
       const all = await readHoldings(shelf, remoteFolder, catalog);
+      expectNoneBeyond(disk, folder, bases.at(-1) as number, all);
       const deletedBefore = Math.max(
         all.deletedBefore,
         catalog.assumedStart ?? 0,
@@ -181,10 +205,18 @@ async function bringAllBack(restoring: Restoring, controller: Controller, wanted
     const local = parseEpochs(readFile(disk, path));
     if (local) await replaceFile(disk, path, epochsAcrossTiers(segments, local).format());
     let { endOffset } = each.holdings;
+    const brought: ListedSegment[] = [];
     for (const segment of segments.toReversed()) {
-      if (segment.baseOffset < endOffset) await bringBack(restoring, each, segment, endOffset, count);
-      endOffset = Math.min(endOffset, segment.baseOffset);
+      if (segment.baseOffset >= endOffset) continue;
+      await bringBack(restoring, each, segment, endOffset, count);
+      brought.push(listedAsItIs(disk, each.folder, { baseOffset: segment.baseOffset, endOffset }));
+      endOffset = segment.baseOffset;
     }
+    // The folder is often copied next, and one of these that does not arrive must be missed.
+    const listed = readSegmentList(disk, each.folder);
+    const others = listed.segments.filter(({ baseOffset }) => baseOffset >= each.holdings.endOffset);
+    if (brought.length > 0)
+      writeSegmentList(disk, each.folder, { ...listed, segments: [...brought.reverse(), ...others] });
   }
   // This comes first, since an untiered log with any other catalog is one whose tiering a restore of etcd forgot.
   for (const { folder, copy } of wanted) await writeCatalog(disk, folder, copy);
@@ -199,17 +231,26 @@ async function bringAllBack(restoring: Restoring, controller: Controller, wanted
 export async function restoreToDisk(restoring: Restoring): Promise<RestoreReport> {
   const { machine, paths, config } = restoring;
   const { nodeId } = config;
+  const admission = new MetadataAdmission(machine.disk);
   const claim = await claimDirectories(machine, {
     paths,
     nodeId,
-    admitMetadata: (directory, id) => new MetadataAdmission(machine.disk).admit(directory, id),
+    admitMetadata: (directory, id) => admission.admit(directory, id),
     formatMetadata: (directory) =>
       Promise.reject(cannotRestore(`${directory} holds no metadata. Use the broker's own settings.`)),
   });
   let controller: Controller | undefined;
   try {
     const { path: directory, id: directoryId } = claim.directories[0] as ClaimedDirectory;
-    controller = await openLocalController({ machine, directory, nodeId, directoryId, snapshotBytes: Infinity });
+    await takeOverFromOthers(machine.disk, claim.directories, admission.admit(directory, nodeId));
+    controller = await openLocalController({
+      machine,
+      directory,
+      nodeId,
+      directoryId,
+      snapshotBytes: Infinity,
+      admission,
+    });
     const wanted = await findWanted(restoring, controller, claim.clusterId);
     const losses = wanted.flatMap(({ topic, partition, holdings }) =>
       lossesOf(`${topic}-${partition}`, holdings, holdings.endOffset),

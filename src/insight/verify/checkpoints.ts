@@ -1,6 +1,6 @@
 import { formatCheckpoint } from '../../log/checkpoint-format.ts';
 import type { Disk } from '../../platform/disk.ts';
-import { parseOffsets } from '../../storage/checkpoint.ts';
+import { type CheckpointRow, formatOffsets, parseOffsets } from '../../storage/checkpoint.ts';
 import { readSavedOffsets } from '../../storage/saved-offsets.ts';
 import { type Check, readSmallFile, wrongFile } from './context.ts';
 import type { PartitionReport } from './report.ts';
@@ -15,13 +15,16 @@ export class Checkpoints {
   readonly #directory: string;
   /** By the name of each partition's folder. Undefined for a damaged file. */
   readonly #offsets = new Map<Kind, Map<string, number> | undefined>();
+  /** A repair keeps a file's checksum, or the directory would pass for one that another program wrote last. */
+  readonly #sealed = new Set<Kind>();
 
   constructor(disk: Disk, directory: string) {
     this.#directory = directory;
     this.savedOffsetsOf = readSavedOffsets(disk, directory, readSmallFile);
     for (const kind of KINDS) {
-      const rows = parseOffsets(readSmallFile(disk, this.#pathOf(kind)) ?? Buffer.alloc(0))?.rows;
-      const offsets = rows?.map(([topic, partition, offset]) => [`${topic}-${partition}`, offset] as const);
+      const file = parseOffsets(readSmallFile(disk, this.#pathOf(kind)) ?? Buffer.alloc(0));
+      if (file?.isSealed) this.#sealed.add(kind);
+      const offsets = file?.rows.map(([topic, partition, offset]) => [`${topic}-${partition}`, offset] as const);
       this.#offsets.set(kind, offsets && new Map(offsets));
     }
   }
@@ -54,7 +57,11 @@ export class Checkpoints {
       wrongFile(check, { severity: stoppedCleanly ? 'problem' : 'notice', kind: 'checkpoint', path, message }, () => {
         for (const { name, endOffset } of beyond)
           offsets.set(name, kind === 'log-start' || kind === 'cleaner' ? 0 : endOffset);
-        return formatCheckpoint([...offsets].map(([name, offset]) => [name.replace(/-(\d+)$/, ' $1'), offset]));
+        const rows = [...offsets].map(([name, offset]): CheckpointRow => {
+          const dash = name.lastIndexOf('-');
+          return [name.slice(0, dash), Number(name.slice(dash + 1)), offset];
+        });
+        return formatOffsets(rows, this.#sealed.has(kind));
       });
     }
   }

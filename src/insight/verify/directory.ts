@@ -1,14 +1,15 @@
 import { basename } from 'node:path';
 import { ResourceType } from '../../metadata/config-records.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
-import { readMetadataImage } from '../../metadata/read-image.ts';
+import { readMetadataLog } from '../../metadata/read-image.ts';
 import type { Disk } from '../../platform/disk.ts';
 import { codeOf, messageOf } from '../../platform/errors.ts';
 import { parseFolderName } from '../../storage/folder-names.ts';
 import { IDENTITY_FILE, METADATA_FOLDER, readIdentity, readIdentityFile } from '../../storage/identity.ts';
 import { isMember } from '../../storage/membership.ts';
+import { wasAnothers } from '../../storage/saved-offsets.ts';
 import { Checkpoints } from './checkpoints.ts';
-import type { Check, Surroundings } from './context.ts';
+import { type Check, readSmallFile, type Surroundings } from './context.ts';
 import { listFolder } from './folder.ts';
 import type { Finding, Findings, PartitionReport } from './report.ts';
 import type { Target } from './target.ts';
@@ -45,6 +46,8 @@ export class DirectoryFacts {
   readonly #metadataFault: Finding | undefined;
   /** It is a KRaft node's, whose other directories are not known here. */
   readonly #lacksMetadata: boolean = false;
+  /** Kafka or an earlier release has run on it last. */
+  readonly #wasAnothers: boolean = false;
   /** Its metadata is in etcd. */
   readonly isInCluster: boolean = false;
 
@@ -60,8 +63,11 @@ export class DirectoryFacts {
     this.isInCluster = isMember(disk, directory);
     if (this.isInCluster) return;
     this.#lacksMetadata = isKraft && !disk.stat(`${directory}/${METADATA_FOLDER}`);
+    this.#wasAnothers = wasAnothers(disk, directory, readSmallFile);
     try {
-      this.#image = readMetadataImage(disk, directory);
+      const log = disk.stat(`${directory}/${METADATA_FOLDER}`) && readMetadataLog(disk, directory);
+      this.#image = log?.replay.image;
+      this.#wasAnothers ||= (log?.replay.brokerIds.size ?? 0) > 0;
     } catch (error) {
       if (codeOf(error) === 'KLAMM_METADATA_UNSUPPORTED') throw error;
       this.#metadataFault = findingFor(error, 'metadata', `${directory}/${METADATA_FOLDER}`);
@@ -79,10 +85,9 @@ export class DirectoryFacts {
     const lastBase = this.#checkpoints ? 0 : (listFolder(this.#disk, folder)['.log'].at(-1) ?? 0);
     const saved = this.#checkpoints?.savedOffsetsOf(name);
     const wasCleaned = saved?.firstDirtyOffset !== undefined;
-    const byMetadata = this.#image && (this.#image.brokers.size === 0 ? 'trusted' : 'stale');
     return {
       folder,
-      segmentList: this.isInCluster ? 'trusted' : (byMetadata ?? 'unsure'),
+      segmentList: this.#wasAnothers ? 'stale' : this.isInCluster || this.#image ? 'trusted' : 'unsure',
       isInCluster: this.isInCluster,
       isMetadata,
       stoppedCleanly: this.stoppedCleanly === true && !isMetadata && !parsed?.fate,
@@ -126,7 +131,8 @@ export class DirectoryFacts {
     for (const name of this.stoppedCleanly ? (this.#checkpoints?.names() ?? []) : []) {
       if (names.has(name) || !(this.isInCluster || this.#image?.topics.has(parseFolderName(name)?.topic ?? '')))
         continue;
-      const message = 'the folder is gone, though the partition had records at the last stop';
+      const message =
+        'the folder is gone, though the partition had records at the last stop. Put it back, or start the broker and run `klamm accept-loss`';
       findings.add({
         severity: 'damage',
         kind: 'missing-records',
