@@ -63,7 +63,7 @@ export class Segment {
   facts: SegmentFacts | undefined;
   /** Rebuilding its indexes again would not help. */
   wasReindexed = false;
-  /** Undefined if all its bytes are known: they were written since this start, or it has been reindexed. */
+  /** Undefined if all its bytes are known: they were written, or it was reindexed, since this start and since `forgetChecks`. */
   inherited: Inherited | undefined;
   findings: Findings | undefined;
   /** In order. Known once it has been reindexed. */

@@ -1,5 +1,6 @@
 import type { StorageConfig } from '../config/broker-config.ts';
 import type { LogConfig } from '../config/log-config.ts';
+import { forgetChecks } from '../log/checks/first-read.ts';
 import { createLog } from '../log/create.ts';
 import type { LogContext } from '../log/log-context.ts';
 import { markEndUnknown } from '../log/unknown-end.ts';
@@ -24,6 +25,8 @@ import { clearFolder, surveyFolders } from './survey.ts';
 /** Logs being made or closed at one time. Their syncs overlap, and other work gets its turn between them. */
 const MAX_LOGS_IN_TRANSITION = 16;
 const ROOM_CHECK_INTERVAL_MS = 5000;
+/** Bytes that have gone bad are sent to consumers for no longer than this. */
+const CHECK_LIFETIME_MS = 600_000;
 /** Kafka's ids for "unassigned", "lost" and "migrating" all begin so. */
 const RESERVED_DIRECTORY_ID = /^A{10}/;
 
@@ -190,6 +193,9 @@ export class Storage {
         this.#chores.repeat(firstDelayMs, intervalMs, () => directory.saveCheckpoints([checkpoint]));
       }
     }
+    this.#chores.repeat(CHECK_LIFETIME_MS, CHECK_LIFETIME_MS, () => {
+      for (const { servedLog } of this.logs) if (servedLog) forgetChecks(servedLog);
+    });
     if (config.scrubIntervalMs > 0) {
       const scrubber = new Scrubber(config.scrubIntervalMs, () => this.logs, this.#context.random);
       this.#chores.repeat(scrubber.stepMs, scrubber.stepMs, () => scrubber.step());

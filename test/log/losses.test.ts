@@ -218,3 +218,17 @@ test('a coordinator does not read past a damaged commit, and says where it is', 
   expect(await commitOffset(broker, 't', 4)).toBe(ErrorCode.COORDINATOR_NOT_AVAILABLE);
   expect(broker.complaints[0]).toMatch(/offsets-0\/0+\.log, byte \d+: .* Offset 1 cannot be read/);
 });
+
+test('bytes that go bad after they were read are sent for ten minutes at most', async () => {
+  const broker = await startWithTopic();
+  await fill(broker, 14);
+  for (const [baseOffset, unreadable] of [
+    [5, '6'],
+    [10, '6 11'],
+  ] as const) {
+    await unreadableOffsets(broker);
+    withFile(broker.machine.disk, fileOf(baseOffset, '.log'), 'write', (file) => file.write([Buffer.from('rot')], 300));
+    await broker.machine.clock.advance(600_000);
+    expect(await unreadableOffsets(broker)).toBe(unreadable);
+  }
+});

@@ -188,6 +188,17 @@ test('a wrong leader epoch in the unflushed end of a log wins no election, and i
   await cluster.inSync('1,2,3');
 });
 
+test('a follower whose bytes went bad while it ran sends none of them once it leads, and is healed', async () => {
+  const { cluster, one, two, sound } = await startFilled();
+  flip(two.disk, 10)();
+  await one.close();
+  await soon('the healing', async () => {
+    const { records } = await (await cluster.leader()).fetch('t', 10);
+    expect(sound).toContain(records?.toString('hex') ?? '');
+    return bytesOn(two) === sound;
+  });
+});
+
 test('a follower that is sent a bad batch has its leader healed', async () => {
   const { cluster, one, three, sound } = await startFilled();
   await three.close();

@@ -66,6 +66,6 @@ test('a partition whose folder is gone goes on with all that the store has, once
   await rig.rounds();
   const served = await fetchAllBatches(broker, 't');
   expect(served.slice(0, 10)).toEqual(batches.slice(0, 10));
-  expect(served.slice(10).map((batch) => readHeader(batch, 0).lastOffset)).toEqual([99, 100]);
+  expect(served.slice(10).map((batch) => readHeader(batch, 0).lastOffset)).toEqual([100]);
   expect([rig.uploaded, rig.trouble]).toEqual([[0, 5, 10], undefined]);
 });

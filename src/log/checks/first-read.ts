@@ -1,4 +1,5 @@
-// What was written since this start was checked on its way in. Older bytes are checked when they are first read.
+// What was written since this start was checked on its way in. Older bytes are checked when they are first read,
+// and so are all once more after `forgetChecks`.
 import { runToEnd } from '../../platform/jobs.ts';
 import { NotReady, whenReady } from '../../platform/not-ready.ts';
 import type { Log } from '../log.ts';
@@ -57,6 +58,24 @@ export function expectChecked(log: Log, segment: Segment, position: number, endP
   }
   accept(log, findings, input, runToEnd(checkRange(segment.data, input, log.context.disk)));
   expectChecked(log, segment, position, endPosition);
+}
+
+/** Bytes can go bad at any time, and a consumer that is sent them tells nobody. What the log has now is checked when it is next read. */
+export function forgetChecks({ segments, endOffset }: Log): void {
+  for (const segment of segments.all) {
+    const { inherited, findings, facts } = segment;
+    if (findings?.running || findings?.isSuspect || segment.flaws.length > 0 || facts?.sizeBytes === 0) continue;
+    const isActive = segment === segments.active;
+    if (inherited && inherited.sizeBytes === undefined && !findings) continue;
+    segment.findings = Object.assign(new Findings(), {
+      // Retention and the cleaner need not read it through again.
+      isAudited: isAudited(segment),
+      hasTransactions: !inherited || findings?.hasTransactions === true,
+    });
+    segment.inherited = isActive
+      ? { sizeBytes: segment.sizeBytes, endOffset, ...(facts && { maxTimestamp: facts.maxTimestamp }) }
+      : {};
+  }
 }
 
 export function isAudited(segment: Segment): boolean {

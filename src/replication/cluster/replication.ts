@@ -1,4 +1,5 @@
 import { type ReplicationConfig, resolveReplicationConfig } from '../../config/replication-config.ts';
+import { forgetChecks } from '../../log/checks/first-read.ts';
 import type { Log } from '../../log/log.ts';
 import { type DeletedOffset, deletedOffsetOf } from '../../metadata/deleted-offsets.ts';
 import type { Clock } from '../../platform/clock.ts';
@@ -130,6 +131,8 @@ export class Replication {
   }
 
   lead(partition: Partition, log: Log): Leadership {
+    // Nobody has read a follower's files since they were written.
+    forgetChecks(log);
     const leadership = new Leadership(partition, log, this);
     this.#led.set(leadership, partition);
     return leadership;
