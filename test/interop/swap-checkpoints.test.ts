@@ -26,7 +26,7 @@ test("Kafka reads Klamm's checkpoints, and each keeps the other's DeleteRecords"
   await kafka.untilLeading('t');
   expect([await kafka.startOffset('t'), await kafka.endOffset('t')]).toEqual([2, 6]);
   await kafka.deleteRecords('t', 4);
-  await kafka.kill();
+  await kafka.stop();
   expect(traces()).toEqual([false, false]);
   const report = JSON.parse(await outputOf(runKlamm('verify', directory, '--json')));
   expect(report.partitions).toContainEqual(expect.objectContaining({ name: 't-0', startOffset: 4 }));
