@@ -1,11 +1,12 @@
 import type { FileSlice } from '../platform/file-slice.ts';
+import { isFiller } from '../record/build.ts';
 import { expectChecked, locateChecked } from './checks/first-read.ts';
 import { floorSlot } from './index-format.ts';
 import type { Log } from './log.ts';
 import type { Segment } from './segment.ts';
 import type { AbortedTransaction } from './txn-index.ts';
 
-/** A read looks past at most this many empty batches. */
+/** A read looks past at most this many fillers. */
 const MAX_EMPTY_BATCHES = 1000;
 
 export interface ReadRange {
@@ -15,7 +16,7 @@ export interface ReadRange {
   maxBytes: number;
   /** Whether the first batch is given even if it is larger than `maxBytes`. If not, nothing is given. */
   mayExceed: boolean;
-  /** Empty batches at a segment's end are left out if records follow. KafkaJS never gets past a response of only those. */
+  /** Fillers at a segment's end are left out if records follow. KafkaJS never gets past a response of only those. */
   skipsEmpty?: boolean;
 }
 
@@ -39,7 +40,7 @@ export function readLog(log: Log, range: ReadRange): LogRead | undefined {
       const first = locateChecked(log, segment, offset);
       if (!first) continue;
       const { position, header } = first;
-      if (header.recordCount === 0 && range.skipsEmpty && offset === range.offset) {
+      if (isFiller(header) && range.skipsEmpty && offset === range.offset) {
         offset = offsetPastEmpty(log, index, offset, endOffset);
         if (offset >= segments.endOffsetOf(index)) continue;
       }
@@ -66,7 +67,7 @@ function offsetPastEmpty(log: Log, fromIndex: number, offset: number, endOffset:
     if (next >= endOffset) break;
     const header = locateChecked(log, log.segments.all[index] as Segment, next)?.header;
     if (!header) index++;
-    else if (header.recordCount === 0) next = header.lastOffset + 1;
+    else if (isFiller(header)) next = header.lastOffset + 1;
     else return index > fromIndex && header.baseOffset < endOffset ? header.baseOffset : offset;
   }
   return offset;

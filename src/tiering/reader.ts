@@ -1,6 +1,7 @@
 import type { ReadRange } from '../log/read.ts';
 import type { AbortedTransaction } from '../log/txn-index.ts';
 import type { Clock } from '../platform/clock.ts';
+import { isFiller } from '../record/build.ts';
 import { readHeader } from '../record/header.ts';
 import { type Download, DownloadCache } from './download-cache.ts';
 import { type Downloaded, Downloader, suitsSlot } from './downloader.ts';
@@ -37,7 +38,7 @@ export class RemoteReader {
   readonly #maps: DownloadCache<SegmentMap>;
   readonly #chunks: DownloadCache<ChunkBytes>;
   readonly #downloader: Downloader;
-  /** From this offset on a chunk has only empty batches, which are left out as they are on the disk. */
+  /** From this offset on a chunk has only fillers, which are left out as they are on the disk. */
   readonly #emptyFrom = new WeakMap<Chunk, number>();
 
   constructor(clock: Clock, shelf: Shelf, cacheBytes: number) {
@@ -79,13 +80,13 @@ export class RemoteReader {
       }
       if (header.sizeBytes > maxBytes && !mayExceed) return 'no-room';
       let [end, endOffset] = [start + header.sizeBytes, header.lastOffset + 1];
-      let isEmpty = header.recordCount === 0;
+      let isEmpty = isFiller(header);
       const { baseOffset } = header;
       while (end < bytes.length) {
         header = readHeader(bytes, end);
         if (end + header.sizeBytes - start > maxBytes) break;
         [end, endOffset] = [end + header.sizeBytes, header.lastOffset + 1];
-        isEmpty &&= header.recordCount === 0;
+        isEmpty &&= isFiller(header);
       }
       download.isSpent = end === bytes.length;
       if (isEmpty && download.isSpent) {
@@ -100,7 +101,7 @@ export class RemoteReader {
     }
   }
 
-  /** Empty batches at the log's end are sent, since they take a consumer there. */
+  /** Fillers at the log's end are sent, since they take a consumer there. */
   #skips({ log }: RemoteLog, chunk: Chunk, offset: number): boolean {
     return offset >= (this.#emptyFrom.get(chunk) ?? Infinity) && chunk.endOffset < log.lastStableOffset;
   }
