@@ -138,7 +138,8 @@ export class CheckingCursor {
     const head = Buffer.alloc(HEADER_BYTES);
     const end = this.position + sizeBytes;
     const hasNext = end + HEADER_BYTES <= this.bounds.sizeBytes && this.source.read(head, end) === HEADER_BYTES;
-    const next = hasNext ? readHeader(head, 0) : undefined;
+    // The zeros of a preallocated file would pass for a batch of epoch 0.
+    const next = hasNext && head[At.magic] === MAGIC ? readHeader(head, 0) : undefined;
     const hasFallen = leaderEpoch < (previous?.leaderEpoch ?? 0);
     // The file can be behind an unflushed tail in any way, as after a truncation.
     if (next ? !hasFallen && leaderEpoch <= next.leaderEpoch : this.bounds.endOffset === Infinity) return undefined;
