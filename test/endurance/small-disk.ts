@@ -5,23 +5,31 @@ import { isDiskFull } from '../../src/log/full-disk.ts';
 import { removeFolder, temporaryFolder } from '../support/leftovers.ts';
 
 const SIZE_BYTES = 16 << 20;
+const MAX_FILLERS = 8;
 
 function run(command: string, ...args: string[]): void {
   const { status, stderr, error } = spawnSync(command, args, { encoding: 'utf8' });
   if (status !== 0) throw new Error(`${command} failed: ${error?.message ?? stderr.trim()}`);
 }
 
-/** As another program would, to the last byte, with a file named `filler`. The disk has at most 16 MiB free. */
+/** As another program would, to the last byte. The disk has at most 16 MiB free. */
 export function fillDisk(path: string): void {
-  const descriptor = openSync(`${path}/filler`, 'a');
-  for (const sizeBytes of [1 << 20, 4096, 1]) {
-    try {
-      for (let written = 0; written <= SIZE_BYTES; ) written += writeSync(descriptor, Buffer.alloc(sizeBytes, 1));
-    } catch (error) {
-      if (!isDiskFull(error)) throw error;
+  // On ext4 a file in many pieces needs two blocks to grow by one, so the last block goes to a new file.
+  for (let count = 0; count < MAX_FILLERS && (count === 0 || statfsSync(path).bavail > 0); count++) {
+    const descriptor = openSync(`${path}/filler-${count}`, 'a');
+    for (const sizeBytes of [1 << 20, 4096, 1]) {
+      try {
+        for (let written = 0; written <= SIZE_BYTES; ) written += writeSync(descriptor, Buffer.alloc(sizeBytes, 1));
+      } catch (error) {
+        if (!isDiskFull(error)) throw error;
+      }
     }
+    closeSync(descriptor);
   }
-  closeSync(descriptor);
+}
+
+export function freeDisk(path: string): void {
+  for (let count = 0; count < MAX_FILLERS; count++) rmSync(`${path}/filler-${count}`, { force: true });
 }
 
 /** A real file system of 16 MiB, until the test ends. The test is skipped if this user or system cannot mount one. */
@@ -51,7 +59,7 @@ export function mountSmallDisk(type: 'tmpfs' | 'ext4', { skip, onTestFinished }:
   return {
     path,
     fill: () => fillDisk(path),
-    free: () => rmSync(`${path}/filler`),
+    free: () => freeDisk(path),
     /** For ext4: it acts as if its device had failed. */
     fail: () => run('mount', '-o', 'remount,abort', path),
     freeBlocks: () => statfsSync(path).bavail,

@@ -1,6 +1,5 @@
 import { mkdirSync, rmSync, statfsSync } from 'node:fs';
-import { join } from 'node:path';
-import { fillDisk } from '../endurance/small-disk.ts';
+import { fillDisk, freeDisk } from '../endurance/small-disk.ts';
 import { outputOf, runCommand } from '../support/run-command.ts';
 
 const SIZE_BYTES = 1 << 30;
@@ -32,7 +31,7 @@ export class Disk {
       await work();
     } finally {
       clearInterval(refilling);
-      rmSync(join(this.path, 'filler'));
+      freeDisk(this.path);
       await this.#resize(SIZE_BYTES);
     }
   }

@@ -50,6 +50,8 @@ async function backUp(rig: Rig) {
     const later = await rig.stop();
     for (const { name } of later.list(folder)) later.remove(`${folder}/${name}`);
     for (const [path, bytes] of files) writeFile(later, path, bytes);
+    // Without this step of the operator's, the start is refused.
+    for (const { name } of later.list('/data')) if (name.startsWith('klamm-metadata.')) later.remove(`/data/${name}`);
     if (alsoLose) later.remove(alsoLose);
     await rig.start(later);
     await rig.rounds();
