@@ -86,7 +86,8 @@ async function loadOne(context: LogContext, runner: JobRunner, stored: StoredLog
     stored.savedMark = mark;
     log.segments.wereCleaned = cleanedOffset !== Infinity;
     // If recovery has shortened the log, new records will take offsets that the checkpoint calls clean.
-    const firstDirtyOffset = cleanedOffset <= log.segments.active.baseOffset ? cleanedOffset : undefined;
+    const allDirty = log.segments.wereCleaned ? 0 : undefined;
+    const firstDirtyOffset = cleanedOffset <= log.segments.active.baseOffset ? cleanedOffset : allDirty;
     stored.cleanerState = { firstDirtyOffset, tombstonesDueAtMs: undefined };
     retireOrphanedSnapshots(log);
     log.flusher.schedule();

@@ -4,7 +4,7 @@ import { MemoryBroker } from '../simulation/memory-broker.ts';
 import { Time } from '../support/broker-requests.ts';
 import { testMachine } from '../support/test-machine.ts';
 import { batchOf, readShorthand } from '../support/wire-batches.ts';
-import { fileOf, namesIn, stallSyncs, startOn, startWithTopic, stop } from './support.ts';
+import { fileOf, namesIn, offsetMarkIn, stallSyncs, startOn, startWithTopic, stop } from './support.ts';
 
 const BACKOFF_MS = 15_000;
 const COMPACTED = { 'cleanup.policy': 'compact', 'min.cleanable.dirty.ratio': 0 };
@@ -53,6 +53,18 @@ test('an older value stays until the newer one has reached the disk', async () =
   await write(broker, 't', 'a=2');
   await clock.advance(2 * BACKOFF_MS);
   expect(await readShorthand(broker, 't')).toBe('0:a=1 1:a=2');
+});
+
+test('a log is marked as cleaned before the first swap, so its gaps never pass for a loss', async () => {
+  const broker = await startWithTopic(COMPACTED, { 'log.cleaner.enable': false });
+  await write(broker, 't', 'k=1', 'k=2');
+  const { disk } = broker.machine;
+  const marksAtSwaps: string[] = [];
+  disk.before = (operation, path) => {
+    if (operation === 'rename' && path.endsWith('.log.cleaned')) marksAtSwaps.push(offsetMarkIn(disk));
+  };
+  await broker.node.broker.storage.compact(broker.stored('t'));
+  expect(marksAtSwaps[0]).toBe('/data/t-0/klamm-start-0-cleaned-0-purged-2');
 });
 
 test('the dirtiest log is cleaned first', async () => {
