@@ -1,9 +1,10 @@
 import { planCleaning } from '../../cleaner/plan.ts';
 import { isDeletionHeld } from '../../config/deletion-hold.ts';
 import type { PassRecord, StoredLog } from '../../storage/stored-log.ts';
-import { bytesOf, sumOf } from '../view.ts';
+import { sumOf } from '../view.ts';
 import { perDirectory } from './directories.ts';
 import { type Collect, type Family, gauge, kafkaGauge, NO_LABELS, single } from './family.ts';
+import { sizeOf } from './partitions.ts';
 import type { Scrape } from './scrape.ts';
 
 const MANAGER = 'kafka.log:type=LogCleanerManager,name=';
@@ -25,10 +26,10 @@ const isUncleanable = ({ cleaningFailure, servedLog }: StoredLog): boolean =>
 
 /** Those of the closed segments that the cleaner has not got through. */
 function uncleanableBytes(stored: StoredLog): number {
-  const segments = stored.servedLog?.segments;
-  if (!segments || !isUncleanable(stored)) return 0;
-  const dirty = segments.all.slice(segments.indexOf(stored.cleanerState.firstDirtyOffset ?? 0), -1);
-  return bytesOf(dirty.flatMap(({ facts }) => facts ?? []));
+  const log = stored.servedLog;
+  if (!log || !isUncleanable(stored)) return 0;
+  const { segments } = log;
+  return sizeOf(log, segments.all.slice(segments.indexOf(stored.cleanerState.firstDirtyOffset ?? 0), -1));
 }
 
 function latestPass({ broker }: Scrape): PassRecord | undefined {

@@ -10,8 +10,8 @@ const PARTITION = 'kafka.cluster:type=Partition,name=';
 const REPLICAS = 'kafka.server:type=ReplicaManager,name=';
 
 /** Asking a segment that has not been inspected yet would open its file. */
-function sizeOf({ segments, context }: Log): number {
-  return sumOf(segments.all, ({ facts, data }) => facts?.sizeBytes ?? context.disk.stat(data.path)?.sizeBytes ?? 0);
+export function sizeOf({ segments, context }: Log, counted = segments.all): number {
+  return sumOf(counted, ({ facts, data }) => facts?.sizeBytes ?? context.disk.stat(data.path)?.sizeBytes ?? 0);
 }
 
 function percentOfRetention(log: Log): number {
@@ -31,7 +31,7 @@ const underReplicated = asLeader(isUnderReplicated);
 // biome-ignore format: a table
 export const PARTITION_FAMILIES: readonly Family[] = [
   kafkaGauge(`${LOG}Size`, "The bytes in a partition's local segments, without their indexes.",
-    perLog(sizeOf)),
+    perLog((log) => sizeOf(log))),
   kafkaGauge(`${LOG}NumLogSegments`, "A partition's local segments.",
     perLog((log) => log.segments.all.length)),
   kafkaGauge(`${LOG}LogStartOffset`, 'The first offset that can be read.',
