@@ -12,11 +12,11 @@ const SHARED = {
 
 // Each has a build of its own. Shared chunks would be many, which slows a start, and one program could run another.
 const PROGRAMS = {
-  cli: 'src/cli/main.ts',
-  'cli-start': 'src/cli/main-start.ts',
-  'cli-dump-log': 'src/cli/main-dump-log.ts',
-  worker: 'src/app/worker.ts',
-  'remote-thread': 'src/app/remote-thread.ts',
+  cli: 'src/tools/cli/main.ts',
+  'cli-start': 'src/tools/cli/main-start.ts',
+  'cli-dump-log': 'src/tools/cli/main-dump-log.ts',
+  worker: 'src/node/worker.ts',
+  'remote-thread': 'src/node/remote-thread.ts',
   'broker-thread': 'src/library/broker-thread.ts',
   'test-broker-thread': 'src/testing/thread.ts',
 };

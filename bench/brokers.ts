@@ -13,7 +13,7 @@ export const KAFKA_JVM = [
   '-XX:+ExplicitGCInvokesConcurrent',
   '-XX:MaxInlineLevel=15',
 ];
-/** Node refuses `--cpu-prof` in NODE_OPTIONS, so a shell puts the flags on its command line. */
+/** Node rejects `--cpu-prof` in NODE_OPTIONS, so a shell puts the flags on its command line. */
 const WITH_NODE_FLAGS = ['sh', '-fc', 'node=$1; shift; exec "$node" $BENCH_NODE_FLAGS "$@"', 'sh'];
 const MAX_OUTPUT_CHARACTERS = 2000;
 

@@ -23,7 +23,7 @@ export interface Line extends Measurement<BrokerProcess> {
   limit?: Measurement<Server>;
   /** Klamm's turn goes to a second warmed one, with KLAMM_PORTABLE=1. */
   isPortable?: boolean;
-  /** If set, each run gets a new broker with these settings. Other lines share their group's warmed one. */
+  /** If set, each run gets a new broker with these configs. Other lines share their group's warmed one. */
   ownBroker?(scale: number): Settings;
   /** For a line that is too slow for the usual number. `--runs` overrides it. */
   runs?: number;

@@ -82,7 +82,7 @@ const program = new Command('npm run bench --')
   .option('--quick', 'one run at a twentieth of every size and duration: shows that it works, not how fast')
   .addOption(new Option('--only <broker>', 'leave the other out').choices(['klamm', 'kafka']))
   .option('--node-flags <flags>', 'for Klamm, as in --node-flags="--cpu-prof --cpu-prof-dir=/tmp/profiles"')
-  .option('--override <key=value>', 'a broker setting for both; may be repeated', addOverride)
+  .option('--override <key=value>', 'a broker config for both; may be repeated', addOverride)
   .addHelpText('after', `\nLines:\n${listing}`)
   .parse();
 if (process.platform !== 'linux') program.error('The benchmark reads /proc, so it needs Linux.');

@@ -4,7 +4,7 @@ import { outputOf, runCommand } from '../test/support/run-command.ts';
 import { until } from '../test/support/until.ts';
 import type { Server } from './load/server.ts';
 
-/** Broker settings without which `withTopic` would wait a minute. */
+/** Broker configs without which `withTopic` would wait a minute. */
 export const PROMPT_DELETES = { 'log.segment.delete.delay.ms': 100, 'log.initial.task.delay.ms': 0 };
 
 let topicCount = 0;

@@ -1,6 +1,6 @@
 // Rewrites the table of docs/compatibility.md from the handlers: npx tsx scripts/generate-api-doc.ts
 
-import { API_TABLE } from '../src/broker/api-table.ts';
+import { API_TABLE } from '../src/server/api-table.ts';
 import { generatedPage, table } from './generated-page.ts';
 
 export const PAGE = generatedPage('compatibility.md', import.meta.url, () => {

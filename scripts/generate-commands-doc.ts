@@ -1,7 +1,7 @@
 // Rewrites the reference in docs/commands.md from the commands' definitions: npx tsx scripts/generate-commands-doc.ts
 
 import type { Command, Option } from 'commander';
-import { createProgram } from '../src/cli/program.ts';
+import { createProgram } from '../src/tools/cli/program.ts';
 import { code, generatedPage, table } from './generated-page.ts';
 
 /** The page explains these once. */

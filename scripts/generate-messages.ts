@@ -158,15 +158,15 @@ function layoutSource(message: KafkaMessage, versions: Range, extra = ''): strin
     fields: ${fieldsSource(message, message.fields, versions)} }`;
 }
 
-const folder = process.argv[2]?.replace(/\/\*$/, '');
-if (!folder) throw new Error("Name the folder that holds Kafka's jars.");
+const dir = process.argv[2]?.replace(/\/\*$/, '');
+if (!dir) throw new Error("Name the directory that holds Kafka's jars.");
 const root = fileURLToPath(new URL('..', import.meta.url));
 const unzip = (...args: string[]): string => execFileSync('unzip', args, { encoding: 'utf8' });
 
 function jarOf(module: string): string {
-  const name = readdirSync(`${folder}`).find((each) => new RegExp(`^kafka-${module}-\\d.*\\.jar$`).test(each));
-  if (!name) throw new Error(`${folder} has no kafka-${module} jar.`);
-  return `${folder}/${name}`;
+  const name = readdirSync(`${dir}`).find((each) => new RegExp(`^kafka-${module}-\\d.*\\.jar$`).test(each));
+  if (!name) throw new Error(`${dir} has no kafka-${module} jar.`);
+  return `${dir}/${name}`;
 }
 
 const readMessage = (module: string, path: string): KafkaMessage =>

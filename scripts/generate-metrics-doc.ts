@@ -1,6 +1,6 @@
 // Rewrites the table of docs/metrics.md from the families: npx tsx scripts/generate-metrics-doc.ts
 
-import { FAMILIES } from '../src/insight/metrics/families.ts';
+import { FAMILIES } from '../src/metrics/families.ts';
 import { code, generatedPage, table } from './generated-page.ts';
 
 export const PAGE = generatedPage('metrics.md', import.meta.url, () => {

@@ -1,8 +1,8 @@
 // Rewrites the tables of docs/settings.md from the definitions: npx tsx scripts/generate-settings-doc.ts
 
-import { BROKER_SETTINGS } from '../src/config/broker-settings.ts';
 import { type Definition, LONG_MAX, type Scope } from '../src/config/definition.ts';
-import { TOPIC_SETTINGS } from '../src/config/topic-settings.ts';
+import { BROKER_CONFIGS } from '../src/config/definitions/broker.ts';
+import { TOPIC_CONFIGS } from '../src/config/definitions/topic.ts';
 import { code, generatedPage, table } from './generated-page.ts';
 
 const SCOPES: Record<Scope, string> = { nowhere: 'no', broker: 'per broker', cluster: 'cluster-wide', both: 'yes' };
@@ -13,7 +13,7 @@ function shownDefault({ defaultText }: Definition): string {
   return defaultText === LONG_MAX ? 'MAX' : code(defaultText);
 }
 
-function settingsTable<T extends Definition>(
+function configsTable<T extends Definition>(
   definitions: readonly T[],
   heading: string,
   cellOf: (row: T) => string,
@@ -25,15 +25,15 @@ function settingsTable<T extends Definition>(
 }
 
 export const PAGE = generatedPage('settings.md', import.meta.url, () => {
-  const topicSettings = [...TOPIC_SETTINGS.values()];
+  const topicSettings = [...TOPIC_CONFIGS.values()];
   const twins = new Set(topicSettings.flatMap(({ synonyms }) => (synonyms.length === 1 ? synonyms : [])));
-  const others = [...BROKER_SETTINGS.values()].filter(({ name }) => !twins.has(name));
+  const others = [...BROKER_CONFIGS.values()].filter(({ name }) => !twins.has(name));
   return [
-    '## Topic settings',
-    `MAX is ${LONG_MAX}, and means no limit. A sole broker synonym has the topic setting's type, default and\n` +
+    '## Topic configs',
+    `MAX is ${LONG_MAX}, and means no limit. A sole broker synonym has the topic config's type, default and\n` +
       'bounds, and is dynamic (`min.insync.replicas` only cluster-wide). Where there are several, the first one set wins.',
-    settingsTable(topicSettings, 'Broker synonyms', ({ synonyms }) => synonyms.map(code).join(', ')),
-    '## Other broker settings',
-    settingsTable(others, 'Dynamic', ({ scope }) => SCOPES[scope]),
+    configsTable(topicSettings, 'Broker synonyms', ({ synonyms }) => synonyms.map(code).join(', ')),
+    '## Other broker configs',
+    configsTable(others, 'Dynamic', ({ scope }) => SCOPES[scope]),
   ];
 });

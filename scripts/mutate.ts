@@ -1,4 +1,5 @@
-// Breaks the source in one way at a time, in memory, and shows that the simulation fails: npm run test:mutants [-- WORD]
+// Breaks the source in one way at a time, in memory, and shows that the simulation fails: npm run test:mutants [--
+// WORD]
 import { readFileSync } from 'node:fs';
 import { startVitest } from 'vitest/node';
 import { MUTANTS } from '../test/simulation/mutants.ts';

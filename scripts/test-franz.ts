@@ -27,7 +27,7 @@ const SUITE = join(dirname(installed('kafka')), 'franz-suite');
  * three at once, but on several the order is luck.
  */
 const RACY = { name: 'Test848RegexBrokerResolves', tries: 25 };
-const folder = mkdtempSync(join(tmpdir(), 'klamm-franz-'));
+const dir = mkdtempSync(join(tmpdir(), 'klamm-franz-'));
 
 async function passedOn(servers: string, replicas: number): Promise<Set<string>> {
   const env = [
@@ -39,7 +39,7 @@ async function passedOn(servers: string, replicas: number): Promise<Set<string>>
   ];
   const flags = ['-test.v', '-test.parallel=8', '-test.timeout=20m', `-test.run=${process.argv[2] ?? '.'}`];
   const { stdout, stderr } = await runCommand([...env, `${SUITE}/kgo.test`, ...flags]);
-  const path = join(folder, `replicas-${replicas}.log`);
+  const path = join(dir, `replicas-${replicas}.log`);
   writeFileSync(path, stdout + stderr);
   const named = (verdict: string) =>
     [...stdout.matchAll(new RegExp(`^--- ${verdict}: (\\S+)`, 'gm'))].map(([, name]) => name);
@@ -59,7 +59,7 @@ const node = await startKlamm();
 const onNode = await passedOn(node.address, 1).finally(() => node.close());
 const cluster = await startCluster();
 const onCluster = await passedOn(cluster.bootstrapServers, 3).finally(() => {
-  writeFileSync(join(folder, 'brokers.log'), cluster.output(1_000_000));
+  writeFileSync(join(dir, 'brokers.log'), cluster.output(1_000_000));
   return cluster.close();
 });
 const missing = [...onNode].filter((name) => !onCluster.has(name));

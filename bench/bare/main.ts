@@ -2,8 +2,8 @@
 // keeps no index. It relies on each connection repeating one request, and so decodes only the first.
 // Its argument is a directory. It prints its port.
 import { type AddressInfo, createServer, type Socket } from 'node:net';
-import { Inbox } from '../../src/platform/sockets/inbox.ts';
-import { withOnread } from '../../src/platform/sockets/internals.ts';
+import { Inbox } from '../../src/platform/net/inbox.ts';
+import { withOnread } from '../../src/platform/net/internals.ts';
 import { Produce } from '../../src/protocol/messages/produce.ts';
 import { HOST } from '../../test/support/broker-process.ts';
 import { appender } from './append.ts';

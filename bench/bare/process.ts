@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { closeSync, readdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { removeFolder, spawnChild, temporaryFolder } from '../../test/support/leftovers.ts';
+import { removeDir, spawnChild, temporaryDir } from '../../test/support/leftovers.ts';
 import type { Server } from '../load/server.ts';
 import { fileOf, openBatches, readAt } from './file.ts';
 
@@ -35,7 +35,7 @@ function serverOf(directory: string, pid: number | undefined, port: number): Ser
 
 /** Lends a bare server in a process of its own, and then removes it with its files. */
 export async function withBareServer<T>(use: (server: Server) => Promise<T>): Promise<T> {
-  const directory = temporaryFolder();
+  const directory = temporaryDir();
   const { child, exited } = spawnChild([process.execPath, '--import', import.meta.resolve('tsx'), MAIN, directory], {
     stdio: ['ignore', 'pipe', 'inherit'],
     env: { ...process.env, KLAMM_PORTABLE: '0' },
@@ -47,6 +47,6 @@ export async function withBareServer<T>(use: (server: Server) => Promise<T>): Pr
   } finally {
     child.kill('SIGKILL');
     await exited;
-    removeFolder(directory);
+    removeDir(directory);
   }
 }

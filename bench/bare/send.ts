@@ -1,8 +1,8 @@
 import { closeSync } from 'node:fs';
 import type { Socket } from 'node:net';
 import { readInt64 } from '../../src/platform/bytes.ts';
-import { descriptorOf } from '../../src/platform/sockets/internals.ts';
-import { setOption } from '../../src/platform/sockets/options.ts';
+import { descriptorOf } from '../../src/platform/net/internals.ts';
+import { setOption } from '../../src/platform/net/options.ts';
 import { encodeRequest } from '../../src/protocol/header.ts';
 import { Fetch } from '../../src/protocol/messages/fetch.ts';
 import { offsetPlaceIn } from '../load/pump.ts';
@@ -32,8 +32,8 @@ export function sender(directory: string, first: Buffer, socket: Socket): Respon
   const descriptor = descriptorOf(socket);
 
   function headFor(sizeBytes: number): Buffer {
-    const answer = { partitionIndex: asked.partition, highWatermark: endOffset, records: Buffer.alloc(sizeBytes) };
-    const whole = encodeResponse(Fetch, version, { responses: [{ topic, partitions: [answer] }] });
+    const response = { partitionIndex: asked.partition, highWatermark: endOffset, records: Buffer.alloc(sizeBytes) };
+    const whole = encodeResponse(Fetch, version, { responses: [{ topic, partitions: [response] }] });
     return whole.subarray(0, whole.length - sizeBytes - TAIL.length);
   }
   const [usualHead, lastHead] = [headFor(maxBytes), headFor(fileBytes % maxBytes)];

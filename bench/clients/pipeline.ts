@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { lazy } from '../../src/platform/lazy.ts';
 import type { BrokerProcess } from '../../test/support/broker-process.ts';
-import { temporaryFolder } from '../../test/support/leftovers.ts';
+import { temporaryDir } from '../../test/support/leftovers.ts';
 import { outputOf, runCommand } from '../../test/support/run-command.ts';
 import { until } from '../../test/support/until.ts';
 import type { Line } from '../line.ts';
@@ -23,7 +23,7 @@ const RECORDS_PER_TRANSACTION = 1000;
 const WARM_UP = { pipelines: 8, transactions: 500, recordsPerTransaction: 10 };
 
 const program = lazy(async () => {
-  const path = join(temporaryFolder(), 'pipeline');
+  const path = join(temporaryDir(), 'pipeline');
   await outputOf(runCommand(['go', 'build', '-C', MODULE, '-buildvcs=false', '-o', path, './pipeline'])).catch(
     (cause) => {
       if (cause.code !== 'ENOENT') throw cause;

@@ -44,9 +44,9 @@ function line(name: string, what: string, settings: ClusterLine['settings'], blo
 
       const write = async () => {
         const [{ leaderId }] = await cluster.partitions(topic, survivor);
-        const answer = others.includes(leaderId) && (await cluster.broker(leaderId).produce(topic, batch));
-        if (!answer || answer.errorCode !== ErrorCode.NONE) return false;
-        assert.equal(answer.baseOffset, 1, 'The new leader lacks the acknowledged record');
+        const response = others.includes(leaderId) && (await cluster.broker(leaderId).produce(topic, batch));
+        if (!response || response.errorCode !== ErrorCode.NONE) return false;
+        assert.equal(response.baseOffset, 1, 'The new leader lacks the acknowledged record');
         return true;
       };
       const seconds = await secondsOf(() => Promise.all([victim[blow](), until('writes to resume', write, POLLING)]));

@@ -17,10 +17,8 @@ const SAMPLES = 2000;
 let topicCount = 0;
 
 function bytesOf({ directory }: BrokerProcess, topic: string): number {
-  const folders = readdirSync(directory).filter((name) => name.startsWith(`${topic}-`));
-  const files = folders.flatMap((folder) =>
-    readdirSync(join(directory, folder)).map((name) => join(directory, folder, name)),
-  );
+  const dirs = readdirSync(directory).filter((name) => name.startsWith(`${topic}-`));
+  const files = dirs.flatMap((dir) => readdirSync(join(directory, dir)).map((name) => join(directory, dir, name)));
   return files.reduce((sum, path) => sum + (path.endsWith('.log') ? statSync(path).size : 0), 0);
 }
 
@@ -34,7 +32,8 @@ async function withTopic<T>(
   const assignment = Array.from({ length: partitions + 3 }, (_, at) => [0, 1, 2].map((step) => ((at + step) % 3) + 1));
   await cluster.createTopic(topic, { assignment, settings: TWO_IN_SYNC });
   const leaders = await Promise.all(assignment.map((_, at) => cluster.leaderOf(topic, at)));
-  // A follower may take half a second to begin on a new topic. A write to a spare partition on each leader waits for it.
+  // A follower may take half a second to begin on a new topic. A write to a spare partition on each leader waits for
+  // it.
   await Promise.all(leaders.slice(partitions).map((one, at) => one.append(topic, eventBatch(1, 100), partitions + at)));
   const result = await use(topic, leaders);
   const sizes = cluster.brokers.map((broker) => bytesOf(broker, topic));

@@ -32,9 +32,9 @@ function under(condition: string, figures: Figure[]): Figure[] {
 }
 
 function logsOf({ directory }: BrokerProcess, topic: string): string[] {
-  const folders = Array.from({ length: PARTITIONS }, (_, partition) => join(directory, `${topic}-${partition}`));
-  const logs = folders
-    .flatMap((folder) => readdirSync(folder).map((name) => join(folder, name)))
+  const dirs = Array.from({ length: PARTITIONS }, (_, partition) => join(directory, `${topic}-${partition}`));
+  const logs = dirs
+    .flatMap((dir) => readdirSync(dir).map((name) => join(dir, name)))
     .filter((path) => path.endsWith('.log'));
   assert(logs.length >= PARTITIONS, `${topic} lacks a file`);
   return logs;

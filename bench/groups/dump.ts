@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { createHash } from 'node:crypto';
 import { readFileSync, statSync } from 'node:fs';
-import { pathOf } from '../../src/log/file-names.ts';
+import { pathOf } from '../../src/storage/format/file-names.ts';
 import type { BrokerProcess } from '../../test/support/broker-process.ts';
 import { javaCommand } from '../../test/support/kafka-install.ts';
 import { spawnChild } from '../../test/support/leftovers.ts';

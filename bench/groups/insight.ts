@@ -1,9 +1,9 @@
 import assert from 'node:assert/strict';
 import { readdirSync, statSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { findByClient } from '../../src/http/find.ts';
-import { planDisk } from '../../src/insight/plan/plan.ts';
 import { buildBatch } from '../../src/record/build.ts';
+import { planDisk } from '../../src/reports/plan/plan.ts';
+import { findByClient } from '../../src/tools/cli/find-http.ts';
 import { type BrokerProcess, HOST } from '../../test/support/broker-process.ts';
 import type { Figure, Group, Line } from '../line.ts';
 import { eventBatch } from '../load/events.ts';
@@ -31,16 +31,16 @@ const PLANS = {
 };
 
 /** As `du` counts it, so Kafka's sparse indexes take only what they use. */
-function diskBytesOf(folder: string): number {
-  const paths = [folder, ...readdirSync(folder).map((name) => `${folder}/${name}`)];
+function diskBytesOf(dir: string): number {
+  const paths = [dir, ...readdirSync(dir).map((name) => `${dir}/${name}`)];
   return paths.reduce((sum, path) => sum + 512 * (statSync(path, { throwIfNoEntry: false })?.blocks ?? 0), 0);
 }
 
-/** Writes at an even rate, and gives the most that the topic's folders took. */
+/** Writes at an even rate, and gives the most that the topic's directories took. */
 async function peakOf(broker: BrokerProcess, topic: string, keys: number): Promise<number> {
   const { messageBytes, recordsPerSecond, batchRecords, partitions } = WORKLOAD;
   const value = Buffer.alloc(messageBytes - KEY_BYTES);
-  const folders = Array.from({ length: partitions }, (_, index) => `${broker.directory}/${topic}-${index}`);
+  const dirs = Array.from({ length: partitions }, (_, index) => `${broker.directory}/${topic}-${index}`);
   const keyOf = () => Buffer.from(`${Math.floor((Math.random() * keys) / partitions)}`.padStart(KEY_BYTES));
   let [peakBytes, batches] = [0, 0];
   for (const startMs = Date.now(); Date.now() - startMs < RUN_MS; await sleep(TICK_MS)) {
@@ -54,7 +54,7 @@ async function peakOf(broker: BrokerProcess, topic: string, keys: number): Promi
     assert(lateMs < MAX_STALL_MS, `The writes fell ${Math.round(lateMs)} ms behind. The machine is too busy.`);
     peakBytes = Math.max(
       peakBytes,
-      folders.reduce((sum, folder) => sum + diskBytesOf(folder), 0),
+      dirs.reduce((sum, dir) => sum + diskBytesOf(dir), 0),
     );
   }
   return peakBytes;
@@ -79,7 +79,7 @@ const plan: Line = {
   },
 };
 
-/** The first answer of each route also loads its code, and counts records. */
+/** The first response of each route also loads its code, and counts records. */
 async function timeRoutes(broker: BrokerProcess, what: string): Promise<Figure[]> {
   const { port } = await findByClient(broker.client, HOST);
   const figures: Figure[] = [];
@@ -89,8 +89,8 @@ async function timeRoutes(broker: BrokerProcess, what: string): Promise<Figure[]
     ['Doctor', 'doctor'],
   ]) {
     const ask = async () => {
-      const answer = await fetch(`http://${HOST}:${port}/api/${path}`);
-      assert.equal(answer.status, 200, await answer.text());
+      const response = await fetch(`http://${HOST}:${port}/api/${path}`);
+      assert.equal(response.status, 200, await response.text());
     };
     figures.push({ title: `${name} with ${what}, the first time`, unit: 'ms', value: 1000 * (await secondsOf(ask)) });
     figures.push({ title: `${name} with ${what}, again`, unit: 'ms', value: 1000 * (await secondsOf(ask)) });

@@ -36,7 +36,7 @@ interface Conditions {
 }
 
 /** A broker that skipped the checksum, or the walk through the records, would be fast for the wrong reason. */
-async function checkRefusals(broker: BrokerProcess, topic: string, batch: Buffer, recordCount: number) {
+async function checkRejections(broker: BrokerProcess, topic: string, batch: Buffer, recordCount: number) {
   const badChecksum = Buffer.from(batch);
   badChecksum[At.crc] ^= 1;
   const oneRecordShort = patched(batch, (copy) => {
@@ -67,7 +67,7 @@ export function produceFigures(broker: BrokerProcess, shape: Shape, scale: numbe
     ...conditions,
     async check(topic, batch) {
       await conditions.check?.(topic, batch);
-      await checkRefusals(broker, topic, batch, shape.recordCount);
+      await checkRejections(broker, topic, batch, shape.recordCount);
     },
   });
 }

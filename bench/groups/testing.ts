@@ -49,7 +49,10 @@ async function disconnectSeconds(broker: BrokerRequests & { address: string }): 
   }
 }
 
-/** Kafka's directory is formatted beforehand. The test broker's formatting is timed, and its thread loads all its code anew. */
+/**
+ * Kafka's directory is formatted beforehand. The test broker's formatting is timed, and its thread loads all its code
+ * anew.
+ */
 async function firstRecord(process: BrokerProcess) {
   await process.stop();
   const embedded = new Embedded();

@@ -36,8 +36,11 @@ export const connections: Dimension = {
 
     async function wake() {
       const request = fetchBody('watched', watchedOffset++, { maxWaitMs: MAX_WAIT_MS });
-      const [answer] = await Promise.all([random.pick(idle).send(Fetch, 12, request), broker.append('watched', batch)]);
-      assert.equal(answer.responses[0].partitions[0].records?.length, batch.length);
+      const [response] = await Promise.all([
+        random.pick(idle).send(Fetch, 12, request),
+        broker.append('watched', batch),
+      ]);
+      assert.equal(response.responses[0].partitions[0].records?.length, batch.length);
     }
 
     async function visit() {

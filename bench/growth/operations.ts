@@ -16,7 +16,7 @@ export interface Operation {
   title: string;
   /** In a round. Fewer for one that is slow, or adds to the count that is being held still. */
   calls?: number;
-  /** Throws unless the answer is right. */
+  /** Throws unless the response is right. */
   run(): Promise<unknown>;
 }
 

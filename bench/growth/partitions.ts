@@ -29,8 +29,8 @@ export const partitions: Dimension = {
     }
 
     async function describe() {
-      const answer = await broker.send(Metadata, 12, { topics: [{ name: random.pick(topics) }] });
-      assert.equal(answer.topics[0].partitions.length, PER_TOPIC);
+      const response = await broker.send(Metadata, 12, { topics: [{ name: random.pick(topics) }] });
+      assert.equal(response.topics[0].partitions.length, PER_TOPIC);
     }
 
     return timing(broker, scale, add, [

@@ -13,7 +13,10 @@ const VERSION = 12;
 /** Checking every checksum would take the client longer than a broker takes to send. */
 const BATCHES_PER_CHECKSUM = 1009;
 
-/** One consumer per partition reads it to the end, again and again, or once if no time is given. Only whole batches count. */
+/**
+ * One consumer per partition reads it to the end, again and again, or once if no time is given. Only whole batches
+ * count.
+ */
 export async function fetchLoad(
   broker: Server,
   topic: string,

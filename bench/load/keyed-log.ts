@@ -18,7 +18,7 @@ const BATCH_BYTES = 64_000;
 const MAX_BATCHES_IN_FLIGHT = 32;
 const CLEANING_TIMEOUT_MS = 600_000;
 /** With a ratio of 0, cleaning that takes several passes goes on to the last. */
-const TOPIC_SETTINGS = { 'cleanup.policy': 'delete', 'segment.bytes': 128 << 20, 'min.cleanable.dirty.ratio': 0 };
+const TOPIC_CONFIGS = { 'cleanup.policy': 'delete', 'segment.bytes': 128 << 20, 'min.cleanable.dirty.ratio': 0 };
 
 export interface KeyedShape {
   keyCount: number;
@@ -99,7 +99,7 @@ export function withKeyedLog<T>(
   shape: KeyedShape,
   use: (clean: () => Promise<void>) => Promise<T>,
 ): Promise<T> {
-  return withTopic(broker, { settings: TOPIC_SETTINGS }, async (topic) => {
+  return withTopic(broker, { settings: TOPIC_CONFIGS }, async (topic) => {
     const { latest, endOffset } = await fill(broker, topic, shape);
     const isClean = async () => {
       assert(broker.isRunning, `${broker.kind} exited while cleaning`);

@@ -17,8 +17,8 @@ export async function produceTimesMs(
   const body = produceBody(topic, eventBatch(1, 100));
   const timeOne = async () => {
     const sentAtMs = performance.now();
-    const answer = await producer.send(Produce, 9, body).catch(() => undefined);
-    const isStored = answer?.responses[0].partitionResponses[0].errorCode === ErrorCode.NONE;
+    const response = await producer.send(Produce, 9, body).catch(() => undefined);
+    const isStored = response?.responses[0].partitionResponses[0].errorCode === ErrorCode.NONE;
     return isStored ? performance.now() - sentAtMs : NaN;
   };
   const pending: Promise<number>[] = [];

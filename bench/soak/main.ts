@@ -19,7 +19,7 @@ const SWEEP_MS = 2000;
 const INTERNAL_SEGMENT_BYTES = 1 << 20;
 
 /** What a broker keeps for days by default goes within a minute, so that the warm-up reaches the steady state. */
-const SETTINGS = {
+const CONFIGS = {
   ...PROMPT_DELETES,
   'log.retention.check.interval.ms': SWEEP_MS,
   'log.cleaner.backoff.ms': SWEEP_MS,
@@ -87,7 +87,7 @@ const program = new Command('npm run bench:soak --')
 if (process.platform !== 'linux') program.error('The run reads /proc, so it needs Linux.');
 
 const { minutes, nodeFlags } = program.opts<{ minutes: number; nodeFlags?: string }>();
-const periods = await withBroker('klamm', { settings: SETTINGS, nodeFlags }, (broker) => soak(broker, minutes));
+const periods = await withBroker('klamm', { settings: CONFIGS, nodeFlags }, (broker) => soak(broker, minutes));
 console.log(`\nGrowth from the second floor to the highest after it, of which ${MAX_GROWTH_PERCENT}% is allowed:`);
 for (const { name, percent } of growthIn(periods)) {
   const isFlat = percent <= MAX_GROWTH_PERCENT;

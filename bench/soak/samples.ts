@@ -18,7 +18,7 @@ export interface Period {
   samples: Sample[];
 }
 
-/** A file or a folder may be deleted between its listing and its turn. */
+/** A file or a directory may be deleted between its listing and its turn. */
 function sizeBytesOf(path: string): number {
   try {
     const stats = statSync(path);

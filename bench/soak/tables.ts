@@ -13,7 +13,7 @@ const ABORT_CHANCE = 0.2;
 const TURNS_PER_PRODUCER = 20;
 const TURNS_PER_CHECK = 100;
 const EVERY_MS = 100;
-const SETTINGS = {
+const CONFIGS = {
   'cleanup.policy': 'compact',
   'internal.segment.bytes': 32 << 10,
   'min.cleanable.dirty.ratio': 0.1,
@@ -35,7 +35,7 @@ function fold(values: Map<string, string>, words: readonly string[]) {
 function table(protocol: Protocol): StartActivity {
   const topic = `table-${protocol}`;
   return async (broker, work) => {
-    await broker.createTopic(topic, SETTINGS);
+    await broker.createTopic(topic, CONFIGS);
     const random = seededRandom(topic.length);
     const values = new Map<string, string>();
     let producer: TransactionalProducer;

@@ -1,15 +1,15 @@
+import { splitFrames } from '../network/frames.ts';
 import { KlammError } from '../platform/errors.ts';
-import { type Address, dial } from '../platform/sockets/dial.ts';
-import type { AnswerOf, Api, RequestBodyOf } from '../protocol/api.ts';
+import { type Address, dial } from '../platform/net/dial.ts';
+import type { Api, RequestBodyOf, ResponseBodyOf } from '../protocol/api.ts';
 import { decodeResponse, encodeRequest } from '../protocol/header.ts';
-import { splitFrames } from './frames.ts';
 
 const MAX_REQUESTS_IN_FLIGHT = 65_536;
 
 /** One connection to a broker. Requests may be pipelined, and all that wait reject when it closes. */
 export interface Client {
-  send<A extends Api>(api: A, version: number, body: RequestBodyOf<A>): Promise<AnswerOf<A>>;
-  /** For a request that gets no answer: a produce with `acks=0`. */
+  send<A extends Api>(api: A, version: number, body: RequestBodyOf<A>): Promise<ResponseBodyOf<A>>;
+  /** For a request that gets no response: a produce with `acks=0`. */
   post<A extends Api>(api: A, version: number, body: RequestBodyOf<A>): void;
   /** Writes bytes as they are, and gives the next response without its size. */
   exchange(frame: Uint8Array): Promise<Buffer>;

@@ -1,21 +1,21 @@
-import { type Clock, sleep } from '../platform/clock.ts';
+import type { Connection } from '../network/client-connection.ts';
 import { codeOf, KlammError } from '../platform/errors.ts';
 import { inNameOrder } from '../platform/lists.ts';
-import type { Address } from '../platform/sockets/dial.ts';
-import type { AnswerOf } from '../protocol/api.ts';
+import type { Address } from '../platform/net/dial.ts';
+import { type Clock, sleep } from '../platform/time/clock.ts';
+import type { ResponseBodyOf } from '../protocol/api.ts';
 import { FindCoordinator } from '../protocol/messages/find-coordinator.ts';
 import { Metadata } from '../protocol/messages/metadata.ts';
-import type { Connection } from './connection.ts';
+import type { ClientConfig } from './client-config.ts';
 import { Connections, type Lane } from './connections.ts';
-import { accepted, isPassing } from './refusal.ts';
-import type { ClientSettings } from './settings.ts';
+import { accepted, isRetriable } from './rejection.ts';
 
-export type TopicMetadata = AnswerOf<typeof Metadata>['topics'][number] & { name: string };
+export type TopicMetadata = ResponseBodyOf<typeof Metadata>['topics'][number] & { name: string };
 export type Exchange<T> = (connection: Connection) => Promise<T>;
 
 /** Brokers, and the way to each. Whatever fails in a way that may pass is tried again until the API timeout. */
 export class Cluster {
-  readonly settings: ClientSettings;
+  readonly settings: ClientConfig;
   readonly clock: Clock;
   /** Those that were alive at the latest `describe`. */
   brokers = new Map<number, Address>();
@@ -27,17 +27,17 @@ export class Cluster {
   /** Where the latest request for any broker was answered. */
   #favourite: Address | undefined;
 
-  private constructor(settings: ClientSettings, clock: Clock) {
+  private constructor(settings: ClientConfig, clock: Clock) {
     this.settings = settings;
     this.clock = clock;
     this.#connections = new Connections(settings, clock);
   }
 
-  /** Tries each server once: a wrong address is a mistake, and gets its answer at once. */
-  static async open(settings: ClientSettings, clock: Clock): Promise<Cluster> {
+  /** Tries each server once: a wrong address is a mistake, and gets its response at once. */
+  static async open(settings: ClientConfig, clock: Clock): Promise<Cluster> {
     const cluster = new Cluster(settings, clock);
     try {
-      await cluster.#onFirstThatAnswers((connection) => cluster.describeOn(connection, []));
+      await cluster.#onFirstThatResponds((connection) => cluster.describeOn(connection, []));
       return cluster;
     } catch (error) {
       cluster.close();
@@ -67,7 +67,7 @@ export class Cluster {
       } catch (error) {
         // One retry is always left, for a process that was suspended through its deadline.
         const isLate = failures > 0 && this.clock.monotonicMs() >= deadlineMs;
-        if (!isPassing(error)) throw error;
+        if (!isRetriable(error)) throw error;
         if (isLate || failures >= maxRetries) {
           throw withAdvice(error, 'KLAMM_UNREACHABLE', 'Check that broker, and its advertised.listeners.');
         }
@@ -84,7 +84,7 @@ export class Cluster {
   }
 
   onAny<T>(exchange: Exchange<T>): Promise<T> {
-    return this.retrying(() => this.#onFirstThatAnswers(exchange));
+    return this.retrying(() => this.#onFirstThatResponds(exchange));
   }
 
   onBroker<T>(nodeId: number, exchange: Exchange<T>): Promise<T> {
@@ -98,7 +98,7 @@ export class Cluster {
   onController<T>(exchange: Exchange<T>): Promise<T> {
     return this.retrying(async (failures) => {
       if (failures > 0) await this.refresh([]);
-      if (!this.brokers.has(this.#controllerId)) return this.#onFirstThatAnswers(exchange);
+      if (!this.brokers.has(this.#controllerId)) return this.#onFirstThatResponds(exchange);
       return exchange(await this.connectionTo(this.#controllerId));
     });
   }
@@ -110,7 +110,7 @@ export class Cluster {
   ): Promise<T> {
     return this.retrying(async (failures) => {
       let coordinator = failures === 0 ? this.#coordinators.get(groupId) : undefined;
-      coordinator ??= await this.#onFirstThatAnswers(async (connection) =>
+      coordinator ??= await this.#onFirstThatResponds(async (connection) =>
         accepted(`find the coordinator of group ${groupId}`, await connection.call(FindCoordinator, { key: groupId })),
       );
       this.#coordinators.set(groupId, coordinator);
@@ -125,15 +125,15 @@ export class Cluster {
 
   /** As `describe`, with no retry. */
   refresh(names: readonly string[]): Promise<TopicMetadata[]> {
-    return this.#onFirstThatAnswers((connection) => this.describeOn(connection, names));
+    return this.#onFirstThatResponds((connection) => this.describeOn(connection, names));
   }
 
   async describeOn(connection: Connection, names?: readonly string[], creates = false): Promise<TopicMetadata[]> {
     const topics = names ? [...new Set(names)].map((name) => ({ name })) : null;
-    const answer = await connection.call(Metadata, { topics, allowAutoTopicCreation: creates });
-    this.brokers = new Map(answer.brokers.map(({ nodeId, host, port }) => [nodeId, { host, port }]));
-    this.#controllerId = answer.controllerId;
-    const described = answer.topics.map((topic) => ({ ...topic, name: topic.name ?? '' }));
+    const response = await connection.call(Metadata, { topics, allowAutoTopicCreation: creates });
+    this.brokers = new Map(response.brokers.map(({ nodeId, host, port }) => [nodeId, { host, port }]));
+    this.#controllerId = response.controllerId;
+    const described = response.topics.map((topic) => ({ ...topic, name: topic.name ?? '' }));
     for (const topic of described) {
       topic.partitions.sort((a, b) => a.partitionIndex - b.partitionIndex);
       this.topics.set(topic.name, topic);
@@ -141,7 +141,7 @@ export class Cluster {
     return described.sort(inNameOrder);
   }
 
-  async #onFirstThatAnswers<T>(exchange: Exchange<T>): Promise<T> {
+  async #onFirstThatResponds<T>(exchange: Exchange<T>): Promise<T> {
     const addresses = new Set([...this.settings.servers, ...this.brokers.values()]);
     let failure: unknown;
     for (const address of this.#favourite ? new Set([this.#favourite, ...addresses]) : addresses) {
@@ -150,7 +150,7 @@ export class Cluster {
         this.#favourite = address;
         return await exchange(connection);
       } catch (error) {
-        if (!isPassing(error) || codeOf(error) === 'KLAMM_REFUSED') throw error;
+        if (!isRetriable(error) || codeOf(error) === 'KLAMM_REFUSED') throw error;
         failure ??= error;
       }
     }

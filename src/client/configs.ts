@@ -1,7 +1,7 @@
-import type { AnswerOf } from '../protocol/api.ts';
+import type { ResponseBodyOf } from '../protocol/api.ts';
 import { DescribeConfigs } from '../protocol/messages/describe-configs.ts';
 import type { Cluster, Exchange } from './cluster.ts';
-import { accepted } from './refusal.ts';
+import { accepted } from './rejection.ts';
 
 export const Resource = { topic: 2, broker: 4, brokerLogger: 8, clientMetrics: 16, group: 32 } as const;
 
@@ -18,9 +18,9 @@ export const SOURCES = [
   'DYNAMIC_GROUP_CONFIG',
 ] as const;
 
-export type ConfigEntry = AnswerOf<typeof DescribeConfigs>['results'][number]['configs'][number];
+export type ConfigEntry = ResponseBodyOf<typeof DescribeConfigs>['results'][number]['configs'][number];
 
-/** Only a broker itself knows its settings and loggers. */
+/** Only a broker itself knows its configs and loggers. */
 export function onOwner<T>(cluster: Cluster, resourceType: number, name: string, exchange: Exchange<T>): Promise<T> {
   const isOwn = (resourceType === Resource.broker || resourceType === Resource.brokerLogger) && name !== '';
   return isOwn ? cluster.onBroker(Number(name), exchange) : cluster.onAny(exchange);
@@ -30,7 +30,7 @@ export function describeConfigs(cluster: Cluster, resourceType: number, resource
   return onOwner(cluster, resourceType, resourceName, async (connection) => {
     const resources = [{ resourceType, resourceName, configurationKeys: null }];
     const { results } = await connection.call(DescribeConfigs, { resources, includeSynonyms: true });
-    return accepted(`describe the settings of ${resourceName || 'the cluster'}`, results[0]).configs;
+    return accepted(`describe the configs of ${resourceName || 'the cluster'}`, results[0]).configs;
   });
 }
 

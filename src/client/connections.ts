@@ -1,9 +1,9 @@
 import { addressText } from '../config/hosts.ts';
-import type { Clock } from '../platform/clock.ts';
+import { Connection } from '../network/client-connection.ts';
 import { KlammError } from '../platform/errors.ts';
-import type { Address } from '../platform/sockets/dial.ts';
-import { Connection } from './connection.ts';
-import type { ConnectionSettings } from './settings.ts';
+import type { Address } from '../platform/net/dial.ts';
+import type { Clock } from '../platform/time/clock.ts';
+import type { ConnectionConfig } from './client-config.ts';
 
 /** A broker answers a connection's requests in order, so those that it may hold back get connections of their own. */
 export type Lane = 'control' | 'data' | 'group';
@@ -11,11 +11,11 @@ export type Lane = 'control' | 'data' | 'group';
 /** At most one connection for each address and lane, opened on first use and again once it has closed. */
 export class Connections {
   readonly #opening = new Map<string, Promise<Connection>>();
-  readonly #settings: ConnectionSettings;
+  readonly #settings: ConnectionConfig;
   readonly #clock: Clock;
   #isClosed = false;
 
-  constructor(settings: ConnectionSettings, clock: Clock) {
+  constructor(settings: ConnectionConfig, clock: Clock) {
     this.#settings = settings;
     this.#clock = clock;
   }

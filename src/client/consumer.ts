@@ -6,7 +6,7 @@ import { committedOffsets } from './group-offsets.ts';
 import { leaderOf, nameOf, partitionsOf, type TopicPartition } from './leaders.ts';
 import { type Membership, mustRejoin } from './membership.ts';
 import { offsetsAt, Position } from './offsets.ts';
-import { isRefusal } from './refusal.ts';
+import { isRejection } from './rejection.ts';
 
 /** A fetch waits for every leader, so an idle one must not hold up the others for long. */
 const MAX_WAIT_WITH_MANY_LEADERS_MS = 100;
@@ -74,26 +74,26 @@ export class Consumer {
 
   async fetch(maxWaitMs: number): Promise<[Place, Fetched][]> {
     const [cluster, options] = [this.#cluster, this.#options];
-    // Taking turns at the front keeps a busy partition from filling every answer.
+    // Taking turns at the front keeps a busy partition from filling every response.
     this.#places.push(...this.#places.splice(0, 1));
     const open = this.#places.filter(({ offset, endOffset }) => offset < endOffset);
     const leaders = new Set(open.map((place) => leaderOf(cluster, place)));
     const waitMs = Math.min(maxWaitMs, options.maxWaitMs, leaders.size > 1 ? MAX_WAIT_WITH_MANY_LEADERS_MS : Infinity);
     if (open.length === 0) await cluster.sleep(waitMs);
-    const answers: [Place, Fetched][] = [];
+    const responses: [Place, Fetched][] = [];
     for (const [place, outcome] of await fetchFrom(cluster, open, {
       ...options,
       maxWaitMs: this.#isBehind ? 0 : waitMs,
     })) {
-      if (!(outcome instanceof KlammError)) answers.push([place, outcome]);
-      else if (isRefusal(outcome, 'OFFSET_OUT_OF_RANGE')) await this.#moveIntoLog(place);
-      else if (isRefusal(outcome, 'UNKNOWN_TOPIC_OR_PARTITION') && !outcome.isPassing && !options.stopsAtEnd)
+      if (!(outcome instanceof KlammError)) responses.push([place, outcome]);
+      else if (isRejection(outcome, 'OFFSET_OUT_OF_RANGE')) await this.#moveIntoLog(place);
+      else if (isRejection(outcome, 'UNKNOWN_TOPIC_OR_PARTITION') && !outcome.isRetriable && !options.stopsAtEnd)
         this.#drop(place);
       else throw outcome;
     }
-    this.#isBehind = answers.some(([, { records }]) => records?.length);
-    for (const place of options.stopsAtEnd ? await this.#gaps.check(answers) : []) place.offset = place.endOffset;
-    return answers;
+    this.#isBehind = responses.some(([, { records }]) => records?.length);
+    for (const place of options.stopsAtEnd ? await this.#gaps.check(responses) : []) place.offset = place.endOffset;
+    return responses;
   }
 
   /** In a rebalance that has gone on without this member, the next owner reads some records again. */
@@ -105,7 +105,7 @@ export class Consumer {
       await group.member.commit(this.#places);
       return true;
     } catch (error) {
-      if (!mustRejoin(error) && !isRefusal(error, 'UNKNOWN_TOPIC_OR_PARTITION')) throw error;
+      if (!mustRejoin(error) && !isRejection(error, 'UNKNOWN_TOPIC_OR_PARTITION')) throw error;
       group.member.trouble ??= mustRejoin(error) ? error : undefined;
       return false;
     }

@@ -1,5 +1,5 @@
 import { KlammError } from '../platform/errors.ts';
-import type { AnswerOf } from '../protocol/api.ts';
+import type { ResponseBodyOf } from '../protocol/api.ts';
 import { Fetch } from '../protocol/messages/fetch.ts';
 import { readMarker } from '../record/control.ts';
 import {
@@ -15,13 +15,13 @@ import { isLegacy, legacyMinBytes } from '../record/legacy-header.ts';
 import type { Cluster } from './cluster.ts';
 import { askLeaders, byTopic, flatten, nameOf, type TopicPartition } from './leaders.ts';
 import { type Isolation, isolationLevelOf } from './offsets.ts';
-import { accepted } from './refusal.ts';
+import { accepted } from './rejection.ts';
 
 export const MAX_FETCH_BYTES = 16 * 1024 * 1024;
 export const PARTITION_FETCH_BYTES = 1024 * 1024;
 
 export type Fetched = Pick<
-  AnswerOf<typeof Fetch>['responses'][number]['partitions'][number],
+  ResponseBodyOf<typeof Fetch>['responses'][number]['partitions'][number],
   'errorCode' | 'lastStableOffset' | 'abortedTransactions' | 'records'
 >;
 
@@ -71,7 +71,7 @@ export interface FetchedBatch {
   readonly isHidden: boolean;
 }
 
-/** The whole batches of an answer, checked. The first may begin before the offset that was asked for. */
+/** The whole batches of a response, checked. The first may begin before the offset that was asked for. */
 export function* batchesIn(
   partition: TopicPartition,
   { records, abortedTransactions }: Fetched,

@@ -4,7 +4,7 @@ import { describeConfigs, Resource, valueIn } from './configs.ts';
 import type { Fetched, ReadPosition } from './fetch.ts';
 import { nameOf } from './leaders.ts';
 
-const EMPTY_ANSWERS_FOR_A_GAP = 3;
+const EMPTY_RESPONSES_FOR_A_GAP = 3;
 
 /**
  * For reads that have to reach an end. The cleaner of an older Kafka can remove a log's last records and leave no
@@ -12,25 +12,25 @@ const EMPTY_ANSWERS_FOR_A_GAP = 3;
  */
 export class GapWatch {
   readonly #cluster: Cluster;
-  #emptyAnswers = 0;
+  #emptyResponses = 0;
   #emptySinceMs = 0;
 
   constructor(cluster: Cluster) {
     this.#cluster = cluster;
   }
 
-  /** Takes the answers of each fetch, and gives the positions that have nothing left before their end. */
-  async check<P extends ReadPosition & { endOffset: number }>(answers: readonly [P, Fetched][]): Promise<P[]> {
-    const [first] = answers;
-    if (!first || answers.some(([, { records }]) => records?.length)) {
-      this.#emptyAnswers = 0;
+  /** Takes the responses of each fetch, and gives the positions that have nothing left before their end. */
+  async check<P extends ReadPosition & { endOffset: number }>(responses: readonly [P, Fetched][]): Promise<P[]> {
+    const [first] = responses;
+    if (!first || responses.some(([, { records }]) => records?.length)) {
+      this.#emptyResponses = 0;
       return [];
     }
     const { clock, settings } = this.#cluster;
-    if (++this.#emptyAnswers === 1) this.#emptySinceMs = clock.monotonicMs();
-    if (this.#emptyAnswers < EMPTY_ANSWERS_FOR_A_GAP) return [];
+    if (++this.#emptyResponses === 1) this.#emptySinceMs = clock.monotonicMs();
+    if (this.#emptyResponses < EMPTY_RESPONSES_FOR_A_GAP) return [];
     const ended: P[] = [];
-    for (const [position, { lastStableOffset }] of answers) {
+    for (const [position, { lastStableOffset }] of responses) {
       // A slow read from a remote tier also gives nothing, and must not be taken for a gap.
       if (lastStableOffset >= position.endOffset && (await this.#isCompacted(position.topic))) ended.push(position);
     }

@@ -2,7 +2,7 @@ import { OffsetCommit } from '../protocol/messages/offset-commit.ts';
 import { OffsetFetch } from '../protocol/messages/offset-fetch.ts';
 import type { Cluster } from './cluster.ts';
 import { byTopic, flatten, inOrder, nameOf, type TopicPartition } from './leaders.ts';
-import { accepted } from './refusal.ts';
+import { accepted } from './rejection.ts';
 
 export interface GroupOffset extends TopicPartition {
   readonly offset: number;

@@ -1,17 +1,17 @@
+import type { Connection } from '../network/client-connection.ts';
 import { KlammError } from '../platform/errors.ts';
-import type { Address } from '../platform/sockets/dial.ts';
-import type { AnswerOf } from '../protocol/api.ts';
+import type { Address } from '../platform/net/dial.ts';
+import type { ResponseBodyOf } from '../protocol/api.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import { ConsumerGroupDescribe } from '../protocol/messages/consumer-group-describe.ts';
 import { DescribeGroups } from '../protocol/messages/describe-groups.ts';
 import { ListGroups } from '../protocol/messages/list-groups.ts';
 import type { Cluster } from './cluster.ts';
-import type { Connection } from './connection.ts';
 import { decodeAssignment } from './consumer-protocol.ts';
 import type { TopicPartition } from './leaders.ts';
-import { accepted } from './refusal.ts';
+import { accepted } from './rejection.ts';
 
-export type GroupListing = AnswerOf<typeof ListGroups>['groups'][number];
+export type GroupListing = ResponseBodyOf<typeof ListGroups>['groups'][number];
 
 export interface MemberDescription {
   memberId: string;
@@ -54,10 +54,10 @@ export function isConsumerGroup({ protocolType }: { protocolType: string }): boo
 
 async function describeNewer(connection: Connection, groupId: string): Promise<GroupFacts | undefined> {
   if (connection.versionOf(ConsumerGroupDescribe) < 0) return undefined;
-  const [answer] = (await connection.call(ConsumerGroupDescribe, { groupIds: [groupId] })).groups;
-  const errorCode = answer?.errorCode;
+  const [response] = (await connection.call(ConsumerGroupDescribe, { groupIds: [groupId] })).groups;
+  const errorCode = response?.errorCode;
   if (errorCode === ErrorCode.GROUP_ID_NOT_FOUND || errorCode === ErrorCode.UNSUPPORTED_VERSION) return undefined;
-  const group = accepted(`describe the group ${groupId}`, answer);
+  const group = accepted(`describe the group ${groupId}`, response);
   const listed = ({ topicPartitions }: (typeof group.members)[number]['assignment']): TopicPartition[] =>
     topicPartitions.flatMap(({ topicName, partitions }) =>
       partitions.map((partition) => ({ topic: topicName, partition })),
@@ -74,9 +74,9 @@ async function describeNewer(connection: Connection, groupId: string): Promise<G
 }
 
 async function describeClassic(connection: Connection, groupId: string): Promise<GroupFacts> {
-  const [answer] = (await connection.call(DescribeGroups, { groups: [groupId] })).groups;
-  if (answer?.errorCode === ErrorCode.GROUP_ID_NOT_FOUND) return { state: 'Dead', assignor: '', members: [] };
-  const group = accepted(`describe the group ${groupId}`, answer);
+  const [response] = (await connection.call(DescribeGroups, { groups: [groupId] })).groups;
+  if (response?.errorCode === ErrorCode.GROUP_ID_NOT_FOUND) return { state: 'Dead', assignor: '', members: [] };
+  const group = accepted(`describe the group ${groupId}`, response);
   if (!isConsumerGroup(group)) {
     const message = `The group ${groupId} is of the kind "${group.protocolType}", not of consumers. Use that kind's tool.`;
     throw new KlammError('KLAMM_NOT_A_CONSUMER_GROUP', message);

@@ -1,15 +1,15 @@
-import type { Timer } from '../platform/clock.ts';
-import type { AnswerOf } from '../protocol/api.ts';
+import type { Connection } from '../network/client-connection.ts';
+import type { Timer } from '../platform/time/clock.ts';
+import type { ResponseBodyOf } from '../protocol/api.ts';
 import { Heartbeat } from '../protocol/messages/heartbeat.ts';
 import { JoinGroup } from '../protocol/messages/join-group.ts';
 import { LeaveGroup } from '../protocol/messages/leave-group.ts';
 import { SyncGroup } from '../protocol/messages/sync-group.ts';
 import type { Cluster } from './cluster.ts';
-import type { Connection } from './connection.ts';
 import { decodeAssignment, decodeSubscription, encodeAssignment, encodeSubscription } from './consumer-protocol.ts';
 import { type Committer, commitOffsets, type GroupOffset } from './group-offsets.ts';
 import { partitionsOf, type TopicPartition } from './leaders.ts';
-import { accepted, isRefusal } from './refusal.ts';
+import { accepted, isRejection } from './rejection.ts';
 
 /** Java's default, so that a member waits as long as the others may take to join. */
 const REBALANCE_TIMEOUT_MS = 300_000;
@@ -26,7 +26,7 @@ export interface MemberOptions {
 }
 
 export function mustRejoin(error: unknown): boolean {
-  return isRefusal(error, 'REBALANCE_IN_PROGRESS', 'ILLEGAL_GENERATION', 'UNKNOWN_MEMBER_ID');
+  return isRejection(error, 'REBALANCE_IN_PROGRESS', 'ILLEGAL_GENERATION', 'UNKNOWN_MEMBER_ID');
 }
 
 /** A member of a classic group, which sends its heartbeats by itself. */
@@ -58,8 +58,8 @@ export class Membership {
         this.#scheduleHeartbeat();
         return share;
       } catch (error) {
-        if (joins === MAX_JOINS || !(mustRejoin(error) || isRefusal(error, 'MEMBER_ID_REQUIRED'))) throw error;
-        if (isRefusal(error, 'UNKNOWN_MEMBER_ID')) this.#self.memberId = '';
+        if (joins === MAX_JOINS || !(mustRejoin(error) || isRejection(error, 'MEMBER_ID_REQUIRED'))) throw error;
+        if (isRejection(error, 'UNKNOWN_MEMBER_ID')) this.#self.memberId = '';
       }
     }
   }
@@ -103,7 +103,9 @@ export class Membership {
     return decodeAssignment(accepted(what, await connection.call(SyncGroup, body, held)).assignment);
   }
 
-  async #assign(members: AnswerOf<typeof JoinGroup>['members']): Promise<{ memberId: string; assignment: Buffer }[]> {
+  async #assign(
+    members: ResponseBodyOf<typeof JoinGroup>['members'],
+  ): Promise<{ memberId: string; assignment: Buffer }[]> {
     const shares = members
       .toSorted((a, b) => ((a.groupInstanceId ?? a.memberId) < (b.groupInstanceId ?? b.memberId) ? -1 : 1))
       .map(({ memberId, metadata }) => ({

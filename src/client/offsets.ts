@@ -1,7 +1,7 @@
 import type { KlammError } from '../platform/errors.ts';
 import { ListOffsets } from '../protocol/messages/list-offsets.ts';
 import type { Cluster } from './cluster.ts';
-import { allAnswered, askLeaders, byTopic, flatten, type TopicPartition } from './leaders.ts';
+import { allResponded, askLeaders, byTopic, flatten, type TopicPartition } from './leaders.ts';
 
 /** What ListOffsets takes in place of a time. */
 export const Position = {
@@ -58,9 +58,9 @@ export async function offsetsAt(
 ): Promise<number[]> {
   // The ends come first, so that a record which arrives between the two requests is not passed over.
   const ends = timestamp >= 0 ? await offsetsAt(cluster, partitions, Position.latest, isolation) : [];
-  const answers = allAnswered(await listOffsets(cluster, partitions, timestamp, isolation));
+  const responses = allResponded(await listOffsets(cluster, partitions, timestamp, isolation));
   return partitions.map((partition, index) => {
-    const offset = answers.get(partition)?.offset ?? -1;
+    const offset = responses.get(partition)?.offset ?? -1;
     return offset >= 0 ? offset : (ends[index] ?? offset);
   });
 }

@@ -4,7 +4,7 @@ import { Produce } from '../protocol/messages/produce.ts';
 import type { Cluster } from './cluster.ts';
 import { type ConfigEntry, valueIn } from './configs.ts';
 import { askLeaders, byTopic, type TopicPartition } from './leaders.ts';
-import { accepted, type Verdict } from './refusal.ts';
+import { accepted, type Verdict } from './rejection.ts';
 
 const MAX_BATCH_BYTES = 1024 * 1024;
 /** Room for a codec that makes a batch larger, as each does with random bytes. */
@@ -19,7 +19,7 @@ export interface SendOptions {
   maxRetries: number;
 }
 
-/** How large a batch may grow before compression, by its topic's settings. */
+/** How large a batch may grow before compression, by its topic's configs. */
 export function batchLimitOf(settings: readonly ConfigEntry[]): number {
   const limits = ['max.message.bytes', 'segment.bytes'].map((name) => Number(valueIn(settings, name) ?? Infinity));
   return Math.floor(COMPRESSION_MARGIN * Math.min(MAX_BATCH_BYTES, ...limits));

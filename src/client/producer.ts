@@ -1,5 +1,5 @@
-import type { Timer } from '../platform/clock.ts';
 import { KlammError } from '../platform/errors.ts';
+import type { Timer } from '../platform/time/clock.ts';
 import type { NewRecord } from '../record/build.ts';
 import type { Codec } from '../record/header.ts';
 import { partitionForKey } from '../record/partitioner.ts';

@@ -4,7 +4,7 @@ import { batchesIn, type Fetched, type FetchedBatch, fetchFrom, MAX_FETCH_BYTES 
 import { GapWatch } from './gaps.ts';
 import { nameOf, type TopicPartition } from './leaders.ts';
 import { offsetsAt, Position } from './offsets.ts';
-import { isRefusal } from './refusal.ts';
+import { isRejection } from './rejection.ts';
 
 /** Records are known to be there, so this wait is only for a broker that has to get them from afar. */
 const MAX_WAIT_MS = 500;
@@ -44,20 +44,20 @@ export class StretchReader {
     while (isDry(needy)) {
       const dry = [needy, ...all.filter((stretch) => stretch !== needy && isDry(stretch))];
       const options = { isolation: 'read_committed', maxWaitMs: MAX_WAIT_MS, partitionMaxBytes } as const;
-      const answers: [Stretch, Fetched][] = [];
+      const responses: [Stretch, Fetched][] = [];
       for (const [stretch, outcome] of await fetchFrom(this.#cluster, dry, options)) {
-        if (!(outcome instanceof KlammError)) answers.push([stretch, outcome]);
-        else if (isRefusal(outcome, 'OFFSET_OUT_OF_RANGE')) await this.#passDeleted(stretch);
+        if (!(outcome instanceof KlammError)) responses.push([stretch, outcome]);
+        else if (isRejection(outcome, 'OFFSET_OUT_OF_RANGE')) await this.#passDeleted(stretch);
         else throw outcome;
       }
-      for (const [stretch, answer] of answers) {
-        // A copy, so that a partition which waits its turn does not keep the whole answer alive.
-        const records = answer.records && dry.length > 1 ? Buffer.from(answer.records) : answer.records;
-        const batches = [...batchesIn(stretch, { ...answer, records })].reverse();
+      for (const [stretch, response] of responses) {
+        // A copy, so that a partition which waits its turn does not keep the whole response alive.
+        const records = response.records && dry.length > 1 ? Buffer.from(response.records) : response.records;
+        const batches = [...batchesIn(stretch, { ...response, records })].reverse();
         stretch.offset = Math.max(stretch.offset, (batches[0]?.header.lastOffset ?? -1) + 1);
         stretch.batches = batches.filter(({ isHidden }) => !isHidden);
       }
-      for (const stretch of await this.#gaps.check(answers)) stretch.offset = stretch.endOffset;
+      for (const stretch of await this.#gaps.check(responses)) stretch.offset = stretch.endOffset;
     }
   }
 

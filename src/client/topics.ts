@@ -2,7 +2,7 @@ import type { RequestBodyOf } from '../protocol/api.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import { CreateTopics } from '../protocol/messages/create-topics.ts';
 import type { Cluster, TopicMetadata } from './cluster.ts';
-import { accepted } from './refusal.ts';
+import { accepted } from './rejection.ts';
 
 const MAX_SPREAD_MS = 5000;
 /** Kafka answers "unknown" both while it creates a topic and when it never will. */

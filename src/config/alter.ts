@@ -1,9 +1,9 @@
-import { BROKER_SETTINGS } from './broker-settings.ts';
 import type { Definition } from './definition.ts';
+import { BROKER_CONFIGS } from './definitions/broker.ts';
+import { TOPIC_CONFIGS } from './definitions/topic.ts';
 import { DELETION_HOLD } from './deletion-hold.ts';
 import { STORE_ID } from './remote-marks.ts';
 import type { ConfigLayers } from './resolve.ts';
-import { TOPIC_SETTINGS } from './topic-settings.ts';
 import { type ConfigEntry, invalidConfig, invalidRequest, validateTopicConfigs } from './validate.ts';
 import { type DynamicLayer, validateBrokerChange } from './validate-broker.ts';
 import { splitList } from './values.ts';
@@ -17,7 +17,7 @@ export interface Edit extends ConfigEntry {
 
 export interface Alteration {
   readonly edits: readonly Edit[];
-  /** As in the older AlterConfigs: a setting that is not named is deleted. */
+  /** As in the older AlterConfigs: a config that is not named is deleted. */
   readonly replacesAll: boolean;
 }
 
@@ -75,21 +75,21 @@ function differences(current: Settings, next: Settings): ConfigEntry[] {
     .map((name) => ({ name, value: next.get(name) ?? null }));
 }
 
-/** What to store for the alteration to hold. Throws an ApiError if any part of it is refused. */
+/** What to store for the alteration to hold. Throws an ApiError if any part of it is rejected. */
 export function alterTopic(current: Settings, alteration: Alteration, layers: ConfigLayers): ConfigEntry[] {
   // An older Kafka may have stored names that are now unknown. They go, rather than block every change.
-  const known = new Map([...current].filter(([name]) => TOPIC_SETTINGS.has(name)));
-  const next = applyEdits(known, alteration, TOPIC_SETTINGS, (name, operation) => {
+  const known = new Map([...current].filter(([name]) => TOPIC_CONFIGS.has(name)));
+  const next = applyEdits(known, alteration, TOPIC_CONFIGS, (name, operation) => {
     return `Can't ${operation} to key ${name} because its type is not LIST.`;
   });
   const entries = [...next].map(([name, value]) => ({ name, value }));
   return differences(current, validateTopicConfigs(entries, layers, known));
 }
 
-/** The same for this broker's dynamic settings, or for the cluster's defaults. */
+/** The same for this broker's dynamic configs, or for the cluster's defaults. */
 export function alterBroker(layer: DynamicLayer, alteration: Alteration, layers: ConfigLayers): ConfigEntry[] {
-  const next = applyEdits(layers[layer], alteration, BROKER_SETTINGS, (name, operation) =>
-    BROKER_SETTINGS.has(name)
+  const next = applyEdits(layers[layer], alteration, BROKER_CONFIGS, (name, operation) =>
+    BROKER_CONFIGS.has(name)
       ? `Config value ${operation.toLowerCase()} is not allowed for config key: ${name}`
       : `Unknown config name: ${name}`,
   );

@@ -40,7 +40,7 @@ export interface StorageConfig {
   readonly producerIdExpirationCheckIntervalMs: number;
 }
 
-/** The broker's settings, resolved. Plain data. `Infinity` is "no limit". */
+/** The broker's configs, resolved. Plain data. `Infinity` is "no limit". */
 export interface BrokerConfig {
   readonly nodeId: number;
   readonly rack: string | null;

@@ -1,7 +1,7 @@
-import { CLUSTER_SETTINGS, type ClusterSettingName, ENDPOINT } from './cluster-settings.ts';
+import { ConfigError } from './config-error.ts';
+import { CLUSTER_CONFIGS, type ClusterConfigName, ENDPOINT } from './definitions/cluster.ts';
 import { brokerValue } from './precedence.ts';
 import type { ConfigLayers } from './resolve.ts';
-import { SettingError } from './setting-error.ts';
 import { toList, toNumber } from './values.ts';
 
 /** How to reach etcd. Plain data. */
@@ -26,9 +26,9 @@ export interface ClusterConfig {
 
 /** Undefined for a single node. */
 export function resolveClusterConfig(layers: ConfigLayers): ClusterConfig | undefined {
-  const number = (name: ClusterSettingName): number => toNumber(brokerValue(name, layers));
-  const text = (name: ClusterSettingName): string | undefined => String(brokerValue(name, layers) ?? '') || undefined;
-  const isOn = (name: ClusterSettingName): boolean => brokerValue(name, layers) === true;
+  const number = (name: ClusterConfigName): number => toNumber(brokerValue(name, layers));
+  const text = (name: ClusterConfigName): string | undefined => String(brokerValue(name, layers) ?? '') || undefined;
+  const isOn = (name: ClusterConfigName): boolean => brokerValue(name, layers) === true;
   const endpoints = toList(brokerValue('klamm.etcd.endpoints', layers)).map((item) => {
     const [, scheme = 'http', address] = ENDPOINT.exec(item) ?? [];
     return `${scheme.toLowerCase()}://${address}`;
@@ -63,18 +63,18 @@ const PAIRS = [
   ['klamm.etcd.ssl.certificate.location', 'klamm.etcd.ssl.key.location'],
 ] as const;
 
-/** The settings for etcd that are each valid but do not go together. */
-export function clusterConflicts(layers: ConfigLayers): SettingError[] {
-  const given = CLUSTER_SETTINGS.map(([name]) => name).filter((name) => layers.file.get(name));
-  const refuse = (pattern: RegExp, reason: string): SettingError[] =>
-    given.filter((name) => pattern.test(name)).map((name) => new SettingError(name, `${name} ${reason}`));
+/** The configs for etcd that are each valid but do not go together. */
+export function clusterConflicts(layers: ConfigLayers): ConfigError[] {
+  const given = CLUSTER_CONFIGS.map(([name]) => name).filter((name) => layers.file.get(name));
+  const reject = (pattern: RegExp, reason: string): ConfigError[] =>
+    given.filter((name) => pattern.test(name)).map((name) => new ConfigError(name, `${name} ${reason}`));
   const etcd = resolveClusterConfig(layers)?.etcd;
-  if (!etcd) return refuse(/^klamm\./, 'is set, but klamm.etcd.endpoints is not. Set that too, or remove this.');
+  if (!etcd) return reject(/^klamm\./, 'is set, but klamm.etcd.endpoints is not. Set that too, or remove this.');
   const halves = PAIRS.flatMap(([a, b]) => {
     if (given.includes(a) === given.includes(b)) return [];
     const [there, missing] = given.includes(a) ? [a, b] : [b, a];
-    return new SettingError(there, `${there} needs ${missing} too.`);
+    return new ConfigError(there, `${there} needs ${missing} too.`);
   });
   if (etcd.endpoints[0]?.startsWith('https:')) return halves;
-  return [...halves, ...refuse(/\.ssl\./, 'is for TLS, but klamm.etcd.endpoints does not begin with https://.')];
+  return [...halves, ...reject(/\.ssl\./, 'is for TLS, but klamm.etcd.endpoints does not begin with https://.')];
 }

@@ -1,5 +1,5 @@
 import { type Definition, INT_MAX, LONG_MAX } from './definition.ts';
-import { refusalOf, splitList } from './values.ts';
+import { rejectionOf, splitList } from './values.ts';
 
 const COMMENT = /(?:^|\s)(?:#|\/\/\s).*$/s;
 // Curly quotes and dashes are escaped: one such character would have V8 keep the whole bundle's text at twice the size.
@@ -23,7 +23,7 @@ function undecorated(text: string): string {
   return bare.replace(QUOTED, '$1').replace(/^[\u2212\u2013\u2014]/, '-');
 }
 
-/** How many of the setting's own unit make one `unit`. */
+/** How many of the config's own unit make one `unit`. */
 function factorOf(name: string, unit: string): number {
   if (unit === '' || unit === 'l') return 1;
   const own = name.slice(name.lastIndexOf('.') + 1);
@@ -75,5 +75,5 @@ function guess(definition: Definition, text: string): string {
 export function correctionOf(definition: Definition, text: string): string | undefined {
   const numeric = definition.type !== 'string' && definition.type !== 'list';
   const corrected = guess(definition, undecorated(numeric ? text.replace(/(#|\/\/|\(|;).*$/s, '') : text));
-  return corrected !== '' && refusalOf(definition, corrected) === undefined ? corrected : undefined;
+  return corrected !== '' && rejectionOf(definition, corrected) === undefined ? corrected : undefined;
 }

@@ -1,11 +1,11 @@
-// Kafka's settings that describe a deployment which Klamm is not: they stop the start, or deserve their own warning.
+// Kafka's configs that describe a deployment which Klamm is not: they stop the start, or deserve their own warning.
 
-import { CLUSTER_SETTINGS } from './cluster-settings.ts';
+import { ConfigError } from './config-error.ts';
+import { CLUSTER_CONFIGS } from './definitions/cluster.ts';
+import { REPLICATION_CONFIGS } from './definitions/replication.ts';
 import { isLoopback } from './hosts.ts';
 import { clientEndpoints } from './listeners.ts';
-import { REPLICATION_SETTINGS } from './replication-settings.ts';
 import type { ConfigLayers } from './resolve.ts';
-import { SettingError } from './setting-error.ts';
 import { splitList } from './values.ts';
 
 type Given = (key: string) => string;
@@ -14,10 +14,10 @@ function isClustered(given: Given): boolean {
   return given('klamm.etcd.endpoints') !== '';
 }
 
-export function unsupportedDeployment(given: Given): SettingError[] {
-  const errors: SettingError[] = [];
+export function unsupportedDeployment(given: Given): ConfigError[] {
+  const errors: ConfigError[] = [];
   const stop = (key: string, reason: string): void => {
-    errors.push(new SettingError(key, `${key} ${reason}`));
+    errors.push(new ConfigError(key, `${key} ${reason}`));
   };
   if (given('process.roles') !== '' && !/\bbroker\b/.test(given('process.roles'))) {
     stop('process.roles', 'lacks "broker", and Klamm is always one. Remove it, or set it to broker,controller.');
@@ -32,13 +32,13 @@ export function unsupportedDeployment(given: Given): SettingError[] {
 
 /** A file from a cluster has many of these, so they share one warning. */
 export function clusterOnlyWarnings(given: Given, keys: readonly string[]): string[] {
-  const names: readonly string[] = [...CLUSTER_SETTINGS, ...REPLICATION_SETTINGS].map(([name]) => name);
+  const names: readonly string[] = [...CLUSTER_CONFIGS, ...REPLICATION_CONFIGS].map(([name]) => name);
   const idle = keys.filter((key) => names.includes(key) && !key.startsWith('klamm.'));
   if (isClustered(given) || idle.length === 0) return [];
-  return [`These settings have no effect on a single node: ${idle.join(', ')}.`];
+  return [`These configs have no effect on a single node: ${idle.join(', ')}.`];
 }
 
-/** By the setting that each is about. */
+/** By the config that each is about. */
 export function deploymentWarnings(given: Given): Map<string, string> {
   const warnings = new Map<string, string>();
   const alone = isClustered(given)
@@ -61,7 +61,7 @@ export function deploymentWarnings(given: Given): Map<string, string> {
   }
   for (const key of ['log.dirs', 'log.dir', 'metadata.log.dir']) {
     if (!/(^|,)\s*~[/\\]/.test(given(key))) continue;
-    warnings.set(key, `In ${key}, ~ is a folder of that name and not your home. Write the full path.`);
+    warnings.set(key, `In ${key}, ~ is a directory of that name and not your home. Write the full path.`);
   }
   return warnings;
 }

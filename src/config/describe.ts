@@ -1,11 +1,11 @@
 import { lazy } from '../platform/lazy.ts';
-import { BROKER_SETTINGS } from './broker-settings.ts';
-import type { BrokerDefinition, Definition, SettingType, Value } from './definition.ts';
+import type { BrokerDefinition, ConfigType, Definition, Value } from './definition.ts';
+import { BROKER_CONFIGS } from './definitions/broker.ts';
+import { TOPIC_CONFIGS } from './definitions/topic.ts';
 import { inJavaOrder } from './java-order.ts';
 import { brokerValue, defaultTextOf, topicValue, unitMsOf } from './precedence.ts';
 import { brokerDefinitionOf } from './prefixed.ts';
 import type { ConfigLayers } from './resolve.ts';
-import { TOPIC_SETTINGS } from './topic-settings.ts';
 import { printValue } from './values.ts';
 
 interface Synonym {
@@ -27,7 +27,7 @@ export interface DescribedConfig {
 }
 
 const Source = { topic: 1, broker: 2, cluster: 3, file: 4, default: 5 } as const;
-const TYPE_CODES: Record<SettingType, number> = {
+const TYPE_CODES: Record<ConfigType, number> = {
   boolean: 1,
   string: 2,
   int: 3,
@@ -45,10 +45,10 @@ function inKafkaOrder<T extends Definition>(definitions: ReadonlyMap<string, T>)
   return [...all.filter(({ internal }) => internal), ...names.flatMap((name) => definitions.get(name) ?? [])];
 }
 
-const topicOrder = lazy(() => inKafkaOrder(TOPIC_SETTINGS));
-const brokerOrder = lazy(() => inKafkaOrder(BROKER_SETTINGS));
+const topicOrder = lazy(() => inKafkaOrder(TOPIC_CONFIGS));
+const brokerOrder = lazy(() => inKafkaOrder(BROKER_CONFIGS));
 
-/** The broker settings that say the same thing as this one, itself included, in order of precedence. */
+/** The broker configs that say the same thing as this one, itself included, in order of precedence. */
 function familyOf(name: string): readonly string[] {
   return topicOrder().find(({ synonyms }) => synonyms.includes(name))?.synonyms ?? [name];
 }
@@ -60,7 +60,7 @@ function familyOf(name: string): readonly string[] {
 function synonymsOf(name: string, family: readonly string[], layers: ConfigLayers): Synonym[] {
   const all = (['broker', 'cluster', 'file', 'default'] as const).flatMap((layer) =>
     family.flatMap((member) => {
-      const definition = BROKER_SETTINGS.get(member);
+      const definition = BROKER_CONFIGS.get(member);
       const value = layer === 'default' ? definition && defaultTextOf(definition, layers) : layers[layer].get(member);
       return typeof value === 'string' ? [{ name: member, value, source: Source[layer] }] : [];
     }),
@@ -114,7 +114,7 @@ export function describeTopicConfigs(topic: ReadonlyMap<string, string>, layers:
     });
 }
 
-function describeBrokerSetting(definition: BrokerDefinition, layers: ConfigLayers): DescribedConfig {
+function describeBrokerConfig(definition: BrokerDefinition, layers: ConfigLayers): DescribedConfig {
   const { name } = definition;
   const family = familyOf(name);
   // Once a time is set dynamically, Kafka shows the defaults of its hours and minutes.
@@ -126,15 +126,15 @@ function describeBrokerSetting(definition: BrokerDefinition, layers: ConfigLayer
 export function describeBrokerConfigs(layers: ConfigLayers): DescribedConfig[] {
   const { broker, cluster, file } = layers;
   const others = [...new Set([...broker.keys(), ...cluster.keys(), ...file.keys()])]
-    .filter((name) => !BROKER_SETTINGS.has(name))
+    .filter((name) => !BROKER_CONFIGS.has(name))
     .map((name) => {
       const prefixed = brokerDefinitionOf(name);
-      if (prefixed) return describeBrokerSetting(prefixed, layers);
+      if (prefixed) return describeBrokerConfig(prefixed, layers);
       return foreignEntry(name, broker.has(name) ? Source.broker : Source.cluster);
     });
   const known = brokerOrder()
     .filter(({ name, internal }) => !internal || file.has(name))
-    .map((definition) => describeBrokerSetting(definition, layers));
+    .map((definition) => describeBrokerConfig(definition, layers));
   return [...others, ...known];
 }
 

@@ -1,5 +1,5 @@
 // One login module of JAAS, as Kafka takes it:   some.LoginModule required key="value" other=value;
-import { SettingError } from './setting-error.ts';
+import { ConfigError } from './config-error.ts';
 
 const HEAD = /^\s*[\w.$]+\s+(?:required|requisite|sufficient|optional)(?=[\s;])/i;
 const TEXT = String.raw`"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[^\s"'=;]+`;
@@ -24,5 +24,5 @@ export function jaasOptions(setting: string, text: string): Map<string, string> 
   }
   if (at > 0 && text.slice(at).trim() === ';') return options;
   const form = 'org.apache.kafka.common.security.plain.PlainLoginModule required key="value" key="value";';
-  throw new SettingError(setting, `${setting} must be one login module, with its semicolon, in the form ${form}`);
+  throw new ConfigError(setting, `${setting} must be one login module, with its semicolon, in the form ${form}`);
 }

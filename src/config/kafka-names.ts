@@ -84,5 +84,5 @@ const NAMES = `
   unstable.api.versions.enable unstable.feature.versions.enable
 `;
 
-/** The broker settings of Kafka 4.3 that Klamm does not act on. A name leaves this list when it gets a definition. */
+/** The broker configs of Kafka 4.3 that Klamm does not act on. A name leaves this list when it gets a definition. */
 export const kafkaOnlyNames = lazy((): ReadonlySet<string> => new Set(NAMES.trim().split(/\s+/)));

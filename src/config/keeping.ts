@@ -1,7 +1,8 @@
-// The broker configs that delete. Replicas copy each other's deletions, so in a cluster each of these has the value that
-// keeps most among all registered brokers, be they up or down. A shorter retention thus begins when the last has it.
+// The broker configs that delete. Replicas copy each other's deletions, so in a cluster each of these has the value
+// that keeps most among all registered brokers, be they up or down. A shorter retention thus begins when the last has
+// it.
 import type { Value } from './definition.ts';
-import { TOPIC_SETTINGS } from './topic-settings.ts';
+import { TOPIC_CONFIGS } from './definitions/topic.ts';
 import { toList, toNumber } from './values.ts';
 
 type Choice = (a: Value, b: Value) => Value;
@@ -27,6 +28,6 @@ export const KEEPS_MORE: ReadonlyMap<string, Choice> = new Map([
 /** The part of a broker's file that the others must know. */
 export function deletingPartOf(file: ReadonlyMap<string, string>): [string, string][] {
   return [...KEEPS_MORE.keys()]
-    .flatMap((name) => TOPIC_SETTINGS.get(name)?.synonyms ?? [name])
+    .flatMap((name) => TOPIC_CONFIGS.get(name)?.synonyms ?? [name])
     .flatMap((name) => (file.has(name) ? [[name, file.get(name)] as [string, string]] : []));
 }

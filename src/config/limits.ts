@@ -1,4 +1,4 @@
-import { parseOverrides } from './limit-settings.ts';
+import { parseOverrides } from './definitions/limit.ts';
 import { brokerValue } from './precedence.ts';
 import type { ConfigLayers } from './resolve.ts';
 import { toNumber } from './values.ts';

@@ -1,9 +1,9 @@
 import type { Listener } from './broker-config.ts';
+import { ConfigError } from './config-error.ts';
 import { MAX_PORT } from './hosts.ts';
 import { brokerValue } from './precedence.ts';
 import type { ConfigLayers } from './resolve.ts';
 import { resolveListenerSecurity } from './security.ts';
-import { SettingError } from './setting-error.ts';
 import { splitList, toList } from './values.ts';
 
 interface Endpoint {
@@ -22,7 +22,7 @@ function parseEndpoint(setting: string, text: string): Endpoint {
   const [, name, bracketed, bare, port] = ENDPOINT.exec(text) ?? [];
   if (name === undefined || Number(port) > MAX_PORT) {
     const form = `NAME://host:port with a port up to ${MAX_PORT}, such as PLAINTEXT://localhost:9092`;
-    throw new SettingError(setting, `Each entry of ${setting} must be ${form}, and "${text}" is not.`);
+    throw new ConfigError(setting, `Each entry of ${setting} must be ${form}, and "${text}" is not.`);
   }
   return { name: name.toUpperCase(), host: bracketed ?? bare ?? '', port: Number(port) };
 }
@@ -32,7 +32,7 @@ export function clientEndpoints(setting: 'listeners' | 'advertised.listeners', l
   const endpoints = toList(brokerValue(setting, layers)).map((text) => parseEndpoint(setting, text));
   const repeated = endpoints.find(({ name }, at) => endpoints.findIndex((other) => other.name === name) < at);
   if (repeated) {
-    throw new SettingError(setting, `${setting} names ${repeated.name} twice. Give each listener its own name.`);
+    throw new ConfigError(setting, `${setting} names ${repeated.name} twice. Give each listener its own name.`);
   }
   const controllers = toList(brokerValue('controller.listener.names', layers)).map((name) => name.toUpperCase());
   return endpoints.filter(({ name }) => name !== 'CONTROLLER' && !controllers.includes(name));
@@ -44,7 +44,7 @@ export function protocolsByName(layers: ConfigLayers): Map<string, string> {
     const [name = '', protocol = '', ...rest] = entry.split(':').map((part) => part.trim().toUpperCase());
     if (!PROTOCOLS.includes(protocol) || rest.length > 0) {
       const form = `NAME:PROTOCOL, with one of ${PROTOCOLS.join(', ')}`;
-      throw new SettingError(PROTOCOL_MAP, `Each entry of ${PROTOCOL_MAP} must be ${form}, and "${entry}" is not.`);
+      throw new ConfigError(PROTOCOL_MAP, `Each entry of ${PROTOCOL_MAP} must be ${form}, and "${entry}" is not.`);
     }
     protocols.set(name, protocol);
   }
@@ -55,7 +55,7 @@ function protocolOf({ name }: Endpoint, protocols: ReadonlyMap<string, string>):
   const protocol = protocols.get(name);
   if (protocol !== undefined) return protocol;
   const message = `The listener ${name} has no security protocol. Add ${name}:PLAINTEXT to ${PROTOCOL_MAP}.`;
-  throw new SettingError('listeners', message);
+  throw new ConfigError('listeners', message);
 }
 
 /** One port may serve an IPv4 address and an IPv6 one. */
@@ -68,18 +68,18 @@ function checkAdvertised(advertised: readonly Endpoint[], bound: readonly Endpoi
   for (const { name, host } of advertised) {
     if (!bound.some((endpoint) => endpoint.name === name)) {
       const message = `advertised.listeners names ${name}, but listeners does not. Add it there, or remove it here.`;
-      throw new SettingError('advertised.listeners', message);
+      throw new ConfigError('advertised.listeners', message);
     }
     if (ANY_ADDRESS.test(host)) {
       const message = `${host} cannot be advertised: clients cannot connect to it. Give ${name} a host that they reach.`;
-      throw new SettingError('advertised.listeners', message);
+      throw new ConfigError('advertised.listeners', message);
     }
   }
   const open = advertised.length === 0 && bound.find(({ host }) => host === '0.0.0.0');
   if (open) {
     const example = `advertised.listeners=${open.name}://localhost:${open.port}`;
     const message = `0.0.0.0 cannot be advertised. Say where clients reach ${open.name}, for example with ${example}`;
-    throw new SettingError('listeners', message);
+    throw new ConfigError('listeners', message);
   }
 }
 
@@ -89,14 +89,14 @@ export function resolveListeners(layers: ConfigLayers): Listener[] {
   const protocols = protocolsByName(layers);
   if (bound.length === 0) {
     const message = "listeners has only a controller's. Add one for clients, such as PLAINTEXT://localhost:9092.";
-    throw new SettingError('listeners', message);
+    throw new ConfigError('listeners', message);
   }
   for (const [at, endpoint] of bound.entries()) {
     protocolOf(endpoint, protocols);
     const rival = bound.slice(0, at).find((other) => clash(endpoint, other));
     if (rival) {
       const message = `The listeners ${rival.name} and ${endpoint.name} share port ${rival.port}. Give each its own.`;
-      throw new SettingError('listeners', message);
+      throw new ConfigError('listeners', message);
     }
   }
   checkAdvertised(advertised, bound);

@@ -1,6 +1,7 @@
 import { KlammError } from '../platform/errors.ts';
 import { printable } from '../platform/logger.ts';
 import { clusterConflicts } from './cluster-config.ts';
+import { ConfigError } from './config-error.ts';
 import { storageConflicts } from './conflicts.ts';
 import { correctionOf, hasDecoration } from './corrections.ts';
 import type { Definition } from './definition.ts';
@@ -9,21 +10,20 @@ import { brokerDefinitionOf } from './prefixed.ts';
 import { remoteConflicts } from './remote-config.ts';
 import type { ConfigLayers } from './resolve.ts';
 import {
-  misplacedSettings,
+  misplacedConfigs,
   openedByVariable,
+  unenforceableConfigs,
   unenforceableJvmOptions,
-  unenforceableSettings,
 } from './security-checks.ts';
-import { SettingError } from './setting-error.ts';
-import { type Assignment, readAssignments, type SettingSources, spelling } from './sources.ts';
+import { type Assignment, type ConfigSources, readAssignments, spelling } from './sources.ts';
 import { explainUnknown, isKafkaOnly } from './unknown-keys.ts';
-import { invalidValue, refusalOf, splitList } from './values.ts';
+import { invalidValue, rejectionOf, splitList } from './values.ts';
 
 const ADVERTISED = 'advertised.listeners';
 const PLACEHOLDER = /\$\{[^}]*\}/;
 /** A secret may hold any characters, so only the form of Kafka's config providers counts as a placeholder there. */
 const PROVIDED = /\$\{\w+:[^}]+\}/;
-/** A line that runs on by mistake takes the next setting into its value, and that may be a secret. */
+/** A line that runs on by mistake takes the next config into its value, and that may be a secret. */
 const SECRET = /(password|secret|passphrase|jaas\.config|keystore\.key)\s*[=:]/i;
 
 function correctedLine({ key, source }: Assignment, value: string): string {
@@ -36,23 +36,23 @@ function badValue(definition: Definition, assignment: Assignment): string | unde
   if (definition.type === 'password') {
     return PROVIDED.test(value) ? `${key} is a placeholder, and those are not filled in. Give the value.` : undefined;
   }
-  if (SECRET.test(value)) return `The value of ${key} runs on into another setting. Give each its own line.`;
-  const refusal = PLACEHOLDER.test(value)
+  if (SECRET.test(value)) return `The value of ${key} runs on into another config. Give each its own line.`;
+  const rejection = PLACEHOLDER.test(value)
     ? invalidValue(key, value, 'Placeholders are not filled in')
-    : (refusalOf(definition, value) ??
+    : (rejectionOf(definition, value) ??
       (hasDecoration(value) ? invalidValue(key, value, 'Quotes and comments count as part of a value') : undefined));
-  if (refusal === undefined) return undefined;
+  if (rejection === undefined) return undefined;
   const correction = PLACEHOLDER.test(value) ? undefined : correctionOf(definition, value);
-  if (correction === undefined) return refusal;
-  return `${refusal.replace(/\.$/, '')}. Write: ${correctedLine(assignment, correction)}`;
+  if (correction === undefined) return rejection;
+  return `${rejection.replace(/\.$/, '')}. Write: ${correctedLine(assignment, correction)}`;
 }
 
 /** Either name sets both, as in Kafka. */
-function unifyNodeId(settings: Map<string, string>): SettingError[] {
+function unifyNodeId(settings: Map<string, string>): ConfigError[] {
   const brokerId = Number(settings.get('broker.id') ?? -1);
   const nodeId = Number(settings.get('node.id') ?? brokerId);
   if (brokerId >= 0 && brokerId !== nodeId) {
-    return [new SettingError('broker.id', `broker.id is ${brokerId}, but node.id is ${nodeId}. Set only node.id.`)];
+    return [new ConfigError('broker.id', `broker.id is ${brokerId}, but node.id is ${nodeId}. Set only node.id.`)];
   }
   if (nodeId >= 0) for (const key of ['node.id', 'broker.id']) settings.set(key, String(nodeId));
   return [];
@@ -65,14 +65,14 @@ function isAdvertisable({ file }: ConfigLayers): boolean {
   return endpointsOf(ADVERTISED).every((each) => endpointsOf('listeners').includes(each));
 }
 
-function settleListeners(settings: Map<string, string>, layers: ConfigLayers, warnings: string[]): SettingError[] {
+function settleListeners(settings: Map<string, string>, layers: ConfigLayers, warnings: string[]): ConfigError[] {
   try {
     const { listeners, warning } = implyListeners(layers);
     if (listeners !== undefined) settings.set('listeners', listeners);
     if (warning !== undefined) warnings.push(warning);
-    return misplacedSettings(layers);
+    return misplacedConfigs(layers);
   } catch (error) {
-    if (error instanceof SettingError) return [error];
+    if (error instanceof ConfigError) return [error];
     throw error;
   }
 }
@@ -95,15 +95,15 @@ function noEffectWarnings(winners: readonly Assignment[], special: ReadonlyMap<s
     else if (isKafkaOnly(key)) kafkaOnly.push(key);
     else warnings.push(`${where}: ${explainUnknown(key, (name) => spelling(source, name))}`);
   }
-  if (kafkaOnly.length > 0) warnings.push(`These Kafka settings have no effect in Klamm: ${kafkaOnly.join(', ')}.`);
+  if (kafkaOnly.length > 0) warnings.push(`These Kafka configs have no effect in Klamm: ${kafkaOnly.join(', ')}.`);
   return warnings;
 }
 
 /**
- * Reads and checks the static settings. The result holds only those that Klamm acts on, secrets among them.
+ * Reads and checks the static configs. The result holds only those that Klamm acts on, secrets among them.
  * Throws one error that names every bad value.
  */
-export function loadSettings(sources: SettingSources): { settings: ReadonlyMap<string, string>; warnings: string[] } {
+export function loadConfigs(sources: ConfigSources): { settings: ReadonlyMap<string, string>; warnings: string[] } {
   const assignments = readAssignments(sources);
   const winners = new Map(assignments.map((assignment) => [assignment.key, assignment]));
   const given = (key: string): string => winners.get(key)?.value.trim() ?? '';
@@ -114,16 +114,16 @@ export function loadSettings(sources: SettingSources): { settings: ReadonlyMap<s
   ];
 
   const settings = new Map<string, string>();
-  const errors: SettingError[] = [];
+  const errors: ConfigError[] = [];
   for (const [key, assignment] of winners) {
     const definition = brokerDefinitionOf(key);
     if (!definition) continue;
-    const refusal = badValue(definition, assignment);
-    if (refusal === undefined) settings.set(key, given(key));
-    else errors.push(new SettingError(key, refusal));
+    const rejection = badValue(definition, assignment);
+    if (rejection === undefined) settings.set(key, given(key));
+    else errors.push(new ConfigError(key, rejection));
   }
 
-  // A check across settings would misjudge one whose bad value was just left out.
+  // A check across configs would misjudge one whose bad value was just left out.
   const allValid = (names: RegExp): boolean => !errors.some(({ setting }) => names.test(setting));
   const layers: ConfigLayers = { broker: new Map(), cluster: new Map(), file: settings };
   if (allValid(/listener|^sasl\.|^klamm\.(first|http\.tls)|^authorizer/)) {
@@ -134,13 +134,13 @@ export function loadSettings(sources: SettingSources): { settings: ReadonlyMap<s
   if (allValid(/remote\./)) errors.push(...remoteConflicts(layers));
   if (allValid(/^klamm\.etcd\./)) errors.push(...clusterConflicts(layers));
   errors.push(...unifyNodeId(settings), ...unsupportedDeployment(given));
-  errors.push(...unenforceableSettings(winners.values(), layers), ...unenforceableJvmOptions(sources.env));
+  errors.push(...unenforceableConfigs(winners.values(), layers), ...unenforceableJvmOptions(sources.env));
 
   if (errors.length === 0) return { settings, warnings };
   const lines = errors.map(({ setting, message }) => {
     const where = winners.get(setting)?.where;
     return printable(where === undefined ? message : `${where}: ${message}`);
   });
-  const heading = lines.length > 1 ? [`${lines.length} settings cannot be used.`] : [];
+  const heading = lines.length > 1 ? [`${lines.length} configs cannot be used.`] : [];
   throw new KlammError('KLAMM_BAD_SETTING', [...heading, ...lines].join('\n  '));
 }

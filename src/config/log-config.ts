@@ -7,7 +7,7 @@ export interface TieringConfig {
   readonly localRetentionMs: number;
 }
 
-/** A topic's settings, resolved. Plain data. `Infinity` is "no limit", be it spelt -1 or `Long.MAX_VALUE`. */
+/** A topic's configs, resolved. Plain data. `Infinity` is "no limit", be it spelt -1 or `Long.MAX_VALUE`. */
 export interface LogConfig {
   /** `cleanup.policy` includes `delete`. */
   readonly deletes: boolean;

@@ -1,10 +1,10 @@
 import { assert, KlammError } from '../platform/errors.ts';
 import type { BrokerDefinition, Definition, Value } from './definition.ts';
+import { TOPIC_CONFIGS } from './definitions/topic.ts';
 import { KEEPS_MORE } from './keeping.ts';
 import { brokerDefinitionOf } from './prefixed.ts';
 import type { ConfigLayers } from './resolve.ts';
-import { TOPIC_SETTINGS } from './topic-settings.ts';
-import { parseValue, refusalOf } from './values.ts';
+import { parseValue, rejectionOf } from './values.ts';
 
 const MINUTE_MS = 60_000n;
 const HOUR_MS = 3_600_000n;
@@ -27,7 +27,7 @@ function parseStored({ name, type }: Definition, text: string | null): Value | n
 function dynamicText(definition: BrokerDefinition, layer: ReadonlyMap<string, string>): string | undefined {
   const text = layer.get(definition.name);
   if (text === undefined || definition.scope === 'nowhere') return undefined;
-  return refusalOf(definition, text) === undefined ? text : undefined;
+  return rejectionOf(definition, text) === undefined ? text : undefined;
 }
 
 /** A write with acks=all then survives the loss of any one broker, and writes go on without that broker. */
@@ -43,7 +43,7 @@ export function defaultTextOf({ name, defaultText }: Definition, layers: ConfigL
 /** This broker's dynamic value, or the cluster's, or the static one, or the default. */
 export function brokerValue(name: string, layers: ConfigLayers): Value | null {
   const definition = brokerDefinitionOf(name);
-  assert(definition, `${name} is a broker setting`);
+  assert(definition, `${name} is a broker config`);
   const text =
     dynamicText(definition, layers.broker) ??
     (definition.scope === 'broker' ? undefined : dynamicText(definition, layers.cluster)) ??
@@ -51,7 +51,7 @@ export function brokerValue(name: string, layers: ConfigLayers): Value | null {
   return parseStored(definition, text ?? defaultTextOf(definition, layers));
 }
 
-/** A warning for each static setting that a stored dynamic one overrides with another value. */
+/** A warning for each static config that a stored dynamic one overrides with another value. */
 export function overriddenWarnings(layers: ConfigLayers): string[] {
   const alone: ConfigLayers = { broker: new Map(), cluster: new Map(), file: layers.file };
   return [...layers.file].flatMap(([name, text]) => {
@@ -66,13 +66,15 @@ export function overriddenWarnings(layers: ConfigLayers): string[] {
 
 /** The topic's own value, or else the one that the brokers give it. */
 export function topicValue(name: string, topic: ReadonlyMap<string, string>, layers: ConfigLayers): Value | null {
-  const definition = TOPIC_SETTINGS.get(name);
-  assert(definition, `${name} is a topic setting`);
+  const definition = TOPIC_CONFIGS.get(name);
+  assert(definition, `${name} is a topic config`);
   const own = topic.get(name);
   return own === undefined ? agreedValue(name, layers) : parseStored(definition, own);
 }
 
-/** For a broker config, or a topic config's default. One that deletes has the value that keeps most among the brokers. */
+/**
+ * For a broker config, or a topic config's default. One that deletes has the value that keeps most among the brokers.
+ */
 export function agreedValue(name: string, layers: ConfigLayers): Value | null {
   const keepsMore = KEEPS_MORE.get(name);
   const own = valueOnBroker(name, layers);
@@ -94,7 +96,7 @@ export function disagreementWarnings(layers: ConfigLayers): string[] {
 
 /** For a topic config, that is the value of its first synonym that has one, or the default. */
 function valueOnBroker(name: string, layers: ConfigLayers): Value | null {
-  const definition = TOPIC_SETTINGS.get(name);
+  const definition = TOPIC_CONFIGS.get(name);
   if (!definition) return brokerValue(name, layers);
   for (const synonym of definition.synonyms) {
     const value = brokerValue(synonym, layers);

@@ -1,7 +1,7 @@
+import { ConfigError } from './config-error.ts';
+import type { RemoteConfigName } from './definitions/remote.ts';
 import { brokerValue } from './precedence.ts';
-import type { RemoteSettingName } from './remote-settings.ts';
 import type { ConfigLayers } from './resolve.ts';
-import { SettingError } from './setting-error.ts';
 import { parseValue, toNumber } from './values.ts';
 
 const SCHEMES = ['s3', 'gs', 'webhdfs', 'swebhdfs', 'file'] as const;
@@ -36,8 +36,8 @@ export interface RemoteConfig {
   readonly listOffsetsTimeoutMs: number;
 }
 
-/** The settings that only some stores take. */
-const TAKERS: readonly (readonly [RemoteSettingName, readonly Scheme[]])[] = [
+/** The configs that only some stores take. */
+const TAKERS: readonly (readonly [RemoteConfigName, readonly Scheme[]])[] = [
   ['klamm.remote.endpoint', ['s3', 'gs']],
   ['klamm.remote.region', ['s3', 'gs']],
   ['klamm.remote.access.key.id', ['s3', 'gs']],
@@ -50,12 +50,12 @@ export function hasRemoteStorage(layers: ConfigLayers): boolean {
   return brokerValue('remote.log.storage.system.enable', layers) === true;
 }
 
-/** By a topic's own settings: there is no default for the whole broker. */
+/** By a topic's own configs: there is no default for the whole broker. */
 export function isTiered(topic: ReadonlyMap<string, string>): boolean {
   return parseValue('boolean', topic.get('remote.storage.enable') ?? 'false') === true;
 }
 
-function textOf(name: RemoteSettingName, layers: ConfigLayers): string | undefined {
+function textOf(name: RemoteConfigName, layers: ConfigLayers): string | undefined {
   return String(brokerValue(name, layers) ?? '') || undefined;
 }
 
@@ -73,7 +73,7 @@ export function parseStoreUrl(url: string): [URL, ...URL[]] | undefined {
 
 /** Undefined if remote storage is off. */
 export function resolveRemoteConfig(layers: ConfigLayers): RemoteConfig | undefined {
-  const number = (name: RemoteSettingName): number => toNumber(brokerValue(name, layers));
+  const number = (name: RemoteConfigName): number => toNumber(brokerValue(name, layers));
   const url = textOf('klamm.remote.url', layers) ?? '';
   const scheme = schemeOf(url);
   if (!scheme || !hasRemoteStorage(layers)) return undefined;
@@ -104,39 +104,39 @@ export function resolveRemoteConfig(layers: ConfigLayers): RemoteConfig | undefi
 }
 
 /** No message repeats an address, since a wrong one may hold a secret. */
-export function remoteConflicts(layers: ConfigLayers): SettingError[] {
-  const text = (name: RemoteSettingName): string | undefined => textOf(name, layers);
-  const refusal = (name: RemoteSettingName, reason: string): SettingError[] => [
-    new SettingError(name, `${name} ${reason}`),
+export function remoteConflicts(layers: ConfigLayers): ConfigError[] {
+  const text = (name: RemoteConfigName): string | undefined => textOf(name, layers);
+  const rejection = (name: RemoteConfigName, reason: string): ConfigError[] => [
+    new ConfigError(name, `${name} ${reason}`),
   ];
   const [url, endpoint] = [text('klamm.remote.url'), text('klamm.remote.endpoint')];
   if (url === undefined) {
     const reason = 'needs a store. Set klamm.remote.url, such as s3://bucket/prefix or file:///mnt/archive.';
-    return hasRemoteStorage(layers) ? refusal('remote.log.storage.system.enable', reason) : [];
+    return hasRemoteStorage(layers) ? rejection('remote.log.storage.system.enable', reason) : [];
   }
   const [scheme, parsed] = [schemeOf(url), parseStoreUrl(url)?.[0]];
   const isHdfs = scheme?.endsWith('webhdfs');
   if (!scheme || !parsed || (parsed.host === '') !== (scheme === 'file') || /%(?![\da-f]{2})/i.test(url)) {
     const forms = 's3://bucket/prefix, gs://bucket/prefix, webhdfs://user@host:port/path or file:///path';
-    return refusal('klamm.remote.url', `must be like ${forms}.`);
+    return rejection('klamm.remote.url', `must be like ${forms}.`);
   }
   if (parsed.password || parsed.search || parsed.hash || (!isHdfs && (parsed.username || parsed.port))) {
-    const instead = "A server's address goes in klamm.remote.endpoint, and secrets have settings of their own.";
-    return refusal('klamm.remote.url', `may only name a place in the store. ${instead}`);
+    const instead = "A server's address goes in klamm.remote.endpoint, and secrets have configs of their own.";
+    return rejection('klamm.remote.url', `may only name a place in the store. ${instead}`);
   }
   const misplaced = TAKERS.find(([name, schemes]) => text(name) !== undefined && !schemes.includes(scheme));
-  if (misplaced) return refusal(misplaced[0], `does not apply to a ${scheme}:// store. Remove it.`);
+  if (misplaced) return rejection(misplaced[0], `does not apply to a ${scheme}:// store. Remove it.`);
   if (endpoint !== undefined && !(/^https?:\/\/[^@?#]+$/.test(endpoint) && URL.canParse(endpoint))) {
-    return refusal('klamm.remote.endpoint', 'must be like https://host:port, with no user or password.');
+    return rejection('klamm.remote.endpoint', 'must be like https://host:port, with no user or password.');
   }
   if (text('klamm.remote.delegation.token') && text('klamm.remote.delegation.token.location')) {
-    return refusal(
+    return rejection(
       'klamm.remote.delegation.token',
       'and klamm.remote.delegation.token.location are both set. Remove one.',
     );
   }
   if (!text('klamm.remote.access.key.id') !== !text('klamm.remote.secret.access.key')) {
-    return refusal(
+    return rejection(
       'klamm.remote.access.key.id',
       'and klamm.remote.secret.access.key go together. Set both or neither.',
     );

@@ -4,15 +4,15 @@ import { parseValue } from './values.ts';
 
 type Settings = ReadonlyMap<string, string>;
 
-/** Among the cluster's settings. It names an object that only the right store has. */
+/** Among the cluster's configs. It names an object that only the right store has. */
 export const STORE_ID = 'klamm.remote.store.id';
 /**
- * Among a topic's settings, where no client sees or sets it. Every upload carries it, and an order to delete the remote
+ * Among a topic's configs, where no client sees or sets it. Every upload carries it, and an order to delete the remote
  * part raises it. So a deletion that comes late cannot take a later upload, and a restore of etcd orders none.
  */
 export const REMOTE_GENERATION = 'klamm.remote.generation';
 
-/** What a topic's settings say of its remote part. */
+/** What a topic's configs say of its remote part. */
 export interface RemoteMode {
   readonly isTiered: boolean;
   /** Tiering is off, and `remote.log.delete.on.disable` is set. */
@@ -27,7 +27,9 @@ export function remoteModeOf(topic: Settings): RemoteMode {
   return { isTiered, isDiscarded: !isTiered && isOn('remote.log.delete.on.disable'), generation };
 }
 
-/** A topic's changes, with a new generation if they order a deletion. The time keeps it above any that a backup lacks. */
+/**
+ * A topic's changes, with a new generation if they order a deletion. The time keeps it above any that a backup lacks.
+ */
 export function withGeneration(current: Settings, changes: readonly ConfigEntry[], nowMs: number): ConfigEntry[] {
   const own = changes.filter(({ name }) => name !== REMOTE_GENERATION);
   const next = new Map(current);

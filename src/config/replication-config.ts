@@ -1,12 +1,12 @@
 import type { Listener } from './broker-config.ts';
-import type { BrokerSettingName } from './broker-settings.ts';
+import { ConfigError } from './config-error.ts';
+import type { BrokerConfigName } from './definitions/broker.ts';
+import type { Mechanism } from './definitions/security.ts';
 import { jaasOptions } from './jaas.ts';
 import { resolveListeners } from './listeners.ts';
 import { brokerValue } from './precedence.ts';
 import { prefixedName } from './prefixed.ts';
 import type { ConfigLayers } from './resolve.ts';
-import type { Mechanism } from './security-settings.ts';
-import { SettingError } from './setting-error.ts';
 import { toNumber } from './values.ts';
 
 const LISTENER = 'inter.broker.listener.name';
@@ -32,7 +32,7 @@ export interface ReplicationConfig {
 
 function interBrokerListenerOf(layers: ConfigLayers): Listener {
   const given = [LISTENER, PROTOCOL].filter((name) => layers.file.has(name));
-  if (given.length > 1) throw new SettingError(PROTOCOL, `Set only one of ${LISTENER} and ${PROTOCOL}.`);
+  if (given.length > 1) throw new ConfigError(PROTOCOL, `Set only one of ${LISTENER} and ${PROTOCOL}.`);
   const listeners = resolveListeners(layers);
   const name = String(brokerValue(LISTENER, layers) ?? brokerValue(PROTOCOL, layers)).toUpperCase();
   const [only] = given.length === 0 && listeners.length === 1 ? listeners : [];
@@ -40,7 +40,7 @@ function interBrokerListenerOf(layers: ConfigLayers): Listener {
   if (listener) return listener;
   const names = listeners.map((each) => each.name).join(', ');
   const message = `Brokers would reach each other on the listener ${name}, and there is none. Set ${LISTENER} to one of ${names}.`;
-  throw new SettingError(given[0] ?? LISTENER, message);
+  throw new ConfigError(given[0] ?? LISTENER, message);
 }
 
 function loginOn({ name, sasl }: Listener, layers: ConfigLayers): ReplicationConfig['login'] {
@@ -49,7 +49,7 @@ function loginOn({ name, sasl }: Listener, layers: ConfigLayers): ReplicationCon
   const asked = brokerValue(MECHANISM, layers);
   const mechanism = enabled.find((each) => asked === null || each === String(asked).toUpperCase());
   if (!mechanism) {
-    throw new SettingError(
+    throw new ConfigError(
       MECHANISM,
       `The listener ${name} does not take ${asked}. Set ${MECHANISM} to one of ${enabled.join(', ')}.`,
     );
@@ -59,20 +59,20 @@ function loginOn({ name, sasl }: Listener, layers: ConfigLayers): ReplicationCon
   const options = jaas ? jaasOptions(jaasName, String(jaas)) : undefined;
   const [user, password] = [options?.get('username'), options?.get('password')];
   if (user !== undefined && password !== undefined) return { mechanism, user, password };
-  throw new SettingError(
+  throw new ConfigError(
     jaasName,
     `Brokers log in to each other on ${name}. Give a username and a password in ${jaasName}.`,
   );
 }
 
 export function resolveReplicationConfig(layers: ConfigLayers): ReplicationConfig {
-  const number = (name: BrokerSettingName): number => toNumber(brokerValue(name, layers));
+  const number = (name: BrokerConfigName): number => toNumber(brokerValue(name, layers));
   const listener = interBrokerListenerOf(layers);
   const [maxLagMs, fetchWaitMs] = [number('replica.lag.time.max.ms'), number('replica.fetch.wait.max.ms')];
   if (fetchWaitMs > maxLagMs) {
     const message =
       'replica.fetch.wait.max.ms is above replica.lag.time.max.ms, so followers would keep falling out of sync. Lower it.';
-    throw new SettingError('replica.fetch.wait.max.ms', message);
+    throw new ConfigError('replica.fetch.wait.max.ms', message);
   }
   return {
     listener,

@@ -1,7 +1,8 @@
 import { CODECS } from '../record/header.ts';
 import type { BrokerConfig, StorageConfig } from './broker-config.ts';
-import type { BrokerSettingName } from './broker-settings.ts';
 import { INT_MAX, type Value } from './definition.ts';
+import type { BrokerConfigName } from './definitions/broker.ts';
+import type { TopicConfigName } from './definitions/topic.ts';
 import { isDeletionHeld } from './deletion-hold.ts';
 import { resolveLimits } from './limits.ts';
 import { resolveListeners } from './listeners.ts';
@@ -9,16 +10,15 @@ import type { LogConfig } from './log-config.ts';
 import { agreedValue, brokerValue, topicValue } from './precedence.ts';
 import { hasRemoteStorage } from './remote-config.ts';
 import { resolveSecurity } from './security.ts';
-import type { TopicSettingName } from './topic-settings.ts';
 import { toList, toNumber } from './values.ts';
 
-/** The broker's settings as text, from the highest precedence down. */
+/** The broker's configs as text, from the highest precedence down. */
 export interface ConfigLayers {
-  /** This broker's dynamic settings. */
+  /** This broker's dynamic configs. */
   readonly broker: ReadonlyMap<string, string>;
   /** The cluster's dynamic defaults. */
   readonly cluster: ReadonlyMap<string, string>;
-  /** The static settings, from `loadSettings`. */
+  /** The static configs, from `loadConfigs`. */
   readonly file: ReadonlyMap<string, string>;
   /** In a cluster, those of the other brokers by node id. Of their files it has only the configs that delete. */
   readonly peers?: ReadonlyMap<number, ConfigLayers>;
@@ -35,8 +35,8 @@ function isOnlyCompactedAnywhere(topic: ReadonlyMap<string, string>, { peers, ..
 }
 
 export function resolveLogConfig(topic: ReadonlyMap<string, string>, layers: ConfigLayers): LogConfig {
-  const value = (name: TopicSettingName): Value | null => topicValue(name, topic, layers);
-  const number = (name: TopicSettingName): number => toNumber(value(name));
+  const value = (name: TopicConfigName): Value | null => topicValue(name, topic, layers);
+  const number = (name: TopicConfigName): number => toNumber(value(name));
   const policy = toList(value('cleanup.policy'));
   const compression = value('compression.type');
   const isTiered = value('remote.storage.enable') === true && hasRemoteStorage(layers);
@@ -87,8 +87,8 @@ export function resolveLogConfig(topic: ReadonlyMap<string, string>, layers: Con
 }
 
 export function resolveStorageConfig(layers: ConfigLayers): StorageConfig {
-  const value = (name: BrokerSettingName): Value | null => brokerValue(name, layers);
-  const number = (name: BrokerSettingName): number => toNumber(value(name));
+  const value = (name: BrokerConfigName): Value | null => brokerValue(name, layers);
+  const number = (name: BrokerConfigName): number => toNumber(value(name));
   const logDirs = toList(value('log.dirs') ?? value('log.dir'));
   const cordoned = toList(value('cordoned.log.dirs'));
   return {
@@ -117,8 +117,8 @@ export function resolveStorageConfig(layers: ConfigLayers): StorageConfig {
 }
 
 export function resolveBrokerConfig(layers: ConfigLayers): BrokerConfig {
-  const value = (name: BrokerSettingName): Value | null => brokerValue(name, layers);
-  const number = (name: BrokerSettingName): number => toNumber(value(name));
+  const value = (name: BrokerConfigName): Value | null => brokerValue(name, layers);
+  const number = (name: BrokerConfigName): number => toNumber(value(name));
   const storage = resolveStorageConfig(layers);
   const rack = value('broker.rack');
   return {

@@ -5,7 +5,7 @@ import { invalidValue, printValue, toList } from './values.ts';
 function ruleOf(allows: string, reasonAgainst: (value: number) => string | false): Rule {
   return {
     allows,
-    refusal(name, value) {
+    rejection(name, value) {
       const reason = reasonAgainst(Number(value));
       return reason ? invalidValue(name, printValue(value), reason) : undefined;
     },
@@ -32,15 +32,15 @@ export function betweenOr(min: number, max: number, other: number): Rule {
   return ruleOf(`${min} to ${max}, or ${other}`, (value) => value !== other && (value < min || value > max) && reason);
 }
 
-/** Kafka checks a few broker settings apart from the rest, and words those refusals differently. */
+/** Kafka checks a few broker configs apart from the rest, and words those rejections differently. */
 export function requirement(allows: string, must: string, holds: (value: number) => boolean): Rule {
   return {
     allows,
-    refusal: (name, value) => (holds(Number(value)) ? undefined : `requirement failed: ${name} must be ${must}`),
+    rejection: (name, value) => (holds(Number(value)) ? undefined : `requirement failed: ${name} must be ${must}`),
   };
 }
 
-function emptyItemRefusal(name: string, value: Value): string | undefined {
+function emptyItemRejection(name: string, value: Value): string | undefined {
   return toList(value).includes('') ? `Configuration '${name}' values must not be empty.` : undefined;
 }
 
@@ -49,26 +49,26 @@ export function oneOf(...choices: string[]): Rule {
   return {
     allows: choices.join(', '),
     choices,
-    refusal(name, value) {
+    rejection(name, value) {
       const stranger = (typeof value === 'string' ? [value] : toList(value)).find((item) => !choices.includes(item));
       if (stranger === undefined) return undefined;
       const reason = `String must be one of: ${choices.join(', ')}`;
-      return (stranger === '' && emptyItemRefusal(name, value)) || invalidValue(name, stranger, reason);
+      return (stranger === '' && emptyItemRejection(name, value)) || invalidValue(name, stranger, reason);
     },
   };
 }
 
-export const ANY_ITEMS: Rule = { allows: '', refusal: emptyItemRefusal };
+export const ANY_ITEMS: Rule = { allows: '', rejection: emptyItemRejection };
 
 export const SOME_ITEMS: Rule = {
   allows: 'not empty',
-  refusal: (name, value) =>
-    String(value) === '' ? `Configuration '${name}' must not be empty.` : emptyItemRefusal(name, value),
+  rejection: (name, value) =>
+    String(value) === '' ? `Configuration '${name}' must not be empty.` : emptyItemRejection(name, value),
 };
 
 export const REPLICAS: Rule = {
   allows: 'partition:broker pairs, or *',
-  refusal(name, value) {
+  rejection(name, value) {
     const items = toList(value);
     if (String(value) === '*' || items.every((item) => /^(\d+:\d+)?$/.test(item))) return undefined;
     const format = '[partitionId]:[brokerId],[partitionId]:[brokerId],...';

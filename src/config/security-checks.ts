@@ -1,14 +1,15 @@
 // Security configs that would leave a broker more open than its owner believes. Each stops the start.
+
+import { ConfigError } from './config-error.ts';
+import { parseHttpAddress } from './definitions/http.ts';
 import { isLoopback } from './hosts.ts';
-import { parseHttpAddress } from './http-settings.ts';
 import { clientEndpoints, protocolsByName, resolveListeners } from './listeners.ts';
 import { brokerValue } from './precedence.ts';
 import { brokerDefinitionOf, listenerOf, prefixedName } from './prefixed.ts';
 import type { ConfigLayers } from './resolve.ts';
 import { resolveSecurity } from './security.ts';
-import { SettingError } from './setting-error.ts';
 import { type Assignment, spelling } from './sources.ts';
-import { explainUnknown, isKafkaOnly, nearestBrokerSetting } from './unknown-keys.ts';
+import { explainUnknown, isKafkaOnly, nearestBrokerConfig } from './unknown-keys.ts';
 import { parseValue, toList } from './values.ts';
 
 const WORDS = `acls? auth authentication authori[sz]er certificates? credentials encryption jaas kerberos keystore
@@ -50,7 +51,7 @@ function needsNoEnforcing(key: string, value: string, layers: ConfigLayers): boo
   return Object.hasOwn(AS_KLAMM, bare) && AS_KLAMM[bare]?.test(value) === true;
 }
 
-function unknownRefusal({ key, value, source }: Assignment): string | undefined {
+function unknownRejection({ key, value, source }: Assignment): string | undefined {
   const spell = (name: string): string => spelling(source, name);
   if (source === 'variable' && key.startsWith('cfg.')) {
     return `Klamm does not read Bitnami's KAFKA_CFG_ variables. Name this one ${spell(key.slice('cfg.'.length))}.`;
@@ -59,35 +60,35 @@ function unknownRefusal({ key, value, source }: Assignment): string | undefined 
     if (!SECURITY_NAME.test(key.replace(LISTENER_PREFIX, ''))) return undefined;
     if (/\.class(\.name)?$/.test(key))
       return `${key} names Java code, which Klamm cannot run. Remove it to run without.`;
-    return `${key} is a security setting that Klamm does not enforce. Remove it to run without.`;
+    return `${key} is a security config that Klamm does not enforce. Remove it to run without.`;
   }
   for (const [pattern, advice] of source === 'variable' ? IMAGE_ADVICE : []) {
     const word = pattern.exec(key)?.[1];
     if (word) return `Only another image's start script reads this. ${advice.replace('$1', word.toUpperCase())}`;
   }
   const isAboutSecurity =
-    SECURITY_NAME.test(key) || /SASL_|SSL:\/\//i.test(value) || SECURITY_NAME.test(nearestBrokerSetting(key) ?? '');
+    SECURITY_NAME.test(key) || /SASL_|SSL:\/\//i.test(value) || SECURITY_NAME.test(nearestBrokerConfig(key) ?? '');
   return isAboutSecurity
     ? `${explainUnknown(key, spell)} It may be meant for security, so correct it or remove it.`
     : undefined;
 }
 
 /** Of the configs that Klamm does not act on. */
-export function unenforceableSettings(given: Iterable<Assignment>, layers: ConfigLayers): SettingError[] {
+export function unenforceableConfigs(given: Iterable<Assignment>, layers: ConfigLayers): ConfigError[] {
   return [...given].flatMap((assignment) => {
     const { key, value } = assignment;
     if (brokerDefinitionOf(key) || needsNoEnforcing(key, value.trim(), layers)) return [];
-    const refusal = unknownRefusal(assignment);
-    return refusal === undefined ? [] : new SettingError(key, refusal);
+    const rejection = unknownRejection(assignment);
+    return rejection === undefined ? [] : new ConfigError(key, rejection);
   });
 }
 
-export function unenforceableJvmOptions(env: Readonly<Record<string, string | undefined>>): SettingError[] {
+export function unenforceableJvmOptions(env: Readonly<Record<string, string | undefined>>): ConfigError[] {
   return Object.entries(env).flatMap(([name, value = '']) => {
     if (!/^KAFKA_(?!JMX_)(\w+_)?OPTS$/.test(name) || !JVM_SECURITY.test(value)) return [];
     const advice =
-      'Give users in listener.name.NAME.plain.sasl.jaas.config and stores in the ssl settings, and unset it.';
-    return new SettingError(
+      'Give users in listener.name.NAME.plain.sasl.jaas.config and stores in the ssl configs, and unset it.';
+    return new ConfigError(
       name,
       `${name} has a JAAS file or TLS options for Java, which Klamm does not read. ${advice}`,
     );
@@ -95,7 +96,7 @@ export function unenforceableJvmOptions(env: Readonly<Record<string, string | un
 }
 
 /** A variable outranks the file, but it may be an image's or a shell's, of which the file's author knows nothing. */
-export function openedByVariable(assignments: readonly Assignment[], layers: ConfigLayers): SettingError[] {
+export function openedByVariable(assignments: readonly Assignment[], layers: ConfigLayers): ConfigError[] {
   const keys = ['listeners', 'listener.security.protocol.map'];
   const lastOf = (key: string, source?: string): Assignment | undefined =>
     assignments.findLast((each) => each.key === key && each.source === (source ?? each.source));
@@ -111,16 +112,19 @@ export function openedByVariable(assignments: readonly Assignment[], layers: Con
     const lost = guards.find((guard) => protocolsIn(layers).some((protocol) => !protocol.includes(guard)));
     if (!lost) return [];
     const message = `This opens a listener without ${lost}, which ${first.where} asks for. Set ${first.key} in only one of them.`;
-    return [new SettingError(first.key, message)];
+    return [new ConfigError(first.key, message)];
   } catch (error) {
     // The file's value is malformed, and not in force.
-    if (error instanceof SettingError) return [];
+    if (error instanceof ConfigError) return [];
     throw error;
   }
 }
 
-/** Of the configs that Klamm does act on, those that reach no listener. Throws a SettingError if they do not go together. */
-export function misplacedSettings(layers: ConfigLayers): SettingError[] {
+/**
+ * Of the configs that Klamm does act on, those that reach no listener. Throws a SettingError if they do not go
+ * together.
+ */
+export function misplacedConfigs(layers: ConfigLayers): ConfigError[] {
   const listeners = resolveListeners(layers);
   const { authorizer } = resolveSecurity(layers);
   const hasHttps = brokerValue('klamm.http.tls.enable', layers) === true;
@@ -162,7 +166,7 @@ export function misplacedSettings(layers: ConfigLayers): SettingError[] {
 
   return [...layers.file].flatMap(([name, value]) => {
     const fault = needsNoEnforcing(name, value, layers) ? undefined : faultOf(name, value);
-    return fault === undefined ? [] : new SettingError(name, `${name} would not be enforced: ${fault}. Or remove it.`);
+    return fault === undefined ? [] : new ConfigError(name, `${name} would not be enforced: ${fault}. Or remove it.`);
   });
 }
 
@@ -177,15 +181,15 @@ export function checkStoredSecurity(layers: ConfigLayers, aclCount: number): voi
   });
   if (names[0] !== undefined) {
     const advice = `Give each the same value in the file. Or to run without, set ${IGNORED_DYNAMIC}=${[...ignored, ...names].join(',')}`;
-    throw new SettingError(
+    throw new ConfigError(
       names[0],
-      `The metadata holds security settings that Klamm would not enforce: ${names.join(', ')}. ${advice}`,
+      `The metadata holds security configs that Klamm would not enforce: ${names.join(', ')}. ${advice}`,
     );
   }
   if (aclCount === 0 || layers.file.has('authorizer.class.name')) return;
   const advice =
     'Set it to org.apache.kafka.metadata.authorizer.StandardAuthorizer, or to nothing to let every client do everything.';
-  throw new SettingError(
+  throw new ConfigError(
     'authorizer.class.name',
     `The metadata holds ACLs, but authorizer.class.name is not set. ${advice}`,
   );

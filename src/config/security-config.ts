@@ -1,4 +1,4 @@
-import type { Mechanism } from './security-settings.ts';
+import type { Mechanism } from './definitions/security.ts';
 
 /** Where a key, its certificates and the trusted ones come from. A broker and a client name them alike. */
 export interface StoreConfig {

@@ -1,11 +1,11 @@
+import { ConfigError } from './config-error.ts';
 import type { Value } from './definition.ts';
+import type { Mechanism } from './definitions/security.ts';
 import { jaasOptions } from './jaas.ts';
 import { brokerValue } from './precedence.ts';
 import { prefixedName } from './prefixed.ts';
 import type { ConfigLayers } from './resolve.ts';
 import type { ListenerSecurity, SaslConfig, SecurityConfig, StoreConfig, TlsConfig } from './security-config.ts';
-import type { Mechanism } from './security-settings.ts';
-import { SettingError } from './setting-error.ts';
 import { toList, toNumber } from './values.ts';
 
 const USER_OPTION = 'user_';
@@ -50,7 +50,7 @@ function resolveSasl(listener: string, layers: ConfigLayers): SaslConfig {
   const enabled = toList(listenerValue(listener, 'sasl.enabled.mechanisms', layers)) as Mechanism[];
   if (enabled.length === 0) {
     const message = `The listener ${listener} uses SASL, but sasl.enabled.mechanisms is empty. Name a mechanism.`;
-    throw new SettingError('sasl.enabled.mechanisms', message);
+    throw new ConfigError('sasl.enabled.mechanisms', message);
   }
   const lifetimeMsOf = (mechanism: Mechanism): number => {
     const name = 'connections.max.reauth.ms';
@@ -79,7 +79,7 @@ export function resolveSecurity(layers: ConfigLayers): SecurityConfig {
   const [name, password] = [text('klamm.first.user.name'), text('klamm.first.user.password')];
   if ((name === undefined) !== (password === undefined)) {
     const message = 'klamm.first.user.name and klamm.first.user.password go together. Set both, or neither.';
-    throw new SettingError(name === undefined ? 'klamm.first.user.password' : 'klamm.first.user.name', message);
+    throw new ConfigError(name === undefined ? 'klamm.first.user.password' : 'klamm.first.user.name', message);
   }
   const superUsers = new Set(
     text('super.users')

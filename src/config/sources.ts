@@ -1,8 +1,8 @@
 import { KlammError } from '../platform/errors.ts';
-import { BROKER_SETTINGS } from './broker-settings.ts';
+import { BROKER_CONFIGS } from './definitions/broker.ts';
 import { parseProperties } from './properties.ts';
 
-export interface SettingSources {
+export interface ConfigSources {
   readonly file?: { readonly path: string; readonly bytes: Uint8Array } | undefined;
   /** Each is `key=value`. */
   readonly overrides: readonly string[];
@@ -11,7 +11,7 @@ export interface SettingSources {
   readonly config?: Readonly<Record<string, string>>;
 }
 
-/** One static setting, and where it was given. */
+/** One static config, and where it was given. */
 export interface Assignment {
   readonly key: string;
   readonly value: string;
@@ -34,7 +34,7 @@ function variableOf(key: string): string {
   return PREFIX + key.toUpperCase().replaceAll('_', '__').replaceAll('-', '___').replaceAll('.', '_');
 }
 
-/** How the setting is named in that source. */
+/** How the config is named in that source. */
 export function spelling(source: Assignment['source'], key: string): string {
   return source === 'variable' ? variableOf(key) : key;
 }
@@ -55,7 +55,7 @@ function fromVariable([name, value]: [string, string | undefined]): Assignment[]
   if (!name.startsWith(PREFIX) || value === undefined) return [];
   const key = keyOf(name, PREFIX);
   const foreign = SCRIPT_VARIABLE.test(name) || SERVICE_VARIABLE.test(name) || SERVICE_ADDRESS.test(value);
-  return foreign && !BROKER_SETTINGS.has(key) ? [] : [{ key, value, source: 'variable', where: name }];
+  return foreign && !BROKER_CONFIGS.has(key) ? [] : [{ key, value, source: 'variable', where: name }];
 }
 
 function fromOverride(text: string, index: number): Assignment {
@@ -68,7 +68,7 @@ function fromOverride(text: string, index: number): Assignment {
 }
 
 /** From the lowest precedence up, so the last of a key wins. */
-export function readAssignments({ file, overrides, env, config = {} }: SettingSources): Assignment[] {
+export function readAssignments({ file, overrides, env, config = {} }: ConfigSources): Assignment[] {
   const fromFile = (file ? parseProperties(file.bytes, file.path) : []).map(
     ({ key, value, line }): Assignment => ({ key, value, source: 'file', where: `${file?.path}, line ${line}` }),
   );

@@ -1,4 +1,5 @@
-// Durations, sizes and times as people write them, for Klamm's own flags and reports. Kafka's settings are plain numbers.
+// Durations, sizes and times as people write them, for Klamm's own flags and reports. Kafka's configs are plain
+// numbers.
 import { KlammError } from '../platform/errors.ts';
 
 const DURATION_UNITS = { w: 604_800_000, d: 86_400_000, h: 3_600_000, m: 60_000, s: 1000, ms: 1 } as const;
@@ -20,7 +21,9 @@ export function parseDuration(text: string): number {
   throw badValue(text, 'a duration', '7d, 1h30m, 45s or 250ms');
 }
 
-/** Bytes, from `256MiB`, `1GB` or a bare number of them. `MB` counts in thousands; `MiB`, and `M` as in Java, in 1,024s. */
+/**
+ * Bytes, from `256MiB`, `1GB` or a bare number of them. `MB` counts in thousands; `MiB`, and `M` as in Java, in 1,024s.
+ */
 export function parseSize(text: string): number {
   const [, count, prefix = '', suffix = ''] =
     new RegExp(`^(${NUMBER}) ?(?:([KMGTP])(IB|B)?|B)?$`).exec(text.trim().toUpperCase()) ?? [];

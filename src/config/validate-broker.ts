@@ -8,14 +8,14 @@ import { brokerDefinitionOf } from './prefixed.ts';
 import type { ConfigLayers } from './resolve.ts';
 import { explainUnknown, isKafkaOnly } from './unknown-keys.ts';
 import { invalidConfig, invalidRequest, requireStorable } from './validate.ts';
-import { localLimitRefusal } from './validate-tiering.ts';
-import { refusalOf } from './values.ts';
+import { localLimitRejection } from './validate-tiering.ts';
+import { rejectionOf } from './values.ts';
 
 export type DynamicLayer = 'broker' | 'cluster';
 
 interface BrokerChange {
   readonly layer: DynamicLayer;
-  /** The settings that the request sets or deletes. Only they are checked: Kafka may have stored any other. */
+  /** The configs that the request sets or deletes. Only they are checked: Kafka may have stored any other. */
   readonly named: readonly string[];
   readonly before: ConfigLayers;
   readonly after: ConfigLayers;
@@ -24,31 +24,31 @@ interface BrokerChange {
 const MIN_ISR = 'min.insync.replicas';
 const NO_TOPIC: ReadonlyMap<string, string> = new Map();
 
-function refuseScope(names: readonly string[], scope: Scope, message: string): void {
-  const refused = names.filter((name) => brokerDefinitionOf(name)?.scope === scope);
-  if (refused.length > 0) throw invalidRequest(`${message}: [${inJavaOrder(refused).join(', ')}]`);
+function rejectScope(names: readonly string[], scope: Scope, message: string): void {
+  const rejected = names.filter((name) => brokerDefinitionOf(name)?.scope === scope);
+  if (rejected.length > 0) throw invalidRequest(`${message}: [${inJavaOrder(rejected).join(', ')}]`);
 }
 
 function checkValues({ layer, named, after }: BrokerChange): void {
   const names = named.filter((name) => after[layer].has(name));
-  refuseScope(names, 'nowhere', 'Cannot update these configs dynamically');
+  rejectScope(names, 'nowhere', 'Cannot update these configs dynamically');
   for (const name of names) {
     const definition = brokerDefinitionOf(name);
     if (!definition) {
-      const lacking = `${name} is a Kafka setting that has no effect in Klamm, so it cannot be set.`;
+      const lacking = `${name} is a Kafka config that has no effect in Klamm, so it cannot be set.`;
       throw invalidConfig(isKafkaOnly(name) ? lacking : explainUnknown(name));
     }
     const value = after[layer].get(name) ?? '';
     requireStorable(value);
-    const refusal = refusalOf(definition, value);
-    if (refusal !== undefined) throw invalidRequest(refusal);
+    const rejection = rejectionOf(definition, value);
+    if (rejection !== undefined) throw invalidRequest(rejection);
   }
   if (layer === 'cluster') {
-    refuseScope(names, 'broker', 'Cannot update these configs at default cluster level, broker id must be specified');
+    rejectScope(names, 'broker', 'Cannot update these configs at default cluster level, broker id must be specified');
   }
 }
 
-function threadRefusals({ before, after }: BrokerChange): string[] {
+function threadRejections({ before, after }: BrokerChange): string[] {
   const step = (name: string, tooMany: string, tooFew: string): string[] => {
     const from = Number(brokerValue(name, before));
     const to = Number(brokerValue(name, after));
@@ -67,8 +67,10 @@ function threadRefusals({ before, after }: BrokerChange): string[] {
   ];
 }
 
-function localRetentionRefusals(layers: ConfigLayers): string[] {
-  return ['retention.ms', 'retention.bytes'].flatMap((name) => localLimitRefusal(name, NO_TOPIC, layers, 'log.') ?? []);
+function localRetentionRejections(layers: ConfigLayers): string[] {
+  return ['retention.ms', 'retention.bytes'].flatMap(
+    (name) => localLimitRejection(name, NO_TOPIC, layers, 'log.') ?? [],
+  );
 }
 
 function checkTogether(change: BrokerChange): void {
@@ -79,7 +81,7 @@ function checkTogether(change: BrokerChange): void {
   };
   const conflict = firstNew((layers) => storageConflicts(layers).map(({ message }) => message));
   if (conflict !== undefined) throw invalidRequest(conflict);
-  const cause = threadRefusals(change)[0] ?? firstNew(localRetentionRefusals);
+  const cause = threadRejections(change)[0] ?? firstNew(localRetentionRejections);
   if (cause === undefined) return;
   throw invalidRequest(
     `Invalid value org.apache.kafka.common.config.ConfigException: ${cause} for configuration Invalid dynamic configuration`,

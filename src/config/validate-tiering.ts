@@ -15,8 +15,8 @@ function limitsOf(name: string, topic: Settings, layers: ConfigLayers): { local:
   };
 }
 
-/** Why the local limit of this name does not fit inside the total. `prefix` is `log.` for a broker's settings. */
-export function localLimitRefusal(
+/** Why the local limit of this name does not fit inside the total. `prefix` is `log.` for a broker's configs. */
+export function localLimitRejection(
   name: string,
   topic: Settings,
   layers: ConfigLayers,
@@ -31,8 +31,8 @@ export function localLimitRefusal(
   return invalidValue(`${prefix}local.${name}`, String(local), reason);
 }
 
-/** Why a topic may not go from the settings `before` to `topic`. */
-export function tieringRefusal(before: Settings, topic: Settings, layers: ConfigLayers): string | undefined {
+/** Why a topic may not go from the configs `before` to `topic`. */
+export function tieringRejection(before: Settings, topic: Settings, layers: ConfigLayers): string | undefined {
   const isOn = (name: string, settings = topic): boolean => topicValue(name, settings, layers) === true;
   if (!isOn('remote.storage.enable')) {
     if (!isOn('remote.storage.enable', before) || isOn('remote.log.delete.on.disable')) return undefined;
@@ -44,7 +44,7 @@ export function tieringRefusal(before: Settings, topic: Settings, layers: Config
   if (toList(topicValue('cleanup.policy', topic, layers)).includes('compact')) {
     return 'Remote log storage only supports topics with cleanup.policy=delete or cleanup.policy being an empty list.';
   }
-  const misfit = LIMITS.map((name) => localLimitRefusal(name, topic, layers)).find(Boolean);
+  const misfit = LIMITS.map((name) => localLimitRejection(name, topic, layers)).find(Boolean);
   if (misfit || !isOn('remote.log.copy.disable')) return misfit;
   const differing = LIMITS.find((name) => {
     const { local, total } = limitsOf(name, topic, layers);

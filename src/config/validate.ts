@@ -1,9 +1,9 @@
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
+import { TOPIC_CONFIGS } from './definitions/topic.ts';
 import { topicValue } from './precedence.ts';
 import type { ConfigLayers } from './resolve.ts';
-import { TOPIC_SETTINGS } from './topic-settings.ts';
-import { tieringRefusal } from './validate-tiering.ts';
-import { refusalOf } from './values.ts';
+import { tieringRejection } from './validate-tiering.ts';
+import { rejectionOf } from './values.ts';
 
 export interface ConfigEntry {
   readonly name: string;
@@ -37,14 +37,14 @@ function checkTogether(
   const maxLagMs = topicValue('max.compaction.lag.ms', topic, layers) ?? 0n;
   if (minLagMs > maxLagMs) {
     throw invalidConfig(
-      `conflict topic config setting min.compaction.lag.ms (${minLagMs}) > max.compaction.lag.ms (${maxLagMs})`,
+      `conflict topic config config min.compaction.lag.ms (${minLagMs}) > max.compaction.lag.ms (${maxLagMs})`,
     );
   }
-  const refusal = tieringRefusal(before, topic, layers);
-  if (refusal !== undefined) throw invalidConfig(refusal);
+  const rejection = tieringRejection(before, topic, layers);
+  if (rejection !== undefined) throw invalidConfig(rejection);
 }
 
-/** Checks all of a topic's own settings, and returns them as they are to be stored. Of a repeated name the last wins. */
+/** Checks all of a topic's own configs, and returns them as they are to be stored. Of a repeated name the last wins. */
 export function validateTopicConfigs(
   entries: readonly ConfigEntry[],
   layers: ConfigLayers,
@@ -59,12 +59,12 @@ export function validateTopicConfigs(
   if (nulls.length > 0) throw invalidConfig(`Null value not supported for topic configs: ${nulls.sort().join(',')}`);
   for (const [name, value] of topic) {
     requireStorable(value);
-    if (!TOPIC_SETTINGS.has(name)) throw invalidConfig(`Unknown topic config name: ${name}`);
+    if (!TOPIC_CONFIGS.has(name)) throw invalidConfig(`Unknown topic config name: ${name}`);
   }
-  for (const [name, definition] of TOPIC_SETTINGS) {
+  for (const [name, definition] of TOPIC_CONFIGS) {
     const value = topic.get(name);
-    const refusal = value === undefined ? undefined : refusalOf(definition, value);
-    if (refusal !== undefined) throw invalidConfig(refusal);
+    const rejection = value === undefined ? undefined : rejectionOf(definition, value);
+    if (rejection !== undefined) throw invalidConfig(rejection);
   }
   checkTogether(before, topic, layers);
   return topic;

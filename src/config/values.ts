@@ -1,4 +1,4 @@
-import type { Definition, SettingType, Value } from './definition.ts';
+import type { ConfigType, Definition, Value } from './definition.ts';
 
 const WHOLE = /^[+-]?0*\d{1,19}$/;
 const DOUBLE = /^[+-]?(?:NaN|Infinity|(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?[dDfF]?)$/;
@@ -8,7 +8,7 @@ export function splitList(text: string): string[] {
 }
 
 /** Undefined if the text is not of that type. */
-export function parseValue(type: SettingType, untrimmed: string): Value | undefined {
+export function parseValue(type: ConfigType, untrimmed: string): Value | undefined {
   const text = untrimmed.trim();
   switch (type) {
     case 'string':
@@ -47,10 +47,10 @@ export function invalidValue(name: string, shown: string, reason: string): strin
   return `Invalid value ${shown} for configuration ${name}: ${reason}`;
 }
 
-/** Why the setting cannot have this value, in Kafka's words, or undefined if it can. */
-export function refusalOf({ name, type, rule }: Definition, text: string): string | undefined {
+/** Why the config cannot have this value, in Kafka's words, or undefined if it can. */
+export function rejectionOf({ name, type, rule }: Definition, text: string): string | undefined {
   const value = parseValue(type, text);
-  if (value !== undefined && !Number.isNaN(value)) return rule?.refusal(name, value);
+  if (value !== undefined && !Number.isNaN(value)) return rule?.rejection(name, value);
   const reason =
     type === 'boolean' ? 'Expected value to be either true or false' : `Not a number of type ${type.toUpperCase()}`;
   return invalidValue(name, text, reason);

@@ -1,13 +1,13 @@
 import { createContext } from 'preact';
 import { useContext, useLayoutEffect, useRef, useState } from 'preact/hooks';
 import type { Reports } from '../http/console/reports.ts';
-import type { Pulse } from '../insight/console/broker-subject.ts';
+import type { Pulse } from '../reports/console/broker-subject.ts';
 import { type Params, withParams } from './location.ts';
 
 const RETRY_MS = 3000;
 const UNREACHABLE = 'UNREACHABLE';
 
-export type Answers = Reports & { pulse: Pulse & { readonly refreshMs?: number } };
+export type ResponseQueue = Reports & { pulse: Pulse & { readonly refreshMs?: number } };
 
 export class Failure extends Error {
   readonly code: string;
@@ -17,15 +17,15 @@ export class Failure extends Error {
     this.code = code;
   }
 
-  /** The last answer is still the best that there is. */
-  get isPassing(): boolean {
+  /** The last response is still the best that there is. */
+  get isRetriable(): boolean {
     return this.code === UNREACHABLE || this.code === 'KLAMM_NOT_READY';
   }
 }
 
-const unreachable = (): Failure => new Failure(UNREACHABLE, 'Klamm does not answer. Check that it is still running.');
+const unreachable = (): Failure => new Failure(UNREACHABLE, 'Klamm does not respond. Check that it is still running.');
 
-export async function ask<Answer>(name: string, params: Params, init: RequestInit = {}): Promise<Answer> {
+export async function ask<Response>(name: string, params: Params, init: RequestInit = {}): Promise<Response> {
   // Not relative to the page's own address, which may hold a user and a password.
   const url = new URL(`api/console/${name}`, location.origin + location.pathname);
   url.search = withParams(new URLSearchParams(), params).toString();
@@ -53,19 +53,19 @@ interface Options<Report> {
   /** Asks once only. */
   readonly isStill?: boolean;
   readonly atLeastMs?: number;
-  /** An answer that takes longer counts as none until it comes. A broker that hangs refuses nothing. */
+  /** A response that takes longer counts as none until it comes. A broker that hangs rejects nothing. */
   readonly lateMs?: number;
   /** Asks only for what is new, and adds that to what it has. */
   readonly follow?: { params(last: Report): Params; merge(last: Report, next: Report): Report } | undefined;
 }
 
-/** Asks again as often as the answer allows, but not while the page is paused or out of sight. */
-export function useReport<Name extends keyof Answers>(
+/** Asks again as often as the response allows, but not while the page is paused or out of sight. */
+export function useReport<Name extends keyof ResponseQueue>(
   name: Name,
   params: Params = {},
-  { isStill = false, atLeastMs = 1000, lateMs, follow }: Options<Answers[Name]> = {},
-): Asking<Answers[Name]> {
-  const [state, setState] = useState<{ key: string; report?: Answers[Name] | undefined; failure?: Failure }>();
+  { isStill = false, atLeastMs = 1000, lateMs, follow }: Options<ResponseQueue[Name]> = {},
+): Asking<ResponseQueue[Name]> {
+  const [state, setState] = useState<{ key: string; report?: ResponseQueue[Name] | undefined; failure?: Failure }>();
   const [reloads, setReloads] = useState(0);
   const isPaused = useRef(false);
   isPaused.current = useContext(Paused);
@@ -74,7 +74,7 @@ export function useReport<Name extends keyof Answers>(
   useLayoutEffect(() => {
     const abort = new AbortController();
     let timer: ReturnType<typeof setTimeout> | undefined;
-    let last: Answers[Name] | undefined;
+    let last: ResponseQueue[Name] | undefined;
     const whenWatched = (): void => {
       if (document.hidden || isPaused.current) timer = setTimeout(whenWatched, 250);
       else void load();
@@ -83,7 +83,7 @@ export function useReport<Name extends keyof Answers>(
       const late = lateMs && setTimeout(() => setState({ key, report: last, failure: unreachable() }), lateMs);
       try {
         const more = last && follow?.params(last);
-        const next = await ask<Answers[Name]>(name, { ...params, ...more }, { signal: abort.signal });
+        const next = await ask<ResponseQueue[Name]>(name, { ...params, ...more }, { signal: abort.signal });
         if (abort.signal.aborted) return;
         last = last && follow ? follow.merge(last, next) : next;
         setState({ key, report: last });
@@ -91,10 +91,10 @@ export function useReport<Name extends keyof Answers>(
       } catch (error) {
         if (abort.signal.aborted) return;
         const failure = error as Failure;
-        setState({ key, report: failure.isPassing ? last : undefined, failure });
+        setState({ key, report: failure.isRetriable ? last : undefined, failure });
         // Asking again would have the browser prompt for a password again and again, and fill the log with denials.
         const isDenied = /AUTHENTICATION|FORBIDDEN/.test(failure.code);
-        if (failure.isPassing || !(isStill || isDenied)) timer = setTimeout(whenWatched, RETRY_MS);
+        if (failure.isRetriable || !(isStill || isDenied)) timer = setTimeout(whenWatched, RETRY_MS);
       } finally {
         clearTimeout(late);
       }

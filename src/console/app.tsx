@@ -5,7 +5,7 @@ import { GroupPage, GroupsPage } from './pages/groups.tsx';
 import { HomePage } from './pages/home.tsx';
 import { PartitionPage } from './pages/partition.tsx';
 import { RecordsPage } from './pages/records.tsx';
-import { BrokerSettingsPage, TopicSettingsPage } from './pages/settings.tsx';
+import { BrokerConfigsPage, TopicConfigsPage } from './pages/settings.tsx';
 import { TopicPage } from './pages/topic.tsx';
 import { Heading } from './parts/heading.tsx';
 import { Icon } from './parts/icon.tsx';
@@ -27,12 +27,12 @@ function Page({ here: { path, query }, isBroker }: { here: Here; isBroker: boole
   const group = query.get('id');
   if (section === 'groups')
     return group === null ? <GroupsPage query={query} /> : <GroupPage group={group} query={query} />;
-  if (section === 'settings') return <BrokerSettingsPage query={query} />;
+  if (section === 'settings') return <BrokerConfigsPage query={query} />;
   if (section === 'topics') {
     if (topic === undefined) return <HomePage query={query} />;
     if (tab === undefined) return <TopicPage topic={topic} query={query} />;
     if (tab === 'records') return <RecordsPage topic={topic} query={query} />;
-    if (tab === 'settings') return <TopicSettingsPage topic={topic} query={query} mayApply={isBroker} />;
+    if (tab === 'settings') return <TopicConfigsPage topic={topic} query={query} mayApply={isBroker} />;
     if (/^\d+$/.test(tab)) return <PartitionPage topic={topic} partition={Number(tab)} query={query} />;
   }
   return (
@@ -69,7 +69,7 @@ function Frame({ isPaused, onPause }: { isPaused: boolean; onPause(): void }) {
   useEffect(keepScrollPlaces, []);
 
   const isBroker = pulse?.origin === 'broker';
-  const state = failure ? 'No answer' : isPaused ? 'Paused' : pulse?.origin === 'directory' ? 'Read-only' : 'Live';
+  const state = failure ? 'No response' : isPaused ? 'Paused' : pulse?.origin === 'directory' ? 'Read-only' : 'Live';
   return (
     <>
       <button type="button" class="skip" onClick={() => main.current?.focus()}>

@@ -1,12 +1,12 @@
 // Every decision on who may call what is made here.
 
 import type { IncomingMessage } from 'node:http';
-import type { BrokerContext } from '../broker/context.ts';
 import { isLoopback } from '../config/hosts.ts';
-import { sleep } from '../platform/clock.ts';
-import { addressOf } from '../platform/sockets/bind.ts';
+import { addressOf } from '../platform/net/bind.ts';
+import { sleep } from '../platform/time/clock.ts';
 import type { Rights } from '../security/rights.ts';
 import { isSamePassword } from '../security/sasl/passwords.ts';
+import type { BrokerContext } from '../server/context.ts';
 import { HttpError, type Route } from './route.ts';
 
 const HOST_HEADER = /^(?:\[([\da-f.:]+)\]|([\w.-]+?)\.?)(?::\d{1,5})?$/;
@@ -16,7 +16,7 @@ const ADDRESS = /:|^\d+(\.\d+){3}$/;
  * A page in the operator's browser can reach a private port: from its own origin, or by pointing its own name at
  * this machine. The first shows in Origin and the second in Host. `names` are in lower case.
  */
-export function refuseForeign({ headers, socket }: IncomingMessage, names: ReadonlySet<string>): void {
+export function rejectForeign({ headers, socket }: IncomingMessage, names: ReadonlySet<string>): void {
   const authority = headers.host?.toLowerCase() ?? '';
   const [, bracketed, bare] = HOST_HEADER.exec(authority) ?? [];
   const host = bracketed ?? bare ?? '';
@@ -33,7 +33,7 @@ export function refuseForeign({ headers, socket }: IncomingMessage, names: Reado
 }
 
 const CHALLENGE = { 'www-authenticate': 'Basic realm="Klamm", charset="UTF-8"' };
-/** A report on a topic shows what Metadata and DescribeConfigs would, and a change does what its settings can. */
+/** A report on a topic shows what Metadata and DescribeConfigs would, and a change does what its configs can. */
 const ON_TOPIC = { nothing: [], describe: ['Describe', 'DescribeConfigs'], alter: ['AlterConfigs'] } as const;
 
 /** The users are those who can log in with a password on a listener, or could. */
@@ -90,7 +90,7 @@ export function mayReportOn(rights: Rights | undefined, topic: string): boolean 
   return !rights || ON_TOPIC.describe.every((operation) => rights.has(operation, 'Topic', topic));
 }
 
-/** For what shows more than a report does: a topic's records, or the broker's settings. */
+/** For what shows more than a report does: a topic's records, or the broker's configs. */
 export function authorizeAlso(rights: Rights | undefined, wanted: { readTopic: string } | 'broker-settings'): void {
   if (!rights) return;
   if (wanted === 'broker-settings') {

@@ -7,8 +7,8 @@ export const METRICS_ROUTES: readonly Route[] = [
     method: 'GET',
     path: '/metrics',
     needs: 'describe',
-    async answer({ broker }) {
-      const { renderMetrics } = await import('../insight/metrics/prometheus.ts');
+    async respond({ broker }) {
+      const { renderMetrics } = await import('../metrics/prometheus.ts');
       return new Content(PROMETHEUS_TEXT, renderMetrics(broker));
     },
   },
@@ -16,8 +16,8 @@ export const METRICS_ROUTES: readonly Route[] = [
     method: 'GET',
     path: '/api/metrics',
     needs: 'describe',
-    async answer({ broker, query }) {
-      const { queryMetrics } = await import('../insight/metrics/query.ts');
+    async respond({ broker, query }) {
+      const { queryMetrics } = await import('../metrics/query.ts');
       return queryMetrics(broker, query.getAll('name'));
     },
   },

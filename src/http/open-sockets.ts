@@ -1,4 +1,4 @@
-import type { Accepted } from '../platform/sockets/bind.ts';
+import type { Accepted } from '../platform/net/bind.ts';
 
 export const MAX_HTTP_CONNECTIONS = 32;
 

@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import type { ServerResponse } from 'node:http';
-import type { Clock } from '../platform/clock.ts';
+import type { Clock } from '../platform/time/clock.ts';
 import { Content } from './route.ts';
 
 /** A page runs only the console's own files, calls only its own origin, and cannot turn text into markup. */
@@ -26,10 +26,10 @@ function asJson(value: unknown): Content {
 
 export async function reply(
   response: ServerResponse,
-  answer: unknown,
+  respond: unknown,
   { clock, signal }: { clock: Clock; signal: AbortSignal },
 ): Promise<void> {
-  const { type, body } = answer instanceof Content ? answer : asJson(answer);
+  const { type, body } = respond instanceof Content ? respond : asJson(respond);
   for (const [name, value] of Object.entries({ ...HEADERS, 'content-type': type })) response.setHeader(name, value);
   if (typeof body === 'string' || body instanceof Uint8Array) return void response.end(body);
   for await (const piece of body) {

@@ -1,6 +1,6 @@
-import type { BrokerContext } from '../broker/context.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Rights } from '../security/rights.ts';
+import type { BrokerContext } from '../server/context.ts';
 
 /** What a caller must be allowed: `describe` reads the broker's state, and `alter` changes it. See `access.ts`. */
 export type Right = 'nothing' | 'describe' | 'alter';
@@ -16,7 +16,7 @@ export interface HttpCall {
   readonly signal: AbortSignal;
 }
 
-/** An answer that is not JSON. An iterable is sent piece by piece, and the broker has a turn between pieces. */
+/** A response that is not JSON. An iterable is sent piece by piece, and the broker has a turn between pieces. */
 export class Content {
   readonly type: string;
   readonly body: string | Uint8Array | AsyncIterable<string>;
@@ -33,10 +33,10 @@ export interface Route {
   readonly path: string;
   readonly needs: Right;
   /** Returns or resolves to a `Content`, or to what is sent as JSON. A `KlammError` is answered with status 400. */
-  answer(call: HttpCall): unknown;
+  respond(call: HttpCall): unknown;
 }
 
-/** A refusal with a status of its own. */
+/** A rejection with a status of its own. */
 export class HttpError extends KlammError {
   readonly status: number;
   readonly headers: Readonly<Record<string, string>>;

@@ -1,7 +1,7 @@
 // The route table. It loads with the first HTTP request; a route with much code behind it should `import()` that.
 import { CONSOLE_ROUTES } from './console/routes.ts';
-import { INSIGHT_ROUTES } from './insight-routes.ts';
 import { METRICS_ROUTES } from './metrics-routes.ts';
+import { REPORT_ROUTES } from './report-routes.ts';
 import type { Route } from './route.ts';
 import { STATUS_ROUTES } from './status-routes.ts';
 
@@ -9,6 +9,6 @@ export const ROUTES: readonly Route[] = [
   // One line for each file of routes.
   ...STATUS_ROUTES,
   ...METRICS_ROUTES,
-  ...INSIGHT_ROUTES,
+  ...REPORT_ROUTES,
   ...CONSOLE_ROUTES,
 ];

@@ -1,17 +1,17 @@
 // Loaded with the first connection, so that a broker which nobody asks pays nothing for HTTP.
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
-import type { BrokerContext } from '../broker/context.ts';
-import type { Timer } from '../platform/clock.ts';
 import { KlammError, messageOf } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
-import type { Accepted } from '../platform/sockets/bind.ts';
-import { authorize, authorizeTopics, refuseForeign } from './access.ts';
+import type { Accepted } from '../platform/net/bind.ts';
+import type { Timer } from '../platform/time/clock.ts';
+import type { BrokerContext } from '../server/context.ts';
+import { authorize, authorizeTopics, rejectForeign } from './access.ts';
 import { readBody } from './body.ts';
 import { reply } from './reply.ts';
 import { HttpError, type Route } from './route.ts';
 import { ROUTES } from './routes.ts';
 
-/** For a whole request to arrive, counted from the previous answer, and for an answer to be taken. */
+/** For a whole request to arrive, counted from the previous answer, and for a response to be taken. */
 export const PATIENCE_MS = 30_000;
 
 export interface Site {
@@ -40,8 +40,13 @@ export function findRoute<R extends Pick<Route, 'method' | 'path'>>(
 /** By the connection, where its certificate names one. */
 const certifiedUsers = new WeakMap<Accepted, string>();
 
-async function answer(site: Site, request: IncomingMessage, signal: AbortSignal, onRead: () => void): Promise<unknown> {
-  refuseForeign(request, site.names);
+async function respond(
+  site: Site,
+  request: IncomingMessage,
+  signal: AbortSignal,
+  onRead: () => void,
+): Promise<unknown> {
+  rejectForeign(request, site.names);
   const [, path = '', search] = /^([^?]*)(.*)$/s.exec(request.url ?? '') ?? [];
   const { method = '' } = request;
   // Recovery can take minutes, and a supervisor must not take that for death.
@@ -65,10 +70,10 @@ async function answer(site: Site, request: IncomingMessage, signal: AbortSignal,
   onRead();
   const query = new URLSearchParams(search);
   authorizeTopics(route, rights, [...query.getAll('topic'), body.topic]);
-  return route.answer({ broker: serving(), rights, query, body, signal });
+  return route.respond({ broker: serving(), rights, query, body, signal });
 }
 
-function refusalFor(error: unknown, { logger }: Pick<Machine, 'logger'>): HttpError {
+function rejectionFor(error: unknown, { logger }: Pick<Machine, 'logger'>): HttpError {
   if (error instanceof HttpError) return error;
   if (error instanceof KlammError) return new HttpError(400, error.code, error.message);
   logger.error(`An HTTP request failed: ${messageOf(error)}`, { stack: error instanceof Error ? error.stack : '' });
@@ -78,13 +83,13 @@ function refusalFor(error: unknown, { logger }: Pick<Machine, 'logger'>): HttpEr
 type ServeSocket = (socket: Accepted, user?: string) => void;
 
 export function createHttpServer(site: Site): ServeSocket {
-  return serveAnswers(site.machine, (...call) => answer(site, ...call));
+  return serveResponses(site.machine, (...call) => respond(site, ...call));
 }
 
-/** `answerTo` calls `onRead` once it has the whole request, after which it may take its time. */
-export function serveAnswers(
+/** `responseTo` calls `onRead` once it has the whole request, after which it may take its time. */
+export function serveResponses(
   machine: Pick<Machine, 'clock' | 'logger'>,
-  answerTo: (request: IncomingMessage, signal: AbortSignal, onRead: () => void) => Promise<unknown>,
+  responseTo: (request: IncomingMessage, signal: AbortSignal, onRead: () => void) => Promise<unknown>,
 ): ServeSocket {
   const { clock } = machine;
   const deadlines = new WeakMap<Accepted, Timer>();
@@ -97,18 +102,19 @@ export function serveAnswers(
 
   async function serve(request: IncomingMessage, response: ServerResponse): Promise<void> {
     const { socket } = request;
-    // A pipelined request has no socket for its answer yet. Serving those would let one connection queue any amount of work.
+    // A pipelined request has no socket for its response yet. Serving those would let one connection queue any amount
+    // of work.
     if (!response.socket) return void socket.destroy();
     const caller = new AbortController();
     const sending = { clock, signal: caller.signal };
     response.once('close', () => caller.abort()).once('finish', () => wait(socket));
     try {
-      const result = await answerTo(request, caller.signal, () => stopWaiting(socket));
+      const result = await responseTo(request, caller.signal, () => stopWaiting(socket));
       wait(socket);
       await reply(response, result, sending);
     } catch (error) {
       if (socket.destroyed) return;
-      const { status, code, message, headers } = refusalFor(error, machine);
+      const { status, code, message, headers } = rejectionFor(error, machine);
       if (response.headersSent) return void socket.destroy();
       wait(socket);
       response.statusCode = status;

@@ -18,12 +18,12 @@ function addressOf(listeners: readonly Listener[]): Pick<BrokerIdentity, 'bootst
 
 export const STATUS_ROUTES: readonly Route[] = [
   // The server answers 503 for every route while the broker starts or stops.
-  { method: 'GET', path: '/ready', needs: 'nothing', answer: () => ({ status: 'ready' }) },
+  { method: 'GET', path: '/ready', needs: 'nothing', respond: () => ({ status: 'ready' }) },
   {
     method: 'GET',
     path: '/api/broker',
     needs: 'describe',
-    answer: ({ broker: { clusterId, config } }): BrokerIdentity => ({
+    respond: ({ broker: { clusterId, config } }): BrokerIdentity => ({
       clusterId,
       nodeId: config.nodeId,
       directories: [...new Set([config.metadataLogDir, ...config.storage.logDirs].map((path) => resolve(path)))],

@@ -1,8 +1,10 @@
-import type { NodeSource } from '../insight/view.ts';
+import type { NodeSource } from '../reports/view.ts';
 import type { Rights } from '../security/rights.ts';
 import { mayReportOn } from './access.ts';
 
-/** Leaves out of a report the topics, groups and transactions that the caller could not see through Kafka's protocol. */
+/**
+ * Leaves out of a report the topics, groups and transactions that the caller could not see through Kafka's protocol.
+ */
 export function visibleTo(rights: Rights | undefined, source: NodeSource): NodeSource {
   if (!rights) return source;
   return {

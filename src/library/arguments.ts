@@ -25,7 +25,7 @@ export function mustBe(what: string, expected: string, value: unknown): KlammErr
   return badArgument(`${what} must be ${expected}, not ${shown.slice(0, MAX_SHOWN_CHARACTERS)}.`);
 }
 
-/** With `names`, any other field is refused, since a misspelt one would be ignored. */
+/** With `names`, any other field is rejected, since a misspelt one would be ignored. */
 export function fieldsOf(what: string, value: unknown, names?: readonly string[]): Record<string, unknown> {
   if (typeof value !== 'object' || value === null || Symbol.iterator in value) throw mustBe(what, 'an object', value);
   const unknown = names && Object.keys(value).find((name) => !names.includes(name));
@@ -33,8 +33,8 @@ export function fieldsOf(what: string, value: unknown, names?: readonly string[]
   throw badArgument(`${what} has no field "${unknown}". It takes ${names?.join(', ') || 'none'}.`);
 }
 
-/** Settings as Kafka writes them: each value is text. Those that are undefined are left out. */
-export function settingTexts(what: string, settings: unknown = {}): Record<string, string> {
+/** Configs as Kafka writes them: each value is text. Those that are undefined are left out. */
+export function configTexts(what: string, settings: unknown = {}): Record<string, string> {
   const entries = Object.entries(fieldsOf(what, settings)).filter(([, value]) => value !== undefined);
   for (const [name, value] of entries) {
     if (['string', 'number', 'bigint', 'boolean'].includes(typeof value) || Array.isArray(value)) continue;

@@ -1,8 +1,8 @@
 // The entry point of the thread that `startBroker` starts.
-import { createMachine } from '../app/machine.ts';
-import { type RunningBroker, startBroker } from '../app/start-broker.ts';
-import { descriptorLimit } from '../platform/node-disk.ts';
-import { serveCalls } from '../platform/serve-calls.ts';
+import { createMachine } from '../node/machine.ts';
+import { type RunningBroker, startBroker } from '../node/start-broker.ts';
+import { descriptorLimit } from '../platform/disk/node-disk.ts';
+import { serveCalls } from '../platform/threads/serve-calls.ts';
 import type { Launch } from './broker.ts';
 import { addressesOf, prepare } from './embedded.ts';
 

@@ -1,7 +1,7 @@
-import type { BrokerSettings } from '../config/setting-types.ts';
-import { CallThread } from '../platform/call-thread.ts';
+import type { BrokerSettings } from '../config/config-types.ts';
 import { KlammError } from '../platform/errors.ts';
-import { fieldsOf, mustBe, settingTexts } from './arguments.ts';
+import { CallThread } from '../platform/threads/call-thread.ts';
+import { configTexts, fieldsOf, mustBe } from './arguments.ts';
 
 /** One event of a broker's log. Some have further fields. */
 export interface BrokerLogEntry {
@@ -46,7 +46,7 @@ export async function launchBroker<Started>(
   how: { entry: string; keepsAlive: boolean; more?: object; cleanUp?(): void },
 ): Promise<{ broker: Broker; thread: CallThread; started: Started }> {
   if (onLog !== undefined && typeof onLog !== 'function') throw mustBe('onLog', 'a function', onLog);
-  const launch: Launch = { config: settingTexts('config', config), logs: onLog !== undefined };
+  const launch: Launch = { config: configTexts('config', config), logs: onLog !== undefined };
   const thread = new CallThread({ ...how, onEvent: (line) => onLog?.(JSON.parse(line as string)) });
   const farewell = new KlammError('KLAMM_BROKER_CLOSED', 'The broker has been closed. Start another.');
   const started = await thread.call<Addresses & Started>('start', { ...launch, ...how.more }).catch(async (error) => {
@@ -64,7 +64,7 @@ export async function launchBroker<Started>(
   return { thread, started, broker: { bootstrapServers, httpUrl, closed, close, [DISPOSE]: close } };
 }
 
-/** Runs a broker on a thread of its own. With no settings it is on `localhost:9092`, with its data in `./klamm-data`. */
+/** Runs a broker on a thread of its own. With no configs it is on `localhost:9092`, with its data in `./klamm-data`. */
 export async function startBroker(options: BrokerOptions = {}): Promise<Broker> {
   fieldsOf("startBroker's argument", options, ['config', 'onLog']);
   return (await launchBroker(options, { entry: 'broker-thread.js', keepsAlive: true })).broker;

@@ -1,16 +1,16 @@
 // What the threads of embedded brokers share.
 
 import { hostname } from 'node:os';
-import type { RunningBroker } from '../app/start-broker.ts';
-import { BROKER_SETTINGS } from '../config/broker-settings.ts';
+import { BROKER_CONFIGS } from '../config/definitions/broker.ts';
 import { addressText } from '../config/hosts.ts';
 import { resolveListeners } from '../config/listeners.ts';
-import { loadSettings } from '../config/load.ts';
+import { loadConfigs } from '../config/load.ts';
 import { explainUnknown, isKafkaOnly } from '../config/unknown-keys.ts';
 import { HTTP_LISTENER } from '../http/listener.ts';
+import type { RunningBroker } from '../node/start-broker.ts';
 import { assert, KlammError } from '../platform/errors.ts';
 import { createLogger, type Logger } from '../platform/logger.ts';
-import { tellCaller } from '../platform/serve-calls.ts';
+import { tellCaller } from '../platform/threads/serve-calls.ts';
 import type { Addresses, Launch } from './broker.ts';
 
 export interface Embedding {
@@ -20,9 +20,9 @@ export interface Embedding {
 
 export function prepare({ config, logs }: Launch): Embedding {
   // Nobody may be reading the log, so a slip in a name cannot be left to a warning.
-  const unknown = Object.keys(config).find((key) => !BROKER_SETTINGS.has(key) && !isKafkaOnly(key));
+  const unknown = Object.keys(config).find((key) => !BROKER_CONFIGS.has(key) && !isKafkaOnly(key));
   if (unknown !== undefined) throw new KlammError('KLAMM_BAD_SETTING', `config: ${explainUnknown(unknown)}`);
-  const { settings, warnings } = loadSettings({
+  const { settings, warnings } = loadConfigs({
     overrides: [],
     env: {},
     config: { [HTTP_LISTENER]: 'off', ...config },

@@ -1,5 +1,5 @@
 // All that `import 'klamm'` gives. Each name here is a promise.
-export type { BrokerSettings, TopicSettings } from '../config/setting-types.ts';
+export type { BrokerSettings, TopicSettings } from '../config/config-types.ts';
 // biome-ignore lint/performance/noBarrelFile: the package's entry point
 export { KlammError } from '../platform/errors.ts';
 export { type Broker, type BrokerLogEntry, type BrokerOptions, startBroker } from './broker.ts';

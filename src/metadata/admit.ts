@@ -1,8 +1,8 @@
-import { pathOf } from '../log/file-names.ts';
-import type { Disk } from '../platform/disk.ts';
+import type { Disk } from '../platform/disk/disk.ts';
+import { pathOf } from '../storage/format/file-names.ts';
 import { checkAdmission } from './local/admission.ts';
-import { listFolder, metadataFolder } from './local/folder.ts';
 import type { LoadedLog } from './local/load.ts';
+import { listDir, metadataDir } from './local/metadata-dir.ts';
 import { readMetadataLog } from './read-image.ts';
 
 /** Checks a directory without a lock or a write. It keeps what it read, and reads again only if the files change. */
@@ -15,13 +15,13 @@ export class MetadataAdmission {
   }
 
   admit(directory: string, nodeId: number): LoadedLog {
-    const folder = metadataFolder(directory);
-    const { segments, snapshots } = listFolder(this.#disk, folder);
-    const last = this.#disk.stat(pathOf(folder, segments.at(-1) ?? 0, '.log'));
-    const stamp = JSON.stringify([folder, nodeId, segments, snapshots, last]);
+    const dir = metadataDir(directory);
+    const { segments, snapshots } = listDir(this.#disk, dir);
+    const last = this.#disk.stat(pathOf(dir, segments.at(-1) ?? 0, '.log'));
+    const stamp = JSON.stringify([dir, nodeId, segments, snapshots, last]);
     if (this.#last?.stamp !== stamp) {
       const log = readMetadataLog(this.#disk, directory);
-      checkAdmission(log.replay, folder, nodeId);
+      checkAdmission(log.replay, dir, nodeId);
       this.#last = { stamp, log };
     }
     return this.#last.log;

@@ -17,7 +17,7 @@ export interface Cluster {
   readonly brokerEpoch: number;
   /** The broker that reacts when others come and go, or -1. Any broker makes the changes that clients ask for. */
   readonly controllerId: number;
-  /** False while etcd does not answer, and changes wait. */
+  /** False while etcd does not respond, and changes wait. */
   readonly isInTouch: boolean;
   /**
    * Proposals that wait together are stored together. It resolves, with an error code, only when the proposal can no
@@ -28,6 +28,9 @@ export interface Cluster {
   alterIsr(proposal: IsrProposal): Promise<number>;
   /** A change to leaders or replicas, as `Controller.change` makes it. */
   decide<T>(decide: (draft: Draft) => T): Promise<T>;
-  /** This broker's connection has broken, or it is silent. If its port now refuses, it is fenced without waiting for its lease. */
+  /**
+   * This broker's connection has broken, or it is silent. If its port now rejects, it is fenced without waiting for its
+   * lease.
+   */
   suspect(brokerId: number): void;
 }

@@ -6,7 +6,7 @@ export const ResourceType = { topic: 2, broker: 4 } as const;
 /** What a cluster keeps for itself. No client sees these, and an older broker carries them along unread. */
 export const OwnResourceType = { brokerFile: 100, deletedOffsets: 101 } as const;
 
-/** A null value removes the setting. */
+/** A null value removes the config. */
 export function configRecord(
   resourceType: number,
   resourceName: string,

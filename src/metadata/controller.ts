@@ -4,7 +4,7 @@ import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import type { Cluster } from './cluster.ts';
 import { OwnResourceType, ResourceType } from './config-records.ts';
 import type { MetadataImage } from './image.ts';
-import type { Journal } from './journal.ts';
+import type { MetadataLog } from './metadata-log.ts';
 import type { MetadataRecord } from './records.ts';
 
 export interface Decision<T> {
@@ -59,7 +59,7 @@ export abstract class Controller {
     this.#logger = parts.logger;
   }
 
-  abstract get end(): Journal['end'];
+  abstract get end(): MetadataLog['end'];
 
   /**
    * Rejects with what `decide` throws, or with an ApiError if the change was not stored. In a cluster `decide` runs

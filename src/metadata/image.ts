@@ -18,7 +18,7 @@ type Topic = TopicImage & { partitions: PartitionImage[] };
 type Settings = ReadonlyMap<string, string>;
 
 const MAX_DELETED_TOPIC_IDS = 10_000;
-const NO_SETTINGS: Settings = new Map();
+const NO_CONFIGS: Settings = new Map();
 
 /** The fold of the metadata log. Replay at the start and live changes both go through `apply`. */
 export class MetadataImage {
@@ -50,9 +50,9 @@ export class MetadataImage {
     return this.#producerIds?.nextProducerId ?? 0;
   }
 
-  /** A change replaces the map and never edits it, so the same map means the same settings. */
+  /** A change replaces the map and never edits it, so the same map means the same configs. */
   configs(resourceType: number, name: string): Settings {
-    return this.#settings.get(resourceType)?.get(name) ?? NO_SETTINGS;
+    return this.#settings.get(resourceType)?.get(name) ?? NO_CONFIGS;
   }
 
   apply(record: MetadataRecord): void {
@@ -121,8 +121,8 @@ export class MetadataImage {
     this.access.clear();
   }
 
-  /** Kafka's snapshots can hold the settings of a deleted topic, which a new topic of that name must not inherit. */
-  dropOrphanedSettings(): void {
+  /** Kafka's snapshots can hold the configs of a deleted topic, which a new topic of that name must not inherit. */
+  dropOrphanedConfigs(): void {
     const byTopic = this.#settings.get(ResourceType.topic);
     for (const name of byTopic?.keys() ?? []) if (!this.#topics.has(name)) byTopic?.delete(name);
   }

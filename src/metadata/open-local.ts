@@ -1,17 +1,17 @@
-import { pathOf } from '../log/file-names.ts';
-import { isDiskFull } from '../log/full-disk.ts';
+import { withFile, writeFile } from '../platform/disk/files.ts';
 import { KlammError, messageOf } from '../platform/errors.ts';
-import { withFile, writeFile } from '../platform/files.ts';
 import type { Machine } from '../platform/machine.ts';
 import type { Uuid } from '../platform/uuid.ts';
+import { pathOf } from '../storage/format/file-names.ts';
+import { isDiskFull } from '../storage/health/full-disk.ts';
 import { MetadataAdmission } from './admit.ts';
 import type { Controller } from './controller.ts';
 import { removeEndMarks } from './local/end-mark.ts';
 import { firstSegment } from './local/first-segment.ts';
-import { metadataFolder } from './local/folder.ts';
 import type { ActiveSegment } from './local/load.ts';
 import { LocalController } from './local/local-controller.ts';
-import { LocalJournal } from './local/local-journal.ts';
+import { LocalMetadataLog } from './local/local-metadata-log.ts';
+import { metadataDir } from './local/metadata-dir.ts';
 import { soleLeaderRecord } from './partition.ts';
 
 export interface LocalMetadata {
@@ -25,27 +25,27 @@ export interface LocalMetadata {
 /** With more partitions than this, the new epochs go into a snapshot and not into one batch. */
 const MAX_APPENDED_TAKE_OVERS = 10_000;
 
-/** Starts a metadata log. It may be repeated until the first change, and refuses a log that holds anything more. */
+/** Starts a metadata log. It may be repeated until the first change, and rejects a log that holds anything more. */
 export async function formatMetadata(
   { machine, directory, nodeId, directoryId }: LocalMetadata,
   minInsyncReplicas = '1',
 ): Promise<void> {
   const { disk, clock } = machine;
-  const folder = metadataFolder(directory);
-  const path = pathOf(folder, 0, '.log');
+  const dir = metadataDir(directory);
+  const path = pathOf(dir, 0, '.log');
   const content = firstSegment(nodeId, directoryId, clock.wallMs(), minInsyncReplicas);
-  disk.makeDirectory(folder);
-  const hasOtherFiles = disk.list(folder).some(({ name }) => `${folder}/${name}` !== path);
+  disk.makeDirectory(dir);
+  const hasOtherFiles = disk.list(dir).some(({ name }) => `${dir}/${name}` !== path);
   if (hasOtherFiles || (disk.stat(path)?.sizeBytes ?? 0) > content.length) {
     throw new KlammError(
       'KLAMM_ALREADY_FORMATTED',
-      `${folder} already holds metadata, which formatting would destroy. Restore ${directory}/meta.properties, ` +
+      `${dir} already holds metadata, which formatting would destroy. Restore ${directory}/meta.properties, ` +
         'or choose an empty directory.',
     );
   }
   removeEndMarks(disk, directory);
   writeFile(disk, path, content);
-  await Promise.all([path, folder, directory].map((each) => disk.syncAsync(each)));
+  await Promise.all([path, dir, directory].map((each) => disk.syncAsync(each)));
 }
 
 interface OpenOptions extends LocalMetadata {
@@ -54,26 +54,26 @@ interface OpenOptions extends LocalMetadata {
   admission?: MetadataAdmission;
 }
 
-/** Reads the metadata and makes this node the leader of every partition. A refused directory is left untouched. */
+/** Reads the metadata and makes this node the leader of every partition. A rejected directory is left untouched. */
 export async function openLocalController(options: OpenOptions): Promise<Controller> {
   const { machine, directory, nodeId, snapshotBytes } = options;
   const { disk, logger } = machine;
-  const folder = metadataFolder(directory);
+  const dir = metadataDir(directory);
   const log = (options.admission ?? new MetadataAdmission(disk)).take(directory, nodeId);
   const { replay, active, tornTail, isNew } = log;
   const { image } = replay;
 
   if (isNew) {
-    disk.makeDirectory(folder);
+    disk.makeDirectory(dir);
     await disk.syncAsync(directory);
   }
   if (active) {
-    if (tornTail.length > 0) cutTail(machine, active, tornTail);
+    if (tornTail.length > 0) truncateTail(machine, active, tornTail);
     // A killed process may have left what was just read in the page cache alone.
-    await Promise.all([disk.syncAsync(active.path), disk.syncAsync(folder)]);
+    await Promise.all([disk.syncAsync(active.path), disk.syncAsync(dir)]);
   }
 
-  const journal = new LocalJournal(machine, folder, snapshotBytes, log);
+  const metadataLog = new LocalMetadataLog(machine, dir, snapshotBytes, log);
   const records = [...image.topics.values()].flatMap(({ id, partitions }) => {
     return partitions.map((_, index) => soleLeaderRecord(id, index, nodeId));
   });
@@ -82,10 +82,10 @@ export async function openLocalController(options: OpenOptions): Promise<Control
   const wasKafkas = isNew || replay.brokerIds.size > 0 || replay.hasFailedTransaction;
   if (wasKafkas || !active || records.length > MAX_APPENDED_TAKE_OVERS) {
     for (const record of records) image.apply(record);
-    await journal.supersede();
+    await metadataLog.supersede();
   } else if (records.length > 0) {
     try {
-      await journal.append(records);
+      await metadataLog.append(records);
       for (const record of records) image.apply(record);
     } catch (error) {
       // The node leads them all already, and it must be able to start in order to delete something.
@@ -93,11 +93,11 @@ export async function openLocalController(options: OpenOptions): Promise<Control
       logger.warn(`${directory} is full, so the partitions keep their leader epochs.`);
     }
   }
-  return new LocalController({ image, journal, nodeId, logger });
+  return new LocalController({ image, metadataLog, nodeId, logger });
 }
 
 /** Damage to the very last batch looks the same as a torn write, so the bytes are kept. */
-function cutTail({ disk, logger }: Machine, { path, sizeBytes }: ActiveSegment, tail: Buffer): void {
+function truncateTail({ disk, logger }: Machine, { path, sizeBytes }: ActiveSegment, tail: Buffer): void {
   const copy = `${path}.${sizeBytes}.damaged`;
   let fate = `are set aside in ${copy}`;
   try {

@@ -1,9 +1,9 @@
-import type { Disk } from '../platform/disk.ts';
+import type { Disk } from '../platform/disk/disk.ts';
 import { codeOf } from '../platform/errors.ts';
 import type { MetadataImage } from './image.ts';
 import { checkLevel } from './local/admission.ts';
-import { listFolder, metadataFolder } from './local/folder.ts';
 import { type LoadedLog, loadDirectory } from './local/load.ts';
+import { listDir, metadataDir } from './local/metadata-dir.ts';
 
 /** A running broker replaces the files only now and then, so a second reading nearly always settles it. */
 const MAX_READINGS = 5;
@@ -14,19 +14,19 @@ const MAX_READINGS = 5;
  * `log.dirs`. Throws KLAMM_METADATA_DAMAGED or KLAMM_METADATA_UNSUPPORTED.
  */
 export function readMetadataImage(disk: Disk, directory: string): MetadataImage | undefined {
-  return disk.stat(metadataFolder(directory)) && readMetadataLog(disk, directory).replay.image;
+  return disk.stat(metadataDir(directory)) && readMetadataLog(disk, directory).replay.image;
 }
 
 export function readMetadataLog(disk: Disk, directory: string): LoadedLog {
-  const folder = metadataFolder(directory);
-  const listing = (): string => JSON.stringify(listFolder(disk, folder));
+  const dir = metadataDir(directory);
+  const listing = (): string => JSON.stringify(listDir(disk, dir));
   for (let reading = 1; ; reading++) {
     const before = listing();
     // A file that went away in mid-reading looks empty, which can pass for a whole but older log.
     const isSettled = (): boolean => reading === MAX_READINGS || listing() === before;
     try {
       const log = loadDirectory(disk, directory);
-      checkLevel(log.replay.image, folder);
+      checkLevel(log.replay.image, dir);
       if (isSettled()) return log;
     } catch (error) {
       // A batch that was being written can look like damage once.

@@ -1,8 +1,8 @@
-import type { Clock } from './clock.ts';
-import type { Disk } from './disk.ts';
-import type { JobRunner } from './jobs.ts';
+import type { Disk } from './disk/disk.ts';
 import type { Logger } from './logger.ts';
 import type { Random } from './random.ts';
+import type { JobRunner } from './threads/jobs.ts';
+import type { Clock } from './time/clock.ts';
 
 /** All that storage takes from the world outside. Tests swap each part. */
 export interface Machine {

@@ -8,7 +8,7 @@ export interface PatternLimits {
   maxInstructions: number;
 }
 
-/** A test of whole texts, or why the pattern is refused. */
+/** A test of whole texts, or why the pattern is rejected. */
 export function compileLinear(pattern: string, limits: PatternLimits): ((text: string) => boolean) | { fault: string } {
   const { maxLength, maxInstructions } = limits;
   if (pattern.length > maxLength) return { fault: `it is longer than ${maxLength} characters` };

@@ -8,7 +8,9 @@ export interface RunningProgram {
   signal(name: 'SIGTERM' | 'SIGKILL'): void;
 }
 
-/** Runs a program with its output in a file. A terminal's Ctrl-C passes it by, so that its starter chooses the order. */
+/**
+ * Runs a program with its output in a file. A terminal's Ctrl-C passes it by, so that its starter chooses the order.
+ */
 export function runProgram(
   [command = '', ...args]: readonly string[],
   { outputPath, env }: { outputPath: string; env: NodeJS.ProcessEnv },

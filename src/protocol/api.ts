@@ -20,4 +20,4 @@ export type ResponseOf<A extends Api> = Encodable<A['response']>;
 /** As a client gives it. */
 export type RequestBodyOf<A extends Api> = Encodable<A['request']>;
 /** As a client receives it. */
-export type AnswerOf<A extends Api> = Decoded<A['response']>;
+export type ResponseBodyOf<A extends Api> = Decoded<A['response']>;

@@ -2,7 +2,7 @@
 // Response: size (4), correlation id (4), tags, body
 //
 // The tags are there only in an API's flexible versions.
-import type { AnswerOf, Api, RequestBodyOf } from './api.ts';
+import type { Api, RequestBodyOf, ResponseBodyOf } from './api.ts';
 import { decode, encode } from './codec.ts';
 import { Reader } from './reader.ts';
 import { Writer } from './writer.ts';
@@ -15,7 +15,7 @@ export interface RequestHeader {
   clientId: string | null;
 }
 
-/** A client must be able to read the answer to ApiVersions before it knows what the broker speaks. */
+/** A client must be able to read the response to ApiVersions before it knows what the broker speaks. */
 function responseHasTags(api: Api, version: number): boolean {
   return version >= api.response.flexibleFrom && api.key !== API_VERSIONS_KEY;
 }
@@ -55,7 +55,7 @@ export function encodeRequest<A extends Api>(
 }
 
 /** The body of a response, which is given without its size. */
-export function decodeResponse<A extends Api>(api: A, version: number, bytes: Buffer): AnswerOf<A> {
+export function decodeResponse<A extends Api>(api: A, version: number, bytes: Buffer): ResponseBodyOf<A> {
   const reader = new Reader(bytes);
   reader.skip(4);
   if (responseHasTags(api, version)) reader.skipTags();

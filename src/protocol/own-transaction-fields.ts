@@ -7,7 +7,9 @@ import { TransactionLogValue } from './transaction-records.ts';
 
 const { request, response } = ListTransactions;
 
-/** With `openTransactions`, a partition's leader asks a broker what its coordinator knows of them. Nothing is listed. */
+/**
+ * With `openTransactions`, a partition's leader asks a broker what its coordinator knows of them. Nothing is listed.
+ */
 export const CheckTransactions = {
   ...ListTransactions,
   request: {

@@ -5,7 +5,7 @@ export interface RecordError {
   batchIndexErrorMessage: string;
 }
 
-/** Why a batch was refused, as plain data. */
+/** Why a batch was rejected, as plain data. */
 export interface BatchFault {
   errorCode: number;
   message: string;
@@ -30,7 +30,7 @@ export class BatchError extends ApiError {
   }
 
   /** The fields of a Produce response, in Kafka's words. `partitionName` is such as `orders-0`. */
-  answerFor(partitionName: string): { errorCode: number; errorMessage: string | null; recordErrors: RecordError[] } {
+  responseFor(partitionName: string): { errorCode: number; errorMessage: string | null; recordErrors: RecordError[] } {
     const { errorCode, message, isSent, faultyCount } = this.fault;
     const recordErrors = this.recordErrors.map(({ batchIndex, batchIndexErrorMessage: text }) => ({
       batchIndex,

@@ -1,7 +1,7 @@
 import { asBuffer } from '../platform/bytes.ts';
 import { assert } from '../platform/errors.ts';
-import type { Job, JobOptions, JobRunner } from '../platform/jobs.ts';
 import { Semaphore } from '../platform/semaphore.ts';
+import type { Job, JobOptions, JobRunner } from '../platform/threads/jobs.ts';
 import { BatchError, type BatchFault } from './batch-error.ts';
 import { type BatchRules, type CheckedBatch, checkBatch } from './check.ts';
 import { readHeader } from './header.ts';
@@ -17,7 +17,7 @@ interface CheckInput {
   maxBytes: number;
 }
 
-/** A refusal is a result, since an error would lose its fields between threads. Undefined beyond `maxBytes`. */
+/** A rejection is a result, since an error would lose its fields between threads. Undefined beyond `maxBytes`. */
 export const checkJob: Job<CheckInput, { bytes: Uint8Array } | { fault: BatchFault } | undefined> = {
   name: 'check-batch',
   *run({ records, rules, nowMs, maxBytes }) {

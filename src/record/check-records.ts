@@ -68,7 +68,7 @@ class RecordFaults {
   }
 
   toError(): BatchError {
-    const message = `${this.#count} of the records are refused. The first: ${this.#listed[0]?.batchIndexErrorMessage}`;
+    const message = `${this.#count} of the records are rejected. The first: ${this.#listed[0]?.batchIndexErrorMessage}`;
     return new BatchError({
       errorCode: this.#errorCode,
       message,

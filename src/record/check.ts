@@ -13,7 +13,7 @@ import { Sink } from './sink.ts';
 
 export { BatchError };
 
-/** The part of a topic's settings that decides what it accepts. */
+/** The part of a topic's configs that decides what it accepts. */
 export interface BatchRules extends RecordRules {
   readonly compressionType: Codec | 'producer';
   readonly compressionLevels: CompressionLevels;
@@ -52,7 +52,7 @@ export function checkBatch(
   } catch (error) {
     if (!(error instanceof KlammError)) throw error;
     const errorCode = error.code === 'KLAMM_BAD_RECORDS' ? ErrorCode.INVALID_RECORD : ErrorCode.UNKNOWN_SERVER_ERROR;
-    throw new BatchError({ errorCode, message: `The batch is refused: ${error.message}.` });
+    throw new BatchError({ errorCode, message: `The batch is rejected: ${error.message}.` });
   }
 }
 

@@ -144,7 +144,7 @@ export class RecordCursor {
     return at;
   }
 
-  // Past the end of the bytes, a read gives undefined, which counts as 0; the checks on positions then refuse it.
+  // Past the end of the bytes, a read gives undefined, which counts as 0; the checks on positions then reject it.
   #int(): number {
     let byte = this.bytes[this.#at++] as number;
     let value = byte & 127;

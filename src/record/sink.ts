@@ -1,4 +1,7 @@
-/** Beyond this, all the room that is allowed is taken at once: pages cost nothing until written, but outgrown buffers do. */
+/**
+ * Beyond this, all the room that is allowed is taken at once: pages cost nothing until written, but outgrown buffers
+ * do.
+ */
 const MAX_DOUBLED_BYTES = 16 * 1024 * 1024;
 /** LZ4's largest block, whose room is taken before its plain size is known. */
 const MAX_OVERHANG_BYTES = 4 * 1024 * 1024;

@@ -1,20 +1,20 @@
-import { forgetUnknownEnd, skipOffsets } from '../log/skip-offsets.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
-import { restartLog } from '../storage/cut.ts';
-import type { Storage } from '../storage/storage.ts';
-import type { LogSpec, StoredLog } from '../storage/stored-log.ts';
-import type { Tiers } from '../tiering/tiers.ts';
+import { forgetUnknownEnd, skipOffsets } from '../storage/log/skip-offsets.ts';
+import type { LogManager } from '../storage/manager/log-manager.ts';
+import type { LogSpec, StoredLog } from '../storage/manager/stored-log.ts';
+import { restartLog } from '../storage/manager/truncate.ts';
+import type { RemoteLogManager } from '../storage/remote/remote-log-manager.ts';
 import type { Partition } from './partition.ts';
 
 export interface LossParts {
-  storage: Storage;
-  tiers: Tiers | undefined;
+  storage: LogManager;
+  tiers: RemoteLogManager | undefined;
   spec: LogSpec;
 }
 
 /** What the remote store has of a tiered log, if that is more than is left here. */
 export async function uploadsOf({ stored }: Partition, { tiers, spec }: LossParts) {
-  return tiers?.heritageAtEnd(spec.topicId, spec.partition, stored?.log);
+  return tiers?.auxiliaryStateAtEnd(spec.topicId, spec.partition, stored?.log);
 }
 
 /**
@@ -24,7 +24,7 @@ export async function uploadsOf({ stored }: Partition, { tiers, spec }: LossPart
 export async function goOnFrom(partition: Partition, nextOffset: number, parts: LossParts): Promise<number> {
   const stored = partition.stored as StoredLog;
   const uploads = await uploadsOf(partition, parts);
-  const endOffset = uploads?.offset ?? stored.log?.endOffset ?? 0;
+  const endOffset = uploads?.offset ?? stored.log?.logEndOffset ?? 0;
   const reachedOffset = Math.max(endOffset, uploads?.reachedOffset ?? 0, stored.unknownEnd?.reachedOffset ?? 0);
   if (nextOffset < reachedOffset) {
     throw new ApiError(ErrorCode.OFFSET_OUT_OF_RANGE, `${partition.name} had reached offset ${reachedOffset}.`);

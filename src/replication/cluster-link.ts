@@ -1,5 +1,5 @@
 import type { Deletion } from '../metadata/deleted-offsets.ts';
-import type { Address } from '../platform/sockets/dial.ts';
+import type { Address } from '../platform/net/dial.ts';
 import type { Uuid } from '../platform/uuid.ts';
 
 export interface IsrProposal {
@@ -20,7 +20,7 @@ export interface ClusterLink {
   endpointOf(brokerId: number, listenerName: string): (Address & { readonly rack: string | null }) | undefined;
   /** Whether the broker is registered under this epoch, alive, and not shutting down. */
   isEligible(brokerId: number, brokerEpoch: number): boolean;
-  /** The connection to the broker has broken or was refused, so it may be dead. */
+  /** The connection to the broker has broken or was rejected, so it may be dead. */
   suspect(brokerId: number): void;
   /**
    * Resolves to true once the change is stored, and to false once it never will be, however long that takes. It

@@ -1,5 +1,5 @@
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
-import type { Tiers } from '../tiering/tiers.ts';
+import type { RemoteLogManager } from '../storage/remote/remote-log-manager.ts';
 import { type Partition, wakeAll } from './partition.ts';
 
 /**
@@ -9,7 +9,7 @@ import { type Partition, wakeAll } from './partition.ts';
 export async function deleteRecordsBefore(
   partition: Partition,
   beforeOffset: number,
-  { tiers, timeoutMs = Infinity }: { tiers?: Tiers | undefined; timeoutMs?: number } = {},
+  { tiers, timeoutMs = Infinity }: { tiers?: RemoteLogManager | undefined; timeoutMs?: number } = {},
 ): Promise<number> {
   const { name, leadership } = partition;
   const log = partition.logFor(-1);
@@ -23,11 +23,11 @@ export async function deleteRecordsBefore(
   if (offset < 0 || offset > log.highWatermark) {
     throw new ApiError(ErrorCode.OFFSET_OUT_OF_RANGE, `${name} ends at offset ${log.highWatermark}.`);
   }
-  const isNew = offset > log.earliestOffset;
+  const isNew = offset > log.logStartOffset;
   if (leadership) await leadership.storeDeletion(offset);
   if (isNew) {
-    const fields = { event: 'deletion', folder: log.folder, reason: 'delete-records', startOffset: offset };
-    log.context.logger.info(`${log.folder}: deleted the records below ${offset}, since a client asked.`, fields);
+    const fields = { event: 'deletion', dir: log.dir, reason: 'delete-records', startOffset: offset };
+    log.context.logger.info(`${log.dir}: deleted the records below ${offset}, since a client asked.`, fields);
   }
   const remote = tiers?.of(log);
   if (remote) {
@@ -35,7 +35,7 @@ export async function deleteRecordsBefore(
     await remote.save();
   }
   log.raiseStartOffset(offset);
-  const startOffset = log.earliestOffset;
+  const startOffset = log.logStartOffset;
   wakeAll(partition.waiters, Infinity);
   // The store should hear of it soon, or a restore from there would bring the records back.
   if (remote) tiers?.catchUp(log).catch(() => {});

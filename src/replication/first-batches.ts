@@ -1,8 +1,8 @@
-import { isBehind } from '../log/producers.ts';
 import { MAX_NAME_LENGTH } from '../metadata/topic-names.ts';
-import type { Clock } from '../platform/clock.ts';
+import type { Clock } from '../platform/time/clock.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import { readHeader } from '../record/header.ts';
+import { isBehind } from '../storage/log/producers.ts';
 
 const MAX_FIRST_BATCHES = 10_000;
 /** Longer than a batch can be on its way behind the one before it. */

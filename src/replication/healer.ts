@@ -1,21 +1,21 @@
-import { checkedCopies } from '../log/append-copies.ts';
-import { audit } from '../log/checks/first-read.ts';
-import type { Log } from '../log/log.ts';
-import type { OffsetSpan } from '../log/segment-list.ts';
 import { isTrusted } from '../metadata/decisions/election.ts';
-import type { Timer } from '../platform/clock.ts';
+import { whenReady } from '../platform/disk/not-ready.ts';
 import { messageOf } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
-import { whenReady } from '../platform/not-ready.ts';
 import { Semaphore } from '../platform/semaphore.ts';
+import type { Timer } from '../platform/time/clock.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import { FetchSpan } from '../protocol/own-messages.ts';
-import { truncateLog } from '../storage/cut.ts';
-import { hasLacks, healLog, type Piece } from '../storage/heal.ts';
-import type { StoredLog } from '../storage/stored-log.ts';
-import type { Tiers } from '../tiering/tiers.ts';
-import type { Replication } from './cluster/replication.ts';
+import type { OffsetSpan } from '../storage/format/segment-list.ts';
+import { checkedFollowerBatches } from '../storage/log/append-as-follower.ts';
+import { audit } from '../storage/log/checks/first-read.ts';
+import type { Log } from '../storage/log/log.ts';
+import { hasLacks, healLog, type Piece } from '../storage/manager/heal.ts';
+import type { StoredLog } from '../storage/manager/stored-log.ts';
+import { truncateLog } from '../storage/manager/truncate.ts';
+import type { RemoteLogManager } from '../storage/remote/remote-log-manager.ts';
 import type { Partition } from './partition.ts';
+import type { Replication } from './replication.ts';
 
 const MAX_CONCURRENT_HEALINGS = 4;
 const FIRST_RETRY_MS = 50;
@@ -41,7 +41,7 @@ export class Healer {
   readonly #replication: Replication | undefined;
   readonly #turns = new Semaphore(MAX_CONCURRENT_HEALINGS);
   readonly #patients = new Map<Partition, { failures: number; timer?: Timer; running?: Promise<void> | undefined }>();
-  #ownTiers: Tiers | undefined;
+  #ownTiers: RemoteLogManager | undefined;
   #state: 'waiting' | 'started' | 'closed' = 'waiting';
 
   constructor(machine: Machine, replication: Replication | undefined) {
@@ -60,7 +60,7 @@ export class Healer {
   }
 
   /** In a cluster, replication has the tiers. */
-  start(tiers?: Tiers): void {
+  start(tiers?: RemoteLogManager): void {
     this.#ownTiers = tiers;
     if (this.#state !== 'waiting') return;
     this.#state = 'started';
@@ -150,7 +150,7 @@ export class Healer {
     return partition.withoutRole(() => step().finally(() => this.#tiers?.refresh()), { endsRole: true });
   }
 
-  get #tiers(): Tiers | undefined {
+  get #tiers(): RemoteLogManager | undefined {
     return this.#ownTiers ?? this.#replication?.tiers;
   }
 
@@ -176,13 +176,13 @@ export class Healer {
   async #fromStore(log: Log, span: OffsetSpan): Promise<Piece | undefined> {
     // The tiers report a store that cannot be asked, and it must not keep this replica out of sync.
     const bytes = await this.#tiers?.readUploaded(log, span.baseOffset).catch(() => undefined);
-    const [first] = bytes ? checkedCopies(bytes, span.baseOffset, Infinity) : [];
+    const [first] = bytes ? checkedFollowerBatches(bytes, span.baseOffset, Infinity) : [];
     const isOfThisLog = first && first.header.leaderEpoch === log.epochs.epochAt(span.baseOffset);
     return bytes && isOfThisLog ? pieceOf(bytes, span, log) : undefined;
   }
 }
 
-/** Afterwards their flaws are known. */
+/** Afterwards their corrupt ranges are known. */
 async function auditChanged(log: Log): Promise<void> {
   const { segments } = log;
   if (segments.changed.size > 0) await whenReady(() => log.summarise());
@@ -196,10 +196,12 @@ async function auditChanged(log: Log): Promise<void> {
 /** The batches that lie within the span. Undefined if the first does not, and so would overlap the log's own. */
 function pieceOf(bytes: Buffer, { baseOffset, endOffset }: OffsetSpan, log: Log): Piece | undefined {
   if (bytes.length === 0) return { bytes, nextOffset: endOffset };
-  const batches = checkedCopies(bytes, baseOffset, Infinity).filter(({ header }) => header.lastOffset < endOffset);
+  const batches = checkedFollowerBatches(bytes, baseOffset, Infinity).filter(
+    ({ header }) => header.lastOffset < endOffset,
+  );
   const [first, last] = [batches[0]?.header, batches.at(-1)?.header];
   // The log's start may lie inside a batch.
-  if (!first || !last || (first.baseOffset < baseOffset && baseOffset > log.startOffset)) return undefined;
+  if (!first || !last || (first.baseOffset < baseOffset && baseOffset > log.localLogStartOffset)) return undefined;
   const sizeBytes = batches.reduce((sum, { header }) => sum + header.sizeBytes, 0);
   return { bytes: bytes.subarray(0, sizeBytes), nextOffset: last.lastOffset + 1 };
 }

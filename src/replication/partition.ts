@@ -1,17 +1,17 @@
-import type { Batch } from '../log/active-segment.ts';
-import { type Append, appendAsLeader } from '../log/append.ts';
-import { lookForDamage } from '../log/checks/recheck.ts';
-import type { Log } from '../log/log.ts';
-import { describeUnknownEnd } from '../log/unknown-end.ts';
 import { neededInSync } from '../metadata/decisions/election.ts';
 import type { PartitionImage } from '../metadata/image.ts';
 import { messageOf } from '../platform/errors.ts';
 import type { Uuid } from '../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import { Attribute } from '../record/header.ts';
-import type { StoredLog } from '../storage/stored-log.ts';
-import type { Leadership } from './cluster/leadership.ts';
-import type { Replication } from './cluster/replication.ts';
+import { describeUnknownEnd } from '../storage/format/unknown-end.ts';
+import type { Batch } from '../storage/log/active-segment.ts';
+import { type Append, appendAsLeader } from '../storage/log/append.ts';
+import { lookForDamage } from '../storage/log/checks/recheck.ts';
+import type { Log } from '../storage/log/log.ts';
+import type { StoredLog } from '../storage/manager/stored-log.ts';
+import type { Leadership } from './leadership.ts';
+import type { Replication } from './replication.ts';
 import type { Traffic } from './traffic.ts';
 
 /** How a write has ended. */
@@ -54,9 +54,12 @@ export class Partition {
   readonly traffic: Traffic;
   /** Consumers' fetches that wait for records. */
   readonly waiters = new Set<Waiter>();
-  /** For `Replicas`: what the next `append` will write. */
+  /** For `ReplicaManager`: what the next `append` will write. */
   staged: Write[] = [];
-  /** Sees each batch as soon as it is in the log, which for a coordinator is how its state changes. It goes with the lead. */
+  /**
+   * Sees each batch as soon as it is in the log, which for a coordinator is how its state changes. It goes with the
+   * lead.
+   */
   fold: ((batch: Batch) => void) | undefined;
   readonly #replication: Replication | undefined;
   #image: PartitionImage;
@@ -118,12 +121,12 @@ export class Partition {
       stored?.noteCleanedEverywhere(-1);
       this.#takeRole();
     } else if (stored?.log) {
-      stored.log.epochs.begin(this.#image.leaderEpoch, stored.log.endOffset);
-      stored.log.highWatermark = stored.log.endOffset;
+      stored.log.epochs.begin(this.#image.leaderEpoch, stored.log.logEndOffset);
+      stored.log.highWatermark = stored.log.logEndOffset;
     }
   }
 
-  /** For a change in the metadata, or in the log's settings. */
+  /** For a change in the metadata, or in the log's configs. */
   assume(image: PartitionImage): void {
     const hasNewEpoch = image.leaderEpoch !== this.#image.leaderEpoch;
     this.#image = image;
@@ -222,7 +225,7 @@ export class Partition {
       return;
     }
     const leadership = this.#leadership;
-    const formerEndOffset = log.endOffset;
+    const formerEndOffset = log.logEndOffset;
     const formerBytes = this.traffic.bytesIn;
     appendAsLeader(log, writes, this.image.leaderEpoch);
     for (const write of writes) {
@@ -231,7 +234,7 @@ export class Partition {
       this.traffic.messagesIn += write.header.recordCount;
       this.fold?.(write);
     }
-    const { endOffset } = log;
+    const { logEndOffset: endOffset } = log;
     if (endOffset > formerEndOffset) leadership?.noteAppend(formerEndOffset, this.traffic.bytesIn - formerBytes);
     if (!log.flusher.isDue) {
       this.#commit(log, leadership, endOffset, writes);
@@ -262,7 +265,7 @@ export class Partition {
     if (hasGrown) wakeAll(this.waiters, sizeBytes);
   }
 
-  /** The code that a client gets for `error`. What is not a refusal is the disk's fault, and is logged. */
+  /** The code that a client gets for `error`. What is not a rejection is the disk's fault, and is logged. */
   errorCodeFor(error: unknown): number {
     if (error instanceof ApiError) return error.errorCode;
     if (this.#isDeleted) return ErrorCode.UNKNOWN_TOPIC_OR_PARTITION;

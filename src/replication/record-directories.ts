@@ -3,9 +3,9 @@ import { MAX_RECORDS_PER_REQUEST } from '../metadata/decisions/placement.ts';
 import type { MetadataImage } from '../metadata/image.ts';
 import { directoryRecord } from '../metadata/partition.ts';
 import { Level, type MetadataRecord } from '../metadata/records.ts';
-import type { Replicas } from './replicas.ts';
+import type { ReplicaManager } from './replica-manager.ts';
 
-function misplaced(image: MetadataImage, replicas: Replicas): MetadataRecord[] {
+function misplaced(image: MetadataImage, replicas: ReplicaManager): MetadataRecord[] {
   if (image.level < Level.withDirectories) return [];
   const records: MetadataRecord[] = [];
   for (const { id, partitions } of image.topics.values()) {
@@ -24,7 +24,7 @@ function misplaced(image: MetadataImage, replicas: Replicas): MetadataRecord[] {
  * Makes the metadata name the directory in which each partition was found. Otherwise Kafka would leave a partition
  * that was moved without a leader, or put an unfinished `-future` copy in its place.
  */
-export async function recordDirectories(controller: Controller, replicas: Replicas): Promise<void> {
+export async function recordDirectories(controller: Controller, replicas: ReplicaManager): Promise<void> {
   for (let left = misplaced(controller.image, replicas).length; left > 0; left -= MAX_RECORDS_PER_REQUEST) {
     const stored = controller.change((image) => ({
       records: misplaced(image, replicas).slice(0, MAX_RECORDS_PER_REQUEST),

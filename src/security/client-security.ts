@@ -1,15 +1,15 @@
+import { ConfigError } from '../config/config-error.ts';
+import { MECHANISMS } from '../config/definitions/security.ts';
 import { jaasOptions } from '../config/jaas.ts';
 import { PROTOCOLS } from '../config/listeners.ts';
 import { storesFrom } from '../config/security.ts';
-import { MECHANISMS } from '../config/security-settings.ts';
-import { SettingError } from '../config/setting-error.ts';
 import { splitList } from '../config/values.ts';
-import type { DialTls } from '../platform/sockets/dial.ts';
+import type { DialTls } from '../platform/net/dial.ts';
 import type { Login } from './sasl/client.ts';
 import { withSuites } from './tls/ciphers.ts';
 import { openStores } from './tls/stores.ts';
 
-/** How to reach a broker: `tls` goes to `dial`, and `login` to `logIn`. */
+/** How to reach a broker: `tls` goes to `dial`, and `login` to `authenticate`. */
 export interface ClientSecurity {
   readonly tls?: DialTls | undefined;
   readonly login?: Login | undefined;
@@ -42,19 +42,19 @@ export function credentialsOf(properties: Properties): { user: string; password:
 function loginOf(properties: Properties): Login {
   const asked = (properties.get('sasl.mechanism') ?? properties.get('sasl.mechanisms'))?.trim().toUpperCase();
   const mechanism = MECHANISMS.find((each) => each === asked);
-  if (!mechanism) throw new SettingError('sasl.mechanism', `Set sasl.mechanism to one of ${MECHANISMS.join(', ')}.`);
+  if (!mechanism) throw new ConfigError('sasl.mechanism', `Set sasl.mechanism to one of ${MECHANISMS.join(', ')}.`);
   const credentials = credentialsOf(properties);
   if (credentials) return { mechanism, ...credentials };
   const message =
     'SASL needs a user. Set username and password in sasl.jaas.config, or sasl.username and sasl.password.';
-  throw new SettingError('sasl.jaas.config', message);
+  throw new ConfigError('sasl.jaas.config', message);
 }
 
 /** From a client's properties under Kafka's names, as in a `--command-config` file. It reads the stores. */
 export function clientSecurityOf(properties: Properties): ClientSecurity {
   const protocol = properties.get('security.protocol')?.trim().toUpperCase() ?? 'PLAINTEXT';
   if (!PROTOCOLS.includes(protocol)) {
-    throw new SettingError('security.protocol', `security.protocol must be one of ${PROTOCOLS.join(', ')}.`);
+    throw new ConfigError('security.protocol', `security.protocol must be one of ${PROTOCOLS.join(', ')}.`);
   }
   return {
     tls: protocol.endsWith('SSL') ? clientTlsOf(properties) : undefined,

@@ -1,4 +1,4 @@
-import type { Clock } from '../platform/clock.ts';
+import type { Clock } from '../platform/time/clock.ts';
 import { CLIENT_ID, type Entity, entityKey, type Quota, USER } from './quota-entity.ts';
 
 export interface QuotaSource {

@@ -1,4 +1,4 @@
-import { addressRange } from '../platform/address-range.ts';
+import { addressRange } from '../platform/net/address-range.ts';
 import {
   type Acl,
   CLUSTER_NAME,
@@ -64,7 +64,7 @@ export class Rights {
     return this.#authorizer.version;
   }
 
-  /** For choosing what to show, where a no is not a refusal. */
+  /** For choosing what to show, where a no is not a rejection. */
   has(operation: OperationName, type: ResourceName, name = CLUSTER_NAME): boolean {
     return (this.operationsOn(type, name) & (1 << Operation[operation])) !== 0;
   }

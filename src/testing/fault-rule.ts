@@ -1,8 +1,8 @@
-import { API_TABLE } from '../broker/api-table.ts';
 import { badArgument, mustBe } from '../library/arguments.ts';
 import { loadPackage } from '../platform/lazy.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
-import { byTopicFor, REFUSALS, refusalFor } from './refusals.ts';
+import { API_TABLE } from '../server/api-table.ts';
+import { byTopicFor, REJECTIONS, rejectionFor } from './rejections.ts';
 import { choiceOf, durationOf, optional, textOf, wholeOf } from './values.ts';
 
 export interface FaultRule {
@@ -32,10 +32,10 @@ export function readFaultRule(input: Record<string, unknown>): FaultRule {
   const delayMs = optional(input.delay, (value) => durationOf('delay', value));
   const topic = optional(input.topic, (value) => textOf('topic', value));
   const times = input.times === 'Infinity' ? Infinity : wholeOf('times', input.times ?? 1, 1);
-  if (error && drop) throw badArgument('A fault cannot have both error and drop: a dropped request gets no answer.');
+  if (error && drop) throw badArgument('A fault cannot have both error and drop: a dropped request gets no response.');
   if (!error && !drop && delayMs === undefined) throw badArgument('A fault needs an error, a delay or a drop.');
-  if (error && !refusalFor(request)) {
-    throw badArgument(`${request} can be delayed or dropped. Errors are for ${Object.keys(REFUSALS).join(', ')}.`);
+  if (error && !rejectionFor(request)) {
+    throw badArgument(`${request} can be delayed or dropped. Errors are for ${Object.keys(REJECTIONS).join(', ')}.`);
   }
   if (topic && !byTopicFor(request)) throw badArgument(`A fault of ${request} cannot be limited to a topic. Omit it.`);
   const errorCode = error === undefined ? undefined : ErrorCode[error as keyof typeof ErrorCode];

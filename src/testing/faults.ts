@@ -1,12 +1,12 @@
-import type { ApiHandler } from '../broker/api-handler.ts';
-import type { BrokerContext } from '../broker/context.ts';
-import { Later } from '../broker/later.ts';
 import { badArgument } from '../library/arguments.ts';
+import { DelayedResponse } from '../network/delayed-response.ts';
 import { KlammError } from '../platform/errors.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import { Fetch } from '../protocol/messages/fetch.ts';
+import type { ApiHandler } from '../server/api-handler.ts';
+import type { BrokerContext } from '../server/context.ts';
 import type { FaultRule } from './fault-rule.ts';
-import { byTopicFor, type Fields, nameOf } from './refusals.ts';
+import { byTopicFor, type Fields, nameOf } from './rejections.ts';
 import { ownCopy, strike, type Victim } from './strike.ts';
 
 /** A consumer that leaves must first see its fetch answered. */
@@ -90,14 +90,14 @@ export class Faults {
   }
 
   /** As on a slow broker, the request takes effect even if its client has given up meanwhile. */
-  #hold(fault: Planted, rule: FaultRule, victim: Omit<Victim, 'answer'>): Later<unknown> {
-    const later = new Later<unknown>(true);
+  #hold(fault: Planted, rule: FaultRule, victim: Omit<Victim, 'response'>): DelayedResponse<unknown> {
+    const later = new DelayedResponse<unknown>(true);
     const release = (isServed: boolean): void => {
       timer.cancel();
       this.#held.delete(release);
       strike(isServed ? rule : { ...rule, drop: 'before' }, {
         ...victim,
-        answer: (outcome) => later.onAnswer(outcome),
+        response: (outcome) => later.onResponse(outcome),
       });
     };
     const timer = victim.broker.machine.clock.after(rule.delayMs, () => release(true));

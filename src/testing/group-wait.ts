@@ -1,6 +1,6 @@
-import type { BrokerContext } from '../broker/context.ts';
-import type { Log } from '../log/log.ts';
-import type { HostedTopic } from '../replication/replicas.ts';
+import type { HostedTopic } from '../replication/replica-manager.ts';
+import type { BrokerContext } from '../server/context.ts';
+import type { Log } from '../storage/log/log.ts';
 import { extentOf } from './read-back.ts';
 import { expectPartition } from './seeds.ts';
 import { visitRecords } from './visit-records.ts';

@@ -1,9 +1,9 @@
 import { isUtf8 } from 'node:buffer';
-import type { BrokerContext } from '../broker/context.ts';
 import type { Isolation } from '../client/offsets.ts';
-import type { Log } from '../log/log.ts';
 import { KlammError } from '../platform/errors.ts';
-import type { HostedTopic } from '../replication/replicas.ts';
+import type { HostedTopic } from '../replication/replica-manager.ts';
+import type { BrokerContext } from '../server/context.ts';
+import type { Log } from '../storage/log/log.ts';
 import type { StoredRecord } from './types.ts';
 import { visitRecords } from './visit-records.ts';
 
@@ -19,7 +19,7 @@ const CHARACTERS_PER_RECORD = 128;
 
 /** Changes whenever records become readable or leave from the front, so that a wait need not read all again. */
 export function extentOf(log: Log): string {
-  return `${log.earliestOffset} ${log.lastStableOffset} ${log.highWatermark}`;
+  return `${log.logStartOffset} ${log.lastStableOffset} ${log.highWatermark}`;
 }
 
 export async function readTopic(broker: BrokerContext, topic: HostedTopic, reading: Reading): Promise<StoredRecord[]> {

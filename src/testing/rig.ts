@@ -1,27 +1,27 @@
 import { resolve } from 'node:path';
-import { type RunningBroker, startBroker } from '../app/start-broker.ts';
-import { API_TABLE } from '../broker/api-table.ts';
-import type { BrokerContext } from '../broker/context.ts';
 import { addressText } from '../config/hosts.ts';
 import { type HttpListener, listenForHttp } from '../http/listener.ts';
 import type { Route } from '../http/route.ts';
-import type { TimeJump } from '../log/time-jumps.ts';
-import { systemClock } from '../platform/clock.ts';
+import { type RunningBroker, startBroker } from '../node/start-broker.ts';
+import { descriptorLimit, nodeDisk } from '../platform/disk/node-disk.ts';
 import { KlammError } from '../platform/errors.ts';
-import { inlineRunner } from '../platform/jobs.ts';
 import type { Logger } from '../platform/logger.ts';
 import type { Machine } from '../platform/machine.ts';
-import { descriptorLimit, nodeDisk } from '../platform/node-disk.ts';
 import { systemRandom } from '../platform/random.ts';
 import { Semaphore } from '../platform/semaphore.ts';
+import { inlineRunner } from '../platform/threads/jobs.ts';
+import { systemClock } from '../platform/time/clock.ts';
+import { API_TABLE } from '../server/api-table.ts';
+import type { BrokerContext } from '../server/context.ts';
+import type { TimeJump } from '../storage/policy/time-jumps.ts';
 import { Faults } from './faults.ts';
 import { testDisk } from './test-disk.ts';
-import { createTopics, type DynamicSettings, dynamicSettingsOf, resetTo, type TopicSpec } from './topics.ts';
+import { createTopics, type DynamicConfigs, dynamicConfigsOf, resetTo, type TopicSpec } from './topics.ts';
 
 export interface RigOptions {
   settings: ReadonlyMap<string, string>;
   logger: Logger;
-  /** An empty folder, for when the settings name no directory. */
+  /** An empty directory, for when the configs name no directory. */
   temporaryPath: string;
   topics: readonly TopicSpec[];
 }
@@ -55,9 +55,9 @@ export class Rig {
   #http: HttpListener | undefined;
   #running: RunningBroker | undefined;
   #broker: BrokerContext | undefined;
-  /** By folder, from a stop to the next start. */
+  /** By directory, from a stop to the next start. */
   #jumps = new Map<string, readonly TimeJump[]>();
-  #firstSettings: DynamicSettings = new Map();
+  #firstConfigs: DynamicConfigs = new Map();
   #isClosed = false;
 
   constructor({ settings, logger, temporaryPath, topics }: RigOptions) {
@@ -67,7 +67,7 @@ export class Rig {
     const disk = testDisk(nodeDisk, {
       skipsSyncs: isTemporary,
       isFull: () => this.faults.fullDisk !== undefined,
-      onRefusal: () => void (this.faults.fullDisk && this.faults.fullDisk.hits++),
+      onRejection: () => void (this.faults.fullDisk && this.faults.fullDisk.hits++),
     });
     // Jobs stay on this thread, where they meet the same disk and cost no thread's start.
     this.#machine = {
@@ -87,7 +87,7 @@ export class Rig {
       const bound = running.addresses.map((address) => `${address.name}://${addressText(address)}`);
       this.settings.set('listeners', bound.join(','));
       const directory = await this.use(async (broker) => {
-        this.#firstSettings = dynamicSettingsOf(broker);
+        this.#firstConfigs = dynamicConfigsOf(broker);
         // A directory of the caller's may have them from an earlier run.
         await createTopics(
           broker,
@@ -111,7 +111,7 @@ export class Rig {
       http: this.#http && { ...this.#http, close() {} },
       handlersFor: (broker) => {
         this.#broker = broker;
-        for (const { log } of broker.storage.logs) if (log) log.jumps = this.#jumps.get(log.folder) ?? [];
+        for (const { log } of broker.storage.logs) if (log) log.jumps = this.#jumps.get(log.dir) ?? [];
         return new Map([...API_TABLE].map(([key, handler]) => [key, this.faults.wrap(handler)]));
       },
     });
@@ -123,7 +123,7 @@ export class Rig {
     if (!running) return;
     this.#running = undefined;
     const logs = this.#broker?.storage.logs.flatMap(({ log }) => log ?? []) ?? [];
-    this.#jumps = new Map(logs.map(({ folder, jumps }) => [folder, jumps]));
+    this.#jumps = new Map(logs.map(({ dir, jumps }) => [dir, jumps]));
     this.faults.dropHeld();
     await running.close();
   }
@@ -149,7 +149,7 @@ export class Rig {
     return this.use((broker) => {
       this.faults.clear();
       this.#lookForRoom();
-      return resetTo(broker, this.#topics, this.#firstSettings);
+      return resetTo(broker, this.#topics, this.#firstConfigs);
     });
   }
 

@@ -1,4 +1,3 @@
-import type { BrokerContext } from '../broker/context.ts';
 import { badArgument, fieldsOf, mustBe } from '../library/arguments.ts';
 import { KlammError, messageOf } from '../platform/errors.ts';
 import { buildBatch, type NewRecord } from '../record/build.ts';
@@ -7,7 +6,8 @@ import { HEADER_BYTES, readHeader } from '../record/header.ts';
 import { partitionForKey } from '../record/partitioner.ts';
 import { appendOwn } from '../replication/own-write.ts';
 import type { Partition } from '../replication/partition.ts';
-import type { HostedTopic } from '../replication/replicas.ts';
+import type { HostedTopic } from '../replication/replica-manager.ts';
+import type { BrokerContext } from '../server/context.ts';
 import { listOf, optional, wholeOf } from './values.ts';
 
 /** A record that a test writes. */
@@ -102,7 +102,7 @@ export async function appendSeeds(broker: BrokerContext, topic: HostedTopic, see
   } catch (error) {
     if (error instanceof KlammError) throw error;
     const cause = error instanceof BatchError && error.recordErrors[0]?.batchIndexErrorMessage;
-    throw new KlammError('KLAMM_WRITE_REFUSED', `${topic.name} refuses the records. ${cause || messageOf(error)}`);
+    throw new KlammError('KLAMM_WRITE_REFUSED', `${topic.name} rejects the records. ${cause || messageOf(error)}`);
   }
 }
 

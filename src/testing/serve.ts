@@ -1,12 +1,12 @@
-import type { RunningBroker } from '../app/start-broker.ts';
+import { parseHttpAddress } from '../config/definitions/http.ts';
 import { isLoopback } from '../config/hosts.ts';
-import { parseHttpAddress } from '../config/http-settings.ts';
 import { HTTP_LISTENER } from '../http/listener.ts';
 import type { Route } from '../http/route.ts';
 import { addressesOf } from '../library/embedded.ts';
+import type { RunningBroker } from '../node/start-broker.ts';
+import { temporaryDir } from '../platform/disk/temporary-dir.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Logger } from '../platform/logger.ts';
-import { temporaryFolder } from '../platform/temporary-folder.ts';
 import { CONTROL_NAMES, control } from './controls.ts';
 import { Rig } from './rig.ts';
 
@@ -18,13 +18,13 @@ export async function serveTestBroker(settings: ReadonlyMap<string, string>, log
     throw new KlammError('KLAMM_BAD_SETTING', message);
   }
   // It goes when the process exits.
-  const rig = new Rig({ settings, logger, temporaryPath: temporaryFolder('klamm-').path, topics: [] });
+  const rig = new Rig({ settings, logger, temporaryPath: temporaryDir('klamm-').path, topics: [] });
   const routes = CONTROL_NAMES.map(
     (name): Route => ({
       method: 'POST',
       path: `/testing/${name}`,
       needs: 'alter',
-      answer: ({ body, signal }) => control(rig, name, body, signal),
+      respond: ({ body, signal }) => control(rig, name, body, signal),
     }),
   );
   const started = await rig.start(routes);

@@ -1,26 +1,26 @@
 // The caller's side. Each method is one of the controls, which check its arguments on the broker's thread.
 import { fieldsOf } from '../library/arguments.ts';
 import { DISPOSE, launchBroker } from '../library/broker.ts';
-import { temporaryFolder } from '../platform/temporary-folder.ts';
+import { temporaryDir } from '../platform/disk/temporary-dir.ts';
 import { decodeRecord, toJson } from './payloads.ts';
 import type { Fault, ReadOptions, StoredRecord, TestBroker, TestBrokerOptions } from './types.ts';
 
 /** Runs a broker for a test: on a thread of its own, on a free port, in a temporary directory. */
 export async function startTestBroker(options: TestBrokerOptions = {}): Promise<TestBroker> {
   fieldsOf("startTestBroker's argument", options, ['topics', 'config', 'onLog']);
-  const folder = temporaryFolder('klamm-');
+  const dir = temporaryDir('klamm-');
   try {
     const { broker, thread, started } = await launchBroker<{ directory: string }>(options, {
       entry: 'test-broker-thread.js',
       // A test that fails before its `close` must not hang the run.
       keepsAlive: false,
-      more: { topics: toJson(options.topics), temporaryPath: folder.path },
-      cleanUp: folder.remove,
+      more: { topics: toJson(options.topics), temporaryPath: dir.path },
+      cleanUp: dir.remove,
     });
     const { directory } = started;
     return { ...broker, directory, ...controlsOver((name, input) => thread.call(name, toJson(input))) };
   } catch (error) {
-    folder.remove();
+    dir.remove();
     throw error;
   }
 }

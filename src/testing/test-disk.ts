@@ -1,11 +1,11 @@
 import { isInternalTopic } from '../metadata/topic-names.ts';
-import type { Disk, File } from '../platform/disk.ts';
+import type { Disk, File } from '../platform/disk/disk.ts';
 
 export interface TestDiskOptions {
   /** Nothing in a temporary directory need survive a loss of power, and syncs are most of a start's waiting. */
   skipsSyncs: boolean;
   isFull(): boolean;
-  onRefusal(): void;
+  onRejection(): void;
 }
 
 const NO_SYNCS = { sync(): void {}, syncAsync: async (): Promise<void> => {} };
@@ -17,7 +17,7 @@ function holdsRecords(path: string): boolean {
 }
 
 /** The real disk, with no room while it is said to be full. */
-export function testDisk(real: Disk, { skipsSyncs, isFull, onRefusal }: TestDiskOptions): Disk {
+export function testDisk(real: Disk, { skipsSyncs, isFull, onRejection }: TestDiskOptions): Disk {
   const syncs = skipsSyncs ? NO_SYNCS : {};
   return {
     ...real,
@@ -26,7 +26,7 @@ export function testDisk(real: Disk, { skipsSyncs, isFull, onRefusal }: TestDisk
       const file = real.open(path, mode);
       const write: File['write'] = (chunks, position) => {
         if (isFull() && holdsRecords(path) && chunks.some(({ length }) => length > 0)) {
-          onRefusal();
+          onRejection();
           throw Object.assign(new Error(`ENOSPC: no space left on device, write '${path}'`), { code: 'ENOSPC' });
         }
         file.write(chunks, position);

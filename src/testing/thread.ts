@@ -1,7 +1,7 @@
 // The entry point of the thread that `startTestBroker` starts.
 import type { Launch } from '../library/broker.ts';
 import { addressesOf, prepare } from '../library/embedded.ts';
-import { serveCalls } from '../platform/serve-calls.ts';
+import { serveCalls } from '../platform/threads/serve-calls.ts';
 import { control } from './controls.ts';
 import { namesDirectory, Rig } from './rig.ts';
 import { readTopicSpecs } from './topics.ts';
@@ -10,7 +10,8 @@ let rig: Rig;
 
 async function start({ config, logs, temporaryPath, topics }: Launch & { temporaryPath: string; topics: unknown }) {
   const embedding = prepare({ logs, config: { listeners: 'PLAINTEXT://127.0.0.1:0', ...config } });
-  // `koffi` keeps some memory for each thread that has loaded it. Only a directory that Kafka might open needs its lock.
+  // `koffi` keeps some memory for each thread that has loaded it. Only a directory that Kafka might open needs its
+  // lock.
   if (!namesDirectory(embedding.settings)) process.env.KLAMM_PORTABLE = '1';
   rig = new Rig({ ...embedding, temporaryPath, topics: readTopicSpecs(topics) });
   const started = await rig.start();

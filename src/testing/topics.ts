@@ -1,6 +1,4 @@
-import type { BrokerContext } from '../broker/context.ts';
-import { creationRulesOn } from '../broker/topic-creation.ts';
-import { badArgument, fieldsOf, settingTexts } from '../library/arguments.ts';
+import { badArgument, configTexts, fieldsOf } from '../library/arguments.ts';
 import { configRecord, ResourceType } from '../metadata/config-records.ts';
 import { decideCreateTopics, USE_DEFAULT } from '../metadata/decisions/create-topics.ts';
 import { decideDeleteTopics } from '../metadata/decisions/delete-topics.ts';
@@ -8,7 +6,9 @@ import { isInternalTopic } from '../metadata/topic-names.ts';
 import { KlammError } from '../platform/errors.ts';
 import { ZERO_UUID } from '../platform/uuid.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
-import type { HostedTopic } from '../replication/replicas.ts';
+import type { HostedTopic } from '../replication/replica-manager.ts';
+import type { BrokerContext } from '../server/context.ts';
+import { creationRulesOn } from '../server/topic-creation.ts';
 import { appendSeeds, readSeeds, type Seed } from './seeds.ts';
 import { optional, textOf, wholeOf } from './values.ts';
 
@@ -26,7 +26,7 @@ export function readTopicSpec(name: unknown, { partitions, config, records }: Re
   return {
     name: textOf('topic', name),
     partitions: optional(partitions, (value) => wholeOf('partitions', value, 1)),
-    config: settingTexts('config', config ?? {}),
+    config: configTexts('config', config ?? {}),
     records: readSeeds(records ?? []),
   };
 }
@@ -83,10 +83,10 @@ export function untilMetadataSettles({ controller }: BrokerContext): Promise<voi
   return controller.change(() => ({ records: [], result: undefined }));
 }
 
-/** The settings that clients can change while the broker runs, by resource name. */
-export type DynamicSettings = ReadonlyMap<string, ReadonlyMap<string, string>>;
+/** The configs that clients can change while the broker runs, by resource name. */
+export type DynamicConfigs = ReadonlyMap<string, ReadonlyMap<string, string>>;
 
-export function dynamicSettingsOf({ controller, config }: BrokerContext): DynamicSettings {
+export function dynamicConfigsOf({ controller, config }: BrokerContext): DynamicConfigs {
   return new Map(
     ['', String(config.nodeId)].map((name) => [name, controller.image.configs(ResourceType.broker, name)]),
   );
@@ -96,7 +96,7 @@ export function dynamicSettingsOf({ controller, config }: BrokerContext): Dynami
 export async function resetTo(
   broker: BrokerContext,
   specs: readonly TopicSpec[],
-  settings: DynamicSettings,
+  settings: DynamicConfigs,
 ): Promise<void> {
   const hadMembers = (await broker.groups.list()).some(({ membership }) => !membership.isEmpty);
   const removal = broker.controller.change((image) => {

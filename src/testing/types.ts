@@ -1,4 +1,4 @@
-import type { TopicSettings } from '../config/setting-types.ts';
+import type { TopicSettings } from '../config/config-types.ts';
 import type { Broker, BrokerOptions } from '../library/broker.ts';
 import type { ErrorCode } from '../protocol/error-codes.ts';
 
@@ -96,7 +96,7 @@ export type FaultOptions = {
   | {
       /** Kafka's name for any request that the broker serves. */
       request: FailableRequest | (string & {});
-      /** Closes the connection with no answer, `before` the request takes effect or `after`. */
+      /** Closes the connection with no response, `before` the request takes effect or `after`. */
       drop?: 'before' | 'after' | undefined;
       error?: undefined;
     }

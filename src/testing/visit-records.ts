@@ -1,9 +1,9 @@
-import type { BrokerContext } from '../broker/context.ts';
-import { fetchOwn } from '../broker/own-fetch.ts';
 import { batchesIn } from '../client/fetch.ts';
 import type { Isolation } from '../client/offsets.ts';
 import { type LogRecord, readRecords } from '../record/records.ts';
-import type { HostedTopic } from '../replication/replicas.ts';
+import type { HostedTopic } from '../replication/replica-manager.ts';
+import type { BrokerContext } from '../server/context.ts';
+import { fetchOwn } from '../server/fetch/own-fetch.ts';
 import { expectPartition } from './seeds.ts';
 
 export interface Source {
@@ -21,9 +21,9 @@ export async function visitRecords(
   const { topic, partition, isolation } = source;
   const log = expectPartition(topic, partition).logFor(-1);
   const endOffset = isolation === 'read_committed' ? log.lastStableOffset : log.highWatermark;
-  for (let offset = log.earliestOffset; offset < endOffset; ) {
+  for (let offset = log.logStartOffset; offset < endOffset; ) {
     const fetched = await fetchOwn(broker, { topic: topic.name, partition, isolation, offset });
-    const fromOffset = Math.max(offset, log.earliestOffset);
+    const fromOffset = Math.max(offset, log.logStartOffset);
     offset = endOffset;
     for (const { bytes, header, isHidden } of batchesIn({ topic: topic.name, partition }, fetched)) {
       offset = header.lastOffset + 1;

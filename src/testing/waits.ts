@@ -1,8 +1,8 @@
-import type { BrokerContext } from '../broker/context.ts';
 import { formatDuration } from '../config/units.ts';
-import { systemClock } from '../platform/clock.ts';
 import { KlammError } from '../platform/errors.ts';
+import { systemClock } from '../platform/time/clock.ts';
 import { ApiError } from '../protocol/error-codes.ts';
+import type { BrokerContext } from '../server/context.ts';
 import type { Rig } from './rig.ts';
 import { durationOf } from './values.ts';
 

@@ -1,12 +1,12 @@
 import { describe, expect, it } from 'vitest';
-import { cleanJob } from '../../src/cleaner/clean-job.ts';
-import { decodeAborted } from '../../src/log/txn-index.ts';
-import { readFile, writeFile } from '../../src/platform/files.ts';
+import { readFile, writeFile } from '../../src/platform/disk/files.ts';
 import { At, Attribute, CODECS, hasValidChecksum } from '../../src/record/header.ts';
 import { readRecords } from '../../src/record/records.ts';
+import { cleanJob } from '../../src/storage/cleaner/clean-job.ts';
+import { decodeAborted } from '../../src/storage/format/txn-index.ts';
 import { edited } from '../record/support.ts';
 import { systemError } from '../support/memory-disk.ts';
-import { FOLDER, TestLog } from './support.ts';
+import { DIR, TestLog } from './support.ts';
 
 const timesOf = (batch) => readRecords(batch.bytes).map((record) => record.timestamp);
 const manyKeys = (count, value) => Array.from({ length: count }, (_, key) => `k${key}=${value}`).join(' ');
@@ -89,7 +89,7 @@ describe('records', () => {
     expect(log.read()).toMatch(/^1:early .* 502:late$/);
   });
 
-  it('names the setting when the map holds no key', async () => {
+  it('names the config when the map holds no key', async () => {
     const log = new TestLog().write('a=1').roll();
     await expect(log.clean({ dedupeBufferBytes: 10 })).rejects.toThrow('log.cleaner.dedupe.buffer.size');
   });
@@ -187,7 +187,7 @@ describe('segments', () => {
     Array.from(stepsOf(log, log.input()));
     log.disk.sync('/');
     log.disk.sync('/logs');
-    log.disk.sync(FOLDER);
+    log.disk.sync(DIR);
     const contents = (disk) => ['.log', '.timeindex'].map((kind) => readFile(disk, log.path(0, kind, '.cleaned')));
     const written = contents(log.disk);
     expect(written.map((bytes) => bytes.length)).toEqual([140, 12]);
@@ -222,7 +222,7 @@ describe('segments', () => {
     ['a wrong count', (batch) => edited(batch, (bytes) => bytes.writeInt32BE(3, At.recordCount)), 'declares 3'],
     ['a wrong base offset', (batch) => Buffer.from(batch).fill(0, 0, 8), 'has offset 0, which is out of order'],
     ['a cut', (batch) => batch.subarray(0, -1), 'ends inside'],
-  ])('names the place of %s, and cleans once it is mended', async (_, damage, cause) => {
+  ])('names the place of %s, and cleans once it is repaired', async (_, damage, cause) => {
     const log = new TestLog().write('a=1').write('b=1 a=2').roll();
     const [input, good] = [log.input(), log.file(0)];
     const bad = Buffer.concat([good.subarray(0, 70), damage(good.subarray(70))]);

@@ -1,5 +1,5 @@
 import { expect, it } from 'vitest';
-import { planCleaning } from '../../src/cleaner/plan.ts';
+import { planCleaning } from '../../src/storage/policy/cleaning.ts';
 import { CONFIG, TestLog } from './support.ts';
 
 const NOW = 100_000;

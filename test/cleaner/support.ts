@@ -1,15 +1,15 @@
-import { type CleanedGroup, cleanJob } from '../../src/cleaner/clean-job.ts';
-import { planCleaning } from '../../src/cleaner/plan.ts';
-import { pathOf, SEGMENT_KINDS } from '../../src/log/file-names.ts';
-import { encodeAborted } from '../../src/log/txn-index.ts';
-import { readFile, writeFile } from '../../src/platform/files.ts';
+import { readFile, writeFile } from '../../src/platform/disk/files.ts';
 import { buildBatch } from '../../src/record/build.ts';
 import { buildMarker, readMarker } from '../../src/record/control.ts';
 import { Attribute, readHeader } from '../../src/record/header.ts';
 import { readRecords } from '../../src/record/records.ts';
+import { type CleanedGroup, cleanJob } from '../../src/storage/cleaner/clean-job.ts';
+import { pathOf, SEGMENT_KINDS } from '../../src/storage/format/file-names.ts';
+import { encodeAborted } from '../../src/storage/format/txn-index.ts';
+import { planCleaning } from '../../src/storage/policy/cleaning.ts';
 import { testMachine } from '../support/test-machine.ts';
 
-export const FOLDER = '/logs/t-0';
+export const DIR = '/logs/t-0';
 
 export const CONFIG = {
   compacts: true,
@@ -36,13 +36,13 @@ export class TestLog {
 
   constructor(config = {}) {
     this.config = { ...CONFIG, ...config };
-    this.disk.makeDirectory(FOLDER);
+    this.disk.makeDirectory(DIR);
     this.roll();
   }
 
-  path = (base, kind = '.log', stage = '') => pathOf(FOLDER, base, kind, stage);
+  path = (base, kind = '.log', stage = '') => pathOf(DIR, base, kind, stage);
   file = (base, kind = '.log') => readFile(this.disk, this.path(base, kind));
-  names = () => this.disk.list(FOLDER).map((entry) => entry.name);
+  names = () => this.disk.list(DIR).map((entry) => entry.name);
 
   roll() {
     if (this.bases.at(-1) === this.endOffset) return this;
@@ -120,7 +120,7 @@ export class TestLog {
 
   input(overrides = {}) {
     return {
-      folder: FOLDER,
+      dir: DIR,
       log: this.summary(),
       config: this.config,
       firstDirtyOffset: this.state.firstDirtyOffset ?? 0,

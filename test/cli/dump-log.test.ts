@@ -1,18 +1,18 @@
 // What Klamm adds to Kafka's tool. The output itself is compared with Kafka's in test/interop.
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { afterAll, expect, test } from 'vitest';
-import { pathOf } from '../../src/log/file-names.ts';
 import { buildBatch } from '../../src/record/build.ts';
-import { removeFolder, temporaryFolder } from '../support/leftovers.ts';
+import { pathOf } from '../../src/storage/format/file-names.ts';
+import { removeDir, temporaryDir } from '../support/leftovers.ts';
 import { runCommand } from '../support/run-command.ts';
 import { KLAMM_COMMAND, runKlamm } from '../support/run-klamm.ts';
 import { batchOf } from '../support/wire-batches.ts';
 
-const folder = temporaryFolder();
-afterAll(() => removeFolder(folder));
+const dir = temporaryDir();
+afterAll(() => removeDir(dir));
 
 function segment(baseOffset: number, ...batches: Buffer[]) {
-  const path = pathOf(folder, baseOffset, '.log');
+  const path = pathOf(dir, baseOffset, '.log');
   writeFileSync(path, Buffer.concat(batches));
   return path;
 }
@@ -46,8 +46,8 @@ test.each([
 });
 
 test('reads what was set aside', async () => {
-  const aside = `${folder}/set-aside/00000000000000000000.log.0.damaged`;
-  mkdirSync(`${folder}/set-aside`);
+  const aside = `${dir}/set-aside/00000000000000000000.log.0.damaged`;
+  mkdirSync(`${dir}/set-aside`);
   writeFileSync(aside, batchOf('kept=1'));
   expect((await runKlamm('dump-log', '--print-data-log', aside)).stdout).toContain('key: kept payload: 1');
 });
@@ -92,18 +92,18 @@ test('ends quietly when its reader has seen enough', async () => {
 
 test.each([
   [[], /No file is named/],
-  [[`${folder}/none.log`], /does not exist/],
+  [[`${dir}/none.log`], /does not exist/],
   [[segment(7, batchOf('a=1'), Buffer.alloc(100))], /7\.log, byte 70: no batch can have 12 bytes/],
   [[path, '--value-decoder-class', 'com.example.Avro'], /cannot load the Java class com.example.Avro/],
   [[path, '--from-offset', '5', '--to-offset', '4'], /ends before it begins/],
-  [[pathOf(folder, 0, '.index'), '--key', 'a'], /The filters choose records/],
+  [[pathOf(dir, 0, '.index'), '--key', 'a'], /The filters choose records/],
 ])('says in one line what is wrong with %j', async (args, message) => {
   const { exitCode, stderr } = await runKlamm('dump-log', ...args);
   expect([exitCode, stderr.trim().split('\n')]).toEqual([1, [expect.stringMatching(message)]]);
 });
 
-test("a partition's folder stands for its segments, in order", async () => {
-  const partition = `${folder}/t-0`;
+test("a partition's directory stands for its segments, in order", async () => {
+  const partition = `${dir}/t-0`;
   mkdirSync(partition);
   expect(await runKlamm('dump-log', partition)).toMatchObject({
     exitCode: 1,

@@ -3,7 +3,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { expect, onTestFinished, test } from 'vitest';
 import { HOST, type KlammOptions, startKlamm } from '../support/broker-process.ts';
-import { removeFolder, spawnChild, temporaryFolder } from '../support/leftovers.ts';
+import { removeDir, spawnChild, temporaryDir } from '../support/leftovers.ts';
 import { runCommand } from '../support/run-command.ts';
 import { until } from '../support/until.ts';
 import { batchOf } from '../support/wire-batches.ts';
@@ -11,9 +11,9 @@ import { batchOf } from '../support/wire-batches.ts';
 const KLAMM = [process.execPath, fileURLToPath(new URL('../../bin/klamm.js', import.meta.url))];
 const klamm = (...args: string[]) => runCommand([...KLAMM, ...args]);
 
-function folder() {
-  const path = temporaryFolder();
-  onTestFinished(() => removeFolder(path));
+function dir() {
+  const path = temporaryDir();
+  onTestFinished(() => removeDir(path));
   return path;
 }
 
@@ -40,20 +40,20 @@ test.each([
   [['start', 'num.partitions=3'], 'Put --override before it'],
   [['start', 'a.properties', 'b.properties'], 'too many arguments'],
   [['start', 'missing.properties'], 'Cannot read missing.properties: it does not exist'],
-  [['start', import.meta.dirname], 'it is a folder'],
+  [['start', import.meta.dirname], 'it is a directory'],
   [['start', process.execPath], 'it has more than 1048576 bytes'],
-])('refuses %j with a reason and no stack', async (args, reason) => {
+])('rejects %j with a reason and no stack', async (args, reason) => {
   const { exitCode, stderr } = await klamm(...args);
   expect([exitCode, stderr]).toEqual([1, expect.stringContaining(reason)]);
   expect(stderr).not.toMatch(/^\s+at /m);
 });
 
-test('takes --override over the file, and warns of a setting that it does not know', async () => {
-  const file = `${folder()}/server.properties`;
+test('takes --override over the file, and warns of a config that it does not know', async () => {
+  const file = `${dir()}/server.properties`;
   writeFileSync(file, 'log.retention.ms=1000\nlog.retention.bytes=5\nnum.partitons=2\n');
   const broker = await started({ file, settings: { 'log.retention.ms': 2000 } });
   await broker.createTopic('t');
-  expect(await broker.settingsOf('t')).toMatchObject({ 'retention.ms': '2000', 'retention.bytes': '5' });
+  expect(await broker.configsOf('t')).toMatchObject({ 'retention.ms': '2000', 'retention.bytes': '5' });
   expect(broker.output()).toMatch(/"level":"warn".*line 3: .*num\.partitons/);
 });
 
@@ -72,7 +72,7 @@ test.each(['SIGTERM', 'SIGINT'] as const)('stops cleanly on %s, while a fetch wa
 });
 
 test('outlives the reader of its log', async () => {
-  const overrides = ['--override', `log.dirs=${folder()}`, '--override', `listeners=PLAINTEXT://${HOST}:0`];
+  const overrides = ['--override', `log.dirs=${dir()}`, '--override', `listeners=PLAINTEXT://${HOST}:0`];
   const { child, exited } = spawnChild([...KLAMM, 'start', ...overrides], { stdio: ['ignore', 'pipe', 'ignore'] });
   const output = child.stdout as NonNullable<typeof child.stdout>;
   await once(output, 'data');

@@ -3,7 +3,7 @@ import { mkdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { startKlamm } from '../support/broker-process.ts';
-import { removeFolder, temporaryFolder } from '../support/leftovers.ts';
+import { removeDir, temporaryDir } from '../support/leftovers.ts';
 import { runCommand } from '../support/run-command.ts';
 import { KLAMM_COMMAND } from '../support/run-klamm.ts';
 
@@ -16,19 +16,19 @@ const escaped = (text: string) => text.replace(/[^\w\s]/g, '\\$&');
 const patternOf = (output: string) => new RegExp(`^${output.split('...').map(escaped).join('.*')}$`, 's');
 
 test('the commands on the storage page print what it shows', { timeout: 240_000 }, async () => {
-  const folder = temporaryFolder();
-  onTestFinished(() => removeFolder(folder));
-  mkdirSync(join(folder, 'store'));
-  const overrides = [...PAGE.replaceAll('$PWD', folder).matchAll(/--override (\S+?)=(\S+)/g)];
+  const dir = temporaryDir();
+  onTestFinished(() => removeDir(dir));
+  mkdirSync(join(dir, 'store'));
+  const overrides = [...PAGE.replaceAll('$PWD', dir).matchAll(/--override (\S+?)=(\S+)/g)];
   const settings = Object.fromEntries(overrides.map(([, name, value]) => [name, value]));
-  const broker = await startKlamm({ settings, directory: join(folder, 'klamm-data') });
+  const broker = await startKlamm({ settings, directory: join(dir, 'klamm-data') });
   onTestFinished(() => broker.close());
-  // The page's broker has the default port. Given an address, `plan` would take that broker's settings.
+  // The page's broker has the default port. Given an address, `plan` would take that broker's configs.
   const klamm = `klamm() { [[ $1 = dump-log || $1 = plan ]] || set -- "$@" --bootstrap-server ${broker.address}; "${KLAMM_COMMAND.join('" "')}" "$@"; }`;
 
   expect(steps.length).toBeGreaterThan(15);
   for (const { command, output } of steps) {
-    const run = () => runCommand(['bash', '-c', `set -o pipefail; cd '${folder}'; ${klamm}; ${command}`]);
+    const run = () => runCommand(['bash', '-c', `set -o pipefail; cd '${dir}'; ${klamm}; ${command}`]);
     const expected = { exitCode: 0, stdout: expect.stringMatching(patternOf(output)) };
     if (command.includes('# after'))
       await expect.poll(run, { timeout: 60_000, message: command }).toMatchObject(expected);

@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { createServer } from 'node:net';
 import { expect, onTestFinished, test } from 'vitest';
 import { connect } from '../../src/client/client.ts';
-import { splitFrames } from '../../src/client/frames.ts';
+import { splitFrames } from '../../src/network/frames.ts';
 import { ApiVersions } from '../../src/protocol/messages/api-versions.ts';
 
 /** An ApiVersions v0 response with no entries. */
@@ -43,10 +43,10 @@ test('cuts the same frames from a stream however it arrives', () => {
   }
 });
 
-test('gives each pipelined request its own answer', async () => {
+test('gives each pipelined request its own response', async () => {
   const client = await clientOf((socket, id) => socket.write(response(id, id * 10)));
-  const answers = await Promise.all([1, 2, 3].map(() => client.send(ApiVersions, 0, {})));
-  expect(answers.map(({ errorCode }) => errorCode)).toEqual([10, 20, 30]);
+  const responses = await Promise.all([1, 2, 3].map(() => client.send(ApiVersions, 0, {})));
+  expect(responses.map(({ errorCode }) => errorCode)).toEqual([10, 20, 30]);
 });
 
 test('rejects waiting and later requests once the connection closes', async () => {
@@ -57,7 +57,7 @@ test('rejects waiting and later requests once the connection closes', async () =
 });
 
 test.each([
-  ['an answer to another request', response(99, 0)],
+  ['a response to another request', response(99, 0)],
   ['another protocol', Buffer.from('HTTP/1.1 400 Bad Request\r\n')],
 ])('gives up on %s', async (_, bytes) => {
   const client = await clientOf((socket) => socket.write(bytes));

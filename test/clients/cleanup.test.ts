@@ -22,7 +22,7 @@ const CONSOLE_CONSUMER = 'org.apache.kafka.tools.consumer.ConsoleConsumer';
 const CONSUMERS = [
   ...['classic', 'consumer'].map((protocol) => ({
     name: `java-${protocol}`,
-    refusal: /OffsetOutOfRangeException/,
+    rejection: /OffsetOutOfRangeException/,
     command: (topic: string, policy: string) => [
       ...java(CONSOLE_CONSUMER, '--bootstrap-server', broker.address, '--topic', topic, '--group', topic),
       ...['--command-property', `auto.offset.reset=${policy}`, '--command-property', `group.protocol=${protocol}`],
@@ -31,7 +31,7 @@ const CONSUMERS = [
   })),
   {
     name: 'kcat',
-    refusal: /Offset out of range/,
+    rejection: /Offset out of range/,
     command: (topic: string, policy: string) => [
       ...['kcat', '-b', broker.address, '-X', `auto.offset.reset=${policy === 'none' ? 'error' : policy}`],
       ...['-c', '1', '-G', topic, topic],
@@ -49,7 +49,7 @@ async function fallBehind(topic: string) {
   await broker.append(topic, batchOf('k=oldest k=kept', Date.now()));
 }
 
-describe.each(CONSUMERS)('$name, once retention has passed its committed offset', ({ name, command, refusal }) => {
+describe.each(CONSUMERS)('$name, once retention has passed its committed offset', ({ name, command, rejection }) => {
   test('goes on from the oldest record with `earliest`', async () => {
     const topic = `${name}-earliest`;
     await fallBehind(topic);
@@ -71,7 +71,7 @@ describe.each(CONSUMERS)('$name, once retention has passed its committed offset'
     await fallBehind(topic);
     const { stdout, stderr } = await runCommand(command(topic, 'none'));
     expect(stdout).toBe('');
-    expect(stderr).toMatch(refusal);
+    expect(stderr).toMatch(rejection);
   });
 });
 

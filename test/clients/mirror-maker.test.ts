@@ -35,7 +35,7 @@ async function freePort() {
   return port;
 }
 
-/** A worker whose group, settings, offsets and status all live in the target. */
+/** A worker whose group, configs, offsets and status all live in the target. */
 function startWorker(target: BrokerProcess, url: string) {
   const file = join(target.scratch, 'worker.properties');
   const settings = {
@@ -64,12 +64,12 @@ async function addConnector(url: string, name: string, settings: Settings) {
       () => false,
     );
   await until('the worker', isUp, PATIENT);
-  const answer = await fetch(`${url}/connectors/${name}/config`, {
+  const response = await fetch(`${url}/connectors/${name}/config`, {
     method: 'PUT',
     headers: { 'content-type': 'application/json' },
     body: JSON.stringify({ 'connector.class': `org.apache.kafka.connect.mirror.${name}`, ...settings }),
   });
-  expect(answer.status, await answer.text()).toBe(201);
+  expect(response.status, await response.text()).toBe(201);
 }
 
 test('MirrorMaker copies topics and group offsets from Kafka, and resumes from the state in the target', async () => {
@@ -120,8 +120,8 @@ test('MirrorMaker copies topics and group offsets from Kafka, and resumes from t
     'offset.lag.max': 0,
   });
   await expectCopies();
-  expect(await target.settingsOf('orders')).toMatchObject({ 'retention.ms': '86400000' });
-  expect(await target.settingsOf('customers')).toMatchObject({ 'cleanup.policy': 'compact' });
+  expect(await target.configsOf('orders')).toMatchObject({ 'retention.ms': '86400000' });
+  expect(await target.configsOf('customers')).toMatchObject({ 'cleanup.policy': 'compact' });
 
   await addConnector(url, 'MirrorCheckpointConnector', {
     ...mirroring,

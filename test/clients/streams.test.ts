@@ -16,12 +16,12 @@ test('a word count stays exact through kills, and restores its store from the co
   const broker = await startBroker({ 'log.cleaner.backoff.ms': 200, 'log.initial.task.delay.ms': 0 });
   onTestFinished(() => broker.close());
   for (const topic of ['lines', 'counts']) await broker.createTopic(topic, {}, PARTITIONS);
-  const stateFolder = join(broker.scratch, 'state');
+  const stateDir = join(broker.scratch, 'state');
   const settings = {
     'bootstrap.servers': broker.address,
     'application.id': 'words',
     'processing.guarantee': 'exactly_once_v2',
-    'state.dir': stateFolder,
+    'state.dir': stateDir,
     // Without a cache every count is written, so that one lost or doubled record shows.
     'statestore.cache.max.bytes': 0,
     'session.timeout.ms': 6000,
@@ -87,7 +87,7 @@ test('a word count stays exact through kills, and restores its store from the co
   };
   await until('the changelog to be compacted', isCompacted, { ...PATIENT, everyMs: 500 });
   await application.kill();
-  rmSync(stateFolder, { recursive: true });
+  rmSync(stateDir, { recursive: true });
   startApplication();
   await writeLine();
   await expectExactCounts();

@@ -18,7 +18,9 @@ const MAX_SHOWN_CHARACTERS = 6000;
 /** For waits that span a start of a JVM, or a session timeout. */
 export const PATIENT = { timeoutMs: 90_000, everyMs: 100 };
 
-/** Klamm, or Kafka under `CLIENTS_BROKER=kafka`, which tells a fault of Klamm's from a fault of the test or the client. */
+/**
+ * Klamm, or Kafka under `CLIENTS_BROKER=kafka`, which tells a fault of Klamm's from a fault of the test or the client.
+ */
 export function startBroker(settings: Settings = {}) {
   const kind = process.env.CLIENTS_BROKER ?? 'klamm';
   if (kind === 'klamm') return startKlamm({ settings });
@@ -34,14 +36,14 @@ export async function crash(broker: BrokerProcess) {
 }
 
 export function built(name: 'java-libraries' | 'java-programs' | 'go-programs' | 'python-libraries' | 'node-programs') {
-  const folder = join(dirname(installed('kafka')), name);
-  if (!existsSync(folder)) throw new Error(`${folder} is missing. Run scripts/install-clients.sh.`);
-  return folder;
+  const dir = join(dirname(installed('kafka')), name);
+  if (!existsSync(dir)) throw new Error(`${dir} is missing. Run scripts/install-clients.sh.`);
+  return dir;
 }
 
 /** The command that runs a class from test/clients/java, or one of Kafka's. */
 export function java(...args: string[]) {
-  const jars = [installed('launchers'), installed('kafka'), built('java-libraries')].map((folder) => join(folder, '*'));
+  const jars = [installed('launchers'), installed('kafka'), built('java-libraries')].map((dir) => join(dir, '*'));
   return ['java', ...QUICK_JVM, '-cp', [built('java-programs'), ...jars].join(delimiter), ...args];
 }
 

@@ -1,8 +1,8 @@
 // Whole brokers on their defaults, with disks and an etcd in memory.
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { openNode } from '../../src/app/open-node.ts';
-import { serveCluster } from '../../src/app/serve-cluster.ts';
 import { describeBrokerConfigs } from '../../src/config/describe.ts';
+import { openNode } from '../../src/node/open-node.ts';
+import { serveCluster } from '../../src/node/serve-cluster.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { CreateTopics } from '../../src/protocol/messages/create-topics.ts';
 import { Metadata } from '../../src/protocol/messages/metadata.ts';

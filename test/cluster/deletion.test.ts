@@ -1,10 +1,10 @@
 import { expect, test } from 'vitest';
-import { offsetsRetentionMs } from '../../src/groups/settings.ts';
-import { brokerSource } from '../../src/insight/broker-source.ts';
-import { examine } from '../../src/insight/doctor/examine.ts';
-import { renderMetrics } from '../../src/insight/metrics/prometheus.ts';
+import { offsetsRetentionMs } from '../../src/coordinator/group/config.ts';
+import { renderMetrics } from '../../src/metrics/prometheus.ts';
 import { ElectLeaders } from '../../src/protocol/messages/elect-leaders.ts';
-import { sweepRetention } from '../../src/storage/retention-sweep.ts';
+import { brokerSource } from '../../src/reports/broker-source.ts';
+import { examine } from '../../src/reports/doctor/examine.ts';
+import { sweepRetention } from '../../src/storage/manager/retention-sweep.ts';
 import { type Node, soon } from '../replication/rig.ts';
 import { WholeCluster } from '../replication/whole-cluster.ts';
 import type { Settings } from '../support/broker-requests.ts';
@@ -17,7 +17,7 @@ async function startAfterRetention(node: Node) {
   const { stored } = node.partition('t');
   await soon('the log to be idle', () => stored.idleLog);
   await sweepRetention(stored);
-  return stored.log.startOffset;
+  return stored.log.localLogStartOffset;
 }
 
 const startsOf = (nodes: Node[]) => Promise.all(nodes.map(startAfterRetention));
@@ -49,7 +49,7 @@ test("one broker's file deletes nothing, as leader or follower, until every file
   expect((await cluster.leader()).id).toBe(1);
   expect(await startsOf(brokers)).toEqual([0, 0, 0]);
   expect(offsetsRetentionMs(one.broker.layers)).toBe(168 * HOUR_MS);
-  expect((await one.settingsOf('t'))['retention.ms']).toBe(`${168 * HOUR_MS}`);
+  expect((await one.configsOf('t'))['retention.ms']).toBe(`${168 * HOUR_MS}`);
   expect(await findingsOf(one)).toContain('brokers-disagree');
   expect(one.messages).toContain(
     `retention.ms is ${HOUR_MS} on this broker, but ${168 * HOUR_MS} on broker 3. Until they agree it is ${168 * HOUR_MS} on all.`,
@@ -142,7 +142,7 @@ test('DeleteRecords holds when all are killed at once, and etcd is restored to b
   await Promise.all(brokers.map((broker) => cluster.kill(broker)));
   restore();
   for (const broker of [two, three]) await cluster.up(broker);
-  expect([two, three].map((node) => node.log('t').startOffset)).toEqual([4, 4]);
+  expect([two, three].map((node) => node.log('t').localLogStartOffset)).toEqual([4, 4]);
 });
 
 test.for([

@@ -1,9 +1,9 @@
 import { expect, test } from 'vitest';
-import { movesIn } from '../../src/cli/admin/describe-topics.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
+import { movesIn } from '../../src/tools/cli/admin/describe-topics.ts';
 
 const MOVING = { errorCode: 0, topics: [{ name: 't', partitions: [{ partitionIndex: 0, addingReplicas: [2] }] }] };
-const answering = (answer: object) => (exchange) => exchange({ versionOf: () => 0, call: async () => answer });
+const answering = (response: object) => (exchange) => exchange({ versionOf: () => 0, call: async () => response });
 const movedOn = async (cluster: object) => [...(await movesIn(cluster as never)).keys()];
 
 test('a description needs no controller, which stays dead while etcd is down', async () => {

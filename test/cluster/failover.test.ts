@@ -3,7 +3,7 @@ import { type AddressInfo, createServer } from 'node:net';
 import { describe, expect, test } from 'vitest';
 import { configRecord } from '../../src/metadata/config-records.ts';
 import { electUncleanly } from '../../src/metadata/decisions/elect-leaders.ts';
-import { writeFile } from '../../src/platform/files.ts';
+import { writeFile } from '../../src/platform/disk/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { until } from '../support/until.ts';
 import { type Node, type Rig, SESSION_MS, startRig } from './rig.ts';
@@ -27,7 +27,7 @@ test('a dead leader is replaced when its lease ends, and no sooner', async () =>
   expect(nodes[2].fencedIds).toEqual([1]);
 });
 
-test('a leader whose port refuses is replaced at once, but a live one only once', async () => {
+test('a leader whose port rejects is replaced at once, but a live one only once', async () => {
   const server = createServer((socket) => socket.destroy()).listen(0, '127.0.0.1');
   await once(server, 'listening');
   const { rig, nodes } = await startRig({ brokers: 4 });
@@ -59,7 +59,7 @@ test('a leader whose port refuses is replaced at once, but a live one only once'
 test('a broker that stops hands over first, and keeps to the end what nobody else has', async () => {
   const { rig, nodes } = await startRig();
   await rig.run(nodes[0].create('alone', [1]));
-  await rig.run(nodes[0].member.handOver());
+  await rig.run(nodes[0].member.controlledShutdown());
   expect(nodes[1].partition()).toMatchObject({ leader: 2, isr: [2, 3] });
   expect(nodes[1].partition('alone').leader).toBe(1);
   expect(await rig.run(nodes[1].propose([1, 2, 3]))).toBe(ErrorCode.INELIGIBLE_REPLICA);
@@ -104,7 +104,7 @@ test.each([
   ['no leader in it', [2, 3], {}, ErrorCode.INVALID_REQUEST],
   ['a stranger in it', [1, 4], {}, ErrorCode.INVALID_REQUEST],
   ['an unknown partition', [1], { partition: 1 }, ErrorCode.UNKNOWN_TOPIC_ID],
-])('an ISR with %s is refused', async (_, isr, overrides, errorCode) => {
+])('an ISR with %s is rejected', async (_, isr, overrides, errorCode) => {
   const { rig, nodes } = await startRig();
   expect(await rig.run(nodes[0].propose(isr, overrides))).toBe(errorCode);
   expect(nodes[0].partition().partitionEpoch).toBe(0);

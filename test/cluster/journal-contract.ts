@@ -1,7 +1,7 @@
-// What the journal needs of a store. It runs on the one in memory, and on a real etcd.
+// What the metadata log needs of a store. It runs on the one in memory, and on a real etcd.
 import { expect, test } from 'vitest';
 import { configRecord } from '../../src/metadata/config-records.ts';
-import { EtcdJournal } from '../../src/metadata/etcd/etcd-journal.ts';
+import { EtcdMetadataLog } from '../../src/metadata/etcd/etcd-metadata-log.ts';
 import type { Condition, Store } from '../../src/metadata/etcd/store.ts';
 import { readCluster, readClusterId, seedCluster } from '../../src/metadata/etcd/transfer.ts';
 import { firstRecords } from '../../src/metadata/local/first-segment.ts';
@@ -20,7 +20,7 @@ export function journalContract(open: () => Store) {
   async function seeded() {
     const store = open();
     await seedCluster(store, systemRandom, { clusterId: 'one', records: firstRecords('1') });
-    const [a, b] = [new EtcdJournal(store), new EtcdJournal(store)];
+    const [a, b] = [new EtcdMetadataLog(store), new EtcdMetadataLog(store)];
     await Promise.all([a.read(), b.read()]);
     return { store, a, b };
   }
@@ -35,7 +35,7 @@ export function journalContract(open: () => Store) {
     expect([second, settings?.get('id'), settings?.size]).toEqual([first, first, 201]);
   });
 
-  test('an append that has not seen the last one is refused, however large', async () => {
+  test('an append that has not seen the last one is rejected, however large', async () => {
     const { a, b } = await seeded();
     const id = newId();
     expect(await a.append(id, LARGE, UNGUARDED)).toBe(true);
@@ -45,7 +45,7 @@ export function journalContract(open: () => Store) {
     expect((await a.read()).records).toEqual([setting('b')]);
   });
 
-  test('a writer whose lease has ended stores nothing, though the journal has not moved', async () => {
+  test('a writer whose lease has ended stores nothing, though the metadata log has not moved', async () => {
     const { store, a, b } = await seeded();
     const lease = await store.grant(60);
     await store.transact([], [{ put: 'session', value: 'mine', lease }]);
@@ -95,7 +95,7 @@ export function journalContract(open: () => Store) {
     await until('the watch to fire', () => calls > 1);
   });
 
-  test('keys that are missing, foreign or newer are refused by name', async () => {
+  test('keys that are missing, foreign or newer are rejected by name', async () => {
     const { store, a, b } = await seeded();
     for (const name of ['a', 'b']) await a.append(newId(), [setting(name)], UNGUARDED);
     await store.transact([], [{ delete: 'log/0000000000000000' }]);

@@ -1,11 +1,11 @@
 // `klamm cluster join` and `leave`, on a disk and an etcd in memory. test/interop/cluster has them with real ones.
 import { describe, expect, it } from 'vitest';
-import { joinCluster } from '../../src/app/cluster/join.ts';
-import { leaveCluster } from '../../src/app/cluster/leave.ts';
 import { configRecord, OwnResourceType, ResourceType } from '../../src/metadata/config-records.ts';
 import { readCluster, seedCluster } from '../../src/metadata/etcd/transfer.ts';
 import type { MetadataRecord } from '../../src/metadata/records.ts';
-import { withFile } from '../../src/platform/files.ts';
+import { withFile } from '../../src/platform/disk/files.ts';
+import { joinCluster } from '../../src/tools/migrate/join.ts';
+import { leaveCluster } from '../../src/tools/migrate/leave.ts';
 import { MemoryBroker, type TestMachine } from '../simulation/memory-broker.ts';
 import { fileOf } from '../storage/support.ts';
 import { MemoryEtcd } from '../support/memory-etcd.ts';
@@ -39,7 +39,7 @@ async function expectWholeNode(machine: TestMachine) {
   const broker = await openSingle(machine);
   expect(await readShorthand(broker, 'orders')).toBe('0:a=1 1:b=2');
   expect(await broker.endOffset('orders', 1)).toBe(0);
-  expect((await broker.settingsOf('orders'))['retention.ms']).toBe('-1');
+  expect((await broker.configsOf('orders'))['retention.ms']).toBe('-1');
   expect(await broker.newProducerId()).toBeGreaterThan(0);
   expect(broker.complaints).toEqual([]);
   await broker.node.close();
@@ -116,7 +116,7 @@ describe('joining', () => {
     await expectWholeNode(machine);
   });
 
-  it('refuses the stale keys of the cluster that it left, a running node, and an empty directory', async () => {
+  it('rejects the stale keys of the cluster that it left, a running node, and an empty directory', async () => {
     const { machine, etcd } = await memberWith({});
     await leaveCluster(machine, optionsFor(etcd));
     await expect(joinCluster(machine, optionsFor(etcd))).rejects.toThrow('once left');
@@ -137,7 +137,7 @@ describe('leaving', () => {
     }
   });
 
-  it('refuses a broker that lacks a partition, even with --accept-loss', async () => {
+  it('rejects a broker that lacks a partition, even with --accept-loss', async () => {
     const { machine, etcd } = await memberWith({ replicas: [2], isr: [2], leader: 2 });
     await expect(leaveCluster(machine, optionsFor(etcd, { acceptsLoss: true }))).rejects.toThrow(
       'no replica of orders-0',
@@ -181,7 +181,7 @@ describe('leaving', () => {
     expect(notes).toEqual([expect.stringContaining('orders-0 are damaged or missing')]);
   });
 
-  it("refuses an etcd that is not its cluster's", async () => {
+  it("rejects an etcd that is not its cluster's", async () => {
     const { machine } = await memberWith({});
     await expect(leaveCluster(machine, optionsFor(new MemoryEtcd()))).rejects.toThrow('is not in');
   });

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { configRecord } from '../../src/metadata/config-records.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
-import { readLedger, writeLedger } from '../../src/tiering/ledger.ts';
+import { readLedger, writeLedger } from '../../src/storage/remote/ledger.ts';
 import { type Node, SESSION_MS, startRig } from './rig.ts';
 
 const isAppend = (operations: readonly object[]) =>
@@ -44,7 +44,7 @@ test('a broker that has lost its session cannot write, though it has decided alr
     store.isCutOff = isAppend(operations);
     return store.isCutOff ? 'held' : undefined;
   };
-  await expect(rig.run(count(nodes[1]))).rejects.toThrow('etcd does not answer, and the change may still take effect');
+  await expect(rig.run(count(nodes[1]))).rejects.toThrow('etcd does not respond, and the change may still take effect');
   expect(nodes[0].fencedIds).toEqual([2]);
   store.release();
   expect(await rig.run(count(nodes[0]))).toBe(1);
@@ -56,7 +56,7 @@ test('while etcd is away, changes time out, proposals wait, and producers get id
   const proposal = nodes[0].propose([1, 2]);
   await expect(rig.run(count(nodes[0]))).rejects.toMatchObject({
     errorCode: ErrorCode.REQUEST_TIMED_OUT,
-    message: 'etcd does not answer, and the change was not made. Try again.',
+    message: 'etcd does not respond, and the change was not made. Try again.',
   });
   const ids = await rig.run(Promise.all(nodes.map(({ controller }) => controller.nextProducerId())));
   expect(new Set(ids).size).toBe(3);

@@ -90,7 +90,7 @@ test.each([
   [[[2, 2]], 'the broker 2 more than once'],
   [[[2, 9]], 'broker 9, but no such broker'],
   [[[2, 3], [2]], 'not consistent with previous partitions'],
-])('the assignment %j is refused', (lists, message) => {
+])('the assignment %j is rejected', (lists, message) => {
   const assignments = lists.map((brokerIds, partitionIndex) => ({ partitionIndex, brokerIds }));
   expect(clusterOf([null, null, null], [1]).create('t', -1, -1, { assignments })).toMatchObject({
     errorCode: ErrorCode.INVALID_REPLICA_ASSIGNMENT,

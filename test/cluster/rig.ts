@@ -1,14 +1,15 @@
-// A cluster's control plane alone, on a clock that the test moves. Logs are stood in for by folders and their ends.
-import { openCluster } from '../../src/app/open-cluster.ts';
+// A cluster's control plane alone, on a clock that the test moves. Logs are stood in for by directories and their ends.
+
 import { resolveClusterConfig } from '../../src/config/cluster-config.ts';
 import { resolveBrokerConfig } from '../../src/config/resolve.ts';
-import { topicIdText } from '../../src/log/create.ts';
-import { createLogContext } from '../../src/log/log-context.ts';
 import { decideCreateTopics } from '../../src/metadata/decisions/create-topics.ts';
 import { isTrusted, type LogEnd } from '../../src/metadata/decisions/election.ts';
 import { Spread } from '../../src/metadata/decisions/spread.ts';
-import { writeFile } from '../../src/platform/files.ts';
+import { openCluster } from '../../src/node/open-cluster.ts';
+import { writeFile } from '../../src/platform/disk/files.ts';
 import { ZERO_UUID } from '../../src/platform/uuid.ts';
+import { topicIdText } from '../../src/storage/log/create.ts';
+import { createLogContext } from '../../src/storage/log/log-context.ts';
 import { newTopic, RULES } from '../metadata/fixtures.ts';
 import { ManualClock } from '../support/manual-clock.ts';
 import { MemoryEtcd, type MemoryStore } from '../support/memory-etcd.ts';
@@ -74,8 +75,8 @@ export class Node {
     }
     const lost = [...this.controller.image.topics.keys()].filter((name) => !machine.disk.stat(`/data/${name}-0`));
     if (machine.disk.stat(CLEAN_MARKER)) machine.disk.remove(CLEAN_MARKER);
-    this.#makeFolders(lost);
-    this.controller.subscribe(async () => this.#makeFolders(lost));
+    this.#makeDirs(lost);
+    this.controller.subscribe(async () => this.#makeDirs(lost));
     void this.member.failure.then((error) => {
       this.failure = error;
     });
@@ -89,7 +90,7 @@ export class Node {
     });
   }
 
-  #makeFolders(lost: string[]) {
+  #makeDirs(lost: string[]) {
     const { disk } = this.machine;
     for (const { name, id, partitions } of this.controller.image.topics.values()) {
       if (!partitions[0].replicas.includes(this.id)) continue;
@@ -104,7 +105,7 @@ export class Node {
   }
 
   async stop() {
-    await this.member.handOver();
+    await this.member.controlledShutdown();
     await this.member.close();
     writeFile(this.machine.disk, CLEAN_MARKER, '{"version":0,"brokerEpoch":-1}');
     await this.#close();

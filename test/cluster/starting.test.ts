@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
-import { openNode } from '../../src/app/open-node.ts';
-import { loadSettings } from '../../src/config/load.ts';
+import { loadConfigs } from '../../src/config/load.ts';
 import { unregister } from '../../src/metadata/decisions/membership.ts';
+import { openNode } from '../../src/node/open-node.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { Node, Rig, startRig } from './rig.ts';
 
@@ -19,14 +19,14 @@ test('empty brokers that start together form one cluster, with one controller', 
 test('a start waits for etcd, but not for ever', async () => {
   const rig = new Rig();
   rig.etcd.isAway = true;
-  await expect(rig.run(new Node(rig, 1).start())).rejects.toThrow(/does not answer.*Start etcd/);
+  await expect(rig.run(new Node(rig, 1).start())).rejects.toThrow(/does not respond.*Start etcd/);
   const starting = new Node(rig, 1).start();
   await rig.clock.advance(30_000);
   rig.etcd.isAway = false;
   await rig.run(starting);
 });
 
-test('a second process with the id of a running broker is refused, and formats nothing', async () => {
+test('a second process with the id of a running broker is rejected, and formats nothing', async () => {
   const { rig, nodes } = await startRig();
   const twin = new Node(rig, 2);
   await expect(rig.run(twin.start())).rejects.toThrow(/Node 2 is running on .*Give each broker its own node.id/);
@@ -46,7 +46,7 @@ test('a broker that finds its id taken while it was out of touch stops', async (
   expect([successor.failure, successor.fencedIds]).toEqual([undefined, []]);
 });
 
-test("a directory is refused by another cluster's etcd, by an empty one, and by a single node", async () => {
+test("a directory is rejected by another cluster's etcd, by an empty one, and by a single node", async () => {
   const { rig, nodes } = await startRig();
   await rig.run(nodes[0].stop());
   const other = new Rig();
@@ -58,7 +58,7 @@ test("a directory is refused by another cluster's etcd, by an empty one, and by 
   await expect(openAlone(nodes[0])).rejects.toThrow(/belongs to a broker of a cluster.*klamm cluster leave/);
 });
 
-test("a single node's directory is refused until it has joined", async () => {
+test("a single node's directory is rejected until it has joined", async () => {
   const rig = new Rig();
   const node = new Node(rig, 1);
   await (await openAlone(node)).close();
@@ -83,15 +83,15 @@ test.each([
   [['klamm.etcd.prefix=/a/'], /klamm.etcd.endpoints is not/],
   [['klamm.etcd.endpoints=a:1', 'klamm.etcd.username=me'], /needs klamm.etcd.password/],
   [['klamm.etcd.endpoints=a:1', 'klamm.etcd.ssl.ca.location=ca.pem'], /does not begin with https/],
-])('the settings %j are refused', (overrides, message) => {
-  expect(() => loadSettings({ overrides, env: {} })).toThrow(message);
+])('the configs %j are rejected', (overrides, message) => {
+  expect(() => loadConfigs({ overrides, env: {} })).toThrow(message);
 });
 
-test('settings that a single node or a cluster has no use for get a warning', () => {
+test('configs that a single node or a cluster has no use for get a warning', () => {
   const overrides = ['broker.session.timeout.ms=9000', 'replica.lag.time.max.ms=9000', 'metadata.log.dir=/meta'];
-  expect(loadSettings({ overrides, env: {} }).warnings).toEqual([
-    'These settings have no effect on a single node: broker.session.timeout.ms, replica.lag.time.max.ms.',
+  expect(loadConfigs({ overrides, env: {} }).warnings).toEqual([
+    'These configs have no effect on a single node: broker.session.timeout.ms, replica.lag.time.max.ms.',
   ]);
-  const { warnings } = loadSettings({ overrides: [...overrides, 'klamm.etcd.endpoints=a:1'], env: {} });
+  const { warnings } = loadConfigs({ overrides: [...overrides, 'klamm.etcd.endpoints=a:1'], env: {} });
   expect(warnings).toEqual([expect.stringContaining('metadata.log.dir has no effect. The metadata is in etcd.')]);
 });

@@ -43,7 +43,7 @@ test.each([
   ['consume --topic orders --property print.kye=true', 'knows no print.kye'],
   ['produce --topic bad/name', 'INVALID_TOPIC_EXCEPTION'],
 ])('%s gets one line', async (words, reason) => {
-  expect(await klamm.refusal(words)).toContain(reason);
+  expect(await klamm.rejection(words)).toContain(reason);
 });
 
 test('deletes only the topic that is named, though its dot would match others', async () => {
@@ -71,7 +71,7 @@ test('deletes no records if any line of the file is wrong, and fails if a partit
   await broker.append('cut', batchOf('a=1 b=2', Date.now()));
   const run = (second: object) => {
     const partitions = [{ topic: 'cut', partition: 0, offset: 1 }, second];
-    return klamm.refusal(`delete-records --offset-json-file ${fileOf('cut.json', JSON.stringify({ partitions }))}`);
+    return klamm.rejection(`delete-records --offset-json-file ${fileOf('cut.json', JSON.stringify({ partitions }))}`);
   };
   expect(await run({ topic: 'cut', partition: 1 })).toContain('in entry 2');
   expect(await broker.startOffset('cut')).toBe(0);
@@ -93,12 +93,12 @@ test('names the advertised address that it cannot reach, and passes over a dead 
   onTestFinished(() => void socket.destroy());
   await once(socket, 'connect');
   const dead = `${HOST}:${socket.localPort}`;
-  expect(await new Commands(dead).refusal('topics --list')).toContain('nothing listens there. Start the');
+  expect(await new Commands(dead).rejection('topics --list')).toContain('nothing listens there. Start the');
   expect(await new Commands(`${dead},${broker.address}`).ok('topics --list')).toContain('orders');
 
   const lost = await startKlamm({ settings: { 'advertised.listeners': `PLAINTEXT://${dead}` } });
   onTestFinished(() => lost.close());
-  const line = await new Commands(lost.address).refusal('log-dirs --command-property default.api.timeout.ms=2000');
+  const line = await new Commands(lost.address).rejection('log-dirs --command-property default.api.timeout.ms=2000');
   expect(line).toContain(`${dead}: nothing listens there. Check that broker, and its advertised.listeners`);
 });
 
@@ -107,7 +107,7 @@ test('gives up on a broker that stops answering', async () => {
   proxy.onRequest = async (passage) => passage.apiKey === Key.fetch || passOn(passage);
   const words =
     'consume --topic orders --command-property default.api.timeout.ms=1000 --command-property fetch.max.wait.ms=0';
-  expect(await new Commands(proxy.address).refusal(words)).toContain('KLAMM_TIMED_OUT');
+  expect(await new Commands(proxy.address).rejection(words)).toContain('KLAMM_TIMED_OUT');
 });
 
 test('asks an old broker only what it serves, and names what it cannot do', async () => {
@@ -138,12 +138,12 @@ test('asks an old broker only what it serves, and names what it cannot do', asyn
     for (let at = 10; passage.apiKey === Key.apiVersions && at < response.length; at += 6) {
       response.writeInt16BE(served[response.readInt16BE(at)] ?? -1, at + 4);
     }
-    passage.answer(response);
+    passage.response(response);
   };
   const old = new Commands(proxy.address);
   await old.ok('repartition orders orders-old --partitions 1');
   expect(await old.ok('consume --topic orders-old --from-beginning --until-end --group old')).toBe('1\n2\n3\n');
   expect(await old.ok('consumer-groups --describe --group old')).toMatch(/orders-old +0 +3 +3 +0/);
   expect(await old.ok('topics --describe --topic orders-old')).toContain('Elr: N/A');
-  expect(await old.refusal('get-offsets --topic orders --time max-timestamp')).toContain('only up to version 5');
+  expect(await old.rejection('get-offsets --topic orders --time max-timestamp')).toContain('only up to version 5');
 });

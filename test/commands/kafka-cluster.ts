@@ -6,10 +6,10 @@ import { fileURLToPath } from 'node:url';
 import { HOST } from '../support/broker-process.ts';
 import { javaCommand, QUICK_JVM } from '../support/kafka-install.ts';
 import { CLUSTER_ID, claimPorts } from '../support/kafka-process.ts';
-import { removeFolder, spawnChild, temporaryFolder } from '../support/leftovers.ts';
+import { removeDir, spawnChild, temporaryDir } from '../support/leftovers.ts';
 
 const SOURCE = fileURLToPath(new URL('Cluster.java', import.meta.url));
-const SETTINGS = {
+const CONFIGS = {
   'controller.listener.names': 'CONTROLLER',
   'offsets.topic.num.partitions': 3,
   'transaction.state.log.num.partitions': 1,
@@ -20,17 +20,17 @@ const SETTINGS = {
 };
 
 export async function startKafkaCluster() {
-  const folder = temporaryFolder();
+  const dir = temporaryDir();
   const claims = [await claimPorts(), await claimPorts(), await claimPorts()];
   const controller = `${HOST}:${claims[0].controller}`;
-  const log = join(folder, 'output');
+  const log = join(dir, 'output');
   const command = javaCommand([...QUICK_JVM, '-Xmx800M'], SOURCE, CLUSTER_ID);
   const { child, exited } = spawnChild(command, { stdio: ['pipe', 'pipe', openSync(log, 'w')] });
-  const answers = createInterface(child.stdout as NodeJS.ReadableStream)[Symbol.asyncIterator]();
+  const responses = createInterface(child.stdout as NodeJS.ReadableStream)[Symbol.asyncIterator]();
 
   async function order(verb: 'start' | 'stop', nodeId: number) {
-    child.stdin?.write(`${verb} ${join(folder, `${nodeId}.properties`)}\n`);
-    if ((await answers.next()).done) throw new Error(`Kafka exited:\n${readFileSync(log, 'utf8').slice(-4000)}`);
+    child.stdin?.write(`${verb} ${join(dir, `${nodeId}.properties`)}\n`);
+    if ((await responses.next()).done) throw new Error(`Kafka exited:\n${readFileSync(log, 'utf8').slice(-4000)}`);
   }
 
   for (const [index, { broker }] of claims.entries()) {
@@ -39,22 +39,22 @@ export async function startKafkaCluster() {
       'process.roles': index === 0 ? 'broker,controller' : 'broker',
       'controller.quorum.voters': `1@${controller}`,
       listeners: `PLAINTEXT://${HOST}:${broker}${index === 0 ? `,CONTROLLER://${controller}` : ''}`,
-      'log.dirs': join(folder, `data-${index + 1}`),
+      'log.dirs': join(dir, `data-${index + 1}`),
     };
-    const lines = Object.entries({ ...SETTINGS, ...own }).map((entry) => entry.join('='));
-    writeFileSync(join(folder, `${index + 1}.properties`), lines.join('\n'));
+    const lines = Object.entries({ ...CONFIGS, ...own }).map((entry) => entry.join('='));
+    writeFileSync(join(dir, `${index + 1}.properties`), lines.join('\n'));
     await order('start', index + 1);
   }
 
   return {
-    folder,
+    dir,
     ports: claims.map(({ broker }) => broker),
     order,
     async close() {
       child.kill('SIGKILL');
       await exited;
       for (const { claim } of claims) claim.close();
-      removeFolder(folder);
+      removeDir(dir);
     },
   };
 }

@@ -1,6 +1,6 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { KeyCounter } from '../../src/insight/keys/hottest.ts';
+import { KeyCounter } from '../../src/reports/keys/hottest.ts';
 import { type BrokerProcess, startKlamm } from '../support/broker-process.ts';
 import { seededRandom } from '../support/random.ts';
 import { runKlamm } from '../support/run-klamm.ts';
@@ -63,7 +63,7 @@ test("shows a key's history across partitions, and its latest value", async () =
   expect(await klamm.ok('keys accounts --key hot --value')).toBe('3');
   expect((await runKlamm('keys', `${broker.directory}/accounts-1`, '--key', 'hot', '--value')).stdout).toBe('between');
   expect(await klamm.ok('keys accounts --key gone')).toContain('Latest: deleted');
-  expect(await klamm.refusal('keys accounts --key gone --value')).toContain('tombstone');
+  expect(await klamm.rejection('keys accounts --key gone --value')).toContain('tombstone');
 });
 
 test('fails, and still reports the rest, where a file is damaged', async () => {

@@ -1,8 +1,8 @@
-// Stands before each broker of a cluster, and names itself in their answers, so that a command speaks only to it.
+// Stands before each broker of a cluster, and names itself in their responses, so that a command speaks only to it.
 import { once } from 'node:events';
 import { type AddressInfo, connect, createServer, type Socket } from 'node:net';
 import { onTestFinished } from 'vitest';
-import { splitFrames } from '../../src/client/frames.ts';
+import { splitFrames } from '../../src/network/frames.ts';
 import { HOST } from '../support/broker-process.ts';
 
 export const Key = {
@@ -17,13 +17,13 @@ export const Key = {
 export interface Passage {
   readonly apiKey: number;
   readonly version: number;
-  /** Gives the request to the broker, even after its sender has gone, and resolves to the answer. */
+  /** Gives the request to the broker, even after its sender has gone, and resolves to the response. */
   deliver(): Promise<Buffer>;
-  answer(response: Buffer): void;
+  response(response: Buffer): void;
   hangUp(): void;
 }
 
-export const passOn = async (passage: Passage) => passage.answer(await passage.deliver());
+export const passOn = async (passage: Passage) => passage.response(await passage.deliver());
 
 function sized(frame: Buffer) {
   const size = Buffer.alloc(4);
@@ -70,7 +70,7 @@ export async function startProxy(brokerPorts: readonly number[]) {
         apiKey,
         version: request.readInt16BE(2),
         deliver: () => new Promise((resolve) => waiting.push(resolve) && broker.write(sized(request))),
-        answer: (response) => void client.write(sized(namesBrokers ? renamed(response) : response)),
+        response: (response) => void client.write(sized(namesBrokers ? renamed(response) : response)),
         hangUp: () => void client.destroy(),
       };
       turn = turn.then(() => proxy.onRequest(passage));

@@ -1,7 +1,7 @@
 import { writeFileSync } from 'node:fs';
 import { devNull } from 'node:os';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
-import { pathOf } from '../../src/log/file-names.ts';
+import { pathOf } from '../../src/storage/format/file-names.ts';
 import { type BrokerProcess, startKlamm } from '../support/broker-process.ts';
 import { legacyMessage, legacyWrapper } from '../support/legacy-messages.ts';
 import { seededRandom } from '../support/random.ts';
@@ -72,7 +72,7 @@ test('starts at an offset or a time, in the middle of a batch', async () => {
   expect(await klamm.ok('consume --topic times --offset 1 --max-messages 2')).toBe('2\nnull\n');
   expect(await klamm.ok('consume --topic times --from-time 1970-01-01T00:00:03.5Z --until-end')).toBe('4\n');
   expect(await klamm.ok('consume --topic times --from-time 5000 --timeout-ms 0')).toBe('');
-  expect(await klamm.refusal('consume --topic times --offset 5')).toContain('Give one from 0 to 4');
+  expect(await klamm.rejection('consume --topic times --offset 5')).toContain('Give one from 0 to 4');
 });
 
 test('hides aborted and open transactions only from read_committed', async () => {
@@ -173,10 +173,10 @@ test.each(['--request-required-acks 0', '--request-required-acks 1 --sync', '--t
   },
 );
 
-test('produce says where it stopped, and does not wait for more input after a refusal', async () => {
-  const line = await klamm.refusal('produce --topic lines --property parse.key=true', 'a\t1\nb\nc\t3\n');
+test('produce says where it stopped, and does not wait for more input after a rejection', async () => {
+  const line = await klamm.rejection('produce --topic lines --property parse.key=true', 'a\t1\nb\nc\t3\n');
   expect(line).toContain('Line 2 lacks the key.separator "\\t". Records acknowledged: 1.');
-  expect(await klamm.refusal('produce --topic lines --json', '{"key":"a"}')).toContain('Line 1 has no "value"');
+  expect(await klamm.rejection('produce --topic lines --json', '{"key":"a"}')).toContain('Line 1 has no "value"');
   expect(await readShorthand(broker, 'lines')).toBe('0:a=1');
 
   await broker.createTopic('small', { 'max.message.bytes': 200 });

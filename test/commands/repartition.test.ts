@@ -103,7 +103,7 @@ test('loses no latest value when the cleaner thins the round in flight', async (
   expect(latest(copied)).toEqual(latest(records));
   expect(new Set(copied.map(({ value }) => value)).size).toBe(copied.length);
   expect(copied.length).toBeLessThan(records.length);
-  expect(await broker.settingsOf('state-2')).toMatchObject({ 'cleanup.policy': 'compact' });
+  expect(await broker.configsOf('state-2')).toMatchObject({ 'cleanup.policy': 'compact' });
 });
 
 test('leaves out aborted records, waits for an open transaction, and follows until the cut-over', async () => {
@@ -144,7 +144,7 @@ test("keeps the broker's timestamps of a LogAppendTime source, and says how to s
   expectCopy(await klamm.read('stamped-2'), await klamm.read('stamped'), 2);
 });
 
-test('refuses a target that would not hold a true copy, and goes on once that is mended', async () => {
+test('rejects a target that would not hold a true copy, and goes on once that is repaired', async () => {
   const records = await filled('plain', 100);
   const cases = {
     restamping: [{ 'message.timestamp.type': 'LogAppendTime' }, 'message.timestamp.type=CreateTime'],
@@ -154,7 +154,7 @@ test('refuses a target that would not hold a true copy, and goes on once that is
   } as const;
   for (const [target, [settings, advice]] of Object.entries(cases)) {
     await broker.createTopic(target, settings, 2);
-    const line = await klamm.refusal(`repartition plain ${target}`);
+    const line = await klamm.rejection(`repartition plain ${target}`);
     expect(line).toContain(advice);
     await klamm.ok(/`klamm (.*?)`/.exec(line)?.[1] ?? '');
     await klamm.ok(`repartition plain ${target}`);
@@ -162,17 +162,17 @@ test('refuses a target that would not hold a true copy, and goes on once that is
   }
   await broker.createTopic('other');
   await broker.append('other', batchOf('a=1', Date.now()));
-  expect(await klamm.refusal('repartition plain other')).toContain('other has records');
-  expect(await klamm.refusal('repartition other keyed')).toContain('a copy of another topic, named plain');
-  expect(await klamm.refusal('repartition plain keyed --partitions 9')).toContain('exists, with 2 partitions');
-  expect(await klamm.refusal('repartition plain new')).toContain('Add --partitions');
+  expect(await klamm.rejection('repartition plain other')).toContain('other has records');
+  expect(await klamm.rejection('repartition other keyed')).toContain('a copy of another topic, named plain');
+  expect(await klamm.rejection('repartition plain keyed --partitions 9')).toContain('exists, with 2 partitions');
+  expect(await klamm.rejection('repartition plain new')).toContain('Add --partitions');
 });
 
 test("does not take a stranger's batch for the one that it had in flight", async () => {
   await filled('shared', 100);
   await killAtRound('repartition shared shared-2 --partitions 1', 1, false);
   await broker.append('shared-2', batchOf('stranger=1', Date.now()));
-  expect(await klamm.refusal('repartition shared shared-2')).toContain(
+  expect(await klamm.rejection('repartition shared shared-2')).toContain(
     'holds records that this copy did not put there',
   );
 });

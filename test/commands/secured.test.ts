@@ -24,7 +24,7 @@ test('a user whom configs has added copies a topic over TLS, with only the docum
   const login = `--command-config ${pki.write('carol.properties', properties.join('\n'))}`;
   await admin.ok('configs --alter --user carol --add-config SCRAM-SHA-512=[password=a,b=c]');
   await broker.createTopic('from');
-  expect(await carol.refusal(`produce --topic from ${login}`, 'x')).toContain('TOPIC_AUTHORIZATION_FAILED');
+  expect(await carol.rejection(`produce --topic from ${login}`, 'x')).toContain('TOPIC_AUTHORIZATION_FAILED');
 
   await grant(broker, [aclOf('carol', 'Write Topic from')]);
   await carol.ok(`produce --topic from ${login}`, 'x');
@@ -39,11 +39,11 @@ test('a user whom configs has added copies a topic over TLS, with only the docum
   );
 
   await admin.ok('configs --alter --user carol --delete-config SCRAM-SHA-512');
-  expect(await carol.refusal(`topics --list ${login}`)).toContain('KLAMM_AUTHENTICATION_FAILED');
+  expect(await carol.rejection(`topics --list ${login}`)).toContain('KLAMM_AUTHENTICATION_FAILED');
 });
 
 test('a badly written password is not repeated', async () => {
-  const line = await new Commands(secured.broker.address).refusal(
+  const line = await new Commands(secured.broker.address).rejection(
     'configs --alter --user d --add-config SCRAM-SHA-256=[pasword=secret7]',
   );
   expect(line).not.toContain('secret7');
@@ -51,7 +51,7 @@ test('a badly written password is not repeated', async () => {
 
 test('a client without the TLS or the login that a listener needs is told so', async () => {
   for (const listener of ['SSL', 'SASL_PLAINTEXT'] as const) {
-    const line = await new Commands(`${HOST}:${secured.portOf(listener)}`).refusal('topics --list');
+    const line = await new Commands(`${HOST}:${secured.portOf(listener)}`).rejection('topics --list');
     expect(line).toMatch(/security\.protocol|plaintext/);
   }
 });

@@ -67,7 +67,7 @@ export class Commands {
   }
 
   /** The one line of a command that has to fail. */
-  async refusal(words: Words, input?: string | Buffer) {
+  async rejection(words: Words, input?: string | Buffer) {
     const { exitCode, stderr } = await this.run(words, input);
     expect([exitCode, linesIn(stderr).length], stderr).toEqual([1, 1]);
     return stderr;

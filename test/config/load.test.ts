@@ -1,11 +1,11 @@
 import { describe, expect, test } from 'vitest';
-import { BROKER_SETTINGS } from '../../src/config/broker-settings.ts';
+import { BROKER_CONFIGS } from '../../src/config/definitions/broker.ts';
 import { kafkaOnlyNames } from '../../src/config/kafka-names.ts';
-import { loadSettings } from '../../src/config/load.ts';
+import { loadConfigs } from '../../src/config/load.ts';
 import { resolveBrokerConfig } from '../../src/config/resolve.ts';
 
 function load(text: string, { overrides = [] as string[], env = {} } = {}) {
-  const { settings, warnings } = loadSettings({
+  const { settings, warnings } = loadConfigs({
     file: { path: 's.properties', bytes: Buffer.from(text) },
     overrides,
     env,
@@ -20,7 +20,7 @@ function failure(...args: Parameters<typeof load>) {
     expect(error).toMatchObject({ code: 'KLAMM_BAD_SETTING' });
     return (error as Error).message;
   }
-  throw new Error('the settings were accepted');
+  throw new Error('the configs were accepted');
 }
 
 const addresses = (...args: Parameters<typeof load>) =>
@@ -73,27 +73,27 @@ describe('sources', () => {
 });
 
 describe('warnings', () => {
-  test("names Kafka's settings without a meaning once, together", () => {
+  test("names Kafka's configs without a meaning once, together", () => {
     const { warnings, settings } = load(
       'num.io.threads=8\nnum.io.threads=9\nlistener.name.a.num.network.threads=hunter2',
     );
     expect(warnings).toEqual([
-      'These Kafka settings have no effect in Klamm: num.io.threads, listener.name.a.num.network.threads.',
+      'These Kafka configs have no effect in Klamm: num.io.threads, listener.name.a.num.network.threads.',
     ]);
     expect(settings.size).toBe(0);
   });
 
-  test('no setting is both acted on and listed as having no effect', () => {
-    expect([...kafkaOnlyNames()].filter((name) => BROKER_SETTINGS.has(name))).toEqual([]);
+  test('no config is both acted on and listed as having no effect', () => {
+    expect([...kafkaOnlyNames()].filter((name) => BROKER_CONFIGS.has(name))).toEqual([]);
   });
 
   test.each([
     ['log.cleaner.max.compaction.lg.ms=5', 'Did you mean log.cleaner.max.compaction.lag.ms?'],
     ['retention.ms=5', 'For every topic, set log.retention.ms.'],
     ['remote.storage.enable=true', 'Set it on the topic.'],
-    ['klamm.http.port=1', 'klamm.http.port is not a setting, and has no effect.'],
+    ['klamm.http.port=1', 'klamm.http.port is not a config, and has no effect.'],
     ['zookeeper.connect=localhost:2181', 'runs as a single node'],
-    ['port=9093', 'port is no longer a setting, and has no effect. Use listeners.'],
+    ['port=9093', 'port is no longer a config, and has no effect. Use listeners.'],
     ['default.replication.factor=3', 'Set it to 1.'],
     ['log.dirs=/a, ~/b', 'Write the full path.'],
     ['process.roles=broker,controller', 'set log.dirs=/tmp/kafka-logs'],
@@ -156,7 +156,7 @@ describe('bad values', () => {
       overrides: ['log.retention.hours=0'],
     });
     expect(message.split('\n  ')).toEqual([
-      '4 settings cannot be used.',
+      '4 configs cannot be used.',
       's.properties, line 1: Invalid value 5 for configuration log.segment.bytes: Value must be at least 1048576',
       expect.stringMatching(/^s\.properties, line 2: authorizer\.class\.name /),
       expect.stringMatching(/^KAFKA_NUM_PARTITIONS: .* Write: KAFKA_NUM_PARTITIONS=3$/),

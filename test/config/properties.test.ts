@@ -60,7 +60,7 @@ test('continues a list of Windows paths after a comma', () => {
   expect(pairs('log.dirs=C:\\temp,\\\n  D:\\new')).toEqual([['log.dirs', 'C:\\temp,D:\\new']]);
 });
 
-test('refuses a broken escape by its line, and a file that is not text', () => {
+test('rejects a broken escape by its line, and a file that is not text', () => {
   expect(() => parseProperties(Buffer.from('a=1\nb=\\u12'), 'x.properties')).toThrow('x.properties, line 2: \\u needs');
   expect(() => pairs(Buffer.from('a=1', 'utf16le'))).toThrow('Save it as UTF-8');
 });

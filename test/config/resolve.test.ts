@@ -1,12 +1,12 @@
 import { expect, test } from 'vitest';
 import { alterBroker, alterTopic } from '../../src/config/alter.ts';
-import { BROKER_SETTINGS } from '../../src/config/broker-settings.ts';
+import { BROKER_CONFIGS } from '../../src/config/definitions/broker.ts';
+import { TOPIC_CONFIGS } from '../../src/config/definitions/topic.ts';
 import { describeBrokerConfigs, describeClusterConfigs, describeTopicConfigs } from '../../src/config/describe.ts';
 import { overriddenWarnings } from '../../src/config/precedence.ts';
 import { resolveBrokerConfig, resolveLogConfig } from '../../src/config/resolve.ts';
-import { TOPIC_SETTINGS } from '../../src/config/topic-settings.ts';
 import { validateTopicConfigs } from '../../src/config/validate.ts';
-import { parseValue, printValue, refusalOf } from '../../src/config/values.ts';
+import { parseValue, printValue, rejectionOf } from '../../src/config/values.ts';
 
 const map = (entries: Record<string, string> = {}) => new Map(Object.entries(entries));
 const layersOf = ({ broker = {}, cluster = {}, file = {} } = {}) => ({
@@ -84,7 +84,7 @@ test('negative hours on the broker mean no limit', () => {
   expect(resolveLogConfig(map(), layersOf({ file: { 'log.retention.hours': '-1' } })).retentionMs).toBe(Infinity);
 });
 
-test('a static setting that a dynamic one overrides is named', () => {
+test('a static config that a dynamic one overrides is named', () => {
   const layers = layersOf({
     cluster: { 'min.insync.replicas': '1', 'log.roll.ms': '5' },
     file: { 'min.insync.replicas': '2', 'log.roll.ms': '05', 'num.partitions': '3' },
@@ -98,9 +98,9 @@ test('a star cordons every log directory', () => {
 });
 
 test('every default is valid, and prints back as it is written', () => {
-  for (const definition of [...TOPIC_SETTINGS.values(), ...BROKER_SETTINGS.values()]) {
+  for (const definition of [...TOPIC_CONFIGS.values(), ...BROKER_CONFIGS.values()]) {
     if (definition.defaultText === null) continue;
-    expect(refusalOf(definition, definition.defaultText)).toBeUndefined();
+    expect(rejectionOf(definition, definition.defaultText)).toBeUndefined();
     expect(printValue(parseValue(definition.type, definition.defaultText) ?? '?')).toBe(definition.defaultText);
   }
 });
@@ -110,7 +110,7 @@ test('prints doubles as Java does', () => {
   expect(printed).toEqual(['0.0', '1.0', '0.001', '1.0E-4', '9999999.0', '1.0E7', '1.23456789E7', '-2.5E-7']);
 });
 
-test('a new topic may repeat a setting, but not leave one null', () => {
+test('a new topic may repeat a config, but not leave one null', () => {
   const entries = (...values: (string | null)[]) => values.map((value) => ({ name: 'retention.ms', value }));
   expect(validateTopicConfigs(entries('x', '1'), layersOf())).toEqual(map({ 'retention.ms': '1' }));
   expect(() => validateTopicConfigs(entries(null), layersOf())).toThrow(
@@ -123,7 +123,7 @@ const FROM_KAFKA = layersOf({
   cluster: { 'num.io.threads': '16', 'log.retention.ms': '5' },
 });
 
-test('settings that Kafka stored and Klamm lacks do not stop it, and are not revealed', () => {
+test('configs that Kafka stored and Klamm lacks do not stop it, and are not revealed', () => {
   expect(resolveBrokerConfig(FROM_KAFKA)).toEqual(resolveBrokerConfig(layersOf()));
   const described = [...describeBrokerConfigs(FROM_KAFKA), ...describeClusterConfigs(FROM_KAFKA)];
   const stored = described.filter(({ isSensitive, synonyms }) => isSensitive && synonyms.length > 0);
@@ -131,7 +131,7 @@ test('settings that Kafka stored and Klamm lacks do not stop it, and are not rev
   expect(JSON.stringify(described)).not.toContain('hunter2');
 });
 
-test('settings that Kafka stored block no other change, and can be deleted', () => {
+test('configs that Kafka stored block no other change, and can be deleted', () => {
   const edits = [
     { name: 'log.roll.ms', value: '5' },
     { name: 'ssl.key.password', value: null, configOperation: 1 },

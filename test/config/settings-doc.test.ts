@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { PAGE } from '../../scripts/generate-settings-doc.ts';
 
-test('the settings page matches the definitions', () => {
+test('the configs page matches the definitions', () => {
   expect(PAGE.stored(), PAGE.remedy).toBe(PAGE.fresh());
 });

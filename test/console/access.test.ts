@@ -12,7 +12,7 @@ let url: string;
 const as = (user: string) => ({ authorization: `Basic ${btoa(`${user}:${PASSWORD}`)}` });
 const ask = (user: string, name: string, query = {}) => askConsole(url, name, query, { headers: as(user) });
 
-/** Alice may look at `shown`, and Bob may also read it, change it and see the broker's settings. */
+/** Alice may look at `shown`, and Bob may also read it, change it and see the broker's configs. */
 beforeAll(async () => {
   secured = await startSecured('klamm', startKlamm, { settings: { 'offsets.topic.num.partitions': 1 } });
   const { broker } = secured;
@@ -39,7 +39,7 @@ beforeAll(async () => {
 }, 120_000);
 afterAll(() => secured?.broker.close());
 
-test('every route wants a password, and refuses another origin even with one', async () => {
+test('every route wants a password, and rejects another origin even with one', async () => {
   for (const { method, path } of CONSOLE_ROUTES) {
     const statusWith = async (headers = {}) => (await fetch(url + path.slice(1), { method, headers })).status;
     const foreign = { ...as('bob'), origin: 'http://elsewhere.invalid' };
@@ -73,7 +73,7 @@ test('records and batches need Read', async () => {
   expect((await ask('bob', 'segment', { topic: 'shown' })).batches).toHaveLength(1);
 });
 
-test("the broker's settings need DescribeConfigs, and hold no secret", async () => {
+test("the broker's configs need DescribeConfigs, and hold no secret", async () => {
   expect((await ask('alice', 'settings')).error.code).toBe('KLAMM_FORBIDDEN');
   const { settings } = await ask('bob', 'settings');
   expect(settings.find(({ name }) => name.endsWith('.sasl.jaas.config'))).toMatchObject({ meaning: 'hidden' });
@@ -84,7 +84,7 @@ test('a change needs AlterConfigs on its topic', async () => {
   const change = async (user: string, topic: string) => {
     const body = JSON.stringify({ topic, set: ['retention.ms=3d'] });
     const { error } = await askConsole(url, 'settings', {}, { method: 'POST', headers: as(user), body });
-    return [error?.code, (await secured.broker.settingsOf(topic))['retention.ms']];
+    return [error?.code, (await secured.broker.configsOf(topic))['retention.ms']];
   };
   expect(await change('alice', 'shown')).toEqual(['KLAMM_FORBIDDEN', '604800000']);
   expect(await change('bob', 'hidden')).toEqual(['KLAMM_FORBIDDEN', '604800000']);

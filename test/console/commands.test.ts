@@ -36,6 +36,6 @@ test.each([
   [['/no/such/directory'], 'does not exist'],
   [['--port', '1'], 'are for a directory'],
   [['.', '--bootstrap-server', '127.0.0.1:1'], 'Give one or the other'],
-])('klamm console %j is refused', async (words, cause) => {
+])('klamm console %j is rejected', async (words, cause) => {
   expect(await runKlamm('console', ...words)).toMatchObject({ exitCode: 1, stderr: expect.stringContaining(cause) });
 });

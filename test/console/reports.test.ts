@@ -1,10 +1,10 @@
 // What the pages are told, by a broker and by its directory.
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { serveDirectory } from '../../src/http/console/on-directory.ts';
-import { pathOf } from '../../src/log/file-names.ts';
 import { buildBatch } from '../../src/record/build.ts';
 import { CODECS } from '../../src/record/header.ts';
-import { Clinic, DAY, HOUR, MIB } from '../insight/clinic.ts';
+import { pathOf } from '../../src/storage/format/file-names.ts';
+import { Clinic, DAY, HOUR, MIB } from '../reports/clinic.ts';
 import { seededRandom } from '../support/random.ts';
 import { TransactionalProducer } from '../transactions/producer.ts';
 import { askConsole } from './serve.ts';
@@ -167,12 +167,12 @@ test("a directory's console wants its secret and its own origin, and changes not
   const clinic = await Clinic.start();
   await clinic.createTopic('t');
   const url = await directoryUrlOf(clinic);
-  const answers = await Promise.all([
+  const responses = await Promise.all([
     askConsole(url.replace('secret', 'guess'), 'home'),
     askConsole(url.replace('secret/', ''), 'home'),
     askConsole(url, 'home', {}, { headers: { origin: 'http://elsewhere.invalid' } }),
     askConsole(url, 'settings', {}, { method: 'POST', body: '{"topic":"t","set":["retention.ms=1"]}' }),
   ]);
   const codes = ['FORBIDDEN', 'FORBIDDEN', 'FOREIGN_ORIGIN', 'BAD_METHOD'].map((code) => `KLAMM_${code}`);
-  expect(answers.map(({ error }) => error.code)).toEqual(codes);
+  expect(responses.map(({ error }) => error.code)).toEqual(codes);
 });

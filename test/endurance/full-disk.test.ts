@@ -8,7 +8,7 @@ import { commitOffset } from './promises.ts';
 import { mountSmallDisk } from './small-disk.ts';
 
 const { KAFKA_STORAGE_ERROR, NONE } = ErrorCode;
-const SETTINGS = {
+const CONFIGS = {
   'log.initial.task.delay.ms': 0,
   'log.retention.check.interval.ms': 50,
   'log.segment.delete.delay.ms': 0,
@@ -20,22 +20,22 @@ const batch = () => batchOf(`k=${'x'.repeat(100_000)}`, Date.now());
 describe.each(['tmpfs', 'ext4'] as const)('a full %s', (type) => {
   async function startOnSmallDisk(context: TestContext) {
     const disk = mountSmallDisk(type, context);
-    const broker = await startKlamm({ directory: `${disk.path}/data`, settings: SETTINGS });
+    const broker = await startKlamm({ directory: `${disk.path}/data`, settings: CONFIGS });
     context.onTestFinished(() => broker.close());
     for (const topic of ['t', 'u']) await broker.createTopic(topic);
     for (let count = 0; count < 25; count++) await broker.append('u', batch());
     return { disk, broker };
   }
 
-  const expectRefused = async (broker: BrokerProcess) =>
+  const expectRejected = async (broker: BrokerProcess) =>
     expect((await broker.produce('t', batch())).errorCode).toBe(KAFKA_STORAGE_ERROR);
   const untilAccepted = (broker: BrokerProcess) =>
     until('room', async () => {
-      const answer = await broker.produce('t', batch());
-      return answer.errorCode === NONE && answer;
+      const response = await broker.produce('t', batch());
+      return response.errorCode === NONE && response;
     });
 
-  test('refuses records, serves, restarts, deletes, and resumes by itself', async (context) => {
+  test('rejects records, serves, restarts, deletes, and resumes by itself', async (context) => {
     const { disk, broker } = await startOnSmallDisk(context);
     expect(await commitOffset(broker, 't', 0)).toBe(NONE);
     let count = 0;
@@ -44,10 +44,10 @@ describe.each(['tmpfs', 'ext4'] as const)('a full %s', (type) => {
     const fillUp = async () => {
       // A checkpoint that is being replaced gives a block back.
       await until('a full disk', () => disk.fill() ?? disk.freeBlocks() === 0);
-      await expectRefused(broker);
+      await expectRejected(broker);
     };
     await fillUp();
-    expect(broker.output()).toContain('data is full. Records are refused');
+    expect(broker.output()).toContain('data is full. Records are rejected');
     // More than the last block of the log has room for.
     for (let offset = 1; offset < 60; offset++) expect(await commitOffset(broker, 't', offset)).toBe(NONE);
 
@@ -84,7 +84,7 @@ describe.each(['tmpfs', 'ext4'] as const)('a full %s', (type) => {
     disk.fill();
     await broker.start();
     expect(await fetchAllBatches(broker, 't')).toHaveLength(3);
-    await expectRefused(broker);
+    await expectRejected(broker);
     expect(statSync(path).size).toBe(goodBytes + (reserve === 'no reserve' ? torn.length : 0));
 
     disk.free();

@@ -9,7 +9,7 @@ import { Changes, Commits, Transactions } from './promises.ts';
 
 const KILLS = Number(process.env.KLAMM_KILLS ?? 4);
 const SMALL = { 'internal.segment.bytes': 300_000, 'file.delete.delay.ms': 0 };
-const SETTINGS = {
+const CONFIGS = {
   'log.initial.task.delay.ms': 0,
   'log.retention.check.interval.ms': 50,
   'log.flush.offset.checkpoint.interval.ms': 100,
@@ -19,7 +19,7 @@ const SETTINGS = {
   'transaction.state.log.num.partitions': 1,
 };
 /** What recovery says of an interrupted write or deletion. */
-const AFTERMATH = /what was cut is in|is not served\. No topic has its id|unfinished change|A batch was refused/;
+const AFTERMATH = /what was cut is in|is not served\. No topic has its id|unfinished change|A batch was rejected/;
 
 /** Requests on a connection of their own. */
 async function requestsTo(broker: BrokerProcess): Promise<BrokerRequests> {
@@ -40,7 +40,7 @@ function expectNoComplaints(broker: BrokerProcess): void {
 
 test(`${KILLS} kills under load lose nothing that was acknowledged`, { timeout: 120_000 * KILLS }, async () => {
   const random = seededRandom(Number(process.env.KLAMM_SEED ?? 0));
-  const broker = await startKlamm({ settings: SETTINGS });
+  const broker = await startKlamm({ settings: CONFIGS });
   onTestFinished(() => broker.close(), 120_000);
   const ledgers = [
     new Ledger('plain', SMALL, random),
@@ -96,6 +96,6 @@ test(`${KILLS} kills under load lose nothing that was acknowledged`, { timeout: 
   const records = ledgers.reduce((sum, ledger) => sum + ledger.acknowledgedOffset, 0);
   console.info(
     `${KILLS} kills under load and ${startsKilled} during a start: ${records} records, ${commits.acknowledged} commits, ` +
-      `${transactions.outcomes.length} transactions and ${changes.acknowledged} changes of a setting were checked.`,
+      `${transactions.outcomes.length} transactions and ${changes.acknowledged} changes of a config were checked.`,
   );
 });

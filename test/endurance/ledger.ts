@@ -41,10 +41,10 @@ export class Ledger {
   async write(client: Client, onAcknowledged: () => void): Promise<never> {
     for (let resent = this.#unanswered.length; ; resent = 0) {
       while (this.#unanswered.length < IN_FLIGHT) this.#unanswered.push(this.#nextBatch());
-      const answers = this.#unanswered.map(({ bytes }) => client.send(Produce, 9, produceBody(this.topic, bytes)));
-      for (const answer of answers) answer.catch(() => {});
-      for (const [index, answer] of answers.entries()) {
-        const { errorCode, baseOffset } = (await answer).responses[0].partitionResponses[0];
+      const responses = this.#unanswered.map(({ bytes }) => client.send(Produce, 9, produceBody(this.topic, bytes)));
+      for (const response of responses) response.catch(() => {});
+      for (const [index, response] of responses.entries()) {
+        const { errorCode, baseOffset } = (await response).responses[0].partitionResponses[0];
         const batch = this.#unanswered.shift();
         // As in Kafka, a snapshot remembers only a producer's last batch. `check` finds out if this one is missing.
         const isForgotten = errorCode === OUT_OF_ORDER && index < resent - 1;

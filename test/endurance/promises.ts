@@ -35,7 +35,7 @@ export class Commits {
   }
 }
 
-/** A setting that counts upwards, and a topic that comes and goes. */
+/** A config that counts upwards, and a topic that comes and goes. */
 export class Changes {
   acknowledged = 0;
 
@@ -51,8 +51,8 @@ export class Changes {
 
   async check(broker: BrokerRequests): Promise<void> {
     if (this.acknowledged === 0) return;
-    const value = Number((await broker.settingsOf('plain'))['delete.retention.ms']);
-    assert([0, 1].includes(value - this.acknowledged), `the setting is ${value}, not ${this.acknowledged}`);
+    const value = Number((await broker.configsOf('plain'))['delete.retention.ms']);
+    assert([0, 1].includes(value - this.acknowledged), `the config is ${value}, not ${this.acknowledged}`);
   }
 }
 

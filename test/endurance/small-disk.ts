@@ -1,8 +1,8 @@
 import { spawnSync } from 'node:child_process';
 import { closeSync, mkdirSync, openSync, rmSync, statfsSync, truncateSync, writeFileSync, writeSync } from 'node:fs';
 import type { TestContext } from 'vitest';
-import { isDiskFull } from '../../src/log/full-disk.ts';
-import { removeFolder, temporaryFolder } from '../support/leftovers.ts';
+import { isDiskFull } from '../../src/storage/health/full-disk.ts';
+import { removeDir, temporaryDir } from '../support/leftovers.ts';
 
 const SIZE_BYTES = 16 << 20;
 const MAX_FILLERS = 8;
@@ -34,7 +34,7 @@ export function freeDisk(path: string): void {
 
 /** A real file system of 16 MiB, until the test ends. The test is skipped if this user or system cannot mount one. */
 export function mountSmallDisk(type: 'tmpfs' | 'ext4', { skip, onTestFinished }: TestContext) {
-  const scratch = temporaryFolder();
+  const scratch = temporaryDir();
   const [path, image] = [`${scratch}/mount`, `${scratch}/image`];
   try {
     mkdirSync(path);
@@ -46,7 +46,7 @@ export function mountSmallDisk(type: 'tmpfs' | 'ext4', { skip, onTestFinished }:
       run('mount', '-o', 'loop,errors=remount-ro', image, path);
     }
   } catch (error) {
-    removeFolder(scratch);
+    removeDir(scratch);
     skip(`This test needs to mount ${type}, as root can on Linux. ${error.message}`);
   }
   const detach = () => void spawnSync('umount', ['--lazy', path]);
@@ -54,7 +54,7 @@ export function mountSmallDisk(type: 'tmpfs' | 'ext4', { skip, onTestFinished }:
   onTestFinished(() => {
     process.off('exit', detach);
     detach();
-    removeFolder(scratch);
+    removeDir(scratch);
   });
   return {
     path,

@@ -68,7 +68,7 @@ function kindsIn(without: string[], more: string[] = []) {
 }
 
 describe('the checker of the fault test', () => {
-  it('lets a record without an answer, and a commit without one, go either way', () => {
+  it('lets a record without a response, and a commit without one, go either way', () => {
     expect(kindsIn([])).toEqual([]);
     expect(kindsIn([], ['final plain 0 2 a:6', 'final copies 0 4 a:6'])).toEqual([]);
     expect(kindsIn([], ['final atomic 0 4 s:6', 'final atomic 1 2 s:7'])).toEqual([]);

@@ -38,10 +38,10 @@ function flip(path: string, random: SeededRandom) {
 
 /** `touch` keeps the nanoseconds, which Node's `utimes` would round. */
 async function flipSilently(path: string, random: SeededRandom, scratch: string) {
-  const keeper = join(scratch, 'times');
-  await outputOf(runCommand(['touch', '-r', path, keeper]));
+  const task = join(scratch, 'times');
+  await outputOf(runCommand(['touch', '-r', path, task]));
   const done = flip(path, random);
-  await outputOf(runCommand(['touch', '-r', keeper, path]));
+  await outputOf(runCommand(['touch', '-r', task, path]));
   return done;
 }
 
@@ -58,9 +58,9 @@ function remove(path: string) {
 
 const spoil: Harm = (path, random) => random.pick([flip, shorten, remove])(path, random);
 
-function filesIn(folder: string, pattern: RegExp): string[] {
-  const names = readdirSync(folder).filter((name) => pattern.test(name));
-  return names.sort().map((name) => join(folder, name));
+function filesIn(dir: string, pattern: RegExp): string[] {
+  const names = readdirSync(dir).filter((name) => pattern.test(name));
+  return names.sort().map((name) => join(dir, name));
 }
 
 async function inflict(scene: Scene, { among, harm, repairs, isSilent, isDerived }: Damage) {
@@ -79,7 +79,7 @@ async function inflict(scene: Scene, { among, harm, repairs, isSilent, isDerived
     if (isDerived) scene.spoiled.add(path);
     report(`  ${relative(broker.directory, path)}: ${await harm(path, random, broker.scratch)}`);
   }
-  // A repair may refuse.
+  // A repair may reject.
   if (repairs)
     report(`  the repair gave exit code ${(await runKlamm('verify', broker.directory, '--repair')).exitCode}`);
 

@@ -7,7 +7,9 @@ const REFILL_MS = 100;
 
 const run = (...command: string[]) => outputOf(runCommand(command));
 
-/** A broker's own file system, in memory. This process has to be in a mount namespace of its own, which takes it along. */
+/**
+ * A broker's own file system, in memory. This process has to be in a mount namespace of its own, which takes it along.
+ */
 export class Disk {
   readonly path: string;
 

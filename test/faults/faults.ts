@@ -18,9 +18,9 @@ const othersOf = ({ cluster, nodeId }: Scene) => cluster.brokers.map((_, at) => 
 
 async function cut({ network, lastsMs }: Scene, ways: [Party, Party][]) {
   if (!network) throw new Error('This fault needs network namespaces');
-  const mend = await network.cut(ways);
+  const repair = await network.cut(ways);
   await sleep(lastsMs);
-  await mend();
+  await repair();
 }
 
 function cutFrom(scene: Scene, parties: Party[]) {
@@ -62,7 +62,7 @@ async function killAll({ cluster, nodeId, lastsMs, revive }: Scene, harm: (broke
   await Promise.all(cluster.brokers.map((broker) => revive(broker)));
 }
 
-/** It may well be refused, amid another fault. */
+/** It may well be rejected, amid another fault. */
 const electPreferred = ({ cluster, nodeId }: Scene) =>
   cluster.broker(nodeId).send(ElectLeaders, 2, { electionType: 0, topicPartitions: null, timeoutMs: SESSION_MS });
 
@@ -99,9 +99,9 @@ async function restoreEtcd({ cluster, backup, revive, tiering, load }: Scene) {
 
 /** Half of the time it is a replacement, whose empty disk cannot tell it that the store is another. */
 async function mistypeStore(scene: Scene) {
-  const { cluster, nodeId, lastsMs, random, revive, store, folder } = scene;
+  const { cluster, nodeId, lastsMs, random, revive, store, dir } = scene;
   const broker = cluster.broker(nodeId);
-  const wrong = join(folder, 'wrong-store');
+  const wrong = join(dir, 'wrong-store');
   mkdirSync(wrong, { recursive: true });
   await stopCleanly(broker);
   if (random.chance(0.5)) rmSync(broker.directory, { recursive: true });

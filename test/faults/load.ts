@@ -14,26 +14,26 @@ const SIGNS_OF_LIFE = [
   'copied',
 ];
 
-/** The JVM of Load.java, which keeps `history` and `clients.log` in a folder. */
+/** The JVM of Load.java, which keeps `history` and `clients.log` in a directory. */
 export class Load {
   readonly history = new History();
-  readonly #folder: string;
+  readonly #dir: string;
   readonly #child;
   #readBytes = 0;
 
-  constructor(bootstrapServers: string, folder: string, seed: number) {
-    this.#folder = folder;
-    const output = openSync(join(folder, 'clients.log'), 'w');
-    const command = javaCommand(QUICK_JVM, SOURCE, bootstrapServers, join(folder, 'history'), String(seed));
+  constructor(bootstrapServers: string, dir: string, seed: number) {
+    this.#dir = dir;
+    const output = openSync(join(dir, 'clients.log'), 'w');
+    const command = javaCommand(QUICK_JVM, SOURCE, bootstrapServers, join(dir, 'history'), String(seed));
     this.#child = spawnChild(command, { stdio: ['pipe', output, output] }).child;
     closeSync(output);
   }
 
   #catchUp() {
     if (this.#child.exitCode) {
-      throw new Error(`The clients failed:\n${readFileSync(join(this.#folder, 'clients.log'), 'utf8').slice(-3000)}`);
+      throw new Error(`The clients failed:\n${readFileSync(join(this.#dir, 'clients.log'), 'utf8').slice(-3000)}`);
     }
-    const path = join(this.#folder, 'history');
+    const path = join(this.#dir, 'history');
     if (!existsSync(path)) return;
     const file = openSync(path, 'r');
     const fresh = Buffer.alloc(fstatSync(file).size - this.#readBytes);

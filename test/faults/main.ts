@@ -35,12 +35,12 @@ async function run(network: Network | undefined): Promise<number> {
     (kind) => network || !NAMESPACE_KINDS.some((one) => one === kind),
   );
   if (kinds.length === 0) throw new Error('None of these faults can be had without namespaces');
-  const folder = mkdtempSync(join(tmpdir(), 'klamm-faults-'));
+  const dir = mkdtempSync(join(tmpdir(), 'klamm-faults-'));
   let keeps = true;
   try {
     const program = options.mutant && buildMutant();
     const rounds = planRounds(seed, faults, kinds);
-    const { history, violations } = await runFaults({ seed, rounds, network, program, folder, report });
+    const { history, violations } = await runFaults({ seed, rounds, network, program, dir, report });
     const counts = ['ack', 'committed', 'aborted', 'copied', 'deleted', 'tombstone', 'read'].map((kind) =>
       history.count(kind),
     );
@@ -59,8 +59,8 @@ async function run(network: Network | undefined): Promise<number> {
     keeps = options.keep ?? (violations.length > 0 && !options.mutant);
     return violations.length > 0 ? 1 : 0;
   } finally {
-    if (keeps) console.log(`The history, the logs and the brokers' files are in ${folder}.`);
-    else rmSync(folder, { recursive: true });
+    if (keeps) console.log(`The history, the logs and the brokers' files are in ${dir}.`);
+    else rmSync(dir, { recursive: true });
   }
 }
 

@@ -67,7 +67,7 @@ export class Network {
     return outputOf(runCommand([...this.wrapperOf(party), ...shell(script)]));
   }
 
-  /** Drops every packet that goes one of these ways, and gives the function that mends them. */
+  /** Drops every packet that goes one of these ways, and gives the function that repairs them. */
   async cut(ways: readonly (readonly [from: Party, to: Party])[]): Promise<() => Promise<void>> {
     const tables = ways.map(([from, to]) => ({ from, to, table: `ip cut${++this.#cutCount}` }));
     for (const { from, to, table } of tables) {

@@ -107,10 +107,10 @@ export function offsetOf(cluster: KlammCluster, partition: string, which: keyof 
   const [topic, index] = partition.split('-');
   const ask = async () => {
     const leader = await cluster.leaderOf(topic, Number(index));
-    const answer = await leader.listOffset(topic, which === 'endOffset' ? Time.latest : Time.earliest, {
+    const response = await leader.listOffset(topic, which === 'endOffset' ? Time.latest : Time.earliest, {
       partition: Number(index),
     });
-    return answer.errorCode === 0 && answer;
+    return response.errorCode === 0 && response;
   };
   return until(`an offset of ${partition}`, ask).then(({ offset }) => offset);
 }

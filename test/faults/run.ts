@@ -19,7 +19,7 @@ export interface RunOptions extends StageOptions {
 export function runFaults({ rounds, report, ...options }: RunOptions): Promise<Verdict> {
   return underLoad(options, async (stage) => {
     const { cluster, load, tiering, expectRunning } = stage;
-    const backup = join(options.folder, 'etcd.db');
+    const backup = join(options.dir, 'etcd.db');
     const takeBackup = () => cluster.etcd.ctl('snapshot', 'save', backup);
     // So the first backup does not know that `toggled` has a remote part.
     await takeBackup();

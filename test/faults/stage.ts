@@ -3,7 +3,7 @@
 import { appendFileSync, cpSync, existsSync, mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
-import type { Finding } from '../../src/insight/verify/report.ts';
+import type { Finding } from '../../src/tools/verify/report.ts';
 import type { BrokerProcess } from '../support/broker-process.ts';
 import type { Settings } from '../support/broker-requests.ts';
 import { type KlammCluster, QUICK_CLUSTER, startCluster } from '../support/cluster.ts';
@@ -19,7 +19,7 @@ import { SESSION_MS } from './schedule.ts';
 
 export const PATIENT = { timeoutMs: 120_000, everyMs: 50 };
 
-const SETTINGS = {
+const CONFIGS = {
   ...QUICK_CLUSTER,
   'broker.session.timeout.ms': SESSION_MS,
   'replica.lag.time.max.ms': SESSION_MS,
@@ -64,10 +64,10 @@ class TieringSwitch {
     return this.apply();
   }
 
-  /** Brings the topic's settings to where the switch stands. */
+  /** Brings the topic's configs to where the switch stands. */
   async apply() {
     const broker = this.#cluster.firstRunning;
-    if ((await broker.settingsOf('toggled'))['remote.storage.enable'] === `${this.#isOn}`) return;
+    if ((await broker.configsOf('toggled'))['remote.storage.enable'] === `${this.#isOn}`) return;
     await broker.configure('toggled', this.#isOn ? TIERING_ON : TIERING_OFF);
     if (this.#isOn) return;
     // That deletes what only the store has, which lies some way before the end.
@@ -82,7 +82,7 @@ export interface StageOptions {
   network?: Network | undefined;
   program?: string | undefined;
   /** Gets the history, the store, every process's output and at the end a copy of each broker's files. */
-  folder: string;
+  dir: string;
 }
 
 export interface Stage extends StageOptions {
@@ -90,7 +90,7 @@ export interface Stage extends StageOptions {
   load: Load;
   /** Broker 1's comes first. They need namespaces, as the network does. */
   disks: Disk[] | undefined;
-  /** The remote store's folder. */
+  /** The remote store's directory. */
   store: string;
   tiering: TieringSwitch;
   /** Starts a broker, and first keeps its output, which that would replace. */
@@ -146,12 +146,12 @@ async function judge(stage: Stage): Promise<Verdict> {
 
 /** `act` begins once every client is at work, and has to leave every broker running. */
 export async function underLoad(options: StageOptions, act: (stage: Stage) => Promise<void>): Promise<Verdict> {
-  const { seed, network, program, folder } = options;
-  const store = join(folder, 'store');
+  const { seed, network, program, dir } = options;
+  const store = join(dir, 'store');
   mkdirSync(store);
-  const disks = network && (await Promise.all([1, 2, 3].map((nodeId) => Disk.mount(join(folder, `disk-${nodeId}`)))));
+  const disks = network && (await Promise.all([1, 2, 3].map((nodeId) => Disk.mount(join(dir, `disk-${nodeId}`)))));
   const cluster = await startCluster({
-    settings: { ...SETTINGS, 'klamm.remote.url': `${pathToFileURL(store)}` },
+    settings: { ...CONFIGS, 'klamm.remote.url': `${pathToFileURL(store)}` },
     ...(network && { etcd: { host: addressOf('etcd') } }),
     perBroker: (nodeId) => ({
       ...(program && { program }),
@@ -159,7 +159,7 @@ export async function underLoad(options: StageOptions, act: (stage: Stage) => Pr
       ...(disks && { directory: join(disks[nodeId - 1].path, 'data') }),
     }),
   });
-  const keptAs = (broker: BrokerProcess) => join(folder, `broker-${cluster.brokers.indexOf(broker) + 1}`);
+  const keptAs = (broker: BrokerProcess) => join(dir, `broker-${cluster.brokers.indexOf(broker) + 1}`);
   const keepOutput = (broker: BrokerProcess) => appendFileSync(`${keptAs(broker)}.log`, broker.output());
   const revive = async (broker: BrokerProcess, settings?: Settings) => {
     keepOutput(broker);
@@ -175,7 +175,7 @@ export async function underLoad(options: StageOptions, act: (stage: Stage) => Pr
     for (const [topic, settings] of Object.entries(TOPICS)) {
       await cluster.createTopic(topic, { partitions: 3, settings: { 'segment.ms': 4000, ...settings } });
     }
-    load = new Load(cluster.bootstrapServers, folder, seed);
+    load = new Load(cluster.bootstrapServers, dir, seed);
     await load.untilWorking();
     const tiering = new TieringSwitch(cluster, load.history);
     const stage = {

@@ -1,15 +1,15 @@
 // What parses must also be safe to act on. So changed requests, and changed files, meet a whole broker.
 import { expect, test } from 'vitest';
-import { classDecoder } from '../../src/insight/dump/decoders.ts';
-import { dumpFile } from '../../src/insight/dump/dump.ts';
-import { repair } from '../../src/insight/verify/repair.ts';
-import { verify } from '../../src/insight/verify/verify.ts';
-import { writeFile } from '../../src/platform/files.ts';
+import { writeFile } from '../../src/platform/disk/files.ts';
 import { decode } from '../../src/protocol/codec.ts';
 import { FindCoordinator } from '../../src/protocol/messages/find-coordinator.ts';
 import { OffsetCommit } from '../../src/protocol/messages/offset-commit.ts';
 import { OffsetFetch } from '../../src/protocol/messages/offset-fetch.ts';
 import { Reader } from '../../src/protocol/reader.ts';
+import { classDecoder } from '../../src/tools/dump/decoders.ts';
+import { dumpFile } from '../../src/tools/dump/dump.ts';
+import { repair } from '../../src/tools/verify/repair.ts';
+import { verify } from '../../src/tools/verify/verify.ts';
 import type { MemoryBroker } from '../simulation/memory-broker.ts';
 import { SMALL_SEGMENTS, startOn, startWithTopic, stop } from '../storage/support.ts';
 import { MemoryDisk } from '../support/memory-disk.ts';
@@ -23,7 +23,7 @@ import { APIS, sealed, sealedSnapshot, versionFor } from './targets.ts';
 
 const REQUESTS = 3000;
 const DIRECTORIES = 80;
-const SETTINGS = {
+const CONFIGS = {
   ...FEW_PARTITIONS,
   'log.initial.task.delay.ms': 0,
   'log.cleaner.backoff.ms': 100,
@@ -41,9 +41,9 @@ const DUMP = {
 const bugsIn = (broker: MemoryBroker) =>
   broker.machine.logged.map(({ message }) => message).filter((message) => BUG.test(message));
 
-test.each(SEEDS)('answers or refuses any request, and then still works, with seed %i', async (seed) => {
+test.each(SEEDS)('answers or rejects any request, and then still works, with seed %i', async (seed) => {
   const random = seededRandom(seed);
-  const broker = await startWithTopic(SMALL_SEGMENTS, SETTINGS);
+  const broker = await startWithTopic(SMALL_SEGMENTS, CONFIGS);
   const failures = new Set<string>();
   let answered = 0;
   for (let round = 0; round < REQUESTS; round++) {
@@ -65,7 +65,7 @@ test.each(SEEDS)('answers or refuses any request, and then still works, with see
   }
   expect([...failures, ...bugsIn(broker)].slice(0, 5)).toEqual([]);
   expect(answered).toBeGreaterThan(REQUESTS / 3);
-  const next = await startOn(broker.machine.disk.kill(), SETTINGS);
+  const next = await startOn(broker.machine.disk.kill(), CONFIGS);
   await next.createTopic('afterwards');
   expect(await next.append('afterwards', batchOf('a=1'))).toBe(0);
   expect(bugsIn(next)).toEqual([]);
@@ -91,7 +91,7 @@ function mutateFile(random: SeededRandom, path: string, bytes: Buffer): Buffer {
 }
 
 async function useBroker(disk: MemoryDisk): Promise<void> {
-  const broker = await startOn(disk, SETTINGS).catch((error) =>
+  const broker = await startOn(disk, CONFIGS).catch((error) =>
     isTyped(error) && !BUG.test(error.message) ? undefined : Promise.reject(error),
   );
   if (!broker) return;
@@ -139,7 +139,7 @@ test.each(SEEDS)(
         writeFile(second, changedPath, changed);
         accepts(() => [...dumpFile(second, changedPath, DUMP)], changed);
       } catch (cause) {
-        // A change under a good checksum can spell a later format, which is rightly refused.
+        // A change under a good checksum can spell a later format, which is rightly rejected.
         if (/UNSUPPORTED|NEWER_FORMAT/.test(cause.code)) continue;
         cause.message = `Round ${round}, ${changedPath}: ${cause.message}`;
         throw cause;

@@ -37,7 +37,7 @@ export function watchCost(): () => void {
   };
 }
 
-/** Whether the parser took the input. Throws, with the input, unless it did or refused it with a typed error. */
+/** Whether the parser took the input. Throws, with the input, unless it did or rejected it with a typed error. */
 export function accepts(parse: (input: Buffer) => unknown, input: Buffer): boolean {
   const expectCheap = watchCost();
   try {

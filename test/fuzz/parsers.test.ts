@@ -9,7 +9,7 @@ const MUTANTS_PER_SAMPLE = 10;
 const STRETCHED_BYTES = 200_000;
 
 describe.each(SEEDS)('with seed %i', (seed) => {
-  test.each(Object.keys(TARGETS))('%s: a changed input is read or refused, at a bounded cost', (name) => {
+  test.each(Object.keys(TARGETS))('%s: a changed input is read or rejected, at a bounded cost', (name) => {
     const random = seededRandom(seed);
     const outcomes = new Set<boolean>();
     for (let round = 0; round < SAMPLES; round++) {

@@ -1,15 +1,10 @@
-// Each parser, with sound inputs to start from. A parser refuses by a typed error, or by giving undefined.
+// Each parser, with sound inputs to start from. A parser rejects by a typed error, or by giving undefined.
 import { crc32 } from '@node-rs/crc32';
-import { API_TABLE } from '../../src/broker/api-table.ts';
-import { loadSettings } from '../../src/config/load.ts';
+import { loadConfigs } from '../../src/config/load.ts';
 import { parseProperties } from '../../src/config/properties.ts';
 import { parseDuration, parseSize, parseTime } from '../../src/config/units.ts';
-import { readGroupRecord } from '../../src/groups/records.ts';
-import { INTERNAL_DECODERS } from '../../src/insight/dump/internal-decoders.ts';
-import { BatchCursor } from '../../src/log/batch-cursor.ts';
-import { parseEpochs } from '../../src/log/epochs.ts';
-import { decodeSnapshot, encodeSnapshot } from '../../src/log/producer-snapshot.ts';
-import { decodeAborted, encodeAborted } from '../../src/log/txn-index.ts';
+import { readGroupRecord } from '../../src/coordinator/group/records.ts';
+import { decodeKey, decodeValue } from '../../src/coordinator/transaction/transaction.ts';
 import { MetadataImage } from '../../src/metadata/image.ts';
 import { decodeRecord } from '../../src/metadata/records.ts';
 import { crc32c } from '../../src/platform/crc32c.ts';
@@ -30,8 +25,13 @@ import { isLegacy } from '../../src/record/legacy-header.ts';
 import { readRecords } from '../../src/record/records.ts';
 import { Sink } from '../../src/record/sink.ts';
 import { exactHeader, upgradeBatch } from '../../src/record/upgrade.ts';
-import { parseOffsets } from '../../src/storage/checkpoint.ts';
-import { decodeKey, decodeValue } from '../../src/transactions/transaction.ts';
+import { API_TABLE } from '../../src/server/api-table.ts';
+import { parseEpochs } from '../../src/storage/format/epochs.ts';
+import { decodeSnapshot, encodeSnapshot } from '../../src/storage/format/producer-snapshot.ts';
+import { decodeAborted, encodeAborted } from '../../src/storage/format/txn-index.ts';
+import { parseOffsets } from '../../src/storage/manager/checkpoint.ts';
+import { BatchCursor } from '../../src/storage/scan/batch-cursor.ts';
+import { INTERNAL_DECODERS } from '../../src/tools/dump/internal-decoders.ts';
 import { NOW, RULES, record } from '../record/support.ts';
 import { legacyMessage, legacyWrapper } from '../support/legacy-messages.ts';
 import type { SeededRandom } from '../support/random.ts';
@@ -58,7 +58,7 @@ const RECORDS = [
   record({ value: null, timestamp: 5 }),
 ];
 
-/** Mends a batch's length and checksum, so that the change reaches what lies behind them. */
+/** Repairs a batch's length and checksum, so that the change reaches what lies behind them. */
 export function sealed(batch: Buffer): Buffer {
   if (batch.length <= At.attributes) return batch;
   batch.writeInt32BE(batch.length - PREFIX_BYTES, At.length);
@@ -187,7 +187,7 @@ export const TARGETS: Record<string, (random: SeededRandom) => Trial> = {
       try {
         return wasm.decompress(input, new Sink(Buffer.alloc(1024)), 1 << 20);
       } catch (error) {
-        // A format's own refusals are plain errors, which `decompress` gives their type.
+        // A format's own rejections are plain errors, which `decompress` gives their type.
         if (error.constructor !== Error) throw error;
       }
     };
@@ -207,7 +207,7 @@ export const TARGETS: Record<string, (random: SeededRandom) => Trial> = {
   'properties files': () => text(PROPERTIES, parseProperties),
   settings: () =>
     text(PROPERTIES.replace(/log.dirs.*\n.*\n/, ''), (bytes) =>
-      loadSettings({ file: { path: 'f', bytes }, overrides: [], env: {} }),
+      loadConfigs({ file: { path: 'f', bytes }, overrides: [], env: {} }),
     ),
   'durations, sizes and times'(random) {
     const [sample, parse] = random.pick([

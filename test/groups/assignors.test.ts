@@ -1,7 +1,12 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { assignRanges, assignUniformly, type Subscriber, type Targets } from '../../src/groups/consumer/assignors.ts';
-import { keyOf, topicIdOf } from '../../src/groups/consumer/partitions.ts';
+import {
+  assignRanges,
+  assignUniformly,
+  type Subscriber,
+  type Targets,
+} from '../../src/coordinator/group/consumer/assignors.ts';
+import { keyOf, topicIdOf } from '../../src/coordinator/group/consumer/partitions.ts';
 
 const RUNS = { seed: 1, numRuns: 200 };
 const topicId = (index: number) => `${index}`.padStart(22, 'T');

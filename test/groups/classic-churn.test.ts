@@ -37,12 +37,15 @@ class Worker implements Member {
   }
 
   async join(group: Rig['group']) {
-    const answer = await group.join({ ...TIMEOUTS, memberId: this.memberId, groupInstanceId: this.groupInstanceId }, 9);
-    const { members, errorCode } = answer;
-    if (errorCode === ErrorCode.NONE || errorCode === ErrorCode.MEMBER_ID_REQUIRED) this.memberId = answer.memberId;
+    const response = await group.join(
+      { ...TIMEOUTS, memberId: this.memberId, groupInstanceId: this.groupInstanceId },
+      9,
+    );
+    const { members, errorCode } = response;
+    if (errorCode === ErrorCode.NONE || errorCode === ErrorCode.MEMBER_ID_REQUIRED) this.memberId = response.memberId;
     // The broker forgets an id that it gave out during a rebalance that a restart cut short.
     if (errorCode === ErrorCode.FENCED_INSTANCE_ID) this.memberId = '';
-    this.generationId = answer.generationId;
+    this.generationId = response.generationId;
     const shareOf = (index: number) => TASKS.filter((_, at) => (at + this.generationId) % members.length === index);
     this.#shares = Object.fromEntries(members.map(({ memberId }, index) => [memberId, shareOf(index).join('')]));
     this.#next = 'sync';

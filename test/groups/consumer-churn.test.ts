@@ -1,7 +1,7 @@
 // Members under the consumer protocol come, go, die, dawdle and lose answers, while topics change and the broker is
 // killed and its log compacted.
 import { expect, test } from 'vitest';
-import { byTopic, keysOf } from '../../src/groups/consumer/partitions.ts';
+import { byTopic, keysOf } from '../../src/coordinator/group/consumer/partitions.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { CreatePartitions } from '../../src/protocol/messages/create-partitions.ts';
 import { seedsToRun } from '../simulation/simulation.ts';
@@ -43,14 +43,14 @@ class Consumer {
     return this.topics.includes(topic) || (this.pattern !== '' && topic !== 't');
   }
 
-  async beat(group: GroupRequests, { dawdles = false, losesAnswer = false } = {}) {
+  async beat(group: GroupRequests, { dawdles = false, losesResponse = false } = {}) {
     if (!dawdles) this.owned = this.#told;
     const { instanceId, serverAssignor, topics: subscribedTopicNames, pattern: subscribedTopicRegex } = this;
     const all = { serverAssignor, subscribedTopicNames, subscribedTopicRegex, rebalanceTimeoutMs: 100 * SESSION_MS };
     const fields = { instanceId, topicPartitions: byTopic(this.owned), ...(this.#mustSayAll && all) };
     const { errorCode, memberEpoch, assignment } = await group.beat(this.id, this.epoch, fields);
-    this.#mustSayAll = losesAnswer || errorCode !== ErrorCode.NONE;
-    if (losesAnswer || errorCode === ErrorCode.UNRELEASED_INSTANCE_ID) return;
+    this.#mustSayAll = losesResponse || errorCode !== ErrorCode.NONE;
+    if (losesResponse || errorCode === ErrorCode.UNRELEASED_INSTANCE_ID) return;
     expect([ErrorCode.NONE, ErrorCode.FENCED_MEMBER_EPOCH]).toContain(errorCode);
     this.epoch = memberEpoch;
     if (errorCode) this.owned = this.#told = [];
@@ -73,7 +73,7 @@ test.each(seedsToRun(6))('no partition has two readers, and each gets one in the
     expect(new Set(owned).size).toBe(owned.length);
   };
   const unreliably = (consumer: Consumer) =>
-    beat(consumer, { dawdles: random.chance(0.4), losesAnswer: random.chance(0.1) });
+    beat(consumer, { dawdles: random.chance(0.4), losesResponse: random.chance(0.1) });
   const join = (step: number) => {
     const instanceId = random.pick([null, null, 'one', 'two']);
     if ([...live].some((each) => instanceId !== null && each.instanceId === instanceId)) return;

@@ -6,7 +6,7 @@ import { OFFSETS_TOPIC, Rig } from './rig.ts';
 
 const FULL = { errorCode: ErrorCode.GROUP_MAX_SIZE_REACHED };
 
-test('refuses members beyond the size that is set, under either protocol', async () => {
+test('rejects members beyond the size that is set, under either protocol', async () => {
   const rig = await Rig.open({ 'group.max.size': 1, 'group.consumer.max.size': 1 });
   await rig.group.lead({ groupInstanceId: 'one' });
   expect(await rig.group.join()).toMatchObject(FULL);
@@ -23,8 +23,8 @@ test('shrinks a group to a lowered size', async () => {
   await group.sync(first);
   await rig.restart({ 'group.max.size': 1 });
   expect(await group.heartbeat(first)).toBe(ErrorCode.REBALANCE_IN_PROGRESS);
-  const answers = await Promise.all([group.join({ memberId: second.memberId }), group.join({ memberId })]);
-  expect(answers).toMatchObject([{ errorCode: 0, members: [{}] }, FULL]);
+  const responses = await Promise.all([group.join({ memberId: second.memberId }), group.join({ memberId })]);
+  expect(responses).toMatchObject([{ errorCode: 0, members: [{}] }, FULL]);
 });
 
 test('gives out no more than 10,000 ids that are not used, and more once those have expired', async () => {
@@ -62,7 +62,7 @@ test('refuses too many protocols, and patterns that are too large', async () => 
   }
 });
 
-test('refuses a pattern that holds the broker up', async () => {
+test('rejects a pattern that holds the broker up', async () => {
   const { group, broker } = await Rig.open();
   const { clock } = broker.machine;
   const steady = clock.monotonicMs;
@@ -81,11 +81,11 @@ test('refuses a pattern that holds the broker up', async () => {
 test('matches a pattern on which backtracking would never end', async () => {
   const { group, broker } = await Rig.open();
   await broker.createTopic('a'.repeat(200));
-  const answer = await group.enter('a', null, { subscribedTopicRegex: '(a+)+b' });
-  expect(answer).toMatchObject({ errorCode: 0, assignment: { topicPartitions: [] } });
+  const response = await group.enter('a', null, { subscribedTopicRegex: '(a+)+b' });
+  expect(response).toMatchObject({ errorCode: 0, assignment: { topicPartitions: [] } });
 });
 
-test('refuses what is too large for a batch, and deletes a large group in several', async () => {
+test('rejects what is too large for a batch, and deletes a large group in several', async () => {
   const { group, broker } = await Rig.open();
   await broker.configure(OFFSETS_TOPIC, { 'max.message.bytes': 200 });
   const partitions = [0, 1, 2, 3].map((partitionIndex) => ({ partitionIndex, committedOffset: 1 }));

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { type Change, encodeChanges, readGroupRecord } from '../../src/groups/records.ts';
+import { type Change, encodeChanges, readGroupRecord } from '../../src/coordinator/group/records.ts';
 import { encode } from '../../src/protocol/codec.ts';
 import { LegacyOffsetCommitKey, LegacyOffsetCommitValue } from '../../src/protocol/group-records.ts';
 import { Writer } from '../../src/protocol/writer.ts';

@@ -136,11 +136,11 @@ export class GroupRequests {
     return (await this.via.send(ConsumerGroupDescribe, version, request)).groups[0];
   }
 
-  /** Kafka refuses while it is reading in any partition. */
+  /** Kafka rejects while it is reading in any partition. */
   async listed(filters: RequestBodyOf<typeof ListGroups> = {}, version = 5) {
     const { groups } = await until('a list of groups', async () => {
-      const answer = await this.via.send(ListGroups, version, filters);
-      return answer.errorCode === 0 && answer;
+      const response = await this.via.send(ListGroups, version, filters);
+      return response.errorCode === 0 && response;
     });
     return groups.find(({ groupId }) => groupId === this.groupId);
   }

@@ -46,7 +46,9 @@ export class Rig {
     this.broker = await MemoryBroker.open(machine, this.#settings);
   }
 
-  /** Has the groups' log rolled and compacted all the time, with tombstones and markers dropped as soon as they may be. */
+  /**
+   * Has the groups' log rolled and compacted all the time, with tombstones and markers dropped as soon as they may be.
+   */
   compactEagerly() {
     const eager = { 'segment.ms': 1000, 'min.cleanable.dirty.ratio': 0, 'delete.retention.ms': 0 };
     return this.broker.configure(OFFSETS_TOPIC, eager);

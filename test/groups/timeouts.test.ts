@@ -7,8 +7,8 @@ const SHORT = { sessionTimeoutMs: 10_000 };
 
 /** What a promise has given so far. */
 function watch<T>(promise: Promise<T>) {
-  const seen: { answer?: T } = {};
-  void promise.then((answer) => Object.assign(seen, { answer }));
+  const seen: { response?: T } = {};
+  void promise.then((response) => Object.assign(seen, { response }));
   return seen;
 }
 
@@ -47,7 +47,7 @@ test('keeps a member that waits for a rebalance longer than its session', async 
   await clock.advance(60_000);
   await group.join({ memberId: slow.memberId });
   await settle();
-  expect(waiting.answer).toMatchObject({ errorCode: 0, generationId: 2 });
+  expect(waiting.response).toMatchObject({ errorCode: 0, generationId: 2 });
 });
 
 test('sends a newcomer away after five minutes of waiting', async () => {
@@ -55,7 +55,7 @@ test('sends a newcomer away after five minutes of waiting', async () => {
   await group.lead({ sessionTimeoutMs: 1_000_000, rebalanceTimeoutMs: 1_000_000 });
   const waiting = watch(group.join());
   await clock.advance(300_000);
-  expect(waiting.answer).toMatchObject({ errorCode: ErrorCode.UNKNOWN_MEMBER_ID });
+  expect(waiting.response).toMatchObject({ errorCode: ErrorCode.UNKNOWN_MEMBER_ID });
 });
 
 test('holds a rebalance for a member that has only been given its id, until its session ends', async () => {
@@ -66,7 +66,7 @@ test('holds a rebalance for a member that has only been given its id, until its 
   await clock.advance(9999);
   expect(waiting).toEqual({});
   await clock.advance(1);
-  expect(waiting.answer).toMatchObject({ generationId: 2, members: [{ memberId }] });
+  expect(waiting.response).toMatchObject({ generationId: 2, members: [{ memberId }] });
   expect(await group.join({ memberId: pending.memberId })).toMatchObject({ errorCode: ErrorCode.UNKNOWN_MEMBER_ID });
 });
 
@@ -92,7 +92,7 @@ test('gathers members for the initial delay after each join, within the rebalanc
   await clock.advance(999);
   expect(first).toEqual({});
   await clock.advance(1);
-  expect(first.answer).toMatchObject({ generationId: 1, members: [{}, {}, {}] });
+  expect(first.response).toMatchObject({ generationId: 1, members: [{}, {}, {}] });
 });
 
 test('starts the sessions of stored members anew, although nobody asks for their group', async () => {

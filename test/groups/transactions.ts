@@ -7,17 +7,17 @@ import { TxnOffsetCommit } from '../../src/protocol/messages/txn-offset-commit.t
 import { until } from '../support/until.ts';
 import type { GroupRequests, Member } from './requests.ts';
 
-const PASSING: number[] = [
+const RETRIABLE: number[] = [
   ErrorCode.COORDINATOR_LOAD_IN_PROGRESS,
   ErrorCode.COORDINATOR_NOT_AVAILABLE,
   ErrorCode.NOT_COORDINATOR,
   ErrorCode.CONCURRENT_TRANSACTIONS,
 ];
 
-function patiently<Answer extends { errorCode: number }>(ask: () => Promise<Answer>) {
+function patiently<Response extends { errorCode: number }>(ask: () => Promise<Response>) {
   return until('the transaction coordinator', async () => {
-    const answer = await ask();
-    return !PASSING.includes(answer.errorCode) && answer;
+    const response = await ask();
+    return !RETRIABLE.includes(response.errorCode) && response;
   });
 }
 
@@ -64,9 +64,9 @@ export class OffsetTransactions {
   /** Kafka writes its marker after it answers, so unless other transactions are open this waits for that. */
   async end(committed: boolean, { isAlone = true } = {}) {
     const version = this.#version < 5 ? 3 : 5;
-    const answer = await patiently(() => this.group.via.send(EndTxn, version, { ...this.#identity, committed }));
-    if (answer.errorCode) throw new Error(`Ending the transaction gave error ${answer.errorCode}`);
-    if (version === 5) this.#identity.producerEpoch = answer.producerEpoch;
+    const response = await patiently(() => this.group.via.send(EndTxn, version, { ...this.#identity, committed }));
+    if (response.errorCode) throw new Error(`Ending the transaction gave error ${response.errorCode}`);
+    if (version === 5) this.#identity.producerEpoch = response.producerEpoch;
     if (!isAlone) return;
     await until('the marker', async () => {
       const offsets = Object.values(await this.group.offsets({ requireStable: true }));

@@ -1,8 +1,8 @@
 import { cpSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, it } from 'vitest';
-import { callForJson } from '../../src/http/client.ts';
-import { findByClient, findByDirectory } from '../../src/http/find.ts';
+import { findByClient, findByDirectory } from '../../src/tools/cli/find-http.ts';
+import { callForJson } from '../../src/tools/cli/http-client.ts';
 import { type BrokerProcess, HOST, startKlamm } from '../support/broker-process.ts';
 
 let brokers: [BrokerProcess, BrokerProcess];
@@ -19,7 +19,7 @@ it('finds each of two brokers on a free port, by its address and by its director
   }
 });
 
-it("is refused by another cluster's broker", async () => {
+it("is rejected by another cluster's broker", async () => {
   const [first, second] = await Promise.all(brokers.map(({ client }) => findByClient(client, HOST)));
   const crossed = { host: HOST, port: first?.port ?? 0, clusterId: second?.clusterId };
   await expect(callForJson(crossed, '/api/broker')).rejects.toMatchObject({ code: 'KLAMM_WRONG_BROKER' });

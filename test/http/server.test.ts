@@ -3,20 +3,20 @@ import { request } from 'node:http';
 import { connect, type Socket } from 'node:net';
 import { text } from 'node:stream/consumers';
 import { describe, expect, it, onTestFinished } from 'vitest';
-import type { BrokerContext } from '../../src/broker/context.ts';
-import { authorize, refuseForeign } from '../../src/http/access.ts';
-import { callForJson } from '../../src/http/client.ts';
+import { authorize, rejectForeign } from '../../src/http/access.ts';
 import { listenForHttp } from '../../src/http/listener.ts';
 import { MAX_HTTP_CONNECTIONS } from '../../src/http/open-sockets.ts';
 import { Content, type Route } from '../../src/http/route.ts';
 import { PATIENCE_MS } from '../../src/http/server.ts';
 import { KlammError } from '../../src/platform/errors.ts';
+import type { BrokerContext } from '../../src/server/context.ts';
+import { callForJson } from '../../src/tools/cli/http-client.ts';
 import { testMachine } from '../support/test-machine.ts';
 import { until } from '../support/until.ts';
 
 const host = '127.0.0.1';
-const route = (path: string, answer: Route['answer'], method: Route['method'] = 'GET'): Route => {
-  return { method, path, needs: method === 'GET' ? 'describe' : 'alter', answer };
+const route = (path: string, respond: Route['respond'], method: Route['method'] = 'GET'): Route => {
+  return { method, path, needs: method === 'GET' ? 'describe' : 'alter', respond };
 };
 const ECHO = route('/echo', ({ body, query }) => ({ body, a: query.getAll('a') }), 'POST');
 
@@ -88,7 +88,7 @@ describe('who may call', () => {
   const afar = { headers: { host: '192.0.2.1:80' }, socket: { localAddress: '192.0.2.2', remoteAddress: '192.0.2.3' } };
 
   it('takes any address for a host beyond loopback, where a port may be mapped', () => {
-    expect(() => refuseForeign(afar as never, new Set())).not.toThrow();
+    expect(() => rejectForeign(afar as never, new Set())).not.toThrow();
   });
 
   it('wants a password once it is bound beyond loopback', async () => {
@@ -97,11 +97,11 @@ describe('who may call', () => {
   });
 });
 
-it('gives a route its query and body, and the client its refusal', async () => {
-  const refuse = route('/refuse', () => Promise.reject(new KlammError('KLAMM_NO', 'Not now.')));
-  const { address } = (await serve([ECHO, refuse])).listener;
-  const answer = await callForJson(address, '/echo', { query: { a: ['1', '&'], b: undefined }, body: { c: 'é' } });
-  expect(answer).toEqual({ a: ['1', '&'], body: { c: 'é' } });
+it('gives a route its query and body, and the client its rejection', async () => {
+  const reject = route('/refuse', () => Promise.reject(new KlammError('KLAMM_NO', 'Not now.')));
+  const { address } = (await serve([ECHO, reject])).listener;
+  const response = await callForJson(address, '/echo', { query: { a: ['1', '&'], b: undefined }, body: { c: 'é' } });
+  expect(response).toEqual({ a: ['1', '&'], body: { c: 'é' } });
   await expect(callForJson(address, '/refuse')).rejects.toMatchObject({ code: 'KLAMM_NO', message: 'Not now.' });
 });
 
@@ -114,12 +114,12 @@ it.each([
   ['/bug', {}, 500],
 ])('answers %s %j with status %i and a code', async (path, options, status) => {
   const { call } = await serve([ECHO, route('/bug', () => Promise.reject(new Error('a secret')))]);
-  const answer = await call(path, options);
-  expect(answer).toMatchObject({ status, error: { code: expect.stringMatching(/^KLAMM_/) } });
-  expect(answer.error.message).not.toContain('secret');
+  const response = await call(path, options);
+  expect(response).toMatchObject({ status, error: { code: expect.stringMatching(/^KLAMM_/) } });
+  expect(response.error.message).not.toContain('secret');
 });
 
-it('refuses a body that grows too large without having said so', async () => {
+it('rejects a body that grows too large without having said so', async () => {
   const { call } = await serve([ECHO]);
   const headers = { 'transfer-encoding': 'chunked', connection: 'keep-alive' };
   expect(await call('/echo', { method: 'POST', headers, body: ' '.repeat(5 << 20) })).toMatchObject({ status: 413 });
@@ -130,7 +130,7 @@ it('bounds its connections, and frees those that never finish a request', async 
   await call('/health');
   const sockets: Socket[] = [];
   for (let count = 0; count < MAX_HTTP_CONNECTIONS + 1; count++) sockets.push(await open('GET /health HT'));
-  await until('one to be refused', () => sockets.some(({ closed }) => closed));
+  await until('one to be rejected', () => sockets.some(({ closed }) => closed));
   expect(sockets.filter(({ closed }) => closed).length).toBeLessThanOrEqual(2);
   await machine.clock.advance(PATIENCE_MS);
   await until('all to be closed', () => sockets.every(({ closed }) => closed));
@@ -166,6 +166,6 @@ it('stops making an endless answer once its reader has gone', async () => {
   const socket = await open('GET /endless HTTP/1.1\r\nHost: localhost\r\n\r\n');
   await once(socket, 'data');
   socket.destroy();
-  await until('the answer to be dropped', () => hasEnded);
+  await until('the response to be dropped', () => hasEnded);
   expect(hasEnded).toBe(true);
 });

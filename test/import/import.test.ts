@@ -1,13 +1,13 @@
 import { expect, test } from 'vitest';
-import { previewImport } from '../../src/app/import/import.ts';
-import { pathOf } from '../../src/log/file-names.ts';
-import { markEndUnknown } from '../../src/log/unknown-end.ts';
 import { configRecord } from '../../src/metadata/config-records.ts';
 import { partitionRecord } from '../../src/metadata/partition.ts';
-import { readFile } from '../../src/platform/files.ts';
+import { readFile } from '../../src/platform/disk/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { OffsetForLeaderEpoch } from '../../src/protocol/messages/offset-for-leader-epoch.ts';
 import { Attribute } from '../../src/record/header.ts';
+import { pathOf } from '../../src/storage/format/file-names.ts';
+import { markEndUnknown } from '../../src/storage/format/unknown-end.ts';
+import { previewImport } from '../../src/tools/import/import.ts';
 import { GroupRequests } from '../groups/requests.ts';
 import { MemoryBroker } from '../simulation/memory-broker.ts';
 import { fill, SMALL_SEGMENTS, startOn, stop } from '../storage/support.ts';
@@ -22,20 +22,20 @@ const ZOOKEEPER = 'version=0\nbroker.id=3\n';
 const imageOf = (broker: MemoryBroker) => broker.node.broker.controller.image;
 const openOld = (settings = {}) => MemoryBroker.open(testMachine(), { 'log.dirs': '/old', ...settings });
 
-/** Folders such as `/old/t-0`, each with one batch for each `records@epoch`. */
-function diskWith(folders: Record<string, string[]>) {
+/** Directories such as `/old/t-0`, each with one batch for each `records@epoch`. */
+function diskWith(dirs: Record<string, string[]>) {
   const disk = new MemoryDisk();
-  for (const [folder, batches] of Object.entries(folders)) {
-    put(disk, `${folder.slice(0, folder.lastIndexOf('/'))}/meta.properties`, ZOOKEEPER);
+  for (const [dir, batches] of Object.entries(dirs)) {
+    put(disk, `${dir.slice(0, dir.lastIndexOf('/'))}/meta.properties`, ZOOKEEPER);
     for (const [baseOffset, text] of batches.entries()) {
       const [records, epoch = 0] = text.split('@');
-      put(disk, pathOf(folder, baseOffset, '.log'), batchOf(records, 1000, { baseOffset, leaderEpoch: +epoch }));
+      put(disk, pathOf(dir, baseOffset, '.log'), batchOf(records, 1000, { baseOffset, leaderEpoch: +epoch }));
     }
   }
   return disk;
 }
 
-test("a cluster's share keeps its topic ids, settings, ACLs, offsets and open transactions", async () => {
+test("a cluster's share keeps its topic ids, configs, ACLs, offsets and open transactions", async () => {
   const old = await openOld({ 'offsets.topic.num.partitions': 4, 'transaction.state.log.num.partitions': 2 });
   const topicId = await old.createTopic('t', { 'retention.ms': 5000, 'min.insync.replicas': 1 }, 3);
   await old.createTopic('elsewhere');
@@ -101,7 +101,7 @@ test.each([50, 37])(
     await old.createTopic('t');
     const groups = ['billing', 'audit', 'search'].map((id) => new GroupRequests(old, id));
     for (const group of groups) await (await group.ready()).commit('t', group.groupId.length);
-    const unused = old.node.broker.groups.topic.partitions.filter(({ stored }) => stored.log.endOffset === 0);
+    const unused = old.node.broker.groups.topic.partitions.filter(({ stored }) => stored.log.logEndOffset === 0);
     const disk = await stop(old);
     for (const { name } of unused) disk.remove(`/old/${name}`);
     forgetMetadata(disk);
@@ -154,7 +154,7 @@ test('of several replicas takes the one in the latest epoch, and then the longes
   expect(await readShorthand(broker, 'v')).toBe('0:a=0');
 });
 
-test("takes the chosen topics, node id and settings, with a topic's own over those for all", async () => {
+test("takes the chosen topics, node id and configs, with a topic's own over those for all", async () => {
   const disk = diskWith({ '/old/t-0': ['a=0'], '/old/u-0': ['a=0'], '/old/v-0': ['a=0'] });
   const settings = [
     { topic: 't', name: 'retention.ms', value: '7' },
@@ -185,23 +185,28 @@ test('rescues the partitions of a node whose metadata is damaged, and says what 
   expect(await readShorthand(await startOn(disk), 't')).toBe('0:a=1');
 });
 
-const withId = (folder, letter) => (disk) =>
-  put(disk, `${folder}/partition.metadata`, `version: 0\ntopic_id: ${letter.repeat(22)}`);
+const withId = (dir, letter) => (disk) =>
+  put(disk, `${dir}/partition.metadata`, `version: 0\ntopic_id: ${letter.repeat(22)}`);
 
 test.each<[string, object, ((disk) => unknown)[], RegExp]>([
   ['a missing source', { sources: ['/old', '/new'] }, [], /\/new is not a directory.*--to names/],
-  ["a partition's folder as the source", { sources: ['/old/t-0'] }, [], /holds no partition folders/],
+  ["a partition's directory as the source", { sources: ['/old/t-0'] }, [], /holds no partition directories/],
   ['a target inside the source', { target: '/old/new' }, [], /overlaps the source/],
   ['a target with files', {}, [(disk) => put(disk, '/data/notes.txt', '')], /it holds notes.txt/],
   ['a finished import', {}, [(disk) => importOn(disk)], /is not empty/],
   ["another import's target", {}, [(disk) => put(disk, '/data/meta.properties.importing', '# ')], /other sources/],
   ['an unknown topic', { topics: ['x'] }, [], /No topic x/],
-  ['an unknown setting', { settings: [{ name: 'retention', value: '1' }] }, [], /Unknown topic config name: retention/],
+  ['an unknown config', { settings: [{ name: 'retention', value: '1' }] }, [], /Unknown topic config name: retention/],
   ['a value that would stop Kafka', { settings: [{ name: 'segment.bytes', value: '9' }] }, [], /segment.bytes/],
   ['a source in use', {}, [(disk) => Object.assign(disk, { isLocked: () => true })], /in use by a broker/],
   ['too little room', {}, [(disk) => Object.assign(disk, { space: () => ({ usableBytes: 9 }) })], /has room for 9 B/],
   ['a newer format', {}, [(disk) => put(disk, '/old/meta.properties', 'version=2')], /newer/],
-  ['a folder named for a date', {}, [(disk) => disk.rename('/old/t-0', '/old/t-20240131')], /over 100000 partitions/],
+  [
+    'a directory named for a date',
+    {},
+    [(disk) => disk.rename('/old/t-0', '/old/t-20240131')],
+    /over 100000 partitions/,
+  ],
   [
     'two topics of one name',
     { sources: ['/old', '/b'] },
@@ -214,7 +219,7 @@ test.each<[string, object, ((disk) => unknown)[], RegExp]>([
     ['/old', '/b'].map((path) => (disk) => put(disk, `${path}/meta.properties`, `${ZOOKEEPER}cluster.id=${path}`)),
     /different clusters/,
   ],
-])('refuses %s, and writes nothing', async (_, options, changes, message) => {
+])('rejects %s, and writes nothing', async (_, options, changes, message) => {
   const disk = diskWith({ '/old/t-0': ['a=0'], '/b/t-1': ['a=0'] });
   for (const change of changes) await change(disk);
   const before = filesIn(disk, '');
@@ -241,7 +246,7 @@ test('stops if the source changes meanwhile, and a second run copies only what d
   expect(await readShorthand(await startOn(disk), 't')).toBe('0:a=0 1:a=1 2:a=2');
 });
 
-test('after a loss of power at any step the target is whole, or is refused until a second run has made it so', async () => {
+test('after a loss of power at any step the target is whole, or is rejected until a second run has made it so', async () => {
   for (let at = 0; ; at++) {
     const first = diskWith({ '/old/t-0': ['a=0', 'a=1@4'], '/old/u-0': ['b=0'] });
     let [disk, count] = [first, 0];

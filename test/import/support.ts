@@ -1,5 +1,5 @@
-import { runImport } from '../../src/app/import/import.ts';
-import { readFile, writeFile } from '../../src/platform/files.ts';
+import { readFile, writeFile } from '../../src/platform/disk/files.ts';
+import { runImport } from '../../src/tools/import/import.ts';
 import type { MemoryDisk } from '../support/memory-disk.ts';
 import { testMachine } from '../support/test-machine.ts';
 
@@ -9,17 +9,17 @@ export const importOn = (disk: MemoryDisk, options = {}) =>
   runImport(testMachine({ disk, seed: 5 }), { ...OPTIONS, ...options }, 1024);
 
 export function put(disk: MemoryDisk, path: string, content: Buffer | string) {
-  const folder = path.slice(0, path.lastIndexOf('/'));
-  disk.makeDirectory(folder);
+  const dir = path.slice(0, path.lastIndexOf('/'));
+  disk.makeDirectory(dir);
   writeFile(disk, path, content);
   for (let each = path; each !== ''; each = each.slice(0, each.lastIndexOf('/'))) disk.sync(each);
   disk.sync('/');
 }
 
-/** Every file below a folder, with its bytes. */
-export function filesIn(disk: MemoryDisk, folder: string): [string, Buffer][] {
-  return disk.list(folder).flatMap(({ name, isDirectory }): [string, Buffer][] => {
-    const path = `${folder}/${name}`;
+/** Every file below a directory, with its bytes. */
+export function filesIn(disk: MemoryDisk, dir: string): [string, Buffer][] {
+  return disk.list(dir).flatMap(({ name, isDirectory }): [string, Buffer][] => {
+    const path = `${dir}/${name}`;
     return isDirectory ? filesIn(disk, path) : [[path, readFile(disk, path)]];
   });
 }

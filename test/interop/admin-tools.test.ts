@@ -7,13 +7,13 @@ import { type KafkaTools, startKafkaTools, type Tool } from '../support/kafka-to
 import { batchOfSize } from '../support/wire-batches.ts';
 import * as commands from './admin-commands.ts';
 
-/** In both brokers' static settings, so that this source shows among the synonyms. */
-const SETTINGS = { 'log.retention.minutes': 600, 'log.index.interval.bytes': 8192 };
+/** In both brokers' static configs, so that this source shows among the synonyms. */
+const CONFIGS = { 'log.retention.minutes': 600, 'log.index.interval.bytes': 8192 };
 /** These say where and how each broker was started, which is not the same for the two. */
-const STARTUP_SETTING =
+const STARTUP_CONFIG =
   /^ {2}(listeners|advertised\.listeners|log\.dirs?|node\.id|broker\.id|process\.roles|controller\.[\w.]+|offsets\.topic\.replication\.factor|transaction\.state\.log\.[\w.]+)=/;
 /** Klamm leaves socket buffers to the system, and has no controller to tell of a failed directory. */
-const OWN_SETTING =
+const OWN_CONFIG =
   /^ {2}(socket\.(send|receive)\.buffer\.bytes|log\.dir\.failure\.timeout\.ms|group\.initial\.rebalance\.delay\.ms)=/;
 /** docs/settings.md lists them. */
 const OWN_DEFAULTS = [
@@ -39,7 +39,7 @@ const UNDESCRIBED = [
 function isComparable(row: string) {
   const name = row.split('=')[0].trim();
   const isOwn = name.startsWith('klamm.') || OWN_DEFAULTS.includes(name) || UNDESCRIBED.includes(name);
-  return !isOwn && !STARTUP_SETTING.test(row) && !OWN_SETTING.test(row);
+  return !isOwn && !STARTUP_CONFIG.test(row) && !OWN_CONFIG.test(row);
 }
 
 let kafka: BrokerProcess;
@@ -48,8 +48,8 @@ let tools: KafkaTools;
 
 beforeAll(async () => {
   tools = startKafkaTools();
-  kafka = await startKafka({ settings: SETTINGS });
-  klamm = await startKlamm({ settings: SETTINGS });
+  kafka = await startKafka({ settings: CONFIGS });
+  klamm = await startKlamm({ settings: CONFIGS });
   for (const broker of [kafka, klamm]) {
     await broker.createTopic('filled', {}, 2);
     for (const partition of [0, 0, 0, 1]) await broker.append('filled', batchOfSize(500, Date.now()), partition);
@@ -98,7 +98,7 @@ describe.each<[Tool, string, string]>([
     const [expected, actual] = [await run(kafka, tool, line.split(' ')), await run(klamm, tool, line.split(' '))];
     expect(expected).toMatchObject({ exitCode });
     if (line.endsWith('--broker 1 --all')) {
-      // Klamm lacks many of Kafka's broker settings, but none that governs a log.
+      // Klamm lacks many of Kafka's broker configs, but none that governs a log.
       const nameIn = (row: string) => row.split('=')[0];
       const known = new Set(actual.stdout.map(nameIn));
       expected.stdout = expected.stdout.filter((row) => known.has(nameIn(row)) || row.startsWith('  log.'));

@@ -2,7 +2,7 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { createProgram } from '../../src/cli/program.ts';
+import { createProgram } from '../../src/tools/cli/program.ts';
 import { startKafkaCluster } from '../commands/kafka-cluster.ts';
 import { expectCopy, expectCopyToSurviveKills, recordsOf } from '../commands/killed-copies.ts';
 import { Commands, linesIn, type Words, wordsOf } from '../commands/support.ts';
@@ -25,8 +25,8 @@ let tools: KafkaTools;
 let klamm: Commands;
 
 function fileOf(name: string, content: string) {
-  writeFileSync(join(kafka.folder, name), content);
-  return join(kafka.folder, name);
+  writeFileSync(join(kafka.dir, name), content);
+  return join(kafka.dir, name);
 }
 
 const toolFor = (command: string) => `kafka-${command.replace(/^(produc|consum)e$/, 'console-$1er')}` as Tool;
@@ -190,15 +190,15 @@ test("consume shares a group with Java's consumer, and consumer-groups describes
     await expectSame(`consumer-groups --describe --group classic --group consumer ${flags}`, sorted);
   }
   await expectSame('consumer-groups --list --type --state stable', sorted);
-  expect(await klamm.refusal('consumer-groups --reset-offsets --group consumer --all-topics --to-earliest')).toContain(
-    'Stop its members',
-  );
+  expect(
+    await klamm.rejection('consumer-groups --reset-offsets --group consumer --all-topics --to-earliest'),
+  ).toContain('Stop its members');
 });
 
 test("keys reads Kafka's directory as it reads the cluster", async () => {
   await klamm.ok('topics --create --topic local --replica-assignment 2,2');
   await klamm.ok(`produce --topic local ${READER}`, LINES);
-  const stored = await outputOf(runKlamm('keys', join(kafka.folder, 'data-2'), '--topic', 'local'));
+  const stored = await outputOf(runKlamm('keys', join(kafka.dir, 'data-2'), '--topic', 'local'));
   expect(linesIn(stored)[0]).toBe('local: 60 records, 60 keys, 7 tombstones, 0 without a key.');
   expect(await klamm.ok('keys local')).toBe(stored);
 });

@@ -6,7 +6,7 @@ import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test 
 import { buildBatch } from '../../src/record/build.ts';
 import { serveConsole } from '../console/serve.ts';
 import { GroupRequests } from '../groups/requests.ts';
-import { DAY, HOUR } from '../insight/clinic.ts';
+import { DAY, HOUR } from '../reports/clinic.ts';
 import { type BrokerProcess, startKlamm } from '../support/broker-process.ts';
 import { consoleUrlOf, launchBrowser, openTab, type Tab } from '../support/browser.ts';
 import { QUICK_CLUSTER, startCluster } from '../support/cluster.ts';
@@ -14,7 +14,7 @@ import { startKafka } from '../support/kafka-process.ts';
 import { until } from '../support/until.ts';
 import { batchOf } from '../support/wire-batches.ts';
 
-const SETTINGS = { 'offsets.topic.num.partitions': 1, 'log.cleaner.backoff.ms': 100, 'log.retention.hours': 144 };
+const CONFIGS = { 'offsets.topic.num.partitions': 1, 'log.cleaner.backoff.ms': 100, 'log.retention.hours': 144 };
 const markup = (name: string) => `<img src=x onerror=alert(1) class=injected>${name}</td>&amp;`;
 const GROUP = `${markup('group')}/?#%41`;
 const JSON_VALUE = `{"id":12345678901234567890,"note":"${markup('value')}"}`;
@@ -180,10 +180,10 @@ function pageTests() {
     expect(await page.locator('.injected').count()).toBe(0);
   });
 
-  test('settings have their sources, and a change is previewed', async () => {
+  test('configs have their sources, and a change is previewed', async () => {
     const { page, go } = tab;
     await go('#/settings');
-    await page.locator('.setting', { hasText: /^log\.retention\.hours.*144broker's settings/ }).waitFor();
+    await page.locator('.setting', { hasText: /^log\.retention\.hours.*144broker's configs/ }).waitFor();
     await go('#/topics/orders/settings');
     await page.locator('.setting', { hasText: /^retention\.ms.*6dbroker's settingsas log.retention.hours/ }).waitFor();
     await page.locator('.setting', { hasText: /^segment\.ms.*1htopic/ }).waitFor();
@@ -194,7 +194,7 @@ function pageTests() {
     await text('Group billing would lose 30 unread records');
     expect(await page.locator('.span.due').count()).toBe(3);
     await go('#/topics/orders/settings?set=segment.bytes=1');
-    await text('That change would be refused');
+    await text('That change would be rejected');
     expect(await page.getByRole('button', { name: 'Apply' }).count()).toBe(0);
   });
 
@@ -226,7 +226,7 @@ function pageTests() {
 describe('on a running Klamm', () => {
   let broker: BrokerProcess;
   beforeAll(async () => {
-    const settings = { ...SETTINGS, 'log.initial.task.delay.ms': 0, 'log.retention.check.interval.ms': 100 };
+    const settings = { ...CONFIGS, 'log.initial.task.delay.ms': 0, 'log.retention.check.interval.ms': 100 };
     broker = await startKlamm({ settings });
     tab = await openTab(browser, await consoleUrlOf(broker), { reducedMotion: 'reduce' });
     await tab.go('');
@@ -339,7 +339,7 @@ describe('on a running Klamm', () => {
   test('a link changes nothing, and Apply deletes what the preview said', async () => {
     await tab.go('#/topics/orders/settings?set=retention.ms=2d12h');
     await text('60 records in 3 segments');
-    expect((await broker.settingsOf('orders'))['retention.ms']).toBe(`${6 * DAY}`);
+    expect((await broker.configsOf('orders'))['retention.ms']).toBe(`${6 * DAY}`);
     await tab.page.getByRole('button', { name: 'Apply, and delete records' }).click();
     await text('The change is in force');
     await tab.go('#/topics/orders/0?segment=0');
@@ -367,7 +367,7 @@ describe('on a directory that Kafka wrote', () => {
       (name) => `${name} ${statSync(join(kafka.directory, name)).mtimeMs}`,
     );
   beforeAll(async () => {
-    kafka = await startKafka({ settings: SETTINGS });
+    kafka = await startKafka({ settings: CONFIGS });
     await fill(kafka);
     await kafka.stop();
     before = listing();

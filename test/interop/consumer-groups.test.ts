@@ -2,22 +2,22 @@
 
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
-import { pathOf } from '../../src/log/file-names.ts';
 import { Writer } from '../../src/protocol/writer.ts';
+import { pathOf } from '../../src/storage/format/file-names.ts';
 import { consumerOf, GroupRequests, type Member } from '../groups/requests.ts';
 import { OffsetTransactions } from '../groups/transactions.ts';
 import { type BrokerProcess, startKlamm } from '../support/broker-process.ts';
 import { expectedIn, FIELD, hasField, unpackField } from '../support/field.ts';
 import { startKafka } from '../support/kafka-process.ts';
 import { type KafkaTools, startKafkaTools } from '../support/kafka-tools.ts';
-import { removeFolder, temporaryFolder } from '../support/leftovers.ts';
+import { removeDir, temporaryDir } from '../support/leftovers.ts';
 import { outputOf } from '../support/run-command.ts';
 import { until } from '../support/until.ts';
 import { batchOf } from '../support/wire-batches.ts';
 
 const SESSION_MS = 900_000;
 const OFFSETS_PARTITIONS = 3;
-const SETTINGS = {
+const CONFIGS = {
   'log.retention.ms': -1,
   'offsets.topic.num.partitions': OFFSETS_PARTITIONS,
   'transaction.state.log.num.partitions': 1,
@@ -106,8 +106,8 @@ async function fill(broker: BrokerProcess) {
 
 beforeAll(async () => {
   tools = startKafkaTools();
-  kafka = await startKafka({ settings: SETTINGS });
-  klamm = await startKlamm({ settings: SETTINGS });
+  kafka = await startKafka({ settings: CONFIGS });
+  klamm = await startKlamm({ settings: CONFIGS });
   for (const broker of [kafka, klamm]) await fill(broker);
 });
 
@@ -179,7 +179,7 @@ test("each broker goes on with the other's groups", async () => {
     [startKafka, klamm],
     [startKlamm, kafka],
   ] as const) {
-    const broker = await start({ directory: former.directory, settings: SETTINGS });
+    const broker = await start({ directory: former.directory, settings: CONFIGS });
     onTestFinished(() => broker.close());
     expect(await viewOf(broker)).toEqual(expected);
     expect(await new GroupRequests(broker, 'classic').heartbeat(classicMembers.get(former))).toBe(0);
@@ -196,9 +196,9 @@ test("each broker goes on with the other's groups", async () => {
 test.for(['kafka-3.9', 'kafka-4.3', 'kafka-4.3-killed'])('serves the offsets in %s', async (name, { skip }) => {
   skip(!hasField, `${FIELD} is absent`);
   const { groups } = expectedIn(name);
-  const folder = temporaryFolder();
-  onTestFinished(() => removeFolder(folder));
-  const broker = await startKlamm({ directory: unpackField(name, folder), settings: { 'log.retention.ms': -1 } });
+  const dir = temporaryDir();
+  onTestFinished(() => removeDir(dir));
+  const broker = await startKlamm({ directory: unpackField(name, dir), settings: { 'log.retention.ms': -1 } });
   onTestFinished(() => broker.close());
   for (const [groupId, offsets] of Object.entries(groups)) {
     expect(await new GroupRequests(broker, groupId).offsets()).toEqual(offsets);

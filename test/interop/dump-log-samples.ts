@@ -1,6 +1,5 @@
 // Segments with what no short run of Kafka writes: every internal record in every version, and values at the edges.
 import { mkdirSync, writeFileSync } from 'node:fs';
-import { pathOf } from '../../src/log/file-names.ts';
 import * as groups from '../../src/protocol/group-records.ts';
 import type { RecordLayout } from '../../src/protocol/layout.ts';
 import { ConsumerProtocolAssignment, ConsumerProtocolSubscription } from '../../src/protocol/member-records.ts';
@@ -11,6 +10,7 @@ import * as shareState from '../../src/protocol/share-state-records.ts';
 import * as transactions from '../../src/protocol/transaction-records.ts';
 import { buildBatch } from '../../src/record/build.ts';
 import { At, Attribute } from '../../src/record/header.ts';
+import { pathOf } from '../../src/storage/format/file-names.ts';
 import { seededRandom } from '../support/random.ts';
 import { afterInt16, randomMessage, versionsOf } from '../support/random-messages.ts';
 import { batchOf, patched } from '../support/wire-batches.ts';
@@ -88,7 +88,7 @@ function oddBatches(): Buffer {
 }
 
 /** Gives the arguments that dump each of them. */
-export function writeSamples(folder: string): string[][] {
+export function writeSamples(dir: string): string[][] {
   const numbers = batchFrom(several(() => ({ key: random.bytes(4 + random.below(2)), value: random.bytes(8) })));
   const decoders = (key: string, value: string) =>
     `--key-decoder-class org.apache.kafka.tools.api.${key} --value-decoder-class org.apache.kafka.tools.api.${value}`;
@@ -102,8 +102,8 @@ export function writeSamples(folder: string): string[][] {
     [decoders('IntegerDecoder', 'LongDecoder'), numbers],
   ];
   return samples.map(([flags, segment], index) => {
-    mkdirSync(`${folder}/${index}`);
-    const path = pathOf(`${folder}/${index}`, 0, '.log');
+    mkdirSync(`${dir}/${index}`);
+    const path = pathOf(`${dir}/${index}`, 0, '.log');
     writeFileSync(path, segment);
     return ['--files', path, ...flags.split(' ')];
   });

@@ -1,12 +1,12 @@
 // `klamm dump-log` beside `kafka-dump-log`, with the same arguments.
 import { readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { afterAll, expect, onTestFinished, test } from 'vitest';
-import { pathOf } from '../../src/log/file-names.ts';
 import { CODECS } from '../../src/record/header.ts';
+import { pathOf } from '../../src/storage/format/file-names.ts';
 import { FIELD_NAMES, hasField, unpackField } from '../support/field.ts';
 import { startKafka } from '../support/kafka-process.ts';
 import { startKafkaTools } from '../support/kafka-tools.ts';
-import { removeFolder, temporaryFolder } from '../support/leftovers.ts';
+import { removeDir, temporaryDir } from '../support/leftovers.ts';
 import { outputOf } from '../support/run-command.ts';
 import { runKlamm } from '../support/run-klamm.ts';
 import { batchOf } from '../support/wire-batches.ts';
@@ -31,9 +31,9 @@ const MODES: [files: RegExp, ...flags: string[]][] = [
 ];
 
 function scratch() {
-  const folder = temporaryFolder();
-  onTestFinished(() => removeFolder(folder));
-  return folder;
+  const dir = temporaryDir();
+  onTestFinished(() => removeDir(dir));
+  return dir;
 }
 
 /** Gives the output. Kafka's warnings come in the order of a hash table. */
@@ -50,11 +50,11 @@ async function expectSameDump(args: string[]): Promise<string> {
   return ours.stdout;
 }
 
-async function expectSameInEveryMode(folder: string): Promise<string> {
-  const names = readdirSync(folder, { recursive: true, encoding: 'utf8' }).sort();
+async function expectSameInEveryMode(dir: string): Promise<string> {
+  const names = readdirSync(dir, { recursive: true, encoding: 'utf8' }).sort();
   // Kafka's tool gives up at the index of an empty segment that was never trimmed.
   const isUsable = (path: string) => !path.endsWith('index') || statSync(path.replace(/\.\w+$/, '.log')).size > 0;
-  const paths = names.map((name) => `${folder}/${name}`).filter(isUsable);
+  const paths = names.map((name) => `${dir}/${name}`).filter(isUsable);
   let output = '';
   for (const [wanted, ...flags] of MODES) {
     const files = paths.filter((path) => wanted.test(path));

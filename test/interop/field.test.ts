@@ -10,14 +10,14 @@ import { GroupRequests } from '../groups/requests.ts';
 import { type BrokerProcess, startKlamm } from '../support/broker-process.ts';
 import { expectedIn, FIELD_NAMES, hasField, unpackField } from '../support/field.ts';
 import { startKafka } from '../support/kafka-process.ts';
-import { removeFolder, temporaryFolder } from '../support/leftovers.ts';
+import { removeDir, temporaryDir } from '../support/leftovers.ts';
 import { outputOf, runCommand } from '../support/run-command.ts';
 import { runKlamm } from '../support/run-klamm.ts';
 import { until } from '../support/until.ts';
 import { batchOf, fetchAllBatches } from '../support/wire-batches.ts';
 import { readCommitted, stableOffset } from '../transactions/producer.ts';
 
-const ABSENT = 'The folder of real directories, ../shared/field, is absent';
+const ABSENT = 'The directory of real directories, ../shared/field, is absent';
 /** The data ages. */
 const settings = {
   'log.retention.ms': -1,
@@ -25,9 +25,9 @@ const settings = {
 };
 
 function scratch() {
-  const folder = temporaryFolder();
-  onTestFinished(() => removeFolder(folder));
-  return folder;
+  const dir = temporaryDir();
+  onTestFinished(() => removeDir(dir));
+  return dir;
 }
 
 async function running(starting: Promise<BrokerProcess>) {
@@ -82,7 +82,7 @@ async function expectResults(broker: BrokerProcess, expected) {
     expect(await (await new GroupRequests(broker, groupId).ready()).offsets()).toEqual(offsets);
   }
   for (const [topic, own] of Object.entries<object>(expected.topicSettings ?? {})) {
-    expect(await broker.settingsOf(topic)).toMatchObject(own);
+    expect(await broker.configsOf(topic)).toMatchObject(own);
   }
   for (const [id, transactionState] of Object.entries(expected.transactions ?? {})) {
     const { transactionStates } = await broker.send(DescribeTransactions, 0, { transactionalIds: [id] });
@@ -105,8 +105,8 @@ test.for(FIELD_NAMES)('klamm start on %s', async (name, { skip }) => {
   await klamm.restart();
   await expectResults(klamm, expected);
   if (!expected.brokerSettings) return;
-  expect((await klamm.settingsOf('shapes'))['max.message.bytes']).toBe(expected.brokerSettings['message.max.bytes']);
-  expect((await klamm.settingsOf('compacted'))['retention.ms']).toBe(expected.clusterSettings['log.retention.ms']);
+  expect((await klamm.configsOf('shapes'))['max.message.bytes']).toBe(expected.brokerSettings['message.max.bytes']);
+  expect((await klamm.configsOf('compacted'))['retention.ms']).toBe(expected.clusterConfigs['log.retention.ms']);
 });
 
 test.for(FIELD_NAMES)('klamm import of %s', async (name, { skip }) => {
@@ -114,7 +114,7 @@ test.for(FIELD_NAMES)('klamm import of %s', async (name, { skip }) => {
   const [source, directory] = [unpackField(name, scratch()), join(scratch(), 'new')];
   const before = fingerprint(source);
   await outputOf(runKlamm('import', source, '--to', directory));
-  // Retention runs at once, and the import's own settings must hold it off.
+  // Retention runs at once, and the import's own configs must hold it off.
   const eager = { ...settings, 'log.retention.ms': 1000, 'log.initial.task.delay.ms': 0 };
   const klamm = await running(startKlamm({ directory, settings: eager }));
   await expectResults(klamm, expectedIn(name));

@@ -46,11 +46,11 @@ function variedBatches(seed: number) {
 
 const sent = new Map(NAMES.map((topic, seed) => [topic, variedBatches(seed)]));
 const digestOf = (bytes: Buffer) => `${bytes.length} bytes, ${createHash('sha256').update(bytes).digest('hex')}`;
-const folderOf = (broker: BrokerProcess, topic: string) => join(broker.directory, `${topic}-0`);
+const dirOf = (broker: BrokerProcess, topic: string) => join(broker.directory, `${topic}-0`);
 
 function filesOf(broker: BrokerProcess, topic: string, pattern: RegExp) {
-  const names = readdirSync(folderOf(broker, topic)).filter((name) => pattern.test(name));
-  return Object.fromEntries(names.map((name) => [name, digestOf(readFileSync(join(folderOf(broker, topic), name)))]));
+  const names = readdirSync(dirOf(broker, topic)).filter((name) => pattern.test(name));
+  return Object.fromEntries(names.map((name) => [name, digestOf(readFileSync(join(dirOf(broker, topic), name)))]));
 }
 
 /** What a client can see of a topic. */
@@ -61,7 +61,7 @@ async function viewOf(broker: BrokerProcess, topic: string) {
   return {
     batches: digestOf(Buffer.concat(await fetchAllBatches(broker, topic))),
     lookups: found.map(({ offset, timestamp }) => [offset, timestamp]),
-    settings: await broker.settingsOf(topic),
+    settings: await broker.configsOf(topic),
   };
 }
 
@@ -86,7 +86,7 @@ afterAll(() => Promise.all([kafka?.close(), klamm?.close()]));
 
 describe.each(NAMES)('given the same batches and one clean stop, %s', (topic) => {
   test("has Kafka's .log, .index and .timeindex files, byte for byte", () => {
-    expect(segmentsIn(folderOf(kafka, topic)).length).toBeGreaterThan(1);
+    expect(segmentsIn(dirOf(kafka, topic)).length).toBeGreaterThan(1);
     expect(filesOf(klamm, topic, /\.(log|index|timeindex)$/)).toEqual(
       filesOf(kafka, topic, /\.(log|index|timeindex)$/),
     );

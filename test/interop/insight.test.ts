@@ -1,13 +1,13 @@
 // The reports on what Kafka has written, and on what it then does.
 import { existsSync } from 'node:fs';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import { pathOf } from '../../src/log/file-names.ts';
-import { Clinic, DAY, HOUR, klamm } from '../insight/clinic.ts';
+import { pathOf } from '../../src/storage/format/file-names.ts';
+import { Clinic, DAY, HOUR, klamm } from '../reports/clinic.ts';
 import type { BrokerProcess } from '../support/broker-process.ts';
 import { expectedIn, FIELD_NAMES, hasField, unpackField } from '../support/field.ts';
 import { startKafka } from '../support/kafka-process.ts';
 import { type KafkaTools, startKafkaTools } from '../support/kafka-tools.ts';
-import { removeFolder, temporaryFolder } from '../support/leftovers.ts';
+import { removeDir, temporaryDir } from '../support/leftovers.ts';
 import { outputOf } from '../support/run-command.ts';
 import { until } from '../support/until.ts';
 import { batchOf } from '../support/wire-batches.ts';
@@ -16,12 +16,12 @@ import { stableOffset, TransactionalProducer } from '../transactions/producer.ts
 const jsonOf = async (...words: string[]) => JSON.parse((await klamm(...words, '--json')).stdout);
 
 describe.skipIf(!hasField)('a real directory is explained as Kafka reads it', () => {
-  const folder = temporaryFolder();
-  afterAll(() => removeFolder(folder));
+  const dir = temporaryDir();
+  afterAll(() => removeDir(dir));
 
   test.each(FIELD_NAMES)('%s', async (name) => {
     const expected = expectedIn(name);
-    const directory = unpackField(name, folder);
+    const directory = unpackField(name, dir);
     const { reports, caveats } = await jsonOf('explain', directory);
     const found = reports.flatMap(({ topic, partitions }) =>
       partitions.map((each) => ({ ...each, name: `${topic}-${each.partition}` })),
@@ -53,7 +53,7 @@ describe.skipIf(!hasField)('a real directory is explained as Kafka reads it', ()
 
 describe('on the directory of a running Kafka', () => {
   const CHECK_MS = 200;
-  const SETTINGS = {
+  const CONFIGS = {
     'log.initial.task.delay.ms': 0,
     'log.retention.check.interval.ms': CHECK_MS,
     'transaction.state.log.num.partitions': 1,
@@ -61,7 +61,7 @@ describe('on the directory of a running Kafka', () => {
   let kafka: BrokerProcess;
   let tools: KafkaTools;
   beforeAll(async () => {
-    kafka = await startKafka({ settings: SETTINGS });
+    kafka = await startKafka({ settings: CONFIGS });
     tools = startKafkaTools();
   });
   afterAll(() => Promise.all([kafka?.close(), tools?.close()]));
@@ -70,12 +70,12 @@ describe('on the directory of a running Kafka', () => {
     await kafka.createTopic('aging', { 'retention.ms': 3_600_000, 'segment.ms': 500 });
     const dueMs = Date.now() + 6000;
     for (const laterMs of [0, 1000, 2000]) await kafka.append('aging', batchOf('a=1 b=1', dueMs + laterMs - 3_600_001));
-    const folder = `${kafka.directory}/aging-0`;
-    const { segments } = (await jsonOf('explain', folder)).partitions[0];
+    const dir = `${kafka.directory}/aging-0`;
+    const { segments } = (await jsonOf('explain', dir)).partitions[0];
     for (const { baseOffset, goesAtMs, sizeBytes } of segments) {
       if (sizeBytes === 0) continue;
       expect(goesAtMs).toBeGreaterThanOrEqual(dueMs + 500 * baseOffset);
-      await until('the deletion', () => !existsSync(pathOf(folder, baseOffset, '.log')));
+      await until('the deletion', () => !existsSync(pathOf(dir, baseOffset, '.log')));
       expect(Date.now()).toBeGreaterThanOrEqual(goesAtMs);
     }
     expect(await kafka.startOffset('aging')).toBe(6);

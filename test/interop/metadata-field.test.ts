@@ -4,24 +4,24 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { expect, onTestFinished, test } from 'vitest';
 import { decideCreateTopics } from '../../src/metadata/decisions/create-topics.ts';
 import { formatMetadata } from '../../src/metadata/open-local.ts';
-import { nodeDisk } from '../../src/platform/node-disk.ts';
+import { nodeDisk } from '../../src/platform/disk/node-disk.ts';
 import { Metadata } from '../../src/protocol/messages/metadata.ts';
 import { contentOf, NODE, newTopic, open, RULES, remove, topicNames } from '../metadata/fixtures.ts';
 import { expectedIn, FIELD, hasField, unpackField } from '../support/field.ts';
 import { startKafka } from '../support/kafka-process.ts';
-import { removeFolder, temporaryFolder } from '../support/leftovers.ts';
+import { removeDir, temporaryDir } from '../support/leftovers.ts';
 import { testMachine } from '../support/test-machine.ts';
 
 const machine = { ...testMachine(), disk: nodeDisk };
 
-/** The field's directories have no Voters record, so Kafka's settings, its last argument, must name the voter. */
+/** The field's directories have no Voters record, so Kafka's configs, its last argument, must name the voter. */
 const NAME_VOTER = 's/^controller.quorum.bootstrap.servers=/controller.quorum.voters=1@/';
 const STATIC_QUORUM = ['sh', '-c', `for last; do :; done; sed -i.old '${NAME_VOTER}' "$last" && exec "$@"`, 'sh'];
 
 function scratch() {
-  const folder = temporaryFolder();
-  onTestFinished(() => removeFolder(folder));
-  return folder;
+  const dir = temporaryDir();
+  onTestFinished(() => removeDir(dir));
+  return dir;
 }
 
 async function expectKafkaToAgree(directory, controller, wrapper = []) {
@@ -35,9 +35,9 @@ async function expectKafkaToAgree(directory, controller, wrapper = []) {
     );
     for (const { name, partitions } of ours) {
       await kafka.untilLeading(name, partitions.length);
-      expect(await kafka.settingsOf(name)).toMatchObject(Object.fromEntries(controller.image.configs(2, name)));
+      expect(await kafka.configsOf(name)).toMatchObject(Object.fromEntries(controller.image.configs(2, name)));
     }
-    expect((await kafka.settingsOf('again'))['segment.ms']).toBe('604800000');
+    expect((await kafka.configsOf('again'))['segment.ms']).toBe('604800000');
     expect(await kafka.newProducerId()).toBeGreaterThanOrEqual(controller.image.nextProducerId);
     await kafka.createTopic(`by-kafka-${topics.length}`, { 'retention.ms': 9 }, 2);
     await kafka.stop();
@@ -84,8 +84,8 @@ test.for([
 ])('takes over the metadata of %s, and hands it back', async ([name, level], { skip }) => {
   skip(!hasField, `${FIELD} is absent`);
   const expected = expectedIn(name);
-  const folder = scratch();
-  const directory = unpackField(name, folder);
+  const dir = scratch();
+  const directory = unpackField(name, dir);
 
   const controller = await open(machine, { directory });
   const { image } = controller;
@@ -106,7 +106,7 @@ test.for([
       expect(partition).toMatchObject({ leader: 1, isr: [1] });
   }
   expect(settings(4, '1')).toEqual(expected.brokerSettings ?? {});
-  expect(settings(4, '')).toMatchObject(expected.clusterSettings ?? {});
+  expect(settings(4, '')).toMatchObject(expected.clusterConfigs ?? {});
 
   const directoryId = /directory\.id=(.*)/.exec(readFileSync(`${directory}/meta.properties`, 'utf8'))?.[1];
   await makeChanges(controller, 'added', directoryId);

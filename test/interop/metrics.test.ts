@@ -2,7 +2,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { afterAll, beforeAll, expect, it, onTestFinished } from 'vitest';
-import { FAMILIES } from '../../src/insight/metrics/families.ts';
+import { FAMILIES } from '../../src/metrics/families.ts';
 import { type BrokerProcess, startKlamm } from '../support/broker-process.ts';
 import { metricsUrlOf } from '../support/jmx-exporter.ts';
 import { installed } from '../support/kafka-install.ts';

@@ -1,11 +1,11 @@
-// Klamm as its users get it: installed by npm, in an empty folder outside the checkout.
+// Klamm as its users get it: installed by npm, in an empty directory outside the checkout.
 import { hash } from 'node:crypto';
 import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
 import { serveConsole } from '../console/serve.ts';
 import { launchBrowser, openTab } from '../support/browser.ts';
-import { removeFolder, spawnChild, temporaryFolder } from '../support/leftovers.ts';
+import { removeDir, spawnChild, temporaryDir } from '../support/leftovers.ts';
 import { outputOf, runCommand } from '../support/run-command.ts';
 import { until } from '../support/until.ts';
 import { ROOT, runIn } from '../support/user-project.ts';
@@ -15,7 +15,7 @@ const NPM_INSTALL = ['npm', 'install', '--prefer-offline', '--no-audit', '--no-f
 /** npm installs the development packages in a clone, and builds it twice. */
 const GIT_INSTALL_MS = 900_000;
 const tool = (name: string) => join(ROOT, 'node_modules/.bin', name);
-const scratch = temporaryFolder();
+const scratch = temporaryDir();
 const repository = join(scratch, 'repository');
 let tarball: string;
 
@@ -34,23 +34,23 @@ beforeAll(async () => {
   await outputOf(runIn(repository, ['npm', 'pack', '--pack-destination', scratch]));
   tarball = join(scratch, String(readdirSync(scratch).find((name) => name.endsWith('.tgz'))));
 });
-afterAll(() => removeFolder(scratch));
+afterAll(() => removeDir(scratch));
 
 async function install(name: string, ...args: string[]) {
-  const folder = join(scratch, name);
-  mkdirSync(folder);
-  writeFileSync(join(folder, 'package.json'), '{}');
-  await outputOf(runIn(folder, [...NPM_INSTALL, ...args]));
-  return folder;
+  const dir = join(scratch, name);
+  mkdirSync(dir);
+  writeFileSync(join(dir, 'package.json'), '{}');
+  await outputOf(runIn(dir, [...NPM_INSTALL, ...args]));
+  return dir;
 }
 
 /** The topic's own codec has the broker compress as well as check. */
-async function expectToServeKcat(folder: string) {
+async function expectToServeKcat(dir: string) {
   const settings = ['listeners=PLAINTEXT://127.0.0.1:0', 'klamm.http.listener=off'].flatMap((each) => [
     '--override',
     each,
   ]);
-  const { child, exited } = spawnChild(['npx', '--no', 'klamm', 'start', ...settings], { cwd: folder, detached: true });
+  const { child, exited } = spawnChild(['npx', '--no', 'klamm', 'start', ...settings], { cwd: dir, detached: true });
   // npx does not pass a signal on to its command, so it goes to both, as from a terminal.
   onTestFinished(async () => {
     if (child.exitCode === null) process.kill(-Number(child.pid), 'SIGINT');
@@ -63,7 +63,7 @@ async function expectToServeKcat(folder: string) {
     return /Listening on PLAINTEXT:..([\d.:]+)"/.exec(output)?.[1];
   });
   const lines = Array.from({ length: 2000 }, (_, index) => `record ${index} of a batch worth compressing\n`).join('');
-  writeFileSync(join(folder, 'lines'), lines);
+  writeFileSync(join(dir, 'lines'), lines);
   const klamm = [process.execPath, 'node_modules/klamm/bin/klamm.js'];
   for (const [sent, stored] of [
     ['snappy', 'lz4'],
@@ -80,18 +80,18 @@ async function expectToServeKcat(folder: string) {
       '--config',
       `compression.type=${stored}`,
     ];
-    await outputOf(runIn(folder, [...klamm, ...creation]));
+    await outputOf(runIn(dir, [...klamm, ...creation]));
     const kcat = ['kcat', '-b', address, '-t', sent];
-    await outputOf(runCommand([...kcat, '-P', '-z', sent], join(folder, 'lines')));
+    await outputOf(runCommand([...kcat, '-P', '-z', sent], join(dir, 'lines')));
     expect(
       await outputOf(runCommand([...kcat, '-C', '-e', '-X', 'check.crcs=true', '-X', 'fetch.wait.max.ms=10'])),
     ).toBe(lines);
-    expect(codecIn(readFileSync(join(folder, `klamm-data/${sent}-0/${'0'.repeat(20)}.log`)))).toBe(stored);
+    expect(codecIn(readFileSync(join(dir, `klamm-data/${sent}-0/${'0'.repeat(20)}.log`)))).toBe(stored);
   }
 }
 
-async function expectToShowTheConsole(folder: string) {
-  const klamm = [process.execPath, join(folder, 'node_modules/klamm/bin/klamm.js')];
+async function expectToShowTheConsole(dir: string) {
+  const klamm = [process.execPath, join(dir, 'node_modules/klamm/bin/klamm.js')];
   const [demo, browser] = await Promise.all([serveConsole(['demo', '--port', '0'], klamm), launchBrowser()]);
   onTestFinished(async () => void (await Promise.all([demo.stop(), browser.close()])));
   const { page, faults, go } = await openTab(browser, demo.url);
@@ -121,15 +121,15 @@ async function main(): Promise<void> {
   for await (const { value } of readSegment(process.argv[1] + '-log/log-0/${'0'.repeat(20)}.log')) {
     texts.push(value?.toString('utf8') ?? null);
   }
-  // @ts-expect-error: a setting's name is checked
-  const refusal: unknown = await startBroker({ config: { 'log.dirz': '.' } }).catch((error: unknown) => error);
-  console.log(...texts, refusal instanceof KlammError && refusal.code);
+  // @ts-expect-error: a config's name is checked
+  const rejection: unknown = await startBroker({ config: { 'log.dirz': '.' } }).catch((error: unknown) => error);
+  console.log(...texts, rejection instanceof KlammError && refusal.code);
 }
 void main();
 `;
 
 /** It has no @types/node of its own, and checks the package's declarations too. */
-async function expectToCompileAndRun(folder: string) {
+async function expectToCompileAndRun(dir: string) {
   const compilerOptions = {
     strict: true,
     exactOptionalPropertyTypes: true,
@@ -138,11 +138,11 @@ async function expectToCompileAndRun(folder: string) {
     types: [],
   };
   const files = ['imports.mts', 'requires.cts'];
-  for (const name of files) writeFileSync(join(folder, name), PROGRAM);
-  writeFileSync(join(folder, 'tsconfig.json'), JSON.stringify({ compilerOptions, files }));
-  expect(await runIn(folder, [tool('tsc')])).toMatchObject({ exitCode: 0, stdout: '' });
+  for (const name of files) writeFileSync(join(dir, name), PROGRAM);
+  writeFileSync(join(dir, 'tsconfig.json'), JSON.stringify({ compilerOptions, files }));
+  expect(await runIn(dir, [tool('tsc')])).toMatchObject({ exitCode: 0, stdout: '' });
   for (const name of ['imports.mjs', 'requires.cjs']) {
-    expect(await runIn(folder, [process.execPath, name])).toEqual({
+    expect(await runIn(dir, [process.execPath, name])).toEqual({
       exitCode: 0,
       stdout: 'seeded new KLAMM_BAD_SETTING\n',
       stderr: '',
@@ -154,8 +154,8 @@ it('passes publint with nothing to suggest', async () => {
   expect(await outputOf(runCommand([tool('publint'), '--strict', tarball]))).toContain('All good');
 });
 
-function filesOfKlammIn(folder: string) {
-  const root = join(folder, 'node_modules/klamm');
+function filesOfKlammIn(dir: string) {
+  const root = join(dir, 'node_modules/klamm');
   const names = readdirSync(root, { recursive: true, encoding: 'utf8' }).filter((name) => name.includes('.'));
   return Object.fromEntries(names.map((name) => [name, hash('sha1', readFileSync(join(root, name)))]));
 }
@@ -175,8 +175,8 @@ describe('once installed', () => {
 });
 
 it('serves kcat with no native code, and with no install script run', async () => {
-  const folder = await install('plain', '--omit=optional', '--ignore-scripts', tarball);
-  const files = readdirSync(join(folder, 'node_modules'), { recursive: true, encoding: 'utf8' });
+  const dir = await install('plain', '--omit=optional', '--ignore-scripts', tarball);
+  const files = readdirSync(join(dir, 'node_modules'), { recursive: true, encoding: 'utf8' });
   expect(files.filter((name) => name.endsWith('.node'))).toEqual([]);
-  await expectToServeKcat(folder);
+  await expectToServeKcat(dir);
 });

@@ -1,7 +1,7 @@
 import { beforeAll, describe, expect, test } from 'vitest';
 import { ALL_SCENARIOS, GROUPS } from '../scenarios/groups.ts';
 import { formatTranscripts, pinnedPath } from '../scenarios/harness/pinned.ts';
-import { type Outcome, runScenarios, SCENARIO_SETTINGS } from '../scenarios/harness/run.ts';
+import { type Outcome, runScenarios, SCENARIO_CONFIGS } from '../scenarios/harness/run.ts';
 import { type BrokerProcess, startKlamm } from '../support/broker-process.ts';
 import { SHORT_SESSION, startKafka } from '../support/kafka-process.ts';
 
@@ -10,7 +10,7 @@ const runOn = (broker: BrokerProcess) => runScenarios(broker, ALL_SCENARIOS).fin
 let kafka: Map<string, Outcome>;
 
 beforeAll(async () => {
-  kafka = await runOn(await startKafka({ settings: { ...SCENARIO_SETTINGS, ...SHORT_SESSION } }));
+  kafka = await runOn(await startKafka({ settings: { ...SCENARIO_CONFIGS, ...SHORT_SESSION } }));
 });
 
 describe('Kafka', () => {
@@ -18,7 +18,7 @@ describe('Kafka', () => {
     expect(kafka.get(name)?.failures).toEqual([]);
   });
 
-  test.each(Object.keys(GROUPS))('still gives the pinned answers for %s', async (group) => {
+  test.each(Object.keys(GROUPS))('still gives the pinned responses for %s', async (group) => {
     const text = formatTranscripts(Object.keys(GROUPS[group]).map((name) => [name, kafka.get(name)?.transcript ?? []]));
     await expect(text).toMatchFileSnapshot(pinnedPath(group));
   });
@@ -28,7 +28,7 @@ describe('Klamm, like Kafka,', () => {
   let klamm: Map<string, Outcome>;
 
   beforeAll(async () => {
-    klamm = await runOn(await startKlamm({ settings: SCENARIO_SETTINGS }));
+    klamm = await runOn(await startKlamm({ settings: SCENARIO_CONFIGS }));
   });
 
   test.each(Object.keys(ALL_SCENARIOS))('%s', (name) => {

@@ -1,7 +1,7 @@
 // Kafka's Java clients and tools on a secured Klamm, and stores that keytool has made.
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
-import { logIn } from '../../src/client/log-in.ts';
+import { authenticate } from '../../src/network/authenticate.ts';
 import { AlterClientQuotas } from '../../src/protocol/messages/alter-client-quotas.ts';
 import { Metadata } from '../../src/protocol/messages/metadata.ts';
 import { quotaOf } from '../security/quotas-transcript.ts';
@@ -29,7 +29,7 @@ function flagsFor({ listener, protocol, mechanism }: WayIn, { password = PASSWOR
   const keyStore = pki.write('alice.pem', alice.key + alice.certificate);
   const lines = [
     `security.protocol=${protocol}`,
-    `ssl.truststore.type=PEM\nssl.truststore.location=${pki.folder}/authority.pem`,
+    `ssl.truststore.type=PEM\nssl.truststore.location=${pki.dir}/authority.pem`,
     showsCertificate && `ssl.keystore.type=PEM\nssl.keystore.location=${keyStore}`,
     mechanism &&
       `sasl.mechanism=${mechanism}\nsasl.jaas.config=${module} required username="alice" password="${password}";`,
@@ -102,8 +102,8 @@ test('kafka-configs manages users, and kafka-acls their rights', async () => {
   await expect(errorCode()).rejects.toThrow('invalid credentials');
 });
 
-test("a JKS store is refused with a command that makes it usable, and keytool's trust stores open", async () => {
-  const at = (name: string) => join(secured.pki.folder, name);
+test("a JKS store is rejected with a command that makes it usable, and keytool's trust stores open", async () => {
+  const at = (name: string) => join(secured.pki.dir, name);
   const keytool = (line: string) => outputOf(runCommand(['keytool', '-J-XX:TieredStopAtLevel=1', ...line.split(' ')]));
   const old = `-keystore ${at('old.jks')} -storetype JKS -storepass hunter2`;
   await keytool(`-genkeypair ${old} -keypass hunter2 -keyalg EC -dname CN=keytool -ext san=ip:${HOST}`);
@@ -124,12 +124,12 @@ test("a JKS store is refused with a command that makes it usable, and keytool's 
         'klamm.first.user.password': PASSWORD,
       },
     });
-  const refusal = await start(at('old.jks')).then(String, String);
-  await keytool(`${/keytool (.*)/.exec(refusal)?.[1]} -srcstorepass hunter2 -deststorepass hunter2`);
+  const rejection = await start(at('old.jks')).then(String, String);
+  await keytool(`${/keytool (.*)/.exec(rejection)?.[1]} -srcstorepass hunter2 -deststorepass hunter2`);
   const broker = await start(at('old.p12'));
   onTestFinished(() => broker.close());
   const client = await reach(portOf(broker, 'SASL_SSL'), { ...secured.pki.tlsFor(alice), trusted: [certificate] });
-  expect(await logIn(client, { mechanism: 'SCRAM-SHA-512', user: 'admin', password: PASSWORD })).toEqual({
+  expect(await authenticate(client, { mechanism: 'SCRAM-SHA-512', user: 'admin', password: PASSWORD })).toEqual({
     lifetimeMs: Infinity,
   });
 });

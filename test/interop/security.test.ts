@@ -1,4 +1,4 @@
-// `--update` pins Kafka's answers anew, for test/security/like-kafka.test.ts.
+// `--update` pins Kafka's responses anew, for test/security/like-kafka.test.ts.
 
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { Metadata } from '../../src/protocol/messages/metadata.ts';
@@ -15,11 +15,11 @@ beforeAll(async () => {
 });
 afterAll(() => kafka?.broker.close());
 
-test('Kafka still gives the pinned answers to each request under each set of rights', async () => {
+test('Kafka still gives the pinned responses to each request under each set of rights', async () => {
   await expect((await rightsTranscript(kafka)).text).toMatchFileSnapshot('../security/answers/rights.txt');
 });
 
-test('Kafka still gives the pinned answers on ACLs, users, logins and certificates', async () => {
+test('Kafka still gives the pinned responses on ACLs, users, logins and certificates', async () => {
   await expect(await semanticsTranscript(kafka)).toMatchFileSnapshot('../security/answers/semantics.txt');
 });
 

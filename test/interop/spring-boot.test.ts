@@ -30,9 +30,9 @@ test('the Spring Boot example creates its topics, replays the last hour, and lis
   const topics = (await broker.send(Metadata, 12, { topics: null })).topics.filter(({ isInternal }) => !isInternal);
   const partitionCounts = Object.fromEntries(topics.map(({ name, partitions }) => [name, partitions.length]));
   expect(partitionCounts).toEqual({ orders: 6, 'latest-order-by-customer': 3 });
-  expect(await broker.settingsOf('orders')).toMatchObject({
+  expect(await broker.configsOf('orders')).toMatchObject({
     'segment.bytes': `${512 << 20}`,
     'cleanup.policy': 'delete',
   });
-  expect(await broker.settingsOf('latest-order-by-customer')).toMatchObject({ 'cleanup.policy': 'compact' });
+  expect(await broker.configsOf('latest-order-by-customer')).toMatchObject({ 'cleanup.policy': 'compact' });
 });

@@ -5,13 +5,13 @@ import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { fileURLToPath } from 'node:url';
 import { expect, onTestFinished, test } from 'vitest';
-import { unflushedMarkOf } from '../../src/log/unflushed-mark.ts';
 import { AlterClientQuotas } from '../../src/protocol/messages/alter-client-quotas.ts';
 import { AlterUserScramCredentials } from '../../src/protocol/messages/alter-user-scram-credentials.ts';
 import { CreateAcls } from '../../src/protocol/messages/create-acls.ts';
 import { DescribeAcls } from '../../src/protocol/messages/describe-acls.ts';
 import { DescribeClientQuotas } from '../../src/protocol/messages/describe-client-quotas.ts';
 import { DescribeUserScramCredentials } from '../../src/protocol/messages/describe-user-scram-credentials.ts';
+import { unflushedMarkOf } from '../../src/storage/format/unflushed-mark.ts';
 import { type BrokerProcess, startKlamm } from '../support/broker-process.ts';
 import { javaCommand, QUICK_JVM } from '../support/kafka-install.ts';
 import { SHORT_SESSION, startKafka } from '../support/kafka-process.ts';
@@ -24,7 +24,7 @@ import { readCommitted, TransactionalProducer } from '../transactions/producer.t
 
 const PIPELINE = fileURLToPath(new URL('swap/Pipeline.java', import.meta.url));
 const PATIENT = { timeoutMs: 150_000, everyMs: 100 };
-const SETTINGS = {
+const CONFIGS = {
   // The rest of the file that Kafka ships.
   'inter.broker.listener.name': 'PLAINTEXT',
   'listener.security.protocol.map': 'CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL',
@@ -82,27 +82,27 @@ async function expectAccess(kafka: BrokerProcess) {
 
 /** First with the link that stops Kafka in time, and then without it, as from another container. */
 async function startKafkaByMistake(klamm: BrokerProcess, file: string) {
-  const folder = join(klamm.directory, '__cluster_metadata-0');
+  const dir = join(klamm.directory, '__cluster_metadata-0');
   const logOf = () =>
-    readdirSync(folder).flatMap((name) => (name.endsWith('.log') ? [name, readFileSync(join(folder, name))] : []));
+    readdirSync(dir).flatMap((name) => (name.endsWith('.log') ? [name, readFileSync(join(dir, name))] : []));
   const tryKafka = () => runCommand(javaCommand(QUICK_JVM, 'kafka.Kafka', file));
   const before = logOf();
   expect(await tryKafka()).toMatchObject({ exitCode: 1, stderr: expect.stringContaining('in-use-by-klamm') });
   expect(logOf()).toEqual(before);
-  unlinkSync(join(folder, 'in-use-by-klamm.cleaned'));
+  unlinkSync(join(dir, 'in-use-by-klamm.cleaned'));
   expect(await tryKafka()).toMatchObject({ exitCode: 1, stderr: expect.stringContaining('Failed to acquire lock') });
 }
 
 test('Kafka, Klamm, Kafka, Klamm, Kafka: nothing is lost or repeated, after a stop or a kill of either', async () => {
-  const kafka = await startKafka({ settings: SETTINGS });
+  const kafka = await startKafka({ settings: CONFIGS });
   onTestFinished(() => kafka.close());
   const { directory } = kafka;
   const file = join(kafka.scratch, 'server.properties');
   for (const topic of ['input', 'middle', 'output', 'held', 'retried']) await kafka.createTopic(topic);
   await kafka.createTopic('latest', COMPACTED);
   await grantAccess(kafka);
-  const refusal = await runKlamm('start', file, '--override', 'klamm.http.listener=off');
-  expect(refusal).toMatchObject({ exitCode: 1, stderr: expect.stringContaining('KLAMM_DIRECTORY_LOCKED') });
+  const rejection = await runKlamm('start', file, '--override', 'klamm.http.listener=off');
+  expect(rejection).toMatchObject({ exitCode: 1, stderr: expect.stringContaining('KLAMM_DIRECTORY_LOCKED') });
 
   const { child } = spawnChild(javaCommand([...QUICK_JVM, '-Dlog.level=OFF'], PIPELINE, kafka.address), {
     stdio: ['pipe', 'pipe', 'inherit'],
@@ -117,8 +117,7 @@ test('Kafka, Klamm, Kafka, Klamm, Kafka: nothing is lost or repeated, after a st
   async function takeTurn(broker: BrokerProcess, turn: number) {
     for (const topic of ['output', 'latest', 'held', 'retried']) await broker.untilLeading(topic);
     const earlier = Array.from({ length: turn }, (_, each) => each);
-    for (const each of earlier)
-      expect((await broker.settingsOf(`turn-${each}`))['retention.bytes']).toBe(`${each + 1}`);
+    for (const each of earlier) expect((await broker.configsOf(`turn-${each}`))['retention.bytes']).toBe(`${each + 1}`);
     await broker.createTopic(`turn-${turn}`, { 'retention.bytes': turn + 1 });
 
     if (turn > 0) expect(await broker.append('retried', numbered(turn - 1))).toBe(turn - 1);
@@ -160,9 +159,9 @@ test('Kafka, Klamm, Kafka, Klamm, Kafka: nothing is lost or repeated, after a st
   await takeTurn(await kafka.start(), 4);
 
   child.stdin.write('\n');
-  const [answer] = await once(createInterface(child.stdout), 'line');
-  expect(answer).toMatch(/^\d+$/);
-  const all = Array.from({ length: Number(answer) }, (_, number) => number);
+  const [response] = await once(createInterface(child.stdout), 'line');
+  expect(response).toMatch(/^\d+$/);
+  const all = Array.from({ length: Number(response) }, (_, number) => number);
   await until(
     'the pipeline to drain',
     async () => valuesIn(await readCommitted(kafka, 'output')).includes(all.length - 1),

@@ -10,20 +10,20 @@ test.each([
   ['jest', /Tests: +3 passed/],
   ['pytest', /= 5 passed/],
 ])('`npm test` passes in the %s example, and ends by itself', async (name, summary) => {
-  const folder = userProject();
-  cpSync(join(ROOT, 'examples', name), folder, {
+  const dir = userProject();
+  cpSync(join(ROOT, 'examples', name), dir, {
     recursive: true,
     filter: (path) => basename(path) !== 'node_modules',
   });
-  symlinkSync(join(installed('jest'), 'node_modules/.bin/jest'), join(folder, 'node_modules/.bin/jest'));
-  symlinkSync(join(ROOT, 'node_modules/.bin/vitest'), join(folder, 'node_modules/.bin/vitest'));
-  const { scripts } = JSON.parse(readFileSync(join(folder, 'package.json'), 'utf8'));
+  symlinkSync(join(installed('jest'), 'node_modules/.bin/jest'), join(dir, 'node_modules/.bin/jest'));
+  symlinkSync(join(ROOT, 'node_modules/.bin/vitest'), join(dir, 'node_modules/.bin/vitest'));
+  const { scripts } = JSON.parse(readFileSync(join(dir, 'package.json'), 'utf8'));
   const env = {
-    PATH: `${folder}/node_modules/.bin:${process.env.PATH}`,
+    PATH: `${dir}/node_modules/.bin:${process.env.PATH}`,
     PYTHONPATH: installed('pytest'),
     NO_COLOR: '1',
   };
-  const { exitCode, stdout, stderr } = await runIn(folder, ['sh', '-c', scripts.test], env);
+  const { exitCode, stdout, stderr } = await runIn(dir, ['sh', '-c', scripts.test], env);
   expect(stdout + stderr).toMatch(summary);
   expect(stdout + stderr).not.toMatch(/did not exit|failed to exit/);
   expect(exitCode).toBe(0);

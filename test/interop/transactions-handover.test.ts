@@ -1,13 +1,13 @@
 import { readFileSync, truncateSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { pathOf } from '../../src/log/file-names.ts';
 import { FindCoordinator } from '../../src/protocol/messages/find-coordinator.ts';
 import { OffsetFetch } from '../../src/protocol/messages/offset-fetch.ts';
 import { TxnOffsetCommit } from '../../src/protocol/messages/txn-offset-commit.ts';
+import { pathOf } from '../../src/storage/format/file-names.ts';
 import { type BrokerProcess, startKlamm } from '../support/broker-process.ts';
 import { SHORT_SESSION, startKafka } from '../support/kafka-process.ts';
-import { removeFolder, temporaryFolder } from '../support/leftovers.ts';
+import { removeDir, temporaryDir } from '../support/leftovers.ts';
 import { until } from '../support/until.ts';
 import { splitBatches } from '../support/wire-batches.ts';
 import { PROTOCOLS, readCommitted, TransactionalProducer } from '../transactions/producer.ts';
@@ -34,8 +34,8 @@ async function leaveUnfinished(broker: BrokerProcess, round: number) {
   const topics = [{ name: `older-${round}`, partitions: [{ partitionIndex: 0, committedOffset: 7 }] }];
   await broker.send(FindCoordinator, 4, { keyType: 0, coordinatorKeys: ['g'] });
   await until('the offset to be taken', async () => {
-    const answer = await broker.send(TxnOffsetCommit, 5, { ...open[1].identity, groupId: 'g', topics });
-    return answer.topics[0].partitions[0].errorCode === 0;
+    const response = await broker.send(TxnOffsetCommit, 5, { ...open[1].identity, groupId: 'g', topics });
+    return response.topics[0].partitions[0].errorCode === 0;
   });
 
   await broker.createTopic(`half-${round}`, {}, 2);
@@ -61,13 +61,13 @@ async function expectToFinish(broker: BrokerProcess, round: number, open: Transa
     expect(await readCommitted(broker, topic)).toBe('2:a=before 3:a=after');
   }
   const topics = [{ name: `older-${round}`, partitionIndexes: [0] }];
-  const answer = await broker.send(OffsetFetch, 7, { groupId: 'g', topics, requireStable: true });
-  expect(answer.topics[0].partitions[0]).toMatchObject({ errorCode: 0, committedOffset: 7 });
+  const response = await broker.send(OffsetFetch, 7, { groupId: 'g', topics, requireStable: true });
+  expect(response.topics[0].partitions[0]).toMatchObject({ errorCode: 0, committedOffset: 7 });
 }
 
 test('open and half-committed transactions go from Klamm to Kafka, and from Kafka to Klamm', async () => {
-  const directory = temporaryFolder();
-  onTestFinished(() => removeFolder(directory));
+  const directory = temporaryDir();
+  onTestFinished(() => removeDir(directory));
   const klamm = await startKlamm({ directory, settings });
   onTestFinished(() => klamm.close());
   const fromKlamm = await leaveUnfinished(klamm, 1);

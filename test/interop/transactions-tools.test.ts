@@ -1,9 +1,9 @@
 // One history on each broker, and then what Kafka's tools and the state log say of it.
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { pathOf } from '../../src/log/file-names.ts';
+import { decodeKey, decodeValue } from '../../src/coordinator/transaction/transaction.ts';
 import { readRecords } from '../../src/record/records.ts';
-import { decodeKey, decodeValue } from '../../src/transactions/transaction.ts';
+import { pathOf } from '../../src/storage/format/file-names.ts';
 import { type BrokerProcess, startKlamm } from '../support/broker-process.ts';
 import { startKafka } from '../support/kafka-process.ts';
 import { type KafkaTools, startKafkaTools } from '../support/kafka-tools.ts';
@@ -12,7 +12,7 @@ import { fetchAllBatches } from '../support/wire-batches.ts';
 import { PROTOCOLS, readBatches, TransactionalProducer } from '../transactions/producer.ts';
 
 const STATE = '__transaction_state';
-const SETTINGS = {
+const CONFIGS = {
   'transaction.state.log.num.partitions': 1,
   'transaction.abort.timed.out.transaction.cleanup.interval.ms': 100,
 };
@@ -20,7 +20,7 @@ const SETTINGS = {
 let kafka: BrokerProcess;
 let klamm: BrokerProcess;
 let tools: KafkaTools;
-const answers = new Map<BrokerProcess, unknown[]>();
+const responses = new Map<BrokerProcess, unknown[]>();
 
 async function live(broker: BrokerProcess) {
   const said: unknown[] = [];
@@ -42,13 +42,13 @@ async function live(broker: BrokerProcess) {
   }
   const open = await TransactionalProducer.start(broker, 'open', 'bumping');
   await open.write('t', 'a=5', { partition: 1, timestamp: 1000 });
-  answers.set(broker, [...said, await readBatches(broker, 't')]);
+  responses.set(broker, [...said, await readBatches(broker, 't')]);
 }
 
 beforeAll(async () => {
   tools = startKafkaTools();
-  kafka = await startKafka({ settings: SETTINGS });
-  klamm = await startKlamm({ settings: SETTINGS });
+  kafka = await startKafka({ settings: CONFIGS });
+  klamm = await startKlamm({ settings: CONFIGS });
   await Promise.all([live(kafka), live(klamm)]);
 });
 
@@ -64,14 +64,14 @@ function linesOf(text: string) {
 }
 
 test('a producer whose transaction has timed out gets the same answers', () => {
-  expect(answers.get(klamm)).toEqual(answers.get(kafka));
+  expect(responses.get(klamm)).toEqual(responses.get(kafka));
 });
 
 /** The two records of an InitProducerId that raised the epoch. Klamm adds the epoch of its retry, in a tagged field. */
 const WITH_RETRY_EPOCH = [15, 31];
 const TAGGED_FIELD_BYTES = 5;
 
-test('the state topic has the same settings and the same records, but for the epoch of a retry', async () => {
+test('the state topic has the same configs and the same records, but for the epoch of a retry', async () => {
   const recordsOf = async (broker: BrokerProcess) =>
     (await fetchAllBatches(broker, STATE)).flatMap(readRecords).map(({ key, value }) => {
       const { startedMs, updatedMs, ...rest } = decodeValue(value);
@@ -83,7 +83,7 @@ test('the state topic has the same settings and the same records, but for the ep
       : record,
   );
   expect(await recordsOf(klamm)).toEqual(expected);
-  expect(await klamm.settingsOf(STATE)).toEqual(await kafka.settingsOf(STATE));
+  expect(await klamm.configsOf(STATE)).toEqual(await kafka.configsOf(STATE));
 });
 
 test("kafka-dump-log --transaction-log-decoder reads Klamm's state topic as it reads Kafka's", async () => {

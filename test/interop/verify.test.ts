@@ -1,11 +1,11 @@
 // `klamm verify` on what Kafka wrote, and Kafka on what `--repair` leaves.
 import { rmSync } from 'node:fs';
 import { expect, onTestFinished, test } from 'vitest';
-import { nodeDisk } from '../../src/platform/node-disk.ts';
+import { nodeDisk } from '../../src/platform/disk/node-disk.ts';
 import { type BrokerProcess, startKlamm } from '../support/broker-process.ts';
 import { FIELD_NAMES, hasField, unpackField } from '../support/field.ts';
 import { startKafka } from '../support/kafka-process.ts';
-import { removeFolder, temporaryFolder } from '../support/leftovers.ts';
+import { removeDir, temporaryDir } from '../support/leftovers.ts';
 import { untilCleaned } from '../support/log-files.ts';
 import { seededRandom } from '../support/random.ts';
 import { outputOf, runCommand } from '../support/run-command.ts';
@@ -27,9 +27,9 @@ async function verify(...args: string[]) {
 }
 
 test.skipIf(!hasField).each(FIELD_NAMES)('raises no alarm for the directory %s', async (name) => {
-  const folder = temporaryFolder();
-  onTestFinished(() => removeFolder(folder));
-  const directory = unpackField(name, folder);
+  const dir = temporaryDir();
+  onTestFinished(() => removeDir(dir));
+  const directory = unpackField(name, dir);
   const missingIndexes = name === 'kafka-2.8' ? 4 : 0;
   expect(await verify(directory)).toMatchObject({
     exitCode: 0,

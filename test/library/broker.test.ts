@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs';
 import { startBroker } from 'klamm';
 import { expect, onTestFinished, test } from 'vitest';
-import { temporaryFolder } from '../support/leftovers.ts';
+import { temporaryDir } from '../support/leftovers.ts';
 import { runProgram } from '../support/user-project.ts';
 import { batchOf, readShorthand } from '../support/wire-batches.ts';
 import { wireTo } from '../testing/support.ts';
@@ -9,12 +9,12 @@ import { wireTo } from '../testing/support.ts';
 const configIn = (directory: string) => ({ listeners: 'PLAINTEXT://127.0.0.1:0', 'log.dirs': [directory] });
 
 test('an embedded broker locks its directory, stops cleanly, and has its records at the next start', async () => {
-  const directory = temporaryFolder();
+  const directory = temporaryDir();
   const first = await startBroker({ config: { ...configIn(directory), 'log.retention.ms': 2n ** 63n - 1n } });
   const wire = await wireTo(first);
   await wire.createTopic('t');
   await wire.append('t', batchOf('a=1'));
-  expect([first.httpUrl, (await wire.settingsOf('t'))['retention.ms']]).toEqual([undefined, '9223372036854775807']);
+  expect([first.httpUrl, (await wire.configsOf('t'))['retention.ms']]).toEqual([undefined, '9223372036854775807']);
   await expect(startBroker({ config: configIn(directory) })).rejects.toMatchObject({ code: 'KLAMM_DIRECTORY_LOCKED' });
   await Promise.all([first.close(), first.closed]);
   expect(existsSync(`${directory}/.kafka_cleanshutdown`)).toBe(true);
@@ -41,7 +41,7 @@ test.each([
   [{ config: { 'log.dirs': null } }, 'KLAMM_BAD_ARGUMENT', 'log.dirs in config must be text'],
   [{ port: 9092 }, 'KLAMM_BAD_ARGUMENT', 'has no field "port". It takes config, onLog.'],
   [{ onLog: true }, 'KLAMM_BAD_ARGUMENT', 'onLog must be a function'],
-])('%j is refused', async (options, code, text) => {
+])('%j is rejected', async (options, code, text) => {
   await expect(startBroker(options)).rejects.toMatchObject({ code, message: expect.stringContaining(text) });
 });
 

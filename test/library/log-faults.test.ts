@@ -1,10 +1,10 @@
 import { expect, it, onTestFinished } from 'vitest';
 import { openOn } from '../../src/library/log/open.ts';
-import { pathOf } from '../../src/log/file-names.ts';
-import { writeFile } from '../../src/platform/files.ts';
+import { writeFile } from '../../src/platform/disk/files.ts';
 import { buildBatch } from '../../src/record/build.ts';
 import { buildMarker } from '../../src/record/control.ts';
 import { Attribute } from '../../src/record/header.ts';
+import { pathOf } from '../../src/storage/format/file-names.ts';
 import { systemError } from '../support/memory-disk.ts';
 import { seededRandom } from '../support/random.ts';
 import { testMachine } from '../support/test-machine.ts';
@@ -29,7 +29,7 @@ it.each([1, 2, 3, 4, 5])(
   },
 );
 
-it('refuses records on a full disk, and takes them once there is room', async () => {
+it('rejects records on a full disk, and takes them once there is room', async () => {
   const machine = testMachine();
   const log = await openOn(machine, '/data', {});
   await log.append({ value: 'a' });
@@ -101,7 +101,7 @@ it('leaves out the aborted transactions and the markers that a broker has writte
 it.each([
   [{}, 0],
   [{ 'retention.ms': 1000 }, 1],
-])('goes by the settings %j, and never by those from last time', async (config, startOffset) => {
+])('goes by the configs %j, and never by those from last time', async (config, startOffset) => {
   const machine = testMachine();
   const policy = { 'cleanup.policy': 'compact,delete' };
   const first = await openOn(machine, '/data', { ...policy, 'retention.ms': 1000 });

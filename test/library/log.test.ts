@@ -2,7 +2,7 @@ import { mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { type Log, type LogRecord, type LogSettings, openLog } from 'klamm';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { startKlamm } from '../support/broker-process.ts';
-import { temporaryFolder } from '../support/leftovers.ts';
+import { temporaryDir } from '../support/leftovers.ts';
 import { segmentsIn } from '../support/log-files.ts';
 import { until } from '../support/until.ts';
 import { ROOT, runIn, runProgram, userProject } from '../support/user-project.ts';
@@ -10,7 +10,7 @@ import { batchOf, readShorthand, shorthandOf } from '../support/wire-batches.ts'
 
 const DAY_MS = 86_400_000;
 
-async function open(config: LogSettings = {}, directory = temporaryFolder()) {
+async function open(config: LogSettings = {}, directory = temporaryDir()) {
   const logged: Record<string, unknown>[] = [];
   const log = await openLog(directory, config, { onLog: (entry) => logged.push(entry) });
   onTestFinished(() => log.close());
@@ -188,9 +188,9 @@ describe('mistakes', () => {
   });
 
   it.each([{ retentionMs: 1 }, { 'retention.ms': 'soon' }, { 'segment.bytes': 1 }, { 'min.insync.replicas': 2 }])(
-    'the settings %j are refused before anything is made',
+    'the configs %j are rejected before anything is made',
     async (config) => {
-      const directory = temporaryFolder();
+      const directory = temporaryDir();
       await expect(openLog(directory, config as never)).rejects.toMatchObject(
         failure('KLAMM_BAD_SETTING', Object.keys(config)[0]),
       );
@@ -198,10 +198,10 @@ describe('mistakes', () => {
     },
   );
 
-  it("refuses a directory that is open, a file, or another's", async () => {
+  it("rejects a directory that is open, a file, or another's", async () => {
     const { directory } = await open();
     await expect(openLog(directory)).rejects.toMatchObject(failure('KLAMM_DIRECTORY_LOCKED'));
-    const other = temporaryFolder();
+    const other = temporaryDir();
     mkdirSync(`${other}/holiday-2020`);
     for (const path of [other, `${directory}/log-0`, `${directory}/meta.properties`]) {
       await expect(openLog(path)).rejects.toMatchObject(failure('KLAMM_BAD_DIRECTORY', path));
@@ -212,14 +212,14 @@ describe('mistakes', () => {
   });
 });
 
-it('is the topic "log" to a broker, and is refused once that has made other topics', async () => {
+it('is the topic "log" to a broker, and is rejected once that has made other topics', async () => {
   const { log, directory } = await open();
   await log.append({ key: 'a', value: '1', timestamp: 1 });
   await log.close();
   const broker = await startKlamm({ directory });
   onTestFinished(() => broker.close());
   await broker.append('log', batchOf('b=2'));
-  expect([await readShorthand(broker, 'log'), (await broker.settingsOf('log'))['retention.ms']]).toEqual([
+  expect([await readShorthand(broker, 'log'), (await broker.configsOf('log'))['retention.ms']]).toEqual([
     '0:a=1 1:b=2',
     '-1',
   ]);
@@ -233,7 +233,7 @@ it('is the topic "log" to a broker, and is refused once that has made other topi
 });
 
 it('prints nothing, lets a program end without closing it, and has the records next time', async () => {
-  const source = `require('klamm').openLog(${JSON.stringify(temporaryFolder())}).then(async (log) => console.log(await log.append({ value: 'x' })));`;
+  const source = `require('klamm').openLog(${JSON.stringify(temporaryDir())}).then(async (log) => console.log(await log.append({ value: 'x' })));`;
   for (const stdout of ['0\n', '1\n']) {
     expect(await runProgram(source, { name: 'program.cjs' })).toEqual({ exitCode: 0, stdout, stderr: '' });
   }

@@ -4,15 +4,15 @@ import { describe, expect, it } from 'vitest';
 import { buildMarker } from '../../src/record/control.ts';
 import { Attribute, CODECS } from '../../src/record/header.ts';
 import { FIELD, FIELD_NAMES, hasField, unpackField } from '../support/field.ts';
-import { temporaryFolder } from '../support/leftovers.ts';
+import { temporaryDir } from '../support/leftovers.ts';
 import { legacyMessage } from '../support/legacy-messages.ts';
 import { batchOf, shorthandOf } from '../support/wire-batches.ts';
 
-const folder = temporaryFolder();
+const dir = temporaryDir();
 
 function segmentOf(...parts: Buffer[]) {
-  writeFileSync(`${folder}/0.log`, Buffer.concat(parts));
-  return `${folder}/0.log`;
+  writeFileSync(`${dir}/0.log`, Buffer.concat(parts));
+  return `${dir}/0.log`;
 }
 
 async function read(...args: Parameters<typeof readSegment>) {
@@ -61,7 +61,7 @@ it.each([
 });
 
 it('names a path that is no file', async () => {
-  for (const path of [folder, `${folder}/missing.log`]) {
+  for (const path of [dir, `${dir}/missing.log`]) {
     expect((await read(path)).error).toMatchObject({
       code: 'KLAMM_UNREADABLE_FILE',
       message: expect.stringContaining(path),
@@ -84,7 +84,7 @@ it.runIf(process.platform === 'linux')('closes its file when the reader breaks o
 
 describe.runIf(hasField)("Kafka's own segments", () => {
   it.each(FIELD_NAMES)("of %s hold the records that Kafka's dump-log counted", async (name) => {
-    const directory = unpackField(name, folder);
+    const directory = unpackField(name, dir);
     const { partitions } = JSON.parse(readFileSync(`${FIELD}/expected.json`, 'utf8'))[name];
     for (const [partition, { logStart, first, last, records }] of Object.entries(partitions)) {
       const files = readdirSync(`${directory}/${partition}`).filter((file) => file.endsWith('.log'));

@@ -1,16 +1,16 @@
 import { describe, expect, test } from 'vitest';
-import { readFile, writeFile } from '../../src/platform/files.ts';
+import { readFile, writeFile } from '../../src/platform/disk/files.ts';
 import { afterPowerLosses, namesIn, startOn, startWithTopic, stop } from '../storage/support.ts';
 import { seededRandom } from '../support/random.ts';
 import { Rig } from '../tiering/rig.ts';
 import { readCommitted, TransactionalProducer } from '../transactions/producer.ts';
 
-const SETTINGS = { 'transaction.state.log.num.partitions': 1, 'log.cleaner.backoff.ms': 100 };
+const CONFIGS = { 'transaction.state.log.num.partitions': 1, 'log.cleaner.backoff.ms': 100 };
 
 /** Three producers whose transactions overlap and cross segments. Some keys are written more than once. */
 async function written() {
   const random = seededRandom(3);
-  const broker = await startWithTopic({ 'internal.segment.bytes': 1200, 'retention.ms': -1 }, SETTINGS);
+  const broker = await startWithTopic({ 'internal.segment.bytes': 1200, 'retention.ms': -1 }, CONFIGS);
   const producers = [];
   for (const id of ['a', 'b', 'c']) producers.push(await TransactionalProducer.start(broker, id, 'bumping'));
   const open = new Set<TransactionalProducer>();
@@ -35,7 +35,7 @@ async function written() {
 
 test('a sound index of aborted transactions is left as it is', async () => {
   const { committed, files, copy } = await written();
-  const broker = await startOn(copy(), SETTINGS);
+  const broker = await startOn(copy(), CONFIGS);
   expect(await readCommitted(broker, 't', 0, 1)).toBe(committed);
   expect(broker.complaints).toEqual([]);
   for (const { path, bytes } of files) expect(readFile(broker.machine.disk, path)).toEqual(bytes);
@@ -55,7 +55,7 @@ describe('a wrong index of aborted transactions', () => {
         const disk = copy();
         if (wrong) writeFile(disk, path, wrong);
         else disk.remove(path);
-        const seen = await readCommitted(await startOn(disk, SETTINGS), 't', 0, random.pick([1, 1 << 20]));
+        const seen = await readCommitted(await startOn(disk, CONFIGS), 't', 0, random.pick([1, 1 << 20]));
         expect(seen, `${path} as ${wrong?.toString('hex')}`).toBe(committed);
       }
     }
@@ -66,7 +66,7 @@ describe('a wrong index of aborted transactions', () => {
     const disk = copy();
     for (const name of namesIn(disk, '/data/t-0'))
       if (/\.(txnindex|snapshot)$/.test(name)) disk.remove(`/data/t-0/${name}`);
-    await startOn(disk, SETTINGS);
+    await startOn(disk, CONFIGS);
     for (const { path, bytes } of files.slice(0, -1)) expect(readFile(disk, path), path).toEqual(bytes);
   });
 
@@ -91,7 +91,7 @@ describe('a wrong index of aborted transactions', () => {
     const { committed, files, copy } = await written();
     const disk = copy();
     for (const { path } of files) disk.remove(path);
-    const broker = await startOn(disk, SETTINGS);
+    const broker = await startOn(disk, CONFIGS);
     await broker.configure('t', { 'cleanup.policy': 'compact', 'max.compaction.lag.ms': 100 });
     await broker.machine.clock.advance(2000);
     const latest = new Map(committed.split(' ').map((word) => [/:(\w+)=/.exec(word)[1], word]));

@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { readFile, withFile, writeFile } from '../../src/platform/files.ts';
+import { readFile, withFile, writeFile } from '../../src/platform/disk/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { buildBatch } from '../../src/record/build.ts';
 import { readHeader } from '../../src/record/header.ts';
@@ -30,18 +30,18 @@ function flip(disk: MemoryDisk, path: string, position: number, bits = 1) {
 
 const truncate = (disk, path, sizeBytes) => withFile(disk, path, 'write', (file) => file.truncate(sizeBytes));
 
-/** Each offset is fetched for itself. Gives those that are refused, and checks every byte of the others. */
-async function refusedOffsets(broker: MemoryBroker, batches: Buffer[], order = [...batches.keys()]) {
-  const refused: number[] = [];
+/** Each offset is fetched for itself. Gives those that are rejected, and checks every byte of the others. */
+async function rejectedOffsets(broker: MemoryBroker, batches: Buffer[], order = [...batches.keys()]) {
+  const rejected: number[] = [];
   for (const offset of order) {
     const { errorCode, records } = await broker.fetch('t', offset);
-    if (errorCode === KAFKA_STORAGE_ERROR) refused.push(offset);
+    if (errorCode === KAFKA_STORAGE_ERROR) rejected.push(offset);
     else {
       const expected = Buffer.concat(batches.slice(offset)).subarray(0, Math.max(1, records.length));
       expect(records.equals(expected), `the fetch at ${offset}`).toBe(true);
     }
   }
-  return refused.sort((a, b) => a - b);
+  return rejected.sort((a, b) => a - b);
 }
 
 describe.each(['a clean stop', 'a kill'])('damage below the recovery point, after %s', (kind) => {
@@ -67,14 +67,14 @@ describe.each(['a clean stop', 'a kill'])('damage below the recovery point, afte
       const damaged = readFile(disk, path);
       const broker = await startOn(disk);
       const order = turn % 2 ? undefined : [...batches.keys()].reverse();
-      expect(await refusedOffsets(broker, batches, order), `byte ${at}`).toEqual([offset]);
+      expect(await rejectedOffsets(broker, batches, order), `byte ${at}`).toEqual([offset]);
       expect(broker.complaints[0]).toMatch(`${path}, byte ${position}: `);
       expect(broker.complaints[0]).toMatch(`Offset ${offset} cannot be read`);
       expect(await broker.append('t', batchOf('a=1'))).toBe(14);
       const again = await startOn(turn % 2 ? disk.kill() : await stop(broker));
-      expect(await refusedOffsets(again, [...batches, ...splitBatches((await again.fetch('t', 14)).records)])).toEqual([
-        offset,
-      ]);
+      expect(await rejectedOffsets(again, [...batches, ...splitBatches((await again.fetch('t', 14)).records)])).toEqual(
+        [offset],
+      );
       expect(readFile(again.machine.disk, path).subarray(0, damaged.length)).toEqual(damaged);
     }
   });
@@ -87,7 +87,7 @@ describe.each(['a clean stop', 'a kill'])('damage below the recovery point, afte
     expect(await broker.listOffset('t', 1011)).toMatchObject({ errorCode: 0, offset: 11 });
     expect(await broker.listOffset('t', Time.maxTimestamp)).toMatchObject({ errorCode: 0, offset: 13 });
     expect((await broker.listOffset('t', 1006)).errorCode).toBe(KAFKA_STORAGE_ERROR);
-    expect(await refusedOffsets(broker, batches)).toEqual([6, 7]);
+    expect(await rejectedOffsets(broker, batches)).toEqual([6, 7]);
     expect(broker.complaints[0]).toMatch('Offsets 6 to 7 cannot be read');
   });
 
@@ -95,10 +95,10 @@ describe.each(['a clean stop', 'a kill'])('damage below the recovery point, afte
     const { batches, disk } = await written();
     flip(disk, fileOf(10, '.log'), 300);
     const broker = await startOn(disk);
-    expect(await refusedOffsets(broker, batches)).toEqual([11]);
+    expect(await rejectedOffsets(broker, batches)).toEqual([11]);
     const stopped = await stop(broker);
     flip(stopped, fileOf(10, '.log'), 300);
-    expect(await refusedOffsets(await startOn(stopped), batches)).toEqual([]);
+    expect(await rejectedOffsets(await startOn(stopped), batches)).toEqual([]);
   });
 
   test.each([400, 450])('that cuts the last segment at byte %i is reported', async (sizeBytes) => {
@@ -122,7 +122,7 @@ test("does not take a batch inside a damaged batch's value for one of the log", 
   const batches = await fetchAllBatches(first, 't');
   const disk = await stop(first);
   flip(disk, fileOf(0, '.log'), batches[0].length + 30);
-  expect(await refusedOffsets(await startOn(disk), batches)).toEqual([1]);
+  expect(await rejectedOffsets(await startOn(disk), batches)).toEqual([1]);
 });
 
 test('in the unflushed tail the log ends at the damage, and the rest is set aside', async () => {
@@ -249,7 +249,7 @@ test.each(['.index', '.timeindex'])('no flipped bit in a %s gives a wrong answer
           const expected = TIMES.findIndex((each) => each >= time);
           expect((await broker.listOffset('t', time)).offset, `${path} ${at} ${bits}`).toBe(expected);
         }
-        expect(await refusedOffsets(broker, batches)).toEqual([]);
+        expect(await rejectedOffsets(broker, batches)).toEqual([]);
       }
     }
   }

@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { readFile, withFile, writeFile } from '../../src/platform/files.ts';
+import { readFile, withFile, writeFile } from '../../src/platform/disk/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { AcceptLoss } from '../../src/protocol/own-messages.ts';
 import { readHeader } from '../../src/record/header.ts';
@@ -99,9 +99,13 @@ test('damage in a flushed segment does not end the log, though the checkpoint la
 });
 
 describe.each([
-  ['its folder is gone', 'stop', (disk) => disk.remove('/data/t-0')],
-  ['its folder is gone', 'kill', (disk) => disk.remove('/data/t-0')],
-  ['its folder is empty', 'stop', (disk) => namesIn(disk, '/data/t-0').map((name) => disk.remove(`/data/t-0/${name}`))],
+  ['its directory is gone', 'stop', (disk) => disk.remove('/data/t-0')],
+  ['its directory is gone', 'kill', (disk) => disk.remove('/data/t-0')],
+  [
+    'its directory is empty',
+    'stop',
+    (disk) => namesIn(disk, '/data/t-0').map((name) => disk.remove(`/data/t-0/${name}`)),
+  ],
   [
     'the checkpoint is gone too',
     'stop',
@@ -138,18 +142,18 @@ describe.each([
   });
 });
 
-test('a folder that is put back is served again, and its end cannot be accepted below where it was', async () => {
+test('a directory that is put back is served again, and its end cannot be accepted below where it was', async () => {
   const disk = await stoppedWithRecords();
   disk.rename('/data/t-0', '/away');
   const broker = await startOn(disk);
-  const refusal = await broker.client.send(AcceptLoss, 0, { topic: 't', partition: 0, nextOffset: 13 });
-  expect(refusal.errorMessage).toBe('t-0 had reached offset 14.');
+  const rejection = await broker.client.send(AcceptLoss, 0, { topic: 't', partition: 0, nextOffset: 13 });
+  expect(rejection.errorMessage).toBe('t-0 had reached offset 14.');
   const again = await stop(broker);
   again.rename('/away', '/data/t-0');
   expect(await (await startOn(again)).append('t', batchOf('a=1'))).toBe(14);
 });
 
-test('a folder that is put back from an older copy takes no writes at the offsets that it lacks', async () => {
+test('a directory that is put back from an older copy takes no writes at the offsets that it lacks', async () => {
   const disk = await stoppedWithRecords();
   const older = namesIn(disk, '/data/t-0').map((name) => [name, readFile(disk, `/data/t-0/${name}`)] as const);
   const broker = await startOn(disk);
@@ -162,7 +166,7 @@ test('a folder that is put back from an older copy takes no writes at the offset
   expect(errorMessage).toContain('It had reached offset 17 at least');
 });
 
-test('a topic whose folder has vanished can be deleted and made again', async () => {
+test('a topic whose directory has vanished can be deleted and made again', async () => {
   const disk = await stoppedWithRecords();
   disk.remove('/data/t-0');
   const broker = await startOn(disk);
@@ -201,7 +205,7 @@ test('after a clean stop, no damaged byte of the metadata undoes its last change
   for (let position = bytes.length - 1; position > bytes.length - 200; position -= 13) {
     const disk = sound.losePower(seededRandom(0));
     withFile(disk, path, 'write', (file) => file.write([Buffer.from([~bytes[position]])], position));
-    const starting = startOn(disk).then(async (broker) => (await broker.settingsOf('t'))['retention.bytes']);
+    const starting = startOn(disk).then(async (broker) => (await broker.configsOf('t'))['retention.bytes']);
     outcomes.add(await starting.catch(({ code }) => code));
   }
   expect(outcomes).toEqual(new Set(['123456789', 'KLAMM_METADATA_DAMAGED']));

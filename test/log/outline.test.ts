@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
-import { Outline } from '../../src/log/outline.ts';
-import type { Segment } from '../../src/log/segment.ts';
 import { readRecords } from '../../src/record/records.ts';
+import { Outline } from '../../src/storage/log/outline.ts';
+import type { Segment } from '../../src/storage/log/segment.ts';
 import { startOn, startWithTopic, stop } from '../storage/support.ts';
 import { seededRandom } from '../support/random.ts';
 import { fetchAllBatches } from '../support/wire-batches.ts';

@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { resolveLogConfig } from '../../src/config/resolve.ts';
-import { planRetention } from '../../src/log/retention.ts';
-import { planRoll } from '../../src/log/roll.ts';
+import { planRetention } from '../../src/storage/policy/retention.ts';
+import { planRoll } from '../../src/storage/policy/roll.ts';
 
 const NO_LAYERS = { broker: new Map(), cluster: new Map(), file: new Map() };
 const configWith = (changes) => ({ ...resolveLogConfig(new Map(), NO_LAYERS), ...changes });

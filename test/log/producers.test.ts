@@ -1,9 +1,9 @@
 import { afterEach, describe, expect, test, vi } from 'vitest';
-import { pathOf } from '../../src/log/file-names.ts';
-import { RETRY_WINDOW_MS } from '../../src/log/producer-budget.ts';
-import { decodeSnapshot } from '../../src/log/producer-snapshot.ts';
-import { readFile } from '../../src/platform/files.ts';
+import { readFile } from '../../src/platform/disk/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
+import { pathOf } from '../../src/storage/format/file-names.ts';
+import { decodeSnapshot } from '../../src/storage/format/producer-snapshot.ts';
+import { RETRY_WINDOW_MS } from '../../src/storage/log/producer-budget.ts';
 import { startRig } from '../replication/rig.ts';
 import { systemError } from '../support/memory-disk.ts';
 import { batchOf } from '../support/wire-batches.ts';
@@ -173,7 +173,7 @@ describe('the limit on producers', () => {
       expect(broker.log.lastStableOffset).toBe(0);
       expect([await broker.put(299, 0), await broker.put(100, 0), await broker.put(300, 0)]).toEqual([200, -WAIT, 201]);
       broker.log.roll();
-      const snapshot = readFile(broker.disk, pathOf(broker.log.folder, 202, '.snapshot'));
+      const snapshot = readFile(broker.disk, pathOf(broker.log.dir, 202, '.snapshot'));
       expect(decodeSnapshot(snapshot).map(({ id }) => id)).toEqual(broker.held);
       await broker.sleep(RETRY_WINDOW_MS);
       expect(await broker.put(100, 1)).toBe(202);

@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { readFile, withFile, writeFile } from '../../src/platform/files.ts';
+import { readFile, withFile, writeFile } from '../../src/platform/disk/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { OffsetForLeaderEpoch } from '../../src/protocol/messages/offset-for-leader-epoch.ts';
 import { readHeader } from '../../src/record/header.ts';

@@ -28,7 +28,7 @@ test('tells listeners what changed, once it is in the image', async () => {
   ]);
 });
 
-test('holds back the answer, the next change and closing until the listeners are done', async () => {
+test('holds back the response, the next change and closing until the listeners are done', async () => {
   const controller = await open(await formattedMachine());
   let release = () => {};
   const gate = new Promise((resolve) => {

@@ -96,7 +96,7 @@ describe.each(Object.entries(CRASHES))('after %s at any operation', (_, crash) =
 });
 
 test.each([1, 2, 3, 7])('stores exactly the acknowledged changes when %i operations in a row fail', async (length) => {
-  let refusals = 0;
+  let rejections = 0;
   for (let at = 0; at < 80; at++) {
     const machine = await formattedMachine();
     const controller = await open(machine, SMALL);
@@ -111,7 +111,7 @@ test.each([1, 2, 3, 7])('stores exactly the acknowledged changes when %i operati
         if (outcome.errorCode === 0) expected = after(expected, step);
       } catch (error) {
         expect(error.errorCode).toBe(56);
-        refusals++;
+        rejections++;
       }
     }
     expect(contentOf(controller)).toEqual(expected);
@@ -122,5 +122,5 @@ test.each([1, 2, 3, 7])('stores exactly the acknowledged changes when %i operati
       expect(contentOf(await open(testMachine({ disk }))), `operation ${at}`).toEqual(expected);
     }
   }
-  expect(refusals).toBeGreaterThan(20);
+  expect(rejections).toBeGreaterThan(20);
 });

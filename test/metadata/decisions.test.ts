@@ -12,7 +12,7 @@ const creation = (topics, validateOnly = false) => decideCreateTopics(image, { t
 for (const record of creation([newTopic('a.b', 1, { 'retention.ms': '5' })]).records) image.apply(record);
 const { id } = image.topics.get('a.b');
 
-const refusal = (errorCode, text) => ({
+const rejection = (errorCode, text) => ({
   records: [],
   result: [{ errorCode, errorMessage: text && expect.stringContaining(text) }],
 });
@@ -42,10 +42,10 @@ describe('creating topics', () => {
     [39, 'the broker 1 more than once', manual([0, 1, 1])],
     [39, 'consecutive 0-based', manual([0, 1], [2, 1])],
   ])('answers %i: %s', (errorCode, text, topic) => {
-    expect(creation([topic])).toMatchObject(refusal(errorCode, text));
+    expect(creation([topic])).toMatchObject(rejection(errorCode, text));
   });
 
-  test('refuses a repeated name once, after the others, which it creates', () => {
+  test('rejects a repeated name once, after the others, which it creates', () => {
     const { records, result } = creation([newTopic('twice'), manual([1, 1], [0, 1]), newTopic('twice')]);
     expect(result).toMatchObject([
       { name: 't', errorCode: 0 },
@@ -54,7 +54,7 @@ describe('creating topics', () => {
     expect(records).toMatchObject([{ type: 'Topic' }, { partitionId: 0 }, { partitionId: 1 }]);
   });
 
-  test('refuses a whole request that is too large', () => {
+  test('rejects a whole request that is too large', () => {
     expect(() => creation([newTopic('t', 6000), newTopic('u', 6000)])).toThrow('Excessively large number');
     expect(() => creation([newTopic('t', 10_000)], true)).toThrow('excessively large batch');
   });
@@ -82,7 +82,7 @@ describe('adding partitions', () => {
     [44, 'Excessively large number of additional partitions', ['a.b', 20_000]],
     [0, null, ['a.b', 2, null, true]],
   ])('answers %i and changes nothing: %s', (errorCode, text, request) => {
-    expect(growth(...request)).toMatchObject(refusal(errorCode, text));
+    expect(growth(...request)).toMatchObject(rejection(errorCode, text));
   });
 
   test('numbers them on from the last', () => {
@@ -106,10 +106,10 @@ describe('deleting topics', () => {
     [42, 'Duplicate topic id.', [byId, byId]],
     [42, 'maps to an ID that was already supplied', [byName, byId]],
   ])('answers %i: %s', (errorCode, text, references) => {
-    expect(decideDeleteTopics(image, references)).toMatchObject(refusal(errorCode, text));
+    expect(decideDeleteTopics(image, references)).toMatchObject(rejection(errorCode, text));
   });
 
-  test.each([byName, byId])('removes the settings before the topic', (reference) => {
+  test.each([byName, byId])('removes the configs before the topic', (reference) => {
     expect(decideDeleteTopics(image, [reference])).toMatchObject({
       records: [
         { type: 'Config', name: 'retention.ms', value: null },

@@ -5,8 +5,8 @@ import { randomUuid, ZERO_UUID } from '../../src/platform/uuid.ts';
 import { seededRandom } from '../support/random.ts';
 import { testMachine } from '../support/test-machine.ts';
 
-export const FOLDER = '/data/__cluster_metadata-0';
-export const FIRST_SEGMENT = `${FOLDER}/00000000000000000000.log`;
+export const DIR = '/data/__cluster_metadata-0';
+export const FIRST_SEGMENT = `${DIR}/00000000000000000000.log`;
 export const NODE = { directory: '/data', nodeId: 1, directoryId: 'UmuG-4i3ZXOzZC5eRQ23mQ' };
 
 const ids = seededRandom(7);
@@ -49,7 +49,7 @@ export const remove = (controller, name) =>
 
 export const topicNames = ({ image }) => [...image.topics.keys()];
 
-/** Each topic's partition count and settings. */
+/** Each topic's partition count and configs. */
 export const contentOf = ({ image }) =>
   Object.fromEntries(
     [...image.topics.values()].map(({ name, partitions }) => [name, [partitions.length, ...image.configs(2, name)]]),
@@ -57,6 +57,6 @@ export const contentOf = ({ image }) =>
 
 export const fileNames = (disk) =>
   disk
-    .list(FOLDER)
+    .list(DIR)
     .map(({ name }) => name)
     .sort();

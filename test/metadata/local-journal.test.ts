@@ -1,23 +1,23 @@
 import { expect, test } from 'vitest';
-import { pathOf } from '../../src/log/file-names.ts';
 import { configRecord } from '../../src/metadata/config-records.ts';
 import { ControlType, controlBatch, controlRecord, dataBatch, soundBatches } from '../../src/metadata/local/batches.ts';
 import { loadLog } from '../../src/metadata/local/load.ts';
 import { encodeSnapshot } from '../../src/metadata/local/snapshot.ts';
 import { formatMetadata } from '../../src/metadata/open-local.ts';
 import { encodeRecords } from '../../src/metadata/records.ts';
-import { readFile, withFile, writeFile } from '../../src/platform/files.ts';
+import { readFile, withFile, writeFile } from '../../src/platform/disk/files.ts';
 import { ZERO_UUID } from '../../src/platform/uuid.ts';
 import { LeaderChangeMessage } from '../../src/protocol/control-records.ts';
 import { readRecords } from '../../src/record/records.ts';
+import { pathOf } from '../../src/storage/format/file-names.ts';
 import { systemError } from '../support/memory-disk.ts';
 import { testMachine } from '../support/test-machine.ts';
 import {
   contentOf,
   create,
+  DIR,
   emptyMachine,
   FIRST_SEGMENT,
-  FOLDER,
   fileNames,
   formattedMachine,
   NODE,
@@ -42,7 +42,7 @@ const level = (featureLevel) => ({ type: 'FeatureLevel', name: 'metadata.version
 
 /** Appends as another program would. */
 function appendBatch(disk, build, epoch = 1) {
-  const { end, active } = loadLog(disk, FOLDER);
+  const { end, active } = loadLog(disk, DIR);
   writeFile(disk, active.path, Buffer.concat([readFile(disk, active.path), build({ offset: end.offset, epoch })]));
 }
 
@@ -61,8 +61,8 @@ async function machineWith(...names) {
   return { machine, disk: machine.disk, controller };
 }
 
-async function expectRefusal(machine, code, text, options = {}) {
-  const files = () => fileNames(machine.disk).map((name) => [name, readFile(machine.disk, `${FOLDER}/${name}`)]);
+async function expectRejection(machine, code, text, options = {}) {
+  const files = () => fileNames(machine.disk).map((name) => [name, readFile(machine.disk, `${DIR}/${name}`)]);
   const before = files();
   await expect(open(machine, options)).rejects.toMatchObject({ code, message: expect.stringContaining(text) });
   expect(files()).toEqual(before);
@@ -85,7 +85,7 @@ test('keeps the log short with snapshots, which repeat the quorum', async () => 
     await create(controller, 'passing');
     await remove(controller, 'passing');
   }
-  const log = loadLog(machine.disk, FOLDER);
+  const log = loadLog(machine.disk, DIR);
   expect(fileNames(machine.disk)).toEqual([
     expect.stringMatching(/-0000000001\.checkpoint$/),
     expect.stringMatching(/\.log$/),
@@ -95,7 +95,7 @@ test('keeps the log short with snapshots, which repeat the quorum', async () => 
   expect([...log.replay.image.records()]).toEqual([...controller.image.records()]);
 });
 
-test('refuses a change above 8 MiB, and snapshots a larger image in several batches', async () => {
+test('rejects a change above 8 MiB, and snapshots a larger image in several batches', async () => {
   const { machine, controller } = await machineWith();
   const settings = (first, count) => () => ({
     records: Array.from({ length: count }, (_, index) => configRecord(4, '', `k${first + index}`, 'x'.repeat(32_000))),
@@ -103,7 +103,7 @@ test('refuses a change above 8 MiB, and snapshots a larger image in several batc
   await expect(controller.change(settings(0, 270))).rejects.toMatchObject({ errorCode: 44 });
   for (const first of [0, 140]) await controller.change(settings(first, 140));
   await create(controller, 'a');
-  const snapshot = readFile(machine.disk, `${FOLDER}/${fileNames(machine.disk)[0]}`);
+  const snapshot = readFile(machine.disk, `${DIR}/${fileNames(machine.disk)[0]}`);
   expect(snapshot.length).toBeGreaterThan(8 * 2 ** 20);
   expect(Math.max(...[...soundBatches(snapshot, 0)].map(({ bytes }) => bytes.length))).toBeLessThan(8 * 2 ** 20);
   expect((await open(machine)).image.configs(4, '').size).toBe(281);
@@ -130,7 +130,7 @@ test('stops at damage to any byte before the last batch, bar the epoch that no c
       const damaged = Buffer.from(file);
       damaged[start + at] ^= 0x40;
       writeFile(disk, FIRST_SEGMENT, damaged);
-      await expectRefusal(machine, 'KLAMM_METADATA_DAMAGED', `${FIRST_SEGMENT}, byte ${start}`);
+      await expectRejection(machine, 'KLAMM_METADATA_DAMAGED', `${FIRST_SEGMENT}, byte ${start}`);
     }
     start += bytes.length;
   }
@@ -140,11 +140,11 @@ test('stops at damage to any byte before the last batch, bar the epoch that no c
 test('stops at a snapshot that is cut short or missing', async () => {
   const { machine, disk } = await machineWith('a');
   await open(machine, { snapshotBytes: 1 });
-  const path = `${FOLDER}/${fileNames(disk)[0]}`;
+  const path = `${DIR}/${fileNames(disk)[0]}`;
   writeFile(disk, path, readFile(disk, path).subarray(0, -1));
-  await expectRefusal(machine, 'KLAMM_METADATA_DAMAGED', 'breaks off');
+  await expectRejection(machine, 'KLAMM_METADATA_DAMAGED', 'breaks off');
   disk.remove(path);
-  await expectRefusal(machine, 'KLAMM_METADATA_DAMAGED', 'are missing');
+  await expectRejection(machine, 'KLAMM_METADATA_DAMAGED', 'are missing');
 });
 
 test.each([
@@ -196,14 +196,14 @@ test.each([
     'KLAMM_METADATA_DAMAGED',
     'partition 0',
   ],
-])('refuses a directory with %s, untouched', async (_, spoil, code, text) => {
+])('rejects a directory with %s, untouched', async (_, spoil, code, text) => {
   const machine = await formattedMachine();
   spoil(machine.disk);
-  await expectRefusal(machine, code, text);
+  await expectRejection(machine, code, text);
 });
 
-test("refuses another node's directory", async () => {
-  await expectRefusal(await formattedMachine(), 'KLAMM_NOT_SINGLE_NODE', 'this is node 2', { nodeId: 2 });
+test("rejects another node's directory", async () => {
+  await expectRejection(await formattedMachine(), 'KLAMM_NOT_SINGLE_NODE', 'this is node 2', { nodeId: 2 });
 });
 
 test('never formats over a topic', async () => {
@@ -257,7 +257,7 @@ test("takes over what Kafka's clean stop leaves, and carries what it has no use 
     { type: 'RemoveDelegationToken', tokenId: 'gone' },
   ]);
   await open(machine);
-  const { image, brokerIds } = loadLog(machine.disk, FOLDER).replay;
+  const { image, brokerIds } = loadLog(machine.disk, DIR).replay;
   expect(brokerIds.size).toBe(0);
   expect([...image.records()].slice(6)).toMatchObject([
     topic('a'),
@@ -293,7 +293,7 @@ test('starts from bootstrap.checkpoint only in a directory that has never run', 
   expect([reopened.image.features, topicNames(reopened)]).toEqual([controller.image.features, ['a']]);
 
   machine.disk.makeDirectory('/data/a-0');
-  machine.disk.remove(FOLDER);
+  machine.disk.remove(DIR);
   await expect(open(machine)).rejects.toMatchObject({ code: 'KLAMM_METADATA_DAMAGED' });
 });
 
@@ -317,7 +317,7 @@ function leaderChangeAt({ offset }) {
 
 test('does not append behind a segment that another program has begun', async () => {
   const { machine, disk, controller } = await machineWith('a');
-  writeFile(disk, pathOf(FOLDER, controller.end.offset, '.log'), leaderChangeAt(controller.end));
+  writeFile(disk, pathOf(DIR, controller.end.offset, '.log'), leaderChangeAt(controller.end));
   await create(controller, 'b');
   expect(topicNames(await open(machine))).toEqual(['a', 'b']);
 });
@@ -328,7 +328,7 @@ test.each([
   ['before the next change', ({ controller }) => controller.nextProducerId()],
 ])('restores a change that another program has written over, %s', async (_, next) => {
   const node = await machineWith('a');
-  const { end, active } = loadLog(node.disk, FOLDER);
+  const { end, active } = loadLog(node.disk, DIR);
   await create(node.controller, 'b', 5);
   node.machine.clock.jump(5);
   withFile(node.disk, active.path, 'write', (file) => file.write([leaderChangeAt(end)], active.sizeBytes));
@@ -351,7 +351,7 @@ test('starts on a full disk, and deletes a topic while there is no room for a sn
   expect(fileNames(disk)).toEqual(['00000000000000000000.log']);
 });
 
-test('refuses a log that has lost an acknowledged change, wherever it is cut, until its mark is deleted', async () => {
+test('rejects a log that has lost an acknowledged change, wherever it is cut, until its mark is deleted', async () => {
   const { machine, disk, controller } = await machineWith('a');
   const older = readFile(disk, FIRST_SEGMENT);
   await create(controller, 'b');
@@ -359,7 +359,7 @@ test('refuses a log that has lost an acknowledged change, wherever it is cut, un
   await controller.close();
   for (const sizeBytes of [whole.length - 1, older.length + 20, older.length]) {
     writeFile(disk, FIRST_SEGMENT, whole.subarray(0, sizeBytes));
-    await expectRefusal(machine, 'KLAMM_METADATA_DAMAGED', 'lacks the latest changes');
+    await expectRejection(machine, 'KLAMM_METADATA_DAMAGED', 'lacks the latest changes');
   }
   const { message } = await open(machine).catch((error) => error);
   disk.remove(/delete (\S+),/.exec(message)[1]);

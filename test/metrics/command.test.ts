@@ -1,5 +1,5 @@
 import { afterAll, beforeAll, describe, expect, it } from 'vitest';
-import type { MetricValue } from '../../src/insight/metrics/query.ts';
+import type { MetricValue } from '../../src/metrics/query.ts';
 import { type BrokerProcess, startKlamm } from '../support/broker-process.ts';
 import { httpUrlOf } from '../support/metrics.ts';
 import { runKlamm } from '../support/run-klamm.ts';
@@ -58,7 +58,7 @@ describe('a name', () => {
     [`${SEGMENTS},topic=other`, 'KLAMM_UNKNOWN_METRIC'],
     [`${SEGMENTS},constructor=*`, 'KLAMM_UNKNOWN_METRIC'],
     [`${'*a'.repeat(100)}`, 'KLAMM_UNKNOWN_METRIC'],
-  ])('such as %s is refused', async (name, code) => {
+  ])('such as %s is rejected', async (name, code) => {
     expect(await ask(name)).toMatchObject({ error: { code } });
   });
 });

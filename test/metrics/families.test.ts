@@ -1,6 +1,6 @@
 import { expect, it } from 'vitest';
 import { PAGE } from '../../scripts/generate-metrics-doc.ts';
-import { FAMILIES } from '../../src/insight/metrics/families.ts';
+import { FAMILIES } from '../../src/metrics/families.ts';
 
 it('gives each family a name of its own, and help that needs no escaping', () => {
   expect(new Set(FAMILIES.map(({ name }) => name)).size).toBe(FAMILIES.length);

@@ -21,7 +21,7 @@ function entryFor(topic: string, event: string, reason: string) {
       .split('\n')
       .slice(0, -1)
       .map((line) => JSON.parse(line));
-    const isAbout = (entry) => entry.topic === topic || entry.folder?.endsWith(`/${topic}-0`);
+    const isAbout = (entry) => entry.topic === topic || entry.dir?.endsWith(`/${topic}-0`);
     return entries.find((entry) => isAbout(entry) && entry.event === event && entry.reason === reason);
   });
 }
@@ -42,7 +42,7 @@ it.each([
   ['deletion', 'over-size', { ...SMALL, 'retention.bytes': 500 }, [0, 0], 'retention.bytes (500 B)'],
   ['cleaning', 'dirty-ratio', { ...SMALL, 'cleanup.policy': 'compact' }, [0, 0], 'min.cleanable.dirty.ratio (0.5)'],
   ['cleaning', 'max-lag', { 'cleanup.policy': 'compact', 'max.compaction.lag.ms': 1 }, [0], 'max.compaction.lag.ms'],
-])('logs a %s for the reason %s, with the setting behind it', async (event, reason, settings, agesInDays, text) => {
+])('logs a %s for the reason %s, with the config behind it', async (event, reason, settings, agesInDays, text) => {
   const topic = `${event}-${reason}`;
   await broker.createTopic(topic, settings);
   for (const days of agesInDays) await broker.append(topic, batchOfSize(900, Date.now() - days * DAY_MS));

@@ -12,7 +12,7 @@ test.runIf(process.platform === 'linux').each([
   ['without it', '1'],
 ])('measures a disk by its blocks and not by its size of transfer, %s', async (_, portable) => {
   vi.stubEnv('KLAMM_PORTABLE', portable).resetModules();
-  const { nodeDisk } = await import('../../src/platform/node-disk.ts');
+  const { nodeDisk } = await import('../../src/platform/disk/node-disk.ts');
   const status = fs.statfsSync(tmpdir());
   const statfs = vi.spyOn(fs, 'statfsSync').mockReturnValue(status);
   const space = nodeDisk.space(tmpdir());

@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { type AddressInfo, createServer } from 'node:net';
 import { expect, onTestFinished, test } from 'vitest';
-import { dialFrames } from '../../src/platform/sockets/dial-frames.ts';
+import { dialFrames } from '../../src/platform/net/dial-frames.ts';
 
 async function receive(stream: Buffer) {
   const server = createServer((socket) => socket.on('error', () => {}).end(stream)).listen(0, '127.0.0.1');
@@ -29,6 +29,6 @@ test('gives every frame whole, while its buffer grows and shrinks', async () => 
   expect([frames.map((frame, at) => frame.equals(sent[at])), cause]).toEqual([sizes.map(() => true), undefined]);
 });
 
-test("closes at an answer that is not Kafka's", async () => {
+test("closes at a response that is not Kafka's", async () => {
   expect(await receive(Buffer.from('HTTP/1.1 400'))).toMatchObject({ frames: [], cause: { code: 'KLAMM_MALFORMED' } });
 });

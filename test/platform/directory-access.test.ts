@@ -5,9 +5,9 @@ import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { openLog } from '../../src/library/index.ts';
-import { hasLockSocket, showLockSocket } from '../../src/platform/lock-socket.ts';
+import { hasLockSocket, showLockSocket } from '../../src/platform/disk/lock-socket.ts';
 import { type BrokerOptions, startKlamm } from '../support/broker-process.ts';
-import { removeFolder, temporaryFolder } from '../support/leftovers.ts';
+import { removeDir, temporaryDir } from '../support/leftovers.ts';
 import { runCommand } from '../support/run-command.ts';
 import { KLAMM_COMMAND, runKlamm } from '../support/run-klamm.ts';
 import { until } from '../support/until.ts';
@@ -17,9 +17,9 @@ const CONTAINER = ['unshare', '--map-root-user', '--net', '--pid', '--fork', '--
 const hasContainers = spawnSync(CONTAINER[0], [...CONTAINER.slice(1), 'true']).status === 0;
 
 function scratch() {
-  const folder = temporaryFolder();
-  onTestFinished(() => removeFolder(folder));
-  return folder;
+  const dir = temporaryDir();
+  onTestFinished(() => removeDir(dir));
+  return dir;
 }
 
 async function start(options: BrokerOptions) {
@@ -28,41 +28,41 @@ async function start(options: BrokerOptions) {
   return broker;
 }
 
-const entriesUnder = (folder: string) => readdirSync(folder, { recursive: true, encoding: 'utf8' });
-const openToOthers = (folder: string) =>
-  entriesUnder(folder).filter((name) => {
-    const status = lstatSync(join(folder, name), { throwIfNoEntry: false });
+const entriesUnder = (dir: string) => readdirSync(dir, { recursive: true, encoding: 'utf8' });
+const openToOthers = (dir: string) =>
+  entriesUnder(dir).filter((name) => {
+    const status = lstatSync(join(dir, name), { throwIfNoEntry: false });
     return status && !status.isSymbolicLink() && status.mode & 0o077;
   });
 
 describe.skipIf(process.platform === 'win32')("the machine's other users", () => {
   test('can read nothing that a broker, its store, an import or openLog makes', async () => {
-    const folder = scratch();
-    mkdirSync(`${folder}/store`, 0o700);
+    const dir = scratch();
+    mkdirSync(`${dir}/store`, 0o700);
     const settings = {
       'remote.log.storage.system.enable': true,
-      'klamm.remote.url': `${pathToFileURL(`${folder}/store`)}`,
+      'klamm.remote.url': `${pathToFileURL(`${dir}/store`)}`,
       'remote.log.manager.task.interval.ms': 20,
     };
     const wrapper = ['sh', '-c', 'umask 0 && exec "$@"', 'sh'];
-    const broker = await start({ directory: `${folder}/new/data`, settings, wrapper });
+    const broker = await start({ directory: `${dir}/new/data`, settings, wrapper });
     await broker.createTopic('t', { 'remote.storage.enable': true, 'internal.segment.bytes': 100 });
     for (const word of ['a=1', 'b=2']) await broker.append('t', batchOf(word, Date.now()));
-    await until('an upload', () => entriesUnder(`${folder}/store`).some((name) => name.endsWith('.manifest')));
-    expect(openToOthers(folder)).toEqual([]);
+    await until('an upload', () => entriesUnder(`${dir}/store`).some((name) => name.endsWith('.manifest')));
+    expect(openToOthers(dir)).toEqual([]);
     await broker.stop();
-    expect(await runKlamm('import', broker.directory, '--to', `${folder}/imported`)).toMatchObject({ exitCode: 0 });
-    await (await openLog(`${folder}/log`)).close();
-    expect(openToOthers(folder)).toEqual([]);
+    expect(await runKlamm('import', broker.directory, '--to', `${dir}/imported`)).toMatchObject({ exitCode: 0 });
+    await (await openLog(`${dir}/log`)).close();
+    expect(openToOthers(dir)).toEqual([]);
   });
 
-  test('are shut out of the folders that were left open, and the directory itself keeps its mode', async () => {
+  test('are shut out of the directories that were left open, and the directory itself keeps its mode', async () => {
     const directory = `${scratch()}/data`;
     await (await openLog(directory)).close();
-    const folders = readdirSync(directory).filter((name) => name.endsWith('-0'));
-    for (const name of ['.', ...folders]) chmodSync(join(directory, name), 0o755);
+    const dirs = readdirSync(directory).filter((name) => name.endsWith('-0'));
+    for (const name of ['.', ...dirs]) chmodSync(join(directory, name), 0o755);
     await (await openLog(directory)).close();
-    expect(folders).toContain('__cluster_metadata-0');
+    expect(dirs).toContain('__cluster_metadata-0');
     expect([statSync(directory).mode & 0o777, openToOthers(directory)]).toEqual([0o755, []]);
   });
 });

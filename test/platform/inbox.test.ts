@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { Inbox } from '../../src/platform/sockets/inbox.ts';
+import { Inbox } from '../../src/platform/net/inbox.ts';
 
 const MAX_FRAME_BYTES = 100 << 20;
 

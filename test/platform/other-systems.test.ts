@@ -4,7 +4,7 @@ import { describe, expect, it, onTestFinished } from 'vitest';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { MemoryBroker } from '../simulation/memory-broker.ts';
 import { startKlamm } from '../support/broker-process.ts';
-import { temporaryFolder } from '../support/leftovers.ts';
+import { temporaryDir } from '../support/leftovers.ts';
 import { segmentsIn, untilCleaned } from '../support/log-files.ts';
 import { runCommand } from '../support/run-command.ts';
 import { testMachine } from '../support/test-machine.ts';
@@ -15,14 +15,14 @@ import { batchOf, readShorthand } from '../support/wire-batches.ts';
 const preload = fileURLToPath(new URL('../support/like-windows.cjs', import.meta.url));
 const env = { NODE_OPTIONS: `--require ${JSON.stringify(preload)}` };
 
-describe.runIf(process.platform === 'linux')('on a disk that refuses what Windows may', () => {
+describe.runIf(process.platform === 'linux')('on a disk that rejects what Windows may', () => {
   it('plain calls do fail', async () => {
     const script = `
-      const [folder] = process.argv.slice(1);
-      fs.openSync(folder + '/a', 'w');
-      const calls = [() => fs.renameSync(folder, folder + '2'), () => fs.rmSync(folder + '/a'), () => fs.fsyncSync(fs.openSync(folder))];
+      const [directory] = process.argv.slice(1);
+      fs.openSync(directory + '/a', 'w');
+      const calls = [() => fs.renameSync(directory, directory + '2'), () => fs.rmSync(directory + '/a'), () => fs.fsyncSync(fs.openSync(directory))];
       for (const call of calls) try { call(); } catch ({ code }) { console.log(code); }`;
-    const { stdout } = await runCommand([process.execPath, '--require', preload, '-e', script, temporaryFolder()]);
+    const { stdout } = await runCommand([process.execPath, '--require', preload, '-e', script, temporaryDir()]);
     expect(stdout).toBe('EBUSY\nEBUSY\nEPERM\n');
   });
 
@@ -36,7 +36,7 @@ describe.runIf(process.platform === 'linux')('on a disk that refuses what Window
     };
     const broker = await startKlamm({ settings, env });
     onTestFinished(() => broker.close());
-    const namesIn = (folder = '') => readdirSync(`${broker.directory}/${folder}`).join(' ');
+    const namesIn = (dir = '') => readdirSync(`${broker.directory}/${dir}`).join(' ');
     const expectNoComplaints = () => expect(broker.output().match(/.*("error"|like Windows).*/g)).toBeNull();
     const small = { 'internal.segment.bytes': 100 };
     await broker.createTopic('keyed', { ...small, 'cleanup.policy': 'compact', 'min.cleanable.dirty.ratio': 0 });
@@ -90,7 +90,7 @@ describe.runIf(process.platform === 'linux')('on a disk that refuses what Window
   });
 });
 
-it("leaves a topic's folder alone when the file system takes another topic's name for the same", async () => {
+it("leaves a topic's directory alone when the file system takes another topic's name for the same", async () => {
   const machine = testMachine();
   for (const method of ['open', 'stat', 'list', 'rename'] as const) {
     const plain = machine.disk[method].bind(machine.disk);

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, it } from 'vitest';
-import { Timings } from '../../src/platform/timings.ts';
+import { Timings } from '../../src/platform/time/timings.ts';
 
 it('gives each quantile to within 7%', () => {
   const durations = fc.array(fc.double({ min: 0.02, max: 2e6, noNaN: true }), { minLength: 1 });

@@ -2,5 +2,5 @@
 import { register } from 'tsx/esm/api';
 
 register();
-const { serveJobs } = await import('../../src/platform/worker-thread.ts');
+const { serveJobs } = await import('../../src/platform/threads/worker-thread.ts');
 serveJobs(Object.values(await import('./worker-jobs.ts')));

@@ -1,6 +1,6 @@
 import { threadId } from 'node:worker_threads';
 import { KlammError } from '../../src/platform/errors.ts';
-import type { Job } from '../../src/platform/jobs.ts';
+import type { Job } from '../../src/platform/threads/jobs.ts';
 
 /** Reports 1 up to its input, and gives the id of its thread. */
 export const countJob: Job<number, number, number> = {

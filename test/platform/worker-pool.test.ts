@@ -1,7 +1,7 @@
 import { threadId } from 'node:worker_threads';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { KlammError } from '../../src/platform/errors.ts';
-import { WorkerPool } from '../../src/platform/worker-pool.ts';
+import { WorkerPool } from '../../src/platform/threads/worker-pool.ts';
 import { until } from '../support/until.ts';
 import { countJob, endlessJob, failingJob } from './worker-jobs.ts';
 

@@ -134,13 +134,13 @@ test('skips unknown tagged fields, and keeps a known one within its size', () =>
   expect(failureOf(() => decodeHex(METADATA_RECORDS.BeginTransaction, 0, '01 00 01 02 74'))).toBe('KLAMM_MALFORMED');
 });
 
-test('refuses null where the version does not allow it', () => {
+test('rejects null where the version does not allow it', () => {
   expect(decodeHex(Metadata.request, 1, 'ffffffff').topics).toBeNull();
   expect(() => decodeHex(Metadata.request, 0, 'ffffffff')).toThrow('has a null in topics');
   expect(() => encoded(Metadata.request, 0, { topics: null })).toThrow('has no null in topics');
 });
 
-test('refuses a count beyond the bytes left, an endless varint and too many elements', () => {
+test('rejects a count beyond the bytes left, an endless varint and too many elements', () => {
   expect(() => decodeHex(Metadata.request, 1, '7fffffff')).toThrow('an array of 2147483647');
   expect(() => decodeHex(Metadata.request, 9, 'ffffffffff01')).toThrow('more than 32 bits');
   const many = encoded(DeleteTopics.request, 4, { topicNames: new Array(MAX_ELEMENTS_PER_MESSAGE + 1).fill('') });

@@ -7,7 +7,7 @@ import { At, Attribute, CODECS, hasValidChecksum, readHeader } from '../../src/r
 import { readRecords } from '../../src/record/records.ts';
 import { seededRandom } from '../support/random.ts';
 import { testMachine } from '../support/test-machine.ts';
-import { edited, NOW, RULES, record, refusalOf, withPayload } from './support.ts';
+import { edited, NOW, RULES, record, rejectionOf, withPayload } from './support.ts';
 
 const one = buildBatch([record()]);
 const check = (batch, rules = {}) => checkBatch(batch, { ...RULES, ...rules }, NOW);
@@ -31,8 +31,8 @@ describe('framing', () => {
     ['the control bit', buildBatch([record()], { attributes: Attribute.control }), 87, null],
     ['a producer with no sequence', buildBatch([record()], { producerId: 5, producerEpoch: 0 }), 87, null],
     ['codec 5', edited(one, (bytes) => bytes.writeInt16BE(5, At.attributes)), -1, null],
-  ])('refuses %s', (_, batch, errorCode, errorMessage) => {
-    expect(refusalOf(batch).answerFor('t-0')).toEqual({ errorCode, errorMessage, recordErrors: [] });
+  ])('rejects %s', (_, batch, errorCode, errorMessage) => {
+    expect(rejectionOf(batch).responseFor('t-0')).toEqual({ errorCode, errorMessage, recordErrors: [] });
   });
 
   it('drops a partial second batch', () => {
@@ -42,14 +42,14 @@ describe('framing', () => {
   it('accepts exactly max.message.bytes, and checks the size before the checksum', () => {
     expect(check(one, { maxMessageBytes: one.length }).bytes).toBe(one);
     const damaged = Buffer.concat([one.subarray(0, -1), Buffer.of(2)]);
-    expect(refusalOf(damaged, { maxMessageBytes: one.length - 1 }).errorCode).toBe(10);
+    expect(rejectionOf(damaged, { maxMessageBytes: one.length - 1 }).errorCode).toBe(10);
   });
 
-  it('refuses by name a producer id or a timestamp beyond 2^53, which Kafka would store', () => {
+  it('rejects by name a producer id or a timestamp beyond 2^53, which Kafka would store', () => {
     const huge = (at) => edited(one, (bytes) => bytes.writeBigInt64BE(2n ** 53n + 1n, at));
-    expect(refusalOf(huge(At.producerId)).answerFor('t-0').errorMessage).toMatch(/producer id is beyond 2\^53/);
-    const refusal = refusalOf(huge(At.baseTimestamp), { timestampAfterMaxMs: Infinity });
-    expect([refusal.errorCode, refusal.message]).toEqual([32, expect.stringContaining('beyond 2^53')]);
+    expect(rejectionOf(huge(At.producerId)).responseFor('t-0').errorMessage).toMatch(/producer id is beyond 2\^53/);
+    const rejection = rejectionOf(huge(At.baseTimestamp), { timestampAfterMaxMs: Infinity });
+    expect([rejection.errorCode, rejection.message]).toEqual([32, expect.stringContaining('beyond 2^53')]);
   });
 });
 
@@ -68,15 +68,15 @@ describe.each(['none', 'gzip'] as const)('records under codec %s', (codec) => {
     ['a key that runs past its record', 1, '100000007e6b027600'],
     ['a number that does not end', 1, 'ffffffffffffffffff'],
     ['a wrong offset delta, which Kafka stores if plain', 1, '10000002026b027600'],
-  ])('refuses %s', (_, count, hex) => {
+  ])('rejects %s', (_, count, hex) => {
     const payload = pack(Buffer.from(hex.replace(' ', ''), 'hex'));
-    expect(refusalOf(withPayload(Array(count).fill(record()), codec, () => payload)).errorCode).toBe(87);
+    expect(rejectionOf(withPayload(Array(count).fill(record()), codec, () => payload)).errorCode).toBe(87);
   });
 
   it('names each keyless record of a compacted topic, and accepts an empty key', () => {
     const keys = [Buffer.from('a'), null, Buffer.alloc(0), null];
     const text = 'Compacted topic cannot accept message without key in topic partition c-0';
-    expect(refusalOf(batch(keys.map((key) => record({ key }))), { compacts: true }).answerFor('c-0')).toEqual({
+    expect(rejectionOf(batch(keys.map((key) => record({ key }))), { compacts: true }).responseFor('c-0')).toEqual({
       errorCode: 87,
       errorMessage: `One or more records have been rejected due to 2 record errors in total, and only showing the first three errors at most: [RecordError(batchIndex=1, message='${text}'), RecordError(batchIndex=3, message='${text}')]`,
       recordErrors: [1, 3].map((batchIndex) => ({ batchIndex, batchIndexErrorMessage: text })),
@@ -84,26 +84,28 @@ describe.each(['none', 'gzip'] as const)('records under codec %s', (codec) => {
   });
 
   it('lets a bad timestamp outrank a missing key in the batch, but not in one record', () => {
-    const answer = refusalOf(batch([record({ key: null }), record({ timestamp: 4e12 })]), { compacts: true });
-    expect(answer.answerFor('c-0').errorMessage).toBe(
+    const response = rejectionOf(batch([record({ key: null }), record({ timestamp: 4e12 })]), { compacts: true });
+    expect(response.responseFor('c-0').errorMessage).toBe(
       'One or more records have been rejected due to invalid timestamp',
     );
-    expect(answer.recordErrors[1].batchIndexErrorMessage).toBe(
+    expect(response.recordErrors[1].batchIndexErrorMessage).toBe(
       'Timestamp 4000000000000 of message with offset 1 is out of range. The timestamp should be within [-9223370236854775807, 1800003600000]',
     );
-    expect(refusalOf(batch([record({ key: null, timestamp: 4e12 })]), { compacts: true }).errorCode).toBe(87);
+    expect(rejectionOf(batch([record({ key: null, timestamp: 4e12 })]), { compacts: true }).errorCode).toBe(87);
   });
 
   it('accepts timestamps on the limits, and -1', () => {
     const stamps = [NOW - 1001, NOW - 1000, -1, NOW + 3_600_000, NOW + 3_600_001];
-    const refusal = refusalOf(batch(stamps.map((timestamp) => record({ timestamp }))), { timestampBeforeMaxMs: 1000 });
-    expect([refusal.errorCode, ...refusal.recordErrors.map((error) => error.batchIndex)]).toEqual([32, 0, 4]);
+    const rejection = rejectionOf(batch(stamps.map((timestamp) => record({ timestamp }))), {
+      timestampBeforeMaxMs: 1000,
+    });
+    expect([rejection.errorCode, ...rejection.recordErrors.map((error) => error.batchIndex)]).toEqual([32, 0, 4]);
   });
 
   it('lists a bounded number of faults, and counts them all', () => {
-    const refusal = refusalOf(batch(Array(5000).fill(record({ key: null }))), { compacts: true });
-    expect(refusal.recordErrors).toHaveLength(1000);
-    expect(refusal.answerFor('c-0').errorMessage).toContain('5000 record errors');
+    const rejection = rejectionOf(batch(Array(5000).fill(record({ key: null }))), { compacts: true });
+    expect(rejection.recordErrors).toHaveLength(1000);
+    expect(rejection.responseFor('c-0').errorMessage).toContain('5000 record errors');
   });
 
   it('corrects the max timestamp in place, and clears bits that are not for clients', () => {
@@ -116,12 +118,12 @@ describe.each(['none', 'gzip'] as const)('records under codec %s', (codec) => {
     expect(sent).toEqual(good);
   });
 
-  it('stamps the append time, and refuses a client that claims it', () => {
+  it('stamps the append time, and rejects a client that claims it', () => {
     const rules = { timestampType: 'LogAppendTime' };
     const { bytes } = check(batch([record({ timestamp: 4e12 }), record()]), rules);
     expect(readRecords(bytes).map((found) => found.timestamp)).toEqual([NOW, NOW]);
     expect(hasValidChecksum(bytes)).toBe(true);
-    expect(refusalOf(bytes, rules).errorCode).toBe(32);
+    expect(rejectionOf(bytes, rules).errorCode).toBe(32);
   });
 });
 
@@ -133,7 +135,7 @@ describe('compression', () => {
     const rules = { maxDecompressedMessageBytes: 100 };
     expect(() => check(sized(92, 'gzip'), rules)).not.toThrow();
     expect(() => check(sized(200, 'none'), { ...rules, compressionType: 'gzip' })).not.toThrow();
-    expect(refusalOf(sized(93, 'gzip'), rules).errorCode).toBe(87);
+    expect(rejectionOf(sized(93, 'gzip'), rules).errorCode).toBe(87);
   });
 
   it.each(CODECS)("rebuilds every codec as the topic's %s, keeping the producer's fields", (compressionType) => {
@@ -154,13 +156,13 @@ describe('compression', () => {
 
   it('checks the size again after rebuilding', () => {
     const rules = { compressionType: 'none', maxMessageBytes: 300 };
-    expect(refusalOf(buildBatch(large, { codec: 'gzip' }), rules).errorCode).toBe(10);
+    expect(rejectionOf(buildBatch(large, { codec: 'gzip' }), rules).errorCode).toBe(10);
   });
 
-  it('refuses a small batch that inflates beyond the limit', () => {
+  it('rejects a small batch that inflates beyond the limit', () => {
     const member = gzipSync(Buffer.alloc(1 << 20));
-    const refusal = refusalOf(withPayload([record()], 'gzip', () => Buffer.concat(Array(129).fill(member))));
-    expect([refusal.errorCode, refusal.message]).toEqual([10, expect.stringContaining('inflates')]);
+    const rejection = rejectionOf(withPayload([record()], 'gzip', () => Buffer.concat(Array(129).fill(member))));
+    expect([rejection.errorCode, rejection.message]).toEqual([10, expect.stringContaining('inflates')]);
   });
 
   it.each(CODECS)('leaves a large %s batch untouched for a worker, if it needs compression work', (codec) => {
@@ -177,14 +179,17 @@ describe('compression', () => {
     const checked = checkBatchOnWorker(workers, sent, { ...RULES, compressionType: 'gzip' }, NOW);
     expect((await checked).bytes).toEqual(buildBatch(large, { codec: 'gzip' }));
     const keyless = buildBatch([record({ key: null })]);
-    const refusal = await checkBatchOnWorker(workers, new Uint8Array(keyless), { ...RULES, compacts: true }, NOW).catch(
-      (e) => e,
-    );
-    expect(refusal.answerFor('c-0')).toEqual(refusalOf(keyless, { compacts: true }).answerFor('c-0'));
+    const rejection = await checkBatchOnWorker(
+      workers,
+      new Uint8Array(keyless),
+      { ...RULES, compacts: true },
+      NOW,
+    ).catch((e) => e);
+    expect(rejection.responseFor('c-0')).toEqual(rejectionOf(keyless, { compacts: true }).responseFor('c-0'));
   });
 });
 
-it('answers any damage with a refusal, or with a batch that reads back', () => {
+it('answers any damage with a rejection, or with a batch that reads back', () => {
   const random = seededRandom(1);
   const headers = [{ name: 'h', value: null }];
   const batches = CODECS.map((codec) =>

@@ -42,7 +42,7 @@ describe.each(['tuned', 'portable'])('on the %s path', (path) => {
       }
     });
 
-    it('refuses input that is cut short or in another format', () => {
+    it('rejects input that is cut short or in another format', () => {
       expect(() => codecs.decompress(codec, pack(codec, small).subarray(0, -4), 1e6)).toThrow(`as ${codec}`);
       expect(() => codecs.decompress(codec, small, 1e6)).toThrow(`as ${codec}`);
     });
@@ -100,7 +100,7 @@ describe.each(['tuned', 'portable'])('on the %s path', (path) => {
     const blocks = packed.subarray(packed[4] === 0 ? 6 : 9);
     const withWindow = (code: string) => [Buffer.from(`28b52ffd00${code}`, 'hex'), blocks];
     expect(admit('zstd', ...withWindow('50'))()).toBeDefined();
-    // Node's zstd has forgotten those bytes, so it refuses in its own words.
+    // Node's zstd has forgotten those bytes, so it rejects in its own words.
     expect(admit('zstd', ...withWindow('38'))).toThrow(/beyond its frame's window|Data corruption detected/);
     expect(codecs.decompress('zstd', Buffer.concat(withWindow('38')), 1e7)).toBeDefined();
   });
@@ -153,7 +153,7 @@ describe.each(['tuned', 'portable'])('on the %s path', (path) => {
     }
   });
 
-  it('refuses the LZ4 frames that Kafka refuses', () => {
+  it('rejects the LZ4 frames that Kafka rejects', () => {
     const flipped = (frame, at) => Buffer.from(frame.with(at, frame.at(at) ^ 1));
     const read = (frame) => () => codecs.decompress('lz4', frame, 1e6);
     expect(read(withLz4Header([0x40, 0x40]))).toThrow('linked');

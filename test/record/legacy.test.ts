@@ -1,11 +1,11 @@
 import { expect, test } from 'vitest';
-import { BatchCursor } from '../../src/log/batch-cursor.ts';
 import { buildBatch } from '../../src/record/build.ts';
 import { readMarker } from '../../src/record/control.ts';
 import { hasValidChecksum, readHeader } from '../../src/record/header.ts';
 import { readRecords } from '../../src/record/records.ts';
 import { findByTime } from '../../src/record/search.ts';
 import { exactHeader, upgradeBatch } from '../../src/record/upgrade.ts';
+import { BatchCursor } from '../../src/storage/scan/batch-cursor.ts';
 import { legacyMessage, legacyWrapper } from '../support/legacy-messages.ts';
 
 const RECORDS = [
@@ -87,7 +87,7 @@ test.for([
   ['nests another', () => legacyWrapper(1, 'gzip', [{ offset: 0, value: 'x', attributes: 1 }])],
   ['has no value', () => legacyMessage(1, { offset: 0, attributes: 1 })],
   ['goes backwards', () => legacyWrapper(0, 'gzip', [{ offset: 4 }, { offset: 3 }, { offset: 5 }])],
-] as const)('refuses a compressed message that %s', ([, make]) => {
+] as const)('rejects a compressed message that %s', ([, make]) => {
   expect(() => readRecords(make())).toThrow(expect.objectContaining({ code: 'KLAMM_BAD_RECORDS' }));
 });
 

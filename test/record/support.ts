@@ -34,7 +34,7 @@ export function withPayload(records, codec, make: (plain: Buffer) => Buffer) {
   });
 }
 
-export function refusalOf(batch: Buffer, rules = {}) {
+export function rejectionOf(batch: Buffer, rules = {}) {
   try {
     checkBatch(batch, { ...RULES, ...rules }, NOW);
   } catch (error) {

@@ -62,7 +62,7 @@ it("reads the packages' blocks, and writes blocks that they read", () => {
   expect(deflateLz4(Buffer.alloc(MAX_BYTES, 'a record ')).length).toBeLessThan(300);
 });
 
-it('takes no damaged block that the packages refuse', () => {
+it('takes no damaged block that the packages reject', () => {
   check(
     fc.property(
       plains.filter(({ length }) => length > 0),

@@ -1,9 +1,9 @@
 import { expect, test } from 'vitest';
-import { viewPartition } from '../../src/insight/broker-source.ts';
-import { reportCleaning } from '../../src/insight/explain/cleaning.ts';
-import { appendCopies, checkedCopies } from '../../src/log/append-copies.ts';
 import { writeInt64 } from '../../src/platform/bytes.ts';
-import { whenReady } from '../../src/platform/not-ready.ts';
+import { whenReady } from '../../src/platform/disk/not-ready.ts';
+import { viewPartition } from '../../src/reports/broker-source.ts';
+import { reportCleaning } from '../../src/reports/explain/cleaning.ts';
+import { appendAsFollower, checkedFollowerBatches } from '../../src/storage/log/append-as-follower.ts';
 import { batchOf } from '../support/wire-batches.ts';
 import { type Node, soon, startRig } from './rig.ts';
 
@@ -46,10 +46,10 @@ test('applies retention on a follower', async () => {
   await soon('the files to go', () => three.log('t').segments.first.baseOffset === 5);
 });
 
-test("refuses a leader's damaged or misplaced batch, and stops at a cut one or one from a later epoch", () => {
+test("rejects a leader's damaged or misplaced batch, and stops at a cut one or one from a later epoch", () => {
   const [first, second] = [at(5, 'a=1 b=2'), at(9, 'c=3')];
   const offsetsOf = (...parts: Buffer[]) =>
-    checkedCopies(Buffer.concat(parts), 5, 0).map(({ header }) => header.baseOffset);
+    checkedFollowerBatches(Buffer.concat(parts), 5, 0).map(({ header }) => header.baseOffset);
   expect(offsetsOf(first, second)).toEqual([5, 9]);
   for (let end = 0; end < second.length; end++) expect(offsetsOf(first, second.subarray(0, end))).toEqual([5]);
   expect(offsetsOf(first, at(7, 'c=3', 1))).toEqual([5]);
@@ -63,7 +63,7 @@ test("refuses a leader's damaged or misplaced batch, and stops at a cut one or o
 test('copies across a gap that is wider than a segment can span', async () => {
   const { rig, one, two } = await startRig();
   const far = 2 ** 33;
-  appendCopies(one.log('t'), checkedCopies(Buffer.concat([at(far, 'a=1'), at(2 * far, 'b=2')]), 0, 0));
+  appendAsFollower(one.log('t'), checkedFollowerBatches(Buffer.concat([at(far, 'a=1'), at(2 * far, 'b=2')]), 0, 0));
   await one.append('t', batchOf('c=3'));
   await rig.untilLevel('t');
   await rig.crash(two);

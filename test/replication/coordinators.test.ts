@@ -51,7 +51,7 @@ test('neither acknowledges nor shows an offset that is not replicated', async ()
   await new GroupRequests(three, 'g').commit('t', 1);
   rig.cutOff(one, two);
   const committing = new GroupRequests(await three.apart(), 'g').commit('t', 2);
-  await soon('the record', () => three.log(OFFSETS).endOffset === 2);
+  await soon('the record', () => three.log(OFFSETS).logEndOffset === 2);
   const reading = new GroupRequests(three, 'g').offsets().catch(() => 'refused');
   await rig.change(OFFSETS, { leader: 1 });
   rig.reconnect(one, two);
@@ -94,7 +94,7 @@ describe.each(PROTOCOLS)('under the %s protocol', (protocol) => {
     expect((await writer.write('t', 'b=2')).errorCode).toBe(0);
   });
 
-  test('refuses a write that comes after its transaction, and one from a fenced producer', async () => {
+  test('rejects a write that comes after its transaction, and one from a fenced producer', async () => {
     const { rig, one, producer, untilStable } = await start();
     await rig.createTopic('u');
     const writer = await producer(protocol);
@@ -112,7 +112,7 @@ describe.each(PROTOCOLS)('under the %s protocol', (protocol) => {
   });
 });
 
-test('asks again if a marker overtakes the answer of the coordinator', async () => {
+test('asks again if a marker overtakes the response of the coordinator', async () => {
   const { one, two, producer, untilStable } = await start();
   const writer = await producer('older');
   await writer.add({ t: [0] });
@@ -122,7 +122,7 @@ test('asks again if a marker overtakes the answer of the coordinator', async () 
     transactions.find = find;
     const found = await find(id);
     await writer.end('abort');
-    await soon('the marker', () => one.log('t').endOffset === 1);
+    await soon('the marker', () => one.log('t').logEndOffset === 1);
     return found;
   };
   expect((await writer.produce('t', 'late=1')).errorCode).toBe(ErrorCode.TRANSACTION_ABORTABLE);
@@ -133,8 +133,8 @@ test('commits offsets in a transaction whose coordinator is another broker', asy
   const { three, producer } = await start();
   const writer = await producer('bumping');
   const topics = [{ name: 't', partitions: [{ partitionIndex: 0, committedOffset: 9 }] }];
-  const answer = await three.send(TxnOffsetCommit, 5, { ...writer.identity, groupId: 'g', topics });
-  expect(answer.topics[0].partitions[0].errorCode).toBe(0);
+  const response = await three.send(TxnOffsetCommit, 5, { ...writer.identity, groupId: 'g', topics });
+  expect(response.topics[0].partitions[0].errorCode).toBe(0);
   const group = new GroupRequests(three, 'g');
   expect(await group.offsets()).toEqual({});
   await writer.end('commit');

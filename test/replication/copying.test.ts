@@ -18,7 +18,7 @@ test('acknowledges acks=all only once every in-sync replica has the batch, and h
   const writing = (await one.apart()).append('t', batchOf('b=2')).finally(() => {
     isAnswered = true;
   });
-  await soon('the other follower', () => two.log('t').endOffset === 2);
+  await soon('the other follower', () => two.log('t').logEndOffset === 2);
   expect(await one.produce('t', batchOf('c=3'), { acks: 1 })).toMatchObject({ errorCode: 0, baseOffset: 2 });
   expect([isAnswered, await readShorthand(one, 't')]).toEqual([false, '0:a=1']);
   rig.reconnect(three);
@@ -60,13 +60,13 @@ test('sends a client of a follower, or of a broker with no replica, to the leade
   expect(three.disk.stat('/data/u-0')).toBeUndefined();
 });
 
-test('drops a follower that lags, refuses acks=all below min.insync.replicas, and takes it back', async () => {
+test('drops a follower that lags, rejects acks=all below min.insync.replicas, and takes it back', async () => {
   const { rig, one, two, three } = await startRig({ 'min.insync.replicas': 2 }, QUICK_LAG);
   rig.cutOff(three);
   await soon('a write without it', async () => (await one.produce('t', batchOf('a=1'))).errorCode === 0);
   await soon(
     'the other to be in sync',
-    () => rig.isr('t') === '1,2' && one.log('t').highWatermark === two.log('t').endOffset,
+    () => rig.isr('t') === '1,2' && one.log('t').highWatermark === two.log('t').logEndOffset,
   );
   const committed = await one.endOffset('t');
 
@@ -138,7 +138,7 @@ test('answers DeleteRecords once the followers have the new start, and restarts 
   const { rig, one, two, three } = await startRig();
   await one.append('t', batchOf('a=1 b=2'));
   expect(await one.deleteRecords('t', 1)).toMatchObject({ errorCode: 0, lowWatermark: 1 });
-  expect([two.log('t').startOffset, three.log('t').startOffset]).toEqual([1, 1]);
+  expect([two.log('t').localLogStartOffset, three.log('t').localLogStartOffset]).toEqual([1, 1]);
 
   rig.cutOff(three);
   const topics = [{ name: 't', partitions: [{ partitionIndex: 0, offset: 2 }] }];
@@ -153,7 +153,7 @@ test('answers DeleteRecords once the followers have the new start, and restarts 
   rig.reconnect(three);
   await rig.start(three);
   await rig.untilLevel('t');
-  await soon('the start', () => three.log('t').startOffset === 4);
+  await soon('the start', () => three.log('t').localLogStartOffset === 4);
 });
 
 test('keeps the high watermark through a restart, and commits nothing more without its followers', async () => {
@@ -164,7 +164,7 @@ test('keeps the high watermark through a restart, and commits nothing more witho
   await one.close();
   await rig.change('t', { leader: 1 });
   await rig.start(one);
-  expect(one.log('t')).toMatchObject({ highWatermark: 1, endOffset: 2 });
+  expect(one.log('t')).toMatchObject({ highWatermark: 1, logEndOffset: 2 });
   rig.reconnect(two, three);
   await rig.untilLevel('t');
 });
@@ -175,10 +175,10 @@ test.each(['leader', 'follower'])("holds a replica that is not in sync to the %s
   await rig.configure(undefined, { [`${side}.replication.throttled.rate`]: 100 });
   for (let count = 0; count < 10; count++) await one.append('u', batchOfSize(5000));
   await rig.change('u', { replicas: [1, 2, 3] });
-  await soon('the first batch', () => three.log('u').endOffset > 0);
+  await soon('the first batch', () => three.log('u').logEndOffset > 0);
   // Other partitions, and replicas that are in sync, go on over the same connection.
   for (let count = 0; count < 20; count++) for (const topic of ['t', 'u']) await one.append(topic, batchOf('a=1'));
-  expect(three.log('u').endOffset).toBeLessThan(3);
+  expect(three.log('u').logEndOffset).toBeLessThan(3);
   await rig.configure(undefined, { [`${side}.replication.throttled.rate`]: 1e9 });
   await rig.untilLevel('u');
 });

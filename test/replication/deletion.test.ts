@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { writeFile } from '../../src/platform/files.ts';
+import { writeFile } from '../../src/platform/disk/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { failWhere } from '../storage/support.ts';
 import { Time } from '../support/broker-requests.ts';
@@ -65,7 +65,7 @@ test('a leader that has been deposed meanwhile stores no DeleteRecords', async (
   one.isDeaf = true;
   await rig.change('t', { leader: 2 });
   expect((await one.deleteRecords('t', 1)).errorCode).toBe(ErrorCode.NOT_LEADER_OR_FOLLOWER);
-  expect([one.log('t').startOffset, await two.startOffset('t')]).toEqual([0, 0]);
+  expect([one.log('t').localLogStartOffset, await two.startOffset('t')]).toEqual([0, 0]);
 });
 
 test('a wrong high watermark shows no uncommitted record, and drops no committed one unkept', async () => {
@@ -80,7 +80,7 @@ test('a wrong high watermark shows no uncommitted record, and drops no committed
   expect(one.log('t').highWatermark).toBe(0);
   expect((await one.deleteRecords('t', 2)).errorCode).toBe(ErrorCode.LEADER_NOT_AVAILABLE);
   await rig.change('t', { leader: 2, isr: [2] });
-  await soon('the truncation', () => one.log('t')?.endOffset === 2);
+  await soon('the truncation', () => one.log('t')?.logEndOffset === 2);
   expect(setAsideBy(one)).toBe(1);
 });
 
@@ -89,7 +89,7 @@ test('a new leader below min.insync.replicas serves fetches after a time, but ne
   rig.gate = new Promise(() => {});
   rig.cutOff(three);
   await one.produce('t', batchOf('a=1'), { acks: 1 });
-  await soon('the follower', () => two.log('t').endOffset === 1);
+  await soon('the follower', () => two.log('t').logEndOffset === 1);
   rig.cutOff(one);
   await rig.change('t', { leader: 2, isr: [2] });
   await soon('a fetch', async () => (await two.fetch('t', 0)).errorCode === 0);
@@ -105,6 +105,6 @@ test("a follower that can write nothing still takes its leader's start, by which
   await one.produce('t', batchOf('c=3'), { acks: 1 });
   await soon('the failure', () => three.messages.includes('ENOSPC'));
   one.log('t').raiseStartOffset(1);
-  await soon('the start', () => three.log('t').startOffset === 1);
-  expect(three.log('t').endOffset).toBe(2);
+  await soon('the start', () => three.log('t').localLogStartOffset === 1);
+  expect(three.log('t').logEndOffset).toBe(2);
 });

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { readFile } from '../../src/platform/files.ts';
+import { readFile } from '../../src/platform/disk/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { OffsetForLeaderEpoch } from '../../src/protocol/messages/offset-for-leader-epoch.ts';
 import { Produce } from '../../src/protocol/messages/produce.ts';
@@ -16,9 +16,9 @@ const writeAlone = (node: Node, records: string, fields = {}) =>
 const bodyOf = (batch: Buffer) => batch.subarray(At.magic).toString('hex');
 
 function setAsideBy({ disk }: Node) {
-  const folder = '/data/t-0/set-aside';
-  const names = disk.stat(folder) ? disk.list(folder).map(({ name }) => name) : [];
-  return names.sort().map((name) => bodyOf(readFile(disk, `${folder}/${name}`)));
+  const dir = '/data/t-0/set-aside';
+  const names = disk.stat(dir) ? disk.list(dir).map(({ name }) => name) : [];
+  return names.sort().map((name) => bodyOf(readFile(disk, `${dir}/${name}`)));
 }
 
 test('cuts what a deposed leader never got acknowledged, and forgets those sequences', async () => {
@@ -26,7 +26,7 @@ test('cuts what a deposed leader never got acknowledged, and forgets those seque
   await one.append('t', batchOf('a=1', 1000, from(0)));
   rig.cutOff(two, three);
   const writing = (await one.apart()).produce('t', batchOf('lost=1', 1000, from(1)));
-  await soon('the write', () => one.log('t').endOffset === 2);
+  await soon('the write', () => one.log('t').logEndOffset === 2);
 
   // It does not know that it is deposed, and can acknowledge nothing.
   one.isDeaf = true;
@@ -69,7 +69,7 @@ test("gives no consumer a new leader's high watermark until it has reached the o
   await one.append('t', batchOf('a=1'));
   rig.cutOff(three);
   await writeAlone(one, 'b=2');
-  await soon('the follower', () => two.log('t').endOffset === 2);
+  await soon('the follower', () => two.log('t').logEndOffset === 2);
   await rig.change('t', { leader: 2 });
   expect((await two.listOffset('t', Time.latest)).errorCode).toBe(ErrorCode.OFFSET_NOT_AVAILABLE);
   expect((await two.listOffset('t', Time.latest, { version: 4 })).errorCode).toBe(ErrorCode.LEADER_NOT_AVAILABLE);
@@ -163,7 +163,7 @@ test('tells a producer that an older batch is stored, once it is committed under
   const { rig, one, two, three } = await startRig({}, { 'replica.lag.time.max.ms': 600_000 });
   rig.cutOff(three);
   for (let sequence = 0; sequence < 8; sequence++) await writeAlone(one, `s=${sequence}`, from(sequence));
-  await soon('the copies', () => two.log('t').endOffset === 8);
+  await soon('the copies', () => two.log('t').logEndOffset === 8);
   await rig.change('t', { leader: 2 });
   const retry = async (timeoutMs: number) => {
     const body = { ...produceBody('t', batchOf('s=0', 1000, from(0))), acks: -1, timeoutMs };
@@ -172,7 +172,7 @@ test('tells a producer that an older batch is stored, once it is committed under
   expect(await retry(1)).toBe(ErrorCode.REQUEST_TIMED_OUT);
   rig.reconnect(three);
   expect(await retry(30_000)).toBe(ErrorCode.DUPLICATE_SEQUENCE_NUMBER);
-  expect(two.log('t').endOffset).toBe(8);
+  expect(two.log('t').logEndOffset).toBe(8);
 });
 
 test('a leader has the port of a silent follower tried, long before that counts as lagging', async () => {

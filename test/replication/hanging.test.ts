@@ -1,11 +1,11 @@
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { HangingTransactions } from '../../src/coordinator/transaction/hanging.ts';
+import { encodeKey, encodeValue, type Transaction } from '../../src/coordinator/transaction/transaction.ts';
+import { Verdict } from '../../src/coordinator/transaction/verdict.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { Produce } from '../../src/protocol/messages/produce.ts';
 import { TxnOffsetCommit } from '../../src/protocol/messages/txn-offset-commit.ts';
 import { CheckTransactions } from '../../src/protocol/own-transaction-fields.ts';
-import { HangingTransactions } from '../../src/transactions/hanging.ts';
-import { encodeKey, encodeValue, type Transaction } from '../../src/transactions/transaction.ts';
-import { Verdict } from '../../src/transactions/verdict.ts';
 import { GroupRequests } from '../groups/requests.ts';
 import { batchOf } from '../support/wire-batches.ts';
 import { PROTOCOLS, type Protocol, readCommitted, TransactionalProducer } from '../transactions/producer.ts';
@@ -129,7 +129,7 @@ describe.each(PROTOCOLS)('under the %s protocol', (protocol) => {
       return check(open);
     };
     await sweep(one);
-    expect([isOpen(), one.log('t').endOffset]).toEqual([false, 2]);
+    expect([isOpen(), one.log('t').logEndOffset]).toEqual([false, 2]);
     expect((await producer.write('t', 'b=2')).errorCode).toBe(0);
   });
 });

@@ -1,12 +1,12 @@
 import { describe, expect, test } from 'vitest';
-import { repair } from '../../src/insight/verify/repair.ts';
-import { readFile, withFile } from '../../src/platform/files.ts';
+import { readFile, withFile } from '../../src/platform/disk/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { AlterPartitionReassignments } from '../../src/protocol/messages/alter-partition-reassignments.ts';
 import { FetchSpan } from '../../src/protocol/own-messages.ts';
 import { buildMarker } from '../../src/record/control.ts';
 import { Attribute } from '../../src/record/header.ts';
 import { appendOwn } from '../../src/replication/own-write.ts';
+import { repair } from '../../src/tools/verify/repair.ts';
 import { failWhere, fileOf, namesIn, SMALL_SEGMENTS } from '../storage/support.ts';
 import type { MemoryDisk } from '../support/memory-disk.ts';
 import { batchOf, batchOfSize, fetchAllBatches, readShorthand } from '../support/wire-batches.ts';
@@ -53,7 +53,7 @@ const HARMS: Record<string, (disk: MemoryDisk) => unknown> = {
   'no last segment': (disk) => removeSegment(disk, 10),
   'half of its last segment': (disk) => shorten(disk, 10, 300),
   'no segment at all': (disk) => [0, 5, 10].map((offset) => removeSegment(disk, offset)),
-  'no folder': (disk) => disk.remove('/data/t-0'),
+  'no directory': (disk) => disk.remove('/data/t-0'),
   'a hole that a repair has filled': (disk) => flip(disk, 5) && repair(disk, '/data'),
 };
 
@@ -236,8 +236,8 @@ test('a replica is not healed from a log that has other records there', async ()
       [one, two].map(async (node) => (await node.client.send(FetchSpan, 0, { ...request, ...change })).errorCode),
     );
   expect(await codes({ lastEpoch: 0 })).toEqual([0, 0]);
-  const refused = [ErrorCode.FENCED_LEADER_EPOCH, ErrorCode.REPLICA_NOT_AVAILABLE];
-  expect([await codes({ lastEpoch: 1 }), await codes({ lastEpoch: 0, endOffset: 15 })]).toEqual([refused, refused]);
+  const rejected = [ErrorCode.FENCED_LEADER_EPOCH, ErrorCode.REPLICA_NOT_AVAILABLE];
+  expect([await codes({ lastEpoch: 1 }), await codes({ lastEpoch: 0, endOffset: 15 })]).toEqual([rejected, rejected]);
 });
 
 test('a leader whose disk is full hands over, and is back in sync once there is room', async () => {
@@ -294,7 +294,7 @@ describe('where no replica that was in sync has its log', () => {
     for (const node of cluster.nodes) await node.close();
     restoreEtcd();
     for (const node of cluster.nodes) await cluster.up(node);
-    expect((await cluster.klamm('accept-loss')).stdout).toContain('t-0: its folder is gone');
+    expect((await cluster.klamm('accept-loss')).stdout).toContain('t-0: its directory is gone');
     expect((await one.produce('t', batchOf('a=1'))).errorCode).not.toBe(0);
   });
 
@@ -319,7 +319,7 @@ describe('where no replica that was in sync has its log', () => {
     one.disk.remove('/data/t-0');
     for (const node of [one, two]) await cluster.up(node);
     expect((await cluster.klamm('accept-loss')).stdout).toMatchInlineSnapshot(`
-      "t-0: its folder is gone from /data.
+      "t-0: its directory is gone from /data.
         Lost: offsets 2 to 4, and any that came after them.
         Broker 3 has a replica and is down. It may have more.
         It would go on from offset 1000000005, on broker 2.

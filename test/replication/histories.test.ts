@@ -10,11 +10,11 @@ import { soon, startRig } from './rig.ts';
 
 const SEEDS = Array.from({ length: Number(process.env.KLAMM_SEEDS ?? 2) }, (_, index) => index + 1);
 const FAULTS = 30;
-const SETTINGS = { 'replica.lag.time.max.ms': 60, 'replica.fetch.wait.max.ms': 10, 'replica.fetch.max.bytes': 200 };
+const CONFIGS = { 'replica.lag.time.max.ms': 60, 'replica.fetch.wait.max.ms': 10, 'replica.fetch.max.bytes': 200 };
 
 test.each(SEEDS)('loses nothing that was acknowledged or read, with seed %i', async (seed) => {
   const random = seededRandom(seed);
-  const { rig } = await startRig({ 'min.insync.replicas': 2, 'internal.segment.bytes': 600 }, SETTINGS);
+  const { rig } = await startRig({ 'min.insync.replicas': 2, 'internal.segment.bytes': 600 }, CONFIGS);
   const nodes = [...rig.nodes.values()];
   const promised = new Set<string>();
   const sequences = [0, 0, 0];
@@ -26,23 +26,23 @@ test.each(SEEDS)('loses nothing that was acknowledged or read, with seed %i', as
   const produce = async (producerId: number) => {
     const baseSequence = sequences[producerId];
     const batch = batchOf(`${producerId}=${baseSequence}`, 1000, { producerId, producerEpoch: 0, baseSequence });
-    const answer = await anyLeader()
+    const response = await anyLeader()
       ?.send(Produce, 9, { ...produceBody('t', batch), timeoutMs: 20 })
       .catch(() => {});
-    const { errorCode, baseOffset } = answer?.responses[0].partitionResponses[0] ?? {};
+    const { errorCode, baseOffset } = response?.responses[0].partitionResponses[0] ?? {};
     if (errorCode === ErrorCode.NONE) promised.add(`${baseOffset}:${producerId}=${sequences[producerId]++}`);
   };
   const consume = async () => {
     const node = anyLeader();
     const image = node?.partition('t').image;
     const isCurrent = image?.leaderEpoch === rig.image.topics.get('t').partitions[0].leaderEpoch;
-    const answer = await node?.fetch('t', Math.max(0, highWatermark - 2)).catch(() => {});
-    if (answer?.errorCode !== ErrorCode.NONE) return;
-    for (const record of splitBatches(answer.records).flatMap(readRecords)) promised.add(shorthandOf(record));
+    const response = await node?.fetch('t', Math.max(0, highWatermark - 2)).catch(() => {});
+    if (response?.errorCode !== ErrorCode.NONE) return;
+    for (const record of splitBatches(response.records).flatMap(readRecords)) promised.add(shorthandOf(record));
     // Below min.insync.replicas a new leader serves what it can, though its high watermark may be behind.
     const isBound = isCurrent && image === node.partition('t').image && image.isr.length > 1;
-    if (isBound) expect(answer.highWatermark).toBeGreaterThanOrEqual(highWatermark);
-    highWatermark = Math.max(highWatermark, answer.highWatermark);
+    if (isBound) expect(response.highWatermark).toBeGreaterThanOrEqual(highWatermark);
+    highWatermark = Math.max(highWatermark, response.highWatermark);
   };
   const clients = [consume, ...sequences.map((_, id) => () => produce(id))].map((step) =>
     soon('the end', () => step().then(() => isOver)),

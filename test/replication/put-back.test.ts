@@ -1,7 +1,7 @@
 // What an operator puts back from a copy, or takes away under a running broker.
 import { describe, expect, test } from 'vitest';
 import { DELETION_HOLD } from '../../src/config/deletion-hold.ts';
-import { readFile, writeFile } from '../../src/platform/files.ts';
+import { readFile, writeFile } from '../../src/platform/disk/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { CreateTopics } from '../../src/protocol/messages/create-topics.ts';
 import { FindCoordinator } from '../../src/protocol/messages/find-coordinator.ts';
@@ -12,10 +12,10 @@ import { batchOf, batchOfSize, readShorthand } from '../support/wire-batches.ts'
 import { type Node, soon } from './rig.ts';
 import { WholeCluster } from './whole-cluster.ts';
 
-function copyOf(disk: MemoryDisk, copy = new MemoryDisk(), folder = '/data') {
-  copy.makeDirectory(folder);
-  for (const { name, isDirectory } of disk.list(folder)) {
-    const path = `${folder}/${name}`;
+function copyOf(disk: MemoryDisk, copy = new MemoryDisk(), dir = '/data') {
+  copy.makeDirectory(dir);
+  for (const { name, isDirectory } of disk.list(dir)) {
+    const path = `${dir}/${name}`;
     if (isDirectory) copyOf(disk, copy, path);
     else writeFile(copy, path, readFile(disk, path));
   }
@@ -122,17 +122,17 @@ test('a restore of etcd keeps the offsets of a lost topic, and drops those of a 
 });
 
 describe('under a running broker', () => {
-  test.each([1, 2])('a folder that is removed from broker %i is copied anew', async (id) => {
+  test.each([1, 2])('a directory that is removed from broker %i is copied anew', async (id) => {
     const { cluster, one } = await WholeCluster.start({});
     const node = cluster.nodes[id - 1];
     await one.append('t', batchOf('a=1'));
     node.disk.remove('/data/t-0');
-    await soon('the copy', () => node.disk.stat('/data/t-0') && node.partition('t').stored?.log?.endOffset === 1);
+    await soon('the copy', () => node.disk.stat('/data/t-0') && node.partition('t').stored?.log?.logEndOffset === 1);
     await cluster.inSync('1,2,3');
     expect(await node.records('t')).toBe('0:a=1');
   });
 
-  test('an only replica whose folder is removed takes no writes until the loss is accepted', async () => {
+  test('an only replica whose directory is removed takes no writes until the loss is accepted', async () => {
     const { cluster, one } = await WholeCluster.start({}, { replicas: [1] });
     await one.append('t', batchOf('a=1'));
     one.disk.remove('/data/t-0');

@@ -1,32 +1,32 @@
 // Brokers in this process, on real sockets and disks in memory. The test is their controller: it says who leads, and
 // decides when each broker hears of it.
 import { onTestFinished } from 'vitest';
-import type { ApiHandler } from '../../src/broker/api-handler.ts';
-import { API_TABLE } from '../../src/broker/api-table.ts';
-import type { BrokerContext } from '../../src/broker/context.ts';
-import { FetchSessions } from '../../src/broker/fetch-sessions.ts';
-import { listen } from '../../src/broker/listeners.ts';
-import { createSecurity } from '../../src/broker/security.ts';
 import { type Client, connect } from '../../src/client/client.ts';
 import { resolveBrokerConfig } from '../../src/config/resolve.ts';
-import { GroupCoordinator } from '../../src/groups/coordinator.ts';
-import { createLogContext } from '../../src/log/log-context.ts';
-import { replayBatches } from '../../src/log/replay-batches.ts';
+import { GroupCoordinator } from '../../src/coordinator/group/coordinator.ts';
+import { TransactionCoordinator } from '../../src/coordinator/transaction/coordinator.ts';
 import { configRecord, ResourceType } from '../../src/metadata/config-records.ts';
 import { storeDeletions } from '../../src/metadata/deleted-offsets.ts';
 import { MetadataImage } from '../../src/metadata/image.ts';
 import { LocalController } from '../../src/metadata/local/local-controller.ts';
 import { partitionRecord, soleLeaderRecord } from '../../src/metadata/partition.ts';
 import type { MetadataRecord } from '../../src/metadata/records.ts';
-import { systemClock } from '../../src/platform/clock.ts';
+import { systemClock } from '../../src/platform/time/clock.ts';
 import { randomUuid } from '../../src/platform/uuid.ts';
 import { Fetch } from '../../src/protocol/messages/fetch.ts';
 import { readMarker } from '../../src/record/control.ts';
 import { readRecords } from '../../src/record/records.ts';
 import type { ClusterLink, IsrProposal } from '../../src/replication/cluster-link.ts';
-import { Replicas } from '../../src/replication/replicas.ts';
-import { Storage } from '../../src/storage/storage.ts';
-import { TransactionCoordinator } from '../../src/transactions/coordinator.ts';
+import { ReplicaManager } from '../../src/replication/replica-manager.ts';
+import type { ApiHandler } from '../../src/server/api-handler.ts';
+import { API_TABLE } from '../../src/server/api-table.ts';
+import type { BrokerContext } from '../../src/server/context.ts';
+import { FetchSessions } from '../../src/server/fetch/fetch-sessions.ts';
+import { listen } from '../../src/server/listeners.ts';
+import { createSecurity } from '../../src/server/security.ts';
+import { createLogContext } from '../../src/storage/log/log-context.ts';
+import { replayBatches } from '../../src/storage/log/replay-batches.ts';
+import { LogManager } from '../../src/storage/manager/log-manager.ts';
 import { BrokerRequests, type Settings } from '../support/broker-requests.ts';
 import { MemoryDisk } from '../support/memory-disk.ts';
 import { seededRandom } from '../support/random.ts';
@@ -113,7 +113,7 @@ export class Rig {
   gate: Promise<unknown> | undefined;
   /** Runs once a broker's logs are open. */
   extend: ((node: Node, context) => Promise<() => Promise<void>>) | undefined;
-  readonly #journal: MetadataRecord[][] = [];
+  readonly #metadataLog: MetadataRecord[][] = [];
   readonly #settings: (id: number) => Settings;
   readonly #random = seededRandom(1);
   #starts = 0;
@@ -135,15 +135,15 @@ export class Rig {
 
   async publish(records: MetadataRecord[]) {
     for (const record of records) this.image.apply(record);
-    this.#journal.push(records);
+    this.#metadataLog.push(records);
     await Promise.all([...this.nodes.values()].filter((node) => !node.isDeaf).map((node) => this.hear(node)));
   }
 
   async hear(node: Node) {
     node.isDeaf = false;
     if (!node.close) return;
-    const news = this.#journal.slice(node.heard);
-    node.heard = this.#journal.length;
+    const news = this.#metadataLog.slice(node.heard);
+    node.heard = this.#metadataLog.length;
     await Promise.all(
       news.map((records) => node.broker.controller.change(() => ({ records, result: 0 })).catch(() => {})),
     );
@@ -194,9 +194,9 @@ export class Rig {
   async untilLevel(topic: string, index = 0) {
     const { replicas, leader } = this.image.topics.get(topic).partitions[index];
     const nodes = replicas.map((id) => this.nodes.get(id));
-    const endOffset = () => this.nodes.get(leader).log(topic, index)?.endOffset ?? -1;
+    const endOffset = () => this.nodes.get(leader).log(topic, index)?.logEndOffset ?? -1;
     const isLevel = (node: Node) =>
-      node.log(topic, index)?.highWatermark === endOffset() && node.log(topic, index).endOffset === endOffset();
+      node.log(topic, index)?.highWatermark === endOffset() && node.log(topic, index).logEndOffset === endOffset();
     await soon(`the replicas of ${topic} to be level`, () => nodes.every(isLevel));
     const copies = await Promise.all(nodes.map(async (node) => Buffer.concat(await node.batches(topic, index))));
     if (copies.some((copy) => !copy.equals(copies[0]))) throw new Error(`The replicas of ${topic} differ.`);
@@ -219,18 +219,18 @@ export class Rig {
       brokerEpoch: -1,
       nextProducerId: node.epoch * PRODUCER_IDS_PER_START,
     });
-    node.heard = this.#journal.length;
+    node.heard = this.#metadataLog.length;
     const given = Object.entries({ ...DEFAULTS, 'node.id': nodeId, ...this.#settings(nodeId) });
     const file = new Map(given.map(([name, value]) => [name, `${value}`]));
     const layers = () => ({ broker: new Map(), cluster: image.configs(ResourceType.broker, ''), file });
     const config = resolveBrokerConfig(layers());
-    const journal = { end: { offset: 0, epoch: 0 }, append: async () => {}, close: async () => {} };
-    const controller = new LocalController({ image, journal, nodeId, logger: machine.logger });
+    const metadataLog = { end: { offset: 0, epoch: 0 }, append: async () => {}, close: async () => {} };
+    const controller = new LocalController({ image, metadataLog, nodeId, logger: machine.logger });
     disk.makeDirectory('/data');
     disk.sync('/');
     const context = createLogContext(machine, 1024);
-    const storage = new Storage(context, [{ path: '/data', id: `directory-of-broker-${nodeId}x` }], config.storage);
-    const replicas = new Replicas({ machine, storage, image, nodeId, layers, cluster: this.#linkFor(node) });
+    const storage = new LogManager(context, [{ path: '/data', id: `directory-of-broker-${nodeId}x` }], config.storage);
+    const replicas = new ReplicaManager({ machine, storage, image, nodeId, layers, cluster: this.#linkFor(node) });
     await replicas.load();
     const parts = { machine, controller, replicas, layers } as never;
     const [groups, transactions] = [new GroupCoordinator(parts), new TransactionCoordinator(parts)];

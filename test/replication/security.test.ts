@@ -68,7 +68,7 @@ test.each([
   const { one, two } = await start((id) => ({ ...inner(protocol), ...(id === 2 && faulty) }));
   await one.produce('t', batchOf('a=1'), { acks: 1 });
   await soon('the warning', () => /cannot be copied.*/.exec(two.messages)?.[0].includes(cause));
-  expect([two.log('t').endOffset, one.log('t').highWatermark]).toEqual([0, 0]);
+  expect([two.log('t').logEndOffset, one.log('t').highWatermark]).toEqual([0, 0]);
   expect(two.messages).not.toContain('hunter2');
 });
 
@@ -89,7 +89,7 @@ test.each([
   [{ 'sasl.mechanism.inter.broker.protocol': 'GSSAPI' }, 'to one of PLAIN'],
   [{ 'sasl.enabled.mechanisms': 'SCRAM-SHA-256' }, 'listener.name.inner.scram-sha-256.sasl.jaas.config'],
   [{ 'replica.lag.time.max.ms': '100' }, 'replica.fetch.wait.max.ms is above'],
-])('refuses the settings %j', (settings, advice) => {
+])('rejects the configs %j', (settings, advice) => {
   const file = new Map(Object.entries({ ...inner('SASL_PLAINTEXT'), ...settings }));
   expect(() => resolveReplicationConfig({ broker: new Map(), cluster: new Map(), file })).toThrow(advice);
 });

@@ -1,10 +1,10 @@
 import { expect, test } from 'vitest';
-import { openTiers } from '../../src/app/open-tiers.ts';
-import { restore } from '../../src/app/restore/restore.ts';
 import { resolveRemoteConfig } from '../../src/config/remote-config.ts';
 import { STORE_ID, withGeneration } from '../../src/config/remote-marks.ts';
 import { ResourceType } from '../../src/metadata/config-records.ts';
-import { systemClock } from '../../src/platform/clock.ts';
+import { openTiers } from '../../src/node/open-tiers.ts';
+import { systemClock } from '../../src/platform/time/clock.ts';
+import { restore } from '../../src/tools/restore/restore.ts';
 import { MemoryBroker } from '../simulation/memory-broker.ts';
 import { Time } from '../support/broker-requests.ts';
 import { MemoryDisk } from '../support/memory-disk.ts';
@@ -13,16 +13,16 @@ import { batchOf, batchOfSize, fetchAllBatches } from '../support/wire-batches.t
 import { BROKER, Rig as Store, TIERED } from '../tiering/rig.ts';
 import { type Node, Rig, soon } from './rig.ts';
 
-const SETTINGS = { ...BROKER, 'remote.log.manager.task.interval.ms': 10, 'log.retention.check.interval.ms': 10 };
+const CONFIGS = { ...BROKER, 'remote.log.manager.task.interval.ms': 10, 'log.retention.check.interval.ms': 10 };
 const sent = (sequence: number) =>
   batchOf('a=1', Date.now(), { producerId: 7, producerEpoch: 0, baseSequence: sequence });
 
 async function start(replicas: number[]) {
   const urls = new Map<number, string>();
-  /** What a broker's listings of a partition's folder wait for. */
+  /** What a broker's listings of a partition's directory wait for. */
   const stalls = new Map<number, Promise<void>>();
-  const settingsOf = (id: number) => ({ ...SETTINGS, 'klamm.remote.url': urls.get(id) ?? BROKER['klamm.remote.url'] });
-  const [rig, store] = [new Rig(settingsOf), new Store()];
+  const configsOf = (id: number) => ({ ...CONFIGS, 'klamm.remote.url': urls.get(id) ?? BROKER['klamm.remote.url'] });
+  const [rig, store] = [new Rig(configsOf), new Store()];
   store.store.makeDirectory('/store2');
   rig.extend = async ({ broker, machine }, context) => {
     Object.assign(broker, { clusterId: 'cluster', metadataDirectoryId: `directory-${broker.config.nodeId}` });
@@ -50,7 +50,7 @@ async function start(replicas: number[]) {
     for (let at = 0; at < count; at++) await node.append('t', batchOfSize(200, Date.now()));
   };
   const untilLocalFrom = (node: Node, offset: number) =>
-    soon(`${node.id} to hold only offsets from ${offset}`, () => node.log('t')?.startOffset === offset);
+    soon(`${node.id} to hold only offsets from ${offset}`, () => node.log('t')?.localLogStartOffset === offset);
   const manifests = () =>
     store.segmentObjects().flatMap((name) => (name.endsWith('.manifest') ? name.slice(0, -9) : []));
   const countOn = async (node: Node) => {
@@ -212,7 +212,7 @@ test('a new follower with the wrong store stays out of sync', async () => {
   await rig.start(three);
   await rig.change('t', { replicas: [1, 2, 3] });
   await soon('its complaint', () => three.messages.includes('The remote store lacks offset 9'));
-  expect([rig.isr('t'), three.log('t').endOffset]).toEqual(['1,2', 0]);
+  expect([rig.isr('t'), three.log('t').logEndOffset]).toEqual(['1,2', 0]);
 });
 
 test.each(['its own', 'a new'])(
@@ -242,7 +242,9 @@ test.each(['its own', 'a new'])(
   },
 );
 
-/** Broker 2 has offsets 0 and 1 when it is elected. Broker 1 had uploaded up to 10, and retention may have taken 0 to 4. */
+/**
+ * Broker 2 has offsets 0 and 1 when it is elected. Broker 1 had uploaded up to 10, and retention may have taken 0 to 4.
+ */
 async function electUncleanly(hasExpired = false, isAllRemote = false) {
   const started = await start([1, 2]);
   const { rig, catchUp, one, two, fill, untilLocalFrom } = started;

@@ -1,11 +1,11 @@
 // Whole brokers in this process, elections included: real sockets and time, with their disks and etcd in memory.
 import { onTestFinished } from 'vitest';
-import { openNode } from '../../src/app/open-node.ts';
-import { serveCluster } from '../../src/app/serve-cluster.ts';
-import { listen } from '../../src/broker/listeners.ts';
 import { connect } from '../../src/client/client.ts';
-import { systemClock } from '../../src/platform/clock.ts';
+import { openNode } from '../../src/node/open-node.ts';
+import { serveCluster } from '../../src/node/serve-cluster.ts';
+import { systemClock } from '../../src/platform/time/clock.ts';
 import { CreateTopics } from '../../src/protocol/messages/create-topics.ts';
+import { listen } from '../../src/server/listeners.ts';
 import type { Settings } from '../support/broker-requests.ts';
 import { MemoryDisk } from '../support/memory-disk.ts';
 import { MemoryEtcd } from '../support/memory-etcd.ts';
@@ -103,7 +103,7 @@ export class WholeCluster {
     };
     const stop = async () => {
       node.close = undefined;
-      await member.handOver();
+      await member.controlledShutdown();
       await end();
       node.disk = node.disk.kill();
     };

@@ -62,7 +62,7 @@ export const compression: Scenarios = {
     stage.check('its own', await ownFraming(stage, 'snappy', 16), XERIAL_HEADER);
   },
 
-  async 'stores LZ4 with a content size or checksum, and refuses linked blocks'(stage) {
+  async 'stores LZ4 with a content size or checksum, and rejects linked blocks'(stage) {
     await checkStoredAsSent(stage, 'lz4', {
       'a content size': lz4Frame({ hasSize: true }),
       'a content checksum': lz4Frame({ hasChecksum: true }),
@@ -71,8 +71,8 @@ export const compression: Scenarios = {
     stage.check('its own', await ownFraming(stage, 'lz4', 7), '04224d18604082');
     const topic = await stage.topic();
     for (const fault of [{ isLinked: true }, { headerChecksumError: 1 }]) {
-      const answer = await stage.produce(topic, withPayload(plain, 'lz4', lz4Frame(fault)));
-      stage.check(Object.keys(fault)[0], answer, { errorCode: -1 });
+      const response = await stage.produce(topic, withPayload(plain, 'lz4', lz4Frame(fault)));
+      stage.check(Object.keys(fault)[0], response, { errorCode: -1 });
     }
   },
 
@@ -90,7 +90,7 @@ export const compression: Scenarios = {
     await checkStoredAsSent(stage, 'zstd', { 'the largest window': zstdFrame(records, '88') });
   },
 
-  async "refuses compression that Java's consumer cannot read"(stage) {
+  async "rejects compression that Java's consumer cannot read"(stage) {
     const topic = await stage.topic();
     const long = batchOf(`a=${Array.from({ length: 2000 }, (_, at) => xxh32(`${at % 1500}`)).join('')}`, 10, {
       codec: 'zstd',

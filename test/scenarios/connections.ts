@@ -49,7 +49,7 @@ export const connections: Scenarios = {
     stage.check('an older connection', await stage.read(topic), '0:a=1');
   },
 
-  async 'gives no answer to acks=0, and closes the connection if such a write fails'(stage) {
+  async 'gives no response to acks=0, and closes the connection if such a write fails'(stage) {
     const topic = await stage.topic();
     const unanswered = (name: string) => encodeRequest(Produce, 9, produceBody(name, batchOf('a=1'), { acks: 0 }), 1);
     const client = await stage.broker.connect();
@@ -61,7 +61,7 @@ export const connections: Scenarios = {
 
   async 'answers pipelined requests in order, each after the effects of those before it'(stage) {
     const [topic, quiet] = [await stage.topic(), await stage.topic()];
-    // The client rejects an answer that is out of turn.
+    // The client rejects a response that is out of turn.
     const pending = Array.from({ length: 50 }, (_, round) => [
       stage.fetch(quiet, 0, { maxWaitMs: round % 10 === 0 ? 50 : 0 }).then(({ highWatermark }) => highWatermark),
       stage.append(topic, batchOf('a=1', 1, { codec: round % 2 ? 'gzip' : 'none' })),

@@ -26,10 +26,10 @@ export const discovery: Scenarios = {
   async 'tells a newer client which versions of ApiVersions to use'(stage) {
     const frame = encodeRequest(ApiVersions, 4, software, 7);
     frame.writeInt16BE(99, 6);
-    const answer = await stage.client.exchange(frame);
+    const response = await stage.client.exchange(frame);
     const apiKeys = [{ apiKey: 18, minVersion: 0, maxVersion: 4 }];
-    stage.check('in the layout of v0', decodeResponse(ApiVersions, 0, answer), { errorCode: 35, apiKeys });
-    stage.note('bytes', answer.toString('hex'));
+    stage.check('in the layout of v0', decodeResponse(ApiVersions, 0, response), { errorCode: 35, apiKeys });
+    stage.note('bytes', response.toString('hex'));
     stage.check('the retry', (await stage.send(ApiVersions, 4, software)).errorCode, 0);
   },
 
@@ -43,9 +43,9 @@ export const discovery: Scenarios = {
     }
     for (const version of versionsOf(FindCoordinator)) {
       for (const keyType of version === 0 ? [0] : [0, 1]) {
-        const answer = await stage.send(FindCoordinator, version, { key: 'a', coordinatorKeys: ['a', 'b'], keyType });
-        stage.note(`v${version}, type ${keyType}`, answer);
-        stage.check('node', answer.coordinators[0] ?? answer, { errorCode: 0, nodeId: 1, port: 'the port' });
+        const response = await stage.send(FindCoordinator, version, { key: 'a', coordinatorKeys: ['a', 'b'], keyType });
+        stage.note(`v${version}, type ${keyType}`, response);
+        stage.check('node', response.coordinators[0] ?? response, { errorCode: 0, nodeId: 1, port: 'the port' });
       }
     }
   },

@@ -12,10 +12,10 @@ const FOREVER_MS = 300_000;
 /** A fetch on a connection of its own, which has had time to be put to wait. */
 async function waitingFetch(stage: Stage, ...args: Parameters<typeof fetchBody>) {
   const client = await stage.broker.connect();
-  const answer = client.send(Fetch, 12, fetchBody(...args)).then(({ responses }) => responses[0].partitions[0]);
-  const isWaiting = () => Promise.race([answer.then(() => false), sleep(200, true)]);
+  const response = client.send(Fetch, 12, fetchBody(...args)).then(({ responses }) => responses[0].partitions[0]);
+  const isWaiting = () => Promise.race([response.then(() => false), sleep(200, true)]);
   stage.check('it waits', await isWaiting(), true);
-  return { answer, isWaiting };
+  return { response, isWaiting };
 }
 
 export const fetch: Scenarios = {
@@ -31,9 +31,9 @@ export const fetch: Scenarios = {
           topics: [{ topic: name, topicId, partitions }],
         });
       };
-      const answer = await ask(topic, stage.idOf(topic), 0);
+      const response = await ask(topic, stage.idOf(topic), 0);
       const records = [expect.stringMatching(/^0-1 none/), expect.stringMatching(/^2-2 zstd/)];
-      stage.check(`v${version}`, answer, { responses: [{ partitions: [{ highWatermark: 3, records }] }] });
+      stage.check(`v${version}`, response, { responses: [{ partitions: [{ highWatermark: 3, records }] }] });
       stage.note('unknown partition', await ask(topic, stage.idOf(topic), 1));
       stage.note('unknown topic', await ask(NO_TOPIC.name, NO_TOPIC.id, 0));
     }
@@ -100,11 +100,11 @@ export const fetch: Scenarios = {
 
   async 'holds a fetch until it has enough bytes'(stage) {
     const topic = await stage.topic();
-    const { answer, isWaiting } = await waitingFetch(stage, topic, 0, { minBytes: 600, maxWaitMs: FOREVER_MS });
+    const { response, isWaiting } = await waitingFetch(stage, topic, 0, { minBytes: 600, maxWaitMs: FOREVER_MS });
     await stage.append(topic, batchOfSize(300));
     stage.check('with half of them', await isWaiting(), true);
     await stage.append(topic, batchOfSize(300));
-    stage.check('with all', await answer, { highWatermark: 2, records: [expect.any(String), expect.any(String)] });
+    stage.check('with all', await response, { highWatermark: 2, records: [expect.any(String), expect.any(String)] });
   },
 
   async 'ends the wait with what there is when the time is up'(stage) {
@@ -123,6 +123,7 @@ export const fetch: Scenarios = {
     const first = await waitingFetch(stage, topic, 0, { maxWaitMs: FOREVER_MS });
     const second = await waitingFetch(stage, topic, 0, { maxWaitMs: FOREVER_MS, isolationLevel: 1 });
     await stage.write(topic, 'a=1');
-    for (const { answer } of [first, second]) stage.check('answer', await answer, { records: [expect.any(String)] });
+    for (const { response } of [first, second])
+      stage.check('answer', await response, { records: [expect.any(String)] });
   },
 };

@@ -49,7 +49,7 @@ export const groupClassic: Scenarios = {
       group.check(`then, in v${version}`, await group.describe(version), { groupState: 'Dead' });
   },
 
-  async 'refuses what makes no sense in a classic group'(stage) {
+  async 'rejects what makes no sense in a classic group'(stage) {
     const group = await StagedGroup.on(stage);
     const stranger = { memberId: 'stranger', generationId: 1 };
     for (const [name, asked] of [
@@ -77,8 +77,8 @@ export const groupClassic: Scenarios = {
     group.check('a heartbeat in another generation', await group.heartbeat({ ...member, generationId: 0 }), 22);
     const usual = { groupId: group.groupId, ...member, protocolType: 'connect', protocolName: 'p' };
     for (const fields of [{ protocolType: 'other' }, { protocolName: 'q' }, { protocolName: null }]) {
-      const answer = await stage.send(SyncGroup, 5, { ...usual, ...fields });
-      group.check(`a sync with ${Object.entries(fields)[0].map(String).join(' ')}`, answer, { errorCode: 23 });
+      const response = await stage.send(SyncGroup, 5, { ...usual, ...fields });
+      group.check(`a sync with ${Object.entries(fields)[0].map(String).join(' ')}`, response, { errorCode: 23 });
     }
   },
 

@@ -80,7 +80,7 @@ export const groupConsumer: Scenarios = {
     group.check('described', await group.describeConsumers(), { errorCode: 69 });
   },
 
-  async 'refuses heartbeats that make no sense'(stage) {
+  async 'rejects heartbeats that make no sense'(stage) {
     const group = await StagedGroup.forConsumers(stage);
     const faults: [string, BeatFields, number][] = [
       ['no member id', { memberId: '' }, 42],
@@ -102,8 +102,8 @@ export const groupConsumer: Scenarios = {
     for (const [name, fields, errorCode] of faults) {
       group.check(name, await group.enter('a', [group.topic], fields), { errorCode });
     }
-    const { memberId, ...answer } = await group.enter('', [], {}, 0);
-    group.check('no topics, in v0', { ...answer, idLength: memberId?.length }, { errorCode: 0, idLength: 22 });
+    const { memberId, ...response } = await group.enter('', [], {}, 0);
+    group.check('no topics, in v0', { ...response, idLength: memberId?.length }, { errorCode: 0, idLength: 22 });
     group.check('a stranger', await group.beat('b', 1), { errorCode: 25 });
     group.check('a stranger leaves', await group.beat('b', -1), { errorCode: 25 });
   },
@@ -128,9 +128,9 @@ export const groupConsumer: Scenarios = {
     let { memberEpoch } = await group.enter('a', [name]);
     const change = (topicPartitions: BeatFields['topicPartitions'] = null) =>
       until('a new assignment', async () => {
-        const answer = await group.beat('a', memberEpoch, { topicPartitions });
-        memberEpoch = answer.memberEpoch;
-        return answer.assignment?.topicPartitions.flatMap(({ partitions }) => partitions);
+        const response = await group.beat('a', memberEpoch, { topicPartitions });
+        memberEpoch = response.memberEpoch;
+        return response.assignment?.topicPartitions.flatMap(({ partitions }) => partitions);
       });
     await stage.createTopic(name);
     group.check('made', await change(), [0]);
@@ -143,14 +143,14 @@ export const groupConsumer: Scenarios = {
   async 'matches a pattern against whole names'(stage) {
     const group = await StagedGroup.forConsumers(stage, 2);
     await stage.createTopic(`${group.topic}-longer`);
-    let answer = await group.enter('a', null, { subscribedTopicRegex: `(?i)${group.topic.toUpperCase()}\\d*` });
+    let response = await group.enter('a', null, { subscribedTopicRegex: `(?i)${group.topic.toUpperCase()}\\d*` });
     // Kafka matches in the background.
     await until('the match', async () => {
-      if (!answer.assignment?.topicPartitions.length) answer = await group.beat('a', answer.memberEpoch);
-      return answer.assignment?.topicPartitions.length;
+      if (!response.assignment?.topicPartitions.length) response = await group.beat('a', response.memberEpoch);
+      return response.assignment?.topicPartitions.length;
     });
-    group.check('assigned', answer.assignment, given(0, 1).assignment);
-    const dropped = await group.beat('a', answer.memberEpoch, { subscribedTopicRegex: '' });
+    group.check('assigned', response.assignment, given(0, 1).assignment);
+    const dropped = await group.beat('a', response.memberEpoch, { subscribedTopicRegex: '' });
     group.check('without the pattern', dropped.assignment, { topicPartitions: [] });
   },
 

@@ -34,8 +34,8 @@ export const groupOffsets: Scenarios = {
     ];
     for (const version of versionsOf(OffsetFetch)) {
       for (const topics of version === 1 ? [named] : [named, null]) {
-        const answer = await stage.send(OffsetFetch, version, { groupId, topics, groups: [{ groupId, topics }] });
-        group.note(`OffsetFetch v${version} of ${topics ? 'some' : 'all'}`, answer);
+        const response = await stage.send(OffsetFetch, version, { groupId, topics, groups: [{ groupId, topics }] });
+        group.note(`OffsetFetch v${version} of ${topics ? 'some' : 'all'}`, response);
       }
     }
     await new GroupRequests(stage, 'no-such-group').ready();
@@ -47,7 +47,7 @@ export const groupOffsets: Scenarios = {
     );
     group.check('the group', await group.describe(), { groupState: 'Empty', protocolType: '' });
     group.note('listed', await group.listed());
-    group.note('the settings of the topic', await stage.settingsOf('__consumer_offsets'));
+    group.note('the configs of the topic', await stage.configsOf('__consumer_offsets'));
   },
 
   async 'takes commits only from the current members of a group that has any'(stage) {

@@ -47,12 +47,12 @@ export class StagedGroup extends GroupRequests {
     });
   }
 
-  note(label: string, answer: unknown) {
-    this.#stage.note(label, this.#plain(answer));
+  note(label: string, response: unknown) {
+    this.#stage.note(label, this.#plain(response));
   }
 
-  check(label: string, answer: unknown, expected: unknown) {
-    this.#stage.check(label, this.#plain(answer), expected);
+  check(label: string, response: unknown, expected: unknown) {
+    this.#stage.check(label, this.#plain(response), expected);
   }
 
   #plain(value: unknown): unknown {

@@ -28,7 +28,7 @@ class History {
     const draw = this.#random.below(20);
     if (draw < 15) await this.#append();
     else if (draw < 18) await this.#roll();
-    else await this.#changeSetting();
+    else await this.#changeConfig();
   }
 
   /** A tombstone goes in the second pass that meets it. */
@@ -68,7 +68,7 @@ class History {
    * Cleaning settles first, or the horizon that a tombstone gets would depend on a race with the change. There is
    * no small `segment.index.bytes`, as Kafka's cleaner gives up on a partition once an index that it writes is full.
    */
-  async #changeSetting() {
+  async #changeConfig() {
     await this.#settle();
     const [name, values] = this.#random.pick<[string, (string | number)[]]>([
       ['cleanup.policy', ['compact', 'compact,delete', 'delete']],

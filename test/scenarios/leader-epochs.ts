@@ -54,7 +54,7 @@ export const leaderEpochs: Scenarios = {
     }
   },
 
-  async 'refuses a client that knows a later leader epoch'(stage) {
+  async 'rejects a client that knows a later leader epoch'(stage) {
     const topic = await stage.topic();
     await stage.write(topic, 'a=1');
     for (const [currentLeaderEpoch, errorCode] of [
@@ -62,8 +62,8 @@ export const leaderEpochs: Scenarios = {
       [1, 75],
     ]) {
       for (const version of [9, 18]) {
-        const answer = await fetchWith(stage, topic, { fetchOffset: 0, currentLeaderEpoch }, version);
-        stage.check(`Fetch v${version} in epoch ${currentLeaderEpoch}`, answer, failsWith(errorCode));
+        const response = await fetchWith(stage, topic, { fetchOffset: 0, currentLeaderEpoch }, version);
+        stage.check(`Fetch v${version} in epoch ${currentLeaderEpoch}`, response, failsWith(errorCode));
       }
       stage.check('ListOffsets', await latestWith(stage, topic, currentLeaderEpoch), { errorCode });
       stage.check('OffsetForLeaderEpoch', await endOfEpoch(stage, topic, { leaderEpoch: 0, currentLeaderEpoch }), {
@@ -116,7 +116,7 @@ export const leaderEpochs: Scenarios = {
     });
 
     await stage.restart(() => {
-      const text = readFileSync(join(stage.folderOf(topic), 'leader-epoch-checkpoint'), 'utf8');
+      const text = readFileSync(join(stage.dirOf(topic), 'leader-epoch-checkpoint'), 'utf8');
       stage.check('the file', text.replace(`\n${leaderEpoch} 2\n`, '\nnew 2\n'), '0\n2\n0 0\nnew 2\n');
     });
   },

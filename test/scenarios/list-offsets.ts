@@ -24,13 +24,13 @@ export const listOffsets: Scenarios = {
     await stage.append(topic, batchOf('a=1 b=2 c=3', [10, 30, 20]));
     for (const version of versionsOf(ListOffsets)) {
       for (const [time, firstVersion] of FIRST_VERSION_FOR) {
-        const answer = await stage.listOffset(topic, time, { version, isolationLevel: version % 2 });
-        stage.check(`v${version} at ${time}`, answer, { errorCode: version >= firstVersion ? 0 : 35 });
+        const response = await stage.listOffset(topic, time, { version, isolationLevel: version % 2 });
+        stage.check(`v${version} at ${time}`, response, { errorCode: version >= firstVersion ? 0 : 35 });
       }
     }
   },
 
-  async 'answers for each partition, known or not, and refuses one that is named twice'(stage) {
+  async 'answers for each partition, known or not, and rejects one that is named twice'(stage) {
     const name = await stage.topic({}, 3);
     await stage.write(name, 'a=1');
     const at = (...indexes: number[]) => indexes.map((partitionIndex) => ({ partitionIndex, timestamp: Time.latest }));

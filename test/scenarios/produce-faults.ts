@@ -49,7 +49,7 @@ const FAULTS: [what: string, records: Buffer, errorCode: number][] = [
 ];
 
 export const produceFaults: Scenarios = {
-  async "refuses a faulty batch with Kafka's error code, and leaves the log untouched"(stage) {
+  async "rejects a faulty batch with Kafka's error code, and leaves the log untouched"(stage) {
     const topic = await stage.topic();
     for (const [what, records, errorCode] of FAULTS)
       stage.check(what, await stage.produce(topic, records), { errorCode });
@@ -58,7 +58,7 @@ export const produceFaults: Scenarios = {
     stage.check('then a good one', await stage.produce(topic, good), { errorCode: 0, baseOffset: 0 });
   },
 
-  async 'refuses the faulty partition of a request, and stores the others'(stage) {
+  async 'rejects the faulty partition of a request, and stores the others'(stage) {
     const name = await stage.topic({}, 3);
     const partitionData = [good, flipped(At.crc), good].map((records, index) => ({ index, records }));
     stage.note('answer', await stage.send(Produce, 9, { acks: -1, topicData: [{ name, partitionData }] }));
@@ -91,8 +91,8 @@ export const produceFaults: Scenarios = {
   async 'names the records without a key on a compacted topic, and takes an empty key'(stage) {
     const topic = await stage.topic(COMPACT);
     for (const codec of ['none', 'lz4'] as const) {
-      const answer = await stage.produce(topic, batchOf('a=1 ~=2 =3 ~=4', 1, { codec }));
-      stage.check(codec, answer, { errorCode: 87, recordErrors: indexes(1, 3) });
+      const response = await stage.produce(topic, batchOf('a=1 ~=2 =3 ~=4', 1, { codec }));
+      stage.check(codec, response, { errorCode: 87, recordErrors: indexes(1, 3) });
     }
     stage.check('an empty key alone', await stage.produce(topic, batchOf('=3')), { errorCode: 0, baseOffset: 0 });
   },
@@ -100,12 +100,12 @@ export const produceFaults: Scenarios = {
   async 'names the records whose timestamps are out of bounds'(stage) {
     const [topic, nowMs] = [await stage.topic(), Date.now()];
     const withSecondAt = (timestamp: number) => stage.produce(topic, batchOf('a=1 b=2', [nowMs, timestamp]));
-    const refused = { errorCode: 32, recordErrors: indexes(1) };
-    stage.check('in microseconds', await withSecondAt(nowMs * 1000), refused);
-    stage.check('70 minutes ahead', await withSecondAt(nowMs + 70 * MINUTE_MS), refused);
+    const rejected = { errorCode: 32, recordErrors: indexes(1) };
+    stage.check('in microseconds', await withSecondAt(nowMs * 1000), rejected);
+    stage.check('70 minutes ahead', await withSecondAt(nowMs + 70 * MINUTE_MS), rejected);
     stage.check('50 minutes ahead', await withSecondAt(nowMs + 50 * MINUTE_MS), { errorCode: 0, baseOffset: 0 });
     await stage.configure(topic, { 'message.timestamp.before.max.ms': 60 * MINUTE_MS });
-    stage.check('70 minutes ago', await withSecondAt(nowMs - 70 * MINUTE_MS), refused);
+    stage.check('70 minutes ago', await withSecondAt(nowMs - 70 * MINUTE_MS), rejected);
     stage.check('no timestamp', await stage.produce(topic, batchOf('a=1', -1)), { errorCode: 0 });
 
     const compacted = await stage.topic(COMPACT);

@@ -8,7 +8,7 @@ import type { Scenarios } from './harness/stage.ts';
 import { NO_TOPIC, versionsOf } from './harness/versions.ts';
 
 export const produce: Scenarios = {
-  async 'serves every version of Produce, with an answer for each partition'(stage) {
+  async 'serves every version of Produce, with a response for each partition'(stage) {
     const name = await stage.topic({}, 2);
     const partitionData = [0, 1, 2].map((index) => ({ index, records: batchOf('a=1 b=2') }));
     const topicData = [
@@ -65,11 +65,11 @@ export const produce: Scenarios = {
     for (const codec of CODECS) {
       const topic = await stage.topic({ 'message.timestamp.type': 'LogAppendTime' });
       const sent = batchOf('a=1 b=2', [10, 20], { codec });
-      const answer = await stage.produce(topic, sent);
-      stage.check(codec, answer, { errorCode: 0, logAppendTimeMs: 'recent' });
+      const response = await stage.produce(topic, sent);
+      stage.check(codec, response, { errorCode: 0, logAppendTimeMs: 'recent' });
       const [stored] = await fetchAllBatches(stage, topic);
       stage.note('stored', stored);
-      const hasThatTime = readRecords(stored).every(({ timestamp }) => timestamp === answer.logAppendTimeMs);
+      const hasThatTime = readRecords(stored).every(({ timestamp }) => timestamp === response.logAppendTimeMs);
       stage.check('that time, same payload', [hasThatTime, payloadOf(stored).equals(payloadOf(sent))], [true, true]);
       stage.check('lookup', await stage.listOffset(topic, 15), { offset: 0, timestamp: 'recent' });
     }

@@ -20,10 +20,10 @@ export const producers: Scenarios = {
     const seen = new Set([await stage.newProducerId()]);
     const ask = async (version: number, fields = {}) => {
       const request = { transactionalId: null, transactionTimeoutMs: 60_000, ...fields };
-      const { producerId, ...answer } = await stage.send(InitProducerId, version, request);
+      const { producerId, ...response } = await stage.send(InitProducerId, version, request);
       const isNew = producerId >= 0 && !seen.has(producerId);
       seen.add(producerId);
-      return { ...answer, isNew };
+      return { ...response, isNew };
     };
     const fresh = { errorCode: 0, producerEpoch: 0, isNew: true };
     for (const version of versionsOf(InitProducerId)) stage.check(`v${version}`, await ask(version), fresh);
@@ -46,8 +46,8 @@ export const producers: Scenarios = {
     await live.send(0);
     await old.send(0, { timestamp: Date.now() - 2 * DAY_MS });
     const accepted = await until('the expiry check', async () => {
-      const answer = await old.send(7);
-      return answer.errorCode !== OUT_OF_ORDER.errorCode && answer;
+      const response = await old.send(7);
+      return response.errorCode !== OUT_OF_ORDER.errorCode && response;
     });
     stage.check('the old one skips', accepted, storedAt(1));
     stage.check('the live one skips', await live.send(7), OUT_OF_ORDER);

@@ -117,8 +117,8 @@ export const transactionRequests: Scenarios = {
         stage.check(how, await producer.end(how), OK);
         stage.note('leaves', await producer.describe());
         for (const next of ['commit', 'abort'] as const) {
-          const refusal = producer.bumps && next === 'commit' ? FENCED : BAD_STATE;
-          stage.check(`a repeat as ${next}`, await before.copy().end(next), next === how ? OK : refusal);
+          const rejection = producer.bumps && next === 'commit' ? FENCED : BAD_STATE;
+          stage.check(`a repeat as ${next}`, await before.copy().end(next), next === how ? OK : rejection);
         }
         for (const next of ['commit', 'abort'] as const) stage.note(`a new ${next}`, await producer.end(next));
       }
@@ -174,14 +174,14 @@ export const transactionRequests: Scenarios = {
     stage.check('commit', await producer.end('commit'), OK);
   },
 
-  async 'refuses a write that no marker would follow'(stage) {
+  async 'rejects a write that no marker would follow'(stage) {
     const { topic, producer } = await newProducer(stage, 'older', {}, 2);
-    const expectRefusal = (label: string, { errorCode }, klamm: number) => {
+    const expectRejection = (label: string, { errorCode }, klamm: number) => {
       stage.check(label, [48, 120].includes(errorCode), true);
       stage.differs('its code', errorCode, { because: "Kafka's depends on other producers' versions", klamm });
     };
     for (const version of [3, 7, 9, 10, 11]) {
-      expectRefusal(
+      expectRejection(
         `before adding, v${version}`,
         await producer.produce(topic, 'a=1', { version }),
         version < 11 ? 48 : 120,
@@ -189,7 +189,7 @@ export const transactionRequests: Scenarios = {
     }
     stage.check('after adding', await producer.write(topic, 'a=1'), OK);
     stage.check('a duplicate', await producer.produce(topic, 'a=1', { baseSequence: 0 }), { baseOffset: 0 });
-    expectRefusal('another partition', await producer.produce(topic, 'a=1', { partition: 1, version: 11 }), 120);
+    expectRejection('another partition', await producer.produce(topic, 'a=1', { partition: 1, version: 11 }), 120);
     stage.check('a plain batch', await producer.produce(topic, 'a=2', { attributes: 0 }), BAD_STATE);
     stage.check('a higher epoch', await producer.produce(topic, 'a=2', { producerEpoch: 1, baseSequence: 0 }), {
       errorCode: 47,
@@ -198,7 +198,7 @@ export const transactionRequests: Scenarios = {
       errorCode: 49,
     });
     await producer.end('abort');
-    expectRefusal('late', await producer.produce(topic, 'a=2', { version: 11 }), 120);
+    expectRejection('late', await producer.produce(topic, 'a=2', { version: 11 }), 120);
     stage.check('stable', await stableOffset(stage, topic), 2);
     stage.check('an internal topic', await stage.produce('__transaction_state', batchOf('a=1')), { errorCode: 17 });
   },
@@ -264,8 +264,8 @@ export const transactionRequests: Scenarios = {
     const producerIdFilters = [open.producer.producerId, idle.producer.producerId];
     const list = async (version: number, filters = {}) => {
       const { transactionStates, ...rest } = await until('every partition to load', async () => {
-        const answer = await stage.send(ListTransactions, version, { producerIdFilters, ...filters });
-        return answer.errorCode !== 14 && answer;
+        const response = await stage.send(ListTransactions, version, { producerIdFilters, ...filters });
+        return response.errorCode !== 14 && response;
       });
       return { ...rest, found: transactionStates.map((each) => `${each.transactionState}`).sort() };
     };

@@ -1,7 +1,7 @@
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
-import { parseHttpAddress } from '../../src/config/http-settings.ts';
-import { callForText, type HttpTarget } from '../../src/http/client.ts';
+import { parseHttpAddress } from '../../src/config/definitions/http.ts';
 import { codeOf } from '../../src/platform/errors.ts';
+import { callForText, type HttpTarget } from '../../src/tools/cli/http-client.ts';
 import { type BrokerProcess, HOST, startKlamm } from '../support/broker-process.ts';
 import { runKlamm } from '../support/run-klamm.ts';
 import { until } from '../support/until.ts';
@@ -86,7 +86,7 @@ describe('on a broker with authentication, HTTPS', () => {
       const file = secured.pki.write(
         'client.properties',
         `security.protocol=SASL_SSL\nsasl.mechanism=SCRAM-SHA-512\nssl.truststore.type=PEM
-        ssl.truststore.location=${secured.pki.folder}/authority.pem
+        ssl.truststore.location=${secured.pki.dir}/authority.pem
         sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required username="watcher" password="${password}";`,
       );
       return runKlamm(
@@ -100,8 +100,8 @@ describe('on a broker with authentication, HTTPS', () => {
       );
     };
     expect(await run(PASSWORD)).toMatchObject({ exitCode: 0, stderr: '', stdout: expect.stringContaining('shown') });
-    const refused = await run('hunter2');
-    expect(refused).toMatchObject({ exitCode: 1, stderr: expect.stringContaining('KLAMM_AUTHENTICATION_FAILED') });
-    expect(refused.stderr).not.toContain('hunter2');
+    const rejected = await run('hunter2');
+    expect(rejected).toMatchObject({ exitCode: 1, stderr: expect.stringContaining('KLAMM_AUTHENTICATION_FAILED') });
+    expect(rejected.stderr).not.toContain('hunter2');
   });
 });

@@ -1,7 +1,7 @@
-// Kafka's answers are pinned by test/interop/security.test.ts.
+// Kafka's responses are pinned by test/interop/security.test.ts.
 import { readFileSync } from 'node:fs';
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { API_TABLE } from '../../src/broker/api-table.ts';
+import { API_TABLE } from '../../src/server/api-table.ts';
 import { startKlamm } from '../support/broker-process.ts';
 import { rightsTranscript } from './rights-transcript.ts';
 import { type Secured, startSecured } from './secured.ts';
@@ -16,7 +16,7 @@ beforeAll(async () => {
 }, 60_000);
 afterAll(() => secured?.broker.close());
 
-test("every type of request gets Kafka's answer with no rights, with all but one, and with the least it needs", async () => {
+test("every type of request gets Kafka's response with no rights, with all but one, and with the least it needs", async () => {
   const { text, apiNames } = await rightsTranscript(secured);
   expect(text).toBe(pinned('rights'));
   expect([...apiNames].sort()).toEqual(
@@ -24,6 +24,6 @@ test("every type of request gets Kafka's answer with no rights, with all but one
   );
 });
 
-test("ACLs, users, logins and certificates get Kafka's answers", async () => {
+test("ACLs, users, logins and certificates get Kafka's responses", async () => {
   expect(await semanticsTranscript(secured)).toBe(pinned('semantics'));
 });

@@ -1,7 +1,7 @@
 import { expect, onTestFinished, test } from 'vitest';
-import { Seats } from '../../src/broker/limits/seats.ts';
 import { connect } from '../../src/client/client.ts';
 import { resolveBrokerConfig } from '../../src/config/resolve.ts';
+import { ConnectionQuotas } from '../../src/network/connection-quotas.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { AlterClientQuotas } from '../../src/protocol/messages/alter-client-quotas.ts';
 import { CreatePartitions } from '../../src/protocol/messages/create-partitions.ts';
@@ -31,16 +31,16 @@ test('connections are limited by address and in all, and one that was never used
   ]);
   const clock = new ManualClock();
   const config = resolveBrokerConfig({ broker: new Map(), cluster: new Map(), file });
-  const seats = new Seats({ config, machine: { clock } } as never);
+  const connectionQuotas = new ConnectionQuotas({ config, machine: { clock } } as never);
   const closed: string[] = [];
-  const take = (address: string) => seats.take(address, () => closed.push(address));
+  const take = (address: string) => connectionQuotas.take(address, () => closed.push(address));
   const taken = ['a', 'a', '10.0.0.9', '::1', '::1', '::1', 'b', 'c'].map(take);
-  expect(taken.map((seat) => (typeof seat === 'string' ? seat.split('Raise ')[1] : 'seated'))).toEqual(
+  expect(taken.map((slot) => (typeof slot === 'string' ? slot.split('Raise ')[1] : 'seated'))).toEqual(
     ['seated', 'per.ip', 'per.ip', 'seated', 'seated', 'per.ip', 'seated', ''].map((outcome) =>
       outcome === 'seated' ? outcome : ['max.connections', outcome].filter(Boolean).join('.'),
     ),
   );
-  for (const seat of taken.slice(0, 5)) if (typeof seat !== 'string') seats.prove(seat);
+  for (const slot of taken.slice(0, 5)) if (typeof slot !== 'string') connectionQuotas.prove(slot);
   await clock.advance(3000);
   expect([typeof take('c'), typeof take('d'), closed]).toEqual(['object', 'string', ['b']]);
 });

@@ -2,7 +2,7 @@
 import { once } from 'node:events';
 import { connect, type Socket } from 'node:net';
 import { expect, onTestFinished, test } from 'vitest';
-import { splitFrames } from '../../src/client/frames.ts';
+import { splitFrames } from '../../src/network/frames.ts';
 import { encodeRequest } from '../../src/protocol/header.ts';
 import { ApiVersions } from '../../src/protocol/messages/api-versions.ts';
 import { Produce } from '../../src/protocol/messages/produce.ts';

@@ -31,7 +31,7 @@ const CONNECTIONS = IS_FULL ? 5000 : 200;
 const HALF_SENT = IS_FULL ? 1000 : 40;
 const INFLATED_MIB = IS_FULL ? 2048 : 136;
 const WAITING_FETCHES = 'kafka_server_delayedoperationpurgatory_purgatorysize{delayedOperation="Fetch"}';
-const SETTINGS = {
+const CONFIGS = {
   'klamm.partial.request.timeout.ms': IS_FULL ? 20_000 : 1500,
   'message.max.bytes': 100 * MIB,
   ...(IS_FULL ? {} : { 'queued.max.request.bytes': 8 * MIB }),
@@ -56,7 +56,7 @@ describe.each(IS_FULL ? ['tuned', 'portable'] : ['tuned'])('on the %s path', (pa
   beforeAll(async () => {
     broker = await startKlamm({
       moreListeners: [`SSL://${HOST}:0`],
-      settings: { ...SETTINGS, ...pki.settings },
+      settings: { ...CONFIGS, ...pki.settings },
       portable: path === 'portable',
       env: CAPPED_HEAP,
     });
@@ -104,13 +104,13 @@ describe.each(IS_FULL ? ['tuned', 'portable'] : ['tuned'])('on the %s path', (pa
     client.close();
   }
 
-  test('a request that declares 2 GB is refused at its first bytes', async () => {
+  test('a request that declares 2 GB is rejected at its first bytes', async () => {
     await untilClosed(await open(1, Buffer.from('7735940000000009', 'hex')));
     await until('the warning', () => broker.output().includes('claims 2000000000 bytes'));
     await carryOn();
   });
 
-  test('an array that claims two billion items is refused', async () => {
+  test('an array that claims two billion items is rejected', async () => {
     const request = encodeRequest(Metadata, 1, { topics: [] }, 1);
     request.writeInt32BE(2e9, request.length - 4);
     await untilClosed(await open(1, request));
@@ -119,7 +119,7 @@ describe.each(IS_FULL ? ['tuned', 'portable'] : ['tuned'])('on the %s path', (pa
   });
 
   test.each(['gzip', 'snappy', 'lz4', 'zstd'] as const)(
-    '%s batches that inflate without end are refused',
+    '%s batches that inflate without end are rejected',
     async (codec) => {
       const body = produceBody('abused', withPayload(batchOf('a=1'), codec, packedZeros(codec)));
       const clients = await Promise.all(
@@ -141,7 +141,7 @@ describe.each(IS_FULL ? ['tuned', 'portable'] : ['tuned'])('on the %s path', (pa
       const isSettled = (socket: Socket) => socket.destroyed || socket.readableLength > 0;
       for (const count of [1, 1, 1, 1, 8]) {
         const sending = await open(count, request);
-        await until('an answer to each, or its end', () => sending.every(isSettled));
+        await until('a response to each, or its end', () => sending.every(isSettled));
         expect(sending.some(({ readableLength }) => readableLength > 0)).toBe(true);
       }
       await carryOn();
@@ -183,7 +183,7 @@ describe.each(IS_FULL ? ['tuned', 'portable'] : ['tuned'])('on the %s path', (pa
     const request = requestOf(Array.from({ length: USUAL_ELEMENTS_PER_MESSAGE - 1 }, (_, index) => index));
     for (let count = 0; count < 4; count++) {
       const [socket] = await open(1, request);
-      await until('the answer', () => socket.readableLength > 0);
+      await until('the response', () => socket.readableLength > 0);
     }
     await carryOn();
   });

@@ -1,5 +1,5 @@
 import { connect } from '../../src/client/client.ts';
-import { logIn } from '../../src/client/log-in.ts';
+import { authenticate } from '../../src/network/authenticate.ts';
 import { AlterClientQuotas } from '../../src/protocol/messages/alter-client-quotas.ts';
 import { DescribeClientQuotas } from '../../src/protocol/messages/describe-client-quotas.ts';
 import { Produce } from '../../src/protocol/messages/produce.ts';
@@ -30,7 +30,7 @@ export async function quotas(secured: Secured, note: Note) {
     quotaOf({ user: 'a' }, 1.5),
     quotaOf({ user: 'a' }, 1, 'nonsense'),
   ];
-  for (const entry of faulty) note(`setting ${print(entry)}`, await alter(entry));
+  for (const entry of faulty) note(`config ${print(entry)}`, await alter(entry));
 
   await broker.createTopic('metered');
   await grant(broker, [aclOf('*', 'Write Topic metered')]);
@@ -48,7 +48,7 @@ export async function quotas(secured: Secured, note: Note) {
   for (const sender of ['u1 a', 'u1 b', 'u1 c', 'u2 a', 'u2 b', 'u3 a', 'u4 a', 'u3 b', 'u4 b', 'u3 c', 'u3 d']) {
     const [user, clientId] = sender.split(' ');
     const client = await connect({ host: HOST, port: secured.portOf('SASL_PLAINTEXT') }, { clientId });
-    await logIn(client, { mechanism: 'PLAIN', user, password: PASSWORD });
+    await authenticate(client, { mechanism: 'PLAIN', user, password: PASSWORD });
     const { throttleTimeMs } = await client.send(Produce, 9, produceBody('metered', batchOfSize(640_000)));
     note(`640 kB from ${sender} earn a pause of about`, `${100 * Math.round((throttleTimeMs + 10_000) / 100_000)} s`);
     client.close();

@@ -18,8 +18,8 @@ import { aclOf, addUser, grant, type Secured } from './secured.ts';
 /** Kafka's coordinators take a while to load. */
 function untilAccepted<T extends { errorCode: number }>(send: () => Promise<T>): Promise<T> {
   return until('a request to be accepted', async () => {
-    const answer = await send();
-    return answer.errorCode === ErrorCode.NONE ? answer : undefined;
+    const response = await send();
+    return response.errorCode === ErrorCode.NONE ? response : undefined;
   });
 }
 
@@ -62,7 +62,7 @@ function without(hidden: readonly string[], value: unknown): unknown {
   if (Array.isArray(value))
     return value.map((item) => without(hidden, item)).sort((a, b) => (print(a) < print(b) ? -1 : 1));
   if (typeof value !== 'object' || value === null || Buffer.isBuffer(value)) return value;
-  // An empty array, such as the settings that a user may not see, is kept.
+  // An empty array, such as the configs that a user may not see, is kept.
   const kept = Object.entries(value).filter(([name, field]) => !hidden.includes(name) || field?.length === 0);
   return Object.fromEntries(kept.map(([name, field]) => [name, without(hidden, field)]));
 }
@@ -92,9 +92,9 @@ export async function rightsTranscript(secured: Secured): Promise<{ text: string
       lines.push(`With ${rights.join(', ') || 'no rights'}:`);
       let previous = '';
       for (const version of versionsOf(api).filter((version) => version >= from && version <= to)) {
-        const answer = print(normalise(without(hides, await client.send(api, version, body(version))), aliases));
-        if (answer !== previous) lines.push(`  from v${version}: ${answer}`);
-        previous = answer;
+        const response = print(normalise(without(hides, await client.send(api, version, body(version))), aliases));
+        if (response !== previous) lines.push(`  from v${version}: ${response}`);
+        previous = response;
       }
       client.close();
     }

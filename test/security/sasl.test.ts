@@ -1,11 +1,11 @@
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
-import { Connection } from '../../src/client/connection.ts';
-import { logIn } from '../../src/client/log-in.ts';
+import { readClientConfig } from '../../src/client/client-config.ts';
 import { Properties } from '../../src/client/properties.ts';
-import { readClientSettings } from '../../src/client/settings.ts';
+import { MECHANISMS, type Mechanism } from '../../src/config/definitions/security.ts';
 import { jaasOptions } from '../../src/config/jaas.ts';
-import { MECHANISMS, type Mechanism } from '../../src/config/security-settings.ts';
-import { systemClock } from '../../src/platform/clock.ts';
+import { authenticate } from '../../src/network/authenticate.ts';
+import { Connection } from '../../src/network/client-connection.ts';
+import { systemClock } from '../../src/platform/time/clock.ts';
 import { AlterUserScramCredentials } from '../../src/protocol/messages/alter-user-scram-credentials.ts';
 import { DescribeAcls } from '../../src/protocol/messages/describe-acls.ts';
 import { DescribeConfigs } from '../../src/protocol/messages/describe-configs.ts';
@@ -49,7 +49,7 @@ const fresh = (listener = 'SASL_PLAINTEXT') => reach(portOf(broker, listener));
 async function as(user: string, mechanism: Mechanism = 'PLAIN', password = PASSWORD, listener?: string) {
   const client = await fresh(listener);
   onTestFinished(client.close);
-  await logIn(client, { mechanism, user, password });
+  await authenticate(client, { mechanism, user, password });
   return client;
 }
 
@@ -92,7 +92,7 @@ test('a recorded SCRAM exchange cannot be played again', async () => {
   expect([(await replay(said[0])).errorCode, (await replay(said[1])).errorCode]).toEqual([0, 58]);
 });
 
-test('a client refuses a broker that does not know the password', async () => {
+test('a client rejects a broker that does not know the password', async () => {
   const challenge = (message: string) => `r=${message.split('r=')[1]}x,s=AAAA,i=4096`;
   const login = { mechanism: 'SCRAM-SHA-512', user: 'a', password: 'b' } as const;
   await expect(prove(login, async (said) => (said.startsWith('n,') ? challenge(said) : 'v=AAAA'))).rejects.toThrow(
@@ -100,7 +100,7 @@ test('a client refuses a broker that does not know the password', async () => {
   );
 });
 
-test('a large request is refused before a login, and served straight behind one', async () => {
+test('a large request is rejected before a login, and served straight behind one', async () => {
   await expect((await fresh()).exchange(Buffer.of(0, 0, 0x40, 1))).rejects.toThrow('closed');
   await until('the warning', () => broker.output().includes('sasl.server.max.receive.size is 16384'));
   await addUser(broker, 'hasty');
@@ -118,9 +118,9 @@ test('a large request is refused before a login, and served straight behind one'
 });
 
 test('a client that does not log in is closed, and one that has is not', async () => {
-  const [loggedIn, silent] = [await as('admin'), await fresh()];
+  const [authenticated, silent] = [await as('admin'), await fresh()];
   await until('the timeout', () => silent.isClosed);
-  expect(loggedIn.isClosed).toBe(false);
+  expect(authenticated.isClosed).toBe(false);
 });
 
 test("Klamm's own client logs in again before its time is up", async () => {
@@ -130,7 +130,7 @@ test("Klamm's own client logs in again before its time is up", async () => {
     'sasl.username': 'admin',
     'sasl.password': PASSWORD,
   };
-  const settings = readClientSettings(new Properties(Object.entries(properties)));
+  const settings = readClientConfig(new Properties(Object.entries(properties)));
   const connection = await Connection.open({ host: HOST, port: portOf(broker, 'BRIEF') }, settings, systemClock);
   onTestFinished(() => connection.close());
   const endMs = performance.now() + 1.2 * REAUTH_MS;

@@ -5,9 +5,9 @@ import { writeFileSync } from 'node:fs';
 import { type AddressInfo, createServer } from 'node:net';
 import { join } from 'node:path';
 import { type Client, connect } from '../../src/client/client.ts';
-import { logIn } from '../../src/client/log-in.ts';
-import type { Mechanism } from '../../src/config/security-settings.ts';
-import { type DialTls, dial } from '../../src/platform/sockets/dial.ts';
+import type { Mechanism } from '../../src/config/definitions/security.ts';
+import { authenticate } from '../../src/network/authenticate.ts';
+import { type DialTls, dial } from '../../src/platform/net/dial.ts';
 import { AlterUserScramCredentials } from '../../src/protocol/messages/alter-user-scram-credentials.ts';
 import { CreateAcls } from '../../src/protocol/messages/create-acls.ts';
 import { CLUSTER_NAME, Operation, Pattern, Permission, Resource } from '../../src/security/acl.ts';
@@ -15,7 +15,7 @@ import { SCRAM } from '../../src/security/sasl/scram.ts';
 import { type BrokerOptions, type BrokerProcess, HOST } from '../support/broker-process.ts';
 import type { Settings } from '../support/broker-requests.ts';
 import { type Identity, issue, newKey } from '../support/certificates.ts';
-import { temporaryFolder } from '../support/leftovers.ts';
+import { temporaryDir } from '../support/leftovers.ts';
 
 export const AUTHORIZER = { 'authorizer.class.name': 'org.apache.kafka.metadata.authorizer.StandardAuthorizer' };
 export const PASSWORD = 'correct-horse';
@@ -35,7 +35,7 @@ export type ListenerName = keyof typeof PROTOCOLS;
 const NAMES = Object.keys(PROTOCOLS) as ListenerName[];
 
 export class Pki {
-  readonly folder = temporaryFolder();
+  readonly dir = temporaryDir();
   readonly authority = issue({ CN: 'Test authority' }, { isAuthority: true });
   readonly #key = newKey();
   readonly broker = this.issue({ CN: 'broker' }, { hosts: [HOST, 'localhost'] });
@@ -45,8 +45,8 @@ export class Pki {
   }
 
   write(name: string, content: string | Buffer): string {
-    writeFileSync(join(this.folder, name), content);
-    return join(this.folder, name);
+    writeFileSync(join(this.dir, name), content);
+    return join(this.dir, name);
   }
 
   tlsFor(identity?: Identity): DialTls {
@@ -117,8 +117,8 @@ export function aclOf(user: string, words: string) {
 
 export async function grant(broker: BrokerProcess, creations: ReturnType<typeof aclOf>[]) {
   const { results } = await broker.send(CreateAcls, 3, { creations });
-  const refused = results.find(({ errorCode }) => errorCode);
-  if (refused) throw new Error(`An ACL was refused: ${refused.errorMessage}`);
+  const rejected = results.find(({ errorCode }) => errorCode);
+  if (rejected) throw new Error(`An ACL was rejected: ${rejected.errorMessage}`);
   await broker.catchUp();
 }
 
@@ -131,7 +131,7 @@ async function freePorts(count: number): Promise<number[]> {
   return ports;
 }
 
-function saslSettings(): Settings {
+function saslConfigs(): Settings {
   const users = ['alice', 'bob', ...Array.from({ length: NUMBERED_USER_COUNT }, (_, index) => `u${index}`)];
   const options = users.map((user) => `user_${user}="${PASSWORD}"`).join(' ');
   const module = (name: string) => `org.apache.kafka.common.security.${name}LoginModule required`;
@@ -166,7 +166,7 @@ export async function startSecured(
     settings: {
       ...AUTHORIZER,
       ...pki.settings,
-      ...saslSettings(),
+      ...saslConfigs(),
       'super.users': 'User:ANONYMOUS',
       'listener.security.protocol.map': protocols.map((entry) => entry.join(':')).join(','),
       'listener.name.mutual.ssl.client.auth': 'required',
@@ -188,7 +188,7 @@ export async function startSecured(
       reach(secured.portOf(listener), PROTOCOLS[listener].endsWith('SSL') ? pki.tlsFor(identity) : undefined),
     async as(user, mechanism = 'PLAIN') {
       const client = await secured.reach('SASL_PLAINTEXT');
-      await logIn(client, { mechanism, user, password: PASSWORD });
+      await authenticate(client, { mechanism, user, password: PASSWORD });
       return client;
     },
   };

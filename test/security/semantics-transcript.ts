@@ -2,8 +2,8 @@
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Client } from '../../src/client/client.ts';
-import { logIn } from '../../src/client/log-in.ts';
-import { MECHANISMS, type Mechanism } from '../../src/config/security-settings.ts';
+import { MECHANISMS, type Mechanism } from '../../src/config/definitions/security.ts';
+import { authenticate } from '../../src/network/authenticate.ts';
 import { AlterUserScramCredentials } from '../../src/protocol/messages/alter-user-scram-credentials.ts';
 import { ConsumerGroupHeartbeat } from '../../src/protocol/messages/consumer-group-heartbeat.ts';
 import { CreateAcls } from '../../src/protocol/messages/create-acls.ts';
@@ -34,7 +34,7 @@ import {
   type Secured,
 } from './secured.ts';
 
-export type Note = (label: string, answer: unknown) => void;
+export type Note = (label: string, response: unknown) => void;
 
 const FIRST_RANDOM_USER = 200;
 const RANDOM_USER_COUNT = 60;
@@ -167,13 +167,13 @@ async function patterns(secured: Secured, note: Note) {
   );
 }
 
-/** The broker's last answer in the exchange, and what becomes of the connection. */
+/** The broker's last response in the exchange, and what becomes of the connection. */
 async function attempt(client: Client, mechanism: Mechanism, user: string, password: string) {
   let last: object = await client.send(SaslHandshake, 1, { mechanism });
   await prove({ mechanism, user, password }, async (message) => {
     const { authBytes, ...rest } = await client.send(SaslAuthenticate, 2, { authBytes: Buffer.from(message) });
     last = rest;
-    if (rest.errorCode) throw new Error('It is refused');
+    if (rest.errorCode) throw new Error('It is rejected');
     return authBytes.toString();
   }).catch(() => {});
   return [last, await stateOf(client)];
@@ -224,12 +224,12 @@ async function loggingInAgain(secured: Secured, note: Note) {
     ['PLAIN', 'alice', 'wrong'],
     ['PLAIN', 'bob', PASSWORD],
   ];
-  const loggedIn = async () => {
+  const authenticated = async () => {
     const client = await secured.reach('REAUTH');
-    await logIn(client, { mechanism: 'PLAIN', user: 'alice', password: PASSWORD });
+    await authenticate(client, { mechanism: 'PLAIN', user: 'alice', password: PASSWORD });
     return client;
   };
-  const [lapsing, ...clients] = await Promise.all([0, ...cases].map(loggedIn));
+  const [lapsing, ...clients] = await Promise.all([0, ...cases].map(authenticated));
   await sleep(REAUTH_MS + 100);
   note('a request after the login has lapsed', await stateOf(lapsing));
   for (const [at, each] of cases.entries()) note(`logging in again with ${each}`, await attempt(clients[at], ...each));
@@ -268,7 +268,8 @@ async function certificates(secured: Secured, note: Note) {
 
 export async function semanticsTranscript(secured: Secured): Promise<string> {
   const lines: string[] = [];
-  const note: Note = (label, answer) => lines.push(`${label}: ${typeof answer === 'string' ? answer : print(answer)}`);
+  const note: Note = (label, response) =>
+    lines.push(`${label}: ${typeof response === 'string' ? response : print(response)}`);
   for (const part of [
     randomAcls,
     managingAcls,

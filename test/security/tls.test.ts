@@ -74,7 +74,7 @@ describe('a key store', () => {
     [{ 'keystore.location': pki.write('b.pem', identity.certificate) }, /holds no private key/],
     [{ 'keystore.location': pki.write('c.pem', identity.key + authority.certificate) }, /belongs to its private key/],
     [{ 'keystore.location': pki.write('d.txt', 'hunter2') }, /neither PEM nor PKCS#12/],
-    [{ 'keystore.location': pki.folder }, /not a plain file/],
+    [{ 'keystore.location': pki.dir }, /not a plain file/],
     [
       { 'truststore.location': pki.write('old.jks', Buffer.from('feedfeed00000002', 'hex')) },
       /keytool -importkeystore -srckeystore \S+old\.jks -srcstoretype JKS -destkeystore \S+old\.p12 -deststoretype PKCS12$/,
@@ -103,7 +103,7 @@ test("cipher suites have Java's names, and leave only the versions that they ser
   expect(() => withSuites(['TLSv1.2'], ['TLS_AES_128_GCM_SHA256'])).toThrow('no suite');
 });
 
-test('a principal rule may hold commas and escaped slashes, and a broken one is refused', () => {
+test('a principal rule may hold commas and escaped slashes, and a broken one is rejected', () => {
   expect(compilePrincipalRules('RULE:^CN=([^,]*)\\/x,.*$/$1\\/y/U, DEFAULT')('CN=a/x,O=b')).toBe('A/Y');
   for (const rules of ['RULE:a/b', 'DEFAULT,oops', 'RULE:(/b/', ''])
     expect(() => compilePrincipalRules(rules)).toThrow('rules');

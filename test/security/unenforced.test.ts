@@ -1,7 +1,7 @@
 // Security that is asked for is enforced, or the broker does not start.
 import { readFileSync } from 'node:fs';
 import { describe, expect, test } from 'vitest';
-import { loadSettings } from '../../src/config/load.ts';
+import { loadConfigs } from '../../src/config/load.ts';
 import { resolveBrokerConfig } from '../../src/config/resolve.ts';
 import { configRecord, ResourceType } from '../../src/metadata/config-records.ts';
 import { decideCreateAcls } from '../../src/metadata/decisions/acls.ts';
@@ -19,11 +19,11 @@ const IMAGE = Object.fromEntries(
 );
 
 function load(text: string, env = {}) {
-  const { settings } = loadSettings({ file: { path: 's', bytes: Buffer.from(text) }, overrides: [], env });
+  const { settings } = loadConfigs({ file: { path: 's', bytes: Buffer.from(text) }, overrides: [], env });
   return resolveBrokerConfig({ broker: new Map(), cluster: new Map(), file: settings });
 }
 
-describe('the start is refused for', () => {
+describe('the start is rejected for', () => {
   test.each([
     ['KAFKA_CFG_LISTENERS', 'SASL_PLAINTEXT://:9092', 'Name this one KAFKA_LISTENERS'],
     ['KAFKA_CFG_LOG_RETENTION_MS', '-1', 'KAFKA_LOG_RETENTION_MS'],

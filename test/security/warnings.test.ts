@@ -1,9 +1,9 @@
 import { expect, test } from 'vitest';
-import type { BrokerContext } from '../../src/broker/context.ts';
-import { accessWarnings, listenerWarnings } from '../../src/broker/security.ts';
-import { loadSettings } from '../../src/config/load.ts';
+import { loadConfigs } from '../../src/config/load.ts';
 import { resolveBrokerConfig } from '../../src/config/resolve.ts';
 import { MetadataImage } from '../../src/metadata/image.ts';
+import type { BrokerContext } from '../../src/server/context.ts';
+import { accessWarnings, listenerWarnings } from '../../src/server/security.ts';
 
 const AUTHORIZER = 'authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer';
 const OWN_USER = 'listener.name.sasl_plaintext.plain.sasl.jaas.config=Plain required user_a="b";';
@@ -19,7 +19,7 @@ test.each<[string[], RegExp[]]>([
   [[AUTHORIZER], [/Nobody may do anything/]],
   [[AUTHORIZER, 'super.users=User:a'], []],
 ])('%j is warned of once, or not at all', (overrides, expected) => {
-  const { settings, warnings } = loadSettings({ overrides, env: {} });
+  const { settings, warnings } = loadConfigs({ overrides, env: {} });
   const config = resolveBrokerConfig({ broker: new Map(), cluster: new Map(), file: settings });
   const broker = { config, controller: { image: new MetadataImage() } } as BrokerContext;
   const all = [

@@ -1,5 +1,5 @@
 // Every way to connect to a secured broker, for real clients to try.
-import { MECHANISMS, type Mechanism } from '../../src/config/security-settings.ts';
+import { MECHANISMS, type Mechanism } from '../../src/config/definitions/security.ts';
 import { aclOf, addUser, grant, type ListenerName, type Secured } from './secured.ts';
 
 export interface WayIn {

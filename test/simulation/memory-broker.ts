@@ -1,11 +1,11 @@
-import { type OpenNode, openNode } from '../../src/app/open-node.ts';
-import { API_TABLE } from '../../src/broker/api-table.ts';
-import { Later } from '../../src/broker/later.ts';
 import type { Client } from '../../src/client/client.ts';
+import { DelayedResponse } from '../../src/network/delayed-response.ts';
+import { type OpenNode, openNode } from '../../src/node/open-node.ts';
 import { decode, encode } from '../../src/protocol/codec.ts';
 import { Fetch } from '../../src/protocol/messages/fetch.ts';
 import { Reader } from '../../src/protocol/reader.ts';
 import { Writer } from '../../src/protocol/writer.ts';
+import { API_TABLE } from '../../src/server/api-table.ts';
 import { BrokerRequests, type Settings } from '../support/broker-requests.ts';
 import type { testMachine } from '../support/test-machine.ts';
 
@@ -20,12 +20,12 @@ function overTheWire(layout, version, value) {
 }
 
 function copySlices({ responses = [] }) {
-  for (const answer of responses.flatMap(({ partitions }) => partitions)) {
-    if (answer.records?.bytes) answer.records = answer.records.bytes;
-    if (!answer.records?.file) continue;
-    const { file, position, sizeBytes } = answer.records;
-    answer.records = Buffer.alloc(sizeBytes);
-    file.open().read(answer.records, position);
+  for (const response of responses.flatMap(({ partitions }) => partitions)) {
+    if (response.records?.bytes) response.records = response.records.bytes;
+    if (!response.records?.file) continue;
+    const { file, position, sizeBytes } = response.records;
+    response.records = Buffer.alloc(sizeBytes);
+    file.open().read(response.records, position);
   }
 }
 
@@ -65,7 +65,7 @@ export class MemoryBroker extends BrokerRequests {
         { version, clientId: null, clientAddress: '127.0.0.1', listener },
         broker,
       );
-      if (outcome instanceof Later) outcome.onAnswer = answer;
+      if (outcome instanceof DelayedResponse) outcome.onResponse = answer;
       else if (outcome instanceof Promise) outcome.then(answer, reject);
       else answer(outcome);
       if (endRun) queueMicrotask(() => endRun(broker));

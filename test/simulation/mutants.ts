@@ -1,27 +1,27 @@
 /** Faults that the simulation has to notice. Each replaces the one match of a pattern in a source file. */
 export const MUTANTS: Record<string, [file: string, pattern: RegExp, replacement: string]> = {
-  'no sync of a segment': ['log/flusher.ts', /await this\.#sync\(data\.sync\(\)\);/, ';'],
-  'no sync of its folder': [
-    'log/flusher.ts',
-    /await this\.#sync\(log\.context\.disk\.syncAsync\(log\.folder\)\);/,
+  'no sync of a segment': ['storage/log/flusher.ts', /await this\.#sync\(data\.sync\(\)\);/, ';'],
+  'no sync of its directory': [
+    'storage/log/flusher.ts',
+    /await this\.#sync\(log\.context\.disk\.syncAsync\(log\.dir\)\);/,
     ';',
   ],
-  'no sync of a cleaned segment': ['cleaner/cleaned-segment.ts', /disk\.sync\(this\.#path\(kind\)\);/, ''],
+  'no sync of a cleaned segment': ['storage/cleaner/cleaned-segment.ts', /disk\.sync\(this\.#path\(kind\)\);/, ''],
   'no sync of the metadata': [
-    'metadata/local/local-journal.ts',
+    'metadata/local/local-metadata-log.ts',
     /await file\.syncAsync\(\);(\s+segment\.sizeBytes \+=)/,
     '$1',
   ],
-  'no sync before a file is replaced': ['platform/files.ts', /await disk\.syncAsync\(temporary\);/, ''],
+  'no sync before a file is replaced': ['platform/disk/files.ts', /await disk\.syncAsync\(temporary\);/, ''],
   'the swap deletes the old segments first': [
-    'log/swap.ts',
-    /(for \(const kind of kinds\) \{[\s\S]+?await disk\.syncAsync\(folder\);)\s+(for \(const segment of old\) retire\(log, segment\);)/,
+    'storage/log/swap.ts',
+    /(for \(const kind of kinds\) \{[\s\S]+?await disk\.syncAsync\(directory\);)\s+(for \(const segment of old\) retire\(log, segment\);)/,
     '$2 $1',
   ],
   'the swap deletes the old segments last': [
-    'log/swap.ts',
+    'storage/log/swap.ts',
     /for \(const segment of old\) retire\(log, segment\);(\s+for \(const kind of kinds\) disk\.rename.*)/,
     'retire(log, old[0]!); $1 for (const segment of old.slice(1)) retire(log, segment);',
   ],
-  'no mark beside an unflushed segment': ['log/log.ts', /ifThereIsRoom\(.*unflushedMarkOf.*/, ''],
+  'no mark beside an unflushed segment': ['storage/log/log.ts', /ifThereIsRoom\(.*unflushedMarkOf.*/, ''],
 };

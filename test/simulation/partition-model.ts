@@ -66,7 +66,7 @@ export class PartitionModel {
     this.index = index;
   }
 
-  /** Notes what these settings allow at this time. A right, once given, stays. */
+  /** Notes what these configs allow at this time. A right, once given, stays. */
   allow(settings: TopicSettings, nowMs: number): void {
     const policy = `${settings['cleanup.policy']}`;
     const [deletes, compacts] = [policy.includes('delete'), policy.includes('compact')];

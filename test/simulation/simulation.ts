@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { inlineRunner } from '../../src/platform/jobs.ts';
+import { inlineRunner } from '../../src/platform/threads/jobs.ts';
 import type { Settings } from '../support/broker-requests.ts';
 import { ManualClock, settle } from '../support/manual-clock.ts';
 import { MemoryDisk, systemError } from '../support/memory-disk.ts';
@@ -16,7 +16,7 @@ export type CrashKind = 'kill' | 'power';
 const MAX_WAIT_MS = 60_000;
 const TRACE_LINES = Number(process.env.KLAMM_TRACE_LINES ?? 30);
 const TOPICS = ['a', 'b'];
-/** What recovery says of a crash's damage, and of a deleted topic's folder. Any other complaint is a fault. */
+/** What recovery says of a crash's damage, and of a deleted topic's directory. Any other complaint is a fault. */
 const AFTERMATH = /what was cut is in|is not served\. No topic has its id|__cluster_metadata/;
 
 /** `KLAMM_SEED=7` runs that seed alone, and `KLAMM_SEEDS=5000` that many. */
@@ -104,7 +104,7 @@ export class Simulation {
     throw systemError('EIO', path);
   }
 
-  /** Clients may be refused now, but whatever is acknowledged counts. */
+  /** Clients may be rejected now, but whatever is acknowledged counts. */
   async #linger(isRunning: boolean): Promise<void> {
     const { broker, clock, random, workload } = this;
     const tasks: (() => Promise<unknown>)[] = [() => clock.sleep(random.pick([1, 100]))];
@@ -223,7 +223,7 @@ export class Simulation {
 
   #expectNoComplaints(): void {
     const isExpected = (line: string) =>
-      /A batch was refused|ENOSPC|is full/.test(line) ||
+      /A batch was rejected|ENOSPC|is full/.test(line) ||
       (this.#hasCrashed && AFTERMATH.test(line)) ||
       // A crash can take the checkpoint that told of a cleaning. The model tells such a gap from a loss.
       (this.#hasCrashed && line.endsWith('unless the topic was once compacted.')) ||

@@ -1,13 +1,13 @@
-import { readFile, writeFile } from '../../src/platform/files.ts';
+import { readFile, writeFile } from '../../src/platform/disk/files.ts';
 import type { MemoryDisk } from '../support/memory-disk.ts';
 import type { SeededRandom } from '../support/random.ts';
 
 /** Removes, shortens or alters one index of a topic, and tells what it did. No promise depends on indexes. */
 export function spoilIndex(disk: MemoryDisk, directories: string[], random: SeededRandom): string {
-  const within = (folders: string[], pattern: RegExp) =>
-    folders.flatMap((folder) => {
-      const names = disk.stat(folder) ? disk.list(folder).map(({ name }) => name) : [];
-      return names.filter((name) => pattern.test(name)).map((name) => `${folder}/${name}`);
+  const within = (dirs: string[], pattern: RegExp) =>
+    dirs.flatMap((dir) => {
+      const names = disk.stat(dir) ? disk.list(dir).map(({ name }) => name) : [];
+      return names.filter((name) => pattern.test(name)).map((name) => `${dir}/${name}`);
     });
   const path = random.pick(within(within(directories, /^[ab]-\d$/), /\.(time)?index$/));
   if (!path) return 'no index to spoil';

@@ -6,7 +6,7 @@ import type { SeededRandom } from '../support/random.ts';
 import type { MemoryBroker } from './memory-broker.ts';
 import { type ModelProducer, PartitionModel, type TopicSettings } from './partition-model.ts';
 
-/** The values that each topic setting is drawn from. */
+/** The values that each topic config is drawn from. */
 export type Choices = Record<string, readonly (string | number | boolean)[]>;
 
 export interface TopicModel {
@@ -20,7 +20,7 @@ export interface TopicModel {
 const MAX_PRODUCERS = 2;
 const REMEMBERED_BATCHES = 5;
 
-/** The clients: each request goes to the broker and to the model, and its answer is checked. */
+/** The clients: each request goes to the broker and to the model, and its response is checked. */
 export class Workload {
   readonly topics = new Map<string, TopicModel>();
   readonly #random: SeededRandom;
@@ -38,20 +38,20 @@ export class Workload {
     return [...this.topics.values()].flatMap(({ partitions }) => partitions);
   }
 
-  /** Must be called before and after each change of the time or the settings. */
+  /** Must be called before and after each change of the time or the configs. */
   allow(nowMs: number): void {
     for (const { partitions, settings } of this.topics.values()) {
       for (const partition of partitions) for (const each of settings) partition.allow(each, nowMs);
     }
   }
 
-  #drawSettings(): TopicSettings {
+  #drawConfigs(): TopicSettings {
     return Object.fromEntries(Object.entries(this.#choices).map(([name, values]) => [name, this.#random.pick(values)]));
   }
 
   async createTopic(broker: MemoryBroker, name: string): Promise<void> {
     const partitions = Array.from({ length: this.#random.pick([1, 1, 2]) }, (_, at) => new PartitionModel(name, at));
-    const topic = { partitions, settings: [this.#drawSettings()], isInDoubt: true };
+    const topic = { partitions, settings: [this.#drawConfigs()], isInDoubt: true };
     this.topics.set(name, topic);
     await broker.createTopic(name, topic.settings[0], partitions.length);
     topic.isInDoubt = false;
@@ -66,7 +66,7 @@ export class Workload {
   /** With no `changes`, it draws some. */
   async configure(broker: MemoryBroker, name: string, changes?: TopicSettings): Promise<void> {
     const topic = this.topics.get(name);
-    const drawn = Object.entries(this.#drawSettings()).filter(() => this.#random.chance(0.3));
+    const drawn = Object.entries(this.#drawConfigs()).filter(() => this.#random.chance(0.3));
     const wanted = { ...topic.settings.at(-1), ...(changes ?? Object.fromEntries(drawn)) };
     topic.settings.push(wanted);
     this.allow(broker.machine.clock.wallMs());
@@ -86,23 +86,23 @@ export class Workload {
     model.deletedOffset = Math.max(model.deletedOffset, lowWatermark);
   }
 
-  /** Several requests in a row, with no wait for their answers. A pause between two ends a run. */
+  /** Several requests in a row, with no wait for their responses. A pause between two ends a run. */
   async produce(broker: MemoryBroker, model: PartitionModel, count = this.#random.pick([1, 2, 6])): Promise<void> {
     const random = this.#random;
     const { controller } = broker.node.broker;
     if (model.producers.length < MAX_PRODUCERS)
       model.producers.push({ id: await controller.nextProducerId(), batches: [] });
-    const answers: Promise<void>[] = [];
+    const responses: Promise<void>[] = [];
     for (let sent = 0; sent < count; sent++) {
       const producer = random.chance(0.6) ? random.pick(model.producers) : undefined;
       const isRetry = producer?.batches.length && random.chance(0.3);
-      const answer = isRetry ? this.#retry(broker, model, producer) : this.#send(broker, model, producer);
+      const response = isRetry ? this.#retry(broker, model, producer) : this.#send(broker, model, producer);
       // Its failure is reported below, after the pause.
-      answer.catch(() => {});
-      answers.push(answer);
+      response.catch(() => {});
+      responses.push(response);
       if (random.chance(0.2)) await broker.machine.clock.sleep(random.below(4));
     }
-    await Promise.all(answers);
+    await Promise.all(responses);
   }
 
   async #send(broker: MemoryBroker, model: PartitionModel, producer: ModelProducer | undefined): Promise<void> {
@@ -133,14 +133,14 @@ export class Workload {
     const [settings] = this.topics.get(model.topic).settings;
     model.allow(settings, nowMs);
 
-    const answer = await broker.produce(model.topic, bytes, { partition: model.index });
-    const what = `a write for offset ${baseOffset} gave offset ${answer.baseOffset} and error ${answer.errorCode}`;
-    assert(answer.errorCode === 0 && answer.baseOffset === baseOffset, what);
+    const response = await broker.produce(model.topic, bytes, { partition: model.index });
+    const what = `a write for offset ${baseOffset} gave offset ${response.baseOffset} and error ${response.errorCode}`;
+    assert(response.errorCode === 0 && response.baseOffset === baseOffset, what);
     model.acknowledgedOffset = Math.max(model.acknowledgedOffset, endOffset);
     if (settings['flush.messages'] === 1) model.flushedOffset = Math.max(model.flushedOffset, endOffset);
   }
 
-  /** A snapshot remembers only the last batch, so an earlier one may be refused. Neither may be stored again. */
+  /** A snapshot remembers only the last batch, so an earlier one may be rejected. Neither may be stored again. */
   async #retry(broker: MemoryBroker, model: PartitionModel, { batches }: ModelProducer): Promise<void> {
     const batch = this.#random.pick([batches.at(-1), this.#random.pick(batches.slice(-REMEMBERED_BATCHES))]);
     if (batch.mayLackSnapshot && batch.baseOffset < model.firstKeptOffset) return;

@@ -1,9 +1,9 @@
 import { expect, test } from 'vitest';
-import { listDirectory } from '../../src/insight/directory/listing.ts';
-import { repair } from '../../src/insight/verify/repair.ts';
-import { verify } from '../../src/insight/verify/verify.ts';
-import { readFile, writeFile } from '../../src/platform/files.ts';
-import { formatOffsets, parseOffsets } from '../../src/storage/checkpoint.ts';
+import { readFile, writeFile } from '../../src/platform/disk/files.ts';
+import { listDirectory } from '../../src/reports/directory/listing.ts';
+import { formatOffsets, parseOffsets } from '../../src/storage/manager/checkpoint.ts';
+import { repair } from '../../src/tools/verify/repair.ts';
+import { verify } from '../../src/tools/verify/verify.ts';
 import { importOn } from '../import/support.ts';
 import type { MemoryDisk } from '../support/memory-disk.ts';
 import { batchOf, readShorthand } from '../support/wire-batches.ts';
@@ -43,7 +43,9 @@ test.for([
   }
 });
 
-/** Leaves the checkpoints as Kafka or an earlier release does, which both ignore the marks and the lists of segments. */
+/**
+ * Leaves the checkpoints as Kafka or an earlier release does, which both ignore the marks and the lists of segments.
+ */
 function runAnother(disk: MemoryDisk, starts: string) {
   writeFile(disk, STARTS, starts);
   writeFile(disk, '/data/replication-offset-checkpoint', '0\n1\nt 0 12\n');
@@ -75,7 +77,7 @@ test("a repaired checkpoint does not pass for another program's", async () => {
   expect(repaired).toEqual({ rows: [['t', 0, 12]], isSealed: true });
 });
 
-test('a folder from before a DeleteRecords does not bring its records back', async () => {
+test('a directory from before a DeleteRecords does not bring its records back', async () => {
   const disk = await written(3, 'stop');
   disk.rename(offsetMarkIn(disk), '/data/t-0/klamm-start-0');
   expect(await offsetsOn(disk)).toEqual([3, 12]);

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { readFile, writeFile } from '../../src/platform/files.ts';
+import { readFile, writeFile } from '../../src/platform/disk/files.ts';
 import { MemoryBroker } from '../simulation/memory-broker.ts';
 import { Time } from '../support/broker-requests.ts';
 import { testMachine } from '../support/test-machine.ts';

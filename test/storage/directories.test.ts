@@ -1,9 +1,9 @@
 import { describe, expect, test } from 'vitest';
-import { repair } from '../../src/insight/verify/repair.ts';
-import { verify } from '../../src/insight/verify/verify.ts';
-import { readFile, writeFile } from '../../src/platform/files.ts';
+import { readFile, writeFile } from '../../src/platform/disk/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { Metadata } from '../../src/protocol/messages/metadata.ts';
+import { repair } from '../../src/tools/verify/repair.ts';
+import { verify } from '../../src/tools/verify/verify.ts';
 import { MemoryBroker } from '../simulation/memory-broker.ts';
 import { testMachine } from '../support/test-machine.ts';
 import { batchOf, readShorthand } from '../support/wire-batches.ts';
@@ -21,7 +21,7 @@ async function twoDirectories() {
 
 const edit = (disk, path, pattern, text) => writeFile(disk, path, `${readFile(disk, path)}`.replace(pattern, text));
 
-describe('a start is refused, with its locks released, for', () => {
+describe('a start is rejected, with its locks released, for', () => {
   const META = '/more/meta.properties';
 
   test.each([
@@ -32,7 +32,7 @@ describe('a start is refused, with its locks released, for', () => {
     ['records without meta.properties', (disk) => disk.remove(META), /such as u-0, but no meta.properties/],
     ['a copy', (disk) => writeFile(disk, META, readFile(disk, '/data/meta.properties')), /is a copy of \/data/],
     ['metadata that has gone', (disk) => disk.remove('/data'), /should hold the metadata/],
-    ['an unwritable directory', (disk) => failWhere(disk, /\/more/, 'EACCES'), /Set log.dirs to a writable folder/],
+    ['an unwritable directory', (disk) => failWhere(disk, /\/more/, 'EACCES'), /Set log.dirs to a writable directory/],
     [
       'a partition in two directories',
       (disk) => {
@@ -53,9 +53,9 @@ describe('a start is refused, with its locks released, for', () => {
     await expect(reordered).rejects.toThrow('The metadata is in /data, not in /more');
   });
 
-  test("a partition's folder", async () => {
+  test("a partition's directory", async () => {
     await expect(startOn(await twoDirectories(), { 'log.dirs': '/data/t-0' })).rejects.toThrow(
-      "one partition's folder",
+      "one partition's directory",
     );
   });
 
@@ -80,13 +80,13 @@ test('a partition whose directory is missing is offline, not empty, and is back 
   expect(await readShorthand(await startOn(await stop(without), TWO), 'u')).toBe('0:a=1');
 });
 
-test('a folder that was moved to another directory is served from there', async () => {
+test('a directory that was moved to another directory is served from there', async () => {
   const disk = await twoDirectories();
   disk.rename('/more/u-0', '/data/u-0');
   expect(await readShorthand(await startOn(disk, TWO), 'u')).toBe('0:a=1');
 });
 
-test('foreign files and folders are left alone, and an unfinished deletion is finished', async () => {
+test('foreign files and directories are left alone, and an unfinished deletion is finished', async () => {
   const disk = await twoDirectories();
   const [deleted, future] = ['delete', 'future'].map((fate) => `old-0.${'0'.repeat(32)}-${fate}`);
   for (const name of ['data', 'lost+found', deleted, future]) disk.makeDirectory(`/data/${name}`);
@@ -102,7 +102,7 @@ test('foreign files and folders are left alone, and an unfinished deletion is fi
   expect(namesIn(disk, '/data/t-0')).toContain('notes.txt');
 });
 
-test('records in a folder that names another topic of that name are kept, and not served', async () => {
+test('records in a directory that names another topic of that name are kept, and not served', async () => {
   const disk = await twoDirectories();
   const records = readFile(disk, fileOf(0, '.log'));
   writeFile(disk, '/data/t-0/partition.metadata', `version: 0\ntopic_id: ${'B'.repeat(22)}`);
@@ -112,9 +112,9 @@ test('records in a folder that names another topic of that name are kept, and no
   expect(readFile(disk, `/data/${stray}/00000000000000000000.log`)).toEqual(records);
 });
 
-test('records in a folder that names no topic are offline, and not replaced, until the file is mended', async () => {
+test('records in a directory that names no topic are offline, and not replaced, until the file is repaired', async () => {
   const disk = await twoDirectories();
-  for (const folder of ['/data/t-0', '/more/u-0']) writeFile(disk, `${folder}/partition.metadata`, '');
+  for (const dir of ['/data/t-0', '/more/u-0']) writeFile(disk, `${dir}/partition.metadata`, '');
   const broker = await startOn(disk, TWO);
   expect((await broker.produce('t', batchOf('a=2'))).errorCode).toBe(ErrorCode.KAFKA_STORAGE_ERROR);
   const stopped = await stop(broker);
@@ -126,8 +126,8 @@ test('records in a folder that names no topic are offline, and not replaced, unt
   ]);
   const [, ...lines] = /u-0 is offline.* write "(.*?)" and "(.*?)"/.exec(broker.complaints.join('\n'));
   writeFile(stopped, '/more/u-0/partition.metadata', lines.join('\n'));
-  const mended = await startOn(stopped, TWO);
-  for (const topic of ['t', 'u']) expect(await readShorthand(mended, topic)).toBe('0:a=1');
+  const repaired = await startOn(stopped, TWO);
+  for (const topic of ['t', 'u']) expect(await readShorthand(repaired, topic)).toBe('0:a=1');
 });
 
 test('a log that cannot be read is offline, and only its directory misses the clean marker', async () => {
@@ -157,5 +157,5 @@ test('a new directory takes its default for min.insync.replicas from the file', 
   const broker = await startWithTopic({}, { 'min.insync.replicas': '2' });
   expect(broker.complaints).toEqual([]);
   const restarted = await startOn(await stop(broker));
-  expect((await restarted.settingsOf('t'))['min.insync.replicas']).toBe('2');
+  expect((await restarted.configsOf('t'))['min.insync.replicas']).toBe('2');
 });

@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { withFile } from '../../src/platform/files.ts';
+import { withFile } from '../../src/platform/disk/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { MemoryBroker } from '../simulation/memory-broker.ts';
 import { Time } from '../support/broker-requests.ts';
@@ -37,18 +37,18 @@ test('under flush.messages=1, the writes that arrive during one sync share the n
   const broker = await startWithTopic({ 'flush.messages': 1 });
   const { disk, clock } = broker.machine;
   await broker.append('t', batchOf('a=0'));
-  let [syncs, answers] = [0, 0];
+  let [syncs, responses] = [0, 0];
   disk.latency = () => clock.sleep(100);
   disk.before = (operation) => operation === 'sync' && syncs++;
   for (let count = 0; count < 20; count++) {
-    void broker.append('t', batchOf('a=1')).then(() => answers++);
+    void broker.append('t', batchOf('a=1')).then(() => responses++);
     await clock.advance(1);
   }
-  expect([answers, await broker.endOffset('t')]).toEqual([0, 1]);
+  expect([responses, await broker.endOffset('t')]).toEqual([0, 1]);
   await clock.advance(100);
-  expect(answers).toBe(1);
+  expect(responses).toBe(1);
   await clock.advance(100);
-  expect([answers, syncs]).toEqual([20, 2]);
+  expect([responses, syncs]).toEqual([20, 2]);
 });
 
 test('a search by time goes by the stamps, however far a test has aged the log', async () => {
@@ -84,7 +84,7 @@ describe('flush.ms', () => {
 });
 
 describe('a full disk', () => {
-  test('refuses writes, serves reads, deletes what is due, and takes writes when there is room', async () => {
+  test('rejects writes, serves reads, deletes what is due, and takes writes when there is room', async () => {
     const broker = await startWithTopic();
     const { disk, clock } = broker.machine;
     await fill(broker, 12);
@@ -98,7 +98,7 @@ describe('a full disk', () => {
     expect(await broker.append('t', batchOf('a=1'))).toBe(12);
   });
 
-  test('is not said to have room while the batches that it refuses would not fit', async () => {
+  test('is not said to have room while the batches that it rejects would not fit', async () => {
     const broker = await startWithTopic({});
     const { disk, clock } = broker.machine;
     const [{ health }] = broker.node.broker.storage.directories;
@@ -107,14 +107,14 @@ describe('a full disk', () => {
       await clock.advance(ms);
       return health.isFull;
     };
-    const refuse = async () => {
+    const reject = async () => {
       disk.isFull = true;
       expect((await broker.produce('t', batchOfSize(500_000))).errorCode).toBe(KAFKA_STORAGE_ERROR);
       disk.isFull = false;
     };
-    await refuse();
+    await reject();
     expect([await isFullWith(200_000), await isFullWith(600_000)]).toEqual([true, false]);
-    await refuse();
+    await reject();
     expect(await isFullWith(200_000, 70_000)).toBe(false);
   });
 
@@ -183,13 +183,13 @@ test('file.delete.delay.ms keeps the files that long, and a read in flight outla
 });
 
 describe.each(['EIO', 'ENOSPC', 'EMFILE'])('%s at any operation', (code) => {
-  const SETTINGS = { 'log.cleaner.backoff.ms': 100 };
+  const CONFIGS = { 'log.cleaner.backoff.ms': 100 };
   const TOPIC = { ...SMALL_SEGMENTS, 'cleanup.policy': 'compact', 'flush.messages': 1, 'file.delete.delay.ms': 0 };
   const mayFail = (operation: string) => code !== 'EMFILE' || operation === 'open';
 
   test.each([1, 5])('loses no acknowledged value when %i fail in a row', async (length) => {
     for (let at = 0, count = Infinity; at < count; at++) {
-      const broker = await startWithTopic(TOPIC, SETTINGS);
+      const broker = await startWithTopic(TOPIC, CONFIGS);
       const { disk, clock } = broker.machine;
       count = 0;
       disk.before = (operation, path) => {

@@ -103,7 +103,7 @@ test('a lack of descriptors takes nothing offline', async () => {
   expect(await readShorthand(broker, 't')).toBe('0:a=2');
 });
 
-test('with every directory offline, a new topic is refused with the cause, and an old one can be deleted', async () => {
+test('with every directory offline, a new topic is rejected with the cause, and an old one can be deleted', async () => {
   const broker = await startWithTopic(FLUSHED);
   failWhere(broker.machine.disk, /^sync .*t-0/);
   await broker.produce('t', batchOf('a=1'));

@@ -1,6 +1,6 @@
 // Message formats v0 and v1 on the disk, through a whole broker.
 import { expect, test } from 'vitest';
-import { readFile, writeFile } from '../../src/platform/files.ts';
+import { readFile, writeFile } from '../../src/platform/disk/files.ts';
 import { readHeader } from '../../src/record/header.ts';
 import { readRecords } from '../../src/record/records.ts';
 import { Time } from '../support/broker-requests.ts';

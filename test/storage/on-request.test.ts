@@ -33,7 +33,7 @@ test('compacting on request keeps what the minimum lag protects, and says so', a
   expect(await readShorthand(broker, 't')).toBe('0:a=1 1:a=2');
 });
 
-test('a topic that is not compacted is refused, and not rolled', async () => {
+test('a topic that is not compacted is rejected, and not rolled', async () => {
   const broker = await startWithTopic({});
   await write(broker, 'a=1');
   await expect(compact(broker)).rejects.toMatchObject({ code: 'KLAMM_NOT_COMPACTED' });
@@ -70,8 +70,8 @@ test('a tombstone goes after the minimum lag and then its own time, in one jump 
 
 test('other work that is due runs until it has no more to do, with retention in between', async () => {
   const broker = await startWithTopic({});
-  const answers = [true, true, false, false];
-  broker.node.broker.storage.dueWork.push(async () => answers.shift());
+  const responses = [true, true, false, false];
+  broker.node.broker.storage.dueWork.push(async () => responses.shift());
   await age(broker, DAY);
-  expect(answers).toEqual([]);
+  expect(responses).toEqual([]);
 });

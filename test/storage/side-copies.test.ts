@@ -1,15 +1,15 @@
 import { expect, test } from 'vitest';
-import { sideCopySweeperFor } from '../../src/app/sweep-side-copies.ts';
-import { sideCopiesText } from '../../src/cli/insight/side-copies-text.ts';
-import { brokerSource } from '../../src/insight/broker-source.ts';
-import { DirectorySource } from '../../src/insight/directory/source.ts';
-import { explainNode } from '../../src/insight/explain/overview.ts';
-import { reportSideCopy } from '../../src/insight/explain/side-copies.ts';
-import { explainTopic } from '../../src/insight/explain/topic.ts';
-import { repair } from '../../src/insight/verify/repair.ts';
 import { removeEndMarks } from '../../src/metadata/local/end-mark.ts';
-import { readFile, writeFile } from '../../src/platform/files.ts';
-import { planSideCopy } from '../../src/storage/side-copy-plan.ts';
+import { sideCopySweeperFor } from '../../src/node/sweep-side-copies.ts';
+import { readFile, writeFile } from '../../src/platform/disk/files.ts';
+import { brokerSource } from '../../src/reports/broker-source.ts';
+import { DirectorySource } from '../../src/reports/directory/source.ts';
+import { explainNode } from '../../src/reports/explain/overview.ts';
+import { reportSideCopy } from '../../src/reports/explain/side-copies.ts';
+import { explainTopic } from '../../src/reports/explain/topic.ts';
+import { planSideCopy } from '../../src/storage/policy/side-copies.ts';
+import { sideCopiesText } from '../../src/tools/cli/reports/side-copies-text.ts';
+import { repair } from '../../src/tools/verify/repair.ts';
 import { soon, startRig } from '../replication/rig.ts';
 import type { MemoryBroker } from '../simulation/memory-broker.ts';
 import type { MemoryDisk } from '../support/memory-disk.ts';
@@ -28,7 +28,7 @@ async function afterCheck({ node, machine }: MemoryBroker) {
   return (await explainNode(brokerSource(node.broker))).sideCopies.listed.map(lineOf);
 }
 
-function copyFolder(disk: MemoryDisk, from: string, to: string) {
+function copyDir(disk: MemoryDisk, from: string, to: string) {
   disk.makeDirectory(to);
   for (const name of namesIn(disk, from)) writeFile(disk, `${to}/${name}`, readFile(disk, `${from}/${name}`));
 }
@@ -50,7 +50,7 @@ async function withStray() {
   const first = await startWithTopic();
   await fill(first, 7);
   const disk = await stop(first);
-  copyFolder(disk, '/data/t-0', STRAY);
+  copyDir(disk, '/data/t-0', STRAY);
   const broker = await startOn(disk);
   await fill(broker, 6);
   return broker;
@@ -131,13 +131,13 @@ test('keeps the records of a topic that restored metadata lacks, whatever become
   const first = await startWithTopic();
   await first.deleteTopic('t');
   const disk = await stop(first);
-  copyFolder(disk, '/data/__cluster_metadata-0', '/backup');
+  copyDir(disk, '/data/__cluster_metadata-0', '/backup');
   const second = await startOn(disk);
   await second.createTopic('t', SMALL_SEGMENTS);
   await fill(second, 7);
   const restored = await stop(second);
   restored.remove('/data/__cluster_metadata-0');
-  copyFolder(restored, '/backup', '/data/__cluster_metadata-0');
+  copyDir(restored, '/backup', '/data/__cluster_metadata-0');
   removeEndMarks(restored, '/data');
 
   const broker = await startOn(restored);

@@ -1,4 +1,4 @@
-import { pathOf } from '../../src/log/file-names.ts';
+import { pathOf } from '../../src/storage/format/file-names.ts';
 import { MemoryBroker } from '../simulation/memory-broker.ts';
 import type { Settings } from '../support/broker-requests.ts';
 import { ManualClock, settle } from '../support/manual-clock.ts';
@@ -12,7 +12,7 @@ export const MARKER = '/data/.kafka_cleanshutdown';
 export const SMALL_SEGMENTS = { 'internal.segment.bytes': 1000, 'index.interval.bytes': 0, 'retention.ms': -1 };
 
 export const fileOf = (baseOffset: number, kind, topic = 't') => pathOf(`/data/${topic}-0`, baseOffset, kind);
-export const namesIn = (disk: MemoryDisk, folder: string) => disk.list(folder).map(({ name }) => name);
+export const namesIn = (disk: MemoryDisk, dir: string) => disk.list(dir).map(({ name }) => name);
 
 /** A broker with the topic `t`. */
 export async function startWithTopic(topicSettings: Settings = SMALL_SEGMENTS, settings: Settings = {}) {

@@ -4,8 +4,8 @@ import { dataBatch } from '../../src/metadata/local/batches.ts';
 import { loadLog } from '../../src/metadata/local/load.ts';
 import { readMetadataImage } from '../../src/metadata/read-image.ts';
 import { encodeRecords } from '../../src/metadata/records.ts';
-import { readFile, writeFile } from '../../src/platform/files.ts';
-import { FOLDER } from '../metadata/fixtures.ts';
+import { readFile, writeFile } from '../../src/platform/disk/files.ts';
+import { DIR } from '../metadata/fixtures.ts';
 import { batchOf, readShorthand } from '../support/wire-batches.ts';
 import { fileOf, fill, MARKER, namesIn, SMALL_SEGMENTS, startOn, startWithTopic, stop } from './support.ts';
 
@@ -17,7 +17,7 @@ const idOf = (disk, directory) => /directory\.id=(.*)/.exec(`${readFile(disk, `$
 const partitionIn = (disk) => readMetadataImage(disk, '/data').topics.get('t').partitions[0];
 
 function appendMetadata(disk, record) {
-  const { end, active } = loadLog(disk, FOLDER);
+  const { end, active } = loadLog(disk, DIR);
   writeFile(
     disk,
     active.path,
@@ -60,7 +60,7 @@ test.each([
     (disk) => appendMetadata(disk, { type: 'FeatureLevel', name: 'metadata.version', featureLevel: 31 }),
     /level 31/,
   ],
-])('a directory %s is refused with nothing but reads, and no lock', async (_, change, message) => {
+])('a directory %s is rejected with nothing but reads, and no lock', async (_, change, message) => {
   const disk = await stoppedWithRecord();
   change(disk);
   const seen = new Set<string>();
@@ -88,10 +88,7 @@ test.each([
   for (const name of [...texts, 'meta.properties', 't-0/partition.metadata', 't-0/leader-epoch-checkpoint']) {
     edit(disk, `/data/${name}`, (text) => `\uFEFF${text.replaceAll('\n', '\r\n')}\r\n`);
   }
-  const foreign = ['/data', '/data/t-0', FOLDER].flatMap((folder) => [
-    `${folder}/.DS_Store`,
-    `${folder}/._${'0'.repeat(20)}.log`,
-  ]);
+  const foreign = ['/data', '/data/t-0', DIR].flatMap((dir) => [`${dir}/.DS_Store`, `${dir}/._${'0'.repeat(20)}.log`]);
   for (const path of foreign) writeFile(disk, path, 'Finder');
   for (const path of [`${fileOf(0, '.log')}.deleted`, `${fileOf(15, '.log')}.cleaned`]) {
     writeFile(disk, path, batchOf('old=1'));
@@ -132,7 +129,7 @@ test.each([
   ['is left alone beside its original', false, '/data'],
 ])("Kafka's finished copy of a partition %s", async (_, isGone, home) => {
   const disk = await stoppedWithRecord(TWO);
-  // Kafka names the copy's directory in the metadata before it renames either folder.
+  // Kafka names the copy's directory in the metadata before it renames either directory.
   disk.rename('/data/t-0', '/more/t-0');
   const moved = await stop(await startOn(disk, TWO));
   moved.rename('/more/t-0', isGone ? `/more/${FUTURE}` : '/data/t-0');

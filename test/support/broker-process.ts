@@ -6,7 +6,7 @@ import { fileURLToPath } from 'node:url';
 import { type Client, connect } from '../../src/client/client.ts';
 import { Metadata } from '../../src/protocol/messages/metadata.ts';
 import { BrokerRequests, type Settings } from './broker-requests.ts';
-import { removeFolder, spawnChild, temporaryFolder } from './leftovers.ts';
+import { removeDir, spawnChild, temporaryDir } from './leftovers.ts';
 import { until } from './until.ts';
 
 export const HOST = '127.0.0.1';
@@ -32,7 +32,7 @@ export const withFileLimit = (count: number) => ['sh', '-c', `ulimit -n ${count}
 
 export abstract class BrokerProcess extends BrokerRequests {
   /** For whatever a test wants to keep beside the broker. `close` removes it. */
-  readonly scratch = temporaryFolder();
+  readonly scratch = temporaryDir();
   readonly directory: string;
   readonly host: string;
   /** Klamm's changes at each start. */
@@ -81,7 +81,9 @@ export abstract class BrokerProcess extends BrokerRequests {
     return readFileSync(join(this.scratch, 'output'), 'utf8');
   }
 
-  /** Resolves once the broker serves, and rejects with its output if it exits first. `settings` stay for later starts. */
+  /**
+   * Resolves once the broker serves, and rejects with its output if it exits first. `settings` stay for later starts.
+   */
   async start(settings: Settings = {}) {
     if (this.isRunning) throw new Error(`${this.kind} is running already`);
     this.#settings = { ...this.#settings, ...settings };
@@ -146,7 +148,7 @@ export abstract class BrokerProcess extends BrokerRequests {
   /** Kills the broker and removes its files. */
   async close() {
     await this.kill();
-    removeFolder(this.scratch);
+    removeDir(this.scratch);
   }
 
   /** As `start`, but leaves nothing behind if it fails. */

@@ -45,7 +45,7 @@ export const fetchBody = (
   topics: [{ topic, partitions: [{ partition, fetchOffset, partitionMaxBytes: maxBytes }] }],
 });
 
-/** The everyday requests. Those that give a partition's answer leave its error code to the caller; the rest throw. */
+/** The everyday requests. Those that give a partition's response leave its error code to the caller; the rest throw. */
 export abstract class BrokerRequests {
   abstract readonly kind: 'klamm' | 'kafka';
   abstract readonly client: Client;
@@ -81,13 +81,13 @@ export abstract class BrokerRequests {
     await until(`the leaders of ${name}`, areLed, { timeoutMs: TIMEOUT_MS, everyMs: 5 + partitionCount / 10 });
   }
 
-  /** Sets a topic's settings, and resolves once they are in force. */
+  /** Sets a topic's configs, and resolves once they are in force. */
   async configure(topic: string, settings: Settings) {
     await this.#alter(TOPIC_RESOURCE, topic, settings);
     await this.catchUp();
   }
 
-  settingsOf(topic: string) {
+  configsOf(topic: string) {
     return this.#describe(TOPIC_RESOURCE, topic);
   }
 
@@ -117,11 +117,11 @@ export abstract class BrokerRequests {
     return Object.fromEntries(results[0].configs.map(({ name, value }) => [name, value]));
   }
 
-  /** Kafka refuses until it has its first block of ids. */
+  /** Kafka rejects until it has its first block of ids. */
   async newProducerId() {
     const { producerId } = await until('a producer id', async () => {
-      const answer = await this.send(InitProducerId, 4, { transactionalId: null, transactionTimeoutMs: TIMEOUT_MS });
-      return answer.errorCode === ErrorCode.NONE && answer;
+      const response = await this.send(InitProducerId, 4, { transactionalId: null, transactionTimeoutMs: TIMEOUT_MS });
+      return response.errorCode === ErrorCode.NONE && response;
     });
     return producerId;
   }
@@ -133,9 +133,9 @@ export abstract class BrokerRequests {
 
   /** Produces a batch that has to be accepted, and gives its offset. */
   async append(topic: string, batch: Buffer, partition = 0) {
-    const answer = await this.produce(topic, batch, { partition });
-    succeed(`Producing to ${topic}`, answer);
-    return answer.baseOffset;
+    const response = await this.produce(topic, batch, { partition });
+    succeed(`Producing to ${topic}`, response);
+    return response.baseOffset;
   }
 
   async fetch(...args: Parameters<typeof fetchBody>) {
@@ -149,15 +149,15 @@ export abstract class BrokerRequests {
   }
 
   async startOffset(topic: string, partition = 0) {
-    const answer = await this.listOffset(topic, Time.earliest, { partition });
-    succeed(`Asking for the start of ${topic}`, answer);
-    return answer.offset;
+    const response = await this.listOffset(topic, Time.earliest, { partition });
+    succeed(`Asking for the start of ${topic}`, response);
+    return response.offset;
   }
 
   async endOffset(topic: string, partition = 0) {
-    const answer = await this.listOffset(topic, Time.latest, { partition });
-    succeed(`Asking for the end of ${topic}`, answer);
-    return answer.offset;
+    const response = await this.listOffset(topic, Time.latest, { partition });
+    succeed(`Asking for the end of ${topic}`, response);
+    return response.offset;
   }
 
   async deleteRecords(name: string, offset: number, { version = 2, partition = 0 } = {}) {

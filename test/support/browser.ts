@@ -11,8 +11,8 @@ const QUIET = ['gpu', 'quic', 'background-networking', 'component-update', 'sync
 const PAGE_TIMEOUT_MS = 60_000;
 
 export function launchBrowser(): Promise<Browser> {
-  const folders = (process.env.PATH ?? '').split(delimiter);
-  const found = NAMES.flatMap((name) => folders.map((folder) => join(folder, name))).find((path) => existsSync(path));
+  const dirs = (process.env.PATH ?? '').split(delimiter);
+  const found = NAMES.flatMap((name) => dirs.map((dir) => join(dir, name))).find((path) => existsSync(path));
   const executablePath = process.env.KLAMM_CHROMIUM ?? found;
   if (!executablePath) throw new Error('Chromium is missing. Run scripts/install-interop.sh, or set KLAMM_CHROMIUM.');
   return chromium.launch({ executablePath, args: QUIET });

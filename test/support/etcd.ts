@@ -6,7 +6,7 @@ import { HOST } from './broker-process.ts';
 import { issue } from './certificates.ts';
 import { installed } from './kafka-install.ts';
 import { claimPorts, type Ports } from './kafka-process.ts';
-import { removeFolder, spawnChild, temporaryFolder } from './leftovers.ts';
+import { removeDir, spawnChild, temporaryDir } from './leftovers.ts';
 import { outputOf, runCommand } from './run-command.ts';
 import { until } from './until.ts';
 
@@ -24,7 +24,7 @@ export interface EtcdOptions {
 }
 
 export class Etcd {
-  readonly scratch = temporaryFolder();
+  readonly scratch = temporaryDir();
   /** PEM files, which exist with `tls`: the authority, and a client's certificate and key. */
   readonly files = {
     authority: join(this.scratch, 'authority.pem'),
@@ -140,13 +140,13 @@ export class Etcd {
     const peer = `http://${HOST}:${this.#ports.controller}`;
     const flags = [`--data-dir=${data}`, `--initial-advertise-peer-urls=${peer}`, `--initial-cluster=default=${peer}`];
     // From 3.6 on, only etcdutl restores. It lies beside etcdctl.
-    const folder = dirname(realpathSync(this.#program('etcdctl')));
-    const program = join(folder, existsSync(join(folder, 'etcdutl')) ? 'etcdutl' : 'etcdctl');
+    const dir = dirname(realpathSync(this.#program('etcdctl')));
+    const program = join(dir, existsSync(join(dir, 'etcdutl')) ? 'etcdutl' : 'etcdctl');
     await outputOf(runCommand([program, 'snapshot', 'restore', snapshot, ...flags]));
     await this.start();
   }
 
-  async demandLogin({ username, password, prefix = '' }: EtcdOptions['login']) {
+  async demandAuthentication({ username, password, prefix = '' }: EtcdOptions['login']) {
     for (const user of ['root:root', `${username}:${password}`]) await this.ctl('user', 'add', user);
     if (this.#options.isRecent) await this.ctl('role', 'add', 'root');
     await this.ctl('user', 'grant-role', 'root', 'root');
@@ -161,7 +161,7 @@ export class Etcd {
   async close() {
     await this.stop();
     this.#ports.claim.close();
-    removeFolder(this.scratch);
+    removeDir(this.scratch);
   }
 }
 
@@ -170,7 +170,7 @@ export async function startEtcd(options: EtcdOptions = {}): Promise<Etcd> {
   const etcd = new Etcd(options, await claimPorts());
   try {
     await etcd.start();
-    if (options.login) await etcd.demandLogin(options.login);
+    if (options.login) await etcd.demandAuthentication(options.login);
     return etcd;
   } catch (error) {
     await etcd.close();

@@ -9,9 +9,9 @@ export const hasField = existsSync(FIELD);
 export const FIELD_NAMES = ['0.11', '2.8', 'old-formats', '3.9', '4.3', '4.3-killed'].map((name) => `kafka-${name}`);
 
 /** Gives the log directory. */
-export function unpackField(name: string, folder: string): string {
-  execFileSync('tar', ['-xzf', `${FIELD}/${name}.tar.gz`, '-C', folder]);
-  return `${folder}/${name}`;
+export function unpackField(name: string, dir: string): string {
+  execFileSync('tar', ['-xzf', `${FIELD}/${name}.tar.gz`, '-C', dir]);
+  return `${dir}/${name}`;
 }
 
 /** The results that are listed beside a directory. */

@@ -24,9 +24,9 @@ type Installed =
   | 'released';
 
 export function installed(name: Installed): string {
-  const folder = join(CACHE, name);
-  if (!existsSync(folder)) throw new Error(`${folder} is missing. Run scripts/install-interop.sh.`);
-  return folder;
+  const dir = join(CACHE, name);
+  if (!existsSync(dir)) throw new Error(`${dir} is missing. Run scripts/install-interop.sh.`);
+  return dir;
 }
 
 /** The command that runs one of Kafka's classes, or one from test/interop/java. */

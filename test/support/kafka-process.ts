@@ -50,7 +50,7 @@ export type Ports = Awaited<ReturnType<typeof claimPorts>>;
 
 export interface KafkaOptions extends BrokerOptions {
   jvmFlags?: readonly string[];
-  /** For a node of a cluster, whose settings name its `controller.quorum.voters`. */
+  /** For a node of a cluster, whose configs name its `controller.quorum.voters`. */
   ports?: Ports;
 }
 

@@ -4,7 +4,7 @@ import { devNull } from 'node:os';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { javaCommand, QUICK_JVM } from './kafka-install.ts';
-import { removeFolder, spawnChild, temporaryFolder } from './leftovers.ts';
+import { removeDir, spawnChild, temporaryDir } from './leftovers.ts';
 import type { CommandResult } from './run-command.ts';
 
 const CLASSES = {
@@ -36,20 +36,20 @@ export interface KafkaTools {
 }
 
 export function startKafkaTools(jvmFlags: readonly string[] = QUICK_JVM): KafkaTools {
-  const folder = temporaryFolder();
+  const dir = temporaryDir();
   const { child, exited } = spawnChild(javaCommand(jvmFlags, 'ToolRunner'), { stdio: ['pipe', 'pipe', 'inherit'] });
   const { stdin, stdout } = child;
   if (!stdin || !stdout) throw new Error('The tool runner has no pipes');
-  const answers = createInterface(stdout)[Symbol.asyncIterator]();
-  const [outFile, errorFile] = [join(folder, 'stdout'), join(folder, 'stderr')];
+  const responses = createInterface(stdout)[Symbol.asyncIterator]();
+  const [outFile, errorFile] = [join(dir, 'stdout'), join(dir, 'stderr')];
   let queue: Promise<unknown> = Promise.resolve();
 
   const run: KafkaTools['run'] = async (tool, args, inputFile = devNull) => {
     stdin.write(`${[inputFile, outFile, errorFile, CLASSES[tool], ...args].join('\0')}\n`);
-    const answer = await answers.next();
+    const response = await responses.next();
     const stderr = readFileSync(errorFile, 'utf8');
-    if (answer.done) throw new Error(`The tool runner exited during ${tool}:\n${stderr}`);
-    return { exitCode: Number(answer.value), stdout: readFileSync(outFile, 'utf8'), stderr };
+    if (response.done) throw new Error(`The tool runner exited during ${tool}:\n${stderr}`);
+    return { exitCode: Number(response.value), stdout: readFileSync(outFile, 'utf8'), stderr };
   };
 
   return {
@@ -61,7 +61,7 @@ export function startKafkaTools(jvmFlags: readonly string[] = QUICK_JVM): KafkaT
     async close() {
       child.kill('SIGKILL');
       await exited;
-      removeFolder(folder);
+      removeDir(dir);
     },
   };
 }

@@ -1,15 +1,15 @@
-// Every process and folder that a test makes is noted here, so that none outlives the test's own process.
+// Every process and directory that a test makes is noted here, so that none outlives the test's own process.
 import { type ChildProcess, type SpawnOptions, spawn } from 'node:child_process';
 import { mkdtempSync, realpathSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 
 const children = new Set<ChildProcess>();
-const folders = new Set<string>();
+const dirs = new Set<string>();
 
 function sweep() {
   for (const child of children) child.kill('SIGKILL');
-  for (const folder of folders) removeFolder(folder);
+  for (const dir of dirs) removeDir(dir);
 }
 
 process.on('exit', sweep);
@@ -21,16 +21,16 @@ for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP'] as const) {
   });
 }
 
-export function temporaryFolder(): string {
-  const folder = realpathSync(mkdtempSync(join(tmpdir(), 'klamm-test-')));
-  folders.add(folder);
-  return folder;
+export function temporaryDir(): string {
+  const dir = realpathSync(mkdtempSync(join(tmpdir(), 'klamm-test-')));
+  dirs.add(dir);
+  return dir;
 }
 
-export function removeFolder(folder: string): void {
+export function removeDir(dir: string): void {
   // The retries are for a process that was killed a moment ago and is still writing.
-  rmSync(folder, { recursive: true, force: true, maxRetries: 10 });
-  folders.delete(folder);
+  rmSync(dir, { recursive: true, force: true, maxRetries: 10 });
+  dirs.delete(dir);
 }
 
 /** As `spawn`. `exited` gives the exit code, or null after a signal, and rejects if the command cannot be run. */

@@ -2,9 +2,9 @@ import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { until } from './until.ts';
 
-/** The base offsets of the segments in a partition's folder. */
-export function segmentsIn(folder: string): number[] {
-  const names = readdirSync(folder).filter((name) => name.endsWith('.log'));
+/** The base offsets of the segments in a partition's directory. */
+export function segmentsIn(dir: string): number[] {
+  const names = readdirSync(dir).filter((name) => name.endsWith('.log'));
   return names.sort().map((name) => Number.parseInt(name, 10));
 }
 

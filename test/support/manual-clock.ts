@@ -1,4 +1,4 @@
-import type { Clock, Timer } from '../../src/platform/clock.ts';
+import type { Clock, Timer } from '../../src/platform/time/clock.ts';
 
 /** Lets every promise that needs no timer run to its end. */
 export const settle = () => new Promise<void>((resolve) => setImmediate(resolve));

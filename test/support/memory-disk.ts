@@ -1,5 +1,5 @@
 import { posix } from 'node:path';
-import type { Disk, File, OpenMode } from '../../src/platform/disk.ts';
+import type { Disk, File, OpenMode } from '../../src/platform/disk/disk.ts';
 import type { SeededRandom } from './random.ts';
 
 const BLOCK_BYTES = 64;
@@ -42,14 +42,14 @@ class FileNode {
   }
 }
 
-class FolderNode {
-  entries = new Map<string, FileNode | FolderNode>();
-  synced = new Map<string, FileNode | FolderNode>();
-  unsynced: [string, FileNode | FolderNode | undefined][][] = [];
+class DirNode {
+  entries = new Map<string, FileNode | DirNode>();
+  synced = new Map<string, FileNode | DirNode>();
+  unsynced: [string, FileNode | DirNode | undefined][][] = [];
   modifiedMs = 0;
 
   /** The changes of one call are atomic, as the two halves of a rename are. */
-  change(...changes: [string, FileNode | FolderNode | undefined][]) {
+  change(...changes: [string, FileNode | DirNode | undefined][]) {
     for (const [name, node] of changes) {
       if (node) this.entries.set(name, node);
       else this.entries.delete(name);
@@ -65,9 +65,9 @@ class FolderNode {
     };
   }
 
-  /** Unsynced changes survive up to some point, as in a journal, and each folder has its own point. */
-  afterPowerLoss(random: SeededRandom): FolderNode {
-    const survivor = new FolderNode();
+  /** Unsynced changes survive up to some point, as in a journal, and each directory has its own point. */
+  afterPowerLoss(random: SeededRandom): DirNode {
+    const survivor = new DirNode();
     survivor.entries = new Map(this.synced);
     for (const changes of this.unsynced.slice(0, random.below(this.unsynced.length + 1))) survivor.change(...changes);
     for (const [name, node] of survivor.entries) survivor.entries.set(name, node.afterPowerLoss(random));
@@ -85,7 +85,7 @@ export class MemoryDisk implements Disk {
   before: (operation: string, path: string) => void = () => {};
   /** What `syncAsync` and `removeAsync` wait for, so that other work, or a crash, can come in between. */
   latency: ((path: string) => Promise<void>) | undefined;
-  /** A full disk refuses the writes that would make a file longer. */
+  /** A full disk rejects the writes that would make a file longer. */
   isFull = false;
   /** By path. */
   readonly bytesRead = new Map<string, number>();
@@ -93,13 +93,13 @@ export class MemoryDisk implements Disk {
   cached = true;
   openFiles = 0;
   #wallMs: () => number;
-  #root: FolderNode;
+  #root: DirNode;
   #locks = new Set<string>();
   #isDead = false;
-  #forgotten = new Set<FileNode | FolderNode | undefined>();
+  #forgotten = new Set<FileNode | DirNode | undefined>();
   #tearWrite: ((random: SeededRandom) => void) | undefined;
 
-  constructor(wallMs: () => number = Date.now, root = new FolderNode()) {
+  constructor(wallMs: () => number = Date.now, root = new DirNode()) {
     this.#wallMs = wallMs;
     this.#root = root;
   }
@@ -109,7 +109,7 @@ export class MemoryDisk implements Disk {
   }
 
   /**
-   * The process dies: this disk refuses everything from now on, and the one returned has all that was written.
+   * The process dies: this disk rejects everything from now on, and the one returned has all that was written.
    * Given `random`, it also has the first part of a write that the kill interrupts.
    */
   kill(random?: SeededRandom): MemoryDisk {
@@ -134,7 +134,7 @@ export class MemoryDisk implements Disk {
     if (this.#isDead) throw systemError('EIO', path);
   }
 
-  async #sync(node: FileNode | FolderNode, path: string) {
+  async #sync(node: FileNode | DirNode, path: string) {
     const finish = node.beginSync();
     if (this.latency) await this.#wait(path);
     if (!this.#forgotten.has(node)) finish();
@@ -146,9 +146,9 @@ export class MemoryDisk implements Disk {
   }
 
   #find(path: string) {
-    let node: FileNode | FolderNode | undefined = this.#root;
+    let node: FileNode | DirNode | undefined = this.#root;
     for (const name of path.split('/').filter((part) => part && part !== '.')) {
-      node = node instanceof FolderNode ? node.entries.get(name) : undefined;
+      node = node instanceof DirNode ? node.entries.get(name) : undefined;
     }
     return node;
   }
@@ -159,14 +159,14 @@ export class MemoryDisk implements Disk {
     return node;
   }
 
-  #folder(path: string) {
+  #dir(path: string) {
     const node = this.#get(path);
-    if (!(node instanceof FolderNode)) throw systemError('ENOTDIR', path);
+    if (!(node instanceof DirNode)) throw systemError('ENOTDIR', path);
     return node;
   }
 
-  #set(path: string, node: FileNode | FolderNode | undefined) {
-    this.#folder(posix.dirname(path)).change([posix.basename(path), node]);
+  #set(path: string, node: FileNode | DirNode | undefined) {
+    this.#dir(posix.dirname(path)).change([posix.basename(path), node]);
   }
 
   open(path: string, mode: OpenMode): File {
@@ -230,9 +230,9 @@ export class MemoryDisk implements Disk {
 
   list(directory: string) {
     this.#begin('list', directory);
-    return [...this.#folder(directory).entries].map(([name, node]) => ({
+    return [...this.#dir(directory).entries].map(([name, node]) => ({
       name,
-      isDirectory: node instanceof FolderNode,
+      isDirectory: node instanceof DirNode,
     }));
   }
 
@@ -240,14 +240,14 @@ export class MemoryDisk implements Disk {
     this.#begin('makeDirectory', path);
     if (this.#find(path)) return;
     this.makeDirectory(posix.dirname(path));
-    this.#set(path, new FolderNode());
+    this.#set(path, new DirNode());
   }
 
   rename(from: string, to: string) {
     this.#begin('rename', from);
     const node = this.#get(from);
     if (posix.dirname(from) === posix.dirname(to)) {
-      this.#folder(posix.dirname(from)).change([posix.basename(from), undefined], [posix.basename(to), node]);
+      this.#dir(posix.dirname(from)).change([posix.basename(from), undefined], [posix.basename(to), node]);
     } else {
       this.#set(to, node);
       this.#set(from, undefined);

@@ -1,12 +1,12 @@
 // etcd in memory, as far as Klamm uses it. test/cluster/journal-contract.ts holds it to what the real one does.
-import type { Answer, Condition, Entry, Operation, Store } from '../../src/metadata/etcd/store.ts';
-import { type Clock, systemClock, type Timer } from '../../src/platform/clock.ts';
+import type { Condition, Entry, Operation, Store, TxnResponse } from '../../src/metadata/etcd/store.ts';
 import { KlammError } from '../../src/platform/errors.ts';
+import { type Clock, systemClock, type Timer } from '../../src/platform/time/clock.ts';
 
 const MAX_REQUEST_BYTES = 1.5 * 1024 * 1024;
 const MAX_OPERATIONS = 128;
 
-const unavailable = () => new KlammError('KLAMM_ETCD_UNAVAILABLE', 'etcd in memory does not answer.');
+const unavailable = () => new KlammError('KLAMM_ETCD_UNAVAILABLE', 'etcd in memory does not respond.');
 const isIn = (key: string, first: string, end?: string) =>
   end === undefined ? key === first : key >= first && key < end;
 
@@ -31,10 +31,10 @@ export class MemoryEtcd {
     return store;
   };
 
-  transact(conditions: readonly Condition[], operations: readonly Operation[]): Answer {
+  transact(conditions: readonly Condition[], operations: readonly Operation[]): TxnResponse {
     const sizeBytes = operations.reduce((sum, each) => sum + ('put' in each ? Buffer.byteLength(each.value) : 0), 0);
     if (sizeBytes > MAX_REQUEST_BYTES || Math.max(conditions.length, operations.length) > MAX_OPERATIONS) {
-      throw new KlammError('KLAMM_ETCD_REFUSED', 'etcd in memory refuses: the request is too large.');
+      throw new KlammError('KLAMM_ETCD_REFUSED', 'etcd in memory rejects: the request is too large.');
     }
     const succeeded = conditions.every(([key, value]) => this.keys.get(key)?.value.toString() === value);
     if (!succeeded) return { succeeded, revision: this.revision, entries: [] };
@@ -94,7 +94,7 @@ export class MemoryEtcd {
 export class MemoryStore implements Store {
   readonly name = 'etcd in memory';
   isCutOff = false;
-  /** Decides the fate of each write: its answer is `lost`, or it is `dropped`, or `held` until `release`. */
+  /** Decides the fate of each write: its response is `lost`, or it is `dropped`, or `held` until `release`. */
   fault: ((operations: readonly Operation[]) => 'lost' | 'dropped' | 'held' | undefined) | undefined;
   readonly #etcd: MemoryEtcd;
   readonly #clock: Clock;

@@ -4,7 +4,7 @@ import { mkdirSync, writeFileSync } from 'node:fs';
 import { type AddressInfo, createServer } from 'node:net';
 import { delimiter, join } from 'node:path';
 import { installed, QUICK_JVM } from './kafka-install.ts';
-import { removeFolder, spawnChild, temporaryFolder } from './leftovers.ts';
+import { removeDir, spawnChild, temporaryDir } from './leftovers.ts';
 import { until } from './until.ts';
 
 export const S3_KEYS = {
@@ -27,11 +27,11 @@ async function freePort() {
 }
 
 export async function startMinio() {
-  const [folder, address] = [temporaryFolder(), `127.0.0.1:${await freePort()}`];
-  // A folder in a new drive becomes a bucket.
-  mkdirSync(join(folder, 'data', BUCKET), { recursive: true });
+  const [dir, address] = [temporaryDir(), `127.0.0.1:${await freePort()}`];
+  // A directory in a new drive becomes a bucket.
+  mkdirSync(join(dir, 'data', BUCKET), { recursive: true });
   const env = {
-    HOME: folder,
+    HOME: dir,
     MINIO_ROOT_USER: S3_KEYS['klamm.remote.access.key.id'],
     MINIO_ROOT_PASSWORD: S3_KEYS['klamm.remote.secret.access.key'],
     MINIO_BROWSER: 'off',
@@ -48,14 +48,7 @@ export async function startMinio() {
       ...S3_KEYS,
     }),
     async start() {
-      const command = [
-        join(installed('minio'), 'minio'),
-        'server',
-        '--quiet',
-        '--address',
-        address,
-        join(folder, 'data'),
-      ];
+      const command = [join(installed('minio'), 'minio'), 'server', '--quiet', '--address', address, join(dir, 'data')];
       run = spawnChild(command, { stdio: 'ignore', env });
       const isReady = () =>
         fetch(`${minio.endpoint}/minio/health/cluster`).then(
@@ -72,7 +65,7 @@ export async function startMinio() {
     },
     async close() {
       await minio.kill();
-      removeFolder(folder);
+      removeDir(dir);
     },
   };
   await minio.start();
@@ -80,59 +73,59 @@ export async function startMinio() {
 }
 
 export async function startHdfs() {
-  const [folder, jars] = [temporaryFolder(), installed('hdfs')];
+  const [dir, jars] = [temporaryDir(), installed('hdfs')];
   const flags = [
     ...QUICK_JVM,
     '--add-opens=java.base/java.lang=ALL-UNNAMED',
     '-Duser.name=klamm',
-    `-Djava.io.tmpdir=${folder}`,
+    `-Djava.io.tmpdir=${dir}`,
   ];
   const env = { ...process.env, HADOOP_USER_NAME: 'klamm' };
-  const command = ['java', ...flags, '-cp', [jars, join(jars, '*')].join(delimiter), 'MiniHdfs', folder];
-  const { child, exited } = spawnChild(command, { cwd: folder, env });
+  const command = ['java', ...flags, '-cp', [jars, join(jars, '*')].join(delimiter), 'MiniHdfs', dir];
+  const { child, exited } = spawnChild(command, { cwd: dir, env });
   const printed = outputWatch('HDFS', child);
   const ports = (await printed(/^ports (\d+ \d+)\n/m)).split(' ');
   let failovers = 0;
-  const settingsAt =
+  const configsAt =
     (hosts: string) =>
     (prefix: string, user = 'klamm') => ({
       'klamm.remote.url': `webhdfs://${user}@${hosts}/${prefix}`,
     });
   const runs = [{ child, exited }];
   return {
-    settings: settingsAt(ports.map((port) => `127.0.0.1:${port}`).join(',')),
+    settings: configsAt(ports.map((port) => `127.0.0.1:${port}`).join(',')),
     /** Makes the other name node the active one. */
     async failOver() {
       child.stdin?.write('\n');
       await printed(new RegExp(`^failover (${++failovers})\n`, 'm'));
     },
-    /** Gives the settings for going through it. */
+    /** Gives the configs for going through it. */
     async startHttpFs() {
       const port = await freePort();
       const properties = { 'httpfs.http.hostname': '127.0.0.1', 'httpfs.http.port': port };
       const site = Object.entries(properties).map(
         ([name, value]) => `<property><name>${name}</name><value>${value}</value></property>`,
       );
-      writeFileSync(join(folder, 'httpfs-site.xml'), `<configuration>${site.join('')}</configuration>`);
-      writeFileSync(join(folder, 'httpfs-signature.secret'), 'not-a-real-secret');
+      writeFileSync(join(dir, 'httpfs-site.xml'), `<configuration>${site.join('')}</configuration>`);
+      writeFileSync(join(dir, 'httpfs-signature.secret'), 'not-a-real-secret');
       const logging = [
         'rootLogger=INFO,out',
         'appender.out=org.apache.log4j.ConsoleAppender',
         'appender.out.layout=org.apache.log4j.SimpleLayout',
       ];
-      writeFileSync(join(folder, 'httpfs-log4j.properties'), logging.map((line) => `log4j.${line}\n`).join(''));
-      const homes = ['home', 'config', 'log', 'temp'].map((name) => `-Dhttpfs.${name}.dir=${folder}`);
-      const classPath = [folder, join(installed('httpfs'), '*')].join(delimiter);
+      writeFileSync(join(dir, 'httpfs-log4j.properties'), logging.map((line) => `log4j.${line}\n`).join(''));
+      const ownedPartitions = ['home', 'config', 'log', 'temp'].map((name) => `-Dhttpfs.${name}.dir=${dir}`);
+      const classPath = [dir, join(installed('httpfs'), '*')].join(delimiter);
       const main = 'org.apache.hadoop.fs.http.server.HttpFSServerWebServer';
-      const run = spawnChild(['java', ...flags, ...homes, '-cp', classPath, main], { cwd: folder, env });
+      const run = spawnChild(['java', ...flags, ...ownedPartitions, '-cp', classPath, main], { cwd: dir, env });
       runs.push(run);
       await outputWatch('HttpFS', run.child)(new RegExp(`Started ServerConnector.*127.0.0.1:(${port})`));
-      return settingsAt(`127.0.0.1:${port}`);
+      return configsAt(`127.0.0.1:${port}`);
     },
     async close() {
       for (const run of runs) run.child.kill('SIGKILL');
       await Promise.all(runs.map((run) => run.exited));
-      removeFolder(folder);
+      removeDir(dir);
     },
   };
 }

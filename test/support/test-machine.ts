@@ -1,5 +1,5 @@
-import { inlineRunner } from '../../src/platform/jobs.ts';
 import { createLogger } from '../../src/platform/logger.ts';
+import { inlineRunner } from '../../src/platform/threads/jobs.ts';
 import { ManualClock } from './manual-clock.ts';
 import { MemoryDisk } from './memory-disk.ts';
 import { seededRandom } from './random.ts';

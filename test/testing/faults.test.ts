@@ -1,9 +1,9 @@
 import { expect, test } from 'vitest';
-import { API_TABLE } from '../../src/broker/api-table.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { Fetch } from '../../src/protocol/messages/fetch.ts';
 import { Produce } from '../../src/protocol/messages/produce.ts';
-import { REFUSALS } from '../../src/testing/refusals.ts';
+import { API_TABLE } from '../../src/server/api-table.ts';
+import { REJECTIONS } from '../../src/testing/rejections.ts';
 import { fetchBody, produceBody } from '../support/broker-requests.ts';
 import { until } from '../support/until.ts';
 import { batchOf } from '../support/wire-batches.ts';
@@ -46,13 +46,13 @@ test('every version of every request that can fail carries the error', async () 
   const broker = await start();
   const wire = await wireTo(broker);
   const topicId = await wire.createTopic('t');
-  for (const { api } of [...API_TABLE.values()].filter(({ api }) => api.name in REFUSALS)) {
-    const topic = 'topicsIn' in REFUSALS[api.name] ? 't' : undefined;
+  for (const { api } of [...API_TABLE.values()].filter(({ api }) => api.name in REJECTIONS)) {
+    const topic = 'topicsIn' in REJECTIONS[api.name] ? 't' : undefined;
     await broker.injectFault({ request: api.name, topic, error: 'POLICY_VIOLATION', times: Infinity });
     // Only brokers send the later versions of that one.
     for (let version = api.minVersion; version <= (api.name === 'AddPartitionsToTxn' ? 3 : api.maxVersion); version++) {
-      const answer = JSON.stringify(await wire.send(api, version, sampleOf(api.request.fields, topicId)));
-      expect(answer, `${api.name} v${version}`).toMatch(/rrorCode":44\b/);
+      const response = JSON.stringify(await wire.send(api, version, sampleOf(api.request.fields, topicId)));
+      expect(response, `${api.name} v${version}`).toMatch(/rrorCode":44\b/);
     }
   }
   expect(await broker.read('t')).toEqual([]);
@@ -128,7 +128,7 @@ test('a real consumer gets through errors on the way into its group and out of t
   expect(await Promise.all(faults.map((fault) => fault.hits()))).toEqual([1, 1, 1, 1, 1]);
 });
 
-test('a full disk refuses records and still serves groups and retention, until the fault is removed', async () => {
+test('a full disk rejects records and still serves groups and retention, until the fault is removed', async () => {
   const broker = await start({ topics: { t: { records: recordsOf('a=1') } } });
   const wire = await wireTo(broker);
   const full = await broker.fillDisk();

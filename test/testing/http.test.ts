@@ -1,7 +1,7 @@
 import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { CONTROL_NAMES } from '../../src/testing/controls.ts';
-import { spawnChild, temporaryFolder } from '../support/leftovers.ts';
+import { spawnChild, temporaryDir } from '../support/leftovers.ts';
 import { runKlamm } from '../support/run-klamm.ts';
 import { until } from '../support/until.ts';
 import { ROOT } from '../support/user-project.ts';
@@ -9,14 +9,14 @@ import { batchOf } from '../support/wire-batches.ts';
 import { wireTo } from './support.ts';
 
 test('--testing serves the controls through a restart, in a directory that goes with the process', async () => {
-  const folder = temporaryFolder();
+  const dir = temporaryDir();
   const overrides = ['listeners=PLAINTEXT://127.0.0.1:0', 'klamm.http.listener=127.0.0.1:0'].flatMap((each) => [
     '--override',
     each,
   ]);
   const { child, exited } = spawnChild([process.execPath, `${ROOT}bin/klamm.js`, 'start', '--testing', ...overrides], {
-    cwd: folder,
-    env: { ...process.env, TMPDIR: folder },
+    cwd: dir,
+    env: { ...process.env, TMPDIR: dir },
   });
   let output = '';
   child.stdout.on('data', (chunk) => (output += chunk));
@@ -42,12 +42,12 @@ test('--testing serves the controls through a restart, in a directory that goes 
   await call('advanceTime', { duration: '8d' });
   expect(await call('read', { topic: 't' })).toEqual({ status: 200, records: [] });
 
-  expect(existsSync(`${folder}/klamm-data`)).toBe(false);
+  expect(existsSync(`${dir}/klamm-data`)).toBe(false);
   child.kill('SIGTERM');
-  expect([await exited, readdirSync(folder)]).toEqual([0, []]);
+  expect([await exited, readdirSync(dir)]).toEqual([0, []]);
 });
 
-test.each(['off', '0.0.0.0:0', ':0'])('--testing refuses klamm.http.listener=%s', async (listener) => {
+test.each(['off', '0.0.0.0:0', ':0'])('--testing rejects klamm.http.listener=%s', async (listener) => {
   const outcome = await runKlamm('start', '--testing', '--override', `klamm.http.listener=${listener}`);
   expect(outcome).toMatchObject({ exitCode: 1, stderr: expect.stringContaining('on loopback only') });
 });

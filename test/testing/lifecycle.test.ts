@@ -2,7 +2,7 @@ import { existsSync, readdirSync } from 'node:fs';
 import { startTestBroker } from 'klamm/testing';
 import { expect, test, vi } from 'vitest';
 import { IncrementalAlterConfigs } from '../../src/protocol/messages/incremental-alter-configs.ts';
-import { temporaryFolder } from '../support/leftovers.ts';
+import { temporaryDir } from '../support/leftovers.ts';
 import { runProgram } from '../support/user-project.ts';
 import { consumerOf, kafkaOf, PATIENT, producerOf, recordsOf, shorthandIn, start, wireTo } from './support.ts';
 
@@ -32,7 +32,7 @@ test('clients carry on through a restart, and calls made meanwhile wait for it',
   expect(seen).toEqual(['1', '2', '3']);
 });
 
-test('a reset brings back the first topics and settings, forgets the rest, and keeps connections', async () => {
+test('a reset brings back the first topics and configs, forgets the rest, and keeps connections', async () => {
   const broker = await start({ topics: { t: { records: recordsOf('a=1') } } });
   const [producer, wire] = [await producerOf(broker, { idempotent: true }), await wireTo(broker)];
   await producer.send({ topic: 't', messages: recordsOf('b=2') });
@@ -40,19 +40,19 @@ test('a reset brings back the first topics and settings, forgets the rest, and k
   const { consumer } = await consumerOf(broker, 'g', 't');
   await broker.waitForGroup('g', PATIENT);
   await consumer.disconnect();
-  const before = await wire.settingsOf('t');
+  const before = await wire.configsOf('t');
   const configs = [
     { name: 'log.retention.ms', value: '5' },
     { name: 'min.insync.replicas', value: '2' },
   ];
   await wire.send(IncrementalAlterConfigs, 1, { resources: [{ resourceType: 4, resourceName: '', configs }] });
-  expect(await wire.settingsOf('t')).not.toEqual(before);
+  expect(await wire.configsOf('t')).not.toEqual(before);
   await broker.fillDisk();
   await broker.reset();
   const admin = kafkaOf(broker).admin();
   expect([await admin.listTopics(), await admin.listGroups()]).toEqual([['t'], { groups: [] }]);
   await admin.disconnect();
-  expect(await wire.settingsOf('t')).toEqual(before);
+  expect(await wire.configsOf('t')).toEqual(before);
   await producer.send({ topic: 't', messages: recordsOf('c=3') });
   const { seen } = await consumerOf(broker, 'g', 't');
   await broker.waitForGroup('g', PATIENT);
@@ -78,7 +78,7 @@ test('closing ends the waits and an outage, and later calls say that it is close
 });
 
 test("a directory of the caller's is kept, and is not seeded twice", async () => {
-  const options = { config: { 'log.dirs': temporaryFolder() }, topics: { t: { records: recordsOf('a=1') } } };
+  const options = { config: { 'log.dirs': temporaryDir() }, topics: { t: { records: recordsOf('a=1') } } };
   await (await startTestBroker(options)).close();
   const broker = await start(options);
   expect([broker.directory, await shorthandIn(broker, 't')]).toEqual([options.config['log.dirs'], 'a=1']);
@@ -101,7 +101,7 @@ test.each([
   ['exits', 'process.exit()'],
   ['fails to start another', "await startTestBroker({ topics: ['a/b'] }).then(() => process.exit(1), () => {})"],
 ])('a program that %s without closing does not hang, prints nothing and leaves no file', async (_, last) => {
-  const TMPDIR = temporaryFolder();
+  const TMPDIR = temporaryDir();
   const source = `import { startTestBroker } from 'klamm/testing';
     await (await startTestBroker()).produce('t', [{ value: '' }]);
     ${last}`;

@@ -1,6 +1,6 @@
 import { readdirSync } from 'node:fs';
 import { expect, test } from 'vitest';
-import { temporaryFolder } from '../support/leftovers.ts';
+import { temporaryDir } from '../support/leftovers.ts';
 import { COMPACTED, consumerOf, PATIENT, producerOf, recordsOf, shorthandIn, start, wireTo } from './support.ts';
 
 test('a jump expires, compacts and removes tombstones, and what a client writes afterwards is new', async () => {
@@ -79,7 +79,7 @@ test('with the cleaner turned off, only compacting on request cleans', async () 
 });
 
 test('a jump moves records to the remote tier, where they are still read, and later expires them there', async () => {
-  const config = { 'remote.log.storage.system.enable': true, 'klamm.remote.url': `file://${temporaryFolder()}` };
+  const config = { 'remote.log.storage.system.enable': true, 'klamm.remote.url': `file://${temporaryDir()}` };
   const tiered = { 'remote.storage.enable': true, 'local.retention.ms': 3_600_000 };
   const broker = await start({ config, topics: { t: { config: tiered, records: recordsOf('a=1 b=2') } } });
   await broker.advanceTime('2d');

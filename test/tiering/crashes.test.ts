@@ -11,14 +11,14 @@ import { Rig, ROUND_MS } from './rig.ts';
 const SEEDS = process.env.KLAMM_TIERING === 'full' ? 300 : 15;
 const CRASHES = 8;
 const RETENTION_BYTES = 4000;
-const SETTINGS = { 'klamm.remote.orphan.grace.ms': 5 * ROUND_MS };
+const CONFIGS = { 'klamm.remote.orphan.grace.ms': 5 * ROUND_MS };
 
 /** Acknowledged records are flushed, so they must outlast a loss of power too. */
 async function runHistory(seed: number) {
   const random = seededRandom(seed);
   const rig = await Rig.withTopic(
     { 'flush.messages': 1, 'internal.segment.bytes': 500, 'retention.bytes': RETENTION_BYTES },
-    SETTINGS,
+    CONFIGS,
   );
   const acknowledged = new Map<number, string>();
   let [written, deletedBefore, mayBeDeletedBefore] = [0, 0, 0];
@@ -70,7 +70,7 @@ async function runHistory(seed: number) {
     await rig.clock.advanceUntil(() => isDone || survivor !== undefined, 100 * ROUND_MS);
     die();
     rig.store.before = () => {};
-    await rig.start(survivor, SETTINGS);
+    await rig.start(survivor, CONFIGS);
     if (random.below(2) === 0) continue;
     await rig.rounds(1);
     await check();

@@ -1,12 +1,12 @@
 // What may leave the store, and when.
 import { expect, test } from 'vitest';
-import { restore } from '../../src/app/restore/restore.ts';
 import { DELETION_HOLD } from '../../src/config/deletion-hold.ts';
-import { brokerSource } from '../../src/insight/broker-source.ts';
 import { configRecord, ResourceType } from '../../src/metadata/config-records.ts';
-import { readFile, writeFile } from '../../src/platform/files.ts';
-import { readCatalog } from '../../src/tiering/catalog.ts';
-import { decodeDocument, encodeDocument } from '../../src/tiering/document.ts';
+import { readFile, writeFile } from '../../src/platform/disk/files.ts';
+import { brokerSource } from '../../src/reports/broker-source.ts';
+import { readCatalog } from '../../src/storage/remote/catalog.ts';
+import { decodeDocument, encodeDocument } from '../../src/storage/remote/document.ts';
+import { restore } from '../../src/tools/restore/restore.ts';
 import { MemoryDisk } from '../support/memory-disk.ts';
 import { testMachine } from '../support/test-machine.ts';
 import { fetchAllBatches } from '../support/wire-batches.ts';
@@ -41,16 +41,14 @@ const hold = (rig: Rig, isHeld: boolean) => store(rig, ResourceType.broker, '', 
 
 /** Gives the function that puts back the metadata as it is now, under a stopped broker. */
 async function backUp(rig: Rig) {
-  const [disk, folder] = [await rig.stop(), '/data/__cluster_metadata-0'];
-  const files = disk
-    .list(folder)
-    .map(({ name }) => [`${folder}/${name}`, readFile(disk, `${folder}/${name}`)] as const);
+  const [disk, dir] = [await rig.stop(), '/data/__cluster_metadata-0'];
+  const files = disk.list(dir).map(({ name }) => [`${dir}/${name}`, readFile(disk, `${dir}/${name}`)] as const);
   await rig.start(disk);
   return async (alsoLose?: string) => {
     const later = await rig.stop();
-    for (const { name } of later.list(folder)) later.remove(`${folder}/${name}`);
+    for (const { name } of later.list(dir)) later.remove(`${dir}/${name}`);
     for (const [path, bytes] of files) writeFile(later, path, bytes);
-    // Without this step of the operator's, the start is refused.
+    // Without this step of the operator's, the start is rejected.
     for (const { name } of later.list('/data')) if (name.startsWith('klamm-metadata.')) later.remove(`/data/${name}`);
     if (alsoLose) later.remove(alsoLose);
     await rig.start(later);
@@ -114,7 +112,7 @@ test('carries out an order that it was killed before acting on, though tiering i
   release();
   await rig.rounds();
   expect([await state(rig), rig.objects().includes(old)]).toEqual([[10, 7, [10]], false]);
-  expect(await rig.broker.settingsOf('t')).not.toHaveProperty(['klamm.remote.generation']);
+  expect(await rig.broker.configsOf('t')).not.toHaveProperty(['klamm.remote.generation']);
 });
 
 test.each([

@@ -54,7 +54,7 @@ test('a crash at any step of healing leaves a log that is healed at the next sta
   expect(crashes).toBeGreaterThan(10);
 });
 
-test('a partition whose folder is gone goes on with all that the store has, once the loss is accepted', async () => {
+test('a partition whose directory is gone goes on with all that the store has, once the loss is accepted', async () => {
   const { rig, batches, disk } = await uploaded({ 'local.retention.bytes': 1 });
   disk.remove('/data/t-0');
   const broker = await rig.start(disk);

@@ -1,9 +1,9 @@
 import { expect, test } from 'vitest';
-import { decodeSnapshot } from '../../src/log/producer-snapshot.ts';
-import { readFile, writeFile } from '../../src/platform/files.ts';
+import { readFile, writeFile } from '../../src/platform/disk/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { AcceptLoss } from '../../src/protocol/own-messages.ts';
-import { readCatalog } from '../../src/tiering/catalog.ts';
+import { decodeSnapshot } from '../../src/storage/format/producer-snapshot.ts';
+import { readCatalog } from '../../src/storage/remote/catalog.ts';
 import { failWhere, fileOf } from '../storage/support.ts';
 import { batchOf, fetchAllBatches } from '../support/wire-batches.ts';
 import { flipByte, Rig, TIERED } from './rig.ts';
@@ -150,14 +150,14 @@ test('a start removes what an interrupted download has left', async () => {
 test('touches nothing in the store for a log that has begun again', async () => {
   const rig = await filled();
   const [disk, before] = [await rig.stop(), rig.segmentObjects()];
-  const folder = rig.pathOf(0, '.log').replace(/\/[^/]+$/, '');
+  const dir = rig.pathOf(0, '.log').replace(/\/[^/]+$/, '');
   disk.remove('/data/t-0');
   // The loss is accepted while the objects are away.
-  rig.store.rename(folder, '/away');
+  rig.store.rename(dir, '/away');
   await rig.start(disk);
   await rig.broker.client.send(AcceptLoss, 0, { topic: 't', partition: 0, nextOffset: 17 });
   const later = await rig.stop();
-  rig.store.rename('/away', folder);
+  rig.store.rename('/away', dir);
   await rig.start(later);
   await rig.fill(22);
   await rig.rounds();
@@ -271,7 +271,7 @@ test.each([
   [{ 'retention.bytes': 5, 'local.retention.bytes': -1 }, 'Value must not be -1 as retention.bytes value is set as 5.'],
   [{ 'remote.log.copy.disable': true }, 'must be set to the identical value'],
   [{ 'remote.storage.enable': false }, 'It is invalid to disable remote storage without deleting remote data.'],
-])('refuses %o', async (change, message) => {
+])('rejects %o', async (change, message) => {
   const { broker } = await Rig.withTopic();
   await expect(broker.configure('t', change)).rejects.toThrow(new RegExp(`error 40: .*${message}`));
 });

@@ -3,7 +3,7 @@ import http, { type IncomingMessage } from 'node:http';
 import https from 'node:https';
 import type { AddressInfo } from 'node:net';
 import { expect, onTestFinished, test } from 'vitest';
-import { leanAgent, lentPieces } from '../../src/tiering/stores/lean-http.ts';
+import { leanAgent, lentPieces } from '../../src/storage/remote/stores/lean-http.ts';
 import { issue } from '../support/certificates.ts';
 
 const { key, certificate: cert } = issue({ CN: 'store' }, { hosts: ['127.0.0.1'] });

@@ -68,7 +68,7 @@ export class MockBucket {
 
   #listing(start: string) {
     const inside = this.#current.filter(({ key }) => key.startsWith(start));
-    const folders = new Set(inside.flatMap(({ key }) => /^[^/]*\//.exec(key.slice(start.length)) ?? []));
+    const dirs = new Set(inside.flatMap(({ key }) => /^[^/]*\//.exec(key.slice(start.length)) ?? []));
     const objects = inside.filter(({ key }) => !key.includes('/', start.length));
     return [
       tags({ IsTruncated: false }),
@@ -77,7 +77,7 @@ export class MockBucket {
           Contents: tags({ Key: PREFIX + each.key, Size: each.bytes.length, LastModified: new Date().toISOString() }),
         }),
       ),
-      ...[...folders].map((name) => tags({ CommonPrefixes: tags({ Prefix: PREFIX + start + name }) })),
+      ...[...dirs].map((name) => tags({ CommonPrefixes: tags({ Prefix: PREFIX + start + name }) })),
     ].join('');
   }
 

@@ -28,12 +28,12 @@ export class MockHdfs {
   }
 
   #entriesOf(path: string) {
-    const folder = path.replace(/\/?$/, '/');
+    const dir = path.replace(/\/?$/, '/');
     const names = [...this.files.keys()].flatMap((each) =>
-      each.startsWith(folder) ? each.slice(folder.length).split('/')[0] : [],
+      each.startsWith(dir) ? each.slice(dir.length).split('/')[0] : [],
     );
     return [...new Set(names)].sort().map((pathSuffix) => {
-      const file = this.files.get(folder + pathSuffix);
+      const file = this.files.get(dir + pathSuffix);
       const { bytes = [], modificationTime = 0 } = file ?? {};
       return { pathSuffix, type: file ? 'FILE' : 'DIRECTORY', length: bytes.length, modificationTime };
     });

@@ -1,7 +1,7 @@
 // A remote part that cannot be read gives an error, and never passes for a shorter log.
 import { dirname } from 'node:path';
 import { expect, test } from 'vitest';
-import { readFile, writeFile } from '../../src/platform/files.ts';
+import { readFile, writeFile } from '../../src/platform/disk/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { AcceptLoss } from '../../src/protocol/own-messages.ts';
 import { startOn } from '../storage/support.ts';
@@ -88,9 +88,9 @@ test('sees no loss in what retention took before the topic was tiered', async ()
 const acceptLoss = async (broker) =>
   (await broker.client.send(AcceptLoss, 0, { topic: 't', partition: 0, nextOffset: 1000 })).errorCode;
 
-function filesUnder(disk: MemoryDisk, folder: string): [string, Buffer][] {
-  return disk.list(folder).flatMap(({ name, isDirectory }) => {
-    const path = `${folder}/${name}`;
+function filesUnder(disk: MemoryDisk, dir: string): [string, Buffer][] {
+  return disk.list(dir).flatMap(({ name, isDirectory }) => {
+    const path = `${dir}/${name}`;
     return isDirectory ? filesUnder(disk, path) : [[path, readFile(disk, path)]];
   });
 }

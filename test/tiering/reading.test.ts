@@ -1,10 +1,10 @@
 import { expect, test } from 'vitest';
-import { skipOffsets } from '../../src/log/skip-offsets.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { Fetch } from '../../src/protocol/messages/fetch.ts';
 import { OffsetForLeaderEpoch } from '../../src/protocol/messages/offset-for-leader-epoch.ts';
 import { readHeader } from '../../src/record/header.ts';
-import { DownloadCache } from '../../src/tiering/download-cache.ts';
+import { skipOffsets } from '../../src/storage/log/skip-offsets.ts';
+import { DownloadCache } from '../../src/storage/remote/download-cache.ts';
 import { failWhere } from '../storage/support.ts';
 import { fetchBody } from '../support/broker-requests.ts';
 import { ManualClock, settle } from '../support/manual-clock.ts';
@@ -45,13 +45,13 @@ test('sends the records after a gap in place of its empty batches, on the disk a
   const log = rig.broker.stored('t').log;
   await rig.fill(2);
   await skipOffsets(log, 5e9, 0);
-  log.highWatermark = log.endOffset;
+  log.highWatermark = log.logEndOffset;
   // Nothing else would take a consumer to the end.
   expect(offsetsIn(await rig.broker.fetch('t', 2))).toEqual([2]);
   await rig.fill(7);
   const firsts = async () => {
-    const answers = [await rig.broker.fetch('t', 2), await rig.broker.fetch('t', 3e9)];
-    return answers.map((answer) => offsetsIn(answer)[0]);
+    const responses = [await rig.broker.fetch('t', 2), await rig.broker.fetch('t', 3e9)];
+    return responses.map((response) => offsetsIn(response)[0]);
   };
   expect(await firsts()).toEqual([5e9, 5e9]);
   await rig.rounds();
@@ -145,8 +145,8 @@ test('remembers the epochs of remote records', async () => {
   }
   await rig.rounds();
   const topics = [{ topic: 't', partitions: [{ partition: 0, currentLeaderEpoch: -1, leaderEpoch: 0 }] }];
-  const answer = await rig.broker.send(OffsetForLeaderEpoch, 4, { replicaId: -1, topics });
-  expect([rig.broker.baseOffsets('t'), answer.topics[0].partitions[0]]).toMatchObject([
+  const response = await rig.broker.send(OffsetForLeaderEpoch, 4, { replicaId: -1, topics });
+  expect([rig.broker.baseOffsets('t'), response.topics[0].partitions[0]]).toMatchObject([
     [20],
     { leaderEpoch: 0, endOffset: 7 },
   ]);
@@ -230,8 +230,8 @@ test('without its catalog it sends no consumer out of range, and learns the rest
   disk.remove('/data/t-0/remote-segments.json');
   const release = rig.hang();
   await rig.start(disk);
-  for (const answer of [await rig.broker.fetch('t', 3), await rig.broker.listOffset('t', -2)])
-    expect(answer.errorCode).toBe(ErrorCode.KAFKA_STORAGE_ERROR);
+  for (const response of [await rig.broker.fetch('t', 3), await rig.broker.listOffset('t', -2)])
+    expect(response.errorCode).toBe(ErrorCode.KAFKA_STORAGE_ERROR);
   release();
   await rig.rounds();
   expect(await fetchAllBatches(rig.broker, 't')).toHaveLength(17);

@@ -36,16 +36,16 @@ export async function startTiered(store: Settings, directory?: string) {
   return broker;
 }
 
-/** Runs a command that takes the broker's settings. */
+/** Runs a command that takes the broker's configs. */
 export function runWithStore(store: Settings, directory: string, ...args: string[]) {
   const settings = { 'remote.log.storage.system.enable': true, 'log.dirs': directory, ...store };
   return runKlamm(...args, ...Object.entries(settings).flatMap((pair) => ['--override', pair.join('=')]));
 }
 
 export function localLog({ directory }: BrokerProcess, topic: string) {
-  const folder = join(directory, `${topic}-0`);
-  const names = readdirSync(folder).filter((name) => name.endsWith('.log'));
-  const sizes = names.map((name) => statSync(join(folder, name), { throwIfNoEntry: false })?.size ?? 0);
+  const dir = join(directory, `${topic}-0`);
+  const names = readdirSync(dir).filter((name) => name.endsWith('.log'));
+  const sizes = names.map((name) => statSync(join(dir, name), { throwIfNoEntry: false })?.size ?? 0);
   return { bases: names.map((name) => Number.parseInt(name, 10)), sizeBytes: sizes.reduce((sum, each) => sum + each) };
 }
 
@@ -69,9 +69,9 @@ export async function explainedVersions(broker: BrokerProcess, ...topic: string[
 /** The result lists the keys of all objects. */
 export function storeLister(store: Settings) {
   const link = linkTo(store);
-  return async function keysIn(folder = ''): Promise<string[]> {
-    const { objects, folders } = await link.list(folder, signal);
-    const inner = await Promise.all(folders.map((name) => keysIn(`${folder}${name}/`)));
-    return [...objects.map(({ name }) => folder + name), ...inner.flat()].sort();
+  return async function keysIn(dir = ''): Promise<string[]> {
+    const { objects, dirs } = await link.list(dir, signal);
+    const inner = await Promise.all(dirs.map((name) => keysIn(`${dir}${name}/`)));
+    return [...objects.map(({ name }) => dir + name), ...inner.flat()].sort();
   };
 }

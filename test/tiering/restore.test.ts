@@ -1,10 +1,10 @@
-// The commands, on a real broker whose store is a folder.
+// The commands, on a real broker whose store is a directory.
 import { cpSync, existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { expect, onTestFinished, test } from 'vitest';
 import { startKlamm } from '../support/broker-process.ts';
-import { removeFolder, temporaryFolder } from '../support/leftovers.ts';
+import { removeDir, temporaryDir } from '../support/leftovers.ts';
 import { scrape } from '../support/metrics.ts';
 import { outputOf } from '../support/run-command.ts';
 import { runKlamm } from '../support/run-klamm.ts';
@@ -14,15 +14,15 @@ import { readCommitted, TransactionalProducer } from '../transactions/producer.t
 import { checkNumbered, writeNumbered } from './numbered.ts';
 import { localLog, remoteMetric, runWithStore, startTiered, storeLister, tiered, untilTiered } from './real-broker.ts';
 
-function folder() {
-  const path = temporaryFolder();
-  onTestFinished(() => removeFolder(path));
+function dir() {
+  const path = temporaryDir();
+  onTestFinished(() => removeDir(path));
   return path;
 }
 
 /** Offsets 0 to 2999 are remote, in three segments, and 500 more are local. */
 async function filled(settings = {}) {
-  const root = folder();
+  const root = dir();
   const store = { 'klamm.remote.url': `${pathToFileURL(root)}`, ...settings };
   const broker = await startTiered(store);
   await broker.createTopic('t', { ...tiered(), 'retention.ms': 999_999_999 });
@@ -37,12 +37,12 @@ async function filled(settings = {}) {
   return { broker, store, list, pathOf };
 }
 
-test('restores a topic with its settings and its start, and takes over once the old broker is silent', async () => {
+test('restores a topic with its configs and its start, and takes over once the old broker is silent', async () => {
   const { broker, store, list } = await filled({ 'klamm.remote.takeover.ms': 500 });
   await broker.deleteRecords('t', 1100);
   await until('the deletion', async () => !(await list()).some((key) => /\/0{20}-/.test(key)));
   await broker.kill();
-  const directory = join(folder(), 'data');
+  const directory = join(dir(), 'data');
   expect(JSON.parse(await outputOf(runWithStore(store, directory, 'restore', '--dry-run', '--json')))).toMatchObject({
     partitions: [{ topic: 't', startOffset: 1100, endOffset: 3000, segments: 2 }],
     losses: [],
@@ -53,7 +53,7 @@ test('restores a topic with its settings and its start, and takes over once the 
   const again = await runWithStore(store, directory, 'restore');
   expect([again.exitCode, again.stderr]).toEqual([1, expect.stringContaining('KLAMM_CANNOT_RESTORE')]);
   const restored = await startTiered(store, directory);
-  expect(await restored.settingsOf('t')).toMatchObject({ 'retention.ms': '999999999' });
+  expect(await restored.configsOf('t')).toMatchObject({ 'retention.ms': '999999999' });
   const at = ['--execute', '--bootstrap-server', restored.address];
   expect((await restored.produce('t', batchOf('a=1'))).errorCode).not.toBe(0);
   expect(await checkNumbered(restored, 't')).toEqual([1100, 3000]);
@@ -67,7 +67,7 @@ test('restores a topic with its settings and its start, and takes over once the 
 
 test('a restore beside a live broker reads, and neither uploads nor deletes', async () => {
   const { broker, store, list } = await filled({ 'klamm.remote.takeover.ms': 250 });
-  const directory = join(folder(), 'data');
+  const directory = join(dir(), 'data');
   await outputOf(runWithStore(store, directory, 'restore'));
   const segments = async () => (await list()).filter((key) => !key.includes('/owners/'));
   const before = await segments();
@@ -87,7 +87,7 @@ test('a restore beside a live broker reads, and neither uploads nor deletes', as
 });
 
 test('a restore gives each transaction that spans the end of the uploads its own outcome', async () => {
-  const store = { 'klamm.remote.url': `${pathToFileURL(folder())}`, 'transaction.state.log.num.partitions': 1 };
+  const store = { 'klamm.remote.url': `${pathToFileURL(dir())}`, 'transaction.state.log.num.partitions': 1 };
   const broker = await startTiered(store);
   await broker.createTopic('t', tiered());
   const [good, bad] = [
@@ -130,7 +130,7 @@ test('verify and restore name what the store has damaged or lost, and restore --
     ]),
   ]);
   const lost = expect.stringContaining('t-0: the store has lost offsets 1000 to 1999.');
-  expect(await runWithStore(store, join(folder(), 'data'), 'restore')).toMatchObject({ exitCode: 2, stdout: lost });
+  expect(await runWithStore(store, join(dir(), 'data'), 'restore')).toMatchObject({ exitCode: 2, stdout: lost });
   expect(await runWithStore(store, broker.directory, 'restore', '--local')).toMatchObject({
     exitCode: 1,
     stderr: lost,
@@ -139,33 +139,33 @@ test('verify and restore name what the store has damaged or lost, and restore --
 
   // As a bucket's expiry rule does, which leaves nothing of the oldest.
   for (const key of await list()) if (/\/0+(1000)?-/.test(key)) rmSync(await pathOf(new RegExp(key)));
-  expect(await runWithStore(store, join(folder(), 'data'), 'restore', '--dry-run')).toMatchObject({
+  expect(await runWithStore(store, join(dir(), 'data'), 'restore', '--dry-run')).toMatchObject({
     exitCode: 2,
     stdout: expect.stringContaining('t-0: the store has lost offsets 0 to 1999.'),
   });
 });
 
-test('restore --local refuses a running broker, and afterwards the topic needs no store', async () => {
+test('restore --local rejects a running broker, and afterwards the topic needs no store', async () => {
   const { broker, store } = await filled();
   expect((await runWithStore(store, broker.directory, 'restore', '--local')).stderr).toContain('in use');
   await broker.stop();
   await outputOf(runWithStore(store, broker.directory, 'restore', '--local'));
   await outputOf(runKlamm('verify', broker.directory));
   expect(await outputOf(runKlamm('explain', broker.directory))).toMatch(/since\s+klamm\s+restore\s+--local/);
-  const copy = join(folder(), 'copy');
+  const copy = join(dir(), 'copy');
   cpSync(broker.directory, copy, { recursive: true });
   rmSync(join(copy, 't-0', `${'0'.repeat(20)}.log`));
   expect((await runKlamm('verify', copy)).stdout).toContain('offsets 0 to 999');
   const plain = await startKlamm({ directory: broker.directory });
   onTestFinished(() => plain.close());
   expect(await checkNumbered(plain, 't')).toEqual([0, 3500]);
-  expect(await plain.settingsOf('t')).toMatchObject({ 'remote.storage.enable': 'false' });
+  expect(await plain.configsOf('t')).toMatchObject({ 'remote.storage.enable': 'false' });
 });
 
-test('restore --local refuses a directory from a backup, whose store goes further', async () => {
+test('restore --local rejects a directory from a backup, whose store goes further', async () => {
   const { broker, store } = await filled();
   await broker.stop();
-  const backup = join(folder(), 'backup');
+  const backup = join(dir(), 'backup');
   cpSync(broker.directory, backup, { recursive: true });
   await broker.start();
   await writeNumbered(broker, 't', 4500);
@@ -178,7 +178,7 @@ test('restore --local refuses a directory from a backup, whose store goes furthe
   ]);
 });
 
-test('shows a secret in no log, report or description of the settings', async () => {
+test('shows a secret in no log, report or description of the configs', async () => {
   const secret = 'wJalr-hush-hush';
   const keys = { 'klamm.remote.access.key.id': 'id', 'klamm.remote.secret.access.key': secret };
   // Another broker's port stands in for a store that makes no sense.
@@ -206,7 +206,7 @@ test.each([
   [{ 'klamm.remote.url': 's3://key:hush@bucket' }, 'klamm.remote.url'],
   [{ 'klamm.remote.url': 's3://bucket', 'klamm.remote.access.key.id': 'id' }, 'klamm.remote.secret.access.key'],
 ])('does not start with %o, and names %s', async (store, name) => {
-  const { exitCode, stdout, stderr } = await runWithStore(store, folder(), 'start');
+  const { exitCode, stdout, stderr } = await runWithStore(store, dir(), 'start');
   expect([exitCode, stdout + stderr]).toEqual([1, expect.stringContaining(name)]);
   expect(stdout + stderr).not.toContain('hush');
 });

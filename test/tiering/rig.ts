@@ -1,6 +1,6 @@
 // A broker and its store, each on a disk in memory of its own.
-import { localService } from '../../src/platform/service.ts';
-import { remoteCalls } from '../../src/tiering/io/remote-io.ts';
+import { localService } from '../../src/platform/threads/service.ts';
+import { remoteCalls } from '../../src/storage/remote/io/remote-io.ts';
 import { MemoryBroker, type TestMachine } from '../simulation/memory-broker.ts';
 import type { Settings } from '../support/broker-requests.ts';
 import { ManualClock } from '../support/manual-clock.ts';
@@ -114,10 +114,10 @@ export class Rig {
   }
 
   /** The paths of all objects. */
-  objects(folder = '/store'): string[] {
+  objects(dir = '/store'): string[] {
     return this.store
-      .list(folder)
-      .flatMap(({ name, isDirectory }) => (isDirectory ? this.objects(`${folder}/${name}`) : `${folder}/${name}`))
+      .list(dir)
+      .flatMap(({ name, isDirectory }) => (isDirectory ? this.objects(`${dir}/${name}`) : `${dir}/${name}`))
       .sort();
   }
 

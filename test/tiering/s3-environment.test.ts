@@ -6,28 +6,28 @@ import { type AddressInfo, connect } from 'node:net';
 import { pipeline } from 'node:stream';
 import { beforeEach, expect, onTestFinished, test, vi } from 'vitest';
 import { issue } from '../support/certificates.ts';
-import { temporaryFolder } from '../support/leftovers.ts';
+import { temporaryDir } from '../support/leftovers.ts';
 import { S3_KEYS } from '../support/stores.ts';
 import { serve } from './mock-hdfs.ts';
 import { bodyOf, linkTo, signal } from './store-contract.ts';
 
 const { 'klamm.remote.region': _, ...KEYS } = S3_KEYS;
 const place = (endpoint: string) => ({ 'klamm.remote.url': 's3://b/p', 'klamm.remote.endpoint': endpoint });
-let folder: string;
+let dir: string;
 
 beforeEach(() => {
-  folder = temporaryFolder();
+  dir = temporaryDir();
   for (const name of Object.keys(process.env))
     if (/^AWS_(?!EC2_METADATA_DISABLED)|_proxy$/i.test(name)) vi.stubEnv(name, undefined);
-  vi.stubEnv('AWS_SHARED_CREDENTIALS_FILE', `${folder}/credentials`);
-  vi.stubEnv('AWS_CONFIG_FILE', `${folder}/config`);
+  vi.stubEnv('AWS_SHARED_CREDENTIALS_FILE', `${dir}/credentials`);
+  vi.stubEnv('AWS_CONFIG_FILE', `${dir}/config`);
   return () => vi.unstubAllEnvs();
 });
 
 test.each(['ExpiredToken', 'InvalidAccessKeyId'])('reads the credentials file again after %s', async (code) => {
   let valid = '';
   const renew = (key: string) => {
-    writeFileSync(`${folder}/credentials`, `[default]\naws_access_key_id=${key}\naws_secret_access_key=secret\n`);
+    writeFileSync(`${dir}/credentials`, `[default]\naws_access_key_id=${key}\naws_secret_access_key=secret\n`);
     valid = key;
   };
   const address = await serve(({ headers }, response) => {
@@ -45,7 +45,7 @@ test.each(['ExpiredToken', 'InvalidAccessKeyId'])('reads the credentials file ag
 test.each([
   ['nothing', 'us-east-1', () => {}],
   ['AWS_REGION', 'eu-west-1', () => vi.stubEnv('AWS_REGION', 'eu-west-1')],
-  ['the config file', 'eu-west-2', () => writeFileSync(`${folder}/config`, '[default]\nregion=eu-west-2\n')],
+  ['the config file', 'eu-west-2', () => writeFileSync(`${dir}/config`, '[default]\nregion=eu-west-2\n')],
 ])('with a region from %s, signs for %s and asks no metadata service', async (_, region, arrange) => {
   const asked: string[] = [];
   const metadata = await serve(({ url }, response) => response.end(asked.push(url) && 'ap-south-1'));

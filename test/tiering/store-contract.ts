@@ -1,12 +1,12 @@
 // What every store must do. Each test gets a place of its own in the store.
 import { createHash, randomBytes, randomUUID } from 'node:crypto';
 import { expect, onTestFinished, test } from 'vitest';
-import { loadSettings } from '../../src/config/load.ts';
+import { loadConfigs } from '../../src/config/load.ts';
 import { resolveRemoteConfig } from '../../src/config/remote-config.ts';
-import { type Clock, systemClock } from '../../src/platform/clock.ts';
-import { nodeDisk } from '../../src/platform/node-disk.ts';
+import { nodeDisk } from '../../src/platform/disk/node-disk.ts';
 import { systemRandom } from '../../src/platform/random.ts';
-import { Link } from '../../src/tiering/io/link.ts';
+import { type Clock, systemClock } from '../../src/platform/time/clock.ts';
+import { Link } from '../../src/storage/remote/io/link.ts';
 import type { Settings } from '../support/broker-requests.ts';
 
 export const signal = new AbortController().signal;
@@ -15,7 +15,7 @@ export function storeConfigOf(settings: Settings) {
   const overrides = Object.entries({ 'remote.log.storage.system.enable': true, ...settings }).map((pair) =>
     pair.join('='),
   );
-  const file = loadSettings({ overrides, env: {} }).settings;
+  const file = loadConfigs({ overrides, env: {} }).settings;
   return resolveRemoteConfig({ broker: new Map(), cluster: new Map(), file }).store;
 }
 
@@ -37,10 +37,10 @@ export function bodyOf(
 const sameBytes = (actual: Buffer | undefined, expected: Buffer) => expect(actual?.equals(expected)).toBe(true);
 
 /** `pageSize` is how many names the store lists at a time. */
-export function testStoreContract(settingsFor: (place: string) => Settings, pageSize: number) {
-  const open = (place = `${randomUUID()} é`) => linkTo(settingsFor(encodeURIComponent(place)));
-  const namesIn = async (link: Link, folder: string) =>
-    (await link.list(folder, signal)).objects.map(({ name }) => name).sort();
+export function testStoreContract(configsFor: (place: string) => Settings, pageSize: number) {
+  const open = (place = `${randomUUID()} é`) => linkTo(configsFor(encodeURIComponent(place)));
+  const namesIn = async (link: Link, dir: string) =>
+    (await link.list(dir, signal)).objects.map(({ name }) => name).sort();
 
   test('gives back an object whole, and any range of it', async () => {
     const [link, bytes] = [open(), randomBytes(9 << 20)];
@@ -102,7 +102,7 @@ export function testStoreContract(settingsFor: (place: string) => Settings, page
     const link = open();
     expect(await link.get('c/none', undefined, signal)).toBeUndefined();
     expect(await link.get('c/none', { position: 5, sizeBytes: 5 }, signal)).toBeUndefined();
-    expect(await link.list('c/', signal)).toEqual({ objects: [], folders: [] });
+    expect(await link.list('c/', signal)).toEqual({ objects: [], dirs: [] });
     await link.remove('c/none', signal);
     await link.remove('c/', signal);
   });
@@ -112,13 +112,13 @@ export function testStoreContract(settingsFor: (place: string) => Settings, page
     const link = open(place);
     await open(`${place}2`).put('c/other', bodyOf(Buffer.from('x')), signal);
     for (const key of ['c/a', 'c/1/b', 'c/10/b', 'c2/b']) await link.put(key, bodyOf(Buffer.from('abc')), signal);
-    const { objects, folders } = await link.list('c/', signal);
-    expect([objects, folders.sort()]).toEqual([
+    const { objects, dirs } = await link.list('c/', signal);
+    expect([objects, dirs.sort()]).toEqual([
       [{ name: 'a', sizeBytes: 3, modifiedMs: expect.any(Number) }],
       ['1', '10'],
     ]);
     expect(Math.abs(objects[0].modifiedMs - Date.now())).toBeLessThan(600_000);
-    expect((await link.list('', signal)).folders.sort()).toEqual(['c', 'c2']);
+    expect((await link.list('', signal)).dirs.sort()).toEqual(['c', 'c2']);
   });
 
   test('lists more than a page', async () => {
@@ -132,14 +132,14 @@ export function testStoreContract(settingsFor: (place: string) => Settings, page
     expect(await namesIn(link, 'c/')).toEqual(names);
   });
 
-  test('deletes an object, and a folder only once it is empty', async () => {
+  test('deletes an object, and a directory only once it is empty', async () => {
     const link = open();
     await link.put('c/t/a', bodyOf(Buffer.from('a')), signal);
     await link.remove('c/t/', signal);
     expect(await namesIn(link, 'c/t/')).toEqual(['a']);
     await link.remove('c/t/a', signal);
     await link.remove('c/t/', signal);
-    expect(await link.list('c/', signal)).toEqual({ objects: [], folders: [] });
+    expect(await link.list('c/', signal)).toEqual({ objects: [], dirs: [] });
   });
 
   test('shows nothing of a write that breaks off, and keeps what was there', async () => {

@@ -1,17 +1,18 @@
-// The folder store, and how S3's takes answers that a healthy server does not give. The interop tests have real servers.
+// The directory store, and how S3's takes answers that a healthy server does not give. The interop tests have real
+// servers.
 import { mkdirSync } from 'node:fs';
 import type { RequestListener, ServerResponse } from 'node:http';
 import { pathToFileURL } from 'node:url';
 import { describe, expect, test, vi } from 'vitest';
-import { temporaryFolder } from '../support/leftovers.ts';
+import { temporaryDir } from '../support/leftovers.ts';
 import { ManualClock } from '../support/manual-clock.ts';
 import { S3_KEYS } from '../support/stores.ts';
 import { until } from '../support/until.ts';
 import { serve } from './mock-hdfs.ts';
 import { bodyOf, linkTo, signal, testStoreContract } from './store-contract.ts';
 
-describe('a folder', () => {
-  const root = temporaryFolder();
+describe('a directory', () => {
+  const root = temporaryDir();
   testStoreContract((place) => {
     mkdirSync(`${root}/${decodeURIComponent(place)}`);
     return { 'klamm.remote.url': `${pathToFileURL(root)}/${place}` };
@@ -20,15 +21,15 @@ describe('a folder', () => {
   test('is not taken for empty while it is not mounted', async () => {
     const link = linkTo({ 'klamm.remote.url': `${pathToFileURL(root)}/unmounted` });
     for (const attempt of [() => link.list('c/', signal), () => link.put('c/a', bodyOf(Buffer.from('a')), signal)]) {
-      await expect(attempt()).rejects.toThrow('no such folder');
+      await expect(attempt()).rejects.toThrow('no such directory');
     }
   });
 });
 
-async function s3With(answer: RequestListener, settings = {}) {
+async function s3With(response: RequestListener, settings = {}) {
   return linkTo({
     'klamm.remote.url': 's3://b/p',
-    'klamm.remote.endpoint': `http://${await serve(answer)}`,
+    'klamm.remote.endpoint': `http://${await serve(response)}`,
     ...S3_KEYS,
     ...settings,
   });
@@ -50,7 +51,7 @@ describe('S3', () => {
     expect(bodies).toEqual(['body', 'body']);
   });
 
-  test('does not repeat what is refused, and hides a secret that the refusal quotes', async () => {
+  test('does not repeat what is rejected, and hides a secret that the rejection quotes', async () => {
     let requests = 0;
     const link = await s3With((_, response) => {
       requests++;
@@ -70,7 +71,7 @@ describe('S3', () => {
     expect(String(await link.get('a', undefined, signal))).toBe('here');
   });
 
-  test("uses one signature for an object's ranges, until it is refused", async () => {
+  test("uses one signature for an object's ranges, until it is rejected", async () => {
     const seen: string[] = [];
     const signatures: string[] = [];
     const link = await s3With(({ headers: { authorization = '', range } }, response) => {
@@ -128,21 +129,21 @@ describe('S3', () => {
     expect(times.map((timeMs) => timeMs - times[0])).toEqual([0, 0, pauseMs, pauseMs]);
   });
 
-  test('refuses a listing that is cut short with no way to go on', async () => {
+  test('rejects a listing that is cut short with no way to go on', async () => {
     const link = await s3With((_, response) =>
       response.end('<ListBucketResult><IsTruncated>true</IsTruncated></ListBucketResult>'),
     );
     await expect(link.list('c/', signal)).rejects.toThrow('broke off');
   });
 
-  test('refuses more than the range that it asked for', async () => {
+  test('rejects more than the range that it asked for', async () => {
     const link = await s3With(({ headers }, response) => sendRange(response, headers.range, 'the whole object'));
     await expect(link.get('a', { position: 4, sizeBytes: 5 }, signal)).rejects.toThrow('sent too much');
   });
 
-  test.each(['its answer', 'the rest of a body'])('gives up on a server that withholds %s', async (what) => {
+  test.each(['its response', 'the rest of a body'])('gives up on a server that withholds %s', async (what) => {
     const answer = (_, response) =>
-      what === 'its answer' || response.writeHead(200, { ...ETAG, 'content-length': 9 }).write('some');
+      what === 'its response' || response.writeHead(200, { ...ETAG, 'content-length': 9 }).write('some');
     const link = await s3With(answer, { 'klamm.remote.timeout.ms': 300 });
     await expect(link.get('a', undefined, signal)).rejects.toThrow('nothing moved for 300 ms');
   });
@@ -185,7 +186,7 @@ describe.each(['s3', 'gs'])('%s:// behind a server that says 200 to everything',
       link.get('a', undefined, signal),
       link.get('a', { position: 0, sizeBytes: 999 }, signal),
     ]);
-    const refused = { reason: { message: expect.stringContaining('is not a response of S3') } };
-    expect(outcomes).toMatchObject(outcomes.map(() => refused));
+    const rejected = { reason: { message: expect.stringContaining('is not a response of S3') } };
+    expect(outcomes).toMatchObject(outcomes.map(() => rejected));
   });
 });

@@ -1,8 +1,8 @@
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { localService } from '../../src/platform/service.ts';
-import { remoteCalls } from '../../src/tiering/io/remote-io.ts';
-import { OldVersions, type PartitionFacts } from '../../src/tiering/old-versions.ts';
-import { Shelf } from '../../src/tiering/shelf.ts';
+import { localService } from '../../src/platform/threads/service.ts';
+import { remoteCalls } from '../../src/storage/remote/io/remote-io.ts';
+import { OldVersions, type PartitionFacts } from '../../src/storage/remote/old-versions.ts';
+import { RemoteStorage } from '../../src/storage/remote/remote-storage.ts';
 import { ManualClock } from '../support/manual-clock.ts';
 import { testMachine } from '../support/test-machine.ts';
 import { MockBucket } from './mock-bucket.ts';
@@ -22,7 +22,7 @@ describe.each(['s3', 'gs'] as const)('in a %s:// bucket with versioning', (schem
     const machine = testMachine({ clock });
     const calls = remoteCalls(storeConfigOf(await bucket.start()), machine);
     onTestFinished(() => calls.close());
-    const shelf = new Shelf(localService(calls), signal);
+    const remoteStorage = new RemoteStorage(localService(calls), signal);
     const state = { isHeld: false, generation: 0, facts: { deletedBefore: 20, leads: true } as PartitionFacts };
     const versions = new OldVersions({
       machine,
@@ -34,10 +34,10 @@ describe.each(['s3', 'gs'] as const)('in a %s:// bucket with versioning', (schem
       modeOf: (id) => (id === 't' ? { isDiscarded: false, generation: state.generation } : undefined),
       partitionOf: (id) => (id === 't' ? state.facts : undefined),
     });
-    await shelf.write('c/owners/beat', {});
+    await remoteStorage.write('c/owners/beat', {});
     return {
       bucket,
-      shelf,
+      remoteStorage,
       state,
       /** As a program that knows nothing of versions leaves them. */
       leave(...keys: string[]) {
@@ -45,25 +45,25 @@ describe.each(['s3', 'gs'] as const)('in a %s:// bucket with versioning', (schem
       },
       async sweep(afterMs = 24 * HOUR_MS) {
         await clock.advance(afterMs);
-        await versions.round(shelf);
+        await versions.round(remoteStorage);
         return versions.groups;
       },
     };
   }
 
   test('an overwrite and a deletion leave no version, and spare a key with a longer name', async () => {
-    const { bucket, shelf } = await open();
-    for (const key of ['c/owners/beat', 'c/a', 'c/a', 'c/ab']) await shelf.write(key, {});
-    await shelf.remove('c/a');
+    const { bucket, remoteStorage } = await open();
+    for (const key of ['c/owners/beat', 'c/a', 'c/a', 'c/ab']) await remoteStorage.write(key, {});
+    await remoteStorage.remove('c/a');
     expect([bucket.currentKeys, bucket.oldKeys(true)]).toEqual([['c/ab', 'c/owners/beat'], []]);
   });
 
   test('a locked object is deleted all the same, stays deleted, and is reported until the lock ends', async () => {
-    const { bucket, shelf, sweep } = await open();
-    await shelf.write(segment(0), {});
+    const { bucket, remoteStorage, sweep } = await open();
+    await remoteStorage.write(segment(0), {});
     expect(await sweep()).toEqual([]);
     bucket.isLocked = () => true;
-    await shelf.remove(segment(0));
+    await remoteStorage.remove(segment(0));
     expect(await sweep(10_000)).toMatchObject([{ reason: 'refused', count: 1, cause: expect.stringContaining('403') }]);
     expect(bucket.currentKeys).toEqual(['c/owners/beat']);
     bucket.isLocked = () => false;
@@ -71,9 +71,9 @@ describe.each(['s3', 'gs'] as const)('in a %s:// bucket with versioning', (schem
   });
 
   test('without the right to list versions, deletions go on and that is reported', async () => {
-    const { bucket, shelf, sweep } = await open();
+    const { bucket, remoteStorage, sweep } = await open();
     bucket.mayListVersions = false;
-    await shelf.remove('c/owners/beat');
+    await remoteStorage.remove('c/owners/beat');
     expect([bucket.currentKeys, await sweep()]).toMatchObject([[], [{ reason: 'not-listed' }]]);
   });
 

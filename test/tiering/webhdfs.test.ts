@@ -1,7 +1,7 @@
 import { writeFileSync } from 'node:fs';
 import type { RequestListener } from 'node:http';
 import { beforeEach, describe, expect, test } from 'vitest';
-import { temporaryFolder } from '../support/leftovers.ts';
+import { temporaryDir } from '../support/leftovers.ts';
 import { outputOf } from '../support/run-command.ts';
 import { MockHdfs, remoteException, serve } from './mock-hdfs.ts';
 import { writeNumbered } from './numbered.ts';
@@ -58,7 +58,7 @@ describe('HttpFS, which does not rename over a file', () => {
     await live.createTopic('t', tiered());
     await writeNumbered(live, 't', 1500);
     await untilTiered(live, 't');
-    const directory = `${temporaryFolder()}/data`;
+    const directory = `${temporaryDir()}/data`;
     await outputOf(runWithStore(store, directory, 'restore'));
     const drill = await startTiered({ ...store, 'klamm.remote.takeover.ms': 600_000 }, directory);
     await expect.poll(() => drill.output(), { timeout: 30_000 }).toContain('Another broker of cluster');
@@ -101,7 +101,7 @@ describe.each(['<html>Sign in</html>', '', '{}'])('a 200 with the body "%s"', (b
   });
 });
 
-test("does not take another kind of server's 404 for an empty folder", async () => {
+test("does not take another kind of server's 404 for an empty directory", async () => {
   const link = linkOf(await serve((_, response) => response.writeHead(404).end('<html>')));
   await expect(link.list('c/', signal)).rejects.toThrow('does not answer as WebHDFS does');
 });
@@ -146,7 +146,7 @@ describe('two name nodes', () => {
     const { state, link } = await pair(() => {}, { 'klamm.remote.timeout.ms': 300 });
     state.active = 1;
     await expect(link.list('c/', signal)).rejects.toThrow('nothing moved');
-    await expect.poll(() => link.list('c/', signal).catch(String)).toEqual({ objects: [], folders: [] });
+    await expect.poll(() => link.list('c/', signal).catch(String)).toEqual({ objects: [], dirs: [] });
   });
 
   test('are asked for when the only one stands by', async () => {
@@ -167,7 +167,7 @@ describe('a delegation token', () => {
     });
   }
 
-  test('is hidden in a refusal, which says how to renew it', async () => {
+  test('is hidden in a rejection, which says how to renew it', async () => {
     const link = linkOf(await secured({ token: 'other' }), { 'klamm.remote.delegation.token': 'T0KEN' });
     await expect(link.list('c/', signal)).rejects.toThrow(
       /403 InvalidToken: .*delegation=\[hidden\]\. .*klamm.remote.delegation.token.location/,
@@ -175,7 +175,7 @@ describe('a delegation token', () => {
   });
 
   test('is read again from its file', async () => {
-    const [path, valid] = [`${temporaryFolder()}/token`, { token: 'FIRST' }];
+    const [path, valid] = [`${temporaryDir()}/token`, { token: 'FIRST' }];
     writeFileSync(path, 'FIRST\n');
     const link = linkOf(await secured(valid), { 'klamm.remote.delegation.token.location': path });
     await link.put('c/a', text('a'), signal);

@@ -1,14 +1,14 @@
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { InternalTopic } from '../../src/coordinator/runtime/internal-topic.ts';
+import { MAX_TRANSACTIONAL_IDS } from '../../src/coordinator/transaction/expiry.ts';
+import { LAST_EPOCH } from '../../src/coordinator/transaction/rules.ts';
+import { decodeValue, encodeKey, encodeValue } from '../../src/coordinator/transaction/transaction.ts';
 import { ApiError, ErrorCode } from '../../src/protocol/error-codes.ts';
 import { FindCoordinator } from '../../src/protocol/messages/find-coordinator.ts';
 import { ListGroups } from '../../src/protocol/messages/list-groups.ts';
 import { ListTransactions } from '../../src/protocol/messages/list-transactions.ts';
 import { readRecords } from '../../src/record/records.ts';
-import { InternalTopic } from '../../src/replication/internal-topic.ts';
 import { Partition } from '../../src/replication/partition.ts';
-import { MAX_TRANSACTIONAL_IDS } from '../../src/transactions/expiry.ts';
-import { LAST_EPOCH } from '../../src/transactions/rules.ts';
-import { decodeValue, encodeKey, encodeValue } from '../../src/transactions/transaction.ts';
 import { GroupRequests } from '../groups/requests.ts';
 import { systemError } from '../support/memory-disk.ts';
 import { fetchAllBatches } from '../support/wire-batches.ts';
@@ -178,8 +178,8 @@ describe.each(PROTOCOLS)('in the %s protocol', (protocol) => {
       if (!producer.bumps) await producer.end('commit');
       const retrying = producer.copy();
       for (const each of [producer, retrying]) {
-        const answer = await (each.bumps ? each.end('commit') : each.recover());
-        expect(answer).toEqual({ errorCode: 0, producerEpoch: 0, isSameId: false });
+        const response = await (each.bumps ? each.end('commit') : each.recover());
+        expect(response).toEqual({ errorCode: 0, producerEpoch: 0, isSameId: false });
       }
       expect(retrying.identity).toEqual(producer.identity);
       await producer.write('t', 'a=2');
@@ -334,7 +334,7 @@ test('serves the ids of a log that comes online late, and ends what another such
     });
     onTestFinished(() => hold.mockRestore());
     await broker.sleep(3 * CHECK_MS);
-    expect(broker.broker.stored('t').log.endOffset).toBe(1);
+    expect(broker.broker.stored('t').log.logEndOffset).toBe(1);
     const { replicas } = broker.broker.node.broker;
     const [partition] = replicas.byName.get('t').partitions;
     const { stored } = partition;
@@ -349,7 +349,7 @@ test('serves the ids of a log that comes online late, and ends what another such
     expect(await producer.end('commit')).toMatchObject({ errorCode: 49 });
   }));
 
-test('refuses a pattern that is too large, and matches a nested one in linear time', () =>
+test('rejects a pattern that is too large, and matches a nested one in linear time', () =>
   withProducer('bumping', async (broker) => {
     await TransactionalProducer.start(broker, 'a'.repeat(200), 'older');
     const list = (transactionalIdPattern: string) => broker.send(ListTransactions, 2, { transactionalIdPattern });

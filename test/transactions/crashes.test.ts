@@ -66,7 +66,9 @@ async function work(broker: CrashingBroker, id: string, random: SeededRandom, at
   }
 }
 
-/** `kill` and `synced` promise all or nothing. An `unsynced` loss of power takes records, but must leave nothing stuck. */
+/**
+ * `kill` and `synced` promise all or nothing. An `unsynced` loss of power takes records, but must leave nothing stuck.
+ */
 async function simulate(seed: number) {
   const random = seededRandom(seed);
   const mode = (['kill', 'synced', 'unsynced'] as const)[seed % 3];

@@ -18,7 +18,7 @@ import { batchOf, fetchAllBatches, shorthandOf, splitBatches } from '../support/
 export type Protocol = 'older' | 'bumping';
 export const PROTOCOLS: readonly Protocol[] = ['older', 'bumping'];
 
-const PASSING: readonly number[] = [
+const RETRIABLE: readonly number[] = [
   ErrorCode.COORDINATOR_LOAD_IN_PROGRESS,
   ErrorCode.COORDINATOR_NOT_AVAILABLE,
   ErrorCode.NOT_COORDINATOR,
@@ -41,10 +41,10 @@ export class TransactionalProducer {
   static async start(broker: BrokerRequests, transactionalId: string, protocol: Protocol, timeoutMs = 600_000) {
     const producer = new TransactionalProducer(broker, transactionalId, protocol);
     await broker.send(FindCoordinator, 4, { keyType: 1, coordinatorKeys: [transactionalId] });
-    let answer = await producer.init({ transactionTimeoutMs: timeoutMs });
-    if (answer.errorCode === ErrorCode.CONCURRENT_TRANSACTIONS)
-      answer = await producer.init({ transactionTimeoutMs: timeoutMs });
-    if (answer.errorCode !== 0) throw new Error(`InitProducerId gave error ${answer.errorCode}`);
+    let response = await producer.init({ transactionTimeoutMs: timeoutMs });
+    if (response.errorCode === ErrorCode.CONCURRENT_TRANSACTIONS)
+      response = await producer.init({ transactionTimeoutMs: timeoutMs });
+    if (response.errorCode !== 0) throw new Error(`InitProducerId gave error ${response.errorCode}`);
     return producer;
   }
 
@@ -64,7 +64,7 @@ export class TransactionalProducer {
     if (this.broker.kind === 'klamm') return;
     await until(`${this.transactionalId} to settle`, async () => {
       const { errorCode, transactionState } = await this.#describe();
-      return !PASSING.includes(errorCode) && !transactionState.startsWith('Prepare');
+      return !RETRIABLE.includes(errorCode) && !transactionState.startsWith('Prepare');
     });
   }
 
@@ -78,12 +78,12 @@ export class TransactionalProducer {
   async init(fields = {}, version = 5) {
     const request = { transactionalId: this.transactionalId, transactionTimeoutMs: 600_000, ...fields };
     await this.settle();
-    const answer = await until('a producer id', async () => {
+    const response = await until('a producer id', async () => {
       const each = await this.broker.send(InitProducerId, version, request);
-      return (this.broker.kind === 'klamm' || !PASSING.includes(each.errorCode)) && each;
+      return (this.broker.kind === 'klamm' || !RETRIABLE.includes(each.errorCode)) && each;
     });
     await this.settle();
-    return this.#become(answer);
+    return this.#become(response);
   }
 
   /** As a client does after an error. */
@@ -100,8 +100,8 @@ export class TransactionalProducer {
       v3AndBelowTopics: Object.entries(topics).map(([name, partitions]) => ({ name, partitions })),
     });
     return Object.entries(topics).flatMap(([topic, partitions]) => {
-      const answers = results.find(({ name }) => name === topic)?.resultsByPartition;
-      return partitions.map((index) => answers?.find((each) => each.partitionIndex === index)?.partitionErrorCode);
+      const responses = results.find(({ name }) => name === topic)?.resultsByPartition;
+      return partitions.map((index) => responses?.find((each) => each.partitionIndex === index)?.partitionErrorCode);
     });
   }
 
@@ -117,9 +117,9 @@ export class TransactionalProducer {
       ...fields,
     });
     const request = { ...produceBody(topic, batch, { partition }), transactionalId: this.transactionalId };
-    const [answer] = (await this.broker.send(Produce, version, request)).responses[0].partitionResponses;
-    if (answer.errorCode === 0) this.#sequences.set(name, baseSequence + records.split(' ').length);
-    return answer;
+    const [response] = (await this.broker.send(Produce, version, request)).responses[0].partitionResponses;
+    if (response.errorCode === 0) this.#sequences.set(name, baseSequence + records.split(' ').length);
+    return response;
   }
 
   /** Adds the partition first, if the protocol calls for that. */
@@ -129,9 +129,9 @@ export class TransactionalProducer {
   }
 
   async end(how: 'commit' | 'abort', version = this.bumps ? 5 : 4) {
-    const answer = await this.broker.send(EndTxn, version, { ...this.identity, committed: how === 'commit' });
+    const response = await this.broker.send(EndTxn, version, { ...this.identity, committed: how === 'commit' });
     await this.settle();
-    return this.#become(answer);
+    return this.#become(response);
   }
 
   async #describe() {
@@ -170,11 +170,11 @@ export async function stableOffset(broker: BrokerRequests, topic: string, partit
 export async function readCommitted(broker: BrokerRequests, topic: string, partition = 0, maxBytes = 1 << 20) {
   const words: string[] = [];
   for (let offset = await broker.startOffset(topic, partition); ; ) {
-    const answer = await broker.fetch(topic, offset, { partition, maxBytes, isolationLevel: 1 });
-    if (answer.errorCode !== 0) throw new Error(`A fetch of ${topic} at ${offset} gave error ${answer.errorCode}`);
-    const batches = splitBatches(answer.records);
+    const response = await broker.fetch(topic, offset, { partition, maxBytes, isolationLevel: 1 });
+    if (response.errorCode !== 0) throw new Error(`A fetch of ${topic} at ${offset} gave error ${response.errorCode}`);
+    const batches = splitBatches(response.records);
     if (batches.length === 0) return words.join(' ');
-    const coming = (answer.abortedTransactions ?? []).toSorted((a, b) => a.firstOffset - b.firstOffset);
+    const coming = (response.abortedTransactions ?? []).toSorted((a, b) => a.firstOffset - b.firstOffset);
     const aborting = new Set<number>();
     for (const batch of batches) {
       const { producerId, lastOffset, attributes } = readHeader(batch, 0);

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { verify } from '../../src/insight/verify/verify.ts';
+import { verify } from '../../src/tools/verify/verify.ts';
 import { BROKER_CHOICES, TOPIC_CHOICES } from '../simulation/choices.ts';
 import { Simulation, seedsToRun } from '../simulation/simulation.ts';
 import { startWithTopic, stop } from '../storage/support.ts';

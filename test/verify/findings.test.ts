@@ -1,13 +1,13 @@
 import { expect, test } from 'vitest';
-import { verifyLines } from '../../src/cli/verify-lines.ts';
-import { repair } from '../../src/insight/verify/repair.ts';
-import { verify } from '../../src/insight/verify/verify.ts';
-import { readSegmentList } from '../../src/log/segment-list.ts';
-import { readFile, writeFile } from '../../src/platform/files.ts';
+import { readFile, writeFile } from '../../src/platform/disk/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { buildBatch } from '../../src/record/build.ts';
 import { At } from '../../src/record/header.ts';
-import { markMember } from '../../src/storage/membership.ts';
+import { readSegmentList } from '../../src/storage/format/segment-list.ts';
+import { markMember } from '../../src/storage/manager/membership.ts';
+import { verifyLines } from '../../src/tools/cli/verify-lines.ts';
+import { repair } from '../../src/tools/verify/repair.ts';
+import { verify } from '../../src/tools/verify/verify.ts';
 import { fileOf, fill, MARKER, namesIn, SMALL_SEGMENTS, startOn, startWithTopic, stop } from '../storage/support.ts';
 import { legacyMessage, legacyWrapper } from '../support/legacy-messages.ts';
 import { MemoryDisk } from '../support/memory-disk.ts';
@@ -200,7 +200,7 @@ test("does not let a raised offset in the last unflushed batch move a dense log'
   ]);
 });
 
-function loneFolder(...batches: Buffer[]) {
+function loneDir(...batches: Buffer[]) {
   const disk = new MemoryDisk();
   disk.makeDirectory('/copy');
   writeFile(disk, '/copy/00000000000000000000.log', Buffer.concat(batches));
@@ -213,7 +213,7 @@ test("never salvages a batch that is only a record's value", () => {
   const forged = batchOf('forged=1', 1000, { baseOffset: 1 });
   const carrier = buildBatch([{ value: forged, timestamp: 1 }, { timestamp: 1 }], { baseOffset: 1 });
   flip(At.maxTimestamp + 7)(carrier);
-  expect(damageIn(loneFolder(batchOf('a=1'), carrier, batchOf('c=1', 1000, { baseOffset: 3 })))).toEqual([
+  expect(damageIn(loneDir(batchOf('a=1'), carrier, batchOf('c=1', 1000, { baseOffset: 3 })))).toEqual([
     'damage bad-batch @70 1-2',
   ]);
 });
@@ -232,7 +232,7 @@ test('salvages messages in formats v0 and v1', async () => {
     wrapper(4),
   ];
   flip(-1)(batches[1]);
-  const disk = loneFolder(...batches);
+  const disk = loneDir(...batches);
   expect(damageIn(disk)).toEqual(['damage bad-batch @27 1-1']);
   expect(await repair(disk, '/copy', { opensRecords: true })).toMatchObject({
     findings: [],
@@ -241,7 +241,7 @@ test('salvages messages in formats v0 and v1', async () => {
 });
 
 test('finds records that are malformed under a good checksum only when asked to open them', () => {
-  const disk = loneFolder(
+  const disk = loneDir(
     patched(batchOf('a=1 b=2'), (batch) => batch.writeInt32BE(3, At.recordCount)),
     batchOf('c=1', 1, { baseOffset: 2 }),
   );
@@ -250,9 +250,9 @@ test('finds records that are malformed under a good checksum only when asked to 
 
 test('reports damaged metadata, and leaves it as it is', async () => {
   const disk = await stoppedLog();
-  const folder = '/data/__cluster_metadata-0';
-  const name = namesIn(disk, folder).find((each) => each.endsWith('.log'));
-  edit(disk, `${folder}/${name}`, flip(70));
+  const dir = '/data/__cluster_metadata-0';
+  const name = namesIn(disk, dir).find((each) => each.endsWith('.log'));
+  edit(disk, `${dir}/${name}`, flip(70));
   const before = contentsOf(disk, '/data');
   const { findings } = await repair(disk, '/data');
   expect(findings).toMatchObject([
@@ -262,7 +262,7 @@ test('reports damaged metadata, and leaves it as it is', async () => {
   expect(contentsOf(disk, '/data')).toEqual(before);
 });
 
-test('refuses a directory from a newer format, and leaves it as it is', async () => {
+test('rejects a directory from a newer format, and leaves it as it is', async () => {
   const disk = await stoppedLog();
   edit(disk, '/data/meta.properties', replace('version=1', 'version=2'));
   edit(disk, fileOf(0, '.log'), flip(At.magic));
@@ -271,7 +271,7 @@ test('refuses a directory from a newer format, and leaves it as it is', async ()
   expect(contentsOf(disk, '/data')).toEqual(before);
 });
 
-test("reports a partition's folder that is gone, and one that cannot be read", async () => {
+test("reports a partition's directory that is gone, and one that cannot be read", async () => {
   const disk = await stoppedLog();
   disk.before = (operation, path) => {
     if (operation === 'read' && path === fileOf(5, '.log')) throw Object.assign(new Error('EIO'), { code: 'EIO' });

@@ -1,12 +1,12 @@
 // Flips one bit of a segment, and holds the broker, `verify` and a repair against what was written.
 import { afterAll, describe, expect, test } from 'vitest';
-import { holdsBatches } from '../../src/insight/dump/dump.ts';
-import { repair } from '../../src/insight/verify/repair.ts';
-import { verify } from '../../src/insight/verify/verify.ts';
-import { replayBatches } from '../../src/log/replay-batches.ts';
-import { readFile } from '../../src/platform/files.ts';
+import { readFile } from '../../src/platform/disk/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { At, CODECS, readHeader } from '../../src/record/header.ts';
+import { replayBatches } from '../../src/storage/log/replay-batches.ts';
+import { holdsBatches } from '../../src/tools/dump/dump.ts';
+import { repair } from '../../src/tools/verify/repair.ts';
+import { verify } from '../../src/tools/verify/verify.ts';
 import { seedsToRun } from '../simulation/simulation.ts';
 import { afterPowerLosses, fileOf, namesIn, startOn, startWithTopic, stop } from '../storage/support.ts';
 import type { MemoryDisk } from '../support/memory-disk.ts';
@@ -14,12 +14,12 @@ import { type SeededRandom, seededRandom } from '../support/random.ts';
 import { batchOf, readShorthand, splitBatches } from '../support/wire-batches.ts';
 import { contentsOf, edit, flip } from './support.ts';
 
-const FOLDER = '/data/t-0';
+const DIR = '/data/t-0';
 const FLIPS_PER_LOG = 50;
 const COMPACTED = { 'cleanup.policy': 'compact', 'min.cleanable.dirty.ratio': 1, 'retention.ms': -1 };
 
 function batchesOn(disk: MemoryDisk) {
-  const paths = namesIn(disk, FOLDER).flatMap((name) => (name.endsWith('.log') ? `${FOLDER}/${name}` : []));
+  const paths = namesIn(disk, DIR).flatMap((name) => (name.endsWith('.log') ? `${DIR}/${name}` : []));
   return paths.sort().flatMap((path) => {
     let end = 0;
     return splitBatches(readFile(disk, path)).map((bytes) => {
@@ -60,7 +60,10 @@ async function writtenLog(seed: number, random: SeededRandom) {
   return { isCompacted, stopped: await stop(broker) };
 }
 
-/** Fetches at both ends of every batch, and at the offset that one now claims. Gives each batch that came, and where the broker has found flaws. */
+/**
+ * Fetches at both ends of every batch, and at the offset that one now claims. Gives each batch that came, and where the
+ * broker has found corrupt ranges.
+ */
 async function askBroker(disk: MemoryDisk, batches: Batch[], claimed: number, random: SeededRandom) {
   const broker = await startOn(disk);
   const served = new Set<string>();
@@ -72,16 +75,16 @@ async function askBroker(disk: MemoryDisk, batches: Batch[], claimed: number, ra
     for (const batch of splitBatches(records)) served.add(identityOf(batch));
   }
   expect(await broker.endOffset('t')).toBe(batches.at(-1).lastOffset + 1);
-  const flaws = broker.stored('t').log.segments.all.flatMap(({ data, flaws }) => {
-    return flaws.map(({ from, to }) => ({ path: data.path, position: from.position, end: to.position }));
+  const corruptRanges = broker.stored('t').log.segments.all.flatMap(({ data, corruptRanges }) => {
+    return corruptRanges.map(({ from, to }) => ({ path: data.path, position: from.position, end: to.position }));
   });
-  return { served, flaws };
+  return { served, corruptRanges };
 }
 
 /** Whether a batch that has moved overlaps none of its neighbours, and is still within its segment. */
 function liesInGap(disk: MemoryDisk, batches: Batch[], hit: Batch) {
   const [before, after] = [batches[batches.indexOf(hit) - 1], batches[batches.indexOf(hit) + 1]];
-  const baseOf = (path: string) => Number.parseInt(path.slice(FOLDER.length + 1), 10);
+  const baseOf = (path: string) => Number.parseInt(path.slice(DIR.length + 1), 10);
   const { baseOffset, lastOffset } = readHeader(readFile(disk, hit.path), hit.position);
   const limit = after?.path === hit.path ? after.baseOffset : after ? baseOf(after.path) : hit.lastOffset + 1;
   return baseOffset >= Math.max(baseOf(hit.path), (before?.lastOffset ?? -1) + 1) && lastOffset < limit;
@@ -95,22 +98,24 @@ async function tryFlip(stopped: MemoryDisk, batches: Batch[], random: SeededRand
   const label = `byte ${at}, mask ${mask}, of the batch at offset ${hit.baseOffset}`;
   const [forBroker, disk] = afterPowerLosses(stopped, 2);
   for (const each of [forBroker, disk]) edit(each, hit.path, flip(hit.position + at, mask));
-  const [flipped, before] = [readFile(disk, hit.path), contentsOf(disk, FOLDER)];
+  const [flipped, before] = [readFile(disk, hit.path), contentsOf(disk, DIR)];
   const claimed = readHeader(flipped, hit.position).baseOffset;
   const isInGap = at < At.length && liesInGap(disk, batches, hit);
 
-  const { served, flaws } = await askBroker(forBroker, batches, claimed, random);
+  const { served, corruptRanges } = await askBroker(forBroker, batches, claimed, random);
   const { findings } = verify(disk, '/data');
   const damage = findings.filter(({ severity }) => severity === 'damage');
   const placeOf = ({ path, position }) => `${path}@${position}`;
-  expect(damage.map(placeOf), label).toEqual(flaws.map(placeOf));
-  const isInFlaw = ({ path, position }: Batch) =>
-    flaws.some((flaw) => flaw.path === path && flaw.position <= position && position < flaw.end);
+  expect(damage.map(placeOf), label).toEqual(corruptRanges.map(placeOf));
+  const isInCorruptRange = ({ path, position }: Batch) =>
+    corruptRanges.some(
+      (corruptRange) => corruptRange.path === path && corruptRange.position <= position && position < corruptRange.end,
+    );
   const isEpoch = at >= At.leaderEpoch && at < At.magic;
-  const isUnseen = flaws.length === 0 && !isEpoch;
-  expect(isUnseen ? isInGap : isEpoch || isInFlaw(hit), label).toBe(true);
+  const isUnseen = corruptRanges.length === 0 && !isEpoch;
+  expect(isUnseen ? isInGap : isEpoch || isInCorruptRange(hit), label).toBe(true);
   const moved = identityOf(flipped.subarray(hit.position, hit.position + hit.bytes.length));
-  const good = batches.filter((batch) => !isInFlaw(batch));
+  const good = batches.filter((batch) => !isInCorruptRange(batch));
   const expected = good.map((batch) => (batch === hit ? moved : identityOf(batch.bytes)));
   expect([...served].sort(), label).toEqual(expected.sort());
   const isDoubtful = damage.some(({ kind }) => kind === 'doubtful-offset');
@@ -118,21 +123,21 @@ async function tryFlip(stopped: MemoryDisk, batches: Batch[], random: SeededRand
 
   const { counts } = await repair(disk, '/data');
   if (isDoubtful) {
-    expect([contentsOf(disk, FOLDER), counts.damage], label).toEqual([before, 1]);
-    return good.length === batches.length - 1 ? 'refused: place unknown' : 'refused: culprit unknown';
+    expect([contentsOf(disk, DIR), counts.damage], label).toEqual([before, 1]);
+    return good.length === batches.length - 1 ? 'rejected: place unknown' : 'rejected: culprit unknown';
   }
   expect(counts.damage + counts.problem, label).toBe(0);
-  if (flaws.length === 0) {
+  if (corruptRanges.length === 0) {
     expect(readFile(disk, hit.path), label).toEqual(flipped);
     if (isEpoch) return 'leader epoch: unseen';
     return `moved within a gap: ${findings.length > 0 ? 'taken for a wrong index' : 'unseen'}`;
   }
   const left = batchesOn(disk).flatMap(({ bytes, recordCount }) => (recordCount > 0 ? identityOf(bytes) : []));
-  const isMended = at < At.crc;
-  if (isMended) expect(readFile(disk, hit.path).includes(hit.bytes), label).toBe(true);
-  const kept = batches.filter((batch) => batch.recordCount > 0 && (isMended || batch !== hit));
+  const isRepaired = at < At.crc;
+  if (isRepaired) expect(readFile(disk, hit.path).includes(hit.bytes), label).toBe(true);
+  const kept = batches.filter((batch) => batch.recordCount > 0 && (isRepaired || batch !== hit));
   expect(left, label).toEqual(kept.map(({ bytes }) => identityOf(bytes)));
-  return isMended ? 'mended' : 'damaged batch given up';
+  return isRepaired ? 'mended' : 'damaged batch given up';
 }
 
 describe('a flipped bit', () => {

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
-import { repair } from '../../src/insight/verify/repair.ts';
-import { verify } from '../../src/insight/verify/verify.ts';
+import { repair } from '../../src/tools/verify/repair.ts';
+import { verify } from '../../src/tools/verify/verify.ts';
 import { seedsToRun } from '../simulation/simulation.ts';
 import { SMALL_SEGMENTS, startOn, startWithTopic, stop } from '../storage/support.ts';
 import { type MemoryDisk, systemError } from '../support/memory-disk.ts';

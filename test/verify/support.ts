@@ -1,7 +1,7 @@
-import { pathOf } from '../../src/log/file-names.ts';
-import type { Disk } from '../../src/platform/disk.ts';
-import { readFile, writeFile } from '../../src/platform/files.ts';
+import type { Disk } from '../../src/platform/disk/disk.ts';
+import { readFile, writeFile } from '../../src/platform/disk/files.ts';
 import { At, CODECS, readHeader } from '../../src/record/header.ts';
+import { pathOf } from '../../src/storage/format/file-names.ts';
 import type { BrokerRequests } from '../support/broker-requests.ts';
 import type { SeededRandom } from '../support/random.ts';
 import { batchOf, splitBatches } from '../support/wire-batches.ts';
@@ -60,20 +60,20 @@ export const flip =
     void bytes.writeUInt8((bytes.at(at) ?? 0) ^ mask, at < 0 ? bytes.length + at : at);
 
 /** Every file, by its path. */
-export function contentsOf(disk: Disk, folder: string): Record<string, string> {
-  const entries = disk.list(folder).flatMap(({ name, isDirectory }) => {
-    const path = `${folder}/${name}`;
+export function contentsOf(disk: Disk, dir: string): Record<string, string> {
+  const entries = disk.list(dir).flatMap(({ name, isDirectory }) => {
+    const path = `${dir}/${name}`;
     return isDirectory ? Object.entries(contentsOf(disk, path)) : [[path, readFile(disk, path)?.toString('hex')]];
   });
   return Object.fromEntries(entries);
 }
 
 /** Harms some segments, each in one way. Gives the offsets whose records a repair may have to give up. */
-export function damageSegments(disk: Disk, folder: string, random: SeededRandom): Set<number> {
-  const bases = disk.list(folder).flatMap(({ name }) => (name.endsWith('.log') ? Number.parseInt(name, 10) : []));
+export function damageSegments(disk: Disk, dir: string, random: SeededRandom): Set<number> {
+  const bases = disk.list(dir).flatMap(({ name }) => (name.endsWith('.log') ? Number.parseInt(name, 10) : []));
   const harmed = new Set<number>();
   for (const baseOffset of new Set([random.pick(bases), ...bases.filter(() => random.chance(0.3))])) {
-    edit(disk, pathOf(folder, baseOffset, '.log'), (bytes) => {
+    edit(disk, pathOf(dir, baseOffset, '.log'), (bytes) => {
       const batches = splitBatches(Buffer.from(bytes));
       const target = random.pick(batches);
       const start = target.byteOffset - batches[0].byteOffset;

@@ -1,6 +1,6 @@
-import type { GroupLine } from '../../insight/console/groups.ts';
-import type { GroupLag } from '../../insight/lag.ts';
-import { counted, formatCount } from '../../insight/words.ts';
+import type { GroupLine } from '../../reports/console/groups.ts';
+import type { GroupLag } from '../../reports/lag.ts';
+import { counted, formatCount } from '../../reports/words.ts';
 import { useReport } from '../api.ts';
 import { linkTo } from '../location.ts';
 import { Pager, Search } from '../parts/controls.tsx';

@@ -1,11 +1,11 @@
 import { useMemo, useState } from 'preact/hooks';
 import { formatBytes } from '../../config/units.ts';
-import type { History, HomeLine } from '../../insight/console/home.ts';
-import type { DoctorReport } from '../../insight/doctor/examine.ts';
-import type { DirectoryLine } from '../../insight/explain/overview.ts';
-import { keepsOf } from '../../insight/sentences.ts';
-import { formatCount } from '../../insight/words.ts';
-import { type Answers, useReport } from '../api.ts';
+import type { History, HomeLine } from '../../reports/console/home.ts';
+import type { DoctorReport } from '../../reports/doctor/examine.ts';
+import type { DirectoryLine } from '../../reports/explain/overview.ts';
+import { keepsOf } from '../../reports/sentences.ts';
+import { formatCount } from '../../reports/words.ts';
+import { type ResponseQueue, useReport } from '../api.ts';
 import { ageOf, inTime } from '../format.ts';
 import { linkTo } from '../location.ts';
 import { Chart } from '../parts/chart.tsx';
@@ -16,7 +16,7 @@ import { Caveats, Empty, Loaded } from '../parts/states.tsx';
 import { Table } from '../parts/table.tsx';
 import { disk, Rates, type Sample, throughput } from '../samples.ts';
 
-type Home = Answers['home'];
+type Home = ResponseQueue['home'];
 
 const DISK_LINES = [
   ['local', 'closed'],

@@ -1,8 +1,8 @@
 // What a change would delete. Nothing is applied but by the button, whatever the link says.
 import { useContext, useEffect, useRef, useState } from 'preact/hooks';
-import type { Change, Preview } from '../../insight/console/settings.ts';
-import { describeChange } from '../../insight/sentences.ts';
-import { counted } from '../../insight/words.ts';
+import type { Change, Preview } from '../../reports/console/settings.ts';
+import { describeChange } from '../../reports/sentences.ts';
+import { counted } from '../../reports/words.ts';
 import { ask, type Failure, Paused, useReport } from '../api.ts';
 import { linkWith } from '../location.ts';
 import { Command } from '../parts/controls.tsx';
@@ -53,7 +53,7 @@ export function PreviewCard({ change, onApplied }: { change: Change; onApplied: 
       </header>
       {outcome instanceof Error && (
         <p class="notice bad" role="alert">
-          {outcome.isPassing ? 'No answer came, so check the settings below.' : 'Nothing was changed.'}{' '}
+          {outcome.isRetriable ? 'No response came, so check the configs below.' : 'Nothing was changed.'}{' '}
           {outcome.message}
         </p>
       )}
@@ -85,7 +85,7 @@ export function PreviewCard({ change, onApplied }: { change: Change; onApplied: 
                 )}
                 {onApplied && isOutdated && (
                   <p class="warn">
-                    These figures may be out of date. {isPaused ? 'Resume updates' : 'Wait for an answer'} to apply the
+                    These figures may be out of date. {isPaused ? 'Resume updates' : 'Wait for a response'} to apply the
                     change.
                   </p>
                 )}

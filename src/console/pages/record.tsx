@@ -1,7 +1,7 @@
 import { formatBytes } from '../../config/units.ts';
-import type { RecordLine } from '../../insight/console/jobs.ts';
-import { counted } from '../../insight/words.ts';
 import { printable } from '../../platform/logger.ts';
+import type { RecordLine } from '../../reports/console/jobs.ts';
+import { counted } from '../../reports/words.ts';
 import { useReport } from '../api.ts';
 import { stampOf } from '../format.ts';
 import { linkTo } from '../location.ts';

@@ -1,7 +1,7 @@
 import { formatBytes } from '../../config/units.ts';
-import type { RecordLine } from '../../insight/console/jobs.ts';
-import { counted } from '../../insight/words.ts';
-import { type Answers, useReport } from '../api.ts';
+import type { RecordLine } from '../../reports/console/jobs.ts';
+import { counted } from '../../reports/words.ts';
+import { type ResponseQueue, useReport } from '../api.ts';
 import { rangeOf, stampOf } from '../format.ts';
 import { linkWith, type Params } from '../location.ts';
 import { Search, Switch } from '../parts/controls.tsx';
@@ -13,7 +13,7 @@ import { showListTop } from '../scroll.ts';
 import { isMarker, KindChip, RecordPanel } from './record.tsx';
 import { NEWEST, PartitionChoice, Seek } from './seek.tsx';
 
-type Records = Answers['records'];
+type Records = ResponseQueue['records'];
 
 const MAX_TAIL_RECORDS = 200;
 

@@ -1,8 +1,8 @@
 import { formatBytes } from '../../config/units.ts';
-import type { BatchLine, SegmentDetail } from '../../insight/console/segment.ts';
-import type { SegmentReport } from '../../insight/explain/segments.ts';
-import { goesOf } from '../../insight/sentences.ts';
-import { formatCount } from '../../insight/words.ts';
+import type { BatchLine, SegmentDetail } from '../../reports/console/segment.ts';
+import type { SegmentReport } from '../../reports/explain/segments.ts';
+import { goesOf } from '../../reports/sentences.ts';
+import { formatCount } from '../../reports/words.ts';
 import { useReport } from '../api.ts';
 import { inTime, rangeOf, sentence, stampOf } from '../format.ts';
 import { linkTo, linkWith } from '../location.ts';

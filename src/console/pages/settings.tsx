@@ -1,6 +1,6 @@
 import { useEffect, useRef, useState } from 'preact/hooks';
-import type { SettingLine } from '../../insight/console/settings.ts';
-import { SOURCES } from '../../insight/sentences.ts';
+import type { ConfigLine } from '../../reports/console/settings.ts';
+import { SOURCES } from '../../reports/sentences.ts';
 import { useReport } from '../api.ts';
 import { change } from '../location.ts';
 import { Search } from '../parts/controls.tsx';
@@ -15,7 +15,7 @@ function propose(query: URLSearchParams, name: string, value?: string): void {
   change(value === undefined ? { set, reset: [...reset, name] } : { set: [...set, `${name}=${value}`], reset });
 }
 
-function Editor({ setting, query, onDone }: { setting: SettingLine; query: URLSearchParams; onDone(): void }) {
+function Editor({ setting, query, onDone }: { setting: ConfigLine; query: URLSearchParams; onDone(): void }) {
   const { name, value, source } = setting;
   const input = useRef<HTMLInputElement>(null);
   useEffect(() => {
@@ -51,15 +51,7 @@ function Editor({ setting, query, onDone }: { setting: SettingLine; query: URLSe
   );
 }
 
-function Setting({
-  setting,
-  query,
-  isEditable,
-}: {
-  setting: SettingLine;
-  query: URLSearchParams;
-  isEditable: boolean;
-}) {
+function Setting({ setting, query, isEditable }: { setting: ConfigLine; query: URLSearchParams; isEditable: boolean }) {
   const { name, value, meaning, summary, source, givenAs } = setting;
   const [isEditing, setEditing] = useState(false);
   const button = useRef<HTMLButtonElement>(null);
@@ -102,7 +94,7 @@ function Lists({
   titles,
   isEditable,
 }: {
-  settings: readonly SettingLine[];
+  settings: readonly ConfigLine[];
   query: URLSearchParams;
   titles: string[];
   isEditable: boolean;
@@ -112,9 +104,9 @@ function Lists({
   return (
     <section class="card">
       <header>
-        <Search label="Filter settings" query={query} />
+        <Search label="Filter configs" query={query} />
       </header>
-      {chosen.length === 0 && <Empty title="No setting matches">Clear the filter to see them all.</Empty>}
+      {chosen.length === 0 && <Empty title="No config matches">Clear the filter to see them all.</Empty>}
       {titles.map((title, index) => {
         const own = chosen.filter(({ isForemost }) => isForemost === (index === 0));
         return (
@@ -134,7 +126,7 @@ function Lists({
   );
 }
 
-export function TopicSettingsPage({
+export function TopicConfigsPage({
   topic,
   query,
   mayApply,
@@ -171,7 +163,7 @@ export function TopicSettingsPage({
       <Loaded from={asking}>
         {({ settings, caveats }) => (
           <>
-            <Lists settings={settings} query={query} titles={['What stays on disk', 'Other settings']} isEditable />
+            <Lists settings={settings} query={query} titles={['What stays on disk', 'Other configs']} isEditable />
             <Caveats of={isPreviewing ? undefined : { caveats }} />
           </>
         )}
@@ -180,10 +172,10 @@ export function TopicSettingsPage({
   );
 }
 
-export function BrokerSettingsPage({ query }: { query: URLSearchParams }) {
+export function BrokerConfigsPage({ query }: { query: URLSearchParams }) {
   const asking = useReport('settings', {}, { isStill: true });
   const lead = (
-    <Prose text="The broker's settings, and where each comes from. Change them with `klamm configs`, or in its properties file. A topic's own are on its page." />
+    <Prose text="The broker's configs, and where each comes from. Change them with `klamm configs`, or in its properties file. A topic's own are on its page." />
   );
   return (
     <>

@@ -1,8 +1,8 @@
 import type { ComponentChildren } from 'preact';
 import { useContext, useEffect, useRef, useState } from 'preact/hooks';
-import type { Page } from '../../insight/console/subject.ts';
-import { addressed, quoted } from '../../insight/sentences.ts';
-import { formatCount } from '../../insight/words.ts';
+import type { Page } from '../../reports/console/subject.ts';
+import { addressed, quoted } from '../../reports/sentences.ts';
+import { formatCount } from '../../reports/words.ts';
 import { Source } from '../api.ts';
 import { change, linkWith, type Params } from '../location.ts';
 import { showListTop } from '../scroll.ts';

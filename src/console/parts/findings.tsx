@@ -1,7 +1,7 @@
 import { useEffect, useState } from 'preact/hooks';
-import type { DoctorReport } from '../../insight/doctor/examine.ts';
-import type { Finding } from '../../insight/doctor/finding.ts';
-import { counted, formatCount } from '../../insight/words.ts';
+import type { DoctorReport } from '../../reports/doctor/examine.ts';
+import type { Finding } from '../../reports/doctor/finding.ts';
+import { counted, formatCount } from '../../reports/words.ts';
 import { useReport } from '../api.ts';
 import { linkTo } from '../location.ts';
 import { Command } from './controls.tsx';

@@ -1,9 +1,11 @@
-import type { GroupLag } from '../../insight/lag.ts';
+import type { GroupLag } from '../../reports/lag.ts';
 import { spanOf } from '../format.ts';
 
 type Loss = Pick<GroupLag, 'lossAtMs' | 'lossBy' | 'lostRecords'>;
 
-/** Whether a time is short depends on the topic's retention, which the doctor judges. Here only what is certain is red. */
+/**
+ * Whether a time is short depends on the topic's retention, which the doctor judges. Here only what is certain is red.
+ */
 export function urgencyOf({ lossAtMs, lostRecords }: Loss, nowMs: number): string {
   // One offset may be a transaction's marker.
   return lostRecords > 1 || (lossAtMs !== null && lossAtMs <= nowMs) ? 'bad' : '';

@@ -1,8 +1,8 @@
 // Keys, values and headers as text, JSON or hex. Whatever they hold goes into the page as text.
 import type { ComponentChild } from 'preact';
 import { formatBytes } from '../../config/units.ts';
-import type { Payload } from '../../insight/console/jobs.ts';
 import { printable } from '../../platform/logger.ts';
+import type { Payload } from '../../reports/console/jobs.ts';
 
 export const FORMATS = { auto: 'Auto', text: 'Text', json: 'JSON', hex: 'Hex' };
 export type Format = keyof typeof FORMATS;

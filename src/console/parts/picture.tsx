@@ -1,14 +1,16 @@
 // A partition's segments to scale, its marks above them, and a lane below for each group.
 import { useLayoutEffect, useRef, useState } from 'preact/hooks';
 import { formatBytes } from '../../config/units.ts';
-import type { Mark, Picture, Span } from '../../insight/console/picture.ts';
-import { counted, formatCount } from '../../insight/words.ts';
+import type { Mark, Picture, Span } from '../../reports/console/picture.ts';
+import { counted, formatCount } from '../../reports/words.ts';
 import { BYTE_STEPS, rangeOf, tickOf } from '../format.ts';
 import { linkTo } from '../location.ts';
 import { describeLook, lookOf, marksOf } from './legend.tsx';
 import { lossText, urgencyOf } from './loss.tsx';
 
-/** The bytes that the full width stands for. It has room to grow in, and changes seldom, so that the picture is calm. */
+/**
+ * The bytes that the full width stands for. It has room to grow in, and changes seldom, so that the picture is calm.
+ */
 export function useScale(sizeBytes: number): number {
   const scale = useRef(0);
   if (sizeBytes > scale.current || sizeBytes < 0.7 * scale.current || scale.current === 0) {

@@ -6,7 +6,7 @@ import { linkTo } from '../location.ts';
 
 const SLOW_MS = 5000;
 const TITLES: Readonly<Record<string, string>> = {
-  UNREACHABLE: 'No answer',
+  UNREACHABLE: 'No response',
   KLAMM_NOT_READY: 'The broker is not ready',
   KLAMM_FORBIDDEN: 'You may not see this',
   KLAMM_AUTHENTICATION_FAILED: 'Reload the page to sign in',
@@ -14,7 +14,7 @@ const TITLES: Readonly<Record<string, string>> = {
   KLAMM_UNKNOWN_PARTITION: 'No such partition here',
   KLAMM_UNKNOWN_GROUP: 'No such group',
   KLAMM_SEGMENT_GONE: 'This segment has gone',
-  KLAMM_BAD_SETTING: 'That change would be refused',
+  KLAMM_BAD_SETTING: 'That change would be rejected',
 };
 
 /** Reports put commands between backticks, and spell times for the terminal. */

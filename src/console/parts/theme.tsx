@@ -4,7 +4,7 @@ import { Icon } from './icon.tsx';
 const KEY = 'klamm-theme';
 const systemTheme = (): string => (matchMedia('(prefers-color-scheme: dark)').matches ? 'dark' : 'light');
 
-/** A browser may refuse storage, and then the choice lasts as long as the page. */
+/** A browser may reject storage, and then the choice lasts as long as the page. */
 function stored(use: (storage: Storage) => unknown): string {
   try {
     return String(use(localStorage) ?? '');

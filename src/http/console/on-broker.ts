@@ -1,23 +1,23 @@
-import { alterResources } from '../../broker/config-resources.ts';
-import { brokerSource } from '../../insight/broker-source.ts';
-import { brokerSubject, type Pulse, takePulse } from '../../insight/console/broker-subject.ts';
-import { parseProposal } from '../../insight/settings.ts';
 import { ResourceType } from '../../metadata/config-records.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { ApiError } from '../../protocol/error-codes.ts';
+import { brokerSource } from '../../reports/broker-source.ts';
+import { brokerSubject, type Pulse, takePulse } from '../../reports/console/broker-subject.ts';
+import { parseProposal } from '../../reports/settings.ts';
+import { alterResources } from '../../server/config-resources.ts';
 import { badArgument, topicIn, whole } from '../arguments.ts';
 import type { HttpCall } from '../route.ts';
 import { visibleTo } from '../visible-source.ts';
-import { answerReport } from './reports.ts';
+import { respondWithReport } from './reports.ts';
 import type { ReportName } from './routes.ts';
 
 /** Fewer than for a command, since a page keeps asking while clients are being served. */
 const SEGMENTS_PER_TURN = 100;
 const OF_ONE_PARTITION: readonly ReportName[] = ['partition', 'segment', 'records'];
-const DELETE_SETTING = 1;
+const DELETE_CONFIG = 1;
 
-/** A refusal in the protocol's terms, such as of a store that is down, is no fault of the broker's. */
-function refused(error: unknown): never {
+/** A rejection in the protocol's terms, such as of a store that is down, is no fault of the broker's. */
+function rejected(error: unknown): never {
   throw error instanceof ApiError ? new KlammError('KLAMM_REFUSED', error.message) : error;
 }
 
@@ -26,7 +26,7 @@ export function report(name: ReportName, call: HttpCall): Promise<object> {
   const onlyPartition = OF_ONE_PARTITION.includes(name) ? (whole(query, 'partition') ?? 0) : undefined;
   const source = visibleTo(rights, brokerSource(broker, { onlyPartition, segmentsPerTurn: SEGMENTS_PER_TURN }));
   const subject = brokerSubject(broker, source, (group) => rights?.has('Describe', 'Group', group) ?? true);
-  return answerReport(name, subject, call).catch(refused);
+  return respondWithReport(name, subject, call).catch(rejected);
 }
 
 export const pulse = ({ broker }: HttpCall): Pulse => takePulse(broker);
@@ -37,19 +37,19 @@ function textsIn(body: HttpCall['body'], name: string): string[] {
   throw badArgument(name, 'a list of texts');
 }
 
-/** Changes a topic's settings as IncrementalAlterConfigs does, all or none. */
+/** Changes a topic's configs as IncrementalAlterConfigs does, all or none. */
 export async function configure({ broker, body, rights }: HttpCall): Promise<void> {
   const topic = topicIn(body.topic);
   const own = broker.controller.image.configs(ResourceType.topic, topic);
   const configs = [
     ...[...parseProposal(textsIn(body, 'set'), own, broker.layers)].map(([name, value]) => ({ name, value })),
-    ...textsIn(body, 'reset').map((name) => ({ name, value: null, configOperation: DELETE_SETTING })),
+    ...textsIn(body, 'reset').map((name) => ({ name, value: null, configOperation: DELETE_CONFIG })),
   ];
   const resources = [{ resourceType: ResourceType.topic, resourceName: topic, configs }];
   const [result] = await alterResources({ resources, validateOnly: false }, { replacesAll: false }, broker).catch(
-    refused,
+    rejected,
   );
-  if (result?.errorCode) throw new KlammError('KLAMM_BAD_SETTING', result.errorMessage ?? 'The change was refused.');
+  if (result?.errorCode) throw new KlammError('KLAMM_BAD_SETTING', result.errorMessage ?? 'The change was rejected.');
   const changes = configs.map(({ name, value }) => `${name}=${value ?? '(inherited)'}`).join(', ');
-  broker.machine.logger.info(`The console changed the settings of ${topic}: ${changes}`, { user: rights?.principal });
+  broker.machine.logger.info(`The console changed the configs of ${topic}: ${changes}`, { user: rights?.principal });
 }

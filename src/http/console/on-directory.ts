@@ -1,20 +1,20 @@
 // `klamm console DIR`: the console with no broker, on loopback, and with no route that changes anything.
 
 import type { IncomingMessage } from 'node:http';
-import type { Pulse } from '../../insight/console/broker-subject.ts';
-import { directorySubject } from '../../insight/console/directory-subject.ts';
-import { type DirectoryOptions, DirectorySource } from '../../insight/directory/source.ts';
 import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
-import { inlineRunner } from '../../platform/jobs.ts';
 import type { Machine } from '../../platform/machine.ts';
-import { type Accepted, bind } from '../../platform/sockets/bind.ts';
+import { type Accepted, bind } from '../../platform/net/bind.ts';
+import { inlineRunner } from '../../platform/threads/jobs.ts';
+import type { Pulse } from '../../reports/console/broker-subject.ts';
+import { directorySubject } from '../../reports/console/directory-subject.ts';
+import { type DirectoryOptions, DirectorySource } from '../../reports/directory/source.ts';
 import { isSamePassword } from '../../security/sasl/passwords.ts';
-import { refuseForeign } from '../access.ts';
+import { rejectForeign } from '../access.ts';
 import { OpenSockets } from '../open-sockets.ts';
 import { HttpError } from '../route.ts';
-import { findRoute, serveAnswers } from '../server.ts';
+import { findRoute, serveResponses } from '../server.ts';
 import { PAGES } from './pages.ts';
-import { answerReport } from './reports.ts';
+import { respondWithReport } from './reports.ts';
 import { API, REPORT_NAMES, type ReportName } from './routes.ts';
 
 const HOST = '127.0.0.1';
@@ -44,10 +44,10 @@ export async function serveDirectory(options: Options): Promise<{ url: string; c
     if (startMs > latest.freshUntilMs) latest = read();
     const reading = latest;
     const subject = directorySubject(reading.source, disk, runner);
-    const answer = await answerReport(name, subject, { query, rights: undefined, signal });
+    const respond = await respondWithReport(name, subject, { query, rights: undefined, signal });
     const workMs = clock.monotonicMs() - startMs;
     reading.freshUntilMs = Math.max(reading.freshUntilMs, reading.atMs + FRESH.timesTheWork * workMs);
-    return answer;
+    return respond;
   }
 
   const pulse = (): Pulse => ({
@@ -59,19 +59,19 @@ export async function serveDirectory(options: Options): Promise<{ url: string; c
   });
   const routes = [
     ...PAGES,
-    { method: 'GET' as const, path: `${API}pulse`, answer: pulse },
-    ...REPORT_NAMES.map((name) => ({ method: 'GET' as const, path: API + name, answer: report.bind(null, name) })),
+    { method: 'GET' as const, path: `${API}pulse`, respond: pulse },
+    ...REPORT_NAMES.map((name) => ({ method: 'GET' as const, path: API + name, respond: report.bind(null, name) })),
   ];
 
-  async function answer(request: IncomingMessage, signal: AbortSignal, onRead: () => void): Promise<unknown> {
-    refuseForeign(request, new Set());
+  async function respond(request: IncomingMessage, signal: AbortSignal, onRead: () => void): Promise<unknown> {
+    rejectForeign(request, new Set());
     const [, given = '', route = '', search] = /^\/([^/?]*)(\/[^?]*)(.*)$/s.exec(request.url ?? '') ?? [];
     if (!isSamePassword(given, secret)) {
       throw new HttpError(403, 'KLAMM_FORBIDDEN', 'Open the whole address that `klamm console` printed.');
     }
     onRead();
     try {
-      return await findRoute(routes, request.method ?? '', route).answer(new URLSearchParams(search), signal);
+      return await findRoute(routes, request.method ?? '', route).respond(new URLSearchParams(search), signal);
     } catch (error) {
       if (error instanceof KlammError || !codeOf(error)) throw error;
       latest.freshUntilMs = 0;
@@ -82,7 +82,7 @@ export async function serveDirectory(options: Options): Promise<{ url: string; c
     }
   }
 
-  const serve = serveAnswers(machine, answer);
+  const serve = serveResponses(machine, respond);
   const sockets = new OpenSockets();
   const onAccept = (socket: Accepted): void => {
     if (!sockets.admit(socket)) return;

@@ -1,6 +1,6 @@
 // The console's own files, which the build puts beside the bundle. They are read when they are asked for.
 import { fileURLToPath } from 'node:url';
-import { readRegularFile } from '../../platform/user-file.ts';
+import { readRegularFile } from '../../platform/disk/user-file.ts';
 import { Content } from '../route.ts';
 
 const MAX_FILE_BYTES = 1024 * 1024;
@@ -15,7 +15,7 @@ const FILES = [
 export const PAGES = FILES.map(([path, name, type]) => ({
   method: 'GET' as const,
   path,
-  answer(): Content {
+  respond(): Content {
     const file = fileURLToPath(new URL(`./console/${name}`, import.meta.url));
     return new Content(`${type}; charset=utf-8`, readRegularFile(file, MAX_FILE_BYTES));
   },

@@ -1,20 +1,22 @@
 // What the console's pages ask for, of a broker and of a directory alike.
 import { parseTime } from '../../config/units.ts';
-import { groupPage, groupsPage } from '../../insight/console/groups.ts';
-import { homePage } from '../../insight/console/home.ts';
-import { readRecordPage } from '../../insight/console/records.ts';
-import { inspectSegment } from '../../insight/console/segment.ts';
-import { brokerSettings, previewChange, topicSettings } from '../../insight/console/settings.ts';
-import { type Place, type Subject, sourceWith } from '../../insight/console/subject.ts';
-import { partitionPage, topicPage } from '../../insight/console/topic.ts';
-import { examine } from '../../insight/doctor/examine.ts';
-import type { NodeSource } from '../../insight/view.ts';
+import { groupPage, groupsPage } from '../../reports/console/groups.ts';
+import { homePage } from '../../reports/console/home.ts';
+import { readRecordPage } from '../../reports/console/records.ts';
+import { inspectSegment } from '../../reports/console/segment.ts';
+import { brokerSettings, previewChange, topicSettings } from '../../reports/console/settings.ts';
+import { type Place, type Subject, sourceWith } from '../../reports/console/subject.ts';
+import { partitionPage, topicPage } from '../../reports/console/topic.ts';
+import { examine } from '../../reports/doctor/examine.ts';
+import type { NodeSource } from '../../reports/view.ts';
 import type { Rights } from '../../security/rights.ts';
 import { authorizeAlso } from '../access.ts';
 import { topicIn, whole } from '../arguments.ts';
 import type { ReportName } from './routes.ts';
 
-/** A page asks again the later the more its report looked at, which keeps it to about a hundredth of a broker's time. */
+/**
+ * A page asks again the later the more its report looked at, which keeps it to about a hundredth of a broker's time.
+ */
 const REFRESH_MS = { broker: 1000, directory: 5000, most: 120_000 };
 const REFRESH_MS_PER_SEGMENT: Partial<Record<ReportName, number>> & { usual: number } = {
   usual: 2,
@@ -84,7 +86,7 @@ export type Reports = {
   [Name in ReportName]: Awaited<ReturnType<(typeof REPORTS)[Name]>> & { readonly refreshMs: number };
 };
 
-export async function answerReport(name: ReportName, subject: Subject, asked: Asked): Promise<object> {
+export async function respondWithReport(name: ReportName, subject: Subject, asked: Asked): Promise<object> {
   const { source } = subject;
   let segmentCount = 0;
   const readTopic: NodeSource['readTopic'] = async (each) => {

@@ -19,9 +19,9 @@ export const CONSOLE_ROUTES: readonly Route[] = [
       method: 'GET',
       path: API + name,
       needs: 'describe',
-      answer: async (call) => (await load()).report(name, call),
+      respond: async (call) => (await load()).report(name, call),
     }),
   ),
-  { method: 'GET', path: `${API}pulse`, needs: 'describe', answer: async (call) => (await load()).pulse(call) },
-  { method: 'POST', path: `${API}settings`, needs: 'alter', answer: async (call) => (await load()).configure(call) },
+  { method: 'GET', path: `${API}pulse`, needs: 'describe', respond: async (call) => (await load()).pulse(call) },
+  { method: 'POST', path: `${API}settings`, needs: 'alter', respond: async (call) => (await load()).configure(call) },
 ];

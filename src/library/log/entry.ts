@@ -1,7 +1,7 @@
 // The storage engine loads on first use, so that a program which only starts brokers does not pay for it.
 import type { Log, LogSettings, OpenLogOptions, ReadSegmentOptions, SegmentRecord } from './types.ts';
 
-/** Opens the log in a directory, or makes it. The settings replace those that it was last opened with. */
+/** Opens the log in a directory, or makes it. The configs replace those that it was last opened with. */
 export async function openLog(directory: string, config: LogSettings = {}, options: OpenLogOptions = {}): Promise<Log> {
   const { open } = await import('./open.ts');
   return open(directory, config, options);

@@ -1,22 +1,22 @@
 // A log's directory is that of a broker with one topic of one partition, so every tool, and Kafka, can open it too.
 import { resolve } from 'node:path';
-import { createMachine } from '../../app/machine.ts';
-import { openNode } from '../../app/open-node.ts';
-import type { BrokerContext } from '../../broker/context.ts';
-import { creationRulesOn } from '../../broker/topic-creation.ts';
 import { validateTopicConfigs } from '../../config/validate.ts';
-import { parseFileName } from '../../log/file-names.ts';
 import { configRecord, ResourceType } from '../../metadata/config-records.ts';
 import { decideCreateTopics } from '../../metadata/decisions/create-topics.ts';
 import { readMetadataImage } from '../../metadata/read-image.ts';
 import { isInternalTopic } from '../../metadata/topic-names.ts';
-import { backgroundClock } from '../../platform/clock.ts';
-import type { Disk } from '../../platform/disk.ts';
+import { createMachine } from '../../node/machine.ts';
+import { openNode } from '../../node/open-node.ts';
+import type { Disk } from '../../platform/disk/disk.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
 import { createLogger } from '../../platform/logger.ts';
 import type { Machine } from '../../platform/machine.ts';
-import { parseFolderName } from '../../storage/folder-names.ts';
-import { fieldsOf, mustBe, settingTexts } from '../arguments.ts';
+import { backgroundClock } from '../../platform/time/clock.ts';
+import type { BrokerContext } from '../../server/context.ts';
+import { creationRulesOn } from '../../server/topic-creation.ts';
+import { parseDirName } from '../../storage/format/dir-names.ts';
+import { parseFileName } from '../../storage/format/file-names.ts';
+import { configTexts, fieldsOf, mustBe } from '../arguments.ts';
 import { endIsUnknown, OpenedLog } from './opened-log.ts';
 import type { Log, LogSettings, OpenLogOptions } from './types.ts';
 
@@ -26,15 +26,15 @@ const DESCRIPTOR_LIMIT = 128;
 const NEEDS_A_BROKER = /^(remote|local|unclean|leader|follower)\.|^min\.insync\.replicas$/;
 
 /** One log is cheap to look at, and a program may not run for long. */
-const NODE_SETTINGS = {
+const NODE_CONFIGS = {
   'log.initial.task.delay.ms': '0',
   'log.retention.check.interval.ms': '1000',
   'log.cleaner.backoff.ms': '1000',
   'klamm.log.dir.reserve.bytes': String(256 * 1024),
 };
 
-function checkedSettings(config: unknown): Map<string, string> {
-  const entries = Object.entries({ 'retention.ms': '-1', ...settingTexts('config', config) });
+function checkedConfigs(config: unknown): Map<string, string> {
+  const entries = Object.entries({ 'retention.ms': '-1', ...configTexts('config', config) });
   const foreign = entries.find(([name]) => NEEDS_A_BROKER.test(name));
   if (foreign) throw new KlammError('KLAMM_BAD_SETTING', `${foreign[0]} means nothing without a broker. Leave it out.`);
   try {
@@ -48,14 +48,14 @@ function checkedSettings(config: unknown): Map<string, string> {
   }
 }
 
-/** Opening would rename folders that it does not know, and apply default retention to a broker's topics. */
-function refuseOthersData(disk: Disk, directory: string): void {
+/** Opening would rename directories that it does not know, and apply default retention to a broker's topics. */
+function rejectOthersData(disk: Disk, directory: string): void {
   if (!disk.stat(directory)?.isDirectory) return;
   const isOurs = (topic: string, partition: number): boolean =>
     topic === TOPIC ? partition === 0 : isInternalTopic(topic) || topic === '__cluster_metadata';
   const entry = disk.list(directory).find(({ name, isDirectory }) => {
-    const folder = isDirectory ? parseFolderName(name) : undefined;
-    return folder ? !folder.fate && !isOurs(folder.topic, folder.partition) : parseFileName(name);
+    const dir = isDirectory ? parseDirName(name) : undefined;
+    return dir ? !dir.fate && !isOurs(dir.topic, dir.partition) : parseFileName(name);
   });
   const isFormatted = !entry && disk.stat(`${directory}/meta.properties`);
   const topics = isFormatted ? [...(readMetadataImage(disk, directory)?.topics.values() ?? [])] : [];
@@ -83,13 +83,13 @@ async function putTopic(broker: BrokerContext, settings: ReadonlyMap<string, str
 
 /** `directory` is absolute. */
 export async function openOn(machine: Machine, directory: string, config: LogSettings): Promise<Log> {
-  const settings = checkedSettings(config);
-  refuseOthersData(machine.disk, directory);
+  const settings = checkedConfigs(config);
+  rejectOthersData(machine.disk, directory);
   const node = await openNode({
     machine,
-    settings: new Map(Object.entries({ ...NODE_SETTINGS, 'log.dirs': directory })),
+    settings: new Map(Object.entries({ ...NODE_CONFIGS, 'log.dirs': directory })),
     descriptorLimit: DESCRIPTOR_LIMIT,
-    // Retention must not run even once under the settings from last time.
+    // Retention must not run even once under the configs from last time.
     beforeWork: (broker) => putTopic(broker, settings),
   });
   try {
@@ -125,7 +125,7 @@ export async function open(directory: string, config: LogSettings, options: Open
   }
 }
 
-/** A broker's advice names settings that a log does not have. */
+/** A broker's advice names configs that a log does not have. */
 function explainOpening(path: string, cause: unknown, lastFault: string): KlammError {
   if (!(cause instanceof KlammError)) {
     return new KlammError('KLAMM_BAD_DIRECTORY', `${path} cannot be opened: ${messageOf(cause)}`, { cause });

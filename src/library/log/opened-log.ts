@@ -1,17 +1,17 @@
 import { isDate } from 'node:util/types';
-import type { OpenNode } from '../../app/open-node.ts';
-import { isDiskFull } from '../../log/full-disk.ts';
-import type { Log as Engine } from '../../log/log.ts';
-import { searchByTime } from '../../log/search.ts';
-import { describeUnknownEnd, type UnknownEnd } from '../../log/unknown-end.ts';
+import type { OpenNode } from '../../node/open-node.ts';
+import { whenReady } from '../../platform/disk/not-ready.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
-import { whenReady } from '../../platform/not-ready.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import { buildBatch } from '../../record/build.ts';
 import { BatchError, checkBatch } from '../../record/check.ts';
 import { readHeader } from '../../record/header.ts';
 import { appendOwn } from '../../replication/own-write.ts';
 import type { Partition } from '../../replication/partition.ts';
+import { describeUnknownEnd, type UnknownEnd } from '../../storage/format/unknown-end.ts';
+import { isDiskFull } from '../../storage/health/full-disk.ts';
+import type { Log as Engine } from '../../storage/log/log.ts';
+import { searchByTime } from '../../storage/log/search.ts';
 import { fieldsOf, mustBe } from '../arguments.ts';
 import { DISPOSE } from '../broker.ts';
 import { newRecordOf, wholeNumberOf } from './new-records.ts';
@@ -39,15 +39,15 @@ export class OpenedLog implements Log {
   }
 
   get startOffset(): number {
-    return this.#engine.startOffset;
+    return this.#engine.localLogStartOffset;
   }
 
   get endOffset(): number {
-    return this.#engine.endOffset;
+    return this.#engine.logEndOffset;
   }
 
   append(records: NewLogRecord | readonly NewLogRecord[]): Promise<number> {
-    return this.#run(async ({ context, config, endOffset, unknownEnd }) => {
+    return this.#run(async ({ context, config, logEndOffset: endOffset, unknownEnd }) => {
       const nowMs = context.clock.wallMs();
       const all = Array.from(Array.isArray(records) ? records : [records], (record) => newRecordOf(record, nowMs));
       if (all.length === 0) return endOffset;
@@ -72,8 +72,8 @@ export class OpenedLog implements Log {
   async *#records(from: unknown, limit: number, signal: AbortSignal | undefined): AsyncIterableIterator<LogRecord> {
     const engine = this.#engine;
     this.#expectOpen();
-    let offset = from === undefined ? engine.startOffset : wholeNumberOf('The offset', from);
-    if (offset < engine.startOffset || offset > engine.endOffset) throw outOfRange(engine, offset);
+    let offset = from === undefined ? engine.localLogStartOffset : wholeNumberOf('The offset', from);
+    if (offset < engine.localLogStartOffset || offset > engine.logEndOffset) throw outOfRange(engine, offset);
     // A follower takes the log's closing as its end. For any other reader it would hide that records are missing.
     const isOver = (): boolean => limit === Infinity && this.#closing !== undefined;
     while (offset < limit && !isOver()) {
@@ -119,7 +119,7 @@ export class OpenedLog implements Log {
   offsetForTime(time: number | Date): Promise<number> {
     return this.#run(async (engine) => {
       // The search ends here too, so no record that is appended meanwhile is passed over.
-      const { endOffset } = engine;
+      const { logEndOffset: endOffset } = engine;
       const found = await searchByTime(engine, wholeNumberOf('The time', isDate(time) ? time.getTime() : time));
       return found?.offset ?? endOffset;
     });

@@ -1,10 +1,10 @@
-import { BatchCursor } from '../../log/batch-cursor.ts';
-import type { Log } from '../../log/log.ts';
-import { abortedWithin, readLog } from '../../log/read.ts';
-import { corruptBatch } from '../../log/segment.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { Attribute } from '../../record/header.ts';
 import type { LogRecord } from '../../record/records.ts';
+import type { Log } from '../../storage/log/log.ts';
+import { abortedWithin, readLog } from '../../storage/log/read.ts';
+import { corruptBatch } from '../../storage/log/segment.ts';
+import { BatchCursor } from '../../storage/scan/batch-cursor.ts';
 import { decode } from './decode.ts';
 
 const PIECE_BYTES = 64 * 1024;
@@ -16,7 +16,10 @@ export interface Piece {
   nextOffset: number;
 }
 
-export function outOfRange({ startOffset, endOffset }: Log, offset: number): KlammError {
+export function outOfRange(
+  { localLogStartOffset: startOffset, logEndOffset: endOffset }: Log,
+  offset: number,
+): KlammError {
   const cause = offset < startOffset ? 'has been deleted' : 'lies beyond the end';
   const message = `Offset ${offset} ${cause}. The log starts at ${startOffset} and ends at ${endOffset}.`;
   return new KlammError('KLAMM_OFFSET_OUT_OF_RANGE', message);
@@ -24,7 +27,7 @@ export function outOfRange({ startOffset, endOffset }: Log, offset: number): Kla
 
 /** The next records, as a `read_committed` consumer would get them. May throw NotReady. */
 export function readPiece(log: Log, offset: number, endOffset: number): Piece {
-  if (offset < log.startOffset) throw outOfRange(log, offset);
+  if (offset < log.localLogStartOffset) throw outOfRange(log, offset);
   const read = readLog(log, { offset, endOffset, maxBytes: PIECE_BYTES, mayExceed: true });
   if (!read) return { records: [], nextOffset: endOffset };
   const { file, position, sizeBytes } = read;

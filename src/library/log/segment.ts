@@ -1,16 +1,16 @@
 import { basename, dirname } from 'node:path';
-import { BatchCursor } from '../../log/batch-cursor.ts';
-import { CheckingCursor } from '../../log/checks/checking-cursor.ts';
-import { Witnesses } from '../../log/checks/witnesses.ts';
-import { parseFileName } from '../../log/file-names.ts';
-import { corruptBatch } from '../../log/segment.ts';
-import { systemClock } from '../../platform/clock.ts';
+import { CachedFile, FileCache } from '../../platform/disk/file-cache.ts';
+import { nodeDisk } from '../../platform/disk/node-disk.ts';
+import { whenReady } from '../../platform/disk/not-ready.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
-import { CachedFile, FileCache } from '../../platform/file-cache.ts';
-import { nodeDisk } from '../../platform/node-disk.ts';
-import { whenReady } from '../../platform/not-ready.ts';
+import { systemClock } from '../../platform/time/clock.ts';
 import { readMarker } from '../../record/control.ts';
 import { Attribute, type BatchHeader } from '../../record/header.ts';
+import { parseFileName } from '../../storage/format/file-names.ts';
+import { corruptBatch } from '../../storage/log/segment.ts';
+import { BatchCursor } from '../../storage/scan/batch-cursor.ts';
+import { CheckingCursor } from '../../storage/scan/checking-cursor.ts';
+import { Witnesses } from '../../storage/scan/witnesses.ts';
 import { fieldsOf, mustBe } from '../arguments.ts';
 import { decode } from './decode.ts';
 import type { ReadSegmentOptions, SegmentRecord } from './types.ts';
@@ -19,7 +19,7 @@ const WINDOW_BYTES = 256 * 1024;
 
 function sizeOf(file: CachedFile): number {
   try {
-    if (nodeDisk.stat(file.path)?.isDirectory) throw new Error('it is a folder');
+    if (nodeDisk.stat(file.path)?.isDirectory) throw new Error('it is a directory');
     return file.open().size();
   } catch (cause) {
     const message = `Cannot read ${file.path} (${messageOf(cause)}). Give a segment's .log file.`;

@@ -1,4 +1,4 @@
-import { addressRange } from '../../platform/address-range.ts';
+import { addressRange } from '../../platform/net/address-range.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import {
@@ -50,7 +50,7 @@ function faultOf(acl: Acl): string | undefined {
   return principal.includes(':') ? undefined : 'A principal is a type and a name, such as User:alice';
 }
 
-function hostRefusalOf({ host, permissionType }: Acl): Outcome | undefined {
+function hostRejectionOf({ host, permissionType }: Acl): Outcome | undefined {
   if (host === '') return invalid('Host pattern cannot be null or empty');
   // Klamm writes a level at which Kafka would take a range for a name, and ignore it.
   if (host.includes('/')) {
@@ -68,8 +68,8 @@ export function decideCreateAcls(image: MetadataImage, wanted: readonly Acl[], n
   const records: MetadataRecord[] = [];
   const result = wanted.map((acl) => {
     const fault = faultOf(acl);
-    const refusal = fault ? invalid(fault) : hostRefusalOf(acl);
-    if (refusal) return refusal;
+    const rejection = fault ? invalid(fault) : hostRejectionOf(acl);
+    if (rejection) return rejection;
     if (known.size === known.add(keyOf(acl)).size) return SUCCESS;
     if (records.length >= MAX_CHANGED_ACLS || known.size > MAX_ACLS) {
       const limits = `A request creates at most ${MAX_CHANGED_ACLS} ACLs, and there can be ${MAX_ACLS} in all.`;

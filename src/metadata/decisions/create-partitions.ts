@@ -3,10 +3,10 @@ import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import type { CreatePartitions } from '../../protocol/messages/create-partitions.ts';
 import type { Decision } from '../controller.ts';
 import type { MetadataImage, TopicImage } from '../image.ts';
-import { changeTooLarge } from '../journal.ts';
+import { changeTooLarge } from '../metadata-log.ts';
 import type { MetadataRecord } from '../records.ts';
 import { isInternalTopic } from '../topic-names.ts';
-import { DUPLICATE_NAME, type Outcome, refusalOf, repeated, SUCCESS } from './outcome.ts';
+import { DUPLICATE_NAME, type Outcome, rejectionOf, repeated, SUCCESS } from './outcome.ts';
 import {
   badAssignment,
   checkNewAssignment,
@@ -34,7 +34,7 @@ export function decideCreatePartitions(
       if (topic) records.push(...grow(topic, growth, placement));
       result.push({ name, ...SUCCESS, errorCode: topic ? ErrorCode.NONE : ErrorCode.UNKNOWN_TOPIC_OR_PARTITION });
     } catch (error) {
-      result.push({ name, ...refusalOf(error) });
+      result.push({ name, ...rejectionOf(error) });
     }
     if (records.length > MAX_RECORDS_PER_REQUEST) throw changeTooLarge();
   }

@@ -6,11 +6,11 @@ import type { CreateTopics } from '../../protocol/messages/create-topics.ts';
 import { configRecord, ResourceType } from '../config-records.ts';
 import type { Decision } from '../controller.ts';
 import type { MetadataImage } from '../image.ts';
-import { changeTooLarge } from '../journal.ts';
-import { METADATA_TOPIC } from '../local/folder.ts';
+import { METADATA_TOPIC } from '../local/metadata-dir.ts';
+import { changeTooLarge } from '../metadata-log.ts';
 import type { MetadataRecord } from '../records.ts';
 import { collisionKey, topicNameFault } from '../topic-names.ts';
-import { DUPLICATE_NAME, type Outcome, refusalOf, repeated, SUCCESS } from './outcome.ts';
+import { DUPLICATE_NAME, type Outcome, rejectionOf, repeated, SUCCESS } from './outcome.ts';
 import {
   badAssignment,
   checkNewAssignment,
@@ -28,7 +28,7 @@ export interface CreationRules extends Placement {
   /** The broker config that gives that factor. */
   factorConfig?: string;
   newTopicId(): Uuid;
-  /** Gives the settings to store, or throws an ApiError. */
+  /** Gives the configs to store, or throws an ApiError. */
   validateConfigs(entries: NewTopic['configs']): ReadonlyMap<string, string>;
 }
 
@@ -45,13 +45,13 @@ export function decideCreateTopics(
   request: { topics: readonly NewTopic[]; validateOnly: boolean },
   rules: CreationRules,
 ): Decision<Creation[]> {
-  const refused = new Map<string, Outcome>();
-  for (const name of repeated(request.topics.map((topic) => topic.name))) refused.set(name, DUPLICATE_NAME);
+  const rejected = new Map<string, Outcome>();
+  for (const name of repeated(request.topics.map((topic) => topic.name))) rejected.set(name, DUPLICATE_NAME);
   if (request.topics.some(({ name }) => name === METADATA_TOPIC)) {
     const errorMessage = `Creation of internal topic ${METADATA_TOPIC} is prohibited.`;
-    refused.set(METADATA_TOPIC, { errorCode: ErrorCode.INVALID_REQUEST, errorMessage });
+    rejected.set(METADATA_TOPIC, { errorCode: ErrorCode.INVALID_REQUEST, errorMessage });
   }
-  const topics = request.topics.filter(({ name }) => !refused.has(name));
+  const topics = request.topics.filter(({ name }) => !rejected.has(name));
   if (topics.reduce((sum, topic) => sum + Math.max(0, partitionCountOf(topic, rules)), 0) > MAX_RECORDS_PER_REQUEST) {
     throw new ApiError(ErrorCode.POLICY_VIOLATION, 'Excessively large number of partitions per request.');
   }
@@ -73,11 +73,11 @@ export function decideCreateTopics(
       const shape = { partitionCount: replicas.length, replicationFactor: replicas[0]?.length ?? 0 };
       return { name, ...SUCCESS, created: { id, ...shape, settings } };
     } catch (error) {
-      return { name, ...refusalOf(error) };
+      return { name, ...rejectionOf(error) };
     }
   });
   if (records.length > MAX_RECORDS_PER_REQUEST) throw changeTooLarge();
-  for (const [name, refusal] of refused) result.push({ name, ...refusal });
+  for (const [name, rejection] of rejected) result.push({ name, ...rejection });
   return { records: request.validateOnly ? [] : records, result };
 }
 

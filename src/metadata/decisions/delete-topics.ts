@@ -23,7 +23,7 @@ const UNKNOWN_ID: Outcome = {
   errorMessage: 'This server does not host this topic ID.',
 };
 
-/** A topic that is asked for twice, in whatever way, gets one refusal and stays. */
+/** A topic that is asked for twice, in whatever way, gets one rejection and stays. */
 export function decideDeleteTopics(
   image: MetadataImage,
   references: readonly TopicReference[],
@@ -55,8 +55,8 @@ export function decideDeleteTopics(
       result.push({ name, topicId: ZERO_UUID, ...(repeatedNames.has(name) ? DUPLICATE_NAME : UNKNOWN_NAME) });
     } else if (distinctIds.has(topic.id)) {
       doomed.delete(topic);
-      const refusal = invalid('The provided topic name maps to an ID that was already supplied.');
-      result.push({ name, topicId: topic.id, ...refusal });
+      const rejection = invalid('The provided topic name maps to an ID that was already supplied.');
+      result.push({ name, topicId: topic.id, ...rejection });
     } else {
       doomed.add(topic);
     }
@@ -66,7 +66,7 @@ export function decideDeleteTopics(
   return { records: [...doomed].flatMap((topic) => removal(image, topic)), result };
 }
 
-/** The settings go first, one by one, or Kafka's replay gives them to the next topic of this name. */
+/** The configs go first, one by one, or Kafka's replay gives them to the next topic of this name. */
 function removal(image: MetadataImage, { name, id }: TopicImage): MetadataRecord[] {
   const keys = [...image.configs(ResourceType.topic, name).keys()];
   return [

@@ -104,7 +104,10 @@ export function withIsr(
   return { ...partition, leader, isr, eligible, lastKnown: without(partition.lastKnown, isr) };
 }
 
-/** How a starting broker finds a log. It is `unsure` after an unclean stop or with damage, and `missing` without its end. */
+/**
+ * How a starting broker finds a log. It is `unsure` after an unclean stop or with damage, and `missing` without its
+ * end.
+ */
 export type LogState = 'whole' | 'unsure' | 'missing';
 
 export function distrust(partition: PartitionImage, brokerId: number, state: LogState): PartitionImage {
@@ -123,7 +126,9 @@ export function distrust(partition: PartitionImage, brokerId: number, state: Log
   };
 }
 
-/** Drops the old replicas once the new are in sync, unless that would leave fewer in sync than there were, or must be. */
+/**
+ * Drops the old replicas once the new are in sync, unless that would leave fewer in sync than there were, or must be.
+ */
 function finishReassignment(partition: PartitionImage, rules: ElectionRules): PartitionImage {
   const { adding = [], removing = [] } = partition;
   if (adding.length + removing.length === 0) return partition;

@@ -41,7 +41,10 @@ export function updateBrokers(draft: Draft, ids: readonly number[], fields: Part
   draft.settleAll();
 }
 
-/** A broker gives up the partitions whose logs have failed, lack records or cannot grow, where another is in sync to carry on. */
+/**
+ * A broker gives up the partitions whose logs have failed, lack records or cannot grow, where another is in sync to
+ * carry on.
+ */
 export function resign(draft: Draft, brokerId: number, failed: Iterable<readonly [TopicImage, number]>): void {
   for (const [topic, index] of failed) {
     const partition = topic.partitions[index];

@@ -1,6 +1,6 @@
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 
-/** What a request's answer says of one of its topics. */
+/** What a request's response says of one of its topics. */
 export interface Outcome {
   errorCode: number;
   errorMessage: string | null;
@@ -10,7 +10,7 @@ export const SUCCESS: Outcome = { errorCode: ErrorCode.NONE, errorMessage: null 
 export const DUPLICATE_NAME: Outcome = { errorCode: ErrorCode.INVALID_REQUEST, errorMessage: 'Duplicate topic name.' };
 
 /** Any error but an ApiError is a bug, and is thrown on. */
-export function refusalOf(error: unknown): Outcome {
+export function rejectionOf(error: unknown): Outcome {
   if (!(error instanceof ApiError)) throw error;
   return { errorCode: error.errorCode, errorMessage: error.message };
 }

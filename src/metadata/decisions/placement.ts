@@ -11,7 +11,9 @@ export const MAX_RECORDS_PER_REQUEST = 10_000;
 /** Where new partitions can go: on one node, in one of its log directories, or on a cluster's brokers. */
 export interface Placement {
   nodeId: number;
-  /** Asked once for each partition. Undefined if every directory is cordoned. In a cluster, each broker picks its own. */
+  /**
+   * Asked once for each partition. Undefined if every directory is cordoned. In a cluster, each broker picks its own.
+   */
   nextDirectoryId(): Uuid | undefined;
   cluster?: { readonly brokers: ReadonlyMap<number, BrokerImage>; spread(): Spread };
 }
@@ -58,7 +60,9 @@ function tooFewBrokers(factor: number, count: number, advice = ''): ApiError {
   );
 }
 
-/** The replicas of `count` new partitions. `factorConfig` names the broker config that the factor comes from, if any. */
+/**
+ * The replicas of `count` new partitions. `factorConfig` names the broker config that the factor comes from, if any.
+ */
 export function chooseReplicas(
   count: number,
   factor: number,

@@ -15,20 +15,20 @@ const FIRST_LEVEL_WITH_SCRAM = 11;
 const MAX_USERS = 100_000;
 const MAX_SALT_BYTES = 1024;
 
-const refusal = (errorCode: number, errorMessage: string): Outcome => ({ errorCode, errorMessage });
-const unacceptable = (message: string): Outcome => refusal(ErrorCode.UNACCEPTABLE_CREDENTIAL, message);
+const rejection = (errorCode: number, errorMessage: string): Outcome => ({ errorCode, errorMessage });
+const unacceptable = (message: string): Outcome => rejection(ErrorCode.UNACCEPTABLE_CREDENTIAL, message);
 
 function recordFor({ level, access }: MetadataImage, change: Change, hasRoom: boolean): MetadataRecord | Outcome {
   const { name, mechanism } = change;
   const scram = scramWithCode(mechanism);
   if (level < FIRST_LEVEL_WITH_SCRAM) {
-    return refusal(ErrorCode.UNSUPPORTED_VERSION, 'The current metadata.version does not support SCRAM');
+    return rejection(ErrorCode.UNSUPPORTED_VERSION, 'The current metadata.version does not support SCRAM');
   }
   if (name === '') return unacceptable('Username must not be empty');
-  if (!scram) return refusal(ErrorCode.UNSUPPORTED_SASL_MECHANISM, 'Unknown SCRAM mechanism');
+  if (!scram) return rejection(ErrorCode.UNSUPPORTED_SASL_MECHANISM, 'Unknown SCRAM mechanism');
   if (!('salt' in change)) {
     if (access.users.get(name)?.has(mechanism)) return { type: 'RemoveUserScramCredential', name, mechanism };
-    return refusal(ErrorCode.RESOURCE_NOT_FOUND, 'Attempt to delete a user credential that does not exist');
+    return rejection(ErrorCode.RESOURCE_NOT_FOUND, 'Attempt to delete a user credential that does not exist');
   }
   const { salt, iterations, saltedPassword } = change;
   if (iterations < MIN_ITERATIONS) return unacceptable('Too few iterations');
@@ -37,7 +37,7 @@ function recordFor({ level, access }: MetadataImage, change: Change, hasRoom: bo
   if (saltedPassword.length !== scram.keyBytes)
     return unacceptable(`The salted password needs ${scram.keyBytes} bytes`);
   if (!hasRoom && !access.users.has(name)) {
-    return refusal(ErrorCode.POLICY_VIOLATION, `There can be at most ${MAX_USERS} users. Delete some.`);
+    return rejection(ErrorCode.POLICY_VIOLATION, `There can be at most ${MAX_USERS} users. Delete some.`);
   }
   const { storedKey, serverKey } = keysOf(scram, saltedPassword);
   return { type: 'UserScramCredential', name, mechanism, salt, iterations, storedKey, serverKey };
@@ -50,7 +50,7 @@ export function decideUserChanges(
 ): Decision<(Outcome & { user: string })[]> {
   const changes = [...request.deletions, ...request.upsertions];
   const twice = repeated(changes.map(({ name }) => name));
-  const duplicate = refusal(
+  const duplicate = rejection(
     ErrorCode.DUPLICATE_RESOURCE,
     'A user credential cannot be altered twice in the same request',
   );

@@ -1,10 +1,11 @@
 // The only file that loads `etcd3`, which takes a third of a second. Its pool supplies the gRPC clients. Its retries
-// and circuit breakers are left out: a write that timed out is the journal's to settle, and a breaker outlasts a lease.
+// and circuit breakers are left out: a write that timed out is the metadata log's to settle, and a breaker outlasts a
+// lease.
 import { Channel, type ChannelOptions, type ClientOptions, credentials } from '@grpc/grpc-js';
 import { ConnectionPool } from 'etcd3/lib/connection-pool.js';
 import type { IDuplexStream } from 'etcd3/lib/rpc.js';
 import { messageOf } from '../../platform/errors.ts';
-import { nodeTls } from '../../platform/sockets/tls.ts';
+import { nodeTls } from '../../platform/net/tls.ts';
 import type { Usage } from './store.ts';
 
 type Service = 'KV' | 'Lease' | 'Watch' | 'Auth' | 'Maintenance';
@@ -18,7 +19,7 @@ export interface Access {
 }
 
 /** Heartbeats wait for it, so a silent member must not take a whole session. */
-const LOGIN_TIMEOUT_MS = 3000;
+const AUTHENTICATION_TIMEOUT_MS = 3000;
 const AUTHENTICATION_OFF = /authentication is not enabled/;
 /** Without a token, etcd takes the name in a client's certificate for the user. */
 const NEEDS_USER = /user name is empty|permission denied/;
@@ -34,7 +35,7 @@ const GRPC_OPTIONS = {
   'grpc.enable_retries': 0,
 };
 
-/** gRPC would send an IP address as the server's name, which Node refuses from version 25 on. */
+/** gRPC would send an IP address as the server's name, which Node rejects from version 25 on. */
 function secureChannels(endpoint: string, tls: NonNullable<Access['tls']>): ClientOptions {
   const host = new URL(endpoint).hostname.replace(/^\[|\]$/g, '');
   const secured = credentials.createSsl(tls.rootCertificate, tls.privateKey, tls.certChain, {
@@ -85,7 +86,7 @@ export class Connection {
     if (!this.#login) return undefined;
     try {
       const start = await this.#begin('Auth', 'authenticate', undefined);
-      return (await this.#unary<{ token: string }>(start, [this.#login], LOGIN_TIMEOUT_MS)).token;
+      return (await this.#unary<{ token: string }>(start, [this.#login], AUTHENTICATION_TIMEOUT_MS)).token;
     } catch (error) {
       if (!AUTHENTICATION_OFF.test(messageOf(error))) throw error;
       return undefined;
@@ -114,7 +115,7 @@ export class Connection {
   async #begin(service: Service, method: string, token: string | undefined): Promise<Start> {
     const { client, metadata } = await this.#pool.withConnection(service, (parts) => parts);
     if (token) metadata.set('token', token);
-    // A member that is cut off from the others then refuses at once, and ends its watches.
+    // A member that is cut off from the others then rejects at once, and ends its watches.
     metadata.set('hasleader', 'true');
     return (request, rest) => (client as unknown as Record<string, Method>)[method]?.(...request, metadata, ...rest);
   }
@@ -135,25 +136,25 @@ export class Connection {
 
   #unary<Response>(start: Start, request: unknown[], timeoutMs: number): Promise<Response> {
     return new Promise((resolve, reject) => {
-      const onAnswer = (error: Error | null, response: Response): void => {
+      const onResponse = (error: Error | null, response: Response): void => {
         this.#calls.delete(call);
         if (error) reject(error);
         else resolve(response);
       };
-      const call = start(request, [{ deadline: Date.now() + timeoutMs }, onAnswer]) as { cancel(): void };
+      const call = start(request, [{ deadline: Date.now() + timeoutMs }, onResponse]) as { cancel(): void };
       this.#calls.add(call);
     });
   }
 
-  /** Sends one request on a stream, and passes on the answers until `onAnswer` returns a result. */
+  /** Sends one request on a stream, and passes on the responses until `onResponse` returns a result. */
   stream<Response, Result>(
     [service, method]: readonly [Service, string],
     request: object,
     timeoutMs: number,
-    onAnswer: (response: Response) => Result | undefined,
+    onResponse: (response: Response) => Result | undefined,
   ): Promise<Result> {
     return this.#withToken(async (token) =>
-      this.#stream(await this.#begin(service, method, token), request, timeoutMs, onAnswer),
+      this.#stream(await this.#begin(service, method, token), request, timeoutMs, onResponse),
     );
   }
 
@@ -161,7 +162,7 @@ export class Connection {
     start: Start,
     request: object,
     timeoutMs: number,
-    onAnswer: (response: Response) => Result | undefined,
+    onResponse: (response: Response) => Result | undefined,
   ): Promise<Result> {
     const stream = start([], [{ deadline: Date.now() + timeoutMs }]) as IDuplexStream<object, Response>;
     this.#calls.add(stream);
@@ -169,7 +170,7 @@ export class Connection {
       stream.on('error', reject);
       stream.on('end', () => reject(new Error('it ended the stream')));
       stream.on('data', (response) => {
-        const result = onAnswer(response);
+        const result = onResponse(response);
         if (result !== undefined) resolve(result);
       });
       stream.write(request);

@@ -8,7 +8,7 @@ import type { SharedController } from './shared-controller.ts';
 
 const MAX_LOGGED_ELECTIONS = 20;
 
-/** Runs decisions about brokers and leaders, with what the leases and the settings say at that moment. */
+/** Runs decisions about brokers and leaders, with what the leases and the configs say at that moment. */
 export class Elections {
   readonly #controller: SharedController;
   readonly #logger: Logger;
@@ -27,8 +27,8 @@ export class Elections {
           allowsUnclean: topicValue('unclean.leader.election.enable', own, layers) === true,
         };
       },
-      hasSession: (id) => controller.roster.sessions.has(id),
-      logEndOf: (id, key) => controller.roster.logEndOf(id, key),
+      hasSession: (id) => controller.registered.sessions.has(id),
+      logEndOf: (id, key) => controller.registered.logEndOf(id, key),
     };
   }
 

@@ -1,10 +1,10 @@
 import type * as rpc from 'etcd3/lib/rpc.js';
 import type { EtcdConfig } from '../../config/cluster-config.ts';
-import type { Clock, Timer } from '../../platform/clock.ts';
+import { readRegularFile } from '../../platform/disk/user-file.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
-import { readRegularFile } from '../../platform/user-file.ts';
+import type { Clock, Timer } from '../../platform/time/clock.ts';
 import { type Access, Connection } from './connection.ts';
-import { type Answer, type Condition, MAKE_ROOM, type Operation, type Store, type Usage } from './store.ts';
+import { type Condition, MAKE_ROOM, type Operation, type Store, type TxnResponse, type Usage } from './store.ts';
 
 const CALL_TIMEOUT_MS = 10_000;
 const MAX_PEM_BYTES = 1024 * 1024;
@@ -14,7 +14,7 @@ const LOGIN = 'Check klamm.etcd.username and klamm.etcd.password.';
 const ROOT_COMPACTS =
   'In recent versions only root may compact, and uncompacted history fills the quota of etcd. Start etcd with --auto-compaction-retention=1h and set klamm.etcd.compaction.enable=false, or give the user the role root.';
 const DENIED = /permission denied/;
-const REFUSALS: readonly (readonly [RegExp, string])[] = [
+const REJECTIONS: readonly (readonly [RegExp, string])[] = [
   [/authentication failed|user name is empty/, LOGIN],
   [DENIED, 'Its user must be able to read and write every key under klamm.etcd.prefix.'],
   [/database space exceeded/, `${MAKE_ROOM} Then run \`etcdctl alarm disarm\`.`],
@@ -66,15 +66,15 @@ export class EtcdStore implements Store {
         .replace(/^\d+ [A-Z_]+: /, '')
         .replace(/^(Deadline exceeded after [\d.]+s),.*/s, '$1')
         .replace(/\.? ?(Resolution note:.*)?\s*$/s, '');
-      const advice = REFUSALS.find(([pattern]) => pattern.test(cause))?.[1];
+      const advice = REJECTIONS.find(([pattern]) => pattern.test(cause))?.[1];
       const where = `etcd at ${connection?.endpoint ?? this.#config.endpoints.join(',')}`;
       if (connection === this.#connection && (advice === undefined || advice === LOGIN)) {
         this.#connection = undefined;
         connection?.close();
       }
-      if (advice) throw new KlammError('KLAMM_ETCD_REFUSED', `${where} refuses: ${cause}. ${advice}`);
+      if (advice) throw new KlammError('KLAMM_ETCD_REFUSED', `${where} rejects: ${cause}. ${advice}`);
       if (STALE_TOKEN.test(cause) && !isRetry) return this.#use(work, true);
-      throw new KlammError('KLAMM_ETCD_UNAVAILABLE', `${where} does not answer: ${cause}.`);
+      throw new KlammError('KLAMM_ETCD_UNAVAILABLE', `${where} does not respond: ${cause}.`);
     }
   }
 
@@ -83,7 +83,7 @@ export class EtcdStore implements Store {
     return { key: Buffer.from(prefix + key), ...(end !== undefined && { range_end: Buffer.from(prefix + end) }) };
   }
 
-  async transact(conditions: readonly Condition[], operations: readonly Operation[]): Promise<Answer> {
+  async transact(conditions: readonly Condition[], operations: readonly Operation[]): Promise<TxnResponse> {
     const compare = conditions.map(([key, value]) => ({
       ...this.#range(key),
       result: 'Equal',
@@ -127,7 +127,7 @@ export class EtcdStore implements Store {
 
   /** Events only say that there is something to read, so a watch that broke or was compacted just begins anew. */
   watch(key: string, end: string, onChange: () => void): void {
-    const onAnswer = ({ canceled }: rpc.IWatchResponse): true | undefined => {
+    const onResponse = ({ canceled }: rpc.IWatchResponse): true | undefined => {
       onChange();
       return canceled || undefined;
     };
@@ -135,7 +135,7 @@ export class EtcdStore implements Store {
     const again = (): void => {
       if (!this.#isClosed) this.#rewatch = this.#clock.after(REWATCH_MS, () => this.watch(key, end, onChange));
     };
-    this.#use((connection) => connection.stream(['Watch', 'watch'], request, Infinity, onAnswer)).then(again, again);
+    this.#use((connection) => connection.stream(['Watch', 'watch'], request, Infinity, onResponse)).then(again, again);
   }
 
   async compact(revision: number): Promise<void> {

@@ -1,4 +1,4 @@
-import { type Clock, sleep } from '../../platform/clock.ts';
+import { type Clock, sleep } from '../../platform/time/clock.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import type { IsrProposal } from '../cluster.ts';
 
@@ -37,7 +37,7 @@ export class IsrQueue {
           for (const { resolve } of batch) resolve(ErrorCode.NOT_CONTROLLER);
           continue;
         }
-        // etcd refuses, as when it is full. An earlier attempt may have been stored, so only a decision settles it.
+        // etcd rejects, as when it is full. An earlier attempt may have been stored, so only a decision settles it.
         this.#waiting = [...batch, ...this.#waiting];
         await sleep(this.#clock, RETRY_MS);
       }

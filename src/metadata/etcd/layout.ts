@@ -35,7 +35,7 @@ export const PART_BYTES = 256 * 1024;
 const ID_LENGTH = 22;
 const HEADER_BYTES = 2 * ID_LENGTH + 4;
 
-/** A point in the journal: the offset of the next change, and the ID of the one before it. */
+/** A point in the metadata log: the offset of the next change, and the ID of the one before it. */
 export interface Position {
   readonly offset: number;
   readonly lastId: Uuid;
@@ -52,8 +52,8 @@ export interface SnapshotNote extends Position, Parts {
   readonly revision: number;
 }
 
-export function keyAt(folder: string, offset: number): string {
-  return folder + String(offset).padStart(16, '0');
+export function keyAt(dir: string, offset: number): string {
+  return dir + String(offset).padStart(16, '0');
 }
 
 export function partKey({ offset, id }: Pick<Parts, 'offset' | 'id'>, index: number): string {

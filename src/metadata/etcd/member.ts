@@ -1,5 +1,5 @@
-import { inTimeOr, type Timer } from '../../platform/clock.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
+import { inTimeOr, type Timer } from '../../platform/time/clock.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import type { BrokerImage, Endpoint } from '../brokers.ts';
 import type { Cluster, IsrProposal } from '../cluster.ts';
@@ -8,11 +8,11 @@ import type { Draft } from '../decisions/draft.ts';
 import type { LogState } from '../decisions/election.ts';
 import { putWithLogs, register, updateBrokers } from '../decisions/membership.ts';
 import type { TopicImage } from '../image.ts';
-import { Duties, type LocalLogs, type MemberParts } from './duties.ts';
+import { ControllerTasks, type LocalLogs, type MemberParts } from './controller-tasks.ts';
+import { FailureDetector } from './failure-detector.ts';
 import { IsrQueue } from './isr-queue.ts';
 import { Key } from './layout.ts';
 import { endOf, isUnavailable } from './store.ts';
-import { Suspicion } from './suspicion.ts';
 
 const RETRY_MS = 200;
 /** In case a watch has stalled without a word. */
@@ -23,7 +23,10 @@ const STOP_TIMEOUT_MS = 10_000;
 type Registration = Pick<BrokerImage, 'incarnationId' | 'rack' | 'logDirs' | 'isCordoned'>;
 type LogStates = (previousEpoch: number | undefined) => (topic: TopicImage, index: number) => LogState;
 
-/** A broker's life in a cluster: `openSession`, `register`, open the logs and listen, `serve`, and then `handOver` and `close`. */
+/**
+ * A broker's life in a cluster: `openSession`, `register`, open the logs and listen, `serve`, and then
+ * `controlledShutdown` and `close`.
+ */
 export class Member implements Cluster {
   brokerEpoch = -1;
   /** Resolves if this process can no longer be its node, and must stop. */
@@ -33,8 +36,8 @@ export class Member implements Cluster {
   readonly #parts: MemberParts;
   readonly #proposals: IsrQueue;
   #fail = (_error: unknown): void => {};
-  #duties: Duties | undefined;
-  #suspicion: Suspicion | undefined;
+  #controllerTasks: ControllerTasks | undefined;
+  #failureDetector: FailureDetector | undefined;
   #heartbeat: Timer | undefined;
   #work: 'idle' | 'busy' | 'again' = 'idle';
   #hasFailed = false;
@@ -47,7 +50,7 @@ export class Member implements Cluster {
     this.#parts = parts;
     this.failure = new Promise((resolve) => {
       this.#fail = (error) => {
-        [this.#hasFailed, this.#duties] = [true, undefined];
+        [this.#hasFailed, this.#controllerTasks] = [true, undefined];
         resolve(error);
       };
     });
@@ -78,7 +81,7 @@ export class Member implements Cluster {
 
   suspect(brokerId: number): void {
     // If etcd is away, the lease decides later.
-    if (this.#duties && this.isInTouch) this.#suspicion?.check(brokerId).catch(() => {});
+    if (this.#controllerTasks && this.isInTouch) this.#failureDetector?.check(brokerId).catch(() => {});
   }
 
   /** Takes the node id, and keeps it until `close`. */
@@ -108,12 +111,12 @@ export class Member implements Cluster {
    * which a restored etcd does not know.
    */
   async register(registration: Registration, logStates: LogStates, lastEpoch = -1): Promise<void> {
-    const { journal, nodeId: id } = this.#parts;
+    const { metadataLog, nodeId: id } = this.#parts;
     this.#logDirs = registration.logDirs;
     this.brokerEpoch = await this.decideAtStart((draft) => {
       const previous = draft.image.brokers.get(id);
       if (previous?.incarnationId === registration.incarnationId) return previous.epoch;
-      const epoch = Math.max(journal.end.offset, (previous?.epoch ?? -1) + 1, lastEpoch + 1);
+      const epoch = Math.max(metadataLog.end.offset, (previous?.epoch ?? -1) + 1, lastEpoch + 1);
       register(draft, { ...registration, id, epoch }, logStates(previous?.epoch));
       return epoch;
     });
@@ -128,16 +131,16 @@ export class Member implements Cluster {
       putWithLogs(draft, { ...own, endpoints, fenced: false, logDirs: this.#logDirs }, logs.stateOf);
     });
     if (controller.image.brokers.get(nodeId)?.epoch !== this.brokerEpoch) throw this.#superseded();
-    this.#duties = new Duties(this.#parts, logs);
-    this.#suspicion = new Suspicion(this.#parts, listener);
+    this.#controllerTasks = new ControllerTasks(this.#parts, logs);
+    this.#failureDetector = new FailureDetector(this.#parts, listener);
     store.watch(Key.state, endOf(Key.state), () => this.#refresh());
     controller.reserveProducerIds();
   }
 
   /** Gives what this broker leads to others, while it can still send its clients there. */
-  async handOver(): Promise<void> {
-    const wasServing = this.#duties !== undefined;
-    this.#duties = undefined;
+  async controlledShutdown(): Promise<void> {
+    const wasServing = this.#controllerTasks !== undefined;
+    this.#controllerTasks = undefined;
     if (!wasServing || !this.#parts.config.handsOver) return;
     this.#isStopUnnoted = !(await inTimeOr(this.#parts.machine.clock, STOP_TIMEOUT_MS, this.noteStop(), false));
     await this.#changeBeforeStop({ inControlledShutdown: true });
@@ -150,7 +153,7 @@ export class Member implements Cluster {
 
   async #close(): Promise<void> {
     const { controller, store, session, machine } = this.#parts;
-    this.#duties = undefined;
+    this.#controllerTasks = undefined;
     // A directory that lacks a stop of which the cluster knows is taken for an old copy.
     const fields = { fenced: true, ...(this.#isStopUnnoted && { inControlledShutdown: false }) };
     const hasLeft = this.brokerEpoch >= 0 && (await this.#changeBeforeStop(fields));
@@ -181,7 +184,7 @@ export class Member implements Cluster {
     if (this.#closing || this.#hasFailed) return;
     const delayMs = session.isInTouch ? config.heartbeatMs : RETRY_MS;
     this.#heartbeat = machine.clock.after(delayMs, () => void this.#beat(count + 1));
-    if (count % BEATS_PER_READ === 0 && this.#duties) this.#refresh();
+    if (count % BEATS_PER_READ === 0 && this.#controllerTasks) this.#refresh();
     else void this.#attend();
   }
 
@@ -196,11 +199,11 @@ export class Member implements Cluster {
       return;
     }
     do {
-      if (!this.#duties || !this.isInTouch) break;
+      if (!this.#controllerTasks || !this.isInTouch) break;
       if (controller.image.brokers.get(nodeId)?.epoch !== this.brokerEpoch) return this.#fail(this.#superseded());
       this.#work = 'busy';
       try {
-        await this.#duties.run();
+        await this.#controllerTasks.run();
       } catch (error) {
         // The next heartbeat tries again. The controller has logged the cause of an ApiError.
         if (!isUnavailable(error) && !(error instanceof ApiError)) machine.logger.error(messageOf(error));

@@ -1,15 +1,15 @@
-import { sleep } from '../../platform/clock.ts';
 import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
+import { sleep } from '../../platform/time/clock.ts';
 import { randomUuid, type Uuid } from '../../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import { isActive } from '../brokers.ts';
 import { Controller, type Decide, type ProducerIdBlock, shuttingDown } from '../controller.ts';
 import { forgetEligible } from '../decisions/forget-eligible.ts';
 import { MetadataImage } from '../image.ts';
-import type { Journal } from '../journal.ts';
-import type { EtcdJournal } from './etcd-journal.ts';
-import { Roster } from './roster.ts';
+import type { MetadataLog } from '../metadata-log.ts';
+import type { EtcdMetadataLog } from './etcd-metadata-log.ts';
+import { RegisteredBrokers } from './registered-brokers.ts';
 import type { Session } from './session.ts';
 import { isUnavailable } from './store.ts';
 
@@ -26,17 +26,17 @@ interface Progress {
 
 interface SharedParts {
   machine: Machine;
-  journal: EtcdJournal;
+  metadataLog: EtcdMetadataLog;
   session: Session;
   nodeId: number;
 }
 
 /**
- * Every broker of a cluster decides for itself: it reads the journal to its end, decides, and appends if the journal
- * still ends there and the broker still has its session. Otherwise it reads on and decides again.
+ * Every broker of a cluster decides for itself: it reads the metadata log to its end, decides, and appends if the
+ * metadata log still ends there and the broker still has its session. Otherwise it reads on and decides again.
  */
 export class SharedController extends Controller {
-  roster = new Roster([]);
+  registered = new RegisteredBrokers([]);
   /** After each turn in which the image or the roster may have changed. */
   onNews = (): void => {};
   /** This process can no longer be its node. */
@@ -51,16 +51,16 @@ export class SharedController extends Controller {
     this.#parts = parts;
   }
 
-  get end(): Journal['end'] {
-    return this.#parts.journal.end;
+  get end(): MetadataLog['end'] {
+    return this.#parts.metadataLog.end;
   }
 
   /** The serving broker that has had its session longest, or -1. */
   get controllerId(): number {
-    return this.roster.ids.find((id) => isActive(this.image.brokers.get(id))) ?? -1;
+    return this.registered.ids.find((id) => isActive(this.image.brokers.get(id))) ?? -1;
   }
 
-  /** Runs between changes, when the image is just what the journal holds. */
+  /** Runs between changes, when the image is just what the metadata log holds. */
   inTurn<T>(work: () => T): Promise<T> {
     return this.enqueue(async () => work());
   }
@@ -127,8 +127,8 @@ export class SharedController extends Controller {
   }
 
   async #carryOut<T>(decide: Decide<T>, progress: Progress): Promise<T> {
-    const { machine, journal, session } = this.#parts;
-    /** Appends whose answer was lost. All of them are for one offset, so at most one is stored. */
+    const { machine, metadataLog, session } = this.#parts;
+    /** Appends whose response was lost. All of them are for one offset, so at most one is stored. */
     const unsettled = new Map<Uuid, T>();
     while (!this.#isStopped && !progress.isAbandoned) {
       try {
@@ -141,12 +141,12 @@ export class SharedController extends Controller {
         const id = randomUuid(machine.random);
         unsettled.set(id, result);
         progress.stage = 'sent';
-        if (!(await journal.append(id, records, session.guard))) continue;
+        if (!(await metadataLog.append(id, records, session.guard))) continue;
         progress.stage = 'stored';
         await this.publish(records);
         return result;
       } catch (error) {
-        if (!isUnavailable(error)) throw error instanceof KlammError ? this.#refusal(error) : error;
+        if (!isUnavailable(error)) throw error instanceof KlammError ? this.#rejection(error) : error;
         await sleep(machine.clock, RETRY_MS);
       } finally {
         this.onNews();
@@ -155,7 +155,7 @@ export class SharedController extends Controller {
     throw shuttingDown();
   }
 
-  #refusal(error: KlammError): ApiError {
+  #rejection(error: KlammError): ApiError {
     const message = `The metadata change was not stored: ${messageOf(error)}`;
     this.#parts.machine.logger.error(message);
     return new ApiError(ErrorCode.KAFKA_STORAGE_ERROR, message);
@@ -163,13 +163,13 @@ export class SharedController extends Controller {
 
   /** Gives the ids of the changes that were new. */
   async #catchUp(): Promise<readonly Uuid[]> {
-    const { journal, session, nodeId } = this.#parts;
+    const { metadataLog, session, nodeId } = this.#parts;
     try {
-      const { records, isSnapshot, changeIds, state } = await journal.read();
-      this.roster = new Roster(state);
+      const { records, isSnapshot, changeIds, state } = await metadataLog.read();
+      this.registered = new RegisteredBrokers(state);
       await this.publish(records, isSnapshot);
       // The lease has run out, or another broker has taken this one for dead.
-      const isLost = session.lease !== undefined && this.roster.sessions.get(nodeId) !== session.value;
+      const isLost = session.lease !== undefined && this.registered.sessions.get(nodeId) !== session.value;
       if (isLost && !this.#isStopped) await session.acquire().catch(ignoreUnavailable);
       return changeIds;
     } catch (error) {

@@ -15,7 +15,7 @@ export type Operation =
   | { readonly put: string; readonly value: string | Buffer; readonly lease?: string }
   | { readonly delete: string; readonly end?: string };
 
-export interface Answer {
+export interface TxnResponse {
   /** Whether the conditions held. If not, nothing was done. */
   readonly succeeded: boolean;
   readonly revision: number;
@@ -38,7 +38,7 @@ export const MAKE_ROOM =
 export interface Store {
   /** For messages. */
   readonly name: string;
-  transact(conditions: readonly Condition[], operations: readonly Operation[]): Promise<Answer>;
+  transact(conditions: readonly Condition[], operations: readonly Operation[]): Promise<TxnResponse>;
   grant(ttlSeconds: number): Promise<string>;
   /** False if the lease has run out. */
   renew(lease: string, timeoutMs: number): Promise<boolean>;
@@ -58,7 +58,7 @@ export function isUnavailable(error: unknown): boolean {
   return codeOf(error) === 'KLAMM_ETCD_UNAVAILABLE';
 }
 
-/** The first key after all that begin with `folder`, which ends in a slash. */
-export function endOf(folder: string): string {
-  return `${folder.slice(0, -1)}0`;
+/** The first key after all that begin with `dir`, which ends in a slash. */
+export function endOf(dir: string): string {
+  return `${dir.slice(0, -1)}0`;
 }

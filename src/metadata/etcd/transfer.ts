@@ -4,10 +4,10 @@ import type { Random } from '../../platform/random.ts';
 import { randomUuid, ZERO_UUID } from '../../platform/uuid.ts';
 import { MetadataImage } from '../image.ts';
 import type { MetadataRecord } from '../records.ts';
-import { EtcdJournal } from './etcd-journal.ts';
+import { EtcdMetadataLog } from './etcd-metadata-log.ts';
 import { damaged, FORMAT, formatTail, Key, packRecords, type SnapshotNote } from './layout.ts';
 import { writeParts } from './parts.ts';
-import { Roster } from './roster.ts';
+import { RegisteredBrokers } from './registered-brokers.ts';
 import type { Condition, Store } from './store.ts';
 
 /** Undefined if there is no cluster under the prefix. */
@@ -67,9 +67,9 @@ export interface ClusterState {
 export async function readCluster(store: Store): Promise<ClusterState | undefined> {
   const clusterId = await readClusterId(store);
   if (clusterId === undefined) return undefined;
-  const journal = new EtcdJournal(store);
-  const { records, state } = await journal.read();
+  const metadataLog = new EtcdMetadataLog(store);
+  const { records, state } = await metadataLog.read();
   const image = new MetadataImage();
   for (const record of records) image.apply(record);
-  return { clusterId, image, liveBrokerIds: new Roster(state).ids, changeCount: journal.end.offset };
+  return { clusterId, image, liveBrokerIds: new RegisteredBrokers(state).ids, changeCount: metadataLog.end.offset };
 }

@@ -15,7 +15,7 @@ import {
   PREFIX_BYTES,
   readHeader,
 } from '../../record/header.ts';
-import type { LogEnd } from './folder.ts';
+import type { LogEnd } from './metadata-dir.ts';
 
 /** Kafka reads no larger batch from this log. */
 export const MAX_BATCH_BYTES = 8 * 1024 * 1024;

@@ -1,13 +1,13 @@
 // A metadata log that has lost its end reads as a whole but older one, with old retention, revoked ACLs and without the
-// newest topics. So an empty file `klamm-metadata.OFFSET` says how far it has gone. It lies beside the folder, which
+// newest topics. So an empty file `klamm-metadata.OFFSET` says how far it has gone. It lies beside the directory, which
 // may itself be put back from a backup.
 //
 // It is renamed once a change is synced, so it may say too little, but never too much. Kafka and earlier releases
 // ignore it, and only make the log longer.
-import type { Disk } from '../../platform/disk.ts';
+import type { Disk } from '../../platform/disk/disk.ts';
+import { writeFile } from '../../platform/disk/files.ts';
 import { KlammError } from '../../platform/errors.ts';
-import { writeFile } from '../../platform/files.ts';
-import { metadataFolder } from './folder.ts';
+import { metadataDir } from './metadata-dir.ts';
 
 const MARK = /^klamm-metadata\.(\d{1,16})$/;
 
@@ -43,6 +43,6 @@ export function removeEndMarks(disk: Disk, directory: string): void {
 export function lostEnd(directory: string, endOffset: number, mark: EndMark): KlammError {
   return new KlammError(
     'KLAMM_METADATA_DAMAGED',
-    `${metadataFolder(directory)} ends at offset ${endOffset}, but had reached ${mark.offset}, so it lacks the latest changes to topics, settings, users or ACLs. Nothing was changed. Put the whole folder back. To go on without those changes, delete ${mark.path}, start with klamm.deletion.hold=true, and make them again.`,
+    `${metadataDir(directory)} ends at offset ${endOffset}, but had reached ${mark.offset}, so it lacks the latest changes to topics, configs, users or ACLs. Nothing was changed. Put the whole directory back. To go on without those changes, delete ${mark.path}, start with klamm.deletion.hold=true, and make them again.`,
   );
 }

@@ -4,7 +4,7 @@ import { configRecord, ResourceType } from '../config-records.ts';
 import { encodeRecords, Level, type MetadataRecord } from '../records.ts';
 import { ControlType, controlBatch, controlRecord, dataBatch } from './batches.ts';
 import { FEATURES, KRAFT_VERSION } from './features.ts';
-import { FIRST_EPOCH } from './folder.ts';
+import { FIRST_EPOCH } from './metadata-dir.ts';
 
 /** What the metadata of a new node or cluster begins with. */
 export function firstRecords(minInsyncReplicas: string): MetadataRecord[] {

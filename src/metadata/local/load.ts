@@ -1,11 +1,12 @@
 // Every change is synced before the next is written, so a crash can tear only the last batch of the last segment.
 // Unreadable bytes with a sound batch after them are damage to something that was acknowledged.
-import { pathOf } from '../../log/file-names.ts';
-import type { Disk } from '../../platform/disk.ts';
-import { readFile } from '../../platform/files.ts';
+
+import type { Disk } from '../../platform/disk/disk.ts';
+import { readFile } from '../../platform/disk/files.ts';
+import { pathOf } from '../../storage/format/file-names.ts';
 import { batchAt, soundBatches } from './batches.ts';
 import { listEndMarks, lostEnd } from './end-mark.ts';
-import { damaged, FIRST_EPOCH, type LogEnd, listFolder, metadataFolder, snapshotPath } from './folder.ts';
+import { damaged, FIRST_EPOCH, type LogEnd, listDir, metadataDir, snapshotPath } from './metadata-dir.ts';
 import { Replay } from './replay.ts';
 import { replaySnapshot } from './snapshot.ts';
 
@@ -32,7 +33,7 @@ export interface LoadedLog {
 export function loadDirectory(disk: Disk, directory: string): LoadedLog {
   // It comes first, since a running broker moves it after the log.
   const [mark] = disk.stat(directory) ? listEndMarks(disk, directory) : [];
-  const log = loadLog(disk, metadataFolder(directory));
+  const log = loadLog(disk, metadataDir(directory));
   const { image } = log.replay;
   const bootstrap = `${directory}/bootstrap.checkpoint`;
   // Kafka keeps that file for ever. Beside partitions, an empty log is a lost one and not a new one.
@@ -40,21 +41,21 @@ export function loadDirectory(disk: Disk, directory: string): LoadedLog {
   if (log.isNew) replaySnapshot(disk, bootstrap, log.replay);
   // A log without a level has lost its beginning too, which the caller reports.
   if (mark && image.level > 0 && log.end.offset < mark.offset) throw lostEnd(directory, log.end.offset, mark);
-  image.dropOrphanedSettings();
+  image.dropOrphanedConfigs();
   const missing = image.missingPartition();
-  if (missing) throw damaged(metadataFolder(directory), `${missing} is missing`);
+  if (missing) throw damaged(metadataDir(directory), `${missing} is missing`);
   return log;
 }
 
 function hasPartitions(disk: Disk, directory: string): boolean {
   return disk.list(directory).some(({ name, isDirectory }) => {
-    return isDirectory && /-\d+$/.test(name) && `${directory}/${name}` !== metadataFolder(directory);
+    return isDirectory && /-\d+$/.test(name) && `${directory}/${name}` !== metadataDir(directory);
   });
 }
 
 /** The newest snapshot and the log after it. */
-export function loadLog(disk: Disk, folder: string): LoadedLog {
-  const { segments, snapshots } = listFolder(disk, folder);
+export function loadLog(disk: Disk, dir: string): LoadedLog {
+  const { segments, snapshots } = listDir(disk, dir);
   const snapshot = snapshots.at(-1);
   const startOffset = snapshot?.offset ?? 0;
   const log: LoadedLog = {
@@ -65,11 +66,11 @@ export function loadLog(disk: Disk, folder: string): LoadedLog {
     tornTail: Buffer.alloc(0),
     isNew: false,
   };
-  if (snapshot) replaySnapshot(disk, snapshotPath(folder, snapshot), log.replay);
+  if (snapshot) replaySnapshot(disk, snapshotPath(dir, snapshot), log.replay);
   for (const [index, baseOffset] of segments.entries()) {
     const nextBaseOffset = segments[index + 1];
     if (nextBaseOffset !== undefined && nextBaseOffset <= startOffset) continue;
-    const path = pathOf(folder, baseOffset, '.log');
+    const path = pathOf(dir, baseOffset, '.log');
     if (baseOffset > log.end.offset) throw damaged(path, `offsets ${log.end.offset} to ${baseOffset - 1} are missing`);
     const file = readFile(disk, path) ?? Buffer.alloc(0);
     let position = 0;
@@ -102,9 +103,9 @@ function hasBatchAfter(file: Buffer, position: number): boolean {
   return false;
 }
 
-/** The highest offset and epoch that the folder shows any sign of, whoever wrote them. */
-export function findEnd(disk: Disk, folder: string, known: LogEnd): LogEnd {
-  const { segments, snapshots } = listFolder(disk, folder);
+/** The highest offset and epoch that the directory shows any sign of, whoever wrote them. */
+export function findEnd(disk: Disk, dir: string, known: LogEnd): LogEnd {
+  const { segments, snapshots } = listDir(disk, dir);
   const end = { ...known };
   const note = (offset: number, epoch: number): void => {
     end.offset = Math.max(end.offset, offset);
@@ -113,7 +114,7 @@ export function findEnd(disk: Disk, folder: string, known: LogEnd): LogEnd {
   for (const { offset, epoch } of snapshots) note(offset, epoch);
   for (const baseOffset of segments) {
     note(baseOffset, FIRST_EPOCH);
-    const file = readFile(disk, pathOf(folder, baseOffset, '.log')) ?? Buffer.alloc(0);
+    const file = readFile(disk, pathOf(dir, baseOffset, '.log')) ?? Buffer.alloc(0);
     for (const { header } of soundBatches(file, baseOffset)) note(header.lastOffset + 1, header.leaderEpoch);
   }
   return end;

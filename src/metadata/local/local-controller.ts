@@ -3,22 +3,22 @@ import type { Logger } from '../../platform/logger.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import { Controller, type Decide } from '../controller.ts';
 import type { MetadataImage } from '../image.ts';
-import type { Journal } from '../journal.ts';
+import type { MetadataLog } from '../metadata-log.ts';
 
-/** A single node's, which is its journal's only writer. */
+/** A single node's, which is its metadata log's only writer. */
 export class LocalController extends Controller {
-  readonly #journal: Journal;
+  readonly #metadataLog: MetadataLog;
   readonly #logger: Logger;
   #closing: Promise<void> | undefined;
 
-  constructor(parts: { image: MetadataImage; journal: Journal; nodeId: number; logger: Logger }) {
+  constructor(parts: { image: MetadataImage; metadataLog: MetadataLog; nodeId: number; logger: Logger }) {
     super(parts);
-    this.#journal = parts.journal;
+    this.#metadataLog = parts.metadataLog;
     this.#logger = parts.logger;
   }
 
-  get end(): Journal['end'] {
-    return this.#journal.end;
+  get end(): MetadataLog['end'] {
+    return this.#metadataLog.end;
   }
 
   change<T>(decide: Decide<T>): Promise<T> {
@@ -26,7 +26,7 @@ export class LocalController extends Controller {
       const { records, result } = decide(this.image);
       if (records.length === 0) return result;
       try {
-        await this.#journal.append(records);
+        await this.#metadataLog.append(records);
       } catch (error) {
         if (error instanceof ApiError) throw error;
         const message = `The metadata change was not stored: ${messageOf(error)}`;
@@ -39,7 +39,7 @@ export class LocalController extends Controller {
   }
 
   close(): Promise<void> {
-    this.#closing ??= this.drain().then(() => this.#journal.close());
+    this.#closing ??= this.drain().then(() => this.#metadataLog.close());
     return this.#closing;
   }
 }

@@ -8,7 +8,7 @@ import { MetadataImage } from '../image.ts';
 import { decodeRecord, type MetadataRecord } from '../records.ts';
 import { type Batch, type ControlRecord, ControlType } from './batches.ts';
 import { KRAFT_VERSION } from './features.ts';
-import { damaged, newerFormat } from './folder.ts';
+import { damaged, newerFormat } from './metadata-dir.ts';
 
 /** Folds batches into an image, and notes what only a local log has: its quorum and Kafka's registrations. */
 export class Replay {

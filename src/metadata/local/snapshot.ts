@@ -5,13 +5,13 @@
 //   a control batch   SnapshotFooter
 //
 // It gets its name only once it is whole and synced, so no crash can leave a torn one.
-import type { Disk } from '../../platform/disk.ts';
-import { readFile } from '../../platform/files.ts';
+import type { Disk } from '../../platform/disk/disk.ts';
+import { readFile } from '../../platform/disk/files.ts';
 import { SnapshotFooterRecord, SnapshotHeaderRecord } from '../../protocol/control-records.ts';
 import type { MetadataImage } from '../image.ts';
 import { encodeRecords } from '../records.ts';
 import { type ControlRecord, ControlType, controlBatch, controlRecord, dataBatch, soundBatches } from './batches.ts';
-import { damaged } from './folder.ts';
+import { damaged } from './metadata-dir.ts';
 import type { Replay } from './replay.ts';
 
 /** A batch ends with the record that takes it past this, which leaves it well within Kafka's limit. */
@@ -50,5 +50,5 @@ export function replaySnapshot(disk: Disk, path: string, replay: Replay): void {
   if (position === 0 || replay.lastControlType !== ControlType.snapshotFooter) {
     throw damaged(`${path}, byte ${position}`, 'the snapshot breaks off before its end');
   }
-  replay.image.dropOrphanedSettings();
+  replay.image.dropOrphanedConfigs();
 }

@@ -44,7 +44,9 @@ function bitsAt(bytes: Buffer, position: number, count: number): number {
   return (word >>> (position & 7)) & ((1 << count) - 1);
 }
 
-/** Up to 25 bits, from below `position` downwards. The view begins 4 bytes early, so that a whole word is always there. */
+/**
+ * Up to 25 bits, from below `position` downwards. The view begins 4 bytes early, so that a whole word is always there.
+ */
 function bitsBelow(stream: DataView, position: number, count: number): number {
   return ((stream.getInt32((position + 7) >> 3, true) << (-position & 7)) >>> 1) >> (31 - count);
 }

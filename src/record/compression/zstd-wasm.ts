@@ -1,8 +1,8 @@
 import { createRequire } from 'node:module';
 import { dirname, join } from 'node:path';
+import { readFile } from '../../platform/disk/files.ts';
+import { nodeDisk } from '../../platform/disk/node-disk.ts';
 import { assert } from '../../platform/errors.ts';
-import { readFile } from '../../platform/files.ts';
-import { nodeDisk } from '../../platform/node-disk.ts';
 import type { Format } from './format.ts';
 import { inflateWithin, maxPackedBytes, sizeFrom } from './zstd-calls.ts';
 
@@ -27,10 +27,10 @@ const MAX_KEPT_HEAP_BYTES = 32 * 1024 * 1024;
 /** The package starts only asynchronously, but the Emscripten module inside it takes a ready instance. */
 function start(): Emscripten {
   const require = createRequire(import.meta.url);
-  const folder = dirname(require.resolve('@bokuweb/zstd-wasm'));
-  const binary = readFile(nodeDisk, join(folder, 'zstd.wasm'));
+  const dir = dirname(require.resolve('@bokuweb/zstd-wasm'));
+  const binary = readFile(nodeDisk, join(dir, 'zstd.wasm'));
   assert(binary, '@bokuweb/zstd-wasm holds zstd.wasm');
-  const script = join(folder, 'zstd.js');
+  const script = join(dir, 'zstd.js');
   delete require.cache[script];
   const wasm: Emscripten = require(script).Module;
   delete require.cache[script];

@@ -26,7 +26,7 @@ export const zstd: Format = {
     try {
       return fastest().decompress(input, scratch, limitBytes);
     } catch {
-      // An old library refuses a few sound frames that were admitted, and Node's keeps no more than the window.
+      // An old library rejects a few sound frames that were admitted, and Node's keeps no more than the window.
       scratch.at = 0;
       return wasm().decompress(input, scratch, limitBytes);
     }

@@ -1,5 +1,5 @@
 // The client's side of each mechanism.
-import type { Mechanism } from '../../config/security-settings.ts';
+import type { Mechanism } from '../../config/definitions/security.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { hmac, keysOf, MAX_ITERATIONS, MIN_ITERATIONS, newNonce, SCRAM, saltPassword, xor } from './scram.ts';
 

@@ -1,18 +1,19 @@
 // The broker's side of each mechanism. The messages are Kafka's, since clients show them and tests look for them.
+
+import type { Mechanism } from '../../config/definitions/security.ts';
 import type { SaslConfig } from '../../config/security-config.ts';
-import type { Mechanism } from '../../config/security-settings.ts';
 import { isSamePassword, type Passwords } from './passwords.ts';
 import { type Credential, hash, hmac, isSame, MIN_ITERATIONS, newNonce, SCRAM, type Scram, xor } from './scram.ts';
 
-/** With a user, the exchange has ended well. A refusal without a message says only that the credentials are wrong. */
-export type Step = { reply: string; user?: string } | { refusal: string | undefined };
+/** With a user, the exchange has ended well. A rejection without a message says only that the credentials are wrong. */
+export type Step = { reply: string; user?: string } | { rejection: string | undefined };
 
 /** Takes the client's next message. */
 export type Exchange = (message: string) => Step | Promise<Step>;
 
-const WRONG: Step = { refusal: undefined };
+const WRONG: Step = { rejection: undefined };
 const OTHER_IDENTITY: Step = {
-  refusal: 'Authentication failed: Client requested an authorization id that is different from username',
+  rejection: 'Authentication failed: Client requested an authorization id that is different from username',
 };
 const NAME = '(?:[^\\0,=]|=2C|=3D)+';
 const CLIENT_FIRST = new RegExp(`^(n,(?:a=(${NAME}))?,)(n=(${NAME}),r=([\\x21-\\x2b\\x2d-\\x7e]+)(,.*)?)$`, 's');
@@ -22,15 +23,15 @@ function plain({ plainUsers }: SaslConfig, passwords: Passwords): Exchange {
   return async (message) => {
     const parts = message.split('\0', 4);
     const [identity, user = '', password = ''] = parts;
-    if (parts.length !== 3) return { refusal: `Invalid SASL/PLAIN response: expected 3 tokens, got ${parts.length}` };
-    if (user === '') return { refusal: 'Authentication failed: username not specified' };
-    if (password === '') return { refusal: 'Authentication failed: password not specified' };
+    if (parts.length !== 3) return { rejection: `Invalid SASL/PLAIN response: expected 3 tokens, got ${parts.length}` };
+    if (user === '') return { rejection: 'Authentication failed: username not specified' };
+    if (password === '') return { rejection: 'Authentication failed: password not specified' };
     // A listener with users of its own admits no others.
     const isRight =
       plainUsers.size > 0
         ? isSamePassword(password, plainUsers.get(user) ?? '')
         : await passwords.isRight(user, password);
-    if (!isRight) return { refusal: 'Authentication failed: Invalid username or password' };
+    if (!isRight) return { rejection: 'Authentication failed: Invalid username or password' };
     return identity === '' || identity === user ? { reply: '', user } : OTHER_IDENTITY;
   };
 }

@@ -1,5 +1,5 @@
-import { SettingError } from '../../config/setting-error.ts';
-import { nodeTls } from '../../platform/sockets/tls.ts';
+import { ConfigError } from '../../config/config-error.ts';
+import { nodeTls } from '../../platform/net/tls.ts';
 
 /** Java uses IANA's names, as OpenSSL does only for TLS 1.3. */
 function openSslName(name: string): string {
@@ -18,15 +18,15 @@ export function withSuites(
   suites: readonly string[],
 ): { protocols: readonly string[]; ciphers?: string } {
   if (suites.length === 0) return { protocols };
-  const refuse = (fault: string): SettingError => new SettingError('ssl.cipher.suites', `ssl.cipher.suites ${fault}`);
+  const reject = (fault: string): ConfigError => new ConfigError('ssl.cipher.suites', `ssl.cipher.suites ${fault}`);
   const known = new Set(nodeTls().getCiphers());
   const names = suites.map((suite) => {
     const name = openSslName(suite.toUpperCase());
     if (known.has(name.toLowerCase())) return name;
-    throw refuse(`names ${suite}, which this Node does not have. Remove it.`);
+    throw reject(`names ${suite}, which this Node does not have. Remove it.`);
   });
   const versions = new Set<string>(names.map((name) => (name.startsWith('TLS_') ? 'TLSv1.3' : 'TLSv1.2')));
   const left = [...versions].filter((version) => protocols.length === 0 || protocols.includes(version));
-  if (left.length === 0) throw refuse('has no suite for a version in ssl.enabled.protocols. Add one.');
+  if (left.length === 0) throw reject('has no suite for a version in ssl.enabled.protocols. Add one.');
   return { protocols: left, ciphers: names.join(':') };
 }

@@ -1,7 +1,7 @@
 import type { TlsConfig } from '../../config/security-config.ts';
 import { codeOf, messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
-import { type Accepted, addressOf } from '../../platform/sockets/bind.ts';
+import { type Accepted, addressOf } from '../../platform/net/bind.ts';
 import { TlsGate } from './gate.ts';
 
 export interface EntranceOptions {

@@ -3,8 +3,8 @@ import type { TlsConfig } from '../../config/security-config.ts';
 import { nodeCrypto } from '../../platform/crypto.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
-import type { Accepted } from '../../platform/sockets/bind.ts';
-import { type SecureAccept, secureAcceptor } from '../../platform/sockets/tls.ts';
+import type { Accepted } from '../../platform/net/bind.ts';
+import { type SecureAccept, secureAcceptor } from '../../platform/net/tls.ts';
 import { withSuites } from './ciphers.ts';
 import { compilePrincipalRules, type PrincipalRule } from './principal-rules.ts';
 import { badStore, openStores, readStoreFiles, type StoreFiles } from './stores.ts';
@@ -20,7 +20,7 @@ interface Acceptor {
   isReported?: boolean;
 }
 
-/** Throws if a listener could not serve with these settings. */
+/** Throws if a listener could not serve with these configs. */
 export function loadAcceptor(listener: string, config: TlsConfig, files?: StoreFiles): Acceptor {
   const options = { ...openStores(config.stores, files), ...withSuites(config.protocols, config.cipherSuites) };
   if (!options.key) throw badStore(`The listener ${listener} uses TLS, but has no key. Set ssl.keystore.location.`);
@@ -77,13 +77,13 @@ export class TlsGate {
     }
   }
 
-  /** Clients refuse such a certificate, and many do not tell the broker why. */
+  /** Clients reject such a certificate, and many do not tell the broker why. */
   #reportIfOutOfDate(): void {
     const { validFrom, validTo, isReported } = this.#acceptor;
     const nowMs = this.#machine.clock.wallMs();
     if (isReported || (nowMs >= Date.parse(validFrom) && nowMs <= Date.parse(validTo))) return;
     this.#acceptor.isReported = true;
-    const message = `The certificate of ${this.#listener} is valid only from ${validFrom} to ${validTo}, so clients will refuse it. Replace its key store.`;
+    const message = `The certificate of ${this.#listener} is valid only from ${validFrom} to ${validTo}, so clients will reject it. Replace its key store.`;
     this.#machine.logger.warn(message, { listener: this.#listener, code: 'KLAMM_BAD_TLS_STORE' });
   }
 

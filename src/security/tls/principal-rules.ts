@@ -1,9 +1,9 @@
 // ssl.principal.mapping.rules: DEFAULT, or RULE:pattern/replacement/ with an optional L or U, with commas between.
-import { SettingError } from '../../config/setting-error.ts';
+import { ConfigError } from '../../config/config-error.ts';
 import { messageOf } from '../../platform/errors.ts';
 import { loadPackage } from '../../platform/lazy.ts';
 
-const SETTING = 'ssl.principal.mapping.rules';
+const CONFIG = 'ssl.principal.mapping.rules';
 const PART = String.raw`((?:\\.|[^\\/])*)`;
 
 /** Undefined if the subject does not fit. */
@@ -15,7 +15,7 @@ function compile(pattern: string, replacement: string, letterCase: string): Prin
   try {
     compiled = RE2JS.compile(pattern);
   } catch (error) {
-    throw new SettingError(SETTING, `${SETTING} has a pattern that cannot be used: ${messageOf(error)}`);
+    throw new ConfigError(CONFIG, `${CONFIG} has a pattern that cannot be used: ${messageOf(error)}`);
   }
   return (subject) => {
     if (!compiled.matches(subject)) return undefined;
@@ -47,7 +47,7 @@ export function compilePrincipalRules(text: string): PrincipalRule {
     const [whole, pattern, replacement = '', letterCase = ''] = next.exec(text) ?? [];
     if (whole === undefined) {
       const form = 'DEFAULT or RULE:pattern/replacement/, such as RULE:^CN=([^,]*).*$/$1/L';
-      throw new SettingError(SETTING, `Rule ${rules.length + 1} of ${SETTING} must be ${form}`);
+      throw new ConfigError(CONFIG, `Rule ${rules.length + 1} of ${CONFIG} must be ${form}`);
     }
     rules.push(pattern === undefined ? (subject) => subject : compile(pattern, replacement, letterCase));
   } while (next.lastIndex < text.length);

@@ -1,9 +1,9 @@
 import type { KeyObject, X509Certificate } from 'node:crypto';
 import type { StoreConfig } from '../../config/security-config.ts';
 import { nodeCrypto } from '../../platform/crypto.ts';
+import { readRegularFile } from '../../platform/disk/user-file.ts';
 import { KlammError } from '../../platform/errors.ts';
-import type { TlsOptions } from '../../platform/sockets/tls.ts';
-import { readRegularFile } from '../../platform/user-file.ts';
+import type { TlsOptions } from '../../platform/net/tls.ts';
 import { pemBlocks } from './pem.ts';
 import { readPkcs12, type StoreContent } from './pkcs12.ts';
 

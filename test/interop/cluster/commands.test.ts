@@ -1,15 +1,15 @@
 import { readFileSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
 import { expect, it, onTestFinished } from 'vitest';
-import { callForJson } from '../../../src/http/client.ts';
-import { findByClient } from '../../../src/http/find.ts';
 import { OffsetFetch } from '../../../src/protocol/messages/offset-fetch.ts';
+import { findByClient } from '../../../src/tools/cli/find-http.ts';
+import { callForJson } from '../../../src/tools/cli/http-client.ts';
 import { HOST, startKlamm } from '../../support/broker-process.ts';
 import { KlammCluster, QUICK_CLUSTER } from '../../support/cluster.ts';
 import { startEtcd } from '../../support/etcd.ts';
 import { installed } from '../../support/kafka-install.ts';
 import { SHORT_SESSION, startKafka } from '../../support/kafka-process.ts';
-import { removeFolder, spawnChild, temporaryFolder } from '../../support/leftovers.ts';
+import { removeDir, spawnChild, temporaryDir } from '../../support/leftovers.ts';
 import { commit, parseMetrics } from '../../support/metrics.ts';
 import { outputOf, runCommand } from '../../support/run-command.ts';
 import { KLAMM_COMMAND, runKlamm } from '../../support/run-klamm.ts';
@@ -67,17 +67,17 @@ it('takes a single node into a cluster and another broker out of it, which Kafka
   await kafka.untilLeading('orders');
   await kafka.append('orders', batchOf('e=5'));
   expect(await readShorthand(kafka, 'orders')).toBe('0:a=1 1:b=2 2:c=3 3:d=4 4:e=5');
-  expect((await kafka.settingsOf('orders'))['retention.ms']).toBe('-1');
+  expect((await kafka.configsOf('orders'))['retention.ms']).toBe('-1');
   const committed = await until('the group to load', async () => {
-    const answer = await kafka.send(OffsetFetch, 7, { groupId: 'readers', topics: null });
-    return answer.errorCode === 0 && answer.topics;
+    const response = await kafka.send(OffsetFetch, 7, { groupId: 'readers', topics: null });
+    return response.errorCode === 0 && response.topics;
   });
   expect(committed).toMatchObject([{ name: 'orders', partitions: [{ committedOffset: 1 }] }]);
 });
 
 it('runs a local cluster, whose doctor and metrics show each broker that is killed', async () => {
-  const folder = temporaryFolder();
-  const dev = [...KLAMM_COMMAND, 'cluster', 'dev', '--dir', folder, '--port', `${DEV_PORT}`];
+  const dir = temporaryDir();
+  const dev = [...KLAMM_COMMAND, 'cluster', 'dev', '--dir', dir, '--port', `${DEV_PORT}`];
   expect((await runCommand(['env', 'PATH=/nowhere', ...dev])).stderr).toContain('There is no etcd on the PATH');
 
   const env = { ...process.env, PATH: `${installed('etcd')}${delimiter}${process.env.PATH}` };
@@ -87,7 +87,7 @@ it('runs a local cluster, whose doctor and metrics show each broker that is kill
   onTestFinished(async () => {
     child.kill('SIGTERM');
     await exited;
-    removeFolder(folder);
+    removeDir(dir);
   });
   await until('the cluster', () => output.includes('is ready') || child.exitCode !== null, PATIENT);
   const pids = [...output.matchAll(/^\d .* (\d+) +\S+\.log$/gm)].map(([, pid]) => Number(pid));
@@ -125,12 +125,10 @@ it('runs a local cluster, whose doctor and metrics show each broker that is kill
   process.kill(pids[1], 'SIGKILL');
   await untilShown(['leaderless-partitions', 'under-min-isr'], [1, 1, 1, 1, 1]);
   expect((await runKlamm('doctor', ...server)).stdout).toContain('Start brokers 2 and 3');
-  expect(output).toContain(
-    `Broker 2 has ended (SIGKILL). Start it again with: klamm start ${folder}/broker-2.properties`,
-  );
+  expect(output).toContain(`Broker 2 has ended (SIGKILL). Start it again with: klamm start ${dir}/broker-2.properties`);
 
   child.kill('SIGINT');
   expect(await exited).toBe(0);
-  expect(readFileSync(join(folder, 'broker-1.log'), 'utf8')).toContain('"Stopped"');
-  expect(await outputOf(runKlamm('explain', join(folder, 'broker-1')))).toContain('in etcd');
+  expect(readFileSync(join(dir, 'broker-1.log'), 'utf8')).toContain('"Stopped"');
+  expect(await outputOf(runKlamm('explain', join(dir, 'broker-1')))).toContain('in etcd');
 });

@@ -28,7 +28,7 @@ test.each([
     const cluster = await start({ settings: AS_USER, etcd: { isRecent } });
     expect(cluster.broker(1).output()).toContain('has authentication off');
     await cluster.createTopic('before');
-    await cluster.etcd.demandLogin(login);
+    await cluster.etcd.demandAuthentication(login);
     await cluster.createTopic('after');
     await cluster.broker(1).stop();
     await cluster.start();

@@ -4,8 +4,8 @@ import { pipeline } from 'node:stream';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import type { EtcdConfig } from '../../../src/config/cluster-config.ts';
 import { EtcdStore } from '../../../src/metadata/etcd/etcd-store.ts';
-import { systemClock } from '../../../src/platform/clock.ts';
 import { codeOf } from '../../../src/platform/errors.ts';
+import { systemClock } from '../../../src/platform/time/clock.ts';
 import { journalContract } from '../../cluster/journal-contract.ts';
 import { HOST } from '../../support/broker-process.ts';
 import { type Etcd, startEtcd } from '../../support/etcd.ts';
@@ -37,11 +37,11 @@ describe('an etcd with the lowest limits that Klamm takes', () => {
     const ports = await claimPorts();
     onTestFinished(() => void ports.claim.close());
     const store = connect(etcd, { endpoints: [`http://${HOST}:${ports.broker}`, etcd.endpoint] });
-    await expect(put(store)).rejects.toThrow(/does not answer.*ECONNREFUSED/);
+    await expect(put(store)).rejects.toThrow(/does not respond.*ECONNREFUSED/);
     expect((await put(store)).succeeded).toBe(true);
   });
 
-  test('keeps leases and watches through a restart and a compaction, and a timeout is no refusal', async () => {
+  test('keeps leases and watches through a restart and a compaction, and a timeout is no rejection', async () => {
     const [store, other] = [connect(etcd, { prefix: '/both/' }), connect(etcd, { prefix: '/both/' })];
     const lease = await store.grant(600);
     let calls = 0;
@@ -82,7 +82,7 @@ describe('an etcd with TLS and logins', () => {
     expect(await store.renew(lease, 60_000)).toBe(true);
   });
 
-  test('is refused at an address that its certificate does not name', async () => {
+  test('is rejected at an address that its certificate does not name', async () => {
     const relay = createServer((socket) =>
       pipeline(socket, dial(Number(new URL(etcd.endpoint).port), HOST), socket, () => {}),
     );

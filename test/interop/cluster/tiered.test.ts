@@ -2,7 +2,7 @@ import { rmSync } from 'node:fs';
 import { pathToFileURL } from 'node:url';
 import { expect, onTestFinished, test } from 'vitest';
 import { QUICK_CLUSTER, startCluster } from '../../support/cluster.ts';
-import { removeFolder, temporaryFolder } from '../../support/leftovers.ts';
+import { removeDir, temporaryDir } from '../../support/leftovers.ts';
 import { until } from '../../support/until.ts';
 import { checkNumbered, writeNumbered } from '../../tiering/numbered.ts';
 import { localLog, PATIENT, tiered } from '../../tiering/real-broker.ts';
@@ -10,8 +10,8 @@ import { localLog, PATIENT, tiered } from '../../tiering/real-broker.ts';
 const SCRAM = 'org.apache.kafka.common.security.scram.ScramLoginModule';
 
 test('brokers that log in to each other keep a tiered topic through the loss of its leader and that disk', async () => {
-  const store = temporaryFolder();
-  onTestFinished(() => removeFolder(store));
+  const store = temporaryDir();
+  onTestFinished(() => removeDir(store));
   const settings = {
     ...QUICK_CLUSTER,
     'inter.broker.listener.name': 'SASL_PLAINTEXT',

@@ -8,7 +8,7 @@ import { PATIENT, stopCleanly, underLoad } from '../../faults/stage.ts';
 import { GroupRequests } from '../../groups/requests.ts';
 import { type BrokerProcess, KlammProcess } from '../../support/broker-process.ts';
 import { installed } from '../../support/kafka-install.ts';
-import { removeFolder, temporaryFolder } from '../../support/leftovers.ts';
+import { removeDir, temporaryDir } from '../../support/leftovers.ts';
 import { untilCleaned } from '../../support/log-files.ts';
 import { commit } from '../../support/metrics.ts';
 import { outputOf } from '../../support/run-command.ts';
@@ -24,15 +24,15 @@ const [, CURRENT] = KLAMM_COMMAND;
 const PARTITIONS_THAT_SHRINK = ['tiered-0', 'tiered-1', 'tiered-2', 'toggled-0', 'trimmed-0'];
 
 function scratch() {
-  const path = temporaryFolder();
-  onTestFinished(() => removeFolder(path));
+  const path = temporaryDir();
+  onTestFinished(() => removeDir(path));
   return path;
 }
 
 const localStartOf = (broker: BrokerProcess, partition: string) => baseOffsetOf(segmentsOf(broker, partition)[0]);
 
 test('a cluster that the release wrote upgrades one broker at a time, under load, and loses nothing', async () => {
-  const options = { seed: 1, program: released(), folder: scratch() };
+  const options = { seed: 1, program: released(), dir: scratch() };
   const { history, violations } = await underLoad(options, async ({ cluster, load, tiering, revive }) => {
     /** Each mix of versions leads, uploads, deletes and compacts before the next broker is upgraded. */
     async function untilEachHasWorked() {

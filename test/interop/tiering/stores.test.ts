@@ -234,7 +234,7 @@ describe('HDFS', () => {
     );
   });
 
-  test('names the user that it refuses', async () => {
+  test('names the user that it rejects', async () => {
     await expect(linkTo(hdfs.settings('p', 'stranger')).put('c/a', bodyOf(Buffer.of(1)), signal)).rejects.toThrow(
       'Permission denied: user=stranger',
     );

@@ -1,4 +1,4 @@
-// Takes out of an answer what two correct brokers need not agree on: ids, ports, paths, the time, the wording of
+// Takes out of a response what two correct brokers need not agree on: ids, ports, paths, the time, the wording of
 // errors, and the order of topics and partitions.
 import { hasValidChecksum, readHeader } from '../../../src/record/header.ts';
 import { readRecords } from '../../../src/record/records.ts';

@@ -6,7 +6,7 @@ import { type Outage, type Scenarios, Stage } from './stage.ts';
 const MAX_SCENARIO_MS = 150_000;
 
 /** Background work every few moments, and a key map that holds about 41,000 keys. */
-export const SCENARIO_SETTINGS = {
+export const SCENARIO_CONFIGS = {
   'log.initial.task.delay.ms': 0,
   'log.retention.check.interval.ms': 100,
   'log.cleaner.backoff.ms': 100,

@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'vitest';
 import type { Client } from '../../../src/client/client.ts';
-import { type FileKind, pathOf } from '../../../src/log/file-names.ts';
+import { type FileKind, pathOf } from '../../../src/storage/format/file-names.ts';
 import type { BrokerProcess } from '../../support/broker-process.ts';
 import { BrokerRequests, type Settings } from '../../support/broker-requests.ts';
 import { segmentsIn, untilCleaned } from '../../support/log-files.ts';
@@ -51,25 +51,25 @@ export class Stage extends BrokerRequests {
     for (const [name, { partitionCount }] of this.#topics) await this.untilLeading(name, partitionCount);
   }
 
-  /** Puts an answer in the transcript, which has to be the same for both brokers. */
-  note(label: string, answer: unknown) {
-    this.transcript.push(`${label}: ${print(normalise(answer, this.#aliases))}`);
+  /** Puts a response in the transcript, which has to be the same for both brokers. */
+  note(label: string, response: unknown) {
+    this.transcript.push(`${label}: ${print(normalise(response, this.#aliases))}`);
   }
 
   /** As `note`, and also asserts the point of it. An object may have more fields than are expected. */
-  check(label: string, answer: unknown, expected: unknown) {
-    this.note(label, answer);
-    this.#assert(label, answer, expected);
+  check(label: string, response: unknown, expected: unknown) {
+    this.note(label, response);
+    this.#assert(label, response, expected);
   }
 
-  /** A deliberate difference: each broker has its own expectation. Kafka has none where its answer varies. */
-  differs(label: string, answer: unknown, expected: { because: string; kafka?: unknown; klamm: unknown }) {
+  /** A deliberate difference: each broker has its own expectation. Kafka has none where its response varies. */
+  differs(label: string, response: unknown, expected: { because: string; kafka?: unknown; klamm: unknown }) {
     this.transcript.push(`${label}: DIFFERS, as ${expected.because}`);
-    if (this.kind in expected) this.#assert(label, answer, expected[this.kind]);
+    if (this.kind in expected) this.#assert(label, response, expected[this.kind]);
   }
 
-  #assert(label: string, answer: unknown, expected: unknown) {
-    const actual = normalise(answer, this.#aliases);
+  #assert(label: string, response: unknown, expected: unknown) {
+    const actual = normalise(response, this.#aliases);
     try {
       expect({ actual }).toMatchObject({ actual: expected });
     } catch {
@@ -77,7 +77,7 @@ export class Stage extends BrokerRequests {
     }
   }
 
-  /** A new topic, `t1` and so on in the transcript. Its records never expire unless the settings say so. */
+  /** A new topic, `t1` and so on in the transcript. Its records never expire unless the configs say so. */
   async topic(settings: Settings = {}, partitionCount = 1) {
     const alias = `t${this.#topics.size + 1}`;
     const name = `${this.#prefix}-${alias}`;
@@ -114,16 +114,16 @@ export class Stage extends BrokerRequests {
     return { start: await this.startOffset(topic), end: await this.endOffset(topic) };
   }
 
-  folderOf(topic: string) {
+  dirOf(topic: string) {
     return join(this.broker.directory, `${topic}-0`);
   }
 
   fileOf(topic: string, baseOffset: number, kind: FileKind = '.log') {
-    return pathOf(this.folderOf(topic), baseOffset, kind);
+    return pathOf(this.dirOf(topic), baseOffset, kind);
   }
 
   segmentsOf(topic: string) {
-    return segmentsIn(this.folderOf(topic));
+    return segmentsIn(this.dirOf(topic));
   }
 
   untilCleaned(topic: string, offset: number) {

@@ -1,0 +1,30 @@
+// Configs as a program gives them. The types follow the tables, so a new row needs nothing here.
+import type { BrokerConfigRow } from './definitions/broker.ts';
+import type { TopicConfigRow } from './definitions/topic.ts';
+
+type Whole = number | bigint | `${number}`;
+
+interface ValueTypes {
+  boolean: boolean | 'true' | 'false';
+  int: Whole;
+  long: Whole;
+  double: number | `${number}`;
+  string: string;
+  password: string;
+  list: string | readonly string[];
+}
+
+/** The broker's name for a topic config, if it has just one. */
+type TwinOf<Row extends TopicConfigRow> = Row[4] extends '' | `${string} ${string}`
+  ? never
+  : Row[4] extends `${infer Prefix}~`
+    ? `${Prefix}${Row[0]}`
+    : Row[4];
+
+/** A topic's configs, under Kafka's names. */
+export type TopicSettings = { readonly [Row in TopicConfigRow as Row[0]]?: ValueTypes[Row[1]] | undefined };
+
+/** A broker's configs, under Kafka's names. */
+export type BrokerSettings = { readonly [Row in BrokerConfigRow as Row[0]]?: ValueTypes[Row[1]] | undefined } & {
+  readonly [Row in TopicConfigRow as TwinOf<Row>]?: ValueTypes[Row[1]] | undefined;
+} & { readonly [name: `listener.name.${string}`]: string | number | boolean | undefined };

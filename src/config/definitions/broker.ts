@@ -1,0 +1,148 @@
+import { type BrokerDefinition, type ConfigRow, LONG_MAX } from '../definition.ts';
+import { ANY_ITEMS, aboveZero, atLeast, requirement, SOME_ITEMS } from '../rules.ts';
+import { CLUSTER_CONFIGS } from './cluster.ts';
+import { GROUP_CONFIGS } from './group.ts';
+import { HTTP_CONFIGS } from './http.ts';
+import { LIMIT_CONFIGS } from './limit.ts';
+import { REMOTE_CONFIGS } from './remote.ts';
+import { REPLICATION_CONFIGS } from './replication.ts';
+import { SECURITY_CONFIGS } from './security.ts';
+import { TOPIC_CONFIGS } from './topic.ts';
+import { TRANSACTION_CONFIGS } from './transaction.ts';
+
+const RETENTION = requirement('not 0', 'unlimited (-1) or, greater than or equal to 1', (value) => value !== 0);
+const ROLL = requirement('1 or more', 'greater than or equal to 1', (value) => value >= 1);
+const JITTER = requirement('0 or more', 'greater than or equal to 0', (value) => value >= 0);
+const PROTOCOLS = 'SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT';
+
+// biome-ignore format: a table
+const ROWS = [
+  ['node.id', 'int', '1', atLeast(0), 'nowhere',
+    "This node's id, which its log directories record."],
+  ['broker.id', 'int', '-1', atLeast(-1), 'nowhere',
+    'The older name of node.id.'],
+  ['broker.rack', 'string', null, null, 'nowhere',
+    "The rack that clients are told of. A cluster spreads each partition's replicas across racks."],
+  ['listeners', 'list', 'PLAINTEXT://localhost:9092', SOME_ITEMS, 'nowhere',
+    'Where to listen, as NAME://host:port. An empty host is every interface, and port 0 a free one.'],
+  ['advertised.listeners', 'list', null, SOME_ITEMS, 'nowhere',
+    'The addresses that clients are told to use, where they differ from those listened on.'],
+  ['listener.security.protocol.map', 'string', PROTOCOLS, null, 'nowhere',
+    'NAME:PROTOCOL for each listener. The protocols are PLAINTEXT, SSL, SASL_PLAINTEXT and SASL_SSL.'],
+  ['controller.listener.names', 'list', null, ANY_ITEMS, 'nowhere',
+    'Listeners that are left closed, like one named CONTROLLER: the controller needs no port.'],
+  ['socket.request.max.bytes', 'int', '104857600', atLeast(1), 'nowhere',
+    'The largest request accepted.'],
+  ['socket.send.buffer.bytes', 'int', '-1', atLeast(-1), 'nowhere',
+    "Each connection's send buffer; -1 leaves it to the system."],
+  ['socket.receive.buffer.bytes', 'int', '-1', atLeast(-1), 'nowhere',
+    "Each connection's receive buffer; -1 leaves it to the system."],
+  ['connections.max.idle.ms', 'long', '600000', null, 'nowhere',
+    'A connection that is silent for this long is closed; -1 for never.'],
+  ['fetch.max.bytes', 'int', '57671680', atLeast(1024), 'nowhere',
+    'The most that one fetch returns, unless its first batch is larger.'],
+  ['max.incremental.fetch.session.cache.slots', 'int', '1000', atLeast(0), 'nowhere',
+    'How many fetch sessions are kept. A consumer without one names all its partitions in every fetch.'],
+  ['max.request.partition.size.limit', 'int', '2000', atLeast(1), 'nowhere',
+    'The most partitions in one page of DescribeTopicPartitions.'],
+  ['auto.create.topics.enable', 'boolean', 'true', null, 'nowhere',
+    'Whether a client creates a topic by asking for it.'],
+  ['delete.topic.enable', 'boolean', 'true', null, 'nowhere',
+    'Whether topics may be deleted.'],
+  ['num.partitions', 'int', '1', atLeast(1), 'nowhere',
+    'The partitions of a topic that is created without a count.'],
+  ['default.replication.factor', 'int', '1', atLeast(1), 'nowhere',
+    'The replicas of a topic that is created without a count. In a cluster the default is 3.'],
+  ['log.dirs', 'list', null, SOME_ITEMS, 'nowhere',
+    'The directories that hold the partitions.'],
+  ['log.dir', 'list', './klamm-data', SOME_ITEMS, 'nowhere',
+    'Used if log.dirs is not set.'],
+  ['cordoned.log.dirs', 'list', '', ANY_ITEMS, 'broker',
+    'The log directories that take no new partitions, or * for all.'],
+  ['metadata.log.dir', 'string', null, SOME_ITEMS, 'nowhere',
+    'The directory that holds the metadata log, if not the first log directory.'],
+  ['metadata.log.max.record.bytes.between.snapshots', 'long', '20971520', atLeast(1), 'nowhere',
+    'A metadata snapshot is written after this many bytes of changes.'],
+  ['log.retention.ms', 'long', null, RETENTION, 'both',
+    'The default of retention.ms; negative for no limit.'],
+  ['log.retention.minutes', 'int', null, RETENTION, 'nowhere',
+    'Used if log.retention.ms is not set.'],
+  ['log.retention.hours', 'int', '168', RETENTION, 'nowhere',
+    'Used if neither log.retention.ms nor log.retention.minutes is set.'],
+  ['log.retention.check.interval.ms', 'long', '300000', atLeast(1), 'nowhere',
+    'How often retention runs.'],
+  ['klamm.deletion.hold', 'boolean', 'false', null, 'cluster',
+    'Whether retention, compaction and the expiry of offsets wait. A restore sets it, and klamm release ends it.'],
+  ['log.roll.ms', 'long', null, ROLL, 'both',
+    'The default of segment.ms.'],
+  ['log.roll.hours', 'int', '168', atLeast(1), 'nowhere',
+    'Used if log.roll.ms is not set.'],
+  ['log.roll.jitter.ms', 'long', null, JITTER, 'both',
+    'The default of segment.jitter.ms.'],
+  ['log.roll.jitter.hours', 'int', '0', atLeast(0), 'nowhere',
+    'Used if log.roll.jitter.ms is not set.'],
+  ['log.flush.interval.ms', 'long', null, atLeast(0), 'both',
+    'The default of flush.ms.'],
+  ['log.flush.scheduler.interval.ms', 'long', LONG_MAX, atLeast(1), 'nowhere',
+    'The default of flush.ms if log.flush.interval.ms is not set. Each log has its own timer.'],
+  ['log.flush.offset.checkpoint.interval.ms', 'int', '60000', atLeast(0), 'nowhere',
+    'How often recovery points are written down.'],
+  ['log.flush.start.offset.checkpoint.interval.ms', 'int', '60000', atLeast(0), 'nowhere',
+    'How often log start offsets are written down.'],
+  ['replica.high.watermark.checkpoint.interval.ms', 'long', '5000', atLeast(1), 'nowhere',
+    'How often high watermarks are written down.'],
+  ['log.initial.task.delay.ms', 'long', '30000', atLeast(0), 'nowhere',
+    'The wait after the start before retention and checkpoints first run.'],
+  ['num.recovery.threads.per.data.dir', 'int', '2', atLeast(1), 'both',
+    'How many logs of one directory are recovered at a time.'],
+  ['klamm.log.dir.reserve.bytes', 'long', '4194304', atLeast(0), 'nowhere',
+    'Room held back in each log directory, so that a full disk can still be freed. At most a sixteenth of the disk.'],
+  ['klamm.log.scrub.interval.ms', 'long', '604800000', atLeast(0), 'nowhere',
+    'Every segment is read and checked once in this time, so that damage is healed before it is needed. 0 turns that off.'],
+  ['log.cleaner.enable', 'boolean', 'true', null, 'nowhere',
+    'Whether logs are compacted at all.'],
+  ['log.cleaner.threads', 'int', '1', atLeast(1), 'both',
+    'How many logs are compacted at a time.'],
+  ['log.cleaner.backoff.ms', 'long', '15000', atLeast(0), 'both',
+    "The cleaner's pause when it finds nothing to do."],
+  ['log.cleaner.dedupe.buffer.size', 'long', '134217728', null, 'both',
+    'The memory for key maps, shared by the threads. Each needs more than 1 MiB.'],
+  ['log.cleaner.io.buffer.size', 'int', '524288', atLeast(0), 'both',
+    "The memory for the cleaner's reads and writes."],
+  ['log.cleaner.io.buffer.load.factor', 'double', '0.9', aboveZero(1), 'both',
+    'How full a key map may get.'],
+  ['log.cleaner.io.max.bytes.per.second', 'double', '1.7976931348623157E308', aboveZero(), 'both',
+    "The limit on the cleaner's reads and writes together."],
+  ['producer.id.expiration.ms', 'int', '86400000', atLeast(1), 'both',
+    "How long a silent producer's sequence numbers are remembered."],
+  ['producer.id.expiration.check.interval.ms', 'int', '600000', atLeast(1), 'nowhere',
+    'How often silent producers are looked for.'],
+  ...CLUSTER_CONFIGS,
+  ...REMOTE_CONFIGS,
+  ...GROUP_CONFIGS,
+  ...TRANSACTION_CONFIGS,
+  ...REPLICATION_CONFIGS,
+  ...SECURITY_CONFIGS,
+  ...LIMIT_CONFIGS,
+  ...HTTP_CONFIGS,
+] as const satisfies readonly ConfigRow[];
+
+export type BrokerConfigRow = (typeof ROWS)[number];
+export type BrokerConfigName = BrokerConfigRow[0];
+
+const INTERNAL: readonly BrokerConfigName[] = ['log.initial.task.delay.ms', 'producer.id.expiration.check.interval.ms'];
+
+/** A topic config's only synonym has the same type, default and bounds. */
+const TWINS = [...TOPIC_CONFIGS.values()].flatMap(({ synonyms: [name, second], ...topic }): BrokerDefinition[] => {
+  if (name === undefined || second !== undefined) return [];
+  return [{ ...topic, name, scope: name === 'min.insync.replicas' ? 'cluster' : 'both' }];
+});
+
+const OTHERS = ROWS.map(([name, type, defaultText, rule, scope, summary]): BrokerDefinition => {
+  return { name, type, defaultText, rule, scope, summary, internal: INTERNAL.includes(name) };
+});
+
+/** The broker configs that Klamm acts on. */
+export const BROKER_CONFIGS: ReadonlyMap<string, BrokerDefinition> = new Map(
+  [...OTHERS, ...TWINS].map((definition) => [definition.name, definition]),
+);

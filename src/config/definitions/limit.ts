@@ -1,0 +1,50 @@
+import type { ConfigRow, Rule } from '../definition.ts';
+import { atLeast, between, requirement } from '../rules.ts';
+import { splitList } from '../values.ts';
+
+const OVERRIDE = /^(?:(\d+(?:\.\d+){3})|\[?([\da-f]*:[\da-f:]*)\]?):(\d{1,9})$/i;
+
+/** Undefined if an entry is not `address:count`. */
+export function parseOverrides(text: string): Map<string, number> | undefined {
+  const overrides = new Map<string, number>();
+  for (const entry of splitList(text)) {
+    const [, v4, v6, count] = OVERRIDE.exec(entry) ?? [];
+    if (count === undefined || (v6 && !URL.canParse(`http://[${v6}]`))) return undefined;
+    // A URL spells an IPv6 address as sockets do.
+    overrides.set(v4 ?? new URL(`http://[${v6}]`).hostname.slice(1, -1), Number(count));
+  }
+  return overrides;
+}
+
+const OVERRIDES: Rule = {
+  allows: 'address:count pairs',
+  rejection: (name, value) =>
+    parseOverrides(String(value))
+      ? undefined
+      : `${name} takes IP addresses with counts, such as 127.0.0.1:200,[::1]:200`,
+};
+const BYTES_OR_NONE = requirement(
+  '1048576 or more, or -1',
+  'at least 1048576, or -1',
+  (value) => value === -1 || value >= 2 ** 20,
+);
+
+// biome-ignore format: a table
+export const LIMIT_CONFIGS = [
+  ['max.connections', 'int', '20000', atLeast(0), 'both',
+    'The most connections at a time. Half of the limit on open files, less 64, counts if that is lower.'],
+  ['max.connections.per.ip', 'int', '10000', atLeast(0), 'both',
+    'The most connections from one address.'],
+  ['max.connections.per.ip.overrides', 'string', '', OVERRIDES, 'both',
+    'Other limits for some addresses.'],
+  ['queued.max.request.bytes', 'long', '134217728', BYTES_OR_NONE, 'nowhere',
+    'The memory for half-received requests and unsent responses. Beyond it, the connection that has stalled longest is closed.'],
+  ['klamm.partial.request.timeout.ms', 'int', '60000', atLeast(1), 'nowhere',
+    'A connection that takes longer than this to send one request is closed.'],
+  ['klamm.max.partitions', 'int', '200000', atLeast(1), 'both',
+    'Clients cannot create partitions beyond this many.'],
+  ['quota.window.num', 'int', '11', between(2, 1000), 'nowhere',
+    'Over how many windows the rates of quotas are measured.'],
+  ['quota.window.size.seconds', 'int', '1', atLeast(1), 'nowhere',
+    'The length of each window of quota.window.num.'],
+] as const satisfies readonly ConfigRow[];

@@ -1,0 +1,114 @@
+import type { ConfigRow, Rule } from '../definition.ts';
+import { ANY_ITEMS, atLeast, oneOf } from '../rules.ts';
+import { splitList } from '../values.ts';
+
+export const MECHANISMS = ['PLAIN', 'SCRAM-SHA-256', 'SCRAM-SHA-512'] as const;
+export type Mechanism = (typeof MECHANISMS)[number];
+
+const STANDARD_AUTHORIZER = 'org.apache.kafka.metadata.authorizer.StandardAuthorizer';
+
+function inAnyCase(...choices: string[]): Rule {
+  const rule = oneOf(...choices);
+  const canonical = (text: string): string => choices.find((each) => each.toLowerCase() === text.toLowerCase()) ?? text;
+  return { ...rule, rejection: (name, value) => rule.rejection(name, canonical(String(value))) };
+}
+
+const STORE_TYPE = inAnyCase('PEM', 'PKCS12', 'JKS');
+
+const AUTHORIZER: Rule = {
+  allows: "Kafka's StandardAuthorizer, or empty",
+  rejection: (name, value) =>
+    value === '' || value === STANDARD_AUTHORIZER
+      ? undefined
+      : `${name} names an authorizer that Klamm cannot run. For ACLs, set it to ${STANDARD_AUTHORIZER}`,
+};
+
+const PRINCIPALS: Rule = {
+  allows: 'User:name, with semicolons between',
+  rejection(name, value) {
+    const principals = String(value).split(';');
+    // With commas, the whole list would be one principal that nobody has.
+    const hasSlip = principals.some((each) => each.trim() !== '' && !each.includes(':'));
+    if (!hasSlip && !splitList(String(value)).some((part, at) => at > 0 && part.startsWith('User:'))) return undefined;
+    return `${name} takes principals with semicolons between them, such as User:alice;User:bob`;
+  },
+};
+
+// biome-ignore format: a table
+const STORE_CONFIGS = [
+  ['ssl.keystore.location', 'string', null, null, 'nowhere',
+    "A PEM or PKCS#12 file with the broker's key and certificate chain. It is read again when it changes."],
+  ['ssl.keystore.type', 'string', 'JKS', STORE_TYPE, 'nowhere',
+    "The file's content decides how it is read. One that really is JKS has to be converted."],
+  ['ssl.keystore.password', 'password', null, null, 'nowhere',
+    'The password of a PKCS#12 key store.'],
+  ['ssl.key.password', 'password', null, null, 'nowhere',
+    'The password of an encrypted PEM key.'],
+  ['ssl.keystore.key', 'password', null, null, 'nowhere',
+    'The key itself in PEM, in place of a file.'],
+  ['ssl.keystore.certificate.chain', 'password', null, null, 'nowhere',
+    'The certificates in PEM that go with ssl.keystore.key.'],
+  ['ssl.truststore.location', 'string', null, null, 'nowhere',
+    "A PEM or PKCS#12 file with those who may sign clients' certificates. It is read again when it changes."],
+  ['ssl.truststore.type', 'string', 'JKS', STORE_TYPE, 'nowhere',
+    'As ssl.keystore.type.'],
+  ['ssl.truststore.password', 'password', null, null, 'nowhere',
+    'The password of a PKCS#12 trust store.'],
+  ['ssl.truststore.certificates', 'password', null, null, 'nowhere',
+    'The trusted certificates themselves in PEM, in place of a file.'],
+] as const satisfies readonly ConfigRow[];
+
+// biome-ignore format: a table
+const LISTENER_CONFIGS = [
+  ['ssl.client.auth', 'string', 'none', inAnyCase('required', 'requested', 'none'), 'nowhere',
+    "Whether clients show a certificate. On SASL_SSL it counts only with the listener's prefix."],
+  ['ssl.enabled.protocols', 'list', 'TLSv1.2,TLSv1.3', oneOf('TLSv1.2', 'TLSv1.3'), 'nowhere',
+    'The versions of TLS that are accepted.'],
+  ['ssl.cipher.suites', 'list', '', null, 'nowhere',
+    "The only cipher suites accepted, under Java's names or OpenSSL's; empty for Node's choice."],
+  ['ssl.principal.mapping.rules', 'string', 'DEFAULT', null, 'nowhere',
+    "How a certificate's subject becomes a user name: RULE:pattern/replacement/[L or U], or DEFAULT for all of it."],
+  ['sasl.enabled.mechanisms', 'list', 'SCRAM-SHA-256,SCRAM-SHA-512', oneOf(...MECHANISMS), 'nowhere',
+    'The ways to log in on a SASL listener.'],
+  ['sasl.server.max.receive.size', 'int', '16384', atLeast(1), 'nowhere',
+    'The largest request accepted on a SASL listener before the client has logged in.'],
+] as const satisfies readonly ConfigRow[];
+
+// biome-ignore format: a table
+const MECHANISM_CONFIGS = [
+  ['sasl.jaas.config', 'password', null, null, 'nowhere',
+    "As listener.name.NAME.plain.sasl.jaas.config, its user_alice=\"secret\" options are that listener's PLAIN users. Its username and password are for logging in to other brokers."],
+  ['connections.max.reauth.ms', 'long', '0', atLeast(0), 'nowhere',
+    'How long a login lasts before the client must repeat it; 0 for as long as the connection.'],
+] as const satisfies readonly ConfigRow[];
+
+// biome-ignore format: a table
+export const SECURITY_CONFIGS = [
+  ...STORE_CONFIGS,
+  ...LISTENER_CONFIGS,
+  ...MECHANISM_CONFIGS,
+  ['connection.failed.authentication.delay.ms', 'int', '100', atLeast(0), 'nowhere',
+    'The wait before a wrong password is answered.'],
+  ['klamm.authentication.timeout.ms', 'int', '30000', atLeast(1), 'nowhere',
+    'A connection that has not finished its TLS handshake, or its login, after this long is closed.'],
+  ['klamm.first.user.name', 'string', null, null, 'nowhere',
+    'A SCRAM user that is created at the start if there is no user at all.'],
+  ['klamm.first.user.password', 'password', null, null, 'nowhere',
+    'The password of klamm.first.user.name.'],
+  ['klamm.ignored.dynamic.configs', 'list', '', ANY_ITEMS, 'nowhere',
+    'Security configs that Kafka stored in the metadata, and without which Klamm may start.'],
+  ['authorizer.class.name', 'string', '', AUTHORIZER, 'nowhere',
+    `${STANDARD_AUTHORIZER} turns ACLs on.`],
+  ['super.users', 'string', '', PRINCIPALS, 'nowhere',
+    'Those who may do everything, whatever the ACLs say.'],
+  ['allow.everyone.if.no.acl.found', 'boolean', 'false', null, 'nowhere',
+    'Whether a resource that no ACL names is open to all.'],
+] as const satisfies readonly ConfigRow[];
+
+const namesOf = (rows: readonly ConfigRow[]): ReadonlySet<string> => new Set(rows.map(([name]) => name));
+
+/** Those that take the prefix `listener.name.NAME.`. With it, a store can be changed while the broker runs. */
+export const STORE_NAMES = namesOf(STORE_CONFIGS);
+export const PER_LISTENER = namesOf([...STORE_CONFIGS, ...LISTENER_CONFIGS, ...MECHANISM_CONFIGS]);
+/** Those that take a mechanism after that prefix. */
+export const PER_MECHANISM = namesOf(MECHANISM_CONFIGS);

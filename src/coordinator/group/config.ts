@@ -1,0 +1,42 @@
+import type { BrokerConfigName } from '../../config/definitions/broker.ts';
+import { isDeletionHeld } from '../../config/deletion-hold.ts';
+import { agreedValue, brokerValue } from '../../config/precedence.ts';
+import type { ConfigLayers } from '../../config/resolve.ts';
+import { CODECS } from '../../record/header.ts';
+import type { InternalTopicSpec } from '../runtime/internal-topic.ts';
+
+/** None of these can change while the broker runs. */
+export function readGroupConfig(layers: ConfigLayers) {
+  const number = (name: BrokerConfigName): number => Number(brokerValue(name, layers));
+  const topic: InternalTopicSpec = {
+    name: '__consumer_offsets',
+    partitionCount: number('offsets.topic.num.partitions'),
+    replicationFactor: number('offsets.topic.replication.factor'),
+    codec: CODECS[number('offsets.topic.compression.codec')] ?? 'none',
+    settings: {
+      'compression.type': 'producer',
+      'cleanup.policy': 'compact',
+      'segment.bytes': String(number('offsets.topic.segment.bytes')),
+    },
+  };
+  return {
+    topic,
+    initialDelayMs: number('group.initial.rebalance.delay.ms'),
+    minSessionMs: number('group.min.session.timeout.ms'),
+    maxSessionMs: number('group.max.session.timeout.ms'),
+    maxClassicMembers: number('group.max.size'),
+    consumerSessionMs: number('group.consumer.session.timeout.ms'),
+    heartbeatIntervalMs: number('group.consumer.heartbeat.interval.ms'),
+    maxConsumerMembers: number('group.consumer.max.size'),
+    assignors: brokerValue('group.consumer.assignors', layers) as readonly string[],
+    maxMetadataLength: number('offset.metadata.max.bytes'),
+    sweepIntervalMs: number('offsets.retention.check.interval.ms'),
+  };
+}
+
+/** Undefined while offsets must not expire. It changes as the other brokers' files do. */
+export function offsetsRetentionMs(layers: ConfigLayers): number | undefined {
+  return isDeletionHeld(layers) ? undefined : Number(agreedValue('offsets.retention.minutes', layers)) * 60_000;
+}
+
+export type GroupConfig = ReturnType<typeof readGroupConfig>;

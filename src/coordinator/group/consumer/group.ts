@@ -1,0 +1,230 @@
+import type { Uuid } from '../../../platform/uuid.ts';
+import { ApiError, ErrorCode } from '../../../protocol/error-codes.ts';
+import { Deadline, Session } from '../deadline.ts';
+import type { Host } from '../host.ts';
+import type { Committer, Membership } from '../membership.ts';
+import type { Change, GroupRecord, ValueOf } from '../records.ts';
+import { unknownMember } from '../rejection.ts';
+import { mostVoted } from '../vote.ts';
+import { type CurrentAssignment, currentAssignmentOf, NO_ASSIGNMENT, Progress } from './current-assignment.ts';
+import { keyOf, keysOf, type PartitionKey } from './partitions.ts';
+
+/** A new group's, which has an empty target. */
+export const FIRST_EPOCH = 1;
+const MEMBER_EPOCH_FROM = 9;
+const NO_PARTITIONS: ReadonlySet<PartitionKey> = new Set();
+
+export type Profile = ValueOf<'member'>;
+
+export const BLANK_PROFILE: Profile = {
+  instanceId: null,
+  rackId: null,
+  clientId: '',
+  clientHost: '',
+  subscribedTopicNames: [],
+  subscribedTopicRegex: '',
+  rebalanceTimeoutMs: -1,
+  serverAssignor: null,
+  isClassic: false,
+};
+
+export interface ConsumerMember {
+  readonly id: string;
+  profile: Profile;
+  holding: CurrentAssignment;
+  readonly session: Session;
+  /** For giving up what it has been told to. */
+  readonly revocation: Deadline;
+}
+
+/** A group under the consumer protocol. All but its timeouts changes through `apply` alone. */
+export class ConsumerGroup implements Membership {
+  readonly type = 'consumer';
+  readonly protocolType = 'consumer';
+  readonly offsetsAgeFrom = 'commit';
+  readonly id: string;
+  readonly host: Host;
+  readonly members = new Map<string, ConsumerMember>();
+  /** The topics that each subscribed pattern matches. */
+  readonly patterns = new Map<string, readonly string[]>();
+  /** Goes up whenever the target must be computed anew. */
+  epoch = FIRST_EPOCH;
+  targetEpoch = FIRST_EPOCH;
+  /** The `topicsVersion` for which the target is known to be right. */
+  checkedTopicsVersion = -1;
+  readonly #targets = new Map<string, ReadonlySet<PartitionKey>>();
+  /** A count, because in the replay of a compacted log a partition can be taken before it is given up. */
+  readonly #holderCounts = new Map<PartitionKey, number>();
+
+  constructor(id: string, host: Host) {
+    this.id = id;
+    this.host = host;
+  }
+
+  get isEmpty(): boolean {
+    return this.members.size === 0;
+  }
+
+  get state(): string {
+    if (this.isEmpty) return 'Empty';
+    if (this.epoch > this.targetEpoch) return 'Assigning';
+    const isSettled = ({ holding }: ConsumerMember) =>
+      holding.progress === Progress.settled && holding.epoch === this.epoch;
+    return [...this.members.values()].every(isSettled) ? 'Stable' : 'Reconciling';
+  }
+
+  get assignorName(): string {
+    const { assignors } = this.host.shared.settings;
+    const wishes = [...this.members.values()].map(({ profile }) => profile.serverAssignor);
+    // A tie goes by the config's order, since the members' order can change in a replay.
+    const votes = assignors.flatMap((name) => wishes.filter((wish) => wish === name));
+    return mostVoted(votes) ?? assignors[0] ?? 'uniform';
+  }
+
+  targetOf(memberId: string): ReadonlySet<PartitionKey> {
+    return this.#targets.get(memberId) ?? NO_PARTITIONS;
+  }
+
+  topicsOf({ profile }: ConsumerMember): string[] {
+    return [...profile.subscribedTopicNames, ...(this.patterns.get(profile.subscribedTopicRegex ?? '') ?? [])];
+  }
+
+  isHeld(partition: PartitionKey): boolean {
+    return this.#holderCounts.has(partition);
+  }
+
+  expect(memberId: string): ConsumerMember {
+    const member = this.members.get(memberId);
+    if (!member) throw unknownMember(this.id, memberId);
+    return member;
+  }
+
+  apply({ kind, key, value }: Exclude<GroupRecord, { kind: 'offset' | 'classic' }>): void {
+    if (kind === 'epoch' && value) this.epoch = value.epoch;
+    else if (kind === 'targetEpoch') this.targetEpoch = value?.assignmentEpoch ?? -1;
+    else if (kind === 'pattern' && value) this.patterns.set(key.regularExpression, value.topics);
+    else if (kind === 'pattern') this.patterns.delete(key.regularExpression);
+    else if (kind === 'target' && value) this.#targets.set(key.memberId, new Set(keysOf(value.topicPartitions)));
+    else if (kind === 'target') this.#targets.delete(key.memberId);
+    else if (kind === 'member' && value) this.#ensure(key.memberId).profile = value;
+    else if (kind === 'member') this.#forget(key.memberId);
+    else if (kind === 'holding' && value) this.#hold(this.#ensure(key.memberId), currentAssignmentOf(value));
+    else if (kind === 'holding') this.#hold(this.members.get(key.memberId), NO_ASSIGNMENT);
+  }
+
+  #ensure(id: string): ConsumerMember {
+    const { shared } = this.host;
+    const member = this.members.get(id) ?? {
+      id,
+      profile: BLANK_PROFILE,
+      holding: NO_ASSIGNMENT,
+      session: new Session(shared, () => this.#evict(id, 'its session has timed out')),
+      revocation: new Deadline(shared, () => this.#evict(id, 'it has not given up its partitions in time')),
+    };
+    this.members.set(id, member);
+    return member;
+  }
+
+  #forget(id: string): void {
+    const member = this.members.get(id);
+    this.#hold(member, NO_ASSIGNMENT);
+    member?.session.end();
+    this.members.delete(id);
+  }
+
+  #hold(member: ConsumerMember | undefined, holding: CurrentAssignment): void {
+    if (!member) return;
+    const count = ({ assigned, revoking }: CurrentAssignment, change: number): void => {
+      for (const key of [...assigned.keys(), ...revoking.keys()]) {
+        const holders = (this.#holderCounts.get(key) ?? 0) + change;
+        if (holders === 0) this.#holderCounts.delete(key);
+        else this.#holderCounts.set(key, holders);
+      }
+    };
+    count(holding, 1);
+    count(member.holding, -1);
+    member.holding = holding;
+    member.revocation.clear();
+  }
+
+  /** Starts the member's session anew, and its time for revoking if that is not running. */
+  renew({ session, revocation, holding, profile }: ConsumerMember): void {
+    session.set(this.host.shared.settings.consumerSessionMs);
+    if (holding.revoking.size > 0 && !revocation.isSet) revocation.set(profile.rebalanceTimeoutMs);
+  }
+
+  #evict(memberId: string, reason: string): void {
+    this.remove(memberId);
+    this.host.shared.machine.logger.info(`Removed ${memberId} from the group ${this.id}: ${reason}.`);
+  }
+
+  remove(memberId: string): void {
+    const changes = [...this.memberTombstones(memberId), this.nextEpoch()];
+    // After the last member, no heartbeat will come to bring the target up to date.
+    const emptyTarget: Change = {
+      kind: 'targetEpoch',
+      key: { groupId: this.id },
+      value: { assignmentEpoch: this.epoch + 1 },
+    };
+    this.host.write(this.members.size === 1 ? [...changes, emptyTarget] : changes);
+  }
+
+  /** Kafka checks the topics when it finds no hash of them here. */
+  nextEpoch(): Change {
+    return { kind: 'epoch', key: { groupId: this.id }, value: { epoch: this.epoch + 1 } };
+  }
+
+  /** Kafka's replay insists on this order, as it does on that of the group's tombstones. */
+  memberTombstones(memberId: string): Change[] {
+    const key = { groupId: this.id, memberId };
+    return (['holding', 'target', 'member'] as const).map((kind) => ({ kind, key, value: null }));
+  }
+
+  tombstones(): Change[] {
+    const groupId = this.id;
+    return [
+      ...[...this.patterns.keys()].map(
+        (regularExpression): Change => ({ kind: 'pattern', key: { groupId, regularExpression }, value: null }),
+      ),
+      ...(['targetEpoch', 'topics', 'epoch'] as const).map((kind) => ({ kind, key: { groupId }, value: null })),
+    ];
+  }
+
+  subscriptionTest(): (topic: string) => boolean {
+    const topics = new Set([...this.members.values()].flatMap((member) => this.topicsOf(member)));
+    return (topic) => topics.has(topic);
+  }
+
+  admitCommit(committer: Committer, partitions: readonly { topicId: Uuid; partition: number }[]): void {
+    const { memberId, groupInstanceId, generationId: epoch, version } = committer;
+    const isAnonymous = epoch === -1 && memberId === '' && groupInstanceId === null;
+    if ((epoch < 0 && this.isEmpty) || (isAnonymous && version === undefined)) return;
+    const { holding } = this.expect(memberId);
+    if (version !== undefined && version < MEMBER_EPOCH_FROM) {
+      const message = `Members of this group must use version ${MEMBER_EPOCH_FROM} of OffsetCommit, or a later one.`;
+      throw new ApiError(ErrorCode.UNSUPPORTED_VERSION, message);
+    }
+    if (epoch === holding.epoch) return;
+    // A commit that a heartbeat has overtaken is good for the partitions that the member has held all along.
+    const heldSince = (key: PartitionKey) => holding.assigned.get(key) ?? holding.revoking.get(key) ?? Infinity;
+    const hasHeldAll = partitions.every(({ topicId, partition }) => heldSince(keyOf(topicId, partition)) <= epoch);
+    if (epoch < holding.epoch && hasHeldAll) return;
+    const errorCode = version === undefined ? ErrorCode.ILLEGAL_GENERATION : ErrorCode.STALE_MEMBER_EPOCH;
+    throw new ApiError(errorCode, `Member ${memberId} is in epoch ${holding.epoch}.`);
+  }
+
+  admitFetch(memberId: string | null, epoch: number): void {
+    if (memberId === null && epoch < 0) return;
+    const { holding } = this.expect(memberId ?? '');
+    if (epoch === holding.epoch) return;
+    throw new ApiError(ErrorCode.STALE_MEMBER_EPOCH, `Member ${memberId} is in epoch ${holding.epoch}.`);
+  }
+
+  resume(): void {
+    for (const member of this.members.values()) this.renew(member);
+  }
+
+  stop(): void {
+    for (const id of this.members.keys()) this.#forget(id);
+  }
+}

@@ -1,0 +1,52 @@
+import type { ResponseOf } from '../../protocol/api.ts';
+import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
+import type { ConsumerGroupDescribe } from '../../protocol/messages/consumer-group-describe.ts';
+import type { DescribeGroups } from '../../protocol/messages/describe-groups.ts';
+import { byTopic } from './consumer/partitions.ts';
+import type { Shard } from './shard.ts';
+
+type ClassicDescription = NonNullable<ResponseOf<typeof DescribeGroups>['groups']>[number];
+type ConsumerDescription = NonNullable<ResponseOf<typeof ConsumerGroupDescribe>['groups']>[number];
+
+const MemberType = { classic: 0, consumer: 1 } as const;
+
+function wrongType(groupId: string, type: string): ApiError {
+  return new ApiError(ErrorCode.GROUP_ID_NOT_FOUND, `Group ${groupId} is not a ${type} group.`);
+}
+
+export function describeClassic(shard: Shard, groupId: string): ClassicDescription {
+  const group = shard.expect(groupId).membership;
+  if (group.type !== 'classic') throw wrongType(groupId, 'classic');
+  const isStable = group.state === 'Stable';
+  const members = group.roster.members.map((member) => ({
+    memberId: member.id,
+    groupInstanceId: member.instanceId,
+    clientId: member.terms.clientId,
+    clientHost: member.terms.clientHost,
+    memberMetadata: isStable ? group.metadataOf(member) : undefined,
+    memberAssignment: member.assignment,
+  }));
+  const protocolData = (isStable && group.protocolName) || '';
+  return { groupId, groupState: group.state, protocolType: group.protocolType, protocolData, members };
+}
+
+export function describeConsumer(shard: Shard, groupId: string): ConsumerDescription {
+  const group = shard.expect(groupId).membership;
+  if (group.type !== 'consumer') throw wrongType(groupId, 'consumer');
+  const named = (partitions: Iterable<string>) => ({
+    topicPartitions: byTopic(partitions).flatMap((entry) => {
+      const topic = shard.shared.image.topicsById.get(entry.topicId);
+      return topic ? { ...entry, topicName: topic.name } : [];
+    }),
+  });
+  const members = [...group.members.values()].map(({ id, profile, holding }) => ({
+    ...profile,
+    memberId: id,
+    memberEpoch: holding.epoch,
+    assignment: named([...holding.assigned.keys(), ...holding.revoking.keys()]),
+    targetAssignment: named(group.targetOf(id)),
+    memberType: MemberType[profile.isClassic ? 'classic' : 'consumer'],
+  }));
+  const { state: groupState, epoch: groupEpoch, targetEpoch: assignmentEpoch, assignorName } = group;
+  return { groupId, groupState, groupEpoch, assignmentEpoch, assignorName, members };
+}

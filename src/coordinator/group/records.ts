@@ -1,0 +1,98 @@
+// A record of __consumer_offsets has a key of a type (2) and that type's fields, and a value of a version (2) and
+// its fields. A null value deletes the key. A batch is stored whole or not at all.
+import { Level } from '../../metadata/records.ts';
+import { decode, encodeAfter } from '../../protocol/codec.ts';
+import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
+import * as layouts from '../../protocol/group-records.ts';
+import type { Decoded, Encodable, RecordLayout } from '../../protocol/layout.ts';
+import { Reader } from '../../protocol/reader.ts';
+import type { InternalRecord } from '../runtime/internal-topic.ts';
+
+/** Each key repeats the group's id, so a small request could otherwise make a huge batch before that is rejected. */
+const MAX_BATCH_BYTES = 64 * 1024 * 1024;
+
+const { classicMemberMetadata, ...memberFields } = layouts.ConsumerGroupMemberMetadataValue.fields;
+
+/** A tagged struct opens with 0 if it is null, and otherwise with 1. Of this one, only that byte is of use here. */
+const MemberValue = {
+  ...layouts.ConsumerGroupMemberMetadataValue,
+  fields: { ...memberFields, isClassic: { type: 'bool', tag: classicMemberMetadata.tag, default: true } },
+} as const;
+
+const KINDS = {
+  offset: [layouts.OffsetCommitKey, layouts.OffsetCommitValue],
+  classic: [layouts.GroupMetadataKey, layouts.GroupMetadataValue],
+  epoch: [layouts.ConsumerGroupMetadataKey, layouts.ConsumerGroupMetadataValue],
+  /** Only Kafka 4.0 wrote these, but a deleted group must leave none behind. */
+  topics: [layouts.ConsumerGroupPartitionMetadataKey, layouts.ConsumerGroupPartitionMetadataValue],
+  member: [layouts.ConsumerGroupMemberMetadataKey, MemberValue],
+  targetEpoch: [layouts.ConsumerGroupTargetAssignmentMetadataKey, layouts.ConsumerGroupTargetAssignmentMetadataValue],
+  target: [layouts.ConsumerGroupTargetAssignmentMemberKey, layouts.ConsumerGroupTargetAssignmentMemberValue],
+  holding: [layouts.ConsumerGroupCurrentMemberAssignmentKey, layouts.ConsumerGroupCurrentMemberAssignmentValue],
+  pattern: [layouts.ConsumerGroupRegularExpressionKey, layouts.ConsumerGroupRegularExpressionValue],
+} as const;
+
+type Kinds = typeof KINDS;
+type Kind = keyof Kinds;
+
+export type ValueOf<K extends Kind> = Decoded<Kinds[K][1]>;
+export type GroupRecord = { [K in Kind]: { kind: K; key: Decoded<Kinds[K][0]>; value: ValueOf<K> | null } }[Kind];
+/** A record to be written, whose fields may be left to their defaults. */
+export type Change = {
+  [K in Kind]: { kind: K; key: Decoded<Kinds[K][0]>; value: Encodable<Kinds[K][1]> | null };
+}[Kind];
+
+const KIND_BY_TYPE = new Map<number, Kind>([
+  // The oldest offsets have the same key, and the first version of the value.
+  [layouts.LegacyOffsetCommitKey.key, 'offset'],
+  ...Object.entries(KINDS).map(([kind, [key]]) => [key.key, kind as Kind] as const),
+]);
+
+/** For a record of a kind of group that Klamm does not serve. Every such key begins with the group's id. */
+export function readForeignKey(keyBytes: Buffer): { type: number; groupId: string } {
+  const reader = new Reader(keyBytes);
+  return { type: reader.int16(), groupId: decode(layouts.ConsumerGroupMetadataKey, 0, reader).groupId };
+}
+
+/** Undefined for the records of share and streams groups. Throws on one that cannot be read. */
+export function readGroupRecord(keyBytes: Buffer, valueBytes: Buffer | null): GroupRecord | undefined {
+  const keyReader = new Reader(keyBytes);
+  const kind = KIND_BY_TYPE.get(keyReader.int16());
+  if (!kind) return undefined;
+  const [keyLayout, valueLayout]: readonly [RecordLayout, RecordLayout] = KINDS[kind];
+  const key = decode(keyLayout, 0, keyReader);
+  if (!valueBytes) return { kind, key, value: null } as GroupRecord;
+  // The bytes are borrowed, and a member's fields are views of them that outlive the call.
+  const reader = new Reader(kind === 'offset' ? valueBytes : Buffer.from(valueBytes));
+  const version = reader.int16();
+  if (version < 0 || version > valueLayout.maxVersion) reader.fail(`${valueLayout.name} has no version ${version}`);
+  return { kind, key, value: decode(valueLayout, version, reader) } as GroupRecord;
+}
+
+/** The version that Kafka writes. Before 3.5 it cannot read a later one than 3. */
+function versionOf({ kind, value }: Change, level: number): number {
+  const usual = level < Level.withTaggedOffsets ? 3 : 4;
+  if (kind === 'offset') return (value?.expireTimestamp ?? -1) === -1 ? usual : 1;
+  return kind === 'classic' ? 3 : 0;
+}
+
+/** `level` is that of `metadata.version`. */
+export function encodeChanges(changes: readonly Change[], level: number = Level.newest): InternalRecord[] {
+  let sizeBytes = 0;
+  const bytesOf = (lead: number, layout: RecordLayout, version: number, fields: object): Buffer => {
+    const bytes = encodeAfter(lead, layout, version, fields);
+    sizeBytes += bytes.length;
+    if (sizeBytes > MAX_BATCH_BYTES) {
+      throw new ApiError(ErrorCode.MESSAGE_TOO_LARGE, `The change takes more than ${MAX_BATCH_BYTES} bytes.`);
+    }
+    return bytes;
+  };
+  return changes.map((change) => {
+    const [key, value] = KINDS[change.kind];
+    const version = versionOf(change, level);
+    return {
+      key: bytesOf(key.key, key, 0, change.key),
+      value: change.value && bytesOf(version, value, version, change.value),
+    };
+  });
+}

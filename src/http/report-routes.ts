@@ -1,0 +1,74 @@
+// The reports of `klamm explain`, `doctor`, `plan` and `compact`. `docs/explain.md` lists their arguments.
+
+import type { NodeSource } from '../reports/view.ts';
+import { badArgument, positive, topicIn, whole } from './arguments.ts';
+import type { HttpCall, Route } from './route.ts';
+import { visibleTo } from './visible-source.ts';
+
+const DEFAULT_LIMIT = 100;
+const DEFAULT_SEGMENTS_LIMIT = 200;
+/** Short enough for a page to be drawn within a second. Counting goes on, and the next response has more. */
+const DEFAULT_WAIT_MS = 400;
+const MAX_WAIT_MS = 30_000;
+
+function report(path: string, make: (source: NodeSource, query: HttpCall['query']) => Promise<unknown>): Route {
+  return {
+    method: 'GET',
+    path,
+    needs: 'describe',
+    respond: async ({ broker, rights, query }) =>
+      make(visibleTo(rights, (await import('../reports/broker-source.ts')).brokerSource(broker)), query),
+  };
+}
+
+export const REPORT_ROUTES: readonly Route[] = [
+  report('/api/overview', async (source, query) => {
+    const { explainNode } = await import('../reports/explain/overview.ts');
+    return explainNode(source, { from: whole(query, 'from'), limit: whole(query, 'limit') ?? DEFAULT_LIMIT });
+  }),
+  report('/api/explain', async (source, query) => {
+    const { explainTopic } = await import('../reports/explain/topic.ts');
+    return explainTopic(source, {
+      topic: topicIn(query.get('topic')),
+      partition: whole(query, 'partition'),
+      set: query.getAll('set'),
+      from: whole(query, 'from'),
+      limit: whole(query, 'limit') ?? DEFAULT_LIMIT,
+      segmentsFrom: whole(query, 'segmentsFrom'),
+      segmentsLimit: whole(query, 'segmentsLimit') ?? DEFAULT_SEGMENTS_LIMIT,
+      waitMs: Math.min(MAX_WAIT_MS, whole(query, 'waitMs') ?? DEFAULT_WAIT_MS),
+    });
+  }),
+  report('/api/doctor', async (source, query) => {
+    const { examine } = await import('../reports/doctor/examine.ts');
+    const isNarrowed = query.has('topic') || query.has('partition');
+    return examine(
+      source,
+      isNarrowed ? { topic: topicIn(query.get('topic')), partition: whole(query, 'partition') } : undefined,
+    );
+  }),
+  report('/api/plan', async (source, query) => {
+    const { planDisk, planTopic } = await import('../reports/plan/plan.ts');
+    const request = {
+      messageBytes: whole(query, 'messageBytes'),
+      recordsPerSecond: positive(query, 'recordsPerSecond'),
+      partitions: whole(query, 'partitions', 1),
+      replicationFactor: whole(query, 'replicationFactor', 1),
+      batchRecords: whole(query, 'batchRecords', 1),
+      compressionRatio: positive(query, 'compressionRatio'),
+      keys: whole(query, 'keys', 1),
+      set: query.getAll('set'),
+    };
+    return query.has('topic') ? planTopic(source, topicIn(query.get('topic')), request) : planDisk(request, source);
+  }),
+  {
+    method: 'POST',
+    path: '/api/compact',
+    needs: 'alter',
+    async respond({ broker, body: { topic, partition }, signal }) {
+      if (partition !== undefined && typeof partition !== 'number') throw badArgument('partition', 'a number');
+      const { compactTopic } = await import('../reports/compact.ts');
+      return compactTopic(broker, { topic: topicIn(topic), partition }, signal);
+    },
+  },
+];

@@ -1,0 +1,205 @@
+import { dirname } from 'node:path';
+import type { File } from '../../platform/disk/disk.ts';
+import { writeFile } from '../../platform/disk/files.ts';
+import { messageOf } from '../../platform/errors.ts';
+import type { Machine } from '../../platform/machine.ts';
+import { pathOf } from '../../storage/format/file-names.ts';
+import type { MetadataImage } from '../image.ts';
+import { changeTooLarge, type MetadataLog } from '../metadata-log.ts';
+import { encodeRecords, type MetadataRecord } from '../records.ts';
+import { type ControlRecord, dataBatch, MAX_BATCH_BYTES } from './batches.ts';
+import { writeEndMark } from './end-mark.ts';
+import { IntruderWatch, isAsLeft } from './intruder-watch.ts';
+import { type ActiveSegment, findEnd, type LoadedLog } from './load.ts';
+import { type LogEnd, removeBefore, snapshotPath } from './metadata-dir.ts';
+import { encodeSnapshot } from './snapshot.ts';
+
+/**
+ * A single node's metadata log: Kafka's metadata log, with one synced batch for each change.
+ *
+ * Whenever the files may not say what the image says, there is no active segment, and nothing is appended until a
+ * snapshot of the image lies beyond all that they hold.
+ */
+export class LocalMetadataLog implements MetadataLog {
+  readonly #machine: Machine;
+  readonly #dir: string;
+  readonly #snapshotBytes: number;
+  readonly #image: MetadataImage;
+  readonly #quorum: readonly ControlRecord[];
+  readonly #watch: IntruderWatch;
+  #end: LogEnd;
+  #active: ActiveSegment | undefined;
+  #bytesSinceSnapshot: number;
+  /** The last batch holds something that a start would not write again. */
+  #endsInChange = false;
+  #markPath: string | undefined;
+
+  /** The log's torn tail has been cut, and its active segment synced. */
+  constructor(machine: Machine, dir: string, snapshotBytes: number, log: LoadedLog) {
+    this.#machine = machine;
+    this.#dir = dir;
+    this.#snapshotBytes = snapshotBytes;
+    this.#image = log.replay.image;
+    this.#quorum = [...log.replay.quorum.values()].sort((a, b) => a.type - b.type);
+    this.#watch = new IntruderWatch(machine.clock, () => this.#repair());
+    this.#end = log.end;
+    this.#active = log.active;
+    this.#bytesSinceSnapshot = log.bytesSinceSnapshot;
+  }
+
+  get end(): LogEnd {
+    return this.#end;
+  }
+
+  async append(records: readonly MetadataRecord[]): Promise<void> {
+    await this.#watch.stop();
+    await this.#append(records);
+    this.#endsInChange = records.some(({ type }) => type !== 'PartitionChange');
+    if (this.#endsInChange) this.#markEnd();
+    this.#watch.start();
+  }
+
+  /** The change is stored by now, so a failure here must not reject it. */
+  #markEnd(): void {
+    try {
+      this.#markPath = writeEndMark(this.#machine.disk, dirname(this.#dir), this.#end.offset, this.#markPath);
+    } catch (error) {
+      this.#markPath = undefined;
+      this.#warn(`The end of ${this.#dir} was not marked`, error);
+    }
+  }
+
+  async #append(records: readonly MetadataRecord[]): Promise<void> {
+    const { disk, clock } = this.#machine;
+    const values = encodeRecords(records, this.#image.level);
+    if (this.#bytesSinceSnapshot >= this.#snapshotBytes && this.#intactSegment()) await this.#shorten();
+    const segment = this.#intactSegment() ?? (await this.supersede());
+    const batch = dataBatch(values, this.#end, clock.wallMs());
+    if (batch.length > MAX_BATCH_BYTES) throw changeTooLarge();
+    const file = disk.open(segment.path, 'write');
+    let isWritten = false;
+    try {
+      file.write([batch], segment.sizeBytes);
+      segment.modifiedMs = disk.stat(segment.path)?.modifiedMs;
+      isWritten = true;
+      await file.syncAsync();
+      segment.sizeBytes += batch.length;
+      this.#bytesSinceSnapshot += batch.length;
+      this.#end.offset += values.length;
+    } catch (error) {
+      await this.#takeBack(file, segment, values.length, isWritten);
+      throw error;
+    } finally {
+      // The outcome is settled by now, and a failure to close must not turn a stored change into a rejected one.
+      await file.closeAsync().catch((error) => this.#warn(`${segment.path} did not close`, error));
+    }
+  }
+
+  async close(): Promise<void> {
+    await this.#watch.stop();
+    await this.#repair();
+    if (this.#endsInChange && this.#active?.sizeBytes) await this.#seal();
+    if (!this.#active) await this.supersede();
+  }
+
+  /** Damage to the last batch passes for a torn write and is dropped, so that batch had better say nothing. */
+  async #seal(): Promise<void> {
+    this.#endsInChange = false;
+    await this.#append([{ type: 'NoOp' }]).catch((error) => this.#warn(`${this.#dir} was not sealed`, error));
+  }
+
+  /** After another program's writes. If this fails, the next change or the stop tries again. */
+  async #repair(): Promise<void> {
+    try {
+      if (this.#active && !this.#intactSegment()) await this.supersede();
+    } catch (error) {
+      this.#warn(`${this.#dir} was not checked and repaired`, error);
+    }
+  }
+
+  /** Replaces all that the directory holds with a snapshot of the image. */
+  async supersede(): Promise<ActiveSegment> {
+    this.#active = undefined;
+    const { offset, epoch } = findEnd(this.#machine.disk, this.#dir, this.#end);
+    // One further, so that no snapshot or segment of that name can exist.
+    this.#end = { offset: offset + 1, epoch };
+    await this.#stageSnapshot();
+    return this.#commitSnapshot();
+  }
+
+  #intactSegment(): ActiveSegment | undefined {
+    const segment = this.#active;
+    if (segment && !isAsLeft(this.#machine.disk, this.#dir, segment)) {
+      this.#machine.logger.warn(`Another program has changed ${this.#dir}. A snapshot replaces what it wrote.`);
+      this.#active = undefined;
+    }
+    return this.#active;
+  }
+
+  /**
+   * A rejected change must not come to life at the next start. A file that has failed a sync is never trusted again.
+   */
+  async #takeBack(file: File, segment: ActiveSegment, recordCount: number, hasSyncFailed: boolean): Promise<void> {
+    try {
+      segment.modifiedMs = undefined;
+      file.truncate(segment.sizeBytes);
+      await file.syncAsync();
+      if (!hasSyncFailed) return;
+    } catch {
+      // The snapshot does without this file.
+    }
+    this.#end.offset += recordCount;
+    await this.supersede().catch((error) => {
+      this.#machine.logger.error(
+        `${segment.path} may hold a change that was rejected, and could not be repaired (${messageOf(error)}). ` +
+          'Repair the disk and stop the broker cleanly, or that change may take effect at the next start.',
+      );
+    });
+  }
+
+  /** A disk too full for a snapshot may still take the small change that deletes a topic. */
+  async #shorten(): Promise<void> {
+    try {
+      await this.#stageSnapshot();
+    } catch (error) {
+      this.#bytesSinceSnapshot = 0;
+      this.#warn(`${this.#dir} got no snapshot, and keeps its log for now`, error);
+      return;
+    }
+    await this.#commitSnapshot();
+  }
+
+  async #stageSnapshot(): Promise<void> {
+    const { disk, clock } = this.#machine;
+    const part = `${snapshotPath(this.#dir, this.#end)}.part`;
+    try {
+      writeFile(disk, part, encodeSnapshot(this.#image, this.#quorum, this.#end.epoch, clock.wallMs()));
+      await disk.syncAsync(part);
+    } catch (error) {
+      await disk.removeAsync(part).catch((cause) => this.#warn(`${part} was not removed`, cause));
+      throw error;
+    }
+  }
+
+  async #commitSnapshot(): Promise<ActiveSegment> {
+    const { disk } = this.#machine;
+    const snapshot = snapshotPath(this.#dir, this.#end);
+    const segment = { path: pathOf(this.#dir, this.#end.offset, '.log'), sizeBytes: 0 };
+    this.#active = undefined;
+    disk.rename(`${snapshot}.part`, snapshot);
+    // A segment that outlived its snapshot would leave a gap in the log.
+    await disk.syncAsync(this.#dir);
+    writeFile(disk, segment.path, '');
+    await disk.syncAsync(this.#dir);
+    this.#active = segment;
+    this.#bytesSinceSnapshot = 0;
+    await removeBefore(disk, this.#dir, this.#end.offset).catch((error) => {
+      this.#warn(`${this.#dir} keeps files that it no longer needs`, error);
+    });
+    return segment;
+  }
+
+  #warn(what: string, error: unknown): void {
+    this.#machine.logger.warn(`${what}: ${messageOf(error)}`);
+  }
+}

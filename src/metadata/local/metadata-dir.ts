@@ -1,0 +1,62 @@
+// `__cluster_metadata-0` holds segments, `OFFSET.log`, and snapshots, `OFFSET-EPOCH.checkpoint`. A snapshot is
+// named for the first offset that it does not cover and the epoch of the last batch that it does.
+
+import type { Disk } from '../../platform/disk/disk.ts';
+import { KlammError } from '../../platform/errors.ts';
+import { parseFileName } from '../../storage/format/file-names.ts';
+
+export const METADATA_TOPIC = '__cluster_metadata';
+/** Kafka's epochs begin here, and it drops batches of a lower epoch than the snapshot before them. */
+export const FIRST_EPOCH = 1;
+
+export interface LogEnd {
+  offset: number;
+  epoch: number;
+}
+
+export function metadataDir(directory: string): string {
+  return `${directory}/${METADATA_TOPIC}-0`;
+}
+
+export function snapshotPath(dir: string, { offset, epoch }: LogEnd): string {
+  return `${dir}/${String(offset).padStart(20, '0')}-${String(epoch).padStart(10, '0')}.checkpoint`;
+}
+
+/** Both lists are oldest first. A missing directory is an empty one. */
+export function listDir(disk: Disk, dir: string): { segments: number[]; snapshots: LogEnd[] } {
+  const segments: number[] = [];
+  const snapshots: LogEnd[] = [];
+  for (const { name } of disk.stat(dir) ? disk.list(dir) : []) {
+    const file = parseFileName(name);
+    if (file?.kind === '.log' && file.stage === '') segments.push(file.offset);
+    const match = /^(\d{20})-(\d{10})\.checkpoint$/.exec(name);
+    if (match) snapshots.push({ offset: Number(match[1]), epoch: Number(match[2]) });
+  }
+  segments.sort((a, b) => a - b);
+  snapshots.sort((a, b) => a.offset - b.offset || a.epoch - b.epoch);
+  return { segments, snapshots };
+}
+
+/** Removes the segments, indexes and snapshots that the snapshot at `offset` has replaced, oldest first. */
+export async function removeBefore(disk: Disk, dir: string, offset: number): Promise<void> {
+  const names = disk.list(dir).map(({ name }) => name);
+  for (const name of names.sort()) {
+    const match = /^(\d{20})(-\d{10}\.checkpoint(\.part|\.deleted)?)?/.exec(name);
+    const isOurs = match?.[0] === name || parseFileName(name) !== undefined;
+    if (isOurs && Number(match?.[1]) < offset) await disk.removeAsync(`${dir}/${name}`);
+  }
+}
+
+export function damaged(where: string, cause: string): KlammError {
+  return new KlammError(
+    'KLAMM_METADATA_DAMAGED',
+    `${where}: ${cause}. Going on could lose topics, so nothing was changed. Restore the metadata from a backup, or make a new node from the partitions with klamm import.`,
+  );
+}
+
+export function newerFormat(where: string, what: string): KlammError {
+  return new KlammError(
+    'KLAMM_METADATA_UNSUPPORTED',
+    `${where} has ${what}, which is newer than Kafka 4.3's format. Nothing was changed. Open the directory with the program that wrote it.`,
+  );
+}

@@ -1,0 +1,70 @@
+import type { Timings } from '../platform/time/timings.ts';
+import type { Scrape } from './scrape.ts';
+
+export type Labels = Readonly<Record<string, string>>;
+export type Sample = readonly [labels: Labels, value: number];
+export type Collect = (scrape: Scrape) => Iterable<Sample> | Promise<Iterable<Sample>>;
+
+/** One metric, with all its labelled values. To add one, put it in a list that `families.ts` names. */
+export interface Family {
+  readonly name: string;
+  readonly type: 'gauge' | 'counter' | 'untyped';
+  readonly help: string;
+  /** Where Kafka has it in JMX. A sample's labels are its bean's further keys, but `quantile` names the attribute. */
+  readonly jmx?: { readonly bean: string; readonly attribute: string };
+  readonly collect: Collect;
+}
+
+export const NO_LABELS: Labels = {};
+const QUANTILES = ['0.50', '0.75', '0.95', '0.98', '0.99', '0.999'];
+
+/** For a metric with one value. */
+export function single(read: (scrape: Scrape) => number | Promise<number>): Collect {
+  return async (scrape) => [[NO_LABELS, await read(scrape)]];
+}
+
+/** The name that the JMX exporter's usual rules give a bean such as `kafka.log:type=Log,name=Size`. */
+function exporterName(bean: string): string {
+  return bean.replace(/:type=|,name=|\W/g, '_').toLowerCase();
+}
+
+export function kafkaGauge(bean: string, help: string, collect: Collect): Family {
+  return { name: exporterName(bean), type: 'gauge', help, jmx: { bean, attribute: 'Value' }, collect };
+}
+
+/** For a bean whose name ends in `PerSec`. The exporter gives its count, and Prometheus works out the rate. */
+export function kafkaMeter(bean: string, help: string, collect: Collect): Family {
+  const name = exporterName(bean).replace(/persec$/, '_total');
+  return { name, type: 'counter', help, jmx: { bean, attribute: 'Count' }, collect };
+}
+
+/** As the exporter gives a histogram. It is no summary, since Prometheus would respell a summary's `0.50`. */
+export function kafkaTimer(
+  bean: string,
+  help: string,
+  timingsOf: (scrape: Scrape) => (readonly [Labels, Timings])[],
+): Family[] {
+  const name = exporterName(bean);
+  const quantiles: Collect = (scrape) => {
+    const nowMs = scrape.broker.machine.clock.monotonicMs();
+    return timingsOf(scrape).flatMap(([labels, timings]) =>
+      QUANTILES.map((quantile): Sample => [{ ...labels, quantile }, timings.quantileMs(Number(quantile), nowMs)]),
+    );
+  };
+  const collect: Collect = (scrape) => timingsOf(scrape).map(([labels, { count }]) => [labels, count]);
+  const jmx = { bean, attribute: 'Count' };
+  return [
+    kafkaGauge(bean, `${help} Quantiles of the last one to two minutes.`, quantiles),
+    { name: `${name}_count_total`, type: 'counter', help: 'How many were timed.', jmx, collect },
+    { name: `${name}_count`, type: 'untyped', help: 'The same count, as older exporters name it.', collect },
+  ];
+}
+
+/** For what Kafka has no bean for. */
+export function gauge(name: string, help: string, collect: Collect): Family {
+  return { name, type: 'gauge', help, collect };
+}
+
+export function counter(name: `${string}_total`, help: string, collect: Collect): Family {
+  return { name, type: 'counter', help, collect };
+}

@@ -1,0 +1,83 @@
+import type { Group } from '../coordinator/group/shard.ts';
+import { inTimeOr } from '../platform/time/clock.ts';
+import { brokerSource } from '../reports/broker-source.ts';
+import { type GroupLag, reportLag } from '../reports/lag.ts';
+import { sumOf } from '../reports/view.ts';
+import type { BrokerContext } from '../server/context.ts';
+import { type Collect, type Family, gauge, kafkaGauge, type Labels, NO_LABELS, type Sample } from './family.ts';
+import type { Scrape } from './scrape.ts';
+
+const GROUPS = 'kafka.coordinator.group:type=GroupMetadataManager,name=';
+/** After a start, groups and segments must be read in. A scrape goes without them rather than time out. */
+const MAX_WAIT_MS = 4000;
+
+interface Reading {
+  readonly groups: readonly Group[];
+  readonly lags: readonly GroupLag[];
+}
+
+const underWay = new WeakMap<BrokerContext, Promise<Reading>>();
+
+async function read(broker: BrokerContext): Promise<Reading> {
+  return { groups: await broker.groups.list(), lags: await reportLag(brokerSource(broker)) };
+}
+
+function readInTime({ broker }: Scrape): Promise<Reading | undefined> {
+  const reading = underWay.get(broker) ?? read(broker).finally(() => underWay.delete(broker));
+  underWay.set(broker, reading);
+  return inTimeOr(broker.machine.clock, MAX_WAIT_MS, reading, undefined);
+}
+
+async function labelledLags(scrape: Scrape): Promise<[Labels, GroupLag][]> {
+  const { lags = [] } = (await scrape.once(readInTime)) ?? {};
+  return scrape.map(lags, (lag) => [
+    { consumergroup: lag.group, topic: lag.topic, partition: `${lag.partition}` },
+    lag,
+  ]);
+}
+
+function perCommit(read: (lag: GroupLag, nowMs: number) => number): Collect {
+  return async (scrape) => {
+    const lags = await scrape.once(labelledLags);
+    const nowMs = scrape.broker.machine.clock.wallMs();
+    return scrape.map(lags, ([labels, lag]): Sample => [labels, read(lag, nowMs)]);
+  };
+}
+
+function overGroups(count: (group: Group) => number): Collect {
+  return async (scrape) => {
+    const reading = await scrape.once(readInTime);
+    return reading ? [[NO_LABELS, sumOf(reading.groups, count)]] : [];
+  };
+}
+
+const members: Collect = async (scrape) =>
+  scrape.map((await scrape.once(readInTime))?.groups ?? [], ({ id, membership }) => [
+    { consumergroup: id },
+    membership.type === 'classic' ? membership.roster.members.length : membership.members.size,
+  ]);
+
+const secondsUntilLoss = ({ lossAtMs }: GroupLag, nowMs: number): number =>
+  lossAtMs === null ? Infinity : Math.max(0, Math.round((lossAtMs - nowMs) / 1000));
+
+// biome-ignore format: a table
+export const GROUP_FAMILIES: readonly Family[] = [
+  gauge('kafka_consumergroup_lag', "The offsets from a group's commit to the partition's end.",
+    perCommit(({ lagRecords, lostRecords }) => lagRecords + lostRecords)),
+  gauge('kafka_consumergroup_current_offset', "A group's committed offset.",
+    perCommit(({ committedOffset }) => committedOffset)),
+  gauge('klamm_consumergroup_seconds_until_loss',
+    "How long until retention may delete a group's next unread record; +Inf if nothing will.",
+    perCommit(secondsUntilLoss)),
+  gauge('klamm_consumergroup_lost_records', 'The offsets that were deleted before the group read them.',
+    perCommit(({ lostRecords }) => lostRecords)),
+  gauge('kafka_consumergroup_members', "A group's members.",
+    members),
+  kafkaGauge(`${GROUPS}NumOffsets`, 'Committed offsets, over all groups.',
+    overGroups(({ offsets }) => offsets.slots().length)),
+  kafkaGauge(`${GROUPS}NumGroups`, 'Groups on the classic protocol.',
+    overGroups(({ membership }) => Number(membership.type === 'classic'))),
+  ...['Empty', 'PreparingRebalance', 'CompletingRebalance', 'Stable'].map((state) =>
+    kafkaGauge(`${GROUPS}NumGroups${state}`, `Classic groups in the state ${state}.`,
+      overGroups(({ membership }) => Number(membership.type === 'classic' && membership.state === state)))),
+];

@@ -1,0 +1,82 @@
+// Picks metrics by their JMX or Prometheus names, for `klamm metrics`.
+
+import { KlammError } from '../platform/errors.ts';
+import type { BrokerContext } from '../server/context.ts';
+import { FAMILIES } from './families.ts';
+import type { Family, Labels, Sample } from './family.ts';
+import { matchesGlob, type ObjectName, parseObjectName, spellObjectName } from './object-name.ts';
+import { Scrape } from './scrape.ts';
+
+const MAX_NAMES = 32;
+
+/** One value. Plain data. */
+export interface MetricValue {
+  readonly name: string;
+  readonly labels: Labels;
+  /** Null for infinity. */
+  readonly value: number | null;
+  /** Where Kafka has it in JMX, if it does. */
+  readonly bean: string | null;
+  readonly attribute: string | null;
+}
+
+function describe({ name, jmx }: Family, [labels, value]: Sample): MetricValue {
+  const { quantile, ...keys } = labels;
+  return {
+    name,
+    labels,
+    value: Number.isFinite(value) ? value : null,
+    bean: jmx ? spellObjectName(jmx.bean, keys) : null,
+    attribute: jmx ? (quantile ? `${quantile.slice(2)}thPercentile` : jmx.attribute) : null,
+  };
+}
+
+async function byMetricName(scrape: Scrape, pattern: string): Promise<MetricValue[] | undefined> {
+  const families = FAMILIES.filter(({ name }) => matchesGlob(pattern, name));
+  const values: MetricValue[][] = [];
+  for (const family of families) {
+    values.push(await scrape.map([...(await family.collect(scrape))], (sample) => describe(family, sample)));
+  }
+  return families.length > 0 ? values.flat() : undefined;
+}
+
+/** A name that is no bean's, since it leaves out keys such as `partition`, stands for the beans that have them. */
+async function byObjectName(scrape: Scrape, wanted: ObjectName): Promise<MetricValue[] | undefined> {
+  const patterns = Object.entries(wanted.keys);
+  const found: { value: MetricValue; isExact: boolean }[][] = [];
+  for (const family of FAMILIES) {
+    const own = family.jmx && parseObjectName(family.jmx.bean);
+    if (!own || !matchesGlob(wanted.domain, own.domain)) continue;
+    const ownKeys = new Map(Object.entries(own.keys));
+    if (patterns.some(([key, pattern]) => ownKeys.has(key) && !matchesGlob(pattern, ownKeys.get(key) ?? ''))) continue;
+    const rest = patterns.filter(([key]) => !ownKeys.has(key));
+    const matches = await scrape.map([...(await family.collect(scrape))], (sample) => {
+      const { quantile: _, ...keys } = sample[0];
+      if (!rest.every(([key, pattern]) => Object.hasOwn(keys, key) && matchesGlob(pattern, keys[key] ?? ''))) return;
+      return { value: describe(family, sample), isExact: ownKeys.size + Object.keys(keys).length === patterns.length };
+    });
+    found.push(matches);
+  }
+  const all = found.flat();
+  const exact = wanted.allowsOtherKeys ? [] : all.filter(({ isExact }) => isExact);
+  return all.length > 0 ? (exact.length > 0 ? exact : all).map(({ value }) => value) : undefined;
+}
+
+/** With no names, everything. A name that matches nothing is an error. */
+export async function queryMetrics(broker: BrokerContext, names: readonly string[]): Promise<MetricValue[]> {
+  if (names.length > MAX_NAMES) {
+    throw new KlammError('KLAMM_BAD_VALUE', `At most ${MAX_NAMES} names can be given. Use a * to match more.`);
+  }
+  const scrape = new Scrape(broker);
+  const values: MetricValue[][] = [];
+  for (const name of names.length > 0 ? names : ['*']) {
+    const found = await (name.includes(':') ? byObjectName(scrape, parseObjectName(name)) : byMetricName(scrape, name));
+    if (!found)
+      throw new KlammError(
+        'KLAMM_UNKNOWN_METRIC',
+        `No metric matches ${name}. \`klamm metrics '*:*'\` lists the JMX names, and \`klamm metrics\` all.`,
+      );
+    values.push(found);
+  }
+  return values.flat();
+}

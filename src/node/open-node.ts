@@ -1,0 +1,200 @@
+import { resolve } from 'node:path';
+import { type EtcdConfig, resolveClusterConfig } from '../config/cluster-config.ts';
+import { overriddenWarnings } from '../config/precedence.ts';
+import { isTiered, resolveRemoteConfig, type StoreConfig } from '../config/remote-config.ts';
+import { type ConfigLayers, resolveBrokerConfig } from '../config/resolve.ts';
+import { checkStoredSecurity } from '../config/security-checks.ts';
+import { GroupCoordinator } from '../coordinator/group/coordinator.ts';
+import { TransactionCoordinator } from '../coordinator/transaction/coordinator.ts';
+import { ResourceType } from '../metadata/config-records.ts';
+import type { Member } from '../metadata/etcd/member.ts';
+import type { Store } from '../metadata/etcd/store.ts';
+import { readLayers as layersOf } from '../metadata/layers.ts';
+import type { Machine } from '../platform/machine.ts';
+import { recordDirectories } from '../replication/record-directories.ts';
+import { ReplicaManager } from '../replication/replica-manager.ts';
+import type { BrokerContext } from '../server/context.ts';
+import { FetchSessions } from '../server/fetch/fetch-sessions.ts';
+import { createSecurity } from '../server/security.ts';
+import { placementOn } from '../server/topic-creation.ts';
+import { createLogContext } from '../storage/log/log-context.ts';
+import type { ClaimedDirectory } from '../storage/manager/log-directory.ts';
+import { LogManager } from '../storage/manager/log-manager.ts';
+import { CATALOG_FILE } from '../storage/remote/catalog.ts';
+import type { RemoteIo } from '../storage/remote/io/remote-io.ts';
+import { linkTo } from './cluster-link.ts';
+import { openSingle } from './open-single.ts';
+import { reportKeeping } from './report-keeping.ts';
+import { sideCopySweeperFor } from './sweep-side-copies.ts';
+
+export interface NodeOptions {
+  machine: Machine;
+  /** From `loadConfigs`. */
+  settings: ReadonlyMap<string, string>;
+  descriptorLimit: number;
+  /** Takes the place of the thread that talks to the remote store, as a machine in memory needs. */
+  openRemoteIo?: (store: StoreConfig) => RemoteIo;
+  /** Takes the place of a real etcd. */
+  openEtcd?: (config: EtcdConfig) => Store;
+  /** Runs once the logs are loaded, before retention and cleaning begin. */
+  beforeWork?: (broker: BrokerContext) => Promise<void>;
+}
+
+export interface OpenNode {
+  readonly broker: BrokerContext;
+  /** Undefined on a single node. The broker is fenced until `serveCluster`. */
+  readonly member: Member | undefined;
+  close(): Promise<void>;
+}
+
+/** All of a broker but its sockets. */
+export async function openNode({
+  machine,
+  settings,
+  descriptorLimit,
+  beforeWork,
+  openRemoteIo,
+  openEtcd,
+}: NodeOptions): Promise<OpenNode> {
+  const closers: (() => Promise<void>)[] = [];
+  const close = async (): Promise<void> => {
+    const last = closers.pop();
+    if (last) await last().finally(close);
+  };
+  try {
+    const fileOnly = { broker: new Map(), cluster: new Map(), file: settings };
+    const fixed = resolveBrokerConfig(fileOnly);
+    const { nodeId } = fixed;
+    const logDirs = fixed.storage.logDirs.map((path) => resolve(path));
+    const context = createLogContext(machine, descriptorLimit);
+    const cluster = resolveClusterConfig(fileOnly);
+    const paths = [...new Set(cluster ? logDirs : [resolve(fixed.metadataLogDir), ...logDirs])];
+    const opening = { machine, context, settings, fixed, paths, closers };
+    const { claim, controller, member, witness } = cluster
+      ? await (await import('./open-cluster.ts')).openCluster({ ...opening, config: cluster, openEtcd })
+      : { ...(await openSingle(opening)), member: undefined, witness: undefined };
+    const { path: directory, id: directoryId } = claim.directories[0] as ClaimedDirectory;
+    const { image } = controller;
+    const readLayers = (): ConfigLayers => {
+      const stored = layersOf(image, nodeId, settings);
+      return witness?.cover(stored) ?? stored;
+    };
+    await witness?.open();
+
+    const layers = readLayers();
+    checkStoredSecurity(layers, image.access.acls.size);
+    for (const warning of overriddenWarnings(layers)) machine.logger.warn(warning);
+    const config = resolveBrokerConfig(layers);
+    const forLogs = [...new Set(logDirs)].flatMap((path) => claim.directories.filter((each) => each.path === path));
+    const storage = new LogManager(context, forLogs, config.storage);
+    const replicas = new ReplicaManager({
+      machine,
+      storage,
+      image,
+      nodeId,
+      layers: readLayers,
+      cluster: member && linkTo(member, image),
+    });
+    // Metadata changes that are waiting end first, since they make and delete logs.
+    closers.push(
+      () => storage.close(),
+      () => replicas.close(),
+      () => (member ?? controller).close(),
+    );
+    await replicas.load();
+    if (!member) await recordDirectories(controller, replicas);
+
+    const parts = {
+      machine,
+      controller,
+      replicas,
+      layers: readLayers,
+      placement: () => placementOn({ storage, config, controller }),
+    };
+    const groups = new GroupCoordinator(parts);
+    const transactions = new TransactionCoordinator(parts);
+    closers.push(
+      () => groups.close(),
+      () => transactions.close(),
+    );
+
+    const sideCopies = sideCopySweeperFor({ machine: context, storage, image, replicas, layers: readLayers });
+    closers.push(() => sideCopies.close());
+
+    const { clusterId } = claim;
+    const fetchSessions = new FetchSessions(machine, config.fetchSessionSlots);
+    const broker = {
+      machine,
+      clusterId,
+      metadataDirectoryId: directoryId,
+      controller,
+      replicas,
+      storage,
+      sideCopies,
+      groups,
+      transactions,
+      fetchSessions,
+      security: createSecurity(config, image.access, machine),
+      config,
+      layers,
+    };
+    const report = reportKeeping(machine.logger);
+    report(readLayers());
+    const reconfigure = (topicNames: Iterable<string>): Promise<void> => {
+      broker.layers = readLayers();
+      report(broker.layers);
+      broker.config = resolveBrokerConfig(broker.layers);
+      storage.configure(broker.config.storage);
+      return replicas.update(new Set([...topicNames, ...image.topics.keys()]));
+    };
+    controller.subscribe(({ topicNames, brokerConfigs }) =>
+      brokerConfigs ? reconfigure(topicNames) : replicas.update(topicNames),
+    );
+    // A cluster has gone on changing while the logs were loaded.
+    if (member) await replicas.update(new Set([...replicas.byName.keys(), ...image.topics.keys()]));
+    const remote = resolveRemoteConfig(layers);
+    const startTiers = async (wasUntiered: boolean): Promise<void> => {
+      const { openTiers } = await import('./open-tiers.ts');
+      const options = { machine: context, broker, config: remote, directory, openIo: openRemoteIo, wasUntiered };
+      const tiers = await openTiers(options);
+      closers.push(() => tiers.close());
+      Object.assign(broker, { tiers });
+    };
+    if (remote || reportRemoteParts(broker, image.topics.keys())) await startTiers(false);
+    else {
+      // Another broker of the cluster can turn tiering on for a topic.
+      controller.subscribe(async ({ topicNames }) => {
+        if (!('tiers' in broker) && reportRemoteParts(broker, topicNames)) await startTiers(true);
+      });
+    }
+    await beforeWork?.(broker);
+    sideCopies.start(config.storage.initialTaskDelayMs, config.storage.retentionCheckIntervalMs);
+    witness?.watch(() => reconfigure([]));
+    storage.startBackgroundWork();
+    // A broker of a cluster begins this once it serves.
+    if (!member) replicas.start((broker as BrokerContext).tiers);
+    groups.start();
+    transactions.start();
+    return { broker, member, close };
+  } catch (error) {
+    await close();
+    throw error;
+  }
+}
+
+/** For a broker with remote storage off: whether any of these topics is tiered, or has been. */
+function reportRemoteParts(
+  { controller: { image }, replicas, machine }: BrokerContext,
+  names: Iterable<string>,
+): boolean {
+  let hasAny = false;
+  for (const name of names) {
+    const partitions = replicas.byName.get(name)?.partitions ?? [];
+    hasAny ||= partitions.some(({ stored }) => stored?.log && machine.disk.stat(`${stored.log.dir}/${CATALOG_FILE}`));
+    if (!isTiered(image.configs(ResourceType.topic, name))) continue;
+    const advice = 'Set remote.log.storage.system.enable=true and klamm.remote.url, or run `klamm restore --local`.';
+    machine.logger.error(`${name} is tiered, but remote storage is off, so reads of its remote part fail. ${advice}`);
+    hasAny = true;
+  }
+  return hasAny;
+}

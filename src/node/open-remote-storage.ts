@@ -1,0 +1,23 @@
+import { resolveRemoteConfig } from '../config/remote-config.ts';
+import { KlammError } from '../platform/errors.ts';
+import { localService } from '../platform/threads/service.ts';
+import type { LinkMachine } from '../storage/remote/io/link.ts';
+import { remoteCalls } from '../storage/remote/io/remote-io.ts';
+import { RemoteStorage } from '../storage/remote/remote-storage.ts';
+
+/** The store that a broker's configs name, for a command, which has no event loop to spare. */
+export function openRemoteStorage(
+  machine: LinkMachine,
+  settings: ReadonlyMap<string, string>,
+): { remoteStorage: RemoteStorage; url: string } {
+  const file = new Map(settings).set('remote.log.storage.system.enable', 'true');
+  const store = resolveRemoteConfig({ broker: new Map(), cluster: new Map(), file })?.store;
+  if (!store) {
+    const advice = "Give the broker's server.properties, or --override klamm.remote.url=s3://bucket/prefix.";
+    throw new KlammError('KLAMM_BAD_SETTING', `No store is named. ${advice}`);
+  }
+  return {
+    remoteStorage: new RemoteStorage(localService(remoteCalls(store, machine)), new AbortController().signal),
+    url: store.url,
+  };
+}

@@ -1,0 +1,57 @@
+import type { BrokerConfig } from '../config/broker-config.ts';
+import { MetadataAdmission } from '../metadata/admit.ts';
+import type { Controller } from '../metadata/controller.ts';
+import type { LoadedLog } from '../metadata/local/load.ts';
+import { formatMetadata, openLocalController } from '../metadata/open-local.ts';
+import type { Disk } from '../platform/disk/disk.ts';
+import type { Machine } from '../platform/machine.ts';
+import type { LogContext } from '../storage/log/log-context.ts';
+import { type Claim, claimDirectories } from '../storage/manager/claim.ts';
+import type { ClaimedDirectory } from '../storage/manager/log-directory.ts';
+import { removeOutdatedNotes, wasAnothers } from '../storage/manager/saved-offsets.ts';
+
+export interface Opening {
+  machine: Machine;
+  context: LogContext;
+  settings: ReadonlyMap<string, string>;
+  fixed: BrokerConfig;
+  /** Absolute and distinct. A single node has its metadata in the first. */
+  paths: readonly string[];
+  /** Run in reverse order at the end. */
+  closers: (() => Promise<void>)[];
+}
+
+/** Comes before the controller opens, since the metadata shows only until then that Kafka has run. */
+export async function takeOverFromOthers(
+  disk: Disk,
+  directories: readonly ClaimedDirectory[],
+  { isNew, replay }: LoadedLog,
+): Promise<void> {
+  const wasKafkas = isNew || replay.brokerIds.size > 0;
+  for (const { path, failure } of directories) {
+    if (!failure && (wasKafkas || wasAnothers(disk, path))) await removeOutdatedNotes(disk, path);
+  }
+}
+
+/** Claims the directories of a node that keeps its own metadata, and reads that. */
+export async function openSingle(opening: Opening): Promise<{ claim: Claim; controller: Controller }> {
+  const { machine, context, settings, fixed, paths, closers } = opening;
+  const { nodeId, metadataSnapshotBytes: snapshotBytes } = fixed;
+  const admission = new MetadataAdmission(machine.disk);
+  const claim = await claimDirectories(machine, {
+    paths,
+    nodeId,
+    admitMetadata: (directory, storedNodeId) => admission.admit(directory, storedNodeId),
+    formatMetadata: (directory, directoryId) =>
+      formatMetadata({ machine, directory, nodeId, directoryId }, settings.get('min.insync.replicas')),
+  });
+  closers.push(claim.release);
+
+  const { path: directory, id: directoryId } = claim.directories[0] as ClaimedDirectory;
+  context.health.watch(directory, fixed.storage.reserveBytes);
+  await takeOverFromOthers(machine.disk, claim.directories, admission.admit(directory, nodeId));
+  const local = { machine: context, directory, nodeId, directoryId, snapshotBytes, admission };
+  const controller = await openLocalController(local);
+  closers.push(() => controller.close());
+  return { claim, controller };
+}

@@ -1,0 +1,26 @@
+// The entry point of worker threads.
+
+import { serveJobs } from '../platform/threads/worker-thread.ts';
+import { checkJob } from '../record/check-job.ts';
+import { contentsJob, pickJob } from '../reports/console/jobs.ts';
+import { countJob, timestampJob } from '../reports/segment-walk.ts';
+import { cleanJob } from '../storage/cleaner/clean-job.ts';
+import { extentJob } from '../storage/manager/side-copies.ts';
+import { loadJob } from '../storage/recovery/load.ts';
+import { inspectJob } from '../storage/recovery/reindex.ts';
+import { checkRangeJob } from '../storage/scan/check-range.ts';
+import { outcomesJob } from '../storage/scan/transaction-outcomes.ts';
+
+serveJobs([
+  extentJob,
+  loadJob,
+  inspectJob,
+  checkRangeJob,
+  outcomesJob,
+  cleanJob,
+  checkJob,
+  countJob,
+  timestampJob,
+  contentsJob,
+  pickJob,
+]);

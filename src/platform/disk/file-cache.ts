@@ -1,0 +1,220 @@
+import { assert } from '../errors.ts';
+import type { Clock } from '../time/clock.ts';
+import type { Disk, File } from './disk.ts';
+import { NotReady } from './not-ready.ts';
+
+const MAX_OPEN_FILES = 8192;
+/** Evicted files that may be waiting for their sync. Beyond this, eviction waits for the disk. */
+const MAX_CLOSING_FILES = 16;
+
+const BLOCK_BYTES = 256 * 1024;
+/** How long bytes that were written or read are taken to stay in the page cache. */
+const WARM_MS = 30_000;
+const MAX_WARM_BLOCKS_PER_FILE = 4096;
+/** A read that waited for these must find them, even if waiting for its next file has closed this one. */
+const MAX_WARM_BLOCKS_PER_CLOSED_FILE = 32;
+
+/** Bounds the descriptors that logs hold. A file opens when it is used, and the longest unused one closes. */
+export class FileCache {
+  readonly disk: Disk;
+  readonly clock: Clock;
+  readonly #capacity: number;
+  /** In order of opening. One that was used since it was last passed over gets a second chance. */
+  readonly #open = new Set<CachedFile>();
+  readonly #closing = new Set<Promise<void>>();
+  pinnedFiles = 0;
+  #discard: Buffer | undefined;
+
+  /** Takes half of `descriptorLimit`, and leaves the rest to sockets and workers. */
+  constructor(disk: Disk, clock: Clock, descriptorLimit: number) {
+    this.disk = disk;
+    this.clock = clock;
+    this.#capacity = Math.max(2, Math.min(MAX_OPEN_FILES, Math.floor(descriptorLimit / 2) - MAX_CLOSING_FILES));
+  }
+
+  /** Where reads go whose only purpose is to fill the page cache. */
+  get discard(): Buffer {
+    this.#discard ??= Buffer.allocUnsafeSlow(BLOCK_BYTES);
+    return this.#discard;
+  }
+
+  admit(newcomer: CachedFile): void {
+    for (let looks = 2 * this.#open.size; looks > 0 && this.#open.size >= this.#capacity; looks--) {
+      const oldest = this.#open.values().next().value as CachedFile;
+      this.#open.delete(oldest);
+      if (!oldest.evict(this.#closing.size >= MAX_CLOSING_FILES)) this.#open.add(oldest);
+    }
+    this.#open.add(newcomer);
+  }
+
+  forget(file: CachedFile): void {
+    this.#open.delete(file);
+  }
+
+  track(closing: Promise<void>): void {
+    this.#closing.add(closing);
+    void closing.then(() => this.#closing.delete(closing));
+  }
+
+  /** Resolves once the files that are on their way out have closed. */
+  async settled(): Promise<void> {
+    await Promise.all(this.#closing);
+  }
+}
+
+/** A file that holds a descriptor only while the cache lets it. */
+export class CachedFile {
+  path: string;
+  /** Written since its last sync began. */
+  isDirty = false;
+  readonly #cache: FileCache;
+  readonly #mode: 'read' | 'write';
+  #file: File | undefined;
+  #pins = 0;
+  #wasUsed = false;
+  #isClosed = false;
+  /** The latest sync. Once one has failed they all do, since the kernel may have dropped the bytes. */
+  #synced: Promise<void> | undefined;
+  #warmUntilMs: Map<number, number> | undefined;
+
+  constructor(cache: FileCache, path: string, mode: 'read' | 'write') {
+    this.#cache = cache;
+    this.path = path;
+    this.#mode = mode;
+  }
+
+  /** Good until the next `await`, or the next use of another file. */
+  open(): File {
+    this.#wasUsed = true;
+    if (!this.#file) {
+      assert(!this.#isClosed, `${this.path} is not used after closing`);
+      this.#file = this.#cache.disk.open(this.path, this.#mode);
+      this.#cache.admit(this);
+    }
+    return this.#file;
+  }
+
+  /** Keeps the file open until `unpin`, through eviction, renaming and deletion. */
+  pin(): File {
+    const file = this.open();
+    if (this.#pins++ === 0) this.#cache.pinnedFiles++;
+    return file;
+  }
+
+  unpin(): void {
+    if (--this.#pins > 0) return;
+    this.#cache.pinnedFiles--;
+    if (this.#isClosed) this.close();
+  }
+
+  /** Writes `sizeBytes`, the total of the chunks. */
+  write(chunks: readonly Uint8Array[], position: number, sizeBytes: number): void {
+    const file = this.open();
+    this.isDirty = true;
+    file.write(chunks, position);
+    const untilMs = this.#cache.clock.monotonicMs() + WARM_MS;
+    for (let block = blockOf(position); block <= blockOf(position + sizeBytes - 1); block++)
+      this.#markWarm(block, untilMs);
+  }
+
+  truncate(sizeBytes: number): void {
+    const file = this.open();
+    this.isDirty = true;
+    file.truncate(sizeBytes);
+  }
+
+  /** Throws NotReady rather than wait for the disk. */
+  read(target: Uint8Array, position: number): number {
+    this.expectWarm(position, target.length);
+    return this.open().read(target, position);
+  }
+
+  /** Throws NotReady, and starts to fetch the range, unless it is in the page cache. */
+  expectWarm(position: number, lengthBytes: number): void {
+    const nowMs = this.#cache.clock.monotonicMs();
+    const lastBlock = blockOf(position + lengthBytes - 1);
+    for (let block = blockOf(position); block <= lastBlock; block++) {
+      if ((this.#warmUntilMs?.get(block) ?? 0) > nowMs) continue;
+      const file = this.open();
+      const start = block * BLOCK_BYTES;
+      const isCached =
+        file.isCached(start, BLOCK_BYTES) || file.isCached(start, Math.min(BLOCK_BYTES, file.size() - start));
+      if (!isCached) throw new NotReady(this.#warm(block, lastBlock));
+      this.#markWarm(block, nowMs + WARM_MS);
+    }
+  }
+
+  async #warm(firstBlock: number, lastBlock: number): Promise<void> {
+    const file = this.pin();
+    try {
+      for (let block = firstBlock; block <= lastBlock; block++) {
+        await file.readAsync(this.#cache.discard, block * BLOCK_BYTES);
+        this.#markWarm(block, this.#cache.clock.monotonicMs() + WARM_MS);
+      }
+    } finally {
+      this.unpin();
+    }
+  }
+
+  #markWarm(block: number, untilMs: number): void {
+    if (!this.#warmUntilMs || this.#warmUntilMs.size > MAX_WARM_BLOCKS_PER_FILE) this.#warmUntilMs = new Map();
+    this.#warmUntilMs.set(block, untilMs);
+  }
+
+  /** Resolves once all that was written before the call is safe. */
+  async sync(): Promise<void> {
+    if (this.isDirty && !this.#isClosed) {
+      const file = this.pin();
+      this.#startSync(file)
+        .finally(() => this.unpin())
+        .catch(() => {});
+    }
+    await this.#synced;
+  }
+
+  #startSync(file: File): Promise<void> {
+    this.isDirty = false;
+    this.#synced = Promise.resolve(this.#synced).then(() => file.syncAsync());
+    return this.#synced;
+  }
+
+  /** For the cache. A dirty file is synced first, since closing it could lose a write error. */
+  evict(mustWait: boolean): boolean {
+    const file = this.#file;
+    const staysOpen = this.#wasUsed || this.#pins > 0;
+    this.#wasUsed = false;
+    if (!file || staysOpen) return !file;
+    this.#file = undefined;
+    this.#warmUntilMs &&= new Map(
+      [...this.#warmUntilMs].sort((a, b) => b[1] - a[1]).slice(0, MAX_WARM_BLOCKS_PER_CLOSED_FILE),
+    );
+    if (this.isDirty && !mustWait) {
+      const closed = this.#startSync(file).finally(() => file.closeAsync());
+      this.#cache.track(closed.catch(() => {}));
+      return true;
+    }
+    try {
+      if (this.isDirty) file.sync();
+    } catch (error) {
+      this.#synced = Promise.reject(error);
+      this.#synced.catch(() => {});
+    }
+    this.isDirty = false;
+    file.close();
+    return true;
+  }
+
+  /** For good, and without a sync. Pins delay it. */
+  close(): void {
+    this.#isClosed = true;
+    if (this.#pins > 0 || !this.#file) return;
+    this.#cache.forget(this);
+    // The last close of a deleted file frees its blocks, which is slow.
+    this.#cache.track(this.#file.closeAsync().catch(() => {}));
+    this.#file = undefined;
+  }
+}
+
+function blockOf(position: number): number {
+  return Math.floor(position / BLOCK_BYTES);
+}

@@ -1,0 +1,40 @@
+import { dirname } from 'node:path';
+import { codeOf } from '../errors.ts';
+import type { Disk, File, OpenMode } from './disk.ts';
+
+export function withFile<T>(disk: Disk, path: string, mode: OpenMode, use: (file: File) => T): T {
+  const file = disk.open(path, mode);
+  try {
+    return use(file);
+  } finally {
+    file.close();
+  }
+}
+
+/** A whole file, or undefined if there is none. */
+export function readFile(disk: Disk, path: string): Buffer | undefined {
+  try {
+    return withFile(disk, path, 'read', (file) => {
+      const bytes = Buffer.allocUnsafe(file.size());
+      return bytes.subarray(0, file.read(bytes, 0));
+    });
+  } catch (error) {
+    if (codeOf(error) === 'ENOENT') return undefined;
+    throw error;
+  }
+}
+
+/** Not synced, and a crash can leave any part of it. */
+export function writeFile(disk: Disk, path: string, content: Uint8Array | string): void {
+  const bytes = typeof content === 'string' ? Buffer.from(content) : content;
+  withFile(disk, path, 'replace', (file) => file.write([bytes], 0));
+}
+
+/** A crash leaves the old content or the new. Callers must not overlap on one path. */
+export async function replaceFile(disk: Disk, path: string, content: Uint8Array | string): Promise<void> {
+  const temporary = `${path}.tmp`;
+  writeFile(disk, temporary, content);
+  await disk.syncAsync(temporary);
+  disk.rename(temporary, path);
+  await disk.syncAsync(dirname(path));
+}

@@ -1,0 +1,194 @@
+import fs from 'node:fs';
+import { basename, dirname, join, resolve } from 'node:path';
+import { promisify } from 'node:util';
+import { codeOf } from '../errors.ts';
+import { linux } from '../linux.ts';
+import { Semaphore } from '../semaphore.ts';
+import { blockBytesOf } from './block-size.ts';
+import type { Disk, File, OpenMode } from './disk.ts';
+import { isSeenLocked, lockFile } from './file-lock.ts';
+import { forWindows } from './windows-disk.ts';
+
+// Node has four threads for files. These limits leave one for reads, however slow the disk is.
+const syncs = new Semaphore(2);
+const removals = new Semaphore(1);
+const MAX_CHUNKS_PER_WRITE = 1024;
+const IS_WINDOWS = process.platform === 'win32';
+const PRIVATE_FILE = 0o600;
+const PRIVATE_DIRECTORY = 0o700;
+const OTHERS_RIGHTS = 0o077;
+
+const { O_RDONLY, O_RDWR, O_CREAT, O_TRUNC } = fs.constants;
+const FLAGS: Record<OpenMode, number> = {
+  read: O_RDONLY,
+  write: O_RDWR | O_CREAT,
+  replace: O_RDWR | O_CREAT | O_TRUNC,
+};
+
+const read = promisify(fs.read);
+const fsync = promisify(fs.fsync);
+const fdatasync = promisify(fs.fdatasync);
+const close = promisify(fs.close);
+const rm = promisify(fs.rm);
+
+class NodeFile implements File {
+  readonly descriptor: number;
+
+  constructor(descriptor: number) {
+    this.descriptor = descriptor;
+  }
+
+  size(): number {
+    return fs.fstatSync(this.descriptor).size;
+  }
+
+  read(target: Uint8Array, position: number): number {
+    let done = 0;
+    while (done < target.length) {
+      const count = fs.readSync(this.descriptor, target, done, target.length - done, position + done);
+      if (count === 0) break;
+      done += count;
+    }
+    return done;
+  }
+
+  async readAsync(target: Uint8Array, position: number): Promise<number> {
+    let done = 0;
+    while (done < target.length) {
+      const { bytesRead } = await read(this.descriptor, target, done, target.length - done, position + done);
+      if (bytesRead === 0) break;
+      done += bytesRead;
+    }
+    return done;
+  }
+
+  write(chunks: readonly Uint8Array[], position: number): void {
+    const gathers = chunks.length > 1 && chunks.length <= MAX_CHUNKS_PER_WRITE;
+    let writtenBytes = gathers ? fs.writevSync(this.descriptor, chunks, position) : 0;
+    // A short write is carried on, so that whatever cut it short is thrown.
+    let chunkStart = 0;
+    for (const chunk of chunks) {
+      while (writtenBytes < chunkStart + chunk.length) {
+        const at = writtenBytes - chunkStart;
+        writtenBytes += fs.writeSync(this.descriptor, chunk, at, chunk.length - at, position + writtenBytes);
+      }
+      chunkStart += chunk.length;
+    }
+  }
+
+  truncate(sizeBytes: number): void {
+    fs.ftruncateSync(this.descriptor, sizeBytes);
+  }
+
+  isCached(position: number, lengthBytes: number): boolean {
+    return linux()?.isCached(this.descriptor, position, lengthBytes) ?? false;
+  }
+
+  sync(): void {
+    fs.fdatasyncSync(this.descriptor);
+  }
+
+  syncAsync(): Promise<void> {
+    return syncs.run(() => fdatasync(this.descriptor));
+  }
+
+  close(): void {
+    fs.closeSync(this.descriptor);
+  }
+
+  closeAsync(): Promise<void> {
+    return close(this.descriptor);
+  }
+}
+
+/** Windows syncs only what is open for writing. */
+function openToSync(path: string): number {
+  return fs.openSync(path, IS_WINDOWS ? O_RDWR : O_RDONLY);
+}
+
+function leadsToDirectory(link: string): boolean {
+  try {
+    return nodeDisk.stat(link)?.isDirectory === true;
+  } catch (error) {
+    // A broker's link into /proc is closed to other users, who may still read the rest of its directory.
+    if (fs.readlinkSync(link).startsWith('/proc/')) return false;
+    throw error;
+  }
+}
+
+function makePrivate(parent: string, names: readonly string[]): void {
+  if (IS_WINDOWS || !(fs.statSync(parent).mode & OTHERS_RIGHTS)) return;
+  for (const name of names) {
+    try {
+      const { mode } = fs.statSync(`${parent}/${name}`);
+      if (mode & OTHERS_RIGHTS) fs.chmodSync(`${parent}/${name}`, mode & 0o7777 & ~OTHERS_RIGHTS);
+    } catch {
+      // It is another user's, or the file system has no modes. A fault of the disk shows when the entry is used.
+    }
+  }
+}
+
+const plainDisk: Disk = {
+  open: (path, mode) => new NodeFile(fs.openSync(path, FLAGS[mode], PRIVATE_FILE)),
+  stat(path) {
+    try {
+      const status = fs.statSync(path, { throwIfNoEntry: false });
+      return (
+        status && { sizeBytes: status.size, modifiedMs: Math.round(status.mtimeMs), isDirectory: status.isDirectory() }
+      );
+    } catch (error) {
+      if (codeOf(error) === 'ENOTDIR') return undefined;
+      throw error;
+    }
+  },
+  list: (directory) =>
+    fs.readdirSync(directory, { withFileTypes: true }).map((entry) => ({
+      name: entry.name,
+      isDirectory: entry.isSymbolicLink() ? leadsToDirectory(`${directory}/${entry.name}`) : entry.isDirectory(),
+    })),
+  makeDirectory: (path) => void fs.mkdirSync(path, { recursive: true, mode: PRIVATE_DIRECTORY }),
+  rename: (from, to) => fs.renameSync(from, to),
+  remove: (path) => fs.rmSync(path, { recursive: true, force: true }),
+  removeAsync: (path) => removals.run(() => rm(path, { recursive: true, force: true })),
+  setModified: (path, timeMs) => fs.utimesSync(path, timeMs / 1000, timeMs / 1000),
+  sync(path) {
+    const descriptor = openToSync(path);
+    try {
+      fs.fsyncSync(descriptor);
+    } finally {
+      fs.closeSync(descriptor);
+    }
+  },
+  syncAsync: (path) =>
+    syncs.run(async () => {
+      const descriptor = openToSync(path);
+      await fsync(descriptor).finally(() => fs.closeSync(descriptor));
+    }),
+  space(path) {
+    const status = fs.statfsSync(path);
+    const blockBytes = blockBytesOf(path, status);
+    return { totalBytes: blockBytes * status.blocks, usableBytes: blockBytes * status.bavail };
+  },
+  lock: lockFile,
+  isLocked: isSeenLocked,
+  makePrivate,
+};
+
+export const nodeDisk: Disk = IS_WINDOWS ? forWindows(plainDisk) : plainDisk;
+
+/** Absolute, with the links resolved in as much of it as exists. */
+export function realPath(path: string): string {
+  const absolute = resolve(path);
+  if (fs.existsSync(absolute)) return fs.realpathSync(absolute);
+  return dirname(absolute) === absolute ? absolute : join(realPath(dirname(absolute)), basename(absolute));
+}
+
+/** How many descriptors this process may hold. Where the system does not say, a figure that all allow. */
+export function descriptorLimit(): number {
+  const FALLBACK = 1024;
+  try {
+    return Number(/^Max open files +(\d+)/m.exec(fs.readFileSync('/proc/self/limits', 'latin1'))?.[1] ?? FALLBACK);
+  } catch {
+    return FALLBACK;
+  }
+}

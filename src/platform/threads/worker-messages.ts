@@ -1,0 +1,38 @@
+import { codeOf, KlammError } from '../errors.ts';
+
+/** To a worker. `null` tells it to exit. */
+export type Order = { name: string; input: unknown } | null;
+
+/** From a worker: any number of reports, then one of the others. A cancelled job is done, with no output. */
+export type Notice = { kind: 'report'; report: unknown } | { kind: 'done'; output: unknown } | Failure;
+
+/** The values of a worker's shared flag. A job never gives up the thread, so a message could not reach it. */
+export const Flag = { go: 0, cancel: 1 } as const;
+
+/** To a service's thread. */
+export type ServiceOrder =
+  { kind: 'call'; id: number; name: string; input: unknown } | { kind: 'cancel'; id: number } | { kind: 'ping' };
+
+export type ServiceNotice =
+  { kind: 'done'; id: number; output: unknown } | (Failure & { id: number }) | { kind: 'ping' };
+
+/** What is left of an error that crosses between threads. */
+interface Failure {
+  kind: 'failed';
+  message: string;
+  code: string | undefined;
+  stack: string | undefined;
+}
+
+export function failureOf(thrown: unknown): Failure {
+  const { message, stack } = thrown instanceof Error ? thrown : new Error(String(thrown));
+  return { kind: 'failed', message, code: codeOf(thrown), stack };
+}
+
+export function errorOf({ message, code, stack }: Failure): Error {
+  const error = code?.startsWith('KLAMM_')
+    ? new KlammError(code as KlammError['code'], message)
+    : Object.assign(new Error(message), code ? { code } : {});
+  if (stack) error.stack = stack;
+  return error;
+}

@@ -1,0 +1,133 @@
+// The console's reading. On a broker it runs on a worker, since a batch may be cold, or inflate to a great size.
+import { batchesIn, type Fetched } from '../../client/fetch.ts';
+import { asBuffer } from '../../platform/bytes.ts';
+import { KlammError } from '../../platform/errors.ts';
+import type { Job } from '../../platform/threads/jobs.ts';
+import { readMarker } from '../../record/control.ts';
+import { openRecords, type RecordCursor, timestampAt } from '../../record/cursor.ts';
+import { Attribute, type BatchHeader } from '../../record/header.ts';
+import { pathOf, SEGMENT_KINDS } from '../../storage/format/file-names.ts';
+import { positionBefore, type Stretch, walkBatches } from '../segment-walk.ts';
+import type { FileLine, Place } from './subject.ts';
+
+const MAX_HEADERS = 50;
+const MAX_HEADER_BYTES = 1024;
+
+/** The beginning of a key or a value, and its whole size. */
+export interface Payload {
+  readonly base64: string;
+  readonly sizeBytes: number;
+}
+
+export interface RecordLine {
+  readonly offset: number;
+  readonly timestamp: number;
+  readonly key: Payload | null;
+  readonly value: Payload | null;
+  readonly headers: readonly { readonly name: string; readonly value: Payload | null }[];
+  readonly headerCount: number;
+  /** `unstable` is in a transaction, at or after the first that is still open. */
+  readonly kind: 'record' | 'aborted' | 'unstable' | 'commit-marker' | 'abort-marker' | 'control';
+}
+
+export interface Picking extends Place {
+  readonly fetched: Fetched;
+  readonly fromOffset: number;
+  readonly endOffset: number;
+  readonly lastStableOffset: number;
+  /** What a key must contain. */
+  readonly key: string;
+  readonly limit: number;
+  /** Reads to the end and keeps the last, where otherwise it stops at the limit. */
+  readonly keepsLast: boolean;
+  readonly maxPayloadBytes: number;
+}
+
+function payloadOf(bytes: Buffer | null, maxBytes: number): Payload | null {
+  return bytes && { base64: bytes.toString('base64', 0, maxBytes), sizeBytes: bytes.length };
+}
+
+function kindOf(header: BatchHeader, bytes: Buffer, isHidden: boolean, lastStableOffset: number): RecordLine['kind'] {
+  if (header.attributes & Attribute.control) {
+    const marker = readMarker(bytes);
+    return marker ? (marker.commits ? 'commit-marker' : 'abort-marker') : 'control';
+  }
+  if (header.attributes & Attribute.transactional && header.baseOffset >= lastStableOffset) return 'unstable';
+  return isHidden ? 'aborted' : 'record';
+}
+
+const fieldOf = ({ bytes }: RecordCursor, at: number, sizeBytes: number): Buffer | null =>
+  sizeBytes < 0 ? null : bytes.subarray(at, at + sizeBytes);
+
+function lineOf(cursor: RecordCursor, header: BatchHeader, kind: RecordLine['kind'], maxBytes: number): RecordLine {
+  const headers = cursor.headers();
+  return {
+    offset: header.baseOffset + cursor.offsetDelta,
+    timestamp: timestampAt(cursor, header),
+    key: payloadOf(fieldOf(cursor, cursor.keyAt, cursor.keyBytes), maxBytes),
+    value: payloadOf(fieldOf(cursor, cursor.valueAt, cursor.valueBytes), maxBytes),
+    headers: headers
+      .slice(0, MAX_HEADERS)
+      .map(({ name, value }) => ({ name: name.slice(0, MAX_HEADER_BYTES), value: payloadOf(value, MAX_HEADER_BYTES) })),
+    headerCount: headers.length,
+    kind,
+  };
+}
+
+/** `problem` says why it stopped at `nextOffset`, if something there cannot be read. */
+export const pickJob: Job<Picking, { records: RecordLine[]; nextOffset: number; problem: string | null }> = {
+  name: 'pick',
+  *run({ fetched, fromOffset, endOffset, lastStableOffset, key, limit, keepsLast, maxPayloadBytes, ...place }) {
+    const wanted = Buffer.from(key);
+    const records: RecordLine[] = [];
+    let nextOffset = fromOffset;
+    try {
+      const batches = batchesIn(place, { ...fetched, records: fetched.records && asBuffer(fetched.records) });
+      for (const { header, bytes, isHidden } of batches) {
+        const kind = kindOf(header, bytes, isHidden, lastStableOffset);
+        const isSearchable = !(header.attributes & Attribute.control);
+        for (const cursor = openRecords(bytes, header); cursor.next(); ) {
+          const offset = header.baseOffset + cursor.offsetDelta;
+          if (offset < fromOffset || offset >= endOffset) continue;
+          if (key !== '' && !(isSearchable && fieldOf(cursor, cursor.keyAt, cursor.keyBytes)?.includes(wanted)))
+            continue;
+          if (records.push(lineOf(cursor, header, kind, maxPayloadBytes)) > limit) records.shift();
+          if (!keepsLast && records.length === limit) return { records, nextOffset: offset + 1, problem: null };
+        }
+        nextOffset = Math.min(endOffset, Math.max(nextOffset, header.lastOffset + 1));
+        if (nextOffset === endOffset) break;
+        yield;
+      }
+    } catch (error) {
+      if (!(error instanceof KlammError)) throw error;
+      return { records, nextOffset, problem: error.message };
+    }
+    return { records, nextOffset, problem: null };
+  },
+};
+
+export interface Contents {
+  readonly files: FileLine[];
+  readonly batches: { header: BatchHeader; position: number | null }[];
+  readonly damage: string | undefined;
+}
+
+/** A local segment's files, and its batches from the one that reaches `offset`. */
+export const contentsJob: Job<Omit<Stretch, 'fromPosition'> & { offset: number; limit: number }, Contents> = {
+  name: 'contents',
+  *run({ offset, limit, ...segment }, { disk }) {
+    const files = [...SEGMENT_KINDS, '.snapshot' as const].flatMap((kind): FileLine[] => {
+      const path = pathOf(segment.dir, segment.baseOffset, kind);
+      const status = disk.stat(path);
+      return status ? [{ path, sizeBytes: status.sizeBytes, tier: 'local' }] : [];
+    });
+    const batches: Contents['batches'] = [];
+    if (limit === 0 || segment.toPosition === 0) return { files, batches, damage: undefined };
+    const fromPosition = offset > segment.baseOffset ? positionBefore(disk, segment, offset) : 0;
+    const { damage } = yield* walkBatches(disk, { ...segment, fromPosition }, (header, { position }) => {
+      if (header.lastOffset >= offset) batches.push({ header, position });
+      return batches.length < limit;
+    });
+    return { files, batches, damage };
+  },
+};

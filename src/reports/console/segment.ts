@@ -1,0 +1,103 @@
+// One segment: why it is there, its files and its batches.
+import { batchesIn } from '../../client/fetch.ts';
+import { resolveStorageConfig } from '../../config/resolve.ts';
+import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
+import { Attribute, type BatchHeader, CODECS } from '../../record/header.ts';
+import { acrossTiers } from '../../storage/policy/summary.ts';
+import { type CleaningReport, reportCleaning } from '../explain/cleaning.ts';
+import { reportSegments, type SegmentReport } from '../explain/segments.ts';
+import { dirOf } from '../source-parts.ts';
+import { countAcrossTiers } from '../tiers.ts';
+import { type PartitionView, type RecordCount, segmentIndexOf } from '../view.ts';
+import { type Contents, contentsJob } from './jobs.ts';
+import { expectView, type FileLine, type Place, type Subject } from './subject.ts';
+
+const PAGE_BATCHES = 20;
+const COUNT_WAIT_MS = 200;
+const REMOTE_READ_BYTES = 1024 * 1024;
+
+export interface BatchLine extends Pick<BatchHeader, 'baseOffset' | 'lastOffset' | 'sizeBytes' | 'maxTimestamp'> {
+  readonly records: number;
+  /** In the `.log` file. Null if it was read from the store. */
+  readonly position: number | null;
+  /** Such as its codec and its producer. */
+  readonly traits: readonly string[];
+}
+
+export interface SegmentDetail {
+  readonly nowMs: number;
+  readonly segment: SegmentReport;
+  readonly cleaning: CleaningReport | null;
+  readonly files: readonly FileLine[];
+  readonly batches: readonly BatchLine[];
+  /** Where the next page of batches begins, if there is one. */
+  readonly nextOffset: number | null;
+  /** Why batches are missing. */
+  readonly problem: string | null;
+}
+
+function lineOf({ header, position }: Contents['batches'][number]): BatchLine {
+  const { baseOffset, lastOffset, sizeBytes, maxTimestamp, recordCount, attributes, producerId, magic } = header;
+  const traits = [
+    magic < 2 && `format v${magic}`,
+    attributes & Attribute.codec && CODECS[attributes & Attribute.codec],
+    attributes & Attribute.control ? 'marker' : attributes & Attribute.transactional && 'transactional',
+    attributes & Attribute.deleteHorizon && 'delete horizon',
+    producerId >= 0 && `producer ${producerId}`,
+  ].filter((trait) => typeof trait === 'string');
+  return { baseOffset, lastOffset, sizeBytes, maxTimestamp, records: recordCount, position, traits };
+}
+
+async function readRemote(subject: Subject, view: PartitionView, offset: number, endOffset: number): Promise<Contents> {
+  if (endOffset <= subject.firstReadableOffset(view)) {
+    return { files: [], batches: [], damage: 'Its batches are in remote storage, which only a running broker reads.' };
+  }
+  const headers = [...batchesIn(view, await subject.read(view, offset, REMOTE_READ_BYTES))].map(({ header }) => header);
+  const own = headers.filter(({ baseOffset }) => baseOffset < endOffset).slice(0, PAGE_BATCHES);
+  return { files: [], batches: own.map((header) => ({ header, position: null })), damage: undefined };
+}
+
+/** The segment that holds `offset`, which after compaction may begin earlier. Batches are listed from `batchesFrom`. */
+export async function inspectSegment(
+  subject: Subject,
+  request: Place & { offset: number; batchesFrom: number | undefined; mayRead: boolean },
+): Promise<SegmentDetail> {
+  const { source, runner } = subject;
+  const view = await expectView(subject, request);
+  const log = acrossTiers(view.log);
+  const index = segmentIndexOf(log, request.offset);
+  const summaries = log.segments.slice(index, index + 1);
+  if (request.offset < (summaries[0]?.baseOffset ?? 0)) {
+    const message = `It has been deleted, and the log now starts at offset ${log.logStartOffset}. Choose another.`;
+    throw new KlammError('KLAMM_SEGMENT_GONE', message);
+  }
+  const nowMs = source.nowMs();
+  const cleaning = reportCleaning(view, resolveStorageConfig(source.layers).cleaner, nowMs);
+  const counts: (RecordCount | undefined)[] = [];
+  [counts[index]] = await countAcrossTiers(source, view, summaries, COUNT_WAIT_MS);
+  const segment = reportSegments(view, cleaning, { from: index, limit: 1, counts }, nowMs)[0] as SegmentReport;
+
+  const { baseOffset, endOffset, sizeBytes: toPosition } = segment;
+  const offset = Math.max(baseOffset, request.batchesFrom ?? 0);
+  const limit = request.mayRead ? PAGE_BATCHES : 0;
+  const readContents = (): Promise<Contents> | undefined => {
+    if (segment.tier === 'remote') return limit > 0 ? readRemote(subject, view, offset, endOffset) : undefined;
+    return runner.run(contentsJob, { dir: dirOf(view), baseOffset, toPosition, offset, limit });
+  };
+  const contents = await readContents()?.catch((error: unknown): Contents => {
+    if (!codeOf(error)) throw error;
+    return { files: [], batches: [], damage: messageOf(error) };
+  });
+  const batches = contents?.batches.map(lineOf) ?? [];
+  const followingOffset = (batches.at(-1)?.lastOffset ?? Infinity) + 1;
+  const hasMore = followingOffset < endOffset && (batches.length === limit || segment.tier === 'remote');
+  return {
+    nowMs,
+    segment,
+    cleaning,
+    files: [...(contents?.files ?? []), ...subject.remoteObjects(view, baseOffset)],
+    batches,
+    nextOffset: hasMore ? followingOffset : null,
+    problem: request.mayRead ? (contents?.damage ?? null) : 'Listing batches needs Read on the topic. Ask for an ACL.',
+  };
+}

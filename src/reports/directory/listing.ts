@@ -1,0 +1,96 @@
+// Finds what a path on the command line means, and which partitions lie there. Nothing is locked or written.
+import { basename, dirname, join, resolve } from 'node:path';
+import type { Disk } from '../../platform/disk/disk.ts';
+import { KlammError } from '../../platform/errors.ts';
+import { type PartitionName, parseDirName } from '../../storage/format/dir-names.ts';
+import { parseFileName } from '../../storage/format/file-names.ts';
+import { METADATA_DIR } from '../../storage/manager/claim.ts';
+import { readSavedOffsets } from '../../storage/manager/saved-offsets.ts';
+
+export interface PartitionDir extends PartitionName {
+  readonly directory: string;
+  readonly dir: string;
+  /** From the directory's checkpoint, or 0. Records below it are deleted, though their segment may remain. */
+  readonly logStartOffset: number;
+  /** From the cleaner's checkpoint. */
+  readonly firstDirtyOffset: number | undefined;
+}
+
+export interface Listing {
+  /** Absolute. For a partition's directory, its parent. */
+  readonly directory: string;
+  /** Set if the path was that of a partition's directory. */
+  readonly only: PartitionName | undefined;
+  /** All of the directory's, by topic and number. */
+  readonly partitions: readonly PartitionDir[];
+  /** The names of directories that are being deleted, are stray, or are copies that Kafka did not finish. */
+  readonly leftovers: readonly string[];
+}
+
+/** The base offsets of a directory's segments, in order. */
+function listSegments(disk: Disk, dir: string): number[] {
+  return listOffsets(disk.list(dir), '.log');
+}
+
+export function listOffsets(entries: readonly { name: string }[], kind: '.log' | '.snapshot'): number[] {
+  return entries
+    .flatMap(({ name }) => {
+      const file = name.endsWith(kind) ? parseFileName(name) : undefined;
+      return file ? [file.offset] : [];
+    })
+    .sort((a, b) => a - b);
+}
+
+function rejection(path: string, cause: string): KlammError {
+  return new KlammError(
+    'KLAMM_NOT_A_LOG_DIRECTORY',
+    `${path} ${cause}. Give one of log.dirs, or a partition's directory in it.`,
+  );
+}
+
+function isLogDirectory(disk: Disk, path: string): boolean {
+  try {
+    return disk.stat(`${path}/meta.properties`) !== undefined;
+  } catch {
+    // Such as `lost+found`, which only root may enter.
+    return false;
+  }
+}
+
+/** `path` is a log directory of Klamm's or Kafka's, or a partition's directory. */
+export function listDirectory(disk: Disk, path: string): Listing {
+  const given = resolve(path);
+  const status = disk.stat(given);
+  if (!status?.isDirectory) throw rejection(path, status ? 'is a file' : 'does not exist');
+  const isDir = listSegments(disk, given).length > 0;
+  const only = isDir ? parseDirName(basename(given)) : undefined;
+  if (isDir && basename(given) === METADATA_DIR) throw rejection(path, 'is the metadata log, which no topic owns');
+  if (isDir && (!only || only.fate)) throw rejection(path, 'holds segments, but is not named like orders-0');
+
+  const directory = isDir ? dirname(given) : given;
+  const savedOffsetsOf = readSavedOffsets(disk, directory);
+  const [partitions, leftovers]: [PartitionDir[], string[]] = [[], []];
+  for (const { name, isDirectory } of disk.list(directory)) {
+    const parsed = isDirectory && name !== METADATA_DIR ? parseDirName(name) : undefined;
+    if (parsed?.fate) leftovers.push(name);
+    if (!parsed || parsed.fate) continue;
+    partitions.push({
+      topic: parsed.topic,
+      partition: parsed.partition,
+      directory,
+      dir: `${directory}/${name}`,
+      ...savedOffsetsOf(name),
+    });
+  }
+  if (partitions.length === 0 && !disk.stat(`${directory}/meta.properties`)) {
+    const inner = disk
+      .list(given)
+      .find(({ name, isDirectory }) => isDirectory && isLogDirectory(disk, join(given, name)));
+    throw rejection(
+      path,
+      inner ? `is no log directory, but ${join(path, inner.name)} is` : 'holds no partitions and no meta.properties',
+    );
+  }
+  partitions.sort((a, b) => Number(a.topic > b.topic) - Number(a.topic < b.topic) || a.partition - b.partition);
+  return { directory, only, partitions, leftovers };
+}

@@ -1,0 +1,155 @@
+// What is wrong with a cluster. A broker that is down touches every topic, so each kind is one finding.
+import { dirNameOf } from '../../storage/format/dir-names.ts';
+import { isUnderReplicated, spareReplicas } from '../replication.ts';
+import type { ClusterView, Placement, TopicView } from '../view.ts';
+import { counted, listed } from '../words.ts';
+import { configure, type Finding, type FindingKind, type Fix, fix, losing } from './finding.ts';
+
+const MAX_EXAMPLES = 3;
+
+interface Placed extends Placement {
+  readonly topic: string;
+  readonly minInsyncReplicas: number;
+}
+
+const brokersText = (ids: readonly number[]): string =>
+  `broker${ids.length === 1 ? '' : 's'} ${listed(ids.map(String), 10)}`;
+const distinct = (ids: readonly number[]): number[] => [...new Set(ids)].sort((a, b) => a - b);
+const idsText = (ids: readonly number[]): string => ids.join(', ') || 'none';
+
+function exampleOf(each: Placed): string {
+  const { replicas, isr, leader } = each;
+  const led = leader < 0 ? 'no leader' : `leader ${leader}`;
+  return `${dirNameOf(each)} has ${led}. Replicas: ${idsText(replicas)}. In sync: ${idsText(isr)}.`;
+}
+
+function findingOf(kind: FindingKind, partitions: readonly Placed[], rest: Omit<Finding, 'kind'>): Finding[] {
+  if (partitions.length === 0) return [];
+  const [topic, ...others] = new Set(partitions.map((each) => each.topic));
+  const topics = topic !== undefined && others.length > 0 ? [`They are in ${listed([topic, ...others], 10)}.`] : [];
+  const evidence = [...partitions.slice(0, MAX_EXAMPLES).map(exampleOf), ...topics, ...rest.evidence];
+  return [{ kind, ...(others.length === 0 && topic !== undefined && { topic }), ...rest, evidence }];
+}
+
+/** For the brokers whose replicas are out of sync. */
+function repairing(partitions: readonly Placed[], { downBrokerIds }: ClusterView): Fix[] {
+  const missing = distinct(partitions.flatMap(({ replicas, isr }) => replicas.filter((id) => !isr.includes(id))));
+  const [down, behind] = [true, false].map((isDown) =>
+    missing.filter((id) => downBrokerIds.includes(id) === isDown),
+  ) as [number[], number[]];
+  const steps = [
+    ...(down.length > 0
+      ? [`Start ${brokersText(down)}, or move the replicas away with kafka-reassign-partitions.sh`]
+      : []),
+    ...(behind.length > 0
+      ? [
+          `Wait for ${brokersText(behind)} to catch up; if that stalls, read the log there, and check the disk, any replication throttle, and that the leader can be reached at its advertised.listeners`,
+        ]
+      : []),
+  ];
+  return [fix(steps.join('. '))];
+}
+
+function leaderless(partitions: readonly Placed[], { downBrokerIds }: ClusterView): Finding[] {
+  const complete = distinct(
+    partitions.flatMap(({ isr, eligible = [], lastKnown = [] }) => [...isr, ...eligible, ...lastKnown]),
+  );
+  const down = complete.filter((id) => downBrokerIds.includes(id));
+  const waiting =
+    down.length > 0
+      ? `Start ${brokersText(down)}, which may hold records that the others lack`
+      : `Read the log of ${brokersText(complete)}, last in sync: a log directory may have failed there`;
+  const [first] = partitions;
+  const election = [
+    'kafka-leader-election.sh',
+    '--election-type',
+    'unclean',
+    '--topic',
+    `${first?.topic}`,
+    '--partition',
+    `${first?.partition}`,
+  ];
+  return findingOf('leaderless-partitions', partitions, {
+    severity: 'critical',
+    title: `Nobody leads ${counted(partitions.length, 'partition')}`,
+    evidence: ['No replica that is known to have every record is up, so nothing can be read or written there.'],
+    fixes: [
+      ...(complete.length > 0 ? [fix(waiting)] : []),
+      ...(complete.length > 0 && down.length === 0
+        ? [
+            fix('If its files are lost, see how to go on without giving out their offsets again', [
+              'klamm',
+              'accept-loss',
+            ]),
+          ]
+        : []),
+      losing(fix('If those are gone for good, let a replica that is behind lead, one partition at a time', election)),
+    ],
+  });
+}
+
+function underMinIsr(partitions: readonly Placed[], cluster: ClusterView): Finding[] {
+  const topics = [...new Set(partitions.map(({ topic }) => topic))].slice(0, MAX_EXAMPLES);
+  const lower = topics.map((topic) => configure(topic, { 'min.insync.replicas': 1 }));
+  return findingOf('under-min-isr', partitions, {
+    severity: 'critical',
+    title: `Writes with acks=all are rejected in ${counted(partitions.length, 'partition')}`,
+    evidence: ['Fewer replicas are in sync than min.insync.replicas, which also hides new records from consumers.'],
+    fixes: [
+      ...repairing(partitions, cluster),
+      fix('Take writes with one copy meanwhile, and set it back afterwards', ...lower),
+    ],
+  });
+}
+
+function outOfTouch({ nodeId, isInTouch }: ClusterView): Finding[] {
+  if (isInTouch) return [];
+  return [
+    {
+      kind: 'etcd-unreachable',
+      severity: 'critical',
+      title: `Broker ${nodeId} cannot reach etcd`,
+      evidence: [
+        'What it knows of leaders and replicas may be out of date.',
+        'If no broker can, leaders go on serving, but nothing fails over and a dead follower stalls acks=all.',
+      ],
+      fixes: [
+        fix(
+          "Check etcd with `etcdctl endpoint health`, and the way to klamm.etcd.endpoints. The broker's log has the error",
+        ),
+      ],
+    },
+  ];
+}
+
+export function clusterTroubles(cluster: ClusterView | undefined, topics: readonly TopicView[]): Finding[] {
+  if (!cluster) return [];
+  const all = topics.flatMap(({ name: topic, config: { minInsyncReplicas }, placements = [] }) =>
+    placements.map((each): Placed => ({ ...each, topic, minInsyncReplicas })),
+  );
+  const led = all.filter(({ leader }) => leader >= 0);
+  const isShort = (each: Placed): boolean => spareReplicas(each, each.minInsyncReplicas) < 0;
+  const thin = led.filter((each) => isUnderReplicated(each) && !isShort(each));
+  const alone = cluster.brokerCount > 1 ? led.filter(({ replicas }) => replicas.length === 1) : [];
+  const factor = cluster.brokerCount - cluster.downBrokerIds.length > 2 ? '3' : '2';
+  return [
+    ...outOfTouch(cluster),
+    ...leaderless(
+      all.filter(({ leader }) => leader < 0),
+      cluster,
+    ),
+    ...underMinIsr(led.filter(isShort), cluster),
+    ...findingOf('under-replicated', thin, {
+      severity: 'warning',
+      title: `A replica is out of sync in ${counted(thin.length, 'partition')}`,
+      evidence: [],
+      fixes: repairing(thin, cluster),
+    }),
+    ...findingOf('unreplicated', alone, {
+      severity: 'warning',
+      title: `There is only one copy of ${counted(alone.length, 'partition')}`,
+      evidence: ['Each is offline while its broker is down, and is lost with that disk.'],
+      fixes: [fix('Add replicas', ['klamm', 'cluster', 'replicate', '--replication-factor', factor])],
+    }),
+  ];
+}

@@ -1,0 +1,122 @@
+import type { StorageConfig } from '../../config/broker-config.ts';
+import type { ConfigLayers } from '../../config/resolve.ts';
+import { dirNameOf } from '../../storage/format/dir-names.ts';
+import type { DirectoryView, NodeSource, PartitionView } from '../view.ts';
+import { listed } from '../words.ts';
+
+export type FindingKind =
+  | 'offline-directory'
+  | 'offline-partition'
+  | 'unknown-end'
+  | 'etcd-unreachable'
+  | 'leaderless-partitions'
+  | 'under-min-isr'
+  | 'under-replicated'
+  | 'unreplicated'
+  | 'damage'
+  | 'disk-fills'
+  | 'deletion-held'
+  | 'brokers-disagree'
+  | 'uncleanable-partition'
+  | 'hanging-transaction'
+  | 'group-lost-records'
+  | 'group-near-retention'
+  | 'group-beyond-tombstones'
+  | 'future-timestamps'
+  | 'size-only-retention'
+  | 'retention-on-compacted'
+  | 'trickle-past-retention'
+  | 'quiet-compacted'
+  | 'remote-storage-off'
+  | 'remote-damage'
+  | 'uploads-failing'
+  | 'uploads-behind'
+  | 'remote-replay'
+  | 'small-segments'
+  | 'hot-partition';
+
+export interface Fix {
+  readonly summary: string;
+  /** To be run in order. Each is a program and its arguments, less the broker's address. */
+  readonly commands: readonly (readonly string[])[];
+  /** What it does at once, in a sentence. */
+  readonly effect?: string;
+  /** To be run once the commands have had their effect, which they would otherwise go on having. */
+  readonly afterwards?: readonly (readonly string[])[];
+  /** It deletes records that are kept today, or gives up on reading them. */
+  readonly losesRecords: boolean;
+}
+
+export interface Finding {
+  readonly kind: FindingKind;
+  /** `critical`: records are being lost or held up, or soon will be. */
+  readonly severity: 'critical' | 'warning';
+  readonly topic?: string;
+  readonly group?: string;
+  readonly directory?: string;
+  /** When the harm comes, if that is known. */
+  readonly dueAtMs?: number;
+  readonly title: string;
+  readonly evidence: readonly string[];
+  /** Any one of them will do. */
+  readonly fixes: readonly Fix[];
+}
+
+/** What every check may know besides its subject. */
+export interface Scene {
+  readonly origin: NodeSource['origin'];
+  readonly layers: ConfigLayers;
+  readonly storage: StorageConfig;
+  readonly directories: readonly DirectoryView[];
+  readonly nowMs: number;
+  /** Now; but for a directory, whose broker may have stopped long ago, the time of its last write. */
+  readonly activeUntilMs: number;
+}
+
+export const MINUTE_MS = 60_000;
+export const HOUR_MS = 60 * MINUTE_MS;
+export const DAY_MS = 24 * HOUR_MS;
+export const MIB = 1024 * 1024;
+
+/** A group is near a limit once this share of it is left. */
+export const NEAR_SHARE = 0.25;
+/** A fix has commands for this many partitions at most. The next visit finds the rest. */
+export const MAX_PARTITIONS_IN_FIX = 20;
+
+export function configureBrokers(name: string, value: number): string[] {
+  return [
+    'klamm',
+    'configs',
+    '--alter',
+    '--entity-type',
+    'brokers',
+    '--entity-default',
+    '--add-config',
+    `${name}=${value}`,
+  ];
+}
+
+export function configure(topic: string, settings: Readonly<Record<string, string | number>>): string[] {
+  const pairs = Object.entries(settings).map(([name, value]) => `${name}=${value}`);
+  return ['klamm', 'configs', '--alter', '--topic', topic, '--add-config', pairs.join(',')];
+}
+
+export const fix = (summary: string, ...commands: string[][]): Fix => ({ summary, commands, losesRecords: false });
+
+export const losing = (harmless: Fix): Fix => ({ ...harmless, losesRecords: true });
+
+/** To a whole number of the largest unit that it has, so that a suggestion reads well. */
+export function roundDuration(durationMs: number, round: (count: number) => number = Math.ceil): number {
+  const unitMs = [DAY_MS, HOUR_MS, MINUTE_MS, 1000].find((each) => durationMs >= each) ?? 1;
+  return Math.max(1, round(durationMs / unitMs) * unitMs);
+}
+
+/** As in `orders-0, orders-1 and 3 more`. */
+export const namesOf = (views: readonly PartitionView[]): string => listed(views.map(dirNameOf));
+
+export function worstOf<T>(items: readonly T[], badnessOf: (item: T) => number): T | undefined {
+  return items.reduce<T | undefined>(
+    (worst, item) => (worst && badnessOf(worst) >= badnessOf(item) ? worst : item),
+    undefined,
+  );
+}

@@ -1,0 +1,216 @@
+// Groups that are so far behind that they lose records, or soon will.
+
+import { formatBytes, formatDuration } from '../../config/units.ts';
+import { dirNameOf } from '../../storage/format/dir-names.ts';
+import type { LogSummary } from '../../storage/policy/summary.ts';
+import { acrossTiers, earliestTimeOf, newestTimeOf, type SegmentSummary } from '../../storage/policy/summary.ts';
+import { type GroupLag, indexCommits, lagsIn } from '../lag.ts';
+import { bytesOf, type NodeSource, type PartitionView, segmentIndexOf, sumOf, type TopicView } from '../view.ts';
+import { counted, formatCount, formatMoment } from '../words.ts';
+import { lackOfRoom } from './disk-checks.ts';
+import {
+  configure,
+  type Finding,
+  fix,
+  losing,
+  MIB,
+  NEAR_SHARE,
+  namesOf,
+  roundDuration,
+  type Scene,
+  worstOf,
+} from './finding.ts';
+import { remoteReplay } from './remote-checks.ts';
+
+/** Each reads an index and a few batches. Beyond this, a segment's own times stand in. */
+const MAX_LOOKUPS = 200;
+
+interface Place {
+  view: PartitionView;
+  /** Across both tiers. */
+  log: LogSummary;
+  lag: GroupLag;
+  /** The one with its next record. */
+  segment: SegmentSummary;
+}
+
+/** Of the group's next record. Undefined if all that it has left are transaction markers. */
+type NextTime = (place: Place) => Promise<number | undefined>;
+
+export async function laggingGroups(
+  source: NodeSource,
+  topics: readonly TopicView[],
+  scene: Scene,
+): Promise<Finding[]> {
+  const commitsFor = indexCommits(await source.readCommits());
+  let lookups = 0;
+  const nextTimeOf: NextTime = async ({ view, log, lag, segment }) => {
+    const offset = Math.max(lag.committedOffset, log.logStartOffset);
+    const timestamp = lookups++ < MAX_LOOKUPS ? await source.timestampAt(view, offset) : -1;
+    if (timestamp === undefined && segment.endOffset >= view.log.highWatermark) return undefined;
+    return timestamp === undefined || timestamp < 0 ? newestTimeOf(segment) : timestamp;
+  };
+  const findings: Finding[] = [];
+  for (const topic of topics) {
+    const byGroup = new Map<string, Place[]>();
+    for (const view of topic.partitions) {
+      const log = acrossTiers(view.log);
+      for (const lag of lagsIn(view, commitsFor(view), scene.nowMs)) {
+        const index = segmentIndexOf(log, Math.max(lag.committedOffset, log.logStartOffset));
+        const place = { view, log, lag, segment: log.segments[index] as SegmentSummary };
+        if (!byGroup.get(lag.group)?.push(place)) byGroup.set(lag.group, [place]);
+      }
+      await source.pause(view.log.segments.length);
+    }
+    for (const [group, places] of byGroup) {
+      const behind = places.filter(({ lag }) => lag.lagRecords > 0);
+      const found = [
+        lostRecords(group, topic, places),
+        remoteReplay(group, topic, behind, scene),
+        await nearRetention(group, topic, behind, nextTimeOf, scene),
+        await beyondTombstones(group, topic, behind, nextTimeOf, scene),
+      ];
+      findings.push(...found.flatMap((finding) => (finding ? [{ ...finding, group, topic: topic.name }] : [])));
+    }
+  }
+  return findings;
+}
+
+function resetCommand(group: string, target: string): string[] {
+  return [
+    'klamm',
+    'consumer-groups',
+    '--reset-offsets',
+    '--group',
+    group,
+    '--topic',
+    target,
+    '--to-earliest',
+    '--execute',
+  ];
+}
+
+function lostRecords(group: string, { name }: TopicView, places: readonly Place[]): Finding | undefined {
+  // One offset may have been the marker after its last transaction.
+  const lost = places.filter(({ lag }) => lag.lostRecords > 1);
+  const worst = worstOf(lost, ({ lag }) => lag.lostRecords);
+  if (!worst) return undefined;
+  const target = `${name}:${lost.map(({ view }) => view.partition).join(',')}`;
+  return {
+    kind: 'group-lost-records',
+    severity: 'critical',
+    title: `Group ${group} has lost ${counted(
+      sumOf(lost, ({ lag }) => lag.lostRecords),
+      'unread record',
+    )} of ${name}`,
+    evidence: [
+      `It is at offset ${worst.lag.committedOffset} of ${dirNameOf(worst.view)}, which now starts at ${worst.log.logStartOffset}.`,
+      'Its next fetch is out of range, and with auto.offset.reset=latest it would skip all that is left too.',
+      ...(lost.length > 1 ? [`This holds for ${namesOf(lost.map(({ view }) => view))}.`] : []),
+    ],
+    fixes: [fix('Stop its consumers, and move it to the oldest record that is left', resetCommand(group, target))],
+  };
+}
+
+async function nearRetention(
+  group: string,
+  topic: TopicView,
+  places: readonly Place[],
+  nextTimeOf: NextTime,
+  { nowMs, directories }: Scene,
+): Promise<Finding | undefined> {
+  const { name, config } = topic;
+  if (!config.deletes) return undefined;
+  const { retentionMs, retentionBytes } = config;
+  const isNearByTime = ({ segment }: Place): boolean => nowMs - newestTimeOf(segment) > (1 - NEAR_SHARE) * retentionMs;
+  const isNearBySize = ({ lag }: Place): boolean => (lag.bytesUntilLoss ?? Infinity) < NEAR_SHARE * retentionBytes;
+  const near: Place[] = [];
+  for (const place of places) {
+    // An older segment that is stamped in the future may be holding it.
+    const isDueSoon = isNearByTime(place) && (place.lag.lossAtMs ?? Infinity) - nowMs < NEAR_SHARE * retentionMs;
+    if ((isDueSoon || isNearBySize(place)) && (await nextTimeOf(place)) !== undefined) near.push(place);
+  }
+  const worst = worstOf(near, ({ lag }) => -(lag.lossAtMs ?? Number.MAX_SAFE_INTEGER));
+  if (!worst) return undefined;
+
+  const { lossAtMs, lossBy, bytesUntilLoss, committedOffset, lagRecords } = worst.lag;
+  const bySize = `after ${formatBytes(bytesUntilLoss ?? 0)} more is written`;
+  const isBySize = lossBy === 'retention.bytes' || !isNearByTime(worst);
+  let when = bySize;
+  if (lossAtMs !== null && lossAtMs <= nowMs) when = 'at the next check';
+  else if (lossAtMs !== null && (lossBy === 'retention.bytes' || !isBySize)) {
+    when = `in ${isBySize ? 'about ' : ''}${formatDuration(lossAtMs - nowMs)}`;
+  }
+  const oldestMs = near.reduce((least, { segment }) => Math.min(least, newestTimeOf(segment)), nowMs);
+  const largestBytes = near.reduce((most, { log }) => Math.max(most, bytesOf(log.segments)), retentionBytes);
+  const longer = {
+    ...(near.some(isNearByTime) && { 'retention.ms': roundDuration(2 * Math.max(retentionMs, nowMs - oldestMs)) }),
+    ...(near.some(isNearBySize) && { 'retention.bytes': Math.ceil((2 * largestBytes) / MIB) * MIB }),
+  };
+  return {
+    kind: 'group-near-retention',
+    severity: 'critical',
+    ...(lossAtMs !== null && { dueAtMs: lossAtMs }),
+    title: `Group ${group} starts to lose records of ${name} ${when}`,
+    evidence: [
+      `It is ${counted(lagRecords, 'record')} behind in ${dirNameOf(worst.view)}, at offset ${committedOffset}.`,
+      isBySize || lossAtMs === null
+        ? `retention.bytes (${formatBytes(retentionBytes)}) deletes that segment ${bytesUntilLoss === 0 ? 'at the next check' : bySize}.`
+        : `retention.ms (${formatDuration(retentionMs)}) deletes that segment ${lossAtMs > nowMs ? `from ${formatMoment(lossAtMs, nowMs)}` : 'at the next check'}.`,
+      ...(near.length > 1 ? [`This holds for ${namesOf(near.map(({ view }) => view))}.`] : []),
+    ],
+    fixes: [
+      {
+        ...fix('Keep the records for longer, while it catches up', configure(name, longer)),
+        ...lackOfRoom(topic, directories),
+      },
+      losing(
+        fix('If nothing uses the group any more, forget its place', [
+          ...['klamm', 'consumer-groups', '--delete-offsets', '--group', group, '--topic', name],
+        ]),
+      ),
+    ],
+  };
+}
+
+async function beyondTombstones(
+  group: string,
+  { name, config }: TopicView,
+  places: readonly Place[],
+  nextTimeOf: NextTime,
+  { nowMs }: Scene,
+): Promise<Finding | undefined> {
+  if (!config.compacts) return undefined;
+  const { deleteRetentionMs } = config;
+  const late: (Place & { behindMs: number })[] = [];
+  for (const place of places) {
+    // A group that has read nothing holds no value that a tombstone must take back.
+    const mayBeLate = place.lag.committedOffset > 0 && nowMs - earliestTimeOf(place.segment) > deleteRetentionMs;
+    const behindMs = mayBeLate ? nowMs - ((await nextTimeOf(place)) ?? nowMs) : 0;
+    if (behindMs > deleteRetentionMs) late.push({ ...place, behindMs });
+  }
+  const worst = worstOf(late, ({ behindMs }) => behindMs);
+  if (!worst) return undefined;
+  const { view, lag, behindMs } = worst;
+  const wasCleaned = late.some((each) => each.lag.committedOffset < (each.view.cleaner.firstDirtyOffset ?? 0));
+  const longerMs = roundDuration(2 * behindMs);
+  const reread = fix(
+    'Stop its consumers, clear what they have built, and read the topic anew',
+    resetCommand(group, name),
+  );
+  const keep = fix(
+    `Keep tombstones for ${formatDuration(longerMs)}${wasCleaned ? '. Those that the cleaner has met keep their old date' : ''}`,
+    configure(name, { 'delete.retention.ms': longerMs }),
+  );
+  return {
+    kind: 'group-beyond-tombstones',
+    severity: wasCleaned ? 'critical' : 'warning',
+    title: `Group ${group} ${wasCleaned ? 'may have missed' : 'may miss'} deletions in ${name}`,
+    evidence: [
+      `Its next record in ${dirNameOf(view)}, at offset ${lag.committedOffset}, is ${formatDuration(behindMs)} old, and ${formatCount(lag.lagRecords)} offsets from the end.`,
+      `Tombstones stay for delete.retention.ms (${formatDuration(deleteRetentionMs)}) after the cleaner meets them. A consumer that misses one keeps the deleted value.`,
+      ...(late.length > 1 ? [`This holds for ${namesOf(late.map((each) => each.view))}.`] : []),
+    ],
+    fixes: wasCleaned ? [reread, keep] : [keep, reread],
+  };
+}

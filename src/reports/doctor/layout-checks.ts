@@ -1,0 +1,148 @@
+// Records that lie badly: in too many files, or mostly in one partition.
+
+import { formatBytes, formatDuration } from '../../config/units.ts';
+import { isInternalTopic } from '../../metadata/topic-names.ts';
+import { dirNameOf } from '../../storage/format/dir-names.ts';
+import { planRoll, type RollReason, rollAgeMsOf } from '../../storage/policy/roll.ts';
+import type { SegmentSummary } from '../../storage/policy/summary.ts';
+import { bytesOf, type PartitionView, sumOf, type TopicView } from '../view.ts';
+import { counted, formatCount, formatShare } from '../words.ts';
+import { measureWrites } from '../write-rate.ts';
+import { configure, type Finding, type Fix, fix, MIB, namesOf, roundDuration, type Scene, worstOf } from './finding.ts';
+
+const SMALL_BYTES = 4 * MIB;
+const MANY_SEGMENTS = 100;
+/** What a fix aims at. */
+const FEW_SEGMENTS = 20;
+const DEFAULT_INDEX_BYTES = 10 * MIB;
+/**
+ * Hot is this many times the average of the others, over enough records to rule out chance and a sticky batch or two.
+ */
+const HOT_FACTOR = 4;
+const MIN_HOT_RECORDS = 10_000;
+
+interface Cut {
+  segment: SegmentSummary;
+  next: SegmentSummary;
+  reason: RollReason;
+}
+
+/** The small segments that today's configs would close at the same place again. */
+function smallCuts({ log: { segments }, config }: PartitionView, nowMs: number): Cut[] {
+  if (segments.length <= MANY_SEGMENTS) return [];
+  return segments.flatMap((segment, index): Cut[] => {
+    const next = segments[index + 1];
+    if (!next || segment.sizeBytes >= SMALL_BYTES) return [];
+    // Twice over, since the size of the batch that did not fit is not known.
+    const entries = Math.ceil((2 * segment.sizeBytes) / Math.max(1, config.indexIntervalBytes));
+    const jitterMs = Math.min(config.segmentJitterMs, config.segmentMs);
+    const state = { ...segment, openedMs: nowMs, jitterMs, offsetEntries: entries, timeEntries: entries };
+    const maxTimestamp = next.firstBatchTimestamp;
+    const batch = { sizeBytes: Math.min(segment.sizeBytes, next.sizeBytes), maxTimestamp, lastOffset: next.baseOffset };
+    const reason = planRoll(state, batch, config, nowMs);
+    return reason ? [{ segment, next, reason }] : [];
+  });
+}
+
+function explainCuts(view: PartitionView, cuts: readonly Cut[]): [cause: string, fix: Fix] {
+  const { topic, config, log } = view;
+  const countOf = (wanted: RollReason): number => cuts.filter(({ reason }) => reason === wanted).length;
+  const change = (summary: string, settings: Record<string, string | number>): Fix => {
+    const merge = config.compacts ? [['klamm', 'compact', topic]] : [];
+    const rest = config.compacts ? 'and merge the old ones' : 'while the old ones expire';
+    return fix(`${summary}, ${rest}`, configure(topic, settings), ...merge);
+  };
+  if (countOf('size') > cuts.length / 2) {
+    const sizeBytes = Math.min(1024, Math.max(16, Math.ceil(bytesOf(log.segments) / FEW_SEGMENTS / MIB))) * MIB;
+    const name = config.segmentBytes < MIB ? 'internal.segment.bytes' : 'segment.bytes';
+    return [
+      `${name} closes them at ${formatBytes(config.segmentBytes)}.`,
+      change(`Make them ${formatBytes(sizeBytes)}`, { [name]: sizeBytes }),
+    ];
+  }
+  if (countOf('index-full') > cuts.length / 2) {
+    const cause = `Their indexes are full at segment.index.bytes (${formatBytes(config.segmentIndexBytes)}).`;
+    return [
+      cause,
+      change('Let the indexes grow', { 'segment.index.bytes': DEFAULT_INDEX_BYTES, 'index.interval.bytes': 4096 }),
+    ];
+  }
+  const ageMs = rollAgeMsOf(config);
+  const name = ageMs < config.segmentMs ? 'max.compaction.lag.ms' : 'segment.ms';
+  const [first, last] = [cuts[0], cuts.at(-1)] as [Cut, Cut];
+  const spanMs = last.next.firstBatchTimestamp - first.segment.firstBatchTimestamp;
+  const longerMs = roundDuration(Math.max(spanMs / FEW_SEGMENTS, 4 * ageMs));
+  const settings = { [name]: longerMs, ...(config.segmentMs < longerMs && { 'segment.ms': longerMs }) };
+  return [
+    `${name} closes one every ${formatDuration(ageMs)}.`,
+    change(`Close one every ${formatDuration(longerMs)}`, settings),
+  ];
+}
+
+export function smallSegments({ name, partitions }: TopicView, { nowMs }: Scene): Finding[] {
+  const cases = partitions
+    .map((view) => ({ view, cuts: smallCuts(view, nowMs) }))
+    .filter(({ cuts }) => cuts.length >= MANY_SEGMENTS);
+  const worst = worstOf(cases, ({ cuts }) => cuts.length);
+  if (!worst) return [];
+  const { view, cuts } = worst;
+  const [cause, remedy] = explainCuts(view, cuts);
+  const averageBytes = sumOf(cuts, ({ segment }) => segment.sizeBytes) / cuts.length;
+  return [
+    {
+      kind: 'small-segments',
+      severity: 'warning',
+      topic: name,
+      title: `${name} is cut into many small segments`,
+      evidence: [
+        `${dirNameOf(view)} has ${counted(cuts.length, 'segment')} of ${formatBytes(averageBytes)} on average. ${cause}`,
+        'Each is four files and a sync, and slows every start and retention check.',
+        ...(cases.length > 1 ? [`This holds for ${namesOf(cases.map((each) => each.view))}.`] : []),
+      ],
+      fixes: [remedy],
+    },
+  ];
+}
+
+/** A count that shares no factor with the old one parts keys that fell together. */
+function nextPrime(after: number): number {
+  const isPrime = (count: number): boolean => {
+    for (let factor = 2; factor * factor <= count; factor++) if (count % factor === 0) return false;
+    return true;
+  };
+  let count = after + 1;
+  while (!isPrime(count)) count++;
+  return count;
+}
+
+export function hotPartition({ name, partitions }: TopicView, { activeUntilMs }: Scene): Finding[] {
+  if (partitions.length < 2 || isInternalTopic(name)) return [];
+  const loads = partitions.map((view) => ({ view, ...measureWrites(view, activeUntilMs) }));
+  // Retention leaves the busiest partition the shortest past, so rates are compared and not amounts.
+  const longestMs = loads.reduce((most, { spanMs }) => Math.max(most, spanMs), 1);
+  const rateOf = ({ isCut, records, spanMs }: (typeof loads)[number]): number =>
+    records / (isCut ? Math.max(1, spanMs) : longestMs);
+  const hottest = worstOf(loads, rateOf);
+  if (!hottest || hottest.records < MIN_HOT_RECORDS) return [];
+  const total = sumOf(loads, rateOf);
+  if (rateOf(hottest) < (HOT_FACTOR * (total - rateOf(hottest))) / (loads.length - 1)) return [];
+  const count = `${nextPrime(loads.length)}`;
+  return [
+    {
+      kind: 'hot-partition',
+      severity: 'warning',
+      topic: name,
+      title: `${dirNameOf(hottest.view)} takes ${formatShare(rateOf(hottest) / total)} of the writes to ${name}`,
+      evidence: [
+        `It took ${formatCount(hottest.records)} records in ${formatDuration(hottest.spanMs)}. An even share of ${counted(loads.length, 'partition')} is ${formatShare(1 / loads.length)}.`,
+        'One consumer does most of the work, and retention.bytes, which counts by partition, keeps its records the shortest.',
+      ],
+      fixes: [
+        fix('See which keys are hot. If it is one, its producers must split it', ['klamm', 'keys', name]),
+        fix('If several keys fall together, copy the topic to another number of partitions, and move its clients', [
+          ...['klamm', 'repartition', name, `${name}-by-${count}`, '--partitions', count],
+        ]),
+      ],
+    },
+  ];
+}

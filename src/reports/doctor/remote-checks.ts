@@ -1,0 +1,201 @@
+// Tiered topics: uploads that do not get through, and readers who depend on the store.
+import { brokerValue } from '../../config/precedence.ts';
+import { formatBytes, formatDuration } from '../../config/units.ts';
+import { toNumber } from '../../config/values.ts';
+import { dirNameOf } from '../../storage/format/dir-names.ts';
+import type { RetentionVerdict } from '../../storage/policy/retention.ts';
+import { acrossTiers, earliestTimeOf, newestTimeOf, type SegmentSummary } from '../../storage/policy/summary.ts';
+import { planUploads } from '../../storage/policy/tiering.ts';
+import { dueTimeOf, type GroupLag } from '../lag.ts';
+import { planLocalCopies } from '../tiers.ts';
+import { activeOf, bytesOf, type PartitionView, segmentIndexOf, sumOf, type TopicView } from '../view.ts';
+import { counted, formatMoment } from '../words.ts';
+import { lastWriteOf } from '../write-rate.ts';
+import {
+  configure,
+  configureBrokers,
+  type Finding,
+  type Fix,
+  fix,
+  losing,
+  MAX_PARTITIONS_IN_FIX,
+  MINUTE_MS,
+  NEAR_SHARE,
+  namesOf,
+  roundDuration,
+  type Scene,
+  worstOf,
+} from './finding.ts';
+import { isDamage } from './remote-loss-checks.ts';
+
+/** A segment may wait this long for its upload, or for this many of the uploader's rounds, before that is news. */
+const MIN_PATIENCE_MS = 10 * MINUTE_MS;
+const PATIENCE_ROUNDS = 4;
+const COPY_RATE = 'remote.log.manager.copy.max.bytes.per.second';
+
+/** The store works, and the broker holds back. Each of these messages has its own way out. */
+const HELD_BACK = /^KLAMM_(REMOTE_(CONFLICT|EMPTY|NOT_OWNER)|CORRUPT_BATCH):/;
+
+function problemOf({ log }: PartitionView): string | undefined {
+  return isDamage(log.remote?.problem) ? undefined : log.remote?.problem;
+}
+
+function backlogOf(
+  view: PartitionView,
+  nowMs: number,
+): { view: PartitionView; waiting: SegmentSummary[]; sinceMs: number } {
+  const { segments } = view.log;
+  const waiting = planUploads(view.log, view.config, nowMs).flatMap(({ action, segment }) =>
+    action === 'upload' ? [segment] : [],
+  );
+  const [first] = waiting;
+  const next = first && segments[segments.indexOf(first) + 1];
+  // A segment is closed when the next one is begun.
+  const sinceMs = first && next ? Math.max(lastWriteOf(first), earliestTimeOf(next)) : Infinity;
+  return { view, waiting, sinceMs };
+}
+
+export function uploadsBehind(
+  { name, config, partitions }: TopicView,
+  { layers, nowMs, activeUntilMs }: Scene,
+): Finding[] {
+  if (!config.tiering) return [];
+  const roundMs = toNumber(brokerValue('remote.log.manager.task.interval.ms', layers));
+  const patienceMs = Math.max(MIN_PATIENCE_MS, PATIENCE_ROUNDS * roundMs);
+  const cases = partitions
+    .map((view) => backlogOf(view, nowMs))
+    .filter(({ view, sinceMs }) => problemOf(view) !== undefined || activeUntilMs - sinceMs > patienceMs);
+  if (cases.length === 0) return [];
+  const problem = cases.map(({ view }) => problemOf(view)).find((each) => each !== undefined);
+  const waiting = cases.flatMap((each) => each.waiting);
+  const sinceMs = cases.reduce((least, each) => Math.min(least, each.sinceMs), activeUntilMs);
+  const bytesPerSecond = toNumber(brokerValue(COPY_RATE, layers));
+  const fixes: Fix[] = [];
+  const isHeldBack = HELD_BACK.test(problem ?? '');
+  if (isHeldBack) fixes.push(fix('Do as the message says. The store itself answers'));
+  else if (problem !== undefined)
+    fixes.push(fix('Repair the store, or the way to it. Uploads go on by themselves, with nothing lost'));
+  else if (bytesPerSecond === Infinity)
+    fixes.push(fix('Check the speed of the way to the store, or raise remote.log.manager.copier.thread.pool.size'));
+  else {
+    const faster = Math.ceil(4 * bytesPerSecond + bytesOf(waiting) / 60);
+    const summary = `Raise the limit on uploads from ${formatBytes(bytesPerSecond)} to ${formatBytes(faster)} a second`;
+    fixes.push(fix(summary, configureBrokers(COPY_RATE, faster)));
+  }
+  const backlog = `${counted(waiting.length, 'segment')} of ${formatBytes(bytesOf(waiting))} in ${namesOf(cases.map(({ view }) => view))}, the oldest for ${formatDuration(activeUntilMs - sinceMs)}`;
+  return [
+    {
+      kind: problem === undefined ? 'uploads-behind' : 'uploads-failing',
+      severity: problem === undefined ? 'warning' : 'critical',
+      topic: name,
+      title:
+        problem === undefined
+          ? `The uploads of ${name} are ${formatDuration(activeUntilMs - sinceMs)} behind`
+          : isHeldBack
+            ? `The uploads of ${name} are held back`
+            : `Remote storage is failing for ${name}`,
+      evidence: [
+        ...(problem === undefined ? [] : [problem]),
+        ...(waiting.length > 0 ? [`Waiting for upload: ${backlog}.`] : []),
+        'A segment stays on the local disk until it is uploaded, whatever local.retention.ms and local.retention.bytes say.',
+      ],
+      fixes,
+    },
+  ];
+}
+
+interface Reader {
+  view: PartitionView;
+  lag: GroupLag;
+}
+
+/** The local log's very start is about to leave the disk too. */
+function safeOffsetOf({ log, config }: PartitionView, { nowMs }: Scene): number {
+  const youngMs = nowMs - (config.tiering?.localRetentionMs ?? Infinity) / 2;
+  return (log.segments.find((segment) => newestTimeOf(segment) >= youngMs) ?? activeOf(log)).baseOffset;
+}
+
+/** `readers` are one group's, and each has records left to read. */
+export function remoteReplay(
+  group: string,
+  topic: TopicView,
+  readers: readonly Reader[],
+  scene: Scene,
+): Finding | undefined {
+  if (!topic.config.tiering) return undefined;
+  const nextOffsetOf = ({ view, lag }: Reader): number =>
+    Math.max(lag.committedOffset, acrossTiers(view.log).logStartOffset);
+  const far = readers.filter((reader) => nextOffsetOf(reader) < reader.view.log.logStartOffset);
+  const worst = worstOf(far, (reader) => reader.view.log.logStartOffset - nextOffsetOf(reader));
+  if (!worst) return nearLocalRetention(group, topic, readers, scene);
+  const remoteBytes = sumOf(far, (reader) => {
+    const { remote, logStartOffset } = reader.view.log;
+    return bytesOf(
+      (remote?.segments ?? []).filter(
+        ({ baseOffset, endOffset }) => endOffset > nextOffsetOf(reader) && baseOffset < logStartOffset,
+      ),
+    );
+  });
+  const skips = far
+    .slice(0, MAX_PARTITIONS_IN_FIX)
+    .map(({ view }) => [
+      ...[
+        'klamm',
+        'consumer-groups',
+        '--reset-offsets',
+        '--group',
+        group,
+        '--topic',
+        `${topic.name}:${view.partition}`,
+      ],
+      ...['--to-offset', `${safeOffsetOf(view, scene)}`, '--execute'],
+    ]);
+  return {
+    kind: 'remote-replay',
+    severity: 'warning',
+    title: `Group ${group} must read up to ${formatBytes(remoteBytes)} of ${topic.name} from remote storage`,
+    evidence: [
+      `It is at offset ${worst.lag.committedOffset} of ${dirNameOf(worst.view)}, whose local log starts at ${worst.view.log.logStartOffset}.`,
+      'Those reads are slower, may be charged for, and stop while the store is away.',
+      ...(far.length > 1 ? [`This holds for ${namesOf(far.map(({ view }) => view))}.`] : []),
+    ],
+    fixes: [
+      fix('Let it read on. Nothing is lost, and this ends when it reaches the local log'),
+      losing(fix('Stop its consumers, and move it on into the local log', ...skips)),
+    ],
+  };
+}
+
+function nearLocalRetention(
+  group: string,
+  { name, config }: TopicView,
+  readers: readonly Reader[],
+  { nowMs }: Scene,
+): Finding | undefined {
+  const localMs = config.tiering?.localRetentionMs ?? Infinity;
+  if (localMs >= config.retentionMs) return undefined;
+  const near = readers.flatMap(({ view, lag }) => {
+    const index = segmentIndexOf(view.log, lag.committedOffset);
+    const dueAtMs = dueTimeOf(planLocalCopies(view.log, config, nowMs)[index] as RetentionVerdict, nowMs);
+    const ageMs = nowMs - newestTimeOf(view.log.segments[index] as SegmentSummary);
+    // One offset may be the marker after its last transaction.
+    const isNear = lag.lagRecords > 1 && dueAtMs - nowMs < NEAR_SHARE * localMs && ageMs > (1 - NEAR_SHARE) * localMs;
+    return isNear ? [{ view, lag, dueAtMs, ageMs }] : [];
+  });
+  const worst = worstOf(near, ({ ageMs }) => ageMs);
+  if (!worst) return undefined;
+  const longerMs = Math.min(config.retentionMs, roundDuration(2 * Math.max(localMs, worst.ageMs)));
+  return {
+    kind: 'remote-replay',
+    severity: 'warning',
+    dueAtMs: worst.dueAtMs,
+    title: `Group ${group} will soon have to read ${name} from remote storage`,
+    evidence: [
+      `It is ${counted(worst.lag.lagRecords, 'record')} behind in ${dirNameOf(worst.view)}, at offset ${worst.lag.committedOffset}.`,
+      `local.retention.ms (${formatDuration(localMs)}) deletes the local copy of that segment from ${formatMoment(worst.dueAtMs, nowMs)}.`,
+    ],
+    fixes: [
+      fix(`Keep ${formatDuration(longerMs)} on the local disk`, configure(name, { 'local.retention.ms': longerMs })),
+    ],
+  };
+}

@@ -1,0 +1,166 @@
+// Retention that does not do what its configs seem to say.
+import { formatBytes, formatDuration, formatTime } from '../../config/units.ts';
+import { dirNameOf } from '../../storage/format/dir-names.ts';
+import { rollAgeMsOf } from '../../storage/policy/roll.ts';
+import { acrossTiers } from '../../storage/policy/summary.ts';
+import { planTotalRetention } from '../../storage/policy/tiering.ts';
+import { reportTopicConfig } from '../settings.ts';
+import { activeOf, bytesOf, type TopicView } from '../view.ts';
+import { counted, formatMoment } from '../words.ts';
+import {
+  configure,
+  type Finding,
+  fix,
+  HOUR_MS,
+  losing,
+  MAX_PARTITIONS_IN_FIX,
+  MINUTE_MS,
+  namesOf,
+  roundDuration,
+  type Scene,
+  worstOf,
+} from './finding.ts';
+
+export function sizeOnlyRetention({ name, config, settings }: TopicView, { layers }: Scene): Finding[] {
+  if (!config.deletes || config.retentionBytes === Infinity) return [];
+  if (reportTopicConfig('retention.ms', settings, layers).source !== 'default') return [];
+  const time = formatDuration(config.retentionMs);
+  return [
+    {
+      kind: 'size-only-retention',
+      severity: 'warning',
+      topic: name,
+      title: `${name} is limited by size, but still deletes after ${time}`,
+      evidence: [
+        `retention.bytes is ${formatBytes(config.retentionBytes)}, and nobody has set retention.ms, so its default of ${time} applies too.`,
+        'Whichever limit is reached first deletes.',
+      ],
+      fixes: [
+        fix('Keep records by size alone', configure(name, { 'retention.ms': -1 })),
+        fix(`Confirm that ${time} is meant`, configure(name, { 'retention.ms': config.retentionMs })),
+      ],
+    },
+  ];
+}
+
+export function retentionOnCompacted({ name, config, settings }: TopicView): Finding[] {
+  if (config.deletes || !config.compacts) return [];
+  const idle = [
+    ...(settings.has('retention.ms') && config.retentionMs < Infinity ? ['retention.ms'] : []),
+    ...(settings.has('retention.bytes') && config.retentionBytes < Infinity ? ['retention.bytes'] : []),
+  ];
+  if (idle.length === 0) return [];
+  const given = idle.map((setting) => `${setting}=${settings.get(setting)}`).join(' and ');
+  return [
+    {
+      kind: 'retention-on-compacted',
+      severity: 'warning',
+      topic: name,
+      title: `${idle.join(' and ')} ${idle.length > 1 ? 'have' : 'has'} no effect on ${name}`,
+      evidence: [
+        `It sets ${given}, but its cleanup.policy is compact alone, so each key's latest record stays for ever.`,
+      ],
+      fixes: [
+        fix('Keep every key, and drop what misleads', [
+          'klamm',
+          'configs',
+          '--alter',
+          '--topic',
+          name,
+          '--delete-config',
+          idle.join(','),
+        ]),
+        losing(fix('Let old keys expire', configure(name, { 'cleanup.policy': '[compact,delete]' }))),
+      ],
+    },
+  ];
+}
+
+export function tricklePastRetention({ name, config, partitions }: TopicView, { nowMs }: Scene): Finding[] {
+  const { retentionMs } = config;
+  const spanMs = rollAgeMsOf(config);
+  if (!config.deletes || spanMs <= retentionMs) return [];
+  const held = partitions.filter(({ log }) => {
+    const { firstBatchTimestamp, maxTimestamp } = activeOf(log);
+    const isOverdue = firstBatchTimestamp >= 0 && nowMs - firstBatchTimestamp > 1.1 * retentionMs;
+    return isOverdue && maxTimestamp <= nowMs + MINUTE_MS && nowMs - maxTimestamp <= retentionMs;
+  });
+  const worst = worstOf(held, ({ log }) => -activeOf(log).firstBatchTimestamp);
+  if (!worst) return [];
+  const active = activeOf(worst.log);
+  const segmentMs = roundDuration(retentionMs / 4, Math.floor);
+  return [
+    {
+      kind: 'trickle-past-retention',
+      severity: 'warning',
+      topic: name,
+      title: `${name} keeps records past its retention of ${formatDuration(retentionMs)}`,
+      evidence: [
+        `The active segment of ${dirNameOf(worst)} begins with a record that is ${formatDuration(nowMs - active.firstBatchTimestamp)} old. Only whole segments go, and each new write keeps this one.`,
+        `With ${formatBytes(active.sizeBytes)} of ${formatBytes(config.segmentBytes)} written, it may stay open for ${formatDuration(spanMs)}, so a record can stay for ${formatDuration(spanMs + retentionMs)}.`,
+        ...(held.length > 1 ? [`This holds for ${namesOf(held)}.`] : []),
+      ],
+      fixes: [
+        fix(
+          `Close a segment every ${formatDuration(segmentMs)}. The old records go ${formatDuration(retentionMs)} after the next write`,
+          configure(name, { 'segment.ms': segmentMs }),
+        ),
+      ],
+    },
+  ];
+}
+
+export function futureTimestamps({ name, config, partitions }: TopicView, { nowMs }: Scene): Finding[] {
+  const holdsRetention = config.deletes && config.retentionMs < Infinity;
+  if (!holdsRetention && !(config.compacts && config.minCompactionLagMs > 0)) return [];
+  // Clocks differ a little, and that matters only beside a short retention.
+  const toleranceMs = Math.min(HOUR_MS, Math.max(MINUTE_MS, config.retentionMs / 10));
+  const cases = partitions.flatMap((view) => {
+    const { logStartOffset, segments } = acrossTiers(view.log);
+    const ahead = segments.filter((each) => each.maxTimestamp > nowMs + toleranceMs && each.endOffset > logStartOffset);
+    const furthest = worstOf(ahead, ({ maxTimestamp }) => maxTimestamp);
+    return furthest ? [{ view, furthest, endOffset: ahead.at(-1)?.endOffset ?? 0 }] : [];
+  });
+  const worst = worstOf(cases, ({ furthest }) => furthest.maxTimestamp);
+  if (!worst) return [];
+
+  const { view, furthest } = worst;
+  const { segments } = acrossTiers(view.log);
+  const index = segments.indexOf(furthest);
+  const later = segments.slice(index + 1);
+  const verdict = planTotalRetention(view.log, config, nowMs)[index];
+  const until = verdict?.action === 'keep' && verdict.dueAtMs < Infinity ? ` until ${formatTime(verdict.dueAtMs)}` : '';
+  const guard =
+    config.timestampAfterMaxMs > toleranceMs
+      ? { 'message.timestamp.after.max.ms': Math.floor(toleranceMs) }
+      : undefined;
+  const reject = guard ? [configure(name, guard)] : [];
+  const cuts = cases
+    .slice(0, MAX_PARTITIONS_IN_FIX)
+    .map((each) => [
+      ...['klamm', 'delete-records', '--topic', name],
+      ...['--partition', `${each.view.partition}`, '--offset', `${each.endOffset}`],
+    ]);
+  const andReject = guard ? ', and reject such records from now on' : '';
+  return [
+    {
+      kind: 'future-timestamps',
+      severity: 'warning',
+      topic: name,
+      title: `Timestamps in the future hold back ${holdsRetention ? 'retention' : 'the cleaner'} in ${name}`,
+      evidence: [
+        `Segment ${furthest.baseOffset} of ${dirNameOf(view)} has a record stamped ${formatMoment(furthest.maxTimestamp, nowMs)}. A producer's clock or time unit is wrong.`,
+        `That segment ${holdsRetention ? `stays${until}` : 'is too young to clean until then'}, and so does every later one: ${counted(later.length, 'segment')} of ${formatBytes(bytesOf(later))} so far.`,
+        ...(cases.length > 1 ? [`This holds for ${namesOf(cases.map((each) => each.view))}.`] : []),
+      ],
+      fixes: [
+        holdsRetention
+          ? losing(fix(`Delete everything up to the end of the last such segment${andReject}`, ...reject, ...cuts))
+          : fix(
+              `Let the cleaner disregard timestamps${andReject}`,
+              configure(name, { 'min.compaction.lag.ms': 0, ...guard }),
+            ),
+      ],
+    },
+  ];
+}

@@ -1,0 +1,117 @@
+import type { CleanerConfig } from '../../config/broker-config.ts';
+import { formatBytes, formatDuration } from '../../config/units.ts';
+import { firstDirtyOffsetOf, planCleaning } from '../../storage/policy/cleaning.ts';
+import { activeOf, bytesOf, type PartitionView } from '../view.ts';
+import { formatMoment, formatShare } from '../words.ts';
+import { type CleaningForecast, forecastCleaning } from './forecast.ts';
+
+type Wait = 'nothing' | 'its-turn' | 'time' | 'writes' | 'transaction' | 'retry' | 'release' | 'cleaner-enabled';
+
+export interface CleaningReport {
+  readonly firstDirtyOffset: number;
+  /** Of the closed segments that may be cleaned now. */
+  readonly dirtyRatio: number;
+  readonly waitsFor: Wait;
+  /** When the next pass is due if nothing more is written, and the offset that it will reach. */
+  readonly passAtMs: number | null;
+  readonly passLimitOffset: number | null;
+  /** When `max.compaction.lag.ms` closes the active segment. */
+  readonly rollAtMs: number | null;
+  /** When a pass is due for tombstones alone. */
+  readonly tombstonePassAtMs: number | null;
+  /** Until then, no pass of any kind touches a segment. */
+  readonly untouchedUntilMs: number | null;
+  readonly why: string;
+}
+
+export function reportCleaning(view: PartitionView, cleaner: CleanerConfig, nowMs: number): CleaningReport | null {
+  const { log, config, cleaningFailure } = view;
+  if (!config.compacts) return null;
+  const { dirtyRatio } = planCleaning(log, config, view.cleaner, nowMs);
+  const isOn = cleaner.enabled && cleaner.threads > 0;
+  const forecast = isOn && !cleaningFailure ? forecastCleaning(view, nowMs) : {};
+  const [waitsFor, why] = isOn
+    ? describe(view, forecast, nowMs)
+    : (['cleaner-enabled', 'It is turned off, by log.cleaner.enable or log.cleaner.threads.'] as const);
+  return {
+    firstDirtyOffset: firstDirtyOffsetOf(log, view.cleaner),
+    dirtyRatio,
+    waitsFor,
+    passAtMs: forecast.pass?.atMs ?? null,
+    passLimitOffset: forecast.pass?.plan.limitOffset ?? null,
+    rollAtMs: forecast.rollAtMs ?? null,
+    tombstonePassAtMs: forecast.tombstonePassAtMs ?? null,
+    untouchedUntilMs: forecast.rewriteAtMs ?? cleaningFailure?.retryAtMs ?? null,
+    why: [why, ...describeTombstones(view, forecast, nowMs), ...describeHeld(view)].join(' '),
+  };
+}
+
+function describe(view: PartitionView, { pass, notBeforeMs }: CleaningForecast, nowMs: number): [Wait, string] {
+  const { log, config, cleaner, cleaningFailure: failure } = view;
+  if (config.isDeletionHeld) return ['release', 'Deletion is on hold until klamm release.'];
+  if (failure) {
+    return [
+      'retry',
+      `Its last pass failed, and it tries again at ${formatMoment(failure.retryAtMs, nowMs)}. ${failure.cause}`,
+    ];
+  }
+  const threshold = `min.cleanable.dirty.ratio (${formatShare(config.minCleanableDirtyRatio)})`;
+  const plan = planCleaning(log, config, cleaner, nowMs);
+  const isTooYoung = config.minCompactionLagMs > 0 && plan.action === 'wait';
+  if (pass) {
+    const cause =
+      pass.plan.reason === 'max-lag'
+        ? `a record has waited for max.compaction.lag.ms (${formatDuration(config.maxCompactionLagMs)})`
+        : `the dirty ratio is above ${threshold}`;
+    if (pass.atMs <= nowMs) return ['its-turn', `A pass is due now, since ${cause}.`];
+    const youth = isTooYoung
+      ? ` It leaves segments alone for min.compaction.lag.ms (${formatDuration(config.minCompactionLagMs)}).`
+      : '';
+    return ['time', `It waits until ${formatMoment(pass.atMs, nowMs)}, when ${cause}.${youth}`];
+  }
+  if (notBeforeMs !== undefined) return ['time', `No pass is due before ${formatMoment(notBeforeMs, nowMs)}.`];
+
+  const firstDirtyOffset = firstDirtyOffsetOf(log, cleaner);
+  const active = activeOf(log);
+  if (log.lastStableOffset < active.baseOffset) {
+    return ['transaction', `It waits for the transaction that is open since offset ${log.lastStableOffset}.`];
+  }
+  const closed = log.segments.slice(0, -1);
+  const cleanBytes = bytesOf(closed.filter(({ endOffset }) => endOffset <= firstDirtyOffset));
+  const dirtyBytes = bytesOf(closed) - cleanBytes;
+  if (dirtyBytes + active.sizeBytes === 0) return ['nothing', 'Everything is clean.'];
+  const ratio = config.minCleanableDirtyRatio;
+  if (ratio >= 1 && config.maxCompactionLagMs === Infinity)
+    return ['writes', `No pass can come, as no ratio is above ${threshold}.`];
+  const missingBytes = Math.floor((cleanBytes * ratio) / (1 - ratio)) + 1 - dirtyBytes;
+  if (missingBytes <= 0 || config.maxCompactionLagMs < Infinity) {
+    const cause = log.lastStableOffset < log.highWatermark ? 'transaction' : 'nothing';
+    const transaction = `It waits for the transaction that is open since offset ${log.lastStableOffset}.`;
+    return [
+      cause,
+      cause === 'transaction' ? transaction : 'Retention deletes the dirty segments before a pass is due.',
+    ];
+  }
+  if (missingBytes <= active.sizeBytes) {
+    return ['writes', 'It waits for a write to close the active segment, which it never touches.'];
+  }
+  return [
+    'writes',
+    `It waits for writes: ${formatBytes(missingBytes)} more in closed segments would pass ${threshold}.`,
+  ];
+}
+
+function describeTombstones({ cleaner }: PartitionView, forecast: CleaningForecast, nowMs: number): string[] {
+  const { tombstonePassAtMs } = forecast;
+  if (tombstonePassAtMs !== undefined) return [`It removes tombstones at ${formatMoment(tombstonePassAtMs, nowMs)}.`];
+  const { tombstonesDueAtMs = Infinity } = cleaner;
+  if (tombstonesDueAtMs === Infinity) return [];
+  return [`The oldest tombstones go in the first pass after ${formatMoment(tombstonesDueAtMs, nowMs)}.`];
+}
+
+function describeHeld({ heldOffset }: PartitionView): string[] {
+  if (heldOffset === undefined) return [];
+  return [
+    `Tombstones and markers from offset ${heldOffset} on are due, but stay until every replica has been compacted past them. A broker that is down holds them up.`,
+  ];
+}

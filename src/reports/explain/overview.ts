@@ -1,0 +1,122 @@
+import { resolveStorageConfig } from '../../config/resolve.ts';
+import { isInternalTopic } from '../../metadata/topic-names.ts';
+import { planCleaning } from '../../storage/policy/cleaning.ts';
+import type { RetentionVerdict } from '../../storage/policy/retention.ts';
+import { acrossTiers, earliestTimeOf } from '../../storage/policy/summary.ts';
+import { planTotalRetention, uploadLag } from '../../storage/policy/tiering.ts';
+import { forecastDisks, type Growth, growthOf } from '../disk-forecast.ts';
+import { dueTimeOf, finiteOrNull } from '../lag.ts';
+import { bytesOf, type DirectoryView, type NodeSource, readTopics, sumOf, type TopicView } from '../view.ts';
+import { type SideCopies, summariseSideCopies } from './side-copies.ts';
+
+export interface TopicLine {
+  readonly topic: string;
+  readonly isInternal: boolean;
+  readonly deletes: boolean;
+  readonly compacts: boolean;
+  /** Null if there is no such limit, or the topic does not delete. */
+  readonly retentionMs: number | null;
+  readonly retentionBytes: number | null;
+  readonly partitionCount: number;
+  readonly offlineCount: number;
+  readonly segmentCount: number;
+  /** On the local disk. The two after it are null unless the topic is tiered. */
+  readonly sizeBytes: number;
+  readonly remoteBytes: number | null;
+  readonly uploadLagBytes: number | null;
+  /** 0 unless it is written to steadily. */
+  readonly bytesPerSecond: number;
+  readonly oldestMs: number | null;
+  readonly nextDeletionAtMs: number | null;
+  /** Of its dirtiest partition. */
+  readonly dirtyRatio: number | null;
+}
+
+export interface DirectoryLine extends DirectoryView {
+  /** In segments. */
+  readonly sizeBytes: number;
+  /** Null if retention holds its topics before then. */
+  readonly fillsAtMs: number | null;
+}
+
+export interface Overview {
+  readonly origin: NodeSource['origin'];
+  readonly nowMs: number;
+  readonly topicCount: number;
+  /** A page of them, the largest first. */
+  readonly topics: readonly TopicLine[];
+  readonly directories: readonly DirectoryLine[];
+  readonly caveats: readonly string[];
+}
+
+interface Page {
+  from?: number | undefined;
+  limit?: number | undefined;
+}
+
+/** The overview, with the copies that lie outside the logs. It lists every partition's directory. */
+export async function explainNode(source: NodeSource, page: Page = {}): Promise<Overview & { sideCopies: SideCopies }> {
+  const sideCopies = summariseSideCopies(await source.readSideCopies());
+  return { ...(await overview(source, page)), sideCopies };
+}
+
+/** It reads no records. */
+export async function overview(source: NodeSource, { from = 0, limit = Infinity }: Page = {}): Promise<Overview> {
+  const topics = await readTopics(source);
+  const nowMs = source.nowMs();
+  const { retentionCheckIntervalMs } = resolveStorageConfig(source.layers);
+  const [lines, growths]: [TopicLine[], Growth[][]] = [[], []];
+  for (const topic of topics) {
+    const own = topic.partitions.map((view) => growthOf(view, retentionCheckIntervalMs, nowMs));
+    const line = lineOf(topic, own, nowMs);
+    growths.push(own);
+    lines.push(line);
+    await source.pause(line.segmentCount);
+  }
+  return {
+    origin: source.origin,
+    nowMs,
+    topicCount: lines.length,
+    topics: lines.sort((a, b) => b.sizeBytes - a.sizeBytes).slice(from, from + limit),
+    directories: forecastDisks(source.readDirectories(), growths.flat()).map((forecast) => ({
+      ...forecast.directory,
+      sizeBytes: bytesOf(forecast.growths),
+      fillsAtMs: finiteOrNull(nowMs + forecast.fillMs),
+    })),
+    caveats: [...source.caveats],
+  };
+}
+
+function lineOf(
+  { name, config, partitions, offline }: TopicView,
+  growths: readonly Growth[],
+  nowMs: number,
+): TopicLine {
+  const { deletes, compacts } = config;
+  let [oldestMs, nextDeletionAtMs, dirtyRatio] = [Infinity, Infinity, 0];
+  for (const { log, cleaner } of partitions) {
+    const oldest = acrossTiers(log).segments.find(({ sizeBytes }) => sizeBytes > 0);
+    if (oldest) oldestMs = Math.min(oldestMs, earliestTimeOf(oldest));
+    const first = planTotalRetention(log, config, nowMs)[0] as RetentionVerdict;
+    nextDeletionAtMs = Math.min(nextDeletionAtMs, dueTimeOf(first, nowMs));
+    dirtyRatio = Math.max(dirtyRatio, planCleaning(log, config, cleaner, nowMs).dirtyRatio);
+  }
+  return {
+    topic: name,
+    isInternal: isInternalTopic(name),
+    deletes,
+    compacts,
+    retentionMs: deletes ? finiteOrNull(config.retentionMs) : null,
+    retentionBytes: deletes ? finiteOrNull(config.retentionBytes) : null,
+    partitionCount: partitions.length + offline.length,
+    offlineCount: offline.length,
+    segmentCount: sumOf(partitions, ({ log }) => acrossTiers(log).segments.length),
+    sizeBytes: bytesOf(growths),
+    remoteBytes: config.tiering ? sumOf(partitions, ({ log }) => bytesOf(log.remote?.segments ?? [])) : null,
+    uploadLagBytes: config.tiering ? sumOf(partitions, ({ log }) => uploadLag(log, config, nowMs).sizeBytes) : null,
+    bytesPerSecond: Math.round(1000 * sumOf(growths, ({ bytesPerMs }) => bytesPerMs)),
+    oldestMs: finiteOrNull(Math.round(oldestMs)),
+    nextDeletionAtMs: finiteOrNull(Math.ceil(nextDeletionAtMs)),
+    dirtyRatio: compacts ? dirtyRatio : null,
+  };
+}

@@ -1,0 +1,164 @@
+import type { LogConfig } from '../../config/log-config.ts';
+import { formatBytes, formatDuration } from '../../config/units.ts';
+import type { RetentionVerdict } from '../../storage/policy/retention.ts';
+import { acrossTiers, newestTimeOf, type SegmentSummary } from '../../storage/policy/summary.ts';
+import { planTotalRetention } from '../../storage/policy/tiering.ts';
+import { bytesUntilOverSize, dueTimeOf, finiteOrNull } from '../lag.ts';
+import { planLocalCopies, remoteOnlyCount } from '../tiers.ts';
+import { activeOf, type PartitionView, type RecordCount } from '../view.ts';
+import type { CleaningReport } from './cleaning.ts';
+
+export interface SegmentReport {
+  readonly baseOffset: number;
+  /** The first offset after it. */
+  readonly endOffset: number;
+  /** Without transaction markers and what lies below the log's start. Null while it is being counted. */
+  readonly records: number | null;
+  readonly markers: number | null;
+  readonly sizeBytes: number;
+  /** The time that its age counts from: that of its newest record, or else of its file. Null if it is empty. */
+  readonly newestMs: number | null;
+  /** `both` is in remote storage, and still has its local copy. */
+  readonly tier: 'local' | 'both' | 'remote';
+  /** Closed segments of a compacted topic are `clean` or `dirty`. */
+  readonly state: 'active' | 'closed' | 'clean' | 'dirty';
+  readonly reason: RetentionVerdict['reason'];
+  readonly why: string;
+  /** From when retention deletes it, if nothing more is written. Null if time alone will not. */
+  readonly goesAtMs: number | null;
+  /** How much more must be written before `retention.bytes` takes it. */
+  readonly goesAfterBytes: number | null;
+  /** For a tiered topic: from when its local copy goes, provided that it is uploaded by then. */
+  readonly leavesDiskAtMs: number | null;
+  /** A pass of the cleaner comes before `goesAtMs`, and changes it if it merges or empties segments. */
+  readonly isProvisional: boolean;
+  /** When the cleaner's next pass takes it in. */
+  readonly cleanedAtMs: number | null;
+}
+
+export interface SegmentPage {
+  readonly from: number;
+  readonly limit: number;
+  /** For every segment of the log. */
+  readonly counts: readonly (RecordCount | undefined)[];
+}
+
+export function reportSegments(
+  view: PartitionView,
+  cleaning: CleaningReport | null,
+  { from, limit, counts }: SegmentPage,
+  nowMs: number,
+): SegmentReport[] {
+  const { config } = view;
+  const log = acrossTiers(view.log);
+  const verdicts = planTotalRetention(view.log, config, nowMs);
+  const roomBytes = bytesUntilOverSize({ log, config });
+  const localIndex = remoteOnlyCount(view.log);
+  const uploadedOffset = view.log.remote?.segments.at(-1)?.endOffset ?? 0;
+  const copies = config.tiering ? planLocalCopies(view.log, config, nowMs) : [];
+  return log.segments.slice(from, from + limit).map((segment, place) => {
+    const index = from + place;
+    const { baseOffset, endOffset, sizeBytes } = segment;
+    const verdict = verdicts[index] as RetentionVerdict;
+    const state = segment === activeOf(log) ? 'active' : stateOf(segment, cleaning);
+    const goesAfterBytes = verdict.reason === 'empty-active-segment' ? Infinity : (roomBytes[index] as number);
+    const isInPass = baseOffset < (cleaning?.passLimitOffset ?? -1);
+
+    const passAtMs = isInPass ? (cleaning?.passAtMs ?? Infinity) : Infinity;
+    const localTier = sizeBytes > 0 && endOffset <= uploadedOffset ? 'both' : 'local';
+    const tier = index < localIndex ? 'remote' : localTier;
+    const copy = copies[index - localIndex];
+    const leavesDiskAtMs = copy ? dueTimeOf(copy, nowMs) : Infinity;
+    // DeleteRecords has emptied it, so it goes as soon as anything closes it.
+    const isHollow = state === 'active' && sizeBytes > 0 && endOffset <= log.logStartOffset;
+    const closesAtMs = isHollow ? Math.min(cleaning?.rollAtMs ?? Infinity, leavesDiskAtMs) : Infinity;
+    const goesAtMs = Math.min(dueTimeOf(verdict, nowMs), closesAtMs);
+    const isWaiting =
+      config.tiering?.copies && tier === 'local' && state !== 'active' && verdict.reason !== 'not-uploaded';
+    const onDisk = isWaiting
+      ? '; not uploaded yet'
+      : tier === 'both'
+        ? describeCopy(leavesDiskAtMs, goesAtMs, nowMs)
+        : '';
+    return {
+      baseOffset,
+      endOffset,
+      records: counts[index]?.records ?? null,
+      markers: counts[index]?.markers ?? null,
+      sizeBytes,
+      newestMs: sizeBytes === 0 ? null : Math.round(newestTimeOf(segment)),
+      tier,
+      state,
+      reason: verdict.reason,
+      why: isHollow
+        ? 'its records are deleted, but it goes only once it is closed'
+        : whyOf({ verdict, segment, state, config, goesAfterBytes, nowMs }) + onDisk,
+      leavesDiskAtMs: finiteOrNull(Math.ceil(leavesDiskAtMs)),
+      goesAtMs: finiteOrNull(Math.ceil(goesAtMs)),
+      goesAfterBytes: finiteOrNull(goesAfterBytes),
+      isProvisional: goesAtMs < Infinity && (cleaning?.untouchedUntilMs ?? Infinity) < goesAtMs,
+      cleanedAtMs: passAtMs < goesAtMs ? passAtMs : null,
+    };
+  });
+}
+
+function describeCopy(leavesDiskAtMs: number, goesAtMs: number, nowMs: number): string {
+  if (leavesDiskAtMs >= goesAtMs) return '';
+  return `; its local copy goes ${leavesDiskAtMs <= nowMs ? 'at the next check' : `in ${formatDuration(leavesDiskAtMs - nowMs)}`}`;
+}
+
+function stateOf({ endOffset }: SegmentSummary, cleaning: CleaningReport | null): SegmentReport['state'] {
+  if (!cleaning) return 'closed';
+  return endOffset <= cleaning.firstDirtyOffset ? 'clean' : 'dirty';
+}
+
+interface Case {
+  verdict: RetentionVerdict;
+  segment: SegmentSummary;
+  state: SegmentReport['state'];
+  config: LogConfig;
+  goesAfterBytes: number;
+  nowMs: number;
+}
+
+const COMPACTED = {
+  clean: "it holds keys' latest records",
+  dirty: 'the cleaner has not been at it',
+  active: 'the cleaner never touches the active segment',
+  closed: '',
+};
+
+function whyOf({ verdict, segment, state, config, goesAfterBytes, nowMs }: Case): string {
+  const bySize = goesAfterBytes < Infinity ? `; ${formatBytes(goesAfterBytes)} of writes would push it out` : '';
+  switch (verdict.reason) {
+    case 'expired':
+      return 'past retention.ms, and waits for the next check';
+    case 'over-size':
+      return 'beyond retention.bytes, and waits for the next check';
+    case 'below-start-offset':
+      return 'its records are deleted, and it waits for the next check';
+    case 'too-young':
+      if (segment.maxTimestamp < 0) return `no timestamps, and its file is within retention.ms${bySize}`;
+      if (segment.firstBatchTimestamp < 0 || segment.firstBatchTimestamp + config.retentionMs >= nowMs) {
+        return `within retention.ms${bySize}`;
+      }
+      return `its first record is ${formatDuration(nowMs - segment.firstBatchTimestamp)} old, but its newest is within retention.ms${bySize}`;
+    case 'future-timestamp':
+      return `a record is stamped ${formatDuration(newestTimeOf(segment) - nowMs)} in the future${bySize}`;
+    case 'behind-older-segment':
+      return `segment ${verdict.blockedBy} must go first${bySize}`;
+    case 'no-time-limit':
+      return bySize ? `within retention.bytes${bySize}` : 'retention has no limit';
+    case 'policy-does-not-delete':
+      if (config.tiering) return "the broker's cleanup.policy is compact, and a tiered topic is never compacted";
+      return config.compacts ? COMPACTED[state] : 'cleanup.policy is empty, so nothing is deleted';
+    case 'deletion-held':
+      return 'deletion is on hold until klamm release';
+    case 'not-below-high-watermark':
+      return 'its last records are not yet committed';
+    case 'not-uploaded':
+      return 'it is not in remote storage yet';
+    case 'empty-active-segment':
+      return 'empty, and waits for a write';
+  }
+}

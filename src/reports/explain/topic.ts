@@ -1,0 +1,182 @@
+import type { CleanerConfig } from '../../config/broker-config.ts';
+import type { LogConfig } from '../../config/log-config.ts';
+import { resolveLogConfig, resolveStorageConfig } from '../../config/resolve.ts';
+import { acrossTiers } from '../../storage/policy/summary.ts';
+import { type GroupLag, indexCommits, lagsIn } from '../lag.ts';
+import { describePolicy } from '../policy.ts';
+import { type ConfigReport, parseProposal, reportConfigs, reportTopicConfig } from '../settings.ts';
+import { countAcrossTiers } from '../tiers.ts';
+import {
+  activeOf,
+  bytesOf,
+  type Commit,
+  expectTopic,
+  type NodeSource,
+  narrowed,
+  type OfflinePartition,
+  type PartitionView,
+  sumOf,
+} from '../view.ts';
+import { type ChangeReport, reportChange } from './change.ts';
+import { type CleaningReport, reportCleaning } from './cleaning.ts';
+import { type RemoteReport, reportRemote } from './remote.ts';
+import { type RollingReport, reportRolling } from './rolling.ts';
+import { reportSegments, type SegmentPage, type SegmentReport } from './segments.ts';
+import { type SideCopies, summariseSideCopies } from './side-copies.ts';
+
+/** One report lists no more segments than this, over all its partitions. */
+export const MAX_SEGMENT_ROWS = 50_000;
+
+export interface ExplainRequest {
+  readonly topic: string;
+  /** Only this one. */
+  readonly partition?: number | undefined;
+  /** Configs to imagine, such as `retention.ms=1d`. */
+  readonly set?: readonly string[] | undefined;
+  /** The page of partitions, and that of each one's segments, by their place in the list. */
+  readonly from?: number | undefined;
+  readonly limit?: number | undefined;
+  readonly segmentsFrom?: number | undefined;
+  readonly segmentsLimit?: number | undefined;
+  /** How long a broker waits for records to be counted before it answers without them. */
+  readonly waitMs?: number | undefined;
+}
+
+export interface PartitionReport {
+  readonly partition: number;
+  readonly directory: string;
+  readonly logStartOffset: number;
+  readonly lastStableOffset: number;
+  readonly endOffset: number;
+  /** On the local disk. */
+  readonly sizeBytes: number;
+  /** Null while they are being counted. */
+  readonly records: number | null;
+  readonly segmentCount: number;
+  readonly segments: readonly SegmentReport[];
+  readonly rolling: RollingReport | null;
+  readonly cleaning: CleaningReport | null;
+  readonly remote: RemoteReport | null;
+  readonly groups: readonly GroupLag[];
+  readonly damage: readonly string[];
+}
+
+export interface TopicReport {
+  readonly origin: NodeSource['origin'];
+  readonly nowMs: number;
+  readonly topic: string;
+  /** What the topic keeps, in a sentence. */
+  readonly policy: string;
+  /** The counts and sizes are of all the partitions that were asked for, and not of the page alone. */
+  readonly partitionCount: number;
+  readonly segmentCount: number;
+  /** On the local disk. */
+  readonly sizeBytes: number;
+  /** Null unless the topic is tiered. */
+  readonly remoteBytes: number | null;
+  /** Null unless the page has every partition, and all are counted. */
+  readonly records: number | null;
+  /** The size of the segments that are still being counted. Ask again until it is 0. */
+  readonly uncountedBytes: number;
+  readonly settings: readonly ConfigReport[];
+  /** With `set`, everything else in the report is as it would be after the change. */
+  readonly change: ChangeReport | null;
+  readonly partitions: readonly PartitionReport[];
+  readonly offline: readonly OfflinePartition[];
+  readonly sideCopies: SideCopies;
+  readonly caveats: readonly string[];
+}
+
+export async function explainTopic(source: NodeSource, request: ExplainRequest): Promise<TopicReport> {
+  const { from = 0, limit = Infinity, segmentsFrom = 0, segmentsLimit = Infinity, waitMs = Infinity } = request;
+  const { layers, origin } = source;
+  const commitsFor = indexCommits(await source.readCommits());
+  const topic = narrowed(await expectTopic(source, request.topic), request.partition);
+  const nowMs = source.nowMs();
+  // A directory may hold configs that an older Kafka allowed. They must not block the question.
+  const proposal = parseProposal(request.set ?? [], origin === 'broker' ? topic.settings : new Map(), layers);
+  const own = new Map([...topic.settings, ...proposal]);
+  const config = proposal.size > 0 ? resolveLogConfig(own, layers) : topic.config;
+  const mark = (setting: ConfigReport): ConfigReport => {
+    if (proposal.has(setting.name)) return { ...setting, source: 'proposed' };
+    return topic.areAssumed && setting.source === 'topic' ? { ...setting, source: 'assumed' } : setting;
+  };
+
+  const page = topic.partitions.slice(from, from + limit).map((view) => ({ ...view, config }));
+  const [counts, effects] = await Promise.all([
+    Promise.all(page.map((view) => countAcrossTiers(source, view, acrossTiers(view.log).segments, waitMs))),
+    proposal.size > 0 ? reportChange(source, topic, { config, nowMs, waitMs }) : undefined,
+  ]);
+  const { cleaner } = resolveStorageConfig(layers);
+  const partitions: PartitionReport[] = [];
+  let [rowsLeft, uncountedBytes] = [MAX_SEGMENT_ROWS, 0];
+  for (const [index, view] of page.entries()) {
+    const segmentPage = { from: segmentsFrom, limit: Math.min(segmentsLimit, rowsLeft), counts: counts[index] ?? [] };
+    const report = reportPartition(view, { cleaner, commits: commitsFor(view), page: segmentPage, nowMs });
+    partitions.push(report);
+    rowsLeft -= report.segments.length;
+    uncountedBytes += bytesOf(acrossTiers(view.log).segments.filter((_, place) => !segmentPage.counts[place]));
+    await source.pause(view.log.segments.length);
+  }
+
+  const sideCopies = (await source.readSideCopies(topic.name)).filter(({ partition }) => {
+    return partition === null || partition === (request.partition ?? partition);
+  });
+  const isCounted = page.length === topic.partitions.length && partitions.every(({ records }) => records !== null);
+  const changed = [...proposal.keys()].map((name) => ({
+    before: reportTopicConfig(name, topic.settings, layers),
+    after: mark(reportTopicConfig(name, own, layers)),
+  }));
+  return {
+    origin,
+    nowMs,
+    topic: topic.name,
+    policy: describePolicy(config),
+    partitionCount: topic.partitions.length,
+    segmentCount: sumOf(topic.partitions, ({ log }) => acrossTiers(log).segments.length),
+    sizeBytes: sumOf(topic.partitions, ({ log }) => bytesOf(log.segments)),
+    remoteBytes: config.tiering ? sumOf(topic.partitions, ({ log }) => bytesOf(log.remote?.segments ?? [])) : null,
+    records: isCounted ? sumOf(partitions, ({ records }) => records ?? 0) : null,
+    uncountedBytes,
+    settings: reportConfigs(config, own, layers).map(mark),
+    change: effects ? { settings: changed, ...effects } : null,
+    partitions,
+    offline: topic.offline,
+    sideCopies: summariseSideCopies(sideCopies),
+    caveats: [...source.caveats, ...(origin === 'directory' ? directoryCaveats(config) : [])],
+  };
+}
+
+function reportPartition(
+  view: PartitionView,
+  { cleaner, commits, page, nowMs }: { cleaner: CleanerConfig; commits: Commit[]; page: SegmentPage; nowMs: number },
+): PartitionReport {
+  const log = acrossTiers(view.log);
+  const { counts } = page;
+  const cleaning = reportCleaning(view, cleaner, nowMs);
+  return {
+    partition: view.partition,
+    directory: view.directory,
+    logStartOffset: log.logStartOffset,
+    lastStableOffset: log.lastStableOffset,
+    endOffset: activeOf(log).endOffset,
+    sizeBytes: bytesOf(view.log.segments),
+    records: counts.includes(undefined) ? null : sumOf(counts, (count) => count?.records ?? 0),
+    segmentCount: log.segments.length,
+    segments: reportSegments(view, cleaning, page, nowMs),
+    rolling: reportRolling(view, cleaning?.rollAtMs ?? null, nowMs),
+    cleaning,
+    remote: reportRemote(view, nowMs),
+    groups: lagsIn(view, commits, nowMs),
+    damage: [...new Set([...view.damage, ...counts.flatMap((count) => count?.damage ?? [])])],
+  };
+}
+
+function directoryCaveats({ compacts, maxCompactionLagMs }: LogConfig): string[] {
+  const quiet =
+    'On a topic that gets no writes, Klamm acts on max.compaction.lag.ms as shown. Kafka waits for a write.';
+  return [
+    'Dates hold only while a broker runs on this directory.',
+    ...(compacts && maxCompactionLagMs < Infinity ? [quiet] : []),
+  ];
+}

@@ -1,0 +1,81 @@
+import type { Disk } from '../../platform/disk/disk.ts';
+import { readFile } from '../../platform/disk/files.ts';
+import { KlammError } from '../../platform/errors.ts';
+import { Attribute, type BatchHeader } from '../../record/header.ts';
+import { pathOf } from '../../storage/format/file-names.ts';
+import { decodeAborted } from '../../storage/format/txn-index.ts';
+import { CheckingCursor } from '../../storage/scan/checking-cursor.ts';
+import { Witnesses } from '../../storage/scan/witnesses.ts';
+import { dirOf } from '../source-parts.ts';
+import { expectTopic, type NodeSource, type PartitionView } from '../view.ts';
+import type { RecordSource, VisitBatch } from './record-source.ts';
+
+const WINDOW_BYTES = 1024 * 1024;
+
+function readPartition(disk: Disk, view: PartitionView, caveats: Set<string>, visit: VisitBatch): void {
+  const { segments, logStartOffset } = view.log;
+  const dir = dirOf(view);
+  const upcoming = segments
+    .flatMap(({ baseOffset }) => decodeAborted(readFile(disk, pathOf(dir, baseOffset, '.txnindex'))))
+    .sort((a, b) => b.firstOffset - a.firstOffset);
+  /** For each producer, the marker of its latest aborted transaction that has begun. */
+  const abortedUntil = new Map<number, number>();
+  const isCommitted = ({ attributes, producerId, lastOffset }: BatchHeader): boolean => {
+    for (let next = upcoming.at(-1); next && next.firstOffset <= lastOffset; next = upcoming.at(-1)) {
+      abortedUntil.set(next.producerId, next.markerOffset);
+      upcoming.pop();
+    }
+    if (attributes & Attribute.control) return false;
+    return !(attributes & Attribute.transactional) || lastOffset > (abortedUntil.get(producerId) ?? -1);
+  };
+
+  const window = Buffer.allocUnsafeSlow(WINDOW_BYTES);
+  let nextOffset = logStartOffset;
+  for (const segment of segments) {
+    const { baseOffset, sizeBytes } = segment;
+    const path = pathOf(dir, baseOffset, '.log');
+    const damaged = (position: number, cause: string): unknown =>
+      caveats.add(`${path}, byte ${position}: ${cause}, so the rest of the file is left out. Run \`klamm verify\`.`);
+    if (sizeBytes === 0) continue;
+    if (!disk.stat(path)) {
+      caveats.add(`The broker removed segments of ${dir} during the reading. Run the command again.`);
+      continue;
+    }
+    const file = disk.open(path, 'read');
+    const start = { position: 0, nextOffset: baseOffset };
+    const cursor = new CheckingCursor(file, segment, start, window, new Witnesses(disk, dir, segment));
+    try {
+      for (let header = cursor.next(); header; header = cursor.next()) {
+        if (header.lastOffset < nextOffset) continue;
+        nextOffset = header.lastOffset + 1;
+        if (isCommitted(header)) visit(cursor.bytes(), header);
+      }
+      if (cursor.damage) damaged(cursor.position, cursor.damage);
+    } catch (error) {
+      if (!(error instanceof KlammError)) throw error;
+      damaged(cursor.position, error.message);
+    } finally {
+      file.close();
+    }
+  }
+}
+
+/** The segments that lie in a directory. Nothing is locked or written. */
+export async function directoryRecords(disk: Disk, source: NodeSource, topic: string): Promise<RecordSource> {
+  const { partitions: views, offline } = await expectTopic(source, topic);
+  const caveats = new Set(offline.map(({ partition, cause }) => `${topic}-${partition} is left out. ${cause}`));
+  for (const view of views) for (const damage of view.damage) caveats.add(damage);
+  for (const { partition, log } of views) {
+    if ((log.remote?.startOffset ?? Infinity) >= log.logStartOffset) continue;
+    caveats.add(
+      `${topic}-${partition} has offsets below ${log.logStartOffset} only in the remote tier. Ask a running broker.`,
+    );
+  }
+  const partitions = views.map((view) => ({
+    partition: view.partition,
+    startOffset: view.log.logStartOffset,
+    endOffset: view.log.lastStableOffset,
+    read: async (visit: VisitBatch) => readPartition(disk, view, caveats, visit),
+  }));
+  return { topic, partitions, caveats };
+}

@@ -1,0 +1,230 @@
+import type { LogConfig } from '../../config/log-config.ts';
+import { brokerValue } from '../../config/precedence.ts';
+import { type ConfigLayers, resolveLogConfig, resolveStorageConfig } from '../../config/resolve.ts';
+import { formatDuration } from '../../config/units.ts';
+import { KlammError } from '../../platform/errors.ts';
+import { finiteOrNull } from '../lag.ts';
+import { describePolicy } from '../policy.ts';
+import { type ConfigReport, parseProposal, reportConfigs } from '../settings.ts';
+import { localConfigOf } from '../tiers.ts';
+import { expectTopic, type NodeSource } from '../view.ts';
+import { type Measurement, measureTopic } from './measure.ts';
+import { type PartitionSize, sizePartition } from './partition-size.ts';
+import { indexEntryBytes, indexedEveryBytes, type Traffic, trafficOf, usualBatchRecords } from './workload.ts';
+
+/** `.log`, `.index`, `.timeindex` and `.snapshot`; and `partition.metadata` and `leader-epoch-checkpoint`. */
+const FILES_PER_SEGMENT = 4;
+const FILES_PER_PARTITION = 2;
+/** A file takes whole blocks: on average half of one more than it holds, and a whole one if it is tiny. */
+const BLOCK_BYTES = 4096;
+/** Klamm's resident memory, as `docs/explain.md` says that it was measured. */
+const MEMORY_PER_PARTITION_BYTES = 14_000;
+const MEMORY_PER_SEGMENT_BYTES = 2000;
+const SHORT_MEASUREMENT_MS = 3_600_000;
+
+/** With a topic, each that is given takes the place of what was measured. */
+export interface PlanRequest {
+  readonly messageBytes?: number | undefined;
+  readonly recordsPerSecond?: number | undefined;
+  readonly partitions?: number | undefined;
+  readonly replicationFactor?: number | undefined;
+  readonly batchRecords?: number | undefined;
+  readonly compressionRatio?: number | undefined;
+  /** How many distinct keys a compacted topic has. */
+  readonly keys?: number | undefined;
+  /** Topic configs, such as `retention.ms=1d`. */
+  readonly set?: readonly string[] | undefined;
+}
+
+/** Of one replica of one partition, at its peak. */
+export interface PartitionPlan extends PartitionSize {
+  readonly indexBytes: number;
+  /** What the file system adds by rounding files up to blocks. */
+  readonly blockBytes: number;
+  readonly diskBytes: number;
+  readonly segments: number;
+  readonly files: number;
+  readonly memoryBytes: number;
+}
+
+export interface PlanReport {
+  readonly topic: string | null;
+  readonly measured: Measurement | null;
+  readonly policy: string;
+  readonly recordsPerSecond: number;
+  readonly storedRecordBytes: number;
+  /** Null if the records' size in the log was measured. */
+  readonly batchRecords: number | null;
+  readonly keys: number | null;
+  readonly partitions: number;
+  readonly replicationFactor: number;
+  /** Into all replicas together. */
+  readonly bytesPerDay: number;
+  /** Null, like the two after it, if nothing limits the topic. */
+  readonly partition: PartitionPlan | null;
+  /** For all replicas together. The disks must hold the peak. */
+  readonly peakBytes: number | null;
+  readonly averageBytes: number | null;
+  /** For a tiered topic: what the store holds at its peak, once for all replicas. Null if nothing limits that. */
+  readonly remote: { readonly peakBytes: number | null; readonly bytesPerDay: number } | null;
+  readonly settings: readonly ConfigReport[];
+  readonly caveats: readonly string[];
+}
+
+interface Subject {
+  readonly layers: ConfigLayers;
+  readonly topic?: { name: string; settings: ReadonlyMap<string, string>; partitions: number; measured: Measurement };
+}
+
+function missing(message: string): KlammError {
+  return new KlammError('KLAMM_BAD_USAGE', message);
+}
+
+export async function planTopic(source: NodeSource, name: string, request: PlanRequest): Promise<PlanReport> {
+  const view = await expectTopic(source, name);
+  const measured = await measureTopic(source, view);
+  const topic = { name, settings: view.settings, partitions: view.partitions.length, measured };
+  const report = planDisk(request, { layers: source.layers, topic });
+  return { ...report, caveats: [...report.caveats, ...source.caveats] };
+}
+
+export function planDisk(request: PlanRequest, { layers, topic }: Subject): PlanReport {
+  const { partitions = topic?.partitions ?? 1 } = request;
+  const replicationFactor = request.replicationFactor ?? Number(brokerValue('default.replication.factor', layers));
+  const measured = topic?.measured;
+  const proposal = parseProposal(request.set ?? [], new Map(), layers);
+  const own = new Map([...(topic?.settings ?? []), ...proposal]);
+  const config = resolveLogConfig(own, layers);
+  const { traffic, batchRecords } = readTraffic(request, measured, partitions);
+  const keys = config.compacts ? (request.keys ?? measured?.keys ?? null) : null;
+  if (request.keys !== undefined && !config.compacts)
+    throw missing('--keys is for a compacted topic. Add --set cleanup.policy=compact.');
+  if (keys === null && config.compacts && !config.deletes) {
+    throw missing("A compacted topic's size goes by how many distinct keys it has. Give --keys.");
+  }
+
+  const load = { config, layers, traffic, partitions, keys };
+  const plan = planPartition(load);
+  const replicas = partitions * replicationFactor;
+  const isBounded = plan.peakBytes < Infinity;
+  const isShort = measured && request.recordsPerSecond === undefined && measured.spanMs < SHORT_MEASUREMENT_MS;
+  return {
+    topic: topic?.name ?? null,
+    measured: measured ?? null,
+    policy: describePolicy(config),
+    recordsPerSecond: traffic.recordsPerSecond,
+    storedRecordBytes: traffic.storedRecordBytes,
+    batchRecords,
+    keys,
+    partitions,
+    replicationFactor,
+    bytesPerDay: Math.round(86_400 * traffic.recordsPerSecond * traffic.storedRecordBytes * replicationFactor),
+    partition: isBounded ? plan : null,
+    peakBytes: finiteOrNull(replicas * plan.diskBytes),
+    averageBytes: finiteOrNull(Math.round((replicas * plan.diskBytes * plan.averageBytes) / plan.peakBytes)),
+    remote: config.tiering ? planRemote(load, plan) : null,
+    settings: reportConfigs(config, own, layers).map((each) =>
+      proposal.has(each.name) ? { ...each, source: 'proposed' } : each,
+    ),
+    caveats: [
+      ...(isShort
+        ? [`The rate was measured over ${formatDuration(measured.spanMs)} only. Give --rate if that was not typical.`]
+        : []),
+      ...(keys !== null && request.keys === undefined
+        ? ['The keys are those that the cleaner has met so far. Give --keys if more will come.']
+        : []),
+    ],
+  };
+}
+
+function readTraffic(
+  request: PlanRequest,
+  measured: Measurement | undefined,
+  partitions: number,
+): { traffic: Traffic; batchRecords: number | null } {
+  const { messageBytes, recordsPerSecond = measured?.recordsPerSecond, compressionRatio = 1 } = request;
+  if (!recordsPerSecond) {
+    if (!measured) throw missing('Give --message-size and --rate, or a topic to measure.');
+    const cause = measured.keys
+      ? 'Compaction has left too little of the last day to tell how fast the topic is written.'
+      : 'The topic has had too few writes in the last day to measure.';
+    throw missing(`${cause} Give --rate.`);
+  }
+  if (messageBytes !== undefined) {
+    const { batchRecords = usualBatchRecords(messageBytes, recordsPerSecond, partitions) } = request;
+    return { traffic: trafficOf({ messageBytes, recordsPerSecond, batchRecords, compressionRatio }), batchRecords };
+  }
+  if (!measured) throw missing('Give --message-size and --rate, or a topic to measure.');
+  if (request.batchRecords !== undefined || request.compressionRatio !== undefined) {
+    throw missing('A measured size already includes batching and compression. Give --message-size to plan others.');
+  }
+  const { storedRecordBytes } = measured;
+  const cleanRecordBytes = measured.cleanRecordBytes ?? storedRecordBytes;
+  return {
+    traffic: { recordsPerSecond, storedRecordBytes, cleanRecordBytes, batchBytes: undefined },
+    batchRecords: null,
+  };
+}
+
+interface Load {
+  config: LogConfig;
+  layers: ConfigLayers;
+  traffic: Traffic;
+  partitions: number;
+  keys: number | null;
+}
+
+const uploadIntervalMsOf = (layers: ConfigLayers): number =>
+  Number(brokerValue('remote.log.manager.task.interval.ms', layers));
+
+/** The store holds whole segments, with their indexes, and never the active one. */
+function planRemote({ config, layers, traffic, partitions }: Load, local: PartitionPlan): PlanReport['remote'] {
+  const bytesPerMs = (traffic.recordsPerSecond * traffic.storedRecordBytes) / 1000 / partitions;
+  const keptBytes =
+    Math.min(bytesPerMs * config.retentionMs, config.retentionBytes) + bytesPerMs * uploadIntervalMsOf(layers);
+  const everyBytes = indexedEveryBytes(traffic, config.indexIntervalBytes);
+  const withIndexes = partitions * (1 + indexEntryBytes(bytesPerMs / everyBytes) / everyBytes);
+  return {
+    peakBytes: finiteOrNull(Math.round(Math.ceil(keptBytes / local.segmentBytes) * local.segmentBytes * withIndexes)),
+    bytesPerDay: Math.round(86_400_000 * bytesPerMs * withIndexes),
+  };
+}
+
+function planPartition({ config, layers, traffic, partitions, keys }: Load): PartitionPlan {
+  const storage = resolveStorageConfig(layers);
+  const bytesPerMs = (traffic.recordsPerSecond * traffic.storedRecordBytes) / 1000 / partitions;
+  const everyBytes = indexedEveryBytes(traffic, config.indexIntervalBytes);
+  const local = localConfigOf(config);
+  // A local copy also waits for its upload.
+  const retentionMs = Math.max(local.retentionMs, config.tiering ? uploadIntervalMsOf(layers) : 0);
+  const size = sizePartition({
+    config: { ...local, retentionMs },
+    bytesPerMs,
+    keptBytes: ((keys ?? Infinity) * traffic.cleanRecordBytes) / partitions,
+    checkIntervalMs: storage.retentionCheckIntervalMs,
+    cleanerBackoffMs: storage.cleaner.backoffMs,
+    indexedEveryBytes: everyBytes,
+  });
+  // The cleaner merges by the sizes from before a pass, which leaves segments about half full.
+  const mergedBytes = size.boundBy === 'compaction' ? size.keptBytes + size.copyBytes : 0;
+  const segments =
+    Math.ceil((2 * mergedBytes) / config.segmentBytes) + Math.ceil((size.peakBytes - mergedBytes) / size.segmentBytes);
+  const indexBytes = (size.peakBytes / everyBytes) * indexEntryBytes(bytesPerMs / everyBytes);
+  const slackOf = (fileBytes: number): number => Math.max(BLOCK_BYTES / 2, BLOCK_BYTES - fileBytes);
+  const slackPerSegment = slackOf(size.peakBytes / segments) + 2 * slackOf(indexBytes / segments / 2) + BLOCK_BYTES;
+  const blockBytes = segments * slackPerSegment + (FILES_PER_PARTITION + 1) * BLOCK_BYTES;
+  const plan = {
+    ...size,
+    indexBytes,
+    blockBytes,
+    diskBytes: size.peakBytes < Infinity ? size.peakBytes + indexBytes + blockBytes : Infinity,
+    segments,
+    files: segments * FILES_PER_SEGMENT + FILES_PER_PARTITION,
+    memoryBytes: MEMORY_PER_PARTITION_BYTES + segments * MEMORY_PER_SEGMENT_BYTES,
+  };
+  const rounded = Object.entries(plan).map(([name, value]) => [
+    name,
+    typeof value === 'number' ? Math.round(value) : value,
+  ]);
+  return Object.fromEntries(rounded) as PartitionPlan;
+}

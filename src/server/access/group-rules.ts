@@ -1,0 +1,163 @@
+import { rejectCommit } from '../../coordinator/group/commit.ts';
+import { noOffset, withoutRepeats } from '../../coordinator/group/fetch-offsets.ts';
+import { type Uuid, ZERO_UUID } from '../../platform/uuid.ts';
+import type { Api, RequestOf, ResponseOf } from '../../protocol/api.ts';
+import { ConsumerGroupDescribe } from '../../protocol/messages/consumer-group-describe.ts';
+import { ConsumerGroupHeartbeat } from '../../protocol/messages/consumer-group-heartbeat.ts';
+import { DeleteGroups } from '../../protocol/messages/delete-groups.ts';
+import { DescribeGroups } from '../../protocol/messages/describe-groups.ts';
+import { FindCoordinator } from '../../protocol/messages/find-coordinator.ts';
+import { Heartbeat } from '../../protocol/messages/heartbeat.ts';
+import { JoinGroup } from '../../protocol/messages/join-group.ts';
+import { LeaveGroup } from '../../protocol/messages/leave-group.ts';
+import { ListGroups } from '../../protocol/messages/list-groups.ts';
+import { OffsetCommit } from '../../protocol/messages/offset-commit.ts';
+import { OffsetDelete } from '../../protocol/messages/offset-delete.ts';
+import { OffsetFetch } from '../../protocol/messages/offset-fetch.ts';
+import { SyncGroup } from '../../protocol/messages/sync-group.ts';
+import type { BrokerContext } from '../context.ts';
+import { DENIED, guard, type Rule, split } from './rule.ts';
+
+const { errorCode } = DENIED.Group;
+const TOPIC_CODE = DENIED.Topic.errorCode;
+const KEY_TYPES = ['Group', 'TransactionalId'] as const;
+const NOWHERE = { nodeId: -1, host: '', port: -1 };
+
+function asMember<A extends Api>(api: A, reject: (version: number) => ResponseOf<A>): Rule {
+  return guard(api, (request, { rights, version, proceed }) => {
+    const { groupId } = request as RequestOf<typeof Heartbeat>;
+    return rights.allows('Read', 'Group', groupId) ? proceed(request) : reject(version);
+  });
+}
+
+/** Undefined for an id that no topic has, which the handler rejects. Ids are random, so none can come to exist. */
+function nameOf(
+  { name, topicId }: { name: string; topicId?: Uuid },
+  { controller }: BrokerContext,
+): string | undefined {
+  return topicId === undefined || topicId === ZERO_UUID ? name : controller.image.topicsById.get(topicId)?.name;
+}
+
+const offsetFetch = guard(OffsetFetch, async (request, { rights, version, broker, proceed }) => {
+  type Topic = { name: string; topicId?: Uuid; partitionIndexes: number[] };
+  const rejectionsFor = (topics: readonly Topic[], code: number) =>
+    topics.map(({ name, topicId, partitionIndexes }) => ({
+      name,
+      topicId,
+      partitions: partitionIndexes.map((index) => noOffset(index, code)),
+    }));
+  const mayAsk = (topic: Topic): boolean => {
+    const name = nameOf(topic, broker);
+    return name === undefined || rights.allows('Describe', 'Topic', name);
+  };
+  const isVisible = ({ name = '' }: { name?: string | undefined }): boolean => rights.has('Describe', 'Topic', name);
+
+  if (version < 8) {
+    if (!rights.allows('Describe', 'Group', request.groupId)) {
+      // Version 1 has no place for an error but the partitions.
+      return { errorCode, topics: rejectionsFor(version === 1 ? (request.topics ?? []) : [], errorCode) };
+    }
+    const [allowed, denied] = split(request.topics ?? [], mayAsk);
+    const response = await proceed({ ...request, topics: request.topics && allowed });
+    const rejected = response.errorCode && version > 1 ? [] : rejectionsFor(denied, TOPIC_CODE);
+    return { ...response, topics: [...(response.topics?.filter(isVisible) ?? []), ...rejected] };
+  }
+  const [open, closed] = split(withoutRepeats(request.groups), ({ groupId }) =>
+    rights.allows('Describe', 'Group', groupId),
+  );
+  const parts = open.map((query) => ({ query, topics: split(query.topics ?? [], mayAsk) }));
+  const queries = parts.map(({ query, topics: [allowed] }) => ({ ...query, topics: query.topics && allowed }));
+  const { groups: responses = [] } = await proceed({ ...request, groups: queries });
+  const groups = parts.map(({ query, topics: [, denied] }, at) => {
+    const { topics = [], ...response } = responses[at] ?? {};
+    if (response.errorCode) return response;
+    return {
+      ...response,
+      topics: query.topics ? [...topics, ...rejectionsFor(denied, TOPIC_CODE)] : topics.filter(isVisible),
+    };
+  });
+  return { groups: [...groups, ...closed.map(({ groupId }) => ({ groupId, errorCode }))] };
+});
+
+export const GROUP_RULES = {
+  JoinGroup: asMember(JoinGroup, (version) => ({ errorCode, protocolName: version >= 7 ? null : '' })),
+  SyncGroup: asMember(SyncGroup, () => ({ errorCode })),
+  Heartbeat: asMember(Heartbeat, () => ({ errorCode })),
+  LeaveGroup: asMember(LeaveGroup, () => ({ errorCode })),
+  OffsetFetch: offsetFetch,
+
+  FindCoordinator: guard(FindCoordinator, async (request, { rights, version, proceed }) => {
+    const type = KEY_TYPES[request.keyType];
+    if (!type) return proceed(request);
+    const rejection = { ...DENIED[type], ...NOWHERE };
+    if (version < 4) return rights.allows('Describe', type, request.key) ? proceed(request) : rejection;
+    const [allowed, denied] = split(request.coordinatorKeys, (key) => rights.allows('Describe', type, key));
+    // The handler makes the coordinator's topic, which a stranger may not bring about.
+    const { coordinators = [] } = allowed.length > 0 ? await proceed({ ...request, coordinatorKeys: allowed }) : {};
+    return { coordinators: [...coordinators, ...denied.map((key) => ({ key, ...rejection }))] };
+  }),
+
+  // The handler lets a pattern match only the topics that the member may describe.
+  ConsumerGroupHeartbeat: guard(ConsumerGroupHeartbeat, (request, { rights, proceed }) => {
+    if (!rights.allows('Read', 'Group', request.groupId)) return DENIED.Group;
+    const isRejected = request.subscribedTopicNames?.some((name) => !rights.allows('Describe', 'Topic', name));
+    return isRejected ? DENIED.Topic : proceed(request);
+  }),
+
+  OffsetCommit: guard(OffsetCommit, async (request, { rights, broker, proceed }) => {
+    if (!rights.allows('Read', 'Group', request.groupId)) return { topics: rejectCommit(request, errorCode) };
+    const [allowed, denied] = split(request.topics, (topic) => {
+      const name = nameOf(topic, broker);
+      return name === undefined || rights.allows('Read', 'Topic', name);
+    });
+    const { topics = [] } = allowed.length > 0 ? await proceed({ ...request, topics: allowed }) : {};
+    return { topics: [...rejectCommit({ topics: denied }, TOPIC_CODE), ...topics] };
+  }),
+
+  OffsetDelete: guard(OffsetDelete, async (request, { rights, proceed }) => {
+    if (!rights.allows('Delete', 'Group', request.groupId)) return { errorCode };
+    const [allowed, denied] = split(request.topics, ({ name }) => rights.allows('Read', 'Topic', name));
+    const response = await proceed({ ...request, topics: allowed });
+    if (response.errorCode) return response;
+    const rejected = denied.map(({ name, partitions }) => ({
+      name,
+      partitions: partitions.map(({ partitionIndex }) => ({ partitionIndex, errorCode: TOPIC_CODE })),
+    }));
+    return { topics: [...rejected, ...(response.topics ?? [])] };
+  }),
+
+  DeleteGroups: guard(DeleteGroups, async ({ groupsNames }, { rights, proceed }) => {
+    const [allowed, denied] = split([...new Set(groupsNames)], (id) => rights.allows('Delete', 'Group', id));
+    const { results = [] } = await proceed({ groupsNames: allowed });
+    return { results: [...results, ...denied.map((groupId) => ({ groupId, errorCode }))] };
+  }),
+
+  ListGroups: guard(ListGroups, async (request, { rights, proceed }) => {
+    const response = await proceed(request);
+    if (rights.has('Describe', 'Cluster')) return response;
+    return {
+      ...response,
+      groups: response.groups?.filter(({ groupId = '' }) => rights.has('Describe', 'Group', groupId)),
+    };
+  }),
+
+  DescribeGroups: guard(DescribeGroups, async (request, { rights, proceed }) => {
+    const [allowed, denied] = split(request.groups, (id) => rights.allows('Describe', 'Group', id));
+    const { groups = [] } = await proceed({ ...request, groups: allowed });
+    return { groups: [...denied.map((groupId) => ({ groupId, errorCode })), ...groups] };
+  }),
+
+  ConsumerGroupDescribe: guard(ConsumerGroupDescribe, async (request, { rights, proceed }) => {
+    const [allowed, denied] = split(request.groupIds, (id) => rights.allows('Describe', 'Group', id));
+    const { groups = [] } = await proceed({ ...request, groupIds: allowed });
+    const shown = groups.map((group) => {
+      const assigned = (group.members ?? [])
+        .flatMap(({ assignment, targetAssignment }) => [assignment, targetAssignment])
+        .flatMap((assignment) => assignment?.topicPartitions ?? []);
+      if (assigned.every(({ topicName = '' }) => rights.allows('Describe', 'Topic', topicName))) return group;
+      const errorMessage = 'The group has described topic(s) that the client is not authorized to describe.';
+      return { groupId: group.groupId, errorCode: TOPIC_CODE, errorMessage };
+    });
+    return { groups: [...denied.map((groupId) => ({ groupId, errorCode })), ...shown] };
+  }),
+} as const;

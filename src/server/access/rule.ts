@@ -1,0 +1,55 @@
+import type { Api, RequestOf, ResponseOf } from '../../protocol/api.ts';
+import { ErrorCode } from '../../protocol/error-codes.ts';
+import type { OperationName } from '../../security/acl.ts';
+import type { Rights } from '../../security/rights.ts';
+import type { BrokerContext } from '../context.ts';
+
+export interface Check<A extends Api> {
+  readonly rights: Rights;
+  readonly version: number;
+  readonly broker: BrokerContext;
+  /** Calls the handler, with the request or with the part of it that is allowed. Call it before any `await`. */
+  proceed(request: RequestOf<A>): Promise<ResponseOf<A>>;
+}
+
+/** Stands between a client and the handler while ACLs are on. */
+export type Guard<A extends Api> = (request: RequestOf<A>, check: Check<A>) => ResponseOf<A> | Promise<ResponseOf<A>>;
+
+/** Open to all who may connect. */
+export const ANYONE = Symbol('anyone');
+/** The checks are woven into the work, or lie on a hot path, so the handler makes them with `call.rights`. */
+export const IN_HANDLER = Symbol('in handler');
+
+export type Rule = Guard<never> | typeof ANYONE | typeof IN_HANDLER;
+
+/** Gives a guard its types. */
+export function guard<A extends Api>(_api: A, check: Guard<A>): Rule {
+  return check as unknown as Rule;
+}
+
+export const DENIED = {
+  Topic: { errorCode: ErrorCode.TOPIC_AUTHORIZATION_FAILED, errorMessage: 'Topic authorization failed.' },
+  Group: { errorCode: ErrorCode.GROUP_AUTHORIZATION_FAILED, errorMessage: 'Group authorization failed.' },
+  Cluster: { errorCode: ErrorCode.CLUSTER_AUTHORIZATION_FAILED, errorMessage: 'Cluster authorization failed.' },
+  TransactionalId: {
+    errorCode: ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+    errorMessage: 'Transactional Id authorization failed.',
+  },
+} as const;
+
+/** For a request that needs one right on the cluster, and is rejected as a whole. */
+export function onCluster<A extends Api>(
+  api: A,
+  operation: OperationName,
+  reject: (request: RequestOf<A>) => ResponseOf<A>,
+): Rule {
+  return guard(api, (request, { rights, proceed }) =>
+    rights.allows(operation, 'Cluster') ? proceed(request) : reject(request),
+  );
+}
+
+export function split<T>(items: readonly T[], isAllowed: (item: T) => boolean): [allowed: T[], denied: T[]] {
+  const [allowed, denied]: [T[], T[]] = [[], []];
+  for (const item of items) (isAllowed(item) ? allowed : denied).push(item);
+  return [allowed, denied];
+}

@@ -1,0 +1,138 @@
+// Metadata, versions 0 to 13. It needs Describe on each topic, and Create on it or on the cluster to make one.
+
+import { decideCreateTopics, USE_DEFAULT } from '../../metadata/decisions/create-topics.ts';
+import { rejectionOf } from '../../metadata/decisions/outcome.ts';
+import { isInternalTopic, topicNameFault } from '../../metadata/topic-names.ts';
+import { ZERO_UUID } from '../../platform/uuid.ts';
+import type { RequestOf, ResponseOf } from '../../protocol/api.ts';
+import { ErrorCode } from '../../protocol/error-codes.ts';
+import { Metadata } from '../../protocol/messages/metadata.ts';
+import { split } from '../access/rule.ts';
+import { type Call, serve } from '../api-handler.ts';
+import { authorizedOperations } from '../authorized-operations.ts';
+import type { BrokerContext } from '../context.ts';
+import { controllerAmong, nodesFor } from '../nodes.ts';
+import { creationRulesOn } from '../topic-creation.ts';
+import { describePartitions, topicHeading } from '../topic-description.ts';
+
+type Request = RequestOf<typeof Metadata>;
+type Response = ResponseOf<typeof Metadata>;
+type Rejection = NonNullable<Response['topics']>[number];
+
+/** Versions 10 and 11 have the field, but Kafka never served it there. */
+const IDS_FROM_VERSION = 12;
+const LISTENER_ERROR_FROM_VERSION = 6;
+/** Why auto-creation last failed. Clients ask again many times a second, and one line in the log is enough. */
+const loggedReasons = new WeakMap<BrokerContext, string>();
+
+export const metadata = serve(Metadata, (request, call, broker) => {
+  const { image } = broker.controller;
+  const asked = request.topics ?? [];
+  const ids = [...new Set(asked.map(({ topicId }) => topicId))].filter((id) => id !== ZERO_UUID);
+  const lacksName = asked.some(({ name }) => name === null);
+  if (call.version < IDS_FROM_VERSION && (ids.length > 0 || lacksName))
+    return reject(request, ErrorCode.INVALID_REQUEST);
+  if (ids.length === 0 && lacksName) return reject(request, ErrorCode.UNKNOWN_SERVER_ERROR);
+
+  const { rights } = call;
+  const mayDescribe = (name: string): boolean => rights?.allows('Describe', 'Topic', name) ?? true;
+  if (request.topics === null || (call.version === 0 && asked.length === 0)) {
+    const visible = [...image.topics.keys()].filter((name) => rights?.has('Describe', 'Topic', name) ?? true);
+    return answer(request, call, broker, visible, []);
+  }
+  if (ids.length > 0) {
+    // One id makes it a request by id, and the names in it count for nothing.
+    const names: string[] = [];
+    const rejections: Rejection[] = [];
+    for (const topicId of ids) {
+      const name = image.topicsById.get(topicId)?.name;
+      const errorCode = name === undefined ? ErrorCode.UNKNOWN_TOPIC_ID : ErrorCode.TOPIC_AUTHORIZATION_FAILED;
+      if (name !== undefined && mayDescribe(name)) names.push(name);
+      else rejections.push({ errorCode, name: null, topicId });
+    }
+    return answer(request, call, broker, names, rejections);
+  }
+
+  const [names, hidden] = split([...new Set(asked.flatMap(({ name }) => name ?? []))], mayDescribe);
+  const rejections: Rejection[] = hidden.map((name) => ({ errorCode: ErrorCode.TOPIC_AUTHORIZATION_FAILED, name }));
+  const [present, absent] = split(names, (name) => image.topics.has(name));
+  // Waiting for etcd would hold up the records behind this request. The client asks again.
+  const canCreate = broker.config.autoCreateTopics && broker.controller.cluster?.isInTouch !== false;
+  if (absent.length === 0 || !request.allowAutoTopicCreation || !canCreate) {
+    return answer(request, call, broker, [...present, ...absent], rejections);
+  }
+  const [missing, barred] = split(
+    absent,
+    (name) => !rights || rights.has('Create', 'Cluster') || rights.allows('Create', 'Topic', name),
+  );
+  for (const name of barred)
+    rejections.push({ errorCode: ErrorCode.TOPIC_AUTHORIZATION_FAILED, name, isInternal: isInternalTopic(name) });
+  const invalid = missing.filter((name) => topicNameFault(name));
+  const valid = missing.filter((name) => !topicNameFault(name));
+  // As with Kafka, this answer says that the topic is unknown, and the client's next request finds it.
+  const response = answer(request, call, broker, [...present, ...invalid, ...valid], rejections);
+  const internal = [broker.groups.topic, broker.transactions.topic].filter(({ name }) => valid.includes(name));
+  const ordinary = valid.filter((name) => !isInternalTopic(name));
+  return Promise.allSettled([autoCreate(ordinary, broker), ...internal.map((topic) => topic.ensure())]).then(
+    () => response,
+  );
+});
+
+function answer(
+  request: Request,
+  call: Call,
+  broker: BrokerContext,
+  names: string[],
+  rejections: Rejection[],
+): Response {
+  const brokers = nodesFor(broker, call);
+  const isReachable = (id: number): boolean => brokers.some(({ nodeId }) => nodeId === id);
+  const noListener =
+    call.version >= LISTENER_ERROR_FROM_VERSION ? ErrorCode.LISTENER_NOT_FOUND : ErrorCode.LEADER_NOT_AVAILABLE;
+  return {
+    brokers,
+    clusterId: broker.clusterId,
+    controllerId: controllerAmong(brokers, broker),
+    topics: [
+      ...rejections,
+      ...names.map((name) => {
+        const topic = broker.controller.image.topics.get(name);
+        const partitions =
+          topic &&
+          describePartitions(broker, topic).map((partition) =>
+            isReachable(partition.leaderId)
+              ? partition
+              : {
+                  ...partition,
+                  leaderId: -1,
+                  errorCode: partition.leaderId < 0 ? ErrorCode.LEADER_NOT_AVAILABLE : noListener,
+                },
+          );
+        const topicAuthorizedOperations = request.includeTopicAuthorizedOperations
+          ? authorizedOperations(call, 'Topic', name)
+          : undefined;
+        return { ...topicHeading(name, topic), partitions, topicAuthorizedOperations };
+      }),
+    ],
+    clusterAuthorizedOperations: request.includeClusterAuthorizedOperations
+      ? authorizedOperations(call, 'Cluster')
+      : undefined,
+  };
+}
+
+function reject(request: Request, errorCode: number): Response {
+  return { errorCode, topics: request.topics?.map(({ name, topicId }) => ({ errorCode, name: name ?? '', topicId })) };
+}
+
+async function autoCreate(names: string[], broker: BrokerContext): Promise<void> {
+  const defaults = { numPartitions: USE_DEFAULT, replicationFactor: USE_DEFAULT, assignments: [], configs: [] };
+  const request = { topics: names.map((name) => ({ name, ...defaults })), validateOnly: false };
+  const outcomes = await broker.controller
+    .change((image) => decideCreateTopics(image, request, creationRulesOn(broker)))
+    .catch((error) => [rejectionOf(error)]);
+  // As in Kafka, the client only sees that the topic stays unknown, so the log has to give the reason.
+  const reason = outcomes.find(({ errorCode }) => errorCode === ErrorCode.INVALID_REPLICATION_FACTOR)?.errorMessage;
+  if (!reason || loggedReasons.get(broker) === reason) return;
+  loggedReasons.set(broker, reason);
+  broker.machine.logger.error(`Topics cannot be created automatically. ${reason}`);
+}

@@ -1,0 +1,32 @@
+import type { BrokerConfig } from '../config/broker-config.ts';
+import type { ConfigLayers } from '../config/resolve.ts';
+import type { GroupCoordinator } from '../coordinator/group/coordinator.ts';
+import type { TransactionCoordinator } from '../coordinator/transaction/coordinator.ts';
+import type { Controller } from '../metadata/controller.ts';
+import type { Machine } from '../platform/machine.ts';
+import type { Uuid } from '../platform/uuid.ts';
+import type { ReplicaManager } from '../replication/replica-manager.ts';
+import type { LogManager } from '../storage/manager/log-manager.ts';
+import type { SideCopySweeper } from '../storage/manager/side-copy-sweeper.ts';
+import type { RemoteLogManager } from '../storage/remote/remote-log-manager.ts';
+import type { FetchSessions } from './fetch/fetch-sessions.ts';
+import type { Security } from './security.ts';
+
+/** What handlers work with. `config` and `layers` follow dynamic changes, so read them afresh. */
+export interface BrokerContext {
+  readonly machine: Machine;
+  readonly clusterId: string;
+  readonly metadataDirectoryId: Uuid;
+  readonly controller: Controller;
+  readonly replicas: ReplicaManager;
+  readonly storage: LogManager;
+  readonly sideCopies: SideCopySweeper;
+  readonly groups: GroupCoordinator;
+  readonly transactions: TransactionCoordinator;
+  /** Undefined unless remote storage is on. */
+  readonly tiers?: RemoteLogManager;
+  readonly fetchSessions: FetchSessions;
+  readonly security: Security;
+  readonly config: BrokerConfig;
+  readonly layers: ConfigLayers;
+}

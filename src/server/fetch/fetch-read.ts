@@ -1,0 +1,247 @@
+import type { MemorySlice } from '../../platform/disk/file-slice.ts';
+import { NotReady } from '../../platform/disk/not-ready.ts';
+import type { RequestOf, ResponseOf } from '../../protocol/api.ts';
+import { ErrorCode } from '../../protocol/error-codes.ts';
+import type { ReplicaFetch } from '../../protocol/replica-fetch.ts';
+import type { Partition } from '../../replication/partition.ts';
+import type { Replication } from '../../replication/replication.ts';
+import type { Log } from '../../storage/log/log.ts';
+import { abortedWithin, readLog } from '../../storage/log/read.ts';
+import type { RemoteRange } from '../../storage/remote/reader.ts';
+import type { RemoteLog } from '../../storage/remote/remote-log.ts';
+import type { RemoteLogManager } from '../../storage/remote/remote-log-manager.ts';
+import type { Call } from '../api-handler.ts';
+import type { BrokerContext } from '../context.ts';
+import { findTopic, unknownCode } from '../find-partition.ts';
+import { endpointsOf } from '../leader-hints.ts';
+import { expectFollower, type Replica } from './follower-fetch.ts';
+
+export type FetchRequest = RequestOf<typeof ReplicaFetch>;
+export type FetchResponse = ResponseOf<typeof ReplicaFetch> & { isForFollower?: boolean };
+export type WantedPartition = FetchRequest['topics'][number]['partitions'][number];
+export type FetchResult = NonNullable<NonNullable<FetchResponse['responses']>[number]['partitions']>[number];
+
+const READ_COMMITTED = 1;
+export const FIRST_VERSION_WITH_IDS = 13;
+const FIRST_VERSION_WITH_STORAGE_ERROR = 6;
+const FIRST_VERSION_WITH_ENDPOINTS = 16;
+/** Partitions of one request that may be on their way from the disk at one time. Each pins a file. */
+const MAX_COLD_READS = 16;
+const NO_RECORDS = Buffer.alloc(0);
+
+/** One look at the logs that a fetch names. Its slices are good until the next `await`. */
+export class FetchRead {
+  readonly response: FetchResponse;
+  /** Those that were read without an error. */
+  readonly partitions: Partition[] = [];
+  /** If there are any, the response lacks records that are on their way from the disk. */
+  readonly coldReads: Promise<void>[] = [];
+  sizeBytes = 0;
+  /** Waiting for more would not help. */
+  isFinal = false;
+  /** A partition is answered with nothing, since its records are on their way from the remote store. */
+  awaitsStore = false;
+  readonly #tiers: RemoteLogManager | undefined;
+  readonly #request: FetchRequest;
+  readonly #version: number;
+  readonly #failures: Map<Partition, unknown>;
+  #leftBytes: number;
+  readonly #replica: Replica | undefined;
+  readonly #replication: Replication | undefined;
+  #leaderIds: number[] | undefined;
+
+  /** A cold read that fails is noted in `failures`, for the next look to report. */
+  constructor(
+    request: FetchRequest,
+    call: Call,
+    broker: BrokerContext,
+    failures: Map<Partition, unknown>,
+    replica?: Replica,
+  ) {
+    const { version } = call;
+    this.#replica = replica;
+    this.#replication = broker.replicas.replication;
+    this.#request = request;
+    this.#version = version;
+    this.#tiers = broker.tiers;
+    this.#failures = failures;
+    this.#leftBytes = Math.min(request.maxBytes, broker.config.fetchMaxBytes);
+    const responses = request.topics.map(({ topic: name, topicId, partitions }) => {
+      const topic = findTopic(broker, name, topicId);
+      const answers = partitions.map((wanted) => {
+        const partition = topic?.partitions[wanted.partition];
+        if (partition) return this.#response(partition, wanted);
+        return {
+          ...this.#rejection(wanted, unknownCode(topic, version >= FIRST_VERSION_WITH_IDS)),
+          abortedTransactions: [],
+        };
+      });
+      return { topic: name, topicId, partitions: answers };
+    });
+    const nodeEndpoints = this.#leaderIds ? endpointsOf(this.#leaderIds, call, broker) : [];
+    this.response = { responses, nodeEndpoints, isForFollower: replica !== undefined };
+  }
+
+  #response(partition: Partition, wanted: WantedPartition): FetchResult {
+    try {
+      if (this.#failures.has(partition)) throw this.#failures.get(partition);
+      const response = this.#read(partition, partition.logFor(wanted.currentLeaderEpoch), wanted);
+      this.partitions.push(partition);
+      return response;
+    } catch (error) {
+      if (!(error instanceof NotReady)) return this.#failure(partition, wanted, error);
+      this.coldReads.push(error.ready.catch((cause: unknown) => void this.#failures.set(partition, cause)));
+      // What the later partitions may take is not known yet, so no more is fetched than could be sent.
+      this.#leftBytes = this.coldReads.length < MAX_COLD_READS ? this.#leftBytes - wanted.partitionMaxBytes : 0;
+      return { partitionIndex: wanted.partition };
+    }
+  }
+
+  #read(partition: Partition, log: Log, wanted: WantedPartition): FetchResult {
+    const { partition: partitionIndex, fetchOffset: offset, lastFetchedEpoch } = wanted;
+    const { highWatermark, lastStableOffset, logStartOffset, logEndOffset } = log;
+    if (this.#replica) expectFollower(partition, this.#replica);
+    if (this.#replica && offset < log.localLogStartOffset) return this.#outOfRange(log, wanted);
+    const remote = offset < log.localLogStartOffset ? this.#tiers?.of(log) : undefined;
+    // The local history begins at the local start, and so cannot tell where an earlier epoch ended.
+    const isEarlier = lastFetchedEpoch !== -1 && (remote || lastFetchedEpoch < (log.epochs.entries[0]?.epoch ?? 0));
+    const epochs = (isEarlier && this.#tiers?.of(log)?.epochs()) || log.epochs;
+    const epochEnd = epochs.endOf(lastFetchedEpoch, logEndOffset);
+    if (offset < logStartOffset || (lastFetchedEpoch !== -1 && !epochEnd)) {
+      return this.#outOfRange(log, wanted);
+    }
+    if (epochEnd && (epochEnd.epoch < lastFetchedEpoch || epochEnd.endOffset < offset)) {
+      this.isFinal = true;
+      const offsets = { highWatermark, lastStableOffset, logStartOffset };
+      return { partitionIndex, ...offsets, divergingEpoch: epochEnd, abortedTransactions: null, records: NO_RECORDS };
+    }
+    if (offset > logEndOffset) return this.#outOfRange(log, wanted);
+    if (this.#replica) return this.#readForFollower(partition, log, wanted, this.#replica);
+    if (partition.leadership?.isSettled === false && (offset >= highWatermark || partition.hasEnoughReplicas(log))) {
+      // The consumer may have had a higher watermark from the last leader. The fetch waits, as that is soon made up.
+      return {
+        partitionIndex,
+        errorCode: ErrorCode.OFFSET_NOT_AVAILABLE,
+        highWatermark: -1,
+        abortedTransactions: null,
+        records: NO_RECORDS,
+      };
+    }
+
+    const isCommitted = this.#request.isolationLevel === READ_COMMITTED;
+    const maxBytes = Math.min(wanted.partitionMaxBytes, this.#leftBytes);
+    const mayExceed = this.sizeBytes === 0 && this.coldReads.length === 0;
+    const endOffset = isCommitted ? lastStableOffset : highWatermark;
+    const remotely = remote && this.#readRemote(partition, remote, wanted, { offset, maxBytes, mayExceed });
+    if (remotely) return remotely;
+    const range = {
+      offset: Math.max(offset, log.localLogStartOffset),
+      endOffset,
+      maxBytes,
+      mayExceed,
+      skipsEmpty: true,
+    };
+    const read = maxBytes > 0 || mayExceed ? readLog(log, range) : undefined;
+    const abortedTransactions = isCommitted ? (read ? abortedWithin(log, range.offset, read) : []) : null;
+    if (read) {
+      this.sizeBytes += read.sizeBytes;
+      this.#leftBytes -= read.sizeBytes;
+      this.isFinal ||= read.isFromClosedSegment;
+    }
+    const records = read ?? NO_RECORDS;
+    return { partitionIndex, highWatermark, lastStableOffset, logStartOffset, abortedTransactions, records };
+  }
+
+  #readForFollower(partition: Partition, log: Log, wanted: WantedPartition, { replicaId }: Replica): FetchResult {
+    const { partition: partitionIndex, fetchOffset: offset } = wanted;
+    const { highWatermark, deletedOffset: logStartOffset, logEndOffset: endOffset } = log;
+    const throttle = this.#replication?.leaderThrottle;
+    const isThrottled = throttle?.appliesTo(partition, replicaId) === true;
+    const maxBytes = Math.min(wanted.partitionMaxBytes, this.#leftBytes);
+    const mayExceed = this.sizeBytes === 0 && this.coldReads.length === 0;
+    const mayRead = (maxBytes > 0 || mayExceed) && !(isThrottled && throttle.waitMs > 0);
+    const read = mayRead ? readLog(log, { offset, endOffset, maxBytes, mayExceed }) : undefined;
+    if (read) {
+      this.sizeBytes += read.sizeBytes;
+      this.#leftBytes -= read.sizeBytes;
+      this.isFinal ||= read.isFromClosedSegment || isThrottled;
+      if (isThrottled) throttle.charge(read.sizeBytes);
+    }
+    // DeleteRecords waits for the follower to hear of the new start.
+    this.isFinal ||= wanted.logStartOffset >= 0 && wanted.logStartOffset < logStartOffset;
+    const cleanedOffset = partition.stored?.cleanedEverywhereOffset ?? -1;
+    return {
+      partitionIndex,
+      highWatermark,
+      logStartOffset,
+      cleanedOffset,
+      purgedOffset: partition.stored?.purgedOffset || -1,
+      abortedTransactions: null,
+      records: read ?? NO_RECORDS,
+    };
+  }
+
+  /** A follower is told where the log is. */
+  #outOfRange(
+    { highWatermark, deletedOffset, localLogStartOffset: startOffset }: Log,
+    wanted: WantedPartition,
+  ): FetchResult {
+    if (!this.#replica) return this.#rejection(wanted, ErrorCode.OFFSET_OUT_OF_RANGE);
+    const isRemote = Math.max(wanted.fetchOffset, deletedOffset) < startOffset;
+    const errorCode = isRemote ? ErrorCode.OFFSET_MOVED_TO_TIERED_STORAGE : ErrorCode.OFFSET_OUT_OF_RANGE;
+    return { ...this.#rejection(wanted, errorCode), highWatermark, localOffset: startOffset };
+  }
+
+  /** Undefined if the next record is local after all. */
+  #readRemote(
+    partition: Partition,
+    remote: RemoteLog,
+    wanted: WantedPartition,
+    range: RemoteRange,
+  ): FetchResult | undefined {
+    const { highWatermark, lastStableOffset, logStartOffset } = remote.log;
+    try {
+      const outcome = this.#tiers?.reader.read(remote, range) ?? 'local';
+      if (outcome === 'local') return undefined;
+      const { records, aborted } = typeof outcome === 'string' ? { records: NO_RECORDS, aborted: [] } : outcome;
+      this.sizeBytes += records.length;
+      this.#leftBytes -= records.length;
+      this.awaitsStore ||= outcome === 'waiting';
+      this.isFinal ||= outcome !== 'waiting';
+      const abortedTransactions = this.#request.isolationLevel === READ_COMMITTED ? aborted : null;
+      return {
+        partitionIndex: wanted.partition,
+        highWatermark,
+        lastStableOffset,
+        logStartOffset,
+        abortedTransactions,
+        records: records.length === 0 ? records : ({ bytes: records, sizeBytes: records.length } as MemorySlice),
+      };
+    } catch (error) {
+      // The fetch waits as usual, or a store in trouble would have its consumers spin.
+      const { isFinal } = this;
+      const response = this.#failure(partition, wanted, error);
+      this.isFinal = isFinal;
+      return response;
+    }
+  }
+
+  #failure(partition: Partition, wanted: WantedPartition, error: unknown): FetchResult {
+    let errorCode = partition.errorCodeFor(error);
+    if (errorCode === ErrorCode.KAFKA_STORAGE_ERROR && this.#version < FIRST_VERSION_WITH_STORAGE_ERROR) {
+      errorCode = ErrorCode.NOT_LEADER_OR_FOLLOWER;
+    }
+    const rejection = this.#rejection(wanted, errorCode);
+    const { leader: leaderId, leaderEpoch } = partition.image;
+    const hasMoved = errorCode === ErrorCode.FENCED_LEADER_EPOCH || errorCode === ErrorCode.NOT_LEADER_OR_FOLLOWER;
+    if (!hasMoved || leaderId < 0 || this.#version < FIRST_VERSION_WITH_ENDPOINTS) return rejection;
+    this.#leaderIds ??= [];
+    this.#leaderIds.push(leaderId);
+    return { ...rejection, currentLeader: { leaderId, leaderEpoch } };
+  }
+
+  #rejection({ partition: partitionIndex }: WantedPartition, errorCode: number): FetchResult {
+    this.isFinal = true;
+    return { partitionIndex, errorCode, highWatermark: -1, abortedTransactions: null, records: NO_RECORDS };
+  }
+}

@@ -1,0 +1,71 @@
+// A fetch with no client, for the broker's own readers. It reaches the remote tier too, and counts as no traffic.
+
+import type { Fetched } from '../../client/fetch.ts';
+import { type Isolation, isolationLevelOf } from '../../client/offsets.ts';
+import type { FileSlice, MemorySlice } from '../../platform/disk/file-slice.ts';
+import { assert, KlammError } from '../../platform/errors.ts';
+import { sleep } from '../../platform/time/clock.ts';
+import { ZERO_UUID } from '../../platform/uuid.ts';
+import { Fetch } from '../../protocol/messages/fetch.ts';
+import type { Call } from '../api-handler.ts';
+import type { BrokerContext } from '../context.ts';
+import { FetchRead, type FetchRequest } from './fetch-read.ts';
+
+const CALL: Call = {
+  version: Fetch.maxVersion,
+  clientId: null,
+  clientAddress: '',
+  listener: { name: '', host: '', port: 0 },
+};
+const FETCH_BYTES = 1024 * 1024;
+const STORE_POLL_MS = 2;
+const STORE_TIMEOUT_MS = 30_000;
+
+interface OwnFetch {
+  topic: string;
+  partition: number;
+  isolation: Isolation;
+  offset: number;
+  maxBytes?: number;
+}
+
+export async function fetchOwn(
+  broker: BrokerContext,
+  { topic, partition, isolation, offset, maxBytes = FETCH_BYTES }: OwnFetch,
+): Promise<Fetched> {
+  const { clock } = broker.machine;
+  const hosted = broker.replicas.byName.get(topic)?.partitions[partition];
+  if (!hosted) throw new KlammError('KLAMM_UNKNOWN_PARTITION', `This broker has no ${topic}-${partition}.`);
+  const deadlineMs = clock.monotonicMs() + STORE_TIMEOUT_MS;
+  const failures = new Map();
+  for (;;) {
+    // Retention may have passed the offset since the last fetch.
+    const fetchOffset = Math.max(offset, hosted.logFor(-1).logStartOffset);
+    const wanted = {
+      partition,
+      fetchOffset,
+      partitionMaxBytes: maxBytes,
+      currentLeaderEpoch: -1,
+      lastFetchedEpoch: -1,
+    };
+    const topics = [{ topic, topicId: ZERO_UUID, partitions: [wanted] }];
+    const request = { topics, maxBytes, isolationLevel: isolationLevelOf(isolation) } as FetchRequest;
+    const read = new FetchRead(request, CALL, broker, failures);
+    const response = read.response.responses?.[0]?.partitions?.[0];
+    assert(response, 'a fetch answers for each partition');
+    if (response.errorCode || clock.monotonicMs() > deadlineMs) {
+      const message = `${hosted.name} cannot be read at offset ${fetchOffset}. The broker's log has the cause.`;
+      throw new KlammError('KLAMM_READ_FAILED', message);
+    }
+    if (read.coldReads.length > 0) await Promise.all(read.coldReads);
+    else if (read.awaitsStore) await sleep(clock, STORE_POLL_MS);
+    else return { ...response, records: bytesOf(response.records as Buffer | FileSlice | MemorySlice) } as Fetched;
+  }
+}
+
+function bytesOf(records: Buffer | FileSlice | MemorySlice): Buffer {
+  if (Buffer.isBuffer(records)) return records;
+  if ('bytes' in records) return Buffer.from(records.bytes);
+  const bytes = Buffer.allocUnsafe(records.sizeBytes);
+  return bytes.subarray(0, records.file.open().read(bytes, records.position));
+}

@@ -1,0 +1,142 @@
+import { hostname } from 'node:os';
+import type { Listener } from '../config/broker-config.ts';
+import { addressText } from '../config/hosts.ts';
+import type { TlsConfig } from '../config/security-config.ts';
+import { BufferBudget } from '../network/buffer-budget.ts';
+import { ConnectionQuotas, type ConnectionSlot } from '../network/connection-quotas.ts';
+import { Connection } from '../network/server-connection.ts';
+import { codeOf, KlammError, messageOf } from '../platform/errors.ts';
+import { type Accepted, addressOf, type Binding, bind } from '../platform/net/bind.ts';
+import { tlsEntrance } from '../security/tls/entrance.ts';
+import type { Call } from './api-handler.ts';
+import { API_TABLE } from './api-table.ts';
+import type { BrokerContext } from './context.ts';
+import { accessWarnings, createFirstUser, listenerWarnings } from './security.ts';
+
+export interface Listening {
+  /** As they are bound, which need not be as they are advertised. */
+  readonly addresses: readonly Call['listener'][];
+  /** Frees the ports and closes every connection. Waiting requests are abandoned before it resolves. */
+  close(): Promise<void>;
+}
+
+const REJECTION_WARNING_INTERVAL_MS = 10_000;
+
+const ADVICE: Readonly<Record<string, string>> = {
+  EADDRINUSE: 'Another program has that port. Stop it, or choose another port in listeners.',
+  EACCES: 'This user may not open that port. Choose one above 1023 in listeners.',
+  EADDRNOTAVAIL: 'This machine has no such address. Correct listeners; an outside one belongs in advertised.listeners.',
+  ENOTFOUND: 'That host name is unknown here. Correct listeners; an outside one belongs in advertised.listeners.',
+};
+
+function spell({ name, host, port }: Call['listener']): string {
+  return `${name}://${addressText({ host, port })}`;
+}
+
+function cannotListen(listener: Listener, cause: unknown): KlammError {
+  const advice = ADVICE[codeOf(cause) ?? ''] ?? `${messageOf(cause)}. Check listeners.`;
+  return new KlammError('KLAMM_CANNOT_LISTEN', `Cannot listen on ${spell(listener)}. ${advice}`, { cause });
+}
+
+function sizeBuffers(bindings: readonly Binding[], { config, machine }: BrokerContext): void {
+  const sizes = [
+    ['send', config.socketSendBufferBytes],
+    ['receive', config.socketReceiveBufferBytes],
+  ] as const;
+  for (const [buffer, sizeBytes] of sizes) {
+    if (sizeBytes < 0 || bindings.every((binding) => binding.setBufferSize(buffer, sizeBytes))) continue;
+    const reason = 'it needs Linux and the koffi package. The system sizes the buffers instead.';
+    machine.logger.warn(`socket.${buffer}.buffer.bytes has no effect here: ${reason}`);
+  }
+}
+
+/** Opens all of the broker's listeners, or none. */
+export async function listen(broker: BrokerContext, handlers = API_TABLE): Promise<Listening> {
+  const { clock, logger } = broker.machine;
+  const entrances = new Map(
+    broker.config.listeners.map(({ name, tls, sasl }, at) => {
+      // The listeners stay the same while the broker runs, but their stores can change.
+      const config = () => broker.config.listeners[at]?.tls as TlsConfig;
+      const timeoutMs = broker.config.security.authenticationTimeoutMs;
+      return [
+        name,
+        tls && tlsEntrance({ listener: name, config, machine: broker.machine, timeoutMs, wantsUser: !sasl }),
+      ];
+    }),
+  );
+  await createFirstUser(broker);
+  const connectionQuotas = new ConnectionQuotas(broker);
+  const budget = new BufferBudget(broker.config.limits.maxBufferedBytes);
+  const connections = new Set<Connection>();
+  const bindings: Binding[] = [];
+  const addresses: Call['listener'][] = [];
+  let quietUntilMs = -Infinity;
+  let closing: Promise<void> | undefined;
+  let onAllClosed = (): void => {};
+
+  function warnOfRejection(cause: string): void {
+    if (clock.monotonicMs() < quietUntilMs) return;
+    quietUntilMs = clock.monotonicMs() + REJECTION_WARNING_INTERVAL_MS;
+    logger.warn(`New connections are being rejected: ${cause}.`);
+  }
+
+  async function open(listener: Listener): Promise<void> {
+    const advertised = { name: listener.name, host: listener.advertisedHost || hostname(), port: 0 };
+    const { sasl } = listener;
+    const secure = entrances.get(listener.name);
+    const admit = (slot: ConnectionSlot, socket: Accepted, user?: string): void => {
+      const onProven = (): void => connectionQuotas.prove(slot);
+      const onClose = (): void => {
+        connectionQuotas.leave(slot);
+        connections.delete(connection);
+        if (connections.size === 0) onAllClosed();
+      };
+      const options = { broker, listener: advertised, handlers, user, sasl, budget, onProven, onClose };
+      const connection = new Connection(socket, options);
+      connections.add(connection);
+      slot.close = () => connection.close();
+    };
+    const onAccept = async (socket: Accepted): Promise<void> => {
+      const slot = connectionQuotas.take(addressOf(socket), () => socket.destroy());
+      if (typeof slot === 'string') {
+        socket.destroy();
+        return warnOfRejection(slot);
+      }
+      // With two addresses, a client can come in on the first before `bind` has resolved.
+      advertised.port ||= listener.advertisedPort || (socket.localPort ?? 0);
+      if (!secure) return admit(slot, socket);
+      const secured = await secure(socket);
+      if (secured && !socket.destroyed) admit(slot, secured.socket, secured.user);
+      else connectionQuotas.leave(slot);
+    };
+    const onError = (error: Error): void =>
+      warnOfRejection(`${messageOf(error)}. Check the limit on open files (ulimit -n)`);
+    const binding = await bind(listener, { onAccept, onError });
+    bindings.push(binding);
+    addresses.push({ name: listener.name, host: listener.host, port: binding.port });
+  }
+
+  function close(): Promise<void> {
+    closing ??= new Promise((resolve) => {
+      onAllClosed = resolve;
+      for (const binding of bindings) binding.close();
+      connectionQuotas.closeAll();
+      if (connections.size === 0) resolve();
+    });
+    return closing;
+  }
+
+  for (const listener of broker.config.listeners) {
+    await open(listener).catch(async (cause) => {
+      await close();
+      throw cannotListen(listener, cause);
+    });
+  }
+  sizeBuffers(bindings, broker);
+  for (const address of addresses) {
+    logger.info(`Listening on ${spell(address)}`, { listener: address.name, host: address.host, port: address.port });
+  }
+  for (const warning of broker.config.listeners.flatMap((each) => listenerWarnings(each, broker))) logger.warn(warning);
+  for (const warning of accessWarnings(broker)) logger.warn(warning);
+  return { addresses, close };
+}

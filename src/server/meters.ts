@@ -1,0 +1,101 @@
+// Counting is all that requests pay for metrics. Names, labels and sums are worked out when somebody asks.
+
+import type { InFlightRequest } from '../network/response-queue.ts';
+import { Timings } from '../platform/time/timings.ts';
+import { ZERO_UUID } from '../platform/uuid.ts';
+import type { Api, ResponseOf } from '../protocol/api.ts';
+import { ErrorCode } from '../protocol/error-codes.ts';
+import { Fetch } from '../protocol/messages/fetch.ts';
+import { Produce } from '../protocol/messages/produce.ts';
+import type { BrokerContext } from './context.ts';
+import type { FetchResponse } from './fetch/fetch-read.ts';
+import { findTopic } from './find-partition.ts';
+
+/** For one type of request. */
+export class RequestMeter {
+  readonly name: string;
+  readonly countByVersion: Float64Array;
+  /** Once for each place in a response that gives the code. */
+  readonly errors = new Map<number, number>();
+  /** From a request's turn until its response is ready to send. */
+  readonly timings = new Timings();
+
+  constructor({ name, maxVersion }: Api) {
+    this.name = name;
+    this.countByVersion = new Float64Array(maxVersion + 1);
+  }
+
+  countError(errorCode: unknown): void {
+    if (typeof errorCode !== 'number' || errorCode === ErrorCode.NONE) return;
+    this.errors.set(errorCode, (this.errors.get(errorCode) ?? 0) + 1);
+  }
+}
+
+export class Meters {
+  /** By API key, for the types that have been asked for. */
+  readonly requests: (RequestMeter | undefined)[] = [];
+  /** Those open, by the listener's name. */
+  readonly connections = new Map<string, number>();
+
+  countConnection(listener: string, change: 1 | -1): void {
+    this.connections.set(listener, (this.connections.get(listener) ?? 0) + change);
+  }
+
+  /** `response` is undefined for a request that gets none. */
+  countResponse(
+    { api, version, startedMs }: InFlightRequest,
+    response: object | undefined,
+    broker: BrokerContext,
+  ): void {
+    this.requests[api.key] ??= new RequestMeter(api);
+    const meter = this.requests[api.key] as RequestMeter;
+    meter.countByVersion[version] = (meter.countByVersion[version] as number) + 1;
+    meter.timings.add(startedMs, broker.machine.clock.monotonicMs());
+    if (!response) return;
+    if (api === Produce) countProduce(meter, response);
+    else if (api.key === Fetch.key) countFetch(meter, response, broker);
+    else countErrors(meter, response);
+  }
+}
+
+const metersByBroker = new WeakMap<BrokerContext, Meters>();
+
+export function metersOf(broker: BrokerContext): Meters {
+  const meters = metersByBroker.get(broker) ?? new Meters();
+  metersByBroker.set(broker, meters);
+  return meters;
+}
+
+function countProduce(meter: RequestMeter, { responses = [] }: ResponseOf<typeof Produce>): void {
+  for (const { partitionResponses = [] } of responses) {
+    for (const { errorCode } of partitionResponses) meter.countError(errorCode);
+  }
+}
+
+function countFetch(meter: RequestMeter, response: FetchResponse, broker: BrokerContext): void {
+  meter.countError(response.errorCode);
+  for (const { topic = '', topicId = ZERO_UUID, partitions = [] } of response.responses ?? []) {
+    const traffic = findTopic(broker, topic, topicId)?.traffic;
+    for (const { errorCode, records } of partitions) {
+      meter.countError(errorCode);
+      if (!traffic) continue;
+      traffic.fetchRequests++;
+      const sizeBytes = !records ? 0 : 'sizeBytes' in records ? records.sizeBytes : records.length;
+      if (response.isForFollower) traffic.replicationBytesOut += sizeBytes;
+      else traffic.bytesOut += sizeBytes;
+      if (errorCode === ErrorCode.CORRUPT_MESSAGE || errorCode === ErrorCode.KAFKA_STORAGE_ERROR) {
+        traffic.failedFetchRequests++;
+      }
+    }
+  }
+}
+
+/** Codes lie at the top of a response, or in the elements of its arrays. */
+function countErrors(meter: RequestMeter, part: object): void {
+  const fields = part as Record<string, unknown>;
+  meter.countError(fields.errorCode ?? fields.partitionErrorCode);
+  for (const name in fields) {
+    const field = fields[name];
+    if (Array.isArray(field) && typeof field[0] === 'object') for (const each of field) countErrors(meter, each);
+  }
+}

@@ -1,0 +1,28 @@
+import type { Call } from './api-handler.ts';
+import type { BrokerContext } from './context.ts';
+
+export interface Node {
+  readonly nodeId: number;
+  readonly host: string;
+  readonly port: number;
+  readonly rack: string | null;
+  readonly isFenced: boolean;
+}
+
+/** The brokers as a client reaches them: on their listener of the name that it came in on. */
+export function nodesFor({ controller, config }: BrokerContext, { listener }: Call, withFenced = false): Node[] {
+  const self = { nodeId: config.nodeId, host: listener.host, port: listener.port, rack: config.rack, isFenced: false };
+  const nodes = [...controller.image.brokers.values()].flatMap(({ id, endpoints, rack, fenced }): Node[] => {
+    const endpoint = endpoints.find(({ name }) => name === listener.name);
+    if (!endpoint || (fenced && !withFenced)) return [];
+    return [{ nodeId: id, host: endpoint.host, port: endpoint.port, rack, isFenced: fenced }];
+  });
+  // Clients drop a response without brokers.
+  return nodes.length > 0 ? nodes : [self];
+}
+
+/** Where a client is to send its admin requests. Any broker would take them. */
+export function controllerAmong(nodes: readonly Node[], { controller, config }: BrokerContext): number {
+  const serving = nodes.filter(({ isFenced }) => !isFenced).map(({ nodeId }) => nodeId);
+  return [controller.cluster?.controllerId, config.nodeId].find((id) => serving.includes(id ?? -1)) ?? serving[0] ?? -1;
+}

@@ -1,0 +1,73 @@
+import type { BrokerConfig, Listener } from '../config/broker-config.ts';
+import { isLoopback } from '../config/hosts.ts';
+import type { AccessImage } from '../metadata/access.ts';
+import { decideUserChanges } from '../metadata/decisions/users.ts';
+import { KlammError } from '../platform/errors.ts';
+import type { Machine } from '../platform/machine.ts';
+import { Authorizer } from '../security/authorizer.ts';
+import { Quotas } from '../security/quotas.ts';
+import { Passwords } from '../security/sasl/passwords.ts';
+import { MIN_ITERATIONS, SALT_BYTES, SCRAM, saltPassword } from '../security/sasl/scram.ts';
+import type { BrokerContext } from './context.ts';
+
+export interface Security {
+  /** Without one, whoever gets in may do everything. */
+  readonly authorizer: Authorizer | undefined;
+  readonly passwords: Passwords;
+  readonly quotas: Quotas;
+}
+
+export function createSecurity(config: BrokerConfig, access: AccessImage, machine: Machine): Security {
+  const { authorizer } = config.security;
+  return {
+    authorizer: authorizer && new Authorizer(authorizer, access, machine),
+    passwords: new Passwords((name) => access.users.get(name)),
+    quotas: new Quotas(access, config.limits, machine.clock),
+  };
+}
+
+/** Once there is any user, the configs count for nothing, so they cannot undo a change of password. */
+export async function createFirstUser({ config, controller, machine }: BrokerContext): Promise<void> {
+  const { firstUser } = config.security;
+  if (!firstUser || controller.image.access.users.size > 0) return;
+  const { name, password } = firstUser;
+  const upsertions = await Promise.all(
+    Object.values(SCRAM).map(async (scram) => {
+      const salt = machine.random.bytes(SALT_BYTES);
+      const saltedPassword = await saltPassword(scram, password, salt, MIN_ITERATIONS);
+      return { name, mechanism: scram.code, iterations: MIN_ITERATIONS, salt, saltedPassword };
+    }),
+  );
+  const outcomes = await controller.change((image) => {
+    const decisions = upsertions.map((each) => decideUserChanges(image, { deletions: [], upsertions: [each] }));
+    return { records: decisions.flatMap(({ records }) => records), result: decisions.flatMap(({ result }) => result) };
+  });
+  const rejection = outcomes.find(({ errorCode }) => errorCode)?.errorMessage;
+  if (rejection) throw new KlammError('KLAMM_BAD_SETTING', `klamm.first.user.name cannot be created: ${rejection}.`);
+  machine.logger.info(`Created the first user, ${name}`);
+}
+
+/** What the owner should know about a listener that is open. */
+export function listenerWarnings({ name, host, tls, sasl }: Listener, { controller }: BrokerContext): string[] {
+  const warnings: string[] = [];
+  if (!tls && !isLoopback(host)) {
+    const risk = sasl
+      ? `whoever is on the way can read its records${sasl.mechanisms.has('PLAIN') ? ' and passwords' : ''}`
+      : 'anyone who reaches it can connect without a password, and nothing is encrypted';
+    warnings.push(
+      `The listener ${name} is plaintext and not on loopback: ${risk}. Use SASL_SSL, or SSL with certificates.`,
+    );
+  }
+  if (sasl && sasl.plainUsers.size === 0 && controller.image.access.users.size === 0) {
+    const advice = 'Set klamm.first.user.name and klamm.first.user.password, or add one with kafka-configs.';
+    warnings.push(`Nobody can log in on the listener ${name}, since there is no user. ${advice}`);
+  }
+  return warnings;
+}
+
+export function accessWarnings({ config, controller }: BrokerContext): string[] {
+  const { authorizer } = config.security;
+  if (!authorizer || authorizer.allowsIfNoAcl) return [];
+  if (authorizer.superUsers.size > 0 || controller.image.access.acls.size > 0) return [];
+  return ['Nobody may do anything, not even add an ACL: there is none, and no super user. Set super.users=User:NAME.'];
+}

@@ -1,0 +1,187 @@
+import type { LogConfig } from '../../config/log-config.ts';
+import type { Disk, File } from '../../platform/disk/disk.ts';
+import { assert, KlammError } from '../../platform/errors.ts';
+import type { Job, JobContext, Steps } from '../../platform/threads/jobs.ts';
+import { type BatchHeader, readHeader } from '../../record/header.ts';
+import { pathOf } from '../format/file-names.ts';
+import type { LogSummary, SegmentSummary } from '../policy/summary.ts';
+import { BatchFilter, type LiveProducer } from './batch-filter.ts';
+import { CleanedSegment, type OutputTools } from './cleaned-segment.ts';
+import { type GroupMember, groupFrom } from './grouping.ts';
+import { KeyMap } from './key-map.ts';
+import { mapKeys } from './map-keys.ts';
+import { Pace } from './pace.ts';
+import { SegmentReader } from './segment-reader.ts';
+import { loadAborted, Transactions } from './transactions.ts';
+
+export interface CleanInput {
+  dir: string;
+  log: LogSummary;
+  config: LogConfig;
+  firstDirtyOffset: number;
+  /** A segment's base. Nothing from here on is touched. */
+  limitOffset: number;
+  /** Where there are other replicas: tombstones and markers from here on stay, whatever their horizon. */
+  cleanedEverywhereOffset?: number;
+  nowMs: number;
+  producers: readonly LiveProducer[];
+  /** 16 random bytes, so that nobody can choose keys that collide. */
+  hashKey: Uint8Array;
+  dedupeBufferBytes: number;
+  /** Half for reading and half for writing. */
+  ioBufferBytes: number;
+  loadFactor: number;
+  maxBytesPerSecond: number;
+}
+
+/**
+ * Synced `.cleaned` files, which now belong to the caller. Groups must be swapped in order, and none after
+ * one that failed: a later one may have lost the tombstone for a value that only the earlier one drops.
+ */
+export interface CleanedGroup {
+  baseOffset: number;
+  /** The bases of the segments that it replaces. */
+  replaces: number[];
+  sizeBytes: number;
+}
+
+export interface CleanResult {
+  /** The new checkpoint. */
+  cleanedUpToOffset: number;
+  tombstonesDueAtMs: number;
+  /** Of the first tombstone or marker that stayed only for other replicas' sake, or Infinity. */
+  heldOffset: number;
+  bytesRead: number;
+  /** Of the segments that the pass visited. */
+  bytesBefore: number;
+  bytesAfter: number;
+  keys: number;
+  /** Of the keys that the map has room for, from 0 to 1. */
+  mapShare: number;
+}
+
+interface Pass extends OutputTools {
+  config: LogConfig;
+  reader: SegmentReader;
+  filter: BatchFilter;
+  transactions: Transactions;
+  report(group: CleanedGroup): void;
+}
+
+const MIN_IO_BUFFER_BYTES = 4096;
+
+/** One pass of compaction. It only reads the log's own files. */
+export const cleanJob: Job<CleanInput, CleanResult, CleanedGroup> = {
+  name: 'clean',
+  *run(input, context) {
+    const map = new KeyMap(input.hashKey, input.dedupeBufferBytes, input.loadFactor);
+    try {
+      return yield* clean(input, context, map);
+    } finally {
+      map.release();
+    }
+  },
+};
+
+function* clean(input: CleanInput, context: JobContext<CleanedGroup>, map: KeyMap): Steps<CleanResult> {
+  const { dir, log, config, firstDirtyOffset, limitOffset, nowMs, producers } = input;
+  const { disk } = context;
+  const isAtBase = log.segments.some((segment) => segment.baseOffset === limitOffset);
+  assert(isAtBase, "a pass ends at a segment's base");
+  const cleanable = log.segments.filter((segment) => segment.baseOffset < limitOffset);
+  const pace = new Pace(context.clock, input.maxBytesPerSecond);
+  const halfBytes = Math.max(Math.floor(input.ioBufferBytes / 2), MIN_IO_BUFFER_BYTES);
+  const reader = new SegmentReader(disk, dir, halfBytes, pace);
+  const aborted = yield* loadAborted(disk, dir, log.segments, limitOffset);
+
+  const fullAtOffset = yield* mapKeys(reader, cleanable, firstDirtyOffset, new Transactions(aborted), map);
+  map.seal();
+  if (fullAtOffset !== undefined && (map.size === 0 || fullAtOffset <= firstDirtyOffset)) {
+    const fault = `The cleaner's ${input.dedupeBufferBytes} bytes hold too few keys to make progress in ${dir}.`;
+    throw new KlammError('KLAMM_DEDUPE_BUFFER_TOO_SMALL', `${fault} Raise log.cleaner.dedupe.buffer.size.`);
+  }
+  const mappedEndOffset = fullAtOffset ?? limitOffset;
+
+  const transactions = new Transactions(aborted);
+  const { deleteRetentionMs, indexIntervalBytes } = config;
+  const rules = { map, transactions, producers, mappedEndOffset, limitOffset, nowMs, deleteRetentionMs };
+  const filter = new BatchFilter({ ...rules, cleanedEverywhereOffset: input.cleanedEverywhereOffset ?? Infinity });
+  const buffer = Buffer.allocUnsafeSlow(halfBytes);
+  const report = (group: CleanedGroup): void => context.report(group);
+  const pass = { disk, dir, indexIntervalBytes, buffer, pace, config, reader, filter, transactions, report };
+  const members = cleanable
+    .filter((segment) => segment.baseOffset < mappedEndOffset)
+    .map((segment) => withFileFacts(disk, dir, segment));
+  let bytesAfter = 0;
+  for (let from = 0; from < members.length; ) {
+    const cleaned = yield* cleanGroup(pass, groupFrom(members, from, config));
+    from += cleaned.replaces.length;
+    bytesAfter += cleaned.sizeBytes;
+  }
+  return {
+    cleanedUpToOffset: Math.max(firstDirtyOffset, mappedEndOffset),
+    tombstonesDueAtMs: filter.tombstonesDueAtMs,
+    heldOffset: filter.heldOffset,
+    bytesRead: reader.bytesRead,
+    bytesBefore: members.reduce((total, member) => total + member.sizeBytes, 0),
+    bytesAfter,
+    keys: map.size,
+    mapShare: map.share,
+  };
+}
+
+/** Takes fewer members than it is given if rebuilt batches have grown so much that the next might not fit. */
+function* cleanGroup(pass: Pass, group: readonly GroupMember[]): Steps<CleanedGroup> {
+  const [first] = group;
+  assert(first, 'a group has a member');
+  const output = new CleanedSegment(pass, first.baseOffset);
+  let original: Buffer | undefined;
+  let kept: Buffer | undefined;
+  let keptHeader: BatchHeader;
+  const visit = (batch: Buffer, header: BatchHeader, isAsStored: boolean): boolean => {
+    original = isAsStored ? batch : undefined;
+    kept = pass.filter.filter(batch, header);
+    keptHeader = kept && kept !== batch ? readHeader(kept, 0) : header;
+    return true;
+  };
+  function* beginAndWrite(source: File): Steps<void> {
+    yield* output.begin(source);
+    write(source);
+  }
+  const write = (source: File): Steps<void> | undefined => {
+    if ((!original || kept !== original) && !output.hasBegun) return beginAndWrite(source);
+    if (kept) output.append(kept, keptHeader);
+    return undefined;
+  };
+
+  let isReported = false;
+  try {
+    if (group.length > 1) yield* output.begin();
+    const taken: GroupMember[] = [];
+    for (const member of group) {
+      if (taken.length > 0 && output.sizeBytes + member.sizeBytes > pass.config.segmentBytes) break;
+      yield* pass.reader.read(member, visit, write);
+      taken.push(member);
+    }
+    const aborted = pass.transactions.takeAborted();
+    const replaces = taken.map((member) => member.baseOffset);
+    const cleaned = { baseOffset: first.baseOffset, replaces, sizeBytes: output.sizeBytes };
+    if (output.hasBegun) {
+      yield* output.finish(aborted, (taken.at(-1) ?? first).modifiedMs);
+      pass.report(cleaned);
+      isReported = true;
+    }
+    return cleaned;
+  } finally {
+    if (!isReported) output.discard();
+  }
+}
+
+function withFileFacts(disk: Disk, dir: string, segment: SegmentSummary): GroupMember {
+  return {
+    ...segment,
+    modifiedMs: disk.stat(pathOf(dir, segment.baseOffset, '.log'))?.modifiedMs ?? segment.modifiedMs,
+    indexBytes: disk.stat(pathOf(dir, segment.baseOffset, '.index'))?.sizeBytes ?? 0,
+    timeIndexBytes: disk.stat(pathOf(dir, segment.baseOffset, '.timeindex'))?.sizeBytes ?? 0,
+  };
+}

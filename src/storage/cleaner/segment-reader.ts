@@ -1,0 +1,86 @@
+import type { Disk, File } from '../../platform/disk/disk.ts';
+import { KlammError } from '../../platform/errors.ts';
+import type { Steps } from '../../platform/threads/jobs.ts';
+import type { RecordCursor } from '../../record/cursor.ts';
+import { Attribute, type BatchHeader, readHeader } from '../../record/header.ts';
+import { isLegacy } from '../../record/legacy-header.ts';
+import { upgradeBatch } from '../../record/upgrade.ts';
+import { pathOf } from '../format/file-names.ts';
+import type { SegmentSummary } from '../policy/summary.ts';
+import { CheckingCursor } from '../scan/checking-cursor.ts';
+import { Witnesses } from '../scan/witnesses.ts';
+import type { Pace } from './pace.ts';
+
+/** Returns whether to go on. The batch is valid only during the call. */
+type Visitor = (batch: Buffer, header: BatchHeader, isAsStored: boolean) => boolean;
+
+/** Reads closed segments for one pass, and lets no damaged batch through. */
+export class SegmentReader {
+  bytesRead = 0;
+  readonly #disk: Disk;
+  readonly #dir: string;
+  readonly #window: Buffer;
+  readonly #pace: Pace;
+
+  constructor(disk: Disk, dir: string, windowBytes: number, pace: Pace) {
+    this.#disk = disk;
+    this.#dir = dir;
+    this.#window = Buffer.allocUnsafeSlow(windowBytes);
+    this.#pace = pace;
+  }
+
+  /** Visits each batch, and returns whether it reached the end. `between` runs after each, and may pause. */
+  *read(segment: SegmentSummary, visit: Visitor, between?: (file: File) => Steps<void> | undefined): Steps<boolean> {
+    const path = pathOf(this.#dir, segment.baseOffset, '.log');
+    const file = this.#disk.open(path, 'read');
+    try {
+      let nextOffset = segment.baseOffset;
+      const witnesses = new Witnesses(this.#disk, this.#dir, segment);
+      const batches = new CheckingCursor(file, segment, { position: 0, nextOffset }, this.#window, witnesses);
+      for (let header = batches.next(); header; header = batches.next()) {
+        const { baseOffset, lastOffset } = header;
+        this.bytesRead += header.sizeBytes;
+        this.#pace.spend(header.sizeBytes);
+        try {
+          const batch = batches.bytes();
+          const goesOn = isLegacy(header.magic)
+            ? visitOld(visit, batch, header, nextOffset)
+            : visit(batch, header, true);
+          if (!goesOn) return false;
+        } catch (error) {
+          throw error instanceof KlammError ? unreadable(path, batches.position, baseOffset, error.message) : error;
+        }
+        nextOffset = lastOffset + 1;
+        const steps = between?.(file);
+        if (steps) yield* steps;
+        // A compressed batch may be far more work than its size suggests.
+        if (this.#pace.isStepDone || header.attributes & Attribute.codec) yield this.#pace.pause();
+      }
+      if (batches.damage) throw unreadable(path, batches.position, nextOffset, batches.damage);
+      yield this.#pace.pause();
+      return true;
+    } finally {
+      file.close();
+    }
+  }
+}
+
+/** As in Kafka, a v0 or v1 message leaves the cleaner as a v2 batch. */
+function visitOld(visit: Visitor, message: Buffer, stored: BatchHeader, nextOffset: number): boolean {
+  const batch = upgradeBatch(message, stored);
+  const header = readHeader(batch, 0);
+  if (header.baseOffset >= nextOffset) return visit(batch, header, false);
+  throw new KlammError('KLAMM_BAD_RECORDS', `its first record has the misplaced offset ${header.baseOffset}`);
+}
+
+/** The current record's offset. The pass relies on their order, and Kafka stores a plain batch's unchecked. */
+export function offsetAt(cursor: RecordCursor, header: BatchHeader, previousOffset: number): number {
+  const offset = header.baseOffset + cursor.offsetDelta;
+  if (offset >= previousOffset && offset <= header.lastOffset) return offset;
+  throw new KlammError('KLAMM_BAD_RECORDS', `record ${cursor.index} has the misplaced offset ${offset}`);
+}
+
+function unreadable(path: string, position: number, offset: number, cause: string): KlammError {
+  const fault = `${path}, byte ${position}: the batch at offset ${offset} cannot be cleaned: ${cause}.`;
+  return new KlammError('KLAMM_CORRUPT_BATCH', `${fault} Restore the segment from a copy, and cleaning resumes.`);
+}

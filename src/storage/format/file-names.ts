@@ -1,0 +1,20 @@
+export const SEGMENT_KINDS = ['.log', '.index', '.timeindex', '.txnindex'] as const;
+export type FileKind = (typeof SEGMENT_KINDS)[number] | '.snapshot';
+
+/** `.cleaned` is being written, `.swap` is whole and replaces older segments, and `.deleted` waits for its delay. */
+export type FileStage = '' | '.cleaned' | '.swap' | '.deleted';
+
+export function pathOf(dir: string, offset: number, kind: FileKind, stage: FileStage = ''): string {
+  return `${dir}/${String(offset).padStart(20, '0')}${kind}${stage}`;
+}
+
+export interface LogFileName {
+  offset: number;
+  kind: FileKind;
+  stage: FileStage;
+}
+
+export function parseFileName(name: string): LogFileName | undefined {
+  const match = /^(\d{20})(\.log|\.index|\.timeindex|\.txnindex|\.snapshot)(\.cleaned|\.swap|\.deleted|)$/.exec(name);
+  return match ? { offset: Number(match[1]), kind: match[2] as FileKind, stage: match[3] as FileStage } : undefined;
+}

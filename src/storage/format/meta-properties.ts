@@ -1,0 +1,104 @@
+// `meta.properties` marks a directory as formatted, and names its cluster, its node and itself. It is written
+// last, so a crash during formatting leaves a directory that is formatted again. Version 0 is from under ZooKeeper.
+import { parseProperties } from '../../config/properties.ts';
+import type { Disk } from '../../platform/disk/disk.ts';
+import { readFile } from '../../platform/disk/files.ts';
+import { KlammError } from '../../platform/errors.ts';
+import type { Uuid } from '../../platform/uuid.ts';
+import { TOPIC_ID_FILE } from '../log/create.ts';
+import { parseDirName } from './dir-names.ts';
+
+export const METADATA_DIR = '__cluster_metadata-0';
+export const IDENTITY_FILE = 'meta.properties';
+/** The same file while `klamm import` is at work. Its renaming ends the import. */
+export const IMPORTING_FILE = 'meta.properties.importing';
+/** Marks a directory that `klamm restore` is at work on. */
+export const RESTORING_FILE = 'meta.properties.restoring';
+/** Its presence says that no log in the directory needs recovery. */
+export const CLEAN_MARKER = '.kafka_cleanshutdown';
+
+export interface Identity {
+  clusterId: string;
+  nodeId: number;
+  /** Kafka has written one since 3.7. */
+  directoryId: Uuid | undefined;
+}
+
+export function formatIdentity(clusterId: string, nodeId: number, directoryId: Uuid): string {
+  return `cluster.id=${clusterId}\ndirectory.id=${directoryId}\nnode.id=${nodeId}\nversion=1\n`;
+}
+
+export function badDirectory(message: string): KlammError {
+  return new KlammError('KLAMM_BAD_DIRECTORY', message);
+}
+
+export function importAdvice(directory: string): string {
+  return `To make a single node from its partitions, without changing it, run: klamm import ${directory} --to NEW_DIRECTORY`;
+}
+
+/** Undefined if there is no such file. Throws if its version is a later one. */
+export function readIdentityFile(disk: Disk, directory: string): ReadonlyMap<string, string> | undefined {
+  const path = `${directory}/${IDENTITY_FILE}`;
+  const bytes = readFile(disk, path);
+  const values = bytes && new Map(parseProperties(bytes, path).map(({ key, value }) => [key, value.trim()]));
+  const version = Number(values?.get('version'));
+  if (!(version > 1)) return values;
+  throw new KlammError(
+    'KLAMM_NEWER_FORMAT',
+    `${path} has version ${version}, which is newer than Kafka 4.3's. Nothing was changed. Open the directory with the program that wrote it.`,
+  );
+}
+
+/**
+ * Undefined for a directory that is yet to be formatted. Throws for one that no broker here can open. Writes nothing.
+ */
+export function readIdentity(disk: Disk, directory: string): Identity | undefined {
+  const values = readIdentityFile(disk, directory);
+  if (!values) return void expectUnused(disk, directory);
+  if (values.get('version') === '0') {
+    throw new KlammError(
+      'KLAMM_ZOOKEEPER_ERA',
+      `${directory} is a ZooKeeper-era directory: its topics and configs were kept in ZooKeeper, so it cannot be opened as it is. Nothing was changed. ${importAdvice(directory)}`,
+    );
+  }
+  const [clusterId, nodeId = ''] = [values.get('cluster.id'), values.get('node.id')];
+  if (values.get('version') !== '1' || !clusterId || !/^\d+$/.test(nodeId)) {
+    throw badDirectory(
+      `${directory}/${IDENTITY_FILE} is damaged: it needs version=1, cluster.id and node.id. Restore it from a backup.`,
+    );
+  }
+  const directoryId = values.get('directory.id');
+  // It is never made anew, since Kafka does not come up under another id than its voter's.
+  if (directoryId !== undefined && !/^[\w-]{22}$/.test(directoryId)) {
+    throw badDirectory(
+      `${directory}/${IDENTITY_FILE} is damaged: its directory.id is no id. Restore it from a backup.`,
+    );
+  }
+  return { clusterId, nodeId: Number(nodeId), directoryId };
+}
+
+function expectUnused(disk: Disk, directory: string): void {
+  if (!disk.stat(directory)?.isDirectory) return;
+  if (disk.stat(`${directory}/${IMPORTING_FILE}`)) {
+    throw new KlammError(
+      'KLAMM_IMPORT_UNFINISHED',
+      `${directory} holds an import that has not finished. Run the same klamm import again, and it carries on.`,
+    );
+  }
+  if (disk.stat(`${directory}/${RESTORING_FILE}`)) {
+    const message = `${directory} holds a restore that has not finished. Run klamm restore again.`;
+    throw new KlammError('KLAMM_RESTORE_UNFINISHED', message);
+  }
+  if (disk.stat(`${directory}/${TOPIC_ID_FILE}`)) {
+    throw badDirectory(`${directory} is one partition's directory. Set log.dirs to the directory that holds it.`);
+  }
+  const holdsRecords = (name: string): boolean =>
+    disk.list(`${directory}/${name}`).some((file) => file.name.endsWith('.log'));
+  const partition = disk.list(directory).find(({ name, isDirectory }) => {
+    return isDirectory && name !== METADATA_DIR && parseDirName(name) && holdsRecords(name);
+  });
+  if (!partition) return;
+  throw badDirectory(
+    `${directory} holds partitions, such as ${partition.name}, but no ${IDENTITY_FILE}. Restore that file, or choose an empty directory. ${importAdvice(directory)}`,
+  );
+}

@@ -1,0 +1,77 @@
+// A `.snapshot` holds the producers as they stood before the offset in its name.
+//
+//   version 1 (2), CRC-32C of the rest (4), count (4), and then 46 bytes for each producer:
+//    0 id (8)     10 last sequence (4)   22 offset delta (4)   34 coordinator epoch (4)
+//    8 epoch (2)  14 last offset (8)     26 timestamp (8)      38 first offset of its open transaction, or -1 (8)
+//
+// A crash can tear one that is not yet synced. The checksum shows it, and the log is replayed from an older one.
+import { readInt64, writeInt64 } from '../../platform/bytes.ts';
+import { crc32c } from '../../platform/crc32c.ts';
+import { maxHeldProducers } from '../log/producer-budget.ts';
+import type { Producer } from '../log/producers.ts';
+
+const VERSION = 1;
+const CHECKED_FROM = 6;
+const HEAD_BYTES = 10;
+const ENTRY_BYTES = 46;
+
+export function encodeSnapshot(producers: readonly Producer[]): Buffer {
+  const bytes = Buffer.alloc(HEAD_BYTES + producers.length * ENTRY_BYTES);
+  bytes.writeInt16BE(VERSION, 0);
+  bytes.writeInt32BE(producers.length, CHECKED_FROM);
+  producers.forEach((producer, index) => {
+    const at = HEAD_BYTES + index * ENTRY_BYTES;
+    const last = producer.batches.at(-1);
+    writeInt64(bytes, at, producer.id);
+    bytes.writeInt16BE(producer.epoch, at + 8);
+    bytes.writeInt32BE(last?.lastSequence ?? -1, at + 10);
+    writeInt64(bytes, at + 14, last?.lastOffset ?? -1);
+    bytes.writeInt32BE(last?.offsetDelta ?? 0, at + 22);
+    writeInt64(bytes, at + 26, producer.lastTimestamp);
+    bytes.writeInt32BE(producer.coordinatorEpoch, at + 34);
+    writeInt64(bytes, at + 38, producer.transactionFirstOffset);
+  });
+  bytes.writeInt32BE(crc32c(bytes, CHECKED_FROM, bytes.length), 2);
+  return bytes;
+}
+
+/** Where the entries lie. Of more than memory may hold, those that wrote last and those in a transaction. */
+function entriesToKeep(bytes: Buffer, count: number): number[] {
+  const positionOf = (index: number): number => HEAD_BYTES + index * ENTRY_BYTES;
+  if (count === 0 || count <= maxHeldProducers()) return Array.from({ length: count }, (_, index) => positionOf(index));
+  const offsets = new Float64Array(count).map((_, index) => readInt64(bytes, positionOf(index) + 14));
+  const minOffset = offsets.toSorted()[count - maxHeldProducers()] as number;
+  const kept: number[] = [];
+  offsets.forEach((offset, index) => {
+    const at = positionOf(index);
+    const isRecent = offset >= minOffset && (offset >= 0 || kept.length < maxHeldProducers());
+    if (isRecent || readInt64(bytes, at + 38) >= 0) kept.push(at);
+  });
+  return kept;
+}
+
+/** Undefined if it is damaged. */
+export function decodeSnapshot(bytes: Buffer | undefined): Producer[] | undefined {
+  if (!bytes || bytes.length < HEAD_BYTES || bytes.readInt16BE(0) !== VERSION) return undefined;
+  const count = bytes.readInt32BE(CHECKED_FROM);
+  if (bytes.length !== HEAD_BYTES + count * ENTRY_BYTES) return undefined;
+  if (bytes.readInt32BE(2) !== crc32c(bytes, CHECKED_FROM, bytes.length)) return undefined;
+  return entriesToKeep(bytes, count).map((at) => {
+    const last = {
+      lastSequence: bytes.readInt32BE(at + 10),
+      lastOffset: readInt64(bytes, at + 14),
+      offsetDelta: bytes.readInt32BE(at + 22),
+      timestamp: readInt64(bytes, at + 26),
+    };
+    return {
+      id: readInt64(bytes, at),
+      epoch: bytes.readInt16BE(at + 8),
+      batches: last.lastOffset >= 0 ? [last] : [],
+      storedSequences: last.lastOffset >= 0 ? last.offsetDelta + 1 : 0,
+      lastTimestamp: last.timestamp,
+      seenMs: last.timestamp,
+      coordinatorEpoch: bytes.readInt32BE(at + 34),
+      transactionFirstOffset: readInt64(bytes, at + 38),
+    };
+  });
+}

@@ -1,0 +1,145 @@
+// `klamm-segments`, in a partition's directory, lists the segments that must be there, and the holes that a repair
+// has filled with empty batches. Without it, a segment that is gone looks like the work of retention or the cleaner.
+// It is a CRC-32C in eight hexadecimal digits, and then the JSON that this covers.
+//
+// It may list too little, but never too much: a segment enters after its sync, and leaves before its files do. A
+// directory keeps its renames in order, so the file needs no sync, and one that a loss of power has garbled lists
+// nothing. Only a list that tells of a loss is synced. Kafka and earlier releases ignore the file and do not keep it
+// true, so a start that follows theirs removes it.
+
+import { crc32c } from '../../platform/crc32c.ts';
+import type { Disk } from '../../platform/disk/disk.ts';
+import { readFile, writeFile } from '../../platform/disk/files.ts';
+import { ifThereIsRoom } from '../health/full-disk.ts';
+import { pathOf } from './file-names.ts';
+
+export const SEGMENT_LIST_FILE = 'klamm-segments';
+
+const CHECKSUM_DIGITS = 8;
+/** A list is written once this share of it is new, so that a log of many segments pays little for each. */
+const NEW_SHARE = 1 / 64;
+
+/** The file has at least `sizeBytes`, which reach `endOffset`. An active segment may have grown since. */
+export interface ListedSegment {
+  readonly baseOffset: number;
+  readonly endOffset: number;
+  readonly sizeBytes: number;
+  /** The file's time when it had that size. 0 has the segment read through at the next start. */
+  readonly modifiedMs: number;
+}
+
+/** From `baseOffset` up to, but without, `endOffset`. */
+export interface OffsetSpan {
+  readonly baseOffset: number;
+  readonly endOffset: number;
+}
+
+export interface SegmentListing {
+  /** In rising order. */
+  readonly segments: readonly ListedSegment[];
+  /** Another replica, or the remote store, may still have their records. */
+  readonly holes: readonly OffsetSpan[];
+  /** The cleaner has worked on the log, so it may have gaps whatever its policy is now. */
+  readonly wasCleaned?: boolean;
+  /** A segment is known to be short. */
+  readonly hasLosses?: boolean;
+}
+
+export const NOTHING_LISTED: SegmentListing = { segments: [], holes: [] };
+
+function checksumOf(json: Buffer): string {
+  return (crc32c(json, 0, json.length) >>> 0).toString(16).padStart(CHECKSUM_DIGITS, '0');
+}
+
+export function readSegmentList(disk: Disk, dir: string): SegmentListing {
+  const bytes = readFile(disk, `${dir}/${SEGMENT_LIST_FILE}`);
+  const json = bytes?.subarray(CHECKSUM_DIGITS);
+  if (!json?.length || bytes?.toString('latin1', 0, CHECKSUM_DIGITS) !== checksumOf(json)) return NOTHING_LISTED;
+  return JSON.parse(json.toString());
+}
+
+/** A full disk is left with no list, since the old one may be about to list too much. */
+export function writeSegmentList(disk: Disk, dir: string, listing: SegmentListing): void {
+  const path = `${dir}/${SEGMENT_LIST_FILE}`;
+  const json = Buffer.from(JSON.stringify(listing));
+  const write = (): void => {
+    writeFile(disk, `${path}.tmp`, `${checksumOf(json)}${json}`);
+    if (listing.hasLosses || listing.holes.length > 0) disk.sync(`${path}.tmp`);
+    disk.rename(`${path}.tmp`, path);
+  };
+  if (!ifThereIsRoom(write)) for (const each of [path, `${path}.tmp`]) disk.remove(each);
+}
+
+/** Comes before a repair writes these segments anew, and fills `filled` with empty batches. */
+export function listRepair(disk: Disk, dir: string, bases: readonly number[], filled: readonly OffsetSpan[]): void {
+  const listed = readSegmentList(disk, dir);
+  const segments = listed.segments.filter(({ baseOffset }) => !bases.includes(baseOffset));
+  const holes: OffsetSpan[] = [];
+  for (const hole of [...listed.holes, ...filled].sort((a, b) => a.baseOffset - b.baseOffset)) {
+    const last = holes.at(-1);
+    if (!last || last.endOffset <= hole.baseOffset) holes.push(hole);
+    else holes[holes.length - 1] = { ...last, endOffset: Math.max(last.endOffset, hole.endOffset) };
+  }
+  writeSegmentList(disk, dir, { ...listed, segments, holes });
+  disk.sync(dir);
+}
+
+/** The entry for a synced segment, as its file is now. */
+export function listedAsItIs(disk: Disk, dir: string, { baseOffset, endOffset }: OffsetSpan): ListedSegment {
+  const { sizeBytes = 0, modifiedMs = 0 } = disk.stat(pathOf(dir, baseOffset, '.log')) ?? {};
+  return { baseOffset, endOffset, sizeBytes, modifiedMs: Math.floor(modifiedMs) };
+}
+
+/** The entry for a segment of which nothing is sure but that it exists. */
+export function listedAsBegun(baseOffset: number): ListedSegment {
+  return { baseOffset, endOffset: baseOffset, sizeBytes: 0, modifiedMs: 0 };
+}
+
+/** Keeps an open log's list true. */
+export class SegmentList {
+  holes: readonly OffsetSpan[];
+  wasCleaned: boolean;
+  hasLosses: boolean;
+  readonly #disk: Disk;
+  readonly #dir: string;
+  readonly #segments: Map<number, ListedSegment>;
+  #unwrittenCount = 0;
+
+  constructor(disk: Disk, dir: string, { segments, holes, wasCleaned = false, hasLosses = false }: SegmentListing) {
+    this.#disk = disk;
+    this.#dir = dir;
+    this.#segments = new Map(segments.map((segment) => [segment.baseOffset, segment]));
+    this.holes = holes;
+    this.wasCleaned = wasCleaned;
+    this.hasLosses = hasLosses;
+  }
+
+  get(baseOffset: number): ListedSegment | undefined {
+    return this.#segments.get(baseOffset);
+  }
+
+  /** For entries that claim more than the file does, which therefore may wait. */
+  add(entries: readonly ListedSegment[]): void {
+    for (const entry of entries) {
+      if (JSON.stringify(this.#segments.get(entry.baseOffset)) !== JSON.stringify(entry)) this.#unwrittenCount++;
+      this.#segments.set(entry.baseOffset, entry);
+    }
+    if (this.#unwrittenCount >= this.#segments.size * NEW_SHARE) this.writeIfChanged();
+  }
+
+  /** Comes before the segments' files are removed or shortened. */
+  replace(leaving: readonly { readonly baseOffset: number }[], ...entries: ListedSegment[]): void {
+    for (const { baseOffset } of leaving) this.#segments.delete(baseOffset);
+    for (const entry of entries) this.#segments.set(entry.baseOffset, entry);
+    this.#unwrittenCount++;
+    this.writeIfChanged();
+  }
+
+  writeIfChanged(): void {
+    if (this.#unwrittenCount === 0) return;
+    const segments = [...this.#segments.values()].sort((a, b) => a.baseOffset - b.baseOffset);
+    const { holes, wasCleaned, hasLosses } = this;
+    writeSegmentList(this.#disk, this.#dir, { segments, holes, wasCleaned, hasLosses });
+    this.#unwrittenCount = 0;
+  }
+}

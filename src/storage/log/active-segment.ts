@@ -1,0 +1,155 @@
+import type { LogConfig } from '../../config/log-config.ts';
+import { runToEnd } from '../../platform/threads/jobs.ts';
+import type { Clock } from '../../platform/time/clock.ts';
+import type { BatchHeader } from '../../record/header.ts';
+import { Indexer } from '../format/indexer.ts';
+import { ifThereIsRoom } from '../health/full-disk.ts';
+import { planRoll, type RollReason } from '../policy/roll.ts';
+import { earliestTimeOf } from '../policy/summary.ts';
+import { truncateSegment } from '../recovery/set-aside.ts';
+import { emptyFacts, writeEmptySegment } from './empty-segment.ts';
+import type { LogContext } from './log-context.ts';
+import { Segment, type SegmentFacts } from './segment.ts';
+
+export interface Batch {
+  bytes: Buffer;
+  header: BatchHeader;
+}
+
+/** The writing side of a log's last segment. */
+export class ActiveSegment {
+  readonly segment: Segment;
+  /** By the monotonic clock, if the latest write failed. */
+  failedAtMs = -Infinity;
+  readonly #clock: Clock;
+  readonly #facts: SegmentFacts;
+  readonly #indexer: Indexer;
+  readonly #openedMs: number;
+  readonly #jitterMs: number;
+  /** The file may be longer than its batches: it was preallocated, or a write failed part of the way. */
+  #needsTrimming = false;
+  #hasFailedWrite = false;
+  /** Sets aside the torn batch for which recovery had no room, or throws. */
+  #setTailAside: (() => void) | undefined;
+
+  /** The segment's indexes must be whole, with their closing entry. */
+  constructor(context: LogContext, segment: Segment, facts: SegmentFacts, config: LogConfig) {
+    this.segment = segment;
+    this.#clock = context.clock;
+    this.#facts = facts;
+    segment.facts = facts;
+    facts.firstWriteMs = earliestTimeOf(facts);
+    const { baseOffset, offsets, times } = segment;
+    this.#indexer = new Indexer(baseOffset, config.indexIntervalBytes, offsets, times, facts.maxTimestamp);
+    this.#openedMs = context.clock.wallMs();
+    this.#jitterMs = context.random.below(Math.min(config.segmentJitterMs, config.segmentMs, Number.MAX_SAFE_INTEGER));
+  }
+
+  static create(context: LogContext, dir: string, baseOffset: number, config: LogConfig): ActiveSegment {
+    writeEmptySegment(context.disk, dir, baseOffset);
+    const segment = new Segment(context, dir, baseOffset, 'write');
+    segment.offsets.setCount(0);
+    segment.times.setCount(0);
+    const facts = emptyFacts(context.clock.wallMs());
+    return new ActiveSegment(context, segment, facts, config);
+  }
+
+  /**
+   * Why `batch` cannot follow `pending`, which are about to be written. Each of those is taken to need index
+   * entries, so only a response with none pending is exact.
+   */
+  rollReason(pending: PendingRun, batch: BatchHeader, config: LogConfig, nowMs: number): RollReason | undefined {
+    const { sizeBytes, firstBatchTimestamp } = this.#facts;
+    const first = pending.batches[0];
+    const state = {
+      baseOffset: this.segment.baseOffset,
+      sizeBytes: sizeBytes + pending.sizeBytes,
+      firstBatchTimestamp: sizeBytes === 0 && first ? first.header.maxTimestamp : firstBatchTimestamp,
+      openedMs: this.#openedMs,
+      jitterMs: this.#jitterMs,
+      offsetEntries: this.segment.offsets.count + pending.batches.length,
+      timeEntries: this.segment.times.count + pending.batches.length,
+    };
+    return planRoll(state, batch, config, nowMs);
+  }
+
+  /** One system call for the whole run. If it throws, none of the run is part of the segment. */
+  write(run: PendingRun, config: LogConfig, nowMs: number): void {
+    try {
+      this.#write(run, config, nowMs);
+      this.failedAtMs = -Infinity;
+    } catch (error) {
+      this.failedAtMs = this.#clock.monotonicMs();
+      throw error;
+    }
+  }
+
+  #write(run: PendingRun, config: LogConfig, nowMs: number): void {
+    const { data, offsets, times } = this.segment;
+    const facts = this.#facts;
+    if (this.#hasFailedWrite || this.#setTailAside) this.#trim();
+    offsets.writeIfPageIsFull();
+    times.writeIfPageIsFull();
+    if (config.preallocate && facts.sizeBytes === 0) {
+      this.#needsTrimming = true;
+      data.truncate(config.segmentBytes);
+    }
+    const chunks = run.batches.map((batch) => batch.bytes);
+    try {
+      data.write(chunks, facts.sizeBytes, run.sizeBytes);
+    } catch (error) {
+      this.#hasFailedWrite = true;
+      this.#needsTrimming = true;
+      this.#trim();
+      throw error;
+    }
+    if (facts.sizeBytes === 0) facts.firstWriteMs = nowMs;
+    for (const { header } of run.batches) {
+      if (facts.sizeBytes === 0) facts.firstBatchTimestamp = header.maxTimestamp;
+      this.#indexer.add(header, facts.sizeBytes);
+      facts.sizeBytes += header.sizeBytes;
+    }
+    facts.maxTimestamp = this.#indexer.maxTimestamp;
+    facts.modifiedMs = nowMs;
+  }
+
+  /** Leaves the files as a closed segment's must be. Writing may still go on. */
+  seal(): void {
+    this.#trim();
+    this.#indexer.addTimeEntry();
+    // The flush that follows tries again.
+    ifThereIsRoom(() => this.segment.writeIndexes());
+  }
+
+  /** Until there is room for what lies beyond its batches, the segment can be neither written nor sealed. */
+  holdTail({ disk, logger }: LogContext, dir: string): void {
+    const { baseOffset, data, sizeBytes } = this.segment;
+    this.#setTailAside = (): void => {
+      if (disk.space(dir).usableBytes < data.open().size() - sizeBytes) {
+        throw Object.assign(new Error(`ENOSPC: no room to set the end of ${data.path} aside`), { code: 'ENOSPC' });
+      }
+      const keptPath = runToEnd(truncateSegment(disk, dir, baseOffset, sizeBytes));
+      logger.warn(`${data.path} now ends at byte ${sizeBytes}, and what was cut is in ${keptPath}.`);
+    };
+  }
+
+  /** For a segment that is due for deletion, whose torn batch must not keep the disk full. */
+  giveUpTail(): void {
+    this.#needsTrimming ||= this.#setTailAside !== undefined;
+    this.#setTailAside = undefined;
+  }
+
+  #trim(): void {
+    this.#setTailAside?.();
+    this.#setTailAside = undefined;
+    if (this.#needsTrimming) this.segment.data.truncate(this.#facts.sizeBytes);
+    this.#needsTrimming = false;
+    this.#hasFailedWrite = false;
+  }
+}
+
+/** Batches that will be written together. */
+export interface PendingRun<B extends Batch = Batch> {
+  batches: B[];
+  sizeBytes: number;
+}

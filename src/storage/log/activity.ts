@@ -1,0 +1,88 @@
+// Rolls and deletions: each is logged with its reason, and counted.
+import type { LogConfig } from '../../config/log-config.ts';
+import { formatBytes, formatDuration } from '../../config/units.ts';
+import { Timings } from '../../platform/time/timings.ts';
+import type { RollReason } from '../policy/roll.ts';
+import type { Log } from './log.ts';
+import type { Segment } from './segment.ts';
+
+/** What all of a node's logs have done since the start. */
+export class Activity {
+  /** Segments, by reason. */
+  readonly rolls = new Map<string, number>();
+  readonly deletions = new Map<string, number>();
+  readonly flushes = new Timings();
+  /** When the cleaner last finished a look at every log, by the monotonic clock. */
+  cleanerLookedAtMs: number | undefined;
+}
+
+export type RollCause = RollReason | 'max-lag' | 'retention' | 'bad-index' | 'time-jump' | 'requested';
+
+function ageLimitOf({ compacts, segmentMs, maxCompactionLagMs, segmentJitterMs }: LogConfig): string {
+  const [name, limitMs] =
+    compacts && maxCompactionLagMs < segmentMs
+      ? ['max.compaction.lag.ms', maxCompactionLagMs]
+      : ['segment.ms', segmentMs];
+  return `${name} (${formatDuration(limitMs)}${segmentJitterMs > 0 ? ', less jitter' : ''})`;
+}
+
+const ROLL_CAUSES: Record<RollCause, (config: LogConfig) => string> = {
+  size: (config) => `the next batch would take it past segment.bytes (${formatBytes(config.segmentBytes)})`,
+  age: (config) => `its records would span more than ${ageLimitOf(config)}`,
+  'index-full': (config) => `an index has reached segment.index.bytes (${formatBytes(config.segmentIndexBytes)})`,
+  'offset-overflow': () => 'the next offset is too far from its first for its indexes',
+  'max-lag': (config) => `a record has waited for max.compaction.lag.ms (${formatDuration(config.maxCompactionLagMs)})`,
+  retention: () => 'all of it is due for deletion',
+  'bad-index': () => 'its index is damaged, and must be rebuilt',
+  'time-jump': () => 'a test has made the time jump',
+  requested: () => 'that was asked for',
+};
+
+function count(counts: Map<string, number>, reason: string, more: number): void {
+  counts.set(reason, (counts.get(reason) ?? 0) + more);
+}
+
+export function noteRoll(
+  { context, dir, config, logEndOffset: endOffset }: Log,
+  closed: Segment,
+  reason: RollCause,
+): void {
+  const { baseOffset, sizeBytes } = closed;
+  count(context.activity.rolls, reason, 1);
+  context.logger.info(
+    `${dir}: rolled segment ${baseOffset} at ${formatBytes(sizeBytes)}, since ${ROLL_CAUSES[reason](config)}. The next begins at offset ${endOffset}.`,
+    { event: 'roll', folder: dir, reason, baseOffset, sizeBytes, nextOffset: endOffset },
+  );
+}
+
+/** Consecutive segments that went for one reason. */
+export interface Deletion {
+  readonly reason: string;
+  /** Completes "since ...". */
+  readonly explanation: string;
+  /** Remote storage still has them. */
+  readonly isLocalCopy?: boolean;
+  readonly segments: readonly { baseOffset: number; endOffset: number; sizeBytes: number }[];
+}
+
+export function noteDeletion(log: Log, { reason, explanation, segments, isLocalCopy }: Deletion): void {
+  const { context, dir, logStartOffset: startOffset } = log;
+  const [baseOffset, endOffset] = [segments[0]?.baseOffset, segments.at(-1)?.endOffset];
+  if (endOffset === undefined) return;
+  const sizeBytes = segments.reduce((sum, segment) => sum + segment.sizeBytes, 0);
+  count(context.activity.deletions, reason, segments.length);
+  const what = `${isLocalCopy ? 'the local copy of ' : ''}${segments.length} segment${segments.length === 1 ? '' : 's'}`;
+  context.logger.info(
+    `${dir}: deleted ${what} (offsets ${baseOffset} to ${endOffset - 1}, ${formatBytes(sizeBytes)}), since ${explanation}. The log starts at offset ${startOffset}.`,
+    {
+      event: 'deletion',
+      folder: dir,
+      reason,
+      segments: segments.length,
+      baseOffset,
+      endOffset,
+      sizeBytes,
+      startOffset,
+    },
+  );
+}

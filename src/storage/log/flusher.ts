@@ -1,0 +1,169 @@
+import { writeFile } from '../../platform/disk/files.ts';
+import { codeOf, messageOf } from '../../platform/errors.ts';
+import { coalesce } from '../../platform/semaphore.ts';
+import type { Timer } from '../../platform/time/clock.ts';
+import { EPOCH_FILE } from '../format/epochs.ts';
+import { unflushedMarkOf } from '../format/unflushed-mark.ts';
+import type { Log } from './log.ts';
+import type { Segment } from './segment.ts';
+
+/** However short `flush.ms` is, a flush that failed waits this long. */
+const MIN_RETRY_MS = 1000;
+
+/** Moves a log's recovery point: everything below it survives a loss of power. */
+export class Flusher {
+  recoveryPoint: number;
+  /** The latest epoch in the file, or -1 if the file is out of date in another way. */
+  savedEpoch: number;
+  readonly #log: Log;
+  readonly #flush = coalesce(() => this.#log.context.flushes.run(() => this.#run()));
+  /** Closed segments, and other files and directories, that have changed since their last sync. */
+  #segments: Segment[] = [];
+  #paths = new Set<string>();
+  #includesActive = false;
+  /** No segment that ends at or below this has unsynced indexes or padding. */
+  #sealedOffset: number;
+  #timer: Timer | undefined;
+
+  constructor(log: Log, recoveryPoint: number, savedEpoch: number) {
+    this.#log = log;
+    this.recoveryPoint = recoveryPoint;
+    this.#sealedOffset = recoveryPoint;
+    this.savedEpoch = savedEpoch;
+  }
+
+  /**
+   * The recovery point for the checkpoint. Recovery trusts every segment that ends at or below it, and the active
+   * one could end just there before its indexes are synced.
+   */
+  get checkpointOffset(): number {
+    return Math.max(this.#sealedOffset, this.recoveryPoint - 1);
+  }
+
+  /** Whether `flush.messages` asks for a flush before the latest records are committed. */
+  get isDue(): boolean {
+    const { logEndOffset: endOffset, config } = this.#log;
+    return endOffset - this.recoveryPoint >= config.flushMessages;
+  }
+
+  /** For a closed log whose files are about to be cut. */
+  lowerTo(offset: number): void {
+    this.recoveryPoint = Math.min(this.recoveryPoint, offset);
+    this.#sealedOffset = Math.min(this.#sealedOffset, offset);
+  }
+
+  addSegment(closed: Segment): void {
+    this.#segments.push(closed);
+  }
+
+  /** The log's directory is synced too. */
+  addPath(path: string): void {
+    this.#paths.add(path);
+  }
+
+  /** Leaves out the active segment. */
+  flushClosed(): Promise<void> {
+    return this.#flush();
+  }
+
+  flushAll(): Promise<void> {
+    this.#includesActive = true;
+    return this.#flush();
+  }
+
+  /** For a log that takes no more appends, once its active segment has been sealed. */
+  async flushSealed(): Promise<void> {
+    await this.flushAll();
+    await this.#syncIndexes(this.#log.segments.active);
+    this.#sealedOffset = this.recoveryPoint;
+    this.#log.segments.listSealed();
+  }
+
+  inBackground(flush: Promise<void>): void {
+    flush.catch((error: unknown) => this.#log.warn(`A flush did not finish: ${messageOf(error)}`));
+  }
+
+  /** Sees to it that what is unflushed now is flushed within `flush.ms`. */
+  schedule(minDelayMs = 0): void {
+    const { config, context, logEndOffset: endOffset } = this.#log;
+    if (config.flushMs === Infinity || this.#timer || endOffset === this.recoveryPoint) return;
+    this.#timer = context.clock.after(Math.max(config.flushMs, minDelayMs), () => {
+      this.#timer = undefined;
+      const flush = this.flushAll();
+      this.inBackground(flush);
+      flush.catch(() => this.#log.isUsable && this.schedule(MIN_RETRY_MS));
+    });
+  }
+
+  unschedule(): void {
+    this.#timer?.cancel();
+    this.#timer = undefined;
+  }
+
+  /** Resolves once no flush is under way, whatever became of it. */
+  async settled(): Promise<void> {
+    await this.#flush().catch(() => {});
+  }
+
+  async #run(): Promise<void> {
+    const log = this.#log;
+    if (log.failure) throw log.failure;
+    if (log.isClosed) return;
+    const active = log.segments.active;
+    const [segments, paths, includesActive] = [this.#segments, this.#paths, this.#includesActive];
+    [this.#segments, this.#paths, this.#includesActive] = [[], new Set(), false];
+    const startedMs = log.context.clock.monotonicMs();
+    const targetOffset = includesActive ? log.logEndOffset : active.baseOffset;
+    try {
+      for (const { data } of includesActive ? [...segments, active] : segments) await this.#sync(data.sync());
+      for (const { baseOffset } of segments) log.context.disk.remove(unflushedMarkOf(log.dir, baseOffset));
+      for (const path of paths) await this.#sync(log.context.disk.syncAsync(path));
+      if (paths.size > 0 || segments.length > 0) await this.#sync(log.context.disk.syncAsync(log.dir));
+      // What a full disk can reject comes last. Recovery rebuilds the active segment's indexes.
+      for (const segment of segments) await this.#syncIndexes(segment);
+      if (log.epochs.epochAt(targetOffset - 1) > this.savedEpoch) await this.#saveEpochs();
+    } catch (error) {
+      this.#segments.unshift(...segments);
+      for (const path of paths) this.#paths.add(path);
+      this.#includesActive ||= includesActive;
+      throw error;
+    }
+    // The kernel tells of a lost write once, and another sync of the same file may have been the one to hear.
+    if (log.failure) throw log.failure;
+    const hasSynced = includesActive || segments.length > 0;
+    if (hasSynced) log.context.activity.flushes.add(startedMs, log.context.clock.monotonicMs());
+    this.#sealedOffset = Math.max(this.#sealedOffset, active.baseOffset);
+    this.recoveryPoint = Math.max(this.recoveryPoint, targetOffset);
+    if (segments.length > 0 && !log.isClosed) log.segments.listFlushed(segments, active);
+  }
+
+  async #syncIndexes(segment: Segment): Promise<void> {
+    if (segment.isRemoved) return;
+    segment.writeIndexes();
+    for (const { file } of [segment.offsets, segment.times]) await this.#sync(file.sync());
+  }
+
+  async #saveEpochs(): Promise<void> {
+    const { context, dir, epochs } = this.#log;
+    const path = `${dir}/${EPOCH_FILE}`;
+    const { latestEpoch } = epochs;
+    writeFile(context.disk, `${path}.tmp`, epochs.format());
+    await context.disk.syncAsync(`${path}.tmp`);
+    context.disk.rename(`${path}.tmp`, path);
+    await this.#sync(context.disk.syncAsync(dir));
+    this.savedEpoch = latestEpoch;
+  }
+
+  /** After a failed sync the kernel may have dropped the bytes, and a second sync would claim success. */
+  async #sync(syncing: Promise<void>): Promise<void> {
+    try {
+      await syncing;
+    } catch (error) {
+      const code = codeOf(error);
+      // Retention got there first.
+      if (code === 'ENOENT') return;
+      // With no descriptor to be had, the sync never began.
+      throw code === 'EMFILE' || code === 'ENFILE' ? error : this.#log.failSync(error);
+    }
+  }
+}

@@ -1,0 +1,113 @@
+import type { LogConfig } from '../../config/log-config.ts';
+import { formatBytes, formatDuration } from '../../config/units.ts';
+import { whenReady } from '../../platform/disk/not-ready.ts';
+import { codeOf, messageOf } from '../../platform/errors.ts';
+import { type FileKind, pathOf, SEGMENT_KINDS } from '../format/file-names.ts';
+import { isDiskFull } from '../health/full-disk.ts';
+import { type DeletionReason, planRetention, type RetentionVerdict } from '../policy/retention.ts';
+import type { SegmentSummary } from '../policy/summary.ts';
+import { noteDeletion } from './activity.ts';
+import { confirmExpiry, confirmed } from './checks/expiry.ts';
+import type { Log } from './log.ts';
+import type { Segment } from './segment.ts';
+
+/** Deletes what the retention plan says. It must not overlap with itself or with a cleaning of the same log. */
+export async function applyRetention(log: Log, signal?: AbortSignal): Promise<void> {
+  const { clock } = log.context;
+  const plan = (): RetentionVerdict[] =>
+    planRetention(log.summarise(), log.config, clock.wallMs()).filter(({ action }) => action === 'delete');
+  for (let hasMore = true; hasMore; ) {
+    hasMore = await confirmExpiry(log, plan, signal);
+    await removeDue(log, () => confirmed(log, plan()));
+  }
+}
+
+async function removeDue(log: Log, plan: () => RetentionVerdict[]): Promise<void> {
+  const { context, segments } = log;
+  const count = await whenReady(() => {
+    const { length } = plan();
+    if (length === segments.all.length) rollIfPossible(log);
+    return length;
+  });
+  if (count === 0) return;
+  // The segment after them must be on the disk first, or a loss of power could take the log's end with them.
+  const flushedOffset = segments.active.baseOffset;
+  await log.flusher.flushClosed().catch((error: unknown) => {
+    if (!isDiskFull(error)) throw error;
+  });
+  const gone = await whenReady(() => {
+    const due = plan().filter(({ baseOffset }) => baseOffset < flushedOffset);
+    const summaries = log.summarise().segments;
+    removeFirst(log, due.length);
+    return due.map(({ reason }, index) => ({ ...(summaries[index] as SegmentSummary), reason }));
+  });
+  if (gone.length === 0) return;
+  for (const [reason, explanation] of Object.entries(explanationsFor(log.config))) {
+    const isLocalCopy = Boolean(log.config.tiering) && reason !== 'below-start-offset';
+    noteDeletion(log, { reason, explanation, isLocalCopy, segments: gone.filter((each) => each.reason === reason) });
+  }
+  await context.disk.syncAsync(log.dir);
+  log.durableBaseOffset = segments.first.baseOffset;
+}
+
+/** In the order in which retention applies them. */
+function explanationsFor({ tiering, retentionMs, retentionBytes }: LogConfig): Record<DeletionReason, string> {
+  const prefix = tiering ? 'local.' : '';
+  return {
+    'below-start-offset': "every record was below the log's start offset",
+    'over-size': `the rest still holds ${prefix}retention.bytes (${formatBytes(tiering?.localRetentionBytes ?? retentionBytes)})`,
+    expired: `the newest record was older than ${prefix}retention.ms (${formatDuration(tiering?.localRetentionMs ?? retentionMs)})`,
+  };
+}
+
+/** On a full disk the closed segments must still go. */
+function rollIfPossible(log: Log): void {
+  try {
+    log.writer.giveUpTail();
+    log.roll('retention');
+  } catch (error) {
+    log.warn(`The active segment is due for deletion, but a new one could not be begun: ${messageOf(error)}`);
+  }
+}
+
+function removeFirst(log: Log, count: number): void {
+  let removed = 0;
+  if (count > 0) log.segments.list.replace(log.segments.all.slice(0, count));
+  try {
+    for (; removed < count; removed++) retire(log, log.segments.all[removed] as Segment);
+  } finally {
+    log.segments.replace(0, removed);
+    log.raiseStartOffset(log.segments.first.baseOffset);
+  }
+  retireOrphanedSnapshots(log);
+}
+
+/** Renames a segment's files to `.deleted`. Reads in flight keep theirs open. If it throws, the segment is whole. */
+export function retire(log: Log, segment: Segment): void {
+  const { context, dir } = log;
+  const { baseOffset } = segment;
+  const deleted = pathOf(dir, baseOffset, '.log', '.deleted');
+  context.disk.rename(pathOf(dir, baseOffset, '.log'), deleted);
+  segment.isRemoved = true;
+  segment.close();
+  const others = SEGMENT_KINDS.filter((kind) => kind !== '.log' && (kind !== '.txnindex' || segment.hasAborted));
+  const paths = others.flatMap((kind) => renameAside(log, baseOffset, kind));
+  context.trash.removeAfter(log.config.fileDeleteDelayMs, [deleted, ...paths]);
+}
+
+export function retireOrphanedSnapshots(log: Log): void {
+  const paths = log.snapshots.takeOrphans().flatMap((offset) => renameAside(log, offset, '.snapshot'));
+  log.context.trash.removeAfter(log.config.fileDeleteDelayMs, paths);
+}
+
+/** For a derived file. One that stays behind does no harm, and the next start removes it. */
+function renameAside(log: Log, offset: number, kind: FileKind): string[] {
+  const deleted = pathOf(log.dir, offset, kind, '.deleted');
+  try {
+    log.context.disk.rename(pathOf(log.dir, offset, kind), deleted);
+    return [deleted];
+  } catch (error) {
+    if (codeOf(error) !== 'ENOENT') log.warn(`A file could not be deleted: ${messageOf(error)}`);
+    return [];
+  }
+}

@@ -1,0 +1,140 @@
+import { whenReady } from '../../platform/disk/not-ready.ts';
+import { type BatchHeader, NO_TIMESTAMP } from '../../record/header.ts';
+import { isLegacy } from '../../record/legacy-header.ts';
+import { readRecords } from '../../record/records.ts';
+import { findByTime } from '../../record/search.ts';
+import type { SegmentSummary } from '../policy/summary.ts';
+import { BatchCursor } from '../scan/batch-cursor.ts';
+import { audit, expectAudited, isAudited } from './checks/first-read.ts';
+import type { Log } from './log.ts';
+import { corruptBatch, type Segment } from './segment.ts';
+
+/** A search gives the thread back after this many batches. */
+const BATCHES_PER_STEP = 256;
+/** A search reads through this much of the segments that it passes over. The rest have had their ends inspected. */
+const MAX_AUDITED_BYTES = 256 << 20;
+const MAX_AUDITED_SEGMENTS = 256;
+/** Steps never overlap. */
+const window = Buffer.allocUnsafeSlow(8192);
+
+export interface FoundRecord {
+  offset: number;
+  timestamp: number;
+  leaderEpoch: number;
+}
+
+/** Returns true to end the walk. It may see a batch twice. */
+type Visit = (header: BatchHeader, cursor: BatchCursor) => boolean;
+
+/** The first record, in offset order and not below the log's start, that is at least as new as `timestamp`. */
+export async function searchByTime(log: Log, timestamp: number): Promise<FoundRecord | undefined> {
+  let found: FoundRecord | undefined;
+  await auditPassed(log, timestamp);
+  await walk(log, timestamp, (header, cursor) => {
+    const record = findByTime(cursor.bytes(), timestamp, log.localLogStartOffset);
+    found = record && { ...record, leaderEpoch: header.leaderEpoch };
+    return found !== undefined;
+  });
+  if (found && found.timestamp > timestamp) expectNoCorruptRangeBefore(log, found.offset);
+  return found;
+}
+
+/** With the times that the records bear, which a test's jump does not move. */
+function stampedSummaries(log: Log): SegmentSummary[] {
+  log.expectUsable();
+  return log.segments.summarise();
+}
+
+/** A record that was lost just before it could be the true answer. */
+function expectNoCorruptRangeBefore({ segments, localLogStartOffset: startOffset }: Log, offset: number): void {
+  const segment = segments.all[segments.indexOf(offset - 1)] as Segment;
+  const corruptRange = segment.corruptRanges.find(
+    ({ from, to }) => from.nextOffset < offset && to.nextOffset === offset,
+  );
+  if (corruptRange && offset > startOffset) throw segment.errorFor(corruptRange);
+}
+
+/** The nearest first. What has been read through is remembered, so each search gets further. */
+async function auditPassed(log: Log, timestamp: number): Promise<void> {
+  const { segments } = log;
+  if (segments.outline.firstUnaudited() === segments.all.length - 1 && isAudited(segments.active)) return;
+  const passed = await whenReady(() => {
+    log.expectUsable();
+    const index = segments.indexReaching(-1, timestamp);
+    return segments.all.slice(segments.outline.firstUnaudited(), index).filter((segment) => !isAudited(segment));
+  });
+  let leftBytes = MAX_AUDITED_BYTES;
+  for (const segment of passed.slice(-MAX_AUDITED_SEGMENTS).reverse()) {
+    if (segment.sizeBytes > leftBytes) continue;
+    leftBytes -= segment.sizeBytes;
+    await audit(log, segment);
+  }
+}
+
+/** The first record with the largest timestamp, not below the log's start. */
+export async function searchNewest(log: Log): Promise<FoundRecord | undefined> {
+  await auditPassed(log, Infinity);
+  const segments = await whenReady(() => stampedSummaries(log));
+  const logStartOffset = log.localLogStartOffset;
+  const whole = segments.filter((segment) => segment.baseOffset >= logStartOffset);
+  const claimed = whole.reduce((max, segment) => Math.max(max, segment.maxTimestamp), NO_TIMESTAMP);
+  // The first segment's own largest timestamp may be that of a deleted record.
+  const partEndOffset = whole.length < segments.length ? (whole[0]?.baseOffset ?? log.logEndOffset) : 0;
+  const newest = await newestTimeBefore(log, partEndOffset, claimed);
+  if (newest === NO_TIMESTAMP) return undefined;
+  const found = await searchByTime(log, newest);
+  if (found) return found;
+  // A batch that the cleaner has emptied keeps its timestamp.
+  const surviving = await newestTimeBefore(log, log.logEndOffset, NO_TIMESTAMP);
+  return surviving === NO_TIMESTAMP ? undefined : searchByTime(log, surviving);
+}
+
+/** The largest timestamp of a record from the log's start to about `endOffset`, or `floor` if that is larger. */
+async function newestTimeBefore(log: Log, endOffset: number, floor: number): Promise<number> {
+  let newest = floor;
+  if (endOffset <= log.localLogStartOffset) return newest;
+  await walk(log, floor + 1, (header, cursor) => {
+    // The header of a compressed v1 message does not say where its records begin.
+    if (header.baseOffset < log.localLogStartOffset || isLegacy(header.magic)) {
+      for (const { offset, timestamp } of readRecords(cursor.bytes())) {
+        if (offset >= log.localLogStartOffset) newest = Math.max(newest, timestamp);
+      }
+    } else if (header.recordCount > 0) newest = Math.max(newest, header.maxTimestamp);
+    return header.lastOffset + 1 >= endOffset;
+  });
+  return newest;
+}
+
+/** Visits the batches that reach `timestamp`. Only an offset is carried from one step to the next. */
+async function walk(log: Log, timestamp: number, visit: Visit): Promise<void> {
+  const endOffset = log.logEndOffset;
+  for (let offset = 0; offset < endOffset; await log.context.clock.nextTurn()) {
+    offset = await whenReady(() => {
+      try {
+        return step(log, Math.max(offset, log.localLogStartOffset), timestamp, visit);
+      } catch (error) {
+        throw log.segments.repair(error);
+      }
+    });
+  }
+}
+
+/** Returns the offset to go on from, or Infinity. */
+function step(log: Log, offset: number, timestamp: number, visit: Visit): number {
+  log.expectUsable();
+  const index = log.segments.indexReaching(offset, timestamp);
+  const segment = log.segments.all[index];
+  if (!segment) return Infinity;
+  expectAudited(log, segment);
+  const goodOffset = segment.firstGoodOffset(offset);
+  const fromPosition = segment.locate(goodOffset)?.position ?? segment.sizeBytes;
+  const position = Math.max(fromPosition, segment.positionBefore(timestamp));
+  const corruptRange = segment.corruptRangeAfter(position);
+  const cursor = new BatchCursor(segment.data, position, corruptRange?.from.position ?? segment.sizeBytes, window);
+  for (let header = cursor.next(), count = 1; header; header = cursor.next(), count++) {
+    if (header.maxTimestamp >= timestamp && visit(header, cursor)) return Infinity;
+    if (count >= BATCHES_PER_STEP && header.lastOffset >= offset) return header.lastOffset + 1;
+  }
+  if (cursor.damage) throw corruptBatch(segment.data.path, cursor.position, cursor.damage);
+  return corruptRange?.to.nextOffset ?? log.segments.endOffsetOf(index);
+}

@@ -1,0 +1,236 @@
+import { CachedFile } from '../../platform/disk/file-cache.ts';
+import { readFile } from '../../platform/disk/files.ts';
+import { codeOf, KlammError } from '../../platform/errors.ts';
+import { type BatchHeader, HEADER_BYTES } from '../../record/header.ts';
+import { type FileKind, pathOf } from '../format/file-names.ts';
+import { floorSlot, OFFSET_INDEX, type ReadableIndex, TIME_INDEX } from '../format/index-format.ts';
+import { type AbortedTransaction, decodeAborted } from '../format/txn-index.ts';
+import { BatchCursor } from '../scan/batch-cursor.ts';
+import type { Boundary } from '../scan/checking-cursor.ts';
+import { type CorruptRange, describeCorruptRange } from '../scan/corrupt-range.ts';
+import type { Findings } from './checks/first-read.ts';
+import { IndexFile } from './index-file.ts';
+import type { LogContext } from './log-context.ts';
+
+/** What a closed segment's files must be read to learn. */
+export interface SegmentFacts {
+  sizeBytes: number;
+  maxTimestamp: number;
+  firstBatchTimestamp: number;
+  modifiedMs: number;
+  /** Known only for a segment that has been active since this start. */
+  firstWriteMs?: number;
+}
+
+/** The part of a segment that is from before this start. For a closed one that is all, and nothing is given. */
+export interface Inherited {
+  sizeBytes?: number;
+  endOffset?: number;
+  maxTimestamp?: number;
+}
+
+export interface Located {
+  position: number;
+  header: BatchHeader;
+}
+
+const NO_CORRUPT_RANGES: readonly CorruptRange[] = [];
+
+/** An index and the batches disagree, or a batch is damaged. Reading the whole segment will tell which. */
+export class BadIndex extends Error {
+  readonly segment: Segment;
+
+  constructor(segment: Segment) {
+    super(`an index of ${segment.data.path} does not match its batches`);
+    this.segment = segment;
+  }
+}
+
+export function corruptBatch(path: string, position: number, cause: string): KlammError {
+  return new KlammError('KLAMM_CORRUPT_BATCH', `${path}, byte ${position}: ${cause}.`);
+}
+
+/** Spans the default index interval, so that one read usually settles a lookup. Lookups never overlap. */
+const lookupWindow = Buffer.allocUnsafeSlow(4096 + 2 * HEADER_BYTES);
+
+/** A `.log` file and its indexes. It costs no descriptor until it is used. Reads may throw NotReady or BadIndex. */
+export class Segment {
+  readonly baseOffset: number;
+  readonly data: CachedFile;
+  offsets: IndexFile;
+  times: IndexFile;
+  /** Unknown for a segment from before this start, until it has been inspected. */
+  facts: SegmentFacts | undefined;
+  /** Rebuilding its indexes again would not help. */
+  wasReindexed = false;
+  /**
+   * Undefined if all its bytes are known: they were written, or it was reindexed, since this start and since
+   * `forgetChecks`.
+   */
+  inherited: Inherited | undefined;
+  findings: Findings | undefined;
+  /** In order. Known once it has been reindexed. */
+  corruptRanges = NO_CORRUPT_RANGES;
+  /** Its file has fewer bytes than the list of segments says, so what should follow its last batch is lost. */
+  isShort = false;
+  /** It has a `.txnindex`. */
+  hasAborted = false;
+  /** Retention or the cleaner has taken it out of its log. */
+  isRemoved = false;
+  readonly #context: LogContext;
+  readonly #dir: string;
+  #fileBytes: number | undefined;
+  #aborted: WeakRef<AbortedTransaction[]> | undefined;
+
+  constructor(context: LogContext, dir: string, baseOffset: number, mode: 'read' | 'write') {
+    this.#context = context;
+    this.#dir = dir;
+    this.baseOffset = baseOffset;
+    this.data = this.#file('.log', mode);
+    [this.offsets, this.times] = this.#openIndexes(mode);
+  }
+
+  #file(kind: FileKind, mode: 'read' | 'write'): CachedFile {
+    return new CachedFile(this.#context.files, pathOf(this.#dir, this.baseOffset, kind), mode);
+  }
+
+  #openIndexes(mode: 'read' | 'write'): [IndexFile, IndexFile] {
+    const { indexPages } = this.#context;
+    return [
+      new IndexFile(this.#file('.index', mode), OFFSET_INDEX, indexPages),
+      new IndexFile(this.#file('.timeindex', mode), TIME_INDEX, indexPages),
+    ];
+  }
+
+  get files(): CachedFile[] {
+    return [this.data, this.offsets.file, this.times.file];
+  }
+
+  get sizeBytes(): number {
+    if (this.facts) return this.facts.sizeBytes;
+    this.#fileBytes ??= this.data.open().size();
+    return this.#fileBytes;
+  }
+
+  /** Writes the index entries that are in memory. */
+  writeIndexes(): void {
+    this.offsets.write();
+    this.times.write();
+  }
+
+  /** For when the index files have been replaced. */
+  reopenIndexes(): void {
+    this.offsets.file.close();
+    this.times.file.close();
+    [this.offsets, this.times] = this.#openIndexes('read');
+  }
+
+  /** The first batch whose last offset is at least `wanted`. `check` is shown the bytes that the response rests on. */
+  locate(wanted: number, check?: (position: number, endPosition: number) => void): Located | undefined {
+    const offset = Math.max(wanted, this.baseOffset);
+    const corruptRange = this.corruptRanges.length > 0 ? this.#corruptRangeFrom(offset) : undefined;
+    if (corruptRange && offset < corruptRange.to.nextOffset) throw this.errorFor(corruptRange);
+    const slot = this.#floorSlot(this.offsets, offset - this.baseOffset);
+    const indexed = slot < 0 ? 0 : this.offsets.valueAt(slot);
+    if (indexed < 0) throw new BadIndex(this);
+    const start = Math.max(indexed, corruptRange?.to.position ?? 0);
+    const cursor = new BatchCursor(this.data, start, this.sizeBytes, lookupWindow);
+    let header = cursor.next();
+    const isFromIndex = slot >= 0 && start === indexed;
+    if (isFromIndex && !startsAtOrBefore(header, this.baseOffset, this.baseOffset + this.offsets.keyAt(slot))) {
+      throw new BadIndex(this);
+    }
+    while (header && header.lastOffset < offset) header = cursor.next();
+    if (cursor.damage) throw new BadIndex(this);
+    check?.(start, cursor.position + (header?.sizeBytes ?? 0));
+    return header && { position: cursor.position, header };
+  }
+
+  #corruptRangeFrom(offset: number): CorruptRange | undefined {
+    return this.corruptRanges.findLast((corruptRange) => corruptRange.from.nextOffset <= offset);
+  }
+
+  /** `offset`, unless it is lost in a corrupt range. Then the first after that. */
+  firstGoodOffset(offset: number): number {
+    return Math.max(offset, this.#corruptRangeFrom(Math.max(offset, this.baseOffset))?.to.nextOffset ?? 0);
+  }
+
+  /** The one that ends the good batches from `position` on. */
+  corruptRangeAfter(position: number): CorruptRange | undefined {
+    return this.corruptRanges.length > 0
+      ? this.corruptRanges.find((corruptRange) => corruptRange.from.position >= position)
+      : undefined;
+  }
+
+  errorFor(corruptRange: CorruptRange): KlammError {
+    return new KlammError('KLAMM_CORRUPT_BATCH', describeCorruptRange(this.data.path, corruptRange));
+  }
+
+  /** Where the index says that a batch begins before `position`, or else the segment's start. */
+  indexedBefore(position: number): Boundary {
+    const slot = floorSlot(this.#byPosition(), position - 1);
+    return { position: slot < 0 ? 0 : Math.max(0, this.offsets.valueAt(slot)), nextOffset: this.baseOffset };
+  }
+
+  #byPosition(): Pick<ReadableIndex, 'count' | 'keyAt'> {
+    const { offsets } = this;
+    return { count: offsets.count, keyAt: (slot) => offsets.valueAt(slot) };
+  }
+
+  /** A position before which every record is older than `timestamp`. */
+  positionBefore(timestamp: number): number {
+    const slot = this.#floorSlot(this.times, timestamp);
+    if (slot < 0) return 0;
+    const found = this.locate(this.baseOffset + this.times.valueAt(slot));
+    if (found?.header.maxTimestamp !== this.times.keyAt(slot)) throw new BadIndex(this);
+    return found.position;
+  }
+
+  /** An offset that no batch before `position` reaches, if the index knows one. */
+  offsetAtOrAfter(position: number): number | undefined {
+    const { offsets } = this;
+    const slot = floorSlot(this.#byPosition(), position - 1) + 1;
+    if (slot >= offsets.count) return undefined;
+    const offset = this.baseOffset + offsets.keyAt(slot);
+    if (this.inherited && (this.locate(offset)?.position ?? 0) < position) throw new BadIndex(this);
+    return offset;
+  }
+
+  /** The transactions that the markers in this segment abort. */
+  readAborted(): AbortedTransaction[] {
+    let aborted = this.#aborted?.deref();
+    if (!aborted) {
+      aborted = decodeAborted(readFile(this.#context.disk, pathOf(this.#dir, this.baseOffset, '.txnindex')));
+      this.#aborted = new WeakRef(aborted);
+    }
+    return aborted;
+  }
+
+  /** For when the `.txnindex` has been replaced. */
+  reopenAborted(): void {
+    this.hasAborted = true;
+    this.#aborted = undefined;
+  }
+
+  /** For an entry that has just been added to the file. */
+  noteAborted(transaction: AbortedTransaction): void {
+    this.#aborted?.deref()?.push(transaction);
+  }
+
+  #floorSlot(index: IndexFile, key: number): number {
+    try {
+      return floorSlot(index, key);
+    } catch (error) {
+      throw codeOf(error) === 'ENOENT' ? new BadIndex(this) : error;
+    }
+  }
+
+  close(): void {
+    for (const file of this.files) file.close();
+  }
+}
+
+/** Whether a batch is a sound place to start looking for `offset`. Older Kafkas index a run of batches as one. */
+export function startsAtOrBefore(header: BatchHeader | undefined, segmentBase: number, offset: number): boolean {
+  return header !== undefined && header.baseOffset >= segmentBase && header.baseOffset <= offset;
+}

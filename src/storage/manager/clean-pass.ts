@@ -1,0 +1,136 @@
+import type { CleanerConfig } from '../../config/broker-config.ts';
+import type { LogConfig } from '../../config/log-config.ts';
+import { formatBytes, formatDuration } from '../../config/units.ts';
+import { KlammError } from '../../platform/errors.ts';
+import { type CleanedGroup, type CleanInput, type CleanResult, cleanJob } from '../cleaner/clean-job.ts';
+import { audit } from '../log/checks/first-read.ts';
+import type { Log } from '../log/log.ts';
+import { removeCleanedFiles, swapIn } from '../log/swap.ts';
+import type { CleaningPlan } from '../policy/cleaning.ts';
+import { earliestTimeOf, type LogSummary } from '../policy/summary.ts';
+import { agedByMs } from '../policy/time-jumps.ts';
+import type { StoredLog } from './stored-log.ts';
+
+export interface Pass {
+  summary: LogSummary;
+  plan: Extract<CleaningPlan, { action: 'clean' }>;
+  cleaner: CleanerConfig;
+  signal: AbortSignal;
+  /** Somebody asked for it, so the plan's reason is not why it runs. */
+  isRequested?: boolean;
+}
+
+/** One pass, and the note of what it achieved. */
+export async function cleanOnce(stored: StoredLog, log: Log, pass: Pass): Promise<void> {
+  const { clock, logger } = log.context;
+  const startedMs = clock.monotonicMs();
+  const lateMs = latenessOf(pass, log.config, clock.wallMs());
+  // A pass that stops half way may have set horizons that it does not report.
+  // It may have left gaps too, so the mark says that the log has been cleaned before the first swap is made.
+  stored.cleanerState = { firstDirtyOffset: stored.cleanerState.firstDirtyOffset ?? 0, tombstonesDueAtMs: undefined };
+  const result = await runPass(stored, log, pass);
+  const { cleanedUpToOffset, tombstonesDueAtMs, bytesBefore, bytesAfter, keys, mapShare } = result;
+  stored.cleanerState = {
+    firstDirtyOffset: cleanedUpToOffset,
+    tombstonesDueAtMs: tombstonesDueAtMs - agedByMs(log.jumps),
+  };
+  stored.heldOffset = result.heldOffset;
+  stored.noteCleanedEverywhere(stored.cleanedEverywhereOffset);
+  stored.cleaningFailure = undefined;
+  // The next pass need not wait: an older checkpoint only costs work.
+  void stored.directory.saveCheckpoints([stored.directory.cleanerOffsets]);
+  const endedAtMs = clock.monotonicMs();
+  const elapsedMs = Math.round(endedAtMs - startedMs);
+  stored.lastPass = { endedAtMs, elapsedMs, lateMs, bytesBefore, bytesAfter, mapShare };
+  const reason = pass.isRequested ? 'requested' : pass.plan.reason;
+  logger.info(
+    `${log.dir}: cleaned up to offset ${cleanedUpToOffset}, since ${explain(reason, pass, log.config)}. It went from ${formatBytes(bytesBefore)} to ${formatBytes(bytesAfter)}, with ${keys} keys, in ${elapsedMs} ms.`,
+    { event: 'cleaning', folder: log.dir, reason, cleanedUpToOffset, bytesBefore, bytesAfter, keys, elapsedMs },
+  );
+}
+
+function latenessOf({ summary, plan }: Pass, { maxCompactionLagMs }: LogConfig, nowMs: number): number {
+  const dirty = summary.segments.find(({ endOffset, sizeBytes }) => endOffset > plan.firstDirtyOffset && sizeBytes > 0);
+  return dirty ? Math.max(0, nowMs - earliestTimeOf(dirty) - maxCompactionLagMs) : 0;
+}
+
+function explain(reason: Pass['plan']['reason'] | 'requested', { plan }: Pass, config: LogConfig): string {
+  return {
+    requested: 'that was asked for',
+    'dirty-ratio': `its dirty ratio of ${plan.dirtyRatio.toFixed(2)} was over min.cleanable.dirty.ratio (${config.minCleanableDirtyRatio})`,
+    'max-lag': `a record had waited for max.compaction.lag.ms (${formatDuration(config.maxCompactionLagMs)})`,
+    'tombstones-due': `tombstones had been kept for delete.retention.ms (${formatDuration(config.deleteRetentionMs)})`,
+    'tombstones-unknown': 'no pass had yet found out when its tombstones are due',
+  }[reason];
+}
+
+/** Runs the cleaner's job on a worker, and swaps in each segment that it finishes. */
+async function runPass(stored: StoredLog, log: Log, pass: Pass): Promise<CleanResult> {
+  // An older value may go only once the newer one would survive a loss of power.
+  await log.flusher.flushClosed();
+  if (log.config.minCompactionLagMs > 0) await confirmAges(log, pass);
+  await log.segments.aborted.confirm(pass.plan.limitOffset, pass.signal);
+  // Somebody may have put a good copy back.
+  for (const segment of log.segments.corrupt) await log.segments.doubt(segment);
+  log.segments.expectWhole(log.localLogStartOffset, pass.plan.limitOffset);
+  const { cleanedEverywhereOffset } = stored;
+  // A stale replica can be told from a slow one only by this, so it is saved before any tombstone goes.
+  stored.purgedOffset = Math.max(stored.purgedOffset, Math.min(cleanedEverywhereOffset, pass.plan.limitOffset));
+  await stored.directory.saveMarks();
+  await removeCleanedFiles(log);
+  const swapFailure = new AbortController();
+  const signal = AbortSignal.any([pass.signal, swapFailure.signal]);
+  let swaps = Promise.resolve();
+  const onReport = ({ replaces }: CleanedGroup): void => {
+    swaps = swaps
+      .then(() => (signal.aborted ? undefined : swapIn(log, replaces)))
+      .catch((error: unknown) => swapFailure.abort(error));
+  };
+  try {
+    const input = { ...inputFor(log, pass), cleanedEverywhereOffset };
+    const result = await log.context.workers.run(cleanJob, input, { signal, onReport });
+    await swaps;
+    signal.throwIfAborted();
+    return result;
+  } catch (error) {
+    await swaps;
+    // Beside a half-made swap, the `.cleaned` files are what tells recovery to undo it.
+    if (!log.failure) await removeCleanedFiles(log).catch(() => {});
+    throw error;
+  }
+}
+
+/** The plan has taken the dirty segments to be old enough on the word of their indexes. */
+async function confirmAges(log: Log, { plan, signal }: Pass): Promise<void> {
+  const { all } = log.segments;
+  for (const segment of all.slice(log.segments.indexOf(plan.firstDirtyOffset))) {
+    if (segment.baseOffset >= plan.limitOffset) return;
+    signal.throwIfAborted();
+    const claimed = segment.facts?.maxTimestamp;
+    await audit(log, segment);
+    if (segment.facts?.maxTimestamp === claimed) continue;
+    throw new KlammError('KLAMM_CORRUPT_INDEX', `${segment.data.path} is not as old as its index said.`);
+  }
+}
+
+/** The threads share the buffers and the rate equally. */
+function inputFor(log: Log, { summary, plan, cleaner }: Pass): CleanInput {
+  return {
+    dir: log.dir,
+    log: summary,
+    // Records from either side of a time jump expire apart only if their segments are not merged.
+    config: log.jumps.length > 0 && log.config.deletes ? { ...log.config, segmentBytes: 1 } : log.config,
+    firstDirtyOffset: plan.firstDirtyOffset,
+    limitOffset: plan.limitOffset,
+    // Delete horizons lie in the batches, where no jump can move them, so they go by a clock that has jumped.
+    nowMs: log.context.clock.wallMs() + agedByMs(log.jumps),
+    producers: log.producers.all().map(({ id, epoch, batches }) => {
+      return { producerId: id, producerEpoch: epoch, lastDataOffset: batches.at(-1)?.lastOffset ?? -1 };
+    }),
+    hashKey: log.context.random.bytes(16),
+    dedupeBufferBytes: Math.floor(cleaner.dedupeBufferBytes / cleaner.threads),
+    ioBufferBytes: Math.floor(cleaner.ioBufferBytes / cleaner.threads),
+    loadFactor: cleaner.loadFactor,
+    maxBytesPerSecond: cleaner.maxBytesPerSecond / cleaner.threads,
+  };
+}

@@ -1,0 +1,181 @@
+// A damaged segment is written anew as `BASE.log.tmp`: its good bytes, with another copy's batches in the place of
+// what it lacks. That file is synced and renamed over the old one, so a crash leaves either. The snapshots after it
+// go first, since they may have been made without those batches, and loading the log again rebuilds all that is
+// derived.
+
+import type { File } from '../../platform/disk/disk.ts';
+import { whenReady } from '../../platform/disk/not-ready.ts';
+import { parseFileName, pathOf } from '../format/file-names.ts';
+import { listedAsItIs, type OffsetSpan } from '../format/segment-list.ts';
+import type { Log } from '../log/log.ts';
+import type { Segment } from '../log/segment.ts';
+import type { Boundary } from '../scan/checking-cursor.ts';
+import type { StoredLog } from './stored-log.ts';
+import { alone, reloadClosed } from './truncate.ts';
+
+const COPY_BYTES = 1 << 20;
+
+/** Bytes of a segment that stand where records should. */
+interface Lack {
+  readonly from: Boundary;
+  readonly to: Boundary;
+  /** Set if a repair has filled it with empty batches. */
+  readonly hole?: OffsetSpan;
+}
+
+/** Checked, whole batches of a span from its start on, and where they end. */
+export interface Piece {
+  readonly bytes: Buffer;
+  readonly nextOffset: number;
+}
+
+/** Undefined if no other copy has the span's start. */
+type FetchSpan = (span: OffsetSpan) => Promise<Piece | undefined>;
+
+interface Rewritten {
+  readonly segment: Segment;
+  readonly healed: Lack[];
+  readonly left: Lack[];
+}
+
+export function hasLacks(log: Log): boolean {
+  return log.segments.corrupt.length > 0 || holesOf(log).length > 0;
+}
+
+function holesOf(log: Log): OffsetSpan[] {
+  return log.segments.list.holes.filter(
+    ({ endOffset }) => endOffset > log.localLogStartOffset && endOffset <= log.logEndOffset,
+  );
+}
+
+/** By segment, in order. May throw NotReady. */
+function lacksOf(log: Log): Map<Segment, Lack[]> {
+  const { segments } = log;
+  const lacks = new Map<Segment, Lack[]>(segments.corrupt.map((segment) => [segment, [...segment.corruptRanges]]));
+  for (const hole of holesOf(log)) {
+    const segment = segments.all[segments.indexOf(hole.baseOffset)] as Segment;
+    // A hole cannot be placed in a segment with corrupt ranges, so it waits until those are healed.
+    if (segment.corruptRanges.length > 0) continue;
+    if (segment === segments.active) log.roll('bad-index');
+    const boundaryAt = (nextOffset: number): Boundary => {
+      return { position: segment.locate(nextOffset)?.position ?? segment.sizeBytes, nextOffset };
+    };
+    try {
+      const lack = { from: boundaryAt(hole.baseOffset), to: boundaryAt(hole.endOffset), hole };
+      lacks.set(segment, [...(lacks.get(segment) ?? []), lack]);
+    } catch (error) {
+      throw segments.repair(error);
+    }
+  }
+  return new Map([...lacks].sort(([a], [b]) => a.baseOffset - b.baseOffset));
+}
+
+/**
+ * Fetches what the log lacks, and returns the offsets that it has got back. If there are any, `stored.log` is a new
+ * one. `withoutRole` runs the step for which the log is closed.
+ */
+export async function healLog(
+  stored: StoredLog,
+  fetchSpan: FetchSpan,
+  withoutRole: (step: () => Promise<void>) => Promise<void>,
+): Promise<OffsetSpan[]> {
+  const rewritten: Rewritten[] = [];
+  await alone(stored, async (log) => {
+    const lacks = await whenReady(() => lacksOf(log));
+    try {
+      for (const [segment, own] of lacks) {
+        const outcome = await rewrite(log, segment, own, fetchSpan);
+        if (outcome.healed.length > 0) rewritten.push(outcome);
+      }
+      log.expectUsable();
+      if (rewritten.length > 0) await withoutRole(() => putInPlace(stored, log, rewritten));
+    } finally {
+      for (const segment of lacks.keys()) await log.context.disk.removeAsync(stagedPathOf(segment));
+    }
+  });
+  const spanOf = ({ from, to }: Lack): OffsetSpan => ({ baseOffset: from.nextOffset, endOffset: to.nextOffset });
+  return rewritten.flatMap(({ healed }) => healed.map(spanOf));
+}
+
+function stagedPathOf({ data }: Segment): string {
+  return `${data.path}.tmp`;
+}
+
+async function rewrite(log: Log, segment: Segment, lacks: Lack[], fetchSpan: FetchSpan): Promise<Rewritten> {
+  const { disk } = log.context;
+  const outcome: Rewritten = { segment, healed: [], left: [] };
+  const source = disk.open(segment.data.path, 'read');
+  let target: File | undefined;
+  let [read, written] = [0, 0];
+  const chunk = Buffer.allocUnsafeSlow(COPY_BYTES);
+  const copyUpTo = async (position: number): Promise<File> => {
+    target ??= disk.open(stagedPathOf(segment), 'replace');
+    for (let count = 1; read < position && count > 0; [read, written] = [read + count, written + count]) {
+      log.expectUsable();
+      count = await source.readAsync(chunk.subarray(0, Math.min(COPY_BYTES, position - read)), read);
+      target.write([chunk.subarray(0, count)], written);
+    }
+    return target;
+  };
+  try {
+    for (const lack of lacks) {
+      const endOffset = lack.to.nextOffset;
+      let [baseOffset, addedBytes] = [Math.max(lack.from.nextOffset, log.localLogStartOffset), 0];
+      while (baseOffset < endOffset) {
+        const piece = await fetchSpan({ baseOffset, endOffset });
+        if (!piece) break;
+        // Nothing is copied until a piece has come, since most tries at a lost range find nothing.
+        (await copyUpTo(lack.from.position)).write([piece.bytes], written + addedBytes);
+        [baseOffset, addedBytes] = [piece.nextOffset, addedBytes + piece.bytes.length];
+      }
+      if (baseOffset < endOffset) {
+        outcome.left.push(lack);
+        continue;
+      }
+      await copyUpTo(lack.from.position);
+      [read, written] = [lack.to.position, written + addedBytes];
+      outcome.healed.push(lack);
+    }
+    if (outcome.healed.length === 0) return outcome;
+    const whole = await copyUpTo(Infinity);
+    whole.truncate(written);
+    await whole.syncAsync();
+    return outcome;
+  } finally {
+    source.close();
+    target?.close();
+  }
+}
+
+async function putInPlace(stored: StoredLog, log: Log, rewritten: readonly Rewritten[]): Promise<void> {
+  const { context, dir, segments } = log;
+  const { disk } = context;
+  const firstOffset = (rewritten[0] as Rewritten).segment.baseOffset;
+  await reloadClosed(stored, log, firstOffset, async () => {
+    for (const { name } of disk.list(dir)) {
+      const file = parseFileName(name);
+      if (file?.kind === '.snapshot' && file.offset > firstOffset) disk.remove(`${dir}/${name}`);
+    }
+    for (const { segment, healed, left } of rewritten) {
+      const { baseOffset, data } = segment;
+      for (const kind of ['.index', '.timeindex'] as const) disk.remove(pathOf(dir, baseOffset, kind));
+      await disk.syncAsync(dir);
+      // Retention and the cleaner go by the file's time where records have none.
+      disk.setModified(stagedPathOf(segment), disk.stat(data.path)?.modifiedMs ?? context.clock.wallMs());
+      // While the old file is open, the rename need not free its blocks on this thread.
+      const old = disk.open(data.path, 'read');
+      try {
+        disk.rename(stagedPathOf(segment), data.path);
+      } finally {
+        await old.closeAsync();
+      }
+      await disk.syncAsync(dir);
+      const endOffset = segments.endOffsetOf(segments.indexOf(baseOffset));
+      const entry = listedAsItIs(disk, dir, { baseOffset, endOffset });
+      const isShort = segment.isShort && left.at(-1)?.to.nextOffset === endOffset;
+      const modifiedMs = left.some(({ hole }) => !hole) ? 0 : entry.modifiedMs;
+      segments.list.holes = segments.list.holes.filter((hole) => !healed.some((lack) => lack.hole === hole));
+      segments.list.replace([], { ...entry, sizeBytes: entry.sizeBytes + Number(isShort), modifiedMs });
+    }
+  });
+}

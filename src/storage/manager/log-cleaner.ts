@@ -1,0 +1,163 @@
+import type { CleanerConfig } from '../../config/broker-config.ts';
+import { whenReady } from '../../platform/disk/not-ready.ts';
+import { messageOf } from '../../platform/errors.ts';
+import { coalesce } from '../../platform/semaphore.ts';
+import type { Timer } from '../../platform/time/clock.ts';
+import { lookForDamage } from '../log/checks/recheck.ts';
+import type { Log } from '../log/log.ts';
+import type { LogContext } from '../log/log-context.ts';
+import { type CleaningPlan, planCleaning } from '../policy/cleaning.ts';
+import { cleanOnce, type Pass } from './clean-pass.ts';
+import { sweepRetention } from './retention-sweep.ts';
+import type { StoredLog } from './stored-log.ts';
+
+/** However short `max.compaction.lag.ms` is, it brings a look no more often than this. */
+const MIN_LAG_LOOK_MS = 100;
+const MAX_REST_MS = 5000;
+const MAX_QUEUE_TO_REVISIT = 8;
+const MIN_RETRY_MS = 500;
+const MAX_RETRY_MS = 600_000;
+
+type Candidate = { stored: StoredLog; plan: Pass['plan'] };
+
+/** Decides when each compacted log is cleaned, and keeps `log.cleaner.threads` passes going. */
+export class Cleaner {
+  readonly #machine: LogContext;
+  readonly #logs: () => StoredLog[];
+  readonly #passes = new Map<StoredLog, Promise<void>>();
+  readonly #look = coalesce(() => this.#lookOnce());
+  /** What the latest look found to clean and has not begun, the most urgent last. */
+  #queue: StoredLog[] = [];
+  #config: CleanerConfig;
+  #timer: Timer | undefined;
+  #isStopped = false;
+
+  constructor(machine: LogContext, config: CleanerConfig, logs: () => StoredLog[]) {
+    this.#machine = machine;
+    this.#config = config;
+    this.#logs = logs;
+  }
+
+  /** Passes under way begin again, since one under a low rate could take days to notice a higher. */
+  configure(config: CleanerConfig): void {
+    const isSame = Object.entries(config).every(([key, value]) => this.#config[key as keyof CleanerConfig] === value);
+    if (isSame) return;
+    this.#config = config;
+    for (const stored of this.#passes.keys()) stored.abortCleaning();
+    this.wake();
+  }
+
+  wake(): void {
+    this.#look().catch((error: unknown) => this.#machine.logger.error(`The cleaner failed: ${messageOf(error)}`));
+  }
+
+  async stop(): Promise<void> {
+    this.#isStopped = true;
+    for (const stored of this.#passes.keys()) stored.abortCleaning();
+    await Promise.all([this.#look(), ...this.#passes.values()]);
+  }
+
+  async #lookOnce(): Promise<void> {
+    const { clock } = this.#machine;
+    this.#timer?.cancel();
+    if (this.#isStopped || !this.#config.enabled) return;
+    const startedMs = clock.monotonicMs();
+    const candidates: Candidate[] = [];
+    let waitMs = this.#config.backoffMs;
+    for (const stored of this.#logs()) {
+      if (this.#isStopped) return;
+      if (!stored.log?.config.compacts) continue;
+      await sweepRetention(stored);
+      // A record that arrives just after this look must still meet its deadline.
+      waitMs = Math.min(waitMs, Math.max(MIN_LAG_LOOK_MS, stored.log.config.maxCompactionLagMs));
+      const plan = await this.#plan(stored);
+      await clock.nextTurn();
+      if (plan?.action === 'clean') candidates.push({ stored, plan });
+      if (plan?.action === 'wait' && plan.dueAtMs) waitMs = Math.min(waitMs, plan.dueAtMs - clock.wallMs());
+    }
+    if (this.#isStopped) return;
+    this.#queue = candidates
+      .sort(byUrgency)
+      .map(({ stored }) => stored)
+      .reverse();
+    this.#beginQueued();
+    this.#machine.activity.cleanerLookedAtMs = clock.monotonicMs();
+    // Looking takes at most about a tenth of the time while passes are waiting.
+    const restMs = this.#queue.length > 0 ? 10 * (clock.monotonicMs() - startedMs) : 0;
+    this.#timer = clock.after(Math.max(1, waitMs, Math.min(restMs, MAX_REST_MS)), () => this.wake());
+  }
+
+  #beginQueued(): void {
+    while (!this.#isStopped && this.#queue.length > 0 && this.#passes.size < this.#config.threads) {
+      this.#begin(this.#queue.pop() as StoredLog);
+    }
+  }
+
+  /** Carries out a roll at once. Undefined for a log that is busy, or waits for its retry. */
+  async #plan(stored: StoredLog): Promise<CleaningPlan | undefined> {
+    const { clock } = this.#machine;
+    const log = stored.idleLog;
+    if (!log || (stored.cleaningFailure?.retryAtMs ?? 0) > clock.monotonicMs()) return undefined;
+    const plan = (): CleaningPlan => planCleaning(log.summarise(), log.config, stored.cleanerState, clock.wallMs());
+    try {
+      return await whenReady(() => {
+        const first = plan();
+        if (first.action === 'wait') stored.cleaningFailure = undefined;
+        if (first.action !== 'roll') return first;
+        log.roll(first.reason);
+        return plan();
+      });
+    } catch (error) {
+      this.#noteFailure(stored, log, error);
+      return undefined;
+    }
+  }
+
+  #begin(stored: StoredLog): void {
+    const log = stored.idleLog;
+    if (!log) return;
+    const pass = stored.work('cleaning', (signal) =>
+      this.#clean(stored, log, signal).catch((error: unknown) => {
+        if (!signal.aborted) this.#noteFailure(stored, log, error);
+      }),
+    );
+    const ended = pass.then(() => {
+      this.#passes.delete(stored);
+      // A look visits every log, so with many waiting it is not repeated after each.
+      if (this.#queue.length > MAX_QUEUE_TO_REVISIT) this.#beginQueued();
+      if (this.#passes.size < this.#config.threads) this.wake();
+    });
+    this.#passes.set(stored, ended);
+  }
+
+  async #clean(stored: StoredLog, log: Log, signal: AbortSignal): Promise<void> {
+    const { clock } = this.#machine;
+    // The log may have changed while the others were being looked at.
+    const summary = await whenReady(() => log.summarise());
+    const plan = planCleaning(summary, log.config, stored.cleanerState, clock.wallMs());
+    if (plan.action !== 'clean') return;
+    await cleanOnce(stored, log, { summary, plan, cleaner: this.#config, signal });
+  }
+
+  #noteFailure(stored: StoredLog, log: Log, error: unknown): void {
+    if (!log.isUsable) return;
+    lookForDamage(log, error);
+    const { clock, logger } = this.#machine;
+    const count = (stored.cleaningFailure?.count ?? 0) + 1;
+    const delayMs = Math.min(MAX_RETRY_MS, Math.max(MIN_RETRY_MS, this.#config.backoffMs) * 2 ** (count - 1));
+    const cause = messageOf(error);
+    stored.cleaningFailure = { cause, count, retryAtMs: clock.monotonicMs() + delayMs };
+    const uncleanablePartitions = this.#logs().filter((each) => each.cleaningFailure).length;
+    logger.error(
+      `${log.dir} cannot be cleaned, and is tried again in ${delayMs} ms (uncleanable partitions: ${uncleanablePartitions}). ${cause}`,
+      { uncleanablePartitions },
+    );
+  }
+}
+
+/** A deadline that has passed comes first, and then the dirtiest log. */
+function byUrgency(a: Candidate, b: Candidate): number {
+  const isDeadline = ({ plan }: Candidate): number =>
+    Number(plan.reason === 'max-lag' || plan.reason === 'tombstones-due');
+  return isDeadline(b) - isDeadline(a) || b.plan.dirtyRatio - a.plan.dirtyRatio;
+}

@@ -1,0 +1,114 @@
+import { replaceFile } from '../../platform/disk/files.ts';
+import { messageOf } from '../../platform/errors.ts';
+import type { Machine } from '../../platform/machine.ts';
+import { coalesce } from '../../platform/semaphore.ts';
+import type { Uuid } from '../../platform/uuid.ts';
+import { CLEAN_MARKER } from '../format/meta-properties.ts';
+import type { DirectoryHealth } from '../health/directory-health.ts';
+import type { Log } from '../log/log.ts';
+import { Checkpoint, type CheckpointRow } from './checkpoint.ts';
+import { saveMarks, startToSave } from './saved-offsets.ts';
+import type { StoredLog } from './stored-log.ts';
+
+/** A locked and formatted directory. */
+export interface ClaimedDirectory {
+  readonly path: string;
+  readonly id: Uuid;
+  /** The error for which it could not be claimed. Then its true id is unknown. */
+  readonly failure?: unknown;
+  /** It was put back from a copy, and so may lack the directories of later partitions. */
+  readonly isOldCopy?: boolean;
+}
+
+/** One of `log.dirs`: its logs, and the files that it keeps about them. */
+export class LogDirectory {
+  readonly path: string;
+  readonly id: Uuid;
+  readonly isOldCopy: boolean;
+  readonly health: DirectoryHealth;
+  readonly logs = new Set<StoredLog>();
+  readonly recoveryPoints: Checkpoint;
+  readonly startOffsets: Checkpoint;
+  readonly highWatermarks: Checkpoint;
+  readonly cleanerOffsets: Checkpoint;
+  /** Logs that are made together share a sync of the directory. */
+  readonly syncNames = coalesce(() => this.#machine.disk.syncAsync(this.path));
+  /** The checkpoints that a mark vouches for do this first. */
+  readonly saveMarks = coalesce(() => saveMarks(this.logs));
+  stoppedCleanly = false;
+  /** Its checkpoint of recovery points was there, and so tells which logs have been made here. */
+  listsItsLogs = false;
+  readonly #machine: Machine;
+
+  constructor(machine: Machine, { path, id, failure, isOldCopy = false }: ClaimedDirectory, health: DirectoryHealth) {
+    if (failure) health.fail('it could not be opened', failure);
+    this.health = health;
+    this.#machine = machine;
+    this.path = path;
+    this.id = id;
+    this.isOldCopy = isOldCopy;
+    this.recoveryPoints = this.#checkpoint('recovery-point', (log) => log.flusher.checkpointOffset);
+    this.startOffsets = this.#checkpoint('log-start', startToSave);
+    this.highWatermarks = this.#checkpoint('replication', (log) => log.highWatermark);
+    this.cleanerOffsets = this.#checkpoint('cleaner', (_, stored) => stored.cleanerState.firstDirtyOffset);
+  }
+
+  #checkpoint(kind: string, offsetOf: (log: Log, stored: StoredLog) => number | undefined): Checkpoint {
+    // Its row is all that tells the next start that a vanished log was ever made.
+    const markOf = ({ vanished }: StoredLog): number | undefined =>
+      vanished && kind === 'recovery-point' ? 0 : undefined;
+    const rows = (): CheckpointRow[] => {
+      const all: CheckpointRow[] = [];
+      for (const stored of this.logs) {
+        const offset = stored.log ? offsetOf(stored.log, stored) : (checkpoint.savedOffsetOf(stored) ?? markOf(stored));
+        if (offset !== undefined) all.push([stored.topic, stored.partition, offset]);
+      }
+      return all;
+    };
+    const path = `${this.path}/${kind}-offset-checkpoint`;
+    const options = {
+      seals: kind === 'log-start' || kind === 'replication',
+      ...(kind !== 'replication' && { before: this.saveMarks }),
+    };
+    const checkpoint: Checkpoint = new Checkpoint(this.#machine, path, rows, options);
+    return checkpoint;
+  }
+
+  get checkpoints(): Checkpoint[] {
+    return [this.recoveryPoints, this.startOffsets, this.highWatermarks, this.cleanerOffsets];
+  }
+
+  /** Comes before any log is touched. A fault of the disk leaves the directory offline. */
+  async open(): Promise<void> {
+    await this.#open().catch((error: unknown) => {
+      if (!this.health.failure) throw error;
+    });
+  }
+
+  async #open(): Promise<void> {
+    if (this.health.failure) return;
+    const { disk } = this.#machine;
+    const listPath = `${this.path}/recovery-point-offset-checkpoint`;
+    this.listsItsLogs = disk.stat(listPath) !== undefined;
+    for (const checkpoint of this.checkpoints) checkpoint.load();
+    if (!this.listsItsLogs) await disk.syncAsync(this.path);
+    this.stoppedCleanly = disk.stat(`${this.path}/${CLEAN_MARKER}`) !== undefined;
+    if (!this.stoppedCleanly) return;
+    disk.remove(`${this.path}/${CLEAN_MARKER}`);
+    await disk.syncAsync(this.path);
+  }
+
+  /** Returns whether all were saved. A failure is logged: the broker goes on, and tries again later. */
+  async saveCheckpoints(checkpoints: readonly Checkpoint[] = this.checkpoints): Promise<boolean> {
+    if (this.health.failure) return false;
+    const outcomes = await Promise.allSettled(checkpoints.map((checkpoint) => checkpoint.save()));
+    const failure = outcomes.find((outcome) => outcome.status === 'rejected');
+    if (failure) this.#machine.logger.warn(`${this.path}: a checkpoint was not saved: ${messageOf(failure.reason)}`);
+    return !failure;
+  }
+
+  /** Only once every log has closed well, and the checkpoints are saved. */
+  async markClean(): Promise<void> {
+    await replaceFile(this.#machine.disk, `${this.path}/${CLEAN_MARKER}`, '{"version":0,"brokerEpoch":-1}');
+  }
+}

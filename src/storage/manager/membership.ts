@@ -1,0 +1,72 @@
+// A broker of a cluster has `klamm-cluster` in one of its log directories, in the place of a metadata log. The file
+// is written before `meta.properties`. It says how far the broker has read, by which it knows etcd's keys for a
+// backup's.
+
+import type { Disk } from '../../platform/disk/disk.ts';
+import { readFile, replaceFile } from '../../platform/disk/files.ts';
+import type { Uuid } from '../../platform/uuid.ts';
+import { dirNameOf, type PartitionName } from '../format/dir-names.ts';
+import { CLEAN_MARKER } from '../format/meta-properties.ts';
+import { readTopicId } from '../log/create.ts';
+
+const MEMBER_FILE = 'klamm-cluster';
+
+export function isMember(disk: Disk, directory: string): boolean {
+  return disk.stat(`${directory}/${MEMBER_FILE}`) !== undefined;
+}
+
+export interface Progress {
+  readonly restores: number;
+  readonly offset: number;
+  /** Of the change before `offset`. An older broker's note has none. */
+  readonly lastId?: Uuid | undefined;
+}
+
+export function markMember(
+  disk: Disk,
+  directory: string,
+  { restores, offset, lastId }: Progress = { restores: 0, offset: 0 },
+): Promise<void> {
+  const heading = '# This directory belongs to a broker of a Klamm cluster, whose metadata is in etcd.';
+  const lines = [heading, `restores=${restores}`, `offset=${offset}`, ...(lastId ? [`change=${lastId}`] : [])];
+  return replaceFile(disk, `${directory}/${MEMBER_FILE}`, `${lines.join('\n')}\n`);
+}
+
+export function readProgress(disk: Disk, directory: string): Progress {
+  const text = readFile(disk, `${directory}/${MEMBER_FILE}`)?.toString() ?? '';
+  const [, restores = 0, offset = 0] = /^restores=(\d{1,9})\noffset=(\d{1,15})$/m.exec(text) ?? [];
+  return { restores: Number(restores), offset: Number(offset), lastId: /^change=([\w-]{22})$/m.exec(text)?.[1] };
+}
+
+export async function unmarkMember(disk: Disk, directory: string): Promise<void> {
+  if (isMember(disk, directory)) disk.remove(`${directory}/${MEMBER_FILE}`);
+  await disk.syncAsync(directory);
+}
+
+/** After a clean stop, says which registration it ended. A mark from any other proves nothing: it may be a backup's. */
+export async function signCleanStop(disk: Disk, directory: string, brokerEpoch: number): Promise<void> {
+  const path = `${directory}/${CLEAN_MARKER}`;
+  if (disk.stat(path)) await replaceFile(disk, path, JSON.stringify({ version: 0, brokerEpoch }));
+}
+
+/** Looks at directories that are yet to be opened. With no `brokerEpoch`, any clean stop will do. */
+export function logStateFinder(
+  disk: Disk,
+  directories: readonly string[],
+  brokerEpoch: number | undefined,
+): (name: PartitionName, topicId: Uuid) => 'whole' | 'unsure' {
+  const clean = directories.filter((directory) => {
+    const signed = /"brokerEpoch":(-?\d+)/.exec(readFile(disk, `${directory}/${CLEAN_MARKER}`)?.toString() ?? '');
+    return signed && (brokerEpoch === undefined || Number(signed[1]) === brokerEpoch);
+  });
+  return (name, topicId) => {
+    try {
+      const home = directories.find((each) => readTopicId(disk, `${each}/${dirNameOf(name)}`) === topicId);
+      // Loading tells a directory that is lost from one that was yet to be made.
+      return home !== undefined && clean.includes(home) ? 'whole' : 'unsure';
+    } catch {
+      // Loading meets the same error, and reports it.
+      return 'unsure';
+    }
+  };
+}

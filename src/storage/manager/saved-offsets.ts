@@ -1,0 +1,120 @@
+// What is believed of a log's checkpoints, and the marks that vouch for them.
+
+import type { Disk } from '../../platform/disk/disk.ts';
+import { readFile } from '../../platform/disk/files.ts';
+import { codeOf } from '../../platform/errors.ts';
+import { parseDirName } from '../format/dir-names.ts';
+import {
+  isSameMark,
+  type OffsetMark,
+  readOffsetMark,
+  removeOffsetMarks,
+  writeOffsetMark,
+} from '../format/offset-mark.ts';
+import { SEGMENT_LIST_FILE } from '../format/segment-list.ts';
+import { ifThereIsRoom } from '../health/full-disk.ts';
+import type { Log } from '../log/log.ts';
+import { parseOffsets, type SavedOffset } from './checkpoint.ts';
+import { isMember } from './membership.ts';
+import type { StoredLog } from './stored-log.ts';
+
+type ReadBytes = (disk: Disk, path: string) => Buffer | undefined;
+
+/** A mark says that Klamm wrote last. Then a file without its checksum is not the one that it wrote. */
+export function believedOffset({ offset, isSealed }: SavedOffset, mark: OffsetMark | undefined): number | undefined {
+  return isSealed || !mark ? offset : undefined;
+}
+
+/** Either may be the older: the directory may be an old copy, and the checkpoint may have been lost. */
+export function believedStart(saved: SavedOffset, mark: OffsetMark | undefined): number {
+  return Math.max(believedOffset(saved, mark) ?? 0, mark?.logStartOffset ?? 0);
+}
+
+/** Only the directory's own word counts where it has one, since it is about these very files. */
+export function believedCleanedOffset({ offset }: SavedOffset, mark: OffsetMark | undefined): number | undefined {
+  return mark ? mark.cleanedOffset : offset;
+}
+
+/**
+ * Whether Kafka or an earlier release has run on a single node's directory since this one did, and so has outdated its
+ * marks and lists of segments. Kafka rewrites the high watermarks as it starts, and a release within seconds. Both
+ * leave them well formed and without the checksum.
+ */
+export function wasAnothers(disk: Disk, directory: string, readBytes: ReadBytes = readFile): boolean {
+  const file = parseOffsets(readBytes(disk, `${directory}/replication-offset-checkpoint`) ?? Buffer.alloc(0));
+  return file !== undefined && file.rows.length > 0 && !file.isSealed && !isMember(disk, directory);
+}
+
+/** For a directory that another program has run on. Its checkpoints and segments then count as they are. */
+export async function removeOutdatedNotes(disk: Disk, directory: string): Promise<void> {
+  for (const { name, isDirectory } of disk.list(directory)) {
+    if (!isDirectory || !parseDirName(name)) continue;
+    const dir = `${directory}/${name}`;
+    const hasList = disk.stat(`${dir}/${SEGMENT_LIST_FILE}`) !== undefined;
+    if (hasList) disk.remove(`${dir}/${SEGMENT_LIST_FILE}`);
+    if (removeOffsetMarks(disk, dir) || hasList) await disk.syncAsync(dir);
+  }
+}
+
+/** For a directory that is only read. The result takes the name of a partition's directory. */
+export function readSavedOffsets(
+  disk: Disk,
+  directory: string,
+  readBytes: ReadBytes = readFile,
+): (name: string) => { logStartOffset: number; firstDirtyOffset: number | undefined } {
+  const read = (kind: string): ((name: string) => SavedOffset) => {
+    const file = parseOffsets(readBytes(disk, `${directory}/${kind}-offset-checkpoint`) ?? Buffer.alloc(0));
+    const offsets = new Map(file?.rows.map(([topic, partition, offset]) => [`${topic}-${partition}`, offset]));
+    return (name) => ({ offset: offsets.get(name), isSealed: file?.isSealed ?? false });
+  };
+  const [startOf, cleanedOf] = [read('log-start'), read('cleaner')];
+  const areMarksOutdated = wasAnothers(disk, directory, readBytes);
+  return (name) => {
+    const mark = areMarksOutdated ? undefined : readOffsetMark(disk, `${directory}/${name}`);
+    return {
+      logStartOffset: believedStart(startOf(name), mark),
+      firstDirtyOffset: believedCleanedOffset(cleanedOf(name), mark),
+    };
+  };
+}
+
+/** Undefined where the files tell the start themselves. */
+export function startToSave({ localLogStartOffset: startOffset, durableBaseOffset }: Log): number | undefined {
+  return startOffset > durableBaseOffset ? startOffset : undefined;
+}
+
+/** Resolves once the marks of these logs are as the logs stood at the call. Calls must not overlap. */
+export async function saveMarks(logs: ReadonlySet<StoredLog>): Promise<void> {
+  const saves: Promise<void>[] = [];
+  for (const stored of logs) {
+    const { log, purgedOffset } = stored;
+    if (!log || log.failure) continue;
+    const mark = {
+      logStartOffset: startToSave(log) ?? 0,
+      cleanedOffset: stored.cleanerState.firstDirtyOffset,
+      purgedOffset,
+      hasLed: stored.hasExactHighWatermark && log.isClosed && log.highWatermark < log.logEndOffset,
+    };
+    if (!isSameMark(mark, stored.savedMark)) saves.push(saveMark(stored, log, mark));
+  }
+  for (const outcome of await Promise.allSettled(saves)) if (outcome.status === 'rejected') throw outcome.reason;
+}
+
+async function saveMark(stored: StoredLog, { context, dir }: Log, mark: OffsetMark): Promise<void> {
+  const { disk } = context;
+  try {
+    if (!stored.savedMark && mark.logStartOffset === 0 && mark.purgedOffset === 0) {
+      // Without its first mark a directory goes by the checkpoints, so that one needs no sync, and can wait for room.
+      if (!ifThereIsRoom(() => writeOffsetMark(disk, dir, mark))) return;
+    } else {
+      // If this fails, either name may be on the disk, so the next save must not take it for done.
+      stored.savedMark = { ...mark, logStartOffset: -1 };
+      writeOffsetMark(disk, dir, mark);
+      await context.flushes.run(() => disk.syncAsync(dir));
+    }
+    stored.savedMark = mark;
+  } catch (error) {
+    // A log that is being deleted must not hold up the checkpoints of the others.
+    if (codeOf(error) !== 'ENOENT') throw error;
+  }
+}

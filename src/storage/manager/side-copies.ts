@@ -1,0 +1,186 @@
+// What recovery, a repair or a start has put aside in a log directory. No log reads these, and they can be the only
+// copy.
+import { basename } from 'node:path';
+import type { Disk } from '../../platform/disk/disk.ts';
+import { readFile, writeFile } from '../../platform/disk/files.ts';
+import { codeOf } from '../../platform/errors.ts';
+import type { Machine } from '../../platform/machine.ts';
+import type { Job, Steps } from '../../platform/threads/jobs.ts';
+import type { Uuid } from '../../platform/uuid.ts';
+import { HEADER_BYTES } from '../../record/header.ts';
+import { dirNameOf, fatedDirName, type PartitionName, parseDirName } from '../format/dir-names.ts';
+import { METADATA_DIR } from '../format/meta-properties.ts';
+import { ifThereIsRoom } from '../health/full-disk.ts';
+import { readTopicId, TOPIC_ID_FILE } from '../log/create.ts';
+import { setAsideDir } from '../recovery/set-aside.ts';
+import { CheckingCursor } from '../scan/checking-cursor.ts';
+import { WINDOW_BYTES } from '../scan/file-window.ts';
+import { frameAt, skipCorruptRange } from '../scan/resync.ts';
+import { spanOf } from '../scan/witnesses.ts';
+
+const COPY_NAME = /\.(damaged|original)$/;
+const SEGMENT_NAME = /^\d{20}\./;
+const BATCHES_NAME = /^\d{20}\.log($|\..*(damaged|original)$)/;
+const BATCHES_PER_STEP = 1024;
+
+export interface CopiedFile {
+  readonly path: string;
+  readonly sizeBytes: number;
+  readonly modifiedMs: number;
+}
+
+export interface SideCopy {
+  readonly kind: 'set-aside' | 'original' | 'stray';
+  readonly path: string;
+  /** Undefined for a copy of a checkpoint, or of the metadata log. */
+  readonly owner: (PartitionName & { readonly topicId: Uuid | undefined }) | undefined;
+  readonly sizeBytes: number;
+  /** The base of the segment that it was taken from, if it was. */
+  readonly segmentOffset: number | undefined;
+  /** Those that have batches. */
+  readonly files: readonly CopiedFile[];
+}
+
+/** Of a copy's records. `endOffset` is Infinity if unreadable bytes may hold later ones. */
+export interface OffsetExtent {
+  readonly baseOffset: number;
+  readonly endOffset: number;
+}
+
+/** A running broker may remove anything at any moment, and a directory may have failed. */
+function unlessGone<T>(read: () => T): T | undefined {
+  try {
+    return read();
+  } catch (error) {
+    if (codeOf(error)) return undefined;
+    throw error;
+  }
+}
+
+function filesIn(disk: Disk, dir: string, pattern: RegExp): CopiedFile[] {
+  const entries = unlessGone(() => disk.list(dir)) ?? [];
+  return entries.flatMap(({ name, isDirectory }) => {
+    const path = `${dir}/${name}`;
+    const status = !isDirectory && pattern.test(name) ? unlessGone(() => disk.stat(path)) : undefined;
+    return status ? { path, sizeBytes: status.sizeBytes, modifiedMs: status.modifiedMs } : [];
+  });
+}
+
+/** A full disk may have had no room for `set-aside`, and then the copies lie beside the segments. */
+function copiesOf(disk: Disk, dir: string): CopiedFile[] {
+  return [...filesIn(disk, dir, COPY_NAME), ...filesIn(disk, setAsideDir(dir), COPY_NAME)];
+}
+
+const hasBatches = ({ path, sizeBytes }: CopiedFile): boolean => sizeBytes > 0 && BATCHES_NAME.test(basename(path));
+const baseOffsetOf = (path: string): number => Number.parseInt(basename(path), 10);
+
+function copyOf(file: CopiedFile, owner: SideCopy['owner']): SideCopy {
+  const { path, sizeBytes } = file;
+  return {
+    kind: path.endsWith('.original') ? 'original' : 'set-aside',
+    path,
+    owner,
+    sizeBytes,
+    segmentOffset: owner && SEGMENT_NAME.test(basename(path)) ? baseOffsetOf(path) : undefined,
+    files: owner && hasBatches(file) ? [file] : [],
+  };
+}
+
+/** Yields what each wanted directory has, even if that is nothing, so that the caller can pause. */
+export function* listSideCopies(
+  disk: Disk,
+  directory: string,
+  isWanted: (name: (PartitionName & { isStray: boolean }) | undefined) => boolean,
+): Generator<SideCopy[]> {
+  if (isWanted(undefined)) {
+    const files = [...filesIn(disk, directory, COPY_NAME), ...copiesOf(disk, `${directory}/${METADATA_DIR}`)];
+    yield files.map((file) => copyOf(file, undefined));
+  }
+  for (const { name, isDirectory } of unlessGone(() => disk.list(directory)) ?? []) {
+    const parsed = isDirectory && name !== METADATA_DIR ? parseDirName(name) : undefined;
+    const isStray = parsed?.fate === 'stray';
+    if (!parsed || (parsed.fate && !isStray) || !isWanted({ ...parsed, isStray })) continue;
+    const path = `${directory}/${name}`;
+    const copies = copiesOf(disk, path);
+    const topicId = isStray || copies.length > 0 ? unlessGone(() => readTopicId(disk, path)) : undefined;
+    const owner = { topic: parsed.topic, partition: parsed.partition, topicId };
+    if (!isStray) {
+      yield copies.map((file) => copyOf(file, owner));
+      continue;
+    }
+    // An index may be a sparse file, whose size says nothing.
+    const files = [...filesIn(disk, path, /\.log$/), ...copies].filter(hasBatches);
+    const sizeBytes = files.reduce((sum, file) => sum + file.sizeBytes, 0);
+    yield [{ kind: 'stray', path, owner, sizeBytes, segmentOffset: undefined, files }];
+  }
+}
+
+function* extentOfFile(disk: Disk, path: string): Steps<OffsetExtent> {
+  const data = disk.open(path, 'read');
+  try {
+    const bounds = { baseOffset: baseOffsetOf(path), endOffset: Infinity, sizeBytes: data.size() };
+    const window = Buffer.allocUnsafeSlow(Math.min(WINDOW_BYTES, bounds.sizeBytes));
+    let cursor = new CheckingCursor(data, bounds, { position: 0, nextOffset: bounds.baseOffset }, window);
+    let firstOffset: number | undefined;
+    for (let count = 1; ; count++) {
+      const header = cursor.next();
+      if (cursor.position === 0) firstOffset = (header ?? plausibleHeaderAt(cursor))?.baseOffset;
+      if (count % BATCHES_PER_STEP === 0) yield;
+      if (header) continue;
+      const to = cursor.damage ? (yield* skipCorruptRange(cursor)).to : undefined;
+      if (!to) return { baseOffset: firstOffset ?? bounds.baseOffset, endOffset: endAfter(cursor) };
+      cursor = new CheckingCursor(data, bounds, to, window);
+    }
+  } finally {
+    data.close();
+  }
+}
+
+/** Of a batch that is torn or damaged, if it still agrees with itself and with the batch before. */
+function plausibleHeaderAt({ file, position, nextOffset }: CheckingCursor) {
+  const header = frameAt(file, position);
+  return header && header.baseOffset >= nextOffset && spanOf(header) === header.recordCount ? header : undefined;
+}
+
+/** For a cursor after which no good batch follows. */
+function endAfter(cursor: CheckingCursor): number {
+  const { file, position, nextOffset } = cursor;
+  if (file.sizeBytes - position <= HEADER_BYTES || file.isZero(position, file.sizeBytes)) return nextOffset;
+  const header = plausibleHeaderAt(cursor);
+  return header && position + header.sizeBytes >= file.sizeBytes ? header.lastOffset + 1 : Infinity;
+}
+
+/** For a copy that has files. Of a stray log's segments only the last is read. */
+export const extentJob: Job<readonly string[], OffsetExtent> = {
+  name: 'side-copy-extent',
+  *run(paths, { disk }) {
+    const segments = paths.filter((path) => path.endsWith('.log')).sort();
+    let [baseOffset, endOffset] = [segments[0] === undefined ? Infinity : baseOffsetOf(segments[0]), 0];
+    for (const path of [...segments.slice(-1), ...paths.filter((each) => !each.endsWith('.log'))]) {
+      const extent = yield* extentOfFile(disk, path);
+      baseOffset = Math.min(baseOffset, extent.baseOffset);
+      endOffset = Math.max(endOffset, extent.endOffset);
+    }
+    return { baseOffset, endOffset };
+  },
+};
+
+/** Comes before a replica that has moved away is deleted. The other replicas never had what was set aside here. */
+export function keepSideCopies(
+  { disk, random }: Pick<Machine, 'disk' | 'random'>,
+  directory: string,
+  name: PartitionName,
+): void {
+  const dir = `${directory}/${dirNameOf(name)}`;
+  if (!copiesOf(disk, dir).some(hasBatches)) return;
+  const stray = `${directory}/${fatedDirName(name, 'stray', random)}`;
+  // Renames need no room, and a replica may be leaving because its disk is full.
+  if (disk.stat(setAsideDir(dir))) disk.rename(setAsideDir(dir), stray);
+  else disk.makeDirectory(stray);
+  for (const { path } of filesIn(disk, dir, COPY_NAME)) {
+    disk.rename(path, `${stray}/${basename(path).replace(COPY_NAME, '.loose$&')}`);
+  }
+  const [id, keptId] = [`${dir}/${TOPIC_ID_FILE}`, `${stray}/${TOPIC_ID_FILE}`];
+  if (!ifThereIsRoom(() => writeFile(disk, keptId, readFile(disk, id) ?? ''))) disk.rename(id, keptId);
+  for (const path of [keptId, stray, directory]) disk.sync(path);
+}

@@ -1,0 +1,165 @@
+import type { LogConfig } from '../../config/log-config.ts';
+import { KlammError } from '../../platform/errors.ts';
+import type { Uuid } from '../../platform/uuid.ts';
+import { dirNameOf, type PartitionName } from '../format/dir-names.ts';
+import type { OffsetMark } from '../format/offset-mark.ts';
+import { describeUnknownEnd, type UnknownEnd } from '../format/unknown-end.ts';
+import type { Log } from '../log/log.ts';
+import type { CleanerState } from '../policy/cleaning.ts';
+import type { LogDirectory } from './log-directory.ts';
+
+const HOLD_POLL_MS = 10;
+
+/** A log that the metadata wants here. */
+export interface LogSpec extends PartitionName {
+  readonly topicId: Uuid;
+  readonly leaderEpoch: number;
+  /** Where it belongs. For a directory that exists, a hint only. */
+  readonly directoryId: Uuid;
+  readonly config: LogConfig;
+  /** Other brokers have replicas too. */
+  readonly isReplicated?: boolean;
+  /** Other replicas are known to have all that this one had, so nothing is lost with it. */
+  readonly isStale?: boolean;
+}
+
+export interface CleaningFailure {
+  readonly cause: string;
+  /** In a row. */
+  readonly count: number;
+  /** By the monotonic clock. */
+  readonly retryAtMs: number;
+}
+
+/** What a finished pass of the cleaner was like. */
+export interface PassRecord {
+  /** By the monotonic clock. */
+  readonly endedAtMs: number;
+  readonly elapsedMs: number;
+  /** How far past `max.compaction.lag.ms` it began. */
+  readonly lateMs: number;
+  readonly bytesBefore: number;
+  readonly bytesAfter: number;
+  readonly mapShare: number;
+}
+
+/** A log in its directory, with what the background work knows of it. */
+export class StoredLog implements PartitionName {
+  readonly topic: string;
+  readonly partition: number;
+  readonly directory: LogDirectory;
+  /** Undefined if its directory could not be loaded. Then nothing in the directory is touched. */
+  log: Log | undefined;
+  /** Set if its directory is gone. None is made until the loss has been accepted, or another replica can make it up. */
+  vanished: UnknownEnd | undefined;
+  cleanerState: CleanerState;
+  cleaningFailure: CleaningFailure | undefined;
+  lastPass: PassRecord | undefined;
+  /**
+   * Every replica has compacted its log below this. Tombstones and markers from here on stay: a replica that never saw
+   * one would keep the deleted value, or the open transaction.
+   */
+  cleanedEverywhereOffset = Infinity;
+  /** The first that the latest pass kept for that reason alone. */
+  heldOffset = Infinity;
+  /** Tombstones and markers below it may have been removed: here, or on the replica from which this one was copied. */
+  purgedOffset = 0;
+  /** This replica led last and has followed no other since, so no consumer has been told of a higher one. */
+  hasExactHighWatermark = false;
+  /** Its checkpoint was damaged, and no leader has been heard since, so any record may have been committed. */
+  hasLostHighWatermark = false;
+  savedMark: OffsetMark | undefined;
+  #work: { kind: 'retention' | 'cleaning'; abort: AbortController; ended: Promise<unknown> } | undefined;
+  #isRetired = false;
+  #holds = 0;
+
+  constructor({ topic, partition }: PartitionName, directory: LogDirectory) {
+    this.topic = topic;
+    this.partition = partition;
+    this.directory = directory;
+    this.cleanerState = { firstDirtyOffset: undefined, tombstonesDueAtMs: undefined };
+  }
+
+  /** The log, unless it is offline or on its way out. */
+  get servedLog(): Log | undefined {
+    return !this.#isRetired && this.log?.isUsable ? this.log : undefined;
+  }
+
+  get unknownEnd(): UnknownEnd | undefined {
+    return this.vanished ?? this.log?.unknownEnd;
+  }
+
+  /** The log, if background work may begin on it now. */
+  get idleLog(): Log | undefined {
+    return !this.#work && this.#holds === 0 ? this.servedLog : undefined;
+  }
+
+  /** Retention and cleaning both take segments out, so only one runs at a time. Check `idleLog` first. */
+  work<T>(kind: 'retention' | 'cleaning', task: (signal: AbortSignal) => Promise<T>): Promise<T> {
+    const abort = new AbortController();
+    const outcome = task(abort.signal).finally(() => {
+      this.#work = undefined;
+    });
+    this.#work = { kind, abort, ended: outcome.catch(() => {}) };
+    return outcome;
+  }
+
+  /** The log, or else an error that says why it is not served. */
+  expectLog(): Log {
+    if (this.servedLog) return this.servedLog;
+    if (this.vanished) throw new KlammError('KLAMM_UNKNOWN_END', describeUnknownEnd(dirNameOf(this), this.vanished));
+    throw this.log?.failure ?? new KlammError('KLAMM_LOG_OFFLINE', `${dirNameOf(this)} is offline or deleted.`);
+  }
+
+  /** For work that someone has asked for, and which so waits its turn. */
+  async workWhenIdle<T>(
+    kind: 'retention' | 'cleaning',
+    task: (log: Log, signal: AbortSignal) => Promise<T>,
+  ): Promise<T> {
+    for (;;) {
+      const log = this.expectLog();
+      if (this.idleLog) return this.work(kind, (signal) => task(log, signal));
+      await (this.#work?.ended ?? new Promise<void>((resolve) => log.context.clock.after(HOLD_POLL_MS, resolve)));
+    }
+  }
+
+  noteCleanedEverywhere(offset: number): void {
+    this.cleanedEverywhereOffset = offset;
+    if (offset <= this.heldOffset) return;
+    this.heldOffset = Infinity;
+    this.cleanerState = { ...this.cleanerState, tombstonesDueAtMs: 0 };
+  }
+
+  abortCleaning(): void {
+    if (this.#work?.kind === 'cleaning') this.#work.abort.abort();
+  }
+
+  /**
+   * For a reader of the whole log, who could otherwise see a value and then miss its tombstone. Call the result to end
+   * it.
+   */
+  async holdCleaning(): Promise<() => void> {
+    this.#holds++;
+    this.abortCleaning();
+    await this.#work?.ended;
+    return () => void this.#holds--;
+  }
+
+  /** For a log whose directory has been removed while it was open. */
+  async vanish(): Promise<void> {
+    const { log } = this;
+    if (!log) return;
+    this.vanished = { cause: `its directory is gone from ${this.directory.path}`, reachedOffset: log.logEndOffset };
+    this.log = undefined;
+    this.#work?.abort.abort();
+    await this.#work?.ended;
+    await log.abandon();
+  }
+
+  /** Ends background work for good. */
+  async retire(): Promise<void> {
+    this.#isRetired = true;
+    this.#work?.abort.abort();
+    await this.#work?.ended;
+  }
+}

@@ -1,0 +1,198 @@
+// A follower gives up what its leader lacks by closing its log, cutting the files and recovering them, so that
+// producers, indexes and epochs are rebuilt by the code that does it after a crash. The recovery point is lowered
+// first, and segments go from the last to the first, so a crash leaves a log that is only longer than it should be.
+
+import { withFile, writeFile } from '../../platform/disk/files.ts';
+import { whenReady } from '../../platform/disk/not-ready.ts';
+import { inlineRunner, type JobRunner } from '../../platform/threads/jobs.ts';
+import { EPOCH_FILE } from '../format/epochs.ts';
+import { parseFileName, pathOf, SEGMENT_KINDS } from '../format/file-names.ts';
+import { Log } from '../log/log.ts';
+import type { Segment } from '../log/segment.ts';
+import { loadJob } from '../recovery/load.ts';
+import { setAsideSegments, truncateSegment } from '../recovery/set-aside.ts';
+import type { StoredLog } from './stored-log.ts';
+
+/** Reading more than this is worth the start of a worker. */
+const MAX_INLINE_BYTES = 16 << 20;
+
+/** Where an emptied log begins, and what the records before that have left behind. */
+export interface AuxiliaryState {
+  readonly offset: number;
+  readonly producerSnapshot?: Uint8Array | undefined;
+}
+
+/**
+ * Removes every batch that reaches `offset`, to the set-aside directory if it `keepsBytes`. Nothing may be appended
+ * meanwhile. Afterwards `stored.log` is a new one.
+ */
+export function truncateLog(stored: StoredLog, offset: number, { keepsBytes = false } = {}): Promise<void> {
+  return alone(stored, async (log) => {
+    const { segments, context, dir } = log;
+    if (offset <= log.localLogStartOffset) return restart(stored, log, { offset }, keepsBytes);
+    const index = segments.indexOf(offset);
+    const segment = segments.all[index] as Segment;
+    const sizeBytes = await whenReady(() => {
+      try {
+        const corruptRange = segment.corruptRanges.find(({ to }) => to.nextOffset > offset);
+        return corruptRange && corruptRange.from.nextOffset <= offset
+          ? corruptRange.from.position
+          : (segment.locate(offset)?.position ?? segment.sizeBytes);
+      } catch (error) {
+        throw segments.repair(error);
+      }
+    });
+    await reopen(
+      stored,
+      log,
+      { keptOffset: segment.baseOffset, startOffset: log.localLogStartOffset, sizeBytes },
+      async () => {
+        await removeSegments(log, index + 1, keepsBytes);
+        if (keepsBytes)
+          for (const _ of truncateSegment(context.disk, dir, segment.baseOffset, sizeBytes))
+            await context.clock.nextTurn();
+        withFile(context.disk, segment.data.path, 'write', (file) => file.truncate(sizeBytes));
+        await context.disk.syncAsync(pathOf(dir, segment.baseOffset, '.log'));
+      },
+    );
+  });
+}
+
+export function restartLog(stored: StoredLog, auxiliaryState: AuxiliaryState): Promise<void> {
+  return alone(stored, (log) => restart(stored, log, auxiliaryState, false));
+}
+
+function restart(
+  stored: StoredLog,
+  log: Log,
+  { offset, producerSnapshot }: AuxiliaryState,
+  keepsBytes: boolean,
+): Promise<void> {
+  const { context, dir } = log;
+  const { disk } = context;
+  return reopen(stored, log, { keptOffset: 0, startOffset: offset, sizeBytes: 0 }, async () => {
+    await removeSegments(log, 0, keepsBytes);
+    for (const { name } of disk.list(dir)) {
+      if (parseFileName(name)?.kind === '.snapshot') disk.remove(`${dir}/${name}`);
+    }
+    disk.remove(`${dir}/${EPOCH_FILE}`);
+    await disk.syncAsync(dir);
+    if (!producerSnapshot) return;
+    writeFile(disk, pathOf(dir, offset, '.snapshot'), producerSnapshot);
+    await disk.syncAsync(pathOf(dir, offset, '.snapshot'));
+  });
+}
+
+/** Runs a task that changes a log's files, with no retention or cleaning beside it. */
+export async function alone(stored: StoredLog, task: (log: Log) => Promise<void>): Promise<void> {
+  const release = await stored.holdCleaning();
+  try {
+    const log = stored.expectLog();
+    await stored.work('retention', () => task(log));
+  } finally {
+    release();
+  }
+}
+
+async function removeSegments(
+  { segments, context: { disk }, dir }: Log,
+  fromIndex: number,
+  keepsBytes: boolean,
+): Promise<void> {
+  for (const { baseOffset } of segments.all.slice(fromIndex).reverse()) {
+    if (keepsBytes) setAsideSegments(disk, dir, [baseOffset]);
+    for (const kind of SEGMENT_KINDS) await disk.removeAsync(pathOf(dir, baseOffset, kind));
+    await disk.syncAsync(dir);
+  }
+}
+
+interface Outcome {
+  /** The files stay as they are below this. */
+  keptOffset: number;
+  startOffset: number;
+  /** Of the segment that will be the last. */
+  sizeBytes: number;
+}
+
+function reopen(stored: StoredLog, log: Log, outcome: Outcome, changeFiles: () => Promise<void>): Promise<void> {
+  const { keptOffset, startOffset, sizeBytes } = outcome;
+  const { segments, context, dir } = log;
+  const how = { what: "it could not be cut back to its leader's", startOffset, isLong: sizeBytes > MAX_INLINE_BYTES };
+  return replaceLog(stored, log, how, async () => {
+    await log.abandon();
+    log.flusher.lowerTo(keptOffset);
+    await forgetCleaning(stored, keptOffset);
+    segments.list.replace(segments.all.filter(({ baseOffset }) => baseOffset >= keptOffset));
+    await context.disk.syncAsync(dir);
+    await changeFiles();
+  });
+}
+
+/** Closes a log, changes its segments from `changedOffset` on without moving its end, and opens it again. */
+export function reloadClosed(
+  stored: StoredLog,
+  log: Log,
+  changedOffset: number,
+  changeFiles: () => Promise<void>,
+): Promise<void> {
+  const how = {
+    what: 'its healed segments could not be put in place',
+    startOffset: log.localLogStartOffset,
+    isLong: true,
+  };
+  return replaceLog(stored, log, how, async () => {
+    await log.close();
+    await forgetCleaning(stored, changedOffset);
+    await changeFiles();
+  });
+}
+
+async function forgetCleaning(stored: StoredLog, fromOffset: number): Promise<void> {
+  if ((stored.cleanerState.firstDirtyOffset ?? 0) > fromOffset) {
+    stored.cleanerState = { firstDirtyOffset: fromOffset, tombstonesDueAtMs: undefined };
+  }
+  await saveCheckpoints(stored);
+}
+
+async function saveCheckpoints({ directory }: StoredLog): Promise<void> {
+  await Promise.all(directory.checkpoints.map((checkpoint) => checkpoint.save()));
+}
+
+async function replaceLog(
+  stored: StoredLog,
+  log: Log,
+  { what, startOffset, isLong }: { what: string; startOffset: number; isLong: boolean },
+  closeAndChange: () => Promise<void>,
+): Promise<void> {
+  const { context } = log;
+  const onWorker: JobRunner = { run: (...job) => context.checks.run(() => context.workers.run(...job)) };
+  try {
+    await closeAndChange();
+    stored.log = await reload(isLong ? onWorker : inlineRunner(context.disk, context.clock), log, startOffset);
+    await saveCheckpoints(stored);
+  } catch (error) {
+    throw (stored.log ?? log).fail(what, error);
+  }
+}
+
+async function reload(runner: JobRunner, old: Log, logStartOffset: number): Promise<Log> {
+  const { context, dir } = old;
+  const { recoveryPoint } = old.flusher;
+  const { indexIntervalBytes } = old.config;
+  const input = {
+    dir,
+    stoppedCleanly: false,
+    recoveryPoint,
+    logStartOffset,
+    indexIntervalBytes,
+    maxLeaderEpoch: old.epochs.latestEpoch,
+  };
+  const loaded = await runner.run(loadJob, input, { onReport: (message) => context.logger.warn(message) });
+  await context.disk.syncAsync(dir);
+  const log = new Log(context, dir, loaded, old.config);
+  log.highWatermark = Math.max(log.localLogStartOffset, Math.min(old.highWatermark, log.logEndOffset));
+  log.segments.wereCleaned = old.segments.wereCleaned;
+  log.flusher.schedule();
+  log.flusher.inBackground(log.flusher.flushClosed());
+  return log;
+}

@@ -1,0 +1,92 @@
+import type { LogConfig } from '../../config/log-config.ts';
+import { type LogSummary, newestTimeOf, type SegmentSummary } from './summary.ts';
+
+export type DeletionReason = 'below-start-offset' | 'over-size' | 'expired';
+
+/** `dueAtMs` is the time from which the segment can go if nothing changes. Infinity: time alone will not do it. */
+export type RetentionVerdict = { baseOffset: number } & (
+  | { action: 'delete'; reason: DeletionReason }
+  | { action: 'keep'; reason: OwnReason; dueAtMs: number }
+  | { action: 'keep'; reason: 'behind-older-segment'; blockedBy: number; dueAtMs: number }
+);
+
+type OwnReason =
+  | 'too-young'
+  | 'future-timestamp'
+  | 'no-time-limit'
+  | 'policy-does-not-delete'
+  | 'deletion-held'
+  | 'not-below-high-watermark'
+  | 'not-uploaded'
+  | 'empty-active-segment';
+
+/**
+ * One verdict for each segment. Segments leave from the front only, so one kept segment keeps all that
+ * follow it. If the active segment is to go, the log must roll first. For a tiered log this is about the
+ * local copies, which go by `local.retention.*` once they are uploaded.
+ */
+export function planRetention(log: LogSummary, config: LogConfig, nowMs: number): RetentionVerdict[] {
+  const { segments } = log;
+  const { tiering } = config;
+  const retentionMs = tiering?.localRetentionMs ?? config.retentionMs;
+  const retentionBytes = tiering?.localRetentionBytes ?? config.retentionBytes;
+  const uploadedOffset = tiering ? (log.remote?.uploadedOffset ?? 0) : Infinity;
+  const active = segments.at(-1);
+  const holdOn = (segment: SegmentSummary): OwnReason | undefined => {
+    if (segment === active && segment.sizeBytes === 0) return 'empty-active-segment';
+    if (!config.deletes) return 'policy-does-not-delete';
+    if (config.isDeletionHeld) return 'deletion-held';
+    if (segment.endOffset > log.highWatermark) return 'not-below-high-watermark';
+    return segment.endOffset > uploadedOffset ? 'not-uploaded' : undefined;
+  };
+  // A stamp in the future need not pin a copy of what the store holds. The time must not depend on `nowMs`, or a
+  // due time would move once the clock had reached the stamp.
+  const timeOf = (segment: SegmentSummary): number =>
+    tiering ? Math.min(newestTimeOf(segment), segment.modifiedMs) : newestTimeOf(segment);
+  const expiryOf = (segment: SegmentSummary): number => timeOf(segment) + retentionMs + 1;
+
+  const verdicts: RetentionVerdict[] = [];
+  let sizeBytes = segments.reduce((sum, segment) => sum + segment.sizeBytes, 0);
+  const sweep = (reason: DeletionReason, goes: (segment: SegmentSummary) => boolean): void => {
+    for (const segment of segments.slice(verdicts.length)) {
+      if (!goes(segment)) return;
+      verdicts.push({ baseOffset: segment.baseOffset, action: 'delete', reason });
+      sizeBytes -= segment.sizeBytes;
+    }
+  };
+  sweep('below-start-offset', (segment) => segment !== active && segment.endOffset <= log.logStartOffset);
+  sweep('over-size', (segment) => !holdOn(segment) && sizeBytes - segment.sizeBytes >= retentionBytes);
+  sweep('expired', (segment) => !holdOn(segment) && nowMs >= expiryOf(segment));
+
+  let blocker: { baseOffset: number; dueAtMs: number } | undefined;
+  for (const segment of segments.slice(verdicts.length)) {
+    const { baseOffset } = segment;
+    const hold = holdOn(segment);
+    const dueAtMs = hold ? Infinity : expiryOf(segment);
+    if (blocker && blocker.dueAtMs > dueAtMs) {
+      const { baseOffset: blockedBy, dueAtMs: blockedUntilMs } = blocker;
+      verdicts.push({ baseOffset, action: 'keep', reason: 'behind-older-segment', blockedBy, dueAtMs: blockedUntilMs });
+      continue;
+    }
+    const youth = timeOf(segment) > nowMs ? 'future-timestamp' : 'too-young';
+    verdicts.push({
+      baseOffset,
+      action: 'keep',
+      reason: hold ?? (dueAtMs === Infinity ? 'no-time-limit' : youth),
+      dueAtMs,
+    });
+    blocker = { baseOffset, dueAtMs };
+  }
+  return verdicts;
+}
+
+/**
+ * What `planRetention` would say if every segment were uploaded. If the active one would go, it rolls for its upload.
+ */
+export function planRetentionOnceUploaded(log: LogSummary, config: LogConfig, nowMs: number): RetentionVerdict[] {
+  return planRetention(
+    log.remote ? { ...log, remote: { ...log.remote, uploadedOffset: Infinity } } : log,
+    config,
+    nowMs,
+  );
+}

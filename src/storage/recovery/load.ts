@@ -1,0 +1,340 @@
+import type { Disk } from '../../platform/disk/disk.ts';
+import { readFile, writeFile } from '../../platform/disk/files.ts';
+import type { Job, Steps } from '../../platform/threads/jobs.ts';
+import { EPOCH_FILE, EpochHistory, type EpochStart, parseEpochs } from '../format/epochs.ts';
+import { pathOf } from '../format/file-names.ts';
+import { decodeSnapshot, encodeSnapshot } from '../format/producer-snapshot.ts';
+import {
+  listedAsBegun,
+  listedAsItIs,
+  NOTHING_LISTED,
+  type SegmentListing,
+  writeSegmentList,
+} from '../format/segment-list.ts';
+import { unflushedMarkOf } from '../format/unflushed-mark.ts';
+import { markEndUnknownNow, readUnknownEnd, type UnknownEnd } from '../format/unknown-end.ts';
+import { ifThereIsRoom } from '../health/full-disk.ts';
+import { writeEmptySegment } from '../log/empty-segment.ts';
+import { type Producer, Producers } from '../log/producers.ts';
+import { inspectSegment } from './inspect.ts';
+import { completeList, findLosses, type Losses, unvouchedOffsets } from './losses.ts';
+import { type Inspection, installIndexes, reindex } from './reindex.ts';
+import { replayLog, type Tail, type UnwrittenIndexes } from './replay.ts';
+import { setAsideSegments } from './set-aside.ts';
+import { type Listing, tidyDir } from './tidy.ts';
+
+export interface LoadInput {
+  dir: string;
+  stoppedCleanly: boolean;
+  /** From the directory's checkpoints; 0 if they do not list this log. */
+  recoveryPoint: number;
+  logStartOffset: number;
+  indexIntervalBytes: number;
+  /** It has no gaps: it was never compacted, and copies no leader. */
+  isDense?: boolean;
+  /** No leader has had a later one. */
+  maxLeaderEpoch?: number;
+  /** From its checkpoint. It only bears out the recovery point. */
+  highWatermark?: number;
+  /** The checkpoints list this log, so its directory has had a segment. */
+  wasMade?: boolean;
+  /** Other brokers have replicas, from which it can fetch an end that it has lost. */
+  isReplicated?: boolean;
+}
+
+/** A log as it lies on disk once it is sound. */
+export interface LoadedLog {
+  baseOffsets: number[];
+  /** The last segment, whose indexes are whole. */
+  active: Tail;
+  logStartOffset: number;
+  recoveryPoint: number;
+  producers: Producer[];
+  snapshotOffsets: number[];
+  /** The segments that have a `.txnindex`. */
+  abortingOffsets: number[];
+  unwrittenIndexes: UnwrittenIndexes[];
+  epochs: EpochStart[];
+  /** The epoch file needs no rewriting. */
+  areEpochsSaved: boolean;
+  listed: SegmentListing;
+  /** Of the closed segments that lack bytes. */
+  shortSegments: Inspection[];
+  /** The segments whose files something else may have written to. */
+  changedOffsets: number[];
+  unknownEnd: UnknownEnd | undefined;
+}
+
+/** Opens a partition's directory after any kind of stop. It reports what an operator should be warned of. */
+export const loadJob: Job<LoadInput, LoadedLog, string> = {
+  name: 'load',
+  run(input, { disk, report }) {
+    // A load may go over a segment twice.
+    const said = new Set<string>();
+    return loadLog(disk, input, (message) => {
+      if (!said.has(message)) report(message);
+      said.add(message);
+    });
+  },
+};
+
+function* loadLog(disk: Disk, given: LoadInput, warn: (message: string) => void): Steps<LoadedLog> {
+  const { dir, indexIntervalBytes } = given;
+  let listing = yield* tidyDir(disk, dir);
+  const losses = findLosses(disk, dir, listing['.log'], given.logStartOffset);
+  if (losses.hasReplaced) listing = yield* tidyDir(disk, dir);
+  const input = { ...given, recoveryPoint: flushedOffsetOf(given, losses, listing) };
+  const [firstBase, lastBase] = [listing['.log'][0], listing['.log'].at(-1)];
+  if (firstBase === undefined || lastBase === undefined) {
+    return yield* beginAgain(
+      disk,
+      { ...input, logStartOffset: endOfVanished(disk, input, listing, warn) },
+      listing,
+      warn,
+    );
+  }
+
+  const { stoppedCleanly } = input;
+  const inspected = stoppedCleanly ? inspectSegment(disk, dir, lastBase) : undefined;
+  // A clean stop saves each log's end, and no checksum has yet vouched for the last batch's header.
+  const tail = input.recoveryPoint === 0 || inspected?.nextOffset === input.recoveryPoint ? inspected : undefined;
+  // After a clean stop only the last segment can be in doubt. What was deleted had been flushed.
+  const recoveryPoint = tail?.nextOffset ?? Math.max(stoppedCleanly ? lastBase : firstBase, input.recoveryPoint);
+  yield* restoreMissingIndexes(disk, input, listing, recoveryPoint, warn);
+
+  const snapshot = newestSnapshot(disk, dir, listing['.snapshot'], firstBase, recoveryPoint);
+  const producers = new Producers(snapshot?.producers);
+  const producersOffset = snapshot?.offset ?? firstBase;
+  const savedEpochs = parseEpochs(readFile(disk, `${dir}/${EPOCH_FILE}`));
+  const epochs = new EpochHistory(savedEpochs?.filter((entry) => entry.startOffset < recoveryPoint));
+  const epochsOffset =
+    savedEpochs?.length && epochs.latestEpoch >= (tail?.leaderEpoch ?? -1) ? recoveryPoint : firstBase;
+
+  let active: Tail | undefined = tail;
+  const unwrittenIndexes: UnwrittenIndexes[] = [];
+  const replays = !active || Math.min(producersOffset, epochsOffset) < recoveryPoint;
+  if (!active || replays) {
+    const files = { dir, baseOffsets: listing['.log'], marked: listing.unflushed, indexIntervalBytes };
+    const indexesOffset = stoppedCleanly && !tail ? lastBase : recoveryPoint;
+    const from = { producers, producersOffset, epochs, epochsOffset, recoveryPoint, indexesOffset, stoppedCleanly };
+    const { isDense, maxLeaderEpoch = Infinity } = input;
+    active = yield* replayLog(disk, { ...files, ...from, isDense, maxLeaderEpoch, unwrittenIndexes, warn });
+  }
+  if (replays || snapshot?.offset !== listing['.snapshot'].at(-1)) listing = yield* tidyDir(disk, dir);
+  const endOffset = active.nextOffset;
+  if (stoppedCleanly && input.logStartOffset > Math.max(endOffset, input.recoveryPoint)) {
+    // Only a loss of power leaves a start beyond the end. Believing this one would delete every record.
+    warn(`${dir} ends at offset ${endOffset}, so the checkpoint's start of ${input.logStartOffset} is ignored.`);
+    return yield* loadLog(disk, { ...input, logStartOffset: 0 }, warn);
+  }
+  const lastWritten = losses.listed.segments.findLast(({ sizeBytes }) => sizeBytes > 0);
+  const isEndShort = lastWritten !== undefined && losses.short.includes(lastWritten.baseOffset);
+  const hasLostEnd =
+    isEndShort && (input.isReplicated ? endOffset <= recoveryPoint : lastWritten.baseOffset === lastBase);
+  if (endOffset < recoveryPoint || hasLostEnd) {
+    const end = { active, listing, losses, recoveryPoint, producersOffset };
+    const again = input.isReplicated ? giveUpEnd(disk, input, end, warn) : keepEnd(disk, input, end, warn);
+    return yield* loadLog(disk, { ...input, stoppedCleanly: false, recoveryPoint: again }, warn);
+  }
+  if (endOffset < input.logStartOffset) {
+    // The segments are about to go, and a retry of one of their batches must still be known for what it is.
+    const path = pathOf(dir, input.logStartOffset, '.snapshot');
+    if (ifThereIsRoom(() => writeFile(disk, path, encodeSnapshot(producers.all())))) disk.sync(path);
+    return yield* beginAgain(disk, input, listing, warn);
+  }
+
+  removeStaleMarks(disk, dir, listing, recoveryPoint);
+  const logStartOffset = Math.max(firstBase, input.logStartOffset);
+  epochs.dropAfter(endOffset);
+  epochs.dropBefore(logStartOffset);
+  const baseOffsets = listing['.log'];
+  const shortSegments: Inspection[] = [];
+  for (const baseOffset of losses.short) {
+    const next = baseOffsets[baseOffsets.indexOf(baseOffset) + 1];
+    if (baseOffsets.includes(baseOffset) && next !== undefined)
+      shortSegments.push(yield* reindex(disk, dir, { baseOffset, endOffset: next }, indexIntervalBytes));
+  }
+  return {
+    baseOffsets,
+    active,
+    logStartOffset,
+    recoveryPoint: Math.min(recoveryPoint, endOffset),
+    producers: producers.all(),
+    snapshotOffsets: listing['.snapshot'],
+    abortingOffsets: listing['.txnindex'],
+    unwrittenIndexes,
+    epochs: epochs.entries,
+    areEpochsSaved: !replays,
+    listed: completeList(disk, dir, losses, { baseOffsets, recoveryPoint, endOffset }),
+    shortSegments,
+    changedOffsets: [
+      ...losses.changed,
+      ...(input.isReplicated && !stoppedCleanly
+        ? unvouchedOffsets(disk, dir, losses, { baseOffsets, recoveryPoint })
+        : []),
+    ],
+    unknownEnd: readUnknownEnd(disk, dir),
+  };
+}
+
+/** The list has a checksum, and is written at each flush of a closed segment. A checkpoint has none, and lags. */
+function flushedOffsetOf(input: LoadInput, losses: Losses, listing: Listing): number {
+  const { recoveryPoint, stoppedCleanly, highWatermark = 0 } = input;
+  const last = losses.listed.segments.at(-1);
+  if (!last) return recoveryPoint;
+  const isSealed = stoppedCleanly && last.sizeBytes > 0 && last.baseOffset === listing['.log'].at(-1);
+  const isTheEnd = isSealed && !losses.hasGrown && !losses.short.includes(last.baseOffset);
+  // Where two checkpoints go further, the directory is an older copy, with the list that it had then.
+  return isTheEnd && highWatermark <= last.endOffset ? last.endOffset : Math.max(recoveryPoint, last.endOffset);
+}
+
+/** A log that ends before it was known to. */
+interface LostEnd {
+  active: Tail;
+  listing: Listing;
+  losses: Losses;
+  recoveryPoint: number;
+  /** Of the snapshot that its producers came from. */
+  producersOffset: number;
+}
+
+function describeLostEnd(dir: string, { active, listing, recoveryPoint }: LostEnd): string {
+  const place = `${pathOf(dir, listing['.log'].at(-1) as number, '.log')}, byte ${active.facts.sizeBytes}`;
+  if (active.nextOffset >= recoveryPoint) return `${dir} has lost the end of its last segment`;
+  return `${place}: offsets ${active.nextOffset} to ${recoveryPoint - 1} were flushed, and are missing`;
+}
+
+/**
+ * For a replica, which ends at its last good batch and fetches the rest again. The mark keeps it from leading on the
+ * strength of what it once had. Returns the recovery point.
+ */
+function giveUpEnd(disk: Disk, { dir }: LoadInput, end: LostEnd, warn: (message: string) => void): number {
+  markEndUnknownNow(disk, dir, { cause: 'the end of its log is missing', reachedOffset: end.recoveryPoint });
+  warn(`${describeLostEnd(dir, end)}. This replica is not in sync until it has fetched them.`);
+  const bases = end.listing['.log'];
+  const hasBytes = (baseOffset: number): boolean => !!disk.stat(pathOf(dir, baseOffset, '.log'))?.sizeBytes;
+  const index = Math.max(0, bases.findLastIndex(hasBytes));
+  const lastBase = bases[index] as number;
+  const { listed } = end.losses;
+  const kept = listed.segments.filter(({ baseOffset }) => baseOffset < lastBase);
+  writeSegmentList(disk, dir, { ...listed, segments: [...kept, listedAsBegun(lastBase)] });
+  setAsideSegments(disk, dir, bases.slice(index + 1));
+  return lastBase;
+}
+
+/**
+ * For an only replica. Consumers may have read the lost offsets, so the log goes on beyond them, and a read of them
+ * fails. Unless a clean stop has told where it ended, it takes no writes. Returns the recovery point.
+ */
+function keepEnd(disk: Disk, input: LoadInput, end: LostEnd, warn: (message: string) => void): number {
+  const { dir, stoppedCleanly } = input;
+  const { active, listing, losses, recoveryPoint } = end;
+  const lastBase = listing['.log'].at(-1) as number;
+  const { segments } = losses.listed;
+  // A checkpoint has no checksum, so its word alone is not enough to move the log's end.
+  const witnessed = Math.max(active.nextOffset, end.producersOffset, segments.at(-1)?.endOffset ?? 0);
+  const endOffset = active.rest === 'damaged' ? Math.max(active.nextOffset, recoveryPoint) : witnessed;
+  if (!stoppedCleanly || endOffset < recoveryPoint) {
+    markEndUnknownNow(disk, dir, { cause: 'the end of its log is missing', reachedOffset: recoveryPoint });
+  }
+  if (active.rest !== 'damaged') warn(`${describeLostEnd(dir, end)}. The log now ends at offset ${endOffset}.`);
+  const found = listedAsItIs(disk, dir, { baseOffset: lastBase, endOffset });
+  const hasLost = endOffset > active.nextOffset;
+  const listedBytes = segments.find(({ baseOffset }) => baseOffset === lastBase)?.sizeBytes ?? 0;
+  // A file that ends with a whole batch shows no damage, so the list must call it short.
+  const sizeBytes = Math.max(listedBytes, found.sizeBytes + Number(!active.rest));
+  const last = hasLost ? [{ ...found, sizeBytes }] : [];
+  const earlier = segments.filter(({ baseOffset }) => baseOffset < lastBase);
+  if (hasLost) writeEmptySegment(disk, dir, endOffset);
+  disk.sync(dir);
+  writeSegmentList(disk, dir, {
+    ...losses.listed,
+    segments: [...earlier, ...last, listedAsBegun(hasLost ? endOffset : lastBase)],
+  });
+  return endOffset;
+}
+
+/** The others go when their segments are flushed. */
+function removeStaleMarks(disk: Disk, dir: string, listing: Listing, recoveryPoint: number): void {
+  if (listing.unflushed.length === 0) return;
+  const unflushed = new Set(listing['.log'].filter((_, index, bases) => (bases[index + 1] ?? 0) > recoveryPoint));
+  for (const offset of listing.unflushed) if (!unflushed.has(offset)) disk.remove(unflushedMarkOf(dir, offset));
+}
+
+/** Where a directory with no segment goes on. Consumers may have read what a snapshot and the checkpoint both cover. */
+function endOfVanished(disk: Disk, input: LoadInput, listing: Listing, warn: (message: string) => void): number {
+  const { dir, logStartOffset, recoveryPoint } = input;
+  if (!input.wasMade && recoveryPoint <= logStartOffset) return logStartOffset;
+  const reachedOffset = Math.max(recoveryPoint, logStartOffset);
+  markEndUnknownNow(disk, dir, { cause: 'all of its segments are gone', reachedOffset });
+  const snapshot = newestSnapshot(disk, dir, listing['.snapshot'], logStartOffset, recoveryPoint);
+  warn(`${dir} has no segment, though its log had reached offset ${reachedOffset}.`);
+  // A replica fetches all that its leader has.
+  return input.isReplicated ? logStartOffset : (snapshot?.offset ?? logStartOffset);
+}
+
+/**
+ * For a directory with no segment, or none that reaches the log's start. No checksum vouches for that, so they are
+ * kept.
+ */
+function* beginAgain(
+  disk: Disk,
+  input: LoadInput,
+  listing: Listing,
+  warn: (message: string) => void,
+): Steps<LoadedLog> {
+  const { dir, logStartOffset } = input;
+  writeSegmentList(disk, dir, NOTHING_LISTED);
+  writeEmptySegment(disk, dir, logStartOffset);
+  disk.sync(dir);
+  // Here the oldest must go first, or a crash would leave a hole below the recovery point.
+  const keptDir = setAsideSegments(disk, dir, listing['.log'].toReversed());
+  const cause = `${dir} starts at offset ${logStartOffset}, says the checkpoint, which is after its last record`;
+  if (keptDir) warn(`${cause}. The log goes on from there, and what was cut is in ${keptDir}.`);
+  return yield* loadLog(disk, { ...input, stoppedCleanly: false, recoveryPoint: logStartOffset }, warn);
+}
+
+/** Of flushed segments. Replay sees to the others. */
+function* restoreMissingIndexes(
+  disk: Disk,
+  { dir, indexIntervalBytes }: LoadInput,
+  listing: Listing,
+  recoveryPoint: number,
+  warn: (message: string) => void,
+): Steps<void> {
+  const [offsetIndexes, timeIndexes] = [new Set(listing['.index']), new Set(listing['.timeindex'])];
+  for (const [index, baseOffset] of listing['.log'].entries()) {
+    const endOffset = listing['.log'][index + 1] ?? Infinity;
+    if (endOffset > recoveryPoint) return;
+    if (offsetIndexes.has(baseOffset) && timeIndexes.has(baseOffset)) continue;
+    const { rebuilt } = yield* reindex(disk, dir, { baseOffset, endOffset }, indexIntervalBytes);
+    // The first to read the segment has them built in memory.
+    if (rebuilt.indexes) continue;
+    installIndexes(disk, dir, baseOffset);
+    warn(`Rebuilt the missing indexes of ${pathOf(dir, baseOffset, '.log')}.`);
+  }
+}
+
+/**
+ * Removes the snapshots after it: they are damaged, or cover batches that may not have survived. One from before
+ * the first segment is no use either, since the batches that would bring it up to date are gone.
+ */
+function newestSnapshot(
+  disk: Disk,
+  dir: string,
+  offsets: readonly number[],
+  firstBase: number,
+  recoveryPoint: number,
+): { offset: number; producers: Producer[] } | undefined {
+  let found: { offset: number; producers: Producer[] } | undefined;
+  for (const offset of offsets.toReversed()) {
+    const path = pathOf(dir, offset, '.snapshot');
+    const isInReach = offset >= firstBase && offset <= recoveryPoint;
+    const producers = isInReach ? decodeSnapshot(readFile(disk, path)) : undefined;
+    found = producers && { offset, producers };
+    if (found) break;
+    disk.remove(path);
+  }
+  if (found?.offset !== offsets.at(-1)) disk.sync(dir);
+  return found;
+}

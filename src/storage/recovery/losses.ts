@@ -1,0 +1,113 @@
+// Holds a directory against its list of segments, when a log is opened.
+
+import type { Disk } from '../../platform/disk/disk.ts';
+import { pathOf } from '../format/file-names.ts';
+import {
+  type ListedSegment,
+  listedAsBegun,
+  listedAsItIs,
+  readSegmentList,
+  type SegmentListing,
+  writeSegmentList,
+} from '../format/segment-list.ts';
+import { writeEmptySegment } from '../log/empty-segment.ts';
+
+/** A directory's list, and the bases of the segments that differ from it. */
+export interface Losses {
+  readonly listed: SegmentListing;
+  /** They lack bytes. One that was gone is an empty file now, so that its offsets keep their place in the log. */
+  readonly short: number[];
+  /** Something has written to them, or they are copies. They may be whole. */
+  readonly changed: number[];
+  /** An empty file has been made. */
+  readonly hasReplaced: boolean;
+  /** The last of the listed segments has been appended to. */
+  readonly hasGrown: boolean;
+}
+
+export function findLosses(disk: Disk, dir: string, bases: readonly number[], logStartOffset: number): Losses {
+  const saved = readSegmentList(disk, dir);
+  const present = new Set(bases);
+  const gone = new Set<number>();
+  const segments = saved.segments.flatMap((entry) => {
+    const { baseOffset, endOffset, sizeBytes } = entry;
+    if (present.has(baseOffset)) return entry;
+    if (baseOffset < logStartOffset && endOffset <= logStartOffset) return [];
+    gone.add(baseOffset);
+    // The empty file that takes its place must count as short at every start.
+    return { ...entry, sizeBytes: Math.max(1, sizeBytes) };
+  });
+  const listed = { ...saved, segments };
+  if (gone.size > 0) writeSegmentList(disk, dir, { ...listed, hasLosses: true });
+  const losses = {
+    listed,
+    short: [] as number[],
+    changed: [] as number[],
+    hasReplaced: gone.size > 0,
+    hasGrown: false,
+  };
+  for (const entry of segments) {
+    const { baseOffset } = entry;
+    if (gone.has(baseOffset)) standIn(disk, dir, entry);
+    const { sizeBytes, modifiedMs } = listedAsItIs(disk, dir, entry);
+    const mayHaveGrown = entry === segments.at(-1) || entry.sizeBytes === 0;
+    losses.hasGrown = sizeBytes > entry.sizeBytes;
+    if (sizeBytes < entry.sizeBytes) losses.short.push(baseOffset);
+    else if (sizeBytes > entry.sizeBytes ? !mayHaveGrown : sizeBytes > 0 && modifiedMs !== entry.modifiedMs) {
+      losses.changed.push(baseOffset);
+    }
+  }
+  return losses;
+}
+
+/**
+ * For a log that was not closed. The list cannot vouch for what was written since, and recovery passes over what was
+ * flushed, so nothing has shown these segments to be whole.
+ */
+export function unvouchedOffsets(
+  disk: Disk,
+  dir: string,
+  { listed: { segments } }: Losses,
+  { baseOffsets, recoveryPoint }: { baseOffsets: readonly number[]; recoveryPoint: number },
+): number[] {
+  const last = segments.at(-1);
+  // A log with no list is as the last program left it, and only its last segment was being written.
+  const fromOffset = last?.baseOffset ?? baseOffsets.findLast((offset) => offset < recoveryPoint) ?? 0;
+  const isAsListed = (offset: number): boolean =>
+    offset === last?.baseOffset && listedAsItIs(disk, dir, last).sizeBytes === last.sizeBytes;
+  return baseOffsets.filter((offset) => offset >= fromOffset && offset < recoveryPoint && !isAsListed(offset));
+}
+
+/** It has the time of the file that is gone, by which retention goes. */
+export function standIn(disk: Disk, dir: string, { baseOffset, modifiedMs }: ListedSegment): void {
+  writeEmptySegment(disk, dir, baseOffset);
+  if (modifiedMs > 0) disk.setModified(pathOf(dir, baseOffset, '.log'), modifiedMs);
+}
+
+/** The list for a log that has been loaded. It gains the flushed segments that it lacked, as after Kafka has run. */
+export function completeList(
+  disk: Disk,
+  dir: string,
+  { listed, short }: Losses,
+  log: { baseOffsets: readonly number[]; recoveryPoint: number; endOffset: number },
+): SegmentListing {
+  const { baseOffsets, recoveryPoint, endOffset: logEndOffset } = log;
+  const known = new Map(listed.segments.map((entry) => [entry.baseOffset, entry]));
+  const segments = baseOffsets.flatMap((baseOffset, index) => {
+    const [entry, endOffset = Infinity] = [known.get(baseOffset), baseOffsets[index + 1]];
+    if (baseOffset > recoveryPoint || (baseOffset === 0 && endOffset === Infinity)) return entry ?? [];
+    if (endOffset > recoveryPoint) return entry ?? listedAsBegun(baseOffset);
+    if (entry?.endOffset === endOffset) return entry;
+    const found = listedAsItIs(disk, dir, { baseOffset, endOffset });
+    return entry && found.sizeBytes <= entry.sizeBytes ? { ...entry, endOffset } : found;
+  });
+  const holes = listed.holes.filter((hole) => hole.endOffset > (baseOffsets[0] ?? 0) && hole.endOffset <= logEndOffset);
+  const complete = {
+    ...listed,
+    segments,
+    holes,
+    ...((listed.hasLosses || short.length > 0) && { hasLosses: short.length > 0 }),
+  };
+  if (JSON.stringify(complete) !== JSON.stringify(listed)) writeSegmentList(disk, dir, complete);
+  return complete;
+}

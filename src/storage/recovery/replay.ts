@@ -1,0 +1,185 @@
+import type { Disk } from '../../platform/disk/disk.ts';
+import { readFile, withFile, writeFile } from '../../platform/disk/files.ts';
+import type { Steps } from '../../platform/threads/jobs.ts';
+import { readMarker } from '../../record/control.ts';
+import { Attribute } from '../../record/header.ts';
+import type { EpochHistory } from '../format/epochs.ts';
+import { type FileKind, pathOf } from '../format/file-names.ts';
+import { encodeSnapshot } from '../format/producer-snapshot.ts';
+import { type AbortedTransaction, decodeAborted, encodeAborted, replaceAborted } from '../format/txn-index.ts';
+import { ifThereIsRoom, isDiskFull } from '../health/full-disk.ts';
+import type { Producers } from '../log/producers.ts';
+import { corruptBatch } from '../log/segment.ts';
+import { describeCorruptRanges } from '../scan/corrupt-range.ts';
+import type { SegmentState } from './inspect.ts';
+import { installIndexes, stageIndexes } from './reindex.ts';
+import { corruptRangesOf, type Scan, scanSegment } from './scan.ts';
+import { setAsideSegments, truncateSegment } from './set-aside.ts';
+
+/** A segment's indexes, for which the disk had no room. Their files are empty. */
+export interface UnwrittenIndexes extends Pick<Scan, 'facts'> {
+  baseOffset: number;
+  offsetIndex: Uint8Array;
+  timeIndex: Uint8Array;
+}
+
+export interface Replay {
+  dir: string;
+  baseOffsets: readonly number[];
+  indexIntervalBytes: number;
+  /** As they stood before `producersOffset`. Brought up to date. */
+  producers: Producers;
+  producersOffset: number;
+  /** Right below `epochsOffset`. Brought up to date. */
+  epochs: EpochHistory;
+  epochsOffset: number;
+  /** A batch with a later one is damaged there, and must not make the log look the most complete. */
+  maxLeaderEpoch: number;
+  /** All below this was flushed. */
+  recoveryPoint: number;
+  /** The indexes of segments that reach beyond this are rebuilt. It is at most the recovery point. */
+  indexesOffset: number;
+  /** Then nothing is a torn write, whatever the checkpoint says. */
+  stoppedCleanly: boolean;
+  isDense?: boolean | undefined;
+  /** The segments that have an unflushed mark. */
+  marked: readonly number[];
+  /** Added to. */
+  unwrittenIndexes: UnwrittenIndexes[];
+  warn(message: string): void;
+}
+
+/** A log's last segment. */
+export interface Tail extends SegmentState {
+  /**
+   * Its file goes on beyond its good batches: flushed ones are damaged, or there was no room to set a torn one aside.
+   */
+  rest?: 'damaged' | 'uncut';
+}
+
+/**
+ * Reads the log from the first batch that anything derived lacks. Unflushed segments have their indexes rebuilt, and
+ * the log ends at the first damage there. Damage below the recovery point stays where it is.
+ */
+export function* replayLog(disk: Disk, replay: Replay): Steps<Tail> {
+  const { dir, baseOffsets, indexIntervalBytes, producers, producersOffset, epochs, recoveryPoint } = replay;
+  const fromOffset = Math.min(producersOffset, replay.epochsOffset, replay.indexesOffset);
+  const firstIndex = baseOffsets.findLastIndex((baseOffset) => baseOffset <= fromOffset);
+  /** The latest unflushed segment that holds batches, or that begins where they end. */
+  let last: { index: number; tail: Tail } | undefined;
+  let isWhole = true;
+  for (let index = Math.max(0, firstIndex); ; index++) {
+    const baseOffset = baseOffsets[index] as number;
+    const later = baseOffsets[index + 1];
+    const isFlushed = later !== undefined && later <= recoveryPoint;
+    if (baseOffset > producersOffset) {
+      const path = pathOf(dir, baseOffset, '.snapshot');
+      if (!ifThereIsRoom(() => writeFile(disk, path, encodeSnapshot(producers.all())))) disk.remove(path);
+    }
+    const aborted: AbortedTransaction[] = [];
+    const scan = yield* scanSegment(disk, {
+      dir,
+      baseOffset,
+      indexIntervalBytes,
+      fromOffset,
+      keptBelowOffset: replay.stoppedCleanly ? Infinity : recoveryPoint,
+      ...(isFlushed && { endOffset: later }),
+      ...(later === undefined && {
+        flushedOffset: recoveryPoint,
+        stoppedCleanly: replay.stoppedCleanly,
+        isDense: replay.isDense,
+      }),
+      visit(header, cursor) {
+        const { leaderEpoch } = header;
+        if (leaderEpoch > epochs.latestEpoch && leaderEpoch <= replay.maxLeaderEpoch)
+          epochs.begin(leaderEpoch, header.baseOffset);
+        if (header.baseOffset < producersOffset) return;
+        if (!(header.attributes & Attribute.control)) return producers.applyData(header);
+        const marker = header.recordCount > 0 ? readMarker(cursor.bytes()) : undefined;
+        const transaction = marker && producers.applyMarker(header, marker);
+        if (transaction) aborted.push(transaction);
+      },
+    });
+    const path = pathOf(dir, baseOffset, '.log');
+    const isKept = isFlushed || (scan.damage !== undefined && scan.nextOffset < recoveryPoint);
+    const corruptRanges = isKept ? corruptRangesOf(scan, Infinity, later ?? recoveryPoint) : scan.corruptRanges;
+    for (const line of describeCorruptRanges(path, corruptRanges)) replay.warn(line);
+    isWhole &&= corruptRanges.length === 0;
+    // A healed segment may have lost this index. Beyond a corrupt range, which may hide a commit, the aborts are not
+    // sure.
+    const abortedPath = pathOf(dir, baseOffset, '.txnindex');
+    if (isKept && isWhole && baseOffset >= producersOffset && aborted.length > 0 && !disk.stat(abortedPath)) {
+      ifThereIsRoom(() => rewriteAborted(disk, abortedPath, baseOffset, aborted));
+    }
+    if (isKept && later === undefined) return { ...scan, rest: 'damaged' };
+    if (isKept) continue;
+
+    const isShort =
+      scan.nextOffset >= recoveryPoint && scan.nextOffset < (later ?? 0) && replay.marked.includes(baseOffset);
+    const cause = scan.damage ?? (isShort ? `the file ends before the next one begins, at offset ${later}` : undefined);
+    const { endsHere, isUncut } = cause ? yield* truncateLogAt(disk, replay, index, scan, cause) : NO_CUT;
+    rewriteIndexes(disk, replay, baseOffset, scan);
+    rewriteAborted(disk, abortedPath, Math.max(producersOffset, recoveryPoint), aborted);
+    if (!last || scan.facts.sizeBytes > 0 || last.tail.nextOffset === baseOffset) {
+      last = { index, tail: isUncut && endsHere ? { ...scan, rest: 'uncut' } : scan };
+    }
+    if (!endsHere && later !== undefined) continue;
+    dropEmptySegments(disk, dir, baseOffsets.slice(last.index + 1, index + 1));
+    return last.tail;
+  }
+}
+
+function rewriteIndexes(disk: Disk, { dir, unwrittenIndexes }: Replay, baseOffset: number, scan: Scan): void {
+  const { facts, offsetIndex, timeIndex } = scan;
+  const holds = (kind: FileKind, bytes: Buffer): boolean =>
+    readFile(disk, pathOf(dir, baseOffset, kind))?.equals(bytes) === true;
+  if (holds('.index', offsetIndex) && holds('.timeindex', timeIndex)) return;
+  if (!ifThereIsRoom(() => stageIndexes(disk, dir, baseOffset, scan))) {
+    stageIndexes(disk, dir, baseOffset, { ...scan, offsetIndex: Buffer.alloc(0), timeIndex: Buffer.alloc(0) });
+    unwrittenIndexes.push({ baseOffset, facts, offsetIndex, timeIndex });
+  }
+  installIndexes(disk, dir, baseOffset);
+}
+
+/** For those that follow lost batches. They would put the log's end where no consumer can reach it. */
+function dropEmptySegments(disk: Disk, dir: string, baseOffsets: readonly number[]): void {
+  for (const baseOffset of baseOffsets) disk.remove(pathOf(dir, baseOffset, '.snapshot'));
+  setAsideSegments(disk, dir, baseOffsets);
+}
+
+const NO_CUT = { endsHere: false, isUncut: false };
+
+function* truncateLogAt(disk: Disk, replay: Replay, index: number, scan: Scan, cause: string): Steps<typeof NO_CUT> {
+  const { dir, baseOffsets } = replay;
+  const [baseOffset, later] = [baseOffsets[index] as number, baseOffsets.slice(index + 1)];
+  const { sizeBytes } = scan.facts;
+  // If the next segment carries on from the last good batch, only padding lay between them.
+  const endsHere = later[0] !== scan.nextOffset;
+  const keptDir = endsHere ? setAsideSegments(disk, dir, later) : undefined;
+  const damage = corruptBatch(pathOf(dir, baseOffset, '.log'), sizeBytes, cause).message;
+  const outcome = `${damage} ${endsHere ? `The log now ends at offset ${scan.nextOffset}` : 'No offset is missing'}`;
+  try {
+    const keptPath = yield* truncateSegment(disk, dir, baseOffset, sizeBytes);
+    if (keptDir ?? keptPath) replay.warn(`${outcome}, and what was cut is in ${keptDir ?? keptPath}.`);
+    return { endsHere, isUncut: false };
+  } catch (error) {
+    if (!isDiskFull(error)) throw error;
+    replay.warn(`${outcome}. The disk is full, so the rest of the file stays where it is for now.`);
+    return { endsHere, isUncut: true };
+  }
+}
+
+/** Entries for flushed markers stay, and those after them are as the replay found them. */
+function rewriteAborted(disk: Disk, path: string, fromOffset: number, replayed: AbortedTransaction[]): void {
+  const present = readFile(disk, path);
+  const flushed = decodeAborted(present).filter((entry) => entry.markerOffset > 0 && entry.markerOffset < fromOffset);
+  const bytes = encodeAborted([...flushed, ...replayed.filter((entry) => entry.markerOffset >= fromOffset)]);
+  if (bytes.equals(present ?? Buffer.alloc(0))) return;
+  if (present?.subarray(0, bytes.length).equals(bytes)) {
+    // All that a kill calls for, and it needs no room.
+    withFile(disk, path, 'write', (file) => file.truncate(bytes.length));
+    disk.sync(path);
+    return;
+  }
+  replaceAborted(disk, path, bytes);
+}

@@ -1,0 +1,127 @@
+// One pass over a closed segment before it goes up. The batches are checked, and
+// the indexes are made afresh, since the local copy may soon be the one that is gone.
+import { createHash } from 'node:crypto';
+import type { File } from '../../../platform/disk/disk.ts';
+import { readFile } from '../../../platform/disk/files.ts';
+import { KlammError } from '../../../platform/errors.ts';
+import { readMarker } from '../../../record/control.ts';
+import { Attribute, NO_TIMESTAMP } from '../../../record/header.ts';
+import { exactHeader } from '../../../record/upgrade.ts';
+import { pathOf } from '../../format/file-names.ts';
+import { MemoryIndexer } from '../../format/indexer.ts';
+import { decodeSnapshot, encodeSnapshot } from '../../format/producer-snapshot.ts';
+import { type AbortedTransaction, decodeAborted } from '../../format/txn-index.ts';
+import { Producers } from '../../log/producers.ts';
+import { CheckingCursor } from '../../scan/checking-cursor.ts';
+import { Witnesses } from '../../scan/witnesses.ts';
+import { checksumOf } from '../document.ts';
+import type { PartName } from '../manifest.ts';
+import { CHUNK_BYTES, type Chunk, encodeMap } from '../segment-map.ts';
+import type { LinkMachine } from './link.ts';
+
+export interface LocalSegment {
+  readonly dir: string;
+  readonly baseOffset: number;
+  readonly endOffset: number;
+  readonly sizeBytes: number;
+  readonly indexIntervalBytes: number;
+  /** The bases of this and the later segments that have a `.txnindex`. */
+  readonly abortingOffsets: readonly number[];
+}
+
+export interface Survey {
+  md5: string;
+  recordCount: number;
+  maxTimestamp: number;
+  firstBatchTimestamp: number;
+  /** A transaction runs on past the segment's end. */
+  endsInTransaction: boolean;
+  parts: Record<PartName, Buffer>;
+}
+
+function abortedIn({ disk }: LinkMachine, { dir, endOffset, abortingOffsets }: LocalSegment): AbortedTransaction[] {
+  const aborted: AbortedTransaction[] = [];
+  for (const offset of abortingOffsets) {
+    for (const transaction of decodeAborted(readFile(disk, pathOf(dir, offset, '.txnindex')))) {
+      if (transaction.firstOffset < endOffset) aborted.push(transaction);
+      if (transaction.lastStableOffset >= endOffset) return aborted;
+    }
+  }
+  return aborted;
+}
+
+/** `earlierSnapshot` is asked for only if neither end of the segment has a sound snapshot on the disk. */
+export async function surveySegment(
+  machine: LinkMachine,
+  segment: LocalSegment,
+  file: File,
+  earlierSnapshot: () => Promise<Buffer | undefined>,
+  signal: AbortSignal,
+): Promise<Survey> {
+  const { disk, clock } = machine;
+  const { dir, baseOffset, endOffset, sizeBytes } = segment;
+  const snapshotAt = (offset: number) => decodeSnapshot(readFile(disk, pathOf(dir, offset, '.snapshot')));
+  const atEnd = snapshotAt(endOffset);
+  const producers = new Producers(atEnd ?? snapshotAt(baseOffset) ?? decodeSnapshot(await earlierSnapshot()));
+
+  const indexer = new MemoryIndexer(baseOffset, segment.indexIntervalBytes);
+  const window = Buffer.allocUnsafeSlow(Math.min(sizeBytes, CHUNK_BYTES));
+  const start = { position: 0, nextOffset: baseOffset };
+  const cursor = new CheckingCursor(file, segment, start, window, new Witnesses(disk, dir, segment));
+  const [md5, chunks] = [createHash('md5'), [] as Chunk[]];
+  let gathered = Buffer.allocUnsafeSlow(Math.min(sizeBytes, CHUNK_BYTES));
+  let open = { position: 0, sizeBytes: 0, endOffset: baseOffset, maxTimestamp: NO_TIMESTAMP };
+  const closeChunk = (): void => {
+    const bytes = gathered.subarray(0, open.sizeBytes);
+    md5.update(bytes);
+    chunks.push({ ...open, crc32c: checksumOf(bytes) });
+    open = { ...open, position: open.position + open.sizeBytes, sizeBytes: 0, maxTimestamp: NO_TIMESTAMP };
+  };
+  const damaged = (cause: string): KlammError => {
+    const place = `${pathOf(dir, baseOffset, '.log')}, byte ${cursor.position}`;
+    return new KlammError(
+      'KLAMM_CORRUPT_BATCH',
+      `${place}: ${cause}. It is not uploaded. Run \`klamm verify --repair\`.`,
+    );
+  };
+
+  let [recordCount, firstBatchTimestamp] = [0, NO_TIMESTAMP];
+  for (let header = cursor.next(); header; header = cursor.next()) {
+    if (open.sizeBytes > 0 && open.sizeBytes + header.sizeBytes > CHUNK_BYTES) {
+      closeChunk();
+      await clock.nextTurn();
+      signal.throwIfAborted();
+    }
+    const batch = cursor.bytes();
+    if (batch.length > gathered.length) gathered = Buffer.allocUnsafeSlow(batch.length);
+    open.sizeBytes += batch.copy(gathered, open.sizeBytes);
+    open.endOffset = header.lastOffset + 1;
+    open.maxTimestamp = Math.max(open.maxTimestamp, header.maxTimestamp);
+    indexer.add(header, cursor.position);
+    if (cursor.position === 0) firstBatchTimestamp = header.maxTimestamp;
+    const isControl = (header.attributes & Attribute.control) !== 0;
+    if (!isControl) recordCount += exactHeader(batch, header).recordCount;
+    if (atEnd) continue;
+    const marker = isControl ? readMarker(batch) : undefined;
+    if (marker) producers.applyMarker(header, marker);
+    else if (!isControl) producers.applyData(header);
+  }
+  if (cursor.damage) throw damaged(cursor.damage);
+  if (open.sizeBytes > 0) closeChunk();
+
+  const { offsetIndex, timeIndex } = indexer.finish();
+  return {
+    md5: md5.digest('base64'),
+    recordCount,
+    maxTimestamp: indexer.maxTimestamp,
+    firstBatchTimestamp,
+    endsInTransaction: producers.all().some(({ transactionFirstOffset }) => transactionFirstOffset >= 0),
+    parts: {
+      map: encodeMap({ chunks, aborted: abortedIn(machine, segment) }),
+      '.index': offsetIndex,
+      '.timeindex': timeIndex,
+      '.txnindex': readFile(disk, pathOf(dir, baseOffset, '.txnindex')) ?? Buffer.alloc(0),
+      '.snapshot': encodeSnapshot(producers.all()),
+    },
+  };
+}

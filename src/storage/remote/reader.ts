@@ -1,0 +1,190 @@
+import type { Clock } from '../../platform/time/clock.ts';
+import { isFiller } from '../../record/build.ts';
+import { readHeader } from '../../record/header.ts';
+import type { AbortedTransaction } from '../format/txn-index.ts';
+import type { ReadRange } from '../log/read.ts';
+import { type Download, DownloadCache } from './download-cache.ts';
+import { type Downloaded, Downloader, suitsSlot } from './downloader.ts';
+import type { Manifest } from './manifest.ts';
+import { Pacer } from './pacer.ts';
+import type { RemoteLog } from './remote-log.ts';
+import type { RemoteStorage } from './remote-storage.ts';
+import { CHUNK_BYTES, type Chunk, decodeMap, type SegmentMap } from './segment-map.ts';
+
+const CHUNKS_AHEAD = 8;
+/** A request costs the store as much as a chunk's bytes do, so read-ahead asks for several at a time. */
+const CHUNKS_PER_REQUEST = 4;
+const MAP_CACHE_BYTES = 16 * 1024 * 1024;
+
+export type RemoteRange = Omit<ReadRange, 'endOffset'>;
+
+export interface RemoteRead {
+  /** Good until the next `await`. */
+  readonly records: Buffer;
+  readonly aborted: AbortedTransaction[];
+}
+
+interface ChunkBytes extends Downloaded {
+  /** Where the latest read ended, so that the next need not walk there. */
+  mark: { offset: number; position: number };
+}
+
+/** Serves fetches from memory. What is not there is sent for, and the fetch goes on without it. */
+export class RemoteReader {
+  readonly pacer: Pacer;
+  /** Each is called once, when a download ends or makes room. */
+  readonly waiters = new Set<() => void>();
+  readonly #clock: Clock;
+  readonly #maps: DownloadCache<SegmentMap>;
+  readonly #chunks: DownloadCache<ChunkBytes>;
+  readonly #downloader: Downloader;
+  /** From this offset on a chunk has only fillers, which are left out as they are on the disk. */
+  readonly #emptyFrom = new WeakMap<Chunk, number>();
+
+  constructor(clock: Clock, remoteStorage: RemoteStorage, cacheBytes: number) {
+    this.#clock = clock;
+    this.pacer = new Pacer(clock);
+    this.#downloader = new Downloader(remoteStorage, this.pacer);
+    const onOutcome = (): void => this.#wakeSoon();
+    // A response may still be in the making.
+    const onEvicted = ({ free }: ChunkBytes): void => void clock.after(1, free);
+    this.#maps = new DownloadCache(clock, MAP_CACHE_BYTES, { onOutcome });
+    this.#chunks = new DownloadCache(clock, cacheBytes, { onOutcome, onEvicted });
+  }
+
+  /** Whole batches of one chunk, from the first that reaches `offset`. `local` if the next record is there. */
+  read(remote: RemoteLog, range: RemoteRange): RemoteRead | 'waiting' | 'no-room' | 'local' {
+    const { offset, maxBytes, mayExceed } = range;
+    const localOffset = remote.log.localLogStartOffset;
+    for (let [index, reached] = [remote.indexOf(offset), offset]; ; index++) {
+      const segment = remote.segments[index];
+      if (reached >= localOffset) return 'local';
+      if (!segment || segment.baseOffset > reached)
+        remote.rejectGap({ baseOffset: reached, endOffset: Math.min(segment?.baseOffset ?? Infinity, localOffset) });
+      reached = segment.endOffset;
+      const map = outcomeOf(this.#wantMap(remote, segment, false));
+      if (!map) return 'waiting';
+      const slot = map.chunks.findIndex((chunk) => chunk.endOffset > offset && !this.#skips(remote, chunk, offset));
+      if (slot < 0) continue;
+      const [download] = this.#wantChunks(remote, segment, [map.chunks[slot] as Chunk], false);
+      const chunk = outcomeOf(download);
+      this.#readAhead(remote, index, slot + 1);
+      if (!download || !chunk) return 'waiting';
+
+      const { bytes, mark } = chunk;
+      let start = mark.offset <= offset ? mark.position : 0;
+      let header = readHeader(bytes, start);
+      while (header.lastOffset < offset) {
+        start += header.sizeBytes;
+        header = readHeader(bytes, start);
+      }
+      if (header.sizeBytes > maxBytes && !mayExceed) return 'no-room';
+      let [end, endOffset] = [start + header.sizeBytes, header.lastOffset + 1];
+      let isEmpty = isFiller(header);
+      const { baseOffset } = header;
+      while (end < bytes.length) {
+        header = readHeader(bytes, end);
+        if (end + header.sizeBytes - start > maxBytes) break;
+        [end, endOffset] = [end + header.sizeBytes, header.lastOffset + 1];
+        isEmpty &&= isFiller(header);
+      }
+      download.isSpent = end === bytes.length;
+      if (isEmpty && download.isSpent) {
+        const read = map.chunks[slot] as Chunk;
+        this.#emptyFrom.set(read, start === 0 ? 0 : Math.min(offset, baseOffset));
+        if (this.#skips(remote, read, offset)) return this.read(remote, range);
+      }
+      if (download.isSpent) this.#wakeSoon();
+      else chunk.mark = { offset: endOffset, position: end };
+      const aborted = map.aborted.filter((each) => each.markerOffset >= offset && each.firstOffset < endOffset);
+      return { records: bytes.subarray(start, end), aborted };
+    }
+  }
+
+  /** Fillers at the log's end are sent, since they take a consumer there. */
+  #skips({ log }: RemoteLog, chunk: Chunk, offset: number): boolean {
+    return offset >= (this.#emptyFrom.get(chunk) ?? Infinity) && chunk.endOffset < log.lastStableOffset;
+  }
+
+  sweep(): void {
+    this.#maps.sweep();
+    this.#chunks.sweep();
+  }
+
+  #readAhead(remote: RemoteLog, fromIndex: number, fromSlot: number): void {
+    // Under a rate limit, guesses must not get in line before what consumers wait for.
+    let left = this.pacer.waitMs > 0 ? 0 : CHUNKS_AHEAD;
+    for (let [index, slot] = [fromIndex, fromSlot]; left > 0; [index, slot] = [index + 1, 0]) {
+      const segment = remote.segments[index];
+      if (!segment || segment.baseOffset >= remote.log.localLogStartOffset) return;
+      const chunks = this.#wantMap(remote, segment, true)?.value?.chunks;
+      if (!chunks) left--;
+      while (chunks && slot < chunks.length && left > 0) {
+        const run = this.#runAt(keyOf(remote, segment), chunks, slot);
+        // While something lies ahead, it can wait until the whole run has room.
+        const mayWait = left < CHUNKS_AHEAD && run.length > 1;
+        if (mayWait && (run.length > left || !this.#chunks.hasRoomAhead(run.length * CHUNK_BYTES))) return;
+        if (this.#wantChunks(remote, segment, run, true).length < run.length) return;
+        [slot, left] = [slot + run.length, left - run.length];
+      }
+    }
+  }
+
+  /** The chunk at `slot`, with those after it that can share its request. */
+  #runAt(key: string, chunks: readonly Chunk[], slot: number): Chunk[] {
+    const most = chunks.slice(slot, slot + (this.pacer.bytesPerSecond < Infinity ? 1 : CHUNKS_PER_REQUEST));
+    const end = most.findIndex((chunk) => !suitsSlot(chunk) || this.#chunks.has(`${key}@${chunk.position}`));
+    return end < 0 ? most : most.slice(0, Math.max(end, 1));
+  }
+
+  #wantMap(remote: RemoteLog, segment: Manifest, isAhead: boolean): Download<SegmentMap> | undefined {
+    const part = remote.partOf(segment, 'map');
+    const load = async (): Promise<SegmentMap> => decodeMap((await this.#downloader.part(remote, part)).bytes);
+    const download = this.#maps.want(part.key, part.sizeBytes, isAhead, load);
+    if (download?.value) download.isSpent = true;
+    return download;
+  }
+
+  /** For as many of the run as there is room for. */
+  #wantChunks(remote: RemoteLog, segment: Manifest, run: readonly Chunk[], isAhead: boolean): Download<ChunkBytes>[] {
+    const key = keyOf(remote, segment);
+    const admitted: Chunk[] = [];
+    let shared: Promise<Promise<Downloaded>[]> | undefined;
+    const load = (chunk: Chunk): Promise<Downloaded> => {
+      if (!suitsSlot(chunk)) return this.#downloader.part(remote, { ...chunk, key });
+      const at = admitted.push(chunk) - 1;
+      // By then the cache has admitted all that it will.
+      shared ??= Promise.resolve().then(() => this.#downloader.intoSlots(remote, key, admitted));
+      return shared.then((each) => each[at] as Promise<Downloaded>);
+    };
+    const downloads: Download<ChunkBytes>[] = [];
+    for (const chunk of run) {
+      const chargeBytes = suitsSlot(chunk) ? CHUNK_BYTES : chunk.sizeBytes;
+      const download = this.#chunks.want(`${key}@${chunk.position}`, chargeBytes, isAhead, async () => {
+        return { ...(await load(chunk)), mark: { offset: 0, position: 0 } };
+      });
+      if (!download) break;
+      downloads.push(download);
+    }
+    return downloads;
+  }
+
+  /** In a later turn: by then the response that was being made is out. */
+  #wakeSoon(): void {
+    if (this.waiters.size === 0) return;
+    void this.#clock.nextTurn().then(() => {
+      const waiters = [...this.waiters];
+      this.waiters.clear();
+      for (const wake of waiters) wake();
+    });
+  }
+}
+
+function keyOf({ dir }: RemoteLog, { name }: Manifest): string {
+  return `${dir}${name}.log`;
+}
+
+function outcomeOf<Value>(download: Download<Value> | undefined): Value | undefined {
+  if (download?.error) throw download.error;
+  return download?.value;
+}

@@ -1,0 +1,516 @@
+import { setMaxListeners } from 'node:events';
+import type { RemoteConfig } from '../../config/remote-config.ts';
+import { type RemoteMode, remoteModeOf } from '../../config/remote-marks.ts';
+import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
+import type { Machine } from '../../platform/machine.ts';
+import { coalesce, Semaphore } from '../../platform/semaphore.ts';
+import type { Uuid } from '../../platform/uuid.ts';
+import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
+import { lookForDamage } from '../log/checks/recheck.ts';
+import type { Log } from '../log/log.ts';
+import type { FoundRecord } from '../log/search.ts';
+import type { StoredLog } from '../manager/stored-log.ts';
+import { continues, findAuxiliaryState, findAuxiliaryStateAtEnd } from './auxiliary-state.ts';
+import { CATALOG_FILE, type Catalog, readCatalog, writeCatalog } from './catalog.ts';
+import { downloadFrom } from './download.ts';
+import type { RemoteIo } from './io/remote-io.ts';
+import { ownersPrefix, partitionPrefix, progressPrefix, topicPrefix, topicsPrefix } from './keys.ts';
+import { LEDGER_FILE, readLedger } from './ledger.ts';
+import { OldVersions, type PartitionFacts, type VersionGroup } from './old-versions.ts';
+import { beatIntervalMs, type OwnerNote, ownership, storeMarkName } from './ownership.ts';
+import { RemoteReader } from './reader.ts';
+import { RemoteLog } from './remote-log.ts';
+import { RemoteLogTask } from './remote-log-task.ts';
+import { RemoteStorage } from './remote-storage.ts';
+import { RemoteTopics, type TopicNote } from './remote-topics.ts';
+import { Repeater } from './repeater.ts';
+import { searchRemoteByTime, searchRemoteNewest } from './search.ts';
+
+/** Each holds a chunk, outside the cache. */
+const MAX_SEARCHES = 4;
+/** A store that is slow to give its first response keeps no follower waiting for longer. */
+const FIRST_LOOK_MS = 2000;
+const TIDY_INTERVAL_MS = 86_400_000;
+
+export interface TopicState {
+  readonly id: Uuid;
+  readonly mode: RemoteMode;
+  /** Only if it is tiered. */
+  readonly note: TopicNote | undefined;
+  readonly logs: readonly StoredLog[];
+}
+
+export interface RemoteLogManagerParts {
+  machine: Machine;
+  io: RemoteIo;
+  config: RemoteConfig;
+  clusterId: string;
+  /** The one that holds the metadata. */
+  directory: { readonly path: string; readonly id: Uuid };
+  /** Remote storage is off for this broker. Then `io` only fails, and the catalogs tell what is out of reach. */
+  isOff: boolean;
+  /** No topic was tiered before the first update. */
+  wasUntiered: boolean;
+  /** All of them, as the metadata has them now. */
+  topics(): TopicState[];
+  isDeleted(topicId: Uuid): boolean;
+  isDeletionHeld(): boolean;
+  /** The one that the metadata names, if it names one. */
+  storeId(): string | undefined;
+  /** Has the metadata name it, unless another broker has come first. */
+  nameStore(storeId: string): Promise<void>;
+  /** Only in a cluster: see `KeeperParts.term`. */
+  termOf?: ((stored: StoredLog) => unknown) | undefined;
+  describeNode(): Omit<OwnerNote, 'beat'>;
+}
+
+interface Tiered {
+  readonly topicId: Uuid;
+  readonly stored: StoredLog;
+  readonly leads: () => boolean;
+  readonly remote: RemoteLog;
+  readonly task: RemoteLogTask;
+  readonly repeater: Repeater;
+}
+
+/** The remote tier of every log that has one, kept in step with the metadata. */
+export class RemoteLogManager {
+  config: RemoteConfig;
+  /** Why the store cannot be written to. */
+  problem: string | undefined;
+  readonly reader: RemoteReader;
+  readonly #parts: RemoteLogManagerParts;
+  readonly #closing = new AbortController();
+  readonly #tiered = new Map<Log, Tiered>();
+  readonly #searches = new Semaphore(MAX_SEARCHES);
+  readonly #updates = new Semaphore(1);
+  readonly #lanes: Semaphore;
+  readonly #topics: RemoteTopics;
+  readonly #expectOwner: () => Promise<void>;
+  readonly #upkeep: Repeater;
+  readonly #versions: OldVersions;
+  /** Apart from the upkeep, since a long sweep must not hold up a heartbeat. Only a bucket has one. */
+  readonly #sweeps: Repeater[];
+  readonly #isShared: boolean;
+  #states: Map<Uuid, TopicState> | undefined;
+  /** Untiered logs that have been seen to have no catalog. */
+  #plainLogs = new WeakSet<Log>();
+  #tidyDueAtMs = -Infinity;
+  readonly #startedMs: number;
+  /** What the looks at the store have shown since the start. Once it has been the right one, that stands. */
+  #storeSeen: 'right' | 'wrong' | 'unreachable' | undefined;
+
+  constructor(parts: RemoteLogManagerParts) {
+    const { machine, io, config, clusterId, directory } = parts;
+    // Each call to the store listens to it, and more than ten at a time are no leak.
+    setMaxListeners(0, this.#closing.signal);
+    const remoteStorage = new RemoteStorage(io, this.#closing.signal);
+    const isMember = parts.termOf !== undefined;
+    const ledger = { ...readLedger(machine.disk, directory.path), ...(isMember && { wasMember: true }) };
+    const { replacesBeat, wasMember = false } = ledger;
+    this.#isShared = wasMember;
+    this.#parts = parts;
+    this.#startedMs = machine.clock.monotonicMs();
+    this.config = config;
+    this.#lanes = new Semaphore(config.concurrency);
+    this.reader = new RemoteReader(machine.clock, remoteStorage, config.cacheBytes);
+    this.#topics = new RemoteTopics(machine, remoteStorage, { clusterId, directory: directory.path }, ledger);
+    this.#expectOwner = ownership({
+      machine,
+      config,
+      remoteStorage,
+      clusterId,
+      directoryId: directory.id,
+      replacesBeat,
+      isMember,
+      wasMember,
+      ledgerPath: `${directory.path}/${LEDGER_FILE}`,
+      hasStoredTopics: () => this.#topics.topicIds.some((id) => !this.#topics.isDeleted(id)),
+      storeId: parts.storeId,
+      describe: parts.describeNode,
+    });
+    const taskIntervalMs = Math.min(config.taskIntervalMs, beatIntervalMs(config));
+    this.#upkeep = new Repeater(machine, { ...config, taskIntervalMs }, () => this.#keepUp());
+    this.#versions = new OldVersions({
+      ...parts,
+      roundMs: config.taskIntervalMs,
+      mayWrite: () => this.#mayWrite(),
+      modeOf: (id) => this.#states?.get(id)?.mode,
+      partitionOf: (id, partition) => this.#factsOf(id, partition),
+    });
+    const isBucket = config.store.scheme === 's3' || config.store.scheme === 'gs';
+    this.#sweeps = isBucket ? [new Repeater(machine, config, () => this.#sweepVersions(remoteStorage))] : [];
+  }
+
+  /** What the last sweep of a bucket with versioning has left. */
+  get oldVersions(): readonly VersionGroup[] {
+    return this.#versions.groups;
+  }
+
+  async #sweepVersions(remoteStorage: RemoteStorage): Promise<void> {
+    // The logs that say what is deleted must be attached first.
+    await this.#updates.run(async () => {});
+    if (this.#states) await this.#versions.round(remoteStorage);
+  }
+
+  #factsOf(topicId: Uuid, partition: number): PartitionFacts | undefined {
+    const stored = this.#states?.get(topicId)?.logs.find((each) => each.partition === partition);
+    const { termOf = () => true } = this.#parts;
+    const remote = stored?.log && this.#tiered.get(stored.log)?.remote;
+    return stored && { deletedBefore: remote?.catalog.deletedBefore ?? 0, leads: termOf(stored) !== undefined };
+  }
+
+  of(log: Log): RemoteLog | undefined {
+    return log.remote && this.#tiered.get(log)?.remote;
+  }
+
+  /** Undefined while remote storage is off. */
+  get url(): string | undefined {
+    return this.#parts.isOff ? undefined : this.config.store.url;
+  }
+
+  /** Every log that has a catalog, be its topic tiered or not. */
+  get all(): { stored: StoredLog; remote: RemoteLog }[] {
+    return [...this.#tiered.values()];
+  }
+
+  /** See `TopicShelf.forgotten`. */
+  get forgottenTopics(): { name: string; dir: string }[] {
+    return [...this.#topics.forgotten].map(([id, name]) => ({ name, dir: topicPrefix(this.#parts.clusterId, id) }));
+  }
+
+  /**
+   * Whether this broker may copy the log, and so get in sync. One that has started on another store than the cluster's
+   * could not serve the remote part. A store that fails later is the whole cluster's trouble, and must not stop writes.
+   */
+  mayFollow(log: Log): boolean {
+    const { isOff, machine, storeId } = this.#parts;
+    if (!log.remote || this.#storeSeen === 'right' || isOff || storeId() === undefined) return true;
+    return this.#storeSeen
+      ? this.#storeSeen !== 'wrong'
+      : machine.clock.monotonicMs() - this.#startedMs > FIRST_LOOK_MS;
+  }
+
+  /** Follows a change of configs or topics. It never waits for the store. */
+  update(config: RemoteConfig): Promise<void> {
+    this.config = config;
+    this.reader.pacer.bytesPerSecond = config.fetchBytesPerSecond;
+    return this.#updates.run(async () => {
+      if (this.#closing.signal.aborted) return;
+      const topics = this.#parts.topics();
+      const before = this.#states;
+      this.#states = new Map(topics.map((topic) => [topic.id, topic]));
+      const wanted = new Set<Log | undefined>();
+      const saves = topics.flatMap((topic) =>
+        topic.logs.flatMap((stored) => {
+          wanted.add(stored.log);
+          const former = !before && this.#parts.wasUntiered ? remoteModeOf(new Map()) : before?.get(topic.id)?.mode;
+          return this.#follow(topic, stored, former)?.saveIfThereIsRoom() ?? [];
+        }),
+      );
+      const detached = [...this.#tiered].flatMap(([log, tiered]) => (wanted.has(log) ? [] : this.#detach(tiered)));
+      const deletedIds = [...(before?.values() ?? [])].flatMap(({ id, note }) =>
+        this.#parts.isDeleted(id) && (note || this.#topics.topicIds.includes(id)) ? id : [],
+      );
+      await Promise.all([...saves, ...detached, this.#topics.noteDeleted(deletedIds)]);
+      if (before) this.#upkeep.run().catch(() => {});
+    });
+  }
+
+  /** For when a log has been put in another's place. */
+  refresh(): Promise<void> {
+    this.#plainLogs = new WeakSet();
+    return this.update(this.config);
+  }
+
+  auxiliaryStateOf(topicId: Uuid, partition: number, localOffset: number): ReturnType<typeof findAuxiliaryState> {
+    return this.#askStore(topicId, partition, (...place) => findAuxiliaryState(...place, localOffset));
+  }
+
+  /**
+   * For a partition that has lost its end, or all of `log`. Undefined unless the store has more of it. `reachedOffset`
+   * is the furthest that the store knows it to have gone.
+   */
+  async auxiliaryStateAtEnd(
+    topicId: Uuid,
+    partition: number,
+    log: Log | undefined,
+  ): Promise<Awaited<ReturnType<typeof findAuxiliaryStateAtEnd>> | undefined> {
+    if (!this.#states?.get(topicId)?.mode.isTiered && !log?.remote) return undefined;
+    // Another store would pass for one that has nothing of it. A node that may only read has the right one.
+    await this.#expectOwner().catch((error: unknown) => {
+      if (codeOf(error) !== 'KLAMM_REMOTE_NOT_OWNER') throw error;
+    });
+    const auxiliaryState = await this.#askStore(topicId, partition, findAuxiliaryStateAtEnd);
+    return !log || log.logEndOffset === 0 || continues(auxiliaryState, log) ? auxiliaryState : undefined;
+  }
+
+  /** For a log that has begun again with a heritage. It is attached by the `refresh` that must follow. */
+  replaceCatalog(log: Log, catalog: Catalog): Promise<void> {
+    return this.#updates.run(async () => {
+      // The log that it replaces may still be saving its own, and this one may have been attached with that.
+      const others = [...this.#tiered.values()].filter(({ remote }) => remote.log.dir === log.dir);
+      await Promise.all(others.map((tiered) => this.#detach(tiered)));
+      await writeCatalog(log.context.disk, log.dir, catalog);
+    });
+  }
+
+  #askStore<T>(
+    topicId: Uuid,
+    partition: number,
+    ask: (remoteStorage: RemoteStorage, dir: string, generation: number) => Promise<T>,
+  ): Promise<T> {
+    const { io, clusterId } = this.#parts;
+    const remoteStorage = new RemoteStorage(io, this.#closing.signal);
+    const generation = this.#states?.get(topicId)?.mode.generation ?? 0;
+    return this.#lanes.run(() => ask(remoteStorage, partitionPrefix(clusterId, topicId, partition), generation));
+  }
+
+  /**
+   * Checked, whole batches from the one that reaches `offset`, even where that is local too. Undefined if the store has
+   * no sound copy that this log knows of. It rejects if the store cannot be asked.
+   */
+  async readUploaded(log: Log, offset: number): Promise<Buffer | undefined> {
+    const remote = this.of(log);
+    const remoteStorage = new RemoteStorage(this.#parts.io, this.#closing.signal);
+    // Two leaders' segments can overlap, and either will do.
+    for (const segment of remote?.segments.slice(remote.indexOf(offset)) ?? []) {
+      if (!remote || segment.baseOffset > offset) break;
+      try {
+        const batches = await this.#searches.run(() => downloadFrom(remoteStorage, remote.dir, segment, offset));
+        remote.traffic.fetchedBytes += batches?.length ?? 0;
+        if (batches) return batches;
+      } catch (error) {
+        if (codeOf(error) !== 'KLAMM_REMOTE_DAMAGED') throw error;
+      }
+    }
+    return undefined;
+  }
+
+  /** Gives the log's remote part if its catalog must be saved at once. */
+  #follow({ id, mode }: TopicState, stored: StoredLog, before: RemoteMode | undefined): RemoteLog | undefined {
+    const log = stored.servedLog;
+    if (!log) return undefined;
+    const known = this.#tiered.get(log)?.remote;
+    if (known) {
+      const { catalog } = known;
+      known.follow(mode);
+      return known.catalog === catalog ? undefined : known;
+    }
+    const mayHaveObjects = mode.isDiscarded && (mode.generation > 0 || this.#topics.topicIds.includes(id));
+    if (!mode.isTiered && !mayHaveObjects) {
+      if (this.#plainLogs.has(log)) return undefined;
+      this.#plainLogs.add(log);
+      if (!log.context.disk.stat(`${log.dir}/${CATALOG_FILE}`)) return undefined;
+    }
+    const remote = this.#attach(id, stored, log, { mode, before });
+    return log.logEndOffset > 0 ? remote : undefined;
+  }
+
+  #attach(
+    topicId: Uuid,
+    stored: StoredLog,
+    log: Log,
+    modes: { mode: RemoteMode; before: RemoteMode | undefined },
+  ): RemoteLog {
+    const { machine, io, clusterId, config, isOff } = this.#parts;
+    const isMember = this.#parts.termOf !== undefined;
+    const dir = partitionPrefix(clusterId, topicId, stored.partition);
+    const remote = new RemoteLog(log, dir, readCatalog(machine.disk, log.dir), { ...modes, isMember });
+    const mayWrite = async (signal: AbortSignal): Promise<void> => {
+      await this.#mayWrite();
+      signal.throwIfAborted();
+      const note = this.#states?.get(topicId)?.note;
+      if (note) await this.#publish(note);
+    };
+    const { termOf = () => true } = this.#parts;
+    const task = new RemoteLogTask(remote, {
+      config,
+      lanes: this.#lanes,
+      mayWrite,
+      term: () => termOf(stored),
+      isShared: this.#isShared,
+      isMember,
+      bindStore: (isSuspect) => this.#bindStore(isSuspect),
+    });
+    const repeater = new Repeater(machine, config, async (signal) => {
+      try {
+        remote.follow(remote.mode);
+        if (log.isUsable) await (isOff ? remote.saveIfThereIsRoom() : task.round(new RemoteStorage(io, signal)));
+        remote.problem = undefined;
+      } catch (error) {
+        if (signal.aborted || !log.isUsable) return;
+        lookForDamage(log, error);
+        remote.problem = messageOf(error);
+        remote.traffic.copyErrors++;
+        if (remote.problem !== this.problem) log.warn(`Its segments stay local for now. ${remote.problem}`);
+        throw error;
+      }
+    });
+    const leads = (): boolean => termOf(stored) !== undefined;
+    if (leads()) remote.problem = this.problem;
+    this.#tiered.set(log, { topicId, stored, leads, remote, task, repeater });
+    if (remote.isServed && !modes.mode.isTiered) {
+      const advice = 'They are served as before. Set remote.storage.enable=true, and uploads go on too.';
+      machine.logger.warn(`${log.dir}: its topic is not tiered, yet records of it are in the remote store. ${advice}`);
+    }
+    return remote;
+  }
+
+  /**
+   * The first broker of a cluster to upload marks its store. The others then find that mark in theirs, or upload
+   * nothing.
+   */
+  async #bindStore(isSuspect: boolean): Promise<void> {
+    const { termOf, storeId, config } = this.#parts;
+    if (!termOf || storeId() !== undefined) return;
+    if (isSuspect) {
+      const advice = 'Check klamm.remote.url, put the objects there, or pass over them with `klamm delete-records`.';
+      throw new KlammError('KLAMM_REMOTE_EMPTY', `${config.store.url} holds none of its remote segments. ${advice}`);
+    }
+    await this.#markStore();
+    await this.#mayWrite();
+  }
+
+  readonly #markStore = coalesce(async () => {
+    const { machine, io, clusterId, storeId, nameStore } = this.#parts;
+    if (storeId() !== undefined) return;
+    const [id, remoteStorage] = [machine.random.bytes(8).toString('hex'), new RemoteStorage(io, this.#closing.signal)];
+    await remoteStorage.write(ownersPrefix(clusterId) + storeMarkName(id), {});
+    await nameStore(id);
+  });
+
+  #publish(note: TopicNote): Promise<void> {
+    return this.#topics.publish(note, () => this.#states?.get(note.id)?.note !== undefined);
+  }
+
+  async #detach({ topicId, remote, repeater }: Tiered): Promise<void> {
+    const { log } = remote;
+    this.#tiered.delete(log);
+    // It may be waiting for a lane, or for a look at the store that it shares with others.
+    this.#topics.holdUntil(topicId, repeater.stop());
+    await remote.close();
+  }
+
+  async #mayWrite(): Promise<void> {
+    const { logger } = this.#parts.machine;
+    try {
+      await this.#expectOwner();
+      await this.#parts.io.call('limitUploads', this.config.copyBytesPerSecond, this.#closing.signal);
+    } catch (error) {
+      const isEmpty = codeOf(error) === 'KLAMM_REMOTE_EMPTY';
+      if (this.#storeSeen !== 'right') this.#storeSeen = isEmpty ? 'wrong' : (this.#storeSeen ?? 'unreachable');
+      if (isEmpty) for (const { task } of this.#tiered.values()) task.doubtStore();
+      const isRejection = isEmpty || codeOf(error) === 'KLAMM_REMOTE_NOT_OWNER';
+      const isNews = !this.problem || (isRejection && this.problem !== messageOf(error));
+      this.problem = messageOf(error);
+      for (const { remote, leads } of this.#tiered.values()) if (leads()) remote.problem = this.problem;
+      if (isNews && !this.#closing.signal.aborted)
+        logger.warn(`Uploads wait, and segments stay local. ${this.problem}`);
+      throw error;
+    }
+    this.#storeSeen = 'right';
+    if (this.problem) logger.info(`Uploads to ${this.config.store.url} go on.`);
+    this.problem = undefined;
+  }
+
+  async #keepUp(): Promise<void> {
+    const { isDeleted, isDeletionHeld, isOff, machine } = this.#parts;
+    this.reader.sweep();
+    if (isOff) return;
+    await this.#mayWrite();
+    try {
+      for (const { note } of this.#states?.values() ?? [])
+        if (note && !this.#topics.isPublished(note)) await this.#publish(note);
+      for (const id of this.#topics.topicIds) {
+        const modeOf = (): RemoteMode | undefined => this.#states?.get(id)?.mode;
+        const isGone = (): boolean => !modeOf() && isDeleted(id);
+        const isDiscarded = (): boolean => !isDeletionHeld() && modeOf()?.isDiscarded === true;
+        if (!isGone()) {
+          if (isDiscarded()) await this.#topics.withdraw(id, modeOf()?.generation ?? 0, isDiscarded);
+        } else if (this.#topics.isDeleted(id)) await this.#topics.remove(id, () => isGone() && !isDeletionHeld());
+        else await this.#topics.lookFor(id);
+      }
+      await this.#tidy();
+    } catch (error) {
+      if (!this.#closing.signal.aborted)
+        machine.logger.warn(`The store's topics are not up to date: ${messageOf(error)}`);
+      throw error;
+    }
+  }
+
+  /** The keepers look after their partitions' directories, and these are the rest. */
+  async #tidy(): Promise<void> {
+    const { machine, io, clusterId } = this.#parts;
+    const [nowMs, { orphanGraceMs }] = [machine.clock.wallMs(), this.config];
+    if (nowMs < this.#tidyDueAtMs || this.#parts.isDeletionHeld()) return;
+    const remoteStorage = new RemoteStorage(io, this.#closing.signal);
+    const dirs = [ownersPrefix(clusterId), topicsPrefix(clusterId), progressPrefix(clusterId)];
+    const young = await Promise.all(dirs.map((dir) => remoteStorage.removeTemporaries(dir, nowMs - orphanGraceMs)));
+    this.#tidyDueAtMs = nowMs + (young.includes(true) ? orphanGraceMs : TIDY_INTERVAL_MS);
+  }
+
+  /** Does all that is due for one log now. Resolves to whether that was anything. */
+  async catchUp(log: Log): Promise<boolean> {
+    const tiered = this.#tiered.get(log);
+    const before = tiered?.task.changes;
+    await tiered?.repeater.run();
+    return tiered?.task.changes !== before;
+  }
+
+  /** The first record of either tier at or after `timestamp`, or with no timestamp the first of the newest. */
+  async search(
+    remote: RemoteLog,
+    timestamp: number | undefined,
+    locally: () => Promise<FoundRecord | undefined>,
+    timeoutMs: number,
+  ): Promise<FoundRecord | undefined> {
+    const { log } = remote;
+    const abort = new AbortController();
+    const late = new ApiError(ErrorCode.REQUEST_TIMED_OUT, 'The remote store did not respond in time.');
+    const timer = log.context.clock.after(timeoutMs > 0 ? timeoutMs : this.config.listOffsetsTimeoutMs, () =>
+      abort.abort(late),
+    );
+    const closing = this.#closing.signal;
+    const leave = (): void => abort.abort(new ApiError(ErrorCode.NOT_LEADER_OR_FOLLOWER, 'The broker is stopping.'));
+    if (closing.aborted) leave();
+    closing.addEventListener('abort', leave);
+    const remoteStorage = new RemoteStorage(this.#parts.io, abort.signal);
+    // A search that the catalog settles must not queue behind those that wait for the store.
+    const remotely = (from: number, search: typeof searchRemoteByTime): Promise<FoundRecord | undefined> => {
+      const mustRead = remote.segments.some(
+        (each) => each.maxTimestamp >= from && each.baseOffset < log.localLogStartOffset,
+      );
+      return mustRead
+        ? this.#searches.run(() => search(remoteStorage, remote, from))
+        : search(remoteStorage, remote, from);
+    };
+    try {
+      // A segment that leaves the disk between the two searches would be missed by both.
+      for (let startOffset = log.localLogStartOffset; ; startOffset = log.localLogStartOffset) {
+        const local = await locally();
+        const [from, search] =
+          timestamp === undefined ? [local?.timestamp ?? 0, searchRemoteNewest] : [timestamp, searchRemoteByTime];
+        const found = (await remotely(from, search)) ?? local;
+        // What a gap held is not known, so it may have had the response.
+        const [gap] = remote.gaps;
+        if (gap && (timestamp === undefined || !found || found.offset >= gap.baseOffset)) remote.rejectGap(gap);
+        if (found !== local || log.localLogStartOffset === startOffset) return found;
+        abort.signal.throwIfAborted();
+      }
+    } finally {
+      timer.cancel();
+      closing.removeEventListener('abort', leave);
+    }
+  }
+
+  async close(): Promise<void> {
+    this.#closing.abort();
+    const tiered = [...this.#tiered.values()];
+    await Promise.all(
+      [this.#upkeep, ...this.#sweeps, ...tiered.map(({ repeater }) => repeater)].map((each) => each.stop()),
+    );
+    await Promise.all(tiered.map(({ remote }) => remote.close()));
+    await this.#parts.io.close();
+  }
+}

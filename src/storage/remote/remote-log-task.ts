@@ -1,0 +1,356 @@
+import type { RemoteConfig } from '../../config/remote-config.ts';
+import { whenReady } from '../../platform/disk/not-ready.ts';
+import { KlammError } from '../../platform/errors.ts';
+import type { Semaphore } from '../../platform/semaphore.ts';
+import { EpochHistory } from '../format/epochs.ts';
+import { noteDeletion } from '../log/activity.ts';
+import { expectAudited } from '../log/checks/first-read.ts';
+import type { Log } from '../log/log.ts';
+import type { DeletionReason, RetentionVerdict } from '../policy/retention.ts';
+import { acrossTiers, type LogSummary, type SegmentSummary } from '../policy/summary.ts';
+import { planTotalRetention, planUploads } from '../policy/tiering.ts';
+import { endOffsetOf } from './catalog.ts';
+import { leaderEpochIn, progressKey, segmentName, startName } from './keys.ts';
+import type { Manifest } from './manifest.ts';
+import { MAX_NOTED_EPOCHS, type Progress } from './progress.ts';
+import type { Inventory } from './reconcile.ts';
+import { type Refreshed, refreshCatalog, type StartNote } from './refresh.ts';
+import type { RemoteLog } from './remote-log.ts';
+import type { RemoteStorage } from './remote-storage.ts';
+
+/** A listing costs money, and only a fault that nothing reported makes one necessary. */
+const INVENTORY_INTERVAL_MS = 3_600_000;
+/** Someone may be putting the objects back. */
+const INVENTORY_AFTER_LOSS_MS = 60_000;
+/** Rounds between a follower's listings, while it has no closed segment that waits for one. */
+const ROUNDS_BETWEEN_LOOKS = 20;
+/**
+ * Rounds between notes of how far the log is written, where no upload brings one. Each is a request that costs money.
+ */
+const ROUNDS_BETWEEN_NOTES = 10;
+/** Retention gets its turn even under a backlog that never ends. */
+const UPLOADS_BETWEEN_SWEEPS = 16;
+
+const EXPLANATIONS: Record<DeletionReason, string> = {
+  'below-start-offset': "the records lie below the log's start",
+  'over-size': 'the log holds retention.bytes without them',
+  expired: 'the records are older than retention.ms',
+};
+
+export interface RemoteLogTaskParts {
+  config: RemoteConfig;
+  /** Shared by all partitions. */
+  lanes: Semaphore;
+  /** Resolves if this node may write to the store, and the topic is noted there. */
+  mayWrite(signal: AbortSignal): Promise<void>;
+  /** Undefined while another broker leads the partition. Otherwise it is the same for as long as this one does. */
+  term(): unknown;
+  /** Other brokers upload this log too, or once did. */
+  readonly isShared: boolean;
+  /** It is a broker of a cluster now. */
+  readonly isMember: boolean;
+  /** Resolves once the metadata names this store. One that `isSuspect` is never given that name. */
+  bindStore(isSuspect: boolean): Promise<void>;
+}
+
+/** With copying off, local segments expire too, and those must not go on an index's word. May throw NotReady. */
+function expectTimesChecked(log: Log, due: readonly RetentionVerdict[]): void {
+  const expired = new Set(due.flatMap(({ reason, baseOffset }) => (reason === 'expired' ? baseOffset : [])));
+  try {
+    for (const segment of log.segments.all) if (expired.has(segment.baseOffset)) expectAudited(log, segment);
+  } catch (error) {
+    throw log.segments.repair(error);
+  }
+}
+
+/** One partition's background work: expire, check the store, delete, upload. Rounds must not overlap. */
+export class RemoteLogTask {
+  /** Uploads and deletions so far. */
+  changes = 0;
+  readonly #remote: RemoteLog;
+  readonly #parts: RemoteLogTaskParts;
+  #inventoryDueAtMs = -Infinity;
+  /** The start offsets that the store holds, in rising order. */
+  #storedStarts: number[] = [];
+  #term: unknown;
+  /** All that decides what a listing means. */
+  #circumstances = '';
+  /** As the store has it. */
+  #progress: Progress | undefined;
+  #progressDueAtMs = -Infinity;
+  /** The store has none of the segments that the log needs. */
+  #isSuspect = false;
+  /** The topic is not tiered, and the store has no segment of this partition left. */
+  #isFinished = false;
+
+  constructor(remote: RemoteLog, parts: RemoteLogTaskParts) {
+    this.#remote = remote;
+    this.#parts = parts;
+  }
+
+  #circumstancesNow(): string {
+    const { mode, log } = this.#remote;
+    return JSON.stringify([mode, log.config.isDeletionHeld]);
+  }
+
+  async round(remoteStorage: RemoteStorage): Promise<void> {
+    const remote = this.#remote;
+    const { log } = remote;
+    const [term, circumstances] = [this.#parts.term(), this.#circumstancesNow()];
+    if (term !== this.#term || circumstances !== this.#circumstances)
+      [this.#inventoryDueAtMs, this.#isFinished] = [-Infinity, false];
+    [this.#term, this.#circumstances] = [term, circumstances];
+    try {
+      if (this.#isFinished) return await remote.saveIfThereIsRoom();
+      if (!term) return await this.#follow(remoteStorage);
+      await this.#expire();
+      if (log.context.clock.wallMs() >= this.#inventoryDueAtMs)
+        await this.#inLane(remoteStorage, () => this.#takeInventory(remoteStorage));
+      if (this.#isFinished) return;
+      for (let step = 0; await this.#uploadNext(remoteStorage, step === 0); step++) {
+        if (step % UPLOADS_BETWEEN_SWEEPS > 0) continue;
+        await this.#expire();
+        await this.#delete(remoteStorage);
+      }
+      await this.#expire();
+      await this.#delete(remoteStorage);
+      if (log.context.clock.wallMs() >= this.#progressDueAtMs && this.#newProgress())
+        await this.#inLane(remoteStorage, () => this.#noteProgress(remoteStorage));
+    } catch (error) {
+      // What failed may have left objects behind, or may yet arrive.
+      this.#inventoryDueAtMs = -Infinity;
+      if (this.#isCurrent) throw error;
+    }
+  }
+
+  get #isCurrent(): boolean {
+    return this.#parts.term() === this.#term && this.#circumstancesNow() === this.#circumstances;
+  }
+
+  /** What was decided before an `await` holds only if the leader and the topic's configs are still the same. */
+  readonly #expectCurrent = (): void => {
+    if (!this.#isCurrent) throw new KlammError('KLAMM_REMOTE_NOT_OWNER', 'Its leader or its configs have changed.');
+  };
+
+  /** A follower writes nothing. It learns what the leader has uploaded, so that its own copies can go. */
+  async #follow(remoteStorage: RemoteStorage): Promise<void> {
+    const { log, catalog, doomed } = this.#remote;
+    const { lanes, config } = this.#parts;
+    const { clock } = log.context;
+    doomed.length = 0;
+    const awaitsUpload =
+      log.config.tiering?.copies &&
+      log.segments.active.baseOffset > Math.max(endOffsetOf(catalog), log.localLogStartOffset);
+    const isDue = this.#remote.isServed && clock.wallMs() >= this.#inventoryDueAtMs;
+    if (!awaitsUpload && !isDue) return this.#applyStart();
+    await lanes.run(() => this.#list(remoteStorage));
+    await this.#applyStart();
+    this.#inventoryDueAtMs = clock.wallMs() + ROUNDS_BETWEEN_LOOKS * config.taskIntervalMs;
+  }
+
+  async #mayWrite({ signal }: RemoteStorage): Promise<void> {
+    await this.#parts.mayWrite(signal);
+    this.#expectCurrent();
+  }
+
+  /** No more local copies go until the store has been listed again. */
+  doubtStore(): void {
+    this.#remote.isConfirmed = false;
+    this.#inventoryDueAtMs = -Infinity;
+  }
+
+  /** A dead store fails all partitions in one look, and not one after another in their lanes. */
+  async #inLane(remoteStorage: RemoteStorage, task: () => Promise<void>): Promise<void> {
+    await this.#mayWrite(remoteStorage);
+    await this.#parts.lanes.run(task);
+  }
+
+  #summarise<T>(decide: (summary: LogSummary, nowMs: number) => T): Promise<T> {
+    const { log } = this.#remote;
+    return whenReady(() => decide(log.summarise(), log.context.clock.wallMs()));
+  }
+
+  /** Total retention moves the log's start. That needs no store, and the deletions follow from it. */
+  async #expire(): Promise<void> {
+    const remote = this.#remote;
+    const { log } = remote;
+    await this.#summarise((summary, nowMs) => {
+      if (!remote.isServed) return;
+      const due = planTotalRetention(summary, log.config, nowMs).filter(({ action }) => action === 'delete');
+      if (!log.config.tiering?.copies) expectTimesChecked(log, due);
+      const { segments } = acrossTiers(summary);
+      const last = segments[due.length - 1];
+      if (!last || last.endOffset <= remote.startOffset || !remote.isKnown) return;
+      if (last.endOffset === log.logEndOffset) log.roll('retention');
+      remote.deleteBefore(last.endOffset);
+      for (const reason of new Set(due.map((verdict) => verdict.reason))) {
+        const explanation = `${EXPLANATIONS[reason as DeletionReason]}, in both tiers together`;
+        noteDeletion(log, { reason, explanation, segments: segments.filter((_, at) => due[at]?.reason === reason) });
+      }
+      this.changes++;
+    });
+    await this.#applyStart();
+  }
+
+  async #applyStart(): Promise<void> {
+    const { log, catalog } = this.#remote;
+    await this.#remote.saveIfThereIsRoom();
+    log.raiseStartOffset(Math.min(catalog.deletedBefore, this.#parts.isShared ? log.highWatermark : log.logEndOffset));
+  }
+
+  #list(remoteStorage: RemoteStorage): Promise<Refreshed> {
+    const { config, isShared, isMember } = this.#parts;
+    const role = { leads: this.#term !== undefined, isShared, isMember, expectCurrent: this.#expectCurrent };
+    return refreshCatalog(remoteStorage, this.#remote, config, role);
+  }
+
+  async #takeInventory(remoteStorage: RemoteStorage): Promise<void> {
+    const remote = this.#remote;
+    const { log, dir } = remote;
+    const { unwanted, orphanDueAtMs, inventory, progress } = await this.#list(remoteStorage);
+    this.#storedStarts = [...inventory.startOffsets];
+    this.#progress = progress;
+    this.#isSuspect = remote.loss !== undefined && inventory.finished.length === 0;
+    await this.#applyStart();
+    const intervalMs = remote.loss ? INVENTORY_AFTER_LOSS_MS : INVENTORY_INTERVAL_MS;
+    this.#inventoryDueAtMs = Math.min(orphanDueAtMs, log.context.clock.wallMs() + intervalMs);
+    if (!remote.mode.isTiered && inventory.segments.size + inventory.retired.size === 0 && remote.segments.length === 0)
+      return this.#finish(remoteStorage);
+    if (inventory.finished.length > 0) await this.#parts.bindStore(false);
+    // The listing may have taken long, and what a later leader has put there is not this one's to judge.
+    const isOwn = (name: string): boolean => !this.#parts.isMember || !(leaderEpochIn(name) > log.epochs.latestEpoch);
+    await this.#remove(remoteStorage, unwanted.filter(isOwn), inventory);
+    for (const name of log.config.isDeletionHeld ? [] : inventory.leftovers) await remoteStorage.remove(dir + name);
+    await this.#noteProgress(remoteStorage);
+    // The next listing shows whether that was all.
+    if (!remote.mode.isTiered && unwanted.length > 0 && !log.config.isDeletionHeld) this.#inventoryDueAtMs = -Infinity;
+  }
+
+  /** The catalog stays, and remembers the start for a restore of etcd that brings tiering back. */
+  async #finish(remoteStorage: RemoteStorage): Promise<void> {
+    const { dir, mode, log, doomed } = this.#remote;
+    doomed.length = 0;
+    if (mode.isDiscarded && !log.config.isDeletionHeld) {
+      const keys = this.#storedStarts.splice(0).map((offset) => dir + startName(offset));
+      for (const key of this.#progress ? [progressKey(dir), ...keys] : keys) {
+        this.#expectCurrent();
+        await remoteStorage.remove(key);
+      }
+    }
+    this.#isFinished = true;
+  }
+
+  /** Undefined if the store has no need of it. */
+  #newProgress(uploaded?: Manifest): Progress | undefined {
+    const { log, catalog, mode } = this.#remote;
+    if (!mode.isTiered || this.#isSuspect) return undefined;
+    const progress = {
+      generation: catalog.generation ?? 0,
+      epochs: this.#remote.epochs().entries.slice(-MAX_NOTED_EPOCHS),
+      deletedBefore: this.#storedStarts.at(-1) ?? 0,
+      uploadedOffset: uploaded?.endOffset ?? catalog.segments.at(-1)?.endOffset ?? 0,
+      reachedOffset: Math.max(log.logEndOffset, this.#progress?.reachedOffset ?? 0),
+    };
+    return JSON.stringify(progress) === JSON.stringify(this.#progress) ? undefined : progress;
+  }
+
+  async #noteProgress(remoteStorage: RemoteStorage, uploaded?: Manifest): Promise<void> {
+    const { dir, log } = this.#remote;
+    const progress = this.#newProgress(uploaded);
+    if (!progress) return;
+    this.#expectCurrent();
+    await remoteStorage.write(progressKey(dir), progress);
+    this.#progress = progress;
+    this.#progressDueAtMs = log.context.clock.wallMs() + ROUNDS_BETWEEN_NOTES * this.#parts.config.taskIntervalMs;
+  }
+
+  async #delete(remoteStorage: RemoteStorage): Promise<void> {
+    const { doomed, catalog } = this.#remote;
+    if (doomed.length === 0 && catalog.deletedBefore <= (this.#storedStarts.at(-1) ?? 0)) return;
+    await this.#inLane(remoteStorage, async () => {
+      const names = [...doomed];
+      await this.#remove(remoteStorage, names);
+      doomed.splice(0, names.length);
+    });
+  }
+
+  /**
+   * The store learns the start first, so that a restore never takes a deleted segment for a lost one. While deletion is
+   * held the segments stay, and the listing that follows the release finds them.
+   */
+  async #remove(remoteStorage: RemoteStorage, names: readonly string[], inventory?: Inventory): Promise<void> {
+    const { dir, catalog, log } = this.#remote;
+    const { deletedBefore } = catalog;
+    const { isDeletionHeld } = log.config;
+    this.#expectCurrent();
+    if (deletedBefore > 0 && !this.#storedStarts.includes(deletedBefore)) {
+      // A loss of power must not take the log's end below it.
+      if (deletedBefore > log.flusher.recoveryPoint) await log.flusher.flushAll();
+      const note: StartNote = { deletedBefore, leaderEpoch: log.epochs.latestEpoch };
+      await remoteStorage.write(dir + startName(deletedBefore), note);
+    }
+    if (!isDeletionHeld) await remoteStorage.removeSegments(dir, names, this.#expectCurrent, inventory);
+    // One that is higher is of a branch that was cut off, and would hide this one's records.
+    const isStale = (offset: number): boolean => (isDeletionHeld ? offset > deletedBefore : offset !== deletedBefore);
+    const stale = this.#storedStarts.filter(isStale);
+    for (const offset of stale) await remoteStorage.remove(dir + startName(offset));
+    this.#storedStarts = deletedBefore > 0 ? [deletedBefore] : [];
+  }
+
+  /** Rolling again and again in one round would make a segment of every batch. */
+  async #uploadNext(remoteStorage: RemoteStorage, mayRoll: boolean): Promise<boolean> {
+    const { log } = this.#remote;
+    const next = await this.#summarise((summary, nowMs) => {
+      const verdict = planUploads(summary, log.config, nowMs).find(({ action }) => action !== 'none');
+      if (verdict?.action === 'roll' && mayRoll) log.roll('retention');
+      return verdict?.action === 'upload' || mayRoll ? verdict : undefined;
+    });
+    if (next?.action === 'upload') await this.#inLane(remoteStorage, () => this.#upload(remoteStorage, next.segment));
+    return next !== undefined;
+  }
+
+  async #upload(remoteStorage: RemoteStorage, { baseOffset, endOffset, sizeBytes }: SegmentSummary): Promise<void> {
+    const remote = this.#remote;
+    const { log, dir } = remote;
+    await this.#parts.bindStore(this.#isSuspect);
+    // Otherwise a loss of power could give these offsets out again.
+    await log.flusher.flushClosed();
+    // The store's list of aborted transactions is never checked again.
+    await log.segments.aborted.confirm(endOffset, remoteStorage.signal);
+    const later = log.segments.all.filter((segment) => segment.baseOffset >= baseOffset);
+    if (later[0]?.baseOffset !== baseOffset) return;
+    log.segments.expectWhole(baseOffset, endOffset);
+    const modifiedMs = later[0].facts?.modifiedMs ?? log.context.clock.wallMs();
+    const epochs = new EpochHistory(log.epochs.entries.filter(({ startOffset }) => startOffset < endOffset));
+    epochs.dropBefore(baseOffset);
+    const { generation = 0 } = remote.catalog;
+    const name = segmentName({ baseOffset, endOffset }, log.epochs.latestEpoch, generation, log.context.random);
+    const previous = remote.segments.at(-1);
+    const order = {
+      key: dir + name,
+      dir: log.dir,
+      baseOffset,
+      endOffset,
+      sizeBytes,
+      indexIntervalBytes: log.config.indexIntervalBytes,
+      abortingOffsets: later.flatMap((segment) => (segment.hasAborted ? segment.baseOffset : [])),
+      earlierSnapshot: previous?.endOffset === baseOffset ? remote.partOf(previous, '.snapshot') : undefined,
+    };
+    const { endsInTransaction, ...facts } = await remoteStorage.io.call('upload', order, remoteStorage.signal);
+    // The map tells how that transaction ended, so its marker must last too.
+    if (endsInTransaction) await log.flusher.flushAll();
+    await this.#mayWrite(remoteStorage);
+    const place = { name, baseOffset, endOffset, logStartOffset: remote.startOffset };
+    const manifest: Manifest = { ...place, sizeBytes, modifiedMs, epochs: epochs.entries, ...facts };
+    await remoteStorage.write(`${order.key}.manifest`, manifest);
+    this.#isSuspect = false;
+    // No local copy goes before the store can tell that this segment should be there.
+    await this.#noteProgress(remoteStorage, manifest);
+    this.#expectCurrent();
+    remote.add(manifest);
+    remote.traffic.copiedBytes += sizeBytes;
+    this.changes++;
+    log.context.logger.info(`${log.dir}: uploaded offsets ${baseOffset} to ${endOffset - 1}, ${sizeBytes} bytes.`);
+    await remote.saveIfThereIsRoom();
+  }
+}

@@ -1,0 +1,237 @@
+import type { RemoteMode } from '../../config/remote-marks.ts';
+import { KlammError } from '../../platform/errors.ts';
+import { coalesce } from '../../platform/semaphore.ts';
+import type { EpochHistory, EpochStart } from '../format/epochs.ts';
+import { floorSlot } from '../format/index-format.ts';
+import { isDiskFull } from '../health/full-disk.ts';
+import type { Log } from '../log/log.ts';
+import type { RemoteSummary } from '../policy/summary.ts';
+import { aged } from '../policy/time-jumps.ts';
+import {
+  type Catalog,
+  endOffsetOf,
+  type Gap,
+  gapsIn,
+  isPartOfLog,
+  startOffsetOf,
+  summariseCatalog,
+  writeCatalog,
+} from './catalog.ts';
+import type { Located } from './io/remote-io.ts';
+import { generationIn, isBefore } from './keys.ts';
+import { epochsAcrossTiers, type Manifest, type PartName } from './manifest.ts';
+
+/** What is known of one partition's remote tier. Uploading, deleting and reading are files beside this. */
+export class RemoteLog {
+  readonly log: Log;
+  /** In the store. */
+  readonly dir: string;
+  /** Since the start. */
+  readonly traffic = { copiedBytes: 0, fetchedBytes: 0, copyErrors: 0, fetchErrors: 0 };
+  /** Deleted from the log, and perhaps not yet from the store. */
+  readonly doomed: string[] = [];
+  /** The store has been seen to hold what the catalog lists. Until then no local segment may go on its word. */
+  isConfirmed = false;
+  /** Why its background work is failing. */
+  problem: string | undefined;
+  /** The latest read that failed, until a read of that object succeeds or the segment goes. */
+  readProblem: { key: string; cause: string } | undefined;
+  /** What the store has lost, as of the latest look, until the log's start has passed all of it. */
+  loss: { endOffset: number; cause: string } | undefined;
+  #mode: RemoteMode;
+  #catalog: Catalog;
+  #saved: Catalog | undefined;
+  #remoteEpochs: { segments: readonly Manifest[]; entries: readonly EpochStart[] } | undefined;
+  #isClosed = false;
+
+  readonly #save = coalesce(async () => {
+    const catalog = this.#catalog;
+    if (catalog === this.#saved || this.#isClosed || !this.log.isUsable) return;
+    await writeCatalog(this.log.context.disk, this.log.dir, catalog);
+    this.#saved = catalog;
+  });
+
+  /** `before` is the mode that this broker last saw, if it has seen the topic since it started. */
+  constructor(
+    log: Log,
+    dir: string,
+    saved: Catalog | undefined,
+    { mode, before, isMember }: { mode: RemoteMode; before: RemoteMode | undefined; isMember: boolean },
+  ) {
+    const { logEndOffset: endOffset } = log;
+    this.log = log;
+    this.dir = dir;
+    this.#mode = before ?? mode;
+    this.#saved = saved;
+    this.#catalog = saved ?? { deletedBefore: 0, segments: [], generation: mode.generation };
+    // A loss of power can take the log's end below a start that was never acknowledged, and a truncation below any.
+    if (this.#catalog.deletedBefore > endOffset && (isMember || this.segments.length === 0))
+      this.#change({ deletedBefore: endOffset, segments: [] });
+    if (isMember && endOffsetOf(this.#catalog) > endOffset)
+      this.#change({ segments: this.segments.filter((each) => each.endOffset <= endOffset) });
+    if (log.localLogStartOffset > log.segments.first.baseOffset) this.deleteBefore(log.localLogStartOffset);
+    this.follow(mode);
+  }
+
+  get mode(): RemoteMode {
+    return this.#mode;
+  }
+
+  get isServed(): boolean {
+    return this.#mode.isTiered || isPartOfLog(this.#catalog);
+  }
+
+  /** For the topic's configs as they are now, and for a local start that may have moved. */
+  follow(mode: RemoteMode): void {
+    const { generation, isCopy } = this.#catalog;
+    const before = this.#mode;
+    this.#mode = mode;
+    if (isCopy) this.deleteBefore(this.log.localLogStartOffset);
+    // A broker that knows nothing of generations can take an order, and can have written the catalog.
+    const isPlainOrder = before.isTiered && mode.isDiscarded && mode.generation <= before.generation;
+    const hasOrder = generation === undefined ? mode.isDiscarded && mode.generation > 0 : generation < mode.generation;
+    // The log may have been compacted since the download, so the copy must not come back into it.
+    if (isPlainOrder || (isCopy && mode.isTiered)) this.#retire(() => true);
+    else if (hasOrder) this.#retire((name) => generationIn(name) === undefined);
+    else if (this.segments.some(({ name }) => isBefore(mode.generation, name))) this.#retire(() => false);
+    if ((generation ?? -1) < mode.generation) this.#change({ generation: mode.generation });
+    if (!before.isTiered || !mode.isTiered) this.#assumeStart();
+    this.#publish();
+  }
+
+  /** Gives up the segments of earlier generations, and those that `isSuperseded` picks. */
+  #retire(isSuperseded: (name: string) => boolean): void {
+    const names = this.segments.map(({ name }) => name).filter(isSuperseded);
+    const segments = this.segments.filter(({ name }) => !isSuperseded(name) && !isBefore(this.#mode.generation, name));
+    this.#change({ segments, superseded: [...(this.#catalog.superseded ?? []), ...names], isCopy: false });
+    [this.isConfirmed, this.loss, this.readProblem] = [false, undefined, undefined];
+    this.#assumeStart();
+  }
+
+  #assumeStart(): void {
+    const { localLogStartOffset: startOffset } = this.log;
+    if (this.segments.length === 0 && startOffset > this.startOffset) this.#change({ assumedStart: startOffset });
+  }
+
+  #publish(): void {
+    if (!this.#isClosed) this.log.remote = this.isServed ? this : undefined;
+  }
+
+  #change(change: Partial<Catalog>): void {
+    this.#catalog = { ...this.#catalog, ...change };
+  }
+
+  /** What a listing has shown besides the segments. */
+  note(change: Pick<Catalog, 'assumedStart' | 'superseded' | 'abandoned'>): void {
+    const { assumedStart, superseded = [], abandoned = [] } = this.#catalog;
+    const known = { assumedStart, superseded, abandoned };
+    if (JSON.stringify({ ...known, ...change }) !== JSON.stringify(known)) this.#change(change);
+  }
+
+  get catalog(): Catalog {
+    return this.#catalog;
+  }
+
+  get segments(): readonly Manifest[] {
+    return this.#catalog.segments;
+  }
+
+  /** If not, the store may hold segments between these and the local ones. */
+  get isKnown(): boolean {
+    const { assumedStart = 0 } = this.#catalog;
+    return this.isConfirmed || Math.max(endOffsetOf(this.#catalog), assumedStart) >= this.log.localLogStartOffset;
+  }
+
+  get startOffset(): number {
+    return startOffsetOf(this.#catalog, this.log.localLogStartOffset);
+  }
+
+  get gaps(): Gap[] {
+    return gapsIn(this.#catalog, this.log.localLogStartOffset);
+  }
+
+  /** Nothing passes over a gap. While the store is yet to be listed, that is the cause that is thrown. */
+  rejectGap({ baseOffset, endOffset }: Gap): never {
+    this.expectKnown();
+    const advice = 'Check klamm.remote.url, put the objects back, or pass over them with `klamm delete-records`.';
+    const message = `The store lacks offsets ${baseOffset} to ${endOffset - 1} in ${this.dir}. ${advice}`;
+    throw new KlammError('KLAMM_REMOTE_DAMAGED', message);
+  }
+
+  get trouble(): string | undefined {
+    return this.loss?.cause ?? this.problem ?? this.readProblem?.cause;
+  }
+
+  expectKnown(): void {
+    if (this.isKnown) return;
+    const off = this.log.config.tiering ? undefined : 'Remote storage is off for this broker or this topic.';
+    const cause = this.problem ?? off ?? 'It is being read.';
+    throw new KlammError('KLAMM_REMOTE_FAILED', `What the store holds is not known yet. ${cause}`);
+  }
+
+  summarise(): RemoteSummary {
+    const { jumps, localLogStartOffset: startOffset } = this.log;
+    const { segments, uploadedOffset } = summariseCatalog(this.#catalog, startOffset);
+    return {
+      startOffset: this.startOffset,
+      uploadedOffset: this.isConfirmed ? uploadedOffset : 0,
+      segments: jumps.length === 0 ? segments : segments.map((each) => ({ ...each, ...aged(each, jumps) })),
+      problem: this.trouble,
+    };
+  }
+
+  /** Of the first segment that ends above `offset`, or the number of segments. */
+  indexOf(offset: number): number {
+    const { segments } = this;
+    return floorSlot({ count: segments.length, keyAt: (slot) => segments[slot]?.endOffset ?? 0 }, offset) + 1;
+  }
+
+  partOf({ name, parts }: Manifest, part: PartName): Located {
+    return { ...parts[part], key: `${this.dir}${name}.indexes` };
+  }
+
+  epochs(): EpochHistory {
+    const { segments } = this;
+    // A fetch can ask, and there may be a million segments.
+    if (this.#remoteEpochs?.segments !== segments)
+      this.#remoteEpochs = { segments, entries: epochsAcrossTiers(segments, []).entries };
+    return epochsAcrossTiers([], [...this.#remoteEpochs.entries, ...this.log.epochs.entries]);
+  }
+
+  add(manifest: Manifest): void {
+    this.replace([...this.segments, manifest]);
+  }
+
+  /** The caller saves, and only then raises the local start: the other way round, a crash could leave a gap. */
+  deleteBefore(offset: number): void {
+    if (offset > this.#catalog.deletedBefore) this.replace(this.segments, offset);
+  }
+
+  replace(segments: readonly Manifest[], deletedBefore: number = this.#catalog.deletedBefore): void {
+    for (const { name, endOffset } of segments) {
+      if (endOffset > deletedBefore) break;
+      this.doomed.push(name);
+      if (this.readProblem?.key.includes(name)) this.readProblem = undefined;
+    }
+    if (this.loss && this.loss.endOffset <= deletedBefore) this.loss = undefined;
+    this.#change({ deletedBefore, segments: segments.filter(({ endOffset }) => endOffset > deletedBefore) });
+    this.#publish();
+  }
+
+  save(): Promise<void> {
+    return this.#save();
+  }
+
+  /** Uploading is what frees a full disk, so it goes on without the catalog. */
+  async saveIfThereIsRoom(): Promise<void> {
+    await this.#save().catch((error: unknown) => {
+      if (!isDiskFull(error)) throw error;
+    });
+  }
+
+  /** Resolves once the catalog is being written no more. */
+  async close(): Promise<void> {
+    this.#isClosed = true;
+    await this.#save();
+  }
+}

@@ -1,0 +1,106 @@
+import { Semaphore } from '../../platform/semaphore.ts';
+import type { Uuid } from '../../platform/uuid.ts';
+import type { Catalog } from './catalog.ts';
+import { decodeDocument, encodeDocument } from './document.ts';
+import type { RemoteIo } from './io/remote-io.ts';
+import { isTemporary, OBJECT_KINDS, progressPrefix, topicPrefix } from './keys.ts';
+import type { Manifest } from './manifest.ts';
+import { Inventory } from './reconcile.ts';
+
+/** For one piece of work. Small requests cost time and not bandwidth, so several overlap. */
+const MAX_SMALL_REQUESTS = 8;
+
+/** Ends only once none is under way, and begins no more after one has failed. */
+async function inParallel<T>(items: readonly T[], task: (item: T) => Promise<unknown>): Promise<void> {
+  const lanes = new Semaphore(MAX_SMALL_REQUESTS);
+  const errors: unknown[] = [];
+  const attempt = async (item: T): Promise<unknown> =>
+    errors.length > 0 || task(item).catch((error) => errors.push(error));
+  await Promise.all(items.map((item) => lanes.run(() => attempt(item))));
+  if (errors.length > 0) throw errors[0];
+}
+
+/** The store in terms of Klamm's layout, for one piece of work that `signal` ends. */
+export class RemoteStorage {
+  readonly io: RemoteIo;
+  readonly signal: AbortSignal;
+
+  constructor(io: RemoteIo, signal: AbortSignal) {
+    this.io = io;
+    this.signal = signal;
+  }
+
+  list(dir: string) {
+    return this.io.call('list', dir, this.signal);
+  }
+
+  async read<Content>(key: string): Promise<Content | undefined> {
+    return decodeDocument(await this.io.call('get', key, this.signal), key);
+  }
+
+  write(key: string, content: unknown): Promise<void> {
+    return this.io.call('put', { key, bytes: encodeDocument(content) }, this.signal);
+  }
+
+  remove(key: string): Promise<void> {
+    return this.io.call('remove', key, this.signal);
+  }
+
+  async takeInventory(dir: string): Promise<Inventory> {
+    return new Inventory((await this.list(dir)).objects);
+  }
+
+  /** Of the segments that the catalog lacks. Those that are damaged, or gone by now, are left out. */
+  async readNewManifests(dir: string, inventory: Inventory, catalog: Catalog): Promise<Manifest[]> {
+    const known = new Set(catalog.segments.map(({ name }) => name));
+    const deletedBefore = Math.max(inventory.deletedBefore, catalog.deletedBefore);
+    const segments = inventory.finished.filter(({ name, endOffset }) => !known.has(name) && endOffset > deletedBefore);
+    const manifests: Manifest[] = [];
+    await inParallel(segments, async ({ name }) => {
+      const manifest = await this.read<Manifest>(`${dir}${name}.manifest`);
+      if (manifest?.name === name) manifests.push(manifest);
+    });
+    return manifests.sort((a, b) => a.baseOffset - b.baseOffset);
+  }
+
+  /**
+   * Each manifest goes before its records. With an inventory, so does whatever a failed write has left. `expectDue` is
+   * asked before each segment, and throws to stop the rest.
+   */
+  removeSegments(dir: string, names: readonly string[], expectDue: () => void, inventory?: Inventory): Promise<void> {
+    return inParallel(names, async (name) => {
+      expectDue();
+      const { objects = [] } = inventory?.segments.get(name) ?? inventory?.retired.get(name) ?? {};
+      for (const each of new Set([...OBJECT_KINDS.map((kind) => name + kind), ...objects.map((each) => each.name)]))
+        await this.remove(dir + each);
+    });
+  }
+
+  /** Deletes what failed writes left in a directory before a time. Resolves to whether younger ones remain. */
+  async removeTemporaries(dir: string, beforeMs: number): Promise<boolean> {
+    const left = (await this.list(dir)).objects.filter(({ name }) => isTemporary(name));
+    const old = left.filter(({ modifiedMs }) => modifiedMs <= beforeMs);
+    await inParallel(old, ({ name }) => this.remove(dir + name));
+    return old.length < left.length;
+  }
+
+  /**
+   * Only for a topic that is deleted: its id is never used again, so nothing that is listed can be a later upload.
+   * Start offsets go last, so that what a crash leaves holds no deleted record.
+   */
+  async removeTopic(clusterId: string, topicId: Uuid, expectDue: () => void): Promise<void> {
+    const [dir, progress] = [topicPrefix(clusterId, topicId), progressPrefix(clusterId)];
+    const notes = (await this.list(progress)).objects.filter(({ name }) => name.startsWith(`${topicId}.`));
+    expectDue();
+    await inParallel(notes, ({ name }) => this.remove(progress + name));
+    for (const partition of (await this.list(dir)).dirs) {
+      const inner = `${dir}${partition}/`;
+      const { objects } = await this.list(inner);
+      const inventory = new Inventory(objects);
+      await this.removeSegments(inner, [...inventory.segments.keys()], expectDue, inventory);
+      for (const { name } of objects) if (/^\d{20}\.start/.test(name)) await this.remove(inner + name);
+      await this.remove(inner);
+    }
+    await this.remove(dir);
+  }
+}

@@ -1,0 +1,83 @@
+import { asBuffer } from '../../platform/bytes.ts';
+import { type BatchHeader, NO_TIMESTAMP, readHeader } from '../../record/header.ts';
+import { readRecords } from '../../record/records.ts';
+import { findByTime } from '../../record/search.ts';
+import type { FoundRecord } from '../log/search.ts';
+import { downloadMap } from './download.ts';
+import type { Manifest } from './manifest.ts';
+import type { RemoteLog } from './remote-log.ts';
+import type { RemoteStorage } from './remote-storage.ts';
+
+/** The batches of a segment that reach both `timestamp` and the log's start. Only chunks that have one are read. */
+async function* batchesFrom(
+  remoteStorage: RemoteStorage,
+  remote: RemoteLog,
+  segment: Manifest,
+  timestamp: () => number,
+): AsyncGenerator<[Buffer, BatchHeader]> {
+  if (segment.maxTimestamp < timestamp()) return;
+  const { chunks } = await downloadMap(remoteStorage, remote.dir, segment);
+  for (const chunk of chunks) {
+    if (chunk.maxTimestamp < timestamp() || chunk.endOffset <= remote.startOffset) continue;
+    const bytes = asBuffer(
+      await remoteStorage.io.call(
+        'getPart',
+        { ...chunk, key: `${remote.dir}${segment.name}.log` },
+        remoteStorage.signal,
+      ),
+    );
+    remote.traffic.fetchedBytes += bytes.length;
+    for (let at = 0; at < bytes.length; ) {
+      const header = readHeader(bytes, at);
+      at += header.sizeBytes;
+      if (header.maxTimestamp >= timestamp()) yield [bytes.subarray(at - header.sizeBytes, at), header];
+    }
+  }
+}
+
+function remoteOnly(remote: RemoteLog): Manifest[] {
+  remote.expectKnown();
+  return remote.segments.filter(({ baseOffset }) => baseOffset < remote.log.localLogStartOffset);
+}
+
+/** As `searchByTime`, among the segments that are no longer local. */
+export async function searchRemoteByTime(
+  remoteStorage: RemoteStorage,
+  remote: RemoteLog,
+  timestamp: number,
+): Promise<FoundRecord | undefined> {
+  for (const segment of remoteOnly(remote)) {
+    for await (const [batch, { leaderEpoch }] of batchesFrom(remoteStorage, remote, segment, () => timestamp)) {
+      const record = findByTime(batch, timestamp, remote.startOffset);
+      if (record) return { ...record, leaderEpoch };
+    }
+  }
+  return undefined;
+}
+
+/** The first of their records with the largest timestamp, if that is at least `floor`. */
+export async function searchRemoteNewest(
+  remoteStorage: RemoteStorage,
+  remote: RemoteLog,
+  floor: number,
+): Promise<FoundRecord | undefined> {
+  let newest = NO_TIMESTAMP;
+  // The first comes last: its own largest timestamp may be that of a deleted record, and only reading it tells.
+  for (const segment of remoteOnly(remote).reverse()) {
+    if (segment.baseOffset >= remote.startOffset) {
+      newest = Math.max(newest, segment.maxTimestamp);
+      continue;
+    }
+    for await (const [batch, header] of batchesFrom(remoteStorage, remote, segment, () =>
+      Math.max(floor, newest + 1),
+    )) {
+      const isWhole = header.baseOffset > remote.startOffset;
+      const kept = isWhole ? [] : readRecords(batch).filter(({ offset }) => offset >= remote.startOffset);
+      newest = kept.reduce(
+        (max, { timestamp }) => Math.max(max, timestamp),
+        Math.max(newest, isWhole ? header.maxTimestamp : -1),
+      );
+    }
+  }
+  return newest >= Math.max(floor, 0) ? searchRemoteByTime(remoteStorage, remote, newest) : undefined;
+}

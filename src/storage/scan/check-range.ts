@@ -1,0 +1,121 @@
+import type { Disk } from '../../platform/disk/disk.ts';
+import { readFile } from '../../platform/disk/files.ts';
+import type { Job, Steps } from '../../platform/threads/jobs.ts';
+import { Attribute, type BatchHeader, MAGIC, NO_TIMESTAMP } from '../../record/header.ts';
+import type { EpochStart } from '../format/epochs.ts';
+import { pathOf } from '../format/file-names.ts';
+import { Entries, TIME_INDEX } from '../format/index-format.ts';
+import type { OffsetSpan } from '../format/segment-list.ts';
+import type { ByteSource } from './batch-cursor.ts';
+import { type Boundary, CheckingCursor, type SegmentBounds } from './checking-cursor.ts';
+import { Witnesses } from './witnesses.ts';
+
+const WINDOW_BYTES = 512 << 10;
+
+export interface RangeInput {
+  dir: string;
+  bounds: SegmentBounds;
+  from: Boundary;
+  /** The check ends with the batch that reaches this. */
+  untilPosition: number;
+  /** For a check of the whole segment: what its time index claims. Its entries are checked too. */
+  maxTimestamp?: number;
+  /** The log's history, against which each batch's leader epoch is held. */
+  epochs?: readonly EpochStart[];
+}
+
+export interface RangeResult {
+  /** Where the good batches end. */
+  to: Boundary;
+  /** Otherwise the batches or the index are at fault, and only reading the whole segment can tell which. */
+  isSound: boolean;
+  hasTransactions: boolean;
+  /** Batches whose records are whole, and whose leader epoch is wrong. */
+  wrongEpochs: OffsetSpan[];
+}
+
+export const checkRangeJob: Job<RangeInput, RangeResult> = {
+  name: 'check-range',
+  *run(input, { disk }) {
+    const data = disk.open(pathOf(input.dir, input.bounds.baseOffset, '.log'), 'read');
+    try {
+      if (input.maxTimestamp === undefined) return yield* checkRange(data, input, disk);
+      const times = new TimeCheck(disk, input);
+      const result = yield* checkRange(data, input, disk, (header) => times.add(header));
+      return { ...result, isSound: result.isSound && times.agree && times.maxTimestamp === input.maxTimestamp };
+    } finally {
+      data.close();
+    }
+  },
+};
+
+export function* checkRange(
+  source: ByteSource,
+  { dir, bounds, from, untilPosition, epochs = [] }: RangeInput,
+  disk: Disk,
+  visit?: (header: BatchHeader) => void,
+): Steps<RangeResult> {
+  const window = Buffer.allocUnsafeSlow(Math.min(WINDOW_BYTES, bounds.sizeBytes - from.position));
+  const cursor = new CheckingCursor(source, bounds, from, window, new Witnesses(disk, dir, bounds));
+  let position = from.position;
+  let attributes = 0;
+  const epochCheck = new LeaderEpochCheck(epochs);
+  for (let stepEnd = position + WINDOW_BYTES; position < untilPosition; ) {
+    const header = cursor.next();
+    if (!header) break;
+    visit?.(header);
+    epochCheck.add(header);
+    attributes |= header.attributes;
+    position += header.sizeBytes;
+    if (position < stepEnd) continue;
+    stepEnd = position + WINDOW_BYTES;
+    yield;
+  }
+  const hasTransactions = (attributes & Attribute.transactional) !== 0;
+  const to = { position, nextOffset: cursor.nextOffset };
+  return { to, isSound: position >= untilPosition, hasTransactions, wrongEpochs: epochCheck.wrong };
+}
+
+/** The epoch is outside the checksum. Where several batches in a row differ from the history, that is what is wrong. */
+class LeaderEpochCheck {
+  readonly wrong: OffsetSpan[] = [];
+  readonly #epochs: readonly EpochStart[];
+  #slot = -1;
+  #differing = 0;
+
+  constructor(epochs: readonly EpochStart[]) {
+    this.#epochs = epochs;
+  }
+
+  add({ baseOffset, lastOffset, leaderEpoch, magic }: BatchHeader): void {
+    while ((this.#epochs[this.#slot + 1]?.startOffset ?? Infinity) <= baseOffset) this.#slot++;
+    const differs = this.#slot >= 0 && magic === MAGIC && this.#epochs[this.#slot]?.epoch !== leaderEpoch;
+    this.#differing = differs ? this.#differing + 1 : 0;
+    if (this.#differing === 1) this.wrong.push({ baseOffset, endOffset: lastOffset + 1 });
+    else if (this.#differing === 2) this.wrong.pop();
+  }
+}
+
+/** A search skips what lies before an entry's batch, so all of that must be older than the entry. */
+class TimeCheck {
+  maxTimestamp = NO_TIMESTAMP;
+  agree = true;
+  readonly #entries: Entries;
+  readonly #baseOffset: number;
+  #slot = 0;
+
+  constructor(disk: Disk, { dir, bounds: { baseOffset } }: RangeInput) {
+    this.#entries = new Entries(TIME_INDEX, readFile(disk, pathOf(dir, baseOffset, '.timeindex')));
+    this.#baseOffset = baseOffset;
+  }
+
+  add({ lastOffset, maxTimestamp }: BatchHeader): void {
+    const entries = this.#entries;
+    for (; this.#slot < entries.count && this.#baseOffset + entries.valueAt(this.#slot) <= lastOffset; this.#slot++) {
+      this.agree &&= entries.keyAt(this.#slot) > this.maxTimestamp;
+    }
+    // An entry that points too far would hide the ones after it from this check.
+    if (this.#slot < entries.count) this.agree &&= entries.keyAt(this.#slot) > maxTimestamp;
+    this.maxTimestamp = Math.max(this.maxTimestamp, maxTimestamp);
+  }
+}

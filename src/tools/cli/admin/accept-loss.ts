@@ -1,0 +1,127 @@
+import type { Cluster } from '../../../client/cluster.ts';
+import { committedOffsets } from '../../../client/group-offsets.ts';
+import { listGroups } from '../../../client/groups.ts';
+import { inOrder, nameOf, type TopicPartition } from '../../../client/leaders.ts';
+import { accepted } from '../../../client/rejection.ts';
+import { codeOf, KlammError, messageOf } from '../../../platform/errors.ts';
+import { inTimeOr } from '../../../platform/time/clock.ts';
+import { AcceptLoss, DescribeLosses } from '../../../protocol/own-messages.ts';
+import { propertiesOf, withCluster } from '../connect.ts';
+import type { AcceptLossFlags } from '../definitions/accept-loss.ts';
+import { mistake } from '../definitions/shared.ts';
+import { printJson, printLines } from '../output.ts';
+import { reportFailure } from './print.ts';
+
+/** Nothing tells how far the lost records went, and no partition takes this many between two notes of its end. */
+const SKIPPED_OFFSETS = 1_000_000_000;
+/** The coordinator's own partition may be among the lost. */
+const GROUPS_TIMEOUT_MS = 10_000;
+
+interface Loss extends TopicPartition {
+  readonly cause: string;
+  /** The one whose replica has the most, and will lead. */
+  readonly broker: number;
+  /** Records from here on are lost. */
+  readonly endOffset: number;
+  /** The highest that a replica, the remote store or a group is known to have reached. */
+  readonly reachedOffset: number;
+  readonly nextOffset: number;
+  readonly downBrokers: readonly number[];
+}
+
+async function replicasOn(cluster: Cluster, broker: number) {
+  const connection = await cluster.connectionTo(broker);
+  const response = await connection.call(DescribeLosses, {}).catch((error: unknown) => {
+    if (codeOf(error) !== 'KLAMM_DISCONNECTED') throw error;
+    throw new KlammError('KLAMM_DISCONNECTED', `Broker ${broker} hung up. It may be Kafka, or an older Klamm.`);
+  });
+  return accepted('list the losses', response).replicas.map((replica) => ({ ...replica, broker }));
+}
+
+/** By partition, as far as the coordinators answer. */
+async function highestCommits(cluster: Cluster): Promise<Map<string, number>> {
+  const highest = new Map<string, number>();
+  const read = async (): Promise<void> => {
+    for (const { groupId } of await listGroups(cluster)) {
+      for (const commit of await committedOffsets(cluster, groupId, false).catch(() => [])) {
+        highest.set(nameOf(commit), Math.max(commit.offset, highest.get(nameOf(commit)) ?? 0));
+      }
+    }
+  };
+  await inTimeOr(cluster.clock, GROUPS_TIMEOUT_MS, read(), undefined).catch(() => {});
+  return highest;
+}
+
+async function findLosses(cluster: Cluster, flags: AcceptLossFlags): Promise<Loss[]> {
+  const replicas = (await Promise.all([...cluster.brokers.keys()].map((id) => replicasOn(cluster, id))))
+    .flat()
+    .filter(({ topic, partition }) => (flags.topic ?? topic) === topic && (flags.partition ?? partition) === partition);
+  const causes = new Map(replicas.flatMap((replica) => (replica.cause ? [[nameOf(replica), replica.cause]] : [])));
+  if (causes.size === 0) return [];
+  const [commits] = await Promise.all([highestCommits(cluster), cluster.describe()]);
+  const best = new Map<string, (typeof replicas)[number]>();
+  for (const replica of replicas.toSorted((a, b) => a.lastEpoch - b.lastEpoch || a.endOffset - b.endOffset)) {
+    const name = nameOf(replica);
+    const reachedOffset = Math.max(replica.reachedOffset, best.get(name)?.reachedOffset ?? commits.get(name) ?? 0);
+    if (causes.has(name)) best.set(name, { ...replica, reachedOffset });
+  }
+  const losses = [...best].map(([name, { topic, partition, broker, endOffset, reachedOffset }]): Loss => {
+    const hosts = cluster.topics.get(topic)?.partitions[partition]?.replicaNodes ?? [];
+    const downBrokers = hosts.filter((id) => !cluster.brokers.has(id));
+    const nextOffset = flags.nextOffset ?? reachedOffset + SKIPPED_OFFSETS;
+    if (nextOffset < reachedOffset) {
+      throw mistake(`${name} had reached offset ${reachedOffset}, so --next-offset must be at least that.`);
+    }
+    return {
+      topic,
+      partition,
+      cause: causes.get(name) ?? '',
+      broker,
+      endOffset,
+      reachedOffset,
+      nextOffset,
+      downBrokers,
+    };
+  });
+  return losses.sort(inOrder);
+}
+
+function describe(loss: Loss, isDone: boolean): string[] {
+  const { cause, broker, endOffset, reachedOffset, nextOffset, downBrokers } = loss;
+  const lost =
+    reachedOffset > endOffset
+      ? `Lost: offsets ${endOffset} to ${reachedOffset - 1}, and any that came after them.`
+      : `Lost: any records that it had from offset ${endOffset} on.`;
+  const down = `Broker ${downBrokers.join(' and ')} has a replica and is down. It may have more.`;
+  return [
+    `${nameOf(loss)}: ${cause}.`,
+    `  ${lost}`,
+    ...(downBrokers.length > 0 ? [`  ${down}`] : []),
+    `  It ${isDone ? 'goes' : 'would go'} on from offset ${nextOffset}, on broker ${broker}.`,
+  ];
+}
+
+export async function acceptLoss(flags: AcceptLossFlags): Promise<void> {
+  if (flags.partition !== undefined && flags.topic === undefined) throw mistake('--partition needs --topic.');
+  if (flags.nextOffset !== undefined && flags.partition === undefined) {
+    throw mistake('--next-offset needs --topic and --partition.');
+  }
+  await withCluster(propertiesOf(flags), async (cluster) => {
+    if (flags.topic !== undefined)
+      accepted(`describe the topic ${flags.topic}`, (await cluster.describe([flags.topic]))[0]);
+    const outcomes: (Loss & { isAccepted: boolean })[] = [];
+    for (const loss of await findLosses(cluster, flags)) {
+      const accept = async (): Promise<boolean> => {
+        const connection = await cluster.connectionTo(loss.broker);
+        accepted(`accept the loss of ${nameOf(loss)}`, await connection.call(AcceptLoss, loss));
+        return true;
+      };
+      const isAccepted = flags.execute && (await accept().catch((error: unknown) => reportFailure(messageOf(error))));
+      outcomes.push({ ...loss, isAccepted: isAccepted === true });
+    }
+    if (flags.json) return printJson({ partitions: outcomes });
+    if (outcomes.length === 0) return printLines(['No partition has an unknown end.']);
+    const advice = flags.execute ? [] : ['', 'Nothing was changed. To give up these records, add --execute.'];
+    return printLines([...outcomes.flatMap((loss) => describe(loss, loss.isAccepted)), ...advice]);
+  });
+}

@@ -1,0 +1,75 @@
+import { askLeaders, byTopic, flatten, nameOf, type TopicPartition } from '../../../client/leaders.ts';
+import { MAX_INT32 } from '../../../client/properties.ts';
+import { readUserFile } from '../../../platform/disk/user-file.ts';
+import { KlammError, messageOf } from '../../../platform/errors.ts';
+import { DeleteRecords } from '../../../protocol/messages/delete-records.ts';
+import { propertiesOf, withCluster } from '../connect.ts';
+import type { DeleteRecordsFlags } from '../definitions/delete-records.ts';
+import { mistake } from '../definitions/shared.ts';
+import { printExact, reportFailure } from './print.ts';
+
+export const MAX_PLAN_BYTES = 16 * 1024 * 1024;
+
+type Cut = TopicPartition & { offset: number };
+
+function isCut(entry: Partial<Record<keyof Cut, unknown>> | null): entry is Cut {
+  const isWithin = (value: unknown, min: number, max: number): boolean =>
+    typeof value === 'number' && Number.isInteger(value) && value >= min && value <= max;
+  return (
+    typeof entry?.topic === 'string' &&
+    isWithin(entry.partition, 0, MAX_INT32) &&
+    isWithin(entry.offset, -1, Number.MAX_SAFE_INTEGER)
+  );
+}
+
+/** The whole file is checked before anything is deleted. */
+function readCuts(path: string): Cut[] {
+  const bad = (fault: string): KlammError =>
+    new KlammError('KLAMM_BAD_VALUE', `${path} ${fault}. \`klamm delete-records --help\` has an example.`);
+  const text = readUserFile(path, MAX_PLAN_BYTES).toString().trim();
+  let plan: { version?: unknown; partitions?: unknown } | null;
+  try {
+    plan = JSON.parse(text);
+  } catch (error) {
+    throw bad(`is not JSON (${messageOf(error).replaceAll('\n', ' ')})`);
+  }
+  if ((plan?.version ?? 1) !== 1) throw bad('has a version other than 1');
+  if (!Array.isArray(plan?.partitions)) throw bad('has no list of "partitions"');
+  const seen = new Set<string>();
+  return plan.partitions.map((entry, index) => {
+    if (!isCut(entry)) throw bad(`needs a topic, a partition and an offset from -1 on in entry ${index + 1}`);
+    if (seen.has(nameOf(entry))) throw bad(`names ${nameOf(entry)} twice`);
+    seen.add(nameOf(entry));
+    return entry;
+  });
+}
+
+function cutsOf({ offsetJsonFile, topic, partition, offset }: DeleteRecordsFlags): Cut[] {
+  const cut = { topic, partition, offset };
+  if (offsetJsonFile === undefined && isCut(cut)) return [cut];
+  if (offsetJsonFile !== undefined && (topic ?? partition ?? offset) === undefined) return readCuts(offsetJsonFile);
+  throw mistake('Give either --offset-json-file, or all of --topic, --partition and --offset.');
+}
+
+export async function deleteRecords(flags: DeleteRecordsFlags): Promise<void> {
+  const cuts = cutsOf(flags);
+  await withCluster(propertiesOf(flags), async (cluster) => {
+    const outcomes = await askLeaders(cluster, cuts, {
+      what: 'delete records of',
+      async send(connection, own) {
+        const topics = byTopic(own, ({ partition, offset }) => ({ partitionIndex: partition, offset }));
+        const timeoutMs = cluster.settings.requestTimeoutMs;
+        return flatten((await connection.call(DeleteRecords, { topics, timeoutMs })).topics);
+      },
+    });
+    const lines = cuts.map((cut) => {
+      const outcome = outcomes.get(cut);
+      const result =
+        outcome instanceof KlammError ? `error: ${outcome.message}` : `low_watermark: ${outcome?.lowWatermark}`;
+      return `partition: ${nameOf(cut)}\t${result}`;
+    });
+    await printExact(['Executing records delete operation', 'Records delete operation completed:', ...lines]);
+    const failure = [...outcomes.values()].find((outcome) => outcome instanceof KlammError);
+    if (failure) reportFailure(messageOf(failure));
+  });
+}

@@ -1,0 +1,53 @@
+import { flatten, inOrder, nameOf } from '../../../client/leaders.ts';
+import { accepted, errorName } from '../../../client/rejection.ts';
+import type { Connection } from '../../../network/client-connection.ts';
+import { DescribeLogDirs } from '../../../protocol/messages/describe-log-dirs.ts';
+import { propertiesOf, withCluster } from '../connect.ts';
+import type { LogDirsFlags } from '../definitions/log-dirs.ts';
+import { commaList, mistake } from '../definitions/shared.ts';
+import { printExact } from './print.ts';
+
+/** Kafka's tool names the Java class, and monitoring scripts look for it. */
+const JAVA_ERRORS: Readonly<Record<string, string>> = {
+  KAFKA_STORAGE_ERROR: 'org.apache.kafka.common.errors.KafkaStorageException',
+};
+
+async function directoriesOf(connection: Connection, topics: ReadonlySet<string>): Promise<object[]> {
+  const { results } = accepted(
+    'describe the log directories',
+    await connection.call(DescribeLogDirs, { topics: null }),
+  );
+  return results.map(({ logDir, errorCode, topics: held }) => ({
+    partitions: flatten(held.filter(({ name }) => topics.size === 0 || topics.has(name)))
+      .sort(inOrder)
+      .map((replica) => ({
+        partition: nameOf(replica),
+        size: replica.partitionSize,
+        offsetLag: replica.offsetLag,
+        isFuture: replica.isFutureKey,
+      })),
+    error: errorCode === 0 ? null : (JAVA_ERRORS[errorName(errorCode)] ?? errorName(errorCode)),
+    logDir,
+  }));
+}
+
+export function logDirs(flags: LogDirsFlags): Promise<void> {
+  return withCluster(propertiesOf(flags), async (cluster) => {
+    const live = [...cluster.brokers.keys()].sort((a, b) => a - b);
+    const asked = commaList(flags.brokerList);
+    const missing = asked.find((id) => !live.includes(Number(id)));
+    if (missing !== undefined) throw mistake(`There is no live broker ${missing}. The cluster has ${live.join(', ')}.`);
+    const ids = live.filter((id) => asked.length === 0 || asked.map(Number).includes(id));
+    const topics = new Set(commaList(flags.topicList));
+    const describe = async (broker: number): Promise<object> => ({
+      broker,
+      logDirs: await cluster.onBroker(broker, (connection) => directoriesOf(connection, topics)),
+    });
+    const brokers = await Promise.all(ids.map(describe));
+    await printExact([
+      'Querying brokers for log directories information',
+      `Received log directory information from brokers ${ids}`,
+      JSON.stringify({ brokers, version: 1 }),
+    ]);
+  });
+}

@@ -1,0 +1,47 @@
+import { isRetriable } from '../../../client/rejection.ts';
+import { KlammError, messageOf } from '../../../platform/errors.ts';
+import { printable } from '../../../platform/logger.ts';
+import { remark, write } from '../output.ts';
+
+/** Lines that scripts parse: exact in a pipe, and with every control character but the tab escaped on a terminal. */
+export function printExact(lines: readonly string[]): Promise<void> {
+  const shown = process.stdout.isTTY ? lines.map((line) => line.split('\t').map(printable).join('\t')) : lines;
+  return write(shown.map((line) => `${line}\n`).join(''));
+}
+
+export interface PaddedColumn<Row> {
+  readonly title: string;
+  readonly cell: (row: Row) => string | number | undefined;
+  /** The column is this wide, and wider for a longer cell only if it `grows`. */
+  readonly width: number;
+  readonly grows?: boolean;
+}
+
+/** A table as Kafka's group tool prints it, trailing blanks included. A missing value is a dash. */
+export function paddedTable<Row>(columns: readonly PaddedColumn<Row>[], rows: readonly Row[]): string[] {
+  const cells = rows.map((row) => columns.map(({ cell }) => `${cell(row) ?? '-'}`));
+  const widths = columns.map(({ width, grows }, index) =>
+    grows ? cells.reduce((max, line) => Math.max(max, line[index]?.length ?? 0), width) : width,
+  );
+  return [columns.map(({ title }) => title), ...cells].map((line) =>
+    line.map((text, index) => text.padEnd(widths[index] ?? 0)).join(' '),
+  );
+}
+
+/** Reports one part that failed, while the others go on. The command ends with an exit code of 1. */
+export function reportFailure(line: string): void {
+  remark(line);
+  process.exitCode = 1;
+}
+
+/** One item's rejection does not keep the others from their turn. A broker that is out of reach does. */
+export async function eachOrReport<T>(items: readonly T[], work: (item: T) => Promise<void>): Promise<void> {
+  for (const item of items) {
+    try {
+      await work(item);
+    } catch (error) {
+      if (!(error instanceof KlammError) || isRetriable(error)) throw error;
+      reportFailure(messageOf(error));
+    }
+  }
+}

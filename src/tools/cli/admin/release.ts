@@ -1,0 +1,114 @@
+import type { Cluster, TopicMetadata } from '../../../client/cluster.ts';
+import { describeConfigs, Resource, valueIn } from '../../../client/configs.ts';
+import { flatten, nameOf, partitionsOf } from '../../../client/leaders.ts';
+import { offsetsAt, Position } from '../../../client/offsets.ts';
+import { DELETION_HOLD } from '../../../config/deletion-hold.ts';
+import { formatBytes, formatDuration } from '../../../config/units.ts';
+import { KlammError } from '../../../platform/errors.ts';
+import { DescribeLogDirs } from '../../../protocol/messages/describe-log-dirs.ts';
+import { counted } from '../../../reports/words.ts';
+import { propertiesOf, withCluster } from '../connect.ts';
+import type { ReleaseFlags } from '../definitions/release.ts';
+import { printLines } from '../output.ts';
+import { formatTable } from '../table.ts';
+import { alterResource } from './resource-configs.ts';
+
+interface Row {
+  topic: string;
+  policy: string;
+  /** Infinity if there is no limit, or the policy does not delete. */
+  retentionMs: number;
+  retentionBytes: number;
+  goes: string[];
+}
+
+const limitText = (limit: number, format: (limit: number) => string): string =>
+  limit === Infinity ? '-' : format(limit);
+
+/** Of each partition's largest replica. */
+async function localSizes(cluster: Cluster): Promise<Map<string, number>> {
+  const sizes = new Map<string, number>();
+  for (const id of cluster.brokers.keys()) {
+    const { results } = await cluster.onBroker(id, (connection) => connection.call(DescribeLogDirs, { topics: null }));
+    for (const replica of results.flatMap(({ topics }) => flatten(topics))) {
+      sizes.set(nameOf(replica), Math.max(replica.partitionSize, sizes.get(nameOf(replica)) ?? 0));
+    }
+  }
+  return sizes;
+}
+
+/** Retention takes whole segments, so it may take fewer. */
+async function describeExpired(cluster: Cluster, topic: TopicMetadata, retentionMs: number): Promise<string[]> {
+  if (retentionMs === Infinity) return [];
+  if (topic.partitions.some(({ leaderId }) => leaderId < 0)) return ['unknown, as a partition has no leader'];
+  const partitions = partitionsOf(topic);
+  const starts = await offsetsAt(cluster, partitions, Position.earliest);
+  const kept = await offsetsAt(cluster, partitions, Math.max(0, Math.floor(cluster.clock.wallMs() - retentionMs)));
+  const count = kept.reduce((sum, offset, index) => sum + Math.max(0, offset - (starts[index] ?? 0)), 0);
+  return count > 0 ? [`up to ${counted(count, 'record')} past retention.ms`] : [];
+}
+
+async function rowOf(cluster: Cluster, topic: TopicMetadata, sizes: ReadonlyMap<string, number>): Promise<Row> {
+  const configs = await describeConfigs(cluster, Resource.topic, topic.name);
+  const policy = valueIn(configs, 'cleanup.policy') ?? '';
+  const isTiered = valueIn(configs, 'remote.storage.enable') === 'true';
+  const deletes = policy.includes('delete') || (isTiered && policy === '');
+  const limitOf = (name: string): number => {
+    const limit = Number(valueIn(configs, name));
+    return deletes && limit >= 0 && limit <= Number.MAX_SAFE_INTEGER ? limit : Infinity;
+  };
+  const [retentionMs, retentionBytes] = [limitOf('retention.ms'), limitOf('retention.bytes')];
+  const excessBytes = partitionsOf(topic).reduce(
+    (sum, partition) => sum + Math.max(0, (sizes.get(nameOf(partition)) ?? 0) - retentionBytes),
+    0,
+  );
+  const expired = await describeExpired(cluster, topic, retentionMs).catch((error: unknown) => {
+    if (error instanceof KlammError) return [`unknown (${error.message})`];
+    throw error;
+  });
+  const goes = [
+    ...expired,
+    ...(excessBytes > 0 ? [`up to ${formatBytes(excessBytes)} beyond retention.bytes`] : []),
+    ...(isTiered && retentionBytes < Infinity ? ['the remote segments beyond retention.bytes'] : []),
+    ...(policy.includes('compact') && !isTiered ? ["all but each key's latest record"] : []),
+  ];
+  return { topic: topic.name, policy, retentionMs, retentionBytes, goes };
+}
+
+async function describeTopics(cluster: Cluster): Promise<string[]> {
+  const sizes = await localSizes(cluster);
+  const rows: Row[] = [];
+  for (const topic of await cluster.describe()) rows.push(await rowOf(cluster, topic, sizes));
+  return formatTable<Row>(
+    [
+      { title: 'TOPIC', cell: ({ topic }) => topic },
+      { title: 'POLICY', cell: ({ policy }) => policy || '-' },
+      { title: 'RETENTION', cell: ({ retentionMs }) => limitText(retentionMs, formatDuration) },
+      { title: 'SIZE LIMIT', cell: ({ retentionBytes }) => limitText(retentionBytes, formatBytes) },
+      { title: 'WOULD GO', cell: ({ goes }) => goes.join('; ') || 'nothing yet' },
+    ],
+    rows.sort((a, b) => (a.topic < b.topic ? -1 : 1)),
+  );
+}
+
+export function release(flags: ReleaseFlags): Promise<void> {
+  return withCluster(propertiesOf(flags), async (cluster) => {
+    const brokers = await Promise.all(
+      [...cluster.brokers.keys()].map((id) => describeConfigs(cluster, Resource.broker, String(id))),
+    );
+    const holding = brokers.find((configs) => valueIn(configs, DELETION_HOLD) === 'true');
+    if (!holding) return printLines(['Deletion is not on hold.']);
+    const offsetsMs = Math.max(...brokers.map((each) => 60_000 * Number(valueIn(each, 'offsets.retention.minutes'))));
+    await printLines([
+      ...(await describeTopics(cluster)),
+      '',
+      `An idle group's offsets expire after ${formatDuration(offsetsMs)}, and those of unknown topics at once.`,
+    ]);
+    if (!flags.execute) {
+      return printLines(['Deletion is on hold. Correct any config with klamm configs, and then add --execute.']);
+    }
+    // Deleting the config would let a broker's file bring the hold back.
+    await alterResource(cluster, 'brokers', '', { added: new Map([[DELETION_HOLD, 'false']]), deleted: [] });
+    await printLines(['The hold has ended.']);
+  });
+}

@@ -1,0 +1,49 @@
+import { createMachine } from '../../../node/machine.ts';
+import { counted } from '../../../reports/words.ts';
+import { joinCluster } from '../../migrate/join.ts';
+import { leaveCluster } from '../../migrate/leave.ts';
+import type { MoveOptions, MoveReport } from '../../migrate/move.ts';
+import { readBrokerConfigs } from '../broker-settings.ts';
+import { printLines, remark } from '../output.ts';
+
+export interface MembershipFlags {
+  override?: string[];
+  dryRun?: boolean;
+  acceptLoss?: boolean;
+}
+
+const machine = createMachine({ info() {}, warn: remark, error: remark });
+
+function optionsOf(path: string | undefined, { override = [], dryRun = false }: MembershipFlags): MoveOptions {
+  const { settings, warnings } = readBrokerConfigs(path, override);
+  for (const warning of warnings) remark(warning);
+  return { settings, isDryRun: dryRun };
+}
+
+function print(
+  { nodeId, moved, notes }: MoveReport,
+  state: string,
+  { dryRun }: MembershipFlags,
+  next: string[],
+): Promise<void> {
+  if (!moved) return printLines([`Node ${nodeId} is ${state} already.`]);
+  const content = `with ${counted(moved.topicCount, 'topic')} and ${counted(moved.partitionCount, 'partition')}`;
+  if (dryRun) return printLines([`Node ${nodeId} can become ${state}, ${content}. Nothing was changed.`, ...notes]);
+  return printLines([`Node ${nodeId} is now ${state}, ${content}.`, ...notes, ...next]);
+}
+
+export async function join(path: string | undefined, flags: MembershipFlags): Promise<void> {
+  const report = await joinCluster(machine, optionsOf(path, flags));
+  await print(report, `a broker of cluster ${report.clusterId}`, flags, [
+    'Start it with these configs, and then the other brokers, each with its own node.id and an empty directory.',
+    'Each partition has one copy until you then run: klamm cluster replicate --replication-factor 3',
+  ]);
+}
+
+export async function leave(path: string | undefined, flags: MembershipFlags): Promise<void> {
+  const report = await leaveCluster(machine, { ...optionsOf(path, flags), acceptsLoss: flags.acceptLoss === true });
+  await print(report, 'a single node', flags, [
+    'Remove the klamm.etcd configs and any replication factor above 1, and start Klamm or Kafka on it.',
+    "Do not start the other brokers again. Their data and the cluster's keys in etcd are untouched, for you to delete.",
+  ]);
+}

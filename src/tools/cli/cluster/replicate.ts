@@ -1,0 +1,97 @@
+import type { Cluster } from '../../../client/cluster.ts';
+import { nameOf } from '../../../client/leaders.ts';
+import { accepted } from '../../../client/rejection.ts';
+import { KlammError } from '../../../platform/errors.ts';
+import { AlterPartitionReassignments } from '../../../protocol/messages/alter-partition-reassignments.ts';
+import { Metadata } from '../../../protocol/messages/metadata.ts';
+import { counted, listed } from '../../../reports/words.ts';
+import { movesIn } from '../admin/describe-topics.ts';
+import { topicPattern } from '../admin/topic-pattern.ts';
+import { propertiesOf, withCluster } from '../connect.ts';
+import { type ConnectFlags, mistake } from '../definitions/shared.ts';
+import { printLines, remark } from '../output.ts';
+import { type Assignment, planReplicas } from './replica-plan.ts';
+
+export interface ReplicateFlags extends ConnectFlags {
+  replicationFactor: number;
+  topic?: string;
+  dryRun?: boolean;
+}
+
+const PARTITIONS_PER_REQUEST = 500;
+const POLL_MS = 250;
+const REMARK_EVERY_MS = 15_000;
+
+async function assignmentsIn(cluster: Cluster): Promise<(Assignment & { inSyncCount: number })[]> {
+  return (await cluster.describe()).flatMap(({ name: topic, partitions }) =>
+    partitions.map(({ partitionIndex: partition, replicaNodes: replicas, isrNodes }) => {
+      return { topic, partition, replicas, inSyncCount: isrNodes.length };
+    }),
+  );
+}
+
+async function submit(cluster: Cluster, plan: readonly Assignment[]): Promise<void> {
+  for (let at = 0; at < plan.length; at += PARTITIONS_PER_REQUEST) {
+    const topics = plan.slice(at, at + PARTITIONS_PER_REQUEST).map(({ topic, partition, replicas }) => ({
+      name: topic,
+      partitions: [{ partitionIndex: partition, replicas }],
+    }));
+    await cluster.onController(async (connection) => {
+      const body = { topics, timeoutMs: cluster.settings.requestTimeoutMs };
+      const { responses } = accepted('add replicas', await connection.call(AlterPartitionReassignments, body));
+      for (const { name, partitions } of responses) {
+        for (const each of partitions) accepted(`add replicas to ${name}-${each.partitionIndex}`, each);
+      }
+    });
+  }
+}
+
+/** Copying takes as long as there is data, so only the user ends this early. */
+async function untilCopied(cluster: Cluster, isChosen: (topic: string) => boolean, factor: number): Promise<void> {
+  let remarkAtMs = cluster.clock.monotonicMs() + REMARK_EVERY_MS;
+  for (;;) {
+    const waiting = (await assignmentsIn(cluster)).filter((each) => isChosen(each.topic) && each.inSyncCount < factor);
+    if (waiting.length === 0) return;
+    if (cluster.clock.monotonicMs() >= remarkAtMs) {
+      remark(`Still waiting for replicas of ${listed(waiting.map(nameOf))}. If that stalls, run klamm doctor.`);
+      remarkAtMs = cluster.clock.monotonicMs() + REMARK_EVERY_MS;
+    }
+    await cluster.sleep(POLL_MS);
+  }
+}
+
+export function replicate(flags: ReplicateFlags): Promise<void> {
+  const { replicationFactor: factor, topic } = flags;
+  const matches = topic === undefined ? () => true : topicPattern(topic);
+  return withCluster(propertiesOf(flags), async (cluster) => {
+    const { brokers } = await cluster.onAny((connection) => connection.call(Metadata, { topics: [] }));
+    if (brokers.length < factor) {
+      const up = counted(brokers.length, 'broker');
+      throw mistake(`${factor} replicas need as many brokers, and the cluster has ${up} up. Start the others first.`);
+    }
+    const all = await assignmentsIn(cluster);
+    const chosen = all.filter((each) => matches(each.topic));
+    if (topic !== undefined && chosen.length === 0) {
+      throw new KlammError('KLAMM_NO_SUCH_TOPIC', `No topic matches "${topic}". \`klamm topics --list\` shows them.`);
+    }
+    const moves = await movesIn(cluster);
+    const countOf = (each: Assignment): number =>
+      each.replicas.length - (moves.get(nameOf(each))?.removingReplicas.length ?? 0);
+    const short = chosen.filter((each) => countOf(each) < factor);
+    const moving = short.map(nameOf).filter((name) => moves.has(name));
+    if (moving.length > 0) {
+      throw mistake(`Replicas of ${listed(moving)} are being moved. Nothing was changed. Run this when that is over.`);
+    }
+    const racks = new Map(brokers.map(({ nodeId, rack }) => [nodeId, rack]));
+    const plan = planReplicas(all, short, racks, factor);
+    if (flags.dryRun) {
+      const partitions = plan.map(({ topic, partition, replicas }) => ({ topic, partition, replicas }));
+      return printLines([JSON.stringify({ version: 1, partitions })]);
+    }
+    await submit(cluster, plan);
+    if (plan.length > 0) await printLines([`Adding replicas to ${counted(plan.length, 'partition')}.`]);
+    await untilCopied(cluster, matches, factor);
+    const subject = topic === undefined ? 'Every partition' : `Every partition of ${topic}`;
+    await printLines([`${subject} has at least ${counted(factor, 'replica')} in sync.`]);
+  });
+}

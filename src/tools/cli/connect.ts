@@ -1,0 +1,53 @@
+import { readClientConfig } from '../../client/client-config.ts';
+import { Cluster } from '../../client/cluster.ts';
+import { Properties } from '../../client/properties.ts';
+import { parseProperties } from '../../config/properties.ts';
+import { systemClock } from '../../platform/time/clock.ts';
+import { type ConnectFlags, mistake, splitPair } from './definitions/shared.ts';
+import { remark } from './output.ts';
+import { propertiesFileAt } from './properties-file.ts';
+
+export function readPropertiesFile(path: string | undefined): [string, string][] {
+  const file = propertiesFileAt(path);
+  return file ? parseProperties(file.bytes, file.path).map(({ key, value }) => [key, value]) : [];
+}
+
+/** The file, under --command-property, under the properties that the command's own flags stand for. */
+export function propertiesOf(flags: ConnectFlags, own: Record<string, string | number | undefined> = {}): Properties {
+  const given = Object.entries({ 'bootstrap.servers': flags.bootstrapServer, ...own });
+  return new Properties([
+    ...readPropertiesFile(flags.commandConfig),
+    ...(flags.commandProperty ?? []).map((pair) => splitPair(pair, '--command-property')),
+    ...given.flatMap(([name, value]) => (value === undefined ? [] : [[name, `${value}`] as const])),
+  ]);
+}
+
+/** Lets `read` take the properties of a line reader or a formatter, and rejects any that it leaves. */
+export function toolProperties<T>(
+  flag: string,
+  file: string | undefined,
+  pairs: readonly string[] | undefined,
+  read: (properties: Properties) => T,
+): T {
+  const properties = new Properties([
+    ...readPropertiesFile(file),
+    ...(pairs ?? []).map((pair) => splitPair(pair, flag)),
+  ]);
+  const result = read(properties);
+  const [unknown] = properties.unused();
+  if (unknown !== undefined) throw mistake(`${flag} knows no ${unknown}. Add --help to see the properties.`);
+  return result;
+}
+
+/** Runs `work` against the cluster. Read the command's own properties first: the rest are reported as unused. */
+export async function withCluster<T>(properties: Properties, work: (cluster: Cluster) => Promise<T>): Promise<T> {
+  const settings = readClientConfig(properties);
+  const unused = properties.unused();
+  if (unused.length > 0) remark(`Warning: this command has no use for ${unused.join(', ')}.`);
+  const cluster = await Cluster.open(settings, systemClock);
+  try {
+    return await work(cluster);
+  } finally {
+    cluster.close();
+  }
+}

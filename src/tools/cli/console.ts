@@ -1,0 +1,57 @@
+import { randomUUID } from 'node:crypto';
+import { addressText } from '../../config/hosts.ts';
+import { serveDirectory } from '../../http/console/on-directory.ts';
+import { nodeDisk } from '../../platform/disk/node-disk.ts';
+import { unreadable } from '../../platform/disk/user-file.ts';
+import { codeOf, KlammError } from '../../platform/errors.ts';
+import { createLogger } from '../../platform/logger.ts';
+import { systemClock } from '../../platform/time/clock.ts';
+import { listDirectory } from '../../reports/directory/listing.ts';
+import type { ConsoleFlags } from './definitions/console.ts';
+import { mistake } from './definitions/shared.ts';
+import { findByDirectory } from './find-http.ts';
+import { watchInterrupts } from './interrupt.ts';
+import { printLines } from './output.ts';
+import { readBrokerConfigs } from './reports/broker-settings.ts';
+import { findKlamm } from './reports/target.ts';
+
+async function printAddress(flags: ConsoleFlags): Promise<void> {
+  if ((flags.port ?? flags.config ?? flags.override) !== undefined) {
+    throw mistake('--port, --config and --override are for a directory. A running Klamm serves its own console.');
+  }
+  const target = await findKlamm(flags, 'Or give the path of its log directory.');
+  await printLines([`${target.tls ? 'https' : 'http'}://${addressText(target)}/`]);
+}
+
+function listGiven(path: string): ReturnType<typeof listDirectory> {
+  try {
+    return listDirectory(nodeDisk, path);
+  } catch (error) {
+    throw error instanceof KlammError || !codeOf(error) ? error : unreadable(path, error);
+  }
+}
+
+export async function showConsole(path: string | undefined, flags: ConsoleFlags): Promise<void> {
+  if (path === undefined) return printAddress(flags);
+  if (flags.bootstrapServer ?? flags.commandConfig ?? flags.commandProperty) {
+    throw mistake('A path is read from the disk, so the flags that reach a broker have no use. Give one or the other.');
+  }
+  const { directory, only } = listGiven(path);
+  const interrupt = watchInterrupts();
+  const logger = createLogger((line) => process.stderr.write(line), 'text');
+  const served = await serveDirectory({
+    machine: { disk: nodeDisk, clock: systemClock, logger },
+    path: directory,
+    settings: readBrokerConfigs(flags),
+    port: flags.port ?? 0,
+    secret: randomUUID().replaceAll('-', ''),
+  });
+  const running = await findByDirectory(directory);
+  await printLines([
+    `The console for ${directory} is at ${served.url}${only ? `#/topics/${only.topic}/${only.partition}` : ''}`,
+    ...(running ? [`A Klamm is running on it, and its own console is live: http://${addressText(running)}/`] : []),
+    'It only reads. Ctrl-C stops it.',
+  ]);
+  await interrupt.arrival;
+  served.close();
+}

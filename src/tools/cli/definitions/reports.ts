@@ -1,0 +1,146 @@
+import { type Command, InvalidArgumentError } from 'commander';
+import { repeated } from '../options.ts';
+import { type ConnectFlags, whole, withConnectFlags } from './shared.ts';
+
+export interface TargetFlags extends ConnectFlags {
+  topic?: string;
+  partition?: number;
+  config?: string;
+  override?: string[];
+  json?: boolean;
+}
+
+export interface ExplainFlags extends TargetFlags {
+  set?: string[];
+  all?: boolean;
+  summary?: boolean;
+}
+
+export interface PlanFlags extends TargetFlags {
+  messageSize?: string;
+  rate?: string;
+  retention?: string;
+  localRetention?: string;
+  partitions?: number;
+  replicationFactor?: number;
+  batchRecords?: number;
+  compressionRatio?: number;
+  keys?: number;
+  set?: string[];
+}
+
+export interface CompactFlags extends ConnectFlags {
+  partition?: number;
+  json?: boolean;
+}
+
+const MAX_INT = 2 ** 31 - 1;
+const TARGET = "a topic of a running Klamm; or a log directory or partition directory of Klamm's or Kafka's";
+const ON_PATHS = 'A path is only read, and a broker may be running on it. Write ./name for one that could be a topic.';
+
+const EXPLAIN_NOTES = `
+With no argument, it sums up the topics of a running Klamm.
+${ON_PATHS}
+
+Examples:
+  klamm explain orders
+  klamm explain orders --set retention.ms=1d
+  klamm explain /var/lib/kafka/orders-0 --config /etc/kafka/server.properties`;
+
+const DOCTOR_NOTES = `
+It changes nothing. It exits with 0 if it finds nothing, 2 if it finds something, and 1 if it could not look.
+${ON_PATHS}
+
+Examples:
+  klamm doctor
+  klamm doctor /var/lib/kafka --config /etc/kafka/server.properties`;
+
+const PLAN_NOTES = `
+With a topic, it measures the rate and the size of its records, and each flag replaces what was measured.
+
+Examples:
+  klamm plan --message-size 1KiB --rate 5000/s --retention 7d --partitions 12 --replication-factor 3
+  klamm plan --message-size 300 --rate 200/s --keys 5000000
+  klamm plan orders --retention 30d --local-retention 2h`;
+
+const COMPACT_NOTES = `
+It closes the active segments and cleans whatever the dirty ratio. min.compaction.lag.ms and delete.retention.ms hold.
+
+Example:
+  klamm compact users`;
+
+function aboveZero(text: string): number {
+  if (Number(text) > 0 && Number(text) <= MAX_INT) return Number(text);
+  throw new InvalidArgumentError('Give a number above 0.');
+}
+
+function withTargetFlags(command: Command): Command {
+  command
+    .option('--json', 'print JSON')
+    .option('--topic <name>', 'only this topic of a log directory')
+    .option('--config <server.properties>', "the broker's configs, which no directory holds")
+    .option('--override <key=value>', "one of the broker's configs, over --config; can be repeated", repeated);
+  return withConnectFlags(command);
+}
+
+export function defineInsight(program: Command): void {
+  const explain = program
+    .command('explain')
+    .description('say why each segment is still on disk, and when it will go')
+    .argument('[topic|path]', TARGET)
+    .option('--set <key=value>', 'show what a topic config would do, without making it; can be repeated', repeated)
+    .option('--partition <number>', 'only this partition', whole(0, MAX_INT))
+    .option('--all', 'list every partition, segment and internal topic, however many')
+    .option('--summary', 'for a log directory, only the table of its topics');
+  withTargetFlags(explain)
+    .addHelpText('after', EXPLAIN_NOTES)
+    .action(async (target: string | undefined, flags: ExplainFlags) =>
+      (await import('../reports/explain.ts')).explain(target, flags),
+    );
+
+  const doctor = program
+    .command('doctor')
+    .description('find what will lose records or fill the disk, and the command that fixes each')
+    .argument('[topic|path]', TARGET);
+  withTargetFlags(doctor)
+    .addHelpText('after', DOCTOR_NOTES)
+    .action(async (target: string | undefined, flags: TargetFlags) =>
+      (await import('../reports/doctor.ts')).doctor(target, flags),
+    );
+
+  const plan = program
+    .command('plan')
+    .description('work out the disk that a topic needs')
+    .argument('[topic|path]', `what to measure: ${TARGET}`)
+    .option('--message-size <size>', "a record's key, value and headers, such as 1KiB")
+    .option('--rate <rate>', 'over all partitions, in records or bytes, such as 5000/s, 2000000/d or 10MiB/s')
+    .option('--retention <duration>', 'such as 7d; short for --set retention.ms=7d')
+    .option('--local-retention <duration>', 'tier the topic, and keep only this much on the local disk')
+    .option('--partitions <count>', "the number of partitions (default: 1, or the topic's)", whole(1, MAX_INT))
+    .option(
+      '--replication-factor <count>',
+      "the replicas of each partition (default: the broker's, or 1)",
+      whole(1, 32_767),
+    )
+    .option('--keys <count>', 'the distinct keys of a compacted topic', whole(1))
+    .option('--batch-records <count>', 'the records in a batch (default: as one Java producer)', whole(1, MAX_INT))
+    .option('--compression-ratio <ratio>', 'such as 4, for a quarter of the size (default: 1)', aboveZero)
+    .option('--set <key=value>', 'a topic config, such as segment.bytes=256MiB; can be repeated', repeated);
+  withTargetFlags(plan)
+    .addHelpText('after', PLAN_NOTES)
+    .action(async (target: string | undefined, flags: PlanFlags) =>
+      (await import('../reports/plan.ts')).plan(target, flags),
+    );
+
+  const compact = program
+    .command('compact')
+    .description('compact a topic of a running Klamm now, and say what that freed')
+    .argument('<topic>', 'a topic whose cleanup.policy has compact')
+    .option('--partition <number>', 'only this partition', whole(0, MAX_INT))
+    .option('--json', 'print JSON');
+  withConnectFlags(compact)
+    .addHelpText('after', COMPACT_NOTES)
+    .action(async (topic: string, flags: CompactFlags) =>
+      (await import('../reports/compact.ts')).compact(topic, flags),
+    );
+}

@@ -1,0 +1,24 @@
+import type { Command } from 'commander';
+import { repeated } from '../options.ts';
+
+const NOTES = `
+With no configs, Klamm listens on localhost:9092 and keeps its data in ./klamm-data.
+Configs have Kafka's names. KAFKA_* variables go over the file, and --override over both.
+SIGTERM and SIGINT stop it cleanly.
+
+Example:
+  klamm start --override log.dirs=/var/lib/klamm --override listeners=PLAINTEXT://localhost:19092`;
+
+export function defineStart(program: Command): void {
+  program
+    .command('start')
+    .description('run a broker')
+    .argument('[server.properties]', 'a file of configs')
+    .option('--override <key=value>', 'set one config; can be repeated', repeated)
+    .option('--testing', 'run a test broker: a temporary directory, and controls over HTTP at /testing/')
+    .addHelpText('after', NOTES)
+    .action(async (path: string | undefined, { override = [], testing }: { override?: string[]; testing?: true }) => {
+      const { start } = await import('../start.ts');
+      await start(path, override, testing);
+    });
+}

@@ -1,0 +1,75 @@
+import { formatBytes } from '../../config/units.ts';
+import { createMachine } from '../../node/machine.ts';
+import { descriptorLimit, realPath } from '../../platform/disk/node-disk.ts';
+import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
+import { previewImport, runImport } from '../import/import.ts';
+import type { ConfigChoice, ImportedTopic, ImportReport } from '../import/types.ts';
+import { splitPair } from './definitions/shared.ts';
+import { printJson, printLines, remark } from './output.ts';
+import { showProgress } from './progress.ts';
+import { type Column, formatTable } from './table.ts';
+
+export interface ImportFlags {
+  to: string;
+  nodeId: number;
+  topic?: string[];
+  config?: string[];
+  dryRun?: boolean;
+  json?: boolean;
+}
+
+const COLUMNS: readonly Column<ImportedTopic>[] = [
+  { title: 'TOPIC', cell: ({ name }) => name },
+  { title: 'PARTITIONS', cell: ({ partitionCount }) => partitionCount, align: 'right' },
+  { title: 'FOUND', cell: ({ partitions }) => partitions.length, align: 'right' },
+  { title: 'SIZE', cell: ({ sizeBytes }) => formatBytes(sizeBytes), align: 'right' },
+  {
+    title: 'SETTINGS',
+    cell: ({ settings }) =>
+      Object.entries(settings)
+        .map(([name, value]) => `${name}=${value}`)
+        .join(' '),
+  },
+];
+
+function choiceOf(text: string): ConfigChoice {
+  const [key, value] = splitPair(text, '--config');
+  const at = key.indexOf(':');
+  return { topic: at < 0 ? undefined : key.slice(0, at), name: key.slice(at + 1), value: value.trim() };
+}
+
+function closingLines({ target, nodeId, sizeBytes }: ImportReport, isDryRun: boolean): string[] {
+  if (isDryRun) return [`Would copy ${formatBytes(sizeBytes)} to ${target}. Nothing was written.`];
+  const directory = /^[\w./-]+$/.test(target) ? target : `'${target.replaceAll("'", "'\\''")}'`;
+  const id = nodeId === 1 ? '' : ` --override node.id=${nodeId}`;
+  return [`Imported ${formatBytes(sizeBytes)}. To serve it:`, `  klamm start --override log.dirs=${directory}${id}`];
+}
+
+export async function importDirectories(paths: readonly string[], flags: ImportFlags): Promise<void> {
+  const progress = showProgress('Copying', formatBytes);
+  const options = {
+    sources: [...new Set(paths.map(realPath))],
+    target: realPath(flags.to),
+    nodeId: flags.nodeId,
+    topics: flags.topic ?? [],
+    settings: (flags.config ?? []).map(choiceOf),
+    onProgress: progress.update,
+  };
+  const machine = createMachine({ info() {}, warn: remark, error: remark });
+  let report: ImportReport;
+  try {
+    report = flags.dryRun
+      ? await previewImport(machine, options)
+      : await runImport(machine, options, descriptorLimit());
+  } catch (cause) {
+    if (cause instanceof KlammError || !codeOf(cause)) throw cause;
+    const message = `The import has stopped (${messageOf(cause)}). Repair that and run it again: it carries on.`;
+    throw new KlammError('KLAMM_CANNOT_IMPORT', message, { cause });
+  } finally {
+    progress.clear();
+  }
+  if (flags.json) return printJson(report);
+  const notes = report.notes.map((note) => `Note: ${note}`);
+  const parts = [formatTable(COLUMNS, report.topics), notes, closingLines(report, flags.dryRun === true)];
+  return printLines(parts.flatMap((lines) => (lines.length > 0 ? ['', ...lines] : [])).slice(1));
+}

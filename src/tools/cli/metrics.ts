@@ -1,0 +1,29 @@
+import type { MetricValue } from '../../metrics/query.ts';
+import { spellSeries, spellValue } from '../../metrics/spelling.ts';
+import { findBrokerHttp } from './broker-http.ts';
+import type { MetricsFlags } from './definitions/metrics.ts';
+import { callForJson } from './http-client.ts';
+import { printJson, printLines } from './output.ts';
+import { type Column, formatTable } from './table.ts';
+
+const shown = ({ value }: MetricValue): string => spellValue(value ?? Infinity);
+
+const VALUE: Column<MetricValue> = { title: 'VALUE', cell: shown };
+const BY_METRIC: Column<MetricValue>[] = [
+  { title: 'METRIC', cell: ({ name, labels }) => spellSeries(name, labels) },
+  VALUE,
+];
+const BY_BEAN: Column<MetricValue>[] = [
+  { title: 'BEAN', cell: ({ bean }) => bean ?? '' },
+  { title: 'ATTRIBUTE', cell: ({ attribute }) => attribute ?? '' },
+  VALUE,
+];
+
+export async function metrics(names: readonly string[], flags: MetricsFlags): Promise<void> {
+  const target = await findBrokerHttp(flags);
+  const values = await callForJson<MetricValue[]>(target, '/api/metrics', { query: { name: names } });
+  if (flags.json) return printJson(values);
+  if (flags.value) return printLines(values.map(shown));
+  const asksForBeans = names.length > 0 && names.every((name) => name.includes(':'));
+  return printLines(formatTable(asksForBeans ? BY_BEAN : BY_METRIC, values));
+}

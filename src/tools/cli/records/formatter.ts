@@ -1,0 +1,78 @@
+import type { TopicPartition } from '../../../client/leaders.ts';
+import type { Properties } from '../../../client/properties.ts';
+import { printable } from '../../../platform/logger.ts';
+import { type RecordCursor, timestampAt } from '../../../record/cursor.ts';
+import { Attribute, type BatchHeader } from '../../../record/header.ts';
+import { recordAt } from '../../../record/records.ts';
+import type { Sink } from '../../../record/sink.ts';
+import { type Deserializer, deserializerNamed } from './deserializers.ts';
+import { recordFields } from './record-json.ts';
+
+/** Appends the cursor's current record. */
+export type Formatter = (output: Sink, cursor: RecordCursor, header: BatchHeader, from: TopicPartition) => void;
+
+function appendText(output: Sink, text: string): void {
+  output.reserve(Buffer.byteLength(text));
+  output.at += output.bytes.write(text, output.at);
+}
+
+export function createJsonFormatter(isTerminal: boolean): Formatter {
+  return (output, cursor, header, { topic, partition }) => {
+    const line = JSON.stringify({ topic, partition, ...recordFields(recordAt(cursor, header)) });
+    appendText(output, `${isTerminal ? printable(line) : line}\n`);
+  };
+}
+
+function timeText(cursor: RecordCursor, header: BatchHeader): string {
+  if (header.magic === 0) return 'NO_TIMESTAMP';
+  return `${header.attributes & Attribute.logAppendTime ? 'LogAppendTime' : 'CreateTime'}:${timestampAt(cursor, header)}`;
+}
+
+/** Prints what Kafka's default formatter prints, by its properties. */
+export function createFormatter(properties: Properties, isTerminal: boolean): Formatter {
+  const bytesOf = (name: string, fallback: string): Buffer => Buffer.from(properties.text(name) ?? fallback);
+  const [between, after] = [bytesOf('key.separator', '\t'), bytesOf('line.separator', '\n')];
+  const [betweenHeaders, nullLiteral] = [bytesOf('headers.separator', ','), bytesOf('null.literal', 'null')];
+  const [ofKeys, ofValues, ofHeaders] = ['key', 'value', 'headers'].map((part) =>
+    deserializerNamed(properties.text(`${part}.deserializer`)),
+  );
+
+  function appendStored(output: Sink, bytes: Buffer, at: number, sizeBytes: number, read?: Deserializer): void {
+    if (sizeBytes < 0) output.append(nullLiteral);
+    else if (!read && !isTerminal) output.append(bytes, at, at + sizeBytes);
+    else {
+      const text = (read ?? String)(bytes.subarray(at, at + sizeBytes));
+      appendText(output, isTerminal ? printable(text) : text);
+    }
+  }
+
+  const appendHeaders: Formatter = (output, cursor) => {
+    const headers = cursor.headers();
+    if (headers.length === 0) appendText(output, 'NO_HEADERS');
+    headers.forEach(({ name, value }, index) => {
+      if (index > 0) output.append(betweenHeaders);
+      appendText(output, `${isTerminal ? printable(name) : name}:`);
+      appendStored(output, value ?? nullLiteral, 0, value?.length ?? -1, ofHeaders);
+    });
+  };
+
+  const parts: Record<string, Formatter> = {
+    timestamp: (output, cursor, header) => appendText(output, timeText(cursor, header)),
+    partition: (output, _cursor, _header, { partition }) => appendText(output, `Partition:${partition}`),
+    offset: (output, { offsetDelta }, { baseOffset }) => appendText(output, `Offset:${baseOffset + offsetDelta}`),
+    epoch: (output, _, { leaderEpoch }) => appendText(output, `Epoch:${leaderEpoch < 0 ? 'NOT_PRESENT' : leaderEpoch}`),
+    headers: appendHeaders,
+    key: (output, { bytes, keyAt, keyBytes }) => appendStored(output, bytes, keyAt, keyBytes, ofKeys),
+    value: (output, { bytes, valueAt, valueBytes }) => appendStored(output, bytes, valueAt, valueBytes, ofValues),
+  };
+  const printed = Object.entries(parts)
+    .filter(([name]) => properties.flag(`print.${name}`, name === 'value'))
+    .map(([, part]) => part);
+  return (output, cursor, header, from) => {
+    let left = printed.length;
+    for (const part of printed) {
+      part(output, cursor, header, from);
+      output.append(--left > 0 ? between : after);
+    }
+  };
+}

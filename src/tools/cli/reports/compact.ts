@@ -1,0 +1,68 @@
+import { formatBytes, formatDuration } from '../../../config/units.ts';
+import { systemClock } from '../../../platform/time/clock.ts';
+import type { CompactReport, PartitionCompaction } from '../../../reports/compact.ts';
+import { sumOf } from '../../../reports/view.ts';
+import { counted, formatCount, formatMoment } from '../../../reports/words.ts';
+import type { CompactFlags } from '../definitions/reports.ts';
+import { mistake } from '../definitions/shared.ts';
+import { callForJson } from '../http-client.ts';
+import { printJson, printLines, remark } from '../output.ts';
+import { showProgress } from '../progress.ts';
+import { type Column, formatTable } from '../table.ts';
+import { paragraphs, wrap } from './prose.ts';
+import { findKlamm, looksLikePath } from './target.ts';
+
+const TICK_MS = 1000;
+const HOLDS = { 'min-lag': 'min.compaction.lag.ms', 'unstable-offsets': 'an open transaction' } as const;
+
+function compactText({ topic, partitions, freedBytes, fileDeleteDelayMs, nowMs }: CompactReport): string[] {
+  if (partitions.length === 0) return [];
+  const leftOf = ({ heldBy, cleanedUpToOffset, tombstonesDueAtMs, heldOffset }: PartitionCompaction): string =>
+    [
+      ...(heldBy ? [`${HOLDS[heldBy]} holds offset ${cleanedUpToOffset} on`] : []),
+      ...(tombstonesDueAtMs === null ? [] : [`tombstones stay until ${formatMoment(tombstonesDueAtMs, nowMs)}`]),
+      ...(heldOffset === undefined ? [] : [`tombstones from offset ${heldOffset} wait for the other replicas`]),
+    ].join('; ');
+  const columns: Column<PartitionCompaction>[] = [
+    { title: 'PARTITION', cell: ({ partition }) => partition },
+    { title: 'RECORDS BEFORE', cell: ({ recordsBefore }) => formatCount(recordsBefore), align: 'right' },
+    { title: 'AFTER', cell: ({ recordsAfter }) => formatCount(recordsAfter), align: 'right' },
+    { title: 'SIZE BEFORE', cell: ({ bytesBefore }) => formatBytes(bytesBefore), align: 'right' },
+    { title: 'AFTER', cell: ({ bytesAfter }) => formatBytes(bytesAfter), align: 'right' },
+    ...(partitions.some(leftOf) ? [{ title: 'LEFT', cell: leftOf }] : []),
+  ];
+  const dropped = sumOf(partitions, ({ recordsBefore, recordsAfter }) => recordsBefore - recordsAfter);
+  const delay =
+    fileDeleteDelayMs > 0
+      ? ` The old files leave the disk in ${formatDuration(fileDeleteDelayMs)} (file.delete.delay.ms).`
+      : '';
+  const outcome =
+    freedBytes > 0
+      ? `dropped ${counted(dropped, 'record')} and freed ${formatBytes(freedBytes)}.${delay}`
+      : 'freed nothing.';
+  return paragraphs(formatTable(columns, partitions), wrap(`Compacting ${topic} ${outcome}`));
+}
+
+export async function compact(topic: string, flags: CompactFlags): Promise<void> {
+  if (looksLikePath(topic))
+    throw mistake('Only a running Klamm compacts. Start it on that directory, and name the topic.');
+  const target = await findKlamm(flags, 'For Kafka, lower max.compaction.lag.ms and write one record.');
+  const progress = showProgress(`Compacting ${topic}`, formatDuration);
+  const tick = (elapsedMs: number): void => {
+    progress.update(elapsedMs);
+    timer = systemClock.after(TICK_MS, () => tick(elapsedMs + TICK_MS));
+  };
+  let timer = systemClock.after(TICK_MS, () => tick(TICK_MS));
+  const body = { topic, partition: flags.partition };
+  const report = await callForJson<CompactReport>(target, '/api/compact', { body, timeoutMs: 0 }).finally(() => {
+    timer.cancel();
+    progress.clear();
+  });
+  if (report.failures.length > 0) process.exitCode = 1;
+  await (flags.json ? printJson(report) : printLines(compactText(report)));
+  if (report.nodeId !== undefined && !flags.json) {
+    const held = `${counted(report.partitions.length, 'replica')} of ${topic}`;
+    remark(`This covers the ${held} on broker ${report.nodeId}. Run it on the other brokers for theirs.`);
+  }
+  for (const { partition, cause } of report.failures) remark(`${topic}-${partition} was not compacted. ${cause}`);
+}

@@ -1,0 +1,147 @@
+import { formatBytes, formatDuration } from '../../../config/units.ts';
+import type { ChangeReport } from '../../../reports/explain/change.ts';
+import type { SegmentReport } from '../../../reports/explain/segments.ts';
+import type { PartitionReport, TopicReport } from '../../../reports/explain/topic.ts';
+import { describeChange, describeLag, goesOf, offsetsOf, recordsOf, sizesOf } from '../../../reports/sentences.ts';
+import { sumOf } from '../../../reports/view.ts';
+import { counted, formatCount, formatShare } from '../../../reports/words.ts';
+import { type Column, formatTable } from '../table.ts';
+import { configsTable, indented, paragraphs, wrap } from './prose.ts';
+import { sideCopiesText } from './side-copies-text.ts';
+
+/** Without --all, a longer run of segments with one reason shows its ends, and more partitions show a line each. */
+const MAX_RUN = 12;
+const RUN_END_ROWS = 4;
+const MAX_PARTITIONS_IN_FULL = 12;
+const MAX_GROUPS = 10;
+
+type Row = SegmentReport | readonly SegmentReport[];
+const isRun = (row: Row): row is readonly SegmentReport[] => Array.isArray(row);
+
+function foldRuns(segments: readonly SegmentReport[]): Row[] {
+  const runs: SegmentReport[][] = [];
+  for (const segment of segments) {
+    const last = runs.at(-1)?.[0];
+    if (last?.reason === segment.reason && last.state === segment.state && last.tier === segment.tier)
+      runs.at(-1)?.push(segment);
+    else runs.push([segment]);
+  }
+  return runs.flatMap((run): Row[] =>
+    run.length <= MAX_RUN
+      ? run
+      : [...run.slice(0, RUN_END_ROWS), run.slice(RUN_END_ROWS, -RUN_END_ROWS), ...run.slice(-RUN_END_ROWS)],
+  );
+}
+
+function segmentTable({ segments, cleaning }: PartitionReport, nowMs: number, showsAll: boolean): string[] {
+  const all = (row: Row): readonly SegmentReport[] => (isRun(row) ? row : [row]);
+  const one = (cell: (segment: SegmentReport) => string) => (row: Row) => (isRun(row) ? '' : cell(row));
+  const count = (row: Row): string =>
+    all(row).some(({ records }) => records === null)
+      ? '?'
+      : formatCount(sumOf(all(row), ({ records }) => records ?? 0));
+  const columns: Column<Row>[] = [
+    { title: 'OFFSETS', cell: (row) => offsetsOf(all(row)[0]?.baseOffset ?? 0, all(row).at(-1)?.endOffset ?? 0) },
+    { title: 'RECORDS', cell: count, align: 'right' },
+    { title: 'SIZE', cell: (row) => formatBytes(sumOf(all(row), ({ sizeBytes }) => sizeBytes)), align: 'right' },
+    {
+      title: 'AGE',
+      cell: one(({ newestMs }) => (newestMs === null ? '-' : formatDuration(nowMs - newestMs))),
+      align: 'right',
+    },
+    { title: 'TIER', cell: one(({ tier }) => tier) },
+    { title: 'STATE', cell: one(({ state }) => state) },
+    { title: 'GOES', cell: one((segment) => goesOf(segment, cleaning, nowMs)) },
+    {
+      title: 'WHY IT IS HERE',
+      cell: (row) => (isRun(row) ? `... ${counted(row.length, 'more segment')}, which --all lists` : row.why),
+    },
+  ];
+  const isStarred = segments.some(({ isProvisional }) => isProvisional);
+  const star = isStarred
+    ? ['* The cleaner comes first, and may merge it with others or empty it, which changes the date.']
+    : [];
+  return [...formatTable(columns, showsAll ? segments : foldRuns(segments)), ...star];
+}
+
+function partitionText(report: PartitionReport, { topic, nowMs }: TopicReport, showsAll: boolean): string[] {
+  const { logStartOffset, lastStableOffset, endOffset, segments, segmentCount, rolling, cleaning, groups } = report;
+  const range =
+    endOffset > logStartOffset ? `offsets ${offsetsOf(logStartOffset, endOffset)}` : `empty at offset ${endOffset}`;
+  const shown = showsAll ? groups : groups.toSorted((a, b) => b.lagRecords - a.lagRecords).slice(0, MAX_GROUPS);
+  const open = `One is open since offset ${lastStableOffset}, where read_committed consumers stop.`;
+  return [
+    `${topic}-${report.partition}: ${recordsOf(report.records)}, ${sizesOf(report.sizeBytes, report.remote?.sizeBytes ?? null)}, ${range}`,
+    ...(segments.length > 0 ? indented(segmentTable(report, nowMs, showsAll)) : []),
+    ...(segments.length < segmentCount
+      ? [`  ${counted(segmentCount - segments.length, 'more segment')} did not fit. Ask with --partition.`]
+      : []),
+    ...(rolling ? wrap(rolling.why, '  ') : []),
+    ...(cleaning ? wrap(`The dirty ratio is ${formatShare(cleaning.dirtyRatio)}. ${cleaning.why}`, '  Cleaner: ') : []),
+    ...(report.remote ? wrap(report.remote.why, '  Remote: ') : []),
+    ...(lastStableOffset < endOffset ? wrap(open, '  Transactions: ') : []),
+    ...shown.flatMap((lag) => wrap(describeLag(lag, nowMs), `  Group ${lag.group}: `)),
+    ...(shown.length < groups.length
+      ? [`  ${counted(groups.length - shown.length, 'more group')}, which --all lists`]
+      : []),
+    ...report.damage.flatMap((damage) => wrap(damage, '  Damage: ')),
+  ];
+}
+
+function partitionTable({ partitions, nowMs }: TopicReport): string[] {
+  const columns: Column<PartitionReport>[] = [
+    { title: 'PARTITION', cell: ({ partition }) => partition },
+    { title: 'RECORDS', cell: ({ records }) => (records === null ? '?' : formatCount(records)), align: 'right' },
+    { title: 'SIZE', cell: ({ sizeBytes }) => formatBytes(sizeBytes), align: 'right' },
+    { title: 'SEGMENTS', cell: ({ segmentCount }) => segmentCount, align: 'right' },
+    { title: 'OLDEST GOES', cell: ({ segments: [first], cleaning }) => (first ? goesOf(first, cleaning, nowMs) : '') },
+    { title: 'WHY IT IS HERE', cell: ({ segments }) => segments[0]?.why ?? '' },
+  ];
+  if (partitions.some(({ remote }) => remote)) {
+    columns.splice(
+      3,
+      0,
+      { title: 'REMOTE', cell: ({ remote }) => formatBytes(remote?.sizeBytes ?? 0), align: 'right' },
+      { title: 'UPLOAD LAG', cell: ({ remote }) => formatBytes(remote?.uploadLagBytes ?? 0), align: 'right' },
+    );
+  }
+  if (partitions.some(({ cleaning }) => cleaning)) {
+    columns.splice(4, 0, {
+      title: 'DIRTY',
+      cell: ({ cleaning }) => formatShare(cleaning?.dirtyRatio ?? 0),
+      align: 'right',
+    });
+  }
+  return [
+    ...formatTable(columns, partitions),
+    ...partitions.flatMap(({ damage }) => damage.flatMap((each) => wrap(each, 'Damage: '))),
+    'For their segments, add --partition or --all.',
+  ];
+}
+
+function changeText(change: ChangeReport): string[] {
+  const { premise, effects } = describeChange(change);
+  return [
+    ...wrap(`${premise}:`),
+    ...effects.flatMap((effect) => wrap(effect, '  ')),
+    'Nothing has been changed. What follows is as it would be.',
+  ];
+}
+
+export function topicText(report: TopicReport, showsAll: boolean): string[] {
+  const { topic, partitions, change } = report;
+  const sizes = [
+    counted(report.partitionCount, 'partition'),
+    counted(report.segmentCount, 'segment'),
+    recordsOf(report.records),
+  ];
+  const isInFull = showsAll || partitions.length <= MAX_PARTITIONS_IN_FULL;
+  return paragraphs(
+    change ? changeText(change) : [],
+    [`${topic}: ${sizes.join(', ')}, ${sizesOf(report.sizeBytes, report.remoteBytes)}`, ...wrap(report.policy)],
+    ...(isInFull ? partitions.map((each) => partitionText(each, report, showsAll)) : [partitionTable(report)]),
+    report.offline.flatMap(({ partition, cause }) => wrap(cause, `${topic}-${partition} cannot be read: `)),
+    sideCopiesText(report.sideCopies, showsAll),
+    configsTable(report.settings),
+  );
+}

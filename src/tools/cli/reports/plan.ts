@@ -1,0 +1,166 @@
+import { formatBytes, formatDuration, formatTime, parseDuration, parseSize } from '../../../config/units.ts';
+import {
+  type PartitionPlan,
+  type PlanReport,
+  type PlanRequest,
+  planDisk,
+  planTopic,
+} from '../../../reports/plan/plan.ts';
+import { allowingTiers } from '../../../reports/settings.ts';
+import { counted, formatCount } from '../../../reports/words.ts';
+import type { PlanFlags } from '../definitions/reports.ts';
+import { mistake } from '../definitions/shared.ts';
+import { printJson, printLines } from '../output.ts';
+import { type Column, formatTable } from '../table.ts';
+import { readBrokerConfigs } from './broker-settings.ts';
+import { configsTable, notes, paragraphs, wrap } from './prose.ts';
+import { openTarget } from './target.ts';
+
+/** Records a second, from `5000`, `2000000/d` or `10MiB/s`. */
+function parseRate(text: string, messageBytes: number | undefined): number {
+  const [, amount = '', unit = '', period = 's'] = /^([\d.]+) ?([KMGT]i?B|B)?(?:\/([smhd]))?$/i.exec(text.trim()) ?? [];
+  if (!(Number(amount) > 0 && Number(amount) < 1e15))
+    throw mistake(`"${text}" is not a rate. Write it like 5000/s, 2000000/d or 10MiB/s.`);
+  if (unit && !messageBytes) throw mistake('A rate in bytes needs --message-size.');
+  const records = unit ? parseSize(amount + unit) / (messageBytes ?? 1) : Number(amount);
+  return (1000 * records) / parseDuration(`1${period.toLowerCase()}`);
+}
+
+function requestOf(flags: PlanFlags, hasTopic: boolean): PlanRequest {
+  const {
+    messageSize,
+    rate,
+    retention,
+    localRetention,
+    partitions,
+    replicationFactor,
+    batchRecords,
+    compressionRatio,
+    keys,
+  } = flags;
+  const messageBytes = messageSize === undefined ? undefined : parseSize(messageSize);
+  const implied =
+    keys === undefined || hasTopic ? [] : [`cleanup.policy=compact${retention === undefined ? '' : ',delete'}`];
+  const tiered =
+    localRetention === undefined ? [] : ['remote.storage.enable=true', `local.retention.ms=${localRetention}`];
+  const set = [
+    ...implied,
+    ...tiered,
+    ...(retention === undefined ? [] : [`retention.ms=${retention}`]),
+    ...(flags.set ?? []),
+  ];
+  const recordsPerSecond = rate === undefined ? undefined : parseRate(rate, messageBytes);
+  return { messageBytes, recordsPerSecond, partitions, replicationFactor, batchRecords, compressionRatio, keys, set };
+}
+
+function partsOf(plan: PartitionPlan, isTiered: boolean): [what: string, sizeBytes: number][] {
+  const isCompacted = plan.boundBy === 'compaction';
+  const parts: [string, number][] = [
+    [
+      isCompacted ? "Each key's latest record" : `Records within ${isTiered ? 'local.' : ''}${plan.boundBy}`,
+      plan.keptBytes,
+    ],
+    [
+      isCompacted ? 'Written before the cleaner begins' : 'The oldest segment, which goes only as a whole',
+      plan.overshootBytes,
+    ],
+    ['Waiting for the next check and file.delete.delay.ms', plan.delayBytes],
+    ["The cleaner's new segments, beside the old", plan.copyBytes],
+    ['Indexes', plan.indexBytes],
+    ['Small files, and rounding to blocks', plan.blockBytes],
+  ];
+  return [...parts.filter(([, sizeBytes]) => sizeBytes > 0), ['Peak', plan.diskBytes]];
+}
+
+function workloadText({
+  topic,
+  measured,
+  recordsPerSecond,
+  storedRecordBytes,
+  batchRecords,
+  keys,
+  ...report
+}: PlanReport): string[] {
+  const rate =
+    recordsPerSecond < 10 ? `${Number(recordsPerSecond.toPrecision(2))} records` : counted(recordsPerSecond, 'record');
+  const batches = batchRecords === null ? '' : ` in batches of ${formatCount(batchRecords)}`;
+  const spread = `${counted(report.partitions, 'partition')} with ${counted(report.replicationFactor, 'replica')} each`;
+  const over = keys === null ? '' : ` over ${counted(keys, 'key')}`;
+  const measurement =
+    measured &&
+    ` ${topic} was measured over the ${formatDuration(measured.spanMs)} up to ${formatTime(measured.untilMs)}.`;
+  return [
+    ...wrap(
+      `${rate} a second${over}, of ${formatBytes(storedRecordBytes)} each on disk${batches}, into ${spread}.${measurement ?? ''}`,
+    ),
+    ...wrap(`That writes ${formatBytes(report.bytesPerDay)} a day. ${report.policy}`),
+  ];
+}
+
+function remoteText({ remote }: PlanReport): string[] {
+  if (!remote) return [];
+  const size =
+    remote.peakBytes === null
+      ? `${formatBytes(remote.bytesPerDay)} more each day, for ever`
+      : `${formatBytes(remote.peakBytes)} at the peak`;
+  return [`Remote storage: ${size}, in one copy`];
+}
+
+function planText(report: PlanReport): string[] {
+  const { partition: plan, peakBytes, averageBytes, bytesPerDay } = report;
+  const rest = [configsTable(report.settings), notes(report.caveats)];
+  if (!plan || peakBytes === null) {
+    const growth = `Nothing limits this topic: it needs ${formatBytes(30 * bytesPerDay)} in 30 days, and ${formatBytes(365 * bytesPerDay)} in a year.`;
+    return paragraphs([...wrap(growth), ...remoteText(report)], workloadText(report), ...rest);
+  }
+  const replicas = report.partitions * report.replicationFactor;
+  const total: Column<[string, number]> = {
+    title: `ALL ${formatCount(replicas)}`,
+    cell: ([, sizeBytes]) => formatBytes(replicas * sizeBytes),
+    align: 'right',
+  };
+  const table = formatTable(
+    [
+      { title: 'AT THE PEAK', cell: ([what]) => what },
+      { title: 'EACH REPLICA', cell: ([, sizeBytes]) => formatBytes(sizeBytes), align: 'right' },
+      ...(replicas > 1 ? [total] : []),
+    ],
+    partsOf(plan, report.remote !== null),
+  );
+  const each = `Each replica has up to ${counted(plan.segments, 'segment')} in ${counted(plan.files, 'file')}, and takes about ${formatBytes(plan.memoryBytes)} of Klamm's memory.`;
+  const all =
+    replicas > 1
+      ? ` In all: ${counted(replicas * plan.files, 'file')} and ${formatBytes(replicas * plan.memoryBytes)}.`
+      : '';
+  return paragraphs(
+    [
+      `Disk needed: ${formatBytes(peakBytes)} at the peak, ${formatBytes(averageBytes ?? 0)} on average`,
+      ...remoteText(report),
+    ],
+    workloadText(report),
+    table,
+    [...wrap(`A segment closes at ${formatBytes(plan.segmentBytes)}, by ${plan.rollsBy}.`), ...wrap(each + all)],
+    ...rest,
+  );
+}
+
+async function makePlan(argument: string | undefined, flags: PlanFlags): Promise<PlanReport> {
+  const asksBroker = flags.bootstrapServer ?? flags.commandConfig ?? flags.commandProperty;
+  if (argument === undefined && flags.topic === undefined && !asksBroker) {
+    const layers = {
+      broker: new Map(),
+      cluster: new Map(),
+      file: allowingTiers(readBrokerConfigs(flags) ?? new Map()),
+    };
+    return planDisk(requestOf(flags, false), { layers });
+  }
+  const { ask, topic, directory } = await openTarget(argument, flags);
+  if (topic === undefined && directory !== undefined) throw mistake('Name the topic to measure with --topic.');
+  const request = requestOf(flags, topic !== undefined);
+  return ask('/api/plan', { ...request, topic }, (source) => planTopic(source, topic ?? '', request));
+}
+
+export async function plan(argument: string | undefined, flags: PlanFlags): Promise<void> {
+  const report = await makePlan(argument, flags);
+  await (flags.json ? printJson(report) : printLines(planText(report)));
+}

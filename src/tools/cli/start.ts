@@ -1,0 +1,37 @@
+import { createMachine } from '../../node/machine.ts';
+import { startBroker } from '../../node/start-broker.ts';
+import { descriptorLimit } from '../../platform/disk/node-disk.ts';
+import { createLogger, type Logger } from '../../platform/logger.ts';
+import { readBrokerConfigs } from './broker-settings.ts';
+import { watchInterrupts } from './interrupt.ts';
+
+/** Resolves at the first signal. A later one ends the process at once, for a stop that hangs. */
+function stopSignal(logger: Logger): Promise<void> {
+  return watchInterrupts({
+    onFirst: (signal) => logger.info(`Stopping on ${signal}`),
+    onSecond(signal) {
+      logger.warn(`Stopping at once on a second ${signal}. The next start will recover the logs.`);
+      process.exit(1);
+    },
+  }).arrival;
+}
+
+/** Runs a broker until a signal stops it. */
+export async function start(path: string | undefined, overrides: readonly string[], isTesting = false): Promise<void> {
+  const { settings, warnings } = readBrokerConfigs(path, overrides);
+
+  // The broker outlives a reader of its log, such as `head`.
+  process.stdout.on('error', () => {});
+  const logger = createLogger((line) => process.stdout.write(line), process.stdout.isTTY ? 'text' : 'json');
+  for (const warning of warnings) logger.warn(warning);
+
+  // A signal during the start waits for it, so that the stop is a clean one.
+  const stopping = stopSignal(logger);
+  const broker = isTesting
+    ? await (await import('../../testing/serve.ts')).serveTestBroker(settings, logger)
+    : await startBroker({ machine: createMachine(logger), settings, descriptorLimit: descriptorLimit() });
+  const failure = await Promise.race([stopping, ...('failure' in broker ? [broker.failure] : [])]);
+  if (failure) throw failure;
+  await broker.close();
+  logger.info('Stopped');
+}

@@ -1,0 +1,119 @@
+import type { Machine } from '../../platform/machine.ts';
+import { lockDirectory, syncParents } from '../../storage/manager/claim.ts';
+import { COORDINATOR_TOPICS, countThatFits } from './coordinator-topics.ts';
+import { copyPartitions, makeAbsent } from './copy.ts';
+import { type Found, writeMetadata } from './metadata.ts';
+import { bytesIn, planImport } from './plan.ts';
+import { type Recovered, recoverCopies } from './recover.ts';
+import { beginImport, checkRoom, checkTarget, finishImport } from './target.ts';
+import {
+  cannotImport,
+  type ImportOptions,
+  type ImportPlan,
+  type ImportReport,
+  listed,
+  type SourceDir,
+  type TopicPlan,
+} from './types.ts';
+
+/** What an import would do, as far as that shows without reading records. Writes nothing. */
+export async function previewImport(machine: Machine, options: ImportOptions): Promise<ImportReport> {
+  const plan = await checkedPlan(machine, options);
+  return reportOf(options, plan, countPartitions(plan, new Map()));
+}
+
+/**
+ * Makes a single node's directory from the partition directories of others, which it only reads. It may be repeated.
+ */
+export async function runImport(
+  machine: Machine,
+  options: ImportOptions,
+  descriptorLimit: number,
+): Promise<ImportReport> {
+  const { disk } = machine;
+  const { target, nodeId } = options;
+  const plan = await checkedPlan(machine, options);
+  const lock = await lockDirectory(disk, target);
+  try {
+    // Another import may have ended meanwhile.
+    checkTarget(disk, options);
+    await syncParents(disk, target);
+    const directoryId = await beginImport(machine, options, plan);
+    await copyPartitions(disk, options, plan);
+    const found = countPartitions(
+      plan,
+      await recoverCopies(machine, { path: target, id: directoryId }, plan, descriptorLimit),
+    );
+    for (const [topic, count] of found.partitionCounts) {
+      for (const partition of COORDINATOR_TOPICS.includes(topic.name) ? [] : absentOf(topic, count)) {
+        await makeAbsent(disk, target, { topic: topic.name, partition }, topic.id);
+      }
+    }
+    await disk.syncAsync(target);
+    await writeMetadata({ machine, directory: target, nodeId, directoryId }, plan, found);
+    await finishImport(disk, target);
+    return reportOf(options, plan, found);
+  } finally {
+    await lock.release();
+  }
+}
+
+async function checkedPlan(machine: Machine, options: ImportOptions): Promise<ImportPlan> {
+  for (const path of options.sources) {
+    if (!(await machine.disk.isLocked?.(`${path}/.lock`))) continue;
+    throw cannotImport(`${path} is in use by a broker, so its copy would be out of date. Stop that broker first.`);
+  }
+  const plan = planImport(machine, options);
+  checkTarget(machine.disk, options);
+  checkRoom(machine.disk, options.target, plan);
+  return plan;
+}
+
+function absentOf({ dirs }: TopicPlan, partitionCount: number): number[] {
+  const present = new Set(dirs.map(({ partition }) => partition));
+  return Array.from({ length: partitionCount }, (_, index) => index).filter((index) => !present.has(index));
+}
+
+function countPartitions({ topics, notes }: ImportPlan, recovered: ReadonlyMap<SourceDir, Recovered>): Found {
+  const partitionCounts = new Map<TopicPlan, number>();
+  for (const topic of topics) {
+    const { name, dirs } = topic;
+    const ids = new Map(dirs.map((dir) => [dir.partition, recovered.get(dir)?.ids ?? new Set<string>()]));
+    let count = topic.partitionCount;
+    if (count === undefined && COORDINATOR_TOPICS.includes(name)) {
+      count = countThatFits(ids);
+      if (!count)
+        notes.push(`The partitions of ${name} have been added to, so some of what it holds will not be found.`);
+    }
+    count ??= (dirs.at(-1)?.partition ?? 0) + 1;
+    partitionCounts.set(topic, count);
+    const absent = absentOf(topic, count);
+    const fate = COORDINATOR_TOPICS.includes(name) ? 'begin empty' : 'take no writes until `klamm accept-loss`';
+    if (absent.length > 0) notes.push(`These partitions of ${name} are in no source, and ${fate}: ${listed(absent)}.`);
+  }
+  if (topics.some(({ name }) => name === '__consumer_offsets')) {
+    notes.push(
+      'Committed offsets that are older than offsets.retention.minutes expire ten minutes after the start, unless their group is running by then.',
+    );
+  }
+  return { recovered, partitionCounts };
+}
+
+function reportOf(
+  { target, nodeId }: ImportOptions,
+  plan: ImportPlan,
+  { recovered, partitionCounts }: Found,
+): ImportReport {
+  const topics = plan.topics.map((topic) => ({
+    name: topic.name,
+    partitionCount: partitionCounts.get(topic) ?? 0,
+    sizeBytes: bytesIn(topic.dirs),
+    settings: Object.fromEntries(topic.settings),
+    partitions: topic.dirs.map((dir) => {
+      const facts = recovered.get(dir);
+      const offsets = facts && { startOffset: facts.startOffset, endOffset: facts.endOffset };
+      return { partition: dir.partition, source: dir.path, ...offsets };
+    }),
+  }));
+  return { target, nodeId, sizeBytes: plan.sizeBytes, topics, notes: plan.notes };
+}

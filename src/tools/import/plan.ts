@@ -1,0 +1,79 @@
+import type { MetadataImage } from '../../metadata/image.ts';
+import { isInternalTopic } from '../../metadata/topic-names.ts';
+import { groupBy } from '../../platform/lists.ts';
+import type { Machine } from '../../platform/machine.ts';
+import { randomUuid, ZERO_UUID } from '../../platform/uuid.ts';
+import { bestReplica } from './best-replica.ts';
+import { ConfigsPlanner } from './settings.ts';
+import { readSources } from './sources.ts';
+import { cannotImport, type ImportOptions, type ImportPlan, listed, type SourceDir, type TopicPlan } from './types.ts';
+
+/** Every number below a directory's becomes a partition, so a directory such as `orders-20240131` must not count. */
+const MAX_PARTITIONS_PER_TOPIC = 100_000;
+
+export const bytesIn = (dirs: readonly SourceDir[]): number =>
+  dirs.flatMap(({ files }) => files).reduce((total, file) => total + file.sizeBytes, 0);
+
+/** Decides all that the sources alone can tell, and rejects what cannot be done. Writes nothing. */
+export function planImport({ disk, random }: Machine, options: ImportOptions): ImportPlan {
+  const notes: string[] = [];
+  const { dirs, image } = readSources(disk, options.sources, notes);
+  const live = groupBy(chooseLive(dirs, image, options.topics, notes), ({ topic }) => topic);
+  for (const name of [...options.topics, ...options.settings.flatMap(({ topic }) => topic ?? [])]) {
+    if (!live.has(name)) throw cannotImport(`No topic ${name} is among those to import. Check its name.`);
+  }
+  if (live.size === 0) throw cannotImport(`${listed(options.sources)}: there is no partition to import.`);
+
+  const planner = new ConfigsPlanner(image, options.settings);
+  const topics = [...live.keys()].sort().map((name): TopicPlan => {
+    const all = live.get(name) ?? [];
+    const ids = new Set(all.flatMap(({ topicId }) => (topicId === undefined || topicId === ZERO_UUID ? [] : topicId)));
+    if (ids.size > 1) {
+      throw cannotImport(
+        `The directories of ${name} belong to different topics of that name, with the ids ${listed([...ids])}. Import the sources one by one, or leave it out with --topic.`,
+      );
+    }
+    const chosen = [...groupBy(all, ({ partition }) => partition).values()].map((each) => bestReplica(disk, each));
+    chosen.sort((a, b) => a.partition - b.partition);
+    const last = chosen.at(-1) as SourceDir;
+    if (last.partition >= MAX_PARTITIONS_PER_TOPIC) {
+      throw cannotImport(
+        `${last.path} would give ${name} over ${MAX_PARTITIONS_PER_TOPIC} partitions. Leave it out with --topic.`,
+      );
+    }
+    const known = image?.topics.get(name);
+    return {
+      name,
+      // Committed offsets name their topic by its id.
+      id: [...ids][0] ?? known?.id ?? randomUuid(random),
+      dirs: chosen,
+      partitionCount: known && Math.max(known.partitions.length, last.partition + 1),
+      settings: planner.configsOf(name, chosen),
+    };
+  });
+  const elsewhere = [...(image?.topics.keys() ?? [])].filter((name) => !live.has(name));
+  if (elsewhere.length > 0 && options.topics.length === 0) {
+    notes.push(`Left out, as they have no directory in the sources: ${listed(elsewhere)}.`);
+  }
+  notes.push(...planner.notes);
+  return { topics, image, notes, sizeBytes: bytesIn(topics.flatMap((topic) => topic.dirs)) };
+}
+
+/** A broker that was down can still hold a deleted topic's directory. Naming such a topic brings it back. */
+function chooseLive(
+  dirs: readonly SourceDir[],
+  image: MetadataImage | undefined,
+  named: readonly string[],
+  notes: string[],
+): SourceDir[] {
+  const strays: string[] = [];
+  const live = dirs.filter(({ topic, topicId, path }) => {
+    if (named.length > 0 && !named.includes(topic) && !isInternalTopic(topic)) return false;
+    const known = image?.topics.get(topic);
+    const isLive = known ? (topicId ?? known.id) === known.id : !image || named.includes(topic);
+    if (!isLive) strays.push(path);
+    return isLive;
+  });
+  if (strays.length > 0) notes.push(`Left out, as the metadata has no topic with their id: ${listed(strays)}.`);
+  return live;
+}

@@ -1,0 +1,82 @@
+import { resolveLogConfig, resolveStorageConfig } from '../../config/resolve.ts';
+import { readFile } from '../../platform/disk/files.ts';
+import type { Machine } from '../../platform/machine.ts';
+import { EPOCH_FILE, parseEpochs } from '../../storage/format/epochs.ts';
+import { createLogContext } from '../../storage/log/log-context.ts';
+import type { ClaimedDirectory } from '../../storage/manager/log-directory.ts';
+import { LogManager } from '../../storage/manager/log-manager.ts';
+import type { LogSpec } from '../../storage/manager/stored-log.ts';
+import { COORDINATOR_TOPICS, readCoordinatorLog } from './coordinator-topics.ts';
+import { NO_LAYERS } from './settings.ts';
+import { cannotImport, type ImportPlan, type SourceDir } from './types.ts';
+
+/** What a copied partition turns out to hold. */
+export interface Recovered {
+  startOffset: number;
+  endOffset: number;
+  /** The highest that any record or file shows, or -1. */
+  leaderEpoch: number;
+  maxProducerId: number;
+  hasOpenTransaction: boolean;
+  /** For a coordinator's topic. */
+  ids: ReadonlySet<string>;
+}
+
+/**
+ * Opens the copies as a broker would after a kill, and closes them cleanly. What it warns of joins the plan's notes.
+ */
+export async function recoverCopies(
+  machine: Machine,
+  directory: ClaimedDirectory,
+  { topics, notes }: ImportPlan,
+  descriptorLimit: number,
+): Promise<Map<SourceDir, Recovered>> {
+  const { disk } = machine;
+  const complaints: string[] = [];
+  // The indexes were left behind on purpose.
+  const complain = (message: string): void => void (message.startsWith('Rebuilt') || complaints.push(message));
+  const context = createLogContext(
+    { ...machine, logger: { info() {}, warn: complain, error: complain } },
+    descriptorLimit,
+  );
+  const storage = new LogManager(context, [directory], { ...resolveStorageConfig(NO_LAYERS), reserveBytes: 0 });
+  const specs = new Map<LogSpec, SourceDir>();
+  for (const { name: topic, id: topicId, dirs, settings } of topics) {
+    const shared = {
+      topic,
+      topicId,
+      leaderEpoch: 0,
+      directoryId: directory.id,
+      config: resolveLogConfig(settings, NO_LAYERS),
+    };
+    for (const dir of dirs) specs.set({ ...shared, partition: dir.partition }, dir);
+  }
+  const failed = (): Error => cannotImport(`The copy in ${directory.path} does not open. ${complaints.at(-1) ?? ''}`);
+  const recovered = new Map<SourceDir, Recovered>();
+  try {
+    const opened = await storage.load([...specs.keys()]);
+    for (const [spec, dir] of specs) {
+      const log = opened.get(spec)?.log;
+      if (!log) throw failed();
+      log.highWatermark = log.logEndOffset;
+      const facts = COORDINATOR_TOPICS.includes(spec.topic)
+        ? await readCoordinatorLog(spec.topic, log, notes)
+        : undefined;
+      // Recovery forgets an epoch that got no records, but a consumer may have committed it with its offset.
+      const filed = parseEpochs(readFile(disk, `${dir.path}/${EPOCH_FILE}`))?.at(-1)?.epoch ?? -1;
+      recovered.set(dir, {
+        startOffset: log.localLogStartOffset,
+        endOffset: log.logEndOffset,
+        leaderEpoch: Math.max(log.epochs.latestEpoch, filed),
+        maxProducerId: log.producers.all().reduce((max, { id }) => Math.max(max, id), facts?.maxProducerId ?? -1),
+        hasOpenTransaction: log.lastStableOffset < log.logEndOffset,
+        ids: facts?.ids ?? new Set(),
+      });
+    }
+  } finally {
+    await storage.close();
+  }
+  if (!disk.stat(`${directory.path}/.kafka_cleanshutdown`)) throw failed();
+  for (const complaint of complaints) notes.push(complaint);
+  return recovered;
+}

@@ -1,0 +1,89 @@
+import type { MetadataImage } from '../../metadata/image.ts';
+import { KlammError } from '../../platform/errors.ts';
+import type { Uuid } from '../../platform/uuid.ts';
+import type { PartitionName } from '../../storage/format/dir-names.ts';
+
+export interface ConfigChoice {
+  /** Undefined for every topic but Kafka's own. */
+  readonly topic: string | undefined;
+  readonly name: string;
+  readonly value: string;
+}
+
+export interface ImportOptions {
+  /** Absolute, as is the target. */
+  readonly sources: readonly string[];
+  readonly target: string;
+  readonly nodeId: number;
+  /** If any are named, only these and Kafka's own. */
+  readonly topics: readonly string[];
+  readonly settings: readonly ConfigChoice[];
+  onProgress?(doneBytes: number, totalBytes: number): void;
+}
+
+export interface SourceFile {
+  readonly name: string;
+  readonly sizeBytes: number;
+  readonly modifiedMs: number;
+}
+
+/** A partition's directory in a source, and what that source's checkpoints say of it. */
+export interface SourceDir extends PartitionName {
+  readonly path: string;
+  readonly topicId: Uuid | undefined;
+  /** Those to be copied. */
+  readonly files: readonly SourceFile[];
+  /** No other program has outdated its list of segments, if it has one. */
+  readonly isListed: boolean;
+  readonly recoveryPoint: number;
+  readonly logStartOffset: number;
+  /** Only a log that has been compacted has one. */
+  readonly firstDirtyOffset: number | undefined;
+}
+
+export interface TopicPlan {
+  readonly name: string;
+  readonly id: Uuid;
+  /** One for each partition that was found, in order. */
+  readonly dirs: readonly SourceDir[];
+  /** Undefined where no metadata tells it. */
+  readonly partitionCount: number | undefined;
+  readonly settings: ReadonlyMap<string, string>;
+}
+
+export interface ImportPlan {
+  readonly topics: readonly TopicPlan[];
+  /** The newest that the sources hold. */
+  readonly image: MetadataImage | undefined;
+  readonly sizeBytes: number;
+  /** What the user should know: all that is left out or assumed. Later steps add to it. */
+  readonly notes: string[];
+}
+
+export interface ImportedTopic {
+  readonly name: string;
+  readonly partitionCount: number;
+  readonly sizeBytes: number;
+  readonly settings: Readonly<Record<string, string>>;
+  /** Those that were found. A dry run has no offsets. */
+  readonly partitions: readonly { partition: number; source: string; startOffset?: number; endOffset?: number }[];
+}
+
+export interface ImportReport {
+  readonly target: string;
+  readonly nodeId: number;
+  readonly sizeBytes: number;
+  readonly topics: readonly ImportedTopic[];
+  readonly notes: readonly string[];
+}
+
+export function cannotImport(message: string): KlammError {
+  return new KlammError('KLAMM_CANNOT_IMPORT', message);
+}
+
+const MAX_LISTED = 8;
+
+export function listed(names: readonly (string | number)[]): string {
+  const rest = names.length - MAX_LISTED;
+  return names.slice(0, MAX_LISTED).join(', ') + (rest > 0 ? ` and ${rest} more` : '');
+}

@@ -1,0 +1,38 @@
+import { resolve } from 'node:path';
+import { resolveBrokerConfig } from '../../config/resolve.ts';
+import { openRemoteStorage } from '../../node/open-remote-storage.ts';
+import type { Machine } from '../../platform/machine.ts';
+import { restoreFromStore } from './from-store.ts';
+import { findContent } from './target.ts';
+import { restoreToDisk } from './to-disk.ts';
+import { cannotRestore, type RestoreReport, type Restoring } from './types.ts';
+
+export interface RestoreOptions extends Pick<Restoring, 'topics' | 'clusterId' | 'isDryRun' | 'onProgress'> {
+  /** The broker's, from `loadConfigs`. */
+  readonly settings: ReadonlyMap<string, string>;
+  /** Brings the segments to the disk, and turns tiering off. */
+  readonly isLocal: boolean;
+}
+
+/** Writes nothing to the store. */
+export async function restore(
+  machine: Machine,
+  { settings, isLocal, ...options }: RestoreOptions,
+): Promise<RestoreReport> {
+  const config = resolveBrokerConfig({ broker: new Map(), cluster: new Map(), file: settings });
+  const logDirs = [...new Set(config.storage.logDirs.map((path) => resolve(path)))];
+  const paths = [...new Set([resolve(config.metadataLogDir), ...logDirs])];
+  const restoring = { machine, config, paths, logDirs, ...options, ...openRemoteStorage(machine, settings) };
+  try {
+    if (isLocal && findContent(restoring) !== undefined) {
+      if (options.clusterId === undefined) return await restoreToDisk(restoring);
+      throw cannotRestore(`${paths[0]} has a cluster of its own. Leave out --cluster-id.`);
+    }
+    const rebuilt = await restoreFromStore(restoring);
+    if (!isLocal || options.isDryRun) return rebuilt;
+    const local = await restoreToDisk(restoring);
+    return { ...local, losses: rebuilt.losses, notes: [...rebuilt.notes, ...local.notes] };
+  } finally {
+    await restoring.remoteStorage.io.close();
+  }
+}

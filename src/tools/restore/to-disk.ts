@@ -1,0 +1,286 @@
+// Brings a stopped broker's remote segments back, newest first, so that the local log is whole after each. An
+// interrupted run leaves a tiered topic with more of it local, and the next run carries on.
+
+import { isTiered } from '../../config/remote-config.ts';
+import { remoteModeOf } from '../../config/remote-marks.ts';
+import { formatBytes } from '../../config/units.ts';
+import { MetadataAdmission } from '../../metadata/admit.ts';
+import { configRecord, ResourceType } from '../../metadata/config-records.ts';
+import type { Controller } from '../../metadata/controller.ts';
+import { openLocalController } from '../../metadata/open-local.ts';
+import { takeOverFromOthers } from '../../node/open-single.ts';
+import { asBuffer } from '../../platform/bytes.ts';
+import type { Disk } from '../../platform/disk/disk.ts';
+import { readFile, replaceFile } from '../../platform/disk/files.ts';
+import { runToEnd } from '../../platform/threads/jobs.ts';
+import { readHeader } from '../../record/header.ts';
+import { parseDirName } from '../../storage/format/dir-names.ts';
+import { EPOCH_FILE, parseEpochs } from '../../storage/format/epochs.ts';
+import { parseFileName, pathOf } from '../../storage/format/file-names.ts';
+import {
+  type ListedSegment,
+  listedAsItIs,
+  readSegmentList,
+  writeSegmentList,
+} from '../../storage/format/segment-list.ts';
+import { decodeAborted, encodeAborted } from '../../storage/format/txn-index.ts';
+import { readTopicId } from '../../storage/log/create.ts';
+import { Checkpoint, type CheckpointRow } from '../../storage/manager/checkpoint.ts';
+import { claimDirectories } from '../../storage/manager/claim.ts';
+import type { ClaimedDirectory } from '../../storage/manager/log-directory.ts';
+import { readSavedOffsets } from '../../storage/manager/saved-offsets.ts';
+import { scanSegment } from '../../storage/recovery/scan.ts';
+import { type Catalog, readCatalog, writeCatalog } from '../../storage/remote/catalog.ts';
+import { type RemoteContents, readRemoteContents } from '../../storage/remote/contents.ts';
+import { downloadPart, downloadRecords } from '../../storage/remote/download.ts';
+import { partitionPrefix, type SegmentName } from '../../storage/remote/keys.ts';
+import { epochsAcrossTiers, type Manifest } from '../../storage/remote/manifest.ts';
+import { cannotRestore, chosen, lossesOf, partitionReport, type RestoreReport, type Restoring } from './types.ts';
+
+interface Wanted {
+  readonly topic: string;
+  readonly partition: number;
+  readonly directory: string;
+  readonly dir: string;
+  readonly remotePrefix: string;
+  /** Up to the first local segment. */
+  readonly contents: RemoteContents;
+  /** All that stays in the store. */
+  readonly copy: Catalog;
+}
+
+/** `change` gives a partition's new start, if it has one. */
+function saveStartOffsets({ machine }: Restoring, directory: string, change: (name: string) => number): Promise<void> {
+  const savedOffsetsOf = readSavedOffsets(machine.disk, directory);
+  const rows = (): CheckpointRow[] =>
+    machine.disk.list(directory).flatMap(({ name }) => {
+      const parsed = parseDirName(name);
+      const offset = parsed && !parsed.fate ? Math.max(savedOffsetsOf(name).logStartOffset, change(name)) : 0;
+      return parsed && offset > 0 ? [[parsed.topic, parsed.partition, offset] as const] : [];
+    });
+  const checkpoint = new Checkpoint(machine, `${directory}/log-start-offset-checkpoint`, rows, { seals: true });
+  checkpoint.load();
+  return checkpoint.save();
+}
+
+/**
+ * Only flushed records are uploaded, so a log that ends before they do is from a backup. Untiered, it would forget
+ * that.
+ */
+function expectNoneBeyond(disk: Disk, dir: string, lastBase: number, { endOffset }: RemoteContents): void {
+  if (endOffset <= lastBase) return;
+  const options = {
+    dir,
+    baseOffset: lastBase,
+    indexIntervalBytes: Infinity,
+    fromOffset: 0,
+    keptBelowOffset: Infinity,
+  };
+  const { nextOffset } = runToEnd(scanSegment(disk, options));
+  if (endOffset <= nextOffset) return;
+  throw cannotRestore(
+    `${dir} ends at offset ${nextOffset}, and the store has records up to ${endOffset - 1}. Start the broker with the store and run \`klamm accept-loss\`, or restore into an empty directory. Then run this again.`,
+  );
+}
+
+async function findWanted(restoring: Restoring, { image }: Controller, clusterId: string): Promise<Wanted[]> {
+  const { machine, remoteStorage, logDirs, paths } = restoring;
+  const { disk } = machine;
+  const tiered = [...image.topics.values()].filter(({ name }) => isTiered(image.configs(ResourceType.topic, name)));
+  const starts = new Map(logDirs.map((path) => [path, readSavedOffsets(disk, path)]));
+  const wanted: Wanted[] = [];
+  for (const { name: topic, id, partitions } of chosen(tiered, restoring.topics, paths[0] as string)) {
+    for (const partition of partitions.keys()) {
+      const directory = logDirs.find((path) => readTopicId(disk, `${path}/${topic}-${partition}`) === id);
+      if (!directory) {
+        throw cannotRestore(
+          `${topic}-${partition} is in none of log.dirs. Use the broker's own configs. If its directory is lost, first start the broker and run \`klamm accept-loss\`.`,
+        );
+      }
+      const [dir, remotePrefix] = [`${directory}/${topic}-${partition}`, partitionPrefix(clusterId, id, partition)];
+      const files = disk.list(dir).map(({ name }) => parseFileName(name));
+      const bases = files.flatMap((file) => (file?.kind === '.log' && !file.stage ? file.offset : []));
+      const [endOffset] = bases.sort((a, b) => a - b);
+      if (endOffset === undefined)
+        throw cannotRestore(`${dir} has no segment. Restore into an empty directory instead.`);
+      const { generation } = remoteModeOf(image.configs(ResourceType.topic, topic));
+      const catalog = { deletedBefore: 0, segments: [], ...readCatalog(disk, dir), generation };
+      const all = await readRemoteContents(remoteStorage, remotePrefix, catalog);
+      expectNoneBeyond(disk, dir, bases.at(-1) as number, all);
+      const deletedBefore = Math.max(
+        all.deletedBefore,
+        catalog.assumedStart ?? 0,
+        starts.get(directory)?.(`${topic}-${partition}`).logStartOffset ?? 0,
+      );
+      const isWanted = (each: SegmentName): boolean => each.baseOffset < endOffset && each.endOffset > deletedBefore;
+      const contents = {
+        deletedBefore,
+        endOffset,
+        segments: all.segments.filter(isWanted),
+        lost: all.lost.filter(isWanted),
+      };
+      const segments = all.segments.filter((each) => each.endOffset > deletedBefore);
+      const copy = { ...catalog, deletedBefore, segments, isCopy: true };
+      wanted.push({ topic, partition, directory, dir, remotePrefix, contents, copy });
+    }
+  }
+  return wanted;
+}
+
+function expectRoom({ machine, logDirs }: Restoring, wanted: readonly Wanted[]): void {
+  for (const path of logDirs) {
+    const segments = wanted.flatMap(({ directory, contents }) => (directory === path ? contents.segments : []));
+    const [neededBytes, { usableBytes }] = [
+      segments.reduce((sum, each) => sum + each.sizeBytes, 0),
+      machine.disk.space(path),
+    ];
+    if (neededBytes <= usableBytes) continue;
+    throw cannotRestore(
+      `${path} has room for ${formatBytes(usableBytes)}, and the segments need ${formatBytes(neededBytes)}. Free some space, or choose topics with --topic.`,
+    );
+  }
+}
+
+/** The first part of a chunk, which ends before the first batch from `endOffset` on. */
+function before(endOffset: number, chunk: Buffer): Buffer {
+  let at = 0;
+  while (at < chunk.length) {
+    const { baseOffset, sizeBytes } = readHeader(chunk, at);
+    if (baseOffset >= endOffset) break;
+    at += sizeBytes;
+  }
+  return chunk.subarray(0, at);
+}
+
+/**
+ * The `.log` gets its name last, and without it a start removes the rest. Segments from different brokers can overlap,
+ * so one is cut at `endOffset`, where the next begins. A start then makes its indexes.
+ */
+async function bringBack(
+  { machine, remoteStorage }: Restoring,
+  { dir, remotePrefix }: Wanted,
+  segment: Manifest,
+  endOffset: number,
+  count: (sizeBytes: number) => void,
+): Promise<void> {
+  const { disk } = machine;
+  const path = pathOf(dir, segment.baseOffset, '.log');
+  const isCut = endOffset < segment.endOffset;
+  const file = disk.open(`${path}.tmp`, 'replace');
+  try {
+    let position = 0;
+    for await (const piece of downloadRecords(remoteStorage, remotePrefix, segment)) {
+      const kept = isCut ? before(endOffset, asBuffer(piece)) : piece;
+      file.write([kept], position);
+      position += kept.length;
+      count(piece.length);
+    }
+    await file.syncAsync();
+  } finally {
+    file.close();
+  }
+  for (const kind of ['.index', '.timeindex', '.txnindex', '.snapshot'] as const) {
+    if (kind === '.txnindex' && segment.parts[kind].sizeBytes === 0) continue;
+    if (isCut && kind !== '.txnindex') continue;
+    const whole = await downloadPart(remoteStorage, remotePrefix, segment, kind);
+    const bytes = isCut
+      ? encodeAborted(decodeAborted(whole).filter(({ markerOffset }) => markerOffset < endOffset))
+      : whole;
+    const offset = kind === '.snapshot' ? segment.endOffset : segment.baseOffset;
+    await replaceFile(disk, pathOf(dir, offset, kind), bytes);
+  }
+  disk.setModified(`${path}.tmp`, segment.modifiedMs);
+  disk.rename(`${path}.tmp`, path);
+  await disk.syncAsync(dir);
+}
+
+async function bringAllBack(restoring: Restoring, controller: Controller, wanted: readonly Wanted[]): Promise<void> {
+  const { machine, logDirs, onProgress } = restoring;
+  const { disk } = machine;
+  // These come first, or a start after a crash would serve deleted records, or know nothing of the older epochs.
+  const deletedBefore = new Map(
+    wanted.map(({ topic, partition, contents }) => [`${topic}-${partition}`, contents.deletedBefore]),
+  );
+  for (const path of logDirs) await saveStartOffsets(restoring, path, (name) => deletedBefore.get(name) ?? 0);
+  const totalBytes = wanted.flatMap(({ contents }) => contents.segments).reduce((sum, each) => sum + each.sizeBytes, 0);
+  let doneBytes = 0;
+  const count = (sizeBytes: number): void => {
+    doneBytes += sizeBytes;
+    onProgress(doneBytes, totalBytes);
+  };
+  for (const each of wanted) {
+    const [{ segments }, path] = [each.contents, `${each.dir}/${EPOCH_FILE}`];
+    const local = parseEpochs(readFile(disk, path));
+    if (local) await replaceFile(disk, path, epochsAcrossTiers(segments, local).format());
+    let { endOffset } = each.contents;
+    const brought: ListedSegment[] = [];
+    for (const segment of segments.toReversed()) {
+      if (segment.baseOffset >= endOffset) continue;
+      await bringBack(restoring, each, segment, endOffset, count);
+      brought.push(listedAsItIs(disk, each.dir, { baseOffset: segment.baseOffset, endOffset }));
+      endOffset = segment.baseOffset;
+    }
+    // The directory is often copied next, and one of these that does not arrive must be missed.
+    const listed = readSegmentList(disk, each.dir);
+    const others = listed.segments.filter(({ baseOffset }) => baseOffset >= each.contents.endOffset);
+    if (brought.length > 0)
+      writeSegmentList(disk, each.dir, { ...listed, segments: [...brought.reverse(), ...others] });
+  }
+  // This comes first, since an untiered log with any other catalog is one whose tiering a restore of etcd forgot.
+  for (const { dir, copy } of wanted) await writeCatalog(disk, dir, copy);
+  for (const topic of new Set(wanted.map((each) => each.topic))) {
+    await controller.change(() => ({
+      records: [configRecord(ResourceType.topic, topic, 'remote.storage.enable', null)],
+      result: undefined,
+    }));
+  }
+}
+
+export async function restoreToDisk(restoring: Restoring): Promise<RestoreReport> {
+  const { machine, paths, config } = restoring;
+  const { nodeId } = config;
+  const admission = new MetadataAdmission(machine.disk);
+  const claim = await claimDirectories(machine, {
+    paths,
+    nodeId,
+    admitMetadata: (directory, id) => admission.admit(directory, id),
+    formatMetadata: (directory) =>
+      Promise.reject(cannotRestore(`${directory} holds no metadata. Use the broker's own configs.`)),
+  });
+  let controller: Controller | undefined;
+  try {
+    const { path: directory, id: directoryId } = claim.directories[0] as ClaimedDirectory;
+    await takeOverFromOthers(machine.disk, claim.directories, admission.admit(directory, nodeId));
+    controller = await openLocalController({
+      machine,
+      directory,
+      nodeId,
+      directoryId,
+      snapshotBytes: Infinity,
+      admission,
+    });
+    const wanted = await findWanted(restoring, controller, claim.clusterId);
+    const losses = wanted.flatMap(({ topic, partition, contents }) =>
+      lossesOf(`${topic}-${partition}`, contents, contents.endOffset),
+    );
+    if (!restoring.isDryRun) {
+      if (losses[0])
+        throw cannotRestore(
+          `${losses[0]} Check klamm.remote.url. To give those records up, start the broker and pass over them with \`klamm delete-records\`.`,
+        );
+      expectRoom(restoring, wanted);
+      await bringAllBack(restoring, controller, wanted);
+    }
+    return {
+      clusterId: claim.clusterId,
+      partitions: wanted.map(({ topic, partition, contents }) => partitionReport(topic, partition, contents)),
+      losses,
+      notes: [
+        'The store keeps its copy, which `klamm explain` shows. A broker with remote storage on deletes it as its records are deleted.',
+      ],
+    };
+  } finally {
+    await controller?.close();
+    await claim.release();
+  }
+}

@@ -1,0 +1,97 @@
+import type { BrokerConfig } from '../../config/broker-config.ts';
+import { KlammError } from '../../platform/errors.ts';
+import type { Machine } from '../../platform/machine.ts';
+import { startOffsetOf } from '../../storage/remote/catalog.ts';
+import type { RemoteContents } from '../../storage/remote/contents.ts';
+import type { RemoteStorage } from '../../storage/remote/remote-storage.ts';
+
+export interface Restoring {
+  readonly machine: Machine;
+  readonly remoteStorage: RemoteStorage;
+  readonly url: string;
+  readonly config: BrokerConfig;
+  /** Absolute and distinct. The first holds the metadata. */
+  readonly paths: readonly string[];
+  /** Those of `paths` that take partitions. */
+  readonly logDirs: readonly string[];
+  /** Empty for all. */
+  readonly topics: readonly string[];
+  readonly clusterId: string | undefined;
+  readonly isDryRun: boolean;
+  onProgress(doneBytes: number, totalBytes: number): void;
+}
+
+export interface RestoredPartition {
+  readonly topic: string;
+  readonly partition: number;
+  readonly startOffset: number;
+  readonly endOffset: number;
+  readonly segments: number;
+  readonly records: number;
+  readonly sizeBytes: number;
+}
+
+export interface RestoreReport {
+  readonly clusterId: string;
+  readonly partitions: readonly RestoredPartition[];
+  /** What the store should have had, and does not. */
+  readonly losses: readonly string[];
+  readonly notes: readonly string[];
+}
+
+export function cannotRestore(message: string): KlammError {
+  return new KlammError('KLAMM_CANNOT_RESTORE', message);
+}
+
+export function partitionReport(
+  topic: string,
+  partition: number,
+  contents: Omit<RemoteContents, 'lost'>,
+): RestoredPartition {
+  const { deletedBefore, endOffset, segments } = contents;
+  return {
+    topic,
+    partition,
+    startOffset: Math.max(deletedBefore, segments[0]?.baseOffset ?? endOffset),
+    endOffset,
+    segments: segments.length,
+    records: segments.reduce((sum, { recordCount }) => sum + recordCount, 0),
+    sizeBytes: segments.reduce((sum, { sizeBytes }) => sum + sizeBytes, 0),
+  };
+}
+
+/** Stretches of offsets, up to `endOffset`, that no sound segment covers. */
+export function lossesOf(name: string, contents: RemoteContents, endOffset: number): string[] {
+  const { segments, lost } = contents;
+  const losses: string[] = [];
+  const lostNames = new Set(lost.map((segment) => segment.name));
+  let next = Math.min(
+    startOffsetOf(contents, endOffset),
+    Math.max(contents.deletedBefore, lost[0]?.baseOffset ?? Infinity),
+  );
+  for (const segment of [
+    ...segments.filter((each) => !lostNames.has(each.name)),
+    { baseOffset: endOffset, endOffset },
+  ]) {
+    if (segment.baseOffset > next)
+      losses.push(`${name}: the store has lost offsets ${next} to ${segment.baseOffset - 1}.`);
+    next = Math.max(next, segment.endOffset);
+  }
+  return losses;
+}
+
+/** Those named, or all. */
+export function chosen<T extends { name: string }>(all: readonly T[], names: readonly string[], place: string): T[] {
+  const unknown = names.find((name) => !all.some((topic) => topic.name === name));
+  if (unknown === undefined && all.length > 0)
+    return all.filter(({ name }) => names.length === 0 || names.includes(name));
+  const present =
+    all.length > 0
+      ? `It has ${all
+          .map(({ name }) => name)
+          .sort()
+          .slice(0, 20)
+          .join(', ')}.`
+      : '';
+  throw cannotRestore(`${place} has no tiered topic${unknown === undefined ? '' : ` ${unknown}`}. ${present}`.trim());
+}

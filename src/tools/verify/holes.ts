@@ -1,0 +1,78 @@
+import type { MarkerFields } from '../../record/control.ts';
+import { Attribute, type BatchHeader } from '../../record/header.ts';
+import type { Producer, Producers } from '../../storage/log/producers.ts';
+import type { OffsetRange } from './report.ts';
+
+/** A partition with more is reported, but not repaired. */
+export const MAX_HOLES = 100_000;
+
+/** Over all holes. Beyond it, an abort that is written again may get an older epoch than it had. */
+const MAX_KNOWN = 1_000_000;
+
+export type Known = Pick<Producer, 'epoch' | 'coordinatorEpoch' | 'lastTimestamp'>;
+
+/** A transaction that was open when a hole began. Its marker may have been in that hole, or in a later one. */
+export interface Interrupted extends Known {
+  id: number;
+  /** The first of the holes between the producer's batches. */
+  firstHole: number;
+  /** The producer's first good batch after it. */
+  next: BatchHeader | undefined;
+}
+
+/** Bytes of a segment that must go. There are none if the file was cut short between two batches. */
+export interface Hole {
+  baseOffset: number;
+  position: number;
+  end: number;
+  cause: string;
+  lost: OffsetRange | undefined;
+  /** The header that makes the bytes a good batch again, if one does. */
+  repairedHeader?: Buffer;
+  /** The bytes hold whole records, and nothing tells at which offsets. */
+  isDoubtful?: boolean;
+  /** It has taken the end of a log that did not stop cleanly, which may therefore have gone further. */
+  hidesEnd?: boolean;
+  leaderEpoch: number;
+  isFlushed: boolean;
+  /** The marker that the bytes began with, if it can be told. */
+  marker: MarkerFields | undefined;
+  /** Of the transactional producers, as the hole began. */
+  producers?: ReadonlyMap<number, Known>;
+}
+
+/** What a repair needs to know of a partition's damage. */
+export class Holes {
+  readonly all: Hole[] = [];
+  readonly interrupted: Interrupted[] = [];
+  count = 0;
+  doubtfulCount = 0;
+  #knownCount = 0;
+  readonly #waiting = new Map<number, Interrupted>();
+
+  add(hole: Hole, producers: Producers): void {
+    if (hole.isDoubtful) this.doubtfulCount++;
+    if (++this.count > MAX_HOLES) return;
+    this.all.push(hole);
+    if (!hole.lost) return;
+    const byId = new Map<number, Known>();
+    hole.producers = byId;
+    for (const { id, epoch, coordinatorEpoch, lastTimestamp, transactionFirstOffset } of producers.all()) {
+      const known = { epoch, coordinatorEpoch, lastTimestamp };
+      const isOpen = transactionFirstOffset >= 0;
+      if ((isOpen || coordinatorEpoch >= 0) && this.#knownCount++ < MAX_KNOWN) byId.set(id, known);
+      if (!isOpen || this.#waiting.has(id)) continue;
+      const transaction = { ...known, id, firstHole: this.all.length - 1, next: undefined };
+      this.#waiting.set(id, transaction);
+      this.interrupted.push(transaction);
+    }
+  }
+
+  noteBatch(header: BatchHeader): void {
+    const transaction = this.#waiting.size > 0 && this.#waiting.get(header.producerId);
+    // A marker that the cleaner has emptied ends nothing.
+    if (!transaction || (header.attributes & Attribute.control && header.recordCount === 0)) return;
+    transaction.next = header;
+    this.#waiting.delete(header.producerId);
+  }
+}

@@ -1,0 +1,202 @@
+import { basename } from 'node:path';
+import { pathOf } from '../../storage/format/file-names.ts';
+import { decodeSnapshot } from '../../storage/format/producer-snapshot.ts';
+import { type ListedSegment, readSegmentList } from '../../storage/format/segment-list.ts';
+import { describeUnknownEnd, readUnknownEnd, UNKNOWN_END_FILE } from '../../storage/format/unknown-end.ts';
+import { readTopicId, TOPIC_ID_FILE } from '../../storage/log/create.ts';
+import { type Check, readSmallFile, type Surroundings, wrongFile } from './context.ts';
+import { EpochCheck } from './epoch-check.ts';
+import { Holes } from './holes.ts';
+import { type DirFiles, listDir, type SegmentFile, segmentsOf } from './partition-dir.ts';
+import { ProducerCheck } from './producer-check.ts';
+import { offsetsText, type PartitionReport } from './report.ts';
+import { checkSegment, type PartitionState, type SegmentPlace } from './segment.ts';
+
+const DERIVED_KINDS = ['.index', '.timeindex', '.txnindex'] as const;
+
+export interface CheckedPartition {
+  report: PartitionReport;
+  holes: Holes;
+}
+
+interface Listed {
+  /** The entries whose files are gone, or have fewer bytes. */
+  lacking: ListedSegment[];
+  /** The log was flushed up to here, or 0. */
+  endOffset: number;
+}
+
+function readListed({ disk }: Check, { dir, segmentList, logStartOffset }: Surroundings, { swaps }: DirFiles): Listed {
+  if (segmentList !== 'trusted') return { lacking: [], endOffset: 0 };
+  const lacks = ({ baseOffset, endOffset, sizeBytes }: ListedSegment): boolean => {
+    const stage = swaps.includes(baseOffset) ? '.swap' : '';
+    const found = disk.stat(pathOf(dir, baseOffset, '.log', stage));
+    return found ? found.sizeBytes < sizeBytes : baseOffset >= logStartOffset || endOffset > logStartOffset;
+  };
+  const { segments } = readSegmentList(disk, dir);
+  const lacking = segments.filter(lacks);
+  // A running broker takes a segment off the list before it removes or replaces the file.
+  const still = new Set(
+    lacking.length > 0 ? readSegmentList(disk, dir).segments.map((each) => JSON.stringify(each)) : [],
+  );
+  return {
+    lacking: lacking.filter((each) => still.has(JSON.stringify(each))),
+    endOffset: segments.at(-1)?.endOffset ?? 0,
+  };
+}
+
+function withGone(present: SegmentFile[], dir: string, { lacking }: Listed): SegmentFile[] {
+  const bases = new Set(present.map(({ baseOffset }) => baseOffset));
+  const gone = lacking
+    .filter(({ baseOffset }) => !bases.has(baseOffset))
+    .map(({ baseOffset }) => ({
+      baseOffset,
+      path: pathOf(dir, baseOffset, '.log'),
+      sizeBytes: 0,
+      isSwap: false,
+      isGone: true,
+    }));
+  return [...present, ...gone].sort((a, b) => a.baseOffset - b.baseOffset);
+}
+
+/** A checkpoint has no checksum, so after a clean stop the log's end is what two witnesses reach, if there are two. */
+function knownEnd({ disk }: Check, log: Surroundings, files: DirFiles): { endOffset: number; flushedOffset: number } {
+  const isWhole = (offset: number): boolean =>
+    !!decodeSnapshot(readSmallFile(disk, pathOf(log.dir, offset, '.snapshot')));
+  const witnesses = [log.recoveryPoint, log.highWatermark, files['.snapshot'].findLast(isWhole) ?? 0].sort(
+    (a, b) => b - a,
+  );
+  const [highest = 0, second = 0] = witnesses;
+  if (!log.stoppedCleanly) return { endOffset: highest, flushedOffset: log.recoveryPoint };
+  return { endOffset: second || highest, flushedOffset: second || highest };
+}
+
+function placeSegments(
+  check: Check,
+  log: Surroundings,
+  files: DirFiles,
+  segments: SegmentFile[],
+  listed: Listed,
+): SegmentPlace[] {
+  const bases = new Set(files['.log']);
+  const orphans = files.swaps.length > 0 ? [] : files['.timeindex'].filter((offset) => !bases.has(offset));
+  const known = knownEnd(check, log, files);
+  const endOffset = Math.max(known.endOffset, listed.endOffset);
+  const flushedOffset = Math.max(known.flushedOffset, listed.endOffset);
+  const recoveryPoint = Math.max(log.recoveryPoint, listed.endOffset);
+  const lacking = new Set(listed.lacking.map(({ baseOffset }) => baseOffset));
+  const places: SegmentPlace[] = [];
+  for (const segment of segments.toReversed()) {
+    const next = places.at(-1);
+    const end = next?.baseOffset ?? endOffset;
+    const isFlushed = log.stoppedCleanly || (next !== undefined && end <= recoveryPoint);
+    places.push({
+      ...segment,
+      isLast: !next,
+      isFlushed,
+      lacksBytes: lacking.has(segment.baseOffset),
+      limit: !next ? Infinity : isFlushed || next.sizeBytes > 0 ? end : next.limit,
+      endOffset: end,
+      reachedOffset: next
+        ? orphans.some((offset) => offset > segment.baseOffset && offset < end)
+          ? end
+          : 0
+        : flushedOffset,
+    });
+  }
+  return places.reverse();
+}
+
+function checkIdentity(check: Check, { dir, topicId, needsTopicId }: Surroundings): void {
+  const path = `${dir}/${TOPIC_ID_FILE}`;
+  const found = readTopicId(check.disk, dir);
+  if (!needsTopicId || (found && (!topicId || found === topicId))) return;
+  if (found) {
+    const message = `it names the topic id ${found}, and the metadata ${topicId}, so a start will set the directory aside`;
+    check.findings.add({ severity: 'problem', kind: 'identity', path, message, isRepairable: false });
+    return;
+  }
+  const message = 'it is missing or damaged, so a start would not serve the partition';
+  if (!topicId) {
+    const advice = `${message}. The broker's log gives the two lines that belong in it`;
+    check.findings.add({ severity: 'problem', kind: 'identity', path, message: advice, isRepairable: false });
+    return;
+  }
+  wrongFile(check, { severity: 'problem', kind: 'identity', path, message }, () => `version: 0\ntopic_id: ${topicId}`);
+}
+
+function checkLeftovers(check: Check, { dir }: Surroundings, files: DirFiles): void {
+  const leftover = (path: string, message: string) =>
+    ({ severity: 'notice', kind: 'leftover', path, message }) as const;
+  for (const offset of files.swaps) {
+    const path = pathOf(dir, offset, '.log', '.swap');
+    check.findings.add({
+      ...leftover(path, 'a stop came before this cleaned segment was in place'),
+      isRepairable: true,
+    });
+  }
+  const bases = new Set([...files['.log'], ...files.swaps]);
+  for (const kind of DERIVED_KINDS) {
+    for (const offset of files[kind].filter((each) => !bases.has(each))) {
+      wrongFile(check, leftover(pathOf(dir, offset, kind), 'its segment is gone'), () => undefined);
+    }
+  }
+}
+
+function checkEndIsKnown({ disk, findings }: Check, { dir }: Surroundings): void {
+  const unknownEnd = readUnknownEnd(disk, dir);
+  if (!unknownEnd) return;
+  const message = describeUnknownEnd(basename(dir), unknownEnd).replace(/\.$/, '');
+  findings.add({
+    severity: 'damage',
+    kind: 'unknown-end',
+    path: `${dir}/${UNKNOWN_END_FILE}`,
+    message,
+    isRepairable: false,
+  });
+}
+
+/** For a directory without segments. A repair gives it an empty one, and then treats that as cut short. */
+function checkEmptyDir(check: Check, log: Surroundings, files: DirFiles): void {
+  const lostOffsets = { first: log.logStartOffset, last: knownEnd(check, log, files).flushedOffset - 1 };
+  if (lostOffsets.last < lostOffsets.first) return;
+  const message = `there is no segment, though the log has had ${offsetsText(lostOffsets)}`;
+  const finding = { severity: 'damage', kind: 'missing-records', path: log.dir, lostOffsets, message } as const;
+  check.findings.add({ ...finding, isRepairable: !log.isMetadata });
+}
+
+/** Reads all of a partition's files once. */
+export function checkPartition(check: Check, log: Surroundings): CheckedPartition {
+  const files = listDir(check.disk, log.dir);
+  const listed = readListed(check, log, files);
+  const segments = withGone(segmentsOf(check.disk, log.dir, files), log.dir, listed);
+  const startOffset = Math.max(segments[0]?.baseOffset ?? 0, log.logStartOffset);
+  const report = {
+    name: basename(log.dir),
+    segments: segments.length,
+    sizeBytes: 0,
+    batches: 0,
+    records: 0,
+    startOffset,
+    endOffset: 0,
+  };
+  const [epochs, producers] = [new EpochCheck(check, log), new ProducerCheck(check, log, files['.snapshot'])];
+  const state: PartitionState = { check, log, report, holes: new Holes(), epochs, producers, hasGaps: false };
+  if (segments.length === 0) checkEmptyDir(check, log, files);
+  for (const segment of placeSegments(check, log, files, segments, listed)) {
+    if (segment.baseOffset >= report.endOffset) checkSegment(state, segment);
+    else {
+      const message = 'it is empty, and hides the end of the segment before it';
+      wrongFile(check, { severity: 'problem', kind: 'leftover', path: segment.path, message }, () => undefined);
+    }
+  }
+  if (segments.length === 0) report.endOffset = startOffset;
+  if (!log.isMetadata) {
+    if (segments.length > 0) producers.finish(report.endOffset);
+    epochs.finish(startOffset);
+    if (report.sizeBytes > 0) checkIdentity(check, log);
+    checkEndIsKnown(check, log);
+    checkLeftovers(check, log, listDir(check.disk, log.dir));
+  }
+  return { report, holes: state.holes };
+}

@@ -1,0 +1,100 @@
+// What can still be learnt from bytes that are no good batch.
+
+import { readInt64, writeInt64 } from '../../platform/bytes.ts';
+import { MAX_INFLATED_BYTES } from '../../record/compression/codecs.ts';
+import { buildMarker, type MarkerFields } from '../../record/control.ts';
+import { At, HEADER_BYTES, hasValidChecksum, MAGIC, PREFIX_BYTES, readHeader } from '../../record/header.ts';
+import type { Producer } from '../../storage/log/producers.ts';
+import { WRONG_EPOCH } from '../../storage/scan/checking-cursor.ts';
+import type { FileWindow } from '../../storage/scan/file-window.ts';
+import { frameAt, isWhole, isWithin } from '../../storage/scan/resync.ts';
+import { type Room, spanOf, type Witnesses } from '../../storage/scan/witnesses.ts';
+import type { BadBytes } from './pieces.ts';
+
+const MARKER_BYTES = 78;
+const COORDINATOR_EPOCH_AT = 73;
+const MAX_EPOCH = 2 ** 15 - 1;
+
+/**
+ * The first 17 bytes of a batch are outside its checksum. If the bad bytes are one batch that is whole but for
+ * those, and its place is certain, this gives the batch as it was.
+ */
+export function withFrameRepaired(
+  file: FileWindow,
+  bad: BadBytes,
+  { room, witnesses, leaderEpoch }: { room: Room; witnesses: Witnesses; leaderEpoch: number },
+): Buffer | undefined {
+  const sizeBytes = bad.end - bad.position;
+  if (sizeBytes < HEADER_BYTES || sizeBytes > MAX_INFLATED_BYTES) return undefined;
+  const asFound = frameAt(file, bad.position);
+  const isFramed = asFound?.sizeBytes === sizeBytes && isWhole(file, bad.position, asFound);
+  const batch = Buffer.from(file.view(bad.position, sizeBytes));
+  batch.writeInt32BE(sizeBytes - PREFIX_BYTES, At.length);
+  batch[At.magic] = MAGIC;
+  if (!hasValidChecksum(batch)) return undefined;
+  const header = readHeader(batch, 0);
+  if (bad.cause.startsWith(WRONG_EPOCH)) {
+    batch.writeInt32BE(witnesses.epochs.epochAt(header.baseOffset), At.leaderEpoch);
+    return batch;
+  }
+  // A wild offset is too large to do sums with.
+  const atFirst = { ...header, baseOffset: room.first, lastOffset: room.first + batch.readInt32BE(At.lastOffsetDelta) };
+  let lastOffsets: number[];
+  if (atFirst.lastOffset + 1 === room.limit) lastOffsets = [atFirst.lastOffset];
+  else if (!isFramed && isWithin(header, room)) lastOffsets = [header.lastOffset];
+  else lastOffsets = witnesses.lastOffsets({ position: bad.position, header: atFirst }, room);
+  const [lastOffset] = lastOffsets;
+  if (lastOffset === undefined || lastOffsets.length > 1) return undefined;
+  // Then it was in doubt along with another batch, or its records are at fault.
+  if (isFramed && lastOffset === header.lastOffset) return undefined;
+  writeInt64(batch, At.baseOffset, lastOffset - spanOf(atFirst) + 1);
+  const latestEpoch = Math.max(leaderEpoch, bad.following?.leaderEpoch ?? leaderEpoch);
+  if (header.leaderEpoch < leaderEpoch || header.leaderEpoch > latestEpoch)
+    batch.writeInt32BE(latestEpoch, At.leaderEpoch);
+  return batch;
+}
+
+/** Whether the bytes are the same as those just before them. */
+export function isRepetition(file: FileWindow, { position, end }: BadBytes): boolean {
+  const sizeBytes = end - position;
+  if (sizeBytes > Math.min(position, MAX_INFLATED_BYTES)) return false;
+  return Buffer.from(file.view(position - sizeBytes, sizeBytes)).equals(file.view(position, sizeBytes));
+}
+
+/** Whether the bytes are the beginning of a batch and no more, as a write that was cut short leaves. */
+export function isTorn(file: FileWindow, { position, end }: BadBytes): boolean {
+  const header = frameAt(file, position);
+  return header ? position + header.sizeBytes > end : end - position < HEADER_BYTES;
+}
+
+/** The offset after a bad batch, if its header still agrees with itself and with the batch before. */
+export function claimedEndOffset(file: FileWindow, { position }: BadBytes, firstOffset: number): number {
+  const header = frameAt(file, position);
+  const agrees = header?.baseOffset === firstOffset && header.lastOffset + 1 === firstOffset + header.recordCount;
+  return agrees && header.recordCount > 0 ? header.lastOffset + 1 : firstOffset;
+}
+
+/**
+ * The marker that the bad bytes began with, if it ended one of these transactions. Any field may be what was hit, so
+ * each possible marker is built, and held against the checksum or else against all the other bytes.
+ */
+export function recogniseMarker(file: FileWindow, bad: BadBytes, open: readonly Producer[]): MarkerFields | undefined {
+  if (bad.end - bad.position < MARKER_BYTES) return undefined;
+  const found = file.view(bad.position, MARKER_BYTES);
+  const times = [readInt64(found, At.baseTimestamp), readInt64(found, At.maxTimestamp)];
+  const candidates: MarkerFields[] = [];
+  for (const { id: producerId, epoch, coordinatorEpoch: known } of open) {
+    for (const timestamp of new Set(times.filter((time) => time > 0 && time < Infinity))) {
+      for (const coordinatorEpoch of new Set([found.readInt32BE(COORDINATOR_EPOCH_AT), Math.max(0, known)])) {
+        // Under the newer protocol, a marker raises the epoch.
+        for (const producerEpoch of [epoch, Math.min(epoch + 1, MAX_EPOCH)]) {
+          const fields = { producerId, producerEpoch, coordinatorEpoch, timestamp };
+          candidates.push({ ...fields, commits: true }, { ...fields, commits: false });
+        }
+      }
+    }
+  }
+  const matches = (start: number, end: number): MarkerFields | undefined =>
+    candidates.find((fields) => buildMarker(fields).subarray(start, end).equals(found.subarray(start, end)));
+  return matches(At.crc, At.attributes) ?? matches(At.attributes, MARKER_BYTES);
+}

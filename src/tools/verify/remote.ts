@@ -1,0 +1,120 @@
+import { basename } from 'node:path';
+import type { Disk } from '../../platform/disk/disk.ts';
+import { codeOf, KlammError } from '../../platform/errors.ts';
+import { bytesOf } from '../../reports/view.ts';
+import { parseDirName } from '../../storage/format/dir-names.ts';
+import { parseFileName } from '../../storage/format/file-names.ts';
+import { readIdentityFile } from '../../storage/format/meta-properties.ts';
+import { readTopicId } from '../../storage/log/create.ts';
+import { CATALOG_FILE, type Catalog, type Gap, gapsIn, readCatalog } from '../../storage/remote/catalog.ts';
+import { readRemoteContents } from '../../storage/remote/contents.ts';
+import { downloadPart, downloadRecords } from '../../storage/remote/download.ts';
+import { partitionPrefix, type SegmentName } from '../../storage/remote/keys.ts';
+import { type Manifest, PART_NAMES } from '../../storage/remote/manifest.ts';
+import type { RemoteStorage } from '../../storage/remote/remote-storage.ts';
+import { Findings, type PartitionReport, type VerifyReport } from './report.ts';
+import { findTarget } from './target.ts';
+
+export interface RemoteCheck {
+  remoteStorage: RemoteStorage;
+  onBytes(count: number): void;
+}
+
+function totalsOf(disk: Disk, dir: string, { segments }: Catalog): NonNullable<PartitionReport['remote']> {
+  const local = disk.list(dir).flatMap(({ name }) => {
+    const file = parseFileName(name);
+    return file?.kind === '.log' && file.stage === '' ? { name, baseOffset: file.offset } : [];
+  });
+  const closed = local.sort((a, b) => a.baseOffset - b.baseOffset).slice(0, -1);
+  const waiting = closed.filter(({ baseOffset }) => baseOffset >= (segments.at(-1)?.endOffset ?? 0));
+  const lagBytes = bytesOf(waiting.flatMap(({ name }) => disk.stat(`${dir}/${name}`) ?? []));
+  return { segments: segments.length, sizeBytes: bytesOf(segments), lagBytes };
+}
+
+async function isSound(
+  { remoteStorage, onBytes }: RemoteCheck,
+  remotePrefix: string,
+  segment: Manifest,
+): Promise<boolean> {
+  try {
+    for (const part of PART_NAMES) await downloadPart(remoteStorage, remotePrefix, segment, part);
+    for await (const piece of downloadRecords(remoteStorage, remotePrefix, segment)) onBytes(piece.length);
+    return true;
+  } catch (error) {
+    if (codeOf(error) === 'KLAMM_REMOTE_DAMAGED') return false;
+    throw error;
+  }
+}
+
+/** Gives what the store holds. */
+async function checkStore(
+  check: RemoteCheck,
+  remotePrefix: string,
+  dir: string,
+  catalog: Catalog | undefined,
+  findings: Findings,
+): Promise<Catalog> {
+  const contents = await readRemoteContents(check.remoteStorage, remotePrefix, catalog);
+  const faults = new Map<Gap, string>();
+  for (const segment of new Set<SegmentName>([...contents.lost, ...contents.segments])) {
+    const isLost = contents.lost.includes(segment);
+    if (!isLost && (await isSound(check, remotePrefix, segment as Manifest))) continue;
+    const fault = isLost ? 'is missing, whole or in part' : 'is damaged';
+    faults.set(segment, `the remote segment ${remotePrefix}${segment.name} ${fault}`);
+  }
+  const uploadedOffset = Math.max(contents.segments.at(-1)?.endOffset ?? 0, contents.progress?.uploadedOffset ?? 0);
+  for (const gap of gapsIn(contents, uploadedOffset)) {
+    const isNamed = contents.lost.some((each) => each.baseOffset <= gap.baseOffset && each.endOffset >= gap.endOffset);
+    if (!isNamed) faults.set(gap, `${remotePrefix} lacks offsets ${gap.baseOffset} to ${gap.endOffset - 1}`);
+  }
+  // A running broker may have deleted some meanwhile.
+  const deletedBefore = faults.size > 0 ? (await check.remoteStorage.takeInventory(remotePrefix)).deletedBefore : 0;
+  for (const [{ baseOffset, endOffset }, message] of faults) {
+    if (endOffset <= deletedBefore) continue;
+    const lostOffsets = { first: baseOffset, last: endOffset - 1 };
+    findings.add({ severity: 'damage', kind: 'remote', path: dir, lostOffsets, message, isRepairable: false });
+  }
+  return contents;
+}
+
+/** Adds each tiered partition's remote bytes and upload lag. With `check`, every remote segment is read and checked. */
+export async function withRemoteTier(
+  disk: Disk,
+  report: VerifyReport,
+  check: RemoteCheck | undefined,
+): Promise<VerifyReport> {
+  const { directory, dirs } = findTarget(disk, report.path);
+  const clusterId = check && directory && readIdentityFile(disk, directory)?.get('cluster.id');
+  if (check && !clusterId)
+    throw new KlammError(
+      'KLAMM_NOT_A_LOG_DIRECTORY',
+      `--remote needs the meta.properties of the log directory that holds ${report.path}.`,
+    );
+  const findings = new Findings();
+  const totals = new Map<string, PartitionReport['remote']>();
+  for (const dir of dirs) {
+    const [name, path] = [basename(dir), `${dir}/${CATALOG_FILE}`];
+    let catalog = readCatalog(disk, dir);
+    if (!catalog && disk.stat(path)) {
+      const message = 'it is damaged, and the broker makes it anew from the store';
+      findings.add({ severity: 'notice', kind: 'remote', path, message, isRepairable: false });
+    }
+    const [topicId, partition] = [check && readTopicId(disk, dir), parseDirName(name)?.partition];
+    if (check && clusterId && topicId && partition !== undefined) {
+      const held = await checkStore(check, partitionPrefix(clusterId, topicId, partition), dir, catalog, findings);
+      if (held.segments.length > 0) catalog = held;
+    }
+    if (catalog) totals.set(name, totalsOf(disk, dir, catalog));
+  }
+  const { damage, problem, notice } = report.counts;
+  return {
+    ...report,
+    counts: { damage: damage + findings.counts.damage, problem, notice: notice + findings.counts.notice },
+    findings: [...report.findings, ...findings.listed],
+    partitions: report.partitions.map((each) => {
+      const remote = totals.get(each.name);
+      return remote ? { ...each, remote } : each;
+    }),
+    isRemoteChecked: check !== undefined,
+  };
+}

@@ -1,0 +1,94 @@
+import type { Disk, Lock } from '../../platform/disk/disk.ts';
+import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
+import { pathOf } from '../../storage/format/file-names.ts';
+import { writeEmptySegment } from '../../storage/log/empty-segment.ts';
+import { findLosses } from '../../storage/recovery/losses.ts';
+import { setAsideDir } from '../../storage/recovery/set-aside.ts';
+import { tidyDir } from '../../storage/recovery/tidy.ts';
+import type { Surroundings } from './context.ts';
+import { MAX_HOLES } from './holes.ts';
+import { listDir } from './partition-dir.ts';
+import { Repairer } from './repairer.ts';
+import type { VerifyReport } from './report.ts';
+import { salvage } from './salvage.ts';
+import { findTarget } from './target.ts';
+import { type Outcome, Verification, type VerifyOptions } from './verify.ts';
+
+/**
+ * Does first what a start would do, so that the rest has plain segments to work on. Returns whether it did anything.
+ */
+function prepare(
+  disk: Disk,
+  { dir, logStartOffset, segmentList }: Surroundings,
+  { findings }: Outcome,
+  repairer: Repairer,
+): boolean {
+  let files = listDir(disk, dir);
+  const hasSwaps = files.swaps.length > 0;
+  if (hasSwaps) {
+    // The swap would remove the older segments, which may be the only good copy of what is damaged.
+    if (findings.counts.damage > 0) for (const offset of files['.log']) repairer.keep(pathOf(dir, offset, '.log'));
+    Array.from(tidyDir(disk, dir));
+    repairer.note({ path: dir, message: "finished the cleaner's swap" });
+    files = listDir(disk, dir);
+  }
+  if (segmentList === 'trusted' && findLosses(disk, dir, files['.log'], logStartOffset).hasReplaced) {
+    disk.sync(dir);
+    return true;
+  }
+  if (files['.log'].length > 0 || findings.counts.damage === 0) return hasSwaps;
+  writeEmptySegment(disk, dir, Math.max(logStartOffset, files['.timeindex'][0] ?? 0));
+  disk.sync(dir);
+  return true;
+}
+
+function repairPartition(disk: Disk, verification: Verification, dir: string, repairer: Repairer): Outcome {
+  // An earlier repair may have been killed between its last rename and the sync.
+  if (disk.stat(setAsideDir(dir))) disk.sync(dir);
+  let outcome = verification.examine(dir);
+  if (!outcome.findings.hasRepairable || !outcome.holes) return outcome;
+  const log = verification.facts.surroundingsOf(dir);
+  if (log.isMetadata) return outcome;
+  const isInDoubt = ({ holes }: Outcome): boolean => !!holes?.doubtfulCount && !verification.dropsDoubtful;
+  if (isInDoubt(outcome)) {
+    // Even its derived files stay, since they are the evidence of where the records belong.
+    repairer.note({ path: dir, message: 'left alone, since it has records whose offsets cannot be known' });
+    return outcome;
+  }
+  if (prepare(disk, log, outcome, repairer)) outcome = verification.examine(dir);
+  if (!outcome.holes || isInDoubt(outcome)) return outcome;
+  if (outcome.holes.count > MAX_HOLES) {
+    repairer.note({ path: dir, message: `left alone, since it is damaged in more than ${MAX_HOLES} places` });
+    return outcome;
+  }
+  salvage(disk, log, outcome.holes, repairer);
+  verification.pass(log, verification.newCheck(repairer.repair));
+  return verification.examine(dir);
+}
+
+async function lock(disk: Disk, directory: string): Promise<Lock> {
+  const held = await disk.lock(`${directory}/.lock`);
+  if (held) return held;
+  const message = `${directory} is in use by Klamm or Kafka. Stop that first, or leave out --repair to check it as it runs.`;
+  throw new KlammError('KLAMM_DIRECTORY_LOCKED', message);
+}
+
+/** Rebuilds what is derived and salvages the good batches. The report tells how things stand afterwards. */
+export async function repair(disk: Disk, path: string, options: VerifyOptions = {}): Promise<VerifyReport> {
+  const target = findTarget(disk, path);
+  let held: Lock | undefined;
+  try {
+    held = target.directory === undefined ? undefined : await lock(disk, target.directory);
+    if (target.directory !== undefined) disk.sync(target.directory);
+    const [verification, repairer] = [new Verification(disk, target, options), new Repairer(disk)];
+    const report = verification.run((dir) => repairPartition(disk, verification, dir, repairer), repairer.repair);
+    return { ...report, repair: repairer.done };
+  } catch (error) {
+    if (error instanceof KlammError || !codeOf(error)) throw error;
+    const advice = codeOf(error) === 'ENOSPC' ? 'Make room for two copies of the largest segment' : 'Repair that';
+    const message = `The repair stopped: ${messageOf(error)}. It has lost nothing. ${advice}, and run it again.`;
+    throw new KlammError('KLAMM_REPAIR_FAILED', message, { cause: error });
+  } finally {
+    await held?.release();
+  }
+}

@@ -1,0 +1,102 @@
+/**
+ * `damage`: records are unreadable or gone. `problem`: a file that can be made again is wrong, and a broker might
+ * believe it. `notice`: what a kill or a copy leaves, and the next start settles by itself.
+ */
+export type Severity = 'damage' | 'problem' | 'notice';
+
+export type FindingKind =
+  | 'bad-batch'
+  | 'doubtful-offset'
+  | 'torn-tail'
+  | 'missing-records'
+  | 'unknown-end'
+  | 'gap'
+  | 'leader-epoch'
+  | 'index'
+  | 'transaction-index'
+  | 'snapshot'
+  | 'epochs'
+  | 'checkpoint'
+  | 'identity'
+  | 'metadata'
+  | 'leftover'
+  | 'remote'
+  | 'unreadable';
+
+/** Both ends count. */
+export interface OffsetRange {
+  first: number;
+  last: number;
+}
+
+export interface Finding {
+  severity: Severity;
+  kind: FindingKind;
+  path: string;
+  position?: number;
+  /** In a compacted log, not all of them had a record. */
+  lostOffsets?: OffsetRange;
+  message: string;
+  isRepairable: boolean;
+}
+
+export interface Repair {
+  path: string;
+  message: string;
+  /** Where the file now lies as it was. */
+  original?: string;
+  lostOffsets?: OffsetRange;
+}
+
+export interface PartitionReport {
+  name: string;
+  segments: number;
+  sizeBytes: number;
+  /** The good ones, with markers. A compressed message in format v0 or v1 counts as one record. */
+  batches: number;
+  records: number;
+  startOffset: number;
+  endOffset: number;
+  /** Of a tiered partition. The fields above tell of its local part. `lagBytes` are closed and not yet uploaded. */
+  remote?: { segments: number; sizeBytes: number; lagBytes: number };
+}
+
+export interface VerifyReport {
+  path: string;
+  /** Null for a partition's directory that lies outside any log directory. */
+  stoppedCleanly: boolean | null;
+  /** The directory is that of a cluster's broker. */
+  isInCluster?: boolean;
+  /** After a repair, these and the partitions tell how things stand now. */
+  counts: Record<Severity, number>;
+  findings: Finding[];
+  partitions: PartitionReport[];
+  /** Whether the store was read, and not only the directories' lists of what it holds. */
+  isRemoteChecked?: boolean;
+  repair?: { count: number; lostOffsetCount: number; actions: Repair[] };
+}
+
+/** Of each severity, and of repairs. The counts go on. */
+export const MAX_LISTED = 1000;
+
+export class Findings {
+  readonly counts: Record<Severity, number> = { damage: 0, problem: 0, notice: 0 };
+  readonly listed: Finding[] = [];
+  hasRepairable = false;
+
+  add(finding: Finding): void {
+    this.hasRepairable ||= finding.isRepairable;
+    if (++this.counts[finding.severity] <= MAX_LISTED) this.listed.push(finding);
+  }
+
+  addAll(other: Findings): void {
+    for (const finding of other.listed) this.add(finding);
+    for (const severity of ['damage', 'problem', 'notice'] as const) {
+      this.counts[severity] += Math.max(0, other.counts[severity] - MAX_LISTED);
+    }
+  }
+}
+
+export function offsetsText({ first, last }: OffsetRange): string {
+  return first === last ? `offset ${first}` : `offsets ${first} to ${last}`;
+}

@@ -1,0 +1,101 @@
+// Writes a damaged segment anew. Its good batches are copied, and empty batches, such as the cleaner leaves, take the
+// lost offsets: consumers step over them, and no offset is ever given out twice.
+
+import type { Disk, File } from '../../platform/disk/disk.ts';
+import { buildEmptyBatch } from '../../record/build.ts';
+import { buildMarker, type MarkerFields } from '../../record/control.ts';
+import { HEADER_BYTES } from '../../record/header.ts';
+import { pathOf } from '../../storage/format/file-names.ts';
+import { listRepair, SEGMENT_LIST_FILE } from '../../storage/format/segment-list.ts';
+import { markEndUnknownNow, readUnknownEnd } from '../../storage/format/unknown-end.ts';
+import type { FileWindow } from '../../storage/scan/file-window.ts';
+import type { Surroundings } from './context.ts';
+import type { Hole, Holes } from './holes.ts';
+import { type MarkerPlan, planMarkers } from './lost-markers.ts';
+import { withWindow } from './partition-dir.ts';
+import type { Repairer } from './repairer.ts';
+import { offsetsText } from './report.ts';
+
+function markersIn({ lost }: Hole, { markers }: MarkerPlan): [number, MarkerFields][] {
+  return lost
+    ? [...markers].filter(([offset]) => offset >= lost.first && offset <= lost.last).sort(([a], [b]) => a - b)
+    : [];
+}
+
+function fillingOf(hole: Hole, plan: MarkerPlan): Buffer[] {
+  const { lost, leaderEpoch } = hole;
+  if (!lost) return [];
+  const batches: Buffer[] = [];
+  let next = lost.first;
+  for (const [baseOffset, marker] of markersIn(hole, plan)) {
+    if (baseOffset > next) batches.push(buildEmptyBatch(next, baseOffset - 1, leaderEpoch));
+    batches.push(buildMarker({ ...marker, baseOffset, leaderEpoch }));
+    next = baseOffset + 1;
+  }
+  return next > lost.last ? batches : [...batches, buildEmptyBatch(next, lost.last, leaderEpoch)];
+}
+
+function copyAround(source: FileWindow, holes: readonly Hole[], plan: MarkerPlan, target: File): void {
+  let [read, written] = [0, 0];
+  const append = (pieces: Iterable<Buffer>): void => {
+    for (const piece of pieces) {
+      target.write([piece], written);
+      written += piece.length;
+    }
+  };
+  for (const hole of holes) {
+    append(source.pieces(read, hole.position));
+    append(hole.repairedHeader ? [hole.repairedHeader] : fillingOf(hole, plan));
+    read = hole.repairedHeader ? hole.position + HEADER_BYTES : hole.end;
+  }
+  append(source.pieces(read, source.sizeBytes));
+}
+
+function describe(hole: Hole, plan: MarkerPlan): string {
+  const { position, end, lost } = hole;
+  if (hole.repairedHeader) return `repaired the header at byte ${position}, and lost nothing`;
+  const markers = markersIn(hole, plan).map(([offset, { commits, producerId }]) => {
+    return `. Wrote the ${commits ? 'commit' : 'abort'} of producer ${producerId} again at offset ${offset}`;
+  });
+  const removal = end > position ? `took out ${end - position} bytes at byte ${position}` : hole.cause;
+  return `${removal}${lost ? `, and gave up ${offsetsText(lost)}` : ''}${markers.join('')}`;
+}
+
+/** The indexes are left empty, which is true of any log, for the next pass to fill. */
+export function salvage(disk: Disk, { dir, segmentList }: Surroundings, holes: Holes, repairer: Repairer): void {
+  const plan = planMarkers(disk, dir, holes);
+  const bySegment = new Map<number, Hole[]>();
+  for (const hole of holes.all) {
+    if (!bySegment.has(hole.baseOffset)) bySegment.set(hole.baseOffset, []);
+    bySegment.get(hole.baseOffset)?.push(hole);
+  }
+  const last = holes.all.find(({ hidesEnd }) => hidesEnd);
+  if (last && !readUnknownEnd(disk, dir)) {
+    const reachedOffset = last.lost ? last.lost.last + 1 : last.baseOffset;
+    markEndUnknownNow(disk, dir, { cause: 'the end of its log is missing', reachedOffset });
+  }
+  for (const [baseOffset, own] of bySegment) {
+    const path = pathOf(dir, baseOffset, '.log');
+    const original = repairer.keep(path);
+    const fill = (target: File): void => {
+      withWindow(disk, path, (source) => copyAround(source, own, plan, target));
+      for (const index of [pathOf(dir, baseOffset, '.index'), pathOf(dir, baseOffset, '.timeindex')]) {
+        repairer.keep(index);
+        repairer.replace(index, () => {});
+      }
+      const filled = own.flatMap(({ lost }) => (lost ? { baseOffset: lost.first, endOffset: lost.last + 1 } : []));
+      if (segmentList === 'stale') disk.remove(`${dir}/${SEGMENT_LIST_FILE}`);
+      else listRepair(disk, dir, [baseOffset], filled);
+    };
+    repairer.replace(path, fill, disk.stat(path)?.modifiedMs);
+    for (const hole of own) {
+      repairer.note({
+        path,
+        message: describe(hole, plan),
+        ...(original && { original }),
+        ...(hole.lost && { lostOffsets: hole.lost }),
+      });
+    }
+  }
+  for (const message of plan.remarks) repairer.note({ path: dir, message });
+}
