@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Kafka, logLevel } from 'kafkajs';
-import { connect } from '../../src/client/client.ts';
+import { connect } from '../../src/network/outbound-connection.ts';
 import { GroupRequests } from '../../test/groups/requests.ts';
 import { type BrokerProcess, HOST } from '../../test/support/broker-process.ts';
 import { BrokerRequests } from '../../test/support/broker-requests.ts';

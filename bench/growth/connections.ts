@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { type Client, connect } from '../../src/client/client.ts';
+import { connect, type OutboundConnection } from '../../src/network/outbound-connection.ts';
 import { ApiVersions } from '../../src/protocol/messages/api-versions.ts';
 import { Fetch } from '../../src/protocol/messages/fetch.ts';
 import { Produce } from '../../src/protocol/messages/produce.ts';
@@ -19,7 +19,7 @@ export const connections: Dimension = {
     for (const topic of ['quiet', 'busy', 'watched']) await broker.createTopic(topic);
     const random = seededRandom(1);
     const batch = eventBatch(1, 100);
-    const idle: Client[] = [];
+    const idle: OutboundConnection[] = [];
     let watchedOffset = 0;
 
     async function add(index: number) {

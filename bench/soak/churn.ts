@@ -1,6 +1,6 @@
 // Groups, connections and topics that come and go. Each has a new name, so whatever is not forgotten piles up.
 import assert from 'node:assert/strict';
-import { connect } from '../../src/client/client.ts';
+import { connect } from '../../src/network/outbound-connection.ts';
 import { Fetch } from '../../src/protocol/messages/fetch.ts';
 import { ListGroups } from '../../src/protocol/messages/list-groups.ts';
 import { Metadata } from '../../src/protocol/messages/metadata.ts';

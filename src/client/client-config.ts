@@ -1,6 +1,6 @@
 import { DEFAULT_SERVER, MAX_PORT } from '../config/hosts.ts';
 import { KlammError } from '../platform/errors.ts';
-import type { Address } from '../platform/net/dial.ts';
+import type { Address } from '../platform/net/network.ts';
 import { type ClientSecurity, clientSecurityOf } from '../security/client-security.ts';
 import type { Properties } from './properties.ts';
 

@@ -1,7 +1,7 @@
-import type { Connection } from '../network/client-connection.ts';
+import type { OutboundConnection } from '../network/outbound-connection.ts';
 import { codeOf, KlammError } from '../platform/errors.ts';
 import { inNameOrder } from '../platform/lists.ts';
-import type { Address } from '../platform/net/dial.ts';
+import type { Address } from '../platform/net/network.ts';
 import { type Clock, sleep } from '../platform/time/clock.ts';
 import type { ResponseBodyOf } from '../protocol/api.ts';
 import { FindCoordinator } from '../protocol/messages/find-coordinator.ts';
@@ -11,7 +11,7 @@ import { Connections, type Lane } from './connections.ts';
 import { accepted, isRetriable } from './rejection.ts';
 
 export type TopicMetadata = ResponseBodyOf<typeof Metadata>['topics'][number] & { name: string };
-export type Exchange<T> = (connection: Connection) => Promise<T>;
+export type Exchange<T> = (connection: OutboundConnection) => Promise<T>;
 
 /** Brokers, and the way to each. Whatever fails in a way that may pass is tried again until the API timeout. */
 export class Cluster {
@@ -77,7 +77,7 @@ export class Cluster {
   }
 
   /** One attempt, with no retry. */
-  connectionTo(nodeId: number, lane: Lane = 'control'): Promise<Connection> {
+  connectionTo(nodeId: number, lane: Lane = 'control'): Promise<OutboundConnection> {
     const address = this.brokers.get(nodeId);
     if (address) return this.#connections.to(address, lane);
     return Promise.reject(new KlammError('KLAMM_UNREACHABLE', `Broker ${nodeId} is not among the live brokers.`));
@@ -105,7 +105,7 @@ export class Cluster {
 
   onCoordinator<T>(
     groupId: string,
-    exchange: (connection: Connection, nodeId: number) => Promise<T>,
+    exchange: (connection: OutboundConnection, nodeId: number) => Promise<T>,
     maxRetries?: number,
   ): Promise<T> {
     return this.retrying(async (failures) => {
@@ -128,7 +128,11 @@ export class Cluster {
     return this.#onFirstThatResponds((connection) => this.describeOn(connection, names));
   }
 
-  async describeOn(connection: Connection, names?: readonly string[], creates = false): Promise<TopicMetadata[]> {
+  async describeOn(
+    connection: OutboundConnection,
+    names?: readonly string[],
+    creates = false,
+  ): Promise<TopicMetadata[]> {
     const topics = names ? [...new Set(names)].map((name) => ({ name })) : null;
     const response = await connection.call(Metadata, { topics, allowAutoTopicCreation: creates });
     this.brokers = new Map(response.brokers.map(({ nodeId, host, port }) => [nodeId, { host, port }]));

@@ -1,6 +1,6 @@
-import type { Connection } from '../network/client-connection.ts';
+import type { OutboundConnection } from '../network/outbound-connection.ts';
 import { KlammError } from '../platform/errors.ts';
-import type { Address } from '../platform/net/dial.ts';
+import type { Address } from '../platform/net/network.ts';
 import type { ResponseBodyOf } from '../protocol/api.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import { ConsumerGroupDescribe } from '../protocol/messages/consumer-group-describe.ts';
@@ -41,7 +41,7 @@ export interface GroupDescription extends GroupFacts {
 
 /** Of every kind, from every broker, by name. */
 export async function listGroups(cluster: Cluster): Promise<GroupListing[]> {
-  const listOn = async (connection: Connection): Promise<GroupListing[]> =>
+  const listOn = async (connection: OutboundConnection): Promise<GroupListing[]> =>
     accepted('list groups', await connection.call(ListGroups, {})).groups;
   const lists = await Promise.all([...cluster.brokers.keys()].map((nodeId) => cluster.onBroker(nodeId, listOn)));
   const byId = new Map(lists.flat().map((group) => [group.groupId, group]));
@@ -52,7 +52,7 @@ export function isConsumerGroup({ protocolType }: { protocolType: string }): boo
   return protocolType === 'consumer' || protocolType === '';
 }
 
-async function describeNewer(connection: Connection, groupId: string): Promise<GroupFacts | undefined> {
+async function describeNewer(connection: OutboundConnection, groupId: string): Promise<GroupFacts | undefined> {
   if (connection.versionOf(ConsumerGroupDescribe) < 0) return undefined;
   const [response] = (await connection.call(ConsumerGroupDescribe, { groupIds: [groupId] })).groups;
   const errorCode = response?.errorCode;
@@ -73,7 +73,7 @@ async function describeNewer(connection: Connection, groupId: string): Promise<G
   return { state: groupState, assignor: assignorName, members, epoch: groupEpoch, targetEpoch: assignmentEpoch };
 }
 
-async function describeClassic(connection: Connection, groupId: string): Promise<GroupFacts> {
+async function describeClassic(connection: OutboundConnection, groupId: string): Promise<GroupFacts> {
   const [response] = (await connection.call(DescribeGroups, { groups: [groupId] })).groups;
   if (response?.errorCode === ErrorCode.GROUP_ID_NOT_FOUND) return { state: 'Dead', assignor: '', members: [] };
   const group = accepted(`describe the group ${groupId}`, response);

@@ -1,4 +1,4 @@
-import type { Connection } from '../network/client-connection.ts';
+import type { OutboundConnection } from '../network/outbound-connection.ts';
 import { KlammError } from '../platform/errors.ts';
 import { groupBy } from '../platform/lists.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
@@ -54,7 +54,7 @@ export interface LeaderRequest<P, A> {
   what: string;
   lane?: Lane;
   maxRetries?: number;
-  send(connection: Connection, partitions: P[]): Promise<(A & TopicPartition)[]>;
+  send(connection: OutboundConnection, partitions: P[]): Promise<(A & TopicPartition)[]>;
 }
 
 /** Asks each partition's leader, and again for those whose failure may pass. Gives a response or an error for each. */

@@ -1,4 +1,4 @@
-import type { Connection } from '../network/client-connection.ts';
+import type { OutboundConnection } from '../network/outbound-connection.ts';
 import type { Timer } from '../platform/time/clock.ts';
 import type { ResponseBodyOf } from '../protocol/api.ts';
 import { Heartbeat } from '../protocol/messages/heartbeat.ts';
@@ -71,7 +71,7 @@ export class Membership {
   /** One heartbeat. Gives the error if it fails. */
   async beat(maxRetries?: number): Promise<unknown> {
     const { groupId } = this.#self;
-    const send = async (connection: Connection): Promise<void> => {
+    const send = async (connection: OutboundConnection): Promise<void> => {
       accepted(`stay in the group ${groupId}`, await connection.call(Heartbeat, this.#self));
     };
     return this.#cluster.onCoordinator(groupId, send, maxRetries).catch((error: unknown) => error);
@@ -88,7 +88,7 @@ export class Membership {
       .catch(() => {});
   }
 
-  async #joinOn(connection: Connection, topics: readonly string[]): Promise<TopicPartition[]> {
+  async #joinOn(connection: OutboundConnection, topics: readonly string[]): Promise<TopicPartition[]> {
     const [self, held] = [this.#self, { heldMs: REBALANCE_TIMEOUT_MS }];
     const what = `join the group ${self.groupId}`;
     const terms = { sessionTimeoutMs: this.#options.sessionTimeoutMs, rebalanceTimeoutMs: REBALANCE_TIMEOUT_MS };

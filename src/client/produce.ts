@@ -1,4 +1,5 @@
 import type { KlammError } from '../platform/errors.ts';
+import { ApiVersions } from '../protocol/messages/api-versions.ts';
 import { InitProducerId } from '../protocol/messages/init-producer-id.ts';
 import { Produce } from '../protocol/messages/produce.ts';
 import type { Cluster } from './cluster.ts';
@@ -47,7 +48,9 @@ export function sendBatches<B extends OutgoingBatch>(
       const topicData = topics.map(({ name, partitions }) => ({ name, partitionData: partitions }));
       const body = { acks, timeoutMs: cluster.settings.requestTimeoutMs, topicData };
       if (acks === 0) {
-        await connection.post(Produce, body);
+        await connection.post(Produce, connection.requireVersion(Produce), body);
+        // Responses come in order, so this one shows that the broker has read the records.
+        await connection.send(ApiVersions, 0, {});
         return own.map(({ topic, partition }) => ({ topic, partition, errorCode: 0, baseOffset: -1 }));
       }
       return (await connection.call(Produce, body)).responses.flatMap(({ name, partitionResponses }) =>

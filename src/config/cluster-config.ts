@@ -1,18 +1,9 @@
+import type { EtcdConfig } from '../platform/stores/metadata-store.ts';
 import { ConfigError } from './config-error.ts';
 import { CLUSTER_CONFIGS, type ClusterConfigName, ENDPOINT } from './definitions/cluster.ts';
 import { brokerValue } from './precedence.ts';
 import type { ConfigLayers } from './resolve.ts';
 import { toList, toNumber } from './values.ts';
-
-/** How to reach etcd. Plain data. */
-export interface EtcdConfig {
-  /** URLs, which hold no secret. */
-  readonly endpoints: readonly string[];
-  /** It ends in a slash. */
-  readonly prefix: string;
-  readonly login: { readonly name: string; readonly password: string } | undefined;
-  readonly files: Readonly<Record<'ca' | 'certificate' | 'key', string | undefined>>;
-}
 
 export interface ClusterConfig {
   readonly etcd: EtcdConfig;

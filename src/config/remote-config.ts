@@ -1,3 +1,4 @@
+import type { StoreConfig } from '../platform/stores/object-store.ts';
 import { ConfigError } from './config-error.ts';
 import type { RemoteConfigName } from './definitions/remote.ts';
 import { brokerValue } from './precedence.ts';
@@ -5,21 +6,7 @@ import type { ConfigLayers } from './resolve.ts';
 import { parseValue, toNumber } from './values.ts';
 
 const SCHEMES = ['s3', 'gs', 'webhdfs', 'swebhdfs', 'file'] as const;
-type Scheme = (typeof SCHEMES)[number];
-
-/** How to reach the remote store. Plain data. */
-export interface StoreConfig {
-  /** It holds no secret, so it may be printed. */
-  readonly url: string;
-  readonly scheme: Scheme;
-  readonly endpoint: string | undefined;
-  readonly region: string | undefined;
-  readonly accessKeyId: string | undefined;
-  readonly secretAccessKey: string | undefined;
-  readonly delegationToken: string | undefined;
-  readonly delegationTokenPath: string | undefined;
-  readonly timeoutMs: number;
-}
+type Scheme = StoreConfig['scheme'];
 
 export interface RemoteConfig {
   readonly store: StoreConfig;

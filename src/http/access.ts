@@ -2,7 +2,7 @@
 
 import type { IncomingMessage } from 'node:http';
 import { isLoopback } from '../config/hosts.ts';
-import { addressOf } from '../platform/net/bind.ts';
+import { addressOf } from '../platform/net/network.ts';
 import { sleep } from '../platform/time/clock.ts';
 import type { Rights } from '../security/rights.ts';
 import { isSamePassword } from '../security/sasl/passwords.ts';

@@ -1,4 +1,4 @@
-import type { Accepted } from '../platform/net/bind.ts';
+import type { Accepted } from '../platform/net/node-network.ts';
 
 export const MAX_HTTP_CONNECTIONS = 32;
 

@@ -2,7 +2,7 @@
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
 import { KlammError, messageOf } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
-import type { Accepted } from '../platform/net/bind.ts';
+import type { Accepted } from '../platform/net/node-network.ts';
 import type { Timer } from '../platform/time/clock.ts';
 import type { BrokerContext } from '../server/context.ts';
 import { authorize, authorizeTopics, rejectForeign } from './access.ts';

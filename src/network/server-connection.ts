@@ -1,7 +1,7 @@
 import type { SaslConfig } from '../config/security-config.ts';
 import { codeOf, KlammError, messageOf } from '../platform/errors.ts';
-import type { Accepted } from '../platform/net/bind.ts';
 import { Channel } from '../platform/net/channel.ts';
+import type { Socket } from '../platform/net/network.ts';
 import { decode } from '../protocol/codec.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import { readRequestHeader } from '../protocol/header.ts';
@@ -73,7 +73,7 @@ export class Connection {
   /** It takes no more requests, and closes once the earlier ones are answered. */
   #isEnding = false;
 
-  constructor(socket: Accepted, options: ConnectionOptions) {
+  constructor(socket: Socket, options: ConnectionOptions) {
     const { config, machine } = options.broker;
     this.#options = options;
     this.#channel = new Channel(socket, config.requestMaxBytes, {

@@ -2,7 +2,9 @@ import { availableParallelism } from 'node:os';
 import { nodeDisk } from '../platform/disk/node-disk.ts';
 import type { Logger } from '../platform/logger.ts';
 import type { Machine } from '../platform/machine.ts';
+import { nodeNetwork } from '../platform/net/node-network.ts';
 import { systemRandom } from '../platform/random.ts';
+import { threadService } from '../platform/threads/service.ts';
 import { WorkerPool } from '../platform/threads/worker-pool.ts';
 import { systemClock } from '../platform/time/clock.ts';
 import { checkJob } from '../record/check-job.ts';
@@ -21,5 +23,18 @@ export function createMachine(logger: Logger): Machine {
     threadsFor: (name) => (name === checkJob.name ? checkingThreads : MAX_THREADS_PER_JOB),
     idleMs: WORKER_IDLE_MS,
   });
-  return { disk: nodeDisk, clock: systemClock, random: systemRandom, logger, workers };
+  const machine: Machine = {
+    disk: nodeDisk,
+    clock: systemClock,
+    random: systemRandom,
+    logger,
+    workers,
+    network: nodeNetwork,
+    // The stores' clients are large, so they load only for a broker that uses them.
+    openMetadataStore: async (config) =>
+      new (await import('../metadata/etcd/etcd-store.ts')).EtcdStore(config, systemClock),
+    openObjectStore: async (config) => (await import('../storage/remote/stores/open.ts')).openStore(config, machine),
+    startService: threadService,
+  };
+  return machine;
 }

@@ -1,12 +1,10 @@
-import { hostname } from 'node:os';
-import type { ClusterConfig, EtcdConfig } from '../config/cluster-config.ts';
+import type { ClusterConfig } from '../config/cluster-config.ts';
 import { brokerValue } from '../config/precedence.ts';
 import { Elections } from '../metadata/etcd/elections.ts';
 import { EtcdMetadataLog } from '../metadata/etcd/etcd-metadata-log.ts';
 import { Member } from '../metadata/etcd/member.ts';
 import { isSameHome, nodeIdTaken, readSession, Session } from '../metadata/etcd/session.ts';
 import { SharedController } from '../metadata/etcd/shared-controller.ts';
-import { isUnavailable, type Store } from '../metadata/etcd/store.ts';
 import { readClusterId, seedCluster } from '../metadata/etcd/transfer.ts';
 import type { MetadataImage } from '../metadata/image.ts';
 import { fileRecords, readLayers } from '../metadata/layers.ts';
@@ -14,6 +12,7 @@ import { firstRecords } from '../metadata/local/first-segment.ts';
 import type { Disk } from '../platform/disk/disk.ts';
 import { KlammError, messageOf } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
+import { isUnavailable, type MetadataStore } from '../platform/stores/metadata-store.ts';
 import { sleep } from '../platform/time/clock.ts';
 import { randomUuid } from '../platform/uuid.ts';
 import { badDirectory, type Identity, METADATA_DIR, readIdentity } from '../storage/format/meta-properties.ts';
@@ -32,12 +31,6 @@ const LEASE_SLACK_MS = 3000;
 
 interface ClusterOptions extends Opening {
   config: ClusterConfig;
-  openEtcd: ((config: EtcdConfig) => Store) | undefined;
-}
-
-export async function connectToEtcd(config: EtcdConfig, { clock }: Pick<Machine, 'clock'>): Promise<Store> {
-  const { EtcdStore } = await import('../metadata/etcd/etcd-store.ts');
-  return new EtcdStore(config, clock);
 }
 
 /** Claims the directories and registers the broker, which is fenced until `member.serve`. */
@@ -48,14 +41,18 @@ export async function openCluster(
   const { disk, random, logger } = machine;
   const { nodeId } = fixed;
   const identities = readIdentities(options);
-  const store = options.openEtcd?.(config.etcd) ?? (await connectToEtcd(config.etcd, machine));
+  const store = await machine.openMetadataStore(config.etcd);
   closers.push(async () => store.close());
   const patiently = patience(machine, config);
   for (const warning of await patiently(async () => (await store.review?.(config.compactsHistory)) ?? []))
     logger.warn(warning);
   const clusterId = await patiently(() => findCluster(store, identities, options));
   // This comes before formatting, so that a wrong node.id is not written into the directory.
-  const home = { host: hostname(), directory: paths[0] as string, directoryId: identities[0]?.directoryId };
+  const home = {
+    host: machine.network.hostname,
+    directory: paths[0] as string,
+    directoryId: identities[0]?.directoryId,
+  };
   await patiently(() => awaitVacancy(store, home, options));
 
   const claim = await claimDirectories(machine, {
@@ -176,7 +173,7 @@ function patience({ clock, logger }: Machine, config: ClusterConfig): <T>(work: 
 }
 
 async function findCluster(
-  store: Store,
+  store: MetadataStore,
   identities: readonly (Identity | undefined)[],
   { machine: { random }, settings, paths }: ClusterOptions,
 ): Promise<string> {
@@ -196,7 +193,7 @@ async function findCluster(
 
 /** A broker that has died elsewhere holds its id until its lease runs out. One that holds it longer is alive. */
 async function awaitVacancy(
-  store: Store,
+  store: MetadataStore,
   home: Parameters<typeof isSameHome>[1],
   { machine: { clock, logger }, fixed: { nodeId }, config }: ClusterOptions,
 ): Promise<void> {

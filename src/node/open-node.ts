@@ -1,14 +1,13 @@
 import { resolve } from 'node:path';
-import { type EtcdConfig, resolveClusterConfig } from '../config/cluster-config.ts';
+import { resolveClusterConfig } from '../config/cluster-config.ts';
 import { overriddenWarnings } from '../config/precedence.ts';
-import { isTiered, resolveRemoteConfig, type StoreConfig } from '../config/remote-config.ts';
+import { isTiered, resolveRemoteConfig } from '../config/remote-config.ts';
 import { type ConfigLayers, resolveBrokerConfig } from '../config/resolve.ts';
 import { checkStoredSecurity } from '../config/security-checks.ts';
 import { GroupCoordinator } from '../coordinator/group/coordinator.ts';
 import { TransactionCoordinator } from '../coordinator/transaction/coordinator.ts';
 import { ResourceType } from '../metadata/config-records.ts';
 import type { Member } from '../metadata/etcd/member.ts';
-import type { Store } from '../metadata/etcd/store.ts';
 import { readLayers as layersOf } from '../metadata/layers.ts';
 import type { Machine } from '../platform/machine.ts';
 import { recordDirectories } from '../replication/record-directories.ts';
@@ -21,7 +20,6 @@ import { createLogContext } from '../storage/log/log-context.ts';
 import type { ClaimedDirectory } from '../storage/manager/log-directory.ts';
 import { LogManager } from '../storage/manager/log-manager.ts';
 import { CATALOG_FILE } from '../storage/remote/catalog.ts';
-import type { RemoteIo } from '../storage/remote/io/remote-io.ts';
 import { linkTo } from './cluster-link.ts';
 import { openSingle } from './open-single.ts';
 import { reportKeeping } from './report-keeping.ts';
@@ -32,10 +30,6 @@ export interface NodeOptions {
   /** From `loadConfigs`. */
   settings: ReadonlyMap<string, string>;
   descriptorLimit: number;
-  /** Takes the place of the thread that talks to the remote store, as a machine in memory needs. */
-  openRemoteIo?: (store: StoreConfig) => RemoteIo;
-  /** Takes the place of a real etcd. */
-  openEtcd?: (config: EtcdConfig) => Store;
   /** Runs once the logs are loaded, before retention and cleaning begin. */
   beforeWork?: (broker: BrokerContext) => Promise<void>;
 }
@@ -48,14 +42,7 @@ export interface OpenNode {
 }
 
 /** All of a broker but its sockets. */
-export async function openNode({
-  machine,
-  settings,
-  descriptorLimit,
-  beforeWork,
-  openRemoteIo,
-  openEtcd,
-}: NodeOptions): Promise<OpenNode> {
+export async function openNode({ machine, settings, descriptorLimit, beforeWork }: NodeOptions): Promise<OpenNode> {
   const closers: (() => Promise<void>)[] = [];
   const close = async (): Promise<void> => {
     const last = closers.pop();
@@ -71,7 +58,7 @@ export async function openNode({
     const paths = [...new Set(cluster ? logDirs : [resolve(fixed.metadataLogDir), ...logDirs])];
     const opening = { machine, context, settings, fixed, paths, closers };
     const { claim, controller, member, witness } = cluster
-      ? await (await import('./open-cluster.ts')).openCluster({ ...opening, config: cluster, openEtcd })
+      ? await (await import('./open-cluster.ts')).openCluster({ ...opening, config: cluster })
       : { ...(await openSingle(opening)), member: undefined, witness: undefined };
     const { path: directory, id: directoryId } = claim.directories[0] as ClaimedDirectory;
     const { image } = controller;
@@ -155,7 +142,7 @@ export async function openNode({
     const remote = resolveRemoteConfig(layers);
     const startTiers = async (wasUntiered: boolean): Promise<void> => {
       const { openTiers } = await import('./open-tiers.ts');
-      const options = { machine: context, broker, config: remote, directory, openIo: openRemoteIo, wasUntiered };
+      const options = { machine: context, broker, config: remote, directory, wasUntiered };
       const tiers = await openTiers(options);
       closers.push(() => tiers.close());
       Object.assign(broker, { tiers });

@@ -1,13 +1,13 @@
 import { isDeletionHeld } from '../config/deletion-hold.ts';
 import { brokerValue, topicValue } from '../config/precedence.ts';
-import { type RemoteConfig, resolveRemoteConfig, type StoreConfig } from '../config/remote-config.ts';
+import { type RemoteConfig, resolveRemoteConfig } from '../config/remote-config.ts';
 import { remoteModeOf, STORE_ID } from '../config/remote-marks.ts';
 import { configRecord, ResourceType } from '../metadata/config-records.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
-import { threadService } from '../platform/threads/service.ts';
+import type { StoreConfig } from '../platform/stores/object-store.ts';
 import type { BrokerContext } from '../server/context.ts';
-import type { RemoteIo } from '../storage/remote/io/remote-io.ts';
+import { type RemoteIo, remoteCalls } from '../storage/remote/io/remote-io.ts';
 import { RemoteLogManager, type TopicState } from '../storage/remote/remote-log-manager.ts';
 
 /** A restore must not put a topic under a default that deletes what the old broker's default kept. */
@@ -24,14 +24,14 @@ export interface TiersOptions {
   directory: string;
   /** It opens on a running broker, none of whose topics was tiered until now. */
   wasUntiered?: boolean;
-  openIo: ((store: StoreConfig) => RemoteIo) | undefined;
 }
 
-/** Its thread is `remote-thread.js` beside the bundle, so it runs only from a build. */
-function onThread(store: StoreConfig): RemoteIo {
+/** On the real machine the thread is `remote-thread.js` beside the bundle, so it runs only from a build. */
+function startRemoteIo(machine: Machine, store: StoreConfig): RemoteIo {
   const stallMs = Math.max(MIN_STALL_MS, 2 * store.timeoutMs);
   const stalled = new KlammError('KLAMM_REMOTE_FAILED', `${store.url} has not answered for ${stallMs} ms.`);
-  return threadService({ entry: new URL('./remote-thread.js', import.meta.url), data: store, stallMs, stalled });
+  const thread = { entry: new URL('./remote-thread.js', import.meta.url), data: store, stallMs, stalled };
+  return machine.startService(thread, (own) => remoteCalls(store, own));
 }
 
 /** With remote storage off, a tiered log still has a remote part, and every read of it fails. */
@@ -50,13 +50,12 @@ export async function openTiers({
   config: given,
   directory,
   wasUntiered = false,
-  openIo = onThread,
 }: TiersOptions): Promise<RemoteLogManager> {
   const { controller, replicas, storage, clusterId } = broker;
   const { image } = controller;
   const configsOf = (topic: string): ReadonlyMap<string, string> => image.configs(ResourceType.topic, topic);
 
-  const { config, io } = given ? { config: given, io: openIo(given.store) } : withoutStore(broker);
+  const { config, io } = given ? { config: given, io: startRemoteIo(machine, given.store) } : withoutStore(broker);
 
   function topics(): TopicState[] {
     return [...replicas.byName.values()].map(({ name, id, partitions }) => {

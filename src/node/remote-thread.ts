@@ -1,11 +1,19 @@
 // The entry point of the thread that talks to the remote store.
-import type { StoreConfig } from '../config/remote-config.ts';
+
 import { nodeDisk } from '../platform/disk/node-disk.ts';
 import { systemRandom } from '../platform/random.ts';
+import type { StoreConfig } from '../platform/stores/object-store.ts';
 import { serveService } from '../platform/threads/service-thread.ts';
 import { systemClock } from '../platform/time/clock.ts';
+import type { LinkMachine } from '../storage/remote/io/link.ts';
 import { remoteCalls } from '../storage/remote/io/remote-io.ts';
+import { openStore } from '../storage/remote/stores/open.ts';
 
-serveService((config: StoreConfig) =>
-  remoteCalls(config, { disk: nodeDisk, clock: systemClock, random: systemRandom }),
-);
+const machine: LinkMachine = {
+  disk: nodeDisk,
+  clock: systemClock,
+  random: systemRandom,
+  openObjectStore: (config) => openStore(config, machine),
+};
+
+serveService((config: StoreConfig) => remoteCalls(config, machine));

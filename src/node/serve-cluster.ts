@@ -1,4 +1,3 @@
-import { hostname } from 'node:os';
 import type { LocalLogs } from '../metadata/etcd/controller-tasks.ts';
 import type { Member } from '../metadata/etcd/member.ts';
 import type { TopicImage } from '../metadata/image.ts';
@@ -57,7 +56,7 @@ export async function serveCluster(
 ): Promise<void> {
   const endpoints = broker.config.listeners.map(({ name, advertisedHost, advertisedPort, tls, sasl }) => ({
     name,
-    host: advertisedHost || hostname(),
+    host: advertisedHost || broker.machine.network.hostname,
     port: advertisedPort || (bound.find((address) => address.name === name)?.port ?? 0),
     securityProtocol: (sasl ? 2 : 0) + (tls ? 1 : 0),
   }));

@@ -1,7 +1,7 @@
 import { addressText } from '../config/hosts.ts';
 import { HTTP_LISTENER, type HttpListener, type HttpOptions, listenForHttp } from '../http/listener.ts';
 import { messageOf } from '../platform/errors.ts';
-import type { Address } from '../platform/net/dial.ts';
+import type { Address } from '../platform/net/network.ts';
 import type { ApiHandler } from '../server/api-handler.ts';
 import type { BrokerContext } from '../server/context.ts';
 import { listen } from '../server/listeners.ts';

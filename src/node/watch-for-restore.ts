@@ -5,10 +5,10 @@ import { distrustAll } from '../metadata/decisions/membership.ts';
 import type { EtcdMetadataLog } from '../metadata/etcd/etcd-metadata-log.ts';
 import { Key } from '../metadata/etcd/layout.ts';
 import type { Member } from '../metadata/etcd/member.ts';
-import type { Store } from '../metadata/etcd/store.ts';
 import { messageOf } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
 import { coalesce } from '../platform/semaphore.ts';
+import type { MetadataStore } from '../platform/stores/metadata-store.ts';
 import { markMember, readProgress } from '../storage/manager/membership.ts';
 
 const NOTE_INTERVAL_MS = 5000;
@@ -17,7 +17,7 @@ const UNSEEN_CHANGES = 100_000;
 
 interface Parts {
   machine: Machine;
-  store: Store;
+  store: MetadataStore;
   metadataLog: EtcdMetadataLog;
   controller: Controller;
   member: Member;

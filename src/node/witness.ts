@@ -1,5 +1,6 @@
 // Only a broker that saw the lost changes can tell that etcd has been restored. One that was down at the time, or is
 // empty, cannot. So a broker that starts while no other is up holds its own deletion until a second one serves.
+
 import { DELETION_HOLD } from '../config/deletion-hold.ts';
 import { resolveReplicationConfig } from '../config/replication-config.ts';
 import type { ConfigLayers } from '../config/resolve.ts';
@@ -9,10 +10,9 @@ import type { Controller } from '../metadata/controller.ts';
 import type { Member } from '../metadata/etcd/member.ts';
 import { messageOf } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
-import { type Address, dial } from '../platform/net/dial.ts';
-import { inTimeOr, type Timer } from '../platform/time/clock.ts';
+import { probePort } from '../platform/net/network.ts';
+import type { Timer } from '../platform/time/clock.ts';
 
-const PROBE_TIMEOUT_MS = 1000;
 const PROBE_INTERVAL_MS = 200;
 
 interface Parts {
@@ -65,26 +65,15 @@ export class Witness {
 
   /** A backup has the sessions of its time, so only an open port shows that a broker is up. */
   async #isFound(): Promise<boolean> {
-    const { controller, member, nodeId, settings } = this.#parts;
+    const { machine, controller, member, nodeId, settings } = this.#parts;
     const others = [...controller.image.brokers.values()].filter(({ id }) => id !== nodeId);
     if (others.length === 0) return true;
     const listener = resolveReplicationConfig({ broker: new Map(), cluster: new Map(), file: settings }).listener.name;
     const addresses = others
       .filter(isActive)
       .flatMap(({ endpoints }) => endpoints.filter(({ name }) => name === listener));
-    if (!(await Promise.all(addresses.map((address) => this.#isOpen(address)))).includes(true)) return false;
+    if (!(await Promise.all(addresses.map((address) => probePort(machine, address)))).includes('open')) return false;
     // A decision reads the metadata log to its end, and so brings any hold that the other has just set.
     return member.decide(() => true).catch(() => false);
-  }
-
-  #isOpen(address: Address): Promise<boolean> {
-    const probe = dial(address, { onData: () => {}, onClose: () => {} }).then(
-      (socket) => {
-        socket.close();
-        return true;
-      },
-      () => false,
-    );
-    return inTimeOr(this.#parts.machine.clock, PROBE_TIMEOUT_MS, probe, false);
   }
 }

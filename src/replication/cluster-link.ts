@@ -1,5 +1,5 @@
 import type { Deletion } from '../metadata/deleted-offsets.ts';
-import type { Address } from '../platform/net/dial.ts';
+import type { Address } from '../platform/net/network.ts';
 import type { Uuid } from '../platform/uuid.ts';
 
 export interface IsrProposal {

@@ -1,8 +1,8 @@
 import type { ReplicationConfig } from '../config/replication-config.ts';
-import { PeerConnection } from '../network/peer-connection.ts';
+import { OutboundConnection } from '../network/outbound-connection.ts';
 import { KlammError } from '../platform/errors.ts';
-import type { DialTls } from '../platform/net/dial.ts';
-import type { Clock } from '../platform/time/clock.ts';
+import type { Machine } from '../platform/machine.ts';
+import type { DialTls } from '../platform/net/network.ts';
 import type { Api, RequestBodyOf, ResponseBodyOf } from '../protocol/api.ts';
 import { withSuites } from '../security/tls/ciphers.ts';
 import { openStores } from '../security/tls/stores.ts';
@@ -12,13 +12,13 @@ import type { ClusterLink } from './cluster-link.ts';
 const MAX_LINES_PER_PEER = 8;
 
 interface Line {
-  readonly wire: PeerConnection;
+  readonly connection: OutboundConnection;
   callCount: number;
 }
 
 interface PeersParts {
   readonly nodeId: number;
-  readonly clock: Clock;
+  readonly machine: Machine;
   readonly link: ClusterLink;
   config(): ReplicationConfig;
 }
@@ -34,15 +34,23 @@ export class Peers {
   }
 
   /** A connection that the caller closes. */
-  open(brokerId: number): PeerConnection {
-    const { nodeId, clock, link } = this.#parts;
+  open(brokerId: number): OutboundConnection {
+    const { nodeId, machine, link } = this.#parts;
     const config = this.#parts.config();
     const { listener, login, timeoutMs } = config;
     if (this.#isClosed) throw new KlammError('KLAMM_CLOSED', 'The broker is stopping.');
     const address = link.endpointOf(brokerId, listener.name);
     if (!address)
       throw new KlammError('KLAMM_UNREACHABLE', `Broker ${brokerId} has registered no listener ${listener.name}.`);
-    return new PeerConnection(address, { clock, clientId: `broker-${nodeId}`, timeoutMs, login, tls: tlsOf(config) });
+    return new OutboundConnection(address, {
+      network: machine.network,
+      clock: machine.clock,
+      clientId: `broker-${nodeId}`,
+      connectTimeoutMs: timeoutMs,
+      requestTimeoutMs: timeoutMs,
+      login,
+      tls: tlsOf(config),
+    });
   }
 
   /** Each type of request has connections of its own, so that one which waits for another never blocks it. */
@@ -55,8 +63,7 @@ export class Peers {
     const line = this.#lineTo(brokerId, api);
     line.callCount++;
     try {
-      await line.wire.ready;
-      return await line.wire.send(api, version, body);
+      return await line.connection.send(api, version, body);
     } finally {
       line.callCount--;
     }
@@ -64,7 +71,7 @@ export class Peers {
 
   close(): void {
     this.#isClosed = true;
-    for (const lines of this.#lines.values()) for (const { wire } of lines) wire.close();
+    for (const lines of this.#lines.values()) for (const { connection } of lines) connection.close();
   }
 
   #lineTo(brokerId: number, api: Api): Line {
@@ -73,11 +80,11 @@ export class Peers {
     this.#lines.set(key, lines);
     let best: Line | undefined;
     for (const line of lines) {
-      if (line.wire.isUsable) best = best && best.callCount <= line.callCount ? best : line;
-      else if (line.callCount === 0 && lines.delete(line)) line.wire.close();
+      if (line.connection.isClosed) lines.delete(line);
+      else best = best && best.callCount <= line.callCount ? best : line;
     }
     if (best && (best.callCount === 0 || lines.size >= MAX_LINES_PER_PEER)) return best;
-    const line = { wire: this.open(brokerId), callCount: 0 };
+    const line = { connection: this.open(brokerId), callCount: 0 };
     lines.add(line);
     return line;
   }

@@ -1,4 +1,4 @@
-import type { PeerConnection } from '../network/peer-connection.ts';
+import type { OutboundConnection } from '../network/outbound-connection.ts';
 import { messageOf } from '../platform/errors.ts';
 import type { RequestBodyOf, ResponseBodyOf } from '../protocol/api.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
@@ -24,7 +24,7 @@ export class ReplicaFetcher {
   /** What the leader has in the session. */
   readonly #asked = new Map<string, { copy: FollowerFetchState; position: Position }>();
   #session = { id: 0, epoch: 0 };
-  #wire: PeerConnection | undefined;
+  #connection: OutboundConnection | undefined;
   #isRunning = false;
   #endSleep: (() => void) | undefined;
 
@@ -41,7 +41,7 @@ export class ReplicaFetcher {
   remove(copy: FollowerFetchState): void {
     this.#copies.delete(copy.key);
     if (this.#copies.size > 0) return;
-    this.#wire?.close();
+    this.#connection?.close();
     this.#endSleep?.();
   }
 
@@ -58,19 +58,18 @@ export class ReplicaFetcher {
     await clock.nextTurn();
     for (let failures = 0; this.#copies.size > 0; ) {
       try {
-        if (!this.#wire?.isUsable) {
-          this.#wire?.close();
+        if (!this.#connection || this.#connection.isClosed) {
           this.#endSession();
-          this.#wire = peers.open(this.#leaderId);
-          await this.#wire.ready;
+          this.#connection = peers.open(this.#leaderId);
+          await this.#connection.ready;
         }
         const { request, waitMs } = this.#plan();
         if (request)
-          await this.#wire.borrow(ReplicaFetch, VERSION, request, waitMs, (response) => this.#take(response));
+          await this.#connection.borrow(ReplicaFetch, VERSION, request, waitMs, (response) => this.#take(response));
         else await this.#sleep(waitMs);
         failures = 0;
       } catch (error) {
-        this.#wire?.close();
+        this.#connection?.close();
         if (this.#copies.size > 0) this.#replication.link.suspect(this.#leaderId);
         if (++failures === FAILURES_BEFORE_WARNING) {
           logger.warn(`Broker ${this.#leaderId} cannot be copied from, and is tried until it can. ${messageOf(error)}`);

@@ -61,7 +61,7 @@ export class Replication {
     this.clock = clock;
     this.logger = machine.logger;
     this.#scheduler = new Scheduler(machine);
-    this.peers = new Peers({ nodeId, clock, link, config: () => this.config });
+    this.peers = new Peers({ nodeId, machine, link, config: () => this.config });
     this.leaderThrottle = new ReplicationThrottle('leader', nodeId, image, clock);
     this.followerThrottle = new ReplicationThrottle('follower', nodeId, image, clock);
     this.config = this.configure();

@@ -4,7 +4,7 @@ import { jaasOptions } from '../config/jaas.ts';
 import { PROTOCOLS } from '../config/listeners.ts';
 import { storesFrom } from '../config/security.ts';
 import { splitList } from '../config/values.ts';
-import type { DialTls } from '../platform/net/dial.ts';
+import type { DialTls } from '../platform/net/network.ts';
 import type { Login } from './sasl/client.ts';
 import { withSuites } from './tls/ciphers.ts';
 import { openStores } from './tls/stores.ts';

@@ -1,4 +1,3 @@
-import { hostname } from 'node:os';
 import type { Listener } from '../config/broker-config.ts';
 import { addressText } from '../config/hosts.ts';
 import type { TlsConfig } from '../config/security-config.ts';
@@ -6,7 +5,8 @@ import { BufferBudget } from '../network/buffer-budget.ts';
 import { ConnectionQuotas, type ConnectionSlot } from '../network/connection-quotas.ts';
 import { Connection } from '../network/server-connection.ts';
 import { codeOf, KlammError, messageOf } from '../platform/errors.ts';
-import { type Accepted, addressOf, type Binding, bind } from '../platform/net/bind.ts';
+import type { Socket } from '../platform/net/network.ts';
+import { addressOf, type Binding } from '../platform/net/network.ts';
 import { tlsEntrance } from '../security/tls/entrance.ts';
 import type { Call } from './api-handler.ts';
 import { API_TABLE } from './api-table.ts';
@@ -52,7 +52,7 @@ function sizeBuffers(bindings: readonly Binding[], { config, machine }: BrokerCo
 
 /** Opens all of the broker's listeners, or none. */
 export async function listen(broker: BrokerContext, handlers = API_TABLE): Promise<Listening> {
-  const { clock, logger } = broker.machine;
+  const { clock, logger, network } = broker.machine;
   const entrances = new Map(
     broker.config.listeners.map(({ name, tls, sasl }, at) => {
       // The listeners stay the same while the broker runs, but their stores can change.
@@ -81,10 +81,10 @@ export async function listen(broker: BrokerContext, handlers = API_TABLE): Promi
   }
 
   async function open(listener: Listener): Promise<void> {
-    const advertised = { name: listener.name, host: listener.advertisedHost || hostname(), port: 0 };
+    const advertised = { name: listener.name, host: listener.advertisedHost || network.hostname, port: 0 };
     const { sasl } = listener;
     const secure = entrances.get(listener.name);
-    const admit = (slot: ConnectionSlot, socket: Accepted, user?: string): void => {
+    const admit = (slot: ConnectionSlot, socket: Socket, user?: string): void => {
       const onProven = (): void => connectionQuotas.prove(slot);
       const onClose = (): void => {
         connectionQuotas.leave(slot);
@@ -96,7 +96,7 @@ export async function listen(broker: BrokerContext, handlers = API_TABLE): Promi
       connections.add(connection);
       slot.close = () => connection.close();
     };
-    const onAccept = async (socket: Accepted): Promise<void> => {
+    const onAccept = async (socket: Socket): Promise<void> => {
       const slot = connectionQuotas.take(addressOf(socket), () => socket.destroy());
       if (typeof slot === 'string') {
         socket.destroy();
@@ -111,7 +111,7 @@ export async function listen(broker: BrokerContext, handlers = API_TABLE): Promi
     };
     const onError = (error: Error): void =>
       warnOfRejection(`${messageOf(error)}. Check the limit on open files (ulimit -n)`);
-    const binding = await bind(listener, { onAccept, onError });
+    const binding = await network.listen(listener, { onAccept, onError });
     bindings.push(binding);
     addresses.push({ name: listener.name, host: listener.host, port: binding.port });
   }

@@ -2,12 +2,12 @@ import { resolve } from 'node:path';
 import { addressText } from '../config/hosts.ts';
 import { type HttpListener, listenForHttp } from '../http/listener.ts';
 import type { Route } from '../http/route.ts';
+import { createMachine } from '../node/machine.ts';
 import { type RunningBroker, startBroker } from '../node/start-broker.ts';
 import { descriptorLimit, nodeDisk } from '../platform/disk/node-disk.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Logger } from '../platform/logger.ts';
 import type { Machine } from '../platform/machine.ts';
-import { systemRandom } from '../platform/random.ts';
 import { Semaphore } from '../platform/semaphore.ts';
 import { inlineRunner } from '../platform/threads/jobs.ts';
 import { systemClock } from '../platform/time/clock.ts';
@@ -70,13 +70,7 @@ export class Rig {
       onRejection: () => void (this.faults.fullDisk && this.faults.fullDisk.hits++),
     });
     // Jobs stay on this thread, where they meet the same disk and cost no thread's start.
-    this.#machine = {
-      disk,
-      clock: systemClock,
-      random: systemRandom,
-      logger,
-      workers: inlineRunner(disk, systemClock),
-    };
+    this.#machine = { ...createMachine(logger), disk, workers: inlineRunner(disk, systemClock) };
     this.#topics = topics;
   }
 

@@ -13,10 +13,10 @@ import { Node, Rig } from './rig.ts';
 /** Broker 1 is whole. The others only register. */
 async function clusterOf(count: number, more: Record<string, string> = {}) {
   const rig = new Rig();
-  const machine = testMachine({ seed: 1000, clock: rig.clock });
+  const machine = testMachine({ seed: 1000, clock: rig.clock, metadataStore: rig.etcd.connect() });
   const given = { 'log.dirs': '/data', 'klamm.etcd.endpoints': 'etcd:1', 'klamm.log.dir.reserve.bytes': '0', ...more };
   const settings = new Map(Object.entries(given));
-  const opening = openNode({ machine, settings, descriptorLimit: 100, openEtcd: rig.etcd.connect });
+  const opening = openNode({ machine, settings, descriptorLimit: 100 });
   await vi.dynamicImportSettled();
   const node = await rig.run(opening);
   onTestFinished(() => rig.run(node.close()));

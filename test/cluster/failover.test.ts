@@ -1,12 +1,9 @@
-import { once } from 'node:events';
-import { type AddressInfo, createServer } from 'node:net';
-import { describe, expect, test } from 'vitest';
+import { describe, expect, test, vi } from 'vitest';
 import { configRecord } from '../../src/metadata/config-records.ts';
 import { electUncleanly } from '../../src/metadata/decisions/elect-leaders.ts';
 import { writeFile } from '../../src/platform/disk/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
-import { until } from '../support/until.ts';
-import { type Node, type Rig, SESSION_MS, startRig } from './rig.ts';
+import { type Node, PORT, type Rig, SESSION_MS, startRig } from './rig.ts';
 
 const TWO_IN_SYNC = { 'min.insync.replicas': '2' };
 
@@ -28,30 +25,24 @@ test('a dead leader is replaced when its lease ends, and no sooner', async () =>
 });
 
 test('a leader whose port rejects is replaced at once, but a live one only once', async () => {
-  const server = createServer((socket) => socket.destroy()).listen(0, '127.0.0.1');
-  await once(server, 'listening');
   const { rig, nodes } = await startRig({ brokers: 4 });
   const [leader, follower] = [nodes[3], nodes[1]];
-  await rig.run(leader.stop());
-  leader.port = (server.address() as AddressInfo).port;
-  await rig.run(leader.start());
+  const onAccept = vi.fn((socket) => socket.destroy());
+  const binding = await rig.network.host('b4').listen({ host: '', port: PORT }, { onAccept, onError() {} });
   await rig.run(leader.create('u', [4, 2]));
 
   follower.member.suspect(4);
-  await once(server, 'connection');
   await rig.clock.advance(1500);
-  expect(follower.partition('u').leader).toBe(4);
+  expect([onAccept.mock.calls.length, follower.partition('u').leader]).toEqual([1, 4]);
 
-  await new Promise((resolve) => server.close(resolve));
-  await until('the election', () => {
-    follower.member.suspect(4);
-    return follower.partition('u').leader === 2;
-  });
+  binding.close();
+  follower.member.suspect(4);
+  await rig.clock.advance(1);
+  expect(follower.partition('u').leader).toBe(2);
   await rig.clock.advance(1500);
   expect(follower.fencedIds).toEqual([]);
   const { offset } = follower.controller.end;
   follower.member.suspect(4);
-  await new Promise((resolve) => setTimeout(resolve, 50));
   await rig.clock.advance(1500);
   expect(follower.controller.end.offset).toBe(offset);
 });

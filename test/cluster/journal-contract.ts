@@ -1,11 +1,11 @@
-// What the metadata log needs of a store. It runs on the one in memory, and on a real etcd.
+// What every metadata store must do, and what the metadata log needs of it. It runs in memory, and on a real etcd.
 import { expect, test } from 'vitest';
 import { configRecord } from '../../src/metadata/config-records.ts';
 import { EtcdMetadataLog } from '../../src/metadata/etcd/etcd-metadata-log.ts';
-import type { Condition, Store } from '../../src/metadata/etcd/store.ts';
 import { readCluster, readClusterId, seedCluster } from '../../src/metadata/etcd/transfer.ts';
 import { firstRecords } from '../../src/metadata/local/first-segment.ts';
 import { systemRandom } from '../../src/platform/random.ts';
+import type { Condition, MetadataStore } from '../../src/platform/stores/metadata-store.ts';
 import { randomUuid } from '../../src/platform/uuid.ts';
 import { until } from '../support/until.ts';
 
@@ -16,7 +16,7 @@ const setting = (name: string, value = '1') => configRecord(2, 't', name, value)
 const LARGE = Array.from({ length: 200 }, (_, at) => setting(`key${at}`, 'x'.repeat(10_000)));
 
 /** Each store that `open` gives has no keys yet. */
-export function journalContract(open: () => Store) {
+export function journalContract(open: () => MetadataStore) {
   async function seeded() {
     const store = open();
     await seedCluster(store, systemRandom, { clusterId: 'one', records: firstRecords('1') });
@@ -24,6 +24,87 @@ export function journalContract(open: () => Store) {
     await Promise.all([a.read(), b.read()]);
     return { store, a, b };
   }
+
+  test('a transaction does all of its operations if its conditions hold, and otherwise none', async () => {
+    const store = open();
+    const puts = [
+      { put: 'a', value: '1' },
+      { put: 'b', value: '2' },
+    ];
+    expect((await store.transact([['a', undefined]], puts)).succeeded).toBe(true);
+    const failing: Condition[] = [
+      ['a', undefined],
+      ['a', '2'],
+      ['missing', ''],
+    ];
+    for (const condition of failing) {
+      const response = await store.transact([['b', '2'], condition], [{ delete: 'b' }, { get: 'a' }]);
+      expect(response).toMatchObject({ succeeded: false, entries: [] });
+    }
+    const { entries } = await store.transact([['b', '2']], [{ delete: 'a' }, { get: 'a', end: 'c' }]);
+    expect(entries).toMatchObject([[], [{ key: 'b', value: Buffer.from('2') }]]);
+  });
+
+  test('a range is in the order of its keys, without its end, and up to its limit', async () => {
+    const store = open();
+    for (const key of ['k/2', 'k0', 'k/10', 'k/1', 'k']) await store.transact([], [{ put: key, value: '' }]);
+    const range = { get: 'k/', end: 'k0' };
+    const { entries } = await store.transact([], [range, { ...range, limit: 2 }, { get: 'k/' }]);
+    expect(entries.map((found) => found.map(({ key }) => key).join())).toEqual(['k/1,k/10,k/2', 'k/1,k/10', '']);
+  });
+
+  test('the revision counts the transactions that change keys, and a key keeps that of its creation', async () => {
+    const store = open();
+    const { revision } = await store.transact(
+      [],
+      [
+        { put: 'a', value: '1' },
+        { put: 'b', value: '1' },
+      ],
+    );
+    await store.revoke(await store.grant(60));
+    await store.transact([], [{ delete: 'missing' }]);
+    await store.transact([], [{ put: 'a', value: '2' }, { delete: 'b' }]);
+    const response = await store.transact(
+      [],
+      [
+        { put: 'b', value: '3' },
+        { get: 'a', end: 'c' },
+      ],
+    );
+    const revisions = [response.revision, ...response.entries[1].map(({ createRevision }) => createRevision)];
+    expect(revisions.map((each) => each - revision)).toEqual([2, 0, 2]);
+  });
+
+  test('a lease that runs out takes its keys with it, tells the watch, and cannot be used again', async () => {
+    const store = open();
+    const lease = await store.grant(1);
+    await store.transact(
+      [],
+      [
+        { put: 's/1', value: '', lease },
+        { put: 's/2', value: '' },
+      ],
+    );
+    const keys = async () => (await store.transact([], [{ get: 's/', end: 's0' }])).entries[0].map(({ key }) => key);
+    let seen: string[] = [];
+    store.watch('s/', 's0', async () => {
+      seen = await keys().catch(() => seen);
+    });
+    await until('the key to go', () => seen.join() === 's/2');
+    expect(await store.renew(lease, 60_000)).toBe(false);
+    for (const use of [() => store.transact([], [{ put: 's/1', value: '', lease }]), () => store.revoke(lease)]) {
+      await expect(use()).rejects.toMatchObject({ code: 'KLAMM_ETCD_UNAVAILABLE' });
+    }
+  });
+
+  test('a request that is too large is rejected for good, and a closed store is unavailable', async () => {
+    const store = open();
+    const large = store.transact([], [{ put: 'a', value: Buffer.alloc(1600 * 1024) }]);
+    await expect(large).rejects.toMatchObject({ code: 'KLAMM_ETCD_REFUSED' });
+    store.close();
+    await expect(store.transact([], [{ get: 'a' }])).rejects.toMatchObject({ code: 'KLAMM_ETCD_UNAVAILABLE' });
+  });
 
   test('of clusters that begin at once, one is stored, whatever its size', async () => {
     const store = open();

@@ -15,14 +15,15 @@ import { batchOf, readShorthand } from '../support/wire-batches.ts';
 
 const LOG_DIRS = '/data,/more';
 
-function optionsFor(etcd: MemoryEtcd, more = {}) {
+function optionsFor(more = {}) {
   const settings = new Map([
     ['log.dirs', LOG_DIRS],
     ['klamm.etcd.endpoints', 'http://etcd.test:2379'],
   ]);
-  return { settings, openEtcd: etcd.connect, isDryRun: false, acceptsLoss: false, ...more };
+  return { settings, isDryRun: false, acceptsLoss: false, ...more };
 }
 
+const on = (machine: TestMachine, etcd: MemoryEtcd) => ({ ...machine, openMetadataStore: async () => etcd.connect() });
 const openSingle = (machine: TestMachine) => MemoryBroker.open(machine, { 'log.dirs': LOG_DIRS });
 
 async function stoppedNode() {
@@ -61,7 +62,7 @@ async function cutShort(machine: TestMachine, step: number, work: () => Promise<
 /** A joined node, whose cluster has since changed its partition 0. */
 async function memberWith(change: object, deletedOffset?: number) {
   const [machine, first, etcd] = [await stoppedNode(), new MemoryEtcd(), new MemoryEtcd()];
-  const { clusterId } = await joinCluster(machine, optionsFor(first));
+  const { clusterId } = await joinCluster(on(machine, first), optionsFor());
   const records = [...(await readCluster(first.connect())).image.records()].map(
     (record): MetadataRecord =>
       record.type === 'Partition' && record.partitionId === 0 ? { ...record, ...change } : record,
@@ -76,12 +77,12 @@ describe('joining', () => {
   it('can be run again after a loss of power at any step, and never leaves a node that opens beside its cluster', async () => {
     for (let step = 0; ; step++) {
       const [machine, etcd] = [await stoppedNode(), new MemoryEtcd()];
-      const survivor = await cutShort(machine, step, () => joinCluster(machine, optionsFor(etcd)));
+      const survivor = await cutShort(machine, step, () => joinCluster(on(machine, etcd), optionsFor()));
       if (!survivor) return expect(step).toBeGreaterThan(20);
       if (await readCluster(etcd.connect())) await expect(openSingle(survivor)).rejects.toThrow('klamm cluster leave');
-      await joinCluster(survivor, optionsFor(etcd));
+      await joinCluster(on(survivor, etcd), optionsFor());
       expect(survivor.disk.list('/data').filter(({ name }) => /metadata|tmp/.test(name))).toEqual([]);
-      await leaveCluster(survivor, optionsFor(etcd));
+      await leaveCluster(on(survivor, etcd), optionsFor());
       await expectWholeNode(survivor);
     }
   });
@@ -91,17 +92,17 @@ describe('joining', () => {
     const broker = await openSingle(machine);
     await broker.createTopic('__transaction_state', { 'min.insync.replicas': 1 });
     await broker.node.close();
-    const options = optionsFor(etcd);
+    const options = optionsFor();
     options.settings.set('min.insync.replicas', '1');
-    expect((await joinCluster(machine, { ...options, isDryRun: true })).notes).toEqual([
+    expect((await joinCluster(on(machine, etcd), { ...options, isDryRun: true })).notes).toEqual([
       expect.stringContaining('min.insync.replicas=1'),
     ]);
     options.settings.delete('min.insync.replicas');
-    expect((await joinCluster(machine, options)).notes).toEqual([]);
+    expect((await joinCluster(on(machine, etcd), options)).notes).toEqual([]);
     const { image } = await readCluster(etcd.connect());
     const all = [image.configs(ResourceType.broker, ''), image.configs(ResourceType.topic, '__transaction_state')];
     expect(all.map((settings) => settings.get('min.insync.replicas'))).toEqual(['2', '2']);
-    await leaveCluster(machine, options);
+    await leaveCluster(on(machine, etcd), options);
     const alone = await openSingle(machine);
     await alone.append('orders', batchOf('c=3'));
     expect(await readShorthand(alone, 'orders')).toBe('0:a=1 1:b=2 2:c=3');
@@ -109,20 +110,22 @@ describe('joining', () => {
 
   it('changes nothing in a dry run, or where etcd holds a cluster', async () => {
     const [machine, etcd] = [await stoppedNode(), new MemoryEtcd()];
-    const { moved } = await joinCluster(machine, optionsFor(etcd, { isDryRun: true }));
+    const { moved } = await joinCluster(on(machine, etcd), optionsFor({ isDryRun: true }));
     expect([moved, etcd.keys.size]).toEqual([{ topicCount: 1, partitionCount: 2 }, 0]);
     await seedCluster(etcd.connect(), machine.random, { clusterId: 'another', records: [] });
-    await expect(joinCluster(machine, optionsFor(etcd))).rejects.toThrow('holds cluster another');
+    await expect(joinCluster(on(machine, etcd), optionsFor())).rejects.toThrow('holds cluster another');
     await expectWholeNode(machine);
   });
 
   it('rejects the stale keys of the cluster that it left, a running node, and an empty directory', async () => {
     const { machine, etcd } = await memberWith({});
-    await leaveCluster(machine, optionsFor(etcd));
-    await expect(joinCluster(machine, optionsFor(etcd))).rejects.toThrow('once left');
+    await leaveCluster(on(machine, etcd), optionsFor());
+    await expect(joinCluster(on(machine, etcd), optionsFor())).rejects.toThrow('once left');
     await openSingle(machine);
-    await expect(joinCluster(machine, optionsFor(new MemoryEtcd()))).rejects.toThrow('is in use');
-    await expect(joinCluster(testMachine(), optionsFor(new MemoryEtcd()))).rejects.toThrow('no broker has used it');
+    await expect(joinCluster(on(machine, new MemoryEtcd()), optionsFor())).rejects.toThrow('is in use');
+    await expect(joinCluster(on(testMachine(), new MemoryEtcd()), optionsFor())).rejects.toThrow(
+      'no broker has used it',
+    );
   });
 });
 
@@ -130,24 +133,24 @@ describe('leaving', () => {
   it('can be run again after a loss of power at any step', async () => {
     for (let step = 0; ; step++) {
       const { machine, etcd } = await memberWith({});
-      const survivor = await cutShort(machine, step, () => leaveCluster(machine, optionsFor(etcd)));
+      const survivor = await cutShort(machine, step, () => leaveCluster(on(machine, etcd), optionsFor()));
       if (!survivor) return expect(step).toBeGreaterThan(20);
-      await leaveCluster(survivor, optionsFor(etcd));
+      await leaveCluster(on(survivor, etcd), optionsFor());
       await expectWholeNode(survivor);
     }
   });
 
   it('rejects a broker that lacks a partition, even with --accept-loss', async () => {
     const { machine, etcd } = await memberWith({ replicas: [2], isr: [2], leader: 2 });
-    await expect(leaveCluster(machine, optionsFor(etcd, { acceptsLoss: true }))).rejects.toThrow(
+    await expect(leaveCluster(on(machine, etcd), optionsFor({ acceptsLoss: true }))).rejects.toThrow(
       'no replica of orders-0',
     );
   });
 
   it('takes a replica that is out of sync only with --accept-loss', async () => {
     const { machine, etcd } = await memberWith({ replicas: [1, 2], isr: [2], leader: 2 });
-    await expect(leaveCluster(machine, optionsFor(etcd))).rejects.toThrow('may lack records of orders-0');
-    const { notes } = await leaveCluster(machine, optionsFor(etcd, { acceptsLoss: true }));
+    await expect(leaveCluster(on(machine, etcd), optionsFor())).rejects.toThrow('may lack records of orders-0');
+    const { notes } = await leaveCluster(on(machine, etcd), optionsFor({ acceptsLoss: true }));
     expect(notes).toEqual(['The latest records of orders-0 may be missing.']);
     await expectWholeNode(machine);
   });
@@ -157,7 +160,7 @@ describe('leaving', () => {
     [5, '5:c=3'],
   ] as const)('keeps a DeleteRecords at %i that its replica has missed', async ([offset, records]) => {
     const { machine, etcd } = await memberWith({ replicas: [1, 2], isr: [2], leader: 2 }, offset);
-    await leaveCluster(machine, optionsFor(etcd, { acceptsLoss: true }));
+    await leaveCluster(on(machine, etcd), optionsFor({ acceptsLoss: true }));
     const broker = await openSingle(machine);
     await broker.append('orders', batchOf('c=3'));
     expect([await broker.startOffset('orders'), await readShorthand(broker, 'orders')]).toEqual([offset, records]);
@@ -168,21 +171,21 @@ describe('leaving', () => {
 
   it('does not trust a replica in sync whose broker did not stop cleanly', async () => {
     const { machine, etcd } = await memberWith({ replicas: [1, 2], isr: [1, 2] });
-    await leaveCluster(machine, optionsFor(etcd, { isDryRun: true }));
+    await leaveCluster(on(machine, etcd), optionsFor({ isDryRun: true }));
     machine.disk.remove('/data/.kafka_cleanshutdown');
-    await expect(leaveCluster(machine, optionsFor(etcd))).rejects.toThrow('may lack records of orders-0');
+    await expect(leaveCluster(on(machine, etcd), optionsFor())).rejects.toThrow('may lack records of orders-0');
   });
 
   it('takes a damaged replica only with --accept-loss, though it is in sync', async () => {
     const { machine, etcd } = await memberWith({ replicas: [1, 2], isr: [1, 2] });
     withFile(machine.disk, fileOf(0, '.log', 'orders'), 'write', (file) => file.write([Buffer.from('x')], 62));
-    await expect(leaveCluster(machine, optionsFor(etcd))).rejects.toThrow('has damage in orders-0');
-    const { notes } = await leaveCluster(machine, optionsFor(etcd, { acceptsLoss: true }));
+    await expect(leaveCluster(on(machine, etcd), optionsFor())).rejects.toThrow('has damage in orders-0');
+    const { notes } = await leaveCluster(on(machine, etcd), optionsFor({ acceptsLoss: true }));
     expect(notes).toEqual([expect.stringContaining('orders-0 are damaged or missing')]);
   });
 
   it("rejects an etcd that is not its cluster's", async () => {
     const { machine } = await memberWith({});
-    await expect(leaveCluster(machine, optionsFor(new MemoryEtcd()))).rejects.toThrow('is not in');
+    await expect(leaveCluster(on(machine, new MemoryEtcd()), optionsFor())).rejects.toThrow('is not in');
   });
 });

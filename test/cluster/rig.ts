@@ -13,9 +13,12 @@ import { createLogContext } from '../../src/storage/log/log-context.ts';
 import { newTopic, RULES } from '../metadata/fixtures.ts';
 import { ManualClock } from '../support/manual-clock.ts';
 import { MemoryEtcd, type MemoryStore } from '../support/memory-etcd.ts';
+import { MemoryNetwork } from '../support/memory-network.ts';
 import { testMachine } from '../support/test-machine.ts';
 
 export const SESSION_MS = 6000;
+/** Nothing listens there, unless a test does. */
+export const PORT = 9092;
 const CLEAN_MARKER = '/data/.kafka_cleanshutdown';
 let seed = 0;
 
@@ -26,7 +29,6 @@ export class Node {
   /** For each of its logs. */
   logEnd: LogEnd | null = [0, 10];
   isCordoned = false;
-  port = 1;
   store!: MemoryStore;
   failure: unknown;
   readonly id: number;
@@ -56,8 +58,12 @@ export class Node {
     const given = { 'node.id': this.id, 'log.dirs': '/data', 'klamm.etcd.endpoints': 'etcd:1', ...this.#rig.settings };
     const settings = new Map(Object.entries({ ...given, ...more }).map(([key, value]) => [key, String(value)]));
     const layers = { broker: new Map(), cluster: new Map(), file: settings };
-    const { machine } = this;
     this.store = this.#rig.etcd.connect();
+    const machine = {
+      ...this.machine,
+      network: this.#rig.network.host(`b${this.id}`),
+      openMetadataStore: async () => this.store,
+    };
     try {
       this.#opened = await openCluster({
         machine,
@@ -67,7 +73,6 @@ export class Node {
         config: resolveClusterConfig(layers) as never,
         paths: ['/data'],
         closers: this.#closers,
-        openEtcd: () => this.store,
       });
     } catch (error) {
       await this.#close();
@@ -80,7 +85,7 @@ export class Node {
     void this.member.failure.then((error) => {
       this.failure = error;
     });
-    const endpoints = [{ name: 'PLAINTEXT', host: '127.0.0.1', port: this.port, securityProtocol: 0 }];
+    const endpoints = [{ name: 'PLAINTEXT', host: `b${this.id}`, port: PORT, securityProtocol: 0 }];
     await this.member.serve(endpoints, 'PLAINTEXT', {
       stateOf: ({ name }) => (lost.includes(name) ? 'missing' : 'whole'),
       isUnfit: () => this.logEnd === null,
@@ -159,6 +164,7 @@ export class Node {
 export class Rig {
   readonly clock = new ManualClock();
   readonly etcd = new MemoryEtcd(this.clock);
+  readonly network = new MemoryNetwork(this.clock);
   readonly settings: Settings;
 
   constructor(settings: Settings = {}) {

@@ -2,8 +2,8 @@
 import { once } from 'node:events';
 import { type AddressInfo, connect, createServer, type Socket } from 'node:net';
 import { onTestFinished } from 'vitest';
-import { splitFrames } from '../../src/network/frames.ts';
 import { HOST } from '../support/broker-process.ts';
+import { splitFrames } from '../support/frames.ts';
 
 export const Key = {
   produce: 0,

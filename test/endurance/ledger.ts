@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import type { Client } from '../../src/client/client.ts';
+import type { OutboundConnection } from '../../src/network/outbound-connection.ts';
 import { Produce } from '../../src/protocol/messages/produce.ts';
 import { buildBatch } from '../../src/record/build.ts';
 import { CODECS, hasValidChecksum, readHeader } from '../../src/record/header.ts';
@@ -38,7 +38,7 @@ export class Ledger {
   }
 
   /** Sends what was unanswered again, and then new batches, until the connection breaks. */
-  async write(client: Client, onAcknowledged: () => void): Promise<never> {
+  async write(client: OutboundConnection, onAcknowledged: () => void): Promise<never> {
     for (let resent = this.#unanswered.length; ; resent = 0) {
       while (this.#unanswered.length < IN_FLIGHT) this.#unanswered.push(this.#nextBatch());
       const responses = this.#unanswered.map(({ bytes }) => client.send(Produce, 9, produceBody(this.topic, bytes)));

@@ -1,5 +1,5 @@
 // One group's requests, for either broker and for one in memory.
-import type { Client } from '../../src/client/client.ts';
+import type { OutboundConnection } from '../../src/network/outbound-connection.ts';
 import type { RequestBodyOf } from '../../src/protocol/api.ts';
 import { ConsumerGroupDescribe } from '../../src/protocol/messages/consumer-group-describe.ts';
 import { ConsumerGroupHeartbeat } from '../../src/protocol/messages/consumer-group-heartbeat.ts';
@@ -18,7 +18,7 @@ import { until } from '../support/until.ts';
 
 export type JoinFields = RequestBodyOf<typeof JoinGroup>;
 export type BeatFields = RequestBodyOf<typeof ConsumerGroupHeartbeat>;
-type Sender = Pick<Client, 'send'>;
+type Sender = Pick<OutboundConnection, 'send'>;
 
 /** Of a classic group. */
 export interface Member {

@@ -1,5 +1,5 @@
 import { onTestFinished } from 'vitest';
-import type { Client } from '../../src/client/client.ts';
+import type { OutboundConnection } from '../../src/network/outbound-connection.ts';
 import { MemoryBroker } from '../simulation/memory-broker.ts';
 import type { Settings } from '../support/broker-requests.ts';
 import { testMachine } from '../support/test-machine.ts';
@@ -28,7 +28,7 @@ export class Rig {
   }
 
   groupNamed(groupId: string) {
-    const send: Client['send'] = (api, version, body) => this.broker.send(api, version, body);
+    const send: OutboundConnection['send'] = (api, version, body) => this.broker.send(api, version, body);
     return new GroupRequests({ send }, groupId);
   }
 

@@ -1,7 +1,7 @@
 // Kafka's Java clients and tools on a secured Klamm, and stores that keytool has made.
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
-import { authenticate } from '../../src/network/authenticate.ts';
+import { authenticate } from '../../src/network/outbound-connection.ts';
 import { AlterClientQuotas } from '../../src/protocol/messages/alter-client-quotas.ts';
 import { Metadata } from '../../src/protocol/messages/metadata.ts';
 import { quotaOf } from '../security/quotas-transcript.ts';

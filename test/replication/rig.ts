@@ -1,7 +1,7 @@
-// Brokers in this process, on real sockets and disks in memory. The test is their controller: it says who leads, and
+// Brokers in this process, on a network and disks in memory. The test is their controller: it says who leads, and
 // decides when each broker hears of it.
+
 import { onTestFinished } from 'vitest';
-import { type Client, connect } from '../../src/client/client.ts';
 import { resolveBrokerConfig } from '../../src/config/resolve.ts';
 import { GroupCoordinator } from '../../src/coordinator/group/coordinator.ts';
 import { TransactionCoordinator } from '../../src/coordinator/transaction/coordinator.ts';
@@ -11,6 +11,8 @@ import { MetadataImage } from '../../src/metadata/image.ts';
 import { LocalController } from '../../src/metadata/local/local-controller.ts';
 import { partitionRecord, soleLeaderRecord } from '../../src/metadata/partition.ts';
 import type { MetadataRecord } from '../../src/metadata/records.ts';
+import { connect, type OutboundConnection } from '../../src/network/outbound-connection.ts';
+import type { Network } from '../../src/platform/net/network.ts';
 import { systemClock } from '../../src/platform/time/clock.ts';
 import { randomUuid } from '../../src/platform/uuid.ts';
 import { Fetch } from '../../src/protocol/messages/fetch.ts';
@@ -29,6 +31,7 @@ import { replayBatches } from '../../src/storage/log/replay-batches.ts';
 import { LogManager } from '../../src/storage/manager/log-manager.ts';
 import { BrokerRequests, type Settings } from '../support/broker-requests.ts';
 import { MemoryDisk } from '../support/memory-disk.ts';
+import { MemoryNetwork } from '../support/memory-network.ts';
 import { seededRandom } from '../support/random.ts';
 import { testMachine } from '../support/test-machine.ts';
 import { until } from '../support/until.ts';
@@ -49,7 +52,7 @@ export const soon = <T>(what: string, probe: () => T | Promise<T>) => until(what
 export class Node extends BrokerRequests {
   readonly kind = 'klamm';
   readonly id: number;
-  client!: Client;
+  client!: OutboundConnection;
   broker!: BrokerContext;
   machine!: ReturnType<typeof testMachine>;
   disk = new MemoryDisk();
@@ -98,7 +101,10 @@ export class Node extends BrokerRequests {
 
   /** Another connection, for a request that will wait. */
   async apart() {
-    const client = await connect({ host: '127.0.0.1', port: this.ports.get('PLAINTEXT') });
+    const client = await connect(
+      { host: '127.0.0.1', port: this.ports.get('PLAINTEXT') },
+      { network: this.machine.network },
+    );
     onTestFinished(() => client.close());
     return Object.assign(new Node(this.id), { client });
   }
@@ -106,6 +112,8 @@ export class Node extends BrokerRequests {
 
 export class Rig {
   readonly nodes = new Map<number, Node>();
+  /** All brokers share one host. A test of TLS gives them `nodeNetwork`. */
+  network: Network = new MemoryNetwork(systemClock).host('127.0.0.1');
   readonly image = new MetadataImage();
   readonly suspicions = new Set<string>();
   readonly proposals: IsrProposal[] = [];
@@ -209,7 +217,7 @@ export class Rig {
 
   async start(node: Node) {
     const { id: nodeId, disk } = node;
-    const machine = testMachine({ seed: ++this.#starts, clock: systemClock as never, disk });
+    const machine = testMachine({ seed: ++this.#starts, clock: systemClock as never, disk, network: this.network });
     node.epoch = this.#starts;
     const image = new MetadataImage();
     for (const record of this.image.records()) image.apply(record);
@@ -253,7 +261,7 @@ export class Rig {
     const closeExtension = await this.extend?.(node, context);
     const listeners = await listen(node.broker, new Map(API_TABLE).set(Fetch.key, this.#fetchHandler()));
     node.ports = new Map(listeners.addresses.map(({ name, port }) => [name, port]));
-    node.client = await connect({ host: '127.0.0.1', port: node.ports.get('PLAINTEXT') });
+    node.client = await connect({ host: '127.0.0.1', port: node.ports.get('PLAINTEXT') }, { network: this.network });
     node.close = async () => {
       node.close = undefined;
       node.client.close();

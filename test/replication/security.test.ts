@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest';
 import { resolveReplicationConfig } from '../../src/config/replication-config.ts';
+import { nodeNetwork } from '../../src/platform/net/node-network.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { Fetch } from '../../src/protocol/messages/fetch.ts';
 import { AcceptLoss, DescribeLosses, FetchSpan } from '../../src/protocol/own-messages.ts';
@@ -33,6 +34,7 @@ const inner = (protocol: string) => ({
 /** Clients, who are anonymous, may do all to the topic and nothing to the cluster. */
 async function start(settings: (id: number) => Record<string, string | number>) {
   const rig = new Rig(settings);
+  rig.network = nodeNetwork;
   const [one, two] = await rig.open(2);
   const acl = { resourceType: 2, resourceName: 't', patternType: 3, host: '*', operation: 2, permissionType: 3 };
   await rig.publish([{ type: 'AccessControlEntry', id: `${'A'.repeat(21)}Q`, principal: 'User:*', ...acl }]);

@@ -26,20 +26,15 @@ async function start(replicas: number[]) {
   store.store.makeDirectory('/store2');
   rig.extend = async ({ broker, machine }, context) => {
     Object.assign(broker, { clusterId: 'cluster', metadataDirectoryId: `directory-${broker.config.nodeId}` });
-    const openIo = (config) => {
-      const io = store.io(machine, config);
-      const call = async (name, input, signal) => {
-        if (name === 'list' && input.endsWith('/0/')) await stalls.get(broker.config.nodeId);
-        return io.call(name, input, signal);
-      };
-      return { ...io, call } as never;
-    };
+    store.attach(
+      machine,
+      (name, input: string) => name === 'list' && input.endsWith('/0/') && stalls.get(broker.config.nodeId),
+    );
     const tiers = await openTiers({
-      machine: context,
+      machine: { ...context, startService: machine.startService },
       broker,
       config: resolveRemoteConfig(broker.layers),
       directory: '/data',
-      openIo,
     });
     Object.assign(broker, { tiers });
     return () => tiers.close();

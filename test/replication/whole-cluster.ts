@@ -1,8 +1,11 @@
-// Whole brokers in this process, elections included: real sockets and time, with their disks and etcd in memory.
+// Whole brokers in this process, elections included: disks and etcd in memory, and real time. The sockets
+// are real too, so that commands can reach the brokers.
+
 import { onTestFinished } from 'vitest';
-import { connect } from '../../src/client/client.ts';
+import { connect } from '../../src/network/outbound-connection.ts';
 import { openNode } from '../../src/node/open-node.ts';
 import { serveCluster } from '../../src/node/serve-cluster.ts';
+import { nodeNetwork } from '../../src/platform/net/node-network.ts';
 import { systemClock } from '../../src/platform/time/clock.ts';
 import { CreateTopics } from '../../src/protocol/messages/create-topics.ts';
 import { listen } from '../../src/server/listeners.ts';
@@ -82,16 +85,17 @@ export class WholeCluster {
   }
 
   async up(node: Node, own: Settings = {}) {
-    const machine = testMachine({ seed: ++this.#starts, clock: systemClock as never, disk: node.disk });
+    const store = this.#etcd.connect();
+    const machine = testMachine({
+      seed: ++this.#starts,
+      clock: systemClock as never,
+      disk: node.disk,
+      network: nodeNetwork,
+      metadataStore: store,
+    });
     const given = Object.entries({ ...DEFAULTS, 'node.id': node.id, ...this.#settings, ...own });
     const settings = new Map(given.map(([name, value]) => [name, `${value}`]));
-    const store = this.#etcd.connect();
-    const { broker, member, close } = await openNode({
-      machine,
-      settings,
-      descriptorLimit: 1024,
-      openEtcd: () => store,
-    });
+    const { broker, member, close } = await openNode({ machine, settings, descriptorLimit: 1024 });
     const listeners = await listen(broker);
     await serveCluster(member, broker, listeners.addresses);
     node.ports = new Map(listeners.addresses.map(({ name, port }) => [name, port]));

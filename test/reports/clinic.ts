@@ -1,8 +1,9 @@
 // A broker on a machine in memory, whose clock tests move, with real sockets so that real commands can reach it.
+
 import { fileURLToPath } from 'node:url';
 import { expect, onTestFinished } from 'vitest';
 import { startBroker } from '../../src/node/start-broker.ts';
-import { localService } from '../../src/platform/threads/service.ts';
+import { nodeNetwork } from '../../src/platform/net/node-network.ts';
 import { buildBatch } from '../../src/record/build.ts';
 import { brokerSource } from '../../src/reports/broker-source.ts';
 import { DirectorySource } from '../../src/reports/directory/source.ts';
@@ -10,7 +11,6 @@ import { examine } from '../../src/reports/doctor/examine.ts';
 import type { Finding, FindingKind, Fix } from '../../src/reports/doctor/finding.ts';
 import { type ExplainRequest, explainTopic } from '../../src/reports/explain/topic.ts';
 import type { BrokerContext } from '../../src/server/context.ts';
-import { remoteCalls } from '../../src/storage/remote/io/remote-io.ts';
 import { GroupRequests } from '../groups/requests.ts';
 import { MemoryBroker } from '../simulation/memory-broker.ts';
 import type { Settings } from '../support/broker-requests.ts';
@@ -56,10 +56,10 @@ export class Clinic extends MemoryBroker {
     machine.disk.makeDirectory('/store');
     let broker!: BrokerContext;
     const running = await startBroker({
-      machine,
+      // Commands reach the broker from other processes.
+      machine: { ...machine, network: nodeNetwork },
       settings,
       descriptorLimit: 1024,
-      openRemoteIo: (store) => localService(remoteCalls(store, machine)),
       handlersFor(context) {
         broker = context;
         return undefined as never;

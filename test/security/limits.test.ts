@@ -1,7 +1,7 @@
 import { expect, onTestFinished, test } from 'vitest';
-import { connect } from '../../src/client/client.ts';
 import { resolveBrokerConfig } from '../../src/config/resolve.ts';
 import { ConnectionQuotas } from '../../src/network/connection-quotas.ts';
+import { connect } from '../../src/network/outbound-connection.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { AlterClientQuotas } from '../../src/protocol/messages/alter-client-quotas.ts';
 import { CreatePartitions } from '../../src/protocol/messages/create-partitions.ts';

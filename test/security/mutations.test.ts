@@ -2,7 +2,6 @@
 import { once } from 'node:events';
 import { connect, type Socket } from 'node:net';
 import { expect, onTestFinished, test } from 'vitest';
-import { splitFrames } from '../../src/network/frames.ts';
 import { encodeRequest } from '../../src/protocol/header.ts';
 import { ApiVersions } from '../../src/protocol/messages/api-versions.ts';
 import { Produce } from '../../src/protocol/messages/produce.ts';
@@ -12,6 +11,7 @@ import { CODECS } from '../../src/record/header.ts';
 import { versionsOf } from '../scenarios/harness/versions.ts';
 import { HOST, startKlamm } from '../support/broker-process.ts';
 import { produceBody } from '../support/broker-requests.ts';
+import { splitFrames } from '../support/frames.ts';
 import { seededRandom } from '../support/random.ts';
 import { runKlamm } from '../support/run-klamm.ts';
 import { batchOf, patched, readShorthand } from '../support/wire-batches.ts';

@@ -1,5 +1,4 @@
-import { connect } from '../../src/client/client.ts';
-import { authenticate } from '../../src/network/authenticate.ts';
+import { authenticate, connect } from '../../src/network/outbound-connection.ts';
 import { AlterClientQuotas } from '../../src/protocol/messages/alter-client-quotas.ts';
 import { DescribeClientQuotas } from '../../src/protocol/messages/describe-client-quotas.ts';
 import { Produce } from '../../src/protocol/messages/produce.ts';

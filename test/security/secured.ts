@@ -4,10 +4,9 @@ import { pbkdf2Sync, randomBytes } from 'node:crypto';
 import { writeFileSync } from 'node:fs';
 import { type AddressInfo, createServer } from 'node:net';
 import { join } from 'node:path';
-import { type Client, connect } from '../../src/client/client.ts';
 import type { Mechanism } from '../../src/config/definitions/security.ts';
-import { authenticate } from '../../src/network/authenticate.ts';
-import { type DialTls, dial } from '../../src/platform/net/dial.ts';
+import { authenticate, connect, type OutboundConnection } from '../../src/network/outbound-connection.ts';
+import type { DialTls } from '../../src/platform/net/network.ts';
 import { AlterUserScramCredentials } from '../../src/protocol/messages/alter-user-scram-credentials.ts';
 import { CreateAcls } from '../../src/protocol/messages/create-acls.ts';
 import { CLUSTER_NAME, Operation, Pattern, Permission, Resource } from '../../src/security/acl.ts';
@@ -64,8 +63,8 @@ export class Pki {
   }
 }
 
-export function reach(port: number, tls?: DialTls): Promise<Client> {
-  return connect({ host: HOST, port }, { dial: (address, events) => dial(address, events, tls) });
+export function reach(port: number, tls?: DialTls): Promise<OutboundConnection> {
+  return connect({ host: HOST, port }, { tls });
 }
 
 /** Of a running Klamm. */
@@ -148,8 +147,8 @@ export interface Secured {
   readonly pki: Pki;
   portOf(listener: ListenerName): number;
   /** Not logged in yet. */
-  reach(listener: ListenerName, identity?: Identity): Promise<Client>;
-  as(user: string, mechanism?: Mechanism): Promise<Client>;
+  reach(listener: ListenerName, identity?: Identity): Promise<OutboundConnection>;
+  as(user: string, mechanism?: Mechanism): Promise<OutboundConnection>;
 }
 
 export async function startSecured(

@@ -1,9 +1,9 @@
 // How ACLs combine, how they and users are managed, and what a login that goes wrong is told.
 
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Client } from '../../src/client/client.ts';
 import { MECHANISMS, type Mechanism } from '../../src/config/definitions/security.ts';
-import { authenticate } from '../../src/network/authenticate.ts';
+import type { OutboundConnection } from '../../src/network/outbound-connection.ts';
+import { authenticate } from '../../src/network/outbound-connection.ts';
 import { AlterUserScramCredentials } from '../../src/protocol/messages/alter-user-scram-credentials.ts';
 import { ConsumerGroupHeartbeat } from '../../src/protocol/messages/consumer-group-heartbeat.ts';
 import { CreateAcls } from '../../src/protocol/messages/create-acls.ts';
@@ -41,14 +41,14 @@ const RANDOM_USER_COUNT = 60;
 const EVERY_ACL = { resourceTypeFilter: 1, patternTypeFilter: 1, operation: 1, permissionType: 1 };
 const NO_NAMES = { resourceNameFilter: null, principalFilter: null, hostFilter: null };
 
-const stateOf = (client: Client) =>
+const stateOf = (client: OutboundConnection) =>
   client.send(Metadata, 12, { topics: [] }).then(
     () => 'served',
     () => 'closed',
   );
 
 /** The operations that the client may do on each topic, as bits, or `-` if it may not even describe it. */
-async function operationsOn(client: Client, names: readonly string[]): Promise<string> {
+async function operationsOn(client: OutboundConnection, names: readonly string[]): Promise<string> {
   const { topics } = await client.send(DescribeTopicPartitions, 0, { topics: names.map((name) => ({ name })) });
   const bits = names.map((name) => topics.find((topic) => topic.name === name)?.topicAuthorizedOperations ?? -1);
   return bits.map((each) => (each < 0 ? '-' : each.toString(2))).join(' ');
@@ -168,7 +168,7 @@ async function patterns(secured: Secured, note: Note) {
 }
 
 /** The broker's last response in the exchange, and what becomes of the connection. */
-async function attempt(client: Client, mechanism: Mechanism, user: string, password: string) {
+async function attempt(client: OutboundConnection, mechanism: Mechanism, user: string, password: string) {
   let last: object = await client.send(SaslHandshake, 1, { mechanism });
   await prove({ mechanism, user, password }, async (message) => {
     const { authBytes, ...rest } = await client.send(SaslAuthenticate, 2, { authBytes: Buffer.from(message) });

@@ -3,7 +3,7 @@ import { readFileSync } from 'node:fs';
 import { type AddressInfo, createConnection, createServer } from 'node:net';
 import { networkInterfaces } from 'node:os';
 import { expect, onTestFinished, test } from 'vitest';
-import { connect } from '../../src/client/client.ts';
+import { connect } from '../../src/network/outbound-connection.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { encodeRequest } from '../../src/protocol/header.ts';
 import { ApiVersions } from '../../src/protocol/messages/api-versions.ts';

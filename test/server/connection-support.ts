@@ -4,15 +4,15 @@ import { once } from 'node:events';
 import { connect, type Socket } from 'node:net';
 import { onTestFinished, vi } from 'vitest';
 import { BufferBudget } from '../../src/network/buffer-budget.ts';
-import { splitFrames } from '../../src/network/frames.ts';
 import { Connection } from '../../src/network/server-connection.ts';
 import { linux } from '../../src/platform/linux.ts';
-import { bind } from '../../src/platform/net/bind.ts';
+import { bind } from '../../src/platform/net/node-network.ts';
 import { type Clock, systemClock } from '../../src/platform/time/clock.ts';
 import type { Api, ResponseBodyOf } from '../../src/protocol/api.ts';
 import { decodeResponse, encodeRequest } from '../../src/protocol/header.ts';
 import type { ApiHandler, Handle } from '../../src/server/api-handler.ts';
 import type { BrokerContext } from '../../src/server/context.ts';
+import { splitFrames } from '../support/frames.ts';
 import { testMachine } from '../support/test-machine.ts';
 import { until } from '../support/until.ts';
 

@@ -1,5 +1,5 @@
-import type { Client } from '../../src/client/client.ts';
 import { DelayedResponse } from '../../src/network/delayed-response.ts';
+import type { OutboundConnection } from '../../src/network/outbound-connection.ts';
 import { type OpenNode, openNode } from '../../src/node/open-node.ts';
 import { decode, encode } from '../../src/protocol/codec.ts';
 import { Fetch } from '../../src/protocol/messages/fetch.ts';
@@ -32,7 +32,7 @@ function copySlices({ responses = [] }) {
 /** A whole broker on a machine in memory. Requests sent in one turn make one run. After a crash it answers nothing. */
 export class MemoryBroker extends BrokerRequests {
   readonly kind = 'klamm';
-  readonly client = { send: (api, version, body) => this.#handle(api, version, body) } as Client;
+  readonly client = { send: (api, version, body) => this.#handle(api, version, body) } as OutboundConnection;
   readonly machine: TestMachine;
   readonly node: OpenNode;
 
@@ -42,10 +42,10 @@ export class MemoryBroker extends BrokerRequests {
     this.node = node;
   }
 
-  static async open(machine: TestMachine, settings: Settings = {}, descriptorLimit = 1024, openRemoteIo = undefined) {
+  static async open(machine: TestMachine, settings: Settings = {}, descriptorLimit = 1024) {
     const entries = Object.entries({ 'log.dirs': '/data', 'klamm.log.dir.reserve.bytes': 0, ...settings });
     const file = new Map(entries.map(([name, value]) => [name, `${value}`]));
-    return new MemoryBroker(machine, await openNode({ machine, settings: file, descriptorLimit, openRemoteIo }));
+    return new MemoryBroker(machine, await openNode({ machine, settings: file, descriptorLimit }));
   }
 
   #handle(api, version, body) {

@@ -3,7 +3,7 @@ import type { ChildProcess } from 'node:child_process';
 import { closeSync, openSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { type Client, connect } from '../../src/client/client.ts';
+import { connect, type OutboundConnection } from '../../src/network/outbound-connection.ts';
 import { Metadata } from '../../src/protocol/messages/metadata.ts';
 import { BrokerRequests, type Settings } from './broker-requests.ts';
 import { removeDir, spawnChild, temporaryDir } from './leftovers.ts';
@@ -38,11 +38,11 @@ export abstract class BrokerProcess extends BrokerRequests {
   /** Klamm's changes at each start. */
   port = 0;
   /** The connection that the everyday requests use. Each start opens a new one. */
-  client!: Client;
+  client!: OutboundConnection;
   #options: BrokerOptions;
   #settings: Settings;
   #run: { child: ChildProcess; exited: Promise<number | null> } | undefined;
-  #connections: Client[] = [];
+  #connections: OutboundConnection[] = [];
 
   constructor(options: BrokerOptions) {
     super();

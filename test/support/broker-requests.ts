@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import type { Client } from '../../src/client/client.ts';
+import type { OutboundConnection } from '../../src/network/outbound-connection.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { CreateTopics } from '../../src/protocol/messages/create-topics.ts';
 import { DeleteRecords } from '../../src/protocol/messages/delete-records.ts';
@@ -48,9 +48,9 @@ export const fetchBody = (
 /** The everyday requests. Those that give a partition's response leave its error code to the caller; the rest throw. */
 export abstract class BrokerRequests {
   abstract readonly kind: 'klamm' | 'kafka';
-  abstract readonly client: Client;
+  abstract readonly client: OutboundConnection;
 
-  readonly send: Client['send'] = (api, version, body) => this.client.send(api, version, body);
+  readonly send: OutboundConnection['send'] = (api, version, body) => this.client.send(api, version, body);
 
   /** Gives the topic's id, once every partition has its leader. */
   async createTopic(name: string, settings: Settings = {}, numPartitions = 1) {

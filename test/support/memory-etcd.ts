@@ -1,7 +1,14 @@
 // etcd in memory, as far as Klamm uses it. test/cluster/journal-contract.ts holds it to what the real one does.
-import type { Condition, Entry, Operation, Store, TxnResponse } from '../../src/metadata/etcd/store.ts';
+
 import { KlammError } from '../../src/platform/errors.ts';
-import { type Clock, systemClock, type Timer } from '../../src/platform/time/clock.ts';
+import type {
+  Condition,
+  Entry,
+  MetadataStore,
+  Operation,
+  TxnResponse,
+} from '../../src/platform/stores/metadata-store.ts';
+import { type Clock, sleep, systemClock, type Timer } from '../../src/platform/time/clock.ts';
 
 const MAX_REQUEST_BYTES = 1.5 * 1024 * 1024;
 const MAX_OPERATIONS = 128;
@@ -13,10 +20,10 @@ const isIn = (key: string, first: string, end?: string) =>
 export class MemoryEtcd {
   readonly keys = new Map<string, Entry & { lease: string | undefined }>();
   readonly stores = new Set<MemoryStore>();
-  /** While it is, no call is answered and leases still run out, as when its process is paused. */
-  isAway = false;
   revision = 1;
   compactedRevision = 0;
+  #isAway = false;
+  #leaseCount = 0;
   readonly #clock: Clock;
   readonly #leases = new Map<string, { ttlMs: number; timer?: Timer }>();
 
@@ -24,7 +31,17 @@ export class MemoryEtcd {
     this.#clock = clock;
   }
 
-  /** For `openEtcd`. */
+  /** While this is set, no call is answered and leases still run out, as when etcd's process is paused. */
+  get isAway() {
+    return this.#isAway;
+  }
+
+  set isAway(isAway: boolean) {
+    this.#isAway = isAway;
+    for (const store of this.stores) store.catchUp();
+  }
+
+  /** Gives one process's client, for `testMachine`. */
   readonly connect = () => {
     const store = new MemoryStore(this, this.#clock);
     this.stores.add(store);
@@ -39,7 +56,9 @@ export class MemoryEtcd {
     const succeeded = conditions.every(([key, value]) => this.keys.get(key)?.value.toString() === value);
     if (!succeeded) return { succeeded, revision: this.revision, entries: [] };
     if (operations.some((each) => 'put' in each && each.lease && !this.#leases.has(each.lease))) throw unavailable();
-    if (operations.some((each) => !('get' in each))) this.revision++;
+    const changes = (each: Operation) =>
+      'put' in each || ('delete' in each && this.#find(each.delete, each.end).length);
+    if (operations.some(changes)) this.revision++;
     return { succeeded, revision: this.revision, entries: operations.map((each) => this.#carryOut(each)) };
   }
 
@@ -51,11 +70,17 @@ export class MemoryEtcd {
       this.#changed(key);
       return [];
     }
-    const first = 'get' in operation ? operation.get : operation.delete;
-    const found = [...this.keys.values()].filter(({ key }) => isIn(key, first, operation.end));
+    const found = this.#find('get' in operation ? operation.get : operation.delete, operation.end);
     if ('get' in operation) return found.sort((a, b) => (a.key < b.key ? -1 : 1)).slice(0, operation.limit);
     for (const { key } of found) this.#remove(key);
     return [];
+  }
+
+  #find(first: string, end: string | undefined) {
+    if (end === undefined) return this.keys.has(first) ? [this.keys.get(first)] : [];
+    const found: Entry[] = [];
+    for (const entry of this.keys.values()) if (isIn(entry.key, first, end)) found.push(entry);
+    return found;
   }
 
   #remove(key: string) {
@@ -68,7 +93,7 @@ export class MemoryEtcd {
   }
 
   grant(ttlSeconds: number) {
-    const lease = String(this.revision++);
+    const lease = String(++this.#leaseCount);
     this.#leases.set(lease, { ttlMs: ttlSeconds * 1000 });
     this.renew(lease);
     return lease;
@@ -83,37 +108,60 @@ export class MemoryEtcd {
   }
 
   revoke(id: string) {
-    this.#leases.get(id)?.timer?.cancel();
+    if (!this.#leases.has(id)) throw unavailable();
+    this.#leases.get(id).timer?.cancel();
     this.#leases.delete(id);
-    this.revision++;
-    for (const { key, lease } of [...this.keys.values()]) if (lease === id) this.#remove(key);
+    const leased = [...this.keys.values()].filter(({ lease }) => lease === id);
+    if (leased.length > 0) this.revision++;
+    for (const { key } of leased) this.#remove(key);
   }
 }
 
 /** One broker's connection. */
-export class MemoryStore implements Store {
+export class MemoryStore implements MetadataStore {
   readonly name = 'etcd in memory';
-  isCutOff = false;
+  /** How long a request takes to arrive, and then its response, and how long a watch takes to fire. */
+  delayMs: (() => number) | undefined;
   /** Decides the fate of each write: its response is `lost`, or it is `dropped`, or `held` until `release`. */
   fault: ((operations: readonly Operation[]) => 'lost' | 'dropped' | 'held' | undefined) | undefined;
   readonly #etcd: MemoryEtcd;
   readonly #clock: Clock;
   readonly #held: (() => void)[] = [];
   #watch: { key: string; end: string; onChange(): void } | undefined;
+  #isCutOff = false;
+  #hasMissedChange = false;
 
   constructor(etcd: MemoryEtcd, clock: Clock) {
     this.#etcd = etcd;
     this.#clock = clock;
   }
 
+  get isCutOff() {
+    return this.#isCutOff;
+  }
+
+  set isCutOff(isCutOff: boolean) {
+    this.#isCutOff = isCutOff;
+    this.catchUp();
+  }
+
   get #isReachable() {
     return !this.isCutOff && !this.#etcd.isAway && this.#etcd.stores.has(this);
   }
 
+  #travel() {
+    const delayMs = this.delayMs?.() ?? 0;
+    return delayMs > 0 ? sleep(this.#clock, delayMs) : this.#clock.nextTurn();
+  }
+
   async #call<T>(work: () => T): Promise<T> {
-    await this.#clock.nextTurn();
+    await this.#travel();
     if (!this.#isReachable) throw unavailable();
-    return work();
+    const result = work();
+    if (!this.delayMs) return result;
+    await this.#travel();
+    if (!this.#isReachable) throw unavailable();
+    return result;
   }
 
   transact(conditions: readonly Condition[], operations: readonly Operation[]) {
@@ -148,7 +196,18 @@ export class MemoryStore implements Store {
 
   tell(changed: string) {
     const watch = this.#watch;
-    if (watch && this.#isReachable && isIn(changed, watch.key, watch.end)) queueMicrotask(watch.onChange);
+    if (!watch || !isIn(changed, watch.key, watch.end)) return;
+    this.#hasMissedChange = true;
+    this.catchUp();
+  }
+
+  /** A real watch that has been broken fires when it is made again. */
+  catchUp() {
+    if (!this.#hasMissedChange || !this.#isReachable) return;
+    this.#hasMissedChange = false;
+    const { onChange } = this.#watch;
+    if (this.delayMs) void this.#travel().then(() => this.#etcd.stores.has(this) && onChange());
+    else queueMicrotask(onChange);
   }
 
   close() {

@@ -1,7 +1,7 @@
 import { Kafka, logLevel, Partitioners } from 'kafkajs';
 import { startTestBroker, type TestBroker, type TestBrokerOptions } from 'klamm/testing';
 import { onTestFinished } from 'vitest';
-import { type Client, connect } from '../../src/client/client.ts';
+import { connect, type OutboundConnection } from '../../src/network/outbound-connection.ts';
 import { BrokerRequests } from '../support/broker-requests.ts';
 
 export const COMPACTED = { config: { 'cleanup.policy': 'compact' } } as const;
@@ -41,7 +41,7 @@ export async function consumerOf(broker: TestBroker, groupId: string, topic: str
 
 class Wire extends BrokerRequests {
   readonly kind = 'klamm';
-  client!: Client;
+  client!: OutboundConnection;
 }
 
 /** A connection that retries nothing. */

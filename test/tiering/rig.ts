@@ -1,6 +1,4 @@
-// A broker and its store, each on a disk in memory of its own.
-import { localService } from '../../src/platform/threads/service.ts';
-import { remoteCalls } from '../../src/storage/remote/io/remote-io.ts';
+import { openStore } from '../../src/storage/remote/stores/open.ts';
 import { MemoryBroker, type TestMachine } from '../simulation/memory-broker.ts';
 import type { Settings } from '../support/broker-requests.ts';
 import { ManualClock } from '../support/manual-clock.ts';
@@ -50,31 +48,37 @@ export class Rig {
     return rig;
   }
 
-  /** The store is `/store` to the broker's thread. Once the broker's disk has died, so has that thread. */
-  io(machine: TestMachine, config) {
+  /**
+   * Gives the machine this store, and watches its calls. Once the broker's disk has died, so has the store's thread.
+   */
+  attach(machine: TestMachine, beforeCall?: (name: string, input: never) => unknown) {
     const route =
       (name: string) =>
-      (path: string, ...rest: unknown[]) => {
+      (...input: unknown[]) => {
         if (machine.disk.isDead) throw new Error('the process is dead');
-        return (path.startsWith('/store') ? this.store : machine.disk)[name]?.(path, ...rest);
+        return this.store[name]?.(...input);
       };
     const disk = new Proxy({}, { get: (_, name: string) => route(name) }) as MemoryDisk;
-    const service = localService(remoteCalls(config, { ...machine, disk }));
-    const call = async (name, input, signal: AbortSignal) => {
-      this.calls.push(name);
-      if (this.gate)
-        await Promise.race([this.gate, new Promise((resolve) => signal.addEventListener('abort', resolve))]);
-      signal.throwIfAborted();
-      return service.call(name, input, signal);
+    machine.openObjectStore = (config) => openStore(config, { disk, random: machine.random });
+    const { startService } = machine;
+    machine.startService = (thread, open) => {
+      const service = startService(thread, open);
+      const call = async (name, input, signal: AbortSignal) => {
+        if (beforeCall) await beforeCall(name, input as never);
+        this.calls.push(name);
+        if (this.gate)
+          await Promise.race([this.gate, new Promise((resolve) => signal.addEventListener('abort', resolve))]);
+        signal.throwIfAborted();
+        return service.call(name, input, signal);
+      };
+      return { ...service, call };
     };
-    return { ...service, call };
+    return machine;
   }
 
   async start(disk = new MemoryDisk(this.clock.wallMs), settings: Settings = {}, seed = this.#seed++) {
     const machine = testMachine({ disk, clock: this.clock, seed });
-    this.broker = await MemoryBroker.open(machine, { ...BROKER, ...settings }, 1024, (config) =>
-      this.io(machine, config),
-    );
+    this.broker = await MemoryBroker.open(this.attach(machine), { ...BROKER, ...settings });
     return this.broker;
   }
 

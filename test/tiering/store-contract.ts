@@ -1,13 +1,16 @@
 // What every store must do. Each test gets a place of its own in the store.
+
 import { createHash, randomBytes, randomUUID } from 'node:crypto';
 import { expect, onTestFinished, test } from 'vitest';
 import { loadConfigs } from '../../src/config/load.ts';
 import { resolveRemoteConfig } from '../../src/config/remote-config.ts';
 import { nodeDisk } from '../../src/platform/disk/node-disk.ts';
 import { systemRandom } from '../../src/platform/random.ts';
+import type { ObjectStore } from '../../src/platform/stores/object-store.ts';
 import { type Clock, systemClock } from '../../src/platform/time/clock.ts';
 import { Link } from '../../src/storage/remote/io/link.ts';
 import type { Settings } from '../support/broker-requests.ts';
+import { testMachine } from '../support/test-machine.ts';
 
 export const signal = new AbortController().signal;
 
@@ -19,8 +22,14 @@ export function storeConfigOf(settings: Settings) {
   return resolveRemoteConfig({ broker: new Map(), cluster: new Map(), file }).store;
 }
 
-export function linkTo(settings: Settings, clock: Clock = systemClock) {
-  const link = new Link(storeConfigOf(settings), { disk: nodeDisk, clock, random: systemRandom });
+export function linkTo(settings: Settings, clock: Clock = systemClock, objectStore?: ObjectStore) {
+  const machine = testMachine({
+    disk: nodeDisk as never,
+    clock: clock as never,
+    random: systemRandom as never,
+    objectStore,
+  });
+  const link = new Link(storeConfigOf(settings), machine);
   onTestFinished(() => link.close());
   return link;
 }
@@ -36,9 +45,14 @@ export function bodyOf(
 
 const sameBytes = (actual: Buffer | undefined, expected: Buffer) => expect(actual?.equals(expected)).toBe(true);
 
-/** `pageSize` is how many names the store lists at a time. */
-export function testStoreContract(configsFor: (place: string) => Settings, pageSize: number) {
-  const open = (place = `${randomUUID()} é`) => linkTo(configsFor(encodeURIComponent(place)));
+/** `pageSize` is how many names the store lists at a time. `storeFor` replaces the store that the configs name. */
+export function testStoreContract(
+  configsFor: (place: string) => Settings,
+  pageSize: number,
+  storeFor?: (place: string) => ObjectStore,
+) {
+  const open = (place = `${randomUUID()} é`) =>
+    linkTo(configsFor(encodeURIComponent(place)), systemClock, storeFor?.(place));
   const namesIn = async (link: Link, dir: string) =>
     (await link.list(dir, signal)).objects.map(({ name }) => name).sort();
 

@@ -1,11 +1,14 @@
 // The directory store, and how S3's takes answers that a healthy server does not give. The interop tests have real
 // servers.
+
 import { mkdirSync } from 'node:fs';
 import type { RequestListener, ServerResponse } from 'node:http';
 import { pathToFileURL } from 'node:url';
 import { describe, expect, test, vi } from 'vitest';
+import { systemClock } from '../../src/platform/time/clock.ts';
 import { temporaryDir } from '../support/leftovers.ts';
 import { ManualClock } from '../support/manual-clock.ts';
+import { MemoryObjectStore } from '../support/memory-object-store.ts';
 import { S3_KEYS } from '../support/stores.ts';
 import { until } from '../support/until.ts';
 import { serve } from './mock-hdfs.ts';
@@ -23,6 +26,34 @@ describe('a directory', () => {
     for (const attempt of [() => link.list('c/', signal), () => link.put('c/a', bodyOf(Buffer.from('a')), signal)]) {
       await expect(attempt()).rejects.toThrow('no such directory');
     }
+  });
+});
+
+describe('the bucket in memory', () => {
+  const CONFIGS = { 'klamm.remote.url': 'file:///unused', 'klamm.remote.timeout.ms': 1000 };
+  const shared = new MemoryObjectStore(systemClock);
+  testStoreContract(
+    () => CONFIGS,
+    10,
+    (place) => shared.connect(`${place}/`),
+  );
+
+  test.each([
+    ['failed', false, false, 'does not answer'],
+    ['lost', true, true, 'does not answer'],
+    ['late', false, true, 'does not answer'],
+    ['hung', false, false, 'nothing moved for 1000 ms'],
+  ] as const)('fails a write that is %s', async (fault, isStored, isStoredLater, message) => {
+    const clock = new ManualClock();
+    const store = new MemoryObjectStore(clock);
+    const bucket = Object.assign(store.connect(), { fault: () => fault, delayMs: () => 5 });
+    const outcome = linkTo(CONFIGS, clock, bucket)
+      .put('a', bodyOf(Buffer.from('a')), signal)
+      .catch(String);
+    await clock.advance(5000);
+    expect([await outcome, store.objects.has('a')]).toEqual([expect.stringContaining(message), isStored]);
+    bucket.release();
+    expect(store.objects.has('a')).toBe(isStoredLater);
   });
 });
 

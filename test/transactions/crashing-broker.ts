@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import type { Client } from '../../src/client/client.ts';
+import type { OutboundConnection } from '../../src/network/outbound-connection.ts';
 import { MemoryBroker } from '../simulation/memory-broker.ts';
 import { BrokerRequests, type Settings } from '../support/broker-requests.ts';
 import { ManualClock } from '../support/manual-clock.ts';
@@ -12,7 +12,7 @@ const MAX_WAIT_MS = 600_000;
 /** A broker in memory as a client sees it: a request that a crash leaves unanswered is sent again after the start. */
 export class CrashingBroker extends BrokerRequests {
   readonly kind = 'klamm';
-  readonly client = { send: (...request) => this.#retry((broker) => broker.send(...request)) } as Client;
+  readonly client = { send: (...request) => this.#retry((broker) => broker.send(...request)) } as OutboundConnection;
   clock = new ManualClock();
   disk = new MemoryDisk(() => this.clock.wallMs());
   /** Undefined while it is down. */

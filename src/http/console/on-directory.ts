@@ -3,7 +3,7 @@
 import type { IncomingMessage } from 'node:http';
 import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
-import { type Accepted, bind } from '../../platform/net/bind.ts';
+import { type Accepted, bind } from '../../platform/net/node-network.ts';
 import { inlineRunner } from '../../platform/threads/jobs.ts';
 import type { Pulse } from '../../reports/console/broker-subject.ts';
 import { directorySubject } from '../../reports/console/directory-subject.ts';

@@ -6,7 +6,7 @@ import { ConnectionPool } from 'etcd3/lib/connection-pool.js';
 import type { IDuplexStream } from 'etcd3/lib/rpc.js';
 import { messageOf } from '../../platform/errors.ts';
 import { nodeTls } from '../../platform/net/tls.ts';
-import type { Usage } from './store.ts';
+import type { Usage } from '../../platform/stores/metadata-store.ts';
 
 type Service = 'KV' | 'Lease' | 'Watch' | 'Auth' | 'Maintenance';
 type Start = (request: unknown[], rest: unknown[]) => unknown;

@@ -1,6 +1,7 @@
 import type { ClusterConfig } from '../../config/cluster-config.ts';
 import { messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
+import type { MetadataStore } from '../../platform/stores/metadata-store.ts';
 import { randomUuid } from '../../platform/uuid.ts';
 import { type Draft, logEndKey } from '../decisions/draft.ts';
 import { rebalanceLeaders } from '../decisions/elect-leaders.ts';
@@ -13,7 +14,6 @@ import { Key } from './layout.ts';
 import type { LogEnds } from './registered-brokers.ts';
 import type { Session } from './session.ts';
 import type { SharedController } from './shared-controller.ts';
-import type { Store } from './store.ts';
 
 /** So many fit one request. The rest follow as these get leaders. */
 const MAX_REPORTED_LOGS = 4000;
@@ -23,7 +23,7 @@ export interface MemberParts {
   config: ClusterConfig;
   nodeId: number;
   snapshotBytes: number;
-  store: Store;
+  store: MetadataStore;
   metadataLog: EtcdMetadataLog;
   session: Session;
   controller: SharedController;

@@ -1,4 +1,5 @@
 import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
+import { type Condition, type Entry, endOf, type MetadataStore } from '../../platform/stores/metadata-store.ts';
 import { type Uuid, ZERO_UUID } from '../../platform/uuid.ts';
 import { changeTooLarge } from '../metadata-log.ts';
 import type { MetadataRecord } from '../records.ts';
@@ -17,7 +18,6 @@ import {
 } from './layout.ts';
 import { readParts, writeParts } from './parts.ts';
 import { expectRoom } from './room.ts';
-import { type Condition, type Entry, endOf, type Store } from './store.ts';
 
 const MAX_CHANGE_BYTES = 64 * 1024 * 1024;
 const CHANGES_PER_READ = 64;
@@ -38,13 +38,13 @@ export interface News {
 
 /** The metadata log in etcd, which every broker reads and appends to. Reads and appends never overlap. */
 export class EtcdMetadataLog {
-  readonly #store: Store;
+  readonly #store: MetadataStore;
   #position: Position = { offset: -1, lastId: ZERO_UUID };
   #snapshot: { text: string; note: SnapshotNote } | undefined;
   #revision = 0;
   #bytesSinceSnapshot = 0;
 
-  constructor(store: Store) {
+  constructor(store: MetadataStore) {
     this.#store = store;
   }
 

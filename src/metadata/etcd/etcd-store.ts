@@ -1,10 +1,17 @@
 import type * as rpc from 'etcd3/lib/rpc.js';
-import type { EtcdConfig } from '../../config/cluster-config.ts';
 import { readRegularFile } from '../../platform/disk/user-file.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
+import type { EtcdConfig } from '../../platform/stores/metadata-store.ts';
+import {
+  type Condition,
+  MAKE_ROOM,
+  type MetadataStore,
+  type Operation,
+  type TxnResponse,
+  type Usage,
+} from '../../platform/stores/metadata-store.ts';
 import type { Clock, Timer } from '../../platform/time/clock.ts';
 import { type Access, Connection } from './connection.ts';
-import { type Condition, MAKE_ROOM, type Operation, type Store, type TxnResponse, type Usage } from './store.ts';
 
 const CALL_TIMEOUT_MS = 10_000;
 const MAX_PEM_BYTES = 1024 * 1024;
@@ -32,7 +39,7 @@ function accessOf({ endpoints, files, login }: EtcdConfig): Access {
 }
 
 /** A real etcd. It talks to one member until that fails, and then to the next. */
-export class EtcdStore implements Store {
+export class EtcdStore implements MetadataStore {
   readonly name: string;
   readonly #config: EtcdConfig;
   readonly #clock: Clock;

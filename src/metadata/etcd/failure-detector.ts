@@ -1,13 +1,10 @@
-import { codeOf } from '../../platform/errors.ts';
-import { type Address, dial } from '../../platform/net/dial.ts';
-import { inTimeOr } from '../../platform/time/clock.ts';
+import { probePort } from '../../platform/net/network.ts';
 import { updateBrokers } from '../decisions/membership.ts';
 import type { MemberParts } from './controller-tasks.ts';
 import { Key } from './layout.ts';
 
 /** A firewall rejects as a closed port does. A broker that proves to be alive is left to its lease for this long. */
 const PARDON_MS = 10 * 60_000;
-const PROBE_TIMEOUT_MS = 1000;
 
 /**
  * Fences a broker whose process has died, without waiting for its lease. A mistake costs an election and no record:
@@ -36,7 +33,7 @@ export class FailureDetector {
     if (held !== undefined && !held.includes(broker.incarnationId)) return;
     this.#probing.add(brokerId);
     try {
-      if (!(await this.#isRejected(address))) return;
+      if ((await probePort(machine, address)) !== 'refused') return;
       const key = Key.sessions + brokerId;
       await store.transact([session.guard, [key, held]], [{ delete: key }]);
       this.#fenced.set(brokerId, { epoch: broker.epoch, atMs: machine.clock.monotonicMs() });
@@ -47,16 +44,5 @@ export class FailureDetector {
     } finally {
       this.#probing.delete(brokerId);
     }
-  }
-
-  #isRejected(address: Address): Promise<boolean> {
-    const probe = dial(address, { onData: () => {}, onClose: () => {} }).then(
-      (socket) => {
-        socket.close();
-        return false;
-      },
-      (error: unknown) => codeOf(error) === 'ECONNREFUSED',
-    );
-    return inTimeOr(this.#parts.machine.clock, PROBE_TIMEOUT_MS, probe, false);
   }
 }

@@ -13,9 +13,9 @@
 // Records are Kafka's metadata records, each after its size (int32). Parts are written first and count for nothing
 // until one transaction names them, so a writer may die at any point. What it leaves goes with a later snapshot.
 import { KlammError } from '../../platform/errors.ts';
+import type { MetadataStore } from '../../platform/stores/metadata-store.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 import { decodeRecord, encodeRecords, Level, type MetadataRecord } from '../records.ts';
-import type { Store } from './store.ts';
 
 export const FORMAT = 1;
 export const Key = {
@@ -103,7 +103,7 @@ export function unpackRecords(bytes: Buffer): MetadataRecord[] {
   return records;
 }
 
-export function damaged(store: Store, cause: string): KlammError {
+export function damaged(store: MetadataStore, cause: string): KlammError {
   const advice = 'Restore etcd from a backup, or if those keys belong to another program, change klamm.etcd.prefix.';
   return new KlammError('KLAMM_METADATA_DAMAGED', `The metadata in ${store.name} is damaged: ${cause}. ${advice}`);
 }

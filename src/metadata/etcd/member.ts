@@ -1,4 +1,5 @@
 import { KlammError, messageOf } from '../../platform/errors.ts';
+import { endOf, isUnavailable } from '../../platform/stores/metadata-store.ts';
 import { inTimeOr, type Timer } from '../../platform/time/clock.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import type { BrokerImage, Endpoint } from '../brokers.ts';
@@ -12,7 +13,6 @@ import { ControllerTasks, type LocalLogs, type MemberParts } from './controller-
 import { FailureDetector } from './failure-detector.ts';
 import { IsrQueue } from './isr-queue.ts';
 import { Key } from './layout.ts';
-import { endOf, isUnavailable } from './store.ts';
 
 const RETRY_MS = 200;
 /** In case a watch has stalled without a word. */

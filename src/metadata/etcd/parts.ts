@@ -1,10 +1,10 @@
+import type { Condition, MetadataStore } from '../../platform/stores/metadata-store.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 import { PART_BYTES, type Parts, partKey } from './layout.ts';
-import type { Condition, Store } from './store.ts';
 
 /** Undefined if the conditions failed on the way. */
 export async function writeParts(
-  store: Store,
+  store: MetadataStore,
   conditions: readonly Condition[],
   name: { offset: number; id: Uuid },
   bytes: Buffer,
@@ -19,7 +19,7 @@ export async function writeParts(
 }
 
 /** Undefined if they are gone, as when a later snapshot has replaced them. */
-export async function readParts(store: Store, parts: Parts): Promise<Buffer | undefined> {
+export async function readParts(store: MetadataStore, parts: Parts): Promise<Buffer | undefined> {
   const values: Buffer[] = [];
   for (let index = 0; index < parts.partCount; index++) {
     const { entries } = await store.transact([], [{ get: partKey(parts, index) }]);

@@ -1,6 +1,6 @@
+import type { Entry } from '../../platform/stores/metadata-store.ts';
 import type { LogEnd } from '../decisions/election.ts';
 import { Key } from './layout.ts';
-import type { Entry } from './store.ts';
 
 export type LogEnds = Record<string, LogEnd | null>;
 

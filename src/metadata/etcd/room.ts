@@ -1,8 +1,8 @@
 // Once etcd reaches its quota it takes no writes: no broker can start, and no leader can be replaced. Only root may
 // make room, so the last part of the quota is kept for the changes that a cluster cannot do without.
 import { KlammError } from '../../platform/errors.ts';
+import { MAKE_ROOM, type MetadataStore } from '../../platform/stores/metadata-store.ts';
 import type { MetadataRecord } from '../records.ts';
-import { MAKE_ROOM, type Store } from './store.ts';
 
 const MAX_USED_SHARE = 0.8;
 /** Leaders, brokers, deletions and access are not among them. */
@@ -18,7 +18,7 @@ function canWait(records: readonly MetadataRecord[]): boolean {
 }
 
 /** Rejects with KLAMM_ETCD_NEARLY_FULL if the change would take room that is kept for others. */
-export async function expectRoom(store: Store, records: readonly MetadataRecord[]): Promise<void> {
+export async function expectRoom(store: MetadataStore, records: readonly MetadataRecord[]): Promise<void> {
   const usage = canWait(records) ? await store.usage?.() : undefined;
   if (!usage || usage.usedBytes < MAX_USED_SHARE * usage.quotaBytes) return;
   const state = `${store.name} has used ${usage.usedBytes} of its ${usage.quotaBytes} bytes`;

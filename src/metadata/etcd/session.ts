@@ -1,9 +1,9 @@
 import type { ClusterConfig } from '../../config/cluster-config.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
+import type { Condition, MetadataStore } from '../../platform/stores/metadata-store.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 import { Key } from './layout.ts';
-import type { Condition, Store } from './store.ts';
 
 const MIN_RENEW_TIMEOUT_MS = 1000;
 
@@ -27,13 +27,13 @@ export function nodeIdTaken(nodeId: number, value: string): KlammError {
   return new KlammError('KLAMM_DUPLICATE_NODE', message);
 }
 
-export async function readSession(store: Store, nodeId: number): Promise<string | undefined> {
+export async function readSession(store: MetadataStore, nodeId: number): Promise<string | undefined> {
   const { entries } = await store.transact([], [{ get: Key.sessions + nodeId }]);
   return entries[0]?.[0]?.value.toString();
 }
 
 interface SessionParts {
-  store: Store;
+  store: MetadataStore;
   machine: Pick<Machine, 'clock' | 'logger'>;
   config: ClusterConfig;
   nodeId: number;

@@ -1,5 +1,6 @@
 import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
+import { isUnavailable } from '../../platform/stores/metadata-store.ts';
 import { sleep } from '../../platform/time/clock.ts';
 import { randomUuid, type Uuid } from '../../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
@@ -11,7 +12,6 @@ import type { MetadataLog } from '../metadata-log.ts';
 import type { EtcdMetadataLog } from './etcd-metadata-log.ts';
 import { RegisteredBrokers } from './registered-brokers.ts';
 import type { Session } from './session.ts';
-import { isUnavailable } from './store.ts';
 
 const RETRY_MS = 100;
 /** A client's change is given up after this long if etcd is away, and after six times as long in any case. */

@@ -1,6 +1,7 @@
 // Moves a whole image into etcd, or out of it.
 import { KlammError } from '../../platform/errors.ts';
 import type { Random } from '../../platform/random.ts';
+import type { Condition, MetadataStore } from '../../platform/stores/metadata-store.ts';
 import { randomUuid, ZERO_UUID } from '../../platform/uuid.ts';
 import { MetadataImage } from '../image.ts';
 import type { MetadataRecord } from '../records.ts';
@@ -8,10 +9,9 @@ import { EtcdMetadataLog } from './etcd-metadata-log.ts';
 import { damaged, FORMAT, formatTail, Key, packRecords, type SnapshotNote } from './layout.ts';
 import { writeParts } from './parts.ts';
 import { RegisteredBrokers } from './registered-brokers.ts';
-import type { Condition, Store } from './store.ts';
 
 /** Undefined if there is no cluster under the prefix. */
-export async function readClusterId(store: Store): Promise<string | undefined> {
+export async function readClusterId(store: MetadataStore): Promise<string | undefined> {
   const { entries } = await store.transact([], [{ get: Key.cluster }]);
   const text = entries[0]?.[0]?.value.toString();
   if (text === undefined) return undefined;
@@ -29,7 +29,7 @@ function withoutDirectories(record: MetadataRecord): MetadataRecord {
 
 /** Begins a cluster with these records, unless there is one. Gives the id of the cluster that is there afterwards. */
 export async function seedCluster(
-  store: Store,
+  store: MetadataStore,
   random: Random,
   { clusterId, records }: { clusterId: string; records: Iterable<MetadataRecord> },
 ): Promise<string> {
@@ -64,7 +64,7 @@ export interface ClusterState {
 }
 
 /** Undefined if there is no cluster under the prefix. */
-export async function readCluster(store: Store): Promise<ClusterState | undefined> {
+export async function readCluster(store: MetadataStore): Promise<ClusterState | undefined> {
   const clusterId = await readClusterId(store);
   if (clusterId === undefined) return undefined;
   const metadataLog = new EtcdMetadataLog(store);

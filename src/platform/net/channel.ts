@@ -1,7 +1,6 @@
-import type { Socket } from 'node:net';
-import { addressOf } from './bind.ts';
 import { Inbox } from './inbox.ts';
 import { descriptorOf, withOnread } from './internals.ts';
+import { addressOf, type Socket } from './network.ts';
 import { Outbox } from './outbox.ts';
 
 /** Reading goes on this far behind a frame that waits, so that a peer's leaving is noticed. */
@@ -32,14 +31,7 @@ export class Channel {
     this.inbox = inbox;
     this.address = addressOf(accepted);
     this.peer = `${this.address}:${accepted.remotePort}`;
-    const socket = withOnread(accepted, {
-      buffer: () => inbox.nextTarget(),
-      callback(sizeBytes, target) {
-        inbox.filled(target, sizeBytes);
-        events.onActivity();
-        return true;
-      },
-    });
+    const socket = withOnread(accepted, inbox.readInto(events.onActivity));
     this.#socket = socket;
     this.outbox = new Outbox(socket, descriptorOf(socket), {
       onProgress: () => events.onActivity(),

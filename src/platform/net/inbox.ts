@@ -2,6 +2,7 @@
 // share, and handled there. A large one is read straight into a pooled buffer. An idle connection holds neither.
 import { KlammError } from '../errors.ts';
 import { returnBuffer, takeBuffer } from './buffer-pool.ts';
+import type { ReadInto } from './network.ts';
 
 const SIZE_BYTES = 4;
 /** The start of a frame up to this size is put back in front of the next read, to save a short read for its end. */
@@ -15,15 +16,20 @@ const MAX_TRUSTING_ROOM_BYTES = 32 * 1024 * 1024;
 const GROWTH = 2;
 /** Then a frame gets all its room at once: pages cost nothing until written, but outgrown buffers do. */
 const MAX_GROWN_BYTES = 8 * 1024 * 1024;
+/** An inbox of responses gives up its buffer after this many frames in a row that did not need it. */
+const MAX_SMALL_FRAMES = 64;
 
-/** Of the buffers that all inboxes own. */
+/** The size of the buffers that all inboxes of requests own. */
 let totalRoomBytes = 0;
 
 const NOTHING = Buffer.alloc(0);
 const scratch = Buffer.allocUnsafeSlow(HEADROOM_BYTES + READ_BYTES);
 const scratchTarget = scratch.subarray(HEADROOM_BYTES);
 
-/** What a connection has received and not yet handled: `bytes[at..#end)`. */
+/**
+ * What a connection has received and not yet handled: `bytes[at..#end)`. Responses come from a peer that this side
+ * chose, so their sizes are trusted, and one buffer is kept between them: a follower's fetches then make no garbage.
+ */
 export class Inbox {
   bytes: Buffer = NOTHING;
   at = 0;
@@ -34,9 +40,13 @@ export class Inbox {
   #ownsBytes = false;
   #maxFrameBytes: number;
   #limitName = 'socket.request.max.bytes';
+  readonly #holdsResponses: boolean;
+  /** The buffer is kept while `frameCount` is below this. */
+  #keepUntilFrame = 0;
 
-  constructor(maxFrameBytes: number) {
+  constructor(maxFrameBytes: number, holds: 'requests' | 'responses' = 'requests') {
     this.#maxFrameBytes = maxFrameBytes;
+    this.#holdsResponses = holds === 'responses';
   }
 
   /** From the next frame on. `name` is the config that a rejection blames. */
@@ -58,15 +68,25 @@ export class Inbox {
   takeFrame(): number {
     const sizeBytes = this.bytes.readInt32BE(this.at);
     if (sizeBytes < 0 || sizeBytes > this.#maxFrameBytes) {
-      const message =
-        `A request claims ${sizeBytes} bytes, and ${this.#limitName} is ${this.#maxFrameBytes}. ` +
-        "Check that the client's security.protocol is the listener's, or raise the limit.";
-      throw new KlammError('KLAMM_MALFORMED', message);
+      throw new KlammError('KLAMM_MALFORMED', this.#describeBadSize(sizeBytes));
     }
     this.frameCount++;
+    if (this.#holdsResponses && sizeBytes > HEADROOM_BYTES) this.#keepUntilFrame = this.frameCount + MAX_SMALL_FRAMES;
     const start = this.at + SIZE_BYTES;
     this.at = start + sizeBytes;
     return start;
+  }
+
+  /** Has a socket read straight into this inbox, and calls `onRead` after each read. */
+  readInto(onRead: () => void): ReadInto {
+    return {
+      buffer: () => this.nextTarget(),
+      callback: (sizeBytes, target) => {
+        this.filled(target, sizeBytes);
+        onRead();
+        return true;
+      },
+    };
   }
 
   /**
@@ -74,6 +94,7 @@ export class Inbox {
    * buffer is offered only while it holds no whole frame: nothing can free it before that read.
    */
   nextTarget(): Buffer {
+    if (this.#holdsResponses && this.#ownsBytes && this.#end === 0) return this.bytes;
     const neededBytes = this.#neededBytes();
     if (neededBytes <= HEADROOM_BYTES || neededBytes <= this.heldBytes) return scratchTarget;
     this.#makeRoom(0);
@@ -95,7 +116,7 @@ export class Inbox {
 
   /** Takes in bytes that were read elsewhere, and borrows them until `keep`. */
   append(chunk: Buffer): void {
-    if (this.heldBytes === 0) {
+    if (this.heldBytes === 0 && !this.#ownsBytes) {
       this.#use(chunk, 0, chunk.length);
     } else {
       this.#makeRoom(chunk.length);
@@ -105,12 +126,26 @@ export class Inbox {
 
   /** Ends the loan of the frames that were taken, and saves the rest from the next connection's read. */
   keep(): void {
-    if (this.heldBytes === 0) this.clear();
-    else if (!this.#ownsBytes) this.#makeRoom(0);
+    if (this.heldBytes > 0) {
+      if (!this.#ownsBytes) this.#makeRoom(0);
+    } else if (this.#ownsBytes && this.frameCount < this.#keepUntilFrame) {
+      this.at = 0;
+      this.#end = 0;
+    } else this.clear();
   }
 
   clear(): void {
     this.#use(NOTHING, 0, 0);
+  }
+
+  #describeBadSize(sizeBytes: number): string {
+    if (!this.#holdsResponses) {
+      const advice = "Check that the client's security.protocol is the listener's, or raise the limit.";
+      return `A request claims ${sizeBytes} bytes, and ${this.#limitName} is ${this.#maxFrameBytes}. ${advice}`;
+    }
+    const isHttp = this.bytes.toString('latin1', this.at, this.at + SIZE_BYTES) === 'HTTP';
+    const cause = isHttp ? 'The response is HTTP' : `A response claims ${sizeBytes} bytes`;
+    return `${cause}. Check that the address is a Kafka listener, and that security.protocol is the listener's.`;
   }
 
   /** For the first frame with its size. One that will be rejected needs no more than that size. */
@@ -124,18 +159,18 @@ export class Inbox {
     const { heldBytes } = this;
     const isTrusting = totalRoomBytes < MAX_TRUSTING_ROOM_BYTES;
     const grownBytes = GROWTH * heldBytes > MAX_GROWN_BYTES ? Infinity : GROWTH * heldBytes;
-    const trustedBytes = Math.max(isTrusting ? MAX_TRUSTED_BYTES : 0, grownBytes);
+    const trustedBytes = this.#holdsResponses ? Infinity : Math.max(isTrusting ? MAX_TRUSTED_BYTES : 0, grownBytes);
     const roomBytes = Math.max(heldBytes + extraBytes, Math.min(this.#neededBytes() + LOOKAHEAD_BYTES, trustedBytes));
     if (this.#ownsBytes && this.at + roomBytes <= this.bytes.length) return;
     const target = this.#ownsBytes && roomBytes <= this.bytes.length ? this.bytes : takeBuffer(roomBytes);
     this.bytes.copy(target, 0, this.at, this.#end);
     this.#use(target, 0, heldBytes);
-    totalRoomBytes += target.length;
+    if (!this.#holdsResponses) totalRoomBytes += target.length;
     this.#ownsBytes = true;
   }
 
   #use(bytes: Buffer, at: number, end: number): void {
-    if (this.#ownsBytes) totalRoomBytes -= this.bytes.length;
+    if (this.#ownsBytes && !this.#holdsResponses) totalRoomBytes -= this.bytes.length;
     if (this.#ownsBytes && bytes !== this.bytes) returnBuffer(this.bytes);
     this.#ownsBytes = false;
     this.bytes = bytes;

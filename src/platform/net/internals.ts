@@ -1,7 +1,8 @@
 // All that Klamm takes from the private side of Node's sockets. Each use is detected, and has a portable way round.
 
-import { type OnReadOpts, type Server, Socket, type SocketConstructorOpts } from 'node:net';
+import { Socket as NodeSocket, type Server, type SocketConstructorOpts } from 'node:net';
 import { isPortable } from '../ffi.ts';
+import type { ReadInto, Socket } from './network.ts';
 
 interface WithHandle {
   _handle?: { fd?: unknown; useUserBuffer?: unknown } | null;
@@ -18,10 +19,10 @@ export function descriptorOf(owner: Socket | Server): number {
  * Node offers `onread` only to a socket that is being made, so an accepted one, which must not have begun to
  * read, hands its handle to a new one. Where that cannot be done it is returned as it is, and gives `data` events.
  */
-export function withOnread(accepted: Socket, onread: OnReadOpts): Socket {
+export function withOnread(accepted: Socket, onread: ReadInto): Socket {
   const handle = (accepted as WithHandle)._handle;
   if (isPortable() || 'encrypted' in accepted || typeof handle?.useUserBuffer !== 'function') return accepted;
-  const socket = new Socket({ handle, onread, allowHalfOpen: true, pauseOnCreate: true } as SocketConstructorOpts);
+  const socket = new NodeSocket({ handle, onread, allowHalfOpen: true, pauseOnCreate: true } as SocketConstructorOpts);
   if ((socket as WithHandle)._handle !== handle) return accepted;
   (accepted as WithHandle)._handle = null;
   accepted.destroy();

@@ -1,9 +1,9 @@
-import type { Socket } from 'node:net';
 import { constants } from 'node:os';
 import type { File } from '../disk/disk.ts';
 import { NotReady } from '../disk/not-ready.ts';
 import { type Linux, linux } from '../linux.ts';
 import { returnBuffer, takeBuffer } from './buffer-pool.ts';
+import type { Socket } from './network.ts';
 import { setOption } from './options.ts';
 import { type Message, type Piece, piecesOf } from './piece.ts';
 

@@ -1,19 +1,10 @@
-import type { Socket } from 'node:net';
+import { isIP, Socket } from 'node:net';
 import type { SecureContextOptions, TLSSocket } from 'node:tls';
+import { assert } from '../errors.ts';
 import { lazy, loadPackage } from '../lazy.ts';
+import type { Address, Socket as AnySocket, DialTls, TlsOptions } from './network.ts';
 
 export const nodeTls = lazy(() => loadPackage<typeof import('node:tls')>('node:tls'));
-
-/** Keys and certificates are in PEM. */
-export interface TlsOptions {
-  readonly key?: string | undefined;
-  readonly chain?: readonly string[] | undefined;
-  /** Without them, a client trusts the authorities that Node does. */
-  readonly trusted?: readonly string[] | undefined;
-  readonly protocols?: readonly string[] | undefined;
-  /** In OpenSSL's notation. */
-  readonly ciphers?: string | undefined;
-}
 
 /** OpenSSL's note that the certificate before it is trusted for clients and for servers. */
 const TRUST_NOTE = Buffer.from('3016301406082b0601050507030206082b06010505070301', 'hex');
@@ -30,7 +21,7 @@ function asAnchor(pem: string): string {
   return `-----BEGIN TRUSTED CERTIFICATE-----\n${body}-----END TRUSTED CERTIFICATE-----\n`;
 }
 
-export function contextOptionsOf({ key, chain, trusted, protocols = [], ciphers }: TlsOptions): SecureContextOptions {
+function contextOptionsOf({ key, chain, trusted, protocols = [], ciphers }: TlsOptions): SecureContextOptions {
   const offers = (protocol: string): boolean => protocols.length === 0 || protocols.includes(protocol);
   return {
     key,
@@ -42,6 +33,19 @@ export function contextOptionsOf({ key, chain, trusted, protocols = [], ciphers 
   };
 }
 
+/** The socket emits `secureConnect` once the peer's certificate has been verified. */
+export function connectSecurely({ host, port }: Address, tls: DialTls): Socket {
+  const socket = nodeTls().connect({
+    ...contextOptionsOf(tls),
+    ...(tls.checksHost ? {} : { checkServerIdentity: () => undefined }),
+    ...(isIP(host) ? {} : { servername: host }),
+    host,
+    port,
+    rejectUnauthorized: true,
+  });
+  return socket.setNoDelay(true);
+}
+
 export interface Secured {
   readonly socket: Socket;
   /** In DER. It has been checked against the trusted ones. */
@@ -49,7 +53,7 @@ export interface Secured {
 }
 
 /** Does the server's side of a handshake on an accepted socket, which is closed if that fails. */
-export type SecureAccept = (accepted: Socket) => Promise<Secured>;
+export type SecureAccept = (accepted: AnySocket) => Promise<Secured>;
 
 function endsOf(socket: Socket): string {
   return `${socket.remoteAddress} ${socket.remotePort} ${socket.localAddress}`;
@@ -86,6 +90,7 @@ export function secureAcceptor(options: TlsOptions, clientAuth: 'required' | 're
     }
   });
   return (accepted) => {
+    assert(accepted instanceof Socket, 'TLS needs a real socket');
     const ends = endsOf(accepted);
     const { allowHalfOpen } = accepted;
     return new Promise<Secured>((resolve, reject) => {

@@ -1,7 +1,9 @@
 import type { TlsConfig } from '../../config/security-config.ts';
 import { codeOf, messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
-import { type Accepted, addressOf } from '../../platform/net/bind.ts';
+import type { Socket } from '../../platform/net/network.ts';
+import { addressOf } from '../../platform/net/network.ts';
+import type { Accepted } from '../../platform/net/node-network.ts';
 import { TlsGate } from './gate.ts';
 
 export interface EntranceOptions {
@@ -14,7 +16,7 @@ export interface EntranceOptions {
 }
 
 /** Undefined if the handshake has failed. The socket is closed then, and the cause logged. */
-export type Entrance = (accepted: Accepted) => Promise<{ socket: Accepted; user: string | undefined } | undefined>;
+export type Entrance = (accepted: Socket) => Promise<{ socket: Accepted; user: string | undefined } | undefined>;
 
 const NOT_TLS = ['ERR_SSL_WRONG_VERSION_NUMBER', 'ERR_SSL_HTTP_REQUEST', 'ERR_SSL_UNKNOWN_PROTOCOL'];
 

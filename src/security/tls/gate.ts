@@ -3,7 +3,8 @@ import type { TlsConfig } from '../../config/security-config.ts';
 import { nodeCrypto } from '../../platform/crypto.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
-import type { Accepted } from '../../platform/net/bind.ts';
+import type { Socket } from '../../platform/net/network.ts';
+import type { Accepted } from '../../platform/net/node-network.ts';
 import { type SecureAccept, secureAcceptor } from '../../platform/net/tls.ts';
 import { withSuites } from './ciphers.ts';
 import { compilePrincipalRules, type PrincipalRule } from './principal-rules.ts';
@@ -60,7 +61,7 @@ export class TlsGate {
   }
 
   /** The user is the one that the client's certificate names. Rejects with no cause if the client only left. */
-  async secure(accepted: Accepted, wantsUser: boolean): Promise<{ socket: Accepted; user: string | undefined }> {
+  async secure(accepted: Socket, wantsUser: boolean): Promise<{ socket: Accepted; user: string | undefined }> {
     this.#refresh();
     this.#reportIfOutOfDate();
     const { socket, peerCertificate } = await this.#acceptor.accept(accepted);

@@ -3,7 +3,7 @@ import type { StoreConfig } from '../../config/security-config.ts';
 import { nodeCrypto } from '../../platform/crypto.ts';
 import { readRegularFile } from '../../platform/disk/user-file.ts';
 import { KlammError } from '../../platform/errors.ts';
-import type { TlsOptions } from '../../platform/net/tls.ts';
+import type { TlsOptions } from '../../platform/net/network.ts';
 import { pemBlocks } from './pem.ts';
 import { readPkcs12, type StoreContent } from './pkcs12.ts';
 

@@ -3,10 +3,10 @@
 // An old version can be the only copy, so it goes only if its records are known to be deleted.
 import { codeOf, messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
+import type { Version, VersionPage } from '../../platform/stores/object-store.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 import { clusterPrefix, isBefore, parseSegmentName, parseStartName, topicKey, topicPrefix } from './keys.ts';
 import type { RemoteStorage } from './remote-storage.ts';
-import type { Version, VersionPage } from './stores/store.ts';
 
 const HOUR_MS = 3_600_000;
 /** A bucket that shows no versions may have had versioning once. */

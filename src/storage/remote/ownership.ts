@@ -6,10 +6,10 @@ import { STORE_ID } from '../../config/remote-marks.ts';
 import { KlammError } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { coalesce } from '../../platform/semaphore.ts';
+import type { StoredObject } from '../../platform/stores/object-store.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 import { ownersPrefix, topicsPrefix } from './keys.ts';
 import type { RemoteStorage } from './remote-storage.ts';
-import type { StoredObject } from './stores/store.ts';
 
 /** In the place of a directory's id. */
 const BROKERS = 'brokers';

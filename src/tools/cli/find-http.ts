@@ -1,11 +1,11 @@
 // Finds a broker's HTTP address, which may be a free port that it fell back to.
 import { hostname, networkInterfaces } from 'node:os';
-import type { Client } from '../../client/client.ts';
 import { parseHttpAddress } from '../../config/definitions/http.ts';
 import { isLoopback, isWildcard } from '../../config/hosts.ts';
 import { HTTP_LISTENER, HTTP_TLS } from '../../http/listener.ts';
 import type { BrokerIdentity } from '../../http/status-routes.ts';
 import { ResourceType } from '../../metadata/config-records.ts';
+import type { OutboundConnection } from '../../network/outbound-connection.ts';
 import { isSameFile, readUserFile } from '../../platform/disk/user-file.ts';
 import { codeOf, KlammError } from '../../platform/errors.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
@@ -23,7 +23,7 @@ function isThisMachine(host: string): boolean {
 
 /** Asks the broker that `client` is connected to, at `dialedHost`. Throws `KLAMM_NO_HTTP` for Apache Kafka. */
 export async function findByClient(
-  client: Pick<Client, 'send'>,
+  client: Pick<OutboundConnection, 'send'>,
   dialedHost: string,
 ): Promise<HttpTarget & { usesTls: boolean }> {
   const { clusterId, controllerId } = await client.send(Metadata, 4, { topics: [] });

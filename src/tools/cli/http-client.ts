@@ -5,7 +5,8 @@ import { text } from 'node:stream/consumers';
 import { addressText } from '../../config/hosts.ts';
 import { parseObject } from '../../http/body.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
-import { type Address, connectSecurely, type DialTls } from '../../platform/net/dial.ts';
+import type { Address, DialTls } from '../../platform/net/network.ts';
+import { connectSecurely } from '../../platform/net/tls.ts';
 
 const DEFAULT_TIMEOUT_MS = 60_000;
 

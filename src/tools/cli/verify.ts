@@ -1,9 +1,8 @@
 import { formatBytes } from '../../config/units.ts';
+import { createMachine } from '../../node/machine.ts';
 import { openRemoteStorage } from '../../node/open-remote-storage.ts';
 import { nodeDisk } from '../../platform/disk/node-disk.ts';
 import { KlammError } from '../../platform/errors.ts';
-import { systemRandom } from '../../platform/random.ts';
-import { systemClock } from '../../platform/time/clock.ts';
 import type { RemoteStorage } from '../../storage/remote/remote-storage.ts';
 import { withRemoteTier } from '../verify/remote.ts';
 import { repair } from '../verify/repair.ts';
@@ -36,7 +35,7 @@ function remoteStorageFor({ remote, override = [] }: VerifyFlags): RemoteStorage
   if (!remote) return undefined;
   const { settings, warnings } = readBrokerConfigs(remote === true ? undefined : remote, override);
   for (const warning of warnings) remark(warning);
-  return openRemoteStorage({ disk: nodeDisk, clock: systemClock, random: systemRandom }, settings).remoteStorage;
+  return openRemoteStorage(createMachine({ info() {}, warn: remark, error: remark }), settings).remoteStorage;
 }
 
 export async function runVerify(path: string, flags: VerifyFlags): Promise<void> {

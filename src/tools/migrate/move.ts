@@ -3,13 +3,12 @@
 import { resolve } from 'node:path';
 import { resolveClusterConfig } from '../../config/cluster-config.ts';
 import { resolveBrokerConfig } from '../../config/resolve.ts';
-import type { Store } from '../../metadata/etcd/store.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
 import { removeEndMarks } from '../../metadata/local/end-mark.ts';
-import { connectToEtcd } from '../../node/open-cluster.ts';
 import type { NodeOptions } from '../../node/open-node.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
+import type { MetadataStore } from '../../platform/stores/metadata-store.ts';
 import { IDENTITY_FILE, METADATA_DIR, readIdentity } from '../../storage/format/meta-properties.ts';
 import { claimDirectories } from '../../storage/manager/claim.ts';
 import type { ClaimedDirectory } from '../../storage/manager/log-directory.ts';
@@ -18,7 +17,7 @@ import { isMember } from '../../storage/manager/membership.ts';
 /** Holds a metadata directory that is being made or removed. */
 const SCRATCH = 'klamm-cluster.tmp';
 
-export interface MoveOptions extends Pick<NodeOptions, 'settings' | 'openEtcd'> {
+export interface MoveOptions extends Pick<NodeOptions, 'settings'> {
   isDryRun: boolean;
 }
 
@@ -33,7 +32,7 @@ export interface MoveReport {
 export interface Move {
   readonly clusterId: string;
   readonly nodeId: number;
-  readonly store: Store;
+  readonly store: MetadataStore;
   /** Locked. The first is that of a single node's metadata. */
   readonly directories: readonly [ClaimedDirectory, ...ClaimedDirectory[]];
   readonly logDirs: readonly string[];
@@ -77,13 +76,13 @@ export async function withMove<T>(
     );
   }
   const claim = await claimDirectories(machine, { paths: all, nodeId, clusterId, formatMetadata: async () => {} });
-  let store: Store | undefined;
+  let store: MetadataStore | undefined;
   try {
     const failed = claim.directories.find(({ failure }) => failure);
     if (failed) throw rejection(`${failed.path} cannot be used (${messageOf(failed.failure)}). Repair that first.`);
     const scratch = `${all[0]}/${SCRATCH}`;
     if (!options.isDryRun) await disk.removeAsync(scratch);
-    store = options.openEtcd?.(etcd) ?? (await connectToEtcd(etcd, machine));
+    store = await machine.openMetadataStore(etcd);
     const directories = claim.directories as Move['directories'];
     const isMarked = all.some((path) => isMember(disk, path));
     return await work({ clusterId, nodeId, store, directories, logDirs, isMarked, scratch });

@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'vitest';
-import type { Client } from '../../../src/client/client.ts';
+import type { OutboundConnection } from '../../../src/network/outbound-connection.ts';
 import { type FileKind, pathOf } from '../../../src/storage/format/file-names.ts';
 import type { BrokerProcess } from '../../support/broker-process.ts';
 import { BrokerRequests, type Settings } from '../../support/broker-requests.ts';
@@ -27,7 +27,7 @@ export interface Outage {
 /** One scenario's view of a broker that it shares with the others: its own connection, topics and transcript. */
 export class Stage extends BrokerRequests {
   readonly kind: BrokerProcess['kind'];
-  client!: Client;
+  client!: OutboundConnection;
   readonly broker: BrokerProcess;
   readonly transcript: string[] = [];
   /** Of `check` and `differs`. They do not end the scenario, so that one run shows them all. */

@@ -1,9 +1,8 @@
-import type { StoreConfig } from '../../../config/remote-config.ts';
 import { copyShared } from '../../../platform/bytes.ts';
 import { assert, KlammError, messageOf } from '../../../platform/errors.ts';
 import { lazy } from '../../../platform/lazy.ts';
 import type { Machine } from '../../../platform/machine.ts';
-import { openStore } from '../stores/open.ts';
+import type { StoreConfig } from '../../../platform/stores/object-store.ts';
 import {
   type Body,
   type Listing,
@@ -13,7 +12,7 @@ import {
   type Version,
   type VersionPage,
   type Versions,
-} from '../stores/store.ts';
+} from '../../../platform/stores/object-store.ts';
 
 const MAX_ATTEMPTS = 3;
 const FIRST_RETRY_MS = 100;
@@ -26,7 +25,7 @@ const MAX_LISTED_OBJECTS = 3_000_000;
 const MAX_DOCUMENT_BYTES = 16 * 1024 * 1024;
 const FIRST_DOCUMENT_BYTES = 4096;
 
-export type LinkMachine = Pick<Machine, 'disk' | 'clock' | 'random'>;
+export type LinkMachine = Pick<Machine, 'disk' | 'clock' | 'random' | 'openObjectStore'>;
 
 export interface Versioning {
   readonly areKept: Versions['areKept'];
@@ -49,7 +48,7 @@ export class Link {
   constructor(config: StoreConfig, machine: LinkMachine) {
     this.#config = config;
     this.#machine = machine;
-    this.#store = lazy(() => openStore(config, machine));
+    this.#store = lazy(() => machine.openObjectStore(config));
   }
 
   /** `open` is called for each attempt. */

@@ -1,16 +1,15 @@
 // All that touches the store. A broker runs it on a thread of its own, so that neither loading an SDK, nor TLS, nor
 // checksums hold up the event loop. Hence plain data in and out.
 import { createHash } from 'node:crypto';
-import type { StoreConfig } from '../../../config/remote-config.ts';
 import { asBuffer } from '../../../platform/bytes.ts';
 import type { File } from '../../../platform/disk/disk.ts';
 import { KlammError } from '../../../platform/errors.ts';
+import type { Listing, StoreConfig, Version, VersionPage } from '../../../platform/stores/object-store.ts';
 import type { Service } from '../../../platform/threads/service.ts';
 import { pathOf } from '../../format/file-names.ts';
 import { checksumOf } from '../document.ts';
 import { type Manifest, PART_NAMES, type Part } from '../manifest.ts';
 import { Pacer } from '../pacer.ts';
-import type { Listing, Version, VersionPage } from '../stores/store.ts';
 import { Link, type LinkMachine, type Versioning } from './link.ts';
 import { type LocalSegment, surveySegment } from './survey-segment.ts';
 

@@ -2,7 +2,7 @@ import { dirname } from 'node:path';
 import type { Disk, File } from '../../../platform/disk/disk.ts';
 import { codeOf, messageOf } from '../../../platform/errors.ts';
 import type { Random } from '../../../platform/random.ts';
-import { type Listing, type ObjectStore, type Range, StoreRejection } from './store.ts';
+import { type Listing, type ObjectStore, type Range, StoreRejection } from '../../../platform/stores/object-store.ts';
 
 const PIECE_BYTES = 2 * 1024 * 1024;
 /** One sync of a whole segment could outlast the timeout, and would hold up reads. */

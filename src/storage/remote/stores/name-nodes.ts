@@ -4,10 +4,11 @@ import http, { type IncomingMessage } from 'node:http';
 import https from 'node:https';
 import { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
-import { parseStoreUrl, type StoreConfig } from '../../../config/remote-config.ts';
+import { parseStoreUrl } from '../../../config/remote-config.ts';
 import { readRegularFile } from '../../../platform/disk/user-file.ts';
 import { assert } from '../../../platform/errors.ts';
-import { type Body, readResponse, StoreRejection, statusRejection } from './store.ts';
+import type { StoreConfig } from '../../../platform/stores/object-store.ts';
+import { type Body, readResponse, StoreRejection, statusRejection } from '../../../platform/stores/object-store.ts';
 
 const DEFAULT_PORTS = { 'http:': '9870', 'https:': '9871' };
 const MAX_TOKEN_BYTES = 64 * 1024;

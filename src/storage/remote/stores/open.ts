@@ -1,8 +1,7 @@
 import { fileURLToPath } from 'node:url';
-import type { StoreConfig } from '../../../config/remote-config.ts';
 import type { Machine } from '../../../platform/machine.ts';
+import type { ObjectStore, StoreConfig } from '../../../platform/stores/object-store.ts';
 import { directoryStore } from './directory.ts';
-import type { ObjectStore } from './store.ts';
 
 /** Sends nothing yet. */
 export async function openStore(

@@ -1,7 +1,7 @@
 import type { Agent, ClientRequest } from 'node:http';
 import https from 'node:https';
 import { loadPackage } from '../../../platform/lazy.ts';
-import { StoreRejection } from './store.ts';
+import { StoreRejection } from '../../../platform/stores/object-store.ts';
 
 interface Target {
   readonly host: string;

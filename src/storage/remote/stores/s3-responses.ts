@@ -1,7 +1,7 @@
 // The SDK takes any 2xx for success, and reads an HTML page or an empty body as a response with no fields. A proxy's
 // login page would pass for an empty bucket, or for a finished upload. So each response is checked before it is parsed.
 import { Readable } from 'node:stream';
-import { readResponse, StoreRejection } from './store.ts';
+import { readResponse, StoreRejection } from '../../../platform/stores/object-store.ts';
 
 const NO_CONTENT = 204;
 const PARTIAL_CONTENT = 206;

@@ -3,13 +3,18 @@
 import { Readable } from 'node:stream';
 import type * as Sdk from '@aws-sdk/client-s3';
 import type * as SdkConfig from '@smithy/core/config';
-import type { StoreConfig } from '../../../config/remote-config.ts';
 import { loadPackage } from '../../../platform/lazy.ts';
+import type { StoreConfig } from '../../../platform/stores/object-store.ts';
+import {
+  type ObjectStore,
+  StoreRejection,
+  statusRejection,
+  type Versions,
+} from '../../../platform/stores/object-store.ts';
 import { lentPieces } from './lean-http.ts';
 import { proxyAgent } from './proxy.ts';
 import { expectFromS3, GENERATION, type RawResponse } from './s3-responses.ts';
 import { SignedGets, type SignedRequest } from './signed-gets.ts';
-import { type ObjectStore, StoreRejection, statusRejection, type Versions } from './store.ts';
 
 const GCS_ENDPOINT = 'https://storage.googleapis.com';
 /** These come with a status of 400 or 403, yet pass. The SDK corrects its clock from the last of them. */

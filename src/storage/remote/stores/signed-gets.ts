@@ -1,8 +1,8 @@
 import http, { type IncomingMessage } from 'node:http';
 import https from 'node:https';
+import { statusRejection } from '../../../platform/stores/object-store.ts';
 import { leanAgent } from './lean-http.ts';
 import { isRangeResponse } from './s3-responses.ts';
-import { statusRejection } from './store.ts';
 
 /** S3 honours a signature for fifteen minutes. A key that has changed is noticed within this time. */
 const REUSE_MS = 60_000;

@@ -4,11 +4,17 @@
 // and is deleted once the new one is in place. While KEY is missing, that file counts as KEY, so neither a reader nor
 // a crash finds the object gone. Beside KEY it is a leftover like any other.
 import { Readable } from 'node:stream';
-import type { StoreConfig } from '../../../config/remote-config.ts';
 import type { Random } from '../../../platform/random.ts';
+import type { StoreConfig } from '../../../platform/stores/object-store.ts';
+import {
+  type Listing,
+  type ObjectStore,
+  type Range,
+  readResponse,
+  StoreRejection,
+} from '../../../platform/stores/object-store.ts';
 import { lentPieces } from './lean-http.ts';
 import { NameNodes, NOT_WEBHDFS, parseObject } from './name-nodes.ts';
-import { type Listing, type ObjectStore, type Range, readResponse, StoreRejection } from './store.ts';
 
 /** It sorts before the names of other temporary files, so a listing has it right after its key. */
 const DISPLACED = '.-old.';

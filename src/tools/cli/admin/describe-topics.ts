@@ -3,7 +3,7 @@ import { describeConfigs, Resource, SOURCES, valueIn } from '../../../client/con
 import { flatten, nameOf } from '../../../client/leaders.ts';
 import { accepted } from '../../../client/rejection.ts';
 import { inJavaOrder } from '../../../config/java-order.ts';
-import type { Connection } from '../../../network/client-connection.ts';
+import type { OutboundConnection } from '../../../network/outbound-connection.ts';
 import { ZERO_UUID } from '../../../platform/uuid.ts';
 import { ErrorCode } from '../../../protocol/error-codes.ts';
 import { DescribeTopicPartitions } from '../../../protocol/messages/describe-topic-partitions.ts';
@@ -46,7 +46,7 @@ function partitionsInFull(cluster: Cluster, topic: TopicMetadata, limit = 2000):
  * for this, and a description is wanted most when that is dead.
  */
 export async function movesIn(cluster: Cluster): Promise<Map<string, Move>> {
-  const ask = async (connection: Connection, tolerated: readonly number[]) => {
+  const ask = async (connection: OutboundConnection, tolerated: readonly number[]) => {
     if (connection.versionOf(ListPartitionReassignments) < 0) return undefined;
     const response = await connection.call(ListPartitionReassignments, { topics: null });
     const isTolerated = [ErrorCode.CLUSTER_AUTHORIZATION_FAILED, ...tolerated].includes(response.errorCode);

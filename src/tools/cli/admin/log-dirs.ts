@@ -1,6 +1,6 @@
 import { flatten, inOrder, nameOf } from '../../../client/leaders.ts';
 import { accepted, errorName } from '../../../client/rejection.ts';
-import type { Connection } from '../../../network/client-connection.ts';
+import type { OutboundConnection } from '../../../network/outbound-connection.ts';
 import { DescribeLogDirs } from '../../../protocol/messages/describe-log-dirs.ts';
 import { propertiesOf, withCluster } from '../connect.ts';
 import type { LogDirsFlags } from '../definitions/log-dirs.ts';
@@ -12,7 +12,7 @@ const JAVA_ERRORS: Readonly<Record<string, string>> = {
   KAFKA_STORAGE_ERROR: 'org.apache.kafka.common.errors.KafkaStorageException',
 };
 
-async function directoriesOf(connection: Connection, topics: ReadonlySet<string>): Promise<object[]> {
+async function directoriesOf(connection: OutboundConnection, topics: ReadonlySet<string>): Promise<object[]> {
   const { results } = accepted(
     'describe the log directories',
     await connection.call(DescribeLogDirs, { topics: null }),

@@ -1,11 +1,12 @@
 import { join, resolve } from 'node:path';
-import { connect } from '../../../client/client.ts';
 import { loadConfigs } from '../../../config/load.ts';
+import { connect } from '../../../network/outbound-connection.ts';
 import { createMachine } from '../../../node/machine.ts';
 import { writeFile } from '../../../platform/disk/files.ts';
 import { codeOf, KlammError } from '../../../platform/errors.ts';
 import type { Machine } from '../../../platform/machine.ts';
-import { type Binding, bind } from '../../../platform/net/bind.ts';
+import type { Binding } from '../../../platform/net/network.ts';
+import { bind } from '../../../platform/net/node-network.ts';
 import { sleep } from '../../../platform/time/clock.ts';
 import { Metadata } from '../../../protocol/messages/metadata.ts';
 import { printLines, remark } from '../output.ts';

@@ -8,7 +8,7 @@ import { descriptorLimit } from '../../../platform/disk/node-disk.ts';
 import { temporaryDir } from '../../../platform/disk/temporary-dir.ts';
 import { KlammError, messageOf } from '../../../platform/errors.ts';
 import { createLogger } from '../../../platform/logger.ts';
-import { bind } from '../../../platform/net/bind.ts';
+import { bind } from '../../../platform/net/node-network.ts';
 import { propertiesOf, withCluster } from '../connect.ts';
 import { type Interrupt, watchInterrupts } from '../interrupt.ts';
 import { printLines, remark } from '../output.ts';

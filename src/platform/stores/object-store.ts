@@ -1,6 +1,20 @@
 /** For one page of a listing, or an error. */
 const MAX_RESPONSE_BYTES = 64 * 1024 * 1024;
 
+/** How to reach the remote store. Plain data. */
+export interface StoreConfig {
+  /** It holds no secret, so it may be printed. */
+  readonly url: string;
+  readonly scheme: 's3' | 'gs' | 'webhdfs' | 'swebhdfs' | 'file';
+  readonly endpoint: string | undefined;
+  readonly region: string | undefined;
+  readonly accessKeyId: string | undefined;
+  readonly secretAccessKey: string | undefined;
+  readonly delegationToken: string | undefined;
+  readonly delegationTokenPath: string | undefined;
+  readonly timeoutMs: number;
+}
+
 export interface Range {
   readonly position: number;
   readonly sizeBytes: number;

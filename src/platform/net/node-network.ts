@@ -1,30 +1,14 @@
-import { type AddressInfo, createServer, type Server, type Socket } from 'node:net';
+import { type AddressInfo, connect, createServer, type Server, type Socket } from 'node:net';
+import { hostname } from 'node:os';
 import { codeOf } from '../errors.ts';
-import type { Address } from './dial.ts';
 import { descriptorOf } from './internals.ts';
+import type { Address, Binding, ListenEvents, Network } from './network.ts';
 import { setOption } from './options.ts';
+import { connectSecurely } from './tls.ts';
 
+/** A real socket, which Node's TLS and HTTP servers need. */
 export type Accepted = Socket;
-
-/** The peer's IP address, with IPv4 as such even on a socket for both kinds. */
-export function addressOf(socket: Accepted): string {
-  return socket.remoteAddress?.replace(/^::ffff:/, '') ?? '';
-}
-
-export interface BindEvents {
-  /** The socket has not begun to read. Make a Channel of it, or destroy it. */
-  onAccept(socket: Accepted): void;
-  /** One connection could not be accepted. The port stays open. */
-  onError(error: Error): void;
-}
-
-export interface Binding {
-  readonly port: number;
-  /** False if the system's own size stays. */
-  setBufferSize(buffer: 'send' | 'receive', sizeBytes: number): boolean;
-  /** Frees the port, and leaves accepted sockets as they are. */
-  close(): void;
-}
+type BindEvents = ListenEvents<Accepted>;
 
 const BACKLOG = 1024;
 /** A port that is free for IPv4 is seldom taken for IPv6. */
@@ -60,7 +44,6 @@ async function openLoopback(port: number, events: BindEvents): Promise<[Server, 
   }
 }
 
-/** An empty host is every interface, and port 0 a free one. Rejects with the system's error. */
 export async function bind({ host, port }: Address, events: BindEvents): Promise<Binding> {
   const servers: [Server, ...Server[]] =
     host.toLowerCase() === 'localhost' ? await openLoopback(port, events) : [await open(host, port, events)];
@@ -72,3 +55,14 @@ export async function bind({ host, port }: Address, events: BindEvents): Promise
     },
   };
 }
+
+export const nodeNetwork: Network = {
+  get hostname() {
+    return hostname();
+  },
+  listen: bind,
+  dial({ host, port }, { tls, readInto, onConnect }) {
+    if (tls) return connectSecurely({ host, port }, tls).once('secureConnect', onConnect);
+    return connect({ host, port, noDelay: true, onread: readInto }, onConnect);
+  },
+};

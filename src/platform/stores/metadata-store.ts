@@ -1,4 +1,14 @@
-import { codeOf } from '../../platform/errors.ts';
+import { codeOf } from '../errors.ts';
+
+/** How to reach etcd. Plain data. */
+export interface EtcdConfig {
+  /** URLs, which hold no secret. */
+  readonly endpoints: readonly string[];
+  /** It ends in a slash. */
+  readonly prefix: string;
+  readonly login: { readonly name: string; readonly password: string } | undefined;
+  readonly files: Readonly<Record<'ca' | 'certificate' | 'key', string | undefined>>;
+}
 
 export interface Entry {
   readonly key: string;
@@ -35,7 +45,7 @@ export const MAKE_ROOM =
  * The part of etcd that Klamm uses, with keys relative to the cluster's prefix. A call rejects with
  * KLAMM_ETCD_REFUSED if etcd will not do it, and with KLAMM_ETCD_UNAVAILABLE if it may have been done, or may yet be.
  */
-export interface Store {
+export interface MetadataStore {
   /** For messages. */
   readonly name: string;
   transact(conditions: readonly Condition[], operations: readonly Operation[]): Promise<TxnResponse>;
