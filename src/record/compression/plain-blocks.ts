@@ -4,7 +4,9 @@
 // Snappy: the plain size as a varint, then elements. A tag's low two bits say literal (0), or a copy whose distance
 // takes 1, 2 or 4 more bytes. LZ4: sequences of a token (two lengths of 4 bits), literals and a distance (2).
 
-const LZ4_MIN_MATCH = 4;
+/** Both compressors look for matches of at least this length, and LZ4 counts lengths from it. */
+const MIN_MATCH = 4;
+const SNAPPY_MAX_COPY = 64;
 /** An LZ4 block ends in this many literals, and its last match begins no later than that far from the end. */
 const LZ4_LAST_LITERALS = 5;
 const LZ4_LAST_MATCH = 12;
@@ -72,7 +74,7 @@ export function inflateLz4(input: Buffer, maxBytes: number): Buffer {
     const token = block.number(1);
     block.literals(lengthFrom(token >> 4));
     if (block.at === input.length) return block.output.subarray(0, block.plainBytes);
-    block.repeat(block.number(2), LZ4_MIN_MATCH + lengthFrom(token & 15));
+    block.repeat(block.number(2), MIN_MATCH + lengthFrom(token & 15));
   }
 }
 
@@ -88,37 +90,72 @@ export function expectLz4Ending(block: Buffer, maxBytes: number): void {
       return;
     }
     expectSound(plainBytes + literalBytes <= maxBytes - LZ4_LAST_MATCH);
-    plainBytes += literalBytes + LZ4_MIN_MATCH + (token & 15);
+    plainBytes += literalBytes + MIN_MATCH + (token & 15);
     for (let more = (token & 15) === 15 ? 255 : 0; more === 255; plainBytes += more) more = block[at++] ?? 0;
   }
 }
 
-/** Takes the first match that a hash of four bytes finds. For up to 64 KiB. */
-export function deflateLz4(plain: Buffer): Buffer {
-  const packed = Buffer.allocUnsafe(plain.length + (plain.length >> 7) + 16);
+/**
+ * Splits up to 64 KiB into runs of literals, each with the match that follows it, taking the first match that a hash of
+ * four bytes finds. The last run has no match. The ending follows LZ4's rules, which do Snappy no harm.
+ */
+function findMatches(plain: Buffer, put: (start: number, end: number, length: number, distance: number) => void): void {
   const seenAt = new Uint16Array(1 << HASH_BITS);
-  let [packedBytes, pendingAt] = [0, 0];
-  const putRest = (length: number): void => {
-    for (let left = length - 15; left >= 0; left -= 255) packed[packedBytes++] = Math.min(left, 255);
-  };
-  const putLiterals = (end: number, matchLength: number): void => {
-    packed[packedBytes++] = (Math.min(end - pendingAt, 15) << 4) | Math.min(matchLength, 15);
-    putRest(end - pendingAt);
-    packedBytes += plain.copy(packed, packedBytes, pendingAt, end);
-  };
+  let pendingAt = 0;
   for (let at = 1; at <= plain.length - LZ4_LAST_MATCH; at = Math.max(at + 1, pendingAt)) {
     const word = plain.readInt32LE(at);
     const slot = Math.imul(word, 0x9e3779b1) >>> (32 - HASH_BITS);
     const from = seenAt[slot] as number;
     seenAt[slot] = at;
     if (plain.readInt32LE(from) !== word) continue;
-    let length = LZ4_MIN_MATCH;
+    let length = MIN_MATCH;
     while (at + length < plain.length - LZ4_LAST_LITERALS && plain[from + length] === plain[at + length]) length++;
-    putLiterals(at, length - LZ4_MIN_MATCH);
-    packedBytes = packed.writeUInt16LE(at - from, packedBytes);
-    putRest(length - LZ4_MIN_MATCH);
+    put(pendingAt, at, length, at - from);
     pendingAt = at + length;
   }
-  putLiterals(plain.length, 0);
+  put(pendingAt, plain.length, 0, 0);
+}
+
+/** Takes up to 64 KiB. */
+export function deflateSnappy(plain: Buffer): Buffer {
+  // At worst, a run of 61 literals costs 2 bytes more, and the match after it saves 1.
+  const packed = Buffer.allocUnsafe(plain.length + (plain.length >> 5) + 16);
+  let packedBytes = 0;
+  let size = plain.length;
+  for (; size >= 128; size >>= 7) packed[packedBytes++] = size | 128;
+  packed[packedBytes++] = size;
+  findMatches(plain, (start, end, length, distance) => {
+    const count = end - start - 1;
+    const countBytes = count < 60 ? 0 : count < 256 ? 1 : 2;
+    if (count >= 0) packed[packedBytes++] = (countBytes ? 59 + countBytes : count) << 2;
+    if (countBytes) packedBytes = packed.writeUIntLE(count, packedBytes, countBytes);
+    packedBytes += plain.copy(packed, packedBytes, start, end);
+    for (let left = length; left > 0; left -= SNAPPY_MAX_COPY) {
+      const isShort = left >= MIN_MATCH && left < MIN_MATCH + 8 && distance < 2048;
+      const rest = isShort ? ((distance >> 8) << 3) | (left - MIN_MATCH) : Math.min(left, SNAPPY_MAX_COPY) - 1;
+      packed[packedBytes++] = (rest << 2) | (isShort ? 1 : 2);
+      packed[packedBytes++] = distance;
+      if (!isShort) packed[packedBytes++] = distance >> 8;
+    }
+  });
+  return packed.subarray(0, packedBytes);
+}
+
+/** Takes up to 64 KiB. */
+export function deflateLz4(plain: Buffer): Buffer {
+  const packed = Buffer.allocUnsafe(plain.length + (plain.length >> 7) + 16);
+  let packedBytes = 0;
+  const putRest = (length: number): void => {
+    for (let left = length - 15; left >= 0; left -= 255) packed[packedBytes++] = Math.min(left, 255);
+  };
+  findMatches(plain, (start, end, length, distance) => {
+    const extraLength = Math.max(0, length - MIN_MATCH);
+    packed[packedBytes++] = (Math.min(end - start, 15) << 4) | Math.min(extraLength, 15);
+    putRest(end - start);
+    packedBytes += plain.copy(packed, packedBytes, start, end);
+    if (length === 0) return;
+    packedBytes = packed.writeUInt16LE(distance, packedBytes);
+    putRest(extraLength);
+  });
   return packed.subarray(0, packedBytes);
 }

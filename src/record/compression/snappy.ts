@@ -2,9 +2,9 @@
 // and for each block an int32 length and the block. A raw block opens with its plain size as a varint.
 import type * as Snappy from 'snappy';
 import { discard } from '../../platform/bytes.ts';
-import { lazy, loadNative, loadPackage } from '../../platform/lazy.ts';
+import { lazy, loadNative } from '../../platform/lazy.ts';
 import { type Format, MAX_STREAMS } from './format.ts';
-import { inflateSnappy } from './plain-blocks.ts';
+import { deflateSnappy, inflateSnappy } from './plain-blocks.ts';
 
 const XERIAL_HEADER = Buffer.from('82534e41505059000000000100000001', 'hex');
 const MAGIC_BYTES = 8;
@@ -16,7 +16,6 @@ const MAX_COLLECTED_BYTES = 2 * 1024 * 1024;
 const OPTIONS = { copyOutputData: true };
 
 const library = lazy(() => loadNative<typeof Snappy>('snappy'));
-const plainLibrary = lazy(() => loadPackage<{ compress(plain: Buffer): Buffer }>('snappyjs'));
 
 function hasXerialHeader(input: Buffer, at: number): boolean {
   if (input[at] !== XERIAL_HEADER[0] || input.length - at < XERIAL_HEADER.length) return false;
@@ -62,7 +61,7 @@ export const snappy: Format = {
     output.append(XERIAL_HEADER);
     for (let at = 0; at < plain.length; at += BLOCK_BYTES) {
       const part = plain.subarray(at, at + BLOCK_BYTES);
-      const block = library()?.compressSync(part, OPTIONS) ?? plainLibrary().compress(part);
+      const block = library()?.compressSync(part, OPTIONS) ?? deflateSnappy(part);
       output.reserve(4);
       output.at = output.bytes.writeInt32BE(block.length, output.at);
       output.append(block);
