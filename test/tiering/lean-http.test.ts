@@ -1,9 +1,10 @@
 import { randomBytes } from 'node:crypto';
-import http, { type IncomingMessage } from 'node:http';
+import { once } from 'node:events';
+import http from 'node:http';
 import https from 'node:https';
 import type { AddressInfo } from 'node:net';
 import { expect, onTestFinished, test } from 'vitest';
-import { leanAgent, lentPieces } from '../../src/storage/remote/stores/lean-http.ts';
+import { leanAgent, leanGet, lentPieces } from '../../src/storage/remote/stores/lean-http.ts';
 import { issue } from '../support/certificates.ts';
 
 const { key, certificate: cert } = issue({ CN: 'store' }, { hosts: ['127.0.0.1'] });
@@ -25,9 +26,7 @@ test.each([
     ca: cert,
   };
   const isWhole = async (body: Buffer, index: number) => {
-    const response = await new Promise<IncomingMessage>((resolve) =>
-      transport.get({ ...options, path: `/${index}` }, resolve),
-    );
+    const response = await leanGet(transport, { ...options, path: `/${index}` });
     const pieces: Buffer[] = [];
     for await (const piece of lentPieces(response)) {
       await new Promise(setImmediate);
@@ -37,4 +36,29 @@ test.each([
   };
   for (const _round of [1, 2]) expect(await Promise.all(bodies.map(isWhole))).toEqual([true, true, true]);
   expect(connectionCount).toBe(3);
+});
+
+test('a download arrives whole if the parser copies nothing', async () => {
+  const body = randomBytes(1_000_000);
+  const server = http.createServer((_, reply) =>
+    reply.writeHead(200, { 'content-length': body.length }).flushHeaders(),
+  );
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  onTestFinished(() => server.close().closeAllConnections());
+  const { port } = server.address() as AddressInfo;
+  const [[, reply], response] = await Promise.all([
+    once(server, 'request'),
+    leanGet(http, { host: '127.0.0.1', port, agent: leanAgent(http) }),
+  ]);
+  // This listener takes the parser's place, and passes on the very bytes that the socket gives it.
+  const reads: Buffer[] = [];
+  response.socket.removeAllListeners('data').on('data', (bytes: Buffer) => {
+    reads.push(bytes);
+    response.push(bytes);
+    if (response.readableLength === body.length) response.emit('all');
+  });
+  reply.end(body);
+  await once(response, 'all');
+  expect(new Set(reads.map(({ buffer }) => buffer)).size).toBe(1);
+  expect(response.read(body.length).equals(body)).toBe(true);
 });

@@ -1,7 +1,7 @@
 import http, { type IncomingMessage } from 'node:http';
 import https from 'node:https';
 import { statusRejection } from '../../../platform/stores/object-store.ts';
-import { leanAgent } from './lean-http.ts';
+import { leanAgent, leanGet } from './lean-http.ts';
 import { isRangeResponse } from './s3-responses.ts';
 
 /** S3 honours a signature for fifteen minutes. A key that has changed is noticed within this time. */
@@ -52,9 +52,7 @@ export class SignedGets {
     const path = query ? `${signed.path}?${query}` : signed.path;
     const host = signed.hostname.replace(/^\[(.*)\]$/, '$1');
     const options = { host, port: signed.port, path, headers: { ...signed.headers, range }, agent, signal };
-    const response = await new Promise<IncomingMessage>((resolve, reject) => {
-      transport.get(options, resolve).on('error', reject);
-    });
+    const response = await leanGet(transport, options);
     const { statusCode = 0, headers } = response;
     if (isRangeResponse(statusCode, headers, range)) return response;
     response.destroy();
