@@ -1,4 +1,3 @@
-import type * as rpc from 'etcd3/lib/rpc.js';
 import { readRegularFile } from '../../platform/disk/user-file.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
 import type { EtcdConfig } from '../../platform/stores/metadata-store.ts';
@@ -85,32 +84,31 @@ export class EtcdStore implements MetadataStore {
     }
   }
 
-  #range(key: string, end?: string): { key: Buffer; range_end?: Buffer } {
+  #range(key: string, end?: string): { key: Buffer; rangeEnd?: Buffer } {
     const { prefix } = this.#config;
-    return { key: Buffer.from(prefix + key), ...(end !== undefined && { range_end: Buffer.from(prefix + end) }) };
+    return { key: Buffer.from(prefix + key), ...(end !== undefined && { rangeEnd: Buffer.from(prefix + end) }) };
   }
 
   async transact(conditions: readonly Condition[], operations: readonly Operation[]): Promise<TxnResponse> {
     const compare = conditions.map(([key, value]) => ({
       ...this.#range(key),
-      result: 'Equal',
       ...(value === undefined
-        ? { target: 'Create', create_revision: 0 }
-        : { target: 'Value', value: Buffer.from(value) }),
+        ? { target: 'CREATE', createRevision: 0 }
+        : { target: 'VALUE', value: Buffer.from(value) }),
     }));
     const success = operations.map((each) => {
-      if ('get' in each) return { request_range: { ...this.#range(each.get, each.end), limit: each.limit } };
-      if ('delete' in each) return { request_delete_range: this.#range(each.delete, each.end) };
-      return { request_put: { ...this.#range(each.put), value: Buffer.from(each.value), lease: each.lease } };
+      if ('get' in each) return { range: { ...this.#range(each.get, each.end), limit: each.limit } };
+      if ('delete' in each) return { deleteRange: this.#range(each.delete, each.end) };
+      return { put: { ...this.#range(each.put), value: Buffer.from(each.value), lease: each.lease } };
     });
     const { succeeded, header, responses } = await this.#use((connection) =>
-      connection.call<rpc.ITxnResponse>('KV', 'txn', { compare, success }, CALL_TIMEOUT_MS),
+      connection.call('KV/Txn', { compare, success }, CALL_TIMEOUT_MS),
     );
-    const entries = responses.map(({ response_range }) =>
-      (response_range?.kvs ?? []).map(({ key, value, create_revision }) => ({
+    const entries = responses.map(({ range }) =>
+      (range?.kvs ?? []).map(({ key, value, createRevision }) => ({
         key: key.toString().slice(this.#config.prefix.length),
         value,
-        createRevision: Number(create_revision),
+        createRevision: Number(createRevision),
       })),
     );
     return { succeeded, revision: Number(header.revision), entries };
@@ -118,31 +116,31 @@ export class EtcdStore implements MetadataStore {
 
   async grant(ttlSeconds: number): Promise<string> {
     const lease = await this.#use((connection) =>
-      connection.call<rpc.ILeaseGrantResponse>('Lease', 'leaseGrant', { TTL: ttlSeconds }, CALL_TIMEOUT_MS),
+      connection.call('Lease/LeaseGrant', { ttl: ttlSeconds }, CALL_TIMEOUT_MS),
     );
-    return lease.ID;
+    return lease.id;
   }
 
   renew(lease: string, timeoutMs: number): Promise<boolean> {
-    const isAlive = ({ TTL }: rpc.ILeaseKeepAliveResponse): boolean => Number(TTL) > 0;
-    return this.#use((connection) => connection.stream(['Lease', 'leaseKeepAlive'], { ID: lease }, timeoutMs, isAlive));
+    const isAlive = ({ ttl }: { ttl: string }): boolean => Number(ttl) > 0;
+    return this.#use((connection) => connection.stream('Lease/LeaseKeepAlive', { id: lease }, timeoutMs, isAlive));
   }
 
   async revoke(lease: string): Promise<void> {
-    await this.#use((connection) => connection.call('Lease', 'leaseRevoke', { ID: lease }, CALL_TIMEOUT_MS));
+    await this.#use((connection) => connection.call('Lease/LeaseRevoke', { id: lease }, CALL_TIMEOUT_MS));
   }
 
   /** Events only say that there is something to read, so a watch that broke or was compacted just begins anew. */
   watch(key: string, end: string, onChange: () => void): void {
-    const onResponse = ({ canceled }: rpc.IWatchResponse): true | undefined => {
+    const onResponse = ({ canceled }: { canceled: boolean }): true | undefined => {
       onChange();
       return canceled || undefined;
     };
-    const request = { create_request: this.#range(key, end) };
+    const request = { create: this.#range(key, end) };
     const again = (): void => {
       if (!this.#isClosed) this.#rewatch = this.#clock.after(REWATCH_MS, () => this.watch(key, end, onChange));
     };
-    this.#use((connection) => connection.stream(['Watch', 'watch'], request, Infinity, onResponse)).then(again, again);
+    this.#use((connection) => connection.stream('Watch/Watch', request, Infinity, onResponse)).then(again, again);
   }
 
   async compact(revision: number): Promise<void> {
@@ -158,7 +156,7 @@ export class EtcdStore implements MetadataStore {
   #tryCompacting(revision: number): Promise<boolean> {
     return this.#use(async (connection) => {
       try {
-        await connection.call('KV', 'compact', { revision }, CALL_TIMEOUT_MS);
+        await connection.call('KV/Compact', { revision }, CALL_TIMEOUT_MS);
       } catch (error) {
         if (DENIED.test(messageOf(error))) return false;
         if (!/has been compacted|is a future revision/.test(messageOf(error))) throw error;
@@ -168,13 +166,14 @@ export class EtcdStore implements MetadataStore {
   }
 
   usage(): Promise<Usage | undefined> {
-    return this.#use((connection) =>
-      connection.usage(CALL_TIMEOUT_MS).catch((error: unknown) => {
-        // Some versions tell only root.
+    return this.#use(async (connection) => {
+      const status = await connection.call('Maintenance/Status', {}, CALL_TIMEOUT_MS).catch((error: unknown) => {
+        // Some versions of etcd give their status only to root.
         if (!DENIED.test(messageOf(error))) throw error;
-        return undefined;
-      }),
-    );
+      });
+      const quotaBytes = Number(status?.dbSizeQuota);
+      return quotaBytes > 0 ? { usedBytes: Number(status?.dbSizeInUse), quotaBytes } : undefined;
+    });
   }
 
   async review(compactsHistory: boolean): Promise<string[]> {
