@@ -1,11 +1,11 @@
 # Untested: no image has been built from this file. docs/install.md says how to use it.
-FROM node:22-bookworm-slim AS build
+FROM node:24-bookworm-slim AS build
 WORKDIR /klamm
 COPY . .
 # `npm ci` also builds.
 RUN npm ci && npm prune --omit=dev --ignore-scripts
 
-FROM node:22-bookworm-slim
+FROM node:24-bookworm-slim
 COPY --from=build /klamm/package.json /opt/klamm/
 COPY --from=build /klamm/bin /opt/klamm/bin
 COPY --from=build /klamm/dist /opt/klamm/dist
@@ -20,6 +20,6 @@ ENV KLAMM_DEFAULT_LOG_DIR=/data \
 VOLUME /data
 EXPOSE 9092
 HEALTHCHECK --interval=10s --start-period=5m \
-    CMD ["node", "-e", "fetch('http://127.0.0.1:9292/ready').then((answer) => process.exit(answer.ok ? 0 : 1))"]
+    CMD ["node", "-e", "fetch('http://127.0.0.1:9292/ready').then((response) => process.exit(response.ok ? 0 : 1))"]
 ENTRYPOINT ["klamm"]
 CMD ["start"]

@@ -1,5 +1,6 @@
 import { defineConfig } from 'tsdown';
 import { BUNDLED, consoleFiles } from './tsdown.console.ts';
+import { licenseFile, VENDOR_BUILD, VENDOR_FILES } from './tsdown.vendor.ts';
 
 const SHARED = {
   target: 'node20.19',
@@ -8,6 +9,9 @@ const SHARED = {
   logLevel: 'warn',
   // Its comments would name the place where a bundled package was installed.
   inputOptions: { experimental: { attachDebugInfo: 'none' } },
+  // Every program has its own copy of the source, and Node keeps that text in memory.
+  outputOptions: { comments: { legal: true, annotation: false, jsdoc: false } },
+  define: { VENDOR_FILES: JSON.stringify(VENDOR_FILES) },
 } as const;
 
 // Each has a build of its own. Shared chunks would be many, which slows a start, and one program could run another.
@@ -22,11 +26,15 @@ const PROGRAMS = {
 };
 
 export default defineConfig([
+  { ...SHARED, ...VENDOR_BUILD },
   ...Object.entries(PROGRAMS).map(([name, path]) => ({
     ...SHARED,
     entry: { [name]: path },
     // Finding and loading its files would take a tenth of a short command's time.
-    ...(name.startsWith('cli-') && { deps: { alwaysBundle: ['commander'], onlyBundle: ['commander'] } }),
+    ...(name.startsWith('cli-') && {
+      deps: { alwaysBundle: ['commander'], onlyBundle: ['commander'] },
+      plugins: licenseFile(`${name}.LICENSES.txt`),
+    }),
     // A command's own build imports at once what the others load on demand.
     checks: { ineffectiveDynamicImport: false },
   })),

@@ -9,9 +9,15 @@ export function lazy<T>(make: () => T): () => T {
   };
 }
 
+/**
+ * The build defines this, as tsdown.vendor.ts explains. Source that runs unbuilt takes every package from node_modules.
+ */
+declare const VENDOR_FILES: Readonly<Record<string, string>> | undefined;
+
 /** Loads a package synchronously, so that one which is seldom needed costs the start nothing. */
 export function loadPackage<T>(name: string): T {
-  return createRequire(import.meta.url)(name) as T;
+  const file = typeof VENDOR_FILES === 'undefined' ? undefined : VENDOR_FILES[name];
+  return createRequire(import.meta.url)(file ?? name) as T;
 }
 
 /** Undefined if its binary is missing, as after `npm install --omit=optional` or on a rare platform. */

@@ -5,11 +5,15 @@ import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
 import { serveConsole } from '../console/serve.ts';
 import { launchBrowser, openTab } from '../support/browser.ts';
+import { startCluster } from '../support/cluster.ts';
 import { removeDir, spawnChild, temporaryDir } from '../support/leftovers.ts';
 import { outputOf, runCommand } from '../support/run-command.ts';
+import { startMinio } from '../support/stores.ts';
 import { until } from '../support/until.ts';
 import { ROOT, runIn } from '../support/user-project.ts';
 import { codecIn } from '../support/wire-batches.ts';
+import { checkNumbered, writeNumbered } from '../tiering/numbered.ts';
+import { BRISK, localLog, tiered, untilTiered } from '../tiering/real-broker.ts';
 
 const NPM_INSTALL = ['npm', 'install', '--prefer-offline', '--no-audit', '--no-fund'];
 /** npm installs the development packages in a clone, and builds it twice. */
@@ -106,6 +110,23 @@ async function expectToShowTheConsole(dir: string) {
   expect(faults).toEqual([]);
 }
 
+async function expectToReachEtcdAndS3(dir: string) {
+  const minio = await startMinio();
+  onTestFinished(() => minio.close());
+  const cluster = await startCluster({
+    brokers: 1,
+    settings: { ...BRISK, ...minio.settings('installed') },
+    perBroker: () => ({ program: join(dir, 'node_modules/klamm/bin/klamm.js') }),
+  });
+  onTestFinished(() => cluster.close());
+  const broker = cluster.broker(1);
+  await cluster.createTopic('t', { settings: { ...tiered(), 'min.insync.replicas': 1 } });
+  await writeNumbered(broker, 't', 4000);
+  await untilTiered(broker, 't');
+  expect(localLog(broker, 't').bases[0]).toBeGreaterThan(0);
+  expect(await checkNumbered(broker, 't')).toEqual([0, 4000]);
+}
+
 const PROGRAM = `
 import { KlammError, type LogRecord, openLog, readSegment, startBroker } from 'klamm';
 import { startTestBroker } from 'klamm/testing';
@@ -128,7 +149,7 @@ async function main(): Promise<void> {
 void main();
 `;
 
-/** It has no @types/node of its own, and checks the package's declarations too. */
+/** The project's `types` do not name Node's, and the compiler checks the package's declarations too. */
 async function expectToCompileAndRun(dir: string) {
   const compilerOptions = {
     strict: true,
@@ -170,9 +191,24 @@ describe('once installed', () => {
   it('from the tarball, it serves kcat through npx', () => expectToServeKcat(packed));
   it('from the tarball, it shows the console', () => expectToShowTheConsole(packed));
   it('from a git URL, it serves kcat through npx', () => expectToServeKcat(cloned));
-  it('compiles and runs in a strict TypeScript project, with import and require', () => expectToCompileAndRun(packed));
+  it('takes less than 25 MB on disk, with all that it depends on', async () => {
+    const kibibytes = Number.parseInt(await outputOf(runCommand(['du', '-sk', join(packed, 'node_modules')])), 10);
+    expect(kibibytes * 1024).toBeLessThan(25_000_000);
+  });
+  it('reaches etcd and S3 with nothing more installed', () => expectToReachEtcdAndS3(packed));
+  it('holds the licences of the packages that it bundles', () => {
+    const read = (name: string) => readFileSync(join(packed, 'node_modules/klamm/dist', name), 'utf8');
+    const titles = read('vendor/LICENSES.txt').match(/^\S+(?= [\d.]+ \()/gm);
+    expect(titles).toEqual(
+      expect.arrayContaining(['@aws-sdk/client-s3', '@grpc/grpc-js', 'long', 'node-forge', 're2js']),
+    );
+    expect(read('cli-start.LICENSES.txt')).toMatch(/^commander .*Permission is hereby granted/s);
+  });
   it('has the same code and types either way', () => expect(filesOfKlammIn(cloned)).toEqual(filesOfKlammIn(packed)));
 });
+
+it('compiles and runs in a strict TypeScript project, with import and require', async () =>
+  expectToCompileAndRun(await install('typed', tarball, '@types/node@20')));
 
 it('serves kcat with no native code, and with no install script run', async () => {
   const dir = await install('plain', '--omit=optional', '--ignore-scripts', tarball);

@@ -14,7 +14,7 @@ import { linkTo, signal } from './store-contract.ts';
 process.env.AWS_EC2_METADATA_DISABLED = 'true';
 
 export const PATIENT = { timeoutMs: 280_000, everyMs: 100 };
-const BRISK = {
+export const BRISK = {
   'remote.log.storage.system.enable': true,
   'remote.log.manager.task.interval.ms': 50,
   'remote.log.manager.task.retry.backoff.max.ms': 1000,

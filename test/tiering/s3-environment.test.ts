@@ -1,19 +1,36 @@
-// What the S3 store takes from its environment. Every address here is a mock's, on loopback.
-import { writeFileSync } from 'node:fs';
+// What the S3 store takes from its environment, with the SDK as the build bundles it. Every address is a mock's, on
+// loopback.
+import { hash } from 'node:crypto';
+import dns from 'node:dns';
+import { mkdirSync, writeFileSync } from 'node:fs';
 import { createServer, type RequestListener } from 'node:http';
 import { createServer as createTlsServer } from 'node:https';
+import { createRequire } from 'node:module';
 import { type AddressInfo, connect } from 'node:net';
 import { pipeline } from 'node:stream';
 import { beforeEach, expect, onTestFinished, test, vi } from 'vitest';
+import { VENDOR_FILES } from '../../tsdown.vendor.ts';
 import { issue } from '../support/certificates.ts';
 import { temporaryDir } from '../support/leftovers.ts';
 import { S3_KEYS } from '../support/stores.ts';
+import { ROOT } from '../support/user-project.ts';
 import { serve } from './mock-hdfs.ts';
 import { bodyOf, linkTo, signal } from './store-contract.ts';
 
 const { 'klamm.remote.region': _, ...KEYS } = S3_KEYS;
 const place = (endpoint: string) => ({ 'klamm.remote.url': 's3://b/p', 'klamm.remote.endpoint': endpoint });
 let dir: string;
+
+vi.stubGlobal(
+  'VENDOR_FILES',
+  Object.fromEntries(Object.entries(VENDOR_FILES).map(([name, file]) => [name, `${ROOT}dist/${file}`])),
+);
+// If the SDK overlooked a mock's address, it would otherwise turn to Amazon's.
+const { lookup } = dns;
+vi.spyOn(dns, 'lookup').mockImplementation((host, ...rest) => {
+  if (host !== '127.0.0.1') throw new Error(`${host} is not a mock`);
+  return lookup(host, ...rest);
+});
 
 beforeEach(() => {
   dir = temporaryDir();
@@ -40,6 +57,69 @@ test.each(['ExpiredToken', 'InvalidAccessKeyId'])('reads the credentials file ag
     renew(key);
     expect(String(await link.get('a', undefined, signal))).toBe(key);
   }
+});
+
+const FOUND = { AccessKeyId: 'FOUND', SecretAccessKey: 'secret', Expiration: '2100-01-01T00:00:00Z' };
+
+/** Plays the instance metadata service, a container's endpoint, STS and the SSO portal. */
+const credentialServices: RequestListener = async (request, response) => {
+  const action = /Action=(\w+)/.exec(Buffer.concat(await request.toArray()).toString())?.[1];
+  const fields = Object.entries({ ...FOUND, SessionToken: 't' }).map(([name, value]) => `<${name}>${value}</${name}>`);
+  const result = `<${action}Result><Credentials>${fields.join('')}</Credentials></${action}Result>`;
+  const roleCredentials = { accessKeyId: 'FOUND', secretAccessKey: 's', sessionToken: 't', expiration: 4e12 };
+  if (action) response.end(`<${action}Response>${result}</${action}Response>`);
+  else if (request.url.startsWith('/federation')) response.end(JSON.stringify({ roleCredentials }));
+  else response.end(/(token|credentials\/)$/.test(request.url) ? 'name' : JSON.stringify({ ...FOUND, Token: 't' }));
+};
+
+const ROLE = 'arn:aws:iam::123456789012:role/klamm';
+const profile = (...lines: string[]) => writeFileSync(`${dir}/config`, ['[default]', ...lines, ''].join('\n'));
+const SOURCES: Record<string, (url: string) => unknown> = {
+  variables: () => ({ AWS_ACCESS_KEY_ID: 'FOUND', AWS_SECRET_ACCESS_KEY: 'secret' }),
+  'a process': () => {
+    writeFileSync(`${dir}/output`, JSON.stringify({ Version: 1, ...FOUND }));
+    profile(`credential_process=cat ${dir}/output`);
+  },
+  'an assumed role': () =>
+    profile(
+      `role_arn=${ROLE}`,
+      'source_profile=base',
+      '[profile base]',
+      'aws_access_key_id=BASE',
+      'aws_secret_access_key=s',
+    ),
+  'a web identity': () => {
+    writeFileSync(`${dir}/token`, 'token');
+    return { AWS_WEB_IDENTITY_TOKEN_FILE: `${dir}/token`, AWS_ROLE_ARN: ROLE };
+  },
+  'single sign-on': (url) => {
+    mkdirSync(`${dir}/.aws/sso/cache`, { recursive: true });
+    const token = { accessToken: 'token', expiresAt: FOUND.Expiration };
+    writeFileSync(`${dir}/.aws/sso/cache/${hash('sha1', 's')}.json`, JSON.stringify(token));
+    profile(
+      'sso_session=s',
+      'sso_account_id=1',
+      'sso_role_name=r',
+      '[sso-session s]',
+      `sso_start_url=${url}`,
+      'sso_region=us-east-1',
+    );
+    return { HOME: dir };
+  },
+  'a container': (url) => ({ AWS_CONTAINER_CREDENTIALS_FULL_URI: `${url}/container` }),
+  'the instance': (url) => ({ AWS_EC2_METADATA_SERVICE_ENDPOINT: url, AWS_EC2_METADATA_DISABLED: undefined }),
+};
+
+test.each(Object.keys(SOURCES))('takes its credentials from %s', async (source) => {
+  const url = `http://${await serve(credentialServices)}`;
+  for (const [name, value] of Object.entries({ AWS_ENDPOINT_URL: url, ...SOURCES[source](url) }))
+    vi.stubEnv(name, value);
+  const address = await serve(({ headers }, response) =>
+    response.writeHead(200, { etag: '"e"' }).end(headers.authorization),
+  );
+  const link = linkTo({ ...place(`http://${address}`), 'klamm.remote.region': 'us-east-1' });
+  expect(String(await link.get('a', undefined, signal))).toContain('Credential=FOUND/');
+  expect(createRequire(import.meta.url).cache).toHaveProperty([`${ROOT}dist/vendor/aws-s3.cjs`]);
 });
 
 test.each([
