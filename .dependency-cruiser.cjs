@@ -35,7 +35,7 @@ const downwardOnly = LAYERS.flatMap((row, depth) =>
 
 module.exports = {
   forbidden: [
-    ...downwardOnly.filter(({ name }) => !name.startsWith('network')),
+    ...downwardOnly,
     {
       name: 'every-file-has-a-layer',
       severity: 'error',

@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { closeSync, openSync, writevSync } from 'node:fs';
 import type { Socket } from 'node:net';
 import { writeInt64 } from '../../src/platform/bytes.ts';
-import { descriptorOf } from '../../src/platform/net/internals.ts';
+import { descriptorOf } from '../../src/platform/net/node-network.ts';
 import { Produce } from '../../src/protocol/messages/produce.ts';
 import { At, readHeader } from '../../src/record/header.ts';
 import { MAX_IN_FLIGHT, offsetPlaceIn } from '../load/pump.ts';

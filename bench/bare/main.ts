@@ -3,7 +3,7 @@
 // Its argument is a directory. It prints its port.
 import { type AddressInfo, createServer, type Socket } from 'node:net';
 import { Inbox } from '../../src/platform/net/inbox.ts';
-import { withOnread } from '../../src/platform/net/internals.ts';
+import { withOnread } from '../../src/platform/net/node-network.ts';
 import { Produce } from '../../src/protocol/messages/produce.ts';
 import { HOST } from '../../test/support/broker-process.ts';
 import { appender } from './append.ts';

@@ -1,8 +1,7 @@
 import { closeSync } from 'node:fs';
 import type { Socket } from 'node:net';
 import { readInt64 } from '../../src/platform/bytes.ts';
-import { descriptorOf } from '../../src/platform/net/internals.ts';
-import { setOption } from '../../src/platform/net/options.ts';
+import { descriptorOf, setOption } from '../../src/platform/net/node-network.ts';
 import { encodeRequest } from '../../src/protocol/header.ts';
 import { Fetch } from '../../src/protocol/messages/fetch.ts';
 import { offsetPlaceIn } from '../load/pump.ts';

@@ -1,19 +1,26 @@
+import type { BrokerConfig } from '../config/broker-config.ts';
 import type { Mechanism } from '../config/definitions/security.ts';
 import type { SaslConfig } from '../config/security-config.ts';
 import { KlammError } from '../platform/errors.ts';
-import { sleep, type Timer } from '../platform/time/clock.ts';
+import { type Clock, sleep, type Timer } from '../platform/time/clock.ts';
 import type { Api, ResponseOf } from '../protocol/api.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import { ApiVersions } from '../protocol/messages/api-versions.ts';
 import { SaslAuthenticate } from '../protocol/messages/sasl-authenticate.ts';
 import { SaslHandshake } from '../protocol/messages/sasl-handshake.ts';
+import type { Passwords } from '../security/sasl/passwords.ts';
 import { beginExchange, type Exchange } from '../security/sasl/server.ts';
-import type { BrokerContext } from '../server/context.ts';
+
+export interface AuthenticatorContext {
+  readonly config: BrokerConfig;
+  readonly machine: { readonly clock: Clock };
+  readonly security: { readonly passwords: Passwords };
+}
 
 export interface AuthenticatorEvents {
   /** The client has proved who it is, for the first time or again. */
   onSuccess(user: string): void;
-  /** Take no more requests, and close once the responses so far are sent. */
+  /** The connection should take no more requests, and close once the responses so far are sent. */
   onFailure(cause: KlammError): void;
   onTimeout(cause: KlammError): void;
 }
@@ -27,16 +34,16 @@ function failure(message: string): KlammError {
   return new KlammError('KLAMM_AUTHENTICATION_FAILED', message);
 }
 
-/** Where one connection stands with SASL: a handshake names the mechanism, and an exchange proves the user. */
+/** The state of SASL on one connection: a handshake names the mechanism, and an exchange proves the user. */
 export class Authenticator {
   readonly #config: SaslConfig;
-  readonly #broker: BrokerContext;
+  readonly #broker: AuthenticatorContext;
   readonly #events: AuthenticatorEvents;
   #attempt: { mechanism: Mechanism; exchange: Exchange; isBare: boolean } | undefined;
   #session: { user: string; mechanism: Mechanism; endMs: number } | undefined;
   #deadline: Timer | undefined;
 
-  constructor(config: SaslConfig, broker: BrokerContext, events: AuthenticatorEvents) {
+  constructor(config: SaslConfig, broker: AuthenticatorContext, events: AuthenticatorEvents) {
     this.#config = config;
     this.#broker = broker;
     this.#events = events;
@@ -52,12 +59,12 @@ export class Authenticator {
   admit(api: Api): void {
     const session = this.#session;
     if (this.#attempt) {
-      if (api !== SaslAuthenticate) throw failure(`${api.name} came in the middle of a login.`);
+      if (api !== SaslAuthenticate) throw failure(`${api.name} came in the middle of an authentication.`);
     } else if (!session) {
       if (api === SaslHandshake || api === ApiVersions) return;
-      throw failure(`${api.name} came before a login. Check the client's security.protocol.`);
+      throw failure(`${api.name} came before authentication. Check the client's security.protocol.`);
     } else if (api !== SaslHandshake && this.#broker.machine.clock.monotonicMs() > session.endMs) {
-      throw failure(`The login of ${session.user} was not repeated within connections.max.reauth.ms.`);
+      throw failure(`${session.user} did not re-authenticate within connections.max.reauth.ms.`);
     }
   }
 
@@ -67,7 +74,9 @@ export class Authenticator {
     const mechanisms = [...this.#config.mechanisms.keys()];
     const mechanism = mechanisms.find((each) => each === name);
     if (!mechanism) {
-      this.#events.onFailure(failure(`It asked for the mechanism ${name}, which is not in sasl.enabled.mechanisms.`));
+      this.#events.onFailure(
+        failure(`The client asked for the mechanism ${name}, which is not in sasl.enabled.mechanisms.`),
+      );
       return { errorCode: ErrorCode.UNSUPPORTED_SASL_MECHANISM, mechanisms };
     }
     const rejection = `SASL mechanism '${name}' requested by client is not supported for re-authentication of mechanism '${session?.mechanism}'`;
@@ -120,7 +129,7 @@ export class Authenticator {
     const { machine, config } = this.#broker;
     const { authenticationTimeoutMs } = config.security;
     this.#deadline = machine.clock.after(authenticationTimeoutMs, () => {
-      this.#events.onTimeout(failure(`It did not log in within ${authenticationTimeoutMs} ms.`));
+      this.#events.onTimeout(failure(`The client did not authenticate within ${authenticationTimeoutMs} ms.`));
     });
   }
 }

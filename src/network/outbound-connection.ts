@@ -334,7 +334,8 @@ export async function authenticate(
   if (errorCode === ErrorCode.UNSUPPORTED_SASL_MECHANISM) {
     throw failed(`The broker does not take ${mechanism}. Set sasl.mechanism to one of ${mechanisms.join(', ')}.`);
   }
-  if (errorCode !== ErrorCode.NONE) throw failed('The listener expects no login now. Check security.protocol.');
+  if (errorCode !== ErrorCode.NONE)
+    throw failed('The listener expects no authentication now. Check security.protocol.');
   let lifetimeMs = Infinity;
   await prove(login, async (message) => {
     const response = await connection.send(SaslAuthenticate, 1, { authBytes: Buffer.from(message) });

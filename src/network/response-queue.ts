@@ -1,16 +1,16 @@
 import type { Outbox } from '../platform/net/outbox.ts';
-import { type Message, type Piece, piecesOf } from '../platform/net/piece.ts';
+import { type Message, type Piece, piecesOf } from '../platform/net/outbox.ts';
 import type { Api } from '../protocol/api.ts';
 import { encode } from '../protocol/codec.ts';
 import { writeResponseHeader } from '../protocol/header.ts';
 import { Writer } from '../protocol/writer.ts';
-import type { Stamp } from '../server/limits/throttle.ts';
-import type { DelayedResponse } from './delayed-response.ts';
+import type { DelayedResponse } from './request-handler.ts';
+import type { Stamp } from './throttle.ts';
 
 const MAX_UNSENT_RESPONSES = 1024;
-/** Of responses that wait for an earlier one. */
+/** This limits the responses that wait behind an earlier one. */
 const MAX_EARLY_BYTES = 1024 * 1024;
-/** Answers are gathered for one write up to here. */
+/** Responses are gathered for one write until they are this large. */
 const MAX_GATHERED_BYTES = 64 * 1024;
 const MAX_SPARE_WRITERS = 4;
 const SIZE_BYTES = 4;
@@ -19,18 +19,18 @@ const NO_PIECES: readonly Piece[] = [];
 /** A connection has a writer only between a response and the next flush. */
 const spareWriters: Writer[] = [];
 
-/** A request's place in its connection's line. */
+/** A request that has been read, and whose response has not been sent. */
 export class InFlightRequest {
   readonly api: Api;
   readonly version: number;
   readonly correlationId: number;
-  /** By the monotonic clock. */
+  /** The time is by the monotonic clock. */
   readonly startedMs: number;
-  /** While the response is awaited from one. */
-  later: DelayedResponse<unknown> | undefined;
+  /** This is set while the handler still owes the response. */
+  delayed: DelayedResponse<unknown> | undefined;
   /** The response, if it came before its turn. */
   early: readonly Piece[] | undefined;
-  /** If a quota applies. */
+  /** This is set if a client quota applies. */
   stamp: Stamp | undefined;
   isAbandoned = false;
   next: InFlightRequest | undefined;
@@ -45,7 +45,7 @@ export class InFlightRequest {
 
 /** Sends a connection's responses in the order of its requests, whatever the order in which they are given. */
 export class ResponseQueue {
-  /** Of all responses so far. */
+  /** The size of all responses so far. */
   totalBytes = 0;
   readonly #outbox: Outbox;
   #first: InFlightRequest | undefined;
@@ -58,7 +58,7 @@ export class ResponseQueue {
     this.#outbox = outbox;
   }
 
-  /** The oldest request that is unanswered. */
+  /** The oldest request that has no response yet. */
   get first(): InFlightRequest | undefined {
     return this.#first;
   }
@@ -67,26 +67,26 @@ export class ResponseQueue {
     return this.#count >= MAX_UNSENT_RESPONSES || this.#earlyBytes >= MAX_EARLY_BYTES || this.#outbox.isBackedUp;
   }
 
-  enter(place: InFlightRequest): void {
-    if (this.#last) this.#last.next = place;
-    else this.#first = place;
-    this.#last = place;
+  enter(request: InFlightRequest): void {
+    if (this.#last) this.#last.next = request;
+    else this.#first = request;
+    this.#last = request;
     this.#count++;
   }
 
-  /** Nothing of the response is borrowed after this returns. With none, the place is given up. */
-  give(place: InFlightRequest, response: object | undefined): void {
-    if (place !== this.#first) {
-      this.#setAside(place, response);
+  /** Nothing of the response is borrowed after this returns. Without a response, the request just leaves the queue. */
+  give(request: InFlightRequest, response: object | undefined): void {
+    if (request !== this.#first) {
+      this.#setAside(request, response);
       return;
     }
     if (response) {
       this.#gathered ??= spareWriters.pop() ?? new Writer();
-      this.totalBytes += writeResponse(this.#gathered, place, response);
+      this.totalBytes += writeResponse(this.#gathered, request, response);
       // The next request could close a slice's file.
       if (this.#gathered.slices.length > 0 || this.#gathered.at >= MAX_GATHERED_BYTES) this.flush();
     }
-    for (let next = this.#leave(place); next?.early; next = this.#leave(next)) {
+    for (let next = this.#leave(request); next?.early; next = this.#leave(next)) {
       if (next.early.length === 0) continue;
       this.flush();
       this.#earlyBytes -= sizeOf(next.early);
@@ -102,42 +102,42 @@ export class ResponseQueue {
     spare(writer);
   }
 
-  /** Gives up this place and all behind it, and tells their handlers. */
+  /** Gives up this request and all behind it, and tells their handlers. */
   abandon(from: InFlightRequest): void {
     if (from.isAbandoned) return;
     let before: InFlightRequest | undefined;
     this.#count = 0;
-    for (let place = this.#first; place && place !== from; place = place.next) {
-      before = place;
+    for (let request = this.#first; request && request !== from; request = request.next) {
+      before = request;
       this.#count++;
     }
     if (before) before.next = undefined;
     else this.#first = undefined;
     this.#last = before;
-    for (let place: InFlightRequest | undefined = from; place; place = place.next) {
-      for (const piece of place.early ?? NO_PIECES) piece.release();
-      place.isAbandoned = true;
-      place.later?.onAbandoned?.();
+    for (let request: InFlightRequest | undefined = from; request; request = request.next) {
+      for (const piece of request.early ?? NO_PIECES) piece.release();
+      request.isAbandoned = true;
+      request.delayed?.onAbandoned?.();
     }
   }
 
-  #setAside(place: InFlightRequest, response: object | undefined): void {
-    place.early = NO_PIECES;
+  #setAside(request: InFlightRequest, response: object | undefined): void {
+    request.early = NO_PIECES;
     if (!response) return;
     const writer = spareWriters.pop() ?? new Writer();
-    const sizeBytes = writeResponse(writer, place, response);
+    const sizeBytes = writeResponse(writer, request, response);
     this.totalBytes += sizeBytes;
     this.#earlyBytes += sizeBytes;
-    place.early = piecesOf(messageIn(writer));
-    for (const piece of place.early) piece.keep();
+    request.early = piecesOf(messageIn(writer));
+    for (const piece of request.early) piece.keep();
     spare(writer);
   }
 
-  #leave(place: InFlightRequest): InFlightRequest | undefined {
+  #leave(request: InFlightRequest): InFlightRequest | undefined {
     this.#count--;
-    this.#first = place.next;
-    if (!place.next) this.#last = undefined;
-    return place.next;
+    this.#first = request.next;
+    if (!request.next) this.#last = undefined;
+    return request.next;
   }
 }
 

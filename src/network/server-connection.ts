@@ -1,7 +1,9 @@
 import type { SaslConfig } from '../config/security-config.ts';
 import { codeOf, KlammError, messageOf } from '../platform/errors.ts';
+import type { Machine } from '../platform/machine.ts';
 import { Channel } from '../platform/net/channel.ts';
 import type { Socket } from '../platform/net/network.ts';
+import type { Api, RequestOf } from '../protocol/api.ts';
 import { decode } from '../protocol/codec.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import { readRequestHeader } from '../protocol/header.ts';
@@ -9,72 +11,89 @@ import { ApiVersions } from '../protocol/messages/api-versions.ts';
 import { Fetch } from '../protocol/messages/fetch.ts';
 import { SaslAuthenticate } from '../protocol/messages/sasl-authenticate.ts';
 import { Reader } from '../protocol/reader.ts';
+import type { Authorizer } from '../security/authorizer.ts';
+import type { Quotas } from '../security/quotas.ts';
 import type { Rights } from '../security/rights.ts';
-import { type ApiHandler, type Call, NO_RESPONSE } from '../server/api-handler.ts';
-import type { BrokerContext } from '../server/context.ts';
-import type { FetchRequest } from '../server/fetch/fetch-read.ts';
-import { replicaOf } from '../server/fetch/follower-fetch.ts';
-import { maxRequestElements } from '../server/limits/elements.ts';
-import { Throttle } from '../server/limits/throttle.ts';
-import { type Meters, metersOf } from '../server/meters.ts';
-import { Authenticator } from './authenticator.ts';
-import { type BufferBudget, BufferWatch } from './buffer-budget.ts';
-import { DelayedResponse } from './delayed-response.ts';
+import type { Passwords } from '../security/sasl/passwords.ts';
+import { Authenticator, type AuthenticatorContext } from './authenticator.ts';
+import { type BufferBudget, BufferWatch } from './connection-quotas.ts';
 import { IdleWatch } from './idle-watch.ts';
+import { type Call, DelayedResponse, NO_RESPONSE, type RequestHandler } from './request-handler.ts';
 import { InFlightRequest, ResponseQueue } from './response-queue.ts';
+import { Throttle } from './throttle.ts';
 
-/** After this much output, or this long, a connection lets the others have a turn. */
+/** After this much output, or this long, a connection lets the other connections have a turn. */
 const MAX_BYTES_PER_TURN = 8 * 1024 * 1024;
 const MAX_TURN_MS = 20;
 
-/** What a client newer than the broker is told, in version 0, so that it can ask again. */
+/** A client that is newer than the broker gets this in version 0, so that it can ask again. */
 const USE_OLDER_VERSION = {
   errorCode: ErrorCode.UNSUPPORTED_VERSION,
   apiKeys: [{ apiKey: ApiVersions.key, minVersion: ApiVersions.minVersion, maxVersion: ApiVersions.maxVersion }],
 };
 
-export interface ConnectionOptions {
-  readonly broker: BrokerContext;
-  readonly listener: Call['listener'];
-  /** By API key. */
-  readonly handlers: ReadonlyMap<number, ApiHandler>;
-  /** Who the client's certificate says that it is. */
-  readonly user?: string | undefined;
-  /** If the client must log in. */
-  readonly sasl?: SaslConfig | undefined;
+/** What a connection reads of the broker. Its handlers get the whole broker. */
+export interface NetworkContext extends AuthenticatorContext {
+  readonly machine: Pick<Machine, 'clock' | 'logger'>;
+  readonly security: {
+    readonly authorizer: Authorizer | undefined;
+    readonly passwords: Passwords;
+    readonly quotas: Quotas;
+  };
+}
+
+/** What all the connections of a broker share. */
+export interface Server<Broker> {
+  readonly broker: Broker;
+  /** The handlers, by API key. */
+  readonly handlers: ReadonlyMap<number, RequestHandler<Broker>>;
   readonly budget: BufferBudget;
-  /** The client has logged in, or has sent a request where there is no login. */
+  /** This is asked only about a request that has more elements than is usual. */
+  readonly maxRequestElements: () => number;
+  /** A follower's fetch is exempt from client quotas. */
+  isFromFollower(fetch: RequestOf<typeof Fetch>): boolean;
+  /** `response` is undefined for a request that gets none. */
+  onResponse(request: InFlightRequest, response: object | undefined): void;
+}
+
+export interface ConnectionOptions {
+  readonly listener: Call['listener'];
+  /** The user that the client's certificate names. */
+  readonly user?: string | undefined;
+  /** This is set if the client must authenticate with SASL. */
+  readonly sasl?: SaslConfig | undefined;
+  /** The client has authenticated, or has sent a request to a listener without SASL. */
   onProven(): void;
-  onClose(connection: Connection): void;
+  onClose(): void;
 }
 
 /** Turns one client's frames into calls of handlers, in order. */
-export class Connection {
+export class ServerConnection<Broker extends NetworkContext> {
+  readonly #server: Server<Broker>;
   readonly #options: ConnectionOptions;
   readonly #channel: Channel;
   readonly #responses: ResponseQueue;
   readonly #idle: IdleWatch;
   readonly #buffers: BufferWatch;
-  /** Made once the broker has a quota. */
+  /** The throttle is made only once the broker has a client quota. */
   #throttle: Throttle | undefined;
-  readonly #meters: Meters;
   readonly #authenticator: Authenticator | undefined;
-  readonly #maxElements = (): number => maxRequestElements(this.#options.broker.controller.image);
   #user: string | undefined;
   #rights: Rights | undefined;
   #turnStartedMs = 0;
   /** The handler whose `endRun` is due. */
-  #run: ApiHandler | undefined;
-  /** The request that the next must wait for. */
+  #run: RequestHandler<Broker> | undefined;
+  /** The next request must wait for this request's response. */
   #holder: InFlightRequest | undefined;
   #isServing = false;
   #isScheduled = false;
   #isFinishing = false;
-  /** It takes no more requests, and closes once the earlier ones are answered. */
+  /** An ending connection takes no more requests, and closes once the earlier ones have their responses. */
   #isEnding = false;
 
-  constructor(socket: Socket, options: ConnectionOptions) {
-    const { config, machine } = options.broker;
+  constructor(socket: Socket, server: Server<Broker>, options: ConnectionOptions) {
+    const { config, machine } = server.broker;
+    this.#server = server;
     this.#options = options;
     this.#channel = new Channel(socket, config.requestMaxBytes, {
       onActivity: () => this.#serve(),
@@ -82,25 +101,18 @@ export class Connection {
     });
     this.#responses = new ResponseQueue(this.#channel.outbox);
     this.#idle = new IdleWatch(machine.clock, config.connectionsMaxIdleMs, () => this.close());
-    this.#buffers = new BufferWatch(
-      this.#channel,
-      options.budget,
-      machine.clock,
-      config.limits.partialRequestTimeoutMs,
-    );
-    this.#meters = metersOf(options.broker);
-    this.#meters.countConnection(options.listener.name, 1);
+    this.#buffers = new BufferWatch(this.#channel, server.budget, machine.clock, config.limits.partialRequestTimeoutMs);
     this.#become(options.user);
     this.#authenticator = options.sasl && this.#demandAuthentication(options.sasl);
   }
 
   #become(user: string | undefined): void {
     this.#user = user;
-    this.#rights = this.#options.broker.security.authorizer?.rightsOf(user, this.#channel.address);
+    this.#rights = this.#server.broker.security.authorizer?.rightsOf(user, this.#channel.address);
   }
 
   #demandAuthentication(sasl: SaslConfig): Authenticator {
-    const { broker } = this.#options;
+    const { broker } = this.#server;
     const { inbox } = this.#channel;
     inbox.limit(sasl.requestMaxBytes, 'sasl.server.max.receive.size');
     return new Authenticator(sasl, broker, {
@@ -126,9 +138,8 @@ export class Connection {
     this.#buffers.end();
     this.#throttle?.end();
     this.#authenticator?.end();
-    this.#meters.countConnection(this.#options.listener.name, -1);
     if (this.#responses.first) this.#responses.abandon(this.#responses.first);
-    this.#options.onClose(this);
+    this.#options.onClose();
   }
 
   get #canServe(): boolean {
@@ -139,10 +150,10 @@ export class Connection {
 
   #serve(): void {
     const turnEndBytes = this.#responses.totalBytes + MAX_BYTES_PER_TURN;
-    const { clock } = this.#options.broker.machine;
+    const { clock } = this.#server.broker.machine;
     this.#turnStartedMs = clock.monotonicMs();
     this.#isServing = true;
-    // The end of a run can bring the very answers that the next request waits for.
+    // The end of a run can bring the very responses that the next request waits for.
     while (this.#canServe && this.#responses.totalBytes < turnEndBytes) {
       this.#serveNext();
       if (!this.#canServe) this.#endRun();
@@ -162,26 +173,26 @@ export class Connection {
     if (this.#isEnding || (channel.hasEnded && !channel.inbox.hasFrame)) {
       const { first } = this.#responses;
       // A client that has left is not kept waiting for records, but one that only stopped sending gets its responses.
-      if (first ? channel.hasEnded && first.later?.onAbandoned : channel.outbox.isEmpty) channel.close();
+      if (first ? channel.hasEnded && first.delayed?.onAbandoned : channel.outbox.isEmpty) channel.close();
     } else if (this.#canServe) this.#schedule();
   }
 
-  /** Not at once, since this may be inside another connection's handler. */
+  /** Serves in a later turn, since the caller may be inside another connection's handler. */
   #schedule(): void {
     if (this.#isScheduled) return;
     this.#isScheduled = true;
-    void this.#options.broker.machine.clock.nextTurn().then(() => {
+    void this.#server.broker.machine.clock.nextTurn().then(() => {
       this.#isScheduled = false;
       this.#serve();
     });
   }
 
-  /** With no header there is no way to say that a login has failed, but to close the connection. */
+  /** A message without a header has no error code, so a failed authentication only closes the connection. */
   #serveBareMessage(authenticator: Authenticator): void {
     const { inbox, outbox } = this.#channel;
     const message = inbox.bytes.subarray(inbox.takeFrame(), inbox.at);
-    const place = new InFlightRequest(SaslAuthenticate, 0, 0, this.#turnStartedMs);
-    this.#responses.enter(place);
+    const inFlight = new InFlightRequest(SaslAuthenticate, 0, 0, this.#turnStartedMs);
+    this.#responses.enter(inFlight);
     const replying = authenticator.authenticate(message).then(({ authBytes }) => {
       if (!authBytes) return NO_RESPONSE;
       const bytes = Buffer.concat([Buffer.alloc(4), authBytes]);
@@ -189,13 +200,13 @@ export class Connection {
       outbox.send({ bytes, at: bytes.length, slices: [] });
       return NO_RESPONSE;
     });
-    this.#await(place, replying);
+    this.#await(inFlight, replying);
   }
 
   #serveNext(): void {
     const { inbox } = this.#channel;
-    const { broker, listener, handlers } = this.#options;
-    let place: InFlightRequest | undefined;
+    const { broker, handlers, maxRequestElements } = this.#server;
+    let inFlight: InFlightRequest | undefined;
     const authenticator = this.#authenticator;
     try {
       if (authenticator?.wantsBareMessage) {
@@ -212,33 +223,33 @@ export class Connection {
       if (this.#isEnding) return;
       if (!handler || version < handler.api.minVersion || version > handler.api.maxVersion) {
         if (key !== ApiVersions.key) throw unsupported(key, version, handler);
-        place = new InFlightRequest(ApiVersions, 0, reader.int32(), this.#turnStartedMs);
-        this.#responses.enter(place);
-        this.#responses.give(place, USE_OLDER_VERSION);
+        inFlight = new InFlightRequest(ApiVersions, 0, reader.int32(), this.#turnStartedMs);
+        this.#responses.enter(inFlight);
+        this.#responses.give(inFlight, USE_OLDER_VERSION);
         return;
       }
       const { api } = handler;
       authenticator?.admit(api);
       const { correlationId, clientId } = readRequestHeader(reader, api, version);
-      reader.maxElements = this.#maxElements;
+      reader.maxElements = maxRequestElements;
       const request = decode(api.request, version, reader);
-      place = new InFlightRequest(api, version, correlationId, this.#turnStartedMs);
-      this.#responses.enter(place);
+      inFlight = new InFlightRequest(api, version, correlationId, this.#turnStartedMs);
+      this.#responses.enter(inFlight);
       const { quotas } = broker.security;
-      if (quotas.source.quotas.size > 0 && !(key === Fetch.key && replicaOf(request as FetchRequest, broker))) {
+      if (quotas.source.quotas.size > 0 && !(key === Fetch.key && this.#server.isFromFollower(request as never))) {
         this.#throttle ??= new Throttle(quotas, broker.machine.clock, () => this.#schedule());
-        place.stamp = this.#throttle.enter(api, request, sizeBytes, this.#user, clientId ?? '');
+        inFlight.stamp = this.#throttle.enter(api, request, sizeBytes, this.#user, clientId ?? '');
       }
       this.#run = handler;
       this.#await(
-        place,
+        inFlight,
         handler.handle(
           request as never,
           {
             version,
             clientId,
             clientAddress: this.#channel.address,
-            listener,
+            listener: this.#options.listener,
             user: this.#user,
             rights: this.#rights,
             authenticator,
@@ -247,7 +258,7 @@ export class Connection {
         ),
       );
     } catch (error) {
-      this.#fail(place, error);
+      this.#fail(inFlight, error);
     }
   }
 
@@ -255,30 +266,30 @@ export class Connection {
     const run = this.#run;
     this.#run = undefined;
     try {
-      run?.endRun?.(this.#options.broker);
+      run?.endRun?.(this.#server.broker);
     } catch (error) {
       // Which of the run's responses will still come is unknown.
       this.#fail(this.#responses.first, error);
     }
   }
 
-  #await(place: InFlightRequest, result: unknown): void {
-    const later = result instanceof Promise ? laterOf(result) : result;
-    if (!(later instanceof DelayedResponse)) {
-      if (!place.isAbandoned) this.#response(place, later);
+  #await(inFlight: InFlightRequest, result: unknown): void {
+    const delayed = result instanceof Promise ? delayedResponseOf(result) : result;
+    if (!(delayed instanceof DelayedResponse)) {
+      if (!inFlight.isAbandoned) this.#respond(inFlight, delayed);
       return;
     }
     // The handler may have brought about the failure of an earlier request.
-    if (place.isAbandoned) later.onAbandoned?.();
-    place.later = later;
-    if (later.holdsConnection) this.#holder = place;
-    later.onResponse = (outcome) => {
-      if (!place.later || place.isAbandoned) return;
-      place.later = undefined;
-      if (this.#holder === place) this.#holder = undefined;
-      this.#response(place, outcome);
+    if (inFlight.isAbandoned) delayed.onAbandoned?.();
+    inFlight.delayed = delayed;
+    if (delayed.holdsConnection) this.#holder = inFlight;
+    delayed.onResponse = (outcome) => {
+      if (!inFlight.delayed || inFlight.isAbandoned) return;
+      inFlight.delayed = undefined;
+      if (this.#holder === inFlight) this.#holder = undefined;
+      this.#respond(inFlight, outcome);
       if (this.#isServing) return;
-      // Writes that are committed together are answered one after another, and should share a packet.
+      // Writes that are committed together get their responses one after another, which should share a packet.
       if (this.#responses.first) this.#finishSoon();
       else this.#finishTurn();
     };
@@ -293,36 +304,36 @@ export class Connection {
     });
   }
 
-  #response(place: InFlightRequest, outcome: unknown): void {
+  #respond(inFlight: InFlightRequest, outcome: unknown): void {
     try {
-      if (outcome instanceof Error) this.#fail(place, outcome, 'warn');
-      else if (outcome instanceof Rejection) this.#fail(place, outcome.cause);
+      if (outcome instanceof Error) this.#fail(inFlight, outcome, 'warn');
+      else if (outcome instanceof HandlerFailure) this.#fail(inFlight, outcome.cause);
       else {
         const response = outcome === NO_RESPONSE ? undefined : (outcome as object);
-        this.#responses.give(place, response && place.stamp ? place.stamp(response) : response);
-        this.#meters.countResponse(place, response, this.#options.broker);
+        this.#responses.give(inFlight, response && inFlight.stamp ? inFlight.stamp(response) : response);
+        this.#server.onResponse(inFlight, response);
       }
     } catch (error) {
-      this.#fail(place, error);
+      this.#fail(inFlight, error);
     }
   }
 
-  #fail(place: InFlightRequest | undefined, cause: unknown, level: 'warn' | 'error' = levelOf(cause)): void {
+  #fail(inFlight: InFlightRequest | undefined, cause: unknown, level: 'warn' | 'error' = levelOf(cause)): void {
     this.#isEnding = true;
     this.#report(cause, level);
-    if (place) this.#responses.abandon(place);
+    if (inFlight) this.#responses.abandon(inFlight);
   }
 
   #report(cause: unknown, level: 'warn' | 'error'): void {
     const { peer } = this.#channel;
     const stack = level === 'error' && cause instanceof Error ? cause.stack : undefined;
     const message = `Closing the connection from ${peer}. ${messageOf(cause)}`;
-    this.#options.broker.machine.logger[level](message, { peer, code: codeOf(cause), stack });
+    this.#server.broker.machine.logger[level](message, { peer, code: codeOf(cause), stack });
   }
 }
 
-/** A handler's failure, as opposed to the error that it gives on purpose. */
-class Rejection {
+/** Wraps what a handler's promise rejected with, as opposed to an error that the handler returns on purpose. */
+class HandlerFailure {
   readonly cause: unknown;
 
   constructor(cause: unknown) {
@@ -330,20 +341,20 @@ class Rejection {
   }
 }
 
-function laterOf(promise: Promise<unknown>): DelayedResponse<unknown> {
-  const later = new DelayedResponse<unknown>(true);
+function delayedResponseOf(promise: Promise<unknown>): DelayedResponse<unknown> {
+  const delayed = new DelayedResponse<unknown>(true);
   promise.then(
-    (outcome) => later.onResponse(outcome),
-    (cause) => later.onResponse(new Rejection(cause)),
+    (outcome) => delayed.onResponse(outcome),
+    (cause) => delayed.onResponse(new HandlerFailure(cause)),
   );
-  return later;
+  return delayed;
 }
 
 function levelOf(thrown: unknown): 'warn' | 'error' {
   return thrown instanceof KlammError ? 'warn' : 'error';
 }
 
-function unsupported(key: number, version: number, handler: ApiHandler | undefined): KlammError {
+function unsupported(key: number, version: number, handler: { api: Api } | undefined): KlammError {
   const message = handler
     ? `${handler.api.name} is served in versions ${handler.api.minVersion} to ${handler.api.maxVersion}, not ${version}.`
     : `Requests with the API key ${key} are not served.`;

@@ -1,5 +1,5 @@
+import type { Call } from '../network/request-handler.ts';
 import { CLUSTER_NAME, Operation, type OperationName } from '../security/acl.ts';
-import type { Call } from './api-handler.ts';
 
 function bitsOf(...names: OperationName[]): number {
   return names.reduce((bits, name) => bits | (1 << Operation[name]), 0);

@@ -1,5 +1,5 @@
 // With a rejection, a client is told who leads now and where that is, which saves it asking for metadata.
-import type { Call } from './api-handler.ts';
+import type { Call } from '../network/request-handler.ts';
 import type { BrokerContext } from './context.ts';
 
 export function endpointsOf(leaderIds: Iterable<number>, { listener }: Call, { config, replicas }: BrokerContext) {

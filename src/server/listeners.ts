@@ -1,20 +1,22 @@
 import type { Listener } from '../config/broker-config.ts';
 import { addressText } from '../config/hosts.ts';
 import type { TlsConfig } from '../config/security-config.ts';
-import { BufferBudget } from '../network/buffer-budget.ts';
-import { ConnectionQuotas, type ConnectionSlot } from '../network/connection-quotas.ts';
-import { Connection } from '../network/server-connection.ts';
+import type { MetadataImage } from '../metadata/image.ts';
+import { BufferBudget, ConnectionQuotas, type ConnectionSlot } from '../network/connection-quotas.ts';
+import type { Call } from '../network/request-handler.ts';
+import { type Server, ServerConnection } from '../network/server-connection.ts';
 import { codeOf, KlammError, messageOf } from '../platform/errors.ts';
-import type { Socket } from '../platform/net/network.ts';
-import { addressOf, type Binding } from '../platform/net/network.ts';
+import { addressOf, type Binding, type Socket } from '../platform/net/network.ts';
+import { MAX_ELEMENTS_PER_MESSAGE, USUAL_ELEMENTS_PER_MESSAGE } from '../protocol/reader.ts';
 import { tlsEntrance } from '../security/tls/entrance.ts';
-import type { Call } from './api-handler.ts';
 import { API_TABLE } from './api-table.ts';
 import type { BrokerContext } from './context.ts';
+import { replicaOf } from './fetch/follower-fetch.ts';
+import { metersOf } from './meters.ts';
 import { accessWarnings, createFirstUser, listenerWarnings } from './security.ts';
 
 export interface Listening {
-  /** As they are bound, which need not be as they are advertised. */
+  /** The addresses that are bound, which need not be those that are advertised. */
   readonly addresses: readonly Call['listener'][];
   /** Frees the ports and closes every connection. Waiting requests are abandoned before it resolves. */
   close(): Promise<void>;
@@ -66,8 +68,16 @@ export async function listen(broker: BrokerContext, handlers = API_TABLE): Promi
   );
   await createFirstUser(broker);
   const connectionQuotas = new ConnectionQuotas(broker);
-  const budget = new BufferBudget(broker.config.limits.maxBufferedBytes);
-  const connections = new Set<Connection>();
+  const meters = metersOf(broker);
+  const server: Server<BrokerContext> = {
+    broker,
+    handlers,
+    budget: new BufferBudget(broker.config.limits.maxBufferedBytes),
+    maxRequestElements: () => maxRequestElements(broker.controller.image),
+    isFromFollower: (fetch) => replicaOf(fetch, broker) !== undefined,
+    onResponse: (request, response) => meters.countResponse(request, response, broker),
+  };
+  const connections = new Set<ServerConnection<BrokerContext>>();
   const bindings: Binding[] = [];
   const addresses: Call['listener'][] = [];
   let quietUntilMs = -Infinity;
@@ -88,11 +98,12 @@ export async function listen(broker: BrokerContext, handlers = API_TABLE): Promi
       const onProven = (): void => connectionQuotas.prove(slot);
       const onClose = (): void => {
         connectionQuotas.leave(slot);
+        meters.countConnection(listener.name, -1);
         connections.delete(connection);
         if (connections.size === 0) onAllClosed();
       };
-      const options = { broker, listener: advertised, handlers, user, sasl, budget, onProven, onClose };
-      const connection = new Connection(socket, options);
+      const connection = new ServerConnection(socket, server, { listener: advertised, user, sasl, onProven, onClose });
+      meters.countConnection(listener.name, 1);
       connections.add(connection);
       slot.close = () => connection.close();
     };
@@ -102,7 +113,7 @@ export async function listen(broker: BrokerContext, handlers = API_TABLE): Promi
         socket.destroy();
         return warnOfRejection(slot);
       }
-      // With two addresses, a client can come in on the first before `bind` has resolved.
+      // With two addresses, a client can come in on the first before `listen` has resolved.
       advertised.port ||= listener.advertisedPort || (socket.localPort ?? 0);
       if (!secure) return admit(slot, socket);
       const secured = await secure(socket);
@@ -139,4 +150,14 @@ export async function listen(broker: BrokerContext, handlers = API_TABLE): Promi
   for (const warning of broker.config.listeners.flatMap((each) => listenerWarnings(each, broker))) logger.warn(warning);
   for (const warning of accessWarnings(broker)) logger.warn(warning);
   return { addresses, close };
+}
+
+/** A request may name each partition with its topic, and with two replicas or configs. */
+const ELEMENTS_PER_PARTITION = 4;
+
+/** Each element of a request can cost a kilobyte in the response, and only a broker with many partitions needs many. */
+function maxRequestElements({ topics }: MetadataImage): number {
+  let count = USUAL_ELEMENTS_PER_MESSAGE;
+  for (const { partitions } of topics.values()) count += ELEMENTS_PER_PARTITION * partitions.length;
+  return Math.min(count, MAX_ELEMENTS_PER_MESSAGE);
 }

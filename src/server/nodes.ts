@@ -1,4 +1,4 @@
-import type { Call } from './api-handler.ts';
+import type { Call } from '../network/request-handler.ts';
 import type { BrokerContext } from './context.ts';
 
 export interface Node {

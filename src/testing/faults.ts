@@ -1,5 +1,5 @@
 import { badArgument } from '../library/arguments.ts';
-import { DelayedResponse } from '../network/delayed-response.ts';
+import { DelayedResponse } from '../network/request-handler.ts';
 import { KlammError } from '../platform/errors.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import { Fetch } from '../protocol/messages/fetch.ts';

@@ -1,7 +1,8 @@
 // What becomes of one request that a fault has hit, once its delay is over.
 
-import { DelayedResponse } from '../network/delayed-response.ts';
-import type { ApiHandler, Call } from '../server/api-handler.ts';
+import type { Call } from '../network/request-handler.ts';
+import { DelayedResponse } from '../network/request-handler.ts';
+import type { ApiHandler } from '../server/api-handler.ts';
 import type { BrokerContext } from '../server/context.ts';
 import type { FaultRule } from './fault-rule.ts';
 import { type Fields, nameOf, rejectionFor } from './rejections.ts';

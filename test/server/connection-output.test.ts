@@ -1,7 +1,7 @@
 import { existsSync, rmSync, truncateSync, writeFileSync } from 'node:fs';
 import { constants } from 'node:os';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
-import { DelayedResponse } from '../../src/network/delayed-response.ts';
+import { DelayedResponse } from '../../src/network/request-handler.ts';
 import { CachedFile, FileCache } from '../../src/platform/disk/file-cache.ts';
 import { nodeDisk } from '../../src/platform/disk/node-disk.ts';
 import { NotReady } from '../../src/platform/disk/not-ready.ts';

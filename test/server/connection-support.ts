@@ -3,8 +3,8 @@
 import { once } from 'node:events';
 import { connect, type Socket } from 'node:net';
 import { onTestFinished, vi } from 'vitest';
-import { BufferBudget } from '../../src/network/buffer-budget.ts';
-import { Connection } from '../../src/network/server-connection.ts';
+import { BufferBudget } from '../../src/network/connection-quotas.ts';
+import { ServerConnection } from '../../src/network/server-connection.ts';
 import { linux } from '../../src/platform/linux.ts';
 import { bind } from '../../src/platform/net/node-network.ts';
 import { type Clock, systemClock } from '../../src/platform/time/clock.ts';
@@ -97,11 +97,24 @@ export async function rig(path: (typeof PATHS)[number], handle: ProbeHandle, opt
     [OtherProbe.key, { api: OtherProbe, handle: other }],
   ]);
   const listener = { name: 'TEST', host: '127.0.0.1', port: 0 };
-  const connections = new Set<Connection>();
-  const onClose = (connection: Connection) => void connections.delete(connection);
+  const connections = new Set<ServerConnection<BrokerContext>>();
+  const server = {
+    broker,
+    handlers,
+    budget,
+    maxRequestElements: () => 0,
+    isFromFollower: () => false,
+    onResponse() {},
+  };
   const binding = await bind(listener, {
-    onAccept: (socket) =>
-      connections.add(new Connection(socket, { broker, listener, handlers, budget, onProven() {}, onClose })),
+    onAccept: (socket) => {
+      const connection = new ServerConnection(socket, server, {
+        listener,
+        onProven() {},
+        onClose: () => connections.delete(connection),
+      });
+      connections.add(connection);
+    },
     onError: (error) => logger.error(error.message),
   });
   const sockets: Socket[] = [];

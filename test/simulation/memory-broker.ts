@@ -1,5 +1,5 @@
-import { DelayedResponse } from '../../src/network/delayed-response.ts';
 import type { OutboundConnection } from '../../src/network/outbound-connection.ts';
+import { DelayedResponse } from '../../src/network/request-handler.ts';
 import { type OpenNode, openNode } from '../../src/node/open-node.ts';
 import { decode, encode } from '../../src/protocol/codec.ts';
 import { Fetch } from '../../src/protocol/messages/fetch.ts';

@@ -5,7 +5,7 @@ const MIN_BUFFER_BYTES = 4096;
 const MAX_POOLED_BUFFER_BYTES = 2 * 1024 * 1024;
 const MAX_POOLED_BYTES = 16 * 1024 * 1024;
 
-/** By the logarithm of their size. */
+/** The free buffers, by the logarithm of their size. */
 const free: Buffer[][] = [];
 let pooledBytes = 0;
 
@@ -13,7 +13,7 @@ function sizeClassOf(sizeBytes: number): number {
   return 32 - Math.clz32(Math.max(sizeBytes, MIN_BUFFER_BYTES) - 1);
 }
 
-/** A buffer of at least this size, with old bytes in it. */
+/** Returns a buffer of at least this size, with old bytes in it. */
 export function takeBuffer(sizeBytes: number): Buffer {
   const sizeClass = sizeClassOf(sizeBytes);
   const buffer = free[sizeClass]?.pop();

@@ -1,15 +1,15 @@
 import { Inbox } from './inbox.ts';
-import { descriptorOf, withOnread } from './internals.ts';
 import { addressOf, type Socket } from './network.ts';
+import { descriptorOf, withOnread } from './node-network.ts';
 import { Outbox } from './outbox.ts';
 
 /** Reading goes on this far behind a frame that waits, so that a peer's leaving is noticed. */
 const MAX_BACKLOG_BYTES = 64 * 1024;
 
 export interface ChannelEvents {
-  /** Bytes have come or gone, or the peer has finished sending. End with `settle`. */
+  /** Bytes have come or gone, or the peer has finished sending. The listener must end by calling `settle`. */
   onActivity(): void;
-  /** Called once, never from inside another call. It has a cause only if the fault was on this side. */
+  /** This is called once, and never from inside another call. It has a cause only if the fault was on this side. */
   onClose(cause: unknown): void;
 }
 
@@ -18,7 +18,7 @@ export class Channel {
   readonly inbox: Inbox;
   readonly outbox: Outbox;
   readonly address: string;
-  /** With its port. */
+  /** The peer's address and port. */
   readonly peer: string;
   /** The peer will send no more. */
   hasEnded = false;
@@ -64,7 +64,7 @@ export class Channel {
     const { inbox } = this;
     inbox.keep();
     const isFull = inbox.heldBytes >= MAX_BACKLOG_BYTES && inbox.hasFrame;
-    // Pausing is repeated, since a `resume` of the same tick starts the reading again afterwards.
+    // The pause is repeated each time, since a `resume` of the same tick starts the reading again afterwards.
     if (isFull) this.#socket.pause();
     else if (this.#isPaused && !this.isClosed) this.#socket.resume();
     this.#isPaused = isFull;

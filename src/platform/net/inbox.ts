@@ -1,20 +1,23 @@
 // A frame is a size (4) and that many bytes. Small frames are read into one scratch buffer that all connections
-// share, and handled there. A large one is read straight into a pooled buffer. An idle connection holds neither.
+// share, and handled there. A large frame is read straight into a pooled buffer. An idle connection holds neither.
 import { KlammError } from '../errors.ts';
 import { returnBuffer, takeBuffer } from './buffer-pool.ts';
 import type { ReadInto } from './network.ts';
 
 const SIZE_BYTES = 4;
-/** The start of a frame up to this size is put back in front of the next read, to save a short read for its end. */
+/** The start of a frame up to this size is put back in front of the next read, which saves a short read for its end. */
 const HEADROOM_BYTES = 32 * 1024;
 const READ_BYTES = 256 * 1024;
 /** Reading a little past a large frame shows the next one's size, and leaves little to move. */
 const LOOKAHEAD_BYTES = 1024;
-/** A size is only a claim. Beyond this, or once many inboxes hold room, room is made as the bytes come. */
+/**
+ * A request's size is only a claim. Beyond this size, or once many inboxes hold buffers, a buffer grows only as the
+ * bytes come.
+ */
 const MAX_TRUSTED_BYTES = 2 * 1024 * 1024;
 const MAX_TRUSTING_ROOM_BYTES = 32 * 1024 * 1024;
 const GROWTH = 2;
-/** Then a frame gets all its room at once: pages cost nothing until written, but outgrown buffers do. */
+/** Past this size a frame gets all its room at once: pages cost nothing until written, but outgrown buffers do. */
 const MAX_GROWN_BYTES = 8 * 1024 * 1024;
 /** An inbox of responses gives up its buffer after this many frames in a row that did not need it. */
 const MAX_SMALL_FRAMES = 64;
@@ -33,7 +36,7 @@ const scratchTarget = scratch.subarray(HEADROOM_BYTES);
 export class Inbox {
   bytes: Buffer = NOTHING;
   at = 0;
-  /** Of those taken so far. */
+  /** The number of frames taken so far. */
   frameCount = 0;
   #end = 0;
   /** Whether `bytes` is from the pool. If not, it is borrowed until `keep`. */
@@ -49,7 +52,7 @@ export class Inbox {
     this.#holdsResponses = holds === 'responses';
   }
 
-  /** From the next frame on. `name` is the config that a rejection blames. */
+  /** Sets the limit from the next frame on. `name` is the config that the error names. */
   limit(maxFrameBytes: number, name: string): void {
     this.#maxFrameBytes = maxFrameBytes;
     this.#limitName = name;
@@ -90,8 +93,8 @@ export class Inbox {
   }
 
   /**
-   * Where the next read goes. Node asks just after a read and cannot be told otherwise later, so the inbox's own
-   * buffer is offered only while it holds no whole frame: nothing can free it before that read.
+   * Returns the target of the next read. Node asks just after a read and cannot be told otherwise later, so the inbox's
+   * own buffer is offered only while it holds no whole frame: nothing can free it before that read.
    */
   nextTarget(): Buffer {
     if (this.#holdsResponses && this.#ownsBytes && this.#end === 0) return this.bytes;
@@ -148,7 +151,7 @@ export class Inbox {
     return `${cause}. Check that the address is a Kafka listener, and that security.protocol is the listener's.`;
   }
 
-  /** For the first frame with its size. One that will be rejected needs no more than that size. */
+  /** Returns what the first frame needs, with its size field. A frame that will be rejected needs only that field. */
   #neededBytes(): number {
     if (this.heldBytes < SIZE_BYTES) return SIZE_BYTES;
     const sizeBytes = this.bytes.readInt32BE(this.at);

@@ -1,13 +1,21 @@
-import { type AddressInfo, connect, createServer, type Server, type Socket } from 'node:net';
+import {
+  type AddressInfo,
+  connect,
+  createServer,
+  Socket as NodeSocket,
+  type Server,
+  type SocketConstructorOpts,
+} from 'node:net';
 import { hostname } from 'node:os';
 import { codeOf } from '../errors.ts';
-import { descriptorOf } from './internals.ts';
-import type { Address, Binding, ListenEvents, Network } from './network.ts';
-import { setOption } from './options.ts';
+import { isPortable, loadLibrary } from '../ffi.ts';
+import { lazy } from '../lazy.ts';
+import { linux } from '../linux.ts';
+import type { Address, Binding, ListenEvents, Network, ReadInto, Socket } from './network.ts';
 import { connectSecurely } from './tls.ts';
 
 /** A real socket, which Node's TLS and HTTP servers need. */
-export type Accepted = Socket;
+export type Accepted = NodeSocket;
 type BindEvents = ListenEvents<Accepted>;
 
 const BACKLOG = 1024;
@@ -66,3 +74,55 @@ export const nodeNetwork: Network = {
     return connect({ host, port, noDelay: true, onread: readInto }, onConnect);
   },
 };
+
+const SOL_SOCKET = 1;
+const SOL_TCP = 6;
+
+/** Node has no call for these socket options. */
+const OPTIONS = {
+  /** Buffer sizes in bytes. Accepted sockets take them from their server. */
+  send: [SOL_SOCKET, 7],
+  receive: [SOL_SOCKET, 8],
+  /** While this is 1, the kernel sends only full packets. */
+  cork: [SOL_TCP, 3],
+} as const;
+
+const setsockopt = lazy(() => {
+  return linux() && loadLibrary('libc.so.6', 'libc.so')?.func('int setsockopt(int, int, int, void *, uint32_t)');
+});
+const argument = new Int32Array(1);
+
+/** Returns false where the option cannot be set, which is everywhere but on Linux with koffi. */
+export function setOption(descriptor: number, option: keyof typeof OPTIONS, value: number): boolean {
+  if (descriptor < 0) return false;
+  const [level, name] = OPTIONS[option];
+  argument[0] = value;
+  return setsockopt()?.(descriptor, level, name, argument, argument.byteLength) === 0;
+}
+
+/** This is all that Klamm takes from the private side of Node's sockets. Each use has a portable way round. */
+interface WithHandle {
+  _handle?: { fd?: unknown; useUserBuffer?: unknown } | null;
+}
+
+/** Returns -1 where Node does not tell the descriptor, as on Windows, and for TLS, which nothing may bypass. */
+export function descriptorOf(owner: Socket | Server): number {
+  if ('encrypted' in owner) return -1;
+  const descriptor = (owner as WithHandle)._handle?.fd;
+  return typeof descriptor === 'number' && descriptor >= 0 && !isPortable() ? descriptor : -1;
+}
+
+/**
+ * Node offers `onread` only to a socket that is being made, so an accepted socket, which must not have begun to
+ * read, hands its handle to a new socket. Where that cannot be done the socket is returned as it is, and gives `data`
+ * events.
+ */
+export function withOnread(accepted: Socket, onread: ReadInto): Socket {
+  const handle = (accepted as WithHandle)._handle;
+  if (isPortable() || 'encrypted' in accepted || typeof handle?.useUserBuffer !== 'function') return accepted;
+  const socket = new NodeSocket({ handle, onread, allowHalfOpen: true, pauseOnCreate: true } as SocketConstructorOpts);
+  if ((socket as WithHandle)._handle !== handle) return accepted;
+  (accepted as WithHandle)._handle = null;
+  accepted.destroy();
+  return socket;
+}

@@ -1,11 +1,117 @@
 import { constants } from 'node:os';
+import { copyShared } from '../bytes.ts';
 import type { File } from '../disk/disk.ts';
+import type { CachedFile } from '../disk/file-cache.ts';
+import type { FileSlice, MemorySlice } from '../disk/file-slice.ts';
+import { descriptorLimit } from '../disk/node-disk.ts';
 import { NotReady } from '../disk/not-ready.ts';
+import { KlammError } from '../errors.ts';
+import { lazy } from '../lazy.ts';
 import { type Linux, linux } from '../linux.ts';
 import { returnBuffer, takeBuffer } from './buffer-pool.ts';
 import type { Socket } from './network.ts';
-import { setOption } from './options.ts';
-import { type Message, type Piece, piecesOf } from './piece.ts';
+import { setOption } from './node-network.ts';
+
+/** A message is `bytes[0..at)`, with each slice inserted before the byte at the slice's `at`. */
+export interface Message {
+  readonly bytes: Buffer;
+  readonly at: number;
+  readonly slices: readonly { readonly at: number; readonly slice: FileSlice | MemorySlice }[];
+}
+
+/** Up to this size, copying a slice costs less than its own system call and packet. */
+const MAX_COPIED_SLICE_BYTES = 8 * 1024;
+
+/**
+ * Pinned files cannot be evicted, so slow readers get only a share of the descriptors. Beyond it, slices are copied.
+ */
+const maxPinnedFiles = lazy(() => Math.min(2048, descriptorLimit() / 8));
+/** The pinned files, each with the number of pieces that hold it. */
+const pinned = new Map<CachedFile, number>();
+
+function tryPin(file: CachedFile): boolean {
+  const count = pinned.get(file) ?? 0;
+  if (count === 0 && pinned.size >= maxPinnedFiles()) return false;
+  if (count === 0) file.pin();
+  pinned.set(file, count + 1);
+  return true;
+}
+
+function unpin(file: CachedFile): void {
+  const count = (pinned.get(file) ?? 0) - 1;
+  if (count > 0) pinned.set(file, count);
+  else if (pinned.delete(file)) file.unpin();
+}
+
+/** A stretch of output, in memory or in a file. It is borrowed until `keep`, and must then be released. */
+export class Piece {
+  source: Buffer | CachedFile;
+  position: number;
+  sizeBytes: number;
+  /** `sendfile` has failed for this piece. */
+  mustBeRead = false;
+  #isKept = false;
+
+  constructor(source: Buffer | CachedFile, position: number, sizeBytes: number) {
+    this.source = source;
+    this.position = position;
+    this.sizeBytes = sizeBytes;
+  }
+
+  /** Returns the open file, if the piece is large enough for `sendfile`. */
+  largeFile(): File | undefined {
+    if (this.source instanceof Uint8Array || this.sizeBytes <= MAX_COPIED_SLICE_BYTES || this.mustBeRead)
+      return undefined;
+    const file = this.source.open();
+    return file.descriptor >= 0 ? file : undefined;
+  }
+
+  /** Throws NotReady if the next bytes have left the page cache while the piece waited for a slow reader. */
+  expectWarm(sizeBytes: number): void {
+    if (this.#isKept && !(this.source instanceof Uint8Array)) this.source.expectWarm(this.position, sizeBytes);
+  }
+
+  copyTo(target: Buffer, at: number, sizeBytes: number): void {
+    const { source, position } = this;
+    if (source instanceof Uint8Array) {
+      if (sizeBytes <= MAX_COPIED_SLICE_BYTES) source.copy(target, at, position, position + sizeBytes);
+      else copyShared(source.subarray(position, position + sizeBytes), target, at);
+    } else if (source.open().read(target.subarray(at, at + sizeBytes), position) < sizeBytes) {
+      throw new KlammError('KLAMM_TRUNCATED', `${source.path} was cut short while it was being sent. Fetch again.`);
+    }
+  }
+
+  /** Makes the piece outlast the writer's buffer, and the file's deletion or eviction. */
+  keep(): void {
+    if (this.#isKept) return;
+    if (this.source instanceof Uint8Array || this.sizeBytes <= MAX_COPIED_SLICE_BYTES || !tryPin(this.source)) {
+      const copy = Buffer.allocUnsafe(this.sizeBytes);
+      this.copyTo(copy, 0, copy.length);
+      this.source = copy;
+      this.position = 0;
+    }
+    this.#isKept = true;
+  }
+
+  release(): void {
+    if (this.#isKept && !(this.source instanceof Uint8Array)) unpin(this.source);
+    this.#isKept = false;
+  }
+}
+
+export function piecesOf({ bytes, at: end, slices }: Message): Piece[] {
+  const pieces: Piece[] = [];
+  let start = 0;
+  for (const { at, slice } of slices) {
+    if (slice.sizeBytes === 0) continue;
+    if (at > start) pieces.push(new Piece(bytes, start, at - start));
+    if ('file' in slice) pieces.push(new Piece(slice.file, slice.position, slice.sizeBytes));
+    else pieces.push(new Piece(slice.bytes, 0, slice.sizeBytes));
+    start = at;
+  }
+  if (end > start) pieces.push(new Piece(bytes, start, end - start));
+  return pieces;
+}
 
 /** A full socket gives no event of its own, so this much goes through Node, whose callback says that there is room. */
 const WAKING_WRITE_BYTES = 64 * 1024;
@@ -14,22 +120,22 @@ const PORTABLE_WRITE_BYTES = 512 * 1024;
 const MAX_GENEROUS_WRITING_BYTES = 16 * 1024 * 1024;
 const FRUGAL_WRITE_BYTES = 16 * 1024;
 const MAX_SENDFILE_BYTES = 4 * 1024 * 1024;
-/** Beyond this one packet more does not matter, and corking measured slower. */
+/** For larger slices one more packet does not matter, and corking measured slower. */
 const MAX_CORKED_BYTES = 128 * 1024;
-/** What a piece costs beyond its bytes. */
+/** A piece costs this much memory beyond its bytes. */
 const PIECE_BYTES = 128;
 const GATHER_BYTES = 256 * 1024;
 
-/** Where small pieces are joined for one system call. */
+/** Small pieces are joined here, for one system call. */
 const gathered = Buffer.allocUnsafeSlow(GATHER_BYTES);
 
-/** Of all outboxes' writes that Node has not finished. */
+/** The size of all outboxes' writes that Node has not finished. */
 let writingBytes = 0;
 
 export interface OutboxEvents {
   /** The peer has taken bytes for which it had had no room. */
   onProgress(): void;
-  /** With a cause, unless it is only that the peer has gone. */
+  /** Sending has failed. There is no cause if the peer has merely gone. */
   onBroken(cause?: unknown): void;
 }
 
@@ -37,7 +143,7 @@ export interface OutboxEvents {
 export class Outbox {
   /** The memory of the pieces in the queue, which is freed when the last of them has gone. */
   heldBytes = 0;
-  /** Of the writes that have had to wait for the peer, and have ended. */
+  /** The number of finished writes that had to wait for the peer. */
   writeCount = 0;
   readonly #socket: Socket;
   readonly #descriptor: number;
@@ -45,7 +151,7 @@ export class Outbox {
   readonly #events: OutboxEvents;
   #queue: Piece[] = [];
   #first = 0;
-  /** For Node's write or for the disk. Nothing may overtake either. */
+  /** The outbox waits for Node's write or for the disk, and no later piece may overtake that. */
   #isWaiting = false;
   #isCorked = false;
 
@@ -68,7 +174,7 @@ export class Outbox {
 
   /** The message is borrowed only until this returns. */
   send(message: Message): void {
-    // A closed socket's descriptor may be another's by now.
+    // A closed socket's descriptor may belong to another socket by now.
     if (this.#kernel && message.slices.length === 0 && this.isEmpty && !this.#socket.destroyed) {
       const sentBytes = this.#kernel.send(this.#descriptor, message.bytes, message.at, false);
       if (sentBytes === message.at) return;
@@ -206,17 +312,18 @@ export class Outbox {
   }
 }
 
-/** After `sendfile` has failed. False if the peer has gone, and it throws if the disk has failed. */
+/** Judges a failed `sendfile`. It returns false if the peer has gone, and throws if the disk has failed. */
 function shouldReadInstead(file: File, errno: number): boolean {
   const { EIO, EPIPE, ECONNRESET } = constants.errno;
-  // Some file systems and sandboxes lack the call. Any other cause may be either side's, and a read and a write tell.
+  // Some file systems and sandboxes lack the call. Other errors may be the file's or the socket's, and a separate read
+  // and write show which.
   if (errno !== EIO) return errno !== EPIPE && errno !== ECONNRESET;
   const error = Object.assign(new Error('EIO: i/o error, sendfile'), { code: 'EIO' });
   file.noteFailedRead?.(error);
   throw error;
 }
 
-/** Gathering it would only be one more copy. */
+/** A large piece is sent from where it lies, since gathering it would only add a copy. */
 function isLargeMemory(piece: Piece): piece is Piece & { source: Buffer } {
   return piece.sizeBytes >= GATHER_BYTES && piece.source instanceof Uint8Array;
 }

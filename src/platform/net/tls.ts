@@ -48,7 +48,7 @@ export function connectSecurely({ host, port }: Address, tls: DialTls): Socket {
 
 export interface Secured {
   readonly socket: Socket;
-  /** In DER. It has been checked against the trusted ones. */
+  /** The certificate is in DER, and has been verified against the trust store. */
   readonly peerCertificate: Buffer | undefined;
 }
 
@@ -81,7 +81,7 @@ export function secureAcceptor(options: TlsOptions, clientAuth: 'required' | 're
       clientAuth === 'none' ? undefined : (socket.getPeerCertificate()?.raw as Buffer | undefined);
     if (handshake && (peerCertificate ? socket.authorized : clientAuth !== 'required')) {
       socket.disableRenegotiation();
-      // Until its owner listens.
+      // An error before the socket's owner listens must not end the process.
       socket.on('error', () => {});
       handshake.resolve({ socket, peerCertificate });
     } else {

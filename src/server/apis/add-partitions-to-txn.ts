@@ -4,10 +4,11 @@
 import { expectOwner } from '../../coordinator/transaction/rules.ts';
 import { BUMPING } from '../../coordinator/transaction/transaction.ts';
 import { isInternalTopic } from '../../metadata/topic-names.ts';
+import type { Call } from '../../network/request-handler.ts';
 import type { RequestOf } from '../../protocol/api.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
 import { AddPartitionsToTxn } from '../../protocol/messages/add-partitions-to-txn.ts';
-import { type Call, serve } from '../api-handler.ts';
+import { serve } from '../api-handler.ts';
 import type { BrokerContext } from '../context.ts';
 import { rejectionCode } from '../transaction-errors.ts';
 

@@ -1,10 +1,11 @@
-import { DelayedResponse } from '../../network/delayed-response.ts';
+import type { Call } from '../../network/request-handler.ts';
+import { DelayedResponse } from '../../network/request-handler.ts';
 import type { Timer } from '../../platform/time/clock.ts';
 import { ApiError } from '../../protocol/error-codes.ts';
 import { ReplicaFetch } from '../../protocol/replica-fetch.ts';
 import type { Partition, Waiter } from '../../replication/partition.ts';
 import { screenFetch } from '../access/fetch-screen.ts';
-import { type Call, type HandlerResult, serve } from '../api-handler.ts';
+import { type HandlerResult, serve } from '../api-handler.ts';
 import type { BrokerContext } from '../context.ts';
 import { FetchRead, type FetchRequest, type FetchResponse, FIRST_VERSION_WITH_IDS } from '../fetch/fetch-read.ts';
 import type { FetchSession } from '../fetch/fetch-session.ts';

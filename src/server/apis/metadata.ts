@@ -3,12 +3,13 @@
 import { decideCreateTopics, USE_DEFAULT } from '../../metadata/decisions/create-topics.ts';
 import { rejectionOf } from '../../metadata/decisions/outcome.ts';
 import { isInternalTopic, topicNameFault } from '../../metadata/topic-names.ts';
+import type { Call } from '../../network/request-handler.ts';
 import { ZERO_UUID } from '../../platform/uuid.ts';
 import type { RequestOf, ResponseOf } from '../../protocol/api.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
 import { Metadata } from '../../protocol/messages/metadata.ts';
 import { split } from '../access/rule.ts';
-import { type Call, serve } from '../api-handler.ts';
+import { serve } from '../api-handler.ts';
 import { authorizedOperations } from '../authorized-operations.ts';
 import type { BrokerContext } from '../context.ts';
 import { controllerAmong, nodesFor } from '../nodes.ts';

@@ -1,5 +1,6 @@
 import { isInternalTopic } from '../../metadata/topic-names.ts';
-import { DelayedResponse } from '../../network/delayed-response.ts';
+import type { Call } from '../../network/request-handler.ts';
+import { DelayedResponse } from '../../network/request-handler.ts';
 import { readInt64 } from '../../platform/bytes.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import { Produce } from '../../protocol/messages/produce.ts';
@@ -8,7 +9,7 @@ import { onlyBatchOf } from '../../record/check-header.ts';
 import { At, Attribute, CODECS, HEADER_BYTES, MAGIC, readHeader } from '../../record/header.ts';
 import type { Rights } from '../../security/rights.ts';
 import type { Log } from '../../storage/log/log.ts';
-import { type ApiHandler, type Call, type HandlerResult, serve } from '../api-handler.ts';
+import { type ApiHandler, type HandlerResult, serve } from '../api-handler.ts';
 import type { BrokerContext } from '../context.ts';
 import { findTopic, unknownCode } from '../find-partition.ts';
 import { CheckLine } from '../produce/check-line.ts';

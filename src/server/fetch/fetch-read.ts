@@ -1,3 +1,4 @@
+import type { Call } from '../../network/request-handler.ts';
 import type { MemorySlice } from '../../platform/disk/file-slice.ts';
 import { NotReady } from '../../platform/disk/not-ready.ts';
 import type { RequestOf, ResponseOf } from '../../protocol/api.ts';
@@ -10,7 +11,6 @@ import { abortedWithin, readLog } from '../../storage/log/read.ts';
 import type { RemoteRange } from '../../storage/remote/reader.ts';
 import type { RemoteLog } from '../../storage/remote/remote-log.ts';
 import type { RemoteLogManager } from '../../storage/remote/remote-log-manager.ts';
-import type { Call } from '../api-handler.ts';
 import type { BrokerContext } from '../context.ts';
 import { findTopic, unknownCode } from '../find-partition.ts';
 import { endpointsOf } from '../leader-hints.ts';

@@ -2,12 +2,12 @@
 
 import type { Fetched } from '../../client/fetch.ts';
 import { type Isolation, isolationLevelOf } from '../../client/offsets.ts';
+import type { Call } from '../../network/request-handler.ts';
 import type { FileSlice, MemorySlice } from '../../platform/disk/file-slice.ts';
 import { assert, KlammError } from '../../platform/errors.ts';
 import { sleep } from '../../platform/time/clock.ts';
 import { ZERO_UUID } from '../../platform/uuid.ts';
 import { Fetch } from '../../protocol/messages/fetch.ts';
-import type { Call } from '../api-handler.ts';
 import type { BrokerContext } from '../context.ts';
 import { FetchRead, type FetchRequest } from './fetch-read.ts';
 

@@ -1,7 +1,8 @@
 // What a Produce request is told of each partition, once its batch is stored or rejected.
 
 import type { Admission } from '../../coordinator/transaction/coordinator.ts';
-import type { DelayedResponse } from '../../network/delayed-response.ts';
+import type { DelayedResponse } from '../../network/request-handler.ts';
+import { type Call, NO_RESPONSE } from '../../network/request-handler.ts';
 import { messageOf } from '../../platform/errors.ts';
 import type { RequestOf, ResponseOf } from '../../protocol/api.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
@@ -14,7 +15,7 @@ import type { Partition, Write } from '../../replication/partition.ts';
 import { findOriginal } from '../../storage/log/find-original.ts';
 import type { Log } from '../../storage/log/log.ts';
 import { EarlierSequenceError, type ProducerBatch, UNLOCATED } from '../../storage/log/producers.ts';
-import { type Call, type HandlerResult, NO_RESPONSE } from '../api-handler.ts';
+import type { HandlerResult } from '../api-handler.ts';
 import type { BrokerContext } from '../context.ts';
 import { endpointsOf } from '../leader-hints.ts';
 import type { CheckLine } from './check-line.ts';

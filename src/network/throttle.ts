@@ -1,18 +1,17 @@
-import type { Clock, Timer } from '../../platform/time/clock.ts';
-import type { Api } from '../../protocol/api.ts';
-import { Fetch } from '../../protocol/messages/fetch.ts';
-import { Produce } from '../../protocol/messages/produce.ts';
-import { FETCH_RATE, PRODUCE_RATE } from '../../security/quota-entity.ts';
-import type { Allowance, Quotas } from '../../security/quotas.ts';
-import type { FetchRequest, FetchResponse } from '../fetch/fetch-read.ts';
+import type { Clock, Timer } from '../platform/time/clock.ts';
+import type { Api, RequestOf, ResponseOf } from '../protocol/api.ts';
+import { Fetch } from '../protocol/messages/fetch.ts';
+import { Produce } from '../protocol/messages/produce.ts';
+import { FETCH_RATE, PRODUCE_RATE } from '../security/quota-entity.ts';
+import type { Allowance, Quotas } from '../security/quotas.ts';
 
-/** About what a partition takes in a fetch's response, besides its records. */
+/** A partition takes about this much of a fetch's response, besides its records. */
 const PARTITION_BYTES = 40;
 
 /** Gives a response its throttle time. */
 export type Stamp = (response: object) => object;
 
-function sizeOf({ responses = [] }: FetchResponse): number {
+function sizeOf({ responses = [] }: ResponseOf<typeof Fetch>): number {
   let sizeBytes = 0;
   for (const { partitions = [] } of responses) {
     for (const { records } of partitions) {
@@ -22,7 +21,7 @@ function sizeOf({ responses = [] }: FetchResponse): number {
   return sizeBytes;
 }
 
-/** As in Kafka, a client that is over its quota is answered at once and told to pause, and is not read meanwhile. */
+/** As in Kafka, a client that is over its quota gets its response at once and is told to pause, and is not read meanwhile. */
 export class Throttle {
   readonly #quotas: Quotas;
   readonly #clock: Clock;
@@ -43,7 +42,7 @@ export class Throttle {
     return this.#muting !== undefined;
   }
 
-  /** Before the handler. It may lower what a fetch asks for. A connection's user never changes once it is served. */
+  /** This comes before the handler, and may lower what a fetch asks for. A connection's user never changes once it is served. */
   enter(api: Api, request: unknown, sizeBytes: number, user: string | undefined, clientId: string): Stamp | undefined {
     if (api !== Produce && api.key !== Fetch.key) return undefined;
     const quotas = this.#quotas;
@@ -58,7 +57,7 @@ export class Throttle {
       const throttleTimeMs = this.#charge(allowance, sizeBytes);
       return throttleTimeMs > 0 ? (response) => ({ ...response, throttleTimeMs }) : undefined;
     }
-    const fetch = request as FetchRequest;
+    const fetch = request as RequestOf<typeof Fetch>;
     // A new connection must not be a way round the pause.
     const roomBytes = quotas.record(allowance, 0) > 0 ? 0 : Math.floor(quotas.burstBytes(allowance));
     fetch.maxBytes = Math.min(fetch.maxBytes, roomBytes);
