@@ -11,6 +11,7 @@ import { ApiVersions } from '../protocol/messages/api-versions.ts';
 import { Fetch } from '../protocol/messages/fetch.ts';
 import { SaslAuthenticate } from '../protocol/messages/sasl-authenticate.ts';
 import { Reader } from '../protocol/reader.ts';
+import type { ReplicaFetch } from '../protocol/replica-fetch.ts';
 import type { Authorizer } from '../security/authorizer.ts';
 import type { Quotas } from '../security/quotas.ts';
 import type { Rights } from '../security/rights.ts';
@@ -51,7 +52,7 @@ export interface Server<Broker> {
   /** This is asked only about a request that has more elements than is usual. */
   readonly maxRequestElements: () => number;
   /** A follower's fetch is exempt from client quotas. */
-  isFromFollower(fetch: RequestOf<typeof Fetch>): boolean;
+  isFromFollower(fetch: RequestOf<typeof ReplicaFetch>): boolean;
   /** `response` is undefined for a request that gets none. */
   onResponse(request: InFlightRequest, response: object | undefined): void;
 }

@@ -1,6 +1,5 @@
 import type { Call, DelayedResponse, NO_RESPONSE, RequestHandler } from '../network/request-handler.ts';
 import type { Api, RequestOf, ResponseOf } from '../protocol/api.ts';
-import type { RuledApi } from './access/rules.ts';
 import type { BrokerContext } from './context.ts';
 
 /** A response, none, or an error, which closes the connection. */
@@ -21,7 +20,7 @@ export type Handle<A extends Api> = (
 
 export type ApiHandler = RequestHandler<BrokerContext>;
 
-/** The request type must first say what it requires, in `access/`. */
-export function serve<A extends RuledApi>(api: A, handle: Handle<A>): ApiHandler {
+/** The request type also needs a rule in `access/`, which is asserted when the table of handlers is built. */
+export function serve<A extends Api>(api: A, handle: Handle<A>): ApiHandler {
   return { api, handle };
 }
