@@ -91,7 +91,8 @@ export async function openTiers({
     directory: { path: directory, id: broker.metadataDirectoryId },
     topics,
     termOf:
-      replicas.replication && (({ topic, partition }) => replicas.byName.get(topic)?.partitions[partition]?.leadership),
+      replicas.replication &&
+      (({ topic, partition }) => replicas.byName.get(topic)?.partitions[partition]?.leaderState),
     isDeleted: (id) => !image.topicsById.has(id),
     isDeletionHeld: () => isDeletionHeld({ ...broker.layers, cluster: image.configs(ResourceType.broker, '') }),
     storeId,

@@ -11,20 +11,20 @@ export async function deleteRecordsBefore(
   beforeOffset: number,
   { tiers, timeoutMs = Infinity }: { tiers?: RemoteLogManager | undefined; timeoutMs?: number } = {},
 ): Promise<number> {
-  const { name, leadership } = partition;
+  const { name, leaderState } = partition;
   const log = partition.logFor(-1);
   if (log.config.compacts && !log.config.deletes) {
     throw new ApiError(ErrorCode.POLICY_VIOLATION, `${name} is compacted, and its policy does not delete.`);
   }
   const offset = beforeOffset === -1 ? log.highWatermark : beforeOffset;
-  if (leadership?.knowsEnd === false && (beforeOffset === -1 || offset > log.highWatermark)) {
+  if (leaderState?.knowsEnd === false && (beforeOffset === -1 || offset > log.highWatermark)) {
     throw new ApiError(ErrorCode.LEADER_NOT_AVAILABLE, `The new leader of ${name} does not know its end yet.`);
   }
   if (offset < 0 || offset > log.highWatermark) {
     throw new ApiError(ErrorCode.OFFSET_OUT_OF_RANGE, `${name} ends at offset ${log.highWatermark}.`);
   }
   const isNew = offset > log.logStartOffset;
-  if (leadership) await leadership.storeDeletion(offset);
+  if (leaderState) await leaderState.storeDeletion(offset);
   if (isNew) {
     const fields = { event: 'deletion', dir: log.dir, reason: 'delete-records', startOffset: offset };
     log.context.logger.info(`${log.dir}: deleted the records below ${offset}, since a client asked.`, fields);
@@ -40,6 +40,6 @@ export async function deleteRecordsBefore(
   // The store should hear of it soon, or a restore from there would bring the records back.
   if (remote) tiers?.catchUp(log).catch(() => {});
   await partition.stored?.directory.startOffsets.save();
-  await leadership?.whenDeletedBefore(offset, timeoutMs);
+  await leaderState?.whenDeletedBefore(offset, timeoutMs);
   return startOffset;
 }

@@ -124,7 +124,7 @@ export class Healer {
       (await this.#fromPeers(partition, log, span, leaders)) ?? (await this.#fromStore(log, span));
     const healed = await healLog(stored, fetchSpan, async (step) => {
       // A new leadership would not know to wait for a follower that may be about to count as in sync.
-      if (partition.leadership?.followers.all.some(({ isProposed }) => isProposed)) {
+      if (partition.leaderState?.followers.all.some(({ isProposed }) => isProposed)) {
         throw new Error('a change of its in-sync replicas is under way.');
       }
       if (this.#peersOf(partition).length > 0) partition.isLacking = true;

@@ -3,14 +3,14 @@ import type { PartitionImage } from '../metadata/image.ts';
 import { messageOf } from '../platform/errors.ts';
 import type { Uuid } from '../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
-import { Attribute } from '../record/header.ts';
+import { Attribute, readHeader } from '../record/header.ts';
 import { describeUnknownEnd } from '../storage/format/unknown-end.ts';
 import type { Batch } from '../storage/log/active-segment.ts';
 import { type Append, appendAsLeader } from '../storage/log/append.ts';
 import { lookForDamage } from '../storage/log/checks/recheck.ts';
 import type { Log } from '../storage/log/log.ts';
 import type { StoredLog } from '../storage/manager/stored-log.ts';
-import type { Leadership } from './leadership.ts';
+import type { LeaderState } from './leader-state.ts';
 import type { Replication } from './replication.ts';
 import type { Traffic } from './traffic.ts';
 
@@ -63,7 +63,7 @@ export class Partition {
   fold: ((batch: Batch) => void) | undefined;
   readonly #replication: Replication | undefined;
   #image: PartitionImage;
-  #leadership: Leadership | undefined;
+  #leaderState: LeaderState | undefined;
   #stored: StoredLog | undefined;
   /** Those under way. */
   #cuts = 0;
@@ -94,12 +94,16 @@ export class Partition {
   }
 
   get isLeader(): boolean {
-    return !this.#replication || this.#leadership !== undefined;
+    return !this.#replication || this.#leaderState !== undefined;
+  }
+
+  get isAssignedLeader(): boolean {
+    return !this.#replication || this.#image.leader === this.#replication.nodeId;
   }
 
   /** Only in a cluster, while this broker leads. Each time that it gains the lead, this is another object. */
-  get leadership(): Leadership | undefined {
-    return this.#leadership;
+  get leaderState(): LeaderState | undefined {
+    return this.#leaderState;
   }
 
   /** It has damage that another replica may make up. Until then it fetches nothing new, and so joins no ISR. */
@@ -157,13 +161,13 @@ export class Partition {
   #takeRole(): void {
     const replication = this.#replication;
     if (!replication) return;
-    const [stored, before, { leader }] = [this.#stored, this.#leadership, this.#image];
+    const [stored, before, { leader }] = [this.#stored, this.#leaderState, this.#image];
     const isInService = !this.#isDeleted && this.#cuts === 0 && this.isHosted && !replication.isClosed;
     const log = isInService ? stored?.servedLog : undefined;
     const leads = log && leader === replication.nodeId;
     if (stored && leads && !before && replication.skipsDeletedRecords(this, stored, log)) return;
     if (before && !leads) {
-      this.#leadership = undefined;
+      this.#leaderState = undefined;
       this.fold = undefined;
       replication.resign(before);
       wakeAll(this.waiters, Infinity);
@@ -171,10 +175,10 @@ export class Partition {
     if (stored && log && !leads && leader >= 0 && !this.#isLacking) replication.follow(this, stored, log);
     else replication.unfollow(this);
     if (leads) {
-      this.#leadership ??= replication.lead(this, log);
-      this.#leadership.update();
+      this.#leaderState ??= replication.lead(this, log);
+      this.#leaderState.update();
     }
-    if (this.#leadership !== before) for (const watcher of replication.watchers) watcher(this);
+    if (this.#leaderState !== before) for (const watcher of replication.watchers) watcher(this);
   }
 
   /** The log, for a client that believes in `leaderEpoch`, or in none if that is -1. Otherwise an ApiError. */
@@ -224,7 +228,7 @@ export class Partition {
       fail(writes, error);
       return;
     }
-    const leadership = this.#leadership;
+    const leaderState = this.#leaderState;
     const formerEndOffset = log.logEndOffset;
     const formerBytes = this.traffic.bytesIn;
     appendAsLeader(log, writes, this.image.leaderEpoch);
@@ -235,13 +239,13 @@ export class Partition {
       this.fold?.(write);
     }
     const { logEndOffset: endOffset } = log;
-    if (endOffset > formerEndOffset) leadership?.noteAppend(formerEndOffset, this.traffic.bytesIn - formerBytes);
+    if (endOffset > formerEndOffset) leaderState?.noteAppend(formerEndOffset, this.traffic.bytesIn - formerBytes);
     if (!log.flusher.isDue) {
-      this.#commit(log, leadership, endOffset, writes);
+      this.#commit(log, leaderState, endOffset, writes);
       return;
     }
     log.flusher.flushAll().then(
-      () => this.#commit(log, leadership, endOffset, writes),
+      () => this.#commit(log, leaderState, endOffset, writes),
       (error: unknown) => {
         log.warn(`A flush did not finish: ${messageOf(error)}`);
         fail(writes, error);
@@ -249,9 +253,9 @@ export class Partition {
     );
   }
 
-  #commit(log: Log, leadership: Leadership | undefined, endOffset: number, writes: readonly Write[]): void {
-    if (leadership) {
-      leadership.commit(writes, endOffset);
+  #commit(log: Log, leaderState: LeaderState | undefined, endOffset: number, writes: readonly Write[]): void {
+    if (leaderState) {
+      leaderState.commit(writes, endOffset);
       return;
     }
     const hasGrown = endOffset > log.highWatermark;
@@ -281,4 +285,32 @@ function fail(writes: readonly Write[], error: unknown): void {
     write.error ??= error;
     write.settle();
   }
+}
+
+/**
+ * Appends a batch that the broker has built. It is in the log when this returns, and if it cannot be, this throws.
+ * The promise is for its being committed, which is when a client may be told.
+ */
+export function appendOwn(partition: Partition, bytes: Buffer): Promise<void> {
+  partition.expectEnoughReplicas(partition.logFor(-1));
+  let settle = (): void => {};
+  const settled = new Promise<void>((resolve) => {
+    settle = resolve;
+  });
+  const write: Write = {
+    bytes,
+    header: readHeader(bytes, 0),
+    original: undefined,
+    error: undefined,
+    waitMs: Infinity,
+    settle,
+  };
+  partition.append([write]);
+  if (write.error !== undefined) throw write.error;
+  const committed = settled.then(() => {
+    if (write.error !== undefined) throw write.error;
+  });
+  // The partition has logged the cause, so a caller with nobody to tell need not look.
+  committed.catch(() => {});
+  return committed;
 }

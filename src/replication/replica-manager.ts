@@ -82,6 +82,15 @@ export class ReplicaManager {
     return this.#replication;
   }
 
+  get nodeId(): number {
+    return this.#parts.nodeId;
+  }
+
+  /** Calls back in the turn in which a partition's `leaderState` changes. */
+  onLeaderChange(listener: (partition: Partition) => void): void {
+    this.#replication?.watchers.push(listener);
+  }
+
   /** Opens the log of every partition that the metadata puts here. */
   async load(): Promise<void> {
     await this.#updates.run(() => this.#load());
@@ -228,7 +237,7 @@ export class ReplicaManager {
     );
     const steps = topic.partitions.map(async (partition) => {
       const { name, stored, isHosted } = partition;
-      if (isHosted) return stored?.unknownEnd ? this.#settleLoss(partition, stored) : partition.leadership?.update();
+      if (isHosted) return stored?.unknownEnd ? this.#settleLoss(partition, stored) : partition.leaderState?.update();
       if (!stored) return;
       partition.hold(undefined);
       const remove = async (): Promise<void> => {
@@ -256,7 +265,7 @@ export class ReplicaManager {
   /** Once nobody counts on a replica, what it has lost no longer matters, and it follows like any that is behind. */
   async #settleLoss(partition: Partition, stored: StoredLog): Promise<void> {
     const { storage, nodeId } = this.#parts;
-    if (isTrusted(partition.image, nodeId)) return partition.leadership?.update();
+    if (isTrusted(partition.image, nodeId)) return partition.leaderState?.update();
     if (stored.log) return forgetUnknownEnd(stored.log);
     partition.hold(undefined);
     await storage.delete(stored);

@@ -12,7 +12,7 @@ import type { RemoteLogManager } from '../storage/remote/remote-log-manager.ts';
 import type { ClusterLink } from './cluster-link.ts';
 import { deletedOffsetIn } from './deleted-records.ts';
 import { FollowerFetchState } from './follower-fetch-state.ts';
-import { Leadership } from './leadership.ts';
+import { LeaderState } from './leader-state.ts';
 import { type Partition, type Waiter, wakeAll } from './partition.ts';
 import { Peers } from './peers.ts';
 import { ReplicaFetcher } from './replica-fetcher.ts';
@@ -46,7 +46,7 @@ export class Replication {
   isClosed = false;
   readonly #parts: ReplicaManagerParts;
   readonly #scheduler: Scheduler;
-  readonly #led = new Map<Leadership, Partition>();
+  readonly #led = new Map<LeaderState, Partition>();
   readonly #copies = new Map<Partition, FollowerFetchState>();
   readonly #fetchers = new Map<number, ReplicaFetcher>();
   readonly #toWake = new Map<ReadonlySet<Waiter>, number>();
@@ -82,7 +82,7 @@ export class Replication {
     this.#scheduler.repeat(intervalMs, intervalMs, async () => {
       // After a stall, the fetches that have come meanwhile are read first.
       await this.clock.nextTurn();
-      for (const leadership of this.#led.keys()) leadership.review();
+      for (const leaderState of this.#led.keys()) leaderState.review();
     });
   }
 
@@ -130,12 +130,12 @@ export class Replication {
     return true;
   }
 
-  lead(partition: Partition, log: Log): Leadership {
+  lead(partition: Partition, log: Log): LeaderState {
     // Nobody has read a follower's files since they were written.
     forgetChecks(log);
-    const leadership = new Leadership(partition, log, this);
-    this.#led.set(leadership, partition);
-    return leadership;
+    const leaderState = new LeaderState(partition, log, this);
+    this.#led.set(leaderState, partition);
+    return leaderState;
   }
 
   /** For when followers have a partition to add to their fetches, or to ask for anew. */
@@ -144,9 +144,9 @@ export class Replication {
     for (const fetch of [...this.heldFetches]) fetch.release();
   }
 
-  resign(leadership: Leadership): void {
-    this.#led.delete(leadership);
-    leadership.end();
+  resign(leaderState: LeaderState): void {
+    this.#led.delete(leaderState);
+    leaderState.end();
   }
 
   /** Copies the partition from the leader in its image, if it is not doing so already. */

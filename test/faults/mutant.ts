@@ -4,7 +4,7 @@ import { fileURLToPath } from 'node:url';
 import { temporaryDir } from '../support/leftovers.ts';
 
 const ROOT = fileURLToPath(new URL('../..', import.meta.url));
-/** In src/replication/leadership.ts. */
+/** In src/replication/leader-state.ts. */
 const [RIGHT, WRONG] = ['this.#writes.commit(log.highWatermark)', 'this.#writes.commit(this.#ownOffset)'];
 
 /** A copy of the built program, whose leaders acknowledge what only they have. Gives the path of its `klamm.js`. */

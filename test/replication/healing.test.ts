@@ -5,7 +5,7 @@ import { AlterPartitionReassignments } from '../../src/protocol/messages/alter-p
 import { FetchSpan } from '../../src/protocol/own-messages.ts';
 import { buildMarker } from '../../src/record/control.ts';
 import { Attribute } from '../../src/record/header.ts';
-import { appendOwn } from '../../src/replication/own-write.ts';
+import { appendOwn } from '../../src/replication/partition.ts';
 import { repair } from '../../src/tools/verify/repair.ts';
 import { failWhere, fileOf, namesIn, SMALL_SEGMENTS } from '../storage/support.ts';
 import type { MemoryDisk } from '../support/memory-disk.ts';
@@ -65,7 +65,8 @@ describe.each(['stop', 'kill'])('after a %s', (how) => {
     await cluster.up(three);
     await soon(
       'the news',
-      () => one.partition('t').leadership.followers.find(3).brokerEpoch === three.broker.controller.cluster.brokerEpoch,
+      () =>
+        one.partition('t').leaderState.followers.find(3).brokerEpoch === three.broker.controller.cluster.brokerEpoch,
     );
     await cluster.inSync('1,2,3');
     expect(bytesOn(three)).toBe(sound);

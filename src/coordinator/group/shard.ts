@@ -54,7 +54,7 @@ export class Shard implements Fold, Host {
     this.#expectRunning();
     this.phase = 'serving';
     // A new leader has read records that may not be committed yet.
-    const committed = this.partition.leadership?.whenCommitted();
+    const committed = this.partition.leaderState?.whenCommitted();
     if (committed) this.#await(committed.catch((error: unknown) => rejectFor(this.partition, error)));
     for (const { membership } of this.groups.values()) membership.resume();
   }

@@ -8,8 +8,8 @@ import { randomUuid } from '../../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import { buildBatch } from '../../record/build.ts';
 import { Attribute, type BatchHeader, type Codec } from '../../record/header.ts';
-import { appendOwn } from '../../replication/own-write.ts';
 import type { Partition } from '../../replication/partition.ts';
+import { appendOwn } from '../../replication/partition.ts';
 import type { ReplicaManager } from '../../replication/replica-manager.ts';
 import { replayBatches } from '../../storage/log/replay-batches.ts';
 import { applyBatch, type Fold } from './fold.ts';
@@ -158,9 +158,9 @@ export class InternalTopic {
 
   /** Replays the partition into `fold`, which from then on sees each batch while it is being appended. */
   async follow(partition: Partition, fold: Fold): Promise<void> {
-    const { leadership } = partition;
+    const { leaderState } = partition;
     const expectLeading = (): void => {
-      if (partition.leadership !== leadership)
+      if (partition.leaderState !== leaderState)
         throw new ApiError(ErrorCode.NOT_COORDINATOR, `${partition.name} has had another leader.`);
     };
     const apply = ({ bytes, header }: { bytes: Buffer; header: BatchHeader }): void => {

@@ -312,7 +312,7 @@ export class TransactionCoordinator {
 
   async #whenCommitted(home: Partition): Promise<void> {
     home.logFor(-1);
-    if (home.leadership) await this.topic.soon(home.leadership.whenCommitted());
+    if (home.leaderState) await this.topic.soon(home.leaderState.whenCommitted());
   }
 
   async #verdictOn(id: string, open: OpenTransaction): Promise<number> {

@@ -1,8 +1,8 @@
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import { buildMarker, type Marker } from '../../record/control.ts';
 import { At, Attribute, writeChecksum } from '../../record/header.ts';
-import { appendOwn } from '../../replication/own-write.ts';
 import type { Partition } from '../../replication/partition.ts';
+import { appendOwn } from '../../replication/partition.ts';
 import { BUMPING, type ProducerIdentity } from './transaction.ts';
 
 export interface MarkerOrder extends Marker, ProducerIdentity {
@@ -25,7 +25,7 @@ export async function writeMarker(partition: Partition, order: MarkerOrder): Pro
     bytes.writeInt16BE(bytes.readInt16BE(At.attributes) | Attribute.logAppendTime, At.attributes);
     writeChecksum(bytes);
   }
-  for (const question of partition.leadership?.questions ?? [])
+  for (const question of partition.leaderState?.questions ?? [])
     question.isOvertaken ||= question.producerId === producerId;
   await appendOwn(partition, bytes);
 }

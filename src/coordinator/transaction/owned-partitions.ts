@@ -27,7 +27,7 @@ export class OwnedPartitions {
     this.#ready.delete(home);
     this.#loading.delete(home);
     this.#parts.store.release(home);
-    if (!home.leadership) return;
+    if (!home.leaderState) return;
     const loading = this.#load(home)
       .catch(() => {})
       .then(() => {
@@ -42,18 +42,18 @@ export class OwnedPartitions {
 
   retryFailed(): void {
     for (const home of this.#parts.topic.partitions) {
-      if (home.leadership && !this.#ready.has(home) && !this.#loading.has(home)) this.update(home);
+      if (home.leaderState && !this.#ready.has(home) && !this.#loading.has(home)) this.update(home);
     }
   }
 
   async #load(home: Partition): Promise<void> {
-    const { leadership } = home;
+    const { leaderState } = home;
     // What was decided under an earlier leadership must not be written under this one.
     await this.#parts.whenIdle(home);
-    if (home.leadership !== leadership) return;
+    if (home.leaderState !== leaderState) return;
     await this.#parts.store.adopt(home);
     // A decision in the log's tail could still be lost, so nothing is done on its word.
-    await leadership?.whenCommitted();
+    await leaderState?.whenCommitted();
   }
 
   /** Undefined if the id can be served now. Otherwise wait, and ask again. Throws an ApiError if it cannot be. */

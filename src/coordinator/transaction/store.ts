@@ -78,7 +78,7 @@ export class Store {
 
   /** Replays one partition. If that fails, it is left without a fold. */
   async adopt(home: Partition): Promise<void> {
-    const { leadership } = home;
+    const { leaderState } = home;
     const applyRecords = (records: FoldedRecord[]): void => {
       // A stop does not wait for a long replay.
       if (this.isClosed && !home.fold) throw new Error('the broker is stopping');
@@ -90,7 +90,7 @@ export class Store {
       if (this.#faults.delete(home))
         this.#parts.machine.logger.info(`The transactional ids of ${home.name} are in service again.`);
     } catch (error) {
-      if (home.leadership !== leadership) return;
+      if (home.leaderState !== leaderState) return;
       this.#unreadable.add(home);
       if (this.isClosed || this.#faults.get(home) === messageOf(error)) return;
       this.#faults.set(home, messageOf(error));

@@ -3,7 +3,7 @@
 import { messageOf } from '../../platform/errors.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import { AddPartitionsToTxn } from '../../protocol/messages/add-partitions-to-txn.ts';
-import type { Leadership } from '../../replication/leadership.ts';
+import type { LeaderState } from '../../replication/leader-state.ts';
 import type { Replication } from '../../replication/replication.ts';
 import type { Admission, TransactionCoordinator } from './coordinator.ts';
 import { expectOwner } from './rules.ts';
@@ -23,7 +23,7 @@ const VERDICTS: ReadonlySet<number> = new Set([
 
 interface Question {
   readonly producerId: number;
-  readonly leadership: Leadership | undefined;
+  readonly leaderState: LeaderState | undefined;
   /** Until the response has come. It never rejects. */
   asking: Promise<void> | undefined;
   rejection: unknown;
@@ -46,17 +46,17 @@ export function verify(
   const { partition, producerId, producerEpoch } = admission;
   const earlier = questions.get(admission);
   if (earlier?.asking) return earlier.asking;
-  if (earlier) earlier.leadership?.questions.delete(earlier);
+  if (earlier) earlier.leaderState?.questions.delete(earlier);
   questions.delete(admission);
   const producer = partition.logFor(-1).producers.get(producerId);
   if (earlier?.rejection) throw earlier.rejection;
   if (producer?.epoch === producerEpoch && producer.transactionFirstOffset >= 0) return undefined;
-  const { leadership } = partition;
-  if (earlier && !earlier.isOvertaken && earlier.leadership === leadership) return undefined;
+  const { leaderState } = partition;
+  if (earlier && !earlier.isOvertaken && earlier.leaderState === leaderState) return undefined;
 
-  const question: Question = { producerId, leadership, asking: undefined, rejection: undefined, isOvertaken: false };
+  const question: Question = { producerId, leaderState, asking: undefined, rejection: undefined, isOvertaken: false };
   questions.set(admission, question);
-  leadership?.questions.add(question);
+  leaderState?.questions.add(question);
   question.asking = coordinator.topic
     .soon(ask(coordinator, replication, admission))
     .catch((error: unknown) => {

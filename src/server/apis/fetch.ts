@@ -102,7 +102,7 @@ class PendingFetch implements Waiter {
       return this.#session?.trim(response, find) ?? response;
     }
     if (this.#watched.length === 0) {
-      this.#watched = read.partitions.concat(idle).map((each) => ((this.#replica && each.leadership) ?? each).waiters);
+      this.#watched = read.partitions.concat(idle).map((each) => ((this.#replica && each.leaderState) ?? each).waiters);
       for (const waiters of this.#watched) waiters.add(this);
     }
     return undefined;

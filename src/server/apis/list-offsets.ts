@@ -77,7 +77,7 @@ export const listOffsets = serve(ListOffsets, async (request, { version }, { rep
       else {
         try {
           const log = partition.logFor(currentLeaderEpoch);
-          const knowsEnd = partition.leadership?.knowsEnd ?? true;
+          const knowsEnd = partition.leaderState?.knowsEnd ?? true;
           const found = await lookUp(log, tiers, timestamp, request);
           // A new leader's high watermark can be below the one that the old leader gave out.
           const isInDoubt = !knowsEnd && (timestamp === Time.latest || (timestamp >= 0 && found.offset === undefined));

@@ -117,7 +117,7 @@ export class FetchRead {
     }
     if (offset > logEndOffset) return this.#outOfRange(log, wanted);
     if (this.#replica) return this.#readForFollower(partition, log, wanted, this.#replica);
-    if (partition.leadership?.isSettled === false && (offset >= highWatermark || partition.hasEnoughReplicas(log))) {
+    if (partition.leaderState?.isSettled === false && (offset >= highWatermark || partition.hasEnoughReplicas(log))) {
       // The consumer may have had a higher watermark from the last leader. The fetch waits, as that is soon made up.
       return {
         partitionIndex,

@@ -1,7 +1,7 @@
 // What a leader does for a fetch from another broker, besides reading.
 
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
-import type { Follower } from '../../replication/followers.ts';
+import type { Follower } from '../../replication/isr.ts';
 import type { Partition } from '../../replication/partition.ts';
 import type { Log } from '../../storage/log/log.ts';
 import type { BrokerContext } from '../context.ts';
@@ -22,10 +22,10 @@ export function replicaOf({ replicaId, replicaState }: FetchRequest, { replicas 
 
 /** For a partition that this broker leads. Throws an ApiError if the fetch is not from one of its followers. */
 export function expectFollower(partition: Partition, { replicaId, replicaEpoch }: Replica): Follower {
-  const { name, leadership } = partition;
+  const { name, leaderState } = partition;
   // A follower that had caught up could be elected, and would know nothing of the loss.
   partition.expectKnownEnd();
-  const follower = leadership?.followers.find(replicaId);
+  const follower = leaderState?.followers.find(replicaId);
   if (!follower) throw new ApiError(ErrorCode.UNKNOWN_LEADER_EPOCH, `Broker ${replicaId} is no follower of ${name}.`);
   if (replicaEpoch === -1 || replicaEpoch >= follower.brokerEpoch) return follower;
   throw new ApiError(ErrorCode.NOT_LEADER_OR_FOLLOWER, `Broker ${replicaId} has started again since this fetch.`);
@@ -46,11 +46,11 @@ export function noteProgress(topics: FetchRequest['topics'], replica: Replica, b
     const hosted = findTopic(broker, topic, topicId);
     for (const wanted of partitions) {
       const partition = hosted?.partitions[wanted.partition];
-      if (!partition?.leadership) continue;
+      if (!partition?.leaderState) continue;
       try {
         const log = partition.logFor(wanted.currentLeaderEpoch);
         const follower = expectFollower(partition, replica);
-        if (agrees(log, wanted)) partition.leadership.noteFetch(follower, replica.replicaEpoch, wanted);
+        if (agrees(log, wanted)) partition.leaderState.noteFetch(follower, replica.replicaEpoch, wanted);
       } catch (error) {
         // The read meets the same rejection, and reports it.
         if (!(error instanceof ApiError)) throw error;

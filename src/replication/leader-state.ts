@@ -1,8 +1,8 @@
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import type { Log } from '../storage/log/log.ts';
-import { DelayedProduces } from './delayed-produces.ts';
+import { DelayedProduces } from './delayed-operations.ts';
 import { deletedOffsetIn, hideRecordsBefore } from './deleted-records.ts';
-import { type Follower, Followers } from './followers.ts';
+import { type Follower, Followers } from './isr.ts';
 import { type Outcome, type Partition, type Waiter, wakeAll } from './partition.ts';
 import type { Replication } from './replication.ts';
 
@@ -14,7 +14,7 @@ export interface Progress {
 }
 
 /** One unbroken time for which this broker leads a partition in a cluster. It moves the high watermark. */
-export class Leadership {
+export class LeaderState {
   readonly followers: Followers;
   /** Followers' fetches that wait for records. */
   readonly waiters = new Set<Waiter>();
