@@ -20,7 +20,7 @@ export const listTransactions = serve(CheckTransactions, async (request, _call, 
   const all = await transactions.list();
   // `kafka-transactions find-hanging` would advise an abort of whatever the listing lacks.
   const { topic } = transactions;
-  if (topic.hasUnread || topic.partitions.some(({ leadership }) => leadership?.isSettled === false))
+  if (topic.hasUnread || topic.partitions.some(({ leaderState }) => leaderState?.isSettled === false))
     return { errorCode: ErrorCode.COORDINATOR_LOAD_IN_PROGRESS };
   const nowMs = clock.wallMs();
   const transactionStates = [];
