@@ -3,7 +3,7 @@ import { readdirSync, statSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { buildBatch } from '../../src/record/build.ts';
 import { planDisk } from '../../src/reports/plan/plan.ts';
-import { findByClient } from '../../src/tools/cli/find-http.ts';
+import { findByClient } from '../../src/tools/cli/broker-http.ts';
 import { type BrokerProcess, HOST } from '../../test/support/broker-process.ts';
 import type { Figure, Group, Line } from '../line.ts';
 import { eventBatch } from '../load/events.ts';

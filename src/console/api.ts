@@ -7,7 +7,7 @@ import { type Params, withParams } from './location.ts';
 const RETRY_MS = 3000;
 const UNREACHABLE = 'UNREACHABLE';
 
-export type ResponseQueue = Reports & { pulse: Pulse & { readonly refreshMs?: number } };
+export type Responses = Reports & { pulse: Pulse & { readonly refreshMs?: number } };
 
 export class Failure extends Error {
   readonly code: string;
@@ -60,12 +60,12 @@ interface Options<Report> {
 }
 
 /** Asks again as often as the response allows, but not while the page is paused or out of sight. */
-export function useReport<Name extends keyof ResponseQueue>(
+export function useReport<Name extends keyof Responses>(
   name: Name,
   params: Params = {},
-  { isStill = false, atLeastMs = 1000, lateMs, follow }: Options<ResponseQueue[Name]> = {},
-): Asking<ResponseQueue[Name]> {
-  const [state, setState] = useState<{ key: string; report?: ResponseQueue[Name] | undefined; failure?: Failure }>();
+  { isStill = false, atLeastMs = 1000, lateMs, follow }: Options<Responses[Name]> = {},
+): Asking<Responses[Name]> {
+  const [state, setState] = useState<{ key: string; report?: Responses[Name] | undefined; failure?: Failure }>();
   const [reloads, setReloads] = useState(0);
   const isPaused = useRef(false);
   isPaused.current = useContext(Paused);
@@ -74,7 +74,7 @@ export function useReport<Name extends keyof ResponseQueue>(
   useLayoutEffect(() => {
     const abort = new AbortController();
     let timer: ReturnType<typeof setTimeout> | undefined;
-    let last: ResponseQueue[Name] | undefined;
+    let last: Responses[Name] | undefined;
     const whenWatched = (): void => {
       if (document.hidden || isPaused.current) timer = setTimeout(whenWatched, 250);
       else void load();
@@ -83,7 +83,7 @@ export function useReport<Name extends keyof ResponseQueue>(
       const late = lateMs && setTimeout(() => setState({ key, report: last, failure: unreachable() }), lateMs);
       try {
         const more = last && follow?.params(last);
-        const next = await ask<ResponseQueue[Name]>(name, { ...params, ...more }, { signal: abort.signal });
+        const next = await ask<Responses[Name]>(name, { ...params, ...more }, { signal: abort.signal });
         if (abort.signal.aborted) return;
         last = last && follow ? follow.merge(last, next) : next;
         setState({ key, report: last });

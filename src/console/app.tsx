@@ -1,16 +1,15 @@
 import { useEffect, useRef, useState } from 'preact/hooks';
 import { Paused, Source, useReport } from './api.ts';
 import { type Here, linkTo, useHere } from './location.ts';
+import { BrokerConfigsPage, TopicConfigsPage } from './pages/configs.tsx';
 import { GroupPage, GroupsPage } from './pages/groups.tsx';
 import { HomePage } from './pages/home.tsx';
 import { PartitionPage } from './pages/partition.tsx';
 import { RecordsPage } from './pages/records.tsx';
-import { BrokerConfigsPage, TopicConfigsPage } from './pages/settings.tsx';
 import { TopicPage } from './pages/topic.tsx';
+import { Icon, ThemeSwitch } from './parts/controls.tsx';
 import { Heading } from './parts/heading.tsx';
-import { Icon } from './parts/icon.tsx';
 import { Empty } from './parts/states.tsx';
-import { ThemeSwitch } from './parts/theme.tsx';
 import { notePulse } from './samples.ts';
 import { keepScrollPlaces, restoreScrollPlace } from './scroll.ts';
 

@@ -4,6 +4,7 @@ import type { IncomingMessage } from 'node:http';
 import { isLoopback } from '../config/hosts.ts';
 import { addressOf } from '../platform/net/network.ts';
 import { sleep } from '../platform/time/clock.ts';
+import type { NodeSource } from '../reports/source/view.ts';
 import type { Rights } from '../security/rights.ts';
 import { isSamePassword } from '../security/sasl/passwords.ts';
 import type { BrokerContext } from '../server/context.ts';
@@ -86,7 +87,7 @@ export function authorizeTopics({ needs }: Route, rights: Rights | undefined, to
 }
 
 /** Whether a report on all topics may show this one. */
-export function mayReportOn(rights: Rights | undefined, topic: string): boolean {
+function mayReportOn(rights: Rights | undefined, topic: string): boolean {
   return !rights || ON_TOPIC.describe.every((operation) => rights.has(operation, 'Topic', topic));
 }
 
@@ -98,4 +99,22 @@ export function authorizeAlso(rights: Rights | undefined, wanted: { readTopic: s
   } else if (!rights.allows('Read', 'Topic', wanted.readTopic)) {
     throw denial(rights, 'Read', `the topic ${wanted.readTopic}`);
   }
+}
+
+/**
+ * Leaves out of a report the topics, groups and transactions that the caller could not see through Kafka's protocol.
+ */
+export function visibleTo(rights: Rights | undefined, source: NodeSource): NodeSource {
+  if (!rights) return source;
+  return {
+    ...source,
+    topicNames: source.topicNames.filter((topic) => mayReportOn(rights, topic)),
+    readTopic: async (topic) => (mayReportOn(rights, topic) ? source.readTopic(topic) : undefined),
+    readCommits: async () =>
+      (await source.readCommits()).filter(
+        ({ group, topic }) => rights.has('Describe', 'Group', group) && mayReportOn(rights, topic),
+      ),
+    readTransactions: async () =>
+      (await source.readTransactions()).filter(([id]) => rights.has('Describe', 'TransactionalId', id)),
+  };
 }

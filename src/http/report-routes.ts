@@ -1,9 +1,8 @@
 // The reports of `klamm explain`, `doctor`, `plan` and `compact`. `docs/explain.md` lists their arguments.
 
-import type { NodeSource } from '../reports/view.ts';
-import { badArgument, positive, topicIn, whole } from './arguments.ts';
-import type { HttpCall, Route } from './route.ts';
-import { visibleTo } from './visible-source.ts';
+import type { NodeSource } from '../reports/source/view.ts';
+import { visibleTo } from './access.ts';
+import { badArgument, type HttpCall, positive, type Route, topicIn, whole } from './route.ts';
 
 const DEFAULT_LIMIT = 100;
 const DEFAULT_SEGMENTS_LIMIT = 200;
@@ -17,7 +16,7 @@ function report(path: string, make: (source: NodeSource, query: HttpCall['query'
     path,
     needs: 'describe',
     respond: async ({ broker, rights, query }) =>
-      make(visibleTo(rights, (await import('../reports/broker-source.ts')).brokerSource(broker)), query),
+      make(visibleTo(rights, (await import('../reports/source/broker.ts')).brokerSource(broker)), query),
   };
 }
 

@@ -1,14 +1,14 @@
 // Loaded with the first connection, so that a broker which nobody asks pays nothing for HTTP.
+
+import { once } from 'node:events';
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
 import { KlammError, messageOf } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
 import type { Accepted } from '../platform/net/node-network.ts';
-import type { Timer } from '../platform/time/clock.ts';
+import type { Clock, Timer } from '../platform/time/clock.ts';
 import type { BrokerContext } from '../server/context.ts';
 import { authorize, authorizeTopics, rejectForeign } from './access.ts';
-import { readBody } from './body.ts';
-import { reply } from './reply.ts';
-import { HttpError, type Route } from './route.ts';
+import { Content, HttpError, parseObject, type Route } from './route.ts';
 import { ROUTES } from './routes.ts';
 
 /** For a whole request to arrive, counted from the previous answer, and for a response to be taken. */
@@ -131,4 +131,60 @@ export function serveResponses(
     server.emit('connection', socket);
     socket.once('close', () => stopWaiting(socket)).resume();
   };
+}
+
+const MAX_BODY_BYTES = 4 * 1024 * 1024;
+
+/** A request's JSON object. No body counts as an empty one. */
+async function readBody(request: IncomingMessage): Promise<Record<string, unknown>> {
+  const tooLarge = (): HttpError =>
+    new HttpError(413, 'KLAMM_BODY_TOO_LARGE', `A body may have ${MAX_BODY_BYTES} bytes. Send less at a time.`);
+  if (Number(request.headers['content-length']) > MAX_BODY_BYTES) throw tooLarge();
+  const chunks: Buffer[] = [];
+  let sizeBytes = 0;
+  for await (const chunk of request.iterator({ destroyOnReturn: false })) {
+    sizeBytes += chunk.length;
+    if (sizeBytes > MAX_BODY_BYTES) throw tooLarge();
+    chunks.push(chunk);
+  }
+  const body = sizeBytes === 0 ? {} : parseObject(Buffer.concat(chunks).toString());
+  if (body) return body;
+  throw new HttpError(400, 'KLAMM_BAD_REQUEST', 'The body must be a JSON object.');
+}
+
+/** A page runs only the console's own files, calls only its own origin, and cannot turn text into markup. */
+const POLICY = [
+  "default-src 'none'",
+  ...['script', 'style', 'img', 'connect'].map((kind) => `${kind}-src 'self'`),
+  ...['base-uri', 'form-action', 'frame-ancestors', 'trusted-types'].map((directive) => `${directive} 'none'`),
+  "require-trusted-types-for 'script'",
+];
+const HEADERS = {
+  'cache-control': 'no-store',
+  'content-security-policy': POLICY.join('; '),
+  'cross-origin-resource-policy': 'same-origin',
+  'referrer-policy': 'same-origin',
+  'x-content-type-options': 'nosniff',
+  'x-frame-options': 'DENY',
+};
+
+function asJson(value: unknown): Content {
+  const text = JSON.stringify(value ?? {}, (_key, item) => (typeof item === 'bigint' ? String(item) : item));
+  return new Content('application/json; charset=utf-8', `${text}\n`);
+}
+
+async function reply(
+  response: ServerResponse,
+  respond: unknown,
+  { clock, signal }: { clock: Clock; signal: AbortSignal },
+): Promise<void> {
+  const { type, body } = respond instanceof Content ? respond : asJson(respond);
+  for (const [name, value] of Object.entries({ ...HEADERS, 'content-type': type })) response.setHeader(name, value);
+  if (typeof body === 'string' || body instanceof Uint8Array) return void response.end(body);
+  for await (const piece of body) {
+    if (!response.write(piece)) await once(response, 'drain', { signal });
+    await clock.nextTurn();
+    signal.throwIfAborted();
+  }
+  response.end();
 }

@@ -1,8 +1,17 @@
 import { brokerValue } from '../config/precedence.ts';
 import type { PartitionImage } from '../metadata/partition.ts';
 import { metersOf } from '../server/meters.ts';
-import { type Collect, type Family, gauge, kafkaGauge, kafkaMeter, single } from './family.ts';
-import { overLogs, partitionsIn, type Scrape } from './scrape.ts';
+import {
+  type Collect,
+  type Family,
+  gauge,
+  kafkaGauge,
+  kafkaMeter,
+  overLogs,
+  partitionsIn,
+  type Scrape,
+  single,
+} from './family.ts';
 
 const REPLICAS = 'kafka.server:type=ReplicaManager,name=';
 const CONTROLLER = 'kafka.controller:type=KafkaController,name=';

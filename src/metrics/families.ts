@@ -1,13 +1,11 @@
-import { ACTIVITY_FAMILIES } from './activity.ts';
+import type { BrokerContext } from '../server/context.ts';
 import { BROKER_FAMILIES } from './broker.ts';
-import { CLEANER_FAMILIES } from './cleaner.ts';
-import { DIRECTORY_FAMILIES } from './directories.ts';
-import type { Family } from './family.ts';
+import { type Family, type Labels, Scrape } from './family.ts';
 import { GROUP_FAMILIES } from './groups.ts';
-import { PARTITION_FAMILIES } from './partitions.ts';
 import { PROCESS_FAMILIES } from './process.ts';
-import { TIERING_FAMILIES } from './tiering.ts';
-import { TRAFFIC_FAMILIES } from './traffic.ts';
+import { spellLabels, spellValue } from './spelling.ts';
+import { ACTIVITY_FAMILIES, CLEANER_FAMILIES, DIRECTORY_FAMILIES, PARTITION_FAMILIES } from './storage.ts';
+import { TIERING_FAMILIES, TRAFFIC_FAMILIES } from './traffic.ts';
 
 /** Every metric. After a change, run scripts/generate-metrics-doc.ts. */
 export const FAMILIES: readonly Family[] = [
@@ -21,3 +19,24 @@ export const FAMILIES: readonly Family[] = [
   ...GROUP_FAMILIES,
   ...PROCESS_FAMILIES,
 ];
+
+const LINES_PER_PIECE = 2000;
+
+/** Every metric in Prometheus's text format 0.0.4. It comes in pieces, so that the text is never whole in memory. */
+export async function* renderMetrics(broker: BrokerContext): AsyncGenerator<string> {
+  const scrape = new Scrape(broker);
+  // Families share their label objects.
+  const spelled = new Map<Labels, string>();
+  let [piece, lines] = ['', 0];
+  for (const { name, type, help, collect } of FAMILIES) {
+    piece += `# HELP ${name} ${help}\n# TYPE ${name} ${type}\n`;
+    for (const [labels, value] of await collect(scrape)) {
+      if (!spelled.has(labels)) spelled.set(labels, spellLabels(labels));
+      piece += `${name}${spelled.get(labels)} ${spellValue(value)}\n`;
+      if (++lines % LINES_PER_PIECE !== 0) continue;
+      yield piece;
+      piece = '';
+    }
+  }
+  yield piece;
+}

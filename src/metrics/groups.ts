@@ -1,11 +1,19 @@
 import type { Group } from '../coordinator/group/shard.ts';
 import { inTimeOr } from '../platform/time/clock.ts';
-import { brokerSource } from '../reports/broker-source.ts';
 import { type GroupLag, reportLag } from '../reports/lag.ts';
-import { sumOf } from '../reports/view.ts';
+import { brokerSource } from '../reports/source/broker.ts';
+import { sumOf } from '../reports/source/view.ts';
 import type { BrokerContext } from '../server/context.ts';
-import { type Collect, type Family, gauge, kafkaGauge, type Labels, NO_LABELS, type Sample } from './family.ts';
-import type { Scrape } from './scrape.ts';
+import {
+  type Collect,
+  type Family,
+  gauge,
+  kafkaGauge,
+  type Labels,
+  NO_LABELS,
+  type Sample,
+  type Scrape,
+} from './family.ts';
 
 const GROUPS = 'kafka.coordinator.group:type=GroupMetadataManager,name=';
 /** After a start, groups and segments must be read in. A scrape goes without them rather than time out. */

@@ -3,7 +3,7 @@
 import { serveJobs } from '../platform/threads/worker-thread.ts';
 import { checkJob } from '../record/check-job.ts';
 import { contentsJob, pickJob } from '../reports/console/jobs.ts';
-import { countJob, timestampJob } from '../reports/segment-walk.ts';
+import { countJob, timestampJob } from '../reports/source/segment-walk.ts';
 import { cleanJob } from '../storage/cleaner/clean-job.ts';
 import { extentJob } from '../storage/manager/side-copies.ts';
 import { loadJob } from '../storage/recovery/load.ts';

@@ -3,8 +3,8 @@ import { codeOf, KlammError, messageOf } from '../platform/errors.ts';
 import type { BrokerContext } from '../server/context.ts';
 import type { Compaction } from '../storage/manager/compact.ts';
 import type { StoredLog } from '../storage/manager/stored-log.ts';
-import { brokerSource, viewPartition } from './broker-source.ts';
-import { activeOf, expectTopic, type NodeSource, narrowed, type OfflinePartition, sumOf } from './view.ts';
+import { brokerSource, viewPartition } from './source/broker.ts';
+import { activeOf, expectTopic, type NodeSource, narrowed, type OfflinePartition, sumOf } from './source/view.ts';
 
 export interface PartitionCompaction extends Omit<Compaction, 'topic' | 'heldBy' | 'tombstonesDueAtMs'> {
   /** Of the offsets that the partition had when it was asked. */

@@ -2,8 +2,15 @@ import { groupBy } from '../platform/lists.ts';
 import type { RetentionVerdict } from '../storage/policy/retention.ts';
 import { acrossTiers, type LogSummary } from '../storage/policy/summary.ts';
 import { planTotalRetention } from '../storage/policy/tiering.ts';
-import { bytesOf, type Commit, type NodeSource, type PartitionView, readTopics, segmentIndexOf } from './view.ts';
-import { steadyBytesPerMs } from './write-rate.ts';
+import { steadyBytesPerMs } from './growth.ts';
+import {
+  bytesOf,
+  type Commit,
+  type NodeSource,
+  type PartitionView,
+  readTopics,
+  segmentIndexOf,
+} from './source/view.ts';
 
 /** How far one group is behind in one partition, and when that will cost it records. */
 export interface GroupLag {

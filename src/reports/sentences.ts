@@ -1,12 +1,12 @@
 // How reports are put into words, for the command line and the console alike. It runs in a browser too.
 import { DEFAULT_SERVER } from '../config/hosts.ts';
 import { formatBytes, formatDuration } from '../config/units.ts';
+import type { ConfigReport } from './configs.ts';
 import type { ChangeReport } from './explain/change.ts';
 import type { CleaningReport } from './explain/cleaning.ts';
 import type { TopicLine } from './explain/overview.ts';
 import type { SegmentReport } from './explain/segments.ts';
 import type { GroupLag } from './lag.ts';
-import type { ConfigReport } from './settings.ts';
 import { counted, formatCount, formatMoment, formatShare, listed } from './words.ts';
 
 export const recordsOf = (records: number | null): string =>

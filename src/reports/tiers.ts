@@ -3,7 +3,7 @@
 import type { LogConfig } from '../config/log-config.ts';
 import { planRetention, planRetentionOnceUploaded, type RetentionVerdict } from '../storage/policy/retention.ts';
 import { acrossTiers, type LogSummary, type SegmentSummary } from '../storage/policy/summary.ts';
-import type { NodeSource, PartitionView, RecordCount } from './view.ts';
+import type { NodeSource, PartitionView, RecordCount } from './source/view.ts';
 
 /** The oldest segments, which are in remote storage alone. */
 export function remoteOnlyCount(log: LogSummary): number {

@@ -1,9 +1,9 @@
 import { expect, test } from 'vitest';
 import { offsetsRetentionMs } from '../../src/coordinator/group/config.ts';
-import { renderMetrics } from '../../src/metrics/prometheus.ts';
+import { renderMetrics } from '../../src/metrics/families.ts';
 import { ElectLeaders } from '../../src/protocol/messages/elect-leaders.ts';
-import { brokerSource } from '../../src/reports/broker-source.ts';
 import { examine } from '../../src/reports/doctor/examine.ts';
+import { brokerSource } from '../../src/reports/source/broker.ts';
 import { sweepRetention } from '../../src/storage/manager/retention-sweep.ts';
 import { type Node, soon } from '../replication/rig.ts';
 import { WholeCluster } from '../replication/whole-cluster.ts';

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
-import { movesIn } from '../../src/tools/cli/admin/describe-topics.ts';
+import { movesIn } from '../../src/tools/cli/admin/topics.ts';
 
 const MOVING = { errorCode: 0, topics: [{ name: 't', partitions: [{ partitionIndex: 0, addingReplicas: [2] }] }] };
 const answering = (response: object) => (exchange) => exchange({ versionOf: () => 0, call: async () => response });

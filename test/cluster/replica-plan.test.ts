@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { planReplicas } from '../../src/tools/cli/cluster/replica-plan.ts';
+import { planReplicas } from '../../src/tools/cli/cluster/replicate.ts';
 
 const on = (...lists: number[][]) => lists.map((replicas, partition) => ({ topic: 't', partition, replicas }));
 const racksOf = (...racks: (string | null)[]) => new Map(racks.map((rack, at) => [at + 1, rack]));

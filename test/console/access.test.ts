@@ -1,5 +1,5 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { CONSOLE_ROUTES } from '../../src/http/console/routes.ts';
+import { CONSOLE_ROUTES } from '../../src/http/routes.ts';
 import { GroupRequests } from '../groups/requests.ts';
 import { aclOf, grant, PASSWORD, type Secured, startSecured } from '../security/secured.ts';
 import { startKlamm } from '../support/broker-process.ts';

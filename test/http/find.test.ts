@@ -1,8 +1,7 @@
 import { cpSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, it } from 'vitest';
-import { findByClient, findByDirectory } from '../../src/tools/cli/find-http.ts';
-import { callForJson } from '../../src/tools/cli/http-client.ts';
+import { callForJson, findByClient, findByDirectory } from '../../src/tools/cli/broker-http.ts';
 import { type BrokerProcess, HOST, startKlamm } from '../support/broker-process.ts';
 
 let brokers: [BrokerProcess, BrokerProcess];

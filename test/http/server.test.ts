@@ -4,13 +4,12 @@ import { connect, type Socket } from 'node:net';
 import { text } from 'node:stream/consumers';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { authorize, rejectForeign } from '../../src/http/access.ts';
-import { listenForHttp } from '../../src/http/listener.ts';
-import { MAX_HTTP_CONNECTIONS } from '../../src/http/open-sockets.ts';
+import { listenForHttp, MAX_HTTP_CONNECTIONS } from '../../src/http/listener.ts';
 import { Content, type Route } from '../../src/http/route.ts';
 import { PATIENCE_MS } from '../../src/http/server.ts';
 import { KlammError } from '../../src/platform/errors.ts';
 import type { BrokerContext } from '../../src/server/context.ts';
-import { callForJson } from '../../src/tools/cli/http-client.ts';
+import { callForJson } from '../../src/tools/cli/broker-http.ts';
 import { testMachine } from '../support/test-machine.ts';
 import { until } from '../support/until.ts';
 

@@ -1,8 +1,8 @@
 import { expect, test } from 'vitest';
 import { writeInt64 } from '../../src/platform/bytes.ts';
 import { whenReady } from '../../src/platform/disk/not-ready.ts';
-import { viewPartition } from '../../src/reports/broker-source.ts';
 import { reportCleaning } from '../../src/reports/explain/cleaning.ts';
+import { viewPartition } from '../../src/reports/source/broker.ts';
 import { appendAsFollower, checkedFollowerBatches } from '../../src/storage/log/append-as-follower.ts';
 import { batchOf } from '../support/wire-batches.ts';
 import { type Node, soon, startRig } from './rig.ts';

@@ -3,7 +3,7 @@
 import { describe, expect, test } from 'vitest';
 import { partitionForKey } from '../../src/record/partitioner.ts';
 import { examine } from '../../src/reports/doctor/examine.ts';
-import { sumOf } from '../../src/reports/view.ts';
+import { sumOf } from '../../src/reports/source/view.ts';
 import { failWhere } from '../storage/support.ts';
 import { outputOf } from '../support/run-command.ts';
 import { testMachine } from '../support/test-machine.ts';

@@ -2,9 +2,9 @@
 import { expect, test } from 'vitest';
 import { formatBytes } from '../../src/config/units.ts';
 import { writeFile } from '../../src/platform/disk/files.ts';
-import { DirectorySource } from '../../src/reports/directory/source.ts';
 import { examine } from '../../src/reports/doctor/examine.ts';
-import { sumOf } from '../../src/reports/view.ts';
+import { DirectorySource } from '../../src/reports/source/directory.ts';
+import { sumOf } from '../../src/reports/source/view.ts';
 import { Clinic, MIB, MINUTE } from './clinic.ts';
 
 /** Each topic is a `segment.bytes` in MiB, and then the MiB in each of its partitions. */

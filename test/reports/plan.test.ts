@@ -3,7 +3,7 @@
 import { expect, test } from 'vitest';
 import { buildBatch } from '../../src/record/build.ts';
 import { type PlanRequest, planDisk, planTopic } from '../../src/reports/plan/plan.ts';
-import { sumOf } from '../../src/reports/view.ts';
+import { sumOf } from '../../src/reports/source/view.ts';
 import type { MemoryDisk } from '../support/memory-disk.ts';
 import { seededRandom } from '../support/random.ts';
 import { Clinic, MIB, TIERED } from './clinic.ts';

@@ -1,7 +1,7 @@
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { parseHttpAddress } from '../../src/config/definitions/http.ts';
 import { codeOf } from '../../src/platform/errors.ts';
-import { callForText, type HttpTarget } from '../../src/tools/cli/http-client.ts';
+import { callForText, type HttpTarget } from '../../src/tools/cli/broker-http.ts';
 import { type BrokerProcess, HOST, startKlamm } from '../support/broker-process.ts';
 import { runKlamm } from '../support/run-klamm.ts';
 import { until } from '../support/until.ts';

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { readFile, writeFile } from '../../src/platform/disk/files.ts';
-import { listDirectory } from '../../src/reports/directory/listing.ts';
+import { listDirectory } from '../../src/reports/source/directory-listing.ts';
 import { formatOffsets, parseOffsets } from '../../src/storage/manager/checkpoint.ts';
 import { repair } from '../../src/tools/verify/repair.ts';
 import { verify } from '../../src/tools/verify/verify.ts';

@@ -3,7 +3,7 @@ import { expect, test } from 'vitest';
 import { DELETION_HOLD } from '../../src/config/deletion-hold.ts';
 import { configRecord, ResourceType } from '../../src/metadata/config-records.ts';
 import { readFile, writeFile } from '../../src/platform/disk/files.ts';
-import { brokerSource } from '../../src/reports/broker-source.ts';
+import { brokerSource } from '../../src/reports/source/broker.ts';
 import { readCatalog } from '../../src/storage/remote/catalog.ts';
 import { decodeDocument, encodeDocument } from '../../src/storage/remote/document.ts';
 import { restore } from '../../src/tools/restore/restore.ts';

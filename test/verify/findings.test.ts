@@ -5,7 +5,7 @@ import { buildBatch } from '../../src/record/build.ts';
 import { At } from '../../src/record/header.ts';
 import { readSegmentList } from '../../src/storage/format/segment-list.ts';
 import { markMember } from '../../src/storage/manager/membership.ts';
-import { verifyLines } from '../../src/tools/cli/verify-lines.ts';
+import { verifyLines } from '../../src/tools/cli/verify.ts';
 import { repair } from '../../src/tools/verify/repair.ts';
 import { verify } from '../../src/tools/verify/verify.ts';
 import { fileOf, fill, MARKER, namesIn, SMALL_SEGMENTS, startOn, startWithTopic, stop } from '../storage/support.ts';

@@ -5,7 +5,7 @@ import type { DoctorReport } from '../../reports/doctor/examine.ts';
 import type { DirectoryLine } from '../../reports/explain/overview.ts';
 import { keepsOf } from '../../reports/sentences.ts';
 import { formatCount } from '../../reports/words.ts';
-import { type ResponseQueue, useReport } from '../api.ts';
+import { type Responses, useReport } from '../api.ts';
 import { ageOf, inTime } from '../format.ts';
 import { linkTo } from '../location.ts';
 import { Chart } from '../parts/chart.tsx';
@@ -16,7 +16,7 @@ import { Caveats, Empty, Loaded } from '../parts/states.tsx';
 import { Table } from '../parts/table.tsx';
 import { disk, Rates, type Sample, throughput } from '../samples.ts';
 
-type Home = ResponseQueue['home'];
+type Home = Responses['home'];
 
 const DISK_LINES = [
   ['local', 'closed'],

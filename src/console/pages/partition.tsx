@@ -2,12 +2,12 @@ import { formatBytes } from '../../config/units.ts';
 import type { SegmentReport } from '../../reports/explain/segments.ts';
 import { goesOf } from '../../reports/sentences.ts';
 import { counted, formatCount, formatShare } from '../../reports/words.ts';
-import { type ResponseQueue, useReport } from '../api.ts';
+import { type Responses, useReport } from '../api.ts';
 import { ageOf, inTime, rangeOf } from '../format.ts';
 import { linkWith } from '../location.ts';
 import { Pager } from '../parts/controls.tsx';
 import { Figures, TopicHeading } from '../parts/heading.tsx';
-import { Legend, MarkList, ReplicaManager } from '../parts/legend.tsx';
+import { Legend, MarkList, Replicas } from '../parts/legend.tsx';
 import { PartitionPicture, Ruler, useScale } from '../parts/picture.tsx';
 import { Caveats, Loaded, Prose } from '../parts/states.tsx';
 import { Table } from '../parts/table.tsx';
@@ -17,7 +17,7 @@ import { choosing } from './topic.tsx';
 const MAX_LANES = 100;
 
 interface Props {
-  report: ResponseQueue['partition'];
+  report: Responses['partition'];
   selectedOffset: number | undefined;
 }
 
@@ -38,7 +38,7 @@ function Drawing({ report, selectedOffset }: Props) {
       </div>
       <div class="partition large">
         <header>
-          <ReplicaManager placement={report.placement} />
+          <Replicas placement={report.placement} />
           {segments.count < segmentCount && (
             <span>
               Showing {formatCount(segments.count)} of {counted(segmentCount, 'segment')}.{' '}

@@ -1,6 +1,6 @@
 // What a change would delete. Nothing is applied but by the button, whatever the link says.
 import { useContext, useEffect, useRef, useState } from 'preact/hooks';
-import type { Change, Preview } from '../../reports/console/settings.ts';
+import type { Change, Preview } from '../../reports/console/configs.ts';
 import { describeChange } from '../../reports/sentences.ts';
 import { counted } from '../../reports/words.ts';
 import { ask, type Failure, Paused, useReport } from '../api.ts';

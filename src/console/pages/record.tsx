@@ -23,12 +23,12 @@ export function KindChip({ kind }: { kind: RecordLine['kind'] }) {
   return kind === 'record' ? null : <span class={`chip ${KINDS[kind][1]}`}>{KINDS[kind][0]}</span>;
 }
 
-interface Props {
+interface RecordProps {
   place: { topic: string; partition: string; offset: string };
   format: Format;
 }
 
-export function RecordPanel({ place, format }: Props) {
+export function RecordPanel({ place, format }: RecordProps) {
   const asking = useReport('records', { ...place, opened: 1 }, { isStill: true });
   return (
     <Panel title={`Offset ${place.offset}`} closing={{ record: null }}>

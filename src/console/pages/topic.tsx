@@ -1,12 +1,11 @@
 import { formatBytes } from '../../config/units.ts';
-import type { Span } from '../../reports/console/picture.ts';
-import type { TopicPage as Topic } from '../../reports/console/topic.ts';
+import type { Span, TopicPage as Topic } from '../../reports/console/topic.ts';
 import { counted, formatCount } from '../../reports/words.ts';
 import { useReport } from '../api.ts';
 import { linkTo, type Params } from '../location.ts';
 import { Pager, Switch } from '../parts/controls.tsx';
 import { Figures, TopicHeading } from '../parts/heading.tsx';
-import { Legend, MarkList, ReplicaManager } from '../parts/legend.tsx';
+import { Legend, MarkList, Replicas } from '../parts/legend.tsx';
 import { PartitionPicture, Ruler, useScale } from '../parts/picture.tsx';
 import { Caveats, Empty, Loaded, Prose } from '../parts/states.tsx';
 
@@ -42,7 +41,7 @@ export function Partitions({ topic, report }: { topic: string; report: Topic }) 
                 {formatBytes(picture.sizeBytes)} in {counted(segmentCount, 'segment')}
               </span>
             )}
-            <ReplicaManager placement={placement} />
+            <Replicas placement={placement} />
             {picture && <MarkList picture={picture} />}
           </header>
           {picture ? (

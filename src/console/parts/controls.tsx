@@ -1,12 +1,11 @@
 import type { ComponentChildren } from 'preact';
-import { useContext, useEffect, useRef, useState } from 'preact/hooks';
-import type { Page } from '../../reports/console/subject.ts';
+import { useContext, useEffect, useLayoutEffect, useRef, useState } from 'preact/hooks';
+import type { Page } from '../../reports/console/page.ts';
 import { addressed, quoted } from '../../reports/sentences.ts';
 import { formatCount } from '../../reports/words.ts';
 import { Source } from '../api.ts';
 import { change, linkWith, type Params } from '../location.ts';
 import { showListTop } from '../scroll.ts';
-import { Icon } from './icon.tsx';
 
 const TYPING_MS = 150;
 
@@ -144,5 +143,54 @@ export function Panel({ title, closing, children }: { title: string; closing: Pa
       </header>
       {children}
     </aside>
+  );
+}
+
+const KEY = 'klamm-theme';
+const systemTheme = (): string => (matchMedia('(prefers-color-scheme: dark)').matches ? 'dark' : 'light');
+
+/** A browser may reject storage, and then the choice lasts as long as the page. */
+function stored(use: (storage: Storage) => unknown): string {
+  try {
+    return String(use(localStorage) ?? '');
+  } catch {
+    return '';
+  }
+}
+
+/** Switching back to the system's theme follows the system again. */
+export function ThemeSwitch() {
+  const [chosen, setChosen] = useState(() => stored((storage) => storage.getItem(KEY)));
+  useLayoutEffect(() => {
+    document.documentElement.style.colorScheme = chosen;
+    stored((storage) => storage.setItem(KEY, chosen));
+    dispatchEvent(new Event('themechange'));
+  }, [chosen]);
+  const flip = (): void => {
+    const other = (chosen || systemTheme()) === 'dark' ? 'light' : 'dark';
+    setChosen(other === systemTheme() ? '' : other);
+  };
+  return (
+    <button type="button" class="quiet" title="Light or dark" aria-label="Light or dark" onClick={flip}>
+      <Icon name="theme" />
+    </button>
+  );
+}
+
+const PATHS = {
+  pause: 'M6 4v8M10 4v8',
+  play: 'M5.5 3.5v9l7-4.5z',
+  close: 'M4 4l8 8M12 4l-8 8',
+  check: 'M3 8.5l3.5 3.5 6.5-8',
+  left: 'M10 3.5L5.5 8l4.5 4.5',
+  right: 'M6 3.5L10.5 8 6 12.5',
+  theme: 'M8 2a6 6 0 1 0 0 12A6 6 0 0 0 8 2v12M8 5h4M8 8h6M8 11h4',
+};
+
+export function Icon({ name }: { name: keyof typeof PATHS }) {
+  return (
+    <svg class="icon" viewBox="0 0 16 16" aria-hidden="true">
+      <path d={PATHS[name]} />
+    </svg>
   );
 }

@@ -4,8 +4,7 @@ import type { Finding } from '../../reports/doctor/finding.ts';
 import { counted, formatCount } from '../../reports/words.ts';
 import { useReport } from '../api.ts';
 import { linkTo } from '../location.ts';
-import { Command } from './controls.tsx';
-import { Icon } from './icon.tsx';
+import { Command, Icon } from './controls.tsx';
 import { Loaded, Prose } from './states.tsx';
 
 const FIRST_FINDINGS = 4;

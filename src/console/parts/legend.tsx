@@ -1,6 +1,7 @@
 // What the picture's colours and marks mean.
-import type { Mark, Picture, Span } from '../../reports/console/picture.ts';
-import type { Placement } from '../../reports/console/placement.ts';
+
+import type { Placement } from '../../reports/console/page.ts';
+import type { Mark, Picture, Span } from '../../reports/console/topic.ts';
 
 const LOOKS = {
   remote: 'remote only',
@@ -70,7 +71,7 @@ export function MarkList({ picture }: { picture: Picture }) {
 
 const TONES = { offline: 'bad', 'under-replicated': 'warn', stopped: '' };
 
-export function ReplicaManager({ placement }: { placement: Placement | null }) {
+export function Replicas({ placement }: { placement: Placement | null }) {
   if (!placement) return null;
   const { leader, replicas, isr, health } = placement;
   return (

@@ -1,7 +1,7 @@
 // A partition's segments to scale, its marks above them, and a lane below for each group.
 import { useLayoutEffect, useRef, useState } from 'preact/hooks';
 import { formatBytes } from '../../config/units.ts';
-import type { Mark, Picture, Span } from '../../reports/console/picture.ts';
+import type { Mark, Picture, Span } from '../../reports/console/topic.ts';
 import { counted, formatCount } from '../../reports/words.ts';
 import { BYTE_STEPS, rangeOf, tickOf } from '../format.ts';
 import { linkTo } from '../location.ts';

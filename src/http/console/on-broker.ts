@@ -1,15 +1,14 @@
 import { ResourceType } from '../../metadata/config-records.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { ApiError } from '../../protocol/error-codes.ts';
-import { brokerSource } from '../../reports/broker-source.ts';
+import { parseProposal } from '../../reports/configs.ts';
 import { brokerSubject, type Pulse, takePulse } from '../../reports/console/broker-subject.ts';
-import { parseProposal } from '../../reports/settings.ts';
+import { brokerSource } from '../../reports/source/broker.ts';
 import { alterResources } from '../../server/config-resources.ts';
-import { badArgument, topicIn, whole } from '../arguments.ts';
-import type { HttpCall } from '../route.ts';
-import { visibleTo } from '../visible-source.ts';
+import { visibleTo } from '../access.ts';
+import { badArgument, type HttpCall, topicIn, whole } from '../route.ts';
+import type { ReportName } from './pages.ts';
 import { respondWithReport } from './reports.ts';
-import type { ReportName } from './routes.ts';
 
 /** Fewer than for a command, since a page keeps asking while clients are being served. */
 const SEGMENTS_PER_TURN = 100;

@@ -6,16 +6,15 @@ import type { Machine } from '../../platform/machine.ts';
 import { type Accepted, bind } from '../../platform/net/node-network.ts';
 import { inlineRunner } from '../../platform/threads/jobs.ts';
 import type { Pulse } from '../../reports/console/broker-subject.ts';
-import { directorySubject } from '../../reports/console/directory-subject.ts';
-import { type DirectoryOptions, DirectorySource } from '../../reports/directory/source.ts';
+import { type DirectoryOptions, DirectorySource } from '../../reports/source/directory.ts';
+import { directorySubject } from '../../reports/source/directory-records.ts';
 import { isSamePassword } from '../../security/sasl/passwords.ts';
 import { rejectForeign } from '../access.ts';
-import { OpenSockets } from '../open-sockets.ts';
+import { OpenSockets } from '../listener.ts';
 import { HttpError } from '../route.ts';
 import { findRoute, serveResponses } from '../server.ts';
-import { PAGES } from './pages.ts';
+import { API, PAGES, REPORT_NAMES, type ReportName } from './pages.ts';
 import { respondWithReport } from './reports.ts';
-import { API, REPORT_NAMES, type ReportName } from './routes.ts';
 
 const HOST = '127.0.0.1';
 /** A reading of the directory is kept for this long, or for so many times what its slowest report took. */

@@ -1,7 +1,15 @@
-// The console's own files, which the build puts beside the bundle. They are read when they are asked for.
+// The console's paths. The build puts its files beside the bundle, and each is read when it is asked for.
+
 import { fileURLToPath } from 'node:url';
 import { readRegularFile } from '../../platform/disk/user-file.ts';
 import { Content } from '../route.ts';
+
+export const API = '/api/console/';
+// biome-ignore format: a list
+export const REPORT_NAMES = [
+  'home', 'doctor', 'topic', 'partition', 'segment', 'records', 'groups', 'group', 'settings', 'preview',
+] as const;
+export type ReportName = (typeof REPORT_NAMES)[number];
 
 const MAX_FILE_BYTES = 1024 * 1024;
 

@@ -1,18 +1,18 @@
 // What the console's pages ask for, of a broker and of a directory alike.
 import { parseTime } from '../../config/units.ts';
+import { brokerSettings, previewChange, topicSettings } from '../../reports/console/configs.ts';
 import { groupPage, groupsPage } from '../../reports/console/groups.ts';
 import { homePage } from '../../reports/console/home.ts';
+import { type Place, type Subject, sourceWith } from '../../reports/console/page.ts';
 import { readRecordPage } from '../../reports/console/records.ts';
 import { inspectSegment } from '../../reports/console/segment.ts';
-import { brokerSettings, previewChange, topicSettings } from '../../reports/console/settings.ts';
-import { type Place, type Subject, sourceWith } from '../../reports/console/subject.ts';
 import { partitionPage, topicPage } from '../../reports/console/topic.ts';
 import { examine } from '../../reports/doctor/examine.ts';
-import type { NodeSource } from '../../reports/view.ts';
+import type { NodeSource } from '../../reports/source/view.ts';
 import type { Rights } from '../../security/rights.ts';
 import { authorizeAlso } from '../access.ts';
-import { topicIn, whole } from '../arguments.ts';
-import type { ReportName } from './routes.ts';
+import { topicIn, whole } from '../route.ts';
+import type { ReportName } from './pages.ts';
 
 /**
  * A page asks again the later the more its report looked at, which keeps it to about a hundredth of a broker's time.

@@ -7,8 +7,8 @@ import type { Log } from '../../storage/log/log.ts';
 import { searchByTime } from '../../storage/log/search.ts';
 import { acrossTiers } from '../../storage/policy/summary.ts';
 import { indexesBytesOf } from '../../storage/remote/manifest.ts';
-import type { NodeSource, PartitionView } from '../view.ts';
-import type { Subject } from './subject.ts';
+import type { NodeSource, PartitionView } from '../source/view.ts';
+import type { Subject } from './page.ts';
 
 /** `showsGroup` and `source` leave out what the caller may not see. */
 export function brokerSubject(broker: BrokerContext, source: NodeSource, showsGroup: (id: string) => boolean): Subject {

@@ -1,8 +1,8 @@
 import { KlammError } from '../../platform/errors.ts';
 import { groupBy } from '../../platform/lists.ts';
 import { type GroupLag, reportLag } from '../lag.ts';
-import { type Commit, sumOf } from '../view.ts';
-import { matches, type Page, pageOf, type Subject } from './subject.ts';
+import { type Commit, sumOf } from '../source/view.ts';
+import { matches, type Page, pageOf, type Subject } from './page.ts';
 
 const PAGE_ROWS = 50;
 const MAX_NAMED_TOPICS = 5;

@@ -1,10 +1,9 @@
 // The first page: `klamm explain`'s overview, with its totals and the health of each topic's replicas.
 import { acrossTiers, earliestTimeOf } from '../../storage/policy/summary.ts';
 import { type Overview, overview, type TopicLine } from '../explain/overview.ts';
-import { type NodeSource, readTopics, sumOf } from '../view.ts';
-import { lastWriteOf } from '../write-rate.ts';
-import { placementsOf } from './placement.ts';
-import { matches, type Page, pageOf, type Subject } from './subject.ts';
+import { lastWriteOf } from '../growth.ts';
+import { type NodeSource, readTopics, sumOf } from '../source/view.ts';
+import { matches, type Page, pageOf, placementsOf, type Subject } from './page.ts';
 
 const PAGE_TOPICS = 25;
 const HISTORY_STEPS = 60;

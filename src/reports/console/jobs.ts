@@ -7,8 +7,8 @@ import { readMarker } from '../../record/control.ts';
 import { openRecords, type RecordCursor, timestampAt } from '../../record/cursor.ts';
 import { Attribute, type BatchHeader } from '../../record/header.ts';
 import { pathOf, SEGMENT_KINDS } from '../../storage/format/file-names.ts';
-import { positionBefore, type Stretch, walkBatches } from '../segment-walk.ts';
-import type { FileLine, Place } from './subject.ts';
+import { positionBefore, type Stretch, walkBatches } from '../source/segment-walk.ts';
+import type { FileLine, Place } from './page.ts';
 
 const MAX_HEADERS = 50;
 const MAX_HEADER_BYTES = 1024;

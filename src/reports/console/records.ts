@@ -1,7 +1,7 @@
 // A page of a partition's records. One answer reads only so much, and says how far it got.
 import { KlammError } from '../../platform/errors.ts';
 import { pickJob, type RecordLine } from './jobs.ts';
-import { expectView, type Place, type Subject } from './subject.ts';
+import { expectView, type Place, type Subject } from './page.ts';
 
 const PAGE_RECORDS = 50;
 const LISTED_PAYLOAD_BYTES = 1024;

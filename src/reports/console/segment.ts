@@ -6,11 +6,11 @@ import { Attribute, type BatchHeader, CODECS } from '../../record/header.ts';
 import { acrossTiers } from '../../storage/policy/summary.ts';
 import { type CleaningReport, reportCleaning } from '../explain/cleaning.ts';
 import { reportSegments, type SegmentReport } from '../explain/segments.ts';
-import { dirOf } from '../source-parts.ts';
+import { dirOf } from '../source/shared.ts';
+import { type PartitionView, type RecordCount, segmentIndexOf } from '../source/view.ts';
 import { countAcrossTiers } from '../tiers.ts';
-import { type PartitionView, type RecordCount, segmentIndexOf } from '../view.ts';
 import { type Contents, contentsJob } from './jobs.ts';
-import { expectView, type FileLine, type Place, type Subject } from './subject.ts';
+import { expectView, type FileLine, type Place, type Subject } from './page.ts';
 
 const PAGE_BATCHES = 20;
 const COUNT_WAIT_MS = 200;

@@ -3,9 +3,9 @@
 import { formatBytes, formatDuration } from '../../config/units.ts';
 import { isInternalTopic } from '../../metadata/topic-names.ts';
 import { dirNameOf } from '../../storage/format/dir-names.ts';
-import { activeOf, type PartitionView, type TopicView } from '../view.ts';
+import { lastWriteOf } from '../growth.ts';
+import { activeOf, type PartitionView, type TopicView } from '../source/view.ts';
 import { counted, formatMoment } from '../words.ts';
-import { lastWriteOf } from '../write-rate.ts';
 import {
   configure,
   configureBrokers,

@@ -1,18 +1,22 @@
 import { resolveStorageConfig } from '../../config/resolve.ts';
-import { forecastDisks, type Growth, growthOf } from '../disk-forecast.ts';
-import { expectTopic, type NodeSource, narrowed, readTopics, sumOf, type TopicView } from '../view.ts';
-import { lastActivityOf } from '../write-rate.ts';
+import { forecastDisks, type Growth, growthOf, lastActivityOf } from '../growth.ts';
+import { expectTopic, type NodeSource, narrowed, readTopics, sumOf, type TopicView } from '../source/view.ts';
 import { quietCompacted, uncleanable } from './cleaner-checks.ts';
 import { clusterTroubles } from './cluster-checks.ts';
-import { brokersDisagree, deletionHeld } from './deletion-checks.ts';
 import { diskFills } from './disk-checks.ts';
 import type { Finding, FindingKind, Scene } from './finding.ts';
 import { laggingGroups } from './group-checks.ts';
 import { knownDamage, offlineDirectory, offlinePartitions, unknownEnds } from './health-checks.ts';
 import { hotPartition, smallSegments } from './layout-checks.ts';
-import { uploadsBehind } from './remote-checks.ts';
-import { remoteDamage, remoteStorageOff } from './remote-loss-checks.ts';
-import { futureTimestamps, retentionOnCompacted, sizeOnlyRetention, tricklePastRetention } from './retention-checks.ts';
+import { remoteDamage, remoteStorageOff, uploadsBehind } from './remote-checks.ts';
+import {
+  brokersDisagree,
+  deletionHeld,
+  futureTimestamps,
+  retentionOnCompacted,
+  sizeOnlyRetention,
+  tricklePastRetention,
+} from './retention-checks.ts';
 import { hangingTransactions } from './transaction-checks.ts';
 
 /** One bad default can bring the same finding for every topic. */

@@ -1,7 +1,7 @@
 import type { StorageConfig } from '../../config/broker-config.ts';
 import type { ConfigLayers } from '../../config/resolve.ts';
 import { dirNameOf } from '../../storage/format/dir-names.ts';
-import type { DirectoryView, NodeSource, PartitionView } from '../view.ts';
+import type { DirectoryView, NodeSource, PartitionView } from '../source/view.ts';
 import { listed } from '../words.ts';
 
 export type FindingKind =

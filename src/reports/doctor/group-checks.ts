@@ -2,10 +2,15 @@
 
 import { formatBytes, formatDuration } from '../../config/units.ts';
 import { dirNameOf } from '../../storage/format/dir-names.ts';
-import type { LogSummary } from '../../storage/policy/summary.ts';
-import { acrossTiers, earliestTimeOf, newestTimeOf, type SegmentSummary } from '../../storage/policy/summary.ts';
+import {
+  acrossTiers,
+  earliestTimeOf,
+  type LogSummary,
+  newestTimeOf,
+  type SegmentSummary,
+} from '../../storage/policy/summary.ts';
 import { type GroupLag, indexCommits, lagsIn } from '../lag.ts';
-import { bytesOf, type NodeSource, type PartitionView, segmentIndexOf, sumOf, type TopicView } from '../view.ts';
+import { bytesOf, type NodeSource, type PartitionView, segmentIndexOf, sumOf, type TopicView } from '../source/view.ts';
 import { counted, formatCount, formatMoment } from '../words.ts';
 import { lackOfRoom } from './disk-checks.ts';
 import {

@@ -2,7 +2,7 @@
 
 import { dirNameOf } from '../../storage/format/dir-names.ts';
 import { describeUnknownEnd } from '../../storage/format/unknown-end.ts';
-import type { DirectoryView, PartitionView, TopicView } from '../view.ts';
+import type { DirectoryView, PartitionView, TopicView } from '../source/view.ts';
 import { counted, listed } from '../words.ts';
 import { type Finding, type Fix, fix, losing } from './finding.ts';
 

@@ -5,9 +5,9 @@ import { isInternalTopic } from '../../metadata/topic-names.ts';
 import { dirNameOf } from '../../storage/format/dir-names.ts';
 import { planRoll, type RollReason, rollAgeMsOf } from '../../storage/policy/roll.ts';
 import type { SegmentSummary } from '../../storage/policy/summary.ts';
-import { bytesOf, type PartitionView, sumOf, type TopicView } from '../view.ts';
+import { measureWrites } from '../growth.ts';
+import { bytesOf, type PartitionView, sumOf, type TopicView } from '../source/view.ts';
 import { counted, formatCount, formatShare } from '../words.ts';
-import { measureWrites } from '../write-rate.ts';
 import { configure, type Finding, type Fix, fix, MIB, namesOf, roundDuration, type Scene, worstOf } from './finding.ts';
 
 const SMALL_BYTES = 4 * MIB;

@@ -1,16 +1,18 @@
-// Tiered topics: uploads that do not get through, and readers who depend on the store.
+// Tiered topics: remote records that cannot be read, uploads that do not get through, and groups that depend on the store.
+
 import { brokerValue } from '../../config/precedence.ts';
+import { isTiered } from '../../config/remote-config.ts';
 import { formatBytes, formatDuration } from '../../config/units.ts';
 import { toNumber } from '../../config/values.ts';
 import { dirNameOf } from '../../storage/format/dir-names.ts';
 import type { RetentionVerdict } from '../../storage/policy/retention.ts';
 import { acrossTiers, earliestTimeOf, newestTimeOf, type SegmentSummary } from '../../storage/policy/summary.ts';
 import { planUploads } from '../../storage/policy/tiering.ts';
+import { lastWriteOf } from '../growth.ts';
 import { dueTimeOf, type GroupLag } from '../lag.ts';
+import { activeOf, bytesOf, type PartitionView, segmentIndexOf, sumOf, type TopicView } from '../source/view.ts';
 import { planLocalCopies } from '../tiers.ts';
-import { activeOf, bytesOf, type PartitionView, segmentIndexOf, sumOf, type TopicView } from '../view.ts';
 import { counted, formatMoment } from '../words.ts';
-import { lastWriteOf } from '../write-rate.ts';
 import {
   configure,
   configureBrokers,
@@ -26,7 +28,47 @@ import {
   type Scene,
   worstOf,
 } from './finding.ts';
-import { isDamage } from './remote-loss-checks.ts';
+
+function isDamage(problem: string | undefined): problem is string {
+  return problem?.startsWith('KLAMM_REMOTE_DAMAGED:') ?? false;
+}
+
+/** A directory does not hold the broker's configs, so only a broker can tell. */
+export function remoteStorageOff({ name, config, settings }: TopicView, { origin }: Scene): Finding[] {
+  if (origin !== 'broker' || config.tiering || !isTiered(settings)) return [];
+  return [
+    {
+      kind: 'remote-storage-off',
+      severity: 'critical',
+      topic: name,
+      title: `${name} is tiered, but the broker has remote storage off`,
+      evidence: ['Reads of what is in the store fail, so consumers wait there. Nothing is uploaded.'],
+      fixes: [
+        fix('Restart the broker with remote.log.storage.system.enable=true and klamm.remote.url'),
+        fix('Stop the broker, and bring the topic back to the disk with `klamm restore --local`'),
+      ],
+    },
+  ];
+}
+
+export function remoteDamage({ name, partitions }: TopicView): Finding[] {
+  const damaged = partitions.filter(({ log }) => isDamage(log.remote?.problem));
+  const problem = damaged[0]?.log.remote?.problem;
+  if (problem === undefined) return [];
+  return [
+    {
+      kind: 'remote-damage',
+      severity: 'critical',
+      topic: name,
+      title: `The store has lost or damaged records of ${name}`,
+      evidence: [problem, `Consumers of ${namesOf(damaged)} that reach those records wait there.`],
+      fixes: [
+        fix('Put the objects back from a backup of the store. `klamm verify --remote` names them and their offsets'),
+        losing(fix('Pass over them, and all that is older, with `klamm delete-records`')),
+      ],
+    },
+  ];
+}
 
 /** A segment may wait this long for its upload, or for this many of the uploader's rounds, before that is news. */
 const MIN_PATIENCE_MS = 10 * MINUTE_MS;

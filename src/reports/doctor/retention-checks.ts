@@ -1,11 +1,14 @@
 // Retention that does not do what its configs seem to say.
+
+import { DELETION_HOLD, isDeletionHeld } from '../../config/deletion-hold.ts';
+import { disagreementWarnings } from '../../config/precedence.ts';
 import { formatBytes, formatDuration, formatTime } from '../../config/units.ts';
 import { dirNameOf } from '../../storage/format/dir-names.ts';
 import { rollAgeMsOf } from '../../storage/policy/roll.ts';
 import { acrossTiers } from '../../storage/policy/summary.ts';
 import { planTotalRetention } from '../../storage/policy/tiering.ts';
-import { reportTopicConfig } from '../settings.ts';
-import { activeOf, bytesOf, type TopicView } from '../view.ts';
+import { reportTopicConfig } from '../configs.ts';
+import { activeOf, bytesOf, type TopicView } from '../source/view.ts';
 import { counted, formatMoment } from '../words.ts';
 import {
   configure,
@@ -163,4 +166,22 @@ export function futureTimestamps({ name, config, partitions }: TopicView, { nowM
       ],
     },
   ];
+}
+
+export function deletionHeld({ layers }: Scene): Finding[] {
+  if (!isDeletionHeld(layers)) return [];
+  const evidence = [
+    `${DELETION_HOLD} is set, as it is after a restore. Retention, compaction and the expiry of offsets wait, so the disks fill.`,
+    'A config that was changed after the backup has its old value again. `klamm release` shows what would go.',
+  ];
+  const release = losing(fix('Correct the configs, and then end the hold', ['klamm', 'release', '--execute']));
+  return [{ kind: 'deletion-held', severity: 'warning', title: 'Deletion is on hold', evidence, fixes: [release] }];
+}
+
+export function brokersDisagree({ layers }: Scene): Finding[] {
+  const evidence = disagreementWarnings(layers);
+  if (evidence.length === 0) return [];
+  const fixes = [fix('Give every broker the same value, or unregister a broker that is gone for good')];
+  const title = 'The brokers disagree on what to delete';
+  return [{ kind: 'brokers-disagree', severity: 'warning', title, evidence, fixes }];
 }

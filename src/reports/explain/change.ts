@@ -3,11 +3,11 @@ import type { LogConfig } from '../../config/log-config.ts';
 import type { RetentionVerdict } from '../../storage/policy/retention.ts';
 import { acrossTiers, type LogSummary } from '../../storage/policy/summary.ts';
 import { planTotalRetention } from '../../storage/policy/tiering.ts';
+import type { ConfigReport } from '../configs.ts';
 import { indexCommits } from '../lag.ts';
-import type { ConfigReport } from '../settings.ts';
+import { bytesOf, type NodeSource, type RecordCount, sumOf, type TopicView } from '../source/view.ts';
 import { countAcrossTiers, planLocalCopies, remoteOnlyCount } from '../tiers.ts';
-import { bytesOf, type NodeSource, type RecordCount, sumOf, type TopicView } from '../view.ts';
-import { withoutFirst } from './forecast.ts';
+import { withoutFirst } from './cleaning.ts';
 
 export interface GroupLoss {
   readonly group: string;

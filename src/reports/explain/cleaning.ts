@@ -1,9 +1,13 @@
+// What the cleaner waits for. The forecast runs the broker's own policies forward in time, on the assumption that
+// nothing more is written.
 import type { CleanerConfig } from '../../config/broker-config.ts';
 import { formatBytes, formatDuration } from '../../config/units.ts';
-import { firstDirtyOffsetOf, planCleaning } from '../../storage/policy/cleaning.ts';
-import { activeOf, bytesOf, type PartitionView } from '../view.ts';
+import { emptyFacts } from '../../storage/log/empty-segment.ts';
+import { type CleaningPlan, firstDirtyOffsetOf, planCleaning } from '../../storage/policy/cleaning.ts';
+import { planRetention } from '../../storage/policy/retention.ts';
+import type { LogSummary } from '../../storage/policy/summary.ts';
+import { activeOf, bytesOf, type PartitionView } from '../source/view.ts';
 import { formatMoment, formatShare } from '../words.ts';
-import { type CleaningForecast, forecastCleaning } from './forecast.ts';
 
 type Wait = 'nothing' | 'its-turn' | 'time' | 'writes' | 'transaction' | 'retry' | 'release' | 'cleaner-enabled';
 
@@ -31,7 +35,7 @@ export function reportCleaning(view: PartitionView, cleaner: CleanerConfig, nowM
   const isOn = cleaner.enabled && cleaner.threads > 0;
   const forecast = isOn && !cleaningFailure ? forecastCleaning(view, nowMs) : {};
   const [waitsFor, why] = isOn
-    ? describe(view, forecast, nowMs)
+    ? describeWait(view, forecast, nowMs)
     : (['cleaner-enabled', 'It is turned off, by log.cleaner.enable or log.cleaner.threads.'] as const);
   return {
     firstDirtyOffset: firstDirtyOffsetOf(log, view.cleaner),
@@ -46,7 +50,7 @@ export function reportCleaning(view: PartitionView, cleaner: CleanerConfig, nowM
   };
 }
 
-function describe(view: PartitionView, { pass, notBeforeMs }: CleaningForecast, nowMs: number): [Wait, string] {
+function describeWait(view: PartitionView, { pass, notBeforeMs }: CleaningForecast, nowMs: number): [Wait, string] {
   const { log, config, cleaner, cleaningFailure: failure } = view;
   if (config.isDeletionHeld) return ['release', 'Deletion is on hold until klamm release.'];
   if (failure) {
@@ -114,4 +118,62 @@ function describeHeld({ heldOffset }: PartitionView): string[] {
   return [
     `Tombstones and markers from offset ${heldOffset} on are due, but stay until every replica has been compacted past them. A broker that is down holds them up.`,
   ];
+}
+
+/** Each step looks at every segment, so a long log gets fewer steps. */
+const MAX_SEGMENT_LOOKS = 300_000;
+const MIN_STEPS = 8;
+
+export interface CleaningForecast {
+  /** The first pass that takes in dirty segments. What follows it depends on how much it drops. */
+  pass?: { atMs: number; plan: Extract<CleaningPlan, { action: 'clean' }> };
+  /** When `max.compaction.lag.ms` closes the active segment. */
+  rollAtMs?: number;
+  /** When a pass is made for tombstones alone. */
+  tombstonePassAtMs?: number;
+  /** The first pass of any kind. Any pass may merge or empty segments. */
+  rewriteAtMs?: number;
+  /** Set if the forecast had to end here with nothing found. */
+  notBeforeMs?: number;
+}
+
+function rolled(log: LogSummary, atMs: number): LogSummary {
+  const { endOffset } = activeOf(log);
+  return { ...log, segments: [...log.segments, { baseOffset: endOffset, endOffset, ...emptyFacts(atMs) }] };
+}
+
+/** The log once its first `count` segments are deleted. */
+export function withoutFirst(log: LogSummary, count: number, atMs: number): LogSummary {
+  if (count === 0) return log;
+  const segments = (count === log.segments.length ? rolled(log, atMs) : log).segments.slice(count);
+  const logStartOffset = Math.max(log.logStartOffset, segments[0]?.baseOffset ?? 0);
+  return { ...log, segments, logStartOffset, lastStableOffset: Math.max(log.lastStableOffset, logStartOffset) };
+}
+
+function forecastCleaning(view: PartitionView, nowMs: number): CleaningForecast {
+  const { config } = view;
+  const forecast: CleaningForecast = {};
+  let { log, cleaner } = view;
+  let atMs = nowMs;
+  for (let steps = Math.max(MIN_STEPS, MAX_SEGMENT_LOOKS / log.segments.length); steps > 0; steps--) {
+    // The cleaner sweeps a log before it looks at it, and what goes changes the dirty ratio.
+    const verdicts = planRetention(log, config, atMs);
+    const kept = verdicts.find((verdict) => verdict.action === 'keep');
+    log = withoutFirst(log, kept ? verdicts.indexOf(kept) : verdicts.length, atMs);
+    const plan = planCleaning(log, config, cleaner, atMs);
+    if (plan.action === 'roll') {
+      forecast.rollAtMs = atMs;
+      log = rolled(log, atMs);
+    } else if (plan.action === 'wait') {
+      atMs = Math.max(atMs + 1, Math.min(plan.dueAtMs ?? Infinity, kept?.dueAtMs ?? Infinity));
+      if (atMs === Infinity) return forecast;
+    } else if (plan.limitOffset > plan.firstDirtyOffset) {
+      return { rewriteAtMs: atMs, ...forecast, pass: { atMs, plan } };
+    } else {
+      forecast.rewriteAtMs ??= atMs;
+      if (plan.reason === 'tombstones-due') forecast.tombstonePassAtMs = atMs;
+      cleaner = { ...cleaner, tombstonesDueAtMs: Infinity };
+    }
+  }
+  return { rewriteAtMs: atMs, ...forecast, notBeforeMs: atMs };
 }

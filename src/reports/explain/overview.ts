@@ -4,10 +4,10 @@ import { planCleaning } from '../../storage/policy/cleaning.ts';
 import type { RetentionVerdict } from '../../storage/policy/retention.ts';
 import { acrossTiers, earliestTimeOf } from '../../storage/policy/summary.ts';
 import { planTotalRetention, uploadLag } from '../../storage/policy/tiering.ts';
-import { forecastDisks, type Growth, growthOf } from '../disk-forecast.ts';
+import { forecastDisks, type Growth, growthOf } from '../growth.ts';
 import { dueTimeOf, finiteOrNull } from '../lag.ts';
-import { bytesOf, type DirectoryView, type NodeSource, readTopics, sumOf, type TopicView } from '../view.ts';
-import { type SideCopies, summariseSideCopies } from './side-copies.ts';
+import { type SideCopies, summariseSideCopies } from '../source/side-copies.ts';
+import { bytesOf, type DirectoryView, type NodeSource, readTopics, sumOf, type TopicView } from '../source/view.ts';
 
 export interface TopicLine {
   readonly topic: string;

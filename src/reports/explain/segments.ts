@@ -1,11 +1,15 @@
+// Why each segment of a partition is kept, when the active segment rolls, and how far the uploads have come.
 import type { LogConfig } from '../../config/log-config.ts';
 import { formatBytes, formatDuration } from '../../config/units.ts';
+import { HEADER_BYTES } from '../../record/header.ts';
 import type { RetentionVerdict } from '../../storage/policy/retention.ts';
-import { acrossTiers, newestTimeOf, type SegmentSummary } from '../../storage/policy/summary.ts';
-import { planTotalRetention } from '../../storage/policy/tiering.ts';
+import { planRoll, rollAgeMsOf } from '../../storage/policy/roll.ts';
+import { acrossTiers, earliestTimeOf, newestTimeOf, type SegmentSummary } from '../../storage/policy/summary.ts';
+import { planTotalRetention, uploadLag } from '../../storage/policy/tiering.ts';
 import { bytesUntilOverSize, dueTimeOf, finiteOrNull } from '../lag.ts';
+import { activeOf, bytesOf, type PartitionView, type RecordCount } from '../source/view.ts';
 import { planLocalCopies, remoteOnlyCount } from '../tiers.ts';
-import { activeOf, type PartitionView, type RecordCount } from '../view.ts';
+import { counted, formatMoment } from '../words.ts';
 import type { CleaningReport } from './cleaning.ts';
 
 export interface SegmentReport {
@@ -161,4 +165,82 @@ function whyOf({ verdict, segment, state, config, goesAfterBytes, nowMs }: Case)
     case 'empty-active-segment':
       return 'empty, and waits for a write';
   }
+}
+
+/** When the active segment closes. No timer closes it, but for `max.compaction.lag.ms` and its own expiry. */
+export interface RollingReport {
+  /** A write that is stamped at this time or later closes it. Jitter can only make that sooner. */
+  readonly byWriteAtMs: number | null;
+  /** So does a write that takes it past this many more bytes. */
+  readonly roomBytes: number;
+  readonly why: string;
+}
+
+/** Null for an empty segment, which nothing closes. */
+export function reportRolling(view: PartitionView, lagRollAtMs: number | null, nowMs: number): RollingReport | null {
+  const { config } = view;
+  const active = activeOf(view.log);
+  if (active.sizeBytes === 0) return null;
+  const { firstBatchTimestamp, endOffset } = active;
+  const openedMs = earliestTimeOf(active);
+  const state = { ...active, openedMs, jitterMs: 0, offsetEntries: 0, timeEntries: 0 };
+  const reason = planRoll(
+    state,
+    { sizeBytes: HEADER_BYTES, maxTimestamp: nowMs, lastOffset: endOffset },
+    config,
+    nowMs,
+  );
+  // Without timestamps the age counts from the broker's start, which is not known here.
+  const byWriteAtMs = firstBatchTimestamp >= 0 ? firstBatchTimestamp + rollAgeMsOf(config) + 1 : Infinity;
+  const roomBytes = Math.max(0, config.segmentBytes - active.sizeBytes);
+
+  const ageConfig = rollAgeMsOf(config) < config.segmentMs ? 'max.compaction.lag.ms' : 'segment.ms';
+  const bySize = `after ${formatBytes(roomBytes)} more`;
+  let why = `The active segment closes ${bySize}.`;
+  if (lagRollAtMs !== null) {
+    why = `The active segment closes ${bySize}, or at ${formatMoment(lagRollAtMs, nowMs)} by max.compaction.lag.ms.`;
+  } else if (reason === 'size' || (reason === 'age' && byWriteAtMs < Infinity)) {
+    why = `The active segment is ${reason === 'size' ? 'full' : `older than ${ageConfig}`}, and waits for a write to close it.`;
+  } else if (byWriteAtMs < Infinity) {
+    why = `The active segment closes ${bySize}, or with the first write from ${formatMoment(byWriteAtMs, nowMs)} on.`;
+  }
+  return { byWriteAtMs: finiteOrNull(byWriteAtMs), roomBytes, why };
+}
+
+export interface RemoteReport {
+  /** In the store. The newest of them may be local too. */
+  readonly sizeBytes: number;
+  readonly segmentCount: number;
+  /** A read below this goes to the store. */
+  readonly localStartOffset: number;
+  /** The closed segments that are ready to go up, and have not. */
+  readonly uploadLagSegments: number;
+  readonly uploadLagBytes: number;
+  readonly problem: string | null;
+  readonly why: string;
+}
+
+/** Null for a log that is not tiered. */
+export function reportRemote({ log, config }: PartitionView, nowMs: number): RemoteReport | null {
+  if (!config.tiering) return null;
+  const { segments = [], problem } = log.remote ?? {};
+  const lag = uploadLag(log, config, nowMs);
+  const backlog =
+    lag.segments > 0
+      ? `Waiting for upload: ${counted(lag.segments, 'segment')} of ${formatBytes(lag.sizeBytes)}.`
+      : 'Uploads are up to date.';
+  const sentences = [
+    `The store holds ${formatBytes(bytesOf(segments))} in ${counted(segments.length, 'segment')}, and the local log starts at offset ${log.logStartOffset}.`,
+    config.tiering.copies ? backlog : 'remote.log.copy.disable stops further uploads.',
+    ...(problem === undefined ? [] : [`The store is failing, so local segments stay: ${problem}`]),
+  ];
+  return {
+    sizeBytes: bytesOf(segments),
+    segmentCount: segments.length,
+    localStartOffset: log.logStartOffset,
+    uploadLagSegments: lag.segments,
+    uploadLagBytes: lag.sizeBytes,
+    problem: problem ?? null,
+    why: sentences.join(' '),
+  };
 }

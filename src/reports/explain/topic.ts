@@ -2,10 +2,9 @@ import type { CleanerConfig } from '../../config/broker-config.ts';
 import type { LogConfig } from '../../config/log-config.ts';
 import { resolveLogConfig, resolveStorageConfig } from '../../config/resolve.ts';
 import { acrossTiers } from '../../storage/policy/summary.ts';
+import { type ConfigReport, describePolicy, parseProposal, reportConfigs, reportTopicConfig } from '../configs.ts';
 import { type GroupLag, indexCommits, lagsIn } from '../lag.ts';
-import { describePolicy } from '../policy.ts';
-import { type ConfigReport, parseProposal, reportConfigs, reportTopicConfig } from '../settings.ts';
-import { countAcrossTiers } from '../tiers.ts';
+import { type SideCopies, summariseSideCopies } from '../source/side-copies.ts';
 import {
   activeOf,
   bytesOf,
@@ -16,13 +15,19 @@ import {
   type OfflinePartition,
   type PartitionView,
   sumOf,
-} from '../view.ts';
+} from '../source/view.ts';
+import { countAcrossTiers } from '../tiers.ts';
 import { type ChangeReport, reportChange } from './change.ts';
 import { type CleaningReport, reportCleaning } from './cleaning.ts';
-import { type RemoteReport, reportRemote } from './remote.ts';
-import { type RollingReport, reportRolling } from './rolling.ts';
-import { reportSegments, type SegmentPage, type SegmentReport } from './segments.ts';
-import { type SideCopies, summariseSideCopies } from './side-copies.ts';
+import {
+  type RemoteReport,
+  type RollingReport,
+  reportRemote,
+  reportRolling,
+  reportSegments,
+  type SegmentPage,
+  type SegmentReport,
+} from './segments.ts';
 
 /** One report lists no more segments than this, over all its partitions. */
 export const MAX_SEGMENT_ROWS = 50_000;

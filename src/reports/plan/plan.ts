@@ -3,14 +3,22 @@ import { brokerValue } from '../../config/precedence.ts';
 import { type ConfigLayers, resolveLogConfig, resolveStorageConfig } from '../../config/resolve.ts';
 import { formatDuration } from '../../config/units.ts';
 import { KlammError } from '../../platform/errors.ts';
+import { firstDirtyOffsetOf } from '../../storage/policy/cleaning.ts';
+import { acrossTiers } from '../../storage/policy/summary.ts';
+import { type ConfigReport, describePolicy, parseProposal, reportConfigs } from '../configs.ts';
+import { lastActivityOf, measureWrites } from '../growth.ts';
 import { finiteOrNull } from '../lag.ts';
-import { describePolicy } from '../policy.ts';
-import { type ConfigReport, parseProposal, reportConfigs } from '../settings.ts';
+import { bytesOf, expectTopic, type NodeSource, sumOf, type TopicView } from '../source/view.ts';
 import { localConfigOf } from '../tiers.ts';
-import { expectTopic, type NodeSource } from '../view.ts';
-import { type Measurement, measureTopic } from './measure.ts';
-import { type PartitionSize, sizePartition } from './partition-size.ts';
-import { indexEntryBytes, indexedEveryBytes, type Traffic, trafficOf, usualBatchRecords } from './workload.ts';
+import {
+  indexEntryBytes,
+  indexedEveryBytes,
+  type PartitionSize,
+  sizePartition,
+  type Traffic,
+  trafficOf,
+  usualBatchRecords,
+} from './partition-size.ts';
 
 /** `.log`, `.index`, `.timeindex` and `.snapshot`; and `partition.metadata` and `leader-epoch-checkpoint`. */
 const FILES_PER_SEGMENT = 4;
@@ -227,4 +235,53 @@ function planPartition({ config, layers, traffic, partitions, keys }: Load): Par
     typeof value === 'number' ? Math.round(value) : value,
   ]);
   return Object.fromEntries(rounded) as PartitionPlan;
+}
+
+const MIN_SPAN_MS = 1000;
+
+export interface Measurement {
+  /** Null if it took too few writes in the last day to tell. */
+  readonly recordsPerSecond: number | null;
+  readonly spanMs: number;
+  readonly untilMs: number;
+  readonly storedRecordBytes: number;
+  /** The records in the part that the cleaner has been through, which has one for each key. Null if there is none. */
+  readonly keys: number | null;
+  readonly cleanRecordBytes: number | null;
+}
+
+async function measureTopic(source: NodeSource, topic: TopicView): Promise<Measurement> {
+  const untilMs = source.origin === 'broker' ? source.nowMs() : lastActivityOf([topic], source.nowMs());
+  const writes = topic.partitions.map((view) => measureWrites(view, untilMs));
+  const spanMs = writes.reduce((most, each) => Math.max(most, each.spanMs), 0);
+  // A partition that retention has cut shows less of the past. One that is whole was idle before its first write.
+  const recordsPerMs = sumOf(
+    writes,
+    (each) => each.records / (each.isCut ? Math.max(MIN_SPAN_MS, each.spanMs) : spanMs),
+  );
+
+  const parts = topic.partitions.map((view) => {
+    const firstDirtyOffset = topic.config.compacts ? firstDirtyOffsetOf(view.log, view.cleaner) : 0;
+    const clean = view.log.segments.slice(0, -1).filter(({ endOffset }) => endOffset <= firstDirtyOffset);
+    return { view, clean, dirty: acrossTiers(view.log).segments.slice(clean.length) };
+  });
+  const counts = await Promise.all(parts.map(({ view, clean }) => source.countRecords(view, clean, Infinity)));
+  const keys = sumOf(counts.flat(), (count) => count?.records ?? 0);
+  const cleanRecordBytes = keys > 0 ? sumOf(parts, ({ clean }) => bytesOf(clean)) / keys : null;
+  const dirty = parts.flatMap((part) => part.dirty);
+  const offsets = sumOf(dirty, ({ baseOffset, endOffset }) => endOffset - baseOffset);
+  const storedRecordBytes = offsets > 0 ? bytesOf(dirty) / offsets : cleanRecordBytes;
+  if (!storedRecordBytes) {
+    const message = `${topic.name} holds no records to measure. Leave the topic out, and give --message-size and --rate.`;
+    throw new KlammError('KLAMM_NOTHING_TO_MEASURE', message);
+  }
+  const recordsPerSecond = spanMs >= MIN_SPAN_MS && recordsPerMs > 0 ? 1000 * recordsPerMs : null;
+  return {
+    recordsPerSecond,
+    spanMs: Math.round(spanMs),
+    untilMs,
+    storedRecordBytes,
+    keys: keys || null,
+    cleanRecordBytes,
+  };
 }

@@ -3,9 +3,8 @@ import { Cluster } from '../../client/cluster.ts';
 import { Properties } from '../../client/properties.ts';
 import { parseProperties } from '../../config/properties.ts';
 import { systemClock } from '../../platform/time/clock.ts';
-import { type ConnectFlags, mistake, splitPair } from './definitions/shared.ts';
+import { type ConnectFlags, mistake, propertiesFileAt, splitPair } from './flags.ts';
 import { remark } from './output.ts';
-import { propertiesFileAt } from './properties-file.ts';
 
 export function readPropertiesFile(path: string | undefined): [string, string][] {
   const file = propertiesFileAt(path);

@@ -6,14 +6,18 @@ import { unreadable } from '../../platform/disk/user-file.ts';
 import { codeOf, KlammError } from '../../platform/errors.ts';
 import { createLogger } from '../../platform/logger.ts';
 import { systemClock } from '../../platform/time/clock.ts';
-import { listDirectory } from '../../reports/directory/listing.ts';
-import type { ConsoleFlags } from './definitions/console.ts';
-import { mistake } from './definitions/shared.ts';
-import { findByDirectory } from './find-http.ts';
+import { listDirectory } from '../../reports/source/directory-listing.ts';
+import { readReportConfigs } from './broker-configs.ts';
+import { findByDirectory, findKlamm } from './broker-http.ts';
+import { type ConnectFlags, mistake } from './flags.ts';
 import { watchInterrupts } from './interrupt.ts';
 import { printLines } from './output.ts';
-import { readBrokerConfigs } from './reports/broker-settings.ts';
-import { findKlamm } from './reports/target.ts';
+
+export interface ConsoleFlags extends ConnectFlags {
+  port?: number;
+  config?: string;
+  override?: string[];
+}
 
 async function printAddress(flags: ConsoleFlags): Promise<void> {
   if ((flags.port ?? flags.config ?? flags.override) !== undefined) {
@@ -42,7 +46,7 @@ export async function showConsole(path: string | undefined, flags: ConsoleFlags)
   const served = await serveDirectory({
     machine: { disk: nodeDisk, clock: systemClock, logger },
     path: directory,
-    settings: readBrokerConfigs(flags),
+    settings: readReportConfigs(flags),
     port: flags.port ?? 0,
     secret: randomUUID().replaceAll('-', ''),
   });

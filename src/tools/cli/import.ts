@@ -4,10 +4,8 @@ import { descriptorLimit, realPath } from '../../platform/disk/node-disk.ts';
 import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
 import { previewImport, runImport } from '../import/import.ts';
 import type { ConfigChoice, ImportedTopic, ImportReport } from '../import/types.ts';
-import { splitPair } from './definitions/shared.ts';
-import { printJson, printLines, remark } from './output.ts';
-import { showProgress } from './progress.ts';
-import { type Column, formatTable } from './table.ts';
+import { splitPair } from './flags.ts';
+import { type Column, formatTable, printJson, printLines, remark, showProgress } from './output.ts';
 
 export interface ImportFlags {
   to: string;

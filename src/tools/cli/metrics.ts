@@ -1,10 +1,13 @@
 import type { MetricValue } from '../../metrics/query.ts';
 import { spellSeries, spellValue } from '../../metrics/spelling.ts';
-import { findBrokerHttp } from './broker-http.ts';
-import type { MetricsFlags } from './definitions/metrics.ts';
-import { callForJson } from './http-client.ts';
-import { printJson, printLines } from './output.ts';
-import { type Column, formatTable } from './table.ts';
+import { callForJson, findBrokerHttp } from './broker-http.ts';
+import type { ConnectFlags } from './flags.ts';
+import { type Column, formatTable, printJson, printLines } from './output.ts';
+
+export interface MetricsFlags extends ConnectFlags {
+  json?: boolean;
+  value?: boolean;
+}
 
 const shown = ({ value }: MetricValue): string => spellValue(value ?? Infinity);
 

@@ -40,3 +40,50 @@ export function printJson(report: unknown): Promise<void> {
 export function remark(line: string): void {
   process.stderr.write(`${printable(line)}\n`);
 }
+
+export interface Column<Row> {
+  readonly title: string;
+  readonly cell: (row: Row) => string | number;
+  readonly align?: 'right';
+}
+
+/** Lines for `printLines`: the titles, then a line for each row. */
+export function formatTable<Row>(columns: readonly Column<Row>[], rows: readonly Row[]): string[] {
+  const cells = rows.map((row) => columns.map(({ cell }) => printable(String(cell(row)))));
+  const lines = [columns.map(({ title }) => title), ...cells];
+  const widths = columns.map((_, index) => lines.reduce((max, line) => Math.max(max, line[index]?.length ?? 0), 0));
+  const pad = (text: string, index: number): string =>
+    columns[index]?.align === 'right' ? text.padStart(widths[index] ?? 0) : text.padEnd(widths[index] ?? 0);
+  return lines.map((line) => line.map(pad).join('  ').trimEnd());
+}
+
+/** Also the wait before the first line, so that quick work shows none. */
+const REDRAW_MS = 250;
+const CLEAR_LINE = '\r\u001b[K';
+
+export interface Progress {
+  /** Cheap enough to call for every batch. `total` may be an estimate, or unknown. */
+  update(done: number, total?: number): void;
+  /** Takes the line away. Call it before printing anything else; a later `update` brings the line back. */
+  clear(): void;
+}
+
+/** One line on standard error, if that is a terminal. `format` spells an amount, as `formatBytes` does. */
+export function showProgress(label: string, format: (amount: number) => string = String): Progress {
+  const { stderr } = process;
+  let drawnAtMs = performance.now();
+  let isDrawn = false;
+  return {
+    update(done, total) {
+      if (!stderr.isTTY || performance.now() - drawnAtMs < REDRAW_MS) return;
+      drawnAtMs = performance.now();
+      const share = total ? ` of ${format(total)} (${Math.min(100, Math.floor((100 * done) / total))}%)` : '';
+      stderr.write(CLEAR_LINE + printable(`${label}: ${format(done)}${share}`).slice(0, (stderr.columns || 80) - 1));
+      isDrawn = true;
+    },
+    clear() {
+      if (isDrawn) stderr.write(CLEAR_LINE);
+      isDrawn = false;
+    },
+  };
+}

@@ -2,10 +2,8 @@ import { formatBytes } from '../../config/units.ts';
 import { createMachine } from '../../node/machine.ts';
 import { restore } from '../restore/restore.ts';
 import type { RestoredPartition } from '../restore/types.ts';
-import { readBrokerConfigs } from './broker-settings.ts';
-import { printJson, printLines, remark } from './output.ts';
-import { showProgress } from './progress.ts';
-import { type Column, formatTable } from './table.ts';
+import { readBrokerConfigs } from './broker-configs.ts';
+import { type Column, formatTable, printJson, printLines, remark, showProgress } from './output.ts';
 
 export interface RestoreFlags {
   override?: string[];

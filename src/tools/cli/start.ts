@@ -2,7 +2,7 @@ import { createMachine } from '../../node/machine.ts';
 import { startBroker } from '../../node/start-broker.ts';
 import { descriptorLimit } from '../../platform/disk/node-disk.ts';
 import { createLogger, type Logger } from '../../platform/logger.ts';
-import { readBrokerConfigs } from './broker-settings.ts';
+import { readBrokerConfigs } from './broker-configs.ts';
 import { watchInterrupts } from './interrupt.ts';
 
 /** Resolves at the first signal. A later one ends the process at once, for a stop that hangs. */

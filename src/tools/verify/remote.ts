@@ -1,7 +1,7 @@
 import { basename } from 'node:path';
 import type { Disk } from '../../platform/disk/disk.ts';
 import { codeOf, KlammError } from '../../platform/errors.ts';
-import { bytesOf } from '../../reports/view.ts';
+import { bytesOf } from '../../reports/source/view.ts';
 import { parseDirName } from '../../storage/format/dir-names.ts';
 import { parseFileName } from '../../storage/format/file-names.ts';
 import { readIdentityFile } from '../../storage/format/meta-properties.ts';

@@ -7,10 +7,17 @@ import { codeOf, KlammError, messageOf } from '../../../platform/errors.ts';
 import { inTimeOr } from '../../../platform/time/clock.ts';
 import { AcceptLoss, DescribeLosses } from '../../../protocol/own-messages.ts';
 import { propertiesOf, withCluster } from '../connect.ts';
-import type { AcceptLossFlags } from '../definitions/accept-loss.ts';
-import { mistake } from '../definitions/shared.ts';
+import { type ConnectFlags, mistake } from '../flags.ts';
 import { printJson, printLines } from '../output.ts';
 import { reportFailure } from './print.ts';
+
+export interface AcceptLossFlags extends ConnectFlags {
+  topic?: string;
+  partition?: number;
+  nextOffset?: number;
+  execute?: boolean;
+  json?: boolean;
+}
 
 /** Nothing tells how far the lost records went, and no partition takes this many between two notes of its end. */
 const SKIPPED_OFFSETS = 1_000_000_000;

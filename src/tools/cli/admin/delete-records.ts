@@ -4,9 +4,15 @@ import { readUserFile } from '../../../platform/disk/user-file.ts';
 import { KlammError, messageOf } from '../../../platform/errors.ts';
 import { DeleteRecords } from '../../../protocol/messages/delete-records.ts';
 import { propertiesOf, withCluster } from '../connect.ts';
-import type { DeleteRecordsFlags } from '../definitions/delete-records.ts';
-import { mistake } from '../definitions/shared.ts';
+import { type ConnectFlags, mistake } from '../flags.ts';
 import { printExact, reportFailure } from './print.ts';
+
+export interface DeleteRecordsFlags extends ConnectFlags {
+  offsetJsonFile?: string;
+  topic?: string;
+  partition?: number;
+  offset?: number;
+}
 
 export const MAX_PLAN_BYTES = 16 * 1024 * 1024;
 

@@ -3,10 +3,16 @@ import { listOffsets, Position } from '../../../client/offsets.ts';
 import { parseTime } from '../../../config/units.ts';
 import { KlammError, messageOf } from '../../../platform/errors.ts';
 import { propertiesOf, withCluster } from '../connect.ts';
-import type { GetOffsetsFlags } from '../definitions/get-offsets.ts';
-import { commaList, mistake } from '../definitions/shared.ts';
+import { type ConnectFlags, commaList, mistake, topicPattern } from '../flags.ts';
 import { printExact, reportFailure } from './print.ts';
-import { topicPattern } from './topic-pattern.ts';
+
+export interface GetOffsetsFlags extends ConnectFlags {
+  topic?: string;
+  partitions?: string;
+  topicPartitions?: string;
+  time: string;
+  excludeInternalTopics?: true;
+}
 
 type Filter = (partition: TopicPartition) => boolean;
 

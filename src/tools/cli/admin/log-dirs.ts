@@ -3,9 +3,13 @@ import { accepted, errorName } from '../../../client/rejection.ts';
 import type { OutboundConnection } from '../../../network/outbound-connection.ts';
 import { DescribeLogDirs } from '../../../protocol/messages/describe-log-dirs.ts';
 import { propertiesOf, withCluster } from '../connect.ts';
-import type { LogDirsFlags } from '../definitions/log-dirs.ts';
-import { commaList, mistake } from '../definitions/shared.ts';
+import { type ConnectFlags, commaList, mistake } from '../flags.ts';
 import { printExact } from './print.ts';
+
+export interface LogDirsFlags extends ConnectFlags {
+  topicList?: string;
+  brokerList?: string;
+}
 
 /** Kafka's tool names the Java class, and monitoring scripts look for it. */
 const JAVA_ERRORS: Readonly<Record<string, string>> = {

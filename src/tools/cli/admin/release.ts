@@ -8,10 +8,13 @@ import { KlammError } from '../../../platform/errors.ts';
 import { DescribeLogDirs } from '../../../protocol/messages/describe-log-dirs.ts';
 import { counted } from '../../../reports/words.ts';
 import { propertiesOf, withCluster } from '../connect.ts';
-import type { ReleaseFlags } from '../definitions/release.ts';
-import { printLines } from '../output.ts';
-import { formatTable } from '../table.ts';
-import { alterResource } from './resource-configs.ts';
+import type { ConnectFlags } from '../flags.ts';
+import { formatTable, printLines } from '../output.ts';
+import { alterResource } from './configs.ts';
+
+export interface ReleaseFlags extends ConnectFlags {
+  execute?: boolean;
+}
 
 interface Row {
   topic: string;

@@ -1,15 +1,32 @@
 import type { Cluster } from '../../../client/cluster.ts';
-import { commitOffsets, committedOffsets } from '../../../client/group-offsets.ts';
+import { commitOffsets, committedOffsets, type GroupOffset } from '../../../client/group-offsets.ts';
 import { describeGroup } from '../../../client/groups.ts';
 import { describeTopic, inOrder, nameOf, partitionsOf, type TopicPartition } from '../../../client/leaders.ts';
 import { offsetsAt, Position } from '../../../client/offsets.ts';
 import { parseDuration, parseTime } from '../../../config/units.ts';
+import { readUserFile } from '../../../platform/disk/user-file.ts';
 import { KlammError } from '../../../platform/errors.ts';
-import type { GroupsFlags } from '../definitions/consumer-groups.ts';
-import { exactlyOne, mistake } from '../definitions/shared.ts';
+import { exactlyOne, mistake } from '../flags.ts';
 import { remark } from '../output.ts';
-import { csvLine, type PlannedOffset, readPlan } from './offsets-csv.ts';
+import { MAX_PLAN_BYTES } from './delete-records.ts';
 import { eachOrReport, type PaddedColumn, paddedTable, printExact } from './print.ts';
+
+export interface ResetFlags {
+  allTopics?: true;
+  topic?: string[];
+  group?: string[];
+  toEarliest?: true;
+  toLatest?: true;
+  toCurrent?: true;
+  toOffset?: number;
+  shiftBy?: number;
+  toDatetime?: string;
+  byDuration?: string;
+  fromFile?: string;
+  dryRun?: true;
+  execute?: true;
+  export?: true;
+}
 
 export const RESETS = [
   'toEarliest',
@@ -47,7 +64,7 @@ function parseAnyDuration(text: string): number {
   return parseDuration(isIso ? text.toLowerCase().replace(/[pt]/g, '') : text);
 }
 
-function timeOf({ toDatetime, byDuration }: GroupsFlags): number | undefined {
+function timeOf({ toDatetime, byDuration }: ResetFlags): number | undefined {
   const nowMs = Date.now();
   // Java also takes a zone of whole hours.
   if (toDatetime !== undefined) return Math.max(0, parseTime(toDatetime.replace(/(T.*[+-]\d\d)$/, '$1:00'), nowMs));
@@ -55,7 +72,7 @@ function timeOf({ toDatetime, byDuration }: GroupsFlags): number | undefined {
 }
 
 interface Reset {
-  flags: GroupsFlags;
+  flags: ResetFlags;
   timeMs: number | undefined;
   named: readonly TopicPartition[] | undefined;
   fromFile: readonly PlannedOffset[] | undefined;
@@ -89,7 +106,7 @@ async function plan(cluster: Cluster, groupId: string, reset: Reset): Promise<Pl
   });
 }
 
-export async function resetOffsets(cluster: Cluster, groupIds: readonly string[], flags: GroupsFlags): Promise<void> {
+export async function resetOffsets(cluster: Cluster, groupIds: readonly string[], flags: ResetFlags): Promise<void> {
   if (exactlyOne(flags, RESETS) !== 'fromFile') exactlyOne(flags, ['topic', 'allTopics']);
   const soleGroupId = flags.group?.length === 1 ? flags.group[0] : undefined;
   const reset = {
@@ -115,4 +132,33 @@ export async function resetOffsets(cluster: Cluster, groupIds: readonly string[]
   if (flags.export) await printExact([...plans.flat().map((row) => csvLine(row, soleGroupId === undefined)), '']);
   else await printExact(['', ...paddedTable(COLUMNS, plans.flat())]);
   if (!flags.execute && !flags.dryRun) remark('Nothing was changed. Add --execute to store these offsets.');
+}
+
+/** The CSV has a line for each partition: topic,partition,offset. Unless one --group was named, the group comes first. */
+const LINE = /^(?:("(?:[^"]|"")*"|[^",]*),)?"?([\w.-]+)"?,(\d{1,9}),(-?\d{1,15})$/;
+
+export interface PlannedOffset extends GroupOffset {
+  readonly groupId: string;
+}
+
+function csvLine({ groupId, topic, partition, offset }: PlannedOffset, namesGroup: boolean): string {
+  const group = /^[\w.-]+$/.test(groupId) ? groupId : `"${groupId.replaceAll('"', '""')}"`;
+  return `${namesGroup ? `${group},` : ''}${topic},${partition},${offset}`;
+}
+
+function readPlan(path: string, soleGroupId: string | undefined): PlannedOffset[] {
+  const lines = readUserFile(path, MAX_PLAN_BYTES).toString().split('\n');
+  return lines.flatMap((line, index) => {
+    if (line.trim() === '') return [];
+    const [, group, topic, partition, offset] = LINE.exec(line.trim()) ?? [];
+    const groupId = group?.replace(/^"|"$/g, '').replaceAll('""', '"') ?? soleGroupId;
+    if (topic === undefined || groupId === undefined) {
+      const form = `${soleGroupId === undefined ? 'group,' : ''}topic,partition,offset`;
+      throw new KlammError(
+        'KLAMM_BAD_VALUE',
+        `Line ${index + 1} of ${path} is not ${form}. Write it as --export does.`,
+      );
+    }
+    return [{ groupId, topic, partition: Number(partition), offset: Number(offset) }];
+  });
 }

@@ -1,3 +1,4 @@
+// `klamm cluster dev`: a local cluster of broker processes and an etcd.
 import { join, resolve } from 'node:path';
 import { loadConfigs } from '../../../config/load.ts';
 import { connect } from '../../../network/outbound-connection.ts';
@@ -9,10 +10,82 @@ import type { Binding } from '../../../platform/net/network.ts';
 import { bind } from '../../../platform/net/node-network.ts';
 import { sleep } from '../../../platform/time/clock.ts';
 import { Metadata } from '../../../protocol/messages/metadata.ts';
-import { printLines, remark } from '../output.ts';
-import { type Column, formatTable } from '../table.ts';
-import { type DevBroker, etcdCommand, HOST, planBrokers, propertiesOf, sharedConfigs } from './dev-plan.ts';
+import { mistake, splitPair } from '../flags.ts';
+import { type Column, formatTable, printLines, remark } from '../output.ts';
 import { Processes } from './processes.ts';
+
+const HOST = '127.0.0.1';
+/** So that the first broker has the ports of a single node. */
+const HTTP_PORT_OFFSET = 200;
+const OWN_CONFIGS =
+  /^((node|broker)\.id|(metadata\.)?log\.dirs?|(advertised\.)?listeners|klamm\.(etcd\.endpoints|http\.listener))$/;
+
+export interface DevBroker {
+  readonly nodeId: number;
+  readonly port: number;
+  readonly httpPort: number;
+  /** Its data. Its configs and its log lie beside that, as `.properties` and `.log`. */
+  readonly path: string;
+}
+
+function planBrokers(dir: string, count: number, firstPort: number): DevBroker[] {
+  if (dir.includes(',')) throw mistake('log.dirs cannot hold a path with a comma. Choose another with --dir.');
+  return Array.from({ length: count }, (_, index) => ({
+    nodeId: index + 1,
+    port: firstPort + index,
+    httpPort: firstPort + index + HTTP_PORT_OFFSET,
+    path: join(dir, `broker-${index + 1}`),
+  }));
+}
+
+/** What every broker has. */
+function sharedConfigs(count: number, overrides: readonly string[]): Map<string, string> {
+  const given = overrides.map((pair) => splitPair(pair, '--override'));
+  const [own] = given.find(([key]) => OWN_CONFIGS.test(key)) ?? [];
+  if (own) throw mistake(`${own} is chosen for each broker. Use --port, --dir and --etcd.`);
+  const replicas = String(Math.min(count, 3));
+  const inSync = count < 3 ? '1' : '2';
+  return new Map([
+    ['default.replication.factor', replicas],
+    ['offsets.topic.replication.factor', replicas],
+    ['transaction.state.log.replication.factor', replicas],
+    ['min.insync.replicas', inSync],
+    ['transaction.state.log.min.isr', inSync],
+    ...given,
+  ]);
+}
+
+const escaped = (text: string): string =>
+  text.replace(/[\\\p{Cc}]/gu, (each) =>
+    each === '\\' ? '\\\\' : `\\u${each.charCodeAt(0).toString(16).padStart(4, '0')}`,
+  );
+
+function propertiesOf(broker: DevBroker, endpoints: string, shared: ReadonlyMap<string, string>): string {
+  const settings: [string, string][] = [
+    ['node.id', String(broker.nodeId)],
+    ['log.dirs', broker.path],
+    ['listeners', `PLAINTEXT://${HOST}:${broker.port}`],
+    ['klamm.http.listener', `${HOST}:${broker.httpPort}`],
+    ['klamm.etcd.endpoints', endpoints],
+    ...shared,
+  ];
+  const lines = settings.map(([key, value]) => `${escaped(key)}=${escaped(value)}\n`);
+  return `# Written anew by each run of klamm cluster dev.\n${lines.join('')}`;
+}
+
+function etcdCommand(dir: string, clientPort: number, peerPort: number): string[] {
+  const [client, peer] = [clientPort, peerPort].map((port) => `http://${HOST}:${port}`);
+  return [
+    'etcd',
+    `--data-dir=${join(dir, 'etcd')}`,
+    `--listen-client-urls=${client}`,
+    `--advertise-client-urls=${client}`,
+    `--listen-peer-urls=${peer}`,
+    `--initial-advertise-peer-urls=${peer}`,
+    `--initial-cluster=default=${peer}`,
+    '--auto-compaction-retention=1h',
+  ];
+}
 
 export interface DevFlags {
   brokers: number;

@@ -3,7 +3,7 @@ import { counted } from '../../../reports/words.ts';
 import { joinCluster } from '../../migrate/join.ts';
 import { leaveCluster } from '../../migrate/leave.ts';
 import type { MoveOptions, MoveReport } from '../../migrate/move.ts';
-import { readBrokerConfigs } from '../broker-settings.ts';
+import { readBrokerConfigs } from '../broker-configs.ts';
 import { printLines, remark } from '../output.ts';
 
 export interface MembershipFlags {

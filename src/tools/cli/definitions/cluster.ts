@@ -2,8 +2,7 @@ import type { Command } from 'commander';
 import type { DevFlags } from '../cluster/dev.ts';
 import type { MembershipFlags } from '../cluster/membership.ts';
 import type { ReplicateFlags } from '../cluster/replicate.ts';
-import { repeated } from '../options.ts';
-import { whole, withConnectFlags } from './shared.ts';
+import { repeated, whole, withConnectFlags } from '../flags.ts';
 
 const MAX_DEV_BROKERS = 20;
 

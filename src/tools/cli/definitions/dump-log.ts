@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import type { DumpFlags } from '../dump-flags.ts';
+import type { DumpFlags } from '../dump-log.ts';
 
 const NOTES = `
 Prints what kafka-dump-log prints, for .log, .index, .timeindex, .txnindex, .snapshot and .checkpoint files.

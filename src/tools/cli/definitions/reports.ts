@@ -1,38 +1,15 @@
-import { type Command, InvalidArgumentError } from 'commander';
-import { repeated } from '../options.ts';
-import { type ConnectFlags, whole, withConnectFlags } from './shared.ts';
+// The commands that report on a broker or a directory.
 
-export interface TargetFlags extends ConnectFlags {
-  topic?: string;
-  partition?: number;
-  config?: string;
-  override?: string[];
-  json?: boolean;
-}
-
-export interface ExplainFlags extends TargetFlags {
-  set?: string[];
-  all?: boolean;
-  summary?: boolean;
-}
-
-export interface PlanFlags extends TargetFlags {
-  messageSize?: string;
-  rate?: string;
-  retention?: string;
-  localRetention?: string;
-  partitions?: number;
-  replicationFactor?: number;
-  batchRecords?: number;
-  compressionRatio?: number;
-  keys?: number;
-  set?: string[];
-}
-
-export interface CompactFlags extends ConnectFlags {
-  partition?: number;
-  json?: boolean;
-}
+import { type Command, InvalidArgumentError, Option } from 'commander';
+import { MAX_PORT } from '../../../config/hosts.ts';
+import type { ConsoleFlags } from '../console.ts';
+import { repeated, whole, withConnectFlags } from '../flags.ts';
+import type { MetricsFlags } from '../metrics.ts';
+import type { CompactFlags } from '../reports/compact.ts';
+import type { ExplainFlags } from '../reports/explain.ts';
+import type { KeysFlags } from '../reports/keys.ts';
+import type { PlanFlags } from '../reports/plan.ts';
+import type { TargetFlags } from '../reports/target.ts';
 
 const MAX_INT = 2 ** 31 - 1;
 const TARGET = "a topic of a running Klamm; or a log directory or partition directory of Klamm's or Kafka's";
@@ -83,7 +60,7 @@ function withTargetFlags(command: Command): Command {
   return withConnectFlags(command);
 }
 
-export function defineInsight(program: Command): void {
+export function defineReports(program: Command): void {
   const explain = program
     .command('explain')
     .description('say why each segment is still on disk, and when it will go')
@@ -143,4 +120,91 @@ export function defineInsight(program: Command): void {
     .action(async (topic: string, flags: CompactFlags) =>
       (await import('../reports/compact.ts')).compact(topic, flags),
     );
+}
+
+const CONSOLE_NOTES = `
+A directory is only read, and a broker may be running on it. The address is on loopback, and has a secret in it.
+A running Klamm serves its own console. With no directory, this prints that one's address.
+
+Examples:
+  klamm console /var/lib/kafka --config /etc/kafka/server.properties
+  klamm console --bootstrap-server localhost:19092`;
+
+const DEMO_NOTES = `
+Its topics roll, expire, compact and move to remote storage within seconds. Ctrl-C stops it, and removes its data.
+
+Example:
+  klamm demo --port 8080`;
+
+export function defineConsole(program: Command): void {
+  const command = program
+    .command('console')
+    .description('show segments, records, groups and configs in a browser')
+    .argument('[directory]', "a log directory of Klamm's or Kafka's")
+    .option('--port <number>', 'where to serve it (default: a free one)', whole(0, MAX_PORT))
+    .option('--config <server.properties>', "the broker's configs, which no directory holds")
+    .option('--override <key=value>', "one of the broker's configs, over --config; can be repeated", repeated);
+  withConnectFlags(command)
+    .addHelpText('after', CONSOLE_NOTES)
+    .action(async (directory: string | undefined, flags: ConsoleFlags) =>
+      (await import('../console.ts')).showConsole(directory, flags),
+    );
+
+  program
+    .command('demo')
+    .description('run a temporary broker with live traffic, to watch in the console')
+    .option('--port <number>', "the console's (default: 9292, or a free one)", whole(0, MAX_PORT))
+    .addHelpText('after', DEMO_NOTES)
+    .action(async ({ port }: { port?: number }) => (await import('../demo/demo.ts')).demo(port));
+}
+
+const KEYS_NOTES = `
+It reads every committed record, in bounded memory. Beyond 100,000 different keys, their number is an
+estimate, and a count may show as a range. A path holds a slash, and is read without a broker or a lock.
+
+Examples:
+  klamm keys orders --from-time '1h ago'
+  klamm keys accounts --key alice
+  klamm keys /var/lib/kafka --topic accounts --key alice --value | jq .`;
+
+export function defineKeys(program: Command): void {
+  const command = program
+    .command('keys')
+    .description("show a topic's hottest keys and its skew, or one key's latest value and history")
+    .argument('<topic|path>', "a topic on a broker, a log directory, or a partition's directory")
+    .option('--topic <name>', 'the topic in a log directory')
+    .option('--partition <id>', 'read only this partition', whole(0))
+    .option('--from-time <time>', 'read only records since a date, "2h ago", or milliseconds since 1970')
+    .option('--top <count>', "how many keys, or how many of one key's records, to show", whole(1, 10_000), 10)
+    .option('--key <text>', 'show this key')
+    .addOption(new Option('--key-hex <digits>', 'the same, for a key that is not text').conflicts('key'))
+    .addOption(new Option('--value', "print only the key's latest value, byte for byte").conflicts('json'))
+    .option('--json', 'print the report as JSON');
+  withConnectFlags(command)
+    .addHelpText('after', KEYS_NOTES)
+    .action(async (subject: string, flags: KeysFlags) => (await import('../reports/keys.ts')).keys(subject, flags));
+}
+
+const METRICS_NOTES = `
+A name is one of Kafka's JMX names or a Prometheus name. Both take * and ?.
+
+Examples:
+  klamm metrics
+  klamm metrics kafka.log:type=Log,name=NumLogSegments,topic=settlements,partition=0 --value
+  klamm metrics 'kafka.log:type=LogCleanerManager,*'
+  klamm metrics '*consumergroup*' --json`;
+
+export function defineMetrics(program: Command): void {
+  const command = program
+    .command('metrics')
+    .description("print a running Klamm's metrics")
+    .argument('[name...]', 'the metrics to print (default: all)');
+  withConnectFlags(command)
+    .option('--json', 'print JSON, with both names of each metric')
+    .addOption(new Option('--value', 'print only the values, one on a line').conflicts('json'))
+    .addHelpText('after', METRICS_NOTES)
+    .action(async (names: string[], flags: MetricsFlags) => {
+      const { metrics } = await import('../metrics.ts');
+      await metrics(names, flags);
+    });
 }

@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { repeated } from '../options.ts';
+import { repeated } from '../flags.ts';
 
 const NOTES = `
 With no configs, Klamm listens on localhost:9092 and keeps its data in ./klamm-data.

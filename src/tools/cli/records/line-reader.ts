@@ -2,7 +2,7 @@ import type { Properties } from '../../../client/properties.ts';
 import { KlammError } from '../../../platform/errors.ts';
 import type { NewRecord } from '../../../record/build.ts';
 import type { RecordHeader } from '../../../record/records.ts';
-import { mistake } from '../definitions/shared.ts';
+import { mistake } from '../flags.ts';
 
 const NEWLINE = 10;
 const MAX_LINE_BYTES = 64 * 1024 * 1024;

@@ -8,13 +8,31 @@ import { describeOrCreate } from '../../../client/topics.ts';
 import { KlammError } from '../../../platform/errors.ts';
 import { CODECS } from '../../../record/header.ts';
 import { propertiesOf, toolProperties, withCluster } from '../connect.ts';
-import type { ProduceFlags } from '../definitions/produce.ts';
-import { mistake } from '../definitions/shared.ts';
+import { type ConnectFlags, mistake } from '../flags.ts';
 import { watchInterrupts } from '../interrupt.ts';
-import { remark } from '../output.ts';
-import { showProgress } from '../progress.ts';
+import { remark, showProgress } from '../output.ts';
 import { createLineReader, type LineReader, linesOf } from './line-reader.ts';
 import { readJsonLine } from './record-json.ts';
+
+export interface ProduceFlags extends ConnectFlags {
+  topic: string;
+  partition?: number;
+  json?: true;
+  readerProperty?: string[];
+  readerConfig?: string;
+  lineReader?: string;
+  compressionCodec?: string;
+  requestRequiredAcks?: string;
+  sync?: true;
+  timeout?: number;
+  batchSize?: number;
+  maxMemoryBytes?: number;
+  messageSendMaxRetries?: number;
+  retryBackoffMs?: number;
+  requestTimeoutMs?: number;
+  maxBlockMs?: number;
+  metadataExpiryMs?: number;
+}
 
 /** Java's default, for a user who may not read the topic's limit. */
 const SAFE_BATCH_BYTES = 16_384;

@@ -8,11 +8,19 @@ import { Copy, type CopyEvents, findProgress } from '../../repartition/copy.ts';
 import { groupFor, Journal } from '../../repartition/journal.ts';
 import { prepareTarget, readTopic } from '../../repartition/target.ts';
 import { propertiesOf, withCluster } from '../connect.ts';
-import type { RepartitionFlags } from '../definitions/repartition.ts';
-import { mistake, splitPair } from '../definitions/shared.ts';
+import { type ConnectFlags, mistake, splitPair } from '../flags.ts';
 import { type Interrupt, watchInterrupts } from '../interrupt.ts';
-import { printJson, printLines, remark } from '../output.ts';
-import { showProgress } from '../progress.ts';
+import { printJson, printLines, remark, showProgress } from '../output.ts';
+
+export interface RepartitionFlags extends ConnectFlags {
+  partitions?: number;
+  replicationFactor?: number;
+  config?: string[];
+  follow?: true;
+  untilIdle?: string;
+  allowExpiry?: true;
+  json?: true;
+}
 
 const POLL_MS = 200;
 /** An idle copy notes that it is alive, and so learns if another has taken over. */

@@ -1,16 +1,18 @@
 import { formatBytes, formatDuration } from '../../../config/units.ts';
 import { systemClock } from '../../../platform/time/clock.ts';
 import type { CompactReport, PartitionCompaction } from '../../../reports/compact.ts';
-import { sumOf } from '../../../reports/view.ts';
+import { sumOf } from '../../../reports/source/view.ts';
 import { counted, formatCount, formatMoment } from '../../../reports/words.ts';
-import type { CompactFlags } from '../definitions/reports.ts';
-import { mistake } from '../definitions/shared.ts';
-import { callForJson } from '../http-client.ts';
-import { printJson, printLines, remark } from '../output.ts';
-import { showProgress } from '../progress.ts';
-import { type Column, formatTable } from '../table.ts';
+import { callForJson, findKlamm } from '../broker-http.ts';
+import { type ConnectFlags, mistake } from '../flags.ts';
+import { type Column, formatTable, printJson, printLines, remark, showProgress } from '../output.ts';
 import { paragraphs, wrap } from './prose.ts';
-import { findKlamm, looksLikePath } from './target.ts';
+import { looksLikePath } from './target.ts';
+
+export interface CompactFlags extends ConnectFlags {
+  partition?: number;
+  json?: boolean;
+}
 
 const TICK_MS = 1000;
 const HOLDS = { 'min-lag': 'min.compaction.lag.ms', 'unstable-offsets': 'an open transaction' } as const;

@@ -1,13 +1,11 @@
 import { type DoctorReport, examine } from '../../../reports/doctor/examine.ts';
 import type { Finding, Fix } from '../../../reports/doctor/finding.ts';
 import { addressed } from '../../../reports/sentences.ts';
-import { sumOf } from '../../../reports/view.ts';
+import { sumOf } from '../../../reports/source/view.ts';
 import { counted } from '../../../reports/words.ts';
-import type { TargetFlags } from '../definitions/reports.ts';
 import { printJson, printLines } from '../output.ts';
-import { ADDRESS_CAVEAT, commandLine } from './command-line.ts';
-import { notes, paragraphs, wrap } from './prose.ts';
-import { openTarget } from './target.ts';
+import { ADDRESS_CAVEAT, commandLine, notes, paragraphs, wrap } from './prose.ts';
+import { openTarget, type TargetFlags } from './target.ts';
 
 const FOUND_EXIT_CODE = 2;
 const DEFAULTS_CAVEAT =

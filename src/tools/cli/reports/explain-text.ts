@@ -1,13 +1,22 @@
 import { formatBytes, formatDuration } from '../../../config/units.ts';
 import type { ChangeReport } from '../../../reports/explain/change.ts';
+import type { DirectoryLine, Overview, TopicLine } from '../../../reports/explain/overview.ts';
 import type { SegmentReport } from '../../../reports/explain/segments.ts';
 import type { PartitionReport, TopicReport } from '../../../reports/explain/topic.ts';
-import { describeChange, describeLag, goesOf, offsetsOf, recordsOf, sizesOf } from '../../../reports/sentences.ts';
-import { sumOf } from '../../../reports/view.ts';
-import { counted, formatCount, formatShare } from '../../../reports/words.ts';
-import { type Column, formatTable } from '../table.ts';
+import {
+  describeChange,
+  describeLag,
+  goesOf,
+  keepsOf,
+  offsetsOf,
+  recordsOf,
+  sizesOf,
+} from '../../../reports/sentences.ts';
+import type { SideCopies, SideCopyReport } from '../../../reports/source/side-copies.ts';
+import { sumOf } from '../../../reports/source/view.ts';
+import { counted, formatCount, formatMoment, formatShare } from '../../../reports/words.ts';
+import { type Column, formatTable } from '../output.ts';
 import { configsTable, indented, paragraphs, wrap } from './prose.ts';
-import { sideCopiesText } from './side-copies-text.ts';
 
 /** Without --all, a longer run of segments with one reason shows its ends, and more partitions show a line each. */
 const MAX_RUN = 12;
@@ -144,4 +153,74 @@ export function topicText(report: TopicReport, showsAll: boolean): string[] {
     sideCopiesText(report.sideCopies, showsAll),
     configsTable(report.settings),
   );
+}
+
+function directoryText(
+  { path, sizeBytes, usableBytes, totalBytes, fillsAtMs, failure }: DirectoryLine,
+  nowMs: number,
+): string[] {
+  if (failure !== undefined) return wrap(`${path} is offline. ${failure}`);
+  const fills = fillsAtMs === null ? '' : ` At today's rates it fills at ${formatMoment(fillsAtMs, nowMs)}.`;
+  return wrap(
+    `${path} holds ${formatBytes(sizeBytes)} in segments. Its disk has ${formatBytes(usableBytes)} of ${formatBytes(totalBytes)} free.${fills}`,
+  );
+}
+
+export function overviewText({ topics, directories, nowMs }: Overview): string[] {
+  const nextOf = ({ nextDeletionAtMs: atMs }: TopicLine): string => {
+    if (atMs === null) return '-';
+    return atMs <= nowMs ? 'now' : formatMoment(atMs, nowMs);
+  };
+  const columns: Column<TopicLine>[] = [
+    {
+      title: 'TOPIC',
+      cell: ({ topic, offlineCount }) =>
+        topic + (offlineCount > 0 ? ` (${counted(offlineCount, 'partition')} offline)` : ''),
+    },
+    { title: 'PARTITIONS', cell: ({ partitionCount }) => formatCount(partitionCount), align: 'right' },
+    { title: 'SEGMENTS', cell: ({ segmentCount }) => formatCount(segmentCount), align: 'right' },
+    { title: 'SIZE', cell: ({ sizeBytes }) => formatBytes(sizeBytes), align: 'right' },
+    {
+      title: 'OLDEST',
+      cell: ({ oldestMs }) => (oldestMs === null ? '-' : formatDuration(nowMs - oldestMs)),
+      align: 'right',
+    },
+    { title: 'KEEPS', cell: keepsOf },
+    { title: 'NEXT DELETION', cell: nextOf },
+  ];
+  if (topics.some(({ remoteBytes }) => remoteBytes !== null)) {
+    const bytes = (sizeBytes: number | null): string => (sizeBytes === null ? '-' : formatBytes(sizeBytes));
+    columns.splice(
+      4,
+      0,
+      { title: 'REMOTE', cell: ({ remoteBytes }) => bytes(remoteBytes), align: 'right' },
+      { title: 'UPLOAD LAG', cell: ({ uploadLagBytes }) => bytes(uploadLagBytes), align: 'right' },
+    );
+  }
+  return paragraphs(
+    topics.length > 0 ? formatTable(columns, topics) : ['There are no topics.'],
+    directories.flatMap((directory) => directoryText(directory, nowMs)),
+  );
+}
+
+/** Without --all. */
+const MAX_SHOWN = 10;
+
+function extentOf({ sizeBytes, baseOffset, endOffset }: SideCopyReport): string {
+  const size = sizeBytes === null ? 'size unknown' : formatBytes(sizeBytes);
+  if (baseOffset === null) return size;
+  if (endOffset === null) return `${size}, offsets from ${baseOffset}`;
+  return endOffset > baseOffset ? `${size}, offsets ${offsetsOf(baseOffset, endOffset)}` : size;
+}
+
+/** A broker of an earlier release reports none. */
+export function sideCopiesText(copies: SideCopies | undefined, showsAll: boolean): string[] {
+  if (!copies?.count) return [];
+  const shown = showsAll ? copies.listed : copies.listed.slice(0, MAX_SHOWN);
+  const more = counted(copies.count - shown.length, 'smaller one');
+  return [
+    `${counted(copies.count, 'copy', 'copies')} outside the logs, ${formatBytes(copies.sizeBytes)}`,
+    ...shown.flatMap((copy) => [`  ${copy.location}: ${extentOf(copy)}`, ...wrap(copy.why, '    ')]),
+    ...(shown.length < copies.count ? [`  ${more}${showsAll ? ' did not fit' : ', which --all lists'}`] : []),
+  ];
 }

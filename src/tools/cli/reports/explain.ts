@@ -2,15 +2,17 @@ import { configure } from '../../../reports/doctor/finding.ts';
 import { explainNode } from '../../../reports/explain/overview.ts';
 import { explainTopic, MAX_SEGMENT_ROWS, type TopicReport } from '../../../reports/explain/topic.ts';
 import { addressed } from '../../../reports/sentences.ts';
-import type { ExplainFlags } from '../definitions/reports.ts';
-import { mistake } from '../definitions/shared.ts';
+import { mistake } from '../flags.ts';
 import { printJson, printLines } from '../output.ts';
-import { ADDRESS_CAVEAT, commandLine } from './command-line.ts';
-import { topicText } from './explain-text.ts';
-import { overviewText } from './overview-text.ts';
-import { notes, paragraphs } from './prose.ts';
-import { sideCopiesText } from './side-copies-text.ts';
-import { openTarget, type Target } from './target.ts';
+import { overviewText, sideCopiesText, topicText } from './explain-text.ts';
+import { ADDRESS_CAVEAT, commandLine, notes, paragraphs } from './prose.ts';
+import { openTarget, type Target, type TargetFlags } from './target.ts';
+
+export interface ExplainFlags extends TargetFlags {
+  set?: string[];
+  all?: boolean;
+  summary?: boolean;
+}
 
 const NO_LIMIT = 2 ** 31;
 /** A broker counts on in the background, and is asked again this often for the progress line. */

@@ -1,4 +1,5 @@
 import { formatBytes, formatDuration, formatTime, parseDuration, parseSize } from '../../../config/units.ts';
+import { allowingTiers } from '../../../reports/configs.ts';
 import {
   type PartitionPlan,
   type PlanReport,
@@ -6,15 +7,25 @@ import {
   planDisk,
   planTopic,
 } from '../../../reports/plan/plan.ts';
-import { allowingTiers } from '../../../reports/settings.ts';
 import { counted, formatCount } from '../../../reports/words.ts';
-import type { PlanFlags } from '../definitions/reports.ts';
-import { mistake } from '../definitions/shared.ts';
-import { printJson, printLines } from '../output.ts';
-import { type Column, formatTable } from '../table.ts';
-import { readBrokerConfigs } from './broker-settings.ts';
+import { readReportConfigs } from '../broker-configs.ts';
+import { mistake } from '../flags.ts';
+import { type Column, formatTable, printJson, printLines } from '../output.ts';
 import { configsTable, notes, paragraphs, wrap } from './prose.ts';
-import { openTarget } from './target.ts';
+import { openTarget, type TargetFlags } from './target.ts';
+
+export interface PlanFlags extends TargetFlags {
+  messageSize?: string;
+  rate?: string;
+  retention?: string;
+  localRetention?: string;
+  partitions?: number;
+  replicationFactor?: number;
+  batchRecords?: number;
+  compressionRatio?: number;
+  keys?: number;
+  set?: string[];
+}
 
 /** Records a second, from `5000`, `2000000/d` or `10MiB/s`. */
 function parseRate(text: string, messageBytes: number | undefined): number {
@@ -150,7 +161,7 @@ async function makePlan(argument: string | undefined, flags: PlanFlags): Promise
     const layers = {
       broker: new Map(),
       cluster: new Map(),
-      file: allowingTiers(readBrokerConfigs(flags) ?? new Map()),
+      file: allowingTiers(readReportConfigs(flags) ?? new Map()),
     };
     return planDisk(requestOf(flags, false), { layers });
   }

@@ -1,7 +1,9 @@
-// Lays out the sentences and tables of reports.
-import { sourceOf } from '../../../reports/sentences.ts';
-import type { ConfigReport } from '../../../reports/settings.ts';
-import { formatTable } from '../table.ts';
+// Lays out the sentences, tables and commands of reports.
+
+import { DEFAULT_SERVER } from '../../../config/hosts.ts';
+import type { ConfigReport } from '../../../reports/configs.ts';
+import { quoted, sourceOf } from '../../../reports/sentences.ts';
+import { formatTable } from '../output.ts';
 
 const MAX_WIDTH = 120;
 const MIN_WIDTH = 40;
@@ -37,3 +39,7 @@ export function configsTable(settings: readonly ConfigReport[]): string[] {
     settings,
   );
 }
+
+export const ADDRESS_CAVEAT = `The commands speak to ${DEFAULT_SERVER}. If this directory's broker is elsewhere, give them its --bootstrap-server.`;
+
+export const commandLine = (command: readonly string[]): string => `    ${command.map(quoted).join(' ')}`;

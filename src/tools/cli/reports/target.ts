@@ -1,19 +1,25 @@
 // Decides whom a report is asked of: a running Klamm, or the files at a path.
+
 import { formatBytes } from '../../../config/units.ts';
 import { nodeDisk } from '../../../platform/disk/node-disk.ts';
 import { unreadable } from '../../../platform/disk/user-file.ts';
 import { codeOf, KlammError } from '../../../platform/errors.ts';
 import { systemClock } from '../../../platform/time/clock.ts';
-import { type Listing, listDirectory } from '../../../reports/directory/listing.ts';
-import { DirectorySource } from '../../../reports/directory/source.ts';
-import type { NodeSource } from '../../../reports/view.ts';
-import { findBrokerHttp } from '../broker-http.ts';
-import type { TargetFlags } from '../definitions/reports.ts';
-import { type ConnectFlags, mistake } from '../definitions/shared.ts';
-import { findByDirectory } from '../find-http.ts';
-import { callForJson, type HttpTarget } from '../http-client.ts';
-import { type Progress, showProgress } from '../progress.ts';
-import { readBrokerConfigs } from './broker-settings.ts';
+import { DirectorySource } from '../../../reports/source/directory.ts';
+import { type Listing, listDirectory } from '../../../reports/source/directory-listing.ts';
+import type { NodeSource } from '../../../reports/source/view.ts';
+import { readReportConfigs } from '../broker-configs.ts';
+import { callForJson, findByDirectory, findKlamm, type HttpTarget } from '../broker-http.ts';
+import { type ConnectFlags, mistake } from '../flags.ts';
+import { type Progress, showProgress } from '../output.ts';
+
+export interface TargetFlags extends ConnectFlags {
+  topic?: string;
+  partition?: number;
+  config?: string;
+  override?: string[];
+  json?: boolean;
+}
 
 type Query = Readonly<Record<string, string | number | readonly string[] | undefined>>;
 
@@ -43,16 +49,6 @@ function listingFor(argument: string | undefined, flags: TargetFlags): Listing |
   }
 }
 
-/** A broker that is not Klamm can still be looked at through its files. */
-export async function findKlamm(flags: ConnectFlags, hint: string): Promise<HttpTarget> {
-  try {
-    return await findBrokerHttp(flags);
-  } catch (error) {
-    if (!(error instanceof KlammError) || !['KLAMM_NO_HTTP', 'KLAMM_UNREACHABLE'].includes(error.code)) throw error;
-    throw new KlammError(error.code, `${error.message} ${hint}`, { cause: error });
-  }
-}
-
 function askBroker(http: HttpTarget): Target['ask'] {
   return (route, query) => {
     const texts = Object.entries(query).map(([name, value]) => [name, typeof value === 'number' ? `${value}` : value]);
@@ -71,7 +67,7 @@ export async function openTarget(argument: string | undefined, flags: TargetFlag
     throw mistake(`${argument} is one partition. Leave --partition out.`);
   const progress = showProgress('Reading', formatBytes);
   const subject = { directory: listing?.directory, topic: named ?? flags.topic, partition, progress };
-  const settings = readBrokerConfigs(flags);
+  const settings = readReportConfigs(flags);
 
   if (argument === undefined || !listing) {
     if (settings) throw mistake('--config and --override are for a path. A running broker knows its configs.');

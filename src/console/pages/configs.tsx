@@ -1,0 +1,193 @@
+import { useEffect, useRef, useState } from 'preact/hooks';
+import type { ConfigLine } from '../../reports/console/configs.ts';
+import { SOURCES } from '../../reports/sentences.ts';
+import { useReport } from '../api.ts';
+import { change } from '../location.ts';
+import { Search } from '../parts/controls.tsx';
+import { Heading, TopicHeading } from '../parts/heading.tsx';
+import { Caveats, Empty, Loaded, Prose } from '../parts/states.tsx';
+import { PreviewCard } from './preview.tsx';
+
+/** Adds to the changes that are being previewed. With no value, the topic gives up its own. */
+function propose(query: URLSearchParams, name: string, value?: string): void {
+  const set = query.getAll('set').filter((each) => !each.startsWith(`${name}=`));
+  const reset = query.getAll('reset').filter((each) => each !== name);
+  change(value === undefined ? { set, reset: [...reset, name] } : { set: [...set, `${name}=${value}`], reset });
+}
+
+function Editor({ setting, query, onDone }: { setting: ConfigLine; query: URLSearchParams; onDone(): void }) {
+  const { name, value, source } = setting;
+  const input = useRef<HTMLInputElement>(null);
+  useEffect(() => {
+    if (input.current) input.current.value = value;
+    input.current?.select();
+    input.current?.focus();
+  }, []);
+  const preview = (text?: string): void => {
+    onDone();
+    propose(query, name, text);
+  };
+  const onSubmit = (event: SubmitEvent): void => {
+    event.preventDefault();
+    preview(input.current?.value ?? '');
+  };
+  const example = name.endsWith('.ms') ? '7d or 90m' : name.endsWith('.bytes') ? '256MiB or 10GB' : undefined;
+  return (
+    <form class="editor" onSubmit={onSubmit} onKeyDown={({ key }) => key === 'Escape' && onDone()}>
+      <input ref={input} aria-label={`New value of ${name}`} autocomplete="off" spellcheck={false} />
+      <button type="submit" class="primary">
+        Preview
+      </button>
+      {source === 'topic' && (
+        <button type="button" onClick={() => preview()}>
+          Use the broker's
+        </button>
+      )}
+      <button type="button" class="quiet" onClick={onDone}>
+        Cancel
+      </button>
+      {example && <span class="aside">Units work, as in {example}.</span>}
+    </form>
+  );
+}
+
+function Setting({ setting, query, isEditable }: { setting: ConfigLine; query: URLSearchParams; isEditable: boolean }) {
+  const { name, value, meaning, summary, source, givenAs } = setting;
+  const [isEditing, setEditing] = useState(false);
+  const button = useRef<HTMLButtonElement>(null);
+  const stop = (): void => {
+    setEditing(false);
+    button.current?.focus();
+  };
+  return (
+    <li class="setting">
+      <div>
+        <code>{name}</code>
+        <p>
+          <Prose text={summary} />
+        </p>
+      </div>
+      <b title={value}>{meaning}</b>
+      <span class="origin">
+        <span class={`chip ${source === 'default' ? 'plain' : 'accent'}`}>{SOURCES[source]}</span>
+        {givenAs !== name && source !== 'default' && <small>as {givenAs}</small>}
+      </span>
+      {isEditable && (
+        <button
+          ref={button}
+          type="button"
+          aria-label={`Change ${name}`}
+          aria-expanded={isEditing}
+          onClick={() => setEditing(!isEditing)}
+        >
+          Change
+        </button>
+      )}
+      {isEditing && <Editor setting={setting} query={query} onDone={stop} />}
+    </li>
+  );
+}
+
+function Lists({
+  settings,
+  query,
+  titles,
+  isEditable,
+}: {
+  settings: readonly ConfigLine[];
+  query: URLSearchParams;
+  titles: string[];
+  isEditable: boolean;
+}) {
+  const filter = query.get('filter')?.toLowerCase() ?? '';
+  const chosen = settings.filter(({ name, summary }) => `${name} ${summary}`.toLowerCase().includes(filter));
+  return (
+    <section class="card">
+      <header>
+        <Search label="Filter configs" query={query} />
+      </header>
+      {chosen.length === 0 && <Empty title="No config matches">Clear the filter to see them all.</Empty>}
+      {titles.map((title, index) => {
+        const own = chosen.filter(({ isForemost }) => isForemost === (index === 0));
+        return (
+          own.length > 0 && (
+            <div key={title} class="settings">
+              <h2>{title}</h2>
+              <ul>
+                {own.map((setting) => (
+                  <Setting key={setting.name} setting={setting} query={query} isEditable={isEditable} />
+                ))}
+              </ul>
+            </div>
+          )
+        );
+      })}
+    </section>
+  );
+}
+
+export function TopicConfigsPage({
+  topic,
+  query,
+  mayApply,
+}: {
+  topic: string;
+  query: URLSearchParams;
+  mayApply: boolean;
+}) {
+  const asking = useReport('settings', { topic }, { atLeastMs: 5000 });
+  const [set, reset] = [query.getAll('set'), query.getAll('reset')];
+  const [isApplied, setApplied] = useState(false);
+  const isPreviewing = set.length + reset.length > 0;
+  useEffect(() => setApplied((was) => was && !isPreviewing), [isPreviewing]);
+  const onApplied = (): void => {
+    change({ set: null, reset: null }, 'replace');
+    setApplied(true);
+    asking.reload();
+  };
+  return (
+    <>
+      <TopicHeading topic={topic} tab="Settings" />
+      {isPreviewing && (
+        <PreviewCard
+          key={JSON.stringify([set, reset])}
+          change={{ topic, set, reset }}
+          onApplied={mayApply ? onApplied : undefined}
+        />
+      )}
+      {isApplied && !isPreviewing && (
+        <p class="notice good" role="status">
+          The change is in force.
+        </p>
+      )}
+      <Loaded from={asking}>
+        {({ settings, caveats }) => (
+          <>
+            <Lists settings={settings} query={query} titles={['What stays on disk', 'Other configs']} isEditable />
+            <Caveats of={isPreviewing ? undefined : { caveats }} />
+          </>
+        )}
+      </Loaded>
+    </>
+  );
+}
+
+export function BrokerConfigsPage({ query }: { query: URLSearchParams }) {
+  const asking = useReport('settings', {}, { isStill: true });
+  const lead = (
+    <Prose text="The broker's configs, and where each comes from. Change them with `klamm configs`, or in its properties file. A topic's own are on its page." />
+  );
+  return (
+    <>
+      <Heading title="Settings" lead={lead} />
+      <Loaded from={asking}>
+        {({ settings, caveats }) => (
+          <>
+            <Caveats of={{ caveats }} />
+            <Lists settings={settings} query={query} titles={['Set here', 'At their defaults']} isEditable={false} />
+          </>
+        )}
+      </Loaded>
+    </>
+  );
+}

@@ -1,0 +1,138 @@
+// The configs that decide what stays on disk, where each comes from, and changes that are only imagined.
+import { alterTopic } from '../config/alter.ts';
+import type { Value } from '../config/definition.ts';
+import { TOPIC_CONFIGS } from '../config/definitions/topic.ts';
+import type { LogConfig } from '../config/log-config.ts';
+import { brokerValue, topicValue } from '../config/precedence.ts';
+import type { ConfigLayers } from '../config/resolve.ts';
+import { formatBytes, formatDuration, parseDuration, parseSize } from '../config/units.ts';
+import { printValue, toNumber } from '../config/values.ts';
+import { KlammError } from '../platform/errors.ts';
+import { ApiError } from '../protocol/error-codes.ts';
+
+type Settings = ReadonlyMap<string, string>;
+
+export interface ConfigReport {
+  readonly name: string;
+  /** As Kafka's tools print it. */
+  readonly value: string;
+  /** As people say it, such as `7d`. */
+  readonly meaning: string;
+  /** `broker` and `cluster` are dynamic configs, `file` a static one, and `proposed` one from `--set`. */
+  readonly source: 'proposed' | 'assumed' | 'topic' | 'broker' | 'cluster' | 'file' | 'default';
+  /** The name that it was given under, such as `log.retention.hours`. */
+  readonly givenAs: string;
+}
+
+export function meaningOf(name: string, value: Value): string {
+  if (!/\.(ms|bytes)$/.test(name)) return printValue(value) || 'empty';
+  const amount = toNumber(value);
+  if (amount === -2) return `as ${name.replace('local.', '')}`;
+  if (amount < 0 || amount === Infinity) return 'no limit';
+  if (amount === 0) return '0';
+  return name.endsWith('.ms') ? formatDuration(amount) : formatBytes(amount);
+}
+
+function layerOf(name: string, layers: ConfigLayers): ConfigReport['source'] {
+  return (['broker', 'cluster', 'file'] as const).find((layer) => layers[layer].has(name)) ?? 'default';
+}
+
+function reportValue(
+  name: string,
+  value: Value | null,
+  origin: Pick<ConfigReport, 'source' | 'givenAs'>,
+): ConfigReport {
+  return { name, value: printValue(value ?? ''), meaning: meaningOf(name, value ?? ''), ...origin };
+}
+
+/** Where there is no broker to ask, a topic's own config decides whether it is tiered. */
+export function allowingTiers(file: Settings): Settings {
+  return new Map([['remote.log.storage.system.enable', 'true'], ...file]);
+}
+
+export function reportTopicConfig(name: string, own: Settings, layers: ConfigLayers): ConfigReport {
+  const value = topicValue(name, own, layers);
+  if (own.has(name)) return reportValue(name, value, { source: 'topic', givenAs: name });
+  const givenAs = TOPIC_CONFIGS.get(name)?.synonyms.find((synonym) => brokerValue(synonym, layers) !== null) ?? name;
+  return reportValue(name, value, { source: layerOf(givenAs, layers), givenAs });
+}
+
+/** Those that bear on a topic with this configuration, the broker's last. */
+export function reportConfigs(config: LogConfig, own: Settings, layers: ConfigLayers): ConfigReport[] {
+  const when = (bears: boolean, ...names: string[]): string[] => (bears ? names : []);
+  const { deletes, compacts } = config;
+  const isTiered = topicValue('remote.storage.enable', own, layers) === true;
+  const topicNames = [
+    'cleanup.policy',
+    ...when(deletes, 'retention.ms', 'retention.bytes'),
+    ...when(isTiered, 'remote.storage.enable', 'local.retention.ms', 'local.retention.bytes'),
+    ...when(isTiered && own.has('remote.log.copy.disable'), 'remote.log.copy.disable'),
+    own.has('internal.segment.bytes') ? 'internal.segment.bytes' : 'segment.bytes',
+    'segment.ms',
+    ...when(config.segmentJitterMs > 0, 'segment.jitter.ms'),
+    ...when(own.has('segment.index.bytes'), 'segment.index.bytes'),
+    ...when(compacts, 'min.cleanable.dirty.ratio', 'min.compaction.lag.ms', 'max.compaction.lag.ms'),
+    ...when(compacts, 'delete.retention.ms'),
+    'message.timestamp.type',
+    'file.delete.delay.ms',
+  ];
+  const brokerNames = [
+    ...when(deletes, 'log.retention.check.interval.ms'),
+    ...when(isTiered, 'remote.log.manager.task.interval.ms'),
+    ...when(compacts, 'log.cleaner.backoff.ms'),
+    ...when(compacts && brokerValue('log.cleaner.enable', layers) === false, 'log.cleaner.enable'),
+    ...when(compacts && toNumber(brokerValue('log.cleaner.threads', layers)) === 0, 'log.cleaner.threads'),
+  ];
+  return [
+    ...topicNames.map((name) => reportTopicConfig(name, own, layers)),
+    ...brokerNames.map((name) =>
+      reportValue(name, brokerValue(name, layers), { source: layerOf(name, layers), givenAs: name }),
+    ),
+  ];
+}
+
+function parseAssignment(assignment: string): { name: string; value: string } {
+  const [, name = '', spelt] = /^\s*([^=\s]+)\s*=\s*(.*?)\s*$/s.exec(assignment) ?? [];
+  if (spelt === undefined) {
+    throw new KlammError('KLAMM_BAD_SETTING', `"${assignment}" is not a config. Write it like retention.ms=1d.`);
+  }
+  const hasUnit = TOPIC_CONFIGS.has(name) && !/^-?\d+$/.test(spelt);
+  if (hasUnit && name.endsWith('.ms')) return { name, value: String(parseDuration(spelt)) };
+  if (hasUnit && name.endsWith('.bytes')) return { name, value: String(parseSize(spelt)) };
+  return { name, value: spelt.replace(/^\[(.*)\]$/s, '$1') };
+}
+
+/** Reads assignments such as `retention.ms=1d`, and rejects those that a broker would reject on top of `own`. */
+export function parseProposal(assignments: readonly string[], own: Settings, layers: ConfigLayers): Settings {
+  const proposal = new Map(assignments.map(parseAssignment).map(({ name, value }) => [name, value]));
+  try {
+    const edits = [...proposal].map(([name, value]) => ({ name, value }));
+    if (edits.length > 0) alterTopic(own, { edits, replacesAll: false }, layers);
+    return proposal;
+  } catch (error) {
+    throw error instanceof ApiError ? new KlammError('KLAMM_BAD_SETTING', error.message) : error;
+  }
+}
+
+function limitsOf(retentionMs: number, retentionBytes: number): string {
+  return [
+    ...(retentionMs < Infinity ? [`its newest record is ${formatDuration(retentionMs)} old`] : []),
+    ...(retentionBytes < Infinity ? [`the segments after it hold ${formatBytes(retentionBytes)}`] : []),
+  ].join(', or once ');
+}
+
+/** What a topic keeps, in a sentence or two. */
+export function describePolicy(config: LogConfig): string {
+  const hold = config.isDeletionHeld ? ' But deletion is on hold until klamm release.' : '';
+  return describeLimits(config) + hold;
+}
+
+function describeLimits({ deletes, compacts, retentionMs, retentionBytes, tiering }: LogConfig): string {
+  const limits = deletes ? limitsOf(retentionMs, retentionBytes) : '';
+  if (compacts)
+    return `Each key's latest record is kept${limits ? `, but a segment is deleted once ${limits}` : ' for ever'}.`;
+  const whole = limits ? `A segment is deleted once ${limits}.` : 'Records are kept for ever.';
+  if (!tiering?.copies) return whole;
+  const local = limitsOf(tiering.localRetentionMs, tiering.localRetentionBytes);
+  return `${whole} A closed segment is uploaded, and its local copy ${local && local !== limits ? `goes once ${local}` : 'stays as long'}.`;
+}

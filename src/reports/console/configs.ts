@@ -1,0 +1,108 @@
+// Configs with their sources, and what a change to a topic's would do.
+
+import { TOPIC_CONFIGS } from '../../config/definitions/topic.ts';
+import { describeBrokerConfigs } from '../../config/describe.ts';
+import { topicValue } from '../../config/precedence.ts';
+import { resolveLogConfig } from '../../config/resolve.ts';
+import { printValue } from '../../config/values.ts';
+import { KlammError } from '../../platform/errors.ts';
+import { inNameOrder } from '../../platform/lists.ts';
+import { type ConfigReport, meaningOf, reportConfigs, reportTopicConfig } from '../configs.ts';
+import type { ChangeReport } from '../explain/change.ts';
+import { explainTopic } from '../explain/topic.ts';
+import { expectTopic, type NodeSource } from '../source/view.ts';
+import { type Subject, sourceWith } from './page.ts';
+import { drawTopic, type TopicPage } from './topic.ts';
+
+const COUNT_WAIT_MS = 200;
+/** Each is counted by a job of its own. Beyond this, a preview gives bytes and segments, and groups' losses. */
+const MAX_COUNTED_PARTITIONS = 200;
+/** By DescribeConfigs' numbers. */
+const SOURCES = ['default', 'topic', 'broker', 'cluster', 'file', 'default'] as const;
+
+export interface ConfigLine extends ConfigReport {
+  readonly summary: string;
+  /** A topic's that decides what stays on disk, or a broker's that has been set. */
+  readonly isForemost: boolean;
+}
+
+export interface ConfigsPage {
+  readonly settings: readonly ConfigLine[];
+  readonly caveats: readonly string[];
+}
+
+export interface Preview {
+  readonly change: ChangeReport;
+  /** As it would be. */
+  readonly topic: TopicPage;
+  /** The partitions that it would also change, but which are on other nodes or offline. */
+  readonly elsewhereCount: number;
+}
+
+export interface Change {
+  readonly topic: string;
+  /** Such as `retention.ms=1d`. */
+  readonly set: readonly string[];
+  /** The topic's own configs that it would give up. */
+  readonly reset: readonly string[];
+}
+
+export async function topicSettings(source: NodeSource, name: string): Promise<ConfigsPage> {
+  const { settings: own, config, areAssumed } = await expectTopic(source, name);
+  const foremost = reportConfigs(config, own, source.layers).map((setting) => setting.name);
+  const settings = [...new Set([...foremost, ...[...TOPIC_CONFIGS.keys()].sort()])].flatMap((each): ConfigLine[] => {
+    const definition = TOPIC_CONFIGS.get(each);
+    if (!definition || (definition.internal && !own.has(each))) return [];
+    const report = reportTopicConfig(each, own, source.layers);
+    const origin = areAssumed && own.has(each) ? 'assumed' : report.source;
+    return [{ ...report, source: origin, summary: definition.summary, isForemost: foremost.includes(each) }];
+  });
+  return { settings, caveats: [...source.caveats] };
+}
+
+/** What DescribeConfigs gives, so no secret is among it. */
+export function brokerSettings({ layers, caveats }: NodeSource): ConfigsPage {
+  const settings = describeBrokerConfigs(layers).map((config): ConfigLine => {
+    const { name, isSensitive } = config;
+    const [value, source] = [config.value ?? '', SOURCES[config.configSource] ?? 'default'];
+    const meaning = /^-?\d+$/.test(value) ? meaningOf(name, BigInt(value)) : value || 'not set';
+    return {
+      name,
+      value,
+      meaning: isSensitive && source !== 'default' ? 'hidden' : meaning,
+      source,
+      givenAs: config.synonyms[0]?.name ?? name,
+      summary: config.documentation ?? '',
+      isForemost: source !== 'default',
+    };
+  });
+  return { settings: settings.sort(inNameOrder), caveats: [...caveats] };
+}
+
+/** Changes nothing. */
+export async function previewChange(subject: Subject, { topic: name, set, reset }: Change): Promise<Preview> {
+  const { source } = subject;
+  const inherited = reset.map((each) => {
+    if (!TOPIC_CONFIGS.has(each)) throw new KlammError('KLAMM_BAD_SETTING', `A topic has no config ${each}.`);
+    return `${each}=${printValue(topicValue(each, new Map(), source.layers) ?? '')}`;
+  });
+  const topic = await expectTopic(source, name);
+  const known = sourceWith(source, {
+    readTopic: async () => topic,
+    ...(topic.partitions.length > MAX_COUNTED_PARTITIONS && {
+      countRecords: async (_, all) => all.map(() => undefined),
+    }),
+  });
+  const { change } = await explainTopic(known, {
+    topic: name,
+    set: [...set, ...inherited],
+    limit: 0,
+    waitMs: COUNT_WAIT_MS,
+  });
+  if (!change) throw new KlammError('KLAMM_BAD_USAGE', 'Name a config to change, as in retention.ms=1d.');
+  const own = new Map([...topic.settings, ...change.settings.map(({ after }) => [after.name, after.value] as const)]);
+  const config = resolveLogConfig(own, source.layers);
+  const changed = { ...topic, config, partitions: topic.partitions.map((view) => ({ ...view, config })) };
+  const drawn = await drawTopic(subject, changed, { from: 0, onlyTroubled: false });
+  return { change, topic: drawn, elsewhereCount: drawn.partitionCount - topic.partitions.length };
+}

@@ -1,0 +1,116 @@
+// How fast each log is written, and when each log directory fills if every partition keeps that rate until its
+// retention limits it.
+import { acrossTiers, earliestTimeOf, newestTimeOf, type SegmentSummary } from '../storage/policy/summary.ts';
+import { sizePartition } from './plan/partition-size.ts';
+import { bytesOf, type DirectoryView, type PartitionView, sumOf, type TopicView } from './source/view.ts';
+import { localConfigOf } from './tiers.ts';
+
+/** A whole day, so that its peak and its trough both count. */
+const WINDOW_MS = 86_400_000;
+/** Anything shorter is a burst, and says nothing of the days to come. */
+const MIN_STEADY_MS = 600_000;
+
+/** What a log has taken in lately, going by the segments that it still holds. */
+export interface Writes {
+  readonly sizeBytes: number;
+  /** By offsets, so records that the cleaner has dropped still count. */
+  readonly records: number;
+  /** Up to the end of the window: a day, or less if the log does not reach so far back. */
+  readonly spanMs: number;
+  readonly lastWriteMs: number;
+  /** Its beginning is gone. If not, a short span means that the log was idle before it. */
+  readonly isCut: boolean;
+}
+
+/** A stamp in the future does not put it off. */
+export const lastWriteOf = (segment: SegmentSummary): number => Math.min(newestTimeOf(segment), segment.modifiedMs);
+
+type Measured = Pick<PartitionView, 'log' | 'cleaner'>;
+
+/** Takes each segment to have been filled evenly between its first write and its last. */
+export function measureWrites({ log, cleaner }: Measured, untilMs: number): Writes {
+  const { segments, logStartOffset } = acrossTiers(log);
+  const fromMs = untilMs - WINDOW_MS;
+  let [sizeBytes, records, firstWriteMs, lastWriteMs] = [0, 0, untilMs, -Infinity];
+  for (const segment of segments) {
+    if (segment.sizeBytes === 0) continue;
+    // The cleaner may have dropped a segment's first batches, so a clean one is dated by the end of the one before.
+    const isClean = segment.baseOffset < (cleaner.firstDirtyOffset ?? 0);
+    const [beganMs, endedMs] = [isClean ? lastWriteMs : earliestTimeOf(segment), lastWriteOf(segment)];
+    lastWriteMs = Math.max(lastWriteMs, endedMs);
+    firstWriteMs = Math.min(firstWriteMs, beganMs === -Infinity ? endedMs : beganMs);
+    if (endedMs <= fromMs || beganMs === -Infinity) continue;
+    const share = beganMs >= fromMs ? 1 : (endedMs - fromMs) / (endedMs - beganMs);
+    sizeBytes += share * segment.sizeBytes;
+    records += share * (segment.endOffset - segment.baseOffset);
+  }
+  const isCut = logStartOffset > 0 || (cleaner.firstDirtyOffset ?? 0) > 0;
+  return { sizeBytes, records, spanMs: untilMs - Math.max(fromMs, firstWriteMs), lastWriteMs, isCut };
+}
+
+/** The rate to forecast by. It is 0 for a log that is too new to tell, and for one whose writes have stopped. */
+export function steadyBytesPerMs(view: Measured, nowMs: number): number {
+  const { sizeBytes, spanMs, lastWriteMs } = measureWrites(view, nowMs);
+  return spanMs >= MIN_STEADY_MS && nowMs - lastWriteMs <= spanMs / 2 ? sizeBytes / spanMs : 0;
+}
+
+/** The time of the last write to any of them, and no later than now. */
+export function lastActivityOf(topics: readonly TopicView[], nowMs: number): number {
+  const timesMs = topics.flatMap(({ partitions }) => partitions.map((view) => measureWrites(view, nowMs).lastWriteMs));
+  const lastMs = timesMs.reduce((latest, timeMs) => Math.max(latest, timeMs), -Infinity);
+  return lastMs > 0 ? Math.min(lastMs, nowMs) : nowMs;
+}
+
+/** Beyond this, today's rate says nothing. */
+const HORIZON_MS = 3650 * 86_400_000;
+
+export interface Growth {
+  readonly view: PartitionView;
+  readonly sizeBytes: number;
+  readonly bytesPerMs: number;
+  /** How much more it grows before retention or the cleaner holds it. */
+  readonly headroomBytes: number;
+}
+
+export function growthOf(view: PartitionView, checkIntervalMs: number, nowMs: number): Growth {
+  const { log } = view;
+  const config = localConfigOf(view.config);
+  const sizeBytes = bytesOf(log.segments);
+  const bytesPerMs = steadyBytesPerMs(view, nowMs);
+  if (bytesPerMs === 0) return { view, sizeBytes, bytesPerMs, headroomBytes: 0 };
+  // Nothing leaves the disk before it is uploaded.
+  if (log.remote?.problem !== undefined) return { view, sizeBytes, bytesPerMs, headroomBytes: Infinity };
+  // The keys that it has are taken to be all that there are.
+  const keptBytes = bytesOf(log.segments.filter(({ endOffset }) => endOffset <= (view.cleaner.firstDirtyOffset ?? 0)));
+  const { peakBytes } = sizePartition({ config, bytesPerMs, keptBytes, checkIntervalMs, cleanerBackoffMs: 0 });
+  return { view, sizeBytes, bytesPerMs, headroomBytes: Math.max(0, peakBytes - sizeBytes) };
+}
+
+/** How long until they have grown by `usableBytes` in all. Infinity if they level off sooner. */
+function timeToFillMs(growths: readonly Growth[], usableBytes: number): number {
+  const growing = growths
+    .filter(({ headroomBytes }) => headroomBytes > 0)
+    .map((growth) => ({ ...growth, levelsOffMs: growth.headroomBytes / growth.bytesPerMs }))
+    .sort((a, b) => a.levelsOffMs - b.levelsOffMs || 0);
+  let [leftBytes, bytesPerMs] = [usableBytes, sumOf(growing, (growth) => growth.bytesPerMs)];
+  for (const growth of growing) {
+    const fillMs = leftBytes / bytesPerMs;
+    if (fillMs <= growth.levelsOffMs) return fillMs < HORIZON_MS ? Math.round(fillMs) : Infinity;
+    leftBytes -= growth.headroomBytes;
+    bytesPerMs -= growth.bytesPerMs;
+  }
+  return Infinity;
+}
+
+export interface DiskForecast {
+  readonly directory: DirectoryView;
+  readonly growths: readonly Growth[];
+  readonly fillMs: number;
+}
+
+export function forecastDisks(directories: readonly DirectoryView[], all: readonly Growth[]): DiskForecast[] {
+  return directories.map((directory) => {
+    const growths = all.filter(({ view }) => view.directory === directory.path);
+    return { directory, growths, fillMs: directory.failure ? Infinity : timeToFillMs(growths, directory.usableBytes) };
+  });
+}

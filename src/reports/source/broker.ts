@@ -1,0 +1,145 @@
+import { resolveLogConfig } from '../../config/resolve.ts';
+import { isUnfinished } from '../../coordinator/transaction/transaction.ts';
+import { ResourceType } from '../../metadata/config-records.ts';
+import { whenReady } from '../../platform/disk/not-ready.ts';
+import { messageOf } from '../../platform/errors.ts';
+import type { BrokerContext } from '../../server/context.ts';
+import type { Log } from '../../storage/log/log.ts';
+import type { StoredLog } from '../../storage/manager/stored-log.ts';
+import { agedByMs } from '../../storage/policy/time-jumps.ts';
+import { describeCorruptRanges } from '../../storage/scan/corrupt-range.ts';
+import { RecordCounter } from './record-counter.ts';
+import { commitsOf, findLeftovers, openTransactionsOf, readTimestampAt, viewDirectory } from './shared.ts';
+import { oldVersionCopies, remoteCopiesOn, reportSideCopy, type SideCopyReport } from './side-copies.ts';
+import type { ClusterView, NodeSource, OfflinePartition, PartitionView, TopicView } from './view.ts';
+
+/** Clients get their turn after about this many segments have been looked at. */
+const SEGMENTS_PER_TURN = 1000;
+
+const counters = new WeakMap<BrokerContext, RecordCounter>();
+
+export interface SourceOptions {
+  /** Topics seem to have no other partition, so that a look at one costs the same in a topic of thousands. */
+  readonly onlyPartition?: number | undefined;
+  readonly segmentsPerTurn?: number;
+}
+
+/** A running broker, as reports see it. Make one for each report: it lists the topics when it is made. */
+export function brokerSource(broker: BrokerContext, options: SourceOptions = {}): NodeSource {
+  const { onlyPartition, segmentsPerTurn = SEGMENTS_PER_TURN } = options;
+  const { machine, replicas } = broker;
+  const counter = counters.get(broker) ?? new RecordCounter();
+  counters.set(broker, counter);
+  const logOf = ({ topic, partition }: PartitionView): Log | undefined =>
+    replicas.byName.get(topic)?.partitions[partition]?.stored?.servedLog;
+  const cluster = viewCluster(broker);
+  const caveats = new Set<string>(cluster && cluster.brokerCount > 1 ? [clusterCaveat(cluster)] : []);
+
+  let segmentsThisTurn = 0;
+  const pause = async (segmentCount: number): Promise<void> => {
+    segmentsThisTurn += segmentCount;
+    if (segmentsThisTurn < segmentsPerTurn) return;
+    segmentsThisTurn = 0;
+    await machine.clock.nextTurn();
+  };
+  const readTopic = async (name: string): Promise<TopicView | undefined> => {
+    const hosted = replicas.byName.get(name);
+    if (!hosted) return undefined;
+    const [partitions, offline]: [PartitionView[], OfflinePartition[]] = [[], []];
+    for (const [partition, { stored, image }] of hosted.partitions.entries()) {
+      if (partition !== (onlyPartition ?? partition) || !image.replicas.includes(broker.config.nodeId)) continue;
+      try {
+        if (!stored) throw new Error("Its log could not be made. The broker's log says why.");
+        const view = await whenReady(() => viewPartition(stored));
+        partitions.push(view);
+        await pause(view.log.segments.length);
+      } catch (error) {
+        offline.push({
+          partition,
+          directory: stored?.directory.path,
+          cause: messageOf(error),
+          unknownEnd: stored?.vanished,
+        });
+      }
+    }
+    const settings = broker.controller.image.configs(ResourceType.topic, name);
+    const config = partitions[0]?.config ?? resolveLogConfig(settings, broker.layers);
+    const placements = cluster && hosted.partitions.map(({ image }, partition) => ({ ...image, partition }));
+    return { name, settings, config, partitions, offline, placements };
+  };
+
+  return {
+    origin: 'broker',
+    layers: broker.layers,
+    cluster,
+    topicNames: [...replicas.byName.keys()].sort(),
+    caveats,
+    nowMs: () => machine.clock.wallMs(),
+    pause,
+    readTopic,
+    readCommits: async () => (await broker.groups.list()).flatMap(({ id, offsets }) => commitsOf(id, offsets)),
+    async readTransactions() {
+      try {
+        return (await broker.transactions.list()).filter(([, transaction]) => isUnfinished(transaction));
+      } catch (error) {
+        caveats.add(`The transaction coordinator did not respond. ${messageOf(error)}`);
+        return [];
+      }
+    },
+    readDirectories: () =>
+      broker.storage.directories.map(({ path, health }) => viewDirectory(machine.disk, path, health)),
+    readLeftovers: (path) => findLeftovers(machine.disk, path, pause),
+    async readSideCopies(topic) {
+      const parts: SideCopyReport[][] = await Promise.all([
+        broker.sideCopies.list(topic).then((copies) => copies.map(reportSideCopy)),
+        oldVersionCopies(broker, topic),
+        remoteCopiesOn(broker.tiers, topic),
+      ]);
+      return parts.flat();
+    },
+    async countRecords(partition, segments, waitMs) {
+      const log = logOf(partition);
+      return log ? counter.count(log, partition.log.logStartOffset, segments, waitMs) : segments.map(() => undefined);
+    },
+    async timestampAt(partition, offset) {
+      const timestamp = await readTimestampAt(machine.workers, partition, offset);
+      if (timestamp === undefined || timestamp < 0) return timestamp;
+      return Math.max(0, timestamp - agedByMs(logOf(partition)?.jumps ?? [], offset));
+    },
+  };
+}
+
+function viewCluster({ controller: { cluster, image }, config }: BrokerContext): ClusterView | undefined {
+  if (!cluster) return undefined;
+  const downBrokerIds = [...image.brokers.values()].flatMap(({ id, fenced }) => (fenced ? [id] : []));
+  return { nodeId: config.nodeId, brokerCount: image.brokers.size, downBrokerIds, isInTouch: cluster.isInTouch };
+}
+
+const clusterCaveat = ({ nodeId, brokerCount }: ClusterView): string =>
+  `This is broker ${nodeId} of ${brokerCount}. Segments, sizes and disks are those of its own replicas, and groups and transactions those that it coordinates. Ask the others for theirs.`;
+
+/** May throw NotReady. */
+export function viewPartition(stored: StoredLog): PartitionView {
+  const log = stored.expectLog();
+  const { clock } = log.context;
+  const summary = log.summarise();
+  const failure = stored.cleaningFailure;
+  return {
+    topic: stored.topic,
+    partition: stored.partition,
+    directory: stored.directory.path,
+    config: log.config,
+    log: summary,
+    cleaner: stored.cleanerState,
+    unknownEnd: log.unknownEnd,
+    ...(stored.heldOffset < Infinity && { heldOffset: stored.heldOffset }),
+    cleaningFailure: failure && {
+      ...failure,
+      retryAtMs: Math.round(clock.wallMs() + failure.retryAtMs - clock.monotonicMs()),
+    },
+    openTransactions: openTransactionsOf(log.producers.all()),
+    damage: log.segments.all.flatMap(({ data, corruptRanges }) =>
+      corruptRanges.length > 0 ? describeCorruptRanges(data.path, corruptRanges) : [],
+    ),
+  };
+}

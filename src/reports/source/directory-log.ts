@@ -1,0 +1,184 @@
+// Jobs that read a partition's directory as a broker would find it, without the repairs that a broker would make:
+// its segments and producers, and the committed offsets and open transactions in the internal topics.
+
+import { GroupOffsets, type Slot } from '../../coordinator/group/offsets.ts';
+import { readGroupRecord } from '../../coordinator/group/records.ts';
+import { applyBatch, type Fold } from '../../coordinator/runtime/fold.ts';
+import { decodeKey, decodeValue, isUnfinished, type Transaction } from '../../coordinator/transaction/transaction.ts';
+import type { Disk } from '../../platform/disk/disk.ts';
+import { readFile } from '../../platform/disk/files.ts';
+import { KlammError } from '../../platform/errors.ts';
+import type { Job, Steps } from '../../platform/threads/jobs.ts';
+import { readMarker } from '../../record/control.ts';
+import { Attribute, hasValidChecksum, NO_TIMESTAMP } from '../../record/header.ts';
+import { pathOf } from '../../storage/format/file-names.ts';
+import { decodeSnapshot } from '../../storage/format/producer-snapshot.ts';
+import { emptyFacts } from '../../storage/log/empty-segment.ts';
+import { type Producer, Producers } from '../../storage/log/producers.ts';
+import type { SegmentFacts } from '../../storage/log/segment.ts';
+import type { LogSummary } from '../../storage/policy/summary.ts';
+import { inspectSegment } from '../../storage/recovery/inspect.ts';
+import { listOffsets, type PartitionDir } from './directory-listing.ts';
+import { walkBatches } from './segment-walk.ts';
+import { commitsOf, dirOf } from './shared.ts';
+import type { Commit, PartitionView } from './view.ts';
+
+export interface FoundLog {
+  readonly log: LogSummary;
+  readonly producers: readonly Producer[];
+  readonly damage: readonly string[];
+}
+
+interface Walked {
+  facts: SegmentFacts;
+  nextOffset: number;
+  damage?: string | undefined;
+}
+
+/** Closed segments are known from the ends of their indexes. Only what follows the last snapshot is walked. */
+export const readLogJob: Job<PartitionDir, FoundLog> = {
+  name: 'read-log',
+  *run({ dir, logStartOffset: checkpoint }, { disk }) {
+    const entries = disk.list(dir);
+    const bases = listOffsets(entries, '.log');
+    const snapshot = newestSnapshot(disk, dir, listOffsets(entries, '.snapshot'), bases[0] ?? 0);
+    const producers = new Producers(snapshot.producers);
+    const walked: Walked[] = [];
+    for (const [index, baseOffset] of bases.entries()) {
+      const inspected = inspectSegment(disk, dir, baseOffset);
+      const isBehindSnapshot = (bases[index + 1] ?? inspected?.nextOffset ?? Infinity) <= snapshot.offset;
+      if (inspected && isBehindSnapshot) walked.push(inspected);
+      else {
+        const from = { producers, fromOffset: snapshot.offset, isActive: index === bases.length - 1 };
+        walked.push(yield* walkSegment(disk, dir, baseOffset, from));
+      }
+      yield;
+    }
+
+    const endOffset = Math.max(walked.at(-1)?.nextOffset ?? 0, checkpoint);
+    const segments = walked.map(({ facts }, index) => ({
+      baseOffset: bases[index] as number,
+      endOffset: bases[index + 1] ?? endOffset,
+      ...facts,
+    }));
+    if (segments.length === 0) segments.push({ baseOffset: endOffset, endOffset, ...emptyFacts(0) });
+    const logStartOffset = Math.max(checkpoint, bases[0] ?? 0);
+    const lastStableOffset = Math.max(logStartOffset, Math.min(endOffset, producers.firstUnstableOffset(endOffset)));
+    return {
+      log: { logStartOffset, lastStableOffset, highWatermark: endOffset, segments },
+      producers: producers.all(),
+      damage: walked.flatMap(({ damage }) => damage ?? []),
+    };
+  },
+};
+
+function newestSnapshot(
+  disk: Disk,
+  dir: string,
+  offsets: readonly number[],
+  firstBase: number,
+): { offset: number; producers: Producer[] } {
+  for (const offset of offsets.filter((each) => each >= firstBase).reverse()) {
+    const producers = decodeSnapshot(readFile(disk, pathOf(dir, offset, '.snapshot')));
+    if (producers) return { offset, producers };
+  }
+  return { offset: 0, producers: [] };
+}
+
+function* walkSegment(
+  disk: Disk,
+  dir: string,
+  baseOffset: number,
+  { producers, fromOffset, isActive }: { producers: Producers; fromOffset: number; isActive: boolean },
+): Steps<Walked> {
+  const { sizeBytes: fileBytes = 0, modifiedMs = 0 } = disk.stat(pathOf(dir, baseOffset, '.log')) ?? {};
+  let [nextOffset, maxTimestamp, firstBatchTimestamp] = [baseOffset, NO_TIMESTAMP, NO_TIMESTAMP];
+  const stretch = { dir, baseOffset, fromPosition: 0, toPosition: fileBytes };
+  const { position, damage } = yield* walkBatches(disk, stretch, (header, cursor) => {
+    if (header.lastOffset < nextOffset || !Number.isSafeInteger(header.lastOffset)) {
+      throw new KlammError('KLAMM_CORRUPT_BATCH', `the batch has offset ${header.baseOffset}, which is out of order`);
+    }
+    if (cursor.position === 0) firstBatchTimestamp = header.maxTimestamp;
+    maxTimestamp = Math.max(maxTimestamp, header.maxTimestamp);
+    nextOffset = header.lastOffset + 1;
+    if (header.lastOffset < fromOffset) return true;
+    const marker = header.attributes & Attribute.control ? readMarker(cursor.bytes()) : undefined;
+    if (marker) producers.applyMarker(header, marker);
+    else if (header.attributes & Attribute.transactional && !(header.attributes & Attribute.control)) {
+      producers.applyData(header);
+    }
+    return true;
+  });
+  // The active segment may end in a batch that is being written, or in room that was set aside for more.
+  const facts = { sizeBytes: isActive ? position : fileBytes, maxTimestamp, firstBatchTimestamp, modifiedMs };
+  return { facts, nextOffset, damage: isActive ? undefined : damage };
+}
+
+/** Throws at damage, since what follows it could change any of the response. */
+function* replay(disk: Disk, partition: PartitionView, fold: Fold): Steps<void> {
+  for (const { baseOffset, sizeBytes } of partition.log.segments) {
+    if (sizeBytes === 0) continue;
+    const stretch = { dir: dirOf(partition), baseOffset, fromPosition: 0, toPosition: sizeBytes };
+    const { damage } = yield* walkBatches(disk, stretch, (header, cursor) => {
+      if (header.recordCount === 0) return true;
+      const bytes = cursor.bytes();
+      if (!hasValidChecksum(bytes)) throw new KlammError('KLAMM_CORRUPT_BATCH', 'its checksum does not match');
+      applyBatch(fold, bytes, header);
+      return true;
+    });
+    if (damage) throw new KlammError('KLAMM_CORRUPT_BATCH', damage);
+  }
+}
+
+/** For one partition of __consumer_offsets. */
+export const commitsJob: Job<PartitionView, Commit[]> = {
+  name: 'commits',
+  *run(partition, { disk }) {
+    const groups = new Map<string, GroupOffsets>();
+    const pending = new Map<number, Map<Slot, GroupOffsets>>();
+    yield* replay(disk, partition, {
+      applyRecords(records, header) {
+        const producerId = header.attributes & Attribute.transactional ? header.producerId : undefined;
+        for (const { key: keyBytes, value: valueBytes, offset: recordOffset } of records) {
+          // Members' records are not needed, and are by far the largest.
+          if (!keyBytes || readGroupRecord(keyBytes, null)?.kind !== 'offset') continue;
+          const record = readGroupRecord(keyBytes, valueBytes);
+          if (record?.kind !== 'offset') continue;
+          const { key, value } = record;
+          const offsets = groups.get(key.group) ?? new GroupOffsets();
+          groups.set(key.group, offsets);
+          if (!value) offsets.delete(key.topic, key.partition);
+          const slot = value && offsets.put(key.topic, key.partition, { ...value, recordOffset }, producerId);
+          if (!slot || producerId === undefined) continue;
+          pending.set(producerId, (pending.get(producerId) ?? new Map()).set(slot, offsets));
+        }
+      },
+      applyMarker({ commits }, { producerId }) {
+        for (const [slot, offsets] of pending.get(producerId) ?? []) offsets.endTransaction(slot, producerId, commits);
+        pending.delete(producerId);
+      },
+    });
+    return [...groups].flatMap(([group, offsets]) => commitsOf(group, offsets));
+  },
+};
+
+/** For one partition of __transaction_state. */
+export const transactionsJob: Job<PartitionView, [id: string, transaction: Transaction][]> = {
+  name: 'transactions',
+  *run(partition, { disk }) {
+    const unfinished = new Map<string, Transaction>();
+    yield* replay(disk, partition, {
+      applyRecords(records) {
+        for (const { key, value } of records) {
+          const id = key ? decodeKey(key) : undefined;
+          if (id === undefined) continue;
+          const transaction = value && decodeValue(value);
+          if (transaction && isUnfinished(transaction)) unfinished.set(id, transaction);
+          else unfinished.delete(id);
+        }
+      },
+      applyMarker() {},
+    });
+    return [...unfinished];
+  },
+};

@@ -1,0 +1,161 @@
+import type { Disk } from '../../platform/disk/disk.ts';
+import { readFile } from '../../platform/disk/files.ts';
+import { KlammError } from '../../platform/errors.ts';
+import { type JobRunner, runToEnd } from '../../platform/threads/jobs.ts';
+import { Attribute, type BatchHeader } from '../../record/header.ts';
+import { findByTime } from '../../record/search.ts';
+import { pathOf } from '../../storage/format/file-names.ts';
+import { type AbortedTransaction, decodeAborted } from '../../storage/format/txn-index.ts';
+import { CheckingCursor } from '../../storage/scan/checking-cursor.ts';
+import { Witnesses } from '../../storage/scan/witnesses.ts';
+import type { Subject } from '../console/page.ts';
+import type { RecordSource, VisitBatch } from '../keys/keys.ts';
+import type { DirectorySource } from './directory.ts';
+import { positionBefore, walkBatches } from './segment-walk.ts';
+import { dirOf } from './shared.ts';
+import { expectTopic, type NodeSource, type PartitionView, segmentIndexOf } from './view.ts';
+
+/** Walks the segments from the one that holds `offset` on, until `visit` returns false. */
+function walkFrom(disk: Disk, view: PartitionView, offset: number, visit: Parameters<typeof walkBatches>[2]): void {
+  const dir = dirOf(view);
+  let goesOn = true;
+  for (const { baseOffset, sizeBytes } of view.log.segments.slice(segmentIndexOf(view.log, offset))) {
+    if (sizeBytes === 0) continue;
+    const fromPosition = positionBefore(disk, { dir, baseOffset }, offset);
+    const steps = walkBatches(disk, { dir, baseOffset, fromPosition, toPosition: sizeBytes }, (header, cursor) => {
+      goesOn = header.lastOffset < offset || visit(header, cursor) !== false;
+      return goesOn;
+    });
+    const { damage } = runToEnd(steps);
+    if (!goesOn) return;
+    if (damage) throw new KlammError('KLAMM_CORRUPT_BATCH', `${damage} Run \`klamm verify\`.`);
+  }
+}
+
+/** Those whose markers come at `offset` or later, as far as they can bear on what lies before `endOffset`. */
+function abortedFrom(disk: Disk, view: PartitionView, offset: number, endOffset: number): AbortedTransaction[] {
+  const found: AbortedTransaction[][] = [];
+  for (const { baseOffset } of view.log.segments.slice(segmentIndexOf(view.log, offset))) {
+    const all = decodeAborted(readFile(disk, pathOf(dirOf(view), baseOffset, '.txnindex')));
+    found.push(all.filter(({ firstOffset, markerOffset }) => markerOffset >= offset && firstOffset < endOffset));
+    if (all.some(({ lastStableOffset }) => lastStableOffset >= endOffset)) break;
+  }
+  return found.flat();
+}
+
+/** It opens files only to read them. Nobody else waits for this thread. */
+export function directorySubject(source: DirectorySource, disk: Disk, runner: JobRunner): Subject {
+  return {
+    source,
+    image: source.image,
+    runner,
+    async read(view, offset, maxBytes) {
+      const batches: Buffer[] = [];
+      let [sizeBytes, endOffset, hasTransactions] = [0, offset, false];
+      try {
+        walkFrom(disk, view, offset, (header, cursor) => {
+          batches.push(Buffer.from(cursor.bytes()));
+          sizeBytes += header.sizeBytes;
+          endOffset = header.lastOffset + 1;
+          hasTransactions ||= (header.attributes & Attribute.transactional) !== 0;
+          return sizeBytes < maxBytes;
+        });
+      } catch (error) {
+        // The next read begins there, and says why it cannot go on.
+        if (batches.length === 0) throw error;
+      }
+      return {
+        errorCode: 0,
+        lastStableOffset: view.log.lastStableOffset,
+        abortedTransactions: hasTransactions ? abortedFrom(disk, view, offset, endOffset) : [],
+        records: Buffer.concat(batches),
+      };
+    },
+    firstReadableOffset: ({ log }) => log.logStartOffset,
+    async offsetAt(view, timeMs) {
+      const { segments, logStartOffset } = view.log;
+      const first = segments.find(({ maxTimestamp }) => maxTimestamp >= timeMs);
+      let offset: number | undefined;
+      if (first) {
+        walkFrom(disk, view, Math.max(first.baseOffset, logStartOffset), (header, cursor) => {
+          if (header.maxTimestamp >= timeMs) offset = findByTime(cursor.bytes(), timeMs, logStartOffset)?.offset;
+          return offset === undefined;
+        });
+      }
+      return offset;
+    },
+    remoteObjects: () => [],
+    readGroupStates: async () => new Map(),
+    bytesWrittenTo: () => null,
+  };
+}
+
+const WINDOW_BYTES = 1024 * 1024;
+
+function readPartition(disk: Disk, view: PartitionView, caveats: Set<string>, visit: VisitBatch): void {
+  const { segments, logStartOffset } = view.log;
+  const dir = dirOf(view);
+  const upcoming = segments
+    .flatMap(({ baseOffset }) => decodeAborted(readFile(disk, pathOf(dir, baseOffset, '.txnindex'))))
+    .sort((a, b) => b.firstOffset - a.firstOffset);
+  /** For each producer, the marker of its latest aborted transaction that has begun. */
+  const abortedUntil = new Map<number, number>();
+  const isCommitted = ({ attributes, producerId, lastOffset }: BatchHeader): boolean => {
+    for (let next = upcoming.at(-1); next && next.firstOffset <= lastOffset; next = upcoming.at(-1)) {
+      abortedUntil.set(next.producerId, next.markerOffset);
+      upcoming.pop();
+    }
+    if (attributes & Attribute.control) return false;
+    return !(attributes & Attribute.transactional) || lastOffset > (abortedUntil.get(producerId) ?? -1);
+  };
+
+  const window = Buffer.allocUnsafeSlow(WINDOW_BYTES);
+  let nextOffset = logStartOffset;
+  for (const segment of segments) {
+    const { baseOffset, sizeBytes } = segment;
+    const path = pathOf(dir, baseOffset, '.log');
+    const damaged = (position: number, cause: string): unknown =>
+      caveats.add(`${path}, byte ${position}: ${cause}, so the rest of the file is left out. Run \`klamm verify\`.`);
+    if (sizeBytes === 0) continue;
+    if (!disk.stat(path)) {
+      caveats.add(`The broker removed segments of ${dir} during the reading. Run the command again.`);
+      continue;
+    }
+    const file = disk.open(path, 'read');
+    const start = { position: 0, nextOffset: baseOffset };
+    const cursor = new CheckingCursor(file, segment, start, window, new Witnesses(disk, dir, segment));
+    try {
+      for (let header = cursor.next(); header; header = cursor.next()) {
+        if (header.lastOffset < nextOffset) continue;
+        nextOffset = header.lastOffset + 1;
+        if (isCommitted(header)) visit(cursor.bytes(), header);
+      }
+      if (cursor.damage) damaged(cursor.position, cursor.damage);
+    } catch (error) {
+      if (!(error instanceof KlammError)) throw error;
+      damaged(cursor.position, error.message);
+    } finally {
+      file.close();
+    }
+  }
+}
+
+/** The segments that lie in a directory. Nothing is locked or written. */
+export async function directoryRecords(disk: Disk, source: NodeSource, topic: string): Promise<RecordSource> {
+  const { partitions: views, offline } = await expectTopic(source, topic);
+  const caveats = new Set(offline.map(({ partition, cause }) => `${topic}-${partition} is left out. ${cause}`));
+  for (const view of views) for (const damage of view.damage) caveats.add(damage);
+  for (const { partition, log } of views) {
+    if ((log.remote?.startOffset ?? Infinity) >= log.logStartOffset) continue;
+    caveats.add(
+      `${topic}-${partition} has offsets below ${log.logStartOffset} only in the remote tier. Ask a running broker.`,
+    );
+  }
+  const partitions = views.map((view) => ({
+    partition: view.partition,
+    startOffset: view.log.logStartOffset,
+    endOffset: view.log.lastStableOffset,
+    read: async (visit: VisitBatch) => readPartition(disk, view, caveats, visit),
+  }));
+  return { topic, partitions, caveats };
+}

@@ -1,0 +1,122 @@
+// Read-only walks over a segment's batch headers. They check no checksums, and open a batch only to count part of it.
+
+import type { Disk } from '../../platform/disk/disk.ts';
+import { readFile } from '../../platform/disk/files.ts';
+import { KlammError, messageOf } from '../../platform/errors.ts';
+import type { Job, Steps } from '../../platform/threads/jobs.ts';
+import { Attribute, type BatchHeader } from '../../record/header.ts';
+import { isLegacy } from '../../record/legacy-header.ts';
+import { readRecords } from '../../record/records.ts';
+import { exactHeader } from '../../record/upgrade.ts';
+import { pathOf } from '../../storage/format/file-names.ts';
+import { Entries, floorSlot, OFFSET_INDEX } from '../../storage/format/index-format.ts';
+import { BatchCursor } from '../../storage/scan/batch-cursor.ts';
+import type { RecordCount } from './view.ts';
+
+/** Small, so that little but the header of a large batch is read. */
+const WINDOW_BYTES = 8192;
+const BATCHES_PER_STEP = 4096;
+
+export interface Stretch {
+  readonly dir: string;
+  readonly baseOffset: number;
+  readonly fromPosition: number;
+  readonly toPosition: number;
+}
+
+/** `visit` returns false to stop. The result tells where the whole batches end, and why if that is early. */
+export function* walkBatches(
+  disk: Disk,
+  { dir, baseOffset, fromPosition, toPosition }: Stretch,
+  visit: (header: BatchHeader, cursor: BatchCursor) => boolean | undefined,
+): Steps<{ position: number; damage: string | undefined }> {
+  const path = pathOf(dir, baseOffset, '.log');
+  const file = disk.open(path, 'read');
+  const cursor = new BatchCursor(file, fromPosition, toPosition, Buffer.allocUnsafeSlow(WINDOW_BYTES));
+  const end = (cause: string | undefined): { position: number; damage: string | undefined } => ({
+    position: cursor.position,
+    damage: cause && `${path}, byte ${cursor.position}: ${cause}.`,
+  });
+  try {
+    for (let [header, count] = [cursor.next(), 1]; header; header = cursor.next(), count++) {
+      if (visit(header, cursor) === false) break;
+      if (count % BATCHES_PER_STEP === 0) yield;
+    }
+    return end(cursor.damage);
+  } catch (error) {
+    if (!(error instanceof KlammError)) throw error;
+    return end(error.message);
+  } finally {
+    file.close();
+  }
+}
+
+export interface CountOrder extends Stretch {
+  /** Records below it are not counted. */
+  readonly startOffset: number;
+}
+
+class Tally {
+  records = 0;
+  markers = 0;
+  readonly #startOffset: number;
+
+  constructor(startOffset: number) {
+    this.#startOffset = startOffset;
+  }
+
+  add(read: BatchHeader, cursor: BatchCursor): undefined {
+    if (read.lastOffset < this.#startOffset) return;
+    const header = isLegacy(read.magic) ? exactHeader(cursor.bytes(), read) : read;
+    if (header.attributes & Attribute.control) this.markers += header.recordCount;
+    else if (header.baseOffset >= this.#startOffset) this.records += header.recordCount;
+    else this.records += readRecords(cursor.bytes()).filter(({ offset }) => offset >= this.#startOffset).length;
+  }
+}
+
+/** Reports one count for each order, in turn. A file that cannot be read counts as damaged. */
+export const countJob: Job<readonly CountOrder[], undefined, RecordCount> = {
+  name: 'count',
+  *run(orders, { disk, report }) {
+    for (const order of orders) {
+      const tally = new Tally(order.startOffset);
+      let damage: string | undefined;
+      try {
+        ({ damage } = yield* walkBatches(disk, order, (header, cursor) => tally.add(header, cursor)));
+      } catch (error) {
+        damage = messageOf(error);
+      }
+      report({ records: tally.records, markers: tally.markers, damage });
+      yield;
+    }
+    return undefined;
+  },
+};
+
+/** Where a walk to `offset` may begin, by the segment's index. */
+export function positionBefore(disk: Disk, segment: Pick<Stretch, 'dir' | 'baseOffset'>, offset: number): number {
+  const index = new Entries(OFFSET_INDEX, readFile(disk, pathOf(segment.dir, segment.baseOffset, '.index')));
+  // Kafka pads an active index with zeros.
+  while (index.count > 0 && index.valueAt(index.count - 1) <= 0) index.count--;
+  const slot = floorSlot(index, offset - segment.baseOffset);
+  return slot < 0 ? 0 : Math.max(0, index.valueAt(slot));
+}
+
+interface TimestampQuery extends Omit<Stretch, 'fromPosition'> {
+  readonly offset: number;
+}
+
+/** Of the first batch of records that reaches the offset: -1 if it has none, undefined if there is no such batch. */
+export const timestampJob: Job<TimestampQuery, number | undefined> = {
+  name: 'timestamp',
+  *run({ offset, ...segment }, { disk }) {
+    const fromPosition = positionBefore(disk, segment, offset);
+    let timestamp: number | undefined;
+    yield* walkBatches(disk, { ...segment, fromPosition }, (header) => {
+      const hasRecords = header.recordCount > 0 && !(header.attributes & Attribute.control);
+      if (hasRecords && header.lastOffset >= offset) timestamp = header.maxTimestamp;
+      return timestamp === undefined;
+    });
+    return timestamp;
+  },
+};

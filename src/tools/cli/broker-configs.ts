@@ -1,0 +1,47 @@
+import { BROKER_CONFIGS } from '../../config/definitions/broker.ts';
+import { loadConfigs } from '../../config/load.ts';
+import { readAssignments } from '../../config/sources.ts';
+import { parseValue, rejectionOf } from '../../config/values.ts';
+import { KlammError } from '../../platform/errors.ts';
+import { propertiesFileAt } from './flags.ts';
+
+/** From a `server.properties`, `KAFKA_*` variables and `--override`. */
+export function readBrokerConfigs(
+  path: string | undefined,
+  overrides: readonly string[],
+): ReturnType<typeof loadConfigs> {
+  if (path?.includes('=') && !path.includes('/') && !path.endsWith('.properties')) {
+    throw new KlammError('KLAMM_BAD_SETTING', 'A config stands where the file belongs. Put --override before it.');
+  }
+  const file = propertiesFileAt(path);
+  return loadConfigs({ file, overrides, env: process.env });
+}
+
+/** The file may be that of any Kafka, so only what a report uses is read and checked. */
+const BEARS_ON_REPORTS = /^(log\.|remote\.log\.|metadata\.log\.dir$|transaction\.max\.timeout\.ms$)/;
+
+/** From --config and --override. Undefined if neither is given. */
+export function readReportConfigs({
+  config,
+  override = [],
+}: {
+  config?: string;
+  override?: string[];
+}): Map<string, string> | undefined {
+  if (config === undefined && override.length === 0) return undefined;
+  const file = propertiesFileAt(config);
+  const settings = new Map<string, string>();
+  for (const { key, value, source, where } of readAssignments({ file, overrides: override, env: {} })) {
+    const definition = BEARS_ON_REPORTS.test(key) ? BROKER_CONFIGS.get(key) : undefined;
+    if (!definition && source === 'file') continue;
+    // An older Kafka allowed what is refused today, such as small segments.
+    const isOldButReadable = definition && source === 'file' && parseValue(definition.type, value.trim()) !== undefined;
+    const rejection = definition
+      ? rejectionOf(definition, value.trim())
+      : `${key} is no broker config that reports use. Those begin with "log."; for a topic's config, use --set.`;
+    if (rejection !== undefined && !isOldButReadable)
+      throw new KlammError('KLAMM_BAD_SETTING', `${where}: ${rejection}`);
+    settings.set(key, value.trim());
+  }
+  return settings;
+}

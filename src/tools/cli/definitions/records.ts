@@ -1,0 +1,137 @@
+// The commands that write, read and copy records.
+
+import { type Command, Option } from 'commander';
+import { reject, repeated, whole, withConnectFlags, withOlderNames } from '../flags.ts';
+import type { ConsumeFlags } from '../records/consume.ts';
+import type { ProduceFlags } from '../records/produce.ts';
+import type { RepartitionFlags } from '../records/repartition.ts';
+
+const PRODUCE_NOTES = `
+Each line of standard input is one record, byte for byte. Keys go where Java's producer sends them.
+The command succeeds only if every record was acknowledged.
+
+Reader properties: parse.key, key.separator (tab), parse.headers, headers.delimiter (tab),
+headers.separator (,), headers.key.separator (:), null.marker, ignore.error.
+
+Examples:
+  echo hello | klamm produce --topic greetings
+  klamm produce --topic prices --reader-property parse.key=true --reader-property key.separator== < prices.txt
+  klamm consume --topic a --from-beginning --until-end --json | klamm produce --topic b --json`;
+
+export function defineProduce(program: Command): void {
+  const command = program
+    .command('produce')
+    .description('write lines of standard input to a topic, as kafka-console-producer does')
+    .requiredOption('--topic <name>', 'the topic, which the broker may create')
+    .option('--partition <id>', 'write everything to this partition', whole(0))
+    .addOption(new Option('--json', 'read what `consume --json` prints').conflicts(['readerProperty', 'readerConfig']))
+    .option('--reader-property <key=value>', 'how to split a line; can be repeated', repeated)
+    .option('--reader-config <file>', 'a file of reader properties')
+    .option('--line-reader <class>', "only Kafka's default, LineMessageReader")
+    .addOption(new Option('--compression-codec [codec]', 'none, gzip, snappy, lz4 or zstd').preset('gzip'))
+    .option('--request-required-acks <acks>', 'all, 1 or 0 (default: all)')
+    .option('--sync', 'wait for each record before sending the next')
+    .option('--timeout <ms>', 'how long a record waits for others to fill its batch (default: 0)', whole(0))
+    .option('--batch-size <bytes>', "the most for one batch (default: 90% of the topic's limit, up to 1 MiB)", whole(0))
+    .option('--max-memory-bytes <bytes>', 'the most to hold unsent (default: 32 MiB)', whole(1))
+    .option('--message-send-max-retries <count>', 'retries of one batch (default: until --max-block-ms)', whole(0))
+    .option('--retry-backoff-ms <ms>', 'the wait before the first retry (default: 20)', whole(0))
+    .option('--request-timeout-ms <ms>', 'the wait for one answer (default: 30000)', whole(1))
+    .option('--max-block-ms <ms>', 'how long a batch or a look-up goes on trying (default: 60000)', whole(1))
+    .option('--metadata-expiry-ms <ms>', 'how often to look for new partitions (default: 300000)', whole(0));
+  withOlderNames(withConnectFlags(command), {
+    '--producer.config': '--command-config',
+    '--producer-property': '--command-property',
+    '--property': '--reader-property',
+    '--max-partition-memory-bytes': '--batch-size',
+  });
+  reject(command, {
+    '--socket-buffer-size <bytes>': 'the system sizes socket buffers, so leave it out',
+    '--broker-list <addresses>': 'use --bootstrap-server',
+  })
+    .addHelpText('after', PRODUCE_NOTES)
+    .action(async (flags: ProduceFlags) => (await import('../records/produce.ts')).produce(flags));
+}
+
+const CONSUME_NOTES = `
+It waits for new records unless told where to start. Without --group it joins no group and stores nothing.
+In a pipe, bytes are exact. On a terminal, control characters show as escapes.
+
+Formatter properties: print.timestamp, print.partition, print.offset, print.epoch, print.headers, print.key,
+print.value, key.separator, line.separator, headers.separator, null.literal, and key.deserializer,
+value.deserializer and headers.deserializer.
+
+Examples:
+  klamm consume --topic orders --from-beginning --until-end | wc -l
+  klamm consume --topic orders --from-time '15m ago' --formatter-property print.key=true
+  klamm consume --topic orders --partition 2 --offset 731 --max-messages 1 --json`;
+
+export function defineConsume(program: Command): void {
+  const formatting = ['formatter', 'formatterProperty', 'formatterConfig', 'keyDeserializer', 'valueDeserializer'];
+  const command = program
+    .command('consume')
+    .description("print a topic's records, as kafka-console-consumer does")
+    .option('--topic <name>', 'the topic')
+    .option('--include <pattern>', 'every topic that a regular expression matches, new ones too')
+    .addOption(new Option('--partition <id>', 'only this partition').argParser(whole(0)).conflicts('include'))
+    .option('--from-beginning', 'start at the oldest record, or where the group stands')
+    .addOption(new Option('--offset <offset>', 'start at earliest, latest or a number').conflicts('fromBeginning'))
+    .addOption(
+      new Option('--from-time <time>', 'start at a date, at "2h ago", or at milliseconds since 1970').conflicts([
+        'fromBeginning',
+        'offset',
+      ]),
+    )
+    .option('--until-end', 'stop where the partitions ended at the start')
+    .option('--max-messages <count>', 'stop after this many records', whole(-1))
+    .option('--timeout-ms <ms>', 'stop once no record has come for this long', whole(-1))
+    .option('--group <id>', 'share the partitions with this group, and commit what was printed')
+    .option('--isolation-level <level>', 'read_uncommitted (the default), or read_committed')
+    .addOption(new Option('--json', 'print each record whole, as a line of JSON').conflicts(formatting))
+    .option('--formatter-property <key=value>', 'what to print; can be repeated', repeated)
+    .option('--formatter-config <file>', 'a file of formatter properties')
+    .option('--formatter <class>', "only Kafka's default, DefaultMessageFormatter")
+    .option('--key-deserializer <class>', "Kafka's for String, UUID, Boolean, Short, Integer, Long, Float or Double")
+    .option('--value-deserializer <class>', 'the same, for values')
+    .option('--skip-message-on-error', 'pass over a record that its deserializer cannot read');
+  withOlderNames(withConnectFlags(command), {
+    '--consumer.config': '--command-config',
+    '--consumer-property': '--command-property',
+    '--property': '--formatter-property',
+    '--whitelist': '--include',
+  });
+  reject(command, { '--enable-systest-events': "it serves only Kafka's own system tests" })
+    .addHelpText('after', CONSUME_NOTES)
+    .action(async (flags: ConsumeFlags) => (await import('../records/consume.ts')).consume(flags));
+}
+
+const REPARTITION_NOTES = `
+Each key goes where Java's producer would send it, in its order, with its timestamps and headers. Aborted records
+are left out. After a kill, the same command goes on where it stopped, and no record arrives twice.
+
+To cut over: start with --follow, stop the source's producers, press Ctrl-C, and wait for "holds all". Then
+point producers and consumers at the target. Nothing else may write to it before.
+
+Examples:
+  klamm repartition orders orders-v2 --partitions 24
+  klamm repartition orders orders-v2 --follow --until-idle 1m`;
+
+export function defineRepartition(program: Command): void {
+  const command = program
+    .command('repartition')
+    .description('copy a topic into one with another number of partitions')
+    .argument('<from>', 'the source, which is only read')
+    .argument('<to>', "the target, which is created with the source's configs if it is missing")
+    .option('--partitions <count>', "the target's partitions", whole(1, 2 ** 31 - 1))
+    .option('--replication-factor <count>', "a new target's replicas (default: the source's)", whole(1, 32_767))
+    .option('--config <key=value>', "a new target's config, over the source's; can be repeated", repeated)
+    .option('--follow', 'go on copying new records until SIGINT or SIGTERM, and then copy the rest')
+    .option('--until-idle <duration>', 'follow, and also finish once the source has been quiet this long')
+    .option('--allow-expiry', "copy even records that the target's retention will delete at once")
+    .option('--json', 'print the result as JSON');
+  withConnectFlags(command)
+    .addHelpText('after', REPARTITION_NOTES)
+    .action(async (from: string, to: string, flags: RepartitionFlags) => {
+      await (await import('../records/repartition.ts')).repartition(from, to, flags);
+    });
+}

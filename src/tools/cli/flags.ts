@@ -1,0 +1,127 @@
+// Flags and parsers that several commands share. Every start loads this file, so it imports little.
+import { type Command, InvalidArgumentError, Option } from 'commander';
+import { readUserFile } from '../../platform/disk/user-file.ts';
+import { KlammError, messageOf } from '../../platform/errors.ts';
+
+export interface ConnectFlags {
+  bootstrapServer?: string | undefined;
+  commandConfig?: string | undefined;
+  commandProperty?: string[] | undefined;
+}
+
+/** Call it after the command's own options. It also rejects a second value where only the last would count. */
+export function withConnectFlags(command: Command): Command {
+  command
+    .option(
+      '--bootstrap-server <host:port>',
+      'brokers of Klamm or Kafka, with commas between (default: localhost:9092)',
+    )
+    .option('--command-config <file>', "a file of Kafka's client properties, for TLS, SASL and timeouts")
+    .option('--command-property <key=value>', 'one client property, over the file; can be repeated', repeated);
+  for (const option of command.options.filter(({ required }) => required)) {
+    let count = 0;
+    command.on(`option:${option.name()}`, () => {
+      if (++count > 1 && !Array.isArray(command.getOptionValue(option.attributeName())))
+        throw mistake(`Give ${option.long} only once.`);
+    });
+  }
+  return command;
+}
+
+export function mistake(message: string): KlammError {
+  return new KlammError('KLAMM_BAD_USAGE', message);
+}
+
+/** Flags of Kafka's tool that Klamm's lacks, each with the way out. */
+export function reject(command: Command, reasons: Readonly<Record<string, string>>): Command {
+  for (const [flags, reason] of Object.entries(reasons)) {
+    const option = new Option(flags, `not supported: ${reason}`).hideHelp();
+    command.addOption(option).on(`option:${option.name()}`, () => {
+      throw new KlammError('KLAMM_UNSUPPORTED', `${option.long} is not supported: ${reason}.`);
+    });
+  }
+  return command;
+}
+
+/** Commander's parser for a whole number. */
+export function whole(min: number, max: number = Number.MAX_SAFE_INTEGER): (text: string) => number {
+  const range = max === Number.MAX_SAFE_INTEGER ? (min < -1 ? '' : ` from ${min} on`) : ` from ${min} to ${max}`;
+  return (text) => {
+    if (/^[+-]?\d+$/.test(text) && Number(text) >= min && Number(text) <= max) return Number(text);
+    throw new InvalidArgumentError(`Give a whole number${range}.`);
+  };
+}
+
+export function splitPair(pair: string, flag: string): [string, string] {
+  const at = pair.indexOf('=');
+  // The text is not repeated, as it may hold a password.
+  if (at < 1) throw mistake(`${flag} takes key=value.`);
+  return [pair.slice(0, at).trim(), pair.slice(at + 1)];
+}
+
+function flagOf(name: string): string {
+  return `--${name.replace(/[A-Z]/g, (capital) => `-${capital.toLowerCase()}`)}`;
+}
+
+/** The one of `names` that is given. */
+export function exactlyOne<F extends object, const N extends keyof F & string>(flags: F, names: readonly N[]): N {
+  const [name, ...others] = names.filter((each) => flags[each] !== undefined);
+  if (name === undefined || others.length > 0) throw mistake(`Give exactly one of ${names.map(flagOf).join(', ')}.`);
+  return name;
+}
+
+/** Rejects a flag that would have no effect. `uses` names the flags that each action takes. */
+export function checkUses<F extends object>(
+  flags: F,
+  action: string,
+  uses: Readonly<Record<string, readonly (keyof F & string)[]>>,
+): void {
+  const stray = Object.values(uses)
+    .flat()
+    .find((name) => flags[name] !== undefined && !uses[action]?.includes(name));
+  if (stray) throw mistake(`${flagOf(stray)} does not go with ${flagOf(action)}. Leave it out.`);
+}
+
+export function commaList(text = ''): string[] {
+  return text
+    .split(',')
+    .map((item) => item.trim())
+    .filter(Boolean);
+}
+
+/** Names that Kafka's tool still takes for flags that it has renamed. */
+export function withOlderNames(command: Command, renamed: Readonly<Record<string, string>>): void {
+  for (const [older, newer] of Object.entries(renamed)) {
+    const option = new Option(`${older} <value>`, `an older name of ${newer}`).hideHelp();
+    command.addOption(option).on(`option:${option.name()}`, (value) => {
+      (command as Command & NodeJS.EventEmitter).emit(`option:${newer.slice(2)}`, value);
+    });
+  }
+}
+
+/** Commander's parser for an option that can be repeated. */
+export function repeated(next: string, all: string[] = []): string[] {
+  return [...all, next];
+}
+
+/** A test of whole names. Kafka's tools drop blanks and outer quotes, and read a comma as "or". */
+export function topicPattern(text: string): (topic: string) => boolean {
+  const source = text
+    .replaceAll(' ', '')
+    .replaceAll(',', '|')
+    .replace(/^["']+|["']+$/g, '');
+  try {
+    // Alone first, so that a stray bracket cannot pair with those around it.
+    const pattern = new RegExp(`^(?:${new RegExp(source).source})$`);
+    return (topic) => pattern.test(topic);
+  } catch (error) {
+    throw mistake(`"${text}" is neither a topic nor a pattern (${messageOf(error)}). Write it like 'orders.*'.`);
+  }
+}
+
+const MAX_PROPERTIES_BYTES = 1024 * 1024;
+
+/** The one that the command line names, if it does. */
+export function propertiesFileAt(path: string | undefined): { path: string; bytes: Buffer } | undefined {
+  return path === undefined ? undefined : { path, bytes: readUserFile(path, MAX_PROPERTIES_BYTES) };
+}
