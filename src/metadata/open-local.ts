@@ -1,9 +1,8 @@
-import { withFile, writeFile } from '../platform/disk/files.ts';
+import { isDiskFull, withFile, writeFile } from '../platform/disk/files.ts';
 import { KlammError, messageOf } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
 import type { Uuid } from '../platform/uuid.ts';
 import { pathOf } from '../storage/format/file-names.ts';
-import { isDiskFull } from '../storage/health/full-disk.ts';
 import { MetadataAdmission } from './admit.ts';
 import type { Controller } from './controller.ts';
 import { removeEndMarks } from './local/end-mark.ts';

@@ -2,7 +2,7 @@ import { MAX_NAME_LENGTH } from '../metadata/topic-names.ts';
 import type { Clock } from '../platform/time/clock.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import { readHeader } from '../record/header.ts';
-import { isBehind } from '../storage/log/producers.ts';
+import { isBehind } from '../storage/scan/producers.ts';
 
 const MAX_FIRST_BATCHES = 10_000;
 /** Longer than a batch can be on its way behind the one before it. */

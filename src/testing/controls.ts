@@ -1,9 +1,9 @@
 // All that a test can ask of its broker, with JSON in and out. `startTestBroker` and the HTTP routes both call these.
 import { fieldsOf } from '../library/arguments.ts';
 import { isInternalTopic } from '../metadata/topic-names.ts';
+import { isDiskFull } from '../platform/disk/files.ts';
 import { assert, KlammError } from '../platform/errors.ts';
 import { ApiError } from '../protocol/error-codes.ts';
-import { isDiskFull } from '../storage/health/full-disk.ts';
 import { readFaultRule } from './fault-rule.ts';
 import { MAX_FETCH_WAIT_MS } from './faults.ts';
 import { GroupWatch } from './group-wait.ts';

@@ -8,7 +8,7 @@ import { Spread } from '../../src/metadata/decisions/spread.ts';
 import { openCluster } from '../../src/node/open-cluster.ts';
 import { writeFile } from '../../src/platform/disk/files.ts';
 import { ZERO_UUID } from '../../src/platform/uuid.ts';
-import { topicIdText } from '../../src/storage/log/create.ts';
+import { topicIdText } from '../../src/storage/format/meta-properties.ts';
 import { createLogContext } from '../../src/storage/log/log-context.ts';
 import { newTopic, RULES } from '../metadata/fixtures.ts';
 import { ManualClock } from '../support/manual-clock.ts';

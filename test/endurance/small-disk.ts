@@ -1,7 +1,7 @@
 import { spawnSync } from 'node:child_process';
 import { closeSync, mkdirSync, openSync, rmSync, statfsSync, truncateSync, writeFileSync, writeSync } from 'node:fs';
 import type { TestContext } from 'vitest';
-import { isDiskFull } from '../../src/storage/health/full-disk.ts';
+import { isDiskFull } from '../../src/platform/disk/files.ts';
 import { removeDir, temporaryDir } from '../support/leftovers.ts';
 
 const SIZE_BYTES = 16 << 20;

@@ -11,7 +11,7 @@ import { CreateAcls } from '../../src/protocol/messages/create-acls.ts';
 import { DescribeAcls } from '../../src/protocol/messages/describe-acls.ts';
 import { DescribeClientQuotas } from '../../src/protocol/messages/describe-client-quotas.ts';
 import { DescribeUserScramCredentials } from '../../src/protocol/messages/describe-user-scram-credentials.ts';
-import { unflushedMarkOf } from '../../src/storage/format/unflushed-mark.ts';
+import { unflushedMarkOf } from '../../src/storage/format/file-names.ts';
 import { type BrokerProcess, startKlamm } from '../support/broker-process.ts';
 import { javaCommand, QUICK_JVM } from '../support/kafka-install.ts';
 import { SHORT_SESSION, startKafka } from '../support/kafka-process.ts';

@@ -3,7 +3,7 @@ import { readFile } from '../../src/platform/disk/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { pathOf } from '../../src/storage/format/file-names.ts';
 import { decodeSnapshot } from '../../src/storage/format/producer-snapshot.ts';
-import { RETRY_WINDOW_MS } from '../../src/storage/log/producer-budget.ts';
+import { RETRY_WINDOW_MS } from '../../src/storage/scan/producer-budget.ts';
 import { startRig } from '../replication/rig.ts';
 import { systemError } from '../support/memory-disk.ts';
 import { batchOf } from '../support/wire-batches.ts';

@@ -1,5 +1,5 @@
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
-import { RETRY_WINDOW_MS } from '../../storage/log/producer-budget.ts';
+import { RETRY_WINDOW_MS } from '../../storage/scan/producer-budget.ts';
 import { placesFor, type Store } from './store.ts';
 import { isUnfinished } from './transaction.ts';
 

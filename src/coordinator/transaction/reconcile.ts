@@ -3,7 +3,7 @@
 // beyond the coordinator's, which would shut out the id's next producers.
 
 import type { Partition } from '../../replication/partition.ts';
-import type { Producer } from '../../storage/log/producers.ts';
+import type { Producer } from '../../storage/format/producer-snapshot.ts';
 import type { CoordinatorParts } from '../runtime/internal-topic.ts';
 import { deliverMarker } from './markers.ts';
 import type { Store } from './store.ts';

@@ -1,5 +1,6 @@
 import { isDate } from 'node:util/types';
 import type { OpenNode } from '../../node/open-node.ts';
+import { isDiskFull } from '../../platform/disk/files.ts';
 import { whenReady } from '../../platform/disk/not-ready.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
@@ -9,7 +10,6 @@ import { readHeader } from '../../record/header.ts';
 import type { Partition } from '../../replication/partition.ts';
 import { appendOwn } from '../../replication/partition.ts';
 import { describeUnknownEnd, type UnknownEnd } from '../../storage/format/unknown-end.ts';
-import { isDiskFull } from '../../storage/health/full-disk.ts';
 import type { Log as Engine } from '../../storage/log/log.ts';
 import { searchByTime } from '../../storage/log/search.ts';
 import { fieldsOf, mustBe } from '../arguments.ts';

@@ -3,8 +3,8 @@ import { Attribute } from '../../record/header.ts';
 import type { LogRecord } from '../../record/records.ts';
 import type { Log } from '../../storage/log/log.ts';
 import { abortedWithin, readLog } from '../../storage/log/read.ts';
-import { corruptBatch } from '../../storage/log/segment.ts';
 import { BatchCursor } from '../../storage/scan/batch-cursor.ts';
+import { corruptBatch } from '../../storage/scan/corrupt-range.ts';
 import { decode } from './decode.ts';
 
 const PIECE_BYTES = 64 * 1024;

@@ -38,3 +38,21 @@ export async function replaceFile(disk: Disk, path: string, content: Uint8Array 
   disk.rename(temporary, path);
   await disk.syncAsync(dirname(path));
 }
+
+export function isDiskFull(error: unknown): boolean {
+  return codeOf(error) === 'ENOSPC' || codeOf(error) === 'EDQUOT';
+}
+
+/**
+ * Returns whether there was room. A full disk must not stop a roll, a flush or a recovery, since retention needs them to
+ * free it. So what is derived from the batches may wait in memory, or go unwritten.
+ */
+export function ifThereIsRoom(write: () => void): boolean {
+  try {
+    write();
+    return true;
+  } catch (error) {
+    if (isDiskFull(error)) return false;
+    throw error;
+  }
+}

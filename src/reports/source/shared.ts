@@ -5,7 +5,7 @@ import { codeOf, messageOf } from '../../platform/errors.ts';
 import type { JobRunner } from '../../platform/threads/jobs.ts';
 import { dirNameOf, parseDirName } from '../../storage/format/dir-names.ts';
 import { parseFileName } from '../../storage/format/file-names.ts';
-import type { Producer } from '../../storage/log/producers.ts';
+import type { Producer } from '../../storage/format/producer-snapshot.ts';
 import type { SegmentSummary } from '../../storage/policy/summary.ts';
 import { setAsideDir } from '../../storage/recovery/set-aside.ts';
 import { timestampJob } from './segment-walk.ts';

@@ -1,8 +1,7 @@
 // What a Produce request is told of each partition, once its batch is stored or rejected.
 
 import type { Admission } from '../../coordinator/transaction/coordinator.ts';
-import type { DelayedResponse } from '../../network/request-handler.ts';
-import { type Call, NO_RESPONSE } from '../../network/request-handler.ts';
+import { type Call, type DelayedResponse, NO_RESPONSE } from '../../network/request-handler.ts';
 import { messageOf } from '../../platform/errors.ts';
 import type { RequestOf, ResponseOf } from '../../protocol/api.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
@@ -12,9 +11,10 @@ import type { CheckedBatch } from '../../record/check.ts';
 import { Attribute, type BatchHeader } from '../../record/header.ts';
 import type { FirstBatch } from '../../replication/first-batches.ts';
 import type { Partition, Write } from '../../replication/partition.ts';
+import type { ProducerBatch } from '../../storage/format/producer-snapshot.ts';
 import { findOriginal } from '../../storage/log/find-original.ts';
 import type { Log } from '../../storage/log/log.ts';
-import { EarlierSequenceError, type ProducerBatch, UNLOCATED } from '../../storage/log/producers.ts';
+import { EarlierSequenceError, UNLOCATED } from '../../storage/scan/producers.ts';
 import type { HandlerResult } from '../api-handler.ts';
 import type { BrokerContext } from '../context.ts';
 import { endpointsOf } from '../leader-hints.ts';

@@ -6,6 +6,7 @@
 // Kafka takes the number of entries from the file's length, but pads an active index with zeros, and a crash
 // can leave them. Both are derived from the .log, so a bad one is rebuilt.
 import { readInt64, writeInt64 } from '../../platform/bytes.ts';
+import type { BatchHeader } from '../../record/header.ts';
 
 export interface IndexFormat {
   readonly kind: '.index' | '.timeindex';
@@ -35,6 +36,11 @@ export function floorSlot(index: Pick<ReadableIndex, 'count' | 'keyAt'>, key: nu
     else high = middle - 1;
   }
   return low;
+}
+
+/** Whether a batch is a sound place to start looking for `offset`. Older Kafkas index a run of batches as one. */
+export function startsAtOrBefore(header: BatchHeader | undefined, segmentBase: number, offset: number): boolean {
+  return header !== undefined && header.baseOffset >= segmentBase && header.baseOffset <= offset;
 }
 
 const NO_BYTES = Buffer.alloc(0);

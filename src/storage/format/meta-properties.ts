@@ -5,7 +5,6 @@ import type { Disk } from '../../platform/disk/disk.ts';
 import { readFile } from '../../platform/disk/files.ts';
 import { KlammError } from '../../platform/errors.ts';
 import type { Uuid } from '../../platform/uuid.ts';
-import { TOPIC_ID_FILE } from '../log/create.ts';
 import { parseDirName } from './dir-names.ts';
 
 export const METADATA_DIR = '__cluster_metadata-0';
@@ -101,4 +100,20 @@ function expectUnused(disk: Disk, directory: string): void {
   throw badDirectory(
     `${directory} holds partitions, such as ${partition.name}, but no ${IDENTITY_FILE}. Restore that file, or choose an empty directory. ${importAdvice(directory)}`,
   );
+}
+
+/**
+ * This file ties a partition's directory to one topic, so that a later topic of the same name never serves its records.
+ * It holds "version: 0", and then "topic_id: ID" with no final newline.
+ */
+export const TOPIC_ID_FILE = 'partition.metadata';
+
+export function topicIdText(topicId: Uuid): string {
+  return `version: 0\ntopic_id: ${topicId}`;
+}
+
+/** Undefined if the file is missing or damaged. */
+export function readTopicId(disk: Disk, dir: string): Uuid | undefined {
+  const text = readFile(disk, `${dir}/${TOPIC_ID_FILE}`)?.toString() ?? '';
+  return /^\s*version:\s*0\s+topic_id:\s*([\w-]{22})\s*$/.exec(text)?.[1];
 }

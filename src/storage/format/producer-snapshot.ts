@@ -7,13 +7,44 @@
 // A crash can tear one that is not yet synced. The checksum shows it, and the log is replayed from an older one.
 import { readInt64, writeInt64 } from '../../platform/bytes.ts';
 import { crc32c } from '../../platform/crc32c.ts';
-import { maxHeldProducers } from '../log/producer-budget.ts';
-import type { Producer } from '../log/producers.ts';
+import { heapLimitBytes } from '../../platform/heap.ts';
 
 const VERSION = 1;
 const CHECKED_FROM = 6;
 const HEAD_BYTES = 10;
 const ENTRY_BYTES = 46;
+
+export interface ProducerBatch {
+  lastSequence: number;
+  lastOffset: number;
+  offsetDelta: number;
+  timestamp: number;
+}
+
+export interface Producer {
+  id: number;
+  epoch: number;
+  /** The latest data batches of this epoch, oldest first. */
+  batches: ProducerBatch[];
+  /** How many sequences, back from the last and with no gap, are known to have been stored. */
+  storedSequences: number;
+  lastTimestamp: number;
+  /** When it last wrote, by the broker's clock. For batches from before the log was opened, by their timestamps. */
+  seenMs: number;
+  coordinatorEpoch: number;
+  /** Of its open transaction, or -1. */
+  transactionFirstOffset: number;
+}
+
+/** A producer takes up to 750 bytes, so at their very most they fill two fifths of the heap. */
+const HEAP_BYTES_PER_PRODUCER = 4096;
+
+/**
+ * A producer counts once for each partition that it has written to. The heap is rounded down to a power of two, since
+ * a worker's is a little smaller and has to give the same limit.
+ */
+export const maxProducers = (): number => 2 ** Math.floor(Math.log2(heapLimitBytes())) / HEAP_BYTES_PER_PRODUCER;
+export const maxHeldProducers = (): number => 2 * maxProducers();
 
 export function encodeSnapshot(producers: readonly Producer[]): Buffer {
   const bytes = Buffer.alloc(HEAD_BYTES + producers.length * ENTRY_BYTES);

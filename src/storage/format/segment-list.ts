@@ -9,8 +9,7 @@
 
 import { crc32c } from '../../platform/crc32c.ts';
 import type { Disk } from '../../platform/disk/disk.ts';
-import { readFile, writeFile } from '../../platform/disk/files.ts';
-import { ifThereIsRoom } from '../health/full-disk.ts';
+import { ifThereIsRoom, readFile, writeFile } from '../../platform/disk/files.ts';
 import { pathOf } from './file-names.ts';
 
 export const SEGMENT_LIST_FILE = 'klamm-segments';

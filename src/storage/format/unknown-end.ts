@@ -4,8 +4,7 @@
 // Kafka ignores it.
 
 import type { Disk } from '../../platform/disk/disk.ts';
-import { readFile, replaceFile, writeFile } from '../../platform/disk/files.ts';
-import { ifThereIsRoom } from '../health/full-disk.ts';
+import { ifThereIsRoom, readFile, replaceFile, writeFile } from '../../platform/disk/files.ts';
 
 export const UNKNOWN_END_FILE = 'klamm-unknown-end';
 

@@ -1,6 +1,6 @@
+import { isDiskFull } from '../../platform/disk/files.ts';
 import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
-import { isDiskFull } from './full-disk.ts';
 import { Reserve } from './reserve.ts';
 
 /** What a device or a file system that has failed answers. Node has no names for EUCLEAN, ESTALE and EBADMSG. */

@@ -1,6 +1,6 @@
 import type { Disk, File } from '../../platform/disk/disk.ts';
+import { isDiskFull } from '../../platform/disk/files.ts';
 import type { DirectoryHealth } from './directory-health.ts';
-import { isDiskFull } from './full-disk.ts';
 import { keptShareFor } from './reserve.ts';
 
 type HealthOf = (path: string) => DirectoryHealth | undefined;

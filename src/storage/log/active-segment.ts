@@ -1,15 +1,15 @@
 import type { LogConfig } from '../../config/log-config.ts';
+import { ifThereIsRoom } from '../../platform/disk/files.ts';
 import { runToEnd } from '../../platform/threads/jobs.ts';
 import type { Clock } from '../../platform/time/clock.ts';
 import type { BatchHeader } from '../../record/header.ts';
 import { Indexer } from '../format/indexer.ts';
-import { ifThereIsRoom } from '../health/full-disk.ts';
+import { emptyFacts, type SegmentFacts, writeEmptySegment } from '../format/segment-facts.ts';
 import { planRoll, type RollReason } from '../policy/roll.ts';
 import { earliestTimeOf } from '../policy/summary.ts';
 import { truncateSegment } from '../recovery/set-aside.ts';
-import { emptyFacts, writeEmptySegment } from './empty-segment.ts';
 import type { LogContext } from './log-context.ts';
-import { Segment, type SegmentFacts } from './segment.ts';
+import { Segment } from './segment.ts';
 
 export interface Batch {
   bytes: Buffer;

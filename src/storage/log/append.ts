@@ -2,9 +2,10 @@ import { writeInt64 } from '../../platform/bytes.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import { At, Attribute } from '../../record/header.ts';
+import type { ProducerBatch } from '../format/producer-snapshot.ts';
+import { continues } from '../scan/producers.ts';
 import type { Batch, PendingRun } from './active-segment.ts';
 import type { Log } from './log.ts';
-import { continues, type ProducerBatch } from './producers.ts';
 import { checkTransactional, writeMarker } from './transactional-append.ts';
 
 /** A checked batch on its way into a log. If neither field is set afterwards, its header tells where it went. */

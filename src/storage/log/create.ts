@@ -1,27 +1,12 @@
-// `partition.metadata` ties a directory to one topic, so that a later topic of the same name never serves its records:
-// "version: 0", then "topic_id: ID" with no final newline.
-
 import type { LogConfig } from '../../config/log-config.ts';
-import type { Disk } from '../../platform/disk/disk.ts';
-import { readFile, writeFile } from '../../platform/disk/files.ts';
+import { writeFile } from '../../platform/disk/files.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 import { EPOCH_FILE, EpochHistory } from '../format/epochs.ts';
+import { TOPIC_ID_FILE, topicIdText } from '../format/meta-properties.ts';
+import { emptyFacts, writeEmptySegment } from '../format/segment-facts.ts';
 import { NOTHING_LISTED } from '../format/segment-list.ts';
-import { emptyFacts, writeEmptySegment } from './empty-segment.ts';
 import { Log } from './log.ts';
 import type { LogContext } from './log-context.ts';
-
-export const TOPIC_ID_FILE = 'partition.metadata';
-
-export function topicIdText(topicId: Uuid): string {
-  return `version: 0\ntopic_id: ${topicId}`;
-}
-
-/** Undefined if the file is missing or damaged. */
-export function readTopicId(disk: Disk, dir: string): Uuid | undefined {
-  const text = readFile(disk, `${dir}/${TOPIC_ID_FILE}`)?.toString() ?? '';
-  return /^\s*version:\s*0\s+topic_id:\s*([\w-]{22})\s*$/.exec(text)?.[1];
-}
 
 export interface NewLog {
   topicId: Uuid;

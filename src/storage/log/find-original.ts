@@ -2,9 +2,10 @@
 // So a batch from before all that is remembered may or may not be stored, and only the log can say.
 import { Semaphore } from '../../platform/semaphore.ts';
 import type { BatchHeader } from '../../record/header.ts';
+import type { Producer, ProducerBatch } from '../format/producer-snapshot.ts';
+import { producerBatchOf, sequencesBetween } from '../scan/producers.ts';
 import type { Batch } from './active-segment.ts';
 import type { Log } from './log.ts';
-import { type Producer, type ProducerBatch, producerBatchOf, sequencesBetween } from './producers.ts';
 import { replayBatches } from './replay-batches.ts';
 
 /** No further window is begun after this much. */

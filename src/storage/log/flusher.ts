@@ -3,7 +3,7 @@ import { codeOf, messageOf } from '../../platform/errors.ts';
 import { coalesce } from '../../platform/semaphore.ts';
 import type { Timer } from '../../platform/time/clock.ts';
 import { EPOCH_FILE } from '../format/epochs.ts';
-import { unflushedMarkOf } from '../format/unflushed-mark.ts';
+import { unflushedMarkOf } from '../format/file-names.ts';
 import type { Log } from './log.ts';
 import type { Segment } from './segment.ts';
 

@@ -2,9 +2,9 @@ import { FileCache } from '../../platform/disk/file-cache.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { Semaphore } from '../../platform/semaphore.ts';
 import { DiskHealth } from '../health/disk-health.ts';
+import { ProducerBudget } from '../scan/producer-budget.ts';
 import { Activity } from './activity.ts';
 import { PageBudget } from './index-file.ts';
-import { ProducerBudget } from './producer-budget.ts';
 import { Trash } from './trash.ts';
 
 /** Each holds a descriptor while it waits for the disk. */

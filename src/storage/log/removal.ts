@@ -1,9 +1,9 @@
 import type { LogConfig } from '../../config/log-config.ts';
 import { formatBytes, formatDuration } from '../../config/units.ts';
+import { isDiskFull } from '../../platform/disk/files.ts';
 import { whenReady } from '../../platform/disk/not-ready.ts';
 import { codeOf, messageOf } from '../../platform/errors.ts';
 import { type FileKind, pathOf, SEGMENT_KINDS } from '../format/file-names.ts';
-import { isDiskFull } from '../health/full-disk.ts';
 import { type DeletionReason, planRetention, type RetentionVerdict } from '../policy/retention.ts';
 import type { SegmentSummary } from '../policy/summary.ts';
 import { noteDeletion } from './activity.ts';

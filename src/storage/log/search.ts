@@ -5,9 +5,10 @@ import { readRecords } from '../../record/records.ts';
 import { findByTime } from '../../record/search.ts';
 import type { SegmentSummary } from '../policy/summary.ts';
 import { BatchCursor } from '../scan/batch-cursor.ts';
+import { corruptBatch } from '../scan/corrupt-range.ts';
 import { audit, expectAudited, isAudited } from './checks/first-read.ts';
 import type { Log } from './log.ts';
-import { corruptBatch, type Segment } from './segment.ts';
+import type { Segment } from './segment.ts';
 
 /** A search gives the thread back after this many batches. */
 const BATCHES_PER_STEP = 256;

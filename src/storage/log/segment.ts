@@ -3,7 +3,8 @@ import { readFile } from '../../platform/disk/files.ts';
 import { codeOf, KlammError } from '../../platform/errors.ts';
 import { type BatchHeader, HEADER_BYTES } from '../../record/header.ts';
 import { type FileKind, pathOf } from '../format/file-names.ts';
-import { floorSlot, OFFSET_INDEX, type ReadableIndex, TIME_INDEX } from '../format/index-format.ts';
+import { floorSlot, OFFSET_INDEX, type ReadableIndex, startsAtOrBefore, TIME_INDEX } from '../format/index-format.ts';
+import type { SegmentFacts } from '../format/segment-facts.ts';
 import { type AbortedTransaction, decodeAborted } from '../format/txn-index.ts';
 import { BatchCursor } from '../scan/batch-cursor.ts';
 import type { Boundary } from '../scan/checking-cursor.ts';
@@ -11,16 +12,6 @@ import { type CorruptRange, describeCorruptRange } from '../scan/corrupt-range.t
 import type { Findings } from './checks/first-read.ts';
 import { IndexFile } from './index-file.ts';
 import type { LogContext } from './log-context.ts';
-
-/** What a closed segment's files must be read to learn. */
-export interface SegmentFacts {
-  sizeBytes: number;
-  maxTimestamp: number;
-  firstBatchTimestamp: number;
-  modifiedMs: number;
-  /** Known only for a segment that has been active since this start. */
-  firstWriteMs?: number;
-}
 
 /** The part of a segment that is from before this start. For a closed one that is all, and nothing is given. */
 export interface Inherited {
@@ -44,10 +35,6 @@ export class BadIndex extends Error {
     super(`an index of ${segment.data.path} does not match its batches`);
     this.segment = segment;
   }
-}
-
-export function corruptBatch(path: string, position: number, cause: string): KlammError {
-  return new KlammError('KLAMM_CORRUPT_BATCH', `${path}, byte ${position}: ${cause}.`);
 }
 
 /** Spans the default index interval, so that one read usually settles a lookup. Lookups never overlap. */
@@ -228,9 +215,4 @@ export class Segment {
   close(): void {
     for (const file of this.files) file.close();
   }
-}
-
-/** Whether a batch is a sound place to start looking for `offset`. Older Kafkas index a run of batches as one. */
-export function startsAtOrBefore(header: BatchHeader | undefined, segmentBase: number, offset: number): boolean {
-  return header !== undefined && header.baseOffset >= segmentBase && header.baseOffset <= offset;
 }

@@ -6,11 +6,11 @@ import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import { type Marker, readMarker } from '../../record/control.ts';
 import { At, Attribute, writeChecksum } from '../../record/header.ts';
 import { pathOf } from '../format/file-names.ts';
+import type { ProducerBatch } from '../format/producer-snapshot.ts';
 import { type AbortedTransaction, encodeAborted, wholeEntryBytes } from '../format/txn-index.ts';
 import type { PendingRun } from './active-segment.ts';
 import type { Append } from './append.ts';
 import type { Log } from './log.ts';
-import type { ProducerBatch } from './producers.ts';
 
 function markerIn(bytes: Buffer): Marker {
   const marker = readMarker(bytes);

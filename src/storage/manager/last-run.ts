@@ -6,8 +6,8 @@ import type { Disk } from '../../platform/disk/disk.ts';
 import { readFile, replaceFile } from '../../platform/disk/files.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 import { parseDirName } from '../format/dir-names.ts';
+import { readTopicId } from '../format/meta-properties.ts';
 import { markEndUnknownNow, readUnknownEnd } from '../format/unknown-end.ts';
-import { readTopicId } from '../log/create.ts';
 import type { ClaimedDirectory } from './log-directory.ts';
 import { readProgress } from './membership.ts';
 

@@ -1,9 +1,9 @@
+import { isDiskFull } from '../../platform/disk/files.ts';
 import { messageOf } from '../../platform/errors.ts';
 import { inlineRunner, type JobRunner } from '../../platform/threads/jobs.ts';
 import { dirNameOf } from '../format/dir-names.ts';
+import { TOPIC_ID_FILE } from '../format/meta-properties.ts';
 import { readOffsetMark } from '../format/offset-mark.ts';
-import { isDiskFull } from '../health/full-disk.ts';
-import { TOPIC_ID_FILE } from '../log/create.ts';
 import { Log } from '../log/log.ts';
 import type { LogContext } from '../log/log-context.ts';
 import { retireOrphanedSnapshots } from '../log/removal.ts';

@@ -6,8 +6,7 @@ import type { Disk } from '../../platform/disk/disk.ts';
 import { readFile, replaceFile } from '../../platform/disk/files.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 import { dirNameOf, type PartitionName } from '../format/dir-names.ts';
-import { CLEAN_MARKER } from '../format/meta-properties.ts';
-import { readTopicId } from '../log/create.ts';
+import { CLEAN_MARKER, readTopicId } from '../format/meta-properties.ts';
 
 const MEMBER_FILE = 'klamm-cluster';
 

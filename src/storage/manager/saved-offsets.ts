@@ -1,7 +1,7 @@
 // What is believed of a log's checkpoints, and the marks that vouch for them.
 
 import type { Disk } from '../../platform/disk/disk.ts';
-import { readFile } from '../../platform/disk/files.ts';
+import { ifThereIsRoom, readFile } from '../../platform/disk/files.ts';
 import { codeOf } from '../../platform/errors.ts';
 import { parseDirName } from '../format/dir-names.ts';
 import {
@@ -12,7 +12,6 @@ import {
   writeOffsetMark,
 } from '../format/offset-mark.ts';
 import { SEGMENT_LIST_FILE } from '../format/segment-list.ts';
-import { ifThereIsRoom } from '../health/full-disk.ts';
 import type { Log } from '../log/log.ts';
 import { parseOffsets, type SavedOffset } from './checkpoint.ts';
 import { isMember } from './membership.ts';

@@ -2,16 +2,14 @@
 // copy.
 import { basename } from 'node:path';
 import type { Disk } from '../../platform/disk/disk.ts';
-import { readFile, writeFile } from '../../platform/disk/files.ts';
+import { ifThereIsRoom, readFile, writeFile } from '../../platform/disk/files.ts';
 import { codeOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
 import type { Job, Steps } from '../../platform/threads/jobs.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 import { HEADER_BYTES } from '../../record/header.ts';
 import { dirNameOf, fatedDirName, type PartitionName, parseDirName } from '../format/dir-names.ts';
-import { METADATA_DIR } from '../format/meta-properties.ts';
-import { ifThereIsRoom } from '../health/full-disk.ts';
-import { readTopicId, TOPIC_ID_FILE } from '../log/create.ts';
+import { METADATA_DIR, readTopicId, TOPIC_ID_FILE } from '../format/meta-properties.ts';
 import { setAsideDir } from '../recovery/set-aside.ts';
 import { CheckingCursor } from '../scan/checking-cursor.ts';
 import { WINDOW_BYTES } from '../scan/file-window.ts';

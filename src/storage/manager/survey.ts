@@ -2,7 +2,7 @@ import type { Disk } from '../../platform/disk/disk.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
 import { dirNameOf, fatedDirName, type PartitionName, parseDirName } from '../format/dir-names.ts';
 import { parseFileName } from '../format/file-names.ts';
-import { readTopicId, TOPIC_ID_FILE } from '../log/create.ts';
+import { readTopicId, TOPIC_ID_FILE } from '../format/meta-properties.ts';
 import type { LogContext } from '../log/log-context.ts';
 import { METADATA_DIR } from './claim.ts';
 import type { LogDirectory } from './log-directory.ts';

@@ -8,9 +8,10 @@ import {
   type IndexFormat,
   OFFSET_INDEX,
   type ReadableIndex,
+  startsAtOrBefore,
   TIME_INDEX,
 } from '../format/index-format.ts';
-import { type SegmentFacts, startsAtOrBefore } from '../log/segment.ts';
+import type { SegmentFacts } from '../format/segment-facts.ts';
 import { BatchCursor } from '../scan/batch-cursor.ts';
 
 export interface SegmentState {

@@ -1,9 +1,10 @@
 import type { Disk } from '../../platform/disk/disk.ts';
-import { readFile, writeFile } from '../../platform/disk/files.ts';
+import { ifThereIsRoom, readFile, writeFile } from '../../platform/disk/files.ts';
 import type { Job, Steps } from '../../platform/threads/jobs.ts';
 import { EPOCH_FILE, EpochHistory, type EpochStart, parseEpochs } from '../format/epochs.ts';
-import { pathOf } from '../format/file-names.ts';
-import { decodeSnapshot, encodeSnapshot } from '../format/producer-snapshot.ts';
+import { pathOf, unflushedMarkOf } from '../format/file-names.ts';
+import { decodeSnapshot, encodeSnapshot, type Producer } from '../format/producer-snapshot.ts';
+import { writeEmptySegment } from '../format/segment-facts.ts';
 import {
   listedAsBegun,
   listedAsItIs,
@@ -11,11 +12,8 @@ import {
   type SegmentListing,
   writeSegmentList,
 } from '../format/segment-list.ts';
-import { unflushedMarkOf } from '../format/unflushed-mark.ts';
 import { markEndUnknownNow, readUnknownEnd, type UnknownEnd } from '../format/unknown-end.ts';
-import { ifThereIsRoom } from '../health/full-disk.ts';
-import { writeEmptySegment } from '../log/empty-segment.ts';
-import { type Producer, Producers } from '../log/producers.ts';
+import { Producers } from '../scan/producers.ts';
 import { inspectSegment } from './inspect.ts';
 import { completeList, findLosses, type Losses, unvouchedOffsets } from './losses.ts';
 import { type Inspection, installIndexes, reindex } from './reindex.ts';

@@ -2,6 +2,7 @@
 
 import type { Disk } from '../../platform/disk/disk.ts';
 import { pathOf } from '../format/file-names.ts';
+import { writeEmptySegment } from '../format/segment-facts.ts';
 import {
   type ListedSegment,
   listedAsBegun,
@@ -10,7 +11,6 @@ import {
   type SegmentListing,
   writeSegmentList,
 } from '../format/segment-list.ts';
-import { writeEmptySegment } from '../log/empty-segment.ts';
 
 /** A directory's list, and the bases of the segments that differ from it. */
 export interface Losses {

@@ -1,10 +1,9 @@
 import type { Disk } from '../../platform/disk/disk.ts';
-import { writeFile } from '../../platform/disk/files.ts';
+import { ifThereIsRoom, writeFile } from '../../platform/disk/files.ts';
 import type { Job, Steps } from '../../platform/threads/jobs.ts';
 import { NO_TIMESTAMP } from '../../record/header.ts';
 import { type FileKind, pathOf } from '../format/file-names.ts';
-import { ifThereIsRoom } from '../health/full-disk.ts';
-import type { SegmentFacts } from '../log/segment.ts';
+import type { SegmentFacts } from '../format/segment-facts.ts';
 import type { CorruptRange } from '../scan/corrupt-range.ts';
 import { inspectSegment } from './inspect.ts';
 import { corruptRangesOf, type Scan, scanSegment } from './scan.ts';

@@ -1,10 +1,9 @@
 // Bytes that recovery takes out of a log are kept in a subdirectory of the partition, which Kafka ignores.
 import { dirname } from 'node:path';
 import type { Disk, File } from '../../platform/disk/disk.ts';
-import { withFile } from '../../platform/disk/files.ts';
+import { ifThereIsRoom, withFile } from '../../platform/disk/files.ts';
 import type { Steps } from '../../platform/threads/jobs.ts';
 import { pathOf, SEGMENT_KINDS } from '../format/file-names.ts';
-import { ifThereIsRoom } from '../health/full-disk.ts';
 
 const CHUNK_BYTES = 1 << 20;
 

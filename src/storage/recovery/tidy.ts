@@ -1,8 +1,14 @@
 import type { Disk } from '../../platform/disk/disk.ts';
 import { KlammError } from '../../platform/errors.ts';
 import type { Steps } from '../../platform/threads/jobs.ts';
-import { type FileKind, type LogFileName, parseFileName, pathOf, SEGMENT_KINDS } from '../format/file-names.ts';
-import { UNFLUSHED_MARK } from '../format/unflushed-mark.ts';
+import {
+  type FileKind,
+  type LogFileName,
+  parseFileName,
+  pathOf,
+  SEGMENT_KINDS,
+  UNFLUSHED_MARK,
+} from '../format/file-names.ts';
 import { scanSegment } from './scan.ts';
 
 /** The offsets that name a directory's files, in rising order. */

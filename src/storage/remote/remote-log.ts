@@ -1,9 +1,9 @@
 import type { RemoteMode } from '../../config/remote-marks.ts';
+import { isDiskFull } from '../../platform/disk/files.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { coalesce } from '../../platform/semaphore.ts';
 import type { EpochHistory, EpochStart } from '../format/epochs.ts';
 import { floorSlot } from '../format/index-format.ts';
-import { isDiskFull } from '../health/full-disk.ts';
 import type { Log } from '../log/log.ts';
 import type { RemoteSummary } from '../policy/summary.ts';
 import { aged } from '../policy/time-jumps.ts';

@@ -1,8 +1,8 @@
+import { isDiskFull } from '../../platform/disk/files.ts';
 import { KlammError } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { Semaphore } from '../../platform/semaphore.ts';
 import type { Uuid } from '../../platform/uuid.ts';
-import { isDiskFull } from '../health/full-disk.ts';
 import { topicKey } from './keys.ts';
 import { type Ledger, writeLedger } from './ledger.ts';
 import type { RemoteStorage } from './remote-storage.ts';

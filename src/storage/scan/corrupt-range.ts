@@ -1,3 +1,4 @@
+import { KlammError } from '../../platform/errors.ts';
 import type { Boundary } from './checking-cursor.ts';
 
 const MAX_DESCRIBED_CORRUPT_RANGES = 10;
@@ -23,4 +24,8 @@ export function describeCorruptRange(path: string, { from, to, cause }: CorruptR
   const offsets = first === last ? `Offset ${first}` : `Offsets ${first} to ${last}`;
   const loss = last < first ? 'No offset is missing' : `${offsets} cannot be read`;
   return `${path}, byte ${from.position}: ${cause}. ${loss}. Restore the file from a copy, or run \`klamm verify --repair\`.`;
+}
+
+export function corruptBatch(path: string, position: number, cause: string): KlammError {
+  return new KlammError('KLAMM_CORRUPT_BATCH', `${path}, byte ${position}: ${cause}.`);
 }

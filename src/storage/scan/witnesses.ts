@@ -7,8 +7,7 @@ import { type BatchHeader, MAGIC } from '../../record/header.ts';
 import { EPOCH_FILE, EpochHistory, parseEpochs } from '../format/epochs.ts';
 import { type FileStage, pathOf } from '../format/file-names.ts';
 import { Entries, floorSlot, type IndexFormat, OFFSET_INDEX, TIME_INDEX } from '../format/index-format.ts';
-import { decodeSnapshot } from '../format/producer-snapshot.ts';
-import type { Producer } from '../log/producers.ts';
+import { decodeSnapshot, type Producer } from '../format/producer-snapshot.ts';
 import type { SegmentBounds } from './checking-cursor.ts';
 
 const PAGE_ENTRIES = 512;

@@ -3,10 +3,10 @@ import { replaceFile, writeFile } from '../../platform/disk/files.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 import { formatCheckpoint } from '../../storage/format/checkpoint-format.ts';
 import { dirNameOf, type PartitionName } from '../../storage/format/dir-names.ts';
+import { TOPIC_ID_FILE, topicIdText } from '../../storage/format/meta-properties.ts';
+import { writeEmptySegment } from '../../storage/format/segment-facts.ts';
 import { readSegmentList, writeSegmentList } from '../../storage/format/segment-list.ts';
 import { markEndUnknown, readUnknownEnd } from '../../storage/format/unknown-end.ts';
-import { TOPIC_ID_FILE, topicIdText } from '../../storage/log/create.ts';
-import { writeEmptySegment } from '../../storage/log/empty-segment.ts';
 import { filesToCopy } from './sources.ts';
 import { cannotImport, type ImportOptions, type ImportPlan, type SourceDir, type SourceFile } from './types.ts';
 

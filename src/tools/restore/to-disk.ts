@@ -17,6 +17,7 @@ import { readHeader } from '../../record/header.ts';
 import { parseDirName } from '../../storage/format/dir-names.ts';
 import { EPOCH_FILE, parseEpochs } from '../../storage/format/epochs.ts';
 import { parseFileName, pathOf } from '../../storage/format/file-names.ts';
+import { readTopicId } from '../../storage/format/meta-properties.ts';
 import {
   type ListedSegment,
   listedAsItIs,
@@ -24,7 +25,6 @@ import {
   writeSegmentList,
 } from '../../storage/format/segment-list.ts';
 import { decodeAborted, encodeAborted } from '../../storage/format/txn-index.ts';
-import { readTopicId } from '../../storage/log/create.ts';
 import { Checkpoint, type CheckpointRow } from '../../storage/manager/checkpoint.ts';
 import { claimDirectories } from '../../storage/manager/claim.ts';
 import type { ClaimedDirectory } from '../../storage/manager/log-directory.ts';

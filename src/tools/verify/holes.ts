@@ -1,6 +1,7 @@
 import type { MarkerFields } from '../../record/control.ts';
 import { Attribute, type BatchHeader } from '../../record/header.ts';
-import type { Producer, Producers } from '../../storage/log/producers.ts';
+import type { Producer } from '../../storage/format/producer-snapshot.ts';
+import type { Producers } from '../../storage/scan/producers.ts';
 import type { OffsetRange } from './report.ts';
 
 /** A partition with more is reported, but not repaired. */

@@ -1,9 +1,9 @@
 import { basename } from 'node:path';
 import { pathOf } from '../../storage/format/file-names.ts';
+import { readTopicId, TOPIC_ID_FILE } from '../../storage/format/meta-properties.ts';
 import { decodeSnapshot } from '../../storage/format/producer-snapshot.ts';
 import { type ListedSegment, readSegmentList } from '../../storage/format/segment-list.ts';
 import { describeUnknownEnd, readUnknownEnd, UNKNOWN_END_FILE } from '../../storage/format/unknown-end.ts';
-import { readTopicId, TOPIC_ID_FILE } from '../../storage/log/create.ts';
 import { type Check, readSmallFile, type Surroundings, wrongFile } from './context.ts';
 import { EpochCheck } from './epoch-check.ts';
 import { Holes } from './holes.ts';

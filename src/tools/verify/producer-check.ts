@@ -4,9 +4,9 @@
 import type { Marker } from '../../record/control.ts';
 import type { BatchHeader } from '../../record/header.ts';
 import { pathOf } from '../../storage/format/file-names.ts';
-import { decodeSnapshot, encodeSnapshot } from '../../storage/format/producer-snapshot.ts';
+import { decodeSnapshot, encodeSnapshot, type Producer } from '../../storage/format/producer-snapshot.ts';
 import { type AbortedTransaction, decodeAborted, encodeAborted } from '../../storage/format/txn-index.ts';
-import { type Producer, Producers } from '../../storage/log/producers.ts';
+import { Producers } from '../../storage/scan/producers.ts';
 import { type Check, readSmallFile, type Surroundings, wrongFile } from './context.ts';
 
 export class ProducerCheck {

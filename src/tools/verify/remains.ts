@@ -4,7 +4,7 @@ import { readInt64, writeInt64 } from '../../platform/bytes.ts';
 import { MAX_INFLATED_BYTES } from '../../record/compression/codecs.ts';
 import { buildMarker, type MarkerFields } from '../../record/control.ts';
 import { At, HEADER_BYTES, hasValidChecksum, MAGIC, PREFIX_BYTES, readHeader } from '../../record/header.ts';
-import type { Producer } from '../../storage/log/producers.ts';
+import type { Producer } from '../../storage/format/producer-snapshot.ts';
 import { WRONG_EPOCH } from '../../storage/scan/checking-cursor.ts';
 import type { FileWindow } from '../../storage/scan/file-window.ts';
 import { frameAt, isWhole, isWithin } from '../../storage/scan/resync.ts';

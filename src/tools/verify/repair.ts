@@ -1,7 +1,7 @@
 import type { Disk, Lock } from '../../platform/disk/disk.ts';
 import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
 import { pathOf } from '../../storage/format/file-names.ts';
-import { writeEmptySegment } from '../../storage/log/empty-segment.ts';
+import { writeEmptySegment } from '../../storage/format/segment-facts.ts';
 import { findLosses } from '../../storage/recovery/losses.ts';
 import { setAsideDir } from '../../storage/recovery/set-aside.ts';
 import { tidyDir } from '../../storage/recovery/tidy.ts';

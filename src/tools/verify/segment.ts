@@ -1,7 +1,7 @@
 import { readMarker } from '../../record/control.ts';
 import { Attribute, type BatchHeader, HEADER_BYTES, readHeader } from '../../record/header.ts';
+import { unflushedMarkOf } from '../../storage/format/file-names.ts';
 import { MAX_RELATIVE_OFFSET } from '../../storage/format/index-format.ts';
-import { unflushedMarkOf } from '../../storage/format/unflushed-mark.ts';
 import type { FileWindow } from '../../storage/scan/file-window.ts';
 import { Witnesses } from '../../storage/scan/witnesses.ts';
 import type { Check, Surroundings } from './context.ts';

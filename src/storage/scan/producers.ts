@@ -1,8 +1,9 @@
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import type { Marker } from '../../record/control.ts';
 import { Attribute, type BatchHeader } from '../../record/header.ts';
+import { maxProducers, type Producer, type ProducerBatch } from '../format/producer-snapshot.ts';
 import type { AbortedTransaction } from '../format/txn-index.ts';
-import { maxProducers, ProducerBudget, RETRY_WINDOW_MS } from './producer-budget.ts';
+import { ProducerBudget, RETRY_WINDOW_MS } from './producer-budget.ts';
 
 /** As many as a producer may have in flight. */
 const REMEMBERED_BATCHES = 5;
@@ -10,33 +11,11 @@ const SEQUENCE_SPAN = 2 ** 31;
 /** Sequences wrap, so one that is further back than this counts as ahead. */
 const MAX_SEQUENCES_BACK = SEQUENCE_SPAN / 2;
 
-export interface ProducerBatch {
-  lastSequence: number;
-  lastOffset: number;
-  offsetDelta: number;
-  timestamp: number;
-}
-
 /** Stands for a batch that is known to be stored, though not where. */
 export const UNLOCATED: ProducerBatch = { lastSequence: -1, lastOffset: -1, offsetDelta: 0, timestamp: -1 };
 
 /** For a batch from before all that is remembered of its producer. The log may yet hold it. */
 export class EarlierSequenceError extends ApiError {}
-
-export interface Producer {
-  id: number;
-  epoch: number;
-  /** The latest data batches of this epoch, oldest first. */
-  batches: ProducerBatch[];
-  /** How many sequences, back from the last and with no gap, are known to have been stored. */
-  storedSequences: number;
-  lastTimestamp: number;
-  /** When it last wrote, by the broker's clock. For batches from before the log was opened, by their timestamps. */
-  seenMs: number;
-  coordinatorEpoch: number;
-  /** Of its open transaction, or -1. */
-  transactionFirstOffset: number;
-}
 
 function lastSequenceOf(header: BatchHeader): number {
   return (header.baseSequence + header.lastOffset - header.baseOffset) % SEQUENCE_SPAN;

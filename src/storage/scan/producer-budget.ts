@@ -1,23 +1,13 @@
 // A log that forgets a producer would store its retry a second time. So a leader whose broker is full forgets only
 // producers that have given up retrying, and otherwise has new ones wait. A follower and a recovery cannot turn a batch
 // away, and have twice the room before they forget any.
-import { heapLimitBytes } from '../../platform/heap.ts';
-import type { Producer } from './producers.ts';
+import { maxHeldProducers, maxProducers, type Producer } from '../format/producer-snapshot.ts';
 
-/** A producer takes up to 750 bytes, so at their very most they fill two fifths of the heap. */
-const HEAP_BYTES_PER_PRODUCER = 4096;
 /** The longest that a client retries by default: librdkafka's `delivery.timeout.ms`. */
 export const RETRY_WINDOW_MS = 300_000;
 /** A search for producers to forget visits them all, so each makes this share of the limit free, if it can. */
 const SHED_SHARE = 1 / 8;
 const MIN_SEARCH_INTERVAL_MS = 1000;
-
-/**
- * A producer counts once for each partition that it has written to. The heap is rounded down to a power of two, since
- * a worker's is a little smaller and has to give the same limit.
- */
-export const maxProducers = (): number => 2 ** Math.floor(Math.log2(heapLimitBytes())) / HEAP_BYTES_PER_PRODUCER;
-export const maxHeldProducers = (): number => 2 * maxProducers();
 
 /** The producers of one log. */
 export interface BudgetMember {
