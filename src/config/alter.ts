@@ -1,11 +1,17 @@
 import type { Definition } from './definition.ts';
 import { BROKER_CONFIGS } from './definitions/broker.ts';
 import { TOPIC_CONFIGS } from './definitions/topic.ts';
-import { DELETION_HOLD } from './deletion-hold.ts';
+import type { ConfigLayers } from './precedence.ts';
+import { DELETION_HOLD } from './precedence.ts';
 import { STORE_ID } from './remote-marks.ts';
-import type { ConfigLayers } from './resolve.ts';
-import { type ConfigEntry, invalidConfig, invalidRequest, validateTopicConfigs } from './validate.ts';
-import { type DynamicLayer, validateBrokerChange } from './validate-broker.ts';
+import {
+  type ConfigEntry,
+  type DynamicLayer,
+  invalidConfig,
+  invalidRequest,
+  validateBrokerChange,
+  validateTopicConfigs,
+} from './validate.ts';
 import { splitList } from './values.ts';
 
 type Settings = ReadonlyMap<string, string>;

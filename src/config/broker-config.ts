@@ -1,17 +1,10 @@
-import type { LimitsConfig } from './limits.ts';
-import type { ListenerSecurity, SecurityConfig } from './security-config.ts';
-
-export interface Listener extends ListenerSecurity {
-  readonly name: string;
-  /** To bind to; empty for every interface. */
-  readonly host: string;
-  /** 0 picks a free one. */
-  readonly port: number;
-  /** Empty for this machine's name. */
-  readonly advertisedHost: string;
-  /** 0 for the port that was bound. */
-  readonly advertisedPort: number;
-}
+import { ConfigError } from './definition.ts';
+import type { BrokerConfigName } from './definitions/broker.ts';
+import { parseOverrides } from './definitions/network.ts';
+import { type Listener, resolveListeners } from './listeners.ts';
+import { agreedValue, brokerValue, type ConfigLayers } from './precedence.ts';
+import { resolveSecurity, type SecurityConfig } from './security-config.ts';
+import { toList, toNumber, unlimitedIfNegative, type Value } from './values.ts';
 
 export interface CleanerConfig {
   readonly enabled: boolean;
@@ -64,4 +57,115 @@ export interface BrokerConfig {
   readonly socketReceiveBufferBytes: number;
   readonly maxRequestPartitionSizeLimit: number;
   readonly metadataSnapshotBytes: number;
+}
+
+export interface LimitsConfig {
+  readonly maxConnections: number;
+  readonly maxConnectionsPerAddress: number;
+  readonly maxConnectionsOf: ReadonlyMap<string, number>;
+  readonly maxBufferedBytes: number;
+  readonly partialRequestTimeoutMs: number;
+  readonly maxPartitions: number;
+  readonly quotaWindowCount: number;
+  readonly quotaWindowMs: number;
+}
+
+function resolveLimits(layers: ConfigLayers): LimitsConfig {
+  const number = (name: string): number => toNumber(brokerValue(name, layers));
+  const maxBufferedBytes = number('queued.max.request.bytes');
+  return {
+    maxConnections: number('max.connections'),
+    maxConnectionsPerAddress: number('max.connections.per.ip'),
+    maxConnectionsOf: parseOverrides(String(brokerValue('max.connections.per.ip.overrides', layers))) ?? new Map(),
+    maxBufferedBytes: maxBufferedBytes < 0 ? Infinity : maxBufferedBytes,
+    partialRequestTimeoutMs: number('klamm.partial.request.timeout.ms'),
+    maxPartitions: number('klamm.max.partitions'),
+    quotaWindowCount: number('quota.window.num'),
+    quotaWindowMs: number('quota.window.size.seconds') * 1000,
+  };
+}
+
+export function resolveStorageConfig(layers: ConfigLayers): StorageConfig {
+  const value = (name: BrokerConfigName): Value | null => brokerValue(name, layers);
+  const number = (name: BrokerConfigName): number => toNumber(value(name));
+  const logDirs = toList(value('log.dirs') ?? value('log.dir'));
+  const cordoned = toList(value('cordoned.log.dirs'));
+  return {
+    logDirs,
+    cordonedLogDirs: logDirs.filter((directory) => cordoned.includes('*') || cordoned.includes(directory)),
+    cleaner: {
+      enabled: value('log.cleaner.enable') === true,
+      threads: number('log.cleaner.threads'),
+      backoffMs: number('log.cleaner.backoff.ms'),
+      dedupeBufferBytes: number('log.cleaner.dedupe.buffer.size'),
+      ioBufferBytes: number('log.cleaner.io.buffer.size'),
+      loadFactor: number('log.cleaner.io.buffer.load.factor'),
+      maxBytesPerSecond: number('log.cleaner.io.max.bytes.per.second'),
+    },
+    initialTaskDelayMs: number('log.initial.task.delay.ms'),
+    retentionCheckIntervalMs: number('log.retention.check.interval.ms'),
+    recoveryPointCheckpointIntervalMs: number('log.flush.offset.checkpoint.interval.ms'),
+    startOffsetCheckpointIntervalMs: number('log.flush.start.offset.checkpoint.interval.ms'),
+    highWatermarkCheckpointIntervalMs: number('replica.high.watermark.checkpoint.interval.ms'),
+    recoveryThreadsPerDirectory: number('num.recovery.threads.per.data.dir'),
+    reserveBytes: number('klamm.log.dir.reserve.bytes'),
+    scrubIntervalMs: number('klamm.log.scrub.interval.ms'),
+    producerIdExpirationMs: number('producer.id.expiration.ms'),
+    producerIdExpirationCheckIntervalMs: number('producer.id.expiration.check.interval.ms'),
+  };
+}
+
+export function resolveBrokerConfig(layers: ConfigLayers): BrokerConfig {
+  const value = (name: BrokerConfigName): Value | null => brokerValue(name, layers);
+  const number = (name: BrokerConfigName): number => toNumber(value(name));
+  const storage = resolveStorageConfig(layers);
+  const rack = value('broker.rack');
+  return {
+    nodeId: number('node.id'),
+    rack: rack === null ? null : String(rack),
+    listeners: resolveListeners(layers),
+    security: resolveSecurity(layers),
+    limits: resolveLimits(layers),
+    metadataLogDir: String(value('metadata.log.dir') ?? storage.logDirs[0]),
+    storage,
+    autoCreateTopics: value('auto.create.topics.enable') === true,
+    deleteTopics: agreedValue('delete.topic.enable', layers) === true,
+    numPartitions: number('num.partitions'),
+    defaultReplicationFactor: number('default.replication.factor'),
+    fetchMaxBytes: number('fetch.max.bytes'),
+    fetchSessionSlots: number('max.incremental.fetch.session.cache.slots'),
+    requestMaxBytes: number('socket.request.max.bytes'),
+    connectionsMaxIdleMs: unlimitedIfNegative(number('connections.max.idle.ms')),
+    socketSendBufferBytes: number('socket.send.buffer.bytes'),
+    socketReceiveBufferBytes: number('socket.receive.buffer.bytes'),
+    maxRequestPartitionSizeLimit: number('max.request.partition.size.limit'),
+    metadataSnapshotBytes: number('metadata.log.max.record.bytes.between.snapshots'),
+  };
+}
+
+const MIN_DEDUPE_BYTES_PER_THREAD = 1024 * 1024;
+
+/** The storage configs that are each valid but do not go together, in Kafka's words. */
+export function storageConflicts(layers: ConfigLayers): ConfigError[] {
+  const { logDirs, cleaner } = resolveStorageConfig(layers);
+  const conflicts: ConfigError[] = [];
+  const reject = (setting: string, requirement: string): void => {
+    conflicts.push(new ConfigError(setting, `requirement failed: ${requirement}`));
+  };
+
+  if (Math.floor(cleaner.dedupeBufferBytes / cleaner.threads) <= MIN_DEDUPE_BYTES_PER_THREAD) {
+    reject('log.cleaner.dedupe.buffer.size', 'log.cleaner.dedupe.buffer.size must be at least 1MB per cleaner thread.');
+  }
+
+  const cordoned = toList(brokerValue('cordoned.log.dirs', layers));
+  const missing = cordoned.filter((directory) => !logDirs.includes(directory)).join(', ');
+  if (cordoned.includes('*')) {
+    if (cordoned.length > 1) {
+      reject('cordoned.log.dirs', 'When cordoned.log.dirs is set to *, it must not contain other values');
+    }
+  } else if (missing !== '') {
+    const requirement = 'All entries in cordoned.log.dirs must be present in log.dirs or log.dir.';
+    reject('cordoned.log.dirs', `${requirement} Missing entries : ${missing}`);
+  }
+  return conflicts;
 }

@@ -1,8 +1,8 @@
 import type { EtcdConfig } from '../platform/stores/metadata-store.ts';
-import { ConfigError } from './config-error.ts';
+import { ConfigError } from './definition.ts';
 import { CLUSTER_CONFIGS, type ClusterConfigName, ENDPOINT } from './definitions/cluster.ts';
+import type { ConfigLayers } from './precedence.ts';
 import { brokerValue } from './precedence.ts';
-import type { ConfigLayers } from './resolve.ts';
 import { toList, toNumber } from './values.ts';
 
 export interface ClusterConfig {

@@ -1,8 +1,5 @@
-/** A `password` is a string that is never printed or described. It takes no rule, since a rejection shows the value. */
-export type ConfigType = 'boolean' | 'string' | 'int' | 'long' | 'double' | 'list' | 'password';
-
-/** Whole numbers are bigints, so that every one prints back exactly. A `number` is a double. */
-export type Value = boolean | string | bigint | number | readonly string[];
+import { KlammError } from '../platform/errors.ts';
+import { type ConfigType, parseValue, printValue, toList, type Value } from './values.ts';
 
 /** What a value must satisfy beyond its type. */
 export interface Rule {
@@ -48,3 +45,103 @@ export type ConfigRow = readonly [
   scope: Scope,
   summary: string,
 ];
+
+/** Why the config cannot have this value, in Kafka's words, or undefined if it can. */
+export function rejectionOf({ name, type, rule }: Definition, text: string): string | undefined {
+  const value = parseValue(type, text);
+  if (value !== undefined && !Number.isNaN(value)) return rule?.rejection(name, value);
+  const reason =
+    type === 'boolean' ? 'Expected value to be either true or false' : `Not a number of type ${type.toUpperCase()}`;
+  return invalidValue(name, text, reason);
+}
+
+export function invalidValue(name: string, shown: string, reason: string): string {
+  return `Invalid value ${shown} for configuration ${name}: ${reason}`;
+}
+
+/** A broker config that cannot stand. It carries the config's name, so that the loader can say where it was set. */
+export class ConfigError extends KlammError {
+  readonly setting: string;
+
+  constructor(setting: string, message: string) {
+    super('KLAMM_BAD_SETTING', message);
+    this.setting = setting;
+  }
+}
+
+// The messages are Kafka's, because its tools print them.
+
+function ruleOf(allows: string, reasonAgainst: (value: number) => string | false): Rule {
+  return {
+    allows,
+    rejection(name, value) {
+      const reason = reasonAgainst(Number(value));
+      return reason ? invalidValue(name, printValue(value), reason) : undefined;
+    },
+  };
+}
+
+export function between(min: number, max: number): Rule {
+  return ruleOf(max === Infinity ? `${min} or more` : `${min} to ${max}`, (value) =>
+    value < min ? `Value must be at least ${min}` : value > max && `Value must be no more than ${max}`,
+  );
+}
+
+export function atLeast(min: number): Rule {
+  return between(min, Infinity);
+}
+
+export function aboveZero(max = Infinity): Rule {
+  const allows = max === Infinity ? 'above 0' : `above 0, and at most ${max}`;
+  return ruleOf(allows, (value) => (value <= 0 || value > max) && `Value must be ${allows}`);
+}
+
+export function betweenOr(min: number, max: number, other: number): Rule {
+  const reason = `Value must be between ${min} and ${max} or equal to ${other}`;
+  return ruleOf(`${min} to ${max}, or ${other}`, (value) => value !== other && (value < min || value > max) && reason);
+}
+
+/** Kafka checks a few broker configs apart from the rest, and words those rejections differently. */
+export function requirement(allows: string, must: string, holds: (value: number) => boolean): Rule {
+  return {
+    allows,
+    rejection: (name, value) => (holds(Number(value)) ? undefined : `requirement failed: ${name} must be ${must}`),
+  };
+}
+
+function emptyItemRejection(name: string, value: Value): string | undefined {
+  return toList(value).includes('') ? `Configuration '${name}' values must not be empty.` : undefined;
+}
+
+/** For a string, or for each item of a list. */
+export function oneOf(...choices: string[]): Rule {
+  return {
+    allows: choices.join(', '),
+    choices,
+    rejection(name, value) {
+      const stranger = (typeof value === 'string' ? [value] : toList(value)).find((item) => !choices.includes(item));
+      if (stranger === undefined) return undefined;
+      const reason = `String must be one of: ${choices.join(', ')}`;
+      return (stranger === '' && emptyItemRejection(name, value)) || invalidValue(name, stranger, reason);
+    },
+  };
+}
+
+export const ANY_ITEMS: Rule = { allows: '', rejection: emptyItemRejection };
+
+export const SOME_ITEMS: Rule = {
+  allows: 'not empty',
+  rejection: (name, value) =>
+    String(value) === '' ? `Configuration '${name}' must not be empty.` : emptyItemRejection(name, value),
+};
+
+export const REPLICAS: Rule = {
+  allows: 'partition:broker pairs, or *',
+  rejection(name, value) {
+    const items = toList(value);
+    if (String(value) === '*' || items.every((item) => /^(\d+:\d+)?$/.test(item))) return undefined;
+    const format = '[partitionId]:[brokerId],[partitionId]:[brokerId],...';
+    const reason = `${name} must be the literal '*' or a list of replicas in the following format: ${format}`;
+    return invalidValue(name, `[${items.join(', ')}]`, reason);
+  },
+};

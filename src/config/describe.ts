@@ -1,11 +1,11 @@
 import { lazy } from '../platform/lazy.ts';
-import type { BrokerDefinition, ConfigType, Definition, Value } from './definition.ts';
-import { BROKER_CONFIGS } from './definitions/broker.ts';
+import type { BrokerDefinition, Definition } from './definition.ts';
+import { BROKER_CONFIGS, brokerDefinitionOf } from './definitions/broker.ts';
 import { TOPIC_CONFIGS } from './definitions/topic.ts';
 import { inJavaOrder } from './java-order.ts';
+import type { ConfigLayers } from './precedence.ts';
 import { brokerValue, defaultTextOf, topicValue, unitMsOf } from './precedence.ts';
-import { brokerDefinitionOf } from './prefixed.ts';
-import type { ConfigLayers } from './resolve.ts';
+import type { ConfigType, Value } from './values.ts';
 import { printValue } from './values.ts';
 
 interface Synonym {

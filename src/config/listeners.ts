@@ -1,10 +1,22 @@
-import type { Listener } from './broker-config.ts';
-import { ConfigError } from './config-error.ts';
+import { ConfigError } from './definition.ts';
 import { MAX_PORT } from './hosts.ts';
+import type { ConfigLayers } from './precedence.ts';
 import { brokerValue } from './precedence.ts';
-import type { ConfigLayers } from './resolve.ts';
-import { resolveListenerSecurity } from './security.ts';
+import type { ListenerSecurity } from './security-config.ts';
+import { resolveListenerSecurity } from './security-config.ts';
 import { splitList, toList } from './values.ts';
+
+export interface Listener extends ListenerSecurity {
+  readonly name: string;
+  /** To bind to; empty for every interface. */
+  readonly host: string;
+  /** 0 picks a free one. */
+  readonly port: number;
+  /** Empty for this machine's name. */
+  readonly advertisedHost: string;
+  /** 0 for the port that was bound. */
+  readonly advertisedPort: number;
+}
 
 interface Endpoint {
   readonly name: string;

@@ -1,14 +1,14 @@
 import { KlammError } from '../platform/errors.ts';
 import { printable } from '../platform/logger.ts';
+import { storageConflicts } from './broker-config.ts';
 import { clusterConflicts } from './cluster-config.ts';
-import { ConfigError } from './config-error.ts';
-import { storageConflicts } from './conflicts.ts';
-import { correctionOf, hasDecoration } from './corrections.ts';
-import type { Definition } from './definition.ts';
-import { clusterOnlyWarnings, deploymentWarnings, implyListeners, unsupportedDeployment } from './deployment.ts';
-import { brokerDefinitionOf } from './prefixed.ts';
+import { ConfigError, type Definition, INT_MAX, invalidValue, LONG_MAX, rejectionOf } from './definition.ts';
+import { brokerDefinitionOf } from './definitions/broker.ts';
+import { CLUSTER_CONFIGS, REPLICATION_CONFIGS } from './definitions/cluster.ts';
+import { isLoopback } from './hosts.ts';
+import { clientEndpoints } from './listeners.ts';
+import type { ConfigLayers } from './precedence.ts';
 import { remoteConflicts } from './remote-config.ts';
-import type { ConfigLayers } from './resolve.ts';
 import {
   misplacedConfigs,
   openedByVariable,
@@ -17,7 +17,7 @@ import {
 } from './security-checks.ts';
 import { type Assignment, type ConfigSources, readAssignments, spelling } from './sources.ts';
 import { explainUnknown, isKafkaOnly } from './unknown-keys.ts';
-import { invalidValue, rejectionOf, splitList } from './values.ts';
+import { splitList } from './values.ts';
 
 const ADVERTISED = 'advertised.listeners';
 const PLACEHOLDER = /\$\{[^}]*\}/;
@@ -143,4 +143,156 @@ export function loadConfigs(sources: ConfigSources): { settings: ReadonlyMap<str
   });
   const heading = lines.length > 1 ? [`${lines.length} configs cannot be used.`] : [];
   throw new KlammError('KLAMM_BAD_SETTING', [...heading, ...lines].join('\n  '));
+}
+
+// Kafka's configs that describe a deployment which Klamm is not: they stop the start, or deserve their own warning.
+
+type Given = (key: string) => string;
+
+function isClustered(given: Given): boolean {
+  return given('klamm.etcd.endpoints') !== '';
+}
+
+function unsupportedDeployment(given: Given): ConfigError[] {
+  const errors: ConfigError[] = [];
+  const stop = (key: string, reason: string): void => {
+    errors.push(new ConfigError(key, `${key} ${reason}`));
+  };
+  if (given('process.roles') !== '' && !/\bbroker\b/.test(given('process.roles'))) {
+    stop('process.roles', 'lacks "broker", and Klamm is always one. Remove it, or set it to broker,controller.');
+  }
+  for (const key of ['controller.quorum.voters', 'controller.quorum.bootstrap.servers']) {
+    if (splitList(given(key)).filter(Boolean).length < 2 || isClustered(given)) continue;
+    const advice = 'Remove it to run as a single node, or set klamm.etcd.endpoints for a cluster of Klamm brokers.';
+    stop(key, `names several controllers, but Klamm joins no cluster of Kafka's. ${advice}`);
+  }
+  return errors;
+}
+
+/** A file from a cluster has many of these, so they share one warning. */
+function clusterOnlyWarnings(given: Given, keys: readonly string[]): string[] {
+  const names: readonly string[] = [...CLUSTER_CONFIGS, ...REPLICATION_CONFIGS].map(([name]) => name);
+  const idle = keys.filter((key) => names.includes(key) && !key.startsWith('klamm.'));
+  if (isClustered(given) || idle.length === 0) return [];
+  return [`These configs have no effect on a single node: ${idle.join(', ')}.`];
+}
+
+/** By the config that each is about. */
+function deploymentWarnings(given: Given): Map<string, string> {
+  const warnings = new Map<string, string>();
+  const alone = isClustered(given)
+    ? 'The metadata is in etcd.'
+    : 'Klamm keeps its own metadata and runs as a single node.';
+  if (given('zookeeper.connect') !== '') warnings.set('zookeeper.connect', `zookeeper.connect has no effect. ${alone}`);
+  if (given('process.roles') !== '' && given('log.dirs') + given('log.dir') === '') {
+    const advice = "Without log.dirs Klamm uses ./klamm-data. For Kafka's data, set log.dirs=/tmp/kafka-logs.";
+    warnings.set('process.roles', `process.roles has no effect. ${advice}`);
+  }
+  if (given('process.roles') === 'broker') {
+    warnings.set('process.roles', `process.roles=broker expects a separate controller, which is not used. ${alone}`);
+  }
+  if (Number(given('default.replication.factor')) > 1 && !isClustered(given)) {
+    const effect = 'a single node cannot create topics with it, so clients that rely on it will fail. Set it to 1.';
+    warnings.set('default.replication.factor', `default.replication.factor is above 1: ${effect}`);
+  }
+  if (isClustered(given) && given('metadata.log.dir') !== '') {
+    warnings.set('metadata.log.dir', `metadata.log.dir has no effect. ${alone}`);
+  }
+  for (const key of ['log.dirs', 'log.dir', 'metadata.log.dir']) {
+    if (!/(^|,)\s*~[/\\]/.test(given(key))) continue;
+    warnings.set(key, `In ${key}, ~ is a directory of that name and not your home. Write the full path.`);
+  }
+  return warnings;
+}
+
+/**
+ * Some container images derive `listeners` from `advertised.listeners`, and open every interface. Klamm derives
+ * them too if the default will not do, but stays on loopback until it is told otherwise, and says so.
+ */
+function implyListeners(layers: ConfigLayers): { listeners?: string; warning?: string } {
+  if (layers.file.has('listeners')) return {};
+  const advertised = clientEndpoints('advertised.listeners', layers);
+  const defaultServes = advertised.every(({ name }) => name === 'PLAINTEXT');
+  if (defaultServes && advertised.every(({ host }) => isLoopback(host))) return {};
+  const bound = defaultServes ? clientEndpoints('listeners', layers) : advertised;
+  const on = (host: string): string => bound.map(({ name, port }) => `${name}://${host}:${port}`).join(',');
+  const warning = `listeners is not set, so Klamm listens on localhost only. For every interface, set listeners=${on('')}`;
+  return defaultServes ? { warning } : { listeners: on('localhost'), warning };
+}
+
+const COMMENT = /(?:^|\s)(?:#|\/\/\s).*$/s;
+// Curly quotes and dashes are escaped: one such character would have V8 keep the whole bundle's text at twice the size.
+const QUOTED = /^["'\u201c\u2018`](.*)["'\u201d\u2019`]$/s;
+const TIME_UNITS_MS: readonly [RegExp, number][] = [
+  [/^(ms|millis|milliseconds?)$/, 1],
+  [/^(s|secs?|seconds?)$/, 1000],
+  [/^(m|mins?|minutes?)$/, 60_000],
+  [/^(h|hrs?|hours?)$/, 3_600_000],
+  [/^(d|days?)$/, 86_400_000],
+  [/^(w|weeks?)$/, 604_800_000],
+];
+
+/** A comment or quotes, which would become part of a path or a name without any error. */
+function hasDecoration(text: string): boolean {
+  return COMMENT.test(text) || QUOTED.test(text);
+}
+
+function undecorated(text: string): string {
+  const bare = text.replace(COMMENT, '').trim().replace(/[;,]$/, '');
+  return bare.replace(QUOTED, '$1').replace(/^[\u2212\u2013\u2014]/, '-');
+}
+
+/** How many of the config's own unit make one `unit`. */
+function factorOf(name: string, unit: string): number {
+  if (unit === '' || unit === 'l') return 1;
+  const own = name.slice(name.lastIndexOf('.') + 1);
+  const inMs = (word: string): number => TIME_UNITS_MS.find(([pattern]) => pattern.test(word))?.[1] ?? NaN;
+  if (!/bytes|size/.test(name)) return inMs(unit) / inMs(own);
+  return /^(b|bytes|[kmgt](i?b)?)$/.test(unit) ? 1024 ** 'bkmgt'.indexOf(unit.charAt(0)) : NaN;
+}
+
+function wholeNumber({ name, type }: Definition, text: string): string {
+  if (/^(java\.lang\.)?long\.max_?value$/i.test(text)) return type === 'long' ? LONG_MAX : INT_MAX;
+  if (/^(java\.lang\.)?int(eger)?\.max_?value$/i.test(text)) return INT_MAX;
+  // One dot and three digits may as well be a fraction, so that form gets no suggestion.
+  if (/^\d{1,3}\.\d{3}$/.test(text)) return text;
+  if (/^-?\d{1,3}(([,_'\s]\d{3})+|(\.\d{3}){2,})$/.test(text)) return text.replace(/[,_'\s.]/g, '');
+  let product = 1;
+  for (const factor of text.toLowerCase().split('*')) {
+    const [, digits, unit = ''] = /^(-?\d+(?:\.\d+)?(?:e[+-]?\d+)?)\s*([a-z]*)$/.exec(factor.trim()) ?? [];
+    product *= Number(digits) * factorOf(name, unit);
+  }
+  // Units and exponents leave rounding noise in the last digits.
+  const rounded = Math.round(product);
+  return Number.isSafeInteger(rounded) && Math.abs(product - rounded) < 1e-6 && rounded !== 0 ? String(rounded) : text;
+}
+
+function word({ rule }: Definition, text: string): string {
+  const meant = text.toLowerCase() === 'none' ? 'uncompressed' : text.toLowerCase();
+  return rule?.choices?.find((choice) => choice.toLowerCase() === meant) ?? text;
+}
+
+function guess(definition: Definition, text: string): string {
+  switch (definition.type) {
+    case 'boolean':
+      return text.replace(/^(yes|on|1|enabled)$/i, 'true').replace(/^(no|off|0|disabled)$/i, 'false');
+    case 'double':
+      if (/^double\.max_?value$/i.test(text)) return '1.7976931348623157E308';
+      return /^\d+%$/.test(text) ? String(Number.parseInt(text, 10) / 100) : text.replace(/^0,(?=\d+$)/, '0.');
+    case 'string':
+      return word(definition, text);
+    case 'list':
+      return splitList(text.replace(/^\[(.*)\]$/, '$1'))
+        .map((item) => word(definition, undecorated(item)))
+        .join(',');
+    default:
+      return wholeNumber(definition, text);
+  }
+}
+
+/** The valid value that was most likely meant by a bad one. It is only ever suggested. */
+function correctionOf(definition: Definition, text: string): string | undefined {
+  const numeric = definition.type !== 'string' && definition.type !== 'list';
+  const corrected = guess(definition, undecorated(numeric ? text.replace(/(#|\/\/|\(|;).*$/s, '') : text));
+  return corrected !== '' && rejectionOf(definition, corrected) === undefined ? corrected : undefined;
 }

@@ -1,4 +1,9 @@
-import type { Codec } from '../record/header.ts';
+import { CODECS, type Codec } from '../record/header.ts';
+import { INT_MAX } from './definition.ts';
+import type { TopicConfigName } from './definitions/topic.ts';
+import { type ConfigLayers, isDeletionHeld, topicValue } from './precedence.ts';
+import { hasRemoteStorage } from './remote-config.ts';
+import { toList, toNumber, unlimitedIfNegative, type Value } from './values.ts';
 
 export interface TieringConfig {
   /** `remote.log.copy.disable` is not set. */
@@ -41,4 +46,62 @@ export interface LogConfig {
   readonly timestampAfterMaxMs: number;
   readonly timestampBeforeMaxMs: number;
   readonly timestampType: 'CreateTime' | 'LogAppendTime';
+}
+
+function isOnlyCompactedAnywhere(topic: ReadonlyMap<string, string>, { peers, ...own }: ConfigLayers): boolean {
+  return [own, ...(peers?.values() ?? [])].some(
+    (each) => String(topicValue('cleanup.policy', topic, each)) === 'compact',
+  );
+}
+
+export function resolveLogConfig(topic: ReadonlyMap<string, string>, layers: ConfigLayers): LogConfig {
+  const value = (name: TopicConfigName): Value | null => topicValue(name, topic, layers);
+  const number = (name: TopicConfigName): number => toNumber(value(name));
+  const policy = toList(value('cleanup.policy'));
+  const compression = value('compression.type');
+  const isTiered = value('remote.storage.enable') === true && hasRemoteStorage(layers);
+  const localLimit = (name: 'retention.bytes' | 'retention.ms'): number =>
+    unlimitedIfNegative(number(number(`local.${name}`) === -2 ? name : `local.${name}`));
+  return {
+    // A broker's default can bring any policy to a tiered topic. As in Kafka, even an empty one expires.
+    deletes: policy.includes('delete') || (isTiered && !isOnlyCompactedAnywhere(topic, layers)),
+    compacts: policy.includes('compact') && !isTiered,
+    ...(isTiered && {
+      tiering: {
+        copies: value('remote.log.copy.disable') !== true,
+        localRetentionBytes: localLimit('retention.bytes'),
+        localRetentionMs: localLimit('retention.ms'),
+      },
+    }),
+    compressionType:
+      compression === 'uncompressed' ? 'none' : (CODECS.find((codec) => codec === compression) ?? 'producer'),
+    compressionLevels: {
+      gzip: number('compression.gzip.level'),
+      lz4: number('compression.lz4.level'),
+      zstd: number('compression.zstd.level'),
+    },
+    deleteRetentionMs: number('delete.retention.ms'),
+    fileDeleteDelayMs: number('file.delete.delay.ms'),
+    flushMessages: number('flush.messages'),
+    flushMs: number('flush.ms'),
+    indexIntervalBytes: number('index.interval.bytes'),
+    isDeletionHeld: isDeletionHeld(layers),
+    maxCompactionLagMs: number('max.compaction.lag.ms'),
+    maxDecompressedMessageBytes: number('max.decompressed.message.bytes'),
+    maxMessageBytes: number('max.message.bytes'),
+    minCleanableDirtyRatio: number('min.cleanable.dirty.ratio'),
+    minCompactionLagMs: number('min.compaction.lag.ms'),
+    minInsyncReplicas: number('min.insync.replicas'),
+    preallocate: value('preallocate') === true,
+    retentionBytes: unlimitedIfNegative(number('retention.bytes')),
+    retentionMs: unlimitedIfNegative(number('retention.ms')),
+    segmentBytes: toNumber(value('internal.segment.bytes') ?? value('segment.bytes')),
+    segmentIndexBytes: number('segment.index.bytes'),
+    // Kafka draws the jitter from an int, so it is never larger.
+    segmentJitterMs: Math.min(number('segment.jitter.ms'), Number(INT_MAX)),
+    segmentMs: number('segment.ms'),
+    timestampAfterMaxMs: number('message.timestamp.after.max.ms'),
+    timestampBeforeMaxMs: number('message.timestamp.before.max.ms'),
+    timestampType: value('message.timestamp.type') === 'LogAppendTime' ? 'LogAppendTime' : 'CreateTime',
+  };
 }

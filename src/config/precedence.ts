@@ -1,10 +1,20 @@
 import { assert, KlammError } from '../platform/errors.ts';
-import type { BrokerDefinition, Definition, Value } from './definition.ts';
+import { type BrokerDefinition, type Definition, rejectionOf } from './definition.ts';
+import { brokerDefinitionOf } from './definitions/broker.ts';
 import { TOPIC_CONFIGS } from './definitions/topic.ts';
-import { KEEPS_MORE } from './keeping.ts';
-import { brokerDefinitionOf } from './prefixed.ts';
-import type { ConfigLayers } from './resolve.ts';
-import { parseValue, rejectionOf } from './values.ts';
+import { parseValue, toList, toNumber, unlimitedIfNegative, type Value } from './values.ts';
+
+/** The broker's configs as text, from the highest precedence down. */
+export interface ConfigLayers {
+  /** This broker's dynamic configs. */
+  readonly broker: ReadonlyMap<string, string>;
+  /** The cluster's dynamic defaults. */
+  readonly cluster: ReadonlyMap<string, string>;
+  /** The static configs, from `loadConfigs`. */
+  readonly file: ReadonlyMap<string, string>;
+  /** In a cluster, those of the other brokers by node id. Of their files it has only the configs that delete. */
+  readonly peers?: ReadonlyMap<number, ConfigLayers>;
+}
 
 const MINUTE_MS = 60_000n;
 const HOUR_MS = 3_600_000n;
@@ -105,4 +115,41 @@ function valueOnBroker(name: string, layers: ConfigLayers): Value | null {
     return name === 'retention.ms' && value < 0n ? -1n : value * (unitMsOf(synonym) ?? 1n);
   }
   return parseStored(definition, definition.defaultText);
+}
+
+/** A restore sets it for the whole cluster, since the configs that it brings back may keep less than those it lost. */
+export const DELETION_HOLD = 'klamm.deletion.hold';
+
+export function isDeletionHeld(layers: ConfigLayers): boolean {
+  return brokerValue(DELETION_HOLD, layers) === true;
+}
+
+// The broker configs that delete. Replicas copy each other's deletions, so in a cluster each of these has the value
+// that keeps most among all registered brokers, be they up or down. A shorter retention thus begins when the last has
+// it.
+
+type Choice = (a: Value, b: Value) => Value;
+
+const larger: Choice = (a, b) => (unlimitedIfNegative(toNumber(b)) > unlimitedIfNegative(toNumber(a)) ? b : a);
+const both: Choice = (a, b) => a === true && b === true;
+const common: Choice = (a, b) => toList(a).filter((item) => toList(b).includes(item));
+
+/** By the topic config's name where there is one. `local.retention.*` is left out, since it deletes only copies. */
+const KEEPS_MORE: ReadonlyMap<string, Choice> = new Map([
+  ['cleanup.policy', common],
+  ['delete.retention.ms', larger],
+  ['delete.topic.enable', both],
+  ['min.compaction.lag.ms', larger],
+  ['offsets.retention.minutes', larger],
+  ['retention.bytes', larger],
+  ['retention.ms', larger],
+  ['transactional.id.expiration.ms', larger],
+  ['unclean.leader.election.enable', both],
+]);
+
+/** The part of a broker's file that the others must know. */
+export function deletingPartOf(file: ReadonlyMap<string, string>): [string, string][] {
+  return [...KEEPS_MORE.keys()]
+    .flatMap((name) => TOPIC_CONFIGS.get(name)?.synonyms ?? [name])
+    .flatMap((name) => (file.has(name) ? [[name, file.get(name)] as [string, string]] : []));
 }

@@ -1,8 +1,8 @@
 import type { StoreConfig } from '../platform/stores/object-store.ts';
-import { ConfigError } from './config-error.ts';
+import { ConfigError } from './definition.ts';
 import type { RemoteConfigName } from './definitions/remote.ts';
+import type { ConfigLayers } from './precedence.ts';
 import { brokerValue } from './precedence.ts';
-import type { ConfigLayers } from './resolve.ts';
 import { parseValue, toNumber } from './values.ts';
 
 const SCHEMES = ['s3', 'gs', 'webhdfs', 'swebhdfs', 'file'] as const;

@@ -1,12 +1,12 @@
-import type { Listener } from './broker-config.ts';
-import { ConfigError } from './config-error.ts';
+import { ConfigError } from './definition.ts';
 import type { BrokerConfigName } from './definitions/broker.ts';
+import { prefixedName } from './definitions/broker.ts';
 import type { Mechanism } from './definitions/security.ts';
-import { jaasOptions } from './jaas.ts';
+import type { Listener } from './listeners.ts';
 import { resolveListeners } from './listeners.ts';
+import type { ConfigLayers } from './precedence.ts';
 import { brokerValue } from './precedence.ts';
-import { prefixedName } from './prefixed.ts';
-import type { ConfigLayers } from './resolve.ts';
+import { jaasOptions } from './security-config.ts';
 import { toNumber } from './values.ts';
 
 const LISTENER = 'inter.broker.listener.name';

@@ -1,13 +1,13 @@
 // Security configs that would leave a broker more open than its owner believes. Each stops the start.
 
-import { ConfigError } from './config-error.ts';
-import { parseHttpAddress } from './definitions/http.ts';
+import { ConfigError } from './definition.ts';
+import { brokerDefinitionOf, listenerOf, prefixedName } from './definitions/broker.ts';
+import { parseHttpAddress } from './definitions/network.ts';
 import { isLoopback } from './hosts.ts';
 import { clientEndpoints, protocolsByName, resolveListeners } from './listeners.ts';
+import type { ConfigLayers } from './precedence.ts';
 import { brokerValue } from './precedence.ts';
-import { brokerDefinitionOf, listenerOf, prefixedName } from './prefixed.ts';
-import type { ConfigLayers } from './resolve.ts';
-import { resolveSecurity } from './security.ts';
+import { resolveSecurity } from './security-config.ts';
 import { type Assignment, spelling } from './sources.ts';
 import { explainUnknown, isKafkaOnly, nearestBrokerConfig } from './unknown-keys.ts';
 import { parseValue, toList } from './values.ts';

@@ -1,8 +1,6 @@
-import { loadPackage } from '../platform/lazy.ts';
-import { BROKER_CONFIGS } from './definitions/broker.ts';
+import { lazy, loadPackage } from '../platform/lazy.ts';
+import { BROKER_CONFIGS, brokerDefinitionOf } from './definitions/broker.ts';
 import { TOPIC_CONFIGS } from './definitions/topic.ts';
-import { kafkaOnlyNames } from './kafka-names.ts';
-import { brokerDefinitionOf } from './prefixed.ts';
 
 /** Kafka hands configs under these prefixes to a listener or a plugin. */
 const KAFKA_PREFIX = /^(listener\.name|config\.providers|rsm\.config|rlmm\.config|zookeeper)\./;
@@ -54,3 +52,90 @@ export function explainUnknown(key: string, spell: (name: string) => string = St
   const shown = key.length <= MAX_NAME_LENGTH && /^[a-z][a-z\d_-]*(\.[a-z\d_-]+)+$/.test(key) ? key : 'This';
   return `${shown} is not a config, and has no effect.`;
 }
+
+const NAMES = `
+  add.partitions.to.txn.retry.backoff.max.ms add.partitions.to.txn.retry.backoff.ms alter.config.policy.class.name
+  alter.log.dirs.replication.quota.window.num alter.log.dirs.replication.quota.window.size.seconds
+  background.threads
+  client.quota.callback.class config.providers
+  controller.performance.always.log.threshold.ms controller.performance.sample.period.ms
+  controller.quorum.append.linger.ms controller.quorum.auto.join.enable controller.quorum.bootstrap.servers
+  controller.quorum.election.backoff.max.ms controller.quorum.election.timeout.ms controller.quorum.fetch.max.bytes
+  controller.quorum.fetch.snapshot.max.bytes controller.quorum.fetch.timeout.ms controller.quorum.request.timeout.ms
+  controller.quorum.retry.backoff.ms controller.quorum.voters controller.quota.window.num
+  controller.quota.window.size.seconds controller.socket.timeout.ms create.topic.policy.class.name
+  delegation.token.expiry.check.interval.ms delegation.token.expiry.time.ms delegation.token.max.lifetime.ms
+  delegation.token.secret.key delete.records.purgatory.purge.interval.requests early.start.listeners
+  fetch.purgatory.purge.interval.requests follower.fetch.last.tiered.offset.enable
+  group.consumer.assignment.interval.ms group.consumer.max.assignment.interval.ms
+  group.consumer.max.heartbeat.interval.ms group.consumer.max.session.timeout.ms group.consumer.migration.policy
+  group.consumer.min.assignment.interval.ms group.consumer.min.heartbeat.interval.ms
+  group.consumer.min.session.timeout.ms group.consumer.regex.refresh.interval.ms group.coordinator.append.linger.ms
+  group.coordinator.background.threads group.coordinator.cached.buffer.max.bytes group.coordinator.rebalance.protocols
+  group.coordinator.threads group.share.assignment.interval.ms group.share.assignors group.share.delivery.count.limit
+  group.share.heartbeat.interval.ms group.share.initialize.retry.interval.ms group.share.max.assignment.interval.ms
+  group.share.max.delivery.count.limit group.share.max.heartbeat.interval.ms group.share.max.partition.max.record.locks
+  group.share.max.record.lock.duration.ms group.share.max.session.timeout.ms group.share.max.share.sessions
+  group.share.max.size group.share.min.assignment.interval.ms group.share.min.delivery.count.limit
+  group.share.min.heartbeat.interval.ms group.share.min.partition.max.record.locks
+  group.share.min.record.lock.duration.ms group.share.min.session.timeout.ms group.share.partition.max.record.locks
+  group.share.persister.class.name group.share.record.lock.duration.ms group.share.session.timeout.ms
+  group.streams.assignment.interval.ms group.streams.heartbeat.interval.ms group.streams.initial.rebalance.delay.ms
+  group.streams.max.assignment.interval.ms group.streams.max.heartbeat.interval.ms group.streams.max.session.timeout.ms
+  group.streams.max.size group.streams.max.standby.replicas group.streams.min.assignment.interval.ms
+  group.streams.min.heartbeat.interval.ms group.streams.min.session.timeout.ms group.streams.num.standby.replicas
+  group.streams.session.timeout.ms
+  internal.metadata.delete.delay.millis internal.metadata.log.segment.bytes internal.metadata.max.batch.size.in.bytes
+  kafka.metrics.polling.interval.secs kafka.metrics.reporters
+  log.dir.failure.timeout.ms max.connection.creation.rate
+  metadata.log.max.snapshot.interval.ms metadata.log.segment.bytes metadata.log.segment.ms
+  metadata.max.idle.interval.ms metadata.max.retention.bytes metadata.max.retention.ms metric.reporters
+  metrics.num.samples metrics.recording.level metrics.sample.window.ms num.io.threads num.network.threads
+  num.replica.alter.log.dirs.threads num.replica.fetchers offsets.commit.timeout.ms offsets.load.buffer.size
+  principal.builder.class process.roles producer.purgatory.purge.interval.requests
+  queued.max.requests remote.log.index.file.cache.total.size.bytes remote.log.index.file.cache.ttl.ms
+  remote.log.manager.copy.quota.window.num remote.log.manager.copy.quota.window.size.seconds
+  remote.log.manager.expiration.thread.pool.size remote.log.manager.fetch.quota.window.num
+  remote.log.manager.fetch.quota.window.size.seconds remote.log.manager.follower.thread.pool.size
+  remote.log.manager.task.retry.jitter remote.log.manager.thread.pool.size
+  remote.log.metadata.custom.metadata.max.bytes remote.log.metadata.manager.class.name
+  remote.log.metadata.manager.class.path remote.log.metadata.manager.impl.prefix
+  remote.log.metadata.manager.listener.name remote.log.reader.max.pending.tasks remote.log.reader.threads
+  remote.log.storage.manager.class.name remote.log.storage.manager.class.path remote.log.storage.manager.impl.prefix
+  replica.alter.log.dirs.io.max.bytes.per.second
+  replica.selector.class replica.socket.receive.buffer.bytes replication.quota.window.num
+  replication.quota.window.size.seconds request.timeout.ms sasl.client.callback.handler.class sasl.kerberos.kinit.cmd
+  sasl.kerberos.min.time.before.relogin sasl.kerberos.principal.to.local.rules sasl.kerberos.service.name
+  sasl.kerberos.ticket.renew.jitter sasl.kerberos.ticket.renew.window.factor sasl.login.callback.handler.class
+  sasl.login.class sasl.login.connect.timeout.ms sasl.login.read.timeout.ms sasl.login.refresh.buffer.seconds
+  sasl.login.refresh.min.period.seconds sasl.login.refresh.window.factor sasl.login.refresh.window.jitter
+  sasl.login.retry.backoff.max.ms sasl.login.retry.backoff.ms sasl.mechanism.controller.protocol
+  sasl.oauthbearer.assertion.algorithm sasl.oauthbearer.assertion.claim.aud
+  sasl.oauthbearer.assertion.claim.exp.seconds sasl.oauthbearer.assertion.claim.iss
+  sasl.oauthbearer.assertion.claim.jti.include sasl.oauthbearer.assertion.claim.nbf.seconds
+  sasl.oauthbearer.assertion.claim.sub sasl.oauthbearer.assertion.file sasl.oauthbearer.assertion.private.key.file
+  sasl.oauthbearer.assertion.private.key.passphrase sasl.oauthbearer.assertion.template.file
+  sasl.oauthbearer.client.credentials.client.id sasl.oauthbearer.client.credentials.client.secret
+  sasl.oauthbearer.clock.skew.seconds sasl.oauthbearer.expected.audience sasl.oauthbearer.expected.issuer
+  sasl.oauthbearer.jwks.endpoint.refresh.ms sasl.oauthbearer.jwks.endpoint.retry.backoff.max.ms
+  sasl.oauthbearer.jwks.endpoint.retry.backoff.ms sasl.oauthbearer.jwks.endpoint.url
+  sasl.oauthbearer.jwt.retriever.class sasl.oauthbearer.jwt.validator.class sasl.oauthbearer.scope
+  sasl.oauthbearer.scope.claim.name sasl.oauthbearer.sub.claim.name sasl.oauthbearer.token.endpoint.url
+  sasl.server.callback.handler.class security.providers server.max.startup.time.ms
+  share.coordinator.append.linger.ms share.coordinator.cached.buffer.max.bytes
+  share.coordinator.cold.partition.snapshot.interval.ms share.coordinator.load.buffer.size
+  share.coordinator.snapshot.update.records.per.snapshot share.coordinator.state.topic.compression.codec
+  share.coordinator.state.topic.min.isr share.coordinator.state.topic.num.partitions
+  share.coordinator.state.topic.prune.interval.ms share.coordinator.state.topic.replication.factor
+  share.coordinator.state.topic.segment.bytes share.coordinator.threads share.coordinator.write.timeout.ms
+  share.fetch.purgatory.purge.interval.requests socket.connection.setup.timeout.max.ms
+  socket.connection.setup.timeout.ms socket.listen.backlog.size ssl.allow.dn.changes ssl.allow.san.changes
+  ssl.engine.factory.class ssl.keymanager.algorithm ssl.protocol ssl.provider
+  ssl.secure.random.implementation ssl.trustmanager.algorithm telemetry.max.bytes
+  transaction.partition.verification.enable transaction.state.log.load.buffer.size
+  transaction.two.phase.commit.enable unclean.leader.election.interval.ms
+  unstable.api.versions.enable unstable.feature.versions.enable
+`;
+
+/** The broker configs of Kafka 4.3 that Klamm does not act on. A name leaves this list when it gets a definition. */
+export const kafkaOnlyNames = lazy((): ReadonlySet<string> => new Set(NAMES.trim().split(/\s+/)));

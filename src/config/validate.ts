@@ -1,9 +1,13 @@
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
+import { storageConflicts } from './broker-config.ts';
+import { invalidValue, rejectionOf, type Scope } from './definition.ts';
+import { brokerDefinitionOf } from './definitions/broker.ts';
 import { TOPIC_CONFIGS } from './definitions/topic.ts';
-import { topicValue } from './precedence.ts';
-import type { ConfigLayers } from './resolve.ts';
-import { tieringRejection } from './validate-tiering.ts';
-import { rejectionOf } from './values.ts';
+import { inJavaOrder } from './java-order.ts';
+import { brokerValue, type ConfigLayers, topicValue } from './precedence.ts';
+import { hasRemoteStorage } from './remote-config.ts';
+import { explainUnknown, isKafkaOnly } from './unknown-keys.ts';
+import { toList } from './values.ts';
 
 export interface ConfigEntry {
   readonly name: string;
@@ -21,14 +25,14 @@ export function invalidRequest(message: string): ApiError {
   return new ApiError(ErrorCode.INVALID_REQUEST, message);
 }
 
-export function requireStorable(value: string): void {
+function requireStorable(value: string): void {
   if (Buffer.byteLength(value) <= MAX_VALUE_BYTES) return;
   throw invalidConfig(
     `The configuration value cannot be added because it exceeds the maximum value size of ${MAX_VALUE_BYTES} bytes.`,
   );
 }
 
-function checkTogether(
+function checkTopicConflicts(
   before: ReadonlyMap<string, string>,
   topic: ReadonlyMap<string, string>,
   layers: ConfigLayers,
@@ -66,6 +70,150 @@ export function validateTopicConfigs(
     const rejection = value === undefined ? undefined : rejectionOf(definition, value);
     if (rejection !== undefined) throw invalidConfig(rejection);
   }
-  checkTogether(before, topic, layers);
+  checkTopicConflicts(before, topic, layers);
   return topic;
+}
+
+// The order and the messages are Kafka's, because its tools print them.
+
+type Settings = ReadonlyMap<string, string>;
+
+const LIMITS = ['retention.bytes', 'retention.ms'];
+
+function limitsOf(name: string, topic: Settings, layers: ConfigLayers): { local: bigint; total: bigint } {
+  return {
+    local: BigInt(String(topicValue(`local.${name}`, topic, layers))),
+    total: BigInt(String(topicValue(name, topic, layers))),
+  };
+}
+
+/** Why the local limit of this name does not fit inside the total. `prefix` is `log.` for a broker's configs. */
+function localLimitRejection(name: string, topic: Settings, layers: ConfigLayers, prefix = ''): string | undefined {
+  const { local, total } = limitsOf(name, topic, layers);
+  if (total < 0n || (local !== -1n && local <= total)) return undefined;
+  const reason =
+    local === -1n
+      ? `Value must not be -1 as ${prefix}${name} value is set as ${total}.`
+      : `Value must not be more than ${prefix}${name} property value: ${total}`;
+  return invalidValue(`${prefix}local.${name}`, String(local), reason);
+}
+
+/** Why a topic may not go from the configs `before` to `topic`. */
+function tieringRejection(before: Settings, topic: Settings, layers: ConfigLayers): string | undefined {
+  const isOn = (name: string, settings = topic): boolean => topicValue(name, settings, layers) === true;
+  if (!isOn('remote.storage.enable')) {
+    if (!isOn('remote.storage.enable', before) || isOn('remote.log.delete.on.disable')) return undefined;
+    return 'It is invalid to disable remote storage without deleting remote data. If you want to keep the remote data and turn to read only, please set `remote.storage.enable=true,remote.log.copy.disable=true`. If you want to disable remote storage and delete all remote data, please set `remote.storage.enable=false,remote.log.delete.on.disable=true`.';
+  }
+  if (!hasRemoteStorage(layers)) {
+    return 'Tiered Storage functionality is disabled in the broker. Topic cannot be configured with remote log storage.';
+  }
+  if (toList(topicValue('cleanup.policy', topic, layers)).includes('compact')) {
+    return 'Remote log storage only supports topics with cleanup.policy=delete or cleanup.policy being an empty list.';
+  }
+  const misfit = LIMITS.map((name) => localLimitRejection(name, topic, layers)).find(Boolean);
+  if (misfit || !isOn('remote.log.copy.disable')) return misfit;
+  const differing = LIMITS.find((name) => {
+    const { local, total } = limitsOf(name, topic, layers);
+    return local !== -2n && local !== total;
+  });
+  return (
+    differing &&
+    `When \`remote.log.copy.disable\` is set to true, the \`local.${differing}\` and \`${differing}\` must be set to the identical value because there will be no more logs copied to the remote storage.`
+  );
+}
+
+// Codes and messages are Kafka's, odd ones included, because its tools print them.
+
+export type DynamicLayer = 'broker' | 'cluster';
+
+interface BrokerChange {
+  readonly layer: DynamicLayer;
+  /** The configs that the request sets or deletes. Only they are checked: Kafka may have stored any other. */
+  readonly named: readonly string[];
+  readonly before: ConfigLayers;
+  readonly after: ConfigLayers;
+}
+
+const MIN_ISR = 'min.insync.replicas';
+const NO_TOPIC: ReadonlyMap<string, string> = new Map();
+
+function rejectScope(names: readonly string[], scope: Scope, message: string): void {
+  const rejected = names.filter((name) => brokerDefinitionOf(name)?.scope === scope);
+  if (rejected.length > 0) throw invalidRequest(`${message}: [${inJavaOrder(rejected).join(', ')}]`);
+}
+
+function checkValues({ layer, named, after }: BrokerChange): void {
+  const names = named.filter((name) => after[layer].has(name));
+  rejectScope(names, 'nowhere', 'Cannot update these configs dynamically');
+  for (const name of names) {
+    const definition = brokerDefinitionOf(name);
+    if (!definition) {
+      const lacking = `${name} is a Kafka config that has no effect in Klamm, so it cannot be set.`;
+      throw invalidConfig(isKafkaOnly(name) ? lacking : explainUnknown(name));
+    }
+    const value = after[layer].get(name) ?? '';
+    requireStorable(value);
+    const rejection = rejectionOf(definition, value);
+    if (rejection !== undefined) throw invalidRequest(rejection);
+  }
+  if (layer === 'cluster') {
+    rejectScope(names, 'broker', 'Cannot update these configs at default cluster level, broker id must be specified');
+  }
+}
+
+function threadRejections({ before, after }: BrokerChange): string[] {
+  const step = (name: string, tooMany: string, tooFew: string): string[] => {
+    const from = Number(brokerValue(name, before));
+    const to = Number(brokerValue(name, after));
+    if (to <= from * 2 && to >= Math.floor(from / 2)) return [];
+    return [`${to > from ? tooMany : tooFew} the current value ${from}`];
+  };
+  const recovery = 'num.recovery.threads.per.data.dir';
+  const failed = `Dynamic thread count update validation failed for ${recovery}=${brokerValue(recovery, after)}, value`;
+  return [
+    ...step(
+      'log.cleaner.threads',
+      'Log cleaner threads cannot be increased to more than double',
+      'Log cleaner threads cannot be reduced to less than half',
+    ),
+    ...step(recovery, `${failed} should not be greater than double`, `${failed} should be at least half`),
+  ];
+}
+
+function localRetentionRejections(layers: ConfigLayers): string[] {
+  return ['retention.ms', 'retention.bytes'].flatMap(
+    (name) => localLimitRejection(name, NO_TOPIC, layers, 'log.') ?? [],
+  );
+}
+
+function checkBrokerConflicts(change: BrokerChange): void {
+  // A conflict that was there before must not block a change to something else.
+  const firstNew = (find: (layers: ConfigLayers) => string[]): string | undefined => {
+    const old = find(change.before);
+    return find(change.after).find((message) => !old.includes(message));
+  };
+  const conflict = firstNew((layers) => storageConflicts(layers).map(({ message }) => message));
+  if (conflict !== undefined) throw invalidRequest(conflict);
+  const cause = threadRejections(change)[0] ?? firstNew(localRetentionRejections);
+  if (cause === undefined) return;
+  throw invalidRequest(
+    `Invalid value org.apache.kafka.common.config.ConfigException: ${cause} for configuration Invalid dynamic configuration`,
+  );
+}
+
+/** Kafka keeps one value for the whole cluster, which its choice of eligible leaders depends on. */
+function checkMinIsr({ layer, named, before, after }: BrokerChange): void {
+  if (layer === 'broker' && named.includes(MIN_ISR) && (after.broker.has(MIN_ISR) || !before.broker.has(MIN_ISR))) {
+    throw invalidConfig(`Broker-level ${MIN_ISR} cannot be altered while ELR is enabled.`);
+  }
+  if (before.cluster.has(MIN_ISR) && !after.cluster.has(MIN_ISR)) {
+    throw invalidConfig(`Cluster-level ${MIN_ISR} cannot be removed while ELR is enabled.`);
+  }
+}
+
+export function validateBrokerChange(change: BrokerChange): void {
+  checkValues(change);
+  checkBrokerConflicts(change);
+  checkMinIsr(change);
 }

@@ -1,4 +1,8 @@
-import type { ConfigType, Definition, Value } from './definition.ts';
+/** A `password` is a string that is never printed or described. It takes no rule, since a rejection shows the value. */
+export type ConfigType = 'boolean' | 'string' | 'int' | 'long' | 'double' | 'list' | 'password';
+
+/** Whole numbers are bigints, so that every one prints back exactly. A `number` is a double. */
+export type Value = boolean | string | bigint | number | readonly string[];
 
 const WHOLE = /^[+-]?0*\d{1,19}$/;
 const DOUBLE = /^[+-]?(?:NaN|Infinity|(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?[dDfF]?)$/;
@@ -43,19 +47,6 @@ export function printValue(value: Value): string {
   return typeof value === 'number' ? printDouble(value) : String(value);
 }
 
-export function invalidValue(name: string, shown: string, reason: string): string {
-  return `Invalid value ${shown} for configuration ${name}: ${reason}`;
-}
-
-/** Why the config cannot have this value, in Kafka's words, or undefined if it can. */
-export function rejectionOf({ name, type, rule }: Definition, text: string): string | undefined {
-  const value = parseValue(type, text);
-  if (value !== undefined && !Number.isNaN(value)) return rule?.rejection(name, value);
-  const reason =
-    type === 'boolean' ? 'Expected value to be either true or false' : `Not a number of type ${type.toUpperCase()}`;
-  return invalidValue(name, text, reason);
-}
-
 /** A number too large to hold exactly, such as `Long.MAX_VALUE`, means no limit. */
 export function toNumber(value: Value | null): number {
   const number = Number(value);
@@ -64,4 +55,8 @@ export function toNumber(value: Value | null): number {
 
 export function toList(value: Value | null): readonly string[] {
   return typeof value === 'object' && value !== null ? value : [];
+}
+
+export function unlimitedIfNegative(limit: number): number {
+  return limit < 0 ? Infinity : limit;
 }

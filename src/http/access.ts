@@ -5,8 +5,8 @@ import { isLoopback } from '../config/hosts.ts';
 import { addressOf } from '../platform/net/network.ts';
 import { sleep } from '../platform/time/clock.ts';
 import type { NodeSource } from '../reports/source/view.ts';
-import type { Rights } from '../security/rights.ts';
-import { isSamePassword } from '../security/sasl/passwords.ts';
+import type { Rights } from '../security/authorizer.ts';
+import { isSamePassword } from '../security/sasl/server.ts';
 import type { BrokerContext } from '../server/context.ts';
 import { HttpError, type Route } from './route.ts';
 

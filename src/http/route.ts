@@ -1,5 +1,5 @@
 import { KlammError } from '../platform/errors.ts';
-import type { Rights } from '../security/rights.ts';
+import type { Rights } from '../security/authorizer.ts';
 import type { BrokerContext } from '../server/context.ts';
 
 /** What a caller must be allowed: `describe` reads the broker's state, and `alter` changes it. See `access.ts`. */

@@ -1,7 +1,7 @@
 // The route table. It loads with the first HTTP request; a route with much code behind it should `import()` that.
 import { resolve } from 'node:path';
-import type { Listener } from '../config/broker-config.ts';
 import { addressText, isWildcard } from '../config/hosts.ts';
+import type { Listener } from '../config/listeners.ts';
 import { API, PAGES, REPORT_NAMES } from './console/pages.ts';
 import { REPORT_ROUTES } from './report-routes.ts';
 import { Content, type Route } from './route.ts';

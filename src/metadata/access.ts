@@ -1,5 +1,5 @@
 import type { Uuid } from '../platform/uuid.ts';
-import { entityKey, type Quota } from '../security/quota-entity.ts';
+import { entityKey, type Quota } from '../security/quotas.ts';
 import type { MetadataRecord, RecordOf } from './records.ts';
 
 type Acl = RecordOf<'AccessControlEntry'>;

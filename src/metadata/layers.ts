@@ -1,5 +1,5 @@
-import { deletingPartOf } from '../config/keeping.ts';
-import type { ConfigLayers } from '../config/resolve.ts';
+import type { ConfigLayers } from '../config/precedence.ts';
+import { deletingPartOf } from '../config/precedence.ts';
 import { configRecord, OwnResourceType, ResourceType } from './config-records.ts';
 import type { MetadataImage } from './image.ts';
 import type { MetadataRecord } from './records.ts';

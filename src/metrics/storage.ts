@@ -1,6 +1,6 @@
 // The metrics of logs, log directories and the cleaner.
 
-import { isDeletionHeld } from '../config/deletion-hold.ts';
+import { isDeletionHeld } from '../config/precedence.ts';
 import type { PartitionImage } from '../metadata/partition.ts';
 import { isUnderReplicated, spareReplicas } from '../reports/replication.ts';
 import { viewDirectory } from '../reports/source/shared.ts';

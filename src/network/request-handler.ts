@@ -1,6 +1,6 @@
 // What a connection and the handlers of its requests know of each other.
 import type { Api } from '../protocol/api.ts';
-import type { Rights } from '../security/rights.ts';
+import type { Rights } from '../security/authorizer.ts';
 import type { Authenticator } from './authenticator.ts';
 
 /** The request's header, and who sent it. */

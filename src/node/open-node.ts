@@ -1,8 +1,8 @@
 import { resolve } from 'node:path';
+import { resolveBrokerConfig } from '../config/broker-config.ts';
 import { resolveClusterConfig } from '../config/cluster-config.ts';
-import { overriddenWarnings } from '../config/precedence.ts';
+import { type ConfigLayers, overriddenWarnings } from '../config/precedence.ts';
 import { isTiered, resolveRemoteConfig } from '../config/remote-config.ts';
-import { type ConfigLayers, resolveBrokerConfig } from '../config/resolve.ts';
 import { checkStoredSecurity } from '../config/security-checks.ts';
 import { GroupCoordinator } from '../coordinator/group/coordinator.ts';
 import { TransactionCoordinator } from '../coordinator/transaction/coordinator.ts';

@@ -1,5 +1,4 @@
-import { isDeletionHeld } from '../config/deletion-hold.ts';
-import { brokerValue, topicValue } from '../config/precedence.ts';
+import { brokerValue, isDeletionHeld, topicValue } from '../config/precedence.ts';
 import { type RemoteConfig, resolveRemoteConfig } from '../config/remote-config.ts';
 import { remoteModeOf, STORE_ID } from '../config/remote-marks.ts';
 import { configRecord, ResourceType } from '../metadata/config-records.ts';

@@ -1,6 +1,5 @@
-import { DELETION_HOLD, isDeletionHeld } from '../config/deletion-hold.ts';
-import { disagreementWarnings } from '../config/precedence.ts';
-import type { ConfigLayers } from '../config/resolve.ts';
+import type { ConfigLayers } from '../config/precedence.ts';
+import { DELETION_HOLD, disagreementWarnings, isDeletionHeld } from '../config/precedence.ts';
 import type { Logger } from '../platform/logger.ts';
 
 const HELD = `Deletion is on hold (${DELETION_HOLD}): retention, compaction and the expiry of offsets wait. Run klamm release.`;

@@ -1,5 +1,5 @@
-import { isDeletionHeld } from '../config/deletion-hold.ts';
-import type { ConfigLayers } from '../config/resolve.ts';
+import type { ConfigLayers } from '../config/precedence.ts';
+import { isDeletionHeld } from '../config/precedence.ts';
 import type { MetadataImage } from '../metadata/image.ts';
 import type { Machine } from '../platform/machine.ts';
 import type { ReplicaManager } from '../replication/replica-manager.ts';

@@ -1,4 +1,4 @@
-import { DELETION_HOLD } from '../config/deletion-hold.ts';
+import { DELETION_HOLD } from '../config/precedence.ts';
 import { configRecord, ResourceType } from '../metadata/config-records.ts';
 import type { Controller } from '../metadata/controller.ts';
 import { distrustAll } from '../metadata/decisions/membership.ts';

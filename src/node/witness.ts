@@ -1,9 +1,9 @@
 // Only a broker that saw the lost changes can tell that etcd has been restored. One that was down at the time, or is
 // empty, cannot. So a broker that starts while no other is up holds its own deletion until a second one serves.
 
-import { DELETION_HOLD } from '../config/deletion-hold.ts';
+import type { ConfigLayers } from '../config/precedence.ts';
+import { DELETION_HOLD } from '../config/precedence.ts';
 import { resolveReplicationConfig } from '../config/replication-config.ts';
-import type { ConfigLayers } from '../config/resolve.ts';
 import { isActive } from '../metadata/brokers.ts';
 import { ResourceType } from '../metadata/config-records.ts';
 import type { Controller } from '../metadata/controller.ts';

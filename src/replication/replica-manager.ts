@@ -1,7 +1,7 @@
 import { basename } from 'node:path';
 import type { LogConfig } from '../config/log-config.ts';
-import { brokerValue } from '../config/precedence.ts';
-import { type ConfigLayers, resolveLogConfig } from '../config/resolve.ts';
+import { resolveLogConfig } from '../config/log-config.ts';
+import { brokerValue, type ConfigLayers } from '../config/precedence.ts';
 import { ResourceType } from '../metadata/config-records.ts';
 import { isTrusted, trustedOf } from '../metadata/decisions/election.ts';
 import type { MetadataImage, PartitionImage, TopicImage } from '../metadata/image.ts';

@@ -1,11 +1,11 @@
 // The configs that decide what stays on disk, where each comes from, and changes that are only imagined.
 import { alterTopic } from '../config/alter.ts';
-import type { Value } from '../config/definition.ts';
 import { TOPIC_CONFIGS } from '../config/definitions/topic.ts';
 import type { LogConfig } from '../config/log-config.ts';
+import type { ConfigLayers } from '../config/precedence.ts';
 import { brokerValue, topicValue } from '../config/precedence.ts';
-import type { ConfigLayers } from '../config/resolve.ts';
 import { formatBytes, formatDuration, parseDuration, parseSize } from '../config/units.ts';
+import type { Value } from '../config/values.ts';
 import { printValue, toNumber } from '../config/values.ts';
 import { KlammError } from '../platform/errors.ts';
 import { ApiError } from '../protocol/error-codes.ts';

@@ -1,8 +1,18 @@
 import type { AuthorizerConfig } from '../config/security-config.ts';
 import type { Machine } from '../platform/machine.ts';
-import type { Acl } from './acl.ts';
-import { AclIndex } from './acl-index.ts';
-import { Rights } from './rights.ts';
+import { addressRange } from '../platform/net/address-range.ts';
+import {
+  type Acl,
+  AclIndex,
+  CLUSTER_NAME,
+  Operation,
+  type OperationName,
+  Pattern,
+  Permission,
+  Resource,
+  type ResourceName,
+  WILDCARD,
+} from './acl.ts';
 
 export interface AclSource {
   readonly acls: ReadonlyMap<unknown, Acl>;
@@ -54,5 +64,117 @@ export class Authorizer {
     if (this.#denials.has(message) || this.#denials.size >= MAX_DENIALS_PER_WINDOW) return;
     this.#denials.add(message);
     logger.info(message, { code: 'KLAMM_ACCESS_DENIED' });
+  }
+}
+
+const EVERYONE = 'User:*';
+const MAX_REMEMBERED_RESOURCES = 1000;
+const MAX_REMEMBERED_NAME_LENGTH = 255;
+const EVERY_OPERATION = -1;
+
+/** What else is allowed along with an operation. A denial implies nothing. */
+const IMPLIED: Readonly<Record<number, number>> = {
+  [Operation.Read]: 1 << Operation.Describe,
+  [Operation.Write]: 1 << Operation.Describe,
+  [Operation.Delete]: 1 << Operation.Describe,
+  [Operation.Alter]: 1 << Operation.Describe,
+  [Operation.AlterConfigs]: 1 << Operation.DescribeConfigs,
+};
+
+function bitsOf({ operation }: Acl): number {
+  return operation === Operation.All ? EVERY_OPERATION : 1 << operation;
+}
+
+const ranges = new WeakMap<Acl, ReturnType<typeof addressRange>>();
+
+/** Kafka compares the texts, so that a denial of `::1` misses the address that Java spells out in full. */
+function coversHost(acl: Acl, address: string): boolean {
+  const { host } = acl;
+  if (host === WILDCARD || host === address) return true;
+  // An IPv4 address has only one spelling without a colon.
+  if (!host.includes(':') && !host.includes('/')) return false;
+  if (!ranges.has(acl)) ranges.set(acl, addressRange(host));
+  return ranges.get(acl)?.(address) ?? false;
+}
+
+/** What one user may do from one address. It follows changes to the ACLs at once. */
+export class Rights {
+  readonly principal: string;
+  readonly #authorizer: Authorizer;
+  readonly #host: string;
+  readonly #isSuper: boolean;
+  /** Of topics, which every write and read asks about. */
+  readonly #remembered = new Map<string, number>();
+  #rememberedVersion = -1;
+
+  constructor(authorizer: Authorizer, principal: string, host: string) {
+    this.#authorizer = authorizer;
+    this.principal = principal;
+    this.#host = host;
+    this.#isSuper = authorizer.config.superUsers.has(principal);
+  }
+
+  /** Goes up whenever they may have changed. */
+  get version(): number {
+    return this.#authorizer.version;
+  }
+
+  /** For choosing what to show, where a no is not a rejection. */
+  has(operation: OperationName, type: ResourceName, name = CLUSTER_NAME): boolean {
+    return (this.operationsOn(type, name) & (1 << Operation[operation])) !== 0;
+  }
+
+  /** For what the client has asked to do. A no is logged. */
+  allows(operation: OperationName, type: ResourceName, name = CLUSTER_NAME): boolean {
+    if (this.has(operation, type, name)) return true;
+    const resource = `${type}:${name.slice(0, MAX_REMEMBERED_NAME_LENGTH)}`;
+    this.#authorizer.reportDenial(`${this.principal} from ${this.#host} is denied ${operation} on ${resource}`);
+    return false;
+  }
+
+  /** One bit for each operation, by its number. */
+  operationsOn(type: ResourceName, name: string): number {
+    if (this.#isSuper) return EVERY_OPERATION;
+    if (type !== 'Topic' || name.length > MAX_REMEMBERED_NAME_LENGTH) return this.#decide(type, name);
+    if (this.#rememberedVersion !== this.version) this.#remembered.clear();
+    this.#rememberedVersion = this.version;
+    let operations = this.#remembered.get(name);
+    if (operations === undefined) {
+      operations = this.#decide(type, name);
+      if (this.#remembered.size < MAX_REMEMBERED_RESOURCES) this.#remembered.set(name, operations);
+    }
+    return operations;
+  }
+
+  /** Whether there is a topic, existing or not, that it may write to. */
+  hasTopicToWrite(): boolean {
+    // Kafka tries this very name first, which covers super users and a cluster that is open by default.
+    if (this.has('Write', 'Topic', 'hardcode')) return true;
+    const own = this.#authorizer.index
+      .ofType(Resource.Topic)
+      .filter((acl) => this.#isOwn(acl) && bitsOf(acl) & (1 << Operation.Write));
+    const denials = own.filter(({ permissionType }) => permissionType === Permission.deny);
+    const isCancelled = (grant: Acl): boolean =>
+      denials.some(({ patternType, resourceName }) => {
+        if (patternType === Pattern.prefixed) return grant.resourceName.startsWith(resourceName);
+        return resourceName === WILDCARD || (grant.patternType === patternType && grant.resourceName === resourceName);
+      });
+    return own.some((acl) => acl.permissionType === Permission.allow && !isCancelled(acl));
+  }
+
+  #isOwn(acl: Acl): boolean {
+    return (acl.principal === this.principal || acl.principal === EVERYONE) && coversHost(acl, this.#host);
+  }
+
+  #decide(type: ResourceName, name: string): number {
+    const acls = this.#authorizer.index.on(Resource[type], name);
+    if (acls.length === 0) return this.#authorizer.config.allowsIfNoAcl ? EVERY_OPERATION : 0;
+    let [allowed, denied] = [0, 0];
+    for (const acl of acls) {
+      if (!this.#isOwn(acl)) continue;
+      if (acl.permissionType === Permission.allow) allowed |= bitsOf(acl) | (IMPLIED[acl.operation] ?? 0);
+      else denied |= bitsOf(acl);
+    }
+    return allowed & ~denied;
   }
 }

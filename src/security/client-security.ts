@@ -1,8 +1,7 @@
-import { ConfigError } from '../config/config-error.ts';
+import { ConfigError } from '../config/definition.ts';
 import { MECHANISMS } from '../config/definitions/security.ts';
-import { jaasOptions } from '../config/jaas.ts';
 import { PROTOCOLS } from '../config/listeners.ts';
-import { storesFrom } from '../config/security.ts';
+import { jaasOptions, storesFrom } from '../config/security-config.ts';
 import { splitList } from '../config/values.ts';
 import type { DialTls } from '../platform/net/network.ts';
 import type { Login } from './sasl/client.ts';

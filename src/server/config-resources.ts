@@ -1,8 +1,8 @@
 import { type Alteration, alterBroker, alterTopic, checkEdits, type Edit } from '../config/alter.ts';
+import { listenerOf } from '../config/definitions/broker.ts';
 import { resolveListeners } from '../config/listeners.ts';
-import { listenerOf } from '../config/prefixed.ts';
+import type { ConfigLayers } from '../config/precedence.ts';
 import { withGeneration } from '../config/remote-marks.ts';
-import type { ConfigLayers } from '../config/resolve.ts';
 import { type ConfigEntry, invalidRequest } from '../config/validate.ts';
 import { parseValue } from '../config/values.ts';
 import { configRecord, ResourceType } from '../metadata/config-records.ts';
@@ -10,7 +10,7 @@ import type { MetadataImage } from '../metadata/image.ts';
 import { topicNameFault } from '../metadata/topic-names.ts';
 import { messageOf } from '../platform/errors.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
-import { loadAcceptor } from '../security/tls/gate.ts';
+import { loadAcceptor } from '../security/tls/listener.ts';
 import type { BrokerContext } from './context.ts';
 
 export interface Resource {

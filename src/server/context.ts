@@ -1,5 +1,5 @@
 import type { BrokerConfig } from '../config/broker-config.ts';
-import type { ConfigLayers } from '../config/resolve.ts';
+import type { ConfigLayers } from '../config/precedence.ts';
 import type { GroupCoordinator } from '../coordinator/group/coordinator.ts';
 import type { TransactionCoordinator } from '../coordinator/transaction/coordinator.ts';
 import type { Controller } from '../metadata/controller.ts';

@@ -1,5 +1,5 @@
-import type { Listener } from '../config/broker-config.ts';
 import { addressText } from '../config/hosts.ts';
+import type { Listener } from '../config/listeners.ts';
 import type { TlsConfig } from '../config/security-config.ts';
 import type { MetadataImage } from '../metadata/image.ts';
 import { BufferBudget, ConnectionQuotas, type ConnectionSlot } from '../network/connection-quotas.ts';
@@ -8,7 +8,7 @@ import { type Server, ServerConnection } from '../network/server-connection.ts';
 import { codeOf, KlammError, messageOf } from '../platform/errors.ts';
 import { addressOf, type Binding, type Socket } from '../platform/net/network.ts';
 import { MAX_ELEMENTS_PER_MESSAGE, USUAL_ELEMENTS_PER_MESSAGE } from '../protocol/reader.ts';
-import { tlsEntrance } from '../security/tls/entrance.ts';
+import { tlsEntrance } from '../security/tls/listener.ts';
 import { API_TABLE } from './api-table.ts';
 import type { BrokerContext } from './context.ts';
 import { replicaOf } from './fetch/follower-fetch.ts';

@@ -1,13 +1,14 @@
-import type { BrokerConfig, Listener } from '../config/broker-config.ts';
+import type { BrokerConfig } from '../config/broker-config.ts';
 import { isLoopback } from '../config/hosts.ts';
+import type { Listener } from '../config/listeners.ts';
 import type { AccessImage } from '../metadata/access.ts';
 import { decideUserChanges } from '../metadata/decisions/users.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
 import { Authorizer } from '../security/authorizer.ts';
 import { Quotas } from '../security/quotas.ts';
-import { Passwords } from '../security/sasl/passwords.ts';
 import { MIN_ITERATIONS, SALT_BYTES, SCRAM, saltPassword } from '../security/sasl/scram.ts';
+import { Passwords } from '../security/sasl/server.ts';
 import type { BrokerContext } from './context.ts';
 
 export interface Security {

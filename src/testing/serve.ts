@@ -1,4 +1,4 @@
-import { parseHttpAddress } from '../config/definitions/http.ts';
+import { parseHttpAddress } from '../config/definitions/network.ts';
 import { isLoopback } from '../config/hosts.ts';
 import { HTTP_LISTENER } from '../http/listener.ts';
 import type { Route } from '../http/route.ts';

@@ -1,7 +1,7 @@
 // A cluster's control plane alone, on a clock that the test moves. Logs are stood in for by directories and their ends.
 
+import { resolveBrokerConfig } from '../../src/config/broker-config.ts';
 import { resolveClusterConfig } from '../../src/config/cluster-config.ts';
-import { resolveBrokerConfig } from '../../src/config/resolve.ts';
 import { decideCreateTopics } from '../../src/metadata/decisions/create-topics.ts';
 import { isTrusted, type LogEnd } from '../../src/metadata/decisions/election.ts';
 import { Spread } from '../../src/metadata/decisions/spread.ts';

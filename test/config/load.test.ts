@@ -1,8 +1,8 @@
 import { describe, expect, test } from 'vitest';
+import { resolveBrokerConfig } from '../../src/config/broker-config.ts';
 import { BROKER_CONFIGS } from '../../src/config/definitions/broker.ts';
-import { kafkaOnlyNames } from '../../src/config/kafka-names.ts';
 import { loadConfigs } from '../../src/config/load.ts';
-import { resolveBrokerConfig } from '../../src/config/resolve.ts';
+import { kafkaOnlyNames } from '../../src/config/unknown-keys.ts';
 
 function load(text: string, { overrides = [] as string[], env = {} } = {}) {
   const { settings, warnings } = loadConfigs({

@@ -18,7 +18,7 @@ import { buildBatch } from '../../src/record/build.ts';
 import { checkBatch } from '../../src/record/check.ts';
 import { compress, decompress, MAX_INFLATED_BYTES } from '../../src/record/compression/codecs.ts';
 import { DEFAULT_LEVELS } from '../../src/record/compression/format.ts';
-import { wasmZstd } from '../../src/record/compression/zstd-wasm.ts';
+import { wasmZstd } from '../../src/record/compression/zstd-libraries.ts';
 import { buildMarker, readMarker } from '../../src/record/control.ts';
 import { At, CODECS, PREFIX_BYTES, writeChecksum } from '../../src/record/header.ts';
 import { isLegacy } from '../../src/record/legacy-header.ts';

@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { resolveLogConfig } from '../../src/config/resolve.ts';
+import { resolveLogConfig } from '../../src/config/log-config.ts';
 import { planRetention } from '../../src/storage/policy/retention.ts';
 import { planRoll } from '../../src/storage/policy/roll.ts';
 

@@ -1,6 +1,6 @@
 // What an operator puts back from a copy, or takes away under a running broker.
 import { describe, expect, test } from 'vitest';
-import { DELETION_HOLD } from '../../src/config/deletion-hold.ts';
+import { DELETION_HOLD } from '../../src/config/precedence.ts';
 import { readFile, writeFile } from '../../src/platform/disk/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { CreateTopics } from '../../src/protocol/messages/create-topics.ts';

@@ -2,7 +2,7 @@
 // decides when each broker hears of it.
 
 import { onTestFinished } from 'vitest';
-import { resolveBrokerConfig } from '../../src/config/resolve.ts';
+import { resolveBrokerConfig } from '../../src/config/broker-config.ts';
 import { GroupCoordinator } from '../../src/coordinator/group/coordinator.ts';
 import { TransactionCoordinator } from '../../src/coordinator/transaction/coordinator.ts';
 import { configRecord, ResourceType } from '../../src/metadata/config-records.ts';

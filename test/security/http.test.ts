@@ -1,5 +1,5 @@
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
-import { parseHttpAddress } from '../../src/config/definitions/http.ts';
+import { parseHttpAddress } from '../../src/config/definitions/network.ts';
 import { codeOf } from '../../src/platform/errors.ts';
 import { callForText, type HttpTarget } from '../../src/tools/cli/broker-http.ts';
 import { type BrokerProcess, HOST, startKlamm } from '../support/broker-process.ts';

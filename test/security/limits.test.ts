@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test } from 'vitest';
-import { resolveBrokerConfig } from '../../src/config/resolve.ts';
+import { resolveBrokerConfig } from '../../src/config/broker-config.ts';
 import { ConnectionQuotas } from '../../src/network/connection-quotas.ts';
 import { connect } from '../../src/network/outbound-connection.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';

@@ -29,7 +29,7 @@ export async function quotas(secured: Secured, note: Note) {
     quotaOf({ user: 'a' }, 1.5),
     quotaOf({ user: 'a' }, 1, 'nonsense'),
   ];
-  for (const entry of faulty) note(`config ${print(entry)}`, await alter(entry));
+  for (const entry of faulty) note(`setting ${print(entry)}`, await alter(entry));
 
   await broker.createTopic('metered');
   await grant(broker, [aclOf('*', 'Write Topic metered')]);

@@ -2,7 +2,7 @@ import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { readClientConfig } from '../../src/client/client-config.ts';
 import { Properties } from '../../src/client/properties.ts';
 import { MECHANISMS, type Mechanism } from '../../src/config/definitions/security.ts';
-import { jaasOptions } from '../../src/config/jaas.ts';
+import { jaasOptions } from '../../src/config/security-config.ts';
 import { authenticate } from '../../src/network/outbound-connection.ts';
 import { systemClock } from '../../src/platform/time/clock.ts';
 import { AlterUserScramCredentials } from '../../src/protocol/messages/alter-user-scram-credentials.ts';

@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { connect } from 'node:net';
 import { connect as connectTls } from 'node:tls';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { storesFrom } from '../../src/config/security.ts';
+import { storesFrom } from '../../src/config/security-config.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { DescribeConfigs } from '../../src/protocol/messages/describe-configs.ts';
 import { Fetch } from '../../src/protocol/messages/fetch.ts';
@@ -11,7 +11,7 @@ import { IncrementalAlterConfigs } from '../../src/protocol/messages/incremental
 import { Metadata } from '../../src/protocol/messages/metadata.ts';
 import { Produce } from '../../src/protocol/messages/produce.ts';
 import { withSuites } from '../../src/security/tls/ciphers.ts';
-import { compilePrincipalRules } from '../../src/security/tls/principal-rules.ts';
+import { compilePrincipalRules } from '../../src/security/tls/principal.ts';
 import { openStores } from '../../src/security/tls/stores.ts';
 import { HOST, startKlamm } from '../support/broker-process.ts';
 import { fetchBody, produceBody, type Settings } from '../support/broker-requests.ts';

@@ -1,8 +1,8 @@
 // Security that is asked for is enforced, or the broker does not start.
 import { readFileSync } from 'node:fs';
 import { describe, expect, test } from 'vitest';
+import { resolveBrokerConfig } from '../../src/config/broker-config.ts';
 import { loadConfigs } from '../../src/config/load.ts';
-import { resolveBrokerConfig } from '../../src/config/resolve.ts';
 import { configRecord, ResourceType } from '../../src/metadata/config-records.ts';
 import { decideCreateAcls } from '../../src/metadata/decisions/acls.ts';
 import { MetadataImage } from '../../src/metadata/image.ts';

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
+import { resolveBrokerConfig } from '../../src/config/broker-config.ts';
 import { loadConfigs } from '../../src/config/load.ts';
-import { resolveBrokerConfig } from '../../src/config/resolve.ts';
 import { MetadataImage } from '../../src/metadata/image.ts';
 import type { BrokerContext } from '../../src/server/context.ts';
 import { accessWarnings, listenerWarnings } from '../../src/server/security.ts';

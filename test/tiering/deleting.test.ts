@@ -1,6 +1,6 @@
 // What may leave the store, and when.
 import { expect, test } from 'vitest';
-import { DELETION_HOLD } from '../../src/config/deletion-hold.ts';
+import { DELETION_HOLD } from '../../src/config/precedence.ts';
 import { configRecord, ResourceType } from '../../src/metadata/config-records.ts';
 import { readFile, writeFile } from '../../src/platform/disk/files.ts';
 import { brokerSource } from '../../src/reports/source/broker.ts';

@@ -1,14 +1,19 @@
-import { type BrokerDefinition, type ConfigRow, LONG_MAX } from '../definition.ts';
-import { ANY_ITEMS, aboveZero, atLeast, requirement, SOME_ITEMS } from '../rules.ts';
-import { CLUSTER_CONFIGS } from './cluster.ts';
-import { GROUP_CONFIGS } from './group.ts';
-import { HTTP_CONFIGS } from './http.ts';
-import { LIMIT_CONFIGS } from './limit.ts';
+import {
+  ANY_ITEMS,
+  aboveZero,
+  atLeast,
+  type BrokerDefinition,
+  type ConfigRow,
+  LONG_MAX,
+  requirement,
+  SOME_ITEMS,
+} from '../definition.ts';
+import { CLUSTER_CONFIGS, REPLICATION_CONFIGS } from './cluster.ts';
+import { GROUP_CONFIGS, TRANSACTION_CONFIGS } from './coordinator.ts';
+import { HTTP_CONFIGS, LIMIT_CONFIGS } from './network.ts';
 import { REMOTE_CONFIGS } from './remote.ts';
-import { REPLICATION_CONFIGS } from './replication.ts';
-import { SECURITY_CONFIGS } from './security.ts';
+import { PER_LISTENER, PER_MECHANISM, SECURITY_CONFIGS, STORE_NAMES } from './security.ts';
 import { TOPIC_CONFIGS } from './topic.ts';
-import { TRANSACTION_CONFIGS } from './transaction.ts';
 
 const RETENTION = requirement('not 0', 'unlimited (-1) or, greater than or equal to 1', (value) => value !== 0);
 const ROLL = requirement('1 or more', 'greater than or equal to 1', (value) => value >= 1);
@@ -146,3 +151,25 @@ const OTHERS = ROWS.map(([name, type, defaultText, rule, scope, summary]): Broke
 export const BROKER_CONFIGS: ReadonlyMap<string, BrokerDefinition> = new Map(
   [...OTHERS, ...TWINS].map((definition) => [definition.name, definition]),
 );
+
+// Configs for one listener: listener.name.NAME.SETTING, or listener.name.NAME.MECHANISM.SETTING.
+
+const PREFIXED = /^listener\.name\.([a-z\d_-]+)\.(?:(plain|scram-sha-256|scram-sha-512)\.)?(.+)$/;
+
+export function prefixedName(listener: string, ...rest: string[]): string {
+  return ['listener.name', listener, ...rest].join('.').toLowerCase();
+}
+
+/** The listener that a config is for, in capitals. */
+export function listenerOf(name: string): string | undefined {
+  return PREFIXED.exec(name)?.[1]?.toUpperCase();
+}
+
+/** Of any broker config that Klamm acts on, with or without a listener's prefix. */
+export function brokerDefinitionOf(name: string): BrokerDefinition | undefined {
+  const [, listener, mechanism, bare = ''] = PREFIXED.exec(name) ?? [];
+  if (listener === undefined) return BROKER_CONFIGS.get(name);
+  const definition = BROKER_CONFIGS.get(bare);
+  if (!definition || !(mechanism ? PER_MECHANISM : PER_LISTENER).has(bare)) return undefined;
+  return { ...definition, name, defaultText: null, scope: STORE_NAMES.has(bare) ? 'broker' : 'nowhere' };
+}

@@ -1,5 +1,4 @@
-import { type ConfigRow, LONG_MAX } from '../definition.ts';
-import { atLeast, between } from '../rules.ts';
+import { atLeast, between, type ConfigRow, LONG_MAX } from '../definition.ts';
 
 // biome-ignore format: a table
 export const REMOTE_CONFIGS = [

@@ -1,5 +1,5 @@
 import type { ConfigRow, Rule } from '../definition.ts';
-import { ANY_ITEMS, atLeast, oneOf } from '../rules.ts';
+import { ANY_ITEMS, atLeast, oneOf } from '../definition.ts';
 import { splitList } from '../values.ts';
 
 export const MECHANISMS = ['PLAIN', 'SCRAM-SHA-256', 'SCRAM-SHA-512'] as const;

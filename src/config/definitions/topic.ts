@@ -1,5 +1,14 @@
-import { type ConfigType, LONG_MAX, type Rule, type TopicDefinition } from '../definition.ts';
-import { atLeast, between, betweenOr, oneOf, REPLICAS } from '../rules.ts';
+import {
+  atLeast,
+  between,
+  betweenOr,
+  LONG_MAX,
+  oneOf,
+  REPLICAS,
+  type Rule,
+  type TopicDefinition,
+} from '../definition.ts';
+import type { ConfigType } from '../values.ts';
 
 /** In `synonyms`, which are separated by spaces, `~` stands for the config's own name. */
 type Row = [

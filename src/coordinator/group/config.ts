@@ -1,7 +1,6 @@
 import type { BrokerConfigName } from '../../config/definitions/broker.ts';
-import { isDeletionHeld } from '../../config/deletion-hold.ts';
-import { agreedValue, brokerValue } from '../../config/precedence.ts';
-import type { ConfigLayers } from '../../config/resolve.ts';
+import type { ConfigLayers } from '../../config/precedence.ts';
+import { agreedValue, brokerValue, isDeletionHeld } from '../../config/precedence.ts';
 import { CODECS } from '../../record/header.ts';
 import type { InternalTopicSpec } from '../runtime/internal-topic.ts';
 

@@ -1,4 +1,4 @@
-import type { ConfigLayers } from '../../config/resolve.ts';
+import type { ConfigLayers } from '../../config/precedence.ts';
 import type { Controller } from '../../metadata/controller.ts';
 import { decideCreateTopics, USE_DEFAULT } from '../../metadata/decisions/create-topics.ts';
 import type { Placement } from '../../metadata/decisions/placement.ts';

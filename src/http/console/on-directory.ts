@@ -8,7 +8,7 @@ import { inlineRunner } from '../../platform/threads/jobs.ts';
 import type { Pulse } from '../../reports/console/broker-subject.ts';
 import { type DirectoryOptions, DirectorySource } from '../../reports/source/directory.ts';
 import { directorySubject } from '../../reports/source/directory-records.ts';
-import { isSamePassword } from '../../security/sasl/passwords.ts';
+import { isSamePassword } from '../../security/sasl/server.ts';
 import { rejectForeign } from '../access.ts';
 import { OpenSockets } from '../listener.ts';
 import { HttpError } from '../route.ts';

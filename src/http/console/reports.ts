@@ -9,7 +9,7 @@ import { inspectSegment } from '../../reports/console/segment.ts';
 import { partitionPage, topicPage } from '../../reports/console/topic.ts';
 import { examine } from '../../reports/doctor/examine.ts';
 import type { NodeSource } from '../../reports/source/view.ts';
-import type { Rights } from '../../security/rights.ts';
+import type { Rights } from '../../security/authorizer.ts';
 import { authorizeAlso } from '../access.ts';
 import { topicIn, whole } from '../route.ts';
 import type { ReportName } from './pages.ts';

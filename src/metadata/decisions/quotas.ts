@@ -1,7 +1,7 @@
 import type { RequestOf } from '../../protocol/api.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
 import type { AlterClientQuotas } from '../../protocol/messages/alter-client-quotas.ts';
-import { CLIENT_ID, type Entity, entityKey, FETCH_RATE, IP, PRODUCE_RATE, USER } from '../../security/quota-entity.ts';
+import { CLIENT_ID, type Entity, entityKey, FETCH_RATE, IP, PRODUCE_RATE, USER } from '../../security/quotas.ts';
 import type { Decision } from '../controller.ts';
 import type { MetadataImage } from '../image.ts';
 import type { MetadataRecord } from '../records.ts';

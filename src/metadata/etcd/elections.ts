@@ -1,5 +1,5 @@
+import type { ConfigLayers } from '../../config/precedence.ts';
 import { topicValue } from '../../config/precedence.ts';
-import type { ConfigLayers } from '../../config/resolve.ts';
 import { toNumber } from '../../config/values.ts';
 import type { Logger } from '../../platform/logger.ts';
 import { ResourceType } from '../config-records.ts';

@@ -2,9 +2,7 @@
 import { lazy } from '../../platform/lazy.ts';
 import type { Format } from './format.ts';
 import { expectSoundStream, expectStreamable, isLongFrame } from './zstd-frames.ts';
-import { nodeZstd } from './zstd-node.ts';
-import { systemZstd } from './zstd-system.ts';
-import { wasmZstd } from './zstd-wasm.ts';
+import { nodeZstd, systemZstd, wasmZstd } from './zstd-libraries.ts';
 
 const system = lazy(systemZstd);
 const node = lazy(nodeZstd);

@@ -2,8 +2,8 @@
 
 import { TOPIC_CONFIGS } from '../../config/definitions/topic.ts';
 import { describeBrokerConfigs } from '../../config/describe.ts';
+import { resolveLogConfig } from '../../config/log-config.ts';
 import { topicValue } from '../../config/precedence.ts';
-import { resolveLogConfig } from '../../config/resolve.ts';
 import { printValue } from '../../config/values.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { inNameOrder } from '../../platform/lists.ts';

@@ -1,6 +1,6 @@
 // One segment: why it is there, its files and its batches.
 import { batchesIn } from '../../client/fetch.ts';
-import { resolveStorageConfig } from '../../config/resolve.ts';
+import { resolveStorageConfig } from '../../config/broker-config.ts';
 import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
 import { Attribute, type BatchHeader, CODECS } from '../../record/header.ts';
 import { acrossTiers } from '../../storage/policy/summary.ts';

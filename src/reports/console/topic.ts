@@ -1,6 +1,6 @@
 // The pages of a topic and of one partition. A picture has `explain`'s segments side by side, with the position of each
 // mark among their bytes.
-import { resolveStorageConfig } from '../../config/resolve.ts';
+import { resolveStorageConfig } from '../../config/broker-config.ts';
 import { acrossTiers } from '../../storage/policy/summary.ts';
 import { describePolicy } from '../configs.ts';
 import { type CleaningReport, reportCleaning } from '../explain/cleaning.ts';

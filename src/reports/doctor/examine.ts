@@ -1,4 +1,4 @@
-import { resolveStorageConfig } from '../../config/resolve.ts';
+import { resolveStorageConfig } from '../../config/broker-config.ts';
 import { forecastDisks, type Growth, growthOf, lastActivityOf } from '../growth.ts';
 import { expectTopic, type NodeSource, narrowed, readTopics, sumOf, type TopicView } from '../source/view.ts';
 import { quietCompacted, uncleanable } from './cleaner-checks.ts';

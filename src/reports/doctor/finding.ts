@@ -1,5 +1,5 @@
 import type { StorageConfig } from '../../config/broker-config.ts';
-import type { ConfigLayers } from '../../config/resolve.ts';
+import type { ConfigLayers } from '../../config/precedence.ts';
 import { dirNameOf } from '../../storage/format/dir-names.ts';
 import type { DirectoryView, NodeSource, PartitionView } from '../source/view.ts';
 import { listed } from '../words.ts';

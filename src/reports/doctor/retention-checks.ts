@@ -1,7 +1,6 @@
 // Retention that does not do what its configs seem to say.
 
-import { DELETION_HOLD, isDeletionHeld } from '../../config/deletion-hold.ts';
-import { disagreementWarnings } from '../../config/precedence.ts';
+import { DELETION_HOLD, disagreementWarnings, isDeletionHeld } from '../../config/precedence.ts';
 import { formatBytes, formatDuration, formatTime } from '../../config/units.ts';
 import { dirNameOf } from '../../storage/format/dir-names.ts';
 import { rollAgeMsOf } from '../../storage/policy/roll.ts';

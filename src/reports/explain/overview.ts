@@ -1,4 +1,4 @@
-import { resolveStorageConfig } from '../../config/resolve.ts';
+import { resolveStorageConfig } from '../../config/broker-config.ts';
 import { isInternalTopic } from '../../metadata/topic-names.ts';
 import { planCleaning } from '../../storage/policy/cleaning.ts';
 import type { RetentionVerdict } from '../../storage/policy/retention.ts';

@@ -1,6 +1,7 @@
 import type { CleanerConfig } from '../../config/broker-config.ts';
+import { resolveStorageConfig } from '../../config/broker-config.ts';
 import type { LogConfig } from '../../config/log-config.ts';
-import { resolveLogConfig, resolveStorageConfig } from '../../config/resolve.ts';
+import { resolveLogConfig } from '../../config/log-config.ts';
 import { acrossTiers } from '../../storage/policy/summary.ts';
 import { type ConfigReport, describePolicy, parseProposal, reportConfigs, reportTopicConfig } from '../configs.ts';
 import { type GroupLag, indexCommits, lagsIn } from '../lag.ts';

@@ -1,6 +1,7 @@
+import { resolveStorageConfig } from '../../config/broker-config.ts';
 import type { LogConfig } from '../../config/log-config.ts';
-import { brokerValue } from '../../config/precedence.ts';
-import { type ConfigLayers, resolveLogConfig, resolveStorageConfig } from '../../config/resolve.ts';
+import { resolveLogConfig } from '../../config/log-config.ts';
+import { brokerValue, type ConfigLayers } from '../../config/precedence.ts';
 import { formatDuration } from '../../config/units.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { firstDirtyOffsetOf } from '../../storage/policy/cleaning.ts';

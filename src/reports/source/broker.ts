@@ -1,4 +1,4 @@
-import { resolveLogConfig } from '../../config/resolve.ts';
+import { resolveLogConfig } from '../../config/log-config.ts';
 import { isUnfinished } from '../../coordinator/transaction/transaction.ts';
 import { ResourceType } from '../../metadata/config-records.ts';
 import { whenReady } from '../../platform/disk/not-ready.ts';

@@ -1,6 +1,7 @@
 import { resolve } from 'node:path';
-import { isDeletionHeld } from '../../config/deletion-hold.ts';
-import { type ConfigLayers, resolveLogConfig, resolveStorageConfig } from '../../config/resolve.ts';
+import { resolveStorageConfig } from '../../config/broker-config.ts';
+import { resolveLogConfig } from '../../config/log-config.ts';
+import { type ConfigLayers, isDeletionHeld } from '../../config/precedence.ts';
 import { ResourceType } from '../../metadata/config-records.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
 import { readMetadataImage } from '../../metadata/read-image.ts';

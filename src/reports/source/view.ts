@@ -1,7 +1,7 @@
 // What reports are made from. A running broker and a directory on disk both give this same plain data.
 
 import type { LogConfig } from '../../config/log-config.ts';
-import type { ConfigLayers } from '../../config/resolve.ts';
+import type { ConfigLayers } from '../../config/precedence.ts';
 import type { Transaction } from '../../coordinator/transaction/transaction.ts';
 import type { PartitionImage } from '../../metadata/partition.ts';
 import { KlammError } from '../../platform/errors.ts';

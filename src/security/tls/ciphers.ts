@@ -1,4 +1,4 @@
-import { ConfigError } from '../../config/config-error.ts';
+import { ConfigError } from '../../config/definition.ts';
 import { nodeTls } from '../../platform/net/tls.ts';
 
 /** Java uses IANA's names, as OpenSSL does only for TLS 1.3. */

@@ -1,11 +1,11 @@
 import type { KeyObject, X509Certificate } from 'node:crypto';
+import type forge from 'node-forge';
 import type { StoreConfig } from '../../config/security-config.ts';
 import { nodeCrypto } from '../../platform/crypto.ts';
 import { readRegularFile } from '../../platform/disk/user-file.ts';
 import { KlammError } from '../../platform/errors.ts';
+import { loadPackage } from '../../platform/lazy.ts';
 import type { TlsOptions } from '../../platform/net/network.ts';
-import { pemBlocks } from './pem.ts';
-import { readPkcs12, type StoreContent } from './pkcs12.ts';
 
 const MAX_STORE_BYTES = 1024 * 1024;
 const JAVA_FORMATS: Readonly<Record<string, string>> = { feedfeed: 'JKS', cececece: 'JCEKS' };
@@ -103,4 +103,44 @@ function trustedIn(config: StoreConfig, file: Buffer | undefined): string[] | un
 /** No error repeats a password or any of a store's content. */
 export function openStores(config: StoreConfig, files = readStoreFiles(config)): TlsOptions {
   return { ...identityOf(config, files.keyStore), trusted: trustedIn(config, files.trustStore) };
+}
+
+const BLOCK = /-----BEGIN ([A-Z\d ]+)-----([\s\S]*?)-----END \1-----/g;
+
+function pemOf(label: string, der: Buffer): string {
+  return `-----BEGIN ${label}-----\n${der.toString('base64').replace(/.{1,64}/g, '$&\n')}-----END ${label}-----\n`;
+}
+
+/** The blocks whose label ends so. In a properties file or a variable their line breaks may have become spaces. */
+function pemBlocks(text: string, labelEnd: 'CERTIFICATE' | 'PRIVATE KEY'): string[] {
+  return [...text.matchAll(BLOCK)].flatMap(([whole, label = '', body = '']) => {
+    if (!label.endsWith(labelEnd)) return [];
+    // OpenSSL's older encryption has headers before the base64.
+    if (body.includes('Proc-Type:')) return `${whole}\n`;
+    return pemOf(label, Buffer.from(body.replaceAll('\\n', ''), 'base64'));
+  });
+}
+
+// Node opens a PKCS#12 file only if it has a key and a modern cipher, and then trusts every certificate in it.
+
+export interface StoreContent {
+  readonly keys: readonly string[];
+  readonly certificates: readonly string[];
+}
+
+/** Throws if the password is wrong or the file is damaged. */
+function readPkcs12(bytes: Buffer, password: string): StoreContent {
+  const { asn1, pki, pkcs12 } = loadPackage<typeof forge>('node-forge');
+  const store = pkcs12.pkcs12FromAsn1(asn1.fromDer(bytes.toString('binary')), false, password);
+  const pem = (label: string, value: forge.asn1.Asn1): string =>
+    pemOf(label, Buffer.from(asn1.toDer(value).getBytes(), 'binary'));
+  const keys: string[] = [];
+  const certificates: string[] = [];
+  // The library takes apart only what is RSA, and leaves the rest as it found it.
+  for (const { type, key, cert, asn1: value } of store.safeContents.flatMap(({ safeBags }) => safeBags)) {
+    if (type === pki.oids.certBag) certificates.push(pem('CERTIFICATE', cert ? pki.certificateToAsn1(cert) : value));
+    else if (key) keys.push(pki.privateKeyToPem(key));
+    else if (value) keys.push(pem('PRIVATE KEY', value));
+  }
+  return { keys, certificates };
 }

@@ -17,7 +17,7 @@ import { ListConfigResources } from '../../protocol/messages/list-config-resourc
 import { ListPartitionReassignments } from '../../protocol/messages/list-partition-reassignments.ts';
 import { UnregisterBroker } from '../../protocol/messages/unregister-broker.ts';
 import { AcceptLoss, DescribeLosses, FetchSpan } from '../../protocol/own-messages.ts';
-import type { Rights } from '../../security/rights.ts';
+import type { Rights } from '../../security/authorizer.ts';
 import type { Resource } from '../config-resources.ts';
 import { ANYONE, DENIED, guard, IN_HANDLER, onCluster, split } from './rule.ts';
 

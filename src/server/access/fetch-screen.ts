@@ -1,4 +1,4 @@
-import type { Rights } from '../../security/rights.ts';
+import type { Rights } from '../../security/authorizer.ts';
 import type { BrokerContext } from '../context.ts';
 import { type FetchRequest, type FetchResponse, FIRST_VERSION_WITH_IDS } from '../fetch/fetch-read.ts';
 import { findTopic } from '../find-partition.ts';

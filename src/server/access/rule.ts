@@ -1,7 +1,7 @@
 import type { Api, RequestOf, ResponseOf } from '../../protocol/api.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
 import type { OperationName } from '../../security/acl.ts';
-import type { Rights } from '../../security/rights.ts';
+import type { Rights } from '../../security/authorizer.ts';
 import type { BrokerContext } from '../context.ts';
 
 export interface Check<A extends Api> {

@@ -7,7 +7,7 @@ import { InitProducerId } from '../../protocol/messages/init-producer-id.ts';
 import { TxnOffsetCommit } from '../../protocol/messages/txn-offset-commit.ts';
 import { WriteTxnMarkers } from '../../protocol/messages/write-txn-markers.ts';
 import { CheckTransactions } from '../../protocol/own-transaction-fields.ts';
-import type { Rights } from '../../security/rights.ts';
+import type { Rights } from '../../security/authorizer.ts';
 import { DENIED, guard, IN_HANDLER, split } from './rule.ts';
 
 const { errorCode } = DENIED.TransactionalId;

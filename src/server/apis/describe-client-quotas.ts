@@ -2,7 +2,7 @@
 import { repeated } from '../../metadata/decisions/outcome.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
 import { DescribeClientQuotas } from '../../protocol/messages/describe-client-quotas.ts';
-import { CLIENT_ID, type Entity, IP, USER } from '../../security/quota-entity.ts';
+import { CLIENT_ID, type Entity, IP, USER } from '../../security/quotas.ts';
 import { serve } from '../api-handler.ts';
 
 const Match = { exact: 0, default: 1, any: 2 } as const;

@@ -7,7 +7,7 @@ import { Produce } from '../../protocol/messages/produce.ts';
 import { type CheckedBatch, checkBatch } from '../../record/check.ts';
 import { onlyBatchOf } from '../../record/check-header.ts';
 import { At, Attribute, CODECS, HEADER_BYTES, MAGIC, readHeader } from '../../record/header.ts';
-import type { Rights } from '../../security/rights.ts';
+import type { Rights } from '../../security/authorizer.ts';
 import type { Log } from '../../storage/log/log.ts';
 import { type ApiHandler, type HandlerResult, serve } from '../api-handler.ts';
 import type { BrokerContext } from '../context.ts';

@@ -2,7 +2,7 @@
 import { type IncomingMessage, request } from 'node:http';
 import { hostname, networkInterfaces } from 'node:os';
 import { text } from 'node:stream/consumers';
-import { parseHttpAddress } from '../../config/definitions/http.ts';
+import { parseHttpAddress } from '../../config/definitions/network.ts';
 import { addressText, isLoopback, isWildcard } from '../../config/hosts.ts';
 import { HTTP_LISTENER, HTTP_TLS } from '../../http/listener.ts';
 import { parseObject } from '../../http/route.ts';

@@ -1,4 +1,5 @@
-import { resolveLogConfig, resolveStorageConfig } from '../../config/resolve.ts';
+import { resolveStorageConfig } from '../../config/broker-config.ts';
+import { resolveLogConfig } from '../../config/log-config.ts';
 import { readFile } from '../../platform/disk/files.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { EPOCH_FILE, parseEpochs } from '../../storage/format/epochs.ts';

@@ -1,8 +1,8 @@
+import { rejectionOf } from '../../config/definition.ts';
 import { TOPIC_CONFIGS } from '../../config/definitions/topic.ts';
+import type { ConfigLayers } from '../../config/precedence.ts';
 import { REMOTE_GENERATION } from '../../config/remote-marks.ts';
-import type { ConfigLayers } from '../../config/resolve.ts';
 import { validateTopicConfigs } from '../../config/validate.ts';
-import { rejectionOf } from '../../config/values.ts';
 import { ResourceType } from '../../metadata/config-records.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
 import { isInternalTopic } from '../../metadata/topic-names.ts';

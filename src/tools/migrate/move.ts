@@ -1,8 +1,8 @@
 // What joining and leaving share. The mark of a member is made first and removed last, and the metadata directory comes
 // and goes by a rename. So a directory with both is in mid-move: no single node opens it, and either command finishes.
 import { resolve } from 'node:path';
+import { resolveBrokerConfig } from '../../config/broker-config.ts';
 import { resolveClusterConfig } from '../../config/cluster-config.ts';
-import { resolveBrokerConfig } from '../../config/resolve.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
 import { removeEndMarks } from '../../metadata/local/end-mark.ts';
 import type { NodeOptions } from '../../node/open-node.ts';

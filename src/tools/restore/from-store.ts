@@ -1,7 +1,7 @@
 // Makes an empty broker's directories into those of one whose tiered topics have nothing local. It only reads the
 // store.
 
-import { DELETION_HOLD } from '../../config/deletion-hold.ts';
+import { DELETION_HOLD } from '../../config/precedence.ts';
 import { configRecord, ResourceType } from '../../metadata/config-records.ts';
 import { partitionRecord } from '../../metadata/partition.ts';
 import type { MetadataRecord } from '../../metadata/records.ts';

@@ -1,5 +1,5 @@
 import { resolve } from 'node:path';
-import { resolveBrokerConfig } from '../../config/resolve.ts';
+import { resolveBrokerConfig } from '../../config/broker-config.ts';
 import { openRemoteStorage } from '../../node/open-remote-storage.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { restoreFromStore } from './from-store.ts';

@@ -5,7 +5,7 @@ import { randomUuid } from '../../../platform/uuid.ts';
 import type { ResponseOf } from '../../../protocol/api.ts';
 import { ApiError, ErrorCode } from '../../../protocol/error-codes.ts';
 import type { ConsumerGroupHeartbeat } from '../../../protocol/messages/consumer-group-heartbeat.ts';
-import type { Rights } from '../../../security/rights.ts';
+import type { Rights } from '../../../security/authorizer.ts';
 import { expectRoomForMember } from '../deadline.ts';
 import type { Caller } from '../host.ts';
 import type { Change } from '../records.ts';

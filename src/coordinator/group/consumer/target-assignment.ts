@@ -1,4 +1,4 @@
-import type { Rights } from '../../../security/rights.ts';
+import type { Rights } from '../../../security/authorizer.ts';
 import type { Change } from '../records.ts';
 import { assignRanges, assignUniformly, type Subscriber } from './assignors.ts';
 import type { ConsumerGroup } from './group.ts';

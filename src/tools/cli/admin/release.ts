@@ -2,7 +2,7 @@ import type { Cluster, TopicMetadata } from '../../../client/cluster.ts';
 import { describeConfigs, Resource, valueIn } from '../../../client/configs.ts';
 import { flatten, nameOf, partitionsOf } from '../../../client/leaders.ts';
 import { offsetsAt, Position } from '../../../client/offsets.ts';
-import { DELETION_HOLD } from '../../../config/deletion-hold.ts';
+import { DELETION_HOLD } from '../../../config/precedence.ts';
 import { formatBytes, formatDuration } from '../../../config/units.ts';
 import { KlammError } from '../../../platform/errors.ts';
 import { DescribeLogDirs } from '../../../protocol/messages/describe-log-dirs.ts';

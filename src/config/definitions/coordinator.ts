@@ -1,5 +1,4 @@
-import { type ConfigRow, INT_MAX } from '../definition.ts';
-import { atLeast, between, oneOf } from '../rules.ts';
+import { atLeast, between, type ConfigRow, INT_MAX, oneOf } from '../definition.ts';
 
 // biome-ignore format: a table
 export const GROUP_CONFIGS = [
@@ -31,4 +30,20 @@ export const GROUP_CONFIGS = [
     'The segment.bytes that __consumer_offsets is created with.'],
   ['offsets.topic.compression.codec', 'int', '0', between(0, 4), 'nowhere',
     'How __consumer_offsets is compressed: 0 for not at all, then gzip, snappy, lz4 and zstd.'],
+] as const satisfies readonly ConfigRow[];
+
+// biome-ignore format: a table
+export const TRANSACTION_CONFIGS = [
+  ['transaction.max.timeout.ms', 'int', '900000', atLeast(1), 'nowhere',
+    'The longest transaction.timeout.ms that a producer may ask for.'],
+  ['transaction.abort.timed.out.transaction.cleanup.interval.ms', 'int', '10000', atLeast(1), 'nowhere',
+    'How often transactions that have timed out are aborted, and markers that failed are tried again.'],
+  ['transactional.id.expiration.ms', 'int', '604800000', atLeast(1), 'nowhere',
+    'How long an unused transactional id is remembered.'],
+  ['transaction.remove.expired.transaction.cleanup.interval.ms', 'int', '3600000', atLeast(1), 'nowhere',
+    'How often unused transactional ids are looked for.'],
+  ['transaction.state.log.num.partitions', 'int', '50', atLeast(1), 'nowhere',
+    'The partitions that __transaction_state is made with.'],
+  ['transaction.state.log.segment.bytes', 'int', '104857600', atLeast(1), 'nowhere',
+    'The segment.bytes that __transaction_state is made with.'],
 ] as const satisfies readonly ConfigRow[];
