@@ -2,7 +2,7 @@ import type { OutboundConnection } from '../network/outbound-connection.ts';
 import { codeOf, KlammError } from '../platform/errors.ts';
 import { inNameOrder } from '../platform/lists.ts';
 import type { Address } from '../platform/net/network.ts';
-import { type Clock, sleep } from '../platform/time/clock.ts';
+import { backoffMs, type Clock, sleep } from '../platform/time/clock.ts';
 import type { ResponseBodyOf } from '../protocol/api.ts';
 import { FindCoordinator } from '../protocol/messages/find-coordinator.ts';
 import { Metadata } from '../protocol/messages/metadata.ts';
@@ -72,7 +72,7 @@ export class Cluster {
           throw withAdvice(error, 'KLAMM_UNREACHABLE', 'Check that broker, and its advertised.listeners.');
         }
       }
-      await this.sleep(Math.min(retryBackoffMs * 2 ** Math.min(failures, 16), retryBackoffMaxMs));
+      await this.sleep(backoffMs(retryBackoffMs, failures, retryBackoffMaxMs));
     }
   }
 

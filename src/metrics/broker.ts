@@ -87,7 +87,7 @@ export const BROKER_FAMILIES: readonly Family[] = [
     single((scrape) => countBrokers(scrape, false))),
   kafkaGauge(`${CONTROLLER}FencedBrokerCount`, "The cluster's brokers that are down, starting or out of touch.",
     single((scrape) => countBrokers(scrape, true))),
-  gauge('klamm_etcd_unreachable', '1 while etcd does not answer this broker. Always 0 on a single node.',
+  gauge('klamm_etcd_unreachable', '1 while etcd does not respond to this broker. Always 0 on a single node.',
     single(({ broker }) => Number(broker.controller.cluster?.isInTouch === false))),
   kafkaGauge('kafka.server:type=KafkaServer,name=BrokerState', 'Always 3, running: metrics are served in no other state.',
     single(() => RUNNING)),

@@ -1,5 +1,5 @@
 import type { Group } from '../coordinator/group/shard.ts';
-import { inTimeOr } from '../platform/time/clock.ts';
+import { withTimeout } from '../platform/time/clock.ts';
 import { type GroupLag, reportLag } from '../reports/lag.ts';
 import { brokerSource } from '../reports/source/broker.ts';
 import { sumOf } from '../reports/source/view.ts';
@@ -33,7 +33,7 @@ async function read(broker: BrokerContext): Promise<Reading> {
 function readInTime({ broker }: Scrape): Promise<Reading | undefined> {
   const reading = underWay.get(broker) ?? read(broker).finally(() => underWay.delete(broker));
   underWay.set(broker, reading);
-  return inTimeOr(broker.machine.clock, MAX_WAIT_MS, reading, undefined);
+  return withTimeout(broker.machine.clock, MAX_WAIT_MS, reading, () => undefined);
 }
 
 async function labelledLags(scrape: Scrape): Promise<[Labels, GroupLag][]> {

@@ -9,6 +9,7 @@ import { messageOf } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
 import { coalesce } from '../platform/semaphore.ts';
 import type { MetadataStore } from '../platform/stores/metadata-store.ts';
+import { ScheduledTask } from '../platform/time/scheduler.ts';
 import { markMember, readProgress } from '../storage/manager/membership.ts';
 
 const NOTE_INTERVAL_MS = 5000;
@@ -34,7 +35,7 @@ interface Parts {
  */
 export async function watchForRestore(parts: Parts): Promise<() => Promise<void>> {
   const { machine, store, metadataLog, controller, member, nodeId, directory } = parts;
-  const { disk, clock, logger } = machine;
+  const { disk, logger } = machine;
   const noted = readProgress(disk, directory);
   const { entries } = await store.transact([], [{ get: Key.restores }]);
   let restores = Number(entries[0]?.[0]?.value.toString() ?? 0);
@@ -74,13 +75,9 @@ export async function watchForRestore(parts: Parts): Promise<() => Promise<void>
     const saving = note();
     if (brokerConfigs || topicConfigs) await saving;
   });
-  const tick = (): void => {
-    void note();
-    timer = clock.after(NOTE_INTERVAL_MS, tick);
-  };
-  let timer = clock.after(NOTE_INTERVAL_MS, tick);
-  return () => {
-    timer.cancel();
+  const ticking = new ScheduledTask(machine, { intervalMs: NOTE_INTERVAL_MS }, note);
+  return async () => {
+    await ticking.stop();
     return note();
   };
 }

@@ -11,7 +11,7 @@ import type { Member } from '../metadata/etcd/member.ts';
 import { messageOf } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
 import { probePort } from '../platform/net/network.ts';
-import type { Timer } from '../platform/time/clock.ts';
+import { ScheduledTask } from '../platform/time/scheduler.ts';
 
 const PROBE_INTERVAL_MS = 200;
 
@@ -27,7 +27,7 @@ export class Witness {
   readonly #parts: Parts;
   /** The cluster's configs when the wait began. Undefined while there is no wait. */
   #configs: ReadonlyMap<string, string> | undefined;
-  #timer: Timer | undefined;
+  #probing: ScheduledTask | undefined;
   #isClosed = false;
 
   constructor(parts: Parts) {
@@ -49,15 +49,16 @@ export class Witness {
 
   close(): void {
     this.#isClosed = true;
-    this.#timer?.cancel();
+    void this.#probing?.stop();
   }
 
   /** Calls `onFound` once a second broker serves, if this one has had to wait. */
   watch(onFound: () => Promise<void>): void {
     if (this.#isClosed || !this.#configs) return;
     const { machine } = this.#parts;
-    this.#timer = machine.clock.after(PROBE_INTERVAL_MS, async () => {
-      if (!(await this.#isFound())) return this.watch(onFound);
+    const intervalMs = (): number => (this.#configs ? PROBE_INTERVAL_MS : Infinity);
+    this.#probing = new ScheduledTask(machine, { intervalMs }, async () => {
+      if (!(await this.#isFound())) return;
       this.#configs = undefined;
       if (!this.#isClosed) await onFound().catch((error: unknown) => machine.logger.error(messageOf(error)));
     });

@@ -1,4 +1,5 @@
 import { codeOf, messageOf } from '../platform/errors.ts';
+import { backoffMs } from '../platform/time/clock.ts';
 import type { ResponseBodyOf } from '../protocol/api.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import { FetchSpan } from '../protocol/own-messages.ts';
@@ -40,7 +41,7 @@ const RETRIABLE: ReadonlySet<number> = new Set([
 ]);
 
 export function pauseAfter(failures: number, maxMs: number): number {
-  return Math.min(maxMs, FIRST_PAUSE_MS * 2 ** Math.min(failures, 20));
+  return backoffMs(FIRST_PAUSE_MS, failures, maxMs);
 }
 
 export function describeRejection(errorCode: number): string {

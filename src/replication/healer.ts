@@ -3,7 +3,7 @@ import { whenReady } from '../platform/disk/not-ready.ts';
 import { messageOf } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
 import { Semaphore } from '../platform/semaphore.ts';
-import type { Timer } from '../platform/time/clock.ts';
+import { backoffMs, type Timer } from '../platform/time/clock.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import { FetchSpan } from '../protocol/own-messages.ts';
 import type { OffsetSpan } from '../storage/format/segment-list.ts';
@@ -97,7 +97,7 @@ export class Healer {
       patient.running = undefined;
       if (this.#needsWork(partition)) {
         const maxMs = partition.isLacking ? MAX_URGENT_RETRY_MS : MAX_RETRY_MS;
-        this.#schedule(partition, Math.min(maxMs, FIRST_RETRY_MS * 2 ** Math.min(patient.failures++, 20)));
+        this.#schedule(partition, backoffMs(FIRST_RETRY_MS, patient.failures++, maxMs));
       } else {
         this.#patients.delete(partition);
         partition.isLacking = false;

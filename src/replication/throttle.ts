@@ -2,28 +2,24 @@ import { splitList } from '../config/values.ts';
 import { ResourceType } from '../metadata/config-records.ts';
 import type { MetadataImage } from '../metadata/image.ts';
 import type { Clock } from '../platform/time/clock.ts';
+import { RateLimiter } from '../platform/time/rate-limiter.ts';
 import type { Partition } from './partition.ts';
 
 /** The rate for this long may be used at once. */
 const BURST_MS = 1000;
 
 /** Holds back the copying of replicas that are not in sync, as a leader or as a follower. */
-export class ReplicationThrottle {
-  bytesPerSecond = Infinity;
+export class ReplicationThrottle extends RateLimiter {
   readonly #setting: string;
   readonly #nodeId: number;
   readonly #image: MetadataImage;
-  readonly #clock: Clock;
   readonly #parsed = new WeakMap<ReadonlyMap<string, string>, ReadonlySet<string>>();
-  #leftBytes = 0;
-  #countedAtMs: number;
 
   constructor(side: 'leader' | 'follower', nodeId: number, image: MetadataImage, clock: Clock) {
+    super(clock, BURST_MS);
     this.#setting = `${side}.replication.throttled.replicas`;
     this.#nodeId = nodeId;
     this.#image = image;
-    this.#clock = clock;
-    this.#countedAtMs = clock.monotonicMs();
   }
 
   appliesTo(partition: Partition, followerId: number): boolean {
@@ -32,18 +28,5 @@ export class ReplicationThrottle {
     const listed = this.#parsed.get(settings) ?? new Set(splitList(settings.get(this.#setting) ?? ''));
     this.#parsed.set(settings, listed);
     return listed.has('*') || listed.has(`${partition.index}:${this.#nodeId}`);
-  }
-
-  /** Until more may be copied. 0 if that is now. */
-  get waitMs(): number {
-    const nowMs = this.#clock.monotonicMs();
-    const bytesPerMs = this.bytesPerSecond / 1000;
-    this.#leftBytes = Math.min(BURST_MS * bytesPerMs, this.#leftBytes + (nowMs - this.#countedAtMs) * bytesPerMs);
-    this.#countedAtMs = nowMs;
-    return Math.max(0, Math.ceil(-this.#leftBytes / bytesPerMs));
-  }
-
-  charge(sizeBytes: number): void {
-    this.#leftBytes -= sizeBytes;
   }
 }

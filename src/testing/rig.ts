@@ -10,7 +10,7 @@ import type { Logger } from '../platform/logger.ts';
 import type { Machine } from '../platform/machine.ts';
 import { Semaphore } from '../platform/semaphore.ts';
 import { inlineRunner } from '../platform/threads/jobs.ts';
-import { systemClock } from '../platform/time/clock.ts';
+import { sleep, systemClock } from '../platform/time/clock.ts';
 import { API_TABLE } from '../server/api-table.ts';
 import type { BrokerContext } from '../server/context.ts';
 import type { TimeJump } from '../storage/policy/time-jumps.ts';
@@ -51,14 +51,13 @@ export class Rig {
   readonly #machine: Machine;
   readonly #topics: readonly TopicSpec[];
   readonly #turns = new Semaphore(1);
-  readonly #sleepers = new Set<() => void>();
+  readonly #closing = new AbortController();
   #http: HttpListener | undefined;
   #running: RunningBroker | undefined;
   #broker: BrokerContext | undefined;
   /** By directory, from a stop to the next start. */
   #jumps = new Map<string, readonly TimeJump[]>();
   #firstConfigs: DynamicConfigs = new Map();
-  #isClosed = false;
 
   constructor({ settings, logger, temporaryPath, topics }: RigOptions) {
     const isTemporary = !namesDirectory(settings);
@@ -158,28 +157,17 @@ export class Rig {
   }
 
   /** Rejects as soon as the broker is closed. */
-  async sleep(delayMs: number): Promise<void> {
-    this.#expectOpen();
-    await new Promise<void>((resolve) => {
-      const wake = (): void => {
-        timer.cancel();
-        this.#sleepers.delete(wake);
-        resolve();
-      };
-      const timer = systemClock.after(delayMs, wake);
-      this.#sleepers.add(wake);
-    });
-    this.#expectOpen();
+  sleep(delayMs: number): Promise<void> {
+    return sleep(systemClock, delayMs, this.#closing.signal);
   }
 
   #expectOpen(): void {
-    if (this.#isClosed) throw new KlammError('KLAMM_BROKER_CLOSED', 'The broker has been closed. Start another.');
+    this.#closing.signal.throwIfAborted();
   }
 
   async close(): Promise<void> {
-    this.#isClosed = true;
+    this.#closing.abort(new KlammError('KLAMM_BROKER_CLOSED', 'The broker has been closed. Start another.'));
     this.faults.clear();
-    for (const wake of this.#sleepers) wake();
     await this.#turns.run(() => this.#stop()).finally(() => this.#http?.close());
   }
 }

@@ -46,7 +46,7 @@ it.each(Array.from({ length: 60 }, (_, seed) => seed))(
           () => `k${random.below(12)}${random.chance(0.3) ? '' : `=${step}`}`,
         );
         const facts = { producerId, state: producerId < 0 ? 'committed' : 'open', atMs: log.clock.wallMs() };
-        written.push(...words.map((word, index) => ({ word: `${log.logEndOffset + index}:${word}`, ...facts })));
+        written.push(...words.map((word, index) => ({ word: `${log.endOffset + index}:${word}`, ...facts })));
         if (producerId < 0) log.write(words.join(' '), { codec });
         else log.transact(producerId, words.join(' '), { codec });
       }

@@ -332,7 +332,7 @@ describe('on a running Klamm', () => {
     expect(await page.getByRole('button', { name: 'Apply' }).isDisabled()).toBe(true);
     await page.getByTitle('Resume updates').click();
     broker.pause();
-    await text('Klamm does not answer').finally(() => broker.resume());
+    await text('Klamm does not respond').finally(() => broker.resume());
     await page.locator('.status[data-state=Live]').waitFor();
   });
 
@@ -350,7 +350,7 @@ describe('on a running Klamm', () => {
   test('it says when the broker is away, keeps what it had, and carries on', async () => {
     const address = new URL(tab.page.url()).host;
     await broker.stop();
-    await text('Klamm does not answer');
+    await text('Klamm does not respond');
     await text('log start 60');
     await broker.start({ 'klamm.http.listener': address });
     await broker.append('orders', batchOf('k=v', Date.now()));

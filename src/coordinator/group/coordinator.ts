@@ -4,7 +4,7 @@ import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import type { Partition } from '../../replication/partition.ts';
 import { type CoordinatorParts, InternalTopic } from '../runtime/internal-topic.ts';
 import { offsetsRetentionMs, readGroupConfig } from './config.ts';
-import { Deadline } from './deadline.ts';
+import { GroupDeadline } from './deadline.ts';
 import type { Shared } from './host.ts';
 import type { Change } from './records.ts';
 import { expiredIn, orphanedIn, undoneIn } from './removal.ts';
@@ -27,9 +27,9 @@ export class GroupCoordinator {
   readonly #shared: Shared;
   readonly #layers: CoordinatorParts['layers'];
   readonly #loads = new Map<Partition, Load>();
-  readonly #nextSweep: Deadline;
+  readonly #nextSweep: GroupDeadline;
   /** A partition may have been repaired or have come online, and its members and offsets must expire unasked. */
-  readonly #nextReload: Deadline;
+  readonly #nextReload: GroupDeadline;
   readonly #loadLater = coalesce(() => this.#shared.machine.clock.nextTurn().then(() => this.#loadAll()));
   #isClosed = false;
 
@@ -39,8 +39,8 @@ export class GroupCoordinator {
     this.#layers = parts.layers;
     this.topic = new InternalTopic(parts, settings.topic);
     this.#shared = { machine, image: controller.image, settings, topicsVersion: 0, groupCount: 0, memberCount: 0 };
-    this.#nextSweep = new Deadline(this.#shared, () => void this.#sweep());
-    this.#nextReload = new Deadline(this.#shared, () => void this.#loadLater());
+    this.#nextSweep = new GroupDeadline(this.#shared, () => void this.#sweep());
+    this.#nextReload = new GroupDeadline(this.#shared, () => void this.#loadLater());
     controller.subscribe(async ({ topicNames }) => this.#topicsChanged(topicNames));
     this.topic.watch((partition) => this.#leadershipChanged(partition));
   }
@@ -168,7 +168,7 @@ export class GroupCoordinator {
     try {
       shard.writeInParts([...shard.groups.values()].flatMap((group) => undoneIn(group, this.#shared.image)));
     } catch {
-      new Deadline(this.#shared, () => this.#removeUndone(shard)).set(REMOVAL_RETRY_MS);
+      new GroupDeadline(this.#shared, () => this.#removeUndone(shard)).set(REMOVAL_RETRY_MS);
     }
   }
 

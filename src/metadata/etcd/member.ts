@@ -1,6 +1,6 @@
 import { KlammError, messageOf } from '../../platform/errors.ts';
 import { endOf, isUnavailable } from '../../platform/stores/metadata-store.ts';
-import { inTimeOr, type Timer } from '../../platform/time/clock.ts';
+import { type Timer, withTimeout } from '../../platform/time/clock.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import type { BrokerImage, Endpoint } from '../brokers.ts';
 import type { Cluster, IsrProposal } from '../cluster.ts';
@@ -142,7 +142,12 @@ export class Member implements Cluster {
     const wasServing = this.#controllerTasks !== undefined;
     this.#controllerTasks = undefined;
     if (!wasServing || !this.#parts.config.handsOver) return;
-    this.#isStopUnnoted = !(await inTimeOr(this.#parts.machine.clock, STOP_TIMEOUT_MS, this.noteStop(), false));
+    this.#isStopUnnoted = !(await withTimeout(
+      this.#parts.machine.clock,
+      STOP_TIMEOUT_MS,
+      this.noteStop(),
+      () => false,
+    ));
     await this.#changeBeforeStop({ inControlledShutdown: true });
   }
 
@@ -170,7 +175,7 @@ export class Member implements Cluster {
     const { machine, session, elections } = this.#parts;
     if (this.#hasFailed || !session.isInTouch) return false;
     const changing = elections.run('insist', (draft) => this.#updateSelf(draft, fields)).then(() => true);
-    return inTimeOr(machine.clock, STOP_TIMEOUT_MS, changing, false).catch(() => false);
+    return withTimeout(machine.clock, STOP_TIMEOUT_MS, changing, () => false).catch(() => false);
   }
 
   #updateSelf(draft: Draft, fields: Partial<BrokerImage>): void {

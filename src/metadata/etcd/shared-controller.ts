@@ -76,7 +76,7 @@ export class SharedController extends Controller {
           return;
         }
         progress.isAbandoned = true;
-        const cause = session.isInTouch ? 'The cluster is too busy' : 'etcd does not answer';
+        const cause = session.isInTouch ? 'The cluster is too busy' : 'etcd does not respond';
         const fate = progress.stage === 'sent' ? 'may still take effect' : 'was not made';
         reject(new ApiError(ErrorCode.REQUEST_TIMED_OUT, `${cause}, and the change ${fate}. Try again.`));
       };

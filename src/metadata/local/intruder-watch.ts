@@ -2,7 +2,8 @@
 // or begins a segment. It writes where the log ended when it read it, and so over any change made since.
 
 import type { Disk } from '../../platform/disk/disk.ts';
-import type { Clock, Timer } from '../../platform/time/clock.ts';
+import type { Machine } from '../../platform/machine.ts';
+import { ScheduledTask } from '../../platform/time/scheduler.ts';
 import { pathOf } from '../../storage/format/file-names.ts';
 import type { ActiveSegment } from './load.ts';
 import { listDir } from './metadata-dir.ts';
@@ -20,33 +21,23 @@ export function isAsLeft(disk: Disk, dir: string, { path, sizeBytes, modifiedMs 
 
 /** Calls `check` now and then for a while, and never during its last call. `check` must not reject. */
 export class IntruderWatch {
-  readonly #clock: Clock;
+  readonly #machine: Machine;
   readonly #check: () => Promise<void>;
-  #timer: Timer | undefined;
-  #checking: Promise<void> | undefined;
-  #checksLeft = 0;
+  #task: ScheduledTask | undefined;
 
-  constructor(clock: Clock, check: () => Promise<void>) {
-    this.#clock = clock;
+  constructor(machine: Machine, check: () => Promise<void>) {
+    this.#machine = machine;
     this.#check = check;
   }
 
   start(): void {
-    this.#checksLeft = CHECKS_PER_CHANGE;
-    this.#arm();
+    let checksLeft = CHECKS_PER_CHANGE;
+    const intervalMs = (): number => (checksLeft-- > 0 ? CHECK_INTERVAL_MS : Infinity);
+    this.#task = new ScheduledTask(this.#machine, { intervalMs }, this.#check);
   }
 
   /** Resolves once no check is under way. */
   async stop(): Promise<void> {
-    this.#checksLeft = 0;
-    this.#timer?.cancel();
-    await this.#checking;
-  }
-
-  #arm(): void {
-    if (this.#checksLeft-- <= 0) return;
-    this.#timer = this.#clock.after(CHECK_INTERVAL_MS, () => {
-      this.#checking = this.#check().then(() => this.#arm());
-    });
+    await this.#task?.stop();
   }
 }

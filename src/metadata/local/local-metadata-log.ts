@@ -41,7 +41,7 @@ export class LocalMetadataLog implements MetadataLog {
     this.#snapshotBytes = snapshotBytes;
     this.#image = log.replay.image;
     this.#quorum = [...log.replay.quorum.values()].sort((a, b) => a.type - b.type);
-    this.#watch = new IntruderWatch(machine.clock, () => this.#repair());
+    this.#watch = new IntruderWatch(machine, () => this.#repair());
     this.#end = log.end;
     this.#active = log.active;
     this.#bytesSinceSnapshot = log.bytesSinceSnapshot;

@@ -1,5 +1,5 @@
 import { codeOf } from '../errors.ts';
-import { type Clock, inTimeOr } from '../time/clock.ts';
+import { type Clock, withTimeout } from '../time/clock.ts';
 
 export interface Address {
   host: string;
@@ -92,5 +92,5 @@ export async function probePort(
     socket = network.dial(address, { onConnect: () => resolve('open') });
     socket.on('error', (error) => resolve(codeOf(error) === 'ECONNREFUSED' ? 'refused' : 'unknown'));
   });
-  return inTimeOr(clock, PROBE_TIMEOUT_MS, state, 'unknown' as const).finally(() => socket?.destroy());
+  return withTimeout(clock, PROBE_TIMEOUT_MS, state, () => 'unknown' as const).finally(() => socket?.destroy());
 }

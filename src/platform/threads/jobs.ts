@@ -1,5 +1,5 @@
 import type { Disk } from '../disk/disk.ts';
-import type { Clock } from '../time/clock.ts';
+import { type Clock, sleep } from '../time/clock.ts';
 
 /** Each `yield` is a place where the work may be paused or cancelled. Yielding a number sleeps that many ms. */
 export type Steps<Result> = Generator<number | undefined, Result, undefined>;
@@ -61,7 +61,7 @@ export function inlineRunner(disk: Disk, clock: Clock, sliceMs: number = MAX_SLI
           const step = steps.next();
           if (step.done) return step.value;
           const sleepMs = step.value;
-          if (sleepMs) await new Promise<void>((resolve) => clock.after(sleepMs, resolve));
+          if (sleepMs) await sleep(clock, sleepMs);
           else if (clock.monotonicMs() - sliceStartMs >= sliceMs) await clock.nextTurn();
           else continue;
           sliceStartMs = clock.monotonicMs();

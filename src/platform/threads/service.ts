@@ -1,7 +1,7 @@
 import type * as Threads from 'node:worker_threads';
 import { KlammError, messageOf } from '../errors.ts';
 import { loadPackage } from '../lazy.ts';
-import { systemClock, type Timer } from '../time/clock.ts';
+import { systemClock, type Timer, withTimeout } from '../time/clock.ts';
 import { errorOf, type ServiceNotice, type ServiceOrder } from './worker-messages.ts';
 
 /** Asynchronous functions with plain data in and out. Bytes that one returns must own their memory. */
@@ -96,11 +96,9 @@ export function threadService<C extends Calls>({ entry, data, stallMs, stalled }
 
   return {
     call: call as Service<C>['call'],
-    close: () =>
-      new Promise((resolve) => {
-        watch?.cancel();
-        const timer = systemClock.after(MAX_CLOSE_MS, resolve);
-        void Promise.resolve(worker?.terminate()).then(() => resolve(timer.cancel()));
-      }),
+    async close() {
+      watch?.cancel();
+      if (worker) await withTimeout(systemClock, MAX_CLOSE_MS, worker.terminate(), () => {});
+    },
   };
 }

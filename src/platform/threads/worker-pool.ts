@@ -1,6 +1,7 @@
 import type * as Threads from 'node:worker_threads';
 import { KlammError, messageOf } from '../errors.ts';
 import { loadPackage } from '../lazy.ts';
+import { backoffMs } from '../time/clock.ts';
 import type { Job, JobOptions, JobRunner } from './jobs.ts';
 import { errorOf, Flag, type Notice, type Order } from './worker-messages.ts';
 
@@ -144,8 +145,8 @@ export class WorkerPool implements JobRunner {
       this.#exitCount++;
       thread.retire();
     };
-    const idleMs = this.#options.idleMs * 2 ** Math.floor(this.#exitCount / EXITS_TO_DOUBLE_IDLE);
-    const idle = { thread, timer: setTimeout(expire, Math.min(idleMs, MAX_IDLE_MS)).unref() };
+    const idleMs = backoffMs(this.#options.idleMs, Math.floor(this.#exitCount / EXITS_TO_DOUBLE_IDLE), MAX_IDLE_MS);
+    const idle = { thread, timer: setTimeout(expire, idleMs).unref() };
     this.#idle.push(idle);
   }
 }

@@ -38,14 +38,43 @@ export const systemClock = createClock(true);
 /** For work inside somebody's program, which its timers must not keep running. */
 export const backgroundClock = createClock(false);
 
-export function sleep(clock: Clock, delayMs: number): Promise<void> {
-  return new Promise((resolve) => clock.after(delayMs, resolve));
+/** Rejects with the signal's reason as soon as it aborts. */
+export function sleep(clock: Clock, delayMs: number, signal?: AbortSignal): Promise<void> {
+  return new Promise((resolve, reject) => {
+    signal?.throwIfAborted();
+    const giveUp = (): void => {
+      timer.cancel();
+      reject(signal?.reason);
+    };
+    const timer = clock.after(delayMs, () => {
+      signal?.removeEventListener('abort', giveUp);
+      resolve();
+    });
+    signal?.addEventListener('abort', giveUp, { once: true });
+  });
 }
 
-/** The outcome of `work`, or `late` once the time is up. The work itself goes on. */
-export function inTimeOr<T, Late>(clock: Clock, limitMs: number, work: Promise<T>, late: Late): Promise<T | Late> {
+/** Settles as `work` does or, once the time is up, with what `onTimeout` returns or throws. The work itself goes on. */
+export function withTimeout<T, Late>(
+  clock: Clock,
+  limitMs: number,
+  work: Promise<T>,
+  onTimeout: () => Late,
+): Promise<T | Late> {
   return new Promise((resolve, reject) => {
-    const timer = clock.after(limitMs, () => resolve(late));
+    const timer = clock.after(limitMs, () => {
+      try {
+        resolve(onTimeout());
+      } catch (error) {
+        reject(error);
+      }
+    });
     work.finally(() => timer.cancel()).then(resolve, reject);
   });
+}
+
+/** A wait that doubles with each earlier failure, up to `maxMs`. */
+export function backoffMs(firstMs: number, earlierFailures: number, maxMs: number): number {
+  // The exponent is bounded, since 0 times Infinity is not a number.
+  return Math.min(maxMs, firstMs * 2 ** Math.min(earlierFailures, 40));
 }

@@ -1,42 +1,79 @@
 import { messageOf } from '../errors.ts';
 import type { Machine } from '../machine.ts';
-import type { Timer } from './clock.ts';
+import { coalesce } from '../semaphore.ts';
+import { backoffMs, type Timer } from './clock.ts';
 
-/** Tasks that come round again. A task never overlaps itself: its interval counts from its end. */
+type Tools = Pick<Machine, 'clock' | 'logger' | 'random'>;
+
+export interface Schedule {
+  /** By default, the interval. */
+  firstDelayMs?: number;
+  /** Counts from the end of a run. A function is asked each time, and gives Infinity for no further run. */
+  intervalMs: number | (() => number);
+  /** With this, a failed run is retried after a back-off, and the task itself reports the failure. */
+  retry?: { readonly backoffMs: number; readonly maxBackoffMs: number };
+}
+
+/** Background work that comes round again. A task never overlaps itself. */
+export class ScheduledTask {
+  readonly #abort = new AbortController();
+  #timer: Timer | undefined;
+  /** Runs the task now, or as soon as the run under way has ended. */
+  readonly run: () => Promise<void>;
+
+  constructor({ clock, logger, random }: Tools, schedule: Schedule, task: (signal: AbortSignal) => unknown) {
+    const { signal } = this.#abort;
+    const { intervalMs, retry } = schedule;
+    const nextDelayMs = typeof intervalMs === 'number' ? () => intervalMs : intervalMs;
+    let failures = 0;
+    const runAfter = (delayMs: number): void => {
+      if (signal.aborted || delayMs === Infinity) return;
+      this.#timer = clock.after(delayMs, () => void this.run().catch(() => {}));
+    };
+    this.run = coalesce(async () => {
+      this.#timer?.cancel();
+      if (signal.aborted) return;
+      try {
+        await task(signal);
+        failures = 0;
+      } catch (error) {
+        if (retry) {
+          const waitMs = backoffMs(retry.backoffMs, failures++, retry.maxBackoffMs);
+          // The jitter keeps tasks that failed together from retrying together.
+          runAfter(waitMs - random.below(Math.ceil(waitMs / 5)));
+          throw error;
+        }
+        logger.error(`Background work failed, and will be tried again: ${messageOf(error)}`);
+      }
+      runAfter(nextDelayMs());
+    });
+    runAfter(schedule.firstDelayMs ?? nextDelayMs());
+  }
+
+  /** Resolves once no run is under way. */
+  stop(): Promise<void> {
+    this.#abort.abort();
+    this.#timer?.cancel();
+    return this.run();
+  }
+}
+
+/** A set of scheduled tasks that stop together. */
 export class Scheduler {
-  readonly #machine: Machine;
-  readonly #timers = new Set<Timer>();
-  readonly #running = new Set<Promise<void>>();
+  readonly #tools: Tools;
+  readonly #tasks: ScheduledTask[] = [];
   #isStopped = false;
 
-  constructor(machine: Machine) {
-    this.#machine = machine;
+  constructor(tools: Tools) {
+    this.#tools = tools;
   }
 
   repeat(firstDelayMs: number, intervalMs: number, task: () => unknown): void {
-    if (this.#isStopped) return;
-    const timer = this.#machine.clock.after(firstDelayMs, () => {
-      this.#timers.delete(timer);
-      const run = this.#run(task).then(() => {
-        this.#running.delete(run);
-        this.repeat(intervalMs, intervalMs, task);
-      });
-      this.#running.add(run);
-    });
-    this.#timers.add(timer);
-  }
-
-  async #run(task: () => unknown): Promise<void> {
-    try {
-      await task();
-    } catch (error) {
-      this.#machine.logger.error(`Background work failed, and will be tried again: ${messageOf(error)}`);
-    }
+    if (!this.#isStopped) this.#tasks.push(new ScheduledTask(this.#tools, { firstDelayMs, intervalMs }, task));
   }
 
   async stop(): Promise<void> {
     this.#isStopped = true;
-    for (const timer of this.#timers) timer.cancel();
-    await Promise.all(this.#running);
+    await Promise.all(this.#tasks.map((task) => task.stop()));
   }
 }

@@ -1,6 +1,6 @@
 import { messageOf } from '../../platform/errors.ts';
 import { Semaphore } from '../../platform/semaphore.ts';
-import { inTimeOr } from '../../platform/time/clock.ts';
+import { withTimeout } from '../../platform/time/clock.ts';
 import type { Log } from '../../storage/log/log.ts';
 import type { Segment } from '../../storage/log/segment.ts';
 import type { SegmentSummary } from '../../storage/policy/summary.ts';
@@ -52,7 +52,7 @@ export class RecordCounter {
     if (tasks.length > 0) this.#begin(log, tasks);
 
     const runs = new Set(wanted.flatMap(({ segment }) => (segment && this.#queued.get(segment)) ?? []));
-    if (runs.size > 0) await inTimeOr(log.context.clock, waitMs, Promise.all(runs), undefined);
+    if (runs.size > 0) await withTimeout(log.context.clock, waitMs, Promise.all(runs), () => undefined);
     return wanted.map(({ segment, order }) => segment && this.#find(segment, order));
   }
 

@@ -1,4 +1,5 @@
 import type { JobContext } from '../../platform/threads/jobs.ts';
+import { RateLimiter } from '../../platform/time/rate-limiter.ts';
 
 /** The most work between two chances to pause or cancel, unless one batch is more. */
 const STEP_BYTES = 128 * 1024;
@@ -7,15 +8,11 @@ const MAX_CREDIT_MS = 300;
 
 /** Holds the bytes that a pass reads and writes to a rate. */
 export class Pace {
-  readonly #clock: JobContext['clock'];
-  readonly #maxBytesPerSecond: number;
+  readonly #limiter: RateLimiter<JobContext['clock']>;
   #stepBytes = 0;
-  #paidUntilMs: number;
 
   constructor(clock: JobContext['clock'], maxBytesPerSecond: number) {
-    this.#clock = clock;
-    this.#maxBytesPerSecond = maxBytesPerSecond;
-    this.#paidUntilMs = clock.monotonicMs();
+    this.#limiter = new RateLimiter(clock, MAX_CREDIT_MS, maxBytesPerSecond);
   }
 
   get isStepDone(): boolean {
@@ -28,11 +25,8 @@ export class Pace {
 
   /** Ends a step, and returns what to yield. */
   pause(): number | undefined {
-    const nowMs = this.#clock.monotonicMs();
-    const costMs = (1000 * this.#stepBytes) / this.#maxBytesPerSecond;
-    this.#paidUntilMs = Math.max(this.#paidUntilMs, nowMs - MAX_CREDIT_MS) + costMs;
+    this.#limiter.charge(this.#stepBytes);
     this.#stepBytes = 0;
-    const sleepMs = Math.floor(this.#paidUntilMs - nowMs);
-    return sleepMs > 0 ? sleepMs : undefined;
+    return Math.floor(this.#limiter.waitMs) || undefined;
   }
 }

@@ -2,7 +2,7 @@ import type { CleanerConfig } from '../../config/broker-config.ts';
 import { whenReady } from '../../platform/disk/not-ready.ts';
 import { messageOf } from '../../platform/errors.ts';
 import { coalesce } from '../../platform/semaphore.ts';
-import type { Timer } from '../../platform/time/clock.ts';
+import { backoffMs, type Timer } from '../../platform/time/clock.ts';
 import { lookForDamage } from '../log/checks/recheck.ts';
 import type { Log } from '../log/log.ts';
 import type { LogContext } from '../log/log-context.ts';
@@ -144,7 +144,7 @@ export class Cleaner {
     lookForDamage(log, error);
     const { clock, logger } = this.#machine;
     const count = (stored.cleaningFailure?.count ?? 0) + 1;
-    const delayMs = Math.min(MAX_RETRY_MS, Math.max(MIN_RETRY_MS, this.#config.backoffMs) * 2 ** (count - 1));
+    const delayMs = backoffMs(Math.max(MIN_RETRY_MS, this.#config.backoffMs), count - 1, MAX_RETRY_MS);
     const cause = messageOf(error);
     stored.cleaningFailure = { cause, count, retryAtMs: clock.monotonicMs() + delayMs };
     const uncleanablePartitions = this.#logs().filter((each) => each.cleaningFailure).length;

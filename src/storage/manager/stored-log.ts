@@ -1,5 +1,6 @@
 import type { LogConfig } from '../../config/log-config.ts';
 import { KlammError } from '../../platform/errors.ts';
+import { sleep } from '../../platform/time/clock.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 import { dirNameOf, type PartitionName } from '../format/dir-names.ts';
 import type { OffsetMark } from '../format/offset-mark.ts';
@@ -119,7 +120,7 @@ export class StoredLog implements PartitionName {
     for (;;) {
       const log = this.expectLog();
       if (this.idleLog) return this.work(kind, (signal) => task(log, signal));
-      await (this.#work?.ended ?? new Promise<void>((resolve) => log.context.clock.after(HOLD_POLL_MS, resolve)));
+      await (this.#work?.ended ?? sleep(log.context.clock, HOLD_POLL_MS));
     }
   }
 

@@ -1,9 +1,9 @@
 import { asBuffer, discard } from '../../platform/bytes.ts';
 import { codeOf, messageOf } from '../../platform/errors.ts';
 import { Semaphore } from '../../platform/semaphore.ts';
+import type { RateLimiter } from '../../platform/time/rate-limiter.ts';
 import type { Located } from './io/remote-io.ts';
 import type { Part } from './manifest.ts';
-import type { Pacer } from './pacer.ts';
 import type { RemoteLog } from './remote-log.ts';
 import type { RemoteStorage } from './remote-storage.ts';
 import { CHUNK_BYTES } from './segment-map.ts';
@@ -23,7 +23,7 @@ export function suitsSlot({ sizeBytes }: Part): boolean {
 /** Brings the reader's bytes from the store, within the limits, and keeps each log's account of that. */
 export class Downloader {
   readonly #remoteStorage: RemoteStorage;
-  readonly #pacer: Pacer;
+  readonly #limiter: RateLimiter;
   readonly #lanes = new Semaphore(MAX_DOWNLOADS);
   /**
    * Memory that the store's thread fills again and again. Were a buffer handed over for each chunk, V8 would take them
@@ -32,9 +32,9 @@ export class Downloader {
    */
   readonly #freeSlots: ArrayBufferLike[] = [];
 
-  constructor(remoteStorage: RemoteStorage, pacer: Pacer) {
+  constructor(remoteStorage: RemoteStorage, limiter: RateLimiter) {
     this.#remoteStorage = remoteStorage;
-    this.#pacer = pacer;
+    this.#limiter = limiter;
   }
 
   async part(remote: RemoteLog, part: Located): Promise<Downloaded> {
@@ -68,7 +68,7 @@ export class Downloader {
 
   async #run<T>(remote: RemoteLog, key: string, sizeBytes: number, download: () => Promise<T>): Promise<T> {
     try {
-      await this.#pacer.take(sizeBytes, this.#remoteStorage.signal);
+      await this.#limiter.take(sizeBytes, this.#remoteStorage.signal);
       const outcome = await this.#lanes.run(download);
       remote.traffic.fetchedBytes += sizeBytes;
       if (remote.readProblem?.key === key) remote.readProblem = undefined;

@@ -1,4 +1,5 @@
 import type { Clock } from '../../platform/time/clock.ts';
+import { RateLimiter } from '../../platform/time/rate-limiter.ts';
 import { isFiller } from '../../record/build.ts';
 import { readHeader } from '../../record/header.ts';
 import type { AbortedTransaction } from '../format/txn-index.ts';
@@ -6,7 +7,6 @@ import type { ReadRange } from '../log/read.ts';
 import { type Download, DownloadCache } from './download-cache.ts';
 import { type Downloaded, Downloader, suitsSlot } from './downloader.ts';
 import type { Manifest } from './manifest.ts';
-import { Pacer } from './pacer.ts';
 import type { RemoteLog } from './remote-log.ts';
 import type { RemoteStorage } from './remote-storage.ts';
 import { CHUNK_BYTES, type Chunk, decodeMap, type SegmentMap } from './segment-map.ts';
@@ -31,7 +31,7 @@ interface ChunkBytes extends Downloaded {
 
 /** Serves fetches from memory. What is not there is sent for, and the fetch goes on without it. */
 export class RemoteReader {
-  readonly pacer: Pacer;
+  readonly limiter: RateLimiter;
   /** Each is called once, when a download ends or makes room. */
   readonly waiters = new Set<() => void>();
   readonly #clock: Clock;
@@ -43,8 +43,8 @@ export class RemoteReader {
 
   constructor(clock: Clock, remoteStorage: RemoteStorage, cacheBytes: number) {
     this.#clock = clock;
-    this.pacer = new Pacer(clock);
-    this.#downloader = new Downloader(remoteStorage, this.pacer);
+    this.limiter = new RateLimiter(clock, 0);
+    this.#downloader = new Downloader(remoteStorage, this.limiter);
     const onOutcome = (): void => this.#wakeSoon();
     // A response may still be in the making.
     const onEvicted = ({ free }: ChunkBytes): void => void clock.after(1, free);
@@ -113,7 +113,7 @@ export class RemoteReader {
 
   #readAhead(remote: RemoteLog, fromIndex: number, fromSlot: number): void {
     // Under a rate limit, guesses must not get in line before what consumers wait for.
-    let left = this.pacer.waitMs > 0 ? 0 : CHUNKS_AHEAD;
+    let left = this.limiter.waitMs > 0 ? 0 : CHUNKS_AHEAD;
     for (let [index, slot] = [fromIndex, fromSlot]; left > 0; [index, slot] = [index + 1, 0]) {
       const segment = remote.segments[index];
       if (!segment || segment.baseOffset >= remote.log.localLogStartOffset) return;
@@ -132,7 +132,7 @@ export class RemoteReader {
 
   /** The chunk at `slot`, with those after it that can share its request. */
   #runAt(key: string, chunks: readonly Chunk[], slot: number): Chunk[] {
-    const most = chunks.slice(slot, slot + (this.pacer.bytesPerSecond < Infinity ? 1 : CHUNKS_PER_REQUEST));
+    const most = chunks.slice(slot, slot + (this.limiter.bytesPerSecond < Infinity ? 1 : CHUNKS_PER_REQUEST));
     const end = most.findIndex((chunk) => !suitsSlot(chunk) || this.#chunks.has(`${key}@${chunk.position}`));
     return end < 0 ? most : most.slice(0, Math.max(end, 1));
   }

@@ -4,6 +4,7 @@ import { type RemoteMode, remoteModeOf } from '../../config/remote-marks.ts';
 import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { coalesce, Semaphore } from '../../platform/semaphore.ts';
+import { type Schedule, ScheduledTask } from '../../platform/time/scheduler.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import { lookForDamage } from '../log/checks/recheck.ts';
@@ -23,7 +24,6 @@ import { RemoteLog } from './remote-log.ts';
 import { RemoteLogTask } from './remote-log-task.ts';
 import { RemoteStorage } from './remote-storage.ts';
 import { RemoteTopics, type TopicNote } from './remote-topics.ts';
-import { Repeater } from './repeater.ts';
 import { searchRemoteByTime, searchRemoteNewest } from './search.ts';
 
 /** Each holds a chunk, outside the cache. */
@@ -70,7 +70,7 @@ interface Tiered {
   readonly leads: () => boolean;
   readonly remote: RemoteLog;
   readonly task: RemoteLogTask;
-  readonly repeater: Repeater;
+  readonly scheduled: ScheduledTask;
 }
 
 /** The remote tier of every log that has one, kept in step with the metadata. */
@@ -87,10 +87,10 @@ export class RemoteLogManager {
   readonly #lanes: Semaphore;
   readonly #topics: RemoteTopics;
   readonly #expectOwner: () => Promise<void>;
-  readonly #upkeep: Repeater;
+  readonly #upkeep: ScheduledTask;
   readonly #versions: OldVersions;
   /** Apart from the upkeep, since a long sweep must not hold up a heartbeat. Only a bucket has one. */
-  readonly #sweeps: Repeater[];
+  readonly #sweeps: ScheduledTask[];
   readonly #isShared: boolean;
   #states: Map<Uuid, TopicState> | undefined;
   /** Untiered logs that have been seen to have no catalog. */
@@ -130,7 +130,9 @@ export class RemoteLogManager {
       describe: parts.describeNode,
     });
     const taskIntervalMs = Math.min(config.taskIntervalMs, beatIntervalMs(config));
-    this.#upkeep = new Repeater(machine, { ...config, taskIntervalMs }, () => this.#keepUp());
+    this.#upkeep = new ScheduledTask(machine, { ...scheduleOf(config), intervalMs: taskIntervalMs }, () =>
+      this.#keepUp(),
+    );
     this.#versions = new OldVersions({
       ...parts,
       roundMs: config.taskIntervalMs,
@@ -139,7 +141,9 @@ export class RemoteLogManager {
       partitionOf: (id, partition) => this.#factsOf(id, partition),
     });
     const isBucket = config.store.scheme === 's3' || config.store.scheme === 'gs';
-    this.#sweeps = isBucket ? [new Repeater(machine, config, () => this.#sweepVersions(remoteStorage))] : [];
+    this.#sweeps = isBucket
+      ? [new ScheduledTask(machine, scheduleOf(config), () => this.#sweepVersions(remoteStorage))]
+      : [];
   }
 
   /** What the last sweep of a bucket with versioning has left. */
@@ -194,7 +198,7 @@ export class RemoteLogManager {
   /** Follows a change of configs or topics. It never waits for the store. */
   update(config: RemoteConfig): Promise<void> {
     this.config = config;
-    this.reader.pacer.bytesPerSecond = config.fetchBytesPerSecond;
+    this.reader.limiter.bytesPerSecond = config.fetchBytesPerSecond;
     return this.#updates.run(async () => {
       if (this.#closing.signal.aborted) return;
       const topics = this.#parts.topics();
@@ -333,7 +337,7 @@ export class RemoteLogManager {
       isMember,
       bindStore: (isSuspect) => this.#bindStore(isSuspect),
     });
-    const repeater = new Repeater(machine, config, async (signal) => {
+    const scheduled = new ScheduledTask(machine, scheduleOf(config), async (signal) => {
       try {
         remote.follow(remote.mode);
         if (log.isUsable) await (isOff ? remote.saveIfThereIsRoom() : task.round(new RemoteStorage(io, signal)));
@@ -349,7 +353,7 @@ export class RemoteLogManager {
     });
     const leads = (): boolean => termOf(stored) !== undefined;
     if (leads()) remote.problem = this.problem;
-    this.#tiered.set(log, { topicId, stored, leads, remote, task, repeater });
+    this.#tiered.set(log, { topicId, stored, leads, remote, task, scheduled });
     if (remote.isServed && !modes.mode.isTiered) {
       const advice = 'They are served as before. Set remote.storage.enable=true, and uploads go on too.';
       machine.logger.warn(`${log.dir}: its topic is not tiered, yet records of it are in the remote store. ${advice}`);
@@ -384,11 +388,11 @@ export class RemoteLogManager {
     return this.#topics.publish(note, () => this.#states?.get(note.id)?.note !== undefined);
   }
 
-  async #detach({ topicId, remote, repeater }: Tiered): Promise<void> {
+  async #detach({ topicId, remote, scheduled }: Tiered): Promise<void> {
     const { log } = remote;
     this.#tiered.delete(log);
     // It may be waiting for a lane, or for a look at the store that it shares with others.
-    this.#topics.holdUntil(topicId, repeater.stop());
+    this.#topics.holdUntil(topicId, scheduled.stop());
     await remote.close();
   }
 
@@ -454,7 +458,7 @@ export class RemoteLogManager {
   async catchUp(log: Log): Promise<boolean> {
     const tiered = this.#tiered.get(log);
     const before = tiered?.task.changes;
-    await tiered?.repeater.run();
+    await tiered?.scheduled.run();
     return tiered?.task.changes !== before;
   }
 
@@ -508,9 +512,13 @@ export class RemoteLogManager {
     this.#closing.abort();
     const tiered = [...this.#tiered.values()];
     await Promise.all(
-      [this.#upkeep, ...this.#sweeps, ...tiered.map(({ repeater }) => repeater)].map((each) => each.stop()),
+      [this.#upkeep, ...this.#sweeps, ...tiered.map(({ scheduled }) => scheduled)].map((each) => each.stop()),
     );
     await Promise.all(tiered.map(({ remote }) => remote.close()));
     await this.#parts.io.close();
   }
+}
+
+function scheduleOf(config: RemoteConfig): Schedule {
+  return { firstDelayMs: 0, intervalMs: config.taskIntervalMs, retry: config };
 }

@@ -4,7 +4,7 @@
 //
 // Only Stable and Empty are stored. After a restart in between, the members' requests start the rebalance again.
 import { ApiError, ErrorCode } from '../../../protocol/error-codes.ts';
-import { Deadline, Session } from '../deadline.ts';
+import { GroupDeadline, Session } from '../deadline.ts';
 import type { Host } from '../host.ts';
 import type { Committer, Membership } from '../membership.ts';
 import type { Change, ValueOf } from '../records.ts';
@@ -36,7 +36,7 @@ export class ClassicGroup implements Membership {
   #state: State = 'Empty';
   #stateSinceMs = -1;
   /** For the members to join, and then for them to sync. */
-  readonly #deadline: Deadline;
+  readonly #deadline: GroupDeadline;
   /** While the first rebalance waits for more members: the latest that it may end. */
   #gatherUntilMs: number | undefined;
 
@@ -44,7 +44,7 @@ export class ClassicGroup implements Membership {
     this.id = id;
     this.host = host;
     this.roster = new Members(id);
-    this.#deadline = new Deadline(host.shared, () => this.#timeIsUp());
+    this.#deadline = new GroupDeadline(host.shared, () => this.#timeIsUp());
     if (stored) this.#restore(stored);
   }
 

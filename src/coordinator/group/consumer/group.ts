@@ -1,6 +1,6 @@
 import type { Uuid } from '../../../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../../../protocol/error-codes.ts';
-import { Deadline, Session } from '../deadline.ts';
+import { GroupDeadline, Session } from '../deadline.ts';
 import type { Host } from '../host.ts';
 import type { Committer, Membership } from '../membership.ts';
 import type { Change, GroupRecord, ValueOf } from '../records.ts';
@@ -34,7 +34,7 @@ export interface ConsumerMember {
   holding: CurrentAssignment;
   readonly session: Session;
   /** For giving up what it has been told to. */
-  readonly revocation: Deadline;
+  readonly revocation: GroupDeadline;
 }
 
 /** A group under the consumer protocol. All but its timeouts changes through `apply` alone. */
@@ -119,7 +119,7 @@ export class ConsumerGroup implements Membership {
       profile: BLANK_PROFILE,
       holding: NO_ASSIGNMENT,
       session: new Session(shared, () => this.#evict(id, 'its session has timed out')),
-      revocation: new Deadline(shared, () => this.#evict(id, 'it has not given up its partitions in time')),
+      revocation: new GroupDeadline(shared, () => this.#evict(id, 'it has not given up its partitions in time')),
     };
     this.members.set(id, member);
     return member;

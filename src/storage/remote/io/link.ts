@@ -13,6 +13,8 @@ import {
   type VersionPage,
   type Versions,
 } from '../../../platform/stores/object-store.ts';
+import { backoffMs, sleep } from '../../../platform/time/clock.ts';
+import { Deadline } from '../../../platform/time/deadline.ts';
 
 const MAX_ATTEMPTS = 3;
 const FIRST_RETRY_MS = 100;
@@ -181,7 +183,7 @@ export class Link {
     const { clock, random } = this.#machine;
     for (let attempts = 1; ; attempts++) {
       while (this.#pausedUntilMs > clock.monotonicMs())
-        await this.#wait(this.#pausedUntilMs - clock.monotonicMs(), signal);
+        await sleep(clock, this.#pausedUntilMs - clock.monotonicMs(), signal);
       try {
         return await this.#watch(await this.#store(), signal, attempt);
       } catch (error) {
@@ -196,24 +198,9 @@ export class Link {
           throw new KlammError('KLAMM_REMOTE_FAILED', message);
         }
       }
-      const waitMs = FIRST_RETRY_MS * attempts + random.below(FIRST_RETRY_MS);
-      await this.#wait(waitMs, signal);
+      const waitMs = backoffMs(FIRST_RETRY_MS, attempts - 1, Infinity) + random.below(FIRST_RETRY_MS);
+      await sleep(clock, waitMs, signal);
     }
-  }
-
-  #wait(delayMs: number, signal: AbortSignal): Promise<void> {
-    signal.throwIfAborted();
-    return new Promise((resolve, reject) => {
-      const giveUp = (): void => {
-        timer.cancel();
-        reject(signal.reason);
-      };
-      const timer = this.#machine.clock.after(delayMs, () => {
-        signal.removeEventListener('abort', giveUp);
-        resolve();
-      });
-      signal.addEventListener('abort', giveUp, { once: true });
-    });
   }
 
   /** Ends on time even if the store takes no notice of its signal. */
@@ -222,23 +209,20 @@ export class Link {
     const { timeoutMs } = this.#config;
     const own = new AbortController();
     const giveUp = (): void => own.abort(signal.reason);
-    let progressMs = clock.monotonicMs();
-    const check = (): void => {
-      const leftMs = progressMs + timeoutMs - clock.monotonicMs();
-      if (leftMs > 0) timer = clock.after(leftMs, check);
-      else own.abort(new StoreRejection(`nothing moved for ${timeoutMs} ms (klamm.remote.timeout.ms)`, false));
-    };
+    const stall = new Deadline(clock, () =>
+      own.abort(new StoreRejection(`nothing moved for ${timeoutMs} ms (klamm.remote.timeout.ms)`, false)),
+    );
     signal.throwIfAborted();
-    let timer = clock.after(timeoutMs, check);
+    stall.set(timeoutMs);
     signal.addEventListener('abort', giveUp);
     return new Promise<T>((resolve, reject) => {
       own.signal.addEventListener('abort', () => reject(own.signal.reason));
       const progress = (): void => {
-        progressMs = clock.monotonicMs();
+        if (stall.isSet) stall.set(timeoutMs);
       };
       attempt(store, own.signal, progress).then(resolve, (error: unknown) => own.abort(error));
     }).finally(() => {
-      timer.cancel();
+      stall.clear();
       signal.removeEventListener('abort', giveUp);
     });
   }

@@ -1,15 +1,16 @@
 // All that touches the store. A broker runs it on a thread of its own, so that neither loading an SDK, nor TLS, nor
 // checksums hold up the event loop. Hence plain data in and out.
+
 import { createHash } from 'node:crypto';
 import { asBuffer } from '../../../platform/bytes.ts';
 import type { File } from '../../../platform/disk/disk.ts';
 import { KlammError } from '../../../platform/errors.ts';
 import type { Listing, StoreConfig, Version, VersionPage } from '../../../platform/stores/object-store.ts';
 import type { Service } from '../../../platform/threads/service.ts';
+import { RateLimiter } from '../../../platform/time/rate-limiter.ts';
 import { pathOf } from '../../format/file-names.ts';
 import { checksumOf } from '../document.ts';
 import { type Manifest, PART_NAMES, type Part } from '../manifest.ts';
-import { Pacer } from '../pacer.ts';
 import { Link, type LinkMachine, type Versioning } from './link.ts';
 import { type LocalSegment, surveySegment } from './survey-segment.ts';
 
@@ -57,7 +58,7 @@ export type RemoteIo = Service<RemoteCalls>;
 
 export function remoteCalls(config: StoreConfig, machine: LinkMachine): RemoteCalls {
   const link = new Link(config, machine);
-  const pacer = new Pacer(machine.clock);
+  const limiter = new RateLimiter(machine.clock, 0);
 
   async function getPart({ key, ...part }: Located, signal: AbortSignal): Promise<Buffer> {
     if (part.sizeBytes === 0) return Buffer.allocUnsafeSlow(0);
@@ -98,8 +99,8 @@ export function remoteCalls(config: StoreConfig, machine: LinkMachine): RemoteCa
   async function* piecesOf(file: File, sizeBytes: number, signal: AbortSignal): AsyncGenerator<Uint8Array> {
     for (let position = 0; position < sizeBytes; ) {
       // Under a low limit small pieces keep the connection from looking dead.
-      const pieceBytes = Math.min(sizeBytes - position, MAX_PIECE_BYTES, Math.ceil(pacer.bytesPerSecond / 20));
-      await Promise.all([pacer.take(pieceBytes, signal), machine.clock.nextTurn()]);
+      const pieceBytes = Math.min(sizeBytes - position, MAX_PIECE_BYTES, Math.ceil(limiter.bytesPerSecond / 20));
+      await Promise.all([limiter.take(pieceBytes, signal), machine.clock.nextTurn()]);
       signal.throwIfAborted();
       const piece = Buffer.allocUnsafeSlow(pieceBytes);
       if (file.read(piece, position) < pieceBytes)
@@ -141,7 +142,7 @@ export function remoteCalls(config: StoreConfig, machine: LinkMachine): RemoteCa
     removeVersion: (version, signal) => link.removeVersion(version, signal),
     upload,
     async limitUploads(bytesPerSecond) {
-      pacer.bytesPerSecond = bytesPerSecond;
+      limiter.bytesPerSecond = bytesPerSecond;
     },
     close: () => link.close(),
   };

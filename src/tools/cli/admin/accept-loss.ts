@@ -4,7 +4,7 @@ import { listGroups } from '../../../client/groups.ts';
 import { inOrder, nameOf, type TopicPartition } from '../../../client/leaders.ts';
 import { accepted } from '../../../client/rejection.ts';
 import { codeOf, KlammError, messageOf } from '../../../platform/errors.ts';
-import { inTimeOr } from '../../../platform/time/clock.ts';
+import { withTimeout } from '../../../platform/time/clock.ts';
 import { AcceptLoss, DescribeLosses } from '../../../protocol/own-messages.ts';
 import { propertiesOf, withCluster } from '../connect.ts';
 import { type ConnectFlags, mistake } from '../flags.ts';
@@ -55,7 +55,7 @@ async function highestCommits(cluster: Cluster): Promise<Map<string, number>> {
       }
     }
   };
-  await inTimeOr(cluster.clock, GROUPS_TIMEOUT_MS, read(), undefined).catch(() => {});
+  await withTimeout(cluster.clock, GROUPS_TIMEOUT_MS, read(), () => undefined).catch(() => {});
   return highest;
 }
 

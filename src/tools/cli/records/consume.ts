@@ -14,6 +14,7 @@ import type { Properties } from '../../../client/properties.ts';
 import { describeOrCreate } from '../../../client/topics.ts';
 import { parseTime } from '../../../config/units.ts';
 import { KlammError } from '../../../platform/errors.ts';
+import { withTimeout } from '../../../platform/time/clock.ts';
 import { openRecords } from '../../../record/cursor.ts';
 import { Sink } from '../../../record/sink.ts';
 import { propertiesOf, toolProperties, withCluster } from '../connect.ts';
@@ -146,14 +147,16 @@ export async function consume(flags: ConsumeFlags): Promise<void> {
     // A static member keeps its partitions for its return.
     const leave = async (): Promise<unknown> =>
       properties.text('group.instance.id') ??
-      Promise.race([options.group?.member.leave(), cluster.sleep(MAX_FAREWELL_MS)]);
+      (options.group && withTimeout(cluster.clock, MAX_FAREWELL_MS, options.group.member.leave(), () => {}));
     beforeQuietExit(leave);
     const idleLimitMs = flags.timeoutMs === undefined || flags.timeoutMs < 0 ? Infinity : flags.timeoutMs;
     try {
       await Promise.race([follow(consumer, printer, idleLimitMs), watchInterrupts().arrival]);
     } finally {
       printer.maxCount = printer.count;
-      const hasCommitted = await Promise.race([consumer.commit().catch(() => false), cluster.sleep(MAX_FAREWELL_MS)]);
+      const hasCommitted = await withTimeout(cluster.clock, MAX_FAREWELL_MS, consumer.commit(), () => false).catch(
+        () => false,
+      );
       if (!hasCommitted) remark('Warning: the last commit failed, so the group will read some records again.');
       await leave();
     }
