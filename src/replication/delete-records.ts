@@ -34,7 +34,7 @@ export async function deleteRecordsBefore(
     remote.deleteBefore(offset);
     await remote.save();
   }
-  log.raiseStartOffset(offset);
+  log.maybeIncrementLogStartOffset(offset);
   const startOffset = log.logStartOffset;
   wakeAll(partition.waiters, Infinity);
   // The store should hear of it soon, or a restore from there would bring the records back.

@@ -12,7 +12,6 @@ export function deletedOffsetIn(log: Log, deleted: DeletedOffset | undefined): n
 
 /** For both tiers. `offset` must lie within the log. It saves nothing. */
 export function hideRecordsBefore(log: Log, offset: number): void {
-  log.highWatermark = Math.max(log.highWatermark, offset);
-  log.remote?.deleteBefore(offset);
-  log.raiseStartOffset(offset);
+  log.maybeIncrementHighWatermark(offset);
+  log.maybeIncrementLogStartOffset(offset);
 }

@@ -173,7 +173,7 @@ export class FollowerFetchState {
     }
     this.#failures = 0;
     this.leaderOffset = highWatermark;
-    log.highWatermark = Math.max(log.highWatermark, Math.min(highWatermark, log.logEndOffset));
+    log.maybeIncrementHighWatermark(Math.min(highWatermark, log.logEndOffset));
     log.producers.forgetEnded(log.highWatermark);
     stored.hasLostHighWatermark = false;
     stored.noteCleanedEverywhere(cleanedOffset);

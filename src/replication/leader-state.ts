@@ -65,7 +65,7 @@ export class LeaderState {
   update(): void {
     const log = this.#log;
     this.#hideDeleted();
-    log.epochs.begin(this.#partition.image.leaderEpoch, log.logEndOffset);
+    log.assignEpochStartOffset(this.#partition.image.leaderEpoch);
     this.followers.update();
     if (!this.#partition.hasEnoughReplicas(log)) {
       const message = 'Fewer replicas are in sync than min.insync.replicas. The write may still take effect.';
@@ -202,8 +202,7 @@ export class LeaderState {
   #advance(): void {
     const log = this.#log;
     const offset = this.#partition.hasEnoughReplicas(log) ? this.followers.commonOffset(this.#ownOffset) : -1;
-    const hasGrown = offset > log.highWatermark;
-    if (hasGrown) log.highWatermark = offset;
+    const hasGrown = log.maybeIncrementHighWatermark(offset);
     this.#writes.commit(log.highWatermark);
     if (hasGrown) this.#replication.wakeSoon(this.#partition.waiters, Infinity);
   }

@@ -125,8 +125,8 @@ export class Partition {
       stored?.noteCleanedEverywhere(-1);
       this.#takeRole();
     } else if (stored?.log) {
-      stored.log.epochs.begin(this.#image.leaderEpoch, stored.log.logEndOffset);
-      stored.log.highWatermark = stored.log.logEndOffset;
+      stored.log.assignEpochStartOffset(this.#image.leaderEpoch);
+      stored.log.maybeIncrementHighWatermark(stored.log.logEndOffset);
     }
   }
 
@@ -258,8 +258,7 @@ export class Partition {
       leaderState.commit(writes, endOffset);
       return;
     }
-    const hasGrown = endOffset > log.highWatermark;
-    if (hasGrown) log.highWatermark = endOffset;
+    const hasGrown = log.maybeIncrementHighWatermark(endOffset);
     let sizeBytes = 0;
     for (const write of writes) {
       // A marker can let `read_committed` consumers see any number of earlier bytes.

@@ -156,8 +156,7 @@ export class Replication {
     const fetcher = this.#fetchers.get(leader) ?? new ReplicaFetcher(leader, this);
     this.#fetchers.set(leader, fetcher);
     this.unfollow(partition);
-    // An epoch in which it led and had no records must not hide the epochs that it is about to copy.
-    if (log.epochs.dropFrom(log.logEndOffset)) log.flusher.savedEpoch = -1;
+    log.truncateEpochsFromEnd();
     stored.noteCleanedEverywhere(-1);
     stored.hasExactHighWatermark = false;
     const copy = new FollowerFetchState(partition, stored, this, () => fetcher.wake());

@@ -104,7 +104,7 @@ test("a follower that can write nothing still takes its leader's start, by which
   failWhere(three.disk, /write .*\.log$/, 'ENOSPC');
   await one.produce('t', batchOf('c=3'), { acks: 1 });
   await soon('the failure', () => three.messages.includes('ENOSPC'));
-  one.log('t').raiseStartOffset(1);
+  one.log('t').maybeIncrementLogStartOffset(1);
   await soon('the start', () => three.log('t').localLogStartOffset === 1);
   expect(three.log('t').logEndOffset).toBe(2);
 });

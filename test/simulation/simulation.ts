@@ -156,7 +156,7 @@ export class Simulation {
     // Until a check has taken on what a loss of power cost, the claim would cover that too.
     if (this.#hasLostPower) return;
     for (const model of this.workload.partitions) {
-      const claimed = this.broker?.stored(model.topic, model.index)?.log?.flusher.recoveryPoint ?? 0;
+      const claimed = this.broker?.stored(model.topic, model.index)?.log?.recoveryPoint ?? 0;
       model.flushedOffset = Math.max(model.flushedOffset, claimed);
     }
   }

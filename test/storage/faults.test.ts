@@ -65,7 +65,7 @@ describe('flush.ms', () => {
     const { disk, clock } = broker.machine;
     await broker.append('t', batchOf('a=1'));
     await clock.advance(99);
-    expect(broker.stored('t').log.flusher.recoveryPoint).toBe(0);
+    expect(broker.stored('t').log.recoveryPoint).toBe(0);
     await clock.advance(1);
     for (const survivor of afterPowerLosses(disk))
       expect(await readShorthand(await startOn(survivor), 't')).toBe('0:a=1');
@@ -79,7 +79,7 @@ describe('flush.ms', () => {
     await clock.advance(100);
     disk.before = () => {};
     await clock.advance(1000);
-    expect(broker.stored('t').log.flusher.recoveryPoint).toBe(1);
+    expect(broker.stored('t').log.recoveryPoint).toBe(1);
   });
 });
 

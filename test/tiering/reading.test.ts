@@ -45,7 +45,7 @@ test('sends the records after a gap in place of its empty batches, on the disk a
   const log = rig.broker.stored('t').log;
   await rig.fill(2);
   await skipOffsets(log, 5e9, 0);
-  log.highWatermark = log.logEndOffset;
+  log.maybeIncrementHighWatermark(log.logEndOffset);
   // Nothing else would take a consumer to the end.
   expect(offsetsIn(await rig.broker.fetch('t', 2))).toEqual([2]);
   await rig.fill(7);

@@ -51,11 +51,7 @@ export function appendAsFollower(log: Log, batches: readonly Batch[]): void {
   let run: PendingRun = { batches: [], sizeBytes: 0 };
   const writeRun = (): void => {
     if (run.batches.length === 0) return;
-    log.writer.write(run, log.config, nowMs);
-    for (const { header } of run.batches) {
-      if (!(header.attributes & Attribute.control)) log.producers.applyData(header, nowMs);
-      advance(log, header);
-    }
+    log.write(run, nowMs);
     run = { batches: [], sizeBytes: 0 };
   };
   for (const batch of batches) {
@@ -65,7 +61,6 @@ export function appendAsFollower(log: Log, batches: readonly Batch[]): void {
     if (run.batches.length === 0) rollFor(log, run, header, nowMs);
     if (isMarker) {
       writeMarker(log, { batches: [batch], sizeBytes: header.sizeBytes }, nowMs);
-      advance(log, header);
     } else {
       run.batches.push(batch);
       run.sizeBytes += header.sizeBytes;
@@ -84,16 +79,5 @@ function rollFor(log: Log, emptyRun: PendingRun, header: BatchHeader, nowMs: num
     return;
   }
   // The gap before the batch is more than a segment can span.
-  log.logEndOffset = header.baseOffset;
-  try {
-    log.roll('offset-overflow');
-  } catch (error) {
-    log.logEndOffset = endOffset;
-    throw error;
-  }
-}
-
-function advance(log: Log, { leaderEpoch, baseOffset, lastOffset }: BatchHeader): void {
-  if (leaderEpoch > log.epochs.latestEpoch) log.epochs.begin(leaderEpoch, baseOffset);
-  log.logEndOffset = lastOffset + 1;
+  log.roll('offset-overflow', header.baseOffset);
 }

@@ -21,6 +21,9 @@ export interface Append extends Batch {
 /** Gives the batches their offsets and writes them, in as few system calls as their checks allow. */
 export function appendAsLeader(log: Log, appends: readonly Append[], leaderEpoch: number): void {
   const nowMs = log.context.clock.wallMs();
+  if (leaderEpoch < log.epochs.latestEpoch) {
+    log.failInvariant('a leader must not append in an epoch that has ended', `epoch ${leaderEpoch}`);
+  }
   let run: PendingRun<Append> = { batches: [], sizeBytes: 0 };
   let previous: Append | undefined;
   for (const append of appends) {
@@ -89,11 +92,8 @@ function write(log: Log, run: PendingRun<Append>, nowMs: number): void {
       throw new KlammError('KLAMM_OFFSET_TOO_LARGE', 'Klamm handles offsets up to 2^53 - 1.');
     }
     if (isMarker) writeMarker(log, run, nowMs);
-    else log.writer.write(run, log.config, nowMs);
+    else log.write(run, nowMs);
   } catch (error) {
     for (const append of run.batches) append.error = error;
-    return;
   }
-  if (!isMarker) for (const { header } of run.batches) log.producers.applyData(header, nowMs);
-  log.logEndOffset = endOffset;
 }

@@ -12,9 +12,6 @@ const MIN_RETRY_MS = 1000;
 
 /** Moves a log's recovery point: everything below it survives a loss of power. */
 export class Flusher {
-  recoveryPoint: number;
-  /** The latest epoch in the file, or -1 if the file is out of date in another way. */
-  savedEpoch: number;
   readonly #log: Log;
   readonly #flush = coalesce(() => this.#log.context.flushes.run(() => this.#run()));
   /** Closed segments, and other files and directories, that have changed since their last sync. */
@@ -25,11 +22,9 @@ export class Flusher {
   #sealedOffset: number;
   #timer: Timer | undefined;
 
-  constructor(log: Log, recoveryPoint: number, savedEpoch: number) {
+  constructor(log: Log) {
     this.#log = log;
-    this.recoveryPoint = recoveryPoint;
-    this.#sealedOffset = recoveryPoint;
-    this.savedEpoch = savedEpoch;
+    this.#sealedOffset = log.recoveryPoint;
   }
 
   /**
@@ -37,19 +32,14 @@ export class Flusher {
    * one could end just there before its indexes are synced.
    */
   get checkpointOffset(): number {
-    return Math.max(this.#sealedOffset, this.recoveryPoint - 1);
+    const { recoveryPoint } = this.#log;
+    return this.#sealedOffset >= recoveryPoint ? recoveryPoint : recoveryPoint - 1;
   }
 
   /** Whether `flush.messages` asks for a flush before the latest records are committed. */
   get isDue(): boolean {
     const { logEndOffset: endOffset, config } = this.#log;
-    return endOffset - this.recoveryPoint >= config.flushMessages;
-  }
-
-  /** For a closed log whose files are about to be cut. */
-  lowerTo(offset: number): void {
-    this.recoveryPoint = Math.min(this.recoveryPoint, offset);
-    this.#sealedOffset = Math.min(this.#sealedOffset, offset);
+    return endOffset - this.#log.recoveryPoint >= config.flushMessages;
   }
 
   addSegment(closed: Segment): void {
@@ -75,7 +65,7 @@ export class Flusher {
   async flushSealed(): Promise<void> {
     await this.flushAll();
     await this.#syncIndexes(this.#log.segments.active);
-    this.#sealedOffset = this.recoveryPoint;
+    this.#sealedOffset = this.#log.recoveryPoint;
     this.#log.segments.listSealed();
   }
 
@@ -86,7 +76,7 @@ export class Flusher {
   /** Sees to it that what is unflushed now is flushed within `flush.ms`. */
   schedule(minDelayMs = 0): void {
     const { config, context, logEndOffset: endOffset } = this.#log;
-    if (config.flushMs === Infinity || this.#timer || endOffset === this.recoveryPoint) return;
+    if (config.flushMs === Infinity || this.#timer || endOffset === this.#log.recoveryPoint) return;
     this.#timer = context.clock.after(Math.max(config.flushMs, minDelayMs), () => {
       this.#timer = undefined;
       const flush = this.flushAll();
@@ -121,7 +111,7 @@ export class Flusher {
       if (paths.size > 0 || segments.length > 0) await this.#sync(log.context.disk.syncAsync(log.dir));
       // What a full disk can reject comes last. Recovery rebuilds the active segment's indexes.
       for (const segment of segments) await this.#syncIndexes(segment);
-      if (log.epochs.epochAt(targetOffset - 1) > this.savedEpoch) await this.#saveEpochs();
+      await log.saveEpochs(targetOffset, (text) => this.#writeEpochs(text));
     } catch (error) {
       this.#segments.unshift(...segments);
       for (const path of paths) this.#paths.add(path);
@@ -133,7 +123,7 @@ export class Flusher {
     const hasSynced = includesActive || segments.length > 0;
     if (hasSynced) log.context.activity.flushes.add(startedMs, log.context.clock.monotonicMs());
     this.#sealedOffset = Math.max(this.#sealedOffset, active.baseOffset);
-    this.recoveryPoint = Math.max(this.recoveryPoint, targetOffset);
+    log.maybeIncrementRecoveryPoint(targetOffset);
     if (segments.length > 0 && !log.isClosed) log.segments.listFlushed(segments, active);
   }
 
@@ -143,15 +133,13 @@ export class Flusher {
     for (const { file } of [segment.offsets, segment.times]) await this.#sync(file.sync());
   }
 
-  async #saveEpochs(): Promise<void> {
-    const { context, dir, epochs } = this.#log;
+  async #writeEpochs(text: string): Promise<void> {
+    const { context, dir } = this.#log;
     const path = `${dir}/${EPOCH_FILE}`;
-    const { latestEpoch } = epochs;
-    writeFile(context.disk, `${path}.tmp`, epochs.format());
+    writeFile(context.disk, `${path}.tmp`, text);
     await context.disk.syncAsync(`${path}.tmp`);
     context.disk.rename(`${path}.tmp`, path);
     await this.#sync(context.disk.syncAsync(dir));
-    this.savedEpoch = latestEpoch;
   }
 
   /** After a failed sync the kernel may have dropped the bytes, and a second sync would claim success. */

@@ -77,7 +77,7 @@ function removeFirst(log: Log, count: number): void {
     for (; removed < count; removed++) retire(log, log.segments.all[removed] as Segment);
   } finally {
     log.segments.replace(0, removed);
-    log.raiseStartOffset(log.segments.first.baseOffset);
+    log.maybeIncrementLocalLogStartOffset(log.segments.first.baseOffset);
   }
   retireOrphanedSnapshots(log);
 }

@@ -15,8 +15,8 @@ export class Snapshots {
   }
 
   /** Of the producers as they stand, at the log's end. The next flush syncs it. */
-  take(): void {
-    const { context, dir, logEndOffset: endOffset, producers, flusher } = this.#log;
+  take(endOffset: number): void {
+    const { context, dir, producers, flusher } = this.#log;
     if (endOffset <= (this.#offsets.at(-1) ?? 0)) return;
     const path = pathOf(dir, endOffset, '.snapshot');
     try {

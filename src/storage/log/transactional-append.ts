@@ -45,7 +45,7 @@ export function writeMarker(log: Log, run: PendingRun, nowMs: number): void {
   assert(batch && run.batches.length === 1, 'a marker is appended alone');
   const marker = markerIn(batch.bytes);
   const aborted = marker.commits ? undefined : log.producers.abortedBy(batch.header);
-  const write = (): void => log.writer.write(run, log.config, nowMs);
+  const write = (): void => log.write(run, nowMs);
   if (aborted) indexAround(log, aborted, write);
   else write();
   log.producers.applyMarker(batch.header, marker, nowMs);

@@ -74,6 +74,7 @@ async function expireBeforeTransaction(log: Log): Promise<void> {
   for (const { endOffset } of log.jumps) {
     if (endOffset <= first.baseOffset || endOffset >= first.endOffset) continue;
     const olderByMs = agedByMs(log.jumps, endOffset - 1) - agedByMs(log.jumps, first.endOffset - 1);
-    if (newestTimeOf(first) - olderByMs + log.config.retentionMs < nowMs) log.raiseStartOffset(endOffset);
+    if (newestTimeOf(first) - olderByMs + log.config.retentionMs < nowMs)
+      log.maybeIncrementLogStartOffset(Math.min(endOffset, log.highWatermark));
   }
 }

@@ -79,7 +79,7 @@ async function loadOne(context: LogContext, runner: JobRunner, stored: StoredLog
     const loaded = await runner.run(loadJob, { ...input, logStartOffset, isDense }, { onReport });
     const log = new Log(context, dir, loaded, config);
     const highWatermark = believedOffset(directory.highWatermarks.rowOf(stored), mark);
-    log.highWatermark = Math.max(log.localLogStartOffset, Math.min(highWatermark ?? 0, log.logEndOffset));
+    log.maybeIncrementHighWatermark(Math.min(highWatermark ?? 0, log.logEndOffset));
     stored.hasLostHighWatermark = highWatermark === undefined && directory.highWatermarks.mayMention(stored);
     stored.hasExactHighWatermark = directory.stoppedCleanly && highWatermark !== undefined && mark?.hasLed === true;
     stored.purgedOffset = mark?.purgedOffset ?? 0;

@@ -232,7 +232,7 @@ export class LogManager {
   configureLog(stored: StoredLog, config: LogConfig): void {
     if (!stored.log) return;
     const before = stored.log.config;
-    stored.log.config = config;
+    stored.log.updateConfig(config);
     // The pass under way could remove what the new configs keep.
     const keepsMore =
       config.minCompactionLagMs > before.minCompactionLagMs || config.deleteRetentionMs > before.deleteRetentionMs;

@@ -120,7 +120,7 @@ function reopen(stored: StoredLog, log: Log, outcome: Outcome, changeFiles: () =
   const how = { what: "it could not be cut back to its leader's", startOffset, isLong: sizeBytes > MAX_INLINE_BYTES };
   return replaceLog(stored, log, how, async () => {
     await log.abandon();
-    log.flusher.lowerTo(keptOffset);
+    log.lowerRecoveryPoint(keptOffset);
     await forgetCleaning(stored, keptOffset);
     segments.list.replace(segments.all.filter(({ baseOffset }) => baseOffset >= keptOffset));
     await context.disk.syncAsync(dir);
@@ -177,7 +177,7 @@ async function replaceLog(
 
 async function reload(runner: JobRunner, old: Log, logStartOffset: number): Promise<Log> {
   const { context, dir } = old;
-  const { recoveryPoint } = old.flusher;
+  const { recoveryPoint } = old;
   const { indexIntervalBytes } = old.config;
   const input = {
     dir,
@@ -190,7 +190,7 @@ async function reload(runner: JobRunner, old: Log, logStartOffset: number): Prom
   const loaded = await runner.run(loadJob, input, { onReport: (message) => context.logger.warn(message) });
   await context.disk.syncAsync(dir);
   const log = new Log(context, dir, loaded, old.config);
-  log.highWatermark = Math.max(log.localLogStartOffset, Math.min(old.highWatermark, log.logEndOffset));
+  log.maybeIncrementHighWatermark(Math.min(old.highWatermark, log.logEndOffset));
   log.segments.wereCleaned = old.segments.wereCleaned;
   log.flusher.schedule();
   log.flusher.inBackground(log.flusher.flushClosed());

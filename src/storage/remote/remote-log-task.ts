@@ -195,7 +195,9 @@ export class RemoteLogTask {
   async #applyStart(): Promise<void> {
     const { log, catalog } = this.#remote;
     await this.#remote.saveIfThereIsRoom();
-    log.raiseStartOffset(Math.min(catalog.deletedBefore, this.#parts.isShared ? log.highWatermark : log.logEndOffset));
+    // A single node's records are committed once stored, even if its high watermark still waits for a sync.
+    if (!this.#parts.isShared) log.maybeIncrementHighWatermark(Math.min(catalog.deletedBefore, log.logEndOffset));
+    log.maybeIncrementLocalLogStartOffset(Math.min(catalog.deletedBefore, log.highWatermark));
   }
 
   #list(remoteStorage: RemoteStorage): Promise<Refreshed> {
@@ -285,7 +287,7 @@ export class RemoteLogTask {
     this.#expectCurrent();
     if (deletedBefore > 0 && !this.#storedStarts.includes(deletedBefore)) {
       // A loss of power must not take the log's end below it.
-      if (deletedBefore > log.flusher.recoveryPoint) await log.flusher.flushAll();
+      if (deletedBefore > log.recoveryPoint) await log.flusher.flushAll();
       const note: StartNote = { deletedBefore, leaderEpoch: log.epochs.latestEpoch };
       await remoteStorage.write(dir + startName(deletedBefore), note);
     }

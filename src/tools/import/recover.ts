@@ -59,7 +59,7 @@ export async function recoverCopies(
     for (const [spec, dir] of specs) {
       const log = opened.get(spec)?.log;
       if (!log) throw failed();
-      log.highWatermark = log.logEndOffset;
+      log.maybeIncrementHighWatermark(log.logEndOffset);
       const facts = COORDINATOR_TOPICS.includes(spec.topic)
         ? await readCoordinatorLog(spec.topic, log, notes)
         : undefined;
