@@ -1,5 +1,5 @@
 // Fetch, with tagged fields of Klamm's own that pass only between its brokers. Their tags are far from Kafka's.
-import type { Api } from './api.ts';
+import type { Api, RequestOf, ResponseOf } from './api.ts';
 import { Fetch } from './messages/fetch.ts';
 
 const OWN_OFFSET = { type: 'int64', from: 12, tag: 10_000, default: -1 } as const;
@@ -53,3 +53,14 @@ export const ReplicaFetch = {
     },
   },
 } as const satisfies Api;
+
+export type FetchRequest = RequestOf<typeof ReplicaFetch>;
+export type FetchResponse = ResponseOf<typeof ReplicaFetch> & { isForFollower?: boolean };
+export type WantedPartition = FetchRequest['topics'][number]['partitions'][number];
+export type FetchResult = NonNullable<NonNullable<FetchResponse['responses']>[number]['partitions']>[number];
+
+/** The follower that a fetch comes from. */
+export interface Replica {
+  readonly replicaId: number;
+  readonly replicaEpoch: number;
+}

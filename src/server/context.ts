@@ -4,8 +4,9 @@ import type { GroupCoordinator } from '../coordinator/group/coordinator.ts';
 import type { TransactionCoordinator } from '../coordinator/transaction/coordinator.ts';
 import type { Controller } from '../metadata/controller.ts';
 import type { Machine } from '../platform/machine.ts';
-import type { Uuid } from '../platform/uuid.ts';
-import type { ReplicaManager } from '../replication/replica-manager.ts';
+import { type Uuid, ZERO_UUID } from '../platform/uuid.ts';
+import { ErrorCode } from '../protocol/error-codes.ts';
+import type { HostedTopic, ReplicaManager } from '../replication/replica-manager.ts';
 import type { LogManager } from '../storage/manager/log-manager.ts';
 import type { SideCopySweeper } from '../storage/manager/side-copy-sweeper.ts';
 import type { RemoteLogManager } from '../storage/remote/remote-log-manager.ts';
@@ -29,4 +30,14 @@ export interface BrokerContext {
   readonly security: Security;
   readonly config: BrokerConfig;
   readonly layers: ConfigLayers;
+}
+
+/** Newer versions of a request name a topic by its id, and leave the name empty. */
+export function findTopic({ replicas }: BrokerContext, name: string, id: Uuid): HostedTopic | undefined {
+  return id === ZERO_UUID ? replicas.byName.get(name) : replicas.byId.get(id);
+}
+
+/** For a partition that was not found. */
+export function unknownCode(topic: HostedTopic | undefined, usesIds: boolean): number {
+  return !topic && usesIds ? ErrorCode.UNKNOWN_TOPIC_ID : ErrorCode.UNKNOWN_TOPIC_OR_PARTITION;
 }

@@ -7,9 +7,9 @@ import type { Api, ResponseOf } from '../protocol/api.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import { Fetch } from '../protocol/messages/fetch.ts';
 import { Produce } from '../protocol/messages/produce.ts';
+import type { FetchResponse } from '../protocol/replica-fetch.ts';
 import type { BrokerContext } from './context.ts';
-import type { FetchResponse } from './fetch/fetch-read.ts';
-import { findTopic } from './find-partition.ts';
+import { findTopic } from './context.ts';
 
 /** For one type of request. */
 export class RequestMeter {

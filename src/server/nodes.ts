@@ -26,3 +26,14 @@ export function controllerAmong(nodes: readonly Node[], { controller, config }: 
   const serving = nodes.filter(({ isFenced }) => !isFenced).map(({ nodeId }) => nodeId);
   return [controller.cluster?.controllerId, config.nodeId].find((id) => serving.includes(id ?? -1)) ?? serving[0] ?? -1;
 }
+
+/** A rejection tells the client where the new leader is, which saves it a request for metadata. */
+export function endpointsOf(leaderIds: Iterable<number>, { listener }: Call, { config, replicas }: BrokerContext) {
+  return [...new Set(leaderIds)].flatMap((nodeId) => {
+    const isOwn = nodeId === config.nodeId;
+    const at = isOwn
+      ? { ...listener, rack: config.rack }
+      : replicas.replication?.link.endpointOf(nodeId, listener.name);
+    return at ? [{ nodeId, host: at.host, port: at.port, rack: at.rack }] : [];
+  });
+}

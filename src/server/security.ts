@@ -2,6 +2,7 @@ import type { BrokerConfig } from '../config/broker-config.ts';
 import { isLoopback } from '../config/hosts.ts';
 import type { Listener } from '../config/listeners.ts';
 import type { AccessImage } from '../metadata/access.ts';
+import type { Controller } from '../metadata/controller.ts';
 import { decideUserChanges } from '../metadata/decisions/users.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
@@ -9,13 +10,18 @@ import { Authorizer } from '../security/authorizer.ts';
 import { Quotas } from '../security/quotas.ts';
 import { MIN_ITERATIONS, SALT_BYTES, SCRAM, saltPassword } from '../security/sasl/scram.ts';
 import { Passwords } from '../security/sasl/server.ts';
-import type { BrokerContext } from './context.ts';
 
 export interface Security {
   /** Without one, whoever gets in may do everything. */
   readonly authorizer: Authorizer | undefined;
   readonly passwords: Passwords;
   readonly quotas: Quotas;
+}
+
+interface SecurityParts {
+  readonly config: BrokerConfig;
+  readonly controller: Controller;
+  readonly machine: Machine;
 }
 
 export function createSecurity(config: BrokerConfig, access: AccessImage, machine: Machine): Security {
@@ -28,7 +34,7 @@ export function createSecurity(config: BrokerConfig, access: AccessImage, machin
 }
 
 /** Once there is any user, the configs count for nothing, so they cannot undo a change of password. */
-export async function createFirstUser({ config, controller, machine }: BrokerContext): Promise<void> {
+export async function createFirstUser({ config, controller, machine }: SecurityParts): Promise<void> {
   const { firstUser } = config.security;
   if (!firstUser || controller.image.access.users.size > 0) return;
   const { name, password } = firstUser;
@@ -49,7 +55,7 @@ export async function createFirstUser({ config, controller, machine }: BrokerCon
 }
 
 /** What the owner should know about a listener that is open. */
-export function listenerWarnings({ name, host, tls, sasl }: Listener, { controller }: BrokerContext): string[] {
+export function listenerWarnings({ name, host, tls, sasl }: Listener, { controller }: SecurityParts): string[] {
   const warnings: string[] = [];
   if (!tls && !isLoopback(host)) {
     const risk = sasl
@@ -66,7 +72,7 @@ export function listenerWarnings({ name, host, tls, sasl }: Listener, { controll
   return warnings;
 }
 
-export function accessWarnings({ config, controller }: BrokerContext): string[] {
+export function accessWarnings({ config, controller }: SecurityParts): string[] {
   const { authorizer } = config.security;
   if (!authorizer || authorizer.allowsIfNoAcl) return [];
   if (authorizer.superUsers.size > 0 || controller.image.access.acls.size > 0) return [];

@@ -2,15 +2,16 @@
 import { beforeEach, describe, expect, test } from 'vitest';
 import { ZERO_UUID } from '../../src/platform/uuid.ts';
 import { decode, encode } from '../../src/protocol/codec.ts';
+import { CreatePartitions } from '../../src/protocol/messages/create-partitions.ts';
+import { CreateTopics } from '../../src/protocol/messages/create-topics.ts';
+import { DeleteTopics } from '../../src/protocol/messages/delete-topics.ts';
+import { DescribeCluster } from '../../src/protocol/messages/describe-cluster.ts';
+import { DescribeTopicPartitions } from '../../src/protocol/messages/describe-topic-partitions.ts';
+import { ListPartitionReassignments } from '../../src/protocol/messages/list-partition-reassignments.ts';
+import { Metadata } from '../../src/protocol/messages/metadata.ts';
 import { Reader } from '../../src/protocol/reader.ts';
 import { Writer } from '../../src/protocol/writer.ts';
-import { createPartitions } from '../../src/server/apis/create-partitions.ts';
-import { createTopics } from '../../src/server/apis/create-topics.ts';
-import { deleteTopics } from '../../src/server/apis/delete-topics.ts';
-import { describeCluster } from '../../src/server/apis/describe-cluster.ts';
-import { describeTopicPartitions } from '../../src/server/apis/describe-topic-partitions.ts';
-import { listPartitionReassignments } from '../../src/server/apis/list-partition-reassignments.ts';
-import { metadata } from '../../src/server/apis/metadata.ts';
+import { API_TABLE } from '../../src/server/api-table.ts';
 import { newTopic, topicNames } from '../metadata/fixtures.ts';
 import { MemoryBroker } from '../simulation/memory-broker.ts';
 import { systemError } from '../support/memory-disk.ts';
@@ -31,7 +32,8 @@ function overTheWire(layout, version, value) {
   return decode(layout, version, new Reader(writer.toBuffer()));
 }
 
-async function ask({ api, handle }, version, body) {
+async function ask(api, version, body) {
+  const { handle } = API_TABLE.get(api.key);
   const response = await handle(overTheWire(api.request, version, body), { version, clientId: null, listener }, broker);
   return overTheWire(api.response, version, response);
 }
@@ -42,7 +44,7 @@ const idOf = (name) => broker.controller.image.topics.get(name).id;
 
 beforeEach(async () => {
   broker = await newBroker();
-  await ask(createTopics, 7, { topics: [newTopic('d', 3), newTopic('a.b', 3)] });
+  await ask(CreateTopics, 7, { topics: [newTopic('d', 3), newTopic('a.b', 3)] });
 });
 
 describe('Metadata', () => {
@@ -53,14 +55,14 @@ describe('Metadata', () => {
       replicaNodes: [1],
       isrNodes: [1],
     }));
-    expect(await ask(metadata, version, { topics: version === 0 ? [] : null })).toMatchObject({
+    expect(await ask(Metadata, version, { topics: version === 0 ? [] : null })).toMatchObject({
       brokers: [{ nodeId: 1, host: 'broker.test', port: 9092, rack: null }],
       topics: [{ name: 'd', errorCode: 0, partitions }, { name: 'a.b' }],
     });
   });
 
   test('puts known topics first, names each once, and gives operations on request', async () => {
-    const response = await ask(metadata, 10, {
+    const response = await ask(Metadata, 10, {
       topics: named('missing', 'd', 'bad name', 'd'),
       allowAutoTopicCreation: false,
       includeTopicAuthorizedOperations: true,
@@ -78,15 +80,15 @@ describe('Metadata', () => {
   test('creates a missing topic for the next request to find, unless that is turned off', async () => {
     const request = { topics: named('auto', 'bad name', 'a_b', '__consumer_offsets') };
     broker.config.autoCreateTopics = false;
-    await ask(metadata, 12, request);
+    await ask(Metadata, 12, request);
     Object.assign(broker.config, { autoCreateTopics: true, numPartitions: 2 });
-    expect(codes((await ask(metadata, 12, request)).topics)).toEqual([
+    expect(codes((await ask(Metadata, 12, request)).topics)).toEqual([
       ['bad name', 17],
       ['auto', 3],
       ['a_b', 3],
       ['__consumer_offsets', 3],
     ]);
-    expect((await ask(metadata, 12, request)).topics).toMatchObject([
+    expect((await ask(Metadata, 12, request)).topics).toMatchObject([
       { name: 'auto', errorCode: 0, partitions: { length: 2 } },
       { errorCode: 0, isInternal: true, partitions: { length: 50 } },
       { errorCode: 17 },
@@ -96,33 +98,33 @@ describe('Metadata', () => {
 
   test('looks topics up by id from version 12', async () => {
     const topics = [{ topicId: idOf('d'), name: null }, { topicId: UNKNOWN_ID, name: null }, { name: 'a.b' }];
-    expect(codes((await ask(metadata, 12, { topics })).topics)).toEqual([
+    expect(codes((await ask(Metadata, 12, { topics })).topics)).toEqual([
       [null, 100],
       ['d', 0],
     ]);
-    expect(codes((await ask(metadata, 11, { topics })).topics)).toEqual([
+    expect(codes((await ask(Metadata, 11, { topics })).topics)).toEqual([
       ['', 42],
       ['', 42],
       ['a.b', 42],
     ]);
-    expect(codes((await ask(metadata, 12, { topics: [{ name: null }] })).topics)).toEqual([['', -1]]);
+    expect(codes((await ask(Metadata, 12, { topics: [{ name: null }] })).topics)).toEqual([['', -1]]);
   });
 });
 
 test('DescribeCluster describes brokers only', async () => {
-  expect(await ask(describeCluster, 2, { includeClusterAuthorizedOperations: true })).toMatchObject({
+  expect(await ask(DescribeCluster, 2, { includeClusterAuthorizedOperations: true })).toMatchObject({
     clusterId: 'cluster',
     controllerId: 1,
     brokers: [{ brokerId: 1, host: 'broker.test', port: 9092, isFenced: false }],
     clusterAuthorizedOperations: 8096,
   });
-  expect(await ask(describeCluster, 1, { endpointType: 2 })).toMatchObject({ errorCode: 114, brokers: [] });
-  expect(await ask(describeCluster, 1, { endpointType: 7 })).toMatchObject({ errorCode: 115, brokers: [] });
+  expect(await ask(DescribeCluster, 1, { endpointType: 2 })).toMatchObject({ errorCode: 114, brokers: [] });
+  expect(await ask(DescribeCluster, 1, { endpointType: 7 })).toMatchObject({ errorCode: 115, brokers: [] });
 });
 
 test("CreateTopics gives a new topic's id and configs, and a rejected one's cause", async () => {
   const request = { topics: [newTopic('t', 2, { 'retention.ms': '5' }), newTopic('u', 0, { nope: '1' })] };
-  const [created, rejected] = (await ask(createTopics, 7, request)).topics;
+  const [created, rejected] = (await ask(CreateTopics, 7, request)).topics;
   expect(created).toMatchObject({ topicId: idOf('t'), errorMessage: null, numPartitions: 2, replicationFactor: 1 });
   expect([created.configs.length, created.configs[0].name]).toEqual([34, 'cleanup.policy']);
   expect(created.configs.filter(({ configSource }) => configSource !== 5)).toMatchObject([
@@ -140,23 +142,23 @@ test("CreateTopics gives a new topic's id and configs, and a rejected one's caus
 
 test('CreatePartitions grows a topic, and rejects one that is named twice', async () => {
   const topics = ['d', 'a.b', 'a.b'].map((name) => ({ name, count: 4, assignments: null }));
-  expect(codes((await ask(createPartitions, 3, { topics })).results)).toEqual([
+  expect(codes((await ask(CreatePartitions, 3, { topics })).results)).toEqual([
     ['a.b', 42],
     ['d', 0],
   ]);
-  expect((await ask(metadata, 12, { topics: null })).topics.map(({ partitions }) => partitions.length)).toEqual([4, 3]);
+  expect((await ask(Metadata, 12, { topics: null })).topics.map(({ partitions }) => partitions.length)).toEqual([4, 3]);
 });
 
 test('DeleteTopics deletes by name and by id, unless that is turned off', async () => {
   broker.config.deleteTopics = false;
-  expect(codes((await ask(deleteTopics, 2, { topicNames: ['d'] })).responses)).toEqual([['d', 42]]);
-  expect(codes((await ask(deleteTopics, 3, { topicNames: ['d'] })).responses)).toEqual([['d', 73]]);
+  expect(codes((await ask(DeleteTopics, 2, { topicNames: ['d'] })).responses)).toEqual([['d', 42]]);
+  expect(codes((await ask(DeleteTopics, 3, { topicNames: ['d'] })).responses)).toEqual([['d', 73]]);
   broker.config.deleteTopics = true;
-  expect(codes((await ask(deleteTopics, 1, { topicNames: ['x', 'd'] })).responses)).toEqual([
+  expect(codes((await ask(DeleteTopics, 1, { topicNames: ['x', 'd'] })).responses)).toEqual([
     ['x', 3],
     ['d', 0],
   ]);
-  expect(codes((await ask(deleteTopics, 6, { topics: [{ topicId: idOf('a.b') }] })).responses)).toEqual([['a.b', 0]]);
+  expect(codes((await ask(DeleteTopics, 6, { topics: [{ topicId: idOf('a.b') }] })).responses)).toEqual([['a.b', 0]]);
   expect(topicNames(broker.controller)).toEqual([]);
 });
 
@@ -164,9 +166,9 @@ test('a change that the disk rejects is an error for each of its topics', async 
   broker.machine.disk.before = (operation, path) => {
     if (operation === 'write') throw systemError('ENOSPC', path);
   };
-  expect(codes((await ask(createTopics, 7, { topics: [newTopic('t')] })).topics)).toEqual([['t', 56]]);
-  expect(codes((await ask(deleteTopics, 5, { topicNames: ['d'] })).responses)).toEqual([['d', 56]]);
-  expect(codes((await ask(metadata, 12, { topics: named('t', 'd') })).topics)).toEqual([
+  expect(codes((await ask(CreateTopics, 7, { topics: [newTopic('t')] })).topics)).toEqual([['t', 56]]);
+  expect(codes((await ask(DeleteTopics, 5, { topicNames: ['d'] })).responses)).toEqual([['d', 56]]);
+  expect(codes((await ask(Metadata, 12, { topics: named('t', 'd') })).topics)).toEqual([
     ['d', 0],
     ['t', 3],
   ]);
@@ -183,7 +185,7 @@ describe('DescribeTopicPartitions', () => {
     [9, cursorAt('d', 1), 'd:1,2', null],
     [9, cursorAt('d', 9), 'd:', null],
   ])('gives a page of %i from %j', async (responsePartitionLimit, cursor, page, next) => {
-    const { topics, nextCursor } = await ask(describeTopicPartitions, 0, {
+    const { topics, nextCursor } = await ask(DescribeTopicPartitions, 0, {
       topics: named('d', 'a.b', 'b'),
       responsePartitionLimit,
       cursor,
@@ -194,17 +196,17 @@ describe('DescribeTopicPartitions', () => {
 
   test("keeps to the broker's limit when asked for every topic", async () => {
     broker.config.maxRequestPartitionSizeLimit = 4;
-    expect((await ask(describeTopicPartitions, 0, {})).nextCursor).toEqual(cursorAt('d', 1));
+    expect((await ask(DescribeTopicPartitions, 0, {})).nextCursor).toEqual(cursorAt('d', 1));
   });
 
   test.each([cursorAt('d', -1), cursorAt('other', 0)])('rejects the cursor %j', async (cursor) => {
-    expect(codes((await ask(describeTopicPartitions, 0, { topics: named('d'), cursor })).topics)).toEqual([['d', 42]]);
+    expect(codes((await ask(DescribeTopicPartitions, 0, { topics: named('d'), cursor })).topics)).toEqual([['d', 42]]);
   });
 });
 
 test('ListPartitionReassignments finds none', async () => {
   const topics = [{ name: 'missing', partitionIndexes: [0] }];
-  expect(await ask(listPartitionReassignments, 0, { topics })).toMatchObject({
+  expect(await ask(ListPartitionReassignments, 0, { topics })).toMatchObject({
     errorCode: 0,
     errorMessage: null,
     topics: [],
@@ -213,7 +215,7 @@ test('ListPartitionReassignments finds none', async () => {
 
 test('an internal topic cannot grow', async () => {
   await broker.groups.topic.ensure();
-  const { results } = await ask(createPartitions, 3, {
+  const { results } = await ask(CreatePartitions, 3, {
     topics: [{ name: '__consumer_offsets', count: 60, assignments: null }],
   });
   expect([codes(results), broker.groups.topic.partitions.length]).toEqual([[['__consumer_offsets', 42]], 50]);

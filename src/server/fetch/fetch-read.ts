@@ -1,9 +1,14 @@
 import type { Call } from '../../network/request-handler.ts';
 import type { MemorySlice } from '../../platform/disk/file-slice.ts';
 import { NotReady } from '../../platform/disk/not-ready.ts';
-import type { RequestOf, ResponseOf } from '../../protocol/api.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
-import type { ReplicaFetch } from '../../protocol/replica-fetch.ts';
+import type {
+  FetchRequest,
+  FetchResponse,
+  FetchResult,
+  Replica,
+  WantedPartition,
+} from '../../protocol/replica-fetch.ts';
 import type { Partition } from '../../replication/partition.ts';
 import type { Replication } from '../../replication/replication.ts';
 import type { Log } from '../../storage/log/log.ts';
@@ -12,14 +17,9 @@ import type { RemoteRange } from '../../storage/remote/reader.ts';
 import type { RemoteLog } from '../../storage/remote/remote-log.ts';
 import type { RemoteLogManager } from '../../storage/remote/remote-log-manager.ts';
 import type { BrokerContext } from '../context.ts';
-import { findTopic, unknownCode } from '../find-partition.ts';
-import { endpointsOf } from '../leader-hints.ts';
-import { expectFollower, type Replica } from './follower-fetch.ts';
-
-export type FetchRequest = RequestOf<typeof ReplicaFetch>;
-export type FetchResponse = ResponseOf<typeof ReplicaFetch> & { isForFollower?: boolean };
-export type WantedPartition = FetchRequest['topics'][number]['partitions'][number];
-export type FetchResult = NonNullable<NonNullable<FetchResponse['responses']>[number]['partitions']>[number];
+import { findTopic, unknownCode } from '../context.ts';
+import { endpointsOf } from '../nodes.ts';
+import { expectFollower } from './follower-fetch.ts';
 
 const READ_COMMITTED = 1;
 export const FIRST_VERSION_WITH_IDS = 13;

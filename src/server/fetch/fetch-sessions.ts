@@ -1,7 +1,14 @@
 import type { Machine } from '../../platform/machine.ts';
+import type { Uuid } from '../../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
-import type { FetchRequest } from './fetch-read.ts';
-import { FetchSession } from './fetch-session.ts';
+import type {
+  FetchRequest,
+  FetchResponse,
+  FetchResult,
+  Replica,
+  WantedPartition,
+} from '../../protocol/replica-fetch.ts';
+import type { Partition } from '../../replication/partition.ts';
 
 const Epoch = { opening: 0, sessionless: -1 } as const;
 const MAX_INT32 = 2 ** 31 - 1;
@@ -78,4 +85,123 @@ export class FetchSessions {
     while (this.#byId.has(id)) id = (id % MAX_INT32) + 1;
     return id;
   }
+}
+
+interface Entry {
+  readonly topic: string;
+  readonly topicId: Uuid;
+  wanted: WantedPartition;
+  /** What the client was last told, if that was no error. */
+  told: { highWatermark: number; logStartOffset: number; cleanedOffset: number } | undefined;
+  /** Set once `wanted` has been answered with no error and no records. */
+  idle: Partition | undefined;
+}
+
+function keyOf(topic: string, topicId: Uuid, partition: number): string {
+  return `${topicId}${topic}-${partition}`;
+}
+
+/** The partitions that a consumer follows, so that requests and responses need name only those that have changed. */
+export class FetchSession {
+  readonly id: number;
+  readonly usesIds: boolean;
+  /** Of the next request. */
+  epoch = 1;
+  usedAtMs = 0;
+  /** In the order of reading. One that gives records goes last, so that none starves the others. */
+  readonly #entries = new Map<string, Entry>();
+
+  constructor(id: number, usesIds: boolean) {
+    this.id = id;
+    this.usesIds = usesIds;
+  }
+
+  get size(): number {
+    return this.#entries.size;
+  }
+
+  update({ topics, forgottenTopicsData }: FetchRequest): void {
+    for (const { topic, topicId, partitions } of topics) {
+      for (const wanted of partitions) {
+        const key = keyOf(topic, topicId, wanted.partition);
+        const known = this.#entries.get(key);
+        const told =
+          known?.wanted.currentLeaderEpoch === wanted.currentLeaderEpoch || wanted.logStartOffset < 0
+            ? known?.told
+            : undefined;
+        this.#entries.set(key, { topic, topicId, wanted, told, idle: undefined });
+      }
+    }
+    for (const { topic, topicId, partitions } of forgottenTopicsData) {
+      for (const partition of partitions) this.#entries.delete(keyOf(topic, topicId, partition));
+    }
+  }
+
+  /** Parts those that may have something to tell from those that cannot. */
+  split(replica?: Replica): { topics: FetchRequest['topics']; idle: Partition[] } {
+    const topics: FetchRequest['topics'] = [];
+    const idle: Partition[] = [];
+    for (const entry of this.#entries.values()) {
+      const { topic, topicId, wanted } = entry;
+      const last = topics.at(-1);
+      if (entry.idle && isUnchanged(entry.idle, entry, replica)) idle.push(entry.idle);
+      else if (last?.topic === topic && last.topicId === topicId) last.partitions.push(wanted);
+      else topics.push({ topic, topicId, partitions: [wanted] });
+    }
+    return { topics, idle };
+  }
+
+  /** Leaves out of a response what the client knows already, and remembers the rest. */
+  trim(
+    response: FetchResponse,
+    find: (topic: string, id: Uuid, index: number) => Partition | undefined,
+  ): FetchResponse {
+    const responses = (response.responses ?? []).flatMap(({ topic = '', topicId = '', partitions = [] }) => {
+      const news = partitions.filter((answer) => {
+        const index = answer.partitionIndex ?? 0;
+        return this.#note(keyOf(topic, topicId, index), answer, find(topic, topicId, index));
+      });
+      return news.length > 0 ? [{ topic, topicId, partitions: news }] : [];
+    });
+    return { ...response, sessionId: this.id, responses };
+  }
+
+  /** Returns whether the response is news. */
+  #note(key: string, response: FetchResult, partition: Partition | undefined): boolean {
+    const entry = this.#entries.get(key);
+    if (!entry) return false;
+    const { told } = entry;
+    const {
+      errorCode,
+      highWatermark = -1,
+      logStartOffset = -1,
+      cleanedOffset = -1,
+      records,
+      divergingEpoch,
+    } = response;
+    const hasRecords = records instanceof Uint8Array ? records.length > 0 : records != null;
+    const isPlain = !errorCode && !divergingEpoch && !hasRecords;
+    entry.told = errorCode ? undefined : { highWatermark, logStartOffset, cleanedOffset };
+    entry.idle = isPlain ? partition : undefined;
+    if (hasRecords && this.#entries.delete(key)) this.#entries.set(key, entry);
+    const isTold = told?.highWatermark === highWatermark && told.logStartOffset === logStartOffset;
+    return !isPlain || !isTold || told.cleanedOffset !== cleanedOffset;
+  }
+}
+
+function isUnchanged(partition: Partition, { wanted, told }: Entry, replica: Replica | undefined): boolean {
+  const log = partition.stored?.servedLog;
+  if (!log || !partition.isLeader || wanted.fetchOffset < log.highWatermark) return false;
+  if (wanted.currentLeaderEpoch !== -1 && wanted.currentLeaderEpoch !== partition.image.leaderEpoch) return false;
+  if (replica) {
+    // One that is not in sync gets in by the offsets that it asks for, so each of its fetches is looked at.
+    const follower = partition.leaderState?.followers.find(replica.replicaId);
+    const isLevel =
+      follower?.isInSync && follower.endOffset === log.logEndOffset && wanted.fetchOffset === log.logEndOffset;
+    if (!isLevel || told?.cleanedOffset !== partition.stored?.cleanedEverywhereOffset) return false;
+  }
+  return (
+    told?.highWatermark === log.highWatermark &&
+    told.logStartOffset === (replica ? log.deletedOffset : log.logStartOffset)
+  );
 }

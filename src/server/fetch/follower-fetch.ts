@@ -1,17 +1,12 @@
 // What a leader does for a fetch from another broker, besides reading.
 
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
+import type { FetchRequest, Replica, WantedPartition } from '../../protocol/replica-fetch.ts';
 import type { Follower } from '../../replication/isr.ts';
 import type { Partition } from '../../replication/partition.ts';
 import type { Log } from '../../storage/log/log.ts';
 import type { BrokerContext } from '../context.ts';
-import { findTopic } from '../find-partition.ts';
-import type { FetchRequest, WantedPartition } from './fetch-read.ts';
-
-export interface Replica {
-  readonly replicaId: number;
-  readonly replicaEpoch: number;
-}
+import { findTopic } from '../context.ts';
 
 /** Undefined for a consumer. A single node has no followers, and takes every fetch for a consumer's. */
 export function replicaOf({ replicaId, replicaState }: FetchRequest, { replicas }: BrokerContext): Replica | undefined {

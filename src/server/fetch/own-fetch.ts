@@ -8,8 +8,9 @@ import { assert, KlammError } from '../../platform/errors.ts';
 import { sleep } from '../../platform/time/clock.ts';
 import { ZERO_UUID } from '../../platform/uuid.ts';
 import { Fetch } from '../../protocol/messages/fetch.ts';
+import type { FetchRequest } from '../../protocol/replica-fetch.ts';
 import type { BrokerContext } from '../context.ts';
-import { FetchRead, type FetchRequest } from './fetch-read.ts';
+import { FetchRead } from './fetch-read.ts';
 
 const CALL: Call = {
   version: Fetch.maxVersion,

@@ -17,7 +17,7 @@ import type { Log } from '../../storage/log/log.ts';
 import { EarlierSequenceError, UNLOCATED } from '../../storage/scan/producers.ts';
 import type { HandlerResult } from '../api-handler.ts';
 import type { BrokerContext } from '../context.ts';
-import { endpointsOf } from '../leader-hints.ts';
+import { endpointsOf } from '../nodes.ts';
 import type { CheckLine } from './check-line.ts';
 
 const FIRST_VERSION_WITH_ABORTABLE = 11;

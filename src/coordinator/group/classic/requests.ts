@@ -44,7 +44,7 @@ export function sync(
 }
 
 /** Returns an error code. */
-export function beat(shard: Shard, request: RequestOf<typeof Heartbeat>): number {
+export function classicHeartbeat(shard: Shard, request: RequestOf<typeof Heartbeat>): number {
   const group = groupOf(shard, request.groupId, request.memberId);
   group.renew(group.expectCurrent(request));
   return group.state === 'PreparingRebalance' ? ErrorCode.REBALANCE_IN_PROGRESS : ErrorCode.NONE;

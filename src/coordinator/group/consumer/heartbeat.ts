@@ -23,7 +23,7 @@ export function hasConsumerProtocol({ features }: MetadataImage): boolean {
 }
 
 /** Each write on the way leaves the group in a state from which the next heartbeat can go on. */
-export function beat(shard: Shard, request: Beat, caller: Caller, rights?: Rights): Response {
+export function consumerHeartbeat(shard: Shard, request: Beat, caller: Caller, rights?: Rights): Response {
   const { memberEpoch, topicPartitions } = request;
   const group = groupFor(shard, request);
   if (memberEpoch < 0) return leave(group, request);

@@ -1,16 +1,16 @@
-import type { Call } from '../../network/request-handler.ts';
-import { DelayedResponse } from '../../network/request-handler.ts';
+import { type Call, DelayedResponse } from '../../network/request-handler.ts';
 import type { Timer } from '../../platform/time/clock.ts';
 import { ApiError } from '../../protocol/error-codes.ts';
+import type { FetchRequest, FetchResponse, Replica } from '../../protocol/replica-fetch.ts';
 import { ReplicaFetch } from '../../protocol/replica-fetch.ts';
 import type { Partition, Waiter } from '../../replication/partition.ts';
-import { screenFetch } from '../access/fetch-screen.ts';
+import type { Rights } from '../../security/authorizer.ts';
+import { DENIED, split } from '../access/rule.ts';
 import { type HandlerResult, serve } from '../api-handler.ts';
-import type { BrokerContext } from '../context.ts';
-import { FetchRead, type FetchRequest, type FetchResponse, FIRST_VERSION_WITH_IDS } from '../fetch/fetch-read.ts';
-import type { FetchSession } from '../fetch/fetch-session.ts';
-import { noteProgress, type Replica, replicaOf } from '../fetch/follower-fetch.ts';
-import { findTopic } from '../find-partition.ts';
+import { type BrokerContext, findTopic } from '../context.ts';
+import { FetchRead, FIRST_VERSION_WITH_IDS } from './fetch-read.ts';
+import type { FetchSession } from './fetch-sessions.ts';
+import { noteProgress, replicaOf } from './follower-fetch.ts';
 
 /** A fetch, from its first look at the logs to its response. */
 class PendingFetch implements Waiter {
@@ -152,3 +152,34 @@ export const fetch = serve(ReplicaFetch, (request, call, broker) => {
     throw error;
   }
 });
+
+const REJECTION = { errorCode: DENIED.Topic.errorCode, highWatermark: -1, records: Buffer.alloc(0) };
+
+/**
+ * A consumer needs Read on each topic, and a follower ClusterAction. Undefined if all is allowed. Otherwise it gives
+ * what is left of the request, and adds the rejections to the response to that.
+ */
+export function screenFetch(
+  request: FetchRequest,
+  rights: Rights,
+  version: number,
+  broker: BrokerContext,
+): { request: FetchRequest; complete(response: FetchResponse): FetchResponse } | undefined {
+  const isFollower = request.replicaId >= 0 || request.replicaState.replicaId >= 0;
+  const [topics, denied] = split(request.topics, ({ topic, topicId }) => {
+    if (isFollower) return rights.allows('ClusterAction', 'Cluster');
+    // An id that no topic has gives nothing away, but a name would.
+    const name = version < FIRST_VERSION_WITH_IDS ? topic : findTopic(broker, topic, topicId)?.name;
+    return name === undefined || rights.allows('Read', 'Topic', name);
+  });
+  if (denied.length === 0) return undefined;
+  const rejected = denied.map(({ topic, topicId, partitions }) => ({
+    topic,
+    topicId,
+    partitions: partitions.map(({ partition }) => ({ partitionIndex: partition, ...REJECTION })),
+  }));
+  return {
+    request: { ...request, topics },
+    complete: (response) => ({ ...response, responses: [...(response.responses ?? []), ...rejected] }),
+  };
+}

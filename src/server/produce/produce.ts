@@ -11,8 +11,8 @@ import type { Rights } from '../../security/authorizer.ts';
 import type { Log } from '../../storage/log/log.ts';
 import { type ApiHandler, type HandlerResult, serve } from '../api-handler.ts';
 import type { BrokerContext } from '../context.ts';
-import { findTopic, unknownCode } from '../find-partition.ts';
-import { CheckLine } from '../produce/check-line.ts';
+import { findTopic, unknownCode } from '../context.ts';
+import { CheckLine } from './check-line.ts';
 import {
   explain,
   PartitionResponse,
@@ -23,7 +23,7 @@ import {
   reject,
   rejectAdmission,
   type Target,
-} from '../produce/produce-responses.ts';
+} from './produce-responses.ts';
 
 /** Records that inflate to more than this are checked on a worker. Compressing anew costs far more. */
 const MAX_INLINE_INFLATE_BYTES = 2 << 20;

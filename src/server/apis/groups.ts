@@ -1,0 +1,262 @@
+// The requests that the group coordinator serves, and FindCoordinator.
+
+import { join } from '../../coordinator/group/classic/join.ts';
+import type { JoinResult } from '../../coordinator/group/classic/member.ts';
+import { classicHeartbeat, leave, sync } from '../../coordinator/group/classic/requests.ts';
+import { commitOffsets, rejectCommit } from '../../coordinator/group/commit.ts';
+import { checkHeartbeat } from '../../coordinator/group/consumer/check.ts';
+import { consumerHeartbeat, hasConsumerProtocol } from '../../coordinator/group/consumer/heartbeat.ts';
+import { deleteGroup, deleteOffsets } from '../../coordinator/group/delete.ts';
+import { describeClassic, describeConsumer } from '../../coordinator/group/describe.ts';
+import { fetchOffsets, noOffset, type OffsetQuery, withoutRepeats } from '../../coordinator/group/fetch-offsets.ts';
+import { callerOf } from '../../coordinator/group/host.ts';
+import { expectGroupId, rejectionOf } from '../../coordinator/group/rejection.ts';
+import type { Shard } from '../../coordinator/group/shard.ts';
+import { partitionIndexFor } from '../../coordinator/runtime/internal-topic.ts';
+import { messageOf } from '../../platform/errors.ts';
+import { ErrorCode } from '../../protocol/error-codes.ts';
+import { ConsumerGroupDescribe } from '../../protocol/messages/consumer-group-describe.ts';
+import { ConsumerGroupHeartbeat } from '../../protocol/messages/consumer-group-heartbeat.ts';
+import { DeleteGroups } from '../../protocol/messages/delete-groups.ts';
+import { DescribeGroups } from '../../protocol/messages/describe-groups.ts';
+import { FindCoordinator } from '../../protocol/messages/find-coordinator.ts';
+import { Heartbeat } from '../../protocol/messages/heartbeat.ts';
+import { JoinGroup } from '../../protocol/messages/join-group.ts';
+import { LeaveGroup } from '../../protocol/messages/leave-group.ts';
+import { ListGroups } from '../../protocol/messages/list-groups.ts';
+import { OffsetCommit } from '../../protocol/messages/offset-commit.ts';
+import { OffsetDelete } from '../../protocol/messages/offset-delete.ts';
+import { OffsetFetch } from '../../protocol/messages/offset-fetch.ts';
+import { SyncGroup } from '../../protocol/messages/sync-group.ts';
+import { TxnOffsetCommit } from '../../protocol/messages/txn-offset-commit.ts';
+import { authorizedOperations as operationsOn } from '../access/rule.ts';
+import { serve } from '../api-handler.ts';
+import { nodesFor } from '../nodes.ts';
+
+function nowhere(errorCode: number, errorMessage: string) {
+  return { errorCode, errorMessage, nodeId: -1, host: '', port: -1 };
+}
+
+/** The first request of each kind makes its coordinator's topic. */
+const findCoordinator = serve(FindCoordinator, async ({ key, keyType, coordinatorKeys }, call, broker) => {
+  const topic = [broker.groups.topic, broker.transactions.topic][keyType];
+  const rejection = topic
+    ? await topic.ensure().catch((error) => nowhere(ErrorCode.COORDINATOR_NOT_AVAILABLE, messageOf(error)))
+    : nowhere(ErrorCode.INVALID_REQUEST, `Klamm has no coordinator for keys of type ${keyType}.`);
+  const partitions = broker.controller.image.topics.get(topic?.name ?? '')?.partitions ?? [];
+  const nodes = nodesFor(broker, call);
+  const find = (id: string) => {
+    if (rejection) return rejection;
+    const index = partitionIndexFor(id, partitions.length);
+    const node = nodes.find(({ nodeId }) => nodeId === partitions[index]?.leader);
+    if (!node) return nowhere(ErrorCode.COORDINATOR_NOT_AVAILABLE, `${topic?.name}-${index} has no leader.`);
+    return { errorMessage: null, nodeId: node.nodeId, host: node.host, port: node.port };
+  };
+  return { ...find(key), coordinators: coordinatorKeys.map((each) => ({ key: each, ...find(each) })) };
+});
+
+/** The response waits until the rest of the group has joined. */
+const joinGroup = serve(JoinGroup, async (request, call, { groups }) => {
+  const { groupId, memberId, groupInstanceId, protocolType, sessionTimeoutMs } = request;
+  const { version } = call;
+  const terms = {
+    ...callerOf(call),
+    sessionTimeoutMs,
+    rebalanceTimeoutMs: version === 0 ? sessionTimeoutMs : request.rebalanceTimeoutMs,
+    protocols: new Map(request.protocols.map(({ name, metadata }) => [name, Buffer.from(metadata)])),
+  };
+  const response: JoinResult = await groups
+    .run(groupId, (shard) => join(shard, { groupId, memberId, groupInstanceId, protocolType, terms, version }))
+    .catch(rejectionOf);
+  return { memberId, protocolName: version >= 7 ? null : '', ...response };
+});
+
+/** The response waits until the leader's assignment is stored. */
+const syncGroup = serve(SyncGroup, (request, { version }, { groups }) => {
+  if (version >= 5 && (request.protocolType === null || request.protocolName === null)) {
+    return { errorCode: ErrorCode.INCONSISTENT_GROUP_PROTOCOL };
+  }
+  const shares = new Map(request.assignments.map(({ memberId, assignment }) => [memberId, Buffer.from(assignment)]));
+  return groups.run(request.groupId, (shard) => sync(shard, request, shares)).catch(rejectionOf);
+});
+
+const heartbeat = serve(Heartbeat, (request, _call, { groups }) =>
+  groups.run(request.groupId, (shard) => ({ errorCode: classicHeartbeat(shard, request) })).catch(rejectionOf),
+);
+
+/** From version 3 a request names several members. */
+const leaveGroup = serve(LeaveGroup, ({ groupId, memberId, members }, { version }, { groups }) =>
+  groups
+    .run(groupId, (shard) => {
+      if (version >= 3) return { members: leave(shard, groupId, members) };
+      return { errorCode: leave(shard, groupId, [{ memberId, groupInstanceId: null }])[0]?.errorCode };
+    })
+    .catch(rejectionOf),
+);
+
+/** In version 1 a member brings its own id, and may subscribe to a pattern. */
+const consumerGroupHeartbeat = serve(ConsumerGroupHeartbeat, (request, call, { groups, controller }) => {
+  if (!hasConsumerProtocol(controller.image)) {
+    const errorMessage = 'The consumer protocol needs the feature group.version at 1. Use group.protocol=classic.';
+    return { errorCode: ErrorCode.UNSUPPORTED_VERSION, errorMessage };
+  }
+  return groups
+    .run(request.groupId, (shard) => {
+      checkHeartbeat(request, call.version, shard.shared);
+      return consumerHeartbeat(shard, request, callerOf(call), call.rights);
+    })
+    .catch(rejectionOf);
+});
+
+/** This describes classic groups. Before version 6 a missing group is only called dead. */
+const describeGroups = serve(DescribeGroups, async (request, call, { groups }) => {
+  const responses = [];
+  for (const groupId of new Set(request.groups)) {
+    const authorizedOperations = request.includeAuthorizedOperations ? operationsOn(call, 'Group', groupId) : undefined;
+    try {
+      responses.push({
+        ...(await groups.run(groupId, (shard) => describeClassic(shard, groupId))),
+        authorizedOperations,
+      });
+    } catch (error) {
+      const rejection = rejectionOf(error);
+      if (rejection.errorCode !== ErrorCode.GROUP_ID_NOT_FOUND) responses.push({ groupId, ...rejection });
+      else
+        responses.push({ groupId, groupState: 'Dead', ...(call.version >= 6 ? rejection : { authorizedOperations }) });
+    }
+  }
+  return { groups: responses };
+});
+
+const consumerGroupDescribe = serve(ConsumerGroupDescribe, async (request, call, { groups, controller }) => {
+  if (!hasConsumerProtocol(controller.image)) {
+    return { groups: request.groupIds.map((groupId) => ({ groupId, errorCode: ErrorCode.UNSUPPORTED_VERSION })) };
+  }
+  const responses = [];
+  for (const groupId of new Set(request.groupIds)) {
+    const authorizedOperations = request.includeAuthorizedOperations ? operationsOn(call, 'Group', groupId) : undefined;
+    try {
+      expectGroupId(groupId);
+      responses.push({
+        ...(await groups.run(groupId, (shard) => describeConsumer(shard, groupId))),
+        authorizedOperations,
+      });
+    } catch (error) {
+      responses.push({ groupId, ...rejectionOf(error) });
+    }
+  }
+  return { groups: responses };
+});
+
+function filterOf(words: readonly string[]): (word: string) => boolean {
+  const wanted = new Set(words.map((word) => word.trim().toLowerCase()));
+  return (word) => wanted.size === 0 || wanted.has(word.toLowerCase());
+}
+
+const listGroups = serve(ListGroups, async ({ statesFilter, typesFilter }, _call, { groups }) => {
+  const [isWantedState, isWantedType] = [filterOf(statesFilter), filterOf(typesFilter)];
+  const all = (await groups.list()).map(({ id, membership: { protocolType, state, type } }) => ({
+    groupId: id,
+    protocolType,
+    groupState: state,
+    groupType: type,
+  }));
+  if (groups.topic.hasUnread) return { errorCode: ErrorCode.COORDINATOR_LOAD_IN_PROGRESS };
+  return { groups: all.filter(({ groupState, groupType }) => isWantedState(groupState) && isWantedType(groupType)) };
+});
+
+const deleteGroups = serve(DeleteGroups, async ({ groupsNames }, _call, { groups }) => {
+  const results = [];
+  for (const groupId of new Set(groupsNames)) {
+    const rejection = await groups.run(groupId, (shard) => deleteGroup(shard, groupId)).then(() => ({}), rejectionOf);
+    results.push({ groupId, ...rejection });
+  }
+  return { results };
+});
+
+/** Version 10 names topics by id. */
+const offsetCommit = serve(OffsetCommit, async (request, { version }, { groups }) => {
+  const topics = version >= 10 ? request.topics : request.topics.map(({ name, partitions }) => ({ name, partitions }));
+  const commit = { ...request, generationId: request.generationIdOrMemberEpoch, topics, version };
+  return {
+    topics: await groups
+      .run(request.groupId, (shard) => commitOffsets(shard, commit))
+      .catch((error) => rejectCommit(commit, rejectionOf(error).errorCode)),
+  };
+});
+
+/** From version 5 the request adds the group's partition to the transaction by itself. */
+const txnOffsetCommit = serve(TxnOffsetCommit, async (request, { version }, { groups, transactions }) => {
+  const { groupId, transactionalId, producerId, producerEpoch } = request;
+  const transaction = { producerId, producerEpoch };
+  const commit = { ...request, retentionTimeMs: -1, version: undefined, transaction };
+  const commitOnceAdmitted = async (shard: Shard) => {
+    expectGroupId(groupId);
+    const write = { transactionalId, ...transaction, partition: shard.partition, adds: version >= 5 };
+    for (let wait = transactions.admit(write); wait; wait = transactions.admit(write)) await wait;
+    return commitOffsets(shard, commit);
+  };
+  const reject = (error: unknown) => {
+    const { errorCode } = rejectionOf(error);
+    if (errorCode === ErrorCode.NOT_ENOUGH_REPLICAS) return rejectCommit(commit, ErrorCode.COORDINATOR_NOT_AVAILABLE);
+    if (errorCode === ErrorCode.NOT_LEADER_OR_FOLLOWER) return rejectCommit(commit, ErrorCode.NOT_COORDINATOR);
+    const isTooNew = errorCode === ErrorCode.TRANSACTION_ABORTABLE && version < 4;
+    return rejectCommit(commit, isTooNew ? ErrorCode.INVALID_TXN_STATE : errorCode);
+  };
+  return { topics: await groups.run(groupId, commitOnceAdmitted).catch(reject) };
+});
+
+/** From version 8 a request asks about several groups, and version 10 names topics by id. */
+const offsetFetch = serve(OffsetFetch, async (request, { version }, { groups }) => {
+  const response = async (query: OffsetQuery) => {
+    const { groupId } = query;
+    try {
+      return {
+        groupId,
+        topics: await groups.run(groupId, (shard) => fetchOffsets(shard, query, request.requireStable)),
+      };
+    } catch (error) {
+      const { errorCode } = rejectionOf(error);
+      // Version 1 has no place for an error but the partitions.
+      const topics = (version === 1 ? query.topics : [])?.map(({ name, partitionIndexes }) => ({
+        name,
+        partitions: partitionIndexes.map((index) => noOffset(index, errorCode)),
+      }));
+      return { groupId, topics, errorCode };
+    }
+  };
+  if (version < 8)
+    return response({ groupId: request.groupId, topics: request.topics, memberId: null, memberEpoch: -1 });
+  const responses = [];
+  for (const query of withoutRepeats(request.groups)) {
+    const byName = query.topics?.map(({ name, partitionIndexes }) => ({ name, partitionIndexes })) ?? null;
+    responses.push(await response(version >= 10 ? query : { ...query, topics: byName }));
+  }
+  return { groups: responses };
+});
+
+const offsetDelete = serve(OffsetDelete, (request, _call, { groups }) =>
+  groups
+    .run(request.groupId, (shard) => {
+      expectGroupId(request.groupId);
+      return { topics: deleteOffsets(shard, request) };
+    })
+    .catch(rejectionOf),
+);
+
+export const GROUP_HANDLERS = [
+  findCoordinator,
+  joinGroup,
+  syncGroup,
+  heartbeat,
+  leaveGroup,
+  consumerGroupHeartbeat,
+  describeGroups,
+  consumerGroupDescribe,
+  listGroups,
+  deleteGroups,
+  offsetCommit,
+  txnOffsetCommit,
+  offsetFetch,
+  offsetDelete,
+];

@@ -1,0 +1,229 @@
+// The requests that ask about a partition's log or delete its records, apart from Produce and Fetch.
+
+import { topicNameFault } from '../../metadata/topic-names.ts';
+import { whenReady } from '../../platform/disk/not-ready.ts';
+import type { RequestOf } from '../../protocol/api.ts';
+import { ErrorCode } from '../../protocol/error-codes.ts';
+import { DeleteRecords } from '../../protocol/messages/delete-records.ts';
+import { DescribeLogDirs } from '../../protocol/messages/describe-log-dirs.ts';
+import { DescribeProducers } from '../../protocol/messages/describe-producers.ts';
+import { ListOffsets } from '../../protocol/messages/list-offsets.ts';
+import { OffsetForLeaderEpoch } from '../../protocol/messages/offset-for-leader-epoch.ts';
+import { deleteRecordsBefore } from '../../replication/delete-records.ts';
+import type { Partition } from '../../replication/partition.ts';
+import { dirNameOf, type PartitionName } from '../../storage/format/dir-names.ts';
+import type { Log } from '../../storage/log/log.ts';
+import { type FoundRecord, searchByTime, searchNewest } from '../../storage/log/search.ts';
+import type { LogDirectory } from '../../storage/manager/log-directory.ts';
+import type { RemoteLogManager } from '../../storage/remote/remote-log-manager.ts';
+import { serve } from '../api-handler.ts';
+
+const READ_COMMITTED = 1;
+const FIRST_VERSION_THAT_WAITS = 5;
+const Time = { latest: -1, earliest: -2, newest: -3, earliestLocal: -4, latestTiered: -5, pendingUpload: -6 } as const;
+const FIRST_VERSIONS = new Map<number, number>([
+  [Time.latest, 1],
+  [Time.earliest, 1],
+  [Time.newest, 7],
+  [Time.earliestLocal, 8],
+  [Time.latestTiered, 9],
+  [Time.pendingUpload, 11],
+]);
+
+async function lookUp(
+  log: Log,
+  tiers: RemoteLogManager | undefined,
+  timestamp: number,
+  { isolationLevel, timeoutMs }: RequestOf<typeof ListOffsets>,
+): Promise<Partial<FoundRecord>> {
+  const endOffset = isolationLevel === READ_COMMITTED ? log.lastStableOffset : log.highWatermark;
+  const remote = tiers?.of(log);
+  const at = (offset: number): Partial<FoundRecord> => ({
+    offset,
+    leaderEpoch: (remote?.epochs() ?? log.epochs).epochAt(offset),
+  });
+  const uploadedOffset = remote?.segments.at(-1)?.endOffset;
+  switch (timestamp) {
+    case Time.latest:
+      return { offset: endOffset, leaderEpoch: log.epochs.latestEpoch };
+    case Time.earliestLocal:
+      return at(log.localLogStartOffset);
+    case Time.earliest:
+      if (uploadedOffset === undefined) remote?.expectKnown();
+      return at(log.logStartOffset);
+    case Time.latestTiered:
+      remote?.expectKnown();
+      return uploadedOffset === undefined ? {} : at(uploadedOffset - 1);
+    case Time.pendingUpload:
+      remote?.expectKnown();
+      return remote ? at(uploadedOffset ?? log.logStartOffset) : {};
+    default: {
+      const time = timestamp === Time.newest ? undefined : timestamp;
+      const locally = (): Promise<FoundRecord | undefined> =>
+        time === undefined ? searchNewest(log) : searchByTime(log, time);
+      const found = await (remote && tiers ? tiers.search(remote, time, locally, timeoutMs) : locally());
+      return found && found.offset < endOffset ? found : {};
+    }
+  }
+}
+
+const listOffsets = serve(ListOffsets, async (request, { version }, { replicas, tiers }) => {
+  const counts = new Map<string, number>();
+  for (const { name, partitions } of request.topics) {
+    for (const { partitionIndex } of partitions) {
+      counts.set(`${name}-${partitionIndex}`, (counts.get(`${name}-${partitionIndex}`) ?? 0) + 1);
+    }
+  }
+  const topics = [];
+  for (const { name, partitions } of request.topics) {
+    const responses = [];
+    for (const { partitionIndex, currentLeaderEpoch, timestamp } of partitions) {
+      const count = counts.get(`${name}-${partitionIndex}`);
+      // A partition that is named twice is rejected once.
+      if (!counts.delete(`${name}-${partitionIndex}`)) continue;
+      const partition = replicas.byName.get(name)?.partitions[partitionIndex];
+      const isKnownTime = timestamp >= 0 || version >= (FIRST_VERSIONS.get(timestamp) ?? Infinity);
+      if (count !== 1) responses.push({ partitionIndex, errorCode: ErrorCode.INVALID_REQUEST });
+      else if (!isKnownTime) responses.push({ partitionIndex, errorCode: ErrorCode.UNSUPPORTED_VERSION });
+      else if (!partition) responses.push({ partitionIndex, errorCode: ErrorCode.UNKNOWN_TOPIC_OR_PARTITION });
+      else {
+        try {
+          const log = partition.logFor(currentLeaderEpoch);
+          const knowsEnd = partition.leaderState?.knowsEnd ?? true;
+          const found = await lookUp(log, tiers, timestamp, request);
+          // A new leader's high watermark can be below the one that the old leader gave out.
+          const isInDoubt = !knowsEnd && (timestamp === Time.latest || (timestamp >= 0 && found.offset === undefined));
+          const errorCode =
+            version >= FIRST_VERSION_THAT_WAITS ? ErrorCode.OFFSET_NOT_AVAILABLE : ErrorCode.LEADER_NOT_AVAILABLE;
+          responses.push({ partitionIndex, ...(isInDoubt ? { errorCode } : found) });
+        } catch (error) {
+          responses.push({ partitionIndex, errorCode: partition.errorCodeFor(error) });
+        }
+      }
+    }
+    topics.push({ name, partitions: responses });
+  }
+  return { topics };
+});
+
+const offsetForLeaderEpoch = serve(OffsetForLeaderEpoch, (request, _call, { replicas, tiers }) => ({
+  topics: request.topics.map(({ topic, partitions }) => ({
+    topic,
+    partitions: partitions.map(({ partition: index, currentLeaderEpoch, leaderEpoch }) => {
+      const partition = replicas.byName.get(topic)?.partitions[index];
+      if (!partition) return { partition: index, errorCode: ErrorCode.UNKNOWN_TOPIC_OR_PARTITION };
+      try {
+        const log = partition.logFor(currentLeaderEpoch);
+        const end = (tiers?.of(log)?.epochs() ?? log.epochs).endOf(leaderEpoch, log.logEndOffset);
+        return { partition: index, leaderEpoch: end?.epoch ?? -1, endOffset: end?.endOffset ?? -1 };
+      } catch (error) {
+        return { partition: index, errorCode: partition.errorCodeFor(error) };
+      }
+    }),
+  })),
+}));
+
+async function deleteFrom(
+  partition: Partition | undefined,
+  offset: number,
+  options: { tiers: RemoteLogManager | undefined; timeoutMs: number },
+): Promise<{ lowWatermark: number; errorCode: number }> {
+  if (!partition) return { lowWatermark: -1, errorCode: ErrorCode.UNKNOWN_TOPIC_OR_PARTITION };
+  try {
+    return { lowWatermark: await deleteRecordsBefore(partition, offset, options), errorCode: ErrorCode.NONE };
+  } catch (error) {
+    return { lowWatermark: -1, errorCode: partition.errorCodeFor(error) };
+  }
+}
+
+const deleteRecords = serve(DeleteRecords, async (request, _call, { replicas, tiers }) => {
+  const topics = request.topics.map(async ({ name, partitions }) => {
+    const responses = partitions.map(async ({ partitionIndex, offset }) => ({
+      partitionIndex,
+      ...(await deleteFrom(replicas.byName.get(name)?.partitions[partitionIndex], offset, {
+        tiers,
+        timeoutMs: request.timeoutMs,
+      })),
+    }));
+    return { name, partitions: await Promise.all(responses) };
+  });
+  return { topics: await Promise.all(topics) };
+});
+
+function producersOf(topic: string, partition: Partition | undefined) {
+  const fault = topicNameFault(topic);
+  if (fault) return { errorCode: ErrorCode.INVALID_TOPIC_EXCEPTION, errorMessage: `Topic name is invalid: ${fault}` };
+  if (!partition) return { errorCode: ErrorCode.UNKNOWN_TOPIC_OR_PARTITION };
+  if (!partition.isHosted) return { errorCode: ErrorCode.NOT_LEADER_OR_FOLLOWER };
+  const log = partition.stored?.servedLog;
+  if (!log) return { errorCode: ErrorCode.KAFKA_STORAGE_ERROR };
+  const activeProducers = log.producers.all().map((producer) => ({
+    producerId: producer.id,
+    producerEpoch: producer.epoch,
+    lastSequence: producer.batches.at(-1)?.lastSequence ?? -1,
+    lastTimestamp: producer.lastTimestamp,
+    coordinatorEpoch: producer.coordinatorEpoch,
+    currentTxnStartOffset: producer.transactionFirstOffset,
+  }));
+  return { activeProducers };
+}
+
+const describeProducers = serve(DescribeProducers, ({ topics }, _call, { replicas }) => {
+  // A partition that is named many times would multiply the response.
+  const seen = new Set<string>();
+  const isNew = (name: string): boolean => seen.size < seen.add(name).size;
+  return {
+    topics: topics.map(({ name, partitionIndexes }) => ({
+      name,
+      partitions: partitionIndexes
+        .filter((index) => isNew(`${name}-${index}`))
+        .map((index) => ({
+          partitionIndex: index,
+          ...producersOf(name, replicas.byName.get(name)?.partitions[index]),
+        })),
+    })),
+  };
+});
+
+interface TopicSizes {
+  name: string;
+  partitions: { partitionIndex: number; partitionSize: number }[];
+}
+
+/** Undefined for a log that is offline, or is deleted meanwhile. */
+async function sizeOf(log: Log | undefined): Promise<number | undefined> {
+  const summary = log && (await whenReady(() => log.summarise()).catch(() => undefined));
+  return summary?.segments.reduce((total, segment) => total + segment.sizeBytes, 0);
+}
+
+async function sizesIn(directory: LogDirectory, isWanted: (name: PartitionName) => boolean): Promise<TopicSizes[]> {
+  const topics = new Map<string, TopicSizes>();
+  for (const { topic: name, partition: partitionIndex, log } of [...directory.logs].filter(isWanted)) {
+    const partitionSize = await sizeOf(log);
+    if (partitionSize === undefined) continue;
+    const topic = topics.get(name) ?? { name, partitions: [] };
+    topics.set(name, topic);
+    topic.partitions.push({ partitionIndex, partitionSize });
+  }
+  return [...topics.values()];
+}
+
+const describeLogDirs = serve(DescribeLogDirs, async (request, _call, { storage, machine }) => {
+  const names = request.topics?.flatMap(({ topic, partitions }) => {
+    return partitions.map((partition) => dirNameOf({ topic, partition }));
+  });
+  const wanted = names && new Set(names);
+  const results = storage.directories.map(async (directory) => {
+    const logDir = directory.path;
+    const topics = await sizesIn(directory, (name) => wanted?.has(dirNameOf(name)) ?? true);
+    try {
+      if (directory.health.failure) throw directory.health.failure;
+      return { logDir, topics, ...machine.disk.space(logDir), isCordoned: storage.isCordoned(directory) };
+    } catch {
+      return { logDir, errorCode: ErrorCode.KAFKA_STORAGE_ERROR };
+    }
+  });
+  return { results: await Promise.all(results) };
+});
+
+export const LOG_HANDLERS = [listOffsets, offsetForLeaderEpoch, deleteRecords, describeProducers, describeLogDirs];

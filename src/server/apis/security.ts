@@ -1,0 +1,146 @@
+// The requests for authentication, ACLs, SCRAM users and quotas.
+
+import { decideCreateAcls, decideDeleteAcls, NO_AUTHORIZER } from '../../metadata/decisions/acls.ts';
+import { rejectionOf, repeated } from '../../metadata/decisions/outcome.ts';
+import { decideQuotas } from '../../metadata/decisions/quotas.ts';
+import { decideUserChanges } from '../../metadata/decisions/users.ts';
+import { OUT_OF_TURN } from '../../network/authenticator.ts';
+import { randomUuid } from '../../platform/uuid.ts';
+import { ErrorCode } from '../../protocol/error-codes.ts';
+import { AlterClientQuotas } from '../../protocol/messages/alter-client-quotas.ts';
+import { AlterUserScramCredentials } from '../../protocol/messages/alter-user-scram-credentials.ts';
+import { CreateAcls } from '../../protocol/messages/create-acls.ts';
+import { DeleteAcls } from '../../protocol/messages/delete-acls.ts';
+import { DescribeAcls } from '../../protocol/messages/describe-acls.ts';
+import { DescribeClientQuotas } from '../../protocol/messages/describe-client-quotas.ts';
+import { DescribeUserScramCredentials } from '../../protocol/messages/describe-user-scram-credentials.ts';
+import { SaslAuthenticate } from '../../protocol/messages/sasl-authenticate.ts';
+import { SaslHandshake } from '../../protocol/messages/sasl-handshake.ts';
+import { type Acl, isFoundBy, unknownPartOf } from '../../security/acl.ts';
+import { CLIENT_ID, type Entity, IP, USER } from '../../security/quotas.ts';
+import { serve } from '../api-handler.ts';
+
+const saslHandshake = serve(
+  SaslHandshake,
+  ({ mechanism }, { authenticator, version }) =>
+    authenticator?.handshake(mechanism, version) ?? { errorCode: ErrorCode.ILLEGAL_SASL_STATE },
+);
+
+const saslAuthenticate = serve(
+  SaslAuthenticate,
+  ({ authBytes }, { authenticator }) => authenticator?.authenticate(authBytes) ?? OUT_OF_TURN,
+);
+
+const describeAcls = serve(DescribeAcls, (filter, _call, { controller, security }) => {
+  if (!security.authorizer) return NO_AUTHORIZER;
+  const unknown = unknownPartOf(filter);
+  if (unknown) return { errorCode: ErrorCode.INVALID_REQUEST, errorMessage: `Invalid ${unknown}` };
+  const resources = new Map<string, Acl & { acls: Acl[] }>();
+  for (const acl of controller.image.access.acls.values()) {
+    if (!isFoundBy(filter, acl)) continue;
+    const key = `${acl.resourceType} ${acl.patternType} ${acl.resourceName}`;
+    if (!resources.get(key)?.acls.push(acl)) resources.set(key, { ...acl, acls: [acl] });
+  }
+  return { resources: [...resources.values()] };
+});
+
+const createAcls = serve(CreateAcls, async ({ creations }, _call, { controller, machine, security }) => {
+  if (!security.authorizer) return { results: creations.map(() => NO_AUTHORIZER) };
+  const wanted = creations.map(({ resourcePatternType: patternType, ...rest }) => ({ ...rest, patternType }));
+  return {
+    results: await controller
+      .change((image) => decideCreateAcls(image, wanted, () => randomUuid(machine.random)))
+      .catch((error) => wanted.map(() => rejectionOf(error))),
+  };
+});
+
+const deleteAcls = serve(DeleteAcls, async ({ filters }, _call, { controller, security }) => {
+  if (!security.authorizer) return { filterResults: filters.map(() => NO_AUTHORIZER) };
+  return {
+    filterResults: await controller
+      .change((image) => decideDeleteAcls(image, filters))
+      .catch((error) => filters.map(() => rejectionOf(error))),
+  };
+});
+
+/** The response has mechanisms and iterations, and never a salt or a key. */
+const describeUserScramCredentials = serve(DescribeUserScramCredentials, (request, _call, { controller }) => {
+  const { users } = controller.image.access;
+  const names = request.users?.length ? request.users.map(({ name }) => name) : [...users.keys()];
+  const twice = repeated(names);
+  const results = [...new Set(names)].map((user) => {
+    const credentials = users.get(user);
+    if (twice.has(user)) {
+      const errorMessage = `Cannot describe SCRAM credentials for the same user twice in a single request: ${user}`;
+      return { user, errorCode: ErrorCode.DUPLICATE_RESOURCE, errorMessage };
+    }
+    if (!credentials) {
+      const errorMessage = `Attempt to describe a user credential that does not exist: ${user}`;
+      return { user, errorCode: ErrorCode.RESOURCE_NOT_FOUND, errorMessage };
+    }
+    const credentialInfos = Array.from(credentials.values(), ({ mechanism, iterations }) => ({
+      mechanism,
+      iterations,
+    }));
+    return { user, credentialInfos: credentialInfos.sort((a, b) => a.mechanism - b.mechanism) };
+  });
+  return { results };
+});
+
+const alterUserScramCredentials = serve(AlterUserScramCredentials, async (request, _call, { controller }) => {
+  const { deletions } = request;
+  const upsertions = request.upsertions.map((upsertion) => ({
+    ...upsertion,
+    salt: Buffer.from(upsertion.salt),
+    saltedPassword: Buffer.from(upsertion.saltedPassword),
+  }));
+  return {
+    results: await controller
+      .change((image) => decideUserChanges(image, { deletions, upsertions }))
+      .catch((error) => [...deletions, ...upsertions].map(({ name }) => ({ user: name, ...rejectionOf(error) }))),
+  };
+});
+
+const Match = { exact: 0, default: 1, any: 2 } as const;
+
+const describeClientQuotas = serve(DescribeClientQuotas, ({ components, strict }, _call, { controller }) => {
+  const rejection = (errorCode: number, errorMessage: string) => ({ errorCode, errorMessage, entries: null });
+  const types = components.map(({ entityType }) => entityType);
+  if (types.some((type) => ![USER, CLIENT_ID, IP, ''].includes(type))) {
+    return rejection(ErrorCode.UNSUPPORTED_VERSION, `The entity types are ${USER}, ${CLIENT_ID} and ${IP}.`);
+  }
+  if (types.includes('') || repeated(types).size > 0 || (types.includes(IP) && types.length > 1)) {
+    return rejection(ErrorCode.INVALID_REQUEST, `A filter names each type at most once, and ${IP} only alone.`);
+  }
+  const isSound = ({ matchType, match }: (typeof components)[number]): boolean =>
+    matchType >= Match.exact && matchType <= Match.any && (matchType === Match.exact) === (match !== null);
+  if (!components.every(isSound)) return rejection(ErrorCode.INVALID_REQUEST, 'Only an exact match has a name.');
+
+  const isWanted = (entity: Entity): boolean =>
+    (!strict || entity.length === components.length) &&
+    components.every(({ entityType, matchType, match }) =>
+      entity.some((part) => part.entityType === entityType && (matchType === Match.any || part.entityName === match)),
+    );
+  const entries = [...controller.image.access.quotas.values()]
+    .filter(({ entity }) => isWanted(entity))
+    .map(({ entity, values }) => ({ entity, values: Array.from(values, ([key, value]) => ({ key, value })) }));
+  return { entries };
+});
+
+const alterClientQuotas = serve(AlterClientQuotas, async (request, _call, { controller }) => ({
+  entries: await controller
+    .change((image) => decideQuotas(image, request))
+    .catch((error) => request.entries.map(({ entity }) => ({ entity, ...rejectionOf(error) }))),
+}));
+
+export const SECURITY_HANDLERS = [
+  saslHandshake,
+  saslAuthenticate,
+  describeAcls,
+  createAcls,
+  deleteAcls,
+  describeUserScramCredentials,
+  alterUserScramCredentials,
+  describeClientQuotas,
+  alterClientQuotas,
+];

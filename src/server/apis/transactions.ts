@@ -1,0 +1,227 @@
+// The requests that begin, end and describe transactions.
+
+import { compileIdPattern } from '../../coordinator/transaction/id-pattern.ts';
+import { type MarkerOrder, writeMarker } from '../../coordinator/transaction/markers.ts';
+import { expectOwner } from '../../coordinator/transaction/rules.ts';
+import { BUMPING, byTopic, NONE, STATES, type Transaction } from '../../coordinator/transaction/transaction.ts';
+import { rejectionOf } from '../../metadata/decisions/outcome.ts';
+import { isInternalTopic } from '../../metadata/topic-names.ts';
+import type { Call } from '../../network/request-handler.ts';
+import type { RequestOf } from '../../protocol/api.ts';
+import { ErrorCode } from '../../protocol/error-codes.ts';
+import { AddOffsetsToTxn } from '../../protocol/messages/add-offsets-to-txn.ts';
+import { AddPartitionsToTxn } from '../../protocol/messages/add-partitions-to-txn.ts';
+import { DescribeTransactions } from '../../protocol/messages/describe-transactions.ts';
+import { EndTxn } from '../../protocol/messages/end-txn.ts';
+import { InitProducerId } from '../../protocol/messages/init-producer-id.ts';
+import { WriteTxnMarkers } from '../../protocol/messages/write-txn-markers.ts';
+import { CheckTransactions } from '../../protocol/own-transaction-fields.ts';
+import type { Partition } from '../../replication/partition.ts';
+import { serve } from '../api-handler.ts';
+import type { BrokerContext } from '../context.ts';
+
+const noProducerId = (errorCode: number) => ({ errorCode, producerId: NONE, producerEpoch: NONE });
+
+const initProducerId = serve(InitProducerId, async (request, { version }, { transactions }) => {
+  const { transactionalId, transactionTimeoutMs } = request;
+  const held = request.producerId === NONE ? undefined : request;
+  if (transactionalId === '' || !held !== (request.producerEpoch === NONE))
+    return noProducerId(ErrorCode.INVALID_REQUEST);
+  try {
+    if (transactionalId === null) return { producerId: await transactions.newProducerId(), producerEpoch: 0 };
+    const { producerId, producerEpoch } = await transactions.init(transactionalId, transactionTimeoutMs, held);
+    return { producerId, producerEpoch };
+  } catch (error) {
+    return noProducerId(rejectionCode(error, { knowsFencing: version >= 4 }));
+  }
+});
+
+const FIRST_VERSION_FOR_BROKERS = 4;
+
+type AddRequest = RequestOf<typeof AddPartitionsToTxn>['transactions'][number];
+
+async function addOrVerify(wanted: AddRequest, { version, rights }: Call, { replicas, transactions }: BrokerContext) {
+  const isFromBroker = version >= FIRST_VERSION_FOR_BROKERS;
+  const results = (codeOf: (topic: string, index: number) => number) =>
+    wanted.topics.map(({ name, partitions }) => ({
+      name,
+      resultsByPartition: partitions.map((index) => ({
+        partitionIndex: index,
+        partitionErrorCode: codeOf(name, index),
+      })),
+    }));
+  if (!isFromBroker && rights?.allows('Write', 'TransactionalId', wanted.transactionalId) === false) {
+    return results(() => ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED);
+  }
+  const faultOf = (topic: string, index: number): number | undefined => {
+    const isBarred = !isFromBroker && (isInternalTopic(topic) || rights?.allows('Write', 'Topic', topic) === false);
+    if (isBarred) return ErrorCode.TOPIC_AUTHORIZATION_FAILED;
+    return replicas.byName.get(topic)?.partitions[index] ? undefined : ErrorCode.UNKNOWN_TOPIC_OR_PARTITION;
+  };
+  if (wanted.topics.some(({ name, partitions }) => partitions.some((index) => faultOf(name, index)))) {
+    return results((topic, index) => faultOf(topic, index) ?? ErrorCode.OPERATION_NOT_ATTEMPTED);
+  }
+  try {
+    if (wanted.verifyOnly) {
+      const { partitions } = expectOwner(await transactions.find(wanted.transactionalId), wanted);
+      return results((topic, index) =>
+        partitions.has(`${topic}-${index}`) ? ErrorCode.NONE : ErrorCode.TRANSACTION_ABORTABLE,
+      );
+    }
+    const names = wanted.topics.flatMap(({ name, partitions }) => partitions.map((index) => `${name}-${index}`));
+    await transactions.add(wanted, names, isFromBroker ? BUMPING : 0);
+    return results(() => ErrorCode.NONE);
+  } catch (error) {
+    const errorCode = rejectionCode(error, { knowsFencing: version >= 2 });
+    return results(() => errorCode);
+  }
+}
+
+/**
+ * Producers send up to version 3; the later ones are for brokers.
+ * A producer needs Write on its transactional id and on each topic, and a broker ClusterAction.
+ */
+const addPartitionsToTxn = serve(AddPartitionsToTxn, async (request, call, broker) => {
+  if (call.version < FIRST_VERSION_FOR_BROKERS) {
+    const wanted = {
+      transactionalId: request.v3AndBelowTransactionalId,
+      producerId: request.v3AndBelowProducerId,
+      producerEpoch: request.v3AndBelowProducerEpoch,
+      topics: request.v3AndBelowTopics,
+      verifyOnly: false,
+    };
+    return { resultsByTopicV3AndBelow: await addOrVerify(wanted, call, broker) };
+  }
+  if (call.rights?.allows('ClusterAction', 'Cluster') === false)
+    return { errorCode: ErrorCode.CLUSTER_AUTHORIZATION_FAILED };
+  const resultsByTransaction = [];
+  for (const wanted of request.transactions) {
+    resultsByTransaction.push({
+      transactionalId: wanted.transactionalId,
+      topicResults: await addOrVerify(wanted, call, broker),
+    });
+  }
+  return { resultsByTransaction };
+});
+
+/** This adds the group's partition of __consumer_offsets. */
+const addOffsetsToTxn = serve(AddOffsetsToTxn, async (request, { version }, { groups, transactions }) => {
+  try {
+    // A producer sends this before it looks for the group's coordinator.
+    await groups.topic.ensure();
+    await transactions.add(request, [groups.topic.partitionFor(request.groupId).name], 0);
+    return {};
+  } catch (error) {
+    return { errorCode: rejectionCode(error, { knowsFencing: version >= 2 }) };
+  }
+});
+
+/** From version 5 each end raises the producer's epoch. */
+const endTxn = serve(EndTxn, ({ transactionalId, committed, ...producer }, { version }, { transactions }) =>
+  transactions.end(transactionalId, { ...producer, commits: committed, protocol: version >= 5 ? BUMPING : 0 }).then(
+    ({ producerId, producerEpoch }) => ({ producerId, producerEpoch }),
+    (error: unknown) => ({ errorCode: rejectionCode(error, { knowsFencing: version >= 2 }) }),
+  ),
+);
+
+async function markerCodeOf(partition: Partition | undefined, order: MarkerOrder): Promise<number> {
+  if (!partition) return ErrorCode.UNKNOWN_TOPIC_OR_PARTITION;
+  if (!Number.isSafeInteger(order.producerId) || order.producerId < 0 || order.producerEpoch < 0) {
+    return ErrorCode.INVALID_REQUEST;
+  }
+  return writeMarker(partition, order).then(
+    () => ErrorCode.NONE,
+    (error: unknown) => partition.errorCodeFor(error),
+  );
+}
+
+/** Another broker, or `kafka-transactions abort`, ends a transaction with this. */
+const writeTxnMarkers = serve(WriteTxnMarkers, async (request, _call, { replicas }) => {
+  const markers = [];
+  for (const {
+    topics: wanted,
+    transactionResult: commits,
+    transactionVersion: protocol,
+    ...marker
+  } of request.markers) {
+    // The partitions wait for their replicas together.
+    const topics = wanted.map(async ({ name, partitionIndexes }) => {
+      const partitions = [...new Set(partitionIndexes)].map(async (partitionIndex) => {
+        const partition = replicas.byName.get(name)?.partitions[partitionIndex];
+        return { partitionIndex, errorCode: await markerCodeOf(partition, { ...marker, commits, protocol }) };
+      });
+      return { name, partitions: await Promise.all(partitions) };
+    });
+    markers.push({ producerId: marker.producerId, topics: await Promise.all(topics) });
+  }
+  return { markers };
+});
+
+function describeTransaction(transaction: Transaction | undefined) {
+  if (!transaction) return { errorCode: ErrorCode.TRANSACTIONAL_ID_NOT_FOUND };
+  return {
+    transactionState: transaction.state,
+    transactionTimeoutMs: transaction.timeoutMs,
+    transactionStartTimeMs: transaction.startedMs,
+    producerId: transaction.producerId,
+    producerEpoch: transaction.producerEpoch,
+    topics: byTopic(transaction.partitions),
+  };
+}
+
+const describeTransactions = serve(DescribeTransactions, async ({ transactionalIds }, _call, { transactions }) => {
+  const transactionStates = [];
+  for (const transactionalId of new Set(transactionalIds)) {
+    const response = await transactions
+      .find(transactionalId)
+      .then(describeTransaction, (error: unknown) => ({ errorCode: rejectionCode(error, { knowsFencing: true }) }));
+    transactionStates.push({ transactionalId, ...response });
+  }
+  return { transactionStates };
+});
+
+const STATE_NAMES: ReadonlySet<string> = new Set(STATES);
+/** Matching gives the thread back after this long. */
+const MAX_TURN_MS = 5;
+
+const listTransactions = serve(CheckTransactions, async (request, _call, { transactions, machine }) => {
+  if (request.openTransactions.length > 0) return transactions.check(request.openTransactions);
+  const { durationFilter, transactionalIdPattern } = request;
+  const { clock } = machine;
+  const [states, producerIds] = [new Set(request.stateFilters), new Set(request.producerIdFilters)];
+  const matches = transactionalIdPattern ? compileIdPattern(transactionalIdPattern) : () => true;
+  if (!matches) return { errorCode: ErrorCode.INVALID_REGULAR_EXPRESSION };
+  const all = await transactions.list();
+  // `kafka-transactions find-hanging` would advise an abort of whatever the listing lacks.
+  const { topic } = transactions;
+  if (topic.hasUnread || topic.partitions.some(({ leaderState }) => leaderState?.isSettled === false))
+    return { errorCode: ErrorCode.COORDINATOR_LOAD_IN_PROGRESS };
+  const nowMs = clock.wallMs();
+  const transactionStates = [];
+  let turnEndMs = clock.monotonicMs() + MAX_TURN_MS;
+  for (const [transactionalId, { producerId, state, startedMs }] of all) {
+    if ((producerIds.size > 0 && !producerIds.has(producerId)) || (states.size > 0 && !states.has(state))) continue;
+    if (durationFilter >= 0 && nowMs - startedMs <= durationFilter) continue;
+    if (matches(transactionalId)) transactionStates.push({ transactionalId, producerId, transactionState: state });
+    if (clock.monotonicMs() < turnEndMs) continue;
+    await clock.nextTurn();
+    turnEndMs = clock.monotonicMs() + MAX_TURN_MS;
+  }
+  return { unknownStateFilters: [...states].filter((name) => !STATE_NAMES.has(name)), transactionStates };
+});
+
+/** The code for a coordinator's rejection. Anything else is thrown on. */
+function rejectionCode(error: unknown, { knowsFencing }: { knowsFencing: boolean }): number {
+  const { errorCode } = rejectionOf(error);
+  return errorCode === ErrorCode.PRODUCER_FENCED && !knowsFencing ? ErrorCode.INVALID_PRODUCER_EPOCH : errorCode;
+}
+
+export const TRANSACTION_HANDLERS = [
+  initProducerId,
+  addPartitionsToTxn,
+  addOffsetsToTxn,
+  endTxn,
+  writeTxnMarkers,
+  describeTransactions,
+  listTransactions,
+];
