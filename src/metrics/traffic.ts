@@ -126,7 +126,7 @@ export const TIERING_FAMILIES: readonly Family[] = [
   kafkaGauge(`${TOPICS}RemoteCopyLagSegments`, 'The number of those segments.',
     perTieredTopic((remote) => waiting(remote).length)),
   kafkaGauge(`${TOPICS}RemoteDeleteLagSegments`, 'Segments that have left the log, and not yet the store.',
-    perTieredTopic(({ doomed }) => doomed.length)),
+    perTieredTopic(({ pendingDeletions: doomed }) => doomed.length)),
   kafkaMeter(`${TOPICS}RemoteCopyBytesPerSec`, 'Bytes of segments uploaded.',
     perTieredTopic(({ traffic }) => traffic.copiedBytes)),
   kafkaMeter(`${TOPICS}RemoteFetchBytesPerSec`, 'Bytes downloaded.',
@@ -136,7 +136,7 @@ export const TIERING_FAMILIES: readonly Family[] = [
   kafkaMeter(`${TOPICS}RemoteFetchErrorsPerSec`, 'Downloads that failed, or that failed their checksum.',
     perTieredTopic(({ traffic }) => traffic.fetchErrors)),
   gauge('klamm_remote_troubled_partitions', "A tiered topic's partitions whose uploads or reads fail, or whose segments are lost.",
-    perTieredTopic(({ trouble }) => Number(trouble !== undefined))),
+    perTieredTopic(({ latestProblem: trouble }) => Number(trouble !== undefined))),
   gauge('klamm_remote_store_writable', '1 if the store answers, and this broker may write to it. Absent without a store.',
     ({ broker: { tiers } }) => (tiers ? [[NO_LABELS, Number(!tiers.problem)]] : [])),
 ];

@@ -20,10 +20,9 @@ import { type Claim, claimDirectories } from '../storage/manager/claim.ts';
 import { findOldCopies, lastEpochIn, markOldCopy, noteRun } from '../storage/manager/last-run.ts';
 import type { ClaimedDirectory } from '../storage/manager/log-directory.ts';
 import { isMember, logStateFinder, markMember, signCleanStop } from '../storage/manager/membership.ts';
-import { readLedger, writeLedger } from '../storage/remote/ledger.ts';
+import { readLedger, writeLedger } from '../storage/remote/remote-topics.ts';
 import type { Opening } from './open-single.ts';
-import { watchForRestore } from './watch-for-restore.ts';
-import { Witness } from './witness.ts';
+import { LoneStartHold, watchForRestore } from './watch-for-restore.ts';
 
 const RETRY_MS = 250;
 /** etcd ends a lease a little late, and one that is shorter than its own shortest, later still. */
@@ -36,7 +35,7 @@ interface ClusterOptions extends Opening {
 /** Claims the directories and registers the broker, which is fenced until `member.serve`. */
 export async function openCluster(
   options: ClusterOptions,
-): Promise<{ claim: Claim; controller: SharedController; member: Member; witness: Witness }> {
+): Promise<{ claim: Claim; controller: SharedController; member: Member; loneStartHold: LoneStartHold }> {
   const { machine, settings, fixed, config, paths, closers } = options;
   const { disk, random, logger } = machine;
   const { nodeId } = fixed;
@@ -121,10 +120,10 @@ export async function openCluster(
     // One that is not signed counts as unclean, which is safe.
     await Promise.allSettled(usable.map((path) => signCleanStop(disk, path, member.brokerEpoch)));
   });
-  const witness = new Witness({ machine, controller, member, nodeId, settings });
-  closers.push(async () => witness.close());
+  const loneStartHold = new LoneStartHold({ machine, controller, member, nodeId, settings });
+  closers.push(async () => loneStartHold.close());
   const directories = claim.directories.map((each) => ({ ...each, isOldCopy: oldCopies.includes(each.path) }));
-  return { claim: { ...claim, directories }, controller, member, witness };
+  return { claim: { ...claim, directories }, controller, member, loneStartHold };
 }
 
 /** A topic that a backup lacks has not been deleted, so what it has in the remote store must stay. */

@@ -1,7 +1,13 @@
 import { resolve } from 'node:path';
 import { resolveBrokerConfig } from '../config/broker-config.ts';
 import { resolveClusterConfig } from '../config/cluster-config.ts';
-import { type ConfigLayers, overriddenWarnings } from '../config/precedence.ts';
+import {
+  type ConfigLayers,
+  DELETION_HOLD,
+  disagreementWarnings,
+  isDeletionHeld,
+  overriddenWarnings,
+} from '../config/precedence.ts';
 import { isTiered, resolveRemoteConfig } from '../config/remote-config.ts';
 import { checkStoredSecurity } from '../config/security-checks.ts';
 import { GroupCoordinator } from '../coordinator/group/coordinator.ts';
@@ -9,6 +15,7 @@ import { TransactionCoordinator } from '../coordinator/transaction/coordinator.t
 import { ResourceType } from '../metadata/config-records.ts';
 import type { Member } from '../metadata/etcd/member.ts';
 import { readLayers as layersOf } from '../metadata/layers.ts';
+import type { Logger } from '../platform/logger.ts';
 import type { Machine } from '../platform/machine.ts';
 import { recordDirectories } from '../replication/record-directories.ts';
 import { ReplicaManager } from '../replication/replica-manager.ts';
@@ -19,11 +26,10 @@ import { placementOn } from '../server/topic-creation.ts';
 import { createLogContext } from '../storage/log/log-context.ts';
 import type { ClaimedDirectory } from '../storage/manager/log-directory.ts';
 import { LogManager } from '../storage/manager/log-manager.ts';
+import { SideCopySweeper } from '../storage/manager/side-copy-sweeper.ts';
 import { CATALOG_FILE } from '../storage/remote/catalog.ts';
 import { linkTo } from './cluster-link.ts';
 import { openSingle } from './open-single.ts';
-import { reportKeeping } from './report-keeping.ts';
-import { sideCopySweeperFor } from './sweep-side-copies.ts';
 
 export interface NodeOptions {
   machine: Machine;
@@ -57,16 +63,16 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
     const cluster = resolveClusterConfig(fileOnly);
     const paths = [...new Set(cluster ? logDirs : [resolve(fixed.metadataLogDir), ...logDirs])];
     const opening = { machine, context, settings, fixed, paths, closers };
-    const { claim, controller, member, witness } = cluster
+    const { claim, controller, member, loneStartHold } = cluster
       ? await (await import('./open-cluster.ts')).openCluster({ ...opening, config: cluster })
-      : { ...(await openSingle(opening)), member: undefined, witness: undefined };
+      : { ...(await openSingle(opening)), member: undefined, loneStartHold: undefined };
     const { path: directory, id: directoryId } = claim.directories[0] as ClaimedDirectory;
     const { image } = controller;
     const readLayers = (): ConfigLayers => {
       const stored = layersOf(image, nodeId, settings);
-      return witness?.cover(stored) ?? stored;
+      return loneStartHold?.cover(stored) ?? stored;
     };
-    await witness?.open();
+    await loneStartHold?.open();
 
     const layers = readLayers();
     checkStoredSecurity(layers, image.access.acls.size);
@@ -105,7 +111,13 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
       () => transactions.close(),
     );
 
-    const sideCopies = sideCopySweeperFor({ machine: context, storage, image, replicas, layers: readLayers });
+    const sideCopies = new SideCopySweeper(context, storage, {
+      logOf(topicId, partition) {
+        if (!image.topicsById.has(topicId)) return image.deletedTopicIds.has(topicId) ? 'deleted' : 'unknown';
+        return replicas.byId.get(topicId)?.partitions[partition]?.stored?.servedLog ?? 'elsewhere';
+      },
+      isDeletionHeld: () => isDeletionHeld(readLayers()),
+    });
     closers.push(() => sideCopies.close());
 
     const { clusterId } = claim;
@@ -125,7 +137,7 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
       config,
       layers,
     };
-    const report = reportKeeping(machine.logger);
+    const report = logHoldChanges(machine.logger);
     report(readLayers());
     const reconfigure = (topicNames: Iterable<string>): Promise<void> => {
       broker.layers = readLayers();
@@ -156,7 +168,7 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
     }
     await beforeWork?.(broker);
     sideCopies.start(config.storage.initialTaskDelayMs, config.storage.retentionCheckIntervalMs);
-    witness?.watch(() => reconfigure([]));
+    loneStartHold?.watch(() => reconfigure([]));
     storage.startBackgroundWork();
     // A broker of a cluster begins this once it serves.
     if (!member) replicas.start((broker as BrokerContext).tiers);
@@ -184,4 +196,17 @@ function reportRemoteParts(
     hasAny = true;
   }
   return hasAny;
+}
+
+const HELD = `Deletion is on hold (${DELETION_HOLD}): retention, compaction and the expiry of offsets wait. Run klamm release.`;
+
+/** Gives a function that logs each new reason why the broker keeps more than its own configs say. */
+function logHoldChanges(logger: Logger): (layers: ConfigLayers) => void {
+  let before: string[] = [];
+  return (layers) => {
+    const reasons = [...(isDeletionHeld(layers) ? [HELD] : []), ...disagreementWarnings(layers)];
+    for (const reason of reasons) if (!before.includes(reason)) logger.warn(reason);
+    if (before.includes(HELD) && !reasons.includes(HELD)) logger.info('The hold on deletion has ended.');
+    before = reasons;
+  };
 }

@@ -1,13 +1,13 @@
 import { resolveRemoteConfig } from '../config/remote-config.ts';
 import { KlammError } from '../platform/errors.ts';
 import { localService } from '../platform/threads/service.ts';
-import type { LinkMachine } from '../storage/remote/io/link.ts';
 import { remoteCalls } from '../storage/remote/io/remote-io.ts';
+import type { StoreMachine } from '../storage/remote/io/store-client.ts';
 import { RemoteStorage } from '../storage/remote/remote-storage.ts';
 
 /** The store that a broker's configs name, for a command, which has no event loop to spare. */
 export function openRemoteStorage(
-  machine: LinkMachine,
+  machine: StoreMachine,
   settings: ReadonlyMap<string, string>,
 ): { remoteStorage: RemoteStorage; url: string } {
   const file = new Map(settings).set('remote.log.storage.system.enable', 'true');

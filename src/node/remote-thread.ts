@@ -5,11 +5,11 @@ import { systemRandom } from '../platform/random.ts';
 import type { StoreConfig } from '../platform/stores/object-store.ts';
 import { serveService } from '../platform/threads/service-thread.ts';
 import { systemClock } from '../platform/time/clock.ts';
-import type { LinkMachine } from '../storage/remote/io/link.ts';
 import { remoteCalls } from '../storage/remote/io/remote-io.ts';
+import type { StoreMachine } from '../storage/remote/io/store-client.ts';
 import { openStore } from '../storage/remote/stores/open.ts';
 
-const machine: LinkMachine = {
+const machine: StoreMachine = {
   disk: nodeDisk,
   clock: systemClock,
   random: systemRandom,

@@ -1,4 +1,6 @@
-import { DELETION_HOLD } from '../config/precedence.ts';
+import { type ConfigLayers, DELETION_HOLD } from '../config/precedence.ts';
+import { resolveReplicationConfig } from '../config/replication-config.ts';
+import { isActive } from '../metadata/brokers.ts';
 import { configRecord, ResourceType } from '../metadata/config-records.ts';
 import type { Controller } from '../metadata/controller.ts';
 import { distrustAll } from '../metadata/decisions/membership.ts';
@@ -7,6 +9,7 @@ import { Key } from '../metadata/etcd/layout.ts';
 import type { Member } from '../metadata/etcd/member.ts';
 import { messageOf } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
+import { probePort } from '../platform/net/network.ts';
 import { coalesce } from '../platform/semaphore.ts';
 import type { MetadataStore } from '../platform/stores/metadata-store.ts';
 import { ScheduledTask } from '../platform/time/scheduler.ts';
@@ -15,6 +18,7 @@ import { markMember, readProgress } from '../storage/manager/membership.ts';
 const NOTE_INTERVAL_MS = 5000;
 /** For the changes that came after this broker's last note. */
 const UNSEEN_CHANGES = 100_000;
+const PROBE_INTERVAL_MS = 200;
 
 interface Parts {
   machine: Machine;
@@ -80,4 +84,68 @@ export async function watchForRestore(parts: Parts): Promise<() => Promise<void>
     await ticking.stop();
     return note();
   };
+}
+
+type HoldParts = Pick<Parts, 'machine' | 'controller' | 'member' | 'nodeId'> & {
+  settings: ReadonlyMap<string, string>;
+};
+
+/**
+ * Only a broker that saw the lost changes can tell that etcd has been restored, so a broker that starts while no other
+ * is up puts its own deletion on hold until a second broker serves.
+ */
+export class LoneStartHold {
+  readonly #parts: HoldParts;
+  /** The cluster's configs when the wait began. Undefined while there is no wait. */
+  #configs: ReadonlyMap<string, string> | undefined;
+  #probing: ScheduledTask | undefined;
+  #isClosed = false;
+
+  constructor(parts: HoldParts) {
+    this.#parts = parts;
+  }
+
+  async open(): Promise<void> {
+    if (await this.#isFound()) return;
+    const { machine, controller } = this.#parts;
+    this.#configs = controller.image.configs(ResourceType.broker, '');
+    machine.logger.info('No other broker is up. Until one is, this broker deletes nothing, in case etcd is a backup.');
+  }
+
+  /** It shows as the cluster's hold, so that `klamm release` ends it too. */
+  cover(layers: ConfigLayers): ConfigLayers {
+    if (layers.cluster !== this.#configs && layers.cluster.has(DELETION_HOLD)) this.#configs = undefined;
+    return this.#configs ? { ...layers, cluster: new Map(layers.cluster).set(DELETION_HOLD, 'true') } : layers;
+  }
+
+  close(): void {
+    this.#isClosed = true;
+    void this.#probing?.stop();
+  }
+
+  /** Calls `onFound` once a second broker serves, if this one has had to wait. */
+  watch(onFound: () => Promise<void>): void {
+    if (this.#isClosed || !this.#configs) return;
+    const { machine } = this.#parts;
+    const intervalMs = (): number => (this.#configs ? PROBE_INTERVAL_MS : Infinity);
+    this.#probing = new ScheduledTask(machine, { intervalMs }, async () => {
+      if (!(await this.#isFound())) return;
+      this.#configs = undefined;
+      if (!this.#isClosed) await onFound().catch((error: unknown) => machine.logger.error(messageOf(error)));
+    });
+  }
+
+  /** A backup has the sessions of its time, so only an open port shows that a broker is up. */
+  async #isFound(): Promise<boolean> {
+    const { machine, controller, member, nodeId, settings } = this.#parts;
+    const others = [...controller.image.brokers.values()].filter(({ id }) => id !== nodeId);
+    if (others.length === 0) return true;
+    const listener = resolveReplicationConfig({ broker: new Map(), cluster: new Map(), file: settings }).listener.name;
+    const addresses = others
+      .filter(isActive)
+      .flatMap(({ endpoints }) => endpoints.filter(({ name }) => name === listener));
+    if (!(await Promise.all(addresses.map((address) => probePort(machine, address)))).includes('open')) return false;
+    // A decision reads the metadata log to its end, and so brings any hold that the other has just set.
+    return member.decide(() => true).catch(() => false);
+  }
 }

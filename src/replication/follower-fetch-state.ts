@@ -10,7 +10,7 @@ import type { Log } from '../storage/log/log.ts';
 import type { StoredLog } from '../storage/manager/stored-log.ts';
 import { restartLog, truncateLog } from '../storage/manager/truncate.ts';
 import { setAsideDir } from '../storage/recovery/set-aside.ts';
-import { lastEpochOf } from '../storage/remote/progress.ts';
+import { lastEpochOf } from '../storage/remote/manifest.ts';
 import { hideRecordsBefore } from './deleted-records.ts';
 import type { Partition } from './partition.ts';
 import type { Replication } from './replication.ts';

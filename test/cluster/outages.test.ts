@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { configRecord } from '../../src/metadata/config-records.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
-import { readLedger, writeLedger } from '../../src/storage/remote/ledger.ts';
+import { readLedger, writeLedger } from '../../src/storage/remote/remote-topics.ts';
 import { type Node, SESSION_MS, startRig } from './rig.ts';
 
 const isAppend = (operations: readonly object[]) =>

@@ -203,7 +203,7 @@ describe('on a tiered topic', () => {
     const broker = await startTiered();
     await writeHourly(broker, 12);
     const { disk } = broker.machine;
-    const dir = `/store/${broker.stored('t').log.remote.dir}`;
+    const dir = `/store/${broker.stored('t').log.remote.prefix}`;
     for (const { name } of disk.list(dir)) if (/^0+-/.test(name)) disk.remove(dir + name);
     await writeHourly(broker, 2);
     expect(await broker.findings()).toMatchObject([{ kind: 'remote-damage', severity: 'critical' }]);

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { removeEndMarks } from '../../src/metadata/local/end-mark.ts';
-import { sideCopySweeperFor } from '../../src/node/sweep-side-copies.ts';
+import { sideCopySweeperFor } from '../../src/node/open-node.ts';
 import { readFile, writeFile } from '../../src/platform/disk/files.ts';
 import { explainNode } from '../../src/reports/explain/overview.ts';
 import { explainTopic } from '../../src/reports/explain/topic.ts';

@@ -8,7 +8,7 @@ import { nodeDisk } from '../../src/platform/disk/node-disk.ts';
 import { systemRandom } from '../../src/platform/random.ts';
 import type { ObjectStore } from '../../src/platform/stores/object-store.ts';
 import { type Clock, systemClock } from '../../src/platform/time/clock.ts';
-import { Link } from '../../src/storage/remote/io/link.ts';
+import { StoreClient } from '../../src/storage/remote/io/store-client.ts';
 import type { Settings } from '../support/broker-requests.ts';
 import { testMachine } from '../support/test-machine.ts';
 
@@ -29,7 +29,7 @@ export function linkTo(settings: Settings, clock: Clock = systemClock, objectSto
     random: systemRandom as never,
     objectStore,
   });
-  const link = new Link(storeConfigOf(settings), machine);
+  const link = new StoreClient(storeConfigOf(settings), machine);
   onTestFinished(() => link.close());
   return link;
 }
@@ -53,7 +53,7 @@ export function testStoreContract(
 ) {
   const open = (place = `${randomUUID()} é`) =>
     linkTo(configsFor(encodeURIComponent(place)), systemClock, storeFor?.(place));
-  const namesIn = async (link: Link, dir: string) =>
+  const namesIn = async (link: StoreClient, dir: string) =>
     (await link.list(dir, signal)).objects.map(({ name }) => name).sort();
 
   test('gives back an object whole, and any range of it', async () => {

@@ -67,7 +67,7 @@ export interface Versions {
 }
 
 /**
- * One attempt at each operation, with no timeout: `Link` adds those. Keys are relative to the store's URL, joined
+ * One attempt at each operation, with no timeout: `StoreClient` adds those. Keys are relative to the store's URL, joined
  * with `/`, and hold only letters, digits and `_-.=`.
  */
 export interface ObjectStore {

@@ -43,7 +43,7 @@ export function brokerSubject(broker: BrokerContext, source: NodeSource, showsGr
       const remote = log && tiers?.of(log);
       const manifest = remote?.segments.find((each) => each.baseOffset === baseOffset);
       if (!remote || !manifest) return [];
-      const stem = remote.dir + manifest.name;
+      const stem = remote.prefix + manifest.name;
       return [
         { path: `${stem}.log`, sizeBytes: manifest.sizeBytes, tier: 'remote' },
         { path: `${stem}.indexes`, sizeBytes: indexesBytesOf(manifest), tier: 'remote' },

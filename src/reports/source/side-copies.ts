@@ -124,10 +124,10 @@ export function remoteCopiesOn(tiers: RemoteLogManager | undefined, topic: strin
   const unknown = { partition: null, sizeBytes: null, baseOffset: null, endOffset: null };
   return [
     ...tiers.all.flatMap(({ stored: { topic, partition }, remote }) =>
-      remoteCopiesOf(remote.catalog, { topic, partition, location: inStore(remote.dir) }),
+      remoteCopiesOf(remote.catalog, { topic, partition, location: inStore(remote.prefix) }),
     ),
-    ...tiers.forgottenTopics.map(({ name, dir }): SideCopyReport => {
-      const place = { topic: name, location: inStore(dir), ...unknown };
+    ...tiers.forgottenTopics.map(({ name, prefix }): SideCopyReport => {
+      const place = { topic: name, location: inStore(prefix), ...unknown };
       return { kind: 'remote-copy', ...place, action: 'keep', reason: 'forgotten-topic', why };
     }),
   ].filter((copy) => copy.topic === (topic ?? copy.topic));

@@ -1,6 +1,10 @@
 // What a store holds, read with no broker: for a restore, and for `klamm verify`.
+
+import { KlammError } from '../../platform/errors.ts';
 import { NO_TIMESTAMP } from '../../record/header.ts';
-import type { Catalog } from './catalog.ts';
+import type { Log } from '../log/log.ts';
+import type { AuxiliaryState } from '../manager/truncate.ts';
+import { type Catalog, endOffsetOf, type Gap, gapsIn } from './catalog.ts';
 import {
   clusterIdOf,
   isBefore,
@@ -10,7 +14,7 @@ import {
   topicKey,
   topicsPrefix,
 } from './keys.ts';
-import { isCutOff, type Progress } from './progress.ts';
+import { epochsAcrossTiers, isDiverged, type UploadProgress } from './manifest.ts';
 import { reconcile } from './reconcile.ts';
 import type { RemoteStorage } from './remote-storage.ts';
 import type { StoredNote } from './remote-topics.ts';
@@ -21,7 +25,7 @@ export interface RemoteContents extends Catalog {
   /** Named by the store or the catalog, but missing, cut short or without a sound manifest. */
   readonly lost: readonly SegmentName[];
   /** What the partition's leader last noted. */
-  readonly progress?: Progress | undefined;
+  readonly progress?: UploadProgress | undefined;
 }
 
 const NO_CATALOG: Catalog = { deletedBefore: 0, segments: [] };
@@ -39,21 +43,21 @@ export async function readTopicNotes(
   remoteStorage: RemoteStorage,
   clusterId: string,
 ): Promise<{ notes: StoredNote[]; damaged: string[] }> {
-  const dir = topicsPrefix(clusterId);
+  const prefix = topicsPrefix(clusterId);
   const [notes, damaged] = [[] as StoredNote[], [] as string[]];
-  for (const { name } of (await remoteStorage.list(dir)).objects) {
+  for (const { name } of (await remoteStorage.list(prefix)).objects) {
     if (!name.endsWith('.json')) continue;
-    const note = await remoteStorage.read<StoredNote>(dir + name);
+    const note = await remoteStorage.read<StoredNote>(prefix + name);
     if (note) notes.push(note);
-    else damaged.push(dir + name);
+    else damaged.push(prefix + name);
   }
   return { notes, damaged };
 }
 
 /** The keys of the notes that are missing, though a partition of their topic has uploaded. */
 export async function findUnnotedTopics(remoteStorage: RemoteStorage, clusterId: string): Promise<string[]> {
-  const namesIn = async (dir: string): Promise<string[]> =>
-    (await remoteStorage.list(dir)).objects.map(({ name }) => name);
+  const namesIn = async (prefix: string): Promise<string[]> =>
+    (await remoteStorage.list(prefix)).objects.map(({ name }) => name);
   const topicIds = new Set((await namesIn(progressPrefix(clusterId))).map((name) => name.split('.')[0] as string));
   const noted = new Set(await namesIn(topicsPrefix(clusterId)));
   return [...topicIds].filter((id) => !noted.has(`${id}.json`)).map((id) => topicKey(clusterId, id));
@@ -62,21 +66,21 @@ export async function findUnnotedTopics(remoteStorage: RemoteStorage, clusterId:
 /** One partition's segments. `catalog` adds those that the store should have, and the topic's generation. */
 export async function readRemoteContents(
   remoteStorage: RemoteStorage,
-  dir: string,
+  prefix: string,
   catalog: Catalog = NO_CATALOG,
 ): Promise<RemoteContents> {
   const { generation = 0 } = catalog;
   // It comes first, so that what a live broker uploads meanwhile is not taken for lost.
-  const noted = await remoteStorage.read<Progress>(progressKey(dir));
+  const noted = await remoteStorage.read<UploadProgress>(progressKey(prefix));
   const progress = noted && noted.generation < generation ? { ...noted, uploadedOffset: 0 } : noted;
-  const inventory = await remoteStorage.takeInventory(dir);
+  const inventory = await remoteStorage.takeInventory(prefix);
   const superseded = new Set(catalog.superseded);
   inventory.retire((name) => isBefore(generation, name) || superseded.has(name));
-  const found = await remoteStorage.readNewManifests(dir, inventory, catalog);
-  const cutOff = new Set(found.filter((each) => isCutOff(each, progress?.epochs)).map(({ name }) => name));
+  const found = await remoteStorage.readNewManifests(prefix, inventory, catalog);
+  const diverged = new Set(found.filter((each) => isDiverged(each, progress?.epochs)).map(({ name }) => name));
   const knownStart = Math.max(catalog.deletedBefore, progress?.deletedBefore ?? 0);
   const endOffset = [...inventory.finished, ...catalog.segments]
-    .filter(({ name }) => !cutOff.has(name))
+    .filter(({ name }) => !diverged.has(name))
     .reduce((max, each) => Math.max(max, each.endOffset), Math.max(inventory.deletedBefore, knownStart));
   // As for a log that has nothing local.
   const times = { maxTimestamp: NO_TIMESTAMP, firstBatchTimestamp: NO_TIMESTAMP, modifiedMs: 0 };
@@ -85,7 +89,7 @@ export async function readRemoteContents(
     inventory,
     found,
     local: [{ baseOffset: endOffset, endOffset, sizeBytes: 0, ...times }],
-    isAbandoned: ({ name }) => cutOff.has(name),
+    isAbandoned: ({ name }) => diverged.has(name),
     graceMs: Infinity,
     nowMs: 0,
   });
@@ -95,4 +99,64 @@ export async function readRemoteContents(
 /** The furthest that the store knows the log to have gone. */
 export function reachedOffsetOf({ endOffset, progress }: RemoteContents): number {
   return Math.max(endOffset, progress?.reachedOffset ?? 0);
+}
+
+/**
+ * Where a new follower begins, if its leader has only the records from `localOffset` on: at the end of the remote
+ * segment that reaches there, since that comes with the producers' state. A store without that segment is not the
+ * leader's, or has lost it, and a follower that went on would pass for a shorter log.
+ */
+export async function findAuxiliaryState(
+  remoteStorage: RemoteStorage,
+  prefix: string,
+  generation: number,
+  localOffset: number,
+): Promise<AuxiliaryState & { catalog: Catalog }> {
+  const { deletedBefore, segments } = await readRemoteContents(remoteStorage, prefix, {
+    deletedBefore: 0,
+    segments: [],
+    generation,
+  });
+  const index = segments.findIndex((each) => each.baseOffset < localOffset && each.endOffset >= localOffset);
+  const last = segments[index];
+  if (!last) {
+    const advice = "Check that klamm.remote.url is the leader's, or put the objects back.";
+    const message = `The remote store lacks offset ${localOffset - 1} in ${prefix}, which the leader has moved there. ${advice}`;
+    throw new KlammError('KLAMM_REMOTE_DAMAGED', message);
+  }
+  return {
+    offset: last.endOffset,
+    producerSnapshot: await remoteStorage.downloadPart(prefix, last, '.snapshot'),
+    catalog: { deletedBefore, segments: segments.slice(0, index + 1), generation },
+  };
+}
+
+/** Where a log that has nothing local begins: at the end of all that the store holds. */
+export async function findAuxiliaryStateAtEnd(
+  remoteStorage: RemoteStorage,
+  prefix: string,
+  generation: number,
+): Promise<AuxiliaryState & { catalog: Catalog; lost: readonly Gap[]; reachedOffset: number }> {
+  const contents = await readRemoteContents(remoteStorage, prefix, { deletedBefore: 0, segments: [], generation });
+  const { deletedBefore, segments, endOffset, lost } = contents;
+  const last = segments.findLast((each) => each.endOffset === endOffset && !lost.includes(each));
+  return {
+    offset: endOffset,
+    producerSnapshot: last && (await remoteStorage.downloadPart(prefix, last, '.snapshot')),
+    catalog: { deletedBefore, segments, generation },
+    lost,
+    reachedOffset: reachedOffsetOf(contents),
+  };
+}
+
+/** Whether the store has all of this log's local records, and more. */
+export function continues({ catalog, lost }: { catalog: Catalog; lost: readonly Gap[] }, log: Log): boolean {
+  const [lastOffset, uploadedOffset] = [log.logEndOffset - 1, endOffsetOf(catalog)];
+  const isSameBranch =
+    lastOffset < Math.max(log.localLogStartOffset, catalog.deletedBefore) ||
+    epochsAcrossTiers(catalog.segments, []).epochAt(lastOffset) === log.epochs.epochAt(lastOffset);
+  const hasGap = [...gapsIn(catalog, uploadedOffset), ...lost].some(
+    (gap) => gap.endOffset > log.localLogStartOffset && gap.baseOffset <= lastOffset,
+  );
+  return uploadedOffset > log.logEndOffset && isSameBranch && !hasGap;
 }

@@ -29,8 +29,8 @@ export function clusterPrefix(clusterId: string): string {
   return `${clusterId.replace(/[^\w-]/g, (unit) => `=${unit.charCodeAt(0).toString(16).padStart(4, '0')}`)}/`;
 }
 
-export function clusterIdOf(dirName: string): string {
-  return dirName.replace(/=([\da-f]{4})/g, (_, code: string) => String.fromCharCode(Number.parseInt(code, 16)));
+export function clusterIdOf(name: string): string {
+  return name.replace(/=([\da-f]{4})/g, (_, code: string) => String.fromCharCode(Number.parseInt(code, 16)));
 }
 
 export const ownersPrefix = (clusterId: string): string => `${clusterPrefix(clusterId)}owners/`;
@@ -45,8 +45,8 @@ export function partitionPrefix(clusterId: string, topicId: Uuid, partition: num
 export const progressPrefix = (clusterId: string): string => `${clusterPrefix(clusterId)}progress/`;
 
 /** For a `partitionPrefix`. */
-export function progressKey(dir: string): string {
-  const [cluster, topicId, partition] = dir.split('/');
+export function progressKey(prefix: string): string {
+  const [cluster, topicId, partition] = prefix.split('/');
   return `${cluster}/progress/${topicId}.${partition}.json`;
 }
 

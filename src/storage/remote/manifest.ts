@@ -2,6 +2,9 @@ import { EpochHistory, type EpochStart } from '../format/epochs.ts';
 import type { RemoteSegmentSummary } from '../policy/summary.ts';
 import type { SegmentName } from './keys.ts';
 
+/** Segments from before the oldest of these are taken as they are. */
+export const MAX_NOTED_EPOCHS = 1000;
+
 /** A stretch of an object, with the checksum that it must have. */
 export interface Part {
   readonly position: number;
@@ -34,4 +37,32 @@ export function epochsAcrossTiers(remote: readonly Manifest[], local: readonly E
     if (epoch > history.latestEpoch) history.begin(epoch, startOffset);
   }
   return history;
+}
+
+/**
+ * A partition's leader notes in the store how far it has come. The note lies apart from the segments, so that it shows
+ * their loss even when nothing is left of them.
+ */
+export interface UploadProgress {
+  readonly generation: number;
+  /** The log's history. Its last epoch is the writer's. */
+  readonly epochs: readonly EpochStart[];
+  readonly deletedBefore: number;
+  readonly uploadedOffset: number;
+  /** The log's end, which may have moved on since. */
+  readonly reachedOffset: number;
+}
+
+export function lastEpochOf({ epochs }: { epochs: readonly EpochStart[] }): number {
+  return epochs.at(-1)?.epoch ?? -1;
+}
+
+/**
+ * Whether a segment is of a branch that an unclean election has cut off this history. The same epoch at its last offset
+ * means the same records up to there. A history says nothing of the epochs after it.
+ */
+export function isDiverged(segment: Manifest, epochs: readonly EpochStart[] = []): boolean {
+  const [own, history] = [lastEpochOf(segment), new EpochHistory([...epochs])];
+  const expected = history.epochAt(segment.endOffset - 1);
+  return own >= 0 && own <= history.latestEpoch && expected >= 0 && expected !== own;
 }

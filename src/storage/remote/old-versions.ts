@@ -1,4 +1,4 @@
-// A bucket with versioning keeps what is deleted or overwritten. `Link` deletes an object's versions with it, and this
+// A bucket with versioning keeps what is deleted or overwritten. `StoreClient` deletes an object's versions with it, and this
 // sweep finds what that has missed: for lack of a right, under a lock, in a crash, or before Klamm knew of versions.
 // An old version can be the only copy, so it goes only if its records are known to be deleted.
 import { codeOf, messageOf } from '../../platform/errors.ts';
@@ -53,7 +53,7 @@ export interface OldVersionsParts {
   partitionOf(topicId: Uuid, partition: number): PartitionFacts | undefined;
 }
 
-type Place = Pick<VersionGroup, 'directory' | 'topicId' | 'partition'>;
+type Location = Pick<VersionGroup, 'directory' | 'topicId' | 'partition'>;
 
 /** What is known of a key, whose versions may lie on several pages. */
 interface KeyState {
@@ -120,7 +120,7 @@ class Sweep {
     const parts = this.#parts;
     const [, first = '', second = '', third] = version.key.split('/');
     const directory = version.key.slice(0, version.key.lastIndexOf('/') + 1);
-    let place: Place = { directory, topicId: undefined, partition: undefined };
+    let place: Location = { directory, topicId: undefined, partition: undefined };
     let [isDeleted, leads] = [hasCurrent, true];
     if (third === undefined) {
       if (!['owners', 'topics', 'progress'].includes(first)) return false;
@@ -159,7 +159,7 @@ class Sweep {
     return this.#emptyTopics.get(topicId) === true;
   }
 
-  async #remove(version: Version, place: Place): Promise<boolean> {
+  async #remove(version: Version, place: Location): Promise<boolean> {
     const rejections = this.#rejections.get(place.directory) ?? { count: 0, cause: '' };
     if (rejections.count < MAX_REJECTIONS) {
       try {
@@ -174,7 +174,7 @@ class Sweep {
     return this.#count(version, place, 'refused', this.#rejections.get(place.directory)?.cause);
   }
 
-  #count({ key, sizeBytes, isDeleteMarker }: Version, place: Place, reason: VersionsReason, cause?: string): false {
+  #count({ key, sizeBytes, isDeleteMarker }: Version, place: Location, reason: VersionsReason, cause?: string): false {
     const id = `${place.directory} ${reason}`;
     if (isDeleteMarker || (!this.groups.has(id) && this.groups.size === MAX_GROUPS)) return false;
     const group = this.groups.get(id) ?? { ...place, reason, cause, count: 0, sizeBytes: 0, offsets: undefined };

@@ -34,16 +34,16 @@ export interface Owner {
 export const storeMarkName = (storeId: string): string => `store.${storeId}`;
 
 export async function findOwner(remoteStorage: RemoteStorage, clusterId: string): Promise<Owner | undefined> {
-  const dir = ownersPrefix(clusterId);
-  return ownerAmong(dir, (await remoteStorage.list(dir)).objects);
+  const prefix = ownersPrefix(clusterId);
+  return ownerAmong(prefix, (await remoteStorage.list(prefix)).objects);
 }
 
-function ownerAmong(dir: string, objects: readonly StoredObject[]): Owner | undefined {
+function ownerAmong(prefix: string, objects: readonly StoredObject[]): Owner | undefined {
   const names = objects.map(({ name }) => name).filter((name) => /^\d{10}\.[\w-]+$/.test(name));
   const name = names.sort().pop();
   if (name === undefined) return undefined;
   const formerIds = names.map((former) => former.slice(11));
-  return { key: dir + name, generation: Number(name.slice(0, 10)), directoryId: name.slice(11), formerIds };
+  return { key: prefix + name, generation: Number(name.slice(0, 10)), directoryId: name.slice(11), formerIds };
 }
 
 export interface OwnershipParts {
@@ -109,11 +109,11 @@ export function ownership(parts: OwnershipParts): () => Promise<void> {
 
   /** A broker with a new disk has no ledger, so in a cluster the metadata knows the store. */
   async function listOwners(): Promise<Owner | undefined> {
-    const [storeId, dir] = [parts.storeId(), ownersPrefix(clusterId)];
-    const { objects } = await remoteStorage.list(dir);
+    const [storeId, prefix] = [parts.storeId(), ownersPrefix(clusterId)];
+    const { objects } = await remoteStorage.list(prefix);
     if (storeId === undefined || objects.some(({ name }) => name === storeMarkName(storeId)))
-      return ownerAmong(dir, objects);
-    const fault = `${config.store.url} is not the store that cluster ${clusterId} uploads to: it lacks ${dir}${storeMarkName(storeId)}.`;
+      return ownerAmong(prefix, objects);
+    const fault = `${config.store.url} is not the store that cluster ${clusterId} uploads to: it lacks ${prefix}${storeMarkName(storeId)}.`;
     const anew = `To begin again there, without what was uploaded, delete the cluster's config ${STORE_ID}.`;
     throw new KlammError('KLAMM_REMOTE_EMPTY', `${fault} Check klamm.remote.url, or put the objects there. ${anew}`);
   }

@@ -1,3 +1,6 @@
+import { asBuffer, discard } from '../../platform/bytes.ts';
+import { codeOf, messageOf } from '../../platform/errors.ts';
+import { Semaphore } from '../../platform/semaphore.ts';
 import type { Clock } from '../../platform/time/clock.ts';
 import { RateLimiter } from '../../platform/time/rate-limiter.ts';
 import { isFiller } from '../../record/build.ts';
@@ -5,8 +8,8 @@ import { readHeader } from '../../record/header.ts';
 import type { AbortedTransaction } from '../format/txn-index.ts';
 import type { ReadRange } from '../log/read.ts';
 import { type Download, DownloadCache } from './download-cache.ts';
-import { type Downloaded, Downloader, suitsSlot } from './downloader.ts';
-import type { Manifest } from './manifest.ts';
+import type { Located } from './io/remote-io.ts';
+import type { Manifest, Part } from './manifest.ts';
 import type { RemoteLog } from './remote-log.ts';
 import type { RemoteStorage } from './remote-storage.ts';
 import { CHUNK_BYTES, type Chunk, decodeMap, type SegmentMap } from './segment-map.ts';
@@ -15,10 +18,11 @@ const CHUNKS_AHEAD = 8;
 /** A request costs the store as much as a chunk's bytes do, so read-ahead asks for several at a time. */
 const CHUNKS_PER_REQUEST = 4;
 const MAP_CACHE_BYTES = 16 * 1024 * 1024;
+const MAX_DOWNLOADS = 16;
 
 export type RemoteRange = Omit<ReadRange, 'endOffset'>;
 
-export interface RemoteRead {
+interface RemoteRead {
   /** Good until the next `await`. */
   readonly records: Buffer;
   readonly aborted: AbortedTransaction[];
@@ -27,6 +31,77 @@ export interface RemoteRead {
 interface ChunkBytes extends Downloaded {
   /** Where the latest read ended, so that the next need not walk there. */
   mark: { offset: number; position: number };
+}
+
+interface Downloaded {
+  readonly bytes: Buffer;
+  free(): void;
+}
+
+/** A chunk far smaller than a slot, or one huge batch, is better off in a buffer of its own. */
+function suitsSlot({ sizeBytes }: Part): boolean {
+  return sizeBytes > CHUNK_BYTES / 2 && sizeBytes <= CHUNK_BYTES;
+}
+
+/** Brings the reader's bytes from the store, within the limits, and keeps each log's account of that. */
+class Downloader {
+  readonly #remoteStorage: RemoteStorage;
+  readonly #limiter: RateLimiter;
+  readonly #slots = new Semaphore(MAX_DOWNLOADS);
+  /**
+   * Memory that the store's thread fills again and again. Were a buffer handed over for each chunk, V8 would take them
+   * for growth, and stop the event loop for a full collection ten times a second. The cache's budget bounds their
+   * number.
+   */
+  readonly #freeSlots: ArrayBufferLike[] = [];
+
+  constructor(remoteStorage: RemoteStorage, limiter: RateLimiter) {
+    this.#remoteStorage = remoteStorage;
+    this.#limiter = limiter;
+  }
+
+  async part(remote: RemoteLog, part: Located): Promise<Downloaded> {
+    const { io, signal } = this.#remoteStorage;
+    const bytes = asBuffer(await this.#run(remote, part.key, part.sizeBytes, () => io.call('getPart', part, signal)));
+    return { bytes, free: () => discard(bytes) };
+  }
+
+  /** Chunks that follow one another and suit a slot, in one request. One that is damaged fails alone. */
+  intoSlots(remote: RemoteLog, key: string, chunks: readonly Part[]): Promise<Downloaded>[] {
+    const { io, signal } = this.#remoteStorage;
+    const parts = chunks.map((chunk) => {
+      const slot = this.#freeSlots.pop() ?? new SharedArrayBuffer(CHUNK_BYTES);
+      return { ...chunk, into: Buffer.from(slot, 0, chunk.sizeBytes) };
+    });
+    const sizeBytes = chunks.reduce((sum, chunk) => sum + chunk.sizeBytes, 0);
+    const filling = this.#run(remote, key, sizeBytes, () => io.call('fillParts', { key, parts }, signal));
+    return parts.map(async ({ into: bytes, ...chunk }) => {
+      const free = (): void => void this.#freeSlots.push(bytes.buffer);
+      try {
+        await filling;
+        return { bytes, free };
+      } catch (error) {
+        // Safe even if the download was only given up: the thread hears of that before it hears of the next.
+        free();
+        if (chunks.length === 1 || codeOf(error) !== 'KLAMM_REMOTE_DAMAGED') throw error;
+        return this.part(remote, { ...chunk, key });
+      }
+    });
+  }
+
+  async #run<T>(remote: RemoteLog, key: string, sizeBytes: number, download: () => Promise<T>): Promise<T> {
+    try {
+      await this.#limiter.take(sizeBytes, this.#remoteStorage.signal);
+      const outcome = await this.#slots.run(download);
+      remote.traffic.fetchedBytes += sizeBytes;
+      if (remote.readProblem?.key === key) remote.readProblem = undefined;
+      return outcome;
+    } catch (error) {
+      remote.traffic.fetchErrors++;
+      remote.readProblem = { key, cause: messageOf(error) };
+      throw error;
+    }
+  }
 }
 
 /** Serves fetches from memory. What is not there is sent for, and the fetch goes on without it. */
@@ -180,8 +255,8 @@ export class RemoteReader {
   }
 }
 
-function keyOf({ dir }: RemoteLog, { name }: Manifest): string {
-  return `${dir}${name}.log`;
+function keyOf({ prefix }: RemoteLog, { name }: Manifest): string {
+  return `${prefix}${name}.log`;
 }
 
 function outcomeOf<Value>(download: Download<Value> | undefined): Value | undefined {

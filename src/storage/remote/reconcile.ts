@@ -75,7 +75,7 @@ export interface Reconciliation extends Pick<Catalog, 'deletedBefore' | 'segment
   readonly conflictOffset: number | undefined;
 }
 
-export interface Facts {
+export interface ReconcileInput {
   readonly catalog: Catalog;
   readonly inventory: Inventory;
   /** Those in the inventory that the catalog lacks, as far as they could be read. */
@@ -93,7 +93,7 @@ export interface Facts {
 }
 
 /** What the catalog should be, now that the store has been listed. No last copy of a record is ever unwanted. */
-export function reconcile(facts: Facts): Reconciliation {
+export function reconcile(facts: ReconcileInput): Reconciliation {
   const { catalog, inventory, found, local, agrees, isAbandoned, graceMs, nowMs } = facts;
   const deletedBefore = Math.max(catalog.deletedBefore, inventory.deletedBefore);
   const [localBase, localEnd] = [local[0]?.baseOffset ?? 0, local.at(-1)?.endOffset ?? 0];
@@ -110,7 +110,7 @@ export function reconcile(facts: Facts): Reconciliation {
   const rankOf = (manifest: Manifest): number => (inventory.holds(manifest) ? 0 : 2) + (known.has(manifest) ? 0 : 1);
   const candidates = [...known, ...found].sort((a, b) => a.baseOffset - b.baseOffset || rankOf(a) - rankOf(b));
   // Uploads go on from the catalog's end, so after one local segment that must go up again, all do.
-  let isCut = false;
+  let mustReupload = false;
   for (const manifest of candidates) {
     const previous = segments.at(-1);
     const isRepeat = previous?.baseOffset === manifest.baseOffset && previous.endOffset === manifest.endOffset;
@@ -133,13 +133,13 @@ export function reconcile(facts: Facts): Reconciliation {
       }
     } else if (!isLocal(manifest)) {
       // A repair may have changed a local segment since it went up.
-      if (known.has(manifest) && manifest.endOffset <= localEnd && !isCut && inventory.holds(manifest))
+      if (known.has(manifest) && manifest.endOffset <= localEnd && !mustReupload && inventory.holds(manifest))
         segments.push(manifest);
       else if (inventory.holds(manifest)) conflictOffset ??= manifest.baseOffset;
-      else isCut = true;
+      else mustReupload = true;
     } else {
-      isCut ||= !follows || !inventory.holds(manifest) || !known.has(manifest);
-      if (isCut) unwanted.push(manifest.name);
+      mustReupload ||= !follows || !inventory.holds(manifest) || !known.has(manifest);
+      if (mustReupload) unwanted.push(manifest.name);
       else segments.push(manifest);
     }
   }

@@ -6,7 +6,7 @@ import { KlammError } from '../../platform/errors.ts';
 import { markEndUnknownNow } from '../format/unknown-end.ts';
 import { generationIn, isBefore, leaderEpochIn, progressKey, type SegmentName, startName } from './keys.ts';
 import type { Manifest } from './manifest.ts';
-import { isCutOff, lastEpochOf, type Progress } from './progress.ts';
+import { isDiverged, lastEpochOf, type UploadProgress } from './manifest.ts';
 import { type Inventory, type Reconciliation, reconcile } from './reconcile.ts';
 import type { RemoteLog } from './remote-log.ts';
 import type { RemoteStorage } from './remote-storage.ts';
@@ -26,7 +26,10 @@ interface Role {
   expectCurrent(): void;
 }
 
-export type Refreshed = Reconciliation & { readonly inventory: Inventory; readonly progress: Progress | undefined };
+export type Refreshed = Reconciliation & {
+  readonly inventory: Inventory;
+  readonly progress: UploadProgress | undefined;
+};
 
 /** The same epoch at its last offset means the same records up to there. */
 function agrees({ log }: RemoteLog, manifest: Manifest): boolean {
@@ -42,7 +45,11 @@ function decidesBranch({ log }: RemoteLog, { leads, isMember }: Role): boolean {
   return leads && isMember && !log.unknownEnd;
 }
 
-function abandonment(remote: RemoteLog, role: Role, progress: Progress | undefined): (manifest: Manifest) => boolean {
+function abandonment(
+  remote: RemoteLog,
+  role: Role,
+  progress: UploadProgress | undefined,
+): (manifest: Manifest) => boolean {
   const { log } = remote;
   const { latestEpoch } = log.epochs;
   const decides = decidesBranch(remote, role);
@@ -52,8 +59,8 @@ function abandonment(remote: RemoteLog, role: Role, progress: Progress | undefin
     if (role.isMember && lastOffset >= log.localLogStartOffset)
       return decides && leaderEpochIn(manifest.name) < latestEpoch && !agrees(remote, manifest);
     // The catalog is part of the log, so only a truncation takes a follower off the branch that it has.
-    if (!own || own.baseOffset > lastOffset) return isCutOff(manifest, progress?.epochs);
-    return own !== manifest && isCutOff(manifest, [...own.epochs, { epoch: Infinity, startOffset: own.endOffset }]);
+    if (!own || own.baseOffset > lastOffset) return isDiverged(manifest, progress?.epochs);
+    return own !== manifest && isDiverged(manifest, [...own.epochs, { epoch: Infinity, startOffset: own.endOffset }]);
   };
 }
 
@@ -67,10 +74,10 @@ async function startLimitOf(
   role: Role,
   { deletedBefore }: Inventory,
 ): Promise<number> {
-  const { log, dir, catalog } = remote;
+  const { log, prefix, catalog } = remote;
   if (!role.leads) return 0;
   if (deletedBefore <= catalog.deletedBefore || !decidesBranch(remote, role)) return Infinity;
-  const note = await remoteStorage.read<StartNote>(dir + startName(deletedBefore));
+  const note = await remoteStorage.read<StartNote>(prefix + startName(deletedBefore));
   const leaderEpoch = note?.leaderEpoch ?? log.epochs.latestEpoch - 1;
   return remote.epochs().endOf(leaderEpoch, log.logEndOffset)?.endOffset ?? Infinity;
 }
@@ -101,7 +108,11 @@ function settleStart(remote: RemoteLog, { leads }: Role, inventory: Inventory): 
 }
 
 /** Only flushed records are uploaded, so a log that ends before they do is from a backup. It must take no writes. */
-function doubtEnd({ log }: RemoteLog, { finished }: Inventory, progress: Progress | undefined): void {
+function markEndUnknownIfBehind(
+  { log }: RemoteLog,
+  { finished }: Inventory,
+  progress: UploadProgress | undefined,
+): void {
   const uploadedOffset = finished.reduce((max, { endOffset }) => Math.max(max, endOffset), 0);
   if (log.unknownEnd || uploadedOffset <= log.logEndOffset) return;
   const reachedOffset = Math.max(uploadedOffset, progress?.reachedOffset ?? 0);
@@ -127,14 +138,15 @@ export async function refreshCatalog(
   { store, orphanGraceMs: graceMs }: RemoteConfig,
   role: Role,
 ): Promise<Refreshed> {
-  const { log, dir } = remote;
-  const place = `${store.url}/${dir}`;
-  const inventory = await remoteStorage.takeInventory(dir);
+  const { log, prefix } = remote;
+  const place = `${store.url}/${prefix}`;
+  const inventory = await remoteStorage.takeInventory(prefix);
   role.expectCurrent();
   inventory.retire(retirement(remote));
   inventory.startLimit = await startLimitOf(remoteStorage, remote, role, inventory);
-  const found = await remoteStorage.readNewManifests(dir, inventory, remote.catalog);
-  const progress = role.leads || found.length > 0 ? await remoteStorage.read<Progress>(progressKey(dir)) : undefined;
+  const found = await remoteStorage.readNewManifests(prefix, inventory, remote.catalog);
+  const progress =
+    role.leads || found.length > 0 ? await remoteStorage.read<UploadProgress>(progressKey(prefix)) : undefined;
   return whenReady(() => {
     log.expectUsable();
     role.expectCurrent();
@@ -155,7 +167,7 @@ export async function refreshCatalog(
     // A follower may be behind the store, or have records that it is about to cut.
     remote.isConfirmed = !role.leads || outcome.conflictOffset === undefined;
     if (!remote.isConfirmed) {
-      if (!role.isMember) doubtEnd(remote, inventory, progress);
+      if (!role.isMember) markEndUnknownIfBehind(remote, inventory, progress);
       const advice =
         'If this directory is damaged or out of date, run `klamm restore` into an empty one. If it is right, delete those objects.';
       throw new KlammError(

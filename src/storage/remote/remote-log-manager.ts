@@ -11,26 +11,24 @@ import { lookForDamage } from '../log/checks/recheck.ts';
 import type { Log } from '../log/log.ts';
 import type { FoundRecord } from '../log/search.ts';
 import type { StoredLog } from '../manager/stored-log.ts';
-import { continues, findAuxiliaryState, findAuxiliaryStateAtEnd } from './auxiliary-state.ts';
 import { CATALOG_FILE, type Catalog, readCatalog, writeCatalog } from './catalog.ts';
-import { downloadFrom } from './download.ts';
+import { continues, findAuxiliaryState, findAuxiliaryStateAtEnd } from './contents.ts';
 import type { RemoteIo } from './io/remote-io.ts';
 import { ownersPrefix, partitionPrefix, progressPrefix, topicPrefix, topicsPrefix } from './keys.ts';
-import { LEDGER_FILE, readLedger } from './ledger.ts';
 import { OldVersions, type PartitionFacts, type VersionGroup } from './old-versions.ts';
 import { beatIntervalMs, type OwnerNote, ownership, storeMarkName } from './ownership.ts';
 import { RemoteReader } from './reader.ts';
 import { RemoteLog } from './remote-log.ts';
 import { RemoteLogTask } from './remote-log-task.ts';
 import { RemoteStorage } from './remote-storage.ts';
-import { RemoteTopics, type TopicNote } from './remote-topics.ts';
+import { LEDGER_FILE, RemoteTopics, readLedger, type TopicNote } from './remote-topics.ts';
 import { searchRemoteByTime, searchRemoteNewest } from './search.ts';
 
 /** Each holds a chunk, outside the cache. */
 const MAX_SEARCHES = 4;
 /** A store that is slow to give its first response keeps no follower waiting for longer. */
 const FIRST_LOOK_MS = 2000;
-const TIDY_INTERVAL_MS = 86_400_000;
+const CLEANUP_INTERVAL_MS = 86_400_000;
 
 export interface TopicState {
   readonly id: Uuid;
@@ -84,10 +82,10 @@ export class RemoteLogManager {
   readonly #tiered = new Map<Log, Tiered>();
   readonly #searches = new Semaphore(MAX_SEARCHES);
   readonly #updates = new Semaphore(1);
-  readonly #lanes: Semaphore;
+  readonly #taskSlots: Semaphore;
   readonly #topics: RemoteTopics;
   readonly #expectOwner: () => Promise<void>;
-  readonly #upkeep: ScheduledTask;
+  readonly #maintenance: ScheduledTask;
   readonly #versions: OldVersions;
   /** Apart from the upkeep, since a long sweep must not hold up a heartbeat. Only a bucket has one. */
   readonly #sweeps: ScheduledTask[];
@@ -95,7 +93,7 @@ export class RemoteLogManager {
   #states: Map<Uuid, TopicState> | undefined;
   /** Untiered logs that have been seen to have no catalog. */
   #plainLogs = new WeakSet<Log>();
-  #tidyDueAtMs = -Infinity;
+  #cleanupDueAtMs = -Infinity;
   readonly #startedMs: number;
   /** What the looks at the store have shown since the start. Once it has been the right one, that stands. */
   #storeSeen: 'right' | 'wrong' | 'unreachable' | undefined;
@@ -112,7 +110,7 @@ export class RemoteLogManager {
     this.#parts = parts;
     this.#startedMs = machine.clock.monotonicMs();
     this.config = config;
-    this.#lanes = new Semaphore(config.concurrency);
+    this.#taskSlots = new Semaphore(config.concurrency);
     this.reader = new RemoteReader(machine.clock, remoteStorage, config.cacheBytes);
     this.#topics = new RemoteTopics(machine, remoteStorage, { clusterId, directory: directory.path }, ledger);
     this.#expectOwner = ownership({
@@ -130,8 +128,8 @@ export class RemoteLogManager {
       describe: parts.describeNode,
     });
     const taskIntervalMs = Math.min(config.taskIntervalMs, beatIntervalMs(config));
-    this.#upkeep = new ScheduledTask(machine, { ...scheduleOf(config), intervalMs: taskIntervalMs }, () =>
-      this.#keepUp(),
+    this.#maintenance = new ScheduledTask(machine, { ...scheduleOf(config), intervalMs: taskIntervalMs }, () =>
+      this.#maintain(),
     );
     this.#versions = new OldVersions({
       ...parts,
@@ -179,8 +177,8 @@ export class RemoteLogManager {
   }
 
   /** See `TopicShelf.forgotten`. */
-  get forgottenTopics(): { name: string; dir: string }[] {
-    return [...this.#topics.forgotten].map(([id, name]) => ({ name, dir: topicPrefix(this.#parts.clusterId, id) }));
+  get forgottenTopics(): { name: string; prefix: string }[] {
+    return [...this.#topics.forgotten].map(([id, name]) => ({ name, prefix: topicPrefix(this.#parts.clusterId, id) }));
   }
 
   /**
@@ -217,7 +215,7 @@ export class RemoteLogManager {
         this.#parts.isDeleted(id) && (note || this.#topics.topicIds.includes(id)) ? id : [],
       );
       await Promise.all([...saves, ...detached, this.#topics.noteDeleted(deletedIds)]);
-      if (before) this.#upkeep.run().catch(() => {});
+      if (before) this.#maintenance.run().catch(() => {});
     });
   }
 
@@ -262,12 +260,12 @@ export class RemoteLogManager {
   #askStore<T>(
     topicId: Uuid,
     partition: number,
-    ask: (remoteStorage: RemoteStorage, dir: string, generation: number) => Promise<T>,
+    ask: (remoteStorage: RemoteStorage, prefix: string, generation: number) => Promise<T>,
   ): Promise<T> {
     const { io, clusterId } = this.#parts;
     const remoteStorage = new RemoteStorage(io, this.#closing.signal);
     const generation = this.#states?.get(topicId)?.mode.generation ?? 0;
-    return this.#lanes.run(() => ask(remoteStorage, partitionPrefix(clusterId, topicId, partition), generation));
+    return this.#taskSlots.run(() => ask(remoteStorage, partitionPrefix(clusterId, topicId, partition), generation));
   }
 
   /**
@@ -281,7 +279,7 @@ export class RemoteLogManager {
     for (const segment of remote?.segments.slice(remote.indexOf(offset)) ?? []) {
       if (!remote || segment.baseOffset > offset) break;
       try {
-        const batches = await this.#searches.run(() => downloadFrom(remoteStorage, remote.dir, segment, offset));
+        const batches = await this.#searches.run(() => remoteStorage.downloadFrom(remote.prefix, segment, offset));
         remote.traffic.fetchedBytes += batches?.length ?? 0;
         if (batches) return batches;
       } catch (error) {
@@ -319,8 +317,8 @@ export class RemoteLogManager {
   ): RemoteLog {
     const { machine, io, clusterId, config, isOff } = this.#parts;
     const isMember = this.#parts.termOf !== undefined;
-    const dir = partitionPrefix(clusterId, topicId, stored.partition);
-    const remote = new RemoteLog(log, dir, readCatalog(machine.disk, log.dir), { ...modes, isMember });
+    const prefix = partitionPrefix(clusterId, topicId, stored.partition);
+    const remote = new RemoteLog(log, prefix, readCatalog(machine.disk, log.dir), { ...modes, isMember });
     const mayWrite = async (signal: AbortSignal): Promise<void> => {
       await this.#mayWrite();
       signal.throwIfAborted();
@@ -330,7 +328,7 @@ export class RemoteLogManager {
     const { termOf = () => true } = this.#parts;
     const task = new RemoteLogTask(remote, {
       config,
-      lanes: this.#lanes,
+      taskSlots: this.#taskSlots,
       mayWrite,
       term: () => termOf(stored),
       isShared: this.#isShared,
@@ -418,7 +416,7 @@ export class RemoteLogManager {
     this.problem = undefined;
   }
 
-  async #keepUp(): Promise<void> {
+  async #maintain(): Promise<void> {
     const { isDeleted, isDeletionHeld, isOff, machine } = this.#parts;
     this.reader.sweep();
     if (isOff) return;
@@ -435,7 +433,7 @@ export class RemoteLogManager {
         } else if (this.#topics.isDeleted(id)) await this.#topics.remove(id, () => isGone() && !isDeletionHeld());
         else await this.#topics.lookFor(id);
       }
-      await this.#tidy();
+      await this.#removeTemporaries();
     } catch (error) {
       if (!this.#closing.signal.aborted)
         machine.logger.warn(`The store's topics are not up to date: ${messageOf(error)}`);
@@ -444,14 +442,16 @@ export class RemoteLogManager {
   }
 
   /** The keepers look after their partitions' directories, and these are the rest. */
-  async #tidy(): Promise<void> {
+  async #removeTemporaries(): Promise<void> {
     const { machine, io, clusterId } = this.#parts;
     const [nowMs, { orphanGraceMs }] = [machine.clock.wallMs(), this.config];
-    if (nowMs < this.#tidyDueAtMs || this.#parts.isDeletionHeld()) return;
+    if (nowMs < this.#cleanupDueAtMs || this.#parts.isDeletionHeld()) return;
     const remoteStorage = new RemoteStorage(io, this.#closing.signal);
-    const dirs = [ownersPrefix(clusterId), topicsPrefix(clusterId), progressPrefix(clusterId)];
-    const young = await Promise.all(dirs.map((dir) => remoteStorage.removeTemporaries(dir, nowMs - orphanGraceMs)));
-    this.#tidyDueAtMs = nowMs + (young.includes(true) ? orphanGraceMs : TIDY_INTERVAL_MS);
+    const prefixes = [ownersPrefix(clusterId), topicsPrefix(clusterId), progressPrefix(clusterId)];
+    const young = await Promise.all(
+      prefixes.map((prefix) => remoteStorage.removeTemporaries(prefix, nowMs - orphanGraceMs)),
+    );
+    this.#cleanupDueAtMs = nowMs + (young.includes(true) ? orphanGraceMs : CLEANUP_INTERVAL_MS);
   }
 
   /** Does all that is due for one log now. Resolves to whether that was anything. */
@@ -512,7 +512,7 @@ export class RemoteLogManager {
     this.#closing.abort();
     const tiered = [...this.#tiered.values()];
     await Promise.all(
-      [this.#upkeep, ...this.#sweeps, ...tiered.map(({ scheduled }) => scheduled)].map((each) => each.stop()),
+      [this.#maintenance, ...this.#sweeps, ...tiered.map(({ scheduled }) => scheduled)].map((each) => each.stop()),
     );
     await Promise.all(tiered.map(({ remote }) => remote.close()));
     await this.#parts.io.close();

@@ -12,7 +12,7 @@ import { planTotalRetention, planUploads } from '../policy/tiering.ts';
 import { endOffsetOf } from './catalog.ts';
 import { leaderEpochIn, progressKey, segmentName, startName } from './keys.ts';
 import type { Manifest } from './manifest.ts';
-import { MAX_NOTED_EPOCHS, type Progress } from './progress.ts';
+import { MAX_NOTED_EPOCHS, type UploadProgress } from './manifest.ts';
 import type { Inventory } from './reconcile.ts';
 import { type Refreshed, refreshCatalog, type StartNote } from './refresh.ts';
 import type { RemoteLog } from './remote-log.ts';
@@ -40,7 +40,7 @@ const EXPLANATIONS: Record<DeletionReason, string> = {
 export interface RemoteLogTaskParts {
   config: RemoteConfig;
   /** Shared by all partitions. */
-  lanes: Semaphore;
+  taskSlots: Semaphore;
   /** Resolves if this node may write to the store, and the topic is noted there. */
   mayWrite(signal: AbortSignal): Promise<void>;
   /** Undefined while another broker leads the partition. Otherwise it is the same for as long as this one does. */
@@ -74,9 +74,9 @@ export class RemoteLogTask {
   #storedStarts: number[] = [];
   #term: unknown;
   /** All that decides what a listing means. */
-  #circumstances = '';
+  #conditions = '';
   /** As the store has it. */
-  #progress: Progress | undefined;
+  #progress: UploadProgress | undefined;
   #progressDueAtMs = -Infinity;
   /** The store has none of the segments that the log needs. */
   #isSuspect = false;
@@ -88,7 +88,7 @@ export class RemoteLogTask {
     this.#parts = parts;
   }
 
-  #circumstancesNow(): string {
+  #conditionsNow(): string {
     const { mode, log } = this.#remote;
     return JSON.stringify([mode, log.config.isDeletionHeld]);
   }
@@ -96,16 +96,16 @@ export class RemoteLogTask {
   async round(remoteStorage: RemoteStorage): Promise<void> {
     const remote = this.#remote;
     const { log } = remote;
-    const [term, circumstances] = [this.#parts.term(), this.#circumstancesNow()];
-    if (term !== this.#term || circumstances !== this.#circumstances)
+    const [term, circumstances] = [this.#parts.term(), this.#conditionsNow()];
+    if (term !== this.#term || circumstances !== this.#conditions)
       [this.#inventoryDueAtMs, this.#isFinished] = [-Infinity, false];
-    [this.#term, this.#circumstances] = [term, circumstances];
+    [this.#term, this.#conditions] = [term, circumstances];
     try {
       if (this.#isFinished) return await remote.saveIfThereIsRoom();
       if (!term) return await this.#follow(remoteStorage);
       await this.#expire();
       if (log.context.clock.wallMs() >= this.#inventoryDueAtMs)
-        await this.#inLane(remoteStorage, () => this.#takeInventory(remoteStorage));
+        await this.#inSlot(remoteStorage, () => this.#takeInventory(remoteStorage));
       if (this.#isFinished) return;
       for (let step = 0; await this.#uploadNext(remoteStorage, step === 0); step++) {
         if (step % UPLOADS_BETWEEN_SWEEPS > 0) continue;
@@ -115,7 +115,7 @@ export class RemoteLogTask {
       await this.#expire();
       await this.#delete(remoteStorage);
       if (log.context.clock.wallMs() >= this.#progressDueAtMs && this.#newProgress())
-        await this.#inLane(remoteStorage, () => this.#noteProgress(remoteStorage));
+        await this.#inSlot(remoteStorage, () => this.#noteProgress(remoteStorage));
     } catch (error) {
       // What failed may have left objects behind, or may yet arrive.
       this.#inventoryDueAtMs = -Infinity;
@@ -124,7 +124,7 @@ export class RemoteLogTask {
   }
 
   get #isCurrent(): boolean {
-    return this.#parts.term() === this.#term && this.#circumstancesNow() === this.#circumstances;
+    return this.#parts.term() === this.#term && this.#conditionsNow() === this.#conditions;
   }
 
   /** What was decided before an `await` holds only if the leader and the topic's configs are still the same. */
@@ -134,16 +134,16 @@ export class RemoteLogTask {
 
   /** A follower writes nothing. It learns what the leader has uploaded, so that its own copies can go. */
   async #follow(remoteStorage: RemoteStorage): Promise<void> {
-    const { log, catalog, doomed } = this.#remote;
-    const { lanes, config } = this.#parts;
+    const { log, catalog, pendingDeletions } = this.#remote;
+    const { taskSlots, config } = this.#parts;
     const { clock } = log.context;
-    doomed.length = 0;
+    pendingDeletions.length = 0;
     const awaitsUpload =
       log.config.tiering?.copies &&
       log.segments.active.baseOffset > Math.max(endOffsetOf(catalog), log.localLogStartOffset);
     const isDue = this.#remote.isServed && clock.wallMs() >= this.#inventoryDueAtMs;
     if (!awaitsUpload && !isDue) return this.#applyStart();
-    await lanes.run(() => this.#list(remoteStorage));
+    await taskSlots.run(() => this.#list(remoteStorage));
     await this.#applyStart();
     this.#inventoryDueAtMs = clock.wallMs() + ROUNDS_BETWEEN_LOOKS * config.taskIntervalMs;
   }
@@ -159,10 +159,10 @@ export class RemoteLogTask {
     this.#inventoryDueAtMs = -Infinity;
   }
 
-  /** A dead store fails all partitions in one look, and not one after another in their lanes. */
-  async #inLane(remoteStorage: RemoteStorage, task: () => Promise<void>): Promise<void> {
+  /** A dead store fails all partitions in one look, and not one after another in their taskSlots. */
+  async #inSlot(remoteStorage: RemoteStorage, task: () => Promise<void>): Promise<void> {
     await this.#mayWrite(remoteStorage);
-    await this.#parts.lanes.run(task);
+    await this.#parts.taskSlots.run(task);
   }
 
   #summarise<T>(decide: (summary: LogSummary, nowMs: number) => T): Promise<T> {
@@ -208,7 +208,7 @@ export class RemoteLogTask {
 
   async #takeInventory(remoteStorage: RemoteStorage): Promise<void> {
     const remote = this.#remote;
-    const { log, dir } = remote;
+    const { log, prefix } = remote;
     const { unwanted, orphanDueAtMs, inventory, progress } = await this.#list(remoteStorage);
     this.#storedStarts = [...inventory.startOffsets];
     this.#progress = progress;
@@ -222,7 +222,7 @@ export class RemoteLogTask {
     // The listing may have taken long, and what a later leader has put there is not this one's to judge.
     const isOwn = (name: string): boolean => !this.#parts.isMember || !(leaderEpochIn(name) > log.epochs.latestEpoch);
     await this.#remove(remoteStorage, unwanted.filter(isOwn), inventory);
-    for (const name of log.config.isDeletionHeld ? [] : inventory.leftovers) await remoteStorage.remove(dir + name);
+    for (const name of log.config.isDeletionHeld ? [] : inventory.leftovers) await remoteStorage.remove(prefix + name);
     await this.#noteProgress(remoteStorage);
     // The next listing shows whether that was all.
     if (!remote.mode.isTiered && unwanted.length > 0 && !log.config.isDeletionHeld) this.#inventoryDueAtMs = -Infinity;
@@ -230,11 +230,11 @@ export class RemoteLogTask {
 
   /** The catalog stays, and remembers the start for a restore of etcd that brings tiering back. */
   async #finish(remoteStorage: RemoteStorage): Promise<void> {
-    const { dir, mode, log, doomed } = this.#remote;
-    doomed.length = 0;
+    const { prefix, mode, log, pendingDeletions } = this.#remote;
+    pendingDeletions.length = 0;
     if (mode.isDiscarded && !log.config.isDeletionHeld) {
-      const keys = this.#storedStarts.splice(0).map((offset) => dir + startName(offset));
-      for (const key of this.#progress ? [progressKey(dir), ...keys] : keys) {
+      const keys = this.#storedStarts.splice(0).map((offset) => prefix + startName(offset));
+      for (const key of this.#progress ? [progressKey(prefix), ...keys] : keys) {
         this.#expectCurrent();
         await remoteStorage.remove(key);
       }
@@ -243,7 +243,7 @@ export class RemoteLogTask {
   }
 
   /** Undefined if the store has no need of it. */
-  #newProgress(uploaded?: Manifest): Progress | undefined {
+  #newProgress(uploaded?: Manifest): UploadProgress | undefined {
     const { log, catalog, mode } = this.#remote;
     if (!mode.isTiered || this.#isSuspect) return undefined;
     const progress = {
@@ -257,22 +257,22 @@ export class RemoteLogTask {
   }
 
   async #noteProgress(remoteStorage: RemoteStorage, uploaded?: Manifest): Promise<void> {
-    const { dir, log } = this.#remote;
+    const { prefix, log } = this.#remote;
     const progress = this.#newProgress(uploaded);
     if (!progress) return;
     this.#expectCurrent();
-    await remoteStorage.write(progressKey(dir), progress);
+    await remoteStorage.write(progressKey(prefix), progress);
     this.#progress = progress;
     this.#progressDueAtMs = log.context.clock.wallMs() + ROUNDS_BETWEEN_NOTES * this.#parts.config.taskIntervalMs;
   }
 
   async #delete(remoteStorage: RemoteStorage): Promise<void> {
-    const { doomed, catalog } = this.#remote;
-    if (doomed.length === 0 && catalog.deletedBefore <= (this.#storedStarts.at(-1) ?? 0)) return;
-    await this.#inLane(remoteStorage, async () => {
-      const names = [...doomed];
+    const { pendingDeletions, catalog } = this.#remote;
+    if (pendingDeletions.length === 0 && catalog.deletedBefore <= (this.#storedStarts.at(-1) ?? 0)) return;
+    await this.#inSlot(remoteStorage, async () => {
+      const names = [...pendingDeletions];
       await this.#remove(remoteStorage, names);
-      doomed.splice(0, names.length);
+      pendingDeletions.splice(0, names.length);
     });
   }
 
@@ -281,7 +281,7 @@ export class RemoteLogTask {
    * held the segments stay, and the listing that follows the release finds them.
    */
   async #remove(remoteStorage: RemoteStorage, names: readonly string[], inventory?: Inventory): Promise<void> {
-    const { dir, catalog, log } = this.#remote;
+    const { prefix, catalog, log } = this.#remote;
     const { deletedBefore } = catalog;
     const { isDeletionHeld } = log.config;
     this.#expectCurrent();
@@ -289,13 +289,13 @@ export class RemoteLogTask {
       // A loss of power must not take the log's end below it.
       if (deletedBefore > log.recoveryPoint) await log.flusher.flushAll();
       const note: StartNote = { deletedBefore, leaderEpoch: log.epochs.latestEpoch };
-      await remoteStorage.write(dir + startName(deletedBefore), note);
+      await remoteStorage.write(prefix + startName(deletedBefore), note);
     }
-    if (!isDeletionHeld) await remoteStorage.removeSegments(dir, names, this.#expectCurrent, inventory);
+    if (!isDeletionHeld) await remoteStorage.removeSegments(prefix, names, this.#expectCurrent, inventory);
     // One that is higher is of a branch that was cut off, and would hide this one's records.
     const isStale = (offset: number): boolean => (isDeletionHeld ? offset > deletedBefore : offset !== deletedBefore);
     const stale = this.#storedStarts.filter(isStale);
-    for (const offset of stale) await remoteStorage.remove(dir + startName(offset));
+    for (const offset of stale) await remoteStorage.remove(prefix + startName(offset));
     this.#storedStarts = deletedBefore > 0 ? [deletedBefore] : [];
   }
 
@@ -307,13 +307,13 @@ export class RemoteLogTask {
       if (verdict?.action === 'roll' && mayRoll) log.roll('retention');
       return verdict?.action === 'upload' || mayRoll ? verdict : undefined;
     });
-    if (next?.action === 'upload') await this.#inLane(remoteStorage, () => this.#upload(remoteStorage, next.segment));
+    if (next?.action === 'upload') await this.#inSlot(remoteStorage, () => this.#upload(remoteStorage, next.segment));
     return next !== undefined;
   }
 
   async #upload(remoteStorage: RemoteStorage, { baseOffset, endOffset, sizeBytes }: SegmentSummary): Promise<void> {
     const remote = this.#remote;
-    const { log, dir } = remote;
+    const { log, prefix } = remote;
     await this.#parts.bindStore(this.#isSuspect);
     // Otherwise a loss of power could give these offsets out again.
     await log.flusher.flushClosed();
@@ -329,7 +329,7 @@ export class RemoteLogTask {
     const name = segmentName({ baseOffset, endOffset }, log.epochs.latestEpoch, generation, log.context.random);
     const previous = remote.segments.at(-1);
     const order = {
-      key: dir + name,
+      key: prefix + name,
       dir: log.dir,
       baseOffset,
       endOffset,

@@ -25,11 +25,11 @@ import { epochsAcrossTiers, type Manifest, type PartName } from './manifest.ts';
 export class RemoteLog {
   readonly log: Log;
   /** In the store. */
-  readonly dir: string;
+  readonly prefix: string;
   /** Since the start. */
   readonly traffic = { copiedBytes: 0, fetchedBytes: 0, copyErrors: 0, fetchErrors: 0 };
   /** Deleted from the log, and perhaps not yet from the store. */
-  readonly doomed: string[] = [];
+  readonly pendingDeletions: string[] = [];
   /** The store has been seen to hold what the catalog lists. Until then no local segment may go on its word. */
   isConfirmed = false;
   /** Why its background work is failing. */
@@ -54,13 +54,13 @@ export class RemoteLog {
   /** `before` is the mode that this broker last saw, if it has seen the topic since it started. */
   constructor(
     log: Log,
-    dir: string,
+    prefix: string,
     saved: Catalog | undefined,
     { mode, before, isMember }: { mode: RemoteMode; before: RemoteMode | undefined; isMember: boolean },
   ) {
     const { logEndOffset: endOffset } = log;
     this.log = log;
-    this.dir = dir;
+    this.prefix = prefix;
     this.#mode = before ?? mode;
     this.#saved = saved;
     this.#catalog = saved ?? { deletedBefore: 0, segments: [], generation: mode.generation };
@@ -154,11 +154,11 @@ export class RemoteLog {
   rejectGap({ baseOffset, endOffset }: Gap): never {
     this.expectKnown();
     const advice = 'Check klamm.remote.url, put the objects back, or pass over them with `klamm delete-records`.';
-    const message = `The store lacks offsets ${baseOffset} to ${endOffset - 1} in ${this.dir}. ${advice}`;
+    const message = `The store lacks offsets ${baseOffset} to ${endOffset - 1} in ${this.prefix}. ${advice}`;
     throw new KlammError('KLAMM_REMOTE_DAMAGED', message);
   }
 
-  get trouble(): string | undefined {
+  get latestProblem(): string | undefined {
     return this.loss?.cause ?? this.problem ?? this.readProblem?.cause;
   }
 
@@ -176,7 +176,7 @@ export class RemoteLog {
       startOffset: this.startOffset,
       uploadedOffset: this.isConfirmed ? uploadedOffset : 0,
       segments: jumps.length === 0 ? segments : segments.map((each) => ({ ...each, ...aged(each, jumps) })),
-      problem: this.trouble,
+      problem: this.latestProblem,
     };
   }
 
@@ -187,7 +187,7 @@ export class RemoteLog {
   }
 
   partOf({ name, parts }: Manifest, part: PartName): Located {
-    return { ...parts[part], key: `${this.dir}${name}.indexes` };
+    return { ...parts[part], key: `${this.prefix}${name}.indexes` };
   }
 
   epochs(): EpochHistory {
@@ -210,7 +210,7 @@ export class RemoteLog {
   replace(segments: readonly Manifest[], deletedBefore: number = this.#catalog.deletedBefore): void {
     for (const { name, endOffset } of segments) {
       if (endOffset > deletedBefore) break;
-      this.doomed.push(name);
+      this.pendingDeletions.push(name);
       if (this.readProblem?.key.includes(name)) this.readProblem = undefined;
     }
     if (this.loss && this.loss.endOffset <= deletedBefore) this.loss = undefined;

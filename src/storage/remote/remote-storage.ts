@@ -1,22 +1,26 @@
+import { asBuffer } from '../../platform/bytes.ts';
 import { Semaphore } from '../../platform/semaphore.ts';
 import type { Uuid } from '../../platform/uuid.ts';
+import { readHeader } from '../../record/header.ts';
 import type { Catalog } from './catalog.ts';
 import { decodeDocument, encodeDocument } from './document.ts';
 import type { RemoteIo } from './io/remote-io.ts';
 import { isTemporary, OBJECT_KINDS, progressPrefix, topicPrefix } from './keys.ts';
-import type { Manifest } from './manifest.ts';
+import type { Manifest, PartName } from './manifest.ts';
 import { Inventory } from './reconcile.ts';
+import { type Chunk, decodeMap, type SegmentMap } from './segment-map.ts';
 
 /** For one piece of work. Small requests cost time and not bandwidth, so several overlap. */
 const MAX_SMALL_REQUESTS = 8;
+const CHUNKS_AT_ONCE = 4;
 
 /** Ends only once none is under way, and begins no more after one has failed. */
 async function inParallel<T>(items: readonly T[], task: (item: T) => Promise<unknown>): Promise<void> {
-  const lanes = new Semaphore(MAX_SMALL_REQUESTS);
+  const slots = new Semaphore(MAX_SMALL_REQUESTS);
   const errors: unknown[] = [];
   const attempt = async (item: T): Promise<unknown> =>
     errors.length > 0 || task(item).catch((error) => errors.push(error));
-  await Promise.all(items.map((item) => lanes.run(() => attempt(item))));
+  await Promise.all(items.map((item) => slots.run(() => attempt(item))));
   if (errors.length > 0) throw errors[0];
 }
 
@@ -30,8 +34,8 @@ export class RemoteStorage {
     this.signal = signal;
   }
 
-  list(dir: string) {
-    return this.io.call('list', dir, this.signal);
+  list(prefix: string) {
+    return this.io.call('list', prefix, this.signal);
   }
 
   async read<Content>(key: string): Promise<Content | undefined> {
@@ -46,18 +50,50 @@ export class RemoteStorage {
     return this.io.call('remove', key, this.signal);
   }
 
-  async takeInventory(dir: string): Promise<Inventory> {
-    return new Inventory((await this.list(dir)).objects);
+  async downloadPart(prefix: string, { name, parts }: Manifest, part: PartName): Promise<Buffer> {
+    return asBuffer(await this.io.call('getPart', { ...parts[part], key: `${prefix}${name}.indexes` }, this.signal));
+  }
+
+  async downloadMap(prefix: string, segment: Manifest): Promise<SegmentMap> {
+    return decodeMap(await this.downloadPart(prefix, segment, 'map'));
+  }
+
+  async downloadChunk(prefix: string, { name }: Manifest, chunk: Chunk): Promise<Buffer> {
+    return asBuffer(await this.io.call('getPart', { ...chunk, key: `${prefix}${name}.log` }, this.signal));
+  }
+
+  /** Yields a segment's `.log` in order. Each piece has passed its checksum. */
+  async *downloadRecords(prefix: string, segment: Manifest): AsyncGenerator<Uint8Array> {
+    const { chunks } = await this.downloadMap(prefix, segment);
+    for (let at = 0; at < chunks.length; at += CHUNKS_AT_ONCE) {
+      const some = chunks.slice(at, at + CHUNKS_AT_ONCE);
+      yield* await Promise.all(some.map((chunk) => this.downloadChunk(prefix, segment, chunk)));
+    }
+  }
+
+  /** Gives the rest of one chunk, from the first batch that reaches `offset`, or undefined if no batch does. */
+  async downloadFrom(prefix: string, segment: Manifest, offset: number): Promise<Buffer | undefined> {
+    const chunk = (await this.downloadMap(prefix, segment)).chunks.find(({ endOffset }) => endOffset > offset);
+    if (!chunk) return undefined;
+    const bytes = await this.downloadChunk(prefix, segment, chunk);
+    let position = 0;
+    for (let header = readHeader(bytes, 0); header.lastOffset < offset; header = readHeader(bytes, position))
+      position += header.sizeBytes;
+    return bytes.subarray(position);
+  }
+
+  async takeInventory(prefix: string): Promise<Inventory> {
+    return new Inventory((await this.list(prefix)).objects);
   }
 
   /** Of the segments that the catalog lacks. Those that are damaged, or gone by now, are left out. */
-  async readNewManifests(dir: string, inventory: Inventory, catalog: Catalog): Promise<Manifest[]> {
+  async readNewManifests(prefix: string, inventory: Inventory, catalog: Catalog): Promise<Manifest[]> {
     const known = new Set(catalog.segments.map(({ name }) => name));
     const deletedBefore = Math.max(inventory.deletedBefore, catalog.deletedBefore);
     const segments = inventory.finished.filter(({ name, endOffset }) => !known.has(name) && endOffset > deletedBefore);
     const manifests: Manifest[] = [];
     await inParallel(segments, async ({ name }) => {
-      const manifest = await this.read<Manifest>(`${dir}${name}.manifest`);
+      const manifest = await this.read<Manifest>(`${prefix}${name}.manifest`);
       if (manifest?.name === name) manifests.push(manifest);
     });
     return manifests.sort((a, b) => a.baseOffset - b.baseOffset);
@@ -67,20 +103,25 @@ export class RemoteStorage {
    * Each manifest goes before its records. With an inventory, so does whatever a failed write has left. `expectDue` is
    * asked before each segment, and throws to stop the rest.
    */
-  removeSegments(dir: string, names: readonly string[], expectDue: () => void, inventory?: Inventory): Promise<void> {
+  removeSegments(
+    prefix: string,
+    names: readonly string[],
+    expectDue: () => void,
+    inventory?: Inventory,
+  ): Promise<void> {
     return inParallel(names, async (name) => {
       expectDue();
       const { objects = [] } = inventory?.segments.get(name) ?? inventory?.retired.get(name) ?? {};
       for (const each of new Set([...OBJECT_KINDS.map((kind) => name + kind), ...objects.map((each) => each.name)]))
-        await this.remove(dir + each);
+        await this.remove(prefix + each);
     });
   }
 
   /** Deletes what failed writes left in a directory before a time. Resolves to whether younger ones remain. */
-  async removeTemporaries(dir: string, beforeMs: number): Promise<boolean> {
-    const left = (await this.list(dir)).objects.filter(({ name }) => isTemporary(name));
+  async removeTemporaries(prefix: string, beforeMs: number): Promise<boolean> {
+    const left = (await this.list(prefix)).objects.filter(({ name }) => isTemporary(name));
     const old = left.filter(({ modifiedMs }) => modifiedMs <= beforeMs);
-    await inParallel(old, ({ name }) => this.remove(dir + name));
+    await inParallel(old, ({ name }) => this.remove(prefix + name));
     return old.length < left.length;
   }
 
@@ -89,18 +130,18 @@ export class RemoteStorage {
    * Start offsets go last, so that what a crash leaves holds no deleted record.
    */
   async removeTopic(clusterId: string, topicId: Uuid, expectDue: () => void): Promise<void> {
-    const [dir, progress] = [topicPrefix(clusterId, topicId), progressPrefix(clusterId)];
+    const [prefix, progress] = [topicPrefix(clusterId, topicId), progressPrefix(clusterId)];
     const notes = (await this.list(progress)).objects.filter(({ name }) => name.startsWith(`${topicId}.`));
     expectDue();
     await inParallel(notes, ({ name }) => this.remove(progress + name));
-    for (const partition of (await this.list(dir)).dirs) {
-      const inner = `${dir}${partition}/`;
+    for (const partition of (await this.list(prefix)).dirs) {
+      const inner = `${prefix}${partition}/`;
       const { objects } = await this.list(inner);
       const inventory = new Inventory(objects);
       await this.removeSegments(inner, [...inventory.segments.keys()], expectDue, inventory);
       for (const { name } of objects) if (/^\d{20}\.start/.test(name)) await this.remove(inner + name);
       await this.remove(inner);
     }
-    await this.remove(dir);
+    await this.remove(prefix);
   }
 }

@@ -1,9 +1,7 @@
-import { asBuffer } from '../../platform/bytes.ts';
 import { type BatchHeader, NO_TIMESTAMP, readHeader } from '../../record/header.ts';
 import { readRecords } from '../../record/records.ts';
 import { findByTime } from '../../record/search.ts';
 import type { FoundRecord } from '../log/search.ts';
-import { downloadMap } from './download.ts';
 import type { Manifest } from './manifest.ts';
 import type { RemoteLog } from './remote-log.ts';
 import type { RemoteStorage } from './remote-storage.ts';
@@ -16,16 +14,10 @@ async function* batchesFrom(
   timestamp: () => number,
 ): AsyncGenerator<[Buffer, BatchHeader]> {
   if (segment.maxTimestamp < timestamp()) return;
-  const { chunks } = await downloadMap(remoteStorage, remote.dir, segment);
+  const { chunks } = await remoteStorage.downloadMap(remote.prefix, segment);
   for (const chunk of chunks) {
     if (chunk.maxTimestamp < timestamp() || chunk.endOffset <= remote.startOffset) continue;
-    const bytes = asBuffer(
-      await remoteStorage.io.call(
-        'getPart',
-        { ...chunk, key: `${remote.dir}${segment.name}.log` },
-        remoteStorage.signal,
-      ),
-    );
+    const bytes = await remoteStorage.downloadChunk(remote.prefix, segment, chunk);
     remote.traffic.fetchedBytes += bytes.length;
     for (let at = 0; at < bytes.length; ) {
       const header = readHeader(bytes, at);

@@ -25,12 +25,11 @@ import {
   readRemoteContents,
   readTopicNotes,
 } from '../../storage/remote/contents.ts';
-import { downloadMap, downloadPart } from '../../storage/remote/download.ts';
 import { partitionPrefix } from '../../storage/remote/keys.ts';
-import { writeLedger } from '../../storage/remote/ledger.ts';
+import { lastEpochOf } from '../../storage/remote/manifest.ts';
 import { findOwner, type OwnerNote } from '../../storage/remote/ownership.ts';
-import { lastEpochOf } from '../../storage/remote/progress.ts';
 import type { StoredNote } from '../../storage/remote/remote-topics.ts';
+import { writeLedger } from '../../storage/remote/remote-topics.ts';
 import { beginRestore, expectEmpty, finishRestore } from './target.ts';
 import { cannotRestore, chosen, lossesOf, partitionReport, type RestoreReport, type Restoring } from './types.ts';
 
@@ -73,8 +72,8 @@ async function writePartition(
   const { disk, clock } = machine;
   const { deletedBefore, segments, endOffset, lost } = found.contents;
   const last = segments.findLast((each) => each.endOffset === endOffset && !lost.includes(each));
-  const snapshot = last && (await downloadPart(remoteStorage, found.remotePrefix, last, '.snapshot'));
-  const aborted = last ? (await downloadMap(remoteStorage, found.remotePrefix, last)).aborted : [];
+  const snapshot = last && (await remoteStorage.downloadPart(found.remotePrefix, last, '.snapshot'));
+  const aborted = last ? (await remoteStorage.downloadMap(found.remotePrefix, last)).aborted : [];
   const producers = decodeSnapshot(snapshot) ?? [];
   const markers = producers
     .filter(({ transactionFirstOffset }) => transactionFirstOffset >= 0)

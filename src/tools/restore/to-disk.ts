@@ -32,7 +32,6 @@ import { readSavedOffsets } from '../../storage/manager/saved-offsets.ts';
 import { scanSegment } from '../../storage/recovery/scan.ts';
 import { type Catalog, readCatalog, writeCatalog } from '../../storage/remote/catalog.ts';
 import { type RemoteContents, readRemoteContents } from '../../storage/remote/contents.ts';
-import { downloadPart, downloadRecords } from '../../storage/remote/download.ts';
 import { partitionPrefix, type SegmentName } from '../../storage/remote/keys.ts';
 import { epochsAcrossTiers, type Manifest } from '../../storage/remote/manifest.ts';
 import { cannotRestore, chosen, lossesOf, partitionReport, type RestoreReport, type Restoring } from './types.ts';
@@ -169,7 +168,7 @@ async function bringBack(
   const file = disk.open(`${path}.tmp`, 'replace');
   try {
     let position = 0;
-    for await (const piece of downloadRecords(remoteStorage, remotePrefix, segment)) {
+    for await (const piece of remoteStorage.downloadRecords(remotePrefix, segment)) {
       const kept = isCut ? before(endOffset, asBuffer(piece)) : piece;
       file.write([kept], position);
       position += kept.length;
@@ -182,7 +181,7 @@ async function bringBack(
   for (const kind of ['.index', '.timeindex', '.txnindex', '.snapshot'] as const) {
     if (kind === '.txnindex' && segment.parts[kind].sizeBytes === 0) continue;
     if (isCut && kind !== '.txnindex') continue;
-    const whole = await downloadPart(remoteStorage, remotePrefix, segment, kind);
+    const whole = await remoteStorage.downloadPart(remotePrefix, segment, kind);
     const bytes = isCut
       ? encodeAborted(decodeAborted(whole).filter(({ markerOffset }) => markerOffset < endOffset))
       : whole;

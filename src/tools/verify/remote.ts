@@ -7,7 +7,6 @@ import { parseFileName } from '../../storage/format/file-names.ts';
 import { readIdentityFile, readTopicId } from '../../storage/format/meta-properties.ts';
 import { CATALOG_FILE, type Catalog, type Gap, gapsIn, readCatalog } from '../../storage/remote/catalog.ts';
 import { readRemoteContents } from '../../storage/remote/contents.ts';
-import { downloadPart, downloadRecords } from '../../storage/remote/download.ts';
 import { partitionPrefix, type SegmentName } from '../../storage/remote/keys.ts';
 import { type Manifest, PART_NAMES } from '../../storage/remote/manifest.ts';
 import type { RemoteStorage } from '../../storage/remote/remote-storage.ts';
@@ -36,8 +35,8 @@ async function isSound(
   segment: Manifest,
 ): Promise<boolean> {
   try {
-    for (const part of PART_NAMES) await downloadPart(remoteStorage, remotePrefix, segment, part);
-    for await (const piece of downloadRecords(remoteStorage, remotePrefix, segment)) onBytes(piece.length);
+    for (const part of PART_NAMES) await remoteStorage.downloadPart(remotePrefix, segment, part);
+    for await (const piece of remoteStorage.downloadRecords(remotePrefix, segment)) onBytes(piece.length);
     return true;
   } catch (error) {
     if (codeOf(error) === 'KLAMM_REMOTE_DAMAGED') return false;

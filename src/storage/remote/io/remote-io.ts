@@ -11,7 +11,7 @@ import { RateLimiter } from '../../../platform/time/rate-limiter.ts';
 import { pathOf } from '../../format/file-names.ts';
 import { checksumOf } from '../document.ts';
 import { type Manifest, PART_NAMES, type Part } from '../manifest.ts';
-import { Link, type LinkMachine, type Versioning } from './link.ts';
+import { StoreClient, type StoreMachine, type Versioning } from './store-client.ts';
 import { type LocalSegment, surveySegment } from './survey-segment.ts';
 
 const MAX_PIECE_BYTES = 1024 * 1024;
@@ -56,20 +56,20 @@ export type RemoteCalls = {
 
 export type RemoteIo = Service<RemoteCalls>;
 
-export function remoteCalls(config: StoreConfig, machine: LinkMachine): RemoteCalls {
-  const link = new Link(config, machine);
+export function remoteCalls(config: StoreConfig, machine: StoreMachine): RemoteCalls {
+  const client = new StoreClient(config, machine);
   const limiter = new RateLimiter(machine.clock, 0);
 
   async function getPart({ key, ...part }: Located, signal: AbortSignal): Promise<Buffer> {
     if (part.sizeBytes === 0) return Buffer.allocUnsafeSlow(0);
-    const bytes = await link.get(key, part, signal);
+    const bytes = await client.get(key, part, signal);
     if (bytes?.length === part.sizeBytes && checksumOf(bytes) === part.crc32c) return bytes;
     throw damaged(key, bytes && part);
   }
 
   async function fillParts({ key, parts }: Run, signal: AbortSignal): Promise<void> {
     const start = parts[0]?.position ?? 0;
-    const readBytes = await link.fill(
+    const readBytes = await client.fill(
       key,
       start,
       parts.map(({ into }) => asBuffer(into)),
@@ -93,7 +93,7 @@ export function remoteCalls(config: StoreConfig, machine: LinkMachine): RemoteCa
     async function* whole(): AsyncGenerator<Uint8Array> {
       yield bytes;
     }
-    return link.put(key, () => ({ sizeBytes: bytes.length, md5, pieces: whole() }), signal);
+    return client.put(key, () => ({ sizeBytes: bytes.length, md5, pieces: whole() }), signal);
   }
 
   async function* piecesOf(file: File, sizeBytes: number, signal: AbortSignal): AsyncGenerator<Uint8Array> {
@@ -116,7 +116,11 @@ export function remoteCalls(config: StoreConfig, machine: LinkMachine): RemoteCa
     try {
       const earlier = async (): Promise<Buffer | undefined> => earlierSnapshot && getPart(earlierSnapshot, signal);
       const { md5, parts: contents, ...facts } = await surveySegment(machine, order, file, earlier, signal);
-      await link.put(`${key}.log`, (signal) => ({ sizeBytes, md5, pieces: piecesOf(file, sizeBytes, signal) }), signal);
+      await client.put(
+        `${key}.log`,
+        (signal) => ({ sizeBytes, md5, pieces: piecesOf(file, sizeBytes, signal) }),
+        signal,
+      );
       await put({ key: `${key}.indexes`, bytes: Buffer.concat(PART_NAMES.map((name) => contents[name])) }, signal);
       let end = 0;
       const parts = PART_NAMES.map((name) => {
@@ -131,19 +135,19 @@ export function remoteCalls(config: StoreConfig, machine: LinkMachine): RemoteCa
   }
 
   return {
-    list: (dir, signal) => link.list(dir, signal),
-    get: (key, signal) => link.get(key, undefined, signal),
+    list: (dir, signal) => client.list(dir, signal),
+    get: (key, signal) => client.get(key, undefined, signal),
     getPart,
     fillParts,
     put,
-    remove: (key, signal) => link.remove(key, signal),
-    versioning: () => link.versioning(),
-    listVersions: ({ start, from }, signal) => link.listVersions(start, from, signal),
-    removeVersion: (version, signal) => link.removeVersion(version, signal),
+    remove: (key, signal) => client.remove(key, signal),
+    versioning: () => client.versioning(),
+    listVersions: ({ start, from }, signal) => client.listVersions(start, from, signal),
+    removeVersion: (version, signal) => client.removeVersion(version, signal),
     upload,
     async limitUploads(bytesPerSecond) {
       limiter.bytesPerSecond = bytesPerSecond;
     },
-    close: () => link.close(),
+    close: () => client.close(),
   };
 }

@@ -17,7 +17,7 @@ import { Witnesses } from '../../scan/witnesses.ts';
 import { checksumOf } from '../document.ts';
 import type { PartName } from '../manifest.ts';
 import { CHUNK_BYTES, type Chunk, encodeMap } from '../segment-map.ts';
-import type { LinkMachine } from './link.ts';
+import type { StoreMachine } from './store-client.ts';
 
 export interface LocalSegment {
   readonly dir: string;
@@ -39,7 +39,7 @@ export interface Survey {
   parts: Record<PartName, Buffer>;
 }
 
-function abortedIn({ disk }: LinkMachine, { dir, endOffset, abortingOffsets }: LocalSegment): AbortedTransaction[] {
+function abortedIn({ disk }: StoreMachine, { dir, endOffset, abortingOffsets }: LocalSegment): AbortedTransaction[] {
   const aborted: AbortedTransaction[] = [];
   for (const offset of abortingOffsets) {
     for (const transaction of decodeAborted(readFile(disk, pathOf(dir, offset, '.txnindex')))) {
@@ -52,7 +52,7 @@ function abortedIn({ disk }: LinkMachine, { dir, endOffset, abortingOffsets }: L
 
 /** `earlierSnapshot` is asked for only if neither end of the segment has a sound snapshot on the disk. */
 export async function surveySegment(
-  machine: LinkMachine,
+  machine: StoreMachine,
   segment: LocalSegment,
   file: File,
   earlierSnapshot: () => Promise<Buffer | undefined>,

@@ -27,7 +27,7 @@ const MAX_LISTED_OBJECTS = 3_000_000;
 const MAX_DOCUMENT_BYTES = 16 * 1024 * 1024;
 const FIRST_DOCUMENT_BYTES = 4096;
 
-export type LinkMachine = Pick<Machine, 'disk' | 'clock' | 'random' | 'openObjectStore'>;
+export type StoreMachine = Pick<Machine, 'disk' | 'clock' | 'random' | 'openObjectStore'>;
 
 export interface Versioning {
   readonly areKept: Versions['areKept'];
@@ -38,16 +38,16 @@ export interface Versioning {
 type Attempt<T> = (store: ObjectStore, signal: AbortSignal, progress: () => void) => Promise<T>;
 
 /** A store with what all of them need: a timeout, quick retries, bounds, and errors that hold no secret. */
-export class Link {
+export class StoreClient {
   /** How many deletions have left versions behind. */
   #incompleteDeletions = 0;
   /** By `Retry-After`, which holds for every request. */
   #pausedUntilMs = -Infinity;
   readonly #config: StoreConfig;
-  readonly #machine: LinkMachine;
+  readonly #machine: StoreMachine;
   readonly #store: () => Promise<ObjectStore>;
 
-  constructor(config: StoreConfig, machine: LinkMachine) {
+  constructor(config: StoreConfig, machine: StoreMachine) {
     this.#config = config;
     this.#machine = machine;
     this.#store = lazy(() => machine.openObjectStore(config));
@@ -114,11 +114,11 @@ export class Link {
     });
   }
 
-  list(dir: string, signal: AbortSignal): Promise<Listing> {
-    return this.#run(`list ${dir || 'its top'}`, signal, async (store, signal, progress) => {
+  list(prefix: string, signal: AbortSignal): Promise<Listing> {
+    return this.#run(`list ${prefix || 'its top'}`, signal, async (store, signal, progress) => {
       const all: Listing = { objects: [], dirs: [] };
       let pages = 0;
-      for await (const { objects, dirs } of store.list(dir, signal)) {
+      for await (const { objects, dirs } of store.list(prefix, signal)) {
         progress();
         for (const object of objects) all.objects.push(object);
         for (const name of dirs) all.dirs.push(name);
