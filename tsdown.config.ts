@@ -36,14 +36,14 @@ export default defineConfig([
       plugins: licenseFile(`${name}.LICENSES.txt`),
     }),
     // A command's own build imports at once what the others load on demand.
-    checks: { ineffectiveDynamicImport: false },
+    checks: { ineffectiveDynamicImport: false, pluginTimings: false },
   })),
   {
     ...SHARED,
     entry: { index: 'src/library/index.ts', testing: 'src/testing/index.ts' },
     // Jest's own `require` cannot load an ES module.
     format: ['esm', 'cjs'],
-    checks: { legacyCjs: false },
+    checks: { legacyCjs: false, pluginTimings: false },
   },
   {
     ...SHARED,

@@ -12,18 +12,17 @@ import {
   validateBrokerChange,
   validateTopicConfigs,
 } from './validate.ts';
+import type { Configs } from './values.ts';
 import { splitList } from './values.ts';
 
-type Settings = ReadonlyMap<string, string>;
-
 export interface Edit extends ConfigEntry {
-  /** SET if it is absent. */
+  /** The operation is SET if this is absent. */
   readonly configOperation?: number;
 }
 
 export interface Alteration {
   readonly edits: readonly Edit[];
-  /** As in the older AlterConfigs: a config that is not named is deleted. */
+  /** As in the older AlterConfigs request, every config that is not named is deleted. */
   readonly replacesAll: boolean;
 }
 
@@ -32,7 +31,7 @@ const DELETE = 1;
 const APPEND = 2;
 const SUBTRACT = 3;
 
-/** What holds for every type of resource. */
+/** Makes the checks that apply to every type of resource. */
 export function checkEdits(edits: readonly Edit[]): void {
   if (new Set(edits.map(({ name }) => name)).size < edits.length) {
     throw invalidRequest('Error due to duplicate config keys');
@@ -48,12 +47,12 @@ export function checkEdits(edits: readonly Edit[]): void {
 }
 
 function applyEdits(
-  current: Settings,
+  current: Configs,
   { edits, replacesAll }: Alteration,
   definitions: ReadonlyMap<string, Definition>,
   notAList: (name: string, operation: 'APPEND' | 'SUBTRACT') => string,
 ): Map<string, string> {
-  // A tool that knows nothing of these must not end them by leaving them out.
+  // A tool that does not know Klamm's own configs must not delete them by leaving them out.
   const next = new Map([...current].filter(([name]) => !replacesAll || name === DELETION_HOLD || name === STORE_ID));
   for (const { name, value, configOperation = SET } of edits) {
     if (configOperation === DELETE || value === null) next.delete(name);
@@ -74,16 +73,16 @@ function applyEdits(
   return next;
 }
 
-/** The entries that turn one into the other. A null value deletes. */
-function differences(current: Settings, next: Settings): ConfigEntry[] {
+/** Returns the entries that turn `current` into `next`. A null value deletes a config. */
+function differences(current: Configs, next: Configs): ConfigEntry[] {
   return [...new Set([...current.keys(), ...next.keys()])]
     .filter((name) => current.get(name) !== next.get(name))
     .map((name) => ({ name, value: next.get(name) ?? null }));
 }
 
-/** What to store for the alteration to hold. Throws an ApiError if any part of it is rejected. */
-export function alterTopic(current: Settings, alteration: Alteration, layers: ConfigLayers): ConfigEntry[] {
-  // An older Kafka may have stored names that are now unknown. They go, rather than block every change.
+/** Returns the changes to store for a topic. Throws an ApiError if any part of the alteration is invalid. */
+export function alterTopic(current: Configs, alteration: Alteration, layers: ConfigLayers): ConfigEntry[] {
+  // An older Kafka may have stored names that are now unknown. They are deleted, or they would block every change.
   const known = new Map([...current].filter(([name]) => TOPIC_CONFIGS.has(name)));
   const next = applyEdits(known, alteration, TOPIC_CONFIGS, (name, operation) => {
     return `Can't ${operation} to key ${name} because its type is not LIST.`;
@@ -92,7 +91,7 @@ export function alterTopic(current: Settings, alteration: Alteration, layers: Co
   return differences(current, validateTopicConfigs(entries, layers, known));
 }
 
-/** The same for this broker's dynamic configs, or for the cluster's defaults. */
+/** Returns the changes to store for this broker's dynamic configs, or for the cluster's defaults. */
 export function alterBroker(layer: DynamicLayer, alteration: Alteration, layers: ConfigLayers): ConfigEntry[] {
   const next = applyEdits(layers[layer], alteration, BROKER_CONFIGS, (name, operation) =>
     BROKER_CONFIGS.has(name)

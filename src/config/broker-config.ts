@@ -1,10 +1,9 @@
 import { ConfigError } from './definition.ts';
-import type { BrokerConfigName } from './definitions/broker.ts';
 import { parseOverrides } from './definitions/network.ts';
 import { type Listener, resolveListeners } from './listeners.ts';
-import { agreedValue, brokerValue, type ConfigLayers } from './precedence.ts';
+import { agreedValue, brokerReader, brokerValue, type ConfigLayers } from './precedence.ts';
 import { resolveSecurity, type SecurityConfig } from './security-config.ts';
-import { toList, toNumber, unlimitedIfNegative, type Value } from './values.ts';
+import { toList, unlimitedIfNegative } from './values.ts';
 
 export interface CleanerConfig {
   readonly enabled: boolean;
@@ -18,7 +17,7 @@ export interface CleanerConfig {
 
 export interface StorageConfig {
   readonly logDirs: readonly string[];
-  /** Those that take no new partitions. */
+  /** These directories take no new partitions. */
   readonly cordonedLogDirs: readonly string[];
   readonly cleaner: CleanerConfig;
   readonly initialTaskDelayMs: number;
@@ -33,15 +32,15 @@ export interface StorageConfig {
   readonly producerIdExpirationCheckIntervalMs: number;
 }
 
-/** The broker's configs, resolved. Plain data. `Infinity` is "no limit". */
+/** The broker's resolved configs, as plain data. `Infinity` means that there is no limit. */
 export interface BrokerConfig {
   readonly nodeId: number;
   readonly rack: string | null;
-  /** Those that serve clients: a controller listener is left out. */
+  /** Controller listeners are left out, since they serve no clients. */
   readonly listeners: readonly Listener[];
   readonly security: SecurityConfig;
   readonly limits: LimitsConfig;
-  /** `metadata.log.dir`, or the first log directory. */
+  /** This is `metadata.log.dir`, or else the first log directory. */
   readonly metadataLogDir: string;
   readonly storage: StorageConfig;
   readonly autoCreateTopics: boolean;
@@ -52,7 +51,7 @@ export interface BrokerConfig {
   readonly fetchSessionSlots: number;
   readonly requestMaxBytes: number;
   readonly connectionsMaxIdleMs: number;
-  /** -1 leaves it to the system. */
+  /** With -1, the operating system chooses the size. */
   readonly socketSendBufferBytes: number;
   readonly socketReceiveBufferBytes: number;
   readonly maxRequestPartitionSizeLimit: number;
@@ -71,13 +70,12 @@ export interface LimitsConfig {
 }
 
 function resolveLimits(layers: ConfigLayers): LimitsConfig {
-  const number = (name: string): number => toNumber(brokerValue(name, layers));
-  const maxBufferedBytes = number('queued.max.request.bytes');
+  const { value, number } = brokerReader(layers);
   return {
     maxConnections: number('max.connections'),
     maxConnectionsPerAddress: number('max.connections.per.ip'),
-    maxConnectionsOf: parseOverrides(String(brokerValue('max.connections.per.ip.overrides', layers))) ?? new Map(),
-    maxBufferedBytes: maxBufferedBytes < 0 ? Infinity : maxBufferedBytes,
+    maxConnectionsOf: parseOverrides(String(value('max.connections.per.ip.overrides'))) ?? new Map(),
+    maxBufferedBytes: unlimitedIfNegative(number('queued.max.request.bytes')),
     partialRequestTimeoutMs: number('klamm.partial.request.timeout.ms'),
     maxPartitions: number('klamm.max.partitions'),
     quotaWindowCount: number('quota.window.num'),
@@ -86,15 +84,14 @@ function resolveLimits(layers: ConfigLayers): LimitsConfig {
 }
 
 export function resolveStorageConfig(layers: ConfigLayers): StorageConfig {
-  const value = (name: BrokerConfigName): Value | null => brokerValue(name, layers);
-  const number = (name: BrokerConfigName): number => toNumber(value(name));
+  const { value, number, isOn } = brokerReader(layers);
   const logDirs = toList(value('log.dirs') ?? value('log.dir'));
   const cordoned = toList(value('cordoned.log.dirs'));
   return {
     logDirs,
     cordonedLogDirs: logDirs.filter((directory) => cordoned.includes('*') || cordoned.includes(directory)),
     cleaner: {
-      enabled: value('log.cleaner.enable') === true,
+      enabled: isOn('log.cleaner.enable'),
       threads: number('log.cleaner.threads'),
       backoffMs: number('log.cleaner.backoff.ms'),
       dedupeBufferBytes: number('log.cleaner.dedupe.buffer.size'),
@@ -116,8 +113,7 @@ export function resolveStorageConfig(layers: ConfigLayers): StorageConfig {
 }
 
 export function resolveBrokerConfig(layers: ConfigLayers): BrokerConfig {
-  const value = (name: BrokerConfigName): Value | null => brokerValue(name, layers);
-  const number = (name: BrokerConfigName): number => toNumber(value(name));
+  const { value, number, isOn } = brokerReader(layers);
   const storage = resolveStorageConfig(layers);
   const rack = value('broker.rack');
   return {
@@ -128,7 +124,7 @@ export function resolveBrokerConfig(layers: ConfigLayers): BrokerConfig {
     limits: resolveLimits(layers),
     metadataLogDir: String(value('metadata.log.dir') ?? storage.logDirs[0]),
     storage,
-    autoCreateTopics: value('auto.create.topics.enable') === true,
+    autoCreateTopics: isOn('auto.create.topics.enable'),
     deleteTopics: agreedValue('delete.topic.enable', layers) === true,
     numPartitions: number('num.partitions'),
     defaultReplicationFactor: number('default.replication.factor'),
@@ -145,12 +141,12 @@ export function resolveBrokerConfig(layers: ConfigLayers): BrokerConfig {
 
 const MIN_DEDUPE_BYTES_PER_THREAD = 1024 * 1024;
 
-/** The storage configs that are each valid but do not go together, in Kafka's words. */
+/** Finds storage configs that are each valid but conflict. The messages are Kafka's. */
 export function storageConflicts(layers: ConfigLayers): ConfigError[] {
   const { logDirs, cleaner } = resolveStorageConfig(layers);
   const conflicts: ConfigError[] = [];
-  const reject = (setting: string, requirement: string): void => {
-    conflicts.push(new ConfigError(setting, `requirement failed: ${requirement}`));
+  const reject = (configName: string, requirement: string): void => {
+    conflicts.push(new ConfigError(configName, `requirement failed: ${requirement}`));
   };
 
   if (Math.floor(cleaner.dedupeBufferBytes / cleaner.threads) <= MIN_DEDUPE_BYTES_PER_THREAD) {

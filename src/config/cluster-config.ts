@@ -1,9 +1,9 @@
 import type { EtcdConfig } from '../platform/stores/metadata-store.ts';
 import { ConfigError } from './definition.ts';
-import { CLUSTER_CONFIGS, type ClusterConfigName, ENDPOINT } from './definitions/cluster.ts';
+import { CLUSTER_CONFIGS, ENDPOINT } from './definitions/cluster.ts';
 import type { ConfigLayers } from './precedence.ts';
-import { brokerValue } from './precedence.ts';
-import { toList, toNumber } from './values.ts';
+import { brokerReader } from './precedence.ts';
+import { toList } from './values.ts';
 
 export interface ClusterConfig {
   readonly etcd: EtcdConfig;
@@ -15,12 +15,10 @@ export interface ClusterConfig {
   readonly rebalanceIntervalMs: number;
 }
 
-/** Undefined for a single node. */
+/** Returns undefined for a single node. */
 export function resolveClusterConfig(layers: ConfigLayers): ClusterConfig | undefined {
-  const number = (name: ClusterConfigName): number => toNumber(brokerValue(name, layers));
-  const text = (name: ClusterConfigName): string | undefined => String(brokerValue(name, layers) ?? '') || undefined;
-  const isOn = (name: ClusterConfigName): boolean => brokerValue(name, layers) === true;
-  const endpoints = toList(brokerValue('klamm.etcd.endpoints', layers)).map((item) => {
+  const { value, number, text, isOn } = brokerReader(layers);
+  const endpoints = toList(value('klamm.etcd.endpoints')).map((item) => {
     const [, scheme = 'http', address] = ENDPOINT.exec(item) ?? [];
     return `${scheme.toLowerCase()}://${address}`;
   });
@@ -54,7 +52,7 @@ const PAIRS = [
   ['klamm.etcd.ssl.certificate.location', 'klamm.etcd.ssl.key.location'],
 ] as const;
 
-/** The configs for etcd that are each valid but do not go together. */
+/** Finds etcd configs that are each valid but conflict. */
 export function clusterConflicts(layers: ConfigLayers): ConfigError[] {
   const given = CLUSTER_CONFIGS.map(([name]) => name).filter((name) => layers.file.get(name));
   const reject = (pattern: RegExp, reason: string): ConfigError[] =>

@@ -1,4 +1,4 @@
-// Configs as a program gives them. The types follow the tables, so a new row needs nothing here.
+// These types describe configs as a program passes them. They derive from the tables, so a new row needs nothing here.
 import type { BrokerConfigRow } from './definitions/broker.ts';
 import type { TopicConfigRow } from './definitions/topic.ts';
 
@@ -14,7 +14,7 @@ interface ValueTypes {
   list: string | readonly string[];
 }
 
-/** The broker's name for a topic config, if it has just one. */
+/** The name of a topic config's broker synonym, if there is exactly one. */
 type TwinOf<Row extends TopicConfigRow> = Row[4] extends '' | `${string} ${string}`
   ? never
   : Row[4] extends `${infer Prefix}~`

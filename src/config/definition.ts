@@ -3,11 +3,11 @@ import { type ConfigType, parseValue, printValue, toList, type Value } from './v
 
 /** What a value must satisfy beyond its type. */
 export interface Rule {
-  /** For the documentation. */
+  /** The generated documentation shows this text. */
   readonly allows: string;
-  /** The only words allowed, if there is such a list. */
+  /** A rule that allows only certain words lists them here. */
   readonly choices?: readonly string[];
-  /** Kafka's message for a value that breaks the rule. */
+  /** Returns Kafka's message if the value breaks the rule. */
   rejection(name: string, value: Value): string | undefined;
 }
 
@@ -20,12 +20,12 @@ export interface Definition {
   readonly defaultText: string | null;
   readonly rule: Rule | null;
   readonly summary: string;
-  /** Described only once it is set. */
+  /** DescribeConfigs shows an internal config only once it is set. */
   readonly internal?: boolean;
 }
 
 export interface TopicDefinition extends Definition {
-  /** The broker configs that supply its default, in order of precedence. */
+  /** These broker configs supply the topic config's default, in order of precedence. */
   readonly synonyms: readonly string[];
 }
 
@@ -46,7 +46,7 @@ export type ConfigRow = readonly [
   summary: string,
 ];
 
-/** Why the config cannot have this value, in Kafka's words, or undefined if it can. */
+/** Returns Kafka's message if the config cannot have this value. */
 export function rejectionOf({ name, type, rule }: Definition, text: string): string | undefined {
   const value = parseValue(type, text);
   if (value !== undefined && !Number.isNaN(value)) return rule?.rejection(name, value);
@@ -59,17 +59,17 @@ export function invalidValue(name: string, shown: string, reason: string): strin
   return `Invalid value ${shown} for configuration ${name}: ${reason}`;
 }
 
-/** A broker config that cannot stand. It carries the config's name, so that the loader can say where it was set. */
+/** An invalid broker config. The error carries the config's name, so that the loader can say where it was set. */
 export class ConfigError extends KlammError {
-  readonly setting: string;
+  readonly configName: string;
 
-  constructor(setting: string, message: string) {
+  constructor(configName: string, message: string) {
     super('KLAMM_BAD_SETTING', message);
-    this.setting = setting;
+    this.configName = configName;
   }
 }
 
-// The messages are Kafka's, because its tools print them.
+// The rules below use Kafka's messages, because Kafka's tools print them.
 
 function ruleOf(allows: string, reasonAgainst: (value: number) => string | false): Rule {
   return {
@@ -113,7 +113,7 @@ function emptyItemRejection(name: string, value: Value): string | undefined {
   return toList(value).includes('') ? `Configuration '${name}' values must not be empty.` : undefined;
 }
 
-/** For a string, or for each item of a list. */
+/** The rule applies to a string, or to each item of a list. */
 export function oneOf(...choices: string[]): Rule {
   return {
     allows: choices.join(', '),

@@ -5,7 +5,7 @@ import { TOPIC_CONFIGS } from './definitions/topic.ts';
 import { inJavaOrder } from './java-order.ts';
 import type { ConfigLayers } from './precedence.ts';
 import { brokerValue, defaultTextOf, topicValue, unitMsOf } from './precedence.ts';
-import type { ConfigType, Value } from './values.ts';
+import type { Configs, ConfigType, Value } from './values.ts';
 import { printValue } from './values.ts';
 
 interface Synonym {
@@ -38,7 +38,7 @@ const TYPE_CODES: Record<ConfigType, number> = {
 };
 const UNKNOWN_TYPE = 0;
 
-/** Those that are described only once set come first. */
+/** Kafka lists the internal configs first. */
 function inKafkaOrder<T extends Definition>(definitions: ReadonlyMap<string, T>): T[] {
   const all = [...definitions.values()];
   const names = inJavaOrder(all.filter(({ internal }) => !internal).map(({ name }) => name));
@@ -48,14 +48,14 @@ function inKafkaOrder<T extends Definition>(definitions: ReadonlyMap<string, T>)
 const topicOrder = lazy(() => inKafkaOrder(TOPIC_CONFIGS));
 const brokerOrder = lazy(() => inKafkaOrder(BROKER_CONFIGS));
 
-/** The broker configs that say the same thing as this one, itself included, in order of precedence. */
+/** Returns a broker config together with its synonyms, in order of precedence. */
 function familyOf(name: string): readonly string[] {
   return topicOrder().find(({ synonyms }) => synonyms.includes(name))?.synonyms ?? [name];
 }
 
 /**
- * Every value that the family has, as it was written, from the highest precedence down. Kafka's list begins at the
- * first value of `name` itself, so it is empty for `log.retention.ms` when only the hours are set.
+ * Lists every value that the family has, as it was written, from the highest precedence down. Kafka's list begins at
+ * the first value of `name` itself, so it is empty for `log.retention.ms` when only the hours are set.
  */
 function synonymsOf(name: string, family: readonly string[], layers: ConfigLayers): Synonym[] {
   const all = (['broker', 'cluster', 'file', 'default'] as const).flatMap((layer) =>
@@ -83,7 +83,9 @@ function entry(definition: Definition, value: string | null, synonyms: Synonym[]
   };
 }
 
-/** One that Kafka stored and Klamm does not know. It is shown so that it can be deleted, but it may be a secret. */
+/**
+ * A config that Kafka stored and Klamm does not know is listed so that it can be deleted. Its value may be a secret.
+ */
 function foreignEntry(name: string, source: number): DescribedConfig {
   return {
     name,
@@ -101,8 +103,8 @@ function printed(value: Value | null): string | null {
   return value === null ? null : printValue(value);
 }
 
-/** In the order of DescribeConfigs. CreateTopics sorts them by name. */
-export function describeTopicConfigs(topic: ReadonlyMap<string, string>, layers: ConfigLayers): DescribedConfig[] {
+/** The entries are in the order of DescribeConfigs. CreateTopics sorts them by name. */
+export function describeTopicConfigs(topic: Configs, layers: ConfigLayers): DescribedConfig[] {
   return topicOrder()
     .filter(({ name, internal }) => !internal || topic.has(name))
     .map((definition) => {
@@ -138,7 +140,7 @@ export function describeBrokerConfigs(layers: ConfigLayers): DescribedConfig[] {
   return [...others, ...known];
 }
 
-/** Only what has been set, as it was written. */
+/** Describes only the cluster defaults that have been set, as they were written. */
 export function describeClusterConfigs({ cluster }: ConfigLayers): DescribedConfig[] {
   return inJavaOrder([...cluster.keys()]).map((name) => {
     const definition = brokerDefinitionOf(name);

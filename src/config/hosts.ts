@@ -1,4 +1,4 @@
-/** Where commands look for a broker unless they are told. */
+/** Commands look for a broker here unless they are given another address. */
 export const DEFAULT_SERVER = 'localhost:9092';
 export const MAX_PORT = 65_535;
 
@@ -10,7 +10,7 @@ export function isWildcard(host: string): boolean {
   return /^(0\.0\.0\.0|[0:]*)$/.test(host);
 }
 
-/** `host:port`, with an IPv6 host in brackets. */
+/** Formats `host:port`, with an IPv6 host in brackets. */
 export function addressText({ host, port }: { readonly host: string; readonly port: number }): string {
   return `${host.includes(':') ? `[${host}]` : host}:${port}`;
 }

@@ -7,7 +7,7 @@ function hashOf(name: string): number {
   return hash ^ (hash >>> 16);
 }
 
-/** In the order of a Java hash table that was filled with these names. Kafka's tools print some lists as they come. */
+/** Sorts names as a Java hash table would iterate over them, because Kafka's tools print some lists unsorted. */
 export function inJavaOrder(names: readonly string[], minBuckets: number = MIN_BUCKETS): string[] {
   let buckets = minBuckets;
   while (names.length > buckets * LOAD_FACTOR) buckets *= 2;

@@ -8,13 +8,13 @@ import { splitList, toList } from './values.ts';
 
 export interface Listener extends ListenerSecurity {
   readonly name: string;
-  /** To bind to; empty for every interface. */
+  /** An empty host binds every interface. */
   readonly host: string;
-  /** 0 picks a free one. */
+  /** Port 0 binds a free port. */
   readonly port: number;
-  /** Empty for this machine's name. */
+  /** An empty host advertises this machine's name. */
   readonly advertisedHost: string;
-  /** 0 for the port that was bound. */
+  /** Port 0 advertises the port that was bound. */
   readonly advertisedPort: number;
 }
 
@@ -30,21 +30,21 @@ const PROTOCOL_MAP = 'listener.security.protocol.map';
 const IPV4 = /^\d+(\.\d+){3}$/;
 const ANY_ADDRESS = /^(0\.0\.0\.0|[0:]*:[0:]*)$/;
 
-function parseEndpoint(setting: string, text: string): Endpoint {
+function parseEndpoint(configName: string, text: string): Endpoint {
   const [, name, bracketed, bare, port] = ENDPOINT.exec(text) ?? [];
   if (name === undefined || Number(port) > MAX_PORT) {
     const form = `NAME://host:port with a port up to ${MAX_PORT}, such as PLAINTEXT://localhost:9092`;
-    throw new ConfigError(setting, `Each entry of ${setting} must be ${form}, and "${text}" is not.`);
+    throw new ConfigError(configName, `Each entry of ${configName} must be ${form}, and "${text}" is not.`);
   }
   return { name: name.toUpperCase(), host: bracketed ?? bare ?? '', port: Number(port) };
 }
 
-/** The entries of `listeners` or `advertised.listeners` that are not a controller's. */
-export function clientEndpoints(setting: 'listeners' | 'advertised.listeners', layers: ConfigLayers): Endpoint[] {
-  const endpoints = toList(brokerValue(setting, layers)).map((text) => parseEndpoint(setting, text));
+/** Returns the entries of `listeners` or `advertised.listeners` that are not controller listeners. */
+export function clientEndpoints(configName: 'listeners' | 'advertised.listeners', layers: ConfigLayers): Endpoint[] {
+  const endpoints = toList(brokerValue(configName, layers)).map((text) => parseEndpoint(configName, text));
   const repeated = endpoints.find(({ name }, at) => endpoints.findIndex((other) => other.name === name) < at);
   if (repeated) {
-    throw new ConfigError(setting, `${setting} names ${repeated.name} twice. Give each listener its own name.`);
+    throw new ConfigError(configName, `${configName} names ${repeated.name} twice. Give each listener its own name.`);
   }
   const controllers = toList(brokerValue('controller.listener.names', layers)).map((name) => name.toUpperCase());
   return endpoints.filter(({ name }) => name !== 'CONTROLLER' && !controllers.includes(name));

@@ -47,7 +47,7 @@ function badValue(definition: Definition, assignment: Assignment): string | unde
   return `${rejection.replace(/\.$/, '')}. Write: ${correctedLine(assignment, correction)}`;
 }
 
-/** Either name sets both, as in Kafka. */
+/** As in Kafka, node.id and broker.id each set the other. */
 function unifyNodeId(settings: Map<string, string>): ConfigError[] {
   const brokerId = Number(settings.get('broker.id') ?? -1);
   const nodeId = Number(settings.get('node.id') ?? brokerId);
@@ -58,7 +58,9 @@ function unifyNodeId(settings: Map<string, string>): ConfigError[] {
   return [];
 }
 
-/** An image's address for clients goes with the image's listener, and not with others that the user has chosen. */
+/**
+ * A container image's advertised.listeners suit the image's own listeners, and may not suit those that the user chose.
+ */
 function isAdvertisable({ file }: ConfigLayers): boolean {
   const endpointsOf = (key: string): string[] =>
     splitList(file.get(key) ?? '').map((each) => each.toUpperCase().replace(/\/\/.*:/, ''));
@@ -124,7 +126,7 @@ export function loadConfigs(sources: ConfigSources): { settings: ReadonlyMap<str
   }
 
   // A check across configs would misjudge one whose bad value was just left out.
-  const allValid = (names: RegExp): boolean => !errors.some(({ setting }) => names.test(setting));
+  const allValid = (names: RegExp): boolean => !errors.some(({ configName }) => names.test(configName));
   const layers: ConfigLayers = { broker: new Map(), cluster: new Map(), file: settings };
   if (allValid(/listener|^sasl\.|^klamm\.(first|http\.tls)|^authorizer/)) {
     if (winners.get(ADVERTISED)?.source === 'image' && !isAdvertisable(layers)) settings.delete(ADVERTISED);
@@ -137,15 +139,16 @@ export function loadConfigs(sources: ConfigSources): { settings: ReadonlyMap<str
   errors.push(...unenforceableConfigs(winners.values(), layers), ...unenforceableJvmOptions(sources.env));
 
   if (errors.length === 0) return { settings, warnings };
-  const lines = errors.map(({ setting, message }) => {
-    const where = winners.get(setting)?.where;
+  const lines = errors.map(({ configName, message }) => {
+    const where = winners.get(configName)?.where;
     return printable(where === undefined ? message : `${where}: ${message}`);
   });
   const heading = lines.length > 1 ? [`${lines.length} configs cannot be used.`] : [];
   throw new KlammError('KLAMM_BAD_SETTING', [...heading, ...lines].join('\n  '));
 }
 
-// Kafka's configs that describe a deployment which Klamm is not: they stop the start, or deserve their own warning.
+// Some of Kafka's configs describe a deployment that Klamm does not support. They stop the start or get their own
+// warning.
 
 type Given = (key: string) => string;
 
@@ -169,7 +172,7 @@ function unsupportedDeployment(given: Given): ConfigError[] {
   return errors;
 }
 
-/** A file from a cluster has many of these, so they share one warning. */
+/** A file from a cluster has many configs that a single node ignores, so they share one warning. */
 function clusterOnlyWarnings(given: Given, keys: readonly string[]): string[] {
   const names: readonly string[] = [...CLUSTER_CONFIGS, ...REPLICATION_CONFIGS].map(([name]) => name);
   const idle = keys.filter((key) => names.includes(key) && !key.startsWith('klamm.'));
@@ -177,7 +180,7 @@ function clusterOnlyWarnings(given: Given, keys: readonly string[]): string[] {
   return [`These configs have no effect on a single node: ${idle.join(', ')}.`];
 }
 
-/** By the config that each is about. */
+/** Returns the warnings by config name. */
 function deploymentWarnings(given: Given): Map<string, string> {
   const warnings = new Map<string, string>();
   const alone = isClustered(given)
@@ -232,7 +235,7 @@ const TIME_UNITS_MS: readonly [RegExp, number][] = [
   [/^(w|weeks?)$/, 604_800_000],
 ];
 
-/** A comment or quotes, which would become part of a path or a name without any error. */
+/** A trailing comment or quotes would silently become part of a path or a name. */
 function hasDecoration(text: string): boolean {
   return COMMENT.test(text) || QUOTED.test(text);
 }
@@ -242,7 +245,7 @@ function undecorated(text: string): string {
   return bare.replace(QUOTED, '$1').replace(/^[\u2212\u2013\u2014]/, '-');
 }
 
-/** How many of the config's own unit make one `unit`. */
+/** Converts one `unit` to the unit that the config's name implies. */
 function factorOf(name: string, unit: string): number {
   if (unit === '' || unit === 'l') return 1;
   const own = name.slice(name.lastIndexOf('.') + 1);
@@ -290,7 +293,7 @@ function guess(definition: Definition, text: string): string {
   }
 }
 
-/** The valid value that was most likely meant by a bad one. It is only ever suggested. */
+/** Guesses the valid value that was meant by a bad one. The guess is only suggested, and never applied. */
 function correctionOf(definition: Definition, text: string): string | undefined {
   const numeric = definition.type !== 'string' && definition.type !== 'list';
   const corrected = guess(definition, undecorated(numeric ? text.replace(/(#|\/\/|\(|;).*$/s, '') : text));

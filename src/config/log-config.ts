@@ -3,6 +3,7 @@ import { INT_MAX } from './definition.ts';
 import type { TopicConfigName } from './definitions/topic.ts';
 import { type ConfigLayers, isDeletionHeld, topicValue } from './precedence.ts';
 import { hasRemoteStorage } from './remote-config.ts';
+import type { Configs } from './values.ts';
 import { toList, toNumber, unlimitedIfNegative, type Value } from './values.ts';
 
 export interface TieringConfig {
@@ -12,7 +13,10 @@ export interface TieringConfig {
   readonly localRetentionMs: number;
 }
 
-/** A topic's configs, resolved. Plain data. `Infinity` is "no limit", be it spelt -1 or `Long.MAX_VALUE`. */
+/**
+ * A topic's resolved configs, as plain data. `Infinity` means that there is no limit, whether that was written as -1 or
+ * as `Long.MAX_VALUE`.
+ */
 export interface LogConfig {
   /** `cleanup.policy` includes `delete`. */
   readonly deletes: boolean;
@@ -36,25 +40,25 @@ export interface LogConfig {
   readonly preallocate: boolean;
   readonly retentionBytes: number;
   readonly retentionMs: number;
-  /** `internal.segment.bytes` if it is set, else `segment.bytes`. */
+  /** This is `internal.segment.bytes` if that is set, and otherwise `segment.bytes`. */
   readonly segmentBytes: number;
   readonly segmentIndexBytes: number;
   readonly segmentJitterMs: number;
   readonly segmentMs: number;
-  /** Set if the topic and the broker both have remote storage on. `retention.*` then covers both tiers. */
+  /** This is set if the topic and the broker both have remote storage on. `retention.*` then covers both tiers. */
   readonly tiering?: TieringConfig;
   readonly timestampAfterMaxMs: number;
   readonly timestampBeforeMaxMs: number;
   readonly timestampType: 'CreateTime' | 'LogAppendTime';
 }
 
-function isOnlyCompactedAnywhere(topic: ReadonlyMap<string, string>, { peers, ...own }: ConfigLayers): boolean {
+function isOnlyCompactedAnywhere(topic: Configs, { peers, ...own }: ConfigLayers): boolean {
   return [own, ...(peers?.values() ?? [])].some(
     (each) => String(topicValue('cleanup.policy', topic, each)) === 'compact',
   );
 }
 
-export function resolveLogConfig(topic: ReadonlyMap<string, string>, layers: ConfigLayers): LogConfig {
+export function resolveLogConfig(topic: Configs, layers: ConfigLayers): LogConfig {
   const value = (name: TopicConfigName): Value | null => topicValue(name, topic, layers);
   const number = (name: TopicConfigName): number => toNumber(value(name));
   const policy = toList(value('cleanup.policy'));
@@ -63,7 +67,8 @@ export function resolveLogConfig(topic: ReadonlyMap<string, string>, layers: Con
   const localLimit = (name: 'retention.bytes' | 'retention.ms'): number =>
     unlimitedIfNegative(number(number(`local.${name}`) === -2 ? name : `local.${name}`));
   return {
-    // A broker's default can bring any policy to a tiered topic. As in Kafka, even an empty one expires.
+    // A broker's default can give a tiered topic any cleanup policy. As in Kafka, its segments expire even if the
+    // policy is empty.
     deletes: policy.includes('delete') || (isTiered && !isOnlyCompactedAnywhere(topic, layers)),
     compacts: policy.includes('compact') && !isTiered,
     ...(isTiered && {
@@ -97,7 +102,7 @@ export function resolveLogConfig(topic: ReadonlyMap<string, string>, layers: Con
     retentionMs: unlimitedIfNegative(number('retention.ms')),
     segmentBytes: toNumber(value('internal.segment.bytes') ?? value('segment.bytes')),
     segmentIndexBytes: number('segment.index.bytes'),
-    // Kafka draws the jitter from an int, so it is never larger.
+    // Kafka draws the jitter as an int, so the jitter is never larger than that.
     segmentJitterMs: Math.min(number('segment.jitter.ms'), Number(INT_MAX)),
     segmentMs: number('segment.ms'),
     timestampAfterMaxMs: number('message.timestamp.after.max.ms'),

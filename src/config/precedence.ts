@@ -1,31 +1,37 @@
 import { assert, KlammError } from '../platform/errors.ts';
 import { type BrokerDefinition, type Definition, rejectionOf } from './definition.ts';
-import { brokerDefinitionOf } from './definitions/broker.ts';
+import { type BrokerConfigName, brokerDefinitionOf } from './definitions/broker.ts';
 import { TOPIC_CONFIGS } from './definitions/topic.ts';
-import { parseValue, toList, toNumber, unlimitedIfNegative, type Value } from './values.ts';
+import type { Configs } from './values.ts';
+import { parseValue, toList, toNumber, toText, unlimitedIfNegative, type Value } from './values.ts';
 
 /** The broker's configs as text, from the highest precedence down. */
 export interface ConfigLayers {
   /** This broker's dynamic configs. */
-  readonly broker: ReadonlyMap<string, string>;
+  readonly broker: Configs;
   /** The cluster's dynamic defaults. */
-  readonly cluster: ReadonlyMap<string, string>;
+  readonly cluster: Configs;
   /** The static configs, from `loadConfigs`. */
-  readonly file: ReadonlyMap<string, string>;
-  /** In a cluster, those of the other brokers by node id. Of their files it has only the configs that delete. */
+  readonly file: Configs;
+  /**
+   * In a cluster, these are the other brokers' layers by node id. Their files hold only the configs that delete data.
+   */
   readonly peers?: ReadonlyMap<number, ConfigLayers>;
 }
 
 const MINUTE_MS = 60_000n;
 const HOUR_MS = 3_600_000n;
 
-/** What a synonym's value is multiplied by to give milliseconds, if it is in another unit. */
+/** Returns the milliseconds in a synonym's unit, if that unit is hours or minutes. */
 export function unitMsOf(synonym: string): bigint | undefined {
   if (synonym.endsWith('.hours')) return HOUR_MS;
   return synonym.endsWith('.minutes') ? MINUTE_MS : undefined;
 }
 
-/** Bounds are not checked: an older Kafka may have stored a value outside today's, and it still means what it says. */
+/**
+ * Bounds are not checked, because an older Kafka may have stored a value outside today's bounds, and that value still
+ * applies.
+ */
 function parseStored({ name, type }: Definition, text: string | null): Value | null {
   if (text === null) return null;
   const value = parseValue(type, text);
@@ -34,14 +40,16 @@ function parseStored({ name, type }: Definition, text: string | null): Value | n
 }
 
 /** Like Kafka, this passes over a stored dynamic value that could not have been set. */
-function dynamicText(definition: BrokerDefinition, layer: ReadonlyMap<string, string>): string | undefined {
+function dynamicText(definition: BrokerDefinition, layer: Configs): string | undefined {
   const text = layer.get(definition.name);
   if (text === undefined || definition.scope === 'nowhere') return undefined;
   return rejectionOf(definition, text) === undefined ? text : undefined;
 }
 
-/** A write with acks=all then survives the loss of any one broker, and writes go on without that broker. */
-const CLUSTER_DEFAULTS: ReadonlyMap<string, string> = new Map([
+/**
+ * With these defaults, a write with acks=all survives the loss of any one broker, and writes go on without that broker.
+ */
+const CLUSTER_DEFAULTS: Configs = new Map([
   ['default.replication.factor', '3'],
   ['min.insync.replicas', '2'],
 ]);
@@ -50,7 +58,7 @@ export function defaultTextOf({ name, defaultText }: Definition, layers: ConfigL
   return (layers.file.get('klamm.etcd.endpoints') ? CLUSTER_DEFAULTS.get(name) : undefined) ?? defaultText;
 }
 
-/** This broker's dynamic value, or the cluster's, or the static one, or the default. */
+/** Returns this broker's dynamic value, or else the cluster's, the static value or the default. */
 export function brokerValue(name: string, layers: ConfigLayers): Value | null {
   const definition = brokerDefinitionOf(name);
   assert(definition, `${name} is a broker config`);
@@ -61,7 +69,18 @@ export function brokerValue(name: string, layers: ConfigLayers): Value | null {
   return parseStored(definition, text ?? defaultTextOf(definition, layers));
 }
 
-/** A warning for each static config that a stored dynamic one overrides with another value. */
+/** Reads the broker's configs by their types. Empty text counts as not set. */
+export function brokerReader(layers: ConfigLayers) {
+  const value = (name: BrokerConfigName): Value | null => brokerValue(name, layers);
+  return {
+    value,
+    number: (name: BrokerConfigName): number => toNumber(value(name)),
+    text: (name: BrokerConfigName): string | undefined => toText(value(name)),
+    isOn: (name: BrokerConfigName): boolean => value(name) === true,
+  };
+}
+
+/** Warns of each static config that a stored dynamic config overrides with another value. */
 export function overriddenWarnings(layers: ConfigLayers): string[] {
   const alone: ConfigLayers = { broker: new Map(), cluster: new Map(), file: layers.file };
   return [...layers.file].flatMap(([name, text]) => {
@@ -74,8 +93,8 @@ export function overriddenWarnings(layers: ConfigLayers): string[] {
   });
 }
 
-/** The topic's own value, or else the one that the brokers give it. */
-export function topicValue(name: string, topic: ReadonlyMap<string, string>, layers: ConfigLayers): Value | null {
+/** Returns the topic's own value, or else the default that the brokers agree on. */
+export function topicValue(name: string, topic: Configs, layers: ConfigLayers): Value | null {
   const definition = TOPIC_CONFIGS.get(name);
   assert(definition, `${name} is a topic config`);
   const own = topic.get(name);
@@ -83,7 +102,8 @@ export function topicValue(name: string, topic: ReadonlyMap<string, string>, lay
 }
 
 /**
- * For a broker config, or a topic config's default. One that deletes has the value that keeps most among the brokers.
+ * Resolves a broker config, or a topic config's default. A config that deletes data gets the value that keeps most
+ * among all brokers.
  */
 export function agreedValue(name: string, layers: ConfigLayers): Value | null {
   const keepsMore = KEEPS_MORE.get(name);
@@ -92,7 +112,7 @@ export function agreedValue(name: string, layers: ConfigLayers): Value | null {
   return [...layers.peers.values()].reduce((value, peer) => keepsMore(value, valueOnBroker(name, peer) ?? value), own);
 }
 
-/** A warning for each config that deletes, and on which the brokers differ. */
+/** Warns of each config that deletes data and on which the brokers differ. */
 export function disagreementWarnings(layers: ConfigLayers): string[] {
   return [...KEEPS_MORE.keys()].flatMap((name) => {
     const textOn = (each: ConfigLayers): string => [valueOnBroker(name, each)].flat().toSorted().join();
@@ -104,7 +124,7 @@ export function disagreementWarnings(layers: ConfigLayers): string[] {
   });
 }
 
-/** For a topic config, that is the value of its first synonym that has one, or the default. */
+/** A topic config takes the value of its first synonym that has one, or else its default. */
 function valueOnBroker(name: string, layers: ConfigLayers): Value | null {
   const definition = TOPIC_CONFIGS.get(name);
   if (!definition) return brokerValue(name, layers);
@@ -117,16 +137,19 @@ function valueOnBroker(name: string, layers: ConfigLayers): Value | null {
   return parseStored(definition, definition.defaultText);
 }
 
-/** A restore sets it for the whole cluster, since the configs that it brings back may keep less than those it lost. */
+/**
+ * A restore sets this config for the whole cluster, since the restored configs may keep less data than the lost ones
+ * did.
+ */
 export const DELETION_HOLD = 'klamm.deletion.hold';
 
 export function isDeletionHeld(layers: ConfigLayers): boolean {
   return brokerValue(DELETION_HOLD, layers) === true;
 }
 
-// The broker configs that delete. Replicas copy each other's deletions, so in a cluster each of these has the value
-// that keeps most among all registered brokers, be they up or down. A shorter retention thus begins when the last has
-// it.
+// Some broker configs delete data. Replicas copy each other's deletions, so in a cluster each of these configs has the
+// value that keeps most among all registered brokers, up or down. A shorter retention thus begins when the last broker
+// has it.
 
 type Choice = (a: Value, b: Value) => Value;
 
@@ -134,7 +157,10 @@ const larger: Choice = (a, b) => (unlimitedIfNegative(toNumber(b)) > unlimitedIf
 const both: Choice = (a, b) => a === true && b === true;
 const common: Choice = (a, b) => toList(a).filter((item) => toList(b).includes(item));
 
-/** By the topic config's name where there is one. `local.retention.*` is left out, since it deletes only copies. */
+/**
+ * The keys are topic config names where those exist. `local.retention.*` is left out, since it deletes only local
+ * copies.
+ */
 const KEEPS_MORE: ReadonlyMap<string, Choice> = new Map([
   ['cleanup.policy', common],
   ['delete.retention.ms', larger],
@@ -147,8 +173,8 @@ const KEEPS_MORE: ReadonlyMap<string, Choice> = new Map([
   ['unclean.leader.election.enable', both],
 ]);
 
-/** The part of a broker's file that the others must know. */
-export function deletingPartOf(file: ReadonlyMap<string, string>): [string, string][] {
+/** Returns the configs in a broker's file that delete data, which the other brokers must know. */
+export function deletingPartOf(file: Configs): [string, string][] {
   return [...KEEPS_MORE.keys()]
     .flatMap((name) => TOPIC_CONFIGS.get(name)?.synonyms ?? [name])
     .flatMap((name) => (file.has(name) ? [[name, file.get(name)] as [string, string]] : []));

@@ -15,7 +15,7 @@ import { KlammError } from '../platform/errors.ts';
 export interface Property {
   readonly key: string;
   readonly value: string;
-  /** Where it begins, from 1. */
+  /** The property begins on this line, counted from 1. */
   readonly line: number;
 }
 
@@ -36,7 +36,7 @@ function split(text: string): { key: string; value: string } {
   return { key, value };
 }
 
-/** Written with single backslashes, where Java would turn `C:\temp\new` into a tab and a line break. */
+/** Detects a path with single backslashes. Java would turn `C:\temp\new` into a tab and a line break. */
 function isWindowsPath({ key, value }: { key: string; value: string }): boolean {
   return (
     DRIVE_PATH.test(value) || (/\.dirs?$/.test(key) && /\\[\p{L}\d_.$]/u.test(value.replace(JAVA_PATH_ESCAPES, '')))
@@ -59,7 +59,7 @@ function unescaped(text: string, where: string): string {
   });
 }
 
-/** In the file's order, repeated keys included. `path` is for errors. */
+/** Returns the properties in the file's order, repeated keys included. Errors name `path`. */
 export function parseProperties(bytes: Uint8Array, path = 'The properties file'): Property[] {
   const content = decode(asBuffer(bytes));
   if (content.includes('\0')) {
@@ -72,7 +72,8 @@ export function parseProperties(bytes: Uint8Array, path = 'The properties file')
     const line = at + 1;
     let text = lines[at] ?? '';
     if (text.startsWith('#') || text.startsWith('!')) continue;
-    // A later line is judged with the end of the key alone, since the whole text each time would be quadratic.
+    // A continuation line is checked with only the end of the key, since checking the whole text each time would be
+    // quadratic.
     const keyEnd = `${split(text).key.slice(-KEY_END_LENGTH).replaceAll('\\', '')}=`;
     const earlier: string[] = [];
     for (let judged = text; continues(judged); judged = keyEnd + text) {

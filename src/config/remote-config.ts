@@ -2,8 +2,9 @@ import type { StoreConfig } from '../platform/stores/object-store.ts';
 import { ConfigError } from './definition.ts';
 import type { RemoteConfigName } from './definitions/remote.ts';
 import type { ConfigLayers } from './precedence.ts';
-import { brokerValue } from './precedence.ts';
-import { parseValue, toNumber } from './values.ts';
+import { brokerReader, brokerValue } from './precedence.ts';
+import type { Configs } from './values.ts';
+import { parseValue } from './values.ts';
 
 const SCHEMES = ['s3', 'gs', 'webhdfs', 'swebhdfs', 'file'] as const;
 type Scheme = StoreConfig['scheme'];
@@ -37,20 +38,19 @@ export function hasRemoteStorage(layers: ConfigLayers): boolean {
   return brokerValue('remote.log.storage.system.enable', layers) === true;
 }
 
-/** By a topic's own configs: there is no default for the whole broker. */
-export function isTiered(topic: ReadonlyMap<string, string>): boolean {
+/** Only the topic's own config counts, since Kafka has no broker-wide default for it. */
+export function isTiered(topic: Configs): boolean {
   return parseValue('boolean', topic.get('remote.storage.enable') ?? 'false') === true;
-}
-
-function textOf(name: RemoteConfigName, layers: ConfigLayers): string | undefined {
-  return String(brokerValue(name, layers) ?? '') || undefined;
 }
 
 function schemeOf(url: string): Scheme | undefined {
   return SCHEMES.find((scheme) => url.startsWith(`${scheme}://`));
 }
 
-/** One URL for each host, since that of WebHDFS may list name nodes with commas. Undefined if any is malformed. */
+/**
+ * Returns one URL for each host, since a WebHDFS URL may list several name nodes. Returns undefined if any is
+ * malformed.
+ */
 export function parseStoreUrl(url: string): [URL, ...URL[]] | undefined {
   const [, start = '', hosts = url, rest = ''] = /^(s?webhdfs:\/\/(?:[^/?#]*@)?)([^/?#]*)(.*)$/s.exec(url) ?? [];
   const listed = start ? hosts.split(',') : [url];
@@ -58,22 +58,22 @@ export function parseStoreUrl(url: string): [URL, ...URL[]] | undefined {
   return first && others.length === listed.length - 1 ? [first, ...others] : undefined;
 }
 
-/** Undefined if remote storage is off. */
+/** Returns undefined if remote storage is off. */
 export function resolveRemoteConfig(layers: ConfigLayers): RemoteConfig | undefined {
-  const number = (name: RemoteConfigName): number => toNumber(brokerValue(name, layers));
-  const url = textOf('klamm.remote.url', layers) ?? '';
+  const { number, text } = brokerReader(layers);
+  const url = text('klamm.remote.url') ?? '';
   const scheme = schemeOf(url);
   if (!scheme || !hasRemoteStorage(layers)) return undefined;
   return {
     store: {
       url: url.replace(/(?<=[^/])\/+$/, ''),
       scheme,
-      endpoint: textOf('klamm.remote.endpoint', layers),
-      region: textOf('klamm.remote.region', layers),
-      accessKeyId: textOf('klamm.remote.access.key.id', layers),
-      secretAccessKey: textOf('klamm.remote.secret.access.key', layers),
-      delegationToken: textOf('klamm.remote.delegation.token', layers),
-      delegationTokenPath: textOf('klamm.remote.delegation.token.location', layers),
+      endpoint: text('klamm.remote.endpoint'),
+      region: text('klamm.remote.region'),
+      accessKeyId: text('klamm.remote.access.key.id'),
+      secretAccessKey: text('klamm.remote.secret.access.key'),
+      delegationToken: text('klamm.remote.delegation.token'),
+      delegationTokenPath: text('klamm.remote.delegation.token.location'),
       timeoutMs: number('klamm.remote.timeout.ms'),
     },
     cacheBytes: number('klamm.remote.cache.bytes'),
@@ -92,7 +92,7 @@ export function resolveRemoteConfig(layers: ConfigLayers): RemoteConfig | undefi
 
 /** No message repeats an address, since a wrong one may hold a secret. */
 export function remoteConflicts(layers: ConfigLayers): ConfigError[] {
-  const text = (name: RemoteConfigName): string | undefined => textOf(name, layers);
+  const { text } = brokerReader(layers);
   const rejection = (name: RemoteConfigName, reason: string): ConfigError[] => [
     new ConfigError(name, `${name} ${reason}`),
   ];

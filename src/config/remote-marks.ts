@@ -1,18 +1,18 @@
-// What the brokers themselves keep in the metadata about the remote tier.
+// The brokers keep some state of the remote tier in the metadata, as configs.
+
 import type { ConfigEntry } from './validate.ts';
+import type { Configs } from './values.ts';
 import { parseValue } from './values.ts';
 
-type Settings = ReadonlyMap<string, string>;
-
-/** Among the cluster's configs. It names an object that only the right store has. */
+/** This cluster config names an object that only the right remote store has. */
 export const STORE_ID = 'klamm.remote.store.id';
 /**
- * Among a topic's configs, where no client sees or sets it. Every upload carries it, and an order to delete the remote
- * part raises it. So a deletion that comes late cannot take a later upload, and a restore of etcd orders none.
+ * This topic config is hidden from clients. Every upload carries the generation, and an order to delete the remote
+ * segments raises it. So a late deletion cannot remove a later upload, and a restore of etcd orders no deletion.
  */
 export const REMOTE_GENERATION = 'klamm.remote.generation';
 
-/** What a topic's configs say of its remote part. */
+/** The state of a topic's remote segments, as its configs give it. */
 export interface RemoteMode {
   readonly isTiered: boolean;
   /** Tiering is off, and `remote.log.delete.on.disable` is set. */
@@ -20,7 +20,7 @@ export interface RemoteMode {
   readonly generation: number;
 }
 
-export function remoteModeOf(topic: Settings): RemoteMode {
+export function remoteModeOf(topic: Configs): RemoteMode {
   const isOn = (name: string): boolean => parseValue('boolean', topic.get(name) ?? 'false') === true;
   const isTiered = isOn('remote.storage.enable');
   const generation = Number(topic.get(REMOTE_GENERATION) ?? 0);
@@ -28,9 +28,10 @@ export function remoteModeOf(topic: Settings): RemoteMode {
 }
 
 /**
- * A topic's changes, with a new generation if they order a deletion. The time keeps it above any that a backup lacks.
+ * Adds a new generation to a topic's changes if they order a deletion. Using the time keeps it above any generation
+ * that a restored backup lacks.
  */
-export function withGeneration(current: Settings, changes: readonly ConfigEntry[], nowMs: number): ConfigEntry[] {
+export function withGeneration(current: Configs, changes: readonly ConfigEntry[], nowMs: number): ConfigEntry[] {
   const own = changes.filter(({ name }) => name !== REMOTE_GENERATION);
   const next = new Map(current);
   for (const { name, value } of own) {

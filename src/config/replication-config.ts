@@ -1,21 +1,19 @@
 import { ConfigError } from './definition.ts';
-import type { BrokerConfigName } from './definitions/broker.ts';
 import { prefixedName } from './definitions/broker.ts';
 import type { Mechanism } from './definitions/security.ts';
 import type { Listener } from './listeners.ts';
 import { resolveListeners } from './listeners.ts';
 import type { ConfigLayers } from './precedence.ts';
-import { brokerValue } from './precedence.ts';
+import { brokerReader, brokerValue } from './precedence.ts';
 import { jaasOptions } from './security-config.ts';
-import { toNumber } from './values.ts';
 
 const LISTENER = 'inter.broker.listener.name';
 const PROTOCOL = 'security.inter.broker.protocol';
 const MECHANISM = 'sasl.mechanism.inter.broker.protocol';
 
-/** How a broker copies from others, and is copied from. */
+/** The configs by which a broker fetches as a follower, and serves followers as a leader. */
 export interface ReplicationConfig {
-  /** Brokers reach each other on the listener of this name, with this one's TLS. */
+  /** Brokers reach each other on the listener of this name, with this listener's TLS configs. */
   readonly listener: Listener;
   readonly login: { readonly mechanism: Mechanism; readonly user: string; readonly password: string } | undefined;
   readonly checksHost: boolean;
@@ -61,12 +59,12 @@ function loginOn({ name, sasl }: Listener, layers: ConfigLayers): ReplicationCon
   if (user !== undefined && password !== undefined) return { mechanism, user, password };
   throw new ConfigError(
     jaasName,
-    `Brokers log in to each other on ${name}. Give a username and a password in ${jaasName}.`,
+    `Brokers authenticate to each other on ${name}. Give a username and a password in ${jaasName}.`,
   );
 }
 
 export function resolveReplicationConfig(layers: ConfigLayers): ReplicationConfig {
-  const number = (name: BrokerConfigName): number => toNumber(brokerValue(name, layers));
+  const { number } = brokerReader(layers);
   const listener = interBrokerListenerOf(layers);
   const [maxLagMs, fetchWaitMs] = [number('replica.lag.time.max.ms'), number('replica.fetch.wait.max.ms')];
   if (fetchWaitMs > maxLagMs) {

@@ -1,4 +1,5 @@
-// Security configs that would leave a broker more open than its owner believes. Each stops the start.
+// These checks find security configs that would leave a broker more open than its owner believes. Each finding stops
+// the start.
 
 import { ConfigError } from './definition.ts';
 import { brokerDefinitionOf, listenerOf, prefixedName } from './definitions/broker.ts';
@@ -15,10 +16,10 @@ import { parseValue, toList } from './values.ts';
 const WORDS = `acls? auth authentication authori[sz]er certificates? credentials encryption jaas kerberos keystore
   passwords? policy\\.class principal sasl security ssl tls token truststore user(name|s)?`;
 const SECURITY_NAME = new RegExp(`(^|[._-])(${WORDS.split(/\s+/).join('|')})([._-]|$)|^listeners$`, 'i');
-/** They say how Kafka logs in to services that Klamm does not call. */
+/** These configs say how Kafka authenticates to services that Klamm does not call. */
 const OUTBOUND = /^(zookeeper\.|rlmm\.config\.|rsm\.config\.(?!.*encryption)|sasl\.mechanism\.controller\.protocol$)/;
 const LISTENER_PREFIX = /^listener\.name\.([^.]+)\.(?:(?:plain|scram-sha-\d+)\.)?/;
-/** The values with which Kafka does what Klamm always does. */
+/** With these values Kafka does what Klamm always does, so they are safe to accept. */
 const AS_KLAMM: Readonly<Record<string, RegExp>> = {
   'principal.builder.class': /^org\.apache\.kafka\.common\.security\.authenticator\.DefaultKafkaPrincipalBuilder$/,
   'sasl.server.callback.handler.class': /^org\.apache\.kafka\.common\.security\.(plain|scram)\.internals\./,
@@ -27,7 +28,7 @@ const AS_KLAMM: Readonly<Record<string, RegExp>> = {
   'ssl.protocol': /^TLS(v1\.3)?$/,
   'ssl.trustmanager.algorithm': /^PKIX$/,
 };
-/** For the variables that other images' start scripts turn into configs. */
+/** Other images' start scripts turn these variables into configs, so their users need advice. */
 const IMAGE_ADVICE: readonly (readonly [RegExp, string])[] = [
   [/^ssl\.(keystore|truststore)\.filename$/, "Give the file's whole path in KAFKA_SSL_$1_LOCATION."],
   [/^ssl\.(keystore|truststore|key)\.credentials$/, 'Give the password itself in KAFKA_SSL_$1_PASSWORD.'],
@@ -43,7 +44,7 @@ function controllerNames(layers: ConfigLayers): string[] {
   return ['CONTROLLER', ...toList(brokerValue('controller.listener.names', layers)).map((name) => name.toUpperCase())];
 }
 
-/** Klamm opens no controller's listener, so there is nothing for that one's configs to guard. */
+/** Klamm opens no controller listener, so the configs of such a listener have nothing to guard. */
 function needsNoEnforcing(key: string, value: string, layers: ConfigLayers): boolean {
   const listener = LISTENER_PREFIX.exec(key)?.[1]?.toUpperCase();
   if (value === '' || OUTBOUND.test(key) || (listener && controllerNames(layers).includes(listener))) return true;
@@ -73,7 +74,7 @@ function unknownRejection({ key, value, source }: Assignment): string | undefine
     : undefined;
 }
 
-/** Of the configs that Klamm does not act on. */
+/** Finds the security configs among those that Klamm does not act on. */
 export function unenforceableConfigs(given: Iterable<Assignment>, layers: ConfigLayers): ConfigError[] {
   return [...given].flatMap((assignment) => {
     const { key, value } = assignment;
@@ -95,7 +96,7 @@ export function unenforceableJvmOptions(env: Readonly<Record<string, string | un
   });
 }
 
-/** A variable outranks the file, but it may be an image's or a shell's, of which the file's author knows nothing. */
+/** A variable outranks the file, but it may come from an image or a shell, unknown to the file's author. */
 export function openedByVariable(assignments: readonly Assignment[], layers: ConfigLayers): ConfigError[] {
   const keys = ['listeners', 'listener.security.protocol.map'];
   const lastOf = (key: string, source?: string): Assignment | undefined =>
@@ -121,8 +122,8 @@ export function openedByVariable(assignments: readonly Assignment[], layers: Con
 }
 
 /**
- * Of the configs that Klamm does act on, those that reach no listener. Throws a SettingError if they do not go
- * together.
+ * Finds security configs that Klamm acts on, but that reach no listener. Throws a ConfigError if the listeners are
+ * invalid.
  */
 export function misplacedConfigs(layers: ConfigLayers): ConfigError[] {
   const listeners = resolveListeners(layers);
@@ -139,7 +140,9 @@ export function misplacedConfigs(layers: ConfigLayers): ConfigError[] {
       const asksForCertificates = listeners.some(({ tls }) => tls && tls.clientAuth !== 'none');
       const isAskedFor =
         listeners.some(({ sasl }) => sasl) || (http && (asksForCertificates || !isLoopback(http.host)));
-      return isAskedFor ? undefined : 'clients get in without a login, since no listener uses SASL. Check listeners';
+      return isAskedFor
+        ? undefined
+        : 'clients get in without authentication, since no listener uses SASL. Check listeners';
     }
     if (name.endsWith('sasl.jaas.config') && !/\.(plain|scram-sha-\d+)\.sasl/.test(name)) {
       return 'users of PLAIN go in listener.name.NAME.plain.sasl.jaas.config';
@@ -149,7 +152,7 @@ export function misplacedConfigs(layers: ConfigLayers): ConfigError[] {
     if (own === 'HTTP') return guard === 'SSL' && !hasHttps ? 'klamm.http.tls.enable is not true' : undefined;
     const reached = listeners.filter((each) => each.name === (own ?? each.name));
     if (reached.length === 0) return `no listener for clients is named ${own}`;
-    // The other configs only tune a guard, and promise none.
+    // The other configs only tune TLS or SASL, and do not promise that either is on.
     if (!guard || !/\.(client\.auth|keystore\.(location|key)|jaas\.config|enabled\.mechanisms)$/.test(name))
       return undefined;
     if (name.endsWith('.client.auth') && /^none$/i.test(value)) return undefined;

@@ -1,10 +1,13 @@
 import { ConfigError } from './definition.ts';
 import { prefixedName } from './definitions/broker.ts';
 import type { Mechanism } from './definitions/security.ts';
-import { brokerValue, type ConfigLayers } from './precedence.ts';
-import { toList, toNumber, type Value } from './values.ts';
+import { brokerReader, brokerValue, type ConfigLayers } from './precedence.ts';
+import { toList, toNumber, toText, type Value } from './values.ts';
 
-/** Where a key, its certificates and the trusted ones come from. A broker and a client name them alike. */
+/**
+ * The sources of a key, its certificate chain and the trusted certificates. Brokers and clients use the same config
+ * names.
+ */
 export interface StoreConfig {
   readonly keyStorePath: string | undefined;
   readonly keyStorePassword: string | undefined;
@@ -25,9 +28,9 @@ export interface TlsConfig {
 }
 
 export interface SaslConfig {
-  /** Each with how long a login lasts, or 0. */
+  /** Each mechanism maps to the lifetime of its sessions in milliseconds, or to 0 for no limit. */
   readonly mechanisms: ReadonlyMap<Mechanism, number>;
-  /** Passwords by name. With none, PLAIN checks against the stored users. */
+  /** This maps user names to passwords. If it is empty, PLAIN checks against the stored SCRAM users. */
   readonly plainUsers: ReadonlyMap<string, string>;
   readonly requestMaxBytes: number;
 }
@@ -51,12 +54,8 @@ export interface SecurityConfig {
 
 const USER_OPTION = 'user_';
 
-function textOf(value: Value | null | undefined): string | undefined {
-  return value === null || value === undefined || value === '' ? undefined : String(value);
-}
-
 export function storesFrom(value: (name: string) => Value | null | undefined): StoreConfig {
-  const text = (name: string): string | undefined => textOf(value(name));
+  const text = (name: string): string | undefined => toText(value(name));
   return {
     keyStorePath: text('ssl.keystore.location'),
     keyStorePassword: text('ssl.keystore.password'),
@@ -73,10 +72,15 @@ function listenerValue(listener: string, name: string, layers: ConfigLayers): Va
   return brokerValue(prefixedName(listener, name), layers) ?? brokerValue(name, layers);
 }
 
-/** Beside another way to log in, as in Kafka, a certificate is asked for only if this very listener says so. */
-export function resolveTls(listener: string, hasLogin: boolean, layers: ConfigLayers): TlsConfig {
+/**
+ * As in Kafka, a listener that has other authentication asks for a client certificate only if its own prefixed config
+ * says so.
+ */
+export function resolveTls(listener: string, hasOtherAuthentication: boolean, layers: ConfigLayers): TlsConfig {
   const value = (name: string): Value | null => listenerValue(listener, name, layers);
-  const asked = hasLogin ? brokerValue(prefixedName(listener, 'ssl.client.auth'), layers) : value('ssl.client.auth');
+  const asked = hasOtherAuthentication
+    ? brokerValue(prefixedName(listener, 'ssl.client.auth'), layers)
+    : value('ssl.client.auth');
   const clientAuth = String(asked ?? 'none').toLowerCase() as TlsConfig['clientAuth'];
   return {
     stores: storesFrom(value),
@@ -100,7 +104,7 @@ function resolveSasl(listener: string, layers: ConfigLayers): SaslConfig {
     return Number.isFinite(lifetimeMs) ? lifetimeMs : 0;
   };
   const jaasName = prefixedName(listener, 'plain', 'sasl.jaas.config');
-  const jaas = enabled.includes('PLAIN') ? textOf(brokerValue(jaasName, layers)) : undefined;
+  const jaas = enabled.includes('PLAIN') ? toText(brokerValue(jaasName, layers)) : undefined;
   const options = jaas === undefined ? [] : [...jaasOptions(jaasName, jaas)];
   const users = options.filter(([key]) => key.startsWith(USER_OPTION));
   return {
@@ -116,7 +120,7 @@ export function resolveListenerSecurity(listener: string, protocol: string, laye
 }
 
 export function resolveSecurity(layers: ConfigLayers): SecurityConfig {
-  const text = (name: string): string | undefined => textOf(brokerValue(name, layers));
+  const { number, text, isOn } = brokerReader(layers);
   const [name, password] = [text('klamm.first.user.name'), text('klamm.first.user.password')];
   if ((name === undefined) !== (password === undefined)) {
     const message = 'klamm.first.user.name and klamm.first.user.password go together. Set both, or neither.';
@@ -127,16 +131,16 @@ export function resolveSecurity(layers: ConfigLayers): SecurityConfig {
       ?.split(';')
       .map((principal) => principal.trim()),
   );
-  const allowsIfNoAcl = brokerValue('allow.everyone.if.no.acl.found', layers) === true;
+  const allowsIfNoAcl = isOn('allow.everyone.if.no.acl.found');
   return {
     authorizer: text('authorizer.class.name') ? { superUsers, allowsIfNoAcl } : undefined,
     firstUser: name !== undefined && password !== undefined ? { name, password } : undefined,
-    failureDelayMs: toNumber(brokerValue('connection.failed.authentication.delay.ms', layers)),
-    authenticationTimeoutMs: toNumber(brokerValue('klamm.authentication.timeout.ms', layers)),
+    failureDelayMs: number('connection.failed.authentication.delay.ms'),
+    authenticationTimeoutMs: number('klamm.authentication.timeout.ms'),
   };
 }
 
-// One login module of JAAS, as Kafka takes it:   some.LoginModule required key="value" other=value;
+// Kafka takes one JAAS login module, in the form `some.LoginModule required key="value" other=value;`.
 
 const HEAD = /^\s*[\w.$]+\s+(?:required|requisite|sufficient|optional)(?=[\s;])/i;
 const TEXT = String.raw`"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[^\s"'=;]+`;
@@ -149,8 +153,8 @@ function unquoted(text: string): string {
   });
 }
 
-/** The module's options. The text holds passwords, so no error repeats any of it. */
-export function jaasOptions(setting: string, text: string): Map<string, string> {
+/** Returns the login module's options. The text holds passwords, so no error repeats any of it. */
+export function jaasOptions(configName: string, text: string): Map<string, string> {
   const options = new Map<string, string>();
   const option = new RegExp(String.raw`\s*(${TEXT})\s*=\s*(${TEXT})`, 'ys');
   let at = HEAD.exec(text)?.[0].length ?? 0;
@@ -161,5 +165,5 @@ export function jaasOptions(setting: string, text: string): Map<string, string> 
   }
   if (at > 0 && text.slice(at).trim() === ';') return options;
   const form = 'org.apache.kafka.common.security.plain.PlainLoginModule required key="value" key="value";';
-  throw new ConfigError(setting, `${setting} must be one login module, with its semicolon, in the form ${form}`);
+  throw new ConfigError(configName, `${configName} must be one login module, with its semicolon, in the form ${form}`);
 }

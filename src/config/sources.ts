@@ -4,10 +4,10 @@ import { parseProperties } from './properties.ts';
 
 export interface ConfigSources {
   readonly file?: { readonly path: string; readonly bytes: Uint8Array } | undefined;
-  /** Each is `key=value`. */
+  /** Each override has the form `key=value`. */
   readonly overrides: readonly string[];
   readonly env: Readonly<Record<string, string | undefined>>;
-  /** From a program that embeds the broker. */
+  /** A program that embeds the broker passes these configs. */
   readonly config?: Readonly<Record<string, string>>;
 }
 
@@ -16,16 +16,16 @@ export interface Assignment {
   readonly key: string;
   readonly value: string;
   readonly source: 'image' | 'file' | 'variable' | 'override' | 'config';
-  /** Such as `server.properties, line 3`. */
+  /** Errors show this place, such as `server.properties, line 3`. */
   readonly where: string;
 }
 
 const PREFIX = 'KAFKA_';
-/** For a container image's own values, which rank below everything that its user sets. */
+/** A container image gives its own values this prefix. They rank below everything that its user sets. */
 const IMAGE_PREFIX = 'KLAMM_DEFAULT_';
-/** Those of Kafka's scripts and of its JVM. */
+/** These variables are for Kafka's scripts and its JVM, and are not configs. */
 const SCRIPT_VARIABLE = /^KAFKA_(VERSION|HOME|DEBUG|OPTS|\w+_OPTS|(TOOLS_)?LOG4J_\w+|JMX_\w+)$/;
-/** Those that Kubernetes and Docker define for a service whose name begins with `kafka`. */
+/** Kubernetes and Docker define these variables for a service whose name begins with `kafka`. */
 const SERVICE_VARIABLE = /_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT_\d+_(TCP|UDP|SCTP)(_\w+)?)$/;
 const SERVICE_ADDRESS = /^(tcp|udp|sctp):\/\//;
 const SEPARATORS: Readonly<Record<string, string>> = { _: '.', __: '_', ___: '-' };
@@ -34,7 +34,7 @@ function variableOf(key: string): string {
   return PREFIX + key.toUpperCase().replaceAll('_', '__').replaceAll('-', '___').replaceAll('.', '_');
 }
 
-/** How the config is named in that source. */
+/** Returns a config's name as that source spells it. */
 export function spelling(source: Assignment['source'], key: string): string {
   return source === 'variable' ? variableOf(key) : key;
 }
@@ -61,13 +61,13 @@ function fromVariable([name, value]: [string, string | undefined]): Assignment[]
 function fromOverride(text: string, index: number): Assignment {
   const at = text.indexOf('=');
   if (at < 1) {
-    // The text may be a secret that a space cut off from its key.
+    // The text may be a secret that a space has separated from its key.
     throw new KlammError('KLAMM_BAD_SETTING', `--override number ${index + 1} must have the form key=value.`);
   }
   return { key: text.slice(0, at).trim(), value: text.slice(at + 1), source: 'override', where: '--override' };
 }
 
-/** From the lowest precedence up, so the last of a key wins. */
+/** The assignments run from the lowest precedence up, so the last one for a key wins. */
 export function readAssignments({ file, overrides, env, config = {} }: ConfigSources): Assignment[] {
   const fromFile = (file ? parseProperties(file.bytes, file.path) : []).map(
     ({ key, value, line }): Assignment => ({ key, value, source: 'file', where: `${file?.path}, line ${line}` }),

@@ -1,4 +1,4 @@
-// Durations, sizes and times as people write them, for Klamm's own flags and reports. Kafka's configs are plain
+// Klamm's own flags and reports give durations, sizes and times as people write them. Kafka's configs are plain
 // numbers.
 import { KlammError } from '../platform/errors.ts';
 
@@ -10,7 +10,7 @@ function badValue(text: string, kind: string, examples: string): KlammError {
   return new KlammError('KLAMM_BAD_VALUE', `"${text}" is not ${kind}. Write it like ${examples}.`);
 }
 
-/** Milliseconds, from `7d`, `1h30m`, `1.5s` or a bare number of them. */
+/** Parses `7d`, `1h30m`, `1.5s` or a bare number into milliseconds. */
 export function parseDuration(text: string): number {
   const compact = text.replaceAll(' ', '');
   const spelled = /^\d+$/.test(compact) ? `${compact}ms` : compact;
@@ -22,7 +22,8 @@ export function parseDuration(text: string): number {
 }
 
 /**
- * Bytes, from `256MiB`, `1GB` or a bare number of them. `MB` counts in thousands; `MiB`, and `M` as in Java, in 1,024s.
+ * Parses `256MiB`, `1GB` or a bare number into bytes. `MB` counts in thousands; `MiB`, and `M` as in Java, count in
+ * 1,024s.
  */
 export function parseSize(text: string): number {
   const [, count, prefix = '', suffix = ''] =
@@ -32,7 +33,10 @@ export function parseSize(text: string): number {
   throw badValue(text, 'a size', '256MiB, 10GB or 4096');
 }
 
-/** Milliseconds since 1970, from that number, an ISO 8601 date or time (UTC unless it says otherwise), or `2h ago`. */
+/**
+ * Parses an ISO 8601 date or time (UTC unless it says otherwise), `2h ago` or a bare number into milliseconds since
+ * 1970.
+ */
 export function parseTime(text: string, nowMs: number): number {
   const trimmed = text.trim();
   if (trimmed.endsWith(' ago')) return nowMs - parseDuration(trimmed.slice(0, -4));
@@ -45,7 +49,7 @@ export function parseTime(text: string, nowMs: number): number {
   throw badValue(text, 'a time', '2026-01-31, 2026-01-31T09:30:00Z, "2h ago" or milliseconds since 1970');
 }
 
-/** To three digits, as in `1.50 GiB`. */
+/** Rounds to three digits, as in `1.50 GiB`. */
 export function formatBytes(sizeBytes: number): string {
   if (!Number.isFinite(sizeBytes)) return 'unlimited';
   let [count, power] = [sizeBytes, 0];
@@ -55,7 +59,7 @@ export function formatBytes(sizeBytes: number): string {
     : `${count.toFixed(count < 9.995 ? 2 : count < 99.95 ? 1 : 0)} ${SIZE_PREFIXES[power]}iB`;
 }
 
-/** In its two largest units, as in `6d 23h`. */
+/** Shows the two largest units, as in `6d 23h`. */
 export function formatDuration(durationMs: number): string {
   if (!Number.isFinite(durationMs)) return 'for ever';
   if (durationMs < 0) return `-${formatDuration(-durationMs)}`;
@@ -67,7 +71,7 @@ export function formatDuration(durationMs: number): string {
   return `${Math.floor(durationMs / DURATION_UNITS[large])}${large}${rest > 0 ? ` ${rest}${small}` : ''}`;
 }
 
-/** To the second, in UTC, as in `2026-01-31T09:30:00Z`. A time beyond the calendar is `never`. */
+/** Shows whole seconds in UTC, as in `2026-01-31T09:30:00Z`. A time beyond the calendar is `never`. */
 export function formatTime(timeMs: number): string {
   const date = new Date(timeMs);
   return Number.isNaN(date.getTime()) ? 'never' : date.toISOString().replace(/\.\d+Z$/, 'Z');

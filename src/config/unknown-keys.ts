@@ -6,7 +6,7 @@ import { TOPIC_CONFIGS } from './definitions/topic.ts';
 const KAFKA_PREFIX = /^(listener\.name|config\.providers|rsm\.config|rlmm\.config|zookeeper)\./;
 const REPLACED_BY_LISTENERS = /^(advertised\.)?(port|host\.name)$/;
 const MAX_NAME_LENGTH = 100;
-/** A name with more than this share of its characters changed is another name, not a slip. */
+/** A name with more than this share of its characters changed is another name, and not a typo. */
 const MAX_SLIP_RATIO = 0.35;
 
 /** Listeners are named in capitals everywhere but in a config's name. */
@@ -14,13 +14,13 @@ function hasListenerInCapitals(key: string): boolean {
   return /^listener\.name\..*[A-Z]/.test(key) && brokerDefinitionOf(key.toLowerCase()) !== undefined;
 }
 
-/** A config of Kafka's broker that has no meaning in Klamm. */
+/** Whether the key is a config of Kafka's broker that has no meaning in Klamm. */
 export function isKafkaOnly(key: string): boolean {
   if (BROKER_CONFIGS.has(key) || hasListenerInCapitals(key)) return false;
   return kafkaOnlyNames().has(key) || KAFKA_PREFIX.test(key);
 }
 
-/** The broker config that this one is most likely a slip for. */
+/** Returns the broker config for which the key is most likely a typo. */
 export function nearestBrokerConfig(key: string): string | undefined {
   if (key.length > MAX_NAME_LENGTH) return undefined;
   const { closest, distance } = loadPackage<typeof import('fastest-levenshtein')>('fastest-levenshtein');
@@ -35,7 +35,10 @@ export function nearestBrokerConfig(key: string): string | undefined {
   return topicConfig ? topicConfig.synonyms[0] : nearest;
 }
 
-/** For a key that is no broker's config: a sentence on what it is, and one on what to use. `spell` writes a name. */
+/**
+ * Explains a key that is not a broker config, and says what to use instead. `spell` writes a name as the key's source
+ * would.
+ */
 export function explainUnknown(key: string, spell: (name: string) => string = String): string {
   if (hasListenerInCapitals(key)) return `${key} has no effect. Write it in lower case: ${spell(key.toLowerCase())}.`;
   const topicConfig = TOPIC_CONFIGS.get(key);
@@ -137,5 +140,5 @@ const NAMES = `
   unstable.api.versions.enable unstable.feature.versions.enable
 `;
 
-/** The broker configs of Kafka 4.3 that Klamm does not act on. A name leaves this list when it gets a definition. */
+/** Klamm does not act on these broker configs of Kafka 4.3. A name leaves this list when it gets a definition. */
 export const kafkaOnlyNames = lazy((): ReadonlySet<string> => new Set(NAMES.trim().split(/\s+/)));

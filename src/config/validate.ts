@@ -7,6 +7,7 @@ import { inJavaOrder } from './java-order.ts';
 import { brokerValue, type ConfigLayers, topicValue } from './precedence.ts';
 import { hasRemoteStorage } from './remote-config.ts';
 import { explainUnknown, isKafkaOnly } from './unknown-keys.ts';
+import type { Configs } from './values.ts';
 import { toList } from './values.ts';
 
 export interface ConfigEntry {
@@ -32,11 +33,7 @@ function requireStorable(value: string): void {
   );
 }
 
-function checkTopicConflicts(
-  before: ReadonlyMap<string, string>,
-  topic: ReadonlyMap<string, string>,
-  layers: ConfigLayers,
-): void {
+function checkTopicConflicts(before: Configs, topic: Configs, layers: ConfigLayers): void {
   const minLagMs = topicValue('min.compaction.lag.ms', topic, layers) ?? 0n;
   const maxLagMs = topicValue('max.compaction.lag.ms', topic, layers) ?? 0n;
   if (minLagMs > maxLagMs) {
@@ -48,11 +45,14 @@ function checkTopicConflicts(
   if (rejection !== undefined) throw invalidConfig(rejection);
 }
 
-/** Checks all of a topic's own configs, and returns them as they are to be stored. Of a repeated name the last wins. */
+/**
+ * Checks all of a topic's own configs, and returns them as they are to be stored. If a name is repeated, its last value
+ * wins.
+ */
 export function validateTopicConfigs(
   entries: readonly ConfigEntry[],
   layers: ConfigLayers,
-  before: ReadonlyMap<string, string> = new Map(),
+  before: Configs = new Map(),
 ): Map<string, string> {
   const topic = new Map<string, string>();
   const nulls: string[] = [];
@@ -74,21 +74,19 @@ export function validateTopicConfigs(
   return topic;
 }
 
-// The order and the messages are Kafka's, because its tools print them.
-
-type Settings = ReadonlyMap<string, string>;
+// The checks for tiering use Kafka's order and messages, because Kafka's tools print them.
 
 const LIMITS = ['retention.bytes', 'retention.ms'];
 
-function limitsOf(name: string, topic: Settings, layers: ConfigLayers): { local: bigint; total: bigint } {
+function limitsOf(name: string, topic: Configs, layers: ConfigLayers): { local: bigint; total: bigint } {
   return {
     local: BigInt(String(topicValue(`local.${name}`, topic, layers))),
     total: BigInt(String(topicValue(name, topic, layers))),
   };
 }
 
-/** Why the local limit of this name does not fit inside the total. `prefix` is `log.` for a broker's configs. */
-function localLimitRejection(name: string, topic: Settings, layers: ConfigLayers, prefix = ''): string | undefined {
+/** Returns a message if the local retention limit exceeds the total one. `prefix` is `log.` for a broker's configs. */
+function localLimitRejection(name: string, topic: Configs, layers: ConfigLayers, prefix = ''): string | undefined {
   const { local, total } = limitsOf(name, topic, layers);
   if (total < 0n || (local !== -1n && local <= total)) return undefined;
   const reason =
@@ -98,9 +96,9 @@ function localLimitRejection(name: string, topic: Settings, layers: ConfigLayers
   return invalidValue(`${prefix}local.${name}`, String(local), reason);
 }
 
-/** Why a topic may not go from the configs `before` to `topic`. */
-function tieringRejection(before: Settings, topic: Settings, layers: ConfigLayers): string | undefined {
-  const isOn = (name: string, settings = topic): boolean => topicValue(name, settings, layers) === true;
+/** Returns a message if a topic may not go from the configs `before` to `topic`. */
+function tieringRejection(before: Configs, topic: Configs, layers: ConfigLayers): string | undefined {
+  const isOn = (name: string, configs = topic): boolean => topicValue(name, configs, layers) === true;
   if (!isOn('remote.storage.enable')) {
     if (!isOn('remote.storage.enable', before) || isOn('remote.log.delete.on.disable')) return undefined;
     return 'It is invalid to disable remote storage without deleting remote data. If you want to keep the remote data and turn to read only, please set `remote.storage.enable=true,remote.log.copy.disable=true`. If you want to disable remote storage and delete all remote data, please set `remote.storage.enable=false,remote.log.delete.on.disable=true`.';
@@ -123,20 +121,24 @@ function tieringRejection(before: Settings, topic: Settings, layers: ConfigLayer
   );
 }
 
-// Codes and messages are Kafka's, odd ones included, because its tools print them.
+// The checks for dynamic broker configs use Kafka's codes and messages, odd ones included, because Kafka's tools print
+// them.
 
 export type DynamicLayer = 'broker' | 'cluster';
 
 interface BrokerChange {
   readonly layer: DynamicLayer;
-  /** The configs that the request sets or deletes. Only they are checked: Kafka may have stored any other. */
+  /**
+   * The request sets or deletes these configs. Only they are checked, since Kafka may have stored anything in the
+   * others.
+   */
   readonly named: readonly string[];
   readonly before: ConfigLayers;
   readonly after: ConfigLayers;
 }
 
 const MIN_ISR = 'min.insync.replicas';
-const NO_TOPIC: ReadonlyMap<string, string> = new Map();
+const NO_TOPIC: Configs = new Map();
 
 function rejectScope(names: readonly string[], scope: Scope, message: string): void {
   const rejected = names.filter((name) => brokerDefinitionOf(name)?.scope === scope);
@@ -202,7 +204,7 @@ function checkBrokerConflicts(change: BrokerChange): void {
   );
 }
 
-/** Kafka keeps one value for the whole cluster, which its choice of eligible leaders depends on. */
+/** Kafka keeps one min.insync.replicas for the whole cluster, because its choice of eligible leaders depends on it. */
 function checkMinIsr({ layer, named, before, after }: BrokerChange): void {
   if (layer === 'broker' && named.includes(MIN_ISR) && (after.broker.has(MIN_ISR) || !before.broker.has(MIN_ISR))) {
     throw invalidConfig(`Broker-level ${MIN_ISR} cannot be altered while ELR is enabled.`);

@@ -4,6 +4,9 @@ export type ConfigType = 'boolean' | 'string' | 'int' | 'long' | 'double' | 'lis
 /** Whole numbers are bigints, so that every one prints back exactly. A `number` is a double. */
 export type Value = boolean | string | bigint | number | readonly string[];
 
+/** Configs as text, by name. */
+export type Configs = ReadonlyMap<string, string>;
+
 const WHOLE = /^[+-]?0*\d{1,19}$/;
 const DOUBLE = /^[+-]?(?:NaN|Infinity|(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?[dDfF]?)$/;
 
@@ -11,7 +14,7 @@ export function splitList(text: string): string[] {
   return text.trim() === '' ? [] : text.split(',').map((item) => item.trim());
 }
 
-/** Undefined if the text is not of that type. */
+/** Returns undefined if the text is not of that type. */
 export function parseValue(type: ConfigType, untrimmed: string): Value | undefined {
   const text = untrimmed.trim();
   switch (type) {
@@ -32,7 +35,7 @@ export function parseValue(type: ConfigType, untrimmed: string): Value | undefin
   }
 }
 
-/** As Java's `Double.toString`. */
+/** Prints a number as Java's `Double.toString` does. */
 function printDouble(value: number): string {
   if (!Number.isFinite(value)) return String(value);
   if (value === 0) return Object.is(value, -0) ? '-0.0' : '0.0';
@@ -42,7 +45,7 @@ function printDouble(value: number): string {
   return `${digits.includes('.') ? digits : `${digits}.0`}E${Number(exponent)}`;
 }
 
-/** As Kafka describes it. */
+/** Prints a value as Kafka's DescribeConfigs does. */
 export function printValue(value: Value): string {
   return typeof value === 'number' ? printDouble(value) : String(value);
 }
@@ -59,4 +62,8 @@ export function toList(value: Value | null): readonly string[] {
 
 export function unlimitedIfNegative(limit: number): number {
   return limit < 0 ? Infinity : limit;
+}
+
+export function toText(value: Value | null | undefined): string | undefined {
+  return String(value ?? '') || undefined;
 }

@@ -1,4 +1,4 @@
-// The words of ACLs, with their numbers on the wire and in the metadata.
+// These tables give the parts of an ACL their numbers on the wire and in the metadata.
 export const Resource = {
   any: 1,
   Topic: 2,
@@ -59,7 +59,7 @@ function coversName({ patternType, resourceName }: Acl, name: string): boolean {
   return resourceName === name || resourceName === WILDCARD;
 }
 
-/** The pattern type `match` finds the ACLs that apply to a name. The others find those that are written so. */
+/** The pattern type `match` finds the ACLs that apply to a name. The other types find ACLs with exactly that name. */
 export function isFoundBy(filter: AclFilter, acl: Acl): boolean {
   const { resourceNameFilter: name, patternTypeFilter: patternType } = filter;
   const isMatch = patternType === Pattern.match;
@@ -74,7 +74,7 @@ export function isFoundBy(filter: AclFilter, acl: Acl): boolean {
   );
 }
 
-/** The first of a filter's numbers that Kafka has no word for. */
+/** Returns the first field of a filter whose number Kafka does not know. */
 export function unknownPartOf(filter: AclFilter): string | undefined {
   const parts = [
     ['resourceType', Resource, filter.resourceTypeFilter],
@@ -94,7 +94,7 @@ interface OfOneType {
 
 const NONE: readonly Acl[] = [];
 
-/** Finds a resource's ACLs in a time that does not grow with those of other resources. */
+/** Finds a resource's ACLs in a time that does not grow with the ACLs of other resources. */
 export class AclIndex {
   readonly #byType = new Map<number, OfOneType>();
 
@@ -119,7 +119,7 @@ export class AclIndex {
     return this.#byType.get(resourceType)?.all ?? NONE;
   }
 
-  /** Those of its name, of its prefixes and of the wildcard. */
+  /** Returns the ACLs on the resource's name, on its prefixes and on the wildcard. */
   on(resourceType: number, name: string): Acl[] {
     const ofType = this.#byType.get(resourceType);
     if (!ofType) return [];

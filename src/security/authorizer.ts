@@ -16,15 +16,15 @@ import {
 
 export interface AclSource {
   readonly acls: ReadonlyMap<unknown, Acl>;
-  /** Goes up with each change to them. */
+  /** The version rises with each change to the ACLs. */
   readonly aclsVersion: number;
 }
 
-/** Clients retry, so a denial is logged once in a while, and only so many. */
+/** Clients retry, so each denial is logged once in a window, and a window logs only so many. */
 const DENIAL_WINDOW_MS = 10_000;
 const MAX_DENIALS_PER_WINDOW = 50;
 
-/** Kafka's StandardAuthorizer, over the ACLs of the moment. */
+/** Makes the decisions of Kafka's StandardAuthorizer, from the current ACLs. */
 export class Authorizer {
   readonly config: AuthorizerConfig;
   readonly #source: AclSource;
@@ -50,7 +50,7 @@ export class Authorizer {
     return this.#indexed.index;
   }
 
-  /** A client that has not said who it is has the name ANONYMOUS. */
+  /** A client that has not authenticated is the user ANONYMOUS. */
   rightsOf(user: string | undefined, address: string): Rights {
     return new Rights(this, `User:${user ?? 'ANONYMOUS'}`, address);
   }
@@ -72,7 +72,7 @@ const MAX_REMEMBERED_RESOURCES = 1000;
 const MAX_REMEMBERED_NAME_LENGTH = 255;
 const EVERY_OPERATION = -1;
 
-/** What else is allowed along with an operation. A denial implies nothing. */
+/** Allowing an operation also allows these operations. A denial implies nothing. */
 const IMPLIED: Readonly<Record<number, number>> = {
   [Operation.Read]: 1 << Operation.Describe,
   [Operation.Write]: 1 << Operation.Describe,
@@ -87,7 +87,10 @@ function bitsOf({ operation }: Acl): number {
 
 const ranges = new WeakMap<Acl, ReturnType<typeof addressRange>>();
 
-/** Kafka compares the texts, so that a denial of `::1` misses the address that Java spells out in full. */
+/**
+ * Hosts match as addresses. Kafka compares text, so its denial of `::1` misses the address that Java spells out in
+ * full.
+ */
 function coversHost(acl: Acl, address: string): boolean {
   const { host } = acl;
   if (host === WILDCARD || host === address) return true;
@@ -103,7 +106,7 @@ export class Rights {
   readonly #authorizer: Authorizer;
   readonly #host: string;
   readonly #isSuper: boolean;
-  /** Of topics, which every write and read asks about. */
+  /** The allowed operations are cached for topics, since every produce and fetch request checks them. */
   readonly #remembered = new Map<string, number>();
   #rememberedVersion = -1;
 
@@ -114,17 +117,17 @@ export class Rights {
     this.#isSuper = authorizer.config.superUsers.has(principal);
   }
 
-  /** Goes up whenever they may have changed. */
+  /** The version rises whenever these rights may have changed. */
   get version(): number {
     return this.#authorizer.version;
   }
 
-  /** For choosing what to show, where a no is not a rejection. */
+  /** Checks a right without logging a denial, for filtering what a response shows. */
   has(operation: OperationName, type: ResourceName, name = CLUSTER_NAME): boolean {
     return (this.operationsOn(type, name) & (1 << Operation[operation])) !== 0;
   }
 
-  /** For what the client has asked to do. A no is logged. */
+  /** Checks a right for what the client has requested, and logs a denial. */
   allows(operation: OperationName, type: ResourceName, name = CLUSTER_NAME): boolean {
     if (this.has(operation, type, name)) return true;
     const resource = `${type}:${name.slice(0, MAX_REMEMBERED_NAME_LENGTH)}`;
@@ -132,7 +135,7 @@ export class Rights {
     return false;
   }
 
-  /** One bit for each operation, by its number. */
+  /** Returns the allowed operations as a bit set, indexed by each operation's number. */
   operationsOn(type: ResourceName, name: string): number {
     if (this.#isSuper) return EVERY_OPERATION;
     if (type !== 'Topic' || name.length > MAX_REMEMBERED_NAME_LENGTH) return this.#decide(type, name);
@@ -146,7 +149,7 @@ export class Rights {
     return operations;
   }
 
-  /** Whether there is a topic, existing or not, that it may write to. */
+  /** Whether the principal may write to some topic, which need not exist. */
   hasTopicToWrite(): boolean {
     // Kafka tries this very name first, which covers super users and a cluster that is open by default.
     if (this.has('Write', 'Topic', 'hardcode')) return true;

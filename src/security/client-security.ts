@@ -8,19 +8,19 @@ import type { Login } from './sasl/client.ts';
 import { withSuites } from './tls/ciphers.ts';
 import { openStores } from './tls/stores.ts';
 
-/** How to reach a broker: `tls` goes to `dial`, and `login` to `authenticate`. */
+/** A client's security for its connections: `tls` goes to `dial`, and `login` to `authenticate`. */
 export interface ClientSecurity {
   readonly tls?: DialTls | undefined;
   readonly login?: Login | undefined;
 }
 
-/** Only the names that count under the chosen protocol are asked for. */
+/** Only the properties that apply under the chosen protocol are read, so the caller can tell which had no effect. */
 type Properties = Pick<ReadonlyMap<string, string>, 'get'>;
 
-/** The stores and checks for TLS, whatever `security.protocol` says. */
+/** Reads the stores and checks for TLS, whatever `security.protocol` says. */
 export function clientTlsOf(properties: Properties): DialTls {
   const list = (name: string): string[] => splitList(properties.get(name) ?? '');
-  // A store's content shows its type.
+  // A store's content shows its type, so these properties are read only to mark them as used.
   for (const name of ['ssl.keystore.type', 'ssl.truststore.type']) properties.get(name);
   return {
     ...openStores(storesFrom((name) => properties.get(name)?.trim())),
@@ -29,7 +29,7 @@ export function clientTlsOf(properties: Properties): DialTls {
   };
 }
 
-/** From Java's `sasl.jaas.config`, or librdkafka's `sasl.username` and `sasl.password`. */
+/** Reads Java's `sasl.jaas.config`, or librdkafka's `sasl.username` and `sasl.password`. */
 export function credentialsOf(properties: Properties): { user: string; password: string } | undefined {
   const jaas = properties.get('sasl.jaas.config');
   const options = jaas === undefined ? undefined : jaasOptions('sasl.jaas.config', jaas);
@@ -49,7 +49,10 @@ function loginOf(properties: Properties): Login {
   throw new ConfigError('sasl.jaas.config', message);
 }
 
-/** From a client's properties under Kafka's names, as in a `--command-config` file. It reads the stores. */
+/**
+ * Takes a client's properties under Kafka's names, as in a `--command-config` file, and opens the stores that they
+ * name.
+ */
 export function clientSecurityOf(properties: Properties): ClientSecurity {
   const protocol = properties.get('security.protocol')?.trim().toUpperCase() ?? 'PLAINTEXT';
   if (!PROTOCOLS.includes(protocol)) {

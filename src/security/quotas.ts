@@ -1,6 +1,9 @@
 import type { Clock } from '../platform/time/clock.ts';
 
-/** Whom a quota is for: a user, a client id or both. A null name is the default for all that have none of their own. */
+/**
+ * A quota applies to a user, a client id or both. A null name makes it the default for all that have no quota of their
+ * own.
+ */
 export type Entity = readonly { readonly entityType: string; readonly entityName: string | null }[];
 
 export const USER = 'user';
@@ -15,7 +18,7 @@ export interface Quota {
   readonly values: ReadonlyMap<string, number>;
 }
 
-/** The same in whatever order the parts come. */
+/** The key is the same in whatever order the entity's parts come. */
 export function entityKey(entity: Entity): string {
   return entity
     .map(({ entityType, entityName }) => JSON.stringify([entityType, entityName]))
@@ -24,9 +27,9 @@ export function entityKey(entity: Entity): string {
 }
 
 export interface QuotaSource {
-  /** By `entityKey`. */
+  /** The keys come from `entityKey`. */
   readonly quotas: ReadonlyMap<string, Quota>;
-  /** Goes up with each change to them. */
+  /** The version rises with each change to the quotas. */
   readonly quotasVersion: number;
 }
 
@@ -35,7 +38,7 @@ export interface QuotaWindows {
   readonly quotaWindowMs: number;
 }
 
-/** A limit, and the name of the meter that all who share it feed. */
+/** A byte rate, and the name of the meter that counts the traffic of all clients that share it. */
 export interface Allowance {
   readonly bytesPerSecond: number;
   readonly meter: string;
@@ -46,12 +49,12 @@ const MAX_METERS = 50_000;
 const MAX_METERED_ID_LENGTH = 256;
 const MAX_INT32 = 2 ** 31 - 1;
 
-/** Byte rates as Kafka measures them: over a few windows, so that a client may send that much in one burst. */
+/** Measures byte rates as Kafka does, over a few windows, so a client may send several windows' worth in one burst. */
 export class Quotas {
   readonly source: QuotaSource;
   readonly #windows: QuotaWindows;
   readonly #clock: Clock;
-  /** The one whose latest window is oldest is first. */
+  /** The meters are ordered by their latest window, oldest first, which is the order of eviction. */
   readonly #meters = new Map<string, { startMs: number; bytes: number }[]>();
 
   constructor(source: QuotaSource, windows: QuotaWindows, clock: Clock) {
@@ -60,7 +63,10 @@ export class Quotas {
     this.#clock = clock;
   }
 
-  /** The most specific quota that has this key. A default gives each user, or each client id, the whole of it. */
+  /**
+   * Finds the most specific quota that has this key. A default quota gives each user, or each client id, the whole
+   * rate.
+   */
   allowanceOf(key: string, user: string, clientId: string): Allowance | undefined {
     const partsOf = (entityType: string, name: string): Entity[] => [
       [{ entityType, entityName: name }],
@@ -78,12 +84,12 @@ export class Quotas {
     return undefined;
   }
 
-  /** What one answer may hold without being over the quota all by itself. */
+  /** Returns the most that one response may hold without exceeding the quota by itself. */
   burstBytes({ bytesPerSecond }: Allowance): number {
     return (bytesPerSecond * (this.#windows.quotaWindowCount - 1) * this.#windows.quotaWindowMs) / 1000;
   }
 
-  /** Counts the bytes, and gives how long the client must pause for its rate to be within the quota again. */
+  /** Counts the bytes, and returns the throttle time that brings the client's rate back within its quota. */
   record({ bytesPerSecond, meter }: Allowance, sizeBytes: number): number {
     const { quotaWindowCount, quotaWindowMs } = this.#windows;
     const nowMs = this.#clock.monotonicMs();

@@ -47,7 +47,7 @@ describe('the start is rejected for', () => {
     ['authoriser.class.name=x', 'Did you mean authorizer.class.name'],
     ['listener=SASL_SSL://:9093', 'Did you mean listeners'],
     ['listeners=SSL://a:1\nlistener.name.SSL.ssl.client.auth=required', 'lower case: listener.name.ssl.ssl.client'],
-    ['klamm.first.user.name=a\nklamm.first.user.password=b', 'clients get in without a login'],
+    ['klamm.first.user.name=a\nklamm.first.user.password=b', 'clients get in without authentication'],
     ['super.users=User:a', 'every client may do everything'],
     ['allow.everyone.if.no.acl.found=false', 'every client may do everything'],
     ['sasl.jaas.config=Plain required user_a="b";', 'go in listener.name.NAME.plain.sasl.jaas.config'],

@@ -152,7 +152,7 @@ export const BROKER_CONFIGS: ReadonlyMap<string, BrokerDefinition> = new Map(
   [...OTHERS, ...TWINS].map((definition) => [definition.name, definition]),
 );
 
-// Configs for one listener: listener.name.NAME.SETTING, or listener.name.NAME.MECHANISM.SETTING.
+// A config for one listener is named listener.name.NAME.CONFIG, or listener.name.NAME.MECHANISM.CONFIG.
 
 const PREFIXED = /^listener\.name\.([a-z\d_-]+)\.(?:(plain|scram-sha-256|scram-sha-512)\.)?(.+)$/;
 
@@ -160,12 +160,12 @@ export function prefixedName(listener: string, ...rest: string[]): string {
   return ['listener.name', listener, ...rest].join('.').toLowerCase();
 }
 
-/** The listener that a config is for, in capitals. */
+/** Returns the name, in capitals, of the listener that a prefixed config is for. */
 export function listenerOf(name: string): string | undefined {
   return PREFIXED.exec(name)?.[1]?.toUpperCase();
 }
 
-/** Of any broker config that Klamm acts on, with or without a listener's prefix. */
+/** Finds the definition of a broker config that Klamm acts on, with or without a listener's prefix. */
 export function brokerDefinitionOf(name: string): BrokerDefinition | undefined {
   const [, listener, mechanism, bare = ''] = PREFIXED.exec(name) ?? [];
   if (listener === undefined) return BROKER_CONFIGS.get(name);

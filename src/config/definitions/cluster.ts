@@ -31,7 +31,7 @@ export const CLUSTER_CONFIGS = [
   ['klamm.etcd.prefix', 'string', '/klamm/', PREFIX, 'nowhere',
     "What the cluster's keys begin with. Clusters that share an etcd each need their own."],
   ['klamm.etcd.username', 'string', null, null, 'nowhere',
-    'The user for an etcd that has logins on. It must be able to read and write under the prefix.'],
+    'The user for an etcd that has authentication on. It must be able to read and write under the prefix.'],
   ['klamm.etcd.password', 'password', null, null, 'nowhere',
     'The password of klamm.etcd.username.'],
   ['klamm.etcd.ssl.ca.location', 'string', null, null, 'nowhere',
@@ -62,8 +62,6 @@ export const CLUSTER_CONFIGS = [
     'The min.insync.replicas of __transaction_state in a cluster.'],
 ] as const satisfies readonly ConfigRow[];
 
-export type ClusterConfigName = (typeof CLUSTER_CONFIGS)[number][0];
-
 // biome-ignore format: a table
 export const REPLICATION_CONFIGS = [
   ['inter.broker.listener.name', 'string', null, null, 'nowhere',
@@ -71,7 +69,7 @@ export const REPLICATION_CONFIGS = [
   ['security.inter.broker.protocol', 'string', 'PLAINTEXT', oneOf('PLAINTEXT', 'SSL', 'SASL_PLAINTEXT', 'SASL_SSL'), 'nowhere',
     'Names the listener between brokers by its protocol. Set this or inter.broker.listener.name.'],
   ['sasl.mechanism.inter.broker.protocol', 'string', null, null, 'nowhere',
-    "How a broker logs in to another, with the username and password in listener.name.NAME.MECHANISM.sasl.jaas.config. Unset, it is the listener's first mechanism."],
+    "How a broker authenticates to another, with the username and password in listener.name.NAME.MECHANISM.sasl.jaas.config. Unset, it is the listener's first mechanism."],
   ['ssl.endpoint.identification.algorithm', 'string', 'https', null, 'nowhere',
     "Empty if another broker's certificate need not name its host."],
   ['replica.lag.time.max.ms', 'long', '30000', atLeast(1), 'nowhere',

@@ -4,7 +4,7 @@ import { splitList } from '../values.ts';
 
 const OVERRIDE = /^(?:(\d+(?:\.\d+){3})|\[?([\da-f]*:[\da-f:]*)\]?):(\d{1,9})$/i;
 
-/** Undefined if an entry is not `address:count`. */
+/** Returns undefined if an entry is not `address:count`. */
 export function parseOverrides(text: string): Map<string, number> | undefined {
   const overrides = new Map<string, number>();
   for (const entry of splitList(text)) {
@@ -49,7 +49,7 @@ export const LIMIT_CONFIGS = [
     'The length of each window of quota.window.num.'],
 ] as const satisfies readonly ConfigRow[];
 
-/** The host and port of `host:port`, where an IPv6 host is in brackets. */
+/** Parses `host:port`, where an IPv6 host is in brackets. */
 export function parseHttpAddress(text: string): { host: string; port: number } | undefined {
   const [, bracketed, bare, port] = /^(?:\[([\da-f.:]+)\]|([\w.-]*)):(\d{1,5})$/i.exec(text) ?? [];
   return Number(port) <= MAX_PORT ? { host: bracketed ?? bare ?? '', port: Number(port) } : undefined;

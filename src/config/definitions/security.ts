@@ -69,7 +69,7 @@ const LISTENER_CONFIGS = [
   ['ssl.principal.mapping.rules', 'string', 'DEFAULT', null, 'nowhere',
     "How a certificate's subject becomes a user name: RULE:pattern/replacement/[L or U], or DEFAULT for all of it."],
   ['sasl.enabled.mechanisms', 'list', 'SCRAM-SHA-256,SCRAM-SHA-512', oneOf(...MECHANISMS), 'nowhere',
-    'The ways to log in on a SASL listener.'],
+    'The mechanisms that a SASL listener offers.'],
   ['sasl.server.max.receive.size', 'int', '16384', atLeast(1), 'nowhere',
     'The largest request accepted on a SASL listener before the client has logged in.'],
 ] as const satisfies readonly ConfigRow[];
@@ -79,7 +79,7 @@ const MECHANISM_CONFIGS = [
   ['sasl.jaas.config', 'password', null, null, 'nowhere',
     "As listener.name.NAME.plain.sasl.jaas.config, its user_alice=\"secret\" options are that listener's PLAIN users. Its username and password are for logging in to other brokers."],
   ['connections.max.reauth.ms', 'long', '0', atLeast(0), 'nowhere',
-    'How long a login lasts before the client must repeat it; 0 for as long as the connection.'],
+    'How long a session lasts before the client must authenticate again; 0 for as long as the connection.'],
 ] as const satisfies readonly ConfigRow[];
 
 // biome-ignore format: a table
@@ -90,7 +90,7 @@ export const SECURITY_CONFIGS = [
   ['connection.failed.authentication.delay.ms', 'int', '100', atLeast(0), 'nowhere',
     'The wait before a wrong password is answered.'],
   ['klamm.authentication.timeout.ms', 'int', '30000', atLeast(1), 'nowhere',
-    'A connection that has not finished its TLS handshake, or its login, after this long is closed.'],
+    'A connection that has not finished its TLS handshake, or its authentication, after this long is closed.'],
   ['klamm.first.user.name', 'string', null, null, 'nowhere',
     'A SCRAM user that is created at the start if there is no user at all.'],
   ['klamm.first.user.password', 'password', null, null, 'nowhere',
@@ -107,8 +107,11 @@ export const SECURITY_CONFIGS = [
 
 const namesOf = (rows: readonly ConfigRow[]): ReadonlySet<string> => new Set(rows.map(([name]) => name));
 
-/** Those that take the prefix `listener.name.NAME.`. With it, a store can be changed while the broker runs. */
+/**
+ * These configs and those of PER_LISTENER take the prefix `listener.name.NAME.`. A prefixed store can change while the
+ * broker runs.
+ */
 export const STORE_NAMES = namesOf(STORE_CONFIGS);
 export const PER_LISTENER = namesOf([...STORE_CONFIGS, ...LISTENER_CONFIGS, ...MECHANISM_CONFIGS]);
-/** Those that take a mechanism after that prefix. */
+/** These configs also take a SASL mechanism after the listener's prefix. */
 export const PER_MECHANISM = namesOf(MECHANISM_CONFIGS);

@@ -16,12 +16,12 @@ const CALL_TIMEOUT_MS = 10_000;
 const MAX_PEM_BYTES = 1024 * 1024;
 const REWATCH_MS = 200;
 const STALE_TOKEN = /invalid auth token|revision of auth store is old/;
-const LOGIN = 'Check klamm.etcd.username and klamm.etcd.password.';
+const CHECK_USER = 'Check klamm.etcd.username and klamm.etcd.password.';
 const ROOT_COMPACTS =
   'In recent versions only root may compact, and uncompacted history fills the quota of etcd. Start etcd with --auto-compaction-retention=1h and set klamm.etcd.compaction.enable=false, or give the user the role root.';
 const DENIED = /permission denied/;
 const REJECTIONS: readonly (readonly [RegExp, string])[] = [
-  [/authentication failed|user name is empty/, LOGIN],
+  [/authentication failed|user name is empty/, CHECK_USER],
   [DENIED, 'Its user must be able to read and write every key under klamm.etcd.prefix.'],
   [/database space exceeded/, `${MAKE_ROOM} Then run \`etcdctl alarm disarm\`.`],
   [/request is too large|larger than max/, 'Its --max-request-bytes must be 524288 or more.'],
@@ -37,7 +37,7 @@ function accessOf({ endpoints, files, login }: EtcdConfig): Access {
   return { tls: endpoints[0]?.startsWith('https:') ? tls : undefined, login };
 }
 
-/** A real etcd. It talks to one member until that fails, and then to the next. */
+/** The metadata store on a real etcd. It talks to one member until that fails, and then to the next. */
 export class EtcdStore implements MetadataStore {
   readonly name: string;
   readonly #config: EtcdConfig;
@@ -54,7 +54,7 @@ export class EtcdStore implements MetadataStore {
     this.#connect();
   }
 
-  /** The files are read each time, so renewed certificates need no restart. */
+  /** The TLS files are read for each connection, so renewed certificates need no restart. */
   #connect(): Connection {
     const { endpoints } = this.#config;
     if (this.#isClosed) throw new Error('the connection is closed');
@@ -74,11 +74,11 @@ export class EtcdStore implements MetadataStore {
         .replace(/\.? ?(Resolution note:.*)?\s*$/s, '');
       const advice = REJECTIONS.find(([pattern]) => pattern.test(cause))?.[1];
       const where = `etcd at ${connection?.endpoint ?? this.#config.endpoints.join(',')}`;
-      if (connection === this.#connection && (advice === undefined || advice === LOGIN)) {
+      if (connection === this.#connection && (advice === undefined || advice === CHECK_USER)) {
         this.#connection = undefined;
         connection?.close();
       }
-      if (advice) throw new KlammError('KLAMM_ETCD_REFUSED', `${where} rejects: ${cause}. ${advice}`);
+      if (advice) throw new KlammError('KLAMM_ETCD_REFUSED', `${where} rejects the request: ${cause}. ${advice}`);
       if (STALE_TOKEN.test(cause) && !isRetry) return this.#use(work, true);
       throw new KlammError('KLAMM_ETCD_UNAVAILABLE', `${where} does not respond: ${cause}.`);
     }
@@ -152,7 +152,7 @@ export class EtcdStore implements MetadataStore {
     return `${this.name} does not let this broker's user compact its history. ${ROOT_COMPACTS}`;
   }
 
-  /** False if the user lacks the right. */
+  /** Returns false if the user lacks the right to compact. */
   #tryCompacting(revision: number): Promise<boolean> {
     return this.#use(async (connection) => {
       try {

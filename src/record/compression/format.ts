@@ -3,16 +3,19 @@ import type { Sink } from '../sink.ts';
 /** One codec, in the framing that Kafka gives it. */
 export interface Format {
   /**
-   * Returns the plain bytes, which may lie in `scratch`, or undefined as soon as they are known to exceed
-   * `limitBytes`. Throws if the input is not in this format. With `isStrict`, it also throws on what Java's consumer
-   * cannot read. That is for a producer's batch: one that is stored already is read if at all possible.
+   * Returns the plain bytes, which may lie in `scratch`, or undefined as soon as they are known to exceed `limitBytes`.
+   * Throws if the input is not in this format. With `isStrict`, it also throws on what Java's consumer cannot read.
+   * Strictness is for a producer's batch, since a batch that is already stored must be read if at all possible.
    */
   decompress(input: Buffer, scratch: Sink, limitBytes: number, isStrict?: boolean): Buffer | undefined;
   /** Appends to `output`. */
   compress(plain: Buffer, output: Sink, levels: CompressionLevels): void;
 }
 
-/** Of gzip members or snappy headers in a new batch. Java's readers recurse through them, until their stack ends. */
+/**
+ * A new batch may have this many gzip members or Snappy headers. Java's readers recurse through them until their stack
+ * overflows.
+ */
 export const MAX_STREAMS = 1000;
 
 export interface CompressionLevels {

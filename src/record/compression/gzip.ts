@@ -11,16 +11,19 @@ const HEADER_BYTES = 10;
 const TRAILER_BYTES = 8;
 const MIN_CHUNK_BYTES = 1024;
 const MAX_CHUNK_BYTES = 256 * 1024;
-/** More is inflated anew into one buffer. Joining chunks doubles the memory, and the system does not get them back. */
+/**
+ * Larger output is inflated again into one buffer, since joining chunks doubles the memory, and the system does not get
+ * it back.
+ */
 const MAX_CHUNKED_BYTES = 16 * 1024 * 1024;
-/** Nothing can inflate by more. */
+/** Deflate cannot compress by a higher ratio. */
 const MAX_RATIO = 1032;
 const SYSTEM_AT = 9;
 const UNKNOWN_SYSTEM = 255;
 
 const zlib = lazy(() => loadPackage<typeof Zlib>('node:zlib'));
 
-/** Where the member's data begins. Undefined if no whole header is at `start`. */
+/** Returns the position of the member's data, or undefined if no whole header is at `start`. */
 function dataStart(input: Buffer, start: number): number | undefined {
   if (start + HEADER_BYTES > input.length || input.readUIntBE(start, 3) !== MAGIC) return undefined;
   const flags = input.readUInt8(start + 3);
@@ -36,7 +39,7 @@ function dataStart(input: Buffer, start: number): number | undefined {
 
 interface Inflated {
   readonly buffer: Buffer;
-  /** It counts the input that the data took. */
+  /** `bytesWritten` counts the input bytes that were consumed. */
   readonly engine: { readonly bytesWritten: number };
 }
 
@@ -68,7 +71,7 @@ export const gzip: Format = {
       if (!inflated || scratch.at + inflated.buffer.length > limitBytes) return undefined;
       const { buffer: plain, engine } = inflated;
       const end = at + engine.bytesWritten + TRAILER_BYTES;
-      if (end > input.length) throw new Error('a member is cut short');
+      if (end > input.length) throw new Error('a member is truncated');
       if (input.readUInt32LE(end - 8) !== zlib().crc32(plain) || input.readUInt32LE(end - 4) !== plain.length) {
         throw new Error("a member's checksum or size does not match");
       }
@@ -82,7 +85,7 @@ export const gzip: Format = {
 
   compress(plain, output, levels) {
     const member = zlib().gzipSync(plain, { level: levels.gzip });
-    // As Java writes it, and the same on every system.
+    // Java writes this value, which also makes the output the same on every operating system.
     member[SYSTEM_AT] = UNKNOWN_SYSTEM;
     output.append(member);
   },

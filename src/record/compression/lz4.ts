@@ -24,7 +24,7 @@ const STORED = 0x80000000;
 const FRAME_START = Buffer.from('04224d18604082', 'hex');
 const END_MARK = Buffer.alloc(4);
 const BLOCK_BYTES = 64 * 1024;
-/** No block can inflate by more. */
+/** LZ4 cannot compress a block by a higher ratio. */
 const MAX_RATIO = 255;
 
 const xxhash = lazy(
@@ -51,7 +51,10 @@ function readFrameHeader(input: Buffer): { sizeBytes: number; maxBlockBytes: num
   return { sizeBytes: checksumAt + 1, maxBlockBytes: 1 << (8 + 2 * (sizeCode >> 4)), checksumBytes };
 }
 
-/** A copy. In message format v0, writers took this checksum over the magic too, so it says nothing. */
+/**
+ * Returns a copy with a correct header checksum. In message format v0, writers wrongly included the magic in that
+ * checksum.
+ */
 export function withTrueHeaderChecksum(frame: Buffer): Buffer {
   const copy = Buffer.from(frame);
   const checksumAt = (copy[4] ?? 0) & Flag.contentSize ? 14 : 6;
@@ -88,7 +91,7 @@ export const lz4: Format = {
       if (scratch.at > limitBytes) return undefined;
       at = end + checksumBytes;
     }
-    throw new Error('the frame is cut short');
+    throw new Error('the frame is truncated');
   },
 
   compress(plain, output, levels) {
@@ -106,15 +109,15 @@ export const lz4: Format = {
 };
 
 interface Lz4Blocks {
-  /** Whether it inflates blocks that break the format's rules for their end, as Java's does not. */
+  /** Whether the library inflates blocks that break LZ4's rules for a block's end, which Java's decoder rejects. */
   readonly isLenient: boolean;
   /** Appends at most `maxBytes`. `capBytes` bounds the spare room that `output` may take. */
   inflate(block: Buffer, output: Sink, maxBytes: number, capBytes: number): void;
-  /** For up to 64 KiB. The result is valid until the next call. */
+  /** Takes up to 64 KiB. The result is valid until the next call. */
   deflate(plain: Buffer, level: number): Buffer;
 }
 
-/** More than 64 KiB can grow to. */
+/** A block of 64 KiB cannot grow to this size when it is compressed. */
 const MAX_PACKED_BYTES = 66 * 1024;
 
 /** The system's library writes straight into the output, which takes a third of the time. */
@@ -142,7 +145,7 @@ function systemBlocks(library: NativeLibrary): Lz4Blocks {
       output.at += plainBytes;
     },
     deflate(plain, level) {
-      // In Kafka the default level means the fast compressor, and every other the thorough one.
+      // In Kafka the default level selects the fast compressor, and every other level selects LZ4 HC.
       const packedBytes: number =
         level === DEFAULT_LEVELS.lz4
           ? compressFast(plain, packed, plain.length, packed.length)
@@ -153,10 +156,10 @@ function systemBlocks(library: NativeLibrary): Lz4Blocks {
   };
 }
 
-/** The package's output is freed only between turns of the event loop, so it makes only this much of one batch. */
+/** lz4-napi's output is freed only between turns of the event loop, so it inflates only this much of one batch. */
 const MAX_PACKAGED_BYTES = 8 * 1024 * 1024;
 
-/** This package has only the fast compressor, and puts the plain size (4, little-endian) before a block. */
+/** lz4-napi has only the fast compressor, and puts the plain size (4, little-endian) before a block. */
 function packagedBlocks(): Lz4Blocks {
   const library = loadNative<typeof Napi>('lz4-napi');
   const inflate = (block: Buffer, maxBytes: number): Buffer => {

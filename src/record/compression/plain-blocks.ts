@@ -36,7 +36,7 @@ class Inflation {
     this.at += count;
   }
 
-  /** Byte by byte, since a copy may overlap itself. */
+  /** The bytes are copied one by one, since a match may overlap itself. */
   repeat(distance: number, count: number): void {
     const { output, plainBytes } = this;
     expectSound(distance > 0 && distance <= plainBytes && plainBytes + count <= output.length);
@@ -49,7 +49,7 @@ function expectSound(condition: boolean): void {
   if (!condition) throw new Error('a block is damaged');
 }
 
-/** `elements` follow the size, which is `plainBytes`. */
+/** `elements` is the block without its leading size, which is `plainBytes`. */
 export function inflateSnappy(elements: Buffer, plainBytes: number): Buffer {
   const block = new Inflation(elements, plainBytes);
   while (block.at < elements.length) {
@@ -78,7 +78,7 @@ export function inflateLz4(input: Buffer, maxBytes: number): Buffer {
   }
 }
 
-/** For a block that has inflated, in a frame whose blocks hold up to `maxBytes`. */
+/** Checks the ending of a block that has already inflated, in a frame whose blocks hold up to `maxBytes`. */
 export function expectLz4Ending(block: Buffer, maxBytes: number): void {
   for (let at = 0, plainBytes = 0; ; ) {
     const token = block[at++] ?? 0;

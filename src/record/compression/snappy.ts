@@ -10,7 +10,7 @@ const XERIAL_HEADER = Buffer.from('82534e41505059000000000100000001', 'hex');
 const MAGIC_BYTES = 8;
 const BLOCK_BYTES = 32 * 1024;
 const MAX_SIZE_BYTES = 5;
-/** Blocks beyond this are freed at once, or they would take as much again as the output. */
+/** Once the output is this large, each block is freed at once, or the blocks would take as much memory again. */
 const MAX_COLLECTED_BYTES = 2 * 1024 * 1024;
 /** Memory that the library owns is freed only between turns of the event loop. Copying is also faster. */
 const OPTIONS = { copyOutputData: true };
@@ -46,7 +46,7 @@ export const snappy: Format = {
         continue;
       }
       const end = at + 4 + input.readUInt32BE(at);
-      if (end > input.length) throw new Error('a block is cut short');
+      if (end > input.length) throw new Error('a block is truncated');
       const plain = inflateBlock(input.subarray(at + 4, end), limitBytes - scratch.at);
       if (!plain) return undefined;
       scratch.reserve(plain.length, limitBytes);

@@ -6,12 +6,12 @@ const SKIPPABLE_MAGIC = 0x184d2a5;
 const SINGLE_SEGMENT = 0x20;
 const BlockType = { repeatedByte: 1, compressed: 2 } as const;
 const MAX_BLOCK_BYTES = 128 * 1024;
-/** The most that Java's consumer, or any stream decoder on its defaults, keeps of a frame's past. */
+/** Java's consumer, like any stream decoder on its defaults, accepts no larger window. */
 const MAX_WINDOW_BYTES = 2 ** 27;
 
 type OnBlock = (type: number, at: number, sizeBytes: number) => void;
 
-/** Where the frame's content size lies. It ends the header, and may be empty. */
+/** Returns the bounds of the frame's content size field, which ends the header and may be empty. */
 function contentSizeField(input: Buffer, start: number): [start: number, end: number] {
   const descriptor = input.readUInt8(start + 4);
   const windowBytes = descriptor & SINGLE_SEGMENT ? 0 : 1;
@@ -20,7 +20,7 @@ function contentSizeField(input: Buffer, start: number): [start: number, end: nu
   return [at, at + (descriptor >> 6 ? 1 << (descriptor >> 6) : 1 - windowBytes)];
 }
 
-/** Beyond the input if the frame is cut short. */
+/** The result lies beyond the input if the frame is truncated. */
 export function frameEnd(input: Buffer, start: number, onBlock?: OnBlock): number {
   if (start + 8 > input.length) return Infinity;
   const magic = input.readUInt32LE(start);
@@ -46,7 +46,7 @@ export function isLongFrame(input: Buffer): boolean {
   return count > 1 && end === input.length;
 }
 
-/** The window of a single segment is its whole content, which the limit on a batch keeps within the largest. */
+/** A single-segment frame's window is its whole content, which the limit on a batch keeps below the largest window. */
 function windowBytesOf(input: Buffer, start: number): number {
   if (input.readUInt32LE(start) !== MAGIC || input.readUInt8(start + 4) & SINGLE_SEGMENT) return MAX_WINDOW_BYTES;
   const code = input.readUInt8(start + 5);
@@ -56,8 +56,8 @@ function windowBytesOf(input: Buffer, start: number): number {
 }
 
 /**
- * For frames that have inflated to `plainBytes` in one call. Java inflates them as a stream, with room for only the
- * window and a block, so it also needs them to keep within those.
+ * Checks frames that have inflated to `plainBytes` in one call. Java inflates them as a stream, with room for only the
+ * window and a block, so they must also keep within those.
  */
 export function expectStreamable(input: Buffer, plainBytes: number): void {
   for (let at = 0; at < input.length; ) {
@@ -73,7 +73,9 @@ export function expectStreamable(input: Buffer, plainBytes: number): void {
   }
 }
 
-/** For one frame that has inflated to `plainBytes` block by block, so that the size of each has been checked. */
+/**
+ * Checks one frame that has inflated to `plainBytes` block by block, which has already checked the size of each block.
+ */
 export function expectSoundStream(frame: Buffer, plainBytes: number): void {
   // A stream decoder lets these two faults pass, but a stored batch is read in one call, which does not.
   frameEnd(frame, 0, (type, _at, sizeBytes) => {
@@ -88,13 +90,14 @@ export function expectSoundStream(frame: Buffer, plainBytes: number): void {
   if (plainBytes > windowBytesOf(frame, 0)) expectStreamable(frame, plainBytes);
 }
 
-// Follows the sequences of zstd's compressed blocks (RFC 8878) and copies nothing, to learn how far they reach.
-// A block is its literals, a count of sequences, a mode and a table for each of three codes (literal length, offset,
-// match length), and a stream of bits that is read from its end. It has been inflated already, so it is well formed.
+// The code below follows the sequences of zstd's compressed blocks (RFC 8878) to learn how far back they reach, and
+// copies nothing. A block is its literals, a count of sequences, a mode and a table for each of three codes (literal
+// length, offset, match length), and a stream of bits that is read from its end. The block has already inflated, so it
+// is well formed.
 
 /**
- * For each state, from the low end: how many bits add to the code's value (5 bits), how many choose the next state (5),
- * the code (6), and the lowest next state.
+ * Each state packs, from the low end: how many bits add to the code's value (5 bits), how many choose the next state
+ * (5), the code (6), and the lowest next state.
  */
 interface Table {
   readonly log: number;
@@ -126,7 +129,7 @@ const predefinedTables: Table[] = [];
 
 const highBit = (value: number): number => 31 - Math.clz32(value);
 
-/** Up to 25 bits, from the bit at `position` upwards. */
+/** Reads up to 25 bits, from the bit at `position` upwards. */
 function bitsAt(bytes: Buffer, position: number, count: number): number {
   const at = position >>> 3;
   const low = (bytes[at] ?? 0) | ((bytes[at + 1] ?? 0) << 8);
@@ -135,7 +138,8 @@ function bitsAt(bytes: Buffer, position: number, count: number): number {
 }
 
 /**
- * Up to 25 bits, from below `position` downwards. The view begins 4 bytes early, so that a whole word is always there.
+ * Reads up to 25 bits, from below `position` downwards. The view begins 4 bytes early, so that a whole word is always
+ * there.
  */
 function bitsBelow(stream: DataView, position: number, count: number): number {
   return ((stream.getInt32((position + 7) >> 3, true) << (-position & 7)) >>> 1) >> (31 - count);
@@ -201,7 +205,7 @@ function matchBytesOf(stream: DataView, count: number, tables: readonly Table[],
   }
 }
 
-/** The blocks of one frame, in order, since a block may use the tables of the one before. */
+/** Walks the blocks of one frame in order, since a block may use the tables of the block before it. */
 class SequenceWalk {
   readonly #input: Buffer;
   readonly #windowBytes: number;
@@ -213,7 +217,7 @@ class SequenceWalk {
     this.#windowBytes = windowBytes;
   }
 
-  /** The block's plain size. Throws if it copies from beyond the window. */
+  /** Returns the block's plain size. Throws if the block copies from beyond the window. */
   measure(start: number, end: number): number {
     this.#at = start;
     const literalBytes = this.#skipLiterals();
@@ -237,7 +241,7 @@ class SequenceWalk {
     return this.#input.readUIntLE(this.#at - sizeBytes, sizeBytes);
   }
 
-  /** Returns their plain size. */
+  /** Returns the literals' plain size. */
   #skipLiterals(): number {
     const first = this.#input.readUInt8(this.#at);
     const [kind, format] = [first & 3, (first >> 2) & 3];

@@ -8,13 +8,14 @@ import { lazy, loadPackage } from '../../platform/lazy.ts';
 import type { Format } from './format.ts';
 import { frameEnd } from './zstd-frames.ts';
 
-// What the system's libzstd and its WebAssembly build share: a call returns a size, or a negated error number.
+// Three libraries can provide zstd: the system's, Node's and a WebAssembly build. A call to the first or the last
+// returns a size, or a negated error number.
 const OUTPUT_TOO_SMALL = -70;
 const GROWTH = 4;
 
 const Parameter = { level: 100, statesContentSize: 200 } as const;
 
-/** No less than the library's own bound. */
+/** The result is no less than libzstd's own bound. */
 function maxPackedBytes(plainBytes: number): number {
   return plainBytes + (plainBytes >>> 8) + 128;
 }
@@ -37,9 +38,11 @@ function inflateWithin(
   }
 }
 
-/** 1.4.0, the first with `ZSTD_compress2`. */
+/** libzstd 1.4.0 is the first with `ZSTD_compress2`. */
 const MIN_VERSION = 10_400;
-/** 1.5.6. Earlier ones inflate some damaged blocks at which Java's consumer stops, and no header shows the damage. */
+/**
+ * Before 1.5.6, libzstd inflates some damaged blocks at which Java's consumer stops, and no header shows the damage.
+ */
 const MIN_STRICT_VERSION = 10_506;
 /** A compressor that a high level or a large batch has grown beyond this is not kept. */
 const MAX_KEPT_CONTEXT_BYTES = 4 * 1024 * 1024;
@@ -48,7 +51,10 @@ type Inflater = Pick<Format, 'decompress'>;
 
 interface SystemZstd extends Format {
   readonly isLenient: boolean;
-  /** For one whole frame. Undefined if the library is lenient, or was built without these calls. */
+  /**
+   * This inflates one whole frame. It is undefined if the library is lenient, or was built without the calls for
+   * blocks.
+   */
   readonly byBlocks: Inflater | undefined;
 }
 
@@ -64,7 +70,7 @@ function inflaterOf(attempt: (input: Buffer, room: Buffer, roomBytes: number) =>
   };
 }
 
-/** The calls that lie under Java's stream. They check each block's plain size, and need no buffer of their own. */
+/** Uses the calls that underlie Java's stream. They check each block's plain size, and need no buffer of their own. */
 function blockInflater(library: NativeLibrary, context: () => unknown): Inflater | undefined {
   try {
     const begin = library.func('intptr_t ZSTD_decompressBegin(void *)');
@@ -74,7 +80,7 @@ function blockInflater(library: NativeLibrary, context: () => unknown): Inflater
       sizeFrom(begin(context()));
       let plainBytes = 0;
       for (let at = 0, size = wantedBytes(context()); size > 0; at += size, size = wantedBytes(context())) {
-        if (at + size > frame.length) throw new Error('a frame is cut short');
+        if (at + size > frame.length) throw new Error('a frame is truncated');
         const result = step(context(), room.subarray(plainBytes), roomBytes - plainBytes, frame.subarray(at), size);
         if (result < 0) return result;
         plainBytes += result;
@@ -125,16 +131,16 @@ interface ZlibWithZstd {
   zstdDecompressSync(frame: Buffer, options: { maxOutputLength: number }): Buffer;
 }
 
-/** Node's own zstd, from 22.15 on. */
+/** Node has its own zstd from 22.15 on. */
 export function nodeZstd(): Format | undefined {
   const { zstdCompressSync, zstdDecompressSync } = loadPackage<Partial<ZlibWithZstd>>('node:zlib');
   if (!zstdCompressSync || !zstdDecompressSync) return undefined;
   return {
     decompress(input, scratch, limitBytes) {
-      // Node stops after one frame and accepts one that is cut short, so it is given whole frames, one by one.
+      // Node stops after one frame and accepts a truncated frame, so it is given whole frames, one by one.
       for (let at = 0; at < input.length; ) {
         const end = frameEnd(input, at);
-        if (end > input.length) throw new Error('a frame is cut short');
+        if (end > input.length) throw new Error('a frame is truncated');
         try {
           const plain = zstdDecompressSync(input.subarray(at, end), { maxOutputLength: limitBytes - scratch.at + 1 });
           if (scratch.at + plain.length > limitBytes) return undefined;
@@ -191,7 +197,7 @@ function start(): Emscripten {
   return wasm;
 }
 
-/** Runs anywhere. The frames that it writes state their plain size. */
+/** The WebAssembly build runs anywhere. The frames that it writes state their plain size. */
 export function wasmZstd(): Format {
   let kept: Emscripten | undefined;
 

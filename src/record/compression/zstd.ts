@@ -1,4 +1,4 @@
-// One zstd frame or several. Java's do not state their plain size, so nothing here relies on it.
+// A batch holds one zstd frame or several. Java's frames do not state their plain size, so nothing here relies on it.
 import { lazy } from '../../platform/lazy.ts';
 import type { Format } from './format.ts';
 import { expectSoundStream, expectStreamable, isLongFrame } from './zstd-frames.ts';
@@ -10,7 +10,7 @@ const wasm = lazy(wasmZstd);
 const portable = (): Format => node() ?? wasm();
 const fastest = (): Format => system() ?? portable();
 const strict = (): Format => (system()?.isLenient ? portable() : fastest());
-/** These check each block's size themselves, which saves following its sequences. */
+/** These decoders check each block's size themselves, which saves walking its sequences. */
 const strictByBlocks = () => system()?.byBlocks ?? node();
 
 export const zstd: Format = {
@@ -24,7 +24,8 @@ export const zstd: Format = {
     try {
       return fastest().decompress(input, scratch, limitBytes);
     } catch {
-      // An old library rejects a few sound frames that were admitted, and Node's keeps no more than the window.
+      // An old libzstd rejects a few sound frames that were accepted earlier, and Node's zstd keeps no more than the
+      // window.
       scratch.at = 0;
       return wasm().decompress(input, scratch, limitBytes);
     }

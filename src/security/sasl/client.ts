@@ -1,4 +1,4 @@
-// The client's side of each mechanism.
+// This is the client's side of each SASL mechanism.
 import type { Mechanism } from '../../config/definitions/security.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { hmac, keysOf, MAX_ITERATIONS, MIN_ITERATIONS, newNonce, SCRAM, saltPassword, xor } from './scram.ts';
@@ -15,7 +15,7 @@ function impostor(fault: string): KlammError {
   return new KlammError('KLAMM_AUTHENTICATION_FAILED', `The broker ${fault}. Check that it is the one that you mean.`);
 }
 
-/** `say` sends one message, and gives the broker's reply or rejects. */
+/** `say` sends one SASL message, and resolves with the broker's response or rejects. */
 export async function prove(
   { mechanism, user, password }: Login,
   say: (message: string) => Promise<string>,

@@ -38,7 +38,7 @@ export function xor(a: Buffer, b: Buffer): Buffer {
   return Buffer.from(a.map((byte, at) => byte ^ (b[at] ?? 0)));
 }
 
-/** In a time that does not tell where they differ. */
+/** Compares in constant time, which does not reveal where the buffers differ. */
 export function isSame(a: Buffer, b: Buffer): boolean {
   return a.length === b.length && nodeCrypto().timingSafeEqual(a, b);
 }
@@ -47,7 +47,7 @@ export function newNonce(): string {
   return nodeCrypto().randomBytes(NONCE_BYTES).toString('hex');
 }
 
-/** It takes milliseconds on purpose, and runs on Node's file threads. */
+/** Salting takes milliseconds by design, so it runs on Node's thread pool. */
 export function saltPassword(scram: Scram, password: string, salt: Buffer, iterations: number): Promise<Buffer> {
   return new Promise((resolve, reject) => {
     nodeCrypto().pbkdf2(password, salt, iterations, scram.keyBytes, scram.digest, (error, key) =>

@@ -1,4 +1,5 @@
-// The broker's side of each mechanism. The messages are Kafka's, since clients show them and tests look for them.
+// This is the broker's side of each SASL mechanism. The messages are Kafka's, since clients show them and tests look
+// for them.
 
 import type { Mechanism } from '../../config/definitions/security.ts';
 import type { SaslConfig } from '../../config/security-config.ts';
@@ -18,7 +19,10 @@ import {
   xor,
 } from './scram.ts';
 
-/** With a user, the exchange has ended well. A rejection without a message says only that the credentials are wrong. */
+/**
+ * A step with a user ends the exchange in success. A rejection without a message says only that the credentials are
+ * wrong.
+ */
 export type Step = { reply: string; user?: string } | { rejection: string | undefined };
 
 /** Takes the client's next message. */
@@ -84,7 +88,7 @@ export function beginExchange(mechanism: Mechanism, config: SaslConfig, password
   return mechanism === 'PLAIN' ? plain(config, passwords) : scramExchange(SCRAM[mechanism], passwords);
 }
 
-/** A user's credentials, by the mechanism's code. */
+/** Returns a user's credentials by the mechanism's code. */
 export type FindUser = (name: string) => ReadonlyMap<number, Credential> | undefined;
 
 const MAX_WAITING_CHECKS = 1000;
@@ -97,10 +101,13 @@ export function isSamePassword(a: string, b: string): boolean {
 /** Checks passwords that come in the clear, by PLAIN or over HTTP, against what SCRAM has stored. */
 export class Passwords {
   readonly find: FindUser;
-  /** One at a time, so that guesses cannot take the threads that sync logs. */
+  /** Passwords are hashed one at a time, so that guesses cannot occupy the threads that sync logs. */
   readonly #hashing = new Semaphore(1);
   #waitingCount = 0;
-  /** A quick digest of the password that was right for a credential. A change of password replaces the credential. */
+  /**
+   * This caches a quick digest of the password that matched each credential. A change of password replaces the
+   * credential.
+   */
   readonly #proven = new WeakMap<Credential, Buffer>();
   #digestKey: Buffer | undefined;
 
@@ -126,7 +133,7 @@ export class Passwords {
             if (!isSame(keysOf(scram, salted).storedKey, credential.storedKey)) continue;
             this.#proven.set(credential, digest);
           }
-          // It may have been changed or deleted during the wait.
+          // The credential may have been changed or deleted during the wait.
           return this.find(name)?.get(code) === credential;
         }
         return false;

@@ -1,7 +1,7 @@
 import { ConfigError } from '../../config/definition.ts';
 import { nodeTls } from '../../platform/net/tls.ts';
 
-/** Java uses IANA's names, as OpenSSL does only for TLS 1.3. */
+/** Java uses IANA's names for cipher suites, whereas OpenSSL uses them only for TLS 1.3. */
 function openSslName(name: string): string {
   const [, exchange, cipher] = /^TLS_(\w+)_WITH_(\w+)$/.exec(name) ?? [];
   if (exchange === undefined || cipher === undefined) return name;
@@ -12,7 +12,7 @@ function openSslName(name: string): string {
   return (exchange === 'RSA' ? short : `${exchange}_${short}`).replaceAll('_', '-');
 }
 
-/** The versions of TLS that are left with these suites, and the suites in OpenSSL's notation. */
+/** Returns the versions of TLS that these suites allow, and the suites in OpenSSL's notation. */
 export function withSuites(
   protocols: readonly string[],
   suites: readonly string[],

@@ -10,7 +10,7 @@ import { withSuites } from './ciphers.ts';
 import { compilePrincipalRules, type PrincipalRule, subjectOf } from './principal.ts';
 import { badStore, openStores, readStoreFiles, type StoreFiles } from './stores.ts';
 
-/** The files are looked at when a client connects, so an idle broker does nothing. */
+/** The store files are checked only when a client connects, so an idle broker does nothing. */
 const MIN_CHECK_INTERVAL_MS = 1000;
 
 interface Acceptor {
@@ -36,7 +36,9 @@ export function loadAcceptor(listener: string, config: TlsConfig, files?: StoreF
   }
 }
 
-/** One listener's TLS. It follows changes to its stores, and keeps the last good ones when new ones are bad. */
+/**
+ * Accepts one listener's handshakes. It reloads changed stores, and keeps the last good ones if the new ones are bad.
+ */
 class TlsGate {
   readonly #listener: string;
   readonly #config: () => TlsConfig;
@@ -59,7 +61,9 @@ class TlsGate {
     this.#checkedMs = machine.clock.monotonicMs();
   }
 
-  /** The user is the one that the client's certificate names. Rejects with no cause if the client only left. */
+  /**
+   * The user comes from the client's certificate. The promise rejects with no cause if the client merely disconnected.
+   */
   async secure(accepted: Socket, wantsUser: boolean): Promise<{ socket: Accepted; user: string | undefined }> {
     this.#refresh();
     this.#reportIfOutOfDate();
@@ -77,7 +81,7 @@ class TlsGate {
     }
   }
 
-  /** Clients reject such a certificate, and many do not tell the broker why. */
+  /** Clients reject an expired certificate, and many do not tell the broker why. */
   #reportIfOutOfDate(): void {
     const { validFrom, validTo, isReported } = this.#acceptor;
     const nowMs = this.#machine.clock.wallMs();
@@ -113,11 +117,11 @@ export interface EntranceOptions {
   readonly config: () => TlsConfig;
   readonly machine: Pick<Machine, 'clock' | 'logger'>;
   readonly timeoutMs: number;
-  /** Whether a client's certificate says who it is. */
+  /** Whether the client's certificate names its principal. */
   readonly wantsUser: boolean;
 }
 
-/** Undefined if the handshake has failed. The socket is closed then, and the cause logged. */
+/** Resolves with undefined if the handshake fails, after it has closed the socket and logged the cause. */
 export type Entrance = (accepted: Socket) => Promise<{ socket: Accepted; user: string | undefined } | undefined>;
 
 const NOT_TLS = ['ERR_SSL_WRONG_VERSION_NUMBER', 'ERR_SSL_HTTP_REQUEST', 'ERR_SSL_UNKNOWN_PROTOCOL'];
@@ -143,7 +147,7 @@ export function tlsEntrance({ listener, config, machine, timeoutMs, wantsUser }:
       return await gate.secure(accepted, wantsUser);
     } catch (error) {
       accepted.destroy();
-      // Health checks connect and leave.
+      // Health checks connect and leave at once, which deserves no warning.
       if (error !== undefined && codeOf(error) !== 'ECONNRESET') report(explain(error));
       return undefined;
     } finally {

@@ -27,7 +27,7 @@ const KEYWORDS: Readonly<Record<string, string>> = {
 };
 const UTF8_TAG = 0x0c;
 const BMP_TAG = 0x1e;
-/** Printable, T61, IA5 and general strings. */
+/** These are the tags of printable, T61, IA5 and general strings. */
 const LATIN_TAGS = [0x13, 0x14, 0x16, 0x1b];
 
 /** OpenSSL has parsed these bytes before, so they are well formed. */
@@ -89,12 +89,13 @@ export function subjectOf(certificate: Buffer): string {
     .join(',');
 }
 
-// ssl.principal.mapping.rules: DEFAULT, or RULE:pattern/replacement/ with an optional L or U, with commas between.
+// ssl.principal.mapping.rules is a comma-separated list. Each rule is DEFAULT, or RULE:pattern/replacement/ with an
+// optional L or U.
 
 const CONFIG = 'ssl.principal.mapping.rules';
 const PART = String.raw`((?:\\.|[^\\/])*)`;
 
-/** Undefined if the subject does not fit. */
+/** Returns undefined if the subject does not match the rule. */
 export type PrincipalRule = (subject: string) => string | undefined;
 
 function compile(pattern: string, replacement: string, letterCase: string): PrincipalRule {
@@ -127,7 +128,7 @@ function compile(pattern: string, replacement: string, letterCase: string): Prin
   };
 }
 
-/** The first rule that fits gives the name. */
+/** The first rule that matches gives the principal's name. */
 export function compilePrincipalRules(text: string): PrincipalRule {
   const rules: PrincipalRule[] = [];
   const next = new RegExp(String.raw`\s*(?:DEFAULT|RULE:${PART}/${PART}/([LU]?))\s*(?:,|$)`, 'y');

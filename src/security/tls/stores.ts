@@ -111,7 +111,10 @@ function pemOf(label: string, der: Buffer): string {
   return `-----BEGIN ${label}-----\n${der.toString('base64').replace(/.{1,64}/g, '$&\n')}-----END ${label}-----\n`;
 }
 
-/** The blocks whose label ends so. In a properties file or a variable their line breaks may have become spaces. */
+/**
+ * Returns the PEM blocks whose label has this ending. A properties file or a variable may have turned their line breaks
+ * into spaces.
+ */
 function pemBlocks(text: string, labelEnd: 'CERTIFICATE' | 'PRIVATE KEY'): string[] {
   return [...text.matchAll(BLOCK)].flatMap(([whole, label = '', body = '']) => {
     if (!label.endsWith(labelEnd)) return [];
@@ -121,7 +124,8 @@ function pemBlocks(text: string, labelEnd: 'CERTIFICATE' | 'PRIVATE KEY'): strin
   });
 }
 
-// Node opens a PKCS#12 file only if it has a key and a modern cipher, and then trusts every certificate in it.
+// Node opens a PKCS#12 file only if it has a key and a modern cipher, and then trusts every certificate in it. So
+// node-forge reads it.
 
 export interface StoreContent {
   readonly keys: readonly string[];
@@ -136,7 +140,7 @@ function readPkcs12(bytes: Buffer, password: string): StoreContent {
     pemOf(label, Buffer.from(asn1.toDer(value).getBytes(), 'binary'));
   const keys: string[] = [];
   const certificates: string[] = [];
-  // The library takes apart only what is RSA, and leaves the rest as it found it.
+  // node-forge parses only RSA keys and certificates, and leaves the others as ASN.1.
   for (const { type, key, cert, asn1: value } of store.safeContents.flatMap(({ safeBags }) => safeBags)) {
     if (type === pki.oids.certBag) certificates.push(pem('CERTIFICATE', cert ? pki.certificateToAsn1(cert) : value));
     else if (key) keys.push(pki.privateKeyToPem(key));

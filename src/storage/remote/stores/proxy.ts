@@ -8,21 +8,21 @@ interface Target {
   readonly port: number;
 }
 
-/** Its `connect` may pass a request on, by giving another agent. */
+/** The agent's `connect` may pass a request on by returning another agent. */
 type TunnelAgent = new (
   proxy: URL,
   options: { keepAlive: boolean },
 ) => Agent & { connect(request: ClientRequest, target: Target): Promise<unknown> };
 
 /**
- * Tunnels through HTTPS_PROXY, except to the hosts of NO_PROXY. Undefined if there is no proxy. It is for TLS only,
- * so a proxy never sees a record.
+ * Tunnels through HTTPS_PROXY, except to the hosts of NO_PROXY. Returns undefined if there is no proxy. Only TLS is
+ * tunnelled, so a proxy never sees a record.
  */
 export function proxyAgent(): Agent | undefined {
   const address = process.env.https_proxy || process.env.HTTPS_PROXY;
   if (!address) return undefined;
   const proxy = URL.parse(address.includes('://') ? address : `http://${address}`);
-  // The message does not repeat it, since it may hold a password.
+  // The message does not repeat the address, since it may hold a password.
   if (!proxy || !/^https?:$/.test(proxy.protocol))
     throw new StoreRejection('HTTPS_PROXY must be like http://host:port', false);
   const { HttpsProxyAgent } = loadPackage<{ HttpsProxyAgent: TunnelAgent }>('https-proxy-agent');

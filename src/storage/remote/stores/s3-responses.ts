@@ -20,7 +20,7 @@ function isObject(headers: Headers): boolean {
   return headers.etag !== undefined && !String(headers['content-type']).startsWith('text/html');
 }
 
-/** `range` is the request's header. */
+/** `range` is the request's Range header. */
 export function isRangeResponse(status: number, headers: Headers, range: string): boolean {
   const start = range.slice('bytes='.length, range.indexOf('-') + 1);
   return (
@@ -28,7 +28,7 @@ export function isRangeResponse(status: number, headers: Headers, range: string)
   );
 }
 
-/** Its end is checked too, since a listing that is cut off would still parse. */
+/** The end of the listing is checked too, since a truncated listing would still parse. */
 function isListing(text: string): boolean {
   const root = /^\s*(?:<\?xml[^>]*>\s*)?<(List\w+)[\s>]/.exec(text)?.[1];
   return root !== undefined && text.trimEnd().endsWith(`</${root}>`) && text.includes('<IsTruncated>');

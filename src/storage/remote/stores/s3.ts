@@ -17,7 +17,9 @@ import { expectFromS3, GENERATION, type RawResponse } from './s3-responses.ts';
 import { SignedGets, type SignedRequest } from './signed-gets.ts';
 
 const GCS_ENDPOINT = 'https://storage.googleapis.com';
-/** These come with a status of 400 or 403, yet pass. The SDK corrects its clock from the last of them. */
+/**
+ * These errors have a status of 400 or 403, yet they are retriable. The SDK corrects its clock from the last of them.
+ */
 const TRANSIENT_CODES = new Set([
   'RequestTimeout',
   'BadDigest',
@@ -25,7 +27,7 @@ const TRANSIENT_CODES = new Set([
   'ExpiredToken',
   'RequestTimeTooSkewed',
 ]);
-/** An agent may have renewed the credentials that get these. */
+/** After these errors the credentials are looked up again, since an agent may have renewed them. */
 const STALE_CREDENTIALS =
   /^(ExpiredToken|InvalidToken|TokenRefreshRequired|InvalidAccessKeyId|InvalidTokenId|SignatureDoesNotMatch)$/;
 /** A revoked session gets AccessDenied, but so does each request that lacks a right. */
@@ -39,7 +41,9 @@ const ADVICE: Readonly<Record<string, string>> = {
   InvalidObjectState: 'A lifecycle rule has archived the object. Klamm needs a class that reads at once',
 };
 
-/** As the SDK finds it, but for its last resort, which is to ask the instance metadata service. */
+/**
+ * Finds the region as the SDK does, except for the SDK's last resort, which is to ask the instance metadata service.
+ */
 function regionOfEnvironment(): Promise<string> {
   const { loadConfig, NODE_REGION_CONFIG_OPTIONS, NODE_REGION_CONFIG_FILE_OPTIONS } =
     loadPackage<typeof SdkConfig>('@smithy/core/config');
@@ -76,7 +80,7 @@ function clientOf(
     ...(requestHandler && { requestHandler }),
     // The SDK would keep the text of the credentials file for as long as the process lives.
     ...(accessKeyId && secretAccessKey ? { credentials: { accessKeyId, secretAccessKey } } : { ignoreCache: true }),
-    // With `auto` from the environment, it would ask the instance metadata service for the region.
+    // If the environment set this to `auto`, the SDK would ask the instance metadata service for the region.
     defaultsMode: 'legacy',
     requestChecksumCalculation: 'WHEN_REQUIRED',
     responseChecksumValidation: 'WHEN_REQUIRED',
@@ -104,7 +108,7 @@ function clientOf(
   return client;
 }
 
-/** S3, any server that speaks it, and GCS through its XML API. */
+/** Opens S3, any server that speaks its protocol, or GCS through its XML API. */
 export async function s3Store(config: StoreConfig): Promise<ObjectStore> {
   process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED = 'true';
   const sdk = loadPackage<typeof Sdk>('@aws-sdk/client-s3');
@@ -136,7 +140,7 @@ export async function s3Store(config: StoreConfig): Promise<ObjectStore> {
     noteVersion(await client.send(command, { abortSignal }).catch(unlessMissing));
   }
 
-  /** For a request that names no object, where "no such key" says that the endpoint is wrong. */
+  /** Throws for a request that names no object, where "no such key" means that the endpoint is wrong. */
   function fail(error: unknown): never {
     unlessMissing(error);
     throw new StoreRejection(

@@ -8,7 +8,7 @@ import { isRangeResponse } from './s3-responses.ts';
 const REUSE_MS = 60_000;
 const MAX_REQUESTS = 256;
 
-/** As the SDK is about to send it. */
+/** A request as the SDK is about to send it. */
 export interface SignedRequest {
   readonly protocol: string;
   readonly hostname: string;
@@ -25,7 +25,7 @@ export interface SignedRequest {
 export class SignedGets {
   readonly #plain = leanAgent(http);
   readonly #secure: http.Agent;
-  /** The oldest comes first. */
+  /** The oldest request comes first. */
   readonly #requests = new Map<string, SignedRequest & { signedAtMs: number }>();
 
   constructor(proxyAgent: http.Agent | undefined) {
@@ -43,7 +43,7 @@ export class SignedGets {
     this.#requests.delete(key);
   }
 
-  /** Undefined if the SDK has to be asked, which also finds out what a rejection means. */
+  /** Returns undefined if the request must go through the SDK, which also works out what an error response means. */
   async repeat(key: string, range: string, signal: AbortSignal): Promise<IncomingMessage | undefined> {
     const signed = this.#requests.get(key);
     if (!signed || performance.now() - signed.signedAtMs > REUSE_MS) return undefined;
