@@ -2,7 +2,50 @@ import { DEFAULT_SERVER, MAX_PORT } from '../config/hosts.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Address } from '../platform/net/network.ts';
 import { type ClientSecurity, clientSecurityOf } from '../security/client-security.ts';
-import type { Properties } from './properties.ts';
+
+export const MAX_INT32 = 2 ** 31 - 1;
+
+/** Holds properties as text, and remembers which were read, so that the unused ones can be reported. */
+export class Properties {
+  readonly #values: Map<string, string>;
+  readonly #asked = new Set<string>();
+
+  /** If a name is repeated, its last value counts. */
+  constructor(entries: Iterable<readonly [string, string]> = []) {
+    this.#values = new Map(entries);
+  }
+
+  text(name: string): string | undefined {
+    this.#asked.add(name);
+    return this.#values.get(name);
+  }
+
+  whole(name: string, fallback: number, min = 0, max: number = MAX_INT32): number {
+    const text = this.text(name)?.trim();
+    if (text === undefined) return fallback;
+    if (/^-?\d+$/.test(text) && Number(text) >= min && Number(text) <= max) return Number(text);
+    throw badProperty(name, text, `a whole number from ${min} to ${max}`);
+  }
+
+  choice<const T extends string>(name: string, choices: readonly T[], fallback: T): T {
+    const text = this.text(name)?.trim();
+    const choice = text === undefined ? fallback : choices.find((each) => each.toLowerCase() === text.toLowerCase());
+    if (choice === undefined) throw badProperty(name, text ?? '', `one of ${choices.join(', ')}`);
+    return choice;
+  }
+
+  flag(name: string, fallback: boolean): boolean {
+    return this.choice(name, ['true', 'false'], `${fallback}`) === 'true';
+  }
+
+  unused(): string[] {
+    return [...this.#values.keys()].filter((name) => !this.#asked.has(name));
+  }
+}
+
+function badProperty(name: string, text: string, allowed: string): KlammError {
+  return new KlammError('KLAMM_BAD_SETTING', `${name} is "${text}". Make it ${allowed}.`);
+}
 
 /** What one connection needs. */
 export interface ConnectionConfig {
@@ -14,7 +57,7 @@ export interface ConnectionConfig {
 
 export interface ClientConfig extends ConnectionConfig {
   servers: readonly Address[];
-  /** How long one call goes on trying. */
+  /** How long one call goes on retrying. */
   apiTimeoutMs: number;
   retryBackoffMs: number;
   retryBackoffMaxMs: number;
@@ -27,7 +70,7 @@ function parseServer(text: string): Address {
   throw new KlammError('KLAMM_BAD_VALUE', `"${text}" is not a broker's address. Write it like ${DEFAULT_SERVER}.`);
 }
 
-/** From the properties of Kafka's Java clients, with their defaults. */
+/** Reads the properties of Kafka's Java clients, and applies their defaults. */
 export function readClientConfig(properties: Properties): ClientConfig {
   const requestTimeoutMs = properties.whole('request.timeout.ms', 30_000, 1);
   const apiTimeoutMs = properties.whole('default.api.timeout.ms', Math.max(60_000, requestTimeoutMs), 1);

@@ -19,10 +19,10 @@ const VERSIONS: Readonly<Record<string, VersionRange>> = {
   Produce: [3, 11],
 };
 
-/** A broker answers a connection's requests in order, so those that it may hold back get connections of their own. */
+/** A broker responds in order, so the requests that it may delay get connections of their own. */
 export type Lane = 'control' | 'data' | 'group';
 
-/** At most one connection for each address and lane, opened on first use and again once it has closed. */
+/** Keeps one connection for each address and lane. It opens on first use, and again once it has closed. */
 export class Connections {
   readonly #opening = new Map<string, Promise<OutboundConnection>>();
   readonly #settings: ConnectionConfig;

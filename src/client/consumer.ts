@@ -1,45 +1,44 @@
 import { KlammError } from '../platform/errors.ts';
 import type { Cluster, TopicMetadata } from './cluster.ts';
-import { type Fetched, type FetchOptions, fetchFrom } from './fetch.ts';
-import { GapWatch } from './gaps.ts';
-import { committedOffsets } from './group-offsets.ts';
+import { type Fetched, type FetchOptions, fetchFrom, GapWatch } from './fetch.ts';
+import { committedOffsets } from './groups.ts';
 import { leaderOf, nameOf, partitionsOf, type TopicPartition } from './leaders.ts';
 import { type Membership, mustRejoin } from './membership.ts';
 import { offsetsAt, Position } from './offsets.ts';
 import { isRejection } from './rejection.ts';
 
-/** A fetch waits for every leader, so an idle one must not hold up the others for long. */
+/** A fetch waits for every leader, so an idle leader must not hold up the others for long. */
 const MAX_WAIT_WITH_MANY_LEADERS_MS = 100;
 
-export interface Place extends TopicPartition {
-  /** The next to read. The reader moves it on, and it is what a commit stores. */
+export interface ConsumerPosition extends TopicPartition {
+  /** The next offset to read. The caller advances it, and a commit stores it. */
   offset: number;
   /** Where reading stops, or Infinity. */
   readonly endOffset: number;
 }
 
 export interface ConsumerOptions extends Required<FetchOptions> {
-  /** The topics to read, as they are now. */
+  /** Returns the current metadata of the topics to read. */
   findTopics(): Promise<TopicMetadata[]>;
   partition: number | undefined;
-  /** Where to begin in partitions that have no committed offset. */
+  /** Returns where to begin in partitions that have no committed offset. */
   startOffsets(partitions: readonly TopicPartition[]): Promise<number[]>;
   stopsAtEnd: boolean;
   metadataMaxAgeMs: number;
   group: { id: string; member: Membership; commitIntervalMs: number | undefined } | undefined;
-  /** Told of an offset that the log does not hold. It may throw. */
-  onOutOfRange(place: Place, nearestOffset: number): void;
+  /** This is called for an offset that the log does not hold, and may throw. */
+  onOutOfRange(position: ConsumerPosition, nearestOffset: number): void;
 }
 
-/** Follows the partitions of some topics: all of them, or its share in a group. */
+/** Follows the partitions of some topics: all of them, or its assignment in a group. */
 export class Consumer {
   readonly #cluster: Cluster;
   readonly #options: ConsumerOptions;
   readonly #gaps: GapWatch;
-  #places: Place[] = [];
-  /** The topics and partition counts from which the places were made. */
+  #positions: ConsumerPosition[] = [];
+  /** The topics and partition counts from which the positions were made. */
   #shape: string | undefined;
-  #lookedAtMs = -Infinity;
+  #refreshedAtMs = -Infinity;
   #committedAtMs = -Infinity;
   #isBehind = true;
 
@@ -50,49 +49,50 @@ export class Consumer {
   }
 
   get isAtEnd(): boolean {
-    return this.#options.stopsAtEnd && this.#places.every(({ offset, endOffset }) => offset >= endOffset);
+    return this.#options.stopsAtEnd && this.#positions.every(({ offset, endOffset }) => offset >= endOffset);
   }
 
-  /** Rebalances and commits if either is due. True if the places are new. */
+  /** Rebalances and commits if either is due. Returns true if the positions are new. */
   async keepUp(): Promise<boolean> {
     const { group, findTopics, metadataMaxAgeMs, stopsAtEnd } = this.#options;
     const nowMs = this.#cluster.clock.monotonicMs();
     if (nowMs - this.#committedAtMs >= (group?.commitIntervalMs ?? Infinity)) await this.commit();
-    const trouble = group?.member.trouble;
-    if (trouble && !mustRejoin(trouble)) throw trouble;
-    if (this.#shape !== undefined && !trouble && (stopsAtEnd || nowMs - this.#lookedAtMs < metadataMaxAgeMs))
+    const error = group?.member.heartbeatError;
+    if (error && !mustRejoin(error)) throw error;
+    if (this.#shape !== undefined && !error && (stopsAtEnd || nowMs - this.#refreshedAtMs < metadataMaxAgeMs))
       return false;
 
-    this.#lookedAtMs = nowMs;
+    this.#refreshedAtMs = nowMs;
     const topics = await findTopics();
     if (group) await this.#cluster.describe(group.member.watched);
-    if (!trouble && this.#shapeOf(topics) === this.#shape) return false;
+    if (!error && this.#shapeOf(topics) === this.#shape) return false;
     await (group ? this.#rejoin(group, topics) : this.#takeAll(topics));
     this.#shape = this.#shapeOf(topics);
     return true;
   }
 
-  async fetch(maxWaitMs: number): Promise<[Place, Fetched][]> {
+  async fetch(maxWaitMs: number): Promise<[ConsumerPosition, Fetched][]> {
     const [cluster, options] = [this.#cluster, this.#options];
     // Taking turns at the front keeps a busy partition from filling every response.
-    this.#places.push(...this.#places.splice(0, 1));
-    const open = this.#places.filter(({ offset, endOffset }) => offset < endOffset);
-    const leaders = new Set(open.map((place) => leaderOf(cluster, place)));
+    this.#positions.push(...this.#positions.splice(0, 1));
+    const open = this.#positions.filter(({ offset, endOffset }) => offset < endOffset);
+    const leaders = new Set(open.map((position) => leaderOf(cluster, position)));
     const waitMs = Math.min(maxWaitMs, options.maxWaitMs, leaders.size > 1 ? MAX_WAIT_WITH_MANY_LEADERS_MS : Infinity);
     if (open.length === 0) await cluster.sleep(waitMs);
-    const responses: [Place, Fetched][] = [];
-    for (const [place, outcome] of await fetchFrom(cluster, open, {
+    const responses: [ConsumerPosition, Fetched][] = [];
+    for (const [position, outcome] of await fetchFrom(cluster, open, {
       ...options,
       maxWaitMs: this.#isBehind ? 0 : waitMs,
     })) {
-      if (!(outcome instanceof KlammError)) responses.push([place, outcome]);
-      else if (isRejection(outcome, 'OFFSET_OUT_OF_RANGE')) await this.#moveIntoLog(place);
+      if (!(outcome instanceof KlammError)) responses.push([position, outcome]);
+      else if (isRejection(outcome, 'OFFSET_OUT_OF_RANGE')) await this.#resetOffset(position);
       else if (isRejection(outcome, 'UNKNOWN_TOPIC_OR_PARTITION') && !outcome.isRetriable && !options.stopsAtEnd)
-        this.#drop(place);
+        this.#drop(position);
       else throw outcome;
     }
     this.#isBehind = responses.some(([, { records }]) => records?.length);
-    for (const place of options.stopsAtEnd ? await this.#gaps.check(responses) : []) place.offset = place.endOffset;
+    for (const position of options.stopsAtEnd ? await this.#gaps.check(responses) : [])
+      position.offset = position.endOffset;
     return responses;
   }
 
@@ -100,13 +100,13 @@ export class Consumer {
   async commit(): Promise<boolean> {
     const { group } = this.#options;
     this.#committedAtMs = this.#cluster.clock.monotonicMs();
-    if (group?.commitIntervalMs === undefined || this.#places.length === 0) return true;
+    if (group?.commitIntervalMs === undefined || this.#positions.length === 0) return true;
     try {
-      await group.member.commit(this.#places);
+      await group.member.commit(this.#positions);
       return true;
     } catch (error) {
       if (!mustRejoin(error) && !isRejection(error, 'UNKNOWN_TOPIC_OR_PARTITION')) throw error;
-      group.member.trouble ??= mustRejoin(error) ? error : undefined;
+      group.member.heartbeatError ??= mustRejoin(error) ? error : undefined;
       return false;
     }
   }
@@ -119,10 +119,10 @@ export class Consumer {
   async #takeAll(topics: readonly TopicMetadata[]): Promise<void> {
     const only = this.#options.partition;
     const partitions = topics.flatMap(partitionsOf).filter(({ partition }) => partition === (only ?? partition));
-    // All that a partition holds is new if the partition is.
+    // A partition that has appeared since the start is read from its beginning, since all its records are new.
     const fromStart = (fresh: readonly TopicPartition[]): Promise<number[]> =>
       offsetsAt(this.#cluster, fresh, Position.earliest);
-    await this.#place(partitions, this.#places, this.#shape === undefined ? this.#options.startOffsets : fromStart);
+    await this.#assign(partitions, this.#positions, this.#shape === undefined ? this.#options.startOffsets : fromStart);
   }
 
   async #rejoin(
@@ -130,15 +130,15 @@ export class Consumer {
     topics: readonly TopicMetadata[],
   ): Promise<void> {
     await this.commit();
-    const before = this.#places.splice(0);
-    const share = await member.join(topics.map(({ name }) => name));
+    const before = this.#positions.splice(0);
+    const assignment = await member.join(topics.map(({ name }) => name));
     const committed = await committedOffsets(this.#cluster, id, true);
     const stored = new Map(committed.map((entry) => [nameOf(entry), entry.offset]));
-    const ahead = before.filter((place) => place.offset > (stored.get(nameOf(place)) ?? -1));
-    await this.#place(share, [...committed, ...ahead], this.#options.startOffsets);
+    const ahead = before.filter((position) => position.offset > (stored.get(nameOf(position)) ?? -1));
+    await this.#assign(assignment, [...committed, ...ahead], this.#options.startOffsets);
   }
 
-  async #place(
+  async #assign(
     partitions: readonly TopicPartition[],
     known: readonly (TopicPartition & { offset: number })[],
     startOffsets: ConsumerOptions['startOffsets'],
@@ -149,24 +149,24 @@ export class Consumer {
     const starts = fresh.length > 0 ? await startOffsets(fresh) : [];
     for (const [index, partition] of fresh.entries()) offsets.set(nameOf(partition), starts[index] ?? 0);
     const ends = stopsAtEnd ? await offsetsAt(this.#cluster, partitions, Position.latest, isolation) : [];
-    this.#places = partitions.map((partition, index) => ({
+    this.#positions = partitions.map((partition, index) => ({
       ...partition,
       offset: offsets.get(nameOf(partition)) ?? 0,
       endOffset: ends[index] ?? Infinity,
     }));
   }
 
-  /** Its topic is deleted. The next look at the topics tells whether that is an error. */
-  #drop(place: Place): void {
-    this.#places = this.#places.filter((other) => other !== place);
-    [this.#shape, this.#lookedAtMs] = ['', -Infinity];
+  /** The partition's topic has been deleted. The next metadata refresh tells whether that is an error. */
+  #drop(position: ConsumerPosition): void {
+    this.#positions = this.#positions.filter((other) => other !== position);
+    [this.#shape, this.#refreshedAtMs] = ['', -Infinity];
   }
 
-  async #moveIntoLog(place: Place): Promise<void> {
-    const [start = 0] = await offsetsAt(this.#cluster, [place], Position.earliest);
-    const [end = 0] = await offsetsAt(this.#cluster, [place], Position.latest);
-    const nearest = Math.min(Math.max(place.offset, start), end);
-    if (nearest !== place.offset) this.#options.onOutOfRange(place, nearest);
-    place.offset = nearest;
+  async #resetOffset(position: ConsumerPosition): Promise<void> {
+    const [start = 0] = await offsetsAt(this.#cluster, [position], Position.earliest);
+    const [end = 0] = await offsetsAt(this.#cluster, [position], Position.latest);
+    const nearest = Math.min(Math.max(position.offset, start), end);
+    if (nearest !== position.offset) this.#options.onOutOfRange(position, nearest);
+    position.offset = nearest;
   }
 }

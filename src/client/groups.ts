@@ -2,13 +2,17 @@ import type { OutboundConnection } from '../network/outbound-connection.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Address } from '../platform/net/network.ts';
 import type { ResponseBodyOf } from '../protocol/api.ts';
+import { decode, encodeAfter } from '../protocol/codec.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
+import { ConsumerProtocolAssignment, ConsumerProtocolSubscription } from '../protocol/member-records.ts';
 import { ConsumerGroupDescribe } from '../protocol/messages/consumer-group-describe.ts';
 import { DescribeGroups } from '../protocol/messages/describe-groups.ts';
 import { ListGroups } from '../protocol/messages/list-groups.ts';
+import { OffsetCommit } from '../protocol/messages/offset-commit.ts';
+import { OffsetFetch } from '../protocol/messages/offset-fetch.ts';
+import { Reader } from '../protocol/reader.ts';
 import type { Cluster } from './cluster.ts';
-import { decodeAssignment } from './consumer-protocol.ts';
-import type { TopicPartition } from './leaders.ts';
+import { byTopic, flatten, inOrder, nameOf, type TopicPartition } from './leaders.ts';
 import { accepted } from './rejection.ts';
 
 export type GroupListing = ResponseBodyOf<typeof ListGroups>['groups'][number];
@@ -19,14 +23,14 @@ export interface MemberDescription {
   clientId: string;
   clientHost: string;
   assignment: TopicPartition[];
-  /** These three are known only in a group of the newer protocol. */
+  /** These three fields exist only in a group that uses the consumer protocol of KIP-848. */
   target?: TopicPartition[];
   epoch?: number;
   isUpgraded?: boolean | undefined;
 }
 
 interface GroupFacts {
-  /** `Dead` if there is no such group. */
+  /** The state is `Dead` if there is no such group. */
   state: string;
   assignor: string;
   members: MemberDescription[];
@@ -39,7 +43,7 @@ export interface GroupDescription extends GroupFacts {
   coordinator: Address & { nodeId: number };
 }
 
-/** Of every kind, from every broker, by name. */
+/** Lists the groups of every type on every broker, in the order of their names. */
 export async function listGroups(cluster: Cluster): Promise<GroupListing[]> {
   const listOn = async (connection: OutboundConnection): Promise<GroupListing[]> =>
     accepted('list groups', await connection.call(ListGroups, {})).groups;
@@ -52,7 +56,10 @@ export function isConsumerGroup({ protocolType }: { protocolType: string }): boo
   return protocolType === 'consumer' || protocolType === '';
 }
 
-async function describeNewer(connection: OutboundConnection, groupId: string): Promise<GroupFacts | undefined> {
+async function describeConsumerProtocol(
+  connection: OutboundConnection,
+  groupId: string,
+): Promise<GroupFacts | undefined> {
   if (connection.versionOf(ConsumerGroupDescribe) < 0) return undefined;
   const [response] = (await connection.call(ConsumerGroupDescribe, { groupIds: [groupId] })).groups;
   const errorCode = response?.errorCode;
@@ -91,7 +98,79 @@ async function describeClassic(connection: OutboundConnection, groupId: string):
 
 export function describeGroup(cluster: Cluster, groupId: string): Promise<GroupDescription> {
   return cluster.onCoordinator(groupId, async (connection, nodeId) => {
-    const facts = (await describeNewer(connection, groupId)) ?? (await describeClassic(connection, groupId));
+    const facts = (await describeConsumerProtocol(connection, groupId)) ?? (await describeClassic(connection, groupId));
     return { ...facts, groupId, coordinator: { ...connection.address, nodeId } };
+  });
+}
+
+// Consumers in a classic group send each other these messages as opaque bytes. Each message opens with its version
+// (2 bytes), and later versions only add fields at the end, so every version can be read as the first.
+
+export function encodeSubscription(topics: readonly string[]): Buffer {
+  return encodeAfter(0, ConsumerProtocolSubscription, 0, { topics });
+}
+
+export function decodeSubscription(bytes: Buffer): string[] {
+  return bytes.length === 0 ? [] : decode(ConsumerProtocolSubscription, 0, new Reader(bytes, 2)).topics;
+}
+
+export function encodeAssignment(assignment: readonly TopicPartition[]): Buffer {
+  const topics = byTopic(assignment, ({ partition }) => partition);
+  const assignedPartitions = topics.map(({ name, partitions }) => ({ topic: name, partitions }));
+  return encodeAfter(0, ConsumerProtocolAssignment, 0, { assignedPartitions });
+}
+
+export function decodeAssignment(bytes: Buffer): TopicPartition[] {
+  if (bytes.length === 0) return [];
+  const { assignedPartitions } = decode(ConsumerProtocolAssignment, 0, new Reader(bytes, 2));
+  return assignedPartitions.flatMap(({ topic, partitions }) => partitions.map((partition) => ({ topic, partition })));
+}
+
+export interface GroupOffset extends TopicPartition {
+  readonly offset: number;
+  readonly metadata?: string;
+  readonly leaderEpoch?: number;
+}
+
+/** Identifies who commits. A commit without a member succeeds only if the group is empty. */
+export interface Committer {
+  groupId: string;
+  memberId?: string;
+  generationId?: number;
+  groupInstanceId?: string | null;
+}
+
+/** `requireStable` waits for offsets that an open transaction is about to replace. */
+export function committedOffsets(cluster: Cluster, groupId: string, requireStable = false): Promise<GroupOffset[]> {
+  return cluster.onCoordinator(groupId, async (connection) => {
+    const what = `read the offsets of group ${groupId}`;
+    const { topics } = accepted(what, await connection.call(OffsetFetch, { groupId, topics: null, requireStable }));
+    return flatten(topics)
+      .map((entry) => accepted(what, entry))
+      .filter(({ committedOffset }) => committedOffset >= 0)
+      .map(({ topic, partition, committedOffset, metadata, committedLeaderEpoch }) => ({
+        topic,
+        partition,
+        offset: committedOffset,
+        metadata: metadata ?? '',
+        leaderEpoch: committedLeaderEpoch,
+      }))
+      .sort(inOrder);
+  });
+}
+
+/** The coordinator stores the offsets in one batch, so after a crash either all of them are there or none. */
+export function commitOffsets(cluster: Cluster, committer: Committer, offsets: readonly GroupOffset[]): Promise<void> {
+  const { groupId, memberId, generationId, groupInstanceId } = committer;
+  const topics = byTopic(offsets, ({ partition, offset, metadata = '' }) => ({
+    partitionIndex: partition,
+    committedOffset: offset,
+    committedMetadata: metadata,
+  }));
+  const body = { groupId, memberId, generationIdOrMemberEpoch: generationId, groupInstanceId, topics };
+  return cluster.onCoordinator(groupId, async (connection) => {
+    for (const entry of flatten((await connection.call(OffsetCommit, body)).topics)) {
+      accepted(`commit the offset of group ${groupId} in ${nameOf(entry)}`, entry);
+    }
   });
 }

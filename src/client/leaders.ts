@@ -4,7 +4,7 @@ import { groupBy } from '../platform/lists.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import type { Cluster, TopicMetadata } from './cluster.ts';
 import type { Lane } from './connections.ts';
-import { accepted, isRetriable, Rejection, type Verdict } from './rejection.ts';
+import { accepted, isRetriable, Rejection, type ResponseStatus } from './rejection.ts';
 
 export interface TopicPartition {
   readonly topic: string;
@@ -23,12 +23,12 @@ export function partitionsOf({ name, partitions }: TopicMetadata): TopicPartitio
   return partitions.map(({ partitionIndex }) => ({ topic: name, partition: partitionIndex }));
 }
 
-/** A topic that has to exist. */
+/** Throws if the topic does not exist. */
 export async function describeTopic(cluster: Cluster, name: string): Promise<TopicMetadata> {
   return cluster.retrying(async () => accepted(`find the topic ${name}`, (await cluster.refresh([name]))[0]));
 }
 
-/** In the nesting that requests have. */
+/** Nests partitions under their topics, as requests do. */
 export function byTopic<P extends TopicPartition, E>(
   partitions: readonly P[],
   entryOf: (partition: P) => E,
@@ -36,7 +36,7 @@ export function byTopic<P extends TopicPartition, E>(
   return [...groupBy(partitions, ({ topic }) => topic)].map(([name, own]) => ({ name, partitions: own.map(entryOf) }));
 }
 
-/** The reverse, for responses. */
+/** Undoes the nesting of a response. */
 export function flatten<A extends { partitionIndex: number }>(
   topics: readonly { name: string; partitions: readonly A[] }[],
 ): (A & TopicPartition)[] {
@@ -50,22 +50,22 @@ export function leaderOf(cluster: Cluster, { topic, partition }: TopicPartition)
 }
 
 export interface LeaderRequest<P, A> {
-  /** Completes "Cannot", and is followed by the partition's name. */
+  /** In an error message, this stands between "Cannot" and the partition's name. */
   what: string;
   lane?: Lane;
   maxRetries?: number;
   send(connection: OutboundConnection, partitions: P[]): Promise<(A & TopicPartition)[]>;
 }
 
-/** Asks each partition's leader, and again for those whose failure may pass. Gives a response or an error for each. */
-export async function askLeaders<P extends TopicPartition, A extends Verdict>(
+/** Asks each partition's leader, and retries the retriable failures. Returns a response or an error for each. */
+export async function askLeaders<P extends TopicPartition, A extends ResponseStatus>(
   cluster: Cluster,
   partitions: readonly P[],
   { what, lane, maxRetries, send }: LeaderRequest<P, A>,
 ): Promise<Map<P, A | KlammError>> {
   const outcomes = new Map<P, A | KlammError>();
-  const rejection = (partition: P, verdict: Verdict, isFinal = false): Rejection =>
-    new Rejection(`${what} ${nameOf(partition)}`, verdict, { isFinal });
+  const rejection = (partition: P, status: ResponseStatus, isFinal = false): Rejection =>
+    new Rejection(`${what} ${nameOf(partition)}`, status, { isFinal });
 
   function withoutLeader(partition: P): Rejection {
     const topic = cluster.topics.get(partition.topic);
@@ -105,7 +105,7 @@ export async function askLeaders<P extends TopicPartition, A extends Verdict>(
   return outcomes;
 }
 
-/** The responses, or the first error. */
+/** Returns the responses, or throws the first error. */
 export function allResponded<P, A>(outcomes: Map<P, A | KlammError>): Map<P, A> {
   for (const outcome of outcomes.values()) if (outcome instanceof KlammError) throw outcome;
   return outcomes as Map<P, A>;

@@ -6,20 +6,27 @@ import { JoinGroup } from '../protocol/messages/join-group.ts';
 import { LeaveGroup } from '../protocol/messages/leave-group.ts';
 import { SyncGroup } from '../protocol/messages/sync-group.ts';
 import type { Cluster } from './cluster.ts';
-import { decodeAssignment, decodeSubscription, encodeAssignment, encodeSubscription } from './consumer-protocol.ts';
-import { type Committer, commitOffsets, type GroupOffset } from './group-offsets.ts';
+import {
+  type Committer,
+  commitOffsets,
+  decodeAssignment,
+  decodeSubscription,
+  encodeAssignment,
+  encodeSubscription,
+  type GroupOffset,
+} from './groups.ts';
 import { partitionsOf, type TopicPartition } from './leaders.ts';
 import { accepted, isRejection } from './rejection.ts';
 
-/** Java's default, so that a member waits as long as the others may take to join. */
+/** This is Java's default, so that a member waits as long as the others may take to join. */
 const REBALANCE_TIMEOUT_MS = 300_000;
 const MAX_JOINS = 50;
-/** The one assignor that every client library offers. */
+/** This is the one assignor that every client library offers. */
 const ASSIGNOR = 'range';
 
 export interface MemberOptions {
   groupId: string;
-  /** Makes the member static: a newer one with the same id takes its place at once. */
+  /** Makes the member static: a newer member with the same id replaces it at once. */
   instanceId: string | null;
   sessionTimeoutMs: number;
   heartbeatIntervalMs: number;
@@ -31,9 +38,9 @@ export function mustRejoin(error: unknown): boolean {
 
 /** A member of a classic group, which sends its heartbeats by itself. */
 export class Membership {
-  /** Why the latest heartbeat failed, until the next `join`. */
-  trouble: unknown;
-  /** The topics whose partition counts this member watches: as the leader, those of every member. */
+  /** The error of the latest heartbeat. The next `join` clears it. */
+  heartbeatError: unknown;
+  /** The topics whose partition counts this member watches. The leader watches those of every member. */
   watched: readonly string[] = [];
   readonly #cluster: Cluster;
   readonly #options: MemberOptions;
@@ -46,17 +53,17 @@ export class Membership {
     this.#self = { groupId: options.groupId, memberId: '', generationId: -1, groupInstanceId: options.instanceId };
   }
 
-  /** Gives this member's share. */
+  /** Returns this member's assignment. */
   async join(topics: readonly string[]): Promise<TopicPartition[]> {
     this.#stopHeartbeats();
     for (let joins = 1; ; joins++) {
       try {
-        const share = await this.#cluster.onCoordinator(this.#self.groupId, (connection) =>
+        const assignment = await this.#cluster.onCoordinator(this.#self.groupId, (connection) =>
           this.#joinOn(connection, topics),
         );
-        this.trouble = undefined;
+        this.heartbeatError = undefined;
         this.#scheduleHeartbeat();
-        return share;
+        return assignment;
       } catch (error) {
         if (joins === MAX_JOINS || !(mustRejoin(error) || isRejection(error, 'MEMBER_ID_REQUIRED'))) throw error;
         if (isRejection(error, 'UNKNOWN_MEMBER_ID')) this.#self.memberId = '';
@@ -68,8 +75,8 @@ export class Membership {
     return commitOffsets(this.#cluster, this.#self, offsets);
   }
 
-  /** One heartbeat. Gives the error if it fails. */
-  async beat(maxRetries?: number): Promise<unknown> {
+  /** Sends one heartbeat, and returns its error if it fails. */
+  async sendHeartbeat(maxRetries?: number): Promise<unknown> {
     const { groupId } = this.#self;
     const send = async (connection: OutboundConnection): Promise<void> => {
       accepted(`stay in the group ${groupId}`, await connection.call(Heartbeat, this.#self));
@@ -106,7 +113,7 @@ export class Membership {
   async #assign(
     members: ResponseBodyOf<typeof JoinGroup>['members'],
   ): Promise<{ memberId: string; assignment: Buffer }[]> {
-    const shares = members
+    const assignments = members
       .toSorted((a, b) => ((a.groupInstanceId ?? a.memberId) < (b.groupInstanceId ?? b.memberId) ? -1 : 1))
       .map(({ memberId, metadata }) => ({
         memberId,
@@ -115,19 +122,19 @@ export class Membership {
       }));
     for (const topic of await this.#cluster.describe(this.watched)) {
       const partitions = partitionsOf(topic);
-      const readers = shares.filter(({ topics }) => topics.includes(topic.name));
+      const readers = assignments.filter(({ topics }) => topics.includes(topic.name));
       readers.forEach(({ runs }, index) => {
         runs.push(partitions.splice(0, Math.ceil(partitions.length / (readers.length - index))));
       });
     }
-    return shares.map(({ memberId, runs }) => ({ memberId, assignment: encodeAssignment(runs.flat()) }));
+    return assignments.map(({ memberId, runs }) => ({ memberId, assignment: encodeAssignment(runs.flat()) }));
   }
 
   #scheduleHeartbeat(): void {
     const timer = this.#cluster.clock.after(this.#options.heartbeatIntervalMs, async () => {
-      const trouble = await this.beat();
+      const error = await this.sendHeartbeat();
       if (this.#heartbeat !== timer) return;
-      this.trouble = trouble;
+      this.heartbeatError = error;
       this.#scheduleHeartbeat();
     });
     this.#heartbeat = timer;

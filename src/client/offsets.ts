@@ -3,7 +3,7 @@ import { ListOffsets } from '../protocol/messages/list-offsets.ts';
 import type { Cluster } from './cluster.ts';
 import { allResponded, askLeaders, byTopic, flatten, type TopicPartition } from './leaders.ts';
 
-/** What ListOffsets takes in place of a time. */
+/** ListOffsets takes these in place of a timestamp. */
 export const Position = {
   latest: -1,
   earliest: -2,
@@ -13,7 +13,7 @@ export const Position = {
   'earliest-pending-upload': -6,
 } as const;
 
-/** An older broker would read these as times. */
+/** The first version that knows each position. An older broker would read the position as a timestamp. */
 const FIRST_VERSIONS = new Map([
   [-3, 7],
   [-4, 8],
@@ -49,7 +49,7 @@ export function listOffsets<P extends TopicPartition>(
   });
 }
 
-/** One offset for each partition, in their order. Where no record is as recent as the time, it is the end. */
+/** Returns an offset for each partition, in order. A partition with no record that recent gives its end offset. */
 export async function offsetsAt(
   cluster: Cluster,
   partitions: readonly TopicPartition[],

@@ -1,11 +1,156 @@
 import { KlammError } from '../platform/errors.ts';
 import type { Timer } from '../platform/time/clock.ts';
-import type { NewRecord } from '../record/build.ts';
-import type { Codec } from '../record/header.ts';
+import { ApiVersions } from '../protocol/messages/api-versions.ts';
+import { InitProducerId } from '../protocol/messages/init-producer-id.ts';
+import { Produce } from '../protocol/messages/produce.ts';
+import { appendBatch, type NewRecord, withCodec } from '../record/build.ts';
+import type { RecordCursor } from '../record/cursor.ts';
+import { type Codec, HEADER_BYTES, NO_TIMESTAMP } from '../record/header.ts';
 import { partitionForKey } from '../record/partitioner.ts';
-import { BatchBuilder, encodeRecord } from './batch-builder.ts';
+import { Sink, varintBytes } from '../record/sink.ts';
+import { type ConfigEntry, valueIn } from './admin.ts';
 import type { Cluster } from './cluster.ts';
-import { type SendOptions, sendBatches } from './produce.ts';
+import { askLeaders, byTopic, type TopicPartition } from './leaders.ts';
+import { accepted, type ResponseStatus } from './rejection.ts';
+
+const FIRST_BUFFER_BYTES = 128;
+/** A record's length, attributes, deltas and key length take at most this much. */
+const MAX_FRAMING_BYTES = 26;
+const SEQUENCE_LIMIT = 2 ** 31;
+
+export interface Sequencing {
+  producerId: number;
+  producerEpoch: number;
+  /** How many records this producer has written to the partition before. */
+  recordsBefore: number;
+}
+
+/** A record's key, and all that follows it, as they lie in a batch. A `RecordCursor` fits this type. */
+export type EncodedRecord = Pick<RecordCursor, 'bytes' | 'keyAt' | 'keyBytes' | 'end'>;
+
+const scratch = new Sink(Buffer.allocUnsafe(FIRST_BUFFER_BYTES));
+
+/** The result is valid only until the next call. */
+export function encodeRecord({ key, value, headers = [] }: Omit<NewRecord, 'timestamp'>): EncodedRecord {
+  const sized = (bytes: Buffer | null | undefined): void => {
+    scratch.varint(bytes ? bytes.length : -1);
+    if (bytes) scratch.append(bytes);
+  };
+  scratch.at = 0;
+  if (key) scratch.append(key);
+  sized(value);
+  scratch.varint(headers.length);
+  for (const header of headers) {
+    sized(Buffer.from(header.name));
+    sized(header.value);
+  }
+  return { bytes: scratch.bytes, keyAt: 0, keyBytes: key ? key.length : -1, end: scratch.at };
+}
+
+/** One batch that grows record by record. */
+export class BatchBuilder {
+  count = 0;
+  readonly #plain = new Sink(Buffer.allocUnsafe(FIRST_BUFFER_BYTES));
+  #baseTimestamp = NO_TIMESTAMP;
+  #maxTimestamp = NO_TIMESTAMP;
+
+  /** The size before compression. */
+  get sizeBytes(): number {
+    return HEADER_BYTES + this.#plain.at;
+  }
+
+  /** An empty batch takes any record. */
+  hasRoomFor({ keyAt, end }: EncodedRecord, limitBytes: number): boolean {
+    return this.count === 0 || this.sizeBytes + MAX_FRAMING_BYTES + end - keyAt <= limitBytes;
+  }
+
+  add({ bytes, keyAt, keyBytes, end }: EncodedRecord, timestamp: number): void {
+    if (this.count === 0) this.#baseTimestamp = timestamp;
+    this.#maxTimestamp = Math.max(this.#maxTimestamp, timestamp);
+    const [plain, delta] = [this.#plain, timestamp - this.#baseTimestamp];
+    plain.varint(1 + varintBytes(delta) + varintBytes(this.count) + varintBytes(keyBytes) + end - keyAt);
+    plain.varint(0);
+    plain.varint(delta);
+    plain.varint(this.count++);
+    plain.varint(keyBytes);
+    plain.append(bytes, keyAt, end);
+  }
+
+  build(codec: Codec, sequencing?: Sequencing): Buffer {
+    const header = {
+      baseOffset: 0,
+      lastOffset: this.count - 1,
+      leaderEpoch: -1,
+      attributes: withCodec(0, codec),
+      baseTimestamp: this.#baseTimestamp,
+      maxTimestamp: this.#maxTimestamp,
+      producerId: sequencing?.producerId ?? -1,
+      producerEpoch: sequencing?.producerEpoch ?? -1,
+      baseSequence: sequencing ? sequencing.recordsBefore % SEQUENCE_LIMIT : -1,
+      recordCount: this.count,
+    };
+    return appendBatch(new Sink(Buffer.allocUnsafe(this.sizeBytes)), header, this.#plain.written());
+  }
+}
+
+const MAX_BATCH_BYTES = 1024 * 1024;
+/** This leaves room for a codec that makes a batch larger, as every codec does with random bytes. */
+const COMPRESSION_MARGIN = 0.9;
+
+export interface OutgoingBatch extends TopicPartition {
+  readonly bytes: Buffer;
+}
+
+export interface SendOptions {
+  acks: number;
+  maxRetries: number;
+}
+
+/** Returns how large a batch may grow before compression, by its topic's configs. */
+export function batchLimitOf(configs: readonly ConfigEntry[]): number {
+  const limits = ['max.message.bytes', 'segment.bytes'].map((name) => Number(valueIn(configs, name) ?? Infinity));
+  return Math.floor(COMPRESSION_MARGIN * Math.min(MAX_BATCH_BYTES, ...limits));
+}
+
+export function newProducer(cluster: Cluster): Promise<{ producerId: number; producerEpoch: number }> {
+  const body = { transactionalId: null, transactionTimeoutMs: cluster.settings.requestTimeoutMs };
+  return cluster.onAny(async (connection) =>
+    accepted('get a producer id', await connection.call(InitProducerId, body)),
+  );
+}
+
+/** There may be at most one batch for each partition. With `acks=0` every batch counts as written. */
+export function sendBatches<B extends OutgoingBatch>(
+  cluster: Cluster,
+  batches: readonly B[],
+  { acks, maxRetries }: SendOptions,
+): Promise<Map<B, (ResponseStatus & { baseOffset: number }) | KlammError>> {
+  return askLeaders(cluster, batches, {
+    what: 'write to',
+    lane: 'data',
+    maxRetries,
+    async send(connection, own) {
+      const topics = byTopic(own, ({ partition, bytes }) => ({ index: partition, records: bytes }));
+      const topicData = topics.map(({ name, partitions }) => ({ name, partitionData: partitions }));
+      const body = { acks, timeoutMs: cluster.settings.requestTimeoutMs, topicData };
+      if (acks === 0) {
+        await connection.post(Produce, connection.requireVersion(Produce), body);
+        // Responses come in order, so this one shows that the broker has read the records.
+        await connection.send(ApiVersions, 0, {});
+        return own.map(({ topic, partition }) => ({ topic, partition, errorCode: 0, baseOffset: -1 }));
+      }
+      return (await connection.call(Produce, body)).responses.flatMap(({ name, partitionResponses }) =>
+        partitionResponses.map(({ index, errorCode, errorMessage, recordErrors, baseOffset }) => ({
+          topic: name,
+          partition: index,
+          errorCode,
+          errorMessage: recordErrors[0]?.batchIndexErrorMessage ?? errorMessage,
+          baseOffset,
+        })),
+      );
+    },
+  });
+}
 
 const MAX_REQUEST_BYTES = 16 * 1024 * 1024;
 
@@ -15,7 +160,7 @@ export interface ProducerOptions extends SendOptions {
   batchBytes: number;
   bufferBytes: number;
   lingerMs: number;
-  /** With it, a retry cannot write a batch twice. */
+  /** With a producer id, a retry cannot write a batch twice. */
   identity: { producerId: number; producerEpoch: number } | undefined;
 }
 
@@ -43,7 +188,7 @@ export class Producer {
     this.#options = options;
   }
 
-  /** Aborted, with the cause, at the first batch that fails. Nothing is sent after it. */
+  /** This signal is aborted, with the cause, at the first batch that fails. Nothing is sent after that batch. */
   get failure(): AbortSignal {
     return this.#failure.signal;
   }

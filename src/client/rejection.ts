@@ -3,7 +3,7 @@ import { ErrorCode } from '../protocol/error-codes.ts';
 
 type Name = keyof typeof ErrorCode;
 
-/** These pass by themselves, or once the client has asked again who leads. */
+/** These errors clear by themselves, or once the client has refreshed its metadata. */
 const RETRIABLE: readonly Name[] = [
   'UNKNOWN_TOPIC_OR_PARTITION',
   'LEADER_NOT_AVAILABLE',
@@ -27,7 +27,7 @@ const RETRIABLE: readonly Name[] = [
 ];
 const LOST_CONNECTION = ['KLAMM_DISCONNECTED', 'KLAMM_UNREACHABLE', 'KLAMM_TIMED_OUT'];
 
-/** For responses that carry a code and no message. */
+/** These explain the responses that carry an error code and no message. */
 const MEANINGS: Partial<Record<Name, string>> = {
   OFFSET_OUT_OF_RANGE: 'the offset is outside the log. `klamm get-offsets` shows its ends',
   UNKNOWN_TOPIC_OR_PARTITION: 'there is no such topic or partition. `klamm topics --describe` shows them',
@@ -50,19 +50,19 @@ export function errorName(errorCode: number): string {
   return Object.entries(ErrorCode).find(([, code]) => code === errorCode)?.[0] ?? `error ${errorCode}`;
 }
 
-export interface Verdict {
+export interface ResponseStatus {
   errorCode: number;
   errorMessage?: string | null;
 }
 
-/** A broker's "no". `what` completes the word "Cannot". */
+/** An error code from a broker. In the message, `what` follows the word "Cannot". */
 export class Rejection extends KlammError {
   readonly errorCode: number;
   /** The cause and its code, without what was tried. */
   readonly reason: string;
   readonly isRetriable: boolean;
 
-  constructor(what: string, { errorCode, errorMessage }: Verdict, { isFinal = false } = {}) {
+  constructor(what: string, { errorCode, errorMessage }: ResponseStatus, { isFinal = false } = {}) {
     const name = errorName(errorCode) as Name;
     const cause = errorMessage?.trim().replace(/\.$/, '') || MEANINGS[name] || name.toLowerCase().replaceAll('_', ' ');
     const reason = `${cause} (${name}).`;
@@ -73,11 +73,11 @@ export class Rejection extends KlammError {
   }
 }
 
-/** Throws unless the response is a success. Of a thing that the user named, "unknown" is final. */
-export function accepted<V extends Verdict>(what: string, verdict: V | undefined): V {
-  if (!verdict) throw new KlammError('KLAMM_MALFORMED', `Cannot ${what}: the broker's response leaves it out.`);
-  if (verdict.errorCode === ErrorCode.NONE) return verdict;
-  throw new Rejection(what, verdict, { isFinal: verdict.errorCode === ErrorCode.UNKNOWN_TOPIC_OR_PARTITION });
+/** Throws unless the response is a success. A topic that the user named and that is unknown is not retried. */
+export function accepted<V extends ResponseStatus>(what: string, status: V | undefined): V {
+  if (!status) throw new KlammError('KLAMM_MALFORMED', `Cannot ${what}: the broker's response leaves it out.`);
+  if (status.errorCode === ErrorCode.NONE) return status;
+  throw new Rejection(what, status, { isFinal: status.errorCode === ErrorCode.UNKNOWN_TOPIC_OR_PARTITION });
 }
 
 export function isRetriable(error: unknown): boolean {

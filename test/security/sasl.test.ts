@@ -1,6 +1,5 @@
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
-import { readClientConfig } from '../../src/client/client-config.ts';
-import { Properties } from '../../src/client/properties.ts';
+import { Properties, readClientConfig } from '../../src/client/client-config.ts';
 import { MECHANISMS, type Mechanism } from '../../src/config/definitions/security.ts';
 import { jaasOptions } from '../../src/config/security-config.ts';
 import { authenticate } from '../../src/network/outbound-connection.ts';

@@ -1,6 +1,5 @@
-import { readClientConfig } from '../../client/client-config.ts';
+import { Properties, readClientConfig } from '../../client/client-config.ts';
 import { Cluster } from '../../client/cluster.ts';
-import { Properties } from '../../client/properties.ts';
 import { parseProperties } from '../../config/properties.ts';
 import { systemClock } from '../../platform/time/clock.ts';
 import { type ConnectFlags, mistake, propertiesFileAt, splitPair } from './flags.ts';

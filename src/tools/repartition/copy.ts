@@ -1,17 +1,16 @@
-import { BatchBuilder } from '../../client/batch-builder.ts';
+import { valueIn } from '../../client/admin.ts';
 import type { Cluster } from '../../client/cluster.ts';
-import { valueIn } from '../../client/configs.ts';
 import { describeTopic, nameOf, partitionsOf } from '../../client/leaders.ts';
 import { offsetsAt, Position } from '../../client/offsets.ts';
-import { batchLimitOf, newProducer } from '../../client/produce.ts';
+import { BatchBuilder, batchLimitOf, newProducer } from '../../client/producer.ts';
 import { StretchReader } from '../../client/stretches.ts';
 import { formatDuration } from '../../config/units.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { codecOf } from '../../record/compression/codecs.ts';
 import { partitionForKey } from '../../record/partitioner.ts';
-import { groupFor, type Identity, type Journal, type Progress } from './journal.ts';
 import { type Head, Merge } from './merge.ts';
-import { type Topic, unfit } from './target.ts';
+import { type CopyIdentity, type CopyProgress, groupFor, type ProgressStore } from './progress.ts';
+import { badTarget, type DescribedTopic } from './target.ts';
 import { type Part, TargetWriter } from './writer.ts';
 
 const MAX_ROUND_BYTES = 8 * 1024 * 1024;
@@ -20,7 +19,7 @@ const KEYLESS_RUN = 64;
 
 export interface CopyEvents {
   tell(line: string): void;
-  /** After each round, with the records that it wrote, and offsets of the source. */
+  /** Reports each round: how many records it wrote, and how many of the source's offsets are done. */
   onRound(records: number, offsetsDone: number, offsetsInAll: number): void;
 }
 
@@ -28,34 +27,36 @@ function sum(amounts: readonly number[]): number {
   return amounts.reduce((total, amount) => total + amount, 0);
 }
 
-/** The progress of an earlier run if it is about these two topics, or else a start if the target is empty. */
+/** Returns the progress of an earlier run between these two topics, or a fresh start if the target is empty. */
 export async function findProgress(
   cluster: Cluster,
-  journal: Journal,
-  { metadata: source }: Topic,
-  { metadata: target }: Topic,
-): Promise<Progress | { targetEnds: number[] }> {
+  progressStore: ProgressStore,
+  { metadata: source }: DescribedTopic,
+  { metadata: target }: DescribedTopic,
+): Promise<CopyProgress | { targetEnds: number[] }> {
   // In this order, records that a running copy writes meanwhile are never seen without its progress.
   const targetEnds = await offsetsAt(cluster, partitionsOf(target), Position.latest);
-  const stored = await journal.read();
+  const stored = await progressStore.read();
   if (stored?.identity.targetId === target.topicId) {
     const isSame =
       stored.identity.source === source.name && stored.identity.sourceId === source.topicId && stored.from.length > 0;
     if (isSame && stored.targetEnds.length === target.partitions.length) return stored;
-    if (isSame) throw unfit(`${target.name} has got more partitions since the copy began. Copy into a new topic.`);
-    throw unfit(`${target.name} is a copy of another topic, named ${stored.identity.source}. Copy into a new topic.`);
+    if (isSame) throw badTarget(`${target.name} has got more partitions since the copy began. Copy into a new topic.`);
+    throw badTarget(
+      `${target.name} is a copy of another topic, named ${stored.identity.source}. Copy into a new topic.`,
+    );
   }
   if (sum(await offsetsAt(cluster, partitionsOf(target), Position.earliest)) === sum(targetEnds)) return { targetEnds };
-  throw unfit(
+  throw badTarget(
     `${target.name} has records, and the group ${groupFor(target.name)} no progress that accounts for them. Copy into a new topic.`,
   );
 }
 
-/** Copies in rounds: see the journal for why each record arrives once. */
-export class Copy {
+/** Copies in rounds. The head of progress.ts says why each record arrives exactly once. */
+export class TopicCopy {
   readonly #cluster: Cluster;
-  readonly #journal: Journal;
-  readonly #identity: Identity;
+  readonly #progressStore: ProgressStore;
+  readonly #identity: CopyIdentity;
   readonly #events: CopyEvents;
   readonly #reader: StretchReader;
   readonly #writer: TargetWriter;
@@ -63,13 +64,19 @@ export class Copy {
   readonly #batchLimitBytes: number;
   #positions: readonly number[];
 
-  private constructor(cluster: Cluster, journal: Journal, target: Topic, progress: Progress, events: CopyEvents) {
+  private constructor(
+    cluster: Cluster,
+    progressStore: ProgressStore,
+    target: DescribedTopic,
+    progress: CopyProgress,
+    events: CopyEvents,
+  ) {
     this.#cluster = cluster;
-    this.#journal = journal;
+    this.#progressStore = progressStore;
     this.#identity = progress.identity;
     this.#events = events;
     this.#target = target.metadata.name;
-    this.#batchLimitBytes = batchLimitOf(target.settings);
+    this.#batchLimitBytes = batchLimitOf(target.configs);
     this.#positions = progress.from;
     this.#writer = new TargetWriter(cluster, this.#target, progress.identity, progress.targetEnds);
     this.#reader = new StretchReader(cluster, (partition, from, to) => {
@@ -79,15 +86,15 @@ export class Copy {
     });
   }
 
-  /** The journal has been taken. This finishes the round that an earlier run left in flight. */
+  /** Finishes the round that an earlier run left in flight. The caller must have fenced that run. */
   static async resume(
     cluster: Cluster,
-    journal: Journal,
-    source: Topic,
-    target: Topic,
+    progressStore: ProgressStore,
+    source: DescribedTopic,
+    target: DescribedTopic,
     events: CopyEvents,
-  ): Promise<Copy> {
-    const found = await findProgress(cluster, journal, source, target);
+  ): Promise<TopicCopy> {
+    const found = await findProgress(cluster, progressStore, source, target);
     const { name, topicId } = source.metadata;
     if (!('identity' in found)) {
       const { producerId, producerEpoch } = await newProducer(cluster);
@@ -98,29 +105,35 @@ export class Copy {
         producerId,
         producerEpoch,
       };
-      return new Copy(cluster, journal, target, { ...found, identity, savedAtMs: 0, from: [], to: [] }, events);
+      return new TopicCopy(
+        cluster,
+        progressStore,
+        target,
+        { ...found, identity, savedAtMs: 0, from: [], to: [] },
+        events,
+      );
     }
     const pausedMs = cluster.clock.wallMs() - found.savedAtMs;
     if (
-      valueIn(source.settings, 'cleanup.policy')?.includes('compact') &&
-      pausedMs > Number(valueIn(source.settings, 'delete.retention.ms'))
+      valueIn(source.configs, 'cleanup.policy')?.includes('compact') &&
+      pausedMs > Number(valueIn(source.configs, 'delete.retention.ms'))
     ) {
       events.tell(
         `Warning: the copy stood for ${formatDuration(pausedMs)}, longer than ${name} keeps tombstones. Keys deleted meanwhile may live on in ${target.metadata.name}.`,
       );
     }
-    const copy = new Copy(cluster, journal, target, found, events);
+    const copy = new TopicCopy(cluster, progressStore, target, found, events);
     if (sum(found.to) > sum(found.from)) await copy.#redo(found);
     return copy;
   }
 
-  /** Copies what is committed now, or less once `mustStop` says so. True if there was anything. */
+  /** Copies what is committed now, or less once `mustStop` says so. Returns true if there was anything to copy. */
   async catchUp(mustStop: () => boolean): Promise<boolean> {
     const { starts, ends } = await this.#survey();
     const before = this.#positions;
     const shrunk = before.findIndex((offset, partition) => offset > (ends[partition] ?? 0));
     if (shrunk >= 0)
-      throw unfit(`${this.#identity.source}-${shrunk} has lost records that were copied. Copy into a new topic.`);
+      throw badTarget(`${this.#identity.source}-${shrunk} has lost records that were copied. Copy into a new topic.`);
     this.#positions = starts.map((start, partition) => before[partition] ?? start);
     if (ends.every((end, partition) => end <= (this.#positions[partition] ?? 0))) return false;
     await this.#writer.expectUnchanged();
@@ -128,7 +141,7 @@ export class Copy {
     while (merge.next && !mustStop()) {
       const parts = await this.#fill(merge, this.#batchLimitBytes, MAX_ROUND_BYTES);
       const round = { from: this.#positions, to: [...merge.positions], targetEnds: [...this.#writer.ends] };
-      await this.#writer.write(parts, () => this.#journal.save(this.#identity, round));
+      await this.#writer.write(parts, () => this.#progressStore.save(this.#identity, round));
       this.#positions = round.to;
       const doneOffsets = sum(round.to.map((offset, partition) => Math.max(0, offset - (starts[partition] ?? 0))));
       this.#events.onRound(sum(this.#writer.ends) - sum(round.targetEnds), doneOffsets, sum(ends) - sum(starts));
@@ -140,14 +153,14 @@ export class Copy {
 
   /** Notes that no round is in flight. */
   async save(): Promise<void> {
-    await this.#journal.save(this.#identity, {
+    await this.#progressStore.save(this.#identity, {
       from: this.#positions,
       to: this.#positions,
       targetEnds: this.#writer.ends,
     });
   }
 
-  /** Offsets of the source that are not copied, and how many of those wait behind an open transaction. */
+  /** Counts the source's offsets that are not copied, and those of them that wait behind an open transaction. */
   async remainder(): Promise<{ offsets: number; unstable: number }> {
     const { partitions, ends } = await this.#survey();
     const total = sum(await offsetsAt(this.#cluster, partitions, Position.latest));
@@ -168,13 +181,13 @@ export class Copy {
     return { partitions, starts, ends: await offsetsAt(cluster, partitions, Position.latest, 'read_committed') };
   }
 
-  /** The same offsets again, for the partitions that did not get theirs. The cleaner may have thinned them since. */
-  async #redo(round: Progress): Promise<void> {
+  /** Repeats a round for the partitions that did not get their batch. The cleaner may have removed records since. */
+  async #redo(round: CopyProgress): Promise<void> {
     const written = await this.#writer.findWritten();
     const merge = await Merge.open(this.#reader, this.#identity.source, round.from, round.to);
     const parts = await this.#fill(merge, Infinity, Infinity);
     for (const partition of written) parts.delete(partition);
-    await this.#writer.write(parts, () => this.#journal.save(this.#identity, round));
+    await this.#writer.write(parts, () => this.#progressStore.save(this.#identity, round));
     this.#positions = round.to;
     await this.save();
     this.#events.onRound(sum([...parts.values()].map(({ builder }) => builder.count)), 0, 0);

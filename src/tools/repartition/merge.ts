@@ -14,7 +14,7 @@ export interface Head {
   timestamp: number;
 }
 
-/** Its cursor has bytes of its own, as many are open at once. */
+/** The cursor gets bytes of its own, since many cursors are open at once. */
 function open(batch: FetchedBatch): Pick<Head, 'header' | 'cursor'> {
   const bytes = isLegacy(batch.header.magic) ? upgradeBatch(batch.bytes, batch.header) : batch.bytes;
   const header = readHeader(bytes, 0);
@@ -30,13 +30,13 @@ function isBefore(a: Head, b: Head): boolean {
 }
 
 /**
- * A topic's records, each partition in its order, and between partitions the oldest first. So a key that moved when
- * the topic grew keeps its order too, and retention finds the copy's old records together.
+ * Gives a topic's records with each partition in its order, and the oldest first between partitions. So a key that
+ * moved when the topic grew keeps its order too, and retention finds the copy's old records together.
  */
 export class Merge {
-  /** For each partition, the offset below which all has been taken. */
+  /** For each partition, the offset below which every record has been taken. */
   readonly positions: number[];
-  /** A binary heap. */
+  /** The heads form a binary heap. */
   readonly #heads: Head[] = [];
   readonly #stretches: Stretch[];
   readonly #reader: StretchReader;
@@ -69,12 +69,12 @@ export class Merge {
     return merge;
   }
 
-  /** Undefined at the end. */
+  /** The next record, or undefined at the end. */
   get next(): Head | undefined {
     return this.#heads[0];
   }
 
-  /** Takes `next`. It gives a promise only where a batch ends. */
+  /** Takes `next`. It returns a promise only where a batch ends. */
   take(head: Head): Promise<void> | undefined {
     this.positions[head.stretch.partition] = head.offset + 1;
     if (!this.#step(head)) return this.#replaceTop(head.stretch);

@@ -1,14 +1,13 @@
+import { type ConfigEntry, createTopic, describeConfigs, Resource, SOURCES, valueIn } from '../../client/admin.ts';
 import type { Cluster, TopicMetadata } from '../../client/cluster.ts';
-import { type ConfigEntry, describeConfigs, Resource, SOURCES, valueIn } from '../../client/configs.ts';
 import { allResponded, describeTopic, partitionsOf } from '../../client/leaders.ts';
 import { listOffsets } from '../../client/offsets.ts';
 import { isRejection } from '../../client/rejection.ts';
-import { createTopic } from '../../client/topics.ts';
 import { LONG_MAX } from '../../config/definition.ts';
 import { formatDuration, formatTime } from '../../config/units.ts';
 import { KlammError } from '../../platform/errors.ts';
 
-/** Each would reject or restamp old records. The last is Kafka 3's. */
+/** With other values, these configs would reject or restamp old records. The last config is Kafka 3's. */
 const KEEPING_TIMESTAMPS = new Map([
   ['message.timestamp.type', 'CreateTime'],
   ['message.timestamp.before.max.ms', LONG_MAX],
@@ -19,42 +18,42 @@ export interface TargetPlan {
   target: string;
   partitions: number | undefined;
   replicationFactor: number | undefined;
-  settings: ReadonlyMap<string, string>;
+  configs: ReadonlyMap<string, string>;
   allowsExpiry: boolean;
   tell(line: string): void;
 }
 
-export interface Topic {
+export interface DescribedTopic {
   metadata: TopicMetadata;
-  settings: ConfigEntry[];
+  configs: ConfigEntry[];
 }
 
-export function unfit(message: string): KlammError {
+export function badTarget(message: string): KlammError {
   return new KlammError('KLAMM_BAD_TARGET', message);
 }
 
-export function alterCommand(topic: string, setting: string): string {
-  return `\`klamm configs --alter --topic ${topic} --add-config ${setting}\``;
+export function alterCommand(topic: string, config: string): string {
+  return `\`klamm configs --alter --topic ${topic} --add-config ${config}\``;
 }
 
-export async function readTopic(cluster: Cluster, name: string): Promise<Topic> {
+export async function readTopic(cluster: Cluster, name: string): Promise<DescribedTopic> {
   return {
     metadata: await describeTopic(cluster, name),
-    settings: await describeConfigs(cluster, Resource.topic, name),
+    configs: await describeConfigs(cluster, Resource.topic, name),
   };
 }
 
-/** With the source's own configs, but for those that would not keep its timestamps. */
-async function create(cluster: Cluster, source: Topic, plan: TargetPlan): Promise<void> {
+/** Creates the target with the source's own configs, except those that would not keep its timestamps. */
+async function create(cluster: Cluster, source: DescribedTopic, plan: TargetPlan): Promise<void> {
   const { target, partitions, replicationFactor = source.metadata.partitions[0]?.replicaNodes.length } = plan;
-  if (partitions === undefined) throw unfit(`There is no topic ${target}. Add --partitions to create it.`);
-  const own = source.settings.filter(
+  if (partitions === undefined) throw badTarget(`There is no topic ${target}. Add --partitions to create it.`);
+  const own = source.configs.filter(
     ({ name, configSource }) =>
       SOURCES[configSource] === 'DYNAMIC_TOPIC_CONFIG' && !name.endsWith('.throttled.replicas'),
   );
-  const eased = [...KEEPING_TIMESTAMPS].filter(([name, value]) => (valueIn(source.settings, name) ?? value) !== value);
-  const settings = new Map([...own.map(({ name, value }) => [name, value] as const), ...eased, ...plan.settings]);
-  const configs = [...settings].map(([name, value]) => ({ name, value }));
+  const eased = [...KEEPING_TIMESTAMPS].filter(([name, value]) => (valueIn(source.configs, name) ?? value) !== value);
+  const values = new Map([...own.map(({ name, value }) => [name, value] as const), ...eased, ...plan.configs]);
+  const configs = [...values].map(([name, value]) => ({ name, value }));
   try {
     await createTopic(cluster, { name: target, numPartitions: partitions, replicationFactor, configs });
   } catch (error) {
@@ -63,20 +62,26 @@ async function create(cluster: Cluster, source: Topic, plan: TargetPlan): Promis
   }
   plan.tell(`Created ${target} with ${partitions} partitions, and the configs of ${source.metadata.name}.`);
   for (const [name, value] of eased) {
-    const restoring = alterCommand(target, `${name}=${valueIn(source.settings, name)}`);
+    const restoring = alterCommand(target, `${name}=${valueIn(source.configs, name)}`);
     plan.tell(`It has ${name}=${value}, to keep the old timestamps. After the cut-over, run ${restoring}.`);
   }
 }
 
-/** Infinity if there is no such limit, or the topic deletes nothing. */
-function limitOf({ settings }: Topic, name: 'retention.ms' | 'retention.bytes'): number {
-  const limit = Number(valueIn(settings, name));
-  return valueIn(settings, 'cleanup.policy')?.includes('delete') && limit >= 0 ? limit : Infinity;
+/** Returns Infinity if there is no such limit, or the topic deletes nothing. */
+function limitOf({ configs }: DescribedTopic, name: 'retention.ms' | 'retention.bytes'): number {
+  const limit = Number(valueIn(configs, name));
+  return valueIn(configs, 'cleanup.policy')?.includes('delete') && limit >= 0 ? limit : Infinity;
 }
 
 /** Records keep their timestamps, so a shorter retention would delete them as they arrive. */
-async function checkRetention(cluster: Cluster, source: Topic, target: Topic, plan: TargetPlan): Promise<void> {
-  const totalBytes = (topic: Topic): number => limitOf(topic, 'retention.bytes') * topic.metadata.partitions.length;
+async function checkRetention(
+  cluster: Cluster,
+  source: DescribedTopic,
+  target: DescribedTopic,
+  plan: TargetPlan,
+): Promise<void> {
+  const totalBytes = (topic: DescribedTopic): number =>
+    limitOf(topic, 'retention.bytes') * topic.metadata.partitions.length;
   if (totalBytes(target) < totalBytes(source)) {
     plan.tell(
       `Warning: retention.bytes counts for each partition, and lets ${plan.target} keep less than ${source.metadata.name}.`,
@@ -87,31 +92,35 @@ async function checkRetention(cluster: Cluster, source: Topic, target: Topic, pl
   const firsts = [...allResponded(await listOffsets(cluster, partitionsOf(source.metadata), 0)).values()];
   const oldestMs = firsts.reduce((min, { timestamp }) => (timestamp >= 0 ? Math.min(min, timestamp) : min), Infinity);
   if (oldestMs >= cluster.clock.wallMs() - retentionMs) return;
-  throw unfit(
+  throw badTarget(
     `${plan.target} keeps records for ${formatDuration(retentionMs)}, and would at once delete copies as old as ` +
       `${formatTime(oldestMs)}. Run ${alterCommand(plan.target, 'retention.ms=-1')}, or add --allow-expiry.`,
   );
 }
 
-/** Creates the target if it is missing, and rejects one that would not hold a true copy. */
-export async function prepareTarget(cluster: Cluster, source: Topic, plan: TargetPlan): Promise<Topic> {
+/** Creates the target if it is missing, and rejects a target that would not hold a true copy. */
+export async function prepareTarget(
+  cluster: Cluster,
+  source: DescribedTopic,
+  plan: TargetPlan,
+): Promise<DescribedTopic> {
   const { target: name, partitions } = plan;
   const [found] = await cluster.describe([name]);
   if (!found?.partitions.length) await create(cluster, source, plan);
   const target = await readTopic(cluster, name);
-  if (target.metadata.isInternal) throw unfit(`${name} belongs to the broker. Choose another target.`);
+  if (target.metadata.isInternal) throw badTarget(`${name} belongs to the broker. Choose another target.`);
   const count = target.metadata.partitions.length;
   if (count !== (partitions ?? count))
-    throw unfit(`${name} exists, with ${count} partitions. Give that number, or another target.`);
+    throw badTarget(`${name} exists, with ${count} partitions. Give that number, or another target.`);
   const factor = target.metadata.partitions[0]?.replicaNodes.length;
   if (factor !== (plan.replicationFactor ?? factor))
-    throw unfit(`${name} exists, with ${factor} replicas. Leave out --replication-factor.`);
-  for (const [setting, value] of found?.partitions.length ? plan.settings : []) {
-    if (valueIn(target.settings, setting) !== value)
-      plan.tell(`Warning: ${name} exists, so --config does not change its ${setting}.`);
+    throw badTarget(`${name} exists, with ${factor} replicas. Leave out --replication-factor.`);
+  for (const [config, value] of found?.partitions.length ? plan.configs : []) {
+    if (valueIn(target.configs, config) !== value)
+      plan.tell(`Warning: ${name} exists, so --config does not change its ${config}.`);
   }
-  if (valueIn(target.settings, 'message.timestamp.type') === 'LogAppendTime') {
-    throw unfit(
+  if (valueIn(target.configs, 'message.timestamp.type') === 'LogAppendTime') {
+    throw badTarget(
       `${name} would replace each record's timestamp. Run ${alterCommand(name, 'message.timestamp.type=CreateTime')}.`,
     );
   }

@@ -1,14 +1,14 @@
-import type { BatchBuilder } from '../../client/batch-builder.ts';
 import type { Cluster } from '../../client/cluster.ts';
 import { batchesIn, fetchFrom } from '../../client/fetch.ts';
 import { allResponded, nameOf, type TopicPartition } from '../../client/leaders.ts';
 import { offsetsAt, Position } from '../../client/offsets.ts';
-import { sendBatches } from '../../client/produce.ts';
+import type { BatchBuilder } from '../../client/producer.ts';
+import { sendBatches } from '../../client/producer.ts';
 import { isRejection } from '../../client/rejection.ts';
 import { KlammError } from '../../platform/errors.ts';
 import type { Codec } from '../../record/header.ts';
-import type { Identity } from './journal.ts';
-import { alterCommand, unfit } from './target.ts';
+import type { CopyIdentity } from './progress.ts';
+import { alterCommand, badTarget } from './target.ts';
 
 /** One target partition's share of a round. */
 export interface Part {
@@ -25,16 +25,16 @@ export class TargetWriter {
   readonly ends: number[];
   readonly #cluster: Cluster;
   readonly #topic: string;
-  readonly #identity: Identity;
+  readonly #identity: CopyIdentity;
 
-  constructor(cluster: Cluster, topic: string, identity: Identity, ends: readonly number[]) {
+  constructor(cluster: Cluster, topic: string, identity: CopyIdentity, ends: readonly number[]) {
     this.#cluster = cluster;
     this.#topic = topic;
     this.#identity = identity;
     this.ends = [...ends];
   }
 
-  /** Which partitions have got their batch of the round in flight. It throws if they hold anything else. */
+  /** Returns the partitions that have got their batch of the round in flight. It throws if they hold anything else. */
   async findWritten(partitions: readonly number[] = [...this.ends.keys()]): Promise<Set<number>> {
     const written = new Set<number>();
     for (const { offset, endOffset, ...partition } of await this.#grown(partitions)) {
@@ -53,7 +53,7 @@ export class TargetWriter {
     if (changed) throw this.#disturbed(changed);
   }
 
-  /** `announce` stores the round, and fails in a run that has been fenced. It comes before every try. */
+  /** `announce` stores the round, and fails in a run that has been fenced. It is called before every attempt. */
   async write(parts: ReadonlyMap<number, Part>, announce: () => Promise<void>): Promise<void> {
     let left = [...parts].map(([partition, { builder, codec }]) => {
       const recordsBefore = this.ends[partition] ?? 0;
@@ -106,12 +106,14 @@ export class TargetWriter {
 
   #disturbed(partition: TopicPartition): KlammError {
     const fact = `${nameOf(partition)} holds records that this copy did not put there, or has lost some`;
-    return unfit(`${fact}, so more copying would break the keys' order. Copy into a new topic.`);
+    return badTarget(`${fact}, so more copying would break the keys' order. Copy into a new topic.`);
   }
 
   #explained(error: unknown): unknown {
-    const resumable = (cause: string, setting: string): KlammError =>
-      unfit(`${this.#topic} rejects ${cause}. Run ${alterCommand(this.#topic, setting)}, and then this command again.`);
+    const resumable = (cause: string, config: string): KlammError =>
+      badTarget(
+        `${this.#topic} rejects ${cause}. Run ${alterCommand(this.#topic, config)}, and then this command again.`,
+      );
     if (isRejection(error, 'INVALID_TIMESTAMP')) {
       return resumable(
         `a timestamp: ${error.reason.slice(0, -1)}`,
@@ -121,7 +123,7 @@ export class TargetWriter {
     if (isRejection(error, 'MESSAGE_TOO_LARGE')) return resumable('a record for its size', 'max.message.bytes=BYTES');
     if (isRejection(error, 'INVALID_RECORD') && /without key/.test(error.message))
       return resumable('a record without a key', 'cleanup.policy=delete');
-    // An earlier run's batch got there first. The next try finds it.
+    // An earlier run's batch got there first. The next attempt finds it.
     if (isRejection(error, 'OUT_OF_ORDER_SEQUENCE_NUMBER') || isRejection(error, 'DUPLICATE_SEQUENCE_NUMBER'))
       return new KlammError('KLAMM_TIMED_OUT', error.message);
     return error;

@@ -1,6 +1,5 @@
 import type { Cluster } from '../../../client/cluster.ts';
-import { committedOffsets } from '../../../client/group-offsets.ts';
-import { listGroups } from '../../../client/groups.ts';
+import { committedOffsets, listGroups } from '../../../client/groups.ts';
 import { inOrder, nameOf, type TopicPartition } from '../../../client/leaders.ts';
 import { accepted } from '../../../client/rejection.ts';
 import { codeOf, KlammError, messageOf } from '../../../platform/errors.ts';

@@ -1,7 +1,7 @@
 // `klamm configs`: the configs of topics, brokers and groups, and the quotas and SCRAM credentials of users.
 
+import { type ConfigEntry, describeConfigs, onOwner, Resource, SOURCES } from '../../../client/admin.ts';
 import type { Cluster } from '../../../client/cluster.ts';
-import { type ConfigEntry, describeConfigs, onOwner, Resource, SOURCES } from '../../../client/configs.ts';
 import { listGroups } from '../../../client/groups.ts';
 import { accepted } from '../../../client/rejection.ts';
 import { inJavaOrder } from '../../../config/java-order.ts';

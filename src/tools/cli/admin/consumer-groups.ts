@@ -1,9 +1,10 @@
 import type { Cluster } from '../../../client/cluster.ts';
-import { committedOffsets, type GroupOffset } from '../../../client/group-offsets.ts';
 import {
+  committedOffsets,
   describeGroup,
   type GroupDescription,
   type GroupListing,
+  type GroupOffset,
   isConsumerGroup,
   listGroups,
   type MemberDescription,

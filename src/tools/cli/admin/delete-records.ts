@@ -1,5 +1,5 @@
+import { MAX_INT32 } from '../../../client/client-config.ts';
 import { askLeaders, byTopic, flatten, nameOf, type TopicPartition } from '../../../client/leaders.ts';
-import { MAX_INT32 } from '../../../client/properties.ts';
 import { readUserFile } from '../../../platform/disk/user-file.ts';
 import { KlammError, messageOf } from '../../../platform/errors.ts';
 import { DeleteRecords } from '../../../protocol/messages/delete-records.ts';

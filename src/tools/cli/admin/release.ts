@@ -1,5 +1,5 @@
+import { describeConfigs, Resource, valueIn } from '../../../client/admin.ts';
 import type { Cluster, TopicMetadata } from '../../../client/cluster.ts';
-import { describeConfigs, Resource, valueIn } from '../../../client/configs.ts';
 import { flatten, nameOf, partitionsOf } from '../../../client/leaders.ts';
 import { offsetsAt, Position } from '../../../client/offsets.ts';
 import { DELETION_HOLD } from '../../../config/precedence.ts';

@@ -1,6 +1,5 @@
 import type { Cluster } from '../../../client/cluster.ts';
-import { commitOffsets, committedOffsets, type GroupOffset } from '../../../client/group-offsets.ts';
-import { describeGroup } from '../../../client/groups.ts';
+import { commitOffsets, committedOffsets, describeGroup, type GroupOffset } from '../../../client/groups.ts';
 import { describeTopic, inOrder, nameOf, partitionsOf, type TopicPartition } from '../../../client/leaders.ts';
 import { offsetsAt, Position } from '../../../client/offsets.ts';
 import { parseDuration, parseTime } from '../../../config/units.ts';

@@ -1,8 +1,15 @@
+import {
+  createTopic,
+  describeConfigs,
+  type NewTopic,
+  Resource,
+  SOURCES,
+  untilSpread,
+  valueIn,
+} from '../../../client/admin.ts';
 import type { Cluster, TopicMetadata } from '../../../client/cluster.ts';
-import { describeConfigs, Resource, SOURCES, valueIn } from '../../../client/configs.ts';
 import { flatten, nameOf } from '../../../client/leaders.ts';
 import { accepted, isRejection } from '../../../client/rejection.ts';
-import { createTopic, type NewTopic, untilSpread } from '../../../client/topics.ts';
 import { inJavaOrder } from '../../../config/java-order.ts';
 import type { OutboundConnection } from '../../../network/outbound-connection.ts';
 import { KlammError } from '../../../platform/errors.ts';

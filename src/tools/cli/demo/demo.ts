@@ -1,11 +1,11 @@
 // `klamm demo`: a temporary broker, and an ordinary client that plays the demo's script.
 import { pathToFileURL } from 'node:url';
+import { createTopic } from '../../../client/admin.ts';
 import type { Cluster } from '../../../client/cluster.ts';
 import { fetchFrom } from '../../../client/fetch.ts';
 import { Membership } from '../../../client/membership.ts';
 import { offsetsAt } from '../../../client/offsets.ts';
-import { sendBatches } from '../../../client/produce.ts';
-import { createTopic } from '../../../client/topics.ts';
+import { sendBatches } from '../../../client/producer.ts';
 import { HTTP_LISTENER } from '../../../http/listener.ts';
 import { addressesOf } from '../../../library/embedded.ts';
 import { createMachine } from '../../../node/machine.ts';
@@ -134,7 +134,7 @@ function readerFor(cluster: Cluster, { id, topic, delayMs }: DemoGroup): () => P
   const startMs = cluster.clock.wallMs();
   let places: { topic: string; partition: number; offset: number }[] = [];
   return async () => {
-    if (places.length === 0 || member.trouble)
+    if (places.length === 0 || member.heartbeatError)
       places = (await member.join([topic])).map((each) => ({ ...each, offset: 0 }));
     const nowMs = cluster.clock.wallMs();
     const reached = await offsetsAt(cluster, places, Math.round(nowMs - delayMs((nowMs - startMs) / 1000)));

@@ -1,5 +1,7 @@
+import { describeOrCreate } from '../../../client/admin.ts';
+import type { Properties } from '../../../client/client-config.ts';
 import type { Cluster, TopicMetadata } from '../../../client/cluster.ts';
-import { Consumer, type ConsumerOptions, type Place } from '../../../client/consumer.ts';
+import { Consumer, type ConsumerOptions, type ConsumerPosition } from '../../../client/consumer.ts';
 import {
   batchesIn,
   type Fetched,
@@ -10,8 +12,6 @@ import {
 import { describeTopic, nameOf, type TopicPartition } from '../../../client/leaders.ts';
 import { Membership } from '../../../client/membership.ts';
 import { type Isolation, offsetsAt, Position } from '../../../client/offsets.ts';
-import type { Properties } from '../../../client/properties.ts';
-import { describeOrCreate } from '../../../client/topics.ts';
 import { parseTime } from '../../../config/units.ts';
 import { KlammError } from '../../../platform/errors.ts';
 import { withTimeout } from '../../../platform/time/clock.ts';
@@ -62,7 +62,7 @@ function formatterOf(flags: ConsumeFlags): Formatter {
   );
 }
 
-/** A place moves on only over what has been written, so that a commit never covers a record that nobody got. */
+/** A position moves on only over what has been written, so that a commit never covers a record that nobody got. */
 class Printer {
   count = 0;
   maxCount: number;
@@ -81,45 +81,45 @@ class Printer {
     return this.count >= this.maxCount;
   }
 
-  async print(place: Place, fetched: Fetched): Promise<void> {
-    this.#nextOffset = place.offset;
+  async print(position: ConsumerPosition, fetched: Fetched): Promise<void> {
+    this.#nextOffset = position.offset;
     try {
-      for (const batch of batchesIn(place, fetched)) {
-        if (this.isDone || this.#nextOffset >= place.endOffset) return;
-        this.#formatBatch(place, batch);
-        if (this.#output.at >= WRITE_BYTES) await this.#flush(place);
+      for (const batch of batchesIn(position, fetched)) {
+        if (this.isDone || this.#nextOffset >= position.endOffset) return;
+        this.#formatBatch(position, batch);
+        if (this.#output.at >= WRITE_BYTES) await this.#flush(position);
       }
     } finally {
-      await this.#flush(place);
+      await this.#flush(position);
     }
   }
 
-  #formatBatch(place: Place, { header, bytes, isHidden }: FetchedBatch): void {
+  #formatBatch(position: ConsumerPosition, { header, bytes, isHidden }: FetchedBatch): void {
     for (const cursor = isHidden ? undefined : openRecords(bytes, header); cursor?.next(); ) {
       const [offset, start] = [header.baseOffset + cursor.offsetDelta, this.#output.at];
       if (offset < this.#nextOffset) continue;
       if (this.isDone) return;
-      if (offset >= place.endOffset) break;
+      if (offset >= position.endOffset) break;
       try {
-        this.#format(this.#output, cursor, header, place);
+        this.#format(this.#output, cursor, header, position);
         this.count++;
       } catch (error) {
         this.#output.at = start;
         if (!(error instanceof KlammError) || error.code !== 'KLAMM_BAD_INPUT') throw error;
-        const fault = `The record at offset ${offset} of ${nameOf(place)} ${error.message}.`;
+        const fault = `The record at offset ${offset} of ${nameOf(position)} ${error.message}.`;
         if (!this.#skipsErrors)
           throw new KlammError(error.code, `${fault} Add --skip-message-on-error, or use --json.`);
         remark(`Warning: ${fault}`);
       }
       this.#nextOffset = offset + 1;
     }
-    this.#nextOffset = Math.max(this.#nextOffset, Math.min(header.lastOffset + 1, place.endOffset));
+    this.#nextOffset = Math.max(this.#nextOffset, Math.min(header.lastOffset + 1, position.endOffset));
   }
 
-  async #flush(place: Place): Promise<void> {
+  async #flush(position: ConsumerPosition): Promise<void> {
     if (this.#output.at > 0) await write(this.#output.written());
     this.#output.at = 0;
-    place.offset = this.#nextOffset;
+    position.offset = this.#nextOffset;
   }
 }
 
@@ -130,7 +130,7 @@ async function follow(consumer: Consumer, printer: Printer, idleLimitMs: number)
     if (await consumer.keepUp()) idleSinceMs = performance.now();
     if (printer.isDone || consumer.isAtEnd) return;
     const [wasLate, responses] = [leftMs() === 0, await consumer.fetch(leftMs())];
-    for (const [place, fetched] of responses) await printer.print(place, fetched);
+    for (const [position, fetched] of responses) await printer.print(position, fetched);
     if (responses.some(([, { records }]) => records?.length)) idleSinceMs = performance.now();
     else if (wasLate) return;
   }
@@ -261,8 +261,8 @@ function readConsumerOptions(flags: ConsumeFlags, properties: Properties): Bound
     partitionMaxBytes: properties.whole('max.partition.fetch.bytes', PARTITION_FETCH_BYTES, 1),
     metadataMaxAgeMs: properties.whole('metadata.max.age.ms', 5000),
   };
-  const onOutOfRange: ConsumerOptions['onOutOfRange'] = (place, nearestOffset) => {
-    const fact = `${nameOf(place)} no longer has offset ${place.offset}`;
+  const onOutOfRange: ConsumerOptions['onOutOfRange'] = (position, nearestOffset) => {
+    const fact = `${nameOf(position)} no longer has offset ${position.offset}`;
     if (reset === 'none') throw outOfRange(`${fact}, and auto.offset.reset is none.`);
     remark(`Warning: ${fact}. Going on from ${nearestOffset}.`);
   };

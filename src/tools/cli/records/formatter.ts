@@ -1,5 +1,5 @@
+import type { Properties } from '../../../client/client-config.ts';
 import type { TopicPartition } from '../../../client/leaders.ts';
-import type { Properties } from '../../../client/properties.ts';
 import { printValue } from '../../../config/values.ts';
 import { KlammError } from '../../../platform/errors.ts';
 import { printable } from '../../../platform/logger.ts';

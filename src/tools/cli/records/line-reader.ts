@@ -1,4 +1,4 @@
-import type { Properties } from '../../../client/properties.ts';
+import type { Properties } from '../../../client/client-config.ts';
 import { KlammError } from '../../../platform/errors.ts';
 import type { NewRecord } from '../../../record/build.ts';
 import type { RecordHeader } from '../../../record/records.ts';

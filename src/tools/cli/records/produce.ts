@@ -1,10 +1,8 @@
+import { describeConfigs, describeOrCreate, Resource } from '../../../client/admin.ts';
+import { MAX_INT32, type Properties } from '../../../client/client-config.ts';
 import type { Cluster } from '../../../client/cluster.ts';
-import { describeConfigs, Resource } from '../../../client/configs.ts';
-import { batchLimitOf, newProducer } from '../../../client/produce.ts';
-import { Producer } from '../../../client/producer.ts';
-import { MAX_INT32, type Properties } from '../../../client/properties.ts';
+import { batchLimitOf, newProducer, Producer } from '../../../client/producer.ts';
 import { isRejection } from '../../../client/rejection.ts';
-import { describeOrCreate } from '../../../client/topics.ts';
 import { KlammError } from '../../../platform/errors.ts';
 import { CODECS } from '../../../record/header.ts';
 import { propertiesOf, toolProperties, withCluster } from '../connect.ts';

@@ -4,8 +4,8 @@ import { isRejection } from '../../../client/rejection.ts';
 import { parseDuration } from '../../../config/units.ts';
 import { codeOf, KlammError } from '../../../platform/errors.ts';
 import { counted } from '../../../reports/words.ts';
-import { Copy, type CopyEvents, findProgress } from '../../repartition/copy.ts';
-import { groupFor, Journal } from '../../repartition/journal.ts';
+import { type CopyEvents, findProgress, TopicCopy } from '../../repartition/copy.ts';
+import { groupFor, ProgressStore } from '../../repartition/progress.ts';
 import { prepareTarget, readTopic } from '../../repartition/target.ts';
 import { propertiesOf, withCluster } from '../connect.ts';
 import { type ConnectFlags, mistake, splitPair } from '../flags.ts';
@@ -26,7 +26,7 @@ const POLL_MS = 200;
 /** An idle copy notes that it is alive, and so learns if another has taken over. */
 const SAVE_MS = 5000;
 
-async function follow(cluster: Cluster, copy: Copy, idleLimitMs: number, interrupt: Interrupt): Promise<void> {
+async function follow(cluster: Cluster, copy: TopicCopy, idleLimitMs: number, interrupt: Interrupt): Promise<void> {
   for (let [busyAtMs, savedAtMs] = [performance.now(), performance.now()]; !interrupt.hasCome; ) {
     const startMs = performance.now();
     if (await copy.catchUp(() => false)) busyAtMs = savedAtMs = performance.now();
@@ -55,7 +55,7 @@ export async function repartition(source: string, target: string, flags: Reparti
   if (source === target) throw mistake('The source and the target are the same topic. Give the copy a new name.');
   const idleLimitMs = flags.untilIdle === undefined ? Infinity : parseDuration(flags.untilIdle);
   const isFollowing = flags.follow || flags.untilIdle !== undefined;
-  const settings = new Map(flags.config?.map((pair) => splitPair(pair, '--config')));
+  const configs = new Map(flags.config?.map((pair) => splitPair(pair, '--config')));
   const progress = showProgress('Offsets copied');
   let copiedRecords = 0;
   const events: CopyEvents = {
@@ -76,17 +76,17 @@ export async function repartition(source: string, target: string, flags: Reparti
       target,
       partitions,
       replicationFactor,
-      settings,
+      configs,
       allowsExpiry,
       tell: events.tell,
     });
-    const journal = new Journal(cluster, source, target);
+    const progressStore = new ProgressStore(cluster, source, target);
     // A command that names the wrong source must not fence the copy that is running.
-    await findProgress(cluster, journal, from, to);
+    await findProgress(cluster, progressStore, from, to);
     try {
-      await journal.take();
+      await progressStore.fenceOthers();
       const interrupt = watchInterrupts();
-      const copy = await Copy.resume(cluster, journal, from, to, events);
+      const copy = await TopicCopy.resume(cluster, progressStore, from, to, events);
       await copy.catchUp(() => interrupt.hasCome);
       if (interrupt.hasCome)
         throw new KlammError('KLAMM_INTERRUPTED', 'Stopped on a signal. The same command goes on from here.');
@@ -98,11 +98,11 @@ export async function repartition(source: string, target: string, flags: Reparti
       return await copy.remainder();
     } catch (error) {
       // To a run that has been fenced, its successor's records look like a stranger's.
-      const standing = codeOf(error) === 'KLAMM_BAD_TARGET' ? await journal.member.beat() : undefined;
+      const standing = codeOf(error) === 'KLAMM_BAD_TARGET' ? await progressStore.member.sendHeartbeat() : undefined;
       throw explained(standing ?? error, target);
     } finally {
       progress.clear();
-      await journal.member.leave();
+      await progressStore.member.leave();
     }
   });
 

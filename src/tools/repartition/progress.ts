@@ -1,19 +1,19 @@
 // A copy's progress is the offsets of one consumer group, which a commit replaces all at once:
 //
 //   source partition   offset: all below it is copied      metadata: where the round in flight ends, or empty
-//   target partition   offset: its end before that round   metadata: in partition 0, the `Identity` as JSON
+//   target partition   offset: its end before that round   metadata: in partition 0, the `CopyIdentity` as JSON
 //
-// A round is stored here before it is sent, and gives each target partition at most one batch. So after a crash each
-// has either all of its part or none, and its end offset tells which.
+// A round is stored here before it is sent, and gives each target partition at most one batch. So after a crash a
+// partition has either all of its part or none, and its end offset tells which.
 import type { Cluster } from '../../client/cluster.ts';
-import { committedOffsets, type GroupOffset } from '../../client/group-offsets.ts';
+import { committedOffsets, type GroupOffset } from '../../client/groups.ts';
 import { nameOf } from '../../client/leaders.ts';
 import { Membership } from '../../client/membership.ts';
 
-/** Every copy is the same static member, so the newest fences the others, and none waits for a dead one. */
+/** Every copy is the same static member, so the newest copy fences the others, and never waits for a dead one. */
 const MEMBER = { instanceId: 'klamm-repartition', sessionTimeoutMs: 45_000, heartbeatIntervalMs: 1000 };
 
-export interface Identity {
+export interface CopyIdentity {
   source: string;
   sourceId: string;
   targetId: string;
@@ -27,8 +27,8 @@ export interface Round {
   targetEnds: readonly number[];
 }
 
-export interface Progress extends Round {
-  identity: Identity;
+export interface CopyProgress extends Round {
+  identity: CopyIdentity;
   savedAtMs: number;
 }
 
@@ -36,7 +36,7 @@ export function groupFor(target: string): string {
   return `klamm-repartition-${target}`;
 }
 
-export class Journal {
+export class ProgressStore {
   readonly member: Membership;
   readonly #cluster: Cluster;
   readonly #source: string;
@@ -51,11 +51,11 @@ export class Journal {
   }
 
   /** Fences any other copy. The subscription keeps the offsets of both topics from expiring. */
-  async take(): Promise<void> {
+  async fenceOthers(): Promise<void> {
     await this.member.join([this.#source, this.#target]);
   }
 
-  async read(): Promise<Progress | undefined> {
+  async read(): Promise<CopyProgress | undefined> {
     const offsets = await committedOffsets(this.#cluster, groupFor(this.#target));
     this.#stored = new Map(offsets.map((entry) => [nameOf(entry), entry]));
     const [sources = [], targets = []] = [this.#source, this.#target].map((name) =>
@@ -79,7 +79,7 @@ export class Journal {
   }
 
   /** Throws if another copy has taken over. */
-  async save(identity: Identity, { from, to, targetEnds }: Round): Promise<void> {
+  async save(identity: CopyIdentity, { from, to, targetEnds }: Round): Promise<void> {
     const header = JSON.stringify({ ...identity, savedAtMs: this.#cluster.clock.wallMs() });
     const entries: GroupOffset[] = [
       ...targetEnds.map((offset, partition) => ({
