@@ -46,7 +46,7 @@ const fresh = (listener = 'SASL_PLAINTEXT') => reach(portOf(broker, listener));
 
 async function as(user: string, mechanism: Mechanism = 'PLAIN', password = PASSWORD, listener?: string) {
   const client = await fresh(listener);
-  onTestFinished(client.close);
+  onTestFinished(() => client.close());
   await authenticate(client, { mechanism, user, password });
   return client;
 }
