@@ -9,14 +9,14 @@ import { extentJob } from '../storage/manager/side-copies.ts';
 import { loadJob } from '../storage/recovery/load.ts';
 import { inspectJob } from '../storage/recovery/reindex.ts';
 import { checkRangeJob } from '../storage/scan/check-range.ts';
-import { outcomesJob } from '../storage/scan/transaction-outcomes.ts';
+import { readMarkersJob } from '../storage/scan/read-markers.ts';
 
 serveJobs([
   extentJob,
   loadJob,
   inspectJob,
   checkRangeJob,
-  outcomesJob,
+  readMarkersJob,
   cleanJob,
   checkJob,
   countJob,

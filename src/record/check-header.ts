@@ -1,6 +1,15 @@
 import { ErrorCode } from '../protocol/error-codes.ts';
 import { BatchError, invalidRecord } from './batch-error.ts';
-import { At, Attribute, type BatchHeader, HEADER_BYTES, hasValidChecksum, MAGIC, PREFIX_BYTES } from './header.ts';
+import {
+  At,
+  Attribute,
+  type BatchHeader,
+  batchSizeAt,
+  HEADER_BYTES,
+  hasValidChecksum,
+  MAGIC,
+  PREFIX_BYTES,
+} from './header.ts';
 
 /** The length of the shortest message of any format. */
 const MIN_LENGTH = 14;
@@ -15,18 +24,19 @@ export function onlyBatchOf(records: Buffer): Buffer {
   return sizeBytes === records.length ? records : records.subarray(0, sizeBytes);
 }
 
-/** 0 if only a part of a batch is there. */
+/** Returns 0 for part of a batch. Producers get Kafka's errors in Kafka's order, so `frameAt` cannot serve here. */
 function wholeBatchBytes(records: Buffer, at: number): number {
   const leftBytes = records.length - at;
   if (leftBytes < PREFIX_BYTES) return 0;
-  const length = records.readInt32BE(at + At.length);
+  const sizeBytes = batchSizeAt(records, at);
+  const length = sizeBytes - PREFIX_BYTES;
   if (length < MIN_LENGTH) {
     throw corrupt(`Record size ${length} is less than the minimum record overhead (${MIN_LENGTH})`, at === 0);
   }
   if (leftBytes <= At.magic) return 0;
   const magic = records.readInt8(at + At.magic);
   if (magic < 0 || magic > MAGIC) throw corrupt(`Invalid magic found in record: ${magic}`, at === 0);
-  return PREFIX_BYTES + length > leftBytes ? 0 : PREFIX_BYTES + length;
+  return sizeBytes > leftBytes ? 0 : sizeBytes;
 }
 
 /** The faults that show without a look at the records, in Kafka's order. */

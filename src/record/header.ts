@@ -7,7 +7,7 @@
 //   17 CRC-32C of byte 21 to the end (4)
 import { readInt64 } from '../platform/bytes.ts';
 import { crc32c } from '../platform/crc32c.ts';
-import { hasValidLegacyChecksum, isLegacy, readLegacyHeader } from './legacy-header.ts';
+import { hasValidLegacyChecksum, isLegacy, legacyMinBytes, readLegacyHeader } from './legacy-header.ts';
 
 export const HEADER_BYTES = 61;
 /** The base offset and the length, which the length does not count. */
@@ -54,6 +54,20 @@ export interface BatchHeader {
   recordCount: number;
 }
 
+export interface Batch {
+  header: BatchHeader;
+  bytes: Buffer;
+}
+
+/** The size that the batch at `at` claims, in any format. */
+export function batchSizeAt(bytes: Buffer, at: number): number {
+  return PREFIX_BYTES + bytes.readInt32BE(at + At.length);
+}
+
+export function minBatchBytes(magic: number): number {
+  return magic < MAGIC ? legacyMinBytes(magic) : HEADER_BYTES;
+}
+
 /** Reads the 61 bytes at `at`, or the 26 of a v0 or v1 message, and checks nothing. */
 export function readHeader(bytes: Buffer, at: number): BatchHeader {
   if (isLegacy(bytes[at + At.magic])) return readLegacyHeader(bytes, at);
@@ -61,7 +75,7 @@ export function readHeader(bytes: Buffer, at: number): BatchHeader {
   return {
     baseOffset,
     lastOffset: baseOffset + bytes.readInt32BE(at + At.lastOffsetDelta),
-    sizeBytes: PREFIX_BYTES + bytes.readInt32BE(at + At.length),
+    sizeBytes: batchSizeAt(bytes, at),
     leaderEpoch: bytes.readInt32BE(at + At.leaderEpoch),
     magic: bytes.readInt8(at + At.magic),
     attributes: bytes.readInt16BE(at + At.attributes),

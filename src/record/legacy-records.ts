@@ -4,7 +4,7 @@ import { readInt64 } from '../platform/bytes.ts';
 import { KlammError } from '../platform/errors.ts';
 import { codecOf, decompress } from './compression/codecs.ts';
 import { withTrueHeaderChecksum } from './compression/lz4.ts';
-import { Attribute, type BatchHeader, PREFIX_BYTES } from './header.ts';
+import { Attribute, type BatchHeader, batchSizeAt } from './header.ts';
 import { LegacyAt, legacyKeyAt, legacyMinBytes } from './legacy-header.ts';
 import { Sink, varintBytes } from './sink.ts';
 
@@ -76,7 +76,7 @@ function relativeShift(run: Buffer, outerOffset: number): number {
 function messageAt(bytes: Buffer, at: number, magic: number): Message {
   const minBytes = legacyMinBytes(magic);
   if (bytes.length - at < minBytes) throw malformed('is cut short');
-  const end = at + PREFIX_BYTES + bytes.readInt32BE(at + LegacyAt.length);
+  const end = at + batchSizeAt(bytes, at);
   if (end < at + minBytes || end > bytes.length) throw malformed('reaches outside its bytes');
   if (bytes[at + LegacyAt.magic] !== magic) throw malformed('holds one of another format');
   let next = at + legacyKeyAt(magic);

@@ -14,6 +14,7 @@ import { decodeResponse, readRequestHeader } from '../../src/protocol/header.ts'
 import { METADATA_RECORDS } from '../../src/protocol/metadata-records.ts';
 import { Reader } from '../../src/protocol/reader.ts';
 import { TransactionLogKey, TransactionLogValue } from '../../src/protocol/transaction-records.ts';
+import { BatchCursor } from '../../src/record/batch-cursor.ts';
 import { buildBatch } from '../../src/record/build.ts';
 import { checkBatch } from '../../src/record/check.ts';
 import { compress, decompress, MAX_INFLATED_BYTES } from '../../src/record/compression/codecs.ts';
@@ -30,7 +31,6 @@ import { parseEpochs } from '../../src/storage/format/epochs.ts';
 import { decodeSnapshot, encodeSnapshot } from '../../src/storage/format/producer-snapshot.ts';
 import { decodeAborted, encodeAborted } from '../../src/storage/format/txn-index.ts';
 import { parseOffsets } from '../../src/storage/manager/checkpoint.ts';
-import { BatchCursor } from '../../src/storage/scan/batch-cursor.ts';
 import { INTERNAL_DECODERS } from '../../src/tools/dump/internal-decoders.ts';
 import { NOW, RULES, record } from '../record/support.ts';
 import { legacyMessage, legacyWrapper } from '../support/legacy-messages.ts';

@@ -1,7 +1,7 @@
 import { KlammError } from '../../platform/errors.ts';
 import { type BatchHeader, hasValidChecksum } from '../../record/header.ts';
 import { type LogRecord, readRecords } from '../../record/records.ts';
-import { corruptBatch } from '../../storage/scan/corrupt-range.ts';
+import { corruptBatch } from '../../storage/scan/bounds.ts';
 
 /** The records of the batch at `position` in the file at `path`, which a failure names. */
 export function decode(batch: Buffer, header: BatchHeader, path: string, position: number): LogRecord[] {

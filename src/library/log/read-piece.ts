@@ -1,10 +1,10 @@
 import { KlammError } from '../../platform/errors.ts';
+import { BatchCursor } from '../../record/batch-cursor.ts';
 import { Attribute } from '../../record/header.ts';
 import type { LogRecord } from '../../record/records.ts';
 import type { Log } from '../../storage/log/log.ts';
 import { abortedWithin, readLog } from '../../storage/log/read.ts';
-import { BatchCursor } from '../../storage/scan/batch-cursor.ts';
-import { corruptBatch } from '../../storage/scan/corrupt-range.ts';
+import { corruptBatch } from '../../storage/scan/bounds.ts';
 import { decode } from './decode.ts';
 
 const PIECE_BYTES = 64 * 1024;

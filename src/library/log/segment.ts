@@ -4,13 +4,13 @@ import { nodeDisk } from '../../platform/disk/node-disk.ts';
 import { whenReady } from '../../platform/disk/not-ready.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
 import { systemClock } from '../../platform/time/clock.ts';
+import { BatchCursor } from '../../record/batch-cursor.ts';
 import { readMarker } from '../../record/control.ts';
 import { Attribute, type BatchHeader } from '../../record/header.ts';
 import { parseFileName } from '../../storage/format/file-names.ts';
-import { BatchCursor } from '../../storage/scan/batch-cursor.ts';
+import { corruptBatch } from '../../storage/scan/bounds.ts';
 import { CheckingCursor } from '../../storage/scan/checking-cursor.ts';
-import { corruptBatch } from '../../storage/scan/corrupt-range.ts';
-import { Witnesses } from '../../storage/scan/witnesses.ts';
+import { DerivedFiles } from '../../storage/scan/derived-files.ts';
 import { fieldsOf, mustBe } from '../arguments.ts';
 import { decode } from './decode.ts';
 import type { ReadSegmentOptions, SegmentRecord } from './types.ts';
@@ -66,14 +66,14 @@ export async function* readBatches(path: string, options: ReadSegmentOptions): A
     const baseOffset =
       named?.offset ?? (await whenReady(() => new BatchCursor(file, 0, sizeBytes, window).next()))?.baseOffset ?? 0;
     const bounds = { baseOffset, endOffset: Infinity, sizeBytes };
-    const witnesses = named && new Witnesses(nodeDisk, dirname(path), bounds, named.stage);
-    let cursor = new CheckingCursor(file, bounds, { position: 0, nextOffset: baseOffset }, window, witnesses);
+    const derived = named && new DerivedFiles(nodeDisk, dirname(path), bounds, named.stage);
+    const cursor = new CheckingCursor(file, bounds, { window, derived });
     const next = (): BatchHeader | undefined => {
       try {
         return cursor.next();
       } catch (error) {
         // A read that must wait begins again with the same batch.
-        cursor = new CheckingCursor(file, bounds, cursor, window, witnesses);
+        cursor.seek(cursor);
         throw error;
       }
     };

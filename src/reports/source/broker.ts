@@ -7,7 +7,7 @@ import type { BrokerContext } from '../../server/context.ts';
 import type { Log } from '../../storage/log/log.ts';
 import type { StoredLog } from '../../storage/manager/stored-log.ts';
 import { agedByMs } from '../../storage/policy/time-jumps.ts';
-import { describeCorruptRanges } from '../../storage/scan/corrupt-range.ts';
+import { describeCorruptRanges } from '../../storage/scan/bounds.ts';
 import { RecordCounter } from './record-counter.ts';
 import { commitsOf, findLeftovers, openTransactionsOf, readTimestampAt, viewDirectory } from './shared.ts';
 import { oldVersionCopies, remoteCopiesOn, reportSideCopy, type SideCopyReport } from './side-copies.ts';

@@ -15,7 +15,7 @@ import { pathOf } from '../../storage/format/file-names.ts';
 import { decodeSnapshot, type Producer } from '../../storage/format/producer-snapshot.ts';
 import { emptyFacts, type SegmentFacts } from '../../storage/format/segment-facts.ts';
 import type { LogSummary } from '../../storage/policy/summary.ts';
-import { inspectSegment } from '../../storage/recovery/inspect.ts';
+import { inspectSegment } from '../../storage/scan/inspect-segment.ts';
 import { Producers } from '../../storage/scan/producers.ts';
 import { listOffsets, type PartitionDir } from './directory-listing.ts';
 import { walkBatches } from './segment-walk.ts';

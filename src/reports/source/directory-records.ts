@@ -7,7 +7,7 @@ import { findByTime } from '../../record/search.ts';
 import { pathOf } from '../../storage/format/file-names.ts';
 import { type AbortedTransaction, decodeAborted } from '../../storage/format/txn-index.ts';
 import { CheckingCursor } from '../../storage/scan/checking-cursor.ts';
-import { Witnesses } from '../../storage/scan/witnesses.ts';
+import { DerivedFiles } from '../../storage/scan/derived-files.ts';
 import type { Subject } from '../console/page.ts';
 import type { RecordSource, VisitBatch } from '../keys/keys.ts';
 import type { DirectorySource } from './directory.ts';
@@ -122,8 +122,7 @@ function readPartition(disk: Disk, view: PartitionView, caveats: Set<string>, vi
       continue;
     }
     const file = disk.open(path, 'read');
-    const start = { position: 0, nextOffset: baseOffset };
-    const cursor = new CheckingCursor(file, segment, start, window, new Witnesses(disk, dir, segment));
+    const cursor = new CheckingCursor(file, segment, { window, derived: new DerivedFiles(disk, dir, segment) });
     try {
       for (let header = cursor.next(); header; header = cursor.next()) {
         if (header.lastOffset < nextOffset) continue;

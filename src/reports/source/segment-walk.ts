@@ -4,13 +4,13 @@ import type { Disk } from '../../platform/disk/disk.ts';
 import { readFile } from '../../platform/disk/files.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
 import type { Job, Steps } from '../../platform/threads/jobs.ts';
+import { BatchCursor } from '../../record/batch-cursor.ts';
 import { Attribute, type BatchHeader } from '../../record/header.ts';
 import { isLegacy } from '../../record/legacy-header.ts';
 import { readRecords } from '../../record/records.ts';
 import { exactHeader } from '../../record/upgrade.ts';
 import { pathOf } from '../../storage/format/file-names.ts';
 import { Entries, floorSlot, OFFSET_INDEX } from '../../storage/format/index-format.ts';
-import { BatchCursor } from '../../storage/scan/batch-cursor.ts';
 import type { RecordCount } from './view.ts';
 
 /** Small, so that little but the header of a large batch is read. */

@@ -8,7 +8,7 @@ import { upgradeBatch } from '../../record/upgrade.ts';
 import { pathOf } from '../format/file-names.ts';
 import type { SegmentSummary } from '../policy/summary.ts';
 import { CheckingCursor } from '../scan/checking-cursor.ts';
-import { Witnesses } from '../scan/witnesses.ts';
+import { DerivedFiles } from '../scan/derived-files.ts';
 import type { Pace } from './pace.ts';
 
 /** Returns whether to go on. The batch is valid only during the call. */
@@ -35,8 +35,8 @@ export class SegmentReader {
     const file = this.#disk.open(path, 'read');
     try {
       let nextOffset = segment.baseOffset;
-      const witnesses = new Witnesses(this.#disk, this.#dir, segment);
-      const batches = new CheckingCursor(file, segment, { position: 0, nextOffset }, this.#window, witnesses);
+      const derived = new DerivedFiles(this.#disk, this.#dir, segment);
+      const batches = new CheckingCursor(file, segment, { window: this.#window, derived });
       for (let header = batches.next(); header; header = batches.next()) {
         const { baseOffset, lastOffset } = header;
         this.bytesRead += header.sizeBytes;

@@ -2,7 +2,8 @@
 // are any. An entry is 34 bytes: version 0 (2), then the four fields below (8 each).
 import { readInt64, writeInt64 } from '../../platform/bytes.ts';
 import type { Disk } from '../../platform/disk/disk.ts';
-import { writeFile } from '../../platform/disk/files.ts';
+import { readFile, writeFile } from '../../platform/disk/files.ts';
+import { pathOf } from './file-names.ts';
 
 const ENTRY_BYTES = 34;
 
@@ -26,6 +27,28 @@ export function decodeAborted(bytes: Buffer | undefined): AbortedTransaction[] {
     });
   }
   return entries;
+}
+
+export function readTxnIndex(disk: Disk, dir: string, baseOffset: number): AbortedTransaction[] {
+  return decodeAborted(readFile(disk, pathOf(dir, baseOffset, '.txnindex')));
+}
+
+/** The aborted transactions that overlap the offsets, from the indexes of the given segments in rising order. */
+export function findAborted(
+  disk: Disk,
+  dir: string,
+  baseOffsets: readonly number[],
+  { fromOffset, endOffset }: { fromOffset: number; endOffset: number },
+): AbortedTransaction[] {
+  const found: AbortedTransaction[] = [];
+  for (const baseOffset of baseOffsets) {
+    for (const entry of readTxnIndex(disk, dir, baseOffset)) {
+      if (entry.markerOffset >= fromOffset && entry.firstOffset < endOffset) found.push(entry);
+      // Every transaction that began before `endOffset` had ended by this marker.
+      if (entry.lastStableOffset >= endOffset) return found;
+    }
+  }
+  return found;
 }
 
 export function encodeAborted(entries: readonly AbortedTransaction[]): Buffer {

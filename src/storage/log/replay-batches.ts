@@ -1,6 +1,6 @@
 import { whenReady } from '../../platform/disk/not-ready.ts';
 import { CheckingCursor } from '../scan/checking-cursor.ts';
-import { Witnesses } from '../scan/witnesses.ts';
+import { DerivedFiles } from '../scan/derived-files.ts';
 import type { Batch } from './active-segment.ts';
 import type { Log } from './log.ts';
 import { BadIndex, type Segment } from './segment.ts';
@@ -18,9 +18,9 @@ function cursorAt({ segments, context, dir }: Log, index: number, offset: number
   const position = isAtStart ? 0 : (found?.position ?? sizeBytes);
   const nextOffset = Math.max(baseOffset, Math.min(offset, found?.header.baseOffset ?? offset));
   const bounds = { baseOffset, endOffset: segments.endOffsetOf(index), sizeBytes };
-  const witnesses = segment.inherited || segment.wasReindexed ? new Witnesses(context.disk, dir, bounds) : undefined;
+  const derived = segment.inherited || segment.wasReindexed ? new DerivedFiles(context.disk, dir, bounds) : undefined;
   const window = Buffer.allocUnsafeSlow(WINDOW_BYTES);
-  return new CheckingCursor(segment.data, bounds, { position, nextOffset }, window, witnesses);
+  return new CheckingCursor(segment.data, bounds, { from: { position, nextOffset }, window, derived });
 }
 
 /**

@@ -1,11 +1,11 @@
 import { whenReady } from '../../platform/disk/not-ready.ts';
+import { BatchCursor } from '../../record/batch-cursor.ts';
 import { type BatchHeader, NO_TIMESTAMP } from '../../record/header.ts';
 import { isLegacy } from '../../record/legacy-header.ts';
 import { readRecords } from '../../record/records.ts';
 import { findByTime } from '../../record/search.ts';
 import type { SegmentSummary } from '../policy/summary.ts';
-import { BatchCursor } from '../scan/batch-cursor.ts';
-import { corruptBatch } from '../scan/corrupt-range.ts';
+import { corruptBatch } from '../scan/bounds.ts';
 import { audit, expectAudited, isAudited } from './checks/first-read.ts';
 import type { Log } from './log.ts';
 import type { Segment } from './segment.ts';

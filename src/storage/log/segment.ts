@@ -1,14 +1,13 @@
 import { CachedFile } from '../../platform/disk/file-cache.ts';
 import { readFile } from '../../platform/disk/files.ts';
 import { codeOf, KlammError } from '../../platform/errors.ts';
+import { BatchCursor } from '../../record/batch-cursor.ts';
 import { type BatchHeader, HEADER_BYTES } from '../../record/header.ts';
 import { type FileKind, pathOf } from '../format/file-names.ts';
 import { floorSlot, OFFSET_INDEX, type ReadableIndex, startsAtOrBefore, TIME_INDEX } from '../format/index-format.ts';
 import type { SegmentFacts } from '../format/segment-facts.ts';
 import { type AbortedTransaction, decodeAborted } from '../format/txn-index.ts';
-import { BatchCursor } from '../scan/batch-cursor.ts';
-import type { Boundary } from '../scan/checking-cursor.ts';
-import { type CorruptRange, describeCorruptRange } from '../scan/corrupt-range.ts';
+import { type Boundary, type CorruptRange, describeCorruptRange } from '../scan/bounds.ts';
 import type { Findings } from './checks/first-read.ts';
 import { IndexFile } from './index-file.ts';
 import type { LogContext } from './log-context.ts';

@@ -12,7 +12,7 @@ import type { SegmentSummary } from '../policy/summary.ts';
 import type { LoadedLog } from '../recovery/load.ts';
 import { standIn } from '../recovery/losses.ts';
 import { discardIndexes, type Inspection, inspectJob, installIndexes } from '../recovery/reindex.ts';
-import { type CorruptRange, describeCorruptRanges } from '../scan/corrupt-range.ts';
+import { type CorruptRange, describeCorruptRanges } from '../scan/bounds.ts';
 import { AbortedChecks } from './checks/aborted-checks.ts';
 import type { Log } from './log.ts';
 import { Outline } from './outline.ts';

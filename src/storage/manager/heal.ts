@@ -9,7 +9,7 @@ import { parseFileName, pathOf } from '../format/file-names.ts';
 import { listedAsItIs, type OffsetSpan } from '../format/segment-list.ts';
 import type { Log } from '../log/log.ts';
 import type { Segment } from '../log/segment.ts';
-import type { Boundary } from '../scan/checking-cursor.ts';
+import type { Boundary } from '../scan/bounds.ts';
 import type { StoredLog } from './stored-log.ts';
 import { alone, reloadClosed } from './truncate.ts';
 

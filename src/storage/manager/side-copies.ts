@@ -11,15 +11,12 @@ import { HEADER_BYTES } from '../../record/header.ts';
 import { dirNameOf, fatedDirName, type PartitionName, parseDirName } from '../format/dir-names.ts';
 import { METADATA_DIR, readTopicId, TOPIC_ID_FILE } from '../format/meta-properties.ts';
 import { setAsideDir } from '../recovery/set-aside.ts';
+import { offsetCountOf } from '../scan/bounds.ts';
 import { CheckingCursor } from '../scan/checking-cursor.ts';
-import { WINDOW_BYTES } from '../scan/file-window.ts';
-import { frameAt, skipCorruptRange } from '../scan/resync.ts';
-import { spanOf } from '../scan/witnesses.ts';
 
 const COPY_NAME = /\.(damaged|original)$/;
 const SEGMENT_NAME = /^\d{20}\./;
 const BATCHES_NAME = /^\d{20}\.log($|\..*(damaged|original)$)/;
-const BATCHES_PER_STEP = 1024;
 
 export interface CopiedFile {
   readonly path: string;
@@ -117,17 +114,15 @@ function* extentOfFile(disk: Disk, path: string): Steps<OffsetExtent> {
   const data = disk.open(path, 'read');
   try {
     const bounds = { baseOffset: baseOffsetOf(path), endOffset: Infinity, sizeBytes: data.size() };
-    const window = Buffer.allocUnsafeSlow(Math.min(WINDOW_BYTES, bounds.sizeBytes));
-    let cursor = new CheckingCursor(data, bounds, { position: 0, nextOffset: bounds.baseOffset }, window);
+    const cursor = new CheckingCursor(data, bounds);
     let firstOffset: number | undefined;
-    for (let count = 1; ; count++) {
+    for (;;) {
       const header = cursor.next();
       if (cursor.position === 0) firstOffset = (header ?? plausibleHeaderAt(cursor))?.baseOffset;
-      if (count % BATCHES_PER_STEP === 0) yield;
+      if (cursor.endsStep()) yield;
       if (header) continue;
-      const to = cursor.damage ? (yield* skipCorruptRange(cursor)).to : undefined;
+      const to = cursor.damage ? (yield* cursor.skipCorruptRange()).to : undefined;
       if (!to) return { baseOffset: firstOffset ?? bounds.baseOffset, endOffset: endAfter(cursor) };
-      cursor = new CheckingCursor(data, bounds, to, window);
     }
   } finally {
     data.close();
@@ -136,8 +131,8 @@ function* extentOfFile(disk: Disk, path: string): Steps<OffsetExtent> {
 
 /** Of a batch that is torn or damaged, if it still agrees with itself and with the batch before. */
 function plausibleHeaderAt({ file, position, nextOffset }: CheckingCursor) {
-  const header = frameAt(file, position);
-  return header && header.baseOffset >= nextOffset && spanOf(header) === header.recordCount ? header : undefined;
+  const header = file.headerAt(position);
+  return header && header.baseOffset >= nextOffset && offsetCountOf(header) === header.recordCount ? header : undefined;
 }
 
 /** For a cursor after which no good batch follows. */

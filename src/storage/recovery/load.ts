@@ -3,7 +3,7 @@ import { ifThereIsRoom, readFile, writeFile } from '../../platform/disk/files.ts
 import type { Job, Steps } from '../../platform/threads/jobs.ts';
 import { EPOCH_FILE, EpochHistory, type EpochStart, parseEpochs } from '../format/epochs.ts';
 import { pathOf, unflushedMarkOf } from '../format/file-names.ts';
-import { decodeSnapshot, encodeSnapshot, type Producer } from '../format/producer-snapshot.ts';
+import { encodeSnapshot, type Producer } from '../format/producer-snapshot.ts';
 import { writeEmptySegment } from '../format/segment-facts.ts';
 import {
   listedAsBegun,
@@ -13,13 +13,14 @@ import {
   writeSegmentList,
 } from '../format/segment-list.ts';
 import { markEndUnknownNow, readUnknownEnd, type UnknownEnd } from '../format/unknown-end.ts';
+import { inspectSegment } from '../scan/inspect-segment.ts';
+import { findSnapshot, type PartitionFiles } from '../scan/partition-files.ts';
 import { Producers } from '../scan/producers.ts';
-import { inspectSegment } from './inspect.ts';
+import { clearLeftovers } from './leftovers.ts';
 import { completeList, findLosses, type Losses, unvouchedOffsets } from './losses.ts';
 import { type Inspection, installIndexes, reindex } from './reindex.ts';
 import { replayLog, type Tail, type UnwrittenIndexes } from './replay.ts';
 import { setAsideSegments } from './set-aside.ts';
-import { type Listing, tidyDir } from './tidy.ts';
 
 export interface LoadInput {
   dir: string;
@@ -78,18 +79,13 @@ export const loadJob: Job<LoadInput, LoadedLog, string> = {
 
 function* loadLog(disk: Disk, given: LoadInput, warn: (message: string) => void): Steps<LoadedLog> {
   const { dir, indexIntervalBytes } = given;
-  let listing = yield* tidyDir(disk, dir);
-  const losses = findLosses(disk, dir, listing['.log'], given.logStartOffset);
-  if (losses.hasReplaced) listing = yield* tidyDir(disk, dir);
-  const input = { ...given, recoveryPoint: flushedOffsetOf(given, losses, listing) };
-  const [firstBase, lastBase] = [listing['.log'][0], listing['.log'].at(-1)];
+  let files = yield* clearLeftovers(disk, dir);
+  const losses = findLosses(disk, dir, files['.log'], given.logStartOffset);
+  if (losses.hasReplaced) files = yield* clearLeftovers(disk, dir);
+  const input = { ...given, recoveryPoint: flushedOffsetOf(given, losses, files) };
+  const [firstBase, lastBase] = [files['.log'][0], files['.log'].at(-1)];
   if (firstBase === undefined || lastBase === undefined) {
-    return yield* beginAgain(
-      disk,
-      { ...input, logStartOffset: endOfVanished(disk, input, listing, warn) },
-      listing,
-      warn,
-    );
+    return yield* beginAgain(disk, { ...input, logStartOffset: endOfVanished(disk, input, files, warn) }, files, warn);
   }
 
   const { stoppedCleanly } = input;
@@ -98,9 +94,9 @@ function* loadLog(disk: Disk, given: LoadInput, warn: (message: string) => void)
   const tail = input.recoveryPoint === 0 || inspected?.nextOffset === input.recoveryPoint ? inspected : undefined;
   // After a clean stop only the last segment can be in doubt. What was deleted had been flushed.
   const recoveryPoint = tail?.nextOffset ?? Math.max(stoppedCleanly ? lastBase : firstBase, input.recoveryPoint);
-  yield* restoreMissingIndexes(disk, input, listing, recoveryPoint, warn);
+  yield* restoreMissingIndexes(disk, input, files, recoveryPoint, warn);
 
-  const snapshot = newestSnapshot(disk, dir, listing['.snapshot'], firstBase, recoveryPoint);
+  const snapshot = keepNewestSnapshot(disk, dir, files, firstBase, recoveryPoint);
   const producers = new Producers(snapshot?.producers);
   const producersOffset = snapshot?.offset ?? firstBase;
   const savedEpochs = parseEpochs(readFile(disk, `${dir}/${EPOCH_FILE}`));
@@ -112,13 +108,13 @@ function* loadLog(disk: Disk, given: LoadInput, warn: (message: string) => void)
   const unwrittenIndexes: UnwrittenIndexes[] = [];
   const replays = !active || Math.min(producersOffset, epochsOffset) < recoveryPoint;
   if (!active || replays) {
-    const files = { dir, baseOffsets: listing['.log'], marked: listing.unflushed, indexIntervalBytes };
+    const segments = { dir, baseOffsets: files['.log'], marked: files.unflushed, indexIntervalBytes };
     const indexesOffset = stoppedCleanly && !tail ? lastBase : recoveryPoint;
     const from = { producers, producersOffset, epochs, epochsOffset, recoveryPoint, indexesOffset, stoppedCleanly };
     const { isDense, maxLeaderEpoch = Infinity } = input;
-    active = yield* replayLog(disk, { ...files, ...from, isDense, maxLeaderEpoch, unwrittenIndexes, warn });
+    active = yield* replayLog(disk, { ...segments, ...from, isDense, maxLeaderEpoch, unwrittenIndexes, warn });
   }
-  if (replays || snapshot?.offset !== listing['.snapshot'].at(-1)) listing = yield* tidyDir(disk, dir);
+  if (replays || snapshot?.offset !== files['.snapshot'].at(-1)) files = yield* clearLeftovers(disk, dir);
   const endOffset = active.nextOffset;
   if (stoppedCleanly && input.logStartOffset > Math.max(endOffset, input.recoveryPoint)) {
     // Only a loss of power leaves a start beyond the end. Believing this one would delete every record.
@@ -130,7 +126,7 @@ function* loadLog(disk: Disk, given: LoadInput, warn: (message: string) => void)
   const hasLostEnd =
     isEndShort && (input.isReplicated ? endOffset <= recoveryPoint : lastWritten.baseOffset === lastBase);
   if (endOffset < recoveryPoint || hasLostEnd) {
-    const end = { active, listing, losses, recoveryPoint, producersOffset };
+    const end = { active, files, losses, recoveryPoint, producersOffset };
     const again = input.isReplicated ? giveUpEnd(disk, input, end, warn) : keepEnd(disk, input, end, warn);
     return yield* loadLog(disk, { ...input, stoppedCleanly: false, recoveryPoint: again }, warn);
   }
@@ -138,14 +134,14 @@ function* loadLog(disk: Disk, given: LoadInput, warn: (message: string) => void)
     // The segments are about to go, and a retry of one of their batches must still be known for what it is.
     const path = pathOf(dir, input.logStartOffset, '.snapshot');
     if (ifThereIsRoom(() => writeFile(disk, path, encodeSnapshot(producers.all())))) disk.sync(path);
-    return yield* beginAgain(disk, input, listing, warn);
+    return yield* beginAgain(disk, input, files, warn);
   }
 
-  removeStaleMarks(disk, dir, listing, recoveryPoint);
+  removeStaleMarks(disk, dir, files, recoveryPoint);
   const logStartOffset = Math.max(firstBase, input.logStartOffset);
   epochs.dropAfter(endOffset);
   epochs.dropBefore(logStartOffset);
-  const baseOffsets = listing['.log'];
+  const baseOffsets = files['.log'];
   const shortSegments: Inspection[] = [];
   for (const baseOffset of losses.short) {
     const next = baseOffsets[baseOffsets.indexOf(baseOffset) + 1];
@@ -158,8 +154,8 @@ function* loadLog(disk: Disk, given: LoadInput, warn: (message: string) => void)
     logStartOffset,
     recoveryPoint: Math.min(recoveryPoint, endOffset),
     producers: producers.all(),
-    snapshotOffsets: listing['.snapshot'],
-    abortingOffsets: listing['.txnindex'],
+    snapshotOffsets: files['.snapshot'],
+    abortingOffsets: files['.txnindex'],
     unwrittenIndexes,
     epochs: epochs.entries,
     areEpochsSaved: !replays,
@@ -176,11 +172,11 @@ function* loadLog(disk: Disk, given: LoadInput, warn: (message: string) => void)
 }
 
 /** The list has a checksum, and is written at each flush of a closed segment. A checkpoint has none, and lags. */
-function flushedOffsetOf(input: LoadInput, losses: Losses, listing: Listing): number {
+function flushedOffsetOf(input: LoadInput, losses: Losses, files: PartitionFiles): number {
   const { recoveryPoint, stoppedCleanly, highWatermark = 0 } = input;
   const last = losses.listed.segments.at(-1);
   if (!last) return recoveryPoint;
-  const isSealed = stoppedCleanly && last.sizeBytes > 0 && last.baseOffset === listing['.log'].at(-1);
+  const isSealed = stoppedCleanly && last.sizeBytes > 0 && last.baseOffset === files['.log'].at(-1);
   const isTheEnd = isSealed && !losses.hasGrown && !losses.short.includes(last.baseOffset);
   // Where two checkpoints go further, the directory is an older copy, with the list that it had then.
   return isTheEnd && highWatermark <= last.endOffset ? last.endOffset : Math.max(recoveryPoint, last.endOffset);
@@ -189,15 +185,15 @@ function flushedOffsetOf(input: LoadInput, losses: Losses, listing: Listing): nu
 /** A log that ends before it was known to. */
 interface LostEnd {
   active: Tail;
-  listing: Listing;
+  files: PartitionFiles;
   losses: Losses;
   recoveryPoint: number;
   /** Of the snapshot that its producers came from. */
   producersOffset: number;
 }
 
-function describeLostEnd(dir: string, { active, listing, recoveryPoint }: LostEnd): string {
-  const place = `${pathOf(dir, listing['.log'].at(-1) as number, '.log')}, byte ${active.facts.sizeBytes}`;
+function describeLostEnd(dir: string, { active, files, recoveryPoint }: LostEnd): string {
+  const place = `${pathOf(dir, files['.log'].at(-1) as number, '.log')}, byte ${active.facts.sizeBytes}`;
   if (active.nextOffset >= recoveryPoint) return `${dir} has lost the end of its last segment`;
   return `${place}: offsets ${active.nextOffset} to ${recoveryPoint - 1} were flushed, and are missing`;
 }
@@ -209,7 +205,7 @@ function describeLostEnd(dir: string, { active, listing, recoveryPoint }: LostEn
 function giveUpEnd(disk: Disk, { dir }: LoadInput, end: LostEnd, warn: (message: string) => void): number {
   markEndUnknownNow(disk, dir, { cause: 'the end of its log is missing', reachedOffset: end.recoveryPoint });
   warn(`${describeLostEnd(dir, end)}. This replica is not in sync until it has fetched them.`);
-  const bases = end.listing['.log'];
+  const bases = end.files['.log'];
   const hasBytes = (baseOffset: number): boolean => !!disk.stat(pathOf(dir, baseOffset, '.log'))?.sizeBytes;
   const index = Math.max(0, bases.findLastIndex(hasBytes));
   const lastBase = bases[index] as number;
@@ -226,8 +222,8 @@ function giveUpEnd(disk: Disk, { dir }: LoadInput, end: LostEnd, warn: (message:
  */
 function keepEnd(disk: Disk, input: LoadInput, end: LostEnd, warn: (message: string) => void): number {
   const { dir, stoppedCleanly } = input;
-  const { active, listing, losses, recoveryPoint } = end;
-  const lastBase = listing['.log'].at(-1) as number;
+  const { active, files, losses, recoveryPoint } = end;
+  const lastBase = files['.log'].at(-1) as number;
   const { segments } = losses.listed;
   // A checkpoint has no checksum, so its word alone is not enough to move the log's end.
   const witnessed = Math.max(active.nextOffset, end.producersOffset, segments.at(-1)?.endOffset ?? 0);
@@ -253,19 +249,19 @@ function keepEnd(disk: Disk, input: LoadInput, end: LostEnd, warn: (message: str
 }
 
 /** The others go when their segments are flushed. */
-function removeStaleMarks(disk: Disk, dir: string, listing: Listing, recoveryPoint: number): void {
-  if (listing.unflushed.length === 0) return;
-  const unflushed = new Set(listing['.log'].filter((_, index, bases) => (bases[index + 1] ?? 0) > recoveryPoint));
-  for (const offset of listing.unflushed) if (!unflushed.has(offset)) disk.remove(unflushedMarkOf(dir, offset));
+function removeStaleMarks(disk: Disk, dir: string, files: PartitionFiles, recoveryPoint: number): void {
+  if (files.unflushed.length === 0) return;
+  const unflushed = new Set(files['.log'].filter((_, index, bases) => (bases[index + 1] ?? 0) > recoveryPoint));
+  for (const offset of files.unflushed) if (!unflushed.has(offset)) disk.remove(unflushedMarkOf(dir, offset));
 }
 
 /** Where a directory with no segment goes on. Consumers may have read what a snapshot and the checkpoint both cover. */
-function endOfVanished(disk: Disk, input: LoadInput, listing: Listing, warn: (message: string) => void): number {
+function endOfVanished(disk: Disk, input: LoadInput, files: PartitionFiles, warn: (message: string) => void): number {
   const { dir, logStartOffset, recoveryPoint } = input;
   if (!input.wasMade && recoveryPoint <= logStartOffset) return logStartOffset;
   const reachedOffset = Math.max(recoveryPoint, logStartOffset);
   markEndUnknownNow(disk, dir, { cause: 'all of its segments are gone', reachedOffset });
-  const snapshot = newestSnapshot(disk, dir, listing['.snapshot'], logStartOffset, recoveryPoint);
+  const snapshot = keepNewestSnapshot(disk, dir, files, logStartOffset, recoveryPoint);
   warn(`${dir} has no segment, though its log had reached offset ${reachedOffset}.`);
   // A replica fetches all that its leader has.
   return input.isReplicated ? logStartOffset : (snapshot?.offset ?? logStartOffset);
@@ -278,7 +274,7 @@ function endOfVanished(disk: Disk, input: LoadInput, listing: Listing, warn: (me
 function* beginAgain(
   disk: Disk,
   input: LoadInput,
-  listing: Listing,
+  files: PartitionFiles,
   warn: (message: string) => void,
 ): Steps<LoadedLog> {
   const { dir, logStartOffset } = input;
@@ -286,7 +282,7 @@ function* beginAgain(
   writeEmptySegment(disk, dir, logStartOffset);
   disk.sync(dir);
   // Here the oldest must go first, or a crash would leave a hole below the recovery point.
-  const keptDir = setAsideSegments(disk, dir, listing['.log'].toReversed());
+  const keptDir = setAsideSegments(disk, dir, files['.log'].toReversed());
   const cause = `${dir} starts at offset ${logStartOffset}, says the checkpoint, which is after its last record`;
   if (keptDir) warn(`${cause}. The log goes on from there, and what was cut is in ${keptDir}.`);
   return yield* loadLog(disk, { ...input, stoppedCleanly: false, recoveryPoint: logStartOffset }, warn);
@@ -296,13 +292,13 @@ function* beginAgain(
 function* restoreMissingIndexes(
   disk: Disk,
   { dir, indexIntervalBytes }: LoadInput,
-  listing: Listing,
+  files: PartitionFiles,
   recoveryPoint: number,
   warn: (message: string) => void,
 ): Steps<void> {
-  const [offsetIndexes, timeIndexes] = [new Set(listing['.index']), new Set(listing['.timeindex'])];
-  for (const [index, baseOffset] of listing['.log'].entries()) {
-    const endOffset = listing['.log'][index + 1] ?? Infinity;
+  const [offsetIndexes, timeIndexes] = [new Set(files['.index']), new Set(files['.timeindex'])];
+  for (const [index, baseOffset] of files['.log'].entries()) {
+    const endOffset = files['.log'][index + 1] ?? Infinity;
     if (endOffset > recoveryPoint) return;
     if (offsetIndexes.has(baseOffset) && timeIndexes.has(baseOffset)) continue;
     const { rebuilt } = yield* reindex(disk, dir, { baseOffset, endOffset }, indexIntervalBytes);
@@ -313,26 +309,11 @@ function* restoreMissingIndexes(
   }
 }
 
-/**
- * Removes the snapshots after it: they are damaged, or cover batches that may not have survived. One from before
- * the first segment is no use either, since the batches that would bring it up to date are gone.
- */
-function newestSnapshot(
-  disk: Disk,
-  dir: string,
-  offsets: readonly number[],
-  firstBase: number,
-  recoveryPoint: number,
-): { offset: number; producers: Producer[] } | undefined {
-  let found: { offset: number; producers: Producer[] } | undefined;
-  for (const offset of offsets.toReversed()) {
-    const path = pathOf(dir, offset, '.snapshot');
-    const isInReach = offset >= firstBase && offset <= recoveryPoint;
-    const producers = isInReach ? decodeSnapshot(readFile(disk, path)) : undefined;
-    found = producers && { offset, producers };
-    if (found) break;
-    disk.remove(path);
-  }
-  if (found?.offset !== offsets.at(-1)) disk.sync(dir);
+/** Removes the snapshots after the newest usable one: they are damaged, or cover batches that may not have survived. */
+function keepNewestSnapshot(disk: Disk, dir: string, files: PartitionFiles, firstBase: number, maxOffset: number) {
+  const found = findSnapshot(disk, dir, files, { firstBase, maxOffset });
+  const later = files['.snapshot'].filter((offset) => offset > (found?.offset ?? -1));
+  for (const offset of later.toReversed()) disk.remove(pathOf(dir, offset, '.snapshot'));
+  if (later.length > 0) disk.sync(dir);
   return found;
 }

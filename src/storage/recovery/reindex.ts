@@ -4,9 +4,9 @@ import type { Job, Steps } from '../../platform/threads/jobs.ts';
 import { NO_TIMESTAMP } from '../../record/header.ts';
 import { type FileKind, pathOf } from '../format/file-names.ts';
 import type { SegmentFacts } from '../format/segment-facts.ts';
-import type { CorruptRange } from '../scan/corrupt-range.ts';
-import { inspectSegment } from './inspect.ts';
-import { corruptRangesOf, type Scan, scanSegment } from './scan.ts';
+import type { CorruptRange } from '../scan/bounds.ts';
+import { inspectSegment } from '../scan/inspect-segment.ts';
+import { corruptRangesOf, type Scan, scanSegment } from '../scan/scan-segment.ts';
 
 const INDEX_KINDS = ['.index', '.timeindex'] as const;
 

@@ -1,17 +1,15 @@
 import type { Disk } from '../../platform/disk/disk.ts';
 import { ifThereIsRoom, isDiskFull, readFile, withFile, writeFile } from '../../platform/disk/files.ts';
 import type { Steps } from '../../platform/threads/jobs.ts';
-import { readMarker } from '../../record/control.ts';
-import { Attribute } from '../../record/header.ts';
 import type { EpochHistory } from '../format/epochs.ts';
 import { type FileKind, pathOf } from '../format/file-names.ts';
 import { encodeSnapshot } from '../format/producer-snapshot.ts';
 import { type AbortedTransaction, decodeAborted, encodeAborted, replaceAborted } from '../format/txn-index.ts';
-import { corruptBatch, describeCorruptRanges } from '../scan/corrupt-range.ts';
+import { corruptBatch, describeCorruptRanges } from '../scan/bounds.ts';
+import type { SegmentState } from '../scan/inspect-segment.ts';
 import type { Producers } from '../scan/producers.ts';
-import type { SegmentState } from './inspect.ts';
+import { corruptRangesOf, type Scan, scanSegment } from '../scan/scan-segment.ts';
 import { installIndexes, stageIndexes } from './reindex.ts';
-import { corruptRangesOf, type Scan, scanSegment } from './scan.ts';
 import { setAsideSegments, truncateSegment } from './set-aside.ts';
 
 /** A segment's indexes, for which the disk had no room. Their files are empty. */
@@ -92,9 +90,7 @@ export function* replayLog(disk: Disk, replay: Replay): Steps<Tail> {
         if (leaderEpoch > epochs.latestEpoch && leaderEpoch <= replay.maxLeaderEpoch)
           epochs.begin(leaderEpoch, header.baseOffset);
         if (header.baseOffset < producersOffset) return;
-        if (!(header.attributes & Attribute.control)) return producers.applyData(header);
-        const marker = header.recordCount > 0 ? readMarker(cursor.bytes()) : undefined;
-        const transaction = marker && producers.applyMarker(header, marker);
+        const transaction = producers.replay(header, cursor);
         if (transaction) aborted.push(transaction);
       },
     });

@@ -1,14 +1,15 @@
 import type { Disk } from '../../platform/disk/disk.ts';
 import { readFile } from '../../platform/disk/files.ts';
 import type { Job, Steps } from '../../platform/threads/jobs.ts';
-import { Attribute, type BatchHeader, MAGIC, NO_TIMESTAMP } from '../../record/header.ts';
+import type { ByteSource } from '../../record/batch-cursor.ts';
+import { Attribute, type BatchHeader, NO_TIMESTAMP } from '../../record/header.ts';
 import type { EpochStart } from '../format/epochs.ts';
 import { pathOf } from '../format/file-names.ts';
 import { Entries, TIME_INDEX } from '../format/index-format.ts';
 import type { OffsetSpan } from '../format/segment-list.ts';
-import type { ByteSource } from './batch-cursor.ts';
-import { type Boundary, CheckingCursor, type SegmentBounds } from './checking-cursor.ts';
-import { Witnesses } from './witnesses.ts';
+import type { Boundary, SegmentBounds } from './bounds.ts';
+import { CheckingCursor } from './checking-cursor.ts';
+import { DerivedFiles } from './derived-files.ts';
 
 const WINDOW_BYTES = 512 << 10;
 
@@ -51,49 +52,30 @@ export const checkRangeJob: Job<RangeInput, RangeResult> = {
 
 export function* checkRange(
   source: ByteSource,
-  { dir, bounds, from, untilPosition, epochs = [] }: RangeInput,
+  { dir, bounds, from, untilPosition, epochs }: RangeInput,
   disk: Disk,
   visit?: (header: BatchHeader) => void,
 ): Steps<RangeResult> {
   const window = Buffer.allocUnsafeSlow(Math.min(WINDOW_BYTES, bounds.sizeBytes - from.position));
-  const cursor = new CheckingCursor(source, bounds, from, window, new Witnesses(disk, dir, bounds));
+  const cursor = new CheckingCursor(source, bounds, {
+    from,
+    window,
+    derived: new DerivedFiles(disk, dir, bounds),
+    epochs,
+  });
   let position = from.position;
   let attributes = 0;
-  const epochCheck = new LeaderEpochCheck(epochs);
-  for (let stepEnd = position + WINDOW_BYTES; position < untilPosition; ) {
+  while (position < untilPosition) {
     const header = cursor.next();
     if (!header) break;
     visit?.(header);
-    epochCheck.add(header);
     attributes |= header.attributes;
     position += header.sizeBytes;
-    if (position < stepEnd) continue;
-    stepEnd = position + WINDOW_BYTES;
-    yield;
+    if (cursor.endsStep()) yield;
   }
   const hasTransactions = (attributes & Attribute.transactional) !== 0;
   const to = { position, nextOffset: cursor.nextOffset };
-  return { to, isSound: position >= untilPosition, hasTransactions, wrongEpochs: epochCheck.wrong };
-}
-
-/** The epoch is outside the checksum. Where several batches in a row differ from the history, that is what is wrong. */
-class LeaderEpochCheck {
-  readonly wrong: OffsetSpan[] = [];
-  readonly #epochs: readonly EpochStart[];
-  #slot = -1;
-  #differing = 0;
-
-  constructor(epochs: readonly EpochStart[]) {
-    this.#epochs = epochs;
-  }
-
-  add({ baseOffset, lastOffset, leaderEpoch, magic }: BatchHeader): void {
-    while ((this.#epochs[this.#slot + 1]?.startOffset ?? Infinity) <= baseOffset) this.#slot++;
-    const differs = this.#slot >= 0 && magic === MAGIC && this.#epochs[this.#slot]?.epoch !== leaderEpoch;
-    this.#differing = differs ? this.#differing + 1 : 0;
-    if (this.#differing === 1) this.wrong.push({ baseOffset, endOffset: lastOffset + 1 });
-    else if (this.#differing === 2) this.wrong.pop();
-  }
+  return { to, isSound: position >= untilPosition, hasTransactions, wrongEpochs: cursor.epochCheck.suspects };
 }
 
 /** A search skips what lies before an entry's batch, so all of that must be older than the entry. */

@@ -1,93 +1,183 @@
-// The one judge of whether a batch is sound. Recovery, first reads, the cleaner, uploads and `klamm verify` all use it.
+// The one checked walk. Recovery, first reads, the cleaner, uploads, the library and the tools all learn from it
+// whether a batch is sound, and where the good batches go on after a corrupt range.
+
+import type { Disk, File } from '../../platform/disk/disk.ts';
+import { assert } from '../../platform/errors.ts';
+import type { Steps } from '../../platform/threads/jobs.ts';
+import { BatchCursor, type ByteSource } from '../../record/batch-cursor.ts';
 import { At, type BatchHeader, HEADER_BYTES, hasValidChecksum, MAGIC, readHeader } from '../../record/header.ts';
-import { MAX_RELATIVE_OFFSET } from '../format/index-format.ts';
-import { BatchCursor, type ByteSource } from './batch-cursor.ts';
+import type { EpochStart } from '../format/epochs.ts';
+import { type FileStage, pathOf } from '../format/file-names.ts';
+import {
+  type Boundary,
+  type CorruptRange,
+  type LocatedBatch,
+  limitOf,
+  type OffsetInterval,
+  offsetCountOf,
+  type SegmentBounds,
+} from './bounds.ts';
+import { DerivedFiles } from './derived-files.ts';
 import { FileWindow } from './file-window.ts';
-import { type PlacedBatch, type Room, spanOf, type Witnesses } from './witnesses.ts';
+import { LeaderEpochCheck } from './leader-epoch-check.ts';
+import { findWholeBatch, trueBaseOf } from './resync.ts';
 
-/** A damaged length may claim the whole file, so a larger batch has its checksum taken piece by piece. */
+/** A damaged length may claim the whole file, so a larger batch has its checksum taken a window at a time. */
 const MAX_LOADED_BYTES = 4 << 20;
+const DEFAULT_WINDOW_BYTES = 1 << 20;
+const BYTES_PER_STEP = 512 << 10;
 
-/** How the cause begins if nothing else is wrong with the batch. */
-export const WRONG_EPOCH = 'the batch has leader epoch';
-
-/** A place between two batches. */
-export interface Boundary {
-  position: number;
-  /** No batch from here on begins below this. */
-  nextOffset: number;
+interface CursorOptions {
+  /** The default is the segment's start. */
+  from?: Boundary | undefined;
+  /** The buffer to read through, which also sets how far the cursor reads ahead. */
+  window?: Buffer;
+  /** Without these files, the cursor may stop at a batch that they would clear, and pass one that they would overrule. */
+  derived?: DerivedFiles | undefined;
+  /** The epoch history of an open log. */
+  epochs?: readonly EpochStart[] | undefined;
 }
 
-/** What is known of a segment without reading it. */
-export interface SegmentBounds {
-  baseOffset: number;
-  /** The next segment's base, or Infinity. */
-  endOffset: number;
-  sizeBytes: number;
-  /** For a log's last segment: where it was known to end, at some time. */
-  flushedOffset?: number | undefined;
-  /** Nothing was written after `flushedOffset` was saved. */
-  stoppedCleanly?: boolean | undefined;
-  /** With `flushedOffset`: the cleaner has never been at the log, and it copies no leader's gaps. */
-  isDense?: boolean | undefined;
+export interface SkippedRange extends Omit<CorruptRange, 'to'> {
+  /** The next good batch. Undefined if the file has none. */
+  to: Boundary | undefined;
+  /** The range has a batch with a good checksum, of which only the offset is wrong or in doubt. */
+  holdsWholeBatch: boolean;
 }
 
-/** The batch's offsets must lie below this. */
-export function limitOf({ baseOffset, endOffset }: SegmentBounds): number {
-  return Math.min(endOffset, baseOffset + MAX_RELATIVE_OFFSET + 1, Number.MAX_SAFE_INTEGER);
-}
-
-/** Walks batches for as long as their checksums match and their offsets are beyond doubt. */
+/** Walks a segment's batches for as long as their checksums match and their offsets and epochs are beyond doubt. */
 export class CheckingCursor {
-  /** After the current batch. */
+  /** The offset after the current batch. */
   nextOffset: number;
-  /** What `nextOffset` would be with no gap before the current batch. */
-  lowestNextOffset: number;
   /** Why the walk ended before the segment did, if it did. */
   damage: string | undefined;
-  /** The walk ended at two batches of which one is wrong, and nothing tells which. */
-  isUndecided = false;
-  readonly source: ByteSource;
   readonly bounds: SegmentBounds;
-  readonly witnesses: Witnesses | undefined;
-  readonly #batches: BatchCursor;
+  readonly derived: DerivedFiles | undefined;
+  readonly epochCheck: LeaderEpochCheck;
+  readonly #source: ByteSource;
+  readonly #window: Buffer;
+  #batches: BatchCursor;
+  /** What `nextOffset` would be with no gap before the current batch. */
+  #lowestNextOffset: number;
+  /** The walk ended at two batches of which one is wrong, and nothing tells which. */
+  #isUndecided = false;
+  #stepStart: number;
   #file: FileWindow | undefined;
-  #previous: BatchHeader | undefined;
+  #opened: File | undefined;
 
-  /** Without `witnesses` it may stop at a batch that they would clear, and pass one that they would overrule. */
-  constructor(source: ByteSource, bounds: SegmentBounds, from: Boundary, window: Buffer, witnesses?: Witnesses) {
-    this.#batches = new BatchCursor(source, from.position, bounds.sizeBytes, window);
-    this.source = source;
+  constructor(source: ByteSource, bounds: SegmentBounds, options: CursorOptions = {}) {
+    const { position, nextOffset } = options.from ?? { position: 0, nextOffset: bounds.baseOffset };
+    this.#source = source;
     this.bounds = bounds;
-    this.witnesses = witnesses;
-    this.nextOffset = this.lowestNextOffset = from.nextOffset;
+    this.derived = options.derived;
+    this.epochCheck = new LeaderEpochCheck(this, options.epochs);
+    this.#window =
+      options.window ??
+      Buffer.allocUnsafeSlow(Math.min(DEFAULT_WINDOW_BYTES, Math.max(0, bounds.sizeBytes - position)));
+    this.#batches = new BatchCursor(source, position, bounds.sizeBytes, this.#window);
+    this.nextOffset = this.#lowestNextOffset = nextOffset;
+    this.#stepStart = position;
   }
 
-  /** Of the current batch, or of the place where the walk ended. */
+  /** Opens a segment in a partition's directory, with its derived files. The caller closes the cursor. */
+  static open(
+    disk: Disk,
+    dir: string,
+    bounds: SegmentBounds & { stage?: FileStage | undefined },
+    options: Pick<CursorOptions, 'from' | 'window'> = {},
+  ): CheckingCursor {
+    const file = disk.open(pathOf(dir, bounds.baseOffset, '.log', bounds.stage), 'read');
+    const derived = new DerivedFiles(disk, dir, bounds, bounds.stage);
+    const cursor = new CheckingCursor(file, bounds, { ...options, derived });
+    cursor.#opened = file;
+    return cursor;
+  }
+
+  close(): void {
+    this.#opened?.close();
+  }
+
+  /** Where the current batch begins, or where the walk ended. */
   get position(): number {
     return this.#batches.position;
   }
 
-  /** For looking at other parts of the segment. */
+  /** Gives access to any part of the segment, without moving the cursor. */
   get file(): FileWindow {
-    const { source, bounds } = this;
-    const file = { size: () => bounds.sizeBytes, read: source.read.bind(source), close() {} };
-    this.#file ??= new FileWindow(file, `The segment at offset ${bounds.baseOffset}`);
+    const [source, { baseOffset, sizeBytes }] = [this.#source, this.bounds];
+    this.#file ??= new FileWindow(
+      { size: () => sizeBytes, read: source.read.bind(source), close() {} },
+      `The segment at offset ${baseOffset}`,
+    );
     return this.#file;
   }
 
+  /** The whole current batch, valid until the next call. */
   bytes(): Buffer {
     return this.#batches.bytes();
   }
 
   next(): BatchHeader | undefined {
     const header = this.#batches.next();
-    this.damage = header ? (this.#faultOf(header) ?? this.#epochFaultOf(header)) : this.#batches.damage;
+    this.damage = header ? (this.#faultOf(header) ?? this.epochCheck.check(header)) : this.#batches.damage;
     if (!header || this.damage) return undefined;
-    this.#previous = header;
-    this.lowestNextOffset = this.nextOffset + spanOf(header);
+    this.#lowestNextOffset = this.nextOffset + offsetCountOf(header);
     this.nextOffset = header.lastOffset + 1;
     return header;
+  }
+
+  /** Returns true once for each step's worth of bytes, at which a job should yield. */
+  endsStep(): boolean {
+    if (this.position - this.#stepStart < BYTES_PER_STEP) return false;
+    this.#stepStart = this.position;
+    return true;
+  }
+
+  /** Begins the walk anew at a boundary. */
+  seek({ position, nextOffset }: Boundary): void {
+    this.#batches = new BatchCursor(this.#source, position, this.bounds.sizeBytes, this.#window);
+    this.nextOffset = this.#lowestNextOffset = nextOffset;
+    this.damage = undefined;
+    this.#isUndecided = false;
+    this.epochCheck.restart();
+  }
+
+  /** Moves from the damage that ended the walk to the next good batch. If there is none, the cursor stays. */
+  *skipCorruptRange(): Steps<SkippedRange> {
+    const { file, derived, nextOffset, damage: cause } = this;
+    assert(cause !== undefined, 'only a cursor that has met damage skips it');
+    const from = { position: this.position, nextOffset };
+    // A batch that overlaps the last good one is passed over too, but it casts doubt on that one.
+    const room = { first: this.#lowestNextOffset, limit: limitOf(this.bounds) };
+    const afterGap = { ...this.bounds, flushedOffset: undefined };
+    const window = Buffer.allocUnsafe(HEADER_BYTES);
+    let [position, isUndecided] = [this.position, this.#isUndecided];
+    for (let holdsWholeBatch = false; ; yield) {
+      const bad = file.headerAt(position);
+      const isOnlyMisplaced = bad !== undefined && file.isWhole(position, bad);
+      holdsWholeBatch ||= isOnlyMisplaced;
+      position = isOnlyMisplaced ? position + bad.sizeBytes : yield* findWholeBatch(file, position, room);
+      if (position >= file.sizeBytes) return { from, to: undefined, cause, holdsWholeBatch };
+      if (isUndecided) {
+        isUndecided = false;
+        continue;
+      }
+      const probe = new CheckingCursor(this.#source, afterGap, { from: { position, nextOffset }, window, derived });
+      const header = probe.next();
+      isUndecided = probe.#isUndecided;
+      if (!header) continue;
+      const to = { position, nextOffset: Math.max(nextOffset, trueBaseOf(file, { position, header })) };
+      this.seek(to);
+      return { from, to, cause, holdsWholeBatch };
+    }
+  }
+
+  /** The unchecked header after the current batch, if it is in format v2. Preallocated zeros would pass for v0. */
+  followingHeader({ sizeBytes }: BatchHeader): BatchHeader | undefined {
+    const [head, position] = [Buffer.alloc(HEADER_BYTES), this.position + sizeBytes];
+    const isRead =
+      position + HEADER_BYTES <= this.bounds.sizeBytes && this.#source.read(head, position) === HEADER_BYTES;
+    return isRead && head[At.magic] === MAGIC ? readHeader(head, 0) : undefined;
   }
 
   #faultOf(header: BatchHeader): string | undefined {
@@ -111,15 +201,15 @@ export class CheckingCursor {
   /**
    * The checksum does not cover the base offset, so only what lies around it can tell a wrong one from a cleaner's gap.
    */
-  #faultBesideGap(batch: PlacedBatch, following: number | undefined): string | undefined {
+  #faultBesideGap(batch: LocatedBatch, following: number | undefined): string | undefined {
     const { header } = batch;
     const { endOffset, flushedOffset, isDense } = this.bounds;
-    const [lowestEnd, claimedEnd] = [this.nextOffset + spanOf(header), header.lastOffset + 1];
+    const [lowestEnd, claimedEnd] = [this.nextOffset + offsetCountOf(header), header.lastOffset + 1];
     if (following !== undefined && following >= lowestEnd && following < claimedEnd) {
       const culprit = this.#blame(batch, following);
       if (culprit === 'first') return outOfOrder(header);
       if (culprit === 'second') return undefined;
-      this.isUndecided = true;
+      this.#isUndecided = true;
       return `the batch has offset ${header.baseOffset} and the next has ${following}, and nothing tells which is wrong`;
     }
     // Nothing after a log's last batch contradicts it, so it is held against where the log is known to end.
@@ -127,64 +217,35 @@ export class CheckingCursor {
     const mustFollowOn = flushedOffset === lowestEnd || (isDense === true && (flushedOffset ?? 0) <= this.nextOffset);
     if (isLast && mustFollowOn && lowestEnd < claimedEnd) return outOfOrder(header);
     const limit = Math.max(claimedEnd, following ?? (endOffset < Infinity ? endOffset : (flushedOffset ?? 0)));
-    const indexed = limit > lowestEnd ? this.witnesses?.agreedLastOffset(batch, this.#roomBelow(limit)) : undefined;
+    const indexed = limit > lowestEnd ? this.derived?.agreedLastOffset(batch, this.#roomBelow(limit)) : undefined;
     if (indexed === undefined || indexed === header.lastOffset) return undefined;
-    return `the batch has offset ${header.baseOffset}, and the files beside it say ${indexed - spanOf(header) + 1}`;
+    return `the batch has offset ${header.baseOffset}, and the files beside it say ${indexed - offsetCountOf(header) + 1}`;
   }
 
-  /**
-   * A follower stops at an epoch that its leader has not reached. It takes the file and the neighbours to overrule one.
-   */
-  #epochFaultOf({ leaderEpoch, baseOffset, sizeBytes, magic }: BatchHeader): string | undefined {
-    const previous = this.#previous;
-    if (leaderEpoch === previous?.leaderEpoch || leaderEpoch === -1 || magic !== MAGIC || !this.witnesses)
-      return undefined;
-    const head = Buffer.alloc(HEADER_BYTES);
-    const end = this.position + sizeBytes;
-    const hasNext = end + HEADER_BYTES <= this.bounds.sizeBytes && this.source.read(head, end) === HEADER_BYTES;
-    // The zeros of a preallocated file would pass for a batch of epoch 0.
-    const next = hasNext && head[At.magic] === MAGIC ? readHeader(head, 0) : undefined;
-    const hasFallen = leaderEpoch < (previous?.leaderEpoch ?? 0);
-    // The file can be behind an unflushed tail in any way, as after a truncation.
-    if (next ? !hasFallen && leaderEpoch <= next.leaderEpoch : this.bounds.endOffset === Infinity) return undefined;
-
-    const { epochs } = this.witnesses;
-    const listed = epochs.epochAt(baseOffset);
-    // With no batch after it, only a later entry shows that the file is not merely behind.
-    const nextEpoch = next?.leaderEpoch ?? epochs.entries.find(({ startOffset }) => startOffset > baseOffset)?.epoch;
-    if (listed < 0 || listed === leaderEpoch || nextEpoch === undefined) return undefined;
-    const neighbours = [previous, next].filter((each) => each !== undefined);
-    const agree = neighbours.every((each) => each.leaderEpoch === epochs.epochAt(each.baseOffset));
-    // Where a new node has begun the epochs again, the file gives 0 for batches that rightly have more.
-    const isCertain = listed > 0 || (previous !== undefined && next?.leaderEpoch === 0);
-    if (!agree || !isCertain || !(hasFallen || leaderEpoch > nextEpoch)) return undefined;
-    return `${WRONG_EPOCH} ${leaderEpoch}, where the log has ${listed}`;
-  }
-
-  #roomBelow(limit: number): Room {
+  #roomBelow(limit: number): OffsetInterval {
     return { first: this.nextOffset, limit };
   }
 
   /** Two batches overlap, and the first has room before the second. Either it was raised, or the second was lowered. */
-  #blame(first: PlacedBatch, secondOffset: number): 'first' | 'second' | undefined {
+  #blame(first: LocatedBatch, secondOffset: number): 'first' | 'second' | undefined {
     const { sizeBytes, flushedOffset, stoppedCleanly } = this.bounds;
     const firstEnd = first.header.lastOffset + 1;
     const position = first.position + first.header.sizeBytes;
-    const batches = new BatchCursor(this.source, position, sizeBytes, Buffer.allocUnsafe(HEADER_BYTES));
+    const batches = new BatchCursor(this.#source, position, sizeBytes, Buffer.allocUnsafe(HEADER_BYTES));
     const header = batches.next();
     const second = header && this.file.hasValidChecksum(position, header.sizeBytes) ? { position, header } : undefined;
     const secondEnd = second && second.header.lastOffset + 1;
     const third = second && this.#trustedOffsetAt(position + second.header.sizeBytes, secondOffset);
     const limit = third ?? limitOf(this.bounds);
-    if (second && firstEnd + spanOf(second.header) > limit) return 'first';
+    if (second && firstEnd + offsetCountOf(second.header) > limit) return 'first';
 
     const raised = this.#roomBelow(secondOffset);
     const lowered = { first: firstEnd, limit };
-    const ofFirst = this.witnesses?.lastOffsets(first, this.#roomBelow(firstEnd)) ?? [];
-    const ofSecond = (second && this.witnesses?.lastOffsets(second, { first: secondOffset, limit })) ?? [];
+    const ofFirst = this.derived?.lastOffsets(first, this.#roomBelow(firstEnd)) ?? [];
+    const ofSecond = (second && this.derived?.lastOffsets(second, { first: secondOffset, limit })) ?? [];
     // The log once ended at the flushed offset, so a batch ends there.
     const showsRaised = (end: number): boolean =>
-      (end >= raised.first + spanOf(first.header) && end <= raised.limit) ||
+      (end >= raised.first + offsetCountOf(first.header) && end <= raised.limit) ||
       (end === secondEnd && (end !== firstEnd || stoppedCleanly === true));
     const blamesFirst =
       ofFirst.some((offset) => offset < raised.limit) ||
@@ -192,7 +253,7 @@ export class CheckingCursor {
       (flushedOffset !== undefined && showsRaised(flushedOffset));
     const blamesSecond =
       ofFirst.includes(first.header.lastOffset) ||
-      ofSecond.some((offset) => second && offset + 1 - spanOf(second.header) >= lowered.first);
+      ofSecond.some((offset) => second && offset + 1 - offsetCountOf(second.header) >= lowered.first);
     if (blamesFirst === blamesSecond) return undefined;
     return blamesFirst ? 'first' : 'second';
   }

@@ -1,8 +1,10 @@
 import { crcOnward } from '../../platform/crc32c.ts';
-import type { File } from '../../platform/disk/disk.ts';
+import type { Disk, File } from '../../platform/disk/disk.ts';
+import { withFile } from '../../platform/disk/files.ts';
 import { KlammError } from '../../platform/errors.ts';
+import { frameAt } from '../../record/batch-cursor.ts';
 import { MAX_INFLATED_BYTES } from '../../record/compression/codecs.ts';
-import { At, MAGIC } from '../../record/header.ts';
+import { At, type BatchHeader, HEADER_BYTES, MAGIC } from '../../record/header.ts';
 import { LegacyAt } from '../../record/legacy-header.ts';
 
 /** Small enough that the bytes are still in the processor's cache when their checksum is taken. */
@@ -47,9 +49,21 @@ export class FileWindow {
   }
 
   /** Each is valid until the next. */
-  *pieces(start: number, end: number): Generator<Buffer> {
+  *chunks(start: number, end: number): Generator<Buffer> {
     for (let at = start; at < end; at += this.#bytes.length)
       yield this.view(at, Math.min(this.#bytes.length, end - at));
+  }
+
+  /** The header at `position`, if a batch can begin there. The batch may reach beyond the file. */
+  headerAt(position: number): BatchHeader | undefined {
+    const head = this.view(position, HEADER_BYTES);
+    const header = frameAt(head, 0, head.length);
+    return typeof header === 'string' ? undefined : header;
+  }
+
+  /** Whether the batch lies within the file and matches its checksum. */
+  isWhole(position: number, { sizeBytes }: BatchHeader): boolean {
+    return position + sizeBytes <= this.sizeBytes && this.hasValidChecksum(position, sizeBytes);
   }
 
   /** Whether the batch's checksum holds if it has this size, however large a damaged length makes that. */
@@ -61,12 +75,12 @@ export class FileWindow {
     const stored = head.readUInt32BE(crcAt);
     let crc = crcOnward(kind, 0, head.subarray(crcAt + 4));
     if (head.length === sizeBytes) return crc === stored;
-    for (const piece of this.pieces(position + head.length, position + sizeBytes)) crc = crcOnward(kind, crc, piece);
+    for (const chunk of this.chunks(position + head.length, position + sizeBytes)) crc = crcOnward(kind, crc, chunk);
     return crc === stored;
   }
 
   isZero(start: number, end: number): boolean {
-    for (const piece of this.pieces(start, end)) if (!isAllZero(piece)) return false;
+    for (const chunk of this.chunks(start, end)) if (!isAllZero(chunk)) return false;
     return true;
   }
 
@@ -91,4 +105,8 @@ export class FileWindow {
 
 export function isAllZero(bytes: Buffer): boolean {
   return bytes.length === 0 || (bytes[0] === 0 && bytes.subarray(1).equals(bytes.subarray(0, -1)));
+}
+
+export function withWindow<T>(disk: Disk, path: string, use: (file: FileWindow) => T): T {
+  return withFile(disk, path, 'read', (file) => use(new FileWindow(file, path)));
 }

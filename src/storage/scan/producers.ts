@@ -1,5 +1,5 @@
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
-import type { Marker } from '../../record/control.ts';
+import { type Marker, readMarker } from '../../record/control.ts';
 import { Attribute, type BatchHeader } from '../../record/header.ts';
 import { maxProducers, type Producer, type ProducerBatch } from '../format/producer-snapshot.ts';
 import type { AbortedTransaction } from '../format/txn-index.ts';
@@ -174,6 +174,13 @@ export class Producers {
       throw new ApiError(ErrorCode.INVALID_TXN_STATE, `Producer ${producer.id} wrote outside its open transaction`);
     }
     return undefined;
+  }
+
+  /** Applies the cursor's batch, which is in the log already. Returns the transaction that it aborts, if any. */
+  replay(header: BatchHeader, cursor: { bytes(): Buffer }): AbortedTransaction | undefined {
+    if (!(header.attributes & Attribute.control)) return void this.applyData(header);
+    const marker = header.recordCount > 0 ? readMarker(cursor.bytes()) : undefined;
+    return marker && this.applyMarker(header, marker);
   }
 
   /** A replay has no `nowMs`. */

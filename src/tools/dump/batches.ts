@@ -2,8 +2,8 @@
 
 import { KlammError } from '../../platform/errors.ts';
 import { codecOf } from '../../record/compression/codecs.ts';
-import { At, Attribute, HEADER_BYTES, MAGIC, PREFIX_BYTES } from '../../record/header.ts';
-import { LegacyAt, legacyMinBytes } from '../../record/legacy-header.ts';
+import { At, Attribute, batchSizeAt, HEADER_BYTES, MAGIC, minBatchBytes } from '../../record/header.ts';
+import { LegacyAt } from '../../record/legacy-header.ts';
 import type { FileWindow } from '../../storage/scan/file-window.ts';
 import type { BatchItem, ProducerFields } from './items.ts';
 import { type Long, longAt, plus, sequenceAfter } from './java.ts';
@@ -15,13 +15,13 @@ export interface Frame {
 }
 
 /** Undefined if no whole batch lies between `position` and `end`. */
-export function frameAt(file: FileWindow, position: number, end: number): Frame | undefined {
+export function claimedFrameAt(file: FileWindow, position: number, end: number): Frame | undefined {
   if (end - position <= At.magic + 1) return undefined;
   const head = file.view(position, HEADER_BYTES);
-  const size = PREFIX_BYTES + head.readInt32BE(At.length);
+  const size = batchSizeAt(head, 0);
   const magic = head.readInt8(At.magic);
-  if (size >= legacyMinBytes(0) && size > end - position) return undefined;
-  if (size < (magic >= MAGIC ? HEADER_BYTES : legacyMinBytes(magic))) {
+  if (size >= minBatchBytes(0) && size > end - position) return undefined;
+  if (size < minBatchBytes(magic)) {
     throw new KlammError('KLAMM_BAD_RECORDS', `no batch can have ${size} bytes`);
   }
   const lastOffset = plus(longAt(head, 0), magic >= MAGIC ? head.readInt32BE(At.lastOffsetDelta) : 0);

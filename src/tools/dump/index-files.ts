@@ -2,7 +2,7 @@ import { resolve } from 'node:path';
 import { KlammError } from '../../platform/errors.ts';
 import { floorSlot, type IndexFormat, OFFSET_INDEX, TIME_INDEX } from '../../storage/format/index-format.ts';
 import type { FileWindow } from '../../storage/scan/file-window.ts';
-import { describeBatch, type Frame, frameAt, located } from './batches.ts';
+import { claimedFrameAt, describeBatch, type Frame, located } from './batches.ts';
 import { entry, type Item, type LineItem } from './items.ts';
 import { type Long, longAt, plus } from './java.ts';
 import { recordsOf } from './records.ts';
@@ -47,7 +47,7 @@ function sanity(index: FileWindow, format: IndexFormat): LineItem {
 
 function frameIn(log: FileWindow, position: number, maxBytes = Infinity): Frame | undefined {
   try {
-    return position < 0 ? undefined : frameAt(log, position, Math.min(log.sizeBytes, position + maxBytes));
+    return position < 0 ? undefined : claimedFrameAt(log, position, Math.min(log.sizeBytes, position + maxBytes));
   } catch (error) {
     throw located(error, log, position);
   }

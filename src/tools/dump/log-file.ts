@@ -1,6 +1,6 @@
 import { basename, resolve } from 'node:path';
 import type { FileWindow } from '../../storage/scan/file-window.ts';
-import { describeBatch, frameAt, located } from './batches.ts';
+import { claimedFrameAt, describeBatch, located } from './batches.ts';
 import { showControl } from './control.ts';
 import type { Decoder } from './decoders.ts';
 import type { BatchItem, Item, JsonObject, RecordItem } from './items.ts';
@@ -68,7 +68,11 @@ export function* dumpLogFile(file: FileWindow, options: LogOptions): Generator<I
   let position = 0;
   let previous: Long = -1;
   try {
-    for (let frame = frameAt(file, 0, end); frame; position += frame.size, frame = frameAt(file, position, end)) {
+    for (
+      let frame = claimedFrameAt(file, 0, end);
+      frame;
+      position += frame.size, frame = claimedFrameAt(file, position, end)
+    ) {
       if (frame.lastOffset < (filter?.fromOffset ?? -Infinity)) continue;
       const batch = describeBatch(file, frame);
       if (filter) {

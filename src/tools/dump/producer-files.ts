@@ -32,7 +32,7 @@ function isWholeSnapshot(file: FileWindow): boolean {
   const head = Buffer.from(file.view(0, SNAPSHOT_HEAD_BYTES));
   if (head.length < SNAPSHOT_HEAD_BYTES || head.readInt16BE(0) !== 1) return false;
   let crc = 0;
-  for (const piece of file.pieces(6, file.sizeBytes)) crc = crcOnward('crc32c', crc, piece);
+  for (const chunk of file.chunks(6, file.sizeBytes)) crc = crcOnward('crc32c', crc, chunk);
   return crc === head.readUInt32BE(2) && file.sizeBytes === SNAPSHOT_HEAD_BYTES + head.readInt32BE(6) * PRODUCER_BYTES;
 }
 

@@ -1,7 +1,7 @@
 import type { Disk } from '../../platform/disk/disk.ts';
 import { runToEnd } from '../../platform/threads/jobs.ts';
 import { parseFileName } from '../../storage/format/file-names.ts';
-import { scanSegment } from '../../storage/recovery/scan.ts';
+import { scanSegment } from '../../storage/scan/scan-segment.ts';
 import type { SourceDir } from './types.ts';
 
 /**

@@ -29,11 +29,11 @@ import { Checkpoint, type CheckpointRow } from '../../storage/manager/checkpoint
 import { claimDirectories } from '../../storage/manager/claim.ts';
 import type { ClaimedDirectory } from '../../storage/manager/log-directory.ts';
 import { readSavedOffsets } from '../../storage/manager/saved-offsets.ts';
-import { scanSegment } from '../../storage/recovery/scan.ts';
 import { type Catalog, readCatalog, writeCatalog } from '../../storage/remote/catalog.ts';
 import { type RemoteContents, readRemoteContents } from '../../storage/remote/contents.ts';
 import { partitionPrefix, type SegmentName } from '../../storage/remote/keys.ts';
 import { epochsAcrossTiers, type Manifest } from '../../storage/remote/manifest.ts';
+import { scanSegment } from '../../storage/scan/scan-segment.ts';
 import { cannotRestore, chosen, lossesOf, partitionReport, type RestoreReport, type Restoring } from './types.ts';
 
 interface Wanted {

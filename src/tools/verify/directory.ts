@@ -8,9 +8,9 @@ import { parseDirName } from '../../storage/format/dir-names.ts';
 import { IDENTITY_FILE, METADATA_DIR, readIdentity, readIdentityFile } from '../../storage/format/meta-properties.ts';
 import { isMember } from '../../storage/manager/membership.ts';
 import { wasAnothers } from '../../storage/manager/saved-offsets.ts';
+import { listPartition } from '../../storage/scan/partition-files.ts';
 import { Checkpoints } from './checkpoints.ts';
 import { type Check, readSmallFile, type Surroundings } from './context.ts';
-import { listDir } from './partition-dir.ts';
 import type { Finding, Findings, PartitionReport } from './report.ts';
 import type { Target } from './target.ts';
 
@@ -82,7 +82,7 @@ export class DirectoryFacts {
     const setting = (own: string): string | undefined =>
       this.#image?.configs(ResourceType.topic, topic?.name ?? '').get(own);
     // With no checkpoint to ask, the segments that were closed are taken to have been synced.
-    const lastBase = this.#checkpoints ? 0 : (listDir(this.#disk, dir)['.log'].at(-1) ?? 0);
+    const lastBase = this.#checkpoints ? 0 : (listPartition(this.#disk, dir)['.log'].at(-1) ?? 0);
     const saved = this.#checkpoints?.savedOffsetsOf(name);
     const wasCleaned = saved?.firstDirtyOffset !== undefined;
     return {

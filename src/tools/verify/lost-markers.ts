@@ -8,9 +8,9 @@ import { Attribute, NO_TIMESTAMP } from '../../record/header.ts';
 import { pathOf } from '../../storage/format/file-names.ts';
 import { decodeSnapshot } from '../../storage/format/producer-snapshot.ts';
 import { type AbortedTransaction, decodeAborted } from '../../storage/format/txn-index.ts';
+import { listPartition } from '../../storage/scan/partition-files.ts';
 import { readSmallFile } from './context.ts';
 import type { Hole, Holes, Interrupted, Known } from './holes.ts';
-import { listDir } from './partition-dir.ts';
 import type { OffsetRange } from './report.ts';
 
 export interface MarkerPlan {
@@ -109,7 +109,7 @@ function restoreEnding(plan: MarkerPlan, { transaction, from, to, endedBefore }:
 export function planMarkers(disk: Disk, dir: string, holes: Holes): MarkerPlan {
   const plan: MarkerPlan = { markers: new Map(), remarks: [] };
   const doubts = holes.interrupted.map((transaction) => doubtOf(transaction, holes));
-  const files = listDir(disk, dir);
+  const files = listPartition(disk, dir);
   for (const offset of files['.txnindex']) {
     for (const entry of decodeAborted(readSmallFile(disk, pathOf(dir, offset, '.txnindex')))) {
       const isPossible =

@@ -1,7 +1,7 @@
 import { listDir, snapshotPath } from '../../metadata/local/metadata-dir.ts';
+import { withWindow } from '../../storage/scan/file-window.ts';
 import type { Check } from './context.ts';
-import { withWindow } from './partition-dir.ts';
-import { piecesOf } from './pieces.ts';
+import { piecesOf } from './walk.ts';
 
 /** A start reads only the newest, so an older one that is damaged costs nothing. */
 export function checkMetadataSnapshots({ disk, findings, opensRecords }: Check, dir: string): void {

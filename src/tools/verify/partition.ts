@@ -1,13 +1,20 @@
 import { basename } from 'node:path';
+import type { Disk } from '../../platform/disk/disk.ts';
+import { runToEnd } from '../../platform/threads/jobs.ts';
 import { pathOf } from '../../storage/format/file-names.ts';
-import { readTopicId, TOPIC_ID_FILE } from '../../storage/format/meta-properties.ts';
+import { readTopicId, TOPIC_ID_FILE, topicIdText } from '../../storage/format/meta-properties.ts';
 import { decodeSnapshot } from '../../storage/format/producer-snapshot.ts';
 import { type ListedSegment, readSegmentList } from '../../storage/format/segment-list.ts';
 import { describeUnknownEnd, readUnknownEnd, UNKNOWN_END_FILE } from '../../storage/format/unknown-end.ts';
+import {
+  listPartition,
+  type PartitionFiles,
+  type SegmentFile,
+  segmentsOf,
+} from '../../storage/scan/partition-files.ts';
 import { type Check, readSmallFile, type Surroundings, wrongFile } from './context.ts';
 import { EpochCheck } from './epoch-check.ts';
 import { Holes } from './holes.ts';
-import { type DirFiles, listDir, type SegmentFile, segmentsOf } from './partition-dir.ts';
 import { ProducerCheck } from './producer-check.ts';
 import { offsetsText, type PartitionReport } from './report.ts';
 import { checkSegment, type PartitionState, type SegmentPlace } from './segment.ts';
@@ -26,7 +33,11 @@ interface Listed {
   endOffset: number;
 }
 
-function readListed({ disk }: Check, { dir, segmentList, logStartOffset }: Surroundings, { swaps }: DirFiles): Listed {
+function readListed(
+  { disk }: Check,
+  { dir, segmentList, logStartOffset }: Surroundings,
+  { swaps }: PartitionFiles,
+): Listed {
   if (segmentList !== 'trusted') return { lacking: [], endOffset: 0 };
   const lacks = ({ baseOffset, endOffset, sizeBytes }: ListedSegment): boolean => {
     const stage = swaps.includes(baseOffset) ? '.swap' : '';
@@ -45,22 +56,25 @@ function readListed({ disk }: Check, { dir, segmentList, logStartOffset }: Surro
   };
 }
 
-function withGone(present: SegmentFile[], dir: string, { lacking }: Listed): SegmentFile[] {
+type ExpectedSegment = Pick<SegmentPlace, keyof SegmentFile | 'sizeBytes' | 'isGone'>;
+
+/** The segments that are there, and those that the list says should be. */
+function expectedSegments(disk: Disk, dir: string, files: PartitionFiles, { lacking }: Listed): ExpectedSegment[] {
+  const present = runToEnd(segmentsOf(disk, dir, files));
   const bases = new Set(present.map(({ baseOffset }) => baseOffset));
-  const gone = lacking
-    .filter(({ baseOffset }) => !bases.has(baseOffset))
-    .map(({ baseOffset }) => ({
-      baseOffset,
-      path: pathOf(dir, baseOffset, '.log'),
-      sizeBytes: 0,
-      isSwap: false,
-      isGone: true,
-    }));
-  return [...present, ...gone].sort((a, b) => a.baseOffset - b.baseOffset);
+  const segments = present.map((file) => ({ ...file, sizeBytes: disk.stat(file.path)?.sizeBytes ?? 0, isGone: false }));
+  for (const { baseOffset } of lacking.filter((each) => !bases.has(each.baseOffset))) {
+    segments.push({ baseOffset, stage: '', path: pathOf(dir, baseOffset, '.log'), sizeBytes: 0, isGone: true });
+  }
+  return segments.sort((a, b) => a.baseOffset - b.baseOffset);
 }
 
 /** A checkpoint has no checksum, so after a clean stop the log's end is what two witnesses reach, if there are two. */
-function knownEnd({ disk }: Check, log: Surroundings, files: DirFiles): { endOffset: number; flushedOffset: number } {
+function knownEnd(
+  { disk }: Check,
+  log: Surroundings,
+  files: PartitionFiles,
+): { endOffset: number; flushedOffset: number } {
   const isWhole = (offset: number): boolean =>
     !!decodeSnapshot(readSmallFile(disk, pathOf(log.dir, offset, '.snapshot')));
   const witnesses = [log.recoveryPoint, log.highWatermark, files['.snapshot'].findLast(isWhole) ?? 0].sort(
@@ -74,8 +88,8 @@ function knownEnd({ disk }: Check, log: Surroundings, files: DirFiles): { endOff
 function placeSegments(
   check: Check,
   log: Surroundings,
-  files: DirFiles,
-  segments: SegmentFile[],
+  files: PartitionFiles,
+  segments: ExpectedSegment[],
   listed: Listed,
 ): SegmentPlace[] {
   const bases = new Set(files['.log']);
@@ -122,10 +136,10 @@ function checkIdentity(check: Check, { dir, topicId, needsTopicId }: Surrounding
     check.findings.add({ severity: 'problem', kind: 'identity', path, message: advice, isRepairable: false });
     return;
   }
-  wrongFile(check, { severity: 'problem', kind: 'identity', path, message }, () => `version: 0\ntopic_id: ${topicId}`);
+  wrongFile(check, { severity: 'problem', kind: 'identity', path, message }, () => topicIdText(topicId));
 }
 
-function checkLeftovers(check: Check, { dir }: Surroundings, files: DirFiles): void {
+function checkLeftovers(check: Check, { dir }: Surroundings, files: PartitionFiles): void {
   const leftover = (path: string, message: string) =>
     ({ severity: 'notice', kind: 'leftover', path, message }) as const;
   for (const offset of files.swaps) {
@@ -157,7 +171,7 @@ function checkEndIsKnown({ disk, findings }: Check, { dir }: Surroundings): void
 }
 
 /** For a directory without segments. A repair gives it an empty one, and then treats that as cut short. */
-function checkEmptyDir(check: Check, log: Surroundings, files: DirFiles): void {
+function checkEmptyDir(check: Check, log: Surroundings, files: PartitionFiles): void {
   const lostOffsets = { first: log.logStartOffset, last: knownEnd(check, log, files).flushedOffset - 1 };
   if (lostOffsets.last < lostOffsets.first) return;
   const message = `there is no segment, though the log has had ${offsetsText(lostOffsets)}`;
@@ -167,9 +181,9 @@ function checkEmptyDir(check: Check, log: Surroundings, files: DirFiles): void {
 
 /** Reads all of a partition's files once. */
 export function checkPartition(check: Check, log: Surroundings): CheckedPartition {
-  const files = listDir(check.disk, log.dir);
+  const files = listPartition(check.disk, log.dir);
   const listed = readListed(check, log, files);
-  const segments = withGone(segmentsOf(check.disk, log.dir, files), log.dir, listed);
+  const segments = expectedSegments(check.disk, log.dir, files, listed);
   const startOffset = Math.max(segments[0]?.baseOffset ?? 0, log.logStartOffset);
   const report = {
     name: basename(log.dir),
@@ -196,7 +210,7 @@ export function checkPartition(check: Check, log: Surroundings): CheckedPartitio
     epochs.finish(startOffset);
     if (report.sizeBytes > 0) checkIdentity(check, log);
     checkEndIsKnown(check, log);
-    checkLeftovers(check, log, listDir(check.disk, log.dir));
+    checkLeftovers(check, log, listPartition(check.disk, log.dir));
   }
   return { report, holes: state.holes };
 }

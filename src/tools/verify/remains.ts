@@ -5,11 +5,11 @@ import { MAX_INFLATED_BYTES } from '../../record/compression/codecs.ts';
 import { buildMarker, type MarkerFields } from '../../record/control.ts';
 import { At, HEADER_BYTES, hasValidChecksum, MAGIC, PREFIX_BYTES, readHeader } from '../../record/header.ts';
 import type { Producer } from '../../storage/format/producer-snapshot.ts';
-import { WRONG_EPOCH } from '../../storage/scan/checking-cursor.ts';
+import { isWithin, type OffsetInterval, offsetCountOf } from '../../storage/scan/bounds.ts';
+import type { DerivedFiles } from '../../storage/scan/derived-files.ts';
 import type { FileWindow } from '../../storage/scan/file-window.ts';
-import { frameAt, isWhole, isWithin } from '../../storage/scan/resync.ts';
-import { type Room, spanOf, type Witnesses } from '../../storage/scan/witnesses.ts';
-import type { BadBytes } from './pieces.ts';
+import { WRONG_EPOCH } from '../../storage/scan/leader-epoch-check.ts';
+import type { BadBytes } from './walk.ts';
 
 const MARKER_BYTES = 78;
 const COORDINATOR_EPOCH_AT = 73;
@@ -22,19 +22,19 @@ const MAX_EPOCH = 2 ** 15 - 1;
 export function withFrameRepaired(
   file: FileWindow,
   bad: BadBytes,
-  { room, witnesses, leaderEpoch }: { room: Room; witnesses: Witnesses; leaderEpoch: number },
+  { room, derived, leaderEpoch }: { room: OffsetInterval; derived: DerivedFiles; leaderEpoch: number },
 ): Buffer | undefined {
   const sizeBytes = bad.end - bad.position;
   if (sizeBytes < HEADER_BYTES || sizeBytes > MAX_INFLATED_BYTES) return undefined;
-  const asFound = frameAt(file, bad.position);
-  const isFramed = asFound?.sizeBytes === sizeBytes && isWhole(file, bad.position, asFound);
+  const asFound = file.headerAt(bad.position);
+  const isFramed = asFound?.sizeBytes === sizeBytes && file.isWhole(bad.position, asFound);
   const batch = Buffer.from(file.view(bad.position, sizeBytes));
   batch.writeInt32BE(sizeBytes - PREFIX_BYTES, At.length);
   batch[At.magic] = MAGIC;
   if (!hasValidChecksum(batch)) return undefined;
   const header = readHeader(batch, 0);
   if (bad.cause.startsWith(WRONG_EPOCH)) {
-    batch.writeInt32BE(witnesses.epochs.epochAt(header.baseOffset), At.leaderEpoch);
+    batch.writeInt32BE(derived.epochs.epochAt(header.baseOffset), At.leaderEpoch);
     return batch;
   }
   // A wild offset is too large to do sums with.
@@ -42,12 +42,12 @@ export function withFrameRepaired(
   let lastOffsets: number[];
   if (atFirst.lastOffset + 1 === room.limit) lastOffsets = [atFirst.lastOffset];
   else if (!isFramed && isWithin(header, room)) lastOffsets = [header.lastOffset];
-  else lastOffsets = witnesses.lastOffsets({ position: bad.position, header: atFirst }, room);
+  else lastOffsets = derived.lastOffsets({ position: bad.position, header: atFirst }, room);
   const [lastOffset] = lastOffsets;
   if (lastOffset === undefined || lastOffsets.length > 1) return undefined;
   // Then it was in doubt along with another batch, or its records are at fault.
   if (isFramed && lastOffset === header.lastOffset) return undefined;
-  writeInt64(batch, At.baseOffset, lastOffset - spanOf(atFirst) + 1);
+  writeInt64(batch, At.baseOffset, lastOffset - offsetCountOf(atFirst) + 1);
   const latestEpoch = Math.max(leaderEpoch, bad.following?.leaderEpoch ?? leaderEpoch);
   if (header.leaderEpoch < leaderEpoch || header.leaderEpoch > latestEpoch)
     batch.writeInt32BE(latestEpoch, At.leaderEpoch);
@@ -63,13 +63,13 @@ export function isRepetition(file: FileWindow, { position, end }: BadBytes): boo
 
 /** Whether the bytes are the beginning of a batch and no more, as a write that was cut short leaves. */
 export function isTorn(file: FileWindow, { position, end }: BadBytes): boolean {
-  const header = frameAt(file, position);
+  const header = file.headerAt(position);
   return header ? position + header.sizeBytes > end : end - position < HEADER_BYTES;
 }
 
 /** The offset after a bad batch, if its header still agrees with itself and with the batch before. */
 export function claimedEndOffset(file: FileWindow, { position }: BadBytes, firstOffset: number): number {
-  const header = frameAt(file, position);
+  const header = file.headerAt(position);
   const agrees = header?.baseOffset === firstOffset && header.lastOffset + 1 === firstOffset + header.recordCount;
   return agrees && header.recordCount > 0 ? header.lastOffset + 1 : firstOffset;
 }

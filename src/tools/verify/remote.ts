@@ -3,13 +3,14 @@ import type { Disk } from '../../platform/disk/disk.ts';
 import { codeOf, KlammError } from '../../platform/errors.ts';
 import { bytesOf } from '../../reports/source/view.ts';
 import { parseDirName } from '../../storage/format/dir-names.ts';
-import { parseFileName } from '../../storage/format/file-names.ts';
+import { pathOf } from '../../storage/format/file-names.ts';
 import { readIdentityFile, readTopicId } from '../../storage/format/meta-properties.ts';
 import { CATALOG_FILE, type Catalog, type Gap, gapsIn, readCatalog } from '../../storage/remote/catalog.ts';
 import { readRemoteContents } from '../../storage/remote/contents.ts';
 import { partitionPrefix, type SegmentName } from '../../storage/remote/keys.ts';
 import { type Manifest, PART_NAMES } from '../../storage/remote/manifest.ts';
 import type { RemoteStorage } from '../../storage/remote/remote-storage.ts';
+import { listPartition } from '../../storage/scan/partition-files.ts';
 import { Findings, type PartitionReport, type VerifyReport } from './report.ts';
 import { findTarget } from './target.ts';
 
@@ -19,13 +20,9 @@ export interface RemoteCheck {
 }
 
 function totalsOf(disk: Disk, dir: string, { segments }: Catalog): NonNullable<PartitionReport['remote']> {
-  const local = disk.list(dir).flatMap(({ name }) => {
-    const file = parseFileName(name);
-    return file?.kind === '.log' && file.stage === '' ? { name, baseOffset: file.offset } : [];
-  });
-  const closed = local.sort((a, b) => a.baseOffset - b.baseOffset).slice(0, -1);
-  const waiting = closed.filter(({ baseOffset }) => baseOffset >= (segments.at(-1)?.endOffset ?? 0));
-  const lagBytes = bytesOf(waiting.flatMap(({ name }) => disk.stat(`${dir}/${name}`) ?? []));
+  const closed = listPartition(disk, dir)['.log'].slice(0, -1);
+  const waiting = closed.filter((baseOffset) => baseOffset >= (segments.at(-1)?.endOffset ?? 0));
+  const lagBytes = bytesOf(waiting.flatMap((baseOffset) => disk.stat(pathOf(dir, baseOffset, '.log')) ?? []));
   return { segments: segments.length, sizeBytes: bytesOf(segments), lagBytes };
 }
 

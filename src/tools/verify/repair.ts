@@ -2,12 +2,12 @@ import type { Disk, Lock } from '../../platform/disk/disk.ts';
 import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
 import { pathOf } from '../../storage/format/file-names.ts';
 import { writeEmptySegment } from '../../storage/format/segment-facts.ts';
+import { clearLeftovers } from '../../storage/recovery/leftovers.ts';
 import { findLosses } from '../../storage/recovery/losses.ts';
 import { setAsideDir } from '../../storage/recovery/set-aside.ts';
-import { tidyDir } from '../../storage/recovery/tidy.ts';
+import { listPartition } from '../../storage/scan/partition-files.ts';
 import type { Surroundings } from './context.ts';
 import { MAX_HOLES } from './holes.ts';
-import { listDir } from './partition-dir.ts';
 import { Repairer } from './repairer.ts';
 import type { VerifyReport } from './report.ts';
 import { salvage } from './salvage.ts';
@@ -23,14 +23,14 @@ function prepare(
   { findings }: Outcome,
   repairer: Repairer,
 ): boolean {
-  let files = listDir(disk, dir);
+  let files = listPartition(disk, dir);
   const hasSwaps = files.swaps.length > 0;
   if (hasSwaps) {
     // The swap would remove the older segments, which may be the only good copy of what is damaged.
     if (findings.counts.damage > 0) for (const offset of files['.log']) repairer.keep(pathOf(dir, offset, '.log'));
-    Array.from(tidyDir(disk, dir));
+    Array.from(clearLeftovers(disk, dir));
     repairer.note({ path: dir, message: "finished the cleaner's swap" });
-    files = listDir(disk, dir);
+    files = listPartition(disk, dir);
   }
   if (segmentList === 'trusted' && findLosses(disk, dir, files['.log'], logStartOffset).hasReplaced) {
     disk.sync(dir);

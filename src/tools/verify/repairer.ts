@@ -7,9 +7,8 @@ import { basename, dirname } from 'node:path';
 import type { Disk, File } from '../../platform/disk/disk.ts';
 import { withFile } from '../../platform/disk/files.ts';
 import { setAsideDir } from '../../storage/recovery/set-aside.ts';
-import { isAllZero } from '../../storage/scan/file-window.ts';
+import { isAllZero, withWindow } from '../../storage/scan/file-window.ts';
 import type { RepairStep } from './context.ts';
-import { withWindow } from './partition-dir.ts';
 import { MAX_LISTED, type Repair, type VerifyReport } from './report.ts';
 
 export class Repairer {
@@ -52,9 +51,9 @@ export class Repairer {
     this.#install(`${stem}.partial`, kept, (copy) =>
       withWindow(disk, path, (file) => {
         let position = 0;
-        for (const piece of file.pieces(0, file.sizeBytes)) {
-          if (!isAllZero(piece)) copy.write([piece], position);
-          position += piece.length;
+        for (const chunk of file.chunks(0, file.sizeBytes)) {
+          if (!isAllZero(chunk)) copy.write([chunk], position);
+          position += chunk.length;
         }
         copy.truncate(position);
       }),

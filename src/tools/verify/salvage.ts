@@ -8,11 +8,10 @@ import { HEADER_BYTES } from '../../record/header.ts';
 import { pathOf } from '../../storage/format/file-names.ts';
 import { listRepair, SEGMENT_LIST_FILE } from '../../storage/format/segment-list.ts';
 import { markEndUnknownNow, readUnknownEnd } from '../../storage/format/unknown-end.ts';
-import type { FileWindow } from '../../storage/scan/file-window.ts';
+import { type FileWindow, withWindow } from '../../storage/scan/file-window.ts';
 import type { Surroundings } from './context.ts';
 import type { Hole, Holes } from './holes.ts';
 import { type MarkerPlan, planMarkers } from './lost-markers.ts';
-import { withWindow } from './partition-dir.ts';
 import type { Repairer } from './repairer.ts';
 import { offsetsText } from './report.ts';
 
@@ -37,18 +36,18 @@ function fillingOf(hole: Hole, plan: MarkerPlan): Buffer[] {
 
 function copyAround(source: FileWindow, holes: readonly Hole[], plan: MarkerPlan, target: File): void {
   let [read, written] = [0, 0];
-  const append = (pieces: Iterable<Buffer>): void => {
-    for (const piece of pieces) {
-      target.write([piece], written);
-      written += piece.length;
+  const append = (chunks: Iterable<Buffer>): void => {
+    for (const chunk of chunks) {
+      target.write([chunk], written);
+      written += chunk.length;
     }
   };
   for (const hole of holes) {
-    append(source.pieces(read, hole.position));
+    append(source.chunks(read, hole.position));
     append(hole.repairedHeader ? [hole.repairedHeader] : fillingOf(hole, plan));
     read = hole.repairedHeader ? hole.position + HEADER_BYTES : hole.end;
   }
-  append(source.pieces(read, source.sizeBytes));
+  append(source.chunks(read, source.sizeBytes));
 }
 
 function describe(hole: Hole, plan: MarkerPlan): string {

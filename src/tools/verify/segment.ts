@@ -2,17 +2,17 @@ import { readMarker } from '../../record/control.ts';
 import { Attribute, type BatchHeader, HEADER_BYTES, readHeader } from '../../record/header.ts';
 import { unflushedMarkOf } from '../../storage/format/file-names.ts';
 import { MAX_RELATIVE_OFFSET } from '../../storage/format/index-format.ts';
-import type { FileWindow } from '../../storage/scan/file-window.ts';
-import { Witnesses } from '../../storage/scan/witnesses.ts';
+import { DerivedFiles } from '../../storage/scan/derived-files.ts';
+import { type FileWindow, withWindow } from '../../storage/scan/file-window.ts';
+import type { SegmentFile } from '../../storage/scan/partition-files.ts';
 import type { Check, Surroundings } from './context.ts';
 import type { EpochCheck } from './epoch-check.ts';
 import type { Hole, Holes } from './holes.ts';
-import { type SegmentFile, withWindow } from './partition-dir.ts';
-import { type BadBytes, piecesOf, recordsFault } from './pieces.ts';
 import type { ProducerCheck } from './producer-check.ts';
 import { claimedEndOffset, isRepetition, isTorn, recogniseMarker, withFrameRepaired } from './remains.ts';
 import { type Finding, offsetsText, type PartitionReport } from './report.ts';
 import { SegmentIndexes } from './segment-indexes.ts';
+import { type BadBytes, piecesOf, recordsFault } from './walk.ts';
 
 /** What the check of a partition carries from one segment to the next. */
 export interface PartitionState {
@@ -27,6 +27,9 @@ export interface PartitionState {
 }
 
 export interface SegmentPlace extends SegmentFile {
+  sizeBytes: number;
+  /** Only the directory's list of segments knows of the file. */
+  isGone: boolean;
   isLast: boolean;
   isFlushed: boolean;
   /** The directory's list says that it had more. */
@@ -105,14 +108,14 @@ function hidesEnd({ log, report }: PartitionState, { isLast, lacksBytes, reached
 function addBadBytes(
   state: PartitionState,
   segment: SegmentPlace,
-  { file, witnesses }: { file: FileWindow; witnesses: Witnesses },
+  { file, derived }: { file: FileWindow; derived: DerivedFiles },
   bad: BadBytes,
 ): void {
   const first = state.report.endOffset;
   const isOpenEnd = !bad.following && segment.isLast;
   const knownEnd = bad.following?.baseOffset ?? segment.endOffset;
   const room = { first, limit: isOpenEnd && !segment.isFlushed ? first + MAX_RELATIVE_OFFSET : knownEnd };
-  const repaired = withFrameRepaired(file, bad, { room, witnesses, leaderEpoch: state.epochs.latestEpoch });
+  const repaired = withFrameRepaired(file, bad, { room, derived, leaderEpoch: state.epochs.latestEpoch });
   if (repaired && !recordsFault(readHeader(repaired, 0), () => repaired, state.check.opensRecords)) {
     const hole = {
       ...holeFor(state, segment, bad, first),
@@ -184,7 +187,7 @@ function addShortEnd(state: PartitionState, segment: SegmentPlace, sizeBytes: nu
 export function checkSegment(state: PartitionState, segment: SegmentPlace): void {
   const { check, log, report, producers } = state;
   const { baseOffset, isFlushed, isLast } = segment;
-  const hasDerivedFiles = !log.isMetadata && !segment.isSwap;
+  const hasDerivedFiles = !log.isMetadata && segment.stage === '';
   const indexes = new SegmentIndexes(check, log, baseOffset);
   const holesBefore = state.holes.count;
   report.endOffset = Math.max(report.endOffset, baseOffset);
@@ -202,13 +205,13 @@ export function checkSegment(state: PartitionState, segment: SegmentPlace): void
         isDense: isDense(log),
       };
       const bounds = { baseOffset, endOffset: segment.limit, sizeBytes: file.sizeBytes, ...flushed };
-      const witnesses = new Witnesses(check.disk, log.dir, bounds, segment.isSwap ? '.swap' : '');
-      for (const piece of piecesOf(file, { bounds, witnesses, opensRecords: check.opensRecords })) {
+      const derived = new DerivedFiles(check.disk, log.dir, bounds, segment.stage);
+      for (const piece of piecesOf(file, { bounds, derived, opensRecords: check.opensRecords })) {
         if ('header' in piece) {
           const { header, position } = piece;
           indexes.add(header, position);
           addBatch(state, header, () => file.view(position, header.sizeBytes));
-        } else addBadBytes(state, segment, { file, witnesses }, piece);
+        } else addBadBytes(state, segment, { file, derived }, piece);
         check.onBytes('header' in piece ? piece.header.sizeBytes : piece.end - piece.position);
       }
       report.sizeBytes += file.sizeBytes;

@@ -1,7 +1,7 @@
 import { NotReady, whenReady } from '../../../platform/disk/not-ready.ts';
 import { pathOf } from '../../format/file-names.ts';
 import { encodeAborted, replaceAborted } from '../../format/txn-index.ts';
-import { type Outcomes, outcomesJob } from '../../scan/transaction-outcomes.ts';
+import { type FoundMarkers, readMarkersJob } from '../../scan/read-markers.ts';
 import type { Log } from '../log.ts';
 import type { Segment } from '../segment.ts';
 import { CheckedRanges } from './checked-ranges.ts';
@@ -69,21 +69,21 @@ export class AbortedChecks {
     };
     const hasChanged = (): boolean => !log.isUsable || read.some((segment) => segment.isRemoved);
     return context.checks
-      .run(() => context.workers.run(outcomesJob, input, { signal: log.closing }))
+      .run(() => context.workers.run(readMarkersJob, input, { signal: log.closing }))
       .then(
-        (outcomes) => {
+        (markers) => {
           if (hasChanged()) return;
-          this.#correct(read, from.nextOffset, outcomes);
-          const nextOffset = Math.max(outcomes.nextOffset, offset + 1);
+          this.#correct(read, from.nextOffset, markers);
+          const nextOffset = Math.max(markers.nextOffset, offset + 1);
           checked.add(offset, { position: nextOffset, nextOffset });
         },
         (error: unknown) => (hasChanged() ? undefined : Promise.reject(error)),
       );
   }
 
-  #correct(read: readonly Segment[], fromOffset: number, outcomes: Outcomes): void {
+  #correct(read: readonly Segment[], fromOffset: number, markers: FoundMarkers): void {
     const { context, dir, segments } = this.#log;
-    const corrector = new AbortedCorrector(fromOffset, outcomes);
+    const corrector = new AbortedCorrector(fromOffset, markers);
     const firstIndex = segments.indexOf((read[0] as Segment).baseOffset);
     for (const [index, segment] of read.entries()) {
       const entries = segment.hasAborted ? segment.readAborted() : [];

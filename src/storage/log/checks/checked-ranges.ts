@@ -1,4 +1,4 @@
-import type { Boundary } from '../../scan/checking-cursor.ts';
+import type { Boundary } from '../../scan/bounds.ts';
 
 export interface CheckedRange {
   position: number;

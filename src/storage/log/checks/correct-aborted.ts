@@ -1,29 +1,29 @@
 import { floorSlot } from '../../format/index-format.ts';
 import type { AbortedTransaction } from '../../format/txn-index.ts';
-import type { Outcome, Outcomes } from '../../scan/transaction-outcomes.ts';
+import type { FoundMarker, FoundMarkers } from '../../scan/read-markers.ts';
 
-/** The last of `outcomes` whose marker is at or before `offset`. */
-function slotAt(outcomes: readonly Outcome[], offset: number): number {
-  return floorSlot({ count: outcomes.length, keyAt: (slot) => (outcomes[slot] as Outcome).markerOffset }, offset);
+/** The last of `markers` whose marker is at or before `offset`. */
+function slotAt(markers: readonly FoundMarker[], offset: number): number {
+  return floorSlot({ count: markers.length, keyAt: (slot) => (markers[slot] as FoundMarker).markerOffset }, offset);
 }
 
 /** Holds `.txnindex` entries against the markers from `fromOffset` on. What those cannot judge is left as it is. */
 export class AbortedCorrector {
   readonly #fromOffset: number;
   readonly #endOffset: number;
-  readonly #aborts: Outcome[];
-  readonly #byProducer = new Map<number, Outcome[]>();
+  readonly #aborts: FoundMarker[];
+  readonly #byProducer = new Map<number, FoundMarker[]>();
   /** For each abort, the lowest first offset of it and all later ones. */
   readonly #lowestFirst: number[] = [];
 
-  constructor(fromOffset: number, { outcomes, endOffset }: Outcomes) {
+  constructor(fromOffset: number, { markers, endOffset }: FoundMarkers) {
     this.#fromOffset = fromOffset;
     this.#endOffset = endOffset;
-    this.#aborts = outcomes.filter(({ commits, firstOffset }) => commits === false && firstOffset !== undefined);
-    for (const outcome of outcomes) {
-      const own = this.#byProducer.get(outcome.producerId) ?? [];
-      this.#byProducer.set(outcome.producerId, own);
-      own.push(outcome);
+    this.#aborts = markers.filter(({ commits, firstOffset }) => commits === false && firstOffset !== undefined);
+    for (const marker of markers) {
+      const own = this.#byProducer.get(marker.producerId) ?? [];
+      this.#byProducer.set(marker.producerId, own);
+      own.push(marker);
     }
     let lowest = Infinity;
     for (const { firstOffset = Infinity } of this.#aborts.toReversed()) {

@@ -3,8 +3,8 @@
 
 import { NotReady, whenReady } from '../../../platform/disk/not-ready.ts';
 import { runToEnd } from '../../../platform/threads/jobs.ts';
+import type { Boundary } from '../../scan/bounds.ts';
 import { checkRange, checkRangeJob, type RangeInput, type RangeResult } from '../../scan/check-range.ts';
-import type { Boundary } from '../../scan/checking-cursor.ts';
 import type { Log } from '../log.ts';
 import { BadIndex, type Located, type Segment } from '../segment.ts';
 import { CheckedRanges } from './checked-ranges.ts';

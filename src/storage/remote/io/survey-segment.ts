@@ -4,16 +4,15 @@ import { createHash } from 'node:crypto';
 import type { File } from '../../../platform/disk/disk.ts';
 import { readFile } from '../../../platform/disk/files.ts';
 import { KlammError } from '../../../platform/errors.ts';
-import { readMarker } from '../../../record/control.ts';
 import { Attribute, NO_TIMESTAMP } from '../../../record/header.ts';
 import { exactHeader } from '../../../record/upgrade.ts';
 import { pathOf } from '../../format/file-names.ts';
 import { MemoryIndexer } from '../../format/indexer.ts';
 import { decodeSnapshot, encodeSnapshot } from '../../format/producer-snapshot.ts';
-import { type AbortedTransaction, decodeAborted } from '../../format/txn-index.ts';
+import { findAborted } from '../../format/txn-index.ts';
 import { CheckingCursor } from '../../scan/checking-cursor.ts';
+import { DerivedFiles } from '../../scan/derived-files.ts';
 import { Producers } from '../../scan/producers.ts';
-import { Witnesses } from '../../scan/witnesses.ts';
 import { checksumOf } from '../document.ts';
 import type { PartName } from '../manifest.ts';
 import { CHUNK_BYTES, type Chunk, encodeMap } from '../segment-map.ts';
@@ -39,17 +38,6 @@ export interface Survey {
   parts: Record<PartName, Buffer>;
 }
 
-function abortedIn({ disk }: StoreMachine, { dir, endOffset, abortingOffsets }: LocalSegment): AbortedTransaction[] {
-  const aborted: AbortedTransaction[] = [];
-  for (const offset of abortingOffsets) {
-    for (const transaction of decodeAborted(readFile(disk, pathOf(dir, offset, '.txnindex')))) {
-      if (transaction.firstOffset < endOffset) aborted.push(transaction);
-      if (transaction.lastStableOffset >= endOffset) return aborted;
-    }
-  }
-  return aborted;
-}
-
 /** `earlierSnapshot` is asked for only if neither end of the segment has a sound snapshot on the disk. */
 export async function surveySegment(
   machine: StoreMachine,
@@ -66,8 +54,7 @@ export async function surveySegment(
 
   const indexer = new MemoryIndexer(baseOffset, segment.indexIntervalBytes);
   const window = Buffer.allocUnsafeSlow(Math.min(sizeBytes, CHUNK_BYTES));
-  const start = { position: 0, nextOffset: baseOffset };
-  const cursor = new CheckingCursor(file, segment, start, window, new Witnesses(disk, dir, segment));
+  const cursor = new CheckingCursor(file, segment, { window, derived: new DerivedFiles(disk, dir, segment) });
   const [md5, chunks] = [createHash('md5'), [] as Chunk[]];
   let gathered = Buffer.allocUnsafeSlow(Math.min(sizeBytes, CHUNK_BYTES));
   let open = { position: 0, sizeBytes: 0, endOffset: baseOffset, maxTimestamp: NO_TIMESTAMP };
@@ -99,12 +86,8 @@ export async function surveySegment(
     open.maxTimestamp = Math.max(open.maxTimestamp, header.maxTimestamp);
     indexer.add(header, cursor.position);
     if (cursor.position === 0) firstBatchTimestamp = header.maxTimestamp;
-    const isControl = (header.attributes & Attribute.control) !== 0;
-    if (!isControl) recordCount += exactHeader(batch, header).recordCount;
-    if (atEnd) continue;
-    const marker = isControl ? readMarker(batch) : undefined;
-    if (marker) producers.applyMarker(header, marker);
-    else if (!isControl) producers.applyData(header);
+    if (!(header.attributes & Attribute.control)) recordCount += exactHeader(batch, header).recordCount;
+    if (!atEnd) producers.replay(header, cursor);
   }
   if (cursor.damage) throw damaged(cursor.damage);
   if (open.sizeBytes > 0) closeChunk();
@@ -117,7 +100,10 @@ export async function surveySegment(
     firstBatchTimestamp,
     endsInTransaction: producers.all().some(({ transactionFirstOffset }) => transactionFirstOffset >= 0),
     parts: {
-      map: encodeMap({ chunks, aborted: abortedIn(machine, segment) }),
+      map: encodeMap({
+        chunks,
+        aborted: findAborted(disk, dir, segment.abortingOffsets, { fromOffset: 0, endOffset }),
+      }),
       '.index': offsetIndex,
       '.timeindex': timeIndex,
       '.txnindex': readFile(disk, pathOf(dir, baseOffset, '.txnindex')) ?? Buffer.alloc(0),

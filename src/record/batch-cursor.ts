@@ -1,20 +1,34 @@
-import { readInt64 } from '../../platform/bytes.ts';
-import { KlammError } from '../../platform/errors.ts';
-import { At, type BatchHeader, HEADER_BYTES, MAGIC, readHeader } from '../../record/header.ts';
-import { isLegacy, legacyMinBytes, looksLikeLegacy } from '../../record/legacy-header.ts';
+// The one framer: it finds where batches begin and end, in a file or in memory, in any format.
+import { readInt64 } from '../platform/bytes.ts';
+import { KlammError } from '../platform/errors.ts';
+import { At, type BatchHeader, HEADER_BYTES, MAGIC, minBatchBytes, readHeader } from './header.ts';
+import { isLegacy, looksLikeLegacy } from './legacy-header.ts';
 
 const OFFSET_BYTES = 8;
 const ENDS_IN_HEADER = 'the file ends inside a batch header';
+const ENDS_IN_BATCH = 'the file ends inside the batch';
 
 export interface ByteSource {
   read(target: Uint8Array, position: number): number;
 }
 
-/**
- * Walks the batches of a `.log` file, of any format, through a window. It checks their framing, not their checksums.
- */
+const NO_SOURCE: ByteSource = { read: () => 0 };
+
+/** The header at `at`, or why no batch can begin there. The batch may reach beyond the `headBytes` that are given. */
+export function frameAt(bytes: Buffer, at: number, headBytes: number): BatchHeader | string {
+  if (headBytes <= At.magic) return ENDS_IN_HEADER;
+  const magic = bytes.readInt8(at + At.magic);
+  if (headBytes < minBatchBytes(magic)) return ENDS_IN_HEADER;
+  const header = magic === MAGIC || isLegacy(magic) ? readHeader(bytes, at) : undefined;
+  if (!header || (magic !== MAGIC && !looksLikeLegacy(bytes, at, header))) {
+    return `the batch has format ${magic}, not ${MAGIC}`;
+  }
+  return header.sizeBytes < minBatchBytes(magic) ? 'the batch is shorter than its header' : header;
+}
+
+/** Walks batches through a window. It checks their framing, but not their checksums or offsets. */
 export class BatchCursor {
-  /** Of the current batch, or of the place where the walk ended. */
+  /** Where the current batch begins, or where the walk ended. */
   position: number;
   /** Why the walk ended before `endPosition`, if it did. */
   damage: string | undefined;
@@ -33,22 +47,28 @@ export class BatchCursor {
     this.#window = window;
   }
 
+  /** Walks bytes in memory. Its batches are views of them, and stay valid. */
+  static over(bytes: Buffer, position = 0): BatchCursor {
+    const cursor = new BatchCursor(NO_SOURCE, position, bytes.length, bytes);
+    cursor.#windowEnd = bytes.length;
+    return cursor;
+  }
+
+  /** Whether the walk ended at bytes that begin no batch. A fetch response may end in part of one, which is no fault. */
+  get isMalformed(): boolean {
+    return this.damage !== undefined && this.damage !== ENDS_IN_HEADER && this.damage !== ENDS_IN_BATCH;
+  }
+
   next(): BatchHeader | undefined {
     this.position += this.#batchBytes;
     this.#batchBytes = 0;
     const leftBytes = this.#endPosition - this.position;
     if (leftBytes <= 0) return undefined;
     const headBytes = Math.min(leftBytes, HEADER_BYTES);
-    if (headBytes <= At.magic || !this.#load(headBytes)) return this.#stop(ENDS_IN_HEADER);
-    const at = this.position - this.#windowStart;
-    const magic = this.#window.readInt8(at + At.magic);
-    if (headBytes < (isLegacy(magic) ? legacyMinBytes(magic) : HEADER_BYTES)) return this.#stop(ENDS_IN_HEADER);
-    const header = readHeader(this.#window, at);
-    if (magic !== MAGIC) {
-      const isMessage = isLegacy(magic) && looksLikeLegacy(this.#window, at, header);
-      if (!isMessage) return this.#stop(`the batch has format ${magic}, not ${MAGIC}`);
-    } else if (header.sizeBytes < HEADER_BYTES) return this.#stop('the batch is shorter than its header');
-    if (header.sizeBytes > leftBytes) return this.#stop('the file ends inside the batch');
+    if (!this.#load(headBytes)) return this.#stop(ENDS_IN_HEADER);
+    const header = frameAt(this.#window, this.position - this.#windowStart, headBytes);
+    if (typeof header === 'string') return this.#stop(header);
+    if (header.sizeBytes > leftBytes) return this.#stop(ENDS_IN_BATCH);
     this.#batchBytes = header.sizeBytes;
     return header;
   }
@@ -62,7 +82,7 @@ export class BatchCursor {
     return this.#window.subarray(at, at + this.#batchBytes);
   }
 
-  /** What the next batch gives as its offset, if there is one. */
+  /** The base offset that the next batch claims, if there is a next batch. */
   followingOffset(): number | undefined {
     const position = this.position + this.#batchBytes;
     if (position + OFFSET_BYTES > this.#endPosition) return undefined;

@@ -8,24 +8,11 @@ import { EPOCH_FILE, EpochHistory, parseEpochs } from '../format/epochs.ts';
 import { type FileStage, pathOf } from '../format/file-names.ts';
 import { Entries, floorSlot, type IndexFormat, OFFSET_INDEX, TIME_INDEX } from '../format/index-format.ts';
 import { decodeSnapshot, type Producer } from '../format/producer-snapshot.ts';
-import type { SegmentBounds } from './checking-cursor.ts';
+import { type LocatedBatch, type OffsetInterval, offsetCountOf, type SegmentBounds } from './bounds.ts';
 
 const PAGE_ENTRIES = 512;
 /** A batch's room has entries of at most its neighbours too, unless the index is damaged. */
 const MAX_ENTRIES_IN_ROOM = 4;
-
-/** The offsets that a batch may have: from `first`, and below `limit`. */
-export interface Room {
-  first: number;
-  limit: number;
-}
-
-export interface PlacedBatch {
-  position: number;
-  header: BatchHeader;
-}
-
-export const spanOf = ({ baseOffset, lastOffset }: BatchHeader): number => lastOffset - baseOffset + 1;
 
 /** One index, by offset, a page at a time. It holds no file open. */
 class IndexPages {
@@ -83,7 +70,7 @@ class IndexPages {
 }
 
 /** What the files beside a segment say of its batches' last offsets. Any of them may be missing or damaged. */
-export class Witnesses {
+export class DerivedFiles {
   readonly #disk: Disk;
   readonly #dir: string;
   readonly #bounds: SegmentBounds;
@@ -107,36 +94,36 @@ export class Witnesses {
   }
 
   /** One index is as likely to be wrong as the batch is, so it takes two files to overrule a batch that is in order. */
-  agreedLastOffset({ position, header }: PlacedBatch, room: Room): number | undefined {
+  agreedLastOffset({ position, header }: LocatedBatch, room: OffsetInterval): number | undefined {
     const indexed = this.#inOffsetIndex(position, header, room);
     if (indexed === undefined || indexed === header.lastOffset) return indexed;
     return indexed === this.#inTimeIndex(header, room) || indexed === this.#inSnapshot(header) ? indexed : undefined;
   }
 
   /** For when a batch is known to be wrong, so that the other files can be believed. Only what fits the room counts. */
-  lastOffsets({ position, header }: PlacedBatch, room: Room): number[] {
+  lastOffsets({ position, header }: LocatedBatch, room: OffsetInterval): number[] {
     // Some releases of Kafka put the offset of a record within the batch in the time index.
-    const timed = spanOf(header) === 1 ? this.#inTimeIndex(header, room) : undefined;
+    const timed = offsetCountOf(header) === 1 ? this.#inTimeIndex(header, room) : undefined;
     const said = [this.#inOffsetIndex(position, header, room), timed, this.#inSnapshot(header)];
-    const fits = (offset: number): boolean => offset >= room.first + spanOf(header) - 1 && offset < room.limit;
+    const fits = (offset: number): boolean => offset >= room.first + offsetCountOf(header) - 1 && offset < room.limit;
     return [...new Set(said.filter((offset) => offset !== undefined).filter(fits))];
   }
 
-  #inOffsetIndex(position: number, header: BatchHeader, room: Room): number | undefined {
+  #inOffsetIndex(position: number, header: BatchHeader, room: OffsetInterval): number | undefined {
     this.#offsets ??= this.#open(OFFSET_INDEX);
     return this.#find(this.#offsets, position, header, room);
   }
 
-  #inTimeIndex(header: BatchHeader, room: Room): number | undefined {
+  #inTimeIndex(header: BatchHeader, room: OffsetInterval): number | undefined {
     this.#times ??= this.#open(TIME_INDEX);
     return this.#find(this.#times, header.maxTimestamp, header, room);
   }
 
-  #find(index: IndexPages, value: number, header: BatchHeader, { first, limit }: Room): number | undefined {
+  #find(index: IndexPages, value: number, header: BatchHeader, { first, limit }: OffsetInterval): number | undefined {
     // The releases that wrote formats v0 and v1 indexed the first offset of a compressed message.
     if (header.magic !== MAGIC) return undefined;
     const { baseOffset } = this.#bounds;
-    const found = index.find(value, first + spanOf(header) - 1 - baseOffset, limit - baseOffset);
+    const found = index.find(value, first + offsetCountOf(header) - 1 - baseOffset, limit - baseOffset);
     return found === undefined ? undefined : baseOffset + found;
   }
 
@@ -153,7 +140,8 @@ export class Witnesses {
     const producer = this.#producers.find(
       ({ id, epoch }) => id === header.producerId && epoch === header.producerEpoch,
     );
-    return producer?.batches.find(({ lastSequence }) => lastSequence === header.baseSequence + spanOf(header) - 1)
-      ?.lastOffset;
+    return producer?.batches.find(
+      ({ lastSequence }) => lastSequence === header.baseSequence + offsetCountOf(header) - 1,
+    )?.lastOffset;
   }
 }

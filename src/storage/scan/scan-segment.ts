@@ -5,14 +5,10 @@ import { type BatchHeader, HEADER_BYTES } from '../../record/header.ts';
 import { type FileStage, pathOf } from '../format/file-names.ts';
 import { Entries, floorSlot, type IndexFormat, OFFSET_INDEX, TIME_INDEX } from '../format/index-format.ts';
 import { MemoryIndexer } from '../format/indexer.ts';
-import { type Boundary, CheckingCursor } from '../scan/checking-cursor.ts';
-import type { CorruptRange } from '../scan/corrupt-range.ts';
-import { skipCorruptRange } from '../scan/resync.ts';
-import { Witnesses } from '../scan/witnesses.ts';
-import { firstTimestampOf, type SegmentState } from './inspect.ts';
-
-const MAX_WINDOW_BYTES = 1 << 20;
-const BYTES_PER_STEP = 1 << 20;
+import type { Boundary, CorruptRange } from './bounds.ts';
+import { CheckingCursor } from './checking-cursor.ts';
+import { DerivedFiles } from './derived-files.ts';
+import { firstTimestampOf, type SegmentState } from './inspect-segment.ts';
 
 export interface ScanOptions {
   dir: string;
@@ -49,27 +45,22 @@ export function* scanSegment(disk: Disk, options: ScanOptions): Steps<Scan> {
   const data = disk.open(path, 'read');
   try {
     const bounds = { baseOffset, endOffset, flushedOffset, stoppedCleanly, isDense, sizeBytes: data.size() };
-    const witnesses = new Witnesses(disk, dir, bounds, options.stage);
+    const derived = new DerivedFiles(disk, dir, bounds, options.stage);
     const { indexer, ...resumed } = findResumePoint(disk, data, options);
-    const window = Buffer.allocUnsafeSlow(Math.min(MAX_WINDOW_BYTES, bounds.sizeBytes - resumed.position));
     const corruptRanges: CorruptRange[] = [];
-    let cursor = new CheckingCursor(data, bounds, resumed, window, witnesses);
-    let [leaderEpoch, stepEnd] = [-1, resumed.position + BYTES_PER_STEP];
+    const cursor = new CheckingCursor(data, bounds, { from: resumed, derived });
+    let leaderEpoch = -1;
     for (;;) {
       for (let header = cursor.next(); header; header = cursor.next()) {
         indexer.add(header, cursor.position);
         options.visit?.(header, cursor);
         leaderEpoch = header.leaderEpoch;
-        if (cursor.position < stepEnd) continue;
-        stepEnd = cursor.position + BYTES_PER_STEP;
-        yield;
+        if (cursor.endsStep()) yield;
       }
       if (!cursor.damage || cursor.nextOffset >= keptBelowOffset) break;
-      const from = { position: cursor.position, nextOffset: cursor.nextOffset };
-      const { to } = yield* skipCorruptRange(cursor);
+      const { from, to, cause } = yield* cursor.skipCorruptRange();
       if (!to) break;
-      corruptRanges.push({ from, to, cause: cursor.damage });
-      cursor = new CheckingCursor(data, bounds, to, window, witnesses);
+      corruptRanges.push({ from, to, cause });
     }
     const { position: sizeBytes, nextOffset } = cursor;
     const indexes = indexer.finish();
@@ -88,6 +79,12 @@ export function* scanSegment(disk: Disk, options: ScanOptions): Steps<Scan> {
   } finally {
     data.close();
   }
+}
+
+/** The offset after a segment's last good batch, whatever damage lies before that. */
+export function* findEndOffset(disk: Disk, dir: string, baseOffset: number, stage: FileStage = ''): Steps<number> {
+  const options = { dir, baseOffset, stage, indexIntervalBytes: Infinity, fromOffset: 0, keptBelowOffset: Infinity };
+  return (yield* scanSegment(disk, options)).nextOffset;
 }
 
 /** All that is wrong with a segment that is kept as it is, and should end at `endOffset`. */
@@ -122,7 +119,7 @@ function findResumePoint(disk: Disk, data: File, options: ScanOptions): Boundary
   offsets.count = slot + 1;
   const bounds = { baseOffset, endOffset: fromOffset, sizeBytes: data.size() };
   const from = { position, nextOffset: baseOffset };
-  const header = new CheckingCursor(data, bounds, from, Buffer.allocUnsafe(HEADER_BYTES)).next();
+  const header = new CheckingCursor(data, bounds, { from, window: Buffer.allocUnsafe(HEADER_BYTES) }).next();
   const indexer = new MemoryIndexer(baseOffset, indexIntervalBytes, offsets, times);
   const agrees = header?.lastOffset === baseOffset + relativeOffset && header.maxTimestamp <= indexer.maxTimestamp;
   return agrees ? { indexer, position, nextOffset: header.baseOffset } : fromStart;

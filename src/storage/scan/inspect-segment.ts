@@ -1,5 +1,6 @@
 import type { Disk, File } from '../../platform/disk/disk.ts';
 import { codeOf } from '../../platform/errors.ts';
+import { BatchCursor } from '../../record/batch-cursor.ts';
 import { type BatchHeader, HEADER_BYTES, NO_TIMESTAMP } from '../../record/header.ts';
 import { pathOf } from '../format/file-names.ts';
 import {
@@ -12,7 +13,6 @@ import {
   TIME_INDEX,
 } from '../format/index-format.ts';
 import type { SegmentFacts } from '../format/segment-facts.ts';
-import { BatchCursor } from '../scan/batch-cursor.ts';
 
 export interface SegmentState {
   facts: SegmentFacts;

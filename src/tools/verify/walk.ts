@@ -5,10 +5,11 @@ import { runToEnd } from '../../platform/threads/jobs.ts';
 import { readMarker } from '../../record/control.ts';
 import { openRecords } from '../../record/cursor.ts';
 import { Attribute, type BatchHeader } from '../../record/header.ts';
-import { type Boundary, CheckingCursor, type SegmentBounds } from '../../storage/scan/checking-cursor.ts';
+import type { LocatedBatch, SegmentBounds } from '../../storage/scan/bounds.ts';
+import { CheckingCursor } from '../../storage/scan/checking-cursor.ts';
+import type { DerivedFiles } from '../../storage/scan/derived-files.ts';
 import { type FileWindow, WINDOW_BYTES } from '../../storage/scan/file-window.ts';
-import { skipCorruptRange, trueBaseOf } from '../../storage/scan/resync.ts';
-import type { PlacedBatch, Witnesses } from '../../storage/scan/witnesses.ts';
+import { trueBaseOf } from '../../storage/scan/resync.ts';
 
 export interface BadBytes {
   position: number;
@@ -22,7 +23,7 @@ export interface BadBytes {
 
 interface PieceOptions {
   bounds: SegmentBounds;
-  witnesses?: Witnesses;
+  derived?: DerivedFiles;
   opensRecords: boolean;
 }
 
@@ -46,12 +47,12 @@ export function recordsFault(header: BatchHeader, read: () => Buffer, opensRecor
 /** Every byte of a file of batches, once: as part of a good batch, or of what lies between good ones. */
 export function* piecesOf(
   file: FileWindow,
-  { bounds, witnesses, opensRecords }: PieceOptions,
-): Generator<PlacedBatch | BadBytes> {
+  { bounds, derived, opensRecords }: PieceOptions,
+): Generator<LocatedBatch | BadBytes> {
   const window = Buffer.allocUnsafeSlow(Math.min(WINDOW_BYTES, file.sizeBytes));
   let bad: Omit<BadBytes, 'end' | 'following'> | undefined;
-  for (let from: Boundary | undefined = { position: 0, nextOffset: bounds.baseOffset }; from; ) {
-    const cursor: CheckingCursor = new CheckingCursor(file, bounds, from, window, witnesses);
+  const cursor = new CheckingCursor(file, bounds, { window, derived });
+  for (;;) {
     for (let header = cursor.next(); header; header = cursor.next()) {
       const { position } = cursor;
       const { sizeBytes, leaderEpoch } = header;
@@ -66,10 +67,10 @@ export function* piecesOf(
       yield { position, header };
     }
     if (!cursor.damage) break;
-    const { to, holdsWholeBatch } = runToEnd(skipCorruptRange(cursor));
-    bad ??= { position: cursor.position, cause: cursor.damage, holdsWholeBatch };
+    const { from, to, cause, holdsWholeBatch } = runToEnd(cursor.skipCorruptRange());
+    bad ??= { position: from.position, cause, holdsWholeBatch };
     bad.holdsWholeBatch ||= holdsWholeBatch;
-    from = to;
+    if (!to) break;
   }
   if (bad) yield { ...bad, end: file.sizeBytes, following: undefined };
 }
