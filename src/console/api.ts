@@ -1,7 +1,7 @@
 import { createContext } from 'preact';
 import { useContext, useLayoutEffect, useRef, useState } from 'preact/hooks';
 import type { Reports } from '../http/console/reports.ts';
-import type { Pulse } from '../reports/console/broker-subject.ts';
+import type { Pulse } from '../reports/console/page.ts';
 import { type Params, withParams } from './location.ts';
 
 const RETRY_MS = 3000;

@@ -1,5 +1,5 @@
 // What the charts have seen since the console was opened. The broker keeps no history.
-import type { Pulse } from '../reports/console/broker-subject.ts';
+import type { Pulse } from '../reports/console/page.ts';
 
 const KEPT_MS = 10 * 60_000;
 /** Rates are taken over this long, since a second holds too few batches to be smooth. */

@@ -4,7 +4,7 @@ import type { IncomingMessage } from 'node:http';
 import { isLoopback } from '../config/hosts.ts';
 import { addressOf } from '../platform/net/network.ts';
 import { sleep } from '../platform/time/clock.ts';
-import type { NodeSource } from '../reports/source/view.ts';
+import type { NodeSource } from '../reports/source/source.ts';
 import type { Rights } from '../security/authorizer.ts';
 import { isSamePassword } from '../security/sasl/server.ts';
 import type { BrokerContext } from '../server/context.ts';
@@ -114,6 +114,10 @@ export function visibleTo(rights: Rights | undefined, source: NodeSource): NodeS
       (await source.readCommits()).filter(
         ({ group, topic }) => rights.has('Describe', 'Group', group) && mayReportOn(rights, topic),
       ),
+    readGroupStates: async () =>
+      new Map([...(await source.readGroupStates())].filter(([group]) => rights.has('Describe', 'Group', group))),
+    readSideCopies: async (only) =>
+      (await source.readSideCopies(only)).filter(({ topic }) => topic === null || mayReportOn(rights, topic)),
     readTransactions: async () =>
       (await source.readTransactions()).filter(([id]) => rights.has('Describe', 'TransactionalId', id)),
   };

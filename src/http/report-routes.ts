@@ -1,8 +1,8 @@
 // The reports of `klamm explain`, `doctor`, `plan` and `compact`. `docs/explain.md` lists their arguments.
 
-import type { NodeSource } from '../reports/source/view.ts';
+import type { NodeSource } from '../reports/source/source.ts';
 import { visibleTo } from './access.ts';
-import { badArgument, type HttpCall, positive, type Route, topicIn, whole } from './route.ts';
+import { badArgument, positive, type Route, topicIn, whole } from './route.ts';
 
 const DEFAULT_LIMIT = 100;
 const DEFAULT_SEGMENTS_LIMIT = 200;
@@ -10,22 +10,12 @@ const DEFAULT_SEGMENTS_LIMIT = 200;
 const DEFAULT_WAIT_MS = 400;
 const MAX_WAIT_MS = 30_000;
 
-function report(path: string, make: (source: NodeSource, query: HttpCall['query']) => Promise<unknown>): Route {
-  return {
-    method: 'GET',
-    path,
-    needs: 'describe',
-    respond: async ({ broker, rights, query }) =>
-      make(visibleTo(rights, (await import('../reports/source/broker.ts')).brokerSource(broker)), query),
-  };
-}
-
-export const REPORT_ROUTES: readonly Route[] = [
-  report('/api/overview', async (source, query) => {
+const REPORTS = {
+  async overview(source, query) {
     const { explainNode } = await import('../reports/explain/overview.ts');
     return explainNode(source, { from: whole(query, 'from'), limit: whole(query, 'limit') ?? DEFAULT_LIMIT });
-  }),
-  report('/api/explain', async (source, query) => {
+  },
+  async explain(source, query) {
     const { explainTopic } = await import('../reports/explain/topic.ts');
     return explainTopic(source, {
       topic: topicIn(query.get('topic')),
@@ -37,16 +27,16 @@ export const REPORT_ROUTES: readonly Route[] = [
       segmentsLimit: whole(query, 'segmentsLimit') ?? DEFAULT_SEGMENTS_LIMIT,
       waitMs: Math.min(MAX_WAIT_MS, whole(query, 'waitMs') ?? DEFAULT_WAIT_MS),
     });
-  }),
-  report('/api/doctor', async (source, query) => {
+  },
+  async doctor(source, query) {
     const { examine } = await import('../reports/doctor/examine.ts');
     const isNarrowed = query.has('topic') || query.has('partition');
     return examine(
       source,
       isNarrowed ? { topic: topicIn(query.get('topic')), partition: whole(query, 'partition') } : undefined,
     );
-  }),
-  report('/api/plan', async (source, query) => {
+  },
+  async plan(source, query) {
     const { planDisk, planTopic } = await import('../reports/plan/plan.ts');
     const request = {
       messageBytes: whole(query, 'messageBytes'),
@@ -59,7 +49,30 @@ export const REPORT_ROUTES: readonly Route[] = [
       set: query.getAll('set'),
     };
     return query.has('topic') ? planTopic(source, topicIn(query.get('topic')), request) : planDisk(request, source);
-  }),
+  },
+} satisfies Record<string, (source: NodeSource, query: URLSearchParams) => Promise<object>>;
+
+export type Reports = { [Name in keyof typeof REPORTS]: Awaited<ReturnType<(typeof REPORTS)[Name]>> };
+
+/** The commands call this for a directory, so that a report takes the same arguments there as on a broker. */
+export function makeReport<Name extends keyof Reports>(
+  name: Name,
+  source: NodeSource,
+  query: URLSearchParams,
+): Promise<Reports[Name]> {
+  return REPORTS[name](source, query) as Promise<Reports[Name]>;
+}
+
+export const REPORT_ROUTES: readonly Route[] = [
+  ...Object.entries(REPORTS).map(
+    ([name, make]): Route => ({
+      method: 'GET',
+      path: `/api/${name}`,
+      needs: 'describe',
+      respond: async ({ broker, rights, query }) =>
+        make(visibleTo(rights, (await import('../reports/source/broker.ts')).brokerSource(broker)), query),
+    }),
+  ),
   {
     method: 'POST',
     path: '/api/compact',

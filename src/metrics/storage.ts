@@ -2,9 +2,8 @@
 
 import { isDeletionHeld } from '../config/precedence.ts';
 import type { PartitionImage } from '../metadata/partition.ts';
-import { isUnderReplicated, spareReplicas } from '../reports/replication.ts';
 import { viewDirectory } from '../reports/source/shared.ts';
-import { sumOf } from '../reports/source/view.ts';
+import { isUnderReplicated, spareReplicas, sumOf } from '../reports/source/view.ts';
 import type { Log } from '../storage/log/log.ts';
 import type { LogDirectory } from '../storage/manager/log-directory.ts';
 import type { PassRecord, StoredLog } from '../storage/manager/stored-log.ts';

@@ -4,7 +4,8 @@ import type { BrokerContext } from '../server/context.ts';
 import type { Compaction } from '../storage/manager/compact.ts';
 import type { StoredLog } from '../storage/manager/stored-log.ts';
 import { brokerSource, viewPartition } from './source/broker.ts';
-import { activeOf, expectTopic, type NodeSource, narrowed, type OfflinePartition, sumOf } from './source/view.ts';
+import { expectTopic, type NodeSource, narrowed } from './source/source.ts';
+import { activeOf, type OfflinePartition, sumOf } from './source/view.ts';
 
 export interface PartitionCompaction extends Omit<Compaction, 'topic' | 'heldBy' | 'tombstonesDueAtMs'> {
   /** Of the offsets that the partition had when it was asked. */

@@ -2,8 +2,14 @@
 // retention limits it.
 import { acrossTiers, earliestTimeOf, newestTimeOf, type SegmentSummary } from '../storage/policy/summary.ts';
 import { sizePartition } from './plan/partition-size.ts';
-import { bytesOf, type DirectoryView, type PartitionView, sumOf, type TopicView } from './source/view.ts';
-import { localConfigOf } from './tiers.ts';
+import {
+  bytesOf,
+  type DirectoryView,
+  localConfigOf,
+  type PartitionView,
+  sumOf,
+  type TopicView,
+} from './source/view.ts';
 
 /** A whole day, so that its peak and its trough both count. */
 const WINDOW_MS = 86_400_000;

@@ -1,8 +1,10 @@
 // What the pages are told, by a broker and by its directory.
+
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { serveDirectory } from '../../src/http/console/on-directory.ts';
 import { buildBatch } from '../../src/record/build.ts';
 import { CODECS } from '../../src/record/header.ts';
+import { placementOf } from '../../src/reports/console/page.ts';
 import { pathOf } from '../../src/storage/format/file-names.ts';
 import { Clinic, DAY, HOUR, MIB } from '../reports/clinic.ts';
 import { seededRandom } from '../support/random.ts';
@@ -175,4 +177,10 @@ test("a directory's console wants its secret and its own origin, and changes not
   ]);
   const codes = ['FORBIDDEN', 'FORBIDDEN', 'FOREIGN_ORIGIN', 'BAD_METHOD'].map((code) => `KLAMM_${code}`);
   expect(responses.map(({ error }) => error.code)).toEqual(codes);
+});
+
+test('a replica that a reassignment is still filling leaves a partition in sync, as in the metrics', () => {
+  const healthOf = (adding?: number[]) =>
+    placementOf({ origin: 'broker' }, { leader: 1, replicas: [1, 2], isr: [1], adding }).health;
+  expect([healthOf([2]), healthOf()]).toEqual(['in-sync', 'under-replicated']);
 });

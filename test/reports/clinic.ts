@@ -9,7 +9,7 @@ import { examine } from '../../src/reports/doctor/examine.ts';
 import type { Finding, FindingKind, Fix } from '../../src/reports/doctor/finding.ts';
 import { type ExplainRequest, explainTopic } from '../../src/reports/explain/topic.ts';
 import { brokerSource } from '../../src/reports/source/broker.ts';
-import { DirectorySource } from '../../src/reports/source/directory.ts';
+import { directorySource } from '../../src/reports/source/directory.ts';
 import type { BrokerContext } from '../../src/server/context.ts';
 import { GroupRequests } from '../groups/requests.ts';
 import { MemoryBroker } from '../simulation/memory-broker.ts';
@@ -82,7 +82,7 @@ export class Clinic extends MemoryBroker {
   /** The same data as the files alone tell it. */
   get files() {
     const { disk, clock } = this.machine;
-    return new DirectorySource({ disk, clock, path: '/data', settings: this.settings });
+    return directorySource({ disk, clock, path: '/data', settings: this.settings });
   }
 
   explain(topic: string, request: Partial<ExplainRequest> = {}) {

@@ -1,9 +1,10 @@
 // What the doctor says once the disk is full. Each fix is run, and must free the room that it promises.
+
 import { expect, test } from 'vitest';
 import { formatBytes } from '../../src/config/units.ts';
 import { writeFile } from '../../src/platform/disk/files.ts';
 import { examine } from '../../src/reports/doctor/examine.ts';
-import { DirectorySource } from '../../src/reports/source/directory.ts';
+import { directorySource } from '../../src/reports/source/directory.ts';
 import { sumOf } from '../../src/reports/source/view.ts';
 import { Clinic, MIB, MINUTE } from './clinic.ts';
 
@@ -33,7 +34,7 @@ test('the fix passes over a topic that no limit can shrink, frees what it says, 
   const before = await sizeOf('long');
   const [fix] = (await broker.diagnose('disk-fills')).fixes;
   const { disk, clock } = broker.machine;
-  const guess = await examine(new DirectorySource({ disk, clock, path: '/data' }));
+  const guess = await examine(directorySource({ disk, clock, path: '/data' }));
   expect(guess.findings[0].fixes[0].commands.join(), 'a time that may be too short').not.toContain('retention.ms');
 
   await broker.apply(fix);

@@ -1,11 +1,12 @@
 import { expect, test } from 'vitest';
+import { visibleTo } from '../../src/http/access.ts';
 import { removeEndMarks } from '../../src/metadata/local/end-mark.ts';
 import { sideCopySweeperFor } from '../../src/node/open-node.ts';
 import { readFile, writeFile } from '../../src/platform/disk/files.ts';
 import { explainNode } from '../../src/reports/explain/overview.ts';
 import { explainTopic } from '../../src/reports/explain/topic.ts';
 import { brokerSource } from '../../src/reports/source/broker.ts';
-import { DirectorySource } from '../../src/reports/source/directory.ts';
+import { directorySource } from '../../src/reports/source/directory.ts';
 import { reportSideCopy } from '../../src/reports/source/side-copies.ts';
 import { planSideCopy } from '../../src/storage/policy/side-copies.ts';
 import { sideCopiesText } from '../../src/tools/cli/reports/explain-text.ts';
@@ -60,7 +61,7 @@ test('shows a cut tail alike for a broker and a directory, in the overview and t
   const broker = await withCutTail();
   const { disk, clock } = broker.machine;
   await broker.createTopic('other');
-  for (const source of [brokerSource(broker.node.broker), new DirectorySource({ disk, clock, path: '/data' })]) {
+  for (const source of [brokerSource(broker.node.broker), directorySource({ disk, clock, path: '/data' })]) {
     const { sideCopies } = await explainNode(source);
     expect((await explainTopic(source, { topic: 't' })).sideCopies).toEqual(sideCopies);
     expect((await explainTopic(source, { topic: 'other' })).sideCopies.count).toBe(0);
@@ -68,6 +69,15 @@ test('shows a cut tail alike for a broker and a directory, in the overview and t
       "1 copy outside the logs, 550 B /data/t-0/set-aside/00000000000000000000.log.200.damaged: 550 B, offsets 1-3 It was cut from a log. It may be the only copy of its records. It goes once the log's start, now 0, reaches 4.",
     );
   }
+});
+
+test('shows no copy of a topic to a user who may not describe that topic', async () => {
+  const source = brokerSource((await withCutTail()).node.broker);
+  const countFor = async (allowed: string) => {
+    const rights = { has: (_operation, _type, name) => name === allowed };
+    return (await explainNode(visibleTo(rights, source))).sideCopies.count;
+  };
+  expect([await countFor('t'), await countFor('other')]).toEqual([1, 0]);
 });
 
 test('removes a cut tail once the start has passed the last of its offsets, and not before', async () => {

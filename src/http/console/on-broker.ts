@@ -1,8 +1,10 @@
+import { hostname } from 'node:os';
+import { addressText } from '../../config/hosts.ts';
 import { ResourceType } from '../../metadata/config-records.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { ApiError } from '../../protocol/error-codes.ts';
 import { parseProposal } from '../../reports/configs.ts';
-import { brokerSubject, type Pulse, takePulse } from '../../reports/console/broker-subject.ts';
+import type { Pulse } from '../../reports/console/page.ts';
 import { brokerSource } from '../../reports/source/broker.ts';
 import { alterResources } from '../../server/config-resources.ts';
 import { visibleTo } from '../access.ts';
@@ -24,11 +26,26 @@ export function report(name: ReportName, call: HttpCall): Promise<object> {
   const { broker, rights, query } = call;
   const onlyPartition = OF_ONE_PARTITION.includes(name) ? (whole(query, 'partition') ?? 0) : undefined;
   const source = visibleTo(rights, brokerSource(broker, { onlyPartition, segmentsPerTurn: SEGMENTS_PER_TURN }));
-  const subject = brokerSubject(broker, source, (group) => rights?.has('Describe', 'Group', group) ?? true);
-  return respondWithReport(name, subject, call).catch(rejected);
+  return respondWithReport(name, source, call).catch(rejected);
 }
 
-export const pulse = ({ broker }: HttpCall): Pulse => takePulse(broker);
+/** A pulse looks at no log, so a page can ask for it often. */
+export function pulse({ broker: { replicas, config, machine } }: HttpCall): Pulse {
+  let { bytesIn, bytesOut } = replicas.formerTraffic;
+  for (const { traffic } of replicas.byName.values()) {
+    bytesIn += traffic.bytesIn;
+    bytesOut += traffic.bytesOut;
+  }
+  const [listener] = config.listeners;
+  const port = listener?.advertisedPort || listener?.port;
+  return {
+    origin: 'broker',
+    name: `Broker ${config.nodeId}`,
+    bootstrapServer: port ? addressText({ host: listener?.advertisedHost || hostname(), port }) : null,
+    nowMs: machine.clock.wallMs(),
+    traffic: { bytesIn, bytesOut },
+  };
+}
 
 function textsIn(body: HttpCall['body'], name: string): string[] {
   const texts = body[name] ?? [];

@@ -4,10 +4,8 @@ import type { IncomingMessage } from 'node:http';
 import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { type Accepted, bind } from '../../platform/net/node-network.ts';
-import { inlineRunner } from '../../platform/threads/jobs.ts';
-import type { Pulse } from '../../reports/console/broker-subject.ts';
-import { type DirectoryOptions, DirectorySource } from '../../reports/source/directory.ts';
-import { directorySubject } from '../../reports/source/directory-records.ts';
+import type { Pulse } from '../../reports/console/page.ts';
+import { type DirectoryOptions, directorySource } from '../../reports/source/directory.ts';
 import { isSamePassword } from '../../security/sasl/server.ts';
 import { rejectForeign } from '../access.ts';
 import { OpenSockets } from '../listener.ts';
@@ -30,9 +28,8 @@ interface Options extends Pick<DirectoryOptions, 'path' | 'settings'> {
 export async function serveDirectory(options: Options): Promise<{ url: string; close(): void }> {
   const { machine, path, settings, secret } = options;
   const { disk, clock, logger } = machine;
-  const runner = inlineRunner(disk, clock);
   const read = () => ({
-    source: new DirectorySource({ disk, clock, path, settings }),
+    source: directorySource({ disk, clock, path, settings }),
     freshUntilMs: clock.monotonicMs() + FRESH.atLeastMs,
     atMs: clock.monotonicMs(),
   });
@@ -42,11 +39,10 @@ export async function serveDirectory(options: Options): Promise<{ url: string; c
     const startMs = clock.monotonicMs();
     if (startMs > latest.freshUntilMs) latest = read();
     const reading = latest;
-    const subject = directorySubject(reading.source, disk, runner);
-    const respond = await respondWithReport(name, subject, { query, rights: undefined, signal });
+    const response = await respondWithReport(name, reading.source, { query, rights: undefined, signal });
     const workMs = clock.monotonicMs() - startMs;
     reading.freshUntilMs = Math.max(reading.freshUntilMs, reading.atMs + FRESH.timesTheWork * workMs);
-    return respond;
+    return response;
   }
 
   const pulse = (): Pulse => ({

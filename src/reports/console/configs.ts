@@ -10,8 +10,7 @@ import { inNameOrder } from '../../platform/lists.ts';
 import { type ConfigReport, meaningOf, reportConfigs, reportTopicConfig } from '../configs.ts';
 import type { ChangeReport } from '../explain/change.ts';
 import { explainTopic } from '../explain/topic.ts';
-import { expectTopic, type NodeSource } from '../source/view.ts';
-import { type Subject, sourceWith } from './page.ts';
+import { expectTopic, type NodeSource } from '../source/source.ts';
 import { drawTopic, type TopicPage } from './topic.ts';
 
 const COUNT_WAIT_MS = 200;
@@ -80,19 +79,19 @@ export function brokerSettings({ layers, caveats }: NodeSource): ConfigsPage {
 }
 
 /** Changes nothing. */
-export async function previewChange(subject: Subject, { topic: name, set, reset }: Change): Promise<Preview> {
-  const { source } = subject;
+export async function previewChange(source: NodeSource, { topic: name, set, reset }: Change): Promise<Preview> {
   const inherited = reset.map((each) => {
     if (!TOPIC_CONFIGS.has(each)) throw new KlammError('KLAMM_BAD_SETTING', `A topic has no config ${each}.`);
     return `${each}=${printValue(topicValue(each, new Map(), source.layers) ?? '')}`;
   });
   const topic = await expectTopic(source, name);
-  const known = sourceWith(source, {
+  const known: NodeSource = {
+    ...source,
     readTopic: async () => topic,
     ...(topic.partitions.length > MAX_COUNTED_PARTITIONS && {
       countRecords: async (_, all) => all.map(() => undefined),
     }),
-  });
+  };
   const { change } = await explainTopic(known, {
     topic: name,
     set: [...set, ...inherited],
@@ -103,6 +102,6 @@ export async function previewChange(subject: Subject, { topic: name, set, reset 
   const own = new Map([...topic.settings, ...change.settings.map(({ after }) => [after.name, after.value] as const)]);
   const config = resolveLogConfig(own, source.layers);
   const changed = { ...topic, config, partitions: topic.partitions.map((view) => ({ ...view, config })) };
-  const drawn = await drawTopic(subject, changed, { from: 0, onlyTroubled: false });
+  const drawn = await drawTopic(source, changed, { from: 0, onlyTroubled: false });
   return { change, topic: drawn, elsewhereCount: drawn.partitionCount - topic.partitions.length };
 }

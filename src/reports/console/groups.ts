@@ -1,8 +1,9 @@
 import { KlammError } from '../../platform/errors.ts';
 import { groupBy } from '../../platform/lists.ts';
 import { type GroupLag, reportLag } from '../lag.ts';
+import type { NodeSource } from '../source/source.ts';
 import { type Commit, sumOf } from '../source/view.ts';
-import { matches, type Page, pageOf, type Subject } from './page.ts';
+import { matches, type Page, pageOf } from './page.ts';
 
 const PAGE_ROWS = 50;
 const MAX_NAMED_TOPICS = 5;
@@ -31,7 +32,7 @@ function byGroup<Item extends { group: string }>(items: readonly Item[]): Map<st
   return groupBy(items, ({ group }) => group);
 }
 
-const readPositions = async ({ source }: Subject): Promise<Map<string, Commit[]>> =>
+const readPositions = async (source: NodeSource): Promise<Map<string, Commit[]>> =>
   byGroup((await source.readCommits()).filter(({ offset }) => offset >= 0));
 
 function lineOf(
@@ -57,10 +58,9 @@ function lineOf(
   };
 }
 
-export async function groupsPage(subject: Subject, request: { filter: string; from: number }): Promise<GroupsPage> {
-  const { source } = subject;
-  const states = await subject.readGroupStates();
-  const [commits, lags] = [await readPositions(subject), byGroup(await reportLag(source))];
+export async function groupsPage(source: NodeSource, request: { filter: string; from: number }): Promise<GroupsPage> {
+  const states = await source.readGroupStates();
+  const [commits, lags] = [await readPositions(source), byGroup(await reportLag(source))];
   const ids = [...new Set([...states.keys(), ...commits.keys()])].filter((id) => matches(id, request.filter));
   const page = pageOf(ids.sort(), request.from, PAGE_ROWS);
   const rows = page.rows.map((id) => lineOf(id, states.get(id), commits.get(id) ?? [], lags.get(id) ?? []));
@@ -68,13 +68,12 @@ export async function groupsPage(subject: Subject, request: { filter: string; fr
 }
 
 export async function groupPage(
-  subject: Subject,
+  source: NodeSource,
   { group, from }: { group: string; from: number },
 ): Promise<GroupPage> {
-  const { source } = subject;
-  const state = (await subject.readGroupStates()).get(group);
+  const state = (await source.readGroupStates()).get(group);
   const lags = await reportLag(source, group);
-  const commits = (await readPositions(subject)).get(group) ?? [];
+  const commits = (await readPositions(source)).get(group) ?? [];
   if (state === undefined && commits.length === 0) {
     throw new KlammError(
       'KLAMM_UNKNOWN_GROUP',

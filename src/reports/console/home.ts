@@ -1,9 +1,11 @@
 // The first page: `klamm explain`'s overview, with its totals and the health of each topic's replicas.
+
 import { acrossTiers, earliestTimeOf } from '../../storage/policy/summary.ts';
 import { type Overview, overview, type TopicLine } from '../explain/overview.ts';
 import { lastWriteOf } from '../growth.ts';
-import { type NodeSource, readTopics, sumOf } from '../source/view.ts';
-import { matches, type Page, pageOf, placementsOf, type Subject } from './page.ts';
+import { type NodeSource, readTopics } from '../source/source.ts';
+import { sumOf } from '../source/view.ts';
+import { matches, type Page, pageOf, placementsOf } from './page.ts';
 
 const PAGE_TOPICS = 25;
 const HISTORY_STEPS = 60;
@@ -57,21 +59,20 @@ async function historyOf(source: NodeSource): Promise<History | null> {
 
 /** Topics go by name or by size, with the internal ones last. */
 export async function homePage(
-  subject: Subject,
+  source: NodeSource,
   { filter, from, isBySize }: { filter: string; from: number; isBySize: boolean },
 ): Promise<HomePage> {
-  const { source } = subject;
   const { topics, nowMs, directories, caveats } = await overview(source);
   const byName = (a: TopicLine, b: TopicLine): number => +a.isInternal - +b.isInternal || (a.topic < b.topic ? -1 : 1);
   const chosen = topics.filter(({ topic }) => matches(topic, filter));
   const page = pageOf(isBySize ? chosen : chosen.sort(byName), from, PAGE_TOPICS);
   const rows = page.rows.map((line): HomeLine => {
-    const healths = placementsOf(subject, line.topic).map(({ health }) => health);
+    const healths = placementsOf(source, line.topic).map(({ health }) => health);
     return {
       ...line,
       underReplicatedCount: healths.filter((health) => health === 'under-replicated').length,
       leaderlessCount: healths.filter((health) => health === 'offline').length,
-      bytesWritten: subject.bytesWrittenTo(line.topic),
+      bytesWritten: source.bytesWrittenTo(line.topic),
     };
   });
   const isTiered = topics.some(({ remoteBytes }) => remoteBytes !== null);

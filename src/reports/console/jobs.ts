@@ -1,4 +1,5 @@
 // The console's reading. On a broker it runs on a worker, since a batch may be cold, or inflate to a great size.
+
 import { batchesIn, type Fetched } from '../../client/fetch.ts';
 import { asBuffer } from '../../platform/bytes.ts';
 import { KlammError } from '../../platform/errors.ts';
@@ -6,9 +7,10 @@ import type { Job } from '../../platform/threads/jobs.ts';
 import { readMarker } from '../../record/control.ts';
 import { openRecords, type RecordCursor, timestampAt } from '../../record/cursor.ts';
 import { Attribute, type BatchHeader } from '../../record/header.ts';
+import type { PartitionName } from '../../storage/format/dir-names.ts';
 import { pathOf, SEGMENT_KINDS } from '../../storage/format/file-names.ts';
 import { positionBefore, type Stretch, walkBatches } from '../source/segment-walk.ts';
-import type { FileLine, Place } from './page.ts';
+import type { SegmentFile } from '../source/view.ts';
 
 const MAX_HEADERS = 50;
 const MAX_HEADER_BYTES = 1024;
@@ -30,7 +32,7 @@ export interface RecordLine {
   readonly kind: 'record' | 'aborted' | 'unstable' | 'commit-marker' | 'abort-marker' | 'control';
 }
 
-export interface Picking extends Place {
+export interface Picking extends PartitionName {
   readonly fetched: Fetched;
   readonly fromOffset: number;
   readonly endOffset: number;
@@ -107,7 +109,7 @@ export const pickJob: Job<Picking, { records: RecordLine[]; nextOffset: number; 
 };
 
 export interface Contents {
-  readonly files: FileLine[];
+  readonly files: SegmentFile[];
   readonly batches: { header: BatchHeader; position: number | null }[];
   readonly damage: string | undefined;
 }
@@ -116,7 +118,7 @@ export interface Contents {
 export const contentsJob: Job<Omit<Stretch, 'fromPosition'> & { offset: number; limit: number }, Contents> = {
   name: 'contents',
   *run({ offset, limit, ...segment }, { disk }) {
-    const files = [...SEGMENT_KINDS, '.snapshot' as const].flatMap((kind): FileLine[] => {
+    const files = [...SEGMENT_KINDS, '.snapshot' as const].flatMap((kind): SegmentFile[] => {
       const path = pathOf(segment.dir, segment.baseOffset, kind);
       const status = disk.stat(path);
       return status ? [{ path, sizeBytes: status.sizeBytes, tier: 'local' }] : [];

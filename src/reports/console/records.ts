@@ -1,7 +1,9 @@
 // A page of a partition's records. One answer reads only so much, and says how far it got.
+
 import { KlammError } from '../../platform/errors.ts';
+import type { PartitionName } from '../../storage/format/dir-names.ts';
+import { expectPartition, type NodeSource } from '../source/source.ts';
 import { pickJob, type RecordLine } from './jobs.ts';
-import { expectView, type Place, type Subject } from './page.ts';
 
 const PAGE_RECORDS = 50;
 const LISTED_PAYLOAD_BYTES = 1024;
@@ -13,7 +15,7 @@ const READ_BYTES = { first: 32 * 1024, most: 1024 * 1024 };
 /** A backward search goes by stretches of offsets, which grow until they hold about this much. */
 const STRETCH_BYTES = 4 * 1024 * 1024;
 
-export interface RecordsRequest extends Place {
+export interface RecordsRequest extends PartitionName {
   /** With either of these two it reads forward. Otherwise it reads back, from `before` or the end, to `floor`. */
   readonly offset: number | undefined;
   readonly timeMs: number | undefined;
@@ -38,14 +40,14 @@ export interface RecordsReport {
 }
 
 export async function readRecordPage(
-  subject: Subject,
+  source: NodeSource,
   request: RecordsRequest,
   signal: AbortSignal,
 ): Promise<RecordsReport> {
   const { topic, partition, key, isOpened } = request;
-  const view = await expectView(subject, request);
+  const view = await expectPartition(source, request);
   const { highWatermark, lastStableOffset } = view.log;
-  const startOffset = subject.firstReadableOffset(view);
+  const startOffset = source.firstFetchableOffset(view);
   const within = (offset: number): number => Math.max(startOffset, Math.min(offset, highWatermark));
   const maxPayloadBytes = isOpened ? OPENED_PAYLOAD_BYTES : LISTED_PAYLOAD_BYTES;
   let [readBytes, reads] = [0, 0];
@@ -56,12 +58,12 @@ export async function readRecordPage(
     let [records, offset]: [RecordLine[], number] = [[], from];
     while (offset < endOffset && mayGoOn() && (keepsLast || records.length < limit)) {
       try {
-        const fetched = await subject.read(view, offset, Math.min(READ_BYTES.most, READ_BYTES.first * 2 ** reads++));
+        const fetched = await source.fetch(view, offset, Math.min(READ_BYTES.most, READ_BYTES.first * 2 ** reads++));
         if (!fetched.records?.length) return { records, offset: endOffset };
         readBytes += fetched.records.length;
         const bounds = { fromOffset: offset, endOffset, limit: keepsLast ? limit : limit - records.length, keepsLast };
         const picking = { topic, partition, fetched, lastStableOffset, key, maxPayloadBytes, ...bounds };
-        const picked = await subject.runner.run(pickJob, picking, { signal });
+        const picked = await source.runner.run(pickJob, picking, { signal });
         [records, offset, problem] = [[...records, ...picked.records].slice(-limit), picked.nextOffset, picked.problem];
       } catch (error) {
         if (!(error instanceof KlammError)) throw error;
@@ -94,8 +96,8 @@ export async function readRecordPage(
   }
 
   const { timeMs, before = Infinity, floor = 0 } = request;
-  const offset = timeMs === undefined ? request.offset : ((await subject.offsetAt(view, timeMs)) ?? highWatermark);
+  const offset = timeMs === undefined ? request.offset : ((await source.offsetAt(view, timeMs)) ?? highWatermark);
   const page = await (offset === undefined ? backward(within(floor), within(before)) : forward(within(offset)));
-  const partitionCount = subject.image?.topics.get(topic)?.partitions.length ?? partition + 1;
-  return { nowMs: subject.source.nowMs(), partitionCount, startOffset, endOffset: highWatermark, ...page, problem };
+  const partitionCount = source.image?.topics.get(topic)?.partitions.length ?? partition + 1;
+  return { nowMs: source.nowMs(), partitionCount, startOffset, endOffset: highWatermark, ...page, problem };
 }

@@ -1,16 +1,16 @@
 // One segment: why it is there, its files and its batches.
+
 import { batchesIn } from '../../client/fetch.ts';
 import { resolveStorageConfig } from '../../config/broker-config.ts';
 import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
 import { Attribute, type BatchHeader, CODECS } from '../../record/header.ts';
+import type { PartitionName } from '../../storage/format/dir-names.ts';
 import { acrossTiers } from '../../storage/policy/summary.ts';
 import { type CleaningReport, reportCleaning } from '../explain/cleaning.ts';
 import { reportSegments, type SegmentReport } from '../explain/segments.ts';
-import { dirOf } from '../source/shared.ts';
-import { type PartitionView, type RecordCount, segmentIndexOf } from '../source/view.ts';
-import { countAcrossTiers } from '../tiers.ts';
+import { countAcrossTiers, expectPartition, type NodeSource } from '../source/source.ts';
+import { dirOf, type PartitionView, type RecordCount, type SegmentFile, segmentIndexOf } from '../source/view.ts';
 import { type Contents, contentsJob } from './jobs.ts';
-import { expectView, type FileLine, type Place, type Subject } from './page.ts';
 
 const PAGE_BATCHES = 20;
 const COUNT_WAIT_MS = 200;
@@ -28,7 +28,7 @@ export interface SegmentDetail {
   readonly nowMs: number;
   readonly segment: SegmentReport;
   readonly cleaning: CleaningReport | null;
-  readonly files: readonly FileLine[];
+  readonly files: readonly SegmentFile[];
   readonly batches: readonly BatchLine[];
   /** Where the next page of batches begins, if there is one. */
   readonly nextOffset: number | null;
@@ -48,22 +48,27 @@ function lineOf({ header, position }: Contents['batches'][number]): BatchLine {
   return { baseOffset, lastOffset, sizeBytes, maxTimestamp, records: recordCount, position, traits };
 }
 
-async function readRemote(subject: Subject, view: PartitionView, offset: number, endOffset: number): Promise<Contents> {
-  if (endOffset <= subject.firstReadableOffset(view)) {
+async function readRemote(
+  source: NodeSource,
+  view: PartitionView,
+  offset: number,
+  endOffset: number,
+): Promise<Contents> {
+  if (endOffset <= source.firstFetchableOffset(view)) {
     return { files: [], batches: [], damage: 'Its batches are in remote storage, which only a running broker reads.' };
   }
-  const headers = [...batchesIn(view, await subject.read(view, offset, REMOTE_READ_BYTES))].map(({ header }) => header);
+  const headers = [...batchesIn(view, await source.fetch(view, offset, REMOTE_READ_BYTES))].map(({ header }) => header);
   const own = headers.filter(({ baseOffset }) => baseOffset < endOffset).slice(0, PAGE_BATCHES);
   return { files: [], batches: own.map((header) => ({ header, position: null })), damage: undefined };
 }
 
 /** The segment that holds `offset`, which after compaction may begin earlier. Batches are listed from `batchesFrom`. */
 export async function inspectSegment(
-  subject: Subject,
-  request: Place & { offset: number; batchesFrom: number | undefined; mayRead: boolean },
+  source: NodeSource,
+  request: PartitionName & { offset: number; batchesFrom: number | undefined; mayRead: boolean },
 ): Promise<SegmentDetail> {
-  const { source, runner } = subject;
-  const view = await expectView(subject, request);
+  const { runner } = source;
+  const view = await expectPartition(source, request);
   const log = acrossTiers(view.log);
   const index = segmentIndexOf(log, request.offset);
   const summaries = log.segments.slice(index, index + 1);
@@ -81,7 +86,7 @@ export async function inspectSegment(
   const offset = Math.max(baseOffset, request.batchesFrom ?? 0);
   const limit = request.mayRead ? PAGE_BATCHES : 0;
   const readContents = (): Promise<Contents> | undefined => {
-    if (segment.tier === 'remote') return limit > 0 ? readRemote(subject, view, offset, endOffset) : undefined;
+    if (segment.tier === 'remote') return limit > 0 ? readRemote(source, view, offset, endOffset) : undefined;
     return runner.run(contentsJob, { dir: dirOf(view), baseOffset, toPosition, offset, limit });
   };
   const contents = await readContents()?.catch((error: unknown): Contents => {
@@ -95,7 +100,7 @@ export async function inspectSegment(
     nowMs,
     segment,
     cleaning,
-    files: [...(contents?.files ?? []), ...subject.remoteObjects(view, baseOffset)],
+    files: [...(contents?.files ?? []), ...source.remoteFiles(view, baseOffset)],
     batches,
     nextOffset: hasMore ? followingOffset : null,
     problem: request.mayRead ? (contents?.damage ?? null) : 'Listing batches needs Read on the topic. Ask for an ACL.',

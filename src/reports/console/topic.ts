@@ -1,6 +1,8 @@
 // The pages of a topic and of one partition. A picture has `explain`'s segments side by side, with the position of each
 // mark among their bytes.
+
 import { resolveStorageConfig } from '../../config/broker-config.ts';
+import type { PartitionName } from '../../storage/format/dir-names.ts';
 import { acrossTiers } from '../../storage/policy/summary.ts';
 import { describePolicy } from '../configs.ts';
 import { type CleaningReport, reportCleaning } from '../explain/cleaning.ts';
@@ -12,18 +14,9 @@ import {
   type SegmentReport,
 } from '../explain/segments.ts';
 import { type GroupLag, indexCommits, lagsIn } from '../lag.ts';
-import { bytesOf, expectTopic, type NodeSource, type PartitionView, sumOf, type TopicView } from '../source/view.ts';
-import { remoteOnlyCount } from '../tiers.ts';
-import {
-  expectView,
-  type Page,
-  type Place,
-  type Placement,
-  pageOf,
-  placementOf,
-  placementsOf,
-  type Subject,
-} from './page.ts';
+import { expectPartition, expectTopic, type NodeSource } from '../source/source.ts';
+import { bytesOf, type PartitionView, remoteOnlyCount, sumOf, type TopicView } from '../source/view.ts';
+import { type Page, type Placement, pageOf, placementOf, placementsOf } from './page.ts';
 
 const PAGE_PARTITIONS = 12;
 const TROUBLES: readonly unknown[] = ['offline', 'under-replicated'];
@@ -85,14 +78,13 @@ async function explainerFor(source: NodeSource, nowMs: number): Promise<(view: P
 const segmentCountOf = ({ log }: PartitionView): number => remoteOnlyCount(log) + log.segments.length;
 
 export async function drawTopic(
-  subject: Subject,
+  source: NodeSource,
   topic: TopicView,
   { from, onlyTroubled }: { from: number; onlyTroubled: boolean },
 ): Promise<TopicPage> {
-  const { source } = subject;
   const nowMs = source.nowMs();
   const explain = await explainerFor(source, nowMs);
-  const placed = placementsOf(subject, topic.name);
+  const placed = placementsOf(source, topic.name);
   const views = new Map(topic.partitions.map((view) => [view.partition, view]));
   const causes = new Map(topic.offline.map(({ partition, cause }) => [partition, cause]));
   const numbers = [...new Set([...placed.keys(), ...views.keys(), ...causes.keys()])].sort((a, b) => a - b);
@@ -124,19 +116,19 @@ export async function drawTopic(
 }
 
 export async function topicPage(
-  subject: Subject,
+  source: NodeSource,
   request: { topic: string; from: number; onlyTroubled: boolean },
 ): Promise<TopicPage> {
-  return drawTopic(subject, await expectTopic(subject.source, request.topic), request);
+  return drawTopic(source, await expectTopic(source, request.topic), request);
 }
 
 /** A range of offsets that the log has left behind gives the whole log. */
 export async function partitionPage(
-  subject: Subject,
-  request: Place & { fromOffset: number; toOffset: number; from: number },
+  source: NodeSource,
+  request: PartitionName & { fromOffset: number; toOffset: number; from: number },
 ): Promise<PartitionPage> {
-  const { source, image } = subject;
-  const view = await expectView(subject, request);
+  const { image } = source;
+  const view = await expectPartition(source, request);
   const nowMs = source.nowMs();
   const explained = await (await explainerFor(source, nowMs))(view);
   const { cleaning, segments: all } = explained;
@@ -146,7 +138,7 @@ export async function partitionPage(
   return {
     nowMs,
     policy: describePolicy(view.config),
-    placement: placed ? placementOf(subject, placed) : null,
+    placement: placed ? placementOf(source, placed) : null,
     sizeBytes: bytesOf(view.log.segments),
     segmentCount: all.length,
     picture: drawPicture(view, { ...explained, segments }, { maxSpans: MAX_SPANS.partition, nowMs }),

@@ -1,7 +1,6 @@
 // What is wrong with a cluster. A broker that is down touches every topic, so each kind is one finding.
 import { dirNameOf } from '../../storage/format/dir-names.ts';
-import { isUnderReplicated, spareReplicas } from '../replication.ts';
-import type { ClusterView, Placement, TopicView } from '../source/view.ts';
+import { type ClusterView, isUnderReplicated, type Placement, spareReplicas, type TopicView } from '../source/view.ts';
 import { counted, listed } from '../words.ts';
 import { configure, type Finding, type FindingKind, type Fix, fix, losing } from './finding.ts';
 

@@ -6,8 +6,16 @@ import { reportTopicConfig } from '../configs.ts';
 import type { DiskForecast, Growth } from '../growth.ts';
 import { indexCommits } from '../lag.ts';
 import type { Leftovers } from '../source/shared.ts';
-import { bytesOf, type Commit, type NodeSource, type PartitionView, sumOf, type TopicView } from '../source/view.ts';
-import { localConfigOf, planLocalCopies } from '../tiers.ts';
+import type { NodeSource } from '../source/source.ts';
+import {
+  bytesOf,
+  type Commit,
+  localConfigOf,
+  type PartitionView,
+  planLocalCopies,
+  sumOf,
+  type TopicView,
+} from '../source/view.ts';
 import { counted, formatShare, listed } from '../words.ts';
 import { configure, DAY_MS, type Finding, type Fix, fix, MIB, type Scene, worstOf } from './finding.ts';
 

@@ -1,6 +1,7 @@
 import { resolveStorageConfig } from '../../config/broker-config.ts';
 import { forecastDisks, type Growth, growthOf, lastActivityOf } from '../growth.ts';
-import { expectTopic, type NodeSource, narrowed, readTopics, sumOf, type TopicView } from '../source/view.ts';
+import { expectTopic, type NodeSource, narrowed, readTopics } from '../source/source.ts';
+import { sumOf, type TopicView } from '../source/view.ts';
 import { quietCompacted, uncleanable } from './cleaner-checks.ts';
 import { clusterTroubles } from './cluster-checks.ts';
 import { diskFills } from './disk-checks.ts';

@@ -1,7 +1,8 @@
 import type { StorageConfig } from '../../config/broker-config.ts';
 import type { ConfigLayers } from '../../config/precedence.ts';
 import { dirNameOf } from '../../storage/format/dir-names.ts';
-import type { DirectoryView, NodeSource, PartitionView } from '../source/view.ts';
+import type { NodeSource } from '../source/source.ts';
+import type { DirectoryView, PartitionView } from '../source/view.ts';
 import { listed } from '../words.ts';
 
 export type FindingKind =

@@ -10,7 +10,8 @@ import {
   type SegmentSummary,
 } from '../../storage/policy/summary.ts';
 import { type GroupLag, indexCommits, lagsIn } from '../lag.ts';
-import { bytesOf, type NodeSource, type PartitionView, segmentIndexOf, sumOf, type TopicView } from '../source/view.ts';
+import type { NodeSource } from '../source/source.ts';
+import { bytesOf, type PartitionView, segmentIndexOf, sumOf, type TopicView } from '../source/view.ts';
 import { counted, formatCount, formatMoment } from '../words.ts';
 import { lackOfRoom } from './disk-checks.ts';
 import {

@@ -10,8 +10,15 @@ import { acrossTiers, earliestTimeOf, newestTimeOf, type SegmentSummary } from '
 import { planUploads } from '../../storage/policy/tiering.ts';
 import { lastWriteOf } from '../growth.ts';
 import { dueTimeOf, type GroupLag } from '../lag.ts';
-import { activeOf, bytesOf, type PartitionView, segmentIndexOf, sumOf, type TopicView } from '../source/view.ts';
-import { planLocalCopies } from '../tiers.ts';
+import {
+  activeOf,
+  bytesOf,
+  type PartitionView,
+  planLocalCopies,
+  segmentIndexOf,
+  sumOf,
+  type TopicView,
+} from '../source/view.ts';
 import { counted, formatMoment } from '../words.ts';
 import {
   configure,

@@ -2,7 +2,8 @@ import { brokerValue } from '../../config/precedence.ts';
 import { formatDuration } from '../../config/units.ts';
 import type { Transaction } from '../../coordinator/transaction/transaction.ts';
 import { dirNameOf } from '../../storage/format/dir-names.ts';
-import type { NodeSource, OpenTransaction, PartitionView, TopicView } from '../source/view.ts';
+import type { NodeSource } from '../source/source.ts';
+import type { OpenTransaction, PartitionView, TopicView } from '../source/view.ts';
 import { counted } from '../words.ts';
 import { type Finding, fix, losing, MINUTE_MS, type Scene } from './finding.ts';
 

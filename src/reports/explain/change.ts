@@ -5,8 +5,8 @@ import { acrossTiers, type LogSummary } from '../../storage/policy/summary.ts';
 import { planTotalRetention } from '../../storage/policy/tiering.ts';
 import type { ConfigReport } from '../configs.ts';
 import { indexCommits } from '../lag.ts';
-import { bytesOf, type NodeSource, type RecordCount, sumOf, type TopicView } from '../source/view.ts';
-import { countAcrossTiers, planLocalCopies, remoteOnlyCount } from '../tiers.ts';
+import { countAcrossTiers, type NodeSource } from '../source/source.ts';
+import { bytesOf, planLocalCopies, type RecordCount, remoteOnlyCount, sumOf, type TopicView } from '../source/view.ts';
 import { withoutFirst } from './cleaning.ts';
 
 export interface GroupLoss {

@@ -7,7 +7,8 @@ import { planTotalRetention, uploadLag } from '../../storage/policy/tiering.ts';
 import { forecastDisks, type Growth, growthOf } from '../growth.ts';
 import { dueTimeOf, finiteOrNull } from '../lag.ts';
 import { type SideCopies, summariseSideCopies } from '../source/side-copies.ts';
-import { bytesOf, type DirectoryView, type NodeSource, readTopics, sumOf, type TopicView } from '../source/view.ts';
+import { type NodeSource, readTopics } from '../source/source.ts';
+import { bytesOf, type DirectoryView, sumOf, type TopicView } from '../source/view.ts';
 
 export interface TopicLine {
   readonly topic: string;

@@ -7,8 +7,14 @@ import { planRoll, rollAgeMsOf } from '../../storage/policy/roll.ts';
 import { acrossTiers, earliestTimeOf, newestTimeOf, type SegmentSummary } from '../../storage/policy/summary.ts';
 import { planTotalRetention, uploadLag } from '../../storage/policy/tiering.ts';
 import { bytesUntilOverSize, dueTimeOf, finiteOrNull } from '../lag.ts';
-import { activeOf, bytesOf, type PartitionView, type RecordCount } from '../source/view.ts';
-import { planLocalCopies, remoteOnlyCount } from '../tiers.ts';
+import {
+  activeOf,
+  bytesOf,
+  type PartitionView,
+  planLocalCopies,
+  type RecordCount,
+  remoteOnlyCount,
+} from '../source/view.ts';
 import { counted, formatMoment } from '../words.ts';
 import type { CleaningReport } from './cleaning.ts';
 

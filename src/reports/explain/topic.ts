@@ -1,23 +1,11 @@
-import type { CleanerConfig } from '../../config/broker-config.ts';
-import { resolveStorageConfig } from '../../config/broker-config.ts';
-import type { LogConfig } from '../../config/log-config.ts';
-import { resolveLogConfig } from '../../config/log-config.ts';
+import { type CleanerConfig, resolveStorageConfig } from '../../config/broker-config.ts';
+import { type LogConfig, resolveLogConfig } from '../../config/log-config.ts';
 import { acrossTiers } from '../../storage/policy/summary.ts';
 import { type ConfigReport, describePolicy, parseProposal, reportConfigs, reportTopicConfig } from '../configs.ts';
 import { type GroupLag, indexCommits, lagsIn } from '../lag.ts';
 import { type SideCopies, summariseSideCopies } from '../source/side-copies.ts';
-import {
-  activeOf,
-  bytesOf,
-  type Commit,
-  expectTopic,
-  type NodeSource,
-  narrowed,
-  type OfflinePartition,
-  type PartitionView,
-  sumOf,
-} from '../source/view.ts';
-import { countAcrossTiers } from '../tiers.ts';
+import { countAcrossTiers, expectTopic, type NodeSource, narrowed } from '../source/source.ts';
+import { activeOf, bytesOf, type Commit, type OfflinePartition, type PartitionView, sumOf } from '../source/view.ts';
 import { type ChangeReport, reportChange } from './change.ts';
 import { type CleaningReport, reportCleaning } from './cleaning.ts';
 import {

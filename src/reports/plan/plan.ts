@@ -1,6 +1,5 @@
 import { resolveStorageConfig } from '../../config/broker-config.ts';
-import type { LogConfig } from '../../config/log-config.ts';
-import { resolveLogConfig } from '../../config/log-config.ts';
+import { type LogConfig, resolveLogConfig } from '../../config/log-config.ts';
 import { brokerValue, type ConfigLayers } from '../../config/precedence.ts';
 import { formatDuration } from '../../config/units.ts';
 import { KlammError } from '../../platform/errors.ts';
@@ -9,8 +8,8 @@ import { acrossTiers } from '../../storage/policy/summary.ts';
 import { type ConfigReport, describePolicy, parseProposal, reportConfigs } from '../configs.ts';
 import { lastActivityOf, measureWrites } from '../growth.ts';
 import { finiteOrNull } from '../lag.ts';
-import { bytesOf, expectTopic, type NodeSource, sumOf, type TopicView } from '../source/view.ts';
-import { localConfigOf } from '../tiers.ts';
+import { expectTopic, type NodeSource } from '../source/source.ts';
+import { bytesOf, localConfigOf, sumOf, type TopicView } from '../source/view.ts';
 import {
   indexEntryBytes,
   indexedEveryBytes,

@@ -2,16 +2,21 @@ import { resolveLogConfig } from '../../config/log-config.ts';
 import { isUnfinished } from '../../coordinator/transaction/transaction.ts';
 import { ResourceType } from '../../metadata/config-records.ts';
 import { whenReady } from '../../platform/disk/not-ready.ts';
-import { messageOf } from '../../platform/errors.ts';
+import { KlammError, messageOf } from '../../platform/errors.ts';
 import type { BrokerContext } from '../../server/context.ts';
+import { fetchOwn } from '../../server/fetch/own-fetch.ts';
 import type { Log } from '../../storage/log/log.ts';
+import { searchByTime } from '../../storage/log/search.ts';
 import type { StoredLog } from '../../storage/manager/stored-log.ts';
+import { acrossTiers } from '../../storage/policy/summary.ts';
 import { agedByMs } from '../../storage/policy/time-jumps.ts';
+import { indexesBytesOf } from '../../storage/remote/manifest.ts';
 import { describeCorruptRanges } from '../../storage/scan/bounds.ts';
 import { RecordCounter } from './record-counter.ts';
 import { commitsOf, findLeftovers, openTransactionsOf, readTimestampAt, viewDirectory } from './shared.ts';
 import { oldVersionCopies, remoteCopiesOn, reportSideCopy, type SideCopyReport } from './side-copies.ts';
-import type { ClusterView, NodeSource, OfflinePartition, PartitionView, TopicView } from './view.ts';
+import type { NodeSource } from './source.ts';
+import type { ClusterView, OfflinePartition, PartitionView, TopicView } from './view.ts';
 
 /** Clients get their turn after about this many segments have been looked at. */
 const SEGMENTS_PER_TURN = 1000;
@@ -27,7 +32,7 @@ export interface SourceOptions {
 /** A running broker, as reports see it. Make one for each report: it lists the topics when it is made. */
 export function brokerSource(broker: BrokerContext, options: SourceOptions = {}): NodeSource {
   const { onlyPartition, segmentsPerTurn = SEGMENTS_PER_TURN } = options;
-  const { machine, replicas } = broker;
+  const { machine, replicas, tiers } = broker;
   const counter = counters.get(broker) ?? new RecordCounter();
   counters.set(broker, counter);
   const logOf = ({ topic, partition }: PartitionView): Log | undefined =>
@@ -71,13 +76,17 @@ export function brokerSource(broker: BrokerContext, options: SourceOptions = {})
   return {
     origin: 'broker',
     layers: broker.layers,
+    image: broker.controller.image,
     cluster,
     topicNames: [...replicas.byName.keys()].sort(),
     caveats,
+    runner: machine.workers,
     nowMs: () => machine.clock.wallMs(),
     pause,
     readTopic,
     readCommits: async () => (await broker.groups.list()).flatMap(({ id, offsets }) => commitsOf(id, offsets)),
+    readGroupStates: async () =>
+      new Map((await broker.groups.list()).map(({ id, membership }) => [id, membership.state])),
     async readTransactions() {
       try {
         return (await broker.transactions.list()).filter(([, transaction]) => isUnfinished(transaction));
@@ -93,10 +102,11 @@ export function brokerSource(broker: BrokerContext, options: SourceOptions = {})
       const parts: SideCopyReport[][] = await Promise.all([
         broker.sideCopies.list(topic).then((copies) => copies.map(reportSideCopy)),
         oldVersionCopies(broker, topic),
-        remoteCopiesOn(broker.tiers, topic),
+        remoteCopiesOn(tiers, topic),
       ]);
       return parts.flat();
     },
+    bytesWrittenTo: (topic) => replicas.byName.get(topic)?.traffic.bytesIn ?? null,
     async countRecords(partition, segments, waitMs) {
       const log = logOf(partition);
       return log ? counter.count(log, partition.log.logStartOffset, segments, waitMs) : segments.map(() => undefined);
@@ -105,6 +115,36 @@ export function brokerSource(broker: BrokerContext, options: SourceOptions = {})
       const timestamp = await readTimestampAt(machine.workers, partition, offset);
       if (timestamp === undefined || timestamp < 0) return timestamp;
       return Math.max(0, timestamp - agedByMs(logOf(partition)?.jumps ?? [], offset));
+    },
+    async fetch({ topic, partition, log }, offset, maxBytes) {
+      const hosted = replicas.byName.get(topic)?.partitions[partition];
+      if (hosted && !hosted.isLeader) {
+        const { leader } = hosted.image;
+        const advice = leader < 0 ? 'it has none' : `that is broker ${leader}. Open its console`;
+        throw new KlammError('KLAMM_READ_FAILED', `Records are read from the leader of ${hosted.name}, and ${advice}.`);
+      }
+      // Only a committed read says which transactions were aborted, and only the other kind goes beyond an open one.
+      const isolation = offset < log.lastStableOffset ? 'read_committed' : 'read_uncommitted';
+      return fetchOwn(broker, { topic, partition, offset, isolation, maxBytes });
+    },
+    firstFetchableOffset: ({ log }) => acrossTiers(log).logStartOffset,
+    async offsetAt(view, timeMs) {
+      const log = logOf(view);
+      if (!log) return undefined;
+      const locally = () => searchByTime(log, timeMs);
+      const remote = tiers?.of(log);
+      return (await (remote && tiers ? tiers.search(remote, timeMs, locally, 0) : locally()))?.offset;
+    },
+    remoteFiles(view, baseOffset) {
+      const log = logOf(view);
+      const remote = log && tiers?.of(log);
+      const manifest = remote?.segments.find((each) => each.baseOffset === baseOffset);
+      if (!remote || !manifest) return [];
+      const stem = remote.prefix + manifest.name;
+      return [
+        { path: `${stem}.log`, sizeBytes: manifest.sizeBytes, tier: 'remote' },
+        { path: `${stem}.indexes`, sizeBytes: indexesBytesOf(manifest), tier: 'remote' },
+      ];
     },
   };
 }

@@ -19,8 +19,8 @@ import { inspectSegment } from '../../storage/scan/inspect-segment.ts';
 import { Producers } from '../../storage/scan/producers.ts';
 import { listOffsets, type PartitionDir } from './directory-listing.ts';
 import { walkBatches } from './segment-walk.ts';
-import { commitsOf, dirOf } from './shared.ts';
-import type { Commit, PartitionView } from './view.ts';
+import { commitsOf } from './shared.ts';
+import { type Commit, dirOf, type PartitionView } from './view.ts';
 
 export interface FoundLog {
   readonly log: LogSummary;

@@ -1,19 +1,18 @@
+// Reads records from a partition's files, which it opens only for reading.
+
+import type { Fetched } from '../../client/fetch.ts';
 import type { Disk } from '../../platform/disk/disk.ts';
 import { readFile } from '../../platform/disk/files.ts';
 import { KlammError } from '../../platform/errors.ts';
-import { type JobRunner, runToEnd } from '../../platform/threads/jobs.ts';
+import { runToEnd } from '../../platform/threads/jobs.ts';
 import { Attribute, type BatchHeader } from '../../record/header.ts';
 import { findByTime } from '../../record/search.ts';
 import { pathOf } from '../../storage/format/file-names.ts';
 import { type AbortedTransaction, decodeAborted } from '../../storage/format/txn-index.ts';
 import { CheckingCursor } from '../../storage/scan/checking-cursor.ts';
 import { DerivedFiles } from '../../storage/scan/derived-files.ts';
-import type { Subject } from '../console/page.ts';
-import type { RecordSource, VisitBatch } from '../keys/keys.ts';
-import type { DirectorySource } from './directory.ts';
 import { positionBefore, walkBatches } from './segment-walk.ts';
-import { dirOf } from './shared.ts';
-import { expectTopic, type NodeSource, type PartitionView, segmentIndexOf } from './view.ts';
+import { dirOf, type PartitionView, segmentIndexOf } from './view.ts';
 
 /** Walks the segments from the one that holds `offset` on, until `visit` returns false. */
 function walkFrom(disk: Disk, view: PartitionView, offset: number, visit: Parameters<typeof walkBatches>[2]): void {
@@ -43,56 +42,51 @@ function abortedFrom(disk: Disk, view: PartitionView, offset: number, endOffset:
   return found.flat();
 }
 
-/** It opens files only to read them. Nobody else waits for this thread. */
-export function directorySubject(source: DirectorySource, disk: Disk, runner: JobRunner): Subject {
+export function fetchFromFiles(disk: Disk, view: PartitionView, offset: number, maxBytes: number): Fetched {
+  const batches: Buffer[] = [];
+  let [sizeBytes, endOffset, hasTransactions] = [0, offset, false];
+  try {
+    walkFrom(disk, view, offset, (header, cursor) => {
+      batches.push(Buffer.from(cursor.bytes()));
+      sizeBytes += header.sizeBytes;
+      endOffset = header.lastOffset + 1;
+      hasTransactions ||= (header.attributes & Attribute.transactional) !== 0;
+      return sizeBytes < maxBytes;
+    });
+  } catch (error) {
+    // The next read begins there, and says why it cannot go on.
+    if (batches.length === 0) throw error;
+  }
   return {
-    source,
-    image: source.image,
-    runner,
-    async read(view, offset, maxBytes) {
-      const batches: Buffer[] = [];
-      let [sizeBytes, endOffset, hasTransactions] = [0, offset, false];
-      try {
-        walkFrom(disk, view, offset, (header, cursor) => {
-          batches.push(Buffer.from(cursor.bytes()));
-          sizeBytes += header.sizeBytes;
-          endOffset = header.lastOffset + 1;
-          hasTransactions ||= (header.attributes & Attribute.transactional) !== 0;
-          return sizeBytes < maxBytes;
-        });
-      } catch (error) {
-        // The next read begins there, and says why it cannot go on.
-        if (batches.length === 0) throw error;
-      }
-      return {
-        errorCode: 0,
-        lastStableOffset: view.log.lastStableOffset,
-        abortedTransactions: hasTransactions ? abortedFrom(disk, view, offset, endOffset) : [],
-        records: Buffer.concat(batches),
-      };
-    },
-    firstReadableOffset: ({ log }) => log.logStartOffset,
-    async offsetAt(view, timeMs) {
-      const { segments, logStartOffset } = view.log;
-      const first = segments.find(({ maxTimestamp }) => maxTimestamp >= timeMs);
-      let offset: number | undefined;
-      if (first) {
-        walkFrom(disk, view, Math.max(first.baseOffset, logStartOffset), (header, cursor) => {
-          if (header.maxTimestamp >= timeMs) offset = findByTime(cursor.bytes(), timeMs, logStartOffset)?.offset;
-          return offset === undefined;
-        });
-      }
-      return offset;
-    },
-    remoteObjects: () => [],
-    readGroupStates: async () => new Map(),
-    bytesWrittenTo: () => null,
+    errorCode: 0,
+    lastStableOffset: view.log.lastStableOffset,
+    abortedTransactions: hasTransactions ? abortedFrom(disk, view, offset, endOffset) : [],
+    records: Buffer.concat(batches),
   };
+}
+
+export function searchFilesByTime(disk: Disk, view: PartitionView, timeMs: number): number | undefined {
+  const { segments, logStartOffset } = view.log;
+  const first = segments.find(({ maxTimestamp }) => maxTimestamp >= timeMs);
+  let offset: number | undefined;
+  if (first) {
+    walkFrom(disk, view, Math.max(first.baseOffset, logStartOffset), (header, cursor) => {
+      if (header.maxTimestamp >= timeMs) offset = findByTime(cursor.bytes(), timeMs, logStartOffset)?.offset;
+      return offset === undefined;
+    });
+  }
+  return offset;
 }
 
 const WINDOW_BYTES = 1024 * 1024;
 
-function readPartition(disk: Disk, view: PartitionView, caveats: Set<string>, visit: VisitBatch): void {
+/** Visits the committed batches in order, for `klamm keys`. Damage ends a segment early, and is added to `caveats`. */
+export function readCommitted(
+  disk: Disk,
+  view: PartitionView,
+  caveats: Set<string>,
+  visit: (bytes: Buffer, header: BatchHeader) => void,
+): void {
   const { segments, logStartOffset } = view.log;
   const dir = dirOf(view);
   const upcoming = segments
@@ -137,24 +131,4 @@ function readPartition(disk: Disk, view: PartitionView, caveats: Set<string>, vi
       file.close();
     }
   }
-}
-
-/** The segments that lie in a directory. Nothing is locked or written. */
-export async function directoryRecords(disk: Disk, source: NodeSource, topic: string): Promise<RecordSource> {
-  const { partitions: views, offline } = await expectTopic(source, topic);
-  const caveats = new Set(offline.map(({ partition, cause }) => `${topic}-${partition} is left out. ${cause}`));
-  for (const view of views) for (const damage of view.damage) caveats.add(damage);
-  for (const { partition, log } of views) {
-    if ((log.remote?.startOffset ?? Infinity) >= log.logStartOffset) continue;
-    caveats.add(
-      `${topic}-${partition} has offsets below ${log.logStartOffset} only in the remote tier. Ask a running broker.`,
-    );
-  }
-  const partitions = views.map((view) => ({
-    partition: view.partition,
-    startOffset: view.log.logStartOffset,
-    endOffset: view.log.lastStableOffset,
-    read: async (visit: VisitBatch) => readPartition(disk, view, caveats, visit),
-  }));
-  return { topic, partitions, caveats };
 }

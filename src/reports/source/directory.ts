@@ -1,13 +1,15 @@
 import { resolve } from 'node:path';
 import { resolveStorageConfig } from '../../config/broker-config.ts';
 import { resolveLogConfig } from '../../config/log-config.ts';
-import { type ConfigLayers, isDeletionHeld } from '../../config/precedence.ts';
+import { isDeletionHeld } from '../../config/precedence.ts';
 import { ResourceType } from '../../metadata/config-records.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
 import { readMetadataImage } from '../../metadata/read-image.ts';
 import { isInternalTopic } from '../../metadata/topic-names.ts';
 import type { Disk } from '../../platform/disk/disk.ts';
 import { codeOf, messageOf } from '../../platform/errors.ts';
+import { lazy } from '../../platform/lazy.ts';
+import { groupBy } from '../../platform/lists.ts';
 import { Semaphore } from '../../platform/semaphore.ts';
 import { inlineRunner, type Job, type JobRunner } from '../../platform/threads/jobs.ts';
 import type { Clock } from '../../platform/time/clock.ts';
@@ -24,22 +26,18 @@ import { allowingTiers } from '../configs.ts';
 import { listed } from '../words.ts';
 import { listDirectory, type PartitionDir } from './directory-listing.ts';
 import { commitsJob, type FoundLog, readLogJob, transactionsJob } from './directory-log.ts';
+import { fetchFromFiles, searchFilesByTime } from './directory-records.ts';
 import { countJob } from './segment-walk.ts';
-import { dirOf, findLeftovers, type Leftovers, openTransactionsOf, readTimestampAt, viewDirectory } from './shared.ts';
+import { findLeftovers, openTransactionsOf, readTimestampAt, viewDirectory } from './shared.ts';
 import { remoteCopiesOf, reportSideCopy, type SideCopyReport } from './side-copies.ts';
-import type {
-  Commit,
-  DirectoryView,
-  NodeSource,
-  OfflinePartition,
-  PartitionView,
-  RecordCount,
-  TopicView,
-} from './view.ts';
+import type { NodeSource } from './source.ts';
+import { dirOf, type OfflinePartition, type PartitionView, type RecordCount, type TopicView } from './view.ts';
 
 /** A running broker may delete or swap a segment between the listing and the reading. */
-const MAX_READINGS = 3;
+const MAX_READ_ATTEMPTS = 3;
 const NO_CONFIGS: ReadonlyMap<string, string> = new Map();
+export const PARTIAL_TOPICS_CAVEAT =
+  'Some topics have more partitions than lie here. Those on other brokers or in other directories are left out.';
 
 export interface DirectoryOptions {
   readonly disk: Disk;
@@ -52,218 +50,206 @@ export interface DirectoryOptions {
   readonly onProgress?: (sizeBytes: number) => void;
 }
 
-/** A directory of Klamm's or Kafka's, as reports see it. It takes no lock and writes nothing. */
-export class DirectorySource implements NodeSource {
-  readonly origin = 'directory';
-  readonly layers: ConfigLayers;
-  readonly topicNames: readonly string[];
-  readonly caveats = new Set<string>();
+export interface DirectorySource extends NodeSource {
   /** Set if the path was that of a partition's directory. */
   readonly only: PartitionName | undefined;
-  readonly #options: DirectoryOptions;
-  readonly #runner: JobRunner;
-  readonly #paths: readonly string[];
-  readonly #image: MetadataImage | undefined;
-  readonly #dirs = new Map<string, PartitionDir[]>();
-  readonly #topics = new Map<string, Promise<TopicView>>();
-  readonly #counting = new Semaphore(1);
-  #commits: Promise<Commit[]> | undefined;
+}
 
-  constructor(options: DirectoryOptions) {
-    const { disk, clock, path, settings: file = NO_CONFIGS } = options;
-    this.#options = options;
-    this.#runner = inlineRunner(disk, clock);
-    const given = listDirectory(disk, path);
-    this.only = given.only;
+/** What is known of the log directories before any log is read. */
+interface Directories extends Pick<NodeSource, 'layers' | 'image' | 'runner'>, DirectoryOptions {
+  readonly only: PartitionName | undefined;
+  readonly paths: readonly string[];
+  readonly dirsByTopic: ReadonlyMap<string, readonly PartitionDir[]>;
+  readonly caveats: Set<string>;
+}
 
-    // With the broker's configs at hand, its other directories can be found.
-    const { logDirs } = resolveStorageConfig({ broker: NO_CONFIGS, cluster: NO_CONFIGS, file });
-    const named = logDirs.map((each) => resolve(each));
-    const others = named.includes(given.directory) ? named.filter((each) => each !== given.directory) : [];
-    const listings = [given, ...others.filter((each) => disk.stat(each)).map((each) => listDirectory(disk, each))];
-    this.#paths = listings.map(({ directory }) => directory);
-    this.#image = this.#readImage([...this.#paths, file.get('metadata.log.dir')]);
-    const stored = (name: string): ReadonlyMap<string, string> =>
-      this.#image?.configs(ResourceType.broker, name) ?? NO_CONFIGS;
-    this.layers = {
-      broker: stored(readNodeId(disk, given.directory) ?? '-1'),
-      cluster: stored(''),
-      file: allowingTiers(file),
-    };
+/** A directory of Klamm's or Kafka's, as reports see it. It takes no lock and writes nothing. */
+export function directorySource(options: DirectoryOptions): DirectorySource {
+  const directories = findDirectories(options);
+  const { disk, clock, onProgress, only, layers, image, runner, paths, dirsByTopic, caveats } = directories;
+  const topics = new Map<string, Promise<TopicView>>();
+  const counting = new Semaphore(1);
+  // Nobody else waits for this thread.
+  const pause = async (): Promise<void> => {};
 
-    const leftovers = listings.flatMap((listing) => listing.leftovers);
-    for (const found of listings.flatMap(({ partitions }) => partitions)) {
-      if (this.#isStray(found)) leftovers.push(dirNameOf(found));
-      else if (!this.#dirs.get(found.topic)?.push(found)) this.#dirs.set(found.topic, [found]);
-    }
-    this.topicNames = [...this.#dirs.keys()].sort();
-    if (!options.settings) {
-      this.caveats.add(
-        "A directory does not hold the broker's server.properties, so Kafka's defaults stand in for it. Give it with --config, or single configs with --override.",
-      );
-    }
-    if (leftovers.length > 0) {
-      this.caveats.add(`These directories belong to no topic, and are left out: ${listed(leftovers)}.`);
-    }
+  async function readTopic(name: string): Promise<TopicView | undefined> {
+    const dirs = dirsByTopic.get(name);
+    if (dirs && !topics.has(name)) topics.set(name, viewTopic(directories, name, dirs));
+    return topics.get(name);
   }
 
-  #readImage(paths: readonly (string | undefined)[]): MetadataImage | undefined {
-    let cause =
-      'There is no metadata log here: the broker used ZooKeeper, or keeps it in another directory, which --config can name.';
-    const isOfCluster = this.#paths.some((path) => isMember(this.#options.disk, path));
-    if (isOfCluster)
-      cause = 'This is a broker of a cluster, whose metadata is in etcd and is known only to the running broker.';
-    try {
-      for (const path of isOfCluster ? [] : paths) {
-        const image = path === undefined ? undefined : readMetadataImage(this.#options.disk, resolve(path));
-        if (image) return image;
-      }
-    } catch (error) {
-      cause = `The metadata log cannot be read (${messageOf(error)})`;
-    }
-    this.caveats.add(
-      `${cause} So the topics' own configs are unknown. A topic is taken to be compacted if it is internal or the cleaner has been at it.`,
-    );
-    return undefined;
-  }
-
-  #isStray({ topic, dir }: PartitionDir): boolean {
-    if (!this.#image) return false;
-    const wanted = this.#image.topics.get(topic);
-    try {
-      return !wanted || (readTopicId(this.#options.disk, dir) ?? wanted.id) !== wanted.id;
-    } catch {
-      // Reading its log will fail too, and say why.
-      return false;
-    }
-  }
-
-  /** Undefined where there is no metadata log. */
-  get image(): MetadataImage | undefined {
-    return this.#image;
-  }
-
-  nowMs(): number {
-    return this.#options.clock.wallMs();
-  }
-
-  /** Nobody else waits for this thread. */
-  async pause(): Promise<void> {}
-
-  async readTopic(name: string): Promise<TopicView | undefined> {
-    const dirs = this.#dirs.get(name);
-    if (!dirs) return undefined;
-    const topic = this.#topics.get(name) ?? this.#readTopic(name, dirs);
-    this.#topics.set(name, topic);
-    return topic;
-  }
-
-  async #readTopic(name: string, dirs: readonly PartitionDir[]): Promise<TopicView> {
-    const wasCleaned = isInternalTopic(name) || dirs.some(({ firstDirtyOffset }) => firstDirtyOffset !== undefined);
-    const assumed = wasCleaned ? new Map([['cleanup.policy', 'compact']]) : NO_CONFIGS;
-    const settings = this.#image?.configs(ResourceType.topic, name) ?? assumed;
-    const { tiering, ...untiered } = resolveLogConfig(settings, this.layers);
-    const hasKlammsTier = tiering && dirs.some(({ dir }) => this.#options.disk.stat(`${dir}/${CATALOG_FILE}`));
-    const config = tiering && hasKlammsTier ? { ...untiered, tiering } : untiered;
-    if (tiering && !hasKlammsTier) {
-      this.caveats.add(
-        "No catalog of remote segments is here for a tiered topic: it is Kafka's, or nothing is uploaded yet. Its local part is shown, with dates by retention.ms. A segment that is uploaded leaves the disk sooner, by local.retention.ms.",
-      );
-    }
-    if (dirs.length < (this.#image?.topics.get(name)?.partitions.length ?? 0)) {
-      this.caveats.add(
-        name === '__consumer_offsets'
-          ? 'Only some partitions of __consumer_offsets are here, so groups may be missing.'
-          : 'Some topics have more partitions than lie here. Those on other brokers or in other directories are left out.',
-      );
-    }
-    const [partitions, offline]: [PartitionView[], OfflinePartition[]] = [[], []];
-    for (const found of dirs.toSorted((a, b) => a.partition - b.partition)) {
-      const { topic, partition, directory } = found;
-      try {
-        const { log: local, producers, damage } = await this.#readLog(found);
-        const log = withRemoteTier(this.#options.disk, found, local, tiering !== undefined);
-        const cleaner = { firstDirtyOffset: found.firstDirtyOffset, tombstonesDueAtMs: undefined };
-        const state = { cleaner, cleaningFailure: undefined, openTransactions: openTransactionsOf(producers), damage };
-        const unknownEnd = readUnknownEnd(this.#options.disk, found.dir);
-        partitions.push({ topic, partition, directory, config, log, unknownEnd, ...state });
-        this.#options.onProgress?.(log.segments.at(-1)?.sizeBytes ?? 0);
-      } catch (error) {
-        offline.push({ partition, directory, cause: messageOf(error) });
-      }
-    }
-    return { name, settings, areAssumed: !this.#image, config, partitions, offline };
-  }
-
-  async #readLog(found: PartitionDir, reading = 1): Promise<FoundLog> {
-    try {
-      return await this.#runner.run(readLogJob, found);
-    } catch (error) {
-      if (codeOf(error) !== 'ENOENT' || reading === MAX_READINGS) throw error;
-      return this.#readLog(found, reading + 1);
-    }
-  }
-
-  readCommits(): Promise<Commit[]> {
-    this.#commits ??= this.#fold('__consumer_offsets', commitsJob, 'groups');
-    return this.#commits;
-  }
-
-  readTransactions(): ReturnType<NodeSource['readTransactions']> {
-    return this.#fold('__transaction_state', transactionsJob, 'transactional ids');
-  }
-
-  async #fold<T>(topic: string, job: Job<PartitionView, T[]>, what: string): Promise<T[]> {
+  async function fold<T>(topic: string, job: Job<PartitionView, T[]>, what: string): Promise<T[]> {
     const parts: T[][] = [];
-    for (const partition of (await this.readTopic(topic))?.partitions ?? []) {
+    for (const partition of (await readTopic(topic))?.partitions ?? []) {
       try {
-        parts.push(await this.#runner.run(job, partition));
+        parts.push(await runner.run(job, partition));
       } catch (error) {
-        this.caveats.add(`The ${what} in ${dirNameOf(partition)} are left out. ${messageOf(error)}`);
+        caveats.add(`The ${what} in ${dirNameOf(partition)} are left out. ${messageOf(error)}`);
       }
     }
     return parts.flat();
   }
 
-  readDirectories(): DirectoryView[] {
-    return this.#paths.map((path) => viewDirectory(this.#options.disk, path));
-  }
-
-  readLeftovers(path: string): Promise<Leftovers> {
-    return findLeftovers(this.#options.disk, path, this.pause);
-  }
-
-  async readSideCopies(topic?: string): Promise<SideCopyReport[]> {
-    const directories = { disk: this.#options.disk, runner: this.#runner, paths: this.#paths, image: this.#image };
-    const dirs = topic === undefined ? [...this.#dirs.values()].flat() : (this.#dirs.get(topic) ?? []);
-    const remote = dirs.flatMap((found) => remoteCopiesIn(this.#options.disk, found));
-    return [...(await readSideCopies(this, directories, topic)), ...remote];
-  }
-
-  countRecords(partition: PartitionView, segments: readonly SegmentSummary[]): Promise<RecordCount[]> {
-    return this.#counting.run(() => this.#count(partition, segments));
-  }
-
-  async #count(partition: PartitionView, segments: readonly SegmentSummary[]): Promise<RecordCount[]> {
+  async function count(view: PartitionView, segments: readonly SegmentSummary[]): Promise<RecordCount[]> {
     const counts: RecordCount[] = [];
     for (const { baseOffset, sizeBytes } of segments) {
-      const stretch = { dir: dirOf(partition), baseOffset, fromPosition: 0, toPosition: sizeBytes };
-      const orders = [{ ...stretch, startOffset: partition.log.logStartOffset }];
+      const range = { dir: dirOf(view), baseOffset, fromPosition: 0, toPosition: sizeBytes };
+      const orders = [{ ...range, startOffset: view.log.logStartOffset }];
       if (sizeBytes === 0) counts.push({ records: 0, markers: 0, damage: undefined });
-      else await this.#runner.run(countJob, orders, { onReport: (count) => void counts.push(count) });
-      this.#options.onProgress?.(sizeBytes);
+      else await runner.run(countJob, orders, { onReport: (count) => void counts.push(count) });
+      onProgress?.(sizeBytes);
     }
     return counts;
   }
 
-  timestampAt(partition: PartitionView, offset: number): Promise<number | undefined> {
-    return readTimestampAt(this.#runner, partition, offset);
+  return {
+    origin: 'directory',
+    only,
+    layers,
+    image,
+    topicNames: [...dirsByTopic.keys()].sort(),
+    caveats,
+    runner,
+    nowMs: () => clock.wallMs(),
+    pause,
+    readTopic,
+    readCommits: lazy(() => fold('__consumer_offsets', commitsJob, 'groups')),
+    readGroupStates: async () => new Map(),
+    readTransactions: () => fold('__transaction_state', transactionsJob, 'transactional ids'),
+    readDirectories: () => paths.map((path) => viewDirectory(disk, path)),
+    readLeftovers: (path) => findLeftovers(disk, path, pause),
+    readSideCopies: (topic) => judgeSideCopies(directories, readTopic, topic),
+    bytesWrittenTo: () => null,
+    countRecords: (view, segments) => counting.run(() => count(view, segments)),
+    timestampAt: (view, offset) => readTimestampAt(runner, view, offset),
+    offsetAt: async (view, timeMs) => searchFilesByTime(disk, view, timeMs),
+    fetch: async (view, offset, maxBytes) => fetchFromFiles(disk, view, offset, maxBytes),
+    firstFetchableOffset: ({ log }) => log.logStartOffset,
+    remoteFiles: () => [],
+  };
+}
+
+function findDirectories(options: DirectoryOptions): Directories {
+  const { disk, clock, path, settings: file = NO_CONFIGS } = options;
+  const given = listDirectory(disk, path);
+  const caveats = new Set<string>();
+
+  // With the broker's configs at hand, its other directories can be found.
+  const { logDirs } = resolveStorageConfig({ broker: NO_CONFIGS, cluster: NO_CONFIGS, file });
+  const named = logDirs.map((each) => resolve(each));
+  const others = named.includes(given.directory) ? named.filter((each) => each !== given.directory) : [];
+  const listings = [given, ...others.filter((each) => disk.stat(each)).map((each) => listDirectory(disk, each))];
+  const paths = listings.map(({ directory }) => directory);
+  const image = findImage(disk, paths, file.get('metadata.log.dir'), caveats);
+  const stored = (name: string): ReadonlyMap<string, string> => image?.configs(ResourceType.broker, name) ?? NO_CONFIGS;
+  const layers = {
+    broker: stored(readNodeId(disk, given.directory) ?? '-1'),
+    cluster: stored(''),
+    file: allowingTiers(file),
+  };
+
+  const dirs = listings.flatMap(({ partitions }) => partitions);
+  const strays = new Set(dirs.filter((found) => image && isStray(disk, image, found)));
+  const dirsByTopic = groupBy(
+    dirs.filter((found) => !strays.has(found)),
+    ({ topic }) => topic,
+  );
+  const leftovers = [...listings.flatMap((listing) => listing.leftovers), ...[...strays].map(dirNameOf)];
+  if (!options.settings) {
+    caveats.add(
+      "A directory does not hold the broker's server.properties, so Kafka's defaults stand in for it. Give it with --config, or single configs with --override.",
+    );
+  }
+  if (leftovers.length > 0)
+    caveats.add(`These directories belong to no topic, and are left out: ${listed(leftovers)}.`);
+  const runner = inlineRunner(disk, clock);
+  return { ...options, only: given.only, layers, image, runner, paths, dirsByTopic, caveats };
+}
+
+function findImage(
+  disk: Disk,
+  paths: readonly string[],
+  metadataLogDir: string | undefined,
+  caveats: Set<string>,
+): MetadataImage | undefined {
+  const isInCluster = paths.some((path) => isMember(disk, path));
+  let cause = isInCluster
+    ? 'This is a broker of a cluster, whose metadata is in etcd and is known only to the running broker.'
+    : 'There is no metadata log here: the broker used ZooKeeper, or keeps it in another directory, which --config can name.';
+  try {
+    for (const path of isInCluster ? [] : [...paths, metadataLogDir]) {
+      const image = path === undefined ? undefined : readMetadataImage(disk, resolve(path));
+      if (image) return image;
+    }
+  } catch (error) {
+    cause = `The metadata log cannot be read (${messageOf(error)})`;
+  }
+  caveats.add(
+    `${cause} So the topics' own configs are unknown. A topic is taken to be compacted if it is internal or has a cleaner checkpoint.`,
+  );
+  return undefined;
+}
+
+function isStray(disk: Disk, image: MetadataImage, { topic, dir }: PartitionDir): boolean {
+  const wanted = image.topics.get(topic);
+  try {
+    return !wanted || (readTopicId(disk, dir) ?? wanted.id) !== wanted.id;
+  } catch {
+    // Reading its log will fail too, and say why.
+    return false;
   }
 }
 
 function readNodeId(disk: Disk, directory: string): string | undefined {
   const identity = readIdentityFile(disk, directory);
   return identity?.get('node.id') ?? identity?.get('broker.id');
+}
+
+async function viewTopic(directories: Directories, name: string, dirs: readonly PartitionDir[]): Promise<TopicView> {
+  const { disk, image, layers, runner, caveats, onProgress } = directories;
+  const wasCleaned = isInternalTopic(name) || dirs.some(({ firstDirtyOffset }) => firstDirtyOffset !== undefined);
+  const assumed = wasCleaned ? new Map([['cleanup.policy', 'compact']]) : NO_CONFIGS;
+  const settings = image?.configs(ResourceType.topic, name) ?? assumed;
+  const { tiering, ...untiered } = resolveLogConfig(settings, layers);
+  const hasCatalog = tiering && dirs.some(({ dir }) => disk.stat(`${dir}/${CATALOG_FILE}`));
+  const config = tiering && hasCatalog ? { ...untiered, tiering } : untiered;
+  if (tiering && !hasCatalog) {
+    caveats.add(
+      "No catalog of remote segments is here for a tiered topic: it is Kafka's, or nothing is uploaded yet. Its local part is shown, with dates by retention.ms. A segment that is uploaded leaves the disk sooner, by local.retention.ms.",
+    );
+  }
+  if (dirs.length < (image?.topics.get(name)?.partitions.length ?? 0)) {
+    caveats.add(
+      name === '__consumer_offsets'
+        ? 'Only some partitions of __consumer_offsets are here, so groups may be missing.'
+        : PARTIAL_TOPICS_CAVEAT,
+    );
+  }
+  const [partitions, offline]: [PartitionView[], OfflinePartition[]] = [[], []];
+  for (const found of dirs.toSorted((a, b) => a.partition - b.partition)) {
+    const { topic, partition, directory } = found;
+    try {
+      const { log: local, producers, damage } = await readLog(runner, found);
+      const log = withRemoteTier(disk, found, local, tiering !== undefined);
+      const cleaner = { firstDirtyOffset: found.firstDirtyOffset, tombstonesDueAtMs: undefined };
+      const state = { cleaner, cleaningFailure: undefined, openTransactions: openTransactionsOf(producers), damage };
+      const unknownEnd = readUnknownEnd(disk, found.dir);
+      partitions.push({ topic, partition, directory, config, log, unknownEnd, ...state });
+      onProgress?.(log.segments.at(-1)?.sizeBytes ?? 0);
+    } catch (error) {
+      offline.push({ partition, directory, cause: messageOf(error) });
+    }
+  }
+  return { name, settings, areAssumed: !image, config, partitions, offline };
+}
+
+async function readLog(runner: JobRunner, found: PartitionDir, attempt = 1): Promise<FoundLog> {
+  try {
+    return await runner.run(readLogJob, found);
+  } catch (error) {
+    if (codeOf(error) !== 'ENOENT' || attempt === MAX_READ_ATTEMPTS) throw error;
+    return readLog(runner, found, attempt + 1);
+  }
 }
 
 /**
@@ -281,44 +267,37 @@ function withRemoteTier(
   return { ...local, remote: catalog ? summariseCatalog(catalog, local.logStartOffset) : unknown };
 }
 
-function remoteCopiesIn(disk: Disk, { dir, topic, partition }: PartitionDir): SideCopyReport[] {
-  return remoteCopiesOf(readCatalog(disk, dir), { topic, partition, location: 'the remote store' });
-}
-
-interface Directories {
-  disk: Disk;
-  runner: JobRunner;
-  paths: readonly string[];
-  image: MetadataImage | undefined;
-}
-
-async function ownerOf(
-  source: NodeSource,
-  { disk, image }: Directories,
-  { owner }: SideCopy,
-): Promise<Owner | undefined> {
-  if (!owner) return undefined;
-  const { topic, partition, topicId } = owner;
-  if (topicId === undefined) return { state: 'unknown' };
-  if (image?.deletedTopicIds.has(topicId)) return { state: 'deleted' };
-  const view = (await source.readTopic(topic))?.partitions.find((each) => each.partition === partition);
-  if (!view || readTopicId(disk, dirOf(view)) !== topicId) {
-    return { state: image && !image.topicsById.has(topicId) ? 'unknown' : 'elsewhere' };
+/** Judges the copies as a broker would that had just started on these directories. */
+async function judgeSideCopies(
+  { disk, image, layers, runner, paths, dirsByTopic }: Directories,
+  readTopic: NodeSource['readTopic'],
+  onlyTopic: string | undefined,
+): Promise<SideCopyReport[]> {
+  async function ownerOf({ owner }: SideCopy): Promise<Owner | undefined> {
+    if (!owner) return undefined;
+    const { topic, partition, topicId } = owner;
+    if (topicId === undefined) return { state: 'unknown' };
+    if (image?.deletedTopicIds.has(topicId)) return { state: 'deleted' };
+    const view = (await readTopic(topic))?.partitions.find((each) => each.partition === partition);
+    if (!view || readTopicId(disk, dirOf(view)) !== topicId) {
+      return { state: image && !image.topicsById.has(topicId) ? 'unknown' : 'elsewhere' };
+    }
+    const { logStartOffset, segments } = acrossTiers(view.log);
+    const oldestBaseOffset = segments[0]?.baseOffset ?? 0;
+    return { state: 'here', logStartOffset, oldestBaseOffset, hasStartMoved: false, deletes: view.config.deletes };
   }
-  const { logStartOffset, segments } = acrossTiers(view.log);
-  const oldestBaseOffset = segments[0]?.baseOffset ?? 0;
-  return { state: 'here', logStartOffset, oldestBaseOffset, hasStartMoved: false, deletes: view.config.deletes };
-}
 
-/** As a broker that had just started on these directories would judge them. */
-async function readSideCopies(source: NodeSource, directories: Directories, topic?: string): Promise<SideCopyReport[]> {
-  const { disk, runner, paths } = directories;
+  const isWanted = (name: { topic: string } | undefined): boolean =>
+    onlyTopic === undefined || name?.topic === onlyTopic;
   const reports: SideCopyReport[] = [];
   for (const path of paths) {
-    for (const copy of [...listSideCopies(disk, path, (name) => topic === undefined || name?.topic === topic)].flat()) {
-      const facts = { copy, extent: await measure(runner, copy), owner: await ownerOf(source, directories, copy) };
-      reports.push(reportSideCopy({ ...facts, verdict: planSideCopy(facts, isDeletionHeld(source.layers)) }));
+    for (const copy of [...listSideCopies(disk, path, isWanted)].flat()) {
+      const facts = { copy, extent: await measure(runner, copy), owner: await ownerOf(copy) };
+      reports.push(reportSideCopy({ ...facts, verdict: planSideCopy(facts, isDeletionHeld(layers)) }));
     }
+  }
+  for (const { dir, topic, partition } of [...dirsByTopic.values()].flat().filter(isWanted)) {
+    reports.push(...remoteCopiesOf(readCatalog(disk, dir), { topic, partition, location: 'the remote store' }));
   }
   return reports;
 }

@@ -1,17 +1,23 @@
 // What the broker's source and the directory's source both use.
+
 import type { GroupOffsets } from '../../coordinator/group/offsets.ts';
 import type { Disk } from '../../platform/disk/disk.ts';
 import { codeOf, messageOf } from '../../platform/errors.ts';
 import type { JobRunner } from '../../platform/threads/jobs.ts';
-import { dirNameOf, parseDirName } from '../../storage/format/dir-names.ts';
+import { parseDirName } from '../../storage/format/dir-names.ts';
 import { parseFileName } from '../../storage/format/file-names.ts';
 import type { Producer } from '../../storage/format/producer-snapshot.ts';
 import type { SegmentSummary } from '../../storage/policy/summary.ts';
 import { setAsideDir } from '../../storage/recovery/set-aside.ts';
 import { timestampJob } from './segment-walk.ts';
-import { type Commit, type DirectoryView, type OpenTransaction, type PartitionView, segmentIndexOf } from './view.ts';
-
-export const dirOf = (partition: PartitionView): string => `${partition.directory}/${dirNameOf(partition)}`;
+import {
+  type Commit,
+  type DirectoryView,
+  dirOf,
+  type OpenTransaction,
+  type PartitionView,
+  segmentIndexOf,
+} from './view.ts';
 
 export function readTimestampAt(
   runner: JobRunner,

@@ -1,16 +1,14 @@
 // What reports are made from. A running broker and a directory on disk both give this same plain data.
 
 import type { LogConfig } from '../../config/log-config.ts';
-import type { ConfigLayers } from '../../config/precedence.ts';
-import type { Transaction } from '../../coordinator/transaction/transaction.ts';
+import { neededInSync } from '../../metadata/decisions/election.ts';
 import type { PartitionImage } from '../../metadata/partition.ts';
-import { KlammError } from '../../platform/errors.ts';
+import { dirNameOf } from '../../storage/format/dir-names.ts';
 import { floorSlot } from '../../storage/format/index-format.ts';
 import type { UnknownEnd } from '../../storage/format/unknown-end.ts';
 import type { CleanerState } from '../../storage/policy/cleaning.ts';
-import type { LogSummary, SegmentSummary } from '../../storage/policy/summary.ts';
-import type { Leftovers } from './shared.ts';
-import type { SideCopyReport } from './side-copies.ts';
+import { planRetention, planRetentionOnceUploaded, type RetentionVerdict } from '../../storage/policy/retention.ts';
+import { acrossTiers, type LogSummary, type SegmentSummary } from '../../storage/policy/summary.ts';
 
 export interface OpenTransaction {
   readonly producerId: number;
@@ -89,77 +87,18 @@ export interface DirectoryView {
   readonly failure: string | undefined;
 }
 
+export interface SegmentFile {
+  readonly path: string;
+  readonly sizeBytes: number;
+  readonly tier: 'local' | 'remote';
+}
+
 export interface RecordCount {
   /** From the log start offset on, without transaction markers. Aborted records count until the cleaner drops them. */
   readonly records: number;
   readonly markers: number;
   /** Why the count ends before the file does. */
   readonly damage: string | undefined;
-}
-
-export interface NodeSource {
-  readonly origin: 'broker' | 'directory';
-  readonly layers: ConfigLayers;
-  readonly cluster?: ClusterView | undefined;
-  /** Sorted. */
-  readonly topicNames: readonly string[];
-  /** What this source cannot tell, or has had to assume. It grows as the source is read. */
-  readonly caveats: ReadonlySet<string>;
-  nowMs(): number;
-  /** To be awaited after work on this many segments, so that a broker's clients get their turns. */
-  pause(segmentCount: number): Promise<void>;
-  readTopic(name: string): Promise<TopicView | undefined>;
-  readCommits(): Promise<Commit[]>;
-  /** The coordinator's unfinished transactions, by transactional id. */
-  readTransactions(): Promise<[id: string, transaction: Transaction][]>;
-  readDirectories(): DirectoryView[];
-  /** It lists every directory of that log directory. */
-  readLeftovers(path: string): Promise<Leftovers>;
-  /** Of one topic's name, or of all. */
-  readSideCopies(topic?: string): Promise<SideCopyReport[]>;
-  /** One for each segment. Undefined for one that is still being counted after `waitMs`; a later call will have it. */
-  countRecords(
-    partition: PartitionView,
-    segments: readonly SegmentSummary[],
-    waitMs: number,
-  ): Promise<(RecordCount | undefined)[]>;
-  /** Of the next record from `offset` on, or -1. Undefined if its segment has no more, or only markers. */
-  timestampAt(partition: PartitionView, offset: number): Promise<number | undefined>;
-}
-
-export async function expectTopic(source: NodeSource, name: string): Promise<TopicView> {
-  const topic = await source.readTopic(name);
-  if (topic) return topic;
-  const place = source.origin === 'broker' ? 'The broker' : 'The directory';
-  throw new KlammError('KLAMM_UNKNOWN_TOPIC', `${place} has no topic ${name}. \`klamm explain\` lists the topics.`);
-}
-
-export function narrowed(topic: TopicView, wanted: number | undefined): TopicView {
-  if (wanted === undefined) return topic;
-  const isWanted = ({ partition }: { partition: number }): boolean => partition === wanted;
-  const [partitions, offline] = [topic.partitions.filter(isWanted), topic.offline.filter(isWanted)];
-  const placements = topic.placements?.filter(isWanted);
-  if (partitions.length + offline.length > 0) return { ...topic, partitions, offline, placements };
-  if (placements?.[0]) {
-    const message = `${topic.name}-${wanted} has no replica on this broker. Ask broker ${placements[0].replicas.join(' or ')}.`;
-    throw new KlammError('KLAMM_UNKNOWN_PARTITION', message);
-  }
-  throw new KlammError(
-    'KLAMM_UNKNOWN_PARTITION',
-    `${topic.name} has no partition ${wanted} here. Leave it out to see them all.`,
-  );
-}
-
-export async function readTopics(
-  source: NodeSource,
-  names: Iterable<string> = source.topicNames,
-): Promise<TopicView[]> {
-  const topics: TopicView[] = [];
-  for (const name of names) {
-    const topic = await source.readTopic(name);
-    if (topic) topics.push(topic);
-  }
-  return topics;
 }
 
 export const activeOf = ({ segments }: LogSummary): SegmentSummary => segments.at(-1) as SegmentSummary;
@@ -176,3 +115,32 @@ export function segmentIndexOf({ segments }: LogSummary, offset: number): number
   const offsets = { count: segments.length, keyAt: (slot: number) => (segments[slot] as SegmentSummary).baseOffset };
   return Math.max(0, floorSlot(offsets, offset));
 }
+
+export const dirOf = (partition: PartitionView): string => `${partition.directory}/${dirNameOf(partition)}`;
+
+/** The oldest segments, which are in remote storage alone. */
+export function remoteOnlyCount(log: LogSummary): number {
+  return log.remote ? acrossTiers(log).segments.length - log.segments.length : 0;
+}
+
+/** For each local segment, when its local copy can go. One that is yet to be uploaded is taken to be so by then. */
+export function planLocalCopies(log: LogSummary, config: LogConfig, nowMs: number): RetentionVerdict[] {
+  const willUpload = config.tiering?.copies && log.remote?.problem === undefined;
+  return (willUpload ? planRetentionOnceUploaded : planRetention)(log, config, nowMs);
+}
+
+/** The configs that decide what stays on the local disk. */
+export function localConfigOf(config: LogConfig): LogConfig {
+  const { tiering } = config;
+  return tiering
+    ? { ...config, retentionMs: tiering.localRetentionMs, retentionBytes: tiering.localRetentionBytes }
+    : config;
+}
+
+/** Replicas that a reassignment is still filling do not count as missing. */
+export const isUnderReplicated = ({ replicas, adding = [], isr }: PartitionImage): boolean =>
+  isr.length < replicas.length - adding.length;
+
+/** How many may leave the ISR before writes with `acks=all` are rejected. Below 0, they are. */
+export const spareReplicas = (partition: PartitionImage, minInsyncReplicas: number): number =>
+  partition.isr.length - neededInSync(partition, minInsyncReplicas);

@@ -37,17 +37,23 @@ export interface CallOptions {
   readonly timeoutMs?: number;
 }
 
+export function searchParamsOf(query: NonNullable<CallOptions['query']>): URLSearchParams {
+  return new URLSearchParams(
+    Object.entries(query).flatMap(([name, values = []]) =>
+      [values].flat().map((value): [string, string] => [name, value]),
+    ),
+  );
+}
+
 function send(target: HttpTarget, path: string, options: CallOptions): Promise<IncomingMessage> {
   const { query = {}, body, timeoutMs = DEFAULT_TIMEOUT_MS } = options;
-  const pairs = Object.entries(query).flatMap(([name, values = []]) =>
-    [values].flat().map((value): [string, string] => [name, value]),
-  );
+  const search = searchParamsOf(query).toString();
   const { tls, credentials } = target;
   return new Promise((resolve, reject) => {
     const call = request({
       host: target.host,
       port: target.port,
-      path: pairs.length > 0 ? `${path}?${new URLSearchParams(pairs)}` : path,
+      path: search ? `${path}?${search}` : path,
       method: body ? 'POST' : 'GET',
       headers: target.clusterId ? { 'klamm-cluster-id': target.clusterId } : {},
       auth: credentials && `${credentials.user}:${credentials.password}`,

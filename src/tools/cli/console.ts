@@ -2,16 +2,14 @@ import { randomUUID } from 'node:crypto';
 import { addressText } from '../../config/hosts.ts';
 import { serveDirectory } from '../../http/console/on-directory.ts';
 import { nodeDisk } from '../../platform/disk/node-disk.ts';
-import { unreadable } from '../../platform/disk/user-file.ts';
-import { codeOf, KlammError } from '../../platform/errors.ts';
 import { createLogger } from '../../platform/logger.ts';
 import { systemClock } from '../../platform/time/clock.ts';
-import { listDirectory } from '../../reports/source/directory-listing.ts';
 import { readReportConfigs } from './broker-configs.ts';
 import { findByDirectory, findKlamm } from './broker-http.ts';
-import { type ConnectFlags, mistake } from './flags.ts';
+import { type ConnectFlags, mistake, rejectConnectFlags } from './flags.ts';
 import { watchInterrupts } from './interrupt.ts';
 import { printLines } from './output.ts';
+import { listGivenPath } from './reports/scope.ts';
 
 export interface ConsoleFlags extends ConnectFlags {
   port?: number;
@@ -27,20 +25,10 @@ async function printAddress(flags: ConsoleFlags): Promise<void> {
   await printLines([`${target.tls ? 'https' : 'http'}://${addressText(target)}/`]);
 }
 
-function listGiven(path: string): ReturnType<typeof listDirectory> {
-  try {
-    return listDirectory(nodeDisk, path);
-  } catch (error) {
-    throw error instanceof KlammError || !codeOf(error) ? error : unreadable(path, error);
-  }
-}
-
 export async function showConsole(path: string | undefined, flags: ConsoleFlags): Promise<void> {
   if (path === undefined) return printAddress(flags);
-  if (flags.bootstrapServer ?? flags.commandConfig ?? flags.commandProperty) {
-    throw mistake('A path is read from the disk, so the flags that reach a broker have no use. Give one or the other.');
-  }
-  const { directory, only } = listGiven(path);
+  rejectConnectFlags(flags);
+  const { directory, only } = listGivenPath(path);
   const interrupt = watchInterrupts();
   const logger = createLogger((line) => process.stderr.write(line), 'text');
   const served = await serveDirectory({

@@ -125,3 +125,11 @@ const MAX_PROPERTIES_BYTES = 1024 * 1024;
 export function propertiesFileAt(path: string | undefined): { path: string; bytes: Buffer } | undefined {
   return path === undefined ? undefined : { path, bytes: readUserFile(path, MAX_PROPERTIES_BYTES) };
 }
+
+export const looksLikePath = (argument: string): boolean => /[/\\]|^\.\.?$/.test(argument);
+
+/** A command that was given a path reads the disk, so these flags would be ignored. */
+export function rejectConnectFlags({ bootstrapServer, commandConfig, commandProperty }: ConnectFlags): void {
+  if ((bootstrapServer ?? commandConfig ?? commandProperty) === undefined) return;
+  throw mistake('A path is read from the disk, so the flags that reach a broker have no use. Give one or the other.');
+}

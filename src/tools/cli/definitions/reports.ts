@@ -9,10 +9,10 @@ import type { CompactFlags } from '../reports/compact.ts';
 import type { ExplainFlags } from '../reports/explain.ts';
 import type { KeysFlags } from '../reports/keys.ts';
 import type { PlanFlags } from '../reports/plan.ts';
-import type { TargetFlags } from '../reports/target.ts';
+import type { ScopeFlags } from '../reports/scope.ts';
 
 const MAX_INT = 2 ** 31 - 1;
-const TARGET = "a topic of a running Klamm; or a log directory or partition directory of Klamm's or Kafka's";
+const SCOPE = "a topic of a running Klamm; or a log directory or partition directory of Klamm's or Kafka's";
 const ON_PATHS = 'A path is only read, and a broker may be running on it. Write ./name for one that could be a topic.';
 
 const EXPLAIN_NOTES = `
@@ -51,7 +51,7 @@ function aboveZero(text: string): number {
   throw new InvalidArgumentError('Give a number above 0.');
 }
 
-function withTargetFlags(command: Command): Command {
+function withScopeFlags(command: Command): Command {
   command
     .option('--json', 'print JSON')
     .option('--topic <name>', 'only this topic of a log directory')
@@ -64,31 +64,31 @@ export function defineReports(program: Command): void {
   const explain = program
     .command('explain')
     .description('say why each segment is still on disk, and when it will go')
-    .argument('[topic|path]', TARGET)
+    .argument('[topic|path]', SCOPE)
     .option('--set <key=value>', 'show what a topic config would do, without making it; can be repeated', repeated)
     .option('--partition <number>', 'only this partition', whole(0, MAX_INT))
     .option('--all', 'list every partition, segment and internal topic, however many')
     .option('--summary', 'for a log directory, only the table of its topics');
-  withTargetFlags(explain)
+  withScopeFlags(explain)
     .addHelpText('after', EXPLAIN_NOTES)
-    .action(async (target: string | undefined, flags: ExplainFlags) =>
-      (await import('../reports/explain.ts')).explain(target, flags),
+    .action(async (argument: string | undefined, flags: ExplainFlags) =>
+      (await import('../reports/explain.ts')).explain(argument, flags),
     );
 
   const doctor = program
     .command('doctor')
     .description('find what will lose records or fill the disk, and the command that fixes each')
-    .argument('[topic|path]', TARGET);
-  withTargetFlags(doctor)
+    .argument('[topic|path]', SCOPE);
+  withScopeFlags(doctor)
     .addHelpText('after', DOCTOR_NOTES)
-    .action(async (target: string | undefined, flags: TargetFlags) =>
-      (await import('../reports/doctor.ts')).doctor(target, flags),
+    .action(async (argument: string | undefined, flags: ScopeFlags) =>
+      (await import('../reports/doctor.ts')).doctor(argument, flags),
     );
 
   const plan = program
     .command('plan')
     .description('work out the disk that a topic needs')
-    .argument('[topic|path]', `what to measure: ${TARGET}`)
+    .argument('[topic|path]', `what to measure: ${SCOPE}`)
     .option('--message-size <size>', "a record's key, value and headers, such as 1KiB")
     .option('--rate <rate>', 'over all partitions, in records or bytes, such as 5000/s, 2000000/d or 10MiB/s')
     .option('--retention <duration>', 'such as 7d; short for --set retention.ms=7d')
@@ -103,10 +103,10 @@ export function defineReports(program: Command): void {
     .option('--batch-records <count>', 'the records in a batch (default: as one Java producer)', whole(1, MAX_INT))
     .option('--compression-ratio <ratio>', 'such as 4, for a quarter of the size (default: 1)', aboveZero)
     .option('--set <key=value>', 'a topic config, such as segment.bytes=256MiB; can be repeated', repeated);
-  withTargetFlags(plan)
+  withScopeFlags(plan)
     .addHelpText('after', PLAN_NOTES)
-    .action(async (target: string | undefined, flags: PlanFlags) =>
-      (await import('../reports/plan.ts')).plan(target, flags),
+    .action(async (argument: string | undefined, flags: PlanFlags) =>
+      (await import('../reports/plan.ts')).plan(argument, flags),
     );
 
   const compact = program

@@ -4,10 +4,9 @@ import type { CompactReport, PartitionCompaction } from '../../../reports/compac
 import { sumOf } from '../../../reports/source/view.ts';
 import { counted, formatCount, formatMoment } from '../../../reports/words.ts';
 import { callForJson, findKlamm } from '../broker-http.ts';
-import { type ConnectFlags, mistake } from '../flags.ts';
+import { type ConnectFlags, looksLikePath, mistake } from '../flags.ts';
 import { type Column, formatTable, printJson, printLines, remark, showProgress } from '../output.ts';
 import { paragraphs, wrap } from './prose.ts';
-import { looksLikePath } from './target.ts';
 
 export interface CompactFlags extends ConnectFlags {
   partition?: number;

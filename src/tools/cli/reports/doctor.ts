@@ -1,11 +1,11 @@
-import { type DoctorReport, examine } from '../../../reports/doctor/examine.ts';
+import type { DoctorReport } from '../../../reports/doctor/examine.ts';
 import type { Finding, Fix } from '../../../reports/doctor/finding.ts';
 import { addressed } from '../../../reports/sentences.ts';
 import { sumOf } from '../../../reports/source/view.ts';
 import { counted } from '../../../reports/words.ts';
 import { printJson, printLines } from '../output.ts';
 import { ADDRESS_CAVEAT, commandLine, notes, paragraphs, wrap } from './prose.ts';
-import { openTarget, type TargetFlags } from './target.ts';
+import { askReport, resolveScope, type ScopeFlags } from './scope.ts';
 
 const FOUND_EXIT_CODE = 2;
 const DEFAULTS_CAVEAT =
@@ -44,10 +44,10 @@ function doctorText({ findings, omitted, topicCount, partitionCount, caveats }: 
   );
 }
 
-export async function doctor(argument: string | undefined, flags: TargetFlags): Promise<void> {
-  const { ask, topic, partition, broker } = await openTarget(argument, flags);
-  const only = topic === undefined ? undefined : { topic, partition };
-  const found = await ask('/api/doctor', { ...only }, (source) => examine(source, only));
+export async function doctor(argument: string | undefined, flags: ScopeFlags): Promise<void> {
+  const scope = await resolveScope(argument, flags);
+  const { topic, partition, broker } = scope;
+  const found = await askReport(scope, 'doctor', topic === undefined ? {} : { topic, partition });
   const address = (commands: Fix['commands']): string[][] => commands.map((each) => addressed(each, broker ?? {}));
   const findings = found.findings.map((finding) => ({
     ...finding,

@@ -1,25 +1,30 @@
 import { isUtf8 } from 'node:buffer';
+import type { Cluster } from '../../../client/cluster.ts';
+import { describeTopic, nameOf, type TopicPartition } from '../../../client/leaders.ts';
+import { offsetsAt, Position } from '../../../client/offsets.ts';
+import { type Stretch, StretchReader } from '../../../client/stretches.ts';
 import { formatBytes, formatTime, parseTime } from '../../../config/units.ts';
 import { KlammError } from '../../../platform/errors.ts';
 import { printable } from '../../../platform/logger.ts';
 import { systemRandom } from '../../../platform/random.ts';
 import { systemClock } from '../../../platform/time/clock.ts';
+import { openRecords, timestampAt } from '../../../record/cursor.ts';
+import type { BatchHeader } from '../../../record/header.ts';
 import type { KeyCount } from '../../../reports/keys/key-counter.ts';
 import {
-  brokerRecords,
+  countKeys,
   type KeyHistory,
   type KeyRecord,
   type KeysReport,
   type PartitionLoad,
-  type RecordSource,
-  reportKey,
-  reportKeys,
-  type ScanOptions,
+  type RecordFold,
+  traceKey,
 } from '../../../reports/keys/keys.ts';
+import { expectTopic } from '../../../reports/source/source.ts';
 import { counted, formatCount } from '../../../reports/words.ts';
 import { reportFailure } from '../admin/print.ts';
 import { propertiesOf, withCluster } from '../connect.ts';
-import { type ConnectFlags, mistake } from '../flags.ts';
+import { type ConnectFlags, looksLikePath, mistake, rejectConnectFlags } from '../flags.ts';
 import { type Column, formatTable, printJson, printLines, remark, showProgress, write } from '../output.ts';
 import { bytesField, recordFields } from '../records/record-json.ts';
 
@@ -42,29 +47,139 @@ function keyIn({ key, keyHex, value }: KeysFlags): Buffer | undefined {
   return Buffer.from(keyHex.replace(/^0x/i, ''), 'hex');
 }
 
-async function openDirectory(path: string, flags: KeysFlags): Promise<RecordSource> {
-  if ((flags.bootstrapServer ?? flags.commandConfig ?? flags.commandProperty) !== undefined) {
-    throw mistake('A path is read without a broker. Give a topic in its place, or leave out the flags for a broker.');
+export async function keys(argument: string, flags: KeysFlags): Promise<void> {
+  const key = keyIn(flags);
+  const sinceMs = flags.fromTime === undefined ? undefined : Math.max(0, parseTime(flags.fromTime, Date.now()));
+  const caveats = new Set<string>();
+
+  async function report(topic: string, all: readonly CommittedRange[]): Promise<void> {
+    const ranges = narrowed(topic, all, flags.partition, caveats);
+    const run = <Report>(fold: RecordFold<Report>) =>
+      scan(ranges, fold, sinceMs).finally(() => caveats.forEach(reportFailure));
+    if (key) return printHistory(topic, key, await run(traceKey(key, flags.top)), flags);
+    const partitions = ranges.map(({ partition }) => partition);
+    const found = await run(countKeys(partitions, flags.top, systemRandom));
+    if (!flags.json) return printLines(keysLines(topic, found));
+    const hottest = found.hottest.map((count) => ({ ...bytesField('key', keyOf(count)), ...count, start: undefined }));
+    return printJson({ topic, ...found, hottest });
   }
-  const [{ DirectorySource }, { directoryRecords }, { nodeDisk }] = await Promise.all([
+
+  if (looksLikePath(argument)) return report(...(await rangesInDirectory(argument, flags, caveats)));
+  if (flags.topic !== undefined) throw mistake(`--topic goes with a path. Write ./${argument} if that is a directory.`);
+  await withCluster(propertiesOf(flags), async (cluster) =>
+    report(argument, await rangesInCluster(cluster, argument, sinceMs, caveats)),
+  );
+}
+
+/** A partition's records up to its last stable offset. */
+interface CommittedRange {
+  readonly partition: number;
+  readonly startOffset: number;
+  readonly endOffset: number;
+  /** Visits the batches in order. The first and the last may reach beyond the range. */
+  read(visit: (bytes: Buffer, header: BatchHeader) => void): Promise<void>;
+}
+
+async function scan<Report>(
+  ranges: readonly CommittedRange[],
+  fold: RecordFold<Report>,
+  sinceMs = -Infinity,
+): Promise<Report> {
+  const progress = showProgress('Offsets read');
+  const total = ranges.reduce((sum, { startOffset, endOffset }) => sum + endOffset - startOffset, 0);
+  let done = 0;
+  try {
+    for (const { partition, startOffset, endOffset, read } of ranges) {
+      await read((bytes, header) => {
+        if (header.maxTimestamp < sinceMs) return;
+        for (const cursor = openRecords(bytes, header); cursor.next(); ) {
+          const offset = header.baseOffset + cursor.offsetDelta;
+          if (offset >= startOffset && offset < endOffset && timestampAt(cursor, header) >= sinceMs)
+            fold.add(cursor, header, partition);
+        }
+        progress.update(done + header.lastOffset - startOffset, total);
+      });
+      done += endOffset - startOffset;
+    }
+  } finally {
+    progress.clear();
+  }
+  return fold.finish();
+}
+
+/** Ordinary fetches read Klamm and Kafka alike, up to where each partition ends now. */
+async function rangesInCluster(
+  cluster: Cluster,
+  topic: string,
+  sinceMs: number | undefined,
+  caveats: Set<string>,
+): Promise<CommittedRange[]> {
+  const reader = new StretchReader(cluster, (partition) =>
+    caveats.add(`Some records of ${nameOf(partition)} were deleted during the reading.`),
+  );
+  const led: TopicPartition[] = [];
+  for (const { partitionIndex: partition, leaderId } of (await describeTopic(cluster, topic)).partitions) {
+    if (leaderId >= 0) led.push({ topic, partition });
+    else caveats.add(`${topic}-${partition} has no leader, and is left out.`);
+  }
+  const starts = await offsetsAt(cluster, led, sinceMs ?? Position.earliest, 'read_committed');
+  const ends = await offsetsAt(cluster, led, Position.latest, 'read_committed');
+  return led.map(({ partition }, index) => {
+    const range = { partition, startOffset: starts[index] ?? 0, endOffset: ends[index] ?? 0 };
+    const read: CommittedRange['read'] = async (visit) => {
+      const stretch: Stretch = { topic, ...range, offset: range.startOffset, batches: [] };
+      while (stretch.offset < range.endOffset) {
+        await reader.fill(stretch);
+        for (const { bytes, header } of stretch.batches.splice(0).reverse()) visit(bytes, header);
+      }
+    };
+    return { ...range, read };
+  });
+}
+
+async function rangesInDirectory(
+  path: string,
+  flags: KeysFlags,
+  caveats: Set<string>,
+): Promise<[topic: string, CommittedRange[]]> {
+  rejectConnectFlags(flags);
+  const [{ directorySource, PARTIAL_TOPICS_CAVEAT }, { readCommitted }, { nodeDisk }] = await Promise.all([
     import('../../../reports/source/directory.ts'),
     import('../../../reports/source/directory-records.ts'),
     import('../../../platform/disk/node-disk.ts'),
   ]);
-  const directory = new DirectorySource({ disk: nodeDisk, clock: systemClock, path });
-  const topic = directory.only?.topic ?? flags.topic;
+  const source = directorySource({ disk: nodeDisk, clock: systemClock, path });
+  const topic = source.only?.topic ?? flags.topic;
   if (topic === undefined) throw mistake('A log directory holds many topics. Add --topic.');
   if (topic !== (flags.topic ?? topic)) throw mistake(`${path} belongs to the topic ${topic}. Leave out --topic.`);
-  const source = await directoryRecords(nodeDisk, directory, topic);
-  if (directory.only) return narrowed(source, directory.only.partition);
-  for (const caveat of directory.caveats) if (caveat.includes('more partitions')) remark(caveat);
-  return source;
+  const { partitions, offline } = await expectTopic(source, topic);
+  if (!source.only && source.caveats.has(PARTIAL_TOPICS_CAVEAT)) remark(PARTIAL_TOPICS_CAVEAT);
+  for (const { partition, cause } of offline) caveats.add(`${topic}-${partition} is left out. ${cause}`);
+  const ranges = partitions.map((view): CommittedRange => {
+    const { logStartOffset: startOffset, lastStableOffset: endOffset, remote } = view.log;
+    for (const damage of view.damage) caveats.add(damage);
+    if ((remote?.startOffset ?? Infinity) < startOffset) {
+      caveats.add(`${nameOf(view)} has offsets below ${startOffset} only in the remote tier. Ask a running broker.`);
+    }
+    return {
+      partition: view.partition,
+      startOffset,
+      endOffset,
+      read: async (visit) => readCommitted(nodeDisk, view, caveats, visit),
+    };
+  });
+  return [topic, source.only ? narrowed(topic, ranges, source.only.partition, caveats) : ranges];
 }
 
-function narrowed(source: RecordSource, only: number | undefined): RecordSource {
-  const partitions = source.partitions.filter(({ partition }) => partition === (only ?? partition));
-  if (partitions.length > 0 || source.caveats.size > 0) return { ...source, partitions };
-  throw mistake(`${source.topic} has no partition ${only} here. Leave out --partition to read all.`);
+function narrowed(
+  topic: string,
+  all: readonly CommittedRange[],
+  only: number | undefined,
+  caveats: Set<string>,
+): CommittedRange[] {
+  const ranges = all.filter(({ partition }) => partition === (only ?? partition));
+  if (ranges.length > 0 || caveats.size > 0) return ranges;
+  throw mistake(`${topic} has no partition ${only} here. Leave out --partition to read all.`);
 }
 
 function printHistory(topic: string, key: Buffer, found: KeyHistory, flags: KeysFlags): Promise<void> {
@@ -84,31 +199,6 @@ function printHistory(topic: string, key: Buffer, found: KeyHistory, flags: Keys
     valueBytes: record.valueBytes,
   });
   return printJson({ topic, ...found, latest: fields(latest), history: found.history.map(fields) });
-}
-
-export async function keys(subject: string, flags: KeysFlags): Promise<void> {
-  const key = keyIn(flags);
-  const sinceMs = flags.fromTime === undefined ? undefined : Math.max(0, parseTime(flags.fromTime, Date.now()));
-  const progress = showProgress('Offsets read');
-  const options: ScanOptions = { sinceMs, onProgress: progress.update };
-
-  async function report(whole: RecordSource): Promise<void> {
-    const source = narrowed(whole, flags.partition);
-    const { topic, caveats } = source;
-    const finish = (): void => {
-      progress.clear();
-      caveats.forEach(reportFailure);
-    };
-    if (key) return printHistory(topic, key, await reportKey(source, options, key, flags.top).finally(finish), flags);
-    const found = await reportKeys(source, options, flags.top, systemRandom).finally(finish);
-    if (!flags.json) return printLines(keysLines(topic, found));
-    const hottest = found.hottest.map((count) => ({ ...bytesField('key', keyOf(count)), ...count, start: undefined }));
-    return printJson({ topic, ...found, hottest });
-  }
-
-  if (/[/\\]|^\.\.?$/.test(subject)) return report(await openDirectory(subject, flags));
-  if (flags.topic !== undefined) throw mistake(`--topic goes with a path. Write ./${subject} if that is a directory.`);
-  await withCluster(propertiesOf(flags), async (cluster) => report(await brokerRecords(cluster, subject, sinceMs)));
 }
 
 const MAX_CELL_BYTES = 80;

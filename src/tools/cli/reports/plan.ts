@@ -1,20 +1,14 @@
 import { formatBytes, formatDuration, formatTime, parseDuration, parseSize } from '../../../config/units.ts';
 import { allowingTiers } from '../../../reports/configs.ts';
-import {
-  type PartitionPlan,
-  type PlanReport,
-  type PlanRequest,
-  planDisk,
-  planTopic,
-} from '../../../reports/plan/plan.ts';
+import { type PartitionPlan, type PlanReport, type PlanRequest, planDisk } from '../../../reports/plan/plan.ts';
 import { counted, formatCount } from '../../../reports/words.ts';
 import { readReportConfigs } from '../broker-configs.ts';
 import { mistake } from '../flags.ts';
 import { type Column, formatTable, printJson, printLines } from '../output.ts';
 import { configsTable, notes, paragraphs, wrap } from './prose.ts';
-import { openTarget, type TargetFlags } from './target.ts';
+import { askReport, resolveScope, type ScopeFlags } from './scope.ts';
 
-export interface PlanFlags extends TargetFlags {
+export interface PlanFlags extends ScopeFlags {
   messageSize?: string;
   rate?: string;
   retention?: string;
@@ -165,10 +159,10 @@ async function makePlan(argument: string | undefined, flags: PlanFlags): Promise
     };
     return planDisk(requestOf(flags, false), { layers });
   }
-  const { ask, topic, directory } = await openTarget(argument, flags);
+  const scope = await resolveScope(argument, flags);
+  const { topic, directory } = scope;
   if (topic === undefined && directory !== undefined) throw mistake('Name the topic to measure with --topic.');
-  const request = requestOf(flags, topic !== undefined);
-  return ask('/api/plan', { ...request, topic }, (source) => planTopic(source, topic ?? '', request));
+  return askReport(scope, 'plan', { ...requestOf(flags, topic !== undefined), topic });
 }
 
 export async function plan(argument: string | undefined, flags: PlanFlags): Promise<void> {

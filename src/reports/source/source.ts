@@ -1,0 +1,120 @@
+// The one interface that says "a running broker or a directory". `broker.ts` and `directory.ts` implement it, and
+// `explain`, `doctor`, `plan`, the group metrics and the console read through it.
+import type { Fetched } from '../../client/fetch.ts';
+import type { ConfigLayers } from '../../config/precedence.ts';
+import type { Transaction } from '../../coordinator/transaction/transaction.ts';
+import type { MetadataImage } from '../../metadata/image.ts';
+import { KlammError } from '../../platform/errors.ts';
+import type { JobRunner } from '../../platform/threads/jobs.ts';
+import type { PartitionName } from '../../storage/format/dir-names.ts';
+import type { SegmentSummary } from '../../storage/policy/summary.ts';
+import type { Leftovers } from './shared.ts';
+import type { SideCopyReport } from './side-copies.ts';
+import type { ClusterView, Commit, DirectoryView, PartitionView, RecordCount, SegmentFile, TopicView } from './view.ts';
+
+/** A source is a plain object whose methods need no `this`, so a caller may copy it and replace some of them. */
+export interface NodeSource {
+  readonly origin: 'broker' | 'directory';
+  readonly layers: ConfigLayers;
+  /** A directory without a metadata log has no image. */
+  readonly image: MetadataImage | undefined;
+  readonly cluster?: ClusterView | undefined;
+  /** The names are sorted. */
+  readonly topicNames: readonly string[];
+  /** What this source cannot tell, or has had to assume. The set grows as the source is read. */
+  readonly caveats: ReadonlySet<string>;
+  /** Jobs run on a broker's workers, and for a directory on the caller's thread. */
+  readonly runner: JobRunner;
+  nowMs(): number;
+  /** A report awaits this after its work on so many segments, so that a broker's clients get their turns. */
+  pause(segmentCount: number): Promise<void>;
+
+  readTopic(name: string): Promise<TopicView | undefined>;
+  readCommits(): Promise<Commit[]>;
+  /** Gives each group's state by its id. Only a running coordinator knows states. */
+  readGroupStates(): Promise<Map<string, string>>;
+  /** Gives the coordinator's unfinished transactions, by transactional id. */
+  readTransactions(): Promise<[id: string, transaction: Transaction][]>;
+  readDirectories(): DirectoryView[];
+  /** This is slow, since it lists every partition directory of that log directory. */
+  readLeftovers(path: string): Promise<Leftovers>;
+  /** Gives the copies of one topic, or of all topics. */
+  readSideCopies(topic?: string): Promise<SideCopyReport[]>;
+  /** Counts from the broker's start. A directory gives null. */
+  bytesWrittenTo(topic: string): number | null;
+
+  /** Gives a count for each segment. A count that takes longer than `waitMs` is undefined, and a later call has it. */
+  countRecords(
+    view: PartitionView,
+    segments: readonly SegmentSummary[],
+    waitMs: number,
+  ): Promise<(RecordCount | undefined)[]>;
+  /** Gives the time of the next record from `offset` on, or -1. It is undefined if the segment has only markers left. */
+  timestampAt(view: PartitionView, offset: number): Promise<number | undefined>;
+  /** Gives the offset of the first record whose timestamp is `timeMs` or later. */
+  offsetAt(view: PartitionView, timeMs: number): Promise<number | undefined>;
+  /** Gives the batches from the one that holds `offset` on, as Fetch does. The first is whole, however large. */
+  fetch(view: PartitionView, offset: number, maxBytes: number): Promise<Fetched>;
+  /** `fetch` has nothing below this offset. Only a running broker reads the remote tier. */
+  firstFetchableOffset(view: PartitionView): number;
+  remoteFiles(view: PartitionView, baseOffset: number): SegmentFile[];
+}
+
+export async function expectTopic(source: NodeSource, name: string): Promise<TopicView> {
+  const topic = await source.readTopic(name);
+  if (topic) return topic;
+  const holder = source.origin === 'broker' ? 'The broker' : 'The directory';
+  throw new KlammError('KLAMM_UNKNOWN_TOPIC', `${holder} has no topic ${name}. \`klamm explain\` lists the topics.`);
+}
+
+export function narrowed(topic: TopicView, wanted: number | undefined): TopicView {
+  if (wanted === undefined) return topic;
+  const isWanted = ({ partition }: { partition: number }): boolean => partition === wanted;
+  const [partitions, offline] = [topic.partitions.filter(isWanted), topic.offline.filter(isWanted)];
+  const placements = topic.placements?.filter(isWanted);
+  if (partitions.length + offline.length > 0) return { ...topic, partitions, offline, placements };
+  if (placements?.[0]) {
+    const message = `${topic.name}-${wanted} has no replica on this broker. Ask broker ${placements[0].replicas.join(' or ')}.`;
+    throw new KlammError('KLAMM_UNKNOWN_PARTITION', message);
+  }
+  throw new KlammError(
+    'KLAMM_UNKNOWN_PARTITION',
+    `${topic.name} has no partition ${wanted} here. Leave it out to see them all.`,
+  );
+}
+
+export async function readTopics(
+  source: NodeSource,
+  names: Iterable<string> = source.topicNames,
+): Promise<TopicView[]> {
+  const topics: TopicView[] = [];
+  for (const name of names) {
+    const topic = await source.readTopic(name);
+    if (topic) topics.push(topic);
+  }
+  return topics;
+}
+
+export async function expectPartition(source: NodeSource, { topic, partition }: PartitionName): Promise<PartitionView> {
+  const { partitions, offline } = narrowed(await expectTopic(source, topic), partition);
+  if (partitions[0]) return partitions[0];
+  throw new KlammError('KLAMM_READ_FAILED', `${topic}-${partition} cannot be read. ${offline[0]?.cause}`);
+}
+
+/** Counts consecutive segments of `acrossTiers`. The count of a remote segment comes from its manifest. */
+export async function countAcrossTiers(
+  source: NodeSource,
+  view: PartitionView,
+  segments: readonly SegmentSummary[],
+  waitMs: number,
+): Promise<(RecordCount | undefined)[]> {
+  const { remote } = view.log;
+  const localBase = view.log.segments[0]?.baseOffset ?? 0;
+  const local = segments.filter(({ baseOffset }) => baseOffset >= localBase);
+  const recordCounts = new Map(remote?.segments.map(({ baseOffset, recordCount }) => [baseOffset, recordCount]));
+  const remoteOnly = segments.slice(0, segments.length - local.length).map(({ baseOffset, endOffset }) => {
+    const records = Math.min(recordCounts.get(baseOffset) ?? 0, Math.max(0, endOffset - (remote?.startOffset ?? 0)));
+    return { records, markers: 0, damage: undefined };
+  });
+  return [...remoteOnly, ...(await source.countRecords(view, local, waitMs))];
+}
