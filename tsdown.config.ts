@@ -11,6 +11,8 @@ const SHARED = {
   inputOptions: { experimental: { attachDebugInfo: 'none' } },
   // Every program has its own copy of the source, and Node keeps that text in memory.
   outputOptions: { comments: { legal: true, annotation: false, jsdoc: false } },
+  // The build fails if an import would copy a package into a program. Packages in dist/vendor need `loadPackage`.
+  deps: { onlyBundle: [] as string[] },
   define: { VENDOR_FILES: JSON.stringify(VENDOR_FILES) },
 } as const;
 
