@@ -11,7 +11,7 @@ export interface ClusterConfig {
   readonly sessionTimeoutMs: number;
   readonly heartbeatMs: number;
   readonly startTimeoutMs: number;
-  readonly handsOver: boolean;
+  readonly isControlledShutdownEnabled: boolean;
   readonly rebalanceIntervalMs: number;
 }
 
@@ -29,7 +29,7 @@ export function resolveClusterConfig(layers: ConfigLayers): ClusterConfig | unde
     etcd: {
       endpoints,
       prefix: String(text('klamm.etcd.prefix')).replace(/\/?$/, '/'),
-      login: name === undefined ? undefined : { name, password: text('klamm.etcd.password') ?? '' },
+      user: name === undefined ? undefined : { name, password: text('klamm.etcd.password') ?? '' },
       files: {
         ca: text('klamm.etcd.ssl.ca.location'),
         certificate: text('klamm.etcd.ssl.certificate.location'),
@@ -40,7 +40,7 @@ export function resolveClusterConfig(layers: ConfigLayers): ClusterConfig | unde
     sessionTimeoutMs,
     heartbeatMs: Math.min(number('broker.heartbeat.interval.ms'), sessionTimeoutMs / 4),
     startTimeoutMs: number('initial.broker.registration.timeout.ms'),
-    handsOver: isOn('controlled.shutdown.enable'),
+    isControlledShutdownEnabled: isOn('controlled.shutdown.enable'),
     rebalanceIntervalMs: isOn('auto.leader.rebalance.enable')
       ? 1000 * number('leader.imbalance.check.interval.seconds')
       : Infinity,

@@ -15,7 +15,7 @@ const MECHANISM = 'sasl.mechanism.inter.broker.protocol';
 export interface ReplicationConfig {
   /** Brokers reach each other on the listener of this name, with this listener's TLS configs. */
   readonly listener: Listener;
-  readonly login: { readonly mechanism: Mechanism; readonly user: string; readonly password: string } | undefined;
+  readonly sasl: { readonly mechanism: Mechanism; readonly user: string; readonly password: string } | undefined;
   readonly checksHost: boolean;
   readonly maxLagMs: number;
   readonly fetchWaitMs: number;
@@ -41,7 +41,7 @@ function interBrokerListenerOf(layers: ConfigLayers): Listener {
   throw new ConfigError(given[0] ?? LISTENER, message);
 }
 
-function loginOn({ name, sasl }: Listener, layers: ConfigLayers): ReplicationConfig['login'] {
+function saslCredentialsOn({ name, sasl }: Listener, layers: ConfigLayers): ReplicationConfig['sasl'] {
   if (!sasl) return undefined;
   const enabled = [...sasl.mechanisms.keys()];
   const asked = brokerValue(MECHANISM, layers);
@@ -74,7 +74,7 @@ export function resolveReplicationConfig(layers: ConfigLayers): ReplicationConfi
   }
   return {
     listener,
-    login: loginOn(listener, layers),
+    sasl: saslCredentialsOn(listener, layers),
     checksHost: !/^(none)?$/i.test(String(brokerValue('ssl.endpoint.identification.algorithm', layers) ?? '')),
     maxLagMs,
     fetchWaitMs,

@@ -8,7 +8,7 @@ import { toList, toNumber, toText, type Value } from './values.ts';
  * The sources of a key, its certificate chain and the trusted certificates. Brokers and clients use the same config
  * names.
  */
-export interface StoreConfig {
+export interface KeyStoreConfig {
   readonly keyStorePath: string | undefined;
   readonly keyStorePassword: string | undefined;
   readonly keyPassword: string | undefined;
@@ -20,7 +20,7 @@ export interface StoreConfig {
 }
 
 export interface TlsConfig {
-  readonly stores: StoreConfig;
+  readonly stores: KeyStoreConfig;
   readonly clientAuth: 'required' | 'requested' | 'none';
   readonly protocols: readonly string[];
   readonly cipherSuites: readonly string[];
@@ -54,7 +54,7 @@ export interface SecurityConfig {
 
 const USER_OPTION = 'user_';
 
-export function storesFrom(value: (name: string) => Value | null | undefined): StoreConfig {
+export function storesFrom(value: (name: string) => Value | null | undefined): KeyStoreConfig {
   const text = (name: string): string | undefined => toText(value(name));
   return {
     keyStorePath: text('ssl.keystore.location'),

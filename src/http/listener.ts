@@ -12,7 +12,7 @@ import { lazy } from '../platform/lazy.ts';
 import type { Machine } from '../platform/machine.ts';
 import type { Address } from '../platform/net/network.ts';
 import { type Accepted, bind } from '../platform/net/node-network.ts';
-import { tlsEntrance } from '../security/tls/listener.ts';
+import { tlsHandshaker } from '../security/tls/listener.ts';
 import type { BrokerContext } from '../server/context.ts';
 import type { Route } from './route.ts';
 import type { Site } from './server.ts';
@@ -92,7 +92,7 @@ export async function listenForHttp(options: HttpOptions): Promise<HttpListener 
 
   const tls = brokerValue(HTTP_TLS, layers) === true ? resolveTls('HTTP', true, layers) : undefined;
   const timeoutMs = Number(brokerValue('klamm.authentication.timeout.ms', layers));
-  const secure = tls && tlsEntrance({ listener: 'HTTP', config: () => tls, machine, timeoutMs, wantsUser: true });
+  const secure = tls && tlsHandshaker({ listener: 'HTTP', config: () => tls, machine, timeoutMs, wantsUser: true });
   const isPrivate = isLoopback(wanted.host);
 
   let state: ReturnType<Site['state']> = 'starting';

@@ -11,7 +11,7 @@ import { decodeResponse, encodeRequest } from '../protocol/header.ts';
 import { ApiVersions } from '../protocol/messages/api-versions.ts';
 import { SaslAuthenticate } from '../protocol/messages/sasl-authenticate.ts';
 import { SaslHandshake } from '../protocol/messages/sasl-handshake.ts';
-import { type Login, prove } from '../security/sasl/client.ts';
+import { prove, type SaslCredentials } from '../security/sasl/client.ts';
 
 const MAX_REQUESTS_IN_FLIGHT = 65_536;
 const MAX_RESPONSE_BYTES = 256 * 1024 * 1024;
@@ -32,7 +32,7 @@ export type VersionRange = readonly [min: number, max: number];
 export interface OutboundOptions extends Pick<Machine, 'network' | 'clock'> {
   readonly clientId?: string | undefined;
   readonly tls?: DialTls | undefined;
-  readonly login?: Login | undefined;
+  readonly sasl?: SaslCredentials | undefined;
   /** A timeout that is left out never expires. */
   readonly connectTimeoutMs?: number;
   readonly requestTimeoutMs?: number;
@@ -213,12 +213,12 @@ export class OutboundConnection {
   }
 
   async #authenticate(): Promise<void> {
-    const { login, clock } = this.#options;
-    if (!login) return;
+    const { sasl, clock } = this.#options;
+    if (!sasl) return;
     const startMs = clock.monotonicMs();
     const { lifetimeMs } = await authenticate(
       { send: (api, version, body) => this.#send(api, version, body, 0) },
-      login,
+      sasl,
     );
     this.#reauthenticateAtMs = startMs + lifetimeMs * REAUTHENTICATION_SHARE;
   }
@@ -326,10 +326,10 @@ export async function connect(address: Address, options: Partial<OutboundOptions
 /** Authenticates a connection, which must send nothing else meanwhile. Resolves to how long the SASL session lasts. */
 export async function authenticate(
   connection: Pick<OutboundConnection, 'send'>,
-  login: Login,
+  sasl: SaslCredentials,
 ): Promise<{ lifetimeMs: number }> {
   const failed = (message: string): KlammError => new KlammError('KLAMM_AUTHENTICATION_FAILED', message);
-  const { mechanism } = login;
+  const { mechanism } = sasl;
   const { errorCode, mechanisms } = await connection.send(SaslHandshake, 1, { mechanism });
   if (errorCode === ErrorCode.UNSUPPORTED_SASL_MECHANISM) {
     throw failed(`The broker does not take ${mechanism}. Set sasl.mechanism to one of ${mechanisms.join(', ')}.`);
@@ -337,7 +337,7 @@ export async function authenticate(
   if (errorCode !== ErrorCode.NONE)
     throw failed('The listener expects no authentication now. Check security.protocol.');
   let lifetimeMs = Infinity;
-  await prove(login, async (message) => {
+  await prove(sasl, async (message) => {
     const response = await connection.send(SaslAuthenticate, 1, { authBytes: Buffer.from(message) });
     if (response.errorCode !== ErrorCode.NONE) {
       throw failed(`${response.errorMessage}. Check the user and the password.`);

@@ -37,7 +37,7 @@ export class Peers {
   open(brokerId: number): OutboundConnection {
     const { nodeId, machine, link } = this.#parts;
     const config = this.#parts.config();
-    const { listener, login, timeoutMs } = config;
+    const { listener, sasl, timeoutMs } = config;
     if (this.#isClosed) throw new KlammError('KLAMM_CLOSED', 'The broker is stopping.');
     const address = link.endpointOf(brokerId, listener.name);
     if (!address)
@@ -48,7 +48,7 @@ export class Peers {
       clientId: `broker-${nodeId}`,
       connectTimeoutMs: timeoutMs,
       requestTimeoutMs: timeoutMs,
-      login,
+      sasl,
       tls: tlsOf(config),
     });
   }

@@ -4,14 +4,14 @@ import { PROTOCOLS } from '../config/listeners.ts';
 import { jaasOptions, storesFrom } from '../config/security-config.ts';
 import { splitList } from '../config/values.ts';
 import type { DialTls } from '../platform/net/network.ts';
-import type { Login } from './sasl/client.ts';
+import type { SaslCredentials } from './sasl/client.ts';
 import { withSuites } from './tls/ciphers.ts';
 import { openStores } from './tls/stores.ts';
 
-/** A client's security for its connections: `tls` goes to `dial`, and `login` to `authenticate`. */
+/** A client's security for its connections: `tls` goes to `dial`, and `sasl` to `authenticate`. */
 export interface ClientSecurity {
   readonly tls?: DialTls | undefined;
-  readonly login?: Login | undefined;
+  readonly sasl?: SaslCredentials | undefined;
 }
 
 /** Only the properties that apply under the chosen protocol are read, so the caller can tell which had no effect. */
@@ -38,7 +38,7 @@ export function credentialsOf(properties: Properties): { user: string; password:
   return user === undefined || password === undefined ? undefined : { user, password };
 }
 
-function loginOf(properties: Properties): Login {
+function saslOf(properties: Properties): SaslCredentials {
   const asked = (properties.get('sasl.mechanism') ?? properties.get('sasl.mechanisms'))?.trim().toUpperCase();
   const mechanism = MECHANISMS.find((each) => each === asked);
   if (!mechanism) throw new ConfigError('sasl.mechanism', `Set sasl.mechanism to one of ${MECHANISMS.join(', ')}.`);
@@ -60,6 +60,6 @@ export function clientSecurityOf(properties: Properties): ClientSecurity {
   }
   return {
     tls: protocol.endsWith('SSL') ? clientTlsOf(properties) : undefined,
-    login: protocol.startsWith('SASL') ? loginOf(properties) : undefined,
+    sasl: protocol.startsWith('SASL') ? saslOf(properties) : undefined,
   };
 }

@@ -8,7 +8,7 @@ import { type Server, ServerConnection } from '../network/server-connection.ts';
 import { codeOf, KlammError, messageOf } from '../platform/errors.ts';
 import { addressOf, type Binding, type Socket } from '../platform/net/network.ts';
 import { MAX_ELEMENTS_PER_MESSAGE, USUAL_ELEMENTS_PER_MESSAGE } from '../protocol/reader.ts';
-import { tlsEntrance } from '../security/tls/listener.ts';
+import { tlsHandshaker } from '../security/tls/listener.ts';
 import { API_TABLE } from './api-table.ts';
 import type { BrokerContext } from './context.ts';
 import { replicaOf } from './fetch/follower-fetch.ts';
@@ -62,7 +62,7 @@ export async function listen(broker: BrokerContext, handlers = API_TABLE): Promi
       const timeoutMs = broker.config.security.authenticationTimeoutMs;
       return [
         name,
-        tls && tlsEntrance({ listener: name, config, machine: broker.machine, timeoutMs, wantsUser: !sasl }),
+        tls && tlsHandshaker({ listener: name, config, machine: broker.machine, timeoutMs, wantsUser: !sasl }),
       ];
     }),
   );

@@ -10,7 +10,7 @@ const { Client, credentials, Metadata } = loadPackage<typeof Grpc>('@grpc/grpc-j
 
 export interface Access {
   readonly tls: Record<'rootCertificate' | 'certChain' | 'privateKey', Buffer | undefined> | undefined;
-  readonly login: { name: string; password: string } | undefined;
+  readonly user: { name: string; password: string } | undefined;
 }
 
 /** Heartbeats wait for authentication, so a silent member must not use up a whole session. */
@@ -93,8 +93,8 @@ export class Connection {
   }
 
   /** Whether a user is configured, although etcd has authentication off. */
-  isLoginUnused(): Promise<boolean> {
-    return this.#withToken(async (token) => this.#access.login !== undefined && token === undefined);
+  isUserUnused(): Promise<boolean> {
+    return this.#withToken(async (token) => this.#access.user !== undefined && token === undefined);
   }
 
   close(): void {
@@ -111,7 +111,7 @@ export class Connection {
     try {
       return await work(token);
     } catch (error) {
-      if (token !== undefined || !this.#access.login || !NEEDS_USER.test(messageOf(error))) throw error;
+      if (token !== undefined || !this.#access.user || !NEEDS_USER.test(messageOf(error))) throw error;
       if (this.#token === used) this.#token = this.#authenticate();
       return work(await this.#token);
     }
@@ -119,9 +119,9 @@ export class Connection {
 
   /** There is no token without a user, or while etcd has authentication off. */
   async #authenticate(): Promise<string | undefined> {
-    const { login } = this.#access;
+    const { user } = this.#access;
     try {
-      return login && (await this.#unary('Auth/Authenticate', login, AUTHENTICATION_TIMEOUT_MS)).token;
+      return user && (await this.#unary('Auth/Authenticate', user, AUTHENTICATION_TIMEOUT_MS)).token;
     } catch (error) {
       if (!AUTHENTICATION_OFF.test(messageOf(error))) throw error;
       return undefined;

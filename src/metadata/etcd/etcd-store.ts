@@ -28,13 +28,13 @@ const REJECTIONS: readonly (readonly [RegExp, string])[] = [
   [/too many operations/, 'Its --max-txn-ops must be 4 or more.'],
 ];
 
-function accessOf({ endpoints, files, login }: EtcdConfig): Access {
+function accessOf({ endpoints, files, user }: EtcdConfig): Access {
   const read = (name: keyof EtcdConfig['files']): Buffer | undefined => {
     const path = files[name];
     return path === undefined ? undefined : readRegularFile(path, MAX_PEM_BYTES);
   };
   const tls = { rootCertificate: read('ca'), certChain: read('certificate'), privateKey: read('key') };
-  return { tls: endpoints[0]?.startsWith('https:') ? tls : undefined, login };
+  return { tls: endpoints[0]?.startsWith('https:') ? tls : undefined, user };
 }
 
 /** The metadata store on a real etcd. It talks to one member until that fails, and then to the next. */
@@ -179,7 +179,7 @@ export class EtcdStore implements MetadataStore {
   async review(compactsHistory: boolean): Promise<string[]> {
     // etcd checks the right first, and then declines a revision that it has not reached.
     const isStuck = compactsHistory && !(await this.#tryCompacting(Number.MAX_SAFE_INTEGER));
-    const isOpen = await this.#use((connection) => connection.isLoginUnused());
+    const isOpen = await this.#use((connection) => connection.isUserUnused());
     const open = `${this.name} has authentication off, so anyone who reaches it can change the cluster. klamm.etcd.username is used as soon as \`etcdctl auth enable\` has been run.`;
     return [...(isStuck ? [this.#mayNotCompact()] : []), ...(isOpen ? [open] : [])];
   }

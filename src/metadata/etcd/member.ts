@@ -141,7 +141,7 @@ export class Member implements Cluster {
   async controlledShutdown(): Promise<void> {
     const wasServing = this.#controllerTasks !== undefined;
     this.#controllerTasks = undefined;
-    if (!wasServing || !this.#parts.config.handsOver) return;
+    if (!wasServing || !this.#parts.config.isControlledShutdownEnabled) return;
     this.#isStopUnnoted = !(await withTimeout(
       this.#parts.machine.clock,
       STOP_TIMEOUT_MS,

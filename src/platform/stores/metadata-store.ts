@@ -6,7 +6,7 @@ export interface EtcdConfig {
   readonly endpoints: readonly string[];
   /** It ends in a slash. */
   readonly prefix: string;
-  readonly login: { readonly name: string; readonly password: string } | undefined;
+  readonly user: { readonly name: string; readonly password: string } | undefined;
   readonly files: Readonly<Record<'ca' | 'certificate' | 'key', string | undefined>>;
 }
 

@@ -3,7 +3,7 @@ import type { Mechanism } from '../../config/definitions/security.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { hmac, keysOf, MAX_ITERATIONS, MIN_ITERATIONS, newNonce, SCRAM, saltPassword, xor } from './scram.ts';
 
-export interface Login {
+export interface SaslCredentials {
   readonly mechanism: Mechanism;
   readonly user: string;
   readonly password: string;
@@ -17,7 +17,7 @@ function impostor(fault: string): KlammError {
 
 /** `say` sends one SASL message, and resolves with the broker's response or rejects. */
 export async function prove(
-  { mechanism, user, password }: Login,
+  { mechanism, user, password }: SaslCredentials,
   say: (message: string) => Promise<string>,
 ): Promise<void> {
   if (mechanism === 'PLAIN') {

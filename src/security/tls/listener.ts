@@ -39,7 +39,7 @@ export function loadAcceptor(listener: string, config: TlsConfig, files?: StoreF
 /**
  * Accepts one listener's handshakes. It reloads changed stores, and keeps the last good ones if the new ones are bad.
  */
-class TlsGate {
+class ReloadingAcceptor {
   readonly #listener: string;
   readonly #config: () => TlsConfig;
   readonly #machine: Pick<Machine, 'clock' | 'logger'>;
@@ -112,7 +112,7 @@ class TlsGate {
   }
 }
 
-export interface EntranceOptions {
+export interface HandshakeOptions {
   readonly listener: string;
   readonly config: () => TlsConfig;
   readonly machine: Pick<Machine, 'clock' | 'logger'>;
@@ -122,7 +122,7 @@ export interface EntranceOptions {
 }
 
 /** Resolves with undefined if the handshake fails, after it has closed the socket and logged the cause. */
-export type Entrance = (accepted: Socket) => Promise<{ socket: Accepted; user: string | undefined } | undefined>;
+export type Handshaker = (accepted: Socket) => Promise<{ socket: Accepted; user: string | undefined } | undefined>;
 
 const NOT_TLS = ['ERR_SSL_WRONG_VERSION_NUMBER', 'ERR_SSL_HTTP_REQUEST', 'ERR_SSL_UNKNOWN_PROTOCOL'];
 
@@ -132,8 +132,8 @@ function explain(error: unknown): string {
 }
 
 /** Throws if the listener's stores cannot be used. */
-export function tlsEntrance({ listener, config, machine, timeoutMs, wantsUser }: EntranceOptions): Entrance {
-  const gate = new TlsGate(listener, config, machine);
+export function tlsHandshaker({ listener, config, machine, timeoutMs, wantsUser }: HandshakeOptions): Handshaker {
+  const acceptor = new ReloadingAcceptor(listener, config, machine);
   return async (accepted) => {
     const peer = `${addressOf(accepted)}:${accepted.remotePort}`;
     const report = (cause: string): void => {
@@ -144,7 +144,7 @@ export function tlsEntrance({ listener, config, machine, timeoutMs, wantsUser }:
       accepted.destroy();
     });
     try {
-      return await gate.secure(accepted, wantsUser);
+      return await acceptor.secure(accepted, wantsUser);
     } catch (error) {
       accepted.destroy();
       // Health checks connect and leave at once, which deserves no warning.

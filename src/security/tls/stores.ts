@@ -1,6 +1,6 @@
 import type { KeyObject, X509Certificate } from 'node:crypto';
 import type forge from 'node-forge';
-import type { StoreConfig } from '../../config/security-config.ts';
+import type { KeyStoreConfig } from '../../config/security-config.ts';
 import { nodeCrypto } from '../../platform/crypto.ts';
 import { readRegularFile } from '../../platform/disk/user-file.ts';
 import { KlammError } from '../../platform/errors.ts';
@@ -20,7 +20,7 @@ export function badStore(message: string): KlammError {
   return new KlammError('KLAMM_BAD_TLS_STORE', message);
 }
 
-export function readStoreFiles({ keyStorePath, trustStorePath }: StoreConfig): StoreFiles {
+export function readStoreFiles({ keyStorePath, trustStorePath }: KeyStoreConfig): StoreFiles {
   const read = (path: string | undefined): Buffer | undefined =>
     path === undefined ? undefined : readRegularFile(path, MAX_STORE_BYTES);
   return { keyStore: read(keyStorePath), trustStore: read(trustStorePath) };
@@ -68,7 +68,7 @@ function keyIn(where: string, { keys }: StoreContent, passphrase = ''): KeyObjec
   }
 }
 
-function identityOf(config: StoreConfig, file: Buffer | undefined): Pick<TlsOptions, 'key' | 'chain'> {
+function identityOf(config: KeyStoreConfig, file: Buffer | undefined): Pick<TlsOptions, 'key' | 'chain'> {
   const { keyStorePath, keyPem, chainPem } = config;
   const isInline = keyPem !== undefined || chainPem !== undefined;
   if (isInline && file) throw badStore('Both ssl.keystore.location and a key in PEM are set. Keep one of them.');
@@ -90,7 +90,7 @@ function identityOf(config: StoreConfig, file: Buffer | undefined): Pick<TlsOpti
   return { key: key.export({ type: 'pkcs8', format: 'pem' }).toString(), chain: [...chain].map(String) };
 }
 
-function trustedIn(config: StoreConfig, file: Buffer | undefined): string[] | undefined {
+function trustedIn(config: KeyStoreConfig, file: Buffer | undefined): string[] | undefined {
   const { trustStorePath = '', trustedPem } = config;
   if (trustedPem !== undefined) {
     if (file) throw badStore('Both ssl.truststore.location and ssl.truststore.certificates are set. Keep one of them.');
@@ -101,7 +101,7 @@ function trustedIn(config: StoreConfig, file: Buffer | undefined): string[] | un
 }
 
 /** No error repeats a password or any of a store's content. */
-export function openStores(config: StoreConfig, files = readStoreFiles(config)): TlsOptions {
+export function openStores(config: KeyStoreConfig, files = readStoreFiles(config)): TlsOptions {
   return { ...identityOf(config, files.keyStore), trusted: trustedIn(config, files.trustStore) };
 }
 

@@ -161,7 +161,7 @@ export function findBrokerHttp(flags: ConnectFlags): Promise<HttpTarget> {
       findByClient({ send: (api, _version, body) => connection.call(api, body) }, connection.address.host),
     );
     const { security } = cluster.settings;
-    const isPasswordGuarded = security.tls !== undefined || (security.login?.mechanism ?? 'PLAIN') !== 'PLAIN';
+    const isPasswordGuarded = security.tls !== undefined || (security.sasl?.mechanism ?? 'PLAIN') !== 'PLAIN';
     if (credentials && isPasswordGuarded && !usesTls && !isLoopback(target.host)) {
       const advice = "Set klamm.http.tls.enable=true on the broker, or run this on the broker's machine.";
       throw new KlammError('KLAMM_INSECURE', `This would send the password in the clear, over HTTP. ${advice}`);

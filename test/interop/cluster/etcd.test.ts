@@ -16,7 +16,7 @@ const NO_FILES = { ca: undefined, certificate: undefined, key: undefined };
 let prefixes = 0;
 
 function connect(etcd: Etcd, more: Partial<EtcdConfig> = {}) {
-  const config = { endpoints: [etcd.endpoint], prefix: `/test${prefixes++}/`, login: undefined, files: NO_FILES };
+  const config = { endpoints: [etcd.endpoint], prefix: `/test${prefixes++}/`, user: undefined, files: NO_FILES };
   const store = new EtcdStore({ ...config, ...more }, systemClock);
   onTestFinished(() => store.close());
   return store;
@@ -103,7 +103,7 @@ describe.each(VERSIONS)('etcd %s with TLS and authentication', (_, isRecent) => 
   afterAll(() => etcd?.close());
 
   test('is used with both, also once it has forgotten its tokens', async () => {
-    const store = connect(etcd, { files, login });
+    const store = connect(etcd, { files, user: login });
     const lease = await store.grant(600);
     await etcd.ctl('user', 'delete', login.name);
     await etcd.ctl('user', 'add', `${login.name}:${login.password}`);
@@ -126,7 +126,7 @@ describe.each(VERSIONS)('etcd %s with TLS and authentication', (_, isRecent) => 
 
   test('is reached by its name too', async () => {
     const endpoints = [etcd.endpoint.replace(HOST, 'localhost')];
-    expect((await put(connect(etcd, { files, login, endpoints }))).succeeded).toBe(true);
+    expect((await put(connect(etcd, { files, user: login, endpoints }))).succeeded).toBe(true);
   });
 
   test('is rejected at an address that its certificate does not name', async () => {
@@ -136,20 +136,20 @@ describe.each(VERSIONS)('etcd %s with TLS and authentication', (_, isRecent) => 
     onTestFinished(() => void relay.close());
     await once(relay.listen(0, '127.0.0.2'), 'listening');
     const endpoints = [`https://127.0.0.2:${(relay.address() as AddressInfo).port}`];
-    await expect(put(connect(etcd, { files, login, endpoints }))).rejects.toThrow(/127.0.0.2 is not in the cert/);
+    await expect(put(connect(etcd, { files, user: login, endpoints }))).rejects.toThrow(/127.0.0.2 is not in the cert/);
   });
 
   test.each([
     [
       'a wrong password',
-      () => ({ login: { ...login, password: 'hunter2' } }),
+      () => ({ user: { ...login, password: 'hunter2' } }),
       /^(?!.*hunter2).*Check klamm.etcd.username/,
     ],
     ['no authority', () => ({ files: { ...files, ca: undefined } }), /certificate/],
     ['no certificate', () => ({ files: { ...NO_FILES, ca: files.ca } }), /does not respond/],
     ['a missing file', () => ({ files: { ...files, ca: `${etcd.scratch}/none.pem` } }), /none.pem: it does not exist/],
   ])('says what is wrong with %s', async (_, change, message) => {
-    const attempt = async () => put(connect(etcd, { files, login, ...change() }));
+    const attempt = async () => put(connect(etcd, { files, user: login, ...change() }));
     await expect(attempt()).rejects.toThrow(message);
   });
 });
