@@ -1,17 +1,9 @@
 import { KlammError } from '../platform/errors.ts';
 import type { ResponseBodyOf } from '../protocol/api.ts';
 import { Fetch } from '../protocol/messages/fetch.ts';
-import { readMarker } from '../record/control.ts';
-import {
-  At,
-  Attribute,
-  type BatchHeader,
-  HEADER_BYTES,
-  hasValidChecksum,
-  PREFIX_BYTES,
-  readHeader,
-} from '../record/header.ts';
-import { isLegacy, legacyMinBytes } from '../record/legacy-header.ts';
+import { AbortedFilter } from '../record/aborted-filter.ts';
+import { BatchCursor } from '../record/batch-cursor.ts';
+import { type BatchHeader, hasValidChecksum } from '../record/header.ts';
 import { describeConfigs, Resource, valueIn } from './admin.ts';
 import type { Cluster } from './cluster.ts';
 import { askLeaders, byTopic, flatten, nameOf, type TopicPartition } from './leaders.ts';
@@ -77,30 +69,20 @@ export function* batchesIn(
   partition: TopicPartition,
   { records, abortedTransactions }: Fetched,
 ): Generator<FetchedBatch> {
-  const upcoming = abortedTransactions?.toSorted((a, b) => b.firstOffset - a.firstOffset) ?? [];
-  const aborting = new Set<number>();
-  for (let at = 0; records && at + At.magic < records.length; ) {
-    const sizeBytes = PREFIX_BYTES + records.readInt32BE(at + At.length);
-    if (at + sizeBytes > records.length) return;
-    const [bytes, magic] = [records.subarray(at, at + sizeBytes), records.readInt8(at + At.magic)];
-    if (sizeBytes < (isLegacy(magic) ? legacyMinBytes(magic) : HEADER_BYTES) || !hasValidChecksum(bytes)) {
-      const where = `${nameOf(partition)}: the batch at offset ${records.readBigInt64BE(at)}`;
-      throw new KlammError(
-        'KLAMM_CORRUPT_BATCH',
-        `${where} is damaged. Run \`klamm verify\` on the broker's directory.`,
-      );
-    }
-    const header = readHeader(bytes, 0);
-    for (let next = upcoming.at(-1); next && next.firstOffset <= header.lastOffset; next = upcoming.at(-1)) {
-      aborting.add(next.producerId);
-      upcoming.pop();
-    }
-    const isControl = (header.attributes & Attribute.control) !== 0;
-    const isAborted = (header.attributes & Attribute.transactional) !== 0 && aborting.has(header.producerId);
-    if (isControl && isAborted && readMarker(bytes)?.commits === false) aborting.delete(header.producerId);
-    yield { header, bytes, isHidden: isControl || isAborted };
-    at += sizeBytes;
+  if (!records) return;
+  const cursor = BatchCursor.over(records);
+  const aborted = new AbortedFilter(abortedTransactions ?? []);
+  const corrupt = (): KlammError => {
+    const where = `${nameOf(partition)}: the batch at offset ${records.readBigInt64BE(cursor.position)}`;
+    const advice = "Run `klamm verify` on the broker's directory.";
+    return new KlammError('KLAMM_CORRUPT_BATCH', `${where} is damaged. ${advice}`);
+  };
+  for (let header = cursor.next(); header; header = cursor.next()) {
+    const bytes = cursor.bytes();
+    if (!hasValidChecksum(bytes)) throw corrupt();
+    yield { header, bytes, isHidden: aborted.hides(header, cursor) };
   }
+  if (cursor.isMalformed) throw corrupt();
 }
 
 const EMPTY_RESPONSES_FOR_A_GAP = 3;

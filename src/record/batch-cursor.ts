@@ -73,6 +73,13 @@ export class BatchCursor {
     return header;
   }
 
+  /** Moves on to the first batch that holds `offset` or a later one. */
+  nextReaching(offset: number): BatchHeader | undefined {
+    let header = this.next();
+    while (header && header.lastOffset < offset) header = this.next();
+    return header;
+  }
+
   /** The whole current batch, valid until the next call. */
   bytes(): Buffer {
     if (!this.#load(this.#batchBytes)) {

@@ -4,17 +4,9 @@
 import { encode } from '../../protocol/codec.ts';
 import type { Encodable, Layout } from '../../protocol/layout.ts';
 import { Writer } from '../../protocol/writer.ts';
+import { BatchCursor } from '../../record/batch-cursor.ts';
 import { buildBatch } from '../../record/build.ts';
-import {
-  At,
-  Attribute,
-  type BatchHeader,
-  HEADER_BYTES,
-  hasValidChecksum,
-  MAGIC,
-  PREFIX_BYTES,
-  readHeader,
-} from '../../record/header.ts';
+import { At, Attribute, type Batch, hasValidChecksum, MAGIC } from '../../record/header.ts';
 import type { LogEnd } from './metadata-dir.ts';
 
 /** Kafka reads no larger batch from this log. */
@@ -31,11 +23,6 @@ export const ControlType = {
 export interface ControlRecord {
   type: number;
   value: Buffer;
-}
-
-export interface Batch {
-  header: BatchHeader;
-  bytes: Buffer;
 }
 
 export function controlRecord<L extends Layout>(type: number, layout: L, message: Encodable<L>): ControlRecord {
@@ -56,11 +43,10 @@ export function controlBatch(controls: readonly ControlRecord[], at: LogEnd, tim
 
 /** The batch at `position`, if it is whole and its checksum holds. */
 export function batchAt(file: Buffer, position: number): Batch | undefined {
-  if (file.length - position < HEADER_BYTES || file[position + At.magic] !== MAGIC) return undefined;
-  const sizeBytes = PREFIX_BYTES + file.readInt32BE(position + At.length);
-  if (sizeBytes < HEADER_BYTES || sizeBytes > file.length - position) return undefined;
-  const bytes = file.subarray(position, position + sizeBytes);
-  return hasValidChecksum(bytes) ? { header: readHeader(bytes, 0), bytes } : undefined;
+  if (file[position + At.magic] !== MAGIC) return undefined;
+  const cursor = BatchCursor.over(file, position);
+  const header = cursor.next();
+  return header && hasValidChecksum(cursor.bytes()) ? { header, bytes: cursor.bytes() } : undefined;
 }
 
 /** The batches from the file's start, for as long as they are sound and their offsets run on from `baseOffset`. */

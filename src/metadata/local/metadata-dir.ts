@@ -4,6 +4,7 @@
 import type { Disk } from '../../platform/disk/disk.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { parseFileName } from '../../storage/format/file-names.ts';
+import { listPartition } from '../../storage/scan/partition-files.ts';
 
 export const METADATA_TOPIC = '__cluster_metadata';
 /** Kafka's epochs begin here, and it drops batches of a lower epoch than the snapshot before them. */
@@ -24,15 +25,13 @@ export function snapshotPath(dir: string, { offset, epoch }: LogEnd): string {
 
 /** Both lists are oldest first. A missing directory is an empty one. */
 export function listDir(disk: Disk, dir: string): { segments: number[]; snapshots: LogEnd[] } {
-  const segments: number[] = [];
+  if (!disk.stat(dir)) return { segments: [], snapshots: [] };
+  const { '.log': segments, others } = listPartition(disk, dir);
   const snapshots: LogEnd[] = [];
-  for (const { name } of disk.stat(dir) ? disk.list(dir) : []) {
-    const file = parseFileName(name);
-    if (file?.kind === '.log' && file.stage === '') segments.push(file.offset);
+  for (const name of others) {
     const match = /^(\d{20})-(\d{10})\.checkpoint$/.exec(name);
     if (match) snapshots.push({ offset: Number(match[1]), epoch: Number(match[2]) });
   }
-  segments.sort((a, b) => a - b);
   snapshots.sort((a, b) => a.offset - b.offset || a.epoch - b.epoch);
   return { segments, snapshots };
 }

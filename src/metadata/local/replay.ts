@@ -2,11 +2,11 @@ import { codeOf, messageOf } from '../../platform/errors.ts';
 import { decode } from '../../protocol/codec.ts';
 import { LeaderChangeMessage, VotersRecord } from '../../protocol/control-records.ts';
 import { Reader } from '../../protocol/reader.ts';
-import { Attribute } from '../../record/header.ts';
+import { Attribute, type Batch } from '../../record/header.ts';
 import { readRecords } from '../../record/records.ts';
 import { MetadataImage } from '../image.ts';
 import { decodeRecord, type MetadataRecord } from '../records.ts';
-import { type Batch, type ControlRecord, ControlType } from './batches.ts';
+import { type ControlRecord, ControlType } from './batches.ts';
 import { KRAFT_VERSION } from './features.ts';
 import { damaged, newerFormat } from './metadata-dir.ts';
 

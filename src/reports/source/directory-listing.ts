@@ -3,9 +3,9 @@ import { basename, dirname, join, resolve } from 'node:path';
 import type { Disk } from '../../platform/disk/disk.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { type PartitionName, parseDirName } from '../../storage/format/dir-names.ts';
-import { parseFileName } from '../../storage/format/file-names.ts';
 import { METADATA_DIR } from '../../storage/manager/claim.ts';
 import { readSavedOffsets } from '../../storage/manager/saved-offsets.ts';
+import { listPartition } from '../../storage/scan/partition-files.ts';
 
 export interface PartitionDir extends PartitionName {
   readonly directory: string;
@@ -25,20 +25,6 @@ export interface Listing {
   readonly partitions: readonly PartitionDir[];
   /** The names of directories that are being deleted, are stray, or are copies that Kafka did not finish. */
   readonly leftovers: readonly string[];
-}
-
-/** The base offsets of a directory's segments, in order. */
-function listSegments(disk: Disk, dir: string): number[] {
-  return listOffsets(disk.list(dir), '.log');
-}
-
-export function listOffsets(entries: readonly { name: string }[], kind: '.log' | '.snapshot'): number[] {
-  return entries
-    .flatMap(({ name }) => {
-      const file = name.endsWith(kind) ? parseFileName(name) : undefined;
-      return file ? [file.offset] : [];
-    })
-    .sort((a, b) => a - b);
 }
 
 function rejection(path: string, cause: string): KlammError {
@@ -62,7 +48,7 @@ export function listDirectory(disk: Disk, path: string): Listing {
   const given = resolve(path);
   const status = disk.stat(given);
   if (!status?.isDirectory) throw rejection(path, status ? 'is a file' : 'does not exist');
-  const isDir = listSegments(disk, given).length > 0;
+  const isDir = listPartition(disk, given)['.log'].length > 0;
   const only = isDir ? parseDirName(basename(given)) : undefined;
   if (isDir && basename(given) === METADATA_DIR) throw rejection(path, 'is the metadata log, which no topic owns');
   if (isDir && (!only || only.fate)) throw rejection(path, 'holds segments, but is not named like orders-0');

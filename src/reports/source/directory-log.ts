@@ -6,18 +6,19 @@ import { readGroupRecord } from '../../coordinator/group/records.ts';
 import { applyBatch, type Fold } from '../../coordinator/runtime/fold.ts';
 import { decodeKey, decodeValue, isUnfinished, type Transaction } from '../../coordinator/transaction/transaction.ts';
 import type { Disk } from '../../platform/disk/disk.ts';
-import { readFile } from '../../platform/disk/files.ts';
 import { KlammError } from '../../platform/errors.ts';
 import type { Job, Steps } from '../../platform/threads/jobs.ts';
-import { readMarker } from '../../record/control.ts';
-import { Attribute, hasValidChecksum, NO_TIMESTAMP } from '../../record/header.ts';
+import { Attribute, NO_TIMESTAMP } from '../../record/header.ts';
 import { pathOf } from '../../storage/format/file-names.ts';
-import { decodeSnapshot, type Producer } from '../../storage/format/producer-snapshot.ts';
+import type { Producer } from '../../storage/format/producer-snapshot.ts';
 import { emptyFacts, type SegmentFacts } from '../../storage/format/segment-facts.ts';
 import type { LogSummary } from '../../storage/policy/summary.ts';
+import { corruptBatch } from '../../storage/scan/bounds.ts';
+import { CheckingCursor } from '../../storage/scan/checking-cursor.ts';
 import { inspectSegment } from '../../storage/scan/inspect-segment.ts';
+import { findSnapshot, listPartition } from '../../storage/scan/partition-files.ts';
 import { Producers } from '../../storage/scan/producers.ts';
-import { listOffsets, type PartitionDir } from './directory-listing.ts';
+import type { PartitionDir } from './directory-listing.ts';
 import { walkBatches } from './segment-walk.ts';
 import { commitsOf } from './shared.ts';
 import { type Commit, dirOf, type PartitionView } from './view.ts';
@@ -38,17 +39,17 @@ interface Walked {
 export const readLogJob: Job<PartitionDir, FoundLog> = {
   name: 'read-log',
   *run({ dir, logStartOffset: checkpoint }, { disk }) {
-    const entries = disk.list(dir);
-    const bases = listOffsets(entries, '.log');
-    const snapshot = newestSnapshot(disk, dir, listOffsets(entries, '.snapshot'), bases[0] ?? 0);
-    const producers = new Producers(snapshot.producers);
+    const files = listPartition(disk, dir);
+    const bases = files['.log'];
+    const snapshot = findSnapshot(disk, dir, files, { firstBase: bases[0] ?? 0, maxOffset: Infinity });
+    const [producers, fromOffset] = [new Producers(snapshot?.producers), snapshot?.offset ?? 0];
     const walked: Walked[] = [];
     for (const [index, baseOffset] of bases.entries()) {
       const inspected = inspectSegment(disk, dir, baseOffset);
-      const isBehindSnapshot = (bases[index + 1] ?? inspected?.nextOffset ?? Infinity) <= snapshot.offset;
+      const isBehindSnapshot = (bases[index + 1] ?? inspected?.nextOffset ?? Infinity) <= fromOffset;
       if (inspected && isBehindSnapshot) walked.push(inspected);
       else {
-        const from = { producers, fromOffset: snapshot.offset, isActive: index === bases.length - 1 };
+        const from = { producers, fromOffset, isActive: index === bases.length - 1 };
         walked.push(yield* walkSegment(disk, dir, baseOffset, from));
       }
       yield;
@@ -71,19 +72,6 @@ export const readLogJob: Job<PartitionDir, FoundLog> = {
   },
 };
 
-function newestSnapshot(
-  disk: Disk,
-  dir: string,
-  offsets: readonly number[],
-  firstBase: number,
-): { offset: number; producers: Producer[] } {
-  for (const offset of offsets.filter((each) => each >= firstBase).reverse()) {
-    const producers = decodeSnapshot(readFile(disk, pathOf(dir, offset, '.snapshot')));
-    if (producers) return { offset, producers };
-  }
-  return { offset: 0, producers: [] };
-}
-
 function* walkSegment(
   disk: Disk,
   dir: string,
@@ -100,12 +88,8 @@ function* walkSegment(
     if (cursor.position === 0) firstBatchTimestamp = header.maxTimestamp;
     maxTimestamp = Math.max(maxTimestamp, header.maxTimestamp);
     nextOffset = header.lastOffset + 1;
-    if (header.lastOffset < fromOffset) return true;
-    const marker = header.attributes & Attribute.control ? readMarker(cursor.bytes()) : undefined;
-    if (marker) producers.applyMarker(header, marker);
-    else if (header.attributes & Attribute.transactional && !(header.attributes & Attribute.control)) {
-      producers.applyData(header);
-    }
+    if (header.lastOffset >= fromOffset && header.attributes & Attribute.transactional)
+      producers.replay(header, cursor);
     return true;
   });
   // The active segment may end in a batch that is being written, or in room that was set aside for more.
@@ -115,17 +99,22 @@ function* walkSegment(
 
 /** Throws at damage, since what follows it could change any of the response. */
 function* replay(disk: Disk, partition: PartitionView, fold: Fold): Steps<void> {
-  for (const { baseOffset, sizeBytes } of partition.log.segments) {
-    if (sizeBytes === 0) continue;
-    const stretch = { dir: dirOf(partition), baseOffset, fromPosition: 0, toPosition: sizeBytes };
-    const { damage } = yield* walkBatches(disk, stretch, (header, cursor) => {
-      if (header.recordCount === 0) return true;
-      const bytes = cursor.bytes();
-      if (!hasValidChecksum(bytes)) throw new KlammError('KLAMM_CORRUPT_BATCH', 'its checksum does not match');
-      applyBatch(fold, bytes, header);
-      return true;
-    });
-    if (damage) throw new KlammError('KLAMM_CORRUPT_BATCH', damage);
+  const dir = dirOf(partition);
+  for (const segment of partition.log.segments.filter(({ sizeBytes }) => sizeBytes > 0)) {
+    const cursor = CheckingCursor.open(disk, dir, segment);
+    const corrupt = (cause: string): KlammError =>
+      corruptBatch(pathOf(dir, segment.baseOffset, '.log'), cursor.position, cause);
+    try {
+      for (let header = cursor.next(); header; header = cursor.next()) {
+        if (header.recordCount > 0) applyBatch(fold, cursor.bytes(), header);
+        if (cursor.endsStep()) yield;
+      }
+    } catch (error) {
+      throw error instanceof KlammError ? corrupt(error.message) : error;
+    } finally {
+      cursor.close();
+    }
+    if (cursor.damage) throw corrupt(cursor.damage);
   }
 }
 

@@ -1,15 +1,11 @@
 import type { Disk } from '../../platform/disk/disk.ts';
-import { readFile } from '../../platform/disk/files.ts';
 import { KlammError } from '../../platform/errors.ts';
 import type { Steps } from '../../platform/threads/jobs.ts';
+import { AbortedFilter } from '../../record/aborted-filter.ts';
 import { readMarker } from '../../record/control.ts';
 import { Attribute, type BatchHeader } from '../../record/header.ts';
-import { pathOf } from '../format/file-names.ts';
-import { type AbortedTransaction, decodeAborted } from '../format/txn-index.ts';
+import { type AbortedTransaction, readTxnIndex } from '../format/txn-index.ts';
 import type { SegmentSummary } from '../policy/summary.ts';
-
-/** Each producer's aborted transactions, in order. */
-export type AbortedByProducer = ReadonlyMap<number, readonly AbortedTransaction[]>;
 
 /** Those that begin below `limitOffset`. Their markers, and so their entries, may lie in any later segment. */
 export function* loadAborted(
@@ -17,15 +13,10 @@ export function* loadAborted(
   dir: string,
   segments: readonly SegmentSummary[],
   limitOffset: number,
-): Steps<AbortedByProducer> {
-  const aborted = new Map<number, AbortedTransaction[]>();
+): Steps<AbortedTransaction[]> {
+  const aborted: AbortedTransaction[] = [];
   for (const { baseOffset } of segments) {
-    for (const entry of decodeAborted(readFile(disk, pathOf(dir, baseOffset, '.txnindex')))) {
-      if (entry.firstOffset >= limitOffset) continue;
-      const ofProducer = aborted.get(entry.producerId) ?? [];
-      ofProducer.push(entry);
-      aborted.set(entry.producerId, ofProducer);
-    }
+    for (const entry of readTxnIndex(disk, dir, baseOffset)) if (entry.firstOffset < limitOffset) aborted.push(entry);
     yield;
   }
   return aborted;
@@ -33,22 +24,20 @@ export function* loadAborted(
 
 /** Follows transactions through one walk over the log. It must meet every batch, in order. */
 export class Transactions {
-  readonly #aborted: AbortedByProducer;
-  /** How many of each producer's aborted transactions lie behind the walk. */
-  readonly #passed = new Map<number, number>();
+  readonly #aborted: AbortedFilter<AbortedTransaction>;
   /** The producers of which a batch was met since their last marker. */
   readonly #open = new Set<number>();
   #stillAborted: AbortedTransaction[] = [];
 
-  constructor(aborted: AbortedByProducer) {
-    this.#aborted = aborted;
+  constructor(aborted: readonly AbortedTransaction[]) {
+    this.#aborted = new AbortedFilter(aborted);
   }
 
   /** Returns whether the batch was aborted. */
   meetData(header: BatchHeader): boolean {
     if (!(header.attributes & Attribute.transactional)) return false;
     this.#open.add(header.producerId);
-    return this.#abortedAt(header) !== undefined;
+    return this.#aborted.transactionOf(header) !== undefined;
   }
 
   /** Returns whether the batch is spent: an emptied one, or a marker of whose transaction no batch was met. */
@@ -56,7 +45,7 @@ export class Transactions {
     const marker = readMarker(batch);
     if (!marker) return header.recordCount === 0;
     if (!this.#open.delete(header.producerId)) return true;
-    const entry = this.#abortedAt(header);
+    const entry = this.#aborted.transactionOf(header);
     if (marker.commits === (entry !== undefined)) {
       // To go on would let aborted values replace committed ones, or drop committed ones as aborted.
       throw new KlammError('KLAMM_BAD_INDEX', "the marker and the segment's .txnindex disagree on its transaction");
@@ -70,15 +59,5 @@ export class Transactions {
     const entries = this.#stillAborted;
     this.#stillAborted = [];
     return entries;
-  }
-
-  #abortedAt({ producerId, lastOffset }: BatchHeader): AbortedTransaction | undefined {
-    const entries = this.#aborted.get(producerId);
-    if (!entries) return undefined;
-    let passed = this.#passed.get(producerId) ?? 0;
-    while ((entries[passed]?.markerOffset ?? Infinity) < lastOffset) passed++;
-    this.#passed.set(producerId, passed);
-    const entry = entries[passed];
-    return entry && entry.firstOffset <= lastOffset ? entry : undefined;
   }
 }

@@ -1,16 +1,7 @@
 import { KlammError } from '../../platform/errors.ts';
+import { BatchCursor } from '../../record/batch-cursor.ts';
 import { readMarker } from '../../record/control.ts';
-import {
-  At,
-  Attribute,
-  type BatchHeader,
-  HEADER_BYTES,
-  hasValidChecksum,
-  MAGIC,
-  PREFIX_BYTES,
-  readHeader,
-} from '../../record/header.ts';
-import { isLegacy, legacyMinBytes } from '../../record/legacy-header.ts';
+import { Attribute, type BatchHeader, hasValidChecksum } from '../../record/header.ts';
 import { MAX_RELATIVE_OFFSET } from '../format/index-format.ts';
 import type { Batch, PendingRun } from './active-segment.ts';
 import type { Log } from './log.ts';
@@ -26,22 +17,19 @@ function corrupt(offset: number, fault: string): KlammError {
  */
 export function checkedFollowerBatches(records: Buffer, offset: number, leaderEpoch: number): Batch[] {
   const batches: Batch[] = [];
-  for (let [at, next] = [0, offset]; at + At.magic < records.length; ) {
-    const sizeBytes = PREFIX_BYTES + records.readInt32BE(at + At.length);
-    const magic = records.readInt8(at + At.magic);
-    const minBytes = isLegacy(magic) ? legacyMinBytes(magic) : magic === MAGIC ? HEADER_BYTES : Infinity;
-    if (sizeBytes < minBytes) throw corrupt(next, 'has a damaged header');
-    if (at + sizeBytes > records.length) break;
-    const bytes = records.subarray(at, at + sizeBytes);
+  const cursor = BatchCursor.over(records);
+  let next = offset;
+  for (let header = cursor.next(); header; header = cursor.next()) {
+    const bytes = cursor.bytes();
     if (!hasValidChecksum(bytes)) throw corrupt(next, 'does not match its checksum');
-    const header = readHeader(bytes, 0);
     if (header.leaderEpoch > leaderEpoch) break;
-    const isInOrder = header.lastOffset >= Math.max(next, header.baseOffset) && (at === 0 || header.baseOffset >= next);
+    const isInOrder =
+      header.lastOffset >= Math.max(next, header.baseOffset) && (batches.length === 0 || header.baseOffset >= next);
     if (!isInOrder || !Number.isSafeInteger(header.lastOffset + 1)) throw corrupt(next, 'is out of order');
     batches.push({ bytes, header });
-    at += sizeBytes;
     next = header.lastOffset + 1;
   }
+  if (cursor.isMalformed) throw corrupt(next, 'has a damaged header');
   return batches;
 }
 

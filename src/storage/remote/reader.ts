@@ -1,10 +1,10 @@
 import { asBuffer, discard } from '../../platform/bytes.ts';
-import { codeOf, messageOf } from '../../platform/errors.ts';
+import { assert, codeOf, messageOf } from '../../platform/errors.ts';
 import { Semaphore } from '../../platform/semaphore.ts';
 import type { Clock } from '../../platform/time/clock.ts';
 import { RateLimiter } from '../../platform/time/rate-limiter.ts';
+import { BatchCursor } from '../../record/batch-cursor.ts';
 import { isFiller } from '../../record/build.ts';
-import { readHeader } from '../../record/header.ts';
 import type { AbortedTransaction } from '../format/txn-index.ts';
 import type { ReadRange } from '../log/read.ts';
 import { type Download, DownloadCache } from './download-cache.ts';
@@ -147,26 +147,22 @@ export class RemoteReader {
       if (!download || !chunk) return 'waiting';
 
       const { bytes, mark } = chunk;
-      let start = mark.offset <= offset ? mark.position : 0;
-      let header = readHeader(bytes, start);
-      while (header.lastOffset < offset) {
-        start += header.sizeBytes;
-        header = readHeader(bytes, start);
-      }
-      if (header.sizeBytes > maxBytes && !mayExceed) return 'no-room';
-      let [end, endOffset] = [start + header.sizeBytes, header.lastOffset + 1];
-      let isEmpty = isFiller(header);
-      const { baseOffset } = header;
-      while (end < bytes.length) {
-        header = readHeader(bytes, end);
-        if (end + header.sizeBytes - start > maxBytes) break;
-        [end, endOffset] = [end + header.sizeBytes, header.lastOffset + 1];
+      const cursor = BatchCursor.over(bytes, mark.offset <= offset ? mark.position : 0);
+      const first = cursor.nextReaching(offset);
+      assert(first !== undefined, "a chunk's batches reach its end offset");
+      if (first.sizeBytes > maxBytes && !mayExceed) return 'no-room';
+      const start = cursor.position;
+      let [endOffset, isEmpty] = [first.lastOffset + 1, isFiller(first)];
+      for (let header = cursor.next(); header; header = cursor.next()) {
+        if (cursor.position + header.sizeBytes - start > maxBytes) break;
+        endOffset = header.lastOffset + 1;
         isEmpty &&= isFiller(header);
       }
+      const end = cursor.position;
       download.isSpent = end === bytes.length;
       if (isEmpty && download.isSpent) {
         const read = map.chunks[slot] as Chunk;
-        this.#emptyFrom.set(read, start === 0 ? 0 : Math.min(offset, baseOffset));
+        this.#emptyFrom.set(read, start === 0 ? 0 : Math.min(offset, first.baseOffset));
         if (this.#skips(remote, read, offset)) return this.read(remote, range);
       }
       if (download.isSpent) this.#wakeSoon();

@@ -1,7 +1,7 @@
 import { asBuffer } from '../../platform/bytes.ts';
 import { Semaphore } from '../../platform/semaphore.ts';
 import type { Uuid } from '../../platform/uuid.ts';
-import { readHeader } from '../../record/header.ts';
+import { BatchCursor } from '../../record/batch-cursor.ts';
 import type { Catalog } from './catalog.ts';
 import { decodeDocument, encodeDocument } from './document.ts';
 import type { RemoteIo } from './io/remote-io.ts';
@@ -76,10 +76,8 @@ export class RemoteStorage {
     const chunk = (await this.downloadMap(prefix, segment)).chunks.find(({ endOffset }) => endOffset > offset);
     if (!chunk) return undefined;
     const bytes = await this.downloadChunk(prefix, segment, chunk);
-    let position = 0;
-    for (let header = readHeader(bytes, 0); header.lastOffset < offset; header = readHeader(bytes, position))
-      position += header.sizeBytes;
-    return bytes.subarray(position);
+    const cursor = BatchCursor.over(bytes);
+    return cursor.nextReaching(offset) && bytes.subarray(cursor.position);
   }
 
   async takeInventory(prefix: string): Promise<Inventory> {

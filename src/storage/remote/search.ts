@@ -1,4 +1,5 @@
-import { type BatchHeader, NO_TIMESTAMP, readHeader } from '../../record/header.ts';
+import { BatchCursor } from '../../record/batch-cursor.ts';
+import { type BatchHeader, NO_TIMESTAMP } from '../../record/header.ts';
 import { readRecords } from '../../record/records.ts';
 import { findByTime } from '../../record/search.ts';
 import type { FoundRecord } from '../log/search.ts';
@@ -19,10 +20,9 @@ async function* batchesFrom(
     if (chunk.maxTimestamp < timestamp() || chunk.endOffset <= remote.startOffset) continue;
     const bytes = await remoteStorage.downloadChunk(remote.prefix, segment, chunk);
     remote.traffic.fetchedBytes += bytes.length;
-    for (let at = 0; at < bytes.length; ) {
-      const header = readHeader(bytes, at);
-      at += header.sizeBytes;
-      if (header.maxTimestamp >= timestamp()) yield [bytes.subarray(at - header.sizeBytes, at), header];
+    const cursor = BatchCursor.over(bytes);
+    for (let header = cursor.next(); header; header = cursor.next()) {
+      if (header.maxTimestamp >= timestamp()) yield [cursor.bytes(), header];
     }
   }
 }

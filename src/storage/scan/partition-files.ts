@@ -25,12 +25,14 @@ export interface PartitionFiles extends Record<FileKind, number[]> {
   leftovers: LogFileName[];
   /** The names of half-written files. */
   temporary: string[];
+  /** All other names. */
+  others: string[];
 }
 
 export function listPartition(disk: Disk, dir: string): PartitionFiles {
   const kinds = { '.log': [], '.index': [], '.timeindex': [], '.txnindex': [], '.snapshot': [] };
-  const others = { unflushed: [], swaps: [], swapFiles: [], abandoned: [], leftovers: [], temporary: [] };
-  const files: PartitionFiles = { ...kinds, ...others };
+  const staged = { swaps: [], swapFiles: [], abandoned: [], leftovers: [] };
+  const files: PartitionFiles = { ...kinds, ...staged, unflushed: [], temporary: [], others: [] };
   const parsed: LogFileName[] = [];
   for (const { name } of disk.list(dir)) {
     const file = parseFileName(name);
@@ -39,7 +41,7 @@ export function listPartition(disk: Disk, dir: string): PartitionFiles {
     }
     if (file) parsed.push(file);
     else if (UNFLUSHED_MARK.test(name)) files.unflushed.push(Number.parseInt(name, 10));
-    else if (TEMPORARY.test(name)) files.temporary.push(name);
+    else (TEMPORARY.test(name) ? files.temporary : files.others).push(name);
   }
   parsed.sort((a, b) => a.offset - b.offset);
   const firstUnfinished = parsed.find(({ stage }) => stage === '.cleaned')?.offset ?? Infinity;

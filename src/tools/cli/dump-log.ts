@@ -3,8 +3,8 @@ import { nodeDisk } from '../../platform/disk/node-disk.ts';
 import { unreadable } from '../../platform/disk/user-file.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { printable } from '../../platform/logger.ts';
-import { listOffsets } from '../../reports/source/directory-listing.ts';
 import { pathOf } from '../../storage/format/file-names.ts';
+import { listPartition } from '../../storage/scan/partition-files.ts';
 import { classDecoder, type Decoder } from '../dump/decoders.ts';
 import { type DumpOptions, dumpFile, holdsBatches } from '../dump/dump.ts';
 import type { Item, WarningItem } from '../dump/items.ts';
@@ -109,7 +109,7 @@ async function printWarnings(warnings: WarningItem[]): Promise<void> {
 function segmentsIn(path: string): string[] {
   try {
     if (!nodeDisk.stat(path)?.isDirectory) return [path];
-    const offsets = listOffsets(nodeDisk.list(path), '.log');
+    const offsets = listPartition(nodeDisk, path)['.log'];
     if (offsets.length > 0) return offsets.map((offset) => pathOf(path, offset, '.log'));
   } catch (error) {
     throw unreadable(path, error);
