@@ -6,7 +6,7 @@ import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import type { ClusterLink } from '../replication/cluster-link.ts';
 
 export function linkTo(cluster: Cluster, image: MetadataImage): ClusterLink {
-  // The partitions of one request cost one change.
+  // The deletions of one request are stored in one metadata change.
   let batch: { deletions: Deletion[]; stored: Promise<(ApiError | undefined)[]> } | undefined;
   const newBatch = (): NonNullable<typeof batch> => {
     const deletions: Deletion[] = [];

@@ -1,7 +1,7 @@
 import { formatMetadata, type LocalMetadata, openLocalController } from '../metadata/open-local.ts';
 import type { MetadataRecord } from '../metadata/records.ts';
 
-/** So many configs of the largest size still fit one batch. */
+/** This many configs of the largest size still fit in one batch. */
 const RECORDS_PER_CHANGE = 200;
 /** The node that the data comes from may have given ids to producers that have left no trace in it. */
 const SKIPPED_PRODUCER_IDS = 1_000_000;

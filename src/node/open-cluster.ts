@@ -117,7 +117,7 @@ export async function openCluster(
   member.noteStop = () => note(true);
   await member.decideAtStart(({ image, records }) => records.push(...fileRecords(image, nodeId, settings)));
   closers.push(async () => {
-    // One that is not signed counts as unclean, which is safe.
+    // A stop that is not signed counts as unclean, which is safe.
     await Promise.allSettled(usable.map((path) => signCleanStop(disk, path, member.brokerEpoch)));
   });
   const loneStartHold = new LoneStartHold({ machine, controller, member, nodeId, settings });
@@ -139,7 +139,7 @@ function readIdentities({ machine: { disk }, paths }: ClusterOptions): (Identity
     try {
       identity = readIdentity(disk, path);
     } catch (error) {
-      // Claiming explains a system's error better.
+      // `claimDirectories` meets the same system error, and explains it better.
       if (error instanceof KlammError) throw error;
     }
     if (!identity || isMember(disk, path) || !disk.stat(`${path}/${METADATA_DIR}`)) return identity;

@@ -33,7 +33,7 @@ import { openSingle } from './open-single.ts';
 
 export interface NodeOptions {
   machine: Machine;
-  /** From `loadConfigs`. */
+  /** These are the properties that `loadConfigs` gives. */
   settings: ReadonlyMap<string, string>;
   descriptorLimit: number;
   /** Runs once the logs are loaded, before retention and cleaning begin. */
@@ -42,12 +42,12 @@ export interface NodeOptions {
 
 export interface OpenNode {
   readonly broker: BrokerContext;
-  /** Undefined on a single node. The broker is fenced until `serveCluster`. */
+  /** A single node has no member. A cluster's broker is fenced until `serveCluster`. */
   readonly member: Member | undefined;
   close(): Promise<void>;
 }
 
-/** All of a broker but its sockets. */
+/** Opens all of a broker but its listeners. */
 export async function openNode({ machine, settings, descriptorLimit, beforeWork }: NodeOptions): Promise<OpenNode> {
   const closers: (() => Promise<void>)[] = [];
   const close = async (): Promise<void> => {
@@ -88,7 +88,7 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
       layers: readLayers,
       cluster: member && linkTo(member, image),
     });
-    // Metadata changes that are waiting end first, since they make and delete logs.
+    // Metadata changes that are waiting end first, since they create and delete logs.
     closers.push(
       () => storage.close(),
       () => replicas.close(),
@@ -181,7 +181,7 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
   }
 }
 
-/** For a broker with remote storage off: whether any of these topics is tiered, or has been. */
+/** With remote storage off, tells whether any of these topics is tiered or has been, and logs those that are. */
 function reportRemoteParts(
   { controller: { image }, replicas, machine }: BrokerContext,
   names: Iterable<string>,

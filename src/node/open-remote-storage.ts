@@ -5,7 +5,7 @@ import { remoteCalls } from '../storage/remote/io/remote-io.ts';
 import type { StoreMachine } from '../storage/remote/io/store-client.ts';
 import { RemoteStorage } from '../storage/remote/remote-storage.ts';
 
-/** The store that a broker's configs name, for a command, which has no event loop to spare. */
+/** Opens the store that a broker's configs name on the caller's thread, which suits a command. */
 export function openRemoteStorage(
   machine: StoreMachine,
   settings: ReadonlyMap<string, string>,

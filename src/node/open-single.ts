@@ -15,13 +15,13 @@ export interface Opening {
   context: LogContext;
   settings: ReadonlyMap<string, string>;
   fixed: BrokerConfig;
-  /** Absolute and distinct. A single node has its metadata in the first. */
+  /** The paths are absolute and distinct. A single node has its metadata in the first. */
   paths: readonly string[];
-  /** Run in reverse order at the end. */
+  /** These run in reverse order when the node closes. */
   closers: (() => Promise<void>)[];
 }
 
-/** Comes before the controller opens, since the metadata shows only until then that Kafka has run. */
+/** This runs before the controller opens, since the metadata shows only until then that Kafka has run. */
 export async function takeOverFromOthers(
   disk: Disk,
   directories: readonly ClaimedDirectory[],

@@ -15,13 +15,13 @@ const INHERITED = ['retention.ms', 'retention.bytes'];
 const MIN_STALL_MS = 10_000;
 
 export interface TiersOptions {
-  /** Its disk is the one that the logs use. */
+  /** This machine's disk is the one that the logs use. */
   machine: Machine;
   broker: BrokerContext;
-  /** Undefined if remote storage is off. */
+  /** This is undefined if remote storage is off. */
   config: RemoteConfig | undefined;
   directory: string;
-  /** It opens on a running broker, none of whose topics was tiered until now. */
+  /** The remote tier opens on a running broker, none of whose topics was tiered until now. */
   wasUntiered?: boolean;
 }
 

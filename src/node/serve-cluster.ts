@@ -31,7 +31,7 @@ function localLogs({ replicas, storage, machine: { clock } }: BrokerContext): Lo
       return partition?.isLacking ? 'unsure' : 'whole';
     },
     isUnfit(topic, index) {
-      // One that could not be made counts as failed. Decisions run between changes, when none is being made.
+      // A log that could not be created counts as failed. Decisions run between changes, when no log is being created.
       const partition = find(topic, index);
       const log = partition?.stored?.log;
       if (!partition || !log || log.failure) return true;
@@ -40,7 +40,7 @@ function localLogs({ replicas, storage, machine: { clock } }: BrokerContext): Lo
     endOf(topic, index) {
       const log = find(topic, index)?.stored?.log;
       if (!log || log.failure || log.unknownEnd) return null;
-      // It is being truncated or healed.
+      // The log is being truncated or repaired.
       if (!log.isUsable) return undefined;
       return [log.logEndOffset === 0 ? -1 : Math.max(0, log.epochs.epochAt(log.logEndOffset - 1)), log.logEndOffset];
     },

@@ -10,7 +10,7 @@ import { serveCluster } from './serve-cluster.ts';
 
 export interface RunningBroker {
   readonly addresses: Awaited<ReturnType<typeof listen>>['addresses'];
-  /** Undefined if `klamm.http.listener` is off. */
+  /** This is undefined if `klamm.http.listener` is off. */
   readonly httpAddress: Address | undefined;
   /** Resolves if a broker of a cluster has had to stop by itself, with the cause, once it has closed. */
   readonly failure: Promise<unknown>;
@@ -20,7 +20,7 @@ export interface RunningBroker {
 
 /** What a test broker changes. */
 interface Hooks {
-  /** One that is open already. */
+  /** An HTTP listener that is open already. */
   http?: HttpListener | undefined;
   /** Called before any client or background work meets the broker. */
   handlersFor?(broker: BrokerContext): ReadonlyMap<number, ApiHandler>;

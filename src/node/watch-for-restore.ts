@@ -16,7 +16,7 @@ import { ScheduledTask } from '../platform/time/scheduler.ts';
 import { markMember, readProgress } from '../storage/manager/membership.ts';
 
 const NOTE_INTERVAL_MS = 5000;
-/** For the changes that came after this broker's last note. */
+/** Epochs are raised by this much more, to cover the changes that came after this broker's last note. */
 const UNSEEN_CHANGES = 100_000;
 const PROBE_INTERVAL_MS = 200;
 
@@ -27,7 +27,7 @@ interface Parts {
   controller: Controller;
   member: Member;
   nodeId: number;
-  /** The one that is marked as a member's. */
+  /** The log directory that is marked as a member's. */
   directory: string;
   /** Runs if there has been a restore since this broker last ran, whoever found it. */
   onRestored(): Promise<void>;
@@ -96,7 +96,7 @@ type HoldParts = Pick<Parts, 'machine' | 'controller' | 'member' | 'nodeId'> & {
  */
 export class LoneStartHold {
   readonly #parts: HoldParts;
-  /** The cluster's configs when the wait began. Undefined while there is no wait. */
+  /** The cluster's configs when the hold began, or undefined while there is no hold. */
   #configs: ReadonlyMap<string, string> | undefined;
   #probing: ScheduledTask | undefined;
   #isClosed = false;
@@ -112,7 +112,7 @@ export class LoneStartHold {
     machine.logger.info('No other broker is up. Until one is, this broker deletes nothing, in case etcd is a backup.');
   }
 
-  /** It shows as the cluster's hold, so that `klamm release` ends it too. */
+  /** The hold shows as the cluster's own, so that `klamm release` ends it too. */
   cover(layers: ConfigLayers): ConfigLayers {
     if (layers.cluster !== this.#configs && layers.cluster.has(DELETION_HOLD)) this.#configs = undefined;
     return this.#configs ? { ...layers, cluster: new Map(layers.cluster).set(DELETION_HOLD, 'true') } : layers;

@@ -13,15 +13,18 @@ export const CATALOG_FILE = 'remote-segments.json';
 export interface Catalog {
   /** Retention or DeleteRecords has deleted the records below this. */
   readonly deletedBefore: number;
-  /** In order, and each ends above `deletedBefore`. */
+  /** The segments are in offset order, and each ends above `deletedBefore`. */
   readonly segments: readonly Manifest[];
-  /** The highest that the topic is known to have had. */
+  /** The highest generation that the topic is known to have had. */
   readonly generation?: number;
-  /** The local start when the log had no remote part. It counts as deleted once the leader has found none below it. */
+  /**
+   * The local log start offset from when the log had no remote part. The records below it count as deleted once the
+   * leader has found no upload there.
+   */
   readonly assumedStart?: number | undefined;
   /** Segments that are to be deleted, though their names do not show it. */
   readonly superseded?: readonly string[];
-  /** Uploads of a branch that an unclean election cut off. They stay until the log's start has passed them. */
+  /** Uploads of a branch that an unclean election discarded. They stay until the log start offset has passed them. */
   readonly abandoned?: readonly (SegmentName & { readonly sizeBytes: number })[];
   /** `klamm restore --local` has downloaded `segments`, so they are no part of the log any more. */
   readonly isCopy?: boolean;
@@ -41,7 +44,7 @@ export function writeCatalog(disk: Disk, dir: string, catalog: Catalog): Promise
   return replaceFile(disk, `${dir}/${CATALOG_FILE}`, encodeDocument(catalog));
 }
 
-/** For an untiered log, which has a remote part only where a restore of etcd has forgotten that it was tiered. */
+/** An untiered log has a remote part only if a restore of etcd has forgotten that its topic was tiered. */
 export function isPartOfLog({ segments, isCopy }: Catalog): boolean {
   return segments.length > 0 && !isCopy;
 }
@@ -50,7 +53,7 @@ export function endOffsetOf({ deletedBefore, segments }: Catalog): number {
   return segments.at(-1)?.endOffset ?? deletedBefore;
 }
 
-/** Only a deletion moves it. What is merely missing from the front is a gap. */
+/** Only a deletion moves the log start offset. Segments that are merely missing from the front are a gap. */
 export function startOffsetOf(catalog: Catalog, localStartOffset: number): number {
   const { deletedBefore, assumedStart = 0, segments } = catalog;
   const [first] = segments;
@@ -70,7 +73,6 @@ export function gapsIn(catalog: Catalog, localStartOffset: number): Gap[] {
   return gaps;
 }
 
-/** For a broker, or for a report on a directory that no broker has open. */
 export function summariseCatalog(catalog: Catalog, localStartOffset: number): RemoteSummary {
   const startOffset = startOffsetOf(catalog, localStartOffset);
   return { startOffset, uploadedOffset: endOffsetOf(catalog), segments: catalog.segments, problem: undefined };

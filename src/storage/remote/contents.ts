@@ -20,9 +20,9 @@ import type { RemoteStorage } from './remote-storage.ts';
 import type { StoredNote } from './remote-topics.ts';
 
 export interface RemoteContents extends Catalog {
-  /** After the last upload that was finished, readable or not. */
+  /** The offset after the last finished upload, whether that upload is readable or not. */
   readonly endOffset: number;
-  /** Named by the store or the catalog, but missing, cut short or without a sound manifest. */
+  /** Segments that the store or the catalog names, but that are missing, incomplete or without a sound manifest. */
   readonly lost: readonly SegmentName[];
   /** What the partition's leader last noted. */
   readonly progress?: UploadProgress | undefined;
@@ -30,7 +30,7 @@ export interface RemoteContents extends Catalog {
 
 const NO_CATALOG: Catalog = { deletedBefore: 0, segments: [] };
 
-/** Those that have topics there. */
+/** Gives the ids of the clusters that have topics in the store. */
 export async function findClusters(remoteStorage: RemoteStorage): Promise<string[]> {
   const clusterIds: string[] = [];
   for (const clusterId of (await remoteStorage.list('')).dirs.map(clusterIdOf)) {
@@ -70,7 +70,7 @@ export async function readRemoteContents(
   catalog: Catalog = NO_CATALOG,
 ): Promise<RemoteContents> {
   const { generation = 0 } = catalog;
-  // It comes first, so that what a live broker uploads meanwhile is not taken for lost.
+  // The note is read first, so that what a live broker uploads meanwhile is not taken for lost.
   const noted = await remoteStorage.read<UploadProgress>(progressKey(prefix));
   const progress = noted && noted.generation < generation ? { ...noted, uploadedOffset: 0 } : noted;
   const inventory = await remoteStorage.takeInventory(prefix);
@@ -82,7 +82,7 @@ export async function readRemoteContents(
   const endOffset = [...inventory.finished, ...catalog.segments]
     .filter(({ name }) => !diverged.has(name))
     .reduce((max, each) => Math.max(max, each.endOffset), Math.max(inventory.deletedBefore, knownStart));
-  // As for a log that has nothing local.
+  // The contents are reconciled as for a log that has no local segment.
   const times = { maxTimestamp: NO_TIMESTAMP, firstBatchTimestamp: NO_TIMESTAMP, modifiedMs: 0 };
   const { deletedBefore, segments, lost } = reconcile({
     catalog: { ...catalog, deletedBefore: knownStart },
@@ -102,9 +102,9 @@ export function reachedOffsetOf({ endOffset, progress }: RemoteContents): number
 }
 
 /**
- * Where a new follower begins, if its leader has only the records from `localOffset` on: at the end of the remote
- * segment that reaches there, since that comes with the producers' state. A store without that segment is not the
- * leader's, or has lost it, and a follower that went on would pass for a shorter log.
+ * A new follower whose leader has only the records from `localOffset` on begins at the end of the remote segment that
+ * reaches there, since that segment comes with the producer state. A store without it is not the leader's, or has lost
+ * it, and a follower that went on would pass for a shorter log.
  */
 export async function findAuxiliaryState(
   remoteStorage: RemoteStorage,
@@ -131,7 +131,7 @@ export async function findAuxiliaryState(
   };
 }
 
-/** Where a log that has nothing local begins: at the end of all that the store holds. */
+/** A log that has no local segment begins at the end of all that the store holds. */
 export async function findAuxiliaryStateAtEnd(
   remoteStorage: RemoteStorage,
   prefix: string,

@@ -23,7 +23,7 @@ function parse(bytes: Uint8Array): { version?: unknown; crc32c?: unknown; conten
   }
 }
 
-/** Undefined if it is missing or damaged. One from a later Klamm is rejected, so that nothing acts on a guess. */
+/** Gives undefined for a missing or damaged document. A newer format is rejected, so that nothing acts on a guess. */
 export function decodeDocument<Content>(bytes: Uint8Array | undefined, place: string): Content | undefined {
   const { version, crc32c: checksum, content = null } = bytes ? parse(bytes) : {};
   if (typeof version === 'number' && version > VERSION) {

@@ -10,10 +10,10 @@ const AHEAD_SHARE = 0.75;
 const MIN_CHARGE_BYTES = 64 * 1024;
 
 export interface Download<Value> {
-  /** Neither is set while it is on its way. */
+  /** Neither `value` nor `error` is set while the download is under way. */
   value?: Value;
   error?: unknown;
-  /** Its reader is done with it, so it may make room for another. */
+  /** The reader is done with this download, so it may be evicted. */
   isSpent: boolean;
 }
 
@@ -35,7 +35,7 @@ export class DownloadCache<Value> {
   readonly #clock: Clock;
   readonly #budgetBytes: number;
   readonly #events: CacheEvents<Value>;
-  /** The longest unused comes first. */
+  /** The least recently used entry comes first. */
   readonly #entries = new Map<string, Entry<Value>>();
   #heldBytes = 0;
 
@@ -45,7 +45,7 @@ export class DownloadCache<Value> {
     this.#budgetBytes = budgetBytes;
   }
 
-  /** Undefined if there is no room now. What is only read ahead leaves part of the budget to those who wait. */
+  /** Gives undefined if there is no room now. Read-ahead leaves part of the budget to the fetches that wait. */
   want(key: string, sizeBytes: number, isAhead: boolean, load: () => Promise<Value>): Download<Value> | undefined {
     const nowMs = this.#clock.monotonicMs();
     const known = this.#entries.get(key);

@@ -44,7 +44,7 @@ export function partitionPrefix(clusterId: string, topicId: Uuid, partition: num
 
 export const progressPrefix = (clusterId: string): string => `${clusterPrefix(clusterId)}progress/`;
 
-/** For a `partitionPrefix`. */
+/** Takes a `partitionPrefix`. */
 export function progressKey(prefix: string): string {
   const [cluster, topicId, partition] = prefix.split('/');
   return `${cluster}/progress/${topicId}.${partition}.json`;
@@ -65,13 +65,13 @@ export function generationIn(name: string): number | undefined {
   return digits === undefined ? undefined : Number.parseInt(digits, 16);
 }
 
-/** Whether it went up before an order to delete the topic's remote part. */
+/** Whether the segment was uploaded before an order to delete the topic's remote part. */
 export const isBefore = (generation: number, name: string): boolean => (generationIn(name) ?? Infinity) < generation;
 
-/** That of the leader that uploaded it. */
+/** The epoch of the leader that uploaded the segment. */
 export const leaderEpochIn = (name: string): number => Number(name.split('-')[2]);
 
-/** For any object of a segment, or what a failed write of one left. */
+/** Takes the name of any object of a segment, also one that a failed write left. */
 export function parseSegmentName(objectName: string): SegmentName | undefined {
   const [, name, base, end] = /^((\d{20})-(\d{20})-\d+-[\da-f]+)\./.exec(objectName) ?? [];
   return name === undefined ? undefined : { name, baseOffset: Number(base), endOffset: Number(end) };
@@ -83,7 +83,7 @@ export function parseStartName(objectName: string): number | undefined {
   return /^\d{20}\.start$/.test(objectName) ? Number(objectName.slice(0, 20)) : undefined;
 }
 
-/** Of an object that a store was writing under another name, to rename it once it was whole. */
+/** A store that cannot write atomically uses such a name until the object is whole. */
 export function isTemporary(name: string): boolean {
   return /\.[\da-f]+\.tmp$/.test(name);
 }

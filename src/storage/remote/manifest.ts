@@ -2,7 +2,7 @@ import { EpochHistory, type EpochStart } from '../format/epochs.ts';
 import type { RemoteSegmentSummary } from '../policy/summary.ts';
 import type { SegmentName } from './keys.ts';
 
-/** Segments from before the oldest of these are taken as they are. */
+/** The progress note keeps this many leader epochs. Segments of older epochs are not checked for divergence. */
 export const MAX_NOTED_EPOCHS = 1000;
 
 /** A stretch of an object, with the checksum that it must have. */
@@ -12,15 +12,15 @@ export interface Part {
   readonly crc32c: number;
 }
 
-/** In the order in which they lie in the `.indexes` object. All but the first are Kafka's files. */
+/** The parts lie in the `.indexes` object in this order. All but the first are Kafka's files. */
 export const PART_NAMES = ['map', '.index', '.timeindex', '.txnindex', '.snapshot'] as const;
 export type PartName = (typeof PART_NAMES)[number];
 
 /** All that is known of a remote segment without reading it. */
 export interface Manifest extends SegmentName, RemoteSegmentSummary {
-  /** As of the upload. It shows that older segments are lost, where nothing is left of them. */
+  /** The log start offset at the upload. It shows that older segments are lost even when nothing is left of them. */
   readonly logStartOffset?: number;
-  /** Those that its offsets lie in. */
+  /** The leader epochs in which the segment's offsets lie. */
   readonly epochs: readonly EpochStart[];
   /** The snapshot is that of the segment's end. */
   readonly parts: Readonly<Record<PartName, Part>>;
@@ -45,7 +45,7 @@ export function epochsAcrossTiers(remote: readonly Manifest[], local: readonly E
  */
 export interface UploadProgress {
   readonly generation: number;
-  /** The log's history. Its last epoch is the writer's. */
+  /** The log's leader epochs. The last is that of the leader that wrote the note. */
   readonly epochs: readonly EpochStart[];
   readonly deletedBefore: number;
   readonly uploadedOffset: number;
@@ -58,8 +58,8 @@ export function lastEpochOf({ epochs }: { epochs: readonly EpochStart[] }): numb
 }
 
 /**
- * Whether a segment is of a branch that an unclean election has cut off this history. The same epoch at its last offset
- * means the same records up to there. A history says nothing of the epochs after it.
+ * Whether a segment is of a branch that an unclean election has discarded from this history. The same epoch at the
+ * segment's last offset means the same records up to there. A history says nothing of the epochs after its last.
  */
 export function isDiverged(segment: Manifest, epochs: readonly EpochStart[] = []): boolean {
   const [own, history] = [lastEpochOf(segment), new EpochHistory([...epochs])];

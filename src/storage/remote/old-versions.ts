@@ -1,6 +1,6 @@
-// A bucket with versioning keeps what is deleted or overwritten. `StoreClient` deletes an object's versions with it, and this
-// sweep finds what that has missed: for lack of a right, under a lock, in a crash, or before Klamm knew of versions.
-// An old version can be the only copy, so it goes only if its records are known to be deleted.
+// A bucket with versioning keeps what is deleted or overwritten. `StoreClient` deletes an object's versions with it,
+// and this sweep finds what that has missed: for lack of a right, under a lock, in a crash, or before Klamm knew of
+// versions. An old version can be the only copy, so it goes only if its records are known to be deleted.
 import { codeOf, messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
 import type { Version, VersionPage } from '../../platform/stores/object-store.ts';
@@ -13,7 +13,10 @@ const HOUR_MS = 3_600_000;
 const UNVERSIONED_INTERVAL_MS = 24 * HOUR_MS;
 /** A deletion that leaves a version brings the next sweep forward, but no nearer than this many rounds. */
 const MIN_ROUNDS_BETWEEN_SWEEPS = 10;
-/** For one directory on one page of the listing. The oldest are tried first, so the rest are locked as well. */
+/**
+ * A sweep gives up on one directory of one page after this many rejections. It tries the oldest versions first, so the
+ * rest are locked as well.
+ */
 const MAX_REJECTIONS = 3;
 const MAX_MARKERS_PER_KEY = 1000;
 const MAX_GROUPS = 100_000;
@@ -46,10 +49,10 @@ export interface OldVersionsParts {
   /** Resolves if this node may write to the store. */
   mayWrite(): Promise<void>;
   isDeletionHeld(): boolean;
-  /** Whether the metadata lacks it. */
+  /** Whether the metadata lacks the topic. */
   isDeleted(topicId: Uuid): boolean;
   modeOf(topicId: Uuid): { readonly isDiscarded: boolean; readonly generation: number } | undefined;
-  /** Undefined unless this broker has a replica of it. */
+  /** Gives undefined unless this broker has a replica of the partition. */
   partitionOf(topicId: Uuid, partition: number): PartitionFacts | undefined;
 }
 
@@ -197,7 +200,7 @@ export class OldVersions {
   groups: readonly VersionGroup[] = [];
   readonly #parts: OldVersionsParts;
   #sweptMs = -Infinity;
-  /** What the last sweep began with. */
+  /** The state at the start of the last sweep. A change brings the next sweep forward. */
   #circumstances = '';
 
   constructor(parts: OldVersionsParts) {

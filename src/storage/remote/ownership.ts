@@ -11,7 +11,7 @@ import type { Uuid } from '../../platform/uuid.ts';
 import { ownersPrefix, topicsPrefix } from './keys.ts';
 import type { RemoteStorage } from './remote-storage.ts';
 
-/** In the place of a directory's id. */
+/** A cluster's owner object has this in place of a directory id. */
 const BROKERS = 'brokers';
 const MAX_BEAT_INTERVAL_MS = 60_000;
 
@@ -26,11 +26,11 @@ export interface Owner {
   readonly key: string;
   readonly generation: number;
   readonly directoryId: Uuid;
-  /** Those that it took over from. */
+  /** The directory ids of the earlier owners. */
   readonly formerIds: readonly Uuid[];
 }
 
-/** Of the object, among the owners, by which a cluster knows its store. */
+/** A cluster recognises its store by an object of this name among the owners. */
 export const storeMarkName = (storeId: string): string => `store.${storeId}`;
 
 export async function findOwner(remoteStorage: RemoteStorage, clusterId: string): Promise<Owner | undefined> {
@@ -58,7 +58,7 @@ export interface OwnershipParts {
   ledgerPath: string;
   /** Whether the ledger names a topic. */
   hasStoredTopics(): boolean;
-  /** The one that the metadata names, if it names one. */
+  /** The store id that the metadata names, if any. */
   storeId(): string | undefined;
   describe(): Omit<OwnerNote, 'beat'>;
 }
@@ -67,7 +67,7 @@ export function beatIntervalMs({ takeoverMs }: RemoteConfig): number {
   return Math.min(MAX_BEAT_INTERVAL_MS, takeoverMs / 5);
 }
 
-/** The result resolves if this node may write, as of a look at the store that began after the call. */
+/** The returned function resolves if this node may write, according to a listing that began after the call. */
 export function ownership(parts: OwnershipParts): () => Promise<void> {
   const { machine, config, remoteStorage, clusterId } = parts;
   const directoryId = parts.isMember ? BROKERS : parts.directoryId;
@@ -119,7 +119,7 @@ export function ownership(parts: OwnershipParts): () => Promise<void> {
   }
 
   return coalesce(async () => {
-    // Of two that claim one generation at once, the second look tells one that it has lost.
+    // If two nodes claim one generation at once, the second listing tells one of them that it has lost.
     for (let hasClaimed = false; ; hasClaimed = true) {
       const owner = await listOwners();
       if (owner?.directoryId === directoryId) return clock.monotonicMs() >= beatDueAtMs ? beat(owner.key) : undefined;

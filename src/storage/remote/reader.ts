@@ -23,7 +23,7 @@ const MAX_DOWNLOADS = 16;
 export type RemoteRange = Omit<ReadRange, 'endOffset'>;
 
 interface RemoteRead {
-  /** Good until the next `await`. */
+  /** The bytes are valid until the next `await`. */
   readonly records: Buffer;
   readonly aborted: AbortedTransaction[];
 }
@@ -81,7 +81,8 @@ class Downloader {
         await filling;
         return { bytes, free };
       } catch (error) {
-        // Safe even if the download was only given up: the thread hears of that before it hears of the next.
+        // Freeing is safe even if the download was only cancelled, since the thread hears of that before the next
+        // download.
         free();
         if (chunks.length === 1 || codeOf(error) !== 'KLAMM_REMOTE_DAMAGED') throw error;
         return this.part(remote, { ...chunk, key });
@@ -104,16 +105,16 @@ class Downloader {
   }
 }
 
-/** Serves fetches from memory. What is not there is sent for, and the fetch goes on without it. */
+/** Serves fetches from memory. A chunk that is not cached is downloaded, and the fetch goes on without it. */
 export class RemoteReader {
   readonly limiter: RateLimiter;
-  /** Each is called once, when a download ends or makes room. */
+  /** Each waiter is called once, when a download ends or makes room. */
   readonly waiters = new Set<() => void>();
   readonly #clock: Clock;
   readonly #maps: DownloadCache<SegmentMap>;
   readonly #chunks: DownloadCache<ChunkBytes>;
   readonly #downloader: Downloader;
-  /** From this offset on a chunk has only fillers, which are left out as they are on the disk. */
+  /** From this offset on a chunk has only empty batches, which a fetch skips as it does on the disk. */
   readonly #emptyFrom = new WeakMap<Chunk, number>();
 
   constructor(clock: Clock, remoteStorage: RemoteStorage, cacheBytes: number) {
@@ -121,13 +122,16 @@ export class RemoteReader {
     this.limiter = new RateLimiter(clock, 0);
     this.#downloader = new Downloader(remoteStorage, this.limiter);
     const onOutcome = (): void => this.#wakeSoon();
-    // A response may still be in the making.
+    // A response that is being built may still use the bytes, so they are freed later.
     const onEvicted = ({ free }: ChunkBytes): void => void clock.after(1, free);
     this.#maps = new DownloadCache(clock, MAP_CACHE_BYTES, { onOutcome });
     this.#chunks = new DownloadCache(clock, cacheBytes, { onOutcome, onEvicted });
   }
 
-  /** Whole batches of one chunk, from the first that reaches `offset`. `local` if the next record is there. */
+  /**
+   * Gives whole batches of one chunk, from the first that reaches `offset`, or `local` if the next record is on the
+   * disk.
+   */
   read(remote: RemoteLog, range: RemoteRange): RemoteRead | 'waiting' | 'no-room' | 'local' {
     const { offset, maxBytes, mayExceed } = range;
     const localOffset = remote.log.localLogStartOffset;
@@ -172,7 +176,7 @@ export class RemoteReader {
     }
   }
 
-  /** Fillers at the log's end are sent, since they take a consumer there. */
+  /** Empty batches at the log's end are sent, since they move a consumer's position there. */
   #skips({ log }: RemoteLog, chunk: Chunk, offset: number): boolean {
     return offset >= (this.#emptyFrom.get(chunk) ?? Infinity) && chunk.endOffset < log.lastStableOffset;
   }
@@ -183,7 +187,7 @@ export class RemoteReader {
   }
 
   #readAhead(remote: RemoteLog, fromIndex: number, fromSlot: number): void {
-    // Under a rate limit, guesses must not get in line before what consumers wait for.
+    // Under a rate limit, read-ahead must not queue before the chunks that consumers wait for.
     let left = this.limiter.waitMs > 0 ? 0 : CHUNKS_AHEAD;
     for (let [index, slot] = [fromIndex, fromSlot]; left > 0; [index, slot] = [index + 1, 0]) {
       const segment = remote.segments[index];
@@ -192,7 +196,7 @@ export class RemoteReader {
       if (!chunks) left--;
       while (chunks && slot < chunks.length && left > 0) {
         const run = this.#runAt(keyOf(remote, segment), chunks, slot);
-        // While something lies ahead, it can wait until the whole run has room.
+        // While the reader still has a chunk ahead, read-ahead can wait until the whole run has room.
         const mayWait = left < CHUNKS_AHEAD && run.length > 1;
         if (mayWait && (run.length > left || !this.#chunks.hasRoomAhead(run.length * CHUNK_BYTES))) return;
         if (this.#wantChunks(remote, segment, run, true).length < run.length) return;
@@ -216,7 +220,7 @@ export class RemoteReader {
     return download;
   }
 
-  /** For as many of the run as there is room for. */
+  /** Gives a download for as many chunks of the run as the cache has room for. */
   #wantChunks(remote: RemoteLog, segment: Manifest, run: readonly Chunk[], isAhead: boolean): Download<ChunkBytes>[] {
     const key = keyOf(remote, segment);
     const admitted: Chunk[] = [];
@@ -224,7 +228,7 @@ export class RemoteReader {
     const load = (chunk: Chunk): Promise<Downloaded> => {
       if (!suitsSlot(chunk)) return this.#downloader.part(remote, { ...chunk, key });
       const at = admitted.push(chunk) - 1;
-      // By then the cache has admitted all that it will.
+      // By the next microtask the cache has admitted all the chunks that it will.
       shared ??= Promise.resolve().then(() => this.#downloader.intoSlots(remote, key, admitted));
       return shared.then((each) => each[at] as Promise<Downloaded>);
     };
@@ -240,7 +244,7 @@ export class RemoteReader {
     return downloads;
   }
 
-  /** In a later turn: by then the response that was being made is out. */
+  /** Waiters wake in a later turn, when the response that was being built has been sent. */
   #wakeSoon(): void {
     if (this.waiters.size === 0) return;
     void this.#clock.nextTurn().then(() => {

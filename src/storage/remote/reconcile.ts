@@ -7,10 +7,10 @@ import { indexesBytesOf, type Manifest } from './manifest.ts';
 
 /** A listing of one partition's directory, sorted out. Objects with other names are not Klamm's, and are left alone. */
 export class Inventory {
-  /** In rising order. */
+  /** The offsets of the `.start` objects, in rising order. */
   readonly startOffsets: number[] = [];
   readonly segments = new Map<string, SegmentName & { objects: StoredObject[] }>();
-  /** Those that an operator has ordered deleted. */
+  /** Segments that an operator has ordered deleted. */
   readonly retired = new Map<string, SegmentName & { objects: StoredObject[] }>();
   /** A start offset above this is another branch's, and says nothing of the records beyond it. */
   startLimit = Infinity;
@@ -39,7 +39,7 @@ export class Inventory {
     }
   }
 
-  /** Those whose upload was finished, in order. */
+  /** The segments whose upload was finished, in offset order. */
   get finished(): SegmentName[] {
     return [...this.segments.values()].filter(({ name }) => this.#sizeOf(name, '.manifest') !== undefined);
   }
@@ -63,13 +63,16 @@ export class Inventory {
 }
 
 export interface Reconciliation extends Pick<Catalog, 'deletedBefore' | 'segments'> {
-  /** Of another branch. They are neither served nor deleted. */
+  /** Segments of a discarded branch, which are neither served nor deleted. */
   readonly abandoned: Manifest[];
   /** Segments to delete from the store, since they are deleted, unfinished, or a second copy. */
   readonly unwanted: string[];
-  /** When the next unfinished one passes its grace period. */
+  /** When the next unfinished upload passes its grace period. */
   readonly orphanDueAtMs: number;
-  /** They are needed, and the store has lost them. They stay in the catalog, so that a read fails and skips nothing. */
+  /**
+   * Segments that the log needs and the store has lost. They stay in the catalog, so that a read fails and skips
+   * nothing.
+   */
   readonly lost: SegmentName[];
   /** The store has records that this log does not, in place of its own or beyond its end. Then nothing may change. */
   readonly conflictOffset: number | undefined;
@@ -78,13 +81,13 @@ export interface Reconciliation extends Pick<Catalog, 'deletedBefore' | 'segment
 export interface ReconcileInput {
   readonly catalog: Catalog;
   readonly inventory: Inventory;
-  /** Those in the inventory that the catalog lacks, as far as they could be read. */
+  /** The readable manifests that the inventory has and the catalog lacks. */
   readonly found: readonly Manifest[];
-  /** With the times that are on the disk. */
+  /** The local segments, with the timestamps that are on the disk. */
   readonly local: readonly SegmentSummary[];
   /**
-   * Only where other replicas have uploaded, whose segments begin and end elsewhere. Whether a segment that ends above
-   * the local base has this log's records.
+   * Whether a segment that ends above the local base offset has this log's records. It is set only if other replicas
+   * have uploaded, since their segments begin and end at other offsets.
    */
   readonly agrees?: ((manifest: Manifest) => boolean) | undefined;
   readonly isAbandoned: (manifest: Manifest) => boolean;
@@ -109,7 +112,7 @@ export function reconcile(facts: ReconcileInput): Reconciliation {
   const known = new Set(catalog.segments);
   const rankOf = (manifest: Manifest): number => (inventory.holds(manifest) ? 0 : 2) + (known.has(manifest) ? 0 : 1);
   const candidates = [...known, ...found].sort((a, b) => a.baseOffset - b.baseOffset || rankOf(a) - rankOf(b));
-  // Uploads go on from the catalog's end, so after one local segment that must go up again, all do.
+  // Uploads go on from the catalog's end, so once a local segment must be uploaded again, all later ones must.
   let mustReupload = false;
   for (const manifest of candidates) {
     const previous = segments.at(-1);
@@ -132,7 +135,7 @@ export function reconcile(facts: ReconcileInput): Reconciliation {
         if (!isHeld) lost.push(manifest);
       }
     } else if (!isLocal(manifest)) {
-      // A repair may have changed a local segment since it went up.
+      // A repair may have changed a local segment since its upload.
       if (known.has(manifest) && manifest.endOffset <= localEnd && !mustReupload && inventory.holds(manifest))
         segments.push(manifest);
       else if (inventory.holds(manifest)) conflictOffset ??= manifest.baseOffset;

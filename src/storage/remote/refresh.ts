@@ -13,7 +13,7 @@ import type { RemoteStorage } from './remote-storage.ts';
 
 export interface StartNote {
   readonly deletedBefore: number;
-  /** Its writer's. */
+  /** The epoch of the leader that wrote the note. */
   readonly leaderEpoch?: number;
 }
 
@@ -31,7 +31,7 @@ export type Refreshed = Reconciliation & {
   readonly progress: UploadProgress | undefined;
 };
 
-/** The same epoch at its last offset means the same records up to there. */
+/** The same leader epoch at the segment's last offset means the same records up to there. */
 function agrees({ log }: RemoteLog, manifest: Manifest): boolean {
   const { endOffset } = manifest;
   if (endOffset <= log.localLogStartOffset) return true;
@@ -156,7 +156,8 @@ export async function refreshCatalog(
     const outcome = reconcile({
       catalog,
       inventory,
-      // A copy is compared with nothing, since the log may have been compacted. It only waits for the log's start.
+      // A downloaded copy is not compared with the log, which may have been compacted since. It only waits for the log
+      // start offset to pass it.
       found: catalog.isCopy ? [] : found,
       local: catalog.isCopy ? local.slice(-1).map((each) => ({ ...each, baseOffset: each.endOffset })) : local,
       agrees: role.isShared ? (manifest) => agrees(remote, manifest) : undefined,
@@ -164,7 +165,7 @@ export async function refreshCatalog(
       graceMs,
       nowMs: log.context.clock.wallMs(),
     });
-    // A follower may be behind the store, or have records that it is about to cut.
+    // A follower may be behind the store, or have records that it is about to truncate.
     remote.isConfirmed = !role.leads || outcome.conflictOffset === undefined;
     if (!remote.isConfirmed) {
       if (!role.isMember) markEndUnknownIfBehind(remote, inventory, progress);

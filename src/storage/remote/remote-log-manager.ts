@@ -24,7 +24,7 @@ import { RemoteStorage } from './remote-storage.ts';
 import { LEDGER_FILE, RemoteTopics, readLedger, type TopicNote } from './remote-topics.ts';
 import { searchRemoteByTime, searchRemoteNewest } from './search.ts';
 
-/** Each holds a chunk, outside the cache. */
+/** Each search holds a chunk outside the cache. */
 const MAX_SEARCHES = 4;
 /** A store that is slow to give its first response keeps no follower waiting for longer. */
 const FIRST_LOOK_MS = 2000;
@@ -33,7 +33,7 @@ const CLEANUP_INTERVAL_MS = 86_400_000;
 export interface TopicState {
   readonly id: Uuid;
   readonly mode: RemoteMode;
-  /** Only if it is tiered. */
+  /** Only a tiered topic has a note. */
   readonly note: TopicNote | undefined;
   readonly logs: readonly StoredLog[];
 }
@@ -43,21 +43,21 @@ export interface RemoteLogManagerParts {
   io: RemoteIo;
   config: RemoteConfig;
   clusterId: string;
-  /** The one that holds the metadata. */
+  /** The log directory that holds the metadata. */
   directory: { readonly path: string; readonly id: Uuid };
   /** Remote storage is off for this broker. Then `io` only fails, and the catalogs tell what is out of reach. */
   isOff: boolean;
   /** No topic was tiered before the first update. */
   wasUntiered: boolean;
-  /** All of them, as the metadata has them now. */
+  /** Gives every topic, as the metadata has it now. */
   topics(): TopicState[];
   isDeleted(topicId: Uuid): boolean;
   isDeletionHeld(): boolean;
-  /** The one that the metadata names, if it names one. */
+  /** The store id that the metadata names, if any. */
   storeId(): string | undefined;
-  /** Has the metadata name it, unless another broker has come first. */
+  /** Writes the store id to the metadata, unless another broker has written one first. */
   nameStore(storeId: string): Promise<void>;
-  /** Only in a cluster: see `KeeperParts.term`. */
+  /** This is set only in a cluster. See `RemoteLogTaskParts.term`. */
   termOf?: ((stored: StoredLog) => unknown) | undefined;
   describeNode(): Omit<OwnerNote, 'beat'>;
 }
@@ -87,7 +87,7 @@ export class RemoteLogManager {
   readonly #expectOwner: () => Promise<void>;
   readonly #maintenance: ScheduledTask;
   readonly #versions: OldVersions;
-  /** Apart from the upkeep, since a long sweep must not hold up a heartbeat. Only a bucket has one. */
+  /** Sweeps run apart from the maintenance, since a long one must not delay a heartbeat. Only a bucket is swept. */
   readonly #sweeps: ScheduledTask[];
   readonly #isShared: boolean;
   #states: Map<Uuid, TopicState> | undefined;
@@ -95,12 +95,12 @@ export class RemoteLogManager {
   #plainLogs = new WeakSet<Log>();
   #cleanupDueAtMs = -Infinity;
   readonly #startedMs: number;
-  /** What the looks at the store have shown since the start. Once it has been the right one, that stands. */
+  /** What the listings since the start have shown of the store. Once the store has been the right one, that stands. */
   #storeSeen: 'right' | 'wrong' | 'unreachable' | undefined;
 
   constructor(parts: RemoteLogManagerParts) {
     const { machine, io, config, clusterId, directory } = parts;
-    // Each call to the store listens to it, and more than ten at a time are no leak.
+    // Each call to the store listens to this signal, so more than ten listeners are no leak.
     setMaxListeners(0, this.#closing.signal);
     const remoteStorage = new RemoteStorage(io, this.#closing.signal);
     const isMember = parts.termOf !== undefined;
@@ -166,7 +166,7 @@ export class RemoteLogManager {
     return log.remote && this.#tiered.get(log)?.remote;
   }
 
-  /** Undefined while remote storage is off. */
+  /** This is undefined while remote storage is off. */
   get url(): string | undefined {
     return this.#parts.isOff ? undefined : this.config.store.url;
   }
@@ -176,14 +176,15 @@ export class RemoteLogManager {
     return [...this.#tiered.values()];
   }
 
-  /** See `TopicShelf.forgotten`. */
+  /** See `RemoteTopics.forgotten`. */
   get forgottenTopics(): { name: string; prefix: string }[] {
     return [...this.#topics.forgotten].map(([id, name]) => ({ name, prefix: topicPrefix(this.#parts.clusterId, id) }));
   }
 
   /**
-   * Whether this broker may copy the log, and so get in sync. One that has started on another store than the cluster's
-   * could not serve the remote part. A store that fails later is the whole cluster's trouble, and must not stop writes.
+   * Whether this broker may fetch the log as a follower, and so join the ISR. A broker that has started on another
+   * store than the cluster's could not serve the remote part. A store that fails later fails for the whole cluster, and
+   * must not stop writes.
    */
   mayFollow(log: Log): boolean {
     const { isOff, machine, storeId } = this.#parts;
@@ -219,7 +220,7 @@ export class RemoteLogManager {
     });
   }
 
-  /** For when a log has been put in another's place. */
+  /** Call this when a log has been replaced by another. */
   refresh(): Promise<void> {
     this.#plainLogs = new WeakSet();
     return this.update(this.config);
@@ -230,8 +231,8 @@ export class RemoteLogManager {
   }
 
   /**
-   * For a partition that has lost its end, or all of `log`. Undefined unless the store has more of it. `reachedOffset`
-   * is the furthest that the store knows it to have gone.
+   * For a partition that has lost its end or its whole log, gives the state to go on from if the store has more
+   * records. `reachedOffset` is the furthest that the store knows the log to have gone.
    */
   async auxiliaryStateAtEnd(
     topicId: Uuid,
@@ -239,7 +240,7 @@ export class RemoteLogManager {
     log: Log | undefined,
   ): Promise<Awaited<ReturnType<typeof findAuxiliaryStateAtEnd>> | undefined> {
     if (!this.#states?.get(topicId)?.mode.isTiered && !log?.remote) return undefined;
-    // Another store would pass for one that has nothing of it. A node that may only read has the right one.
+    // A wrong store would pass for an empty one, so that error stands. A node that may only read has the right store.
     await this.#expectOwner().catch((error: unknown) => {
       if (codeOf(error) !== 'KLAMM_REMOTE_NOT_OWNER') throw error;
     });
@@ -247,10 +248,13 @@ export class RemoteLogManager {
     return !log || log.logEndOffset === 0 || continues(auxiliaryState, log) ? auxiliaryState : undefined;
   }
 
-  /** For a log that has begun again with a heritage. It is attached by the `refresh` that must follow. */
+  /**
+   * Writes the catalog of a log that has been restarted from auxiliary state. The `refresh` that must follow attaches
+   * the log.
+   */
   replaceCatalog(log: Log, catalog: Catalog): Promise<void> {
     return this.#updates.run(async () => {
-      // The log that it replaces may still be saving its own, and this one may have been attached with that.
+      // The replaced log may still be saving its catalog, and the new log may have been attached with that catalog.
       const others = [...this.#tiered.values()].filter(({ remote }) => remote.log.dir === log.dir);
       await Promise.all(others.map((tiered) => this.#detach(tiered)));
       await writeCatalog(log.context.disk, log.dir, catalog);
@@ -269,8 +273,8 @@ export class RemoteLogManager {
   }
 
   /**
-   * Checked, whole batches from the one that reaches `offset`, even where that is local too. Undefined if the store has
-   * no sound copy that this log knows of. It rejects if the store cannot be asked.
+   * Gives checked, whole batches from the one that reaches `offset`, even if that offset is local too, or undefined if
+   * the catalog has no sound copy. It rejects if the store cannot be reached.
    */
   async readUploaded(log: Log, offset: number): Promise<Buffer | undefined> {
     const remote = this.of(log);
@@ -389,7 +393,7 @@ export class RemoteLogManager {
   async #detach({ topicId, remote, scheduled }: Tiered): Promise<void> {
     const { log } = remote;
     this.#tiered.delete(log);
-    // It may be waiting for a lane, or for a look at the store that it shares with others.
+    // The task may be waiting for a slot, or for a listing that it shares with others.
     this.#topics.holdUntil(topicId, scheduled.stop());
     await remote.close();
   }
@@ -441,7 +445,7 @@ export class RemoteLogManager {
     }
   }
 
-  /** The keepers look after their partitions' directories, and these are the rest. */
+  /** Each partition's task cleans up under its own prefix, and this covers the other prefixes. */
   async #removeTemporaries(): Promise<void> {
     const { machine, io, clusterId } = this.#parts;
     const [nowMs, { orphanGraceMs }] = [machine.clock.wallMs(), this.config];
@@ -496,7 +500,7 @@ export class RemoteLogManager {
         const [from, search] =
           timestamp === undefined ? [local?.timestamp ?? 0, searchRemoteNewest] : [timestamp, searchRemoteByTime];
         const found = (await remotely(from, search)) ?? local;
-        // What a gap held is not known, so it may have had the response.
+        // A gap may have held the record that is sought.
         const [gap] = remote.gaps;
         if (gap && (timestamp === undefined || !found || found.offset >= gap.baseOffset)) remote.rejectGap(gap);
         if (found !== local || log.localLogStartOffset === startOffset) return found;

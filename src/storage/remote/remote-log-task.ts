@@ -22,11 +22,9 @@ import type { RemoteStorage } from './remote-storage.ts';
 const INVENTORY_INTERVAL_MS = 3_600_000;
 /** Someone may be putting the objects back. */
 const INVENTORY_AFTER_LOSS_MS = 60_000;
-/** Rounds between a follower's listings, while it has no closed segment that waits for one. */
+/** A follower with no closed segment that awaits an upload lists the store once in this many rounds. */
 const ROUNDS_BETWEEN_LOOKS = 20;
-/**
- * Rounds between notes of how far the log is written, where no upload brings one. Each is a request that costs money.
- */
+/** Without an upload, the leader notes its progress once in this many rounds, since each request costs money. */
 const ROUNDS_BETWEEN_NOTES = 10;
 /** Retention gets its turn even under a backlog that never ends. */
 const UPLOADS_BETWEEN_SWEEPS = 16;
@@ -39,21 +37,27 @@ const EXPLANATIONS: Record<DeletionReason, string> = {
 
 export interface RemoteLogTaskParts {
   config: RemoteConfig;
-  /** Shared by all partitions. */
+  /** All partitions share these slots. */
   taskSlots: Semaphore;
   /** Resolves if this node may write to the store, and the topic is noted there. */
   mayWrite(signal: AbortSignal): Promise<void>;
-  /** Undefined while another broker leads the partition. Otherwise it is the same for as long as this one does. */
+  /**
+   * Gives undefined while another broker leads the partition, and otherwise the same value for as long as this broker
+   * leads.
+   */
   term(): unknown;
   /** Other brokers upload this log too, or once did. */
   readonly isShared: boolean;
-  /** It is a broker of a cluster now. */
+  /** This broker is in a cluster now. */
   readonly isMember: boolean;
-  /** Resolves once the metadata names this store. One that `isSuspect` is never given that name. */
+  /** Resolves once the metadata names this store. A suspect store is never named. */
   bindStore(isSuspect: boolean): Promise<void>;
 }
 
-/** With copying off, local segments expire too, and those must not go on an index's word. May throw NotReady. */
+/**
+ * With copying off, local segments expire too, and their timestamps must be checked first, since an index may be wrong.
+ * May throw NotReady.
+ */
 function expectTimesChecked(log: Log, due: readonly RetentionVerdict[]): void {
   const expired = new Set(due.flatMap(({ reason, baseOffset }) => (reason === 'expired' ? baseOffset : [])));
   try {
@@ -65,7 +69,7 @@ function expectTimesChecked(log: Log, due: readonly RetentionVerdict[]): void {
 
 /** One partition's background work: expire, check the store, delete, upload. Rounds must not overlap. */
 export class RemoteLogTask {
-  /** Uploads and deletions so far. */
+  /** The count of uploads and deletions so far. */
   changes = 0;
   readonly #remote: RemoteLog;
   readonly #parts: RemoteLogTaskParts;
@@ -73,9 +77,9 @@ export class RemoteLogTask {
   /** The start offsets that the store holds, in rising order. */
   #storedStarts: number[] = [];
   #term: unknown;
-  /** All that decides what a listing means. */
+  /** The configs that decide what a listing means. */
   #conditions = '';
-  /** As the store has it. */
+  /** The progress note as the store has it. */
   #progress: UploadProgress | undefined;
   #progressDueAtMs = -Infinity;
   /** The store has none of the segments that the log needs. */
@@ -117,7 +121,7 @@ export class RemoteLogTask {
       if (log.context.clock.wallMs() >= this.#progressDueAtMs && this.#newProgress())
         await this.#inSlot(remoteStorage, () => this.#noteProgress(remoteStorage));
     } catch (error) {
-      // What failed may have left objects behind, or may yet arrive.
+      // The failed request may have left objects behind, or may yet arrive.
       this.#inventoryDueAtMs = -Infinity;
       if (this.#isCurrent) throw error;
     }
@@ -132,7 +136,7 @@ export class RemoteLogTask {
     if (!this.#isCurrent) throw new KlammError('KLAMM_REMOTE_NOT_OWNER', 'Its leader or its configs have changed.');
   };
 
-  /** A follower writes nothing. It learns what the leader has uploaded, so that its own copies can go. */
+  /** A follower writes nothing. It learns what the leader has uploaded, so that it can delete its local copies. */
   async #follow(remoteStorage: RemoteStorage): Promise<void> {
     const { log, catalog, pendingDeletions } = this.#remote;
     const { taskSlots, config } = this.#parts;
@@ -153,13 +157,13 @@ export class RemoteLogTask {
     this.#expectCurrent();
   }
 
-  /** No more local copies go until the store has been listed again. */
+  /** No more local copies are deleted until the store has been listed again. */
   doubtStore(): void {
     this.#remote.isConfirmed = false;
     this.#inventoryDueAtMs = -Infinity;
   }
 
-  /** A dead store fails all partitions in one look, and not one after another in their taskSlots. */
+  /** The check comes before the slot, so that a dead store fails all partitions at once and not one after another. */
   async #inSlot(remoteStorage: RemoteStorage, task: () => Promise<void>): Promise<void> {
     await this.#mayWrite(remoteStorage);
     await this.#parts.taskSlots.run(task);
@@ -219,12 +223,12 @@ export class RemoteLogTask {
     if (!remote.mode.isTiered && inventory.segments.size + inventory.retired.size === 0 && remote.segments.length === 0)
       return this.#finish(remoteStorage);
     if (inventory.finished.length > 0) await this.#parts.bindStore(false);
-    // The listing may have taken long, and what a later leader has put there is not this one's to judge.
+    // The listing may have taken long, and this leader must not delete what a later leader has uploaded.
     const isOwn = (name: string): boolean => !this.#parts.isMember || !(leaderEpochIn(name) > log.epochs.latestEpoch);
     await this.#remove(remoteStorage, unwanted.filter(isOwn), inventory);
     for (const name of log.config.isDeletionHeld ? [] : inventory.leftovers) await remoteStorage.remove(prefix + name);
     await this.#noteProgress(remoteStorage);
-    // The next listing shows whether that was all.
+    // The next listing shows whether any segment is left.
     if (!remote.mode.isTiered && unwanted.length > 0 && !log.config.isDeletionHeld) this.#inventoryDueAtMs = -Infinity;
   }
 
@@ -242,7 +246,7 @@ export class RemoteLogTask {
     this.#isFinished = true;
   }
 
-  /** Undefined if the store has no need of it. */
+  /** Gives undefined if the store's note need not change. */
   #newProgress(uploaded?: Manifest): UploadProgress | undefined {
     const { log, catalog, mode } = this.#remote;
     if (!mode.isTiered || this.#isSuspect) return undefined;
@@ -286,13 +290,13 @@ export class RemoteLogTask {
     const { isDeletionHeld } = log.config;
     this.#expectCurrent();
     if (deletedBefore > 0 && !this.#storedStarts.includes(deletedBefore)) {
-      // A loss of power must not take the log's end below it.
+      // A loss of power must not take the log end offset below the start offset that the store knows.
       if (deletedBefore > log.recoveryPoint) await log.flusher.flushAll();
       const note: StartNote = { deletedBefore, leaderEpoch: log.epochs.latestEpoch };
       await remoteStorage.write(prefix + startName(deletedBefore), note);
     }
     if (!isDeletionHeld) await remoteStorage.removeSegments(prefix, names, this.#expectCurrent, inventory);
-    // One that is higher is of a branch that was cut off, and would hide this one's records.
+    // A higher start offset is of a discarded branch, and would hide this branch's records.
     const isStale = (offset: number): boolean => (isDeletionHeld ? offset > deletedBefore : offset !== deletedBefore);
     const stale = this.#storedStarts.filter(isStale);
     for (const offset of stale) await remoteStorage.remove(prefix + startName(offset));
@@ -315,7 +319,7 @@ export class RemoteLogTask {
     const remote = this.#remote;
     const { log, prefix } = remote;
     await this.#parts.bindStore(this.#isSuspect);
-    // Otherwise a loss of power could give these offsets out again.
+    // The segment is flushed first, or a loss of power could give its offsets out again.
     await log.flusher.flushClosed();
     // The store's list of aborted transactions is never checked again.
     await log.segments.aborted.confirm(endOffset, remoteStorage.signal);
@@ -346,7 +350,7 @@ export class RemoteLogTask {
     const manifest: Manifest = { ...place, sizeBytes, modifiedMs, epochs: epochs.entries, ...facts };
     await remoteStorage.write(`${order.key}.manifest`, manifest);
     this.#isSuspect = false;
-    // No local copy goes before the store can tell that this segment should be there.
+    // No local copy may be deleted before the progress note tells that this segment should be in the store.
     await this.#noteProgress(remoteStorage, manifest);
     this.#expectCurrent();
     remote.add(manifest);

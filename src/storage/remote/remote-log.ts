@@ -21,18 +21,21 @@ import type { Located } from './io/remote-io.ts';
 import { generationIn, isBefore } from './keys.ts';
 import { epochsAcrossTiers, type Manifest, type PartName } from './manifest.ts';
 
-/** What is known of one partition's remote tier. Uploading, deleting and reading are files beside this. */
+/** What is known of one partition's remote tier. `RemoteLogTask` uploads and deletes, and `RemoteReader` reads. */
 export class RemoteLog {
   readonly log: Log;
-  /** In the store. */
+  /** The partition's prefix in the store. */
   readonly prefix: string;
-  /** Since the start. */
+  /** The counts since the broker started. */
   readonly traffic = { copiedBytes: 0, fetchedBytes: 0, copyErrors: 0, fetchErrors: 0 };
-  /** Deleted from the log, and perhaps not yet from the store. */
+  /** Segments that are deleted from the log, and perhaps not yet from the store. */
   readonly pendingDeletions: string[] = [];
-  /** The store has been seen to hold what the catalog lists. Until then no local segment may go on its word. */
+  /**
+   * A listing has shown that the store holds what the catalog lists. Until then no local segment may be deleted as
+   * uploaded.
+   */
   isConfirmed = false;
-  /** Why its background work is failing. */
+  /** Why the partition's task is failing. */
   problem: string | undefined;
   /** The latest read that failed, until a read of that object succeeds or the segment goes. */
   readProblem: { key: string; cause: string } | undefined;
@@ -81,13 +84,14 @@ export class RemoteLog {
     return this.#mode.isTiered || isPartOfLog(this.#catalog);
   }
 
-  /** For the topic's configs as they are now, and for a local start that may have moved. */
+  /** Follows a change of the topic's configs or of the local log start offset. */
   follow(mode: RemoteMode): void {
     const { generation, isCopy } = this.#catalog;
     const before = this.#mode;
     this.#mode = mode;
     if (isCopy) this.deleteBefore(this.log.localLogStartOffset);
-    // A broker that knows nothing of generations can take an order, and can have written the catalog.
+    // A broker of an older release knows no generations, yet it can take an order to delete, and can have written the
+    // catalog.
     const isPlainOrder = before.isTiered && mode.isDiscarded && mode.generation <= before.generation;
     const hasOrder = generation === undefined ? mode.isDiscarded && mode.generation > 0 : generation < mode.generation;
     // The log may have been compacted since the download, so the copy must not come back into it.
@@ -99,7 +103,7 @@ export class RemoteLog {
     this.#publish();
   }
 
-  /** Gives up the segments of earlier generations, and those that `isSuperseded` picks. */
+  /** Drops the segments of earlier generations from the catalog, and those that `isSuperseded` picks. */
   #retire(isSuperseded: (name: string) => boolean): void {
     const names = this.segments.map(({ name }) => name).filter(isSuperseded);
     const segments = this.segments.filter(({ name }) => !isSuperseded(name) && !isBefore(this.#mode.generation, name));
@@ -121,7 +125,7 @@ export class RemoteLog {
     this.#catalog = { ...this.#catalog, ...change };
   }
 
-  /** What a listing has shown besides the segments. */
+  /** Records what a listing has shown besides the segments. */
   note(change: Pick<Catalog, 'assumedStart' | 'superseded' | 'abandoned'>): void {
     const { assumedStart, superseded = [], abandoned = [] } = this.#catalog;
     const known = { assumedStart, superseded, abandoned };
@@ -136,7 +140,7 @@ export class RemoteLog {
     return this.#catalog.segments;
   }
 
-  /** If not, the store may hold segments between these and the local ones. */
+  /** While this is false, the store may hold segments between the catalog's and the local ones. */
   get isKnown(): boolean {
     const { assumedStart = 0 } = this.#catalog;
     return this.isConfirmed || Math.max(endOffsetOf(this.#catalog), assumedStart) >= this.log.localLogStartOffset;
@@ -150,7 +154,7 @@ export class RemoteLog {
     return gapsIn(this.#catalog, this.log.localLogStartOffset);
   }
 
-  /** Nothing passes over a gap. While the store is yet to be listed, that is the cause that is thrown. */
+  /** No read skips a gap. If the store has not been listed yet, the error says that instead. */
   rejectGap({ baseOffset, endOffset }: Gap): never {
     this.expectKnown();
     const advice = 'Check klamm.remote.url, put the objects back, or pass over them with `klamm delete-records`.';
@@ -180,7 +184,7 @@ export class RemoteLog {
     };
   }
 
-  /** Of the first segment that ends above `offset`, or the number of segments. */
+  /** Gives the index of the first segment that ends above `offset`, or the number of segments. */
   indexOf(offset: number): number {
     const { segments } = this;
     return floorSlot({ count: segments.length, keyAt: (slot) => segments[slot]?.endOffset ?? 0 }, offset) + 1;
@@ -192,7 +196,7 @@ export class RemoteLog {
 
   epochs(): EpochHistory {
     const { segments } = this;
-    // A fetch can ask, and there may be a million segments.
+    // The history is cached, since a fetch can ask for it and there may be a million segments.
     if (this.#remoteEpochs?.segments !== segments)
       this.#remoteEpochs = { segments, entries: epochsAcrossTiers(segments, []).entries };
     return epochsAcrossTiers([], [...this.#remoteEpochs.entries, ...this.log.epochs.entries]);

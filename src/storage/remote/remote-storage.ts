@@ -10,11 +10,11 @@ import type { Manifest, PartName } from './manifest.ts';
 import { Inventory } from './reconcile.ts';
 import { type Chunk, decodeMap, type SegmentMap } from './segment-map.ts';
 
-/** For one piece of work. Small requests cost time and not bandwidth, so several overlap. */
+/** Small requests cost time and not bandwidth, so this many of one piece of work overlap. */
 const MAX_SMALL_REQUESTS = 8;
 const CHUNKS_AT_ONCE = 4;
 
-/** Ends only once none is under way, and begins no more after one has failed. */
+/** Ends only once no task is under way, and begins no more tasks after one has failed. */
 async function inParallel<T>(items: readonly T[], task: (item: T) => Promise<unknown>): Promise<void> {
   const slots = new Semaphore(MAX_SMALL_REQUESTS);
   const errors: unknown[] = [];
@@ -84,7 +84,9 @@ export class RemoteStorage {
     return new Inventory((await this.list(prefix)).objects);
   }
 
-  /** Of the segments that the catalog lacks. Those that are damaged, or gone by now, are left out. */
+  /**
+   * Reads the manifests of the segments that the catalog lacks. Those that are damaged, or gone by now, are left out.
+   */
   async readNewManifests(prefix: string, inventory: Inventory, catalog: Catalog): Promise<Manifest[]> {
     const known = new Set(catalog.segments.map(({ name }) => name));
     const deletedBefore = Math.max(inventory.deletedBefore, catalog.deletedBefore);
@@ -98,8 +100,8 @@ export class RemoteStorage {
   }
 
   /**
-   * Each manifest goes before its records. With an inventory, so does whatever a failed write has left. `expectDue` is
-   * asked before each segment, and throws to stop the rest.
+   * Each manifest is deleted before its records. With an inventory, the leftovers of failed writes are deleted too.
+   * `expectDue` is called before each segment, and throws to stop the rest.
    */
   removeSegments(
     prefix: string,
@@ -124,8 +126,8 @@ export class RemoteStorage {
   }
 
   /**
-   * Only for a topic that is deleted: its id is never used again, so nothing that is listed can be a later upload.
-   * Start offsets go last, so that what a crash leaves holds no deleted record.
+   * The topic must be deleted: its id is never used again, so nothing that is listed can be a later upload. Start
+   * offsets are deleted last, so that what a crash leaves shows no deleted record.
    */
   async removeTopic(clusterId: string, topicId: Uuid, expectDue: () => void): Promise<void> {
     const [prefix, progress] = [topicPrefix(clusterId, topicId), progressPrefix(clusterId)];

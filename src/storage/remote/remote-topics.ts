@@ -15,11 +15,11 @@ export const LEDGER_FILE = 'klamm-remote.json';
 
 export interface Ledger {
   readonly topicIds: readonly Uuid[];
-  /** Those of `topicIds` that it saw deleted. */
+  /** The topics among `topicIds` whose deletion this node saw. */
   readonly deletedIds?: readonly Uuid[];
-  /** For a restored node: the last sign of life that the node which it replaces had given. */
+  /** A restored node has here the last heartbeat of the node that it replaces. */
   readonly replacesBeat?: string;
-  /** It is a broker of a cluster, or has been. */
+  /** This node is a broker of a cluster, or has been. */
   readonly wasMember?: boolean;
 }
 
@@ -37,13 +37,13 @@ export interface TopicNote {
   readonly name: string;
   readonly id: Uuid;
   readonly partitionCount: number;
-  /** The highest of its partitions'. */
+  /** The highest leader epoch of the topic's partitions. */
   readonly leaderEpoch: number;
-  /** Segments of earlier ones are deleted. A note from before there were generations has none. */
+  /** Segments of earlier generations are deleted. A note from before there were generations has none. */
   readonly generation?: number;
-  /** The topic's own. */
+  /** The topic's own configs. */
   readonly settings: Readonly<Record<string, string>>;
-  /** Those that decide how long records live, as the broker's defaults gave them. */
+  /** The broker's defaults for the configs that decide how long records live. */
   readonly inherited: Readonly<Record<string, string>>;
 }
 
@@ -82,7 +82,7 @@ export class RemoteTopics {
     return this.#ledger.deletedIds?.includes(id) ?? false;
   }
 
-  /** On a full disk it is only remembered until the next start, after which the topic counts as forgotten. */
+  /** On a full disk the deletion is remembered only until the next start, after which the topic counts as forgotten. */
   noteDeleted(ids: readonly Uuid[]): Promise<void> {
     return this.#ledgerLine.run(async () => {
       if (ids.length === 0) return;
@@ -99,7 +99,8 @@ export class RemoteTopics {
   }
 
   /**
-   * For a topic that is gone from the metadata. Without a note, another broker has seen its deletion and acted on it.
+   * Looks in the store for a topic that the metadata lacks. If its note is gone, another broker has seen the deletion
+   * and carried it out.
    */
   async lookFor(id: Uuid): Promise<void> {
     const note = await this.#remoteStorage.read<StoredNote>(topicKey(this.#place.clusterId, id));
@@ -112,7 +113,7 @@ export class RemoteTopics {
     return this.#written.get(note.id) === JSON.stringify(note);
   }
 
-  /** Comes before a topic's first upload. It waits for a removal of that topic that is under way. */
+  /** The note is written before a topic's first upload, and after any removal of that topic that is under way. */
   publish(note: TopicNote, isStillDue: () => boolean): Promise<void> {
     return this.#inLine(note.id, async () => {
       if (this.isPublished(note) || !isStillDue()) return;
@@ -127,7 +128,8 @@ export class RemoteTopics {
   }
 
   /**
-   * For a topic whose remote part is ordered deleted. A note of this generation or a later one is not covered by that.
+   * Deletes the note of a topic whose remote part is ordered deleted. The order does not cover a note of this
+   * generation or a later one.
    */
   withdraw(id: Uuid, generation: number, isStillDue: () => boolean): Promise<void> {
     const key = topicKey(this.#place.clusterId, id);
@@ -135,14 +137,17 @@ export class RemoteTopics {
       if (this.#withdrawn.get(id) === generation) return;
       const note = await this.#remoteStorage.read<StoredNote>(key);
       if (!isStillDue()) return;
-      // If the topic is tiered again by the time that this arrives, the note is written anew.
+      // If the topic is tiered again by the time that this request arrives, the note is written anew.
       this.#written.delete(id);
       if ((note?.generation ?? -1) < generation) await this.#remoteStorage.remove(key);
       this.#withdrawn.set(id, generation);
     });
   }
 
-  /** For a deleted topic. `isStillDue` is asked once nothing else is at work on it, and before each segment. */
+  /**
+   * Removes a deleted topic. `isStillDue` is called once no other work on the topic is under way, and before each
+   * segment.
+   */
   remove(id: Uuid, isStillDue: () => boolean): Promise<void> {
     const { clusterId } = this.#place;
     return this.#inLine(id, async () => {
@@ -158,7 +163,7 @@ export class RemoteTopics {
     });
   }
 
-  /** For work on the topic's objects that is being stopped. */
+  /** Later work on the topic waits until a task that is being stopped has ended. */
   holdUntil(id: Uuid, stopped: Promise<void>): void {
     void this.#inLine(id, () => stopped);
   }

@@ -8,7 +8,7 @@ import { type AbortedTransaction, decodeAborted, encodeAborted } from '../format
 import type { Part } from './manifest.ts';
 
 const ENTRY_BYTES = 24;
-/** Large enough to hide what a request costs, and small enough for many partitions to share the cache. */
+/** A chunk is large enough to hide the cost of a request, and small enough for many partitions to share the cache. */
 export const CHUNK_BYTES = 2 * 1024 * 1024;
 
 export interface Chunk extends Part {
@@ -18,7 +18,7 @@ export interface Chunk extends Part {
 
 export interface SegmentMap {
   readonly chunks: readonly Chunk[];
-  /** In the order of their markers. */
+  /** The transactions are in the order of their markers. */
   readonly aborted: readonly AbortedTransaction[];
 }
 
@@ -35,7 +35,7 @@ export function encodeMap({ chunks, aborted }: SegmentMap): Buffer {
   return Buffer.concat([bytes, encodeAborted(aborted)]);
 }
 
-/** For bytes that have passed their checksum. */
+/** The bytes must have passed their checksum. */
 export function decodeMap(bytes: Buffer): SegmentMap {
   const chunks: Chunk[] = [];
   const end = 4 + bytes.readInt32BE(0) * ENTRY_BYTES;

@@ -26,9 +26,9 @@ interface Run {
 }
 
 export interface UploadOrder extends LocalSegment {
-  /** Without a suffix. */
+  /** The segment's key, without a suffix. */
   readonly key: string;
-  /** That of the remote segment before this one. */
+  /** The producer snapshot of the remote segment before this one. */
   readonly earlierSnapshot: Located | undefined;
 }
 
@@ -41,14 +41,16 @@ export type RemoteCalls = {
   get(key: string, signal: AbortSignal): Promise<Uint8Array | undefined>;
   /** Rejects with KLAMM_REMOTE_DAMAGED rather than give other bytes. */
   getPart(part: Located, signal: AbortSignal): Promise<Uint8Array>;
-  /** The same for parts that follow one another, each into memory that the caller shares. */
+  /**
+   * Reads parts that follow one another, each into memory that the caller shares, and checks them as `getPart` does.
+   */
   fillParts(run: Run, signal: AbortSignal): Promise<void>;
   put(object: { key: string; bytes: Uint8Array }, signal: AbortSignal): Promise<void>;
   remove(key: string, signal: AbortSignal): Promise<void>;
   versioning(nothing: undefined): Promise<Versioning>;
   listVersions(page: { start: string; from: VersionPage['next'] }, signal: AbortSignal): Promise<VersionPage>;
   removeVersion(version: Version, signal: AbortSignal): Promise<void>;
-  /** All but the manifest, which is the caller's to write. */
+  /** Uploads all of a segment's objects but the manifest, which the caller writes. */
   upload(order: UploadOrder, signal: AbortSignal): Promise<Upload>;
   limitUploads(bytesPerSecond: number): Promise<void>;
   close(): Promise<void>;

@@ -20,10 +20,10 @@ const MAX_ATTEMPTS = 3;
 const FIRST_RETRY_MS = 100;
 /** A store that asks for a longer pause is tried again after this one. */
 const MAX_RETRY_AFTER_MS = 60_000;
-/** One write or deletion takes so many old versions with it. The sweep of the bucket finds the rest. */
+/** One write or deletion removes at most this many old versions. The sweep of the bucket finds the rest. */
 const MAX_DROPPED_VERSIONS = 16;
 const MAX_LISTED_OBJECTS = 3_000_000;
-/** For an object that is read whole: a manifest, or another small document. */
+/** This bounds an object that is read whole, such as a manifest. */
 const MAX_DOCUMENT_BYTES = 16 * 1024 * 1024;
 const FIRST_DOCUMENT_BYTES = 4096;
 
@@ -34,14 +34,14 @@ export interface Versioning {
   readonly incompleteDeletions: number;
 }
 
-/** `progress` puts off the timeout. */
+/** A call of `progress` postpones the timeout. */
 type Attempt<T> = (store: ObjectStore, signal: AbortSignal, progress: () => void) => Promise<T>;
 
-/** A store with what all of them need: a timeout, quick retries, bounds, and errors that hold no secret. */
+/** Adds to any object store a timeout, quick retries, bounds, and errors that hold no secret. */
 export class StoreClient {
   /** How many deletions have left versions behind. */
   #incompleteDeletions = 0;
-  /** By `Retry-After`, which holds for every request. */
+  /** A store's `Retry-After` pauses every request until this time. */
   #pausedUntilMs = -Infinity;
   readonly #config: StoreConfig;
   readonly #machine: StoreMachine;
@@ -129,7 +129,7 @@ export class StoreClient {
     });
   }
 
-  /** A key that ends in `/` is a directory, which goes if it is empty. */
+  /** A key that ends in `/` is a directory, which is removed if it is empty. */
   async remove(key: string, signal: AbortSignal): Promise<void> {
     const isDir = key.endsWith('/');
     await this.#run(`delete ${key}`, signal, (store, signal) =>
@@ -138,7 +138,7 @@ export class StoreClient {
     if (!isDir && !(await this.#dropOldVersions(key, signal))) this.#incompleteDeletions++;
   }
 
-  /** Sends nothing. */
+  /** This sends no request. */
   async versioning(): Promise<Versioning> {
     const { versions } = await this.#store();
     return { areKept: versions?.areKept ?? 'no', incompleteDeletions: this.#incompleteDeletions };
@@ -156,7 +156,7 @@ export class StoreClient {
     );
   }
 
-  /** Resolves to whether none is left. A lock or a missing right must not stop uploads and retention. */
+  /** Resolves to whether no old version is left. A lock or a missing right must not stop uploads and retention. */
   async #dropOldVersions(key: string, signal: AbortSignal): Promise<boolean> {
     if ((await this.versioning()).areKept === 'no') return true;
     try {
@@ -203,7 +203,7 @@ export class StoreClient {
     }
   }
 
-  /** Ends on time even if the store takes no notice of its signal. */
+  /** The attempt ends on time even if the store ignores its signal. */
   #watch<T>(store: ObjectStore, signal: AbortSignal, attempt: Attempt<T>): Promise<T> {
     const { clock } = this.#machine;
     const { timeoutMs } = this.#config;
