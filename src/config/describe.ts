@@ -3,10 +3,8 @@ import type { BrokerDefinition, Definition } from './definition.ts';
 import { BROKER_CONFIGS, brokerDefinitionOf } from './definitions/broker.ts';
 import { TOPIC_CONFIGS } from './definitions/topic.ts';
 import { inJavaOrder } from './java-order.ts';
-import type { ConfigLayers } from './precedence.ts';
-import { brokerValue, defaultTextOf, topicValue, unitMsOf } from './precedence.ts';
-import type { Configs, ConfigType, Value } from './values.ts';
-import { printValue } from './values.ts';
+import { brokerValue, type ConfigLayers, defaultTextOf, topicValue, unitMsOf } from './precedence.ts';
+import { type Configs, type ConfigType, printValue, type Value } from './values.ts';
 
 interface Synonym {
   name: string;

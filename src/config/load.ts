@@ -7,7 +7,7 @@ import { brokerDefinitionOf } from './definitions/broker.ts';
 import { CLUSTER_CONFIGS, REPLICATION_CONFIGS } from './definitions/cluster.ts';
 import { isLoopback } from './hosts.ts';
 import { clientEndpoints } from './listeners.ts';
-import type { ConfigLayers } from './precedence.ts';
+import { type ConfigLayers, staticLayers } from './precedence.ts';
 import { remoteConflicts } from './remote-config.ts';
 import {
   misplacedConfigs,
@@ -127,7 +127,7 @@ export function loadConfigs(sources: ConfigSources): { settings: ReadonlyMap<str
 
   // A check across configs would misjudge one whose bad value was just left out.
   const allValid = (names: RegExp): boolean => !errors.some(({ configName }) => names.test(configName));
-  const layers: ConfigLayers = { broker: new Map(), cluster: new Map(), file: settings };
+  const layers = staticLayers(settings);
   if (allValid(/listener|^sasl\.|^klamm\.(first|http\.tls)|^authorizer/)) {
     if (winners.get(ADVERTISED)?.source === 'image' && !isAdvertisable(layers)) settings.delete(ADVERTISED);
     errors.push(...settleListeners(settings, layers, warnings), ...openedByVariable(assignments, layers));

@@ -2,8 +2,7 @@ import { assert, KlammError } from '../platform/errors.ts';
 import { type BrokerDefinition, type Definition, rejectionOf } from './definition.ts';
 import { type BrokerConfigName, brokerDefinitionOf } from './definitions/broker.ts';
 import { TOPIC_CONFIGS } from './definitions/topic.ts';
-import type { Configs } from './values.ts';
-import { parseValue, toList, toNumber, toText, unlimitedIfNegative, type Value } from './values.ts';
+import { type Configs, parseValue, toList, toNumber, toText, unlimitedIfNegative, type Value } from './values.ts';
 
 /** The broker's configs as text, from the highest precedence down. */
 export interface ConfigLayers {
@@ -17,6 +16,11 @@ export interface ConfigLayers {
    * In a cluster, these are the other brokers' layers by node id. Their files hold only the configs that delete data.
    */
   readonly peers?: ReadonlyMap<number, ConfigLayers>;
+}
+
+/** The layers of a broker whose metadata has not been read, or has no dynamic configs. */
+export function staticLayers(file: Configs): ConfigLayers {
+  return { broker: new Map(), cluster: new Map(), file };
 }
 
 const MINUTE_MS = 60_000n;
@@ -82,7 +86,7 @@ export function brokerReader(layers: ConfigLayers) {
 
 /** Warns of each static config that a stored dynamic config overrides with another value. */
 export function overriddenWarnings(layers: ConfigLayers): string[] {
-  const alone: ConfigLayers = { broker: new Map(), cluster: new Map(), file: layers.file };
+  const alone = staticLayers(layers.file);
   return [...layers.file].flatMap(([name, text]) => {
     const value = String(brokerValue(name, layers));
     if (value === String(brokerValue(name, alone))) return [];

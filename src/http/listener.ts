@@ -2,9 +2,8 @@ import { hostname } from 'node:os';
 import { parseHttpAddress } from '../config/definitions/network.ts';
 import { addressText, isLoopback, isWildcard } from '../config/hosts.ts';
 import { resolveListeners } from '../config/listeners.ts';
-import { brokerValue } from '../config/precedence.ts';
-import type { TlsConfig } from '../config/security-config.ts';
-import { resolveTls } from '../config/security-config.ts';
+import { brokerValue, staticLayers } from '../config/precedence.ts';
+import { resolveTls, type TlsConfig } from '../config/security-config.ts';
 import { toList } from '../config/values.ts';
 import { writeFile } from '../platform/disk/files.ts';
 import { codeOf, KlammError, messageOf } from '../platform/errors.ts';
@@ -83,7 +82,7 @@ function exposureWarnings({ controller, config }: BrokerContext, tls: TlsConfig 
 /** Undefined if it is turned off. */
 export async function listenForHttp(options: HttpOptions): Promise<HttpListener | undefined> {
   const { machine, settings, httpRoutes: moreRoutes = [] } = options;
-  const layers = { broker: new Map(), cluster: new Map(), file: settings };
+  const layers = staticLayers(settings);
   const wanted = parseHttpAddress(String(brokerValue(HTTP_LISTENER, layers)));
   if (!wanted) return undefined;
   const hosts = resolveListeners(layers).flatMap(({ host, advertisedHost }) => [host, advertisedHost]);

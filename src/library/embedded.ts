@@ -5,6 +5,7 @@ import { BROKER_CONFIGS } from '../config/definitions/broker.ts';
 import { addressText } from '../config/hosts.ts';
 import { resolveListeners } from '../config/listeners.ts';
 import { loadConfigs } from '../config/load.ts';
+import { staticLayers } from '../config/precedence.ts';
 import { explainUnknown, isKafkaOnly } from '../config/unknown-keys.ts';
 import { HTTP_LISTENER } from '../http/listener.ts';
 import type { RunningBroker } from '../node/start-broker.ts';
@@ -36,7 +37,7 @@ export function addressesOf(
   { addresses, httpAddress }: Pick<RunningBroker, 'addresses' | 'httpAddress'>,
   settings: ReadonlyMap<string, string>,
 ): Addresses {
-  const [first] = resolveListeners({ broker: new Map(), cluster: new Map(), file: settings });
+  const [first] = resolveListeners(staticLayers(settings));
   assert(first && addresses[0], 'a broker has a listener');
   const advertised = { host: first.advertisedHost || hostname(), port: first.advertisedPort || addresses[0].port };
   return {

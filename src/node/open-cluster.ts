@@ -1,5 +1,5 @@
 import type { ClusterConfig } from '../config/cluster-config.ts';
-import { brokerValue } from '../config/precedence.ts';
+import { brokerValue, staticLayers } from '../config/precedence.ts';
 import { Elections } from '../metadata/etcd/elections.ts';
 import { EtcdMetadataLog } from '../metadata/etcd/etcd-metadata-log.ts';
 import { Member } from '../metadata/etcd/member.ts';
@@ -185,7 +185,7 @@ async function findCluster(
       `${paths[index]} belongs to cluster ${identity.clusterId}, but ${store.name} ${there}. Nothing was changed. Check klamm.etcd.endpoints and klamm.etcd.prefix, or ${advice}.`,
     );
   }
-  const layers = { broker: new Map(), cluster: new Map(), file: settings };
+  const layers = staticLayers(settings);
   const records = firstRecords(String(brokerValue('min.insync.replicas', layers)));
   return found ?? seedCluster(store, random, { clusterId: randomUuid(random), records });
 }

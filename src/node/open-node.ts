@@ -7,6 +7,7 @@ import {
   disagreementWarnings,
   isDeletionHeld,
   overriddenWarnings,
+  staticLayers,
 } from '../config/precedence.ts';
 import { isTiered, resolveRemoteConfig } from '../config/remote-config.ts';
 import { checkStoredSecurity } from '../config/security-checks.ts';
@@ -55,7 +56,7 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
     if (last) await last().finally(close);
   };
   try {
-    const fileOnly = { broker: new Map(), cluster: new Map(), file: settings };
+    const fileOnly = staticLayers(settings);
     const fixed = resolveBrokerConfig(fileOnly);
     const { nodeId } = fixed;
     const logDirs = fixed.storage.logDirs.map((path) => resolve(path));

@@ -1,3 +1,4 @@
+import { staticLayers } from '../config/precedence.ts';
 import { resolveRemoteConfig } from '../config/remote-config.ts';
 import { KlammError } from '../platform/errors.ts';
 import { localService } from '../platform/threads/service.ts';
@@ -11,7 +12,7 @@ export function openRemoteStorage(
   settings: ReadonlyMap<string, string>,
 ): { remoteStorage: RemoteStorage; url: string } {
   const file = new Map(settings).set('remote.log.storage.system.enable', 'true');
-  const store = resolveRemoteConfig({ broker: new Map(), cluster: new Map(), file })?.store;
+  const store = resolveRemoteConfig(staticLayers(file))?.store;
   if (!store) {
     const advice = "Give the broker's server.properties, or --override klamm.remote.url=s3://bucket/prefix.";
     throw new KlammError('KLAMM_BAD_SETTING', `No store is named. ${advice}`);

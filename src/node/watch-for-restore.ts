@@ -1,4 +1,4 @@
-import { type ConfigLayers, DELETION_HOLD } from '../config/precedence.ts';
+import { type ConfigLayers, DELETION_HOLD, staticLayers } from '../config/precedence.ts';
 import { resolveReplicationConfig } from '../config/replication-config.ts';
 import { isActive } from '../metadata/brokers.ts';
 import { configRecord, ResourceType } from '../metadata/config-records.ts';
@@ -140,7 +140,7 @@ export class LoneStartHold {
     const { machine, controller, member, nodeId, settings } = this.#parts;
     const others = [...controller.image.brokers.values()].filter(({ id }) => id !== nodeId);
     if (others.length === 0) return true;
-    const listener = resolveReplicationConfig({ broker: new Map(), cluster: new Map(), file: settings }).listener.name;
+    const listener = resolveReplicationConfig(staticLayers(settings)).listener.name;
     const addresses = others
       .filter(isActive)
       .flatMap(({ endpoints }) => endpoints.filter(({ name }) => name === listener));

@@ -28,3 +28,6 @@ export function loadNative<T>(name: string): T | undefined {
     return undefined;
   }
 }
+
+/** A broker without TLS or SASL never pays for loading it. */
+export const nodeCrypto = lazy(() => loadPackage<typeof import('node:crypto')>('node:crypto'));

@@ -1,12 +1,10 @@
 // All that a test can ask of its broker, with JSON in and out. `startTestBroker` and the HTTP routes both call these.
-import { fieldsOf } from '../library/arguments.ts';
+import { choiceOf, durationOf, fieldsOf, listOf, optional, textOf, wholeNumberOf } from '../library/arguments.ts';
 import { isInternalTopic } from '../metadata/topic-names.ts';
 import { isDiskFull } from '../platform/disk/files.ts';
 import { assert, KlammError } from '../platform/errors.ts';
 import { ApiError } from '../protocol/error-codes.ts';
-import { readFaultRule } from './fault-rule.ts';
-import { MAX_FETCH_WAIT_MS } from './faults.ts';
-import { GroupWatch } from './group-wait.ts';
+import { MAX_FETCH_WAIT_MS, readFaultRule } from './faults.ts';
 import { extentOf, type Reading, readTopic } from './read-back.ts';
 import type { Rig } from './rig.ts';
 import { appendSeeds, readSeeds } from './seeds.ts';
@@ -19,8 +17,7 @@ import {
   untilMetadataSettles,
 } from './topics.ts';
 import type { StoredRecord } from './types.ts';
-import { choiceOf, durationOf, listOf, optional, textOf, wholeOf } from './values.ts';
-import { waitUntil } from './waits.ts';
+import { GroupWatch, waitUntil } from './waits.ts';
 
 type Run = (rig: Rig, input: Record<string, unknown>, signal: AbortSignal | undefined) => Promise<unknown>;
 
@@ -33,9 +30,9 @@ const produce: Run = (rig, input) => {
 
 const read: Run = async (rig, input, signal) => {
   const name = textOf('topic', input.topic);
-  const atLeast = wholeOf('atLeast', input.atLeast ?? 0);
+  const atLeast = wholeNumberOf('atLeast', input.atLeast ?? 0);
   const reading: Reading = {
-    partition: optional(input.partition, (value) => wholeOf('partition', value)),
+    partition: optional(input.partition, (value) => wholeNumberOf('partition', value)),
     isolation: choiceOf('isolation', input.isolation ?? 'read_committed', ['read_committed', 'read_uncommitted']),
     encoding: choiceOf('encoding', input.encoding ?? 'utf8', ['utf8', 'base64']),
   };
@@ -103,8 +100,8 @@ const CONTROLS: Readonly<Record<string, [fields: string[], run: Run]>> = {
   compact: [['topic'], compact],
   injectFault: [['request', 'topic', 'times', 'error', 'delay', 'drop'], injectFault],
   fillDisk: [[], (rig) => rig.use(async () => ({ id: rig.faults.add('full-disk') }))],
-  faultHits: [['id'], async (rig, { id }) => ({ hits: rig.faults.hitsOf(wholeOf('id', id)) })],
-  removeFault: [['id'], async (rig, { id }) => rig.removeFault(wholeOf('id', id))],
+  faultHits: [['id'], async (rig, { id }) => ({ hits: rig.faults.hitsOf(wholeNumberOf('id', id)) })],
+  removeFault: [['id'], async (rig, { id }) => rig.removeFault(wholeNumberOf('id', id))],
   restart: [['downFor'], (rig, { downFor }) => rig.restart(durationOf('downFor', downFor ?? 0))],
   reset: [[], (rig) => rig.reset()],
 };

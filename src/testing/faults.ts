@@ -1,13 +1,13 @@
-import { badArgument } from '../library/arguments.ts';
-import { DelayedResponse } from '../network/request-handler.ts';
+import { badArgument, choiceOf, durationOf, mustBe, optional, textOf, wholeNumberOf } from '../library/arguments.ts';
+import { type Call, DelayedResponse } from '../network/request-handler.ts';
 import { KlammError } from '../platform/errors.ts';
+import { loadPackage } from '../platform/lazy.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import { Fetch } from '../protocol/messages/fetch.ts';
 import type { ApiHandler } from '../server/api-handler.ts';
+import { API_TABLE } from '../server/api-table.ts';
 import type { BrokerContext } from '../server/context.ts';
-import type { FaultRule } from './fault-rule.ts';
-import { byTopicFor, type Fields, nameOf } from './rejections.ts';
-import { ownCopy, strike, type Victim } from './strike.ts';
+import { byTopicFor, type Fields, nameOf, REJECTIONS, rejectionFor } from './rejections.ts';
 
 /** A consumer that leaves must first see its fetch answered. */
 export const MAX_FETCH_WAIT_MS = 50;
@@ -90,19 +90,19 @@ export class Faults {
   }
 
   /** As on a slow broker, the request takes effect even if its client has given up meanwhile. */
-  #hold(fault: Planted, rule: FaultRule, victim: Omit<Victim, 'response'>): DelayedResponse<unknown> {
-    const later = new DelayedResponse<unknown>(true);
+  #hold(fault: Planted, rule: FaultRule, victim: Omit<Victim, 'respond'>): DelayedResponse<unknown> {
+    const delayed = new DelayedResponse<unknown>(true);
     const release = (isServed: boolean): void => {
       timer.cancel();
       this.#held.delete(release);
       strike(isServed ? rule : { ...rule, drop: 'before' }, {
         ...victim,
-        response: (outcome) => later.onResponse(outcome),
+        respond: (outcome) => delayed.onResponse(outcome),
       });
     };
     const timer = victim.broker.machine.clock.after(rule.delayMs, () => release(true));
     this.#held.set(release, fault);
-    return later;
+    return delayed;
   }
 }
 
@@ -112,4 +112,103 @@ function matches({ request: name, topic, errorCode }: FaultRule, request: Fields
   if (topic !== undefined) return topics.some((each) => nameOf(each, broker) === topic);
   // With no topic there is no place for the error.
   return topics.length > 0 || errorCode === undefined;
+}
+
+interface Victim {
+  handler: ApiHandler;
+  request: Fields;
+  call: Call;
+  broker: BrokerContext;
+  /** An error closes the connection. */
+  respond(outcome: unknown): void;
+}
+
+const dropped = (): Error => new Error('A test has injected this fault.');
+
+/** Carries out a fault on one request, once its delay is over. */
+function strike({ drop, errorCode, topic }: FaultRule, victim: Victim): void {
+  const { handler, request, broker, respond } = victim;
+  const rejection = rejectionFor(handler.api.name);
+  if (drop === 'before') respond(dropped());
+  else if (drop === 'after') serve({ ...victim, respond: () => respond(dropped()) });
+  else if (errorCode === undefined || !rejection) serve(victim);
+  else if ('rejectWhole' in rejection) respond(rejection.rejectWhole(request as never, errorCode));
+  else {
+    const topics = rejection.topicsIn(request, broker);
+    const spared = topics.filter((each) => topic !== undefined && nameOf(each, broker) !== topic);
+    const rejected = topics.filter((each) => !spared.includes(each)).map((each) => rejection.reject(each, errorCode));
+    const merge = (outcome: unknown): void => {
+      // Closing the connection is the only way to tell a producer that expects no response.
+      if (request.acks === 0) respond(dropped());
+      else if (outcome instanceof Error) respond(outcome);
+      else {
+        const served = ((outcome as Fields)[rejection.responseField] ?? []) as unknown[];
+        respond({ ...(outcome as Fields), [rejection.responseField]: [...served, ...rejected] });
+      }
+    };
+    // Metadata's response has the brokers too.
+    if (spared.length === 0 && handler.api.name !== 'Metadata') merge({});
+    else serve({ ...victim, request: { ...request, ...rejection.withTopics(spared) }, respond: merge });
+  }
+}
+
+/**
+ * As a connection does it. The response is passed on in the turn in which it is given, since it may hold file slices.
+ */
+function serve({ handler, request, call, broker, respond }: Victim): void {
+  const fail = (error: unknown): void => respond(error instanceof Error ? error : new Error(String(error)));
+  try {
+    const outcome = handler.handle(request as never, call, broker);
+    if (outcome instanceof DelayedResponse) outcome.onResponse = respond;
+    else if (outcome instanceof Promise) outcome.then(respond, fail);
+    else respond(outcome);
+    handler.endRun?.(broker);
+  } catch (error) {
+    fail(error);
+  }
+}
+
+/** A request's bytes are borrowed from its connection. */
+function ownCopy(value: unknown): unknown {
+  if (Buffer.isBuffer(value)) return Buffer.from(value);
+  if (Array.isArray(value)) return value.map(ownCopy);
+  if (typeof value !== 'object' || value === null) return value;
+  return Object.fromEntries(Object.entries(value).map(([name, field]) => [name, ownCopy(field)]));
+}
+
+interface FaultRule {
+  readonly request: string;
+  readonly topic: string | undefined;
+  readonly times: number;
+  readonly delayMs: number;
+  readonly errorCode: number | undefined;
+  readonly drop: 'before' | 'after' | undefined;
+}
+
+function nameAmong(what: string, value: unknown, names: string[]): string {
+  const name = textOf(what, value);
+  if (names.includes(name)) return name;
+  const { closest } = loadPackage<typeof import('fastest-levenshtein')>('fastest-levenshtein');
+  const lower = names.map((each) => each.toLowerCase());
+  const nearest = names[lower.indexOf(closest(name.slice(0, 100).toLowerCase(), lower))];
+  throw mustBe(what, `Kafka's name for one, such as "${nearest}"`, name);
+}
+
+export function readFaultRule(input: Record<string, unknown>): FaultRule {
+  const served = [...API_TABLE.values()].flatMap(({ api }) => (api.isOwn ? [] : api.name));
+  const errors = Object.keys(ErrorCode).filter((name) => name !== 'NONE');
+  const request = nameAmong('request', input.request, served);
+  const error = optional(input.error, (value) => nameAmong('error', value, errors));
+  const drop = optional(input.drop, (value) => choiceOf('drop', value, ['before', 'after']));
+  const delayMs = optional(input.delay, (value) => durationOf('delay', value));
+  const topic = optional(input.topic, (value) => textOf('topic', value));
+  const times = input.times === 'Infinity' ? Infinity : wholeNumberOf('times', input.times ?? 1, 1);
+  if (error && drop) throw badArgument('A fault cannot have both error and drop: a dropped request gets no response.');
+  if (!error && !drop && delayMs === undefined) throw badArgument('A fault needs an error, a delay or a drop.');
+  if (error && !rejectionFor(request)) {
+    throw badArgument(`${request} can be delayed or dropped. Errors are for ${Object.keys(REJECTIONS).join(', ')}.`);
+  }
+  if (topic && !byTopicFor(request)) throw badArgument(`A fault of ${request} cannot be limited to a topic. Omit it.`);
+  const errorCode = error === undefined ? undefined : ErrorCode[error as keyof typeof ErrorCode];
+  return { request, topic, times, delayMs: delayMs ?? 0, errorCode, drop };
 }

@@ -1,21 +1,24 @@
 import { isUtf8 } from 'node:buffer';
+import { batchesIn } from '../client/fetch.ts';
 import type { Isolation } from '../client/offsets.ts';
 import { KlammError } from '../platform/errors.ts';
+import { type LogRecord, readRecords } from '../record/records.ts';
 import type { HostedTopic } from '../replication/replica-manager.ts';
 import type { BrokerContext } from '../server/context.ts';
+import { fetchOwn } from '../server/fetch/own-fetch.ts';
 import type { Log } from '../storage/log/log.ts';
+import { expectPartition } from './seeds.ts';
 import type { StoredRecord } from './types.ts';
-import { visitRecords } from './visit-records.ts';
+
+const MAX_READ_CHARACTERS = 256 * 1024 * 1024;
+/** What a record's JSON takes besides its data. It bounds their number, too. */
+const CHARACTERS_PER_RECORD = 128;
 
 export interface Reading {
   partition: number | undefined;
   isolation: Isolation;
   encoding: 'utf8' | 'base64';
 }
-
-const MAX_READ_CHARACTERS = 256 * 1024 * 1024;
-/** What a record's JSON takes besides its data. It bounds their number, too. */
-const CHARACTERS_PER_RECORD = 128;
 
 /** Changes whenever records become readable or leave from the front, so that a wait need not read all again. */
 export function extentOf(log: Log): string {
@@ -46,4 +49,33 @@ export async function readTopic(broker: BrokerContext, topic: HostedTopic, readi
     });
   }
   return records;
+}
+
+export interface Source {
+  topic: HostedTopic;
+  partition: number;
+  isolation: Isolation;
+}
+
+/** Shows the records that a consumer would be given. It reads as a fetch does, and so from the remote tier too. */
+export async function visitRecords(
+  broker: BrokerContext,
+  source: Source,
+  visit: (record: LogRecord) => void,
+): Promise<void> {
+  const { topic, partition, isolation } = source;
+  const log = expectPartition(topic, partition).logFor(-1);
+  const endOffset = isolation === 'read_committed' ? log.lastStableOffset : log.highWatermark;
+  for (let offset = log.logStartOffset; offset < endOffset; ) {
+    const fetched = await fetchOwn(broker, { topic: topic.name, partition, isolation, offset });
+    const fromOffset = Math.max(offset, log.logStartOffset);
+    offset = endOffset;
+    for (const { bytes, header, isHidden } of batchesIn({ topic: topic.name, partition }, fetched)) {
+      offset = header.lastOffset + 1;
+      if (isHidden || header.recordCount === 0) continue;
+      for (const record of readRecords(bytes))
+        if (record.offset >= fromOffset && record.offset < endOffset) visit(record);
+    }
+    await broker.machine.clock.nextTurn();
+  }
 }

@@ -2,8 +2,10 @@ import { resolve } from 'node:path';
 import { addressText } from '../config/hosts.ts';
 import { type HttpListener, listenForHttp } from '../http/listener.ts';
 import type { Route } from '../http/route.ts';
+import { isInternalTopic } from '../metadata/topic-names.ts';
 import { createMachine } from '../node/machine.ts';
 import { type RunningBroker, startBroker } from '../node/start-broker.ts';
+import type { Disk, File } from '../platform/disk/disk.ts';
 import { descriptorLimit, nodeDisk } from '../platform/disk/node-disk.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Logger } from '../platform/logger.ts';
@@ -15,8 +17,10 @@ import { API_TABLE } from '../server/api-table.ts';
 import type { BrokerContext } from '../server/context.ts';
 import type { TimeJump } from '../storage/policy/time-jumps.ts';
 import { Faults } from './faults.ts';
-import { testDisk } from './test-disk.ts';
 import { createTopics, type DynamicConfigs, dynamicConfigsOf, resetTo, type TopicSpec } from './topics.ts';
+
+/** Many brokers may share the process's descriptors. */
+const MAX_DESCRIPTORS = 1024;
 
 export interface RigOptions {
   settings: ReadonlyMap<string, string>;
@@ -37,8 +41,6 @@ const TEST_DEFAULTS = {
   'transaction.abort.timed.out.transaction.cleanup.interval.ms': '100',
   'klamm.log.dir.reserve.bytes': '0',
 };
-/** Many brokers may share the process's descriptors. */
-const MAX_DESCRIPTORS = 1024;
 
 export function namesDirectory(settings: ReadonlyMap<string, string>): boolean {
   return settings.has('log.dirs') || settings.has('log.dir');
@@ -170,4 +172,40 @@ export class Rig {
     this.faults.clear();
     await this.#turns.run(() => this.#stop()).finally(() => this.#http?.close());
   }
+}
+
+interface TestDiskOptions {
+  /** Nothing in a temporary directory need survive a loss of power, and syncs are most of a start's waiting. */
+  skipsSyncs: boolean;
+  isFull(): boolean;
+  onRejection(): void;
+}
+
+const NO_SYNCS = { sync(): void {}, syncAsync: async (): Promise<void> => {} };
+
+/** What the broker writes for itself goes on, as it does out of the reserve on a disk that is really full. */
+function holdsRecords(path: string): boolean {
+  const topic = /([^/]+)-\d+\/\d+\.log(\.cleaned)?$/.exec(path)?.[1];
+  return topic !== undefined && topic !== '__cluster_metadata' && !isInternalTopic(topic);
+}
+
+/** The real disk, with no room while it is said to be full. */
+function testDisk(real: Disk, { skipsSyncs, isFull, onRejection }: TestDiskOptions): Disk {
+  const syncs = skipsSyncs ? NO_SYNCS : {};
+  return {
+    ...real,
+    ...syncs,
+    open(path, mode) {
+      const file = real.open(path, mode);
+      const write: File['write'] = (chunks, position) => {
+        if (isFull() && holdsRecords(path) && chunks.some(({ length }) => length > 0)) {
+          onRejection();
+          throw Object.assign(new Error(`ENOSPC: no space left on device, write '${path}'`), { code: 'ENOSPC' });
+        }
+        file.write(chunks, position);
+      };
+      return Object.assign(Object.create(file), syncs, { write });
+    },
+    space: (path) => ({ ...real.space(path), ...(isFull() && { usableBytes: 0 }) }),
+  };
 }

@@ -1,14 +1,12 @@
-import { badArgument, fieldsOf, mustBe } from '../library/arguments.ts';
+import { badArgument, fieldsOf, listOf, mustBe, optional, wholeNumberOf } from '../library/arguments.ts';
 import { KlammError, messageOf } from '../platform/errors.ts';
 import { buildBatch, type NewRecord } from '../record/build.ts';
 import { BatchError, checkBatch } from '../record/check.ts';
 import { HEADER_BYTES, readHeader } from '../record/header.ts';
 import { partitionForKey } from '../record/partitioner.ts';
-import type { Partition } from '../replication/partition.ts';
-import { appendOwn } from '../replication/partition.ts';
+import { appendOwn, type Partition } from '../replication/partition.ts';
 import type { HostedTopic } from '../replication/replica-manager.ts';
 import type { BrokerContext } from '../server/context.ts';
-import { listOf, optional, wholeOf } from './values.ts';
 
 /** A record that a test writes. */
 export interface Seed extends Required<Omit<NewRecord, 'timestamp'>> {
@@ -45,8 +43,8 @@ export function readSeeds(records: unknown): Seed[] {
       key: bytesOf(`${what}.key`, fields.key ?? null),
       value: bytesOf(`${what}.value`, fields.value),
       headers: headers.map(([name, value]) => ({ name, value: bytesOf(`${what}.headers.${name}`, value) })),
-      partition: optional(fields.partition, (value) => wholeOf(`${what}.partition`, value)),
-      timestamp: optional(fields.timestamp, (value) => wholeOf(`${what}.timestamp`, value)),
+      partition: optional(fields.partition, (value) => wholeNumberOf(`${what}.partition`, value)),
+      timestamp: optional(fields.timestamp, (value) => wholeNumberOf(`${what}.timestamp`, value)),
     };
   });
 }

@@ -1,8 +1,9 @@
 // The caller's side. Each method is one of the controls, which check its arguments on the broker's thread.
+
+import { isDate } from 'node:util/types';
 import { fieldsOf } from '../library/arguments.ts';
 import { DISPOSE, launchBroker } from '../library/broker.ts';
 import { temporaryDir } from '../platform/disk/temporary-dir.ts';
-import { decodeRecord, toJson } from './payloads.ts';
 import type { Fault, ReadOptions, StoredRecord, TestBroker, TestBrokerOptions } from './types.ts';
 
 /** Runs a broker for a test: on a thread of its own, on a free port, in a temporary directory. */
@@ -55,4 +56,31 @@ function controlsOver(call: Call): Controls {
     restart: async (options) => await call('restart', spread(options)),
     reset: async () => await call('reset', {}),
   };
+}
+
+/** Only there is a date a number. As a duration it would be a jump of decades. */
+function fieldToJson([name, field]: [string, unknown]): [string, unknown] {
+  return [name, toJson(name === 'timestamp' && isDate(field) ? field.getTime() : field)];
+}
+
+/** A copy of the arguments that JSON carries without loss. */
+function toJson(value: unknown): unknown {
+  if (typeof value === 'bigint') return String(value);
+  if (typeof value === 'number' && !Number.isFinite(value)) return String(value);
+  if (ArrayBuffer.isView(value)) {
+    return { base64: Buffer.from(value.buffer, value.byteOffset, value.byteLength).toString('base64') };
+  }
+  if (Array.isArray(value)) return value.map(toJson);
+  const kind = Object.prototype.toString.call(value);
+  if (kind === '[object Object]') {
+    return Object.fromEntries(Object.entries(value as object).map(fieldToJson));
+  }
+  // JSON would make a Map or a promise an empty object, which could pass for a valid one.
+  return (typeof value === 'object' && value !== null) || typeof value === 'function' ? [kind] : value;
+}
+
+export function decodeRecord({ key, value, headers, ...place }: StoredRecord): StoredRecord<Buffer> {
+  const decode = (text: string | null): Buffer | null => (text === null ? null : Buffer.from(text, 'base64'));
+  const decoded = Object.fromEntries(Object.entries(headers).map(([name, text]) => [name, decode(text)]));
+  return { ...place, key: decode(key), value: decode(value), headers: decoded };
 }

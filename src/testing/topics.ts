@@ -1,4 +1,4 @@
-import { badArgument, configTexts, fieldsOf } from '../library/arguments.ts';
+import { badArgument, configTexts, fieldsOf, optional, textOf, wholeNumberOf } from '../library/arguments.ts';
 import { configRecord, ResourceType } from '../metadata/config-records.ts';
 import { decideCreateTopics, USE_DEFAULT } from '../metadata/decisions/create-topics.ts';
 import { decideDeleteTopics } from '../metadata/decisions/delete-topics.ts';
@@ -10,7 +10,6 @@ import type { HostedTopic } from '../replication/replica-manager.ts';
 import type { BrokerContext } from '../server/context.ts';
 import { creationRulesOn } from '../server/topic-creation.ts';
 import { appendSeeds, readSeeds, type Seed } from './seeds.ts';
-import { optional, textOf, wholeOf } from './values.ts';
 
 export interface TopicSpec {
   name: string;
@@ -25,7 +24,7 @@ const MAX_TOPICS_LISTED = 20;
 export function readTopicSpec(name: unknown, { partitions, config, records }: Record<string, unknown>): TopicSpec {
   return {
     name: textOf('topic', name),
-    partitions: optional(partitions, (value) => wholeOf('partitions', value, 1)),
+    partitions: optional(partitions, (value) => wholeNumberOf('partitions', value, 1)),
     config: configTexts('config', config ?? {}),
     records: readSeeds(records ?? []),
   };

@@ -1,5 +1,7 @@
 // A log's directory is that of a broker with one topic of one partition, so every tool, and Kafka, can open it too.
+
 import { resolve } from 'node:path';
+import { staticLayers } from '../../config/precedence.ts';
 import { validateTopicConfigs } from '../../config/validate.ts';
 import { configRecord, ResourceType } from '../../metadata/config-records.ts';
 import { decideCreateTopics } from '../../metadata/decisions/create-topics.ts';
@@ -38,7 +40,7 @@ function checkedConfigs(config: unknown): Map<string, string> {
   const foreign = entries.find(([name]) => NEEDS_A_BROKER.test(name));
   if (foreign) throw new KlammError('KLAMM_BAD_SETTING', `${foreign[0]} means nothing without a broker. Leave it out.`);
   try {
-    const layers = { broker: new Map(), cluster: new Map(), file: new Map() };
+    const layers = staticLayers(new Map());
     return validateTopicConfigs(
       entries.map(([name, value]) => ({ name, value })),
       layers,

@@ -1,20 +1,20 @@
-import { isDate } from 'node:util/types';
+import { isDate, isUint8Array } from 'node:util/types';
 import type { OpenNode } from '../../node/open-node.ts';
+import { asBuffer } from '../../platform/bytes.ts';
 import { isDiskFull } from '../../platform/disk/files.ts';
 import { whenReady } from '../../platform/disk/not-ready.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
-import { buildBatch } from '../../record/build.ts';
+import { buildBatch, type NewRecord } from '../../record/build.ts';
 import { BatchError, checkBatch } from '../../record/check.ts';
 import { readHeader } from '../../record/header.ts';
-import type { Partition } from '../../replication/partition.ts';
-import { appendOwn } from '../../replication/partition.ts';
+import type { RecordHeader } from '../../record/records.ts';
+import { appendOwn, type Partition } from '../../replication/partition.ts';
 import { describeUnknownEnd, type UnknownEnd } from '../../storage/format/unknown-end.ts';
 import type { Log as Engine } from '../../storage/log/log.ts';
 import { searchByTime } from '../../storage/log/search.ts';
-import { fieldsOf, mustBe } from '../arguments.ts';
+import { fieldsOf, mustBe, wholeNumberOf } from '../arguments.ts';
 import { DISPOSE } from '../broker.ts';
-import { newRecordOf, wholeNumberOf } from './new-records.ts';
 import { outOfRange, readPiece } from './read-piece.ts';
 import type { Log, LogRecord, NewLogRecord } from './types.ts';
 
@@ -178,4 +178,39 @@ export class OpenedLog implements Log {
       this.#engine.failure ?? new KlammError('KLAMM_DISK_ERROR', `${this.#directory}: ${messageOf(cause)}`, { cause })
     );
   }
+}
+
+/** With what reading adds, so that a record from one log can be appended to another. */
+const FIELDS = ['key', 'value', 'headers', 'timestamp', 'offset', 'producerId', 'transactional', 'control'];
+
+function bytesOf(what: string, data: unknown): Buffer | null {
+  if (typeof data === 'string') return Buffer.from(data);
+  if (isUint8Array(data)) return asBuffer(data);
+  if (data === null) return null;
+  throw mustBe(what, 'text, bytes or null', data);
+}
+
+function headersOf(headers: unknown): RecordHeader[] {
+  if (headers === undefined) return [];
+  const pairs: unknown[][] = Array.isArray(headers)
+    ? headers.map((header) => fieldsOf('A header', header, ['name', 'value'])).map(({ name, value }) => [name, value])
+    : Object.entries(fieldsOf("A record's headers", headers));
+  return pairs.map(([name, value]) => {
+    if (typeof name !== 'string') throw mustBe("A header's name", 'text', name);
+    return { name, value: bytesOf(`The header ${name}`, value) };
+  });
+}
+
+function newRecordOf(record: unknown, nowMs: number): NewRecord {
+  const { key = null, value, headers, timestamp = nowMs } = fieldsOf('A record', record, FIELDS);
+  return {
+    key: bytesOf("A record's key", key),
+    value: bytesOf("A record's value", value),
+    headers: headersOf(headers),
+    // -1 is what the oldest format gives for a record with no time.
+    timestamp:
+      timestamp === -1
+        ? nowMs
+        : wholeNumberOf("A record's timestamp", isDate(timestamp) ? timestamp.getTime() : timestamp),
+  };
 }

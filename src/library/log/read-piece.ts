@@ -1,11 +1,10 @@
 import { KlammError } from '../../platform/errors.ts';
 import { BatchCursor } from '../../record/batch-cursor.ts';
-import { Attribute } from '../../record/header.ts';
-import type { LogRecord } from '../../record/records.ts';
+import { Attribute, type BatchHeader, hasValidChecksum } from '../../record/header.ts';
+import { type LogRecord, readRecords } from '../../record/records.ts';
 import type { Log } from '../../storage/log/log.ts';
 import { abortedWithin, readLog } from '../../storage/log/read.ts';
 import { corruptBatch } from '../../storage/scan/bounds.ts';
-import { decode } from './decode.ts';
 
 const PIECE_BYTES = 64 * 1024;
 /** Compressed batches can hold far more than their size. */
@@ -54,4 +53,14 @@ export function readPiece(log: Log, offset: number, endOffset: number): Piece {
   }
   if (piece.nextOffset > offset) return piece;
   throw corruptBatch(file.path, cursor.position, cursor.damage ?? 'the offsets of the batch go back');
+}
+
+/** The records of the batch at `position` in the file at `path`, which a failure names. */
+export function decode(batch: Buffer, header: BatchHeader, path: string, position: number): LogRecord[] {
+  if (!hasValidChecksum(batch)) throw corruptBatch(path, position, 'the checksum of the batch does not match');
+  try {
+    return header.recordCount === 0 ? [] : readRecords(batch);
+  } catch (error) {
+    throw error instanceof KlammError ? corruptBatch(path, position, error.message) : error;
+  }
 }

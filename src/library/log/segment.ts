@@ -12,7 +12,7 @@ import { corruptBatch } from '../../storage/scan/bounds.ts';
 import { CheckingCursor } from '../../storage/scan/checking-cursor.ts';
 import { DerivedFiles } from '../../storage/scan/derived-files.ts';
 import { fieldsOf, mustBe } from '../arguments.ts';
-import { decode } from './decode.ts';
+import { decode } from './read-piece.ts';
 import type { ReadSegmentOptions, SegmentRecord } from './types.ts';
 
 const WINDOW_BYTES = 256 * 1024;

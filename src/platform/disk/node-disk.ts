@@ -1,18 +1,23 @@
-import fs from 'node:fs';
+import type * as ChildProcess from 'node:child_process';
+import fs, { type StatsFs } from 'node:fs';
 import { basename, dirname, join, resolve } from 'node:path';
 import { promisify } from 'node:util';
 import { codeOf } from '../errors.ts';
+import { loadPackage } from '../lazy.ts';
 import { linux } from '../linux.ts';
 import { Semaphore } from '../semaphore.ts';
-import { blockBytesOf } from './block-size.ts';
 import type { Disk, File, OpenMode } from './disk.ts';
 import { isSeenLocked, lockFile } from './file-lock.ts';
 import { forWindows } from './windows-disk.ts';
 
+const MAX_CHUNKS_PER_WRITE = 1024;
+const PAGE_BYTES = 4096;
+const STAT_TIMEOUT_MS = 2000;
+const MAX_REMEMBERED = 256;
+
 // Node has four threads for files. These limits leave one for reads, however slow the disk is.
 const syncs = new Semaphore(2);
 const removals = new Semaphore(1);
-const MAX_CHUNKS_PER_WRITE = 1024;
 const IS_WINDOWS = process.platform === 'win32';
 const PRIVATE_FILE = 0o600;
 const PRIVATE_DIRECTORY = 0o700;
@@ -191,4 +196,31 @@ export function descriptorLimit(): number {
   } catch {
     return FALLBACK;
   }
+}
+
+const FUSE = 0x65735546;
+
+/** By path and `bsize`, since a process costs too much to start for each look at a disk. */
+const remembered = new Map<string, number | undefined>();
+
+function askStat(path: string, bsize: number): number | undefined {
+  const key = `${bsize} ${path}`;
+  if (remembered.has(key)) return remembered.get(key);
+  if (remembered.size === MAX_REMEMBERED) remembered.clear();
+  const { spawnSync } = loadPackage<typeof ChildProcess>('node:child_process');
+  const { stdout } = spawnSync('stat', ['-f', '-c', '%S', '--', path], {
+    encoding: 'latin1',
+    timeout: STAT_TIMEOUT_MS,
+  });
+  remembered.set(key, Number(stdout) || undefined);
+  return remembered.get(key);
+}
+
+/**
+ * The unit in which `statfs` counts blocks. On Linux that is `frsize`, which Node leaves out. Its `bsize` is the best
+ * size for a transfer, and on virtiofs 256 times as much.
+ */
+function blockBytesOf(path: string, { type, bsize }: Pick<StatsFs, 'type' | 'bsize'>): number {
+  if (process.platform !== 'linux' || (bsize <= PAGE_BYTES && type !== FUSE)) return bsize;
+  return linux()?.fragmentBytes(path) ?? askStat(path, bsize) ?? bsize;
 }

@@ -1,5 +1,5 @@
 // The arithmetic of SCRAM (RFC 5802). As in Kafka, names and passwords are taken as they are, without SASLprep.
-import { nodeCrypto } from '../../platform/crypto.ts';
+import { nodeCrypto } from '../../platform/lazy.ts';
 
 /** `code` is the mechanism's number on the wire and in the metadata. */
 export const SCRAM = {

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { TlsConfig } from '../../config/security-config.ts';
-import { nodeCrypto } from '../../platform/crypto.ts';
 import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
+import { nodeCrypto } from '../../platform/lazy.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { addressOf, type Socket } from '../../platform/net/network.ts';
 import type { Accepted } from '../../platform/net/node-network.ts';

@@ -1,10 +1,9 @@
 import type { KeyObject, X509Certificate } from 'node:crypto';
 import type forge from 'node-forge';
 import type { KeyStoreConfig } from '../../config/security-config.ts';
-import { nodeCrypto } from '../../platform/crypto.ts';
 import { readRegularFile } from '../../platform/disk/user-file.ts';
 import { KlammError } from '../../platform/errors.ts';
-import { loadPackage } from '../../platform/lazy.ts';
+import { loadPackage, nodeCrypto } from '../../platform/lazy.ts';
 import type { TlsOptions } from '../../platform/net/network.ts';
 
 const MAX_STORE_BYTES = 1024 * 1024;

@@ -7,8 +7,8 @@ import { createLogContext } from '../../storage/log/log-context.ts';
 import type { ClaimedDirectory } from '../../storage/manager/log-directory.ts';
 import { LogManager } from '../../storage/manager/log-manager.ts';
 import type { LogSpec } from '../../storage/manager/stored-log.ts';
+import { NO_LAYERS } from './configs.ts';
 import { COORDINATOR_TOPICS, readCoordinatorLog } from './coordinator-topics.ts';
-import { NO_LAYERS } from './settings.ts';
 import { cannotImport, type ImportPlan, type SourceDir } from './types.ts';
 
 /** What a copied partition turns out to hold. */

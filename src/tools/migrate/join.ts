@@ -1,4 +1,4 @@
-import { brokerValue } from '../../config/precedence.ts';
+import { brokerValue, staticLayers } from '../../config/precedence.ts';
 import { MetadataAdmission } from '../../metadata/admit.ts';
 import { configRecord, ResourceType } from '../../metadata/config-records.ts';
 import { readClusterId, seedCluster } from '../../metadata/etcd/transfer.ts';
@@ -33,7 +33,7 @@ function* clusterRecords(image: MetadataImage, nodeId: number): Generator<Metada
 
 /** A single node's metadata asks for one replica in sync, and that would win over the file and a cluster's default. */
 function minInsyncRecords(image: MetadataImage, file: MoveOptions['settings']): MetadataRecord[] {
-  const layers = { broker: new Map(), cluster: new Map(), file };
+  const layers = staticLayers(file);
   const stored = Number(image.configs(ResourceType.broker, '').get(MIN_ISR));
   const wanted = !file.has(MIN_ISR) && stored > 1 ? stored : brokerValue(MIN_ISR, layers);
   const forTransactions = brokerValue('transaction.state.log.min.isr', layers);

@@ -1,8 +1,10 @@
 // What joining and leaving share. The mark of a member is made first and removed last, and the metadata directory comes
 // and goes by a rename. So a directory with both is in mid-move: no single node opens it, and either command finishes.
+
 import { resolve } from 'node:path';
 import { resolveBrokerConfig } from '../../config/broker-config.ts';
 import { resolveClusterConfig } from '../../config/cluster-config.ts';
+import { staticLayers } from '../../config/precedence.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
 import { removeEndMarks } from '../../metadata/local/end-mark.ts';
 import type { NodeOptions } from '../../node/open-node.ts';
@@ -62,7 +64,7 @@ export async function withMove<T>(
   work: (move: Move) => Promise<T>,
 ): Promise<T> {
   const { disk } = machine;
-  const layers = { broker: new Map(), cluster: new Map(), file: options.settings };
+  const layers = staticLayers(options.settings);
   const etcd = resolveClusterConfig(layers)?.etcd;
   if (!etcd) throw rejection('klamm.etcd.endpoints is not set. Give it in the file, or with --override.');
   const { nodeId, metadataLogDir, storage } = resolveBrokerConfig(layers);

@@ -28,8 +28,7 @@ import {
 import { partitionPrefix } from '../../storage/remote/keys.ts';
 import { lastEpochOf } from '../../storage/remote/manifest.ts';
 import { findOwner, type OwnerNote } from '../../storage/remote/ownership.ts';
-import type { StoredNote } from '../../storage/remote/remote-topics.ts';
-import { writeLedger } from '../../storage/remote/remote-topics.ts';
+import { type StoredNote, writeLedger } from '../../storage/remote/remote-topics.ts';
 import { beginRestore, expectEmpty, finishRestore } from './target.ts';
 import { cannotRestore, chosen, lossesOf, partitionReport, type RestoreReport, type Restoring } from './types.ts';
 
@@ -110,7 +109,7 @@ async function writeNode(
 ): Promise<void> {
   const { machine, config, logDirs } = restoring;
   const { nodeId } = config;
-  const ownedPartitions = directories.filter(({ path }) => logDirs.includes(path));
+  const dataDirectories = directories.filter(({ path }) => logDirs.includes(path));
   // The store's notes of the topics' configs can be out of date.
   const records: MetadataRecord[] = [configRecord(ResourceType.broker, '', DELETION_HOLD, 'true')];
   let nextProducerId = owner?.nextProducerId ?? 0;
@@ -127,7 +126,7 @@ async function writeNode(
     const { segments, progress } = found.contents;
     const epochs = [segments.at(-1), progress].map((each) => (each ? lastEpochOf(each) : 0));
     const leaderEpoch = Math.max(found.note.leaderEpoch, ...epochs) + 1;
-    const home = ownedPartitions[index % ownedPartitions.length] as ClaimedDirectory;
+    const home = dataDirectories[index % dataDirectories.length] as ClaimedDirectory;
     const led = {
       leader: nodeId,
       replicas: [nodeId],

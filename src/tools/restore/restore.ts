@@ -1,5 +1,6 @@
 import { resolve } from 'node:path';
 import { resolveBrokerConfig } from '../../config/broker-config.ts';
+import { staticLayers } from '../../config/precedence.ts';
 import { openRemoteStorage } from '../../node/open-remote-storage.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { restoreFromStore } from './from-store.ts';
@@ -19,7 +20,7 @@ export async function restore(
   machine: Machine,
   { settings, isLocal, ...options }: RestoreOptions,
 ): Promise<RestoreReport> {
-  const config = resolveBrokerConfig({ broker: new Map(), cluster: new Map(), file: settings });
+  const config = resolveBrokerConfig(staticLayers(settings));
   const logDirs = [...new Set(config.storage.logDirs.map((path) => resolve(path)))];
   const paths = [...new Set([resolve(config.metadataLogDir), ...logDirs])];
   const restoring = { machine, config, paths, logDirs, ...options, ...openRemoteStorage(machine, settings) };

@@ -2,12 +2,12 @@ import { copyShared } from '../../../platform/bytes.ts';
 import { assert, KlammError, messageOf } from '../../../platform/errors.ts';
 import { lazy } from '../../../platform/lazy.ts';
 import type { Machine } from '../../../platform/machine.ts';
-import type { StoreConfig } from '../../../platform/stores/object-store.ts';
 import {
   type Body,
   type Listing,
   type ObjectStore,
   type Range,
+  type StoreConfig,
   StoreRejection,
   type Version,
   type VersionPage,

@@ -4,9 +4,9 @@ import { Readable } from 'node:stream';
 import type * as Sdk from '@aws-sdk/client-s3';
 import type * as SdkConfig from '@smithy/core/config';
 import { loadPackage } from '../../../platform/lazy.ts';
-import type { StoreConfig } from '../../../platform/stores/object-store.ts';
 import {
   type ObjectStore,
+  type StoreConfig,
   StoreRejection,
   statusRejection,
   type Versions,

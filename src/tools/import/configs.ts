@@ -1,6 +1,6 @@
 import { rejectionOf } from '../../config/definition.ts';
 import { TOPIC_CONFIGS } from '../../config/definitions/topic.ts';
-import type { ConfigLayers } from '../../config/precedence.ts';
+import { type ConfigLayers, staticLayers } from '../../config/precedence.ts';
 import { REMOTE_GENERATION } from '../../config/remote-marks.ts';
 import { validateTopicConfigs } from '../../config/validate.ts';
 import { ResourceType } from '../../metadata/config-records.ts';
@@ -9,7 +9,7 @@ import { isInternalTopic } from '../../metadata/topic-names.ts';
 import { messageOf } from '../../platform/errors.ts';
 import { type ConfigChoice, cannotImport, listed, type SourceDir } from './types.ts';
 
-export const NO_LAYERS: ConfigLayers = { broker: new Map(), cluster: new Map(), file: new Map() };
+export const NO_LAYERS: ConfigLayers = staticLayers(new Map());
 
 /** These speak of other brokers, or of a remote tier that does not come along. */
 export const CLUSTER_ONLY = /^(min\.insync\.replicas|remote\..*|(log\.)?local\.retention\..*|.*\.throttled\..*)$/;
