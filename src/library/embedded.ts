@@ -20,7 +20,7 @@ export interface Embedding {
 }
 
 export function prepare({ config, logs }: Launch): Embedding {
-  // Nobody may be reading the log, so a slip in a name cannot be left to a warning.
+  // Nobody may be reading the log, so a misspelt name is an error and not a warning.
   const unknown = Object.keys(config).find((key) => !BROKER_CONFIGS.has(key) && !isKafkaOnly(key));
   if (unknown !== undefined) throw new KlammError('KLAMM_BAD_SETTING', `config: ${explainUnknown(unknown)}`);
   const { settings, warnings } = loadConfigs({

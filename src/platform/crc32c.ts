@@ -21,7 +21,7 @@ function byTable(table: Int32Array, before: number, bytes: Uint8Array, start: nu
   return ~crc;
 }
 
-/** What stands in for the native package. */
+/** These checksums stand in for the native package where it is missing. */
 export function plainChecksums(): Record<'crc32' | 'crc32c', Onward> {
   const onward =
     (table: Int32Array): Onward =>

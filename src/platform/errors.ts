@@ -11,7 +11,7 @@ export class KlammError extends Error {
   }
 }
 
-/** For our own bugs only. Bad input raises a typed error. */
+/** An assertion is for our own bugs only. Bad input raises a typed error. */
 export function assert(condition: unknown, invariant: string): asserts condition {
   if (!condition) throw new Error(`Klamm has a bug: expected that ${invariant}`);
 }

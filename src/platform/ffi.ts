@@ -16,15 +16,15 @@ export function loadLibrary(...names: string[]): NativeLibrary | undefined {
     try {
       return koffi()?.load(name);
     } catch {
-      // It is not installed under this name.
+      // The library is not installed under this name.
     }
   }
   return undefined;
 }
 
 /**
- * For a library that Node has a copy of. Node exports its copy's symbols, so the system's would call into another
- * version, and crash, unless it is bound to its own. macOS always does that, glibc on request, and musl never.
+ * Loads a library of which Node has a copy. Node exports its copy's symbols, so the system's library would call into
+ * another version, and crash, unless it is bound to its own. macOS always does that, glibc on request, and musl never.
  */
 export function loadApartFromNode(linuxName: string, macName: string): NativeLibrary | undefined {
   if (process.platform === 'darwin') return loadLibrary(macName);

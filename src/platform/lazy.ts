@@ -20,7 +20,7 @@ export function loadPackage<T>(name: string): T {
   return createRequire(import.meta.url)(file ?? name) as T;
 }
 
-/** Undefined if its binary is missing, as after `npm install --omit=optional` or on a rare platform. */
+/** Gives undefined if the package's binary is missing, as after `npm install --omit=optional` or on a rare platform. */
 export function loadNative<T>(name: string): T | undefined {
   try {
     return loadPackage<T>(name);
@@ -29,5 +29,5 @@ export function loadNative<T>(name: string): T | undefined {
   }
 }
 
-/** A broker without TLS or SASL never pays for loading it. */
+/** A broker without TLS or SASL never pays for loading `node:crypto`. */
 export const nodeCrypto = lazy(() => loadPackage<typeof import('node:crypto')>('node:crypto'));

@@ -8,7 +8,7 @@ export interface Linux {
   sendfile(socket: number, file: number, position: number, lengthBytes: number): number;
   /** With `hasMore`, the kernel holds a part-filled packet back for what follows. */
   send(socket: number, bytes: Uint8Array, lengthBytes: number, hasMore: boolean): number;
-  /** False also where the kernel cannot tell. */
+  /** This is also false where the kernel cannot tell. */
   isCached(file: number, position: number, lengthBytes: number): boolean;
   /** `f_frsize` of the file system that holds the path. */
   fragmentBytes(path: string): number | undefined;
@@ -27,7 +27,7 @@ const SYS_CACHESTAT = 451;
 const SMALLEST_PAGE_BYTES = 4096;
 
 export const linux = lazy((): Linux | undefined => {
-  // The numbers and layouts above hold for these.
+  // The system call numbers and layouts above hold only for these platforms.
   if (process.platform !== 'linux' || !['x64', 'arm64'].includes(process.arch)) return undefined;
   const ffi = koffi();
   const libc = loadLibrary('libc.so.6', 'libc.so');
@@ -39,7 +39,7 @@ export const linux = lazy((): Linux | undefined => {
   const fcntl = libc.func('int fcntl(int, int, void *)');
   const statvfs = libc.func('int statvfs(const char *, void *)');
   const pageBytes = Math.max(SMALLEST_PAGE_BYTES, libc.func('int getpagesize()')());
-  // Two int64s, low half first.
+  // The range is two int64s, each with its low half first.
   const range = new Uint32Array(4);
   const pageCounts = new Uint32Array(10);
   const setRange = (position: number, lengthBytes: number): void => {

@@ -10,6 +10,6 @@ export function groupBy<T, K>(items: Iterable<T>, keyOf: (item: T) => K): Map<K,
   return groups;
 }
 
-/** By code unit, as Java sorts, and not by locale. */
+/** Sorts by code unit, as Java does, and not by locale. */
 export const inNameOrder = (a: { readonly name: string }, b: { readonly name: string }): number =>
   a.name < b.name ? -1 : 1;

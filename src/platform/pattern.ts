@@ -4,7 +4,7 @@ import { loadPackage } from './lazy.ts';
 
 export interface PatternLimits {
   maxLength: number;
-  /** The time to match is also in proportion to this, which counted repeats multiply. */
+  /** The time to match also grows with the number of instructions, which counted repeats multiply. */
   maxInstructions: number;
 }
 

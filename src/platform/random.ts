@@ -1,5 +1,5 @@
 export interface Random {
-  /** Unpredictable, unless a test has seeded it. */
+  /** The bytes are unpredictable, unless a test has seeded them. */
   bytes(count: number): Buffer;
   /** A whole number from 0 up to, but without, `limit`. */
   below(limit: number): number;

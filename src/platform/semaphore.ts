@@ -20,7 +20,7 @@ export class Semaphore {
   }
 }
 
-/** Makes callers share runs of `task`: each is answered by a run that began after it asked, and none overlap. */
+/** Makes callers share runs of `task`. Each caller waits for a run that began after its call, and no runs overlap. */
 export function coalesce(task: () => Promise<void>): () => Promise<void> {
   let previous: Promise<unknown> = Promise.resolve();
   let queued: Promise<void> | undefined;

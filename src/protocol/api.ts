@@ -6,18 +6,18 @@ export interface Api {
   readonly name: string;
   readonly minVersion: number;
   readonly maxVersion: number;
-  /** Only Klamm has it, and ApiVersions does not list it. */
+  /** Only Klamm serves this request, and ApiVersions does not list it. */
   readonly isOwn?: boolean;
   readonly request: Layout;
   readonly response: Layout;
 }
 
-/** As a broker receives it. */
+/** A request as a broker decodes it. */
 export type RequestOf<A extends Api> = Decoded<A['request']>;
-/** As a broker gives it. */
+/** A response as a broker encodes it. */
 export type ResponseOf<A extends Api> = Encodable<A['response']>;
 
-/** As a client gives it. */
+/** A request as a client encodes it. */
 export type RequestBodyOf<A extends Api> = Encodable<A['request']>;
-/** As a client receives it. */
+/** A response as a client decodes it. */
 export type ResponseBodyOf<A extends Api> = Decoded<A['response']>;

@@ -137,7 +137,7 @@ export const ErrorCode = {
   SHARE_SESSION_LIMIT_REACHED: 133,
 } as const;
 
-/** A refusal that goes back to the client as an error code and, where the response has room, a message. */
+/** A rejection that goes back to the client as an error code and, where the response has room, a message. */
 export class ApiError extends Error {
   override name = 'ApiError';
   readonly errorCode: number;

@@ -29,7 +29,7 @@ type EncodableScalars = Omit<DecodedScalars, 'records'> & { records: Buffer | Si
 export type Scalar = keyof DecodedScalars;
 
 export interface Field {
-  /** Of each element, if this is an array. */
+  /** In an array, this is the type of each element. */
   readonly type: Scalar | Fields;
   readonly array?: true;
   /** The first and last versions that have the field. */

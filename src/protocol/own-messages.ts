@@ -3,7 +3,7 @@ import type { Api } from './api.ts';
 
 const OWN = { minVersion: 0, maxVersion: 0, isOwn: true } as const;
 
-/** From a replica that lacks batches, to any other replica. */
+/** A replica that lacks batches sends this to any other replica. */
 export const FetchSpan = {
   ...OWN,
   key: 20_000,
@@ -48,7 +48,7 @@ export const DescribeLosses = {
         type: {
           topic: { type: 'string' },
           partition: { type: 'int32' },
-          /** Null for a sound replica of a partition that has no leader. */
+          /** The cause is null for a sound replica of a partition that has no leader. */
           cause: { type: 'string', nullableFrom: 0 },
           reachedOffset: { type: 'int64' },
           lastEpoch: { type: 'int32' },

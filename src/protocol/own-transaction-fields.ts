@@ -24,7 +24,7 @@ export const CheckTransactions = {
           leaderEpoch: { type: 'int32' },
           producerId: { type: 'int64' },
           producerEpoch: { type: 'int16' },
-          /** It is still open, although the coordinator has said that it is not. */
+          /** The transaction is still open, although the coordinator has said that it is not. */
           isConfirmed: { type: 'bool' },
         },
       },
@@ -34,7 +34,7 @@ export const CheckTransactions = {
     ...response,
     fields: {
       ...response.fields,
-      /** One for each of `openTransactions`. */
+      /** There is one verdict for each of `openTransactions`. */
       verdicts: { type: 'int8', array: true, tag: 10_000 },
       /** The partitions of __transaction_state that the verdicts speak for. */
       searched: { type: 'string', array: true, tag: 10_001 },

@@ -6,9 +6,12 @@ import { textAt, uuidAt } from './recent-text.ts';
 /** Kafka holds strings to this in the flexible encoding too. */
 export const MAX_STRING_BYTES = 0x7fff;
 
-/** Over all of a message's arrays. One byte on the wire can become an object, so the size alone is no bound. */
+/**
+ * This limit is for all of a message's arrays together. One byte on the wire can become an object, so the size alone is
+ * no bound.
+ */
 export const MAX_ELEMENTS_PER_MESSAGE = 1_000_000;
-/** Any message may have this many. */
+/** Any message may have this many elements. */
 export const USUAL_ELEMENTS_PER_MESSAGE = 150_000;
 
 /** Reads the wire's types from `bytes[at..end)`. Whatever does not fit throws `KLAMM_MALFORMED`. */
@@ -17,7 +20,9 @@ export class Reader {
   at: number;
   end: number;
   elementsLeft = USUAL_ELEMENTS_PER_MESSAGE;
-  /** The limit that replaces the usual one. It is asked for only when that is passed, and at most once. */
+  /**
+   * Gives the limit that replaces the usual one. It is called only when the usual limit is passed, and at most once.
+   */
   maxElements: (() => number) | undefined = undefined;
   #elementLimit = 0;
 
@@ -72,7 +77,7 @@ export class Reader {
     return uuidAt(this.bytes, this.skip(16));
   }
 
-  /** Unsigned, of at most 32 bits. */
+  /** Reads an unsigned varint of at most 32 bits. */
   uvarint(): number {
     const first = this.bytes[this.skip(1)] as number;
     if (first < 128) return first;
@@ -86,14 +91,14 @@ export class Reader {
     return this.fail('a varint has more than 32 bits');
   }
 
-  /** A string whose length has been read. A negative one is null. */
+  /** Reads a string whose length has been read. A negative length means null. */
   text(lengthBytes: number): string | null {
     if (lengthBytes < 0) return null;
     if (lengthBytes > MAX_STRING_BYTES) this.fail(`a string has ${lengthBytes} bytes`);
     return textAt(this.bytes, this.skip(lengthBytes), this.at);
   }
 
-  /** Borrows bytes whose length has been read. A negative one is null. */
+  /** Borrows bytes whose length has been read. A negative length means null. */
   blob(lengthBytes: number): Buffer | null {
     return lengthBytes < 0 ? null : this.bytes.subarray(this.skip(lengthBytes), this.at);
   }

@@ -18,7 +18,7 @@ const MAX_SHORT_STRING_LENGTH = 64;
 export class Writer {
   bytes: Buffer = Buffer.allocUnsafe(INITIAL_BYTES);
   at = 0;
-  /** Each belongs just before `bytes[at]`. */
+  /** Each slice belongs just before `bytes[at]`. */
   slices: { at: number; slice: Sized }[] = [];
 
   reset(): void {
@@ -90,7 +90,7 @@ export class Writer {
     this.int8(rest);
   }
 
-  /** Of an array or of bytes. -1 is null. */
+  /** Writes the length of an array or of bytes. -1 means null. */
   length(length: number, isFlexible: boolean): void {
     if (isFlexible) this.uvarint(length + 1);
     else this.int32(length);

@@ -44,7 +44,7 @@ const read: Run = async (rig, input, signal) => {
     signal,
     async hindrance(broker) {
       await untilMetadataSettles(broker);
-      // The program under test may be about to make it.
+      // The program under test may be about to create the topic.
       if (atLeast > 0 && !broker.replicas.byName.has(name)) return 'There is no such topic.';
       const topic = expectTopic(broker, name);
       const now = topic.id + topic.partitions.map((partition) => extentOf(partition.logFor(-1))).join();

@@ -9,7 +9,7 @@ import { API_TABLE } from '../server/api-table.ts';
 import type { BrokerContext } from '../server/context.ts';
 import { byTopicFor, type Fields, nameOf, REJECTIONS, rejectionFor } from './rejections.ts';
 
-/** A consumer that leaves must first see its fetch answered. */
+/** Fetches wait no longer than this, since a consumer that leaves must first get the response to its fetch. */
 export const MAX_FETCH_WAIT_MS = 50;
 const MAX_FAULTS = 100_000;
 
@@ -20,9 +20,9 @@ interface Planted {
 
 /** A test broker's faults. They outlast a restart. */
 export class Faults {
-  /** By id. Those that have ended are kept for their counts. */
+  /** The index is the fault's id. Faults that have ended are kept for their counts. */
   readonly #all: Planted[] = [];
-  /** Oldest first, which is the order in which they get a request. */
+  /** The oldest fault comes first, and so gets a request first. */
   readonly #active = new Set<Planted>();
   /** The requests that are being delayed, by the function that ends the delay. */
   readonly #held = new Map<(isServed: boolean) => void, Planted>();
@@ -110,7 +110,7 @@ function matches({ request: name, topic, errorCode }: FaultRule, request: Fields
   const topics = byTopicFor(name)?.topicsIn(request, broker);
   if (!topics) return true;
   if (topic !== undefined) return topics.some((each) => nameOf(each, broker) === topic);
-  // With no topic there is no place for the error.
+  // A request with no topic has no place for the error in its response.
   return topics.length > 0 || errorCode === undefined;
 }
 
@@ -153,7 +153,8 @@ function strike({ drop, errorCode, topic }: FaultRule, victim: Victim): void {
 }
 
 /**
- * As a connection does it. The response is passed on in the turn in which it is given, since it may hold file slices.
+ * Runs a handler as a connection does. The response is passed on in the turn in which it is given, since it may hold
+ * file slices.
  */
 function serve({ handler, request, call, broker, respond }: Victim): void {
   const fail = (error: unknown): void => respond(error instanceof Error ? error : new Error(String(error)));

@@ -11,7 +11,7 @@ import { expectPartition } from './seeds.ts';
 import type { StoredRecord } from './types.ts';
 
 const MAX_READ_CHARACTERS = 256 * 1024 * 1024;
-/** What a record's JSON takes besides its data. It bounds their number, too. */
+/** A record's JSON takes this many characters besides its data, which bounds the number of records too. */
 const CHARACTERS_PER_RECORD = 128;
 
 export interface Reading {

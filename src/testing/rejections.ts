@@ -1,4 +1,4 @@
-// How each request is answered with an error, in all its versions: a field that a version lacks is not encoded.
+// The error response to each request, in all its versions. A field that a version lacks is not encoded.
 
 import { ZERO_UUID } from '../platform/uuid.ts';
 import type { BrokerContext } from '../server/context.ts';
@@ -118,7 +118,7 @@ export function rejectionFor(request: string): ByTopic | Whole | undefined {
   return Object.hasOwn(REJECTIONS, request) ? REJECTIONS[request as FailableRequest] : undefined;
 }
 
-/** Undefined for a request that is not about topics. */
+/** Gives undefined for a request that is not about topics. */
 export function byTopicFor(request: string): ByTopic | undefined {
   const rejection = rejectionFor(request);
   return rejection && 'topicsIn' in rejection ? rejection : undefined;

@@ -57,7 +57,7 @@ export class Rig {
   #http: HttpListener | undefined;
   #running: RunningBroker | undefined;
   #broker: BrokerContext | undefined;
-  /** By directory, from a stop to the next start. */
+  /** Each log's time jumps are kept here by directory, from a stop to the next start. */
   #jumps = new Map<string, readonly TimeJump[]>();
   #firstConfigs: DynamicConfigs = new Map();
 
@@ -83,7 +83,7 @@ export class Rig {
       this.settings.set('listeners', bound.join(','));
       const directory = await this.use(async (broker) => {
         this.#firstConfigs = dynamicConfigsOf(broker);
-        // A directory of the caller's may have them from an earlier run.
+        // A directory of the caller's may have the topics from an earlier run.
         await createTopics(
           broker,
           this.#topics.filter(({ name }) => !broker.replicas.byName.has(name)),
@@ -102,7 +102,7 @@ export class Rig {
       machine: this.#machine,
       settings: this.settings,
       descriptorLimit: Math.min(MAX_DESCRIPTORS, descriptorLimit()),
-      // A restart may have been asked for over it.
+      // The HTTP listener stays open, since the restart may have been requested through it.
       http: this.#http && { ...this.#http, close() {} },
       handlersFor: (broker) => {
         this.#broker = broker;
@@ -153,7 +153,7 @@ export class Rig {
     this.#lookForRoom();
   }
 
-  /** Or the broker would report a full disk until its own next look. */
+  /** Without this, the broker would report a full disk until its own next check. */
   #lookForRoom(): void {
     if (this.#running) for (const { health } of this.#broker?.storage.directories ?? []) health.lookForRoom();
   }

@@ -14,7 +14,7 @@ export interface Seed extends Required<Omit<NewRecord, 'timestamp'>> {
   timestamp: number | undefined;
 }
 
-export interface Place {
+export interface RecordPosition {
   partition: number;
   offset: number;
 }
@@ -59,12 +59,16 @@ export function expectPartition({ name, partitions }: HostedTopic, index: number
 interface Run {
   partition: Partition;
   records: NewRecord[];
-  places: Place[];
+  places: RecordPosition[];
   sizeBytes: number;
 }
 
-/** All are checked as a producer's would be, before any is written. */
-export async function appendSeeds(broker: BrokerContext, topic: HostedTopic, seeds: readonly Seed[]): Promise<Place[]> {
+/** All records are checked as a producer's would be, before any is written. */
+export async function appendSeeds(
+  broker: BrokerContext,
+  topic: HostedTopic,
+  seeds: readonly Seed[],
+): Promise<RecordPosition[]> {
   const nowMs = broker.machine.clock.wallMs();
   const count = topic.partitions.length;
   const runs: Run[] = [];

@@ -17,7 +17,7 @@ export async function serveTestBroker(settings: ReadonlyMap<string, string>, log
     const message = `--testing serves its controls over HTTP, on loopback only. Set ${HTTP_LISTENER} to an address such as 127.0.0.1:9292.`;
     throw new KlammError('KLAMM_BAD_SETTING', message);
   }
-  // It goes when the process exits.
+  // The temporary directory is removed when the process exits.
   const rig = new Rig({ settings, logger, temporaryPath: temporaryDir('klamm-').path, topics: [] });
   const routes = CONTROL_NAMES.map(
     (name): Route => ({

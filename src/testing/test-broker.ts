@@ -58,7 +58,7 @@ function controlsOver(call: Call): Controls {
   };
 }
 
-/** Only there is a date a number. As a duration it would be a jump of decades. */
+/** A date becomes a number only in `timestamp`. As a duration it would be a jump of decades. */
 function fieldToJson([name, field]: [string, unknown]): [string, unknown] {
   return [name, toJson(name === 'timestamp' && isDate(field) ? field.getTime() : field)];
 }

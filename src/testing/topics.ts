@@ -67,7 +67,7 @@ export async function createTopics(broker: BrokerContext, specs: readonly TopicS
   for (const { name, records = [] } of specs) await appendSeeds(broker, expectTopic(broker, name), records);
 }
 
-/** Makes the topic if a producer's asking for it would. */
+/** Creates the topic if a producer's Metadata request would. */
 export async function topicToWrite(broker: BrokerContext, name: string): Promise<HostedTopic> {
   if (isInternalTopic(name)) throw badArgument(`Only the broker itself writes to ${name}.`);
   await untilMetadataSettles(broker);
@@ -77,7 +77,7 @@ export async function topicToWrite(broker: BrokerContext, name: string): Promise
   return expectTopic(broker, name);
 }
 
-/** A topic that a client is making has no logs until then. */
+/** A topic that a client is creating has no logs until the metadata changes that are queued have ended. */
 export function untilMetadataSettles({ controller }: BrokerContext): Promise<void> {
   return controller.change(() => ({ records: [], result: undefined }));
 }
@@ -91,7 +91,10 @@ export function dynamicConfigsOf({ controller, config }: BrokerContext): Dynamic
   );
 }
 
-/** Groups and transactions go with their own topics. Producer ids count on, so no living producer meets its double. */
+/**
+ * Groups and transactions are removed with their internal topics. Producer ids count on, so that no live producer's id
+ * is given out again.
+ */
 export async function resetTo(
   broker: BrokerContext,
   specs: readonly TopicSpec[],
@@ -110,6 +113,6 @@ export async function resetTo(
   });
   // Both are queued in one turn, so that no client makes one of the topics in between.
   await Promise.all([removal, createTopics(broker, specs)]);
-  // Members that are still running do not look for a coordinator again, which is what would make it.
+  // Members that are still running send no FindCoordinator, which is what would create the offsets topic.
   if (hadMembers) await broker.groups.topic.ensure();
 }

@@ -24,7 +24,7 @@ export interface StoredRecord<Data = string> {
   timestamp: number;
   key: Data | null;
   value: Data | null;
-  /** Of headers with one name, the last. */
+  /** If several headers have one name, this has the last. */
   headers: Record<string, Data | null>;
 }
 

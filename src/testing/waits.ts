@@ -16,7 +16,7 @@ const POLL_MS = 5;
 const DEFAULT_TIMEOUT = '10s';
 
 export interface Wait {
-  /** Completes "Waited in vain for". */
+  /** This completes the sentence "Waited in vain for". */
   what: string;
   timeout: unknown;
   signal: AbortSignal | undefined;
@@ -52,7 +52,7 @@ export class GroupWatch {
     this.#topics = topics;
   }
 
-  /** Undefined if nothing does. */
+  /** Gives undefined once the group has caught up. */
   async hindrance(broker: BrokerContext): Promise<string | undefined> {
     const { groups, replicas } = broker;
     const all = await groups.list();
@@ -82,7 +82,10 @@ export class GroupWatch {
     return undefined;
   }
 
-  /** Not the end offset: markers and aborted records may come last, and clients differ in whether they commit those. */
+  /**
+   * The last record's offset is used, and not the end offset, since markers and aborted records may come last and
+   * clients differ in whether they commit those.
+   */
   async #lastOffsetOf(broker: BrokerContext, topic: HostedTopic, partition: number): Promise<number> {
     const log = expectPartition(topic, partition).logFor(-1);
     const known = this.#lastOffsets.get(log);

@@ -23,7 +23,7 @@ import { endIsUnknown, OpenedLog } from './opened-log.ts';
 import type { Log, LogSettings, OpenLogOptions } from './types.ts';
 
 const TOPIC = 'log';
-/** Half of it bounds the open files. The program around the log, and its other logs, need descriptors too. */
+/** Half of this limit goes to open files. The program around the log, and its other logs, need descriptors too. */
 const DESCRIPTOR_LIMIT = 128;
 const NEEDS_A_BROKER = /^(remote|local|unclean|leader|follower)\.|^min\.insync\.replicas$/;
 
@@ -117,7 +117,7 @@ export async function open(directory: string, config: LogSettings, options: Open
   const logger = createLogger((line) => {
     const entry = JSON.parse(line);
     if (entry.level === 'error') lastFault = ` ${entry.message}`;
-    // Not in the middle of a change, which the listener could disturb or break off.
+    // The listener is called later, since it could disturb or break off a change that is under way.
     if (onLog) void Promise.resolve(entry).then(onLog);
   }, 'json');
   try {

@@ -18,7 +18,7 @@ import { DISPOSE } from '../broker.ts';
 import { outOfRange, readPiece } from './read-piece.ts';
 import type { Log, LogRecord, NewLogRecord } from './types.ts';
 
-/** No retry helps, and the command that does needs a broker. */
+/** No retry helps with an unknown end, and the command that does help needs a broker. */
 export function endIsUnknown(directory: string, unknownEnd: UnknownEnd): KlammError {
   const how = `For that, close the log and serve it with \`klamm start --override log.dirs=${directory}\`.`;
   return new KlammError('KLAMM_UNKNOWN_END', `${describeUnknownEnd(`The log in ${directory}`, unknownEnd)} ${how}`);
@@ -74,7 +74,7 @@ export class OpenedLog implements Log {
     this.#expectOpen();
     let offset = from === undefined ? engine.localLogStartOffset : wholeNumberOf('The offset', from);
     if (offset < engine.localLogStartOffset || offset > engine.logEndOffset) throw outOfRange(engine, offset);
-    // A follower takes the log's closing as its end. For any other reader it would hide that records are missing.
+    // `follow` ends when the log closes. For `read`, ending there would hide that records are missing.
     const isOver = (): boolean => limit === Infinity && this.#closing !== undefined;
     while (offset < limit && !isOver()) {
       signal?.throwIfAborted();
@@ -180,7 +180,7 @@ export class OpenedLog implements Log {
   }
 }
 
-/** With what reading adds, so that a record from one log can be appended to another. */
+/** The fields that reading adds are allowed, so that a record from one log can be appended to another. */
 const FIELDS = ['key', 'value', 'headers', 'timestamp', 'offset', 'producerId', 'transactional', 'control'];
 
 function bytesOf(what: string, data: unknown): Buffer | null {

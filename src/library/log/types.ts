@@ -24,13 +24,13 @@ export interface NewLogRecord {
   timestamp?: number | Date | undefined;
 }
 
-/** Its buffers are the caller's to keep. */
+/** The record's buffers are the caller's to keep. */
 export interface LogRecord {
   offset: number;
   timestamp: number;
   key: Buffer | null;
   value: Buffer | null;
-  /** In order. A name may come twice. */
+  /** The headers are in order. A name may come twice. */
   headers: { name: string; value: Buffer | null }[];
 }
 
@@ -54,7 +54,7 @@ export interface Log extends AsyncDisposable {
 }
 
 export interface SegmentRecord extends LogRecord {
-  /** -1 if its producer was not idempotent. */
+  /** This is -1 if the record's producer was not idempotent. */
   producerId: number;
   /** Whether it is part of a transaction, whose outcome may lie in a later segment. */
   transactional: boolean;

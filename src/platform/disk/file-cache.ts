@@ -4,14 +4,14 @@ import type { Disk, File } from './disk.ts';
 import { NotReady } from './not-ready.ts';
 
 const MAX_OPEN_FILES = 8192;
-/** Evicted files that may be waiting for their sync. Beyond this, eviction waits for the disk. */
+/** This many evicted files may be waiting for their sync. Beyond that, eviction waits for the disk. */
 const MAX_CLOSING_FILES = 16;
 
 const BLOCK_BYTES = 256 * 1024;
 /** How long bytes that were written or read are taken to stay in the page cache. */
 const WARM_MS = 30_000;
 const MAX_WARM_BLOCKS_PER_FILE = 4096;
-/** A read that waited for these must find them, even if waiting for its next file has closed this one. */
+/** A read that waited for these blocks must find them warm, even if the wait for its next file has closed this file. */
 const MAX_WARM_BLOCKS_PER_CLOSED_FILE = 32;
 
 /** Bounds the descriptors that logs hold. A file opens when it is used, and the longest unused one closes. */
@@ -19,7 +19,9 @@ export class FileCache {
   readonly disk: Disk;
   readonly clock: Clock;
   readonly #capacity: number;
-  /** In order of opening. One that was used since it was last passed over gets a second chance. */
+  /**
+   * The files are in order of opening. A file that was used since eviction last passed over it gets a second chance.
+   */
   readonly #open = new Set<CachedFile>();
   readonly #closing = new Set<Promise<void>>();
   pinnedFiles = 0;
@@ -65,7 +67,7 @@ export class FileCache {
 /** A file that holds a descriptor only while the cache lets it. */
 export class CachedFile {
   path: string;
-  /** Written since its last sync began. */
+  /** The file has been written since its last sync began. */
   isDirty = false;
   readonly #cache: FileCache;
   readonly #mode: 'read' | 'write';
@@ -73,7 +75,7 @@ export class CachedFile {
   #pins = 0;
   #wasUsed = false;
   #isClosed = false;
-  /** The latest sync. Once one has failed they all do, since the kernel may have dropped the bytes. */
+  /** The latest sync. Once a sync has failed, all later ones fail, since the kernel may have dropped the bytes. */
   #synced: Promise<void> | undefined;
   #warmUntilMs: Map<number, number> | undefined;
 
@@ -83,7 +85,7 @@ export class CachedFile {
     this.#mode = mode;
   }
 
-  /** Good until the next `await`, or the next use of another file. */
+  /** The file is valid until the next `await`, or the next use of another file. */
   open(): File {
     this.#wasUsed = true;
     if (!this.#file) {
@@ -178,7 +180,7 @@ export class CachedFile {
     return this.#synced;
   }
 
-  /** For the cache. A dirty file is synced first, since closing it could lose a write error. */
+  /** The cache calls this. A dirty file is synced first, since closing it could lose a write error. */
   evict(mustWait: boolean): boolean {
     const file = this.#file;
     const staysOpen = this.#wasUsed || this.#pins > 0;
@@ -204,7 +206,7 @@ export class CachedFile {
     return true;
   }
 
-  /** For good, and without a sync. Pins delay it. */
+  /** Closes the file for good, without a sync, once it is no longer pinned. */
   close(): void {
     this.#isClosed = true;
     if (this.#pins > 0 || !this.#file) return;

@@ -69,7 +69,7 @@ function linkThroughProcess(link: string, path: string): (() => void) | undefine
   };
 }
 
-/** For an extra guard, which a full disk, or a system without /proc or links, does without. */
+/** Runs a step that is only an extra guard, and that may fail on a full disk or on a system without /proc or links. */
 function attempt(step: () => void): void {
   try {
     step();
@@ -117,7 +117,7 @@ async function openLocked(path: string): Promise<LockedFile | undefined> {
         if (await hasLockSocket(directory, { removesDead: true })) return undefined;
         if (outcome === 'unsupported') {
           socket = await showLockSocket(directory);
-          // It has met another contender. The next try finds out whether that one has stayed.
+          // This process has met another contender. The next try finds out whether that one has stayed.
           if (!socket || (await hasLockSocket(directory, { own: socket.name }))) continue;
           if (isListedAsLocked(descriptor)) return undefined;
         }

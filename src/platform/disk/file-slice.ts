@@ -10,7 +10,7 @@ export interface FileSlice {
   readonly sizeBytes: number;
 }
 
-/** Bytes in memory that are sent from where they lie. They too are good only until the next `await`. */
+/** Bytes in memory that are sent from where they lie. They too are valid only until the next `await`. */
 export interface MemorySlice {
   readonly bytes: Buffer;
   readonly sizeBytes: number;

@@ -24,7 +24,7 @@ export function readFile(disk: Disk, path: string): Buffer | undefined {
   }
 }
 
-/** Not synced, and a crash can leave any part of it. */
+/** The file is not synced, and a crash can leave any part of it. */
 export function writeFile(disk: Disk, path: string, content: Uint8Array | string): void {
   const bytes = typeof content === 'string' ? Buffer.from(content) : content;
   withFile(disk, path, 'replace', (file) => file.write([bytes], 0));
@@ -44,8 +44,8 @@ export function isDiskFull(error: unknown): boolean {
 }
 
 /**
- * Returns whether there was room. A full disk must not stop a roll, a flush or a recovery, since retention needs them to
- * free it. So what is derived from the batches may wait in memory, or go unwritten.
+ * Returns whether there was room. A full disk must not stop a roll, a flush or a recovery, since retention needs them
+ * to free it. So what is derived from the batches may wait in memory, or go unwritten.
  */
 export function ifThereIsRoom(write: () => void): boolean {
   try {

@@ -47,7 +47,7 @@ function isListening(address: string): Promise<boolean> {
 export async function hasLockSocket(directory: string, { own = '', removesDead = false } = {}): Promise<boolean> {
   for (const name of fs.readdirSync(directory)) {
     if (name === own || !isLockSocket(name)) continue;
-    // One that is still new has yet to look for others. If it is removed, its process gives up.
+    // The process behind a new socket has yet to look for others, and gives up if its socket is removed.
     if (!name.endsWith('.new') && (await withAddress(directory, name, isListening))) return true;
     if (removesDead) fs.rmSync(`${directory}/${name}`, { force: true });
   }
@@ -59,7 +59,7 @@ export interface LockSocket {
   close(): void;
 }
 
-/** Undefined if another contender has come in between. */
+/** Gives undefined if another contender has come in between. */
 export async function showLockSocket(directory: string): Promise<LockSocket | undefined> {
   const name = PREFIX + randomBytes(8).toString('hex');
   const path = `${directory}/${name}`;

@@ -70,7 +70,7 @@ class NodeFile implements File {
   write(chunks: readonly Uint8Array[], position: number): void {
     const gathers = chunks.length > 1 && chunks.length <= MAX_CHUNKS_PER_WRITE;
     let writtenBytes = gathers ? fs.writevSync(this.descriptor, chunks, position) : 0;
-    // A short write is carried on, so that whatever cut it short is thrown.
+    // A short write is continued, so that the error that ended it is thrown.
     let chunkStart = 0;
     for (const chunk of chunks) {
       while (writtenBytes < chunkStart + chunk.length) {
@@ -128,7 +128,7 @@ function makePrivate(parent: string, names: readonly string[]): void {
       const { mode } = fs.statSync(`${parent}/${name}`);
       if (mode & OTHERS_RIGHTS) fs.chmodSync(`${parent}/${name}`, mode & 0o7777 & ~OTHERS_RIGHTS);
     } catch {
-      // It is another user's, or the file system has no modes. A fault of the disk shows when the entry is used.
+      // The entry is another user's, or the file system has no modes. A fault of the disk shows when the entry is used.
     }
   }
 }
@@ -181,7 +181,7 @@ const plainDisk: Disk = {
 
 export const nodeDisk: Disk = IS_WINDOWS ? forWindows(plainDisk) : plainDisk;
 
-/** Absolute, with the links resolved in as much of it as exists. */
+/** Makes a path absolute, and resolves the links in as much of it as exists. */
 export function realPath(path: string): string {
   const absolute = resolve(path);
   if (fs.existsSync(absolute)) return fs.realpathSync(absolute);
@@ -200,7 +200,7 @@ export function descriptorLimit(): number {
 
 const FUSE = 0x65735546;
 
-/** By path and `bsize`, since a process costs too much to start for each look at a disk. */
+/** Sizes are cached by path and `bsize`, since starting a process for each look at a disk costs too much. */
 const remembered = new Map<string, number | undefined>();
 
 function askStat(path: string, bsize: number): number | undefined {

@@ -24,7 +24,7 @@ function retrying(change: () => void): void {
 /** A file whose handle can be given up between two calls. */
 class MovableFile implements File {
   readonly descriptor = -1;
-  /** Undefined once it has been removed. */
+  /** The path is undefined once the file has been removed. */
   path: string | undefined;
   readonly #disk: Disk;
   readonly #mode: 'read' | 'write';
@@ -56,7 +56,7 @@ class MovableFile implements File {
 
   size = (): number => this.#open.size();
   read = (target: Uint8Array, position: number): number => this.#open.read(target, position);
-  /** On this thread, since a rename could not wait for another. */
+  /** The read runs on this thread, since a rename could not wait for another thread. */
   readAsync = async (target: Uint8Array, position: number): Promise<number> => this.read(target, position);
   write = (chunks: readonly Uint8Array[], position: number): void => this.#open.write(chunks, position);
   truncate = (sizeBytes: number): void => this.#open.truncate(sizeBytes);

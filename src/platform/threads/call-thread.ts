@@ -20,12 +20,12 @@ type Reply = Extract<ThreadMessage, { id: number }>;
 export interface CallThreadOptions {
   /** A module beside this bundle that calls `serveCalls`. */
   entry: string;
-  /** If not, only a call under way keeps the process running. */
+  /** If this is false, only a call under way keeps the process running. */
   keepsAlive: boolean;
   onEvent(event: unknown): void;
 }
 
-/** A thread that answers named calls. */
+/** A thread that serves named calls. */
 export class CallThread {
   /** Resolves once the thread is gone, with the error that calls get from then on. */
   readonly exited: Promise<KlammError>;
@@ -60,7 +60,7 @@ export class CallThread {
     const id = this.#nextId++;
     const { output, error } = this.#end ? { error: this.#end } : await this.#send({ id, name, input });
     if (!error) return output as Output;
-    // Made here, so that its stack leads to the caller's own line.
+    // The error is made here, so that its stack leads to the caller's own line.
     if (error.code?.startsWith('KLAMM_')) throw new KlammError(error.code as KlammError['code'], error.message);
     throw new KlammError('KLAMM_INTERNAL', `${name} failed: ${error.message}`, { cause: error });
   }

@@ -41,7 +41,7 @@ export interface JobRunner {
   ): Promise<Output>;
 }
 
-/** For work that is too short, or too rare, to be worth a pause. */
+/** Runs work that is too short, or too rare, to be worth a pause. */
 export function runToEnd<Result>(steps: Steps<Result>): Result {
   let step = steps.next();
   while (!step.done) step = steps.next();

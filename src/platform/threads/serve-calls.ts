@@ -7,12 +7,12 @@ function tell(message: ThreadMessage): void {
   parentPort?.postMessage(JSON.stringify(message));
 }
 
-/** Reaches the `onEvent` of this thread's CallThread. */
+/** Sends an event to the `onEvent` of this thread's CallThread. */
 export function tellCaller(event: unknown): void {
   tell({ event });
 }
 
-/** The whole life of a thread that a CallThread has started. Calls may overlap. */
+/** Runs a thread that a CallThread has started. Calls may overlap. */
 export function serveCalls(response: (name: string, input: unknown) => Promise<unknown>): void {
   assert(parentPort, 'calls are served on a worker');
   parentPort.on('message', async (text: string) => {

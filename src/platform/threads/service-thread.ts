@@ -3,7 +3,7 @@ import { assert } from '../errors.ts';
 import type { Calls } from './service.ts';
 import { failureOf, type ServiceNotice, type ServiceOrder } from './worker-messages.ts';
 
-/** The whole life of a thread that `threadService` has started. */
+/** Runs a thread that `threadService` has started. */
 export function serveService<Data>(open: (data: Data) => Calls): void {
   const port = parentPort;
   assert(port, 'a service is served on a worker');

@@ -4,12 +4,12 @@ import { loadPackage } from '../lazy.ts';
 import { systemClock, type Timer, withTimeout } from '../time/clock.ts';
 import { errorOf, type ServiceNotice, type ServiceOrder } from './worker-messages.ts';
 
-/** Asynchronous functions with plain data in and out. Bytes that one returns must own their memory. */
+/** Asynchronous functions with plain data in and out. The bytes that they return must own their memory. */
 export type Calls = Record<string, (input: never, signal: AbortSignal) => Promise<unknown>> & {
   close(): Promise<void>;
 };
 
-/** Such functions, wherever they run. Unlike jobs, their calls overlap and may wait on the network. */
+/** A set of `Calls`, on any thread. Unlike jobs, the calls overlap and may wait on the network. */
 export interface Service<C extends Calls> {
   call<Name extends keyof C & string>(
     name: Name,
@@ -48,7 +48,7 @@ export function threadService<C extends Calls>({ entry, data, stallMs, stalled }
     for (const { reject } of waiting.values()) reject(error);
   }
 
-  // Counted in checks, since this thread's own stall must not pass for that one's.
+  // Silence is counted in checks and not in time, so that a stall of this thread does not pass for one of the service.
   function check(): void {
     watch = waiting.size > 0 ? systemClock.after(stallMs / 4, check) : undefined;
     if (watch && ++silentChecks > 4) failAll(stalled);

@@ -1,15 +1,15 @@
 import { codeOf, KlammError } from '../errors.ts';
 
-/** To a worker. `null` tells it to exit. */
+/** A message to a worker. `null` tells the worker to exit. */
 export type Order = { name: string; input: unknown } | null;
 
-/** From a worker: any number of reports, then one of the others. A cancelled job is done, with no output. */
+/** A worker sends any number of reports, and then one of the other notices. A cancelled job is done, with no output. */
 export type Notice = { kind: 'report'; report: unknown } | { kind: 'done'; output: unknown } | Failure;
 
 /** The values of a worker's shared flag. A job never gives up the thread, so a message could not reach it. */
 export const Flag = { go: 0, cancel: 1 } as const;
 
-/** To a service's thread. */
+/** A message to a service's thread. */
 export type ServiceOrder =
   { kind: 'call'; id: number; name: string; input: unknown } | { kind: 'cancel'; id: number } | { kind: 'ping' };
 

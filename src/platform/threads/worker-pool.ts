@@ -8,7 +8,7 @@ import { errorOf, Flag, type Notice, type Order } from './worker-messages.ts';
 export interface WorkerPoolOptions {
   /** A module that calls `serveJobs`. */
   readonly entry: URL;
-  /** How many jobs of this name may run at a time. Each name has its own line, so no kind waits for another. */
+  /** How many jobs of this name may run at a time. Each name has its own queue, so no kind waits for another. */
   threadsFor(name: string): number;
   /** A thread holds about 13 MB, and takes about 65 ms to start. */
   readonly idleMs: number;
@@ -24,7 +24,7 @@ const MAX_IDLE_MS = 3_600_000;
 
 interface Line {
   running: number;
-  /** In order of arrival. Each starts its job. */
+  /** The callbacks are in order of arrival, and each starts its job. */
   readonly waiting: Set<() => void>;
 }
 
@@ -99,7 +99,7 @@ class Thread {
 export class WorkerPool implements JobRunner {
   readonly #options: WorkerPoolOptions;
   readonly #lines = new Map<string, Line>();
-  /** The latest is taken first, so that the others can expire. */
+  /** The thread that was used last is taken first, so that the others can expire. */
   readonly #idle: { thread: Thread; timer: NodeJS.Timeout }[] = [];
   #exitCount = 0;
 

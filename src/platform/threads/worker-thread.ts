@@ -23,7 +23,7 @@ function runToEnd(job: AnyJob, input: unknown, flag: Int32Array, tell: (notice: 
   }
 }
 
-/** The whole life of a thread that a WorkerPool has started. */
+/** Runs a thread that a WorkerPool has started. */
 export function serveJobs(jobs: readonly AnyJob[]): void {
   const port = parentPort;
   assert(port, 'jobs are served on a worker');

@@ -18,7 +18,7 @@ function middleMsOf(bucket: number): number {
 
 /** How long something has taken lately, in fixed memory and with no allocation for each time. Times are monotonic. */
 export class Timings {
-  /** Since the start. */
+  /** The count since the broker started. */
   count = 0;
   #current = new Uint32Array(BUCKETS);
   #previous = new Uint32Array(BUCKETS);
@@ -31,7 +31,7 @@ export class Timings {
     this.count++;
   }
 
-  /** 0 if there has been nothing lately. */
+  /** Gives 0 if nothing has been recorded lately. */
   quantileMs(quantile: number, nowMs: number): number {
     this.#moveTo(nowMs);
     const counts = this.#current.map((count, bucket) => count + (this.#previous[bucket] as number));

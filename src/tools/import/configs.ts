@@ -11,11 +11,11 @@ import { type ConfigChoice, cannotImport, listed, type SourceDir } from './types
 
 export const NO_LAYERS: ConfigLayers = staticLayers(new Map());
 
-/** These speak of other brokers, or of a remote tier that does not come along. */
+/** These configs concern other brokers, or a remote tier that is not imported. */
 export const CLUSTER_ONLY = /^(min\.insync\.replicas|remote\..*|(log\.)?local\.retention\..*|.*\.throttled\..*)$/;
 
 const COORDINATORS = { 'cleanup.policy': 'compact', 'segment.bytes': '104857600' };
-/** As Kafka makes them. */
+/** Kafka creates its internal topics with these configs. */
 export const INTERNAL_CONFIGS: Readonly<Record<string, Readonly<Record<string, string>>>> = {
   __consumer_offsets: { ...COORDINATORS, 'compression.type': 'producer' },
   __transaction_state: { ...COORDINATORS, 'compression.type': 'uncompressed' },

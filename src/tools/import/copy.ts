@@ -90,7 +90,7 @@ async function copyDir(copier: Copier, source: SourceDir, dir: string, topicId: 
   await Promise.all([disk.syncAsync(`${dir}/${TOPIC_ID_FILE}`), disk.syncAsync(dir)]);
 }
 
-/** Never a hard link: the new node appends to its files. */
+/** The file is copied and never hard-linked, since the new node appends to its files. */
 async function copyFile({ disk, chunk, count }: Copier, from: string, to: string, file: SourceFile): Promise<void> {
   const part = `${to}.part`;
   const input = disk.open(from, 'read');

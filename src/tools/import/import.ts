@@ -171,7 +171,10 @@ function missingCoordinator(node: LocalMetadata, { topics }: ImportPlan, { recov
   return topicRecords(node, topic, undefined, { recovered, partitionCounts: new Map([[topic, 1]]) });
 }
 
-/** Users, ACLs, quotas, tokens, and the configs of groups and of the whole cluster. Not those of single brokers. */
+/**
+ * Gives the users, ACLs, quotas and tokens, and the configs of groups and of the whole cluster, but not those of single
+ * brokers.
+ */
 function carried(image: MetadataImage | undefined): MetadataRecord[] {
   return [...(image?.records() ?? [])].filter((record) => {
     if (record.type !== 'Config') return !['FeatureLevel', 'Topic', 'Partition', 'ProducerIds'].includes(record.type);

@@ -15,11 +15,11 @@ import { cannotImport, type ImportPlan, type SourceDir } from './types.ts';
 export interface Recovered {
   startOffset: number;
   endOffset: number;
-  /** The highest that any record or file shows, or -1. */
+  /** The highest leader epoch that any record or file shows, or -1. */
   leaderEpoch: number;
   maxProducerId: number;
   hasOpenTransaction: boolean;
-  /** For a coordinator's topic. */
+  /** The group ids or transactional ids, if this is a coordinator's topic. */
   ids: ReadonlySet<string>;
 }
 

@@ -4,18 +4,18 @@ import type { Uuid } from '../../platform/uuid.ts';
 import type { PartitionName } from '../../storage/format/dir-names.ts';
 
 export interface ConfigChoice {
-  /** Undefined for every topic but Kafka's own. */
+  /** Without a topic, the choice is for every topic but Kafka's internal ones. */
   readonly topic: string | undefined;
   readonly name: string;
   readonly value: string;
 }
 
 export interface ImportOptions {
-  /** Absolute, as is the target. */
+  /** The sources and the target are absolute paths. */
   readonly sources: readonly string[];
   readonly target: string;
   readonly nodeId: number;
-  /** If any are named, only these and Kafka's own. */
+  /** If any topics are named, only these and Kafka's internal topics are imported. */
   readonly topics: readonly string[];
   readonly settings: readonly ConfigChoice[];
   onProgress?(doneBytes: number, totalBytes: number): void;
@@ -31,29 +31,29 @@ export interface SourceFile {
 export interface SourceDir extends PartitionName {
   readonly path: string;
   readonly topicId: Uuid | undefined;
-  /** Those to be copied. */
+  /** The files to be copied. */
   readonly files: readonly SourceFile[];
-  /** No other program has outdated its list of segments, if it has one. */
+  /** No other program has outdated the partition's list of segments, if it has one. */
   readonly isListed: boolean;
   readonly recoveryPoint: number;
   readonly logStartOffset: number;
-  /** Only a log that has been compacted has one. */
+  /** Only a log that has been compacted has this offset. */
   readonly firstDirtyOffset: number | undefined;
 }
 
 export interface TopicPlan {
   readonly name: string;
   readonly id: Uuid;
-  /** One for each partition that was found, in order. */
+  /** There is one directory for each partition that was found, in order. */
   readonly dirs: readonly SourceDir[];
-  /** Undefined where no metadata tells it. */
+  /** The count is undefined if no metadata tells it. */
   readonly partitionCount: number | undefined;
   readonly settings: ReadonlyMap<string, string>;
 }
 
 export interface ImportPlan {
   readonly topics: readonly TopicPlan[];
-  /** The newest that the sources hold. */
+  /** The newest metadata that the sources hold. */
   readonly image: MetadataImage | undefined;
   readonly sizeBytes: number;
   /** What the user should know: all that is left out or assumed. Later steps add to it. */
@@ -65,7 +65,7 @@ export interface ImportedTopic {
   readonly partitionCount: number;
   readonly sizeBytes: number;
   readonly settings: Readonly<Record<string, string>>;
-  /** Those that were found. A dry run has no offsets. */
+  /** The partitions that were found. A dry run gives no offsets. */
   readonly partitions: readonly { partition: number; source: string; startOffset?: number; endOffset?: number }[];
 }
 

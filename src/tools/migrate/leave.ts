@@ -19,7 +19,7 @@ import { readSavedOffsets } from '../../storage/manager/saved-offsets.ts';
 import { verify } from '../verify/verify.ts';
 import { dropMetadataDir, type Move, type MoveOptions, type MoveReport, rejection, sizeOf, withMove } from './move.ts';
 
-/** Of the partitions that this broker has no replica of, and of those whose replica here may lack records. */
+/** Names the partitions that this broker has no replica of, and those whose replica here may lack records. */
 function findGaps(disk: Disk, { nodeId, logDirs }: Move, image: MetadataImage): { absent: string[]; behind: string[] } {
   const stateOf = logStateFinder(disk, logDirs, image.brokers.get(nodeId)?.epoch);
   const [absent, behind]: [string[], string[]] = [[], []];
@@ -34,7 +34,7 @@ function findGaps(disk: Disk, { nodeId, logDirs }: Move, image: MetadataImage): 
   return { absent, behind };
 }
 
-/** Reads each replica through that others could heal, since afterwards there are no others. */
+/** Reads through each replica that others could repair, since afterwards there are no others. */
 function findDamaged(disk: Disk, { logDirs }: Move, image: MetadataImage): string[] {
   const isDamaged = (dir: string): boolean =>
     disk.stat(dir) !== undefined &&
@@ -69,7 +69,7 @@ async function markDeletions(disk: Disk, move: Move, image: MetadataImage, behin
   }
 }
 
-/** Leaves out what speaks of other brokers, and what a new metadata log begins with. */
+/** Leaves out the records that concern other brokers, and those that a new metadata log begins with. */
 function isCarried(record: MetadataRecord, nodeId: number): boolean {
   if (record.type !== 'Config') {
     return !['FeatureLevel', 'Topic', 'Partition', 'ProducerIds', 'RegisterBroker'].includes(record.type);

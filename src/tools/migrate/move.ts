@@ -26,7 +26,7 @@ export interface MoveOptions extends Pick<NodeOptions, 'settings'> {
 export interface MoveReport {
   readonly clusterId: string;
   readonly nodeId: number;
-  /** Undefined if it had been done already. */
+  /** This is undefined if the move had been done already. */
   readonly moved: { topicCount: number; partitionCount: number } | undefined;
   readonly notes: readonly string[];
 }
@@ -35,7 +35,7 @@ export interface Move {
   readonly clusterId: string;
   readonly nodeId: number;
   readonly store: MetadataStore;
-  /** Locked. The first is that of a single node's metadata. */
+  /** The directories are locked. The first is that of a single node's metadata. */
   readonly directories: readonly [ClaimedDirectory, ...ClaimedDirectory[]];
   readonly logDirs: readonly string[];
   readonly isMarked: boolean;

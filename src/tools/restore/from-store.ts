@@ -150,7 +150,8 @@ export async function restoreFromStore(restoring: Restoring): Promise<RestoreRep
   const { disk } = machine;
   if (!restoring.isDryRun) expectEmpty(restoring);
   const clusterId = await chooseCluster(restoring);
-  // Read first: a broker that writes after this has changed its beat, or will before it could be replaced.
+  // The owner is read first, since a broker that writes after this has changed its heartbeat, or will do so before it
+  // could be replaced.
   const ownerKey = (await findOwner(remoteStorage, clusterId))?.key;
   const owner = ownerKey === undefined ? undefined : await remoteStorage.read<OwnerNote>(ownerKey);
   const { notes, damaged } = await readTopicNotes(remoteStorage, clusterId);

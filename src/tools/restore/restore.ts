@@ -9,9 +9,9 @@ import { restoreToDisk } from './to-disk.ts';
 import { cannotRestore, type RestoreReport, type Restoring } from './types.ts';
 
 export interface RestoreOptions extends Pick<Restoring, 'topics' | 'clusterId' | 'isDryRun' | 'onProgress'> {
-  /** The broker's, from `loadConfigs`. */
+  /** The broker's properties, from `loadConfigs`. */
   readonly settings: ReadonlyMap<string, string>;
-  /** Brings the segments to the disk, and turns tiering off. */
+  /** Downloads the remote segments, and turns tiering off. */
   readonly isLocal: boolean;
 }
 

@@ -38,7 +38,7 @@ export function expectEmpty(restoring: Restoring): void {
   );
 }
 
-/** For locked directories. */
+/** The directories must be locked. */
 export async function beginRestore(
   { machine, paths, config }: Restoring,
   clusterId: string,

@@ -1,5 +1,5 @@
-// Brings a stopped broker's remote segments back, newest first, so that the local log is whole after each. An
-// interrupted run leaves a tiered topic with more of it local, and the next run carries on.
+// Downloads a stopped broker's remote segments, newest first, so that the local log is whole after each. An interrupted
+// run leaves a tiered topic with more local segments, and the next run carries on.
 
 import { isTiered } from '../../config/remote-config.ts';
 import { remoteModeOf } from '../../config/remote-marks.ts';
@@ -42,7 +42,7 @@ interface Wanted {
   readonly directory: string;
   readonly dir: string;
   readonly remotePrefix: string;
-  /** Up to the first local segment. */
+  /** The remote segments up to the first local one. */
   readonly contents: RemoteContents;
   /** All that stays in the store. */
   readonly copy: Catalog;
@@ -63,8 +63,8 @@ function saveStartOffsets({ machine }: Restoring, directory: string, change: (na
 }
 
 /**
- * Only flushed records are uploaded, so a log that ends before they do is from a backup. Untiered, it would forget
- * that.
+ * Only flushed records are uploaded, so a log that ends before the uploads do is from a backup. Once untiered, it would
+ * no longer show that.
  */
 function expectNoneBeyond(disk: Disk, dir: string, lastBase: number, { endOffset }: RemoteContents): void {
   if (endOffset <= lastBase) return;
@@ -152,10 +152,10 @@ function before(endOffset: number, chunk: Buffer): Buffer {
 }
 
 /**
- * The `.log` gets its name last, and without it a start removes the rest. Segments from different brokers can overlap,
- * so one is cut at `endOffset`, where the next begins. A start then makes its indexes.
+ * The `.log` gets its name last, and without it a start removes the other files. Segments from different brokers can
+ * overlap, so a segment is truncated at `endOffset`, where the next begins. A start then rebuilds its indexes.
  */
-async function bringBack(
+async function downloadSegment(
   { machine, remoteStorage }: Restoring,
   { dir, remotePrefix }: Wanted,
   segment: Manifest,
@@ -164,12 +164,12 @@ async function bringBack(
 ): Promise<void> {
   const { disk } = machine;
   const path = pathOf(dir, segment.baseOffset, '.log');
-  const isCut = endOffset < segment.endOffset;
+  const isTruncated = endOffset < segment.endOffset;
   const file = disk.open(`${path}.tmp`, 'replace');
   try {
     let position = 0;
     for await (const piece of remoteStorage.downloadRecords(remotePrefix, segment)) {
-      const kept = isCut ? before(endOffset, asBuffer(piece)) : piece;
+      const kept = isTruncated ? before(endOffset, asBuffer(piece)) : piece;
       file.write([kept], position);
       position += kept.length;
       count(piece.length);
@@ -180,9 +180,9 @@ async function bringBack(
   }
   for (const kind of ['.index', '.timeindex', '.txnindex', '.snapshot'] as const) {
     if (kind === '.txnindex' && segment.parts[kind].sizeBytes === 0) continue;
-    if (isCut && kind !== '.txnindex') continue;
+    if (isTruncated && kind !== '.txnindex') continue;
     const whole = await remoteStorage.downloadPart(remotePrefix, segment, kind);
-    const bytes = isCut
+    const bytes = isTruncated
       ? encodeAborted(decodeAborted(whole).filter(({ markerOffset }) => markerOffset < endOffset))
       : whole;
     const offset = kind === '.snapshot' ? segment.endOffset : segment.baseOffset;
@@ -193,10 +193,11 @@ async function bringBack(
   await disk.syncAsync(dir);
 }
 
-async function bringAllBack(restoring: Restoring, controller: Controller, wanted: readonly Wanted[]): Promise<void> {
+async function downloadAll(restoring: Restoring, controller: Controller, wanted: readonly Wanted[]): Promise<void> {
   const { machine, logDirs, onProgress } = restoring;
   const { disk } = machine;
-  // These come first, or a start after a crash would serve deleted records, or know nothing of the older epochs.
+  // The start offsets and epochs are saved first, or a start after a crash would serve deleted records, or lack the
+  // older epochs.
   const deletedBefore = new Map(
     wanted.map(({ topic, partition, contents }) => [`${topic}-${partition}`, contents.deletedBefore]),
   );
@@ -212,20 +213,22 @@ async function bringAllBack(restoring: Restoring, controller: Controller, wanted
     const local = parseEpochs(readFile(disk, path));
     if (local) await replaceFile(disk, path, epochsAcrossTiers(segments, local).format());
     let { endOffset } = each.contents;
-    const brought: ListedSegment[] = [];
+    const downloaded: ListedSegment[] = [];
     for (const segment of segments.toReversed()) {
       if (segment.baseOffset >= endOffset) continue;
-      await bringBack(restoring, each, segment, endOffset, count);
-      brought.push(listedAsItIs(disk, each.dir, { baseOffset: segment.baseOffset, endOffset }));
+      await downloadSegment(restoring, each, segment, endOffset, count);
+      downloaded.push(listedAsItIs(disk, each.dir, { baseOffset: segment.baseOffset, endOffset }));
       endOffset = segment.baseOffset;
     }
-    // The directory is often copied next, and one of these that does not arrive must be missed.
+    // The segments are listed, since the directory is often copied next, and a segment that the copy lacks must be
+    // noticed.
     const listed = readSegmentList(disk, each.dir);
     const others = listed.segments.filter(({ baseOffset }) => baseOffset >= each.contents.endOffset);
-    if (brought.length > 0)
-      writeSegmentList(disk, each.dir, { ...listed, segments: [...brought.reverse(), ...others] });
+    if (downloaded.length > 0)
+      writeSegmentList(disk, each.dir, { ...listed, segments: [...downloaded.reverse(), ...others] });
   }
-  // This comes first, since an untiered log with any other catalog is one whose tiering a restore of etcd forgot.
+  // The catalog is written first, since an untiered log with any other catalog is one whose tiering a restore of etcd
+  // forgot.
   for (const { dir, copy } of wanted) await writeCatalog(disk, dir, copy);
   for (const topic of new Set(wanted.map((each) => each.topic))) {
     await controller.change(() => ({
@@ -268,7 +271,7 @@ export async function restoreToDisk(restoring: Restoring): Promise<RestoreReport
           `${losses[0]} Check klamm.remote.url. To give those records up, start the broker and pass over them with \`klamm delete-records\`.`,
         );
       expectRoom(restoring, wanted);
-      await bringAllBack(restoring, controller, wanted);
+      await downloadAll(restoring, controller, wanted);
     }
     return {
       clusterId: claim.clusterId,

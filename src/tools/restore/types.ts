@@ -10,11 +10,11 @@ export interface Restoring {
   readonly remoteStorage: RemoteStorage;
   readonly url: string;
   readonly config: BrokerConfig;
-  /** Absolute and distinct. The first holds the metadata. */
+  /** The paths are absolute and distinct. The first holds the metadata. */
   readonly paths: readonly string[];
   /** Those of `paths` that take partitions. */
   readonly logDirs: readonly string[];
-  /** Empty for all. */
+  /** An empty list means all topics. */
   readonly topics: readonly string[];
   readonly clusterId: string | undefined;
   readonly isDryRun: boolean;
@@ -80,7 +80,7 @@ export function lossesOf(name: string, contents: RemoteContents, endOffset: numb
   return losses;
 }
 
-/** Those named, or all. */
+/** Gives the named topics, or all if none is named. */
 export function chosen<T extends { name: string }>(all: readonly T[], names: readonly string[], place: string): T[] {
   const unknown = names.find((name) => !all.some((topic) => topic.name === name));
   if (unknown === undefined && all.length > 0)
