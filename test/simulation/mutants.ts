@@ -1,5 +1,13 @@
-/** Faults that the simulation has to notice. Each replaces the one match of a pattern in a source file. */
-export const MUTANTS: Record<string, [file: string, pattern: RegExp, replacement: string]> = {
+/** It replaces the one match of a pattern in a file under src/. */
+export type Mutant = [file: string, pattern: RegExp, replacement: string];
+
+/** Undefined for any other file than the mutant's. */
+export function applyMutant([file, pattern, replacement]: Mutant, source: string, path: string): string | undefined {
+  return path.endsWith(`/src/${file}`) ? source.replace(pattern, replacement) : undefined;
+}
+
+/** Faults that the simulation of one node has to notice. */
+export const MUTANTS: Record<string, Mutant> = {
   'no sync of a segment': ['storage/log/flusher.ts', /await this\.#sync\(data\.sync\(\)\);/, ';'],
   'no sync of its directory': [
     'storage/log/flusher.ts',

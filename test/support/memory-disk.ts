@@ -87,6 +87,8 @@ export class MemoryDisk implements Disk {
   latency: ((path: string) => Promise<void>) | undefined;
   /** A full disk rejects the writes that would make a file longer. */
   isFull = false;
+  /** The same goes for writes beyond this room. Unlike a disk that `isFull`, it regains what is removed. */
+  freeBytes = Infinity;
   /** By path. */
   readonly bytesRead = new Map<string, number>();
   /** Whether files claim to be in the page cache. */
@@ -115,7 +117,12 @@ export class MemoryDisk implements Disk {
   kill(random?: SeededRandom): MemoryDisk {
     if (random) this.#tearWrite?.(random);
     this.#isDead = true;
-    return new MemoryDisk(this.#wallMs, this.#root);
+    return this.view();
+  }
+
+  /** The same files, without this disk's hooks and faults. */
+  view(): MemoryDisk {
+    return Object.assign(new MemoryDisk(this.#wallMs, this.#root), { freeBytes: this.freeBytes });
   }
 
   /** As `kill`, but whatever was not synced may be lost or torn. */
@@ -169,6 +176,16 @@ export class MemoryDisk implements Disk {
     this.#dir(posix.dirname(path)).change([posix.basename(path), node]);
   }
 
+  #free(node: FileNode | DirNode | undefined) {
+    if (node instanceof FileNode) this.freeBytes += node.bytes.length;
+    else for (const child of node?.entries.values() ?? []) this.#free(child);
+  }
+
+  #resize(node: FileNode, sizeBytes: number) {
+    this.freeBytes += Math.max(0, node.bytes.length - sizeBytes);
+    node.resize(sizeBytes);
+  }
+
   open(path: string, mode: OpenMode): File {
     this.#begin('open', path);
     if (mode !== 'read' && !this.#find(path)) {
@@ -176,7 +193,7 @@ export class MemoryDisk implements Disk {
     }
     const node = this.#get(path);
     if (!(node instanceof FileNode)) throw systemError('EISDIR', path);
-    if (mode === 'replace') node.resize(0);
+    if (mode === 'replace') this.#resize(node, 0);
     let isOpen = true;
     this.openFiles++;
     const use = (operation: string, writes = false) => {
@@ -208,10 +225,12 @@ export class MemoryDisk implements Disk {
         } finally {
           this.#tearWrite = undefined;
         }
-        if (this.isFull && position + bytes.length > node.bytes.length) throw systemError('ENOSPC', path);
+        const growthBytes = Math.max(0, position + bytes.length - node.bytes.length);
+        if (growthBytes > (this.isFull ? 0 : this.freeBytes)) throw systemError('ENOSPC', path);
+        this.freeBytes -= growthBytes;
         node.write(bytes, position);
       },
-      truncate: (sizeBytes) => use('truncate', true).resize(sizeBytes),
+      truncate: (sizeBytes) => this.#resize(use('truncate', true), sizeBytes),
       isCached: () => this.cached,
       sync: () => use('sync').beginSync()(),
       syncAsync: async () => this.#sync(use('sync'), path),
@@ -246,6 +265,7 @@ export class MemoryDisk implements Disk {
   rename(from: string, to: string) {
     this.#begin('rename', from);
     const node = this.#get(from);
+    this.#free(this.#find(to));
     if (posix.dirname(from) === posix.dirname(to)) {
       this.#dir(posix.dirname(from)).change([posix.basename(from), undefined], [posix.basename(to), node]);
     } else {
@@ -256,7 +276,9 @@ export class MemoryDisk implements Disk {
 
   remove(path: string) {
     this.#begin('remove', path);
-    if (this.#find(path)) this.#set(path, undefined);
+    const node = this.#find(path);
+    this.#free(node);
+    if (node) this.#set(path, undefined);
   }
 
   async removeAsync(path: string) {
@@ -280,7 +302,7 @@ export class MemoryDisk implements Disk {
   }
 
   space() {
-    return { totalBytes: 2 ** 40, usableBytes: 2 ** 39 };
+    return { totalBytes: 2 ** 40, usableBytes: Math.min(2 ** 39, this.freeBytes) };
   }
 
   async lock(path: string) {
