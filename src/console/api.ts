@@ -17,7 +17,7 @@ export class Failure extends Error {
     this.code = code;
   }
 
-  /** The last response is still the best that there is. */
+  /** After a retriable failure, the page goes on showing the last response. */
   get isRetriable(): boolean {
     return this.code === UNREACHABLE || this.code === 'KLAMM_NOT_READY';
   }
@@ -26,7 +26,7 @@ export class Failure extends Error {
 const unreachable = (): Failure => new Failure(UNREACHABLE, 'Klamm does not respond. Check that it is still running.');
 
 export async function ask<Response>(name: string, params: Params, init: RequestInit = {}): Promise<Response> {
-  // Not relative to the page's own address, which may hold a user and a password.
+  // The URL is not relative to the page's own address, which may hold a user and a password.
   const url = new URL(`api/console/${name}`, location.origin + location.pathname);
   url.search = withParams(new URLSearchParams(), params).toString();
   const answer = await fetch(url, init)
@@ -50,12 +50,12 @@ export interface Asking<Report> {
 }
 
 interface Options<Report> {
-  /** Asks once only. */
+  /** The report is requested only once. */
   readonly isStill?: boolean;
   readonly atLeastMs?: number;
-  /** A response that takes longer counts as none until it comes. A broker that hangs rejects nothing. */
+  /** A broker that hangs gives no error, so a response that takes longer counts as a failure until it comes. */
   readonly lateMs?: number;
-  /** Asks only for what is new, and adds that to what it has. */
+  /** The page requests only what is new, and merges that with what it has. */
   readonly follow?: { params(last: Report): Params; merge(last: Report, next: Report): Report } | undefined;
 }
 

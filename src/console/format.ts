@@ -1,6 +1,6 @@
 import { formatBytes, formatDuration } from '../config/units.ts';
 
-/** Under a second, milliseconds would only flicker. */
+/** A span shows as at least a second, since milliseconds would only flicker. */
 export const spanOf = (durationMs: number): string => formatDuration(Math.max(1000, durationMs));
 
 export const inTime = (atMs: number, nowMs: number): string => (atMs <= nowMs ? 'now' : `in ${spanOf(atMs - nowMs)}`);
@@ -10,7 +10,7 @@ export const ageOf = (atMs: number | null, nowMs: number): string => {
   return atMs > nowMs + 1000 ? `${spanOf(atMs - nowMs)} ahead` : spanOf(nowMs - atMs);
 };
 
-/** In UTC, as the command line prints times. */
+/** Times are in UTC, as the command line prints them. */
 export function stampOf(timeMs: number): string {
   const date = new Date(timeMs);
   return timeMs < 0 || Number.isNaN(date.getTime()) ? '–' : date.toISOString().replace('T', ' ').slice(0, -1);

@@ -19,7 +19,7 @@ export function withParams(query: URLSearchParams, params: Params): URLSearchPar
 
 function readHere(): Here {
   const [, path = '', search] = /^#?([^?]*)(.*)$/s.exec(location.hash) ?? [];
-  // Topics' names need no escapes. Groups' do, and go in the query.
+  // Topic names need no escapes. Group ids do, so they go in the query.
   return { path: path.split('/').filter(Boolean), query: new URLSearchParams(search) };
 }
 
@@ -28,7 +28,7 @@ export function linkTo(path: readonly (string | number)[], params: Params = {}, 
   return `#/${path.join('/')}${search && `?${search}`}`;
 }
 
-/** This page, with some of its arguments changed. Null removes one. */
+/** Links to this page with some of its arguments changed. Null removes an argument. */
 export function linkWith(params: Params): string {
   const { path, query } = readHere();
   return linkTo(path, params, query);

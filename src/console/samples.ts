@@ -23,7 +23,6 @@ class Series {
 export const disk = new Series();
 export const throughput = new Series();
 
-/** How fast some counters grow. */
 export class Rates {
   #seen: { atMs: number; counts: ReadonlyMap<string, number> }[] = [];
 
@@ -33,7 +32,7 @@ export class Rates {
     this.#seen = [...this.#seen.slice(Math.max(0, first)), { atMs, counts }];
   }
 
-  /** Null until there are two samples, and after a restart. */
+  /** A rate is null until there are two samples, and after a restart of the broker. */
   perSecond(name: string): number | null {
     const [first, last] = [this.#seen[0], this.#seen.at(-1)];
     if (!first || !last) return null;

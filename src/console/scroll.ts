@@ -7,7 +7,7 @@ let stopWaiting = (): void => {};
 export function keepScrollPlaces(): void {
   let timer: ReturnType<typeof setTimeout> | undefined;
   const note = (): void => history.replaceState({ scrollY }, '');
-  // Browsers limit how often an entry may be replaced, so not at each step.
+  // Browsers limit how often an entry may be replaced, so the position is noted only once scrolling pauses.
   addEventListener('scroll', () => {
     clearTimeout(timer);
     timer = setTimeout(note, SETTLE_MS);
@@ -15,7 +15,7 @@ export function keepScrollPlaces(): void {
   addEventListener('click', note, { capture: true });
 }
 
-/** To the top of a new page, and to where one that Back or Forward led to was left, once it is long enough. */
+/** A new page starts at the top. After Back or Forward, the old position returns once the page is long enough. */
 export function restoreScrollPlace(): void {
   stopWaiting();
   const top: number = history.state?.scrollY ?? 0;

@@ -37,7 +37,7 @@ const CHALLENGE = { 'www-authenticate': 'Basic realm="Klamm", charset="UTF-8"' }
 /** A report on a topic shows what Metadata and DescribeConfigs would, and a change does what its configs can. */
 const ON_TOPIC = { nothing: [], describe: ['Describe', 'DescribeConfigs'], alter: ['AlterConfigs'] } as const;
 
-/** The users are those who can log in with a password on a listener, or could. */
+/** A caller is any user who could authenticate with a password on a listener. */
 async function userOf({ headers }: IncomingMessage, broker: BrokerContext): Promise<string | undefined> {
   const [, encoded] = /^basic +(\S+)$/i.exec(headers.authorization ?? '') ?? [];
   if (encoded === undefined) return undefined;
@@ -77,7 +77,7 @@ export async function authorize(
   return rights;
 }
 
-/** For each argument named `topic`, on any route. */
+/** Every argument named `topic` is checked, on any route. */
 export function authorizeTopics({ needs }: Route, rights: Rights | undefined, topics: readonly unknown[]): void {
   if (!rights) return;
   for (const topic of topics.filter((each) => typeof each === 'string')) {
@@ -91,7 +91,7 @@ function mayReportOn(rights: Rights | undefined, topic: string): boolean {
   return !rights || ON_TOPIC.describe.every((operation) => rights.has(operation, 'Topic', topic));
 }
 
-/** For what shows more than a report does: a topic's records, or the broker's configs. */
+/** A topic's records and the broker's configs show more than a report does, so they need further rights. */
 export function authorizeAlso(rights: Rights | undefined, wanted: { readTopic: string } | 'broker-settings'): void {
   if (!rights) return;
   if (wanted === 'broker-settings') {

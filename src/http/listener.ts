@@ -18,11 +18,11 @@ import type { Site } from './server.ts';
 
 export const MAX_HTTP_CONNECTIONS = 32;
 
-/** A server's connections, so that they can be bounded and closed with it. */
+/** Tracks a server's connections, so that they can be limited and closed with it. */
 export class OpenSockets {
   readonly #sockets = new Set<Accepted>();
 
-  /** False if there is no room, and the socket has been closed. */
+  /** Closes the socket and returns false if the limit is reached. */
   admit(socket: Accepted): boolean {
     if (this.#sockets.size >= MAX_HTTP_CONNECTIONS) {
       socket.destroy();
@@ -43,14 +43,14 @@ export const HTTP_TLS = 'klamm.http.tls.enable';
 export interface HttpOptions {
   machine: Machine;
   settings: ReadonlyMap<string, string>;
-  /** Served besides those of `routes.ts`. */
+  /** These routes are served besides those of `routes.ts`. */
   httpRoutes?: readonly Route[] | undefined;
 }
 
 export interface HttpListener {
-  /** As it is bound. */
+  /** This is the bound address, with the real port. */
   readonly address: Address;
-  /** Until this, and again after `retire`, only `/health` succeeds. */
+  /** Before this call, and again after `retire`, only `/health` succeeds. */
   serve(broker: BrokerContext): void;
   retire(): void;
   close(): void;
@@ -79,7 +79,7 @@ function exposureWarnings({ controller, config }: BrokerContext, tls: TlsConfig 
   ];
 }
 
-/** Undefined if it is turned off. */
+/** Gives undefined if the HTTP listener is turned off. */
 export async function listenForHttp(options: HttpOptions): Promise<HttpListener | undefined> {
   const { machine, settings, httpRoutes: moreRoutes = [] } = options;
   const layers = staticLayers(settings);

@@ -6,7 +6,7 @@ import { badArgument, positive, type Route, topicIn, whole } from './route.ts';
 
 const DEFAULT_LIMIT = 100;
 const DEFAULT_SEGMENTS_LIMIT = 200;
-/** Short enough for a page to be drawn within a second. Counting goes on, and the next response has more. */
+/** This is short enough to draw a page within a second. Counting goes on, and the next response has more. */
 const DEFAULT_WAIT_MS = 400;
 const MAX_WAIT_MS = 30_000;
 

@@ -7,7 +7,7 @@ export type Right = 'nothing' | 'describe' | 'alter';
 
 export interface HttpCall {
   readonly broker: BrokerContext;
-  /** Only while ACLs are on. Those that the route needs, and those on an argument `topic`, are checked already. */
+  /** These are set only with ACLs on. The route's right, and those on an argument `topic`, are already checked. */
   readonly rights: Rights | undefined;
   readonly query: URLSearchParams;
   /** A POST's JSON object, which may be empty. Its fields are unchecked. */
@@ -29,10 +29,10 @@ export class Content {
 
 export interface Route {
   readonly method: 'GET' | 'POST';
-  /** Matched exactly. Arguments go in the query or the body. */
+  /** The path is matched exactly. Arguments go in the query or the body. */
   readonly path: string;
   readonly needs: Right;
-  /** Returns or resolves to a `Content`, or to what is sent as JSON. A `KlammError` is answered with status 400. */
+  /** Returns or resolves to a `Content`, or to what is sent as JSON. A `KlammError` becomes status 400. */
   respond(call: HttpCall): unknown;
 }
 

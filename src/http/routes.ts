@@ -10,7 +10,7 @@ export interface BrokerIdentity {
   clusterId: string;
   nodeId: number;
   directories: string[];
-  /** Where a command on this machine reaches it. Absent if it took any free port. */
+  /** A command on this machine reaches the broker here. It is absent if the broker took any free port. */
   bootstrapServer?: string;
 }
 
@@ -20,7 +20,7 @@ function addressOf(listeners: readonly Listener[]): Pick<BrokerIdentity, 'bootst
 }
 
 const STATUS_ROUTES: readonly Route[] = [
-  // The server answers 503 for every route while the broker starts or stops.
+  // The server responds with 503 on every route while the broker starts or stops.
   { method: 'GET', path: '/ready', needs: 'nothing', respond: () => ({ status: 'ready' }) },
   {
     method: 'GET',
@@ -62,7 +62,7 @@ const METRICS_ROUTES: readonly Route[] = [
 const load = () => import('./console/on-broker.ts');
 
 export const CONSOLE_ROUTES: readonly Route[] = [
-  // They hold no data, but asking for the password here has the browser show its prompt once, before the page.
+  // The pages hold no data, but asking for the password here makes the browser prompt once, before the page shows.
   ...PAGES.map((page): Route => ({ ...page, needs: 'describe' })),
   ...REPORT_NAMES.map(
     (name): Route => ({

@@ -1,4 +1,4 @@
-// Loaded with the first connection, so that a broker which nobody asks pays nothing for HTTP.
+// This file loads with the first connection, so that a broker which nobody asks pays nothing for HTTP.
 
 import { once } from 'node:events';
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
@@ -11,14 +11,14 @@ import { authorize, authorizeTopics, rejectForeign } from './access.ts';
 import { Content, HttpError, parseObject, type Route } from './route.ts';
 import { ROUTES } from './routes.ts';
 
-/** For a whole request to arrive, counted from the previous answer, and for a response to be taken. */
+/** A whole request must arrive within this time of the previous response, and a response must be taken within it. */
 export const PATIENCE_MS = 30_000;
 
 export interface Site {
   readonly machine: Machine;
-  /** What Host may be, besides loopback. */
+  /** The Host header may have these names, besides those of loopback. */
   readonly names: ReadonlySet<string>;
-  /** Whether it is bound to loopback. */
+  /** The listener is bound to loopback. */
   readonly isPrivate: boolean;
   readonly moreRoutes: readonly Route[];
   state(): BrokerContext | 'starting' | 'stopping';
@@ -37,7 +37,7 @@ export function findRoute<R extends Pick<Route, 'method' | 'path'>>(
   throw new HttpError(404, 'KLAMM_NO_SUCH_ROUTE', `Nothing is served at ${path}. Try /, /metrics, /health or /ready.`);
 }
 
-/** By the connection, where its certificate names one. */
+/** Holds the user that each connection's certificate names. */
 const certifiedUsers = new WeakMap<Accepted, string>();
 
 async function respond(
@@ -135,7 +135,7 @@ export function serveResponses(
 
 const MAX_BODY_BYTES = 4 * 1024 * 1024;
 
-/** A request's JSON object. No body counts as an empty one. */
+/** Reads a request's JSON object. A missing body counts as an empty object. */
 async function readBody(request: IncomingMessage): Promise<Record<string, unknown>> {
   const tooLarge = (): HttpError =>
     new HttpError(413, 'KLAMM_BODY_TOO_LARGE', `A body may have ${MAX_BODY_BYTES} bytes. Send less at a time.`);

@@ -15,9 +15,9 @@ import {
 
 const REPLICAS = 'kafka.server:type=ReplicaManager,name=';
 const CONTROLLER = 'kafka.controller:type=KafkaController,name=';
-/** Kafka's number for a broker that serves, as one that answers a scrape does. */
+/** This is Kafka's number for a running broker, and only a running broker responds to a scrape. */
 const RUNNING = 3;
-/** Kafka's allowance beyond the longest timeout, before it calls a transaction late. */
+/** Kafka calls a transaction late this long after the longest timeout. */
 const LATE_AFTER_MS = 300_000;
 
 const countPartitions = (scrape: Scrape): number => scrape.once(partitionsIn).length;

@@ -20,7 +20,6 @@ export interface Family {
 export const NO_LABELS: Labels = {};
 const QUANTILES = ['0.50', '0.75', '0.95', '0.98', '0.99', '0.999'];
 
-/** For a metric with one value. */
 export function single(read: (scrape: Scrape) => number | Promise<number>): Collect {
   return async (scrape) => [[NO_LABELS, await read(scrape)]];
 }
@@ -34,13 +33,13 @@ export function kafkaGauge(bean: string, help: string, collect: Collect): Family
   return { name: exporterName(bean), type: 'gauge', help, jmx: { bean, attribute: 'Value' }, collect };
 }
 
-/** For a bean whose name ends in `PerSec`. The exporter gives its count, and Prometheus works out the rate. */
+/** The bean's name ends in `PerSec`. The exporter gives its count, and Prometheus works out the rate. */
 export function kafkaMeter(bean: string, help: string, collect: Collect): Family {
   const name = exporterName(bean).replace(/persec$/, '_total');
   return { name, type: 'counter', help, jmx: { bean, attribute: 'Count' }, collect };
 }
 
-/** As the exporter gives a histogram. It is no summary, since Prometheus would respell a summary's `0.50`. */
+/** The exporter gives a histogram this way. It is not a summary, since Prometheus would respell a summary's `0.50`. */
 export function kafkaTimer(
   bean: string,
   help: string,
@@ -62,7 +61,7 @@ export function kafkaTimer(
   ];
 }
 
-/** For what Kafka has no bean for. */
+/** This metric has no bean in Kafka. */
 export function gauge(name: string, help: string, collect: Collect): Family {
   return { name, type: 'gauge', help, collect };
 }
@@ -90,13 +89,13 @@ export class Scrape {
     this.broker = broker;
   }
 
-  /** For what several families need: `work` runs once in a scrape. */
+  /** `work` runs once in a scrape, however many families need its result. */
   once<T>(work: (scrape: Scrape) => T): T {
     if (!this.#shared.has(work)) this.#shared.set(work, work(this));
     return this.#shared.get(work) as T;
   }
 
-  /** Like `map`, but the broker goes on serving meanwhile. Undefined results are left out. */
+  /** The broker goes on serving clients during this loop. Undefined results are left out. */
   async map<T, R>(items: readonly T[], change: (item: T) => R | undefined): Promise<R[]> {
     const { clock } = this.broker.machine;
     const results: R[] = [];
@@ -112,7 +111,7 @@ export class Scrape {
   }
 }
 
-/** Those with a replica on this broker. Use it through `scrape.once`. */
+/** Lists the partitions with a replica on this broker. Call it through `scrape.once`. */
 export function partitionsIn({ broker }: Scrape): PartitionRow[] {
   return [...broker.replicas.byName.values()].flatMap(({ name: topic, partitions }) =>
     partitions.flatMap((partition, index) =>

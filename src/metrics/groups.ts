@@ -16,7 +16,7 @@ import {
 } from './family.ts';
 
 const GROUPS = 'kafka.coordinator.group:type=GroupMetadataManager,name=';
-/** After a start, groups and segments must be read in. A scrape goes without them rather than time out. */
+/** After a start, groups and segments must be loaded. A scrape goes without them rather than time out. */
 const MAX_WAIT_MS = 4000;
 
 interface Reading {

@@ -4,7 +4,7 @@ import manifest from '../../package.json' with { type: 'json' };
 import { descriptorLimit, nodeDisk } from '../platform/disk/node-disk.ts';
 import { type Collect, counter, type Family, gauge, kafkaGauge, NO_LABELS, single } from './family.ts';
 
-/** The idle share is that since a scrape at least this long ago, so that two scrapers do not shorten each other's. */
+/** The idle share is measured over at least this long, so that two scrapers do not shorten each other's span. */
 const MIN_SPAN_MS = 10_000;
 const DESCRIPTORS = '/proc/self/fd';
 

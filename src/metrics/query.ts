@@ -7,13 +7,12 @@ import { type Family, type Labels, type Sample, Scrape } from './family.ts';
 
 const MAX_NAMES = 32;
 
-/** One value. Plain data. */
 export interface MetricValue {
   readonly name: string;
   readonly labels: Labels;
-  /** Null for infinity. */
+  /** Null stands for infinity, which JSON lacks. */
   readonly value: number | null;
-  /** Where Kafka has it in JMX, if it does. */
+  /** The bean and the attribute are null unless Kafka has the metric in JMX. */
   readonly bean: string | null;
   readonly attribute: string | null;
 }
@@ -38,7 +37,7 @@ async function byMetricName(scrape: Scrape, pattern: string): Promise<MetricValu
   return families.length > 0 ? values.flat() : undefined;
 }
 
-/** A name that is no bean's, since it leaves out keys such as `partition`, stands for the beans that have them. */
+/** A name that leaves out keys such as `partition` matches no bean exactly, and stands for the beans that have them. */
 async function byObjectName(scrape: Scrape, wanted: ObjectName): Promise<MetricValue[] | undefined> {
   const patterns = Object.entries(wanted.keys);
   const found: { value: MetricValue; isExact: boolean }[][] = [];
@@ -60,7 +59,7 @@ async function byObjectName(scrape: Scrape, wanted: ObjectName): Promise<MetricV
   return all.length > 0 ? (exact.length > 0 ? exact : all).map(({ value }) => value) : undefined;
 }
 
-/** With no names, everything. A name that matches nothing is an error. */
+/** No names stand for all metrics. A name that matches nothing is an error. */
 export async function queryMetrics(broker: BrokerContext, names: readonly string[]): Promise<MetricValue[]> {
   if (names.length > MAX_NAMES) {
     throw new KlammError('KLAMM_BAD_VALUE', `At most ${MAX_NAMES} names can be given. Use a * to match more.`);

@@ -28,7 +28,7 @@ const LOG = 'kafka.log:type=Log,name=';
 const PARTITION = 'kafka.cluster:type=Partition,name=';
 const REPLICAS = 'kafka.server:type=ReplicaManager,name=';
 
-/** Asking a segment that has not been inspected yet would open its file. */
+/** A segment that has not been inspected yet is measured by `stat`, since asking the segment would open its file. */
 function sizeOf({ segments, context }: Log, counted = segments.all): number {
   return sumOf(counted, ({ facts, data }) => facts?.sizeBytes ?? context.disk.stat(data.path)?.sizeBytes ?? 0);
 }
@@ -144,7 +144,7 @@ export const DIRECTORY_FAMILIES: readonly Family[] = [
 const CLEANER_MANAGER = 'kafka.log:type=LogCleanerManager,name=';
 const CLEANER = 'kafka.log:type=LogCleaner,name=';
 
-/** Undefined until the cleaner has had a look at the log: a scrape starts no inspection for it. */
+/** A scrape starts no inspection, so the ratio is undefined until the cleaner has looked at the log. */
 function dirtyRatioOf({ servedLog: log, cleanerState, cleaningFailure }: StoredLog): number | undefined {
   if (!log?.config.compacts || cleaningFailure || log.segments.all.some(({ facts }) => !facts)) return undefined;
   return planCleaning(log.summarise(), log.config, cleanerState, log.context.clock.wallMs()).dirtyRatio;
@@ -158,7 +158,7 @@ async function maxDirtyPercent(scrape: Scrape): Promise<number> {
 const isUncleanable = ({ cleaningFailure, servedLog }: StoredLog): boolean =>
   cleaningFailure !== undefined && servedLog?.config.compacts === true;
 
-/** Those of the closed segments that the cleaner has not got through. */
+/** Sums the closed segments that the cleaner has not got through. */
 function uncleanableBytes(stored: StoredLog): number {
   const log = stored.servedLog;
   if (!log || !isUncleanable(stored)) return 0;

@@ -21,7 +21,7 @@ const TOPICS = 'kafka.server:type=BrokerTopicMetrics,name=';
 const REQUESTS = 'kafka.network:type=RequestMetrics,name=';
 const ERROR_NAMES = new Map<number, string>(Object.entries(ErrorCode).map(([name, code]) => [code, name]));
 
-/** The whole broker's comes first. Copies, so that it stays the sum of the others while the scrape goes on. */
+/** The broker's total comes first. The counters are copied, so that it stays their sum while the scrape goes on. */
 function trafficIn({ broker: { replicas } }: Scrape): [Labels, Traffic][] {
   const total = new Traffic().add(replicas.formerTraffic);
   const topics = [...replicas.byName.values()].map(({ name, traffic }): [Labels, Traffic] => {
@@ -108,7 +108,7 @@ function perTieredTopic(read: (remote: RemoteLog) => number): Collect {
     scrape.map(scrape.once(tieredTopics), ([topic, remotes]): Sample => [{ topic }, sumOf(remotes, read)]);
 }
 
-/** The closed segments that the store lacks. A scrape must not wait for the disk, as a summary could. */
+/** Lists the closed segments that the store lacks. It takes no summary, since a scrape must not wait for the disk. */
 function waiting({ log, segments }: RemoteLog): { sizeBytes: number }[] {
   const fromOffset = Math.max(segments.at(-1)?.endOffset ?? 0, log.localLogStartOffset);
   const closed = log.config.tiering?.copies ? log.segments.all.slice(log.segments.indexOf(fromOffset), -1) : [];

@@ -8,12 +8,12 @@ import { expectTopic, type NodeSource, narrowed } from './source/source.ts';
 import { activeOf, type OfflinePartition, sumOf } from './source/view.ts';
 
 export interface PartitionCompaction extends Omit<Compaction, 'topic' | 'heldBy' | 'tombstonesDueAtMs'> {
-  /** Of the offsets that the partition had when it was asked. */
+  /** Both counts cover only the offsets that the partition had when the request came. */
   readonly recordsBefore: number;
   readonly recordsAfter: number;
   readonly heldBy: NonNullable<Compaction['heldBy']> | null;
   readonly tombstonesDueAtMs: number | null;
-  /** Set if tombstones from this offset on wait for another replica. */
+  /** Tombstones from this offset on wait for another replica. */
   readonly heldOffset?: number;
 }
 
@@ -21,7 +21,7 @@ export interface CompactReport {
   readonly topic: string;
   readonly nowMs: number;
   readonly freedBytes: number;
-  /** In a cluster, the broker whose replicas these are. */
+  /** In a cluster, the report covers the replicas on this broker. */
   readonly nodeId?: number;
   /** The old files stay this much longer. */
   readonly fileDeleteDelayMs: number;
@@ -29,7 +29,7 @@ export interface CompactReport {
   readonly failures: readonly Pick<OfflinePartition, 'partition' | 'cause'>[];
 }
 
-/** Rolls and cleans a topic's partitions one after the other. One that fails does not stop the rest. */
+/** Rolls and cleans a topic's partitions in turn. A partition that fails does not stop the rest. */
 export async function compactTopic(
   broker: BrokerContext,
   { topic: name, partition: only }: { topic: string; partition?: number | undefined },
@@ -51,7 +51,7 @@ export async function compactTopic(
       const before = await countLog(source, stored);
       const { topic: _, heldBy = null, tombstonesDueAtMs = null, ...done } = await broker.storage.compact(stored);
       const after = await countLog(source, stored);
-      // What was written meanwhile is left out.
+      // Records that were written during the compaction are left out.
       const recordsAfter = Math.max(0, after.records - (after.endOffset - before.endOffset));
       const held = stored.heldOffset < Infinity && { heldOffset: stored.heldOffset };
       partitions.push({ ...done, ...held, recordsBefore: before.records, recordsAfter, heldBy, tombstonesDueAtMs });

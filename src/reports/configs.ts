@@ -1,4 +1,4 @@
-// The configs that decide what stays on disk, where each comes from, and changes that are only imagined.
+// The configs that decide what stays on disk, where each comes from, and changes that are only proposed.
 import { alterTopic } from '../config/alter.ts';
 import { TOPIC_CONFIGS } from '../config/definitions/topic.ts';
 import type { LogConfig } from '../config/log-config.ts';
@@ -14,13 +14,13 @@ type Settings = ReadonlyMap<string, string>;
 
 export interface ConfigReport {
   readonly name: string;
-  /** As Kafka's tools print it. */
+  /** The value is spelt as Kafka's tools print it. */
   readonly value: string;
-  /** As people say it, such as `7d`. */
+  /** This is the value as people say it, such as `7d`. */
   readonly meaning: string;
   /** `broker` and `cluster` are dynamic configs, `file` a static one, and `proposed` one from `--set`. */
   readonly source: 'proposed' | 'assumed' | 'topic' | 'broker' | 'cluster' | 'file' | 'default';
-  /** The name that it was given under, such as `log.retention.hours`. */
+  /** The value was set under this name, such as `log.retention.hours`. */
   readonly givenAs: string;
 }
 
@@ -57,7 +57,7 @@ export function reportTopicConfig(name: string, own: Settings, layers: ConfigLay
   return reportValue(name, value, { source: layerOf(givenAs, layers), givenAs });
 }
 
-/** Those that bear on a topic with this configuration, the broker's last. */
+/** Lists the configs that affect a topic with this policy. The broker's configs come last. */
 export function reportConfigs(config: LogConfig, own: Settings, layers: ConfigLayers): ConfigReport[] {
   const when = (bears: boolean, ...names: string[]): string[] => (bears ? names : []);
   const { deletes, compacts } = config;

@@ -11,24 +11,24 @@ import {
   type TopicView,
 } from './source/view.ts';
 
-/** A whole day, so that its peak and its trough both count. */
+/** The window is a whole day, so that the day's peak and its trough both count. */
 const WINDOW_MS = 86_400_000;
-/** Anything shorter is a burst, and says nothing of the days to come. */
+/** Writes over a shorter time are a burst, and say nothing of the days to come. */
 const MIN_STEADY_MS = 600_000;
 
 /** What a log has taken in lately, going by the segments that it still holds. */
 export interface Writes {
   readonly sizeBytes: number;
-  /** By offsets, so records that the cleaner has dropped still count. */
+  /** Records are counted by offsets, so those that the cleaner has dropped still count. */
   readonly records: number;
-  /** Up to the end of the window: a day, or less if the log does not reach so far back. */
+  /** The span ends with the window. It is a day, or less if the log does not reach so far back. */
   readonly spanMs: number;
   readonly lastWriteMs: number;
-  /** Its beginning is gone. If not, a short span means that the log was idle before it. */
+  /** The log's first records are gone. Otherwise a short span means that the log was idle before it. */
   readonly isCut: boolean;
 }
 
-/** A stamp in the future does not put it off. */
+/** The file's time bounds the result, so that a timestamp in the future does not move the last write. */
 export const lastWriteOf = (segment: SegmentSummary): number => Math.min(newestTimeOf(segment), segment.modifiedMs);
 
 type Measured = Pick<PartitionView, 'log' | 'cleaner'>;
@@ -54,27 +54,27 @@ export function measureWrites({ log, cleaner }: Measured, untilMs: number): Writ
   return { sizeBytes, records, spanMs: untilMs - Math.max(fromMs, firstWriteMs), lastWriteMs, isCut };
 }
 
-/** The rate to forecast by. It is 0 for a log that is too new to tell, and for one whose writes have stopped. */
+/** Gives the rate to forecast by. It is 0 for a log that is too new to tell, or whose writes have stopped. */
 export function steadyBytesPerMs(view: Measured, nowMs: number): number {
   const { sizeBytes, spanMs, lastWriteMs } = measureWrites(view, nowMs);
   return spanMs >= MIN_STEADY_MS && nowMs - lastWriteMs <= spanMs / 2 ? sizeBytes / spanMs : 0;
 }
 
-/** The time of the last write to any of them, and no later than now. */
+/** Gives the time of the last write to any of the topics, and no later than now. */
 export function lastActivityOf(topics: readonly TopicView[], nowMs: number): number {
   const timesMs = topics.flatMap(({ partitions }) => partitions.map((view) => measureWrites(view, nowMs).lastWriteMs));
   const lastMs = timesMs.reduce((latest, timeMs) => Math.max(latest, timeMs), -Infinity);
   return lastMs > 0 ? Math.min(lastMs, nowMs) : nowMs;
 }
 
-/** Beyond this, today's rate says nothing. */
+/** Today's rate says nothing about times beyond this. */
 const HORIZON_MS = 3650 * 86_400_000;
 
 export interface Growth {
   readonly view: PartitionView;
   readonly sizeBytes: number;
   readonly bytesPerMs: number;
-  /** How much more it grows before retention or the cleaner holds it. */
+  /** The log grows by this much more before retention or the cleaner limits it. */
   readonly headroomBytes: number;
 }
 
@@ -86,13 +86,13 @@ export function growthOf(view: PartitionView, checkIntervalMs: number, nowMs: nu
   if (bytesPerMs === 0) return { view, sizeBytes, bytesPerMs, headroomBytes: 0 };
   // Nothing leaves the disk before it is uploaded.
   if (log.remote?.problem !== undefined) return { view, sizeBytes, bytesPerMs, headroomBytes: Infinity };
-  // The keys that it has are taken to be all that there are.
+  // A compacted log is taken to gain no new keys.
   const keptBytes = bytesOf(log.segments.filter(({ endOffset }) => endOffset <= (view.cleaner.firstDirtyOffset ?? 0)));
   const { peakBytes } = sizePartition({ config, bytesPerMs, keptBytes, checkIntervalMs, cleanerBackoffMs: 0 });
   return { view, sizeBytes, bytesPerMs, headroomBytes: Math.max(0, peakBytes - sizeBytes) };
 }
 
-/** How long until they have grown by `usableBytes` in all. Infinity if they level off sooner. */
+/** Gives the time until the logs have grown by `usableBytes` in all, or Infinity if they level off sooner. */
 function timeToFillMs(growths: readonly Growth[], usableBytes: number): number {
   const growing = growths
     .filter(({ headroomBytes }) => headroomBytes > 0)

@@ -12,19 +12,19 @@ export interface GroupLag {
   readonly topic: string;
   readonly partition: number;
   readonly committedOffset: number;
-  /** The offsets that are there for it to read. */
+  /** This many offsets are left for the group to read. */
   readonly lagRecords: number;
-  /** The offsets that were deleted before it read them. */
+  /** This many offsets were deleted before the group read them. */
   readonly lostRecords: number;
-  /** When its next record can be deleted, if it reads no further. Null if nothing that is known will delete it. */
+  /** The group's next record can be deleted at this time, if it reads no further. Null means no known time. */
   readonly lossAtMs: number | null;
   /** A time by `retention.bytes` is an estimate, from the rate of writes. */
   readonly lossBy: 'retention.ms' | 'retention.bytes' | null;
-  /** How much more may be written before `retention.bytes` takes its next record. */
+  /** This much more may be written before `retention.bytes` deletes the group's next record. */
   readonly bytesUntilLoss: number | null;
 }
 
-/** For each segment, what must still be written before `retention.bytes` takes it. Infinity if it never will. */
+/** Gives, for each segment, what must still be written before `retention.bytes` deletes it, or else Infinity. */
 export function bytesUntilOverSize({ log, config }: Pick<PartitionView, 'log' | 'config'>): number[] {
   let laterBytes = bytesOf(log.segments);
   return log.segments.map(({ sizeBytes }) => {
@@ -36,7 +36,7 @@ export function bytesUntilOverSize({ log, config }: Pick<PartitionView, 'log' | 
 export const dueTimeOf = (verdict: RetentionVerdict, nowMs: number): number =>
   verdict.action === 'delete' ? nowMs : verdict.dueAtMs;
 
-/** `commits` are those for this partition. */
+/** `commits` must be those for this partition. */
 export function lagsIn(view: PartitionView, commits: readonly Commit[], nowMs: number): GroupLag[] {
   if (commits.length === 0) return [];
   const { config } = view;
@@ -74,14 +74,14 @@ function distanceOf(
 /** JSON has no infinity. */
 export const finiteOrNull = (amount: number): number | null => (Number.isFinite(amount) ? amount : null);
 
-/** Looks up the commits for a partition. A negative offset is a commit of no position. */
+/** Looks up the commits for a partition. A negative offset commits no position, and is left out. */
 export function indexCommits(commits: readonly Commit[]): (partition: PartitionView) => Commit[] {
   const positions = commits.filter(({ offset }) => offset >= 0);
   const byPartition = groupBy(positions, ({ topic, partition }) => `${topic}-${partition}`);
   return ({ topic, partition }) => byPartition.get(`${topic}-${partition}`) ?? [];
 }
 
-/** Every group's lag in every partition that it has committed an offset for. It reads no records. */
+/** Gives every group's lag in every partition that it has committed an offset for. It reads no records. */
 export async function reportLag(source: NodeSource, onlyGroup?: string): Promise<GroupLag[]> {
   const commits = (await source.readCommits()).filter(({ group }) => group === (onlyGroup ?? group));
   const commitsFor = indexCommits(commits);

@@ -9,13 +9,13 @@ export const counted = (count: number, one: string, many = `${one}s`): string =>
 
 export const formatShare = (share: number): string => `${Number((share * 100).toFixed(1))}%`;
 
-/** As in `2026-01-31T09:30:00Z (in 6d 23h)`. */
+/** Gives text such as `2026-01-31T09:30:00Z (in 6d 23h)`. */
 export function formatMoment(atMs: number, nowMs: number): string {
   const distance = atMs >= nowMs ? `in ${formatDuration(atMs - nowMs)}` : `${formatDuration(nowMs - atMs)} ago`;
   return `${formatTime(atMs)} (${distance})`;
 }
 
-/** The first few, and how many more there are. */
+/** Lists the first few names, and says how many more there are. */
 export function listed(names: readonly string[], limit = 3): string {
   if (names.length > limit) return `${names.slice(0, limit).join(', ')} and ${formatCount(names.length - limit)} more`;
   return names.length > 1 ? `${names.slice(0, -1).join(', ')} and ${names.at(-1)}` : names.join('');

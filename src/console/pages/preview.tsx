@@ -1,4 +1,4 @@
-// What a change would delete. Nothing is applied but by the button, whatever the link says.
+// Shows what a change would delete. Only the button applies the change, whatever the link says.
 import { useContext, useEffect, useRef, useState } from 'preact/hooks';
 import type { Change, Preview } from '../../reports/console/configs.ts';
 import { describeChange } from '../../reports/sentences.ts';
@@ -25,7 +25,7 @@ export function PreviewCard({ change, onApplied }: { change: Change; onApplied: 
   const asking = useReport('preview', { ...change }, { atLeastMs: 2000 });
   const [outcome, setOutcome] = useState<Failure | 'applying' | undefined>(undefined);
   const isPaused = useContext(Paused);
-  // What it would delete grows with the time, so a preview that stands still is no ground to act on.
+  // What a change deletes grows with time, so a preview that is not being refreshed must not be applied.
   const isOutdated = isPaused || asking.failure !== undefined;
   const card = useRef<HTMLElement>(null);
   useEffect(() => {

@@ -39,7 +39,7 @@ function PartitionChoice({ partition, count = 0 }: { partition: string; count?: 
   );
 }
 
-/** A whole number is an offset, and anything else a time. */
+/** A whole number is taken as an offset, and anything else as a time. */
 function Seek({ query }: { query: URLSearchParams }) {
   const current = query.get('time') ?? query.get('offset') ?? '';
   const seek = (event: SubmitEvent): void => {
@@ -68,7 +68,7 @@ type Records = Responses['records'];
 
 const MAX_TAIL_RECORDS = 200;
 
-/** If more came than one answer holds, the older ones go, so that the list never has a hole. */
+/** If more records came than one response holds, the older ones are dropped, so that the list has no gap. */
 const TAIL = {
   params: ({ searched }: Records): Params => ({ floor: searched.to }),
   merge(last: Records, next: Records): Records {

@@ -11,11 +11,11 @@ import { Caveats, Empty, Loaded, Prose } from '../parts/states.tsx';
 
 const MAX_LANES = 3;
 
-/** One segment opens, and a run of them is zoomed into. */
+/** Choosing one segment opens it, and choosing a run of segments zooms in. */
 export const choosing = ({ count, baseOffset, endOffset }: Span): Params =>
   count > 1 ? { start: baseOffset, end: endOffset, from: null } : { segment: baseOffset, batch: null };
 
-/** All are drawn to one scale. */
+/** All partitions are drawn to one scale. */
 export function Partitions({ topic, report }: { topic: string; report: Topic }) {
   const { rows } = report.partitions;
   const pictures = rows.flatMap(({ picture }) => picture ?? []);

@@ -10,7 +10,7 @@ const DAY_MS = 86_400_000;
 
 interface Props {
   title: string;
-  /** Each is a name, and one of the style sheet's colours. */
+  /** Each line has a name, and one of the style sheet's colours. */
   lines: readonly (readonly [name: string, colour: string])[];
   samples: readonly Sample[];
   unit?: string;

@@ -115,7 +115,7 @@ export function Command({ words }: { words: readonly string[] }) {
   );
 }
 
-/** Details beside a list. It takes the focus when it opens, and gives it back when it closes. */
+/** A panel shows details beside a list. It takes the focus when it opens, and gives it back when it closes. */
 export function Panel({ title, closing, children }: { title: string; closing: Params; children: ComponentChildren }) {
   const panel = useRef<HTMLElement>(null);
   useEffect(() => {
@@ -149,7 +149,7 @@ export function Panel({ title, closing, children }: { title: string; closing: Pa
 const KEY = 'klamm-theme';
 const systemTheme = (): string => (matchMedia('(prefers-color-scheme: dark)').matches ? 'dark' : 'light');
 
-/** A browser may reject storage, and then the choice lasts as long as the page. */
+/** A browser may deny access to its storage, and then the choice lasts as long as the page. */
 function stored(use: (storage: Storage) => unknown): string {
   try {
     return String(use(localStorage) ?? '');

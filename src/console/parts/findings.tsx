@@ -10,7 +10,7 @@ import { Loaded, Prose } from './states.tsx';
 const FIRST_FINDINGS = 4;
 const DOCTOR_EVERY_MS = 5000;
 
-/** Its title changes with the time, and one that is open must stay so. */
+/** A finding's title changes with time, so the key leaves it out, and an open finding stays open. */
 const keyOf = ({ kind, topic, group, directory }: Finding): string => JSON.stringify([kind, topic, group, directory]);
 
 function FindingLine({ finding: { severity, title, evidence, fixes, topic, group } }: { finding: Finding }) {

@@ -3,9 +3,7 @@ import { spanOf } from '../format.ts';
 
 type Loss = Pick<GroupLag, 'lossAtMs' | 'lossBy' | 'lostRecords'>;
 
-/**
- * Whether a time is short depends on the topic's retention, which the doctor judges. Here only what is certain is red.
- */
+/** Only a certain loss is red. Whether a time is short depends on the topic's retention, which the doctor judges. */
 export function urgencyOf({ lossAtMs, lostRecords }: Loss, nowMs: number): string {
   // One offset may be a transaction's marker.
   return lostRecords > 1 || (lossAtMs !== null && lossAtMs <= nowMs) ? 'bad' : '';

@@ -16,7 +16,7 @@ const JSON_TOKENS = /"(?:[^"\\]|\\.)*"\s*:?|\{\s*\}|\[\s*\]|[{}[\],]|[^\s{}[\],"
 
 const bytesOf = (base64: string): Uint8Array => Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
 const hexOf = (bytes: Uint8Array): string => Array.from(bytes, (byte) => byte.toString(16).padStart(2, '0')).join(' ');
-/** A cut may fall inside a character. */
+/** A truncated payload may end inside a character. */
 const textOf = (bytes: Uint8Array, isCut: boolean): string =>
   new TextDecoder('utf-8', { ignoreBOM: true }).decode(bytes, { stream: isCut });
 const isBinary = (text: string): boolean => /\ufffd|[^\P{Cc}\t\n\r]/u.test(text);

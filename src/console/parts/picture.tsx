@@ -8,9 +8,7 @@ import { linkTo } from '../location.ts';
 import { describeLook, lookOf, marksOf } from './legend.tsx';
 import { lossText, urgencyOf } from './loss.tsx';
 
-/**
- * The bytes that the full width stands for. It has room to grow in, and changes seldom, so that the picture is calm.
- */
+/** Gives the bytes that the full width stands for. The scale leaves room to grow, so that it seldom changes. */
 export function useScale(sizeBytes: number): number {
   const scale = useRef(0);
   if (sizeBytes > scale.current || sizeBytes < 0.7 * scale.current || scale.current === 0) {

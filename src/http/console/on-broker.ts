@@ -12,12 +12,12 @@ import { badArgument, type HttpCall, topicIn, whole } from '../route.ts';
 import type { ReportName } from './pages.ts';
 import { respondWithReport } from './reports.ts';
 
-/** Fewer than for a command, since a page keeps asking while clients are being served. */
+/** This is fewer than for a command, since a page keeps asking while clients are being served. */
 const SEGMENTS_PER_TURN = 100;
 const OF_ONE_PARTITION: readonly ReportName[] = ['partition', 'segment', 'records'];
 const DELETE_CONFIG = 1;
 
-/** A rejection in the protocol's terms, such as of a store that is down, is no fault of the broker's. */
+/** An error of Kafka's protocol, such as for a store that is down, is a rejection and not an internal error. */
 function rejected(error: unknown): never {
   throw error instanceof ApiError ? new KlammError('KLAMM_REFUSED', error.message) : error;
 }

@@ -15,13 +15,13 @@ import { API, PAGES, REPORT_NAMES, type ReportName } from './pages.ts';
 import { respondWithReport } from './reports.ts';
 
 const HOST = '127.0.0.1';
-/** A reading of the directory is kept for this long, or for so many times what its slowest report took. */
+/** A source is reused for this long, or for this many times what its slowest report took. */
 const FRESH = { atLeastMs: 2000, timesTheWork: 20 };
 
 interface Options extends Pick<DirectoryOptions, 'path' | 'settings'> {
   readonly machine: Pick<Machine, 'disk' | 'clock' | 'logger'>;
   readonly port: number;
-  /** The first part of every path. A port is open to all of the machine's users, and the directory may not be. */
+  /** The secret begins every path, since a port is open to all of the machine's users and the directory may not be. */
   readonly secret: string;
 }
 

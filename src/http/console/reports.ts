@@ -15,9 +15,7 @@ import { authorizeAlso } from '../access.ts';
 import { topicIn, whole } from '../route.ts';
 import type { ReportName } from './pages.ts';
 
-/**
- * A page asks again the later the more its report looked at, which keeps it to about a hundredth of a broker's time.
- */
+/** The more segments a report looked at, the later its page refreshes. That costs a broker about 1% of its time. */
 const REFRESH_MS = { broker: 1000, directory: 5000, most: 120_000 };
 const REFRESH_MS_PER_SEGMENT: Partial<Record<ReportName, number>> & { usual: number } = {
   usual: 2,

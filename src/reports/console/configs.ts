@@ -1,4 +1,4 @@
-// Configs with their sources, and what a change to a topic's would do.
+// Configs with their sources, and the preview of a change to a topic's configs.
 
 import { TOPIC_CONFIGS } from '../../config/definitions/topic.ts';
 import { describeBrokerConfigs } from '../../config/describe.ts';
@@ -14,14 +14,14 @@ import { expectTopic, type NodeSource } from '../source/source.ts';
 import { drawTopic, type TopicPage } from './topic.ts';
 
 const COUNT_WAIT_MS = 200;
-/** Each is counted by a job of its own. Beyond this, a preview gives bytes and segments, and groups' losses. */
+/** Each partition is counted by a job of its own. Beyond this, a preview gives only bytes, segments and losses. */
 const MAX_COUNTED_PARTITIONS = 200;
-/** By DescribeConfigs' numbers. */
+/** The index is the config source in a DescribeConfigs response. */
 const SOURCES = ['default', 'topic', 'broker', 'cluster', 'file', 'default'] as const;
 
 export interface ConfigLine extends ConfigReport {
   readonly summary: string;
-  /** A topic's that decides what stays on disk, or a broker's that has been set. */
+  /** The page lists these first: a topic's configs that decide what stays on disk, or a broker's that are set. */
   readonly isForemost: boolean;
 }
 
@@ -32,17 +32,17 @@ export interface ConfigsPage {
 
 export interface Preview {
   readonly change: ChangeReport;
-  /** As it would be. */
+  /** This is the topic's page as it would be after the change. */
   readonly topic: TopicPage;
-  /** The partitions that it would also change, but which are on other nodes or offline. */
+  /** The change would also apply to this many partitions that are on other nodes or offline. */
   readonly elsewhereCount: number;
 }
 
 export interface Change {
   readonly topic: string;
-  /** Such as `retention.ms=1d`. */
+  /** Each is an assignment such as `retention.ms=1d`. */
   readonly set: readonly string[];
-  /** The topic's own configs that it would give up. */
+  /** The topic would give up its own values for these configs. */
   readonly reset: readonly string[];
 }
 
@@ -59,7 +59,7 @@ export async function topicSettings(source: NodeSource, name: string): Promise<C
   return { settings, caveats: [...source.caveats] };
 }
 
-/** What DescribeConfigs gives, so no secret is among it. */
+/** The configs are those that DescribeConfigs gives, so no secret is among them. */
 export function brokerSettings({ layers, caveats }: NodeSource): ConfigsPage {
   const settings = describeBrokerConfigs(layers).map((config): ConfigLine => {
     const { name, isSensitive } = config;
@@ -78,7 +78,6 @@ export function brokerSettings({ layers, caveats }: NodeSource): ConfigsPage {
   return { settings: settings.sort(inNameOrder), caveats: [...caveats] };
 }
 
-/** Changes nothing. */
 export async function previewChange(source: NodeSource, { topic: name, set, reset }: Change): Promise<Preview> {
   const inherited = reset.map((each) => {
     if (!TOPIC_CONFIGS.has(each)) throw new KlammError('KLAMM_BAD_SETTING', `A topic has no config ${each}.`);

@@ -10,11 +10,11 @@ const MAX_NAMED_TOPICS = 5;
 
 /** The loss is the earliest in any partition. */
 export interface GroupLine extends Pick<GroupLag, 'group' | 'lagRecords' | 'lostRecords' | 'lossAtMs' | 'lossBy'> {
-  /** Null in a directory. */
+  /** A directory has no states, and gives null. */
   readonly state: string | null;
   readonly topics: readonly string[];
   readonly topicCount: number;
-  /** Partitions that it has offsets for, but which are elsewhere or offline. Their lag is not in the figures. */
+  /** The group has offsets for this many partitions that are elsewhere or offline. The figures leave out their lag. */
   readonly unseenCount: number;
 }
 

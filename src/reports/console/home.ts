@@ -13,11 +13,11 @@ const HISTORY_STEPS = 60;
 export interface HomeLine extends TopicLine {
   readonly underReplicatedCount: number;
   readonly leaderlessCount: number;
-  /** Since the broker started. */
+  /** The count runs from the broker's start. */
   readonly bytesWritten: number | null;
 }
 
-/** When the bytes that are still there were written, in even steps. */
+/** Tells when the bytes that remain were written, in even steps. */
 export interface History {
   readonly fromMs: number;
   readonly stepMs: number;
@@ -31,7 +31,7 @@ export interface HomePage extends Pick<Overview, 'origin' | 'nowMs' | 'directori
   readonly sizeBytes: number;
   readonly remoteBytes: number | null;
   readonly topics: Page<HomeLine>;
-  /** For a directory, which has no traffic to chart. */
+  /** Only a directory has a history, since it has no traffic to chart. */
   readonly history: History | null;
 }
 
@@ -57,7 +57,7 @@ async function historyOf(source: NodeSource): Promise<History | null> {
   return { fromMs, stepMs, bytes: bytes.map(Math.round) };
 }
 
-/** Topics go by name or by size, with the internal ones last. */
+/** Topics are sorted by size, or else by name with the internal ones last. */
 export async function homePage(
   source: NodeSource,
   { filter, from, isBySize }: { filter: string; from: number; isBySize: boolean },

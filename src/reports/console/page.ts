@@ -4,7 +4,6 @@ import type { PartitionImage } from '../../metadata/image.ts';
 import type { NodeSource } from '../source/source.ts';
 import { isUnderReplicated } from '../source/view.ts';
 
-/** One page of a list. */
 export interface Page<Row> {
   readonly from: number;
   readonly limit: number;
@@ -22,7 +21,7 @@ export const matches = (name: string, filter: string): boolean => name.toLowerCa
 
 /** Where a partition lives in its cluster, as the metadata says. */
 export interface Placement extends Pick<PartitionImage, 'leader' | 'replicas' | 'isr'> {
-  /** Kafka gives up leading when it stops, so in a directory, having no leader is `stopped` and no fault. */
+  /** Kafka gives up leadership when it stops, so a directory's partition without a leader is only `stopped`. */
   readonly health: 'in-sync' | 'under-replicated' | 'offline' | 'stopped';
 }
 
@@ -32,18 +31,18 @@ export function placementOf(source: NodeSource, partition: PartitionImage): Plac
   return { leader, replicas, isr, health: isUnderReplicated(partition) ? 'under-replicated' : 'in-sync' };
 }
 
-/** By partition. Empty for a directory without a metadata log. */
+/** The index is the partition. A directory without a metadata log gives none. */
 export function placementsOf(source: NodeSource, topic: string): Placement[] {
   return source.image?.topics.get(topic)?.partitions.map((each) => placementOf(source, each)) ?? [];
 }
 
 export interface Pulse {
   readonly origin: NodeSource['origin'];
-  /** The node, or the directory's path. */
+  /** This names the node, or is the directory's path. */
   readonly name: string;
-  /** For the commands that pages suggest. Null where it is not known. */
+  /** The commands that pages suggest use this address. It is null where it is not known. */
   readonly bootstrapServer: string | null;
   readonly nowMs: number;
-  /** Since the broker started, over all topics. */
+  /** The totals cover all topics since the broker started. */
   readonly traffic: { readonly bytesIn: number; readonly bytesOut: number } | null;
 }

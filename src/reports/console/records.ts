@@ -1,4 +1,4 @@
-// A page of a partition's records. One answer reads only so much, and says how far it got.
+// A page of a partition's records. One response reads only so much, and says how far it got.
 
 import { KlammError } from '../../platform/errors.ts';
 import type { PartitionName } from '../../storage/format/dir-names.ts';
@@ -10,30 +10,30 @@ const LISTED_PAYLOAD_BYTES = 1024;
 const OPENED_PAYLOAD_BYTES = 1024 * 1024;
 const MAX_SEARCHED_BYTES = 64 * 1024 * 1024;
 const MAX_READS = 512;
-/** Reads begin small, since most pages need little, and double. */
+/** Reads begin small, since most pages need little, and then double. */
 const READ_BYTES = { first: 32 * 1024, most: 1024 * 1024 };
-/** A backward search goes by stretches of offsets, which grow until they hold about this much. */
+/** A backward search goes by ranges of offsets, which grow until they hold about this much. */
 const STRETCH_BYTES = 4 * 1024 * 1024;
 
 export interface RecordsRequest extends PartitionName {
-  /** With either of these two it reads forward. Otherwise it reads back, from `before` or the end, to `floor`. */
+  /** With an offset or a time the page reads forward. Otherwise it reads back, from `before` or the end, to `floor`. */
   readonly offset: number | undefined;
   readonly timeMs: number | undefined;
   readonly before: number | undefined;
   readonly floor: number | undefined;
   readonly key: string;
-  /** Only the record at `offset`, and more of it. */
+  /** The page has only the record at `offset`, with more of its payload. */
   readonly isOpened: boolean;
 }
 
 export interface RecordsReport {
   readonly nowMs: number;
   readonly partitionCount: number;
-  /** What there is to read. */
+  /** The offsets from `startOffset` to below `endOffset` can be read. */
   readonly startOffset: number;
   readonly endOffset: number;
   readonly isForward: boolean;
-  /** The offsets that were looked at. Every match among them is in `records`, in the order of the reading. */
+  /** These offsets were searched. Every match among them is in `records`, in the order of the search. */
   readonly searched: { readonly from: number; readonly to: number };
   readonly records: readonly RecordLine[];
   readonly problem: string | null;
@@ -85,7 +85,7 @@ export async function readRecordPage(
     for (let count = PAGE_RECORDS; from > floor && found.length < PAGE_RECORDS && mayGoOn(); ) {
       const [first, bytesBefore, wanted] = [Math.max(floor, from - count), readBytes, PAGE_RECORDS - found.length];
       const { records, offset } = await scan(first, from, wanted, true);
-      // What a stretch that was cut short found is not its last, so the next page reads it anew.
+      // A range that was not read to its end has not given its last records, so the next page reads it again.
       if (offset < from && from < to && problem === null) break;
       if (offset < from) problem ??= `The records from offset ${offset} on are too large to list. Seek to an offset.`;
       found.push(...records.reverse());

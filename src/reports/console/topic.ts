@@ -27,7 +27,7 @@ export interface PartitionLine {
   readonly partition: number;
   readonly placement: Placement | null;
   readonly segmentCount: number;
-  /** Null if this node has no copy, or cannot read it. */
+  /** The picture is null if this node has no replica, or cannot read it. */
   readonly picture: Picture | null;
   readonly offlineCause: string | null;
 }
@@ -36,7 +36,7 @@ export interface TopicPage {
   readonly nowMs: number;
   readonly policy: string;
   readonly partitionCount: number;
-  /** Offline or under-replicated. */
+  /** This many partitions are offline or under-replicated. */
   readonly troubledCount: number;
   readonly segmentCount: number;
   readonly sizeBytes: number;
@@ -48,7 +48,7 @@ export interface TopicPage {
 export interface PartitionPage extends Pick<TopicPage, 'nowMs' | 'policy' | 'sizeBytes' | 'caveats'> {
   readonly placement: Placement | null;
   readonly segmentCount: number;
-  /** These two show the range that was asked for. */
+  /** The picture and the segments show only the range that was requested. */
   readonly picture: Picture;
   readonly segments: Page<SegmentReport>;
   readonly rolling: string | null;
@@ -63,7 +63,7 @@ interface Explained {
   lags: GroupLag[];
 }
 
-/** As `explain` does it, but with no records counted. */
+/** Explains partitions as `klamm explain` does, but counts no records. */
 async function explainerFor(source: NodeSource, nowMs: number): Promise<(view: PartitionView) => Promise<Explained>> {
   const commitsFor = indexCommits(await source.readCommits());
   const { cleaner } = resolveStorageConfig(source.layers);
@@ -122,7 +122,7 @@ export async function topicPage(
   return drawTopic(source, await expectTopic(source, request.topic), request);
 }
 
-/** A range of offsets that the log has left behind gives the whole log. */
+/** If retention has deleted the requested range of offsets, the page shows the whole log. */
 export async function partitionPage(
   source: NodeSource,
   request: PartitionName & { fromOffset: number; toOffset: number; from: number },
@@ -151,17 +151,17 @@ export async function partitionPage(
   };
 }
 
-/** One segment, or where there are too many to draw, a run of like ones. */
+/** A span is one segment, or a run of similar segments where there are too many to draw. */
 export interface Span extends Pick<SegmentReport, 'baseOffset' | 'endOffset' | 'sizeBytes' | 'state' | 'tier'> {
   readonly count: number;
   readonly atBytes: number;
-  /** Retention takes it, or its local copy, at the next check. */
+  /** Retention deletes the span, or its local copy, at the next check. */
   readonly isDue: boolean;
 }
 
 export interface Mark {
   readonly offset: number;
-  /** Offsets are taken to be spread evenly over a segment. Below 0, or above the size, it lies outside the picture. */
+  /** Offsets are taken to be spread evenly over a segment. A mark below 0 or above the size is outside the picture. */
   readonly atBytes: number;
 }
 
@@ -170,10 +170,10 @@ export interface Picture {
   readonly spans: readonly Span[];
   readonly logStart: Mark;
   readonly highWatermark: Mark;
-  /** Only while a transaction is open. */
+  /** This mark is null unless a transaction is open. */
   readonly lastStable: Mark | null;
   readonly cleanerPoint: Mark | null;
-  /** The furthest behind first. */
+  /** The group that is furthest behind comes first. */
   readonly groups: readonly (GroupLag & Mark)[];
   readonly groupCount: number;
 }

@@ -61,7 +61,7 @@ function remedyFor(view: PartitionView, cause: string, { storage }: Scene): Fix 
   if (/ENOSPC|EDQUOT/.test(cause))
     return fix('Make room on the disk for the records that the cleaner keeps, and try again', retry);
   if (!cause.includes('KLAMM_DEDUPE_BUFFER_TOO_SMALL')) return fix('Repair the cause above, and try again', retry);
-  // A running broker takes at most a doubling.
+  // A running broker lets the buffer size at most double.
   const raise = configureBrokers('log.cleaner.dedupe.buffer.size', 2 * storage.cleaner.dedupeBufferBytes);
   return fix('Give the cleaner room for more keys, and try again', raise, retry);
 }

@@ -30,7 +30,7 @@ function findingOf(kind: FindingKind, partitions: readonly Placed[], rest: Omit<
   return [{ kind, ...(others.length === 0 && topic !== undefined && { topic }), ...rest, evidence }];
 }
 
-/** For the brokers whose replicas are out of sync. */
+/** Gives the fix for the brokers whose replicas are out of sync. */
 function repairing(partitions: readonly Placed[], { downBrokerIds }: ClusterView): Fix[] {
   const missing = distinct(partitions.flatMap(({ replicas, isr }) => replicas.filter((id) => !isr.includes(id))));
   const [down, behind] = [true, false].map((isDown) =>

@@ -24,12 +24,12 @@ const CRITICAL_MS = 3 * DAY_MS;
 const NEARLY_FULL_SHARE = 0.01;
 /** A fix for a full disk leaves this much of it free. */
 const RELIEF_SHARE = 0.04;
-/** Files that are no segments are worth a word from this share of the disk on. */
+/** The finding mentions other files once they take this share of the disk. */
 const OTHER_FILES_SHARE = 0.1;
 const MAX_TOPICS_NAMED = 3;
 const NO_LEFTOVERS: Leftovers = { deletedBytes: 0, unused: [] };
 
-/** Those that will grow most come first, and then the largest. */
+/** The topics that will grow most come first, and then the largest. */
 function byTopic(growths: readonly Growth[], topics: readonly TopicView[]): TopicGrowth[] {
   const byName = groupBy(growths, ({ view }) => view.topic);
   return topics
@@ -76,7 +76,7 @@ export async function diskFills(
   const interval = formatDuration(scene.storage.retentionCheckIntervalMs);
   const when = (holds: boolean, line: string): string[] => (holds ? [line] : []);
 
-  // Room that is on its way counts, or a second look after a fix would ask for more records.
+  // Space that is about to be freed counts, or a second run after a fix would delete still more records.
   const isRelieved = deletedBytes + dueBytes >= NEARLY_FULL_SHARE * totalBytes;
   const spareBytes = isNearlyFull
     ? usableBytes + deletedBytes - RELIEF_SHARE * totalBytes
@@ -126,7 +126,7 @@ export async function diskFills(
   ];
 }
 
-/** For a fix that doubles what a topic keeps. */
+/** Warns if the disk has no room for a fix that doubles what a topic keeps. */
 export function lackOfRoom(
   { name, config, partitions }: TopicView,
   directories: Scene['directories'],
@@ -171,7 +171,7 @@ function capAt(growth: TopicGrowth, mebibytes: number): Cap {
   };
 }
 
-/** The limit is for each partition, however uneven they are, and the segments that exist go only as a whole. */
+/** The limit applies to each partition, however uneven they are, and existing segments are deleted only whole. */
 function peakUnder(cap: Cap, { storage }: Scene): number {
   const waitMs = storage.retentionCheckIntervalMs + cap.topic.config.fileDeleteDelayMs;
   return sumOf(cap.partitions, (growth) => {
@@ -181,7 +181,7 @@ function peakUnder(cap: Cap, { storage }: Scene): number {
   });
 }
 
-/** The highest limit that holds the topic within `totalBytes`, or else the lowest that there is. */
+/** Finds the highest limit that holds the topic within `totalBytes`, or else the lowest limit possible. */
 function capWithin(growth: TopicGrowth, totalBytes: number, scene: Scene): Cap {
   const highestBytes = Math.min(localConfigOf(growth.topic.config).retentionBytes, totalBytes);
   let [low, high] = [1, Math.floor(highestBytes / MIB)];
@@ -196,13 +196,13 @@ function capWithin(growth: TopicGrowth, totalBytes: number, scene: Scene): Cap {
 function commandOf({ topic: { name, config, settings }, retentionBytes, segmentBytes }: Cap, scene: Scene): string[] {
   const smaller = segmentBytes < config.segmentBytes && { 'segment.bytes': segmentBytes };
   if (config.tiering?.copies) return configure(name, { 'local.retention.bytes': retentionBytes, ...smaller });
-  // Named, or the limit by size would look like the only one that is meant. A directory may not know the true time.
+  // The fix sets retention.ms too, or the topic would seem limited by size alone. A directory may not know the value.
   const isUnnamed = reportTopicConfig('retention.ms', settings, scene.layers).source === 'default';
   const time = isUnnamed && scene.origin === 'broker' && { 'retention.ms': config.retentionMs };
   return configure(name, { 'retention.bytes': retentionBytes, ...time, ...smaller });
 }
 
-/** What the next check deletes under the caps, by the policy that the broker acts on. */
+/** Describes what the next check deletes under the limits, by the policy that the broker acts on. */
 function describeCost(caps: readonly Cap[], directory: string, commitsFor: CommitsFor, { nowMs }: Scene): string {
   let freedBytes = 0;
   const unread = new Map<string, number>();
@@ -236,7 +236,7 @@ function describeSpans(caps: readonly Cap[]): string[] {
 
 interface Need {
   readonly directory: string;
-  /** How much the topics may grow in all. If it is negative, they must shrink. */
+  /** The topics may grow by this much in all. If it is negative, they must shrink. */
   readonly spareBytes: number;
   readonly commitsFor: CommitsFor;
 }
@@ -246,7 +246,7 @@ const mayLose = ({ topic, partitions }: TopicGrowth): boolean =>
 
 const growthBytesOf = (growth: TopicGrowth): number => reachOf(growth) - growth.sizeBytes;
 
-/** For the fewest topics that will do. They share room by their rates, and a shortfall by what they can give. */
+/** Limits the fewest topics that will do. They share room by their rates, and a shortfall by what they can free. */
 function findCaps(topics: readonly TopicGrowth[], spareBytes: number, scene: Scene): Cap[] | undefined {
   const excessBytes = sumOf(topics, growthBytesOf) - spareBytes;
   const candidates = topics
@@ -259,7 +259,7 @@ function findCaps(topics: readonly TopicGrowth[], spareBytes: number, scene: Sce
     const capped = candidates.slice(0, count);
     if (sumOf(capped, ({ giveBytes }) => giveBytes) < excessBytes) continue;
     const leftBytes = sumOf(capped, ({ growth }) => growthBytesOf(growth)) - excessBytes;
-    // Rather one more topic than a few that give up their share, so that the others can grow.
+    // One more topic is limited if these would otherwise give up their share of the room for the others to grow in.
     if (leftBytes < spareBytes - Math.abs(spareBytes) / 2 && count < candidates.length) continue;
     const weightOf = ({ growth, giveBytes }: (typeof capped)[number]): number =>
       leftBytes > 0 ? growth.bytesPerMs : Math.max(0, giveBytes - growthBytesOf(growth));
@@ -287,7 +287,7 @@ function capsFor(topics: readonly TopicGrowth[], need: Need, scene: Scene): Fix[
   const forNow = findCaps(topics.map(withoutGrowth), spareBytes, scene);
   if (forNow) return [fixOf('Make room for now, though the topics will go on growing', forNow)];
 
-  // No limit reaches into an active segment, short of one that takes it whole.
+  // No limit frees a part of an active segment, so the last resort is a limit that deletes it whole.
   const enough = topics.filter((each) => mayLose(each) && !each.topic.config.tiering && each.sizeBytes >= -spareBytes);
   const victim = worstOf(enough, ({ sizeBytes }) => -sizeBytes);
   if (!victim) return [];

@@ -44,9 +44,9 @@ export interface DoctorReport {
   readonly nowMs: number;
   readonly topicCount: number;
   readonly partitionCount: number;
-  /** The critical ones first: a disk's, and then the soonest. */
+  /** Critical findings come first, with a disk's at the top. The rest are sorted by when they are due. */
   readonly findings: readonly Finding[];
-  /** How many more there are of each kind that has too many to list. */
+  /** This counts the findings of each kind that were too many to list. */
   readonly omitted: Partial<Record<FindingKind, number>>;
   readonly caveats: readonly string[];
 }
@@ -54,7 +54,7 @@ export interface DoctorReport {
 const DIRECTORY_CAVEAT =
   'A directory does not show whether the cleaner has failed, and the doctor checks no checksums. `klamm verify` finds damage.';
 
-/** With `only`, it looks at that topic or partition, and not at the disks. */
+/** With `only`, the checks cover that topic or partition, and not the disks. */
 export async function examine(
   source: NodeSource,
   only?: { topic: string; partition?: number | undefined },

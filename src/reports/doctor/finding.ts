@@ -38,39 +38,39 @@ export type FindingKind =
 
 export interface Fix {
   readonly summary: string;
-  /** To be run in order. Each is a program and its arguments, less the broker's address. */
+  /** The commands are run in order. Each is a program and its arguments, without the broker's address. */
   readonly commands: readonly (readonly string[])[];
-  /** What it does at once, in a sentence. */
+  /** This sentence says what the fix does at once. */
   readonly effect?: string;
-  /** To be run once the commands have had their effect, which they would otherwise go on having. */
+  /** These commands end the effect of the first ones, and are run once that has been enough. */
   readonly afterwards?: readonly (readonly string[])[];
-  /** It deletes records that are kept today, or gives up on reading them. */
+  /** The fix deletes records that are kept today, or gives up on reading them. */
   readonly losesRecords: boolean;
 }
 
 export interface Finding {
   readonly kind: FindingKind;
-  /** `critical`: records are being lost or held up, or soon will be. */
+  /** A finding is `critical` if records are being lost or held up, or soon will be. */
   readonly severity: 'critical' | 'warning';
   readonly topic?: string;
   readonly group?: string;
   readonly directory?: string;
-  /** When the harm comes, if that is known. */
+  /** The harm comes at this time, if that is known. */
   readonly dueAtMs?: number;
   readonly title: string;
   readonly evidence: readonly string[];
-  /** Any one of them will do. */
+  /** Any one of the fixes will do. */
   readonly fixes: readonly Fix[];
 }
 
-/** What every check may know besides its subject. */
+/** What every check may know besides the topic that it checks. */
 export interface Scene {
   readonly origin: NodeSource['origin'];
   readonly layers: ConfigLayers;
   readonly storage: StorageConfig;
   readonly directories: readonly DirectoryView[];
   readonly nowMs: number;
-  /** Now; but for a directory, whose broker may have stopped long ago, the time of its last write. */
+  /** This is now for a broker. A directory's broker may have stopped long ago, so there it is the last write. */
   readonly activeUntilMs: number;
 }
 
@@ -81,7 +81,7 @@ export const MIB = 1024 * 1024;
 
 /** A group is near a limit once this share of it is left. */
 export const NEAR_SHARE = 0.25;
-/** A fix has commands for this many partitions at most. The next visit finds the rest. */
+/** A fix has commands for this many partitions at most. The next run finds the rest. */
 export const MAX_PARTITIONS_IN_FIX = 20;
 
 export function configureBrokers(name: string, value: number): string[] {
@@ -106,13 +106,13 @@ export const fix = (summary: string, ...commands: string[][]): Fix => ({ summary
 
 export const losing = (harmless: Fix): Fix => ({ ...harmless, losesRecords: true });
 
-/** To a whole number of the largest unit that it has, so that a suggestion reads well. */
+/** Rounds to a whole number of the duration's largest unit, so that a suggestion reads well. */
 export function roundDuration(durationMs: number, round: (count: number) => number = Math.ceil): number {
   const unitMs = [DAY_MS, HOUR_MS, MINUTE_MS, 1000].find((each) => durationMs >= each) ?? 1;
   return Math.max(1, round(durationMs / unitMs) * unitMs);
 }
 
-/** As in `orders-0, orders-1 and 3 more`. */
+/** Gives text such as `orders-0, orders-1 and 3 more`. */
 export const namesOf = (views: readonly PartitionView[]): string => listed(views.map(dirNameOf));
 
 export function worstOf<T>(items: readonly T[], badnessOf: (item: T) => number): T | undefined {

@@ -28,19 +28,19 @@ import {
 } from './finding.ts';
 import { remoteReplay } from './remote-checks.ts';
 
-/** Each reads an index and a few batches. Beyond this, a segment's own times stand in. */
+/** Each lookup reads an index and a few batches. Beyond this many, a segment's own times stand in. */
 const MAX_LOOKUPS = 200;
 
 interface Place {
   view: PartitionView;
-  /** Across both tiers. */
+  /** This summary covers both tiers. */
   log: LogSummary;
   lag: GroupLag;
-  /** The one with its next record. */
+  /** This segment holds the group's next record. */
   segment: SegmentSummary;
 }
 
-/** Of the group's next record. Undefined if all that it has left are transaction markers. */
+/** Gives the time of the group's next record, or undefined if the group has only transaction markers left. */
 type NextTime = (place: Place) => Promise<number | undefined>;
 
 export async function laggingGroups(
@@ -132,7 +132,7 @@ async function nearRetention(
   const isNearBySize = ({ lag }: Place): boolean => (lag.bytesUntilLoss ?? Infinity) < NEAR_SHARE * retentionBytes;
   const near: Place[] = [];
   for (const place of places) {
-    // An older segment that is stamped in the future may be holding it.
+    // An older segment with timestamps in the future may be delaying the deletion.
     const isDueSoon = isNearByTime(place) && (place.lag.lossAtMs ?? Infinity) - nowMs < NEAR_SHARE * retentionMs;
     if ((isDueSoon || isNearBySize(place)) && (await nextTimeOf(place)) !== undefined) near.push(place);
   }

@@ -40,7 +40,7 @@ export function offlineDirectory({ path, failure }: DirectoryView, topics: reado
   ];
 }
 
-/** Those in `offlinePaths` have been reported with their directory. */
+/** Partitions in `offlinePaths` have been reported with their directory. */
 export function offlinePartitions({ name: topic, offline }: TopicView, offlinePaths: ReadonlySet<string>): Finding[] {
   return offline
     .filter(({ directory = '', unknownEnd }) => !offlinePaths.has(directory) && !unknownEnd)

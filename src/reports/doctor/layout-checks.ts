@@ -1,4 +1,4 @@
-// Records that lie badly: in too many files, or mostly in one partition.
+// Topics whose records are in too many files, or mostly in one partition.
 
 import { formatBytes, formatDuration } from '../../config/units.ts';
 import { isInternalTopic } from '../../metadata/topic-names.ts';
@@ -12,12 +12,10 @@ import { configure, type Finding, type Fix, fix, MIB, namesOf, roundDuration, ty
 
 const SMALL_BYTES = 4 * MIB;
 const MANY_SEGMENTS = 100;
-/** What a fix aims at. */
+/** A fix aims at this many segments. */
 const FEW_SEGMENTS = 20;
 const DEFAULT_INDEX_BYTES = 10 * MIB;
-/**
- * Hot is this many times the average of the others, over enough records to rule out chance and a sticky batch or two.
- */
+/** A hot partition has this many times the others' average, over enough records to rule out sticky batches. */
 const HOT_FACTOR = 4;
 const MIN_HOT_RECORDS = 10_000;
 
@@ -27,13 +25,13 @@ interface Cut {
   reason: RollReason;
 }
 
-/** The small segments that today's configs would close at the same place again. */
+/** Finds the small segments that today's configs would roll at the same point again. */
 function smallCuts({ log: { segments }, config }: PartitionView, nowMs: number): Cut[] {
   if (segments.length <= MANY_SEGMENTS) return [];
   return segments.flatMap((segment, index): Cut[] => {
     const next = segments[index + 1];
     if (!next || segment.sizeBytes >= SMALL_BYTES) return [];
-    // Twice over, since the size of the batch that did not fit is not known.
+    // The entries count double, since the size of the batch that did not fit is not known.
     const entries = Math.ceil((2 * segment.sizeBytes) / Math.max(1, config.indexIntervalBytes));
     const jitterMs = Math.min(config.segmentJitterMs, config.segmentMs);
     const state = { ...segment, openedMs: nowMs, jitterMs, offsetEntries: entries, timeEntries: entries };
@@ -104,7 +102,7 @@ export function smallSegments({ name, partitions }: TopicView, { nowMs }: Scene)
   ];
 }
 
-/** A count that shares no factor with the old one parts keys that fell together. */
+/** A partition count that shares no factor with the old count separates keys that hashed together. */
 function nextPrime(after: number): number {
   const isPrime = (count: number): boolean => {
     for (let factor = 2; factor * factor <= count; factor++) if (count % factor === 0) return false;
@@ -118,7 +116,7 @@ function nextPrime(after: number): number {
 export function hotPartition({ name, partitions }: TopicView, { activeUntilMs }: Scene): Finding[] {
   if (partitions.length < 2 || isInternalTopic(name)) return [];
   const loads = partitions.map((view) => ({ view, ...measureWrites(view, activeUntilMs) }));
-  // Retention leaves the busiest partition the shortest past, so rates are compared and not amounts.
+  // Retention leaves the busiest partition the shortest history, so rates are compared and not amounts.
   const longestMs = loads.reduce((most, { spanMs }) => Math.max(most, spanMs), 1);
   const rateOf = ({ isCut, records, spanMs }: (typeof loads)[number]): number =>
     records / (isCut ? Math.max(1, spanMs) : longestMs);

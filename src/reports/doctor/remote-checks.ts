@@ -1,4 +1,4 @@
-// Tiered topics: remote records that cannot be read, uploads that do not get through, and groups that depend on the store.
+// Tiered topics: remote records that cannot be read, uploads that fail or lag, and groups that depend on the store.
 
 import { brokerValue } from '../../config/precedence.ts';
 import { isTiered } from '../../config/remote-config.ts';
@@ -77,12 +77,12 @@ export function remoteDamage({ name, partitions }: TopicView): Finding[] {
   ];
 }
 
-/** A segment may wait this long for its upload, or for this many of the uploader's rounds, before that is news. */
+/** An upload is reported as behind after this long, or after this many runs of the remote log task. */
 const MIN_PATIENCE_MS = 10 * MINUTE_MS;
 const PATIENCE_ROUNDS = 4;
 const COPY_RATE = 'remote.log.manager.copy.max.bytes.per.second';
 
-/** The store works, and the broker holds back. Each of these messages has its own way out. */
+/** With these errors the store works, and the broker holds back. Each message has its own way out. */
 const HELD_BACK = /^KLAMM_(REMOTE_(CONFLICT|EMPTY|NOT_OWNER)|CORRUPT_BATCH):/;
 
 function problemOf({ log }: PartitionView): string | undefined {
@@ -158,13 +158,13 @@ interface Reader {
   lag: GroupLag;
 }
 
-/** The local log's very start is about to leave the disk too. */
+/** Gives an offset well inside the local log, since the log's first segments are about to leave the disk too. */
 function safeOffsetOf({ log, config }: PartitionView, { nowMs }: Scene): number {
   const youngMs = nowMs - (config.tiering?.localRetentionMs ?? Infinity) / 2;
   return (log.segments.find((segment) => newestTimeOf(segment) >= youngMs) ?? activeOf(log)).baseOffset;
 }
 
-/** `readers` are one group's, and each has records left to read. */
+/** `readers` are one group's partitions, and each has records left to read. */
 export function remoteReplay(
   group: string,
   topic: TopicView,

@@ -7,9 +7,9 @@ import type { OpenTransaction, PartitionView, TopicView } from '../source/view.t
 import { counted } from '../words.ts';
 import { type Finding, fix, losing, MINUTE_MS, type Scene } from './finding.ts';
 
-/** However long a producer may ask for, readers are held up by then. It is Kafka's default for the longest timeout. */
+/** Readers are held up by then, whatever timeout a producer chose. This is Kafka's default for the longest timeout. */
 const MAX_PATIENCE_MS = 15 * MINUTE_MS;
-/** For the coordinator's sweep to come round. */
+/** The coordinator looks for timeouts only now and then, so it gets this much longer. */
 const GRACE_MS = 30_000;
 const TOOL = 'kafka-transactions.sh';
 

@@ -12,19 +12,19 @@ import { withoutFirst } from './cleaning.ts';
 export interface GroupLoss {
   readonly group: string;
   readonly partition: number;
-  /** By offsets, like its lag. */
+  /** The records are counted by offsets, as the group's lag is. */
   readonly unreadRecords: number;
 }
 
 export interface ChangeReport {
   readonly settings: readonly { readonly before: ConfigReport; readonly after: ConfigReport }[];
-  /** On the local disk. For a tiered topic that includes copies of what the store keeps, once they are uploaded. */
+  /** These bytes are on the local disk. They include a tiered topic's local copies, once those are uploaded. */
   readonly freedBytes: number;
   readonly freedRemoteBytes: number;
-  /** Those that would leave the log altogether. The records are null while they are being counted. */
+  /** These segments would leave both tiers. `deletedRecords` is null while they are being counted. */
   readonly deletedSegments: number;
   readonly deletedRecords: number | null;
-  /** Due for deletion now, and kept under the new configs. */
+  /** These bytes are due for deletion now, and the new configs would keep them. */
   readonly savedBytes: number;
   /** The topic would begin to be compacted. What that frees depends on its keys. */
   readonly startsCompacting: boolean;
@@ -35,7 +35,7 @@ interface Effect extends Pick<ChangeReport, 'losses' | 'freedBytes' | 'freedRemo
   readonly counting: Promise<(RecordCount | undefined)[]>;
 }
 
-/** How many segments go from the front of the whole log, and of its local part. */
+/** Counts the segments that are due for deletion at the front of the whole log, and of its local part. */
 function dueCounts(log: LogSummary, config: LogConfig, nowMs: number): { whole: number; local: number } {
   const countOf = (verdicts: RetentionVerdict[]): number => verdicts.filter(({ action }) => action === 'delete').length;
   // A topic that would only now be tiered has nothing in the store.

@@ -13,15 +13,15 @@ type Wait = 'nothing' | 'its-turn' | 'time' | 'writes' | 'transaction' | 'retry'
 
 export interface CleaningReport {
   readonly firstDirtyOffset: number;
-  /** Of the closed segments that may be cleaned now. */
+  /** The ratio covers the closed segments that may be cleaned now. */
   readonly dirtyRatio: number;
   readonly waitsFor: Wait;
-  /** When the next pass is due if nothing more is written, and the offset that it will reach. */
+  /** The next pass is due at this time if nothing more is written, and it will reach `passLimitOffset`. */
   readonly passAtMs: number | null;
   readonly passLimitOffset: number | null;
-  /** When `max.compaction.lag.ms` closes the active segment. */
+  /** `max.compaction.lag.ms` rolls the active segment at this time. */
   readonly rollAtMs: number | null;
-  /** When a pass is due for tombstones alone. */
+  /** A pass for tombstones alone is due at this time. */
   readonly tombstonePassAtMs: number | null;
   /** Until then, no pass of any kind touches a segment. */
   readonly untouchedUntilMs: number | null;
@@ -125,15 +125,13 @@ const MAX_SEGMENT_LOOKS = 300_000;
 const MIN_STEPS = 8;
 
 export interface CleaningForecast {
-  /** The first pass that takes in dirty segments. What follows it depends on how much it drops. */
+  /** This is the first pass over dirty segments. The forecast ends there, since the rest depends on what it drops. */
   pass?: { atMs: number; plan: Extract<CleaningPlan, { action: 'clean' }> };
-  /** When `max.compaction.lag.ms` closes the active segment. */
   rollAtMs?: number;
-  /** When a pass is made for tombstones alone. */
   tombstonePassAtMs?: number;
-  /** The first pass of any kind. Any pass may merge or empty segments. */
+  /** This is the time of the first pass of any kind. Any pass may merge or empty segments. */
   rewriteAtMs?: number;
-  /** Set if the forecast had to end here with nothing found. */
+  /** The forecast ran out of steps at this time, and had found no pass. */
   notBeforeMs?: number;
 }
 
@@ -156,7 +154,7 @@ function forecastCleaning(view: PartitionView, nowMs: number): CleaningForecast 
   let { log, cleaner } = view;
   let atMs = nowMs;
   for (let steps = Math.max(MIN_STEPS, MAX_SEGMENT_LOOKS / log.segments.length); steps > 0; steps--) {
-    // The cleaner sweeps a log before it looks at it, and what goes changes the dirty ratio.
+    // The cleaner runs retention on a log before it looks at it, and what is deleted changes the dirty ratio.
     const verdicts = planRetention(log, config, atMs);
     const kept = verdicts.find((verdict) => verdict.action === 'keep');
     log = withoutFirst(log, kept ? verdicts.indexOf(kept) : verdicts.length, atMs);

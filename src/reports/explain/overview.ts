@@ -15,28 +15,28 @@ export interface TopicLine {
   readonly isInternal: boolean;
   readonly deletes: boolean;
   readonly compacts: boolean;
-  /** Null if there is no such limit, or the topic does not delete. */
+  /** A limit is null if it is not set, or if the topic's policy does not delete. */
   readonly retentionMs: number | null;
   readonly retentionBytes: number | null;
   readonly partitionCount: number;
   readonly offlineCount: number;
   readonly segmentCount: number;
-  /** On the local disk. The two after it are null unless the topic is tiered. */
+  /** These bytes are on the local disk. The two fields after it are null unless the topic is tiered. */
   readonly sizeBytes: number;
   readonly remoteBytes: number | null;
   readonly uploadLagBytes: number | null;
-  /** 0 unless it is written to steadily. */
+  /** The rate is 0 unless the topic is written to steadily. */
   readonly bytesPerSecond: number;
   readonly oldestMs: number | null;
   readonly nextDeletionAtMs: number | null;
-  /** Of its dirtiest partition. */
+  /** This is the ratio of the topic's dirtiest partition. */
   readonly dirtyRatio: number | null;
 }
 
 export interface DirectoryLine extends DirectoryView {
-  /** In segments. */
+  /** Only segments count towards this size. */
   readonly sizeBytes: number;
-  /** Null if retention holds its topics before then. */
+  /** The time is null if retention stops the topics' growth before the disk fills. */
   readonly fillsAtMs: number | null;
 }
 
@@ -44,7 +44,7 @@ export interface Overview {
   readonly origin: NodeSource['origin'];
   readonly nowMs: number;
   readonly topicCount: number;
-  /** A page of them, the largest first. */
+  /** This is one page of the topics, with the largest first. */
   readonly topics: readonly TopicLine[];
   readonly directories: readonly DirectoryLine[];
   readonly caveats: readonly string[];
@@ -55,13 +55,13 @@ interface Page {
   limit?: number | undefined;
 }
 
-/** The overview, with the copies that lie outside the logs. It lists every partition's directory. */
+/** Adds the copies outside the logs to the overview. That is slower, since it lists every partition's directory. */
 export async function explainNode(source: NodeSource, page: Page = {}): Promise<Overview & { sideCopies: SideCopies }> {
   const sideCopies = summariseSideCopies(await source.readSideCopies());
   return { ...(await overview(source, page)), sideCopies };
 }
 
-/** It reads no records. */
+/** The overview reads no records. */
 export async function overview(source: NodeSource, { from = 0, limit = Infinity }: Page = {}): Promise<Overview> {
   const topics = await readTopics(source);
   const nowMs = source.nowMs();

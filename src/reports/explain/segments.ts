@@ -20,36 +20,36 @@ import type { CleaningReport } from './cleaning.ts';
 
 export interface SegmentReport {
   readonly baseOffset: number;
-  /** The first offset after it. */
+  /** This is the first offset after the segment. */
   readonly endOffset: number;
-  /** Without transaction markers and what lies below the log's start. Null while it is being counted. */
+  /** The count leaves out markers and what is below the log start offset. It is null while the count is running. */
   readonly records: number | null;
   readonly markers: number | null;
   readonly sizeBytes: number;
-  /** The time that its age counts from: that of its newest record, or else of its file. Null if it is empty. */
+  /** The segment's age counts from its newest record, or else from its file's time. An empty segment has null. */
   readonly newestMs: number | null;
-  /** `both` is in remote storage, and still has its local copy. */
+  /** A segment in `both` is in remote storage, and still has its local copy. */
   readonly tier: 'local' | 'both' | 'remote';
   /** Closed segments of a compacted topic are `clean` or `dirty`. */
   readonly state: 'active' | 'closed' | 'clean' | 'dirty';
   readonly reason: RetentionVerdict['reason'];
   readonly why: string;
-  /** From when retention deletes it, if nothing more is written. Null if time alone will not. */
+  /** Retention deletes the segment from this time on, if nothing more is written. It is null if time alone will not. */
   readonly goesAtMs: number | null;
-  /** How much more must be written before `retention.bytes` takes it. */
+  /** `retention.bytes` deletes the segment once this much more is written. */
   readonly goesAfterBytes: number | null;
-  /** For a tiered topic: from when its local copy goes, provided that it is uploaded by then. */
+  /** A tiered segment's local copy is deleted from this time on, provided that it is uploaded by then. */
   readonly leavesDiskAtMs: number | null;
-  /** A pass of the cleaner comes before `goesAtMs`, and changes it if it merges or empties segments. */
+  /** A pass of the cleaner comes before `goesAtMs`, and changes that time if it merges or empties segments. */
   readonly isProvisional: boolean;
-  /** When the cleaner's next pass takes it in. */
+  /** The cleaner's next pass reaches the segment at this time. */
   readonly cleanedAtMs: number | null;
 }
 
 export interface SegmentPage {
   readonly from: number;
   readonly limit: number;
-  /** For every segment of the log. */
+  /** The counts are for every segment of the log, and not only for the page. */
   readonly counts: readonly (RecordCount | undefined)[];
 }
 
@@ -79,7 +79,7 @@ export function reportSegments(
     const tier = index < localIndex ? 'remote' : localTier;
     const copy = copies[index - localIndex];
     const leavesDiskAtMs = copy ? dueTimeOf(copy, nowMs) : Infinity;
-    // DeleteRecords has emptied it, so it goes as soon as anything closes it.
+    // DeleteRecords has emptied the segment, so it is deleted as soon as it rolls.
     const isHollow = state === 'active' && sizeBytes > 0 && endOffset <= log.logStartOffset;
     const closesAtMs = isHollow ? Math.min(cleaning?.rollAtMs ?? Infinity, leavesDiskAtMs) : Infinity;
     const goesAtMs = Math.min(dueTimeOf(verdict, nowMs), closesAtMs);
@@ -173,16 +173,16 @@ function whyOf({ verdict, segment, state, config, goesAfterBytes, nowMs }: Case)
   }
 }
 
-/** When the active segment closes. No timer closes it, but for `max.compaction.lag.ms` and its own expiry. */
+/** When the active segment rolls. Without a write, only `max.compaction.lag.ms` and its own expiry roll it. */
 export interface RollingReport {
-  /** A write that is stamped at this time or later closes it. Jitter can only make that sooner. */
+  /** A write with this timestamp or a later one rolls the segment. Jitter can only make that sooner. */
   readonly byWriteAtMs: number | null;
-  /** So does a write that takes it past this many more bytes. */
+  /** A write that takes the segment past this many more bytes rolls it too. */
   readonly roomBytes: number;
   readonly why: string;
 }
 
-/** Null for an empty segment, which nothing closes. */
+/** Gives null for an empty segment, which never rolls. */
 export function reportRolling(view: PartitionView, lagRollAtMs: number | null, nowMs: number): RollingReport | null {
   const { config } = view;
   const active = activeOf(view.log);
@@ -214,19 +214,19 @@ export function reportRolling(view: PartitionView, lagRollAtMs: number | null, n
 }
 
 export interface RemoteReport {
-  /** In the store. The newest of them may be local too. */
+  /** These bytes are in the store. The newest of them may be local too. */
   readonly sizeBytes: number;
   readonly segmentCount: number;
   /** A read below this goes to the store. */
   readonly localStartOffset: number;
-  /** The closed segments that are ready to go up, and have not. */
+  /** These closed segments are ready for upload, and are not uploaded yet. */
   readonly uploadLagSegments: number;
   readonly uploadLagBytes: number;
   readonly problem: string | null;
   readonly why: string;
 }
 
-/** Null for a log that is not tiered. */
+/** Gives null for a log that is not tiered. */
 export function reportRemote({ log, config }: PartitionView, nowMs: number): RemoteReport | null {
   if (!config.tiering) return null;
   const { segments = [], problem } = log.remote ?? {};

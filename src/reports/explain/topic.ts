@@ -23,16 +23,15 @@ export const MAX_SEGMENT_ROWS = 50_000;
 
 export interface ExplainRequest {
   readonly topic: string;
-  /** Only this one. */
   readonly partition?: number | undefined;
-  /** Configs to imagine, such as `retention.ms=1d`. */
+  /** The report assumes these configs, such as `retention.ms=1d`. */
   readonly set?: readonly string[] | undefined;
-  /** The page of partitions, and that of each one's segments, by their place in the list. */
+  /** These four choose a page of partitions, and a page of each partition's segments, by index. */
   readonly from?: number | undefined;
   readonly limit?: number | undefined;
   readonly segmentsFrom?: number | undefined;
   readonly segmentsLimit?: number | undefined;
-  /** How long a broker waits for records to be counted before it answers without them. */
+  /** A broker waits this long for records to be counted, and then responds without the counts. */
   readonly waitMs?: number | undefined;
 }
 
@@ -42,9 +41,9 @@ export interface PartitionReport {
   readonly logStartOffset: number;
   readonly lastStableOffset: number;
   readonly endOffset: number;
-  /** On the local disk. */
+  /** These bytes are on the local disk. */
   readonly sizeBytes: number;
-  /** Null while they are being counted. */
+  /** The count is null while it is running. */
   readonly records: number | null;
   readonly segmentCount: number;
   readonly segments: readonly SegmentReport[];
@@ -59,18 +58,18 @@ export interface TopicReport {
   readonly origin: NodeSource['origin'];
   readonly nowMs: number;
   readonly topic: string;
-  /** What the topic keeps, in a sentence. */
+  /** This sentence says what the topic keeps. */
   readonly policy: string;
   /** The counts and sizes are of all the partitions that were asked for, and not of the page alone. */
   readonly partitionCount: number;
   readonly segmentCount: number;
-  /** On the local disk. */
+  /** These bytes are on the local disk. */
   readonly sizeBytes: number;
-  /** Null unless the topic is tiered. */
+  /** The size is null unless the topic is tiered. */
   readonly remoteBytes: number | null;
-  /** Null unless the page has every partition, and all are counted. */
+  /** The count is null unless the page has every partition, and all are counted. */
   readonly records: number | null;
-  /** The size of the segments that are still being counted. Ask again until it is 0. */
+  /** Segments of this size are still being counted. A caller asks again until it is 0. */
   readonly uncountedBytes: number;
   readonly settings: readonly ConfigReport[];
   /** With `set`, everything else in the report is as it would be after the change. */
@@ -87,7 +86,7 @@ export async function explainTopic(source: NodeSource, request: ExplainRequest):
   const commitsFor = indexCommits(await source.readCommits());
   const topic = narrowed(await expectTopic(source, request.topic), request.partition);
   const nowMs = source.nowMs();
-  // A directory may hold configs that an older Kafka allowed. They must not block the question.
+  // A directory may hold configs that only an older Kafka allowed, and they must not make the proposal fail.
   const proposal = parseProposal(request.set ?? [], origin === 'broker' ? topic.settings : new Map(), layers);
   const own = new Map([...topic.settings, ...proposal]);
   const config = proposal.size > 0 ? resolveLogConfig(own, layers) : topic.config;

@@ -7,13 +7,13 @@ const REGISTER_BITS = 14;
 const REGISTERS = 1 << REGISTER_BITS;
 
 export interface KeyCount {
-  /** The key's first bytes, one character each. */
+  /** These are the key's first bytes, as one character each. */
   readonly start: string;
   readonly keyBytes: number;
-  /** Since the key last came into the table. */
+  /** The count and the size run from when the key last came into the table. */
   records: number;
   sizeBytes: number;
-  /** The most records that it can have had before. */
+  /** The key may have had up to this many records before that. */
   readonly uncounted: number;
   readonly partition: number;
   isInSeveral: boolean;

@@ -6,7 +6,7 @@ import type { BatchHeader } from '../../record/header.ts';
 import { type LogRecord, recordAt } from '../../record/records.ts';
 import { type KeyCount, KeyCounter } from './key-counter.ts';
 
-/** What is kept of each value in a history. The latest record is kept whole. */
+/** A history keeps this much of each value. The latest record is kept whole. */
 const MAX_HISTORY_BYTES = 4096;
 
 export interface RecordFold<Report> {
@@ -18,7 +18,7 @@ export interface RecordFold<Report> {
 export interface PartitionLoad {
   partition: number;
   records: number;
-  /** Of keys and values, before compression. */
+  /** The size is that of keys and values, before compression. */
   sizeBytes: number;
 }
 
@@ -27,9 +27,9 @@ export interface KeysReport {
   keyless: number;
   tombstones: number;
   distinctKeys: number;
-  /** Otherwise `distinctKeys` is an estimate, and a key may have `uncounted` more records. */
+  /** If this is false, `distinctKeys` is an estimate, and a key may have `uncounted` more records. */
   isExact: boolean;
-  /** The busiest partition's records, over the mean. */
+  /** The skew is the busiest partition's records, divided by the mean. */
   skew: number;
   partitions: PartitionLoad[];
   hottest: KeyCount[];
@@ -62,7 +62,7 @@ export function countKeys(partitionIds: readonly number[], top: number, random: 
 
 export interface KeyRecord extends LogRecord {
   partition: number;
-  /** Of the whole value, or -1 for a tombstone. */
+  /** This is the size of the whole value, or -1 for a tombstone. */
   valueBytes: number;
 }
 
@@ -70,7 +70,7 @@ export interface KeyHistory {
   records: number;
   partitions: number[];
   latest: KeyRecord | undefined;
-  /** The last ones, oldest first. */
+  /** These are the key's last records, oldest first. */
   history: KeyRecord[];
 }
 

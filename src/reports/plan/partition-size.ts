@@ -8,24 +8,24 @@ import { rollAgeMsOf } from '../../storage/policy/roll.ts';
 export interface Flow {
   readonly config: LogConfig;
   readonly bytesPerMs: number;
-  /** Of a compacted log: the size of one record for each of its keys. */
+  /** A compacted log keeps this much: one record for each of its keys. */
   readonly keptBytes: number;
   readonly checkIntervalMs: number;
   readonly cleanerBackoffMs: number;
-  /** The bytes of log for each entry of an index, if the batches' size is known. */
+  /** An index gets an entry for every so many bytes of log. It is known only if the size of batches is. */
   readonly indexedEveryBytes?: number;
 }
 
-/** In bytes of segments. At the peak, the first four add up to `peakBytes`. */
+/** The sizes count only segments. At the peak, the first four add up to `peakBytes`. */
 export interface PartitionSize {
   readonly boundBy: 'retention.ms' | 'retention.bytes' | 'compaction' | 'nothing';
-  /** What the configs promise to keep. */
+  /** The configs promise to keep this much. */
   readonly keptBytes: number;
-  /** The oldest segment, which stays until all of it may go; or what is written before the cleaner begins. */
+  /** This is the oldest segment, which stays until all of it is due, or what is written before the cleaner begins. */
   readonly overshootBytes: number;
-  /** Written while a segment waits for the next check, and its files for `file.delete.delay.ms`. */
+  /** This much is written while a segment waits for the next check, and its files for `file.delete.delay.ms`. */
   readonly delayBytes: number;
-  /** The cleaner's new segments, beside the old ones. */
+  /** The cleaner's new segments take this much beside the old ones. */
   readonly copyBytes: number;
   readonly peakBytes: number;
   readonly averageBytes: number;
@@ -41,7 +41,7 @@ export function sizePartition(flow: Flow): PartitionSize {
   const peakOf = (parts: Parts): number => parts.keptBytes + parts.overshootBytes + parts.delayBytes + parts.copyBytes;
   const retained = byRetention(flow, segmentBytes);
   const compacted = config.compacts ? byCompaction(flow, segmentBytes) : undefined;
-  // With both policies, the cleaner only decides if all the keys come round within the retention.
+  // With both policies, compaction sets the size only if every key is rewritten within the retention.
   const parts = compacted && compacted.keptBytes < retained.keptBytes ? compacted : retained;
   return { ...parts, peakBytes: peakOf(parts), segmentBytes, rollsBy };
 }
@@ -105,22 +105,22 @@ const PRODUCER_BATCH_BYTES = 16_384;
 const PRODUCER_LINGER_MS = 5;
 
 export interface Traffic {
-  /** Over all partitions. */
+  /** The rate is for all partitions together. */
   readonly recordsPerSecond: number;
-  /** In the log, with its share of its batch's header. */
+  /** This is a record's size in the log, with its share of its batch's header. */
   readonly storedRecordBytes: number;
-  /** The same once the cleaner has thinned its batch, so that fewer records share the header. */
+  /** This is a record's size once the cleaner has thinned its batch, so that fewer records share the header. */
   readonly cleanRecordBytes: number;
-  /** Unknown for a topic that was measured. */
+  /** The size of batches is unknown for a topic that was measured. */
   readonly batchBytes: number | undefined;
 }
 
 export interface Messages {
-  /** Key, value and headers. */
+  /** The size covers the key, the value and the headers. */
   readonly messageBytes: number;
   readonly recordsPerSecond: number;
   readonly batchRecords: number;
-  /** Of the size before to the size after. */
+  /** The ratio is the size before compression, divided by the size after. */
   readonly compressionRatio: number;
 }
 
@@ -154,7 +154,7 @@ export function indexedEveryBytes({ batchBytes }: Traffic, intervalBytes: number
     : (Math.floor(intervalBytes / batchBytes) + 1) * batchBytes;
 }
 
-/** For one entry in each index. The time index gets none unless the millisecond has changed. */
+/** Gives the size of one entry in each index. The time index gets none unless the millisecond has changed. */
 export function indexEntryBytes(entriesPerMs: number): number {
   return OFFSET_INDEX.entryBytes + TIME_INDEX.entryBytes / Math.max(1, entriesPerMs);
 }

@@ -20,17 +20,17 @@ import {
   usualBatchRecords,
 } from './partition-size.ts';
 
-/** `.log`, `.index`, `.timeindex` and `.snapshot`; and `partition.metadata` and `leader-epoch-checkpoint`. */
+/** A segment has `.log`, `.index`, `.timeindex` and `.snapshot`. A partition adds its metadata and its epochs. */
 const FILES_PER_SEGMENT = 4;
 const FILES_PER_PARTITION = 2;
 /** A file takes whole blocks: on average half of one more than it holds, and a whole one if it is tiny. */
 const BLOCK_BYTES = 4096;
-/** Klamm's resident memory, as `docs/explain.md` says that it was measured. */
+/** These figures are Klamm's resident memory, measured as `docs/explain.md` says. */
 const MEMORY_PER_PARTITION_BYTES = 14_000;
 const MEMORY_PER_SEGMENT_BYTES = 2000;
 const SHORT_MEASUREMENT_MS = 3_600_000;
 
-/** With a topic, each that is given takes the place of what was measured. */
+/** With a topic, each field that is given takes the place of what was measured. */
 export interface PlanRequest {
   readonly messageBytes?: number | undefined;
   readonly recordsPerSecond?: number | undefined;
@@ -38,16 +38,16 @@ export interface PlanRequest {
   readonly replicationFactor?: number | undefined;
   readonly batchRecords?: number | undefined;
   readonly compressionRatio?: number | undefined;
-  /** How many distinct keys a compacted topic has. */
+  /** A compacted topic has this many distinct keys. */
   readonly keys?: number | undefined;
-  /** Topic configs, such as `retention.ms=1d`. */
+  /** These are topic configs, such as `retention.ms=1d`. */
   readonly set?: readonly string[] | undefined;
 }
 
-/** Of one replica of one partition, at its peak. */
+/** The plan for one replica of one partition, at its peak. */
 export interface PartitionPlan extends PartitionSize {
   readonly indexBytes: number;
-  /** What the file system adds by rounding files up to blocks. */
+  /** The file system adds this much by rounding files up to blocks. */
   readonly blockBytes: number;
   readonly diskBytes: number;
   readonly segments: number;
@@ -61,19 +61,19 @@ export interface PlanReport {
   readonly policy: string;
   readonly recordsPerSecond: number;
   readonly storedRecordBytes: number;
-  /** Null if the records' size in the log was measured. */
+  /** The count is null if the records' size in the log was measured. */
   readonly batchRecords: number | null;
   readonly keys: number | null;
   readonly partitions: number;
   readonly replicationFactor: number;
-  /** Into all replicas together. */
+  /** This much is written to all replicas together. */
   readonly bytesPerDay: number;
-  /** Null, like the two after it, if nothing limits the topic. */
+  /** This field and the two after it are null if nothing limits the topic. */
   readonly partition: PartitionPlan | null;
-  /** For all replicas together. The disks must hold the peak. */
+  /** The peak and the average are for all replicas together. The disks must hold the peak. */
   readonly peakBytes: number | null;
   readonly averageBytes: number | null;
-  /** For a tiered topic: what the store holds at its peak, once for all replicas. Null if nothing limits that. */
+  /** The store holds a tiered topic once for all replicas. Its peak is null if nothing limits it. */
   readonly remote: { readonly peakBytes: number | null; readonly bytesPerDay: number } | null;
   readonly settings: readonly ConfigReport[];
   readonly caveats: readonly string[];
@@ -240,12 +240,12 @@ function planPartition({ config, layers, traffic, partitions, keys }: Load): Par
 const MIN_SPAN_MS = 1000;
 
 export interface Measurement {
-  /** Null if it took too few writes in the last day to tell. */
+  /** The rate is null if the topic had too few writes in the last day to tell. */
   readonly recordsPerSecond: number | null;
   readonly spanMs: number;
   readonly untilMs: number;
   readonly storedRecordBytes: number;
-  /** The records in the part that the cleaner has been through, which has one for each key. Null if there is none. */
+  /** The clean part of a log has one record for each key. The count is null if there is no clean part. */
   readonly keys: number | null;
   readonly cleanRecordBytes: number | null;
 }
@@ -254,7 +254,7 @@ async function measureTopic(source: NodeSource, topic: TopicView): Promise<Measu
   const untilMs = source.origin === 'broker' ? source.nowMs() : lastActivityOf([topic], source.nowMs());
   const writes = topic.partitions.map((view) => measureWrites(view, untilMs));
   const spanMs = writes.reduce((most, each) => Math.max(most, each.spanMs), 0);
-  // A partition that retention has cut shows less of the past. One that is whole was idle before its first write.
+  // A partition that has lost its first records shows less of the past. Any other was idle before its first write.
   const recordsPerMs = sumOf(
     writes,
     (each) => each.records / (each.isCut ? Math.max(MIN_SPAN_MS, each.spanMs) : spanMs),

@@ -24,7 +24,7 @@ const SEGMENTS_PER_TURN = 1000;
 const counters = new WeakMap<BrokerContext, RecordCounter>();
 
 export interface SourceOptions {
-  /** Topics seem to have no other partition, so that a look at one costs the same in a topic of thousands. */
+  /** Topics show only this partition, so that a report on it costs the same in a topic of thousands. */
   readonly onlyPartition?: number | undefined;
   readonly segmentsPerTurn?: number;
 }
@@ -123,7 +123,7 @@ export function brokerSource(broker: BrokerContext, options: SourceOptions = {})
         const advice = leader < 0 ? 'it has none' : `that is broker ${leader}. Open its console`;
         throw new KlammError('KLAMM_READ_FAILED', `Records are read from the leader of ${hosted.name}, and ${advice}.`);
       }
-      // Only a committed read says which transactions were aborted, and only the other kind goes beyond an open one.
+      // Only read_committed lists the aborted transactions, and only read_uncommitted reads past an open transaction.
       const isolation = offset < log.lastStableOffset ? 'read_committed' : 'read_uncommitted';
       return fetchOwn(broker, { topic, partition, offset, isolation, maxBytes });
     },
@@ -158,7 +158,7 @@ function viewCluster({ controller: { cluster, image }, config }: BrokerContext):
 const clusterCaveat = ({ nodeId, brokerCount }: ClusterView): string =>
   `This is broker ${nodeId} of ${brokerCount}. Segments, sizes and disks are those of its own replicas, and groups and transactions those that it coordinates. Ask the others for theirs.`;
 
-/** May throw NotReady. */
+/** This throws NotReady if a segment must first be inspected. */
 export function viewPartition(stored: StoredLog): PartitionView {
   const log = stored.expectLog();
   const { clock } = log.context;

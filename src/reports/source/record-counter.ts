@@ -15,7 +15,7 @@ interface Counted extends RecordCount {
 interface Task {
   readonly segment: Segment;
   readonly order: CountOrder;
-  /** The count that this one goes on from. */
+  /** The task goes on from this count of the same segment. */
   readonly earlier: Counted | undefined;
 }
 
@@ -66,7 +66,7 @@ export class RecordCounter {
     const pending = tasks.values();
     const onReport = ({ records, markers, damage }: RecordCount): void => {
       const { segment, order, earlier } = pending.next().value as Task;
-      // The file that was read may have been the one that took its place.
+      // The job may have read the file that replaced this segment.
       if (segment.isRemoved) return;
       this.#counted.set(segment, {
         records: records + (earlier?.records ?? 0),

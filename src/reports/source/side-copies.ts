@@ -11,21 +11,21 @@ import { counted } from '../words.ts';
 /** Records that lie outside any log, where retention, compaction and DeleteRecords do not reach them. */
 export interface SideCopyReport {
   readonly kind: 'set-aside' | 'original' | 'stray' | 'remote-copy' | 'old-versions';
-  /** Null if the copy is of no one topic. */
+  /** The topic is null if the copy belongs to no single topic. */
   readonly topic: string | null;
   readonly partition: number | null;
-  /** A path, or a place in the remote store. */
+  /** The location is a path, or a prefix in the remote store. */
   readonly location: string;
-  /** Null if it is not known. */
+  /** The size is null if it is not known. */
   readonly sizeBytes: number | null;
-  /** Its offsets begin at the first and lie below the second. Each is null if it is not known. */
+  /** The copy's offsets run from `baseOffset` to below `endOffset`. Each is null if it is not known. */
   readonly baseOffset: number | null;
   readonly endOffset: number | null;
-  /** What a running broker does with it at its next check. */
+  /** A running broker does this with the copy at its next check. */
   readonly action: 'keep' | 'delete';
-  /** A stable word for programs. */
+  /** The reason is a stable word for programs. */
   readonly reason: string;
-  /** Why it stays, or when it goes, in full sentences. */
+  /** These sentences say why the copy is kept, or when it is deleted. */
   readonly why: string;
 }
 
@@ -34,7 +34,7 @@ const MAX_SIDE_COPY_ROWS = 1000;
 
 export interface SideCopies {
   readonly count: number;
-  /** Of all whose size is known, listed or not. */
+  /** The sum covers every copy whose size is known, listed or not. */
   readonly sizeBytes: number;
   readonly listed: readonly SideCopyReport[];
 }
@@ -74,7 +74,7 @@ function whyOf({ extent, owner, verdict }: JudgedCopy): string {
   return sentences[verdict.reason];
 }
 
-/** For a copy in a log directory. */
+/** Describes a copy in a log directory. */
 export function reportSideCopy(judged: JudgedCopy): SideCopyReport {
   const { copy, extent, verdict } = judged;
   return {
@@ -98,7 +98,7 @@ const CAUSES = {
   'lost-by-unclean-election': 'An unclean election lost these records, and this may be their only copy.',
 };
 
-/** The segments that a partition has in the store, and that are no part of its log. */
+/** Describes the segments that a partition has in the store, and that are no part of its log. */
 export function remoteCopiesOf(catalog: Catalog | undefined, place: Place): SideCopyReport[] {
   const kinds = [
     ['downloaded', catalog?.isCopy ? catalog.segments : []],
@@ -115,7 +115,7 @@ export function remoteCopiesOf(catalog: Catalog | undefined, place: Place): Side
   });
 }
 
-/** All that a running broker knows of, or those of one topic. */
+/** Lists the remote copies that a running broker knows of, for one topic or for all. */
 export function remoteCopiesOn(tiers: RemoteLogManager | undefined, topic: string | undefined): SideCopyReport[] {
   if (!tiers) return [];
   const inStore = (dir: string): string => `${tiers.url ?? 'the remote store'}/${dir}`;
@@ -149,7 +149,7 @@ function whyKept({ reason, count, cause }: VersionGroup): string {
   }
 }
 
-/** As of the broker's last sweep of its bucket. What could not be listed may be of any topic. */
+/** The list is as of the broker's last sweep of its bucket. What could not be listed may be of any topic. */
 export function oldVersionCopies(
   { tiers, controller }: BrokerContext,
   onlyTopic: string | undefined,

@@ -49,7 +49,7 @@ export interface NodeSource {
     segments: readonly SegmentSummary[],
     waitMs: number,
   ): Promise<(RecordCount | undefined)[]>;
-  /** Gives the time of the next record from `offset` on, or -1. It is undefined if the segment has only markers left. */
+  /** Gives the time of the next record from `offset` on, or -1. It is undefined if its segment has only markers. */
   timestampAt(view: PartitionView, offset: number): Promise<number | undefined>;
   /** Gives the offset of the first record whose timestamp is `timeMs` or later. */
   offsetAt(view: PartitionView, timeMs: number): Promise<number | undefined>;

@@ -6,7 +6,7 @@ import { parseValue } from '../../config/values.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { propertiesFileAt } from './flags.ts';
 
-/** From a `server.properties`, `KAFKA_*` variables and `--override`. */
+/** Reads a `server.properties`, `KAFKA_*` variables and `--override`. */
 export function readBrokerConfigs(
   path: string | undefined,
   overrides: readonly string[],
@@ -21,7 +21,7 @@ export function readBrokerConfigs(
 /** The file may be that of any Kafka, so only what a report uses is read and checked. */
 const BEARS_ON_REPORTS = /^(log\.|remote\.log\.|metadata\.log\.dir$|transaction\.max\.timeout\.ms$)/;
 
-/** From --config and --override. Undefined if neither is given. */
+/** Reads --config and --override, and gives undefined if neither is given. */
 export function readReportConfigs({
   config,
   override = [],
@@ -35,7 +35,7 @@ export function readReportConfigs({
   for (const { key, value, source, where } of readAssignments({ file, overrides: override, env: {} })) {
     const definition = BEARS_ON_REPORTS.test(key) ? BROKER_CONFIGS.get(key) : undefined;
     if (!definition && source === 'file') continue;
-    // An older Kafka allowed what is refused today, such as small segments.
+    // An older Kafka allowed values that are rejected today, such as small segments.
     const isOldButReadable = definition && source === 'file' && parseValue(definition.type, value.trim()) !== undefined;
     const rejection = definition
       ? rejectionOf(definition, value.trim())

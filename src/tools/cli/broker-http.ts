@@ -23,7 +23,7 @@ import type { ConnectFlags } from './flags.ts';
 const DEFAULT_TIMEOUT_MS = 60_000;
 
 export interface HttpTarget extends Address {
-  /** If it is given, another cluster's broker rejects the call. */
+  /** If this id is given, another cluster's broker rejects the call. */
   readonly clusterId?: string | undefined;
   readonly tls?: DialTls | undefined;
   readonly credentials?: { readonly user: string; readonly password: string } | undefined;
@@ -31,9 +31,9 @@ export interface HttpTarget extends Address {
 
 export interface CallOptions {
   readonly query?: Readonly<Record<string, string | readonly string[] | undefined>>;
-  /** Makes the call a POST. */
+  /** A body makes the call a POST. */
   readonly body?: object;
-  /** The longest silence; 0 for no limit. */
+  /** The call fails after this long a silence. 0 means no limit. */
   readonly timeoutMs?: number;
 }
 
@@ -70,7 +70,7 @@ function notKlamm(target: HttpTarget): KlammError {
   return new KlammError('KLAMM_NO_HTTP', `What answers at ${addressText(target)} is not Klamm. Check the address.`);
 }
 
-/** The response's text. A rejection is thrown as the broker's own `KlammError`. */
+/** Gives the response's text. A rejection is thrown as the broker's own `KlammError`. */
 export async function callForText(target: HttpTarget, path: string, options: CallOptions = {}): Promise<string> {
   const { status, content } = await send(target, path, options)
     .then(async (response) => ({ status: response.statusCode, content: await text(response) }))
@@ -110,7 +110,7 @@ export async function findByClient(
     const resource = { resourceType: ResourceType.broker, resourceName, configurationKeys: [HTTP_LISTENER, HTTP_TLS] };
     return (await client.send(DescribeConfigs, 1, { resources: [resource] })).results[0];
   };
-  // No request asks a broker for its id. It describes only itself, and names itself when it is asked for another.
+  // No request asks a broker for its id. A broker describes only itself, and names its id when asked for another.
   const guessed = await describe(String(controllerId));
   const [, ownId] = /^Unexpected broker id, expected (\d+)/.exec(guessed?.errorMessage ?? '') ?? [];
   const result = ownId === undefined ? guessed : await describe(ownId);
@@ -130,7 +130,7 @@ export async function findByClient(
   return { host, port: bound.port, clusterId: clusterId ?? undefined, usesTls: configOf(HTTP_TLS) === 'true' };
 }
 
-/** The Klamm that is running on a log directory. Undefined if there is none, or it cannot be reached. */
+/** Finds the Klamm that is running on a log directory, if there is one and it can be reached. */
 export async function findByDirectory(
   directory: string,
 ): Promise<(HttpTarget & { bootstrapServer: string | undefined }) | undefined> {
@@ -151,7 +151,7 @@ export async function findByDirectory(
   }
 }
 
-/** The HTTP side of the broker that --bootstrap-server names, with the same user and the same stores. */
+/** Finds the HTTP listener of the broker that --bootstrap-server names, with the same user and the same TLS stores. */
 export function findBrokerHttp(flags: ConnectFlags): Promise<HttpTarget> {
   const properties = propertiesOf(flags);
   const given = { get: (name: string) => properties.text(name) };
@@ -170,7 +170,7 @@ export function findBrokerHttp(flags: ConnectFlags): Promise<HttpTarget> {
   });
 }
 
-/** A broker that is not Klamm can still be looked at through its files. */
+/** `hint` says what to do instead if the broker is not Klamm, or is out of reach. */
 export async function findKlamm(flags: ConnectFlags, hint: string): Promise<HttpTarget> {
   try {
     return await findBrokerHttp(flags);

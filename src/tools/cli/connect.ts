@@ -10,7 +10,7 @@ export function readPropertiesFile(path: string | undefined): [string, string][]
   return file ? parseProperties(file.bytes, file.path).map(({ key, value }) => [key, value]) : [];
 }
 
-/** The file, under --command-property, under the properties that the command's own flags stand for. */
+/** A command's own flags override --command-property, which overrides the file of --command-config. */
 export function propertiesOf(flags: ConnectFlags, own: Record<string, string | number | undefined> = {}): Properties {
   const given = Object.entries({ 'bootstrap.servers': flags.bootstrapServer, ...own });
   return new Properties([

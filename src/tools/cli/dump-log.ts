@@ -13,7 +13,7 @@ import type { Filter } from '../dump/log-file.ts';
 import { batchText, recordText } from '../dump/text.ts';
 import { write } from './output.ts';
 
-/** Of several, Kafka takes the first in this order. */
+/** If several decoders are given, Kafka takes the first in this order. */
 const DECODER_FLAGS = [
   'offsetsDecoder',
   'transactionLogDecoder',
@@ -89,7 +89,7 @@ function spellerFor({ json, skipRecordMetadata }: DumpFlags): (item: Exclude<Ite
         jsonText(item.type === 'line' ? item.json : item.type === 'batch' ? batchJson(item) : recordJson(item, skips)),
       );
   }
-  // A pipe gets users' bytes as Kafka's tool gives them. A terminal would obey them.
+  // A pipe gets users' bytes as Kafka's tool gives them. A terminal would obey their control characters.
   const guard = process.stdout.isTTY ? printable : String;
   return (item) =>
     guard(item.type === 'line' ? item.text : item.type === 'batch' ? batchText(item) : recordText(item, skips));

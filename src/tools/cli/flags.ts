@@ -9,7 +9,7 @@ export interface ConnectFlags {
   commandProperty?: string[] | undefined;
 }
 
-/** Call it after the command's own options. It also rejects a second value where only the last would count. */
+/** Call this after the command's own options, since it also rejects a second value of those that take only one. */
 export function withConnectFlags(command: Command): Command {
   command
     .option(
@@ -32,7 +32,7 @@ export function mistake(message: string): KlammError {
   return new KlammError('KLAMM_BAD_USAGE', message);
 }
 
-/** Flags of Kafka's tool that Klamm's lacks, each with the way out. */
+/** Rejects the flags of Kafka's tool that Klamm lacks, each with the way out. */
 export function reject(command: Command, reasons: Readonly<Record<string, string>>): Command {
   for (const [flags, reason] of Object.entries(reasons)) {
     const option = new Option(flags, `not supported: ${reason}`).hideHelp();
@@ -63,7 +63,7 @@ function flagOf(name: string): string {
   return `--${name.replace(/[A-Z]/g, (capital) => `-${capital.toLowerCase()}`)}`;
 }
 
-/** The one of `names` that is given. */
+/** Gives the one flag of `names` that is set, and rejects none or several. */
 export function exactlyOne<F extends object, const N extends keyof F & string>(flags: F, names: readonly N[]): N {
   const [name, ...others] = names.filter((each) => flags[each] !== undefined);
   if (name === undefined || others.length > 0) throw mistake(`Give exactly one of ${names.map(flagOf).join(', ')}.`);
@@ -89,7 +89,7 @@ export function commaList(text = ''): string[] {
     .filter(Boolean);
 }
 
-/** Names that Kafka's tool still takes for flags that it has renamed. */
+/** Adds the names that Kafka's tool still takes for flags that it has renamed. */
 export function withOlderNames(command: Command, renamed: Readonly<Record<string, string>>): void {
   for (const [older, newer] of Object.entries(renamed)) {
     const option = new Option(`${older} <value>`, `an older name of ${newer}`).hideHelp();
@@ -104,14 +104,14 @@ export function repeated(next: string, all: string[] = []): string[] {
   return [...all, next];
 }
 
-/** A test of whole names. Kafka's tools drop blanks and outer quotes, and read a comma as "or". */
+/** The pattern must match a whole name. Kafka's tools drop blanks and outer quotes, and read a comma as "or". */
 export function topicPattern(text: string): (topic: string) => boolean {
   const source = text
     .replaceAll(' ', '')
     .replaceAll(',', '|')
     .replace(/^["']+|["']+$/g, '');
   try {
-    // Alone first, so that a stray bracket cannot pair with those around it.
+    // The pattern is first compiled alone, so that a stray bracket cannot pair with the brackets around it.
     const pattern = new RegExp(`^(?:${new RegExp(source).source})$`);
     return (topic) => pattern.test(topic);
   } catch (error) {
@@ -121,7 +121,6 @@ export function topicPattern(text: string): (topic: string) => boolean {
 
 const MAX_PROPERTIES_BYTES = 1024 * 1024;
 
-/** The one that the command line names, if it does. */
 export function propertiesFileAt(path: string | undefined): { path: string; bytes: Buffer } | undefined {
   return path === undefined ? undefined : { path, bytes: readUserFile(path, MAX_PROPERTIES_BYTES) };
 }

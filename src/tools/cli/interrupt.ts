@@ -9,11 +9,11 @@ export interface Interrupt {
 
 export interface InterruptEvents {
   onFirst?(signal: string): void;
-  /** The process ends right after it. */
+  /** The process ends right after this call. */
   onSecond?(signal: string): void;
 }
 
-/** The first SIGINT or SIGTERM asks for a tidy end. A later one ends the process at once. */
+/** The first SIGINT or SIGTERM asks for a clean stop. A later signal ends the process at once. */
 export function watchInterrupts({ onFirst, onSecond }: InterruptEvents = {}): Interrupt {
   let firstMs: number | undefined;
   const arrival = new Promise<void>((resolve) => {

@@ -5,7 +5,7 @@ let isWatching = false;
 let farewell: (() => Promise<unknown>) | undefined;
 let exiting: Promise<unknown> | undefined;
 
-/** Bounded work to do if the output breaks, such as leaving a group. */
+/** Sets work to do if the output breaks, such as leaving a group. The work must have a timeout of its own. */
 export function beforeQuietExit(work: () => Promise<unknown>): void {
   farewell = work;
 }
@@ -26,7 +26,7 @@ export function write(content: string | Uint8Array): Promise<void> {
   return new Promise((resolve) => process.stdout.write(content, (error) => (error ? onError(error) : resolve())));
 }
 
-/** Each stays one line, whatever users' text it holds. */
+/** Each line stays one line, whatever text of users it holds. */
 export function printLines(lines: readonly string[]): Promise<void> {
   return write(lines.map((line) => `${printable(line)}\n`).join(''));
 }
@@ -36,7 +36,7 @@ export function printJson(report: unknown): Promise<void> {
   return printLines(JSON.stringify(report, undefined, 2).split('\n'));
 }
 
-/** A line on standard error, which stays out of a pipe. */
+/** Prints a line on standard error, which stays out of a pipe. */
 export function remark(line: string): void {
   process.stderr.write(`${printable(line)}\n`);
 }
@@ -57,18 +57,18 @@ export function formatTable<Row>(columns: readonly Column<Row>[], rows: readonly
   return lines.map((line) => line.map(pad).join('  ').trimEnd());
 }
 
-/** Also the wait before the first line, so that quick work shows none. */
+/** This is also the wait before the first line, so that quick work shows no progress. */
 const REDRAW_MS = 250;
 const CLEAR_LINE = '\r\u001b[K';
 
 export interface Progress {
-  /** Cheap enough to call for every batch. `total` may be an estimate, or unknown. */
+  /** An update is cheap enough for every batch. `total` may be an estimate, or unknown. */
   update(done: number, total?: number): void;
   /** Takes the line away. Call it before printing anything else; a later `update` brings the line back. */
   clear(): void;
 }
 
-/** One line on standard error, if that is a terminal. `format` spells an amount, as `formatBytes` does. */
+/** Shows one line on standard error, if that is a terminal. `format` spells an amount, as `formatBytes` does. */
 export function showProgress(label: string, format: (amount: number) => string = String): Progress {
   const { stderr } = process;
   let drawnAtMs = performance.now();

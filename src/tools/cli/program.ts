@@ -17,7 +17,7 @@ import { defineConsole, defineKeys, defineMetrics, defineReports } from './defin
 import { defineStart } from './definitions/start.ts';
 import { emptyProgram } from './shell.ts';
 
-/** Every command. A definition imports its work only when it runs, so that no command pays for another. */
+/** A definition imports its command's code only when it runs, so that no command pays for another. */
 export function createProgram(): Command {
   const program = emptyProgram();
   defineStart(program);

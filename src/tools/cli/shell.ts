@@ -8,7 +8,6 @@ function oneLine(text: string): string {
   return printable(text.trim().replace('\n(Did', ' (Did')).replace(/[^.)]$/, '$&.');
 }
 
-/** With no commands yet. */
 export function emptyProgram(): Command {
   return new Command('klamm')
     .description(manifest.description)

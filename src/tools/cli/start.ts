@@ -5,7 +5,7 @@ import { createLogger, type Logger } from '../../platform/logger.ts';
 import { readBrokerConfigs } from './broker-configs.ts';
 import { watchInterrupts } from './interrupt.ts';
 
-/** Resolves at the first signal. A later one ends the process at once, for a stop that hangs. */
+/** Resolves at the first signal. A later signal ends the process at once, for a stop that hangs. */
 function stopSignal(logger: Logger): Promise<void> {
   return watchInterrupts({
     onFirst: (signal) => logger.info(`Stopping on ${signal}`),
@@ -25,7 +25,7 @@ export async function start(path: string | undefined, overrides: readonly string
   const logger = createLogger((line) => process.stdout.write(line), process.stdout.isTTY ? 'text' : 'json');
   for (const warning of warnings) logger.warn(warning);
 
-  // A signal during the start waits for it, so that the stop is a clean one.
+  // A signal during the start waits for the start to finish, so that the stop is clean.
   const stopping = stopSignal(logger);
   const broker = isTesting
     ? await (await import('../../testing/serve.ts')).serveTestBroker(settings, logger)

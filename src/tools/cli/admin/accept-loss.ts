@@ -18,18 +18,18 @@ export interface AcceptLossFlags extends ConnectFlags {
   json?: boolean;
 }
 
-/** Nothing tells how far the lost records went, and no partition takes this many between two notes of its end. */
+/** Nothing tells how far the lost records went, but no partition takes this many between two checkpoints of its end. */
 const SKIPPED_OFFSETS = 1_000_000_000;
-/** The coordinator's own partition may be among the lost. */
+/** A coordinator may never respond, since its own partition may be among the lost. */
 const GROUPS_TIMEOUT_MS = 10_000;
 
 interface Loss extends TopicPartition {
   readonly cause: string;
-  /** The one whose replica has the most, and will lead. */
+  /** This broker's replica has the most records, and will lead. */
   readonly broker: number;
   /** Records from here on are lost. */
   readonly endOffset: number;
-  /** The highest that a replica, the remote store or a group is known to have reached. */
+  /** This is the highest offset that a replica, the remote store or a group is known to have reached. */
   readonly reachedOffset: number;
   readonly nextOffset: number;
   readonly downBrokers: readonly number[];
@@ -44,7 +44,7 @@ async function replicasOn(cluster: Cluster, broker: number) {
   return accepted('list the losses', response).replicas.map((replica) => ({ ...replica, broker }));
 }
 
-/** By partition, as far as the coordinators answer. */
+/** Gives each partition's highest committed offset, among the coordinators that respond. */
 async function highestCommits(cluster: Cluster): Promise<Map<string, number>> {
   const highest = new Map<string, number>();
   const read = async (): Promise<void> => {

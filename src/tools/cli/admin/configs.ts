@@ -77,7 +77,7 @@ const TYPES = {
 
 export interface Entity {
   type: keyof typeof TYPES;
-  /** Null for the type's default, and undefined for every entity of the type. */
+  /** The name is null for the type's default, and undefined for every entity of the type. */
   name: string | null | undefined;
 }
 
@@ -146,7 +146,7 @@ function changesOf({ addConfig, addConfigFile, deleteConfig = [] }: ConfigsFlags
 
 const Operation = { set: 0, delete: 1 } as const;
 
-/** Each with the source of the values that were set on the entity itself. */
+/** Each resource type has the config source of the values that were set on the entity itself. */
 const RESOURCES = {
   topics: [Resource.topic, 'DYNAMIC_TOPIC_CONFIG'],
   brokers: [Resource.broker, 'DYNAMIC_BROKER_CONFIG'],
@@ -233,7 +233,7 @@ export async function alterResource(
 }
 
 const Match = { exact: 0, default: 1, any: 2 } as const;
-/** In the order that Kafka's tool prints them: the type, its name on the wire, and its name in print. */
+/** Kafka's tool prints in this order. Each row has the type, its name on the wire, and its name in print. */
 const KINDS = [
   ['users', 'user', 'user-principal'],
   ['clients', 'client-id', 'client-id'],

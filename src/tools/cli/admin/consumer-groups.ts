@@ -76,7 +76,7 @@ function validate(pattern: string): Promise<void> {
   return printExact([`The regular expression \`${pattern}\` is valid.`]);
 }
 
-/** The known words that a flag's value names: all of them if it has no value. */
+/** Matches the known words that a flag's value names. A flag without a value matches them all. */
 function chosen(value: string | true | undefined, known: readonly string[]): (word: string) => boolean {
   const words = commaList(value === true ? '' : value).map((word) => {
     const match = known.find((each) => each.toLowerCase() === word.toLowerCase());
@@ -88,7 +88,7 @@ function chosen(value: string | true | undefined, known: readonly string[]): (wo
 
 async function list(cluster: Cluster, { state, type }: GroupsFlags): Promise<void> {
   const [hasState, hasType] = [chosen(state, STATES), chosen(type, TYPES)];
-  // A broker that names no type has only the classic one.
+  // A broker that names no group type has only classic groups.
   const typeOf = ({ groupType }: GroupListing): string =>
     groupType.replace(/^./, (first) => first.toUpperCase()) || 'Classic';
   const groups = (await listGroups(cluster)).filter(

@@ -47,7 +47,7 @@ export async function getOffsets(flags: GetOffsetsFlags): Promise<void> {
   const [timestamp, filter] = [timestampOf(flags.time), filterOf(flags)];
   await withCluster(propertiesOf(flags), async (cluster) => {
     const topics = (await cluster.describe()).filter(({ isInternal }) => !(isInternal && flags.excludeInternalTopics));
-    // Kafka's tool sorts them as text, so that 10 comes before 2.
+    // Kafka's tool sorts partitions as text, so that 10 comes before 2.
     const partitions = topics
       .flatMap(partitionsOf)
       .filter(filter)

@@ -3,7 +3,7 @@ import { KlammError, messageOf } from '../../../platform/errors.ts';
 import { printable } from '../../../platform/logger.ts';
 import { remark, write } from '../output.ts';
 
-/** Lines that scripts parse: exact in a pipe, and with every control character but the tab escaped on a terminal. */
+/** Scripts parse these lines, so they are exact in a pipe. A terminal gets escapes for all controls but the tab. */
 export function printExact(lines: readonly string[]): Promise<void> {
   const shown = process.stdout.isTTY ? lines.map((line) => line.split('\t').map(printable).join('\t')) : lines;
   return write(shown.map((line) => `${line}\n`).join(''));
@@ -34,7 +34,7 @@ export function reportFailure(line: string): void {
   process.exitCode = 1;
 }
 
-/** One item's rejection does not keep the others from their turn. A broker that is out of reach does. */
+/** A rejection of one item does not stop the others, but a broker that is out of reach does. */
 export async function eachOrReport<T>(items: readonly T[], work: (item: T) => Promise<void>): Promise<void> {
   for (const item of items) {
     try {

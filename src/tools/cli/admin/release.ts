@@ -19,7 +19,7 @@ export interface ReleaseFlags extends ConnectFlags {
 interface Row {
   topic: string;
   policy: string;
-  /** Infinity if there is no limit, or the policy does not delete. */
+  /** A limit is Infinity if it is not set, or if the policy does not delete. */
   retentionMs: number;
   retentionBytes: number;
   goes: string[];
@@ -28,7 +28,7 @@ interface Row {
 const limitText = (limit: number, format: (limit: number) => string): string =>
   limit === Infinity ? '-' : format(limit);
 
-/** Of each partition's largest replica. */
+/** Gives the size of each partition's largest replica. */
 async function localSizes(cluster: Cluster): Promise<Map<string, number>> {
   const sizes = new Map<string, number>();
   for (const id of cluster.brokers.keys()) {
@@ -40,7 +40,7 @@ async function localSizes(cluster: Cluster): Promise<Map<string, number>> {
   return sizes;
 }
 
-/** Retention takes whole segments, so it may take fewer. */
+/** The count is an upper bound, since retention deletes only whole segments. */
 async function describeExpired(cluster: Cluster, topic: TopicMetadata, retentionMs: number): Promise<string[]> {
   if (retentionMs === Infinity) return [];
   if (topic.partitions.some(({ leaderId }) => leaderId < 0)) return ['unknown, as a partition has no leader'];

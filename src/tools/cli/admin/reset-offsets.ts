@@ -45,7 +45,7 @@ const COLUMNS: PaddedColumn<PlannedOffset>[] = [
   { title: 'NEW-OFFSET', cell: ({ offset }) => offset, width: 0 },
 ];
 
-/** From `orders` and `orders:0,1`. */
+/** Parses words such as `orders` and `orders:0,1`. */
 export async function partitionsNamed(cluster: Cluster, words: readonly string[]): Promise<TopicPartition[]> {
   const named = new Map<string, TopicPartition>();
   for (const word of words) {
@@ -133,7 +133,7 @@ export async function resetOffsets(cluster: Cluster, groupIds: readonly string[]
   if (!flags.execute && !flags.dryRun) remark('Nothing was changed. Add --execute to store these offsets.');
 }
 
-/** The CSV has a line for each partition: topic,partition,offset. Unless one --group was named, the group comes first. */
+/** Each line of the CSV is topic,partition,offset. Unless one --group was named, the group comes first. */
 const LINE = /^(?:("(?:[^"]|"")*"|[^",]*),)?"?([\w.-]+)"?,(\d{1,9}),(-?\d{1,15})$/;
 
 export interface PlannedOffset extends GroupOffset {

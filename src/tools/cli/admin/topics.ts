@@ -152,7 +152,7 @@ async function remove(cluster: Cluster, found: TopicMetadata[]): Promise<void> {
     await cluster.onController(async (connection) => {
       const body = { topicNames: [name], timeoutMs: cluster.settings.requestTimeoutMs };
       const [response] = (await connection.call(DeleteTopics, body)).responses;
-      // It was there a moment ago, so an earlier try whose response was lost has deleted it.
+      // The topic existed a moment ago, so an earlier attempt whose response was lost has deleted it.
       if (response?.errorCode !== ErrorCode.UNKNOWN_TOPIC_OR_PARTITION) accepted(`delete the topic ${name}`, response);
     });
     await untilSpread(cluster, [name], (topic) => topic.partitions.length === 0 || topic.topicId !== topicId);
@@ -165,7 +165,7 @@ type Partition = TopicMetadata['partitions'][number] & {
 };
 type Move = { replicas: number[]; addingReplicas: number[]; removingReplicas: number[] };
 
-/** With the eligible leaders, which only brokers from Kafka 3.8 on report. */
+/** Adds the eligible leader replicas, which only brokers from Kafka 3.8 on report. */
 function partitionsInFull(cluster: Cluster, topic: TopicMetadata, limit = 2000): Promise<Partition[]> {
   return cluster.onAny(async (connection) => {
     if (connection.versionOf(DescribeTopicPartitions) < 0) return topic.partitions;
@@ -183,8 +183,8 @@ function partitionsInFull(cluster: Cluster, topic: TopicMetadata, limit = 2000):
 }
 
 /**
- * Those who may not see reassignments still get their description. Only a cluster on ZooKeeper needs its controller
- * for this, and a description is wanted most when that is dead.
+ * A user who may not list reassignments still gets the description. Any broker is asked first, since only a cluster on
+ * ZooKeeper needs its controller for this, and a description is wanted most when the controller is dead.
  */
 export async function movesIn(cluster: Cluster): Promise<Map<string, Move>> {
   const ask = async (connection: OutboundConnection, tolerated: readonly number[]) => {

@@ -15,7 +15,7 @@ import { type Column, formatTable, printLines, remark } from '../output.ts';
 import { Processes } from './processes.ts';
 
 const HOST = '127.0.0.1';
-/** So that the first broker has the ports of a single node. */
+/** This offset gives the first broker the ports of a single node. */
 const HTTP_PORT_OFFSET = 200;
 const OWN_CONFIGS =
   /^((node|broker)\.id|(metadata\.)?log\.dirs?|(advertised\.)?listeners|klamm\.(etcd\.endpoints|http\.listener))$/;
@@ -24,7 +24,7 @@ export interface DevBroker {
   readonly nodeId: number;
   readonly port: number;
   readonly httpPort: number;
-  /** Its data. Its configs and its log lie beside that, as `.properties` and `.log`. */
+  /** This is the broker's log directory. Its `.properties` and `.log` files lie beside it. */
   readonly path: string;
 }
 
@@ -38,7 +38,6 @@ function planBrokers(dir: string, count: number, firstPort: number): DevBroker[]
   }));
 }
 
-/** What every broker has. */
 function sharedConfigs(count: number, overrides: readonly string[]): Map<string, string> {
   const given = overrides.map((pair) => splitPair(pair, '--override'));
   const [own] = given.find(([key]) => OWN_CONFIGS.test(key)) ?? [];
@@ -113,7 +112,7 @@ async function knowsOf({ port }: DevBroker, count: number): Promise<boolean> {
   return (response?.brokers.length ?? 0) >= count;
 }
 
-/** A broker waits for etcd as long as it takes, so this does too. */
+/** A broker waits for etcd as long as it takes, so this wait has no timeout either. */
 async function untilFormed({ clock }: Machine, brokers: readonly DevBroker[], processes: Processes): Promise<void> {
   for (const broker of brokers) {
     let remarkAtMs = clock.monotonicMs() + PATIENCE_MS;

@@ -8,14 +8,14 @@ const STOP_TIMEOUT_MS = 60_000;
 /** etcd's clean stop waits for the watches of brokers that were started by hand. It loses nothing by a kill. */
 const ETCD_STOP_TIMEOUT_MS = 2000;
 const MAX_QUOTED_CHARACTERS = 1000;
-/** These would go over a broker's file, or clash with etcd's flags. */
+/** These variables would override a broker's file, or clash with etcd's flags. */
 const FOREIGN_VARIABLE = /^(KAFKA|ETCD|KLAMM_DEFAULT)_(?!UNSUPPORTED_ARCH)/;
 
 interface Launch {
   name: string;
   command: readonly string[];
   outputPath: string;
-  /** For when it has ended. */
+  /** The advice is printed if the process ends. */
   advice?: string;
 }
 
@@ -23,7 +23,7 @@ interface Launch {
 export class Processes {
   isStopping = false;
   readonly signalled: Promise<void>;
-  /** Rejects if one of them ends before `tolerateExits`. */
+  /** This rejects if a process ends before `tolerateExits`. */
   readonly failure: Promise<never>;
   readonly #machine: Machine;
   readonly #running = new Map<string, RunningProgram>();
@@ -34,7 +34,7 @@ export class Processes {
     this.failure = new Promise((_, reject) => {
       this.#fail = reject;
     });
-    // It may come before anyone waits for it.
+    // The failure may come before anyone waits for it.
     this.failure.catch(() => {});
     this.signalled = new Promise((resolve) => {
       const onSignal = (): void => {
@@ -43,13 +43,13 @@ export class Processes {
       };
       for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, onSignal);
     });
-    // As when the reader of a pipe has left.
+    // The command can exit without a stop, as when the reader of its output has left.
     process.on('exit', () => {
       for (const program of this.#running.values()) program.signal('SIGKILL');
     });
   }
 
-  /** Gives its process id. */
+  /** Gives the process id. */
   async start({ name, command, outputPath, advice = '' }: Launch): Promise<number> {
     const env = Object.fromEntries(Object.entries(process.env).filter(([key]) => !FOREIGN_VARIABLE.test(key)));
     const program = await runProgram(command, { outputPath, env });

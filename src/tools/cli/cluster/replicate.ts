@@ -45,7 +45,7 @@ async function submit(cluster: Cluster, plan: readonly Assignment[]): Promise<vo
   }
 }
 
-/** Copying takes as long as there is data, so only the user ends this early. */
+/** Copying takes as long as there is data, so only the user ends this wait early. */
 async function untilCopied(cluster: Cluster, isChosen: (topic: string) => boolean, factor: number): Promise<void> {
   let remarkAtMs = cluster.clock.monotonicMs() + REMARK_EVERY_MS;
   for (;;) {
@@ -98,7 +98,7 @@ export function replicate(flags: ReplicateFlags): Promise<void> {
 export interface Assignment {
   readonly topic: string;
   readonly partition: number;
-  /** The first is the preferred leader. */
+  /** The first replica is the preferred leader. */
   readonly replicas: readonly number[];
 }
 

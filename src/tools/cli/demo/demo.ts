@@ -24,7 +24,7 @@ import { type DemoGroup, type DemoTopic, GROUPS, recordsIn, TOPICS } from './scr
 const HOST = '127.0.0.1';
 const READ_EVERY_MS = 1000;
 
-/** What a broker does every few minutes, this one does every few seconds. */
+/** The demo's broker does every few seconds what a broker usually does every few minutes. */
 const CONFIGS = {
   'remote.log.storage.system.enable': 'true',
   'remote.log.manager.task.interval.ms': '3000',
@@ -36,7 +36,7 @@ const CONFIGS = {
   'offsets.topic.segment.bytes': '1048576',
 };
 
-/** A visitor may delete a topic or a group, and the rest goes on. Each cause is told once. */
+/** A visitor may delete a topic or a group, and the rest of the demo goes on. Each error is printed once. */
 async function repeat(
   cluster: Cluster,
   interrupt: Interrupt,
@@ -54,7 +54,7 @@ async function repeat(
   }
 }
 
-/** Not 9092, where real clients may be looking; and not 0, so that the console can name it in its commands. */
+/** The port is not 9092, where real clients may be looking, and not 0, so that the console can name it in commands. */
 async function freePort(): Promise<number> {
   const binding = await bind({ host: HOST, port: 0 }, { onAccept: (socket) => socket.destroy(), onError() {} });
   binding.close();
@@ -63,7 +63,7 @@ async function freePort(): Promise<number> {
 
 export async function demo(port: number | undefined): Promise<void> {
   const interrupt = watchInterrupts();
-  // Both go when the process exits.
+  // Both directories are removed when the process exits.
   const [data, store] = [temporaryDir('klamm-demo-'), temporaryDir('klamm-demo-store-')];
   const settings = new Map(Object.entries(CONFIGS));
   settings.set('log.dirs', data.path).set('klamm.remote.url', pathToFileURL(store.path).href);
@@ -97,7 +97,7 @@ const TICK_MS = 250;
 const HISTORY_TICK_MS = 500;
 const MEMBER = { instanceId: null, sessionTimeoutMs: 45_000, heartbeatIntervalMs: 3000 };
 
-/** One batch for each partition, of what came in the `spanMs` before `atMs`. */
+/** Writes one batch to each partition, with the records of the `spanMs` before `atMs`. */
 async function write(cluster: Cluster, topics: readonly DemoTopic[], atMs: number, spanMs: number): Promise<void> {
   const batches = topics.flatMap((topic) =>
     Array.from({ length: topic.partitions }, (_, partition) => {
@@ -113,7 +113,7 @@ async function write(cluster: Cluster, topics: readonly DemoTopic[], atMs: numbe
   await sendBatches(cluster, batches, { acks: 1, maxRetries: 0 });
 }
 
-/** Segments roll by their records' times, so a past can be written in a moment. */
+/** Segments roll by their records' timestamps, so a history can be written in a moment. */
 async function setUp(cluster: Cluster): Promise<void> {
   for (const { name, partitions, settings } of TOPICS) {
     const configs = Object.entries(settings).map(([key, value]) => ({ name: key, value: `${value}` }));
@@ -128,7 +128,7 @@ async function setUp(cluster: Cluster): Promise<void> {
   }
 }
 
-/** A member of the group. Each call fetches, and commits what the group has got to by then. */
+/** Makes a member of the group. Each call fetches, and commits the offsets that the group has reached by then. */
 function readerFor(cluster: Cluster, { id, topic, delayMs }: DemoGroup): () => Promise<void> {
   const member = new Membership(cluster, { groupId: id, ...MEMBER });
   const startMs = cluster.clock.wallMs();

@@ -1,4 +1,4 @@
-// What the demo's shop writes and reads. Retention holds every topic, so it can run for as long as it is left on.
+// What the demo's shop writes and reads. Retention limits every topic, so the demo can run for any length of time.
 import type { NewRecord } from '../../../record/build.ts';
 
 export interface DemoTopic {
@@ -6,9 +6,9 @@ export interface DemoTopic {
   readonly shows: string;
   readonly partitions: number;
   readonly settings: Readonly<Record<string, string | number | boolean>>;
-  /** The average, for each partition. */
+  /** This is the average for each partition. */
   readonly recordsPerSecond: number;
-  /** How much of the past it begins with. */
+  /** The topic begins with this much history. */
   readonly historyMs: number;
   make(partition: number): Omit<NewRecord, 'timestamp'>;
 }
@@ -16,7 +16,7 @@ export interface DemoTopic {
 export interface DemoGroup {
   readonly id: string;
   readonly topic: string;
-  /** How far it trails the writes, at so many seconds into the demo. */
+  /** The group trails the writes by this much, at so many seconds into the demo. */
   delayMs(seconds: number): number;
 }
 
@@ -98,7 +98,7 @@ export const TOPICS: readonly DemoTopic[] = [
   },
 ];
 
-/** It stands still for most of each period, and then catches up. */
+/** The group stands still for most of each period, and then catches up. */
 const inBursts = (periodSeconds: number, phaseSeconds: number) => (seconds: number) =>
   1000 * ((seconds + phaseSeconds) % periodSeconds);
 
@@ -110,7 +110,7 @@ export const GROUPS: readonly DemoGroup[] = [
   { id: 'search-index', topic: 'profiles', delayMs: () => 2500 },
 ];
 
-/** Partitions differ, and each comes and goes in waves. */
+/** The partitions differ in their rates, and each rate rises and falls in waves. */
 export function recordsIn({ recordsPerSecond }: DemoTopic, partition: number, atMs: number, spanMs: number): number {
   const waves = 1 + 0.45 * Math.sin(atMs / 4100 + partition) + 0.2 * Math.sin(atMs / 1700 + 2 * partition);
   return Math.max(1, Math.round((recordsPerSecond * waves * (1.15 - 0.15 * partition) * spanMs) / 1000));

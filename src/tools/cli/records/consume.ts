@@ -45,7 +45,7 @@ export interface ConsumeFlags extends ConnectFlags {
 }
 
 const WRITE_BYTES = 256 * 1024;
-/** The wait for the last commit, and for the leaving, which may queue behind a join. */
+/** The last commit and the LeaveGroup each get this long, since they may queue behind a join. */
 const MAX_FAREWELL_MS = 10_000;
 
 function formatterOf(flags: ConsumeFlags): Formatter {
@@ -164,7 +164,7 @@ export async function consume(flags: ConsumeFlags): Promise<void> {
   });
 }
 
-/** Below the most that a connection takes in one answer. */
+/** This is below the most that a connection takes in one response. */
 const MAX_RESPONSE_BYTES = 128 * 1024 * 1024;
 
 type Bound<T> = (cluster: Cluster) => T;

@@ -83,7 +83,7 @@ export type Deserializer = (bytes: Buffer) => string;
 
 const MAX_FLOAT_DIGITS = 9;
 
-/** With the fewest digits that still give the same float. */
+/** Prints the fewest digits that still give the same float. */
 function floatText(value: number): string {
   let digits = 1;
   while (digits < MAX_FLOAT_DIGITS && Math.fround(Number(value.toPrecision(digits))) !== value) digits++;
@@ -108,7 +108,7 @@ const DESERIALIZERS = new Map<string, Deserializer>([
   ['Double', fixed(8, (bytes) => printValue(bytes.readDoubleBE()))],
 ]);
 
-/** From Kafka's class name, or its short form: `Long`. */
+/** The name is Kafka's class name, or its short form, such as `Long`. */
 function deserializerNamed(name: string | undefined): Deserializer | undefined {
   if (!name) return undefined;
   const found = DESERIALIZERS.get(

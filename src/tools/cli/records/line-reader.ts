@@ -9,12 +9,12 @@ const MAX_LINE_BYTES = 64 * 1024 * 1024;
 
 export type LineReader = (line: Buffer) => NewRecord;
 
-/** `fault` completes "the line". */
+/** `fault` completes a sentence that begins with "Line 7". */
 export function badLine(fault: string): KlammError {
   return new KlammError('KLAMM_BAD_INPUT', fault);
 }
 
-/** The lines that each chunk completes, without their newlines. A last line needs none. */
+/** Yields the lines that each chunk completes, without their newlines. The last line needs no newline. */
 export async function* linesOf(input: AsyncIterable<Buffer>): AsyncGenerator<Buffer[]> {
   let begun: Buffer[] = [];
   let begunBytes = 0;

@@ -32,7 +32,7 @@ export interface ProduceFlags extends ConnectFlags {
   metadataExpiryMs?: number;
 }
 
-/** Java's default, for a user who may not read the topic's limit. */
+/** A user who may not read the topic's limit gets Java's default batch size. */
 const SAFE_BATCH_BYTES = 16_384;
 
 function readConfigs(properties: Properties) {

@@ -37,7 +37,7 @@ export function readJsonLine(line: Buffer): NewRecord {
   try {
     fields = isUtf8(line) ? JSON.parse(line.toString()) : undefined;
   } catch {
-    // It is refused below.
+    // The line is rejected below.
   }
   if (!isFields(fields)) throw badLine('is not a JSON object');
   const stray = Object.keys(fields).find((name) => !KNOWN.includes(name));

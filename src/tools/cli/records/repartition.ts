@@ -23,7 +23,7 @@ export interface RepartitionFlags extends ConnectFlags {
 }
 
 const POLL_MS = 200;
-/** An idle copy notes that it is alive, and so learns if another has taken over. */
+/** An idle copy commits this often, and so learns if another run has taken over. */
 const SAVE_MS = 5000;
 
 async function follow(cluster: Cluster, copy: TopicCopy, idleLimitMs: number, interrupt: Interrupt): Promise<void> {
@@ -97,7 +97,7 @@ export async function repartition(source: string, target: string, flags: Reparti
       }
       return await copy.remainder();
     } catch (error) {
-      // To a run that has been fenced, its successor's records look like a stranger's.
+      // To a run that has been fenced, its successor's records look like those of an unknown producer.
       const standing = codeOf(error) === 'KLAMM_BAD_TARGET' ? await progressStore.member.sendHeartbeat() : undefined;
       throw explained(standing ?? error, target);
     } finally {

@@ -18,7 +18,7 @@ import { counted, formatCount, formatMoment, formatShare } from '../../../report
 import { type Column, formatTable } from '../output.ts';
 import { configsTable, indented, paragraphs, wrap } from './prose.ts';
 
-/** Without --all, a longer run of segments with one reason shows its ends, and more partitions show a line each. */
+/** Without --all, a longer run of segments with one reason shows only its ends, and many partitions get a line each. */
 const MAX_RUN = 12;
 const RUN_END_ROWS = 4;
 const MAX_PARTITIONS_IN_FULL = 12;
@@ -203,7 +203,7 @@ export function overviewText({ topics, directories, nowMs }: Overview): string[]
   );
 }
 
-/** Without --all. */
+/** Only this many copies are shown without --all. */
 const MAX_SHOWN = 10;
 
 function extentOf({ sizeBytes, baseOffset, endOffset }: SideCopyReport): string {
@@ -213,7 +213,7 @@ function extentOf({ sizeBytes, baseOffset, endOffset }: SideCopyReport): string 
   return endOffset > baseOffset ? `${size}, offsets ${offsetsOf(baseOffset, endOffset)}` : size;
 }
 
-/** A broker of an earlier release reports none. */
+/** A broker of an earlier release reports no copies. */
 export function sideCopiesText(copies: SideCopies | undefined, showsAll: boolean): string[] {
   if (!copies?.count) return [];
   const shown = showsAll ? copies.listed : copies.listed.slice(0, MAX_SHOWN);

@@ -16,7 +16,7 @@ export interface ExplainFlags extends ScopeFlags {
 const NO_LIMIT = 2 ** 31;
 /** A broker counts on in the background, and is asked again this often for the progress line. */
 const POLL_MS = 2000;
-/** A count that gets no further in this many answers is given up, and shown as unknown. */
+/** A count that gets no further in this many responses is given up, and shown as unknown. */
 const MAX_IDLE_POLLS = 60;
 
 async function askUntilCounted(scope: ReportScope, topic: string, set: string[] | undefined): Promise<TopicReport> {

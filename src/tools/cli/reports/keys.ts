@@ -207,11 +207,11 @@ function keyOf({ start }: KeyCount): Buffer {
   return Buffer.from(start, 'latin1');
 }
 
-/** Text in quotes, and other bytes as `--key-hex` takes them. `wholeBytes` is the size before any cut. */
+/** Shows text in quotes, and other bytes as `--key-hex` takes them. `wholeBytes` is the size before truncation. */
 function shown(bytes: Buffer, wholeBytes: number, maxBytes: number = MAX_CELL_BYTES): string {
   const kept = bytes.subarray(0, maxBytes);
   const isCut = kept.length < wholeBytes;
-  // A cut may fall inside a character.
+  // Truncated text may end inside a character.
   const text = [0, 1, 2, 3]
     .slice(0, isCut ? 4 : 1)
     .map((drop) => kept.subarray(0, kept.length - drop))

@@ -21,7 +21,7 @@ export interface PlanFlags extends ScopeFlags {
   set?: string[];
 }
 
-/** Records a second, from `5000`, `2000000/d` or `10MiB/s`. */
+/** Parses `5000`, `2000000/d` or `10MiB/s` into records a second. */
 function parseRate(text: string, messageBytes: number | undefined): number {
   const [, amount = '', unit = '', period = 's'] = /^([\d.]+) ?([KMGT]i?B|B)?(?:\/([smhd]))?$/i.exec(text.trim()) ?? [];
   if (!(Number(amount) > 0 && Number(amount) < 1e15))

@@ -23,7 +23,7 @@ export function wrap(text: string, lead = ''): string[] {
 
 export const indented = (lines: readonly string[]): string[] => lines.map((line) => `  ${line}`);
 
-/** Parts the blocks that are not empty by a blank line. */
+/** Separates the blocks that are not empty by a blank line. */
 export const paragraphs = (...blocks: (readonly string[])[]): string[] =>
   blocks.filter((block) => block.length > 0).flatMap((block, index) => (index === 0 ? block : ['', ...block]));
 

@@ -25,12 +25,12 @@ export interface ScopeFlags extends ConnectFlags {
 type Query = Readonly<Record<string, string | number | readonly string[] | undefined>>;
 
 export interface ReportScope {
-  /** Set if a path was given. */
+  /** The directory is set if a path was given. */
   readonly directory: string | undefined;
   readonly topic: string | undefined;
   readonly partition: number | undefined;
   readonly progress: Progress;
-  /** The flags that reach its broker. Undefined for a directory whose broker is not known. */
+  /** These flags reach the broker. They are undefined for a directory whose broker is not known. */
   readonly broker: ConnectFlags | undefined;
   /** A directory is read in this process. A running broker reads its own source, and is reached at this address. */
   readonly source: NodeSource | HttpTarget;
