@@ -28,9 +28,8 @@ const LOG = 'kafka.log:type=Log,name=';
 const PARTITION = 'kafka.cluster:type=Partition,name=';
 const REPLICAS = 'kafka.server:type=ReplicaManager,name=';
 
-/** A segment that has not been inspected yet is measured by `stat`, since asking the segment would open its file. */
-function sizeOf({ segments, context }: Log, counted = segments.all): number {
-  return sumOf(counted, ({ facts, data }) => facts?.sizeBytes ?? context.disk.stat(data.path)?.sizeBytes ?? 0);
+function sizeOf({ segments }: Log, counted = segments.all): number {
+  return sumOf(counted, (segment) => segments.sizeOf(segment));
 }
 
 function percentOfRetention(log: Log): number {

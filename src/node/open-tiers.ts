@@ -50,7 +50,7 @@ export async function openTiers({
   directory,
   wasUntiered = false,
 }: TiersOptions): Promise<RemoteLogManager> {
-  const { controller, replicas, storage, clusterId } = broker;
+  const { controller, replicas, clusterId } = broker;
   const { image } = controller;
   const configsOf = (topic: string): ReadonlyMap<string, string> => image.configs(ResourceType.topic, topic);
 
@@ -109,6 +109,5 @@ export async function openTiers({
   });
   controller.subscribe(update);
   if (replicas.replication) replicas.replication.tiers = tiers;
-  storage.dueWork.push(async ({ log }) => log !== undefined && tiers.catchUp(log));
   return tiers;
 }

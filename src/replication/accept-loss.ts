@@ -1,5 +1,5 @@
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
-import { forgetUnknownEnd, skipOffsets } from '../storage/log/skip-offsets.ts';
+import { forgetUnknownEnd, skipOffsets } from '../storage/log/append-as-follower.ts';
 import type { LogManager } from '../storage/manager/log-manager.ts';
 import type { LogSpec, StoredLog } from '../storage/manager/stored-log.ts';
 import { restartLog } from '../storage/manager/truncate.ts';

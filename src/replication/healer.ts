@@ -1,5 +1,4 @@
 import { isTrusted } from '../metadata/decisions/election.ts';
-import { whenReady } from '../platform/disk/not-ready.ts';
 import { messageOf } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
 import { Semaphore } from '../platform/semaphore.ts';
@@ -8,7 +7,7 @@ import { ErrorCode } from '../protocol/error-codes.ts';
 import { FetchSpan } from '../protocol/own-messages.ts';
 import type { OffsetSpan } from '../storage/format/segment-list.ts';
 import { checkedFollowerBatches } from '../storage/log/append-as-follower.ts';
-import { audit } from '../storage/log/checks/first-read.ts';
+import { auditChanged } from '../storage/log/checks.ts';
 import type { Log } from '../storage/log/log.ts';
 import { hasLacks, healLog, type Piece } from '../storage/manager/heal.ts';
 import type { StoredLog } from '../storage/manager/stored-log.ts';
@@ -77,7 +76,7 @@ export class Healer {
     const log = partition.stored?.servedLog;
     if (!log) return false;
     if (this.#peersOf(partition).length === 0) return (log.remote ?? log.config.tiering) !== undefined && hasLacks(log);
-    return hasLacks(log) || log.segments.changed.size > 0;
+    return hasLacks(log) || log.segments.changed.length > 0;
   }
 
   /** The leader comes first, and then those that are in sync. */
@@ -179,17 +178,6 @@ export class Healer {
     const [first] = bytes ? checkedFollowerBatches(bytes, span.baseOffset, Infinity) : [];
     const isOfThisLog = first && first.header.leaderEpoch === log.epochs.epochAt(span.baseOffset);
     return bytes && isOfThisLog ? pieceOf(bytes, span, log) : undefined;
-  }
-}
-
-/** Afterwards their corrupt ranges are known. */
-async function auditChanged(log: Log): Promise<void> {
-  const { segments } = log;
-  if (segments.changed.size > 0) await whenReady(() => log.summarise());
-  for (const segment of [...segments.changed]) {
-    await audit(log, segment);
-    segments.changed.delete(segment);
-    if (segment !== segments.active) segments.listFlushed([segment]);
   }
 }
 

@@ -7,7 +7,7 @@ import { Attribute, readHeader } from '../record/header.ts';
 import { describeUnknownEnd } from '../storage/format/unknown-end.ts';
 import type { Batch } from '../storage/log/active-segment.ts';
 import { type Append, appendAsLeader } from '../storage/log/append.ts';
-import { lookForDamage } from '../storage/log/checks/recheck.ts';
+import { lookForDamage } from '../storage/log/checks.ts';
 import type { Log } from '../storage/log/log.ts';
 import type { StoredLog } from '../storage/manager/stored-log.ts';
 import type { LeaderState } from './leader-state.ts';

@@ -12,7 +12,7 @@ import type { Timer } from '../platform/time/clock.ts';
 import { type Uuid, ZERO_UUID } from '../platform/uuid.ts';
 import { parseDirName } from '../storage/format/dir-names.ts';
 import { describeUnknownEnd } from '../storage/format/unknown-end.ts';
-import { forgetUnknownEnd } from '../storage/log/skip-offsets.ts';
+import { forgetUnknownEnd } from '../storage/log/append-as-follower.ts';
 import type { LogManager } from '../storage/manager/log-manager.ts';
 import { keepSideCopies } from '../storage/manager/side-copies.ts';
 import type { LogSpec, StoredLog } from '../storage/manager/stored-log.ts';

@@ -4,7 +4,7 @@ import { messageOf } from '../platform/errors.ts';
 import type { Logger } from '../platform/logger.ts';
 import type { Clock } from '../platform/time/clock.ts';
 import { Scheduler } from '../platform/time/scheduler.ts';
-import { forgetChecks } from '../storage/log/checks/first-read.ts';
+import { forgetChecks } from '../storage/log/checks.ts';
 import type { Log } from '../storage/log/log.ts';
 import type { StoredLog } from '../storage/manager/stored-log.ts';
 import { restartLog } from '../storage/manager/truncate.ts';

@@ -1,13 +1,16 @@
 // All that a test can ask of its broker, with JSON in and out. `startTestBroker` and the HTTP routes both call these.
+
 import { choiceOf, durationOf, fieldsOf, listOf, optional, textOf, wholeNumberOf } from '../library/arguments.ts';
 import { isInternalTopic } from '../metadata/topic-names.ts';
 import { isDiskFull } from '../platform/disk/files.ts';
 import { assert, KlammError } from '../platform/errors.ts';
+import { Semaphore } from '../platform/semaphore.ts';
 import { ApiError } from '../protocol/error-codes.ts';
 import { MAX_FETCH_WAIT_MS, readFaultRule } from './faults.ts';
 import { extentOf, type Reading, readTopic } from './read-back.ts';
 import type { Rig } from './rig.ts';
 import { appendSeeds, readSeeds } from './seeds.ts';
+import { ageLog } from './time-jumps.ts';
 import {
   createTopics,
   expectTopic,
@@ -65,10 +68,11 @@ const waitForGroup: Run = (rig, { group, topics, timeout }, signal) => {
 
 const advanceTime: Run = (rig, { duration }) => {
   const byMs = durationOf('duration', duration);
-  return rig.use(async ({ storage, controller }) => {
+  return rig.use(async ({ storage, controller, config, tiers }) => {
+    const tools = { cleaner: config.storage.cleaner, tiers, turns: new Semaphore(1) };
     // Offsets and transactions go by the real clock.
     const logs = storage.logs.filter(({ topic }) => !isInternalTopic(topic));
-    const outcomes = await Promise.allSettled(logs.map((stored) => storage.age(stored, byMs)));
+    const outcomes = await Promise.allSettled(logs.map((stored) => ageLog(stored, byMs, tools)));
     for (const [index, outcome] of outcomes.entries()) {
       const isDeleted = !controller.image.topics.has(logs[index]?.topic ?? '');
       if (outcome.status === 'rejected' && !isDeleted) throw outcome.reason;

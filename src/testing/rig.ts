@@ -15,7 +15,7 @@ import { inlineRunner } from '../platform/threads/jobs.ts';
 import { sleep, systemClock } from '../platform/time/clock.ts';
 import { API_TABLE } from '../server/api-table.ts';
 import type { BrokerContext } from '../server/context.ts';
-import type { TimeJump } from '../storage/policy/time-jumps.ts';
+import type { Ageing } from '../storage/policy/summary.ts';
 import { Faults } from './faults.ts';
 import { createTopics, type DynamicConfigs, dynamicConfigsOf, resetTo, type TopicSpec } from './topics.ts';
 
@@ -58,7 +58,7 @@ export class Rig {
   #running: RunningBroker | undefined;
   #broker: BrokerContext | undefined;
   /** Each log's time jumps are kept here by directory, from a stop to the next start. */
-  #jumps = new Map<string, readonly TimeJump[]>();
+  #jumps = new Map<string, Ageing | undefined>();
   #firstConfigs: DynamicConfigs = new Map();
 
   constructor({ settings, logger, temporaryPath, topics }: RigOptions) {
@@ -106,7 +106,7 @@ export class Rig {
       http: this.#http && { ...this.#http, close() {} },
       handlersFor: (broker) => {
         this.#broker = broker;
-        for (const { log } of broker.storage.logs) if (log) log.jumps = this.#jumps.get(log.dir) ?? [];
+        for (const { log } of broker.storage.logs) if (log) log.ageing = this.#jumps.get(log.dir);
         return new Map([...API_TABLE].map(([key, handler]) => [key, this.faults.wrap(handler)]));
       },
     });
@@ -118,7 +118,7 @@ export class Rig {
     if (!running) return;
     this.#running = undefined;
     const logs = this.#broker?.storage.logs.flatMap(({ log }) => log ?? []) ?? [];
-    this.#jumps = new Map(logs.map(({ dir, jumps }) => [dir, jumps]));
+    this.#jumps = new Map(logs.map(({ dir, ageing }) => [dir, ageing]));
     this.faults.dropHeld();
     await running.close();
   }

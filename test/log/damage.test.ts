@@ -1,8 +1,11 @@
 import { describe, expect, test } from 'vitest';
 import { readFile, withFile, writeFile } from '../../src/platform/disk/files.ts';
+import { whenReady } from '../../src/platform/disk/not-ready.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { buildBatch } from '../../src/record/build.ts';
 import { readHeader } from '../../src/record/header.ts';
+import { forgetChecks } from '../../src/storage/log/checks.ts';
+import { readLog } from '../../src/storage/log/read.ts';
 import type { MemoryBroker } from '../simulation/memory-broker.ts';
 import {
   afterPowerLosses,
@@ -253,4 +256,25 @@ test.each(['.index', '.timeindex'])('no flipped bit in a %s gives a wrong answer
       }
     }
   }
+});
+
+test('a segment whose index has been rebuilt is still checked again for bytes that go bad later', async () => {
+  const first = await startWithTopic(SMALL_SEGMENTS);
+  await fill(first, 14);
+  const batches = await fetchAllBatches(first, 't');
+  const disk = await stop(first);
+  const broker = await startOn(disk);
+  // The first check fails, and the fault is gone by the time that the segment is read through.
+  flip(disk, fileOf(5, '.log'), 300);
+  const { log } = broker.stored('t');
+  const { trust } = log.segments.at(5);
+  const reading = whenReady(() => readLog(log, { offset: 6, endOffset: 14, maxBytes: 200, mayExceed: true }));
+  expect(trust.state).toBe('suspect');
+  flip(disk, fileOf(5, '.log'), 300);
+  await reading;
+  expect(trust.state).toBe('reindexed');
+  flip(disk, fileOf(5, '.log'), 500);
+  forgetChecks(log);
+  expect(await rejectedOffsets(broker, batches)).toEqual([7]);
+  expect(trust.state).toBe('corrupt');
 });

@@ -1,14 +1,18 @@
 import { expect, test } from 'vitest';
 import { readRecords } from '../../src/record/records.ts';
-import { Outline } from '../../src/storage/log/outline.ts';
 import type { Segment } from '../../src/storage/log/segment.ts';
+import { Outline } from '../../src/storage/log/segments.ts';
 import { startOn, startWithTopic, stop } from '../storage/support.ts';
 import { seededRandom } from '../support/random.ts';
 import { fetchAllBatches } from '../support/wire-batches.ts';
 import { readCommitted, TransactionalProducer } from '../transactions/producer.ts';
 
 test('visits a closed segment once for each kind of question, however many are asked', () => {
-  const all = Array.from({ length: 1000 }, (_, at) => ({ facts: { maxTimestamp: 10 * at }, hasAborted: at === 700 }));
+  const all = Array.from({ length: 1000 }, (_, at) => ({
+    facts: { maxTimestamp: 10 * at },
+    hasAborted: at === 700,
+    trust: { isAudited: true },
+  }));
   let visits = 0;
   const counted = new Proxy(all, {
     get(target, name) {

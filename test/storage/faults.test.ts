@@ -10,6 +10,7 @@ import { testMachine } from '../support/test-machine.ts';
 import { batchOf, batchOfSize, fetchAllBatches, readShorthand } from '../support/wire-batches.ts';
 import {
   afterPowerLosses,
+  age,
   failWhere,
   fileOf,
   fill,
@@ -54,7 +55,7 @@ test('under flush.messages=1, the writes that arrive during one sync share the n
 test('a search by time goes by the stamps, however far a test has aged the log', async () => {
   const broker = await startWithTopic();
   await fill(broker, 8);
-  await broker.node.broker.storage.age(broker.stored('t'), 500);
+  await age(broker, 500);
   expect((await broker.listOffset('t', 1003)).offset).toBe(3);
   expect((await broker.listOffset('t', Time.maxTimestamp)).offset).toBe(7);
 });

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import type { MemoryBroker } from '../simulation/memory-broker.ts';
 import { batchOf, readShorthand } from '../support/wire-batches.ts';
-import { startWithTopic } from './support.ts';
+import { age, startWithTopic } from './support.ts';
 
 const HOUR = 3_600_000;
 const DAY = 24 * HOUR;
@@ -10,7 +10,6 @@ const COMPACTED = { 'cleanup.policy': 'compact' };
 const write = (broker: MemoryBroker, shorthand: string) =>
   broker.append('t', batchOf(shorthand, broker.machine.clock.wallMs()));
 const compact = (broker: MemoryBroker) => broker.node.broker.storage.compact(broker.stored('t'));
-const age = (broker: MemoryBroker, byMs: number) => broker.node.broker.storage.age(broker.stored('t'), byMs);
 
 test('compacting on request takes in the active segment, ignores the dirty ratio, and says what it freed', async () => {
   const broker = await startWithTopic({ ...COMPACTED, 'min.cleanable.dirty.ratio': 0.99 });
@@ -71,7 +70,6 @@ test('a tombstone goes after the minimum lag and then its own time, in one jump 
 test('other work that is due runs until it has no more to do, with retention in between', async () => {
   const broker = await startWithTopic({});
   const responses = [true, true, false, false];
-  broker.node.broker.storage.dueWork.push(async () => responses.shift());
-  await age(broker, DAY);
+  await age(broker, DAY, { catchUp: async () => responses.shift() });
   expect(responses).toEqual([]);
 });

@@ -1,4 +1,6 @@
+import { Semaphore } from '../../src/platform/semaphore.ts';
 import { pathOf } from '../../src/storage/format/file-names.ts';
+import { ageLog } from '../../src/testing/time-jumps.ts';
 import { MemoryBroker } from '../simulation/memory-broker.ts';
 import type { Settings } from '../support/broker-requests.ts';
 import { ManualClock, settle } from '../support/manual-clock.ts';
@@ -55,3 +57,8 @@ export function stallSyncs(disk: MemoryDisk, pattern: RegExp) {
 
 export const offsetMarkIn = (disk: MemoryDisk) =>
   `/data/t-0/${namesIn(disk, '/data/t-0').find((name) => name.startsWith('klamm-start'))}`;
+
+export function age(broker: MemoryBroker, byMs: number, tiers?: { catchUp(): Promise<boolean> }): Promise<void> {
+  const { cleaner } = broker.node.broker.config.storage;
+  return ageLog(broker.stored('t'), byMs, { cleaner, tiers, turns: new Semaphore(1) });
+}

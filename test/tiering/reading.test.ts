@@ -3,7 +3,7 @@ import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { Fetch } from '../../src/protocol/messages/fetch.ts';
 import { OffsetForLeaderEpoch } from '../../src/protocol/messages/offset-for-leader-epoch.ts';
 import { readHeader } from '../../src/record/header.ts';
-import { skipOffsets } from '../../src/storage/log/skip-offsets.ts';
+import { skipOffsets } from '../../src/storage/log/append-as-follower.ts';
 import { DownloadCache } from '../../src/storage/remote/download-cache.ts';
 import { failWhere } from '../storage/support.ts';
 import { fetchBody } from '../support/broker-requests.ts';

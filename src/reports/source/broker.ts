@@ -9,7 +9,6 @@ import type { Log } from '../../storage/log/log.ts';
 import { searchByTime } from '../../storage/log/search.ts';
 import type { StoredLog } from '../../storage/manager/stored-log.ts';
 import { acrossTiers } from '../../storage/policy/summary.ts';
-import { agedByMs } from '../../storage/policy/time-jumps.ts';
 import { indexesBytesOf } from '../../storage/remote/manifest.ts';
 import { describeCorruptRanges } from '../../storage/scan/bounds.ts';
 import { RecordCounter } from './record-counter.ts';
@@ -114,7 +113,7 @@ export function brokerSource(broker: BrokerContext, options: SourceOptions = {})
     async timestampAt(partition, offset) {
       const timestamp = await readTimestampAt(machine.workers, partition, offset);
       if (timestamp === undefined || timestamp < 0) return timestamp;
-      return Math.max(0, timestamp - agedByMs(logOf(partition)?.jumps ?? [], offset));
+      return Math.max(0, timestamp - (logOf(partition)?.ageing?.agedByMs(offset) ?? 0));
     },
     async fetch({ topic, partition, log }, offset, maxBytes) {
       const hosted = replicas.byName.get(topic)?.partitions[partition];

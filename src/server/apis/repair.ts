@@ -10,7 +10,7 @@ import { goOnFrom, type LossParts, uploadsOf } from '../../replication/accept-lo
 import type { Partition } from '../../replication/partition.ts';
 import type { OffsetSpan } from '../../storage/format/segment-list.ts';
 import { checkedFollowerBatches } from '../../storage/log/append-as-follower.ts';
-import { lookForDamage } from '../../storage/log/checks/recheck.ts';
+import { lookForDamage } from '../../storage/log/checks.ts';
 import type { Log } from '../../storage/log/log.ts';
 import { readLog } from '../../storage/log/read.ts';
 import { serve } from '../api-handler.ts';

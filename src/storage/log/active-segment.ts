@@ -9,7 +9,7 @@ import { planRoll, type RollReason } from '../policy/roll.ts';
 import { earliestTimeOf } from '../policy/summary.ts';
 import { truncateSegment } from '../recovery/set-aside.ts';
 import type { LogContext } from './log-context.ts';
-import { Segment } from './segment.ts';
+import { Segment, type SegmentOwner } from './segment.ts';
 
 export interface Batch {
   bytes: Buffer;
@@ -45,36 +45,42 @@ export class ActiveSegment {
     this.#jitterMs = context.random.below(Math.min(config.segmentJitterMs, config.segmentMs, Number.MAX_SAFE_INTEGER));
   }
 
-  static create(context: LogContext, dir: string, baseOffset: number, config: LogConfig): ActiveSegment {
+  static create(log: SegmentOwner, baseOffset: number, config: LogConfig): ActiveSegment {
+    const { context, dir } = log;
     writeEmptySegment(context.disk, dir, baseOffset);
-    const segment = new Segment(context, dir, baseOffset, 'write');
+    const segment = new Segment(log, baseOffset, 'write');
     segment.offsets.setCount(0);
     segment.times.setCount(0);
-    const facts = emptyFacts(context.clock.wallMs());
-    return new ActiveSegment(context, segment, facts, config);
+    return new ActiveSegment(context, segment, emptyFacts(context.clock.wallMs()), config);
   }
 
   /**
-   * Why `batch` cannot follow `pending`, which are about to be written. Each of those is taken to need index
-   * entries, so only a response with none pending is exact.
+   * Returns why `batch` cannot follow `run`, which has `runBytes` and is about to be written. Each batch of the run is
+   * taken to need index entries, so the result is exact only for an empty run.
    */
-  rollReason(pending: PendingRun, batch: BatchHeader, config: LogConfig, nowMs: number): RollReason | undefined {
+  rollReason(
+    run: readonly Batch[],
+    runBytes: number,
+    batch: BatchHeader,
+    config: LogConfig,
+    nowMs: number,
+  ): RollReason | undefined {
     const { sizeBytes, firstBatchTimestamp } = this.#facts;
-    const first = pending.batches[0];
+    const first = run[0];
     const state = {
       baseOffset: this.segment.baseOffset,
-      sizeBytes: sizeBytes + pending.sizeBytes,
+      sizeBytes: sizeBytes + runBytes,
       firstBatchTimestamp: sizeBytes === 0 && first ? first.header.maxTimestamp : firstBatchTimestamp,
       openedMs: this.#openedMs,
       jitterMs: this.#jitterMs,
-      offsetEntries: this.segment.offsets.count + pending.batches.length,
-      timeEntries: this.segment.times.count + pending.batches.length,
+      offsetEntries: this.segment.offsets.count + run.length,
+      timeEntries: this.segment.times.count + run.length,
     };
     return planRoll(state, batch, config, nowMs);
   }
 
   /** One system call for the whole run. If it throws, none of the run is part of the segment. */
-  write(run: PendingRun, config: LogConfig, nowMs: number): void {
+  write(run: readonly Batch[], config: LogConfig, nowMs: number): void {
     try {
       this.#write(run, config, nowMs);
       this.failedAtMs = -Infinity;
@@ -84,7 +90,7 @@ export class ActiveSegment {
     }
   }
 
-  #write(run: PendingRun, config: LogConfig, nowMs: number): void {
+  #write(run: readonly Batch[], config: LogConfig, nowMs: number): void {
     const { data, offsets, times } = this.segment;
     const facts = this.#facts;
     if (this.#hasFailedWrite || this.#setTailAside) this.#trim();
@@ -94,9 +100,11 @@ export class ActiveSegment {
       this.#needsTrimming = true;
       data.truncate(config.segmentBytes);
     }
-    const chunks = run.batches.map((batch) => batch.bytes);
+    const chunks = run.map((batch) => batch.bytes);
+    let runBytes = 0;
+    for (const { header } of run) runBytes += header.sizeBytes;
     try {
-      data.write(chunks, facts.sizeBytes, run.sizeBytes);
+      data.write(chunks, facts.sizeBytes, runBytes);
     } catch (error) {
       this.#hasFailedWrite = true;
       this.#needsTrimming = true;
@@ -104,7 +112,7 @@ export class ActiveSegment {
       throw error;
     }
     if (facts.sizeBytes === 0) facts.firstWriteMs = nowMs;
-    for (const { header } of run.batches) {
+    for (const { header } of run) {
       if (facts.sizeBytes === 0) facts.firstBatchTimestamp = header.maxTimestamp;
       this.#indexer.add(header, facts.sizeBytes);
       facts.sizeBytes += header.sizeBytes;
@@ -146,10 +154,4 @@ export class ActiveSegment {
     this.#needsTrimming = false;
     this.#hasFailedWrite = false;
   }
-}
-
-/** Batches that will be written together. */
-export interface PendingRun<B extends Batch = Batch> {
-  batches: B[];
-  sizeBytes: number;
 }

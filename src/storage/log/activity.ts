@@ -1,20 +1,9 @@
 // Rolls and deletions: each is logged with its reason, and counted.
 import type { LogConfig } from '../../config/log-config.ts';
 import { formatBytes, formatDuration } from '../../config/units.ts';
-import { Timings } from '../../platform/time/timings.ts';
 import type { RollReason } from '../policy/roll.ts';
-import type { Log } from './log.ts';
+import type { LogState } from './log-state.ts';
 import type { Segment } from './segment.ts';
-
-/** What all of a node's logs have done since the start. */
-export class Activity {
-  /** Segments, by reason. */
-  readonly rolls = new Map<string, number>();
-  readonly deletions = new Map<string, number>();
-  readonly flushes = new Timings();
-  /** When the cleaner last finished a look at every log, by the monotonic clock. */
-  cleanerLookedAtMs: number | undefined;
-}
 
 export type RollCause = RollReason | 'max-lag' | 'retention' | 'bad-index' | 'time-jump' | 'requested';
 
@@ -43,7 +32,7 @@ function count(counts: Map<string, number>, reason: string, more: number): void 
 }
 
 export function noteRoll(
-  { context, dir, config, logEndOffset: endOffset }: Log,
+  { context, dir, config, logEndOffset: endOffset }: LogState,
   closed: Segment,
   reason: RollCause,
 ): void {
@@ -65,7 +54,7 @@ export interface Deletion {
   readonly segments: readonly { baseOffset: number; endOffset: number; sizeBytes: number }[];
 }
 
-export function noteDeletion(log: Log, { reason, explanation, segments, isLocalCopy }: Deletion): void {
+export function noteDeletion(log: LogState, { reason, explanation, segments, isLocalCopy }: Deletion): void {
   const { context, dir, logStartOffset: startOffset } = log;
   const [baseOffset, endOffset] = [segments[0]?.baseOffset, segments.at(-1)?.endOffset];
   if (endOffset === undefined) return;

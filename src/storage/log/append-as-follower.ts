@@ -1,11 +1,13 @@
 import { KlammError } from '../../platform/errors.ts';
 import { BatchCursor } from '../../record/batch-cursor.ts';
+import { buildEmptyBatch } from '../../record/build.ts';
 import { readMarker } from '../../record/control.ts';
-import { Attribute, type BatchHeader, hasValidChecksum } from '../../record/header.ts';
+import { Attribute, type BatchHeader, hasValidChecksum, readHeader } from '../../record/header.ts';
 import { MAX_RELATIVE_OFFSET } from '../format/index-format.ts';
-import type { Batch, PendingRun } from './active-segment.ts';
+import { UNKNOWN_END_FILE } from '../format/unknown-end.ts';
+import type { Batch } from './active-segment.ts';
+import { writeMarker } from './append.ts';
 import type { Log } from './log.ts';
-import { writeMarker } from './transactional-append.ts';
 
 function corrupt(offset: number, fault: string): KlammError {
   return new KlammError('KLAMM_CORRUPT_BATCH', `The leader's batch at offset ${offset} ${fault}.`);
@@ -36,36 +38,59 @@ export function checkedFollowerBatches(records: Buffer, offset: number, leaderEp
 /** Writes a leader's batches as they are. Compaction may have left gaps. If it throws, a first part is in the log. */
 export function appendAsFollower(log: Log, batches: readonly Batch[]): void {
   const nowMs = log.context.clock.wallMs();
-  let run: PendingRun = { batches: [], sizeBytes: 0 };
+  let run: Batch[] = [];
+  let runBytes = 0;
   const writeRun = (): void => {
-    if (run.batches.length === 0) return;
-    log.write(run, nowMs);
-    run = { batches: [], sizeBytes: 0 };
+    if (run.length > 0) log.write(run, nowMs);
+    run = [];
+    runBytes = 0;
   };
   for (const batch of batches) {
     const { header } = batch;
     const isMarker = header.attributes & Attribute.control && header.recordCount > 0 && readMarker(batch.bytes);
-    if (isMarker || log.writer.rollReason(run, header, log.config, nowMs)) writeRun();
-    if (run.batches.length === 0) rollFor(log, run, header, nowMs);
-    if (isMarker) {
-      writeMarker(log, { batches: [batch], sizeBytes: header.sizeBytes }, nowMs);
-    } else {
-      run.batches.push(batch);
-      run.sizeBytes += header.sizeBytes;
+    if (isMarker || log.writer.rollReason(run, runBytes, header, log.config, nowMs)) writeRun();
+    if (run.length === 0) rollFor(log, header, nowMs);
+    if (isMarker) writeMarker(log, [batch], nowMs);
+    else {
+      run.push(batch);
+      runBytes += header.sizeBytes;
     }
   }
   writeRun();
   log.flusher.schedule();
 }
 
-function rollFor(log: Log, emptyRun: PendingRun, header: BatchHeader, nowMs: number): void {
+function rollFor(log: Log, header: BatchHeader, nowMs: number): void {
   const { logEndOffset: endOffset } = log;
   if (header.lastOffset - endOffset <= MAX_RELATIVE_OFFSET) {
     const isOutOfReach = header.lastOffset - log.segments.active.baseOffset > MAX_RELATIVE_OFFSET;
-    const reason = isOutOfReach ? 'offset-overflow' : log.writer.rollReason(emptyRun, header, log.config, nowMs);
+    const reason = isOutOfReach ? 'offset-overflow' : log.writer.rollReason([], 0, header, log.config, nowMs);
     if (reason) log.roll(reason);
     return;
   }
   // The gap before the batch is more than a segment can span.
   log.roll('offset-overflow', header.baseOffset);
+}
+
+/**
+ * Moves the log's end with empty batches. Followers copy them, and a consumer at any of their offsets steps to the next
+ * record, where a bare gap would leave both waiting. They have segments of their own, which age by their files' time.
+ */
+export async function skipOffsets(log: Log, nextOffset: number, leaderEpoch: number): Promise<void> {
+  while (log.logEndOffset < nextOffset) {
+    const lastOffset = Math.min(nextOffset - 1, log.logEndOffset + MAX_RELATIVE_OFFSET - 1);
+    const bytes = buildEmptyBatch(log.logEndOffset, lastOffset, leaderEpoch);
+    log.roll();
+    appendAsFollower(log, [{ bytes, header: readHeader(bytes, 0) }]);
+  }
+  log.roll();
+  await log.flusher.flushAll();
+}
+
+/** The log may take writes again. */
+export async function forgetUnknownEnd(log: Log): Promise<void> {
+  const { context, dir } = log;
+  context.disk.remove(`${dir}/${UNKNOWN_END_FILE}`);
+  await context.disk.syncAsync(dir);
+  log.unknownEnd = undefined;
 }

@@ -1,12 +1,17 @@
+// A leader's append: check the producer's sequence, give the batch its offsets, roll if need be, and write.
+
 import { writeInt64 } from '../../platform/bytes.ts';
-import { KlammError } from '../../platform/errors.ts';
+import { withFile, writeFile } from '../../platform/disk/files.ts';
+import { assert, KlammError } from '../../platform/errors.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
-import { At, Attribute } from '../../record/header.ts';
+import { type Marker, readMarker } from '../../record/control.ts';
+import { At, Attribute, writeChecksum } from '../../record/header.ts';
+import { pathOf } from '../format/file-names.ts';
 import type { ProducerBatch } from '../format/producer-snapshot.ts';
+import { type AbortedTransaction, encodeAborted, wholeEntryBytes } from '../format/txn-index.ts';
 import { continues } from '../scan/producers.ts';
-import type { Batch, PendingRun } from './active-segment.ts';
+import type { Batch } from './active-segment.ts';
 import type { Log } from './log.ts';
-import { checkTransactional, writeMarker } from './transactional-append.ts';
 
 /** A checked batch on its way into a log. If neither field is set afterwards, its header tells where it went. */
 export interface Append extends Batch {
@@ -24,27 +29,27 @@ export function appendAsLeader(log: Log, appends: readonly Append[], leaderEpoch
   if (leaderEpoch < log.epochs.latestEpoch) {
     log.failInvariant('a leader must not append in an epoch that has ended', `epoch ${leaderEpoch}`);
   }
-  let run: PendingRun<Append> = { batches: [], sizeBytes: 0 };
-  let previous: Append | undefined;
+  let run: Append[] = [];
+  let runBytes = 0;
   for (const append of appends) {
     const { header } = append;
+    const previous = run.at(-1)?.header;
     if (previous) {
-      moveTo(append, previous.header.lastOffset + 1);
-      if (!continues(previous.header, header) || log.writer.rollReason(run, header, log.config, nowMs)) {
+      moveTo(append, previous.lastOffset + 1);
+      if (!continues(previous, header) || log.writer.rollReason(run, runBytes, header, log.config, nowMs)) {
         write(log, run, nowMs);
-        run = { batches: [], sizeBytes: 0 };
-        previous = undefined;
+        run = [];
+        runBytes = 0;
       }
     }
-    if (!previous && !admit(log, run, append, nowMs)) continue;
+    if (run.length === 0 && !admit(log, run, append, nowMs)) continue;
     header.leaderEpoch = leaderEpoch;
     writeInt64(append.bytes, At.baseOffset, header.baseOffset);
     append.bytes.writeInt32BE(leaderEpoch, At.leaderEpoch);
-    run.batches.push(append);
-    run.sizeBytes += header.sizeBytes;
-    previous = append;
+    run.push(append);
+    runBytes += header.sizeBytes;
   }
-  if (previous) write(log, run, nowMs);
+  if (run.length > 0) write(log, run, nowMs);
   log.flusher.schedule();
 }
 
@@ -54,7 +59,7 @@ function moveTo({ header }: Batch, baseOffset: number): void {
 }
 
 /** The checks that need the log to be up to date, for the batch that begins a run. */
-function admit(log: Log, emptyRun: PendingRun, append: Append, nowMs: number): boolean {
+function admit(log: Log, emptyRun: readonly Batch[], append: Append, nowMs: number): boolean {
   const { config } = log;
   const { header, firstSequence = header.baseSequence } = append;
   if (append.original) return false;
@@ -74,7 +79,7 @@ function admit(log: Log, emptyRun: PendingRun, append: Append, nowMs: number): b
     append.original =
       header.attributes & Attribute.transactional ? checkTransactional(log, append) : log.producers.check(header);
     if (append.original) return false;
-    const rollReason = log.writer.rollReason(emptyRun, header, config, nowMs);
+    const rollReason = log.writer.rollReason(emptyRun, 0, header, config, nowMs);
     if (rollReason) log.roll(rollReason);
     return true;
   } catch (error) {
@@ -83,8 +88,8 @@ function admit(log: Log, emptyRun: PendingRun, append: Append, nowMs: number): b
   }
 }
 
-function write(log: Log, run: PendingRun<Append>, nowMs: number): void {
-  const last = (run.batches.at(-1) as Append).header;
+function write(log: Log, run: readonly Append[], nowMs: number): void {
+  const last = (run.at(-1) as Append).header;
   const endOffset = last.lastOffset + 1;
   const isMarker = (last.attributes & Attribute.control) !== 0;
   try {
@@ -94,6 +99,69 @@ function write(log: Log, run: PendingRun<Append>, nowMs: number): void {
     if (isMarker) writeMarker(log, run, nowMs);
     else log.write(run, nowMs);
   } catch (error) {
-    for (const append of run.batches) append.error = error;
+    for (const append of run) append.error = error;
   }
+}
+
+function markerIn(bytes: Buffer): Marker {
+  const marker = readMarker(bytes);
+  assert(marker, 'the only control batches that a leader appends are markers');
+  return marker;
+}
+
+/** As `Producers.check`. Only a coordinator's batches come without a sequence number, and each comes alone. */
+export function checkTransactional({ producers }: Log, append: Append): ProducerBatch | undefined {
+  const { header, bytes } = append;
+  const { producerId, producerEpoch, baseSequence } = header;
+  const producer = producers.get(producerId);
+  if (baseSequence >= 0 || (producer && producerEpoch < producer.epoch)) return producers.check(header);
+  if (!(header.attributes & Attribute.control)) {
+    // Kafka's cleaner cannot rewrite a producer's batch that has no sequence, so its coordinators store 0.
+    header.baseSequence = 0;
+    bytes.writeInt32BE(0, At.baseSequence);
+    writeChecksum(bytes);
+  } else if (producer && markerIn(bytes).coordinatorEpoch < producer.coordinatorEpoch) {
+    const message = `Producer ${producerId} has had a marker from coordinator epoch ${producer.coordinatorEpoch}`;
+    throw new ApiError(ErrorCode.TRANSACTION_COORDINATOR_FENCED, message);
+  }
+  return undefined;
+}
+
+/**
+ * Writes a run of one marker, and applies it. An abort is indexed first, since an entry can be taken back if the
+ * batch fails. After a crash between the two, recovery drops the entry.
+ */
+export function writeMarker(log: Log, run: readonly Batch[], nowMs: number): void {
+  const [batch] = run;
+  assert(batch && run.length === 1, 'a marker is appended alone');
+  const marker = markerIn(batch.bytes);
+  const aborted = marker.commits ? undefined : log.producers.abortedBy(batch.header);
+  const write = (): void => log.write(run, nowMs);
+  if (aborted) indexAround(log, aborted, write);
+  else write();
+  log.producers.applyMarker(batch.header, marker, nowMs);
+}
+
+function indexAround(log: Log, aborted: AbortedTransaction, writeBatch: () => void): void {
+  const { disk } = log.context;
+  const segment = log.segments.active;
+  const path = pathOf(log.dir, segment.baseOffset, '.txnindex');
+  if (!segment.hasAborted) writeFile(disk, path, '');
+  segment.hasAborted = true;
+  log.flusher.addPath(path);
+  withFile(disk, path, 'write', (file) => {
+    const sizeBytes = wholeEntryBytes(file.size());
+    try {
+      file.write([encodeAborted([aborted])], sizeBytes);
+      writeBatch();
+    } catch (error) {
+      try {
+        file.truncate(sizeBytes);
+      } catch (cause) {
+        throw log.fail('an abort could not be taken out of its index', cause);
+      }
+      throw error;
+    }
+  });
+  segment.noteAborted(aborted);
 }

@@ -4,25 +4,28 @@ import { coalesce } from '../../platform/semaphore.ts';
 import type { Timer } from '../../platform/time/clock.ts';
 import { EPOCH_FILE } from '../format/epochs.ts';
 import { unflushedMarkOf } from '../format/file-names.ts';
-import type { Log } from './log.ts';
+import type { LogState } from './log-state.ts';
 import type { Segment } from './segment.ts';
+import type { Segments } from './segments.ts';
 
 /** However short `flush.ms` is, a flush that failed waits this long. */
 const MIN_RETRY_MS = 1000;
 
 /** Moves a log's recovery point: everything below it survives a loss of power. */
 export class Flusher {
-  readonly #log: Log;
+  readonly #log: LogState;
+  readonly #segments: Segments;
   readonly #flush = coalesce(() => this.#log.context.flushes.run(() => this.#run()));
   /** Closed segments, and other files and directories, that have changed since their last sync. */
-  #segments: Segment[] = [];
+  #closed: Segment[] = [];
   #paths = new Set<string>();
   #includesActive = false;
   /** No segment that ends at or below this has unsynced indexes or padding. */
   #sealedOffset: number;
   #timer: Timer | undefined;
 
-  constructor(log: Log) {
+  constructor(log: LogState, segments: Segments) {
+    this.#segments = segments;
     this.#log = log;
     this.#sealedOffset = log.recoveryPoint;
   }
@@ -43,7 +46,7 @@ export class Flusher {
   }
 
   addSegment(closed: Segment): void {
-    this.#segments.push(closed);
+    this.#closed.push(closed);
   }
 
   /** The log's directory is synced too. */
@@ -64,9 +67,9 @@ export class Flusher {
   /** For a log that takes no more appends, once its active segment has been sealed. */
   async flushSealed(): Promise<void> {
     await this.flushAll();
-    await this.#syncIndexes(this.#log.segments.active);
+    await this.#syncIndexes(this.#segments.active);
     this.#sealedOffset = this.#log.recoveryPoint;
-    this.#log.segments.listSealed();
+    this.#segments.listSealed();
   }
 
   inBackground(flush: Promise<void>): void {
@@ -99,9 +102,9 @@ export class Flusher {
     const log = this.#log;
     if (log.failure) throw log.failure;
     if (log.isClosed) return;
-    const active = log.segments.active;
-    const [segments, paths, includesActive] = [this.#segments, this.#paths, this.#includesActive];
-    [this.#segments, this.#paths, this.#includesActive] = [[], new Set(), false];
+    const active = this.#segments.active;
+    const [segments, paths, includesActive] = [this.#closed, this.#paths, this.#includesActive];
+    [this.#closed, this.#paths, this.#includesActive] = [[], new Set(), false];
     const startedMs = log.context.clock.monotonicMs();
     const targetOffset = includesActive ? log.logEndOffset : active.baseOffset;
     try {
@@ -113,7 +116,7 @@ export class Flusher {
       for (const segment of segments) await this.#syncIndexes(segment);
       await log.saveEpochs(targetOffset, (text) => this.#writeEpochs(text));
     } catch (error) {
-      this.#segments.unshift(...segments);
+      this.#closed.unshift(...segments);
       for (const path of paths) this.#paths.add(path);
       this.#includesActive ||= includesActive;
       throw error;
@@ -124,7 +127,7 @@ export class Flusher {
     if (hasSynced) log.context.activity.flushes.add(startedMs, log.context.clock.monotonicMs());
     this.#sealedOffset = Math.max(this.#sealedOffset, active.baseOffset);
     log.maybeIncrementRecoveryPoint(targetOffset);
-    if (segments.length > 0 && !log.isClosed) log.segments.listFlushed(segments, active);
+    if (segments.length > 0 && !log.isClosed) this.#segments.listFlushed(segments, active);
   }
 
   async #syncIndexes(segment: Segment): Promise<void> {

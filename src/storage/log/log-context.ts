@@ -1,11 +1,12 @@
 import { FileCache } from '../../platform/disk/file-cache.ts';
+import { messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { Semaphore } from '../../platform/semaphore.ts';
+import type { Timer } from '../../platform/time/clock.ts';
+import { Timings } from '../../platform/time/timings.ts';
 import { DiskHealth } from '../health/disk-health.ts';
 import { ProducerBudget } from '../scan/producer-budget.ts';
-import { Activity } from './activity.ts';
 import { PageBudget } from './index-file.ts';
-import { Trash } from './trash.ts';
 
 /** Each holds a descriptor while it waits for the disk. */
 const MAX_CONCURRENT_FLUSHES = 4;
@@ -30,6 +31,16 @@ export interface LogContext extends Machine {
   readonly wrongEpochs: Set<string>;
 }
 
+/** What all of a node's logs have done since the start. */
+class Activity {
+  /** Segments, by reason. */
+  readonly rolls = new Map<string, number>();
+  readonly deletions = new Map<string, number>();
+  readonly flushes = new Timings();
+  /** When the cleaner last finished a look at every log, by the monotonic clock. */
+  cleanerLookedAtMs: number | undefined;
+}
+
 export function createLogContext(bare: Machine, descriptorLimit: number): LogContext {
   const health = new DiskHealth(bare);
   const { machine } = health;
@@ -47,4 +58,41 @@ export function createLogContext(bare: Machine, descriptorLimit: number): LogCon
     damageWatchers: [],
     wrongEpochs: new Set(),
   };
+}
+
+/** Removes files and directories that have been renamed out of use. What it leaves behind, the next start finds. */
+class Trash {
+  readonly #machine: Machine;
+  readonly #timers = new Set<Timer>();
+  readonly #removals = new Set<Promise<void>>();
+  #isClosed = false;
+
+  constructor(machine: Machine) {
+    this.#machine = machine;
+  }
+
+  removeAfter(delayMs: number, paths: readonly string[]): void {
+    if (this.#isClosed || paths.length === 0) return;
+    const timer = this.#machine.clock.after(delayMs, () => {
+      this.#timers.delete(timer);
+      const removal = this.#remove(paths).then(() => void this.#removals.delete(removal));
+      this.#removals.add(removal);
+    });
+    this.#timers.add(timer);
+  }
+
+  async #remove(paths: readonly string[]): Promise<void> {
+    for (const path of paths) {
+      if (this.#isClosed) return;
+      await this.#machine.disk.removeAsync(path).catch((error: unknown) => {
+        this.#machine.logger.warn(`Could not remove ${path}, so the next start will try again: ${messageOf(error)}`);
+      });
+    }
+  }
+
+  async close(): Promise<void> {
+    this.#isClosed = true;
+    for (const timer of this.#timers) timer.cancel();
+    await Promise.all(this.#removals);
+  }
 }

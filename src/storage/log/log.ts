@@ -1,45 +1,58 @@
 import type { LogConfig } from '../../config/log-config.ts';
 import { ifThereIsRoom, writeFile } from '../../platform/disk/files.ts';
+import type { NotReady } from '../../platform/disk/not-ready.ts';
+import { KlammError } from '../../platform/errors.ts';
+import type { Uuid } from '../../platform/uuid.ts';
 import { Attribute } from '../../record/header.ts';
+import { EPOCH_FILE, EpochHistory } from '../format/epochs.ts';
 import { pathOf, unflushedMarkOf } from '../format/file-names.ts';
+import { TOPIC_ID_FILE, topicIdText } from '../format/meta-properties.ts';
+import { encodeSnapshot } from '../format/producer-snapshot.ts';
+import { emptyFacts, writeEmptySegment } from '../format/segment-facts.ts';
+import { NOTHING_LISTED } from '../format/segment-list.ts';
 import type { UnknownEnd } from '../format/unknown-end.ts';
-import type { LogSummary } from '../policy/summary.ts';
-import { aged, type TimeJump } from '../policy/time-jumps.ts';
+import type { Ageing, LogSummary } from '../policy/summary.ts';
 import type { LoadedLog } from '../recovery/load.ts';
 import { Producers } from '../scan/producers.ts';
-import { ActiveSegment, type Batch, type PendingRun } from './active-segment.ts';
+import { ActiveSegment, type Batch } from './active-segment.ts';
 import { noteRoll, type RollCause } from './activity.ts';
 import { Flusher } from './flusher.ts';
+import { Inspector } from './inspector.ts';
 import type { LogContext } from './log-context.ts';
 import { LogState } from './log-state.ts';
-import { type Inherited, Segment } from './segment.ts';
+import { Segment, type SegmentOwner } from './segment.ts';
 import { Segments } from './segments.ts';
-import { Snapshots } from './snapshots.ts';
-
-const WHOLE: Inherited = {};
+import type { AbortedTrust } from './trust.ts';
 
 /**
- * The state of one partition's directory. Appending, reading, searching, removal and swapping are files beside this.
+ * One partition's directory: its segments, the producers that have written to them, and the offsets of `LogState`.
+ * Appending, reading, searching, retention and the cleaner's swap are functions over it, in the files beside this.
  */
-export class Log extends LogState {
+export class Log extends LogState implements SegmentOwner {
   readonly segments: Segments;
   readonly producers: Producers;
-  readonly snapshots: Snapshots;
   readonly flusher: Flusher;
-  writer: ActiveSegment;
+  readonly inspector: Inspector;
+  readonly abortedTrust: AbortedTrust;
+  #writer: ActiveSegment;
+  /** In rising order. Each segment's base has a snapshot of the producers, and so has the latest clean stop. */
+  #snapshotOffsets: number[];
   /** The base of the oldest segment that a loss of power could leave on the disk. */
   durableBaseOffset: number;
   /** While this is set, the log takes no records but a leader's. */
   unknownEnd: UnknownEnd | undefined;
-  /** Only a test broker has any. */
-  jumps: readonly TimeJump[] = [];
+  /** Only a test broker sets this. */
+  ageing: Ageing | undefined;
 
   constructor(context: LogContext, dir: string, loaded: LoadedLog, config: LogConfig) {
     super(context, dir, loaded, config);
     this.producers = Producers.open(loaded.producers, context.producers, context.clock.wallMs());
-    this.snapshots = new Snapshots(this, loaded.snapshotOffsets);
-    this.flusher = new Flusher(this);
-    this.segments = new Segments(this, this.#openSegments(loaded), loaded.listed);
+    this.#snapshotOffsets = loaded.snapshotOffsets;
+    this.segments = new Segments(this, this.#openSegments(loaded), loaded);
+    this.flusher = new Flusher(this, this.segments);
+    this.inspector = new Inspector(this, this.segments);
+    this.abortedTrust = { inheritedOffset: this.logEndOffset };
+    this.#noteUnflushed();
     this.unknownEnd = loaded.unknownEnd;
     this.durableBaseOffset = this.segments.first.baseOffset;
     const { active, all } = this.segments;
@@ -52,32 +65,45 @@ export class Log extends LogState {
       segment.offsets.setUnwritten(offsetIndex);
       segment.times.setUnwritten(timeIndex);
     }
-    this.writer = new ActiveSegment(context, active, loaded.active.facts, config);
-    if (loaded.active.rest === 'uncut') this.writer.holdTail(context, dir);
+    this.#writer = new ActiveSegment(context, active, loaded.active.facts, config);
+    if (loaded.active.rest === 'uncut') this.#writer.holdTail(context, dir);
     const { sizeBytes, maxTimestamp } = loaded.active.facts;
-    if (sizeBytes > 0) active.inherited = { sizeBytes, maxTimestamp, endOffset: this.logEndOffset };
-    this.segments.noteLosses(loaded);
+    if (sizeBytes > 0) active.trust.inherit({ sizeBytes, maxTimestamp, endOffset: this.logEndOffset });
+    for (const inspection of loaded.shortSegments) {
+      const segment = this.segments.at(inspection.baseOffset);
+      segment.trust.isShort = true;
+      this.inspector.accept(segment, inspection);
+    }
+  }
+
+  #openSegments({ baseOffsets, abortingOffsets }: LoadedLog): Segment[] {
+    const aborting = new Set(abortingOffsets);
+    return baseOffsets.map((baseOffset, index) => {
+      const endOffset = baseOffsets[index + 1] ?? Infinity;
+      const segment = new Segment(this, baseOffset, endOffset > this.recoveryPoint ? 'write' : 'read');
+      segment.hasAborted = aborting.has(baseOffset);
+      if (endOffset !== Infinity) segment.trust.inherit();
+      return segment;
+    });
   }
 
   /** After a kill, what lies beyond the recovery point may be in the page cache alone. */
-  #openSegments({ baseOffsets, recoveryPoint, snapshotOffsets, abortingOffsets }: LoadedLog): Segment[] {
-    const aborting = new Set(abortingOffsets);
-    for (const offset of snapshotOffsets) {
-      if (offset > recoveryPoint) this.flusher.addPath(pathOf(this.dir, offset, '.snapshot'));
+  #noteUnflushed(): void {
+    const { dir, segments, flusher, recoveryPoint } = this;
+    for (const offset of this.#snapshotOffsets) {
+      if (offset > recoveryPoint) flusher.addPath(pathOf(dir, offset, '.snapshot'));
     }
-    return baseOffsets.map((baseOffset, index) => {
-      const isActive = index === baseOffsets.length - 1;
-      const isUnflushed = (baseOffsets[index + 1] ?? this.logEndOffset) > recoveryPoint;
-      const segment = new Segment(this.context, this.dir, baseOffset, isActive || isUnflushed ? 'write' : 'read');
-      segment.hasAborted = aborting.has(baseOffset);
-      if (!isActive) segment.inherited = WHOLE;
-      if (!isUnflushed) return segment;
+    for (const [index, segment] of segments.all.entries()) {
+      if (segments.endOffsetOf(index) <= recoveryPoint) continue;
       for (const file of segment.files) file.isDirty = true;
-      if (segment.hasAborted) this.flusher.addPath(pathOf(this.dir, baseOffset, '.txnindex'));
-      if (isActive) this.flusher.addPath(segment.data.path);
-      else this.flusher.addSegment(segment);
-      return segment;
-    });
+      if (segment.hasAborted) flusher.addPath(pathOf(dir, segment.baseOffset, '.txnindex'));
+      if (segment === segments.active) flusher.addPath(segment.data.path);
+      else flusher.addSegment(segment);
+    }
+  }
+
+  get writer(): ActiveSegment {
+    return this.#writer;
   }
 
   updateConfig(config: LogConfig): void {
@@ -91,18 +117,13 @@ export class Log extends LogState {
     return Math.max(this.localLogStartOffset, Math.min(this.highWatermark, unstableOffset));
   }
 
-  /** May throw NotReady. */
+  /** Returns all that policies may know of the log. May throw NotReady. */
   summarise(): LogSummary {
     this.expectUsable();
-    const { localLogStartOffset: logStartOffset, lastStableOffset, highWatermark } = this;
-    const segments = this.segments.summarise().map((segment) => aged(segment, this.jumps));
-    return {
-      logStartOffset,
-      lastStableOffset,
-      highWatermark,
-      segments,
-      ...(this.remote && { remote: this.remote.summarise() }),
-    };
+    const { localLogStartOffset: logStartOffset, lastStableOffset, highWatermark, remote, ageing } = this;
+    const local = { logStartOffset, lastStableOffset, highWatermark, segments: this.inspector.summarise() };
+    const summary = remote ? { ...local, remote: remote.summarise() } : local;
+    return ageing ? ageing.apply(summary) : summary;
   }
 
   /** Begins a new segment, unless the active one is empty. The old one is flushed in the background. */
@@ -110,32 +131,66 @@ export class Log extends LogState {
     this.expectAppendable(baseOffset, baseOffset);
     const closed = this.segments.active;
     if (closed.sizeBytes === 0 && closed.baseOffset === baseOffset) return;
-    this.writer.seal();
+    this.#writer.seal();
     // Without its snapshot, recovery replays from an older one.
-    ifThereIsRoom(() => this.snapshots.take(baseOffset));
+    ifThereIsRoom(() => this.#takeSnapshot(baseOffset));
     ifThereIsRoom(() => writeFile(this.context.disk, unflushedMarkOf(this.dir, closed.baseOffset), ''));
     try {
-      this.writer = ActiveSegment.create(this.context, this.dir, baseOffset, this.config);
+      this.#writer = ActiveSegment.create(this, baseOffset, this.config);
     } catch (error) {
-      this.writer.failedAtMs = this.context.clock.monotonicMs();
+      this.#writer.failedAtMs = this.context.clock.monotonicMs();
       throw error;
     }
     this.updateLogEndOffset(baseOffset, baseOffset, -1);
-    this.segments.all.push(this.writer.segment);
+    this.segments.all.push(this.#writer.segment);
     this.flusher.addSegment(closed);
     this.flusher.inBackground(this.flusher.flushClosed());
     noteRoll(this, closed, cause);
   }
 
   /** Writes batches that have their offsets to the active segment. If this throws, none of them is in the log. */
-  write(run: PendingRun, nowMs: number): void {
-    const { batches } = run;
+  write(batches: readonly Batch[], nowMs: number): void {
     this.expectAppendable((batches[0] as Batch).header.baseOffset, (batches.at(-1) as Batch).header.lastOffset + 1);
-    this.writer.write(run, this.config, nowMs);
+    this.#writer.write(batches, this.config, nowMs);
     for (const { header } of batches) {
       this.updateLogEndOffset(header.baseOffset, header.lastOffset + 1, header.leaderEpoch);
       if (!(header.attributes & Attribute.control)) this.producers.applyData(header, nowMs);
     }
+  }
+
+  /** Writes the producers as they stand. The next flush syncs the file. */
+  #takeSnapshot(offset: number): void {
+    if (offset <= (this.#snapshotOffsets.at(-1) ?? 0)) return;
+    const path = pathOf(this.dir, offset, '.snapshot');
+    try {
+      writeFile(this.context.disk, path, encodeSnapshot(this.producers.all()));
+    } catch (error) {
+      this.context.disk.remove(path);
+      throw error;
+    }
+    this.#snapshotOffsets.push(offset);
+    this.flusher.addPath(path);
+  }
+
+  /** Gives up the snapshots that are at no segment's base, but for the latest, and returns their offsets. */
+  takeOrphanedSnapshots(): number[] {
+    const offsets = this.#snapshotOffsets;
+    const kept = new Set([...this.segments.all.map((segment) => segment.baseOffset), offsets.at(-1)]);
+    this.#snapshotOffsets = offsets.filter((offset) => kept.has(offset));
+    return offsets.filter((offset) => !kept.has(offset));
+  }
+
+  repair(segment: Segment): NotReady | KlammError {
+    if (segment.trust.wasReadThrough) {
+      return new KlammError('KLAMM_CORRUPT_BATCH', `${segment.data.path} has been damaged since it was checked.`);
+    }
+    if (segment === this.segments.active) this.roll('bad-index');
+    return this.inspector.reindex(segment);
+  }
+
+  async #checksSettled(): Promise<void> {
+    const checks = this.segments.all.flatMap(({ trust }) => trust.running ?? []);
+    await Promise.allSettled([this.inspector.running, this.abortedTrust.running, ...checks]);
   }
 
   /** Leaves files that need no recovery, or else rejects. Background work on the log must have ended. */
@@ -144,9 +199,9 @@ export class Log extends LogState {
     this.enterPhase('closing');
     try {
       if (this.failure) throw this.failure;
-      await this.segments.settled();
-      this.writer.seal();
-      this.snapshots.take(this.logEndOffset);
+      await this.#checksSettled();
+      this.#writer.seal();
+      this.#takeSnapshot(this.logEndOffset);
       await this.flusher.flushSealed();
     } finally {
       await this.abandon();
@@ -158,7 +213,45 @@ export class Log extends LogState {
     this.flusher.unschedule();
     this.enterPhase('closed');
     this.producers.close();
-    await Promise.all([this.flusher.settled(), this.segments.settled()]);
+    await Promise.all([this.flusher.settled(), this.#checksSettled()]);
     for (const segment of this.segments.all) segment.close();
   }
+}
+
+export interface NewLog {
+  topicId: Uuid;
+  leaderEpoch: number;
+  config: LogConfig;
+}
+
+/** Makes an empty log in a directory that holds no records. The caller syncs the directory's parent. */
+export async function createLog(context: LogContext, dir: string, spec: NewLog): Promise<Log> {
+  const { disk, clock } = context;
+  const epochs = [{ epoch: spec.leaderEpoch, startOffset: 0 }];
+  disk.makeDirectory(dir);
+  writeFile(disk, `${dir}/${TOPIC_ID_FILE}`, topicIdText(spec.topicId));
+  writeFile(disk, `${dir}/${EPOCH_FILE}`, new EpochHistory(epochs).format());
+  writeEmptySegment(disk, dir, 0);
+  await Promise.all([disk.syncAsync(`${dir}/${TOPIC_ID_FILE}`), disk.syncAsync(dir)]);
+
+  const facts = emptyFacts(clock.wallMs());
+  const empty = {
+    baseOffsets: [0],
+    active: { facts, nextOffset: 0, leaderEpoch: -1, offsetEntries: 0, timeEntries: 0 },
+    logStartOffset: 0,
+    recoveryPoint: 0,
+    producers: [],
+    snapshotOffsets: [],
+    abortingOffsets: [],
+    unwrittenIndexes: [],
+    epochs,
+    areEpochsSaved: true,
+    listed: NOTHING_LISTED,
+    shortSegments: [],
+    changedOffsets: [],
+    unknownEnd: undefined,
+  };
+  const log = new Log(context, dir, empty, spec.config);
+  log.flusher.addPath(`${dir}/${EPOCH_FILE}`);
+  return log;
 }

@@ -2,7 +2,8 @@ import type { FileSlice } from '../../platform/disk/file-slice.ts';
 import { isFiller } from '../../record/build.ts';
 import { floorSlot } from '../format/index-format.ts';
 import type { AbortedTransaction } from '../format/txn-index.ts';
-import { expectChecked, locateChecked } from './checks/first-read.ts';
+import { expectAbortedChecked, mayDoubtAborted } from './aborted-checks.ts';
+import { expectChecked, locateChecked } from './checks.ts';
 import type { Log } from './log.ts';
 import type { Segment } from './segment.ts';
 
@@ -34,30 +35,26 @@ export function readLog(log: Log, range: ReadRange): LogRead | undefined {
   let { offset } = range;
   if (offset >= endOffset) return undefined;
   const { segments } = log;
-  try {
-    for (let index = segments.indexOf(offset); index < segments.all.length; index++) {
-      const segment = segments.all[index] as Segment;
-      const first = locateChecked(log, segment, offset);
-      if (!first) continue;
-      const { position, header } = first;
-      if (isFiller(header) && range.skipsEmpty && offset === range.offset) {
-        offset = offsetPastEmpty(log, index, offset, endOffset);
-        if (offset >= segments.endOffsetOf(index)) continue;
-      }
-      if (header.baseOffset >= endOffset || (header.sizeBytes > maxBytes && !mayExceed)) return undefined;
-      const corruptRange = segment.corruptRangeAfter(position)?.from;
-      const stopsEarly = endOffset < (corruptRange?.nextOffset ?? segments.endOffsetOf(index));
-      const stop = stopsEarly ? locateChecked(log, segment, endOffset) : corruptRange;
-      const leftBytes = (stop?.position ?? segment.sizeBytes) - position;
-      const sizeBytes = Math.min(leftBytes, Math.max(maxBytes, header.sizeBytes));
-      expectChecked(log, segment, position, position + sizeBytes);
-      segment.data.expectWarm(position, sizeBytes);
-      return { file: segment.data, position, sizeBytes, isFromClosedSegment: segment !== segments.active };
+  for (let index = segments.indexOf(offset); index < segments.all.length; index++) {
+    const segment = segments.all[index] as Segment;
+    const first = locateChecked(log, segment, offset);
+    if (!first) continue;
+    const { position, header } = first;
+    if (isFiller(header) && range.skipsEmpty && offset === range.offset) {
+      offset = offsetPastEmpty(log, index, offset, endOffset);
+      if (offset >= segments.endOffsetOf(index)) continue;
     }
-    return undefined;
-  } catch (error) {
-    throw segments.repair(error);
+    if (header.baseOffset >= endOffset || (header.sizeBytes > maxBytes && !mayExceed)) return undefined;
+    const corruptRange = segment.corruptRangeAfter(position)?.from;
+    const stopsEarly = endOffset < (corruptRange?.nextOffset ?? segments.endOffsetOf(index));
+    const stop = stopsEarly ? locateChecked(log, segment, endOffset) : corruptRange;
+    const leftBytes = (stop?.position ?? segment.sizeBytes) - position;
+    const sizeBytes = Math.min(leftBytes, Math.max(maxBytes, header.sizeBytes));
+    expectChecked(log, segment, position, position + sizeBytes);
+    segment.data.expectWarm(position, sizeBytes);
+    return { file: segment.data, position, sizeBytes, isFromClosedSegment: segment !== segments.active };
   }
+  return undefined;
 }
 
 /** Where the next record is, or `offset` if there is none yet. */
@@ -79,9 +76,9 @@ export function abortedWithin(log: Log, offset: number, read: LogRead): AbortedT
   const aborted: AbortedTransaction[] = [];
   const source = sourceOf(log, offset, read);
   let endOffset: number | undefined;
-  if (segments.aborted.mayDoubt(offset, segments.all[source] as Segment)) {
+  if (mayDoubtAborted(log, offset, segments.all[source] as Segment)) {
     endOffset = offsetBeyond(log, source, read);
-    segments.aborted.expect(offset, endOffset);
+    expectAbortedChecked(log, offset, endOffset);
   }
   const next = (index: number): number => segments.outline.nextAborting(index);
   for (let index = next(segments.indexOf(offset)); index < segments.all.length; index = next(index + 1)) {
@@ -107,10 +104,6 @@ function sourceOf({ segments }: Log, offset: number, read: LogRead): number {
 }
 
 function offsetBeyond({ segments }: Log, index: number, read: LogRead): number {
-  try {
-    const segment = segments.all[index] as Segment;
-    return segment.offsetAtOrAfter(read.position + read.sizeBytes) ?? segments.endOffsetOf(index);
-  } catch (error) {
-    throw segments.repair(error);
-  }
+  const segment = segments.all[index] as Segment;
+  return segment.offsetAtOrAfter(read.position + read.sizeBytes) ?? segments.endOffsetOf(index);
 }

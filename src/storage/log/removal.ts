@@ -7,7 +7,7 @@ import { type FileKind, pathOf, SEGMENT_KINDS } from '../format/file-names.ts';
 import { type DeletionReason, planRetention, type RetentionVerdict } from '../policy/retention.ts';
 import type { SegmentSummary } from '../policy/summary.ts';
 import { noteDeletion } from './activity.ts';
-import { confirmExpiry, confirmed } from './checks/expiry.ts';
+import { audit } from './checks.ts';
 import type { Log } from './log.ts';
 import type { Segment } from './segment.ts';
 
@@ -96,7 +96,7 @@ export function retire(log: Log, segment: Segment): void {
 }
 
 export function retireOrphanedSnapshots(log: Log): void {
-  const paths = log.snapshots.takeOrphans().flatMap((offset) => renameAside(log, offset, '.snapshot'));
+  const paths = log.takeOrphanedSnapshots().flatMap((offset) => renameAside(log, offset, '.snapshot'));
   log.context.trash.removeAfter(log.config.fileDeleteDelayMs, paths);
 }
 
@@ -110,4 +110,33 @@ function renameAside(log: Log, offset: number, kind: FileKind): string[] {
     if (codeOf(error) !== 'ENOENT') log.warn(`A file could not be deleted: ${messageOf(error)}`);
     return [];
   }
+}
+
+/** So that a full disk gets its first room soon, however much has expired. */
+const BYTES_PER_ROUND = 1 << 30;
+
+/** The deletions up to the first that rests on a time which only an index vouches for. */
+function confirmed({ segments }: Log, deletions: RetentionVerdict[]): RetentionVerdict[] {
+  const count = deletions.findIndex(({ reason }, index) => {
+    return reason === 'expired' && !segments.all[index]?.trust.isAudited;
+  });
+  return count < 0 ? deletions : deletions.slice(0, count);
+}
+
+/** Reads through the next segments that seem to have expired. Returns whether it had to leave some. */
+async function confirmExpiry(log: Log, plan: () => RetentionVerdict[], signal?: AbortSignal): Promise<boolean> {
+  const doubtful = await whenReady(() => {
+    return plan().flatMap(({ reason }, index) => {
+      const segment = log.segments.all[index] as Segment;
+      return reason === 'expired' && !segment.trust.isAudited ? [segment] : [];
+    });
+  });
+  let leftBytes = BYTES_PER_ROUND;
+  for (const segment of doubtful) {
+    if (signal?.aborted) return false;
+    if (leftBytes <= 0) return true;
+    leftBytes -= segment.sizeBytes;
+    await audit(log, segment);
+  }
+  return false;
 }

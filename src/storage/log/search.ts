@@ -4,11 +4,9 @@ import { type BatchHeader, NO_TIMESTAMP } from '../../record/header.ts';
 import { isLegacy } from '../../record/legacy-header.ts';
 import { readRecords } from '../../record/records.ts';
 import { findByTime } from '../../record/search.ts';
-import type { SegmentSummary } from '../policy/summary.ts';
 import { corruptBatch } from '../scan/bounds.ts';
-import { audit, expectAudited, isAudited } from './checks/first-read.ts';
+import { audit, expectAudited } from './checks.ts';
 import type { Log } from './log.ts';
-import type { Segment } from './segment.ts';
 
 /** A search gives the thread back after this many batches. */
 const BATCHES_PER_STEP = 256;
@@ -40,15 +38,20 @@ export async function searchByTime(log: Log, timestamp: number): Promise<FoundRe
   return found;
 }
 
-/** With the times that the records bear, which a test's jump does not move. */
-function stampedSummaries(log: Log): SegmentSummary[] {
-  log.expectUsable();
-  return log.segments.summarise();
+/** Returns the first segment that goes beyond `offset` and reaches `timestamp`, by its place. May throw NotReady. */
+function indexReaching({ segments, inspector }: Log, offset: number, timestamp: number): number {
+  const { all, outline } = segments;
+  if (!outline.learnTimes()) throw inspector.inspectUnknown();
+  let index = Math.max(segments.indexOf(offset), outline.firstReaching(timestamp));
+  for (; index < all.length; index++) {
+    if (segments.endOffsetOf(index) > offset && (all[index]?.facts?.maxTimestamp ?? Infinity) >= timestamp) break;
+  }
+  return index;
 }
 
 /** A record that was lost just before it could be the true answer. */
 function expectNoCorruptRangeBefore({ segments, localLogStartOffset: startOffset }: Log, offset: number): void {
-  const segment = segments.all[segments.indexOf(offset - 1)] as Segment;
+  const segment = segments.at(offset - 1);
   const corruptRange = segment.corruptRanges.find(
     ({ from, to }) => from.nextOffset < offset && to.nextOffset === offset,
   );
@@ -58,11 +61,11 @@ function expectNoCorruptRangeBefore({ segments, localLogStartOffset: startOffset
 /** The nearest first. What has been read through is remembered, so each search gets further. */
 async function auditPassed(log: Log, timestamp: number): Promise<void> {
   const { segments } = log;
-  if (segments.outline.firstUnaudited() === segments.all.length - 1 && isAudited(segments.active)) return;
+  if (segments.outline.firstUnaudited() === segments.all.length - 1 && segments.active.trust.isAudited) return;
   const passed = await whenReady(() => {
     log.expectUsable();
-    const index = segments.indexReaching(-1, timestamp);
-    return segments.all.slice(segments.outline.firstUnaudited(), index).filter((segment) => !isAudited(segment));
+    const index = indexReaching(log, -1, timestamp);
+    return segments.all.slice(segments.outline.firstUnaudited(), index).filter((segment) => !segment.trust.isAudited);
   });
   let leftBytes = MAX_AUDITED_BYTES;
   for (const segment of passed.slice(-MAX_AUDITED_SEGMENTS).reverse()) {
@@ -75,7 +78,10 @@ async function auditPassed(log: Log, timestamp: number): Promise<void> {
 /** The first record with the largest timestamp, not below the log's start. */
 export async function searchNewest(log: Log): Promise<FoundRecord | undefined> {
   await auditPassed(log, Infinity);
-  const segments = await whenReady(() => stampedSummaries(log));
+  const segments = await whenReady(() => {
+    log.expectUsable();
+    return log.inspector.summarise();
+  });
   const logStartOffset = log.localLogStartOffset;
   const whole = segments.filter((segment) => segment.baseOffset >= logStartOffset);
   const claimed = whole.reduce((max, segment) => Math.max(max, segment.maxTimestamp), NO_TIMESTAMP);
@@ -110,20 +116,14 @@ async function newestTimeBefore(log: Log, endOffset: number, floor: number): Pro
 async function walk(log: Log, timestamp: number, visit: Visit): Promise<void> {
   const endOffset = log.logEndOffset;
   for (let offset = 0; offset < endOffset; await log.context.clock.nextTurn()) {
-    offset = await whenReady(() => {
-      try {
-        return step(log, Math.max(offset, log.localLogStartOffset), timestamp, visit);
-      } catch (error) {
-        throw log.segments.repair(error);
-      }
-    });
+    offset = await whenReady(() => step(log, Math.max(offset, log.localLogStartOffset), timestamp, visit));
   }
 }
 
 /** Returns the offset to go on from, or Infinity. */
 function step(log: Log, offset: number, timestamp: number, visit: Visit): number {
   log.expectUsable();
-  const index = log.segments.indexReaching(offset, timestamp);
+  const index = indexReaching(log, offset, timestamp);
   const segment = log.segments.all[index];
   if (!segment) return Infinity;
   expectAudited(log, segment);

@@ -1,5 +1,6 @@
 import { CachedFile } from '../../platform/disk/file-cache.ts';
 import { readFile } from '../../platform/disk/files.ts';
+import type { NotReady } from '../../platform/disk/not-ready.ts';
 import { codeOf, KlammError } from '../../platform/errors.ts';
 import { BatchCursor } from '../../record/batch-cursor.ts';
 import { type BatchHeader, HEADER_BYTES } from '../../record/header.ts';
@@ -8,15 +9,16 @@ import { floorSlot, OFFSET_INDEX, type ReadableIndex, startsAtOrBefore, TIME_IND
 import type { SegmentFacts } from '../format/segment-facts.ts';
 import { type AbortedTransaction, decodeAborted } from '../format/txn-index.ts';
 import { type Boundary, type CorruptRange, describeCorruptRange } from '../scan/bounds.ts';
-import type { Findings } from './checks/first-read.ts';
 import { IndexFile } from './index-file.ts';
 import type { LogContext } from './log-context.ts';
+import { SegmentTrust } from './trust.ts';
 
-/** The part of a segment that is from before this start. For a closed one that is all, and nothing is given. */
-export interface Inherited {
-  sizeBytes?: number;
-  endOffset?: number;
-  maxTimestamp?: number;
+/** What a segment needs of its log. */
+export interface SegmentOwner {
+  readonly context: LogContext;
+  readonly dir: string;
+  /** Has the segment read through, since an index and the batches disagree. Returns what the reader must throw. */
+  repair(segment: Segment): NotReady | KlammError;
 }
 
 export interface Located {
@@ -24,22 +26,14 @@ export interface Located {
   header: BatchHeader;
 }
 
-const NO_CORRUPT_RANGES: readonly CorruptRange[] = [];
-
-/** An index and the batches disagree, or a batch is damaged. Reading the whole segment will tell which. */
-export class BadIndex extends Error {
-  readonly segment: Segment;
-
-  constructor(segment: Segment) {
-    super(`an index of ${segment.data.path} does not match its batches`);
-    this.segment = segment;
-  }
-}
-
 /** Spans the default index interval, so that one read usually settles a lookup. Lookups never overlap. */
 const lookupWindow = Buffer.allocUnsafeSlow(4096 + 2 * HEADER_BYTES);
 
-/** A `.log` file and its indexes. It costs no descriptor until it is used. Reads may throw NotReady or BadIndex. */
+/**
+ * A `.log` file and its indexes. It costs no descriptor until it is used.
+ *
+ * A lookup that meets a bad index starts its repair and throws NotReady, as any read may, so a reader just tries again.
+ */
 export class Segment {
   readonly baseOffset: number;
   readonly data: CachedFile;
@@ -47,41 +41,28 @@ export class Segment {
   times: IndexFile;
   /** Unknown for a segment from before this start, until it has been inspected. */
   facts: SegmentFacts | undefined;
-  /** Rebuilding its indexes again would not help. */
-  wasReindexed = false;
-  /**
-   * Undefined if all its bytes are known: they were written, or it was reindexed, since this start and since
-   * `forgetChecks`.
-   */
-  inherited: Inherited | undefined;
-  findings: Findings | undefined;
-  /** In order. Known once it has been reindexed. */
-  corruptRanges = NO_CORRUPT_RANGES;
-  /** Its file has fewer bytes than the list of segments says, so what should follow its last batch is lost. */
-  isShort = false;
+  readonly trust = new SegmentTrust();
   /** It has a `.txnindex`. */
   hasAborted = false;
   /** Retention or the cleaner has taken it out of its log. */
   isRemoved = false;
-  readonly #context: LogContext;
-  readonly #dir: string;
+  readonly #log: SegmentOwner;
   #fileBytes: number | undefined;
   #aborted: WeakRef<AbortedTransaction[]> | undefined;
 
-  constructor(context: LogContext, dir: string, baseOffset: number, mode: 'read' | 'write') {
-    this.#context = context;
-    this.#dir = dir;
+  constructor(log: SegmentOwner, baseOffset: number, mode: 'read' | 'write') {
+    this.#log = log;
     this.baseOffset = baseOffset;
     this.data = this.#file('.log', mode);
     [this.offsets, this.times] = this.#openIndexes(mode);
   }
 
   #file(kind: FileKind, mode: 'read' | 'write'): CachedFile {
-    return new CachedFile(this.#context.files, pathOf(this.#dir, this.baseOffset, kind), mode);
+    return new CachedFile(this.#log.context.files, pathOf(this.#log.dir, this.baseOffset, kind), mode);
   }
 
   #openIndexes(mode: 'read' | 'write'): [IndexFile, IndexFile] {
-    const { indexPages } = this.#context;
+    const { indexPages } = this.#log.context;
     return [
       new IndexFile(this.#file('.index', mode), OFFSET_INDEX, indexPages),
       new IndexFile(this.#file('.timeindex', mode), TIME_INDEX, indexPages),
@@ -90,6 +71,10 @@ export class Segment {
 
   get files(): CachedFile[] {
     return [this.data, this.offsets.file, this.times.file];
+  }
+
+  get corruptRanges(): readonly CorruptRange[] {
+    return this.trust.corruptRanges;
   }
 
   get sizeBytes(): number {
@@ -118,16 +103,16 @@ export class Segment {
     if (corruptRange && offset < corruptRange.to.nextOffset) throw this.errorFor(corruptRange);
     const slot = this.#floorSlot(this.offsets, offset - this.baseOffset);
     const indexed = slot < 0 ? 0 : this.offsets.valueAt(slot);
-    if (indexed < 0) throw new BadIndex(this);
+    if (indexed < 0) throw this.#log.repair(this);
     const start = Math.max(indexed, corruptRange?.to.position ?? 0);
     const cursor = new BatchCursor(this.data, start, this.sizeBytes, lookupWindow);
     let header = cursor.next();
     const isFromIndex = slot >= 0 && start === indexed;
     if (isFromIndex && !startsAtOrBefore(header, this.baseOffset, this.baseOffset + this.offsets.keyAt(slot))) {
-      throw new BadIndex(this);
+      throw this.#log.repair(this);
     }
     while (header && header.lastOffset < offset) header = cursor.next();
-    if (cursor.damage) throw new BadIndex(this);
+    if (cursor.damage) throw this.#log.repair(this);
     check?.(start, cursor.position + (header?.sizeBytes ?? 0));
     return header && { position: cursor.position, header };
   }
@@ -168,7 +153,7 @@ export class Segment {
     const slot = this.#floorSlot(this.times, timestamp);
     if (slot < 0) return 0;
     const found = this.locate(this.baseOffset + this.times.valueAt(slot));
-    if (found?.header.maxTimestamp !== this.times.keyAt(slot)) throw new BadIndex(this);
+    if (found?.header.maxTimestamp !== this.times.keyAt(slot)) throw this.#log.repair(this);
     return found.position;
   }
 
@@ -178,7 +163,7 @@ export class Segment {
     const slot = floorSlot(this.#byPosition(), position - 1) + 1;
     if (slot >= offsets.count) return undefined;
     const offset = this.baseOffset + offsets.keyAt(slot);
-    if (this.inherited && (this.locate(offset)?.position ?? 0) < position) throw new BadIndex(this);
+    if (this.trust.needsChecks && (this.locate(offset)?.position ?? 0) < position) throw this.#log.repair(this);
     return offset;
   }
 
@@ -186,7 +171,7 @@ export class Segment {
   readAborted(): AbortedTransaction[] {
     let aborted = this.#aborted?.deref();
     if (!aborted) {
-      aborted = decodeAborted(readFile(this.#context.disk, pathOf(this.#dir, this.baseOffset, '.txnindex')));
+      aborted = decodeAborted(readFile(this.#log.context.disk, pathOf(this.#log.dir, this.baseOffset, '.txnindex')));
       this.#aborted = new WeakRef(aborted);
     }
     return aborted;
@@ -207,7 +192,7 @@ export class Segment {
     try {
       return floorSlot(index, key);
     } catch (error) {
-      throw codeOf(error) === 'ENOENT' ? new BadIndex(this) : error;
+      throw codeOf(error) === 'ENOENT' ? this.#log.repair(this) : error;
     }
   }
 

@@ -35,7 +35,7 @@ export async function swapIn(log: Log, replaces: readonly number[]): Promise<voi
     await disk.syncAsync(dir);
     for (const segment of old) retire(log, segment);
     for (const kind of kinds) disk.rename(pathOf(dir, baseOffset, kind, '.swap'), pathOf(dir, baseOffset, kind));
-    const cleaned = new Segment(context, dir, baseOffset, 'read');
+    const cleaned = new Segment(log, baseOffset, 'read');
     cleaned.hasAborted = hasAborted;
     segments.replace(index, old.length, cleaned);
     retireOrphanedSnapshots(log);

@@ -3,12 +3,12 @@ import type { LogConfig } from '../../config/log-config.ts';
 import { formatBytes, formatDuration } from '../../config/units.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { type CleanedGroup, type CleanInput, type CleanResult, cleanJob } from '../cleaner/clean-job.ts';
-import { audit } from '../log/checks/first-read.ts';
+import { confirmAborted } from '../log/aborted-checks.ts';
+import { audit, readAgain } from '../log/checks.ts';
 import type { Log } from '../log/log.ts';
 import { removeCleanedFiles, swapIn } from '../log/swap.ts';
 import type { CleaningPlan } from '../policy/cleaning.ts';
 import { earliestTimeOf, type LogSummary } from '../policy/summary.ts';
-import { agedByMs } from '../policy/time-jumps.ts';
 import type { StoredLog } from './stored-log.ts';
 
 export interface Pass {
@@ -32,7 +32,7 @@ export async function cleanOnce(stored: StoredLog, log: Log, pass: Pass): Promis
   const { cleanedUpToOffset, tombstonesDueAtMs, bytesBefore, bytesAfter, keys, mapShare } = result;
   stored.cleanerState = {
     firstDirtyOffset: cleanedUpToOffset,
-    tombstonesDueAtMs: tombstonesDueAtMs - agedByMs(log.jumps),
+    tombstonesDueAtMs: tombstonesDueAtMs - (log.ageing?.agedByMs() ?? 0),
   };
   stored.heldOffset = result.heldOffset;
   stored.noteCleanedEverywhere(stored.cleanedEverywhereOffset);
@@ -69,9 +69,9 @@ async function runPass(stored: StoredLog, log: Log, pass: Pass): Promise<CleanRe
   // An older value may go only once the newer one would survive a loss of power.
   await log.flusher.flushClosed();
   if (log.config.minCompactionLagMs > 0) await confirmAges(log, pass);
-  await log.segments.aborted.confirm(pass.plan.limitOffset, pass.signal);
+  await confirmAborted(log, pass.plan.limitOffset, pass.signal);
   // Somebody may have put a good copy back.
-  for (const segment of log.segments.corrupt) await log.segments.doubt(segment);
+  for (const segment of log.segments.corrupt) await readAgain(log, segment);
   log.segments.expectWhole(log.localLogStartOffset, pass.plan.limitOffset);
   const { cleanedEverywhereOffset } = stored;
   // A stale replica can be told from a slow one only by this, so it is saved before any tombstone goes.
@@ -119,11 +119,11 @@ function inputFor(log: Log, { summary, plan, cleaner }: Pass): CleanInput {
     dir: log.dir,
     log: summary,
     // Records from either side of a time jump expire apart only if their segments are not merged.
-    config: log.jumps.length > 0 && log.config.deletes ? { ...log.config, segmentBytes: 1 } : log.config,
+    config: log.ageing && log.config.deletes ? { ...log.config, segmentBytes: 1 } : log.config,
     firstDirtyOffset: plan.firstDirtyOffset,
     limitOffset: plan.limitOffset,
     // Delete horizons lie in the batches, where no jump can move them, so they go by a clock that has jumped.
-    nowMs: log.context.clock.wallMs() + agedByMs(log.jumps),
+    nowMs: log.context.clock.wallMs() + (log.ageing?.agedByMs() ?? 0),
     producers: log.producers.all().map(({ id, epoch, batches }) => {
       return { producerId: id, producerEpoch: epoch, lastDataOffset: batches.at(-1)?.lastOffset ?? -1 };
     }),

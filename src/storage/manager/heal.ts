@@ -53,19 +53,15 @@ function lacksOf(log: Log): Map<Segment, Lack[]> {
   const { segments } = log;
   const lacks = new Map<Segment, Lack[]>(segments.corrupt.map((segment) => [segment, [...segment.corruptRanges]]));
   for (const hole of holesOf(log)) {
-    const segment = segments.all[segments.indexOf(hole.baseOffset)] as Segment;
+    const segment = segments.at(hole.baseOffset);
     // A hole cannot be placed in a segment with corrupt ranges, so it waits until those are healed.
     if (segment.corruptRanges.length > 0) continue;
     if (segment === segments.active) log.roll('bad-index');
     const boundaryAt = (nextOffset: number): Boundary => {
       return { position: segment.locate(nextOffset)?.position ?? segment.sizeBytes, nextOffset };
     };
-    try {
-      const lack = { from: boundaryAt(hole.baseOffset), to: boundaryAt(hole.endOffset), hole };
-      lacks.set(segment, [...(lacks.get(segment) ?? []), lack]);
-    } catch (error) {
-      throw segments.repair(error);
-    }
+    const lack = { from: boundaryAt(hole.baseOffset), to: boundaryAt(hole.endOffset), hole };
+    lacks.set(segment, [...(lacks.get(segment) ?? []), lack]);
   }
   return new Map([...lacks].sort(([a], [b]) => a.baseOffset - b.baseOffset));
 }
@@ -170,9 +166,9 @@ async function putInPlace(stored: StoredLog, log: Log, rewritten: readonly Rewri
         await old.closeAsync();
       }
       await disk.syncAsync(dir);
-      const endOffset = segments.endOffsetOf(segments.indexOf(baseOffset));
+      const { endOffset } = segments.spanOf(segment);
       const entry = listedAsItIs(disk, dir, { baseOffset, endOffset });
-      const isShort = segment.isShort && left.at(-1)?.to.nextOffset === endOffset;
+      const isShort = segment.trust.isShort && left.at(-1)?.to.nextOffset === endOffset;
       const modifiedMs = left.some(({ hole }) => !hole) ? 0 : entry.modifiedMs;
       segments.list.holes = segments.list.holes.filter((hole) => !healed.some((lack) => lack.hole === hole));
       segments.list.replace([], { ...entry, sizeBytes: entry.sizeBytes + Number(isShort), modifiedMs });

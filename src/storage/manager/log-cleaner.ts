@@ -3,7 +3,7 @@ import { whenReady } from '../../platform/disk/not-ready.ts';
 import { messageOf } from '../../platform/errors.ts';
 import { coalesce } from '../../platform/semaphore.ts';
 import { backoffMs, type Timer } from '../../platform/time/clock.ts';
-import { lookForDamage } from '../log/checks/recheck.ts';
+import { lookForDamage } from '../log/checks.ts';
 import type { Log } from '../log/log.ts';
 import type { LogContext } from '../log/log-context.ts';
 import { type CleaningPlan, planCleaning } from '../policy/cleaning.ts';

@@ -8,10 +8,9 @@ import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import { dirNameOf, fatedDirName } from '../format/dir-names.ts';
 import { IDENTITY_FILE } from '../format/meta-properties.ts';
 import { markEndUnknown } from '../format/unknown-end.ts';
-import { forgetChecks } from '../log/checks/first-read.ts';
-import { createLog } from '../log/create.ts';
+import { forgetChecks } from '../log/checks.ts';
+import { createLog } from '../log/log.ts';
 import type { LogContext } from '../log/log-context.ts';
-import { ageLog, type DueWork } from './age.ts';
 import { type Compaction, compactLog } from './compact.ts';
 import { OLD_COPY_CAUSE } from './last-run.ts';
 import { loadLogs } from './load-logs.ts';
@@ -34,8 +33,6 @@ const RESERVED_DIRECTORY_ID = /^A{10}/;
 export class LogManager {
   /** In the order of `log.dirs`. */
   readonly directories: readonly LogDirectory[];
-  /** What a jump in time must carry out besides retention and cleaning. Higher layers add to it. */
-  readonly dueWork: DueWork[] = [];
   readonly #context: LogContext;
   readonly #scheduler: Scheduler;
   readonly #cleaner: Cleaner;
@@ -217,11 +214,6 @@ export class LogManager {
   /** Rolls and cleans one compacted log now, and says what that freed. */
   compact(stored: StoredLog): Promise<Compaction> {
     return this.#requested.run(() => compactLog(stored, this.#config.cleaner));
-  }
-
-  /** For tests: makes a log's records older, and resolves once all that falls due by then has happened. */
-  age(stored: StoredLog, byMs: number): Promise<void> {
-    return ageLog(stored, byMs, { cleaner: this.#config.cleaner, dueWork: this.dueWork, turns: this.#requested });
   }
 
   configure(config: StorageConfig): void {

@@ -1,6 +1,6 @@
 import { messageOf } from '../../platform/errors.ts';
 import type { Random } from '../../platform/random.ts';
-import { recheck } from '../log/checks/recheck.ts';
+import { recheck } from '../log/checks.ts';
 import type { Log } from '../log/log.ts';
 import type { Segment } from '../log/segment.ts';
 import type { StoredLog } from './stored-log.ts';
@@ -44,7 +44,7 @@ export class Scrubber {
   #beginPass(): void {
     const all = this.#logs().flatMap(({ servedLog: log }) => {
       return (log?.segments.all ?? []).flatMap((segment) => {
-        const sizeBytes = segment.facts?.sizeBytes ?? log?.segments.list.get(segment.baseOffset)?.sizeBytes;
+        const sizeBytes = log?.segments.sizeOf(segment);
         return log && sizeBytes ? { log, segment, sizeBytes } : [];
       });
     });

@@ -33,14 +33,10 @@ export function truncateLog(stored: StoredLog, offset: number, { keepsBytes = fa
     const index = segments.indexOf(offset);
     const segment = segments.all[index] as Segment;
     const sizeBytes = await whenReady(() => {
-      try {
-        const corruptRange = segment.corruptRanges.find(({ to }) => to.nextOffset > offset);
-        return corruptRange && corruptRange.from.nextOffset <= offset
-          ? corruptRange.from.position
-          : (segment.locate(offset)?.position ?? segment.sizeBytes);
-      } catch (error) {
-        throw segments.repair(error);
-      }
+      const corruptRange = segment.corruptRanges.find(({ to }) => to.nextOffset > offset);
+      return corruptRange && corruptRange.from.nextOffset <= offset
+        ? corruptRange.from.position
+        : (segment.locate(offset)?.position ?? segment.sizeBytes);
     });
     await reopen(
       stored,

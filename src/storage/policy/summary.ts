@@ -42,6 +42,16 @@ export interface RemoteSummary {
   readonly problem: string | undefined;
 }
 
+/**
+ * A test broker makes a log's records older without touching the clock (testing/time-jumps.ts). Every summary of the
+ * log has that applied, so a policy that takes its times from a summary needs to know nothing of it.
+ */
+export interface Ageing {
+  apply(summary: LogSummary): LogSummary;
+  /** How much older than its timestamp the record at `offset` is. With no offset, this is the most for any record. */
+  agedByMs(offset?: number): number;
+}
+
 /** The segments of both tiers, each once, as one log. This is what `retention.*` applies to. */
 export function acrossTiers({ remote, ...local }: LogSummary): LogSummary {
   if (!remote) return local;

@@ -150,7 +150,7 @@ export async function refreshCatalog(
   return whenReady(() => {
     log.expectUsable();
     role.expectCurrent();
-    const local = log.segments.summarise();
+    const local = log.inspector.summarise();
     settleStart(remote, role, inventory);
     const { catalog } = remote;
     const outcome = reconcile({

@@ -7,7 +7,7 @@ import { coalesce, Semaphore } from '../../platform/semaphore.ts';
 import { type Schedule, ScheduledTask } from '../../platform/time/scheduler.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
-import { lookForDamage } from '../log/checks/recheck.ts';
+import { lookForDamage } from '../log/checks.ts';
 import type { Log } from '../log/log.ts';
 import type { FoundRecord } from '../log/search.ts';
 import type { StoredLog } from '../manager/stored-log.ts';

@@ -3,8 +3,9 @@ import { whenReady } from '../../platform/disk/not-ready.ts';
 import { KlammError } from '../../platform/errors.ts';
 import type { Semaphore } from '../../platform/semaphore.ts';
 import { EpochHistory } from '../format/epochs.ts';
+import { confirmAborted } from '../log/aborted-checks.ts';
 import { noteDeletion } from '../log/activity.ts';
-import { expectAudited } from '../log/checks/first-read.ts';
+import { expectAudited } from '../log/checks.ts';
 import type { Log } from '../log/log.ts';
 import type { DeletionReason, RetentionVerdict } from '../policy/retention.ts';
 import { acrossTiers, type LogSummary, type SegmentSummary } from '../policy/summary.ts';
@@ -60,11 +61,7 @@ export interface RemoteLogTaskParts {
  */
 function expectTimesChecked(log: Log, due: readonly RetentionVerdict[]): void {
   const expired = new Set(due.flatMap(({ reason, baseOffset }) => (reason === 'expired' ? baseOffset : [])));
-  try {
-    for (const segment of log.segments.all) if (expired.has(segment.baseOffset)) expectAudited(log, segment);
-  } catch (error) {
-    throw log.segments.repair(error);
-  }
+  for (const segment of log.segments.all) if (expired.has(segment.baseOffset)) expectAudited(log, segment);
 }
 
 /** One partition's background work: expire, check the store, delete, upload. Rounds must not overlap. */
@@ -322,7 +319,7 @@ export class RemoteLogTask {
     // The segment is flushed first, or a loss of power could give its offsets out again.
     await log.flusher.flushClosed();
     // The store's list of aborted transactions is never checked again.
-    await log.segments.aborted.confirm(endOffset, remoteStorage.signal);
+    await confirmAborted(log, endOffset, remoteStorage.signal);
     const later = log.segments.all.filter((segment) => segment.baseOffset >= baseOffset);
     if (later[0]?.baseOffset !== baseOffset) return;
     log.segments.expectWhole(baseOffset, endOffset);

@@ -6,7 +6,6 @@ import type { EpochHistory, EpochStart } from '../format/epochs.ts';
 import { floorSlot } from '../format/index-format.ts';
 import type { Log } from '../log/log.ts';
 import type { RemoteSummary } from '../policy/summary.ts';
-import { aged } from '../policy/time-jumps.ts';
 import {
   type Catalog,
   endOffsetOf,
@@ -174,12 +173,12 @@ export class RemoteLog {
   }
 
   summarise(): RemoteSummary {
-    const { jumps, localLogStartOffset: startOffset } = this.log;
+    const { localLogStartOffset: startOffset } = this.log;
     const { segments, uploadedOffset } = summariseCatalog(this.#catalog, startOffset);
     return {
       startOffset: this.startOffset,
       uploadedOffset: this.isConfirmed ? uploadedOffset : 0,
-      segments: jumps.length === 0 ? segments : segments.map((each) => ({ ...each, ...aged(each, jumps) })),
+      segments,
       problem: this.latestProblem,
     };
   }
