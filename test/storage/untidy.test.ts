@@ -5,6 +5,8 @@ import { loadLog } from '../../src/metadata/local/load.ts';
 import { readMetadataImage } from '../../src/metadata/read-image.ts';
 import { encodeRecords } from '../../src/metadata/records.ts';
 import { readFile, writeFile } from '../../src/platform/disk/files.ts';
+import { directorySource } from '../../src/reports/source/directory.ts';
+import { readCommitted } from '../../src/reports/source/directory-records.ts';
 import { DIR } from '../metadata/fixtures.ts';
 import { batchOf, readShorthand } from '../support/wire-batches.ts';
 import { fileOf, fill, MARKER, namesIn, SMALL_SEGMENTS, startOn, startWithTopic, stop } from './support.ts';
@@ -140,4 +142,26 @@ test.each([
   expect(await readShorthand(await startOn(moved, TWO), 't')).toBe('0:a=1');
   expect(namesIn(moved, '/more').includes(FUTURE)).toBe(!isGone);
   expect(partitionIn(moved).directories).toEqual([idOf(moved, home)]);
+});
+
+test.each([
+  ['has gone', false],
+  ['is still there', true],
+])('reports read a cleaned segment whose swap a stop interrupted, if the old one %s', async (_, hasOld) => {
+  const broker = await startWithTopic();
+  await fill(broker, 17);
+  const [disk, { clock }] = [await stop(broker), broker.machine];
+  // The first two segments have been cleaned into one, without the batch at offset 0.
+  const cleaned = Buffer.concat([0, 5].map((offset) => readFile(disk, fileOf(offset, '.log')))).subarray(200);
+  writeFile(disk, `${fileOf(0, '.log')}.swap`, cleaned);
+  for (const offset of hasOld ? [] : [0, 5]) disk.remove(fileOf(offset, '.log'));
+
+  const source = directorySource({ disk, clock, path: '/data' });
+  const [view] = (await source.readTopic('t')).partitions;
+  expect(view.log.segments.map(({ baseOffset }) => baseOffset)).toEqual([0, 10, 15]);
+  expect((await source.countRecords(view, view.log.segments)).map(({ records }) => records)).toEqual([9, 5, 2]);
+  expect((await source.fetch(view, 0, cleaned.length)).records).toEqual(cleaned);
+  const [offsets, caveats] = [[], new Set<string>()];
+  readCommitted(disk, view, caveats, (_, { baseOffset }) => offsets.push(baseOffset));
+  expect([offsets, [...caveats]]).toEqual([Array.from({ length: 16 }, (_, index) => index + 1), []]);
 });

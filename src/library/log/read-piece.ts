@@ -1,6 +1,7 @@
 import { KlammError } from '../../platform/errors.ts';
+import { AbortedFilter } from '../../record/aborted-filter.ts';
 import { BatchCursor } from '../../record/batch-cursor.ts';
-import { Attribute, type BatchHeader, hasValidChecksum } from '../../record/header.ts';
+import { type BatchHeader, hasValidChecksum } from '../../record/header.ts';
 import { type LogRecord, readRecords } from '../../record/records.ts';
 import type { Log } from '../../storage/log/log.ts';
 import { abortedWithin, readLog } from '../../storage/log/read.ts';
@@ -30,22 +31,16 @@ export function readPiece(log: Log, offset: number, endOffset: number): Piece {
   const read = readLog(log, { offset, endOffset, maxBytes: PIECE_BYTES, mayExceed: true });
   if (!read) return { records: [], nextOffset: endOffset };
   const { file, position, sizeBytes } = read;
-  const aborted = abortedWithin(log, offset, read);
+  const aborted = new AbortedFilter(abortedWithin(log, offset, read));
   const cursor = new BatchCursor(file, position, position + sizeBytes, Buffer.allocUnsafe(sizeBytes));
   const piece: Piece = { records: [], nextOffset: offset };
   try {
     for (let header = cursor.next(); header && piece.records.length < PIECE_RECORDS; header = cursor.next()) {
-      const { attributes, producerId, lastOffset } = header;
-      const isAborted =
-        attributes & Attribute.transactional &&
-        aborted.some(
-          (each) => each.producerId === producerId && each.firstOffset <= lastOffset && lastOffset < each.markerOffset,
-        );
       const records = decode(cursor.bytes(), header, file.path, cursor.position);
-      if (!isAborted && !(attributes & Attribute.control)) {
+      if (!aborted.hides(header, cursor)) {
         for (const record of records) if (record.offset >= offset) piece.records.push(record);
       }
-      piece.nextOffset = lastOffset + 1;
+      piece.nextOffset = header.lastOffset + 1;
     }
   } catch (error) {
     // The records before the damage are given first, and the next piece begins with it.

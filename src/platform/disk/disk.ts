@@ -67,3 +67,6 @@ export interface Lock {
   /** Removes the file and gives up the lock. */
   release(): Promise<void>;
 }
+
+/** All that it takes to read files whose names are known. */
+export type ReadableDisk = Pick<Disk, 'open' | 'stat'>;

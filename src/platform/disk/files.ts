@@ -1,8 +1,8 @@
 import { dirname } from 'node:path';
 import { codeOf } from '../errors.ts';
-import type { Disk, File, OpenMode } from './disk.ts';
+import type { Disk, File, OpenMode, ReadableDisk } from './disk.ts';
 
-export function withFile<T>(disk: Disk, path: string, mode: OpenMode, use: (file: File) => T): T {
+export function withFile<T>(disk: ReadableDisk, path: string, mode: OpenMode, use: (file: File) => T): T {
   const file = disk.open(path, mode);
   try {
     return use(file);
@@ -12,7 +12,7 @@ export function withFile<T>(disk: Disk, path: string, mode: OpenMode, use: (file
 }
 
 /** A whole file, or undefined if there is none. */
-export function readFile(disk: Disk, path: string): Buffer | undefined {
+export function readFile(disk: ReadableDisk, path: string): Buffer | undefined {
   try {
     return withFile(disk, path, 'read', (file) => {
       const bytes = Buffer.allocUnsafe(file.size());

@@ -119,7 +119,8 @@ export const contentsJob: Job<Omit<Stretch, 'fromPosition'> & { offset: number; 
   name: 'contents',
   *run({ offset, limit, ...segment }, { disk }) {
     const files = [...SEGMENT_KINDS, '.snapshot' as const].flatMap((kind): SegmentFile[] => {
-      const path = pathOf(segment.dir, segment.baseOffset, kind);
+      const plain = pathOf(segment.dir, segment.baseOffset, kind);
+      const path = segment.swapPaths?.get(plain) ?? plain;
       const status = disk.stat(path);
       return status ? [{ path, sizeBytes: status.sizeBytes, tier: 'local' }] : [];
     });

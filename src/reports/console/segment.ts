@@ -87,7 +87,14 @@ export async function inspectSegment(
   const limit = request.mayRead ? PAGE_BATCHES : 0;
   const readContents = (): Promise<Contents> | undefined => {
     if (segment.tier === 'remote') return limit > 0 ? readRemote(source, view, offset, endOffset) : undefined;
-    return runner.run(contentsJob, { dir: dirOf(view), baseOffset, toPosition, offset, limit });
+    return runner.run(contentsJob, {
+      dir: dirOf(view),
+      swapPaths: view.swapPaths,
+      baseOffset,
+      toPosition,
+      offset,
+      limit,
+    });
   };
   const contents = await readContents()?.catch((error: unknown): Contents => {
     if (!codeOf(error)) throw error;

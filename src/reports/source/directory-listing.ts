@@ -48,7 +48,8 @@ export function listDirectory(disk: Disk, path: string): Listing {
   const given = resolve(path);
   const status = disk.stat(given);
   if (!status?.isDirectory) throw rejection(path, status ? 'is a file' : 'does not exist');
-  const isDir = listPartition(disk, given)['.log'].length > 0;
+  const files = listPartition(disk, given);
+  const isDir = files['.log'].length + files.swaps.length > 0;
   const only = isDir ? parseDirName(basename(given)) : undefined;
   if (isDir && basename(given) === METADATA_DIR) throw rejection(path, 'is the metadata log, which no topic owns');
   if (isDir && (!only || only.fate)) throw rejection(path, 'holds segments, but is not named like orders-0');

@@ -5,7 +5,7 @@ import { GroupOffsets, type Slot } from '../../coordinator/group/offsets.ts';
 import { readGroupRecord } from '../../coordinator/group/records.ts';
 import { applyBatch, type Fold } from '../../coordinator/runtime/fold.ts';
 import { decodeKey, decodeValue, isUnfinished, type Transaction } from '../../coordinator/transaction/transaction.ts';
-import type { Disk } from '../../platform/disk/disk.ts';
+import type { ReadableDisk } from '../../platform/disk/disk.ts';
 import { KlammError } from '../../platform/errors.ts';
 import type { Job, Steps } from '../../platform/threads/jobs.ts';
 import { Attribute, NO_TIMESTAMP } from '../../record/header.ts';
@@ -16,7 +16,14 @@ import type { LogSummary } from '../../storage/policy/summary.ts';
 import { corruptBatch } from '../../storage/scan/bounds.ts';
 import { CheckingCursor } from '../../storage/scan/checking-cursor.ts';
 import { inspectSegment } from '../../storage/scan/inspect-segment.ts';
-import { findSnapshot, listPartition } from '../../storage/scan/partition-files.ts';
+import {
+  afterSwaps,
+  findSnapshot,
+  listPartition,
+  type SwapPaths,
+  segmentsOf,
+  swapPathsOf,
+} from '../../storage/scan/partition-files.ts';
 import { Producers } from '../../storage/scan/producers.ts';
 import type { PartitionDir } from './directory-listing.ts';
 import { walkBatches } from './segment-walk.ts';
@@ -25,6 +32,7 @@ import { type Commit, dirOf, type PartitionView } from './view.ts';
 
 export interface FoundLog {
   readonly log: LogSummary;
+  readonly swapPaths: SwapPaths;
   readonly producers: readonly Producer[];
   readonly damage: readonly string[];
 }
@@ -38,9 +46,11 @@ interface Walked {
 /** Closed segments are known from the ends of their indexes. Only what follows the last snapshot is walked. */
 export const readLogJob: Job<PartitionDir, FoundLog> = {
   name: 'read-log',
-  *run({ dir, logStartOffset: checkpoint }, { disk }) {
-    const files = listPartition(disk, dir);
-    const bases = files['.log'];
+  *run({ dir, logStartOffset: checkpoint }, context) {
+    const files = listPartition(context.disk, dir);
+    const bases = (yield* segmentsOf(context.disk, dir, files)).map(({ baseOffset }) => baseOffset);
+    const swapPaths = swapPathsOf(dir, files);
+    const disk = afterSwaps(context.disk, swapPaths);
     const snapshot = findSnapshot(disk, dir, files, { firstBase: bases[0] ?? 0, maxOffset: Infinity });
     const [producers, fromOffset] = [new Producers(snapshot?.producers), snapshot?.offset ?? 0];
     const walked: Walked[] = [];
@@ -66,6 +76,7 @@ export const readLogJob: Job<PartitionDir, FoundLog> = {
     const lastStableOffset = Math.max(logStartOffset, Math.min(endOffset, producers.firstUnstableOffset(endOffset)));
     return {
       log: { logStartOffset, lastStableOffset, highWatermark: endOffset, segments },
+      swapPaths,
       producers: producers.all(),
       damage: walked.flatMap(({ damage }) => damage ?? []),
     };
@@ -73,7 +84,7 @@ export const readLogJob: Job<PartitionDir, FoundLog> = {
 };
 
 function* walkSegment(
-  disk: Disk,
+  disk: ReadableDisk,
   dir: string,
   baseOffset: number,
   { producers, fromOffset, isActive }: { producers: Producers; fromOffset: number; isActive: boolean },
@@ -98,10 +109,10 @@ function* walkSegment(
 }
 
 /** Throws at damage, since what follows it could change any of the response. */
-function* replay(disk: Disk, partition: PartitionView, fold: Fold): Steps<void> {
+function* replay(disk: ReadableDisk, partition: PartitionView, fold: Fold): Steps<void> {
   const dir = dirOf(partition);
   for (const segment of partition.log.segments.filter(({ sizeBytes }) => sizeBytes > 0)) {
-    const cursor = CheckingCursor.open(disk, dir, segment);
+    const cursor = CheckingCursor.open(afterSwaps(disk, partition.swapPaths), dir, segment);
     const corrupt = (cause: string): KlammError =>
       corruptBatch(pathOf(dir, segment.baseOffset, '.log'), cursor.position, cause);
     try {

@@ -1,27 +1,32 @@
 // Reads records from a partition's files, which it opens only for reading.
 
 import type { Fetched } from '../../client/fetch.ts';
-import type { Disk } from '../../platform/disk/disk.ts';
-import { readFile } from '../../platform/disk/files.ts';
+import type { ReadableDisk } from '../../platform/disk/disk.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { runToEnd } from '../../platform/threads/jobs.ts';
+import { AbortedFilter } from '../../record/aborted-filter.ts';
 import { Attribute, type BatchHeader } from '../../record/header.ts';
 import { findByTime } from '../../record/search.ts';
 import { pathOf } from '../../storage/format/file-names.ts';
-import { type AbortedTransaction, decodeAborted } from '../../storage/format/txn-index.ts';
+import { findAborted, readTxnIndex } from '../../storage/format/txn-index.ts';
 import { CheckingCursor } from '../../storage/scan/checking-cursor.ts';
-import { DerivedFiles } from '../../storage/scan/derived-files.ts';
+import { afterSwaps } from '../../storage/scan/partition-files.ts';
 import { positionBefore, walkBatches } from './segment-walk.ts';
 import { dirOf, type PartitionView, segmentIndexOf } from './view.ts';
 
 /** Walks the segments from the one that holds `offset` on, until `visit` returns false. */
-function walkFrom(disk: Disk, view: PartitionView, offset: number, visit: Parameters<typeof walkBatches>[2]): void {
-  const dir = dirOf(view);
+function walkFrom(
+  disk: ReadableDisk,
+  view: PartitionView,
+  offset: number,
+  visit: Parameters<typeof walkBatches>[2],
+): void {
+  const place = { dir: dirOf(view), swapPaths: view.swapPaths };
   let goesOn = true;
   for (const { baseOffset, sizeBytes } of view.log.segments.slice(segmentIndexOf(view.log, offset))) {
     if (sizeBytes === 0) continue;
-    const fromPosition = positionBefore(disk, { dir, baseOffset }, offset);
-    const steps = walkBatches(disk, { dir, baseOffset, fromPosition, toPosition: sizeBytes }, (header, cursor) => {
+    const fromPosition = positionBefore(disk, { ...place, baseOffset }, offset);
+    const steps = walkBatches(disk, { ...place, baseOffset, fromPosition, toPosition: sizeBytes }, (header, cursor) => {
       goesOn = header.lastOffset < offset || visit(header, cursor) !== false;
       return goesOn;
     });
@@ -31,18 +36,7 @@ function walkFrom(disk: Disk, view: PartitionView, offset: number, visit: Parame
   }
 }
 
-/** Those whose markers come at `offset` or later, as far as they can bear on what lies before `endOffset`. */
-function abortedFrom(disk: Disk, view: PartitionView, offset: number, endOffset: number): AbortedTransaction[] {
-  const found: AbortedTransaction[][] = [];
-  for (const { baseOffset } of view.log.segments.slice(segmentIndexOf(view.log, offset))) {
-    const all = decodeAborted(readFile(disk, pathOf(dirOf(view), baseOffset, '.txnindex')));
-    found.push(all.filter(({ firstOffset, markerOffset }) => markerOffset >= offset && firstOffset < endOffset));
-    if (all.some(({ lastStableOffset }) => lastStableOffset >= endOffset)) break;
-  }
-  return found.flat();
-}
-
-export function fetchFromFiles(disk: Disk, view: PartitionView, offset: number, maxBytes: number): Fetched {
+export function fetchFromFiles(disk: ReadableDisk, view: PartitionView, offset: number, maxBytes: number): Fetched {
   const batches: Buffer[] = [];
   let [sizeBytes, endOffset, hasTransactions] = [0, offset, false];
   try {
@@ -57,15 +51,17 @@ export function fetchFromFiles(disk: Disk, view: PartitionView, offset: number, 
     // The next read begins there, and says why it cannot go on.
     if (batches.length === 0) throw error;
   }
+  const later = hasTransactions ? view.log.segments.slice(segmentIndexOf(view.log, offset)) : [];
+  const [files, bases] = [afterSwaps(disk, view.swapPaths), later.map(({ baseOffset }) => baseOffset)];
   return {
     errorCode: 0,
     lastStableOffset: view.log.lastStableOffset,
-    abortedTransactions: hasTransactions ? abortedFrom(disk, view, offset, endOffset) : [],
+    abortedTransactions: findAborted(files, dirOf(view), bases, { fromOffset: offset, endOffset }),
     records: Buffer.concat(batches),
   };
 }
 
-export function searchFilesByTime(disk: Disk, view: PartitionView, timeMs: number): number | undefined {
+export function searchFilesByTime(disk: ReadableDisk, view: PartitionView, timeMs: number): number | undefined {
   const { segments, logStartOffset } = view.log;
   const first = segments.find(({ maxTimestamp }) => maxTimestamp >= timeMs);
   let offset: number | undefined;
@@ -78,32 +74,17 @@ export function searchFilesByTime(disk: Disk, view: PartitionView, timeMs: numbe
   return offset;
 }
 
-const WINDOW_BYTES = 1024 * 1024;
-
 /** Visits the committed batches in order, for `klamm keys`. Damage ends a segment early, and is added to `caveats`. */
 export function readCommitted(
-  disk: Disk,
+  disk: ReadableDisk,
   view: PartitionView,
   caveats: Set<string>,
   visit: (bytes: Buffer, header: BatchHeader) => void,
 ): void {
   const { segments, logStartOffset } = view.log;
   const dir = dirOf(view);
-  const upcoming = segments
-    .flatMap(({ baseOffset }) => decodeAborted(readFile(disk, pathOf(dir, baseOffset, '.txnindex'))))
-    .sort((a, b) => b.firstOffset - a.firstOffset);
-  /** For each producer, the marker of its latest aborted transaction that has begun. */
-  const abortedUntil = new Map<number, number>();
-  const isCommitted = ({ attributes, producerId, lastOffset }: BatchHeader): boolean => {
-    for (let next = upcoming.at(-1); next && next.firstOffset <= lastOffset; next = upcoming.at(-1)) {
-      abortedUntil.set(next.producerId, next.markerOffset);
-      upcoming.pop();
-    }
-    if (attributes & Attribute.control) return false;
-    return !(attributes & Attribute.transactional) || lastOffset > (abortedUntil.get(producerId) ?? -1);
-  };
-
-  const window = Buffer.allocUnsafeSlow(WINDOW_BYTES);
+  const files = afterSwaps(disk, view.swapPaths);
+  const aborted = new AbortedFilter(segments.flatMap(({ baseOffset }) => readTxnIndex(files, dir, baseOffset)));
   let nextOffset = logStartOffset;
   for (const segment of segments) {
     const { baseOffset, sizeBytes } = segment;
@@ -111,24 +92,23 @@ export function readCommitted(
     const damaged = (position: number, cause: string): unknown =>
       caveats.add(`${path}, byte ${position}: ${cause}, so the rest of the file is left out. Run \`klamm verify\`.`);
     if (sizeBytes === 0) continue;
-    if (!disk.stat(path)) {
+    if (!files.stat(path)) {
       caveats.add(`The broker removed segments of ${dir} during the reading. Run the command again.`);
       continue;
     }
-    const file = disk.open(path, 'read');
-    const cursor = new CheckingCursor(file, segment, { window, derived: new DerivedFiles(disk, dir, segment) });
+    const cursor = CheckingCursor.open(files, dir, segment);
     try {
       for (let header = cursor.next(); header; header = cursor.next()) {
         if (header.lastOffset < nextOffset) continue;
         nextOffset = header.lastOffset + 1;
-        if (isCommitted(header)) visit(cursor.bytes(), header);
+        if (!aborted.hides(header, cursor)) visit(cursor.bytes(), header);
       }
       if (cursor.damage) damaged(cursor.position, cursor.damage);
     } catch (error) {
       if (!(error instanceof KlammError)) throw error;
       damaged(cursor.position, error.message);
     } finally {
-      file.close();
+      cursor.close();
     }
   }
 }

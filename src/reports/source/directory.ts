@@ -93,7 +93,7 @@ export function directorySource(options: DirectoryOptions): DirectorySource {
   async function count(view: PartitionView, segments: readonly SegmentSummary[]): Promise<RecordCount[]> {
     const counts: RecordCount[] = [];
     for (const { baseOffset, sizeBytes } of segments) {
-      const range = { dir: dirOf(view), baseOffset, fromPosition: 0, toPosition: sizeBytes };
+      const range = { dir: dirOf(view), swapPaths: view.swapPaths, baseOffset, fromPosition: 0, toPosition: sizeBytes };
       const orders = [{ ...range, startOffset: view.log.logStartOffset }];
       if (sizeBytes === 0) counts.push({ records: 0, markers: 0, damage: undefined });
       else await runner.run(countJob, orders, { onReport: (count) => void counts.push(count) });
@@ -229,12 +229,12 @@ async function viewTopic(directories: Directories, name: string, dirs: readonly 
   for (const found of dirs.toSorted((a, b) => a.partition - b.partition)) {
     const { topic, partition, directory } = found;
     try {
-      const { log: local, producers, damage } = await readLog(runner, found);
+      const { log: local, swapPaths, producers, damage } = await readLog(runner, found);
       const log = withRemoteTier(disk, found, local, tiering !== undefined);
       const cleaner = { firstDirtyOffset: found.firstDirtyOffset, tombstonesDueAtMs: undefined };
       const state = { cleaner, cleaningFailure: undefined, openTransactions: openTransactionsOf(producers), damage };
       const unknownEnd = readUnknownEnd(disk, found.dir);
-      partitions.push({ topic, partition, directory, config, log, unknownEnd, ...state });
+      partitions.push({ topic, partition, directory, config, log, swapPaths, unknownEnd, ...state });
       onProgress?.(log.segments.at(-1)?.sizeBytes ?? 0);
     } catch (error) {
       offline.push({ partition, directory, cause: messageOf(error) });

@@ -1,6 +1,6 @@
 // Read-only walks over a segment's batch headers. They check no checksums, and open a batch only to count part of it.
 
-import type { Disk } from '../../platform/disk/disk.ts';
+import type { ReadableDisk } from '../../platform/disk/disk.ts';
 import { readFile } from '../../platform/disk/files.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
 import type { Job, Steps } from '../../platform/threads/jobs.ts';
@@ -11,6 +11,7 @@ import { readRecords } from '../../record/records.ts';
 import { exactHeader } from '../../record/upgrade.ts';
 import { pathOf } from '../../storage/format/file-names.ts';
 import { Entries, floorSlot, OFFSET_INDEX } from '../../storage/format/index-format.ts';
+import { afterSwaps, type SwapPaths } from '../../storage/scan/partition-files.ts';
 import type { RecordCount } from './view.ts';
 
 /** Small, so that little but the header of a large batch is read. */
@@ -19,6 +20,7 @@ const BATCHES_PER_STEP = 4096;
 
 export interface Stretch {
   readonly dir: string;
+  readonly swapPaths?: SwapPaths | undefined;
   readonly baseOffset: number;
   readonly fromPosition: number;
   readonly toPosition: number;
@@ -26,12 +28,12 @@ export interface Stretch {
 
 /** `visit` returns false to stop. The result tells where the whole batches end, and why if that is early. */
 export function* walkBatches(
-  disk: Disk,
-  { dir, baseOffset, fromPosition, toPosition }: Stretch,
+  disk: ReadableDisk,
+  { dir, swapPaths, baseOffset, fromPosition, toPosition }: Stretch,
   visit: (header: BatchHeader, cursor: BatchCursor) => boolean | undefined,
 ): Steps<{ position: number; damage: string | undefined }> {
   const path = pathOf(dir, baseOffset, '.log');
-  const file = disk.open(path, 'read');
+  const file = afterSwaps(disk, swapPaths).open(path, 'read');
   const cursor = new BatchCursor(file, fromPosition, toPosition, Buffer.allocUnsafeSlow(WINDOW_BYTES));
   const end = (cause: string | undefined): { position: number; damage: string | undefined } => ({
     position: cursor.position,
@@ -94,8 +96,13 @@ export const countJob: Job<readonly CountOrder[], undefined, RecordCount> = {
 };
 
 /** Where a walk to `offset` may begin, by the segment's index. */
-export function positionBefore(disk: Disk, segment: Pick<Stretch, 'dir' | 'baseOffset'>, offset: number): number {
-  const index = new Entries(OFFSET_INDEX, readFile(disk, pathOf(segment.dir, segment.baseOffset, '.index')));
+export function positionBefore(
+  disk: ReadableDisk,
+  segment: Pick<Stretch, 'dir' | 'swapPaths' | 'baseOffset'>,
+  offset: number,
+): number {
+  const path = pathOf(segment.dir, segment.baseOffset, '.index');
+  const index = new Entries(OFFSET_INDEX, readFile(afterSwaps(disk, segment.swapPaths), path));
   // Kafka pads an active index with zeros.
   while (index.count > 0 && index.valueAt(index.count - 1) <= 0) index.count--;
   const slot = floorSlot(index, offset - segment.baseOffset);

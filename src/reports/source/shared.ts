@@ -27,7 +27,13 @@ export function readTimestampAt(
   // The store is not asked.
   if (offset < partition.log.logStartOffset) return Promise.resolve(-1);
   const segment = partition.log.segments[segmentIndexOf(partition.log, offset)] as SegmentSummary;
-  const query = { dir: dirOf(partition), baseOffset: segment.baseOffset, toPosition: segment.sizeBytes, offset };
+  const query = {
+    dir: dirOf(partition),
+    swapPaths: partition.swapPaths,
+    baseOffset: segment.baseOffset,
+    toPosition: segment.sizeBytes,
+    offset,
+  };
   // The segment may have left since the summary was taken.
   return runner.run(timestampJob, query).catch(() => -1);
 }

@@ -9,6 +9,7 @@ import type { UnknownEnd } from '../../storage/format/unknown-end.ts';
 import type { CleanerState } from '../../storage/policy/cleaning.ts';
 import { planRetention, planRetentionOnceUploaded, type RetentionVerdict } from '../../storage/policy/retention.ts';
 import { acrossTiers, type LogSummary, type SegmentSummary } from '../../storage/policy/summary.ts';
+import type { SwapPaths } from '../../storage/scan/partition-files.ts';
 
 export interface OpenTransaction {
   readonly producerId: number;
@@ -25,6 +26,8 @@ export interface PartitionView {
   readonly directory: string;
   readonly config: LogConfig;
   readonly log: LogSummary;
+  /** Set by a directory, in which a stop may have interrupted a swap. */
+  readonly swapPaths?: SwapPaths;
   readonly cleaner: CleanerState;
   /** From here on, tombstones that are due wait for another replica. */
   readonly heldOffset?: number;

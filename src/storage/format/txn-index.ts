@@ -1,7 +1,7 @@
 // A `.txnindex` lists the aborted transactions whose markers lie in its segment, and exists only if there
 // are any. An entry is 34 bytes: version 0 (2), then the four fields below (8 each).
 import { readInt64, writeInt64 } from '../../platform/bytes.ts';
-import type { Disk } from '../../platform/disk/disk.ts';
+import type { Disk, ReadableDisk } from '../../platform/disk/disk.ts';
 import { readFile, writeFile } from '../../platform/disk/files.ts';
 import { pathOf } from './file-names.ts';
 
@@ -29,13 +29,13 @@ export function decodeAborted(bytes: Buffer | undefined): AbortedTransaction[] {
   return entries;
 }
 
-export function readTxnIndex(disk: Disk, dir: string, baseOffset: number): AbortedTransaction[] {
+export function readTxnIndex(disk: ReadableDisk, dir: string, baseOffset: number): AbortedTransaction[] {
   return decodeAborted(readFile(disk, pathOf(dir, baseOffset, '.txnindex')));
 }
 
 /** The aborted transactions that overlap the offsets, from the indexes of the given segments in rising order. */
 export function findAborted(
-  disk: Disk,
+  disk: ReadableDisk,
   dir: string,
   baseOffsets: readonly number[],
   { fromOffset, endOffset }: { fromOffset: number; endOffset: number },

@@ -1,4 +1,4 @@
-import type { Disk } from '../../platform/disk/disk.ts';
+import type { ReadableDisk } from '../../platform/disk/disk.ts';
 import { readFile } from '../../platform/disk/files.ts';
 import type { Job, Steps } from '../../platform/threads/jobs.ts';
 import type { ByteSource } from '../../record/batch-cursor.ts';
@@ -53,7 +53,7 @@ export const checkRangeJob: Job<RangeInput, RangeResult> = {
 export function* checkRange(
   source: ByteSource,
   { dir, bounds, from, untilPosition, epochs }: RangeInput,
-  disk: Disk,
+  disk: ReadableDisk,
   visit?: (header: BatchHeader) => void,
 ): Steps<RangeResult> {
   const window = Buffer.allocUnsafeSlow(Math.min(WINDOW_BYTES, bounds.sizeBytes - from.position));
@@ -86,7 +86,7 @@ class TimeCheck {
   readonly #baseOffset: number;
   #slot = 0;
 
-  constructor(disk: Disk, { dir, bounds: { baseOffset } }: RangeInput) {
+  constructor(disk: ReadableDisk, { dir, bounds: { baseOffset } }: RangeInput) {
     this.#entries = new Entries(TIME_INDEX, readFile(disk, pathOf(dir, baseOffset, '.timeindex')));
     this.#baseOffset = baseOffset;
   }

@@ -1,13 +1,13 @@
 // The one checked walk. Recovery, first reads, the cleaner, uploads, the library and the tools all learn from it
 // whether a batch is sound, and where the good batches go on after a corrupt range.
 
-import type { Disk, File } from '../../platform/disk/disk.ts';
+import type { File, ReadableDisk } from '../../platform/disk/disk.ts';
 import { assert } from '../../platform/errors.ts';
 import type { Steps } from '../../platform/threads/jobs.ts';
 import { BatchCursor, type ByteSource } from '../../record/batch-cursor.ts';
 import { At, type BatchHeader, HEADER_BYTES, hasValidChecksum, MAGIC, readHeader } from '../../record/header.ts';
 import type { EpochStart } from '../format/epochs.ts';
-import { type FileStage, pathOf } from '../format/file-names.ts';
+import { pathOf } from '../format/file-names.ts';
 import {
   type Boundary,
   type CorruptRange,
@@ -81,13 +81,13 @@ export class CheckingCursor {
 
   /** Opens a segment in a partition's directory, with its derived files. The caller closes the cursor. */
   static open(
-    disk: Disk,
+    disk: ReadableDisk,
     dir: string,
-    bounds: SegmentBounds & { stage?: FileStage | undefined },
+    bounds: SegmentBounds,
     options: Pick<CursorOptions, 'from' | 'window'> = {},
   ): CheckingCursor {
-    const file = disk.open(pathOf(dir, bounds.baseOffset, '.log', bounds.stage), 'read');
-    const derived = new DerivedFiles(disk, dir, bounds, bounds.stage);
+    const file = disk.open(pathOf(dir, bounds.baseOffset, '.log'), 'read');
+    const derived = new DerivedFiles(disk, dir, bounds);
     const cursor = new CheckingCursor(file, bounds, { ...options, derived });
     cursor.#opened = file;
     return cursor;

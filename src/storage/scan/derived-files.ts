@@ -1,6 +1,6 @@
 // A batch's base offset is outside its checksum. The indexes and the producers' snapshot were written from the batch
 // when it was sound, so they can tell where it belongs. They are read only for a batch that has room to be elsewhere.
-import type { Disk } from '../../platform/disk/disk.ts';
+import type { ReadableDisk } from '../../platform/disk/disk.ts';
 import { readFile, withFile } from '../../platform/disk/files.ts';
 import { codeOf } from '../../platform/errors.ts';
 import { type BatchHeader, MAGIC } from '../../record/header.ts';
@@ -16,7 +16,7 @@ const MAX_ENTRIES_IN_ROOM = 4;
 
 /** One index, by offset, a page at a time. It holds no file open. */
 class IndexPages {
-  readonly #disk: Disk;
+  readonly #disk: ReadableDisk;
   readonly #path: string;
   readonly #format: IndexFormat;
   readonly #count: number;
@@ -24,7 +24,7 @@ class IndexPages {
   /** Where the latest search ended. Batches are asked about in order. */
   #slot = 0;
 
-  constructor(disk: Disk, path: string, format: IndexFormat) {
+  constructor(disk: ReadableDisk, path: string, format: IndexFormat) {
     this.#disk = disk;
     this.#path = path;
     this.#format = format;
@@ -71,7 +71,7 @@ class IndexPages {
 
 /** What the files beside a segment say of its batches' last offsets. Any of them may be missing or damaged. */
 export class DerivedFiles {
-  readonly #disk: Disk;
+  readonly #disk: ReadableDisk;
   readonly #dir: string;
   readonly #bounds: SegmentBounds;
   readonly #stage: FileStage | undefined;
@@ -80,7 +80,7 @@ export class DerivedFiles {
   #producers: Producer[] | undefined;
   #epochs: EpochHistory | undefined;
 
-  constructor(disk: Disk, dir: string, bounds: SegmentBounds, stage?: FileStage) {
+  constructor(disk: ReadableDisk, dir: string, bounds: SegmentBounds, stage?: FileStage) {
     this.#disk = disk;
     this.#dir = dir;
     this.#bounds = bounds;

@@ -1,5 +1,5 @@
 import { crcOnward } from '../../platform/crc32c.ts';
-import type { Disk, File } from '../../platform/disk/disk.ts';
+import type { File, ReadableDisk } from '../../platform/disk/disk.ts';
 import { withFile } from '../../platform/disk/files.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { frameAt } from '../../record/batch-cursor.ts';
@@ -107,6 +107,6 @@ export function isAllZero(bytes: Buffer): boolean {
   return bytes.length === 0 || (bytes[0] === 0 && bytes.subarray(1).equals(bytes.subarray(0, -1)));
 }
 
-export function withWindow<T>(disk: Disk, path: string, use: (file: FileWindow) => T): T {
+export function withWindow<T>(disk: ReadableDisk, path: string, use: (file: FileWindow) => T): T {
   return withFile(disk, path, 'read', (file) => use(new FileWindow(file, path)));
 }

@@ -1,4 +1,4 @@
-import type { Disk, File } from '../../platform/disk/disk.ts';
+import type { File, ReadableDisk } from '../../platform/disk/disk.ts';
 import { codeOf } from '../../platform/errors.ts';
 import { BatchCursor } from '../../record/batch-cursor.ts';
 import { type BatchHeader, HEADER_BYTES, NO_TIMESTAMP } from '../../record/header.ts';
@@ -29,7 +29,7 @@ const window = Buffer.allocUnsafeSlow(8192);
  * Learns a sealed segment's state from the ends of its indexes and the batches that those point to.
  * Undefined if an index is missing or disagrees with them, or if the file does not end with a whole batch.
  */
-export function inspectSegment(disk: Disk, dir: string, baseOffset: number): SegmentState | undefined {
+export function inspectSegment(disk: ReadableDisk, dir: string, baseOffset: number): SegmentState | undefined {
   const path = pathOf(dir, baseOffset, '.log');
   const opened = [disk.open(path, 'read')];
   const openIndex = (format: IndexFormat): ReadableIndex | undefined => {

@@ -1,10 +1,17 @@
 // The one view of a partition's directory: which files are its segments, and what an interrupted swap or deletion has
 // left. Nothing here writes, so tools use it beside a running broker. Recovery acts on the same view.
-import type { Disk } from '../../platform/disk/disk.ts';
+import type { Disk, ReadableDisk } from '../../platform/disk/disk.ts';
 import { readFile } from '../../platform/disk/files.ts';
 import { KlammError } from '../../platform/errors.ts';
 import type { Steps } from '../../platform/threads/jobs.ts';
-import { type FileKind, type LogFileName, parseFileName, pathOf, UNFLUSHED_MARK } from '../format/file-names.ts';
+import {
+  type FileKind,
+  type LogFileName,
+  parseFileName,
+  pathOf,
+  SEGMENT_KINDS,
+  UNFLUSHED_MARK,
+} from '../format/file-names.ts';
 import { decodeSnapshot, type Producer } from '../format/producer-snapshot.ts';
 import { findEndOffset } from './scan-segment.ts';
 
@@ -55,7 +62,12 @@ export function listPartition(disk: Disk, dir: string): PartitionFiles {
 }
 
 /** The segments that the swap at `baseOffset` replaces: those that begin among its offsets. */
-export function* replacedBy(disk: Disk, dir: string, files: PartitionFiles, baseOffset: number): Steps<number[]> {
+export function* replacedBy(
+  disk: ReadableDisk,
+  dir: string,
+  files: PartitionFiles,
+  baseOffset: number,
+): Steps<number[]> {
   const endOffset = Math.max(yield* findEndOffset(disk, dir, baseOffset, '.swap'), baseOffset + 1);
   return files['.log'].filter((offset) => offset >= baseOffset && offset < endOffset);
 }
@@ -67,7 +79,7 @@ export interface SegmentFile {
 }
 
 /** The segments as the next start will find them, once it has finished the cleaner's swaps. */
-export function* segmentsOf(disk: Disk, dir: string, files: PartitionFiles): Steps<SegmentFile[]> {
+export function* segmentsOf(disk: ReadableDisk, dir: string, files: PartitionFiles): Steps<SegmentFile[]> {
   const plain = new Set(files['.log']);
   for (const swap of files.swaps) for (const offset of yield* replacedBy(disk, dir, files, swap)) plain.delete(offset);
   return [...new Set([...plain, ...files.swaps])]
@@ -78,12 +90,31 @@ export function* segmentsOf(disk: Disk, dir: string, files: PartitionFiles): Ste
     });
 }
 
+/** By a file's plain path, where it lies until an interrupted swap is finished. */
+export type SwapPaths = ReadonlyMap<string, string>;
+
+export function swapPathsOf(dir: string, { swaps, swapFiles }: PartitionFiles): SwapPaths {
+  // Every kind is redirected, so that an old segment's `.txnindex` is not read as that of a cleaned one with none.
+  const files = [...swapFiles, ...swaps.flatMap((offset) => SEGMENT_KINDS.map((kind) => ({ offset, kind })))];
+  const paths = files.filter(({ kind }) => kind !== '.snapshot').map(({ offset, kind }) => pathOf(dir, offset, kind));
+  return new Map(paths.map((path) => [path, `${path}.swap`]));
+}
+
+/** The same disk, on which the cleaned segments seem to have their plain names already. */
+export function afterSwaps(disk: ReadableDisk, paths: SwapPaths | undefined): ReadableDisk {
+  if (!paths?.size) return disk;
+  return {
+    open: (path, mode) => disk.open(paths.get(path) ?? path, mode),
+    stat: (path) => disk.stat(paths.get(path) ?? path),
+  };
+}
+
 /**
  * The newest sound producer snapshot up to `maxOffset`. A snapshot from before `firstBase` is of no use, since the
  * batches that would bring it up to date are gone.
  */
 export function findSnapshot(
-  disk: Disk,
+  disk: ReadableDisk,
   dir: string,
   files: PartitionFiles,
   { firstBase, maxOffset }: { firstBase: number; maxOffset: number },

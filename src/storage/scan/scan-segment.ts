@@ -1,4 +1,4 @@
-import type { Disk, File } from '../../platform/disk/disk.ts';
+import type { File, ReadableDisk } from '../../platform/disk/disk.ts';
 import { readFile } from '../../platform/disk/files.ts';
 import type { Steps } from '../../platform/threads/jobs.ts';
 import { type BatchHeader, HEADER_BYTES } from '../../record/header.ts';
@@ -39,7 +39,7 @@ export interface Scan extends SegmentState {
 }
 
 /** Reads a segment's batches and works out its indexes. It writes nothing. */
-export function* scanSegment(disk: Disk, options: ScanOptions): Steps<Scan> {
+export function* scanSegment(disk: ReadableDisk, options: ScanOptions): Steps<Scan> {
   const { dir, baseOffset, keptBelowOffset, endOffset = Infinity, flushedOffset, stoppedCleanly, isDense } = options;
   const path = pathOf(dir, baseOffset, '.log', options.stage);
   const data = disk.open(path, 'read');
@@ -82,7 +82,12 @@ export function* scanSegment(disk: Disk, options: ScanOptions): Steps<Scan> {
 }
 
 /** The offset after a segment's last good batch, whatever damage lies before that. */
-export function* findEndOffset(disk: Disk, dir: string, baseOffset: number, stage: FileStage = ''): Steps<number> {
+export function* findEndOffset(
+  disk: ReadableDisk,
+  dir: string,
+  baseOffset: number,
+  stage: FileStage = '',
+): Steps<number> {
   const options = { dir, baseOffset, stage, indexIntervalBytes: Infinity, fromOffset: 0, keptBelowOffset: Infinity };
   return (yield* scanSegment(disk, options)).nextOffset;
 }
@@ -102,7 +107,7 @@ export function corruptRangesOf(
  * Either index may have lost entries in a crash, so the scan resumes at a batch that both still reach: there
  * the largest timestamp so far is known.
  */
-function findResumePoint(disk: Disk, data: File, options: ScanOptions): Boundary & { indexer: MemoryIndexer } {
+function findResumePoint(disk: ReadableDisk, data: File, options: ScanOptions): Boundary & { indexer: MemoryIndexer } {
   const { dir, baseOffset, indexIntervalBytes, fromOffset } = options;
   const fromStart = { indexer: new MemoryIndexer(baseOffset, indexIntervalBytes), position: 0, nextOffset: baseOffset };
   if (fromOffset <= baseOffset) return fromStart;

@@ -13,10 +13,10 @@ import { asBuffer } from '../../platform/bytes.ts';
 import type { Disk } from '../../platform/disk/disk.ts';
 import { readFile, replaceFile } from '../../platform/disk/files.ts';
 import { runToEnd } from '../../platform/threads/jobs.ts';
-import { readHeader } from '../../record/header.ts';
+import { BatchCursor } from '../../record/batch-cursor.ts';
 import { parseDirName } from '../../storage/format/dir-names.ts';
 import { EPOCH_FILE, parseEpochs } from '../../storage/format/epochs.ts';
-import { parseFileName, pathOf } from '../../storage/format/file-names.ts';
+import { pathOf } from '../../storage/format/file-names.ts';
 import { readTopicId } from '../../storage/format/meta-properties.ts';
 import {
   type ListedSegment,
@@ -33,7 +33,8 @@ import { type Catalog, readCatalog, writeCatalog } from '../../storage/remote/ca
 import { type RemoteContents, readRemoteContents } from '../../storage/remote/contents.ts';
 import { partitionPrefix, type SegmentName } from '../../storage/remote/keys.ts';
 import { epochsAcrossTiers, type Manifest } from '../../storage/remote/manifest.ts';
-import { scanSegment } from '../../storage/scan/scan-segment.ts';
+import { listPartition } from '../../storage/scan/partition-files.ts';
+import { findEndOffset } from '../../storage/scan/scan-segment.ts';
 import { cannotRestore, chosen, lossesOf, partitionReport, type RestoreReport, type Restoring } from './types.ts';
 
 interface Wanted {
@@ -68,14 +69,7 @@ function saveStartOffsets({ machine }: Restoring, directory: string, change: (na
  */
 function expectNoneBeyond(disk: Disk, dir: string, lastBase: number, { endOffset }: RemoteContents): void {
   if (endOffset <= lastBase) return;
-  const options = {
-    dir,
-    baseOffset: lastBase,
-    indexIntervalBytes: Infinity,
-    fromOffset: 0,
-    keptBelowOffset: Infinity,
-  };
-  const { nextOffset } = runToEnd(scanSegment(disk, options));
+  const nextOffset = runToEnd(findEndOffset(disk, dir, lastBase));
   if (endOffset <= nextOffset) return;
   throw cannotRestore(
     `${dir} ends at offset ${nextOffset}, and the store has records up to ${endOffset - 1}. Start the broker with the store and run \`klamm accept-loss\`, or restore into an empty directory. Then run this again.`,
@@ -97,9 +91,8 @@ async function findWanted(restoring: Restoring, { image }: Controller, clusterId
         );
       }
       const [dir, remotePrefix] = [`${directory}/${topic}-${partition}`, partitionPrefix(clusterId, id, partition)];
-      const files = disk.list(dir).map(({ name }) => parseFileName(name));
-      const bases = files.flatMap((file) => (file?.kind === '.log' && !file.stage ? file.offset : []));
-      const [endOffset] = bases.sort((a, b) => a - b);
+      const bases = listPartition(disk, dir)['.log'];
+      const [endOffset] = bases;
       if (endOffset === undefined)
         throw cannotRestore(`${dir} has no segment. Restore into an empty directory instead.`);
       const { generation } = remoteModeOf(image.configs(ResourceType.topic, topic));
@@ -142,13 +135,10 @@ function expectRoom({ machine, logDirs }: Restoring, wanted: readonly Wanted[]):
 
 /** The first part of a chunk, which ends before the first batch from `endOffset` on. */
 function before(endOffset: number, chunk: Buffer): Buffer {
-  let at = 0;
-  while (at < chunk.length) {
-    const { baseOffset, sizeBytes } = readHeader(chunk, at);
-    if (baseOffset >= endOffset) break;
-    at += sizeBytes;
-  }
-  return chunk.subarray(0, at);
+  const cursor = BatchCursor.over(chunk);
+  let header = cursor.next();
+  while (header && header.baseOffset < endOffset) header = cursor.next();
+  return chunk.subarray(0, cursor.position);
 }
 
 /**
