@@ -1,8 +1,16 @@
 // The one framer: it finds where batches begin and end, in a file or in memory, in any format.
 import { readInt64 } from '../platform/bytes.ts';
 import { KlammError } from '../platform/errors.ts';
-import { At, type BatchHeader, HEADER_BYTES, MAGIC, minBatchBytes, readHeader } from './header.ts';
-import { isLegacy, looksLikeLegacy } from './legacy-header.ts';
+import {
+  At,
+  type BatchHeader,
+  HEADER_BYTES,
+  isLegacy,
+  looksLikeLegacy,
+  MAGIC,
+  minBatchBytes,
+  readHeader,
+} from './header.ts';
 
 const OFFSET_BYTES = 8;
 const ENDS_IN_HEADER = 'the file ends inside a batch header';

@@ -2,9 +2,8 @@ import { asBuffer } from '../platform/bytes.ts';
 import { assert } from '../platform/errors.ts';
 import { Semaphore } from '../platform/semaphore.ts';
 import type { Job, JobOptions, JobRunner } from '../platform/threads/jobs.ts';
-import { BatchError, type BatchFault } from './batch-error.ts';
-import { type BatchRules, type CheckedBatch, checkBatch } from './check.ts';
-import { readHeader } from './header.ts';
+import { BatchError, type BatchFault, type BatchRules, checkBatch } from './check.ts';
+import { type Batch, readHeader } from './header.ts';
 
 /** Batches that inflate to more than this are checked one at a time, since each can take a great deal of memory. */
 const MAX_SIDE_BY_SIDE_BYTES = 16 * 1024 * 1024;
@@ -32,7 +31,7 @@ export const checkJob: Job<CheckInput, { bytes: Uint8Array } | { fault: BatchFau
       throw error;
     }
   },
-  movedOut: (outcome) => (outcome && 'bytes' in outcome ? [outcome.bytes.buffer as ArrayBuffer] : []),
+  movedOut: (result) => (result && 'bytes' in result ? [result.bytes.buffer as ArrayBuffer] : []),
 };
 
 /** As `checkBatch`, away from the event loop. It takes the memory behind `records`, which must hold nothing else. */
@@ -41,14 +40,14 @@ export async function checkBatchOnWorker(
   records: Uint8Array<ArrayBuffer>,
   rules: BatchRules,
   nowMs: number,
-): Promise<CheckedBatch> {
+): Promise<Batch> {
   const check = (maxBytes: number, options?: JobOptions<never>) =>
     workers.run(checkJob, { records, rules, nowMs, maxBytes }, options);
-  const outcome =
+  const result =
     (records.length <= MAX_SIDE_BY_SIDE_BYTES ? await check(MAX_SIDE_BY_SIDE_BYTES) : undefined) ??
     (await hugeChecks.run(() => check(Infinity, { isHuge: true, movedIn: [records.buffer] })));
-  assert(outcome, 'a check without a limit has an outcome');
-  if ('fault' in outcome) throw new BatchError(outcome.fault);
-  const bytes = asBuffer(outcome.bytes);
+  assert(result, 'a check without a limit has a result');
+  if ('fault' in result) throw new BatchError(result.fault);
+  const bytes = asBuffer(result.bytes);
   return { bytes, header: readHeader(bytes, 0) };
 }

@@ -3,8 +3,7 @@
 // All numbers are zigzag varints. A negative length is null.
 import { KlammError } from '../platform/errors.ts';
 import { codecOf, decompress, MAX_INFLATED_BYTES } from './compression/codecs.ts';
-import { Attribute, type BatchHeader, HEADER_BYTES } from './header.ts';
-import { isLegacy } from './legacy-header.ts';
+import { Attribute, type BatchHeader, HEADER_BYTES, isLegacy } from './header.ts';
 import { transcodeLegacy } from './legacy-records.ts';
 
 const MAX_INT_SHIFT = 28;

@@ -4,8 +4,7 @@ import { readInt64 } from '../platform/bytes.ts';
 import { KlammError } from '../platform/errors.ts';
 import { codecOf, decompress } from './compression/codecs.ts';
 import { withTrueHeaderChecksum } from './compression/lz4.ts';
-import { Attribute, type BatchHeader, batchSizeAt } from './header.ts';
-import { LegacyAt, legacyKeyAt, legacyMinBytes } from './legacy-header.ts';
+import { Attribute, type BatchHeader, batchSizeAt, LegacyAt, legacyKeyAt, legacyMinBytes } from './header.ts';
 import { Sink, varintBytes } from './sink.ts';
 
 interface Message {

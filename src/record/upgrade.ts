@@ -1,7 +1,6 @@
 import { appendBatch } from './build.ts';
 import { openRecords, timestampAt } from './cursor.ts';
-import { Attribute, type BatchHeader, HEADER_BYTES, NO_TIMESTAMP } from './header.ts';
-import { isLegacy } from './legacy-header.ts';
+import { Attribute, type BatchHeader, HEADER_BYTES, isLegacy, NO_TIMESTAMP } from './header.ts';
 import { Sink } from './sink.ts';
 
 /** The header itself, but for a compressed v0 or v1 message: that is opened to find its base offset and count. */

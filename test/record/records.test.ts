@@ -3,8 +3,7 @@ import { expect, it } from 'vitest';
 import { buildBatch } from '../../src/record/build.ts';
 import { buildMarker, readMarker } from '../../src/record/control.ts';
 import { CODECS, hasValidChecksum, readHeader } from '../../src/record/header.ts';
-import { readRecords } from '../../src/record/records.ts';
-import { findByTime } from '../../src/record/search.ts';
+import { findByTime, readRecords } from '../../src/record/records.ts';
 import { record } from './support.ts';
 
 it('reads back what it builds, with null apart from empty', () => {

@@ -5,11 +5,12 @@ import {
   CODECS,
   type Codec,
   HEADER_BYTES,
+  isLegacy,
+  legacyMinBytes,
   PREFIX_BYTES,
   readHeader,
   writeChecksum,
 } from '../../src/record/header.ts';
-import { isLegacy, legacyMinBytes } from '../../src/record/legacy-header.ts';
 import { type LogRecord, readRecords } from '../../src/record/records.ts';
 import type { BrokerRequests } from './broker-requests.ts';
 

@@ -6,7 +6,7 @@ import { KlammError } from '../../platform/errors.ts';
 import { runToEnd } from '../../platform/threads/jobs.ts';
 import { AbortedFilter } from '../../record/aborted-filter.ts';
 import { Attribute, type BatchHeader } from '../../record/header.ts';
-import { findByTime } from '../../record/search.ts';
+import { findByTime } from '../../record/records.ts';
 import { pathOf } from '../../storage/format/file-names.ts';
 import { findAborted, readTxnIndex } from '../../storage/format/txn-index.ts';
 import { CheckingCursor } from '../../storage/scan/checking-cursor.ts';

@@ -1,7 +1,8 @@
 import type { Machine } from '../../platform/machine.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
-import type { BatchRules, CheckedBatch } from '../../record/check.ts';
+import type { BatchRules } from '../../record/check.ts';
 import { checkBatchOnWorker } from '../../record/check-job.ts';
+import type { Batch } from '../../record/header.ts';
 
 /** Of the batches of all requests that wait for a worker, as they were sent. */
 const MAX_WAITING_BYTES = 64 * 1024 * 1024;
@@ -28,7 +29,7 @@ export class CheckLine {
   }
 
   /** `batch` is copied before this returns. */
-  check(batch: Buffer, rules: BatchRules, nowMs: number): Promise<CheckedBatch> {
+  check(batch: Buffer, rules: BatchRules, nowMs: number): Promise<Batch> {
     const { clock, workers } = this.#machine;
     const costBytes = batch.length + OVERHEAD_BYTES;
     if (waitingBytes > 0 && waitingBytes + costBytes > MAX_WAITING_BYTES) return Promise.reject(busy());

@@ -6,9 +6,8 @@ import { messageOf } from '../../platform/errors.ts';
 import type { RequestOf, ResponseOf } from '../../protocol/api.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import type { Produce } from '../../protocol/messages/produce.ts';
-import { BatchError, type RecordError } from '../../record/batch-error.ts';
-import type { CheckedBatch } from '../../record/check.ts';
-import { Attribute, type BatchHeader } from '../../record/header.ts';
+import { BatchError, type RecordError } from '../../record/check.ts';
+import { Attribute, type Batch, type BatchHeader } from '../../record/header.ts';
 import type { FirstBatch } from '../../replication/first-batches.ts';
 import type { Partition, Write } from '../../replication/partition.ts';
 import type { ProducerBatch } from '../../storage/format/producer-snapshot.ts';
@@ -118,7 +117,7 @@ export class ProducedBatch implements Write {
   readonly waitMs: number | undefined;
   readonly #target: Target;
 
-  constructor({ bytes, header }: CheckedBatch, target: Target) {
+  constructor({ bytes, header }: Batch, target: Target) {
     this.bytes = bytes;
     this.header = header;
     // Under Kafka 4's transactions every epoch begins at 0.

@@ -4,9 +4,8 @@ import { DelayedResponse } from '../../network/request-handler.ts';
 import { readInt64 } from '../../platform/bytes.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import { Produce } from '../../protocol/messages/produce.ts';
-import { type CheckedBatch, checkBatch } from '../../record/check.ts';
-import { onlyBatchOf } from '../../record/check-header.ts';
-import { At, Attribute, CODECS, HEADER_BYTES, MAGIC, readHeader } from '../../record/header.ts';
+import { checkBatch, onlyBatchOf } from '../../record/check.ts';
+import { At, Attribute, type Batch, CODECS, HEADER_BYTES, MAGIC, readHeader } from '../../record/header.ts';
 import type { Rights } from '../../security/authorizer.ts';
 import type { Log } from '../../storage/log/log.ts';
 import { type ApiHandler, type HandlerResult, serve } from '../api-handler.ts';
@@ -146,7 +145,7 @@ function submit(broker: BrokerContext, batch: Buffer, target: Target): void {
   const keepsCodec =
     config.compressionType === 'producer' ||
     config.compressionType === CODECS[batch.readInt16BE(At.attributes) & Attribute.codec];
-  let checked: CheckedBatch | undefined;
+  let checked: Batch | undefined;
   try {
     if (pending.acks === -1) partition.expectEnoughReplicas(log);
     pending.startedMs ??= nowMs;
@@ -184,11 +183,7 @@ function submit(broker: BrokerContext, batch: Buffer, target: Target): void {
 }
 
 /** The batch goes into the log in the turn in which it is admitted, so its transaction cannot end in between. */
-async function appendWhenAdmitted(
-  { transactions }: BrokerContext,
-  checked: CheckedBatch,
-  target: Target,
-): Promise<void> {
+async function appendWhenAdmitted({ transactions }: BrokerContext, checked: Batch, target: Target): Promise<void> {
   const { partition, admission, pending } = target;
   try {
     if (admission)

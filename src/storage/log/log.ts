@@ -66,7 +66,7 @@ export class Log extends LogState implements SegmentOwner {
       segment.times.setUnwritten(timeIndex);
     }
     this.#writer = new ActiveSegment(context, active, loaded.active.facts, config);
-    if (loaded.active.rest === 'uncut') this.#writer.holdTail(context, dir);
+    if (loaded.active.rest === 'untruncated') this.#writer.holdTail(context, dir);
     const { sizeBytes, maxTimestamp } = loaded.active.facts;
     if (sizeBytes > 0) active.trust.inherit({ sizeBytes, maxTimestamp, endOffset: this.logEndOffset });
     for (const inspection of loaded.shortSegments) {

@@ -17,7 +17,7 @@ import { inspectSegment } from '../scan/inspect-segment.ts';
 import { findSnapshot, type PartitionFiles } from '../scan/partition-files.ts';
 import { Producers } from '../scan/producers.ts';
 import { clearLeftovers } from './leftovers.ts';
-import { completeList, findLosses, type Losses, unvouchedOffsets } from './losses.ts';
+import { completeList, findLosses, type Losses, unverifiedOffsets } from './losses.ts';
 import { type Inspection, installIndexes, reindex } from './reindex.ts';
 import { replayLog, type Tail, type UnwrittenIndexes } from './replay.ts';
 import { setAsideSegments } from './set-aside.ts';
@@ -69,10 +69,10 @@ export const loadJob: Job<LoadInput, LoadedLog, string> = {
   name: 'load',
   run(input, { disk, report }) {
     // A load may go over a segment twice.
-    const said = new Set<string>();
+    const reported = new Set<string>();
     return loadLog(disk, input, (message) => {
-      if (!said.has(message)) report(message);
-      said.add(message);
+      if (!reported.has(message)) report(message);
+      reported.add(message);
     });
   },
 };
@@ -164,7 +164,7 @@ function* loadLog(disk: Disk, given: LoadInput, warn: (message: string) => void)
     changedOffsets: [
       ...losses.changed,
       ...(input.isReplicated && !stoppedCleanly
-        ? unvouchedOffsets(disk, dir, losses, { baseOffsets, recoveryPoint })
+        ? unverifiedOffsets(disk, dir, losses, { baseOffsets, recoveryPoint })
         : []),
     ],
     unknownEnd: readUnknownEnd(disk, dir),
@@ -226,8 +226,8 @@ function keepEnd(disk: Disk, input: LoadInput, end: LostEnd, warn: (message: str
   const lastBase = files['.log'].at(-1) as number;
   const { segments } = losses.listed;
   // A checkpoint has no checksum, so its word alone is not enough to move the log's end.
-  const witnessed = Math.max(active.nextOffset, end.producersOffset, segments.at(-1)?.endOffset ?? 0);
-  const endOffset = active.rest === 'damaged' ? Math.max(active.nextOffset, recoveryPoint) : witnessed;
+  const confirmed = Math.max(active.nextOffset, end.producersOffset, segments.at(-1)?.endOffset ?? 0);
+  const endOffset = active.rest === 'damaged' ? Math.max(active.nextOffset, recoveryPoint) : confirmed;
   if (!stoppedCleanly || endOffset < recoveryPoint) {
     markEndUnknownNow(disk, dir, { cause: 'the end of its log is missing', reachedOffset: recoveryPoint });
   }

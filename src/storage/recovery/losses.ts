@@ -64,7 +64,7 @@ export function findLosses(disk: Disk, dir: string, bases: readonly number[], lo
  * For a log that was not closed. The list cannot vouch for what was written since, and recovery passes over what was
  * flushed, so nothing has shown these segments to be whole.
  */
-export function unvouchedOffsets(
+export function unverifiedOffsets(
   disk: Disk,
   dir: string,
   { listed: { segments } }: Losses,

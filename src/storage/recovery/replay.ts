@@ -50,7 +50,7 @@ export interface Tail extends SegmentState {
   /**
    * Its file goes on beyond its good batches: flushed ones are damaged, or there was no room to set a torn one aside.
    */
-  rest?: 'damaged' | 'uncut';
+  rest?: 'damaged' | 'untruncated';
 }
 
 /**
@@ -111,11 +111,11 @@ export function* replayLog(disk: Disk, replay: Replay): Steps<Tail> {
     const isShort =
       scan.nextOffset >= recoveryPoint && scan.nextOffset < (later ?? 0) && replay.marked.includes(baseOffset);
     const cause = scan.damage ?? (isShort ? `the file ends before the next one begins, at offset ${later}` : undefined);
-    const { endsHere, isUncut } = cause ? yield* truncateLogAt(disk, replay, index, scan, cause) : NO_CUT;
+    const { endsHere, isUntruncated } = cause ? yield* truncateLogAt(disk, replay, index, scan, cause) : NOT_TRUNCATED;
     rewriteIndexes(disk, replay, baseOffset, scan);
     rewriteAborted(disk, abortedPath, Math.max(producersOffset, recoveryPoint), aborted);
     if (!last || scan.facts.sizeBytes > 0 || last.tail.nextOffset === baseOffset) {
-      last = { index, tail: isUncut && endsHere ? { ...scan, rest: 'uncut' } : scan };
+      last = { index, tail: isUntruncated && endsHere ? { ...scan, rest: 'untruncated' } : scan };
     }
     if (!endsHere && later !== undefined) continue;
     dropEmptySegments(disk, dir, baseOffsets.slice(last.index + 1, index + 1));
@@ -141,9 +141,15 @@ function dropEmptySegments(disk: Disk, dir: string, baseOffsets: readonly number
   setAsideSegments(disk, dir, baseOffsets);
 }
 
-const NO_CUT = { endsHere: false, isUncut: false };
+const NOT_TRUNCATED = { endsHere: false, isUntruncated: false };
 
-function* truncateLogAt(disk: Disk, replay: Replay, index: number, scan: Scan, cause: string): Steps<typeof NO_CUT> {
+function* truncateLogAt(
+  disk: Disk,
+  replay: Replay,
+  index: number,
+  scan: Scan,
+  cause: string,
+): Steps<typeof NOT_TRUNCATED> {
   const { dir, baseOffsets } = replay;
   const [baseOffset, later] = [baseOffsets[index] as number, baseOffsets.slice(index + 1)];
   const { sizeBytes } = scan.facts;
@@ -151,15 +157,15 @@ function* truncateLogAt(disk: Disk, replay: Replay, index: number, scan: Scan, c
   const endsHere = later[0] !== scan.nextOffset;
   const keptDir = endsHere ? setAsideSegments(disk, dir, later) : undefined;
   const damage = corruptBatch(pathOf(dir, baseOffset, '.log'), sizeBytes, cause).message;
-  const outcome = `${damage} ${endsHere ? `The log now ends at offset ${scan.nextOffset}` : 'No offset is missing'}`;
+  const message = `${damage} ${endsHere ? `The log now ends at offset ${scan.nextOffset}` : 'No offset is missing'}`;
   try {
     const keptPath = yield* truncateSegment(disk, dir, baseOffset, sizeBytes);
-    if (keptDir ?? keptPath) replay.warn(`${outcome}, and what was cut is in ${keptDir ?? keptPath}.`);
-    return { endsHere, isUncut: false };
+    if (keptDir ?? keptPath) replay.warn(`${message}, and what was cut is in ${keptDir ?? keptPath}.`);
+    return { endsHere, isUntruncated: false };
   } catch (error) {
     if (!isDiskFull(error)) throw error;
-    replay.warn(`${outcome}. The disk is full, so the rest of the file stays where it is for now.`);
-    return { endsHere, isUncut: true };
+    replay.warn(`${message}. The disk is full, so the rest of the file stays where it is for now.`);
+    return { endsHere, isUntruncated: true };
   }
 }
 

@@ -1,7 +1,6 @@
 import { BatchCursor } from '../../record/batch-cursor.ts';
 import { type BatchHeader, NO_TIMESTAMP } from '../../record/header.ts';
-import { readRecords } from '../../record/records.ts';
-import { findByTime } from '../../record/search.ts';
+import { findByTime, readRecords } from '../../record/records.ts';
 import type { FoundRecord } from '../log/search.ts';
 import type { Manifest } from './manifest.ts';
 import type { RemoteLog } from './remote-log.ts';

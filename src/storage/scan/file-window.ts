@@ -4,8 +4,7 @@ import { withFile } from '../../platform/disk/files.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { frameAt } from '../../record/batch-cursor.ts';
 import { MAX_INFLATED_BYTES } from '../../record/compression/codecs.ts';
-import { At, type BatchHeader, HEADER_BYTES, MAGIC } from '../../record/header.ts';
-import { LegacyAt } from '../../record/legacy-header.ts';
+import { At, type BatchHeader, HEADER_BYTES, LegacyAt, MAGIC } from '../../record/header.ts';
 
 /** Small enough that the bytes are still in the processor's cache when their checksum is taken. */
 export const WINDOW_BYTES = 256 * 1024;

@@ -8,9 +8,8 @@ import { listPartition } from '../../storage/scan/partition-files.ts';
 import { classDecoder, type Decoder } from '../dump/decoders.ts';
 import { type DumpOptions, dumpFile, holdsBatches } from '../dump/dump.ts';
 import type { Item, WarningItem } from '../dump/items.ts';
-import { batchJson, jsonText, recordJson } from '../dump/json.ts';
 import type { Filter } from '../dump/log-file.ts';
-import { batchText, recordText } from '../dump/text.ts';
+import { batchJson, batchText, jsonText, recordJson, recordText } from '../dump/output.ts';
 import { write } from './output.ts';
 
 /** If several decoders are given, Kafka takes the first in this order. */

@@ -3,11 +3,16 @@ import type { Disk } from '../../platform/disk/disk.ts';
 import { unreadable } from '../../platform/disk/user-file.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { FileWindow } from '../../storage/scan/file-window.ts';
-import { dumpOffsetIndex, dumpTimeIndex, type IndexOptions } from './index-files.ts';
+import {
+  dumpOffsetIndex,
+  dumpProducerSnapshot,
+  dumpTimeIndex,
+  dumpTransactionIndex,
+  type IndexOptions,
+} from './index-files.ts';
 import { entry, type Item, type LineItem } from './items.ts';
 import { type Long, plus } from './java.ts';
 import { dumpLogFile, type LogOptions } from './log-file.ts';
-import { dumpProducerSnapshot, dumpTransactionIndex } from './producer-files.ts';
 
 export type DumpOptions = LogOptions & IndexOptions;
 

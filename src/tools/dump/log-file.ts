@@ -1,11 +1,10 @@
 import { basename, resolve } from 'node:path';
 import type { FileWindow } from '../../storage/scan/file-window.ts';
-import { claimedFrameAt, describeBatch, located } from './batches.ts';
-import { showControl } from './control.ts';
+import { claimedFrameAt, describeBatch, located, recordsOf } from './batches.ts';
 import type { Decoder } from './decoders.ts';
+import { showControl } from './decoders.ts';
 import type { BatchItem, Item, JsonObject, RecordItem } from './items.ts';
 import { type Long, plus } from './java.ts';
-import { recordsOf } from './records.ts';
 
 /** Both ends of a range count. */
 export interface Filter {

@@ -1,8 +1,7 @@
 import type { FetchedBatch } from '../../client/fetch.ts';
 import type { Stretch, StretchReader } from '../../client/stretches.ts';
 import { openRecords, RecordCursor, timestampAt } from '../../record/cursor.ts';
-import { type BatchHeader, readHeader } from '../../record/header.ts';
-import { isLegacy } from '../../record/legacy-header.ts';
+import { type BatchHeader, isLegacy, readHeader } from '../../record/header.ts';
 import { upgradeBatch } from '../../record/upgrade.ts';
 
 /** The next record of one partition. */

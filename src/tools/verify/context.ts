@@ -10,7 +10,7 @@ const MAX_SMALL_FILE_BYTES = 64 * 1024 * 1024;
 export type RepairStep = (path: string, content: Buffer | string | undefined, cause: string) => void;
 
 /** What the directory around a partition says of it. */
-export interface Surroundings {
+export interface PartitionContext {
   dir: string;
   stoppedCleanly: boolean;
   /** From the checkpoints, or 0. */
@@ -51,10 +51,10 @@ export interface Check {
 export function wrongFile(
   { findings, repair }: Check,
   finding: Pick<Finding, 'severity' | 'kind' | 'path' | 'message'>,
-  rebuild: () => Buffer | string | undefined,
+  rebuild?: () => Buffer | string | undefined,
 ): void {
   findings.add({ ...finding, isRepairable: true });
-  repair?.(finding.path, rebuild(), finding.message);
+  repair?.(finding.path, rebuild?.(), finding.message);
 }
 
 export function readSmallFile(disk: Disk, path: string): Buffer | undefined {

@@ -1,18 +1,136 @@
-import { basename } from 'node:path';
+import { basename, dirname, resolve } from 'node:path';
 import { ResourceType } from '../../metadata/config-records.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
 import { readMetadataLog } from '../../metadata/read-image.ts';
 import type { Disk } from '../../platform/disk/disk.ts';
-import { codeOf, messageOf } from '../../platform/errors.ts';
+import { unreadable } from '../../platform/disk/user-file.ts';
+import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
+import { formatCheckpoint } from '../../storage/format/checkpoint-format.ts';
 import { parseDirName } from '../../storage/format/dir-names.ts';
-import { IDENTITY_FILE, METADATA_DIR, readIdentity, readIdentityFile } from '../../storage/format/meta-properties.ts';
+import { parseFileName } from '../../storage/format/file-names.ts';
+import {
+  CLEAN_MARKER,
+  IDENTITY_FILE,
+  METADATA_DIR,
+  readIdentity,
+  readIdentityFile,
+  TOPIC_ID_FILE,
+} from '../../storage/format/meta-properties.ts';
+import { type CheckpointRow, formatOffsets, parseOffsets } from '../../storage/manager/checkpoint.ts';
 import { isMember } from '../../storage/manager/membership.ts';
-import { wasAnothers } from '../../storage/manager/saved-offsets.ts';
+import { readSavedOffsets, wasAnothers } from '../../storage/manager/saved-offsets.ts';
 import { listPartition } from '../../storage/scan/partition-files.ts';
-import { Checkpoints } from './checkpoints.ts';
-import { type Check, readSmallFile, type Surroundings } from './context.ts';
+import { type Check, type PartitionContext, readSmallFile, wrongFile } from './context.ts';
 import type { Finding, Findings, PartitionReport } from './report.ts';
-import type { Target } from './target.ts';
+
+export interface VerifyTarget {
+  path: string;
+  /** Undefined for a partition's directory that lies outside any log directory. */
+  directory: string | undefined;
+  dirs: string[];
+}
+
+function isLogDirectory(disk: Disk, path: string): boolean {
+  return [IDENTITY_FILE, 'recovery-point-offset-checkpoint', '.lock'].some((name) => disk.stat(`${path}/${name}`));
+}
+
+function listEntries(disk: Disk, path: string): ReturnType<Disk['list']> {
+  if (disk.stat(path)?.isDirectory === false) {
+    throw new KlammError('KLAMM_NOT_A_LOG_DIRECTORY', `${path} is a file. Give the directory that holds it.`);
+  }
+  try {
+    return disk.list(path);
+  } catch (error) {
+    throw unreadable(path, error);
+  }
+}
+
+/** What a path on the command line stands for. */
+export function findTarget(disk: Disk, given: string): VerifyTarget {
+  const path = resolve(given);
+  const entries = listEntries(disk, path);
+  if (entries.some(({ name }) => parseFileName(name) || name === TOPIC_ID_FILE)) {
+    // Through a link, the parent that the system finds is another than the one in the path.
+    const directory = [dirname(path), `${path}/..`].find((parent) => isLogDirectory(disk, parent));
+    return { path, directory, dirs: [path] };
+  }
+  const isPartition = (name: string): boolean => parseDirName(name) !== undefined && !parseDirName(name)?.fate;
+  const dirs = entries
+    .filter(({ name, isDirectory }) => isDirectory && isPartition(name))
+    .map(({ name }) => `${path}/${name}`);
+  if (dirs.length > 0 || isLogDirectory(disk, path)) {
+    const { compare } = new Intl.Collator('en', { numeric: true });
+    return { path, directory: path, dirs: dirs.sort((a, b) => compare(basename(a), basename(b))) };
+  }
+  const message = `${path} holds no partitions and no segments. Give one of log.dirs, or a partition's directory in it.`;
+  throw new KlammError('KLAMM_NOT_A_LOG_DIRECTORY', message);
+}
+
+const KINDS = ['recovery-point', 'replication', 'log-start', 'cleaner'] as const;
+type Kind = (typeof KINDS)[number];
+
+/** A log directory's four files of offsets by partition. */
+class Checkpoints {
+  /** As the broker will believe them. */
+  readonly savedOffsetsOf: ReturnType<typeof readSavedOffsets>;
+  readonly #directory: string;
+  /** By the name of each partition's directory. Undefined for a damaged file. */
+  readonly #offsets = new Map<Kind, Map<string, number> | undefined>();
+  /** A repair keeps a file's checksum, or the directory would pass for one that another program wrote last. */
+  readonly #sealed = new Set<Kind>();
+
+  constructor(disk: Disk, directory: string) {
+    this.#directory = directory;
+    this.savedOffsetsOf = readSavedOffsets(disk, directory, readSmallFile);
+    for (const kind of KINDS) {
+      const file = parseOffsets(readSmallFile(disk, this.#pathOf(kind)) ?? Buffer.alloc(0));
+      if (file?.isSealed) this.#sealed.add(kind);
+      const offsets = file?.rows.map(([topic, partition, offset]) => [`${topic}-${partition}`, offset] as const);
+      this.#offsets.set(kind, offsets && new Map(offsets));
+    }
+  }
+
+  offsetOf(kind: Kind, name: string): number | undefined {
+    return this.#offsets.get(kind)?.get(name);
+  }
+
+  /** The partitions that have synced records. */
+  names(): string[] {
+    return [...(this.#offsets.get('recovery-point') ?? [])].flatMap(([name, offset]) => (offset > 0 ? name : []));
+  }
+
+  check(check: Check, partitions: readonly PartitionReport[], stoppedCleanly: boolean): void {
+    for (const [kind, offsets] of this.#offsets) {
+      const path = this.#pathOf(kind);
+      if (!offsets) {
+        wrongFile(check, { severity: 'problem', kind: 'checkpoint', path, message: 'the file is damaged' }, () => {
+          this.#offsets.set(kind, new Map());
+          return formatCheckpoint([]);
+        });
+        continue;
+      }
+      const beyond = partitions.filter(({ name, endOffset }) => (offsets.get(name) ?? 0) > endOffset);
+      const [first] = beyond;
+      // After a loss of power, a start beyond the end rightly says that all the records were deleted.
+      if (!first || (kind === 'log-start' && !stoppedCleanly)) continue;
+      const more = beyond.length > 1 ? `, and likewise for ${beyond.length - 1} more` : '';
+      const message = `it has offset ${offsets.get(first.name)} for ${first.name}, whose log ends at ${first.endOffset}${more}`;
+      wrongFile(check, { severity: stoppedCleanly ? 'problem' : 'notice', kind: 'checkpoint', path, message }, () => {
+        for (const { name, endOffset } of beyond)
+          offsets.set(name, kind === 'log-start' || kind === 'cleaner' ? 0 : endOffset);
+        const rows = [...offsets].map(([name, offset]): CheckpointRow => {
+          const dash = name.lastIndexOf('-');
+          return [name.slice(0, dash), Number(name.slice(dash + 1)), offset];
+        });
+        return formatOffsets(rows, this.#sealed.has(kind));
+      });
+    }
+  }
+
+  #pathOf(kind: Kind): string {
+    return `${this.#directory}/${kind}-offset-checkpoint`;
+  }
+}
 
 const DEFAULT_INDEX_INTERVAL_BYTES = 4096;
 
@@ -40,7 +158,7 @@ export class DirectoryFacts {
   readonly stoppedCleanly: boolean | null = null;
   readonly #checkpoints: Checkpoints | undefined;
   readonly #disk: Disk;
-  readonly #target: Target;
+  readonly #target: VerifyTarget;
   readonly #image: MetadataImage | undefined;
   readonly #identityFault: 'missing' | 'damaged' | undefined;
   readonly #metadataFault: Finding | undefined;
@@ -51,13 +169,13 @@ export class DirectoryFacts {
   /** Its metadata is in etcd. */
   readonly isInCluster: boolean = false;
 
-  constructor(disk: Disk, target: Target) {
+  constructor(disk: Disk, target: VerifyTarget) {
     const { directory } = target;
     this.#disk = disk;
     this.#target = target;
     if (directory === undefined) return;
     this.#checkpoints = new Checkpoints(disk, directory);
-    this.stoppedCleanly = disk.stat(`${directory}/.kafka_cleanshutdown`) !== undefined;
+    this.stoppedCleanly = disk.stat(`${directory}/${CLEAN_MARKER}`) !== undefined;
     this.#identityFault = identityFault(disk, directory);
     const isKraft = !this.#identityFault && readIdentityFile(disk, directory)?.get('version') === '1';
     this.isInCluster = isMember(disk, directory);
@@ -74,12 +192,12 @@ export class DirectoryFacts {
     }
   }
 
-  surroundingsOf(dir: string): Surroundings {
+  contextOf(dir: string): PartitionContext {
     const name = basename(dir);
     const isMetadata = name === METADATA_DIR;
     const parsed = parseDirName(name);
     const topic = parsed && !parsed.fate ? this.#image?.topics.get(parsed.topic) : undefined;
-    const setting = (own: string): string | undefined =>
+    const config = (own: string): string | undefined =>
       this.#image?.configs(ResourceType.topic, topic?.name ?? '').get(own);
     // With no checkpoint to ask, the segments that were closed are taken to have been synced.
     const lastBase = this.#checkpoints ? 0 : (listPartition(this.#disk, dir)['.log'].at(-1) ?? 0);
@@ -94,11 +212,11 @@ export class DirectoryFacts {
       recoveryPoint: this.#checkpoints?.offsetOf('recovery-point', name) ?? lastBase,
       highWatermark: this.#checkpoints?.offsetOf('replication', name) ?? 0,
       logStartOffset: saved?.logStartOffset ?? 0,
-      isUncompacted: topic !== undefined && !wasCleaned && !setting('cleanup.policy')?.includes('compact'),
+      isUncompacted: topic !== undefined && !wasCleaned && !config('cleanup.policy')?.includes('compact'),
       isCheckpointed: this.#checkpoints?.offsetOf('recovery-point', name) !== undefined,
       topicId: topic?.id,
       needsTopicId: topic !== undefined || this.#lacksMetadata || this.isInCluster,
-      indexIntervalBytes: Number(setting('index.interval.bytes') ?? DEFAULT_INDEX_INTERVAL_BYTES),
+      indexIntervalBytes: Number(config('index.interval.bytes') ?? DEFAULT_INDEX_INTERVAL_BYTES),
     };
   }
 
@@ -115,30 +233,18 @@ export class DirectoryFacts {
     if (this.#identityFault) {
       const severity = this.#identityFault === 'damaged' || this.#image ? 'problem' : 'notice';
       const message = `it is ${this.#identityFault}, so no broker starts here. Restore it, or use \`klamm import\``;
-      findings.add({ severity, kind: 'identity', path: `${path}/${IDENTITY_FILE}`, message, isRepairable: false });
+      findings.add({ severity, kind: 'identity', path: `${path}/${IDENTITY_FILE}`, message });
     }
     if (this.#lacksMetadata) {
       const message =
         "it is not here, so topics' ids and configs go unchecked. A single node needs it in one of its directories, and a broker of a cluster in none";
-      findings.add({
-        severity: 'notice',
-        kind: 'metadata',
-        path: `${path}/${METADATA_DIR}`,
-        message,
-        isRepairable: false,
-      });
+      findings.add({ severity: 'notice', kind: 'metadata', path: `${path}/${METADATA_DIR}`, message });
     }
     for (const name of this.stoppedCleanly ? (this.#checkpoints?.names() ?? []) : []) {
       if (names.has(name) || !(this.isInCluster || this.#image?.topics.has(parseDirName(name)?.topic ?? ''))) continue;
       const message =
         'the directory is gone, though the partition had records at the last stop. Put it back, or start the broker and run `klamm accept-loss`';
-      findings.add({
-        severity: 'damage',
-        kind: 'missing-records',
-        path: `${path}/${name}`,
-        message,
-        isRepairable: false,
-      });
+      findings.add({ severity: 'damage', kind: 'missing-records', path: `${path}/${name}`, message });
     }
   }
 }

@@ -1,6 +1,6 @@
 import type { BatchHeader } from '../../record/header.ts';
 import { EPOCH_FILE, EpochHistory, parseEpochs } from '../../storage/format/epochs.ts';
-import { type Check, readSmallFile, type Surroundings, wrongFile } from './context.ts';
+import { type Check, type PartitionContext, readSmallFile, wrongFile } from './context.ts';
 
 /** Beyond this many changes of epoch, later ones go unchecked. */
 const MAX_RUNS = 1_000_000;
@@ -17,9 +17,9 @@ interface Run {
 export class EpochCheck {
   readonly #runs: Run[] = [];
   readonly #check: Check;
-  readonly #log: Surroundings;
+  readonly #log: PartitionContext;
 
-  constructor(check: Check, log: Surroundings) {
+  constructor(check: Check, log: PartitionContext) {
     this.#check = check;
     this.#log = log;
   }
@@ -39,13 +39,7 @@ export class EpochCheck {
       (odd.epoch > epoch || odd.epoch < (before?.epoch ?? 0))
     ) {
       const message = `the batch at offset ${odd.first} has leader epoch ${odd.epoch}, which is out of order. Its records are whole`;
-      this.#check.findings.add({
-        severity: 'notice',
-        kind: 'leader-epoch',
-        path: this.#log.dir,
-        message,
-        isRepairable: false,
-      });
+      this.#check.findings.add({ severity: 'notice', kind: 'leader-epoch', path: this.#log.dir, message });
       this.#runs.pop();
     }
     const run = this.#runs.at(-1);

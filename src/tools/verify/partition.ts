@@ -1,4 +1,5 @@
 import { basename } from 'node:path';
+import { listDir, snapshotPath } from '../../metadata/local/metadata-dir.ts';
 import type { Disk } from '../../platform/disk/disk.ts';
 import { runToEnd } from '../../platform/threads/jobs.ts';
 import { pathOf } from '../../storage/format/file-names.ts';
@@ -6,24 +7,26 @@ import { readTopicId, TOPIC_ID_FILE, topicIdText } from '../../storage/format/me
 import { decodeSnapshot } from '../../storage/format/producer-snapshot.ts';
 import { type ListedSegment, readSegmentList } from '../../storage/format/segment-list.ts';
 import { describeUnknownEnd, readUnknownEnd, UNKNOWN_END_FILE } from '../../storage/format/unknown-end.ts';
+import { withWindow } from '../../storage/scan/file-window.ts';
 import {
   listPartition,
   type PartitionFiles,
   type SegmentFile,
   segmentsOf,
 } from '../../storage/scan/partition-files.ts';
-import { type Check, readSmallFile, type Surroundings, wrongFile } from './context.ts';
+import { type Check, type PartitionContext, readSmallFile, wrongFile } from './context.ts';
+import { walkFile } from './corrupt-bytes.ts';
+import { DamagedRanges } from './damaged-ranges.ts';
 import { EpochCheck } from './epoch-check.ts';
-import { Holes } from './holes.ts';
 import { ProducerCheck } from './producer-check.ts';
 import { offsetsText, type PartitionReport } from './report.ts';
-import { checkSegment, type PartitionState, type SegmentPlace } from './segment.ts';
+import { checkSegment, type PartitionState, type PlacedSegment } from './segment.ts';
 
 const DERIVED_KINDS = ['.index', '.timeindex', '.txnindex'] as const;
 
 export interface CheckedPartition {
   report: PartitionReport;
-  holes: Holes;
+  ranges: DamagedRanges;
 }
 
 interface Listed {
@@ -35,7 +38,7 @@ interface Listed {
 
 function readListed(
   { disk }: Check,
-  { dir, segmentList, logStartOffset }: Surroundings,
+  { dir, segmentList, logStartOffset }: PartitionContext,
   { swaps }: PartitionFiles,
 ): Listed {
   if (segmentList !== 'trusted') return { lacking: [], endOffset: 0 };
@@ -56,7 +59,7 @@ function readListed(
   };
 }
 
-type ExpectedSegment = Pick<SegmentPlace, keyof SegmentFile | 'sizeBytes' | 'isGone'>;
+type ExpectedSegment = Pick<PlacedSegment, keyof SegmentFile | 'sizeBytes' | 'isGone'>;
 
 /** The segments that are there, and those that the list says should be. */
 function expectedSegments(disk: Disk, dir: string, files: PartitionFiles, { lacking }: Listed): ExpectedSegment[] {
@@ -69,29 +72,29 @@ function expectedSegments(disk: Disk, dir: string, files: PartitionFiles, { lack
   return segments.sort((a, b) => a.baseOffset - b.baseOffset);
 }
 
-/** A checkpoint has no checksum, so after a clean stop the log's end is what two witnesses reach, if there are two. */
+/** A checkpoint has no checksum, so after a clean stop the log's end is what two claims reach, if there are two. */
 function knownEnd(
   { disk }: Check,
-  log: Surroundings,
+  log: PartitionContext,
   files: PartitionFiles,
 ): { endOffset: number; flushedOffset: number } {
   const isWhole = (offset: number): boolean =>
     !!decodeSnapshot(readSmallFile(disk, pathOf(log.dir, offset, '.snapshot')));
-  const witnesses = [log.recoveryPoint, log.highWatermark, files['.snapshot'].findLast(isWhole) ?? 0].sort(
+  const claims = [log.recoveryPoint, log.highWatermark, files['.snapshot'].findLast(isWhole) ?? 0].sort(
     (a, b) => b - a,
   );
-  const [highest = 0, second = 0] = witnesses;
+  const [highest = 0, second = 0] = claims;
   if (!log.stoppedCleanly) return { endOffset: highest, flushedOffset: log.recoveryPoint };
   return { endOffset: second || highest, flushedOffset: second || highest };
 }
 
 function placeSegments(
   check: Check,
-  log: Surroundings,
+  log: PartitionContext,
   files: PartitionFiles,
   segments: ExpectedSegment[],
   listed: Listed,
-): SegmentPlace[] {
+): PlacedSegment[] {
   const bases = new Set(files['.log']);
   const orphans = files.swaps.length > 0 ? [] : files['.timeindex'].filter((offset) => !bases.has(offset));
   const known = knownEnd(check, log, files);
@@ -99,7 +102,7 @@ function placeSegments(
   const flushedOffset = Math.max(known.flushedOffset, listed.endOffset);
   const recoveryPoint = Math.max(log.recoveryPoint, listed.endOffset);
   const lacking = new Set(listed.lacking.map(({ baseOffset }) => baseOffset));
-  const places: SegmentPlace[] = [];
+  const places: PlacedSegment[] = [];
   for (const segment of segments.toReversed()) {
     const next = places.at(-1);
     const end = next?.baseOffset ?? endOffset;
@@ -121,25 +124,25 @@ function placeSegments(
   return places.reverse();
 }
 
-function checkIdentity(check: Check, { dir, topicId, needsTopicId }: Surroundings): void {
+function checkIdentity(check: Check, { dir, topicId, needsTopicId }: PartitionContext): void {
   const path = `${dir}/${TOPIC_ID_FILE}`;
   const found = readTopicId(check.disk, dir);
   if (!needsTopicId || (found && (!topicId || found === topicId))) return;
   if (found) {
     const message = `it names the topic id ${found}, and the metadata ${topicId}, so a start will set the directory aside`;
-    check.findings.add({ severity: 'problem', kind: 'identity', path, message, isRepairable: false });
+    check.findings.add({ severity: 'problem', kind: 'identity', path, message });
     return;
   }
   const message = 'it is missing or damaged, so a start would not serve the partition';
   if (!topicId) {
     const advice = `${message}. The broker's log gives the two lines that belong in it`;
-    check.findings.add({ severity: 'problem', kind: 'identity', path, message: advice, isRepairable: false });
+    check.findings.add({ severity: 'problem', kind: 'identity', path, message: advice });
     return;
   }
   wrongFile(check, { severity: 'problem', kind: 'identity', path, message }, () => topicIdText(topicId));
 }
 
-function checkLeftovers(check: Check, { dir }: Surroundings, files: PartitionFiles): void {
+function checkLeftovers(check: Check, { dir }: PartitionContext, files: PartitionFiles): void {
   const leftover = (path: string, message: string) =>
     ({ severity: 'notice', kind: 'leftover', path, message }) as const;
   for (const offset of files.swaps) {
@@ -152,26 +155,20 @@ function checkLeftovers(check: Check, { dir }: Surroundings, files: PartitionFil
   const bases = new Set([...files['.log'], ...files.swaps]);
   for (const kind of DERIVED_KINDS) {
     for (const offset of files[kind].filter((each) => !bases.has(each))) {
-      wrongFile(check, leftover(pathOf(dir, offset, kind), 'its segment is gone'), () => undefined);
+      wrongFile(check, leftover(pathOf(dir, offset, kind), 'its segment is gone'));
     }
   }
 }
 
-function checkEndIsKnown({ disk, findings }: Check, { dir }: Surroundings): void {
+function checkEndIsKnown({ disk, findings }: Check, { dir }: PartitionContext): void {
   const unknownEnd = readUnknownEnd(disk, dir);
   if (!unknownEnd) return;
   const message = describeUnknownEnd(basename(dir), unknownEnd).replace(/\.$/, '');
-  findings.add({
-    severity: 'damage',
-    kind: 'unknown-end',
-    path: `${dir}/${UNKNOWN_END_FILE}`,
-    message,
-    isRepairable: false,
-  });
+  findings.add({ severity: 'damage', kind: 'unknown-end', path: `${dir}/${UNKNOWN_END_FILE}`, message });
 }
 
 /** For a directory without segments. A repair gives it an empty one, and then treats that as cut short. */
-function checkEmptyDir(check: Check, log: Surroundings, files: PartitionFiles): void {
+function checkEmptyDir(check: Check, log: PartitionContext, files: PartitionFiles): void {
   const lostOffsets = { first: log.logStartOffset, last: knownEnd(check, log, files).flushedOffset - 1 };
   if (lostOffsets.last < lostOffsets.first) return;
   const message = `there is no segment, though the log has had ${offsetsText(lostOffsets)}`;
@@ -179,8 +176,25 @@ function checkEmptyDir(check: Check, log: Surroundings, files: PartitionFiles): 
   check.findings.add({ ...finding, isRepairable: !log.isMetadata });
 }
 
+/** A start reads only the newest, so an older one that is damaged costs nothing. */
+function checkMetadataSnapshots({ disk, findings, opensRecords }: Check, dir: string): void {
+  const { snapshots } = listDir(disk, dir);
+  for (const snapshot of snapshots) {
+    const path = snapshotPath(dir, snapshot);
+    withWindow(disk, path, (file) => {
+      const bounds = { baseOffset: 0, endOffset: Infinity, sizeBytes: file.sizeBytes };
+      for (const part of walkFile(file, { bounds, opensRecords })) {
+        if ('header' in part) continue;
+        const severity = snapshot === snapshots.at(-1) ? 'damage' : 'notice';
+        findings.add({ severity, kind: 'metadata', path, position: part.position, message: part.cause });
+      }
+    });
+  }
+}
+
 /** Reads all of a partition's files once. */
-export function checkPartition(check: Check, log: Surroundings): CheckedPartition {
+export function checkPartition(check: Check, log: PartitionContext): CheckedPartition {
+  if (log.isMetadata) checkMetadataSnapshots(check, log.dir);
   const files = listPartition(check.disk, log.dir);
   const listed = readListed(check, log, files);
   const segments = expectedSegments(check.disk, log.dir, files, listed);
@@ -195,13 +209,13 @@ export function checkPartition(check: Check, log: Surroundings): CheckedPartitio
     endOffset: 0,
   };
   const [epochs, producers] = [new EpochCheck(check, log), new ProducerCheck(check, log, files['.snapshot'])];
-  const state: PartitionState = { check, log, report, holes: new Holes(), epochs, producers, hasGaps: false };
+  const state: PartitionState = { check, log, report, ranges: new DamagedRanges(), epochs, producers, hasGaps: false };
   if (segments.length === 0) checkEmptyDir(check, log, files);
   for (const segment of placeSegments(check, log, files, segments, listed)) {
     if (segment.baseOffset >= report.endOffset) checkSegment(state, segment);
     else {
       const message = 'it is empty, and hides the end of the segment before it';
-      wrongFile(check, { severity: 'problem', kind: 'leftover', path: segment.path, message }, () => undefined);
+      wrongFile(check, { severity: 'problem', kind: 'leftover', path: segment.path, message });
     }
   }
   if (segments.length === 0) report.endOffset = startOffset;
@@ -212,5 +226,5 @@ export function checkPartition(check: Check, log: Surroundings): CheckedPartitio
     checkEndIsKnown(check, log);
     checkLeftovers(check, log, listPartition(check.disk, log.dir));
   }
-  return { report, holes: state.holes };
+  return { report, ranges: state.ranges };
 }

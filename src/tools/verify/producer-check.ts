@@ -7,7 +7,7 @@ import { pathOf } from '../../storage/format/file-names.ts';
 import { decodeSnapshot, encodeSnapshot, type Producer } from '../../storage/format/producer-snapshot.ts';
 import { type AbortedTransaction, decodeAborted, encodeAborted } from '../../storage/format/txn-index.ts';
 import { Producers } from '../../storage/scan/producers.ts';
-import { type Check, readSmallFile, type Surroundings, wrongFile } from './context.ts';
+import { type Check, type PartitionContext, readSmallFile, wrongFile } from './context.ts';
 
 export class ProducerCheck {
   producers: Producers = new Producers();
@@ -16,7 +16,7 @@ export class ProducerCheck {
   /** The offset of the newest snapshot that is whole, or -1. */
   newestSnapshot = -1;
   readonly #check: Check;
-  readonly #log: Surroundings;
+  readonly #log: PartitionContext;
   /** Those not yet reached, the lowest last. */
   readonly #snapshots: number[];
   /** By producer, the offset after its latest marker. */
@@ -25,7 +25,7 @@ export class ProducerCheck {
   #aborted: AbortedTransaction[] = [];
   #abortFault: string | undefined;
 
-  constructor(check: Check, log: Surroundings, snapshots: readonly number[]) {
+  constructor(check: Check, log: PartitionContext, snapshots: readonly number[]) {
     this.#check = check;
     this.#log = log;
     this.#snapshots = snapshots.toReversed();
@@ -39,10 +39,6 @@ export class ProducerCheck {
     const rises = entries.every((entry, index) => entry.markerOffset > (entries[index - 1]?.markerOffset ?? -1));
     this.#abortFault =
       !bytes || (rises && encodeAborted(entries).equals(bytes)) ? undefined : 'its entries are damaged';
-  }
-
-  addData(header: BatchHeader): void {
-    this.producers.applyData(header);
   }
 
   addMarker(header: BatchHeader, marker: Marker): void {
@@ -84,11 +80,7 @@ export class ProducerCheck {
     if (!this.isComplete) return;
     for (const offset of this.#snapshots) {
       const message = `it lies beyond the log's end, ${endOffset}`;
-      wrongFile(
-        this.#check,
-        { severity: 'notice', kind: 'snapshot', path: pathOf(dir, offset, '.snapshot'), message },
-        () => undefined,
-      );
+      wrongFile(this.#check, { severity: 'notice', kind: 'snapshot', path: pathOf(dir, offset, '.snapshot'), message });
     }
     if (!stoppedCleanly || this.newestSnapshot >= 0 || this.producers.firstUnstableOffset(Infinity) === Infinity)
       return;

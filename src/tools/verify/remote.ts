@@ -11,8 +11,8 @@ import { partitionPrefix, type SegmentName } from '../../storage/remote/keys.ts'
 import { type Manifest, PART_NAMES } from '../../storage/remote/manifest.ts';
 import type { RemoteStorage } from '../../storage/remote/remote-storage.ts';
 import { listPartition } from '../../storage/scan/partition-files.ts';
+import { findTarget } from './directory.ts';
 import { Findings, type PartitionReport, type VerifyReport } from './report.ts';
-import { findTarget } from './target.ts';
 
 export interface RemoteCheck {
   remoteStorage: RemoteStorage;
@@ -33,7 +33,7 @@ async function isSound(
 ): Promise<boolean> {
   try {
     for (const part of PART_NAMES) await remoteStorage.downloadPart(remotePrefix, segment, part);
-    for await (const piece of remoteStorage.downloadRecords(remotePrefix, segment)) onBytes(piece.length);
+    for await (const chunk of remoteStorage.downloadRecords(remotePrefix, segment)) onBytes(chunk.length);
     return true;
   } catch (error) {
     if (codeOf(error) === 'KLAMM_REMOTE_DAMAGED') return false;
@@ -67,7 +67,7 @@ async function checkStore(
   for (const [{ baseOffset, endOffset }, message] of faults) {
     if (endOffset <= deletedBefore) continue;
     const lostOffsets = { first: baseOffset, last: endOffset - 1 };
-    findings.add({ severity: 'damage', kind: 'remote', path: dir, lostOffsets, message, isRepairable: false });
+    findings.add({ severity: 'damage', kind: 'remote', path: dir, lostOffsets, message });
   }
   return contents;
 }
@@ -92,7 +92,7 @@ export async function withRemoteTier(
     let catalog = readCatalog(disk, dir);
     if (!catalog && disk.stat(path)) {
       const message = 'it is damaged, and the broker makes it anew from the store';
-      findings.add({ severity: 'notice', kind: 'remote', path, message, isRepairable: false });
+      findings.add({ severity: 'notice', kind: 'remote', path, message });
     }
     const [topicId, partition] = [check && readTopicId(disk, dir), parseDirName(name)?.partition];
     if (check && clusterId && topicId && partition !== undefined) {

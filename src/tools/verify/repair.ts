@@ -6,21 +6,21 @@ import { clearLeftovers } from '../../storage/recovery/leftovers.ts';
 import { findLosses } from '../../storage/recovery/losses.ts';
 import { setAsideDir } from '../../storage/recovery/set-aside.ts';
 import { listPartition } from '../../storage/scan/partition-files.ts';
-import type { Surroundings } from './context.ts';
-import { MAX_HOLES } from './holes.ts';
+import type { PartitionContext } from './context.ts';
+import { MAX_DAMAGED_RANGES } from './damaged-ranges.ts';
+import { findTarget } from './directory.ts';
 import { Repairer } from './repairer.ts';
 import type { VerifyReport } from './report.ts';
 import { salvage } from './salvage.ts';
-import { findTarget } from './target.ts';
-import { type Outcome, Verification, type VerifyOptions } from './verify.ts';
+import { type PartitionResult, Verification, type VerifyOptions } from './verify.ts';
 
 /**
  * Does first what a start would do, so that the rest has plain segments to work on. Returns whether it did anything.
  */
 function prepare(
   disk: Disk,
-  { dir, logStartOffset, segmentList }: Surroundings,
-  { findings }: Outcome,
+  { dir, logStartOffset, segmentList }: PartitionContext,
+  { findings }: PartitionResult,
   repairer: Repairer,
 ): boolean {
   let files = listPartition(disk, dir);
@@ -42,26 +42,26 @@ function prepare(
   return true;
 }
 
-function repairPartition(disk: Disk, verification: Verification, dir: string, repairer: Repairer): Outcome {
+function repairPartition(disk: Disk, verification: Verification, dir: string, repairer: Repairer): PartitionResult {
   // An earlier repair may have been killed between its last rename and the sync.
   if (disk.stat(setAsideDir(dir))) disk.sync(dir);
-  let outcome = verification.examine(dir);
-  if (!outcome.findings.hasRepairable || !outcome.holes) return outcome;
-  const log = verification.facts.surroundingsOf(dir);
-  if (log.isMetadata) return outcome;
-  const isInDoubt = ({ holes }: Outcome): boolean => !!holes?.doubtfulCount && !verification.dropsDoubtful;
-  if (isInDoubt(outcome)) {
+  let result = verification.examine(dir);
+  if (!result.findings.hasRepairable || !result.ranges) return result;
+  const log = verification.facts.contextOf(dir);
+  if (log.isMetadata) return result;
+  const isInDoubt = ({ ranges }: PartitionResult): boolean => !!ranges?.doubtfulCount && !verification.dropsDoubtful;
+  if (isInDoubt(result)) {
     // Even its derived files stay, since they are the evidence of where the records belong.
     repairer.note({ path: dir, message: 'left alone, since it has records whose offsets cannot be known' });
-    return outcome;
+    return result;
   }
-  if (prepare(disk, log, outcome, repairer)) outcome = verification.examine(dir);
-  if (!outcome.holes || isInDoubt(outcome)) return outcome;
-  if (outcome.holes.count > MAX_HOLES) {
-    repairer.note({ path: dir, message: `left alone, since it is damaged in more than ${MAX_HOLES} places` });
-    return outcome;
+  if (prepare(disk, log, result, repairer)) result = verification.examine(dir);
+  if (!result.ranges || isInDoubt(result)) return result;
+  if (result.ranges.count > MAX_DAMAGED_RANGES) {
+    repairer.note({ path: dir, message: `left alone, since it is damaged in more than ${MAX_DAMAGED_RANGES} places` });
+    return result;
   }
-  salvage(disk, log, outcome.holes, repairer);
+  salvage(disk, log, result.ranges, repairer);
   verification.pass(log, verification.newCheck(repairer.repair));
   return verification.examine(dir);
 }

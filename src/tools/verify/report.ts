@@ -84,9 +84,9 @@ export class Findings {
   readonly listed: Finding[] = [];
   hasRepairable = false;
 
-  add(finding: Finding): void {
-    this.hasRepairable ||= finding.isRepairable;
-    if (++this.counts[finding.severity] <= MAX_LISTED) this.listed.push(finding);
+  add({ isRepairable = false, ...finding }: Omit<Finding, 'isRepairable'> & { isRepairable?: boolean }): void {
+    this.hasRepairable ||= isRepairable;
+    if (++this.counts[finding.severity] <= MAX_LISTED) this.listed.push({ ...finding, isRepairable });
   }
 
   addAll(other: Findings): void {

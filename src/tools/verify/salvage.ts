@@ -9,24 +9,24 @@ import { pathOf } from '../../storage/format/file-names.ts';
 import { listRepair, SEGMENT_LIST_FILE } from '../../storage/format/segment-list.ts';
 import { markEndUnknownNow, readUnknownEnd } from '../../storage/format/unknown-end.ts';
 import { type FileWindow, withWindow } from '../../storage/scan/file-window.ts';
-import type { Surroundings } from './context.ts';
-import type { Hole, Holes } from './holes.ts';
+import type { PartitionContext } from './context.ts';
+import type { DamagedRange, DamagedRanges } from './damaged-ranges.ts';
 import { type MarkerPlan, planMarkers } from './lost-markers.ts';
 import type { Repairer } from './repairer.ts';
 import { offsetsText } from './report.ts';
 
-function markersIn({ lost }: Hole, { markers }: MarkerPlan): [number, MarkerFields][] {
+function markersIn({ lost }: DamagedRange, { markers }: MarkerPlan): [number, MarkerFields][] {
   return lost
     ? [...markers].filter(([offset]) => offset >= lost.first && offset <= lost.last).sort(([a], [b]) => a - b)
     : [];
 }
 
-function fillingOf(hole: Hole, plan: MarkerPlan): Buffer[] {
-  const { lost, leaderEpoch } = hole;
+function fillerBatchesOf(range: DamagedRange, plan: MarkerPlan): Buffer[] {
+  const { lost, leaderEpoch } = range;
   if (!lost) return [];
   const batches: Buffer[] = [];
   let next = lost.first;
-  for (const [baseOffset, marker] of markersIn(hole, plan)) {
+  for (const [baseOffset, marker] of markersIn(range, plan)) {
     if (baseOffset > next) batches.push(buildEmptyBatch(next, baseOffset - 1, leaderEpoch));
     batches.push(buildMarker({ ...marker, baseOffset, leaderEpoch }));
     next = baseOffset + 1;
@@ -34,7 +34,7 @@ function fillingOf(hole: Hole, plan: MarkerPlan): Buffer[] {
   return next > lost.last ? batches : [...batches, buildEmptyBatch(next, lost.last, leaderEpoch)];
 }
 
-function copyAround(source: FileWindow, holes: readonly Hole[], plan: MarkerPlan, target: File): void {
+function copyAround(source: FileWindow, ranges: readonly DamagedRange[], plan: MarkerPlan, target: File): void {
   let [read, written] = [0, 0];
   const append = (chunks: Iterable<Buffer>): void => {
     for (const chunk of chunks) {
@@ -42,33 +42,38 @@ function copyAround(source: FileWindow, holes: readonly Hole[], plan: MarkerPlan
       written += chunk.length;
     }
   };
-  for (const hole of holes) {
-    append(source.chunks(read, hole.position));
-    append(hole.repairedHeader ? [hole.repairedHeader] : fillingOf(hole, plan));
-    read = hole.repairedHeader ? hole.position + HEADER_BYTES : hole.end;
+  for (const range of ranges) {
+    append(source.chunks(read, range.position));
+    append(range.repairedHeader ? [range.repairedHeader] : fillerBatchesOf(range, plan));
+    read = range.repairedHeader ? range.position + HEADER_BYTES : range.end;
   }
   append(source.chunks(read, source.sizeBytes));
 }
 
-function describe(hole: Hole, plan: MarkerPlan): string {
-  const { position, end, lost } = hole;
-  if (hole.repairedHeader) return `repaired the header at byte ${position}, and lost nothing`;
-  const markers = markersIn(hole, plan).map(([offset, { commits, producerId }]) => {
+function describe(range: DamagedRange, plan: MarkerPlan): string {
+  const { position, end, lost } = range;
+  if (range.repairedHeader) return `repaired the header at byte ${position}, and lost nothing`;
+  const markers = markersIn(range, plan).map(([offset, { commits, producerId }]) => {
     return `. Wrote the ${commits ? 'commit' : 'abort'} of producer ${producerId} again at offset ${offset}`;
   });
-  const removal = end > position ? `took out ${end - position} bytes at byte ${position}` : hole.cause;
+  const removal = end > position ? `took out ${end - position} bytes at byte ${position}` : range.cause;
   return `${removal}${lost ? `, and gave up ${offsetsText(lost)}` : ''}${markers.join('')}`;
 }
 
 /** The indexes are left empty, which is true of any log, for the next pass to fill. */
-export function salvage(disk: Disk, { dir, segmentList }: Surroundings, holes: Holes, repairer: Repairer): void {
-  const plan = planMarkers(disk, dir, holes);
-  const bySegment = new Map<number, Hole[]>();
-  for (const hole of holes.all) {
-    if (!bySegment.has(hole.baseOffset)) bySegment.set(hole.baseOffset, []);
-    bySegment.get(hole.baseOffset)?.push(hole);
+export function salvage(
+  disk: Disk,
+  { dir, segmentList }: PartitionContext,
+  ranges: DamagedRanges,
+  repairer: Repairer,
+): void {
+  const plan = planMarkers(disk, dir, ranges);
+  const bySegment = new Map<number, DamagedRange[]>();
+  for (const range of ranges.all) {
+    if (!bySegment.has(range.baseOffset)) bySegment.set(range.baseOffset, []);
+    bySegment.get(range.baseOffset)?.push(range);
   }
-  const last = holes.all.find(({ hidesEnd }) => hidesEnd);
+  const last = ranges.all.find(({ hidesEnd }) => hidesEnd);
   if (last && !readUnknownEnd(disk, dir)) {
     const reachedOffset = last.lost ? last.lost.last + 1 : last.baseOffset;
     markEndUnknownNow(disk, dir, { cause: 'the end of its log is missing', reachedOffset });
@@ -87,12 +92,12 @@ export function salvage(disk: Disk, { dir, segmentList }: Surroundings, holes: H
       else listRepair(disk, dir, [baseOffset], filled);
     };
     repairer.replace(path, fill, disk.stat(path)?.modifiedMs);
-    for (const hole of own) {
+    for (const range of own) {
       repairer.note({
         path,
-        message: describe(hole, plan),
+        message: describe(range, plan),
         ...(original && { original }),
-        ...(hole.lost && { lostOffsets: hole.lost }),
+        ...(range.lost && { lostOffsets: range.lost }),
       });
     }
   }

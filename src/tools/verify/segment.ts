@@ -5,28 +5,36 @@ import { MAX_RELATIVE_OFFSET } from '../../storage/format/index-format.ts';
 import { DerivedFiles } from '../../storage/scan/derived-files.ts';
 import { type FileWindow, withWindow } from '../../storage/scan/file-window.ts';
 import type { SegmentFile } from '../../storage/scan/partition-files.ts';
-import type { Check, Surroundings } from './context.ts';
+import type { Check, PartitionContext } from './context.ts';
+import {
+  type CorruptBytes,
+  claimedEndOffset,
+  isRepetition,
+  isTorn,
+  recogniseMarker,
+  recordsFault,
+  walkFile,
+  withFrameRepaired,
+} from './corrupt-bytes.ts';
+import type { DamagedRange, DamagedRanges } from './damaged-ranges.ts';
 import type { EpochCheck } from './epoch-check.ts';
-import type { Hole, Holes } from './holes.ts';
+import { SegmentIndexes } from './indexes.ts';
 import type { ProducerCheck } from './producer-check.ts';
-import { claimedEndOffset, isRepetition, isTorn, recogniseMarker, withFrameRepaired } from './remains.ts';
 import { type Finding, offsetsText, type PartitionReport } from './report.ts';
-import { SegmentIndexes } from './segment-indexes.ts';
-import { type BadBytes, piecesOf, recordsFault } from './walk.ts';
 
 /** What the check of a partition carries from one segment to the next. */
 export interface PartitionState {
   check: Check;
-  log: Surroundings;
+  log: PartitionContext;
   report: PartitionReport;
-  holes: Holes;
+  ranges: DamagedRanges;
   epochs: EpochCheck;
   producers: ProducerCheck;
   /** Batches have skipped offsets, as they do in a compacted log. */
   hasGaps: boolean;
 }
 
-export interface SegmentPlace extends SegmentFile {
+export interface PlacedSegment extends SegmentFile {
   sizeBytes: number;
   /** Only the directory's list of segments knows of the file. */
   isGone: boolean;
@@ -43,46 +51,44 @@ export interface SegmentPlace extends SegmentFile {
 }
 
 /** As a start would take it. */
-const isDense = ({ isUncompacted, isCheckpointed }: Surroundings): boolean => isUncompacted && isCheckpointed;
+const isDense = ({ isUncompacted, isCheckpointed }: PartitionContext): boolean => isUncompacted && isCheckpointed;
 
 function addBatch(state: PartitionState, header: BatchHeader, bytes: () => Buffer): void {
   const { report, producers } = state;
-  state.hasGaps ||= header.baseOffset > report.endOffset && state.holes.count === 0;
+  state.hasGaps ||= header.baseOffset > report.endOffset && state.ranges.count === 0;
   report.batches++;
   report.records += header.recordCount;
   report.endOffset = header.lastOffset + 1;
   state.epochs.add(header);
   if (state.log.isMetadata) return;
-  state.holes.noteBatch(header);
+  state.ranges.noteBatch(header);
   producers.reach(header.lastOffset);
-  if (!(header.attributes & Attribute.control)) {
-    producers.addData(header);
-    return;
-  }
-  const marker = readMarker(bytes());
+  const isControl = (header.attributes & Attribute.control) !== 0;
+  const marker = isControl ? readMarker(bytes()) : undefined;
   if (marker) producers.addMarker(header, marker);
+  else if (!isControl) producers.producers.applyData(header);
 }
 
-function addHole(
+function addRange(
   state: PartitionState,
-  segment: SegmentPlace,
-  hole: Hole,
+  segment: PlacedSegment,
+  range: DamagedRange,
   finding: Pick<Finding, 'severity' | 'kind' | 'message'>,
 ): void {
-  const { lost, position } = hole;
-  state.holes.add(hole, state.producers.producers);
+  const { lost, position } = range;
+  state.ranges.add(range, state.producers.producers);
   if (lost) state.producers.isComplete = false;
   const place = { path: segment.path, position, ...(lost && { lostOffsets: lost }) };
-  const isRepairable = !state.log.isMetadata && (!hole.isDoubtful || state.check.dropsDoubtful);
+  const isRepairable = !state.log.isMetadata && (!range.isDoubtful || state.check.dropsDoubtful);
   state.check.findings.add({ ...finding, ...place, isRepairable });
 }
 
-function holeFor(
+function rangeFor(
   state: PartitionState,
-  segment: SegmentPlace,
-  bad: Pick<BadBytes, 'position' | 'end' | 'cause'>,
+  segment: PlacedSegment,
+  bad: Pick<CorruptBytes, 'position' | 'end' | 'cause'>,
   endOffset: number,
-): Hole {
+): DamagedRange {
   const { baseOffset, isFlushed } = segment;
   const first = state.report.endOffset;
   const last = Math.min(endOffset - 1, baseOffset + MAX_RELATIVE_OFFSET);
@@ -101,15 +107,15 @@ function holeFor(
 }
 
 /** For a segment whose good batches end here. What a crash takes from an unsynced tail does not count. */
-function hidesEnd({ log, report }: PartitionState, { isLast, lacksBytes, reachedOffset }: SegmentPlace): boolean {
+function hidesEnd({ log, report }: PartitionState, { isLast, lacksBytes, reachedOffset }: PlacedSegment): boolean {
   return isLast && !log.stoppedCleanly && (lacksBytes || reachedOffset > report.endOffset);
 }
 
-function addBadBytes(
+function addCorruptBytes(
   state: PartitionState,
-  segment: SegmentPlace,
+  segment: PlacedSegment,
   { file, derived }: { file: FileWindow; derived: DerivedFiles },
-  bad: BadBytes,
+  bad: CorruptBytes,
 ): void {
   const first = state.report.endOffset;
   const isOpenEnd = !bad.following && segment.isLast;
@@ -117,11 +123,11 @@ function addBadBytes(
   const room = { first, limit: isOpenEnd && !segment.isFlushed ? first + MAX_RELATIVE_OFFSET : knownEnd };
   const repaired = withFrameRepaired(file, bad, { room, derived, leaderEpoch: state.epochs.latestEpoch });
   if (repaired && !recordsFault(readHeader(repaired, 0), () => repaired, state.check.opensRecords)) {
-    const hole = {
-      ...holeFor(state, segment, bad, first),
+    const range = {
+      ...rangeFor(state, segment, bad, first),
       repairedHeader: Buffer.from(repaired.subarray(0, HEADER_BYTES)),
     };
-    addHole(state, segment, hole, {
+    addRange(state, segment, range, {
       severity: 'damage',
       kind: 'bad-batch',
       message: `${bad.cause}. Its records are whole`,
@@ -132,7 +138,7 @@ function addBadBytes(
   const isZero = file.isZero(bad.position, bad.end);
   if (isOpenEnd && !segment.isFlushed && !hidesEnd(state, segment) && (isZero || isTorn(file, bad))) {
     const message = isZero ? 'the file ends in zeros that were never written over' : 'the last write was cut short';
-    addHole(state, segment, holeFor(state, segment, bad, first), {
+    addRange(state, segment, rangeFor(state, segment, bad, first), {
       severity: 'notice',
       kind: 'torn-tail',
       message,
@@ -141,55 +147,55 @@ function addBadBytes(
   }
   const endOffset = isOpenEnd ? Math.max(knownEnd, claimedEndOffset(file, bad, first)) : knownEnd;
   const open = state.producers.producers.all().filter((producer) => producer.transactionFirstOffset >= 0);
-  const hole: Hole = { ...holeFor(state, segment, bad, endOffset), marker: recogniseMarker(file, bad, open) };
-  hole.hidesEnd = isOpenEnd && hidesEnd(state, segment);
-  hole.isDoubtful = bad.holdsWholeBatch && !(room.limit <= first && isRepetition(file, bad));
-  const loss = hole.lost ? `held ${offsetsText(hole.lost)}` : 'hold no offset that is known to be missing';
-  const message = hole.isDoubtful
+  const range: DamagedRange = { ...rangeFor(state, segment, bad, endOffset), marker: recogniseMarker(file, bad, open) };
+  range.hidesEnd = isOpenEnd && hidesEnd(state, segment);
+  range.isDoubtful = bad.holdsWholeBatch && !(room.limit <= first && isRepetition(file, bad));
+  const loss = range.lost ? `held ${offsetsText(range.lost)}` : 'hold no offset that is known to be missing';
+  const message = range.isDoubtful
     ? `${bad.cause}. ${bad.end - bad.position} bytes hold whole records whose offsets cannot be known, so a repair leaves the partition alone. Restore the file from a copy, or give them up with --repair --drop-doubtful`
     : `${isZero ? 'there are only zeros' : bad.cause}. ${bad.end - bad.position} bytes are unreadable, and ${loss}`;
-  addHole(state, segment, hole, {
+  addRange(state, segment, range, {
     severity: 'damage',
-    kind: hole.isDoubtful ? 'doubtful-offset' : 'bad-batch',
+    kind: range.isDoubtful ? 'doubtful-offset' : 'bad-batch',
     message,
   });
-  state.report.endOffset = hole.lost && !bad.following ? hole.lost.last + 1 : first;
+  state.report.endOffset = range.lost && !bad.following ? range.lost.last + 1 : first;
 }
 
 /** For a segment whose bytes are all good, and yet stop short. */
-function addShortEnd(state: PartitionState, segment: SegmentPlace, sizeBytes: number, indexesGoOn: boolean): void {
+function addShortEnd(state: PartitionState, segment: PlacedSegment, sizeBytes: number, indexesGoOn: boolean): void {
   const cause = 'a file was cut short or removed';
-  const hole = holeFor(state, segment, { position: sizeBytes, end: sizeBytes, cause }, segment.endOffset);
-  hole.hidesEnd = hidesEnd(state, segment);
-  if (!hole.lost) {
+  const range = rangeFor(state, segment, { position: sizeBytes, end: sizeBytes, cause }, segment.endOffset);
+  range.hidesEnd = hidesEnd(state, segment);
+  if (!range.lost) {
     const message = `the log's end is missing: ${cause}`;
-    const isKnown = state.holes.all.at(-1)?.hidesEnd === true;
-    if (hole.hidesEnd && !isKnown)
-      addHole(state, segment, hole, { severity: 'damage', kind: 'missing-records', message });
+    const isKnown = state.ranges.all.at(-1)?.hidesEnd === true;
+    if (range.hidesEnd && !isKnown)
+      addRange(state, segment, range, { severity: 'damage', kind: 'missing-records', message });
     return;
   }
-  const message = `no batch has ${offsetsText(hole.lost)}`;
+  const message = `no batch has ${offsetsText(range.lost)}`;
   const admitsNoGap = state.log.isUncompacted && !state.hasGaps;
   // After a loss of power, a start would end the log here, and so lose the good batches that follow.
-  const wasCut = segment.isFlushed
+  const wasTruncated = segment.isFlushed
     ? indexesGoOn || (admitsNoGap && !segment.isLast)
     : segment.limit < Infinity &&
       (admitsNoGap || state.check.disk.stat(unflushedMarkOf(state.log.dir, segment.baseOffset)));
-  if (wasCut || segment.lacksBytes || segment.reachedOffset > hole.lost.first) {
-    addHole(state, segment, hole, { severity: 'damage', kind: 'missing-records', message: `${message}: ${cause}` });
-    state.report.endOffset = hole.lost.last + 1;
+  if (wasTruncated || segment.lacksBytes || segment.reachedOffset > range.lost.first) {
+    addRange(state, segment, range, { severity: 'damage', kind: 'missing-records', message: `${message}: ${cause}` });
+    state.report.endOffset = range.lost.last + 1;
   } else if (!segment.isFlushed && (segment.isLast || state.log.isUncompacted)) {
     const finding = { path: segment.path, message: `${message}, which a loss of power took before they were synced` };
-    state.check.findings.add({ severity: 'notice', kind: 'gap', ...finding, isRepairable: false });
+    state.check.findings.add({ severity: 'notice', kind: 'gap', ...finding });
   }
 }
 
-export function checkSegment(state: PartitionState, segment: SegmentPlace): void {
+export function checkSegment(state: PartitionState, segment: PlacedSegment): void {
   const { check, log, report, producers } = state;
   const { baseOffset, isFlushed, isLast } = segment;
   const hasDerivedFiles = !log.isMetadata && segment.stage === '';
   const indexes = new SegmentIndexes(check, log, baseOffset);
-  const holesBefore = state.holes.count;
+  const rangesBefore = state.ranges.count;
   report.endOffset = Math.max(report.endOffset, baseOffset);
   if (segment.isGone) {
     addShortEnd(state, segment, 0, false);
@@ -206,20 +212,20 @@ export function checkSegment(state: PartitionState, segment: SegmentPlace): void
       };
       const bounds = { baseOffset, endOffset: segment.limit, sizeBytes: file.sizeBytes, ...flushed };
       const derived = new DerivedFiles(check.disk, log.dir, bounds, segment.stage);
-      for (const piece of piecesOf(file, { bounds, derived, opensRecords: check.opensRecords })) {
-        if ('header' in piece) {
-          const { header, position } = piece;
+      for (const part of walkFile(file, { bounds, derived, opensRecords: check.opensRecords })) {
+        if ('header' in part) {
+          const { header, position } = part;
           indexes.add(header, position);
           addBatch(state, header, () => file.view(position, header.sizeBytes));
-        } else addBadBytes(state, segment, { file, derived }, piece);
-        check.onBytes('header' in piece ? piece.header.sizeBytes : piece.end - piece.position);
+        } else addCorruptBytes(state, segment, { file, derived }, part);
+        check.onBytes('header' in part ? part.header.sizeBytes : part.end - part.position);
       }
       report.sizeBytes += file.sizeBytes;
       const indexesGoOn = indexes.finish(isFlushed);
-      addShortEnd(state, segment, file.sizeBytes, indexesGoOn && state.holes.count === holesBefore);
+      addShortEnd(state, segment, file.sizeBytes, indexesGoOn && state.ranges.count === rangesBefore);
     });
     // A repair makes the indexes of a damaged segment anew in any case.
-    if (hasDerivedFiles && state.holes.count === holesBefore) indexes.report(isFlushed);
+    if (hasDerivedFiles && state.ranges.count === rangesBefore) indexes.report(isFlushed);
     if (hasDerivedFiles) producers.endSegment(baseOffset, isFlushed);
   } finally {
     indexes.close();

@@ -1,10 +1,8 @@
 import type { Disk } from '../../platform/disk/disk.ts';
-import type { Check, RepairStep, Surroundings } from './context.ts';
-import { DirectoryFacts, findingFor } from './directory.ts';
-import { checkMetadataSnapshots } from './metadata-snapshots.ts';
+import type { Check, PartitionContext, RepairStep } from './context.ts';
+import { DirectoryFacts, findingFor, findTarget, type VerifyTarget } from './directory.ts';
 import { type CheckedPartition, checkPartition } from './partition.ts';
 import { Findings, type PartitionReport, type VerifyReport } from './report.ts';
-import { findTarget, type Target } from './target.ts';
 
 /** A running broker may delete or swap a segment while it is being read. */
 const MAX_ATTEMPTS = 4;
@@ -18,7 +16,7 @@ export interface VerifyOptions {
   onProgress?(doneBytes: number, totalBytes: number): void;
 }
 
-export interface Outcome extends Partial<CheckedPartition> {
+export interface PartitionResult extends Partial<CheckedPartition> {
   findings: Findings;
 }
 
@@ -26,13 +24,13 @@ export interface Outcome extends Partial<CheckedPartition> {
 export class Verification {
   readonly facts: DirectoryFacts;
   readonly #disk: Disk;
-  readonly #target: Target;
+  readonly #target: VerifyTarget;
   readonly #options: VerifyOptions;
   readonly #read = new Set<string>();
   #doneBytes = 0;
   #totalBytes = 0;
 
-  constructor(disk: Disk, target: Target, options: VerifyOptions) {
+  constructor(disk: Disk, target: VerifyTarget, options: VerifyOptions) {
     this.#disk = disk;
     this.#target = target;
     this.#options = options;
@@ -60,20 +58,19 @@ export class Verification {
   }
 
   /** Throws if a file cannot be read. */
-  pass(log: Surroundings, check: Check): CheckedPartition {
+  pass(log: PartitionContext, check: Check): CheckedPartition {
     if (this.#read.has(log.dir)) this.#totalBytes += this.#sizeOf(log.dir);
     this.#read.add(log.dir);
-    if (log.isMetadata) checkMetadataSnapshots(check, log.dir);
     return checkPartition(check, log);
   }
 
-  examine(dir: string): Outcome {
+  examine(dir: string): PartitionResult {
     for (let attempt = 1; ; attempt++) {
       const [before, check] = [this.#namesIn(dir).join(), this.newCheck()];
       const { findings } = check;
       let checked: CheckedPartition | undefined;
       try {
-        checked = this.pass(this.facts.surroundingsOf(dir), check);
+        checked = this.pass(this.facts.contextOf(dir), check);
       } catch (error) {
         if (!this.#disk.stat(dir)) return { findings: new Findings() };
         findings.add(findingFor(error, 'unreadable', dir));
@@ -83,14 +80,14 @@ export class Verification {
     }
   }
 
-  run(examine: (dir: string) => Outcome, repair?: RepairStep): VerifyReport {
+  run(examine: (dir: string) => PartitionResult, repair?: RepairStep): VerifyReport {
     const check = this.newCheck();
     const { findings } = check;
     const partitions: PartitionReport[] = [];
     for (const dir of this.#target.dirs) {
-      const outcome = examine(dir);
-      findings.addAll(outcome.findings);
-      if (outcome.report) partitions.push(outcome.report);
+      const result = examine(dir);
+      findings.addAll(result.findings);
+      if (result.report) partitions.push(result.report);
     }
     const { stoppedCleanly, isInCluster } = this.facts;
     if (repair) this.facts.checkCheckpoints(this.newCheck(repair), partitions);

@@ -5,24 +5,24 @@ import type { Producers } from '../../storage/scan/producers.ts';
 import type { OffsetRange } from './report.ts';
 
 /** A partition with more is reported, but not repaired. */
-export const MAX_HOLES = 100_000;
+export const MAX_DAMAGED_RANGES = 100_000;
 
-/** Over all holes. Beyond it, an abort that is written again may get an older epoch than it had. */
+/** Over all ranges. Beyond it, an abort that is written again may get an older epoch than it had. */
 const MAX_KNOWN = 1_000_000;
 
-export type Known = Pick<Producer, 'epoch' | 'coordinatorEpoch' | 'lastTimestamp'>;
+export type KnownProducer = Pick<Producer, 'epoch' | 'coordinatorEpoch' | 'lastTimestamp'>;
 
-/** A transaction that was open when a hole began. Its marker may have been in that hole, or in a later one. */
-export interface Interrupted extends Known {
+/** A transaction that was open when a range began. Its marker may have been in that range, or in a later one. */
+export interface InterruptedTransaction extends KnownProducer {
   id: number;
-  /** The first of the holes between the producer's batches. */
-  firstHole: number;
+  /** The first of the ranges between the producer's batches. */
+  firstRange: number;
   /** The producer's first good batch after it. */
   next: BatchHeader | undefined;
 }
 
 /** Bytes of a segment that must go. There are none if the file was cut short between two batches. */
-export interface Hole {
+export interface DamagedRange {
   baseOffset: number;
   position: number;
   end: number;
@@ -38,32 +38,32 @@ export interface Hole {
   isFlushed: boolean;
   /** The marker that the bytes began with, if it can be told. */
   marker: MarkerFields | undefined;
-  /** Of the transactional producers, as the hole began. */
-  producers?: ReadonlyMap<number, Known>;
+  /** Of the transactional producers, as the range began. */
+  producers?: ReadonlyMap<number, KnownProducer>;
 }
 
 /** What a repair needs to know of a partition's damage. */
-export class Holes {
-  readonly all: Hole[] = [];
-  readonly interrupted: Interrupted[] = [];
+export class DamagedRanges {
+  readonly all: DamagedRange[] = [];
+  readonly interrupted: InterruptedTransaction[] = [];
   count = 0;
   doubtfulCount = 0;
   #knownCount = 0;
-  readonly #waiting = new Map<number, Interrupted>();
+  readonly #waiting = new Map<number, InterruptedTransaction>();
 
-  add(hole: Hole, producers: Producers): void {
-    if (hole.isDoubtful) this.doubtfulCount++;
-    if (++this.count > MAX_HOLES) return;
-    this.all.push(hole);
-    if (!hole.lost) return;
-    const byId = new Map<number, Known>();
-    hole.producers = byId;
+  add(range: DamagedRange, producers: Producers): void {
+    if (range.isDoubtful) this.doubtfulCount++;
+    if (++this.count > MAX_DAMAGED_RANGES) return;
+    this.all.push(range);
+    if (!range.lost) return;
+    const byId = new Map<number, KnownProducer>();
+    range.producers = byId;
     for (const { id, epoch, coordinatorEpoch, lastTimestamp, transactionFirstOffset } of producers.all()) {
       const known = { epoch, coordinatorEpoch, lastTimestamp };
       const isOpen = transactionFirstOffset >= 0;
       if ((isOpen || coordinatorEpoch >= 0) && this.#knownCount++ < MAX_KNOWN) byId.set(id, known);
       if (!isOpen || this.#waiting.has(id)) continue;
-      const transaction = { ...known, id, firstHole: this.all.length - 1, next: undefined };
+      const transaction = { ...known, id, firstRange: this.all.length - 1, next: undefined };
       this.#waiting.set(id, transaction);
       this.interrupted.push(transaction);
     }

@@ -1,15 +1,100 @@
-// What can still be learnt from bytes that are no good batch.
+// The broker's judge says which batches are sound. This adds only the opening of their records.
 
 import { readInt64, writeInt64 } from '../../platform/bytes.ts';
+import { codeOf, messageOf } from '../../platform/errors.ts';
+import { runToEnd } from '../../platform/threads/jobs.ts';
 import { MAX_INFLATED_BYTES } from '../../record/compression/codecs.ts';
-import { buildMarker, type MarkerFields } from '../../record/control.ts';
-import { At, HEADER_BYTES, hasValidChecksum, MAGIC, PREFIX_BYTES, readHeader } from '../../record/header.ts';
+import { buildMarker, type MarkerFields, readMarker } from '../../record/control.ts';
+import { openRecords } from '../../record/cursor.ts';
+import {
+  At,
+  Attribute,
+  type BatchHeader,
+  HEADER_BYTES,
+  hasValidChecksum,
+  MAGIC,
+  PREFIX_BYTES,
+  readHeader,
+} from '../../record/header.ts';
 import type { Producer } from '../../storage/format/producer-snapshot.ts';
-import { isWithin, type OffsetInterval, offsetCountOf } from '../../storage/scan/bounds.ts';
+import {
+  isWithin,
+  type LocatedBatch,
+  type OffsetInterval,
+  offsetCountOf,
+  type SegmentBounds,
+} from '../../storage/scan/bounds.ts';
+import { CheckingCursor } from '../../storage/scan/checking-cursor.ts';
 import type { DerivedFiles } from '../../storage/scan/derived-files.ts';
-import type { FileWindow } from '../../storage/scan/file-window.ts';
+import { type FileWindow, WINDOW_BYTES } from '../../storage/scan/file-window.ts';
 import { WRONG_EPOCH } from '../../storage/scan/leader-epoch-check.ts';
-import type { BadBytes } from './walk.ts';
+import { trueBaseOf } from '../../storage/scan/resync.ts';
+
+export interface CorruptBytes {
+  position: number;
+  end: number;
+  cause: string;
+  /** They have a batch of which only the offset is wrong or in pending. */
+  holdsWholeBatch: boolean;
+  /** The good batch after them, if the file has one. */
+  following: Pick<BatchHeader, 'baseOffset' | 'leaderEpoch'> | undefined;
+}
+
+interface WalkOptions {
+  bounds: SegmentBounds;
+  derived?: DerivedFiles;
+  opensRecords: boolean;
+}
+
+/** A control batch is always opened, since the producers' state depends on it. */
+export function recordsFault(header: BatchHeader, read: () => Buffer, opensRecords: boolean): string | undefined {
+  if (!opensRecords && !(header.attributes & Attribute.control)) return undefined;
+  try {
+    const bytes = read();
+    if (header.attributes & Attribute.control) readMarker(bytes);
+    else for (const cursor = openRecords(bytes, header); cursor.next(); );
+    return undefined;
+  } catch (error) {
+    const code = codeOf(error);
+    // A limit of Klamm's is no fault of the batch.
+    if (code === 'KLAMM_BATCH_TOO_LARGE' && !(header.attributes & Attribute.control)) return undefined;
+    if (!code?.startsWith('KLAMM_') || code === 'KLAMM_FILE_CHANGED') throw error;
+    return messageOf(error).slice(code.length + 2);
+  }
+}
+
+/** Every byte of a file of batches, once: as part of a good batch, or of what lies between good ones. */
+export function* walkFile(
+  file: FileWindow,
+  { bounds, derived, opensRecords }: WalkOptions,
+): Generator<LocatedBatch | CorruptBytes> {
+  const window = Buffer.allocUnsafeSlow(Math.min(WINDOW_BYTES, file.sizeBytes));
+  let bad: Omit<CorruptBytes, 'end' | 'following'> | undefined;
+  const cursor = new CheckingCursor(file, bounds, { window, derived });
+  for (;;) {
+    for (let header = cursor.next(); header; header = cursor.next()) {
+      const { position } = cursor;
+      const { sizeBytes, leaderEpoch } = header;
+      const cause = recordsFault(header, () => file.view(position, sizeBytes), opensRecords);
+      if (cause) {
+        bad ??= { position, cause, holdsWholeBatch: false };
+        continue;
+      }
+      if (bad)
+        yield { ...bad, end: position, following: { baseOffset: trueBaseOf(file, { position, header }), leaderEpoch } };
+      bad = undefined;
+      yield { position, header };
+    }
+    if (!cursor.damage) break;
+    const { from, to, cause, holdsWholeBatch } = runToEnd(cursor.skipCorruptRange());
+    bad ??= { position: from.position, cause, holdsWholeBatch };
+    bad.holdsWholeBatch ||= holdsWholeBatch;
+    if (!to) break;
+  }
+  if (bad) yield { ...bad, end: file.sizeBytes, following: undefined };
+}
+
+// What can still be learnt from bytes that are no good batch.
 
 const MARKER_BYTES = 78;
 const COORDINATOR_EPOCH_AT = 73;
@@ -21,7 +106,7 @@ const MAX_EPOCH = 2 ** 15 - 1;
  */
 export function withFrameRepaired(
   file: FileWindow,
-  bad: BadBytes,
+  bad: CorruptBytes,
   { room, derived, leaderEpoch }: { room: OffsetInterval; derived: DerivedFiles; leaderEpoch: number },
 ): Buffer | undefined {
   const sizeBytes = bad.end - bad.position;
@@ -45,7 +130,7 @@ export function withFrameRepaired(
   else lastOffsets = derived.lastOffsets({ position: bad.position, header: atFirst }, room);
   const [lastOffset] = lastOffsets;
   if (lastOffset === undefined || lastOffsets.length > 1) return undefined;
-  // Then it was in doubt along with another batch, or its records are at fault.
+  // Then it was in pending along with another batch, or its records are at fault.
   if (isFramed && lastOffset === header.lastOffset) return undefined;
   writeInt64(batch, At.baseOffset, lastOffset - offsetCountOf(atFirst) + 1);
   const latestEpoch = Math.max(leaderEpoch, bad.following?.leaderEpoch ?? leaderEpoch);
@@ -55,20 +140,20 @@ export function withFrameRepaired(
 }
 
 /** Whether the bytes are the same as those just before them. */
-export function isRepetition(file: FileWindow, { position, end }: BadBytes): boolean {
+export function isRepetition(file: FileWindow, { position, end }: CorruptBytes): boolean {
   const sizeBytes = end - position;
   if (sizeBytes > Math.min(position, MAX_INFLATED_BYTES)) return false;
   return Buffer.from(file.view(position - sizeBytes, sizeBytes)).equals(file.view(position, sizeBytes));
 }
 
 /** Whether the bytes are the beginning of a batch and no more, as a write that was cut short leaves. */
-export function isTorn(file: FileWindow, { position, end }: BadBytes): boolean {
+export function isTorn(file: FileWindow, { position, end }: CorruptBytes): boolean {
   const header = file.headerAt(position);
   return header ? position + header.sizeBytes > end : end - position < HEADER_BYTES;
 }
 
 /** The offset after a bad batch, if its header still agrees with itself and with the batch before. */
-export function claimedEndOffset(file: FileWindow, { position }: BadBytes, firstOffset: number): number {
+export function claimedEndOffset(file: FileWindow, { position }: CorruptBytes, firstOffset: number): number {
   const header = file.headerAt(position);
   const agrees = header?.baseOffset === firstOffset && header.lastOffset + 1 === firstOffset + header.recordCount;
   return agrees && header.recordCount > 0 ? header.lastOffset + 1 : firstOffset;
@@ -78,7 +163,11 @@ export function claimedEndOffset(file: FileWindow, { position }: BadBytes, first
  * The marker that the bad bytes began with, if it ended one of these transactions. Any field may be what was hit, so
  * each possible marker is built, and held against the checksum or else against all the other bytes.
  */
-export function recogniseMarker(file: FileWindow, bad: BadBytes, open: readonly Producer[]): MarkerFields | undefined {
+export function recogniseMarker(
+  file: FileWindow,
+  bad: CorruptBytes,
+  open: readonly Producer[],
+): MarkerFields | undefined {
   if (bad.end - bad.position < MARKER_BYTES) return undefined;
   const found = file.view(bad.position, MARKER_BYTES);
   const times = [readInt64(found, At.baseTimestamp), readInt64(found, At.maxTimestamp)];
