@@ -144,7 +144,7 @@ async function main(): Promise<void> {
   }
   // @ts-expect-error: a config's name is checked
   const rejection: unknown = await startBroker({ config: { 'log.dirz': '.' } }).catch((error: unknown) => error);
-  console.log(...texts, rejection instanceof KlammError && refusal.code);
+  console.log(...texts, rejection instanceof KlammError && rejection.code);
 }
 void main();
 `;
