@@ -29,13 +29,13 @@ export async function ask<Response>(name: string, params: Params, init: RequestI
   // The URL is not relative to the page's own address, which may hold a user and a password.
   const url = new URL(`api/console/${name}`, location.origin + location.pathname);
   url.search = withParams(new URLSearchParams(), params).toString();
-  const answer = await fetch(url, init)
+  const body = await fetch(url, init)
     .then((response) => response.json())
     .catch(() => {
       throw unreachable();
     });
-  if (answer.error) throw new Failure(answer.error.code, answer.error.message);
-  return answer;
+  if (body.error) throw new Failure(body.error.code, body.error.message);
+  return body;
 }
 
 export const Source = createContext<Pulse | undefined>(undefined);

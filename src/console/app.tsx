@@ -18,7 +18,7 @@ const PULSE_LATE_MS = 5000;
 const SECTIONS = [
   ['topics', 'Topics', []],
   ['groups', 'Groups', ['groups']],
-  ['settings', 'Settings', ['settings']],
+  ['settings', 'Configs', ['settings']],
 ] as const;
 
 function Page({ here: { path, query }, isBroker }: { here: Here; isBroker: boolean }) {
@@ -37,7 +37,7 @@ function Page({ here: { path, query }, isBroker }: { here: Here; isBroker: boole
   return (
     <>
       <Heading title="No such page" />
-      <Empty title="The link may have been cut short">
+      <Empty title="The link may be incomplete">
         Start again from <a href={linkTo([])}>the topics</a>.
       </Empty>
     </>

@@ -12,7 +12,7 @@ import { Content, HttpError, parseObject, type Route } from './route.ts';
 import { ROUTES } from './routes.ts';
 
 /** A whole request must arrive within this time of the previous response, and a response must be taken within it. */
-export const PATIENCE_MS = 30_000;
+export const REQUEST_TIMEOUT_MS = 30_000;
 
 export interface Site {
   readonly machine: Machine;
@@ -97,7 +97,7 @@ export function serveResponses(
   const wait = (socket: Accepted): void => {
     stopWaiting(socket);
     const giveUp = (): void => void socket.destroy();
-    if (!socket.destroyed) deadlines.set(socket, clock.after(PATIENCE_MS, giveUp));
+    if (!socket.destroyed) deadlines.set(socket, clock.after(REQUEST_TIMEOUT_MS, giveUp));
   };
 
   async function serve(request: IncomingMessage, response: ServerResponse): Promise<void> {
@@ -175,10 +175,10 @@ function asJson(value: unknown): Content {
 
 async function reply(
   response: ServerResponse,
-  respond: unknown,
+  result: unknown,
   { clock, signal }: { clock: Clock; signal: AbortSignal },
 ): Promise<void> {
-  const { type, body } = respond instanceof Content ? respond : asJson(respond);
+  const { type, body } = result instanceof Content ? result : asJson(result);
   for (const [name, value] of Object.entries({ ...HEADERS, 'content-type': type })) response.setHeader(name, value);
   if (typeof body === 'string' || body instanceof Uint8Array) return void response.end(body);
   for await (const piece of body) {

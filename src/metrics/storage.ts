@@ -88,11 +88,11 @@ function byReason(kind: 'rolls' | 'deletions'): Collect {
 
 // biome-ignore format: a table
 export const ACTIVITY_FAMILIES: readonly Family[] = [
-  counter('klamm_log_rolled_segments_total', 'Segments closed, by the reason that the log gives.',
+  counter('klamm_log_rolled_segments_total', 'Segments rolled, by the reason that the log gives.',
     byReason('rolls')),
   counter('klamm_log_deleted_segments_total', 'Segments that retention deleted, by the reason that the log gives.',
     byReason('deletions')),
-  ...kafkaTimer('kafka.log:type=LogFlushStats,name=LogFlushRateAndTimeMs', 'Milliseconds that syncing a log took.',
+  ...kafkaTimer('kafka.log:type=LogFlushStats,name=LogFlushRateAndTimeMs', 'Milliseconds that flushing a log took.',
     ({ broker }) => [[NO_LABELS, broker.storage.activity.flushes]]),
 ];
 

@@ -38,7 +38,7 @@ export async function compactTopic(
   const source = brokerSource(broker);
   const topic = narrowed(await expectTopic(source, name), only);
   if (!topic.config.compacts) {
-    const message = `${name} is not a compacted topic, so the cleaner has nothing to do. \`klamm explain ${name}\` shows when its segments go.`;
+    const message = `${name} is not a compacted topic, so the cleaner has nothing to do. \`klamm explain ${name}\` shows when its segments are deleted.`;
     throw new KlammError('KLAMM_NOT_COMPACTED', message);
   }
   const partitions: PartitionCompaction[] = [];

@@ -2,15 +2,13 @@
 import { alterTopic } from '../config/alter.ts';
 import { TOPIC_CONFIGS } from '../config/definitions/topic.ts';
 import type { LogConfig } from '../config/log-config.ts';
-import type { ConfigLayers } from '../config/precedence.ts';
-import { brokerValue, topicValue } from '../config/precedence.ts';
+import { brokerValue, type ConfigLayers, topicValue } from '../config/precedence.ts';
 import { formatBytes, formatDuration, parseDuration, parseSize } from '../config/units.ts';
-import type { Value } from '../config/values.ts';
-import { printValue, toNumber } from '../config/values.ts';
+import { printValue, toNumber, type Value } from '../config/values.ts';
 import { KlammError } from '../platform/errors.ts';
 import { ApiError } from '../protocol/error-codes.ts';
 
-type Settings = ReadonlyMap<string, string>;
+type Configs = ReadonlyMap<string, string>;
 
 export interface ConfigReport {
   readonly name: string;
@@ -46,11 +44,11 @@ function reportValue(
 }
 
 /** Where there is no broker to ask, a topic's own config decides whether it is tiered. */
-export function allowingTiers(file: Settings): Settings {
+export function allowingTiers(file: Configs): Configs {
   return new Map([['remote.log.storage.system.enable', 'true'], ...file]);
 }
 
-export function reportTopicConfig(name: string, own: Settings, layers: ConfigLayers): ConfigReport {
+export function reportTopicConfig(name: string, own: Configs, layers: ConfigLayers): ConfigReport {
   const value = topicValue(name, own, layers);
   if (own.has(name)) return reportValue(name, value, { source: 'topic', givenAs: name });
   const givenAs = TOPIC_CONFIGS.get(name)?.synonyms.find((synonym) => brokerValue(synonym, layers) !== null) ?? name;
@@ -58,7 +56,7 @@ export function reportTopicConfig(name: string, own: Settings, layers: ConfigLay
 }
 
 /** Lists the configs that affect a topic with this policy. The broker's configs come last. */
-export function reportConfigs(config: LogConfig, own: Settings, layers: ConfigLayers): ConfigReport[] {
+export function reportConfigs(config: LogConfig, own: Configs, layers: ConfigLayers): ConfigReport[] {
   const when = (bears: boolean, ...names: string[]): string[] => (bears ? names : []);
   const { deletes, compacts } = config;
   const isTiered = topicValue('remote.storage.enable', own, layers) === true;
@@ -103,7 +101,7 @@ function parseAssignment(assignment: string): { name: string; value: string } {
 }
 
 /** Reads assignments such as `retention.ms=1d`, and rejects those that a broker would reject on top of `own`. */
-export function parseProposal(assignments: readonly string[], own: Settings, layers: ConfigLayers): Settings {
+export function parseProposal(assignments: readonly string[], own: Configs, layers: ConfigLayers): Configs {
   const proposal = new Map(assignments.map(parseAssignment).map(({ name, value }) => [name, value]));
   try {
     const edits = [...proposal].map(([name, value]) => ({ name, value }));
@@ -134,5 +132,5 @@ function describeLimits({ deletes, compacts, retentionMs, retentionBytes, tierin
   const whole = limits ? `A segment is deleted once ${limits}.` : 'Records are kept for ever.';
   if (!tiering?.copies) return whole;
   const local = limitsOf(tiering.localRetentionMs, tiering.localRetentionBytes);
-  return `${whole} A closed segment is uploaded, and its local copy ${local && local !== limits ? `goes once ${local}` : 'stays as long'}.`;
+  return `${whole} A closed segment is uploaded, and its local copy ${local && local !== limits ? `is deleted once ${local}` : 'stays as long'}.`;
 }

@@ -25,7 +25,7 @@ export interface Writes {
   readonly spanMs: number;
   readonly lastWriteMs: number;
   /** The log's first records are gone. Otherwise a short span means that the log was idle before it. */
-  readonly isCut: boolean;
+  readonly isStartDeleted: boolean;
 }
 
 /** The file's time bounds the result, so that a timestamp in the future does not move the last write. */
@@ -50,8 +50,8 @@ export function measureWrites({ log, cleaner }: Measured, untilMs: number): Writ
     sizeBytes += share * segment.sizeBytes;
     records += share * (segment.endOffset - segment.baseOffset);
   }
-  const isCut = logStartOffset > 0 || (cleaner.firstDirtyOffset ?? 0) > 0;
-  return { sizeBytes, records, spanMs: untilMs - Math.max(fromMs, firstWriteMs), lastWriteMs, isCut };
+  const isStartDeleted = logStartOffset > 0 || (cleaner.firstDirtyOffset ?? 0) > 0;
+  return { sizeBytes, records, spanMs: untilMs - Math.max(fromMs, firstWriteMs), lastWriteMs, isStartDeleted };
 }
 
 /** Gives the rate to forecast by. It is 0 for a log that is too new to tell, or whose writes have stopped. */

@@ -30,7 +30,7 @@ const CLEANER_WAITS: Record<CleaningReport['waitsFor'], string> = {
   'cleaner-enabled': 'never',
 };
 
-export function goesOf(
+export function deletionTimeOf(
   { goesAtMs, goesAfterBytes, cleanedAtMs, isProvisional, state, reason }: SegmentReport,
   cleaning: CleaningReport | null,
   nowMs: number,
@@ -51,7 +51,8 @@ export function describeLag(
   { lagRecords, lostRecords, lossAtMs, lossBy, committedOffset }: GroupLag,
   nowMs: number,
 ): string {
-  const lost = lostRecords > 0 ? ` ${counted(lostRecords, 'offset')} went before it read them.` : '';
+  const lost =
+    lostRecords > 0 ? ` ${counted(lostRecords, 'offset was', 'offsets were')} deleted before it read them.` : '';
   if (lagRecords === 0) return `At offset ${committedOffset}, with nothing left to read.${lost}`;
   const when =
     lossAtMs !== null && lossAtMs > nowMs
@@ -99,7 +100,7 @@ export function describeChange({
   return { premise: `If ${listed(changes, Infinity)}`, effects };
 }
 
-export function keepsOf({ compacts, retentionMs, retentionBytes, dirtyRatio }: TopicLine): string {
+export function retentionOf({ compacts, retentionMs, retentionBytes, dirtyRatio }: TopicLine): string {
   const limits = [
     ...(compacts ? [`latest by key (${formatShare(dirtyRatio ?? 0)} dirty)`] : []),
     ...(retentionMs === null ? [] : [formatDuration(retentionMs)]),
@@ -114,7 +115,7 @@ export const SOURCES: Record<ConfigReport['source'], string> = {
   topic: 'topic',
   broker: 'broker, dynamic',
   cluster: 'cluster default, dynamic',
-  file: "broker's configs",
+  file: 'broker, static',
   default: 'default',
 };
 

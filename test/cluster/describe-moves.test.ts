@@ -1,10 +1,10 @@
 import { expect, test } from 'vitest';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
-import { movesIn } from '../../src/tools/cli/admin/topics.ts';
+import { reassignmentsIn } from '../../src/tools/cli/admin/topics.ts';
 
 const MOVING = { errorCode: 0, topics: [{ name: 't', partitions: [{ partitionIndex: 0, addingReplicas: [2] }] }] };
 const answering = (response: object) => (exchange) => exchange({ versionOf: () => 0, call: async () => response });
-const movedOn = async (cluster: object) => [...(await movesIn(cluster as never)).keys()];
+const movedOn = async (cluster: object) => [...(await reassignmentsIn(cluster as never)).keys()];
 
 test('a description needs no controller, which stays dead while etcd is down', async () => {
   const onController = () => Promise.reject(new Error('unreachable'));

@@ -6,7 +6,7 @@ import { describe, expect, it, onTestFinished } from 'vitest';
 import { authorize, rejectForeign } from '../../src/http/access.ts';
 import { listenForHttp, MAX_HTTP_CONNECTIONS } from '../../src/http/listener.ts';
 import { Content, type Route } from '../../src/http/route.ts';
-import { PATIENCE_MS } from '../../src/http/server.ts';
+import { REQUEST_TIMEOUT_MS } from '../../src/http/server.ts';
 import { KlammError } from '../../src/platform/errors.ts';
 import type { BrokerContext } from '../../src/server/context.ts';
 import { callForJson } from '../../src/tools/cli/broker-http.ts';
@@ -131,7 +131,7 @@ it('bounds its connections, and frees those that never finish a request', async 
   for (let count = 0; count < MAX_HTTP_CONNECTIONS + 1; count++) sockets.push(await open('GET /health HT'));
   await until('one to be rejected', () => sockets.some(({ closed }) => closed));
   expect(sockets.filter(({ closed }) => closed).length).toBeLessThanOrEqual(2);
-  await machine.clock.advance(PATIENCE_MS);
+  await machine.clock.advance(REQUEST_TIMEOUT_MS);
   await until('all to be closed', () => sockets.every(({ closed }) => closed));
   expect(await call('/health')).toMatchObject({ status: 200 });
 });
@@ -145,7 +145,7 @@ it('waits for a slow route, and tells it when its caller has gone', async () => 
   const { machine, open, call } = await serve([slow]);
   const socket = await open('GET /slow HTTP/1.1\r\nHost: localhost\r\n\r\n');
   await until('the route to be called', () => signal);
-  await machine.clock.advance(10 * PATIENCE_MS);
+  await machine.clock.advance(10 * REQUEST_TIMEOUT_MS);
   await call('/health');
   expect(signal?.aborted).toBe(false);
   socket.destroy();

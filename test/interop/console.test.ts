@@ -98,7 +98,7 @@ function pageTests() {
     for (const [index, { left }] of (await Promise.all(places)).entries()) expect(left).toBeCloseTo(wanted[index], -1);
     await partition.getByText(/loses records in (2d 23h|3d)/).waitFor();
     await go('#/topics/users');
-    await text('cleaner point 2');
+    await text('first dirty offset 2');
     expect(await page.locator('.span').evaluateAll((all) => all.map(({ className }) => className))).toEqual([
       'span clean',
       'span active',
@@ -185,7 +185,7 @@ function pageTests() {
     await go('#/settings');
     await page.locator('.setting', { hasText: /^log\.retention\.hours.*144broker's configs/ }).waitFor();
     await go('#/topics/orders/settings');
-    await page.locator('.setting', { hasText: /^retention\.ms.*6dbroker's settingsas log.retention.hours/ }).waitFor();
+    await page.locator('.setting', { hasText: /^retention\.ms.*6dbroker, staticas log.retention.hours/ }).waitFor();
     await page.locator('.setting', { hasText: /^segment\.ms.*1htopic/ }).waitFor();
     await page.getByLabel('Change retention.ms').click();
     await page.getByLabel('New value of retention.ms').fill('2d12h');
@@ -343,15 +343,15 @@ describe('on a running Klamm', () => {
     await tab.page.getByRole('button', { name: 'Apply, and delete records' }).click();
     await text('The change is in force');
     await tab.go('#/topics/orders/0?segment=0');
-    await text('log start 60');
-    await text('This segment has gone');
+    await text('log start offset 60');
+    await text('This segment was deleted');
   });
 
   test('it says when the broker is away, keeps what it had, and carries on', async () => {
     const address = new URL(tab.page.url()).host;
     await broker.stop();
     await text('Klamm does not respond');
-    await text('log start 60');
+    await text('log start offset 60');
     await broker.start({ 'klamm.http.listener': address });
     await broker.append('orders', batchOf('k=v', Date.now()));
     await text('high watermark 151');
@@ -412,7 +412,7 @@ test('in a cluster, under-replicated and offline partitions are marked', async (
   await cluster.broker(2).kill();
   await shows(1, /leader 1replicas 2, 1ISR 1under-replicated/);
   await tab.go('#/topics/single');
-  await shows(1, /leader none.*offline.*There is no copy here/);
+  await shows(1, /leader none.*offline.*There is no replica here/);
   await link('Only those').click();
   await tab.page.getByRole('region', { name: 'Partition 0' }).waitFor({ state: 'detached' });
   await tab.go('#/');

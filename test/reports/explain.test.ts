@@ -25,24 +25,24 @@ test('a topic reads as a table of its segments, what each waits for, and its con
     A segment is deleted once its newest record is 6d old.
 
     t-0: 50 records, 5.67 KiB, offsets 0-49
-      OFFSETS  RECORDS      SIZE  AGE  TIER   STATE   GOES                          WHY IT IS HERE
+      OFFSETS  RECORDS      SIZE  AGE  TIER   STATE   DELETED AT                    REASON
       0-9           10  1.13 KiB   5d  local  closed  2027-01-21T08:00:00Z (in 1d)  within retention.ms
       10-19         10  1.13 KiB   4d  local  closed  2027-01-22T08:00:00Z (in 2d)  within retention.ms
       20-29         10  1.13 KiB   3d  local  closed  2027-01-23T08:00:00Z (in 3d)  within retention.ms
       30-39         10  1.13 KiB   2d  local  closed  2027-01-24T08:00:00Z (in 4d)  within retention.ms
       40-49         10  1.13 KiB   1d  local  active  2027-01-25T08:00:00Z (in 5d)  within retention.ms
-      The active segment is older than segment.ms, and waits for a write to close it.
+      The active segment is older than segment.ms, and waits for a write to roll it.
       Group billing: At offset 15, 35 behind. If it reads no further, it starts to lose records at 2027-01-22T08:00:00Z (in 2d).
 
-    SETTING                          VALUE       SOURCE
+    CONFIG                           VALUE       SOURCE
     cleanup.policy                   delete      default
-    retention.ms                     6d          broker's configs (log.retention.hours)
+    retention.ms                     6d          broker, static (log.retention.hours)
     retention.bytes                  no limit    default
     segment.bytes                    1.00 GiB    default
     segment.ms                       1h          topic
     message.timestamp.type           CreateTime  default
     file.delete.delay.ms             1m          default
-    log.retention.check.interval.ms  1s          broker's configs
+    log.retention.check.interval.ms  1s          broker, static
     "
   `);
 });
@@ -57,19 +57,19 @@ test('a tiered topic shows where each segment lies', async () => {
     Nothing has been changed. What follows is as it would be.
 
     t: 1 partition, 5 segments, 50 records, 3.40 KiB local, 4.54 KiB remote
-    A segment is deleted once its newest record is 4d 12h old. A closed segment is uploaded, and its local copy goes once its newest record is 3d 12h old.
+    A segment is deleted once its newest record is 4d 12h old. A closed segment is uploaded, and its local copy is deleted once its newest record is 3d 12h old.
 
     t-0: 50 records, 3.40 KiB local, 4.54 KiB remote, offsets 0-49
-      OFFSETS  RECORDS      SIZE  AGE  TIER    STATE   GOES                              WHY IT IS HERE
+      OFFSETS  RECORDS      SIZE  AGE  TIER    STATE   DELETED AT                        REASON
       0-9           10  1.13 KiB   5d  remote  closed  now                               past retention.ms, and waits for the next check
       10-19         10  1.13 KiB   4d  remote  closed  2027-01-20T20:00:00Z (in 12h)     within retention.ms
-      20-29         10  1.13 KiB   3d  both    closed  2027-01-21T20:00:00Z (in 1d 12h)  within retention.ms; its local copy goes in 12h
-      30-39         10  1.13 KiB   2d  both    closed  2027-01-22T20:00:00Z (in 2d 12h)  within retention.ms; its local copy goes in 1d 12h
+      20-29         10  1.13 KiB   3d  both    closed  2027-01-21T20:00:00Z (in 1d 12h)  within retention.ms; its local copy is deleted in 12h
+      30-39         10  1.13 KiB   2d  both    closed  2027-01-22T20:00:00Z (in 2d 12h)  within retention.ms; its local copy is deleted in 1d 12h
       40-49         10  1.13 KiB   1d  local   active  2027-01-23T20:00:00Z (in 3d 12h)  within retention.ms
-      The active segment is older than segment.ms, and waits for a write to close it.
-      Remote: The store holds 4.54 KiB in 4 segments, and the local log starts at offset 20. Uploads are up to date.
+      The active segment is older than segment.ms, and waits for a write to roll it.
+      Remote: Remote storage holds 4.54 KiB in 4 segments, and the local log starts at offset 20. Uploads are up to date.
 
-    SETTING                              VALUE               SOURCE
+    CONFIG                               VALUE               SOURCE
     cleanup.policy                       delete              default
     retention.ms                         4d 12h              proposed
     retention.bytes                      no limit            default
@@ -80,8 +80,8 @@ test('a tiered topic shows where each segment lies', async () => {
     segment.ms                           1h                  topic
     message.timestamp.type               CreateTime          default
     file.delete.delay.ms                 1m                  default
-    log.retention.check.interval.ms      1s                  broker's configs
-    remote.log.manager.task.interval.ms  1s                  broker's configs
+    log.retention.check.interval.ms      1s                  broker, static
+    remote.log.manager.task.interval.ms  1s                  broker, static
 
     To make the change, for the whole topic:
         klamm configs --alter --topic t --add-config retention.ms=388800000 --bootstrap-server ADDRESS
@@ -190,7 +190,7 @@ function withResolvers() {
 }
 
 test.each([
-  [{}, 'a=1 a=2', 'writes', 'It waits for a write to close the active segment'],
+  [{}, 'a=1 a=2', 'writes', 'It waits for a write to roll the active segment'],
   [{ 'max.compaction.lag.ms': HOUR }, 'a=1', 'time', 'when a record has waited for max.compaction.lag.ms (1h)'],
   [
     { 'segment.ms': 1, 'min.compaction.lag.ms': HOUR },
@@ -204,7 +204,7 @@ test.each([
     'writes',
     'more in closed segments would pass',
   ],
-  [{ 'segment.ms': 1 }, 'a | b=1', 'writes', 'The oldest tombstones go in the first pass after'],
+  [{ 'segment.ms': 1 }, 'a | b=1', 'writes', 'The oldest tombstones are removed in the first pass after'],
 ])('with %j and %s, the cleaner waits for %s', async (settings, batches, waitsFor, words) => {
   const broker = await Clinic.start();
   await broker.createTopic('t', { 'cleanup.policy': 'compact', ...settings });

@@ -66,7 +66,7 @@ test('shows a cut tail alike for a broker and a directory, in the overview and t
     expect((await explainTopic(source, { topic: 't' })).sideCopies).toEqual(sideCopies);
     expect((await explainTopic(source, { topic: 'other' })).sideCopies.count).toBe(0);
     expect(sideCopiesText(sideCopies, false).join(' ').replace(/ +/g, ' ')).toBe(
-      "1 copy outside the logs, 550 B /data/t-0/set-aside/00000000000000000000.log.200.damaged: 550 B, offsets 1-3 It was cut from a log. It may be the only copy of its records. It goes once the log's start, now 0, reaches 4.",
+      '1 copy outside the logs, 550 B /data/t-0/set-aside/00000000000000000000.log.200.damaged: 550 B, offsets 1-3 It was truncated from a log. It may be the only copy of its records. It is deleted once the log start offset, now 0, reaches 4.',
     );
   }
 });

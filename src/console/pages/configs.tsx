@@ -15,8 +15,8 @@ function propose(query: URLSearchParams, name: string, value?: string): void {
   change(value === undefined ? { set, reset: [...reset, name] } : { set: [...set, `${name}=${value}`], reset });
 }
 
-function Editor({ setting, query, onDone }: { setting: ConfigLine; query: URLSearchParams; onDone(): void }) {
-  const { name, value, source } = setting;
+function Editor({ config, query, onDone }: { config: ConfigLine; query: URLSearchParams; onDone(): void }) {
+  const { name, value, source } = config;
   const input = useRef<HTMLInputElement>(null);
   useEffect(() => {
     if (input.current) input.current.value = value;
@@ -51,8 +51,8 @@ function Editor({ setting, query, onDone }: { setting: ConfigLine; query: URLSea
   );
 }
 
-function Setting({ setting, query, isEditable }: { setting: ConfigLine; query: URLSearchParams; isEditable: boolean }) {
-  const { name, value, meaning, summary, source, givenAs } = setting;
+function ConfigRow({ config, query, isEditable }: { config: ConfigLine; query: URLSearchParams; isEditable: boolean }) {
+  const { name, value, meaning, summary, source, givenAs } = config;
   const [isEditing, setEditing] = useState(false);
   const button = useRef<HTMLButtonElement>(null);
   const stop = (): void => {
@@ -83,7 +83,7 @@ function Setting({ setting, query, isEditable }: { setting: ConfigLine; query: U
           Change
         </button>
       )}
-      {isEditing && <Editor setting={setting} query={query} onDone={stop} />}
+      {isEditing && <Editor config={config} query={query} onDone={stop} />}
     </li>
   );
 }
@@ -114,8 +114,8 @@ function Lists({
             <div key={title} class="settings">
               <h2>{title}</h2>
               <ul>
-                {own.map((setting) => (
-                  <Setting key={setting.name} setting={setting} query={query} isEditable={isEditable} />
+                {own.map((config) => (
+                  <ConfigRow key={config.name} config={config} query={query} isEditable={isEditable} />
                 ))}
               </ul>
             </div>
@@ -147,7 +147,7 @@ export function TopicConfigsPage({
   };
   return (
     <>
-      <TopicHeading topic={topic} tab="Settings" />
+      <TopicHeading topic={topic} tab="Configs" />
       {isPreviewing && (
         <PreviewCard
           key={JSON.stringify([set, reset])}
@@ -179,7 +179,7 @@ export function BrokerConfigsPage({ query }: { query: URLSearchParams }) {
   );
   return (
     <>
-      <Heading title="Settings" lead={lead} />
+      <Heading title="Configs" lead={lead} />
       <Loaded from={asking}>
         {({ settings, caveats }) => (
           <>

@@ -9,7 +9,7 @@ import { LossTime } from '../parts/loss.tsx';
 import { Caveats, Empty, Loaded } from '../parts/states.tsx';
 import { type Column, Table } from '../parts/table.tsx';
 
-const LEAD = 'How far behind each is, and when retention takes its next record if it reads no further.';
+const LEAD = 'How far behind each is, and when retention deletes its next record if it reads no further.';
 
 const nameOf = (group: string): string => group || '(empty name)';
 
@@ -144,7 +144,7 @@ export function GroupPage({ group, query }: { group: string; query: URLSearchPar
                       ),
                     },
                     {
-                      title: 'Next offset',
+                      title: 'Committed offset',
                       kind: 'number minor',
                       cell: ({ topic, partition, committedOffset: offset }) => (
                         <a href={linkTo(['topics', topic, 'records'], { partition, offset })}>{offset}</a>

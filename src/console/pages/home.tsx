@@ -3,7 +3,7 @@ import { formatBytes } from '../../config/units.ts';
 import type { History, HomeLine } from '../../reports/console/home.ts';
 import type { DoctorReport } from '../../reports/doctor/examine.ts';
 import type { DirectoryLine } from '../../reports/explain/overview.ts';
-import { keepsOf } from '../../reports/sentences.ts';
+import { retentionOf } from '../../reports/sentences.ts';
 import { formatCount } from '../../reports/words.ts';
 import { type Responses, useReport } from '../api.ts';
 import { ageOf, inTime } from '../format.ts';
@@ -108,7 +108,7 @@ function Topics({ home: { topics, nowMs, remoteBytes } }: { home: Home }) {
         topics.rows[0]?.bytesWritten !== null && { title: 'Writes', kind: 'number minor steady', cell: rateOf },
         { title: 'Partitions', kind: 'number', cell: (line) => formatCount(line.partitionCount) },
         { title: 'Segments', kind: 'number minor', cell: (line) => formatCount(line.segmentCount) },
-        { title: 'Keeps', kind: 'minor spaced', cell: keepsOf },
+        { title: 'Retention', kind: 'minor spaced', cell: retentionOf },
         { title: 'Oldest', kind: 'number minor', cell: (line) => ageOf(line.oldestMs, nowMs) },
         {
           title: 'Next deletion',

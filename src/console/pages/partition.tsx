@@ -1,6 +1,6 @@
 import { formatBytes } from '../../config/units.ts';
 import type { SegmentReport } from '../../reports/explain/segments.ts';
-import { goesOf } from '../../reports/sentences.ts';
+import { deletionTimeOf } from '../../reports/sentences.ts';
 import { counted, formatCount, formatShare } from '../../reports/words.ts';
 import { type Responses, useReport } from '../api.ts';
 import { ageOf, inTime, rangeOf } from '../format.ts';
@@ -92,11 +92,11 @@ function Segments({ report: { segments, cleaning, nowMs }, selectedOffset = -1 }
           { title: 'Size', kind: 'number', cell: ({ sizeBytes }) => formatBytes(sizeBytes) },
           { title: 'Age', kind: 'number minor', cell: ({ newestMs }) => ageOf(newestMs, nowMs) },
           {
-            title: 'Goes',
+            title: 'Deleted at',
             kind: 'minor spaced steady',
-            cell: (segment) => goesOf(segment, cleaning, nowMs, inTime).replace(' *', ''),
+            cell: (segment) => deletionTimeOf(segment, cleaning, nowMs, inTime).replace(' *', ''),
           },
-          selectedOffset < 0 && { title: 'Why it is here', kind: 'wide minor muted', cell: ({ why }) => why },
+          selectedOffset < 0 && { title: 'Reason', kind: 'wide minor muted', cell: ({ why }) => why },
         ]}
       />
       <Pager page={segments} />

@@ -1,7 +1,7 @@
 import { formatBytes } from '../../config/units.ts';
 import type { BatchLine, SegmentDetail } from '../../reports/console/segment.ts';
 import type { SegmentReport } from '../../reports/explain/segments.ts';
-import { goesOf } from '../../reports/sentences.ts';
+import { deletionTimeOf } from '../../reports/sentences.ts';
 import { formatCount } from '../../reports/words.ts';
 import { useReport } from '../api.ts';
 import { inTime, rangeOf, sentence, stampOf } from '../format.ts';
@@ -24,13 +24,13 @@ function Explanation({ detail: { segment, cleaning, nowMs } }: { detail: Segment
       records === null ? 'counting…' : formatCount(records) + (markers ? `, and ${formatCount(markers)} markers` : ''),
     Size: formatBytes(segment.sizeBytes),
     'Newest (UTC)': stampOf(newestMs ?? -1).slice(0, 19),
-    Goes: goesOf(segment, cleaning, nowMs, inTime).replace(' *', ''),
+    'Deleted at': deletionTimeOf(segment, cleaning, nowMs, inTime).replace(' *', ''),
   };
   return (
     <div class="block">
       <p class="why">
-        <b>Why it is here.</b> {sentence(segment.why).replace(/^Cleanup\.|^Retention\./, (name) => name.toLowerCase())}
-        {isProvisional && ' The cleaner comes first, and may merge or empty it, which changes the date.'}
+        <b>Reason.</b> {sentence(segment.why).replace(/^Cleanup\.|^Retention\./, (name) => name.toLowerCase())}
+        {isProvisional && ' The cleaner runs before then, and may merge or empty the segment, which changes the date.'}
       </p>
       <dl class="facts">
         {Object.entries(facts).map(([name, value]) => (
@@ -107,7 +107,7 @@ export function SegmentPanel({
                   },
                   { title: 'Size', kind: 'number', cell: ({ sizeBytes }) => formatBytes(sizeBytes) },
                   detail.segment.tier !== 'remote' && {
-                    title: 'At byte',
+                    title: 'Position',
                     kind: 'number',
                     cell: ({ position }) => position,
                   },

@@ -58,7 +58,7 @@ export function Partitions({ topic, report }: { topic: string; report: Topic }) 
                 text={
                   offlineCause
                     ? `It cannot be read here. ${offlineCause}`
-                    : 'There is no copy here. Open the console of one of its replicas.'
+                    : 'There is no replica here. Open the console of a broker that has one.'
                 }
               />
             </p>

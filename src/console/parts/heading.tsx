@@ -37,7 +37,7 @@ export function TopicHeading({ topic, tab, partition }: { topic: string; tab: st
   const tabs = [
     ['Segments', linkTo(['topics', topic])],
     ['Records', linkTo(['topics', topic, 'records'], { partition })],
-    ['Settings', linkTo(['topics', topic, 'settings'])],
+    ['Configs', linkTo(['topics', topic, 'settings'])],
   ] as const;
   const trail: Crumb[] = [['Topics', linkTo([])]];
   if (partition !== undefined) trail.push([topic, tabs[0][1]]);

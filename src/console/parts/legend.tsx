@@ -49,9 +49,9 @@ export function Legend({ pictures, isTiered }: { pictures: readonly Picture[]; i
 
 export function marksOf({ logStart, cleanerPoint, lastStable, highWatermark }: Picture): [string, string, Mark][] {
   const marks: [string, string, Mark | null][] = [
-    ['start', 'log start', logStart],
-    ['cleaner', 'cleaner point', cleanerPoint],
-    ['stable', 'open transaction', lastStable],
+    ['start', 'log start offset', logStart],
+    ['cleaner', 'first dirty offset', cleanerPoint],
+    ['stable', 'last stable offset', lastStable],
     ['high', 'high watermark', highWatermark],
   ];
   return marks.filter((mark): mark is [string, string, Mark] => mark[2] !== null);

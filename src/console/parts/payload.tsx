@@ -17,8 +17,8 @@ const JSON_TOKENS = /"(?:[^"\\]|\\.)*"\s*:?|\{\s*\}|\[\s*\]|[{}[\],]|[^\s{}[\],"
 const bytesOf = (base64: string): Uint8Array => Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
 const hexOf = (bytes: Uint8Array): string => Array.from(bytes, (byte) => byte.toString(16).padStart(2, '0')).join(' ');
 /** A truncated payload may end inside a character. */
-const textOf = (bytes: Uint8Array, isCut: boolean): string =>
-  new TextDecoder('utf-8', { ignoreBOM: true }).decode(bytes, { stream: isCut });
+const textOf = (bytes: Uint8Array, isTruncated: boolean): string =>
+  new TextDecoder('utf-8', { ignoreBOM: true }).decode(bytes, { stream: isTruncated });
 const isBinary = (text: string): boolean => /\ufffd|[^\P{Cc}\t\n\r]/u.test(text);
 
 function isJson(text: string): boolean {
@@ -67,8 +67,8 @@ interface Props {
 export function PayloadLine({ of, format, ifNull = 'null' }: Props) {
   if (!of?.sizeBytes) return <i class="none">{of ? 'empty' : ifNull}</i>;
   const bytes = bytesOf(of.base64);
-  const isCut = bytes.length < of.sizeBytes;
-  const text = textOf(bytes, isCut);
+  const isTruncated = bytes.length < of.sizeBytes;
+  const text = textOf(bytes, isTruncated);
   if (format === 'hex' || (format === 'auto' && isBinary(text))) {
     return (
       <span class="data binary">
@@ -78,7 +78,7 @@ export function PayloadLine({ of, format, ifNull = 'null' }: Props) {
     );
   }
   if (format === 'json' && isJson(text)) return <span class="data">{jsonParts(text, true)}</span>;
-  return <span class="data">{printable(text) + (isCut ? '…' : '')}</span>;
+  return <span class="data">{printable(text) + (isTruncated ? '…' : '')}</span>;
 }
 
 export function PayloadBlock({ of, format, ifNull = 'null' }: Props) {

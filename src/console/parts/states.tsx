@@ -13,7 +13,7 @@ const TITLES: Readonly<Record<string, string>> = {
   KLAMM_UNKNOWN_TOPIC: 'No such topic',
   KLAMM_UNKNOWN_PARTITION: 'No such partition here',
   KLAMM_UNKNOWN_GROUP: 'No such group',
-  KLAMM_SEGMENT_GONE: 'This segment has gone',
+  KLAMM_SEGMENT_GONE: 'This segment was deleted',
   KLAMM_BAD_SETTING: 'That change would be rejected',
 };
 

@@ -1,7 +1,7 @@
 // What the console's pages ask for, of a broker and of a directory alike.
 
 import { parseTime } from '../../config/units.ts';
-import { brokerSettings, previewChange, topicSettings } from '../../reports/console/configs.ts';
+import { brokerConfigsPage, previewChange, topicConfigsPage } from '../../reports/console/configs.ts';
 import { groupPage, groupsPage } from '../../reports/console/groups.ts';
 import { homePage } from '../../reports/console/home.ts';
 import { readRecordPage } from '../../reports/console/records.ts';
@@ -24,7 +24,7 @@ const REFRESH_MS_PER_SEGMENT: Partial<Record<ReportName, number>> & { usual: num
   records: 0.5,
 };
 
-interface Asked {
+interface ReportRequest {
   readonly query: URLSearchParams;
   readonly rights: Rights | undefined;
   readonly signal: AbortSignal;
@@ -73,28 +73,28 @@ const REPORTS = {
   groups: (source, { query }) => groupsPage(source, listing(query)),
   group: (source, { query }) => groupPage(source, { group: query.get('id') ?? '', ...listing(query) }),
   async settings(source, { query, rights }) {
-    if (query.has('topic')) return topicSettings(source, topicOf(query));
+    if (query.has('topic')) return topicConfigsPage(source, topicOf(query));
     authorizeAlso(rights, 'broker-settings');
-    return brokerSettings(source);
+    return brokerConfigsPage(source);
   },
   preview: (source, { query }) =>
     previewChange(source, { topic: topicOf(query), set: query.getAll('set'), reset: query.getAll('reset') }),
-} satisfies Record<ReportName, (source: NodeSource, asked: Asked) => Promise<object>>;
+} satisfies Record<ReportName, (source: NodeSource, call: ReportRequest) => Promise<object>>;
 
 export type Reports = {
   [Name in ReportName]: Awaited<ReturnType<(typeof REPORTS)[Name]>> & { readonly refreshMs: number };
 };
 
-export async function respondWithReport(name: ReportName, source: NodeSource, asked: Asked): Promise<object> {
+export async function respondWithReport(name: ReportName, source: NodeSource, call: ReportRequest): Promise<object> {
   let segmentCount = 0;
   const readTopic: NodeSource['readTopic'] = async (each) => {
-    asked.signal.throwIfAborted();
+    call.signal.throwIfAborted();
     const topic = await source.readTopic(each);
     for (const { log } of topic?.partitions ?? [])
       segmentCount += log.segments.length + (log.remote?.segments.length ?? 0);
     return topic;
   };
-  const report = await REPORTS[name]({ ...source, readTopic }, asked);
+  const report = await REPORTS[name]({ ...source, readTopic }, call);
   const perSegmentMs = REFRESH_MS_PER_SEGMENT[name] ?? REFRESH_MS_PER_SEGMENT.usual;
   const refreshMs = Math.max(REFRESH_MS[source.origin], segmentCount * perSegmentMs);
   return { ...report, refreshMs: Math.min(REFRESH_MS.most, refreshMs) };

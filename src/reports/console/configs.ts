@@ -46,9 +46,9 @@ export interface Change {
   readonly reset: readonly string[];
 }
 
-export async function topicSettings(source: NodeSource, name: string): Promise<ConfigsPage> {
+export async function topicConfigsPage(source: NodeSource, name: string): Promise<ConfigsPage> {
   const { settings: own, config, areAssumed } = await expectTopic(source, name);
-  const foremost = reportConfigs(config, own, source.layers).map((setting) => setting.name);
+  const foremost = reportConfigs(config, own, source.layers).map((each) => each.name);
   const settings = [...new Set([...foremost, ...[...TOPIC_CONFIGS.keys()].sort()])].flatMap((each): ConfigLine[] => {
     const definition = TOPIC_CONFIGS.get(each);
     if (!definition || (definition.internal && !own.has(each))) return [];
@@ -60,7 +60,7 @@ export async function topicSettings(source: NodeSource, name: string): Promise<C
 }
 
 /** The configs are those that DescribeConfigs gives, so no secret is among them. */
-export function brokerSettings({ layers, caveats }: NodeSource): ConfigsPage {
+export function brokerConfigsPage({ layers, caveats }: NodeSource): ConfigsPage {
   const settings = describeBrokerConfigs(layers).map((config): ConfigLine => {
     const { name, isSensitive } = config;
     const [value, source] = [config.value ?? '', SOURCES[config.configSource] ?? 'default'];

@@ -13,7 +13,7 @@ const MAX_READS = 512;
 /** Reads begin small, since most pages need little, and then double. */
 const READ_BYTES = { first: 32 * 1024, most: 1024 * 1024 };
 /** A backward search goes by ranges of offsets, which grow until they hold about this much. */
-const STRETCH_BYTES = 4 * 1024 * 1024;
+const RANGE_BYTES = 4 * 1024 * 1024;
 
 export interface RecordsRequest extends PartitionName {
   /** With an offset or a time the page reads forward. Otherwise it reads back, from `before` or the end, to `floor`. */
@@ -90,7 +90,7 @@ export async function readRecordPage(
       if (offset < from) problem ??= `The records from offset ${offset} on are too large to list. Seek to an offset.`;
       found.push(...records.reverse());
       from = records.length === wanted ? (found.at(-1)?.offset ?? first) : first;
-      count = Math.ceil(count * Math.min(4, STRETCH_BYTES / Math.max(1, readBytes - bytesBefore)));
+      count = Math.ceil(count * Math.min(4, RANGE_BYTES / Math.max(1, readBytes - bytesBefore)));
     }
     return { isForward: false, searched: { from, to }, records: found };
   }

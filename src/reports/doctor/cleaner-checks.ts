@@ -7,6 +7,7 @@ import { lastWriteOf } from '../growth.ts';
 import { activeOf, type PartitionView, type TopicView } from '../source/view.ts';
 import { counted, formatMoment } from '../words.ts';
 import {
+  type CheckContext,
   configure,
   configureBrokers,
   DAY_MS,
@@ -15,24 +16,26 @@ import {
   fix,
   namesOf,
   roundDuration,
-  type Scene,
   worstOf,
 } from './finding.ts';
 import { repairFix } from './health-checks.ts';
 
-export function quietCompacted({ name, config, partitions }: TopicView, { nowMs, storage, origin }: Scene): Finding[] {
+export function quietCompacted(
+  { name, config, partitions }: TopicView,
+  { nowMs, storage, origin }: CheckContext,
+): Finding[] {
   if (!config.compacts || config.maxCompactionLagMs < Infinity || isInternalTopic(name)) return [];
-  const patienceMs = Math.max(storage.cleaner.backoffMs, Math.min(config.segmentMs, DAY_MS));
+  const thresholdMs = Math.max(storage.cleaner.backoffMs, Math.min(config.segmentMs, DAY_MS));
   const quietMsOf = ({ log }: PartitionView): number => nowMs - lastWriteOf(activeOf(log));
   const quiet = partitions.filter((view) => {
     const { sizeBytes, endOffset } = activeOf(view.log);
     // A single record has nothing to supersede.
-    return sizeBytes > 0 && endOffset - view.log.logStartOffset > 1 && quietMsOf(view) > patienceMs;
+    return sizeBytes > 0 && endOffset - view.log.logStartOffset > 1 && quietMsOf(view) > thresholdMs;
   });
   const worst = worstOf(quiet, quietMsOf);
   if (!worst) return [];
   const { baseOffset, endOffset, sizeBytes } = activeOf(worst.log);
-  const lagMs = Math.max(config.minCompactionLagMs, roundDuration(patienceMs));
+  const lagMs = Math.max(config.minCompactionLagMs, roundDuration(thresholdMs));
   return [
     {
       kind: 'quiet-compacted',
@@ -40,7 +43,7 @@ export function quietCompacted({ name, config, partitions }: TopicView, { nowMs,
       topic: name,
       title: `The cleaner does not reach the latest records of ${name}`,
       evidence: [
-        `${dirNameOf(worst)} has had no write for ${formatDuration(quietMsOf(worst))}, and only a write closes its active segment.`,
+        `${dirNameOf(worst)} has had no write for ${formatDuration(quietMsOf(worst))}, and only a write rolls its active segment.`,
         `So its last ${counted(endOffset - baseOffset, 'offset')} (${formatBytes(sizeBytes)}) are not compacted, and the values that they replace or delete stay.`,
         ...(quiet.length > 1 ? [`This holds for ${namesOf(quiet)}.`] : []),
       ],
@@ -55,7 +58,7 @@ export function quietCompacted({ name, config, partitions }: TopicView, { nowMs,
   ];
 }
 
-function remedyFor(view: PartitionView, cause: string, { storage }: Scene): Fix {
+function remedyFor(view: PartitionView, cause: string, { storage }: CheckContext): Fix {
   if (/KLAMM_(CORRUPT_BATCH|BAD_RECORDS)/.test(cause)) return repairFix(view);
   const retry = ['klamm', 'compact', view.topic];
   if (/ENOSPC|EDQUOT/.test(cause))
@@ -66,7 +69,7 @@ function remedyFor(view: PartitionView, cause: string, { storage }: Scene): Fix 
   return fix('Give the cleaner room for more keys, and try again', raise, retry);
 }
 
-export function uncleanable({ partitions }: TopicView, scene: Scene): Finding[] {
+export function uncleanable({ partitions }: TopicView, context: CheckContext): Finding[] {
   return partitions.flatMap((view): Finding[] => {
     if (!view.cleaningFailure || !view.config.compacts) return [];
     const { cause, count, retryAtMs } = view.cleaningFailure;
@@ -78,9 +81,9 @@ export function uncleanable({ partitions }: TopicView, scene: Scene): Finding[] 
         title: `${dirNameOf(view)} cannot be cleaned, so it only grows`,
         evidence: [
           cause,
-          `The cleaner has failed ${counted(count, 'time')} in a row, and tries again at ${formatMoment(retryAtMs, scene.nowMs)}.`,
+          `The cleaner has failed ${counted(count, 'time')} in a row, and tries again at ${formatMoment(retryAtMs, context.nowMs)}.`,
         ],
-        fixes: [remedyFor(view, cause, scene)],
+        fixes: [remedyFor(view, cause, context)],
       },
     ];
   });

@@ -19,7 +19,7 @@ const idsText = (ids: readonly number[]): string => ids.join(', ') || 'none';
 function exampleOf(each: Placed): string {
   const { replicas, isr, leader } = each;
   const led = leader < 0 ? 'no leader' : `leader ${leader}`;
-  return `${dirNameOf(each)} has ${led}. Replicas: ${idsText(replicas)}. In sync: ${idsText(isr)}.`;
+  return `${dirNameOf(each)} has ${led}. Replicas: ${idsText(replicas)}. ISR: ${idsText(isr)}.`;
 }
 
 function findingOf(kind: FindingKind, partitions: readonly Placed[], rest: Omit<Finding, 'kind'>): Finding[] {
@@ -31,7 +31,7 @@ function findingOf(kind: FindingKind, partitions: readonly Placed[], rest: Omit<
 }
 
 /** Gives the fix for the brokers whose replicas are out of sync. */
-function repairing(partitions: readonly Placed[], { downBrokerIds }: ClusterView): Fix[] {
+function catchUpFixes(partitions: readonly Placed[], { downBrokerIds }: ClusterView): Fix[] {
   const missing = distinct(partitions.flatMap(({ replicas, isr }) => replicas.filter((id) => !isr.includes(id))));
   const [down, behind] = [true, false].map((isDown) =>
     missing.filter((id) => downBrokerIds.includes(id) === isDown),
@@ -70,19 +70,14 @@ function leaderless(partitions: readonly Placed[], { downBrokerIds }: ClusterVie
   ];
   return findingOf('leaderless-partitions', partitions, {
     severity: 'critical',
-    title: `Nobody leads ${counted(partitions.length, 'partition')}`,
+    title: `There is no leader for ${counted(partitions.length, 'partition')}`,
     evidence: ['No replica that is known to have every record is up, so nothing can be read or written there.'],
     fixes: [
       ...(complete.length > 0 ? [fix(waiting)] : []),
       ...(complete.length > 0 && down.length === 0
-        ? [
-            fix('If its files are lost, see how to go on without giving out their offsets again', [
-              'klamm',
-              'accept-loss',
-            ]),
-          ]
+        ? [fix('If its files are lost, see how to go on without reusing their offsets', ['klamm', 'accept-loss'])]
         : []),
-      losing(fix('If those are gone for good, let a replica that is behind lead, one partition at a time', election)),
+      losing(fix('If those are gone for good, run an unclean leader election, one partition at a time', election)),
     ],
   });
 }
@@ -95,8 +90,8 @@ function underMinIsr(partitions: readonly Placed[], cluster: ClusterView): Findi
     title: `Writes with acks=all are rejected in ${counted(partitions.length, 'partition')}`,
     evidence: ['Fewer replicas are in sync than min.insync.replicas, which also hides new records from consumers.'],
     fixes: [
-      ...repairing(partitions, cluster),
-      fix('Take writes with one copy meanwhile, and set it back afterwards', ...lower),
+      ...catchUpFixes(partitions, cluster),
+      fix('Take writes with one in-sync replica meanwhile, and set it back afterwards', ...lower),
     ],
   });
 }
@@ -114,7 +109,7 @@ function outOfTouch({ nodeId, isInTouch }: ClusterView): Finding[] {
       ],
       fixes: [
         fix(
-          "Check etcd with `etcdctl endpoint health`, and the way to klamm.etcd.endpoints. The broker's log has the error",
+          "Check etcd with `etcdctl endpoint health`, and the network path to klamm.etcd.endpoints. The broker's log has the error",
         ),
       ],
     },
@@ -142,11 +137,11 @@ export function clusterTroubles(cluster: ClusterView | undefined, topics: readon
       severity: 'warning',
       title: `A replica is out of sync in ${counted(thin.length, 'partition')}`,
       evidence: [],
-      fixes: repairing(thin, cluster),
+      fixes: catchUpFixes(thin, cluster),
     }),
     ...findingOf('unreplicated', alone, {
       severity: 'warning',
-      title: `There is only one copy of ${counted(alone.length, 'partition')}`,
+      title: `There is only one replica of ${counted(alone.length, 'partition')}`,
       evidence: ['Each is offline while its broker is down, and is lost with that disk.'],
       fixes: [fix('Add replicas', ['klamm', 'cluster', 'replicate', '--replication-factor', factor])],
     }),

@@ -17,7 +17,7 @@ import {
   type TopicView,
 } from '../source/view.ts';
 import { counted, formatShare, listed } from '../words.ts';
-import { configure, DAY_MS, type Finding, type Fix, fix, MIB, type Scene, worstOf } from './finding.ts';
+import { type CheckContext, configure, DAY_MS, type Finding, type Fix, fix, MIB, worstOf } from './finding.ts';
 
 const WARNING_MS = 30 * DAY_MS;
 const CRITICAL_MS = 3 * DAY_MS;
@@ -62,18 +62,18 @@ export async function diskFills(
   source: NodeSource,
   { directory, growths, fillMs }: DiskForecast,
   allTopics: readonly TopicView[],
-  scene: Scene,
+  context: CheckContext,
 ): Promise<Finding[]> {
   const { path, totalBytes, usableBytes, failure } = directory;
   const isNearlyFull = directory.isFull || usableBytes < NEARLY_FULL_SHARE * totalBytes;
   if (failure !== undefined || (fillMs > WARNING_MS && !isNearlyFull)) return [];
   const topics = byTopic(growths, allTopics);
   const { deletedBytes, unused } = isNearlyFull ? await source.readLeftovers(path) : NO_LEFTOVERS;
-  const dueBytes = isNearlyFull ? sumOf(growths, (growth) => dueBytesOf(growth, scene.nowMs)) : 0;
+  const dueBytes = isNearlyFull ? sumOf(growths, (growth) => dueBytesOf(growth, context.nowMs)) : 0;
   const otherBytes = totalBytes - usableBytes - bytesOf(topics) - deletedBytes - bytesOf(unused);
   const delayMs = topics.reduce((most, { topic }) => Math.max(most, topic.config.fileDeleteDelayMs), 0);
   const delay = `file.delete.delay.ms${delayMs > 0 ? ` (${formatDuration(delayMs)})` : ''}`;
-  const interval = formatDuration(scene.storage.retentionCheckIntervalMs);
+  const interval = formatDuration(context.storage.retentionCheckIntervalMs);
   const when = (holds: boolean, line: string): string[] => (holds ? [line] : []);
 
   // Space that is about to be freed counts, or a second run after a fix would delete still more records.
@@ -84,11 +84,11 @@ export async function diskFills(
   const commitsFor = indexCommits(await source.readCommits());
   const neededBytes = sumOf(topics, ({ headroomBytes }) => headroomBytes) - usableBytes;
   const more = neededBytes > 0 && neededBytes < Infinity ? `, by at least ${formatBytes(neededBytes)}` : '';
-  const dueAtMs = scene.nowMs + fillMs;
-  const wait = scene.origin === 'broker' ? 'Wait' : 'Keep a broker running';
+  const dueAtMs = context.nowMs + fillMs;
+  const wait = context.origin === 'broker' ? 'Wait' : 'Keep a broker running';
   const own = isRelieved
     ? [fix(`${wait}: ${formatBytes(deletedBytes + dueBytes)} will leave the disk with no change`)]
-    : capsFor(topics, { directory: path, spareBytes, commitsFor }, scene);
+    : capsFor(topics, { directory: path, spareBytes, commitsFor }, context);
   const enlarge = fix(`Enlarge the disk, or clear other files from it${more}`);
   const isMostlyOthers = isNearlyFull && otherBytes + bytesOf(unused) > bytesOf(topics);
   return [
@@ -117,7 +117,7 @@ export async function diskFills(
         ),
         ...when(isNearlyFull, `Retention is checked every ${interval}, and deleted files stay for ${delay}.`),
         ...when(
-          isNearlyFull && scene.origin === 'directory',
+          isNearlyFull && context.origin === 'directory',
           'A change of configs needs a running broker, and Kafka stops on a full disk. Give it some room first.',
         ),
       ],
@@ -129,7 +129,7 @@ export async function diskFills(
 /** Warns if the disk has no room for a fix that doubles what a topic keeps. */
 export function lackOfRoom(
   { name, config, partitions }: TopicView,
-  directories: Scene['directories'],
+  directories: CheckContext['directories'],
 ): Pick<Fix, 'effect'> {
   for (const { path, usableBytes } of config.tiering ? [] : directories) {
     const sizeBytes = sumOf(partitions, ({ directory, log }) => (directory === path ? bytesOf(log.segments) : 0));
@@ -172,7 +172,7 @@ function capAt(growth: TopicGrowth, mebibytes: number): Cap {
 }
 
 /** The limit applies to each partition, however uneven they are, and existing segments are deleted only whole. */
-function peakUnder(cap: Cap, { storage }: Scene): number {
+function peakUnder(cap: Cap, { storage }: CheckContext): number {
   const waitMs = storage.retentionCheckIntervalMs + cap.topic.config.fileDeleteDelayMs;
   return sumOf(cap.partitions, (growth) => {
     const largestBytes = growth.view.log.segments.reduce((most, each) => Math.max(most, each.sizeBytes), 0);
@@ -182,28 +182,36 @@ function peakUnder(cap: Cap, { storage }: Scene): number {
 }
 
 /** Finds the highest limit that holds the topic within `totalBytes`, or else the lowest limit possible. */
-function capWithin(growth: TopicGrowth, totalBytes: number, scene: Scene): Cap {
+function capWithin(growth: TopicGrowth, totalBytes: number, context: CheckContext): Cap {
   const highestBytes = Math.min(localConfigOf(growth.topic.config).retentionBytes, totalBytes);
   let [low, high] = [1, Math.floor(highestBytes / MIB)];
   while (low < high) {
     const middle = Math.ceil((low + high) / 2);
-    if (peakUnder(capAt(growth, middle), scene) <= totalBytes) low = middle;
+    if (peakUnder(capAt(growth, middle), context) <= totalBytes) low = middle;
     else high = middle - 1;
   }
   return capAt(growth, low);
 }
 
-function commandOf({ topic: { name, config, settings }, retentionBytes, segmentBytes }: Cap, scene: Scene): string[] {
+function commandOf(
+  { topic: { name, config, settings }, retentionBytes, segmentBytes }: Cap,
+  context: CheckContext,
+): string[] {
   const smaller = segmentBytes < config.segmentBytes && { 'segment.bytes': segmentBytes };
   if (config.tiering?.copies) return configure(name, { 'local.retention.bytes': retentionBytes, ...smaller });
   // The fix sets retention.ms too, or the topic would seem limited by size alone. A directory may not know the value.
-  const isUnnamed = reportTopicConfig('retention.ms', settings, scene.layers).source === 'default';
-  const time = isUnnamed && scene.origin === 'broker' && { 'retention.ms': config.retentionMs };
+  const isUnnamed = reportTopicConfig('retention.ms', settings, context.layers).source === 'default';
+  const time = isUnnamed && context.origin === 'broker' && { 'retention.ms': config.retentionMs };
   return configure(name, { 'retention.bytes': retentionBytes, ...time, ...smaller });
 }
 
 /** Describes what the next check deletes under the limits, by the policy that the broker acts on. */
-function describeCost(caps: readonly Cap[], directory: string, commitsFor: CommitsFor, { nowMs }: Scene): string {
+function describeCost(
+  caps: readonly Cap[],
+  directory: string,
+  commitsFor: CommitsFor,
+  { nowMs }: CheckContext,
+): string {
   let freedBytes = 0;
   const unread = new Map<string, number>();
   for (const { topic, retentionBytes } of caps) {
@@ -247,11 +255,11 @@ const mayLose = ({ topic, partitions }: TopicGrowth): boolean =>
 const growthBytesOf = (growth: TopicGrowth): number => reachOf(growth) - growth.sizeBytes;
 
 /** Limits the fewest topics that will do. They share room by their rates, and a shortfall by what they can free. */
-function findCaps(topics: readonly TopicGrowth[], spareBytes: number, scene: Scene): Cap[] | undefined {
+function findCaps(topics: readonly TopicGrowth[], spareBytes: number, context: CheckContext): Cap[] | undefined {
   const excessBytes = sumOf(topics, growthBytesOf) - spareBytes;
   const candidates = topics
     .filter(mayLose)
-    .map((growth) => ({ growth, giveBytes: reachOf(growth) - peakUnder(capAt(growth, 1), scene) }))
+    .map((growth) => ({ growth, giveBytes: reachOf(growth) - peakUnder(capAt(growth, 1), context) }))
     .filter(({ giveBytes }) => giveBytes > 0)
     .sort((a, b) => b.giveBytes - a.giveBytes)
     .slice(0, MAX_TOPICS_CAPPED);
@@ -264,7 +272,9 @@ function findCaps(topics: readonly TopicGrowth[], spareBytes: number, scene: Sce
     const weightOf = ({ growth, giveBytes }: (typeof capped)[number]): number =>
       leftBytes > 0 ? growth.bytesPerMs : Math.max(0, giveBytes - growthBytesOf(growth));
     const bytesPerWeight = leftBytes / (sumOf(capped, weightOf) || Infinity);
-    return capped.map((each) => capWithin(each.growth, each.growth.sizeBytes + bytesPerWeight * weightOf(each), scene));
+    return capped.map((each) =>
+      capWithin(each.growth, each.growth.sizeBytes + bytesPerWeight * weightOf(each), context),
+    );
   }
   return undefined;
 }
@@ -273,18 +283,18 @@ function withoutGrowth(growth: TopicGrowth): TopicGrowth {
   return { ...growth, headroomBytes: 0, partitions: growth.partitions.map((each) => ({ ...each, headroomBytes: 0 })) };
 }
 
-function capsFor(topics: readonly TopicGrowth[], need: Need, scene: Scene): Fix[] {
+function capsFor(topics: readonly TopicGrowth[], need: Need, context: CheckContext): Fix[] {
   const { directory, spareBytes, commitsFor } = need;
   const fixOf = (summary: string, caps: readonly Cap[]): Fix => ({
     summary,
-    effect: [describeCost(caps, directory, commitsFor, scene), ...describeSpans(caps)].join(' '),
-    commands: caps.map((cap) => commandOf(cap, scene)),
+    effect: [describeCost(caps, directory, commitsFor, context), ...describeSpans(caps)].join(' '),
+    commands: caps.map((cap) => commandOf(cap, context)),
     losesRecords: !caps.every(({ topic }) => topic.config.tiering?.copies),
   });
-  const lasting = findCaps(topics, spareBytes, scene);
+  const lasting = findCaps(topics, spareBytes, context);
   if (lasting) return [fixOf('Limit what is kept here to what fits', lasting)];
   if (spareBytes >= 0) return [];
-  const forNow = findCaps(topics.map(withoutGrowth), spareBytes, scene);
+  const forNow = findCaps(topics.map(withoutGrowth), spareBytes, context);
   if (forNow) return [fixOf('Make room for now, though the topics will go on growing', forNow)];
 
   // No limit frees a part of an active segment, so the last resort is a limit that deletes it whole.
@@ -295,5 +305,7 @@ function capsFor(topics: readonly TopicGrowth[], need: Need, scene: Scene): Fix[
   const emptied = { ...victim, retentionBytes: 0, segmentBytes: topic.config.segmentBytes };
   const roomMebibytes = Math.floor((0.75 * (sizeBytes + spareBytes)) / partitions.length / MIB);
   const summary = `Empty ${topic.name}, since no limit frees a part of a segment, and then let it keep records again`;
-  return [{ ...fixOf(summary, [emptied]), afterwards: [commandOf(capAt(victim, Math.max(1, roomMebibytes)), scene)] }];
+  return [
+    { ...fixOf(summary, [emptied]), afterwards: [commandOf(capAt(victim, Math.max(1, roomMebibytes)), context)] },
+  ];
 }

@@ -5,7 +5,7 @@ import { sumOf, type TopicView } from '../source/view.ts';
 import { quietCompacted, uncleanable } from './cleaner-checks.ts';
 import { clusterTroubles } from './cluster-checks.ts';
 import { diskFills } from './disk-checks.ts';
-import type { Finding, FindingKind, Scene } from './finding.ts';
+import type { CheckContext, Finding, FindingKind } from './finding.ts';
 import { laggingGroups } from './group-checks.ts';
 import { knownDamage, offlineDirectory, offlinePartitions, unknownEnds } from './health-checks.ts';
 import { hotPartition, smallSegments } from './layout-checks.ts';
@@ -23,7 +23,7 @@ import { hangingTransactions } from './transaction-checks.ts';
 /** One bad default can bring the same finding for every topic. */
 const MAX_FINDINGS_OF_A_KIND = 50;
 
-const TOPIC_CHECKS: readonly ((topic: TopicView, scene: Scene) => Finding[])[] = [
+const TOPIC_CHECKS: readonly ((topic: TopicView, context: CheckContext) => Finding[])[] = [
   unknownEnds,
   knownDamage,
   uncleanable,
@@ -63,7 +63,7 @@ export async function examine(
   const { layers, origin } = source;
   const nowMs = source.nowMs();
   const activeUntilMs = origin === 'broker' ? nowMs : lastActivityOf(topics, nowMs);
-  const scene = {
+  const context = {
     origin,
     layers,
     storage: resolveStorageConfig(layers),
@@ -71,19 +71,19 @@ export async function examine(
     nowMs,
     activeUntilMs,
   };
-  const directories = only ? [] : scene.directories;
+  const directories = only ? [] : context.directories;
   const offlinePaths = new Set(directories.flatMap(({ path, failure }) => (failure === undefined ? [] : [path])));
 
   const [found, growths]: [Finding[][], Growth[][]] = [directories.map((each) => offlineDirectory(each, topics)), []];
   for (const topic of topics) {
-    found.push(offlinePartitions(topic, offlinePaths), ...TOPIC_CHECKS.map((check) => check(topic, scene)));
-    growths.push(topic.partitions.map((view) => growthOf(view, scene.storage.retentionCheckIntervalMs, nowMs)));
+    found.push(offlinePartitions(topic, offlinePaths), ...TOPIC_CHECKS.map((check) => check(topic, context)));
+    growths.push(topic.partitions.map((view) => growthOf(view, context.storage.retentionCheckIntervalMs, nowMs)));
     await source.pause(sumOf(topic.partitions, ({ log }) => log.segments.length));
   }
   for (const forecast of forecastDisks(directories, growths.flat()))
-    found.push(await diskFills(source, forecast, topics, scene));
-  found.push(clusterTroubles(source.cluster, topics), deletionHeld(scene), brokersDisagree(scene));
-  found.push(await hangingTransactions(source, topics, scene), await laggingGroups(source, topics, scene));
+    found.push(await diskFills(source, forecast, topics, context));
+  found.push(clusterTroubles(source.cluster, topics), deletionHeld(context), brokersDisagree(context));
+  found.push(await hangingTransactions(source, topics, context), await laggingGroups(source, topics, context));
 
   const counts = new Map<FindingKind, number>();
   const findings = found

@@ -64,7 +64,7 @@ export interface Finding {
 }
 
 /** What every check may know besides the topic that it checks. */
-export interface Scene {
+export interface CheckContext {
   readonly origin: NodeSource['origin'];
   readonly layers: ConfigLayers;
   readonly storage: StorageConfig;

@@ -15,6 +15,7 @@ import { bytesOf, type PartitionView, segmentIndexOf, sumOf, type TopicView } fr
 import { counted, formatCount, formatMoment } from '../words.ts';
 import { lackOfRoom } from './disk-checks.ts';
 import {
+  type CheckContext,
   configure,
   type Finding,
   fix,
@@ -23,7 +24,6 @@ import {
   NEAR_SHARE,
   namesOf,
   roundDuration,
-  type Scene,
   worstOf,
 } from './finding.ts';
 import { remoteReplay } from './remote-checks.ts';
@@ -31,7 +31,7 @@ import { remoteReplay } from './remote-checks.ts';
 /** Each lookup reads an index and a few batches. Beyond this many, a segment's own times stand in. */
 const MAX_LOOKUPS = 200;
 
-interface Place {
+interface GroupPosition {
   view: PartitionView;
   /** This summary covers both tiers. */
   log: LogSummary;
@@ -41,12 +41,12 @@ interface Place {
 }
 
 /** Gives the time of the group's next record, or undefined if the group has only transaction markers left. */
-type NextTime = (place: Place) => Promise<number | undefined>;
+type NextTime = (position: GroupPosition) => Promise<number | undefined>;
 
 export async function laggingGroups(
   source: NodeSource,
   topics: readonly TopicView[],
-  scene: Scene,
+  context: CheckContext,
 ): Promise<Finding[]> {
   const commitsFor = indexCommits(await source.readCommits());
   let lookups = 0;
@@ -58,23 +58,23 @@ export async function laggingGroups(
   };
   const findings: Finding[] = [];
   for (const topic of topics) {
-    const byGroup = new Map<string, Place[]>();
+    const byGroup = new Map<string, GroupPosition[]>();
     for (const view of topic.partitions) {
       const log = acrossTiers(view.log);
-      for (const lag of lagsIn(view, commitsFor(view), scene.nowMs)) {
+      for (const lag of lagsIn(view, commitsFor(view), context.nowMs)) {
         const index = segmentIndexOf(log, Math.max(lag.committedOffset, log.logStartOffset));
-        const place = { view, log, lag, segment: log.segments[index] as SegmentSummary };
-        if (!byGroup.get(lag.group)?.push(place)) byGroup.set(lag.group, [place]);
+        const position = { view, log, lag, segment: log.segments[index] as SegmentSummary };
+        if (!byGroup.get(lag.group)?.push(position)) byGroup.set(lag.group, [position]);
       }
       await source.pause(view.log.segments.length);
     }
-    for (const [group, places] of byGroup) {
-      const behind = places.filter(({ lag }) => lag.lagRecords > 0);
+    for (const [group, positions] of byGroup) {
+      const behind = positions.filter(({ lag }) => lag.lagRecords > 0);
       const found = [
-        lostRecords(group, topic, places),
-        remoteReplay(group, topic, behind, scene),
-        await nearRetention(group, topic, behind, nextTimeOf, scene),
-        await beyondTombstones(group, topic, behind, nextTimeOf, scene),
+        lostRecords(group, topic, positions),
+        remoteReplay(group, topic, behind, context),
+        await nearRetention(group, topic, behind, nextTimeOf, context),
+        await beyondTombstones(group, topic, behind, nextTimeOf, context),
       ];
       findings.push(...found.flatMap((finding) => (finding ? [{ ...finding, group, topic: topic.name }] : [])));
     }
@@ -96,9 +96,9 @@ function resetCommand(group: string, target: string): string[] {
   ];
 }
 
-function lostRecords(group: string, { name }: TopicView, places: readonly Place[]): Finding | undefined {
+function lostRecords(group: string, { name }: TopicView, positions: readonly GroupPosition[]): Finding | undefined {
   // One offset may have been the marker after its last transaction.
-  const lost = places.filter(({ lag }) => lag.lostRecords > 1);
+  const lost = positions.filter(({ lag }) => lag.lostRecords > 1);
   const worst = worstOf(lost, ({ lag }) => lag.lostRecords);
   if (!worst) return undefined;
   const target = `${name}:${lost.map(({ view }) => view.partition).join(',')}`;
@@ -114,27 +114,29 @@ function lostRecords(group: string, { name }: TopicView, places: readonly Place[
       'Its next fetch is out of range, and with auto.offset.reset=latest it would skip all that is left too.',
       ...(lost.length > 1 ? [`This holds for ${namesOf(lost.map(({ view }) => view))}.`] : []),
     ],
-    fixes: [fix('Stop its consumers, and move it to the oldest record that is left', resetCommand(group, target))],
+    fixes: [fix('Stop its consumers, and reset its offsets to the log start offset', resetCommand(group, target))],
   };
 }
 
 async function nearRetention(
   group: string,
   topic: TopicView,
-  places: readonly Place[],
+  positions: readonly GroupPosition[],
   nextTimeOf: NextTime,
-  { nowMs, directories }: Scene,
+  { nowMs, directories }: CheckContext,
 ): Promise<Finding | undefined> {
   const { name, config } = topic;
   if (!config.deletes) return undefined;
   const { retentionMs, retentionBytes } = config;
-  const isNearByTime = ({ segment }: Place): boolean => nowMs - newestTimeOf(segment) > (1 - NEAR_SHARE) * retentionMs;
-  const isNearBySize = ({ lag }: Place): boolean => (lag.bytesUntilLoss ?? Infinity) < NEAR_SHARE * retentionBytes;
-  const near: Place[] = [];
-  for (const place of places) {
+  const isNearByTime = ({ segment }: GroupPosition): boolean =>
+    nowMs - newestTimeOf(segment) > (1 - NEAR_SHARE) * retentionMs;
+  const isNearBySize = ({ lag }: GroupPosition): boolean =>
+    (lag.bytesUntilLoss ?? Infinity) < NEAR_SHARE * retentionBytes;
+  const near: GroupPosition[] = [];
+  for (const position of positions) {
     // An older segment with timestamps in the future may be delaying the deletion.
-    const isDueSoon = isNearByTime(place) && (place.lag.lossAtMs ?? Infinity) - nowMs < NEAR_SHARE * retentionMs;
-    if ((isDueSoon || isNearBySize(place)) && (await nextTimeOf(place)) !== undefined) near.push(place);
+    const isDueSoon = isNearByTime(position) && (position.lag.lossAtMs ?? Infinity) - nowMs < NEAR_SHARE * retentionMs;
+    if ((isDueSoon || isNearBySize(position)) && (await nextTimeOf(position)) !== undefined) near.push(position);
   }
   const worst = worstOf(near, ({ lag }) => -(lag.lossAtMs ?? Number.MAX_SAFE_INTEGER));
   if (!worst) return undefined;
@@ -171,7 +173,7 @@ async function nearRetention(
         ...lackOfRoom(topic, directories),
       },
       losing(
-        fix('If nothing uses the group any more, forget its place', [
+        fix('If nothing uses the group any more, delete its offsets', [
           ...['klamm', 'consumer-groups', '--delete-offsets', '--group', group, '--topic', name],
         ]),
       ),
@@ -182,18 +184,18 @@ async function nearRetention(
 async function beyondTombstones(
   group: string,
   { name, config }: TopicView,
-  places: readonly Place[],
+  positions: readonly GroupPosition[],
   nextTimeOf: NextTime,
-  { nowMs }: Scene,
+  { nowMs }: CheckContext,
 ): Promise<Finding | undefined> {
   if (!config.compacts) return undefined;
   const { deleteRetentionMs } = config;
-  const late: (Place & { behindMs: number })[] = [];
-  for (const place of places) {
+  const late: (GroupPosition & { behindMs: number })[] = [];
+  for (const position of positions) {
     // A group that has read nothing holds no value that a tombstone must take back.
-    const mayBeLate = place.lag.committedOffset > 0 && nowMs - earliestTimeOf(place.segment) > deleteRetentionMs;
-    const behindMs = mayBeLate ? nowMs - ((await nextTimeOf(place)) ?? nowMs) : 0;
-    if (behindMs > deleteRetentionMs) late.push({ ...place, behindMs });
+    const mayBeLate = position.lag.committedOffset > 0 && nowMs - earliestTimeOf(position.segment) > deleteRetentionMs;
+    const behindMs = mayBeLate ? nowMs - ((await nextTimeOf(position)) ?? nowMs) : 0;
+    if (behindMs > deleteRetentionMs) late.push({ ...position, behindMs });
   }
   const worst = worstOf(late, ({ behindMs }) => behindMs);
   if (!worst) return undefined;
@@ -201,11 +203,11 @@ async function beyondTombstones(
   const wasCleaned = late.some((each) => each.lag.committedOffset < (each.view.cleaner.firstDirtyOffset ?? 0));
   const longerMs = roundDuration(2 * behindMs);
   const reread = fix(
-    'Stop its consumers, clear what they have built, and read the topic anew',
+    'Stop its consumers, clear what they have built, and read the topic from the beginning',
     resetCommand(group, name),
   );
   const keep = fix(
-    `Keep tombstones for ${formatDuration(longerMs)}${wasCleaned ? '. Those that the cleaner has met keep their old date' : ''}`,
+    `Keep tombstones for ${formatDuration(longerMs)}${wasCleaned ? '. Those that the cleaner has already seen keep their delete horizon' : ''}`,
     configure(name, { 'delete.retention.ms': longerMs }),
   );
   return {
@@ -214,7 +216,7 @@ async function beyondTombstones(
     title: `Group ${group} ${wasCleaned ? 'may have missed' : 'may miss'} deletions in ${name}`,
     evidence: [
       `Its next record in ${dirNameOf(view)}, at offset ${lag.committedOffset}, is ${formatDuration(behindMs)} old, and ${formatCount(lag.lagRecords)} offsets from the end.`,
-      `Tombstones stay for delete.retention.ms (${formatDuration(deleteRetentionMs)}) after the cleaner meets them. A consumer that misses one keeps the deleted value.`,
+      `Tombstones stay for delete.retention.ms (${formatDuration(deleteRetentionMs)}) after the cleaner first sees them. A consumer that misses one keeps the deleted value.`,
       ...(late.length > 1 ? [`This holds for ${namesOf(late.map((each) => each.view))}.`] : []),
     ],
     fixes: wasCleaned ? [reread, keep] : [keep, reread],

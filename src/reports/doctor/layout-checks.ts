@@ -8,7 +8,17 @@ import type { SegmentSummary } from '../../storage/policy/summary.ts';
 import { measureWrites } from '../growth.ts';
 import { bytesOf, type PartitionView, sumOf, type TopicView } from '../source/view.ts';
 import { counted, formatCount, formatShare } from '../words.ts';
-import { configure, type Finding, type Fix, fix, MIB, namesOf, roundDuration, type Scene, worstOf } from './finding.ts';
+import {
+  type CheckContext,
+  configure,
+  type Finding,
+  type Fix,
+  fix,
+  MIB,
+  namesOf,
+  roundDuration,
+  worstOf,
+} from './finding.ts';
 
 const SMALL_BYTES = 4 * MIB;
 const MANY_SEGMENTS = 100;
@@ -19,16 +29,16 @@ const DEFAULT_INDEX_BYTES = 10 * MIB;
 const HOT_FACTOR = 4;
 const MIN_HOT_RECORDS = 10_000;
 
-interface Cut {
+interface Roll {
   segment: SegmentSummary;
   next: SegmentSummary;
   reason: RollReason;
 }
 
 /** Finds the small segments that today's configs would roll at the same point again. */
-function smallCuts({ log: { segments }, config }: PartitionView, nowMs: number): Cut[] {
+function smallRolls({ log: { segments }, config }: PartitionView, nowMs: number): Roll[] {
   if (segments.length <= MANY_SEGMENTS) return [];
-  return segments.flatMap((segment, index): Cut[] => {
+  return segments.flatMap((segment, index): Roll[] => {
     const next = segments[index + 1];
     if (!next || segment.sizeBytes >= SMALL_BYTES) return [];
     // The entries count double, since the size of the batch that did not fit is not known.
@@ -42,23 +52,23 @@ function smallCuts({ log: { segments }, config }: PartitionView, nowMs: number):
   });
 }
 
-function explainCuts(view: PartitionView, cuts: readonly Cut[]): [cause: string, fix: Fix] {
+function explainRolls(view: PartitionView, rolls: readonly Roll[]): [cause: string, fix: Fix] {
   const { topic, config, log } = view;
-  const countOf = (wanted: RollReason): number => cuts.filter(({ reason }) => reason === wanted).length;
+  const countOf = (wanted: RollReason): number => rolls.filter(({ reason }) => reason === wanted).length;
   const change = (summary: string, settings: Record<string, string | number>): Fix => {
     const merge = config.compacts ? [['klamm', 'compact', topic]] : [];
     const rest = config.compacts ? 'and merge the old ones' : 'while the old ones expire';
     return fix(`${summary}, ${rest}`, configure(topic, settings), ...merge);
   };
-  if (countOf('size') > cuts.length / 2) {
+  if (countOf('size') > rolls.length / 2) {
     const sizeBytes = Math.min(1024, Math.max(16, Math.ceil(bytesOf(log.segments) / FEW_SEGMENTS / MIB))) * MIB;
     const name = config.segmentBytes < MIB ? 'internal.segment.bytes' : 'segment.bytes';
     return [
-      `${name} closes them at ${formatBytes(config.segmentBytes)}.`,
+      `${name} rolls them at ${formatBytes(config.segmentBytes)}.`,
       change(`Make them ${formatBytes(sizeBytes)}`, { [name]: sizeBytes }),
     ];
   }
-  if (countOf('index-full') > cuts.length / 2) {
+  if (countOf('index-full') > rolls.length / 2) {
     const cause = `Their indexes are full at segment.index.bytes (${formatBytes(config.segmentIndexBytes)}).`;
     return [
       cause,
@@ -67,33 +77,33 @@ function explainCuts(view: PartitionView, cuts: readonly Cut[]): [cause: string,
   }
   const ageMs = rollAgeMsOf(config);
   const name = ageMs < config.segmentMs ? 'max.compaction.lag.ms' : 'segment.ms';
-  const [first, last] = [cuts[0], cuts.at(-1)] as [Cut, Cut];
+  const [first, last] = [rolls[0], rolls.at(-1)] as [Roll, Roll];
   const spanMs = last.next.firstBatchTimestamp - first.segment.firstBatchTimestamp;
   const longerMs = roundDuration(Math.max(spanMs / FEW_SEGMENTS, 4 * ageMs));
   const settings = { [name]: longerMs, ...(config.segmentMs < longerMs && { 'segment.ms': longerMs }) };
   return [
-    `${name} closes one every ${formatDuration(ageMs)}.`,
-    change(`Close one every ${formatDuration(longerMs)}`, settings),
+    `${name} rolls one every ${formatDuration(ageMs)}.`,
+    change(`Roll one every ${formatDuration(longerMs)}`, settings),
   ];
 }
 
-export function smallSegments({ name, partitions }: TopicView, { nowMs }: Scene): Finding[] {
+export function smallSegments({ name, partitions }: TopicView, { nowMs }: CheckContext): Finding[] {
   const cases = partitions
-    .map((view) => ({ view, cuts: smallCuts(view, nowMs) }))
-    .filter(({ cuts }) => cuts.length >= MANY_SEGMENTS);
-  const worst = worstOf(cases, ({ cuts }) => cuts.length);
+    .map((view) => ({ view, rolls: smallRolls(view, nowMs) }))
+    .filter(({ rolls }) => rolls.length >= MANY_SEGMENTS);
+  const worst = worstOf(cases, ({ rolls }) => rolls.length);
   if (!worst) return [];
-  const { view, cuts } = worst;
-  const [cause, remedy] = explainCuts(view, cuts);
-  const averageBytes = sumOf(cuts, ({ segment }) => segment.sizeBytes) / cuts.length;
+  const { view, rolls } = worst;
+  const [cause, remedy] = explainRolls(view, rolls);
+  const averageBytes = sumOf(rolls, ({ segment }) => segment.sizeBytes) / rolls.length;
   return [
     {
       kind: 'small-segments',
       severity: 'warning',
       topic: name,
-      title: `${name} is cut into many small segments`,
+      title: `${name} has many small segments`,
       evidence: [
-        `${dirNameOf(view)} has ${counted(cuts.length, 'segment')} of ${formatBytes(averageBytes)} on average. ${cause}`,
+        `${dirNameOf(view)} has ${counted(rolls.length, 'segment')} of ${formatBytes(averageBytes)} on average. ${cause}`,
         'Each is four files and a sync, and slows every start and retention check.',
         ...(cases.length > 1 ? [`This holds for ${namesOf(cases.map((each) => each.view))}.`] : []),
       ],
@@ -113,13 +123,13 @@ function nextPrime(after: number): number {
   return count;
 }
 
-export function hotPartition({ name, partitions }: TopicView, { activeUntilMs }: Scene): Finding[] {
+export function hotPartition({ name, partitions }: TopicView, { activeUntilMs }: CheckContext): Finding[] {
   if (partitions.length < 2 || isInternalTopic(name)) return [];
   const loads = partitions.map((view) => ({ view, ...measureWrites(view, activeUntilMs) }));
   // Retention leaves the busiest partition the shortest history, so rates are compared and not amounts.
   const longestMs = loads.reduce((most, { spanMs }) => Math.max(most, spanMs), 1);
-  const rateOf = ({ isCut, records, spanMs }: (typeof loads)[number]): number =>
-    records / (isCut ? Math.max(1, spanMs) : longestMs);
+  const rateOf = ({ isStartDeleted, records, spanMs }: (typeof loads)[number]): number =>
+    records / (isStartDeleted ? Math.max(1, spanMs) : longestMs);
   const hottest = worstOf(loads, rateOf);
   if (!hottest || hottest.records < MIN_HOT_RECORDS) return [];
   const total = sumOf(loads, rateOf);
@@ -137,9 +147,10 @@ export function hotPartition({ name, partitions }: TopicView, { activeUntilMs }:
       ],
       fixes: [
         fix('See which keys are hot. If it is one, its producers must split it', ['klamm', 'keys', name]),
-        fix('If several keys fall together, copy the topic to another number of partitions, and move its clients', [
-          ...['klamm', 'repartition', name, `${name}-by-${count}`, '--partitions', count],
-        ]),
+        fix(
+          'If several hot keys share the partition, copy the topic to another number of partitions, and move its clients',
+          [...['klamm', 'repartition', name, `${name}-by-${count}`, '--partitions', count]],
+        ),
       ],
     },
   ];

@@ -21,6 +21,7 @@ import {
 } from '../source/view.ts';
 import { counted, formatMoment } from '../words.ts';
 import {
+  type CheckContext,
   configure,
   configureBrokers,
   type Finding,
@@ -32,7 +33,6 @@ import {
   NEAR_SHARE,
   namesOf,
   roundDuration,
-  type Scene,
   worstOf,
 } from './finding.ts';
 
@@ -41,7 +41,7 @@ function isDamage(problem: string | undefined): problem is string {
 }
 
 /** A directory does not hold the broker's configs, so only a broker can tell. */
-export function remoteStorageOff({ name, config, settings }: TopicView, { origin }: Scene): Finding[] {
+export function remoteStorageOff({ name, config, settings }: TopicView, { origin }: CheckContext): Finding[] {
   if (origin !== 'broker' || config.tiering || !isTiered(settings)) return [];
   return [
     {
@@ -49,10 +49,10 @@ export function remoteStorageOff({ name, config, settings }: TopicView, { origin
       severity: 'critical',
       topic: name,
       title: `${name} is tiered, but the broker has remote storage off`,
-      evidence: ['Reads of what is in the store fail, so consumers wait there. Nothing is uploaded.'],
+      evidence: ['Reads of its remote segments fail, so consumers wait there. Nothing is uploaded.'],
       fixes: [
         fix('Restart the broker with remote.log.storage.system.enable=true and klamm.remote.url'),
-        fix('Stop the broker, and bring the topic back to the disk with `klamm restore --local`'),
+        fix('Stop the broker, and download the remote segments with `klamm restore --local`'),
       ],
     },
   ];
@@ -67,19 +67,19 @@ export function remoteDamage({ name, partitions }: TopicView): Finding[] {
       kind: 'remote-damage',
       severity: 'critical',
       topic: name,
-      title: `The store has lost or damaged records of ${name}`,
+      title: `Remote storage has lost or damaged records of ${name}`,
       evidence: [problem, `Consumers of ${namesOf(damaged)} that reach those records wait there.`],
       fixes: [
         fix('Put the objects back from a backup of the store. `klamm verify --remote` names them and their offsets'),
-        losing(fix('Pass over them, and all that is older, with `klamm delete-records`')),
+        losing(fix('Skip them, and all that is older, with `klamm delete-records`')),
       ],
     },
   ];
 }
 
 /** An upload is reported as behind after this long, or after this many runs of the remote log task. */
-const MIN_PATIENCE_MS = 10 * MINUTE_MS;
-const PATIENCE_ROUNDS = 4;
+const MIN_UPLOAD_DELAY_MS = 10 * MINUTE_MS;
+const UPLOAD_DELAY_RUNS = 4;
 const COPY_RATE = 'remote.log.manager.copy.max.bytes.per.second';
 
 /** With these errors the store works, and the broker holds back. Each message has its own way out. */
@@ -106,14 +106,14 @@ function backlogOf(
 
 export function uploadsBehind(
   { name, config, partitions }: TopicView,
-  { layers, nowMs, activeUntilMs }: Scene,
+  { layers, nowMs, activeUntilMs }: CheckContext,
 ): Finding[] {
   if (!config.tiering) return [];
   const roundMs = toNumber(brokerValue('remote.log.manager.task.interval.ms', layers));
-  const patienceMs = Math.max(MIN_PATIENCE_MS, PATIENCE_ROUNDS * roundMs);
+  const thresholdMs = Math.max(MIN_UPLOAD_DELAY_MS, UPLOAD_DELAY_RUNS * roundMs);
   const cases = partitions
     .map((view) => backlogOf(view, nowMs))
-    .filter(({ view, sinceMs }) => problemOf(view) !== undefined || activeUntilMs - sinceMs > patienceMs);
+    .filter(({ view, sinceMs }) => problemOf(view) !== undefined || activeUntilMs - sinceMs > thresholdMs);
   if (cases.length === 0) return [];
   const problem = cases.map(({ view }) => problemOf(view)).find((each) => each !== undefined);
   const waiting = cases.flatMap((each) => each.waiting);
@@ -121,11 +121,13 @@ export function uploadsBehind(
   const bytesPerSecond = toNumber(brokerValue(COPY_RATE, layers));
   const fixes: Fix[] = [];
   const isHeldBack = HELD_BACK.test(problem ?? '');
-  if (isHeldBack) fixes.push(fix('Do as the message says. The store itself answers'));
+  if (isHeldBack) fixes.push(fix('Do as the message says. Remote storage itself is working'));
   else if (problem !== undefined)
-    fixes.push(fix('Repair the store, or the way to it. Uploads go on by themselves, with nothing lost'));
+    fixes.push(
+      fix('Repair remote storage, or the network path to it. Uploads resume by themselves, with nothing lost'),
+    );
   else if (bytesPerSecond === Infinity)
-    fixes.push(fix('Check the speed of the way to the store, or raise remote.log.manager.copier.thread.pool.size'));
+    fixes.push(fix('Check the bandwidth to remote storage, or raise remote.log.manager.copier.thread.pool.size'));
   else {
     const faster = Math.ceil(4 * bytesPerSecond + bytesOf(waiting) / 60);
     const summary = `Raise the limit on uploads from ${formatBytes(bytesPerSecond)} to ${formatBytes(faster)} a second`;
@@ -159,7 +161,7 @@ interface Reader {
 }
 
 /** Gives an offset well inside the local log, since the log's first segments are about to leave the disk too. */
-function safeOffsetOf({ log, config }: PartitionView, { nowMs }: Scene): number {
+function safeOffsetOf({ log, config }: PartitionView, { nowMs }: CheckContext): number {
   const youngMs = nowMs - (config.tiering?.localRetentionMs ?? Infinity) / 2;
   return (log.segments.find((segment) => newestTimeOf(segment) >= youngMs) ?? activeOf(log)).baseOffset;
 }
@@ -169,14 +171,14 @@ export function remoteReplay(
   group: string,
   topic: TopicView,
   readers: readonly Reader[],
-  scene: Scene,
+  context: CheckContext,
 ): Finding | undefined {
   if (!topic.config.tiering) return undefined;
   const nextOffsetOf = ({ view, lag }: Reader): number =>
     Math.max(lag.committedOffset, acrossTiers(view.log).logStartOffset);
   const far = readers.filter((reader) => nextOffsetOf(reader) < reader.view.log.logStartOffset);
   const worst = worstOf(far, (reader) => reader.view.log.logStartOffset - nextOffsetOf(reader));
-  if (!worst) return nearLocalRetention(group, topic, readers, scene);
+  if (!worst) return nearLocalRetention(group, topic, readers, context);
   const remoteBytes = sumOf(far, (reader) => {
     const { remote, logStartOffset } = reader.view.log;
     return bytesOf(
@@ -197,7 +199,7 @@ export function remoteReplay(
         '--topic',
         `${topic.name}:${view.partition}`,
       ],
-      ...['--to-offset', `${safeOffsetOf(view, scene)}`, '--execute'],
+      ...['--to-offset', `${safeOffsetOf(view, context)}`, '--execute'],
     ]);
   return {
     kind: 'remote-replay',
@@ -205,12 +207,12 @@ export function remoteReplay(
     title: `Group ${group} must read up to ${formatBytes(remoteBytes)} of ${topic.name} from remote storage`,
     evidence: [
       `It is at offset ${worst.lag.committedOffset} of ${dirNameOf(worst.view)}, whose local log starts at ${worst.view.log.logStartOffset}.`,
-      'Those reads are slower, may be charged for, and stop while the store is away.',
+      'Those reads are slower, may be charged for, and stop while remote storage is unavailable.',
       ...(far.length > 1 ? [`This holds for ${namesOf(far.map(({ view }) => view))}.`] : []),
     ],
     fixes: [
       fix('Let it read on. Nothing is lost, and this ends when it reaches the local log'),
-      losing(fix('Stop its consumers, and move it on into the local log', ...skips)),
+      losing(fix('Stop its consumers, and reset its offsets into the local log', ...skips)),
     ],
   };
 }
@@ -219,7 +221,7 @@ function nearLocalRetention(
   group: string,
   { name, config }: TopicView,
   readers: readonly Reader[],
-  { nowMs }: Scene,
+  { nowMs }: CheckContext,
 ): Finding | undefined {
   const localMs = config.tiering?.localRetentionMs ?? Infinity;
   if (localMs >= config.retentionMs) return undefined;

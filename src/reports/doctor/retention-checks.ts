@@ -10,6 +10,7 @@ import { reportTopicConfig } from '../configs.ts';
 import { activeOf, bytesOf, type TopicView } from '../source/view.ts';
 import { counted, formatMoment } from '../words.ts';
 import {
+  type CheckContext,
   configure,
   type Finding,
   fix,
@@ -19,11 +20,10 @@ import {
   MINUTE_MS,
   namesOf,
   roundDuration,
-  type Scene,
   worstOf,
 } from './finding.ts';
 
-export function sizeOnlyRetention({ name, config, settings }: TopicView, { layers }: Scene): Finding[] {
+export function sizeOnlyRetention({ name, config, settings }: TopicView, { layers }: CheckContext): Finding[] {
   if (!config.deletes || config.retentionBytes === Infinity) return [];
   if (reportTopicConfig('retention.ms', settings, layers).source !== 'default') return [];
   const time = formatDuration(config.retentionMs);
@@ -52,7 +52,7 @@ export function retentionOnCompacted({ name, config, settings }: TopicView): Fin
     ...(settings.has('retention.bytes') && config.retentionBytes < Infinity ? ['retention.bytes'] : []),
   ];
   if (idle.length === 0) return [];
-  const given = idle.map((setting) => `${setting}=${settings.get(setting)}`).join(' and ');
+  const given = idle.map((each) => `${each}=${settings.get(each)}`).join(' and ');
   return [
     {
       kind: 'retention-on-compacted',
@@ -63,7 +63,7 @@ export function retentionOnCompacted({ name, config, settings }: TopicView): Fin
         `It sets ${given}, but its cleanup.policy is compact alone, so each key's latest record stays for ever.`,
       ],
       fixes: [
-        fix('Keep every key, and drop what misleads', [
+        fix('Keep every key, and delete the configs that have no effect', [
           'klamm',
           'configs',
           '--alter',
@@ -78,7 +78,7 @@ export function retentionOnCompacted({ name, config, settings }: TopicView): Fin
   ];
 }
 
-export function tricklePastRetention({ name, config, partitions }: TopicView, { nowMs }: Scene): Finding[] {
+export function tricklePastRetention({ name, config, partitions }: TopicView, { nowMs }: CheckContext): Finding[] {
   const { retentionMs } = config;
   const spanMs = rollAgeMsOf(config);
   if (!config.deletes || spanMs <= retentionMs) return [];
@@ -98,13 +98,13 @@ export function tricklePastRetention({ name, config, partitions }: TopicView, { 
       topic: name,
       title: `${name} keeps records past its retention of ${formatDuration(retentionMs)}`,
       evidence: [
-        `The active segment of ${dirNameOf(worst)} begins with a record that is ${formatDuration(nowMs - active.firstBatchTimestamp)} old. Only whole segments go, and each new write keeps this one.`,
-        `With ${formatBytes(active.sizeBytes)} of ${formatBytes(config.segmentBytes)} written, it may stay open for ${formatDuration(spanMs)}, so a record can stay for ${formatDuration(spanMs + retentionMs)}.`,
+        `The active segment of ${dirNameOf(worst)} begins with a record that is ${formatDuration(nowMs - active.firstBatchTimestamp)} old. Only whole segments are deleted, and each new write keeps this one.`,
+        `With ${formatBytes(active.sizeBytes)} of ${formatBytes(config.segmentBytes)} written, it may stay active for ${formatDuration(spanMs)}, so a record can stay for ${formatDuration(spanMs + retentionMs)}.`,
         ...(held.length > 1 ? [`This holds for ${namesOf(held)}.`] : []),
       ],
       fixes: [
         fix(
-          `Close a segment every ${formatDuration(segmentMs)}. The old records go ${formatDuration(retentionMs)} after the next write`,
+          `Roll a segment every ${formatDuration(segmentMs)}. The old records are deleted ${formatDuration(retentionMs)} after the next write`,
           configure(name, { 'segment.ms': segmentMs }),
         ),
       ],
@@ -112,7 +112,7 @@ export function tricklePastRetention({ name, config, partitions }: TopicView, { 
   ];
 }
 
-export function futureTimestamps({ name, config, partitions }: TopicView, { nowMs }: Scene): Finding[] {
+export function futureTimestamps({ name, config, partitions }: TopicView, { nowMs }: CheckContext): Finding[] {
   const holdsRetention = config.deletes && config.retentionMs < Infinity;
   if (!holdsRetention && !(config.compacts && config.minCompactionLagMs > 0)) return [];
   // Clocks differ a little, and that matters only beside a short retention.
@@ -137,7 +137,7 @@ export function futureTimestamps({ name, config, partitions }: TopicView, { nowM
       ? { 'message.timestamp.after.max.ms': Math.floor(toleranceMs) }
       : undefined;
   const reject = guard ? [configure(name, guard)] : [];
-  const cuts = cases
+  const deletions = cases
     .slice(0, MAX_PARTITIONS_IN_FIX)
     .map((each) => [
       ...['klamm', 'delete-records', '--topic', name],
@@ -151,13 +151,13 @@ export function futureTimestamps({ name, config, partitions }: TopicView, { nowM
       topic: name,
       title: `Timestamps in the future hold back ${holdsRetention ? 'retention' : 'the cleaner'} in ${name}`,
       evidence: [
-        `Segment ${furthest.baseOffset} of ${dirNameOf(view)} has a record stamped ${formatMoment(furthest.maxTimestamp, nowMs)}. A producer's clock or time unit is wrong.`,
+        `Segment ${furthest.baseOffset} of ${dirNameOf(view)} has a record with the timestamp ${formatMoment(furthest.maxTimestamp, nowMs)}. A producer's clock or time unit is wrong.`,
         `That segment ${holdsRetention ? `stays${until}` : 'is too young to clean until then'}, and so does every later one: ${counted(later.length, 'segment')} of ${formatBytes(bytesOf(later))} so far.`,
         ...(cases.length > 1 ? [`This holds for ${namesOf(cases.map((each) => each.view))}.`] : []),
       ],
       fixes: [
         holdsRetention
-          ? losing(fix(`Delete everything up to the end of the last such segment${andReject}`, ...reject, ...cuts))
+          ? losing(fix(`Delete everything up to the end of the last such segment${andReject}`, ...reject, ...deletions))
           : fix(
               `Let the cleaner disregard timestamps${andReject}`,
               configure(name, { 'min.compaction.lag.ms': 0, ...guard }),
@@ -167,17 +167,17 @@ export function futureTimestamps({ name, config, partitions }: TopicView, { nowM
   ];
 }
 
-export function deletionHeld({ layers }: Scene): Finding[] {
+export function deletionHeld({ layers }: CheckContext): Finding[] {
   if (!isDeletionHeld(layers)) return [];
   const evidence = [
     `${DELETION_HOLD} is set, as it is after a restore. Retention, compaction and the expiry of offsets wait, so the disks fill.`,
-    'A config that was changed after the backup has its old value again. `klamm release` shows what would go.',
+    'A config that was changed after the backup has its old value again. `klamm release` shows what would be deleted.',
   ];
   const release = losing(fix('Correct the configs, and then end the hold', ['klamm', 'release', '--execute']));
   return [{ kind: 'deletion-held', severity: 'warning', title: 'Deletion is on hold', evidence, fixes: [release] }];
 }
 
-export function brokersDisagree({ layers }: Scene): Finding[] {
+export function brokersDisagree({ layers }: CheckContext): Finding[] {
   const evidence = disagreementWarnings(layers);
   if (evidence.length === 0) return [];
   const fixes = [fix('Give every broker the same value, or unregister a broker that is gone for good')];

@@ -5,10 +5,10 @@ import { dirNameOf } from '../../storage/format/dir-names.ts';
 import type { NodeSource } from '../source/source.ts';
 import type { OpenTransaction, PartitionView, TopicView } from '../source/view.ts';
 import { counted } from '../words.ts';
-import { type Finding, fix, losing, MINUTE_MS, type Scene } from './finding.ts';
+import { type CheckContext, type Finding, fix, losing, MINUTE_MS } from './finding.ts';
 
 /** Readers are held up by then, whatever timeout a producer chose. This is Kafka's default for the longest timeout. */
-const MAX_PATIENCE_MS = 15 * MINUTE_MS;
+const MAX_OPEN_MS = 15 * MINUTE_MS;
 /** The coordinator looks for timeouts only now and then, so it gets this much longer. */
 const GRACE_MS = 30_000;
 const TOOL = 'kafka-transactions.sh';
@@ -21,7 +21,7 @@ interface Open {
 export async function hangingTransactions(
   source: NodeSource,
   topics: readonly TopicView[],
-  scene: Scene,
+  context: CheckContext,
 ): Promise<Finding[]> {
   const all = topics.flatMap(({ partitions }) =>
     partitions.flatMap((view) => view.openTransactions.map((open) => ({ view, open }))),
@@ -31,8 +31,8 @@ export async function hangingTransactions(
   return all.flatMap((each) => {
     const owner = owners.get(each.open.producerId);
     return owner?.[1].partitions.has(dirNameOf(each.view))
-      ? overdue(each, owner, scene)
-      : orphaned(each, source, scene);
+      ? overdue(each, owner, context)
+      : orphaned(each, source, context);
   });
 }
 
@@ -52,9 +52,13 @@ function findingFor({ view, open }: Open, ageMs: number, cause: string, fixes: F
   };
 }
 
-function overdue(each: Open, [id, { startedMs, timeoutMs }]: [string, Transaction], { nowMs }: Scene): Finding[] {
+function overdue(
+  each: Open,
+  [id, { startedMs, timeoutMs }]: [string, Transaction],
+  { nowMs }: CheckContext,
+): Finding[] {
   const ageMs = nowMs - startedMs;
-  if (ageMs <= Math.min(timeoutMs + GRACE_MS, MAX_PATIENCE_MS)) return [];
+  if (ageMs <= Math.min(timeoutMs + GRACE_MS, MAX_OPEN_MS)) return [];
   const outlook =
     ageMs > timeoutMs
       ? 'has passed, so a running broker should have aborted it'
@@ -64,11 +68,10 @@ function overdue(each: Open, [id, { startedMs, timeoutMs }]: [string, Transactio
   return [findingFor(each, ageMs, cause, [losing(fix('Abort it in all its partitions, and fence its producer', end))])];
 }
 
-function orphaned(each: Open, { origin, cluster }: NodeSource, { nowMs, layers }: Scene): Finding[] {
+function orphaned(each: Open, { origin, cluster }: NodeSource, { nowMs, layers }: CheckContext): Finding[] {
   const { view, open } = each;
   const ageMs = nowMs - open.lastTimestamp;
-  if (ageMs <= Math.min(Number(brokerValue('transaction.max.timeout.ms', layers)) + GRACE_MS, MAX_PATIENCE_MS))
-    return [];
+  if (ageMs <= Math.min(Number(brokerValue('transaction.max.timeout.ms', layers)) + GRACE_MS, MAX_OPEN_MS)) return [];
   const place = ['--topic', view.topic, '--partition', `${view.partition}`, '--start-offset', `${open.firstOffset}`];
   const cause =
     origin === 'broker' && !cluster

@@ -97,7 +97,7 @@ function describeWait(view: PartitionView, { pass, notBeforeMs }: CleaningForeca
     ];
   }
   if (missingBytes <= active.sizeBytes) {
-    return ['writes', 'It waits for a write to close the active segment, which it never touches.'];
+    return ['writes', 'It waits for a write to roll the active segment, which it never cleans.'];
   }
   return [
     'writes',
@@ -110,7 +110,7 @@ function describeTombstones({ cleaner }: PartitionView, forecast: CleaningForeca
   if (tombstonePassAtMs !== undefined) return [`It removes tombstones at ${formatMoment(tombstonePassAtMs, nowMs)}.`];
   const { tombstonesDueAtMs = Infinity } = cleaner;
   if (tombstonesDueAtMs === Infinity) return [];
-  return [`The oldest tombstones go in the first pass after ${formatMoment(tombstonesDueAtMs, nowMs)}.`];
+  return [`The oldest tombstones are removed in the first pass after ${formatMoment(tombstonesDueAtMs, nowMs)}.`];
 }
 
 function describeHeld({ heldOffset }: PartitionView): string[] {

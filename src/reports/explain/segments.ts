@@ -80,8 +80,8 @@ export function reportSegments(
     const copy = copies[index - localIndex];
     const leavesDiskAtMs = copy ? dueTimeOf(copy, nowMs) : Infinity;
     // DeleteRecords has emptied the segment, so it is deleted as soon as it rolls.
-    const isHollow = state === 'active' && sizeBytes > 0 && endOffset <= log.logStartOffset;
-    const closesAtMs = isHollow ? Math.min(cleaning?.rollAtMs ?? Infinity, leavesDiskAtMs) : Infinity;
+    const isEmptied = state === 'active' && sizeBytes > 0 && endOffset <= log.logStartOffset;
+    const closesAtMs = isEmptied ? Math.min(cleaning?.rollAtMs ?? Infinity, leavesDiskAtMs) : Infinity;
     const goesAtMs = Math.min(dueTimeOf(verdict, nowMs), closesAtMs);
     const isWaiting =
       config.tiering?.copies && tier === 'local' && state !== 'active' && verdict.reason !== 'not-uploaded';
@@ -100,8 +100,8 @@ export function reportSegments(
       tier,
       state,
       reason: verdict.reason,
-      why: isHollow
-        ? 'its records are deleted, but it goes only once it is closed'
+      why: isEmptied
+        ? 'its records are deleted, but its files stay until it rolls'
         : whyOf({ verdict, segment, state, config, goesAfterBytes, nowMs }) + onDisk,
       leavesDiskAtMs: finiteOrNull(Math.ceil(leavesDiskAtMs)),
       goesAtMs: finiteOrNull(Math.ceil(goesAtMs)),
@@ -114,7 +114,7 @@ export function reportSegments(
 
 function describeCopy(leavesDiskAtMs: number, goesAtMs: number, nowMs: number): string {
   if (leavesDiskAtMs >= goesAtMs) return '';
-  return `; its local copy goes ${leavesDiskAtMs <= nowMs ? 'at the next check' : `in ${formatDuration(leavesDiskAtMs - nowMs)}`}`;
+  return `; its local copy is deleted ${leavesDiskAtMs <= nowMs ? 'at the next check' : `in ${formatDuration(leavesDiskAtMs - nowMs)}`}`;
 }
 
 function stateOf({ endOffset }: SegmentSummary, cleaning: CleaningReport | null): SegmentReport['state'] {
@@ -133,13 +133,14 @@ interface Case {
 
 const COMPACTED = {
   clean: "it holds keys' latest records",
-  dirty: 'the cleaner has not been at it',
-  active: 'the cleaner never touches the active segment',
+  dirty: 'not compacted yet',
+  active: 'the cleaner never cleans the active segment',
   closed: '',
 };
 
 function whyOf({ verdict, segment, state, config, goesAfterBytes, nowMs }: Case): string {
-  const bySize = goesAfterBytes < Infinity ? `; ${formatBytes(goesAfterBytes)} of writes would push it out` : '';
+  const bySize =
+    goesAfterBytes < Infinity ? `; ${formatBytes(goesAfterBytes)} of writes would put it beyond retention.bytes` : '';
   switch (verdict.reason) {
     case 'expired':
       return 'past retention.ms, and waits for the next check';
@@ -154,9 +155,9 @@ function whyOf({ verdict, segment, state, config, goesAfterBytes, nowMs }: Case)
       }
       return `its first record is ${formatDuration(nowMs - segment.firstBatchTimestamp)} old, but its newest is within retention.ms${bySize}`;
     case 'future-timestamp':
-      return `a record is stamped ${formatDuration(newestTimeOf(segment) - nowMs)} in the future${bySize}`;
+      return `a record's timestamp is ${formatDuration(newestTimeOf(segment) - nowMs)} in the future${bySize}`;
     case 'behind-older-segment':
-      return `segment ${verdict.blockedBy} must go first${bySize}`;
+      return `segment ${verdict.blockedBy} must be deleted first${bySize}`;
     case 'no-time-limit':
       return bySize ? `within retention.bytes${bySize}` : 'retention has no limit';
     case 'policy-does-not-delete':
@@ -165,7 +166,7 @@ function whyOf({ verdict, segment, state, config, goesAfterBytes, nowMs }: Case)
     case 'deletion-held':
       return 'deletion is on hold until klamm release';
     case 'not-below-high-watermark':
-      return 'its last records are not yet committed';
+      return 'its last records are not yet below the high watermark';
     case 'not-uploaded':
       return 'it is not in remote storage yet';
     case 'empty-active-segment':
@@ -202,13 +203,13 @@ export function reportRolling(view: PartitionView, lagRollAtMs: number | null, n
 
   const ageConfig = rollAgeMsOf(config) < config.segmentMs ? 'max.compaction.lag.ms' : 'segment.ms';
   const bySize = `after ${formatBytes(roomBytes)} more`;
-  let why = `The active segment closes ${bySize}.`;
+  let why = `The active segment rolls ${bySize}.`;
   if (lagRollAtMs !== null) {
-    why = `The active segment closes ${bySize}, or at ${formatMoment(lagRollAtMs, nowMs)} by max.compaction.lag.ms.`;
+    why = `The active segment rolls ${bySize}, or at ${formatMoment(lagRollAtMs, nowMs)} by max.compaction.lag.ms.`;
   } else if (reason === 'size' || (reason === 'age' && byWriteAtMs < Infinity)) {
-    why = `The active segment is ${reason === 'size' ? 'full' : `older than ${ageConfig}`}, and waits for a write to close it.`;
+    why = `The active segment is ${reason === 'size' ? 'full' : `older than ${ageConfig}`}, and waits for a write to roll it.`;
   } else if (byWriteAtMs < Infinity) {
-    why = `The active segment closes ${bySize}, or with the first write from ${formatMoment(byWriteAtMs, nowMs)} on.`;
+    why = `The active segment rolls ${bySize}, or with the first write from ${formatMoment(byWriteAtMs, nowMs)} on.`;
   }
   return { byWriteAtMs: finiteOrNull(byWriteAtMs), roomBytes, why };
 }
@@ -236,9 +237,9 @@ export function reportRemote({ log, config }: PartitionView, nowMs: number): Rem
       ? `Waiting for upload: ${counted(lag.segments, 'segment')} of ${formatBytes(lag.sizeBytes)}.`
       : 'Uploads are up to date.';
   const sentences = [
-    `The store holds ${formatBytes(bytesOf(segments))} in ${counted(segments.length, 'segment')}, and the local log starts at offset ${log.logStartOffset}.`,
+    `Remote storage holds ${formatBytes(bytesOf(segments))} in ${counted(segments.length, 'segment')}, and the local log starts at offset ${log.logStartOffset}.`,
     config.tiering.copies ? backlog : 'remote.log.copy.disable stops further uploads.',
-    ...(problem === undefined ? [] : [`The store is failing, so local segments stay: ${problem}`]),
+    ...(problem === undefined ? [] : [`Remote storage is failing, so local segments are kept: ${problem}`]),
   ];
   return {
     sizeBytes: bytesOf(segments),

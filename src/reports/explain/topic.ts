@@ -90,9 +90,9 @@ export async function explainTopic(source: NodeSource, request: ExplainRequest):
   const proposal = parseProposal(request.set ?? [], origin === 'broker' ? topic.settings : new Map(), layers);
   const own = new Map([...topic.settings, ...proposal]);
   const config = proposal.size > 0 ? resolveLogConfig(own, layers) : topic.config;
-  const mark = (setting: ConfigReport): ConfigReport => {
-    if (proposal.has(setting.name)) return { ...setting, source: 'proposed' };
-    return topic.areAssumed && setting.source === 'topic' ? { ...setting, source: 'assumed' } : setting;
+  const mark = (each: ConfigReport): ConfigReport => {
+    if (proposal.has(each.name)) return { ...each, source: 'proposed' };
+    return topic.areAssumed && each.source === 'topic' ? { ...each, source: 'assumed' } : each;
   };
 
   const page = topic.partitions.slice(from, from + limit).map((view) => ({ ...view, config }));

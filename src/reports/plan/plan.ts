@@ -79,7 +79,7 @@ export interface PlanReport {
   readonly caveats: readonly string[];
 }
 
-interface Subject {
+interface PlanBasis {
   readonly layers: ConfigLayers;
   readonly topic?: { name: string; settings: ReadonlyMap<string, string>; partitions: number; measured: Measurement };
 }
@@ -96,7 +96,7 @@ export async function planTopic(source: NodeSource, name: string, request: PlanR
   return { ...report, caveats: [...report.caveats, ...source.caveats] };
 }
 
-export function planDisk(request: PlanRequest, { layers, topic }: Subject): PlanReport {
+export function planDisk(request: PlanRequest, { layers, topic }: PlanBasis): PlanReport {
   const { partitions = topic?.partitions ?? 1 } = request;
   const replicationFactor = request.replicationFactor ?? Number(brokerValue('default.replication.factor', layers));
   const measured = topic?.measured;
@@ -139,7 +139,7 @@ export function planDisk(request: PlanRequest, { layers, topic }: Subject): Plan
         ? [`The rate was measured over ${formatDuration(measured.spanMs)} only. Give --rate if that was not typical.`]
         : []),
       ...(keys !== null && request.keys === undefined
-        ? ['The keys are those that the cleaner has met so far. Give --keys if more will come.']
+        ? ['The keys are those that the cleaner has seen so far. Give --keys if more will come.']
         : []),
     ],
   };
@@ -257,7 +257,7 @@ async function measureTopic(source: NodeSource, topic: TopicView): Promise<Measu
   // A partition that has lost its first records shows less of the past. Any other was idle before its first write.
   const recordsPerMs = sumOf(
     writes,
-    (each) => each.records / (each.isCut ? Math.max(MIN_SPAN_MS, each.spanMs) : spanMs),
+    (each) => each.records / (each.isStartDeleted ? Math.max(MIN_SPAN_MS, each.spanMs) : spanMs),
   );
 
   const parts = topic.partitions.map((view) => {

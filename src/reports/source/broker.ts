@@ -53,7 +53,7 @@ export function brokerSource(broker: BrokerContext, options: SourceOptions = {})
     for (const [partition, { stored, image }] of hosted.partitions.entries()) {
       if (partition !== (onlyPartition ?? partition) || !image.replicas.includes(broker.config.nodeId)) continue;
       try {
-        if (!stored) throw new Error("Its log could not be made. The broker's log says why.");
+        if (!stored) throw new Error("Its log could not be created. The broker's log says why.");
         const view = await whenReady(() => viewPartition(stored));
         partitions.push(view);
         await pause(view.log.segments.length);

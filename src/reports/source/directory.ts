@@ -37,7 +37,7 @@ import { dirOf, type OfflinePartition, type PartitionView, type RecordCount, typ
 const MAX_READ_ATTEMPTS = 3;
 const NO_CONFIGS: ReadonlyMap<string, string> = new Map();
 export const PARTIAL_TOPICS_CAVEAT =
-  'Some topics have more partitions than lie here. Those on other brokers or in other directories are left out.';
+  'Some topics have more partitions than are here. Those on other brokers or in other directories are left out.';
 
 export interface DirectoryOptions {
   readonly disk: Disk;

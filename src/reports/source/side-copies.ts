@@ -48,7 +48,7 @@ export function summariseSideCopies(copies: readonly SideCopyReport[]): SideCopi
 }
 
 const ORIGINS: Record<JudgedCopy['copy']['kind'], string> = {
-  'set-aside': 'It was cut from a log.',
+  'set-aside': 'It was truncated from a log.',
   original: 'A repair replaced it.',
   stray: 'It is a replica that is no longer served.',
 };
@@ -59,17 +59,17 @@ function whyOf({ extent, owner, verdict }: JudgedCopy): string {
   const passes = isBounded ? `reaches ${extent.endOffset}` : 'has passed its segment';
   const yours = 'It stays until its topic is deleted, or you delete it.';
   const sentences: Record<SideCopyVerdict['reason'], string> = {
-    'topic-deleted': 'Its topic was deleted, so it goes at the next check of retention.',
-    'below-start-offset': `The log starts at ${start}, after all its offsets, so it goes at the next check of retention.`,
+    'topic-deleted': 'Its topic was deleted, so it is deleted at the next retention check.',
+    'below-start-offset': `The log starts at ${start}, after all its offsets, so it is deleted at the next retention check.`,
     'deletion-held': 'Its records are deleted, but deletion is on hold until klamm release.',
     'no-records': "It holds none of a topic's records, and stays until you delete it.",
     'topic-unknown':
       'No topic here has its id, and nothing shows that the topic was deleted. It may be the only copy, so it stays until you delete it.',
     'log-elsewhere': `No whole log of its partition is served here, so what has been deleted is not known. ${yours}`,
     'offsets-unknown': `It ends in bytes whose offsets cannot be read. ${yours}`,
-    'above-start-offset': `It may be the only copy of its records. It goes once the log's start, now ${start}, ${passes}.`,
-    compacted: `Compaction cannot show that its records are deleted. It goes once DeleteRecords or retention has moved the log's start, now ${start}, and that ${passes}.`,
-    'start-unconfirmed': `The log starts at ${start}, after all its offsets, but so it would after a loss. It goes when a running broker next moves the start.`,
+    'above-start-offset': `It may be the only copy of its records. It is deleted once the log start offset, now ${start}, ${passes}.`,
+    compacted: `Compaction cannot show that its records are deleted. It is deleted once DeleteRecords or retention has moved the log start offset, now ${start}, and that ${passes}.`,
+    'start-unconfirmed': `The log starts at ${start}, after all its offsets, but so it would after a loss. It is deleted when a running broker next moves the log start offset.`,
   };
   return sentences[verdict.reason];
 }
@@ -92,7 +92,7 @@ export function reportSideCopy(judged: JudgedCopy): SideCopyReport {
 
 type Place = Pick<SideCopyReport, 'topic' | 'partition' | 'location'>;
 
-const EXPIRY = "A broker with remote storage on deletes each segment once the log's start has passed it.";
+const EXPIRY = 'A broker with remote storage on deletes each segment once the log start offset has passed it.';
 const CAUSES = {
   downloaded: 'The store has kept these segments since klamm restore --local.',
   'lost-by-unclean-election': 'An unclean election lost these records, and this may be their only copy.',
@@ -139,7 +139,7 @@ function whyKept({ reason, count, cause }: VersionGroup): string {
     case 'not-known-deleted':
       return `${kept} They may be the only copy, so they stay until their records are known to be deleted.`;
     case 'deletion-held':
-      return `${kept} They are of deleted records, and go once the hold on deletion is released.`;
+      return `${kept} They are of deleted records, and are deleted once the hold on deletion is released.`;
     case 'left-to-leader':
       return `${kept} They are of deleted records, and the partition's leader deletes them.`;
     case 'refused':

@@ -12,7 +12,7 @@ export function readBrokerConfigs(
   overrides: readonly string[],
 ): ReturnType<typeof loadConfigs> {
   if (path?.includes('=') && !path.includes('/') && !path.endsWith('.properties')) {
-    throw new KlammError('KLAMM_BAD_SETTING', 'A config stands where the file belongs. Put --override before it.');
+    throw new KlammError('KLAMM_BAD_SETTING', 'A config was given in place of the file. Put --override before it.');
   }
   const file = propertiesFileAt(path);
   return loadConfigs({ file, overrides, env: process.env });

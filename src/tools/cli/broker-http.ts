@@ -67,7 +67,7 @@ function send(target: HttpTarget, path: string, options: CallOptions): Promise<I
 }
 
 function notKlamm(target: HttpTarget): KlammError {
-  return new KlammError('KLAMM_NO_HTTP', `What answers at ${addressText(target)} is not Klamm. Check the address.`);
+  return new KlammError('KLAMM_NO_HTTP', `What responds at ${addressText(target)} is not Klamm. Check the address.`);
 }
 
 /** Gives the response's text. A rejection is thrown as the broker's own `KlammError`. */

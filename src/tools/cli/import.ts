@@ -5,7 +5,7 @@ import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
 import { previewImport, runImport } from '../import/import.ts';
 import type { ConfigChoice, ImportedTopic, ImportReport } from '../import/types.ts';
 import { splitPair } from './flags.ts';
-import { type Column, formatTable, printJson, printLines, remark, showProgress } from './output.ts';
+import { type Column, formatTable, printJson, printLines, REMARKS, showProgress } from './output.ts';
 
 export interface ImportFlags {
   to: string;
@@ -22,7 +22,7 @@ const COLUMNS: readonly Column<ImportedTopic>[] = [
   { title: 'FOUND', cell: ({ partitions }) => partitions.length, align: 'right' },
   { title: 'SIZE', cell: ({ sizeBytes }) => formatBytes(sizeBytes), align: 'right' },
   {
-    title: 'SETTINGS',
+    title: 'CONFIGS',
     cell: ({ settings }) =>
       Object.entries(settings)
         .map(([name, value]) => `${name}=${value}`)
@@ -53,7 +53,7 @@ export async function importDirectories(paths: readonly string[], flags: ImportF
     settings: (flags.config ?? []).map(choiceOf),
     onProgress: progress.update,
   };
-  const machine = createMachine({ info() {}, warn: remark, error: remark });
+  const machine = createMachine(REMARKS);
   let report: ImportReport;
   try {
     report = flags.dryRun

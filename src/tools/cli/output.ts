@@ -1,13 +1,13 @@
 import { codeOf, messageOf } from '../../platform/errors.ts';
-import { printable } from '../../platform/logger.ts';
+import { type Logger, printable } from '../../platform/logger.ts';
 
 let isWatching = false;
-let farewell: (() => Promise<unknown>) | undefined;
+let exitWork: (() => Promise<unknown>) | undefined;
 let exiting: Promise<unknown> | undefined;
 
 /** Sets work to do if the output breaks, such as leaving a group. The work must have a timeout of its own. */
 export function beforeQuietExit(work: () => Promise<unknown>): void {
-  farewell = work;
+  exitWork = work;
 }
 
 /** A reader that has seen enough, such as `head`, is no failure. */
@@ -16,7 +16,7 @@ function onError(error: Error): void {
   const hasLeft = codeOf(error) === 'EPIPE';
   if (!hasLeft) process.stderr.write(`The output could not be written: ${messageOf(error)}\n`);
   const exit = (): never => process.exit(hasLeft ? 0 : 1);
-  exiting = farewell ? farewell().finally(exit) : exit();
+  exiting = exitWork ? exitWork().finally(exit) : exit();
 }
 
 /** Writes to standard output exactly, and resolves once the bytes may be reused and more may follow. */
@@ -40,6 +40,9 @@ export function printJson(report: unknown): Promise<void> {
 export function remark(line: string): void {
   process.stderr.write(`${printable(line)}\n`);
 }
+
+/** A command's logger prints warnings and errors as remarks. */
+export const REMARKS: Logger = { info() {}, warn: remark, error: remark };
 
 export interface Column<Row> {
   readonly title: string;

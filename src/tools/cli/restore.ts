@@ -3,7 +3,7 @@ import { createMachine } from '../../node/machine.ts';
 import { restore } from '../restore/restore.ts';
 import type { RestoredPartition } from '../restore/types.ts';
 import { readBrokerConfigs } from './broker-configs.ts';
-import { type Column, formatTable, printJson, printLines, remark, showProgress } from './output.ts';
+import { type Column, formatTable, printJson, printLines, REMARKS, remark, showProgress } from './output.ts';
 
 export interface RestoreFlags {
   override?: string[];
@@ -35,7 +35,7 @@ export async function restoreTopics(path: string | undefined, flags: RestoreFlag
   const { settings, warnings } = readBrokerConfigs(path, flags.override ?? []);
   for (const warning of warnings) remark(warning);
   const progress = showProgress('Downloading', formatBytes);
-  const report = await restore(createMachine({ info() {}, warn: remark, error: remark }), {
+  const report = await restore(createMachine(REMARKS), {
     settings,
     isLocal: flags.local === true,
     topics: flags.topic ?? [],

@@ -12,7 +12,7 @@ import type { PartitionReport, VerifyReport } from '../verify/report.ts';
 import { verify } from '../verify/verify.ts';
 import { readBrokerConfigs } from './broker-configs.ts';
 import { mistake } from './flags.ts';
-import { printJson, printLines, remark, showProgress } from './output.ts';
+import { printJson, printLines, REMARKS, remark, showProgress } from './output.ts';
 
 export interface VerifyFlags {
   repair?: true;
@@ -35,7 +35,7 @@ function remoteStorageFor({ remote, override = [] }: VerifyFlags): RemoteStorage
   if (!remote) return undefined;
   const { settings, warnings } = readBrokerConfigs(remote === true ? undefined : remote, override);
   for (const warning of warnings) remark(warning);
-  return openRemoteStorage(createMachine({ info() {}, warn: remark, error: remark }), settings).remoteStorage;
+  return openRemoteStorage(createMachine(REMARKS), settings).remoteStorage;
 }
 
 export async function runVerify(path: string, flags: VerifyFlags): Promise<void> {

@@ -39,7 +39,10 @@ async function replicasOn(cluster: Cluster, broker: number) {
   const connection = await cluster.connectionTo(broker);
   const response = await connection.call(DescribeLosses, {}).catch((error: unknown) => {
     if (codeOf(error) !== 'KLAMM_DISCONNECTED') throw error;
-    throw new KlammError('KLAMM_DISCONNECTED', `Broker ${broker} hung up. It may be Kafka, or an older Klamm.`);
+    throw new KlammError(
+      'KLAMM_DISCONNECTED',
+      `Broker ${broker} closed the connection. It may be Kafka, or an older Klamm.`,
+    );
   });
   return accepted('list the losses', response).replicas.map((replica) => ({ ...replica, broker }));
 }

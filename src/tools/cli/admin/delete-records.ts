@@ -16,9 +16,9 @@ export interface DeleteRecordsFlags extends ConnectFlags {
 
 export const MAX_PLAN_BYTES = 16 * 1024 * 1024;
 
-type Cut = TopicPartition & { offset: number };
+type Deletion = TopicPartition & { offset: number };
 
-function isCut(entry: Partial<Record<keyof Cut, unknown>> | null): entry is Cut {
+function isDeletion(entry: Partial<Record<keyof Deletion, unknown>> | null): entry is Deletion {
   const isWithin = (value: unknown, min: number, max: number): boolean =>
     typeof value === 'number' && Number.isInteger(value) && value >= min && value <= max;
   return (
@@ -29,7 +29,7 @@ function isCut(entry: Partial<Record<keyof Cut, unknown>> | null): entry is Cut 
 }
 
 /** The whole file is checked before anything is deleted. */
-function readCuts(path: string): Cut[] {
+function readDeletions(path: string): Deletion[] {
   const bad = (fault: string): KlammError =>
     new KlammError('KLAMM_BAD_VALUE', `${path} ${fault}. \`klamm delete-records --help\` has an example.`);
   const text = readUserFile(path, MAX_PLAN_BYTES).toString().trim();
@@ -43,24 +43,25 @@ function readCuts(path: string): Cut[] {
   if (!Array.isArray(plan?.partitions)) throw bad('has no list of "partitions"');
   const seen = new Set<string>();
   return plan.partitions.map((entry, index) => {
-    if (!isCut(entry)) throw bad(`needs a topic, a partition and an offset from -1 on in entry ${index + 1}`);
+    if (!isDeletion(entry)) throw bad(`needs a topic, a partition and an offset from -1 on in entry ${index + 1}`);
     if (seen.has(nameOf(entry))) throw bad(`names ${nameOf(entry)} twice`);
     seen.add(nameOf(entry));
     return entry;
   });
 }
 
-function cutsOf({ offsetJsonFile, topic, partition, offset }: DeleteRecordsFlags): Cut[] {
-  const cut = { topic, partition, offset };
-  if (offsetJsonFile === undefined && isCut(cut)) return [cut];
-  if (offsetJsonFile !== undefined && (topic ?? partition ?? offset) === undefined) return readCuts(offsetJsonFile);
+function deletionsOf({ offsetJsonFile, topic, partition, offset }: DeleteRecordsFlags): Deletion[] {
+  const deletion = { topic, partition, offset };
+  if (offsetJsonFile === undefined && isDeletion(deletion)) return [deletion];
+  if (offsetJsonFile !== undefined && (topic ?? partition ?? offset) === undefined)
+    return readDeletions(offsetJsonFile);
   throw mistake('Give either --offset-json-file, or all of --topic, --partition and --offset.');
 }
 
 export async function deleteRecords(flags: DeleteRecordsFlags): Promise<void> {
-  const cuts = cutsOf(flags);
+  const deletions = deletionsOf(flags);
   await withCluster(propertiesOf(flags), async (cluster) => {
-    const outcomes = await askLeaders(cluster, cuts, {
+    const outcomes = await askLeaders(cluster, deletions, {
       what: 'delete records of',
       async send(connection, own) {
         const topics = byTopic(own, ({ partition, offset }) => ({ partitionIndex: partition, offset }));
@@ -68,11 +69,11 @@ export async function deleteRecords(flags: DeleteRecordsFlags): Promise<void> {
         return flatten((await connection.call(DeleteRecords, { topics, timeoutMs })).topics);
       },
     });
-    const lines = cuts.map((cut) => {
-      const outcome = outcomes.get(cut);
+    const lines = deletions.map((deletion) => {
+      const outcome = outcomes.get(deletion);
       const result =
         outcome instanceof KlammError ? `error: ${outcome.message}` : `low_watermark: ${outcome?.lowWatermark}`;
-      return `partition: ${nameOf(cut)}\t${result}`;
+      return `partition: ${nameOf(deletion)}\t${result}`;
     });
     await printExact(['Executing records delete operation', 'Records delete operation completed:', ...lines]);
     const failure = [...outcomes.values()].find((outcome) => outcome instanceof KlammError);

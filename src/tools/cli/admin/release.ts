@@ -22,7 +22,7 @@ interface Row {
   /** A limit is Infinity if it is not set, or if the policy does not delete. */
   retentionMs: number;
   retentionBytes: number;
-  goes: string[];
+  deletions: string[];
 }
 
 const limitText = (limit: number, format: (limit: number) => string): string =>
@@ -69,13 +69,13 @@ async function rowOf(cluster: Cluster, topic: TopicMetadata, sizes: ReadonlyMap<
     if (error instanceof KlammError) return [`unknown (${error.message})`];
     throw error;
   });
-  const goes = [
+  const deletions = [
     ...expired,
     ...(excessBytes > 0 ? [`up to ${formatBytes(excessBytes)} beyond retention.bytes`] : []),
     ...(isTiered && retentionBytes < Infinity ? ['the remote segments beyond retention.bytes'] : []),
     ...(policy.includes('compact') && !isTiered ? ["all but each key's latest record"] : []),
   ];
-  return { topic: topic.name, policy, retentionMs, retentionBytes, goes };
+  return { topic: topic.name, policy, retentionMs, retentionBytes, deletions };
 }
 
 async function describeTopics(cluster: Cluster): Promise<string[]> {
@@ -88,7 +88,7 @@ async function describeTopics(cluster: Cluster): Promise<string[]> {
       { title: 'POLICY', cell: ({ policy }) => policy || '-' },
       { title: 'RETENTION', cell: ({ retentionMs }) => limitText(retentionMs, formatDuration) },
       { title: 'SIZE LIMIT', cell: ({ retentionBytes }) => limitText(retentionBytes, formatBytes) },
-      { title: 'WOULD GO', cell: ({ goes }) => goes.join('; ') || 'nothing yet' },
+      { title: 'WOULD DELETE', cell: ({ deletions }) => deletions.join('; ') || 'nothing yet' },
     ],
     rows.sort((a, b) => (a.topic < b.topic ? -1 : 1)),
   );

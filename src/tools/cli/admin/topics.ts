@@ -163,7 +163,7 @@ type Partition = TopicMetadata['partitions'][number] & {
   eligibleLeaderReplicas?: number[] | null;
   lastKnownElr?: number[] | null;
 };
-type Move = { replicas: number[]; addingReplicas: number[]; removingReplicas: number[] };
+type Reassignment = { replicas: number[]; addingReplicas: number[]; removingReplicas: number[] };
 
 /** Adds the eligible leader replicas, which only brokers from Kafka 3.8 on report. */
 function partitionsInFull(cluster: Cluster, topic: TopicMetadata, limit = 2000): Promise<Partition[]> {
@@ -186,7 +186,7 @@ function partitionsInFull(cluster: Cluster, topic: TopicMetadata, limit = 2000):
  * A user who may not list reassignments still gets the description. Any broker is asked first, since only a cluster on
  * ZooKeeper needs its controller for this, and a description is wanted most when the controller is dead.
  */
-export async function movesIn(cluster: Cluster): Promise<Map<string, Move>> {
+export async function reassignmentsIn(cluster: Cluster): Promise<Map<string, Reassignment>> {
   const ask = async (connection: OutboundConnection, tolerated: readonly number[]) => {
     if (connection.versionOf(ListPartitionReassignments) < 0) return undefined;
     const response = await connection.call(ListPartitionReassignments, { topics: null });
@@ -198,7 +198,7 @@ export async function movesIn(cluster: Cluster): Promise<Map<string, Move>> {
   return new Map(flatten(response?.topics ?? []).map((move) => [nameOf(move), move]));
 }
 
-function partitionLine(topic: string, partition: Partition, isLed: boolean, move: Move | undefined): string {
+function partitionLine(topic: string, partition: Partition, isLed: boolean, move: Reassignment | undefined): string {
   const { partitionIndex, leaderId, replicaNodes, isrNodes, eligibleLeaderReplicas, lastKnownElr } = partition;
   const moving = move ? `\tAdding Replicas: ${move.addingReplicas}\tRemoving Replicas: ${move.removingReplicas}` : '';
   return (
@@ -209,17 +209,17 @@ function partitionLine(topic: string, partition: Partition, isLed: boolean, move
 
 async function describeTopics(cluster: Cluster, topics: TopicMetadata[], flags: TopicsFlags): Promise<void> {
   const filters = PARTITION_FILTERS.filter((filter) => flags[filter]);
-  const moves = await movesIn(cluster);
+  const moves = await reassignmentsIn(cluster);
   for (const topic of topics) {
     const { name, topicId } = topic;
     const [configs, partitions] = await Promise.all([
       describeConfigs(cluster, Resource.topic, name),
       partitionsInFull(cluster, topic, flags.partitionSizeLimitPerResponse),
     ]);
-    const moveOf = ({ partitionIndex }: Partition): Move | undefined =>
+    const reassignmentOf = ({ partitionIndex }: Partition): Reassignment | undefined =>
       moves.get(nameOf({ topic: name, partition: partitionIndex }));
     const factorOf = (partition: Partition): number =>
-      partition.replicaNodes.length - (moveOf(partition)?.addingReplicas.length ?? 0);
+      partition.replicaNodes.length - (reassignmentOf(partition)?.addingReplicas.length ?? 0);
     const set = configs.filter(({ configSource }) => SOURCES[configSource] !== 'DEFAULT_CONFIG');
     const settings = inJavaOrder(configs.map((entry) => entry.name))
       .filter((key) => set.some((entry) => entry.name === key))
@@ -243,7 +243,7 @@ async function describeTopics(cluster: Cluster, topics: TopicMetadata[], flags: 
         atMinIsrPartitions: partition.isrNodes.length === minIsr,
       };
       if (filters.length > 0 && !filters.some((filter) => passes[filter])) continue;
-      lines.push(partitionLine(name, partition, isLed, moveOf(partition)));
+      lines.push(partitionLine(name, partition, isLed, reassignmentOf(partition)));
     }
     await printExact(lines);
   }

@@ -1,4 +1,5 @@
 // `klamm cluster dev`: a local cluster of broker processes and an etcd.
+
 import { join, resolve } from 'node:path';
 import { loadConfigs } from '../../../config/load.ts';
 import { connect } from '../../../network/outbound-connection.ts';
@@ -11,7 +12,7 @@ import { bind } from '../../../platform/net/node-network.ts';
 import { sleep } from '../../../platform/time/clock.ts';
 import { Metadata } from '../../../protocol/messages/metadata.ts';
 import { mistake, splitPair } from '../flags.ts';
-import { type Column, formatTable, printLines, remark } from '../output.ts';
+import { type Column, formatTable, printLines, REMARKS, remark } from '../output.ts';
 import { Processes } from './processes.ts';
 
 const HOST = '127.0.0.1';
@@ -95,7 +96,7 @@ export interface DevFlags {
 }
 
 const POLL_MS = 50;
-const PATIENCE_MS = 15_000;
+const SLOW_START_MS = 15_000;
 
 const COLUMNS: Column<DevBroker & { pid: number }>[] = [
   { title: 'BROKER', cell: ({ nodeId }) => nodeId },
@@ -115,11 +116,11 @@ async function knowsOf({ port }: DevBroker, count: number): Promise<boolean> {
 /** A broker waits for etcd as long as it takes, so this wait has no timeout either. */
 async function untilFormed({ clock }: Machine, brokers: readonly DevBroker[], processes: Processes): Promise<void> {
   for (const broker of brokers) {
-    let remarkAtMs = clock.monotonicMs() + PATIENCE_MS;
+    let remarkAtMs = clock.monotonicMs() + SLOW_START_MS;
     while (!processes.isStopping && !(await knowsOf(broker, brokers.length))) {
       await sleep(clock, POLL_MS);
       if (clock.monotonicMs() < remarkAtMs) continue;
-      remark(`The brokers have not all met yet. ${broker.path}.log may say why.`);
+      remark(`Not all brokers have registered yet. ${broker.path}.log may say why.`);
       remarkAtMs = Infinity;
     }
   }
@@ -152,7 +153,7 @@ async function checkPorts(brokers: readonly DevBroker[]): Promise<void> {
 
 /** Runs until a signal stops it. */
 export async function runDevCluster(flags: DevFlags): Promise<void> {
-  const machine = createMachine({ info() {}, warn: remark, error: remark });
+  const machine = createMachine(REMARKS);
   const { disk } = machine;
   const dir = resolve(flags.dir);
   const brokers = planBrokers(dir, flags.brokers, flags.port);

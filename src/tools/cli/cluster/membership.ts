@@ -4,7 +4,7 @@ import { joinCluster } from '../../migrate/join.ts';
 import { leaveCluster } from '../../migrate/leave.ts';
 import type { MoveOptions, MoveReport } from '../../migrate/move.ts';
 import { readBrokerConfigs } from '../broker-configs.ts';
-import { printLines, remark } from '../output.ts';
+import { printLines, REMARKS, remark } from '../output.ts';
 
 export interface MembershipFlags {
   override?: string[];
@@ -12,7 +12,7 @@ export interface MembershipFlags {
   acceptLoss?: boolean;
 }
 
-const machine = createMachine({ info() {}, warn: remark, error: remark });
+const machine = createMachine(REMARKS);
 
 function optionsOf(path: string | undefined, { override = [], dryRun = false }: MembershipFlags): MoveOptions {
   const { settings, warnings } = readBrokerConfigs(path, override);
@@ -36,7 +36,7 @@ export async function join(path: string | undefined, flags: MembershipFlags): Pr
   const report = await joinCluster(machine, optionsOf(path, flags));
   await print(report, `a broker of cluster ${report.clusterId}`, flags, [
     'Start it with these configs, and then the other brokers, each with its own node.id and an empty directory.',
-    'Each partition has one copy until you then run: klamm cluster replicate --replication-factor 3',
+    'Each partition has one replica until you then run: klamm cluster replicate --replication-factor 3',
   ]);
 }
 

@@ -6,7 +6,7 @@ import { KlammError } from '../../../platform/errors.ts';
 import { AlterPartitionReassignments } from '../../../protocol/messages/alter-partition-reassignments.ts';
 import { Metadata } from '../../../protocol/messages/metadata.ts';
 import { counted, listed } from '../../../reports/words.ts';
-import { movesIn } from '../admin/topics.ts';
+import { reassignmentsIn } from '../admin/topics.ts';
 import { propertiesOf, withCluster } from '../connect.ts';
 import { type ConnectFlags, mistake, topicPattern } from '../flags.ts';
 import { printLines, remark } from '../output.ts';
@@ -73,13 +73,15 @@ export function replicate(flags: ReplicateFlags): Promise<void> {
     if (topic !== undefined && chosen.length === 0) {
       throw new KlammError('KLAMM_NO_SUCH_TOPIC', `No topic matches "${topic}". \`klamm topics --list\` shows them.`);
     }
-    const moves = await movesIn(cluster);
+    const moves = await reassignmentsIn(cluster);
     const countOf = (each: Assignment): number =>
       each.replicas.length - (moves.get(nameOf(each))?.removingReplicas.length ?? 0);
     const short = chosen.filter((each) => countOf(each) < factor);
     const moving = short.map(nameOf).filter((name) => moves.has(name));
     if (moving.length > 0) {
-      throw mistake(`Replicas of ${listed(moving)} are being moved. Nothing was changed. Run this when that is over.`);
+      throw mistake(
+        `Replicas of ${listed(moving)} are being reassigned. Nothing was changed. Run this when that is over.`,
+      );
     }
     const racks = new Map(brokers.map(({ nodeId, rack }) => [nodeId, rack]));
     const plan = planReplicas(all, short, racks, factor);

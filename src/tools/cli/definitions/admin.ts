@@ -66,7 +66,7 @@ export function defineConfigs(program: Command): void {
     .option('--all', 'describe defaults and static configs too')
     .option('--add-config <configs>', 'as in a=1,b=[x,y]; brackets keep commas in a value')
     .addOption(new Option('--add-config-file <file>', 'a properties file of configs to add').conflicts('addConfig'))
-    .option('--delete-config <names>', 'configs to take back, with commas between; can be repeated', repeated)
+    .option('--delete-config <names>', 'configs to delete, with commas between; can be repeated', repeated)
     .option('--entity-type <type>', `${types}; users and clients can be combined`, repeated)
     .option('--entity-name <name>', 'the entity of that type', repeated)
     .option('--entity-default', 'the defaults of that type')
@@ -122,11 +122,11 @@ Examples:
 export function defineConsumerGroups(program: Command): void {
   const command = program
     .command('consumer-groups')
-    .description('list and describe groups, and move or delete their offsets, as kafka-consumer-groups does')
+    .description('list and describe groups, and reset or delete their offsets, as kafka-consumer-groups does')
     .option('--list', 'list groups')
     .option('--describe', 'show offsets and lag, members, or state')
     .option('--delete', 'delete groups and their offsets')
-    .option('--reset-offsets', "move a group's offsets")
+    .option('--reset-offsets', "reset a group's offsets")
     .option('--delete-offsets', "delete one group's offsets in some topics")
     .option('--validate-regex <pattern>', 'check that a subscription pattern is valid RE2')
     .option('--group <id>', 'a group; can be repeated', repeated)
@@ -194,8 +194,8 @@ Records below each offset are deleted. An offset of -1 deletes all.
 
 Examples:
   klamm delete-records --topic orders --partition 0 --offset 500
-  echo '{"version":1,"partitions":[{"topic":"orders","partition":0,"offset":500}]}' > cut.json
-  klamm delete-records --offset-json-file cut.json`;
+  echo '{"version":1,"partitions":[{"topic":"orders","partition":0,"offset":500}]}' > offsets.json
+  klamm delete-records --offset-json-file offsets.json`;
 
 export function defineDeleteRecords(program: Command): void {
   const command = program
@@ -215,7 +215,7 @@ A partition takes no writes while its end is unknown: its directory or the end o
 the remote store. If you have the lost files, stop the broker and put them back. Otherwise this gives them up.
 
 The partition goes on a billion offsets beyond the highest that any replica or group is known to have reached, so that
-none is given out twice. Consumers step over the gap. Without --execute it only lists.
+none is used twice. Consumers skip the gap. Without --execute it only lists.
 
 Examples:
   klamm accept-loss
@@ -237,7 +237,7 @@ export function defineAcceptLoss(program: Command): void {
 
 const RELEASE_NOTES = `
 After a restore of etcd, or klamm restore, nothing is deleted until this ends the hold: a config that was changed
-after the backup has its old value again. Without --execute it only shows each topic's configs, and what would go.
+after the backup has its old value again. Without --execute it only shows each topic's configs, and what it would delete.
 
 Examples:
   klamm release

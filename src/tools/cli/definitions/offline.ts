@@ -81,7 +81,7 @@ Examples:
 export function defineRestore(program: Command): void {
   program
     .command('restore')
-    .description('rebuild tiered topics from the remote store, or bring them back to the disk')
+    .description('rebuild tiered topics from the remote store, or download their remote segments')
     .argument('[server.properties]', "the broker's configs")
     .option('--override <key=value>', 'set one config; can be repeated', repeated)
     .option('--local', 'download the remote segments, and turn tiering off')

@@ -36,7 +36,7 @@ export function defineProduce(program: Command): void {
     .option('--max-memory-bytes <bytes>', 'the most to hold unsent (default: 32 MiB)', whole(1))
     .option('--message-send-max-retries <count>', 'retries of one batch (default: until --max-block-ms)', whole(0))
     .option('--retry-backoff-ms <ms>', 'the wait before the first retry (default: 20)', whole(0))
-    .option('--request-timeout-ms <ms>', 'the wait for one answer (default: 30000)', whole(1))
+    .option('--request-timeout-ms <ms>', 'the wait for one response (default: 30000)', whole(1))
     .option('--max-block-ms <ms>', 'how long a batch or a look-up goes on trying (default: 60000)', whole(1))
     .option('--metadata-expiry-ms <ms>', 'how often to look for new partitions (default: 300000)', whole(0));
   withOlderNames(withConnectFlags(command), {
@@ -74,7 +74,7 @@ export function defineConsume(program: Command): void {
     .option('--topic <name>', 'the topic')
     .option('--include <pattern>', 'every topic that a regular expression matches, new ones too')
     .addOption(new Option('--partition <id>', 'only this partition').argParser(whole(0)).conflicts('include'))
-    .option('--from-beginning', 'start at the oldest record, or where the group stands')
+    .option('--from-beginning', "start at the oldest record, or at the group's committed offset")
     .addOption(new Option('--offset <offset>', 'start at earliest, latest or a number').conflicts('fromBeginning'))
     .addOption(
       new Option('--from-time <time>', 'start at a date, at "2h ago", or at milliseconds since 1970').conflicts([
@@ -93,7 +93,7 @@ export function defineConsume(program: Command): void {
     .option('--formatter <class>', "only Kafka's default, DefaultMessageFormatter")
     .option('--key-deserializer <class>', "Kafka's for String, UUID, Boolean, Short, Integer, Long, Float or Double")
     .option('--value-deserializer <class>', 'the same, for values')
-    .option('--skip-message-on-error', 'pass over a record that its deserializer cannot read');
+    .option('--skip-message-on-error', 'skip a record that its deserializer cannot read');
   withOlderNames(withConnectFlags(command), {
     '--consumer.config': '--command-config',
     '--consumer-property': '--command-property',

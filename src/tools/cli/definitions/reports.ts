@@ -41,7 +41,7 @@ Examples:
   klamm plan orders --retention 30d --local-retention 2h`;
 
 const COMPACT_NOTES = `
-It closes the active segments and cleans whatever the dirty ratio. min.compaction.lag.ms and delete.retention.ms hold.
+It rolls the active segments and cleans whatever the dirty ratio. min.compaction.lag.ms and delete.retention.ms hold.
 
 Example:
   klamm compact users`;
@@ -63,7 +63,7 @@ function withScopeFlags(command: Command): Command {
 export function defineReports(program: Command): void {
   const explain = program
     .command('explain')
-    .description('say why each segment is still on disk, and when it will go')
+    .description('say why each segment is still on disk, and when it will be deleted')
     .argument('[topic|path]', SCOPE)
     .option('--set <key=value>', 'show what a topic config would do, without making it; can be repeated', repeated)
     .option('--partition <number>', 'only this partition', whole(0, MAX_INT))

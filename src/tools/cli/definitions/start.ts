@@ -3,7 +3,7 @@ import { repeated } from '../flags.ts';
 
 const NOTES = `
 With no configs, Klamm listens on localhost:9092 and keeps its data in ./klamm-data.
-Configs have Kafka's names. KAFKA_* variables go over the file, and --override over both.
+Configs have Kafka's names. KAFKA_* variables override the file, and --override overrides both.
 SIGTERM and SIGINT stop it cleanly.
 
 Example:

@@ -39,7 +39,7 @@ const GOODS = 'rope helmet lamp boots map flask';
 export const TOPICS: readonly DemoTopic[] = [
   {
     name: 'orders',
-    shows: 'tiering: closed segments go to remote storage, and leave the disk after 20 s',
+    shows: 'tiering: closed segments are uploaded, and their local copies deleted after 20 s',
     partitions: 3,
     settings: {
       'remote.storage.enable': true,
@@ -62,7 +62,7 @@ export const TOPICS: readonly DemoTopic[] = [
   },
   {
     name: 'clicks',
-    shows: 'retention: a segment closes every 3 s, and goes after 40 s',
+    shows: 'retention: a segment rolls every 3 s, and is deleted after 40 s',
     partitions: 4,
     settings: { 'segment.ms': 3000, 'retention.ms': 40_000 },
     recordsPerSecond: 120,

@@ -46,7 +46,7 @@ export interface ConsumeFlags extends ConnectFlags {
 
 const WRITE_BYTES = 256 * 1024;
 /** The last commit and the LeaveGroup each get this long, since they may queue behind a join. */
-const MAX_FAREWELL_MS = 10_000;
+const CLOSE_TIMEOUT_MS = 10_000;
 
 function formatterOf(flags: ConsumeFlags): Formatter {
   const isTerminal = process.stdout.isTTY === true;
@@ -147,14 +147,14 @@ export async function consume(flags: ConsumeFlags): Promise<void> {
     // A static member keeps its partitions for its return.
     const leave = async (): Promise<unknown> =>
       properties.text('group.instance.id') ??
-      (options.group && withTimeout(cluster.clock, MAX_FAREWELL_MS, options.group.member.leave(), () => {}));
+      (options.group && withTimeout(cluster.clock, CLOSE_TIMEOUT_MS, options.group.member.leave(), () => {}));
     beforeQuietExit(leave);
     const idleLimitMs = flags.timeoutMs === undefined || flags.timeoutMs < 0 ? Infinity : flags.timeoutMs;
     try {
       await Promise.race([follow(consumer, printer, idleLimitMs), watchInterrupts().arrival]);
     } finally {
       printer.maxCount = printer.count;
-      const hasCommitted = await withTimeout(cluster.clock, MAX_FAREWELL_MS, consumer.commit(), () => false).catch(
+      const hasCommitted = await withTimeout(cluster.clock, CLOSE_TIMEOUT_MS, consumer.commit(), () => false).catch(
         () => false,
       );
       if (!hasCommitted) remark('Warning: the last commit failed, so the group will read some records again.');

@@ -35,7 +35,7 @@ export async function* linesOf(input: AsyncIterable<Buffer>): AsyncGenerator<Buf
   if (begunBytes > 0) yield [Buffer.concat(begun)];
 }
 
-function cut(bytes: Buffer, separator: Buffer): [before: Buffer, after: Buffer] | undefined {
+function splitAt(bytes: Buffer, separator: Buffer): [before: Buffer, after: Buffer] | undefined {
   const at = bytes.indexOf(separator);
   return at < 0 ? undefined : [bytes.subarray(0, at), bytes.subarray(at + separator.length)];
 }
@@ -59,7 +59,7 @@ export function createLineReader(properties: Properties): LineReader {
   const orNull = (bytes: Buffer): Buffer | null => (marker?.equals(bytes) ? null : bytes);
 
   function take(bytes: Buffer, mark: Buffer, name: string): [Buffer, Buffer] | undefined {
-    const parts = cut(bytes, mark);
+    const parts = splitAt(bytes, mark);
     if (!parts && !isLenient) throw badLine(`lacks the ${name} ${JSON.stringify(`${mark}`)}`);
     return parts;
   }
@@ -67,7 +67,7 @@ export function createLineReader(properties: Properties): LineReader {
   function readHeaders(bytes: Buffer): RecordHeader[] {
     const headers: RecordHeader[] = [];
     for (let rest = orNull(bytes); rest?.length; ) {
-      const [pair, more]: [Buffer, Buffer?] = cut(rest, betweenHeaders) ?? [rest];
+      const [pair, more]: [Buffer, Buffer?] = splitAt(rest, betweenHeaders) ?? [rest];
       const [name, value] = take(pair, afterName, 'headers.key.separator') ?? [pair];
       if (!orNull(name)) throw badLine('has the null.marker as the name of a header');
       headers.push({ name: `${name}`, value: value ? orNull(value) : null });

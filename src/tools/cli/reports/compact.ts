@@ -1,11 +1,13 @@
 import { formatBytes, formatDuration } from '../../../config/units.ts';
+import { systemRandom } from '../../../platform/random.ts';
 import { systemClock } from '../../../platform/time/clock.ts';
+import { ScheduledTask } from '../../../platform/time/scheduler.ts';
 import type { CompactReport, PartitionCompaction } from '../../../reports/compact.ts';
 import { sumOf } from '../../../reports/source/view.ts';
 import { counted, formatCount, formatMoment } from '../../../reports/words.ts';
 import { callForJson, findKlamm } from '../broker-http.ts';
 import { type ConnectFlags, looksLikePath, mistake } from '../flags.ts';
-import { type Column, formatTable, printJson, printLines, remark, showProgress } from '../output.ts';
+import { type Column, formatTable, printJson, printLines, REMARKS, remark, showProgress } from '../output.ts';
 import { paragraphs, wrap } from './prose.ts';
 
 export interface CompactFlags extends ConnectFlags {
@@ -30,7 +32,7 @@ function compactText({ topic, partitions, freedBytes, fileDeleteDelayMs, nowMs }
     { title: 'AFTER', cell: ({ recordsAfter }) => formatCount(recordsAfter), align: 'right' },
     { title: 'SIZE BEFORE', cell: ({ bytesBefore }) => formatBytes(bytesBefore), align: 'right' },
     { title: 'AFTER', cell: ({ bytesAfter }) => formatBytes(bytesAfter), align: 'right' },
-    ...(partitions.some(leftOf) ? [{ title: 'LEFT', cell: leftOf }] : []),
+    ...(partitions.some(leftOf) ? [{ title: 'RETAINED', cell: leftOf }] : []),
   ];
   const dropped = sumOf(partitions, ({ recordsBefore, recordsAfter }) => recordsBefore - recordsAfter);
   const delay =
@@ -49,14 +51,16 @@ export async function compact(topic: string, flags: CompactFlags): Promise<void>
     throw mistake('Only a running Klamm compacts. Start it on that directory, and name the topic.');
   const target = await findKlamm(flags, 'For Kafka, lower max.compaction.lag.ms and write one record.');
   const progress = showProgress(`Compacting ${topic}`, formatDuration);
-  const tick = (elapsedMs: number): void => {
-    progress.update(elapsedMs);
-    timer = systemClock.after(TICK_MS, () => tick(elapsedMs + TICK_MS));
-  };
-  let timer = systemClock.after(TICK_MS, () => tick(TICK_MS));
+  const startMs = systemClock.monotonicMs();
+  const tick = (): void => progress.update(systemClock.monotonicMs() - startMs);
+  const ticks = new ScheduledTask(
+    { clock: systemClock, logger: REMARKS, random: systemRandom },
+    { intervalMs: TICK_MS },
+    tick,
+  );
   const body = { topic, partition: flags.partition };
   const report = await callForJson<CompactReport>(target, '/api/compact', { body, timeoutMs: 0 }).finally(() => {
-    timer.cancel();
+    void ticks.stop();
     progress.clear();
   });
   if (report.failures.length > 0) process.exitCode = 1;

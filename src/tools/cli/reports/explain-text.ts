@@ -4,12 +4,12 @@ import type { DirectoryLine, Overview, TopicLine } from '../../../reports/explai
 import type { SegmentReport } from '../../../reports/explain/segments.ts';
 import type { PartitionReport, TopicReport } from '../../../reports/explain/topic.ts';
 import {
+  deletionTimeOf,
   describeChange,
   describeLag,
-  goesOf,
-  keepsOf,
   offsetsOf,
   recordsOf,
+  retentionOf,
   sizesOf,
 } from '../../../reports/sentences.ts';
 import type { SideCopies, SideCopyReport } from '../../../reports/source/side-copies.ts';
@@ -60,15 +60,15 @@ function segmentTable({ segments, cleaning }: PartitionReport, nowMs: number, sh
     },
     { title: 'TIER', cell: one(({ tier }) => tier) },
     { title: 'STATE', cell: one(({ state }) => state) },
-    { title: 'GOES', cell: one((segment) => goesOf(segment, cleaning, nowMs)) },
+    { title: 'DELETED AT', cell: one((segment) => deletionTimeOf(segment, cleaning, nowMs)) },
     {
-      title: 'WHY IT IS HERE',
+      title: 'REASON',
       cell: (row) => (isRun(row) ? `... ${counted(row.length, 'more segment')}, which --all lists` : row.why),
     },
   ];
   const isStarred = segments.some(({ isProvisional }) => isProvisional);
   const star = isStarred
-    ? ['* The cleaner comes first, and may merge it with others or empty it, which changes the date.']
+    ? ['* The cleaner runs before then, and may merge the segment with others or empty it, which changes the date.']
     : [];
   return [...formatTable(columns, showsAll ? segments : foldRuns(segments)), ...star];
 }
@@ -103,8 +103,11 @@ function partitionTable({ partitions, nowMs }: TopicReport): string[] {
     { title: 'RECORDS', cell: ({ records }) => (records === null ? '?' : formatCount(records)), align: 'right' },
     { title: 'SIZE', cell: ({ sizeBytes }) => formatBytes(sizeBytes), align: 'right' },
     { title: 'SEGMENTS', cell: ({ segmentCount }) => segmentCount, align: 'right' },
-    { title: 'OLDEST GOES', cell: ({ segments: [first], cleaning }) => (first ? goesOf(first, cleaning, nowMs) : '') },
-    { title: 'WHY IT IS HERE', cell: ({ segments }) => segments[0]?.why ?? '' },
+    {
+      title: 'OLDEST DELETED AT',
+      cell: ({ segments: [first], cleaning }) => (first ? deletionTimeOf(first, cleaning, nowMs) : ''),
+    },
+    { title: 'REASON', cell: ({ segments }) => segments[0]?.why ?? '' },
   ];
   if (partitions.some(({ remote }) => remote)) {
     columns.splice(
@@ -185,7 +188,7 @@ export function overviewText({ topics, directories, nowMs }: Overview): string[]
       cell: ({ oldestMs }) => (oldestMs === null ? '-' : formatDuration(nowMs - oldestMs)),
       align: 'right',
     },
-    { title: 'KEEPS', cell: keepsOf },
+    { title: 'RETENTION', cell: retentionOf },
     { title: 'NEXT DELETION', cell: nextOf },
   ];
   if (topics.some(({ remoteBytes }) => remoteBytes !== null)) {

@@ -210,13 +210,13 @@ function keyOf({ start }: KeyCount): Buffer {
 /** Shows text in quotes, and other bytes as `--key-hex` takes them. `wholeBytes` is the size before truncation. */
 function shown(bytes: Buffer, wholeBytes: number, maxBytes: number = MAX_CELL_BYTES): string {
   const kept = bytes.subarray(0, maxBytes);
-  const isCut = kept.length < wholeBytes;
+  const isTruncated = kept.length < wholeBytes;
   // Truncated text may end inside a character.
   const text = [0, 1, 2, 3]
-    .slice(0, isCut ? 4 : 1)
+    .slice(0, isTruncated ? 4 : 1)
     .map((drop) => kept.subarray(0, kept.length - drop))
     .find((part) => isUtf8(part));
-  return `${text ? `"${text}"` : `0x${kept.toString('hex')}`}${isCut ? '...' : ''}`;
+  return `${text ? `"${text}"` : `0x${kept.toString('hex')}`}${isTruncated ? '...' : ''}`;
 }
 
 function percent(part: number, whole: number): string {
@@ -271,7 +271,7 @@ function historyLines(key: Buffer, { records, partitions, history }: KeyHistory,
   return [
     `${shown(key, key.length)}: ${counted(records, 'record')}${history.length < records ? `, of which these are the last ${history.length}` : ''}.`,
     ...(partitions.length > 1
-      ? [`It lies in the partitions ${partitions.join(', ')}, between which only timestamps tell the order.`]
+      ? [`It is in the partitions ${partitions.join(', ')}, between which only timestamps tell the order.`]
       : []),
     '',
     ...formatTable(columns, history),

@@ -66,7 +66,7 @@ function partsOf(plan: PartitionPlan, isTiered: boolean): [what: string, sizeByt
       plan.keptBytes,
     ],
     [
-      isCompacted ? 'Written before the cleaner begins' : 'The oldest segment, which goes only as a whole',
+      isCompacted ? 'Written before the cleaner begins' : 'The oldest segment, which is deleted only whole',
       plan.overshootBytes,
     ],
     ['Waiting for the next check and file.delete.delay.ms', plan.delayBytes],
@@ -144,7 +144,7 @@ function planText(report: PlanReport): string[] {
     ],
     workloadText(report),
     table,
-    [...wrap(`A segment closes at ${formatBytes(plan.segmentBytes)}, by ${plan.rollsBy}.`), ...wrap(each + all)],
+    [...wrap(`A segment rolls at ${formatBytes(plan.segmentBytes)}, by ${plan.rollsBy}.`), ...wrap(each + all)],
     ...rest,
   );
 }

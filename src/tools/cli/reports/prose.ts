@@ -32,7 +32,7 @@ export const notes = (caveats: readonly string[]): string[] => caveats.flatMap((
 export function configsTable(settings: readonly ConfigReport[]): string[] {
   return formatTable(
     [
-      { title: 'SETTING', cell: ({ name }) => name },
+      { title: 'CONFIG', cell: ({ name }) => name },
       { title: 'VALUE', cell: ({ meaning }) => meaning },
       { title: 'SOURCE', cell: sourceOf },
     ],
