@@ -98,7 +98,7 @@ export const ACTIVITY_FAMILIES: readonly Family[] = [
 
 const LOG_MANAGER = 'kafka.log:type=LogManager,name=';
 
-type ReadDirectory = (directory: LogDirectory, scrape: Scrape) => number | undefined;
+type ReadDirectory = (directory: LogDirectory<StoredLog>, scrape: Scrape) => number | undefined;
 
 function perDirectory(read: ReadDirectory): Collect {
   return (scrape) =>

@@ -186,7 +186,7 @@ export class FollowerFetchState {
   /** The next fetch tells the leader, which then acknowledges a DeleteRecords, so the start is saved before it. */
   async #saveOffsets(log: Log, offset: number): Promise<void> {
     await this.#replication.tiers?.of(log)?.saveIfThereIsRoom();
-    await this.#stored.directory.saveMarks();
+    await this.#stored.directory.saveMarks([this.#stored]);
     this.#deletedOffset = offset;
   }
 

@@ -1,7 +1,7 @@
 import { whenReady } from '../platform/disk/not-ready.ts';
 import { codeOf, KlammError, messageOf } from '../platform/errors.ts';
 import type { BrokerContext } from '../server/context.ts';
-import type { Compaction } from '../storage/manager/compact.ts';
+import type { Compaction } from '../storage/manager/clean-pass.ts';
 import type { StoredLog } from '../storage/manager/stored-log.ts';
 import { brokerSource, viewPartition } from './source/broker.ts';
 import { expectTopic, type NodeSource, narrowed } from './source/source.ts';

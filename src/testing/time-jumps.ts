@@ -6,7 +6,7 @@ import { whenReady } from '../platform/disk/not-ready.ts';
 import type { Semaphore } from '../platform/semaphore.ts';
 import type { Log } from '../storage/log/log.ts';
 import { applyRetention } from '../storage/log/removal.ts';
-import { cleanClosed } from '../storage/manager/compact.ts';
+import { cleanClosed } from '../storage/manager/clean-pass.ts';
 import type { StoredLog } from '../storage/manager/stored-log.ts';
 import { type Ageing, type LogSummary, newestTimeOf, type SegmentSummary } from '../storage/policy/summary.ts';
 

@@ -1,6 +1,5 @@
 import { expect, it } from 'vitest';
-import { KeyMap } from '../../src/storage/cleaner/key-map.ts';
-import { sipHash128 } from '../../src/storage/cleaner/siphash.ts';
+import { KeyMap, sipHash128 } from '../../src/storage/cleaner/key-map.ts';
 import { seededRandom } from '../support/random.ts';
 
 const counting = (length) => Uint8Array.from({ length }, (_, index) => index);

@@ -4,7 +4,7 @@ import { renderMetrics } from '../../src/metrics/families.ts';
 import { ElectLeaders } from '../../src/protocol/messages/elect-leaders.ts';
 import { examine } from '../../src/reports/doctor/examine.ts';
 import { brokerSource } from '../../src/reports/source/broker.ts';
-import { sweepRetention } from '../../src/storage/manager/retention-sweep.ts';
+import { sweepRetention } from '../../src/storage/manager/stored-log.ts';
 import { type Node, soon } from '../replication/rig.ts';
 import { WholeCluster } from '../replication/whole-cluster.ts';
 import type { Settings } from '../support/broker-requests.ts';

@@ -268,6 +268,7 @@ test('a segment whose index has been rebuilt is still checked again for bytes th
   flip(disk, fileOf(5, '.log'), 300);
   const { log } = broker.stored('t');
   const { trust } = log.segments.at(5);
+  void log.context.inspections.run(async () => {});
   const reading = whenReady(() => readLog(log, { offset: 6, endOffset: 14, maxBytes: 200, mayExceed: true }));
   expect(trust.state).toBe('suspect');
   flip(disk, fileOf(5, '.log'), 300);

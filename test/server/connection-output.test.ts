@@ -7,7 +7,7 @@ import { nodeDisk } from '../../src/platform/disk/node-disk.ts';
 import { NotReady } from '../../src/platform/disk/not-ready.ts';
 import { systemClock } from '../../src/platform/time/clock.ts';
 import { DirectoryHealth } from '../../src/storage/health/directory-health.ts';
-import { watchedDisk } from '../../src/storage/health/watched-disk.ts';
+import { watchedDisk } from '../../src/storage/health/disk-health.ts';
 import { removeDir, temporaryDir } from '../support/leftovers.ts';
 import { testMachine } from '../support/test-machine.ts';
 import { until } from '../support/until.ts';

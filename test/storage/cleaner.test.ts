@@ -160,3 +160,17 @@ test('the newest record is found when the cleaner has emptied a newer batch', as
   await broker.machine.clock.advance(BACKOFF_MS);
   expect(await broker.listOffset('t', Time.maxTimestamp)).toMatchObject({ offset: 2, timestamp: 200 });
 });
+
+test('passes over many logs do not each visit every other log', async () => {
+  const topics = Array.from({ length: 60 }, (_, index) => `t${index}`);
+  const broker = await startWithTopics(topics, { 'log.cleaner.dedupe.buffer.size': 1_100_000 });
+  await broker.createTopic('idle');
+  for (const topic of topics) await write(broker, topic, 'a=1', 'a=2');
+  let visits = 0;
+  Object.defineProperty(broker.stored('idle'), 'purgedOffset', { get: () => 0 * visits++ });
+  await broker.machine.clock.advance(BACKOFF_MS + 1000);
+  expect(new Set(cleanedTopics(broker)).size).toBe(topics.length);
+  expect(visits).toBeLessThan(topics.length / 3);
+  const checkpoint = readFile(broker.machine.disk, '/data/cleaner-offset-checkpoint').toString();
+  expect(checkpoint.match(/^t\d+ 0 2$/gm)).toHaveLength(topics.length);
+});

@@ -2,16 +2,16 @@ import type { LogConfig } from '../../config/log-config.ts';
 import type { Disk, File } from '../../platform/disk/disk.ts';
 import { assert, KlammError } from '../../platform/errors.ts';
 import type { Job, JobContext, Steps } from '../../platform/threads/jobs.ts';
-import { type BatchHeader, readHeader } from '../../record/header.ts';
+import { openRecords } from '../../record/cursor.ts';
+import { Attribute, type BatchHeader, readHeader } from '../../record/header.ts';
 import { pathOf } from '../format/file-names.ts';
+import { MAX_RELATIVE_OFFSET } from '../format/index-format.ts';
 import type { LogSummary, SegmentSummary } from '../policy/summary.ts';
 import { BatchFilter, type LiveProducer } from './batch-filter.ts';
 import { CleanedSegment, type OutputTools } from './cleaned-segment.ts';
-import { type GroupMember, groupFrom } from './grouping.ts';
 import { KeyMap } from './key-map.ts';
-import { mapKeys } from './map-keys.ts';
 import { Pace } from './pace.ts';
-import { SegmentReader } from './segment-reader.ts';
+import { offsetAt, SegmentReader } from './segment-reader.ts';
 import { loadAborted, Transactions } from './transactions.ts';
 
 export interface CleanInput {
@@ -184,4 +184,60 @@ function withFileFacts(disk: Disk, dir: string, segment: SegmentSummary): GroupM
     indexBytes: disk.stat(pathOf(dir, segment.baseOffset, '.index'))?.sizeBytes ?? 0,
     timeIndexBytes: disk.stat(pathOf(dir, segment.baseOffset, '.timeindex'))?.sizeBytes ?? 0,
   };
+}
+
+/** Maps the keys from `firstDirtyOffset` on. Returns the first offset that did not fit, if the map fills. */
+function* mapKeys(
+  reader: SegmentReader,
+  segments: readonly SegmentSummary[],
+  firstDirtyOffset: number,
+  transactions: Transactions,
+  map: KeyMap,
+): Steps<number | undefined> {
+  let fullAtOffset: number | undefined;
+  const visit = (batch: Buffer, header: BatchHeader): boolean => {
+    if (header.attributes & Attribute.control) transactions.meetControl(batch, header);
+    else if (!transactions.meetData(header) && header.lastOffset >= firstDirtyOffset) {
+      fullAtOffset = mapBatch(batch, header, firstDirtyOffset, map);
+    }
+    return fullAtOffset === undefined;
+  };
+  for (const segment of segments) {
+    if (segment.endOffset > firstDirtyOffset && !(yield* reader.read(segment, visit))) break;
+  }
+  return fullAtOffset;
+}
+
+function mapBatch(batch: Buffer, header: BatchHeader, firstDirtyOffset: number, map: KeyMap): number | undefined {
+  let offset = header.baseOffset;
+  for (const cursor = openRecords(batch, header); cursor.next(); ) {
+    offset = offsetAt(cursor, header, offset);
+    if (cursor.keyBytes < 0 || offset < firstDirtyOffset) continue;
+    if (!map.put(cursor.bytes, cursor.keyAt, cursor.keyBytes, offset)) return offset;
+  }
+  return undefined;
+}
+
+interface GroupMember extends SegmentSummary {
+  readonly indexBytes: number;
+  readonly timeIndexBytes: number;
+}
+
+/** The segments from `from` on that become one, going by their sizes before cleaning. */
+function groupFrom(segments: readonly GroupMember[], from: number, config: LogConfig): GroupMember[] {
+  const group: GroupMember[] = [];
+  let [sizeBytes, indexBytes, timeIndexBytes] = [0, 0, 0];
+  for (let next = segments[from]; next; next = segments[from + group.length]) {
+    sizeBytes += next.sizeBytes;
+    indexBytes += next.indexBytes;
+    timeIndexBytes += next.timeIndexBytes;
+    const span = next.sizeBytes === 0 ? 0 : next.endOffset - 1 - (group[0] ?? next).baseOffset;
+    const fits =
+      sizeBytes <= config.segmentBytes &&
+      Math.max(indexBytes, timeIndexBytes) <= config.segmentIndexBytes &&
+      span <= MAX_RELATIVE_OFFSET;
+    if (!fits && group.length > 0) break;
+    group.push(next);
+  }
+  return group;
 }

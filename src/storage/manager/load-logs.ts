@@ -8,7 +8,7 @@ import { Log } from '../log/log.ts';
 import type { LogContext } from '../log/log-context.ts';
 import { retireOrphanedSnapshots } from '../log/removal.ts';
 import { loadJob } from '../recovery/load.ts';
-import { believedCleanedOffset, believedOffset, believedStart } from './saved-offsets.ts';
+import { believedOffsets } from './saved-offsets.ts';
 import type { LogSpec, StoredLog } from './stored-log.ts';
 
 /** Starting a worker takes about this long, so a load that is over sooner is better off without. */
@@ -54,44 +54,41 @@ async function loadOne(context: LogContext, runner: JobRunner, stored: StoredLog
   const { config, isReplicated = false } = spec;
   const { directory } = stored;
   const dir = `${directory.path}/${dirNameOf(stored)}`;
-  const input = {
-    dir,
-    stoppedCleanly: directory.stoppedCleanly,
-    recoveryPoint: directory.recoveryPoints.savedOffsetOf(stored) ?? 0,
-    highWatermark: directory.highWatermarks.savedOffsetOf(stored) ?? 0,
-    indexIntervalBytes: config.indexIntervalBytes,
-    wasMade: directory.recoveryPoints.savedOffsetOf(stored) !== undefined,
-    isReplicated,
-    // A single node may have been given records from a cluster, whose epochs were higher.
-    maxLeaderEpoch: isReplicated ? spec.leaderEpoch : Infinity,
-  };
+  const onReport = (message: string): void => context.logger.warn(message);
   try {
     const mark = readOffsetMark(context.disk, dir);
-    const savedStart = directory.startOffsets.rowOf(stored);
-    const logStartOffset = believedStart(savedStart, mark);
-    const onReport = (message: string): void => context.logger.warn(message);
-    if ((savedStart.offset ?? 0) > logStartOffset) {
-      onReport(`${dir}: the checkpoint lacks its checksum, so its start of ${savedStart.offset} is ignored.`);
+    const saved = believedOffsets(directory, stored, mark);
+    const { recoveryPoint, highWatermark, cleanedOffset, ignoredStartOffset } = saved;
+    if (ignoredStartOffset !== undefined) {
+      onReport(`${dir}: the checkpoint lacks its checksum, so its start of ${ignoredStartOffset} is ignored.`);
     }
-    const cleanedOffset = believedCleanedOffset(directory.cleanerOffsets.rowOf(stored), mark) ?? Infinity;
-    // A log that the checkpoint does not list may have been imported, with any history.
-    const isDense = input.wasMade && !isReplicated && !config.compacts && cleanedOffset === Infinity;
-    const loaded = await runner.run(loadJob, { ...input, logStartOffset, isDense }, { onReport });
-    const log = new Log(context, dir, loaded, config);
-    const highWatermark = believedOffset(directory.highWatermarks.rowOf(stored), mark);
+    const [wasMade, wasCleaned] = [recoveryPoint !== undefined, cleanedOffset !== undefined];
+    const input = {
+      dir,
+      stoppedCleanly: directory.stoppedCleanly,
+      recoveryPoint: recoveryPoint ?? 0,
+      logStartOffset: saved.logStartOffset,
+      highWatermark: saved.claimedHighWatermark,
+      indexIntervalBytes: config.indexIntervalBytes,
+      wasMade,
+      isReplicated,
+      isDense: wasMade && !isReplicated && !config.compacts && !wasCleaned,
+      // A single node may have been given records from a cluster, whose epochs were higher.
+      maxLeaderEpoch: isReplicated ? spec.leaderEpoch : Infinity,
+    };
+    const log = new Log(context, dir, await runner.run(loadJob, input, { onReport }), config);
     log.maybeIncrementHighWatermark(Math.min(highWatermark ?? 0, log.logEndOffset));
-    stored.hasLostHighWatermark = highWatermark === undefined && directory.highWatermarks.mayMention(stored);
+    log.segments.wereCleaned = wasCleaned;
+    stored.hasLostHighWatermark = saved.hasLostHighWatermark;
     stored.hasExactHighWatermark = directory.stoppedCleanly && highWatermark !== undefined && mark?.hasLed === true;
     stored.purgedOffset = mark?.purgedOffset ?? 0;
     stored.savedMark = mark;
-    log.segments.wereCleaned = cleanedOffset !== Infinity;
     // If recovery has shortened the log, new records will take offsets that the checkpoint calls clean.
-    const allDirty = log.segments.wereCleaned ? 0 : undefined;
-    const firstDirtyOffset = cleanedOffset <= log.segments.active.baseOffset ? cleanedOffset : allDirty;
+    const firstDirtyOffset = (cleanedOffset ?? 0) > log.segments.active.baseOffset ? 0 : cleanedOffset;
     stored.cleanerState = { firstDirtyOffset, tombstonesDueAtMs: undefined };
     retireOrphanedSnapshots(log);
     log.flusher.schedule();
-    if (log.segments.active.baseOffset > loaded.recoveryPoint) log.flusher.inBackground(log.flusher.flushClosed());
+    if (log.segments.active.baseOffset > log.recoveryPoint) log.flusher.inBackground(log.flusher.flushClosed());
     stored.log = log;
   } catch (error) {
     context.logger.error(`${dir} is offline until the next start, since it did not load: ${messageOf(error)}`);

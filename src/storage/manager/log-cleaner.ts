@@ -8,8 +8,8 @@ import type { Log } from '../log/log.ts';
 import type { LogContext } from '../log/log-context.ts';
 import { type CleaningPlan, planCleaning } from '../policy/cleaning.ts';
 import { cleanOnce, type Pass } from './clean-pass.ts';
-import { sweepRetention } from './retention-sweep.ts';
 import type { StoredLog } from './stored-log.ts';
+import { sweepRetention } from './stored-log.ts';
 
 /** However short `max.compaction.lag.ms` is, it brings a look no more often than this. */
 const MIN_LAG_LOOK_MS = 100;
@@ -28,6 +28,8 @@ export class Cleaner {
   readonly #look = coalesce(() => this.#lookOnce());
   /** What the latest look found to clean and has not begun, the most urgent last. */
   #queue: StoredLog[] = [];
+  /** These have had a pass since the latest look. */
+  readonly #unsavedDirectories = new Set<StoredLog['directory']>();
   #config: CleanerConfig;
   #timer: Timer | undefined;
   #isStopped = false;
@@ -60,7 +62,11 @@ export class Cleaner {
   async #lookOnce(): Promise<void> {
     const { clock } = this.#machine;
     this.#timer?.cancel();
-    if (this.#isStopped || !this.#config.enabled) return;
+    if (this.#isStopped) return;
+    // A checkpoint lists every log, so it is not saved after each pass. An older one only costs work.
+    for (const directory of this.#unsavedDirectories) void directory.saveCheckpoints([directory.cleanerOffsets]);
+    this.#unsavedDirectories.clear();
+    if (!this.#config.enabled) return;
     const startedMs = clock.monotonicMs();
     const candidates: Candidate[] = [];
     let waitMs = this.#config.backoffMs;
@@ -137,6 +143,7 @@ export class Cleaner {
     const plan = planCleaning(summary, log.config, stored.cleanerState, clock.wallMs());
     if (plan.action !== 'clean') return;
     await cleanOnce(stored, log, { summary, plan, cleaner: this.#config, signal });
+    this.#unsavedDirectories.add(stored.directory);
   }
 
   #noteFailure(stored: StoredLog, log: Log, error: unknown): void {

@@ -7,8 +7,7 @@ import { CLEAN_MARKER } from '../format/meta-properties.ts';
 import type { DirectoryHealth } from '../health/directory-health.ts';
 import type { Log } from '../log/log.ts';
 import { Checkpoint, type CheckpointRow } from './checkpoint.ts';
-import { saveMarks, startToSave } from './saved-offsets.ts';
-import type { StoredLog } from './stored-log.ts';
+import { type Checkpoints, type SavedLog, saveMarks, startToSave } from './saved-offsets.ts';
 
 /** A locked and formatted directory. */
 export interface ClaimedDirectory {
@@ -21,24 +20,29 @@ export interface ClaimedDirectory {
 }
 
 /** One of `log.dirs`: its logs, and the files that it keeps about them. */
-export class LogDirectory {
+export class LogDirectory<L extends SavedLog = SavedLog> implements Checkpoints {
   readonly path: string;
   readonly id: Uuid;
   readonly isOldCopy: boolean;
   readonly health: DirectoryHealth;
-  readonly logs = new Set<StoredLog>();
+  readonly logs = new Set<L>();
   readonly recoveryPoints: Checkpoint;
   readonly startOffsets: Checkpoint;
   readonly highWatermarks: Checkpoint;
   readonly cleanerOffsets: Checkpoint;
   /** Logs that are made together share a sync of the directory. */
   readonly syncNames = coalesce(() => this.#machine.disk.syncAsync(this.path));
-  /** The checkpoints that a mark vouches for do this first. */
-  readonly saveMarks = coalesce(() => saveMarks(this.logs));
   stoppedCleanly = false;
   /** Its checkpoint of recovery points was there, and so tells which logs have been made here. */
   listsItsLogs = false;
   readonly #machine: Machine;
+  readonly #marksDue = new Set<L>();
+  readonly #saveDueMarks = coalesce(() => {
+    // A deleted log's mark must not go into the directory of a later topic of the same name.
+    const due = [...this.#marksDue].filter((stored) => this.logs.has(stored));
+    this.#marksDue.clear();
+    return saveMarks(due);
+  });
 
   constructor(machine: Machine, { path, id, failure, isOldCopy = false }: ClaimedDirectory, health: DirectoryHealth) {
     if (failure) health.fail('it could not be opened', failure);
@@ -53,9 +57,9 @@ export class LogDirectory {
     this.cleanerOffsets = this.#checkpoint('cleaner', (_, stored) => stored.cleanerState.firstDirtyOffset);
   }
 
-  #checkpoint(kind: string, offsetOf: (log: Log, stored: StoredLog) => number | undefined): Checkpoint {
+  #checkpoint(kind: string, offsetOf: (log: Log, stored: SavedLog) => number | undefined): Checkpoint {
     // Its row is all that tells the next start that a vanished log was ever made.
-    const markOf = ({ vanished }: StoredLog): number | undefined =>
+    const markOf = ({ vanished }: SavedLog): number | undefined =>
       vanished && kind === 'recovery-point' ? 0 : undefined;
     const rows = (): CheckpointRow[] => {
       const all: CheckpointRow[] = [];
@@ -68,7 +72,7 @@ export class LogDirectory {
     const path = `${this.path}/${kind}-offset-checkpoint`;
     const options = {
       seals: kind === 'log-start' || kind === 'replication',
-      ...(kind !== 'replication' && { before: this.saveMarks }),
+      ...(kind !== 'replication' && { before: () => this.saveMarks(this.logs) }),
     };
     const checkpoint: Checkpoint = new Checkpoint(this.#machine, path, rows, options);
     return checkpoint;
@@ -96,6 +100,17 @@ export class LogDirectory {
     if (!this.stoppedCleanly) return;
     disk.remove(`${this.path}/${CLEAN_MARKER}`);
     await disk.syncAsync(this.path);
+  }
+
+  /** Resolves once the marks of these logs are as the logs stood at the call. It visits no other log. */
+  saveMarks(logs: Iterable<L>): Promise<void> {
+    for (const stored of logs) this.#marksDue.add(stored);
+    return this.#saveDueMarks();
+  }
+
+  /** Rejects unless every checkpoint is saved. */
+  async expectCheckpointsSaved(): Promise<void> {
+    await Promise.all(this.checkpoints.map((checkpoint) => checkpoint.save()));
   }
 
   /** Returns whether all were saved. A failure is logged: the broker goes on, and tries again later. */

@@ -11,14 +11,13 @@ import { markEndUnknown } from '../format/unknown-end.ts';
 import { forgetChecks } from '../log/checks.ts';
 import { createLog } from '../log/log.ts';
 import type { LogContext } from '../log/log-context.ts';
-import { type Compaction, compactLog } from './compact.ts';
+import { type Compaction, compactLog } from './clean-pass.ts';
 import { OLD_COPY_CAUSE } from './last-run.ts';
 import { loadLogs } from './load-logs.ts';
 import { Cleaner } from './log-cleaner.ts';
 import { type ClaimedDirectory, LogDirectory } from './log-directory.ts';
-import { sweepRetention } from './retention-sweep.ts';
 import { Scrubber } from './scrubber.ts';
-import { type LogSpec, StoredLog } from './stored-log.ts';
+import { type LogSpec, StoredLog, sweepRetention } from './stored-log.ts';
 import { clearDir, surveyDirs } from './survey.ts';
 
 /** Logs being made or closed at one time. Their syncs overlap, and other work gets its turn between them. */
@@ -32,7 +31,7 @@ const RESERVED_DIRECTORY_ID = /^A{10}/;
 /** Every log of a node, in its directories, with the background work on them. */
 export class LogManager {
   /** In the order of `log.dirs`. */
-  readonly directories: readonly LogDirectory[];
+  readonly directories: readonly LogDirectory<StoredLog>[];
   readonly #context: LogContext;
   readonly #scheduler: Scheduler;
   readonly #cleaner: Cleaner;
@@ -47,7 +46,7 @@ export class LogManager {
     this.#context = context;
     this.#config = config;
     this.directories = claimed.map((directory) => {
-      return new LogDirectory(context, directory, context.health.watch(directory.path, config.reserveBytes));
+      return new LogDirectory<StoredLog>(context, directory, context.health.watch(directory.path, config.reserveBytes));
     });
     this.#scheduler = new Scheduler(context);
     this.#cleaner = new Cleaner(context, config.cleaner, () => this.logs);
@@ -104,7 +103,7 @@ export class LogManager {
       directories.find(({ isOldCopy }) => isOldCopy);
     // Restored metadata may put a partition here that has moved away since, or has been deleted.
     if (!home && goneId === undefined && !spec.config.isDeletionHeld) return undefined;
-    const directory = home ?? (directories[0] as LogDirectory);
+    const directory = home ?? (directories[0] as LogDirectory<StoredLog>);
     const stored = new StoredLog(spec, directory);
     const guess = home
       ? ''
@@ -141,7 +140,7 @@ export class LogManager {
     const [log] = await Promise.all([createLog(this.#context, dir, spec), directory.syncNames()]);
     log.unknownEnd = vanished;
     [stored.log, stored.vanished] = [log, undefined];
-    await Promise.all(directory.checkpoints.map((checkpoint) => checkpoint.save()));
+    await directory.expectCheckpointsSaved();
   }
 
   /** Comes between `create` and the first write. From then on, a log whose directory is gone is known to be lost. */
@@ -155,7 +154,7 @@ export class LogManager {
     this.#context.damageWatchers.push(watcher);
   }
 
-  get #online(): LogDirectory[] {
+  get #online(): LogDirectory<StoredLog>[] {
     return this.directories.filter(({ health }) => !health.failure);
   }
 
@@ -232,7 +231,7 @@ export class LogManager {
     if (config.compacts) this.#cleaner.wake();
   }
 
-  isCordoned(directory: LogDirectory): boolean {
+  isCordoned(directory: LogDirectory<StoredLog>): boolean {
     const { logDirs, cordonedLogDirs } = this.#config;
     return cordonedLogDirs.includes(logDirs[this.directories.indexOf(directory)] as string);
   }
@@ -275,7 +274,7 @@ export class LogManager {
     });
   }
 
-  #directoryFor(spec: LogSpec): LogDirectory {
+  #directoryFor(spec: LogSpec): LogDirectory<StoredLog> {
     const { disk } = this.#context;
     const name = dirNameOf(spec);
     // With no directory on record, its directory may be in one that cannot be read.
@@ -317,7 +316,7 @@ export class LogManager {
     await this.#context.files.settled();
   }
 
-  async #closeDirectory(directory: LogDirectory): Promise<void> {
+  async #closeDirectory(directory: LogDirectory<StoredLog>): Promise<void> {
     const closeLog = async ({ log }: StoredLog): Promise<void> => {
       if (!log) throw directory.health.failure ?? new Error('a log did not load');
       await this.#transitions.run(() => log.close());

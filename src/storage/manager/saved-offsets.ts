@@ -3,7 +3,7 @@
 import type { Disk } from '../../platform/disk/disk.ts';
 import { ifThereIsRoom, readFile } from '../../platform/disk/files.ts';
 import { codeOf } from '../../platform/errors.ts';
-import { parseDirName } from '../format/dir-names.ts';
+import { type PartitionName, parseDirName } from '../format/dir-names.ts';
 import {
   isSameMark,
   type OffsetMark,
@@ -13,25 +13,56 @@ import {
 } from '../format/offset-mark.ts';
 import { SEGMENT_LIST_FILE } from '../format/segment-list.ts';
 import type { Log } from '../log/log.ts';
-import { parseOffsets, type SavedOffset } from './checkpoint.ts';
+import type { CleanerState } from '../policy/cleaning.ts';
+import { type Checkpoint, parseOffsets, type SavedOffset } from './checkpoint.ts';
 import { isMember } from './membership.ts';
-import type { StoredLog } from './stored-log.ts';
+
+/** What the checkpoints and marks are made from. `StoredLog` explains the fields. */
+export interface SavedLog extends PartitionName {
+  readonly log: Log | undefined;
+  readonly vanished: object | undefined;
+  readonly cleanerState: CleanerState;
+  readonly purgedOffset: number;
+  readonly hasExactHighWatermark: boolean;
+  savedMark: OffsetMark | undefined;
+}
 
 type ReadBytes = (disk: Disk, path: string) => Buffer | undefined;
 
 /** A mark says that Klamm wrote last. Then a file without its checksum is not the one that it wrote. */
-export function believedOffset({ offset, isSealed }: SavedOffset, mark: OffsetMark | undefined): number | undefined {
+function believedOffset({ offset, isSealed }: SavedOffset, mark: OffsetMark | undefined): number | undefined {
   return isSealed || !mark ? offset : undefined;
 }
 
 /** Either may be the older: the directory may be an old copy, and the checkpoint may have been lost. */
-export function believedStart(saved: SavedOffset, mark: OffsetMark | undefined): number {
+function believedStart(saved: SavedOffset, mark: OffsetMark | undefined): number {
   return Math.max(believedOffset(saved, mark) ?? 0, mark?.logStartOffset ?? 0);
 }
 
 /** Only the directory's own word counts where it has one, since it is about these very files. */
-export function believedCleanedOffset({ offset }: SavedOffset, mark: OffsetMark | undefined): number | undefined {
+function believedCleanedOffset({ offset }: SavedOffset, mark: OffsetMark | undefined): number | undefined {
   return mark ? mark.cleanedOffset : offset;
+}
+
+/** A directory's four checkpoint files. */
+export type Checkpoints = Record<'recoveryPoints' | 'startOffsets' | 'highWatermarks' | 'cleanerOffsets', Checkpoint>;
+
+/** What a start takes from the checkpoints for one log, given the mark in the log's directory. */
+export function believedOffsets(checkpoints: Checkpoints, name: PartitionName, mark: OffsetMark | undefined) {
+  const [start, committed] = [checkpoints.startOffsets.rowOf(name), checkpoints.highWatermarks.rowOf(name)];
+  const logStartOffset = believedStart(start, mark);
+  const highWatermark = believedOffset(committed, mark);
+  return {
+    /** This is undefined for a log that was not made here, such as an imported one. */
+    recoveryPoint: checkpoints.recoveryPoints.savedOffsetOf(name),
+    logStartOffset,
+    ignoredStartOffset: (start.offset ?? 0) > logStartOffset ? start.offset : undefined,
+    highWatermark,
+    /** Even a row that is not believed shows recovery how far the log may have reached. */
+    claimedHighWatermark: committed.offset ?? 0,
+    hasLostHighWatermark: highWatermark === undefined && checkpoints.highWatermarks.mayMention(name),
+    cleanedOffset: believedCleanedOffset(checkpoints.cleanerOffsets.rowOf(name), mark),
+  };
 }
 
 /**
@@ -83,7 +114,7 @@ export function startToSave({ localLogStartOffset: startOffset, durableBaseOffse
 }
 
 /** Resolves once the marks of these logs are as the logs stood at the call. Calls must not overlap. */
-export async function saveMarks(logs: ReadonlySet<StoredLog>): Promise<void> {
+export async function saveMarks(logs: readonly SavedLog[]): Promise<void> {
   const saves: Promise<void>[] = [];
   for (const stored of logs) {
     const { log, purgedOffset } = stored;
@@ -99,7 +130,7 @@ export async function saveMarks(logs: ReadonlySet<StoredLog>): Promise<void> {
   for (const outcome of await Promise.allSettled(saves)) if (outcome.status === 'rejected') throw outcome.reason;
 }
 
-async function saveMark(stored: StoredLog, { context, dir }: Log, mark: OffsetMark): Promise<void> {
+async function saveMark(stored: SavedLog, { context, dir }: Log, mark: OffsetMark): Promise<void> {
   const { disk } = context;
   try {
     if (!stored.savedMark && mark.logStartOffset === 0 && mark.purgedOffset === 0) {

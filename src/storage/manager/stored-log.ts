@@ -1,13 +1,15 @@
 import type { LogConfig } from '../../config/log-config.ts';
-import { KlammError } from '../../platform/errors.ts';
+import { KlammError, messageOf } from '../../platform/errors.ts';
 import { sleep } from '../../platform/time/clock.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 import { dirNameOf, type PartitionName } from '../format/dir-names.ts';
 import type { OffsetMark } from '../format/offset-mark.ts';
 import { describeUnknownEnd, type UnknownEnd } from '../format/unknown-end.ts';
 import type { Log } from '../log/log.ts';
+import { applyRetention } from '../log/removal.ts';
 import type { CleanerState } from '../policy/cleaning.ts';
 import type { LogDirectory } from './log-directory.ts';
+import type { SavedLog } from './saved-offsets.ts';
 
 const HOLD_POLL_MS = 10;
 
@@ -45,10 +47,10 @@ export interface PassRecord {
 }
 
 /** A log in its directory, with what the background work knows of it. */
-export class StoredLog implements PartitionName {
+export class StoredLog implements SavedLog {
   readonly topic: string;
   readonly partition: number;
-  readonly directory: LogDirectory;
+  readonly directory: LogDirectory<StoredLog>;
   /** Undefined if its directory could not be loaded. Then nothing in the directory is touched. */
   log: Log | undefined;
   /** Set if its directory is gone. None is made until the loss has been accepted, or another replica can make it up. */
@@ -74,7 +76,7 @@ export class StoredLog implements PartitionName {
   #isRetired = false;
   #holds = 0;
 
-  constructor({ topic, partition }: PartitionName, directory: LogDirectory) {
+  constructor({ topic, partition }: PartitionName, directory: LogDirectory<StoredLog>) {
     this.topic = topic;
     this.partition = partition;
     this.directory = directory;
@@ -162,5 +164,16 @@ export class StoredLog implements PartitionName {
     this.#isRetired = true;
     this.#work?.abort.abort();
     await this.#work?.ended;
+  }
+}
+
+/** A log that is being cleaned is passed over: the cleaner sweeps it before its next pass. */
+export async function sweepRetention(stored: StoredLog): Promise<void> {
+  const log = stored.idleLog;
+  if (!log) return;
+  try {
+    await stored.work('retention', (signal) => applyRetention(log, signal));
+  } catch (error) {
+    log.warn(`Retention failed, and will be tried again: ${messageOf(error)}`);
   }
 }

@@ -6,19 +6,19 @@ import { readTopicId, TOPIC_ID_FILE } from '../format/meta-properties.ts';
 import type { LogContext } from '../log/log-context.ts';
 import { METADATA_DIR } from './claim.ts';
 import type { LogDirectory } from './log-directory.ts';
-import type { LogSpec } from './stored-log.ts';
+import type { LogSpec, StoredLog } from './stored-log.ts';
 
 const KAFKAS_OWN_DIRS = new Set([METADATA_DIR, 'remote-log-index-cache']);
 
 export interface FoundDir {
-  directory: LogDirectory;
+  directory: LogDirectory<StoredLog>;
   /** `blank` has no records and names no topic, so a log may be made in it. `unreadable` must be left alone. */
   state: 'log' | 'blank' | 'unreadable';
 }
 
 /** A copy that Kafka made to move a partition between directories. */
 interface Future {
-  directory: LogDirectory;
+  directory: LogDirectory<StoredLog>;
   path: string;
   spec: LogSpec | undefined;
 }
@@ -26,7 +26,7 @@ interface Future {
 /** Finds the directory of each wanted log, and puts the other partition directories out of the way. */
 export function surveyDirs(
   context: LogContext,
-  directories: readonly LogDirectory[],
+  directories: readonly LogDirectory<StoredLog>[],
   specs: readonly LogSpec[],
 ): Map<LogSpec, FoundDir> {
   const { disk, logger, trash } = context;
@@ -76,7 +76,7 @@ function settleFuture({ disk, logger }: LogContext, future: Future, found: Map<L
 }
 
 /** Before a log is made: what an earlier topic left is moved away, and records are never written over. */
-export function clearDir(context: LogContext, directory: LogDirectory, spec: LogSpec): void {
+export function clearDir(context: LogContext, directory: LogDirectory<StoredLog>, spec: LogSpec): void {
   const path = `${directory.path}/${dirNameOf(spec)}`;
   if (!context.disk.stat(path)) return;
   // Where the file system ignores case, as on macOS and Windows, that may be another topic's directory.
@@ -99,7 +99,7 @@ function hasNoRecords(disk: Disk, dir: string): boolean {
 /** Undefined for a directory that is not `spec`'s. It is renamed and kept, as Kafka does. */
 function examine(
   { disk, logger, random }: LogContext,
-  directory: LogDirectory,
+  directory: LogDirectory<StoredLog>,
   name: PartitionName,
   spec: LogSpec | undefined,
 ): FoundDir['state'] | undefined {

@@ -147,11 +147,7 @@ async function forgetCleaning(stored: StoredLog, fromOffset: number): Promise<vo
   if ((stored.cleanerState.firstDirtyOffset ?? 0) > fromOffset) {
     stored.cleanerState = { firstDirtyOffset: fromOffset, tombstonesDueAtMs: undefined };
   }
-  await saveCheckpoints(stored);
-}
-
-async function saveCheckpoints({ directory }: StoredLog): Promise<void> {
-  await Promise.all(directory.checkpoints.map((checkpoint) => checkpoint.save()));
+  await stored.directory.expectCheckpointsSaved();
 }
 
 async function replaceLog(
@@ -165,7 +161,7 @@ async function replaceLog(
   try {
     await closeAndChange();
     stored.log = await reload(isLong ? onWorker : inlineRunner(context.disk, context.clock), log, startOffset);
-    await saveCheckpoints(stored);
+    await stored.directory.expectCheckpointsSaved();
   } catch (error) {
     throw (stored.log ?? log).fail(what, error);
   }
