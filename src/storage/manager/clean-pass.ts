@@ -7,7 +7,7 @@ import { type CleanedGroup, type CleanInput, type CleanResult, cleanJob } from '
 import { confirmAborted } from '../log/aborted-checks.ts';
 import { audit, readAgain } from '../log/checks.ts';
 import type { Log } from '../log/log.ts';
-import { removeCleanedFiles, swapIn } from '../log/swap.ts';
+import { removeCleanedFiles, swapIn } from '../log/removal.ts';
 import { type CleaningPlan, planCleaning } from '../policy/cleaning.ts';
 import { earliestTimeOf, type LogSummary } from '../policy/summary.ts';
 import type { StoredLog } from './stored-log.ts';

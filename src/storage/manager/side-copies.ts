@@ -10,6 +10,8 @@ import type { Uuid } from '../../platform/uuid.ts';
 import { HEADER_BYTES } from '../../record/header.ts';
 import { dirNameOf, fatedDirName, type PartitionName, parseDirName } from '../format/dir-names.ts';
 import { METADATA_DIR, readTopicId, TOPIC_ID_FILE } from '../format/meta-properties.ts';
+import type { OffsetSpan } from '../format/segment-list.ts';
+import type { CopyOrigin } from '../policy/side-copies.ts';
 import { setAsideDir } from '../recovery/set-aside.ts';
 import { offsetCountOf } from '../scan/bounds.ts';
 import { CheckingCursor } from '../scan/checking-cursor.ts';
@@ -24,22 +26,13 @@ export interface CopiedFile {
   readonly modifiedMs: number;
 }
 
-export interface SideCopy {
-  readonly kind: 'set-aside' | 'original' | 'stray';
+export interface SideCopy extends CopyOrigin {
   readonly path: string;
   /** Undefined for a copy of a checkpoint, or of the metadata log. */
   readonly owner: (PartitionName & { readonly topicId: Uuid | undefined }) | undefined;
   readonly sizeBytes: number;
-  /** The base of the segment that it was taken from, if it was. */
-  readonly segmentOffset: number | undefined;
   /** Those that have batches. */
   readonly files: readonly CopiedFile[];
-}
-
-/** Of a copy's records. `endOffset` is Infinity if unreadable bytes may hold later ones. */
-export interface OffsetExtent {
-  readonly baseOffset: number;
-  readonly endOffset: number;
 }
 
 /** A running broker may remove anything at any moment, and a directory may have failed. */
@@ -110,7 +103,7 @@ export function* listSideCopies(
   }
 }
 
-function* extentOfFile(disk: Disk, path: string): Steps<OffsetExtent> {
+function* extentOfFile(disk: Disk, path: string): Steps<OffsetSpan> {
   const data = disk.open(path, 'read');
   try {
     const bounds = { baseOffset: baseOffsetOf(path), endOffset: Infinity, sizeBytes: data.size() };
@@ -144,7 +137,7 @@ function endAfter(cursor: CheckingCursor): number {
 }
 
 /** For a copy that has files. Of a stray log's segments only the last is read. */
-export const extentJob: Job<readonly string[], OffsetExtent> = {
+export const extentJob: Job<readonly string[], OffsetSpan> = {
   name: 'side-copy-extent',
   *run(paths, { disk }) {
     const segments = paths.filter((path) => path.endsWith('.log')).sort();

@@ -6,10 +6,11 @@ import type { JobRunner } from '../../platform/threads/jobs.ts';
 import { Scheduler } from '../../platform/time/scheduler.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 import { dirNameOf, fatedDirName } from '../format/dir-names.ts';
+import type { OffsetSpan } from '../format/segment-list.ts';
 import type { Log } from '../log/log.ts';
 import { type Owner, planSideCopy, type SideCopyFacts, type SideCopyVerdict } from '../policy/side-copies.ts';
 import type { LogManager } from './log-manager.ts';
-import { extentJob, listSideCopies, type OffsetExtent, type SideCopy } from './side-copies.ts';
+import { extentJob, listSideCopies, type SideCopy } from './side-copies.ts';
 
 const MAX_REMEMBERED_EXTENTS = 10_000;
 
@@ -30,7 +31,7 @@ export async function measure(
   runner: JobRunner,
   { files, segmentOffset }: SideCopy,
   signal?: AbortSignal,
-): Promise<OffsetExtent | undefined> {
+): Promise<OffsetSpan | undefined> {
   if (files.length === 0) return undefined;
   try {
     return await runner.run(
@@ -57,7 +58,7 @@ export class SideCopySweeper {
   /** Where each log began when it was first seen whole, and when it was last found to have no copies. */
   readonly #starts = new WeakMap<Log, { first: number; swept: number }>();
   /** By the names, sizes and times of a copy's files. */
-  readonly #extents = new Map<string, OffsetExtent>();
+  readonly #extents = new Map<string, OffsetSpan>();
 
   constructor(machine: Machine, storage: LogManager, topics: TopicFates) {
     this.#machine = machine;
@@ -96,7 +97,7 @@ export class SideCopySweeper {
     }
   }
 
-  async #extentOf(copy: SideCopy): Promise<OffsetExtent | undefined> {
+  async #extentOf(copy: SideCopy): Promise<OffsetSpan | undefined> {
     const key = JSON.stringify(copy.files);
     const extent = this.#extents.get(key) ?? (await measure(this.#machine.workers, copy, this.#closing.signal));
     if (this.#extents.size >= MAX_REMEMBERED_EXTENTS) this.#extents.clear();
@@ -104,7 +105,7 @@ export class SideCopySweeper {
     return extent;
   }
 
-  #judge(copy: SideCopy, extent: OffsetExtent | undefined): JudgedCopy {
+  #judge(copy: SideCopy, extent: OffsetSpan | undefined): JudgedCopy {
     const facts = { copy, extent, owner: this.#ownerOf(copy) };
     return { ...facts, verdict: planSideCopy(facts, this.#topics.isDeletionHeld()) };
   }

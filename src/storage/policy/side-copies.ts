@@ -1,4 +1,10 @@
-import type { OffsetExtent, SideCopy } from '../manager/side-copies.ts';
+import type { OffsetSpan } from '../format/segment-list.ts';
+
+export interface CopyOrigin {
+  readonly kind: 'set-aside' | 'original' | 'stray';
+  /** The base offset of the segment that the copy was taken from, if it was taken from one. */
+  readonly segmentOffset: number | undefined;
+}
 
 /** The log here that has the copy's topic id and partition. */
 export interface OwnerLog {
@@ -33,9 +39,9 @@ export type SideCopyVerdict =
     };
 
 export interface SideCopyFacts {
-  readonly copy: Pick<SideCopy, 'kind' | 'segmentOffset'>;
-  /** Undefined if it has no batches. */
-  readonly extent: OffsetExtent | undefined;
+  readonly copy: CopyOrigin;
+  /** A copy without batches has none. Its end is Infinity if unreadable bytes may hold later records. */
+  readonly extent: OffsetSpan | undefined;
   /** Undefined if it belongs to no partition. */
   readonly owner: Owner | undefined;
 }
