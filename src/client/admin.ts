@@ -50,7 +50,7 @@ export type NewTopic = NonNullable<RequestBodyOf<typeof CreateTopics>['topics']>
 
 export async function createTopic(cluster: Cluster, topic: NewTopic): Promise<void> {
   await cluster.onController(async (connection) => {
-    const body = { topics: [topic], timeoutMs: cluster.settings.requestTimeoutMs };
+    const body = { topics: [topic], timeoutMs: cluster.config.requestTimeoutMs };
     accepted(`create the topic ${topic.name}`, (await connection.call(CreateTopics, body)).topics[0]);
   });
   await untilSpread(cluster, [topic.name], ({ errorCode }) => errorCode !== ErrorCode.UNKNOWN_TOPIC_OR_PARTITION);
@@ -74,7 +74,7 @@ export async function describeOrCreate(cluster: Cluster, name: string): Promise<
 /** Metadata does not say why a topic was not created, but a trial of CreateTopics does. */
 async function expectEnoughBrokers(cluster: Cluster, name: string): Promise<void> {
   const topics = [{ name, numPartitions: -1, replicationFactor: -1 }];
-  const body = { topics, validateOnly: true, timeoutMs: cluster.settings.requestTimeoutMs };
+  const body = { topics, validateOnly: true, timeoutMs: cluster.config.requestTimeoutMs };
   const response = await cluster.onController((connection) => connection.call(CreateTopics, body)).catch(() => {});
   const result = response?.topics[0];
   // A broker from before Kafka 2.4 has no default to ask for, and rejects the -1 with the same code.

@@ -47,15 +47,11 @@ function badProperty(name: string, text: string, allowed: string): KlammError {
   return new KlammError('KLAMM_BAD_SETTING', `${name} is "${text}". Make it ${allowed}.`);
 }
 
-/** What one connection needs. */
-export interface ConnectionConfig {
+export interface ClientConfig {
   clientId: string;
   connectTimeoutMs: number;
   requestTimeoutMs: number;
   security: ClientSecurity;
-}
-
-export interface ClientConfig extends ConnectionConfig {
   servers: readonly Address[];
   /** How long one call goes on retrying. */
   apiTimeoutMs: number;

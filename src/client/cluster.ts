@@ -1,41 +1,68 @@
-import type { OutboundConnection } from '../network/outbound-connection.ts';
+import { addressText } from '../config/hosts.ts';
+import { connect, type OutboundConnection, type VersionRange } from '../network/outbound-connection.ts';
 import { codeOf, KlammError } from '../platform/errors.ts';
 import { inNameOrder } from '../platform/lists.ts';
-import type { Address } from '../platform/net/network.ts';
+import type { Machine } from '../platform/machine.ts';
+import type { Address, Network } from '../platform/net/network.ts';
+import type { Random } from '../platform/random.ts';
 import { backoffMs, type Clock, sleep } from '../platform/time/clock.ts';
 import type { ResponseBodyOf } from '../protocol/api.ts';
 import { FindCoordinator } from '../protocol/messages/find-coordinator.ts';
 import { Metadata } from '../protocol/messages/metadata.ts';
 import type { ClientConfig } from './client-config.ts';
-import { Connections, type Lane } from './connections.ts';
 import { accepted, isRetriable } from './rejection.ts';
 
+/** Where a request changes its shape, these are the versions of the shape that callers build. Kafka 2.4 serves each. */
+const VERSIONS: Readonly<Record<string, VersionRange>> = {
+  DeleteTopics: [1, 5],
+  Fetch: [4, 12],
+  FindCoordinator: [1, 3],
+  JoinGroup: [5, 9],
+  LeaveGroup: [3, 5],
+  ListOffsets: [2, 11],
+  Metadata: [4, 12],
+  OffsetCommit: [7, 9],
+  OffsetFetch: [2, 7],
+  Produce: [3, 11],
+};
+
+/** A broker responds in order, so the requests that it may delay get connections of their own. */
+export type Lane = 'control' | 'data' | 'group';
+
+type ClientMachine = Pick<Machine, 'clock' | 'network' | 'random'>;
 export type TopicMetadata = ResponseBodyOf<typeof Metadata>['topics'][number] & { name: string };
 export type Exchange<T> = (connection: OutboundConnection) => Promise<T>;
 
-/** Brokers, and the way to each. Whatever fails in a way that may pass is tried again until the API timeout. */
+/**
+ * A client's view of the brokers, and its connections to them. Retriable failures are retried until the API timeout.
+ */
 export class Cluster {
-  readonly settings: ClientConfig;
+  readonly config: ClientConfig;
   readonly clock: Clock;
-  /** Those that were alive at the latest `describe`. */
+  readonly random: Random;
+  /** The brokers that were alive at the latest `describe`. */
   brokers = new Map<number, Address>();
-  /** As of the latest `describe` that covered each. */
+  /** Each topic is as the latest `describe` that covered it found it. */
   readonly topics = new Map<string, TopicMetadata>();
-  readonly #connections: Connections;
+  readonly #network: Network;
+  /** One connection for each lane and address. */
+  readonly #connections = new Map<string, Promise<OutboundConnection>>();
+  #isClosed = false;
   readonly #coordinators = new Map<string, Address & { nodeId: number }>();
   #controllerId = -1;
-  /** Where the latest request for any broker was answered. */
-  #favourite: Address | undefined;
+  /** A request for any broker goes first to the broker that took the last such request. */
+  #preferred: Address | undefined;
 
-  private constructor(settings: ClientConfig, clock: Clock) {
-    this.settings = settings;
+  private constructor(config: ClientConfig, { clock, network, random }: ClientMachine) {
+    this.config = config;
     this.clock = clock;
-    this.#connections = new Connections(settings, clock);
+    this.random = random;
+    this.#network = network;
   }
 
-  /** Tries each server once: a wrong address is a mistake, and gets its response at once. */
-  static async open(settings: ClientConfig, clock: Clock): Promise<Cluster> {
-    const cluster = new Cluster(settings, clock);
+  /** Tries each bootstrap server only once, so that a wrong address is reported at once. */
+  static async open(config: ClientConfig, machine: ClientMachine): Promise<Cluster> {
+    const cluster = new Cluster(config, machine);
     try {
       await cluster.#onFirstThatResponds((connection) => cluster.describeOn(connection, []));
       return cluster;
@@ -50,16 +77,17 @@ export class Cluster {
   }
 
   close(): void {
-    this.#connections.close();
+    this.#isClosed = true;
+    for (const opening of this.#connections.values()) opening.then((connection) => connection.close()).catch(() => {});
   }
 
   sleep(delayMs: number): Promise<void> {
     return sleep(this.clock, delayMs);
   }
 
-  /** `attempt` is told how many have failed before it. */
+  /** `attempt` is told how many attempts have failed before it. */
   async retrying<T>(attempt: (failures: number) => Promise<T>, maxRetries = Infinity): Promise<T> {
-    const { apiTimeoutMs, retryBackoffMs, retryBackoffMaxMs } = this.settings;
+    const { apiTimeoutMs, retryBackoffMs, retryBackoffMaxMs } = this.config;
     const deadlineMs = this.clock.monotonicMs() + apiTimeoutMs;
     for (let failures = 0; ; failures++) {
       try {
@@ -76,10 +104,10 @@ export class Cluster {
     }
   }
 
-  /** One attempt, with no retry. */
+  /** Makes one attempt, with no retry. */
   connectionTo(nodeId: number, lane: Lane = 'control'): Promise<OutboundConnection> {
     const address = this.brokers.get(nodeId);
-    if (address) return this.#connections.to(address, lane);
+    if (address) return this.#connect(address, lane);
     return Promise.reject(new KlammError('KLAMM_UNREACHABLE', `Broker ${nodeId} is not among the live brokers.`));
   }
 
@@ -94,7 +122,9 @@ export class Cluster {
     });
   }
 
-  /** A cluster on ZooKeeper takes changes only at its controller. Any other names a broker that passes them on. */
+  /**
+   * A cluster on ZooKeeper takes changes only at its controller. Any other cluster names a broker that passes them on.
+   */
   onController<T>(exchange: Exchange<T>): Promise<T> {
     return this.retrying(async (failures) => {
       if (failures > 0) await this.refresh([]);
@@ -114,11 +144,11 @@ export class Cluster {
         accepted(`find the coordinator of group ${groupId}`, await connection.call(FindCoordinator, { key: groupId })),
       );
       this.#coordinators.set(groupId, coordinator);
-      return exchange(await this.#connections.to(coordinator, 'group'), coordinator.nodeId);
+      return exchange(await this.#connect(coordinator, 'group'), coordinator.nodeId);
     }, maxRetries);
   }
 
-  /** The named topics, each with its own error code, or all topics. `creates` lets the broker create missing ones. */
+  /** Describes the named topics, each with its error code, or all. `creates` lets the broker create missing ones. */
   describe(names?: readonly string[], { creates = false } = {}): Promise<TopicMetadata[]> {
     return this.onAny((connection) => this.describeOn(connection, names, creates));
   }
@@ -145,13 +175,29 @@ export class Cluster {
     return described.sort(inNameOrder);
   }
 
+  /** Opens the connection on first use, and again once it has closed. */
+  async #connect(address: Address, lane: Lane): Promise<OutboundConnection> {
+    const [connections, key] = [this.#connections, `${lane} ${addressText(address)}`];
+    const known = connections.get(key);
+    if (known && (await known).isClosed && connections.get(key) === known) connections.delete(key);
+    if (this.#isClosed) throw new KlammError('KLAMM_CLOSED', 'The client is closed. Open another.');
+    let opening = connections.get(key);
+    if (!opening) {
+      const { config, clock } = this;
+      opening = connect(address, { ...config, ...config.security, clock, network: this.#network, versions: VERSIONS });
+      connections.set(key, opening);
+      opening.catch(() => connections.delete(key));
+    }
+    return opening;
+  }
+
   async #onFirstThatResponds<T>(exchange: Exchange<T>): Promise<T> {
-    const addresses = new Set([...this.settings.servers, ...this.brokers.values()]);
+    const addresses = new Set([...this.config.servers, ...this.brokers.values()]);
     let failure: unknown;
-    for (const address of this.#favourite ? new Set([this.#favourite, ...addresses]) : addresses) {
+    for (const address of this.#preferred ? new Set([this.#preferred, ...addresses]) : addresses) {
       try {
-        const connection = await this.#connections.to(address, 'control');
-        this.#favourite = address;
+        const connection = await this.#connect(address, 'control');
+        this.#preferred = address;
         return await exchange(connection);
       } catch (error) {
         if (!isRetriable(error) || codeOf(error) === 'KLAMM_REFUSED') throw error;

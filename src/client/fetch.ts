@@ -107,7 +107,7 @@ export class GapWatch {
       this.#emptyResponses = 0;
       return [];
     }
-    const { clock, settings } = this.#cluster;
+    const { clock, config } = this.#cluster;
     if (++this.#emptyResponses === 1) this.#emptySinceMs = clock.monotonicMs();
     if (this.#emptyResponses < EMPTY_RESPONSES_FOR_A_GAP) return [];
     const ended: P[] = [];
@@ -115,7 +115,7 @@ export class GapWatch {
       // A slow read from a remote tier also gives nothing, and must not be taken for a gap.
       if (lastStableOffset >= position.endOffset && (await this.#isCompacted(position.topic))) ended.push(position);
     }
-    if (ended.length > 0 || clock.monotonicMs() - this.#emptySinceMs < settings.apiTimeoutMs) return ended;
+    if (ended.length > 0 || clock.monotonicMs() - this.#emptySinceMs < config.apiTimeoutMs) return ended;
     const message = `${nameOf(first[0])} gives no records at offset ${first[0].offset}, though its log goes on.`;
     throw new KlammError('KLAMM_STALLED', `${message} Check the broker's log, and try again.`);
   }

@@ -2,8 +2,7 @@ import type { OutboundConnection } from '../network/outbound-connection.ts';
 import { KlammError } from '../platform/errors.ts';
 import { groupBy } from '../platform/lists.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
-import type { Cluster, TopicMetadata } from './cluster.ts';
-import type { Lane } from './connections.ts';
+import type { Cluster, Lane, TopicMetadata } from './cluster.ts';
 import { accepted, isRetriable, Rejection, type ResponseStatus } from './rejection.ts';
 
 export interface TopicPartition {

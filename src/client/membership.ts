@@ -1,5 +1,5 @@
 import type { OutboundConnection } from '../network/outbound-connection.ts';
-import type { Timer } from '../platform/time/clock.ts';
+import { sleep } from '../platform/time/clock.ts';
 import type { ResponseBodyOf } from '../protocol/api.ts';
 import { Heartbeat } from '../protocol/messages/heartbeat.ts';
 import { JoinGroup } from '../protocol/messages/join-group.ts';
@@ -45,7 +45,7 @@ export class Membership {
   readonly #cluster: Cluster;
   readonly #options: MemberOptions;
   readonly #self: Required<Committer>;
-  #heartbeat: Timer | undefined;
+  #heartbeats: AbortController | undefined;
 
   constructor(cluster: Cluster, options: MemberOptions) {
     this.#cluster = cluster;
@@ -55,14 +55,15 @@ export class Membership {
 
   /** Returns this member's assignment. */
   async join(topics: readonly string[]): Promise<TopicPartition[]> {
-    this.#stopHeartbeats();
+    this.#heartbeats?.abort();
     for (let joins = 1; ; joins++) {
       try {
         const assignment = await this.#cluster.onCoordinator(this.#self.groupId, (connection) =>
           this.#joinOn(connection, topics),
         );
         this.heartbeatError = undefined;
-        this.#scheduleHeartbeat();
+        this.#heartbeats = new AbortController();
+        this.#sendHeartbeats(this.#heartbeats.signal).catch(() => {});
         return assignment;
       } catch (error) {
         if (joins === MAX_JOINS || !(mustRejoin(error) || isRejection(error, 'MEMBER_ID_REQUIRED'))) throw error;
@@ -86,7 +87,7 @@ export class Membership {
 
   /** A failure is harmless: the session then runs out. */
   async leave(): Promise<void> {
-    this.#stopHeartbeats();
+    this.#heartbeats?.abort();
     const { groupId, memberId, groupInstanceId } = this.#self;
     if (memberId === '') return;
     const body = { groupId, members: [{ memberId, groupInstanceId }] };
@@ -130,18 +131,13 @@ export class Membership {
     return assignments.map(({ memberId, runs }) => ({ memberId, assignment: encodeAssignment(runs.flat()) }));
   }
 
-  #scheduleHeartbeat(): void {
-    const timer = this.#cluster.clock.after(this.#options.heartbeatIntervalMs, async () => {
+  /** Rejects once the signal aborts. */
+  async #sendHeartbeats(signal: AbortSignal): Promise<never> {
+    for (;;) {
+      await sleep(this.#cluster.clock, this.#options.heartbeatIntervalMs, signal);
       const error = await this.sendHeartbeat();
-      if (this.#heartbeat !== timer) return;
+      signal.throwIfAborted();
       this.heartbeatError = error;
-      this.#scheduleHeartbeat();
-    });
-    this.#heartbeat = timer;
-  }
-
-  #stopHeartbeats(): void {
-    this.#heartbeat?.cancel();
-    this.#heartbeat = undefined;
+    }
   }
 }

@@ -40,7 +40,7 @@ export function listOffsets<P extends TopicPartition>(
       const body = {
         replicaId: -1,
         isolationLevel: isolationLevelOf(isolation),
-        timeoutMs: cluster.settings.requestTimeoutMs,
+        timeoutMs: cluster.config.requestTimeoutMs,
         topics: byTopic(own, ({ partition }) => ({ partitionIndex: partition, timestamp })),
       };
       const minVersion = FIRST_VERSIONS.get(timestamp) ?? 0;

@@ -113,7 +113,7 @@ export function batchLimitOf(configs: readonly ConfigEntry[]): number {
 }
 
 export function newProducer(cluster: Cluster): Promise<{ producerId: number; producerEpoch: number }> {
-  const body = { transactionalId: null, transactionTimeoutMs: cluster.settings.requestTimeoutMs };
+  const body = { transactionalId: null, transactionTimeoutMs: cluster.config.requestTimeoutMs };
   return cluster.onAny(async (connection) =>
     accepted('get a producer id', await connection.call(InitProducerId, body)),
   );
@@ -132,7 +132,7 @@ export function sendBatches<B extends OutgoingBatch>(
     async send(connection, own) {
       const topics = byTopic(own, ({ partition, bytes }) => ({ index: partition, records: bytes }));
       const topicData = topics.map(({ name, partitions }) => ({ name, partitionData: partitions }));
-      const body = { acks, timeoutMs: cluster.settings.requestTimeoutMs, topicData };
+      const body = { acks, timeoutMs: cluster.config.requestTimeoutMs, topicData };
       if (acks === 0) {
         await connection.post(Produce, connection.requireVersion(Produce), body);
         // Responses come in order, so this one shows that the broker has read the records.
@@ -178,7 +178,7 @@ export class Producer {
   #heldBytes = 0;
   /** Records without a key stay with one partition for a batch's worth. */
   #keylessBytes = 0;
-  readonly #firstKeyless = Math.floor(Math.random() * 2 ** 20);
+  readonly #firstKeyless: number;
   #sending: Promise<void> | undefined;
   #linger: Timer | undefined;
   readonly #failure = new AbortController();
@@ -186,6 +186,7 @@ export class Producer {
   constructor(cluster: Cluster, options: ProducerOptions) {
     this.#cluster = cluster;
     this.#options = options;
+    this.#firstKeyless = cluster.random.below(2 ** 20);
   }
 
   /** This signal is aborted, with the cause, at the first batch that fails. Nothing is sent after that batch. */

@@ -3,7 +3,7 @@ import { descriptorLimit } from '../platform/disk/node-disk.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Channel } from '../platform/net/channel.ts';
 import type { Clock } from '../platform/time/clock.ts';
-import { IdleWatch } from './idle-watch.ts';
+import { Deadline } from '../platform/time/deadline.ts';
 
 /** Logs leave half of the descriptors, and so many of those are kept for Node, workers, directories and checkpoints. */
 const RESERVED_DESCRIPTORS = 64;
@@ -120,7 +120,7 @@ export class BufferWatch {
   #chargedBytes = 0;
   #seenSteps = 0;
   #wasPartial = false;
-  #partialWatch: IdleWatch | undefined;
+  #partialDeadline: Deadline | undefined;
 
   constructor(channel: Channel, budget: BufferBudget, clock: Clock, timeoutMs: number) {
     this.#channel = channel;
@@ -140,8 +140,8 @@ export class BufferWatch {
 
     const isPartial = !isClosed && inbox.heldBytes > 0 && !inbox.hasFrame;
     if (isPartial && (hasProgressed || !this.#wasPartial)) {
-      this.#partialWatch?.touch();
-      this.#partialWatch ??= new IdleWatch(this.#clock, this.#timeoutMs, () => this.#timeOut());
+      this.#partialDeadline ??= new Deadline(this.#clock, () => this.#timeOut());
+      this.#partialDeadline.set(this.#timeoutMs);
     }
     this.#wasPartial = isPartial;
 
@@ -153,11 +153,10 @@ export class BufferWatch {
   /** The connection calls this once its channel has closed. */
   end(): void {
     this.update();
-    this.#partialWatch?.cancel();
+    this.#partialDeadline?.clear();
   }
 
   #timeOut(): void {
-    this.#partialWatch = undefined;
     if (!this.#wasPartial) return;
     const message = `A request has been arriving for more than klamm.partial.request.timeout.ms (${this.#timeoutMs}).`;
     this.#channel.close(new KlammError('KLAMM_TIMED_OUT', message));

@@ -4,7 +4,8 @@ import type { Machine } from '../platform/machine.ts';
 import { Inbox } from '../platform/net/inbox.ts';
 import type { Address, DialTls, Socket } from '../platform/net/network.ts';
 import { nodeNetwork } from '../platform/net/node-network.ts';
-import { systemClock, type Timer } from '../platform/time/clock.ts';
+import { systemClock } from '../platform/time/clock.ts';
+import { Deadline } from '../platform/time/deadline.ts';
 import type { Api, RequestBodyOf, ResponseBodyOf } from '../protocol/api.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import { decodeResponse, encodeRequest } from '../protocol/header.ts';
@@ -36,6 +37,8 @@ export interface OutboundOptions extends Pick<Machine, 'network' | 'clock'> {
   /** A timeout that is left out never expires. */
   readonly connectTimeoutMs?: number;
   readonly requestTimeoutMs?: number;
+  /** The config that the error of a late response names. */
+  readonly timeoutConfig?: string;
   /**
    * Makes the connection ask which versions the broker serves, as `call` needs. A request that is named here keeps to
    * its range. Brokers do not ask one another, since both are Klamm.
@@ -53,7 +56,7 @@ export interface CallOptions {
 interface InFlightRequest {
   /** Undefined for raw bytes, whose response is not checked. */
   readonly correlationId: number | undefined;
-  readonly timer: Timer | undefined;
+  readonly deadline: Deadline;
   /** The frame is borrowed until this returns. */
   take(frame: Buffer): void;
   reject(error: unknown): void;
@@ -73,7 +76,7 @@ export class OutboundConnection {
   readonly #inFlight: InFlightRequest[] = [];
   readonly #served = new Map<number, VersionRange>();
   /** Set until the socket has connected. */
-  #connecting: Pick<InFlightRequest, 'timer' | 'reject'> | undefined;
+  #connecting: Pick<InFlightRequest, 'deadline' | 'reject'> | undefined;
   /** Requests wait for this while the connection is being set up, or authenticated again. */
   #handshake: Promise<void> | undefined;
   #reauthenticateAtMs = Infinity;
@@ -83,15 +86,15 @@ export class OutboundConnection {
   #failure: unknown;
 
   constructor(address: Address, options: OutboundOptions) {
-    const { network, tls, connectTimeoutMs } = options;
+    const { network, tls, connectTimeoutMs = Infinity } = options;
     this.address = address;
     this.#options = options;
     let onConnect = (): void => {};
     const connected = new Promise<void>((resolve, reject) => {
       const late = (): void => this.#lose(new Error(`it did not respond within ${connectTimeoutMs} ms`));
-      this.#connecting = { reject, timer: this.#after(connectTimeoutMs, late) };
+      this.#connecting = { reject, deadline: this.#deadline(connectTimeoutMs, late) };
       onConnect = () => {
-        this.#connecting?.timer?.cancel();
+        this.#connecting?.deadline.clear();
         this.#connecting = undefined;
         resolve();
       };
@@ -178,8 +181,10 @@ export class OutboundConnection {
     return addressText(this.address);
   }
 
-  #after(delayMs: number | undefined, callback: () => void): Timer | undefined {
-    return delayMs === undefined ? undefined : this.#options.clock.after(delayMs, callback);
+  #deadline(delayMs: number, action: () => void): Deadline {
+    const deadline = new Deadline(this.#options.clock, action);
+    deadline.set(delayMs);
+    return deadline;
   }
 
   /** Requests that wait for a handshake go out in the order in which they were made. */
@@ -252,14 +257,14 @@ export class OutboundConnection {
         const message = `${MAX_REQUESTS_IN_FLIGHT} requests to ${this.#where} are in flight. Wait for some responses.`;
         throw new KlammError('KLAMM_BUSY', message);
       }
-      const { requestTimeoutMs } = this.#options;
-      const limitMs = requestTimeoutMs && requestTimeoutMs + heldMs + this.#throttledMs;
-      const timer = this.#after(limitMs, () => {
+      const { requestTimeoutMs = Infinity, timeoutConfig = 'request.timeout.ms' } = this.#options;
+      const limitMs = requestTimeoutMs + heldMs + this.#throttledMs;
+      const deadline = this.#deadline(limitMs, () => {
         const message = `${this.#where} did not answer ${name} within ${limitMs} ms.`;
-        reject(new KlammError('KLAMM_TIMED_OUT', `${message} Check the broker, or raise request.timeout.ms.`));
+        reject(new KlammError('KLAMM_TIMED_OUT', `${message} Check the broker, or raise ${timeoutConfig}.`));
         this.close();
       });
-      this.#inFlight.push({ correlationId, timer, reject, take: (frame) => resolve(read(frame)) });
+      this.#inFlight.push({ correlationId, deadline, reject, take: (frame) => resolve(read(frame)) });
       this.#socket.write(bytes);
     });
   }
@@ -274,7 +279,7 @@ export class OutboundConnection {
         if (!request || (request.correlationId ?? correlationId) !== correlationId) {
           throw new KlammError('KLAMM_MALFORMED', `${this.#where} answered a request that was not due. Connect again.`);
         }
-        request.timer?.cancel();
+        request.deadline.clear();
         // The request stays in flight meanwhile, so that it is rejected if its response cannot be used.
         request.take(frame);
         this.#inFlight.shift();
@@ -293,7 +298,7 @@ export class OutboundConnection {
     this.#failure ??= error;
     this.#socket.destroy();
     for (const waiter of [this.#connecting, ...this.#inFlight.splice(0)]) {
-      waiter?.timer?.cancel();
+      waiter?.deadline.clear();
       waiter?.reject(this.#failure);
     }
   }

@@ -3,6 +3,7 @@ import { codeOf, KlammError, messageOf } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
 import { Channel } from '../platform/net/channel.ts';
 import type { Socket } from '../platform/net/network.ts';
+import { Deadline } from '../platform/time/deadline.ts';
 import type { Api, RequestOf } from '../protocol/api.ts';
 import { decode } from '../protocol/codec.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
@@ -17,7 +18,6 @@ import type { Quotas } from '../security/quotas.ts';
 import type { Passwords } from '../security/sasl/server.ts';
 import { Authenticator, type AuthenticatorContext } from './authenticator.ts';
 import { type BufferBudget, BufferWatch } from './connection-quotas.ts';
-import { IdleWatch } from './idle-watch.ts';
 import { type Call, DelayedResponse, NO_RESPONSE, type RequestHandler } from './request-handler.ts';
 import { InFlightRequest, ResponseQueue } from './response-queue.ts';
 import { Throttle } from './throttle.ts';
@@ -73,7 +73,7 @@ export class ServerConnection<Broker extends NetworkContext> {
   readonly #options: ConnectionOptions;
   readonly #channel: Channel;
   readonly #responses: ResponseQueue;
-  readonly #idle: IdleWatch;
+  readonly #idle: Deadline;
   readonly #buffers: BufferWatch;
   /** The throttle is made only once the broker has a client quota. */
   #throttle: Throttle | undefined;
@@ -100,7 +100,8 @@ export class ServerConnection<Broker extends NetworkContext> {
       onClose: (cause) => this.#closed(cause),
     });
     this.#responses = new ResponseQueue(this.#channel.outbox);
-    this.#idle = new IdleWatch(machine.clock, config.connectionsMaxIdleMs, () => this.close());
+    this.#idle = new Deadline(machine.clock, () => this.close());
+    this.#idle.set(config.connectionsMaxIdleMs);
     this.#buffers = new BufferWatch(this.#channel, server.budget, machine.clock, config.limits.partialRequestTimeoutMs);
     this.#become(options.user);
     this.#authenticator = options.sasl && this.#demandAuthentication(options.sasl);
@@ -134,7 +135,7 @@ export class ServerConnection<Broker extends NetworkContext> {
 
   #closed(cause: unknown): void {
     if (cause) this.#report(cause, 'warn');
-    this.#idle.cancel();
+    this.#idle.clear();
     this.#buffers.end();
     this.#throttle?.end();
     this.#authenticator?.end();
@@ -168,7 +169,7 @@ export class ServerConnection<Broker extends NetworkContext> {
   #finishTurn(): void {
     const channel = this.#channel;
     this.#responses.flush();
-    this.#idle.touch();
+    if (!channel.isClosed) this.#idle.set(this.#server.broker.config.connectionsMaxIdleMs);
     this.#buffers.update();
     if (this.#isEnding || (channel.hasEnded && !channel.inbox.hasFrame)) {
       const { first } = this.#responses;

@@ -48,6 +48,7 @@ export class Peers {
       clientId: `broker-${nodeId}`,
       connectTimeoutMs: timeoutMs,
       requestTimeoutMs: timeoutMs,
+      timeoutConfig: 'replica.socket.timeout.ms',
       sasl,
       tls: tlsOf(config),
     });

@@ -2,8 +2,7 @@ import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { Properties, readClientConfig } from '../../src/client/client-config.ts';
 import { MECHANISMS, type Mechanism } from '../../src/config/definitions/security.ts';
 import { jaasOptions } from '../../src/config/security-config.ts';
-import { authenticate } from '../../src/network/outbound-connection.ts';
-import { systemClock } from '../../src/platform/time/clock.ts';
+import { authenticate, connect } from '../../src/network/outbound-connection.ts';
 import { AlterUserScramCredentials } from '../../src/protocol/messages/alter-user-scram-credentials.ts';
 import { DescribeAcls } from '../../src/protocol/messages/describe-acls.ts';
 import { DescribeConfigs } from '../../src/protocol/messages/describe-configs.ts';
@@ -128,8 +127,8 @@ test("Klamm's own client logs in again before its time is up", async () => {
     'sasl.username': 'admin',
     'sasl.password': PASSWORD,
   };
-  const settings = readClientConfig(new Properties(Object.entries(properties)));
-  const connection = await Connection.open({ host: HOST, port: portOf(broker, 'BRIEF') }, settings, systemClock);
+  const { security } = readClientConfig(new Properties(Object.entries(properties)));
+  const connection = await connect({ host: HOST, port: portOf(broker, 'BRIEF') }, { ...security, versions: {} });
   onTestFinished(() => connection.close());
   const endMs = performance.now() + 1.2 * REAUTH_MS;
   await until(

@@ -160,7 +160,7 @@ export function findBrokerHttp(flags: ConnectFlags): Promise<HttpTarget> {
     const { usesTls, ...target } = await cluster.onAny((connection) =>
       findByClient({ send: (api, _version, body) => connection.call(api, body) }, connection.address.host),
     );
-    const { security } = cluster.settings;
+    const { security } = cluster.config;
     const isPasswordGuarded = security.tls !== undefined || (security.sasl?.mechanism ?? 'PLAIN') !== 'PLAIN';
     if (credentials && isPasswordGuarded && !usesTls && !isLoopback(target.host)) {
       const advice = "Set klamm.http.tls.enable=true on the broker, or run this on the broker's machine.";

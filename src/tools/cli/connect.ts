@@ -1,6 +1,8 @@
 import { Properties, readClientConfig } from '../../client/client-config.ts';
 import { Cluster } from '../../client/cluster.ts';
 import { parseProperties } from '../../config/properties.ts';
+import { nodeNetwork } from '../../platform/net/node-network.ts';
+import { systemRandom } from '../../platform/random.ts';
 import { systemClock } from '../../platform/time/clock.ts';
 import { type ConnectFlags, mistake, propertiesFileAt, splitPair } from './flags.ts';
 import { remark } from './output.ts';
@@ -42,7 +44,7 @@ export async function withCluster<T>(properties: Properties, work: (cluster: Clu
   const settings = readClientConfig(properties);
   const unused = properties.unused();
   if (unused.length > 0) remark(`Warning: this command has no use for ${unused.join(', ')}.`);
-  const cluster = await Cluster.open(settings, systemClock);
+  const cluster = await Cluster.open(settings, { clock: systemClock, network: nodeNetwork, random: systemRandom });
   try {
     return await work(cluster);
   } finally {

@@ -65,7 +65,7 @@ export async function deleteRecords(flags: DeleteRecordsFlags): Promise<void> {
       what: 'delete records of',
       async send(connection, own) {
         const topics = byTopic(own, ({ partition, offset }) => ({ partitionIndex: partition, offset }));
-        const timeoutMs = cluster.settings.requestTimeoutMs;
+        const timeoutMs = cluster.config.requestTimeoutMs;
         return flatten((await connection.call(DeleteRecords, { topics, timeoutMs })).topics);
       },
     });

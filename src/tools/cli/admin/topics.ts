@@ -138,7 +138,7 @@ async function alter(cluster: Cluster, found: TopicMetadata[], flags: TopicsFlag
     const assignments = lists?.slice(partitions.length).map((brokerIds) => ({ brokerIds })) ?? null;
     const body = {
       topics: [{ name, count: flags.partitions, assignments }],
-      timeoutMs: cluster.settings.requestTimeoutMs,
+      timeoutMs: cluster.config.requestTimeoutMs,
     };
     await cluster.onController(async (connection) => {
       accepted(`add partitions to ${name}`, (await connection.call(CreatePartitions, body)).results[0]);
@@ -150,7 +150,7 @@ async function alter(cluster: Cluster, found: TopicMetadata[], flags: TopicsFlag
 async function remove(cluster: Cluster, found: TopicMetadata[]): Promise<void> {
   for (const { name, topicId } of found) {
     await cluster.onController(async (connection) => {
-      const body = { topicNames: [name], timeoutMs: cluster.settings.requestTimeoutMs };
+      const body = { topicNames: [name], timeoutMs: cluster.config.requestTimeoutMs };
       const [response] = (await connection.call(DeleteTopics, body)).responses;
       // The topic existed a moment ago, so an earlier attempt whose response was lost has deleted it.
       if (response?.errorCode !== ErrorCode.UNKNOWN_TOPIC_OR_PARTITION) accepted(`delete the topic ${name}`, response);

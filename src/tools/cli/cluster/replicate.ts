@@ -36,7 +36,7 @@ async function submit(cluster: Cluster, plan: readonly Assignment[]): Promise<vo
       partitions: [{ partitionIndex: partition, replicas }],
     }));
     await cluster.onController(async (connection) => {
-      const body = { topics, timeoutMs: cluster.settings.requestTimeoutMs };
+      const body = { topics, timeoutMs: cluster.config.requestTimeoutMs };
       const { responses } = accepted('add replicas', await connection.call(AlterPartitionReassignments, body));
       for (const { name, partitions } of responses) {
         for (const each of partitions) accepted(`add replicas to ${name}-${each.partitionIndex}`, each);
