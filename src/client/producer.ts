@@ -31,7 +31,7 @@ export type EncodedRecord = Pick<RecordCursor, 'bytes' | 'keyAt' | 'keyBytes' | 
 const scratch = new Sink(Buffer.allocUnsafe(FIRST_BUFFER_BYTES));
 
 /** The result is valid only until the next call. */
-export function encodeRecord({ key, value, headers = [] }: Omit<NewRecord, 'timestamp'>): EncodedRecord {
+function encodeRecord({ key, value, headers = [] }: Omit<NewRecord, 'timestamp'>): EncodedRecord {
   const sized = (bytes: Buffer | null | undefined): void => {
     scratch.varint(bytes ? bytes.length : -1);
     if (bytes) scratch.append(bytes);

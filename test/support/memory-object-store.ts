@@ -29,7 +29,7 @@ export class MemoryObjectStore {
   }
 }
 
-export class MemoryBucket implements ObjectStore {
+class MemoryBucket implements ObjectStore {
   /** How long a request takes to arrive, and then its response. */
   delayMs: (() => number) | undefined;
   fault: ((operation: Operation, key: string) => ObjectFault | undefined) | undefined;

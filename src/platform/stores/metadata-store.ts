@@ -2,9 +2,9 @@ import { codeOf } from '../errors.ts';
 
 /** How to reach etcd. Plain data. */
 export interface EtcdConfig {
-  /** URLs, which hold no secret. */
+  /** The URLs hold no secret, so they may be printed. */
   readonly endpoints: readonly string[];
-  /** It ends in a slash. */
+  /** The prefix ends in a slash. */
   readonly prefix: string;
   readonly user: { readonly name: string; readonly password: string } | undefined;
   readonly files: Readonly<Record<'ca' | 'certificate' | 'key', string | undefined>>;
@@ -16,10 +16,10 @@ export interface Entry {
   readonly createRevision: number;
 }
 
-/** The key has this value, or with none, does not exist. */
+/** A condition holds if the key has this value or, where the value is undefined, if the key does not exist. */
 export type Condition = readonly [key: string, value: string | undefined];
 
-/** With an `end`, it is for the keys from this one up to, but without, that one. */
+/** With an `end`, an operation covers the keys from its own key up to, but not including, `end`. */
 export type Operation =
   | { readonly get: string; readonly end?: string; readonly limit?: number }
   | { readonly put: string; readonly value: string | Buffer; readonly lease?: string }
@@ -46,20 +46,20 @@ export const MAKE_ROOM =
  * KLAMM_ETCD_REFUSED if etcd will not do it, and with KLAMM_ETCD_UNAVAILABLE if it may have been done, or may yet be.
  */
 export interface MetadataStore {
-  /** For messages. */
+  /** Names the store in messages. */
   readonly name: string;
   transact(conditions: readonly Condition[], operations: readonly Operation[]): Promise<TxnResponse>;
   grant(ttlSeconds: number): Promise<string>;
-  /** False if the lease has run out. */
+  /** Resolves to false if the lease has run out. */
   renew(lease: string, timeoutMs: number): Promise<boolean>;
   revoke(lease: string): Promise<void>;
   /** Until `close`, calls back whenever a key in the range may have changed. */
   watch(key: string, end: string, onChange: () => void): void;
   /** Drops etcd's history before the revision. */
   compact(revision: number): Promise<void>;
-  /** Undefined where etcd does not tell its quota, as before 3.6. */
+  /** Resolves to undefined where etcd does not report its quota, as before 3.6. */
   usage?(): Promise<Usage | undefined>;
-  /** What is amiss in etcd's setup, and will do harm later. It changes nothing. */
+  /** Returns warnings about whatever in etcd's setup will do harm later. It changes nothing. */
   review?(compactsHistory: boolean): Promise<string[]>;
   close(): void;
 }
@@ -68,7 +68,7 @@ export function isUnavailable(error: unknown): boolean {
   return codeOf(error) === 'KLAMM_ETCD_UNAVAILABLE';
 }
 
-/** The first key after all that begin with `dir`, which ends in a slash. */
+/** Returns the first key after all the keys that begin with `dir`, which ends in a slash. */
 export function endOf(dir: string): string {
   return `${dir.slice(0, -1)}0`;
 }

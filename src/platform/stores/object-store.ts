@@ -1,9 +1,9 @@
-/** For one page of a listing, or an error. */
+/** This limits one page of a listing, or the body of an error. */
 const MAX_RESPONSE_BYTES = 64 * 1024 * 1024;
 
 /** How to reach the remote store. Plain data. */
 export interface StoreConfig {
-  /** It holds no secret, so it may be printed. */
+  /** The URL holds no secret, so it may be printed. */
   readonly url: string;
   readonly scheme: 's3' | 'gs' | 'webhdfs' | 'swebhdfs' | 'file';
   readonly endpoint: string | undefined;
@@ -22,7 +22,7 @@ export interface Range {
 
 export interface Body {
   readonly sizeBytes: number;
-  /** In base64. A store that can check it rejects other bytes. */
+  /** The digest is in base64. A store that can check it rejects other bytes. */
   readonly md5: string;
   readonly pieces: AsyncIterable<Uint8Array>;
 }
@@ -30,7 +30,7 @@ export interface Body {
 export interface StoredObject {
   readonly name: string;
   readonly sizeBytes: number;
-  /** By the store's clock. */
+  /** The time is by the store's clock. */
   readonly modifiedMs: number;
 }
 
@@ -46,9 +46,9 @@ export interface Version {
   readonly id: string;
   readonly sizeBytes: number;
   readonly modifiedMs: number;
-  /** It has no bytes, and hides the versions before it. */
+  /** A delete marker has no bytes, and hides the versions before it. */
   readonly isDeleteMarker: boolean;
-  /** It is what a read of the key gives. */
+  /** The current version is the one that a read of the key returns. */
   readonly isCurrent: boolean;
 }
 
@@ -61,32 +61,34 @@ export interface VersionPage {
 export interface Versions {
   /** `unknown` is for a store whose responses do not tell, and `no` holds until one has shown a version. */
   readonly areKept: 'yes' | 'unknown' | 'no';
-  /** Of all keys that begin with `start`, at any depth, in their order. */
+  /** Lists the versions of all keys that begin with `start`, at any depth, in the order of the keys. */
   list(start: string, from: VersionPage['next'], signal: AbortSignal): Promise<VersionPage>;
   remove(version: Pick<Version, 'key' | 'id'>, signal: AbortSignal): Promise<void>;
 }
 
 /**
- * One attempt at each operation, with no timeout: `StoreClient` adds those. Keys are relative to the store's URL, joined
- * with `/`, and hold only letters, digits and `_-.=`.
+ * Makes one attempt at each operation, with no timeout: `StoreClient` adds retries and timeouts. Keys are relative to
+ * the store's URL, joined with `/`, and hold only letters, digits and `_-.=`.
  */
 export interface ObjectStore {
   /** The object appears whole or not at all, and lasts. A failure may leave a `KEY.*.tmp` behind. */
   put(key: string, body: Body, signal: AbortSignal): Promise<void>;
-  /** Undefined if there is no such object. A range that passes its end gives fewer bytes. Each piece is borrowed. */
+  /**
+   * Resolves to undefined if there is no such object. A range past its end gives fewer bytes. Each piece is borrowed.
+   */
   get(key: string, range: Range | undefined, signal: AbortSignal): Promise<AsyncIterable<Uint8Array> | undefined>;
-  /** In pages. A directory that does not exist is empty. `dir` ends in `/`, or is empty for the top. */
+  /** Lists in pages. A directory that does not exist is empty. `dir` ends in `/`, or is empty for the top. */
   list(dir: string, signal: AbortSignal): AsyncIterable<Listing>;
   /** A missing object is no error. */
   remove(key: string, signal: AbortSignal): Promise<void>;
-  /** For a directory whose objects are gone. */
+  /** Removes a directory if its objects are gone. */
   removeDir(dir: string, signal: AbortSignal): Promise<void>;
-  /** Only in a store that can keep what is deleted or overwritten. */
+  /** Only a store that can keep deleted or overwritten objects has this. */
   readonly versions?: Versions;
   close(): void;
 }
 
-/** The store answered, and said no. Any other error is the network's, and worth another try. */
+/** The store responded with an error. Any other error is the network's, and is retriable. */
 export class StoreRejection extends Error {
   readonly isTransient: boolean;
   /** How long the store wants to be left alone. */
@@ -105,7 +107,7 @@ function isTransientStatus(status: number): boolean {
 
 type RetryHeaders = { readonly 'retry-after'?: string | undefined; readonly date?: string | undefined };
 
-/** `isTransient` is for what the status alone does not tell. */
+/** `isTransient` marks an error as retriable where its status alone does not show that. */
 export function statusRejection(
   message: string,
   status: number,
@@ -113,12 +115,12 @@ export function statusRejection(
   isTransient = false,
 ): StoreRejection {
   const { 'retry-after': after = '', date = '' } = headers;
-  // It is seconds, or a date by the server's clock.
+  // `Retry-After` holds seconds, or a date by the server's clock.
   const waitMs = /^\d+$/.test(after) ? 1000 * Number(after) : Date.parse(after) - (Date.parse(date) || Date.now());
   return new StoreRejection(message, isTransient || isTransientStatus(status), Math.max(0, waitMs || 0));
 }
 
-/** For a body that is not an object's bytes. */
+/** Reads a body that is not an object's bytes, such as a listing or an error. */
 export async function readResponse(body: AsyncIterable<Uint8Array>): Promise<string> {
   const pieces: Uint8Array[] = [];
   let sizeBytes = 0;
