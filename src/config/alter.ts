@@ -1,8 +1,7 @@
 import type { Definition } from './definition.ts';
 import { BROKER_CONFIGS } from './definitions/broker.ts';
 import { TOPIC_CONFIGS } from './definitions/topic.ts';
-import type { ConfigLayers } from './precedence.ts';
-import { DELETION_HOLD } from './precedence.ts';
+import { type ConfigLayers, DELETION_HOLD } from './precedence.ts';
 import { STORE_ID } from './remote-marks.ts';
 import {
   type ConfigEntry,
@@ -12,8 +11,7 @@ import {
   validateBrokerChange,
   validateTopicConfigs,
 } from './validate.ts';
-import type { Configs } from './values.ts';
-import { splitList } from './values.ts';
+import { type Configs, splitList } from './values.ts';
 
 export interface Edit extends ConfigEntry {
   /** The operation is SET if this is absent. */

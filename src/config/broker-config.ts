@@ -1,94 +1,37 @@
 import { ConfigError } from './definition.ts';
 import { parseOverrides } from './definitions/network.ts';
-import { type Listener, resolveListeners } from './listeners.ts';
+import { resolveListeners } from './listeners.ts';
 import { agreedValue, brokerReader, brokerValue, type ConfigLayers } from './precedence.ts';
-import { resolveSecurity, type SecurityConfig } from './security-config.ts';
+import { resolveSecurity } from './security-config.ts';
 import { toList, unlimitedIfNegative } from './values.ts';
 
-export interface CleanerConfig {
-  readonly enabled: boolean;
-  readonly threads: number;
-  readonly backoffMs: number;
-  readonly dedupeBufferBytes: number;
-  readonly ioBufferBytes: number;
-  readonly loadFactor: number;
-  readonly maxBytesPerSecond: number;
-}
-
-export interface StorageConfig {
-  readonly logDirs: readonly string[];
-  /** These directories take no new partitions. */
-  readonly cordonedLogDirs: readonly string[];
-  readonly cleaner: CleanerConfig;
-  readonly initialTaskDelayMs: number;
-  readonly retentionCheckIntervalMs: number;
-  readonly recoveryPointCheckpointIntervalMs: number;
-  readonly startOffsetCheckpointIntervalMs: number;
-  readonly highWatermarkCheckpointIntervalMs: number;
-  readonly recoveryThreadsPerDirectory: number;
-  readonly reserveBytes: number;
-  readonly scrubIntervalMs: number;
-  readonly producerIdExpirationMs: number;
-  readonly producerIdExpirationCheckIntervalMs: number;
-}
+export type StorageConfig = ReturnType<typeof resolveStorageConfig>;
+export type CleanerConfig = StorageConfig['cleaner'];
 
 /** The broker's resolved configs, as plain data. `Infinity` means that there is no limit. */
-export interface BrokerConfig {
-  readonly nodeId: number;
-  readonly rack: string | null;
-  /** Controller listeners are left out, since they serve no clients. */
-  readonly listeners: readonly Listener[];
-  readonly security: SecurityConfig;
-  readonly limits: LimitsConfig;
-  /** This is `metadata.log.dir`, or else the first log directory. */
-  readonly metadataLogDir: string;
-  readonly storage: StorageConfig;
-  readonly autoCreateTopics: boolean;
-  readonly deleteTopics: boolean;
-  readonly numPartitions: number;
-  readonly defaultReplicationFactor: number;
-  readonly fetchMaxBytes: number;
-  readonly fetchSessionSlots: number;
-  readonly requestMaxBytes: number;
-  readonly connectionsMaxIdleMs: number;
-  /** With -1, the operating system chooses the size. */
-  readonly socketSendBufferBytes: number;
-  readonly socketReceiveBufferBytes: number;
-  readonly maxRequestPartitionSizeLimit: number;
-  readonly metadataSnapshotBytes: number;
-}
+export type BrokerConfig = ReturnType<typeof resolveBrokerConfig>;
 
-export interface LimitsConfig {
-  readonly maxConnections: number;
-  readonly maxConnectionsPerAddress: number;
-  readonly maxConnectionsOf: ReadonlyMap<string, number>;
-  readonly maxBufferedBytes: number;
-  readonly partialRequestTimeoutMs: number;
-  readonly maxPartitions: number;
-  readonly quotaWindowCount: number;
-  readonly quotaWindowMs: number;
-}
-
-function resolveLimits(layers: ConfigLayers): LimitsConfig {
+function resolveLimits(layers: ConfigLayers) {
   const { value, number } = brokerReader(layers);
   return {
     maxConnections: number('max.connections'),
     maxConnectionsPerAddress: number('max.connections.per.ip'),
-    maxConnectionsOf: parseOverrides(String(value('max.connections.per.ip.overrides'))) ?? new Map(),
+    maxConnectionsOf: parseOverrides(String(value('max.connections.per.ip.overrides'))) ?? new Map<string, number>(),
     maxBufferedBytes: unlimitedIfNegative(number('queued.max.request.bytes')),
     partialRequestTimeoutMs: number('klamm.partial.request.timeout.ms'),
     maxPartitions: number('klamm.max.partitions'),
     quotaWindowCount: number('quota.window.num'),
     quotaWindowMs: number('quota.window.size.seconds') * 1000,
-  };
+  } as const;
 }
 
-export function resolveStorageConfig(layers: ConfigLayers): StorageConfig {
+export function resolveStorageConfig(layers: ConfigLayers) {
   const { value, number, isOn } = brokerReader(layers);
   const logDirs = toList(value('log.dirs') ?? value('log.dir'));
   const cordoned = toList(value('cordoned.log.dirs'));
   return {
     logDirs,
+    /** These directories take no new partitions. */
     cordonedLogDirs: logDirs.filter((directory) => cordoned.includes('*') || cordoned.includes(directory)),
     cleaner: {
       enabled: isOn('log.cleaner.enable'),
@@ -109,16 +52,17 @@ export function resolveStorageConfig(layers: ConfigLayers): StorageConfig {
     scrubIntervalMs: number('klamm.log.scrub.interval.ms'),
     producerIdExpirationMs: number('producer.id.expiration.ms'),
     producerIdExpirationCheckIntervalMs: number('producer.id.expiration.check.interval.ms'),
-  };
+  } as const;
 }
 
-export function resolveBrokerConfig(layers: ConfigLayers): BrokerConfig {
+export function resolveBrokerConfig(layers: ConfigLayers) {
   const { value, number, isOn } = brokerReader(layers);
   const storage = resolveStorageConfig(layers);
   const rack = value('broker.rack');
   return {
     nodeId: number('node.id'),
     rack: rack === null ? null : String(rack),
+    /** Controller listeners are left out, since they serve no clients. */
     listeners: resolveListeners(layers),
     security: resolveSecurity(layers),
     limits: resolveLimits(layers),
@@ -132,11 +76,12 @@ export function resolveBrokerConfig(layers: ConfigLayers): BrokerConfig {
     fetchSessionSlots: number('max.incremental.fetch.session.cache.slots'),
     requestMaxBytes: number('socket.request.max.bytes'),
     connectionsMaxIdleMs: unlimitedIfNegative(number('connections.max.idle.ms')),
+    /** With -1, the operating system chooses the size. */
     socketSendBufferBytes: number('socket.send.buffer.bytes'),
     socketReceiveBufferBytes: number('socket.receive.buffer.bytes'),
     maxRequestPartitionSizeLimit: number('max.request.partition.size.limit'),
     metadataSnapshotBytes: number('metadata.log.max.record.bytes.between.snapshots'),
-  };
+  } as const;
 }
 
 const MIN_DEDUPE_BYTES_PER_THREAD = 1024 * 1024;

@@ -1,22 +1,13 @@
 import type { EtcdConfig } from '../platform/stores/metadata-store.ts';
 import { ConfigError } from './definition.ts';
 import { CLUSTER_CONFIGS, ENDPOINT } from './definitions/cluster.ts';
-import type { ConfigLayers } from './precedence.ts';
-import { brokerReader } from './precedence.ts';
+import { brokerReader, type ConfigLayers } from './precedence.ts';
 import { toList } from './values.ts';
 
-export interface ClusterConfig {
-  readonly etcd: EtcdConfig;
-  readonly compactsHistory: boolean;
-  readonly sessionTimeoutMs: number;
-  readonly heartbeatMs: number;
-  readonly startTimeoutMs: number;
-  readonly isControlledShutdownEnabled: boolean;
-  readonly rebalanceIntervalMs: number;
-}
+export type ClusterConfig = NonNullable<ReturnType<typeof resolveClusterConfig>>;
 
 /** Returns undefined for a single node. */
-export function resolveClusterConfig(layers: ConfigLayers): ClusterConfig | undefined {
+export function resolveClusterConfig(layers: ConfigLayers) {
   const { value, number, text, isOn } = brokerReader(layers);
   const endpoints = toList(value('klamm.etcd.endpoints')).map((item) => {
     const [, scheme = 'http', address] = ENDPOINT.exec(item) ?? [];
@@ -35,7 +26,7 @@ export function resolveClusterConfig(layers: ConfigLayers): ClusterConfig | unde
         certificate: text('klamm.etcd.ssl.certificate.location'),
         key: text('klamm.etcd.ssl.key.location'),
       },
-    },
+    } satisfies EtcdConfig,
     compactsHistory: isOn('klamm.etcd.compaction.enable'),
     sessionTimeoutMs,
     heartbeatMs: Math.min(number('broker.heartbeat.interval.ms'), sessionTimeoutMs / 4),
@@ -44,7 +35,7 @@ export function resolveClusterConfig(layers: ConfigLayers): ClusterConfig | unde
     rebalanceIntervalMs: isOn('auto.leader.rebalance.enable')
       ? 1000 * number('leader.imbalance.check.interval.seconds')
       : Infinity,
-  };
+  } as const;
 }
 
 const PAIRS = [

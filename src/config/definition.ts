@@ -36,7 +36,6 @@ export interface BrokerDefinition extends Definition {
 export const INT_MAX = '2147483647';
 export const LONG_MAX = '9223372036854775807';
 
-/** A broker config, as a line of a table. */
 export type ConfigRow = readonly [
   name: string,
   type: ConfigType,

@@ -12,7 +12,6 @@ interface Synonym {
   source: number;
 }
 
-/** An entry of DescribeConfigs' response. */
 export interface DescribedConfig {
   name: string;
   value: string | null;
@@ -81,9 +80,7 @@ function entry(definition: Definition, value: string | null, synonyms: Synonym[]
   };
 }
 
-/**
- * A config that Kafka stored and Klamm does not know is listed so that it can be deleted. Its value may be a secret.
- */
+/** A config that only Kafka knows is listed so that it can be deleted. Its value may be a secret. */
 function foreignEntry(name: string, source: number): DescribedConfig {
   return {
     name,

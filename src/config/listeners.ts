@@ -1,9 +1,7 @@
 import { ConfigError } from './definition.ts';
 import { MAX_PORT } from './hosts.ts';
-import type { ConfigLayers } from './precedence.ts';
-import { brokerValue } from './precedence.ts';
-import type { ListenerSecurity } from './security-config.ts';
-import { resolveListenerSecurity } from './security-config.ts';
+import { brokerValue, type ConfigLayers } from './precedence.ts';
+import { type ListenerSecurity, resolveListenerSecurity } from './security-config.ts';
 import { splitList, toList } from './values.ts';
 
 export interface Listener extends ListenerSecurity {
@@ -39,6 +37,10 @@ function parseEndpoint(configName: string, text: string): Endpoint {
   return { name: name.toUpperCase(), host: bracketed ?? bare ?? '', port: Number(port) };
 }
 
+export function controllerNames(layers: ConfigLayers): string[] {
+  return ['CONTROLLER', ...toList(brokerValue('controller.listener.names', layers)).map((name) => name.toUpperCase())];
+}
+
 /** Returns the entries of `listeners` or `advertised.listeners` that are not controller listeners. */
 export function clientEndpoints(configName: 'listeners' | 'advertised.listeners', layers: ConfigLayers): Endpoint[] {
   const endpoints = toList(brokerValue(configName, layers)).map((text) => parseEndpoint(configName, text));
@@ -46,8 +48,7 @@ export function clientEndpoints(configName: 'listeners' | 'advertised.listeners'
   if (repeated) {
     throw new ConfigError(configName, `${configName} names ${repeated.name} twice. Give each listener its own name.`);
   }
-  const controllers = toList(brokerValue('controller.listener.names', layers)).map((name) => name.toUpperCase());
-  return endpoints.filter(({ name }) => name !== 'CONTROLLER' && !controllers.includes(name));
+  return endpoints.filter(({ name }) => !controllerNames(layers).includes(name));
 }
 
 export function protocolsByName(layers: ConfigLayers): Map<string, string> {

@@ -58,9 +58,7 @@ function unifyNodeId(settings: Map<string, string>): ConfigError[] {
   return [];
 }
 
-/**
- * A container image's advertised.listeners suit the image's own listeners, and may not suit those that the user chose.
- */
+/** An image's advertised.listeners suit the image's own listeners, and may not suit those that the user chose. */
 function isAdvertisable({ file }: ConfigLayers): boolean {
   const endpointsOf = (key: string): string[] =>
     splitList(file.get(key) ?? '').map((each) => each.toUpperCase().replace(/\/\/.*:/, ''));

@@ -3,8 +3,7 @@ import { INT_MAX } from './definition.ts';
 import type { TopicConfigName } from './definitions/topic.ts';
 import { type ConfigLayers, isDeletionHeld, topicValue } from './precedence.ts';
 import { hasRemoteStorage } from './remote-config.ts';
-import type { Configs } from './values.ts';
-import { toList, toNumber, unlimitedIfNegative, type Value } from './values.ts';
+import { type Configs, toList, toNumber, unlimitedIfNegative, type Value } from './values.ts';
 
 export interface TieringConfig {
   /** `remote.log.copy.disable` is not set. */
@@ -13,10 +12,7 @@ export interface TieringConfig {
   readonly localRetentionMs: number;
 }
 
-/**
- * A topic's resolved configs, as plain data. `Infinity` means that there is no limit, whether that was written as -1 or
- * as `Long.MAX_VALUE`.
- */
+/** A topic's resolved configs, as plain data. No limit is `Infinity`, whether written as -1 or `Long.MAX_VALUE`. */
 export interface LogConfig {
   /** `cleanup.policy` includes `delete`. */
   readonly deletes: boolean;

@@ -12,9 +12,7 @@ export interface ConfigLayers {
   readonly cluster: Configs;
   /** The static configs, from `loadConfigs`. */
   readonly file: Configs;
-  /**
-   * In a cluster, these are the other brokers' layers by node id. Their files hold only the configs that delete data.
-   */
+  /** These are the other brokers' layers, by node id. Their files hold only the configs that delete data. */
   readonly peers?: ReadonlyMap<number, ConfigLayers>;
 }
 
@@ -32,10 +30,7 @@ export function unitMsOf(synonym: string): bigint | undefined {
   return synonym.endsWith('.minutes') ? MINUTE_MS : undefined;
 }
 
-/**
- * Bounds are not checked, because an older Kafka may have stored a value outside today's bounds, and that value still
- * applies.
- */
+/** Bounds are not checked, because a value that an older Kafka stored outside today's bounds still applies. */
 function parseStored({ name, type }: Definition, text: string | null): Value | null {
   if (text === null) return null;
   const value = parseValue(type, text);
@@ -50,9 +45,7 @@ function dynamicText(definition: BrokerDefinition, layer: Configs): string | und
   return rejectionOf(definition, text) === undefined ? text : undefined;
 }
 
-/**
- * With these defaults, a write with acks=all survives the loss of any one broker, and writes go on without that broker.
- */
+/** With these defaults, acks=all survives the loss of any one broker, and writes go on without that broker. */
 const CLUSTER_DEFAULTS: Configs = new Map([
   ['default.replication.factor', '3'],
   ['min.insync.replicas', '2'],
@@ -105,10 +98,7 @@ export function topicValue(name: string, topic: Configs, layers: ConfigLayers): 
   return own === undefined ? agreedValue(name, layers) : parseStored(definition, own);
 }
 
-/**
- * Resolves a broker config, or a topic config's default. A config that deletes data gets the value that keeps most
- * among all brokers.
- */
+/** A broker config or topic default that deletes data gets the value that keeps most among all brokers. */
 export function agreedValue(name: string, layers: ConfigLayers): Value | null {
   const keepsMore = KEEPS_MORE.get(name);
   const own = valueOnBroker(name, layers);
@@ -141,10 +131,7 @@ function valueOnBroker(name: string, layers: ConfigLayers): Value | null {
   return parseStored(definition, definition.defaultText);
 }
 
-/**
- * A restore sets this config for the whole cluster, since the restored configs may keep less data than the lost ones
- * did.
- */
+/** A restore sets this for the whole cluster, since the restored configs may keep less data than the lost ones. */
 export const DELETION_HOLD = 'klamm.deletion.hold';
 
 export function isDeletionHeld(layers: ConfigLayers): boolean {
@@ -161,10 +148,7 @@ const larger: Choice = (a, b) => (unlimitedIfNegative(toNumber(b)) > unlimitedIf
 const both: Choice = (a, b) => a === true && b === true;
 const common: Choice = (a, b) => toList(a).filter((item) => toList(b).includes(item));
 
-/**
- * The keys are topic config names where those exist. `local.retention.*` is left out, since it deletes only local
- * copies.
- */
+/** Topic config names are used where they exist. `local.retention.*` is left out, since it deletes only copies. */
 const KEEPS_MORE: ReadonlyMap<string, Choice> = new Map([
   ['cleanup.policy', common],
   ['delete.retention.ms', larger],

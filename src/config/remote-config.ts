@@ -1,28 +1,13 @@
 import type { StoreConfig } from '../platform/stores/object-store.ts';
 import { ConfigError } from './definition.ts';
 import type { RemoteConfigName } from './definitions/remote.ts';
-import type { ConfigLayers } from './precedence.ts';
-import { brokerReader, brokerValue } from './precedence.ts';
-import type { Configs } from './values.ts';
-import { parseValue } from './values.ts';
+import { brokerReader, brokerValue, type ConfigLayers } from './precedence.ts';
+import { type Configs, parseValue } from './values.ts';
 
 const SCHEMES = ['s3', 'gs', 'webhdfs', 'swebhdfs', 'file'] as const;
 type Scheme = StoreConfig['scheme'];
 
-export interface RemoteConfig {
-  readonly store: StoreConfig;
-  readonly cacheBytes: number;
-  readonly orphanGraceMs: number;
-  readonly takeoverMs: number;
-  readonly taskIntervalMs: number;
-  readonly backoffMs: number;
-  readonly maxBackoffMs: number;
-  readonly concurrency: number;
-  readonly copyBytesPerSecond: number;
-  readonly fetchBytesPerSecond: number;
-  readonly fetchMaxWaitMs: number;
-  readonly listOffsetsTimeoutMs: number;
-}
+export type RemoteConfig = NonNullable<ReturnType<typeof resolveRemoteConfig>>;
 
 /** The configs that only some stores take. */
 const TAKERS: readonly (readonly [RemoteConfigName, readonly Scheme[]])[] = [
@@ -47,10 +32,7 @@ function schemeOf(url: string): Scheme | undefined {
   return SCHEMES.find((scheme) => url.startsWith(`${scheme}://`));
 }
 
-/**
- * Returns one URL for each host, since a WebHDFS URL may list several name nodes. Returns undefined if any is
- * malformed.
- */
+/** Returns a URL for each host, since WebHDFS may list several name nodes, or undefined if any is malformed. */
 export function parseStoreUrl(url: string): [URL, ...URL[]] | undefined {
   const [, start = '', hosts = url, rest = ''] = /^(s?webhdfs:\/\/(?:[^/?#]*@)?)([^/?#]*)(.*)$/s.exec(url) ?? [];
   const listed = start ? hosts.split(',') : [url];
@@ -59,7 +41,7 @@ export function parseStoreUrl(url: string): [URL, ...URL[]] | undefined {
 }
 
 /** Returns undefined if remote storage is off. */
-export function resolveRemoteConfig(layers: ConfigLayers): RemoteConfig | undefined {
+export function resolveRemoteConfig(layers: ConfigLayers) {
   const { number, text } = brokerReader(layers);
   const url = text('klamm.remote.url') ?? '';
   const scheme = schemeOf(url);
@@ -75,7 +57,7 @@ export function resolveRemoteConfig(layers: ConfigLayers): RemoteConfig | undefi
       delegationToken: text('klamm.remote.delegation.token'),
       delegationTokenPath: text('klamm.remote.delegation.token.location'),
       timeoutMs: number('klamm.remote.timeout.ms'),
-    },
+    } satisfies StoreConfig,
     cacheBytes: number('klamm.remote.cache.bytes'),
     orphanGraceMs: number('klamm.remote.orphan.grace.ms'),
     takeoverMs: number('klamm.remote.takeover.ms'),
@@ -87,7 +69,7 @@ export function resolveRemoteConfig(layers: ConfigLayers): RemoteConfig | undefi
     fetchBytesPerSecond: number('remote.log.manager.fetch.max.bytes.per.second'),
     fetchMaxWaitMs: number('remote.fetch.max.wait.ms'),
     listOffsetsTimeoutMs: number('remote.list.offsets.request.timeout.ms'),
-  };
+  } as const;
 }
 
 /** No message repeats an address, since a wrong one may hold a secret. */

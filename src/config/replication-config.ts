@@ -1,32 +1,15 @@
 import { ConfigError } from './definition.ts';
 import { prefixedName } from './definitions/broker.ts';
-import type { Mechanism } from './definitions/security.ts';
-import type { Listener } from './listeners.ts';
-import { resolveListeners } from './listeners.ts';
-import type { ConfigLayers } from './precedence.ts';
-import { brokerReader, brokerValue } from './precedence.ts';
-import { jaasOptions } from './security-config.ts';
+import { type Listener, resolveListeners } from './listeners.ts';
+import { brokerReader, brokerValue, type ConfigLayers } from './precedence.ts';
+import { checksHost, jaasOptions } from './security-config.ts';
 
 const LISTENER = 'inter.broker.listener.name';
 const PROTOCOL = 'security.inter.broker.protocol';
 const MECHANISM = 'sasl.mechanism.inter.broker.protocol';
 
 /** The configs by which a broker fetches as a follower, and serves followers as a leader. */
-export interface ReplicationConfig {
-  /** Brokers reach each other on the listener of this name, with this listener's TLS configs. */
-  readonly listener: Listener;
-  readonly sasl: { readonly mechanism: Mechanism; readonly user: string; readonly password: string } | undefined;
-  readonly checksHost: boolean;
-  readonly maxLagMs: number;
-  readonly fetchWaitMs: number;
-  readonly fetchMinBytes: number;
-  readonly partitionMaxBytes: number;
-  readonly responseMaxBytes: number;
-  readonly backoffMs: number;
-  readonly timeoutMs: number;
-  readonly leaderBytesPerSecond: number;
-  readonly followerBytesPerSecond: number;
-}
+export type ReplicationConfig = ReturnType<typeof resolveReplicationConfig>;
 
 function interBrokerListenerOf(layers: ConfigLayers): Listener {
   const given = [LISTENER, PROTOCOL].filter((name) => layers.file.has(name));
@@ -41,7 +24,7 @@ function interBrokerListenerOf(layers: ConfigLayers): Listener {
   throw new ConfigError(given[0] ?? LISTENER, message);
 }
 
-function saslCredentialsOn({ name, sasl }: Listener, layers: ConfigLayers): ReplicationConfig['sasl'] {
+function saslCredentialsOn({ name, sasl }: Listener, layers: ConfigLayers) {
   if (!sasl) return undefined;
   const enabled = [...sasl.mechanisms.keys()];
   const asked = brokerValue(MECHANISM, layers);
@@ -63,8 +46,8 @@ function saslCredentialsOn({ name, sasl }: Listener, layers: ConfigLayers): Repl
   );
 }
 
-export function resolveReplicationConfig(layers: ConfigLayers): ReplicationConfig {
-  const { number } = brokerReader(layers);
+export function resolveReplicationConfig(layers: ConfigLayers) {
+  const { number, text } = brokerReader(layers);
   const listener = interBrokerListenerOf(layers);
   const [maxLagMs, fetchWaitMs] = [number('replica.lag.time.max.ms'), number('replica.fetch.wait.max.ms')];
   if (fetchWaitMs > maxLagMs) {
@@ -73,9 +56,10 @@ export function resolveReplicationConfig(layers: ConfigLayers): ReplicationConfi
     throw new ConfigError('replica.fetch.wait.max.ms', message);
   }
   return {
+    /** Brokers reach each other on the listener of this name, with this listener's TLS configs. */
     listener,
     sasl: saslCredentialsOn(listener, layers),
-    checksHost: !/^(none)?$/i.test(String(brokerValue('ssl.endpoint.identification.algorithm', layers) ?? '')),
+    checksHost: checksHost(text('ssl.endpoint.identification.algorithm') ?? ''),
     maxLagMs,
     fetchWaitMs,
     fetchMinBytes: number('replica.fetch.min.bytes'),
@@ -85,5 +69,5 @@ export function resolveReplicationConfig(layers: ConfigLayers): ReplicationConfi
     timeoutMs: number('replica.socket.timeout.ms'),
     leaderBytesPerSecond: number('leader.replication.throttled.rate'),
     followerBytesPerSecond: number('follower.replication.throttled.rate'),
-  };
+  } as const;
 }

@@ -5,9 +5,8 @@ import { ConfigError } from './definition.ts';
 import { brokerDefinitionOf, listenerOf, prefixedName } from './definitions/broker.ts';
 import { parseHttpAddress } from './definitions/network.ts';
 import { isLoopback } from './hosts.ts';
-import { clientEndpoints, protocolsByName, resolveListeners } from './listeners.ts';
-import type { ConfigLayers } from './precedence.ts';
-import { brokerValue } from './precedence.ts';
+import { clientEndpoints, controllerNames, protocolsByName, resolveListeners } from './listeners.ts';
+import { brokerValue, type ConfigLayers } from './precedence.ts';
 import { resolveSecurity } from './security-config.ts';
 import { type Assignment, spelling } from './sources.ts';
 import { explainUnknown, isKafkaOnly, nearestBrokerConfig } from './unknown-keys.ts';
@@ -39,10 +38,6 @@ const IMAGE_ADVICE: readonly (readonly [RegExp, string])[] = [
 ];
 const JVM_SECURITY = /java\.security\.auth\.login\.config|javax\.net\.ssl\.|jdk\.tls\./;
 const IGNORED_DYNAMIC = 'klamm.ignored.dynamic.configs';
-
-function controllerNames(layers: ConfigLayers): string[] {
-  return ['CONTROLLER', ...toList(brokerValue('controller.listener.names', layers)).map((name) => name.toUpperCase())];
-}
 
 /** Klamm opens no controller listener, so the configs of such a listener have nothing to guard. */
 function needsNoEnforcing(key: string, value: string, layers: ConfigLayers): boolean {
@@ -121,10 +116,7 @@ export function openedByVariable(assignments: readonly Assignment[], layers: Con
   }
 }
 
-/**
- * Finds security configs that Klamm acts on, but that reach no listener. Throws a ConfigError if the listeners are
- * invalid.
- */
+/** Finds security configs that reach no listener. Throws a ConfigError if the listeners are invalid. */
 export function misplacedConfigs(layers: ConfigLayers): ConfigError[] {
   const listeners = resolveListeners(layers);
   const { authorizer } = resolveSecurity(layers);

@@ -4,28 +4,10 @@ import type { Mechanism } from './definitions/security.ts';
 import { brokerReader, brokerValue, type ConfigLayers } from './precedence.ts';
 import { toList, toNumber, toText, type Value } from './values.ts';
 
-/**
- * The sources of a key, its certificate chain and the trusted certificates. Brokers and clients use the same config
- * names.
- */
-export interface KeyStoreConfig {
-  readonly keyStorePath: string | undefined;
-  readonly keyStorePassword: string | undefined;
-  readonly keyPassword: string | undefined;
-  readonly keyPem: string | undefined;
-  readonly chainPem: string | undefined;
-  readonly trustStorePath: string | undefined;
-  readonly trustStorePassword: string | undefined;
-  readonly trustedPem: string | undefined;
-}
+/** The sources of a key, its chain and the trusted certificates. Brokers and clients use the same config names. */
+export type KeyStoreConfig = ReturnType<typeof storesFrom>;
 
-export interface TlsConfig {
-  readonly stores: KeyStoreConfig;
-  readonly clientAuth: 'required' | 'requested' | 'none';
-  readonly protocols: readonly string[];
-  readonly cipherSuites: readonly string[];
-  readonly principalRules: string;
-}
+export type TlsConfig = ReturnType<typeof resolveTls>;
 
 export interface SaslConfig {
   /** Each mechanism maps to the lifetime of its sessions in milliseconds, or to 0 for no limit. */
@@ -40,21 +22,11 @@ export interface ListenerSecurity {
   readonly sasl: SaslConfig | undefined;
 }
 
-export interface AuthorizerConfig {
-  readonly superUsers: ReadonlySet<string>;
-  readonly allowsIfNoAcl: boolean;
-}
-
-export interface SecurityConfig {
-  readonly authorizer: AuthorizerConfig | undefined;
-  readonly firstUser: { readonly name: string; readonly password: string } | undefined;
-  readonly failureDelayMs: number;
-  readonly authenticationTimeoutMs: number;
-}
+export type AuthorizerConfig = NonNullable<ReturnType<typeof resolveSecurity>['authorizer']>;
 
 const USER_OPTION = 'user_';
 
-export function storesFrom(value: (name: string) => Value | null | undefined): KeyStoreConfig {
+export function storesFrom(value: (name: string) => Value | null | undefined) {
   const text = (name: string): string | undefined => toText(value(name));
   return {
     keyStorePath: text('ssl.keystore.location'),
@@ -65,30 +37,32 @@ export function storesFrom(value: (name: string) => Value | null | undefined): K
     trustStorePath: text('ssl.truststore.location'),
     trustStorePassword: text('ssl.truststore.password'),
     trustedPem: text('ssl.truststore.certificates'),
-  };
+  } as const;
+}
+
+/** Takes `ssl.endpoint.identification.algorithm`, which Java turns off with nothing and librdkafka with `none`. */
+export function checksHost(algorithm: string): boolean {
+  return !/^(none)?$/i.test(algorithm);
 }
 
 function listenerValue(listener: string, name: string, layers: ConfigLayers): Value | null {
   return brokerValue(prefixedName(listener, name), layers) ?? brokerValue(name, layers);
 }
 
-/**
- * As in Kafka, a listener that has other authentication asks for a client certificate only if its own prefixed config
- * says so.
- */
-export function resolveTls(listener: string, hasOtherAuthentication: boolean, layers: ConfigLayers): TlsConfig {
+/** As in Kafka, a listener with other authentication asks for a certificate only if its prefixed config says so. */
+export function resolveTls(listener: string, hasOtherAuthentication: boolean, layers: ConfigLayers) {
   const value = (name: string): Value | null => listenerValue(listener, name, layers);
   const asked = hasOtherAuthentication
     ? brokerValue(prefixedName(listener, 'ssl.client.auth'), layers)
     : value('ssl.client.auth');
-  const clientAuth = String(asked ?? 'none').toLowerCase() as TlsConfig['clientAuth'];
+  const clientAuth = String(asked ?? 'none').toLowerCase() as 'required' | 'requested' | 'none';
   return {
     stores: storesFrom(value),
     clientAuth,
     protocols: toList(value('ssl.enabled.protocols')),
     cipherSuites: toList(value('ssl.cipher.suites')),
     principalRules: String(value('ssl.principal.mapping.rules')),
-  };
+  } as const;
 }
 
 function resolveSasl(listener: string, layers: ConfigLayers): SaslConfig {
@@ -119,7 +93,7 @@ export function resolveListenerSecurity(listener: string, protocol: string, laye
   return { sasl, tls: protocol.endsWith('SSL') ? resolveTls(listener, sasl !== undefined, layers) : undefined };
 }
 
-export function resolveSecurity(layers: ConfigLayers): SecurityConfig {
+export function resolveSecurity(layers: ConfigLayers) {
   const { number, text, isOn } = brokerReader(layers);
   const [name, password] = [text('klamm.first.user.name'), text('klamm.first.user.password')];
   if ((name === undefined) !== (password === undefined)) {
@@ -137,7 +111,7 @@ export function resolveSecurity(layers: ConfigLayers): SecurityConfig {
     firstUser: name !== undefined && password !== undefined ? { name, password } : undefined,
     failureDelayMs: number('connection.failed.authentication.delay.ms'),
     authenticationTimeoutMs: number('klamm.authentication.timeout.ms'),
-  };
+  } as const;
 }
 
 // Kafka takes one JAAS login module, in the form `some.LoginModule required key="value" other=value;`.

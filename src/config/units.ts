@@ -21,10 +21,7 @@ export function parseDuration(text: string): number {
   throw badValue(text, 'a duration', '7d, 1h30m, 45s or 250ms');
 }
 
-/**
- * Parses `256MiB`, `1GB` or a bare number into bytes. `MB` counts in thousands; `MiB`, and `M` as in Java, count in
- * 1,024s.
- */
+/** Parses `256MiB`, `1GB` or a bare number. `MB` counts in thousands; `MiB`, and `M` as in Java, count in 1,024s. */
 export function parseSize(text: string): number {
   const [, count, prefix = '', suffix = ''] =
     new RegExp(`^(${NUMBER}) ?(?:([KMGTP])(IB|B)?|B)?$`).exec(text.trim().toUpperCase()) ?? [];
@@ -33,10 +30,7 @@ export function parseSize(text: string): number {
   throw badValue(text, 'a size', '256MiB, 10GB or 4096');
 }
 
-/**
- * Parses an ISO 8601 date or time (UTC unless it says otherwise), `2h ago` or a bare number into milliseconds since
- * 1970.
- */
+/** Parses an ISO 8601 date or time (UTC by default), `2h ago` or a bare number into milliseconds since 1970. */
 export function parseTime(text: string, nowMs: number): number {
   const trimmed = text.trim();
   if (trimmed.endsWith(' ago')) return nowMs - parseDuration(trimmed.slice(0, -4));

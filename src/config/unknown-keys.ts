@@ -35,10 +35,7 @@ export function nearestBrokerConfig(key: string): string | undefined {
   return topicConfig ? topicConfig.synonyms[0] : nearest;
 }
 
-/**
- * Explains a key that is not a broker config, and says what to use instead. `spell` writes a name as the key's source
- * would.
- */
+/** Explains a key that is not a broker config, and what to use instead. `spell` writes a name as its source would. */
 export function explainUnknown(key: string, spell: (name: string) => string = String): string {
   if (hasListenerInCapitals(key)) return `${key} has no effect. Write it in lower case: ${spell(key.toLowerCase())}.`;
   const topicConfig = TOPIC_CONFIGS.get(key);

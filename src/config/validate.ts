@@ -7,8 +7,7 @@ import { inJavaOrder } from './java-order.ts';
 import { brokerValue, type ConfigLayers, topicValue } from './precedence.ts';
 import { hasRemoteStorage } from './remote-config.ts';
 import { explainUnknown, isKafkaOnly } from './unknown-keys.ts';
-import type { Configs } from './values.ts';
-import { toList } from './values.ts';
+import { type Configs, toList } from './values.ts';
 
 export interface ConfigEntry {
   readonly name: string;
@@ -45,10 +44,7 @@ function checkTopicConflicts(before: Configs, topic: Configs, layers: ConfigLaye
   if (rejection !== undefined) throw invalidConfig(rejection);
 }
 
-/**
- * Checks all of a topic's own configs, and returns them as they are to be stored. If a name is repeated, its last value
- * wins.
- */
+/** Checks all of a topic's own configs, and returns them as they are to be stored. A name's last value wins. */
 export function validateTopicConfigs(
   entries: readonly ConfigEntry[],
   layers: ConfigLayers,
@@ -128,10 +124,7 @@ export type DynamicLayer = 'broker' | 'cluster';
 
 interface BrokerChange {
   readonly layer: DynamicLayer;
-  /**
-   * The request sets or deletes these configs. Only they are checked, since Kafka may have stored anything in the
-   * others.
-   */
+  /** Only the configs that the request names are checked, since Kafka may have stored anything in the others. */
   readonly named: readonly string[];
   readonly before: ConfigLayers;
   readonly after: ConfigLayers;

@@ -87,10 +87,7 @@ function bitsOf({ operation }: Acl): number {
 
 const ranges = new WeakMap<Acl, ReturnType<typeof addressRange>>();
 
-/**
- * Hosts match as addresses. Kafka compares text, so its denial of `::1` misses the address that Java spells out in
- * full.
- */
+/** Hosts match as addresses. Kafka compares text, so its denial of `::1` misses Java's longer spelling. */
 function coversHost(acl: Acl, address: string): boolean {
   const { host } = acl;
   if (host === WILDCARD || host === address) return true;

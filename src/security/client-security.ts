@@ -1,7 +1,7 @@
 import { ConfigError } from '../config/definition.ts';
 import { MECHANISMS } from '../config/definitions/security.ts';
 import { PROTOCOLS } from '../config/listeners.ts';
-import { jaasOptions, storesFrom } from '../config/security-config.ts';
+import { checksHost, jaasOptions, storesFrom } from '../config/security-config.ts';
 import { splitList } from '../config/values.ts';
 import type { DialTls } from '../platform/net/network.ts';
 import type { SaslCredentials } from './sasl/client.ts';
@@ -25,7 +25,7 @@ export function clientTlsOf(properties: Properties): DialTls {
   return {
     ...openStores(storesFrom((name) => properties.get(name)?.trim())),
     ...withSuites(list('ssl.enabled.protocols'), list('ssl.cipher.suites')),
-    checksHost: !/^(none)?$/i.test(properties.get('ssl.endpoint.identification.algorithm')?.trim() ?? 'https'),
+    checksHost: checksHost(properties.get('ssl.endpoint.identification.algorithm')?.trim() ?? 'https'),
   };
 }
 
@@ -49,10 +49,7 @@ function saslOf(properties: Properties): SaslCredentials {
   throw new ConfigError('sasl.jaas.config', message);
 }
 
-/**
- * Takes a client's properties under Kafka's names, as in a `--command-config` file, and opens the stores that they
- * name.
- */
+/** Takes a client's properties, as in a `--command-config` file, and opens the stores that they name. */
 export function clientSecurityOf(properties: Properties): ClientSecurity {
   const protocol = properties.get('security.protocol')?.trim().toUpperCase() ?? 'PLAINTEXT';
   if (!PROTOCOLS.includes(protocol)) {

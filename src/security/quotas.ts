@@ -1,9 +1,6 @@
 import type { Clock } from '../platform/time/clock.ts';
 
-/**
- * A quota applies to a user, a client id or both. A null name makes it the default for all that have no quota of their
- * own.
- */
+/** A quota applies to a user, a client id or both. A null name is the default for those that have no quota. */
 export type Entity = readonly { readonly entityType: string; readonly entityName: string | null }[];
 
 export const USER = 'user';
@@ -63,10 +60,7 @@ export class Quotas {
     this.#clock = clock;
   }
 
-  /**
-   * Finds the most specific quota that has this key. A default quota gives each user, or each client id, the whole
-   * rate.
-   */
+  /** Finds the most specific quota with this key. A default gives each user, or each client id, the whole rate. */
   allowanceOf(key: string, user: string, clientId: string): Allowance | undefined {
     const partsOf = (entityType: string, name: string): Entity[] => [
       [{ entityType, entityName: name }],

@@ -1,5 +1,4 @@
-import type { ConfigRow, Rule } from '../definition.ts';
-import { ANY_ITEMS, atLeast, oneOf } from '../definition.ts';
+import { ANY_ITEMS, atLeast, type ConfigRow, oneOf, type Rule } from '../definition.ts';
 import { splitList } from '../values.ts';
 
 export const MECHANISMS = ['PLAIN', 'SCRAM-SHA-256', 'SCRAM-SHA-512'] as const;
@@ -107,10 +106,7 @@ export const SECURITY_CONFIGS = [
 
 const namesOf = (rows: readonly ConfigRow[]): ReadonlySet<string> => new Set(rows.map(([name]) => name));
 
-/**
- * These configs and those of PER_LISTENER take the prefix `listener.name.NAME.`. A prefixed store can change while the
- * broker runs.
- */
+/** These configs take the prefix `listener.name.NAME.`. A prefixed store can change while the broker runs. */
 export const STORE_NAMES = namesOf(STORE_CONFIGS);
 export const PER_LISTENER = namesOf([...STORE_CONFIGS, ...LISTENER_CONFIGS, ...MECHANISM_CONFIGS]);
 /** These configs also take a SASL mechanism after the listener's prefix. */

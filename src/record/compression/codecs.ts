@@ -22,10 +22,7 @@ export function codecOf(attributes: number): Codec {
   throw new KlammError('KLAMM_BAD_COMPRESSION', `there is no codec number ${attributes & Attribute.codec}`);
 }
 
-/**
- * Returns undefined if the output would exceed `limitBytes`. The result is valid only until the next call on this
- * thread.
- */
+/** Returns undefined beyond `limitBytes`. The result is valid only until the next call on this thread. */
 export function decompress(
   codec: Exclude<Codec, 'none'>,
   input: Buffer,

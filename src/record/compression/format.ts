@@ -8,14 +8,10 @@ export interface Format {
    * Strictness is for a producer's batch, since a batch that is already stored must be read if at all possible.
    */
   decompress(input: Buffer, scratch: Sink, limitBytes: number, isStrict?: boolean): Buffer | undefined;
-  /** Appends to `output`. */
   compress(plain: Buffer, output: Sink, levels: CompressionLevels): void;
 }
 
-/**
- * A new batch may have this many gzip members or Snappy headers. Java's readers recurse through them until their stack
- * overflows.
- */
+/** This limits a new batch's gzip members or Snappy headers, since Java's readers recurse through them. */
 export const MAX_STREAMS = 1000;
 
 export interface CompressionLevels {

@@ -11,10 +11,7 @@ const HEADER_BYTES = 10;
 const TRAILER_BYTES = 8;
 const MIN_CHUNK_BYTES = 1024;
 const MAX_CHUNK_BYTES = 256 * 1024;
-/**
- * Larger output is inflated again into one buffer, since joining chunks doubles the memory, and the system does not get
- * it back.
- */
+/** Larger output is inflated again into one buffer, since joining chunks doubles the memory for good. */
 const MAX_CHUNKED_BYTES = 16 * 1024 * 1024;
 /** Deflate cannot compress by a higher ratio. */
 const MAX_RATIO = 1032;

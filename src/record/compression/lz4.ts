@@ -51,10 +51,7 @@ function readFrameHeader(input: Buffer): { sizeBytes: number; maxBlockBytes: num
   return { sizeBytes: checksumAt + 1, maxBlockBytes: 1 << (8 + 2 * (sizeCode >> 4)), checksumBytes };
 }
 
-/**
- * Returns a copy with a correct header checksum. In message format v0, writers wrongly included the magic in that
- * checksum.
- */
+/** Returns a copy with a correct header checksum. Writers of message format v0 wrongly included the magic. */
 export function withTrueHeaderChecksum(frame: Buffer): Buffer {
   const copy = Buffer.from(frame);
   const checksumAt = (copy[4] ?? 0) & Flag.contentSize ? 14 : 6;

@@ -73,9 +73,7 @@ export function expectStreamable(input: Buffer, plainBytes: number): void {
   }
 }
 
-/**
- * Checks one frame that has inflated to `plainBytes` block by block, which has already checked the size of each block.
- */
+/** Checks a frame that has inflated to `plainBytes` block by block, so the size of each block is already checked. */
 export function expectSoundStream(frame: Buffer, plainBytes: number): void {
   // A stream decoder lets these two faults pass, but a stored batch is read in one call, which does not.
   frameEnd(frame, 0, (type, _at, sizeBytes) => {
@@ -137,10 +135,7 @@ function bitsAt(bytes: Buffer, position: number, count: number): number {
   return (word >>> (position & 7)) & ((1 << count) - 1);
 }
 
-/**
- * Reads up to 25 bits, from below `position` downwards. The view begins 4 bytes early, so that a whole word is always
- * there.
- */
+/** Reads up to 25 bits downwards from `position`. The view begins 4 bytes early, so a whole word is always there. */
 function bitsBelow(stream: DataView, position: number, count: number): number {
   return ((stream.getInt32((position + 7) >> 3, true) << (-position & 7)) >>> 1) >> (31 - count);
 }

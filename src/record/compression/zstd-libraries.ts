@@ -40,9 +40,7 @@ function inflateWithin(
 
 /** libzstd 1.4.0 is the first with `ZSTD_compress2`. */
 const MIN_VERSION = 10_400;
-/**
- * Before 1.5.6, libzstd inflates some damaged blocks at which Java's consumer stops, and no header shows the damage.
- */
+/** Before 1.5.6, libzstd inflates some damaged blocks that stop Java's consumer, and no header shows the damage. */
 const MIN_STRICT_VERSION = 10_506;
 /** A compressor that a high level or a large batch has grown beyond this is not kept. */
 const MAX_KEPT_CONTEXT_BYTES = 4 * 1024 * 1024;
@@ -51,10 +49,7 @@ type Inflater = Pick<Format, 'decompress'>;
 
 interface SystemZstd extends Format {
   readonly isLenient: boolean;
-  /**
-   * This inflates one whole frame. It is undefined if the library is lenient, or was built without the calls for
-   * blocks.
-   */
+  /** This inflates one whole frame. It is undefined if the library is lenient, or lacks the calls for blocks. */
   readonly byBlocks: Inflater | undefined;
 }
 

@@ -19,13 +19,9 @@ import {
   xor,
 } from './scram.ts';
 
-/**
- * A step with a user ends the exchange in success. A rejection without a message says only that the credentials are
- * wrong.
- */
+/** A step with a user is a success. A rejection without a message says only that the credentials are wrong. */
 export type Step = { reply: string; user?: string } | { rejection: string | undefined };
 
-/** Takes the client's next message. */
 export type Exchange = (message: string) => Step | Promise<Step>;
 
 const WRONG: Step = { rejection: undefined };
@@ -104,10 +100,7 @@ export class Passwords {
   /** Passwords are hashed one at a time, so that guesses cannot occupy the threads that sync logs. */
   readonly #hashing = new Semaphore(1);
   #waitingCount = 0;
-  /**
-   * This caches a quick digest of the password that matched each credential. A change of password replaces the
-   * credential.
-   */
+  /** This caches a digest of the password that matched each credential. A new password is a new credential. */
   readonly #proven = new WeakMap<Credential, Buffer>();
   #digestKey: Buffer | undefined;
 

@@ -36,9 +36,7 @@ export function loadAcceptor(listener: string, config: TlsConfig, files?: StoreF
   }
 }
 
-/**
- * Accepts one listener's handshakes. It reloads changed stores, and keeps the last good ones if the new ones are bad.
- */
+/** Accepts a listener's handshakes. It reloads changed stores, and keeps the old ones if the new ones are bad. */
 class ReloadingAcceptor {
   readonly #listener: string;
   readonly #config: () => TlsConfig;
@@ -61,9 +59,7 @@ class ReloadingAcceptor {
     this.#checkedMs = machine.clock.monotonicMs();
   }
 
-  /**
-   * The user comes from the client's certificate. The promise rejects with no cause if the client merely disconnected.
-   */
+  /** The user comes from the client's certificate. Rejects with no cause if the client merely disconnected. */
   async secure(accepted: Socket, wantsUser: boolean): Promise<{ socket: Accepted; user: string | undefined }> {
     this.#refresh();
     this.#reportIfOutOfDate();

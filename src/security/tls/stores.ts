@@ -110,10 +110,7 @@ function pemOf(label: string, der: Buffer): string {
   return `-----BEGIN ${label}-----\n${der.toString('base64').replace(/.{1,64}/g, '$&\n')}-----END ${label}-----\n`;
 }
 
-/**
- * Returns the PEM blocks whose label has this ending. A properties file or a variable may have turned their line breaks
- * into spaces.
- */
+/** Finds PEM blocks by the end of their label. A properties file may have turned their line breaks into spaces. */
 function pemBlocks(text: string, labelEnd: 'CERTIFICATE' | 'PRIVATE KEY'): string[] {
   return [...text.matchAll(BLOCK)].flatMap(([whole, label = '', body = '']) => {
     if (!label.endsWith(labelEnd)) return [];
