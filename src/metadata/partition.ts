@@ -22,6 +22,21 @@ type Ids = readonly number[] | undefined;
 
 export const LEADER_UNCHANGED = -2;
 
+/**
+ * Names the invariant that a partition breaks, by itself or as the successor of `before`. The controller checks what
+ * it is about to store, and a broker what it is about to act on. Reading the metadata log checks nothing.
+ */
+export function brokenInvariantOf(partition: PartitionImage, before = partition): string | undefined {
+  const { leader, leaderEpoch, partitionEpoch, replicas, isr } = partition;
+  if (leader >= 0 && !isr.includes(leader)) return 'the leader must be in the ISR';
+  if (!isr.every((id, at) => replicas.includes(id) && isr.indexOf(id) === at))
+    return 'the ISR must be a set of replicas';
+  if (leaderEpoch < before.leaderEpoch) return 'the leader epoch must not fall';
+  if (partitionEpoch < before.partitionEpoch) return 'the partition epoch must not fall';
+  if (leader !== before.leader && leaderEpoch === before.leaderEpoch) return 'a new leader must have a new epoch';
+  return undefined;
+}
+
 export function partitionOf(record: RecordOf<'Partition'>): PartitionImage {
   const { leader, leaderEpoch, partitionEpoch, replicas, isr } = record;
   return {

@@ -48,7 +48,7 @@ function countLate(scrape: Scrape): Promise<number> {
 }
 
 const waitingFetches: Collect = (scrape) => {
-  const waiters = new Set(scrape.once(partitionsIn).flatMap(({ partition }) => [...partition.waiters]));
+  const waiters = new Set(scrape.once(partitionsIn).flatMap(({ partition }) => partition.waiters.all));
   return [[{ delayedOperation: 'Fetch' }, waiters.size]];
 };
 

@@ -172,7 +172,7 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
     loneStartHold?.watch(() => reconfigure([]));
     storage.startBackgroundWork();
     // A broker of a cluster begins this once it serves.
-    if (!member) replicas.start((broker as BrokerContext).tiers);
+    if (!member) replicas.start();
     groups.start();
     transactions.start();
     return { broker, member, close };

@@ -108,6 +108,6 @@ export async function openTiers({
     throw error;
   });
   controller.subscribe(update);
-  if (replicas.replication) replicas.replication.tiers = tiers;
+  replicas.useRemoteStorage(tiers);
   return tiers;
 }

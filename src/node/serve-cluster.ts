@@ -28,14 +28,14 @@ function localLogs({ replicas, storage, machine: { clock } }: BrokerContext): Lo
     stateOf(topic, index) {
       const partition = find(topic, index);
       if (partition?.stored?.unknownEnd) return 'missing';
-      return partition?.isLacking ? 'unsure' : 'whole';
+      return partition?.needsRepair ? 'unsure' : 'whole';
     },
     isUnfit(topic, index) {
       // A log that could not be created counts as failed. Decisions run between changes, when no log is being created.
       const partition = find(topic, index);
       const log = partition?.stored?.log;
       if (!partition || !log || log.failure) return true;
-      return partition.isLacking || isUnwritable(partition, log.writer.failedAtMs);
+      return partition.needsRepair || isUnwritable(partition, log.writer.failedAtMs);
     },
     endOf(topic, index) {
       const log = find(topic, index)?.stored?.log;

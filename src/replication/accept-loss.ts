@@ -18,8 +18,8 @@ export async function uploadsOf({ stored }: Partition, { tiers, spec }: LossPart
 }
 
 /**
- * Has a log go on from `nextOffset`, and returns where it had ended. The mark of its unknown end goes last, so after a
- * crash the same is done again.
+ * Makes a log go on from `nextOffset`, and returns where it had ended. The mark of its unknown end is removed last, so
+ * that after a crash the loss is accepted again.
  */
 export async function goOnFrom(partition: Partition, nextOffset: number, parts: LossParts): Promise<number> {
   const stored = partition.stored as StoredLog;
@@ -39,6 +39,6 @@ export async function goOnFrom(partition: Partition, nextOffset: number, parts: 
     await skipOffsets(log, nextOffset, partition.image.leaderEpoch);
     await forgetUnknownEnd(log);
   };
-  await partition.withoutRole(() => step().finally(() => parts.tiers?.refresh()), { endsRole: true });
+  await partition.replaceLog(step);
   return endOffset;
 }

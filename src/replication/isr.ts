@@ -1,129 +1,243 @@
-import type { Partition } from './partition.ts';
-import type { Replication } from './replication.ts';
+// What a leader knows of its followers, and which of them are in sync. At all times:
+//
+//   the stored ISR is the metadata's, and changes only through `update`
+//   at most one proposal is in flight, and it keeps the leader and names only replicas
+//   a follower is proposed only if it has all that may have been committed
+//   no follower is beyond the leader's log end offset
+//
+// The maximal ISR is the stored one plus the follower that is being added. A proposal whose result is unknown may
+// have been stored, so any member of the maximal ISR could be elected, and the high watermark waits for them all.
 
-/** After a proposal that was not stored. */
+import type { ReplicationConfig } from '../config/replication-config.ts';
+import { brokenInvariantOf, type PartitionImage } from '../metadata/partition.ts';
+import { assert } from '../platform/errors.ts';
+import type { Logger } from '../platform/logger.ts';
+import type { Clock } from '../platform/time/clock.ts';
+import type { Uuid } from '../platform/uuid.ts';
+import type { Log } from '../storage/log/log.ts';
+import type { ClusterLink } from './cluster-link.ts';
+
+/** The next proposal waits this long after one that was rejected. */
 const RETRY_MS = 100;
+const NO_FOLLOWERS: readonly FollowerState[] = [];
 
-/** What a leader knows of a follower, from its fetches. Offsets are -1 until the first. */
-export class Follower {
+export interface TopicPartition {
+  readonly name: string;
+  readonly topic: { readonly name: string; readonly id: Uuid };
+  readonly index: number;
+}
+
+/** What a leader needs once it has a follower. */
+export interface IsrContext {
+  readonly link: ClusterLink;
+  readonly clock: Clock;
+  readonly logger: Logger;
+  readonly config: ReplicationConfig;
+  readonly changes: { isrShrinks: number; isrExpands: number };
+  releaseFollowerFetches(): void;
+}
+
+/** What a follower's fetch says of its log. */
+export interface FollowerOffsets {
+  readonly fetchOffset: number;
+  readonly logStartOffset: number;
+  readonly cleanedOffset: number;
+}
+
+/** The offsets are -1 until the follower's first fetch in this leader epoch. */
+class FollowerState {
   readonly id: number;
   brokerEpoch = -1;
-  endOffset = -1;
-  startOffset = -1;
+  logEndOffset = -1;
+  logStartOffset = -1;
   cleanedOffset = -1;
-  /** By the monotonic clock: it has all that the leader had then. */
-  caughtUpMs = -Infinity;
-  fetchedMs = -Infinity;
-  /** The leader's, at `fetchedMs`. */
-  leaderEndOffset = Infinity;
-  isInSync = false;
-  /** A proposal that adds it may have been stored, so it could be elected. */
-  isProposed = false;
+  /** The follower has all that the leader had at this time, by the monotonic clock. */
+  lastCaughtUpMs = -Infinity;
+  lastFetchMs = -Infinity;
+  lastFetchLeaderEndOffset = Infinity;
+  membership: 'in-sync' | 'proposed' | 'out-of-sync' = 'out-of-sync';
 
   constructor(id: number) {
     this.id = id;
   }
 }
 
-/** A leader's followers, and its proposals of which are in sync. */
-export class Followers {
-  all: Follower[] = [];
-  readonly #partition: Partition;
-  readonly #replication: Replication;
-  #leaderEpoch = -1;
-  #partitionEpoch = -1;
-  /** Infinity while a proposal is under way, or is stored and not yet in the image. */
+export type Follower = Readonly<FollowerState>;
+
+export class Isr {
+  readonly #partition: TopicPartition;
+  readonly #log: Log;
+  readonly #context: IsrContext | undefined;
+  #image: PartitionImage;
+  #followers = NO_FOLLOWERS;
+  /** This is Infinity while a proposal is in flight, or is stored and not yet in the image. */
   #proposeAtMs = 0;
 
-  constructor(partition: Partition, replication: Replication) {
+  /** The first `update` makes the followers. */
+  constructor(partition: TopicPartition, log: Log, image: PartitionImage, context: IsrContext | undefined) {
     this.#partition = partition;
-    this.#replication = replication;
+    this.#log = log;
+    this.#context = context;
+    this.#image = image;
   }
 
-  find(id: number): Follower | undefined {
-    for (const follower of this.all) if (follower.id === id) return follower;
+  get #cluster(): IsrContext {
+    assert(this.#context, 'only a broker of a cluster has followers');
+    return this.#context;
+  }
+
+  /** The partition as the metadata has it, with the stored ISR and the leader epoch. */
+  get image(): PartitionImage {
+    return this.#image;
+  }
+
+  get followers(): readonly Follower[] {
+    return this.#followers;
+  }
+
+  /** Whether a proposal that adds a follower is in flight. */
+  get isExpanding(): boolean {
+    return this.#followers.some(({ membership }) => membership === 'proposed');
+  }
+
+  follower(id: number): Follower | undefined {
+    return this.#find(id);
+  }
+
+  #find(id: number): FollowerState | undefined {
+    for (const follower of this.#followers) if (follower.id === id) return follower;
     return undefined;
   }
 
-  /** For a change in the partition's image, which ends any proposal. */
-  update(): void {
-    const { leader, leaderEpoch, partitionEpoch, replicas, isr } = this.#partition.image;
-    if (partitionEpoch === this.#partitionEpoch) return;
-    if (leaderEpoch !== this.#leaderEpoch) this.all = [];
-    [this.#leaderEpoch, this.#partitionEpoch] = [leaderEpoch, partitionEpoch];
+  /** A new partition epoch ends any proposal, which was either stored or can no longer be. */
+  update(image: PartitionImage): void {
+    const before = this.#image;
+    this.#image = image;
+    const { leader, partitionEpoch, replicas, isr } = image;
+    if (partitionEpoch === before.partitionEpoch && this.#followers.length === replicas.length - 1) return;
+    if (image.leaderEpoch !== before.leaderEpoch) this.#followers = NO_FOLLOWERS;
     this.#proposeAtMs = 0;
-    const hasNewcomer = replicas.some((id) => id !== leader && !this.find(id));
-    this.all = replicas.filter((id) => id !== leader).map((id) => this.find(id) ?? new Follower(id));
-    for (const follower of this.all) {
+    const ids = replicas.filter((id) => id !== leader);
+    const hasNewFollower = ids.some((id) => !this.#find(id));
+    this.#followers = ids.length === 0 ? NO_FOLLOWERS : ids.map((id) => this.#find(id) ?? new FollowerState(id));
+    for (const follower of this.#followers) {
       const isInSync = isr.includes(follower.id);
-      // One that joins gets the whole of its time, and one that has left must catch up anew to be waited for.
-      if (isInSync !== follower.isInSync)
-        follower.caughtUpMs = isInSync ? this.#replication.clock.monotonicMs() : -Infinity;
-      follower.isInSync = isInSync;
-      follower.isProposed = false;
+      // A follower that joins gets the whole lag time. A follower that has left must catch up again to be waited for.
+      if (isInSync !== (follower.membership === 'in-sync'))
+        follower.lastCaughtUpMs = isInSync ? this.#cluster.clock.monotonicMs() : -Infinity;
+      follower.membership = isInSync ? 'in-sync' : 'out-of-sync';
     }
-    if (hasNewcomer) this.#replication.hasten();
+    if (hasNewFollower) this.#cluster.releaseFollowerFetches();
   }
 
   /**
-   * The offset up to which all that count have the log. One that keeps up counts before it joins, or under a steady
-   * load it would never be level with the high watermark.
+   * The lowest log end offset in the maximal ISR. A follower that has caught up counts even before it is proposed, or
+   * under a steady load it would never reach the high watermark.
    */
-  commonOffset(ownOffset: number): number {
-    let offset = ownOffset;
-    for (const follower of this.all) {
-      if (follower.endOffset >= offset) continue;
-      if (follower.isInSync || follower.isProposed || (this.#keepsUp(follower) && this.mayJoin(follower))) {
-        offset = follower.endOffset;
-      }
+  minEndOffset(leaderEndOffset: number): number {
+    let offset = leaderEndOffset;
+    for (const follower of this.#followers) {
+      if (follower.logEndOffset >= offset) continue;
+      if (follower.membership !== 'out-of-sync' || (this.#isCaughtUp(follower) && this.#isEligible(follower)))
+        offset = follower.logEndOffset;
     }
     return offset;
   }
 
-  mayJoin({ id, brokerEpoch }: Follower): boolean {
-    return this.#replication.link.isEligible(id, brokerEpoch);
+  /** Whether no follower that is in sync, or is alive and could join, starts below `offset`. */
+  allStartFrom(offset: number): boolean {
+    return this.#followers.every(
+      (each) => each.logStartOffset >= offset || !(each.membership === 'in-sync' || this.#isEligible(each)),
+    );
   }
 
-  #keepsUp({ caughtUpMs }: Follower): boolean {
-    const { clock, config } = this.#replication;
-    return clock.monotonicMs() - caughtUpMs <= config.maxLagMs;
+  #isEligible({ id, brokerEpoch }: Follower): boolean {
+    return this.#cluster.link.isEligible(id, brokerEpoch);
   }
 
-  /** For a follower that has all that may have been committed. */
-  admit(follower: Follower): void {
-    if (!this.#mayPropose || !this.mayJoin(follower)) return;
-    follower.isProposed = true;
-    this.#propose([...this.#partition.image.isr, follower.id], `broker ${follower.id} has caught up`);
+  #isCaughtUp({ lastCaughtUpMs }: Follower): boolean {
+    const { clock, config } = this.#cluster;
+    return clock.monotonicMs() - lastCaughtUpMs <= config.maxLagMs;
   }
 
-  /** A follower that leads nothing has no fetcher to notice its death. */
-  suspectSilent(endOffset: number): void {
-    const { clock, config, link } = this.#replication;
-    const sinceMs = clock.monotonicMs() - 2 * config.fetchWaitMs;
-    for (const each of this.all) {
-      if (each.isInSync && each.endOffset < endOffset && each.fetchedMs < sinceMs) link.suspect(each.id);
+  /** A follower that had all of the log until this append was caught up until now, however old its last fetch is. */
+  noteAppend(formerEndOffset: number): void {
+    for (const follower of this.#followers) {
+      if (follower.membership === 'in-sync' && follower.logEndOffset === formerEndOffset)
+        follower.lastCaughtUpMs = this.#cluster.clock.monotonicMs();
     }
   }
 
-  dropLaggards(endOffset: number): void {
-    const behind = this.all.filter((each) => each.isInSync && each.endOffset !== endOffset && !this.#keepsUp(each));
-    if (!this.#mayPropose || behind.length === 0) return;
-    const ids = behind.map(({ id }) => id);
-    const lag = `${ids.length > 1 ? `brokers ${ids.join(' and ')} have` : `broker ${ids[0]} has`} not caught up for replica.lag.time.max.ms (${this.#replication.config.maxLagMs})`;
-    const kept = this.#partition.image.isr.filter((id) => !ids.includes(id));
-    this.#propose(kept, lag);
+  updateFollowerFetchState(id: number, brokerEpoch: number, offsets: FollowerOffsets): void {
+    const { fetchOffset, logStartOffset, cleanedOffset } = offsets;
+    const { logEndOffset } = this.#log;
+    const follower = this.#find(id);
+    if (!follower || fetchOffset > logEndOffset) {
+      const invariant = follower ? "a follower must not pass its leader's log end offset" : 'only a replica may follow';
+      this.#log.failInvariant(invariant, `broker ${id} at offset ${fetchOffset}`);
+      return;
+    }
+    const nowMs = this.#cluster.clock.monotonicMs();
+    if (fetchOffset === logEndOffset) follower.lastCaughtUpMs = nowMs;
+    else if (fetchOffset >= follower.lastFetchLeaderEndOffset)
+      follower.lastCaughtUpMs = Math.max(follower.lastCaughtUpMs, follower.lastFetchMs);
+    follower.lastFetchMs = nowMs;
+    follower.lastFetchLeaderEndOffset = logEndOffset;
+    follower.brokerEpoch = brokerEpoch;
+    follower.logEndOffset = fetchOffset;
+    follower.logStartOffset = logStartOffset;
+    follower.cleanedOffset = cleanedOffset;
+  }
+
+  /** Proposes to add the follower, if it has all that this leader or an earlier one may have committed. */
+  maybeExpand(id: number, inheritedOffset: number): void {
+    const follower = this.#find(id);
+    if (!follower || follower.membership === 'in-sync') return;
+    if (follower.logEndOffset < Math.max(this.#log.highWatermark, inheritedOffset)) return;
+    if (!this.#mayPropose || !this.#isEligible(follower)) return;
+    follower.membership = 'proposed';
+    this.#propose([...this.#image.isr, id], `broker ${id} has caught up`);
+  }
+
+  /** Proposes to remove the followers that have lagged for `replica.lag.time.max.ms`. */
+  maybeShrink(): void {
+    const ids = this.#lagging.flatMap((follower) => (this.#isCaughtUp(follower) ? [] : follower.id));
+    if (ids.length === 0 || !this.#mayPropose) return;
+    const subject = ids.length > 1 ? `brokers ${ids.join(' and ')} have` : `broker ${ids[0]} has`;
+    this.#propose(
+      this.#image.isr.filter((id) => !ids.includes(id)),
+      `${subject} not caught up for replica.lag.time.max.ms (${this.#cluster.config.maxLagMs})`,
+    );
+  }
+
+  /** No fetcher notices the death of a broker that leads nothing, so its leaders report its silence. */
+  suspectSilentFollowers(): void {
+    const { clock, config, link } = this.#cluster;
+    const sinceMs = clock.monotonicMs() - 2 * config.fetchWaitMs;
+    for (const { id, lastFetchMs } of this.#lagging) if (lastFetchMs < sinceMs) link.suspect(id);
+  }
+
+  get #lagging(): Follower[] {
+    const { logEndOffset } = this.#log;
+    return this.#followers.filter((each) => each.membership === 'in-sync' && each.logEndOffset < logEndOffset);
   }
 
   get #mayPropose(): boolean {
-    return this.#replication.clock.monotonicMs() >= this.#proposeAtMs;
+    return this.#cluster.clock.monotonicMs() >= this.#proposeAtMs;
   }
 
   #propose(ids: readonly number[], reason: string): void {
-    const { link, clock, logger, changes } = this.#replication;
-    const { name, topic, index, image } = this.#partition;
+    const { link, clock, logger, changes } = this.#cluster;
+    const { name, topic, index } = this.#partition;
+    const image = this.#image;
     const { leaderEpoch, partitionEpoch } = image;
+    const broken = brokenInvariantOf({ ...image, isr: ids });
+    if (broken) {
+      this.#log.failInvariant(broken, `a proposed ISR of ${ids.join(', ')}`);
+      return;
+    }
     const isr = ids.map((brokerId) => {
-      return { brokerId, brokerEpoch: image.isr.includes(brokerId) ? -1 : (this.find(brokerId)?.brokerEpoch ?? -1) };
+      return { brokerId, brokerEpoch: image.isr.includes(brokerId) ? -1 : (this.#find(brokerId)?.brokerEpoch ?? -1) };
     });
     this.#proposeAtMs = Infinity;
     const conclude = (isStored: boolean): void => {
@@ -131,12 +245,12 @@ export class Followers {
         changes[ids.length > image.isr.length ? 'isrExpands' : 'isrShrinks']++;
         const fields = { event: 'isr', partition: name };
         logger.info(`${name} is in sync on brokers ${ids.join(', ')}, since ${reason}.`, fields);
-      } else if (this.#partitionEpoch === partitionEpoch) {
+      } else if (this.#image.partitionEpoch === partitionEpoch) {
         this.#proposeAtMs = clock.monotonicMs() + RETRY_MS;
-        for (const follower of this.all) follower.isProposed = false;
+        for (const each of this.#followers) if (each.membership === 'proposed') each.membership = 'out-of-sync';
       }
     };
-    // With the outcome unknown, the high watermark goes on waiting for both the old and the proposed members.
+    // A rejected promise leaves the result unknown, so the maximal ISR stays as it is.
     link.proposeIsr({ topicId: topic.id, partition: index, leaderEpoch, partitionEpoch, isr }).then(conclude, () => {});
   }
 }

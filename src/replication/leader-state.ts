@@ -1,216 +1,285 @@
+import { isUnderMinIsr } from '../metadata/decisions/election.ts';
+import { deletedOffsetOf } from '../metadata/deleted-offsets.ts';
+import type { MetadataImage } from '../metadata/image.ts';
+import type { PartitionImage } from '../metadata/partition.ts';
+import { messageOf } from '../platform/errors.ts';
+import type { Clock } from '../platform/time/clock.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import type { Log } from '../storage/log/log.ts';
-import { DelayedProduces } from './delayed-operations.ts';
-import { deletedOffsetIn, hideRecordsBefore } from './deleted-records.ts';
-import { type Follower, Followers } from './isr.ts';
-import { type Outcome, type Partition, type Waiter, wakeAll } from './partition.ts';
-import type { Replication } from './replication.ts';
+import type { StoredLog } from '../storage/manager/stored-log.ts';
+import { DelayedProduces, failWrites, type PendingWrite, Waiters, type WakeQueue } from './delayed-operations.ts';
+import { type FollowerOffsets, Isr, type IsrContext, type TopicPartition } from './isr.ts';
 
-/** What a follower's fetch says of its log. */
-export interface Progress {
-  readonly fetchOffset: number;
-  readonly logStartOffset: number;
-  readonly cleanedOffset: number;
+/** What all the leaders on one broker share. */
+export interface LeaderContext {
+  readonly clock: Clock;
+  readonly image: MetadataImage;
+  readonly wakeQueue: WakeQueue;
+  /** This is undefined on a single node. */
+  readonly replication: IsrContext | undefined;
 }
 
-/** One unbroken time for which this broker leads a partition in a cluster. It moves the high watermark. */
+interface LedPartition extends TopicPartition {
+  readonly image: PartitionImage;
+  readonly waiters: Waiters;
+}
+
+/**
+ * The offset below which the metadata has the log's records as deleted, perhaps while this broker was down. Records of
+ * a later epoch than the deletion's are not those that were deleted.
+ */
+export function deletedOffsetIn(log: Log, { topic, index }: TopicPartition, image: MetadataImage): number {
+  const deleted = deletedOffsetOf(image, topic.id, index);
+  if (!deleted) return 0;
+  const later = log.epochs.entries.find(({ epoch }) => epoch > deleted.leaderEpoch);
+  return Math.min(deleted.offset, later && later.startOffset < log.logEndOffset ? later.startOffset : Infinity);
+}
+
+/** Catches up with a deletion that a leader made, of records that were therefore committed. It saves nothing. */
+export function hideRecordsBefore(log: Log, offset: number): void {
+  log.maybeIncrementHighWatermark(offset);
+  log.maybeIncrementLogStartOffset(offset);
+}
+
+/**
+ * One unbroken term in which this broker leads a partition. It moves the high watermark, and completes what waits for
+ * that. A single node has one for each partition, so whatever only followers need is made on first use.
+ */
 export class LeaderState {
-  readonly followers: Followers;
-  /** Followers' fetches that wait for records. */
-  readonly waiters = new Set<Waiter>();
-  /** Writes that wait for their transaction's coordinator to be asked. */
-  readonly questions = new Set<{ readonly producerId: number; isOvertaken: boolean }>();
-  readonly #partition: Partition;
+  readonly isr: Isr;
+  readonly #partition: LedPartition;
+  readonly #stored: StoredLog;
   readonly #log: Log;
-  readonly #replication: Replication;
-  readonly #writes: DelayedProduces;
-  readonly #deletions = new Set<() => void>();
+  readonly #context: LeaderContext;
   /** An earlier leader's high watermark may have been anywhere up to here. */
   readonly #inheritedOffset: number;
-  /** As far as the leader itself counts. It is behind the log's end while `flush.messages` waits for a sync. */
-  #ownOffset: number;
   readonly #beganMs: number;
+  /** The leader counts itself as having the log up to here. It is behind the log's end while a sync is awaited. */
+  #ownOffset: number;
+  /** The next rise of the high watermark shows consumers no more than this. */
+  #uncommittedBytes = Infinity;
+  #followerWaiters: Waiters | undefined;
+  #delayedProduces: DelayedProduces | undefined;
+  #delayedDeletions: Set<() => void> | undefined;
+  #questions: Set<{ readonly producerId: number; isOvertaken: boolean }> | undefined;
   #hasEnded = false;
 
-  constructor(partition: Partition, log: Log, replication: Replication) {
+  /** `update` must follow. */
+  constructor(partition: LedPartition, stored: StoredLog, log: Log, context: LeaderContext) {
     this.#partition = partition;
+    this.#stored = stored;
     this.#log = log;
-    this.#replication = replication;
-    this.followers = new Followers(partition, replication);
-    this.#writes = new DelayedProduces(replication.clock);
+    this.#context = context;
+    this.isr = new Isr(partition, log, partition.image, context.replication);
     this.#inheritedOffset = log.logEndOffset;
     this.#ownOffset = log.logEndOffset;
-    this.#beganMs = replication.clock.monotonicMs();
+    this.#beganMs = Math.ceil(context.clock.monotonicMs());
+  }
+
+  /** Followers' fetches that wait for records. */
+  get waiters(): Waiters {
+    this.#followerWaiters ??= new Waiters();
+    return this.#followerWaiters;
+  }
+
+  /** Writes that wait for their transaction's coordinator to be asked. */
+  get questions(): Set<{ readonly producerId: number; isOvertaken: boolean }> {
+    this.#questions ??= new Set();
+    return this.#questions;
+  }
+
+  get #isUnderMinIsr(): boolean {
+    return isUnderMinIsr(this.isr.image, this.#log.config.minInsyncReplicas);
   }
 
   /**
    * Whether the high watermark is at least any that a consumer has been told. Below `min.insync.replicas` it cannot
-   * catch up, but the last leader's own is exact.
+   * catch up, but it is exact if this broker was the last leader too.
    */
   get knowsEnd(): boolean {
     if (this.#log.highWatermark >= this.#inheritedOffset) return true;
-    return !this.#partition.hasEnoughReplicas(this.#log) && this.#partition.stored?.hasExactHighWatermark === true;
+    return this.#isUnderMinIsr && this.#stored.hasExactHighWatermark;
+  }
+
+  /** Whether consumers are served. If the high watermark cannot catch up, they are after `replica.lag.time.max.ms`. */
+  get isSettled(): boolean {
+    if (this.knowsEnd) return true;
+    const { clock, replication } = this.#context;
+    return this.#isUnderMinIsr && clock.monotonicMs() > this.#beganMs + (replication?.config.maxLagMs ?? 0);
+  }
+
+  /** Follows any change of the partition's metadata or configs. */
+  update(): void {
+    const { image } = this.#partition;
+    this.#hideDeletedRecords();
+    this.#log.assignEpochStartOffset(image.leaderEpoch);
+    this.isr.update(image);
+    if (this.#isUnderMinIsr) {
+      const message = 'Fewer replicas are in sync than min.insync.replicas. The write may still take effect.';
+      // The broker's own writes have no deadline and go on waiting, since a coordinator's state already rests on them.
+      this.#delayedProduces?.fail(Number.MAX_VALUE, ErrorCode.NOT_ENOUGH_REPLICAS_AFTER_APPEND, message);
+    }
+    this.#maybeIncrementHighWatermark();
+    this.#updateCleanedOffset();
+    this.#followerWaiters?.wake(Infinity);
+  }
+
+  /** Follows what changes with time alone, or with the brokers that are alive. A single node has no need of it. */
+  review(): void {
+    // A DeleteRecords that timed out may have been stored all the same.
+    this.#hideDeletedRecords();
+    this.isr.suspectSilentFollowers();
+    this.isr.maybeShrink();
+    this.#maybeIncrementHighWatermark();
+    this.#updateCleanedOffset();
+    this.#checkDeletions();
+  }
+
+  /** Takes the offsets of a fetch whose log agrees with the leader's as far as it goes. */
+  updateFollowerFetchState(id: number, brokerEpoch: number, offsets: FollowerOffsets): void {
+    const hasCleaned = offsets.cleanedOffset !== this.isr.follower(id)?.cleanedOffset;
+    this.isr.updateFollowerFetchState(id, brokerEpoch, offsets);
+    if (hasCleaned) this.#updateCleanedOffset();
+    this.isr.maybeExpand(id, this.#inheritedOffset);
+    this.#maybeIncrementHighWatermark();
+    this.#checkDeletions();
+  }
+
+  /** The log has grown from `formerEndOffset` by `sizeBytes`. */
+  noteAppend(formerEndOffset: number, sizeBytes: number, hasMarker: boolean): void {
+    // A marker can let `read_committed` consumers see any number of earlier bytes.
+    this.#uncommittedBytes += hasMarker ? Infinity : sizeBytes;
+    this.isr.noteAppend(formerEndOffset);
+    if (this.#followerWaiters) this.#context.wakeQueue.add(this.#followerWaiters, sizeBytes);
   }
 
   /**
-   * Whether consumers are served. A high watermark that is too low only delays them, so they wait for it for a time.
+   * Settles writes that have just been appended, each once it has the acks that it asks for. This is the one place
+   * where the leader's own copy waits for a sync before it counts. A follower's is in `FollowerFetchState.#append`.
    */
-  get isSettled(): boolean {
-    if (this.knowsEnd) return true;
-    const { clock, config } = this.#replication;
-    return !this.#partition.hasEnoughReplicas(this.#log) && clock.monotonicMs() > this.#beganMs + config.maxLagMs;
-  }
-
-  /** For any change of the partition's image or configs. */
-  update(): void {
+  commit(writes: readonly PendingWrite[]): void {
     const log = this.#log;
-    this.#hideDeleted();
-    log.assignEpochStartOffset(this.#partition.image.leaderEpoch);
-    this.followers.update();
-    if (!this.#partition.hasEnoughReplicas(log)) {
-      const message = 'Fewer replicas are in sync than min.insync.replicas. The write may still take effect.';
-      // The broker's own writes have no deadline: its state rests on them, so they wait for the outcome.
-      this.#writes.fail(Number.MAX_VALUE, ErrorCode.NOT_ENOUGH_REPLICAS_AFTER_APPEND, message);
+    const endOffset = log.logEndOffset;
+    if (!log.flusher.isDue) {
+      this.#awaitHighWatermark(writes, endOffset);
+      return;
     }
-    this.#advance();
-    this.#shareCleaning();
-    wakeAll(this.waiters, Infinity);
+    log.flusher.flushAll().then(
+      () => this.#awaitHighWatermark(writes, endOffset),
+      (error: unknown) => {
+        log.warn(`A flush did not finish: ${messageOf(error)}`);
+        failWrites(writes, error);
+      },
+    );
   }
 
-  /** The log has grown from `formerEndOffset`. */
-  noteAppend(formerEndOffset: number, sizeBytes: number): void {
-    const nowMs = this.#replication.clock.monotonicMs();
-    for (const follower of this.followers.all)
-      if (follower.isInSync && follower.endOffset === formerEndOffset) follower.caughtUpMs = nowMs;
-    this.#replication.wakeSoon(this.waiters, sizeBytes);
-  }
-
-  /** The leader has stored these, and all below `endOffset`. Each is settled when it has waited for what it asks. */
-  commit(writes: readonly Outcome[], endOffset: number): void {
-    const nowMs = this.#replication.clock.monotonicMs();
-    this.#ownOffset = Math.max(this.#ownOffset, endOffset);
-    for (const write of writes) {
-      if (this.#hasEnded) write.error ??= this.#deposed();
-      if (write.error !== undefined || write.waitMs === undefined) write.settle();
-      else this.#writes.add(write, endOffset, nowMs + write.waitMs);
-    }
-    if (!this.#hasEnded) this.#advance();
-  }
-
-  /** Resolves once all that the log holds now is committed. */
+  /** Resolves once all that the leader has stored by now is committed. */
   whenCommitted(): Promise<void> {
     return new Promise((resolve, reject) => {
-      const outcome: Outcome = {
+      const write: PendingWrite = {
         error: undefined,
         waitMs: Infinity,
-        settle: () => (outcome.error === undefined ? resolve() : reject(outcome.error)),
+        settle: () => (write.error === undefined ? resolve() : reject(write.error)),
       };
-      this.commit([outcome], this.#ownOffset);
+      this.#awaitHighWatermark([write], this.#ownOffset);
     });
   }
 
-  /** For a fetch whose log agrees with the leader's as far as it goes. */
-  noteFetch(follower: Follower, brokerEpoch: number, progress: Progress): void {
-    const { logEndOffset: endOffset } = this.#log;
-    const { fetchOffset, cleanedOffset } = progress;
-    const nowMs = this.#replication.clock.monotonicMs();
-    if (fetchOffset >= endOffset) follower.caughtUpMs = nowMs;
-    else if (fetchOffset >= follower.leaderEndOffset)
-      follower.caughtUpMs = Math.max(follower.caughtUpMs, follower.fetchedMs);
-    follower.fetchedMs = nowMs;
-    follower.leaderEndOffset = endOffset;
-    follower.brokerEpoch = brokerEpoch;
-    follower.endOffset = fetchOffset;
-    follower.startOffset = progress.logStartOffset;
-    if (cleanedOffset !== follower.cleanedOffset) {
-      follower.cleanedOffset = cleanedOffset;
-      this.#shareCleaning();
-    }
-    if (!follower.isInSync && fetchOffset >= Math.max(this.#log.highWatermark, this.#inheritedOffset)) {
-      this.followers.admit(follower);
-    }
-    this.#advance();
-    if (this.#deletions.size > 0) for (const check of this.#deletions) check();
-  }
-
-  /** For what changes with time alone, or with the brokers that are alive. */
-  review(): void {
-    // A DeleteRecords that timed out may have been stored all the same.
-    this.#hideDeleted();
-    this.followers.suspectSilent(this.#log.logEndOffset);
-    this.followers.dropLaggards(this.#log.logEndOffset);
-    this.#advance();
-    this.#shareCleaning();
-    for (const check of this.#deletions) check();
-  }
-
-  /** Resolves once the metadata binds every later leader to it, and only if this one still leads. */
-  async storeDeletion(offset: number): Promise<void> {
-    const { topic, index, image } = this.#partition;
-    if (offset <= (this.#replication.deletedOffsetOf(this.#partition)?.offset ?? 0)) return;
-    const deletion = { topicId: topic.id, partition: index, offset, leaderEpoch: image.leaderEpoch };
-    await this.#replication.link.storeDeletion(deletion);
-    if (this.#hasEnded) throw this.#deposed();
-  }
-
-  #hideDeleted(): void {
+  #awaitHighWatermark(writes: readonly PendingWrite[], endOffset: number): void {
     const log = this.#log;
-    const offset = deletedOffsetIn(log, this.#replication.deletedOffsetOf(this.#partition));
+    if (endOffset > this.#ownOffset) this.#ownOffset = endOffset;
+    if (!this.#hasEnded) this.#maybeIncrementHighWatermark();
+    for (const write of writes) {
+      const isCommitted = endOffset <= log.highWatermark;
+      if (this.#hasEnded) write.error ??= this.#notLeader();
+      else if (!isCommitted) write.error ??= log.failure;
+      if (isCommitted || write.error !== undefined || write.waitMs === undefined) write.settle();
+      else {
+        this.#delayedProduces ??= new DelayedProduces(this.#context.clock);
+        this.#delayedProduces.add(write, endOffset, write.waitMs);
+      }
+    }
+  }
+
+  /**
+   * A leader's high watermark is the lowest end in the maximal ISR, which for an only replica is its own. As in Kafka
+   * 4, it stands still below `min.insync.replicas`, so whatever a consumer sees is on that many replicas.
+   */
+  #maybeIncrementHighWatermark(): void {
+    const log = this.#log;
+    const offset = this.#isUnderMinIsr ? -1 : this.isr.minEndOffset(this.#ownOffset);
+    if (log.maybeIncrementHighWatermark(offset))
+      this.#context.wakeQueue.add(this.#partition.waiters, this.#uncommittedBytes);
+    if (log.highWatermark === log.logEndOffset) this.#uncommittedBytes = 0;
+    this.#delayedProduces?.complete(log.highWatermark);
+  }
+
+  /** Tombstones and markers stay until every replica has compacted its log past them. */
+  #updateCleanedOffset(): void {
+    const { followers } = this.isr;
+    let offset = followers.length === 0 ? Infinity : (this.#stored.cleanerState.firstDirtyOffset ?? -1);
+    for (const { cleanedOffset } of followers) offset = Math.min(offset, cleanedOffset);
+    this.#stored.noteCleanedEverywhere(offset);
+  }
+
+  /**
+   * Resolves once the metadata binds every later leader to the deletion, and only if this one still leads. A single
+   * node stores nothing: it has no other leader, and Kafka must be able to read its metadata.
+   */
+  async storeDeletion(offset: number): Promise<void> {
+    const { image, replication } = this.#context;
+    const { topic, index } = this.#partition;
+    if (offset <= (deletedOffsetOf(image, topic.id, index)?.offset ?? 0)) return;
+    const { leaderEpoch } = this.isr.image;
+    await replication?.link.storeDeletion({ topicId: topic.id, partition: index, offset, leaderEpoch });
+    if (this.#hasEnded) throw this.#notLeader();
+  }
+
+  #hideDeletedRecords(): void {
+    const log = this.#log;
+    const offset = deletedOffsetIn(log, this.#partition, this.#context.image);
     if (offset > 0) hideRecordsBefore(log, Math.min(offset, log.logEndOffset));
   }
 
-  /** Resolves once no live replica begins below `offset`. */
-  whenDeletedBefore(offset: number, timeoutMs: number): Promise<void> {
-    const { followers } = this;
+  /** Resolves once no live replica starts below `offset`. */
+  async whenDeletedBefore(offset: number, timeoutMs: number): Promise<void> {
+    if (this.#hasEnded) throw this.#notLeader();
+    if (this.isr.allStartFrom(offset)) return;
+    this.#delayedDeletions ??= new Set();
+    const deletions = this.#delayedDeletions;
     return new Promise((resolve, reject) => {
       const end = (error?: ApiError): void => {
         timer.cancel();
-        this.#deletions.delete(check);
+        deletions.delete(check);
         if (error) reject(error);
         else resolve();
       };
       const check = (): void => {
-        if (this.#hasEnded) end(this.#deposed());
-        else if (
-          followers.all.every((each) => each.startOffset >= offset || !(each.isInSync || followers.mayJoin(each)))
-        )
-          end();
+        if (this.#hasEnded) end(this.#notLeader());
+        else if (this.isr.allStartFrom(offset)) end();
       };
-      const timer = this.#replication.clock.after(timeoutMs, () => {
+      const timer = this.#context.clock.after(timeoutMs, () => {
         end(new ApiError(ErrorCode.REQUEST_TIMED_OUT, 'Not every replica has deleted the records yet.'));
       });
-      this.#deletions.add(check);
-      check();
-      wakeAll(this.waiters, Infinity);
+      deletions.add(check);
+      this.#followerWaiters?.wake(Infinity);
     });
   }
 
+  #checkDeletions(): void {
+    if (this.#delayedDeletions?.size) for (const check of this.#delayedDeletions) check();
+  }
+
+  /** Ends the term, and fails all that waits on it. */
   end(): void {
     this.#hasEnded = true;
-    const { stored } = this.#partition;
-    if (stored && this.#log.highWatermark >= this.#inheritedOffset) stored.hasExactHighWatermark = true;
-    this.#writes.close(ErrorCode.NOT_LEADER_OR_FOLLOWER, this.#deposed().message);
-    for (const check of this.#deletions) check();
-    wakeAll(this.waiters, Infinity);
+    if (this.#log.highWatermark >= this.#inheritedOffset) this.#stored.hasExactHighWatermark = true;
+    this.#delayedProduces?.close(this.#notLeader());
+    this.#checkDeletions();
+    this.#followerWaiters?.wake(Infinity);
   }
 
-  #deposed(): ApiError {
+  #notLeader(): ApiError {
     return new ApiError(ErrorCode.NOT_LEADER_OR_FOLLOWER, `This broker no longer leads ${this.#partition.name}.`);
-  }
-
-  /** As in Kafka 4, it stands still below `min.insync.replicas`, so what a consumer sees is on that many. */
-  #advance(): void {
-    const log = this.#log;
-    const offset = this.#partition.hasEnoughReplicas(log) ? this.followers.commonOffset(this.#ownOffset) : -1;
-    const hasGrown = log.maybeIncrementHighWatermark(offset);
-    this.#writes.commit(log.highWatermark);
-    if (hasGrown) this.#replication.wakeSoon(this.#partition.waiters, Infinity);
-  }
-
-  #shareCleaning(): void {
-    const { stored } = this.#partition;
-    const offsets = this.followers.all.map(({ cleanedOffset }) => cleanedOffset);
-    const ownOffset = offsets.length === 0 ? Infinity : (stored?.cleanerState.firstDirtyOffset ?? -1);
-    stored?.noteCleanedEverywhere(Math.min(ownOffset, ...offsets));
   }
 }

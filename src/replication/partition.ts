@@ -1,6 +1,7 @@
-import { neededInSync } from '../metadata/decisions/election.ts';
-import type { PartitionImage } from '../metadata/image.ts';
+import { isUnderMinIsr } from '../metadata/decisions/election.ts';
+import { brokenInvariantOf, type PartitionImage } from '../metadata/partition.ts';
 import { messageOf } from '../platform/errors.ts';
+import type { Logger } from '../platform/logger.ts';
 import type { Uuid } from '../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import { Attribute, readHeader } from '../record/header.ts';
@@ -10,30 +11,33 @@ import { type Append, appendAsLeader } from '../storage/log/append.ts';
 import { lookForDamage } from '../storage/log/checks.ts';
 import type { Log } from '../storage/log/log.ts';
 import type { StoredLog } from '../storage/manager/stored-log.ts';
-import type { LeaderState } from './leader-state.ts';
-import type { Replication } from './replication.ts';
+import { restartLog } from '../storage/manager/truncate.ts';
+import type { RemoteLogManager } from '../storage/remote/remote-log-manager.ts';
+import { failWrites, type PendingWrite, Waiters } from './delayed-operations.ts';
+import type { IsrContext } from './isr.ts';
+import { deletedOffsetIn, type LeaderContext, LeaderState } from './leader-state.ts';
 import type { Traffic } from './traffic.ts';
 
-/** How a write has ended. */
-export interface Outcome {
-  error: unknown;
-  /** How long it waits for the in-sync replicas. Undefined if it does not. */
-  readonly waitMs: number | undefined;
-  /** Called once, when the outcome is final. */
-  settle(): void;
+/** An append whose producer waits for the result. */
+export interface Write extends Append, PendingWrite {}
+
+/** What a partition needs in order to follow a leader on another broker. */
+export interface FetcherManager {
+  readonly isClosed: boolean;
+  /** Fetches from the leader in the partition's image, unless it is doing so in that leader epoch already. */
+  addFetcher(partition: Partition, stored: StoredLog, log: Log): void;
+  removeFetcher(partition: Partition): void;
 }
 
-/** An append whose producer waits to hear of it. */
-export interface Write extends Append, Outcome {}
-
-export interface Waiter {
-  /** Up to this many more bytes can be read. Infinity if something else has changed. */
-  wake(sizeBytes: number): void;
-}
-
-export function wakeAll(waiters: ReadonlySet<Waiter>, sizeBytes: number): void {
-  // A waiter that is answered may bring another into the set.
-  if (waiters.size > 0) for (const waiter of [...waiters]) waiter.wake(sizeBytes);
+/** What all the partitions on one broker share. */
+export interface PartitionContext extends LeaderContext {
+  readonly nodeId: number;
+  readonly logger: Logger;
+  /** These are called in the turn in which a partition's `leaderState` changes. */
+  readonly leaderListeners: ((partition: Partition) => void)[];
+  replication: (IsrContext & FetcherManager) | undefined;
+  /** This is set if remote storage is on. */
+  tiers: RemoteLogManager | undefined;
 }
 
 interface TopicOfPartition {
@@ -43,153 +47,157 @@ interface TopicOfPartition {
 }
 
 /**
- * A partition as this broker sees it: it leads it, follows it, or has no replica. A single node leads every one and is
- * its only replica, so what it has stored is committed.
+ * A partition as this broker sees it: the broker leads it, follows it, or has no replica in service. A single node
+ * becomes a leader in the same way as a broker of a cluster, and merely has no followers.
  */
 export class Partition {
   readonly name: string;
   readonly topic: TopicOfPartition;
   readonly index: number;
-  /** Its whole topic's. */
+  /** The whole topic shares these counters. */
   readonly traffic: Traffic;
   /** Consumers' fetches that wait for records. */
-  readonly waiters = new Set<Waiter>();
-  /** For `ReplicaManager`: what the next `append` will write. */
-  staged: Write[] = [];
+  readonly waiters = new Waiters();
+  /** `ReplicaManager` collects the writes for the next `append` here. */
+  staged: Write[] | undefined;
   /**
-   * Sees each batch as soon as it is in the log, which for a coordinator is how its state changes. It goes with the
-   * lead.
+   * A coordinator sets this to see each batch as soon as it is in the log. It is cleared when the leader's term ends.
    */
   fold: ((batch: Batch) => void) | undefined;
-  readonly #replication: Replication | undefined;
+  readonly #context: PartitionContext;
   #image: PartitionImage;
   #leaderState: LeaderState | undefined;
   #stored: StoredLog | undefined;
-  /** Those under way. */
-  #cuts = 0;
+  #replacementCount = 0;
   #isDeleted = false;
-  #isLacking = false;
+  #needsRepair = false;
 
-  constructor(topic: TopicOfPartition, index: number, image: PartitionImage, replication: Replication | undefined) {
+  constructor(topic: TopicOfPartition, index: number, image: PartitionImage, context: PartitionContext) {
     this.name = `${topic.name}-${index}`;
     this.topic = topic;
     this.index = index;
     this.traffic = topic.traffic;
     this.#image = image;
-    this.#replication = replication;
+    this.#context = context;
   }
 
+  /** The leader, the epochs and the stored ISR. They change only through `applyImage`. */
   get image(): PartitionImage {
     return this.#image;
   }
 
-  /** Undefined until its log has been made, and if this broker has no replica. */
+  /** This is undefined until the log has been created, and if this broker has no replica. */
   get stored(): StoredLog | undefined {
     return this.#stored;
   }
 
   /** Whether this broker should have a replica. */
   get isHosted(): boolean {
-    return !this.#replication || this.#image.replicas.includes(this.#replication.nodeId);
+    return this.#image.replicas.includes(this.#context.nodeId);
+  }
+
+  /** Whether the metadata names this broker as the leader, even if the log is not in service. */
+  get isAssignedLeader(): boolean {
+    return this.#image.leader === this.#context.nodeId;
   }
 
   get isLeader(): boolean {
-    return !this.#replication || this.#leaderState !== undefined;
+    return this.#leaderState !== undefined;
   }
 
-  get isAssignedLeader(): boolean {
-    return !this.#replication || this.#image.leader === this.#replication.nodeId;
-  }
-
-  /** Only in a cluster, while this broker leads. Each time that it gains the lead, this is another object. */
+  /** This is set while this broker leads, and is another object in each term. */
   get leaderState(): LeaderState | undefined {
     return this.#leaderState;
   }
 
-  /** It has damage that another replica may make up. Until then it fetches nothing new, and so joins no ISR. */
-  get isLacking(): boolean {
-    return this.#isLacking;
+  /** The log has damage that another replica may repair. Until then it fetches nothing new, and so joins no ISR. */
+  get needsRepair(): boolean {
+    return this.#needsRepair;
   }
 
-  set isLacking(isLacking: boolean) {
-    if (isLacking === this.#isLacking) return;
-    this.#isLacking = isLacking;
-    // Damage is found in the middle of other work on the log.
-    queueMicrotask(() => this.#takeRole());
+  set needsRepair(needsRepair: boolean) {
+    if (needsRepair === this.#needsRepair) return;
+    this.#needsRepair = needsRepair;
+    // The role changes later, since damage is found in the middle of other work on the log.
+    queueMicrotask(() => this.#updateRole());
   }
 
-  /** Gives it its log, or takes that away. */
-  hold(stored: StoredLog | undefined): void {
+  setLog(stored: StoredLog | undefined): void {
     this.#stored = stored;
-    if (this.#replication) {
-      stored?.noteCleanedEverywhere(-1);
-      this.#takeRole();
-    } else if (stored?.log) {
-      stored.log.assignEpochStartOffset(this.#image.leaderEpoch);
-      stored.log.maybeIncrementHighWatermark(stored.log.logEndOffset);
-    }
+    stored?.noteCleanedEverywhere(-1);
+    this.applyImage(this.#image);
   }
 
-  /** For a change in the metadata, or in the log's configs. */
-  assume(image: PartitionImage): void {
-    const hasNewEpoch = image.leaderEpoch !== this.#image.leaderEpoch;
+  applyImage(image: PartitionImage): void {
+    const before = this.#image;
+    const broken = brokenInvariantOf(image, before);
+    if (broken) this.#stored?.log?.failInvariant(broken, `${describeImage(image)} after ${describeImage(before)}`);
     this.#image = image;
-    this.#takeRole();
-    if (hasNewEpoch) wakeAll(this.waiters, Infinity);
+    this.#updateRole();
+    if (image.leaderEpoch !== before.leaderEpoch) this.waiters.wake(Infinity);
   }
 
-  /** Until `cut` has put another log in this one's place, the broker takes up no new role. */
-  async withoutRole(cut: () => Promise<void>, { endsRole = false } = {}): Promise<void> {
-    this.#cuts++;
-    if (endsRole) this.#takeRole();
+  /**
+   * Runs a step that closes the log and opens another in its place, during which the broker has no role. A follower
+   * that truncates its own log keeps its fetch state.
+   */
+  async replaceLog(step: () => Promise<void>, { keepsFetchState = false } = {}): Promise<void> {
+    this.#replacementCount++;
+    if (!keepsFetchState) this.#updateRole();
     try {
-      await cut();
+      await step().finally(() => this.#context.tiers?.refresh());
     } finally {
-      this.#cuts--;
-      if (this.#replication) this.#takeRole();
-      else this.hold(this.#stored);
-      if (endsRole) wakeAll(this.waiters, Infinity);
+      this.#replacementCount--;
+      this.#updateRole();
     }
   }
 
   markDeleted(): void {
     this.#isDeleted = true;
-    this.#takeRole();
-    wakeAll(this.waiters, Infinity);
+    this.#updateRole();
   }
 
-  #takeRole(): void {
-    const replication = this.#replication;
-    if (!replication) return;
-    const [stored, before, { leader }] = [this.#stored, this.#leaderState, this.#image];
-    const isInService = !this.#isDeleted && this.#cuts === 0 && this.isHosted && !replication.isClosed;
+  /** Makes this broker the leader, a follower or neither, as the metadata and the state of the log allow. */
+  #updateRole(): void {
+    const { replication, leaderListeners } = this.#context;
+    const [stored, before] = [this.#stored, this.#leaderState];
+    const isInService = !this.#isDeleted && this.#replacementCount === 0 && this.isHosted && !replication?.isClosed;
     const log = isInService ? stored?.servedLog : undefined;
-    const leads = log && leader === replication.nodeId;
-    if (stored && leads && !before && replication.skipsDeletedRecords(this, stored, log)) return;
-    if (before && !leads) {
-      this.#leaderState = undefined;
-      this.fold = undefined;
-      replication.resign(before);
-      wakeAll(this.waiters, Infinity);
-    }
-    if (stored && log && !leads && leader >= 0 && !this.#isLacking) replication.follow(this, stored, log);
-    else replication.unfollow(this);
-    if (leads) {
-      this.#leaderState ??= replication.lead(this, log);
-      this.#leaderState.update();
-    }
-    if (this.#leaderState !== before) for (const watcher of replication.watchers) watcher(this);
+    const leads = log && this.isAssignedLeader;
+    if (before && !leads) this.#resign(before);
+    if (stored && log && !leads && this.#image.leader >= 0 && !this.#needsRepair)
+      replication?.addFetcher(this, stored, log);
+    else replication?.removeFetcher(this);
+    if (stored && leads) this.#makeLeader(stored, log);
+    if (this.#leaderState !== before) for (const listener of leaderListeners) listener(this);
   }
 
-  /** The log, for a client that believes in `leaderEpoch`, or in none if that is -1. Otherwise an ApiError. */
+  #makeLeader(stored: StoredLog, log: Log): void {
+    const { image, logger } = this.#context;
+    // After an unclean election the log may end below what has been deleted, where new records would be hidden at once.
+    const offset = this.#leaderState ? 0 : deletedOffsetIn(log, this, image);
+    if (offset > log.logEndOffset) {
+      logger.info(`${this.name} goes on from offset ${offset}, since all before it has been deleted.`);
+      this.replaceLog(() => restartLog(stored, { offset })).catch((error: unknown) => logger.error(messageOf(error)));
+      return;
+    }
+    this.#leaderState ??= new LeaderState(this, stored, log, this.#context);
+    this.#leaderState.update();
+  }
+
+  #resign(leaderState: LeaderState): void {
+    this.#leaderState = undefined;
+    this.fold = undefined;
+    leaderState.end();
+    this.waiters.wake(Infinity);
+  }
+
+  /** The leader's log, for a client that believes in `leaderEpoch`, or in none if that is -1. Throws an ApiError. */
   logFor(leaderEpoch: number): Log {
     const log = this.#stored?.log;
-    const { leader, leaderEpoch: current } = this.#image;
+    const current = this.#image.leaderEpoch;
     if (this.#isDeleted) throw new ApiError(ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, `${this.name} has been deleted.`);
-    if (
-      !log?.isUsable &&
-      (this.isLeader || (leader === this.#replication?.nodeId && this.#stored && this.#cuts === 0))
-    ) {
+    if (!log?.isUsable && this.isAssignedLeader && this.#replacementCount === 0) {
       this.expectKnownEnd();
       throw new ApiError(ErrorCode.KAFKA_STORAGE_ERROR, `${this.name} is offline. The broker's log gives the cause.`);
     }
@@ -197,7 +205,7 @@ export class Partition {
       const errorCode = leaderEpoch < current ? ErrorCode.FENCED_LEADER_EPOCH : ErrorCode.UNKNOWN_LEADER_EPOCH;
       throw new ApiError(errorCode, `${this.name} is in leader epoch ${current}, not ${leaderEpoch}.`);
     }
-    if (log && this.isLeader) return log;
+    if (log && this.#leaderState) return log;
     throw new ApiError(ErrorCode.NOT_LEADER_OR_FOLLOWER, `This broker does not lead ${this.name}.`);
   }
 
@@ -207,68 +215,46 @@ export class Partition {
   }
 
   hasEnoughReplicas(log: Log): boolean {
-    return this.image.isr.length >= neededInSync(this.image, log.config.minInsyncReplicas);
+    return !isUnderMinIsr(this.#image, log.config.minInsyncReplicas);
   }
 
   expectEnoughReplicas(log: Log): void {
     if (this.hasEnoughReplicas(log)) return;
-    throw new ApiError(
-      ErrorCode.NOT_ENOUGH_REPLICAS,
-      `Fewer replicas of ${this.name} are in sync than min.insync.replicas.`,
-    );
+    const message = `Fewer replicas of ${this.name} are in sync than min.insync.replicas.`;
+    throw new ApiError(ErrorCode.NOT_ENOUGH_REPLICAS, message);
   }
 
-  /** The bytes are written before this returns. Under `flush.messages`, producers and consumers wait for the sync. */
+  /** The bytes are written before this returns. Each write is settled when it has the acks that it asks for. */
   append(writes: readonly Write[]): void {
+    const { leaderEpoch } = this.#image;
     let log: Log;
     try {
       log = this.logFor(-1);
       if (log.unknownEnd) this.expectKnownEnd();
+      if (log.epochs.latestEpoch !== leaderEpoch)
+        throw log.failInvariant("a leader must append in its log's latest leader epoch", `epoch ${leaderEpoch}`);
     } catch (error) {
-      fail(writes, error);
+      failWrites(writes, error);
       return;
     }
-    const leaderState = this.#leaderState;
+    const leaderState = this.#leaderState as LeaderState;
     const formerEndOffset = log.logEndOffset;
-    const formerBytes = this.traffic.bytesIn;
-    appendAsLeader(log, writes, this.image.leaderEpoch);
+    appendAsLeader(log, writes, leaderEpoch);
+    let sizeBytes = 0;
+    let attributes = 0;
     for (const write of writes) {
       if (write.error || write.original) continue;
-      this.traffic.bytesIn += write.header.sizeBytes;
+      sizeBytes += write.header.sizeBytes;
+      attributes |= write.header.attributes;
       this.traffic.messagesIn += write.header.recordCount;
       this.fold?.(write);
     }
-    const { logEndOffset: endOffset } = log;
-    if (endOffset > formerEndOffset) leaderState?.noteAppend(formerEndOffset, this.traffic.bytesIn - formerBytes);
-    if (!log.flusher.isDue) {
-      this.#commit(log, leaderState, endOffset, writes);
-      return;
-    }
-    log.flusher.flushAll().then(
-      () => this.#commit(log, leaderState, endOffset, writes),
-      (error: unknown) => {
-        log.warn(`A flush did not finish: ${messageOf(error)}`);
-        fail(writes, error);
-      },
-    );
+    this.traffic.bytesIn += sizeBytes;
+    if (sizeBytes > 0) leaderState.noteAppend(formerEndOffset, sizeBytes, (attributes & Attribute.control) !== 0);
+    leaderState.commit(writes);
   }
 
-  #commit(log: Log, leaderState: LeaderState | undefined, endOffset: number, writes: readonly Write[]): void {
-    if (leaderState) {
-      leaderState.commit(writes, endOffset);
-      return;
-    }
-    const hasGrown = log.maybeIncrementHighWatermark(endOffset);
-    let sizeBytes = 0;
-    for (const write of writes) {
-      // A marker can let `read_committed` consumers see any number of earlier bytes.
-      sizeBytes += write.header.attributes & Attribute.control ? Infinity : write.header.sizeBytes;
-      write.settle();
-    }
-    if (hasGrown) wakeAll(this.waiters, sizeBytes);
-  }
-
-  /** The code that a client gets for `error`. What is not a rejection is the disk's fault, and is logged. */
+  /** The code that a client gets for `error`. Anything but an ApiError is the disk's fault, and is logged. */
   errorCodeFor(error: unknown): number {
     if (error instanceof ApiError) return error.errorCode;
     if (this.#isDeleted) return ErrorCode.UNKNOWN_TOPIC_OR_PARTITION;
@@ -279,16 +265,13 @@ export class Partition {
   }
 }
 
-function fail(writes: readonly Write[], error: unknown): void {
-  for (const write of writes) {
-    write.error ??= error;
-    write.settle();
-  }
+function describeImage({ leader, leaderEpoch, partitionEpoch, replicas, isr }: PartitionImage): string {
+  return `leader ${leader} in epoch ${leaderEpoch}, partition epoch ${partitionEpoch}, replicas [${replicas}], ISR [${isr}]`;
 }
 
 /**
- * Appends a batch that the broker has built. It is in the log when this returns, and if it cannot be, this throws.
- * The promise is for its being committed, which is when a client may be told.
+ * Appends a batch that the broker has built. The batch is in the log when this returns, or else this throws. The
+ * promise resolves once it is committed, which is when a client may be told.
  */
 export function appendOwn(partition: Partition, bytes: Buffer): Promise<void> {
   partition.expectEnoughReplicas(partition.logFor(-1));
@@ -296,20 +279,14 @@ export function appendOwn(partition: Partition, bytes: Buffer): Promise<void> {
   const settled = new Promise<void>((resolve) => {
     settle = resolve;
   });
-  const write: Write = {
-    bytes,
-    header: readHeader(bytes, 0),
-    original: undefined,
-    error: undefined,
-    waitMs: Infinity,
-    settle,
-  };
+  const header = readHeader(bytes, 0);
+  const write: Write = { bytes, header, original: undefined, error: undefined, waitMs: Infinity, settle };
   partition.append([write]);
   if (write.error !== undefined) throw write.error;
   const committed = settled.then(() => {
     if (write.error !== undefined) throw write.error;
   });
-  // The partition has logged the cause, so a caller with nobody to tell need not look.
+  // The partition has logged the cause, so a caller that has no client to tell may ignore the promise.
   committed.catch(() => {});
   return committed;
 }

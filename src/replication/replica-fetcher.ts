@@ -3,78 +3,89 @@ import { messageOf } from '../platform/errors.ts';
 import type { RequestBodyOf, ResponseBodyOf } from '../protocol/api.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import { ReplicaFetch } from '../protocol/replica-fetch.ts';
-import { describeRejection, type FollowerFetchState, type Position, pauseAfter } from './follower-fetch-state.ts';
-import type { Replication } from './replication.ts';
+import {
+  describeError,
+  type FetchPosition,
+  type FollowerContext,
+  type FollowerFetchState,
+  fetchBackoffMs,
+} from './follower-fetch-state.ts';
 
 const VERSION = 17;
 const MAX_SESSION_EPOCH = 2 ** 31 - 1;
-/** While it has records that it does not know to be committed, a follower asks again this soon. */
+/** A follower fetches again this soon while it has records that it does not know to be committed. */
 const WATERMARK_WAIT_MS = 25;
-/** A leader that has only just stopped or started is no news. */
+/** A leader that has only just stopped or started is not worth a warning. */
 const FAILURES_BEFORE_WARNING = 5;
 
 type Request = RequestBodyOf<typeof ReplicaFetch>;
 
-/** Copies all that one leader leads, over one connection and in one fetch session. */
+/**
+ * Fetches all the partitions that this broker follows from one leader, over one connection and in one fetch session.
+ */
 export class ReplicaFetcher {
   readonly #leaderId: number;
-  readonly #replication: Replication;
-  /** One that has had records goes last, so that none starves the others where there is no session. */
-  readonly #copies = new Map<string, FollowerFetchState>();
-  /** What the leader has in the session. */
-  readonly #asked = new Map<string, { copy: FollowerFetchState; position: Position }>();
+  readonly #context: FollowerContext;
+  /** A partition that has had records goes last, so that none starves the others where there is no session. */
+  readonly #states = new Map<string, FollowerFetchState>();
+  /** The positions that the leader has in its fetch session. */
+  readonly #inSession = new Map<string, { state: FollowerFetchState; position: FetchPosition }>();
   #session = { id: 0, epoch: 0 };
   #connection: OutboundConnection | undefined;
   #isRunning = false;
   #endSleep: (() => void) | undefined;
 
-  constructor(leaderId: number, replication: Replication) {
+  constructor(leaderId: number, context: FollowerContext) {
     this.#leaderId = leaderId;
-    this.#replication = replication;
+    this.#context = context;
   }
 
-  add(copy: FollowerFetchState): void {
-    this.#copies.set(copy.key, copy);
+  add(state: FollowerFetchState): void {
+    this.#states.set(state.key, state);
     this.wake();
   }
 
-  remove(copy: FollowerFetchState): void {
-    this.#copies.delete(copy.key);
-    if (this.#copies.size > 0) return;
+  remove(state: FollowerFetchState): void {
+    this.#states.delete(state.key);
+    if (this.#states.size > 0) return;
     this.#connection?.close();
     this.#endSleep?.();
   }
 
   wake(): void {
     this.#endSleep?.();
-    if (this.#isRunning || !this.#replication.isStarted) return;
+    if (this.#isRunning || !this.#context.isStarted) return;
     this.#isRunning = true;
     void this.#run();
   }
 
   async #run(): Promise<void> {
-    const { peers, clock, logger } = this.#replication;
-    // The other partitions of the same change come along.
+    const { peers, clock, logger } = this.#context;
+    // Waiting a turn gets the other partitions of the same metadata change into the first request.
     await clock.nextTurn();
-    for (let failures = 0; this.#copies.size > 0; ) {
+    for (let failures = 0; this.#states.size > 0; ) {
       try {
         if (!this.#connection || this.#connection.isClosed) {
           this.#endSession();
           this.#connection = peers.open(this.#leaderId);
           await this.#connection.ready;
         }
-        const { request, waitMs } = this.#plan();
+        const { request, waitMs } = this.#buildRequest();
         if (request)
-          await this.#connection.borrow(ReplicaFetch, VERSION, request, waitMs, (response) => this.#take(response));
+          await this.#connection.borrow(ReplicaFetch, VERSION, request, waitMs, (response) =>
+            this.#handleResponse(response),
+          );
         else await this.#sleep(waitMs);
         failures = 0;
       } catch (error) {
         this.#connection?.close();
-        if (this.#copies.size > 0) this.#replication.link.suspect(this.#leaderId);
+        if (this.#states.size > 0) this.#context.link.suspect(this.#leaderId);
         if (++failures === FAILURES_BEFORE_WARNING) {
-          logger.warn(`Broker ${this.#leaderId} cannot be copied from, and is tried until it can. ${messageOf(error)}`);
+          logger.warn(
+            `Broker ${this.#leaderId} cannot be fetched from, and is retried until it can. ${messageOf(error)}`,
+          );
         }
-        if (this.#copies.size > 0) await this.#sleep(pauseAfter(failures - 1, this.#replication.config.backoffMs));
+        if (this.#states.size > 0) await this.#sleep(fetchBackoffMs(failures - 1, this.#context.config.backoffMs));
       }
     }
     this.#isRunning = false;
@@ -87,7 +98,7 @@ export class ReplicaFetcher {
         this.#endSleep = undefined;
         resolve();
       };
-      const timer = this.#replication.clock.after(Math.max(1, delayMs), end);
+      const timer = this.#context.clock.after(Math.max(1, delayMs), end);
       this.#endSleep = end;
     });
   }
@@ -97,37 +108,37 @@ export class ReplicaFetcher {
   }
 
   /** There is no request while every partition pauses. */
-  #plan(): { request?: Request; waitMs: number } {
-    const { config, clock, nodeId, link, followerThrottle } = this.#replication;
+  #buildRequest(): { request?: Request; waitMs: number } {
+    const { config, clock, nodeId, link, followerThrottle } = this.#context;
     const nowMs = clock.monotonicMs();
-    const topics: { topicId: string; partitions: Position[] }[] = [];
+    const topics: { topicId: string; partitions: FetchPosition[] }[] = [];
     const forgottenTopicsData: { topicId: string; partitions: number[] }[] = [];
     const forget = ({ key, partition }: FollowerFetchState): void => {
-      if (this.#asked.delete(key))
+      if (this.#inSession.delete(key))
         forgottenTopicsData.push({ topicId: partition.topic.id, partitions: [partition.index] });
     };
     let waitMs = config.fetchWaitMs;
-    if (this.#session.epoch === 0) this.#asked.clear();
-    for (const copy of this.#copies.values()) {
-      const { log, key, partition } = copy;
+    if (this.#session.epoch === 0) this.#inSession.clear();
+    for (const state of this.#states.values()) {
+      const { log, key, partition } = state;
       const throttleMs = followerThrottle.appliesTo(partition, nodeId) ? followerThrottle.waitMs : 0;
-      const pauseMs = Math.max(copy.pauseMs(nowMs), throttleMs);
+      const pauseMs = Math.max(state.pauseMs(nowMs), throttleMs);
       if (pauseMs > 0) waitMs = Math.min(waitMs, Math.ceil(pauseMs));
       if (pauseMs > 0 || !log) {
-        forget(copy);
+        forget(state);
         continue;
       }
       if (log.highWatermark < log.logEndOffset) waitMs = Math.min(waitMs, WATERMARK_WAIT_MS);
-      const asked = this.#asked.get(key);
-      const position = copy.positionIn(log, asked?.copy === copy ? asked.position : undefined);
-      if (position === asked?.position) continue;
-      this.#asked.set(key, { copy, position });
+      const sent = this.#inSession.get(key);
+      const position = state.positionIn(log, sent?.state === state ? sent.position : undefined);
+      if (position === sent?.position) continue;
+      this.#inSession.set(key, { state, position });
       const last = topics.at(-1);
       if (last?.topicId === partition.topic.id) last.partitions.push(position);
       else topics.push({ topicId: partition.topic.id, partitions: [position] });
     }
-    for (const { copy } of this.#asked.values()) if (!this.#copies.has(copy.key)) forget(copy);
-    if (this.#asked.size === 0) {
+    for (const { state } of this.#inSession.values()) if (!this.#states.has(state.key)) forget(state);
+    if (this.#inSession.size === 0) {
       this.#endSession();
       return { waitMs };
     }
@@ -144,18 +155,18 @@ export class ReplicaFetcher {
     return { request, waitMs };
   }
 
-  #take({ errorCode, sessionId, responses }: ResponseBodyOf<typeof ReplicaFetch>): void {
-    if (errorCode !== ErrorCode.NONE && this.#session.epoch === 0) throw new Error(describeRejection(errorCode));
+  #handleResponse({ errorCode, sessionId, responses }: ResponseBodyOf<typeof ReplicaFetch>): void {
+    if (errorCode !== ErrorCode.NONE && this.#session.epoch === 0) throw new Error(describeError(errorCode));
     const epoch = sessionId === 0 ? 0 : (this.#session.epoch % MAX_SESSION_EPOCH) + 1;
     this.#session = { id: sessionId, epoch };
     for (const { topicId, partitions } of responses) {
       for (const response of partitions) {
         const key = `${topicId}-${response.partitionIndex}`;
-        const asked = this.#asked.get(key);
-        // The partition may have had another leader, or another epoch, since the question.
-        if (!asked || this.#copies.get(key) !== asked.copy) continue;
-        asked.copy.take(response, asked.position);
-        if (epoch === 0 && response.records?.length && this.#copies.delete(key)) this.#copies.set(key, asked.copy);
+        const sent = this.#inSession.get(key);
+        // The partition may have had another leader, or another epoch, since the request.
+        if (!sent || this.#states.get(key) !== sent.state) continue;
+        sent.state.handleResponse(response, sent.position);
+        if (epoch === 0 && response.records?.length && this.#states.delete(key)) this.#states.set(key, sent.state);
       }
     }
   }

@@ -8,25 +8,25 @@ import type { Partition } from './partition.ts';
 /** The rate for this long may be used at once. */
 const BURST_MS = 1000;
 
-/** Holds back the copying of replicas that are not in sync, as a leader or as a follower. */
+/** Limits the replication of followers that are not in sync, on the leader's side or on the follower's. */
 export class ReplicationThrottle extends RateLimiter {
-  readonly #setting: string;
+  readonly #configName: string;
   readonly #nodeId: number;
   readonly #image: MetadataImage;
   readonly #parsed = new WeakMap<ReadonlyMap<string, string>, ReadonlySet<string>>();
 
   constructor(side: 'leader' | 'follower', nodeId: number, image: MetadataImage, clock: Clock) {
     super(clock, BURST_MS);
-    this.#setting = `${side}.replication.throttled.replicas`;
+    this.#configName = `${side}.replication.throttled.replicas`;
     this.#nodeId = nodeId;
     this.#image = image;
   }
 
   appliesTo(partition: Partition, followerId: number): boolean {
     if (this.bytesPerSecond === Infinity || partition.image.isr.includes(followerId)) return false;
-    const settings = this.#image.configs(ResourceType.topic, partition.topic.name);
-    const listed = this.#parsed.get(settings) ?? new Set(splitList(settings.get(this.#setting) ?? ''));
-    this.#parsed.set(settings, listed);
+    const configs = this.#image.configs(ResourceType.topic, partition.topic.name);
+    const listed = this.#parsed.get(configs) ?? new Set(splitList(configs.get(this.#configName) ?? ''));
+    this.#parsed.set(configs, listed);
     return listed.has('*') || listed.has(`${partition.index}:${this.#nodeId}`);
   }
 }

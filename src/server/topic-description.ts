@@ -36,9 +36,10 @@ export function describePartitions(broker: BrokerContext, topic: TopicImage): Pa
   return topic.partitions.map(({ leader, leaderEpoch, replicas, isr }, partitionIndex) => {
     const partition = partitions?.[partitionIndex];
     const description = { partitionIndex, leaderEpoch, replicaNodes: replicas };
-    const isOffline = leader === config.nodeId && partition && !partition.stored?.log?.isUsable;
+    const isOffline = leader === config.nodeId && !partition?.stored?.log?.isUsable;
     if (!controller.cluster) {
-      if (!isOffline) return { ...description, leaderId: leader, isrNodes: isr };
+      // A partition whose log is still being created keeps its leader here, so that clients log no warning.
+      if (!isOffline || !partition) return { ...description, leaderId: leader, isrNodes: isr };
       return { ...description, leaderId: -1, isrNodes: [], offlineReplicas: [leader] };
     }
     const offlineReplicas = replicas.filter((id) => brokers.get(id)?.fenced ?? true);

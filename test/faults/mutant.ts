@@ -5,7 +5,7 @@ import { temporaryDir } from '../support/leftovers.ts';
 
 const ROOT = fileURLToPath(new URL('../..', import.meta.url));
 /** In src/replication/leader-state.ts. */
-const [RIGHT, WRONG] = ['this.#writes.commit(log.highWatermark)', 'this.#writes.commit(this.#ownOffset)'];
+const [RIGHT, WRONG] = ['isCommitted = endOffset <= log.highWatermark', 'isCommitted = endOffset <= this.#ownOffset'];
 
 /** A copy of the built program, whose leaders acknowledge what only they have. Gives the path of its `klamm.js`. */
 export function buildMutant(): string {

@@ -94,7 +94,7 @@ test('waits for the old and the proposed members until a proposal is stored', as
     const { baseOffset } = await one.produce('t', batchOf(records), { acks: 1 });
     await soon(
       'the leader to hear from 2',
-      () => one.partition('t').leaderState.followers.find(2).endOffset > baseOffset,
+      () => one.partition('t').leaderState.isr.follower(2).logEndOffset > baseOffset,
     );
     // Long enough for the lag to have run out.
     const sinceMs = performance.now();

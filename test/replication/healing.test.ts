@@ -65,8 +65,7 @@ describe.each(['stop', 'kill'])('after a %s', (how) => {
     await cluster.up(three);
     await soon(
       'the news',
-      () =>
-        one.partition('t').leaderState.followers.find(3).brokerEpoch === three.broker.controller.cluster.brokerEpoch,
+      () => one.partition('t').leaderState.isr.follower(3).brokerEpoch === three.broker.controller.cluster.brokerEpoch,
     );
     await cluster.inSync('1,2,3');
     expect(bytesOn(three)).toBe(sound);
@@ -160,7 +159,7 @@ test('the same damage in every replica fails its reads, and stops no writes', as
   for (const node of cluster.nodes) await node.close();
   for (const node of cluster.nodes) flip(node.disk, 5);
   await Promise.all(cluster.nodes.map((node) => cluster.up(node)));
-  await soon('all to give up', () => cluster.nodes.every((node) => !node.partition('t').isLacking));
+  await soon('all to give up', () => cluster.nodes.every((node) => !node.partition('t').needsRepair));
   await cluster.inSync('1,2,3');
   const leader = await cluster.leader();
   expect(await leader.append('t', batchOf('a=1'))).toBe(14);

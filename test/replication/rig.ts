@@ -5,6 +5,7 @@ import { onTestFinished } from 'vitest';
 import { resolveBrokerConfig } from '../../src/config/broker-config.ts';
 import { GroupCoordinator } from '../../src/coordinator/group/coordinator.ts';
 import { TransactionCoordinator } from '../../src/coordinator/transaction/coordinator.ts';
+import type { IsrProposal } from '../../src/metadata/cluster.ts';
 import { configRecord, ResourceType } from '../../src/metadata/config-records.ts';
 import { storeDeletions } from '../../src/metadata/deleted-offsets.ts';
 import { MetadataImage } from '../../src/metadata/image.ts';
@@ -18,7 +19,7 @@ import { randomUuid } from '../../src/platform/uuid.ts';
 import { Fetch } from '../../src/protocol/messages/fetch.ts';
 import { readMarker } from '../../src/record/control.ts';
 import { readRecords } from '../../src/record/records.ts';
-import type { ClusterLink, IsrProposal } from '../../src/replication/cluster-link.ts';
+import type { ClusterLink } from '../../src/replication/cluster-link.ts';
 import { ReplicaManager } from '../../src/replication/replica-manager.ts';
 import type { ApiHandler } from '../../src/server/api-handler.ts';
 import { API_TABLE } from '../../src/server/api-table.ts';
@@ -191,7 +192,7 @@ export class Rig {
 
   cutOff(...nodes: Node[]) {
     for (const node of nodes) node.isCutOff = true;
-    for (const { broker } of this.nodes.values()) broker.replicas.replication.hasten();
+    for (const { broker } of this.nodes.values()) broker.replicas.replication.releaseFollowerFetches();
   }
 
   reconnect(...nodes: Node[]) {

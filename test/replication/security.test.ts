@@ -69,7 +69,7 @@ test.each([
 ])('copies nothing with %s, and says why', async (_, protocol, faulty, cause) => {
   const { one, two } = await start((id) => ({ ...inner(protocol), ...(id === 2 && faulty) }));
   await one.produce('t', batchOf('a=1'), { acks: 1 });
-  await soon('the warning', () => /cannot be copied.*/.exec(two.messages)?.[0].includes(cause));
+  await soon('the warning', () => /cannot be fetched.*/.exec(two.messages)?.[0].includes(cause));
   expect([two.log('t').logEndOffset, one.log('t').highWatermark]).toEqual([0, 0]);
   expect(two.messages).not.toContain('hunter2');
 });

@@ -338,12 +338,12 @@ test('serves the ids of a log that comes online late, and ends what another such
     const { replicas } = broker.broker.node.broker;
     const [partition] = replicas.byName.get('t').partitions;
     const { stored } = partition;
-    partition.hold(undefined);
+    partition.setLog(undefined);
     hold.mockRestore();
     await broker.sleep(2 * CHECK_MS);
     expect(await producer.describe()).toMatchObject({ errorCode: 0, transactionState: 'Empty' });
 
-    partition.hold(stored);
+    partition.setLog(stored);
     await broker.sleep(3 * CHECK_MS);
     expect(await readBatches(broker, 't')).toBe('0:a=1 1:abort/0');
     expect(await producer.end('commit')).toMatchObject({ errorCode: 49 });

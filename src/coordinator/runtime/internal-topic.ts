@@ -101,7 +101,8 @@ export class InternalTopic {
 
   /** Calls back in the turn in which this broker gains or loses one of the partitions. A single node never does. */
   watch(watcher: (partition: Partition) => void): void {
-    this.#parts.replicas.replication?.watchers.push((partition) => {
+    if (!this.#parts.replicas.replication) return;
+    this.#parts.replicas.onLeaderChange((partition) => {
       if (partition.topic.name === this.name) watcher(partition);
     });
   }

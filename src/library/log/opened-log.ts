@@ -131,7 +131,7 @@ export class OpenedLog implements Log {
 
   close(): Promise<void> {
     this.#closing ??= this.#close();
-    for (const waiter of [...this.#partition.waiters]) waiter.wake(Infinity);
+    this.#partition.waiters.wake(Infinity);
     return this.#closing;
   }
 

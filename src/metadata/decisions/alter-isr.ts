@@ -1,6 +1,6 @@
 import { ErrorCode } from '../../protocol/error-codes.ts';
 import type { IsrProposal } from '../cluster.ts';
-import type { PartitionImage } from '../image.ts';
+import type { PartitionImage } from '../partition.ts';
 import type { Draft } from './draft.ts';
 import { withIsr } from './election.ts';
 

@@ -1,6 +1,7 @@
 import { type Uuid, ZERO_UUID } from '../../platform/uuid.ts';
 import { type BrokerImage, brokerRecord } from '../brokers.ts';
-import type { MetadataImage, PartitionImage, TopicImage } from '../image.ts';
+import type { MetadataImage, TopicImage } from '../image.ts';
+import type { PartitionImage } from '../partition.ts';
 import { LEADER_UNCHANGED } from '../partition.ts';
 import type { MetadataRecord, RecordOf } from '../records.ts';
 import { type ElectionRules, type LogEnd, type Reason, settle, without } from './election.ts';

@@ -1,5 +1,6 @@
 import { ErrorCode } from '../../protocol/error-codes.ts';
-import type { PartitionImage, TopicImage } from '../image.ts';
+import type { TopicImage } from '../image.ts';
+import type { PartitionImage } from '../partition.ts';
 import type { Draft } from './draft.ts';
 import { mostComplete, NO_LEADER, restart } from './election.ts';
 import { type Outcome, SUCCESS } from './outcome.ts';

@@ -74,9 +74,13 @@ export function isTrusted(partition: PartitionImage, brokerId: number): boolean 
   return trustedOf(partition).includes(brokerId);
 }
 
-/** As in Kafka, no more than the partition has. Replicas that a reassignment is still filling do not count. */
+/** As in Kafka, the minimum is at most the number of replicas, not counting those that a reassignment is adding. */
 export function neededInSync({ replicas, adding }: PartitionImage, minInsyncReplicas: number): number {
   return Math.min(minInsyncReplicas, Math.max(1, replicas.length - (adding?.length ?? 0)));
+}
+
+export function isUnderMinIsr(partition: PartitionImage, minInsyncReplicas: number): boolean {
+  return partition.isr.length < neededInSync(partition, minInsyncReplicas);
 }
 
 /** A later epoch, or more of the same one, holds all that was committed in the other log. Ties go to the preferred. */

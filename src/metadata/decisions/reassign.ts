@@ -1,5 +1,6 @@
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
-import type { PartitionImage, TopicImage } from '../image.ts';
+import type { TopicImage } from '../image.ts';
+import type { PartitionImage } from '../partition.ts';
 import type { Draft } from './draft.ts';
 import { dropReplicas, without } from './election.ts';
 import { badAssignment } from './placement.ts';

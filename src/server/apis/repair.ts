@@ -67,9 +67,8 @@ const fetchSpan = serve(FetchSpan, async (request, _call, { replicas }) => {
   return { batches };
 });
 
-function isConcerned({ stored, image }: Partition, { replicas }: BrokerContext): boolean {
-  const isLeaderless = replicas.replication !== undefined && image.leader === NO_LEADER;
-  return stored?.unknownEnd !== undefined || (isLeaderless && stored?.servedLog !== undefined);
+function isConcerned({ stored, image }: Partition): boolean {
+  return stored?.unknownEnd !== undefined || (image.leader === NO_LEADER && stored?.servedLog !== undefined);
 }
 
 function partsFor(partition: Partition, { storage, tiers, replicas }: BrokerContext): LossParts {
@@ -79,23 +78,21 @@ function partsFor(partition: Partition, { storage, tiers, replicas }: BrokerCont
 /** `klamm accept-loss` sends this, and then AcceptLoss. */
 const describeLosses = serve(DescribeLosses, async (_request, _call, broker) => {
   const all = [...broker.replicas.byName.values()].flatMap(({ partitions }) => partitions);
-  const replicas = all
-    .filter((partition) => isConcerned(partition, broker))
-    .map(async (partition) => {
-      const { topic, index, stored } = partition;
-      const [log, unknownEnd] = [stored?.log, stored?.unknownEnd];
-      // Accepting the loss meets the same fault of the store, and reports it.
-      const uploaded = await uploadsOf(partition, partsFor(partition, broker)).catch(() => undefined);
-      const endOffset = uploaded?.offset ?? log?.logEndOffset ?? 0;
-      return {
-        topic: topic.name,
-        partition: index,
-        cause: unknownEnd?.cause ?? null,
-        reachedOffset: Math.max(endOffset, unknownEnd?.reachedOffset ?? 0, uploaded?.reachedOffset ?? 0),
-        lastEpoch: uploaded?.catalog.segments.at(-1)?.epochs.at(-1)?.epoch ?? log?.epochs.epochAt(endOffset - 1) ?? -1,
-        endOffset,
-      };
-    });
+  const replicas = all.filter(isConcerned).map(async (partition) => {
+    const { topic, index, stored } = partition;
+    const [log, unknownEnd] = [stored?.log, stored?.unknownEnd];
+    // Accepting the loss meets the same fault of the store, and reports it.
+    const uploaded = await uploadsOf(partition, partsFor(partition, broker)).catch(() => undefined);
+    const endOffset = uploaded?.offset ?? log?.logEndOffset ?? 0;
+    return {
+      topic: topic.name,
+      partition: index,
+      cause: unknownEnd?.cause ?? null,
+      reachedOffset: Math.max(endOffset, unknownEnd?.reachedOffset ?? 0, uploaded?.reachedOffset ?? 0),
+      lastEpoch: uploaded?.catalog.segments.at(-1)?.epochs.at(-1)?.epoch ?? log?.epochs.epochAt(endOffset - 1) ?? -1,
+      endOffset,
+    };
+  });
   return { replicas: await Promise.all(replicas) };
 });
 
@@ -107,7 +104,7 @@ const acceptLoss = serve(AcceptLoss, async ({ topic, partition: index, nextOffse
   try {
     const { leaderEpoch } = partition.image;
     const lostOffset = await replicas.betweenUpdates(() => {
-      if (isConcerned(partition, broker)) return goOnFrom(partition, nextOffset, partsFor(partition, broker));
+      if (isConcerned(partition)) return goOnFrom(partition, nextOffset, partsFor(partition, broker));
       throw new ApiError(ErrorCode.INVALID_REQUEST, `${name} has no loss to accept on this broker.`);
     });
     await controller.cluster?.decide((draft) => {

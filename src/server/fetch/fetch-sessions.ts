@@ -195,9 +195,11 @@ function isUnchanged(partition: Partition, { wanted, told }: Entry, replica: Rep
   if (wanted.currentLeaderEpoch !== -1 && wanted.currentLeaderEpoch !== partition.image.leaderEpoch) return false;
   if (replica) {
     // One that is not in sync gets in by the offsets that it asks for, so each of its fetches is looked at.
-    const follower = partition.leaderState?.followers.find(replica.replicaId);
+    const follower = partition.leaderState?.isr.follower(replica.replicaId);
     const isLevel =
-      follower?.isInSync && follower.endOffset === log.logEndOffset && wanted.fetchOffset === log.logEndOffset;
+      follower?.membership === 'in-sync' &&
+      follower.logEndOffset === log.logEndOffset &&
+      wanted.fetchOffset === log.logEndOffset;
     if (!isLevel || told?.cleanedOffset !== partition.stored?.cleanedEverywhereOffset) return false;
   }
   return (

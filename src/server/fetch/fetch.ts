@@ -3,7 +3,8 @@ import type { Timer } from '../../platform/time/clock.ts';
 import { ApiError } from '../../protocol/error-codes.ts';
 import type { FetchRequest, FetchResponse, Replica } from '../../protocol/replica-fetch.ts';
 import { ReplicaFetch } from '../../protocol/replica-fetch.ts';
-import type { Partition, Waiter } from '../../replication/partition.ts';
+import type { Waiter, Waiters } from '../../replication/delayed-operations.ts';
+import type { Partition } from '../../replication/partition.ts';
 import type { Rights } from '../../security/authorizer.ts';
 import { DENIED, split } from '../access/rule.ts';
 import { type HandlerResult, serve } from '../api-handler.ts';
@@ -23,7 +24,7 @@ class PendingFetch implements Waiter {
   #timer: Timer | undefined;
   readonly #replica: Replica | undefined;
   readonly #waitMs: number;
-  #watched: readonly Set<Waiter>[] = [];
+  #watched: readonly Waiters[] = [];
   #missingBytes = 0;
   #isDue: boolean;
   #isWarming = false;

@@ -20,7 +20,7 @@ export function expectFollower(partition: Partition, { replicaId, replicaEpoch }
   const { name, leaderState } = partition;
   // A follower that had caught up could be elected, and would know nothing of the loss.
   partition.expectKnownEnd();
-  const follower = leaderState?.followers.find(replicaId);
+  const follower = leaderState?.isr.follower(replicaId);
   if (!follower) throw new ApiError(ErrorCode.UNKNOWN_LEADER_EPOCH, `Broker ${replicaId} is no follower of ${name}.`);
   if (replicaEpoch === -1 || replicaEpoch >= follower.brokerEpoch) return follower;
   throw new ApiError(ErrorCode.NOT_LEADER_OR_FOLLOWER, `Broker ${replicaId} has started again since this fetch.`);
@@ -44,8 +44,8 @@ export function noteProgress(topics: FetchRequest['topics'], replica: Replica, b
       if (!partition?.leaderState) continue;
       try {
         const log = partition.logFor(wanted.currentLeaderEpoch);
-        const follower = expectFollower(partition, replica);
-        if (agrees(log, wanted)) partition.leaderState.noteFetch(follower, replica.replicaEpoch, wanted);
+        const { id } = expectFollower(partition, replica);
+        if (agrees(log, wanted)) partition.leaderState.updateFollowerFetchState(id, replica.replicaEpoch, wanted);
       } catch (error) {
         // The read meets the same rejection, and reports it.
         if (!(error instanceof ApiError)) throw error;
