@@ -76,12 +76,12 @@ function correctFiles({ context, dir, segments }: Log, read: readonly Segment[],
   }
 }
 
-/** The last of `markers` whose marker is at or before `offset`. */
+/** Returns the place of the last marker at or before `offset`. */
 function slotAt(markers: readonly FoundMarker[], offset: number): number {
   return floorSlot({ count: markers.length, keyAt: (slot) => (markers[slot] as FoundMarker).markerOffset }, offset);
 }
 
-/** Holds `.txnindex` entries against the markers from `fromOffset` on. What those cannot judge is left as it is. */
+/** Checks `.txnindex` entries against the markers from `fromOffset` on. An entry that those cannot judge stays. */
 class AbortedCorrector {
   readonly #fromOffset: number;
   readonly #endOffset: number;
@@ -107,7 +107,7 @@ class AbortedCorrector {
     this.#lowestFirst.reverse();
   }
 
-  /** The entries that a segment with these offsets should have. */
+  /** Returns the entries that a segment with these offsets should have. */
   correct(entries: readonly AbortedTransaction[], baseOffset: number, endOffset: number): AbortedTransaction[] {
     const byMarker = new Map<number, AbortedTransaction>();
     for (const entry of entries) {
@@ -117,7 +117,7 @@ class AbortedCorrector {
     const own = this.#aborts.slice(slotAt(this.#aborts, baseOffset - 1) + 1, slotAt(this.#aborts, endOffset - 1) + 1);
     for (const { producerId, firstOffset = 0, markerOffset } of own) {
       if (byMarker.get(markerOffset)?.producerId === producerId) continue;
-      // Too low a stable offset only makes readers look further.
+      // A last stable offset that is too low is safe, since it only makes readers look further.
       byMarker.set(markerOffset, { producerId, firstOffset, markerOffset, lastStableOffset: 0 });
     }
     return [...byMarker.values()].sort((a, b) => a.markerOffset - b.markerOffset);

@@ -19,7 +19,7 @@ export interface Batch {
 /** The writing side of a log's last segment. */
 export class ActiveSegment {
   readonly segment: Segment;
-  /** By the monotonic clock, if the latest write failed. */
+  /** When the latest write failed, by the monotonic clock. It is -Infinity after a write that succeeded. */
   failedAtMs = -Infinity;
   readonly #clock: Clock;
   readonly #facts: SegmentFacts;
@@ -79,7 +79,7 @@ export class ActiveSegment {
     return planRoll(state, batch, config, nowMs);
   }
 
-  /** One system call for the whole run. If it throws, none of the run is part of the segment. */
+  /** Writes the whole run in one system call. If this throws, none of the run is part of the segment. */
   write(run: readonly Batch[], config: LogConfig, nowMs: number): void {
     try {
       this.#write(run, config, nowMs);
@@ -125,11 +125,11 @@ export class ActiveSegment {
   seal(): void {
     this.#trim();
     this.#indexer.addTimeEntry();
-    // The flush that follows tries again.
+    // On a full disk, the flush that follows writes the indexes again.
     ifThereIsRoom(() => this.segment.writeIndexes());
   }
 
-  /** Until there is room for what lies beyond its batches, the segment can be neither written nor sealed. */
+  /** Blocks writing and sealing until the disk has room to set aside the torn batch at the end of the file. */
   holdTail({ disk, logger }: LogContext, dir: string): void {
     const { baseOffset, data, sizeBytes } = this.segment;
     this.#setTailAside = (): void => {
@@ -141,7 +141,7 @@ export class ActiveSegment {
     };
   }
 
-  /** For a segment that is due for deletion, whose torn batch must not keep the disk full. */
+  /** Drops the torn batch of a segment that is due for deletion, so that it cannot keep the disk full. */
   giveUpTail(): void {
     this.#needsTrimming ||= this.#setTailAside !== undefined;
     this.#setTailAside = undefined;

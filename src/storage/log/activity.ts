@@ -1,4 +1,4 @@
-// Rolls and deletions: each is logged with its reason, and counted.
+// Each roll and each deletion is logged with its reason, and counted.
 import type { LogConfig } from '../../config/log-config.ts';
 import { formatBytes, formatDuration } from '../../config/units.ts';
 import type { RollReason } from '../policy/roll.ts';
@@ -44,12 +44,12 @@ export function noteRoll(
   );
 }
 
-/** Consecutive segments that went for one reason. */
+/** Consecutive segments that were deleted for one reason. */
 export interface Deletion {
   readonly reason: string;
-  /** Completes "since ...". */
+  /** This completes the sentence "The segments were deleted, since ...". */
   readonly explanation: string;
-  /** Remote storage still has them. */
+  /** Remote storage still has the segments. */
   readonly isLocalCopy?: boolean;
   readonly segments: readonly { baseOffset: number; endOffset: number; sizeBytes: number }[];
 }

@@ -35,7 +35,7 @@ export function checkedFollowerBatches(records: Buffer, offset: number, leaderEp
   return batches;
 }
 
-/** Writes a leader's batches as they are. Compaction may have left gaps. If it throws, a first part is in the log. */
+/** Writes a leader's batches as they are, gaps and all. If this throws, the first few may be in the log. */
 export function appendAsFollower(log: Log, batches: readonly Batch[]): void {
   const nowMs = log.context.clock.wallMs();
   let run: Batch[] = [];
@@ -87,7 +87,7 @@ export async function skipOffsets(log: Log, nextOffset: number, leaderEpoch: num
   await log.flusher.flushAll();
 }
 
-/** The log may take writes again. */
+/** Lets the log take writes again, once its loss has been accepted. */
 export async function forgetUnknownEnd(log: Log): Promise<void> {
   const { context, dir } = log;
   context.disk.remove(`${dir}/${UNKNOWN_END_FILE}`);

@@ -13,13 +13,13 @@ import { continues } from '../scan/producers.ts';
 import type { Batch } from './active-segment.ts';
 import type { Log } from './log.ts';
 
-/** A checked batch on its way into a log. If neither field is set afterwards, its header tells where it went. */
+/** A checked batch on its way into a log. Unless `original` or `error` gets set, its header tells where it went. */
 export interface Append extends Batch {
-  /** The batch that it repeats. Nothing was written. A caller that has found it may set it beforehand. */
+  /** The stored batch that this one repeats, so that nothing is written. A caller may set it beforehand. */
   original: ProducerBatch | undefined;
-  /** An ApiError if it was rejected, and anything else if the disk failed. Nothing was written. */
+  /** This is an ApiError if the batch was rejected, and anything else if the disk failed. Nothing was written. */
   error: unknown;
-  /** Where its producer must begin, if the log does not know it. Undefined lets it begin anywhere. */
+  /** The sequence at which a producer that the log does not know must begin. Undefined allows any. */
   readonly firstSequence?: number | undefined;
 }
 
@@ -58,7 +58,7 @@ function moveTo({ header }: Batch, baseOffset: number): void {
   header.baseOffset = baseOffset;
 }
 
-/** The checks that need the log to be up to date, for the batch that begins a run. */
+/** Checks the first batch of a run, which needs the log to be up to date. Returns whether to write it. */
 function admit(log: Log, emptyRun: readonly Batch[], append: Append, nowMs: number): boolean {
   const { config } = log;
   const { header, firstSequence = header.baseSequence } = append;
@@ -109,8 +109,8 @@ function markerIn(bytes: Buffer): Marker {
   return marker;
 }
 
-/** As `Producers.check`. Only a coordinator's batches come without a sequence number, and each comes alone. */
-export function checkTransactional({ producers }: Log, append: Append): ProducerBatch | undefined {
+/** Does the work of `Producers.check`. Only a coordinator's batches have no sequence, and each comes alone. */
+function checkTransactional({ producers }: Log, append: Append): ProducerBatch | undefined {
   const { header, bytes } = append;
   const { producerId, producerEpoch, baseSequence } = header;
   const producer = producers.get(producerId);

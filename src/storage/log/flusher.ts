@@ -11,12 +11,12 @@ import type { Segments } from './segments.ts';
 /** However short `flush.ms` is, a flush that failed waits this long. */
 const MIN_RETRY_MS = 1000;
 
-/** Moves a log's recovery point: everything below it survives a loss of power. */
+/** Syncs a log's files and moves its recovery point. Every wait for durability goes through here. */
 export class Flusher {
   readonly #log: LogState;
   readonly #segments: Segments;
   readonly #flush = coalesce(() => this.#log.context.flushes.run(() => this.#run()));
-  /** Closed segments, and other files and directories, that have changed since their last sync. */
+  /** These closed segments, and the paths below, have changed since their last sync. */
   #closed: Segment[] = [];
   #paths = new Set<string>();
   #includesActive = false;
@@ -49,12 +49,12 @@ export class Flusher {
     this.#closed.push(closed);
   }
 
-  /** The log's directory is synced too. */
+  /** Has the next flush sync this file, and the log's directory. */
   addPath(path: string): void {
     this.#paths.add(path);
   }
 
-  /** Leaves out the active segment. */
+  /** Syncs all but the active segment. */
   flushClosed(): Promise<void> {
     return this.#flush();
   }
@@ -64,7 +64,7 @@ export class Flusher {
     return this.#flush();
   }
 
-  /** For a log that takes no more appends, once its active segment has been sealed. */
+  /** Syncs everything, indexes included, for a log whose active segment has been sealed for good. */
   async flushSealed(): Promise<void> {
     await this.flushAll();
     await this.#syncIndexes(this.#segments.active);
@@ -76,7 +76,7 @@ export class Flusher {
     flush.catch((error: unknown) => this.#log.warn(`A flush did not finish: ${messageOf(error)}`));
   }
 
-  /** Sees to it that what is unflushed now is flushed within `flush.ms`. */
+  /** Ensures that what is unflushed now is flushed within `flush.ms`. */
   schedule(minDelayMs = 0): void {
     const { config, context, logEndOffset: endOffset } = this.#log;
     if (config.flushMs === Infinity || this.#timer || endOffset === this.#log.recoveryPoint) return;
@@ -112,7 +112,7 @@ export class Flusher {
       for (const { baseOffset } of segments) log.context.disk.remove(unflushedMarkOf(log.dir, baseOffset));
       for (const path of paths) await this.#sync(log.context.disk.syncAsync(path));
       if (paths.size > 0 || segments.length > 0) await this.#sync(log.context.disk.syncAsync(log.dir));
-      // What a full disk can reject comes last. Recovery rebuilds the active segment's indexes.
+      // The steps that can fail on a full disk come last. Recovery rebuilds the active segment's indexes.
       for (const segment of segments) await this.#syncIndexes(segment);
       await log.saveEpochs(targetOffset, (text) => this.#writeEpochs(text));
     } catch (error) {
@@ -121,7 +121,7 @@ export class Flusher {
       this.#includesActive ||= includesActive;
       throw error;
     }
-    // The kernel tells of a lost write once, and another sync of the same file may have been the one to hear.
+    // The kernel reports a lost write only once, and another sync of the same file may have received that error.
     if (log.failure) throw log.failure;
     const hasSynced = includesActive || segments.length > 0;
     if (hasSynced) log.context.activity.flushes.add(startedMs, log.context.clock.monotonicMs());
@@ -151,9 +151,9 @@ export class Flusher {
       await syncing;
     } catch (error) {
       const code = codeOf(error);
-      // Retention got there first.
+      // Retention has deleted the file meanwhile.
       if (code === 'ENOENT') return;
-      // With no descriptor to be had, the sync never began.
+      // Without a free descriptor the sync never began, so it can be tried again.
       throw code === 'EMFILE' || code === 'ENFILE' ? error : this.#log.failSync(error);
     }
   }

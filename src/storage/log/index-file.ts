@@ -3,12 +3,12 @@ import { Entries, type IndexFormat, type ReadableIndex } from '../format/index-f
 
 const PAGE_SHIFT = 9;
 const PAGE_ENTRIES = 1 << PAGE_SHIFT;
-/** About 10 MB. */
+/** These pages take about 10 MB. */
 const MAX_CACHED_PAGES = 2048;
 
 type Pages = Map<number, Entries>;
 
-/** Bounds the index pages in memory, over all logs. The oldest goes first. */
+/** Bounds the index pages in memory, over all logs. The oldest page is evicted first. */
 export class PageBudget {
   readonly #held: { pages: Pages; page: number }[] = [];
   #next = 0;
@@ -38,18 +38,18 @@ export class IndexFile implements ReadableIndex {
     this.#budget = budget;
   }
 
-  /** Saves opening the file to learn it. */
+  /** A caller that knows the count passes it in, which saves opening the file. */
   setCount(count: number): void {
     this.#writtenCount = count;
   }
 
-  /** For an empty file whose entries are all in memory. */
+  /** Takes the entries of an index whose file is empty. The next `write` stores them. */
   setUnwritten(entries: Uint8Array): void {
     this.#writtenCount = 0;
     this.#unwritten = new Entries(this.#format, Buffer.from(entries));
   }
 
-  /** For a closed segment whose file is not to be used, and cannot be replaced. */
+  /** Takes the entries of a closed segment whose index file is bad and cannot be replaced. */
   keepInMemory(entries: Uint8Array): void {
     this.setUnwritten(entries);
     this.#staysInMemory = true;
@@ -96,7 +96,7 @@ export class IndexFile implements ReadableIndex {
     this.#unwritten.append(key, value);
   }
 
-  /** Bounds the entries in memory. */
+  /** Writing each full page bounds the entries in memory. */
   writeIfPageIsFull(): void {
     if (this.#unwritten && this.#unwritten.count >= PAGE_ENTRIES) this.write();
   }

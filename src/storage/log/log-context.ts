@@ -8,9 +8,9 @@ import { DiskHealth } from '../health/disk-health.ts';
 import { ProducerBudget } from '../scan/producer-budget.ts';
 import { PageBudget } from './index-file.ts';
 
-/** Each holds a descriptor while it waits for the disk. */
+/** Each flush holds a descriptor while it waits for the disk. */
 const MAX_CONCURRENT_FLUSHES = 4;
-/** Each holds a worker. */
+/** Each inspection and each check holds a worker. */
 const MAX_CONCURRENT_INSPECTIONS = 1;
 const MAX_CONCURRENT_CHECKS = 2;
 
@@ -25,7 +25,7 @@ export interface LogContext extends Machine {
   readonly checks: Semaphore;
   readonly trash: Trash;
   readonly activity: Activity;
-  /** They are told the directory of a log in which damage has just been found. */
+  /** Each watcher is told the directory of a log in which damage has just been found. */
   readonly damageWatchers: ((dir: string) => void)[];
   /** The batches, by directory and offset, in which a wrong leader epoch has been found. */
   readonly wrongEpochs: Set<string>;
@@ -33,7 +33,7 @@ export interface LogContext extends Machine {
 
 /** What all of a node's logs have done since the start. */
 class Activity {
-  /** Segments, by reason. */
+  /** These count segments, by reason. */
   readonly rolls = new Map<string, number>();
   readonly deletions = new Map<string, number>();
   readonly flushes = new Timings();
@@ -60,7 +60,7 @@ export function createLogContext(bare: Machine, descriptorLimit: number): LogCon
   };
 }
 
-/** Removes files and directories that have been renamed out of use. What it leaves behind, the next start finds. */
+/** Removes files and directories that have been renamed out of use. The next start removes any that are left. */
 class Trash {
   readonly #machine: Machine;
   readonly #timers = new Set<Timer>();

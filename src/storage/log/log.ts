@@ -39,7 +39,7 @@ export class Log extends LogState implements SegmentOwner {
   #snapshotOffsets: number[];
   /** The base of the oldest segment that a loss of power could leave on the disk. */
   durableBaseOffset: number;
-  /** While this is set, the log takes no records but a leader's. */
+  /** While this is set, records may have been lost from the end, so only a follower's appends are allowed. */
   unknownEnd: UnknownEnd | undefined;
   /** Only a test broker sets this. */
   ageing: Ageing | undefined;
@@ -132,7 +132,7 @@ export class Log extends LogState implements SegmentOwner {
     const closed = this.segments.active;
     if (closed.sizeBytes === 0 && closed.baseOffset === baseOffset) return;
     this.#writer.seal();
-    // Without its snapshot, recovery replays from an older one.
+    // A full disk may go without the snapshot, since recovery can replay from an older one.
     ifThereIsRoom(() => this.#takeSnapshot(baseOffset));
     ifThereIsRoom(() => writeFile(this.context.disk, unflushedMarkOf(this.dir, closed.baseOffset), ''));
     try {
@@ -208,7 +208,7 @@ export class Log extends LogState implements SegmentOwner {
     }
   }
 
-  /** Lets go of the files as they are, for a log that is being deleted. */
+  /** Closes the files as they are, for a log that is being deleted or truncated. */
   async abandon(): Promise<void> {
     this.flusher.unschedule();
     this.enterPhase('closed');

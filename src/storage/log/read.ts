@@ -12,12 +12,12 @@ const MAX_EMPTY_BATCHES = 1000;
 
 export interface ReadRange {
   offset: number;
-  /** No batch at or beyond it is read. It lies between batches. */
+  /** No batch at or beyond this offset is read. It must lie between batches. */
   endOffset: number;
   maxBytes: number;
   /** Whether the first batch is given even if it is larger than `maxBytes`. If not, nothing is given. */
   mayExceed: boolean;
-  /** Fillers at a segment's end are left out if records follow. KafkaJS never gets past a response of only those. */
+  /** Fillers at a segment's end are left out if records follow. KafkaJS never gets past a response of only fillers. */
   skipsEmpty?: boolean;
 }
 
@@ -27,8 +27,8 @@ export interface LogRead extends FileSlice {
 }
 
 /**
- * Bytes of one segment, from the first batch that reaches `offset`, cut at the limit even in mid-batch.
- * They end before any damage. Undefined if there are none. May throw NotReady.
+ * Returns bytes of one segment, from the first batch that reaches `offset` up to the limit, even in mid-batch. They end
+ * before any damage. The result is undefined if there are none. May throw NotReady.
  */
 export function readLog(log: Log, range: ReadRange): LogRead | undefined {
   const { endOffset, maxBytes, mayExceed } = range;
@@ -57,7 +57,7 @@ export function readLog(log: Log, range: ReadRange): LogRead | undefined {
   return undefined;
 }
 
-/** Where the next record is, or `offset` if there is none yet. */
+/** Returns the offset of the next record, or `offset` if there is none yet. */
 function offsetPastEmpty(log: Log, fromIndex: number, offset: number, endOffset: number): number {
   let [index, next] = [fromIndex, offset];
   for (let count = 0; count < MAX_EMPTY_BATCHES && index < log.segments.all.length; count++) {
@@ -70,7 +70,7 @@ function offsetPastEmpty(log: Log, fromIndex: number, offset: number, endOffset:
   return offset;
 }
 
-/** Those with records in a read that began at `offset`, and perhaps a few later ones. May throw NotReady. */
+/** Returns the aborted transactions with records in `read`, and perhaps a few later ones. May throw NotReady. */
 export function abortedWithin(log: Log, offset: number, read: LogRead): AbortedTransaction[] {
   const { segments } = log;
   const aborted: AbortedTransaction[] = [];

@@ -1,3 +1,5 @@
+// Segments leave a log in two ways: retention deletes the oldest, and the cleaner swaps a few for one that it has made.
+
 import type { LogConfig } from '../../config/log-config.ts';
 import { formatBytes, formatDuration } from '../../config/units.ts';
 import { isDiskFull } from '../../platform/disk/files.ts';
@@ -11,6 +13,9 @@ import { noteDeletion } from './activity.ts';
 import { audit } from './checks.ts';
 import type { Log } from './log.ts';
 import { Segment } from './segment.ts';
+
+/** Deletion goes in rounds of this size, so that a full disk gets its first room soon however much has expired. */
+const BYTES_PER_ROUND = 1 << 30;
 
 /** Deletes what the retention plan says. It must not overlap with itself or with a cleaning of the same log. */
 export async function applyRetention(log: Log, signal?: AbortSignal): Promise<void> {
@@ -31,7 +36,7 @@ async function removeDue(log: Log, plan: () => RetentionVerdict[]): Promise<void
     return length;
   });
   if (count === 0) return;
-  // The segment after them must be on the disk first, or a loss of power could take the log's end with them.
+  // The next segment must be on the disk first, or a loss of power could take the log end offset with the others.
   const flushedOffset = segments.active.baseOffset;
   await log.flusher.flushClosed().catch((error: unknown) => {
     if (!isDiskFull(error)) throw error;
@@ -51,7 +56,7 @@ async function removeDue(log: Log, plan: () => RetentionVerdict[]): Promise<void
   log.durableBaseOffset = segments.first.baseOffset;
 }
 
-/** In the order in which retention applies them. */
+/** The reasons are in the order in which retention applies them. */
 function explanationsFor({ tiering, retentionMs, retentionBytes }: LogConfig): Record<DeletionReason, string> {
   const prefix = tiering ? 'local.' : '';
   return {
@@ -61,7 +66,7 @@ function explanationsFor({ tiering, retentionMs, retentionBytes }: LogConfig): R
   };
 }
 
-/** On a full disk the closed segments must still go. */
+/** A failed roll is only logged, since on a full disk the closed segments must still be deleted. */
 function rollIfPossible(log: Log): void {
   try {
     log.writer.giveUpTail();
@@ -101,7 +106,7 @@ export function retireOrphanedSnapshots(log: Log): void {
   log.context.trash.removeAfter(log.config.fileDeleteDelayMs, paths);
 }
 
-/** For a derived file. One that stays behind does no harm, and the next start removes it. */
+/** Renames an index or a snapshot for deletion. One that stays behind does no harm, and the next start removes it. */
 function renameAside(log: Log, offset: number, kind: FileKind): string[] {
   const deleted = pathOf(log.dir, offset, kind, '.deleted');
   try {
@@ -113,10 +118,7 @@ function renameAside(log: Log, offset: number, kind: FileKind): string[] {
   }
 }
 
-/** So that a full disk gets its first room soon, however much has expired. */
-const BYTES_PER_ROUND = 1 << 30;
-
-/** The deletions up to the first that rests on a time which only an index vouches for. */
+/** Returns the deletions before the first that rests on an unaudited time. A damaged index must not delete records. */
 function confirmed({ segments }: Log, deletions: RetentionVerdict[]): RetentionVerdict[] {
   const count = deletions.findIndex(({ reason }, index) => {
     return reason === 'expired' && !segments.all[index]?.trust.isAudited;
@@ -184,7 +186,7 @@ export async function swapIn(log: Log, replaces: readonly number[]): Promise<voi
   }
 }
 
-/** What a failed pass left must go before the next swap, which recovery would otherwise take for unfinished. */
+/** A failed pass's files must go before the next swap, or recovery would take that swap for unfinished. */
 export async function removeCleanedFiles({ context: { disk }, dir }: Log): Promise<void> {
   for (const { name } of disk.list(dir)) {
     if (parseFileName(name)?.stage === '.cleaned') await disk.removeAsync(`${dir}/${name}`);

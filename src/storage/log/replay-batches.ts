@@ -9,7 +9,7 @@ import type { Batch } from './active-segment.ts';
 import type { Log } from './log.ts';
 import type { Segment } from './segment.ts';
 
-/** The thread is given back after this much. */
+/** A replay gives the thread back after this much. */
 const BYTES_PER_STEP = 256 * 1024;
 const WINDOW_BYTES = 64 * 1024;
 
@@ -54,7 +54,7 @@ export async function replayBatches(
         offset = header.lastOffset + 1;
       }
       if (cursor.damage && cursor.position !== corruptRange?.position) throw log.repair(segment);
-      // The next step is rejected if the corrupt range has cost any offsets.
+      // If the corrupt range has cost any offsets, the next step throws.
       offset = corruptRange?.nextOffset ?? log.segments.endOffsetOf(index);
     }
     if (!isDone()) return false;
@@ -67,7 +67,7 @@ export async function replayBatches(
 // A snapshot holds only a producer's last batch, and a log takes any sequence from a producer that it does not know.
 // So a batch from before all that is remembered may or may not be stored, and only the log can say.
 
-/** No further window is begun after this much. */
+/** A search begins no further window after reading this much. */
 const MAX_SEARCH_BYTES = 256 << 20;
 const FIRST_WINDOW_OFFSETS = 64;
 
@@ -86,7 +86,7 @@ export function findOriginal(log: Log, retry: BatchHeader): Promise<ProducerBatc
     const last = producer?.batches.at(-1);
     const epoch = retry.producerEpoch;
     if (!last || producer?.epoch !== epoch || searchedInVain.get(producer) === epoch) return undefined;
-    // Each later sequence has taken an offset.
+    // Each later sequence has taken an offset, so the original can lie no later than this.
     const original = await searchBack(
       log,
       retry,

@@ -11,7 +11,7 @@ const BATCHES_PER_STEP = 256;
 /** A search reads through this much of the segments that it passes over. The rest have had their ends inspected. */
 const MAX_AUDITED_BYTES = 256 << 20;
 const MAX_AUDITED_SEGMENTS = 256;
-/** Steps never overlap. */
+/** One buffer serves all searches, since their steps are synchronous. */
 const window = Buffer.allocUnsafeSlow(8192);
 
 export interface FoundRecord {
@@ -20,7 +20,7 @@ export interface FoundRecord {
   leaderEpoch: number;
 }
 
-/** Returns true to end the walk. It may see a batch twice. */
+/** A visitor returns true to end the walk. It may see a batch twice. */
 type Visit = (header: BatchHeader, cursor: BatchCursor) => boolean;
 
 /** The first record, in offset order and not below the log's start, that is at least as new as `timestamp`. */
@@ -47,7 +47,7 @@ function indexReaching({ segments, inspector }: Log, offset: number, timestamp: 
   return index;
 }
 
-/** A record that was lost just before it could be the true answer. */
+/** Throws if records were lost just before `offset`, since one of them could be the true result. */
 function expectNoCorruptRangeBefore({ segments, localLogStartOffset: startOffset }: Log, offset: number): void {
   const segment = segments.at(offset - 1);
   const corruptRange = segment.corruptRanges.find(
@@ -56,7 +56,7 @@ function expectNoCorruptRangeBefore({ segments, localLogStartOffset: startOffset
   if (corruptRange && offset > startOffset) throw segment.errorFor(corruptRange);
 }
 
-/** The nearest first. What has been read through is remembered, so each search gets further. */
+/** Audits the segments that a search skips, the nearest first. Audits are remembered, so each search gets further. */
 async function auditPassed(log: Log, timestamp: number): Promise<void> {
   const { segments } = log;
   if (segments.outline.firstUnaudited() === segments.all.length - 1 && segments.active.trust.isAudited) return;

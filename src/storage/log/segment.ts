@@ -26,7 +26,7 @@ export interface Located {
   header: BatchHeader;
 }
 
-/** Spans the default index interval, so that one read usually settles a lookup. Lookups never overlap. */
+/** This spans the default index interval, so that one read usually settles a lookup. Lookups never overlap. */
 const lookupWindow = Buffer.allocUnsafeSlow(4096 + 2 * HEADER_BYTES);
 
 /**
@@ -39,12 +39,12 @@ export class Segment {
   readonly data: CachedFile;
   offsets: IndexFile;
   times: IndexFile;
-  /** Unknown for a segment from before this start, until it has been inspected. */
+  /** These are unknown for a segment from before this start, until it has been inspected. */
   facts: SegmentFacts | undefined;
   readonly trust = new SegmentTrust();
-  /** It has a `.txnindex`. */
+  /** The segment has a `.txnindex`. */
   hasAborted = false;
-  /** Retention or the cleaner has taken it out of its log. */
+  /** Retention or the cleaner has taken the segment out of its log. */
   isRemoved = false;
   readonly #log: SegmentOwner;
   #fileBytes: number | undefined;
@@ -83,20 +83,19 @@ export class Segment {
     return this.#fileBytes;
   }
 
-  /** Writes the index entries that are in memory. */
   writeIndexes(): void {
     this.offsets.write();
     this.times.write();
   }
 
-  /** For when the index files have been replaced. */
+  /** This must follow a replacement of the index files. */
   reopenIndexes(): void {
     this.offsets.file.close();
     this.times.file.close();
     [this.offsets, this.times] = this.#openIndexes('read');
   }
 
-  /** The first batch whose last offset is at least `wanted`. `check` is shown the bytes that the response rests on. */
+  /** Finds the first batch whose last offset is at least `wanted`. `check` is shown the bytes that led to it. */
   locate(wanted: number, check?: (position: number, endPosition: number) => void): Located | undefined {
     const offset = Math.max(wanted, this.baseOffset);
     const corruptRange = this.corruptRanges.length > 0 ? this.#corruptRangeFrom(offset) : undefined;
@@ -121,12 +120,12 @@ export class Segment {
     return this.corruptRanges.findLast((corruptRange) => corruptRange.from.nextOffset <= offset);
   }
 
-  /** `offset`, unless it is lost in a corrupt range. Then the first after that. */
+  /** Returns `offset`, or the first offset after the corrupt range in which it is lost. */
   firstGoodOffset(offset: number): number {
     return Math.max(offset, this.#corruptRangeFrom(Math.max(offset, this.baseOffset))?.to.nextOffset ?? 0);
   }
 
-  /** The one that ends the good batches from `position` on. */
+  /** Returns the corrupt range that ends the good batches from `position` on. */
   corruptRangeAfter(position: number): CorruptRange | undefined {
     return this.corruptRanges.length > 0
       ? this.corruptRanges.find((corruptRange) => corruptRange.from.position >= position)
@@ -177,13 +176,13 @@ export class Segment {
     return aborted;
   }
 
-  /** For when the `.txnindex` has been replaced. */
+  /** This must follow a replacement of the `.txnindex`. */
   reopenAborted(): void {
     this.hasAborted = true;
     this.#aborted = undefined;
   }
 
-  /** For an entry that has just been added to the file. */
+  /** Keeps the cache in step with an entry that has just been added to the file. */
   noteAborted(transaction: AbortedTransaction): void {
     this.#aborted?.deref()?.push(transaction);
   }

@@ -199,15 +199,14 @@ export class Segments {
 }
 
 /**
- * Lets a request pass over closed segments without visiting each. It learns of new ones as it is asked, and must be
- * replaced once one has left or changed. Its responses are places in `all`, and the active segment is never passed
- * over.
+ * Lets a request skip closed segments without visiting each. It learns of new segments as it is asked, and must be
+ * replaced once one has left or changed. Its results are places in `all`, and the active segment is never skipped.
  */
 export class Outline {
   readonly #all: readonly Segment[];
   /** For each closed segment, the largest timestamp in it or before it. */
   readonly #newest: number[] = [];
-  /** The places of those that have aborted transactions, among the first `#abortsSeen`. */
+  /** The places of the segments that have aborted transactions, among the first `#abortsSeen`. */
   readonly #aborting: number[] = [];
   #abortsSeen = 0;
   #auditedCount = 0;
@@ -231,12 +230,12 @@ export class Outline {
     return true;
   }
 
-  /** Every segment before it is older than `timestamp`, which is a whole number. */
+  /** Every segment before the result is older than `timestamp`, which is a whole number. */
   firstReaching(timestamp: number): number {
     return firstFrom(this.#newest, timestamp);
   }
 
-  /** Every segment before it has been audited. */
+  /** Every segment before the result has been audited. */
   firstUnaudited(): number {
     while (this.#auditedCount < this.#closedCount && this.#all[this.#auditedCount]?.trust.isAudited) {
       this.#auditedCount++;
@@ -244,7 +243,7 @@ export class Outline {
     return this.#auditedCount;
   }
 
-  /** No segment from `index` up to it has an aborted transaction. */
+  /** No segment from `index` up to the result has an aborted transaction. */
   nextAborting(index: number): number {
     for (; this.#abortsSeen < this.#closedCount; this.#abortsSeen++) {
       if (this.#all[this.#abortsSeen]?.hasAborted) this.#aborting.push(this.#abortsSeen);
@@ -253,7 +252,7 @@ export class Outline {
   }
 }
 
-/** The place of the first that is at least `least`, or the length. */
+/** Returns the place of the first number that is at least `least`, or the length. */
 function firstFrom(rising: readonly number[], least: number): number {
   return floorSlot({ count: rising.length, keyAt: (slot) => rising[slot] as number }, least - 1) + 1;
 }

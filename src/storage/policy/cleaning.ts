@@ -3,7 +3,7 @@ import { assert } from '../../platform/errors.ts';
 import { earliestTimeOf, type LogSummary, newestTimeOf, type SegmentSummary } from './summary.ts';
 
 export interface CleanerState {
-  /** The checkpoint. */
+  /** The cleaner's checkpoint: the log is compacted below this offset. It is undefined before the first pass. */
   readonly firstDirtyOffset: number | undefined;
   /** The earliest delete horizon in the clean part: Infinity if there is none, undefined if no pass has looked. */
   readonly tombstonesDueAtMs: number | undefined;
@@ -44,7 +44,7 @@ export function planCleaning(log: LogSummary, config: LogConfig, state: CleanerS
 
   const overdueAtMs = dirty.reduce((atMs, segment) => Math.min(atMs, overdueTimeOf(segment, config)), Infinity);
   if (dirtyBytes > 0 && overdueAtMs <= nowMs) return { ...pass, reason: 'max-lag' };
-  // The active segment goes by arrival, or each record that is stamped long ago would have the whole log rewritten.
+  // The active segment's age counts from arrival, or each record with an old stamp would have the log rewritten.
   const rollAtMs = overdueTimeOf(active, config, active.firstWriteMs);
   if (dirtyRatio > config.minCleanableDirtyRatio) {
     // A deadline is named even where the ratio would do, since it puts the log before the others.

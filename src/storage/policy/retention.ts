@@ -3,7 +3,9 @@ import { type LogSummary, newestTimeOf, type SegmentSummary } from './summary.ts
 
 export type DeletionReason = 'below-start-offset' | 'over-size' | 'expired';
 
-/** `dueAtMs` is the time from which the segment can go if nothing changes. Infinity: time alone will not do it. */
+/**
+ * `dueAtMs` is the time from which the segment can be deleted if nothing changes, or Infinity if time is not enough.
+ */
 export type RetentionVerdict = { baseOffset: number } & (
   | { action: 'delete'; reason: DeletionReason }
   | { action: 'keep'; reason: OwnReason; dueAtMs: number }
@@ -80,9 +82,7 @@ export function planRetention(log: LogSummary, config: LogConfig, nowMs: number)
   return verdicts;
 }
 
-/**
- * What `planRetention` would say if every segment were uploaded. If the active one would go, it rolls for its upload.
- */
+/** Plans as if every segment were uploaded. An active segment that would be deleted is rolled for its upload. */
 export function planRetentionOnceUploaded(log: LogSummary, config: LogConfig, nowMs: number): RetentionVerdict[] {
   return planRetention(
     log.remote ? { ...log, remote: { ...log.remote, uploadedOffset: Infinity } } : log,

@@ -4,7 +4,7 @@ import { MAX_RELATIVE_OFFSET, OFFSET_INDEX, TIME_INDEX } from '../format/index-f
 
 export type RollReason = 'size' | 'age' | 'index-full' | 'offset-overflow';
 
-/** The active segment, as far as rolling cares. */
+/** What the decision to roll needs to know of the active segment. */
 export interface RollState {
   baseOffset: number;
   sizeBytes: number;

@@ -10,7 +10,7 @@ export interface CopyOrigin {
 export interface OwnerLog {
   /** Records below this have been deleted, in both tiers. */
   readonly logStartOffset: number;
-  /** The base of its oldest segment, in either tier. */
+  /** The base offset of the log's oldest segment, in either tier. */
   readonly oldestBaseOffset: number;
   /**
    * The start has been seen to move since the log was opened. A start that was only found there may come from a damaged
@@ -42,7 +42,7 @@ export interface SideCopyFacts {
   readonly copy: CopyOrigin;
   /** A copy without batches has none. Its end is Infinity if unreadable bytes may hold later records. */
   readonly extent: OffsetSpan | undefined;
-  /** Undefined if it belongs to no partition. */
+  /** A copy that belongs to no partition has none. */
   readonly owner: Owner | undefined;
 }
 

@@ -4,7 +4,7 @@ export interface SegmentSummary {
   /** The next segment's base offset, or the log end offset. */
   readonly endOffset: number;
   readonly sizeBytes: number;
-  /** -1 if no record has a timestamp. */
+  /** This is -1 if no record has a timestamp. */
   readonly maxTimestamp: number;
   /** The max timestamp of the first batch; -1 if it has none, or the segment is empty. */
   readonly firstBatchTimestamp: number;
@@ -19,14 +19,14 @@ export interface LogSummary {
   readonly logStartOffset: number;
   readonly lastStableOffset: number;
   readonly highWatermark: number;
-  /** Oldest first, and never empty. The last is the active one. */
+  /** The oldest comes first, and the last is the active segment, so there is always one. */
   readonly segments: readonly SegmentSummary[];
-  /** Only for a tiered log. The fields above tell of its local part alone. */
+  /** Only a tiered log has this. The fields above describe its local part alone. */
   readonly remote?: RemoteSummary;
 }
 
 export interface RemoteSegmentSummary extends SegmentSummary {
-  /** Without transaction markers. */
+  /** Transaction markers are not counted. */
   readonly recordCount: number;
 }
 
@@ -36,7 +36,7 @@ export interface RemoteSummary {
   readonly startOffset: number;
   /** Local segments that end at or below this are known to be in the store. */
   readonly uploadedOffset: number;
-  /** Oldest first. The newest of them may be local too. */
+  /** The oldest comes first. The newest may be local too. */
   readonly segments: readonly RemoteSegmentSummary[];
   /** Why uploads or deletions are not getting through, if they are not. */
   readonly problem: string | undefined;

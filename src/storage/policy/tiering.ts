@@ -8,7 +8,7 @@ export type UploadVerdict = { segment: SegmentSummary } & (
   | { action: 'none'; reason: 'uploaded' | 'below-start-offset' | 'copy-disabled' | 'active' | 'open-transaction' }
 );
 
-/** One verdict for each local segment. They go up in order, whatever their age, once no transaction in them is open. */
+/** Gives one verdict for each local segment. Segments are uploaded in order, once no transaction in them is open. */
 export function planUploads(log: LogSummary, config: LogConfig, nowMs: number): UploadVerdict[] {
   const remoteEndOffset = log.remote?.segments.at(-1)?.endOffset ?? 0;
   const active = log.segments.at(-1);
@@ -48,7 +48,7 @@ export function planTotalRetention(log: LogSummary, config: LogConfig, nowMs: nu
   );
 }
 
-/** The closed segments that are ready to go up and have not. */
+/** Counts the closed segments that are waiting for their upload. */
 export function uploadLag(log: LogSummary, config: LogConfig, nowMs: number): { segments: number; sizeBytes: number } {
   const waiting = planUploads(log, config, nowMs).filter(({ action }) => action === 'upload');
   return { segments: waiting.length, sizeBytes: waiting.reduce((sum, { segment }) => sum + segment.sizeBytes, 0) };
