@@ -75,7 +75,7 @@ export function buildBatch(records: readonly NewRecord[], fields: BatchFields = 
   return appendBatch(new Sink(Buffer.allocUnsafe(HEADER_BYTES + plain.at)), header, plain.written());
 }
 
-/** One that stands for lost offsets. Consumers step over it, as over those that the cleaner has emptied. */
+/** An empty batch stands for lost offsets. Consumers step over it, as over a batch that the cleaner has emptied. */
 export function buildEmptyBatch(baseOffset: number, lastOffset: number, leaderEpoch: number): Buffer {
   const times = { baseTimestamp: NO_TIMESTAMP, maxTimestamp: NO_TIMESTAMP };
   const noProducer = { producerId: -1, producerEpoch: -1, baseSequence: -1 };
@@ -83,7 +83,7 @@ export function buildEmptyBatch(baseOffset: number, lastOffset: number, leaderEp
   return appendBatch(new Sink(Buffer.alloc(HEADER_BYTES)), header, Buffer.alloc(0));
 }
 
-/** Whether a batch only stands for lost offsets. One that the cleaner has emptied keeps its time. */
+/** Whether a batch only stands for lost offsets. A batch that the cleaner has emptied keeps its timestamp. */
 export function isFiller({ recordCount, producerId, maxTimestamp }: BatchHeader): boolean {
   return recordCount === 0 && producerId < 0 && maxTimestamp === NO_TIMESTAMP;
 }

@@ -34,7 +34,7 @@ export interface BatchFault {
   /** Whether the producer is told the message. For most faults, Kafka sends only the code. */
   isSent?: boolean;
   recordErrors?: RecordError[];
-  /** Of all faulty records, listed or not. */
+  /** Counts all faulty records, whether they are listed or not. */
   faultyCount?: number;
 }
 

@@ -28,7 +28,7 @@ export class RecordCursor {
   end: number;
   /** What the record's own length counts. */
   bodyBytes = 0;
-  /** An infinity if a number cannot hold it. */
+  /** This is an infinity if a number cannot hold the delta. */
   timestampDelta = 0;
   /** Where all that follows the timestamp delta starts. */
   tailAt = 0;

@@ -39,12 +39,12 @@ export type Codec = (typeof CODECS)[number];
 export interface BatchHeader {
   baseOffset: number;
   lastOffset: number;
-  /** Of the whole batch. */
+  /** The size of the whole batch, with its header. */
   sizeBytes: number;
   leaderEpoch: number;
   magic: number;
   attributes: number;
-  /** The delete horizon instead, if that attribute is set. */
+  /** This field holds the delete horizon instead, if that attribute is set. */
   baseTimestamp: number;
   maxTimestamp: number;
   producerId: number;

@@ -1,5 +1,5 @@
-// The records of a message in format v0 or v1, whose layout is in `legacy-header.ts`. Inside a compressed message
-// the offsets are absolute in v0. In v1 they are relative, and the last one stands for the outer message's.
+// The records of a message in format v0 or v1, whose layout is in `header.ts`. Inside a compressed message the offsets
+// are absolute in v0. In v1 they are relative, and the last one stands for the outer message's.
 import { readInt64 } from '../platform/bytes.ts';
 import { KlammError } from '../platform/errors.ts';
 import { codecOf, decompress } from './compression/codecs.ts';
@@ -16,14 +16,14 @@ interface Message {
 }
 
 export interface LegacyRecords {
-  /** Encoded as in v2, with deltas from the header's base offset and base timestamp. */
+  /** The records are encoded as in v2, with deltas from the header's base offset and base timestamp. */
   plain: Buffer;
   count: number;
 }
 
 /**
- * Undefined if they inflate beyond `limitBytes`. Throws KLAMM_BAD_RECORDS or KLAMM_BAD_COMPRESSION. `visit` borrows
- * each plain message as it was written.
+ * Returns undefined if the records inflate beyond `limitBytes`, and throws KLAMM_BAD_RECORDS or KLAMM_BAD_COMPRESSION
+ * if they are damaged. `visit` borrows each plain message as it was written.
  */
 export function transcodeLegacy(
   bytes: Buffer,

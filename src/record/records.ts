@@ -22,7 +22,6 @@ export function readRecords(batch: Buffer): LogRecord[] {
   return records;
 }
 
-/** A copy of the cursor's current record. */
 export function recordAt(cursor: RecordCursor, header: BatchHeader): LogRecord {
   return {
     offset: header.baseOffset + cursor.offsetDelta,

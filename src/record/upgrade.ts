@@ -3,7 +3,7 @@ import { openRecords, timestampAt } from './cursor.ts';
 import { Attribute, type BatchHeader, HEADER_BYTES, isLegacy, NO_TIMESTAMP } from './header.ts';
 import { Sink } from './sink.ts';
 
-/** The header itself, but for a compressed v0 or v1 message: that is opened to find its base offset and count. */
+/** Opens a compressed v0 or v1 message to find its base offset and count. Any other header is exact already. */
 export function exactHeader(batch: Buffer, header: BatchHeader): BatchHeader {
   if (!isLegacy(header.magic) || !(header.attributes & Attribute.codec)) return header;
   const cursor = openRecords(batch, header);

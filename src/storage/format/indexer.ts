@@ -16,7 +16,7 @@ export class Indexer<Sink extends EntrySink = EntrySink> {
   #lastIndexedTimestamp: number;
   #bytesSinceEntry = 0;
 
-  /** `maxTimestamp` is that of the last entry already in `times`. */
+  /** `maxTimestamp` is the timestamp of the last entry that `times` already has. */
   constructor(baseOffset: number, intervalBytes: number, offsets: Sink, times: Sink, maxTimestamp: number) {
     this.#baseOffset = baseOffset;
     this.#intervalBytes = intervalBytes;
@@ -39,7 +39,7 @@ export class Indexer<Sink extends EntrySink = EntrySink> {
     this.#bytesSinceEntry += header.sizeBytes;
   }
 
-  /** Also the last step for a segment, since readers take its largest timestamp from the last entry. */
+  /** A segment must end with this call too, since readers take its largest timestamp from the last entry. */
   addTimeEntry(): void {
     if (this.maxTimestamp <= this.#lastIndexedTimestamp) return;
     this.times.append(this.maxTimestamp, this.#offsetOfMaxTimestamp - this.#baseOffset);

@@ -9,17 +9,17 @@ import { parseDirName } from './dir-names.ts';
 
 export const METADATA_DIR = '__cluster_metadata-0';
 export const IDENTITY_FILE = 'meta.properties';
-/** The same file while `klamm import` is at work. Its renaming ends the import. */
+/** `meta.properties` has this name while `klamm import` is at work. Renaming it ends the import. */
 export const IMPORTING_FILE = 'meta.properties.importing';
 /** Marks a directory that `klamm restore` is at work on. */
 export const RESTORING_FILE = 'meta.properties.restoring';
-/** Its presence says that no log in the directory needs recovery. */
+/** This file says that no log in the directory needs recovery. */
 export const CLEAN_MARKER = '.kafka_cleanshutdown';
 
 export interface Identity {
   clusterId: string;
   nodeId: number;
-  /** Kafka has written one since 3.7. */
+  /** Kafka has written a directory id since 3.7. */
   directoryId: Uuid | undefined;
 }
 
@@ -35,7 +35,7 @@ export function importAdvice(directory: string): string {
   return `To make a single node from its partitions, without changing it, run: klamm import ${directory} --to NEW_DIRECTORY`;
 }
 
-/** Undefined if there is no such file. Throws if its version is a later one. */
+/** Returns undefined if there is no such file. Throws if the file's version is newer than Klamm knows. */
 export function readIdentityFile(disk: Disk, directory: string): ReadonlyMap<string, string> | undefined {
   const path = `${directory}/${IDENTITY_FILE}`;
   const bytes = readFile(disk, path);
@@ -48,9 +48,7 @@ export function readIdentityFile(disk: Disk, directory: string): ReadonlyMap<str
   );
 }
 
-/**
- * Undefined for a directory that is yet to be formatted. Throws for one that no broker here can open. Writes nothing.
- */
+/** Returns undefined for an unformatted directory, and throws for a directory that Klamm cannot open. */
 export function readIdentity(disk: Disk, directory: string): Identity | undefined {
   const values = readIdentityFile(disk, directory);
   if (!values) return void expectUnused(disk, directory);
@@ -67,7 +65,7 @@ export function readIdentity(disk: Disk, directory: string): Identity | undefine
     );
   }
   const directoryId = values.get('directory.id');
-  // It is never made anew, since Kafka does not come up under another id than its voter's.
+  // The id is never made anew, since Kafka does not start under another id than its voter's.
   if (directoryId !== undefined && !/^[\w-]{22}$/.test(directoryId)) {
     throw badDirectory(
       `${directory}/${IDENTITY_FILE} is damaged: its directory.id is no id. Restore it from a backup.`,

@@ -15,9 +15,9 @@ export interface OffsetMark {
   readonly logStartOffset: number;
   /** The cleaner's checkpoint. */
   readonly cleanedOffset: number | undefined;
-  /** Tombstones and markers below it may have been removed. */
+  /** Tombstones and markers below this offset may have been removed. */
   readonly purgedOffset: number;
-  /** It was the leader when it closed, so its high watermark is exact. */
+  /** The replica was the leader when its log closed, so its high watermark is exact. */
   readonly hasLed: boolean;
 }
 
@@ -34,7 +34,7 @@ function listMarks(disk: Disk, dir: string): RegExpExecArray[] {
   });
 }
 
-/** There are several where an old copy has been laid over the directory. Then each offset is the one that is safe. */
+/** An old copy that was laid over the directory leaves several marks. Then the safest of each offset counts. */
 export function readOffsetMark(disk: Disk, dir: string): OffsetMark | undefined {
   const marks = listMarks(disk, dir);
   if (marks.length === 0) return undefined;
@@ -58,7 +58,7 @@ export function writeOffsetMark(disk: Disk, dir: string, mark: OffsetMark): void
   for (const other of others) disk.remove(other);
 }
 
-/** The caller syncs the directory. Returns whether there were any. */
+/** Returns whether there were any marks. The caller syncs the directory. */
 export function removeOffsetMarks(disk: Disk, dir: string): boolean {
   const marks = listMarks(disk, dir);
   for (const [name] of marks) disk.remove(`${dir}/${name}`);

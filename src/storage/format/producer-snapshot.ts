@@ -29,10 +29,10 @@ export interface Producer {
   /** How many sequences, back from the last and with no gap, are known to have been stored. */
   storedSequences: number;
   lastTimestamp: number;
-  /** When it last wrote, by the broker's clock. For batches from before the log was opened, by their timestamps. */
+  /** When the producer last wrote, by the broker's clock. A replay takes the batches' timestamps instead. */
   seenMs: number;
   coordinatorEpoch: number;
-  /** Of its open transaction, or -1. */
+  /** This is -1 if the producer has no open transaction. */
   transactionFirstOffset: number;
 }
 
@@ -66,7 +66,7 @@ export function encodeSnapshot(producers: readonly Producer[]): Buffer {
   return bytes;
 }
 
-/** Where the entries lie. Of more than memory may hold, those that wrote last and those in a transaction. */
+/** Gives the entries' positions. If memory cannot hold all, the latest writers and those in a transaction stay. */
 function entriesToKeep(bytes: Buffer, count: number): number[] {
   const positionOf = (index: number): number => HEAD_BYTES + index * ENTRY_BYTES;
   if (count === 0 || count <= maxHeldProducers()) return Array.from({ length: count }, (_, index) => positionOf(index));
@@ -81,7 +81,7 @@ function entriesToKeep(bytes: Buffer, count: number): number[] {
   return kept;
 }
 
-/** Undefined if it is damaged. */
+/** Returns undefined if the snapshot is missing or damaged. */
 export function decodeSnapshot(bytes: Buffer | undefined): Producer[] | undefined {
   if (!bytes || bytes.length < HEAD_BYTES || bytes.readInt16BE(0) !== VERSION) return undefined;
   const count = bytes.readInt32BE(CHECKED_FROM);

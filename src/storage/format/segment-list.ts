@@ -23,20 +23,22 @@ export interface ListedSegment {
   readonly baseOffset: number;
   readonly endOffset: number;
   readonly sizeBytes: number;
-  /** The file's time when it had that size. 0 has the segment read through at the next start. */
+  /** The file's time when it had that size. With 0, the next start reads the whole segment. */
   readonly modifiedMs: number;
 }
 
-/** From `baseOffset` up to, but without, `endOffset`. */
+/** `endOffset` is exclusive. */
 export interface OffsetSpan {
   readonly baseOffset: number;
   readonly endOffset: number;
 }
 
 export interface SegmentListing {
-  /** In rising order. */
+  /** The segments are in rising order. */
   readonly segments: readonly ListedSegment[];
-  /** Another replica, or the remote store, may still have their records. */
+  /**
+   * The offsets that a repair gave up, which another replica or the remote store may still have. The name is on disk.
+   */
   readonly holes: readonly OffsetSpan[];
   /** The cleaner has worked on the log, so it may have gaps whatever its policy is now. */
   readonly wasCleaned?: boolean;
@@ -69,7 +71,7 @@ export function writeSegmentList(disk: Disk, dir: string, listing: SegmentListin
   if (!ifThereIsRoom(write)) for (const each of [path, `${path}.tmp`]) disk.remove(each);
 }
 
-/** Comes before a repair writes these segments anew, and fills `filled` with empty batches. */
+/** Must be called before a repair rewrites these segments and fills `filled` with empty batches. */
 export function listRepair(disk: Disk, dir: string, bases: readonly number[], filled: readonly OffsetSpan[]): void {
   const listed = readSegmentList(disk, dir);
   const segments = listed.segments.filter(({ baseOffset }) => !bases.includes(baseOffset));
@@ -94,7 +96,7 @@ export function listedAsBegun(baseOffset: number): ListedSegment {
   return { baseOffset, endOffset: baseOffset, sizeBytes: 0, modifiedMs: 0 };
 }
 
-/** Keeps an open log's list true. */
+/** Keeps an open log's list of segments up to date. */
 export class SegmentList {
   holes: readonly OffsetSpan[];
   wasCleaned: boolean;
@@ -117,7 +119,7 @@ export class SegmentList {
     return this.#segments.get(baseOffset);
   }
 
-  /** For entries that claim more than the file does, which therefore may wait. */
+  /** These entries only add to what the list claims, so writing them may wait. */
   add(entries: readonly ListedSegment[]): void {
     for (const entry of entries) {
       if (JSON.stringify(this.#segments.get(entry.baseOffset)) !== JSON.stringify(entry)) this.#unwrittenCount++;
@@ -126,7 +128,7 @@ export class SegmentList {
     if (this.#unwrittenCount >= this.#segments.size * NEW_SHARE) this.writeIfChanged();
   }
 
-  /** Comes before the segments' files are removed or shortened. */
+  /** Must be called before the segments' files are removed or shortened. */
   replace(leaving: readonly { readonly baseOffset: number }[], ...entries: ListedSegment[]): void {
     for (const { baseOffset } of leaving) this.#segments.delete(baseOffset);
     for (const entry of entries) this.#segments.set(entry.baseOffset, entry);

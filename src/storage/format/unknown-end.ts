@@ -21,7 +21,7 @@ export function markEndUnknown(disk: Disk, dir: string, unknownEnd: UnknownEnd):
   return replaceFile(disk, `${dir}/${UNKNOWN_END_FILE}`, `${JSON.stringify(unknownEnd)}\n`);
 }
 
-/** The same for recovery, which may block, and must get through on a full disk. */
+/** Recovery uses this synchronous form, which gets through on a full disk. */
 export function markEndUnknownNow(disk: Disk, dir: string, unknownEnd: UnknownEnd): void {
   const path = `${dir}/${UNKNOWN_END_FILE}`;
   ifThereIsRoom(() => writeFile(disk, path, `${JSON.stringify(unknownEnd)}\n`));
@@ -39,7 +39,6 @@ export function readUnknownEnd(disk: Disk, dir: string): UnknownEnd | undefined 
   }
 }
 
-/** What clients, the broker's log and reports say of it. */
 export function describeUnknownEnd(name: string, { cause, reachedOffset }: UnknownEnd): string {
   const reach = reachedOffset > 0 ? ` It had reached offset ${reachedOffset} at least.` : '';
   return `${name} takes no writes, since ${cause}, and its offsets must not be given out again.${reach} To go on without the lost records, run \`klamm accept-loss\`.`;

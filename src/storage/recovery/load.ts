@@ -25,19 +25,19 @@ import { setAsideSegments } from './set-aside.ts';
 export interface LoadInput {
   dir: string;
   stoppedCleanly: boolean;
-  /** From the directory's checkpoints; 0 if they do not list this log. */
+  /** The offsets come from the directory's checkpoints, and are 0 if those do not list this log. */
   recoveryPoint: number;
   logStartOffset: number;
   indexIntervalBytes: number;
-  /** It has no gaps: it was never compacted, and copies no leader. */
+  /** The log has no gaps, since it was never compacted and follows no leader. */
   isDense?: boolean;
-  /** No leader has had a later one. */
+  /** No leader has had a later epoch than this. */
   maxLeaderEpoch?: number;
-  /** From its checkpoint. It only bears out the recovery point. */
+  /** The checkpointed high watermark only serves to confirm the recovery point. */
   highWatermark?: number;
   /** The checkpoints list this log, so its directory has had a segment. */
   wasMade?: boolean;
-  /** Other brokers have replicas, from which it can fetch an end that it has lost. */
+  /** Other brokers have replicas, from which the log can fetch an end that it has lost. */
   isReplicated?: boolean;
 }
 
@@ -57,7 +57,7 @@ export interface LoadedLog {
   /** The epoch file needs no rewriting. */
   areEpochsSaved: boolean;
   listed: SegmentListing;
-  /** Of the closed segments that lack bytes. */
+  /** The closed segments that have fewer bytes than the list of segments says. */
   shortSegments: Inspection[];
   /** The segments whose files something else may have written to. */
   changedOffsets: number[];
@@ -117,7 +117,7 @@ function* loadLog(disk: Disk, given: LoadInput, warn: (message: string) => void)
   if (replays || snapshot?.offset !== files['.snapshot'].at(-1)) files = yield* clearLeftovers(disk, dir);
   const endOffset = active.nextOffset;
   if (stoppedCleanly && input.logStartOffset > Math.max(endOffset, input.recoveryPoint)) {
-    // Only a loss of power leaves a start beyond the end. Believing this one would delete every record.
+    // Only a loss of power leaves a start beyond the end. After a clean stop, believing it would delete every record.
     warn(`${dir} ends at offset ${endOffset}, so the checkpoint's start of ${input.logStartOffset} is ignored.`);
     return yield* loadLog(disk, { ...input, logStartOffset: 0 }, warn);
   }
@@ -182,13 +182,13 @@ function flushedOffsetOf(input: LoadInput, losses: Losses, files: PartitionFiles
   return isTheEnd && highWatermark <= last.endOffset ? last.endOffset : Math.max(recoveryPoint, last.endOffset);
 }
 
-/** A log that ends before it was known to. */
+/** A log that ends below an offset that it is known to have reached. */
 interface LostEnd {
   active: Tail;
   files: PartitionFiles;
   losses: Losses;
   recoveryPoint: number;
-  /** Of the snapshot that its producers came from. */
+  /** The offset of the snapshot that the producers came from. */
   producersOffset: number;
 }
 
@@ -199,8 +199,8 @@ function describeLostEnd(dir: string, { active, files, recoveryPoint }: LostEnd)
 }
 
 /**
- * For a replica, which ends at its last good batch and fetches the rest again. The mark keeps it from leading on the
- * strength of what it once had. Returns the recovery point.
+ * Truncates a replica at its last good batch, so that it fetches the rest again. The mark of an unknown end keeps it
+ * from being elected for what it once had. Returns the recovery point.
  */
 function giveUpEnd(disk: Disk, { dir }: LoadInput, end: LostEnd, warn: (message: string) => void): number {
   markEndUnknownNow(disk, dir, { cause: 'the end of its log is missing', reachedOffset: end.recoveryPoint });
@@ -217,8 +217,8 @@ function giveUpEnd(disk: Disk, { dir }: LoadInput, end: LostEnd, warn: (message:
 }
 
 /**
- * For an only replica. Consumers may have read the lost offsets, so the log goes on beyond them, and a read of them
- * fails. Unless a clean stop has told where it ended, it takes no writes. Returns the recovery point.
+ * Moves a sole replica's end beyond the lost offsets, since consumers may have read them. A read of them fails. Unless
+ * a clean stop has told where the log ended, it takes no writes. Returns the recovery point.
  */
 function keepEnd(disk: Disk, input: LoadInput, end: LostEnd, warn: (message: string) => void): number {
   const { dir, stoppedCleanly } = input;
@@ -248,14 +248,14 @@ function keepEnd(disk: Disk, input: LoadInput, end: LostEnd, warn: (message: str
   return endOffset;
 }
 
-/** The others go when their segments are flushed. */
+/** Removes the unflushed marks of flushed segments. The other marks go when their segments are flushed. */
 function removeStaleMarks(disk: Disk, dir: string, files: PartitionFiles, recoveryPoint: number): void {
   if (files.unflushed.length === 0) return;
   const unflushed = new Set(files['.log'].filter((_, index, bases) => (bases[index + 1] ?? 0) > recoveryPoint));
   for (const offset of files.unflushed) if (!unflushed.has(offset)) disk.remove(unflushedMarkOf(dir, offset));
 }
 
-/** Where a directory with no segment goes on. Consumers may have read what a snapshot and the checkpoint both cover. */
+/** Where a log with no segment goes on. Consumers may have read what a snapshot and the checkpoint both cover. */
 function endOfVanished(disk: Disk, input: LoadInput, files: PartitionFiles, warn: (message: string) => void): number {
   const { dir, logStartOffset, recoveryPoint } = input;
   if (!input.wasMade && recoveryPoint <= logStartOffset) return logStartOffset;
@@ -268,8 +268,7 @@ function endOfVanished(disk: Disk, input: LoadInput, files: PartitionFiles, warn
 }
 
 /**
- * For a directory with no segment, or none that reaches the log's start. No checksum vouches for that, so they are
- * kept.
+ * Starts a new segment where none reaches the log's start. No checksum covers that offset, so the old ones are kept.
  */
 function* beginAgain(
   disk: Disk,
@@ -281,14 +280,14 @@ function* beginAgain(
   writeSegmentList(disk, dir, NOTHING_LISTED);
   writeEmptySegment(disk, dir, logStartOffset);
   disk.sync(dir);
-  // Here the oldest must go first, or a crash would leave a hole below the recovery point.
+  // The oldest segment must go first here, or a crash would leave a gap below the recovery point.
   const keptDir = setAsideSegments(disk, dir, files['.log'].toReversed());
   const cause = `${dir} starts at offset ${logStartOffset}, says the checkpoint, which is after its last record`;
   if (keptDir) warn(`${cause}. The log goes on from there, and what was cut is in ${keptDir}.`);
   return yield* loadLog(disk, { ...input, stoppedCleanly: false, recoveryPoint: logStartOffset }, warn);
 }
 
-/** Of flushed segments. Replay sees to the others. */
+/** Rebuilds the missing indexes of flushed segments. The replay rebuilds those of the others. */
 function* restoreMissingIndexes(
   disk: Disk,
   { dir, indexIntervalBytes }: LoadInput,
@@ -302,7 +301,7 @@ function* restoreMissingIndexes(
     if (endOffset > recoveryPoint) return;
     if (offsetIndexes.has(baseOffset) && timeIndexes.has(baseOffset)) continue;
     const { rebuilt } = yield* reindex(disk, dir, { baseOffset, endOffset }, indexIntervalBytes);
-    // The first to read the segment has them built in memory.
+    // Indexes that could not be written are built in memory when the segment is first read.
     if (rebuilt.indexes) continue;
     installIndexes(disk, dir, baseOffset);
     warn(`Rebuilt the missing indexes of ${pathOf(dir, baseOffset, '.log')}.`);

@@ -1,4 +1,4 @@
-// Holds a directory against its list of segments, when a log is opened.
+// Compares a partition's directory with its list of segments, when a log is opened.
 
 import type { Disk } from '../../platform/disk/disk.ts';
 import { pathOf } from '../format/file-names.ts';
@@ -15,11 +15,11 @@ import {
 /** A directory's list, and the bases of the segments that differ from it. */
 export interface Losses {
   readonly listed: SegmentListing;
-  /** They lack bytes. One that was gone is an empty file now, so that its offsets keep their place in the log. */
+  /** These segments lack bytes. A segment that was gone is an empty file now, so its offsets keep their place. */
   readonly short: number[];
-  /** Something has written to them, or they are copies. They may be whole. */
+  /** Something has written to these segments, or they are copies. They may be whole. */
   readonly changed: number[];
-  /** An empty file has been made. */
+  /** An empty file has been made for a segment that was gone. */
   readonly hasReplaced: boolean;
   /** The last of the listed segments has been appended to. */
   readonly hasGrown: boolean;
@@ -61,8 +61,8 @@ export function findLosses(disk: Disk, dir: string, bases: readonly number[], lo
 }
 
 /**
- * For a log that was not closed. The list cannot vouch for what was written since, and recovery passes over what was
- * flushed, so nothing has shown these segments to be whole.
+ * The segments of an unclosed log that nothing has shown to be whole: the list does not cover what was written since it
+ * was saved, and recovery skips what was flushed.
  */
 export function unverifiedOffsets(
   disk: Disk,
@@ -78,7 +78,7 @@ export function unverifiedOffsets(
   return baseOffsets.filter((offset) => offset >= fromOffset && offset < recoveryPoint && !isAsListed(offset));
 }
 
-/** It has the time of the file that is gone, by which retention goes. */
+/** Writes an empty segment for a lost one. It gets the lost file's time, since retention goes by that. */
 export function standIn(disk: Disk, dir: string, { baseOffset, modifiedMs }: ListedSegment): void {
   writeEmptySegment(disk, dir, baseOffset);
   if (modifiedMs > 0) disk.setModified(pathOf(dir, baseOffset, '.log'), modifiedMs);

@@ -35,9 +35,11 @@ export interface Inspection {
   /** Set if the whole segment was read. */
   rebuilt?: {
     corruptRanges: CorruptRange[];
-    /** After its last good batch. */
+    /** The offset after the segment's last good batch. */
     nextOffset: number;
-    /** Undefined if they wait for `installIndexes`. The files stay as they are on a full disk, and beside damage. */
+    /**
+     * Undefined if the indexes wait for `installIndexes`. The files stay unchanged on a full disk, and beside damage.
+     */
     indexes: { offsetIndex: Uint8Array; timeIndex: Uint8Array } | undefined;
   };
 }
@@ -51,7 +53,7 @@ interface InspectInput {
   dir: string;
   segments: ClosedSegment[];
   indexIntervalBytes: number;
-  /** Rebuild the indexes even if their ends look right. */
+  /** The indexes are rebuilt even if their ends look right. */
   distrusts: boolean;
 }
 

@@ -23,33 +23,31 @@ export interface Replay {
   dir: string;
   baseOffsets: readonly number[];
   indexIntervalBytes: number;
-  /** As they stood before `producersOffset`. Brought up to date. */
+  /** The producers as they stood before `producersOffset`. The replay brings them up to date. */
   producers: Producers;
   producersOffset: number;
-  /** Right below `epochsOffset`. Brought up to date. */
+  /** The history is right below `epochsOffset`. The replay brings it up to date. */
   epochs: EpochHistory;
   epochsOffset: number;
-  /** A batch with a later one is damaged there, and must not make the log look the most complete. */
+  /** A later epoch than this in a batch is damage, and must not make the log look the most complete. */
   maxLeaderEpoch: number;
-  /** All below this was flushed. */
+  /** Every batch below this offset was flushed. */
   recoveryPoint: number;
-  /** The indexes of segments that reach beyond this are rebuilt. It is at most the recovery point. */
+  /** The indexes of segments that reach beyond this offset are rebuilt. It is at most the recovery point. */
   indexesOffset: number;
-  /** Then nothing is a torn write, whatever the checkpoint says. */
+  /** After a clean stop nothing is a torn write, whatever the checkpoint says. */
   stoppedCleanly: boolean;
   isDense?: boolean | undefined;
   /** The segments that have an unflushed mark. */
   marked: readonly number[];
-  /** Added to. */
+  /** The replay adds to this list. */
   unwrittenIndexes: UnwrittenIndexes[];
   warn(message: string): void;
 }
 
 /** A log's last segment. */
 export interface Tail extends SegmentState {
-  /**
-   * Its file goes on beyond its good batches: flushed ones are damaged, or there was no room to set a torn one aside.
-   */
+  /** Why the file goes on beyond its good batches: flushed ones are damaged, or a full disk kept a torn one there. */
   rest?: 'damaged' | 'untruncated';
 }
 
@@ -99,8 +97,7 @@ export function* replayLog(disk: Disk, replay: Replay): Steps<Tail> {
     const corruptRanges = isKept ? corruptRangesOf(scan, Infinity, later ?? recoveryPoint) : scan.corruptRanges;
     for (const line of describeCorruptRanges(path, corruptRanges)) replay.warn(line);
     isWhole &&= corruptRanges.length === 0;
-    // A healed segment may have lost this index. Beyond a corrupt range, which may hide a commit, the aborts are not
-    // sure.
+    // A healed segment may have lost this index. A corrupt range may hide a commit, so later aborts are uncertain.
     const abortedPath = pathOf(dir, baseOffset, '.txnindex');
     if (isKept && isWhole && baseOffset >= producersOffset && aborted.length > 0 && !disk.stat(abortedPath)) {
       ifThereIsRoom(() => rewriteAborted(disk, abortedPath, baseOffset, aborted));
@@ -135,7 +132,7 @@ function rewriteIndexes(disk: Disk, { dir, unwrittenIndexes }: Replay, baseOffse
   installIndexes(disk, dir, baseOffset);
 }
 
-/** For those that follow lost batches. They would put the log's end where no consumer can reach it. */
+/** Empty segments after lost batches would put the log's end where no consumer can reach it. */
 function dropEmptySegments(disk: Disk, dir: string, baseOffsets: readonly number[]): void {
   for (const baseOffset of baseOffsets) disk.remove(pathOf(dir, baseOffset, '.snapshot'));
   setAsideSegments(disk, dir, baseOffsets);
@@ -176,7 +173,7 @@ function rewriteAborted(disk: Disk, path: string, fromOffset: number, replayed: 
   const bytes = encodeAborted([...flushed, ...replayed.filter((entry) => entry.markerOffset >= fromOffset)]);
   if (bytes.equals(present ?? Buffer.alloc(0))) return;
   if (present?.subarray(0, bytes.length).equals(bytes)) {
-    // All that a kill calls for, and it needs no room.
+    // A kill leaves only surplus entries, and truncating those needs no room on the disk.
     withFile(disk, path, 'write', (file) => file.truncate(bytes.length));
     disk.sync(path);
     return;

@@ -21,7 +21,7 @@ function freePath(disk: Disk, dir: string, baseOffset: number, position: number)
   return path;
 }
 
-/** Takes whole segments out, newest first, so that a crash leaves a log with no hole. Returns where they went. */
+/** Takes whole segments out, newest first, so that a crash leaves a log with no gap. Returns where they went. */
 export function setAsideSegments(disk: Disk, dir: string, baseOffsets: readonly number[]): string | undefined {
   let keptDir: string | undefined;
   for (const baseOffset of baseOffsets.toReversed()) {
@@ -39,8 +39,8 @@ export function setAsideSegments(disk: Disk, dir: string, baseOffsets: readonly 
 }
 
 /**
- * Cuts a segment at `position`. Returns where the rest went, or undefined if it was only zeros. If there is no room
- * for it this throws, and only zeros have been cut.
+ * Truncates a segment at `position`. Returns where the rest went, or undefined if it was only zeros. If the disk has no
+ * room for the rest, this throws, and has removed only zeros.
  */
 export function* truncateSegment(
   disk: Disk,
@@ -64,7 +64,7 @@ export function* truncateSegment(
       yield* copyOut(disk, data, position, keptPath, chunk);
     }
     data.truncate(position);
-    // Otherwise a loss of power could bring the old bytes back, behind new ones.
+    // Without this sync, a loss of power could bring the old bytes back behind new ones.
     data.sync();
     return keptPath;
   } finally {

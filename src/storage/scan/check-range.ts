@@ -17,18 +17,17 @@ export interface RangeInput {
   dir: string;
   bounds: SegmentBounds;
   from: Boundary;
-  /** The check ends with the batch that reaches this. */
+  /** The check ends with the batch that reaches this position. */
   untilPosition: number;
-  /** For a check of the whole segment: what its time index claims. Its entries are checked too. */
+  /** The largest timestamp by the time index. Set for a check of the whole segment, which checks that index too. */
   maxTimestamp?: number;
-  /** The log's history, against which each batch's leader epoch is held. */
   epochs?: readonly EpochStart[];
 }
 
 export interface RangeResult {
   /** Where the good batches end. */
   to: Boundary;
-  /** Otherwise the batches or the index are at fault, and only reading the whole segment can tell which. */
+  /** If this is false, the batches or the index are at fault, and only reading the whole segment can tell which. */
   isSound: boolean;
   hasTransactions: boolean;
   /** Batches whose records are whole, and whose leader epoch is wrong. */
@@ -78,7 +77,7 @@ export function* checkRange(
   return { to, isSound: position >= untilPosition, hasTransactions, wrongEpochs: cursor.epochCheck.suspects };
 }
 
-/** A search skips what lies before an entry's batch, so all of that must be older than the entry. */
+/** A search skips the batches before a time index entry's own, so all of those must be older than the entry. */
 class TimeCheck {
   maxTimestamp = NO_TIMESTAMP;
   agree = true;

@@ -32,7 +32,9 @@ interface CursorOptions {
   from?: Boundary | undefined;
   /** The buffer to read through, which also sets how far the cursor reads ahead. */
   window?: Buffer;
-  /** Without these files, the cursor may stop at a batch that they would clear, and pass one that they would overrule. */
+  /**
+   * Without these files, the cursor may stop at a batch that they would clear, and pass one that they would overrule.
+   */
   derived?: DerivedFiles | undefined;
   /** The epoch history of an open log. */
   epochs?: readonly EpochStart[] | undefined;
@@ -198,9 +200,7 @@ export class CheckingCursor {
     return this.#faultBesideGap({ position: this.position, header }, following);
   }
 
-  /**
-   * The checksum does not cover the base offset, so only what lies around it can tell a wrong one from a cleaner's gap.
-   */
+  /** The checksum does not cover the base offset, so only its surroundings tell a wrong offset from a cleaner's gap. */
   #faultBesideGap(batch: LocatedBatch, following: number | undefined): string | undefined {
     const { header } = batch;
     const { endOffset, flushedOffset, isDense } = this.bounds;
@@ -212,7 +212,7 @@ export class CheckingCursor {
       this.#isUndecided = true;
       return `the batch has offset ${header.baseOffset} and the next has ${following}, and nothing tells which is wrong`;
     }
-    // Nothing after a log's last batch contradicts it, so it is held against where the log is known to end.
+    // No later batch can contradict a log's last batch, so it is checked against the log's known end.
     const isLast = following === undefined && header.magic === MAGIC && flushedOffset !== undefined;
     const mustFollowOn = flushedOffset === lowestEnd || (isDense === true && (flushedOffset ?? 0) <= this.nextOffset);
     if (isLast && mustFollowOn && lowestEnd < claimedEnd) return outOfOrder(header);
@@ -226,7 +226,7 @@ export class CheckingCursor {
     return { first: this.nextOffset, limit };
   }
 
-  /** Two batches overlap, and the first has room before the second. Either it was raised, or the second was lowered. */
+  /** Two batches overlap. Either damage has raised the first one's offset, or it has lowered the second one's. */
   #blame(first: LocatedBatch, secondOffset: number): 'first' | 'second' | undefined {
     const { sizeBytes, flushedOffset, stoppedCleanly } = this.bounds;
     const firstEnd = first.header.lastOffset + 1;
@@ -258,7 +258,7 @@ export class CheckingCursor {
     return blamesFirst ? 'first' : 'second';
   }
 
-  /** What a batch there gives as its offset, unless that is plainly damaged too. */
+  /** The base offset that the batch at `position` claims, unless that is plainly damaged too. */
   #trustedOffsetAt(position: number, aboveOffset: number): number | undefined {
     const head = this.file.view(position, At.length);
     const offset = head.length === At.length ? Number(head.readBigInt64BE()) : -1;

@@ -11,10 +11,10 @@ import { decodeSnapshot, type Producer } from '../format/producer-snapshot.ts';
 import { type LocatedBatch, type OffsetInterval, offsetCountOf, type SegmentBounds } from './bounds.ts';
 
 const PAGE_ENTRIES = 512;
-/** A batch's room has entries of at most its neighbours too, unless the index is damaged. */
+/** The offsets that a batch could have hold no index entries but its own and its neighbours', barring damage. */
 const MAX_ENTRIES_IN_ROOM = 4;
 
-/** One index, by offset, a page at a time. It holds no file open. */
+/** Searches an index by offset, reading a page at a time. It holds no file open. */
 class IndexPages {
   readonly #disk: ReadableDisk;
   readonly #path: string;
@@ -100,7 +100,7 @@ export class DerivedFiles {
     return indexed === this.#inTimeIndex(header, room) || indexed === this.#inSnapshot(header) ? indexed : undefined;
   }
 
-  /** For when a batch is known to be wrong, so that the other files can be believed. Only what fits the room counts. */
+  /** Gives every last offset in `room` that a file names. A batch must be known to be wrong before one is believed. */
   lastOffsets({ position, header }: LocatedBatch, room: OffsetInterval): number[] {
     // Some releases of Kafka put the offset of a record within the batch in the time index.
     const timed = offsetCountOf(header) === 1 ? this.#inTimeIndex(header, room) : undefined;

@@ -6,12 +6,12 @@ import { frameAt } from '../../record/batch-cursor.ts';
 import { MAX_INFLATED_BYTES } from '../../record/compression/codecs.ts';
 import { At, type BatchHeader, HEADER_BYTES, LegacyAt, MAGIC } from '../../record/header.ts';
 
-/** Small enough that the bytes are still in the processor's cache when their checksum is taken. */
+/** The bytes of so small a window are still in the processor's cache when their checksum is taken. */
 export const WINDOW_BYTES = 256 * 1024;
 
 type Readable = Pick<File, 'size' | 'read' | 'close'>;
 
-/** Any part of a file that may be damaged anywhere, in bounded memory. The file counts as long as it was at first. */
+/** Reads any part of a possibly damaged file in bounded memory. It ignores what is appended after the opening. */
 export class FileWindow {
   readonly path: string;
   readonly sizeBytes: number;
@@ -27,7 +27,7 @@ export class FileWindow {
     this.#bytes = Buffer.allocUnsafeSlow(Math.min(maxWindowBytes, this.sizeBytes));
   }
 
-  /** Shorter at the end of the file, and valid until the next call. */
+  /** The view is shorter at the end of the file, and is valid until the next call. */
   view(position: number, lengthBytes: number): Buffer {
     const end = Math.min(position + lengthBytes, this.sizeBytes);
     if (end <= position) return this.#bytes.subarray(0, 0);
@@ -47,7 +47,7 @@ export class FileWindow {
     return count;
   }
 
-  /** Each is valid until the next. */
+  /** Each chunk is valid until the next is taken. */
   *chunks(start: number, end: number): Generator<Buffer> {
     for (let at = start; at < end; at += this.#bytes.length)
       yield this.view(at, Math.min(this.#bytes.length, end - at));

@@ -17,7 +17,7 @@ import type { SegmentFacts } from '../format/segment-facts.ts';
 export interface SegmentState {
   facts: SegmentFacts;
   nextOffset: number;
-  /** Of its last batch, or -1. */
+  /** The epoch of the segment's last batch, or -1. */
   leaderEpoch: number;
   offsetEntries: number;
   timeEntries: number;

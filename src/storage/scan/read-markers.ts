@@ -9,7 +9,7 @@ const BYTES_PER_JOB = 16 << 20;
 
 export interface FoundMarker {
   producerId: number;
-  /** Of its first records among those that were read; undefined if there were none. */
+  /** Where the transaction begins among the batches that were read. Undefined if they held none of its records. */
   firstOffset: number | undefined;
   markerOffset: number;
   /** Undefined if the cleaner has emptied the marker. */
@@ -18,20 +18,20 @@ export interface FoundMarker {
 
 interface MarkersInput {
   dir: string;
-  /** To the log's end. */
+  /** The segments up to the log's end. */
   segments: SegmentBounds[];
-  /** In the first of them. */
+  /** Where to begin in the first segment. */
   from: Boundary;
   /** Transactions that begin here or later are of no interest. */
   limitOffset: number;
 }
 
 export interface FoundMarkers {
-  /** In order of their markers. */
+  /** The markers are in the order of their offsets. */
   markers: FoundMarker[];
-  /** Below this, every marker is among them, and every transaction that has ended. */
+  /** Every marker below this offset has been found, as has that of each ended transaction that began below it. */
   endOffset: number;
-  /** Where the next job should begin. It is further if damage was met, whose transactions stay unchecked. */
+  /** Where the next job should begin. After damage this lies further on, and the transactions there stay unchecked. */
   nextOffset: number;
 }
 

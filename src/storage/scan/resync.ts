@@ -12,10 +12,7 @@ import { type FileWindow, WINDOW_BYTES } from './file-window.ts';
 /** Bytes can be made to look like many long batches. A search reads at most this many times the rest of its file. */
 const MAX_READS_PER_BYTE = 16;
 
-/**
- * The places after `start` that have an offset within the room and a format's number where a batch has them. Undefined
- * is a pause.
- */
+/** Yields the positions after `start` whose bytes could begin a batch with such an offset. Undefined is a pause. */
 function* candidates(file: FileWindow, start: number, { first, limit }: OffsetInterval): Generator<number | undefined> {
   for (let from = start + 1; from + At.magic < file.sizeBytes; ) {
     // A short chunk is mostly in the window already, which keeps a dense run of candidates cheap.
@@ -33,7 +30,7 @@ function* candidates(file: FileWindow, start: number, { first, limit }: OffsetIn
   }
 }
 
-/** The position of the next batch that is whole and within the room, or the end of the file. */
+/** Returns the position of the next whole batch whose offsets lie in `room`, or the end of the file. */
 export function* findWholeBatch(file: FileWindow, start: number, room: OffsetInterval): Steps<number> {
   const bad = file.headerAt(start);
   const claimedEnd = bad ? Math.min(start + bad.sizeBytes, file.sizeBytes) : start;

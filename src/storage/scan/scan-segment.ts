@@ -15,13 +15,13 @@ export interface ScanOptions {
   baseOffset: number;
   stage?: FileStage;
   indexIntervalBytes: number;
-  /** The scan may skip what lies below this, and keep the index entries for it. */
+  /** The scan may skip the batches below this offset, and keep their index entries. */
   fromOffset: number;
-  /** Damage below this is no torn write, so the scan looks for good batches after it. */
+  /** Damage below this offset is no torn write, so the scan looks for good batches after it. */
   keptBelowOffset: number;
   /** The next segment's base, where that is beyond doubt. */
   endOffset?: number;
-  /** For the last segment: the recovery point. */
+  /** The recovery point, if this is the last segment. */
   flushedOffset?: number;
   stoppedCleanly?: boolean;
   isDense?: boolean | undefined;
@@ -32,9 +32,9 @@ export interface ScanOptions {
 export interface Scan extends SegmentState {
   offsetIndex: Buffer;
   timeIndex: Buffer;
-  /** Between good batches. */
+  /** The damage that lies between good batches. */
   corruptRanges: CorruptRange[];
-  /** Why those end before the file does. */
+  /** Why the good batches end before the file does. */
   damage: string | undefined;
 }
 
@@ -130,7 +130,7 @@ function findResumePoint(disk: ReadableDisk, data: File, options: ScanOptions): 
   return agrees ? { indexer, position, nextOffset: header.baseOffset } : fromStart;
 }
 
-/** Cuts `entries` at the first that is not wanted, or not above its predecessor in both fields. */
+/** Truncates `entries` at the first that is not wanted, or not above its predecessor in both fields. */
 function keepRising(entries: Entries, isWanted: (slot: number) => boolean): void {
   const rises = (slot: number): boolean =>
     slot === 0 || (entries.keyAt(slot) > entries.keyAt(slot - 1) && entries.valueAt(slot) > entries.valueAt(slot - 1));

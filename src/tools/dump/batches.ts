@@ -1,4 +1,4 @@
-// Batches as Kafka's tool takes them: on their length alone, so that a damaged one is shown too.
+// Kafka's tool frames a batch on its length alone, so that it shows a damaged batch too, and so must this one.
 
 import { KlammError } from '../../platform/errors.ts';
 import { codecOf, MAX_INFLATED_BYTES } from '../../record/compression/codecs.ts';

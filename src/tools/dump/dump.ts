@@ -17,7 +17,7 @@ import { dumpLogFile, type LogOptions } from './log-file.ts';
 export type DumpOptions = LogOptions & IndexOptions;
 
 const OTHER_KINDS = ['.index', '.timeindex', '.snapshot', '.txnindex'];
-/** For a file in which the reads jump about. */
+/** This window suits a file in which the reads jump about. */
 const SMALL_WINDOW_BYTES = 4096;
 
 /** A `.damaged` file is a part of a log that was set aside, and an `.original` is what a repair replaced. */
@@ -29,7 +29,7 @@ function baseOffsetOf(path: string): Long | undefined {
   return digits === undefined ? undefined : plus(0, BigInt(digits));
 }
 
-/** What a file's name says. One that was renamed says nothing, and is dumped all the same. */
+/** Yields what a file's name says. A renamed file says nothing, and is dumped all the same. */
 function* nameLines(path: string): Generator<LineItem> {
   const name = basename(path);
   const [offset, epoch] = [baseOffsetOf(path), /-(\d+)\.checkpoint$/.exec(name)?.[1]];
@@ -42,7 +42,7 @@ function* nameLines(path: string): Generator<LineItem> {
   yield { ...entry('snapshot', { endOffset: offset, epoch: Number(epoch) }), text };
 }
 
-/** One file of any kind. It is only read, so a broker may be running. */
+/** Dumps a file of any kind. The file is only read, so a broker may be running. */
 export function* dumpFile(disk: Disk, path: string, options: DumpOptions): Generator<Item> {
   const kind = extname(path);
   const opened: FileWindow[] = [];

@@ -126,7 +126,7 @@ export function* dumpTimeIndex(
   }
 }
 
-// The layouts are in `log/producer-snapshot.ts` and `log/txn-index.ts`. Their readers reject what a dump must show.
+// The readers of `.txnindex` and `.snapshot` files in `storage/format` reject what a dump must show.
 
 const ABORTED_BYTES = 34;
 const SNAPSHOT_HEAD_BYTES = 10;

@@ -132,7 +132,7 @@ const remoteLogDecoder: Decoder = (_, bytes, offset) => {
   }
 };
 
-/** By the name of each one's flag. */
+/** Each decoder has the name of its flag. */
 export const INTERNAL_DECODERS = {
   offsetsDecoder: coordinatorDecoder(groups, otherGroups),
   transactionLogDecoder: coordinatorDecoder(transactions),

@@ -1,4 +1,4 @@
-// What a dump finds, as plain data. `text.ts` spells it as Kafka's tool does, and `--json` prints it as it is.
+// What a dump finds, as plain data. `output.ts` spells it as Kafka's tool does, or as JSON.
 import type { Long } from './java.ts';
 
 export type Json = null | boolean | number | bigint | string | Double | Json[] | JsonObject;
@@ -18,7 +18,7 @@ export class Double {
 /** A key or a value, decoded. */
 export interface Shown {
   text: string;
-  /** Where a decoder found more than text. */
+  /** Set if a decoder found more than text. */
   json?: Json;
 }
 
@@ -73,7 +73,7 @@ export interface LineItem {
   json: JsonObject;
 }
 
-/** For standard error. Those with a heading are gathered under it. */
+/** A warning goes to standard error. Warnings with the same heading are gathered under it. */
 export interface WarningItem {
   type: 'warning';
   heading?: string;

@@ -25,7 +25,7 @@ export interface LogOptions {
 
 const isWithin = (value: Long, from = -Infinity, to = Infinity): boolean => value >= from && value <= to;
 
-/** The whole key, or one field of a decoded one, such as a group's id. */
+/** Matches the whole key, or one field of a decoded key, such as a group's id. */
 function hasKey({ keyBytes, data }: RecordItem, wanted: string): boolean {
   const fields = (data?.key?.json as JsonObject | undefined)?.data ?? {};
   return (
@@ -59,7 +59,7 @@ function* filteredBatch(file: FileWindow, batch: BatchItem, options: LogOptions)
   }
 }
 
-/** A segment, or a snapshot of the metadata. */
+/** Dumps a segment, or a snapshot of the metadata. */
 export function* dumpLogFile(file: FileWindow, options: LogOptions): Generator<Item> {
   const { filter, maxBytes } = options;
   const end = Math.min(file.sizeBytes, maxBytes ?? Infinity);

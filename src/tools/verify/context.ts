@@ -3,37 +3,34 @@ import { readFile } from '../../platform/disk/files.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 import type { Finding, Findings } from './report.ts';
 
-/** For the files that are read whole. One that is larger counts as damaged. */
+/** Some files are read whole, and count as damaged if they are larger than this. */
 const MAX_SMALL_FILE_BYTES = 64 * 1024 * 1024;
 
 /** Replaces a file, or removes it if there is no content. */
 export type RepairStep = (path: string, content: Buffer | string | undefined, cause: string) => void;
 
-/** What the directory around a partition says of it. */
+/** What a log directory's checkpoints and metadata say about one partition. */
 export interface PartitionContext {
   dir: string;
   stoppedCleanly: boolean;
-  /** From the checkpoints, or 0. */
+  /** The offsets come from the checkpoints, and are 0 if those lack the partition. */
   recoveryPoint: number;
   highWatermark: number;
   logStartOffset: number;
-  /** Whether the cleaner is known to have left it alone, so that no offset may be missing. */
+  /** The cleaner is known to have left the log alone, so no offset may be missing. */
   isUncompacted: boolean;
-  /** The checkpoint of recovery points lists it. */
+  /** The checkpoint of recovery points lists the partition. */
   isCheckpointed: boolean;
-  /** Of the topic that the metadata has under this name. */
+  /** The id of the topic that the metadata has under this name. */
   topicId: Uuid | undefined;
-  /** As any partition of a KRaft node does, even if the metadata lies elsewhere. */
+  /** Every partition of a KRaft node needs a topic id, even if the metadata lies elsewhere. */
   needsTopicId: boolean;
   indexIntervalBytes: number;
-  /**
-   * Kafka does not keep a directory's list of segments true. With no metadata at hand, nothing tells whether it has
-   * run.
-   */
+  /** Kafka does not update the list of segments. Without the metadata, nothing tells whether Kafka has run. */
   segmentList: 'trusted' | 'stale' | 'unsure';
-  /** Its broker belongs to a cluster, so another replica may have what it lacks. */
+  /** The broker belongs to a cluster, so another replica may have what this one lacks. */
   isInCluster: boolean;
-  /** Brokers make the metadata log's derived files anew, and its records cannot be done without. */
+  /** Brokers rebuild the metadata log's derived files, and cannot do without any of its records. */
   isMetadata: boolean;
 }
 

@@ -1,4 +1,4 @@
-// The broker's judge says which batches are sound. This adds only the opening of their records.
+// Finds a file's corrupt bytes by the broker's checked walk, opening records too, and learns what those bytes held.
 
 import { readInt64, writeInt64 } from '../../platform/bytes.ts';
 import { codeOf, messageOf } from '../../platform/errors.ts';
@@ -34,9 +34,9 @@ export interface CorruptBytes {
   position: number;
   end: number;
   cause: string;
-  /** They have a batch of which only the offset is wrong or in pending. */
+  /** The bytes hold a batch of which only the offset is wrong or in doubt. */
   holdsWholeBatch: boolean;
-  /** The good batch after them, if the file has one. */
+  /** The good batch after the bytes, if the file has one. */
   following: Pick<BatchHeader, 'baseOffset' | 'leaderEpoch'> | undefined;
 }
 
@@ -63,7 +63,7 @@ export function recordsFault(header: BatchHeader, read: () => Buffer, opensRecor
   }
 }
 
-/** Every byte of a file of batches, once: as part of a good batch, or of what lies between good ones. */
+/** Yields every byte of a file once, as part of a good batch or of the corrupt bytes between good batches. */
 export function* walkFile(
   file: FileWindow,
   { bounds, derived, opensRecords }: WalkOptions,
@@ -94,7 +94,6 @@ export function* walkFile(
   if (bad) yield { ...bad, end: file.sizeBytes, following: undefined };
 }
 
-// What can still be learnt from bytes that are no good batch.
 
 const MARKER_BYTES = 78;
 const COORDINATOR_EPOCH_AT = 73;
@@ -130,7 +129,7 @@ export function withFrameRepaired(
   else lastOffsets = derived.lastOffsets({ position: bad.position, header: atFirst }, room);
   const [lastOffset] = lastOffsets;
   if (lastOffset === undefined || lastOffsets.length > 1) return undefined;
-  // Then it was in pending along with another batch, or its records are at fault.
+  // The batch was in doubt along with another batch, or its records are at fault.
   if (isFramed && lastOffset === header.lastOffset) return undefined;
   writeInt64(batch, At.baseOffset, lastOffset - offsetCountOf(atFirst) + 1);
   const latestEpoch = Math.max(leaderEpoch, bad.following?.leaderEpoch ?? leaderEpoch);
@@ -160,8 +159,8 @@ export function claimedEndOffset(file: FileWindow, { position }: CorruptBytes, f
 }
 
 /**
- * The marker that the bad bytes began with, if it ended one of these transactions. Any field may be what was hit, so
- * each possible marker is built, and held against the checksum or else against all the other bytes.
+ * The marker that the bad bytes began with, if it ended one of these transactions. Any field may be damaged, so each
+ * possible marker is built, and compared by its checksum or else by all its other bytes.
  */
 export function recogniseMarker(
   file: FileWindow,

@@ -4,10 +4,10 @@ import type { Producer } from '../../storage/format/producer-snapshot.ts';
 import type { Producers } from '../../storage/scan/producers.ts';
 import type { OffsetRange } from './report.ts';
 
-/** A partition with more is reported, but not repaired. */
+/** A partition with more damaged ranges is reported, but not repaired. */
 export const MAX_DAMAGED_RANGES = 100_000;
 
-/** Over all ranges. Beyond it, an abort that is written again may get an older epoch than it had. */
+/** Bounds the producers of all ranges together. Beyond it, a rewritten abort may get an older epoch than it had. */
 const MAX_KNOWN = 1_000_000;
 
 export type KnownProducer = Pick<Producer, 'epoch' | 'coordinatorEpoch' | 'lastTimestamp'>;
@@ -17,11 +17,11 @@ export interface InterruptedTransaction extends KnownProducer {
   id: number;
   /** The first of the ranges between the producer's batches. */
   firstRange: number;
-  /** The producer's first good batch after it. */
+  /** The producer's first good batch after that range. */
   next: BatchHeader | undefined;
 }
 
-/** Bytes of a segment that must go. There are none if the file was cut short between two batches. */
+/** Bytes that a repair replaces. The range is empty if the file was truncated between two batches. */
 export interface DamagedRange {
   baseOffset: number;
   position: number;
@@ -32,13 +32,13 @@ export interface DamagedRange {
   repairedHeader?: Buffer;
   /** The bytes hold whole records, and nothing tells at which offsets. */
   isDoubtful?: boolean;
-  /** It has taken the end of a log that did not stop cleanly, which may therefore have gone further. */
+  /** The damage has taken the end of a log that did not stop cleanly, so the log may have gone further. */
   hidesEnd?: boolean;
   leaderEpoch: number;
   isFlushed: boolean;
   /** The marker that the bytes began with, if it can be told. */
   marker: MarkerFields | undefined;
-  /** Of the transactional producers, as the range began. */
+  /** The transactional producers as they stood where the range begins. */
   producers?: ReadonlyMap<number, KnownProducer>;
 }
 

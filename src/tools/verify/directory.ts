@@ -71,10 +71,10 @@ type Kind = (typeof KINDS)[number];
 
 /** A log directory's four files of offsets by partition. */
 class Checkpoints {
-  /** As the broker will believe them. */
+  /** The offsets as the broker will believe them. */
   readonly savedOffsetsOf: ReturnType<typeof readSavedOffsets>;
   readonly #directory: string;
-  /** By the name of each partition's directory. Undefined for a damaged file. */
+  /** Each file's offsets by the name of the partition's directory, or undefined if the file is damaged. */
   readonly #offsets = new Map<Kind, Map<string, number> | undefined>();
   /** A repair keeps a file's checksum, or the directory would pass for one that another program wrote last. */
   readonly #sealed = new Set<Kind>();
@@ -134,7 +134,7 @@ class Checkpoints {
 
 const DEFAULT_INDEX_INTERVAL_BYTES = 4096;
 
-/** For an error that bad files or a bad disk can cause. Any other is Klamm's own, and is thrown on. */
+/** Bad files and a bad disk become findings. Any other error is Klamm's own, and is rethrown. */
 export function findingFor(error: unknown, kind: Finding['kind'], path: string): Finding {
   if (!codeOf(error) || codeOf(error)?.startsWith('ERR_')) throw error;
   return { severity: 'damage', kind, path, message: messageOf(error).replace(/\.$/, ''), isRepairable: false };
@@ -151,8 +151,8 @@ function identityFault(disk: Disk, directory: string): 'missing' | 'damaged' | u
 }
 
 /**
- * What a log directory knows of its partitions. It is read before them, since a broker only moves it forward. Throws
- * for a format that Klamm does not know, in which sound files could pass for damaged ones.
+ * What a log directory knows of its partitions. It is read first, since a running broker only moves its offsets
+ * forward. The constructor throws for an unknown format, in which sound files could pass for damaged ones.
  */
 export class DirectoryFacts {
   readonly stoppedCleanly: boolean | null = null;
@@ -162,11 +162,11 @@ export class DirectoryFacts {
   readonly #image: MetadataImage | undefined;
   readonly #identityFault: 'missing' | 'damaged' | undefined;
   readonly #metadataFault: Finding | undefined;
-  /** It is a KRaft node's, whose other directories are not known here. */
+  /** The directory belongs to a KRaft node whose metadata lies in another directory. */
   readonly #lacksMetadata: boolean = false;
-  /** Kafka or an earlier release has run on it last. */
+  /** Kafka or an earlier release was the last to run on the directory. */
   readonly #wasAnothers: boolean = false;
-  /** Its metadata is in etcd. */
+  /** The node's metadata is in etcd. */
   readonly isInCluster: boolean = false;
 
   constructor(disk: Disk, target: VerifyTarget) {
@@ -224,7 +224,7 @@ export class DirectoryFacts {
     this.#checkpoints?.check(check, partitions, this.stoppedCleanly === true);
   }
 
-  /** The files that belong to no partition, but for the checkpoints. */
+  /** Checks the files that belong to no partition, except the checkpoints. */
   check(findings: Findings): void {
     const { path, directory, dirs } = this.#target;
     const names = new Set(dirs.map((dir) => basename(dir)));

@@ -13,7 +13,7 @@ interface Run {
   batches: number;
 }
 
-/** Holds `leader-epoch-checkpoint` against the epochs in the batches. */
+/** Compares `leader-epoch-checkpoint` with the epochs in the batches. */
 export class EpochCheck {
   readonly #runs: Run[] = [];
   readonly #check: Check;
@@ -24,7 +24,7 @@ export class EpochCheck {
     this.#log = log;
   }
 
-  /** Of the latest batch that has one, or 0. */
+  /** The epoch of the latest batch that has an epoch, or 0. */
   get latestEpoch(): number {
     return this.#runs.at(-1)?.epoch ?? 0;
   }

@@ -1,5 +1,5 @@
 // One log has many right indexes: Kafka's versions, restarts and `index.interval.bytes` all choose other entries. So
-// each entry is held against the batches, and an index is wrong only if a lookup in it could be.
+// each entry is compared with the batches, and an index is wrong only if a lookup in it could be.
 
 import { readInt64 } from '../../platform/bytes.ts';
 import { type BatchHeader, NO_TIMESTAMP } from '../../record/header.ts';
@@ -15,7 +15,7 @@ interface Entry {
   value: number;
 }
 
-/** Is shown a segment's batches in order. */
+/** Checks one index against a segment's batches, which it must be given in order. */
 class IndexCheck {
   /** An entry tells of a batch after the segment's last. */
   pointsBeyondEnd = false;
@@ -130,7 +130,7 @@ export class SegmentIndexes {
     this.#nextOffset = header.lastOffset + 1;
   }
 
-  /** Returns whether they tell of batches after the segment's last. */
+  /** Returns whether an index has entries for batches after the segment's last. */
   finish(isSealed: boolean): boolean {
     for (const index of this.#indexes) index.fault = index.check?.finish(this.#nextOffset, isSealed);
     return this.#indexes.some(({ check }) => check?.pointsBeyondEnd);
@@ -139,7 +139,7 @@ export class SegmentIndexes {
   report(isFlushed: boolean): void {
     const rebuilt = this.#rebuilt?.finish();
     const [offsets] = this.#indexes;
-    // An empty one, as a salvage leaves, gives right answers, but slowly.
+    // A salvage leaves an empty index, which makes lookups slow though not wrong.
     if (offsets?.file?.sizeBytes === 0 && rebuilt?.offsetIndex.length) offsets.fault = 'it is empty';
     this.close();
     for (const { format, path, check, fault } of this.#indexes) {

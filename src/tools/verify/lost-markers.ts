@@ -14,9 +14,9 @@ import type { DamagedRange, DamagedRanges, InterruptedTransaction, KnownProducer
 import type { OffsetRange } from './report.ts';
 
 export interface MarkerPlan {
-  /** By offset. */
+  /** The markers to write, by offset. */
   markers: Map<number, MarkerFields>;
-  /** For the operator, on what was not certain. */
+  /** These tell the operator what was not certain. */
   remarks: string[];
 }
 
@@ -25,7 +25,7 @@ interface PendingTransaction {
   /** The offsets between the producer's good batches that can be lost ones. */
   from: number;
   to: number;
-  /** It is known to have ended below this offset. */
+  /** The transaction is known to have ended below this offset. */
   endedBefore: number;
   isSettled: boolean;
 }
@@ -76,7 +76,7 @@ function restoreAbort(
   );
 }
 
-/** It has the epoch of the transaction's batches, which no later batch is below. */
+/** The marker gets the epoch of the transaction's batches, since no later batch has a lower one. */
 function markerFor(producerId: number, known: KnownProducer | undefined, commits: boolean): MarkerFields {
   const { epoch = 0, coordinatorEpoch = 0, lastTimestamp = NO_TIMESTAMP } = known ?? {};
   return {
@@ -88,7 +88,7 @@ function markerFor(producerId: number, known: KnownProducer | undefined, commits
   };
 }
 
-/** For a transaction that no index lists as aborted. */
+/** Plans the marker of a transaction that no index lists as aborted. */
 function restoreEnding(
   plan: MarkerPlan,
   { transaction, from, to, endedBefore }: PendingTransaction,
@@ -139,7 +139,7 @@ export function planMarkers(disk: Disk, dir: string, ranges: DamagedRanges): Mar
     for (const pending of saved ? transactions : [])
       narrowEnd(pending, offset, openFrom.get(pending.transaction.id) ?? -1);
   }
-  // The one that must end soonest chooses its offset first.
+  // The transaction that must end soonest chooses its offset first.
   const open = transactions.filter(({ isSettled }) => !isSettled).sort((a, b) => a.endedBefore - b.endedBefore || 0);
   for (const pending of open) restoreEnding(plan, pending, ranges.all);
   return plan;

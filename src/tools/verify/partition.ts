@@ -32,7 +32,7 @@ export interface CheckedPartition {
 interface Listed {
   /** The entries whose files are gone, or have fewer bytes. */
   lacking: ListedSegment[];
-  /** The log was flushed up to here, or 0. */
+  /** The log was flushed up to this offset. It is 0 if the list says nothing. */
   endOffset: number;
 }
 
@@ -72,7 +72,7 @@ function expectedSegments(disk: Disk, dir: string, files: PartitionFiles, { lack
   return segments.sort((a, b) => a.baseOffset - b.baseOffset);
 }
 
-/** A checkpoint has no checksum, so after a clean stop the log's end is what two claims reach, if there are two. */
+/** A checkpoint has no checksum, so after a clean stop the log's end is the offset that two files reach, if two do. */
 function knownEnd(
   { disk }: Check,
   log: PartitionContext,
@@ -167,7 +167,7 @@ function checkEndIsKnown({ disk, findings }: Check, { dir }: PartitionContext): 
   findings.add({ severity: 'damage', kind: 'unknown-end', path: `${dir}/${UNKNOWN_END_FILE}`, message });
 }
 
-/** For a directory without segments. A repair gives it an empty one, and then treats that as cut short. */
+/** A repair gives a directory without segments an empty one, and then treats that segment as truncated. */
 function checkEmptyDir(check: Check, log: PartitionContext, files: PartitionFiles): void {
   const lostOffsets = { first: log.logStartOffset, last: knownEnd(check, log, files).flushedOffset - 1 };
   if (lostOffsets.last < lostOffsets.first) return;
@@ -176,7 +176,7 @@ function checkEmptyDir(check: Check, log: PartitionContext, files: PartitionFile
   check.findings.add({ ...finding, isRepairable: !log.isMetadata });
 }
 
-/** A start reads only the newest, so an older one that is damaged costs nothing. */
+/** A start reads only the newest snapshot, so damage to an older one costs nothing. */
 function checkMetadataSnapshots({ disk, findings, opensRecords }: Check, dir: string): void {
   const { snapshots } = listDir(disk, dir);
   for (const snapshot of snapshots) {

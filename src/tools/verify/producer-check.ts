@@ -1,5 +1,5 @@
-// Replays the producers, and holds the snapshots and the indexes of aborted transactions against them. Those files
-// also know of batches that retention and compaction have taken, so they are wrong only if they deny what is there.
+// Replays the producers, and compares the snapshots and the transaction indexes with them. Those files also know of
+// batches that retention and compaction have removed, so they are wrong only if they deny what is there.
 
 import type { Marker } from '../../record/control.ts';
 import type { BatchHeader } from '../../record/header.ts';
@@ -17,9 +17,9 @@ export class ProducerCheck {
   newestSnapshot = -1;
   readonly #check: Check;
   readonly #log: PartitionContext;
-  /** Those not yet reached, the lowest last. */
+  /** The offsets of the snapshots that are not yet reached, with the lowest last. */
   readonly #snapshots: number[];
-  /** By producer, the offset after its latest marker. */
+  /** Each producer's offset after its latest marker. */
   #endings = new Map<number, number>();
   #listed = new Map<number, AbortedTransaction>();
   #aborted: AbortedTransaction[] = [];

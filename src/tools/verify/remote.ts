@@ -41,7 +41,7 @@ async function isSound(
   }
 }
 
-/** Gives what the store holds. */
+/** Returns what the store holds. */
 async function checkStore(
   check: RemoteCheck,
   remotePrefix: string,
@@ -62,7 +62,7 @@ async function checkStore(
     const isNamed = contents.lost.some((each) => each.baseOffset <= gap.baseOffset && each.endOffset >= gap.endOffset);
     if (!isNamed) faults.set(gap, `${remotePrefix} lacks offsets ${gap.baseOffset} to ${gap.endOffset - 1}`);
   }
-  // A running broker may have deleted some meanwhile.
+  // A running broker may have deleted some segments meanwhile.
   const deletedBefore = faults.size > 0 ? (await check.remoteStorage.takeInventory(remotePrefix)).deletedBefore : 0;
   for (const [{ baseOffset, endOffset }, message] of faults) {
     if (endOffset <= deletedBefore) continue;

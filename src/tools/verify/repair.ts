@@ -14,9 +14,7 @@ import type { VerifyReport } from './report.ts';
 import { salvage } from './salvage.ts';
 import { type PartitionResult, Verification, type VerifyOptions } from './verify.ts';
 
-/**
- * Does first what a start would do, so that the rest has plain segments to work on. Returns whether it did anything.
- */
+/** Does what a start would do first, so that the repair has plain segments. Returns whether it did anything. */
 function prepare(
   disk: Disk,
   { dir, logStartOffset, segmentList }: PartitionContext,
@@ -51,7 +49,7 @@ function repairPartition(disk: Disk, verification: Verification, dir: string, re
   if (log.isMetadata) return result;
   const isInDoubt = ({ ranges }: PartitionResult): boolean => !!ranges?.doubtfulCount && !verification.dropsDoubtful;
   if (isInDoubt(result)) {
-    // Even its derived files stay, since they are the evidence of where the records belong.
+    // Even the derived files stay, since they are the evidence of where the records belong.
     repairer.note({ path: dir, message: 'left alone, since it has records whose offsets cannot be known' });
     return result;
   }

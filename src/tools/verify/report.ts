@@ -34,7 +34,7 @@ export interface Finding {
   kind: FindingKind;
   path: string;
   position?: number;
-  /** In a compacted log, not all of them had a record. */
+  /** In a compacted log, not all of these offsets had a record. */
   lostOffsets?: OffsetRange;
   message: string;
   isRepairable: boolean;
@@ -43,7 +43,7 @@ export interface Finding {
 export interface Repair {
   path: string;
   message: string;
-  /** Where the file now lies as it was. */
+  /** The path of a copy of the file from before the repair. */
   original?: string;
   lostOffsets?: OffsetRange;
 }
@@ -52,12 +52,12 @@ export interface PartitionReport {
   name: string;
   segments: number;
   sizeBytes: number;
-  /** The good ones, with markers. A compressed message in format v0 or v1 counts as one record. */
+  /** Counts the good batches, with markers. A compressed message in format v0 or v1 counts as one record. */
   batches: number;
   records: number;
   startOffset: number;
   endOffset: number;
-  /** Of a tiered partition. The fields above tell of its local part. `lagBytes` are closed and not yet uploaded. */
+  /** Set for a tiered partition, whose other fields describe its local part. `lagBytes` wait for their upload. */
   remote?: { segments: number; sizeBytes: number; lagBytes: number };
 }
 
@@ -67,7 +67,7 @@ export interface VerifyReport {
   stoppedCleanly: boolean | null;
   /** The directory is that of a cluster's broker. */
   isInCluster?: boolean;
-  /** After a repair, these and the partitions tell how things stand now. */
+  /** After a repair, the counts, findings and partitions describe the repaired directory. */
   counts: Record<Severity, number>;
   findings: Finding[];
   partitions: PartitionReport[];
@@ -76,7 +76,7 @@ export interface VerifyReport {
   repair?: { count: number; lostOffsetCount: number; actions: Repair[] };
 }
 
-/** Of each severity, and of repairs. The counts go on. */
+/** A report lists this many findings of each severity, and as many repairs, but counts them all. */
 export const MAX_LISTED = 1000;
 
 export class Findings {

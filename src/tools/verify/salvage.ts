@@ -60,7 +60,7 @@ function describe(range: DamagedRange, plan: MarkerPlan): string {
   return `${removal}${lost ? `, and gave up ${offsetsText(lost)}` : ''}${markers.join('')}`;
 }
 
-/** The indexes are left empty, which is true of any log, for the next pass to fill. */
+/** Leaves the indexes empty, which is valid for any segment, and the next pass fills them. */
 export function salvage(
   disk: Disk,
   { dir, segmentList }: PartitionContext,

@@ -40,17 +40,17 @@ export interface PlacedSegment extends SegmentFile {
   isGone: boolean;
   isLast: boolean;
   isFlushed: boolean;
-  /** The directory's list says that it had more. */
+  /** The directory's list says that the file had more bytes. */
   lacksBytes: boolean;
-  /** The next segment's base. Recovery drops an empty one that follows unflushed batches, so that does not count. */
+  /** The next segment's base. An empty segment after unflushed batches does not count, since recovery drops it. */
   limit: number;
   /** The base of the next segment. For the last, the offset that the log is known to have reached. */
   endOffset: number;
-  /** Something other than its indexes shows that its batches, once synced, reached this far. Otherwise 0. */
+  /** A file other than the indexes shows that the segment's synced batches reached this offset. Otherwise it is 0. */
   reachedOffset: number;
 }
 
-/** As a start would take it. */
+/** A start decides this in the same way. */
 const isDense = ({ isUncompacted, isCheckpointed }: PartitionContext): boolean => isUncompacted && isCheckpointed;
 
 function addBatch(state: PartitionState, header: BatchHeader, bytes: () => Buffer): void {
@@ -106,7 +106,7 @@ function rangeFor(
   };
 }
 
-/** For a segment whose good batches end here. What a crash takes from an unsynced tail does not count. */
+/** Whether the log went on beyond the good batches that end here. An unsynced tail lost in a crash does not count. */
 function hidesEnd({ log, report }: PartitionState, { isLast, lacksBytes, reachedOffset }: PlacedSegment): boolean {
   return isLast && !log.stoppedCleanly && (lacksBytes || reachedOffset > report.endOffset);
 }
@@ -162,7 +162,7 @@ function addCorruptBytes(
   state.report.endOffset = range.lost && !bad.following ? range.lost.last + 1 : first;
 }
 
-/** For a segment whose bytes are all good, and yet stop short. */
+/** Reports the offsets that a segment lacks although all of its bytes are good. */
 function addShortEnd(state: PartitionState, segment: PlacedSegment, sizeBytes: number, indexesGoOn: boolean): void {
   const cause = 'a file was cut short or removed';
   const range = rangeFor(state, segment, { position: sizeBytes, end: sizeBytes, cause }, segment.endOffset);

@@ -121,10 +121,7 @@ export class Verification {
   }
 }
 
-/**
- * Checks a log directory, or one partition's directory. It writes nothing and takes no lock, so a broker may be
- * running.
- */
+/** Checks a log directory or a partition's. It writes nothing and takes no lock, so a broker may be running. */
 export function verify(disk: Disk, path: string, options: VerifyOptions = {}): VerifyReport {
   const verification = new Verification(disk, findTarget(disk, path), options);
   return verification.run((dir) => verification.examine(dir));
