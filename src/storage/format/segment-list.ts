@@ -1,6 +1,6 @@
-// `klamm-segments`, in a partition's directory, lists the segments that must be there, and the holes that a repair
-// has filled with empty batches. Without it, a segment that is gone looks like the work of retention or the cleaner.
-// It is a CRC-32C in eight hexadecimal digits, and then the JSON that this covers.
+// `klamm-segments`, in a partition's directory, lists the segments that must be there, and the lost offsets that a
+// repair has filled with empty batches. Without it, a segment that is gone looks like the work of retention or the
+// cleaner. It is a CRC-32C in eight hexadecimal digits, and then the JSON that this covers.
 //
 // It may list too little, but never too much: a segment enters after its sync, and leaves before its files do. A
 // directory keeps its renames in order, so the file needs no sync, and one that a loss of power has garbled lists
@@ -75,13 +75,13 @@ export function writeSegmentList(disk: Disk, dir: string, listing: SegmentListin
 export function listRepair(disk: Disk, dir: string, bases: readonly number[], filled: readonly OffsetSpan[]): void {
   const listed = readSegmentList(disk, dir);
   const segments = listed.segments.filter(({ baseOffset }) => !bases.includes(baseOffset));
-  const holes: OffsetSpan[] = [];
-  for (const hole of [...listed.holes, ...filled].sort((a, b) => a.baseOffset - b.baseOffset)) {
-    const last = holes.at(-1);
-    if (!last || last.endOffset <= hole.baseOffset) holes.push(hole);
-    else holes[holes.length - 1] = { ...last, endOffset: Math.max(last.endOffset, hole.endOffset) };
+  const lost: OffsetSpan[] = [];
+  for (const span of [...listed.holes, ...filled].sort((a, b) => a.baseOffset - b.baseOffset)) {
+    const last = lost.at(-1);
+    if (!last || last.endOffset <= span.baseOffset) lost.push(span);
+    else lost[lost.length - 1] = { ...last, endOffset: Math.max(last.endOffset, span.endOffset) };
   }
-  writeSegmentList(disk, dir, { ...listed, segments, holes });
+  writeSegmentList(disk, dir, { ...listed, segments, holes: lost });
   disk.sync(dir);
 }
 

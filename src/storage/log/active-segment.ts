@@ -2,7 +2,7 @@ import type { LogConfig } from '../../config/log-config.ts';
 import { ifThereIsRoom } from '../../platform/disk/files.ts';
 import { runToEnd } from '../../platform/threads/jobs.ts';
 import type { Clock } from '../../platform/time/clock.ts';
-import type { BatchHeader } from '../../record/header.ts';
+import type { Batch, BatchHeader } from '../../record/header.ts';
 import { Indexer } from '../format/indexer.ts';
 import { emptyFacts, type SegmentFacts, writeEmptySegment } from '../format/segment-facts.ts';
 import { planRoll, type RollReason } from '../policy/roll.ts';
@@ -10,11 +10,6 @@ import { earliestTimeOf } from '../policy/summary.ts';
 import { truncateSegment } from '../recovery/set-aside.ts';
 import type { LogContext } from './log-context.ts';
 import { Segment, type SegmentOwner } from './segment.ts';
-
-export interface Batch {
-  bytes: Buffer;
-  header: BatchHeader;
-}
 
 /** The writing side of a log's last segment. */
 export class ActiveSegment {

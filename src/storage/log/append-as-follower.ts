@@ -2,10 +2,9 @@ import { KlammError } from '../../platform/errors.ts';
 import { BatchCursor } from '../../record/batch-cursor.ts';
 import { buildEmptyBatch } from '../../record/build.ts';
 import { readMarker } from '../../record/control.ts';
-import { Attribute, type BatchHeader, hasValidChecksum, readHeader } from '../../record/header.ts';
+import { Attribute, type Batch, type BatchHeader, hasValidChecksum, readHeader } from '../../record/header.ts';
 import { MAX_RELATIVE_OFFSET } from '../format/index-format.ts';
 import { UNKNOWN_END_FILE } from '../format/unknown-end.ts';
-import type { Batch } from './active-segment.ts';
 import { writeMarker } from './append.ts';
 import type { Log } from './log.ts';
 

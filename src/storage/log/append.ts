@@ -5,12 +5,11 @@ import { withFile, writeFile } from '../../platform/disk/files.ts';
 import { assert, KlammError } from '../../platform/errors.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import { type Marker, readMarker } from '../../record/control.ts';
-import { At, Attribute, writeChecksum } from '../../record/header.ts';
+import { At, Attribute, type Batch, writeChecksum } from '../../record/header.ts';
 import { pathOf } from '../format/file-names.ts';
 import type { ProducerBatch } from '../format/producer-snapshot.ts';
 import { type AbortedTransaction, encodeAborted, wholeEntryBytes } from '../format/txn-index.ts';
 import { continues } from '../scan/producers.ts';
-import type { Batch } from './active-segment.ts';
 import type { Log } from './log.ts';
 
 /** A checked batch on its way into a log. Unless `original` or `error` gets set, its header tells where it went. */

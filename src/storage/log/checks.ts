@@ -4,10 +4,10 @@
 import { NotReady, whenReady } from '../../platform/disk/not-ready.ts';
 import { codeOf, messageOf } from '../../platform/errors.ts';
 import { runToEnd } from '../../platform/threads/jobs.ts';
-import type { Boundary } from '../scan/bounds.ts';
+import type { Boundary, LocatedBatch } from '../scan/bounds.ts';
 import { checkRange, checkRangeJob, type RangeInput, type RangeResult } from '../scan/check-range.ts';
 import type { Log } from './log.ts';
-import type { Located, Segment } from './segment.ts';
+import type { Segment } from './segment.ts';
 
 /** Checking this much costs the event loop less than handing it to a worker does. */
 const MAX_INLINE_BYTES = 32 << 10;
@@ -20,7 +20,7 @@ const DETECTION_INTERVAL_MS = 600_000;
 const suspectedAtMs = new WeakMap<Log, number>();
 
 /** As `Segment.locate`, but the batch and those that led to it are checked. May throw NotReady. */
-export function locateChecked(log: Log, segment: Segment, offset: number): Located | undefined {
+export function locateChecked(log: Log, segment: Segment, offset: number): LocatedBatch | undefined {
   if (!segment.trust.needsChecks) return segment.locate(offset);
   return segment.locate(offset, (position, endPosition) => expectChecked(log, segment, position, endPosition));
 }

@@ -1,11 +1,10 @@
 import { whenReady } from '../../platform/disk/not-ready.ts';
 import { Semaphore } from '../../platform/semaphore.ts';
-import type { BatchHeader } from '../../record/header.ts';
+import type { Batch, BatchHeader } from '../../record/header.ts';
 import type { Producer, ProducerBatch } from '../format/producer-snapshot.ts';
 import { CheckingCursor } from '../scan/checking-cursor.ts';
 import { DerivedFiles } from '../scan/derived-files.ts';
 import { producerBatchOf, sequencesBetween } from '../scan/producers.ts';
-import type { Batch } from './active-segment.ts';
 import type { Log } from './log.ts';
 import type { Segment } from './segment.ts';
 

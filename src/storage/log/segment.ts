@@ -3,12 +3,12 @@ import { readFile } from '../../platform/disk/files.ts';
 import type { NotReady } from '../../platform/disk/not-ready.ts';
 import { codeOf, KlammError } from '../../platform/errors.ts';
 import { BatchCursor } from '../../record/batch-cursor.ts';
-import { type BatchHeader, HEADER_BYTES } from '../../record/header.ts';
+import { HEADER_BYTES } from '../../record/header.ts';
 import { type FileKind, pathOf } from '../format/file-names.ts';
 import { floorSlot, OFFSET_INDEX, type ReadableIndex, startsAtOrBefore, TIME_INDEX } from '../format/index-format.ts';
 import type { SegmentFacts } from '../format/segment-facts.ts';
 import { type AbortedTransaction, decodeAborted } from '../format/txn-index.ts';
-import { type Boundary, type CorruptRange, describeCorruptRange } from '../scan/bounds.ts';
+import { type Boundary, type CorruptRange, describeCorruptRange, type LocatedBatch } from '../scan/bounds.ts';
 import { IndexFile } from './index-file.ts';
 import type { LogContext } from './log-context.ts';
 import { SegmentTrust } from './trust.ts';
@@ -19,11 +19,6 @@ export interface SegmentOwner {
   readonly dir: string;
   /** Has the segment read through, since an index and the batches disagree. Returns what the reader must throw. */
   repair(segment: Segment): NotReady | KlammError;
-}
-
-export interface Located {
-  position: number;
-  header: BatchHeader;
 }
 
 /** This spans the default index interval, so that one read usually settles a lookup. Lookups never overlap. */
@@ -96,7 +91,7 @@ export class Segment {
   }
 
   /** Finds the first batch whose last offset is at least `wanted`. `check` is shown the bytes that led to it. */
-  locate(wanted: number, check?: (position: number, endPosition: number) => void): Located | undefined {
+  locate(wanted: number, check?: (position: number, endPosition: number) => void): LocatedBatch | undefined {
     const offset = Math.max(wanted, this.baseOffset);
     const corruptRange = this.corruptRanges.length > 0 ? this.#corruptRangeFrom(offset) : undefined;
     if (corruptRange && offset < corruptRange.to.nextOffset) throw this.errorFor(corruptRange);

@@ -101,7 +101,7 @@ export function completeList(
     const found = listedAsItIs(disk, dir, { baseOffset, endOffset });
     return entry && found.sizeBytes <= entry.sizeBytes ? { ...entry, endOffset } : found;
   });
-  const holes = listed.holes.filter((hole) => hole.endOffset > (baseOffsets[0] ?? 0) && hole.endOffset <= logEndOffset);
+  const holes = listed.holes.filter((span) => span.endOffset > (baseOffsets[0] ?? 0) && span.endOffset <= logEndOffset);
   const complete = {
     ...listed,
     segments,

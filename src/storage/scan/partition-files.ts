@@ -13,7 +13,7 @@ import {
   UNFLUSHED_MARK,
 } from '../format/file-names.ts';
 import { decodeSnapshot, type Producer } from '../format/producer-snapshot.ts';
-import { findEndOffset } from './scan-segment.ts';
+import { scanToEnd } from './scan-segment.ts';
 
 /** An index that was being rebuilt, or a segment that was being downloaded. */
 const TEMPORARY = /index\.tmp$|^\d{20}\.(log|snapshot)\.tmp$/;
@@ -68,7 +68,7 @@ export function* replacedBy(
   files: PartitionFiles,
   baseOffset: number,
 ): Steps<number[]> {
-  const endOffset = Math.max(yield* findEndOffset(disk, dir, baseOffset, '.swap'), baseOffset + 1);
+  const endOffset = Math.max((yield* scanToEnd(disk, dir, baseOffset, '.swap')).nextOffset, baseOffset + 1);
   return files['.log'].filter((offset) => offset >= baseOffset && offset < endOffset);
 }
 

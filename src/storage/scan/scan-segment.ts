@@ -81,15 +81,10 @@ export function* scanSegment(disk: ReadableDisk, options: ScanOptions): Steps<Sc
   }
 }
 
-/** The offset after a segment's last good batch, whatever damage lies before that. */
-export function* findEndOffset(
-  disk: ReadableDisk,
-  dir: string,
-  baseOffset: number,
-  stage: FileStage = '',
-): Steps<number> {
-  const options = { dir, baseOffset, stage, indexIntervalBytes: Infinity, fromOffset: 0, keptBelowOffset: Infinity };
-  return (yield* scanSegment(disk, options)).nextOffset;
+/** Reads a whole segment for its end, passing over any damage before that. It builds no offset index. */
+export function scanToEnd(disk: ReadableDisk, dir: string, baseOffset: number, stage: FileStage = ''): Steps<Scan> {
+  const whole = { indexIntervalBytes: Infinity, fromOffset: 0, keptBelowOffset: Infinity };
+  return scanSegment(disk, { dir, baseOffset, stage, ...whole });
 }
 
 /** All that is wrong with a segment that is kept as it is, and should end at `endOffset`. */

@@ -5,8 +5,8 @@ import { groupBy } from '../../platform/lists.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { runToEnd } from '../../platform/threads/jobs.ts';
 import { randomUuid, ZERO_UUID } from '../../platform/uuid.ts';
-import { parseFileName } from '../../storage/format/file-names.ts';
-import { scanSegment } from '../../storage/scan/scan-segment.ts';
+import { listPartition, segmentsOf } from '../../storage/scan/partition-files.ts';
+import { scanToEnd } from '../../storage/scan/scan-segment.ts';
 import { ConfigsPlanner } from './configs.ts';
 import { readSources } from './sources.ts';
 import { cannotImport, type ImportOptions, type ImportPlan, listed, type SourceDir, type TopicPlan } from './types.ts';
@@ -94,22 +94,12 @@ function bestReplica(disk: Disk, replicas: readonly SourceDir[]): SourceDir {
   return ranked[0]?.dir as SourceDir;
 }
 
-function endOf(disk: Disk, { path, files }: SourceDir): { epoch: number | undefined; offset: number; first: number } {
-  const segments = files.flatMap(({ name }) => {
-    const file = parseFileName(name);
-    return file?.kind === '.log' && file.stage === '' ? { baseOffset: file.offset } : [];
-  });
+function endOf(disk: Disk, { path }: SourceDir): { epoch: number | undefined; offset: number; first: number } {
+  const segments = runToEnd(segmentsOf(disk, path, listPartition(disk, path)));
   let epoch: number | undefined;
   let offset = segments.at(-1)?.baseOffset ?? 0;
-  for (const { baseOffset } of segments.toReversed()) {
-    const options = {
-      dir: path,
-      baseOffset,
-      indexIntervalBytes: Infinity,
-      fromOffset: 0,
-      keptBelowOffset: Infinity,
-    };
-    const scan = runToEnd(scanSegment(disk, options));
+  for (const { baseOffset, stage } of segments.toReversed()) {
+    const scan = runToEnd(scanToEnd(disk, path, baseOffset, stage));
     if (scan.facts.sizeBytes === 0) continue;
     [epoch, offset] = [scan.leaderEpoch, Math.max(offset, scan.nextOffset)];
     break;

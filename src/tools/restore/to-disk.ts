@@ -34,7 +34,7 @@ import { type RemoteContents, readRemoteContents } from '../../storage/remote/co
 import { partitionPrefix, type SegmentName } from '../../storage/remote/keys.ts';
 import { epochsAcrossTiers, type Manifest } from '../../storage/remote/manifest.ts';
 import { listPartition } from '../../storage/scan/partition-files.ts';
-import { findEndOffset } from '../../storage/scan/scan-segment.ts';
+import { scanToEnd } from '../../storage/scan/scan-segment.ts';
 import { cannotRestore, chosen, lossesOf, partitionReport, type RestoreReport, type Restoring } from './types.ts';
 
 interface Wanted {
@@ -69,7 +69,7 @@ function saveStartOffsets({ machine }: Restoring, directory: string, change: (na
  */
 function expectNoneBeyond(disk: Disk, dir: string, lastBase: number, { endOffset }: RemoteContents): void {
   if (endOffset <= lastBase) return;
-  const nextOffset = runToEnd(findEndOffset(disk, dir, lastBase));
+  const { nextOffset } = runToEnd(scanToEnd(disk, dir, lastBase));
   if (endOffset <= nextOffset) return;
   throw cannotRestore(
     `${dir} ends at offset ${nextOffset}, and the store has records up to ${endOffset - 1}. Start the broker with the store and run \`klamm accept-loss\`, or restore into an empty directory. Then run this again.`,
