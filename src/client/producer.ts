@@ -3,99 +3,21 @@ import type { Timer } from '../platform/time/clock.ts';
 import { ApiVersions } from '../protocol/messages/api-versions.ts';
 import { InitProducerId } from '../protocol/messages/init-producer-id.ts';
 import { Produce } from '../protocol/messages/produce.ts';
-import { appendBatch, type NewRecord, withCodec } from '../record/build.ts';
-import type { RecordCursor } from '../record/cursor.ts';
-import { type Codec, HEADER_BYTES, NO_TIMESTAMP } from '../record/header.ts';
+import { BatchBuilder, type BatchFields, encodeRecord, type NewRecord } from '../record/build.ts';
+import type { Codec } from '../record/header.ts';
 import { partitionForKey } from '../record/partitioner.ts';
-import { Sink, varintBytes } from '../record/sink.ts';
+import { Sink } from '../record/sink.ts';
 import { type ConfigEntry, valueIn } from './admin.ts';
 import type { Cluster } from './cluster.ts';
 import { askLeaders, byTopic, type TopicPartition } from './leaders.ts';
 import { accepted, type ResponseStatus } from './rejection.ts';
 
-const FIRST_BUFFER_BYTES = 128;
-/** A record's length, attributes, deltas and key length take at most this much. */
-const MAX_FRAMING_BYTES = 26;
 const SEQUENCE_LIMIT = 2 ** 31;
-
-export interface Sequencing {
-  producerId: number;
-  producerEpoch: number;
-  /** How many records this producer has written to the partition before. */
-  recordsBefore: number;
-}
-
-/** A record's key, and all that follows it, as they lie in a batch. A `RecordCursor` fits this type. */
-export type EncodedRecord = Pick<RecordCursor, 'bytes' | 'keyAt' | 'keyBytes' | 'end'>;
-
-const scratch = new Sink(Buffer.allocUnsafe(FIRST_BUFFER_BYTES));
-
-/** The result is valid only until the next call. */
-function encodeRecord({ key, value, headers = [] }: Omit<NewRecord, 'timestamp'>): EncodedRecord {
-  const sized = (bytes: Buffer | null | undefined): void => {
-    scratch.varint(bytes ? bytes.length : -1);
-    if (bytes) scratch.append(bytes);
-  };
-  scratch.at = 0;
-  if (key) scratch.append(key);
-  sized(value);
-  scratch.varint(headers.length);
-  for (const header of headers) {
-    sized(Buffer.from(header.name));
-    sized(header.value);
-  }
-  return { bytes: scratch.bytes, keyAt: 0, keyBytes: key ? key.length : -1, end: scratch.at };
-}
-
-/** One batch that grows record by record. */
-export class BatchBuilder {
-  count = 0;
-  readonly #plain = new Sink(Buffer.allocUnsafe(FIRST_BUFFER_BYTES));
-  #baseTimestamp = NO_TIMESTAMP;
-  #maxTimestamp = NO_TIMESTAMP;
-
-  /** The size before compression. */
-  get sizeBytes(): number {
-    return HEADER_BYTES + this.#plain.at;
-  }
-
-  /** An empty batch takes any record. */
-  hasRoomFor({ keyAt, end }: EncodedRecord, limitBytes: number): boolean {
-    return this.count === 0 || this.sizeBytes + MAX_FRAMING_BYTES + end - keyAt <= limitBytes;
-  }
-
-  add({ bytes, keyAt, keyBytes, end }: EncodedRecord, timestamp: number): void {
-    if (this.count === 0) this.#baseTimestamp = timestamp;
-    this.#maxTimestamp = Math.max(this.#maxTimestamp, timestamp);
-    const [plain, delta] = [this.#plain, timestamp - this.#baseTimestamp];
-    plain.varint(1 + varintBytes(delta) + varintBytes(this.count) + varintBytes(keyBytes) + end - keyAt);
-    plain.varint(0);
-    plain.varint(delta);
-    plain.varint(this.count++);
-    plain.varint(keyBytes);
-    plain.append(bytes, keyAt, end);
-  }
-
-  build(codec: Codec, sequencing?: Sequencing): Buffer {
-    const header = {
-      baseOffset: 0,
-      lastOffset: this.count - 1,
-      leaderEpoch: -1,
-      attributes: withCodec(0, codec),
-      baseTimestamp: this.#baseTimestamp,
-      maxTimestamp: this.#maxTimestamp,
-      producerId: sequencing?.producerId ?? -1,
-      producerEpoch: sequencing?.producerEpoch ?? -1,
-      baseSequence: sequencing ? sequencing.recordsBefore % SEQUENCE_LIMIT : -1,
-      recordCount: this.count,
-    };
-    return appendBatch(new Sink(Buffer.allocUnsafe(this.sizeBytes)), header, this.#plain.written());
-  }
-}
-
 const MAX_BATCH_BYTES = 1024 * 1024;
 /** This leaves room for a codec that makes a batch larger, as every codec does with random bytes. */
 const COMPRESSION_MARGIN = 0.9;
+
+type ProducerIdentity = { producerId: number; producerEpoch: number };
 
 export interface OutgoingBatch extends TopicPartition {
   readonly bytes: Buffer;
@@ -112,7 +34,12 @@ export function batchLimitOf(configs: readonly ConfigEntry[]): number {
   return Math.floor(COMPRESSION_MARGIN * Math.min(MAX_BATCH_BYTES, ...limits));
 }
 
-export function newProducer(cluster: Cluster): Promise<{ producerId: number; producerEpoch: number }> {
+/** Returns the fields of a producer's batch that follows so many of its records in the partition. */
+export function sequenced({ producerId, producerEpoch }: ProducerIdentity, recordsBefore: number): BatchFields {
+  return { producerId, producerEpoch, baseSequence: recordsBefore % SEQUENCE_LIMIT };
+}
+
+export function newProducer(cluster: Cluster): Promise<ProducerIdentity> {
   const body = { transactionalId: null, transactionTimeoutMs: cluster.config.requestTimeoutMs };
   return cluster.onAny(async (connection) =>
     accepted('get a producer id', await connection.call(InitProducerId, body)),
@@ -161,7 +88,7 @@ export interface ProducerOptions extends SendOptions {
   bufferBytes: number;
   lingerMs: number;
   /** With a producer id, a retry cannot write a batch twice. */
-  identity: { producerId: number; producerEpoch: number } | undefined;
+  identity: ProducerIdentity | undefined;
 }
 
 interface Queue {
@@ -175,6 +102,7 @@ export class Producer {
   readonly #cluster: Cluster;
   readonly #options: ProducerOptions;
   readonly #queues = new Map<number, Queue>();
+  readonly #scratch = new Sink(Buffer.alloc(0));
   #heldBytes = 0;
   /** Records without a key stay with one partition for a batch's worth. */
   #keylessBytes = 0;
@@ -195,7 +123,7 @@ export class Producer {
   }
 
   add(record: NewRecord, chosenPartition?: number): void {
-    const encoded = encodeRecord(record);
+    const encoded = encodeRecord(record, this.#scratch);
     const partition = chosenPartition ?? this.#partitionFor(record.key, encoded.end);
     let queue = this.#queues.get(partition);
     if (!queue) {
@@ -257,7 +185,7 @@ export class Producer {
     for (const [partition, queue] of this.#queues) {
       const batch = roundBytes < MAX_REQUEST_BYTES ? queue.batches.shift() : undefined;
       if (!batch) continue;
-      const bytes = batch.build(codec, identity && { ...identity, recordsBefore: queue.recordsBefore });
+      const bytes = batch.build({ codec, ...(identity && sequenced(identity, queue.recordsBefore)) });
       round.push({ topic, partition, bytes, count: batch.count });
       queue.recordsBefore += batch.count;
       roundBytes += batch.sizeBytes;

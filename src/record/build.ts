@@ -2,6 +2,7 @@ import { writeInt64 } from '../platform/bytes.ts';
 import { assert } from '../platform/errors.ts';
 import { codecOf, compress } from './compression/codecs.ts';
 import { type CompressionLevels, DEFAULT_LEVELS } from './compression/format.ts';
+import type { RecordCursor } from './cursor.ts';
 import {
   At,
   Attribute,
@@ -15,7 +16,7 @@ import {
   writeChecksum,
 } from './header.ts';
 import type { RecordHeader } from './records.ts';
-import { Sink } from './sink.ts';
+import { Sink, varintBytes } from './sink.ts';
 
 export interface NewRecord {
   key?: Buffer | null;
@@ -36,43 +37,79 @@ export interface BatchFields {
 }
 
 const FIRST_BUFFER_BYTES = 256;
+/** A record's length, attributes, deltas and key length take at most this much. */
+const MAX_FRAMING_BYTES = 26;
+
+/** A record's key, and all that follows it, as they lie in a batch. A `RecordCursor` fits this type. */
+type EncodedRecord = Pick<RecordCursor, 'bytes' | 'keyAt' | 'keyBytes' | 'end'>;
+
+/** The result lies in `scratch`, whose earlier content is dropped. */
+export function encodeRecord({ key, value, headers = [] }: NewRecord, scratch: Sink): EncodedRecord {
+  scratch.at = 0;
+  if (key) scratch.append(key);
+  appendSized(scratch, value);
+  scratch.varint(headers.length);
+  for (const header of headers) {
+    appendSized(scratch, Buffer.from(header.name));
+    appendSized(scratch, header.value);
+  }
+  return { bytes: scratch.bytes, keyAt: 0, keyBytes: key ? key.length : -1, end: scratch.at };
+}
+
+/** One batch that grows record by record. */
+export class BatchBuilder {
+  count = 0;
+  readonly #plain = new Sink(Buffer.allocUnsafe(FIRST_BUFFER_BYTES));
+  #baseTimestamp = NO_TIMESTAMP;
+  #maxTimestamp = NO_TIMESTAMP;
+
+  /** The size before compression. */
+  get sizeBytes(): number {
+    return HEADER_BYTES + this.#plain.at;
+  }
+
+  /** An empty batch takes any record. */
+  hasRoomFor({ keyAt, end }: EncodedRecord, limitBytes: number): boolean {
+    return this.count === 0 || this.sizeBytes + MAX_FRAMING_BYTES + end - keyAt <= limitBytes;
+  }
+
+  add({ bytes, keyAt, keyBytes, end }: EncodedRecord, timestamp: number): void {
+    if (this.count === 0) this.#baseTimestamp = timestamp;
+    this.#maxTimestamp = Math.max(this.#maxTimestamp, timestamp);
+    const [plain, delta] = [this.#plain, timestamp - this.#baseTimestamp];
+    assert(Number.isSafeInteger(delta), 'timestamps are whole numbers');
+    plain.varint(1 + varintBytes(delta) + varintBytes(this.count) + varintBytes(keyBytes) + end - keyAt);
+    plain.varint(0);
+    plain.varint(delta);
+    plain.varint(this.count++);
+    plain.varint(keyBytes);
+    plain.append(bytes, keyAt, end);
+  }
+
+  build(fields: BatchFields): Buffer {
+    const baseOffset = fields.baseOffset ?? 0;
+    const header = {
+      baseOffset,
+      lastOffset: baseOffset + this.count - 1,
+      leaderEpoch: fields.leaderEpoch ?? -1,
+      attributes: withCodec(fields.attributes ?? 0, fields.codec ?? 'none'),
+      baseTimestamp: this.#baseTimestamp,
+      maxTimestamp: this.#maxTimestamp,
+      producerId: fields.producerId ?? -1,
+      producerEpoch: fields.producerEpoch ?? -1,
+      baseSequence: fields.baseSequence ?? -1,
+      recordCount: this.count,
+    };
+    return appendBatch(new Sink(Buffer.allocUnsafe(this.sizeBytes)), header, this.#plain.written());
+  }
+}
 
 export function buildBatch(records: readonly NewRecord[], fields: BatchFields = {}): Buffer {
-  const [first] = records;
-  assert(first, 'a new batch has a record');
-  const plain = new Sink(Buffer.allocUnsafe(FIRST_BUFFER_BYTES));
-  const body = new Sink(Buffer.allocUnsafe(FIRST_BUFFER_BYTES));
-  let maxTimestamp = NO_TIMESTAMP;
-  records.forEach(({ key, value, timestamp, headers = [] }, offsetDelta) => {
-    assert(Number.isSafeInteger(timestamp - first.timestamp), 'timestamps are whole numbers');
-    maxTimestamp = Math.max(maxTimestamp, timestamp);
-    body.at = 0;
-    body.varint(0);
-    body.varint(timestamp - first.timestamp);
-    body.varint(offsetDelta);
-    appendSized(body, key);
-    appendSized(body, value);
-    body.varint(headers.length);
-    for (const header of headers) {
-      appendSized(body, Buffer.from(header.name));
-      appendSized(body, header.value);
-    }
-    appendSized(plain, body.written());
-  });
-  const baseOffset = fields.baseOffset ?? 0;
-  const header = {
-    baseOffset,
-    lastOffset: baseOffset + records.length - 1,
-    leaderEpoch: fields.leaderEpoch ?? -1,
-    attributes: withCodec(fields.attributes ?? 0, fields.codec ?? 'none'),
-    baseTimestamp: first.timestamp,
-    maxTimestamp,
-    producerId: fields.producerId ?? -1,
-    producerEpoch: fields.producerEpoch ?? -1,
-    baseSequence: fields.baseSequence ?? -1,
-    recordCount: records.length,
-  };
-  return appendBatch(new Sink(Buffer.allocUnsafe(HEADER_BYTES + plain.at)), header, plain.written());
+  assert(records.length > 0, 'a new batch has a record');
+  const builder = new BatchBuilder();
+  const scratch = new Sink(Buffer.allocUnsafe(FIRST_BUFFER_BYTES));
+  for (const record of records) builder.add(encodeRecord(record, scratch), record.timestamp);
+  return builder.build(fields);
 }
 
 /** An empty batch stands for lost offsets. Consumers step over it, as over a batch that the cleaner has emptied. */

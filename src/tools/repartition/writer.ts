@@ -2,10 +2,10 @@ import type { Cluster } from '../../client/cluster.ts';
 import { batchesIn, fetchFrom } from '../../client/fetch.ts';
 import { allResponded, nameOf, type TopicPartition } from '../../client/leaders.ts';
 import { offsetsAt, Position } from '../../client/offsets.ts';
-import type { BatchBuilder } from '../../client/producer.ts';
-import { sendBatches } from '../../client/producer.ts';
+import { sendBatches, sequenced } from '../../client/producer.ts';
 import { isRejection } from '../../client/rejection.ts';
 import { KlammError } from '../../platform/errors.ts';
+import type { BatchBuilder } from '../../record/build.ts';
 import type { Codec } from '../../record/header.ts';
 import type { CopyIdentity } from './progress.ts';
 import { alterCommand, badTarget } from './target.ts';
@@ -62,7 +62,7 @@ export class TargetWriter {
         partition,
         recordsBefore,
         count: builder.count,
-        bytes: builder.build(codec, { ...this.#identity, recordsBefore }),
+        bytes: builder.build({ codec, ...sequenced(this.#identity, recordsBefore) }),
       };
     });
     await this.#cluster.retrying(async (failures) => {
