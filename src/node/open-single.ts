@@ -8,7 +8,7 @@ import type { Machine } from '../platform/machine.ts';
 import type { LogContext } from '../storage/log/log-context.ts';
 import { type Claim, claimDirectories } from '../storage/manager/claim.ts';
 import type { ClaimedDirectory } from '../storage/manager/log-directory.ts';
-import { removeOutdatedNotes, wasAnothers } from '../storage/manager/saved-offsets.ts';
+import { removeOutdatedNotes, wasUsedByAnotherProgram } from '../storage/manager/saved-offsets.ts';
 
 export interface Opening {
   machine: Machine;
@@ -29,7 +29,7 @@ export async function takeOverFromOthers(
 ): Promise<void> {
   const wasKafkas = isNew || replay.brokerIds.size > 0;
   for (const { path, failure } of directories) {
-    if (!failure && (wasKafkas || wasAnothers(disk, path))) await removeOutdatedNotes(disk, path);
+    if (!failure && (wasKafkas || wasUsedByAnotherProgram(disk, path))) await removeOutdatedNotes(disk, path);
   }
 }
 

@@ -8,7 +8,7 @@ import type { OffsetSpan } from '../storage/format/segment-list.ts';
 import { checkedFollowerBatches } from '../storage/log/append-as-follower.ts';
 import { auditChanged } from '../storage/log/checks.ts';
 import type { Log } from '../storage/log/log.ts';
-import { hasLacks, healLog, type Piece } from '../storage/manager/heal.ts';
+import { hasMissingRanges, healLog, type Piece } from '../storage/manager/heal.ts';
 import type { StoredLog } from '../storage/manager/stored-log.ts';
 import { truncateLog } from '../storage/manager/truncate.ts';
 import type { Partition, PartitionContext } from './partition.ts';
@@ -71,8 +71,8 @@ export class LogRepairer {
     const log = partition.stored?.servedLog;
     if (!log) return false;
     if (this.#otherReplicasOf(partition).length === 0)
-      return (log.remote ?? log.config.tiering) !== undefined && hasLacks(log);
-    return hasLacks(log) || log.segments.changed.length > 0;
+      return (log.remote ?? log.config.tiering) !== undefined && hasMissingRanges(log);
+    return hasMissingRanges(log) || log.segments.changed.length > 0;
   }
 
   /** The leader comes first, and then the replicas that are in sync. */
@@ -104,7 +104,7 @@ export class LogRepairer {
     if (!stored || !log || this.#state === 'closed') return;
     try {
       await auditChanged(log);
-      if (hasLacks(log)) await this.#repair(partition, stored, log);
+      if (hasMissingRanges(log)) await this.#repair(partition, stored, log);
     } catch (error) {
       log.warn(`What it lacks has not been fetched yet: ${messageOf(error)}`);
     }

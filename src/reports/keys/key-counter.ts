@@ -1,4 +1,4 @@
-import { sipHash128 } from '../../storage/cleaner/key-map.ts';
+import { sipHash128 } from '../../storage/cleaner/offset-map.ts';
 
 /** Up to this many different keys, every count is exact. */
 const MAX_COUNTED_KEYS = 100_000;

@@ -2,19 +2,19 @@ import { appendBatch, withCodec } from '../../record/build.ts';
 import { openRecords, type RecordCursor, timestampAt } from '../../record/cursor.ts';
 import { Attribute, type BatchHeader, NO_TIMESTAMP } from '../../record/header.ts';
 import { Sink, varintBytes } from '../../record/sink.ts';
-import type { KeyMap } from './key-map.ts';
+import type { OffsetMap } from './offset-map.ts';
 import { offsetAt } from './segment-reader.ts';
 import type { Transactions } from './transactions.ts';
 
 export interface LiveProducer {
   readonly producerId: number;
   readonly producerEpoch: number;
-  /** -1 if it has written no data in this epoch. */
+  /** This is -1 if the producer has written no data in this epoch. */
   readonly lastDataOffset: number;
 }
 
 interface FilterRules {
-  map: KeyMap;
+  map: OffsetMap;
   transactions: Transactions;
   producers: readonly LiveProducer[];
   /** Records from here on were not mapped. */
@@ -39,7 +39,9 @@ export class BatchFilter {
     this.#producers = new Map(rules.producers.map((producer) => [producer.producerId, producer]));
   }
 
-  /** The same buffer if nothing changes, undefined if the batch goes, or else its replacement until the next call. */
+  /**
+   * Returns the same buffer if nothing changes, undefined to drop the batch, or a new batch that the next call reuses.
+   */
   filter(batch: Buffer, header: BatchHeader): Buffer | undefined {
     const { transactions, nowMs, deleteRetentionMs } = this.#rules;
     const survivors = this.#survivors;
@@ -153,7 +155,7 @@ class Survivors {
     );
   }
 
-  /** The batch with only the survivors, or its bare header if there are none. Valid until the next call. */
+  /** Builds the batch of the survivors, or a bare header if there are none. The next call reuses the buffer. */
   rebuild(header: BatchHeader, horizonMs: number | undefined): Buffer {
     this.#plain.at = this.#output.at = 0;
     let attributes = header.attributes & (Attribute.deleteHorizon - 1);

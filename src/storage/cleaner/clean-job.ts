@@ -9,7 +9,7 @@ import { MAX_RELATIVE_OFFSET } from '../format/index-format.ts';
 import type { LogSummary, SegmentSummary } from '../policy/summary.ts';
 import { BatchFilter, type LiveProducer } from './batch-filter.ts';
 import { CleanedSegment, type OutputTools } from './cleaned-segment.ts';
-import { KeyMap } from './key-map.ts';
+import { OffsetMap } from './offset-map.ts';
 import { Pace } from './pace.ts';
 import { offsetAt, SegmentReader } from './segment-reader.ts';
 import { loadAborted, Transactions } from './transactions.ts';
@@ -19,16 +19,16 @@ export interface CleanInput {
   log: LogSummary;
   config: LogConfig;
   firstDirtyOffset: number;
-  /** A segment's base. Nothing from here on is touched. */
+  /** This is a segment's base offset. Nothing from here on is touched. */
   limitOffset: number;
-  /** Where there are other replicas: tombstones and markers from here on stay, whatever their horizon. */
+  /** Tombstones and markers from here on stay whatever their horizon, since another replica may not have seen them. */
   cleanedEverywhereOffset?: number;
   nowMs: number;
   producers: readonly LiveProducer[];
-  /** 16 random bytes, so that nobody can choose keys that collide. */
+  /** These are 16 random bytes, so that nobody can choose keys that collide. */
   hashKey: Uint8Array;
   dedupeBufferBytes: number;
-  /** Half for reading and half for writing. */
+  /** Half is for reading and half for writing. */
   ioBufferBytes: number;
   loadFactor: number;
   maxBytesPerSecond: number;
@@ -49,14 +49,14 @@ export interface CleanResult {
   /** The new checkpoint. */
   cleanedUpToOffset: number;
   tombstonesDueAtMs: number;
-  /** Of the first tombstone or marker that stayed only for other replicas' sake, or Infinity. */
+  /** The offset of the first tombstone or marker that stayed only for other replicas' sake, or Infinity. */
   heldOffset: number;
   bytesRead: number;
-  /** Of the segments that the pass visited. */
+  /** Both sizes count the segments that the pass visited. */
   bytesBefore: number;
   bytesAfter: number;
   keys: number;
-  /** Of the keys that the map has room for, from 0 to 1. */
+  /** How full the offset map became, from 0 to 1. */
   mapShare: number;
 }
 
@@ -70,11 +70,11 @@ interface Pass extends OutputTools {
 
 const MIN_IO_BUFFER_BYTES = 4096;
 
-/** One pass of compaction. It only reads the log's own files. */
+/** One pass of compaction: map each dirty key to its latest offset, then copy what survives into `.cleaned` files. */
 export const cleanJob: Job<CleanInput, CleanResult, CleanedGroup> = {
   name: 'clean',
   *run(input, context) {
-    const map = new KeyMap(input.hashKey, input.dedupeBufferBytes, input.loadFactor);
+    const map = new OffsetMap(input.hashKey, input.dedupeBufferBytes, input.loadFactor);
     try {
       return yield* clean(input, context, map);
     } finally {
@@ -83,7 +83,7 @@ export const cleanJob: Job<CleanInput, CleanResult, CleanedGroup> = {
   },
 };
 
-function* clean(input: CleanInput, context: JobContext<CleanedGroup>, map: KeyMap): Steps<CleanResult> {
+function* clean(input: CleanInput, context: JobContext<CleanedGroup>, map: OffsetMap): Steps<CleanResult> {
   const { dir, log, config, firstDirtyOffset, limitOffset, nowMs, producers } = input;
   const { disk } = context;
   const isAtBase = log.segments.some((segment) => segment.baseOffset === limitOffset);
@@ -192,7 +192,7 @@ function* mapKeys(
   segments: readonly SegmentSummary[],
   firstDirtyOffset: number,
   transactions: Transactions,
-  map: KeyMap,
+  map: OffsetMap,
 ): Steps<number | undefined> {
   let fullAtOffset: number | undefined;
   const visit = (batch: Buffer, header: BatchHeader): boolean => {
@@ -208,7 +208,7 @@ function* mapKeys(
   return fullAtOffset;
 }
 
-function mapBatch(batch: Buffer, header: BatchHeader, firstDirtyOffset: number, map: KeyMap): number | undefined {
+function mapBatch(batch: Buffer, header: BatchHeader, firstDirtyOffset: number, map: OffsetMap): number | undefined {
   let offset = header.baseOffset;
   for (const cursor = openRecords(batch, header); cursor.next(); ) {
     offset = offsetAt(cursor, header, offset);

@@ -14,7 +14,7 @@ export interface OutputTools {
   disk: Disk;
   dir: string;
   indexIntervalBytes: number;
-  /** For one segment at a time. */
+  /** The segments of a pass use this buffer in turn. */
   buffer: Buffer;
   pace: Pace;
 }

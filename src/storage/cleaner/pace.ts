@@ -3,7 +3,7 @@ import { RateLimiter } from '../../platform/time/rate-limiter.ts';
 
 /** The most work between two chances to pause or cancel, unless one batch is more. */
 const STEP_BYTES = 128 * 1024;
-/** Time lost to a slow disk buys no longer a burst than this. */
+/** Time lost to a slow disk buys a burst of at most this long. */
 const MAX_CREDIT_MS = 300;
 
 /** Holds the bytes that a pass reads and writes to a rate. */

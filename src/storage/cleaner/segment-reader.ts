@@ -72,7 +72,7 @@ function visitOld(visit: Visitor, message: Buffer, stored: BatchHeader, nextOffs
   throw new KlammError('KLAMM_BAD_RECORDS', `its first record has the misplaced offset ${header.baseOffset}`);
 }
 
-/** The current record's offset. The pass relies on their order, and Kafka stores a plain batch's unchecked. */
+/** Returns the current record's offset. The pass relies on their order, which Kafka does not check in a plain batch. */
 export function offsetAt(cursor: RecordCursor, header: BatchHeader, previousOffset: number): number {
   const offset = header.baseOffset + cursor.offsetDelta;
   if (offset >= previousOffset && offset <= header.lastOffset) return offset;

@@ -7,7 +7,7 @@ import { Attribute, type BatchHeader } from '../../record/header.ts';
 import { type AbortedTransaction, readTxnIndex } from '../format/txn-index.ts';
 import type { SegmentSummary } from '../policy/summary.ts';
 
-/** Those that begin below `limitOffset`. Their markers, and so their entries, may lie in any later segment. */
+/** Loads the aborted transactions that begin below `limitOffset`. Their entries may lie in any later segment. */
 export function* loadAborted(
   disk: Disk,
   dir: string,

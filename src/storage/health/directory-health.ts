@@ -2,9 +2,9 @@ import { isDiskFull, withFile } from '../../platform/disk/files.ts';
 import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
 
-/** What a device or a file system that has failed answers. Node has no names for EUCLEAN, ESTALE and EBADMSG. */
+/** The errors of a device or file system that has failed. Node has no names for EUCLEAN, ESTALE and EBADMSG. */
 const DISK_FAULT = /^(EIO|EROFS|ENODEV|ENXIO|ENOTCONN|EREMOTEIO|ESTALE|Unknown system error -(117|116|74))$/;
-/** Doubled each time that it proves too little. */
+/** The reserve gives back this much at first, and twice as much each time that the write still fails. */
 const FIRST_RELEASE_BYTES = 16 << 10;
 /** With less than this free, a disk that has been full still counts as full. */
 const MIN_ROOM_BYTES = 64 << 10;
@@ -18,13 +18,13 @@ export function isDiskFault(error: unknown): boolean {
 /** Whether one log directory is full or offline. */
 export class DirectoryHealth {
   readonly path: string;
-  /** Why it is offline, which it stays until the next start. */
+  /** Why the directory is offline. It stays so until the next start. */
   failure: KlammError | undefined;
   /** A write has been rejected for lack of room, and `lookForRoom` has found none since. */
   isFull = false;
   readonly #machine: Machine;
   readonly #reserve: Reserve;
-  /** The largest of late. */
+  /** The largest write that has been rejected lately. */
   #rejected = { sizeBytes: 0, untilMs: -Infinity };
 
   constructor(machine: Machine, path: string, reserveBytes: number) {
@@ -42,7 +42,7 @@ export class DirectoryHealth {
     return this.failure;
   }
 
-  /** Draws the consequences of an error that an operation on `path` has met, and returns the error. */
+  /** Marks the directory as offline or full if the error calls for that, and returns the error. */
   note(error: unknown, operation: string, path: string): unknown {
     if (isDiskFault(error)) this.fail(`${operation} ${path} failed`, error);
     if (isDiskFull(error) && !this.isFull) {
@@ -76,7 +76,9 @@ export class DirectoryHealth {
     }
   }
 
-  /** Appends do not wait for this: each tries for itself. */
+  /**
+   * Restores the reserve, and notes if the disk has room again. Appends do not wait for this, since each just tries.
+   */
   lookForRoom(): void {
     if (this.failure) return;
     const { disk, logger } = this.#machine;
@@ -96,7 +98,9 @@ export class DirectoryHealth {
 
 const RESERVE_FILE = '.klamm-reserve';
 
-/** Random, and as large as the unit in which file systems compress, so that it takes the room that it claims. */
+/**
+ * The filler is random and as large as a file system's unit of compression, so that it takes the room that it claims.
+ */
 const FILLER_BYTES = 128 << 10;
 /** A small file system must still have room for records. */
 const MAX_SHARE_OF_DISK = 1 / 16;
@@ -106,7 +110,7 @@ class Reserve {
   readonly #directory: string;
   readonly #wantedBytes: number;
   #targetBytes: number | undefined;
-  /** Undefined until the file has been looked at. */
+  /** This is undefined until the file has been looked at. */
   #heldBytes: number | undefined;
 
   constructor(machine: Pick<Machine, 'disk' | 'random'>, directory: string, wantedBytes: number) {
@@ -127,14 +131,14 @@ class Reserve {
     return Math.floor(share * this.#targetBytes);
   }
 
-  /** Brings it to its full size, whatever has been done to the file. Throws if the disk has no room. */
+  /** Brings the reserve to its full size, whatever has been done to the file. Throws if the disk has no room. */
   restore(): void {
     this.#heldBytes = this.#machine.disk.stat(this.#path)?.sizeBytes ?? 0;
     if (this.#heldBytes > this.#bytesOf(1)) this.release(this.#heldBytes, 1);
     this.expect(1);
   }
 
-  /** Sees to it that this share of it is there. Throws if the disk has no room. */
+  /** Ensures that this share of the reserve is held. Throws if the disk has no room. */
   expect(share: number): void {
     const sizeBytes = this.#bytesOf(share);
     if ((this.#heldBytes ?? 0) >= sizeBytes) return;
@@ -165,7 +169,7 @@ export function keptShareFor(name: string): number {
   const [dir, file] = name.split('/');
   // The checkpoints and the metadata are what deleting a topic or lowering its retention writes.
   if (file === undefined || dir === '__cluster_metadata-0') return 0;
-  // A group has to store its state in order to read.
+  // Consumer offsets may draw on the reserve, since a group has to store its state in order to read.
   const isRecords = file.endsWith('.log') && !/^__consumer_offsets-\d+$/.test(dir as string);
   return isRecords || file.endsWith('.cleaned') || file === 'partition.metadata' ? 1 : 0.5;
 }

@@ -4,10 +4,10 @@ import type { Machine } from '../../platform/machine.ts';
 import type { JobRunner } from '../../platform/threads/jobs.ts';
 import { DirectoryHealth, isDiskFault, keptShareFor } from './directory-health.ts';
 
-/** The health of the directories that it is told to watch, as seen through `machine`. */
+/** Wraps a machine's disk and workers, so that every error reaches the health of its log directory. */
 export class DiskHealth {
   readonly machine: Machine;
-  /** The longest path first, since one directory may lie in another. */
+  /** The longest path comes first, since one directory may lie in another. */
   readonly directories: DirectoryHealth[] = [];
   readonly #bare: Machine;
 
@@ -45,7 +45,7 @@ export class DiskHealth {
 
 type HealthOf = (path: string) => DirectoryHealth | undefined;
 
-/** One path in a log directory. Whatever goes wrong with it, the directory hears of. */
+/** Runs the operations on one path in a log directory, and reports their errors to that directory's health. */
 class Watch {
   readonly #health: DirectoryHealth;
   readonly #path: string;
@@ -82,7 +82,7 @@ class Watch {
     }
   }
 
-  /** A name can take a block of its directory. Retention needs new names, so they may have all the reserve. */
+  /** A new name can take a disk block. Retention needs new names, so they may use all of the reserve. */
   name<T>(operation: string, task: () => T): T {
     return this.run(operation, () => this.#health.withRoom(0, task));
   }

@@ -9,7 +9,9 @@ const OFFSET_ROW = /^(\S+)\s+(\d+)\s+(-?\d{1,16})$/;
 
 export type CheckpointRow = readonly [topic: string, partition: number, offset: number];
 
-/** A last row under this name has the checksum of the others. It is no topic, so Kafka passes over it, and drops it. */
+/**
+ * A last row under this name holds the checksum of the others. No topic has this name, so Kafka ignores and drops it.
+ */
 const SEAL = 'klamm:crc32c';
 
 function checksumOf(rows: readonly CheckpointRow[]): number {
@@ -21,7 +23,7 @@ export function formatOffsets(rows: readonly CheckpointRow[], isSealed: boolean)
   return formatCheckpoint(isSealed && rows.length > 0 ? [...rows, [SEAL, 0, checksumOf(rows)]] : rows);
 }
 
-/** Undefined if the file is damaged. */
+/** Returns undefined if the file is damaged. */
 export function parseOffsets(bytes: Buffer): { rows: CheckpointRow[]; isSealed: boolean } | undefined {
   const rows = parseCheckpoint(bytes, OFFSET_ROW)?.map(
     ([topic = '', partition, offset]): CheckpointRow => [topic, Number(partition), Number(offset)],
@@ -41,7 +43,7 @@ export interface SavedOffset {
 interface CheckpointOptions {
   /** The file gets a checksum. */
   readonly seals?: boolean;
-  /** What must be on the disk first. */
+  /** This saves whatever must be on the disk before the checkpoint. */
   readonly before?: () => Promise<void>;
 }
 
@@ -52,7 +54,7 @@ export class Checkpoint {
   readonly #machine: Machine;
   readonly #path: string;
   readonly #rows: () => CheckpointRow[];
-  /** By topic and then partition, so that an idle broker compares its rows without making a name for each. */
+  /** The maps are by topic and then partition, so that an idle broker compares rows without making a name for each. */
   #saved = new Map<string, Map<number, number>>();
   #savedCount = 0;
   #isSealed = false;

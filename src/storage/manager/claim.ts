@@ -23,10 +23,10 @@ export { METADATA_DIR };
 const IN_USE_LINK = 'in-use-by-klamm.cleaned';
 
 export interface ClaimOptions {
-  /** Absolute and distinct. The first holds the metadata. */
+  /** The paths are absolute and distinct. The first holds the metadata. */
   paths: readonly string[];
   nodeId: number;
-  /** Only for a broker of a cluster, which has no metadata here. The caller has compared it with the directories'. */
+  /** Only a broker of a cluster, which keeps no metadata here, gives this. The caller has checked it already. */
   clusterId?: string;
   /** Throws unless the metadata is that of this one node, in a known format. It must write nothing. */
   admitMetadata?(directory: string, nodeId: number): void;
@@ -35,7 +35,7 @@ export interface ClaimOptions {
 
 export interface Claim {
   readonly clusterId: string;
-  /** In the order of `paths`, but for those whose disk has failed, which come last. */
+  /** These are in the order of `paths`, except that directories whose disk has failed come last. */
   readonly directories: readonly ClaimedDirectory[];
   release(): Promise<void>;
 }
@@ -114,19 +114,19 @@ export async function lockDirectory(disk: Disk, path: string): Promise<Lock> {
   throw new KlammError('KLAMM_DIRECTORY_LOCKED', message);
 }
 
-/** Any of them may be new. One that this user may not read is not. */
+/** Syncs the ancestors, since any may be new. An ancestor that this user may not read cannot be new. */
 export async function syncParents(disk: Disk, path: string): Promise<void> {
   const parents: string[] = [];
   for (let child = path; dirname(child) !== child; child = dirname(child)) parents.push(dirname(child));
   await Promise.allSettled(parents.map((parent) => disk.syncAsync(parent)));
 }
 
-/** What can be rejected without the lock is, so that even a read-only directory gets the true reason. */
+/** Runs the checks that need no lock, so that even a read-only directory is rejected for the true reason. */
 function rejectUntouched(disk: Disk, options: ClaimOptions): void {
   try {
     readIdentities(disk, options);
   } catch (error) {
-    // Taking the lock explains a system's error better.
+    // A system error is left to the attempt to take the lock, which explains it better.
     if (error instanceof KlammError) throw error;
   }
 }

@@ -17,11 +17,11 @@ export interface Pass {
   plan: Extract<CleaningPlan, { action: 'clean' }>;
   cleaner: CleanerConfig;
   signal: AbortSignal;
-  /** Somebody asked for it, so the plan's reason is not why it runs. */
+  /** A user asked for the pass, so the plan's reason is not why it runs. */
   isRequested?: boolean;
 }
 
-/** One pass, and the note of what it achieved. */
+/** Runs one pass, and records and logs what it achieved. */
 export async function cleanOnce(stored: StoredLog, log: Log, pass: Pass): Promise<void> {
   const { clock, logger } = log.context;
   const startedMs = clock.monotonicMs();
@@ -69,11 +69,11 @@ async function runPass(stored: StoredLog, log: Log, pass: Pass): Promise<CleanRe
   await log.flusher.flushClosed();
   if (log.config.minCompactionLagMs > 0) await confirmAges(log, pass);
   await confirmAborted(log, pass.plan.limitOffset, pass.signal);
-  // Somebody may have put a good copy back.
+  // An operator may have restored a corrupt segment from a copy.
   for (const segment of log.segments.corrupt) await readAgain(log, segment);
   log.segments.expectWhole(log.localLogStartOffset, pass.plan.limitOffset);
   const { cleanedEverywhereOffset } = stored;
-  // A stale replica can be told from a slow one only by this, so it is saved before any tombstone goes.
+  // Only this offset tells a stale replica from a slow one, so it is saved before any tombstone is removed.
   stored.purgedOffset = Math.max(stored.purgedOffset, Math.min(cleanedEverywhereOffset, pass.plan.limitOffset));
   await stored.directory.saveMarks([stored]);
   await removeCleanedFiles(log);
@@ -99,7 +99,7 @@ async function runPass(stored: StoredLog, log: Log, pass: Pass): Promise<CleanRe
   }
 }
 
-/** The plan has taken the dirty segments to be old enough on the word of their indexes. */
+/** Audits the dirty segments, which the plan took to be old enough on the word of their indexes. */
 async function confirmAges(log: Log, { plan, signal }: Pass): Promise<void> {
   const { all } = log.segments;
   for (const segment of all.slice(log.segments.indexOf(plan.firstDirtyOffset))) {
@@ -134,18 +134,18 @@ function inputFor(log: Log, { summary, plan, cleaner }: Pass): CleanInput {
   };
 }
 
-/** What compacting one log on request came to. Plain data. */
+/** The result of compacting one log on request, as plain data. */
 export interface Compaction {
   readonly topic: string;
   readonly partition: number;
-  /** Of the segments that were closed when it began. Their difference is what was freed. */
+  /** Both sizes count the segments that were closed when the compaction began. */
   readonly bytesBefore: number;
   readonly bytesAfter: number;
   /** Each key has at most one record below this. */
   readonly cleanedUpToOffset: number;
-  /** Why it stopped short of the log's end: `min.compaction.lag.ms`, or an open transaction. */
+  /** Why the compaction stopped short of the log's end: `min.compaction.lag.ms`, or an open transaction. */
   readonly heldBy: 'min-lag' | 'unstable-offsets' | undefined;
-  /** When the next of the tombstones that remain may go, if there are any. */
+  /** When the next of the remaining tombstones may be removed, if there are any. */
   readonly tombstonesDueAtMs: number | undefined;
 }
 
@@ -199,14 +199,14 @@ export async function cleanClosed(
       await cleanOnce(stored, log, { summary, plan, cleaner, signal, isRequested: true });
     } catch (error) {
       if (!signal.aborted) throw error;
-      const message = `The cleaning of ${log.dir} was cut short, since the topic changed or the broker is stopping. Ask again.`;
+      const message = `The cleaning of ${log.dir} was interrupted, since the topic changed or the broker is stopping. Ask again.`;
       throw new KlammError('KLAMM_COMPACTION_INTERRUPTED', message);
     }
     if ((stored.cleanerState.firstDirtyOffset ?? 0) >= endOffset) passesAtEnd++;
   }
 }
 
-/** The cleaner's own policy, for a topic that wants any dirt cleaned and its tombstones watched. */
+/** Plans as the cleaner would for a topic with a dirty ratio of 0 and a finite `max.compaction.lag.ms`. */
 function planEagerly(stored: StoredLog, log: Log, summary: LogSummary): CleaningPlan {
   const config = { ...log.config, minCleanableDirtyRatio: 0, maxCompactionLagMs: Number.MAX_SAFE_INTEGER };
   return planCleaning(summary, config, stored.cleanerState, log.context.clock.wallMs());

@@ -11,15 +11,15 @@ import type { Log } from '../log/log.ts';
 import type { Segment } from '../log/segment.ts';
 import type { Boundary } from '../scan/bounds.ts';
 import type { StoredLog } from './stored-log.ts';
-import { alone, reloadClosed } from './truncate.ts';
+import { reloadClosed, runExclusively } from './truncate.ts';
 
 const COPY_BYTES = 1 << 20;
 
-/** Bytes of a segment that stand where records should. */
-interface Lack {
+/** A range of a segment whose bytes are not the records that should be there. */
+interface MissingRange {
   readonly from: Boundary;
   readonly to: Boundary;
-  /** Set if a repair has filled it with empty batches. */
+  /** This is set if a repair has filled the range with empty batches. */
   readonly hole?: OffsetSpan;
 }
 
@@ -29,16 +29,16 @@ export interface Piece {
   readonly nextOffset: number;
 }
 
-/** Undefined if no other copy has the span's start. */
+/** Resolves to undefined if no other copy has the span's start. */
 type FetchSpan = (span: OffsetSpan) => Promise<Piece | undefined>;
 
 interface Rewritten {
   readonly segment: Segment;
-  readonly healed: Lack[];
-  readonly left: Lack[];
+  readonly healed: MissingRange[];
+  readonly left: MissingRange[];
 }
 
-export function hasLacks(log: Log): boolean {
+export function hasMissingRanges(log: Log): boolean {
   return log.segments.corrupt.length > 0 || holesOf(log).length > 0;
 }
 
@@ -48,10 +48,12 @@ function holesOf(log: Log): OffsetSpan[] {
   );
 }
 
-/** By segment, in order. May throw NotReady. */
-function lacksOf(log: Log): Map<Segment, Lack[]> {
+/** Returns the missing ranges by segment, in order. May throw NotReady. */
+function missingRangesOf(log: Log): Map<Segment, MissingRange[]> {
   const { segments } = log;
-  const lacks = new Map<Segment, Lack[]>(segments.corrupt.map((segment) => [segment, [...segment.corruptRanges]]));
+  const missing = new Map<Segment, MissingRange[]>(
+    segments.corrupt.map((segment) => [segment, [...segment.corruptRanges]]),
+  );
   for (const hole of holesOf(log)) {
     const segment = segments.at(hole.baseOffset);
     // A hole cannot be placed in a segment with corrupt ranges, so it waits until those are healed.
@@ -60,10 +62,10 @@ function lacksOf(log: Log): Map<Segment, Lack[]> {
     const boundaryAt = (nextOffset: number): Boundary => {
       return { position: segment.locate(nextOffset)?.position ?? segment.sizeBytes, nextOffset };
     };
-    const lack = { from: boundaryAt(hole.baseOffset), to: boundaryAt(hole.endOffset), hole };
-    lacks.set(segment, [...(lacks.get(segment) ?? []), lack]);
+    const range = { from: boundaryAt(hole.baseOffset), to: boundaryAt(hole.endOffset), hole };
+    missing.set(segment, [...(missing.get(segment) ?? []), range]);
   }
-  return new Map([...lacks].sort(([a], [b]) => a.baseOffset - b.baseOffset));
+  return new Map([...missing].sort(([a], [b]) => a.baseOffset - b.baseOffset));
 }
 
 /**
@@ -76,20 +78,23 @@ export async function healLog(
   withoutRole: (step: () => Promise<void>) => Promise<void>,
 ): Promise<OffsetSpan[]> {
   const rewritten: Rewritten[] = [];
-  await alone(stored, async (log) => {
-    const lacks = await whenReady(() => lacksOf(log));
+  await runExclusively(stored, async (log) => {
+    const missing = await whenReady(() => missingRangesOf(log));
     try {
-      for (const [segment, own] of lacks) {
+      for (const [segment, own] of missing) {
         const outcome = await rewrite(log, segment, own, fetchSpan);
         if (outcome.healed.length > 0) rewritten.push(outcome);
       }
       log.expectUsable();
       if (rewritten.length > 0) await withoutRole(() => putInPlace(stored, log, rewritten));
     } finally {
-      for (const segment of lacks.keys()) await log.context.disk.removeAsync(stagedPathOf(segment));
+      for (const segment of missing.keys()) await log.context.disk.removeAsync(stagedPathOf(segment));
     }
   });
-  const spanOf = ({ from, to }: Lack): OffsetSpan => ({ baseOffset: from.nextOffset, endOffset: to.nextOffset });
+  const spanOf = ({ from, to }: MissingRange): OffsetSpan => ({
+    baseOffset: from.nextOffset,
+    endOffset: to.nextOffset,
+  });
   return rewritten.flatMap(({ healed }) => healed.map(spanOf));
 }
 
@@ -97,7 +102,7 @@ function stagedPathOf({ data }: Segment): string {
   return `${data.path}.tmp`;
 }
 
-async function rewrite(log: Log, segment: Segment, lacks: Lack[], fetchSpan: FetchSpan): Promise<Rewritten> {
+async function rewrite(log: Log, segment: Segment, missing: MissingRange[], fetchSpan: FetchSpan): Promise<Rewritten> {
   const { disk } = log.context;
   const outcome: Rewritten = { segment, healed: [], left: [] };
   const source = disk.open(segment.data.path, 'read');
@@ -114,23 +119,23 @@ async function rewrite(log: Log, segment: Segment, lacks: Lack[], fetchSpan: Fet
     return target;
   };
   try {
-    for (const lack of lacks) {
-      const endOffset = lack.to.nextOffset;
-      let [baseOffset, addedBytes] = [Math.max(lack.from.nextOffset, log.localLogStartOffset), 0];
+    for (const range of missing) {
+      const endOffset = range.to.nextOffset;
+      let [baseOffset, addedBytes] = [Math.max(range.from.nextOffset, log.localLogStartOffset), 0];
       while (baseOffset < endOffset) {
         const piece = await fetchSpan({ baseOffset, endOffset });
         if (!piece) break;
         // Nothing is copied until a piece has come, since most tries at a lost range find nothing.
-        (await copyUpTo(lack.from.position)).write([piece.bytes], written + addedBytes);
+        (await copyUpTo(range.from.position)).write([piece.bytes], written + addedBytes);
         [baseOffset, addedBytes] = [piece.nextOffset, addedBytes + piece.bytes.length];
       }
       if (baseOffset < endOffset) {
-        outcome.left.push(lack);
+        outcome.left.push(range);
         continue;
       }
-      await copyUpTo(lack.from.position);
-      [read, written] = [lack.to.position, written + addedBytes];
-      outcome.healed.push(lack);
+      await copyUpTo(range.from.position);
+      [read, written] = [range.to.position, written + addedBytes];
+      outcome.healed.push(range);
     }
     if (outcome.healed.length === 0) return outcome;
     const whole = await copyUpTo(Infinity);
@@ -170,7 +175,7 @@ async function putInPlace(stored: StoredLog, log: Log, rewritten: readonly Rewri
       const entry = listedAsItIs(disk, dir, { baseOffset, endOffset });
       const isShort = segment.trust.isShort && left.at(-1)?.to.nextOffset === endOffset;
       const modifiedMs = left.some(({ hole }) => !hole) ? 0 : entry.modifiedMs;
-      segments.list.holes = segments.list.holes.filter((hole) => !healed.some((lack) => lack.hole === hole));
+      segments.list.holes = segments.list.holes.filter((hole) => !healed.some((range) => range.hole === hole));
       segments.list.replace([], { ...entry, sizeBytes: entry.sizeBytes + Number(isShort), modifiedMs });
     }
   });

@@ -1,6 +1,6 @@
-// `klamm-last-run`, in each log directory of a cluster's broker, says in which of the broker's runs it was last used.
-// etcd knows of the latest run, so a directory that was put back from a copy shows by it. It is one line of JSON.
-// Kafka ignores it.
+// `klamm-last-run`, in each log directory of a cluster's broker, is a line of JSON that names the run in which the
+// directory was last used. etcd knows the latest run, so a directory restored from a copy shows. Kafka ignores the
+// file.
 
 import type { Disk } from '../../platform/disk/disk.ts';
 import { readFile, replaceFile } from '../../platform/disk/files.ts';
@@ -17,7 +17,7 @@ export const OLD_COPY_CAUSE = "its log directory is a copy from before the broke
 
 interface RunNote {
   readonly brokerEpoch: number;
-  /** It is written before the broker tells the cluster that it stops. */
+  /** This is written before the broker tells the cluster that it is stopping. */
   readonly isStopping: boolean;
 }
 
@@ -38,7 +38,7 @@ function readNote(disk: Disk, path: string): (RunNote & { failedPaths: string[] 
   }
 }
 
-/** Whether any directory has taken the note. A directory that has not would pass for a copy, so the others name it. */
+/** Returns whether any directory took the note. The others name each that did not, or it would pass for an old copy. */
 export async function noteRun(disk: Disk, directories: readonly ClaimedDirectory[], note: RunNote): Promise<boolean> {
   const failedPaths = directories.filter(({ failure }) => failure).map(({ path }) => path);
   for (const { path } of directories) {
@@ -54,7 +54,7 @@ export async function noteRun(disk: Disk, directories: readonly ClaimedDirectory
   return failedPaths.length < directories.length;
 }
 
-/** The highest broker epoch that any of them has seen, or -1. */
+/** Returns the highest broker epoch that any of the directories has seen, or -1. */
 export function lastEpochIn(disk: Disk, directories: readonly ClaimedDirectory[]): number {
   return Math.max(...directories.map(({ path }) => readNote(disk, path)?.brokerEpoch ?? -1));
 }
@@ -79,7 +79,7 @@ export function findOldCopies(
   });
 }
 
-/** Each of its logs may have gone further. Where another replica is in sync, that costs no more than catching up. */
+/** Marks each log's end as unknown, since it may have gone further. With another replica in sync, that costs little. */
 export function markOldCopy(disk: Disk, path: string): void {
   for (const { name, isDirectory } of disk.list(path)) {
     const [dir, parsed] = [`${path}/${name}`, parseDirName(name)];

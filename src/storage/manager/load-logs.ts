@@ -11,7 +11,7 @@ import { loadJob } from '../recovery/load.ts';
 import { believedOffsets } from './saved-offsets.ts';
 import type { LogSpec, StoredLog } from './stored-log.ts';
 
-/** Starting a worker takes about this long, so a load that is over sooner is better off without. */
+/** Starting a worker takes about this long, so a shorter load is faster without one. */
 const WORKERS_AFTER_MS = 100;
 
 /** Loads on this thread, and on `threads - 1` workers too if it takes long. A log that fails stays offline. */

@@ -11,7 +11,7 @@ import { cleanOnce, type Pass } from './clean-pass.ts';
 import type { StoredLog } from './stored-log.ts';
 import { sweepRetention } from './stored-log.ts';
 
-/** However short `max.compaction.lag.ms` is, it brings a look no more often than this. */
+/** However short `max.compaction.lag.ms` is, the cleaner looks at the logs no more often than this. */
 const MIN_LAG_LOOK_MS = 100;
 const MAX_REST_MS = 5000;
 const MAX_QUEUE_TO_REVISIT = 8;
@@ -21,14 +21,14 @@ const MAX_RETRY_MS = 600_000;
 type Candidate = { stored: StoredLog; plan: Pass['plan'] };
 
 /** Decides when each compacted log is cleaned, and keeps `log.cleaner.threads` passes going. */
-export class Cleaner {
+export class LogCleaner {
   readonly #machine: LogContext;
   readonly #logs: () => StoredLog[];
   readonly #passes = new Map<StoredLog, Promise<void>>();
   readonly #look = coalesce(() => this.#lookOnce());
-  /** What the latest look found to clean and has not begun, the most urgent last. */
+  /** The logs that the latest look found dirty and that wait for a thread, the most urgent last. */
   #queue: StoredLog[] = [];
-  /** These have had a pass since the latest look. */
+  /** A log in each of these directories has had a pass since the latest look. */
   readonly #unsavedDirectories = new Set<StoredLog['directory']>();
   #config: CleanerConfig;
   #timer: Timer | undefined;
@@ -40,7 +40,7 @@ export class Cleaner {
     this.#logs = logs;
   }
 
-  /** Passes under way begin again, since one under a low rate could take days to notice a higher. */
+  /** Restarts the passes under way, since a pass at a low rate could take days to notice a higher one. */
   configure(config: CleanerConfig): void {
     const isSame = Object.entries(config).every(([key, value]) => this.#config[key as keyof CleanerConfig] === value);
     if (isSame) return;
@@ -99,7 +99,7 @@ export class Cleaner {
     }
   }
 
-  /** Carries out a roll at once. Undefined for a log that is busy, or waits for its retry. */
+  /** Carries out a planned roll at once. The result is undefined for a log that is busy, or waits for its retry. */
   async #plan(stored: StoredLog): Promise<CleaningPlan | undefined> {
     const { clock } = this.#machine;
     const log = stored.idleLog;

@@ -13,9 +13,9 @@ import { type Checkpoints, type SavedLog, saveMarks, startToSave } from './saved
 export interface ClaimedDirectory {
   readonly path: string;
   readonly id: Uuid;
-  /** The error for which it could not be claimed. Then its true id is unknown. */
+  /** The error that kept the directory from being claimed. If there is one, the true id is unknown. */
   readonly failure?: unknown;
-  /** It was put back from a copy, and so may lack the directories of later partitions. */
+  /** The directory was restored from a copy, and so may lack the partitions that were created later. */
   readonly isOldCopy?: boolean;
 }
 
@@ -33,7 +33,7 @@ export class LogDirectory<L extends SavedLog = SavedLog> implements Checkpoints 
   /** Logs that are made together share a sync of the directory. */
   readonly syncNames = coalesce(() => this.#machine.disk.syncAsync(this.path));
   stoppedCleanly = false;
-  /** Its checkpoint of recovery points was there, and so tells which logs have been made here. */
+  /** The checkpoint of recovery points was found at the start, and so tells which logs have been created here. */
   listsItsLogs = false;
   readonly #machine: Machine;
   readonly #marksDue = new Set<L>();
@@ -58,7 +58,7 @@ export class LogDirectory<L extends SavedLog = SavedLog> implements Checkpoints 
   }
 
   #checkpoint(kind: string, offsetOf: (log: Log, stored: SavedLog) => number | undefined): Checkpoint {
-    // Its row is all that tells the next start that a vanished log was ever made.
+    // Only its recovery point's row tells the next start that a vanished log was ever created.
     const markOf = ({ vanished }: SavedLog): number | undefined =>
       vanished && kind === 'recovery-point' ? 0 : undefined;
     const rows = (): CheckpointRow[] => {
@@ -82,7 +82,7 @@ export class LogDirectory<L extends SavedLog = SavedLog> implements Checkpoints 
     return [this.recoveryPoints, this.startOffsets, this.highWatermarks, this.cleanerOffsets];
   }
 
-  /** Comes before any log is touched. A fault of the disk leaves the directory offline. */
+  /** This comes before any log is touched. A fault of the disk leaves the directory offline. */
   async open(): Promise<void> {
     await this.#open().catch((error: unknown) => {
       if (!this.health.failure) throw error;
@@ -122,7 +122,7 @@ export class LogDirectory<L extends SavedLog = SavedLog> implements Checkpoints 
     return !failure;
   }
 
-  /** Only once every log has closed well, and the checkpoints are saved. */
+  /** Writes the marker of a clean stop. Every log must have closed well, and the checkpoints must be saved. */
   async markClean(): Promise<void> {
     await replaceFile(this.#machine.disk, `${this.path}/${CLEAN_MARKER}`, '{"version":0,"brokerEpoch":-1}');
   }

@@ -14,27 +14,27 @@ import type { LogContext } from '../log/log-context.ts';
 import { type Compaction, compactLog } from './clean-pass.ts';
 import { OLD_COPY_CAUSE } from './last-run.ts';
 import { loadLogs } from './load-logs.ts';
-import { Cleaner } from './log-cleaner.ts';
+import { LogCleaner } from './log-cleaner.ts';
 import { type ClaimedDirectory, LogDirectory } from './log-directory.ts';
 import { Scrubber } from './scrubber.ts';
 import { type LogSpec, StoredLog, sweepRetention } from './stored-log.ts';
 import { clearDir, surveyDirs } from './survey.ts';
 
-/** Logs being made or closed at one time. Their syncs overlap, and other work gets its turn between them. */
+/** This many logs are created or closed at a time. Their syncs overlap, and other work gets its turn in between. */
 const MAX_LOGS_IN_TRANSITION = 16;
 const ROOM_CHECK_INTERVAL_MS = 5000;
 /** Bytes that have gone bad are sent to consumers for no longer than this. */
 const CHECK_LIFETIME_MS = 600_000;
-/** Kafka's ids for "unassigned", "lost" and "migrating" all begin so. */
+/** Kafka's directory ids for "unassigned", "lost" and "migrating" all begin like this. */
 const RESERVED_DIRECTORY_ID = /^A{10}/;
 
 /** Every log of a node, in its directories, with the background work on them. */
 export class LogManager {
-  /** In the order of `log.dirs`. */
+  /** These are in the order of `log.dirs`. */
   readonly directories: readonly LogDirectory<StoredLog>[];
   readonly #context: LogContext;
   readonly #scheduler: Scheduler;
-  readonly #cleaner: Cleaner;
+  readonly #cleaner: LogCleaner;
   readonly #transitions = new Semaphore(MAX_LOGS_IN_TRANSITION);
   /** A pass on request takes a cleaner thread's memory on top of the cleaner's own. */
   readonly #requested = new Semaphore(1);
@@ -49,7 +49,7 @@ export class LogManager {
       return new LogDirectory<StoredLog>(context, directory, context.health.watch(directory.path, config.reserveBytes));
     });
     this.#scheduler = new Scheduler(context);
-    this.#cleaner = new Cleaner(context, config.cleaner, () => this.logs);
+    this.#cleaner = new LogCleaner(context, config.cleaner, () => this.logs);
   }
 
   get activity(): LogContext['activity'] {
@@ -61,8 +61,8 @@ export class LogManager {
   }
 
   /**
-   * Opens the wanted logs that are on the disk, or once were. Those missing from the result are for `create`.
-   * `knownIds` are of the directories that the metadata gives this broker.
+   * Opens the wanted logs that are on the disk, or once were. The caller creates those that the result lacks.
+   * `knownIds` are the ids of the log directories that the metadata gives this broker.
    */
   async load(specs: readonly LogSpec[], knownIds: readonly Uuid[] = []): Promise<Map<LogSpec, StoredLog>> {
     await Promise.all(this.directories.map((directory) => directory.open()));
@@ -88,11 +88,11 @@ export class LogManager {
   }
 
   /**
-   * For a log with no directory. Undefined if it was never made, as when a crash came right after its topic's creation.
+   * Explains why a log has no directory. Undefined means that it was never created, as after a crash during creation.
    */
   #findVanished(spec: LogSpec, knownIds: readonly Uuid[]): StoredLog | undefined {
     const { directories } = this;
-    // Its directory may be in a directory that cannot be read.
+    // The partition may be in a log directory that cannot be read.
     if (spec.isStale || directories.some(({ health }) => health.failure)) return undefined;
     const isGone = (id: Uuid): boolean =>
       !RESERVED_DIRECTORY_ID.test(id) && !directories.some((each) => each.id === id);
@@ -118,7 +118,9 @@ export class LogManager {
     return stored;
   }
 
-  /** The open logs whose directories have been removed under them. A directory that is gone itself goes offline. */
+  /**
+   * Returns the open logs whose directories have been removed. A log directory that is gone as a whole goes offline.
+   */
   logsWithoutDir(): StoredLog[] {
     const { disk } = this.#context;
     return this.#online.flatMap(({ path, logs, health }) => {
@@ -129,7 +131,7 @@ export class LogManager {
     });
   }
 
-  /** Gives a vanished log a directory, which is empty and marked, so that a crash leaves its end unknown still. */
+  /** Gives a vanished log an empty directory, marked so that its end is still unknown after a crash. */
   async remake(stored: StoredLog, spec: LogSpec): Promise<void> {
     const { directory, vanished } = stored;
     assert(vanished, 'only a log that has vanished is made anew');
@@ -143,7 +145,9 @@ export class LogManager {
     await directory.expectCheckpointsSaved();
   }
 
-  /** Comes between `create` and the first write. From then on, a log whose directory is gone is known to be lost. */
+  /**
+   * This comes between `create` and the first write. From then on, a log whose directory is gone is known to be lost.
+   */
   async noteCreated(logs: readonly StoredLog[]): Promise<void> {
     const directories = new Set(logs.map(({ directory }) => directory));
     await Promise.all([...directories].map((directory) => directory.saveCheckpoints([directory.recoveryPoints])));
@@ -158,7 +162,7 @@ export class LogManager {
     return this.directories.filter(({ health }) => !health.failure);
   }
 
-  /** Begins again without a directory that goes offline meanwhile. */
+  /** The survey begins again if a log directory goes offline meanwhile. */
   #survey(specs: readonly LogSpec[]): ReturnType<typeof surveyDirs> {
     const online = this.#online;
     try {
@@ -277,7 +281,7 @@ export class LogManager {
   #directoryFor(spec: LogSpec): LogDirectory<StoredLog> {
     const { disk } = this.#context;
     const name = dirNameOf(spec);
-    // With no directory on record, its directory may be in one that cannot be read.
+    // A partition with no log directory on record may be in one that cannot be read.
     const offline = this.directories.find(({ health }) => health.failure);
     const isUnassigned = RESERVED_DIRECTORY_ID.test(spec.directoryId);
     const id = isUnassigned ? (offline?.id ?? this.directoryChooser()()) : spec.directoryId;

@@ -1,6 +1,5 @@
-// A broker of a cluster has `klamm-cluster` in one of its log directories, in the place of a metadata log. The file
-// is written before `meta.properties`. It says how far the broker has read, by which it knows etcd's keys for a
-// backup's.
+// A broker of a cluster has `klamm-cluster` in one of its log directories, in place of a metadata log. It is written
+// before `meta.properties`, and says how far the broker has read, which shows if etcd is restored from a backup.
 
 import type { Disk } from '../../platform/disk/disk.ts';
 import { readFile, replaceFile } from '../../platform/disk/files.ts';
@@ -14,24 +13,24 @@ export function isMember(disk: Disk, directory: string): boolean {
   return disk.stat(`${directory}/${MEMBER_FILE}`) !== undefined;
 }
 
-export interface Progress {
+export interface MetadataProgress {
   readonly restores: number;
   readonly offset: number;
-  /** Of the change before `offset`. An older broker's note has none. */
+  /** The id of the change before `offset`. An older release's file has none. */
   readonly lastId?: Uuid | undefined;
 }
 
 export function markMember(
   disk: Disk,
   directory: string,
-  { restores, offset, lastId }: Progress = { restores: 0, offset: 0 },
+  { restores, offset, lastId }: MetadataProgress = { restores: 0, offset: 0 },
 ): Promise<void> {
   const heading = '# This directory belongs to a broker of a Klamm cluster, whose metadata is in etcd.';
   const lines = [heading, `restores=${restores}`, `offset=${offset}`, ...(lastId ? [`change=${lastId}`] : [])];
   return replaceFile(disk, `${directory}/${MEMBER_FILE}`, `${lines.join('\n')}\n`);
 }
 
-export function readProgress(disk: Disk, directory: string): Progress {
+export function readProgress(disk: Disk, directory: string): MetadataProgress {
   const text = readFile(disk, `${directory}/${MEMBER_FILE}`)?.toString() ?? '';
   const [, restores = 0, offset = 0] = /^restores=(\d{1,9})\noffset=(\d{1,15})$/m.exec(text) ?? [];
   return { restores: Number(restores), offset: Number(offset), lastId: /^change=([\w-]{22})$/m.exec(text)?.[1] };
@@ -42,7 +41,7 @@ export async function unmarkMember(disk: Disk, directory: string): Promise<void>
   await disk.syncAsync(directory);
 }
 
-/** After a clean stop, says which registration it ended. A mark from any other proves nothing: it may be a backup's. */
+/** Adds the broker epoch to the marker of a clean stop. A marker with another epoch may come from a backup. */
 export async function signCleanStop(disk: Disk, directory: string, brokerEpoch: number): Promise<void> {
   const path = `${directory}/${CLEAN_MARKER}`;
   if (disk.stat(path)) await replaceFile(disk, path, JSON.stringify({ version: 0, brokerEpoch }));
@@ -61,7 +60,7 @@ export function logStateFinder(
   return (name, topicId) => {
     try {
       const home = directories.find((each) => readTopicId(disk, `${each}/${dirNameOf(name)}`) === topicId);
-      // Loading tells a directory that is lost from one that was yet to be made.
+      // A missing directory may be lost or yet to be created, which only loading can tell.
       return home !== undefined && clean.includes(home) ? 'whole' : 'unsure';
     } catch {
       // Loading meets the same error, and reports it.

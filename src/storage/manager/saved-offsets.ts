@@ -1,4 +1,4 @@
-// What is believed of a log's checkpoints, and the marks that vouch for them.
+// What a start believes of a log's checkpoints, and the marks in the log's own directory that vouch for them.
 
 import type { Disk } from '../../platform/disk/disk.ts';
 import { ifThereIsRoom, readFile } from '../../platform/disk/files.ts';
@@ -29,17 +29,17 @@ export interface SavedLog extends PartitionName {
 
 type ReadBytes = (disk: Disk, path: string) => Buffer | undefined;
 
-/** A mark says that Klamm wrote last. Then a file without its checksum is not the one that it wrote. */
+/** A mark shows that Klamm wrote last, so a checkpoint without its checksum is then not the one that Klamm wrote. */
 function believedOffset({ offset, isSealed }: SavedOffset, mark: OffsetMark | undefined): number | undefined {
   return isSealed || !mark ? offset : undefined;
 }
 
-/** Either may be the older: the directory may be an old copy, and the checkpoint may have been lost. */
+/** The higher start wins, since the directory may be an old copy and the checkpoint may have been lost. */
 function believedStart(saved: SavedOffset, mark: OffsetMark | undefined): number {
   return Math.max(believedOffset(saved, mark) ?? 0, mark?.logStartOffset ?? 0);
 }
 
-/** Only the directory's own word counts where it has one, since it is about these very files. */
+/** The mark wins where there is one, since it describes these very files. */
 function believedCleanedOffset({ offset }: SavedOffset, mark: OffsetMark | undefined): number | undefined {
   return mark ? mark.cleanedOffset : offset;
 }
@@ -70,12 +70,14 @@ export function believedOffsets(checkpoints: Checkpoints, name: PartitionName, m
  * marks and lists of segments. Kafka rewrites the high watermarks as it starts, and a release within seconds. Both
  * leave them well formed and without the checksum.
  */
-export function wasAnothers(disk: Disk, directory: string, readBytes: ReadBytes = readFile): boolean {
+export function wasUsedByAnotherProgram(disk: Disk, directory: string, readBytes: ReadBytes = readFile): boolean {
   const file = parseOffsets(readBytes(disk, `${directory}/replication-offset-checkpoint`) ?? Buffer.alloc(0));
   return file !== undefined && file.rows.length > 0 && !file.isSealed && !isMember(disk, directory);
 }
 
-/** For a directory that another program has run on. Its checkpoints and segments then count as they are. */
+/**
+ * Removes Klamm's marks and lists after another program has run, so that checkpoints and segments count as they are.
+ */
 export async function removeOutdatedNotes(disk: Disk, directory: string): Promise<void> {
   for (const { name, isDirectory } of disk.list(directory)) {
     if (!isDirectory || !parseDirName(name)) continue;
@@ -86,7 +88,7 @@ export async function removeOutdatedNotes(disk: Disk, directory: string): Promis
   }
 }
 
-/** For a directory that is only read. The result takes the name of a partition's directory. */
+/** Reads the offsets without changing the directory. The result takes the name of a partition's directory. */
 export function readSavedOffsets(
   disk: Disk,
   directory: string,
@@ -98,7 +100,7 @@ export function readSavedOffsets(
     return (name) => ({ offset: offsets.get(name), isSealed: file?.isSealed ?? false });
   };
   const [startOf, cleanedOf] = [read('log-start'), read('cleaner')];
-  const areMarksOutdated = wasAnothers(disk, directory, readBytes);
+  const areMarksOutdated = wasUsedByAnotherProgram(disk, directory, readBytes);
   return (name) => {
     const mark = areMarksOutdated ? undefined : readOffsetMark(disk, `${directory}/${name}`);
     return {
@@ -108,7 +110,7 @@ export function readSavedOffsets(
   };
 }
 
-/** Undefined where the files tell the start themselves. */
+/** Returns undefined where the first segment's name tells the start. */
 export function startToSave({ localLogStartOffset: startOffset, durableBaseOffset }: Log): number | undefined {
   return startOffset > durableBaseOffset ? startOffset : undefined;
 }
@@ -134,7 +136,7 @@ async function saveMark(stored: SavedLog, { context, dir }: Log, mark: OffsetMar
   const { disk } = context;
   try {
     if (!stored.savedMark && mark.logStartOffset === 0 && mark.purgedOffset === 0) {
-      // Without its first mark a directory goes by the checkpoints, so that one needs no sync, and can wait for room.
+      // Until its first mark a log goes by the checkpoints, so that mark needs no sync, and can wait for room.
       if (!ifThereIsRoom(() => writeOffsetMark(disk, dir, mark))) return;
     } else {
       // If this fails, either name may be on the disk, so the next save must not take it for done.

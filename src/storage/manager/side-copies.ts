@@ -28,10 +28,10 @@ export interface CopiedFile {
 
 export interface SideCopy extends CopyOrigin {
   readonly path: string;
-  /** Undefined for a copy of a checkpoint, or of the metadata log. */
+  /** A copy of a checkpoint, or of the metadata log, has no owner. */
   readonly owner: (PartitionName & { readonly topicId: Uuid | undefined }) | undefined;
   readonly sizeBytes: number;
-  /** Those that have batches. */
+  /** Only the files that hold batches are listed. */
   readonly files: readonly CopiedFile[];
 }
 
@@ -122,13 +122,13 @@ function* extentOfFile(disk: Disk, path: string): Steps<OffsetSpan> {
   }
 }
 
-/** Of a batch that is torn or damaged, if it still agrees with itself and with the batch before. */
+/** Returns the header of a torn or damaged batch, if it still agrees with itself and with the batch before. */
 function plausibleHeaderAt({ file, position, nextOffset }: CheckingCursor) {
   const header = file.headerAt(position);
   return header && header.baseOffset >= nextOffset && offsetCountOf(header) === header.recordCount ? header : undefined;
 }
 
-/** For a cursor after which no good batch follows. */
+/** Returns the end offset of a copy in which no good batch follows the cursor. */
 function endAfter(cursor: CheckingCursor): number {
   const { file, position, nextOffset } = cursor;
   if (file.sizeBytes - position <= HEADER_BYTES || file.isZero(position, file.sizeBytes)) return nextOffset;
@@ -136,7 +136,7 @@ function endAfter(cursor: CheckingCursor): number {
   return header && position + header.sizeBytes >= file.sizeBytes ? header.lastOffset + 1 : Infinity;
 }
 
-/** For a copy that has files. Of a stray log's segments only the last is read. */
+/** Finds the offsets of a copy that has files. Of a stray log's segments only the last is read. */
 export const extentJob: Job<readonly string[], OffsetSpan> = {
   name: 'side-copy-extent',
   *run(paths, { disk }) {
@@ -151,7 +151,7 @@ export const extentJob: Job<readonly string[], OffsetSpan> = {
   },
 };
 
-/** Comes before a replica that has moved away is deleted. The other replicas never had what was set aside here. */
+/** This comes before a replica that has moved away is deleted, since no other replica has what was set aside here. */
 export function keepSideCopies(
   { disk, random }: Pick<Machine, 'disk' | 'random'>,
   directory: string,

@@ -19,14 +19,14 @@ export interface JudgedCopy extends SideCopyFacts {
   readonly verdict: SideCopyVerdict;
 }
 
-/** What the metadata knows. */
+/** What the metadata knows about the topics that copies belong to. */
 export interface TopicFates {
   /** The log that is served here, or else why there is none. */
   logOf(topicId: Uuid, partition: number): Log | 'deleted' | 'unknown' | 'elsewhere';
   isDeletionHeld(): boolean;
 }
 
-/** Undefined for a copy without batches. A file that cannot be read may hold any offsets. */
+/** Returns the offsets of a copy, or undefined if it has no batches. An unreadable file may hold any offsets. */
 export async function measure(
   runner: JobRunner,
   { files, segmentOffset }: SideCopy,
@@ -57,7 +57,7 @@ export class SideCopySweeper {
   readonly #closing = new AbortController();
   /** Where each log began when it was first seen whole, and when it was last found to have no copies. */
   readonly #starts = new WeakMap<Log, { first: number; swept: number }>();
-  /** By the names, sizes and times of a copy's files. */
+  /** The key is made of the names, sizes and times of a copy's files. */
   readonly #extents = new Map<string, OffsetSpan>();
 
   constructor(machine: Machine, storage: LogManager, topics: TopicFates) {
@@ -67,7 +67,7 @@ export class SideCopySweeper {
     this.#scheduler = new Scheduler(machine);
   }
 
-  /** Comes before retention and clients can move a log's start. */
+  /** This must come before retention or a client can move a log's start. */
   start(firstDelayMs: number, intervalMs: number): void {
     for (const { servedLog } of this.#storage.logs) if (servedLog) this.#startsOf(servedLog);
     this.#scheduler.repeat(firstDelayMs, intervalMs, () => this.#sweep());
@@ -78,7 +78,7 @@ export class SideCopySweeper {
     return this.#scheduler.stop();
   }
 
-  /** Of the partitions with this topic's name, or of all. */
+  /** Lists the copies of the partitions with this topic's name, or else all copies. */
   async list(topic?: string): Promise<JudgedCopy[]> {
     const judged: JudgedCopy[] = [];
     for await (const copy of this.#find((name) => topic === undefined || name?.topic === topic)) {
@@ -123,7 +123,7 @@ export class SideCopySweeper {
     return { state: 'here', logStartOffset, oldestBaseOffset, hasStartMoved, deletes: log.config.deletes };
   }
 
-  /** Undefined while the log's end is unknown, since accepting the loss can move its start. */
+  /** Returns undefined while the log's end is unknown, since accepting the loss can move its start. */
   #startsOf(log: Log): { first: number; swept: number } | undefined {
     if (log.unknownEnd) return undefined;
     const starts = this.#starts.get(log) ?? { first: startOf(log), swept: 0 };
@@ -162,7 +162,7 @@ export class SideCopySweeper {
     const { disk, logger, random } = this.#machine;
     // A file that was still being written has more than was measured.
     if (files.some((file) => disk.stat(file.path)?.sizeBytes !== file.sizeBytes)) return;
-    // Under this name, a start removes whatever a crash has left of it.
+    // After this rename, the next start removes whatever a crash leaves of the directory.
     const doomed = kind === 'stray' && owner ? `${dirname(path)}/${fatedDirName(owner, 'delete', random)}` : path;
     if (doomed !== path) disk.rename(path, doomed);
     await disk.removeAsync(doomed);

@@ -17,7 +17,7 @@ const HOLD_POLL_MS = 10;
 export interface LogSpec extends PartitionName {
   readonly topicId: Uuid;
   readonly leaderEpoch: number;
-  /** Where it belongs. For a directory that exists, a hint only. */
+  /** The log directory that the log belongs in. For a log that exists, this is only a hint. */
   readonly directoryId: Uuid;
   readonly config: LogConfig;
   /** Other brokers have replicas too. */
@@ -28,18 +28,18 @@ export interface LogSpec extends PartitionName {
 
 export interface CleaningFailure {
   readonly cause: string;
-  /** In a row. */
+  /** How many passes in a row have failed. */
   readonly count: number;
-  /** By the monotonic clock. */
+  /** This time is by the monotonic clock. */
   readonly retryAtMs: number;
 }
 
 /** What a finished pass of the cleaner was like. */
 export interface PassRecord {
-  /** By the monotonic clock. */
+  /** This time is by the monotonic clock. */
   readonly endedAtMs: number;
   readonly elapsedMs: number;
-  /** How far past `max.compaction.lag.ms` it began. */
+  /** How far past `max.compaction.lag.ms` the pass began. */
   readonly lateMs: number;
   readonly bytesBefore: number;
   readonly bytesAfter: number;
@@ -51,9 +51,9 @@ export class StoredLog implements SavedLog {
   readonly topic: string;
   readonly partition: number;
   readonly directory: LogDirectory<StoredLog>;
-  /** Undefined if its directory could not be loaded. Then nothing in the directory is touched. */
+  /** This is undefined if the log could not be loaded. Then nothing in its directory is touched. */
   log: Log | undefined;
-  /** Set if its directory is gone. None is made until the loss has been accepted, or another replica can make it up. */
+  /** The log's directory is gone. None is created until the loss is accepted, or another replica can make it up. */
   vanished: UnknownEnd | undefined;
   cleanerState: CleanerState;
   cleaningFailure: CleaningFailure | undefined;
@@ -63,13 +63,13 @@ export class StoredLog implements SavedLog {
    * one would keep the deleted value, or the open transaction.
    */
   cleanedEverywhereOffset = Infinity;
-  /** The first that the latest pass kept for that reason alone. */
+  /** The offset of the first tombstone or marker that the latest pass kept only for other replicas' sake. */
   heldOffset = Infinity;
-  /** Tombstones and markers below it may have been removed: here, or on the replica from which this one was copied. */
+  /** Tombstones and markers below this offset may have been removed, here or on the replica that this one copied. */
   purgedOffset = 0;
-  /** This replica led last and has followed no other since, so no consumer has been told of a higher one. */
+  /** This replica led last and has followed no other since, so no consumer has been told a higher high watermark. */
   hasExactHighWatermark = false;
-  /** Its checkpoint was damaged, and no leader has been heard since, so any record may have been committed. */
+  /** The checkpoint was damaged and no leader has been heard since, so any record may have been committed. */
   hasLostHighWatermark = false;
   savedMark: OffsetMark | undefined;
   #work: { kind: 'retention' | 'cleaning'; abort: AbortController; ended: Promise<unknown> } | undefined;
@@ -114,7 +114,7 @@ export class StoredLog implements SavedLog {
     throw this.log?.failure ?? new KlammError('KLAMM_LOG_OFFLINE', `${dirNameOf(this)} is offline or deleted.`);
   }
 
-  /** For work that someone has asked for, and which so waits its turn. */
+  /** Waits for the log to be idle, for work that a user has asked for and that so must not be skipped. */
   async workWhenIdle<T>(
     kind: 'retention' | 'cleaning',
     task: (log: Log, signal: AbortSignal) => Promise<T>,
@@ -138,8 +138,7 @@ export class StoredLog implements SavedLog {
   }
 
   /**
-   * For a reader of the whole log, who could otherwise see a value and then miss its tombstone. Call the result to end
-   * it.
+   * Stops cleaning until the result is called. A reader of the whole log could else see a value and miss its tombstone.
    */
   async holdCleaning(): Promise<() => void> {
     this.#holds++;
@@ -148,7 +147,7 @@ export class StoredLog implements SavedLog {
     return () => void this.#holds--;
   }
 
-  /** For a log whose directory has been removed while it was open. */
+  /** Gives up a log whose directory has been removed while it was open. */
   async vanish(): Promise<void> {
     const { log } = this;
     if (!log) return;

@@ -75,7 +75,7 @@ function settleFuture({ disk, logger }: LogContext, future: Future, found: Map<L
   }
 }
 
-/** Before a log is made: what an earlier topic left is moved away, and records are never written over. */
+/** Moves away what an earlier topic has left where a log is about to be created. Records are never written over. */
 export function clearDir(context: LogContext, directory: LogDirectory<StoredLog>, spec: LogSpec): void {
   const path = `${directory.path}/${dirNameOf(spec)}`;
   if (!context.disk.stat(path)) return;
@@ -96,7 +96,7 @@ function hasNoRecords(disk: Disk, dir: string): boolean {
   });
 }
 
-/** Undefined for a directory that is not `spec`'s. It is renamed and kept, as Kafka does. */
+/** Returns undefined for a directory that is not `spec`'s, after renaming it as a stray, as Kafka does. */
 function examine(
   { disk, logger, random }: LogContext,
   directory: LogDirectory<StoredLog>,
@@ -109,7 +109,7 @@ function examine(
     if (spec && topicId === spec.topicId) return 'log';
     if (spec && topicId === undefined) {
       if (hasNoRecords(disk, path)) return 'blank';
-      // They are most likely this topic's records, and an empty log in their place would give out their offsets again.
+      // The records are most likely this topic's, and an empty log in their place would give out their offsets again.
       throw new Error(
         `its ${TOPIC_ID_FILE} is missing or damaged. Stop the broker and run klamm verify --repair, or write "version: 0" and "topic_id: ${spec.topicId}" to that file, on two lines. If the records are another topic's, move the directory away.`,
       );

@@ -1,6 +1,6 @@
-// A follower gives up what its leader lacks by closing its log, cutting the files and recovering them, so that
-// producers, indexes and epochs are rebuilt by the code that does it after a crash. The recovery point is lowered
-// first, and segments go from the last to the first, so a crash leaves a log that is only longer than it should be.
+// A follower truncates its log by closing it, shortening the files and recovering them, so that producers, indexes and
+// epochs are rebuilt by the code that does it after a crash. The recovery point is lowered first, and segments go from
+// the last to the first, so a crash leaves a log that is only longer than it should be.
 
 import { withFile, writeFile } from '../../platform/disk/files.ts';
 import { whenReady } from '../../platform/disk/not-ready.ts';
@@ -27,7 +27,7 @@ export interface AuxiliaryState {
  * meanwhile. Afterwards `stored.log` is a new one.
  */
 export function truncateLog(stored: StoredLog, offset: number, { keepsBytes = false } = {}): Promise<void> {
-  return alone(stored, async (log) => {
+  return runExclusively(stored, async (log) => {
     const { segments, context, dir } = log;
     if (offset <= log.localLogStartOffset) return restart(stored, log, { offset }, keepsBytes);
     const index = segments.indexOf(offset);
@@ -38,24 +38,20 @@ export function truncateLog(stored: StoredLog, offset: number, { keepsBytes = fa
         ? corruptRange.from.position
         : (segment.locate(offset)?.position ?? segment.sizeBytes);
     });
-    await reopen(
-      stored,
-      log,
-      { keptOffset: segment.baseOffset, startOffset: log.localLogStartOffset, sizeBytes },
-      async () => {
-        await removeSegments(log, index + 1, keepsBytes);
-        if (keepsBytes)
-          for (const _ of truncateSegment(context.disk, dir, segment.baseOffset, sizeBytes))
-            await context.clock.nextTurn();
-        withFile(context.disk, segment.data.path, 'write', (file) => file.truncate(sizeBytes));
-        await context.disk.syncAsync(pathOf(dir, segment.baseOffset, '.log'));
-      },
-    );
+    const { baseOffset, data } = segment;
+    await truncateFiles(stored, log, baseOffset, { startOffset: log.localLogStartOffset, sizeBytes }, async () => {
+      await removeSegments(log, index + 1, keepsBytes);
+      for (const _ of keepsBytes ? truncateSegment(context.disk, dir, baseOffset, sizeBytes) : []) {
+        await context.clock.nextTurn();
+      }
+      withFile(context.disk, data.path, 'write', (file) => file.truncate(sizeBytes));
+      await context.disk.syncAsync(data.path);
+    });
   });
 }
 
 export function restartLog(stored: StoredLog, auxiliaryState: AuxiliaryState): Promise<void> {
-  return alone(stored, (log) => restart(stored, log, auxiliaryState, false));
+  return runExclusively(stored, (log) => restart(stored, log, auxiliaryState, false));
 }
 
 function restart(
@@ -66,7 +62,7 @@ function restart(
 ): Promise<void> {
   const { context, dir } = log;
   const { disk } = context;
-  return reopen(stored, log, { keptOffset: 0, startOffset: offset, sizeBytes: 0 }, async () => {
+  return truncateFiles(stored, log, 0, { startOffset: offset, sizeBytes: 0 }, async () => {
     await removeSegments(log, 0, keepsBytes);
     for (const { name } of disk.list(dir)) {
       if (parseFileName(name)?.kind === '.snapshot') disk.remove(`${dir}/${name}`);
@@ -80,7 +76,7 @@ function restart(
 }
 
 /** Runs a task that changes a log's files, with no retention or cleaning beside it. */
-export async function alone(stored: StoredLog, task: (log: Log) => Promise<void>): Promise<void> {
+export async function runExclusively(stored: StoredLog, task: (log: Log) => Promise<void>): Promise<void> {
   const release = await stored.holdCleaning();
   try {
     const log = stored.expectLog();
@@ -102,25 +98,29 @@ async function removeSegments(
   }
 }
 
-interface Outcome {
-  /** The files stay as they are below this. */
-  keptOffset: number;
+/** What the log will be like when it is opened again. */
+interface Reopening {
   startOffset: number;
-  /** Of the segment that will be the last. */
+  /** Recovery will read about this much. */
   sizeBytes: number;
 }
 
-function reopen(stored: StoredLog, log: Log, outcome: Outcome, changeFiles: () => Promise<void>): Promise<void> {
-  const { keptOffset, startOffset, sizeBytes } = outcome;
+/** The files stay as they are below `keptOffset`. */
+function truncateFiles(
+  stored: StoredLog,
+  log: Log,
+  keptOffset: number,
+  next: Reopening,
+  change: () => Promise<void>,
+): Promise<void> {
   const { segments, context, dir } = log;
-  const how = { what: "it could not be cut back to its leader's", startOffset, isLong: sizeBytes > MAX_INLINE_BYTES };
-  return replaceLog(stored, log, how, async () => {
+  return replaceLog(stored, log, next, "it could not be truncated to match its leader's", async () => {
     await log.abandon();
     log.lowerRecoveryPoint(keptOffset);
     await forgetCleaning(stored, keptOffset);
     segments.list.replace(segments.all.filter(({ baseOffset }) => baseOffset >= keptOffset));
     await context.disk.syncAsync(dir);
-    await changeFiles();
+    await change();
   });
 }
 
@@ -129,17 +129,13 @@ export function reloadClosed(
   stored: StoredLog,
   log: Log,
   changedOffset: number,
-  changeFiles: () => Promise<void>,
+  change: () => Promise<void>,
 ): Promise<void> {
-  const how = {
-    what: 'its healed segments could not be put in place',
-    startOffset: log.localLogStartOffset,
-    isLong: true,
-  };
-  return replaceLog(stored, log, how, async () => {
+  const next = { startOffset: log.localLogStartOffset, sizeBytes: Infinity };
+  return replaceLog(stored, log, next, 'its healed segments could not be put in place', async () => {
     await log.close();
     await forgetCleaning(stored, changedOffset);
-    await changeFiles();
+    await change();
   });
 }
 
@@ -152,39 +148,34 @@ async function forgetCleaning(stored: StoredLog, fromOffset: number): Promise<vo
 
 async function replaceLog(
   stored: StoredLog,
-  log: Log,
-  { what, startOffset, isLong }: { what: string; startOffset: number; isLong: boolean },
+  old: Log,
+  next: Reopening,
+  fault: string,
   closeAndChange: () => Promise<void>,
 ): Promise<void> {
-  const { context } = log;
+  const { context, dir } = old;
   const onWorker: JobRunner = { run: (...job) => context.checks.run(() => context.workers.run(...job)) };
+  const runner = next.sizeBytes > MAX_INLINE_BYTES ? onWorker : inlineRunner(context.disk, context.clock);
   try {
     await closeAndChange();
-    stored.log = await reload(isLong ? onWorker : inlineRunner(context.disk, context.clock), log, startOffset);
+    const input = {
+      dir,
+      stoppedCleanly: false,
+      recoveryPoint: old.recoveryPoint,
+      logStartOffset: next.startOffset,
+      indexIntervalBytes: old.config.indexIntervalBytes,
+      maxLeaderEpoch: old.epochs.latestEpoch,
+    };
+    const loaded = await runner.run(loadJob, input, { onReport: (message) => context.logger.warn(message) });
+    await context.disk.syncAsync(dir);
+    const log = new Log(context, dir, loaded, old.config);
+    log.maybeIncrementHighWatermark(Math.min(old.highWatermark, log.logEndOffset));
+    log.segments.wereCleaned = old.segments.wereCleaned;
+    log.flusher.schedule();
+    log.flusher.inBackground(log.flusher.flushClosed());
+    stored.log = log;
     await stored.directory.expectCheckpointsSaved();
   } catch (error) {
-    throw (stored.log ?? log).fail(what, error);
+    throw (stored.log ?? old).fail(fault, error);
   }
-}
-
-async function reload(runner: JobRunner, old: Log, logStartOffset: number): Promise<Log> {
-  const { context, dir } = old;
-  const { recoveryPoint } = old;
-  const { indexIntervalBytes } = old.config;
-  const input = {
-    dir,
-    stoppedCleanly: false,
-    recoveryPoint,
-    logStartOffset,
-    indexIntervalBytes,
-    maxLeaderEpoch: old.epochs.latestEpoch,
-  };
-  const loaded = await runner.run(loadJob, input, { onReport: (message) => context.logger.warn(message) });
-  await context.disk.syncAsync(dir);
-  const log = new Log(context, dir, loaded, old.config);
-  log.maybeIncrementHighWatermark(Math.min(old.highWatermark, log.logEndOffset));
-  log.segments.wereCleaned = old.segments.wereCleaned;
-  log.flusher.schedule();
-  log.flusher.inBackground(log.flusher.flushClosed());
-  return log;
 }

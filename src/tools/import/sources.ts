@@ -13,7 +13,7 @@ import { EPOCH_FILE } from '../../storage/format/epochs.ts';
 import { parseFileName } from '../../storage/format/file-names.ts';
 import { IDENTITY_FILE, METADATA_DIR, readIdentityFile, readTopicId } from '../../storage/format/meta-properties.ts';
 import { parseOffsets } from '../../storage/manager/checkpoint.ts';
-import { readSavedOffsets, wasAnothers } from '../../storage/manager/saved-offsets.ts';
+import { readSavedOffsets, wasUsedByAnotherProgram } from '../../storage/manager/saved-offsets.ts';
 import { cannotImport, listed, type SourceDir, type SourceFile } from './types.ts';
 
 export interface Sources {
@@ -62,7 +62,7 @@ function readDirs(disk: Disk, directory: string, notes: string[]): SourceDir[] {
     return new Map(rows?.map(([topic, partition, offset]) => [`${topic}-${partition}`, offset]));
   });
   const savedOffsetsOf = readSavedOffsets(disk, directory);
-  const isListed = !wasAnothers(disk, directory);
+  const isListed = !wasUsedByAnotherProgram(disk, directory);
   const skipped: string[] = [];
   const dirs = disk.list(directory).flatMap(({ name, isDirectory }) => {
     if (!isDirectory || name === METADATA_DIR) return [];

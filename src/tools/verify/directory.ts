@@ -18,7 +18,7 @@ import {
 } from '../../storage/format/meta-properties.ts';
 import { type CheckpointRow, formatOffsets, parseOffsets } from '../../storage/manager/checkpoint.ts';
 import { isMember } from '../../storage/manager/membership.ts';
-import { readSavedOffsets, wasAnothers } from '../../storage/manager/saved-offsets.ts';
+import { readSavedOffsets, wasUsedByAnotherProgram } from '../../storage/manager/saved-offsets.ts';
 import { listPartition } from '../../storage/scan/partition-files.ts';
 import { type Check, type PartitionContext, readSmallFile, wrongFile } from './context.ts';
 import type { Finding, Findings, PartitionReport } from './report.ts';
@@ -165,7 +165,7 @@ export class DirectoryFacts {
   /** The directory belongs to a KRaft node whose metadata lies in another directory. */
   readonly #lacksMetadata: boolean = false;
   /** Kafka or an earlier release was the last to run on the directory. */
-  readonly #wasAnothers: boolean = false;
+  readonly #wasUsedByAnother: boolean = false;
   /** The node's metadata is in etcd. */
   readonly isInCluster: boolean = false;
 
@@ -181,11 +181,11 @@ export class DirectoryFacts {
     this.isInCluster = isMember(disk, directory);
     if (this.isInCluster) return;
     this.#lacksMetadata = isKraft && !disk.stat(`${directory}/${METADATA_DIR}`);
-    this.#wasAnothers = wasAnothers(disk, directory, readSmallFile);
+    this.#wasUsedByAnother = wasUsedByAnotherProgram(disk, directory, readSmallFile);
     try {
       const log = disk.stat(`${directory}/${METADATA_DIR}`) && readMetadataLog(disk, directory);
       this.#image = log?.replay.image;
-      this.#wasAnothers ||= (log?.replay.brokerIds.size ?? 0) > 0;
+      this.#wasUsedByAnother ||= (log?.replay.brokerIds.size ?? 0) > 0;
     } catch (error) {
       if (codeOf(error) === 'KLAMM_METADATA_UNSUPPORTED') throw error;
       this.#metadataFault = findingFor(error, 'metadata', `${directory}/${METADATA_DIR}`);
@@ -205,7 +205,7 @@ export class DirectoryFacts {
     const wasCleaned = saved?.firstDirtyOffset !== undefined;
     return {
       dir,
-      segmentList: this.#wasAnothers ? 'stale' : this.isInCluster || this.#image ? 'trusted' : 'unsure',
+      segmentList: this.#wasUsedByAnother ? 'stale' : this.isInCluster || this.#image ? 'trusted' : 'unsure',
       isInCluster: this.isInCluster,
       isMetadata,
       stoppedCleanly: this.stoppedCleanly === true && !isMetadata && !parsed?.fate,

@@ -14,13 +14,13 @@ const GROWING_LOAD_FACTOR = 0.6;
 /** Beyond this, a search for a missing key would walk much of the table. */
 const MAX_LOAD_FACTOR = 0.95;
 
-/** It grows in place, and gives its memory back without waiting for the garbage collector. */
+/** Such a buffer grows in place, and gives its memory back without waiting for the garbage collector. */
 type ResizableBuffer = ArrayBuffer & { readonly maxByteLength: number; resize(sizeBytes: number): void };
 const ResizableBuffer = ArrayBuffer as unknown as new (size: 0, options: { maxByteLength: number }) => ResizableBuffer;
 
 /** The latest offset of each key. Offsets are put in order, and then the map is sealed and asked. */
-export class KeyMap {
-  /** Exact once the map is sealed. */
+export class OffsetMap {
+  /** This is exact once the map is sealed. */
   size = 0;
   readonly #hashKey: Int32Array;
   readonly #digest = new Int32Array(4);
@@ -49,7 +49,7 @@ export class KeyMap {
     return this.#buffer.byteLength;
   }
 
-  /** Of the keys that it could hold if it grew. */
+  /** The share that the map holds of the keys that it could hold at its full size. */
   get share(): number {
     return Math.min(1, this.size / Math.max(1, Math.floor(this.#maxSlots * this.#loadFactor)));
   }
@@ -251,7 +251,7 @@ export function sipHash128(
   digest[3] = v0h ^ v1h ^ v2h ^ v3h;
 }
 
-/** Little-endian, with zeros from `end` on. */
+/** Reads a little-endian word, with zeros from `end` on. */
 function wordAt(bytes: Uint8Array, at: number, end: number): number {
   if (at + 4 <= end) {
     const lowHalf = (bytes[at] as number) | ((bytes[at + 1] as number) << 8);

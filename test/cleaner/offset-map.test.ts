@@ -1,5 +1,5 @@
 import { expect, it } from 'vitest';
-import { KeyMap, sipHash128 } from '../../src/storage/cleaner/key-map.ts';
+import { OffsetMap, sipHash128 } from '../../src/storage/cleaner/offset-map.ts';
 import { seededRandom } from '../support/random.ts';
 
 const counting = (length) => Uint8Array.from({ length }, (_, index) => index);
@@ -27,7 +27,7 @@ it.each([
   ['when it fills', 150_000],
 ])('knows the latest offset of each key as it grows, %s', (_, bufferBytes) => {
   const random = seededRandom(1);
-  const map = new KeyMap(random.bytes(16), bufferBytes, 0.9);
+  const map = new OffsetMap(random.bytes(16), bufferBytes, 0.9);
   const keys = Array.from({ length: 40_000 }, () => Buffer.from(`key-${random.below(20_000)}`));
   const latest = new Map<string, number>();
   const base = 2 ** 40;
