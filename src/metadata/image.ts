@@ -1,7 +1,6 @@
 import type { Uuid } from '../platform/uuid.ts';
 import { AccessImage } from './access.ts';
 import { type BrokerImage, brokerOf, brokerRecord } from './brokers.ts';
-import { carriedEntry } from './carried.ts';
 import { configRecord, OwnResourceType, ResourceType } from './config-records.ts';
 import { changedPartition, type PartitionImage, partitionOf, partitionRecord } from './partition.ts';
 import { inconsistent, LEVEL_FEATURE, type MetadataRecord, type RecordOf } from './records.ts';
@@ -15,19 +14,19 @@ export interface TopicImage {
 }
 
 type Topic = TopicImage & { partitions: PartitionImage[] };
-type Settings = ReadonlyMap<string, string>;
+type Configs = ReadonlyMap<string, string>;
 
 const MAX_DELETED_TOPIC_IDS = 10_000;
-const NO_CONFIGS: Settings = new Map();
+const NO_CONFIGS: Configs = new Map();
 
 /** The fold of the metadata log. Replay at the start and live changes both go through `apply`. */
 export class MetadataImage {
   readonly #topics = new Map<string, Topic>();
   readonly #topicsById = new Map<Uuid, Topic>();
   readonly #deletedTopicIds = new Set<Uuid>();
-  readonly #settings = new Map<number, Map<string, Settings>>();
+  readonly #configs = new Map<number, Map<string, Configs>>();
   readonly #features = new Map<string, number>();
-  readonly #carried = new Map<string, MetadataRecord>();
+  readonly #tokens = new Map<string, MetadataRecord>();
   readonly #brokers = new Map<number, BrokerImage>();
   #producerIds: RecordOf<'ProducerIds'> | undefined;
 
@@ -51,8 +50,8 @@ export class MetadataImage {
   }
 
   /** A change replaces the map and never edits it, so the same map means the same configs. */
-  configs(resourceType: number, name: string): Settings {
-    return this.#settings.get(resourceType)?.get(name) ?? NO_CONFIGS;
+  configs(resourceType: number, name: string): Configs {
+    return this.#configs.get(resourceType)?.get(name) ?? NO_CONFIGS;
   }
 
   apply(record: MetadataRecord): void {
@@ -71,8 +70,8 @@ export class MetadataImage {
         this.#topicsById.delete(id);
         const [oldest] = this.#deletedTopicIds.add(id);
         if (oldest && this.#deletedTopicIds.size > MAX_DELETED_TOPIC_IDS) this.#deletedTopicIds.delete(oldest);
-        this.#settings.get(ResourceType.topic)?.delete(name);
-        this.#settings.get(OwnResourceType.deletedOffsets)?.delete(id);
+        this.#configs.get(ResourceType.topic)?.delete(name);
+        this.#configs.get(OwnResourceType.deletedOffsets)?.delete(id);
         break;
       }
       case 'Partition':
@@ -101,21 +100,24 @@ export class MetadataImage {
         break;
       case 'UnregisterBroker':
         this.#brokers.delete(record.brokerId);
-        this.#settings.get(OwnResourceType.brokerFile)?.delete(String(record.brokerId));
+        this.#configs.get(OwnResourceType.brokerFile)?.delete(String(record.brokerId));
         break;
-      default: {
+      // Klamm has no use for delegation tokens, but must hand them back to Kafka.
+      case 'DelegationToken':
+        this.#tokens.set(record.tokenId, record);
+        break;
+      case 'RemoveDelegationToken':
+        this.#tokens.delete(record.tokenId);
+        break;
+      default:
+        // The records that this ignores describe a running Kafka, which writes them anew: controllers, fencing, no-ops.
         this.access.apply(record);
-        // What is not carried describes a running Kafka, which makes it anew: controllers, fencing, no-ops.
-        const entry = carriedEntry(record);
-        if (entry?.removes) this.#carried.delete(entry.key);
-        else if (entry) this.#carried.set(entry.key, record);
-      }
     }
   }
 
   /** For a broker that has missed changes, and begins again from a snapshot. */
   clear(): void {
-    const maps = [this.#topics, this.#topicsById, this.#settings, this.#features, this.#carried, this.#brokers];
+    const maps = [this.#topics, this.#topicsById, this.#configs, this.#features, this.#tokens, this.#brokers];
     for (const map of maps) map.clear();
     this.#producerIds = undefined;
     this.access.clear();
@@ -123,7 +125,7 @@ export class MetadataImage {
 
   /** Kafka's snapshots can hold the configs of a deleted topic, which a new topic of that name must not inherit. */
   dropOrphanedConfigs(): void {
-    const byTopic = this.#settings.get(ResourceType.topic);
+    const byTopic = this.#configs.get(ResourceType.topic);
     for (const name of byTopic?.keys() ?? []) if (!this.#topics.has(name)) byTopic?.delete(name);
   }
 
@@ -147,14 +149,14 @@ export class MetadataImage {
       yield { type: 'Topic', name, topicId: id };
       for (const [index, partition] of partitions.entries()) yield partitionRecord(id, index, partition);
     }
-    for (const [resourceType, resources] of this.#settings) {
-      for (const [resourceName, settings] of resources) {
-        for (const [name, value] of settings) yield configRecord(resourceType, resourceName, name, value);
+    for (const [resourceType, resources] of this.#configs) {
+      for (const [resourceName, configs] of resources) {
+        for (const [name, value] of configs) yield configRecord(resourceType, resourceName, name, value);
       }
     }
     if (this.#producerIds) yield this.#producerIds;
     yield* this.access.records();
-    yield* this.#carried.values();
+    yield* this.#tokens.values();
   }
 
   #topic(id: Uuid): Topic {
@@ -164,12 +166,12 @@ export class MetadataImage {
   }
 
   #configure({ resourceType, resourceName, name, value }: RecordOf<'Config'>): void {
-    const settings = new Map(this.configs(resourceType, resourceName));
-    if (value === null) settings.delete(name);
-    else settings.set(name, value);
-    const resources = this.#settings.get(resourceType) ?? new Map<string, Settings>();
-    this.#settings.set(resourceType, resources);
-    if (settings.size === 0) resources.delete(resourceName);
-    else resources.set(resourceName, settings);
+    const configs = new Map(this.configs(resourceType, resourceName));
+    if (value === null) configs.delete(name);
+    else configs.set(name, value);
+    const resources = this.#configs.get(resourceType) ?? new Map<string, Configs>();
+    this.#configs.set(resourceType, resources);
+    if (configs.size === 0) resources.delete(resourceName);
+    else resources.set(resourceName, configs);
   }
 }

@@ -1,4 +1,4 @@
-import { formatMetadata, type LocalMetadata, openLocalController } from '../metadata/open-local.ts';
+import { formatMetadata, type LocalMetadata, openLocalController } from '../metadata/local/local-controller.ts';
 import type { MetadataRecord } from '../metadata/records.ts';
 
 /** This many configs of the largest size still fit in one batch. */

@@ -1,14 +1,13 @@
 import type { ClusterConfig } from '../config/cluster-config.ts';
 import { brokerValue, staticLayers } from '../config/precedence.ts';
-import { Elections } from '../metadata/etcd/elections.ts';
+import { BrokerLifecycle } from '../metadata/etcd/broker-lifecycle.ts';
 import { EtcdMetadataLog } from '../metadata/etcd/etcd-metadata-log.ts';
-import { Member } from '../metadata/etcd/member.ts';
-import { isSameHome, nodeIdTaken, readSession, Session } from '../metadata/etcd/session.ts';
-import { SharedController } from '../metadata/etcd/shared-controller.ts';
+import { isSameDirectory, nodeIdTaken, readSession, Session } from '../metadata/etcd/session.ts';
+import { Elections, SharedController } from '../metadata/etcd/shared-controller.ts';
 import { readClusterId, seedCluster } from '../metadata/etcd/transfer.ts';
 import type { MetadataImage } from '../metadata/image.ts';
 import { fileRecords, readLayers } from '../metadata/layers.ts';
-import { firstRecords } from '../metadata/local/first-segment.ts';
+import { firstRecords } from '../metadata/local/format.ts';
 import type { Disk } from '../platform/disk/disk.ts';
 import { KlammError, messageOf } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
@@ -32,10 +31,10 @@ interface ClusterOptions extends Opening {
   config: ClusterConfig;
 }
 
-/** Claims the directories and registers the broker, which is fenced until `member.serve`. */
+/** Claims the directories and registers the broker, which is fenced until `lifecycle.serve`. */
 export async function openCluster(
   options: ClusterOptions,
-): Promise<{ claim: Claim; controller: SharedController; member: Member; loneStartHold: LoneStartHold }> {
+): Promise<{ claim: Claim; controller: SharedController; lifecycle: BrokerLifecycle; loneStartHold: LoneStartHold }> {
   const { machine, settings, fixed, config, paths, closers } = options;
   const { disk, random, logger } = machine;
   const { nodeId } = fixed;
@@ -47,12 +46,12 @@ export async function openCluster(
     logger.warn(warning);
   const clusterId = await patiently(() => findCluster(store, identities, options));
   // This comes before formatting, so that a wrong node.id is not written into the directory.
-  const home = {
+  const location = {
     host: machine.network.hostname,
     directory: paths[0] as string,
     directoryId: identities[0]?.directoryId,
   };
-  await patiently(() => awaitVacancy(store, home, options));
+  await patiently(() => awaitVacancy(store, location, options));
 
   const claim = await claimDirectories(machine, {
     paths,
@@ -63,16 +62,16 @@ export async function openCluster(
   closers.push(claim.release);
   const usable = claim.directories.filter(({ failure }) => !failure).map(({ path }) => path);
   const marked = usable.find((path) => isMember(disk, path));
-  if (!marked) await markMember(disk, home.directory);
+  if (!marked) await markMember(disk, location.directory);
 
   const incarnationId = randomUuid(random);
-  const holder = { ...home, directoryId: (claim.directories[0] as ClaimedDirectory).id, incarnationId };
-  const session = new Session({ store, machine, config, nodeId, holder });
+  const owner = { ...location, directoryId: (claim.directories[0] as ClaimedDirectory).id, incarnationId };
+  const session = new Session({ store, machine, config, nodeId, owner });
   const metadataLog = new EtcdMetadataLog(store);
   const controller = new SharedController({ machine, metadataLog, session, nodeId });
   const elections = new Elections(controller, () => readLayers(controller.image, nodeId, settings), logger);
   const snapshotBytes = fixed.metadataSnapshotBytes;
-  const member = new Member({
+  const lifecycle = new BrokerLifecycle({
     machine,
     config,
     nodeId,
@@ -84,9 +83,9 @@ export async function openCluster(
     elections,
   });
   await patiently(() => controller.refresh());
-  await patiently(() => member.openSession());
-  closers.push(() => member.close());
-  const directory = marked ?? home.directory;
+  await patiently(() => lifecycle.openSession());
+  closers.push(() => lifecycle.close());
+  const directory = marked ?? location.directory;
   const oldCopies = findOldCopies(disk, claim.directories, controller.image.brokers.get(nodeId));
   for (const path of oldCopies) {
     const effect =
@@ -94,16 +93,16 @@ export async function openCluster(
     logger.warn(`${path} is a copy from before this broker's last run ended. ${effect}`);
     markOldCopy(disk, path);
   }
-  const onRestored = (): Promise<void> => spareRemoteTopics(disk, home.directory, controller.image);
+  const onRestored = (): Promise<void> => spareRemoteTopics(disk, location.directory, controller.image);
   closers.push(
     await patiently(() =>
-      watchForRestore({ machine, store, metadataLog, controller, member, nodeId, directory, onRestored }),
+      watchForRestore({ machine, store, metadataLog, controller, lifecycle, nodeId, directory, onRestored }),
     ),
   );
 
   const { logDirs, cordonedLogDirs } = fixed.storage;
   const isCordoned = cordonedLogDirs.length === logDirs.length;
-  await member.register(
+  await lifecycle.register(
     { incarnationId, rack: fixed.rack, logDirs: claim.directories.map(({ id }) => id), isCordoned },
     (previousEpoch) => {
       const stateOf = logStateFinder(disk, usable, previousEpoch);
@@ -112,18 +111,18 @@ export async function openCluster(
     lastEpochIn(disk, claim.directories),
   );
   const note = (isStopping: boolean): Promise<boolean> =>
-    noteRun(disk, claim.directories, { brokerEpoch: member.brokerEpoch, isStopping });
+    noteRun(disk, claim.directories, { brokerEpoch: lifecycle.brokerEpoch, isStopping });
   await note(false);
-  member.noteStop = () => note(true);
-  await member.decideAtStart(({ image, records }) => records.push(...fileRecords(image, nodeId, settings)));
+  lifecycle.noteStop = () => note(true);
+  await lifecycle.decideAtStart(({ image, records }) => records.push(...fileRecords(image, nodeId, settings)));
   closers.push(async () => {
     // A stop that is not signed counts as unclean, which is safe.
-    await Promise.allSettled(usable.map((path) => signCleanStop(disk, path, member.brokerEpoch)));
+    await Promise.allSettled(usable.map((path) => signCleanStop(disk, path, lifecycle.brokerEpoch)));
   });
-  const loneStartHold = new LoneStartHold({ machine, controller, member, nodeId, settings });
+  const loneStartHold = new LoneStartHold({ machine, controller, lifecycle, nodeId, settings });
   closers.push(async () => loneStartHold.close());
   const directories = claim.directories.map((each) => ({ ...each, isOldCopy: oldCopies.includes(each.path) }));
-  return { claim: { ...claim, directories }, controller, member, loneStartHold };
+  return { claim: { ...claim, directories }, controller, lifecycle, loneStartHold };
 }
 
 /** A topic that a backup lacks has not been deleted, so what it has in the remote store must stay. */
@@ -193,14 +192,14 @@ async function findCluster(
 /** A broker that has died elsewhere holds its id until its lease runs out. One that holds it longer is alive. */
 async function awaitVacancy(
   store: MetadataStore,
-  home: Parameters<typeof isSameHome>[1],
+  location: Parameters<typeof isSameDirectory>[1],
   { machine: { clock, logger }, fixed: { nodeId }, config }: ClusterOptions,
 ): Promise<void> {
   const waitMs = config.sessionTimeoutMs + LEASE_SLACK_MS;
   const deadlineMs = clock.monotonicMs() + waitMs;
   for (let isFirst = true; ; isFirst = false) {
     const held = await readSession(store, nodeId);
-    if (held === undefined || isSameHome(held, home)) return;
+    if (held === undefined || isSameDirectory(held, location)) return;
     if (clock.monotonicMs() >= deadlineMs) throw nodeIdTaken(nodeId, held);
     if (isFirst) logger.warn(`Another process holds node.id ${nodeId}. Waiting up to ${waitMs} ms in case it is dead.`);
     await sleep(clock, RETRY_MS);

@@ -14,10 +14,11 @@ import { checkStoredSecurity } from '../config/security-checks.ts';
 import { GroupCoordinator } from '../coordinator/group/coordinator.ts';
 import { TransactionCoordinator } from '../coordinator/transaction/coordinator.ts';
 import { ResourceType } from '../metadata/config-records.ts';
-import type { Member } from '../metadata/etcd/member.ts';
+import type { BrokerLifecycle } from '../metadata/etcd/broker-lifecycle.ts';
 import { readLayers as layersOf } from '../metadata/layers.ts';
 import type { Logger } from '../platform/logger.ts';
 import type { Machine } from '../platform/machine.ts';
+import { linkTo } from '../replication/cluster-link.ts';
 import { recordDirectories } from '../replication/record-directories.ts';
 import { ReplicaManager } from '../replication/replica-manager.ts';
 import type { BrokerContext } from '../server/context.ts';
@@ -29,7 +30,6 @@ import type { ClaimedDirectory } from '../storage/manager/log-directory.ts';
 import { LogManager } from '../storage/manager/log-manager.ts';
 import { SideCopySweeper } from '../storage/manager/side-copy-sweeper.ts';
 import { CATALOG_FILE } from '../storage/remote/catalog.ts';
-import { linkTo } from './cluster-link.ts';
 import { openSingle } from './open-single.ts';
 
 export interface NodeOptions {
@@ -43,8 +43,8 @@ export interface NodeOptions {
 
 export interface OpenNode {
   readonly broker: BrokerContext;
-  /** A single node has no member. A cluster's broker is fenced until `serveCluster`. */
-  readonly member: Member | undefined;
+  /** This is undefined on a single node. A cluster's broker is fenced until `serveCluster`. */
+  readonly lifecycle: BrokerLifecycle | undefined;
   close(): Promise<void>;
 }
 
@@ -64,9 +64,9 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
     const cluster = resolveClusterConfig(fileOnly);
     const paths = [...new Set(cluster ? logDirs : [resolve(fixed.metadataLogDir), ...logDirs])];
     const opening = { machine, context, settings, fixed, paths, closers };
-    const { claim, controller, member, loneStartHold } = cluster
+    const { claim, controller, lifecycle, loneStartHold } = cluster
       ? await (await import('./open-cluster.ts')).openCluster({ ...opening, config: cluster })
-      : { ...(await openSingle(opening)), member: undefined, loneStartHold: undefined };
+      : { ...(await openSingle(opening)), lifecycle: undefined, loneStartHold: undefined };
     const { path: directory, id: directoryId } = claim.directories[0] as ClaimedDirectory;
     const { image } = controller;
     const readLayers = (): ConfigLayers => {
@@ -87,16 +87,16 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
       image,
       nodeId,
       layers: readLayers,
-      cluster: member && linkTo(member, image),
+      cluster: lifecycle && linkTo(lifecycle, image),
     });
     // Metadata changes that are waiting end first, since they create and delete logs.
     closers.push(
       () => storage.close(),
       () => replicas.close(),
-      () => (member ?? controller).close(),
+      () => (lifecycle ?? controller).close(),
     );
     await replicas.load();
-    if (!member) await recordDirectories(controller, replicas);
+    if (!lifecycle) await recordDirectories(controller, replicas);
 
     const parts = {
       machine,
@@ -151,7 +151,7 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
       brokerConfigs ? reconfigure(topicNames) : replicas.update(topicNames),
     );
     // A cluster has gone on changing while the logs were loaded.
-    if (member) await replicas.update(new Set([...replicas.byName.keys(), ...image.topics.keys()]));
+    if (lifecycle) await replicas.update(new Set([...replicas.byName.keys(), ...image.topics.keys()]));
     const remote = resolveRemoteConfig(layers);
     const startTiers = async (wasUntiered: boolean): Promise<void> => {
       const { openTiers } = await import('./open-tiers.ts');
@@ -172,10 +172,10 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
     loneStartHold?.watch(() => reconfigure([]));
     storage.startBackgroundWork();
     // A broker of a cluster begins this once it serves.
-    if (!member) replicas.start();
+    if (!lifecycle) replicas.start();
     groups.start();
     transactions.start();
-    return { broker, member, close };
+    return { broker, lifecycle, close };
   } catch (error) {
     await close();
     throw error;

@@ -1,8 +1,8 @@
 import type { BrokerConfig } from '../config/broker-config.ts';
-import { MetadataAdmission } from '../metadata/admit.ts';
 import type { Controller } from '../metadata/controller.ts';
 import type { LoadedLog } from '../metadata/local/load.ts';
-import { formatMetadata, openLocalController } from '../metadata/open-local.ts';
+import { formatMetadata, openLocalController } from '../metadata/local/local-controller.ts';
+import { MetadataAdmission } from '../metadata/read-image.ts';
 import type { Disk } from '../platform/disk/disk.ts';
 import type { Machine } from '../platform/machine.ts';
 import type { LogContext } from '../storage/log/log-context.ts';

@@ -1,5 +1,5 @@
+import type { BrokerLifecycle } from '../metadata/etcd/broker-lifecycle.ts';
 import type { LocalLogs } from '../metadata/etcd/controller-tasks.ts';
-import type { Member } from '../metadata/etcd/member.ts';
 import type { TopicImage } from '../metadata/image.ts';
 import type { Partition } from '../replication/partition.ts';
 import type { BrokerContext } from '../server/context.ts';
@@ -50,7 +50,7 @@ function localLogs({ replicas, storage, machine: { clock } }: BrokerContext): Lo
 
 /** Tells the cluster where this broker listens, and that it may lead. */
 export async function serveCluster(
-  member: Member,
+  lifecycle: BrokerLifecycle,
   broker: BrokerContext,
   bound: Listening['addresses'],
 ): Promise<void> {
@@ -61,6 +61,6 @@ export async function serveCluster(
     securityProtocol: (sasl ? 2 : 0) + (tls ? 1 : 0),
   }));
   const { replicas } = broker;
-  await member.serve(endpoints, replicas.replication?.config.listener.name ?? '', localLogs(broker));
+  await lifecycle.serve(endpoints, replicas.replication?.config.listener.name ?? '', localLogs(broker));
   replicas.start();
 }

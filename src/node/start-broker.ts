@@ -43,9 +43,9 @@ export async function startBroker(options: NodeOptions & HttpOptions & Hooks): P
     if (http) settings.set(HTTP_LISTENER, addressText(http.address));
     node = await openNode({ ...options, settings });
     const listeners = await listen(node.broker, options.handlersFor?.(node.broker));
-    const { broker, member } = node;
-    if (member) {
-      await serveCluster(member, broker, listeners.addresses).catch(async (error: unknown) => {
+    const { broker, lifecycle } = node;
+    if (lifecycle) {
+      await serveCluster(lifecycle, broker, listeners.addresses).catch(async (error: unknown) => {
         await listeners.close();
         throw error;
       });
@@ -54,10 +54,12 @@ export async function startBroker(options: NodeOptions & HttpOptions & Hooks): P
     let closing: Promise<void> | undefined;
     const close = (): Promise<void> => {
       http?.retire();
-      closing ??= (member ? member.controlledShutdown().then(listeners.close) : listeners.close()).finally(closeNode);
+      closing ??= (lifecycle ? lifecycle.controlledShutdown().then(listeners.close) : listeners.close()).finally(
+        closeNode,
+      );
       return closing;
     };
-    const failure = member?.failure.then(async (error) => {
+    const failure = lifecycle?.failure.then(async (error) => {
       options.machine.logger.error(`Stopping. ${messageOf(error)}`);
       await close().catch(() => {});
       return error;

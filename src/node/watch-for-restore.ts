@@ -3,10 +3,10 @@ import { resolveReplicationConfig } from '../config/replication-config.ts';
 import { isActive } from '../metadata/brokers.ts';
 import { configRecord, ResourceType } from '../metadata/config-records.ts';
 import type { Controller } from '../metadata/controller.ts';
-import { distrustAll } from '../metadata/decisions/membership.ts';
+import { resetAfterRestore } from '../metadata/decisions/brokers.ts';
+import type { BrokerLifecycle } from '../metadata/etcd/broker-lifecycle.ts';
 import type { EtcdMetadataLog } from '../metadata/etcd/etcd-metadata-log.ts';
 import { Key } from '../metadata/etcd/layout.ts';
-import type { Member } from '../metadata/etcd/member.ts';
 import { messageOf } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
 import { probePort } from '../platform/net/network.ts';
@@ -25,7 +25,7 @@ interface Parts {
   store: MetadataStore;
   metadataLog: EtcdMetadataLog;
   controller: Controller;
-  member: Member;
+  lifecycle: BrokerLifecycle;
   nodeId: number;
   /** The log directory that is marked as a member's. */
   directory: string;
@@ -38,7 +38,7 @@ interface Parts {
  * it has read. Gives the function that writes the last note.
  */
 export async function watchForRestore(parts: Parts): Promise<() => Promise<void>> {
-  const { machine, store, metadataLog, controller, member, nodeId, directory } = parts;
+  const { machine, store, metadataLog, controller, lifecycle, nodeId, directory } = parts;
   const { disk, logger } = machine;
   const noted = readProgress(disk, directory);
   const { entries } = await store.transact([], [{ get: Key.restores }]);
@@ -53,8 +53,8 @@ export async function watchForRestore(parts: Parts): Promise<() => Promise<void>
     logger.warn(`${store.name} has been restored from a backup, and lacks changes that this broker saw. ${effect}`);
     // The factor clears what an earlier restore added, if the backup is from before that too.
     restores = noted.restores + 1;
-    await member.decideAtStart((draft) => {
-      distrustAll(draft, nodeId, restores * UNSEEN_CHANGES + lostChanges);
+    await lifecycle.decideAtStart((draft) => {
+      resetAfterRestore(draft, nodeId, restores * UNSEEN_CHANGES + lostChanges);
       draft.records.push(configRecord(ResourceType.broker, '', DELETION_HOLD, 'true'));
     });
     await store.transact([], [{ put: Key.restores, value: String(restores) }]);
@@ -86,7 +86,7 @@ export async function watchForRestore(parts: Parts): Promise<() => Promise<void>
   };
 }
 
-type HoldParts = Pick<Parts, 'machine' | 'controller' | 'member' | 'nodeId'> & {
+type HoldParts = Pick<Parts, 'machine' | 'controller' | 'lifecycle' | 'nodeId'> & {
   settings: ReadonlyMap<string, string>;
 };
 
@@ -137,7 +137,7 @@ export class LoneStartHold {
 
   /** A backup has the sessions of its time, so only an open port shows that a broker is up. */
   async #isFound(): Promise<boolean> {
-    const { machine, controller, member, nodeId, settings } = this.#parts;
+    const { machine, controller, lifecycle, nodeId, settings } = this.#parts;
     const others = [...controller.image.brokers.values()].filter(({ id }) => id !== nodeId);
     if (others.length === 0) return true;
     const listener = resolveReplicationConfig(staticLayers(settings)).listener.name;
@@ -146,6 +146,6 @@ export class LoneStartHold {
       .flatMap(({ endpoints }) => endpoints.filter(({ name }) => name === listener));
     if (!(await Promise.all(addresses.map((address) => probePort(machine, address)))).includes('open')) return false;
     // A decision reads the metadata log to its end, and so brings any hold that the other has just set.
-    return member.decide(() => true).catch(() => false);
+    return lifecycle.decide(() => true).catch(() => false);
   }
 }

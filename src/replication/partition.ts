@@ -15,7 +15,6 @@ import type { RemoteLogManager } from '../storage/remote/remote-log-manager.ts';
 import { failWrites, type PendingWrite, Waiters } from './delayed-operations.ts';
 import type { IsrContext } from './isr.ts';
 import { deletedOffsetIn, type LeaderContext, LeaderState } from './leader-state.ts';
-import type { Traffic } from './traffic.ts';
 
 /** An append whose producer waits for the result. */
 export interface Write extends Append, PendingWrite {}
@@ -288,4 +287,23 @@ export function appendOwn(partition: Partition, bytes: Buffer): Promise<void> {
   // The partition has logged the cause, so a caller that has no client to tell may ignore the promise.
   committed.catch(() => {});
   return committed;
+}
+
+/** What has gone in and out of a topic since the start. Requests count once for each partition. */
+export class Traffic {
+  bytesIn = 0;
+  messagesIn = 0;
+  bytesOut = 0;
+  replicationBytesIn = 0;
+  replicationBytesOut = 0;
+  bytesRejected = 0;
+  produceRequests = 0;
+  failedProduceRequests = 0;
+  fetchRequests = 0;
+  failedFetchRequests = 0;
+
+  add(other: Traffic): this {
+    for (const key of Object.keys(other) as Exclude<keyof Traffic, 'add'>[]) this[key] += other[key];
+    return this;
+  }
 }

@@ -23,9 +23,8 @@ import type { ClusterLink } from './cluster-link.ts';
 import { WakeQueue } from './delayed-operations.ts';
 import { FirstBatches } from './first-batches.ts';
 import { LogRepairer } from './log-repairer.ts';
-import { Partition, type PartitionContext, type Write } from './partition.ts';
+import { Partition, type PartitionContext, Traffic, type Write } from './partition.ts';
 import type { Replication } from './replication.ts';
-import { Traffic } from './traffic.ts';
 
 /** A log that could not be created, as on a full disk, is retried this often. */
 const CREATE_RETRY_MS = 10_000;

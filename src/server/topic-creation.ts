@@ -1,7 +1,7 @@
 import { validateTopicConfigs } from '../config/validate.ts';
-import type { CreationRules } from '../metadata/decisions/create-topics.ts';
 import type { Placement } from '../metadata/decisions/placement.ts';
-import { Spread } from '../metadata/decisions/spread.ts';
+import { Spread } from '../metadata/decisions/placement.ts';
+import type { CreationRules } from '../metadata/decisions/topics.ts';
 import { lazy } from '../platform/lazy.ts';
 import { randomUuid, ZERO_UUID } from '../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';

@@ -1,7 +1,6 @@
 import { badArgument, configTexts, fieldsOf, optional, textOf, wholeNumberOf } from '../library/arguments.ts';
 import { configRecord, ResourceType } from '../metadata/config-records.ts';
-import { decideCreateTopics, USE_DEFAULT } from '../metadata/decisions/create-topics.ts';
-import { decideDeleteTopics } from '../metadata/decisions/delete-topics.ts';
+import { decideCreateTopics, decideDeleteTopics, USE_DEFAULT } from '../metadata/decisions/topics.ts';
 import { isInternalTopic } from '../metadata/topic-names.ts';
 import { KlammError } from '../platform/errors.ts';
 import { ZERO_UUID } from '../platform/uuid.ts';

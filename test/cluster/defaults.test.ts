@@ -20,7 +20,7 @@ async function clusterOf(count: number, more: Record<string, string> = {}) {
   await vi.dynamicImportSettled();
   const node = await rig.run(opening);
   onTestFinished(() => rig.run(node.close()));
-  await rig.run(serveCluster(node.member, node.broker, []));
+  await rig.run(serveCluster(node.lifecycle, node.broker, []));
   for (let id = 2; id <= count; id++) await rig.run(new Node(rig, id).start());
   const broker = new MemoryBroker(machine, node);
   const create = async (replicationFactor = -1) => {

@@ -1,6 +1,6 @@
 import { describe, expect, test, vi } from 'vitest';
 import { configRecord } from '../../src/metadata/config-records.ts';
-import { electUncleanly } from '../../src/metadata/decisions/elect-leaders.ts';
+import { electUncleanly } from '../../src/metadata/decisions/partitions.ts';
 import { writeFile } from '../../src/platform/disk/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { type Node, PORT, type Rig, SESSION_MS, startRig } from './rig.ts';
@@ -31,18 +31,18 @@ test('a leader whose port rejects is replaced at once, but a live one only once'
   const binding = await rig.network.host('b4').listen({ host: '', port: PORT }, { onAccept, onError() {} });
   await rig.run(leader.create('u', [4, 2]));
 
-  follower.member.suspect(4);
+  follower.lifecycle.suspect(4);
   await rig.clock.advance(1500);
   expect([onAccept.mock.calls.length, follower.partition('u').leader]).toEqual([1, 4]);
 
   binding.close();
-  follower.member.suspect(4);
+  follower.lifecycle.suspect(4);
   await rig.clock.advance(1);
   expect(follower.partition('u').leader).toBe(2);
   await rig.clock.advance(1500);
   expect(follower.fencedIds).toEqual([]);
   const { offset } = follower.controller.end;
-  follower.member.suspect(4);
+  follower.lifecycle.suspect(4);
   await rig.clock.advance(1500);
   expect(follower.controller.end.offset).toBe(offset);
 });
@@ -50,7 +50,7 @@ test('a leader whose port rejects is replaced at once, but a live one only once'
 test('a broker that stops hands over first, and keeps to the end what nobody else has', async () => {
   const { rig, nodes } = await startRig();
   await rig.run(nodes[0].create('alone', [1]));
-  await rig.run(nodes[0].member.controlledShutdown());
+  await rig.run(nodes[0].lifecycle.controlledShutdown());
   expect(nodes[1].partition()).toMatchObject({ leader: 2, isr: [2, 3] });
   expect(nodes[1].partition('alone').leader).toBe(1);
   expect(await rig.run(nodes[1].propose([1, 2, 3]))).toBe(ErrorCode.INELIGIBLE_REPLICA);
@@ -61,7 +61,7 @@ test('a broker that stops hands over first, and keeps to the end what nobody els
 
 test('a broker that restarts before anyone has missed it is not in sync, whatever it fetched before', async () => {
   const { rig, nodes } = await startRig();
-  const brokerEpoch = nodes[0].member.brokerEpoch;
+  const brokerEpoch = nodes[0].lifecycle.brokerEpoch;
   await nodes[0].kill();
   await rig.run(nodes[0].start());
   expect(rig.clock.monotonicMs()).toBeLessThan(SESSION_MS);
@@ -173,7 +173,7 @@ describe('the last replica in sync', () => {
     await rig.run(nodes[0].start());
     await rig.letLeasesEnd();
     expect(nodes[0].partition()).toMatchObject({ leader: -1, isr: [] });
-    await rig.run(nodes[0].member.decide((draft) => electUncleanly(draft, draft.image.topics.get('t') as never, 0)));
+    await rig.run(nodes[0].lifecycle.decide((draft) => electUncleanly(draft, draft.image.topics.get('t') as never, 0)));
     expect(nodes[0].partition()).toMatchObject({ leader: 3, isr: [3] });
   });
 
@@ -189,7 +189,7 @@ describe('the last replica in sync', () => {
   test('is not trusted on the mark of an earlier clean stop', async () => {
     const { rig, nodes } = await alone();
     await rig.run(nodes[0].stop());
-    const stale = `{"version":0,"brokerEpoch":${nodes[0].member.brokerEpoch}}`;
+    const stale = `{"version":0,"brokerEpoch":${nodes[0].lifecycle.brokerEpoch}}`;
     await rig.run(nodes[0].start());
     await killInTurn(rig, nodes[0]);
     writeFile(nodes[0].machine.disk, '/data/.kafka_cleanshutdown', stale);

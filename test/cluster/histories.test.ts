@@ -2,12 +2,10 @@
 // moved, a leader has every committed record.
 import { expect, test } from 'vitest';
 import { isActive } from '../../src/metadata/brokers.ts';
-import { alterIsrs } from '../../src/metadata/decisions/alter-isr.ts';
+import { register, updateBrokers } from '../../src/metadata/decisions/brokers.ts';
 import { Draft } from '../../src/metadata/decisions/draft.ts';
-import { electPreferred } from '../../src/metadata/decisions/elect-leaders.ts';
 import type { LogState } from '../../src/metadata/decisions/election.ts';
-import { register, updateBrokers } from '../../src/metadata/decisions/membership.ts';
-import { cancelReassignment, reassign } from '../../src/metadata/decisions/reassign.ts';
+import { alterIsrs, cancelReassignment, electPreferred, reassign } from '../../src/metadata/decisions/partitions.ts';
 import { MetadataImage, type TopicImage } from '../../src/metadata/image.ts';
 import { partitionRecord } from '../../src/metadata/partition.ts';
 import { ZERO_UUID } from '../../src/platform/uuid.ts';

@@ -60,7 +60,7 @@ test('while etcd is away, changes time out, proposals wait, and producers get id
   });
   const ids = await rig.run(Promise.all(nodes.map(({ controller }) => controller.nextProducerId())));
   expect(new Set(ids).size).toBe(3);
-  expect(nodes[0].member.isInTouch).toBe(false);
+  expect(nodes[0].lifecycle.isInTouch).toBe(false);
   await rig.clock.advance(30_000);
   rig.etcd.isAway = false;
   expect(await rig.run(proposal)).toBe(ErrorCode.NONE);

@@ -1,10 +1,9 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { brokerRecord } from '../../src/metadata/brokers.ts';
-import { decideCreatePartitions } from '../../src/metadata/decisions/create-partitions.ts';
-import { decideCreateTopics } from '../../src/metadata/decisions/create-topics.ts';
-import { cancelReassignment, reassign } from '../../src/metadata/decisions/reassign.ts';
-import { Spread } from '../../src/metadata/decisions/spread.ts';
+import { cancelReassignment, reassign } from '../../src/metadata/decisions/partitions.ts';
+import { Spread } from '../../src/metadata/decisions/placement.ts';
+import { decideCreatePartitions, decideCreateTopics } from '../../src/metadata/decisions/topics.ts';
 import { MetadataImage } from '../../src/metadata/image.ts';
 import { ZERO_UUID } from '../../src/platform/uuid.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
@@ -107,8 +106,8 @@ test('more partitions have as many replicas as the first', () => {
 });
 
 describe('a reassignment', () => {
-  const move = ({ member }: Node, target: number[] | null, mayResize = true) =>
-    member.decide((draft) => {
+  const move = ({ lifecycle }: Node, target: number[] | null, mayResize = true) =>
+    lifecycle.decide((draft) => {
       const topic = draft.image.topics.get('t') as never;
       return target ? reassign(draft, topic, 0, { target, mayResize }) : cancelReassignment(draft, topic, 0);
     });

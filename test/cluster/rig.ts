@@ -2,9 +2,9 @@
 
 import { resolveBrokerConfig } from '../../src/config/broker-config.ts';
 import { resolveClusterConfig } from '../../src/config/cluster-config.ts';
-import { decideCreateTopics } from '../../src/metadata/decisions/create-topics.ts';
 import { isTrusted, type LogEnd } from '../../src/metadata/decisions/election.ts';
-import { Spread } from '../../src/metadata/decisions/spread.ts';
+import { Spread } from '../../src/metadata/decisions/placement.ts';
+import { decideCreateTopics } from '../../src/metadata/decisions/topics.ts';
 import { openCluster } from '../../src/node/open-cluster.ts';
 import { writeFile } from '../../src/platform/disk/files.ts';
 import { ZERO_UUID } from '../../src/platform/uuid.ts';
@@ -46,8 +46,8 @@ export class Node {
     return this.#opened.controller;
   }
 
-  get member() {
-    return this.#opened.member;
+  get lifecycle() {
+    return this.#opened.lifecycle;
   }
 
   get clusterId() {
@@ -82,11 +82,11 @@ export class Node {
     if (machine.disk.stat(CLEAN_MARKER)) machine.disk.remove(CLEAN_MARKER);
     this.#makeDirs(lost);
     this.controller.subscribe(async () => this.#makeDirs(lost));
-    void this.member.failure.then((error) => {
+    void this.lifecycle.failure.then((error) => {
       this.failure = error;
     });
     const endpoints = [{ name: 'PLAINTEXT', host: `b${this.id}`, port: PORT, securityProtocol: 0 }];
-    await this.member.serve(endpoints, 'PLAINTEXT', {
+    await this.lifecycle.serve(endpoints, 'PLAINTEXT', {
       stateOf: ({ name }) => (lost.includes(name) ? 'missing' : 'whole'),
       isUnfit: () => this.logEnd === null,
       // A lost log is not made anew while anyone counts on it.
@@ -110,8 +110,8 @@ export class Node {
   }
 
   async stop() {
-    await this.member.controlledShutdown();
-    await this.member.close();
+    await this.lifecycle.controlledShutdown();
+    await this.lifecycle.close();
     writeFile(this.machine.disk, CLEAN_MARKER, '{"version":0,"brokerEpoch":-1}');
     await this.#close();
   }
@@ -153,7 +153,7 @@ export class Node {
     const { leaderEpoch, partitionEpoch } = this.partition();
     const members = isr.map((brokerId) => ({ brokerId, brokerEpoch: brokers.get(brokerId)?.epoch ?? -1 }));
     const topicId = topics.get('t')?.id ?? '';
-    return this.member.alterIsr({ topicId, partition: 0, leaderEpoch, partitionEpoch, isr: members, ...overrides });
+    return this.lifecycle.alterIsr({ topicId, partition: 0, leaderEpoch, partitionEpoch, isr: members, ...overrides });
   }
 
   get fencedIds() {

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { loadConfigs } from '../../src/config/load.ts';
-import { unregister } from '../../src/metadata/decisions/membership.ts';
+import { unregister } from '../../src/metadata/decisions/brokers.ts';
 import { openNode } from '../../src/node/open-node.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { Node, Rig, startRig } from './rig.ts';
@@ -11,8 +11,8 @@ const openAlone = ({ machine }: Node) =>
 test('empty brokers that start together form one cluster, with one controller', async () => {
   const { nodes } = await startRig({ brokers: 5 });
   expect(new Set(nodes.map(({ clusterId }) => clusterId)).size).toBe(1);
-  expect(new Set(nodes.map(({ member }) => member.controllerId)).size).toBe(1);
-  expect(new Set(nodes.map(({ member }) => member.brokerEpoch)).size).toBe(5);
+  expect(new Set(nodes.map(({ lifecycle }) => lifecycle.controllerId)).size).toBe(1);
+  expect(new Set(nodes.map(({ lifecycle }) => lifecycle.brokerEpoch)).size).toBe(5);
   expect(nodes[4].fencedIds).toEqual([]);
 });
 
@@ -68,7 +68,7 @@ test("a single node's directory is rejected until it has joined", async () => {
 
 test('only a broker that is down can be unregistered', async () => {
   const { rig, nodes } = await startRig();
-  const remove = () => rig.run(nodes[0].member.decide((draft) => unregister(draft, 3)));
+  const remove = () => rig.run(nodes[0].lifecycle.decide((draft) => unregister(draft, 3)));
   await expect(remove()).rejects.toThrow('Broker 3 is running');
   await rig.run(nodes[2].stop());
   await remove();

@@ -2,8 +2,8 @@
 
 import { readFileSync, writeFileSync } from 'node:fs';
 import { expect, onTestFinished, test } from 'vitest';
-import { decideCreateTopics } from '../../src/metadata/decisions/create-topics.ts';
-import { formatMetadata } from '../../src/metadata/open-local.ts';
+import { decideCreateTopics } from '../../src/metadata/decisions/topics.ts';
+import { formatMetadata } from '../../src/metadata/local/local-controller.ts';
 import { nodeDisk } from '../../src/platform/disk/node-disk.ts';
 import { Metadata } from '../../src/protocol/messages/metadata.ts';
 import { contentOf, NODE, newTopic, open, RULES, remove, topicNames } from '../metadata/fixtures.ts';

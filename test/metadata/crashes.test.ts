@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { formatMetadata } from '../../src/metadata/open-local.ts';
+import { formatMetadata } from '../../src/metadata/local/local-controller.ts';
 import { systemError } from '../support/memory-disk.ts';
 import { seededRandom } from '../support/random.ts';
 import { testMachine } from '../support/test-machine.ts';

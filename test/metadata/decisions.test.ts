@@ -1,8 +1,6 @@
 // The codes and messages are those that Kafka 4.3.2 gave for the same requests.
 import { describe, expect, test } from 'vitest';
-import { decideCreatePartitions } from '../../src/metadata/decisions/create-partitions.ts';
-import { decideCreateTopics } from '../../src/metadata/decisions/create-topics.ts';
-import { decideDeleteTopics } from '../../src/metadata/decisions/delete-topics.ts';
+import { decideCreatePartitions, decideCreateTopics, decideDeleteTopics } from '../../src/metadata/decisions/topics.ts';
 import { MetadataImage } from '../../src/metadata/image.ts';
 import { ZERO_UUID } from '../../src/platform/uuid.ts';
 import { newTopic, RULES } from './fixtures.ts';

@@ -1,6 +1,5 @@
-import { decideCreateTopics } from '../../src/metadata/decisions/create-topics.ts';
-import { decideDeleteTopics } from '../../src/metadata/decisions/delete-topics.ts';
-import { formatMetadata, openLocalController } from '../../src/metadata/open-local.ts';
+import { decideCreateTopics, decideDeleteTopics } from '../../src/metadata/decisions/topics.ts';
+import { formatMetadata, openLocalController } from '../../src/metadata/local/local-controller.ts';
 import { randomUuid, ZERO_UUID } from '../../src/platform/uuid.ts';
 import { seededRandom } from '../support/random.ts';
 import { testMachine } from '../support/test-machine.ts';

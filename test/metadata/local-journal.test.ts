@@ -1,9 +1,15 @@
 import { expect, test } from 'vitest';
 import { configRecord } from '../../src/metadata/config-records.ts';
-import { ControlType, controlBatch, controlRecord, dataBatch, soundBatches } from '../../src/metadata/local/batches.ts';
+import {
+  ControlType,
+  controlBatch,
+  controlRecord,
+  dataBatch,
+  encodeSnapshot,
+  soundBatches,
+} from '../../src/metadata/local/format.ts';
 import { loadLog } from '../../src/metadata/local/load.ts';
-import { encodeSnapshot } from '../../src/metadata/local/snapshot.ts';
-import { formatMetadata } from '../../src/metadata/open-local.ts';
+import { formatMetadata } from '../../src/metadata/local/local-controller.ts';
 import { encodeRecords } from '../../src/metadata/records.ts';
 import { readFile, withFile, writeFile } from '../../src/platform/disk/files.ts';
 import { ZERO_UUID } from '../../src/platform/uuid.ts';

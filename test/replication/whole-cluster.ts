@@ -95,9 +95,9 @@ export class WholeCluster {
     });
     const given = Object.entries({ ...DEFAULTS, 'node.id': node.id, ...this.#settings, ...own });
     const settings = new Map(given.map(([name, value]) => [name, `${value}`]));
-    const { broker, member, close } = await openNode({ machine, settings, descriptorLimit: 1024 });
+    const { broker, lifecycle, close } = await openNode({ machine, settings, descriptorLimit: 1024 });
     const listeners = await listen(broker);
-    await serveCluster(member, broker, listeners.addresses);
+    await serveCluster(lifecycle, broker, listeners.addresses);
     node.ports = new Map(listeners.addresses.map(({ name, port }) => [name, port]));
     const client = await connect({ host: '127.0.0.1', port: node.ports.get('PLAINTEXT') });
     const end = async () => {
@@ -107,7 +107,7 @@ export class WholeCluster {
     };
     const stop = async () => {
       node.close = undefined;
-      await member.controlledShutdown();
+      await lifecycle.controlledShutdown();
       await end();
       node.disk = node.disk.kill();
     };

@@ -4,7 +4,7 @@ import { describe, expect, test } from 'vitest';
 import { resolveBrokerConfig } from '../../src/config/broker-config.ts';
 import { loadConfigs } from '../../src/config/load.ts';
 import { configRecord, ResourceType } from '../../src/metadata/config-records.ts';
-import { decideCreateAcls } from '../../src/metadata/decisions/acls.ts';
+import { decideCreateAcls } from '../../src/metadata/decisions/security.ts';
 import { MetadataImage } from '../../src/metadata/image.ts';
 import type { MetadataRecord } from '../../src/metadata/records.ts';
 import { ZERO_UUID } from '../../src/platform/uuid.ts';

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { visibleTo } from '../../src/http/access.ts';
-import { removeEndMarks } from '../../src/metadata/local/end-mark.ts';
+import { removeEndMarks } from '../../src/metadata/local/metadata-dir.ts';
 import { sideCopySweeperFor } from '../../src/node/open-node.ts';
 import { readFile, writeFile } from '../../src/platform/disk/files.ts';
 import { explainNode } from '../../src/reports/explain/overview.ts';

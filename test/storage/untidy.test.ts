@@ -1,6 +1,6 @@
 // Directories as Kafka, operators and other systems leave them.
 import { expect, test } from 'vitest';
-import { dataBatch } from '../../src/metadata/local/batches.ts';
+import { dataBatch } from '../../src/metadata/local/format.ts';
 import { loadLog } from '../../src/metadata/local/load.ts';
 import { readMetadataImage } from '../../src/metadata/read-image.ts';
 import { encodeRecords } from '../../src/metadata/records.ts';

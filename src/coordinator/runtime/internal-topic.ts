@@ -1,7 +1,7 @@
 import type { ConfigLayers } from '../../config/precedence.ts';
 import type { Controller } from '../../metadata/controller.ts';
-import { decideCreateTopics, USE_DEFAULT } from '../../metadata/decisions/create-topics.ts';
 import type { Placement } from '../../metadata/decisions/placement.ts';
+import { decideCreateTopics, USE_DEFAULT } from '../../metadata/decisions/topics.ts';
 import { assert, messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { randomUuid } from '../../platform/uuid.ts';

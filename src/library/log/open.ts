@@ -4,7 +4,7 @@ import { resolve } from 'node:path';
 import { staticLayers } from '../../config/precedence.ts';
 import { validateTopicConfigs } from '../../config/validate.ts';
 import { configRecord, ResourceType } from '../../metadata/config-records.ts';
-import { decideCreateTopics } from '../../metadata/decisions/create-topics.ts';
+import { decideCreateTopics } from '../../metadata/decisions/topics.ts';
 import { readMetadataImage } from '../../metadata/read-image.ts';
 import { isInternalTopic } from '../../metadata/topic-names.ts';
 import { createMachine } from '../../node/machine.ts';

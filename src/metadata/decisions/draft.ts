@@ -1,10 +1,11 @@
+import { assert } from '../../platform/errors.ts';
 import { type Uuid, ZERO_UUID } from '../../platform/uuid.ts';
 import { type BrokerImage, brokerRecord } from '../brokers.ts';
+import { ResourceType } from '../config-records.ts';
 import type { MetadataImage, TopicImage } from '../image.ts';
-import type { PartitionImage } from '../partition.ts';
-import { LEADER_UNCHANGED } from '../partition.ts';
+import { brokenInvariantOf, changedPartition, LEADER_UNCHANGED, type PartitionImage } from '../partition.ts';
 import type { MetadataRecord, RecordOf } from '../records.ts';
-import { type ElectionRules, type LogEnd, type Reason, settle, without } from './election.ts';
+import { type ElectionReason, type ElectionRules, type LogEnd, NO_LEADER, settle, without } from './election.ts';
 
 /** What elections go by, besides the image. */
 export interface Circumstances {
@@ -22,7 +23,7 @@ export function logEndKey(topicId: Uuid, index: number, { leaderEpoch }: Partiti
 export class Draft {
   readonly image: MetadataImage;
   readonly records: MetadataRecord[] = [];
-  readonly elections: { name: string; leader: number; reason: Reason }[] = [];
+  readonly elections: { name: string; leader: number; reason: ElectionReason }[] = [];
   readonly #circumstances: Circumstances;
   readonly #brokers: Map<number, BrokerImage>;
   readonly #policies = new Map<string, ReturnType<Circumstances['policyOf']>>();
@@ -34,6 +35,7 @@ export class Draft {
   }
 
   putBroker(broker: BrokerImage): void {
+    assert(broker.epoch >= (this.#brokers.get(broker.id)?.epoch ?? -1), "a broker's epoch never falls");
     this.#brokers.set(broker.id, broker);
     this.records.push(brokerRecord(broker));
   }
@@ -55,7 +57,11 @@ export class Draft {
   /** Stores `wanted` as far as the brokers allow. With `evenIfSame`, the partition epoch rises in any case. */
   putPartition(topic: TopicImage, index: number, wanted: PartitionImage, evenIfSame = false): void {
     const { partition, reason } = settle(wanted, this.rulesFor(topic, index));
-    const record = changeRecord(topic.id, index, topic.partitions[index] as PartitionImage, partition);
+    const before = topic.partitions[index] as PartitionImage;
+    const record = changeRecord(topic.id, index, before, partition);
+    // A partition that was stored in a broken state must not block the elections of all the others.
+    const broken = brokenInvariantOf(before) ? undefined : brokenInvariantOf(changedPartition(before, record), before);
+    assert(!broken, `${broken}, in a change of ${topic.name}-${index}`);
     const { isr, replicas, addingReplicas, removingReplicas, eligibleLeaderReplicas, lastKnownElr } = record;
     const lists = isr ?? replicas ?? addingReplicas ?? removingReplicas ?? eligibleLeaderReplicas ?? lastKnownElr;
     if (evenIfSame || lists || record.leader !== LEADER_UNCHANGED) this.records.push(record);
@@ -103,4 +109,18 @@ export function changeRecord(
     eligibleLeaderReplicas: changed(before.eligible, after.eligible),
     lastKnownElr: changed(before.lastKnown, after.lastKnown),
   };
+}
+
+/** A new `min.insync.replicas` may let high watermarks pass the replicas that were eligible. These records go first. */
+export function forgetEligible(image: MetadataImage, records: readonly MetadataRecord[]): MetadataRecord[] {
+  const edits = records.flatMap((each) => (each.type === 'Config' && each.name === 'min.insync.replicas' ? each : []));
+  const topics = edits.some(({ resourceType }) => resourceType === ResourceType.broker)
+    ? [...image.topics.values()]
+    : edits.flatMap(({ resourceName }) => image.topics.get(resourceName) ?? []);
+  return topics.flatMap(({ id, partitions }) =>
+    partitions.flatMap((before, index) => {
+      if (before.leader === NO_LEADER || !(before.eligible ?? before.lastKnown)) return [];
+      return changeRecord(id, index, before, { ...before, eligible: undefined, lastKnown: undefined });
+    }),
+  );
 }

@@ -19,12 +19,12 @@ export interface ElectionRules {
   readonly allowsUnclean: boolean;
 }
 
-export type Reason = 'in-sync' | 'eligible' | 'most-complete' | 'unclean';
+export type ElectionReason = 'in-sync' | 'eligible' | 'most-complete' | 'unclean';
 
-export interface Settled {
+export interface Election {
   readonly partition: PartitionImage;
   /** Why its new leader was chosen, if it has one. */
-  readonly reason?: Reason;
+  readonly reason?: ElectionReason;
 }
 
 export function without(ids: readonly number[] | undefined, others: readonly number[] | undefined): number[] {
@@ -32,14 +32,14 @@ export function without(ids: readonly number[] | undefined, others: readonly num
 }
 
 /** The best that a partition can be with the brokers as they are. */
-export function settle(before: PartitionImage, rules: ElectionRules): Settled {
+export function settle(before: PartitionImage, rules: ElectionRules): Election {
   const isActive = (id: number): boolean => rules.stateOf(id) === 'active';
   const partition = finishReassignment(before, rules);
   const { leader, replicas, eligible } = partition;
   const isr = partition.isr.filter(isActive);
   if (isr.includes(leader)) return { partition: withIsr(partition, leader, isr, rules) };
 
-  const elect = (chosen: number, members: readonly number[], reason: Reason): Settled => ({
+  const elect = (chosen: number, members: readonly number[], reason: ElectionReason): Election => ({
     partition: withIsr(partition, chosen, members, rules),
     reason,
   });
@@ -54,7 +54,8 @@ export function settle(before: PartitionImage, rules: ElectionRules): Settled {
   const awaited = replicas.filter((id) => isActive(id) || rules.stateOf(id) === 'starting');
   const best = awaited.every((id) => rules.logEndOf(id) !== undefined) ? mostComplete(partition, rules) : undefined;
   if (best !== undefined && canRecover(partition, rules)) return elect(best, [best], 'most-complete');
-  if (best !== undefined && rules.allowsUnclean) return { partition: restart(partition, best), reason: 'unclean' };
+  if (best !== undefined && rules.allowsUnclean)
+    return { partition: withSoleLeader(partition, best), reason: 'unclean' };
   return { partition: { ...partition, leader: NO_LEADER } };
 }
 
@@ -92,7 +93,7 @@ export function mostComplete({ replicas }: PartitionImage, rules: ElectionRules)
 }
 
 /** From here on the leader's log is the truth, and no other is known to match it. */
-export function restart(partition: PartitionImage, leader: number): PartitionImage {
+export function withSoleLeader(partition: PartitionImage, leader: number): PartitionImage {
   return { ...partition, leader, isr: [leader], eligible: undefined, lastKnown: undefined };
 }
 
@@ -114,7 +115,7 @@ export function withIsr(
  */
 export type LogState = 'whole' | 'unsure' | 'missing';
 
-export function distrust(partition: PartitionImage, brokerId: number, state: LogState): PartitionImage {
+export function withLogState(partition: PartitionImage, brokerId: number, state: LogState): PartitionImage {
   const { replicas, isr, eligible = [], lastKnown = [] } = partition;
   // An only replica has nothing to be behind.
   if (state === 'whole' || replicas.length === 1) return partition;

@@ -1,24 +1,23 @@
 import type { ClusterConfig } from '../../config/cluster-config.ts';
 import { messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
+import { probePort } from '../../platform/net/network.ts';
 import type { MetadataStore } from '../../platform/stores/metadata-store.ts';
 import { randomUuid } from '../../platform/uuid.ts';
+import { resign, updateBrokers } from '../decisions/brokers.ts';
 import { type Draft, logEndKey } from '../decisions/draft.ts';
-import { rebalanceLeaders } from '../decisions/elect-leaders.ts';
 import { type LogEnd, type LogState, NO_LEADER } from '../decisions/election.ts';
-import { resign, updateBrokers } from '../decisions/membership.ts';
+import { rebalanceLeaders } from '../decisions/partitions.ts';
 import type { TopicImage } from '../image.ts';
-import type { Elections } from './elections.ts';
 import type { EtcdMetadataLog } from './etcd-metadata-log.ts';
-import { Key } from './layout.ts';
-import type { LogEnds } from './registered-brokers.ts';
+import { Key, type LogEnds } from './layout.ts';
 import type { Session } from './session.ts';
-import type { SharedController } from './shared-controller.ts';
+import type { Elections, SharedController } from './shared-controller.ts';
 
 /** So many fit one request. The rest follow as these get leaders. */
 const MAX_REPORTED_LOGS = 4000;
 
-export interface MemberParts {
+export interface LifecycleParts {
   machine: Machine;
   config: ClusterConfig;
   nodeId: number;
@@ -43,13 +42,13 @@ export interface LocalLogs {
 
 /** What a serving broker does unasked. Each looks after itself, and the controller after the rest. */
 export class ControllerTasks {
-  readonly #parts: MemberParts;
+  readonly #parts: LifecycleParts;
   readonly #logs: LocalLogs;
   #rebalanceDueMs: number;
   #settled = '';
   #isSnapshotting = false;
 
-  constructor(parts: MemberParts, logs: LocalLogs) {
+  constructor(parts: LifecycleParts, logs: LocalLogs) {
     this.#parts = parts;
     this.#logs = logs;
     this.#rebalanceDueMs = parts.machine.clock.monotonicMs() + parts.config.rebalanceIntervalMs;
@@ -125,6 +124,50 @@ export class ControllerTasks {
       machine.logger.warn(`The metadata in etcd was not compacted this time. ${messageOf(error)}`);
     } finally {
       this.#isSnapshotting = false;
+    }
+  }
+}
+
+/** A firewall rejects as a closed port does. A broker that proves to be alive is left to its lease for this long. */
+const PROBE_PAUSE_MS = 10 * 60_000;
+
+/**
+ * Fences a broker whose process has died, without waiting for its lease. A mistake costs an election and no record:
+ * the broker takes a new session, and serves again.
+ */
+export class FailureDetector {
+  readonly #parts: LifecycleParts;
+  readonly #listener: string;
+  readonly #probing = new Set<number>();
+  readonly #fenced = new Map<number, { epoch: number; atMs: number }>();
+
+  constructor(parts: LifecycleParts, listener: string) {
+    this.#parts = parts;
+    this.#listener = listener;
+  }
+
+  async check(brokerId: number): Promise<void> {
+    const { controller, elections, store, session, machine, nodeId } = this.#parts;
+    const broker = controller.image.brokers.get(brokerId);
+    const address = broker?.endpoints.find(({ name }) => name === this.#listener);
+    const held = controller.registered.sessions.get(brokerId);
+    if (!broker || broker.fenced || !address || brokerId === nodeId || this.#probing.has(brokerId)) return;
+    const before = this.#fenced.get(brokerId);
+    if (before?.epoch === broker.epoch && machine.clock.monotonicMs() < before.atMs + PROBE_PAUSE_MS) return;
+    // The session may be that of a successor, which has yet to register and to listen.
+    if (held !== undefined && !held.includes(broker.incarnationId)) return;
+    this.#probing.add(brokerId);
+    try {
+      if ((await probePort(machine, address)) !== 'refused') return;
+      const key = Key.sessions + brokerId;
+      await store.transact([session.guard, [key, held]], [{ delete: key }]);
+      this.#fenced.set(brokerId, { epoch: broker.epoch, atMs: machine.clock.monotonicMs() });
+      await elections.run((draft) => {
+        const isGone = draft.stateOf(brokerId) !== 'down' && !controller.registered.sessions.has(brokerId);
+        if (isGone) updateBrokers(draft, [brokerId], { fenced: true });
+      });
+    } finally {
+      this.#probing.delete(brokerId);
     }
   }
 }

@@ -1,7 +1,13 @@
-import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
-import { type Condition, type Entry, endOf, type MetadataStore } from '../../platform/stores/metadata-store.ts';
+import { assert, codeOf, KlammError, messageOf } from '../../platform/errors.ts';
+import {
+  type Condition,
+  type Entry,
+  endOf,
+  MAKE_ROOM,
+  type MetadataStore,
+} from '../../platform/stores/metadata-store.ts';
 import { type Uuid, ZERO_UUID } from '../../platform/uuid.ts';
-import { changeTooLarge } from '../metadata-log.ts';
+import { changeTooLarge } from '../controller.ts';
 import type { MetadataRecord } from '../records.ts';
 import {
   damaged,
@@ -9,15 +15,15 @@ import {
   formatTail,
   Key,
   keyAt,
+  type LogPosition,
   PART_BYTES,
-  type Position,
   packRecords,
   parseChange,
+  readParts,
   type SnapshotNote,
   unpackRecords,
+  writeParts,
 } from './layout.ts';
-import { readParts, writeParts } from './parts.ts';
-import { expectRoom } from './room.ts';
 
 const MAX_CHANGE_BYTES = 64 * 1024 * 1024;
 const CHANGES_PER_READ = 64;
@@ -27,7 +33,7 @@ const MAX_READINGS = 5;
 const CHANGE_OVERHEAD_BYTES = 2048;
 
 /** What others have stored. */
-export interface News {
+interface ReadResult {
   /** The records make a whole image, and what the reader had is void. */
   readonly isSnapshot: boolean;
   readonly records: readonly MetadataRecord[];
@@ -39,7 +45,7 @@ export interface News {
 /** The metadata log in etcd, which every broker reads and appends to. Reads and appends never overlap. */
 export class EtcdMetadataLog {
   readonly #store: MetadataStore;
-  #position: Position = { offset: -1, lastId: ZERO_UUID };
+  #position: LogPosition = { offset: -1, lastId: ZERO_UUID };
   #snapshot: { text: string; note: SnapshotNote } | undefined;
   #revision = 0;
   #bytesSinceSnapshot = 0;
@@ -52,14 +58,14 @@ export class EtcdMetadataLog {
     return { offset: this.#position.offset, epoch: 1 };
   }
 
-  get position(): Position {
+  get position(): LogPosition {
     return this.#position;
   }
 
   /**
    * Whether the metadata log has come by that point. One from before the changes that etcd still has is taken on trust.
    */
-  async hasPassed({ offset, lastId }: Position): Promise<boolean> {
+  async hasPassed({ offset, lastId }: LogPosition): Promise<boolean> {
     const end = this.#position;
     if (offset >= end.offset) return offset === end.offset && lastId === end.lastId;
     const { entries } = await this.#store.transact([], [{ get: keyAt(Key.log, offset) }]);
@@ -72,18 +78,18 @@ export class EtcdMetadataLog {
   }
 
   /** All that was stored before the call, and is new to this reader. After a rejection the reader has not moved. */
-  async read(): Promise<News> {
+  async read(): Promise<ReadResult> {
     for (let reading = 0; reading < MAX_READINGS; reading++) {
-      const news = await this.#read().catch((error: unknown) => {
+      const result = await this.#read().catch((error: unknown) => {
         if (/^KLAMM_(ETCD|METADATA)_/.test(codeOf(error) ?? '')) throw error;
         throw damaged(this.#store, `a value cannot be read (${messageOf(error)})`);
       });
-      if (news) return news;
+      if (result) return result;
     }
     throw damaged(this.#store, 'some of its keys are missing');
   }
 
-  async #read(): Promise<News | undefined> {
+  async #read(): Promise<ReadResult | undefined> {
     const store = this.#store;
     let position = this.#position;
     let [isSnapshot, sizeBytes] = [false, 0];
@@ -150,6 +156,7 @@ export class EtcdMetadataLog {
    */
   async append(id: Uuid, records: readonly MetadataRecord[], guard: Condition): Promise<boolean> {
     const { offset, lastId } = this.#position;
+    assert(offset >= 0 && records.length > 0, 'a broker has read the metadata log, and has records to append');
     const bytes = packRecords(records);
     if (bytes.length > MAX_CHANGE_BYTES) throw changeTooLarge();
     await expectRoom(this.#store, records);
@@ -189,4 +196,29 @@ export class EtcdMetadataLog {
     ]);
     return succeeded ? previous.note.revision : undefined;
   }
+}
+
+// Once etcd reaches its quota it takes no writes: no broker can start, and no leader can be replaced. Only root may
+// make room, so the last part of the quota is kept for the changes that a cluster cannot do without.
+
+const MAX_USED_SHARE = 0.8;
+/** Leaders, brokers, deletions and access are not among them. */
+const OPTIONAL_TYPES: ReadonlySet<MetadataRecord['type']> = new Set(['Topic', 'Partition', 'Config', 'ClientQuota']);
+
+/** New topics and changes of configs or quotas can wait, but not those that Klamm makes for itself. */
+function canWait(records: readonly MetadataRecord[]): boolean {
+  const isOwn = (record: MetadataRecord): boolean =>
+    (record.type === 'Topic' && record.name.startsWith('__')) ||
+    (record.type === 'Config' && record.name.startsWith('klamm.'));
+  const isOptional = records.every((record) => OPTIONAL_TYPES.has(record.type) && !isOwn(record));
+  return isOptional && records.some(({ type }) => type !== 'Partition');
+}
+
+/** Rejects with KLAMM_ETCD_NEARLY_FULL if the change would take room that is kept for others. */
+export async function expectRoom(store: MetadataStore, records: readonly MetadataRecord[]): Promise<void> {
+  const usage = canWait(records) ? await store.usage?.() : undefined;
+  if (!usage || usage.usedBytes < MAX_USED_SHARE * usage.quotaBytes) return;
+  const state = `${store.name} has used ${usage.usedBytes} of its ${usage.quotaBytes} bytes`;
+  const consequence = 'The rest is kept for brokers and elections, so new topics and changes of configs are rejected.';
+  throw new KlammError('KLAMM_ETCD_NEARLY_FULL', `${state}. ${consequence} ${MAKE_ROOM}`);
 }

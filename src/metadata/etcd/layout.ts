@@ -13,8 +13,9 @@
 // Records are Kafka's metadata records, each after its size (int32). Parts are written first and count for nothing
 // until one transaction names them, so a writer may die at any point. What it leaves goes with a later snapshot.
 import { KlammError } from '../../platform/errors.ts';
-import type { MetadataStore } from '../../platform/stores/metadata-store.ts';
+import type { Condition, Entry, MetadataStore } from '../../platform/stores/metadata-store.ts';
 import type { Uuid } from '../../platform/uuid.ts';
+import type { LogEnd } from '../decisions/election.ts';
 import { decodeRecord, encodeRecords, Level, type MetadataRecord } from '../records.ts';
 
 export const FORMAT = 1;
@@ -36,7 +37,7 @@ const ID_LENGTH = 22;
 const HEADER_BYTES = 2 * ID_LENGTH + 4;
 
 /** A point in the metadata log: the offset of the next change, and the ID of the one before it. */
-export interface Position {
+export interface LogPosition {
   readonly offset: number;
   readonly lastId: Uuid;
 }
@@ -47,7 +48,7 @@ export interface Parts {
   readonly partCount: number;
 }
 
-export interface SnapshotNote extends Position, Parts {
+export interface SnapshotNote extends LogPosition, Parts {
   /** etcd's, at about the time of writing. */
   readonly revision: number;
 }
@@ -60,7 +61,7 @@ export function partKey({ offset, id }: Pick<Parts, 'offset' | 'id'>, index: num
   return `${keyAt(Key.parts, offset)}/${id}/${index}`;
 }
 
-export function formatTail({ offset, lastId }: Position): string {
+export function formatTail({ offset, lastId }: LogPosition): string {
   return `${offset}/${lastId}`;
 }
 
@@ -106,4 +107,63 @@ export function unpackRecords(bytes: Buffer): MetadataRecord[] {
 export function damaged(store: MetadataStore, cause: string): KlammError {
   const advice = 'Restore etcd from a backup, or if those keys belong to another program, change klamm.etcd.prefix.';
   return new KlammError('KLAMM_METADATA_DAMAGED', `The metadata in ${store.name} is damaged: ${cause}. ${advice}`);
+}
+
+/** Undefined if the conditions failed on the way. */
+export async function writeParts(
+  store: MetadataStore,
+  conditions: readonly Condition[],
+  name: { offset: number; id: Uuid },
+  bytes: Buffer,
+): Promise<Parts | undefined> {
+  const partCount = Math.ceil(bytes.length / PART_BYTES);
+  for (let index = 0; index < partCount; index++) {
+    const value = bytes.subarray(index * PART_BYTES, (index + 1) * PART_BYTES);
+    const { succeeded } = await store.transact(conditions, [{ put: partKey(name, index), value }]);
+    if (!succeeded) return undefined;
+  }
+  return { ...name, partCount };
+}
+
+/** Undefined if they are gone, as when a later snapshot has replaced them. */
+export async function readParts(store: MetadataStore, parts: Parts): Promise<Buffer | undefined> {
+  const values: Buffer[] = [];
+  for (let index = 0; index < parts.partCount; index++) {
+    const { entries } = await store.transact([], [{ get: partKey(parts, index) }]);
+    const value = entries[0]?.[0]?.value;
+    if (!value) return undefined;
+    values.push(value);
+  }
+  return Buffer.concat(values);
+}
+
+export type LogEnds = Record<string, LogEnd | null>;
+
+function byNode(state: readonly Entry[], dir: string): Map<number, string> {
+  const entries = state.filter(({ key }) => key.startsWith(dir));
+  entries.sort((a, b) => a.createRevision - b.createRevision);
+  return new Map(entries.map(({ key, value }) => [Number(key.slice(dir.length)), value.toString()]));
+}
+
+/** What the brokers' leases held at one moment. */
+export class RegisteredBrokers {
+  /** The value of each broker's session, the oldest first. */
+  readonly sessions: ReadonlyMap<number, string>;
+  readonly reports: ReadonlyMap<number, string>;
+  readonly #ends = new Map<number, LogEnds>();
+
+  constructor(state: readonly Entry[]) {
+    this.sessions = byNode(state, Key.sessions);
+    this.reports = byNode(state, Key.ends);
+  }
+
+  get ids(): number[] {
+    return [...this.sessions.keys()];
+  }
+
+  logEndOf(brokerId: number, key: string): LogEnd | null | undefined {
+    const ends: LogEnds = this.#ends.get(brokerId) ?? JSON.parse(this.reports.get(brokerId) ?? '{}');
+    this.#ends.set(brokerId, ends);
+    return ends[key];
+  }
 }

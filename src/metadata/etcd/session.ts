@@ -8,21 +8,21 @@ import { Key } from './layout.ts';
 const MIN_RENEW_TIMEOUT_MS = 1000;
 
 /** The value of a session's key. */
-export interface Holder {
+export interface SessionOwner {
   readonly incarnationId: Uuid;
   readonly host: string;
   readonly directory: string;
   readonly directoryId: Uuid | undefined;
 }
 
-/** Whoever has the lock of the same directory on the same machine knows that the earlier holder is dead. */
-export function isSameHome(value: string, home: Omit<Holder, 'incarnationId'>): boolean {
-  const { host, directory, directoryId }: Holder = JSON.parse(value);
-  return host === home.host && directory === home.directory && directoryId === home.directoryId;
+/** Whoever has the lock of the same directory on the same machine knows that the earlier owner is dead. */
+export function isSameDirectory(value: string, own: Omit<SessionOwner, 'incarnationId'>): boolean {
+  const { host, directory, directoryId }: SessionOwner = JSON.parse(value);
+  return host === own.host && directory === own.directory && directoryId === own.directoryId;
 }
 
 export function nodeIdTaken(nodeId: number, value: string): KlammError {
-  const { host, directory }: Holder = JSON.parse(value);
+  const { host, directory }: SessionOwner = JSON.parse(value);
   const message = `Node ${nodeId} is running on ${host}, in ${directory}. Give each broker its own node.id.`;
   return new KlammError('KLAMM_DUPLICATE_NODE', message);
 }
@@ -37,7 +37,7 @@ interface SessionParts {
   machine: Pick<Machine, 'clock' | 'logger'>;
   config: ClusterConfig;
   nodeId: number;
-  holder: Holder;
+  owner: SessionOwner;
 }
 
 /** A broker's lease, and the key under it that says that this process is the node. Each write depends on that key. */
@@ -53,7 +53,7 @@ export class Session {
 
   constructor(parts: SessionParts) {
     this.#parts = parts;
-    this.value = JSON.stringify(parts.holder);
+    this.value = JSON.stringify(parts.owner);
     this.guard = [Key.sessions + parts.nodeId, this.value];
   }
 
@@ -79,12 +79,12 @@ export class Session {
   }
 
   async #acquire(): Promise<void> {
-    const { store, config, nodeId, holder, machine } = this.#parts;
+    const { store, config, nodeId, owner, machine } = this.#parts;
     const isFirst = this.lease === undefined;
     const [key] = this.guard;
     const lease = await store.grant(Math.ceil(config.sessionTimeoutMs / 1000));
     const found = await readSession(store, nodeId);
-    if (found !== undefined && found !== this.value && !(isFirst && isSameHome(found, holder))) {
+    if (found !== undefined && found !== this.value && !(isFirst && isSameDirectory(found, owner))) {
       throw nodeIdTaken(nodeId, found);
     }
     // A key that is put over another keeps its age, and the oldest is the controller's.
@@ -113,7 +113,7 @@ export class Session {
     }
     const nowMs = clock.monotonicMs();
     if (nowMs - this.#renewedMs > config.sessionTimeoutMs / 2) this.#unsteadyUntilMs = nowMs + config.sessionTimeoutMs;
-    if (!this.#isInTouch) logger.info('etcd answers again.');
+    if (!this.#isInTouch) logger.info('etcd responds again.');
     [this.#isInTouch, this.#renewedMs] = [true, nowMs];
   }
 }

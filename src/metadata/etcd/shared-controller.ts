@@ -1,24 +1,27 @@
+import { type ConfigLayers, topicValue } from '../../config/precedence.ts';
+import { toNumber } from '../../config/values.ts';
 import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
+import type { Logger } from '../../platform/logger.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { isUnavailable } from '../../platform/stores/metadata-store.ts';
 import { sleep } from '../../platform/time/clock.ts';
 import { randomUuid, type Uuid } from '../../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import { isActive } from '../brokers.ts';
-import { Controller, type Decide, type ProducerIdBlock, shuttingDown } from '../controller.ts';
-import { forgetEligible } from '../decisions/forget-eligible.ts';
+import { ResourceType } from '../config-records.ts';
+import { Controller, type Decide, type MetadataLog, type ProducerIdBlock, shuttingDown } from '../controller.ts';
+import { type Circumstances, Draft, forgetEligible } from '../decisions/draft.ts';
 import { MetadataImage } from '../image.ts';
-import type { MetadataLog } from '../metadata-log.ts';
 import type { EtcdMetadataLog } from './etcd-metadata-log.ts';
-import { RegisteredBrokers } from './registered-brokers.ts';
+import { RegisteredBrokers } from './layout.ts';
 import type { Session } from './session.ts';
 
 const RETRY_MS = 100;
 /** A client's change is given up after this long if etcd is away, and after six times as long in any case. */
-const PATIENCE_MS = 10_000;
-const MAX_PATIENCES = 6;
+const CHANGE_TIMEOUT_MS = 10_000;
+const MAX_TIMEOUTS = 6;
 
-interface Progress {
+interface ChangeAttempt {
   isAbandoned: boolean;
   /** `sent` may be stored, or may yet be. */
   stage: 'waiting' | 'sent' | 'stored';
@@ -38,7 +41,7 @@ interface SharedParts {
 export class SharedController extends Controller {
   registered = new RegisteredBrokers([]);
   /** After each turn in which the image or the roster may have changed. */
-  onNews = (): void => {};
+  onChange = (): void => {};
   /** This process can no longer be its node. */
   onFailure = (_error: unknown): void => {};
   readonly #parts: SharedParts;
@@ -67,29 +70,29 @@ export class SharedController extends Controller {
 
   change<T>(decide: Decide<T>): Promise<T> {
     const { machine, session } = this.#parts;
-    const progress: Progress = { isAbandoned: false, stage: 'waiting' };
+    const attempt: ChangeAttempt = { isAbandoned: false, stage: 'waiting' };
     return new Promise((resolve, reject) => {
       const check = (count: number): void => {
-        if (progress.stage === 'stored') return;
-        if (session.isInTouch && count < MAX_PATIENCES) {
-          timer = machine.clock.after(PATIENCE_MS, () => check(count + 1));
+        if (attempt.stage === 'stored') return;
+        if (session.isInTouch && count < MAX_TIMEOUTS) {
+          timer = machine.clock.after(CHANGE_TIMEOUT_MS, () => check(count + 1));
           return;
         }
-        progress.isAbandoned = true;
+        attempt.isAbandoned = true;
         const cause = session.isInTouch ? 'The cluster is too busy' : 'etcd does not respond';
-        const fate = progress.stage === 'sent' ? 'may still take effect' : 'was not made';
+        const fate = attempt.stage === 'sent' ? 'may still take effect' : 'was not made';
         reject(new ApiError(ErrorCode.REQUEST_TIMED_OUT, `${cause}, and the change ${fate}. Try again.`));
       };
-      let timer = machine.clock.after(PATIENCE_MS, () => check(1));
-      this.enqueue(() => this.#carryOut(decide, progress))
+      let timer = machine.clock.after(CHANGE_TIMEOUT_MS, () => check(1));
+      this.enqueue(() => this.#store(decide, attempt))
         .then(resolve, reject)
         .finally(() => timer.cancel());
     });
   }
 
   /** A change that waits for as long as etcd is away. */
-  insist<T>(decide: Decide<T>): Promise<T> {
-    return this.enqueue(() => this.#carryOut(decide, { isAbandoned: false, stage: 'waiting' }));
+  changeWithoutTimeout<T>(decide: Decide<T>): Promise<T> {
+    return this.enqueue(() => this.#store(decide, { isAbandoned: false, stage: 'waiting' }));
   }
 
   /** Reads what others have stored, in its turn. If that fails, the next heartbeat asks again. */
@@ -99,7 +102,7 @@ export class SharedController extends Controller {
     const read = async (): Promise<void> => {
       this.#isRefreshDue = false;
       await this.#catchUp();
-      this.onNews();
+      this.onChange();
     };
     return this.enqueue(read).catch((error: unknown) => {
       this.#isRefreshDue = false;
@@ -126,30 +129,30 @@ export class SharedController extends Controller {
     return this.drain();
   }
 
-  async #carryOut<T>(decide: Decide<T>, progress: Progress): Promise<T> {
+  async #store<T>(decide: Decide<T>, attempt: ChangeAttempt): Promise<T> {
     const { machine, metadataLog, session } = this.#parts;
     /** Appends whose response was lost. All of them are for one offset, so at most one is stored. */
     const unsettled = new Map<Uuid, T>();
-    while (!this.#isStopped && !progress.isAbandoned) {
+    while (!this.#isStopped && !attempt.isAbandoned) {
       try {
         const stored = (await this.#catchUp()).find((id) => unsettled.has(id));
         if (stored !== undefined) return unsettled.get(stored) as T;
-        if (progress.isAbandoned) break;
+        if (attempt.isAbandoned) break;
         const { records: decided, result } = decide(this.image);
         if (decided.length === 0) return result;
         const records = [...forgetEligible(this.image, decided), ...decided];
         const id = randomUuid(machine.random);
         unsettled.set(id, result);
-        progress.stage = 'sent';
+        attempt.stage = 'sent';
         if (!(await metadataLog.append(id, records, session.guard))) continue;
-        progress.stage = 'stored';
+        attempt.stage = 'stored';
         await this.publish(records);
         return result;
       } catch (error) {
         if (!isUnavailable(error)) throw error instanceof KlammError ? this.#rejection(error) : error;
         await sleep(machine.clock, RETRY_MS);
       } finally {
-        this.onNews();
+        this.onChange();
       }
     }
     throw shuttingDown();
@@ -182,4 +185,69 @@ export class SharedController extends Controller {
 
 function ignoreUnavailable(error: unknown): void {
   if (!isUnavailable(error)) throw error;
+}
+
+const MAX_LOGGED_ELECTIONS = 20;
+
+/** Runs decisions about brokers and leaders, with what the leases and the configs say at that moment. */
+export class Elections {
+  readonly #controller: SharedController;
+  readonly #logger: Logger;
+  readonly #circumstances: Circumstances;
+
+  constructor(controller: SharedController, readLayers: () => ConfigLayers, logger: Logger) {
+    this.#controller = controller;
+    this.#logger = logger;
+    const { image } = controller;
+    this.#circumstances = {
+      policyOf(topic) {
+        const own = image.configs(ResourceType.topic, topic);
+        const layers = readLayers();
+        return {
+          minInsyncReplicas: toNumber(topicValue('min.insync.replicas', own, layers)),
+          allowsUnclean: topicValue('unclean.leader.election.enable', own, layers) === true,
+        };
+      },
+      hasSession: (id) => controller.registered.sessions.has(id),
+      logEndOf: (id, key) => controller.registered.logEndOf(id, key),
+    };
+  }
+
+  async run<T>(decide: (draft: Draft) => T, { timesOut = false } = {}): Promise<T> {
+    const { draft, result } = await this.#controller[timesOut ? 'change' : 'changeWithoutTimeout']((image) => {
+      const draft = new Draft(image, this.#circumstances);
+      const result = decide(draft);
+      return { records: draft.records, result: { draft, result } };
+    });
+    this.#report(draft);
+    return result;
+  }
+
+  /** Asks etcd nothing unless, by what is known here, there is something to do. */
+  async runIfNeeded(decide: (draft: Draft) => void): Promise<void> {
+    const draft = new Draft(this.#controller.image, this.#circumstances);
+    decide(draft);
+    if (draft.records.length > 0) await this.run(decide);
+  }
+
+  #report({ records, elections }: Draft): void {
+    for (const record of records) {
+      if (record.type !== 'RegisterBroker') continue;
+      const { brokerId, brokerEpoch, fenced, inControlledShutdown, endPoints } = record;
+      const serving = inControlledShutdown ? 'is handing its partitions over' : 'is serving';
+      const state = !fenced ? serving : endPoints.length > 0 ? 'is fenced' : 'has registered';
+      this.#logger.info(`Broker ${brokerId} ${state}.`, { event: 'broker', brokerId, brokerEpoch, fenced });
+    }
+    const doubtful = elections.filter(({ reason }) => reason === 'unclean' || reason === 'most-complete');
+    for (const { name, leader, reason } of doubtful.slice(0, MAX_LOGGED_ELECTIONS)) {
+      const cause =
+        reason === 'unclean'
+          ? 'by an unclean election. Acknowledged records may be lost'
+          : 'as the most complete log, since no replica was sure to be in sync';
+      this.#logger.warn(`Broker ${leader} leads ${name} ${cause}.`, { event: 'election', partition: name, reason });
+    }
+    if (elections.length === 0) return;
+    const unclean = elections.filter(({ reason }) => reason === 'unclean').length;
+    this.#logger.info(`Elected leaders for ${elections.length} partitions.`, { event: 'election', unclean });
+  }
 }

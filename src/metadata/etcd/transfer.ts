@@ -6,9 +6,16 @@ import { randomUuid, ZERO_UUID } from '../../platform/uuid.ts';
 import { MetadataImage } from '../image.ts';
 import type { MetadataRecord } from '../records.ts';
 import { EtcdMetadataLog } from './etcd-metadata-log.ts';
-import { damaged, FORMAT, formatTail, Key, packRecords, type SnapshotNote } from './layout.ts';
-import { writeParts } from './parts.ts';
-import { RegisteredBrokers } from './registered-brokers.ts';
+import {
+  damaged,
+  FORMAT,
+  formatTail,
+  Key,
+  packRecords,
+  RegisteredBrokers,
+  type SnapshotNote,
+  writeParts,
+} from './layout.ts';
 
 /** Undefined if there is no cluster under the prefix. */
 export async function readClusterId(store: MetadataStore): Promise<string | undefined> {

@@ -1,18 +1,22 @@
 import { dirname } from 'node:path';
-import type { File } from '../../platform/disk/disk.ts';
+import type { Disk, File } from '../../platform/disk/disk.ts';
 import { writeFile } from '../../platform/disk/files.ts';
 import { messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
+import { ScheduledTask } from '../../platform/time/scheduler.ts';
 import { pathOf } from '../../storage/format/file-names.ts';
+import { changeTooLarge, type MetadataLog } from '../controller.ts';
 import type { MetadataImage } from '../image.ts';
-import { changeTooLarge, type MetadataLog } from '../metadata-log.ts';
 import { encodeRecords, type MetadataRecord } from '../records.ts';
-import { type ControlRecord, dataBatch, MAX_BATCH_BYTES } from './batches.ts';
-import { writeEndMark } from './end-mark.ts';
-import { IntruderWatch, isAsLeft } from './intruder-watch.ts';
+import { type ControlRecord, dataBatch, encodeSnapshot, MAX_BATCH_BYTES } from './format.ts';
 import { type ActiveSegment, findEnd, type LoadedLog } from './load.ts';
-import { type LogEnd, removeBefore, snapshotPath } from './metadata-dir.ts';
-import { encodeSnapshot } from './snapshot.ts';
+import { type LogEnd, listDir, removeBefore, snapshotPath, writeEndMark } from './metadata-dir.ts';
+
+// Kafka, started by mistake on a directory in use, writes to the metadata log before it finds the lock: it appends,
+// or begins a segment. It writes where the log ended when it read it, and so over any change made since.
+const CHECK_INTERVAL_MS = 1000;
+/** Only a Kafka that was starting during a change can write over it, so the checks end. */
+const CHECKS_PER_CHANGE = 60;
 
 /**
  * A single node's metadata log: Kafka's metadata log, with one synced batch for each change.
@@ -26,7 +30,7 @@ export class LocalMetadataLog implements MetadataLog {
   readonly #snapshotBytes: number;
   readonly #image: MetadataImage;
   readonly #quorum: readonly ControlRecord[];
-  readonly #watch: IntruderWatch;
+  #watch: ScheduledTask | undefined;
   #end: LogEnd;
   #active: ActiveSegment | undefined;
   #bytesSinceSnapshot: number;
@@ -41,7 +45,6 @@ export class LocalMetadataLog implements MetadataLog {
     this.#snapshotBytes = snapshotBytes;
     this.#image = log.replay.image;
     this.#quorum = [...log.replay.quorum.values()].sort((a, b) => a.type - b.type);
-    this.#watch = new IntruderWatch(machine, () => this.#repair());
     this.#end = log.end;
     this.#active = log.active;
     this.#bytesSinceSnapshot = log.bytesSinceSnapshot;
@@ -52,11 +55,13 @@ export class LocalMetadataLog implements MetadataLog {
   }
 
   async append(records: readonly MetadataRecord[]): Promise<void> {
-    await this.#watch.stop();
+    await this.#watch?.stop();
     await this.#append(records);
     this.#endsInChange = records.some(({ type }) => type !== 'PartitionChange');
     if (this.#endsInChange) this.#markEnd();
-    this.#watch.start();
+    let checksLeft = CHECKS_PER_CHANGE;
+    const intervalMs = (): number => (checksLeft-- > 0 ? CHECK_INTERVAL_MS : Infinity);
+    this.#watch = new ScheduledTask(this.#machine, { intervalMs }, () => this.#repair());
   }
 
   /** The change is stored by now, so a failure here must not reject it. */
@@ -96,7 +101,7 @@ export class LocalMetadataLog implements MetadataLog {
   }
 
   async close(): Promise<void> {
-    await this.#watch.stop();
+    await this.#watch?.stop();
     await this.#repair();
     if (this.#endsInChange && this.#active?.sizeBytes) await this.#seal();
     if (!this.#active) await this.supersede();
@@ -202,4 +207,11 @@ export class LocalMetadataLog implements MetadataLog {
   #warn(what: string, error: unknown): void {
     this.#machine.logger.warn(`${what}: ${messageOf(error)}`);
   }
+}
+
+/** Whether the log still ends with this segment, as it was left. */
+function isAsLeft(disk: Disk, dir: string, { path, sizeBytes, modifiedMs }: ActiveSegment): boolean {
+  const status = disk.stat(path);
+  if (status?.sizeBytes !== sizeBytes || (modifiedMs !== undefined && status.modifiedMs !== modifiedMs)) return false;
+  return pathOf(dir, listDir(disk, dir).segments.at(-1) ?? 0, '.log') === path;
 }

@@ -1,11 +1,17 @@
 // The requests about the cluster: its brokers, its leaders and where its replicas are.
 
+import { type ApiResult, rejectionOf, SUCCESS } from '../../metadata/decisions/api-result.ts';
+import { notRegistered, stillRunning, unregister } from '../../metadata/decisions/brokers.ts';
 import type { Draft } from '../../metadata/decisions/draft.ts';
-import { electPreferred, electUncleanly, NOT_NEEDED } from '../../metadata/decisions/elect-leaders.ts';
-import { notRegistered, stillRunning, unregister } from '../../metadata/decisions/membership.ts';
-import { type Outcome, rejectionOf, SUCCESS } from '../../metadata/decisions/outcome.ts';
+import {
+  cancelReassignment,
+  electPreferred,
+  electUncleanly,
+  NOT_NEEDED,
+  noReassignment,
+  reassign,
+} from '../../metadata/decisions/partitions.ts';
 import { checkAssignment } from '../../metadata/decisions/placement.ts';
-import { cancelReassignment, noReassignment, reassign } from '../../metadata/decisions/reassign.ts';
 import type { MetadataImage, TopicImage } from '../../metadata/image.ts';
 import { METADATA_TOPIC } from '../../metadata/local/metadata-dir.ts';
 import { lazy } from '../../platform/lazy.ts';
@@ -87,14 +93,14 @@ const unregisterBroker = serve(UnregisterBroker, ({ brokerId }, _call, { control
 const ElectionType = { preferred: 0, unclean: 1 } as const;
 
 type ElectRequest = RequestOf<typeof ElectLeaders>;
-type Elect = (topic: TopicImage) => (index: number) => Outcome;
+type Elect = (topic: TopicImage) => (index: number) => ApiResult;
 
 function electAll({ topicPartitions }: ElectRequest, image: MetadataImage, elect: Elect) {
   const asked =
     topicPartitions ??
     [...image.topics.values()].map(({ name, partitions }) => ({ topic: name, partitions: [...partitions.keys()] }));
   // A partition that is named twice has one election.
-  const outcomes = new Map<object, Outcome>();
+  const outcomes = new Map<object, ApiResult>();
   const replicaElectionResults = asked.map(({ topic: name, partitions }) => {
     const topic = image.topics.get(name);
     const electOne = topic && elect(topic);
@@ -109,7 +115,7 @@ function electAll({ topicPartitions }: ElectRequest, image: MetadataImage, elect
       return { partitionId, ...outcome };
     });
     // A request for all partitions hears only of those that need an election.
-    const isWanted = ({ errorCode }: Outcome): boolean => !!topicPartitions || errorCode !== NOT_NEEDED.errorCode;
+    const isWanted = ({ errorCode }: ApiResult): boolean => !!topicPartitions || errorCode !== NOT_NEEDED.errorCode;
     return { topic: name, partitionResult: results.filter(isWanted) };
   });
   return { replicaElectionResults };
@@ -129,7 +135,7 @@ const electLeaders = serve(ElectLeaders, (request, _call, broker) => {
   const { cluster, image } = broker.controller;
   const isPreferred = request.electionType === ElectionType.preferred;
   if (!cluster) return electAll(request, image, onSingleNode(broker, isPreferred));
-  const reject = (outcome: Outcome) => ({
+  const reject = (outcome: ApiResult) => ({
     errorCode: outcome.errorCode,
     ...electAll(request, image, () => () => outcome),
   });

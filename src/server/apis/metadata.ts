@@ -1,7 +1,7 @@
 // Metadata, versions 0 to 13. It needs Describe on each topic, and Create on it or on the cluster to make one.
 
-import { decideCreateTopics, USE_DEFAULT } from '../../metadata/decisions/create-topics.ts';
-import { rejectionOf } from '../../metadata/decisions/outcome.ts';
+import { rejectionOf } from '../../metadata/decisions/api-result.ts';
+import { decideCreateTopics, USE_DEFAULT } from '../../metadata/decisions/topics.ts';
 import { isInternalTopic, topicNameFault } from '../../metadata/topic-names.ts';
 import type { Call } from '../../network/request-handler.ts';
 import { ZERO_UUID } from '../../platform/uuid.ts';

@@ -1,7 +1,7 @@
 // Klamm's own requests, with which a damaged log is repaired or its loss is accepted.
 
-import { NO_LEADER, restart } from '../../metadata/decisions/election.ts';
-import { rejectionOf } from '../../metadata/decisions/outcome.ts';
+import { rejectionOf } from '../../metadata/decisions/api-result.ts';
+import { NO_LEADER, withSoleLeader } from '../../metadata/decisions/election.ts';
 import { whenReady } from '../../platform/disk/not-ready.ts';
 import { codeOf, messageOf } from '../../platform/errors.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
@@ -114,7 +114,7 @@ const acceptLoss = serve(AcceptLoss, async ({ topic, partition: index, nextOffse
       if (before.leaderEpoch !== leaderEpoch) {
         throw new ApiError(ErrorCode.ELECTION_NOT_NEEDED, `${name} has got a leader meanwhile.`);
       }
-      draft.putPartition(wanted, index, restart(before, config.nodeId));
+      draft.putPartition(wanted, index, withSoleLeader(before, config.nodeId));
     });
     const message = `${name} goes on from offset ${nextOffset}, since an operator accepted the loss of all from offset ${lostOffset} on.`;
     machine.logger.warn(message, { event: 'accepted-loss', partition: name, lostOffset, nextOffset });

@@ -1,9 +1,13 @@
 // The requests for authentication, ACLs, SCRAM users and quotas.
 
-import { decideCreateAcls, decideDeleteAcls, NO_AUTHORIZER } from '../../metadata/decisions/acls.ts';
-import { rejectionOf, repeated } from '../../metadata/decisions/outcome.ts';
-import { decideQuotas } from '../../metadata/decisions/quotas.ts';
-import { decideUserChanges } from '../../metadata/decisions/users.ts';
+import { rejectionOf, repeated } from '../../metadata/decisions/api-result.ts';
+import {
+  decideCreateAcls,
+  decideDeleteAcls,
+  decideQuotas,
+  decideUserChanges,
+  NO_AUTHORIZER,
+} from '../../metadata/decisions/security.ts';
 import { OUT_OF_TURN } from '../../network/authenticator.ts';
 import { randomUuid } from '../../platform/uuid.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';

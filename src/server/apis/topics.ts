@@ -1,10 +1,13 @@
 // The requests that create, delete and describe topics.
 
 import { describeTopicConfigs } from '../../config/describe.ts';
-import { decideCreatePartitions } from '../../metadata/decisions/create-partitions.ts';
-import { type Creation, decideCreateTopics } from '../../metadata/decisions/create-topics.ts';
-import { decideDeleteTopics } from '../../metadata/decisions/delete-topics.ts';
-import { rejectionOf } from '../../metadata/decisions/outcome.ts';
+import { rejectionOf } from '../../metadata/decisions/api-result.ts';
+import {
+  type Creation,
+  decideCreatePartitions,
+  decideCreateTopics,
+  decideDeleteTopics,
+} from '../../metadata/decisions/topics.ts';
 import { inNameOrder } from '../../platform/lists.ts';
 import { ZERO_UUID } from '../../platform/uuid.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';

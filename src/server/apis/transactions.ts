@@ -4,7 +4,7 @@ import { compileIdPattern } from '../../coordinator/transaction/id-pattern.ts';
 import { type MarkerOrder, writeMarker } from '../../coordinator/transaction/markers.ts';
 import { expectOwner } from '../../coordinator/transaction/rules.ts';
 import { BUMPING, byTopic, NONE, STATES, type Transaction } from '../../coordinator/transaction/transaction.ts';
-import { rejectionOf } from '../../metadata/decisions/outcome.ts';
+import { rejectionOf } from '../../metadata/decisions/api-result.ts';
 import { isInternalTopic } from '../../metadata/topic-names.ts';
 import type { Call } from '../../network/request-handler.ts';
 import type { RequestOf } from '../../protocol/api.ts';

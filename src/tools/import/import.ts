@@ -1,6 +1,6 @@
 import { configRecord, ResourceType } from '../../metadata/config-records.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
-import type { LocalMetadata } from '../../metadata/open-local.ts';
+import type { LocalMetadata } from '../../metadata/local/local-controller.ts';
 import { partitionRecord } from '../../metadata/partition.ts';
 import type { MetadataRecord } from '../../metadata/records.ts';
 import { writeNewMetadata } from '../../node/new-metadata.ts';

@@ -1,8 +1,8 @@
 import { brokerValue, staticLayers } from '../../config/precedence.ts';
-import { MetadataAdmission } from '../../metadata/admit.ts';
 import { configRecord, ResourceType } from '../../metadata/config-records.ts';
 import { readClusterId, seedCluster } from '../../metadata/etcd/transfer.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
+import { MetadataAdmission } from '../../metadata/read-image.ts';
 import type { MetadataRecord } from '../../metadata/records.ts';
 import { takeOverFromOthers } from '../../node/open-single.ts';
 import type { Machine } from '../../platform/machine.ts';

@@ -6,7 +6,7 @@ import { resolveBrokerConfig } from '../../config/broker-config.ts';
 import { resolveClusterConfig } from '../../config/cluster-config.ts';
 import { staticLayers } from '../../config/precedence.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
-import { removeEndMarks } from '../../metadata/local/end-mark.ts';
+import { removeEndMarks } from '../../metadata/local/metadata-dir.ts';
 import type { NodeOptions } from '../../node/open-node.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';

@@ -4,10 +4,10 @@
 import { isTiered } from '../../config/remote-config.ts';
 import { remoteModeOf } from '../../config/remote-marks.ts';
 import { formatBytes } from '../../config/units.ts';
-import { MetadataAdmission } from '../../metadata/admit.ts';
 import { configRecord, ResourceType } from '../../metadata/config-records.ts';
 import type { Controller } from '../../metadata/controller.ts';
-import { openLocalController } from '../../metadata/open-local.ts';
+import { openLocalController } from '../../metadata/local/local-controller.ts';
+import { MetadataAdmission } from '../../metadata/read-image.ts';
 import { takeOverFromOthers } from '../../node/open-single.ts';
 import { asBuffer } from '../../platform/bytes.ts';
 import type { Disk } from '../../platform/disk/disk.ts';

@@ -1,18 +1,25 @@
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 
 /** What a request's response says of one of its topics. */
-export interface Outcome {
+export interface ApiResult {
   errorCode: number;
   errorMessage: string | null;
 }
 
-export const SUCCESS: Outcome = { errorCode: ErrorCode.NONE, errorMessage: null };
-export const DUPLICATE_NAME: Outcome = { errorCode: ErrorCode.INVALID_REQUEST, errorMessage: 'Duplicate topic name.' };
+export const SUCCESS: ApiResult = { errorCode: ErrorCode.NONE, errorMessage: null };
+
+export function failure(errorCode: number, errorMessage: string): ApiResult {
+  return { errorCode, errorMessage };
+}
+
+export function invalid(errorMessage: string): ApiResult {
+  return failure(ErrorCode.INVALID_REQUEST, errorMessage);
+}
 
 /** Any error but an ApiError is a bug, and is thrown on. */
-export function rejectionOf(error: unknown): Outcome {
+export function rejectionOf(error: unknown): ApiResult {
   if (!(error instanceof ApiError)) throw error;
-  return { errorCode: error.errorCode, errorMessage: error.message };
+  return failure(error.errorCode, error.message);
 }
 
 /** The values that occur more than once. */

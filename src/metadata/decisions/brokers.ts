@@ -4,7 +4,7 @@ import { PRODUCER_IDS_PER_BLOCK } from '../controller.ts';
 import type { TopicImage } from '../image.ts';
 import { partitionRecord } from '../partition.ts';
 import type { Draft } from './draft.ts';
-import { distrust, type LogState, NO_LEADER, trustedOf, without } from './election.ts';
+import { type LogState, NO_LEADER, withLogState, trustedOf, without } from './election.ts';
 
 /**
  * The first thing that a process does, before it opens a log. What its predecessor led passes to others, and it
@@ -28,7 +28,7 @@ export function putWithLogs(
 ): void {
   draft.putBroker(broker);
   draft.settleAll((partition, topic, index) =>
-    partition.replicas.includes(broker.id) ? distrust(partition, broker.id, stateOf(topic, index)) : partition,
+    partition.replicas.includes(broker.id) ? withLogState(partition, broker.id, stateOf(topic, index)) : partition,
   );
 }
 
@@ -76,7 +76,7 @@ export function stillRunning(brokerId: number): ApiError {
  * For metadata from a backup, which is older than the logs by up to `lostChanges`. Its leader epochs and producer ids
  * may have been used since, and its ISRs prove nothing, so each partition goes to its most complete log.
  */
-export function distrustAll({ image, records }: Draft, brokerId: number, lostChanges: number): void {
+export function resetAfterRestore({ image, records }: Draft, brokerId: number, lostChanges: number): void {
   const nextProducerId = image.nextProducerId + lostChanges * PRODUCER_IDS_PER_BLOCK;
   records.push({ type: 'ProducerIds', brokerId, brokerEpoch: -1, nextProducerId });
   for (const { id, partitions } of image.topics.values()) {

@@ -1,20 +1,20 @@
 import { KlammError, messageOf } from '../../platform/errors.ts';
 import { endOf, isUnavailable } from '../../platform/stores/metadata-store.ts';
-import { type Timer, withTimeout } from '../../platform/time/clock.ts';
+import { type Clock, sleep, withTimeout } from '../../platform/time/clock.ts';
+import { ScheduledTask } from '../../platform/time/scheduler.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import type { BrokerImage, Endpoint } from '../brokers.ts';
 import type { Cluster, IsrProposal } from '../cluster.ts';
-import { alterIsrs } from '../decisions/alter-isr.ts';
+import { putWithLogs, register, updateBrokers } from '../decisions/brokers.ts';
 import type { Draft } from '../decisions/draft.ts';
 import type { LogState } from '../decisions/election.ts';
-import { putWithLogs, register, updateBrokers } from '../decisions/membership.ts';
+import { alterIsrs } from '../decisions/partitions.ts';
 import type { TopicImage } from '../image.ts';
-import { ControllerTasks, type LocalLogs, type MemberParts } from './controller-tasks.ts';
-import { FailureDetector } from './failure-detector.ts';
-import { IsrQueue } from './isr-queue.ts';
+import { ControllerTasks, FailureDetector, type LifecycleParts, type LocalLogs } from './controller-tasks.ts';
 import { Key } from './layout.ts';
 
-const RETRY_MS = 200;
+const HEARTBEAT_RETRY_MS = 200;
+const ALTER_ISR_RETRY_MS = 1000;
 /** In case a watch has stalled without a word. */
 const BEATS_PER_READ = 5;
 /** For each of the two changes of a stop. Past it the broker stops all the same, and its lease runs out. */
@@ -27,25 +27,25 @@ type LogStates = (previousEpoch: number | undefined) => (topic: TopicImage, inde
  * A broker's life in a cluster: `openSession`, `register`, open the logs and listen, `serve`, and then
  * `controlledShutdown` and `close`.
  */
-export class Member implements Cluster {
+export class BrokerLifecycle implements Cluster {
   brokerEpoch = -1;
   /** Resolves if this process can no longer be its node, and must stop. */
   readonly failure: Promise<unknown>;
   /** Comes before the cluster hears of a stop, and says whether the disk has taken it. */
   noteStop = async (): Promise<boolean> => true;
-  readonly #parts: MemberParts;
+  readonly #parts: LifecycleParts;
   readonly #proposals: IsrQueue;
   #fail = (_error: unknown): void => {};
   #controllerTasks: ControllerTasks | undefined;
   #failureDetector: FailureDetector | undefined;
-  #heartbeat: Timer | undefined;
+  #heartbeat: ScheduledTask | undefined;
   #work: 'idle' | 'busy' | 'again' = 'idle';
   #hasFailed = false;
   #isStopUnnoted = false;
   #logDirs: Registration['logDirs'] = [];
   #closing: Promise<void> | undefined;
 
-  constructor(parts: MemberParts) {
+  constructor(parts: LifecycleParts) {
     const { controller, elections, machine, nodeId } = parts;
     this.#parts = parts;
     this.failure = new Promise((resolve) => {
@@ -55,12 +55,12 @@ export class Member implements Cluster {
       };
     });
     this.#proposals = new IsrQueue(
-      (all) => elections.run('insist', (draft) => alterIsrs(draft, { id: nodeId, epoch: this.brokerEpoch }, all)),
+      (all) => elections.run((draft) => alterIsrs(draft, { id: nodeId, epoch: this.brokerEpoch }, all)),
       machine.clock,
     );
     controller.cluster = this;
     controller.onFailure = (error) => this.#fail(error);
-    controller.onNews = () => void this.#attend();
+    controller.onChange = () => void this.#runTasks();
   }
 
   get controllerId(): number {
@@ -76,7 +76,7 @@ export class Member implements Cluster {
   }
 
   decide<T>(decide: (draft: Draft) => T): Promise<T> {
-    return this.#parts.elections.run('change', decide);
+    return this.#parts.elections.run(decide, { timesOut: true });
   }
 
   suspect(brokerId: number): void {
@@ -88,7 +88,12 @@ export class Member implements Cluster {
   async openSession(): Promise<void> {
     const { session, machine, config } = this.#parts;
     await session.acquire();
-    this.#heartbeat = machine.clock.after(config.heartbeatMs, () => void this.#beat(1));
+    const intervalMs = (): number => {
+      if (this.#closing || this.#hasFailed) return Infinity;
+      return session.isInTouch ? config.heartbeatMs : HEARTBEAT_RETRY_MS;
+    };
+    let count = 0;
+    this.#heartbeat = new ScheduledTask(machine, { intervalMs }, () => this.#beat(++count));
   }
 
   /** Waits for etcd as long as a start may. `decide` must bear being run again after it has been stored. */
@@ -162,7 +167,7 @@ export class Member implements Cluster {
     // A directory that lacks a stop of which the cluster knows is taken for an old copy.
     const fields = { fenced: true, ...(this.#isStopUnnoted && { inControlledShutdown: false }) };
     const hasLeft = this.brokerEpoch >= 0 && (await this.#changeBeforeStop(fields));
-    this.#heartbeat?.cancel();
+    void this.#heartbeat?.stop();
     const drained = controller.close();
     const timer = machine.clock.after(STOP_TIMEOUT_MS, () => store.close());
     if (hasLeft && session.lease) await drained.then(() => store.revoke(session.lease as string)).catch(() => {});
@@ -174,7 +179,7 @@ export class Member implements Cluster {
   async #changeBeforeStop(fields: Partial<BrokerImage>): Promise<boolean> {
     const { machine, session, elections } = this.#parts;
     if (this.#hasFailed || !session.isInTouch) return false;
-    const changing = elections.run('insist', (draft) => this.#updateSelf(draft, fields)).then(() => true);
+    const changing = elections.run((draft) => this.#updateSelf(draft, fields)).then(() => true);
     return withTimeout(machine.clock, STOP_TIMEOUT_MS, changing, () => false).catch(() => false);
   }
 
@@ -184,20 +189,17 @@ export class Member implements Cluster {
   }
 
   async #beat(count: number): Promise<void> {
-    const { session, machine, config } = this.#parts;
-    await session.renew().catch((error: unknown) => this.#fail(error));
+    await this.#parts.session.renew().catch((error: unknown) => this.#fail(error));
     if (this.#closing || this.#hasFailed) return;
-    const delayMs = session.isInTouch ? config.heartbeatMs : RETRY_MS;
-    this.#heartbeat = machine.clock.after(delayMs, () => void this.#beat(count + 1));
     if (count % BEATS_PER_READ === 0 && this.#controllerTasks) this.#refresh();
-    else void this.#attend();
+    else void this.#runTasks();
   }
 
   #refresh(): void {
     this.#parts.controller.refresh().catch(() => {});
   }
 
-  async #attend(): Promise<void> {
+  async #runTasks(): Promise<void> {
     const { controller, nodeId, machine } = this.#parts;
     if (this.#work !== 'idle') {
       this.#work = 'again';
@@ -222,5 +224,47 @@ export class Member implements Cluster {
     const { nodeId } = this.#parts;
     const message = `While this broker was out of touch, node ${nodeId} was unregistered or another process took its id. Give each broker its own node.id.`;
     return new KlammError('KLAMM_DUPLICATE_NODE', message);
+  }
+}
+
+/** Sends one change at a time, with all of the proposals that have gathered meanwhile. */
+class IsrQueue {
+  readonly #store: (proposals: readonly IsrProposal[]) => Promise<number[]>;
+  readonly #clock: Clock;
+  #waiting: { proposal: IsrProposal; resolve(errorCode: number): void }[] = [];
+  #isSending = false;
+
+  constructor(store: (proposals: readonly IsrProposal[]) => Promise<number[]>, clock: Clock) {
+    this.#store = store;
+    this.#clock = clock;
+  }
+
+  add(proposal: IsrProposal): Promise<number> {
+    return new Promise((resolve) => {
+      this.#waiting.push({ proposal, resolve });
+      if (!this.#isSending) void this.#send();
+    });
+  }
+
+  async #send(): Promise<void> {
+    this.#isSending = true;
+    await this.#clock.nextTurn();
+    while (this.#waiting.length > 0) {
+      const batch = this.#waiting;
+      this.#waiting = [];
+      try {
+        const errorCodes = await this.#store(batch.map(({ proposal }) => proposal));
+        for (const [at, { resolve }] of batch.entries()) resolve(errorCodes[at] as number);
+      } catch (error) {
+        if (error instanceof ApiError && error.errorCode === ErrorCode.NOT_CONTROLLER) {
+          for (const { resolve } of batch) resolve(ErrorCode.NOT_CONTROLLER);
+          continue;
+        }
+        // etcd rejects, as when it is full. An earlier attempt may have been stored, so only a decision settles it.
+        this.#waiting = [...batch, ...this.#waiting];
+        await sleep(this.#clock, ALTER_ISR_RETRY_MS);
+      }
+    }
+    this.#isSending = false;
   }
 }

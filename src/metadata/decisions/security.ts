@@ -1,0 +1,227 @@
+import { addressRange } from '../../platform/net/address-range.ts';
+import type { Uuid } from '../../platform/uuid.ts';
+import type { RequestOf } from '../../protocol/api.ts';
+import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
+import type { AlterClientQuotas } from '../../protocol/messages/alter-client-quotas.ts';
+import type { AlterUserScramCredentials } from '../../protocol/messages/alter-user-scram-credentials.ts';
+import {
+  type Acl,
+  type AclFilter,
+  CLUSTER_NAME,
+  isFoundBy,
+  Operation,
+  Pattern,
+  Permission,
+  Resource,
+  unknownPartOf,
+  WILDCARD,
+} from '../../security/acl.ts';
+import { CLIENT_ID, type Entity, entityKey, FETCH_RATE, IP, PRODUCE_RATE, USER } from '../../security/quotas.ts';
+import { keysOf, MAX_ITERATIONS, MIN_ITERATIONS, scramWithCode } from '../../security/sasl/scram.ts';
+import type { Decision } from '../controller.ts';
+import type { MetadataImage } from '../image.ts';
+import type { MetadataRecord } from '../records.ts';
+import { type ApiResult, failure, invalid, repeated, SUCCESS } from './api-result.ts';
+
+const MAX_ACLS = 200_000;
+/** Created or deleted by one request. Kafka's figure. */
+const MAX_CHANGED_ACLS = 10_000;
+/** Each filter is tried on each ACL, while all clients wait. */
+const MAX_COMPARISONS = 20_000_000;
+
+export const NO_AUTHORIZER = failure(
+  ErrorCode.SECURITY_DISABLED,
+  'No Authorizer is configured on the broker. Set authorizer.class.name.',
+);
+
+function keyOf({ resourceType, resourceName, patternType, principal, host, operation, permissionType }: Acl): string {
+  return JSON.stringify([resourceType, resourceName, patternType, principal, host, operation, permissionType]);
+}
+
+function aclFault(acl: Acl): string | undefined {
+  const { resourceType, resourceName, patternType, principal, operation, permissionType } = acl;
+  if (resourceType === Resource.Cluster && resourceName !== CLUSTER_NAME) {
+    return `The only valid name for the CLUSTER resource is ${CLUSTER_NAME}`;
+  }
+  if (resourceName === '') return 'Invalid empty resource name';
+  if (resourceType < Resource.Topic || resourceType > Resource.User) return `Invalid resourceType ${resourceType}`;
+  if (patternType !== Pattern.literal && patternType !== Pattern.prefixed) return `Invalid patternType ${patternType}`;
+  if (operation < Operation.All || operation > Operation.TwoPhaseCommit) return `Invalid operation ${operation}`;
+  if (permissionType !== Permission.allow && permissionType !== Permission.deny) {
+    return `Invalid permissionType ${permissionType}`;
+  }
+  return principal.includes(':') ? undefined : 'A principal is a type and a name, such as User:alice';
+}
+
+function hostRejectionOf({ host, permissionType }: Acl): ApiResult | undefined {
+  if (host === '') return invalid('Host pattern cannot be null or empty');
+  // Klamm writes a level at which Kafka would take a range for a name, and ignore it.
+  if (host.includes('/')) {
+    const errorMessage =
+      'CIDR-based ACL host patterns require metadata version 4.4-IV1 or higher. Add one ACL for each address.';
+    return { errorCode: ErrorCode.UNSUPPORTED_VERSION, errorMessage };
+  }
+  if (permissionType !== Permission.deny || host === WILDCARD || addressRange(host)) return undefined;
+  return invalid('A host is * or an IP address. This denial would never match a client.');
+}
+
+/** One that exists already is a success, and is not stored twice. */
+export function decideCreateAcls(
+  image: MetadataImage,
+  wanted: readonly Acl[],
+  newId: () => Uuid,
+): Decision<ApiResult[]> {
+  const known = new Set(Array.from(image.access.acls.values(), keyOf));
+  const records: MetadataRecord[] = [];
+  const result = wanted.map((acl) => {
+    const fault = aclFault(acl);
+    const rejection = fault ? invalid(fault) : hostRejectionOf(acl);
+    if (rejection) return rejection;
+    if (known.size === known.add(keyOf(acl)).size) return SUCCESS;
+    if (records.length >= MAX_CHANGED_ACLS || known.size > MAX_ACLS) {
+      const limits = `A request creates at most ${MAX_CHANGED_ACLS} ACLs, and there can be ${MAX_ACLS} in all.`;
+      throw new ApiError(ErrorCode.POLICY_VIOLATION, limits);
+    }
+    records.push({ ...acl, type: 'AccessControlEntry', id: newId() });
+    return SUCCESS;
+  });
+  return { records, result };
+}
+
+export function decideDeleteAcls(
+  image: MetadataImage,
+  filters: readonly AclFilter[],
+): Decision<(ApiResult & { matchingAcls: (Acl & ApiResult)[] })[]> {
+  const acls = [...image.access.acls.values()];
+  const tooMany = new ApiError(
+    ErrorCode.INVALID_REQUEST,
+    `Cannot remove more than ${MAX_CHANGED_ACLS} ACLs in one request, or try so many filters. Split it.`,
+  );
+  if (filters.length * acls.length > MAX_COMPARISONS) throw tooMany;
+  const deleted = new Set<Uuid>();
+  let listedCount = 0;
+  const result = filters.map((filter) => {
+    const unknown = unknownPartOf(filter);
+    if (unknown) return { ...invalid(`Invalid ${unknown}`), matchingAcls: [] };
+    const found = acls.filter((acl) => isFoundBy(filter, acl));
+    for (const { id } of found) deleted.add(id);
+    listedCount += found.length;
+    if (deleted.size > MAX_CHANGED_ACLS || listedCount > MAX_ACLS) throw tooMany;
+    return { ...SUCCESS, matchingAcls: found.map((acl) => ({ ...acl, ...SUCCESS })) };
+  });
+  return { records: Array.from(deleted, (id) => ({ type: 'RemoveAccessControlEntry', id })), result };
+}
+
+export type UserChanges = RequestOf<typeof AlterUserScramCredentials>;
+type Change = UserChanges['deletions' | 'upsertions'][number];
+
+/** Of `metadata.version`: Kafka 3.5's. */
+const FIRST_LEVEL_WITH_SCRAM = 11;
+const MAX_USERS = 100_000;
+const MAX_SALT_BYTES = 1024;
+
+const unacceptable = (message: string): ApiResult => failure(ErrorCode.UNACCEPTABLE_CREDENTIAL, message);
+
+function recordFor({ level, access }: MetadataImage, change: Change, hasRoom: boolean): MetadataRecord | ApiResult {
+  const { name, mechanism } = change;
+  const scram = scramWithCode(mechanism);
+  if (level < FIRST_LEVEL_WITH_SCRAM) {
+    return failure(ErrorCode.UNSUPPORTED_VERSION, 'The current metadata.version does not support SCRAM');
+  }
+  if (name === '') return unacceptable('Username must not be empty');
+  if (!scram) return failure(ErrorCode.UNSUPPORTED_SASL_MECHANISM, 'Unknown SCRAM mechanism');
+  if (!('salt' in change)) {
+    if (access.users.get(name)?.has(mechanism)) return { type: 'RemoveUserScramCredential', name, mechanism };
+    return failure(ErrorCode.RESOURCE_NOT_FOUND, 'Attempt to delete a user credential that does not exist');
+  }
+  const { salt, iterations, saltedPassword } = change;
+  if (iterations < MIN_ITERATIONS) return unacceptable('Too few iterations');
+  if (iterations > MAX_ITERATIONS) return unacceptable('Too many iterations');
+  if (salt.length > MAX_SALT_BYTES) return unacceptable(`The salt has more than ${MAX_SALT_BYTES} bytes`);
+  if (saltedPassword.length !== scram.keyBytes)
+    return unacceptable(`The salted password needs ${scram.keyBytes} bytes`);
+  if (!hasRoom && !access.users.has(name)) {
+    return failure(ErrorCode.POLICY_VIOLATION, `There can be at most ${MAX_USERS} users. Delete some.`);
+  }
+  const { storedKey, serverKey } = keysOf(scram, saltedPassword);
+  return { type: 'UserScramCredential', name, mechanism, salt, iterations, storedKey, serverKey };
+}
+
+/** As in Kafka, a request may name a user only once, even for two mechanisms. The salts are kept, not copied. */
+export function decideUserChanges(
+  image: MetadataImage,
+  request: UserChanges,
+): Decision<(ApiResult & { user: string })[]> {
+  const changes = [...request.deletions, ...request.upsertions];
+  const twice = repeated(changes.map(({ name }) => name));
+  const duplicate = failure(
+    ErrorCode.DUPLICATE_RESOURCE,
+    'A user credential cannot be altered twice in the same request',
+  );
+  const records: MetadataRecord[] = [];
+  const outcomes = new Map<string, ApiResult>();
+  for (const change of changes) {
+    const hasRoom = image.access.users.size + records.length < MAX_USERS;
+    const decided = twice.has(change.name) ? duplicate : recordFor(image, change, hasRoom);
+    if ('type' in decided) records.push(decided);
+    outcomes.set(change.name, 'type' in decided ? SUCCESS : decided);
+  }
+  return { records, result: Array.from(outcomes, ([user, outcome]) => ({ user, ...outcome })) };
+}
+
+type Entry = RequestOf<typeof AlterClientQuotas>['entries'][number];
+
+const MAX_ENTITIES = 100_000;
+/** Kafka may have stored these, so they can be described and removed. */
+const UNENFORCED = ['request_percentage', 'controller_mutation_rate', 'connection_creation_rate'];
+
+function entityFault(entity: Entity): string | undefined {
+  const types = entity.map(({ entityType }) => entityType);
+  const unknown = types.find((type) => type !== USER && type !== CLIENT_ID && type !== IP);
+  if (entity.length === 0) return 'Invalid empty client quota entity';
+  if (unknown !== undefined) return `Unhandled client quota entity type: ${unknown.slice(0, 100)}`;
+  if (repeated(types).size > 0) return 'An entity names each type at most once';
+  if (entity.some(({ entityName }) => entityName === '')) return 'An empty name is not supported';
+  return types.includes(IP) && types.length > 1
+    ? 'An IP entity cannot be combined with a user or a client id'
+    : undefined;
+}
+
+function valueFault({ key, value }: Entry['ops'][number], entity: Entity): string | undefined {
+  if (UNENFORCED.includes(key)) return `Klamm enforces ${PRODUCE_RATE} and ${FETCH_RATE}, but not ${key}`;
+  if ((key !== PRODUCE_RATE && key !== FETCH_RATE) || entity[0]?.entityType === IP) {
+    return `Invalid configuration key ${key.slice(0, 100)}`;
+  }
+  if (!(value > 0)) return `Quota ${key} must be greater than 0`;
+  if (value > 2 ** 63) return `Proposed value for ${key} is too large for a LONG.`;
+  return Number.isInteger(value) ? undefined : `${key} cannot be a fractional value.`;
+}
+
+/** Each entity is changed wholly or not at all. */
+export function decideQuotas(
+  { access }: MetadataImage,
+  { entries, validateOnly }: RequestOf<typeof AlterClientQuotas>,
+): Decision<(ApiResult & { entity: Entity })[]> {
+  const twice = repeated(entries.map(({ entity }) => entityKey(entity)));
+  const records: MetadataRecord[] = [];
+  const results = new Map<string, ApiResult & { entity: Entity }>();
+  for (const { entity, ops } of entries) {
+    const name = entityKey(entity);
+    const current = access.quotas.get(name)?.values;
+    const isFull = !current && access.quotas.size + records.length >= MAX_ENTITIES;
+    const fault =
+      (twice.has(name) || repeated(ops.map(({ key }) => key)).size > 0
+        ? 'An entity or a key is named twice'
+        : undefined) ??
+      entityFault(entity) ??
+      ops.map((op) => (op.remove ? undefined : valueFault(op, entity))).find(Boolean) ??
+      (isFull ? `At most ${MAX_ENTITIES} entities can have quotas` : undefined);
+    results.set(name, { entity, ...(fault ? invalid(fault) : SUCCESS) });
+    for (const { key, value, remove } of fault ? [] : ops) {
+      if (remove ? current?.has(key) : current?.get(key) !== value) {
+        records.push({ type: 'ClientQuota', entity, key, value: remove ? 0 : value, remove });
+      }
+    }
+  }
+  return { records: validateOnly ? [] : records, result: [...results.values()] };
+}
