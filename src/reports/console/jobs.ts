@@ -1,4 +1,5 @@
-// The console's reading. On a broker it runs on a worker, since a batch may be cold, or inflate to a great size.
+// The jobs that read records and batches for the console. A broker runs them on a worker, since a batch may be cold, or
+// inflate to a great size.
 
 import { batchesIn, type Fetched } from '../../client/fetch.ts';
 import { asBuffer } from '../../platform/bytes.ts';
@@ -28,7 +29,7 @@ export interface RecordLine {
   readonly value: Payload | null;
   readonly headers: readonly { readonly name: string; readonly value: Payload | null }[];
   readonly headerCount: number;
-  /** `unstable` is in a transaction, at or after the first that is still open. */
+  /** An `unstable` record is transactional, and lies at or above the last stable offset. */
   readonly kind: 'record' | 'aborted' | 'unstable' | 'commit-marker' | 'abort-marker' | 'control';
 }
 
@@ -37,10 +38,10 @@ export interface Picking extends PartitionName {
   readonly fromOffset: number;
   readonly endOffset: number;
   readonly lastStableOffset: number;
-  /** What a key must contain. */
+  /** A record's key must contain this text. */
   readonly key: string;
   readonly limit: number;
-  /** Reads to the end and keeps the last, where otherwise it stops at the limit. */
+  /** The job reads to the end and keeps the last records, instead of stopping at the limit. */
   readonly keepsLast: boolean;
   readonly maxPayloadBytes: number;
 }
@@ -76,7 +77,7 @@ function lineOf(cursor: RecordCursor, header: BatchHeader, kind: RecordLine['kin
   };
 }
 
-/** `problem` says why it stopped at `nextOffset`, if something there cannot be read. */
+/** `problem` says why the job stopped at `nextOffset`, if the batch there cannot be read. */
 export const pickJob: Job<Picking, { records: RecordLine[]; nextOffset: number; problem: string | null }> = {
   name: 'pick',
   *run({ fetched, fromOffset, endOffset, lastStableOffset, key, limit, keepsLast, maxPayloadBytes, ...place }) {
@@ -114,7 +115,7 @@ export interface Contents {
   readonly damage: string | undefined;
 }
 
-/** A local segment's files, and its batches from the one that reaches `offset`. */
+/** Lists a local segment's files, and its batches from the one that holds `offset`. */
 export const contentsJob: Job<Omit<Stretch, 'fromPosition'> & { offset: number; limit: number }, Contents> = {
   name: 'contents',
   *run({ offset, limit, ...segment }, { disk }) {

@@ -1,4 +1,4 @@
-// One segment: why it is there, its files and its batches.
+// One segment: why it is kept, its files and its batches.
 
 import { batchesIn } from '../../client/fetch.ts';
 import { resolveStorageConfig } from '../../config/broker-config.ts';
@@ -18,9 +18,9 @@ const REMOTE_READ_BYTES = 1024 * 1024;
 
 export interface BatchLine extends Pick<BatchHeader, 'baseOffset' | 'lastOffset' | 'sizeBytes' | 'maxTimestamp'> {
   readonly records: number;
-  /** In the `.log` file. Null if it was read from the store. */
+  /** The position is in the `.log` file. It is null for a batch that was read from the store. */
   readonly position: number | null;
-  /** Such as its codec and its producer. */
+  /** Traits are such things as the codec and the producer. */
   readonly traits: readonly string[];
 }
 
@@ -30,9 +30,9 @@ export interface SegmentDetail {
   readonly cleaning: CleaningReport | null;
   readonly files: readonly SegmentFile[];
   readonly batches: readonly BatchLine[];
-  /** Where the next page of batches begins, if there is one. */
+  /** The next page of batches begins here, if there is one. */
   readonly nextOffset: number | null;
-  /** Why batches are missing. */
+  /** This says why batches are missing. */
   readonly problem: string | null;
 }
 
@@ -62,7 +62,7 @@ async function readRemote(
   return { files: [], batches: own.map((header) => ({ header, position: null })), damage: undefined };
 }
 
-/** The segment that holds `offset`, which after compaction may begin earlier. Batches are listed from `batchesFrom`. */
+/** Describes the segment that holds `offset`, which may begin earlier after compaction. */
 export async function inspectSegment(
   source: NodeSource,
   request: PartitionName & { offset: number; batchesFrom: number | undefined; mayRead: boolean },

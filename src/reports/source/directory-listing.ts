@@ -10,20 +10,20 @@ import { listPartition } from '../../storage/scan/partition-files.ts';
 export interface PartitionDir extends PartitionName {
   readonly directory: string;
   readonly dir: string;
-  /** From the directory's checkpoint, or 0. Records below it are deleted, though their segment may remain. */
+  /** This comes from the checkpoint, or is 0. Records below it are deleted, though their segment may remain. */
   readonly logStartOffset: number;
-  /** From the cleaner's checkpoint. */
+  /** This comes from the cleaner's checkpoint. */
   readonly firstDirtyOffset: number | undefined;
 }
 
 export interface Listing {
-  /** Absolute. For a partition's directory, its parent. */
+  /** The path is absolute. If a partition's directory was given, this is its parent. */
   readonly directory: string;
-  /** Set if the path was that of a partition's directory. */
+  /** This is set if the path was that of a partition's directory. */
   readonly only: PartitionName | undefined;
-  /** All of the directory's, by topic and number. */
+  /** These are all the partitions in the log directory, sorted by topic and number. */
   readonly partitions: readonly PartitionDir[];
-  /** The names of directories that are being deleted, are stray, or are copies that Kafka did not finish. */
+  /** These directories are being deleted, are stray, or are future replicas that Kafka did not finish. */
   readonly leftovers: readonly string[];
 }
 
@@ -38,7 +38,7 @@ function isLogDirectory(disk: Disk, path: string): boolean {
   try {
     return disk.stat(`${path}/meta.properties`) !== undefined;
   } catch {
-    // Such as `lost+found`, which only root may enter.
+    // The directory may be closed to this user, as `lost+found` is.
     return false;
   }
 }

@@ -108,7 +108,7 @@ function* walkSegment(
   return { facts, nextOffset, damage: isActive ? undefined : damage };
 }
 
-/** Throws at damage, since what follows it could change any of the response. */
+/** Throws at damage, since the records after it could change any part of the result. */
 function* replay(disk: ReadableDisk, partition: PartitionView, fold: Fold): Steps<void> {
   const dir = dirOf(partition);
   for (const segment of partition.log.segments.filter(({ sizeBytes }) => sizeBytes > 0)) {
@@ -129,7 +129,7 @@ function* replay(disk: ReadableDisk, partition: PartitionView, fold: Fold): Step
   }
 }
 
-/** For one partition of __consumer_offsets. */
+/** Folds one partition of __consumer_offsets. */
 export const commitsJob: Job<PartitionView, Commit[]> = {
   name: 'commits',
   *run(partition, { disk }) {
@@ -161,7 +161,7 @@ export const commitsJob: Job<PartitionView, Commit[]> = {
   },
 };
 
-/** For one partition of __transaction_state. */
+/** Folds one partition of __transaction_state. */
 export const transactionsJob: Job<PartitionView, [id: string, transaction: Transaction][]> = {
   name: 'transactions',
   *run(partition, { disk }) {

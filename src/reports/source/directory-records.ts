@@ -48,7 +48,7 @@ export function fetchFromFiles(disk: ReadableDisk, view: PartitionView, offset: 
       return sizeBytes < maxBytes;
     });
   } catch (error) {
-    // The next read begins there, and says why it cannot go on.
+    // The next fetch begins at the damage, and reports it.
     if (batches.length === 0) throw error;
   }
   const later = hasTransactions ? view.log.segments.slice(segmentIndexOf(view.log, offset)) : [];

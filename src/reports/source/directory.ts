@@ -42,16 +42,16 @@ export const PARTIAL_TOPICS_CAVEAT =
 export interface DirectoryOptions {
   readonly disk: Disk;
   readonly clock: Clock;
-  /** A log directory, or a partition's directory. */
+  /** The path is a log directory, or a partition's directory. */
   readonly path: string;
-  /** The broker's static configs, which no directory holds. Undefined if the user gave none. */
+  /** These are the broker's static configs, which no directory holds. They are undefined if the user gave none. */
   readonly settings?: ReadonlyMap<string, string> | undefined;
-  /** Told the size of each log that has been read, and of each segment that has been counted. */
+  /** This is told the size of each log that has been read, and of each segment that has been counted. */
   readonly onProgress?: (sizeBytes: number) => void;
 }
 
 export interface DirectorySource extends NodeSource {
-  /** Set if the path was that of a partition's directory. */
+  /** This is set if the path was that of a partition's directory. */
   readonly only: PartitionName | undefined;
 }
 

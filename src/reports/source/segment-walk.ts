@@ -13,7 +13,7 @@ import { Entries, floorSlot, OFFSET_INDEX } from '../../storage/format/index-for
 import { afterSwaps, type SwapPaths } from '../../storage/scan/partition-files.ts';
 import type { RecordCount } from './view.ts';
 
-/** Small, so that little but the header of a large batch is read. */
+/** The window is small, so that little but the header of a large batch is read. */
 const WINDOW_BYTES = 8192;
 const BATCHES_PER_STEP = 4096;
 
@@ -53,7 +53,7 @@ export function* walkBatches(
 }
 
 export interface CountOrder extends Stretch {
-  /** Records below it are not counted. */
+  /** Records below this offset are not counted. */
   readonly startOffset: number;
 }
 
@@ -94,7 +94,7 @@ export const countJob: Job<readonly CountOrder[], undefined, RecordCount> = {
   },
 };
 
-/** Where a walk to `offset` may begin, by the segment's index. */
+/** Looks up in the segment's index where a walk to `offset` may begin. */
 export function positionBefore(
   disk: ReadableDisk,
   segment: Pick<Stretch, 'dir' | 'swapPaths' | 'baseOffset'>,
@@ -112,7 +112,7 @@ interface TimestampQuery extends Omit<Stretch, 'fromPosition'> {
   readonly offset: number;
 }
 
-/** Of the first batch of records that reaches the offset: -1 if it has none, undefined if there is no such batch. */
+/** Gives the timestamp of the first data batch that reaches the offset. A batch without a timestamp gives -1. */
 export const timestampJob: Job<TimestampQuery, number | undefined> = {
   name: 'timestamp',
   *run({ offset, ...segment }, { disk }) {

@@ -24,7 +24,7 @@ export function readTimestampAt(
   partition: PartitionView,
   offset: number,
 ): Promise<number | undefined> {
-  // The store is not asked.
+  // An offset in the remote tier has no known time, since a report does not ask the store.
   if (offset < partition.log.logStartOffset) return Promise.resolve(-1);
   const segment = partition.log.segments[segmentIndexOf(partition.log, offset)] as SegmentSummary;
   const query = {
@@ -34,7 +34,7 @@ export function readTimestampAt(
     toPosition: segment.sizeBytes,
     offset,
   };
-  // The segment may have left since the summary was taken.
+  // The segment may have been deleted since the summary was taken.
   return runner.run(timestampJob, query).catch(() => -1);
 }
 
@@ -71,9 +71,9 @@ export function viewDirectory(disk: Disk, path: string, health?: { isFull: boole
 const SEGMENTS_PER_DIR = 10;
 
 export interface Leftovers {
-  /** Of segments and topics that are deleted, and wait for `file.delete.delay.ms`. */
+  /** These bytes are of segments and topics that are deleted, and wait for `file.delete.delay.ms`. */
   readonly deletedBytes: number;
-  /** Directories that no log reads: stray partitions, and what a recovery or a repair has set aside. */
+  /** No log reads these directories. They are stray partitions, and what a recovery or a repair has set aside. */
   readonly unused: readonly { readonly path: string; readonly sizeBytes: number }[];
 }
 
@@ -86,7 +86,7 @@ export async function findLeftovers(
     try {
       return disk.list(dir).map(({ name }) => name);
     } catch (error) {
-      // A broker may remove it at any moment.
+      // A broker may remove the directory at any moment.
       if (codeOf(error)) return [];
       throw error;
     }

@@ -15,31 +15,31 @@ export interface OpenTransaction {
   readonly producerId: number;
   readonly producerEpoch: number;
   readonly firstOffset: number;
-  /** Of the producer's latest batch here. */
+  /** This is the timestamp of the producer's latest batch in the partition. */
   readonly lastTimestamp: number;
 }
 
 export interface PartitionView {
   readonly topic: string;
   readonly partition: number;
-  /** The log directory that holds its directory. */
+  /** This is the log directory, which holds the partition's directory. */
   readonly directory: string;
   readonly config: LogConfig;
   readonly log: LogSummary;
   /** Set by a directory, in which a stop may have interrupted a swap. */
   readonly swapPaths?: SwapPaths;
   readonly cleaner: CleanerState;
-  /** From here on, tombstones that are due wait for another replica. */
+  /** From this offset on, tombstones that are due wait for another replica. */
   readonly heldOffset?: number;
   readonly cleaningFailure: { readonly cause: string; readonly count: number; readonly retryAtMs: number } | undefined;
   readonly openTransactions: readonly OpenTransaction[];
-  /** Each names a file and what is wrong with it. */
+  /** Each line names a file and what is wrong with it. */
   readonly damage: readonly string[];
   readonly unknownEnd?: UnknownEnd | undefined;
 }
 
 export interface OfflinePartition {
-  /** Set if its directory is gone. */
+  /** This is set if the partition's directory is gone. */
   readonly unknownEnd?: UnknownEnd | undefined;
   readonly partition: number;
   readonly directory: string | undefined;
@@ -50,26 +50,26 @@ export interface Placement extends PartitionImage {
   readonly partition: number;
 }
 
-/** As the broker that is asked sees it. */
+/** The cluster as the broker that is asked sees it. */
 export interface ClusterView {
   readonly nodeId: number;
   readonly brokerCount: number;
   readonly downBrokerIds: readonly number[];
-  /** With etcd. */
+  /** The broker can reach etcd. */
   readonly isInTouch: boolean;
 }
 
 export interface TopicView {
   readonly name: string;
-  /** The topic's own. */
+  /** These are the topic's own configs, without the broker's defaults. */
   readonly settings: ReadonlyMap<string, string>;
-  /** They are a guess, for lack of a metadata log. */
+  /** The configs are a guess, for lack of a metadata log. */
   readonly areAssumed?: boolean;
   readonly config: LogConfig;
-  /** In order. A directory may hold only some of a topic's partitions. */
+  /** The partitions are in order. A directory may hold only some of a topic's partitions. */
   readonly partitions: readonly PartitionView[];
   readonly offline: readonly OfflinePartition[];
-  /** On a broker of a cluster: every partition's, also of those that are not here. */
+  /** A broker of a cluster has these for every partition, also for those with no replica here. */
   readonly placements?: readonly Placement[] | undefined;
 }
 
@@ -86,7 +86,7 @@ export interface DirectoryView {
   readonly usableBytes: number;
   /** The broker has had a write rejected for lack of room, and has found none since. */
   readonly isFull: boolean;
-  /** Why it is offline. */
+  /** This says why the directory is offline. */
   readonly failure: string | undefined;
 }
 
@@ -97,10 +97,10 @@ export interface SegmentFile {
 }
 
 export interface RecordCount {
-  /** From the log start offset on, without transaction markers. Aborted records count until the cleaner drops them. */
+  /** The count begins at the log start offset, and leaves out markers. Aborted records count until they are cleaned. */
   readonly records: number;
   readonly markers: number;
-  /** Why the count ends before the file does. */
+  /** This says why the count ends before the file does. */
   readonly damage: string | undefined;
 }
 
@@ -113,7 +113,7 @@ export function sumOf<T>(items: readonly T[], amountOf: (item: T) => number): nu
 export const bytesOf = (segments: readonly { sizeBytes: number }[]): number =>
   sumOf(segments, ({ sizeBytes }) => sizeBytes);
 
-/** Of the segment that holds `offset`, or of the first if the offset lies before them all. */
+/** Finds the segment that holds `offset`, or the first segment if the offset lies before them all. */
 export function segmentIndexOf({ segments }: LogSummary, offset: number): number {
   const offsets = { count: segments.length, keyAt: (slot: number) => (segments[slot] as SegmentSummary).baseOffset };
   return Math.max(0, floorSlot(offsets, offset));
@@ -121,12 +121,12 @@ export function segmentIndexOf({ segments }: LogSummary, offset: number): number
 
 export const dirOf = (partition: PartitionView): string => `${partition.directory}/${dirNameOf(partition)}`;
 
-/** The oldest segments, which are in remote storage alone. */
+/** Counts the oldest segments, which are only in remote storage. */
 export function remoteOnlyCount(log: LogSummary): number {
   return log.remote ? acrossTiers(log).segments.length - log.segments.length : 0;
 }
 
-/** For each local segment, when its local copy can go. One that is yet to be uploaded is taken to be so by then. */
+/** Plans when each local copy can be deleted. A segment that waits for its upload is taken to be uploaded by then. */
 export function planLocalCopies(log: LogSummary, config: LogConfig, nowMs: number): RetentionVerdict[] {
   const willUpload = config.tiering?.copies && log.remote?.problem === undefined;
   return (willUpload ? planRetentionOnceUploaded : planRetention)(log, config, nowMs);
@@ -144,6 +144,6 @@ export function localConfigOf(config: LogConfig): LogConfig {
 export const isUnderReplicated = ({ replicas, adding = [], isr }: PartitionImage): boolean =>
   isr.length < replicas.length - adding.length;
 
-/** How many may leave the ISR before writes with `acks=all` are rejected. Below 0, they are. */
+/** Counts the replicas that may leave the ISR before `acks=all` writes are rejected. Below 0, they are rejected. */
 export const spareReplicas = (partition: PartitionImage, minInsyncReplicas: number): number =>
   partition.isr.length - neededInSync(partition, minInsyncReplicas);
