@@ -8,6 +8,7 @@ import { toList } from '../config/values.ts';
 import { writeFile } from '../platform/disk/files.ts';
 import { codeOf, KlammError, messageOf } from '../platform/errors.ts';
 import { lazy } from '../platform/lazy.ts';
+import type { Logger } from '../platform/logger.ts';
 import type { Machine } from '../platform/machine.ts';
 import type { Address } from '../platform/net/network.ts';
 import { type Accepted, bind } from '../platform/net/node-network.ts';
@@ -17,26 +18,6 @@ import type { Route } from './route.ts';
 import type { Site } from './server.ts';
 
 export const MAX_HTTP_CONNECTIONS = 32;
-
-/** Tracks a server's connections, so that they can be limited and closed with it. */
-export class OpenSockets {
-  readonly #sockets = new Set<Accepted>();
-
-  /** Closes the socket and returns false if the limit is reached. */
-  admit(socket: Accepted): boolean {
-    if (this.#sockets.size >= MAX_HTTP_CONNECTIONS) {
-      socket.destroy();
-      return false;
-    }
-    this.#sockets.add(socket.on('error', () => {}).once('close', () => this.#sockets.delete(socket)));
-    return true;
-  }
-
-  close(): void {
-    for (const socket of this.#sockets) socket.destroy();
-  }
-}
-
 export const HTTP_LISTENER = 'klamm.http.listener';
 export const HTTP_TLS = 'klamm.http.tls.enable';
 
@@ -95,29 +76,20 @@ export async function listenForHttp(options: HttpOptions): Promise<HttpListener 
   const isPrivate = isLoopback(wanted.host);
 
   let state: ReturnType<Site['state']> = 'starting';
-  const sockets = new OpenSockets();
   const server = lazy(async () => {
     const { createHttpServer } = await import('./server.ts');
     return createHttpServer({ machine, names, isPrivate, moreRoutes, state: () => state });
   });
-  const onError = (error: unknown): void => machine.logger.warn(`An HTTP connection failed: ${messageOf(error)}`);
-  const onAccept = (socket: Accepted): void => {
-    if (!sockets.admit(socket)) return;
-    server()
-      .then(async (serve) => {
-        const peer = secure && !socket.destroyed ? await secure(socket) : { socket, user: undefined };
-        if (peer && !socket.destroyed) serve(peer.socket, peer.user);
-      })
-      .catch((error) => {
-        socket.destroy();
-        onError(error);
-      });
+  const onAccept = async (socket: Accepted): Promise<void> => {
+    const serve = await server();
+    const peer = secure && !socket.destroyed ? await secure(socket) : { socket, user: undefined };
+    if (peer && !socket.destroyed) serve(peer.socket, peer.user);
   };
 
-  const binding = await bind(wanted, { onAccept, onError })
+  const binding = await bindHttp(wanted, machine.logger, onAccept)
     .catch((error) => {
       if (codeOf(error) !== 'EADDRINUSE' || settings.has(HTTP_LISTENER)) throw error;
-      return bind({ ...wanted, port: 0 }, { onAccept, onError });
+      return bindHttp({ ...wanted, port: 0 }, machine.logger, onAccept);
     })
     .catch((cause) => {
       const message = `Cannot serve HTTP on ${addressText(wanted)} (${messageOf(cause)}). Set ${HTTP_LISTENER} to another address, or to off.`;
@@ -136,9 +108,32 @@ export async function listenForHttp(options: HttpOptions): Promise<HttpListener 
     retire() {
       state = 'stopping';
     },
+    close: binding.close,
+  };
+}
+
+/** Binds an address whose connections are limited in number, and close with it. */
+export async function bindHttp(
+  address: Address,
+  logger: Logger,
+  serve: (socket: Accepted) => Promise<void>,
+): Promise<{ port: number; close(): void }> {
+  const sockets = new Set<Accepted>();
+  const onError = (error: unknown): void => logger.warn(`An HTTP connection failed: ${messageOf(error)}`);
+  const onAccept = (socket: Accepted): void => {
+    if (sockets.size >= MAX_HTTP_CONNECTIONS) return void socket.destroy();
+    sockets.add(socket.on('error', () => {}).once('close', () => sockets.delete(socket)));
+    serve(socket).catch((error) => {
+      socket.destroy();
+      onError(error);
+    });
+  };
+  const binding = await bind(address, { onAccept, onError });
+  return {
+    port: binding.port,
     close() {
       binding.close();
-      sockets.close();
+      for (const socket of sockets) socket.destroy();
     },
   };
 }

@@ -11,10 +11,6 @@ export function spellLabels(labels: Labels): string {
   return pairs.length > 0 ? `{${pairs.join(',')}}` : '';
 }
 
-export function spellSeries(name: string, labels: Labels): string {
-  return name + spellLabels(labels);
-}
-
 export function spellValue(value: number): string {
   return value === Infinity ? '+Inf' : String(value);
 }

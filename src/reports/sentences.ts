@@ -62,16 +62,8 @@ export function describeLag(
   return `At offset ${committedOffset}, ${formatCount(lagRecords)} behind.${lost}${loss}`;
 }
 
-export function describeChange({
-  settings,
-  freedBytes,
-  freedRemoteBytes,
-  deletedSegments,
-  deletedRecords,
-  savedBytes,
-  startsCompacting,
-  losses,
-}: ChangeReport): { premise: string; effects: string[] } {
+export function describeChange(change: ChangeReport): { premise: string; effects: string[] } {
+  const { settings, freedBytes, freedRemoteBytes, deletedSegments, deletedRecords, savedBytes, losses } = change;
   const changes = settings.map(({ before, after }) => `${after.name} went from ${before.meaning} to ${after.meaning}`);
   const deleted =
     deletedSegments > 0
@@ -80,19 +72,14 @@ export function describeChange({
   const freed = `${sizesOf(freedBytes, freedRemoteBytes || null)} would be freed at the next check: ${deleted}.`;
   const groups = [...new Set(losses.map(({ group }) => group))].map((group) => {
     const own = losses.filter((loss) => loss.group === group);
-    const where = `${own.length > 1 ? 'partitions' : 'partition'} ${listed(
-      own.map(({ partition }) => `${partition}`),
-      8,
-    )}`;
-    return `Group ${group} would lose ${counted(
-      own.reduce((sum, { unreadRecords }) => sum + unreadRecords, 0),
-      'unread record',
-    )}, in ${where}.`;
+    const partitions = own.map(({ partition }) => `${partition}`);
+    const records = own.reduce((sum, { unreadRecords }) => sum + unreadRecords, 0);
+    return `Group ${group} would lose ${counted(records, 'unread record')}, in partition${own.length > 1 ? 's' : ''} ${listed(partitions, 8)}.`;
   });
   const effects = [
     deletedSegments + freedBytes > 0 ? freed : 'Nothing more would be deleted at the next check.',
     ...(savedBytes > 0 ? [`${formatBytes(savedBytes)} that are now due for deletion would stay.`] : []),
-    ...(startsCompacting
+    ...(change.startsCompacting
       ? ["The cleaner would drop all but each key's latest record, and all records without a key."]
       : []),
     ...(deletedSegments > 0 && groups.length === 0 ? ['No group would lose an unread record.'] : groups),

@@ -3,12 +3,11 @@
 import type { IncomingMessage } from 'node:http';
 import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
-import { type Accepted, bind } from '../../platform/net/node-network.ts';
 import type { Pulse } from '../../reports/console/page.ts';
 import { type DirectoryOptions, directorySource } from '../../reports/source/directory.ts';
 import { isSamePassword } from '../../security/sasl/server.ts';
 import { rejectForeign } from '../access.ts';
-import { OpenSockets } from '../listener.ts';
+import { bindHttp } from '../listener.ts';
 import { HttpError } from '../route.ts';
 import { findRoute, serveResponses } from '../server.ts';
 import { API, PAGES, REPORT_NAMES, type ReportName } from './pages.ts';
@@ -78,21 +77,10 @@ export async function serveDirectory(options: Options): Promise<{ url: string; c
   }
 
   const serve = serveResponses(machine, respond);
-  const sockets = new OpenSockets();
-  const onAccept = (socket: Accepted): void => {
-    if (!sockets.admit(socket)) return;
-    serve(socket);
-  };
-  const onError = (error: Error): void => logger.warn(`An HTTP connection failed: ${messageOf(error)}`);
-  const binding = await bind({ host: HOST, port: options.port }, { onAccept, onError }).catch((cause) => {
+  const address = { host: HOST, port: options.port };
+  const binding = await bindHttp(address, logger, async (socket) => serve(socket)).catch((cause) => {
     const message = `Cannot serve on ${HOST}:${options.port} (${messageOf(cause)}). Choose another --port, or leave it out.`;
     throw new KlammError('KLAMM_CANNOT_LISTEN', message, { cause });
   });
-  return {
-    url: `http://${HOST}:${binding.port}/${secret}/`,
-    close() {
-      binding.close();
-      sockets.close();
-    },
-  };
+  return { url: `http://${HOST}:${binding.port}/${secret}/`, close: binding.close };
 }

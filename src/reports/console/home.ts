@@ -4,7 +4,7 @@ import { acrossTiers, earliestTimeOf } from '../../storage/policy/summary.ts';
 import { type Overview, overview, type TopicLine } from '../explain/overview.ts';
 import { lastWriteOf } from '../growth.ts';
 import { type NodeSource, readTopics } from '../source/source.ts';
-import { sumOf } from '../source/view.ts';
+import { sumOf, type TopicTotals } from '../source/view.ts';
 import { matches, type Page, pageOf, placementsOf } from './page.ts';
 
 const PAGE_TOPICS = 25;
@@ -24,12 +24,9 @@ export interface History {
   readonly bytes: readonly number[];
 }
 
-export interface HomePage extends Pick<Overview, 'origin' | 'nowMs' | 'directories' | 'caveats'> {
+export interface HomePage extends TopicTotals, Pick<Overview, 'origin' | 'nowMs' | 'directories' | 'caveats'> {
   readonly topicCount: number;
   readonly partitionCount: number;
-  readonly segmentCount: number;
-  readonly sizeBytes: number;
-  readonly remoteBytes: number | null;
   readonly topics: Page<HomeLine>;
   /** Only a directory has a history, since it has no traffic to chart. */
   readonly history: History | null;

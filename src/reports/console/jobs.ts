@@ -10,7 +10,7 @@ import { openRecords, type RecordCursor, timestampAt } from '../../record/cursor
 import { Attribute, type BatchHeader } from '../../record/header.ts';
 import type { PartitionName } from '../../storage/format/dir-names.ts';
 import { pathOf, SEGMENT_KINDS } from '../../storage/format/file-names.ts';
-import { positionBefore, type Stretch, walkBatches } from '../source/segment-walk.ts';
+import { positionBefore, type SegmentRange, walkBatches } from '../source/segment-walk.ts';
 import type { SegmentFile } from '../source/view.ts';
 
 const MAX_HEADERS = 50;
@@ -116,7 +116,7 @@ export interface Contents {
 }
 
 /** Lists a local segment's files, and its batches from the one that holds `offset`. */
-export const contentsJob: Job<Omit<Stretch, 'fromPosition'> & { offset: number; limit: number }, Contents> = {
+export const contentsJob: Job<Omit<SegmentRange, 'fromPosition'> & { offset: number; limit: number }, Contents> = {
   name: 'contents',
   *run({ offset, limit, ...segment }, { disk }) {
     const files = [...SEGMENT_KINDS, '.snapshot' as const].flatMap((kind): SegmentFile[] => {

@@ -15,7 +15,7 @@ import {
 } from '../explain/segments.ts';
 import { type GroupLag, indexCommits, lagsIn } from '../lag.ts';
 import { expectPartition, expectTopic, type NodeSource } from '../source/source.ts';
-import { bytesOf, type PartitionView, remoteOnlyCount, sumOf, type TopicView } from '../source/view.ts';
+import { bytesOf, type PartitionView, type TopicTotals, type TopicView, totalsOf } from '../source/view.ts';
 import { type Page, type Placement, pageOf, placementOf, placementsOf } from './page.ts';
 
 const PAGE_PARTITIONS = 12;
@@ -32,15 +32,12 @@ export interface PartitionLine {
   readonly offlineCause: string | null;
 }
 
-export interface TopicPage {
+export interface TopicPage extends TopicTotals {
   readonly nowMs: number;
   readonly policy: string;
   readonly partitionCount: number;
   /** This many partitions are offline or under-replicated. */
   readonly troubledCount: number;
-  readonly segmentCount: number;
-  readonly sizeBytes: number;
-  readonly remoteBytes: number | null;
   readonly partitions: Page<PartitionLine>;
   readonly caveats: readonly string[];
 }
@@ -75,8 +72,6 @@ async function explainerFor(source: NodeSource, nowMs: number): Promise<(view: P
   };
 }
 
-const segmentCountOf = ({ log }: PartitionView): number => remoteOnlyCount(log) + log.segments.length;
-
 export async function drawTopic(
   source: NodeSource,
   topic: TopicView,
@@ -96,20 +91,17 @@ export async function drawTopic(
     rows.push({
       partition,
       placement: placed[partition] ?? null,
-      segmentCount: view ? segmentCountOf(view) : 0,
+      segmentCount: view ? acrossTiers(view.log).segments.length : 0,
       picture: view ? drawPicture(view, await explain(view), { maxSpans: MAX_SPANS.topic, nowMs }) : null,
       offlineCause: causes.get(partition) ?? null,
     });
   }
-  const { config, partitions } = topic;
   return {
     nowMs,
-    policy: describePolicy(config),
+    policy: describePolicy(topic.config),
     partitionCount: numbers.length,
     troubledCount: troubled.length,
-    segmentCount: sumOf(partitions, segmentCountOf),
-    sizeBytes: sumOf(partitions, ({ log }) => bytesOf(log.segments)),
-    remoteBytes: config.tiering ? sumOf(partitions, ({ log }) => bytesOf(log.remote?.segments ?? [])) : null,
+    ...totalsOf(topic),
     partitions: { ...page, rows },
     caveats: [...source.caveats],
   };

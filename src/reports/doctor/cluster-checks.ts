@@ -1,8 +1,9 @@
 // What is wrong with a cluster. A broker that is down touches every topic, so each kind is one finding.
+
 import { dirNameOf } from '../../storage/format/dir-names.ts';
 import { type ClusterView, isUnderReplicated, type Placement, spareReplicas, type TopicView } from '../source/view.ts';
 import { counted, listed } from '../words.ts';
-import { configure, type Finding, type FindingKind, type Fix, fix, losing } from './finding.ts';
+import { configure, type Finding, type FindingKind, type Fix, fix, losing, words } from './finding.ts';
 
 const MAX_EXAMPLES = 3;
 
@@ -33,9 +34,8 @@ function findingOf(kind: FindingKind, partitions: readonly Placed[], rest: Omit<
 /** Gives the fix for the brokers whose replicas are out of sync. */
 function catchUpFixes(partitions: readonly Placed[], { downBrokerIds }: ClusterView): Fix[] {
   const missing = distinct(partitions.flatMap(({ replicas, isr }) => replicas.filter((id) => !isr.includes(id))));
-  const [down, behind] = [true, false].map((isDown) =>
-    missing.filter((id) => downBrokerIds.includes(id) === isDown),
-  ) as [number[], number[]];
+  const down = missing.filter((id) => downBrokerIds.includes(id));
+  const behind = missing.filter((id) => !down.includes(id));
   const steps = [
     ...(down.length > 0
       ? [`Start ${brokersText(down)}, or move the replicas away with kafka-reassign-partitions.sh`]
@@ -58,25 +58,16 @@ function leaderless(partitions: readonly Placed[], { downBrokerIds }: ClusterVie
     down.length > 0
       ? `Start ${brokersText(down)}, which may hold records that the others lack`
       : `Read the log of ${brokersText(complete)}, last in sync: a log directory may have failed there`;
-  const [first] = partitions;
-  const election = [
-    'kafka-leader-election.sh',
-    '--election-type',
-    'unclean',
-    '--topic',
-    `${first?.topic}`,
-    '--partition',
-    `${first?.partition}`,
-  ];
+  const { topic = '', partition = 0 } = partitions[0] ?? {};
+  const election = words`kafka-leader-election.sh --election-type unclean --topic ${topic} --partition ${partition}`;
+  const accept = fix('If its files are lost, see how to go on without reusing their offsets', words`klamm accept-loss`);
   return findingOf('leaderless-partitions', partitions, {
     severity: 'critical',
     title: `There is no leader for ${counted(partitions.length, 'partition')}`,
     evidence: ['No replica that is known to have every record is up, so nothing can be read or written there.'],
     fixes: [
       ...(complete.length > 0 ? [fix(waiting)] : []),
-      ...(complete.length > 0 && down.length === 0
-        ? [fix('If its files are lost, see how to go on without reusing their offsets', ['klamm', 'accept-loss'])]
-        : []),
+      ...(complete.length > 0 && down.length === 0 ? [accept] : []),
       losing(fix('If those are gone for good, run an unclean leader election, one partition at a time', election)),
     ],
   });
@@ -96,24 +87,22 @@ function underMinIsr(partitions: readonly Placed[], cluster: ClusterView): Findi
   });
 }
 
-function outOfTouch({ nodeId, isInTouch }: ClusterView): Finding[] {
-  if (isInTouch) return [];
-  return [
-    {
-      kind: 'etcd-unreachable',
-      severity: 'critical',
-      title: `Broker ${nodeId} cannot reach etcd`,
-      evidence: [
-        'What it knows of leaders and replicas may be out of date.',
-        'If no broker can, leaders go on serving, but nothing fails over and a dead follower stalls acks=all.',
-      ],
-      fixes: [
-        fix(
-          "Check etcd with `etcdctl endpoint health`, and the network path to klamm.etcd.endpoints. The broker's log has the error",
-        ),
-      ],
-    },
-  ];
+function outOfTouch({ nodeId, isInTouch }: ClusterView): Finding | undefined {
+  if (isInTouch) return undefined;
+  return {
+    kind: 'etcd-unreachable',
+    severity: 'critical',
+    title: `Broker ${nodeId} cannot reach etcd`,
+    evidence: [
+      'What it knows of leaders and replicas may be out of date.',
+      'If no broker can, leaders go on serving, but nothing fails over and a dead follower stalls acks=all.',
+    ],
+    fixes: [
+      fix(
+        "Check etcd with `etcdctl endpoint health`, and the network path to klamm.etcd.endpoints. The broker's log has the error",
+      ),
+    ],
+  };
 }
 
 export function clusterTroubles(cluster: ClusterView | undefined, topics: readonly TopicView[]): Finding[] {
@@ -121,29 +110,26 @@ export function clusterTroubles(cluster: ClusterView | undefined, topics: readon
   const all = topics.flatMap(({ name: topic, config: { minInsyncReplicas }, placements = [] }) =>
     placements.map((each): Placed => ({ ...each, topic, minInsyncReplicas })),
   );
-  const led = all.filter(({ leader }) => leader >= 0);
+  const [led, unled] = [all.filter(({ leader }) => leader >= 0), all.filter(({ leader }) => leader < 0)];
   const isShort = (each: Placed): boolean => spareReplicas(each, each.minInsyncReplicas) < 0;
   const thin = led.filter((each) => isUnderReplicated(each) && !isShort(each));
   const alone = cluster.brokerCount > 1 ? led.filter(({ replicas }) => replicas.length === 1) : [];
   const factor = cluster.brokerCount - cluster.downBrokerIds.length > 2 ? '3' : '2';
   return [
-    ...outOfTouch(cluster),
-    ...leaderless(
-      all.filter(({ leader }) => leader < 0),
-      cluster,
-    ),
-    ...underMinIsr(led.filter(isShort), cluster),
-    ...findingOf('under-replicated', thin, {
+    outOfTouch(cluster) ?? [],
+    leaderless(unled, cluster),
+    underMinIsr(led.filter(isShort), cluster),
+    findingOf('under-replicated', thin, {
       severity: 'warning',
       title: `A replica is out of sync in ${counted(thin.length, 'partition')}`,
       evidence: [],
       fixes: catchUpFixes(thin, cluster),
     }),
-    ...findingOf('unreplicated', alone, {
+    findingOf('unreplicated', alone, {
       severity: 'warning',
       title: `There is only one replica of ${counted(alone.length, 'partition')}`,
       evidence: ['Each is offline while its broker is down, and is lost with that disk.'],
-      fixes: [fix('Add replicas', ['klamm', 'cluster', 'replicate', '--replication-factor', factor])],
+      fixes: [fix('Add replicas', words`klamm cluster replicate --replication-factor ${factor}`)],
     }),
-  ];
+  ].flat();
 }

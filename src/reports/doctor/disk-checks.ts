@@ -1,4 +1,5 @@
 // Disks that fill, and the limits by size that would make their topics fit.
+
 import { formatBytes, formatDuration, formatTime } from '../../config/units.ts';
 import { groupBy } from '../../platform/lists.ts';
 import { planRetention } from '../../storage/policy/retention.ts';
@@ -63,10 +64,10 @@ export async function diskFills(
   { directory, growths, fillMs }: DiskForecast,
   allTopics: readonly TopicView[],
   context: CheckContext,
-): Promise<Finding[]> {
+): Promise<Finding | undefined> {
   const { path, totalBytes, usableBytes, failure } = directory;
   const isNearlyFull = directory.isFull || usableBytes < NEARLY_FULL_SHARE * totalBytes;
-  if (failure !== undefined || (fillMs > WARNING_MS && !isNearlyFull)) return [];
+  if (failure !== undefined || (fillMs > WARNING_MS && !isNearlyFull)) return undefined;
   const topics = byTopic(growths, allTopics);
   const { deletedBytes, unused } = isNearlyFull ? await source.readLeftovers(path) : NO_LEFTOVERS;
   const dueBytes = isNearlyFull ? sumOf(growths, (growth) => dueBytesOf(growth, context.nowMs)) : 0;
@@ -91,39 +92,34 @@ export async function diskFills(
     : capsFor(topics, { directory: path, spareBytes, commitsFor }, context);
   const enlarge = fix(`Enlarge the disk, or clear other files from it${more}`);
   const isMostlyOthers = isNearlyFull && otherBytes + bytesOf(unused) > bytesOf(topics);
-  return [
-    {
-      kind: 'disk-fills',
-      severity: isNearlyFull || fillMs <= CRITICAL_MS ? 'critical' : 'warning',
-      directory: path,
-      ...(fillMs < Infinity && { dueAtMs }),
-      title: directory.isFull
-        ? `The disk of ${path} is full, and records are being rejected`
-        : fillMs > WARNING_MS || usableBytes === 0
-          ? `The disk of ${path} is ${formatShare(1 - usableBytes / totalBytes)} full`
-          : `The disk of ${path} fills in ${formatDuration(fillMs)}, at ${formatTime(dueAtMs)}`,
-      evidence: [
-        `${formatBytes(usableBytes)} of ${formatBytes(totalBytes)} are free, and the segments here take ${formatBytes(bytesOf(topics))}.`,
-        ...topics.slice(0, MAX_TOPICS_NAMED).map(describeGrowth),
-        ...when(dueBytes > 0, `${formatBytes(dueBytes)} of the segments are due for deletion.`),
-        ...when(deletedBytes > 0, `${formatBytes(deletedBytes)} more are deleted already, but still on the disk.`),
-        ...when(
-          bytesOf(unused) > 0,
-          `${formatBytes(bytesOf(unused))} are in directories that no log reads: ${listed(unused.map((each) => each.path))}.`,
-        ),
-        ...when(
-          otherBytes > OTHER_FILES_SHARE * totalBytes,
-          `Other files on this disk take ${formatBytes(otherBytes)}.`,
-        ),
-        ...when(isNearlyFull, `Retention is checked every ${interval}, and deleted files stay for ${delay}.`),
-        ...when(
-          isNearlyFull && context.origin === 'directory',
-          'A change of configs needs a running broker, and Kafka stops on a full disk. Give it some room first.',
-        ),
-      ],
-      fixes: isMostlyOthers && !isRelieved ? [enlarge, ...own] : [...own, enlarge],
-    },
-  ];
+  return {
+    kind: 'disk-fills',
+    severity: isNearlyFull || fillMs <= CRITICAL_MS ? 'critical' : 'warning',
+    directory: path,
+    ...(fillMs < Infinity && { dueAtMs }),
+    title: directory.isFull
+      ? `The disk of ${path} is full, and records are being rejected`
+      : fillMs > WARNING_MS || usableBytes === 0
+        ? `The disk of ${path} is ${formatShare(1 - usableBytes / totalBytes)} full`
+        : `The disk of ${path} fills in ${formatDuration(fillMs)}, at ${formatTime(dueAtMs)}`,
+    evidence: [
+      `${formatBytes(usableBytes)} of ${formatBytes(totalBytes)} are free, and the segments here take ${formatBytes(bytesOf(topics))}.`,
+      ...topics.slice(0, MAX_TOPICS_NAMED).map(describeGrowth),
+      ...when(dueBytes > 0, `${formatBytes(dueBytes)} of the segments are due for deletion.`),
+      ...when(deletedBytes > 0, `${formatBytes(deletedBytes)} more are deleted already, but still on the disk.`),
+      ...when(
+        bytesOf(unused) > 0,
+        `${formatBytes(bytesOf(unused))} are in directories that no log reads: ${listed(unused.map((each) => each.path))}.`,
+      ),
+      ...when(otherBytes > OTHER_FILES_SHARE * totalBytes, `Other files on this disk take ${formatBytes(otherBytes)}.`),
+      ...when(isNearlyFull, `Retention is checked every ${interval}, and deleted files stay for ${delay}.`),
+      ...when(
+        isNearlyFull && context.origin === 'directory',
+        'A change of configs needs a running broker, and Kafka stops on a full disk. Give it some room first.',
+      ),
+    ],
+    fixes: isMostlyOthers && !isRelieved ? [enlarge, ...own] : [...own, enlarge],
+  };
 }
 
 /** Warns if the disk has no room for a fix that doubles what a topic keeps. */

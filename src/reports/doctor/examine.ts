@@ -23,7 +23,7 @@ import { hangingTransactions } from './transaction-checks.ts';
 /** One bad default can bring the same finding for every topic. */
 const MAX_FINDINGS_OF_A_KIND = 50;
 
-const TOPIC_CHECKS: readonly ((topic: TopicView, context: CheckContext) => Finding[])[] = [
+const TOPIC_CHECKS: readonly ((topic: TopicView, context: CheckContext) => Finding | Finding[] | undefined)[] = [
   unknownEnds,
   knownDamage,
   uncleanable,
@@ -74,9 +74,14 @@ export async function examine(
   const directories = only ? [] : context.directories;
   const offlinePaths = new Set(directories.flatMap(({ path, failure }) => (failure === undefined ? [] : [path])));
 
-  const [found, growths]: [Finding[][], Growth[][]] = [directories.map((each) => offlineDirectory(each, topics)), []];
+  const found: (Finding | Finding[] | undefined)[] = directories.map((each) => offlineDirectory(each, topics));
+  const growths: Growth[][] = [];
   for (const topic of topics) {
-    found.push(offlinePartitions(topic, offlinePaths), ...TOPIC_CHECKS.map((check) => check(topic, context)));
+    const own = [
+      ...offlinePartitions(topic, offlinePaths),
+      ...TOPIC_CHECKS.flatMap((check) => check(topic, context) ?? []),
+    ];
+    found.push(own.map((finding) => ({ ...finding, topic: topic.name })));
     growths.push(topic.partitions.map((view) => growthOf(view, context.storage.retentionCheckIntervalMs, nowMs)));
     await source.pause(sumOf(topic.partitions, ({ log }) => log.segments.length));
   }
@@ -87,7 +92,7 @@ export async function examine(
 
   const counts = new Map<FindingKind, number>();
   const findings = found
-    .flat()
+    .flatMap((each) => each ?? [])
     .sort(byUrgency)
     .filter(({ kind }) => {
       counts.set(kind, (counts.get(kind) ?? 0) + 1);

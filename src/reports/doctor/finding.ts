@@ -84,22 +84,20 @@ export const NEAR_SHARE = 0.25;
 /** A fix has commands for this many partitions at most. The next run finds the rest. */
 export const MAX_PARTITIONS_IN_FIX = 20;
 
-export function configureBrokers(name: string, value: number): string[] {
-  return [
-    'klamm',
-    'configs',
-    '--alter',
-    '--entity-type',
-    'brokers',
-    '--entity-default',
-    '--add-config',
-    `${name}=${value}`,
-  ];
+/** Makes a command's words from a line as it is typed. Each value is one word, whatever it holds. */
+export function words(parts: TemplateStringsArray, ...values: (string | number)[]): string[] {
+  return parts.flatMap((part, index) => [
+    ...part.split(' ').filter(Boolean),
+    ...values.slice(index, index + 1).map(String),
+  ]);
 }
+
+export const configureBrokers = (name: string, value: number): string[] =>
+  words`klamm configs --alter --entity-type brokers --entity-default --add-config ${`${name}=${value}`}`;
 
 export function configure(topic: string, settings: Readonly<Record<string, string | number>>): string[] {
   const pairs = Object.entries(settings).map(([name, value]) => `${name}=${value}`);
-  return ['klamm', 'configs', '--alter', '--topic', topic, '--add-config', pairs.join(',')];
+  return words`klamm configs --alter --topic ${topic} --add-config ${pairs.join(',')}`;
 }
 
 export const fix = (summary: string, ...commands: string[][]): Fix => ({ summary, commands, losesRecords: false });
@@ -120,4 +118,11 @@ export function worstOf<T>(items: readonly T[], badnessOf: (item: T) => number):
     (worst, item) => (worst && badnessOf(worst) >= badnessOf(item) ? worst : item),
     undefined,
   );
+}
+
+/** A finding describes its worst partition, and this line names the others. */
+export function alsoIn(cases: readonly (PartitionView | { view: PartitionView })[]): string[] {
+  return cases.length > 1
+    ? [`This holds for ${namesOf(cases.map((each) => ('view' in each ? each.view : each)))}.`]
+    : [];
 }

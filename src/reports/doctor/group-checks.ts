@@ -15,6 +15,7 @@ import { bytesOf, type PartitionView, segmentIndexOf, sumOf, type TopicView } fr
 import { counted, formatCount, formatMoment } from '../words.ts';
 import { lackOfRoom } from './disk-checks.ts';
 import {
+  alsoIn,
   type CheckContext,
   configure,
   type Finding,
@@ -22,8 +23,8 @@ import {
   losing,
   MIB,
   NEAR_SHARE,
-  namesOf,
   roundDuration,
+  words,
   worstOf,
 } from './finding.ts';
 import { remoteReplay } from './remote-checks.ts';
@@ -82,19 +83,8 @@ export async function laggingGroups(
   return findings;
 }
 
-function resetCommand(group: string, target: string): string[] {
-  return [
-    'klamm',
-    'consumer-groups',
-    '--reset-offsets',
-    '--group',
-    group,
-    '--topic',
-    target,
-    '--to-earliest',
-    '--execute',
-  ];
-}
+const resetCommand = (group: string, topic: string): string[] =>
+  words`klamm consumer-groups --reset-offsets --group ${group} --topic ${topic} --to-earliest --execute`;
 
 function lostRecords(group: string, { name }: TopicView, positions: readonly GroupPosition[]): Finding | undefined {
   // One offset may have been the marker after its last transaction.
@@ -102,17 +92,15 @@ function lostRecords(group: string, { name }: TopicView, positions: readonly Gro
   const worst = worstOf(lost, ({ lag }) => lag.lostRecords);
   if (!worst) return undefined;
   const target = `${name}:${lost.map(({ view }) => view.partition).join(',')}`;
+  const lostCount = sumOf(lost, ({ lag }) => lag.lostRecords);
   return {
     kind: 'group-lost-records',
     severity: 'critical',
-    title: `Group ${group} has lost ${counted(
-      sumOf(lost, ({ lag }) => lag.lostRecords),
-      'unread record',
-    )} of ${name}`,
+    title: `Group ${group} has lost ${counted(lostCount, 'unread record')} of ${name}`,
     evidence: [
       `It is at offset ${worst.lag.committedOffset} of ${dirNameOf(worst.view)}, which now starts at ${worst.log.logStartOffset}.`,
       'Its next fetch is out of range, and with auto.offset.reset=latest it would skip all that is left too.',
-      ...(lost.length > 1 ? [`This holds for ${namesOf(lost.map(({ view }) => view))}.`] : []),
+      ...alsoIn(lost),
     ],
     fixes: [fix('Stop its consumers, and reset its offsets to the log start offset', resetCommand(group, target))],
   };
@@ -155,6 +143,7 @@ async function nearRetention(
     ...(near.some(isNearByTime) && { 'retention.ms': roundDuration(2 * Math.max(retentionMs, nowMs - oldestMs)) }),
     ...(near.some(isNearBySize) && { 'retention.bytes': Math.ceil((2 * largestBytes) / MIB) * MIB }),
   };
+  const forget = words`klamm consumer-groups --delete-offsets --group ${group} --topic ${name}`;
   return {
     kind: 'group-near-retention',
     severity: 'critical',
@@ -165,18 +154,14 @@ async function nearRetention(
       isBySize || lossAtMs === null
         ? `retention.bytes (${formatBytes(retentionBytes)}) deletes that segment ${bytesUntilLoss === 0 ? 'at the next check' : bySize}.`
         : `retention.ms (${formatDuration(retentionMs)}) deletes that segment ${lossAtMs > nowMs ? `from ${formatMoment(lossAtMs, nowMs)}` : 'at the next check'}.`,
-      ...(near.length > 1 ? [`This holds for ${namesOf(near.map(({ view }) => view))}.`] : []),
+      ...alsoIn(near),
     ],
     fixes: [
       {
         ...fix('Keep the records for longer, while it catches up', configure(name, longer)),
         ...lackOfRoom(topic, directories),
       },
-      losing(
-        fix('If nothing uses the group any more, delete its offsets', [
-          ...['klamm', 'consumer-groups', '--delete-offsets', '--group', group, '--topic', name],
-        ]),
-      ),
+      losing(fix('If nothing uses the group any more, delete its offsets', forget)),
     ],
   };
 }
@@ -217,7 +202,7 @@ async function beyondTombstones(
     evidence: [
       `Its next record in ${dirNameOf(view)}, at offset ${lag.committedOffset}, is ${formatDuration(behindMs)} old, and ${formatCount(lag.lagRecords)} offsets from the end.`,
       `Tombstones stay for delete.retention.ms (${formatDuration(deleteRetentionMs)}) after the cleaner first sees them. A consumer that misses one keeps the deleted value.`,
-      ...(late.length > 1 ? [`This holds for ${namesOf(late.map((each) => each.view))}.`] : []),
+      ...alsoIn(late),
     ],
     fixes: wasCleaned ? [reread, keep] : [keep, reread],
   };

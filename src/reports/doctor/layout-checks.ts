@@ -9,14 +9,15 @@ import { measureWrites } from '../growth.ts';
 import { bytesOf, type PartitionView, sumOf, type TopicView } from '../source/view.ts';
 import { counted, formatCount, formatShare } from '../words.ts';
 import {
+  alsoIn,
   type CheckContext,
   configure,
   type Finding,
   type Fix,
   fix,
   MIB,
-  namesOf,
   roundDuration,
+  words,
   worstOf,
 } from './finding.ts';
 
@@ -56,7 +57,7 @@ function explainRolls(view: PartitionView, rolls: readonly Roll[]): [cause: stri
   const { topic, config, log } = view;
   const countOf = (wanted: RollReason): number => rolls.filter(({ reason }) => reason === wanted).length;
   const change = (summary: string, settings: Record<string, string | number>): Fix => {
-    const merge = config.compacts ? [['klamm', 'compact', topic]] : [];
+    const merge = config.compacts ? [words`klamm compact ${topic}`] : [];
     const rest = config.compacts ? 'and merge the old ones' : 'while the old ones expire';
     return fix(`${summary}, ${rest}`, configure(topic, settings), ...merge);
   };
@@ -87,29 +88,26 @@ function explainRolls(view: PartitionView, rolls: readonly Roll[]): [cause: stri
   ];
 }
 
-export function smallSegments({ name, partitions }: TopicView, { nowMs }: CheckContext): Finding[] {
+export function smallSegments({ name, partitions }: TopicView, { nowMs }: CheckContext): Finding | undefined {
   const cases = partitions
     .map((view) => ({ view, rolls: smallRolls(view, nowMs) }))
     .filter(({ rolls }) => rolls.length >= MANY_SEGMENTS);
   const worst = worstOf(cases, ({ rolls }) => rolls.length);
-  if (!worst) return [];
+  if (!worst) return undefined;
   const { view, rolls } = worst;
   const [cause, remedy] = explainRolls(view, rolls);
   const averageBytes = sumOf(rolls, ({ segment }) => segment.sizeBytes) / rolls.length;
-  return [
-    {
-      kind: 'small-segments',
-      severity: 'warning',
-      topic: name,
-      title: `${name} has many small segments`,
-      evidence: [
-        `${dirNameOf(view)} has ${counted(rolls.length, 'segment')} of ${formatBytes(averageBytes)} on average. ${cause}`,
-        'Each is four files and a sync, and slows every start and retention check.',
-        ...(cases.length > 1 ? [`This holds for ${namesOf(cases.map((each) => each.view))}.`] : []),
-      ],
-      fixes: [remedy],
-    },
-  ];
+  return {
+    kind: 'small-segments',
+    severity: 'warning',
+    title: `${name} has many small segments`,
+    evidence: [
+      `${dirNameOf(view)} has ${counted(rolls.length, 'segment')} of ${formatBytes(averageBytes)} on average. ${cause}`,
+      'Each is four files and a sync, and slows every start and retention check.',
+      ...alsoIn(cases),
+    ],
+    fixes: [remedy],
+  };
 }
 
 /** A partition count that shares no factor with the old count separates keys that hashed together. */
@@ -123,35 +121,33 @@ function nextPrime(after: number): number {
   return count;
 }
 
-export function hotPartition({ name, partitions }: TopicView, { activeUntilMs }: CheckContext): Finding[] {
-  if (partitions.length < 2 || isInternalTopic(name)) return [];
+export function hotPartition({ name, partitions }: TopicView, { activeUntilMs }: CheckContext): Finding | undefined {
+  if (partitions.length < 2 || isInternalTopic(name)) return undefined;
   const loads = partitions.map((view) => ({ view, ...measureWrites(view, activeUntilMs) }));
   // Retention leaves the busiest partition the shortest history, so rates are compared and not amounts.
   const longestMs = loads.reduce((most, { spanMs }) => Math.max(most, spanMs), 1);
   const rateOf = ({ isStartDeleted, records, spanMs }: (typeof loads)[number]): number =>
     records / (isStartDeleted ? Math.max(1, spanMs) : longestMs);
   const hottest = worstOf(loads, rateOf);
-  if (!hottest || hottest.records < MIN_HOT_RECORDS) return [];
+  if (!hottest || hottest.records < MIN_HOT_RECORDS) return undefined;
   const total = sumOf(loads, rateOf);
-  if (rateOf(hottest) < (HOT_FACTOR * (total - rateOf(hottest))) / (loads.length - 1)) return [];
-  const count = `${nextPrime(loads.length)}`;
-  return [
-    {
-      kind: 'hot-partition',
-      severity: 'warning',
-      topic: name,
-      title: `${dirNameOf(hottest.view)} takes ${formatShare(rateOf(hottest) / total)} of the writes to ${name}`,
-      evidence: [
-        `It took ${formatCount(hottest.records)} records in ${formatDuration(hottest.spanMs)}. An even share of ${counted(loads.length, 'partition')} is ${formatShare(1 / loads.length)}.`,
-        'One consumer does most of the work, and retention.bytes, which counts by partition, keeps its records the shortest.',
-      ],
-      fixes: [
-        fix('See which keys are hot. If it is one, its producers must split it', ['klamm', 'keys', name]),
-        fix(
-          'If several hot keys share the partition, copy the topic to another number of partitions, and move its clients',
-          [...['klamm', 'repartition', name, `${name}-by-${count}`, '--partitions', count]],
-        ),
-      ],
-    },
-  ];
+  if (rateOf(hottest) < (HOT_FACTOR * (total - rateOf(hottest))) / (loads.length - 1)) return undefined;
+  const count = nextPrime(loads.length);
+  const copy = words`klamm repartition ${name} ${`${name}-by-${count}`} --partitions ${count}`;
+  return {
+    kind: 'hot-partition',
+    severity: 'warning',
+    title: `${dirNameOf(hottest.view)} takes ${formatShare(rateOf(hottest) / total)} of the writes to ${name}`,
+    evidence: [
+      `It took ${formatCount(hottest.records)} records in ${formatDuration(hottest.spanMs)}. An even share of ${counted(loads.length, 'partition')} is ${formatShare(1 / loads.length)}.`,
+      'One consumer does most of the work, and retention.bytes, which counts by partition, keeps its records the shortest.',
+    ],
+    fixes: [
+      fix('See which keys are hot. If it is one, its producers must split it', words`klamm keys ${name}`),
+      fix(
+        'If several hot keys share the partition, copy the topic to another number of partitions, and move its clients',
+        copy,
+      ),
+    ],
+  };
 }

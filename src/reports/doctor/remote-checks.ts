@@ -21,6 +21,7 @@ import {
 } from '../source/view.ts';
 import { counted, formatMoment } from '../words.ts';
 import {
+  alsoIn,
   type CheckContext,
   configure,
   configureBrokers,
@@ -33,6 +34,7 @@ import {
   NEAR_SHARE,
   namesOf,
   roundDuration,
+  words,
   worstOf,
 } from './finding.ts';
 
@@ -41,40 +43,34 @@ function isDamage(problem: string | undefined): problem is string {
 }
 
 /** A directory does not hold the broker's configs, so only a broker can tell. */
-export function remoteStorageOff({ name, config, settings }: TopicView, { origin }: CheckContext): Finding[] {
-  if (origin !== 'broker' || config.tiering || !isTiered(settings)) return [];
-  return [
-    {
-      kind: 'remote-storage-off',
-      severity: 'critical',
-      topic: name,
-      title: `${name} is tiered, but the broker has remote storage off`,
-      evidence: ['Reads of its remote segments fail, so consumers wait there. Nothing is uploaded.'],
-      fixes: [
-        fix('Restart the broker with remote.log.storage.system.enable=true and klamm.remote.url'),
-        fix('Stop the broker, and download the remote segments with `klamm restore --local`'),
-      ],
-    },
-  ];
+export function remoteStorageOff({ name, config, settings }: TopicView, { origin }: CheckContext): Finding | undefined {
+  if (origin !== 'broker' || config.tiering || !isTiered(settings)) return undefined;
+  return {
+    kind: 'remote-storage-off',
+    severity: 'critical',
+    title: `${name} is tiered, but the broker has remote storage off`,
+    evidence: ['Reads of its remote segments fail, so consumers wait there. Nothing is uploaded.'],
+    fixes: [
+      fix('Restart the broker with remote.log.storage.system.enable=true and klamm.remote.url'),
+      fix('Stop the broker, and download the remote segments with `klamm restore --local`'),
+    ],
+  };
 }
 
-export function remoteDamage({ name, partitions }: TopicView): Finding[] {
+export function remoteDamage({ name, partitions }: TopicView): Finding | undefined {
   const damaged = partitions.filter(({ log }) => isDamage(log.remote?.problem));
   const problem = damaged[0]?.log.remote?.problem;
-  if (problem === undefined) return [];
-  return [
-    {
-      kind: 'remote-damage',
-      severity: 'critical',
-      topic: name,
-      title: `Remote storage has lost or damaged records of ${name}`,
-      evidence: [problem, `Consumers of ${namesOf(damaged)} that reach those records wait there.`],
-      fixes: [
-        fix('Put the objects back from a backup of the store. `klamm verify --remote` names them and their offsets'),
-        losing(fix('Skip them, and all that is older, with `klamm delete-records`')),
-      ],
-    },
-  ];
+  if (problem === undefined) return undefined;
+  return {
+    kind: 'remote-damage',
+    severity: 'critical',
+    title: `Remote storage has lost or damaged records of ${name}`,
+    evidence: [problem, `Consumers of ${namesOf(damaged)} that reach those records wait there.`],
+    fixes: [
+      fix('Put the objects back from a backup of the store. `klamm verify --remote` names them and their offsets'),
+      losing(fix('Skip them, and all that is older, with `klamm delete-records`')),
+    ],
+  };
 }
 
 /** An upload is reported as behind after this long, or after this many runs of the remote log task. */
@@ -107,14 +103,14 @@ function backlogOf(
 export function uploadsBehind(
   { name, config, partitions }: TopicView,
   { layers, nowMs, activeUntilMs }: CheckContext,
-): Finding[] {
-  if (!config.tiering) return [];
+): Finding | undefined {
+  if (!config.tiering) return undefined;
   const roundMs = toNumber(brokerValue('remote.log.manager.task.interval.ms', layers));
   const thresholdMs = Math.max(MIN_UPLOAD_DELAY_MS, UPLOAD_DELAY_RUNS * roundMs);
   const cases = partitions
     .map((view) => backlogOf(view, nowMs))
     .filter(({ view, sinceMs }) => problemOf(view) !== undefined || activeUntilMs - sinceMs > thresholdMs);
-  if (cases.length === 0) return [];
+  if (cases.length === 0) return undefined;
   const problem = cases.map(({ view }) => problemOf(view)).find((each) => each !== undefined);
   const waiting = cases.flatMap((each) => each.waiting);
   const sinceMs = cases.reduce((least, each) => Math.min(least, each.sinceMs), activeUntilMs);
@@ -134,25 +130,22 @@ export function uploadsBehind(
     fixes.push(fix(summary, configureBrokers(COPY_RATE, faster)));
   }
   const backlog = `${counted(waiting.length, 'segment')} of ${formatBytes(bytesOf(waiting))} in ${namesOf(cases.map(({ view }) => view))}, the oldest for ${formatDuration(activeUntilMs - sinceMs)}`;
-  return [
-    {
-      kind: problem === undefined ? 'uploads-behind' : 'uploads-failing',
-      severity: problem === undefined ? 'warning' : 'critical',
-      topic: name,
-      title:
-        problem === undefined
-          ? `The uploads of ${name} are ${formatDuration(activeUntilMs - sinceMs)} behind`
-          : isHeldBack
-            ? `The uploads of ${name} are held back`
-            : `Remote storage is failing for ${name}`,
-      evidence: [
-        ...(problem === undefined ? [] : [problem]),
-        ...(waiting.length > 0 ? [`Waiting for upload: ${backlog}.`] : []),
-        'A segment stays on the local disk until it is uploaded, whatever local.retention.ms and local.retention.bytes say.',
-      ],
-      fixes,
-    },
-  ];
+  return {
+    kind: problem === undefined ? 'uploads-behind' : 'uploads-failing',
+    severity: problem === undefined ? 'warning' : 'critical',
+    title:
+      problem === undefined
+        ? `The uploads of ${name} are ${formatDuration(activeUntilMs - sinceMs)} behind`
+        : isHeldBack
+          ? `The uploads of ${name} are held back`
+          : `Remote storage is failing for ${name}`,
+    evidence: [
+      ...(problem === undefined ? [] : [problem]),
+      ...(waiting.length > 0 ? [`Waiting for upload: ${backlog}.`] : []),
+      'A segment stays on the local disk until it is uploaded, whatever local.retention.ms and local.retention.bytes say.',
+    ],
+    fixes,
+  };
 }
 
 interface Reader {
@@ -187,20 +180,10 @@ export function remoteReplay(
       ),
     );
   });
-  const skips = far
-    .slice(0, MAX_PARTITIONS_IN_FIX)
-    .map(({ view }) => [
-      ...[
-        'klamm',
-        'consumer-groups',
-        '--reset-offsets',
-        '--group',
-        group,
-        '--topic',
-        `${topic.name}:${view.partition}`,
-      ],
-      ...['--to-offset', `${safeOffsetOf(view, context)}`, '--execute'],
-    ]);
+  const skips = far.slice(0, MAX_PARTITIONS_IN_FIX).map(({ view }) => {
+    const [name, offset] = [`${topic.name}:${view.partition}`, safeOffsetOf(view, context)];
+    return words`klamm consumer-groups --reset-offsets --group ${group} --topic ${name} --to-offset ${offset} --execute`;
+  });
   return {
     kind: 'remote-replay',
     severity: 'warning',
@@ -208,7 +191,7 @@ export function remoteReplay(
     evidence: [
       `It is at offset ${worst.lag.committedOffset} of ${dirNameOf(worst.view)}, whose local log starts at ${worst.view.log.logStartOffset}.`,
       'Those reads are slower, may be charged for, and stop while remote storage is unavailable.',
-      ...(far.length > 1 ? [`This holds for ${namesOf(far.map(({ view }) => view))}.`] : []),
+      ...alsoIn(far),
     ],
     fixes: [
       fix('Let it read on. Nothing is lost, and this ends when it reaches the local log'),

@@ -10,6 +10,7 @@ import { reportTopicConfig } from '../configs.ts';
 import { activeOf, bytesOf, type TopicView } from '../source/view.ts';
 import { counted, formatMoment } from '../words.ts';
 import {
+  alsoIn,
   type CheckContext,
   configure,
   type Finding,
@@ -18,103 +19,96 @@ import {
   losing,
   MAX_PARTITIONS_IN_FIX,
   MINUTE_MS,
-  namesOf,
   roundDuration,
+  words,
   worstOf,
 } from './finding.ts';
 
-export function sizeOnlyRetention({ name, config, settings }: TopicView, { layers }: CheckContext): Finding[] {
-  if (!config.deletes || config.retentionBytes === Infinity) return [];
-  if (reportTopicConfig('retention.ms', settings, layers).source !== 'default') return [];
+export function sizeOnlyRetention(
+  { name, config, settings }: TopicView,
+  { layers }: CheckContext,
+): Finding | undefined {
+  if (!config.deletes || config.retentionBytes === Infinity) return undefined;
+  if (reportTopicConfig('retention.ms', settings, layers).source !== 'default') return undefined;
   const time = formatDuration(config.retentionMs);
-  return [
-    {
-      kind: 'size-only-retention',
-      severity: 'warning',
-      topic: name,
-      title: `${name} is limited by size, but still deletes after ${time}`,
-      evidence: [
-        `retention.bytes is ${formatBytes(config.retentionBytes)}, and nobody has set retention.ms, so its default of ${time} applies too.`,
-        'Whichever limit is reached first deletes.',
-      ],
-      fixes: [
-        fix('Keep records by size alone', configure(name, { 'retention.ms': -1 })),
-        fix(`Confirm that ${time} is meant`, configure(name, { 'retention.ms': config.retentionMs })),
-      ],
-    },
-  ];
+  return {
+    kind: 'size-only-retention',
+    severity: 'warning',
+    title: `${name} is limited by size, but still deletes after ${time}`,
+    evidence: [
+      `retention.bytes is ${formatBytes(config.retentionBytes)}, and nobody has set retention.ms, so its default of ${time} applies too.`,
+      'Whichever limit is reached first deletes.',
+    ],
+    fixes: [
+      fix('Keep records by size alone', configure(name, { 'retention.ms': -1 })),
+      fix(`Confirm that ${time} is meant`, configure(name, { 'retention.ms': config.retentionMs })),
+    ],
+  };
 }
 
-export function retentionOnCompacted({ name, config, settings }: TopicView): Finding[] {
-  if (config.deletes || !config.compacts) return [];
+export function retentionOnCompacted({ name, config, settings }: TopicView): Finding | undefined {
+  if (config.deletes || !config.compacts) return undefined;
   const idle = [
     ...(settings.has('retention.ms') && config.retentionMs < Infinity ? ['retention.ms'] : []),
     ...(settings.has('retention.bytes') && config.retentionBytes < Infinity ? ['retention.bytes'] : []),
   ];
-  if (idle.length === 0) return [];
+  if (idle.length === 0) return undefined;
+  const remove = words`klamm configs --alter --topic ${name} --delete-config ${idle.join(',')}`;
   const given = idle.map((each) => `${each}=${settings.get(each)}`).join(' and ');
-  return [
-    {
-      kind: 'retention-on-compacted',
-      severity: 'warning',
-      topic: name,
-      title: `${idle.join(' and ')} ${idle.length > 1 ? 'have' : 'has'} no effect on ${name}`,
-      evidence: [
-        `It sets ${given}, but its cleanup.policy is compact alone, so each key's latest record stays for ever.`,
-      ],
-      fixes: [
-        fix('Keep every key, and delete the configs that have no effect', [
-          'klamm',
-          'configs',
-          '--alter',
-          '--topic',
-          name,
-          '--delete-config',
-          idle.join(','),
-        ]),
-        losing(fix('Let old keys expire', configure(name, { 'cleanup.policy': '[compact,delete]' }))),
-      ],
-    },
-  ];
+  return {
+    kind: 'retention-on-compacted',
+    severity: 'warning',
+    title: `${idle.join(' and ')} ${idle.length > 1 ? 'have' : 'has'} no effect on ${name}`,
+    evidence: [
+      `It sets ${given}, but its cleanup.policy is compact alone, so each key's latest record stays for ever.`,
+    ],
+    fixes: [
+      fix('Keep every key, and delete the configs that have no effect', remove),
+      losing(fix('Let old keys expire', configure(name, { 'cleanup.policy': '[compact,delete]' }))),
+    ],
+  };
 }
 
-export function tricklePastRetention({ name, config, partitions }: TopicView, { nowMs }: CheckContext): Finding[] {
+export function tricklePastRetention(
+  { name, config, partitions }: TopicView,
+  { nowMs }: CheckContext,
+): Finding | undefined {
   const { retentionMs } = config;
   const spanMs = rollAgeMsOf(config);
-  if (!config.deletes || spanMs <= retentionMs) return [];
+  if (!config.deletes || spanMs <= retentionMs) return undefined;
   const held = partitions.filter(({ log }) => {
     const { firstBatchTimestamp, maxTimestamp } = activeOf(log);
     const isOverdue = firstBatchTimestamp >= 0 && nowMs - firstBatchTimestamp > 1.1 * retentionMs;
     return isOverdue && maxTimestamp <= nowMs + MINUTE_MS && nowMs - maxTimestamp <= retentionMs;
   });
   const worst = worstOf(held, ({ log }) => -activeOf(log).firstBatchTimestamp);
-  if (!worst) return [];
+  if (!worst) return undefined;
   const active = activeOf(worst.log);
   const segmentMs = roundDuration(retentionMs / 4, Math.floor);
-  return [
-    {
-      kind: 'trickle-past-retention',
-      severity: 'warning',
-      topic: name,
-      title: `${name} keeps records past its retention of ${formatDuration(retentionMs)}`,
-      evidence: [
-        `The active segment of ${dirNameOf(worst)} begins with a record that is ${formatDuration(nowMs - active.firstBatchTimestamp)} old. Only whole segments are deleted, and each new write keeps this one.`,
-        `With ${formatBytes(active.sizeBytes)} of ${formatBytes(config.segmentBytes)} written, it may stay active for ${formatDuration(spanMs)}, so a record can stay for ${formatDuration(spanMs + retentionMs)}.`,
-        ...(held.length > 1 ? [`This holds for ${namesOf(held)}.`] : []),
-      ],
-      fixes: [
-        fix(
-          `Roll a segment every ${formatDuration(segmentMs)}. The old records are deleted ${formatDuration(retentionMs)} after the next write`,
-          configure(name, { 'segment.ms': segmentMs }),
-        ),
-      ],
-    },
-  ];
+  return {
+    kind: 'trickle-past-retention',
+    severity: 'warning',
+    title: `${name} keeps records past its retention of ${formatDuration(retentionMs)}`,
+    evidence: [
+      `The active segment of ${dirNameOf(worst)} begins with a record that is ${formatDuration(nowMs - active.firstBatchTimestamp)} old. Only whole segments are deleted, and each new write keeps this one.`,
+      `With ${formatBytes(active.sizeBytes)} of ${formatBytes(config.segmentBytes)} written, it may stay active for ${formatDuration(spanMs)}, so a record can stay for ${formatDuration(spanMs + retentionMs)}.`,
+      ...alsoIn(held),
+    ],
+    fixes: [
+      fix(
+        `Roll a segment every ${formatDuration(segmentMs)}. The old records are deleted ${formatDuration(retentionMs)} after the next write`,
+        configure(name, { 'segment.ms': segmentMs }),
+      ),
+    ],
+  };
 }
 
-export function futureTimestamps({ name, config, partitions }: TopicView, { nowMs }: CheckContext): Finding[] {
+export function futureTimestamps(
+  { name, config, partitions }: TopicView,
+  { nowMs }: CheckContext,
+): Finding | undefined {
   const holdsRetention = config.deletes && config.retentionMs < Infinity;
-  if (!holdsRetention && !(config.compacts && config.minCompactionLagMs > 0)) return [];
+  if (!holdsRetention && !(config.compacts && config.minCompactionLagMs > 0)) return undefined;
   // Clocks differ a little, and that matters only beside a short retention.
   const toleranceMs = Math.min(HOUR_MS, Math.max(MINUTE_MS, config.retentionMs / 10));
   const cases = partitions.flatMap((view) => {
@@ -124,7 +118,7 @@ export function futureTimestamps({ name, config, partitions }: TopicView, { nowM
     return furthest ? [{ view, furthest, endOffset: ahead.at(-1)?.endOffset ?? 0 }] : [];
   });
   const worst = worstOf(cases, ({ furthest }) => furthest.maxTimestamp);
-  if (!worst) return [];
+  if (!worst) return undefined;
 
   const { view, furthest } = worst;
   const { segments } = acrossTiers(view.log);
@@ -139,32 +133,29 @@ export function futureTimestamps({ name, config, partitions }: TopicView, { nowM
   const reject = guard ? [configure(name, guard)] : [];
   const deletions = cases
     .slice(0, MAX_PARTITIONS_IN_FIX)
-    .map((each) => [
-      ...['klamm', 'delete-records', '--topic', name],
-      ...['--partition', `${each.view.partition}`, '--offset', `${each.endOffset}`],
-    ]);
+    .map(
+      ({ view: { partition }, endOffset }) =>
+        words`klamm delete-records --topic ${name} --partition ${partition} --offset ${endOffset}`,
+    );
   const andReject = guard ? ', and reject such records from now on' : '';
-  return [
-    {
-      kind: 'future-timestamps',
-      severity: 'warning',
-      topic: name,
-      title: `Timestamps in the future hold back ${holdsRetention ? 'retention' : 'the cleaner'} in ${name}`,
-      evidence: [
-        `Segment ${furthest.baseOffset} of ${dirNameOf(view)} has a record with the timestamp ${formatMoment(furthest.maxTimestamp, nowMs)}. A producer's clock or time unit is wrong.`,
-        `That segment ${holdsRetention ? `stays${until}` : 'is too young to clean until then'}, and so does every later one: ${counted(later.length, 'segment')} of ${formatBytes(bytesOf(later))} so far.`,
-        ...(cases.length > 1 ? [`This holds for ${namesOf(cases.map((each) => each.view))}.`] : []),
-      ],
-      fixes: [
-        holdsRetention
-          ? losing(fix(`Delete everything up to the end of the last such segment${andReject}`, ...reject, ...deletions))
-          : fix(
-              `Let the cleaner disregard timestamps${andReject}`,
-              configure(name, { 'min.compaction.lag.ms': 0, ...guard }),
-            ),
-      ],
-    },
-  ];
+  return {
+    kind: 'future-timestamps',
+    severity: 'warning',
+    title: `Timestamps in the future hold back ${holdsRetention ? 'retention' : 'the cleaner'} in ${name}`,
+    evidence: [
+      `Segment ${furthest.baseOffset} of ${dirNameOf(view)} has a record with the timestamp ${formatMoment(furthest.maxTimestamp, nowMs)}. A producer's clock or time unit is wrong.`,
+      `That segment ${holdsRetention ? `stays${until}` : 'is too young to clean until then'}, and so does every later one: ${counted(later.length, 'segment')} of ${formatBytes(bytesOf(later))} so far.`,
+      ...alsoIn(cases),
+    ],
+    fixes: [
+      holdsRetention
+        ? losing(fix(`Delete everything up to the end of the last such segment${andReject}`, ...reject, ...deletions))
+        : fix(
+            `Let the cleaner disregard timestamps${andReject}`,
+            configure(name, { 'min.compaction.lag.ms': 0, ...guard }),
+          ),
+    ],
+  };
 }
 
 export function deletionHeld({ layers }: CheckContext): Finding[] {
@@ -173,7 +164,7 @@ export function deletionHeld({ layers }: CheckContext): Finding[] {
     `${DELETION_HOLD} is set, as it is after a restore. Retention, compaction and the expiry of offsets wait, so the disks fill.`,
     'A config that was changed after the backup has its old value again. `klamm release` shows what would be deleted.',
   ];
-  const release = losing(fix('Correct the configs, and then end the hold', ['klamm', 'release', '--execute']));
+  const release = losing(fix('Correct the configs, and then end the hold', words`klamm release --execute`));
   return [{ kind: 'deletion-held', severity: 'warning', title: 'Deletion is on hold', evidence, fixes: [release] }];
 }
 

@@ -5,7 +5,7 @@ import { dirNameOf } from '../../storage/format/dir-names.ts';
 import type { NodeSource } from '../source/source.ts';
 import type { OpenTransaction, PartitionView, TopicView } from '../source/view.ts';
 import { counted } from '../words.ts';
-import { type CheckContext, type Finding, fix, losing, MINUTE_MS } from './finding.ts';
+import { type CheckContext, type Finding, fix, losing, MINUTE_MS, words } from './finding.ts';
 
 /** Readers are held up by then, whatever timeout a producer chose. This is Kafka's default for the longest timeout. */
 const MAX_OPEN_MS = 15 * MINUTE_MS;
@@ -64,7 +64,7 @@ function overdue(
       ? 'has passed, so a running broker should have aborted it'
       : `leaves it open for ${formatDuration(timeoutMs - ageMs)} more`;
   const cause = `Its transactional id is "${id}", whose timeout of ${formatDuration(timeoutMs)} ${outlook}.`;
-  const end = [TOOL, 'forceTerminateTransaction', '--transactionalId', id];
+  const end = words`${TOOL} forceTerminateTransaction --transactionalId ${id}`;
   return [findingFor(each, ageMs, cause, [losing(fix('Abort it in all its partitions, and fence its producer', end))])];
 }
 
@@ -72,10 +72,10 @@ function orphaned(each: Open, { origin, cluster }: NodeSource, { nowMs, layers }
   const { view, open } = each;
   const ageMs = nowMs - open.lastTimestamp;
   if (ageMs <= Math.min(Number(brokerValue('transaction.max.timeout.ms', layers)) + GRACE_MS, MAX_OPEN_MS)) return [];
-  const place = ['--topic', view.topic, '--partition', `${view.partition}`, '--start-offset', `${open.firstOffset}`];
+  const abort = words`${TOOL} abort --topic ${view.topic} --partition ${view.partition} --start-offset ${open.firstOffset}`;
   const cause =
     origin === 'broker' && !cluster
       ? 'No coordinator here knows of it, so no timeout will end it.'
       : 'No coordinator here knows of it. In a cluster that may be another broker, so confirm with `kafka-transactions.sh find-hanging`.';
-  return [findingFor(each, ageMs, cause, [losing(fix('Abort it', [TOOL, 'abort', ...place]))])];
+  return [findingFor(each, ageMs, cause, [losing(fix('Abort it', abort))])];
 }

@@ -77,9 +77,8 @@ function describeWait(view: PartitionView, { pass, notBeforeMs }: CleaningForeca
 
   const firstDirtyOffset = firstDirtyOffsetOf(log, cleaner);
   const active = activeOf(log);
-  if (log.lastStableOffset < active.baseOffset) {
-    return ['transaction', `It waits for the transaction that is open since offset ${log.lastStableOffset}.`];
-  }
+  const forTransaction = `It waits for the transaction that is open since offset ${log.lastStableOffset}.`;
+  if (log.lastStableOffset < active.baseOffset) return ['transaction', forTransaction];
   const closed = log.segments.slice(0, -1);
   const cleanBytes = bytesOf(closed.filter(({ endOffset }) => endOffset <= firstDirtyOffset));
   const dirtyBytes = bytesOf(closed) - cleanBytes;
@@ -89,12 +88,8 @@ function describeWait(view: PartitionView, { pass, notBeforeMs }: CleaningForeca
     return ['writes', `No pass can come, as no ratio is above ${threshold}.`];
   const missingBytes = Math.floor((cleanBytes * ratio) / (1 - ratio)) + 1 - dirtyBytes;
   if (missingBytes <= 0 || config.maxCompactionLagMs < Infinity) {
-    const cause = log.lastStableOffset < log.highWatermark ? 'transaction' : 'nothing';
-    const transaction = `It waits for the transaction that is open since offset ${log.lastStableOffset}.`;
-    return [
-      cause,
-      cause === 'transaction' ? transaction : 'Retention deletes the dirty segments before a pass is due.',
-    ];
+    if (log.lastStableOffset < log.highWatermark) return ['transaction', forTransaction];
+    return ['nothing', 'Retention deletes the dirty segments before a pass is due.'];
   }
   if (missingBytes <= active.sizeBytes) {
     return ['writes', 'It waits for a write to roll the active segment, which it never cleans.'];

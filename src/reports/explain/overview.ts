@@ -8,9 +8,9 @@ import { forecastDisks, type Growth, growthOf } from '../growth.ts';
 import { dueTimeOf, finiteOrNull } from '../lag.ts';
 import { type SideCopies, summariseSideCopies } from '../source/side-copies.ts';
 import { type NodeSource, readTopics } from '../source/source.ts';
-import { bytesOf, type DirectoryView, sumOf, type TopicView } from '../source/view.ts';
+import { bytesOf, type DirectoryView, sumOf, type TopicTotals, type TopicView, totalsOf } from '../source/view.ts';
 
-export interface TopicLine {
+export interface TopicLine extends TopicTotals {
   readonly topic: string;
   readonly isInternal: boolean;
   readonly deletes: boolean;
@@ -20,10 +20,6 @@ export interface TopicLine {
   readonly retentionBytes: number | null;
   readonly partitionCount: number;
   readonly offlineCount: number;
-  readonly segmentCount: number;
-  /** These bytes are on the local disk. The two fields after it are null unless the topic is tiered. */
-  readonly sizeBytes: number;
-  readonly remoteBytes: number | null;
   readonly uploadLagBytes: number | null;
   /** The rate is 0 unless the topic is written to steadily. */
   readonly bytesPerSecond: number;
@@ -111,9 +107,7 @@ function lineOf(
     retentionBytes: deletes ? finiteOrNull(config.retentionBytes) : null,
     partitionCount: partitions.length + offline.length,
     offlineCount: offline.length,
-    segmentCount: sumOf(partitions, ({ log }) => acrossTiers(log).segments.length),
-    sizeBytes: bytesOf(growths),
-    remoteBytes: config.tiering ? sumOf(partitions, ({ log }) => bytesOf(log.remote?.segments ?? [])) : null,
+    ...totalsOf({ config, partitions }),
     uploadLagBytes: config.tiering ? sumOf(partitions, ({ log }) => uploadLag(log, config, nowMs).sizeBytes) : null,
     bytesPerSecond: Math.round(1000 * sumOf(growths, ({ bytesPerMs }) => bytesPerMs)),
     oldestMs: finiteOrNull(Math.round(oldestMs)),

@@ -5,7 +5,16 @@ import { type ConfigReport, describePolicy, parseProposal, reportConfigs, report
 import { type GroupLag, indexCommits, lagsIn } from '../lag.ts';
 import { type SideCopies, summariseSideCopies } from '../source/side-copies.ts';
 import { countAcrossTiers, expectTopic, type NodeSource, narrowed } from '../source/source.ts';
-import { activeOf, bytesOf, type Commit, type OfflinePartition, type PartitionView, sumOf } from '../source/view.ts';
+import {
+  activeOf,
+  bytesOf,
+  type Commit,
+  type OfflinePartition,
+  type PartitionView,
+  sumOf,
+  type TopicTotals,
+  totalsOf,
+} from '../source/view.ts';
 import { type ChangeReport, reportChange } from './change.ts';
 import { type CleaningReport, reportCleaning } from './cleaning.ts';
 import {
@@ -54,7 +63,7 @@ export interface PartitionReport {
   readonly damage: readonly string[];
 }
 
-export interface TopicReport {
+export interface TopicReport extends TopicTotals {
   readonly origin: NodeSource['origin'];
   readonly nowMs: number;
   readonly topic: string;
@@ -62,11 +71,6 @@ export interface TopicReport {
   readonly policy: string;
   /** The counts and sizes are of all the partitions that were asked for, and not of the page alone. */
   readonly partitionCount: number;
-  readonly segmentCount: number;
-  /** These bytes are on the local disk. */
-  readonly sizeBytes: number;
-  /** The size is null unless the topic is tiered. */
-  readonly remoteBytes: number | null;
   /** The count is null unless the page has every partition, and all are counted. */
   readonly records: number | null;
   /** Segments of this size are still being counted. A caller asks again until it is 0. */
@@ -126,9 +130,7 @@ export async function explainTopic(source: NodeSource, request: ExplainRequest):
     topic: topic.name,
     policy: describePolicy(config),
     partitionCount: topic.partitions.length,
-    segmentCount: sumOf(topic.partitions, ({ log }) => acrossTiers(log).segments.length),
-    sizeBytes: sumOf(topic.partitions, ({ log }) => bytesOf(log.segments)),
-    remoteBytes: config.tiering ? sumOf(topic.partitions, ({ log }) => bytesOf(log.remote?.segments ?? [])) : null,
+    ...totalsOf({ ...topic, config }),
     records: isCounted ? sumOf(partitions, ({ records }) => records ?? 0) : null,
     uncountedBytes,
     settings: reportConfigs(config, own, layers).map(mark),

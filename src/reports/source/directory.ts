@@ -1,7 +1,7 @@
 import { resolve } from 'node:path';
 import { resolveStorageConfig } from '../../config/broker-config.ts';
 import { resolveLogConfig } from '../../config/log-config.ts';
-import { isDeletionHeld } from '../../config/precedence.ts';
+import { isDeletionHeld, staticLayers } from '../../config/precedence.ts';
 import { ResourceType } from '../../metadata/config-records.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
 import { readMetadataImage } from '../../metadata/read-image.ts';
@@ -135,7 +135,7 @@ function findDirectories(options: DirectoryOptions): Directories {
   const caveats = new Set<string>();
 
   // With the broker's configs at hand, its other directories can be found.
-  const { logDirs } = resolveStorageConfig({ broker: NO_CONFIGS, cluster: NO_CONFIGS, file });
+  const { logDirs } = resolveStorageConfig(staticLayers(file));
   const named = logDirs.map((each) => resolve(each));
   const others = named.includes(given.directory) ? named.filter((each) => each !== given.directory) : [];
   const listings = [given, ...others.filter((each) => disk.stat(each)).map((each) => listDirectory(disk, each))];

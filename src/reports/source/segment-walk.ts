@@ -17,7 +17,7 @@ import type { RecordCount } from './view.ts';
 const WINDOW_BYTES = 8192;
 const BATCHES_PER_STEP = 4096;
 
-export interface Stretch {
+export interface SegmentRange {
   readonly dir: string;
   readonly swapPaths?: SwapPaths | undefined;
   readonly baseOffset: number;
@@ -28,7 +28,7 @@ export interface Stretch {
 /** `visit` returns false to stop. The result tells where the whole batches end, and why if that is early. */
 export function* walkBatches(
   disk: ReadableDisk,
-  { dir, swapPaths, baseOffset, fromPosition, toPosition }: Stretch,
+  { dir, swapPaths, baseOffset, fromPosition, toPosition }: SegmentRange,
   visit: (header: BatchHeader, cursor: BatchCursor) => boolean | undefined,
 ): Steps<{ position: number; damage: string | undefined }> {
   const path = pathOf(dir, baseOffset, '.log');
@@ -52,27 +52,9 @@ export function* walkBatches(
   }
 }
 
-export interface CountOrder extends Stretch {
+export interface CountOrder extends SegmentRange {
   /** Records below this offset are not counted. */
   readonly startOffset: number;
-}
-
-class Tally {
-  records = 0;
-  markers = 0;
-  readonly #startOffset: number;
-
-  constructor(startOffset: number) {
-    this.#startOffset = startOffset;
-  }
-
-  add(read: BatchHeader, cursor: BatchCursor): undefined {
-    if (read.lastOffset < this.#startOffset) return;
-    const header = isLegacy(read.magic) ? exactHeader(cursor.bytes(), read) : read;
-    if (header.attributes & Attribute.control) this.markers += header.recordCount;
-    else if (header.baseOffset >= this.#startOffset) this.records += header.recordCount;
-    else this.records += readRecords(cursor.bytes()).filter(({ offset }) => offset >= this.#startOffset).length;
-  }
 }
 
 /** Reports one count for each order, in turn. A file that cannot be read counts as damaged. */
@@ -80,14 +62,22 @@ export const countJob: Job<readonly CountOrder[], undefined, RecordCount> = {
   name: 'count',
   *run(orders, { disk, report }) {
     for (const order of orders) {
-      const tally = new Tally(order.startOffset);
+      const { startOffset } = order;
+      let [records, markers] = [0, 0];
+      const add = (read: BatchHeader, cursor: BatchCursor): undefined => {
+        if (read.lastOffset < startOffset) return;
+        const header = isLegacy(read.magic) ? exactHeader(cursor.bytes(), read) : read;
+        if (header.attributes & Attribute.control) markers += header.recordCount;
+        else if (header.baseOffset >= startOffset) records += header.recordCount;
+        else records += readRecords(cursor.bytes()).filter(({ offset }) => offset >= startOffset).length;
+      };
       let damage: string | undefined;
       try {
-        ({ damage } = yield* walkBatches(disk, order, (header, cursor) => tally.add(header, cursor)));
+        ({ damage } = yield* walkBatches(disk, order, add));
       } catch (error) {
         damage = messageOf(error);
       }
-      report({ records: tally.records, markers: tally.markers, damage });
+      report({ records, markers, damage });
       yield;
     }
     return undefined;
@@ -97,7 +87,7 @@ export const countJob: Job<readonly CountOrder[], undefined, RecordCount> = {
 /** Looks up in the segment's index where a walk to `offset` may begin. */
 export function positionBefore(
   disk: ReadableDisk,
-  segment: Pick<Stretch, 'dir' | 'swapPaths' | 'baseOffset'>,
+  segment: Pick<SegmentRange, 'dir' | 'swapPaths' | 'baseOffset'>,
   offset: number,
 ): number {
   const path = pathOf(segment.dir, segment.baseOffset, '.index');
@@ -108,7 +98,7 @@ export function positionBefore(
   return slot < 0 ? 0 : Math.max(0, index.valueAt(slot));
 }
 
-interface TimestampQuery extends Omit<Stretch, 'fromPosition'> {
+interface TimestampQuery extends Omit<SegmentRange, 'fromPosition'> {
   readonly offset: number;
 }
 

@@ -147,3 +147,20 @@ export const isUnderReplicated = ({ replicas, adding = [], isr }: PartitionImage
 /** Counts the replicas that may leave the ISR before `acks=all` writes are rejected. Below 0, they are rejected. */
 export const spareReplicas = (partition: PartitionImage, minInsyncReplicas: number): number =>
   partition.isr.length - neededInSync(partition, minInsyncReplicas);
+
+export interface TopicTotals {
+  /** The count covers both tiers. */
+  readonly segmentCount: number;
+  /** These bytes are on the local disk. */
+  readonly sizeBytes: number;
+  /** The size is null unless the topic is tiered. */
+  readonly remoteBytes: number | null;
+}
+
+export function totalsOf({ config, partitions }: Pick<TopicView, 'config' | 'partitions'>): TopicTotals {
+  return {
+    segmentCount: sumOf(partitions, ({ log }) => acrossTiers(log).segments.length),
+    sizeBytes: sumOf(partitions, ({ log }) => bytesOf(log.segments)),
+    remoteBytes: config.tiering ? sumOf(partitions, ({ log }) => bytesOf(log.remote?.segments ?? [])) : null,
+  };
+}

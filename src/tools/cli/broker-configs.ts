@@ -5,30 +5,28 @@ import { readAssignments } from '../../config/sources.ts';
 import { parseValue } from '../../config/values.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { propertiesFileAt } from './flags.ts';
+import { remark } from './output.ts';
 
 /** Reads a `server.properties`, `KAFKA_*` variables and `--override`. */
 export function readBrokerConfigs(
   path: string | undefined,
-  overrides: readonly string[],
-): ReturnType<typeof loadConfigs> {
+  overrides: readonly string[] = [],
+  warn = remark,
+): ReadonlyMap<string, string> {
   if (path?.includes('=') && !path.includes('/') && !path.endsWith('.properties')) {
     throw new KlammError('KLAMM_BAD_SETTING', 'A config was given in place of the file. Put --override before it.');
   }
-  const file = propertiesFileAt(path);
-  return loadConfigs({ file, overrides, env: process.env });
+  const { settings, warnings } = loadConfigs({ file: propertiesFileAt(path), overrides, env: process.env });
+  for (const warning of warnings) warn(warning);
+  return settings;
 }
 
 /** The file may be that of any Kafka, so only what a report uses is read and checked. */
 const BEARS_ON_REPORTS = /^(log\.|remote\.log\.|metadata\.log\.dir$|transaction\.max\.timeout\.ms$)/;
 
 /** Reads --config and --override, and gives undefined if neither is given. */
-export function readReportConfigs({
-  config,
-  override = [],
-}: {
-  config?: string;
-  override?: string[];
-}): Map<string, string> | undefined {
+export function readReportConfigs(flags: { config?: string; override?: string[] }): Map<string, string> | undefined {
+  const { config, override = [] } = flags;
   if (config === undefined && override.length === 0) return undefined;
   const file = propertiesFileAt(config);
   const settings = new Map<string, string>();

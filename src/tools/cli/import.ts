@@ -2,6 +2,7 @@ import { formatBytes } from '../../config/units.ts';
 import { createMachine } from '../../node/machine.ts';
 import { descriptorLimit, realPath } from '../../platform/disk/node-disk.ts';
 import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
+import { quoted } from '../../reports/sentences.ts';
 import { previewImport, runImport } from '../import/import.ts';
 import type { ConfigChoice, ImportedTopic, ImportReport } from '../import/types.ts';
 import { splitPair } from './flags.ts';
@@ -38,9 +39,11 @@ function choiceOf(text: string): ConfigChoice {
 
 function closingLines({ target, nodeId, sizeBytes }: ImportReport, isDryRun: boolean): string[] {
   if (isDryRun) return [`Would copy ${formatBytes(sizeBytes)} to ${target}. Nothing was written.`];
-  const directory = /^[\w./-]+$/.test(target) ? target : `'${target.replaceAll("'", "'\\''")}'`;
   const id = nodeId === 1 ? '' : ` --override node.id=${nodeId}`;
-  return [`Imported ${formatBytes(sizeBytes)}. To serve it:`, `  klamm start --override log.dirs=${directory}${id}`];
+  return [
+    `Imported ${formatBytes(sizeBytes)}. To serve it:`,
+    `  klamm start --override log.dirs=${quoted(target)}${id}`,
+  ];
 }
 
 export async function importDirectories(paths: readonly string[], flags: ImportFlags): Promise<void> {

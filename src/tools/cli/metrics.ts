@@ -1,5 +1,5 @@
 import type { MetricValue } from '../../metrics/query.ts';
-import { spellSeries, spellValue } from '../../metrics/spelling.ts';
+import { spellLabels, spellValue } from '../../metrics/spelling.ts';
 import { callForJson, findBrokerHttp } from './broker-http.ts';
 import type { ConnectFlags } from './flags.ts';
 import { type Column, formatTable, printJson, printLines } from './output.ts';
@@ -13,7 +13,7 @@ const shown = ({ value }: MetricValue): string => spellValue(value ?? Infinity);
 
 const VALUE: Column<MetricValue> = { title: 'VALUE', cell: shown };
 const BY_METRIC: Column<MetricValue>[] = [
-  { title: 'METRIC', cell: ({ name, labels }) => spellSeries(name, labels) },
+  { title: 'METRIC', cell: ({ name, labels }) => name + spellLabels(labels) },
   VALUE,
 ];
 const BY_BEAN: Column<MetricValue>[] = [

@@ -3,7 +3,7 @@ import { createMachine } from '../../node/machine.ts';
 import { restore } from '../restore/restore.ts';
 import type { RestoredPartition } from '../restore/types.ts';
 import { readBrokerConfigs } from './broker-configs.ts';
-import { type Column, formatTable, printJson, printLines, REMARKS, remark, showProgress } from './output.ts';
+import { type Column, formatTable, printJson, printLines, REMARKS, showProgress } from './output.ts';
 
 export interface RestoreFlags {
   override?: string[];
@@ -32,8 +32,7 @@ function outcomeOf({ dryRun, local }: RestoreFlags, clusterId: string): string {
 }
 
 export async function restoreTopics(path: string | undefined, flags: RestoreFlags): Promise<void> {
-  const { settings, warnings } = readBrokerConfigs(path, flags.override ?? []);
-  for (const warning of warnings) remark(warning);
+  const settings = readBrokerConfigs(path, flags.override);
   const progress = showProgress('Downloading', formatBytes);
   const report = await restore(createMachine(REMARKS), {
     settings,

@@ -18,12 +18,10 @@ function stopSignal(logger: Logger): Promise<void> {
 
 /** Runs a broker until a signal stops it. */
 export async function start(path: string | undefined, overrides: readonly string[], isTesting = false): Promise<void> {
-  const { settings, warnings } = readBrokerConfigs(path, overrides);
-
   // The broker outlives a reader of its log, such as `head`.
   process.stdout.on('error', () => {});
   const logger = createLogger((line) => process.stdout.write(line), process.stdout.isTTY ? 'text' : 'json');
-  for (const warning of warnings) logger.warn(warning);
+  const settings = readBrokerConfigs(path, overrides, (warning) => logger.warn(warning));
 
   // A signal during the start waits for the start to finish, so that the stop is clean.
   const stopping = stopSignal(logger);

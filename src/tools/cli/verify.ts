@@ -12,7 +12,7 @@ import type { PartitionReport, VerifyReport } from '../verify/report.ts';
 import { verify } from '../verify/verify.ts';
 import { readBrokerConfigs } from './broker-configs.ts';
 import { mistake } from './flags.ts';
-import { printJson, printLines, REMARKS, remark, showProgress } from './output.ts';
+import { printJson, printLines, REMARKS, showProgress } from './output.ts';
 
 export interface VerifyFlags {
   repair?: true;
@@ -33,8 +33,7 @@ function remoteStorageFor({ remote, override = [] }: VerifyFlags): RemoteStorage
   if (!remote && override.length > 0)
     throw new KlammError('KLAMM_BAD_SETTING', '--override is for --remote. Add that.');
   if (!remote) return undefined;
-  const { settings, warnings } = readBrokerConfigs(remote === true ? undefined : remote, override);
-  for (const warning of warnings) remark(warning);
+  const settings = readBrokerConfigs(remote === true ? undefined : remote, override);
   return openRemoteStorage(createMachine(REMARKS), settings).remoteStorage;
 }
 

@@ -4,7 +4,7 @@ import { joinCluster } from '../../migrate/join.ts';
 import { leaveCluster } from '../../migrate/leave.ts';
 import type { MoveOptions, MoveReport } from '../../migrate/move.ts';
 import { readBrokerConfigs } from '../broker-configs.ts';
-import { printLines, REMARKS, remark } from '../output.ts';
+import { printLines, REMARKS } from '../output.ts';
 
 export interface MembershipFlags {
   override?: string[];
@@ -15,8 +15,7 @@ export interface MembershipFlags {
 const machine = createMachine(REMARKS);
 
 function optionsOf(path: string | undefined, { override = [], dryRun = false }: MembershipFlags): MoveOptions {
-  const { settings, warnings } = readBrokerConfigs(path, override);
-  for (const warning of warnings) remark(warning);
+  const settings = readBrokerConfigs(path, override);
   return { settings, isDryRun: dryRun };
 }
 

@@ -37,8 +37,5 @@ export function defineDumpLog(program: Command): void {
     .option('--key <key>', 'show only records with this key, and their data')
     .option('--json', 'print one JSON object on each line')
     .addHelpText('after', NOTES)
-    .action(async (paths: string[], flags: DumpFlags) => {
-      const { dumpLog } = await import('../dump-log.ts');
-      await dumpLog(paths, flags);
-    });
+    .action(async (paths: string[], flags: DumpFlags) => (await import('../dump-log.ts')).dumpLog(paths, flags));
 }

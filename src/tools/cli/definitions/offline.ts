@@ -34,10 +34,7 @@ export function defineVerify(program: Command): void {
     .option('--override <key=value>', 'with --remote, set one config; can be repeated', repeated)
     .option('--json', 'print the report as JSON')
     .addHelpText('after', VERIFY_NOTES)
-    .action(async (path: string, flags: VerifyFlags) => {
-      const { runVerify } = await import('../verify.ts');
-      await runVerify(path, flags);
-    });
+    .action(async (path: string, flags: VerifyFlags) => (await import('../verify.ts')).runVerify(path, flags));
 }
 
 const IMPORT_NOTES = `
@@ -61,10 +58,9 @@ export function defineImport(program: Command): void {
     .option('--dry-run', 'show what would be imported, and write nothing')
     .option('--json', 'print the report as JSON')
     .addHelpText('after', IMPORT_NOTES)
-    .action(async (sources: string[], flags: ImportFlags) => {
-      const { importDirectories } = await import('../import.ts');
-      await importDirectories(sources, flags);
-    });
+    .action(async (sources: string[], flags: ImportFlags) =>
+      (await import('../import.ts')).importDirectories(sources, flags),
+    );
 }
 
 const RESTORE_NOTES = `
@@ -90,8 +86,7 @@ export function defineRestore(program: Command): void {
     .option('--dry-run', 'show what would be restored')
     .option('--json', 'print the report as JSON')
     .addHelpText('after', RESTORE_NOTES)
-    .action(async (path: string | undefined, flags: RestoreFlags) => {
-      const { restoreTopics } = await import('../restore.ts');
-      await restoreTopics(path, flags);
-    });
+    .action(async (path: string | undefined, flags: RestoreFlags) =>
+      (await import('../restore.ts')).restoreTopics(path, flags),
+    );
 }

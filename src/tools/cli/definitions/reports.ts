@@ -203,8 +203,5 @@ export function defineMetrics(program: Command): void {
     .option('--json', 'print JSON, with both names of each metric')
     .addOption(new Option('--value', 'print only the values, one on a line').conflicts('json'))
     .addHelpText('after', METRICS_NOTES)
-    .action(async (names: string[], flags: MetricsFlags) => {
-      const { metrics } = await import('../metrics.ts');
-      await metrics(names, flags);
-    });
+    .action(async (names: string[], flags: MetricsFlags) => (await import('../metrics.ts')).metrics(names, flags));
 }

@@ -17,8 +17,7 @@ export function defineStart(program: Command): void {
     .option('--override <key=value>', 'set one config; can be repeated', repeated)
     .option('--testing', 'run a test broker: a temporary directory, and controls over HTTP at /testing/')
     .addHelpText('after', NOTES)
-    .action(async (path: string | undefined, { override = [], testing }: { override?: string[]; testing?: true }) => {
-      const { start } = await import('../start.ts');
-      await start(path, override, testing);
-    });
+    .action(async (path: string | undefined, { override = [], testing }: { override?: string[]; testing?: true }) =>
+      (await import('../start.ts')).start(path, override, testing),
+    );
 }

@@ -1,5 +1,7 @@
 // A record as JSON. A key or value is text if it is UTF-8, and otherwise stands under `keyBase64` or `valueBase64`.
+
 import { isUtf8 } from 'node:buffer';
+import { parseObject } from '../../../http/route.ts';
 import type { NewRecord } from '../../../record/build.ts';
 import type { LogRecord } from '../../../record/records.ts';
 import { badLine } from './line-reader.ts';
@@ -33,13 +35,8 @@ function bytesIn(fields: Fields, name: 'key' | 'value'): Buffer | null {
 
 /** The topic, partition and offset say where a record came from, and do not steer it. */
 export function readJsonLine(line: Buffer): NewRecord {
-  let fields: unknown;
-  try {
-    fields = isUtf8(line) ? JSON.parse(line.toString()) : undefined;
-  } catch {
-    // The line is rejected below.
-  }
-  if (!isFields(fields)) throw badLine('is not a JSON object');
+  const fields = isUtf8(line) ? parseObject(line.toString()) : undefined;
+  if (!fields) throw badLine('is not a JSON object');
   const stray = Object.keys(fields).find((name) => !KNOWN.includes(name));
   if (stray !== undefined) throw badLine(`has "${stray.slice(0, 50)}", which is none of ${KNOWN.join(', ')}`);
   // A forgotten value must not delete its key.

@@ -1,3 +1,4 @@
+import { staticLayers } from '../../../config/precedence.ts';
 import { formatBytes, formatDuration, formatTime, parseDuration, parseSize } from '../../../config/units.ts';
 import { allowingTiers } from '../../../reports/configs.ts';
 import { type PartitionPlan, type PlanReport, type PlanRequest, planDisk } from '../../../reports/plan/plan.ts';
@@ -32,17 +33,8 @@ function parseRate(text: string, messageBytes: number | undefined): number {
 }
 
 function requestOf(flags: PlanFlags, hasTopic: boolean): PlanRequest {
-  const {
-    messageSize,
-    rate,
-    retention,
-    localRetention,
-    partitions,
-    replicationFactor,
-    batchRecords,
-    compressionRatio,
-    keys,
-  } = flags;
+  const { messageSize, rate, retention, localRetention } = flags;
+  const { partitions, replicationFactor, batchRecords, compressionRatio, keys } = flags;
   const messageBytes = messageSize === undefined ? undefined : parseSize(messageSize);
   const implied =
     keys === undefined || hasTopic ? [] : [`cleanup.policy=compact${retention === undefined ? '' : ',delete'}`];
@@ -77,15 +69,8 @@ function partsOf(plan: PartitionPlan, isTiered: boolean): [what: string, sizeByt
   return [...parts.filter(([, sizeBytes]) => sizeBytes > 0), ['Peak', plan.diskBytes]];
 }
 
-function workloadText({
-  topic,
-  measured,
-  recordsPerSecond,
-  storedRecordBytes,
-  batchRecords,
-  keys,
-  ...report
-}: PlanReport): string[] {
+function workloadText(report: PlanReport): string[] {
+  const { topic, measured, recordsPerSecond, storedRecordBytes, batchRecords, keys } = report;
   const rate =
     recordsPerSecond < 10 ? `${Number(recordsPerSecond.toPrecision(2))} records` : counted(recordsPerSecond, 'record');
   const batches = batchRecords === null ? '' : ` in batches of ${formatCount(batchRecords)}`;
@@ -152,11 +137,7 @@ function planText(report: PlanReport): string[] {
 async function makePlan(argument: string | undefined, flags: PlanFlags): Promise<PlanReport> {
   const asksBroker = flags.bootstrapServer ?? flags.commandConfig ?? flags.commandProperty;
   if (argument === undefined && flags.topic === undefined && !asksBroker) {
-    const layers = {
-      broker: new Map(),
-      cluster: new Map(),
-      file: allowingTiers(readReportConfigs(flags) ?? new Map()),
-    };
+    const layers = staticLayers(allowingTiers(readReportConfigs(flags) ?? new Map()));
     return planDisk(requestOf(flags, false), { layers });
   }
   const scope = await resolveScope(argument, flags);
