@@ -156,7 +156,7 @@ export const cleaner: Scenarios = {
     await stage.letBackgroundRun();
     overwrite(stage.fileOf(topic, 0), sound);
     await (stage.kind === 'klamm' ? stage.untilCleaned(topic, 2) : stage.letBackgroundRun());
-    stage.differs('once repaired', await stage.read(topic), {
+    stage.differs('once mended', await stage.read(topic), {
       because: 'Kafka does not try again until it restarts',
       kafka: '0:a=1 1:a=2 2:z=1',
       klamm: '1:a=2 2:z=1',

@@ -62,7 +62,7 @@ export const compression: Scenarios = {
     stage.check('its own', await ownFraming(stage, 'snappy', 16), XERIAL_HEADER);
   },
 
-  async 'stores LZ4 with a content size or checksum, and rejects linked blocks'(stage) {
+  async 'stores LZ4 with a content size or checksum, and refuses linked blocks'(stage) {
     await checkStoredAsSent(stage, 'lz4', {
       'a content size': lz4Frame({ hasSize: true }),
       'a content checksum': lz4Frame({ hasChecksum: true }),
@@ -90,7 +90,7 @@ export const compression: Scenarios = {
     await checkStoredAsSent(stage, 'zstd', { 'the largest window': zstdFrame(records, '88') });
   },
 
-  async "rejects compression that Java's consumer cannot read"(stage) {
+  async "refuses compression that Java's consumer cannot read"(stage) {
     const topic = await stage.topic();
     const long = batchOf(`a=${Array.from({ length: 2000 }, (_, at) => xxh32(`${at % 1500}`)).join('')}`, 10, {
       codec: 'zstd',

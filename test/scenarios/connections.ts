@@ -49,7 +49,7 @@ export const connections: Scenarios = {
     stage.check('an older connection', await stage.read(topic), '0:a=1');
   },
 
-  async 'gives no response to acks=0, and closes the connection if such a write fails'(stage) {
+  async 'gives no answer to acks=0, and closes the connection if such a write fails'(stage) {
     const topic = await stage.topic();
     const unanswered = (name: string) => encodeRequest(Produce, 9, produceBody(name, batchOf('a=1'), { acks: 0 }), 1);
     const client = await stage.broker.connect();

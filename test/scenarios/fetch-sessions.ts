@@ -71,7 +71,7 @@ export const fetchSessions: Scenarios = {
     for (const partition of [1, 2, 0]) stage.check('next', await fetch({}, { maxBytes: 1 }), `${partition}:1:1`);
   },
 
-  async 'rejects a session that is unknown, out of step, emptied or closed'(stage) {
+  async 'refuses a session that is unknown, out of step, emptied or closed'(stage) {
     const topic = await stage.topic();
     const { session, fetch } = consumerOf(stage, topic, 12);
     stage.check('unknown', await fetch({ 0: 0 }, { sessionId: 12_345, sessionEpoch: 1 }), 'error 70');

@@ -49,7 +49,7 @@ export const groupClassic: Scenarios = {
       group.check(`then, in v${version}`, await group.describe(version), { groupState: 'Dead' });
   },
 
-  async 'rejects what makes no sense in a classic group'(stage) {
+  async 'refuses what makes no sense in a classic group'(stage) {
     const group = await StagedGroup.on(stage);
     const stranger = { memberId: 'stranger', generationId: 1 };
     for (const [name, asked] of [

@@ -80,7 +80,7 @@ export const groupConsumer: Scenarios = {
     group.check('described', await group.describeConsumers(), { errorCode: 69 });
   },
 
-  async 'rejects heartbeats that make no sense'(stage) {
+  async 'refuses heartbeats that make no sense'(stage) {
     const group = await StagedGroup.forConsumers(stage);
     const faults: [string, BeatFields, number][] = [
       ['no member id', { memberId: '' }, 42],

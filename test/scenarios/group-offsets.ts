@@ -47,7 +47,7 @@ export const groupOffsets: Scenarios = {
     );
     group.check('the group', await group.describe(), { groupState: 'Empty', protocolType: '' });
     group.note('listed', await group.listed());
-    group.note('the configs of the topic', await stage.configsOf('__consumer_offsets'));
+    group.note('the settings of the topic', await stage.configsOf('__consumer_offsets'));
   },
 
   async 'takes commits only from the current members of a group that has any'(stage) {

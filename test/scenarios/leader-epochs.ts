@@ -54,7 +54,7 @@ export const leaderEpochs: Scenarios = {
     }
   },
 
-  async 'rejects a client that knows a later leader epoch'(stage) {
+  async 'refuses a client that knows a later leader epoch'(stage) {
     const topic = await stage.topic();
     await stage.write(topic, 'a=1');
     for (const [currentLeaderEpoch, errorCode] of [

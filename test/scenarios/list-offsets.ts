@@ -30,7 +30,7 @@ export const listOffsets: Scenarios = {
     }
   },
 
-  async 'answers for each partition, known or not, and rejects one that is named twice'(stage) {
+  async 'answers for each partition, known or not, and refuses one that is named twice'(stage) {
     const name = await stage.topic({}, 3);
     await stage.write(name, 'a=1');
     const at = (...indexes: number[]) => indexes.map((partitionIndex) => ({ partitionIndex, timestamp: Time.latest }));

@@ -49,7 +49,7 @@ const FAULTS: [what: string, records: Buffer, errorCode: number][] = [
 ];
 
 export const produceFaults: Scenarios = {
-  async "rejects a faulty batch with Kafka's error code, and leaves the log untouched"(stage) {
+  async "refuses a faulty batch with Kafka's error code, and leaves the log untouched"(stage) {
     const topic = await stage.topic();
     for (const [what, records, errorCode] of FAULTS)
       stage.check(what, await stage.produce(topic, records), { errorCode });
@@ -58,7 +58,7 @@ export const produceFaults: Scenarios = {
     stage.check('then a good one', await stage.produce(topic, good), { errorCode: 0, baseOffset: 0 });
   },
 
-  async 'rejects the faulty partition of a request, and stores the others'(stage) {
+  async 'refuses the faulty partition of a request, and stores the others'(stage) {
     const name = await stage.topic({}, 3);
     const partitionData = [good, flipped(At.crc), good].map((records, index) => ({ index, records }));
     stage.note('answer', await stage.send(Produce, 9, { acks: -1, topicData: [{ name, partitionData }] }));

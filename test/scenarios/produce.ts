@@ -8,7 +8,7 @@ import type { Scenarios } from './harness/stage.ts';
 import { NO_TOPIC, versionsOf } from './harness/versions.ts';
 
 export const produce: Scenarios = {
-  async 'serves every version of Produce, with a response for each partition'(stage) {
+  async 'serves every version of Produce, with an answer for each partition'(stage) {
     const name = await stage.topic({}, 2);
     const partitionData = [0, 1, 2].map((index) => ({ index, records: batchOf('a=1 b=2') }));
     const topicData = [

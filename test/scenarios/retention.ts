@@ -8,7 +8,7 @@ const A_WEEK = { 'retention.ms': 7 * DAY_MS };
 const ONE_BATCH_A_SEGMENT = { 'internal.segment.bytes': 1024 };
 
 export const retention: Scenarios = {
-  async 'expires records stamped in seconds at once, and rejects a fetch below the new start'(stage) {
+  async 'expires records stamped in seconds at once, and refuses a fetch below the new start'(stage) {
     const topic = await stage.topic(A_WEEK);
     await stage.append(topic, batchOf('a=1 b=2', Math.floor(Date.now() / 1000)));
     await stage.append(topic, batchOf('c=3', Date.now()));

@@ -174,7 +174,7 @@ export const transactionRequests: Scenarios = {
     stage.check('commit', await producer.end('commit'), OK);
   },
 
-  async 'rejects a write that no marker would follow'(stage) {
+  async 'refuses a write that no marker would follow'(stage) {
     const { topic, producer } = await newProducer(stage, 'older', {}, 2);
     const expectRejection = (label: string, { errorCode }, klamm: number) => {
       stage.check(label, [48, 120].includes(errorCode), true);
