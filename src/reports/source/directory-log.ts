@@ -24,7 +24,7 @@ import {
   segmentsOf,
   swapPathsOf,
 } from '../../storage/scan/partition-files.ts';
-import { Producers } from '../../storage/scan/producers.ts';
+import { ProducerStateManager } from '../../storage/scan/producers.ts';
 import type { PartitionDir } from './directory-listing.ts';
 import { walkBatches } from './segment-walk.ts';
 import { commitsOf } from './shared.ts';
@@ -52,7 +52,7 @@ export const readLogJob: Job<PartitionDir, FoundLog> = {
     const swapPaths = swapPathsOf(dir, files);
     const disk = afterSwaps(context.disk, swapPaths);
     const snapshot = findSnapshot(disk, dir, files, { firstBase: bases[0] ?? 0, maxOffset: Infinity });
-    const [producers, fromOffset] = [new Producers(snapshot?.producers), snapshot?.offset ?? 0];
+    const [producers, fromOffset] = [new ProducerStateManager(snapshot?.producers), snapshot?.offset ?? 0];
     const walked: Walked[] = [];
     for (const [index, baseOffset] of bases.entries()) {
       const inspected = inspectSegment(disk, dir, baseOffset);
@@ -87,7 +87,7 @@ function* walkSegment(
   disk: ReadableDisk,
   dir: string,
   baseOffset: number,
-  { producers, fromOffset, isActive }: { producers: Producers; fromOffset: number; isActive: boolean },
+  { producers, fromOffset, isActive }: { producers: ProducerStateManager; fromOffset: number; isActive: boolean },
 ): Steps<Walked> {
   const { sizeBytes: fileBytes = 0, modifiedMs = 0 } = disk.stat(pathOf(dir, baseOffset, '.log')) ?? {};
   let [nextOffset, maxTimestamp, firstBatchTimestamp] = [baseOffset, NO_TIMESTAMP, NO_TIMESTAMP];

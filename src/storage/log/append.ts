@@ -108,7 +108,7 @@ function markerIn(bytes: Buffer): Marker {
   return marker;
 }
 
-/** Does the work of `Producers.check`. Only a coordinator's batches have no sequence, and each comes alone. */
+/** Does the work of `ProducerStateManager.check`. Only a coordinator's batches have no sequence, and each comes alone. */
 function checkTransactional({ producers }: Log, append: Append): ProducerBatch | undefined {
   const { header, bytes } = append;
   const { producerId, producerEpoch, baseSequence } = header;

@@ -13,7 +13,7 @@ import { NOTHING_LISTED } from '../format/segment-list.ts';
 import type { UnknownEnd } from '../format/unknown-end.ts';
 import type { Ageing, LogSummary } from '../policy/summary.ts';
 import type { LoadedLog } from '../recovery/load.ts';
-import { Producers } from '../scan/producers.ts';
+import { ProducerStateManager } from '../scan/producers.ts';
 import { ActiveSegment } from './active-segment.ts';
 import { noteRoll, type RollCause } from './activity.ts';
 import { Flusher } from './flusher.ts';
@@ -30,7 +30,7 @@ import type { AbortedTrust } from './trust.ts';
  */
 export class Log extends LogState implements SegmentOwner {
   readonly segments: Segments;
-  readonly producers: Producers;
+  readonly producers: ProducerStateManager;
   readonly flusher: Flusher;
   readonly inspector: Inspector;
   readonly abortedTrust: AbortedTrust;
@@ -46,7 +46,7 @@ export class Log extends LogState implements SegmentOwner {
 
   constructor(context: LogContext, dir: string, loaded: LoadedLog, config: LogConfig) {
     super(context, dir, loaded, config);
-    this.producers = Producers.open(loaded.producers, context.producers, context.clock.wallMs());
+    this.producers = ProducerStateManager.open(loaded.producers, context.producers, context.clock.wallMs());
     this.#snapshotOffsets = loaded.snapshotOffsets;
     this.segments = new Segments(this, this.#openSegments(loaded), loaded);
     this.flusher = new Flusher(this, this.segments);

@@ -5,10 +5,11 @@ import { formatBytes, formatDuration } from '../../config/units.ts';
 import { isDiskFull } from '../../platform/disk/files.ts';
 import { whenReady } from '../../platform/disk/not-ready.ts';
 import { assert, codeOf, messageOf } from '../../platform/errors.ts';
-import { type FileKind, parseFileName, pathOf, SEGMENT_KINDS } from '../format/file-names.ts';
+import { type FileKind, pathOf, SEGMENT_KINDS } from '../format/file-names.ts';
 import { listedAsBegun } from '../format/segment-list.ts';
 import { type DeletionReason, planRetention, type RetentionVerdict } from '../policy/retention.ts';
 import type { SegmentSummary } from '../policy/summary.ts';
+import { listPartition } from '../scan/partition-files.ts';
 import { noteDeletion } from './activity.ts';
 import { audit } from './checks.ts';
 import type { Log } from './log.ts';
@@ -188,7 +189,7 @@ export async function swapIn(log: Log, replaces: readonly number[]): Promise<voi
 
 /** A failed pass's files must go before the next swap, or recovery would take that swap for unfinished. */
 export async function removeCleanedFiles({ context: { disk }, dir }: Log): Promise<void> {
-  for (const { name } of disk.list(dir)) {
-    if (parseFileName(name)?.stage === '.cleaned') await disk.removeAsync(`${dir}/${name}`);
+  for (const { offset, kind, stage } of listPartition(disk, dir).leftovers) {
+    if (stage === '.cleaned') await disk.removeAsync(pathOf(dir, offset, kind, stage));
   }
 }

@@ -5,11 +5,12 @@
 
 import type { File } from '../../platform/disk/disk.ts';
 import { whenReady } from '../../platform/disk/not-ready.ts';
-import { parseFileName, pathOf } from '../format/file-names.ts';
+import { pathOf } from '../format/file-names.ts';
 import { listedAsItIs, type OffsetSpan } from '../format/segment-list.ts';
 import type { Log } from '../log/log.ts';
 import type { Segment } from '../log/segment.ts';
 import type { Boundary } from '../scan/bounds.ts';
+import { listPartition } from '../scan/partition-files.ts';
 import type { StoredLog } from './stored-log.ts';
 import { reloadClosed, runExclusively } from './truncate.ts';
 
@@ -153,9 +154,8 @@ async function putInPlace(stored: StoredLog, log: Log, rewritten: readonly Rewri
   const { disk } = context;
   const firstOffset = (rewritten[0] as Rewritten).segment.baseOffset;
   await reloadClosed(stored, log, firstOffset, async () => {
-    for (const { name } of disk.list(dir)) {
-      const file = parseFileName(name);
-      if (file?.kind === '.snapshot' && file.offset > firstOffset) disk.remove(`${dir}/${name}`);
+    for (const offset of listPartition(disk, dir)['.snapshot']) {
+      if (offset > firstOffset) disk.remove(pathOf(dir, offset, '.snapshot'));
     }
     for (const { segment, healed, left } of rewritten) {
       const { baseOffset, data } = segment;

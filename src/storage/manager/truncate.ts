@@ -6,11 +6,12 @@ import { withFile, writeFile } from '../../platform/disk/files.ts';
 import { whenReady } from '../../platform/disk/not-ready.ts';
 import { inlineRunner, type JobRunner } from '../../platform/threads/jobs.ts';
 import { EPOCH_FILE } from '../format/epochs.ts';
-import { parseFileName, pathOf, SEGMENT_KINDS } from '../format/file-names.ts';
+import { pathOf, SEGMENT_KINDS } from '../format/file-names.ts';
 import { Log } from '../log/log.ts';
 import type { Segment } from '../log/segment.ts';
 import { loadJob } from '../recovery/load.ts';
 import { setAsideSegments, truncateSegment } from '../recovery/set-aside.ts';
+import { listPartition } from '../scan/partition-files.ts';
 import type { StoredLog } from './stored-log.ts';
 
 /** Reading more than this is worth the start of a worker. */
@@ -64,9 +65,7 @@ function restart(
   const { disk } = context;
   return truncateFiles(stored, log, 0, { startOffset: offset, sizeBytes: 0 }, async () => {
     await removeSegments(log, 0, keepsBytes);
-    for (const { name } of disk.list(dir)) {
-      if (parseFileName(name)?.kind === '.snapshot') disk.remove(`${dir}/${name}`);
-    }
+    for (const each of listPartition(disk, dir)['.snapshot']) disk.remove(pathOf(dir, each, '.snapshot'));
     disk.remove(`${dir}/${EPOCH_FILE}`);
     await disk.syncAsync(dir);
     if (!producerSnapshot) return;

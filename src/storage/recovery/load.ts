@@ -15,7 +15,7 @@ import {
 import { markEndUnknownNow, readUnknownEnd, type UnknownEnd } from '../format/unknown-end.ts';
 import { inspectSegment } from '../scan/inspect-segment.ts';
 import { findSnapshot, type PartitionFiles } from '../scan/partition-files.ts';
-import { Producers } from '../scan/producers.ts';
+import { ProducerStateManager } from '../scan/producers.ts';
 import { clearLeftovers } from './leftovers.ts';
 import { completeList, findLosses, type Losses, unverifiedOffsets } from './losses.ts';
 import { type Inspection, installIndexes, reindex } from './reindex.ts';
@@ -97,7 +97,7 @@ function* loadLog(disk: Disk, given: LoadInput, warn: (message: string) => void)
   yield* restoreMissingIndexes(disk, input, files, recoveryPoint, warn);
 
   const snapshot = keepNewestSnapshot(disk, dir, files, firstBase, recoveryPoint);
-  const producers = new Producers(snapshot?.producers);
+  const producers = new ProducerStateManager(snapshot?.producers);
   const producersOffset = snapshot?.offset ?? firstBase;
   const savedEpochs = parseEpochs(readFile(disk, `${dir}/${EPOCH_FILE}`));
   const epochs = new EpochHistory(savedEpochs?.filter((entry) => entry.startOffset < recoveryPoint));

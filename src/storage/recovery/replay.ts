@@ -7,7 +7,7 @@ import { encodeSnapshot } from '../format/producer-snapshot.ts';
 import { type AbortedTransaction, decodeAborted, encodeAborted, replaceAborted } from '../format/txn-index.ts';
 import { corruptBatch, describeCorruptRanges } from '../scan/bounds.ts';
 import type { SegmentState } from '../scan/inspect-segment.ts';
-import type { Producers } from '../scan/producers.ts';
+import type { ProducerStateManager } from '../scan/producers.ts';
 import { corruptRangesOf, type Scan, scanSegment } from '../scan/scan-segment.ts';
 import { installIndexes, stageIndexes } from './reindex.ts';
 import { setAsideSegments, truncateSegment } from './set-aside.ts';
@@ -24,7 +24,7 @@ export interface Replay {
   baseOffsets: readonly number[];
   indexIntervalBytes: number;
   /** The producers as they stood before `producersOffset`. The replay brings them up to date. */
-  producers: Producers;
+  producers: ProducerStateManager;
   producersOffset: number;
   /** The history is right below `epochsOffset`. The replay brings it up to date. */
   epochs: EpochHistory;

@@ -20,7 +20,7 @@ export class ProducerBudget {
   readonly members = new Set<BudgetMember>();
   count = 0;
   #nextSearchMs = -Infinity;
-  /** What was left by the latest shedding, which open transactions can keep above the limit. */
+  /** The count that the latest shedding left, which open transactions can keep above the limit. */
   #leftCount = 0;
 
   /** Whether a leader may take a new producer. One in a transaction may have other partitions waiting for it. */
@@ -36,7 +36,7 @@ export class ProducerBudget {
     return this.count < (isTransactional ? maxHeldProducers() : limit);
   }
 
-  /** For a producer that is about to be added, whatever the count. */
+  /** Makes room for a producer that must be added, whatever the count. */
   makeRoom(): void {
     const limit = maxHeldProducers();
     this.#leftCount = Math.min(this.#leftCount, this.count);
@@ -46,7 +46,7 @@ export class ProducerBudget {
   }
 
   /**
-   * For a log that has been loaded. A recovery that ran out of room has left no trace of whom it forgot. Forgetting
+   * Sheds producers after a log's load. A recovery that ran out of room has left no trace of whom it forgot. Forgetting
    * more of them here tells the log which producers to hold back, and leaves room for new ones.
    */
   noteLoaded(): void {

@@ -5,7 +5,7 @@ import { maxProducers, type Producer, type ProducerBatch } from '../format/produ
 import type { AbortedTransaction } from '../format/txn-index.ts';
 import { ProducerBudget, RETRY_WINDOW_MS } from './producer-budget.ts';
 
-/** As many as a producer may have in flight. */
+/** A log remembers as many batches as a producer may have in flight. */
 const REMEMBERED_BATCHES = 5;
 const SEQUENCE_SPAN = 2 ** 31;
 /** Sequences wrap, so one that is further back than this counts as ahead. */
@@ -14,7 +14,7 @@ const MAX_SEQUENCES_BACK = SEQUENCE_SPAN / 2;
 /** Stands for a batch that is known to be stored, though not where. */
 export const UNLOCATED: ProducerBatch = { lastSequence: -1, lastOffset: -1, offsetDelta: 0, timestamp: -1 };
 
-/** For a batch from before all that is remembered of its producer. The log may yet hold it. */
+/** Rejects a batch from before all that is remembered of its producer. The log may yet hold that batch. */
 export class EarlierSequenceError extends ApiError {}
 
 function lastSequenceOf(header: BatchHeader): number {
@@ -67,13 +67,15 @@ export function continues(previous: BatchHeader, next: BatchHeader): boolean {
 }
 
 /** The producers that have written to one log, and their transactions: a fold over its batches. */
-export class Producers {
+export class ProducerStateManager {
   readonly #byId = new Map<number, Producer>();
-  /** Expired by their records' time, though they wrote lately, as in a backfill. Only their retries are still known. */
+  /**
+   * These producers have expired by their records' time but wrote lately, as in a backfill. Their retries are known.
+   */
   readonly #expired = new Map<number, Producer>();
-  /** In order of their transactions' first offsets. */
+  /** These are in order of their transactions' first offsets. */
   readonly #inTransaction = new Set<Producer>();
-  /** Ended, by a marker that is not yet below the high watermark. */
+  /** These transactions have a marker that is not yet below the high watermark. */
   #ending: { firstOffset: number; markerOffset: number }[] = [];
 
   readonly #budget: ProducerBudget;
@@ -95,10 +97,10 @@ export class Producers {
     budget.count += this.#byId.size;
   }
 
-  /** For a log that the broker has loaded. It counts in the budget until `close`. */
-  static open(loaded: readonly Producer[], budget: ProducerBudget, nowMs: number): Producers {
+  /** Takes over the producers of a log that the broker has loaded. They count in the budget until `close`. */
+  static open(loaded: readonly Producer[], budget: ProducerBudget, nowMs: number): ProducerStateManager {
     for (const producer of loaded) producer.seenMs = Math.min(producer.seenMs, nowMs);
-    const producers = new Producers(loaded, budget);
+    const producers = new ProducerStateManager(loaded, budget);
     budget.noteLoaded();
     return producers;
   }
@@ -107,12 +109,12 @@ export class Producers {
     if (this.#budget.members.delete(this)) this.#budget.count -= this.#byId.size + this.#expired.size;
   }
 
-  /** Those that have an open transaction, the oldest first. */
+  /** Returns the producers that have an open transaction, the oldest first. */
   inTransaction(): Producer[] {
     return [...this.#inTransaction];
   }
 
-  /** For a client's batch whose producer is unknown. Throws a retriable error if it has to wait. */
+  /** Throws a retriable error if a producer that the log does not know has to wait for room. */
   expectRoom({ producerId, attributes }: BatchHeader, nowMs: number): void {
     if (!this.#budget.admits((attributes & Attribute.transactional) !== 0, nowMs)) {
       const cause = `the broker holds ${maxProducers()} or more that have written in the last ${RETRY_WINDOW_MS} ms`;
@@ -151,7 +153,9 @@ export class Producers {
     return this.#byId.get(id);
   }
 
-  /** The original if a client's batch repeats one, undefined if it is next in line; otherwise it throws. */
+  /**
+   * Returns the original if a client's batch repeats one, and undefined if it is next in sequence. Otherwise it throws.
+   */
   check(header: BatchHeader): ProducerBatch | undefined {
     if (header.producerId < 0) return undefined;
     const producer = this.#byId.get(header.producerId);

@@ -1,7 +1,7 @@
 import type { MarkerFields } from '../../record/control.ts';
 import { Attribute, type BatchHeader } from '../../record/header.ts';
 import type { Producer } from '../../storage/format/producer-snapshot.ts';
-import type { Producers } from '../../storage/scan/producers.ts';
+import type { ProducerStateManager } from '../../storage/scan/producers.ts';
 import type { OffsetRange } from './report.ts';
 
 /** A partition with more damaged ranges is reported, but not repaired. */
@@ -51,7 +51,7 @@ export class DamagedRanges {
   #knownCount = 0;
   readonly #waiting = new Map<number, InterruptedTransaction>();
 
-  add(range: DamagedRange, producers: Producers): void {
+  add(range: DamagedRange, producers: ProducerStateManager): void {
     if (range.isDoubtful) this.doubtfulCount++;
     if (++this.count > MAX_DAMAGED_RANGES) return;
     this.all.push(range);

@@ -6,11 +6,11 @@ import type { BatchHeader } from '../../record/header.ts';
 import { pathOf } from '../../storage/format/file-names.ts';
 import { decodeSnapshot, encodeSnapshot, type Producer } from '../../storage/format/producer-snapshot.ts';
 import { type AbortedTransaction, decodeAborted, encodeAborted } from '../../storage/format/txn-index.ts';
-import { Producers } from '../../storage/scan/producers.ts';
+import { ProducerStateManager } from '../../storage/scan/producers.ts';
 import { type Check, type PartitionContext, readSmallFile, wrongFile } from './context.ts';
 
 export class ProducerCheck {
-  producers: Producers = new Producers();
+  producers: ProducerStateManager = new ProducerStateManager();
   /** Cleared at the first batch that is lost, since the replay then knows less than the files do. */
   isComplete = true;
   /** The offset of the newest snapshot that is whole, or -1. */
@@ -109,7 +109,9 @@ export class ProducerCheck {
     } else if (saved && this.isComplete) {
       // This forgets expired producers. Which transactions are open is still for the batches to say.
       const openAt = (id: number): number => this.producers.get(id)?.transactionFirstOffset ?? -1;
-      this.producers = new Producers(saved.map((each) => ({ ...each, transactionFirstOffset: openAt(each.id) })));
+      this.producers = new ProducerStateManager(
+        saved.map((each) => ({ ...each, transactionFirstOffset: openAt(each.id) })),
+      );
       this.#endings = new Map([...this.#endings].filter(([id]) => this.producers.get(id)));
     }
   }

@@ -12,7 +12,7 @@ import { decodeSnapshot, encodeSnapshot } from '../../format/producer-snapshot.t
 import { findAborted } from '../../format/txn-index.ts';
 import { CheckingCursor } from '../../scan/checking-cursor.ts';
 import { DerivedFiles } from '../../scan/derived-files.ts';
-import { Producers } from '../../scan/producers.ts';
+import { ProducerStateManager } from '../../scan/producers.ts';
 import { checksumOf } from '../document.ts';
 import type { PartName } from '../manifest.ts';
 import { CHUNK_BYTES, type Chunk, encodeMap } from '../segment-map.ts';
@@ -50,7 +50,9 @@ export async function surveySegment(
   const { dir, baseOffset, endOffset, sizeBytes } = segment;
   const snapshotAt = (offset: number) => decodeSnapshot(readFile(disk, pathOf(dir, offset, '.snapshot')));
   const atEnd = snapshotAt(endOffset);
-  const producers = new Producers(atEnd ?? snapshotAt(baseOffset) ?? decodeSnapshot(await earlierSnapshot()));
+  const producers = new ProducerStateManager(
+    atEnd ?? snapshotAt(baseOffset) ?? decodeSnapshot(await earlierSnapshot()),
+  );
 
   const indexer = new MemoryIndexer(baseOffset, segment.indexIntervalBytes);
   const window = Buffer.allocUnsafeSlow(Math.min(sizeBytes, CHUNK_BYTES));
