@@ -12,15 +12,15 @@ export class AccessImage {
   readonly #quotas = new Map<string, Quota>();
 
   readonly acls: ReadonlyMap<Uuid, Acl> = this.#acls;
-  /** By name, and then by the mechanism's code. */
+  /** The credentials are keyed by user name, and then by the mechanism's code. */
   readonly users: ReadonlyMap<string, ReadonlyMap<number, Credential>> = this.#users;
-  /** Goes up with each change to the ACLs. */
+  /** This goes up with each change to the ACLs. */
   aclsVersion = 0;
-  /** By `entityKey`. */
+  /** The quotas are keyed by `entityKey`. */
   readonly quotas: ReadonlyMap<string, Quota> = this.#quotas;
   quotasVersion = 0;
 
-  /** It passes over the records that are not its own. */
+  /** Ignores the records that are not about access. */
   apply(record: MetadataRecord): void {
     switch (record.type) {
       case 'AccessControlEntry':

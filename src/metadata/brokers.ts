@@ -13,21 +13,21 @@ export interface Endpoint {
 /** A broker of a cluster. It stays registered while it is down. */
 export interface BrokerImage {
   readonly id: number;
-  /** Higher after each start of its process. */
+  /** The epoch is higher after each start of the broker's process. */
   readonly epoch: number;
   readonly incarnationId: Uuid;
-  /** As advertised. Empty while it loads its logs. */
+  /** The advertised listeners. There are none while the broker loads its logs. */
   readonly endpoints: readonly Endpoint[];
   readonly rack: string | null;
-  /** It is down, starting or out of touch. It leads nothing, and clients are not told of it. */
+  /** A fenced broker is down, starting or out of touch. It leads nothing, and clients are not told of it. */
   readonly fenced: boolean;
   readonly inControlledShutdown: boolean;
-  /** All of its log directories are cordoned, so it takes no new partitions. */
+  /** All of the broker's log directories are cordoned, so it takes no new partitions. */
   readonly isCordoned: boolean;
   readonly logDirs: readonly Uuid[];
 }
 
-/** Whether it may lead, and join an ISR. */
+/** Whether the broker may lead, and join an ISR. */
 export function isActive(broker: BrokerImage | undefined): boolean {
   return broker !== undefined && !broker.fenced && !broker.inControlledShutdown;
 }
@@ -39,7 +39,7 @@ export function brokerOf(record: RecordOf<'RegisterBroker'>): BrokerImage {
   return { id, epoch, incarnationId, endpoints, rack, fenced, inControlledShutdown, isCordoned, logDirs };
 }
 
-/** Every change to a broker is its whole registration anew. */
+/** Every change to a broker is stored as its whole registration. */
 export function brokerRecord(broker: BrokerImage): RecordOf<'RegisterBroker'> {
   return {
     type: 'RegisterBroker',

@@ -4,20 +4,20 @@ import type { Draft } from './decisions/draft.ts';
 export interface IsrProposal {
   readonly topicId: Uuid;
   readonly partition: number;
-  /** Of the state that the proposal builds on. */
+  /** The epochs are those of the state that the proposal builds on. */
   readonly leaderEpoch: number;
   readonly partitionEpoch: number;
-  /** The whole new ISR. A member that is being added needs the epoch that its last fetch carried. */
+  /** The whole new ISR. A broker that is being added needs the broker epoch that its last fetch carried. */
   readonly isr: readonly { readonly brokerId: number; readonly brokerEpoch: number }[];
 }
 
-/** This broker's place in a cluster. A single node has none. */
+/** What a broker can ask of its cluster. A single node has no cluster. */
 export interface Cluster {
-  /** This process's, which its fetches carry. It is set before any log is opened, and stays. */
+  /** This process's broker epoch, which its fetches carry. It is set before any log is opened, and never changes. */
   readonly brokerEpoch: number;
   /** The broker that reacts when others come and go, or -1. Any broker makes the changes that clients ask for. */
   readonly controllerId: number;
-  /** False while etcd does not respond, and changes wait. */
+  /** This is false while etcd does not respond, during which changes wait. */
   readonly isInTouch: boolean;
   /**
    * Proposals that wait together are stored together. It resolves, with an error code, only when the proposal can no
@@ -26,11 +26,8 @@ export interface Cluster {
    * STALE_BROKER_EPOCH, INVALID_REQUEST, and NOT_CONTROLLER once this broker stops, when the outcome may be unknown.
    */
   alterIsr(proposal: IsrProposal): Promise<number>;
-  /** A change to leaders or replicas, as `Controller.change` makes it. */
+  /** Makes a change to leaders or replicas, with the guarantees of `Controller.change`. */
   decide<T>(decide: (draft: Draft) => T): Promise<T>;
-  /**
-   * This broker's connection has broken, or it is silent. If its port now rejects, it is fenced without waiting for its
-   * lease.
-   */
+  /** Reports a broker that is silent or has dropped a connection. If its port is closed, it is fenced at once. */
   suspect(brokerId: number): void;
 }

@@ -14,9 +14,9 @@ export interface Decision<T> {
 export type Decide<T> = (image: MetadataImage) => Decision<T>;
 
 export interface MetadataChange {
-  /** Created, grown, deleted or reconfigured, or a partition has another leader, ISR or replicas. */
+  /** These topics were created, grown, deleted or reconfigured, or have a partition whose state has changed. */
   topicNames: ReadonlySet<string>;
-  /** Also if what another broker's file says has changed, or no longer counts. */
+  /** A broker's dynamic configs have changed, or the configs that another broker has published from its file. */
   brokerConfigs: boolean;
   /** A topic's own configs have changed. */
   topicConfigs?: boolean;
@@ -38,10 +38,10 @@ export function shuttingDown(): ApiError {
   return new ApiError(ErrorCode.NOT_CONTROLLER, 'The broker is shutting down.');
 }
 
-/** Runs changes one at a time: decide, store, apply, tell the listeners, answer. */
+/** Runs changes one at a time: decide, store, apply, tell the listeners, respond. */
 export abstract class Controller {
   readonly image: MetadataImage;
-  /** Undefined on a single node. */
+  /** This is undefined on a single node. */
   cluster: Cluster | undefined;
   readonly #nodeId: number;
   readonly #logger: Logger;
@@ -74,7 +74,7 @@ export abstract class Controller {
     this.#listeners.push(listener);
   }
 
-  /** Never the same id twice: a block is stored as taken before any of it is given out. */
+  /** No id is given twice, since a block is stored as taken before any of it is given out. */
   async nextProducerId(): Promise<number> {
     while (this.#producerIds.next === this.#producerIds.end) {
       this.#takingBlock ??= this.takeBlock()

@@ -22,9 +22,9 @@ export function deletedOffsetOf(image: MetadataImage, topicId: Uuid, partition: 
   return fields && { offset: Number(fields[0]), leaderEpoch: Number(fields[1]) };
 }
 
-/** Gives an error for each that is not stored. A deposed leader's offsets may belong to other records by now. */
+/** Returns an error for each deletion by a former leader, whose offsets may belong to other records by now. */
 export function storeDeletions({ image, records }: Draft, deletions: readonly Deletion[]): (ApiError | undefined)[] {
-  // Of two for one partition, the later record wins.
+  // The deletions go in rising order, since of two records for one partition the later wins.
   const stored = new Set<Deletion>();
   for (const deletion of deletions.toSorted((a, b) => a.offset - b.offset)) {
     const { topicId, partition, offset, leaderEpoch } = deletion;

@@ -33,10 +33,10 @@ export class MetadataImage {
   readonly access = new AccessImage();
   readonly topics: ReadonlyMap<string, TopicImage> = this.#topics;
   readonly topicsById: ReadonlyMap<Uuid, TopicImage> = this.#topicsById;
-  /** The latest of those whose deletion was read as a record. A snapshot has none, and absence proves nothing. */
+  /** The latest topics whose deletion was read as a record. A snapshot has none, so absence proves nothing. */
   readonly deletedTopicIds: ReadonlySet<Uuid> = this.#deletedTopicIds;
   readonly features: ReadonlyMap<string, number> = this.#features;
-  /** Empty on a single node. */
+  /** A single node has no registered brokers. */
   readonly brokers: ReadonlyMap<number, BrokerImage> = this.#brokers;
 
   /** The level of `metadata.version`, or 0 before one is set. */
@@ -115,7 +115,7 @@ export class MetadataImage {
     }
   }
 
-  /** For a broker that has missed changes, and begins again from a snapshot. */
+  /** Empties the image, for a broker that has missed changes and begins again from a snapshot. */
   clear(): void {
     const maps = [this.#topics, this.#topicsById, this.#configs, this.#features, this.#tokens, this.#brokers];
     for (const map of maps) map.clear();

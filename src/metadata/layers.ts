@@ -8,7 +8,7 @@ type Configs = ReadonlyMap<string, string>;
 
 const FILE = 'file';
 
-/** What tells the cluster of the configs in a broker's file that delete. It is nothing if the cluster knows. */
+/** The records that publish the configs in a broker's file that delete data. There are none if nothing is new. */
 export function fileRecords(image: MetadataImage, nodeId: number, file: Configs): MetadataRecord[] {
   const text = JSON.stringify(deletingPartOf(file));
   const isKnown = image.configs(OwnResourceType.brokerFile, String(nodeId)).get(FILE) === text;

@@ -7,14 +7,16 @@ export interface PartitionImage {
   readonly partitionEpoch: number;
   readonly replicas: readonly number[];
   readonly isr: readonly number[];
-  /** One for each replica. A hint only: it is the zero id in metadata from before Kafka 3.7. */
+  /** Each replica's log directory. It is only a hint, and is the zero id in metadata from before Kafka 3.7. */
   readonly directories: readonly Uuid[];
-  /** While it is being reassigned, `replicas` has both of these. Like the lists below, each is undefined if empty. */
+  /** During a reassignment, `replicas` includes both of these. Like the lists below, each is undefined if empty. */
   readonly adding?: Ids;
   readonly removing?: Ids;
-  /** Left the ISR when that fell below `min.insync.replicas`, which stops the high watermark: they lack nothing. */
+  /**
+   * These left the ISR as it fell below `min.insync.replicas`, which stops the high watermark, so they lack nothing.
+   */
   readonly eligible?: Ids;
-  /** Were in sync or eligible until they stopped uncleanly, so each may have lost the end of its log. */
+  /** These were in sync or eligible until they stopped uncleanly, so each may have lost the end of its log. */
   readonly lastKnown?: Ids;
 }
 

@@ -96,7 +96,7 @@ export class MetadataAdmission {
     return this.#last.log;
   }
 
-  /** The caller may change the result. */
+  /** Hands the log over to a caller that may change it. */
   take(directory: string, nodeId: number): LoadedLog {
     const log = this.admit(directory, nodeId);
     this.#last = undefined;

@@ -47,7 +47,7 @@ export function encodeRecords(records: readonly MetadataRecord[], level: number)
   return records.map((record) => {
     const layout: RecordLayout = METADATA_RECORDS[record.type];
     const isPartition = record.type === 'Partition' || record.type === 'PartitionChange';
-    // Only etcd gets registrations.
+    // Brokers' registrations are written only to etcd, so Kafka never has to read their version.
     const version = isPartition ? partitionVersion : record.type === 'RegisterBroker' ? layout.maxVersion : 0;
     writer.reset();
     for (const number of [FRAME_VERSION, layout.key, version]) writer.uvarint(number);
@@ -56,7 +56,7 @@ export function encodeRecords(records: readonly MetadataRecord[], level: number)
   });
 }
 
-/** For a record that the image cannot take. */
+/** The error for a record that the image cannot take. */
 export function inconsistent(cause: string): KlammError {
   return new KlammError('KLAMM_METADATA_INCONSISTENT', `The metadata contradicts itself: ${cause}.`);
 }

@@ -7,7 +7,7 @@ import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 
 /** What replication needs of a cluster's control plane. A single node has none. */
 export interface ClusterLink {
-  /** This broker's epoch, or -1 while it is not registered. */
+  /** This broker's epoch, which its fetches carry. */
   readonly brokerEpoch: number;
   /** Returns undefined if the broker is not registered, or has no such listener. */
   endpointOf(brokerId: number, listenerName: string): (Address & { readonly rack: string | null }) | undefined;

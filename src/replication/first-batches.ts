@@ -5,7 +5,7 @@ import { readHeader } from '../record/header.ts';
 import { isBehind } from '../storage/scan/producers.ts';
 
 const MAX_FIRST_BATCHES = 10_000;
-/** Longer than a batch can be on its way behind the one before it. */
+/** This is longer than a batch can be on its way behind the one before it. */
 const KEEP_MS = 60_000;
 
 /** The earliest batch that has come from a producer which the partition does not know. */
@@ -13,7 +13,7 @@ export interface FirstBatch {
   readonly key: string;
   readonly sequence: number;
   readonly atMs: number;
-  /** An earlier one may have gone unseen: no other batch of the producer is on record here. */
+  /** An earlier batch may have gone unseen, since no other batch of the producer is on record here. */
   readonly isUnconfirmed: boolean;
 }
 
@@ -23,7 +23,7 @@ export interface FirstBatch {
  */
 export class FirstBatches {
   readonly #clock: Clock;
-  /** Those that are not stored yet, the oldest first. */
+  /** The first batches that are not stored yet, the oldest first. */
   readonly #waiting = new Map<string, FirstBatch>();
   #droppedUntilMs = -Infinity;
 
@@ -31,7 +31,7 @@ export class FirstBatches {
     this.#clock = clock;
   }
 
-  /** For each batch of an unknown producer, before any check, and whether or not this broker knows the partition. */
+  /** This sees each batch of an unknown producer before any check, even if this broker does not know the partition. */
   note(batch: Buffer, topic: string, index: number): FirstBatch {
     const { producerId, producerEpoch, baseSequence: sequence } = readHeader(batch, 0);
     const key = `${producerId} ${producerEpoch} ${topic.slice(0, MAX_NAME_LENGTH)}-${index}`;
@@ -57,7 +57,7 @@ export class FirstBatches {
     throw new ApiError(ErrorCode.NOT_ENOUGH_REPLICAS, message);
   }
 
-  /** For when a batch of the producer is stored. */
+  /** This is called once a batch of the producer is stored. */
   forget({ key }: FirstBatch): void {
     this.#waiting.delete(key);
   }

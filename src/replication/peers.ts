@@ -8,10 +8,10 @@ import { withSuites } from '../security/tls/ciphers.ts';
 import { openStores } from '../security/tls/stores.ts';
 import type { ClusterLink } from './cluster-link.ts';
 
-/** Answers come in order, so a request goes to a connection that is free, while there are fewer than this. */
-const MAX_LINES_PER_PEER = 8;
+/** Responses come in order, so a request gets a connection to itself while there are fewer than this. */
+const MAX_CONNECTIONS_PER_API = 8;
 
-interface Line {
+interface PooledConnection {
   readonly connection: OutboundConnection;
   callCount: number;
 }
@@ -23,17 +23,17 @@ interface PeersParts {
   config(): ReplicationConfig;
 }
 
-/** The connections to the other brokers. */
+/** The pool of connections to the other brokers. */
 export class Peers {
   readonly #parts: PeersParts;
-  readonly #lines = new Map<string, Set<Line>>();
+  readonly #pools = new Map<string, Set<PooledConnection>>();
   #isClosed = false;
 
   constructor(parts: PeersParts) {
     this.#parts = parts;
   }
 
-  /** A connection that the caller closes. */
+  /** Opens a connection outside the pool, which the caller closes. */
   open(brokerId: number): OutboundConnection {
     const { nodeId, machine, link } = this.#parts;
     const config = this.#parts.config();
@@ -61,37 +61,37 @@ export class Peers {
     version: number,
     body: RequestBodyOf<A>,
   ): Promise<ResponseBodyOf<A>> {
-    const line = this.#lineTo(brokerId, api);
-    line.callCount++;
+    const pooled = this.#connectionTo(brokerId, api);
+    pooled.callCount++;
     try {
-      return await line.connection.send(api, version, body);
+      return await pooled.connection.send(api, version, body);
     } finally {
-      line.callCount--;
+      pooled.callCount--;
     }
   }
 
   close(): void {
     this.#isClosed = true;
-    for (const lines of this.#lines.values()) for (const { connection } of lines) connection.close();
+    for (const pool of this.#pools.values()) for (const { connection } of pool) connection.close();
   }
 
-  #lineTo(brokerId: number, api: Api): Line {
+  #connectionTo(brokerId: number, api: Api): PooledConnection {
     const key = `${brokerId} ${api.name}`;
-    const lines = this.#lines.get(key) ?? new Set();
-    this.#lines.set(key, lines);
-    let best: Line | undefined;
-    for (const line of lines) {
-      if (line.connection.isClosed) lines.delete(line);
-      else best = best && best.callCount <= line.callCount ? best : line;
+    const pool = this.#pools.get(key) ?? new Set();
+    this.#pools.set(key, pool);
+    let best: PooledConnection | undefined;
+    for (const pooled of pool) {
+      if (pooled.connection.isClosed) pool.delete(pooled);
+      else best = best && best.callCount <= pooled.callCount ? best : pooled;
     }
-    if (best && (best.callCount === 0 || lines.size >= MAX_LINES_PER_PEER)) return best;
-    const line = { connection: this.open(brokerId), callCount: 0 };
-    lines.add(line);
-    return line;
+    if (best && (best.callCount === 0 || pool.size >= MAX_CONNECTIONS_PER_API)) return best;
+    const pooled = { connection: this.open(brokerId), callCount: 0 };
+    pool.add(pooled);
+    return pooled;
   }
 }
 
-/** The stores are read for each connection, so that renewed certificates are used. */
+/** The key stores are read for each connection, so that renewed certificates are used. */
 function tlsOf({ listener: { tls }, checksHost }: ReplicationConfig): DialTls | undefined {
   return tls && { ...openStores(tls.stores), ...withSuites(tls.protocols, tls.cipherSuites), checksHost };
 }

@@ -30,7 +30,7 @@ export async function recordDirectories(controller: Controller, replicas: Replic
       records: misplaced(image, replicas).slice(0, MAX_RECORDS_PER_REQUEST),
       result: true,
     }));
-    // The controller has logged why, as on a full disk. Klamm serves them all the same, and the next start tries again.
+    // The controller has logged the cause, such as a full disk. The partitions are served, and the next start retries.
     if (!(await stored.catch(() => false))) return;
   }
 }

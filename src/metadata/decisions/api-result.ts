@@ -1,6 +1,6 @@
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 
-/** What a request's response says of one of its topics. */
+/** What a response says of one of the request's topics, partitions or other items. */
 export interface ApiResult {
   errorCode: number;
   errorMessage: string | null;

@@ -7,15 +7,15 @@ import type { Draft } from './draft.ts';
 import { type LogState, NO_LEADER, withLogState, trustedOf, without } from './election.ts';
 
 /**
- * The first thing that a process does, before it opens a log. What its predecessor led passes to others, and it
- * leaves the ISR of each log that may have lost something.
+ * Registers a broker before it opens any log. The partitions that its last process led pass to other brokers, and it
+ * leaves the ISR of each log that may have lost records.
  */
 export function register(
   draft: Draft,
   broker: Pick<BrokerImage, 'id' | 'epoch' | 'incarnationId' | 'rack' | 'logDirs' | 'isCordoned'>,
   stateOf: (topic: TopicImage, index: number) => LogState,
 ): void {
-  // A directory that has gone stays on the list until `serve`, by when the logs that it had are known to be lost.
+  // A directory that has gone stays on the list until `serve`, by when its logs are known to be lost.
   const logDirs = [...new Set([...broker.logDirs, ...(draft.image.brokers.get(broker.id)?.logDirs ?? [])])];
   putWithLogs(draft, { ...broker, logDirs, endpoints: [], fenced: true, inControlledShutdown: false }, stateOf);
 }
@@ -56,7 +56,7 @@ export function resign(draft: Draft, brokerId: number, failed: Iterable<readonly
   }
 }
 
-/** New partitions no longer go to it. Those that it has keep it as a replica until they are reassigned. */
+/** New partitions no longer go to the broker. Its partitions keep it as a replica until they are reassigned. */
 export function unregister(draft: Draft, brokerId: number): void {
   const broker = draft.image.brokers.get(brokerId);
   if (!broker) throw notRegistered(brokerId);
@@ -73,7 +73,7 @@ export function stillRunning(brokerId: number): ApiError {
 }
 
 /**
- * For metadata from a backup, which is older than the logs by up to `lostChanges`. Its leader epochs and producer ids
+ * Makes metadata from a backup safe, which is older than the logs by up to `lostChanges`. Its epochs and producer ids
  * may have been used since, and its ISRs prove nothing, so each partition goes to its most complete log.
  */
 export function resetAfterRestore({ image, records }: Draft, brokerId: number, lostChanges: number): void {

@@ -14,7 +14,7 @@ export interface Circumstances {
   logEndOf(brokerId: number, key: string): LogEnd | null | undefined;
 }
 
-/** A report holds for as long as the partition stays in the leader epoch in which it lost its leader. */
+/** The key of a reported log end. A report holds only in the leader epoch in which the partition lost its leader. */
 export function logEndKey(topicId: Uuid, index: number, { leaderEpoch }: PartitionImage): string {
   return `${topicId}/${index}/${leaderEpoch}`;
 }
@@ -68,7 +68,7 @@ export class Draft {
     if (reason) this.elections.push({ name: `${topic.name}-${index}`, leader: partition.leader, reason });
   }
 
-  /** Settles every partition, after `alter` has had its say. */
+  /** Elects leaders and trims ISRs for every partition, after `alter` has changed it. */
   settleAll(alter?: (partition: PartitionImage, topic: TopicImage, index: number) => PartitionImage): void {
     const isActive = (id: number): boolean => this.stateOf(id) === 'active';
     for (const topic of this.image.topics.values()) {
@@ -111,7 +111,9 @@ export function changeRecord(
   };
 }
 
-/** A new `min.insync.replicas` may let high watermarks pass the replicas that were eligible. These records go first. */
+/**
+ * A new `min.insync.replicas` may let high watermarks pass the eligible replicas, so these records clear them first.
+ */
 export function forgetEligible(image: MetadataImage, records: readonly MetadataRecord[]): MetadataRecord[] {
   const edits = records.flatMap((each) => (each.type === 'Config' && each.name === 'min.insync.replicas' ? each : []));
   const topics = edits.some(({ resourceType }) => resourceType === ResourceType.broker)

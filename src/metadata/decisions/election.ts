@@ -11,9 +11,13 @@ export const NO_LEADER = -1;
 export type LogEnd = readonly [epoch: number, offset: number];
 
 export interface ElectionRules {
-  /** `active` may lead. `leaving` keeps only what no other can take. `starting` is loading its logs. */
+  /**
+   * An `active` broker may lead. A `leaving` one keeps only what no other can take. A `starting` one is loading logs.
+   */
   stateOf(brokerId: number): 'active' | 'leaving' | 'starting' | 'down';
-  /** What a broker has said since the partition lost its leader: null if the log is offline, undefined if nothing. */
+  /**
+   * The log end that a broker has reported for a leaderless partition: null if offline, and undefined if unreported.
+   */
   logEndOf(brokerId: number): LogEnd | null | undefined;
   readonly minInsyncReplicas: number;
   readonly allowsUnclean: boolean;
@@ -23,7 +27,7 @@ export type ElectionReason = 'in-sync' | 'eligible' | 'most-complete' | 'unclean
 
 export interface Election {
   readonly partition: PartitionImage;
-  /** Why its new leader was chosen, if it has one. */
+  /** Why the new leader was chosen. This is absent if the leader stays, or there is none. */
   readonly reason?: ElectionReason;
 }
 
@@ -31,7 +35,7 @@ export function without(ids: readonly number[] | undefined, others: readonly num
   return ids?.filter((id) => !others?.includes(id)) ?? [];
 }
 
-/** The best that a partition can be with the brokers as they are. */
+/** Finishes a reassignment, drops inactive brokers from the ISR and elects a leader, as far as the brokers allow. */
 export function settle(before: PartitionImage, rules: ElectionRules): Election {
   const isActive = (id: number): boolean => rules.stateOf(id) === 'active';
   const partition = finishReassignment(before, rules);
@@ -59,9 +63,9 @@ export function settle(before: PartitionImage, rules: ElectionRules): Election {
   return { partition: { ...partition, leader: NO_LEADER } };
 }
 
-/** Whether waiting for more brokers could bring back no more than the logs that are here have. */
+/** Whether every replica that may hold committed records has reported its log, so that waiting would gain nothing. */
 function canRecover({ isr, eligible, lastKnown }: PartitionImage, rules: ElectionRules): boolean {
-  // Where the logs that were in sync are gone, stale or empty ones are for the operator to accept.
+  // If the logs that were in sync are gone, only an operator may accept a stale or empty one.
   if (isr.length > 0 || eligible?.length || !lastKnown?.length) return false;
   return lastKnown.every((id) => rules.stateOf(id) === 'active' && rules.logEndOf(id));
 }
@@ -84,7 +88,10 @@ export function isUnderMinIsr(partition: PartitionImage, minInsyncReplicas: numb
   return partition.isr.length < neededInSync(partition, minInsyncReplicas);
 }
 
-/** A later epoch, or more of the same one, holds all that was committed in the other log. Ties go to the preferred. */
+/**
+ * The log with the latest epoch, and then the highest end, holds all that was committed. Ties go to the preferred
+ * replica.
+ */
 export function mostComplete({ replicas }: PartitionImage, rules: ElectionRules): number | undefined {
   const endOf = (id: number): LogEnd => rules.logEndOf(id) ?? [-2, 0];
   return replicas
@@ -92,7 +99,7 @@ export function mostComplete({ replicas }: PartitionImage, rules: ElectionRules)
     .sort((a, b) => endOf(b)[0] - endOf(a)[0] || endOf(b)[1] - endOf(a)[1])[0];
 }
 
-/** From here on the leader's log is the truth, and no other is known to match it. */
+/** The leader's log becomes the truth, and no other replica is known to match it. */
 export function withSoleLeader(partition: PartitionImage, leader: number): PartitionImage {
   return { ...partition, leader, isr: [leader], eligible: undefined, lastKnown: undefined };
 }
@@ -117,9 +124,9 @@ export type LogState = 'whole' | 'unsure' | 'missing';
 
 export function withLogState(partition: PartitionImage, brokerId: number, state: LogState): PartitionImage {
   const { replicas, isr, eligible = [], lastKnown = [] } = partition;
-  // An only replica has nothing to be behind.
+  // An only replica cannot be behind any other.
   if (state === 'whole' || replicas.length === 1) return partition;
-  // The last that was trusted stays on the list, so that the partition recovers if the right directory comes back.
+  // The last trusted replica stays on the list, so that the partition recovers if the right directory comes back.
   const isLast = without(trustedOf(partition), [brokerId]).length === 0;
   const staysKnown = isTrusted(partition, brokerId) && (state === 'unsure' || isLast);
   const others = without(lastKnown, [brokerId]);
@@ -131,9 +138,7 @@ export function withLogState(partition: PartitionImage, brokerId: number, state:
   };
 }
 
-/**
- * Drops the old replicas once the new are in sync, unless that would leave fewer in sync than there were, or must be.
- */
+/** Drops the old replicas once the new ones are in sync, unless that would shrink the ISR or leave it too small. */
 function finishReassignment(partition: PartitionImage, rules: ElectionRules): PartitionImage {
   const { adding = [], removing = [] } = partition;
   if (adding.length + removing.length === 0) return partition;

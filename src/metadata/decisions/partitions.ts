@@ -61,7 +61,7 @@ export function electPreferred(draft: Draft, topic: TopicImage, index: number): 
   return SUCCESS;
 }
 
-/** An operator's word that a partition without a leader is to go on from the best log that is to be had. */
+/** Elects the most complete log that is up for a partition without a leader, because an operator has asked. */
 export function electUncleanly(draft: Draft, topic: TopicImage, index: number): ApiResult {
   const partition = topic.partitions[index] as PartitionImage;
   if (partition.leader !== NO_LEADER) return NOT_NEEDED;
@@ -97,7 +97,7 @@ export function reassign(
   }
   const removing = without(partition.replicas, target);
   const replicas = [...target, ...removing];
-  // What an overridden reassignment was adding stays marked so, or cancelling would keep it.
+  // Replicas that an overridden reassignment was adding stay marked as such, or a cancellation would keep them.
   const adding = without(replicas, without(partition.replicas, partition.adding));
   draft.putPartition(topic, index, { ...partition, replicas, adding, removing });
 }

@@ -11,9 +11,7 @@ export const MAX_RECORDS_PER_REQUEST = 10_000;
 /** Where new partitions can go: on one node, in one of its log directories, or on a cluster's brokers. */
 export interface Placement {
   nodeId: number;
-  /**
-   * Asked once for each partition. Undefined if every directory is cordoned. In a cluster, each broker picks its own.
-   */
+  /** This is called once for each partition, and returns undefined if every directory is cordoned. */
   nextDirectoryId(): Uuid | undefined;
   cluster?: { readonly brokers: ReadonlyMap<number, BrokerImage>; spread(): Spread };
 }
@@ -33,7 +31,7 @@ export function checkAssignment(brokerIds: readonly number[], { nodeId, cluster 
   }
 }
 
-/** The same for a new partition, which needs a leader, and as many replicas as its topic's others have. */
+/** A new partition also needs a leader, and as many replicas as its topic's other partitions have. */
 export function checkNewAssignment(brokerIds: readonly number[], factor: number, placement: Placement): void {
   checkAssignment(brokerIds, placement);
   if (brokerIds.length !== factor) {
@@ -101,7 +99,7 @@ interface Candidate {
   readonly broker: BrokerImage;
   leaders: number;
   replicas: number;
-  /** Of the run of partitions being placed. */
+  /** These two count only the partitions that are being placed. */
   newLeaders: number;
   newReplicas: number;
 }
@@ -163,7 +161,7 @@ export class Spread {
         candidate.newReplicas++;
       }
       leader.newLeaders++;
-      // The first follower takes over, so a dead broker's partitions should not all have the same one.
+      // The first follower takes over from a dead leader, so a leader's partitions should not all have the same one.
       const followers = chosen.slice(1).sort((a, b) => a.broker.id - b.broker.id);
       followers.push(...followers.splice(0, leader.leaders++ % Math.max(1, followers.length)));
       return [leader, ...followers].map(({ broker }) => broker.id);

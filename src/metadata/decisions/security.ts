@@ -24,7 +24,7 @@ import type { MetadataRecord } from '../records.ts';
 import { type ApiResult, failure, invalid, repeated, SUCCESS } from './api-result.ts';
 
 const MAX_ACLS = 200_000;
-/** Created or deleted by one request. Kafka's figure. */
+/** One request creates or deletes at most this many, as in Kafka. */
 const MAX_CHANGED_ACLS = 10_000;
 /** Each filter is tried on each ACL, while all clients wait. */
 const MAX_COMPARISONS = 20_000_000;
@@ -55,7 +55,7 @@ function aclFault(acl: Acl): string | undefined {
 
 function hostRejectionOf({ host, permissionType }: Acl): ApiResult | undefined {
   if (host === '') return invalid('Host pattern cannot be null or empty');
-  // Klamm writes a level at which Kafka would take a range for a name, and ignore it.
+  // At the metadata.version that Klamm writes, Kafka would take a range for a host name, and ignore it.
   if (host.includes('/')) {
     const errorMessage =
       'CIDR-based ACL host patterns require metadata version 4.4-IV1 or higher. Add one ACL for each address.';
@@ -65,7 +65,7 @@ function hostRejectionOf({ host, permissionType }: Acl): ApiResult | undefined {
   return invalid('A host is * or an IP address. This denial would never match a client.');
 }
 
-/** One that exists already is a success, and is not stored twice. */
+/** An ACL that exists already is a success, and is not stored twice. */
 export function decideCreateAcls(
   image: MetadataImage,
   wanted: readonly Acl[],
@@ -115,7 +115,7 @@ export function decideDeleteAcls(
 export type UserChanges = RequestOf<typeof AlterUserScramCredentials>;
 type Change = UserChanges['deletions' | 'upsertions'][number];
 
-/** Of `metadata.version`: Kafka 3.5's. */
+/** This is the `metadata.version` level of Kafka 3.5. */
 const FIRST_LEVEL_WITH_SCRAM = 11;
 const MAX_USERS = 100_000;
 const MAX_SALT_BYTES = 1024;

@@ -25,7 +25,7 @@ export type NewTopic = RequestOf<typeof CreateTopics>['topics'][number];
 export interface CreationRules extends Placement {
   defaultPartitions: number;
   defaultReplicationFactor: number;
-  /** The broker config that gives that factor. */
+  /** The name of the broker config that gives the default replication factor. */
   factorConfig?: string;
   newTopicId(): Uuid;
   /** Gives the configs to store, or throws an ApiError. */
@@ -183,7 +183,7 @@ function grow(topic: TopicImage, { count, assignments }: Growth, placement: Plac
   return newPartitions(topic.id, present, replicas, placement);
 }
 
-/** By name or by id: the other is null, or the zero id. */
+/** A topic is named by its name or its id. The other is then null, or the zero id. */
 export interface TopicReference {
   name: string | null;
   topicId: Uuid;
@@ -192,7 +192,7 @@ export interface TopicReference {
 const UNKNOWN_NAME = failure(ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, 'This server does not host this topic-partition.');
 const UNKNOWN_ID = failure(ErrorCode.UNKNOWN_TOPIC_ID, 'This server does not host this topic ID.');
 
-/** A topic that is asked for twice, in whatever way, gets one rejection and stays. */
+/** A topic that is named twice, in whatever way, gets one error and is not deleted. */
 export function decideDeleteTopics(
   image: MetadataImage,
   references: readonly TopicReference[],

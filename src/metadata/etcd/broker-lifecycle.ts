@@ -15,9 +15,9 @@ import { Key } from './layout.ts';
 
 const HEARTBEAT_RETRY_MS = 200;
 const ALTER_ISR_RETRY_MS = 1000;
-/** In case a watch has stalled without a word. */
+/** The metadata log is read at every this many heartbeats, in case the watch has stalled silently. */
 const BEATS_PER_READ = 5;
-/** For each of the two changes of a stop. Past it the broker stops all the same, and its lease runs out. */
+/** Each of a shutdown's two changes may take this long. The broker then stops anyway, and its lease runs out. */
 const STOP_TIMEOUT_MS = 10_000;
 
 type Registration = Pick<BrokerImage, 'incarnationId' | 'rack' | 'logDirs' | 'isCordoned'>;
@@ -31,7 +31,7 @@ export class BrokerLifecycle implements Cluster {
   brokerEpoch = -1;
   /** Resolves if this process can no longer be its node, and must stop. */
   readonly failure: Promise<unknown>;
-  /** Comes before the cluster hears of a stop, and says whether the disk has taken it. */
+  /** Notes a shutdown on disk before the cluster hears of it, and returns whether that worked. */
   noteStop = async (): Promise<boolean> => true;
   readonly #parts: LifecycleParts;
   readonly #proposals: IsrQueue;
@@ -96,7 +96,7 @@ export class BrokerLifecycle implements Cluster {
     this.#heartbeat = new ScheduledTask(machine, { intervalMs }, () => this.#beat(++count));
   }
 
-  /** Waits for etcd as long as a start may. `decide` must bear being run again after it has been stored. */
+  /** Waits for etcd as long as a start may. `decide` may run again after its records have been stored. */
   async decideAtStart<T>(decide: (draft: Draft) => T): Promise<T> {
     const { machine, config, store } = this.#parts;
     const deadlineMs = machine.clock.monotonicMs() + config.startTimeoutMs;
@@ -112,8 +112,8 @@ export class BrokerLifecycle implements Cluster {
   }
 
   /**
-   * From here to `serve` the image stands still, unless this broker changes it. The new epoch is above `lastEpoch`, of
-   * which a restored etcd does not know.
+   * Until `serve`, only this broker's own changes move its image on. The new epoch is above `lastEpoch`, which a
+   * restored etcd may not know.
    */
   async register(registration: Registration, logStates: LogStates, lastEpoch = -1): Promise<void> {
     const { metadataLog, nodeId: id } = this.#parts;
@@ -142,7 +142,7 @@ export class BrokerLifecycle implements Cluster {
     controller.reserveProducerIds();
   }
 
-  /** Gives what this broker leads to others, while it can still send its clients there. */
+  /** Moves this broker's partitions to other leaders, while it can still redirect its clients to them. */
   async controlledShutdown(): Promise<void> {
     const wasServing = this.#controllerTasks !== undefined;
     this.#controllerTasks = undefined;
@@ -164,7 +164,7 @@ export class BrokerLifecycle implements Cluster {
   async #close(): Promise<void> {
     const { controller, store, session, machine } = this.#parts;
     this.#controllerTasks = undefined;
-    // A directory that lacks a stop of which the cluster knows is taken for an old copy.
+    // If the cluster knew of a shutdown that the directory had not noted, the directory would pass for an old copy.
     const fields = { fenced: true, ...(this.#isStopUnnoted && { inControlledShutdown: false }) };
     const hasLeft = this.brokerEpoch >= 0 && (await this.#changeBeforeStop(fields));
     void this.#heartbeat?.stop();
@@ -227,7 +227,7 @@ export class BrokerLifecycle implements Cluster {
   }
 }
 
-/** Sends one change at a time, with all of the proposals that have gathered meanwhile. */
+/** Sends one change at a time, with all of the ISR proposals that have gathered meanwhile. */
 class IsrQueue {
   readonly #store: (proposals: readonly IsrProposal[]) => Promise<number[]>;
   readonly #clock: Clock;
@@ -260,7 +260,7 @@ class IsrQueue {
           for (const { resolve } of batch) resolve(ErrorCode.NOT_CONTROLLER);
           continue;
         }
-        // etcd rejects, as when it is full. An earlier attempt may have been stored, so only a decision settles it.
+        // etcd has rejected the change, perhaps when full. An earlier attempt may have been stored, so it is retried.
         this.#waiting = [...batch, ...this.#waiting];
         await sleep(this.#clock, ALTER_ISR_RETRY_MS);
       }

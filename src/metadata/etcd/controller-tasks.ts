@@ -14,7 +14,7 @@ import { Key, type LogEnds } from './layout.ts';
 import type { Session } from './session.ts';
 import type { Elections, SharedController } from './shared-controller.ts';
 
-/** So many fit one request. The rest follow as these get leaders. */
+/** This many log ends fit in one request. The rest are reported as these partitions get leaders. */
 const MAX_REPORTED_LOGS = 4000;
 
 export interface LifecycleParts {
@@ -31,16 +31,16 @@ export interface LifecycleParts {
 
 /** What the broker knows of its own disks. */
 export interface LocalLogs {
-  /** As loading has found it. */
+  /** The state in which loading found the log. */
   stateOf(topic: TopicImage, index: number): LogState;
-  /** Whether it is offline, lacks records or cannot be written to, so that the others do better without it. */
+  /** Whether the log is offline, lacks records or cannot be written to, so that the ISR does better without it. */
   isUnfit(topic: TopicImage, index: number): boolean;
-  /** Null if the log has failed or its end is lost, and undefined while its end cannot be told. */
+  /** Returns null if the log has failed or its end is lost, and undefined while its end is not known. */
   endOf(topic: TopicImage, index: number): LogEnd | null | undefined;
   isCordoned(): boolean;
 }
 
-/** What a serving broker does unasked. Each looks after itself, and the controller after the rest. */
+/** A serving broker's background changes. Each broker reports on itself, and the controller fences and rebalances. */
 export class ControllerTasks {
   readonly #parts: LifecycleParts;
   readonly #logs: LocalLogs;
@@ -128,7 +128,7 @@ export class ControllerTasks {
   }
 }
 
-/** A firewall rejects as a closed port does. A broker that proves to be alive is left to its lease for this long. */
+/** A firewall looks like a closed port, so a broker that proves to be alive is not probed again for this long. */
 const PROBE_PAUSE_MS = 10 * 60_000;
 
 /**

@@ -27,14 +27,16 @@ import {
 
 const MAX_CHANGE_BYTES = 64 * 1024 * 1024;
 const CHANGES_PER_READ = 64;
-/** Each reading that finds a hole was overtaken by two snapshots, or else the hole is real. */
+/**
+ * A read that finds a hole is repeated, since two snapshots may have overtaken it. After this many, the hole is real.
+ */
 const MAX_READINGS = 5;
 /** About what a small change costs etcd in keys, history and pages. */
 const CHANGE_OVERHEAD_BYTES = 2048;
 
-/** What others have stored. */
+/** What other brokers have stored since the last read. */
 interface ReadResult {
-  /** The records make a whole image, and what the reader had is void. */
+  /** The records make a whole image, which replaces the reader's. */
   readonly isSnapshot: boolean;
   readonly records: readonly MetadataRecord[];
   readonly changeIds: readonly Uuid[];
@@ -62,9 +64,7 @@ export class EtcdMetadataLog {
     return this.#position;
   }
 
-  /**
-   * Whether the metadata log has come by that point. One from before the changes that etcd still has is taken on trust.
-   */
+  /** Whether the metadata log has passed through a position. One older than etcd's oldest change is taken on trust. */
   async hasPassed({ offset, lastId }: LogPosition): Promise<boolean> {
     const end = this.#position;
     if (offset >= end.offset) return offset === end.offset && lastId === end.lastId;
@@ -77,7 +77,7 @@ export class EtcdMetadataLog {
     return this.#bytesSinceSnapshot;
   }
 
-  /** All that was stored before the call, and is new to this reader. After a rejection the reader has not moved. */
+  /** Returns all that is new to this reader and was stored before the call. After an error the reader has not moved. */
   async read(): Promise<ReadResult> {
     for (let reading = 0; reading < MAX_READINGS; reading++) {
       const result = await this.#read().catch((error: unknown) => {
@@ -151,8 +151,8 @@ export class EtcdMetadataLog {
   }
 
   /**
-   * Stores all of the records or none. False if the metadata log has grown since the last read, or the guard has
-   * failed. After KLAMM_ETCD_UNAVAILABLE a later read may still bring the change, unless it has brought another first.
+   * Stores all of the records or none. Returns false if the log has grown since the last read, or the guard has failed.
+   * After KLAMM_ETCD_UNAVAILABLE a later read may still bring the change, unless it brings another first.
    */
   async append(id: Uuid, records: readonly MetadataRecord[], guard: Condition): Promise<boolean> {
     const { offset, lastId } = this.#position;
@@ -202,10 +202,10 @@ export class EtcdMetadataLog {
 // make room, so the last part of the quota is kept for the changes that a cluster cannot do without.
 
 const MAX_USED_SHARE = 0.8;
-/** Leaders, brokers, deletions and access are not among them. */
+/** Changes to leaders, brokers, deletions and access are never optional. */
 const OPTIONAL_TYPES: ReadonlySet<MetadataRecord['type']> = new Set(['Topic', 'Partition', 'Config', 'ClientQuota']);
 
-/** New topics and changes of configs or quotas can wait, but not those that Klamm makes for itself. */
+/** New topics and changes of configs or quotas can wait, except those that Klamm makes for itself. */
 function canWait(records: readonly MetadataRecord[]): boolean {
   const isOwn = (record: MetadataRecord): boolean =>
     (record.type === 'Topic' && record.name.startsWith('__')) ||

@@ -31,7 +31,7 @@ export const Key = {
   ends: 'state/ends/',
 } as const;
 
-/** A sixth of what etcd takes in one request by default. */
+/** This is a sixth of what etcd takes in one request by default. */
 export const PART_BYTES = 256 * 1024;
 const ID_LENGTH = 22;
 const HEADER_BYTES = 2 * ID_LENGTH + 4;
@@ -49,7 +49,7 @@ export interface Parts {
 }
 
 export interface SnapshotNote extends LogPosition, Parts {
-  /** etcd's, at about the time of writing. */
+  /** etcd's revision at about the time of writing. */
   readonly revision: number;
 }
 
@@ -81,7 +81,7 @@ export function parseChange(value: Buffer): { id: Uuid; previousId: Uuid; partCo
   };
 }
 
-/** Always the newest versions, which have the fields that elections need, whatever `metadata.version` says. */
+/** Uses the newest record versions whatever `metadata.version` says, since elections need their fields. */
 export function packRecords(records: readonly MetadataRecord[]): Buffer {
   const values = encodeRecords(records, Level.newest);
   const bytes = Buffer.allocUnsafe(values.reduce((sum, value) => sum + 4 + value.length, 0));
@@ -97,7 +97,7 @@ export function unpackRecords(bytes: Buffer): MetadataRecord[] {
   const records: MetadataRecord[] = [];
   for (let at = 0; at < bytes.length; ) {
     const end = at + 4 + bytes.readUInt32BE(at);
-    // A copy, or a credential would keep a whole snapshot in memory.
+    // The bytes are copied, or a credential would keep a whole snapshot in memory.
     records.push(decodeRecord(Buffer.from(bytes.subarray(at + 4, end))));
     at = end;
   }
@@ -109,7 +109,7 @@ export function damaged(store: MetadataStore, cause: string): KlammError {
   return new KlammError('KLAMM_METADATA_DAMAGED', `The metadata in ${store.name} is damaged: ${cause}. ${advice}`);
 }
 
-/** Undefined if the conditions failed on the way. */
+/** Returns undefined if the conditions failed on the way. */
 export async function writeParts(
   store: MetadataStore,
   conditions: readonly Condition[],
@@ -125,7 +125,7 @@ export async function writeParts(
   return { ...name, partCount };
 }
 
-/** Undefined if they are gone, as when a later snapshot has replaced them. */
+/** Returns undefined if the parts are gone, as when a later snapshot has replaced them. */
 export async function readParts(store: MetadataStore, parts: Parts): Promise<Buffer | undefined> {
   const values: Buffer[] = [];
   for (let index = 0; index < parts.partCount; index++) {

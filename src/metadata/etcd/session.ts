@@ -62,8 +62,8 @@ export class Session {
   }
 
   /**
-   * False for a session's length after this broker was out of touch. If the fault was etcd's, leases have run out
-   * that were not their holders' fault, and they need that long to get new ones.
+   * This is false for one session timeout after this broker was out of touch. If etcd was down, live brokers' leases
+   * have run out too, and they need that long to get new ones.
    */
   get isSteady(): boolean {
     const nowMs = this.#parts.machine.clock.monotonicMs();
@@ -87,7 +87,7 @@ export class Session {
     if (found !== undefined && found !== this.value && !(isFirst && isSameDirectory(found, owner))) {
       throw nodeIdTaken(nodeId, found);
     }
-    // A key that is put over another keeps its age, and the oldest is the controller's.
+    // A key that is overwritten keeps its age, and the oldest session makes the controller, so the key is deleted.
     if (found !== undefined && found !== this.value) await store.transact([[key, found]], [{ delete: key }]);
     const operations = [{ put: key, value: this.value, lease }, { delete: Key.ends + nodeId }];
     const { succeeded } = await store.transact([[key, found === this.value ? found : undefined]], operations);
@@ -97,7 +97,7 @@ export class Session {
     if (!isFirst) this.#unsteadyUntilMs = this.#renewedMs + config.sessionTimeoutMs;
   }
 
-  /** One heartbeat. It rejects only with KLAMM_DUPLICATE_NODE. */
+  /** Sends one heartbeat. It rejects only with KLAMM_DUPLICATE_NODE. */
   async renew(): Promise<void> {
     const { store, config, machine } = this.#parts;
     const { clock, logger } = machine;

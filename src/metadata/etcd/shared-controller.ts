@@ -23,7 +23,7 @@ const MAX_TIMEOUTS = 6;
 
 interface ChangeAttempt {
   isAbandoned: boolean;
-  /** `sent` may be stored, or may yet be. */
+  /** A change that has been `sent` may be stored already, or may be later. */
   stage: 'waiting' | 'sent' | 'stored';
 }
 
@@ -40,9 +40,9 @@ interface SharedParts {
  */
 export class SharedController extends Controller {
   registered = new RegisteredBrokers([]);
-  /** After each turn in which the image or the roster may have changed. */
+  /** This is called after each turn in which the image or the brokers' sessions may have changed. */
   onChange = (): void => {};
-  /** This process can no longer be its node. */
+  /** This is called if this process can no longer act as its node. */
   onFailure = (_error: unknown): void => {};
   readonly #parts: SharedParts;
   #isStopped = false;
@@ -90,7 +90,7 @@ export class SharedController extends Controller {
     });
   }
 
-  /** A change that waits for as long as etcd is away. */
+  /** Makes a change that waits for as long as etcd is away. */
   changeWithoutTimeout<T>(decide: Decide<T>): Promise<T> {
     return this.enqueue(() => this.#store(decide, { isAbandoned: false, stage: 'waiting' }));
   }
@@ -164,7 +164,7 @@ export class SharedController extends Controller {
     return new ApiError(ErrorCode.KAFKA_STORAGE_ERROR, message);
   }
 
-  /** Gives the ids of the changes that were new. */
+  /** Reads and applies other brokers' changes, and returns their ids. */
   async #catchUp(): Promise<readonly Uuid[]> {
     const { metadataLog, session, nodeId } = this.#parts;
     try {
@@ -223,7 +223,7 @@ export class Elections {
     return result;
   }
 
-  /** Asks etcd nothing unless, by what is known here, there is something to do. */
+  /** Calls etcd only if the decision yields records on the image as it is here. */
   async runIfNeeded(decide: (draft: Draft) => void): Promise<void> {
     const draft = new Draft(this.#controller.image, this.#circumstances);
     decide(draft);

@@ -17,7 +17,7 @@ import {
   writeParts,
 } from './layout.ts';
 
-/** Undefined if there is no cluster under the prefix. */
+/** Returns undefined if there is no cluster under the prefix. */
 export async function readClusterId(store: MetadataStore): Promise<string | undefined> {
   const { entries } = await store.transact([], [{ get: Key.cluster }]);
   const text = entries[0]?.[0]?.value.toString();
@@ -29,7 +29,7 @@ export async function readClusterId(store: MetadataStore): Promise<string | unde
   throw new KlammError('KLAMM_NEWER_FORMAT', message);
 }
 
-/** In a cluster a broker picks its own directories, and copies anew what a lost one held. */
+/** In a cluster a broker picks its own directories, and fetches again what a lost directory held. */
 function withoutDirectories(record: MetadataRecord): MetadataRecord {
   return record.type === 'Partition' ? { ...record, directories: record.replicas.map(() => ZERO_UUID) } : record;
 }
@@ -64,13 +64,13 @@ export async function seedCluster(
 export interface ClusterState {
   readonly clusterId: string;
   readonly image: MetadataImage;
-  /** Those that hold a lease. A killed broker's lasts for `broker.session.timeout.ms`. */
+  /** The brokers that hold a lease. A killed broker's lasts for `broker.session.timeout.ms`. */
   readonly liveBrokerIds: readonly number[];
-  /** 0 if nothing has changed since the cluster began. */
+  /** This is 0 if nothing has changed since the cluster began. */
   readonly changeCount: number;
 }
 
-/** Undefined if there is no cluster under the prefix. */
+/** Returns undefined if there is no cluster under the prefix. */
 export async function readCluster(store: MetadataStore): Promise<ClusterState | undefined> {
   const clusterId = await readClusterId(store);
   if (clusterId === undefined) return undefined;

@@ -81,7 +81,7 @@ export function* soundBatches(file: Buffer, baseOffset: number): Generator<Batch
   }
 }
 
-/** Every feature of Kafka 4.3 at its highest level, which is also how it formats a directory. */
+/** Every feature of Kafka 4.3 at its highest level, which is also how Kafka formats a directory. */
 export const FEATURES: ReadonlyMap<string, number> = new Map([
   [LEVEL_FEATURE, Level.newest],
   ['eligible.leader.replicas.version', 1],
@@ -97,7 +97,7 @@ export const KRAFT_VERSION = 1;
 /** What the metadata of a new node or cluster begins with. */
 export function firstRecords(minInsyncReplicas: string): MetadataRecord[] {
   return [
-    // Kafka never adds a missing one later.
+    // Kafka never adds a missing feature later.
     ...[...FEATURES].map(([name, featureLevel]) => ({ type: 'FeatureLevel' as const, name, featureLevel })),
     // Eligible leader replicas need this set for the whole cluster.
     configRecord(ResourceType.broker, '', 'min.insync.replicas', minInsyncReplicas),

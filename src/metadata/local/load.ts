@@ -27,9 +27,9 @@ import {
 
 export interface ActiveSegment {
   path: string;
-  /** Without the torn tail. */
+  /** The size leaves out any torn tail. */
   sizeBytes: number;
-  /** After this process's last write to it. */
+  /** The file's modification time after this process last wrote to it. */
   modifiedMs?: number | undefined;
 }
 
@@ -37,7 +37,7 @@ export interface LoadedLog {
   replay: Replay;
   end: LogEnd;
   bytesSinceSnapshot: number;
-  /** Undefined if no segment reaches the end, as after a crash while a snapshot was being put in place. */
+  /** This is undefined if no segment reaches the end, as after a crash while a snapshot was being put in place. */
   active: ActiveSegment | undefined;
   tornTail: Buffer;
   /** Kafka formatted the directory and never ran, so the image comes from `bootstrap.checkpoint`. */
@@ -46,7 +46,7 @@ export interface LoadedLog {
 
 /** Reads a log directory's metadata. Writes nothing, and trusts no index. */
 export function loadDirectory(disk: Disk, directory: string): LoadedLog {
-  // It comes first, since a running broker moves it after the log.
+  // The mark is read first, since a running broker moves it after it appends.
   const [mark] = disk.stat(directory) ? listEndMarks(disk, directory) : [];
   const log = loadLog(disk, metadataDir(directory));
   const { image } = log.replay;
@@ -155,7 +155,7 @@ export class Replay {
   add({ header, bytes }: Batch, path: string): void {
     try {
       for (const { key, value } of readRecords(bytes)) {
-        // A copy, or the image would keep the whole file in memory.
+        // The bytes are copied, or the image would keep the whole file in memory.
         const message = Buffer.from(value ?? []);
         this.lastControlType = header.attributes & Attribute.control ? key?.readInt16BE(2) : undefined;
         if (this.lastControlType === undefined) this.#addData(decodeRecord(message));

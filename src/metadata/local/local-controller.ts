@@ -14,7 +14,7 @@ import type { ActiveSegment } from './load.ts';
 import { LocalMetadataLog } from './local-metadata-log.ts';
 import { metadataDir, removeEndMarks } from './metadata-dir.ts';
 
-/** A single node's, which is its metadata log's only writer. */
+/** A single node's controller, which is its metadata log's only writer. */
 export class LocalController extends Controller {
   readonly #metadataLog: MetadataLog;
   readonly #logger: Logger;
@@ -89,7 +89,7 @@ export async function formatMetadata(
 
 interface OpenOptions extends LocalMetadata {
   snapshotBytes: number;
-  /** One that has seen the directory already saves a reading. */
+  /** An admission that has read the directory already saves reading it again. */
   admission?: MetadataAdmission;
 }
 
@@ -127,7 +127,7 @@ export async function openLocalController(options: OpenOptions): Promise<Control
       await metadataLog.append(records);
       for (const record of records) image.apply(record);
     } catch (error) {
-      // The node leads them all already, and it must be able to start in order to delete something.
+      // The node already leads every partition, and must be able to start so that something can be deleted.
       if (!isDiskFull(error)) throw error;
       logger.warn(`${directory} is full, so the partitions keep their leader epochs.`);
     }

@@ -38,7 +38,7 @@ export class LocalMetadataLog implements MetadataLog {
   #endsInChange = false;
   #markPath: string | undefined;
 
-  /** The log's torn tail has been cut, and its active segment synced. */
+  /** The caller has truncated the log's torn tail, and synced its active segment. */
   constructor(machine: Machine, dir: string, snapshotBytes: number, log: LoadedLog) {
     this.#machine = machine;
     this.#dir = dir;
@@ -107,13 +107,13 @@ export class LocalMetadataLog implements MetadataLog {
     if (!this.#active) await this.supersede();
   }
 
-  /** Damage to the last batch passes for a torn write and is dropped, so that batch had better say nothing. */
+  /** Appends a no-op, since damage to the last batch passes for a torn write and is dropped. */
   async #seal(): Promise<void> {
     this.#endsInChange = false;
     await this.#append([{ type: 'NoOp' }]).catch((error) => this.#warn(`${this.#dir} was not sealed`, error));
   }
 
-  /** After another program's writes. If this fails, the next change or the stop tries again. */
+  /** Undoes another program's writes. If this fails, the next change or the shutdown tries again. */
   async #repair(): Promise<void> {
     try {
       if (this.#active && !this.#intactSegment()) await this.supersede();
@@ -126,7 +126,7 @@ export class LocalMetadataLog implements MetadataLog {
   async supersede(): Promise<ActiveSegment> {
     this.#active = undefined;
     const { offset, epoch } = findEnd(this.#machine.disk, this.#dir, this.#end);
-    // One further, so that no snapshot or segment of that name can exist.
+    // The snapshot goes one offset further, so that no snapshot or segment of its name can exist.
     this.#end = { offset: offset + 1, epoch };
     await this.#stageSnapshot();
     return this.#commitSnapshot();
@@ -151,7 +151,7 @@ export class LocalMetadataLog implements MetadataLog {
       await file.syncAsync();
       if (!hasSyncFailed) return;
     } catch {
-      // The snapshot does without this file.
+      // The snapshot below replaces this file.
     }
     this.#end.offset += recordCount;
     await this.supersede().catch((error) => {

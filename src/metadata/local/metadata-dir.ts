@@ -15,7 +15,7 @@ import { parseFileName } from '../../storage/format/file-names.ts';
 import { listPartition } from '../../storage/scan/partition-files.ts';
 
 export const METADATA_TOPIC = '__cluster_metadata';
-/** Kafka's epochs begin here, and it drops batches of a lower epoch than the snapshot before them. */
+/** Kafka's epochs begin here, and Kafka drops batches of a lower epoch than the snapshot before them. */
 export const FIRST_EPOCH = 1;
 
 export interface LogEnd {
@@ -75,7 +75,7 @@ export interface EndMark {
   readonly offset: number;
 }
 
-/** Highest first. There are several where an old copy has been laid over the directory. */
+/** Lists the highest mark first. There are several where an old copy has been laid over the directory. */
 export function listEndMarks(disk: Disk, directory: string): EndMark[] {
   const marks = disk.list(directory).flatMap(({ name }) => {
     const match = MARK.exec(name);
@@ -94,7 +94,7 @@ export function writeEndMark(disk: Disk, directory: string, offset: number, last
   return path;
 }
 
-/** For a directory whose metadata log begins again, or leaves. The caller syncs the directory. */
+/** This is for a metadata log that begins again, or moves to etcd. The caller syncs the directory. */
 export function removeEndMarks(disk: Disk, directory: string): void {
   for (const { path } of listEndMarks(disk, directory)) disk.remove(path);
 }
