@@ -1,4 +1,4 @@
-import type { Group } from '../coordinator/group/shard.ts';
+import type { AnyGroup } from '../coordinator/group/shard.ts';
 import { withTimeout } from '../platform/time/clock.ts';
 import { type GroupLag, reportLag } from '../reports/lag.ts';
 import { brokerSource } from '../reports/source/broker.ts';
@@ -20,7 +20,7 @@ const GROUPS = 'kafka.coordinator.group:type=GroupMetadataManager,name=';
 const MAX_WAIT_MS = 4000;
 
 interface Reading {
-  readonly groups: readonly Group[];
+  readonly groups: readonly AnyGroup[];
   readonly lags: readonly GroupLag[];
 }
 
@@ -52,7 +52,7 @@ function perCommit(read: (lag: GroupLag, nowMs: number) => number): Collect {
   };
 }
 
-function overGroups(count: (group: Group) => number): Collect {
+function overGroups(count: (group: AnyGroup) => number): Collect {
   return async (scrape) => {
     const reading = await scrape.once(readInTime);
     return reading ? [[NO_LABELS, sumOf(reading.groups, count)]] : [];
@@ -62,7 +62,7 @@ function overGroups(count: (group: Group) => number): Collect {
 const members: Collect = async (scrape) =>
   scrape.map((await scrape.once(readInTime))?.groups ?? [], ({ id, membership }) => [
     { consumergroup: id },
-    membership.type === 'classic' ? membership.roster.members.length : membership.members.size,
+    membership.members.size,
   ]);
 
 const secondsUntilLoss = ({ lossAtMs }: GroupLag, nowMs: number): number =>

@@ -75,7 +75,7 @@ function topicChanges(
   throw new ApiError(ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, `The topic '${name}' does not exist.`);
 }
 
-/** A store that does not open must not be stored, since it would stop the next start. */
+/** A key store that does not open must not be configured, since it would stop the next start. */
 function checkStores(changes: readonly ConfigEntry[], layers: ConfigLayers): void {
   const touched = new Set(changes.flatMap(({ name }) => listenerOf(name) ?? []));
   if (touched.size === 0) return;

@@ -24,7 +24,7 @@ export interface BrokerContext {
   readonly sideCopies: SideCopySweeper;
   readonly groups: GroupCoordinator;
   readonly transactions: TransactionCoordinator;
-  /** Undefined unless remote storage is on. */
+  /** This is undefined unless remote storage is on. */
   readonly tiers?: RemoteLogManager;
   readonly fetchSessions: FetchSessions;
   readonly security: Security;
@@ -37,7 +37,7 @@ export function findTopic({ replicas }: BrokerContext, name: string, id: Uuid): 
   return id === ZERO_UUID ? replicas.byName.get(name) : replicas.byId.get(id);
 }
 
-/** For a partition that was not found. */
+/** Returns the error code for a partition that was not found. */
 export function unknownCode(topic: HostedTopic | undefined, usesIds: boolean): number {
   return !topic && usesIds ? ErrorCode.UNKNOWN_TOPIC_ID : ErrorCode.UNKNOWN_TOPIC_OR_PARTITION;
 }

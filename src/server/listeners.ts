@@ -11,7 +11,7 @@ import { MAX_ELEMENTS_PER_MESSAGE, USUAL_ELEMENTS_PER_MESSAGE } from '../protoco
 import { tlsHandshaker } from '../security/tls/listener.ts';
 import { API_TABLE } from './api-table.ts';
 import type { BrokerContext } from './context.ts';
-import { replicaOf } from './fetch/follower-fetch.ts';
+import { replicaOf } from './fetch/fetch.ts';
 import { metersOf } from './meters.ts';
 import { accessWarnings, createFirstUser, listenerWarnings } from './security.ts';
 

@@ -11,13 +11,13 @@ import type { FetchResponse } from '../protocol/replica-fetch.ts';
 import type { BrokerContext } from './context.ts';
 import { findTopic } from './context.ts';
 
-/** For one type of request. */
+/** The counts and timings of one type of request. */
 export class RequestMeter {
   readonly name: string;
   readonly countByVersion: Float64Array;
-  /** Once for each place in a response that gives the code. */
+  /** A code is counted each time that it occurs in a response. */
   readonly errors = new Map<number, number>();
-  /** From a request's turn until its response is ready to send. */
+  /** The time from the start of a request's handling until its response is ready to send. */
   readonly timings = new Timings();
 
   constructor({ name, maxVersion }: Api) {
@@ -32,9 +32,9 @@ export class RequestMeter {
 }
 
 export class Meters {
-  /** By API key, for the types that have been asked for. */
+  /** The meters are indexed by API key, and exist only for the types that clients have sent. */
   readonly requests: (RequestMeter | undefined)[] = [];
-  /** Those open, by the listener's name. */
+  /** The number of open connections, by the listener's name. */
   readonly connections = new Map<string, number>();
 
   countConnection(listener: string, change: 1 | -1): void {

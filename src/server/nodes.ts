@@ -9,7 +9,9 @@ export interface Node {
   readonly isFenced: boolean;
 }
 
-/** The brokers as a client reaches them: on their listener of the name that it came in on. */
+/**
+ * Returns the brokers as a client reaches them: on their listener with the same name as the one that the client used.
+ */
 export function nodesFor({ controller, config }: BrokerContext, { listener }: Call, withFenced = false): Node[] {
   const self = { nodeId: config.nodeId, host: listener.host, port: listener.port, rack: config.rack, isFenced: false };
   const nodes = [...controller.image.brokers.values()].flatMap(({ id, endpoints, rack, fenced }): Node[] => {
@@ -21,7 +23,7 @@ export function nodesFor({ controller, config }: BrokerContext, { listener }: Ca
   return nodes.length > 0 ? nodes : [self];
 }
 
-/** Where a client is to send its admin requests. Any broker would take them. */
+/** Returns the broker to which a client is to send its admin requests, although any broker would take them. */
 export function controllerAmong(nodes: readonly Node[], { controller, config }: BrokerContext): number {
   const serving = nodes.filter(({ isFenced }) => !isFenced).map(({ nodeId }) => nodeId);
   return [controller.cluster?.controllerId, config.nodeId].find((id) => serving.includes(id ?? -1)) ?? serving[0] ?? -1;

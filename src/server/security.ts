@@ -12,7 +12,7 @@ import { MIN_ITERATIONS, SALT_BYTES, SCRAM, saltPassword } from '../security/sas
 import { Passwords } from '../security/sasl/server.ts';
 
 export interface Security {
-  /** Without one, whoever gets in may do everything. */
+  /** Without an authorizer, every client that connects may do everything. */
   readonly authorizer: Authorizer | undefined;
   readonly passwords: Passwords;
   readonly quotas: Quotas;

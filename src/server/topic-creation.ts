@@ -7,7 +7,10 @@ import { randomUuid, ZERO_UUID } from '../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import type { BrokerContext } from './context.ts';
 
-/** For one decision: the choice of directories starts from the partitions that exist at that moment. */
+/**
+ * A placement serves one decision, since its choice of directories starts from the partitions that exist at that
+ * moment.
+ */
 export function placementOn(broker: Pick<BrokerContext, 'storage' | 'config' | 'controller'>): Placement {
   const { image, cluster } = broker.controller;
   if (cluster) {
@@ -22,7 +25,7 @@ export function placementOn(broker: Pick<BrokerContext, 'storage' | 'config' | '
   return { nodeId: broker.config.nodeId, nextDirectoryId: () => chooser()() };
 }
 
-/** For a client's partitions. The coordinators' topics are made whatever the limit. */
+/** Places the partitions that a client asks for. The coordinators' topics are created whatever the limit. */
 export function limitedPlacementOn(broker: BrokerContext): Placement {
   const placement = placementOn(broker);
   const { maxPartitions } = broker.config.limits;

@@ -40,7 +40,7 @@ test('gives out no more than 10,000 ids that are not used, and more once those h
 
 test('counts groups and members against the limits of the broker, and stops counting those that go', async () => {
   const rig = await Rig.open();
-  const shared = await rig.broker.node.broker.groups.run('g', (shard) => shard.shared);
+  const shared = await rig.broker.node.broker.groups.run('g', (shard) => shard.context);
   Object.assign(shared, { groupCount: 99_998, memberCount: 99_998 });
   const [classic, consumers, third] = ['a', 'b', 'c'].map((id) => rig.groupNamed(id));
   const member = await classic.lead();

@@ -54,8 +54,8 @@ test.each([
   const [kept, deleted] = [rig.groupNamed('k'), rig.groupNamed('d')];
   for (const group of [kept, deleted]) await group.commit('t', 1);
   const keyOf = (recordType: number, id: string) => Buffer.of(0, recordType, 0, 1, id.charCodeAt(0));
-  const { topic } = rig.broker.node.broker.groups;
-  await topic.append(topic.partitions[0], [
+  const log = await rig.broker.node.broker.groups.run('g', (shard) => shard.log);
+  await log.append([
     ...['k', 'd'].flatMap((id) => [type, 19].map((each) => ({ key: keyOf(each, id), value: Buffer.alloc(2) }))),
     ...[keyOf(19, 'k'), keyOf(19, 'd'), keyOf(type, 'd')].map((key) => ({ key, value: null })),
   ]);
@@ -122,12 +122,9 @@ test('starts afresh when its topic is deleted', async () => {
 
 test('skips the records of other kinds of group in silence, and damaged ones with a warning', async () => {
   const rig = await Rig.open();
-  const { topic } = rig.broker.node.broker.groups;
+  const log = await rig.broker.node.broker.groups.run('g', (shard) => shard.log);
   const keys = ['000b000167', '0011000167', '0001ff'].map((hex) => Buffer.from(hex, 'hex'));
-  await topic.append(
-    topic.partitions[0],
-    keys.map((key) => ({ key, value: Buffer.alloc(8) })),
-  );
+  await log.append(keys.map((key) => ({ key, value: Buffer.alloc(8) })));
   await rig.group.commit('t', 1);
   await rig.kill();
   expect(await rig.group.offsets()).toEqual({ 't-0': 1 });

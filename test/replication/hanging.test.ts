@@ -1,7 +1,8 @@
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { ShardLog } from '../../src/coordinator/runtime/shard-log.ts';
 import { HangingTransactions } from '../../src/coordinator/transaction/hanging.ts';
+import { TransactionOutcome } from '../../src/coordinator/transaction/outcome.ts';
 import { encodeKey, encodeValue, type Transaction } from '../../src/coordinator/transaction/transaction.ts';
-import { Verdict } from '../../src/coordinator/transaction/verdict.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { Produce } from '../../src/protocol/messages/produce.ts';
 import { TxnOffsetCommit } from '../../src/protocol/messages/txn-offset-commit.ts';
@@ -33,8 +34,8 @@ async function start(protocol: Protocol, cleanupIntervalMs = 3_600_000) {
   const newProducer = () => TransactionalProducer.start({ kind: 'klamm', send } as never, 'tx', protocol);
   /** Puts the id back to an earlier record, as the loss of its log's tail does. */
   const rewind = (to: Transaction | undefined) => {
-    const { topic } = two.broker.transactions;
-    return topic.append(topic.partitionFor('tx'), [{ key: encodeKey('tx'), value: to ? encodeValue(to, 2) : null }]);
+    const record = { key: encodeKey('tx'), value: to ? encodeValue(to, 2) : null };
+    return two.broker.transactions.runtime.run('tx', ({ log }) => log.append([record]));
   };
   const isOpen = (node = one, topic = 't') => node.log(topic).producers.inTransaction().length > 0;
   return { ...started, producer: await newProducer(), newProducer, rewind, isOpen };
@@ -90,7 +91,7 @@ describe.each(PROTOCOLS)('under the %s protocol', (protocol) => {
   });
 
   test('leaves a transaction open while its coordinator knows it, loads, is away or is of an older version', async () => {
-    const { rig, one, two, three, producer, isOpen } = await start(protocol);
+    const { rig, one, two, producer, isOpen } = await start(protocol);
     await producer.write('t', 'a=1');
     await sweep(one);
 
@@ -103,9 +104,10 @@ describe.each(PROTOCOLS)('under the %s protocol', (protocol) => {
     await sweep(one);
 
     const { promise: loading, resolve } = withResolvers();
-    const { topic } = three.broker.transactions;
-    const follow = topic.follow.bind(topic);
-    topic.follow = (...fold) => loading.then(() => follow(...fold));
+    const { load } = ShardLog.prototype;
+    spyOnLoads().mockImplementation(function (fold) {
+      return loading.then(() => load.call(this, fold));
+    });
     onTestFinished(resolve);
     await rig.change(STATE, { leader: 3 });
     await sweep(one);
@@ -134,6 +136,12 @@ describe.each(PROTOCOLS)('under the %s protocol', (protocol) => {
   });
 });
 
+function spyOnLoads() {
+  const load = vi.spyOn(ShardLog.prototype, 'load');
+  onTestFinished(() => load.mockRestore());
+  return load;
+}
+
 function withResolvers() {
   let resolve: () => void;
   const promise = new Promise<void>((done) => {
@@ -141,6 +149,22 @@ function withResolvers() {
   });
   return { promise, resolve };
 }
+
+test('compares a shard that has no other replica with such partitions before it serves', async () => {
+  const { rig, one } = await startRig();
+  await rig.createTopic(STATE, {}, [[1]]);
+  await rig.createTopic('u', {}, [[1]]);
+  const send = (api, version, body) => one.send(api, version, body);
+  const producer = await TransactionalProducer.start({ kind: 'klamm', send } as never, 'tx', 'bumping');
+  await producer.write('t', 'rest=1');
+  const record = { key: encodeKey('tx'), value: encodeValue(await one.broker.transactions.find('tx'), 2) };
+  await producer.write('u', 'lost=1');
+  await one.broker.transactions.runtime.run('tx', ({ log }) => log.append([record]));
+  await rig.crash(one);
+  await rig.start(one);
+  expect((await producer.end('commit')).errorCode).toBe(ErrorCode.INVALID_PRODUCER_ID_MAPPING);
+  expect(one.log('u').producers.inTransaction()).toEqual([]);
+});
 
 test('takes no word from a deposed coordinator', async () => {
   const { rig, one, two, producer, rewind, isOpen } = await start('bumping');
@@ -209,16 +233,19 @@ test('tells only a principal with ClusterAction what the coordinator knows', asy
   const ask = async (more = {}) =>
     (await startRig({}, { ...settings, ...more })).one.send(CheckTransactions, 0, { openTransactions });
   expect(await ask()).toMatchObject({ errorCode: ErrorCode.CLUSTER_AUTHORIZATION_FAILED, verdicts: [], searched: [] });
-  expect(await ask({ 'super.users': 'User:ANONYMOUS' })).toMatchObject({ errorCode: 0, verdicts: [Verdict.unknown] });
+  expect(await ask({ 'super.users': 'User:ANONYMOUS' })).toMatchObject({
+    errorCode: 0,
+    verdicts: [TransactionOutcome.unknown],
+  });
 });
 
 test('has a new coordinator read its partition again, once it can be read', async () => {
-  const { rig, three, producer } = await start('bumping', 20);
+  const { rig, producer } = await start('bumping', 20);
   await producer.write('t', 'a=1');
-  const follow = vi.spyOn(three.broker.transactions.topic, 'follow').mockRejectedValue(new Error('a batch is damaged'));
+  const load = spyOnLoads().mockRejectedValue(new Error('a batch is damaged'));
   await rig.change(STATE, { leader: 3 });
-  await soon('some retries', () => follow.mock.calls.length > 3);
+  await soon('some retries', () => load.mock.calls.length > 3);
   expect((await producer.end('commit')).errorCode).toBe(ErrorCode.COORDINATOR_NOT_AVAILABLE);
-  follow.mockRestore();
+  load.mockRestore();
   await soon('the commit', async () => (await producer.end('commit')).errorCode === 0);
 });

@@ -1,6 +1,6 @@
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
-import { InternalTopic } from '../../src/coordinator/runtime/internal-topic.ts';
-import { MAX_TRANSACTIONAL_IDS } from '../../src/coordinator/transaction/expiry.ts';
+import { ShardLog } from '../../src/coordinator/runtime/shard-log.ts';
+import { MAX_TRANSACTIONAL_IDS } from '../../src/coordinator/transaction/coordinator.ts';
 import { LAST_EPOCH } from '../../src/coordinator/transaction/rules.ts';
 import { decodeValue, encodeKey, encodeValue } from '../../src/coordinator/transaction/transaction.ts';
 import { ApiError, ErrorCode } from '../../src/protocol/error-codes.ts';
@@ -69,8 +69,8 @@ function markTail(broker: CrashingBroker, topic: string, partition = 0) {
 async function rewrite(broker: CrashingBroker, changes: object) {
   const [latest] = readRecords((await fetchAllBatches(broker, STATE)).at(-1));
   const value = encodeValue({ ...decodeValue(latest.value), ...changes }, 2);
-  const { topic } = broker.broker.node.broker.transactions;
-  await topic.append(topic.partitionFor('p'), [{ key: encodeKey('p'), value }]);
+  const { runtime } = broker.broker.node.broker.transactions;
+  await runtime.run('p', ({ log }) => log.append([{ key: encodeKey('p'), value }]));
 }
 
 describe.each(PROTOCOLS)('in the %s protocol', (protocol) => {
@@ -213,6 +213,22 @@ test('finishes a prepared commit without ending the transaction after it', () =>
     expect(await readBoth(broker)).toEqual(['0:a=1', '0:a=1']);
   }));
 
+test('does not serve an id that a partition contradicts until it has been forgotten', () =>
+  withProducer('bumping', async (broker, producer) => {
+    await producer.write('t', 'a=1');
+    const loseTail = markTail(broker, STATE);
+    await producer.write('t', 'lost=1', { partition: 1 });
+    loseTail();
+    failWrites(broker, /__transaction_state-0\/.*log$/);
+    await producer.describe();
+    broker.onOperation = () => {};
+    // A commit would now leave out the partition that the record has lost.
+    expect(await producer.end('commit')).toMatchObject({ errorCode: 15 });
+    await broker.sleep(2 * CHECK_MS);
+    expect(await producer.end('commit')).toMatchObject({ errorCode: 49 });
+    expect(await readBoth(broker)).toEqual(['', '']);
+  }));
+
 test('forgets an unused id for good, but not one in a transaction', () =>
   withProducer(
     'bumping',
@@ -265,8 +281,8 @@ test('aborts open transactions when the state topic is deleted and made again', 
 test('leaves open transactions alone while a partition of the state topic cannot be read', () =>
   withProducer('bumping', async (broker, producer) => {
     await producer.write('t', 'a=1');
-    const { topic } = broker.broker.node.broker.transactions;
-    expect(() => topic.append(topic.partitionFor('p'), [{ key: encodeKey('q'), value: Buffer.of(0, 9) }])).toThrow();
+    const { log } = broker.broker.node.broker.transactions.runtime.shardFor('p');
+    expect(() => log.append([{ key: encodeKey('q'), value: Buffer.of(0, 9) }])).toThrow();
     broker.crash('kill');
     expect(await producer.end('commit')).toMatchObject({ errorCode: 15 });
     expect(broker.broker.complaints.join()).toMatch(/out of service.*unknown version 9/);
@@ -302,8 +318,8 @@ test('has both coordinators read a partition again by themselves, once it can be
     await producer.write('t', 'a=1');
     await broker.send(FindCoordinator, 4, { keyType: 0, coordinatorKeys: ['g'] });
     expect(await new GroupRequests(broker, 'g').commit('t', 5)).toBe(0);
-    const follow = vi.spyOn(InternalTopic.prototype, 'follow').mockRejectedValue(new Error('a batch is damaged'));
-    onTestFinished(() => follow.mockRestore());
+    const load = vi.spyOn(ShardLog.prototype, 'load').mockRejectedValue(new Error('a batch is damaged'));
+    onTestFinished(() => load.mockRestore());
     broker.crash('kill');
     await broker.sleep(100_000);
     expect(await producer.end('commit')).toMatchObject({ errorCode: 15 });
@@ -316,7 +332,7 @@ test('has both coordinators read a partition again by themselves, once it can be
     ];
     expect(await listings()).toEqual([14, 14]);
 
-    follow.mockRestore();
+    load.mockRestore();
     await broker.sleep(60_000);
     expect(broker.broker.node.broker.groups.topic.partitionFor('g').fold).toBeDefined();
     expect(await readBatches(broker, 't')).toBe('0:a=1 1:abort/1');

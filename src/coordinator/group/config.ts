@@ -1,6 +1,7 @@
 import type { BrokerConfigName } from '../../config/definitions/broker.ts';
 import type { ConfigLayers } from '../../config/precedence.ts';
 import { agreedValue, brokerValue, isDeletionHeld } from '../../config/precedence.ts';
+import { ErrorCode } from '../../protocol/error-codes.ts';
 import { CODECS } from '../../record/header.ts';
 import type { InternalTopicSpec } from '../runtime/internal-topic.ts';
 
@@ -11,8 +12,10 @@ export function readGroupConfig(layers: ConfigLayers) {
     name: '__consumer_offsets',
     partitionCount: number('offsets.topic.num.partitions'),
     replicationFactor: number('offsets.topic.replication.factor'),
+    replicationFactorConfig: 'offsets.topic.replication.factor',
     codec: CODECS[number('offsets.topic.compression.codec')] ?? 'none',
-    settings: {
+    errorWithoutTopic: ErrorCode.COORDINATOR_NOT_AVAILABLE,
+    configs: {
       'compression.type': 'producer',
       'cleanup.policy': 'compact',
       'segment.bytes': String(number('offsets.topic.segment.bytes')),
@@ -33,7 +36,7 @@ export function readGroupConfig(layers: ConfigLayers) {
   };
 }
 
-/** Undefined while offsets must not expire. It changes as the other brokers' files do. */
+/** Returns undefined while offsets must not expire. The value changes as the other brokers' config files do. */
 export function offsetsRetentionMs(layers: ConfigLayers): number | undefined {
   return isDeletionHeld(layers) ? undefined : Number(agreedValue('offsets.retention.minutes', layers)) * 60_000;
 }

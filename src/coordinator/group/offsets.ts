@@ -1,7 +1,7 @@
 import type { ValueOf } from './records.ts';
 
 export interface StoredOffset extends ValueOf<'offset'> {
-  /** Where in __consumer_offsets it was written. */
+  /** The offset of its record in __consumer_offsets. */
   recordOffset: number;
 }
 
@@ -10,13 +10,13 @@ export interface Slot {
   readonly topic: string;
   readonly partition: number;
   committed: StoredOffset | undefined;
-  /** Of open transactions, by producer id. Never empty. */
+  /** The offsets of open transactions, by producer id. The map is never empty. */
   pending: Map<number, StoredOffset> | undefined;
 }
 
 /**
- * A group's offsets. Of two commits the one whose record is later wins, whenever its transaction ends, because that
- * is the one that compaction keeps.
+ * A group's offsets. Of two commits, the one with the later record wins whenever its transaction ends, because
+ * compaction keeps that record.
  */
 export class GroupOffsets {
   readonly #byTopic = new Map<string, Map<number, Slot>>();
@@ -60,7 +60,7 @@ export class GroupOffsets {
     return slot;
   }
 
-  /** Takes those of open transactions too. */
+  /** This also deletes the offsets of open transactions. */
   delete(topic: string, partition: number): void {
     const slots = this.#byTopic.get(topic);
     if (slots?.delete(partition) && slots.size === 0) this.#byTopic.delete(topic);

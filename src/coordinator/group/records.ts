@@ -6,14 +6,16 @@ import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import * as layouts from '../../protocol/group-records.ts';
 import type { Decoded, Encodable, RecordLayout } from '../../protocol/layout.ts';
 import { Reader } from '../../protocol/reader.ts';
-import type { InternalRecord } from '../runtime/internal-topic.ts';
+import type { CoordinatorRecord } from '../runtime/shard-log.ts';
 
 /** Each key repeats the group's id, so a small request could otherwise make a huge batch before that is rejected. */
 const MAX_BATCH_BYTES = 64 * 1024 * 1024;
 
 const { classicMemberMetadata, ...memberFields } = layouts.ConsumerGroupMemberMetadataValue.fields;
 
-/** A tagged struct opens with 0 if it is null, and otherwise with 1. Of this one, only that byte is of use here. */
+/**
+ * A tagged struct opens with 0 if it is null, and otherwise with 1. Klamm needs only that byte of the classic metadata.
+ */
 const MemberValue = {
   ...layouts.ConsumerGroupMemberMetadataValue,
   fields: { ...memberFields, isClassic: { type: 'bool', tag: classicMemberMetadata.tag, default: true } },
@@ -28,7 +30,10 @@ const KINDS = {
   member: [layouts.ConsumerGroupMemberMetadataKey, MemberValue],
   targetEpoch: [layouts.ConsumerGroupTargetAssignmentMetadataKey, layouts.ConsumerGroupTargetAssignmentMetadataValue],
   target: [layouts.ConsumerGroupTargetAssignmentMemberKey, layouts.ConsumerGroupTargetAssignmentMemberValue],
-  holding: [layouts.ConsumerGroupCurrentMemberAssignmentKey, layouts.ConsumerGroupCurrentMemberAssignmentValue],
+  currentAssignment: [
+    layouts.ConsumerGroupCurrentMemberAssignmentKey,
+    layouts.ConsumerGroupCurrentMemberAssignmentValue,
+  ],
   pattern: [layouts.ConsumerGroupRegularExpressionKey, layouts.ConsumerGroupRegularExpressionValue],
 } as const;
 
@@ -48,13 +53,13 @@ const KIND_BY_TYPE = new Map<number, Kind>([
   ...Object.entries(KINDS).map(([kind, [key]]) => [key.key, kind as Kind] as const),
 ]);
 
-/** For a record of a kind of group that Klamm does not serve. Every such key begins with the group's id. */
+/** Reads the key of a kind of group that Klamm does not serve. Every such key begins with the group's id. */
 export function readForeignKey(keyBytes: Buffer): { type: number; groupId: string } {
   const reader = new Reader(keyBytes);
   return { type: reader.int16(), groupId: decode(layouts.ConsumerGroupMetadataKey, 0, reader).groupId };
 }
 
-/** Undefined for the records of share and streams groups. Throws on one that cannot be read. */
+/** Returns undefined for the records of share and streams groups. Throws if a record cannot be read. */
 export function readGroupRecord(keyBytes: Buffer, valueBytes: Buffer | null): GroupRecord | undefined {
   const keyReader = new Reader(keyBytes);
   const kind = KIND_BY_TYPE.get(keyReader.int16());
@@ -69,7 +74,7 @@ export function readGroupRecord(keyBytes: Buffer, valueBytes: Buffer | null): Gr
   return { kind, key, value: decode(valueLayout, version, reader) } as GroupRecord;
 }
 
-/** The version that Kafka writes. Before 3.5 it cannot read a later one than 3. */
+/** Returns the version that Kafka writes. Before 3.5, Kafka cannot read an offset of a later version than 3. */
 function versionOf({ kind, value }: Change, level: number): number {
   const usual = level < Level.withTaggedOffsets ? 3 : 4;
   if (kind === 'offset') return (value?.expireTimestamp ?? -1) === -1 ? usual : 1;
@@ -77,7 +82,7 @@ function versionOf({ kind, value }: Change, level: number): number {
 }
 
 /** `level` is that of `metadata.version`. */
-export function encodeChanges(changes: readonly Change[], level: number = Level.newest): InternalRecord[] {
+export function encodeChanges(changes: readonly Change[], level: number = Level.newest): CoordinatorRecord[] {
   let sizeBytes = 0;
   const bytesOf = (lead: number, layout: RecordLayout, version: number, fields: object): Buffer => {
     const bytes = encodeAfter(lead, layout, version, fields);

@@ -1,9 +1,9 @@
 // Which offsets and groups go, as the tombstones that remove them.
 import type { MetadataImage } from '../../metadata/image.ts';
 import { ZERO_UUID } from '../../platform/uuid.ts';
+import type { Group } from './membership.ts';
 import type { Slot, StoredOffset } from './offsets.ts';
 import type { Change } from './records.ts';
-import type { Group } from './shard.ts';
 
 export function offsetTombstones(group: Group, slots: readonly Slot[]): Change[] {
   return slots.map(({ topic, partition }) => ({
@@ -17,7 +17,7 @@ export function groupTombstones(group: Group): Change[] {
   return [...offsetTombstones(group, group.offsets.slots()), ...group.membership.tombstones()];
 }
 
-/** Whether it was committed for an earlier topic of the same name. Older records do not say. */
+/** Whether the offset was committed for an earlier topic of the same name. Older records do not say. */
 export function isOfOtherTopic(offset: StoredOffset, topicId: string): boolean {
   return offset.topicId !== ZERO_UUID && offset.topicId !== topicId;
 }
@@ -31,7 +31,7 @@ export function orphanedIn(group: Group, image: MetadataImage): Change[] {
   return offsetTombstones(group, orphans);
 }
 
-/** The offsets of partitions that a restore of the metadata has undone. One that is added again begins at 0. */
+/** The offsets of partitions that a restore of the metadata has undone. A partition that is added again begins at 0. */
 export function undoneIn(group: Group, image: MetadataImage): Change[] {
   const undone = group.offsets
     .slots()

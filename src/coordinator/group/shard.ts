@@ -2,26 +2,22 @@ import { messageOf } from '../../platform/errors.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import type { Marker } from '../../record/control.ts';
 import { Attribute, type BatchHeader } from '../../record/header.ts';
-import type { Partition } from '../../replication/partition.ts';
-import type { Fold, FoldedRecord } from '../runtime/fold.ts';
-import { type InternalRecord, type InternalTopic, rejectFor } from '../runtime/internal-topic.ts';
+import type { FoldedRecord } from '../runtime/fold.ts';
+import type { Shard } from '../runtime/runtime.ts';
+import type { CoordinatorRecord, ShardLog } from '../runtime/shard-log.ts';
 import { ClassicGroup } from './classic/group.ts';
 import { ConsumerGroup } from './consumer/group.ts';
-import type { Host, Shared } from './host.ts';
+import type { Group, GroupContext, OwningShard } from './membership.ts';
+import { GroupDeadline } from './membership.ts';
 import { GroupOffsets, type Slot } from './offsets.ts';
 import { type Change, encodeChanges, type GroupRecord, readForeignKey, readGroupRecord } from './records.ts';
+import { expiredIn, orphanedIn, undoneIn } from './removal.ts';
 
 const MAX_GROUPS = 100_000;
 const MAX_RECORDS_PER_PART = 1000;
+const REMOVAL_RETRY_MS = 1000;
 
-export interface Group {
-  readonly id: string;
-  readonly offsets: GroupOffsets;
-  /** One that only stores offsets is an empty classic group. */
-  membership: ClassicGroup | ConsumerGroup;
-  /** Whether Kafka left it as a kind of group that Klamm does not serve, such as one of the streams protocol. */
-  isForeign(): boolean;
-}
+export type AnyGroup = Group<ClassicGroup | ConsumerGroup>;
 
 export interface Transaction {
   producerId: number;
@@ -29,91 +25,104 @@ export interface Transaction {
 }
 
 /** The groups of one partition of __consumer_offsets: the fold of its records. */
-export class Shard implements Fold, Host {
-  readonly shared: Shared;
-  readonly partition: Partition;
-  readonly groups = new Map<string, Group>();
-  phase: 'loading' | 'serving' | 'stopped' = 'loading';
-  /** The latest write, until it is committed. No client is told of any state before that. */
-  uncommitted: Promise<void> | undefined;
-  readonly #topic: InternalTopic;
-  /** By producer id. */
+export class GroupShard implements Shard, OwningShard {
+  readonly context: GroupContext;
+  readonly log: ShardLog;
+  readonly groups = new Map<string, AnyGroup>();
+  /** The offsets of open transactions, by producer id. */
   readonly #openTransactions = new Map<number, Map<Slot, GroupOffsets>>();
-  /** By the id of a foreign group, its types of record whose latest is no tombstone. */
+  /** For each foreign group, these are the types of record whose latest record is no tombstone. */
   readonly #foreignTypes = new Map<string, Set<number>>();
+  #isLoading = true;
   #hasWarned = false;
 
-  constructor(shared: Shared, topic: InternalTopic, partition: Partition) {
-    this.shared = shared;
-    this.#topic = topic;
-    this.partition = partition;
+  constructor(context: GroupContext, log: ShardLog) {
+    this.context = context;
+    this.log = log;
   }
 
-  async load(): Promise<void> {
-    await this.#topic.follow(this.partition, this);
-    this.#expectRunning();
-    this.phase = 'serving';
-    // A new leader has read records that may not be committed yet.
-    const committed = this.partition.leaderState?.whenCommitted();
-    if (committed) this.#await(committed.catch((error: unknown) => rejectFor(this.partition, error)));
+  onLoaded(): void {
+    this.#isLoading = false;
     for (const { membership } of this.groups.values()) membership.resume();
+    this.#removeUndone();
+    // A topic may have been deleted just before a crash, or while this shard was loading.
+    if (this.context.retentionMs() !== undefined) this.removeOrphaned();
   }
 
-  stop(): void {
-    this.phase = 'stopped';
+  onUnloaded(): void {
     for (const { membership } of this.groups.values()) membership.stop();
-    this.shared.groupCount -= this.groups.size;
+    this.context.groupCount -= this.groups.size;
     this.groups.clear();
   }
 
-  #expectRunning(): void {
-    if (this.phase === 'stopped') throw new ApiError(ErrorCode.NOT_COORDINATOR, `${this.partition.name} has stopped.`);
+  /** Removes the offsets of deleted topics, from the groups that have offsets of any of `topicNames`, or from all. */
+  removeOrphaned(topicNames?: ReadonlySet<string>): void {
+    const { image } = this.context;
+    this.#remove((group) => (!topicNames || group.offsets.hasAnyOf(topicNames) ? orphanedIn(group, image) : []));
   }
 
-  /** The group, which is made if there is none and there is room. */
-  open(groupId: string): Group {
-    this.#expectRunning();
-    if (this.shared.groupCount < MAX_GROUPS || this.groups.has(groupId)) return this.#ensure(groupId);
+  removeExpired(): void {
+    const retentionMs = this.context.retentionMs();
+    // The offsets of unknown topics stay too: a topic that a backup lacks has not been deleted.
+    if (retentionMs === undefined) return;
+    this.removeOrphaned();
+    this.#remove((group) => expiredIn(group, this.context.machine.clock.wallMs(), retentionMs));
+  }
+
+  /** What cannot be written now is found again by the next sweep. */
+  #remove(tombstonesFor: (group: Group) => Change[]): void {
+    try {
+      this.writeInParts([...this.groups.values()].flatMap(tombstonesFor));
+    } catch (error) {
+      this.context.machine.logger.warn(`Old offsets stay in ${this.log.partition.name} for now. ${messageOf(error)}`);
+    }
+  }
+
+  /** A new leader may lack the replicas for a write at first. This cannot wait for a sweep, which a restore holds. */
+  #removeUndone(): void {
+    try {
+      this.writeInParts([...this.groups.values()].flatMap((group) => undoneIn(group, this.context.image)));
+    } catch {
+      new GroupDeadline(this.context, () => this.#removeUndone()).set(REMOVAL_RETRY_MS);
+    }
+  }
+
+  /** Returns the group, and creates it if there is none and there is room. */
+  open(groupId: string): AnyGroup {
+    this.log.expectOpen();
+    if (this.context.groupCount < MAX_GROUPS || this.groups.has(groupId)) return this.#ensure(groupId);
     const message = `The broker has ${MAX_GROUPS} groups, the most. Delete some, or lower offsets.retention.minutes.`;
     throw new ApiError(ErrorCode.GROUP_MAX_SIZE_REACHED, message);
   }
 
   /** Throws GROUP_ID_NOT_FOUND if there is none. */
-  expect(groupId: string): Group {
+  expect(groupId: string): AnyGroup {
     const group = this.groups.get(groupId);
     if (group) return group;
     throw new ApiError(ErrorCode.GROUP_ID_NOT_FOUND, `Group ${groupId} not found.`);
   }
 
-  #ensure(id: string): Group {
+  #ensure(id: string): AnyGroup {
     let group = this.groups.get(id);
     if (!group) {
       const isForeign = (): boolean => this.#foreignTypes.has(id);
       group = { id, offsets: new GroupOffsets(), membership: new ClassicGroup(id, this), isForeign };
       this.groups.set(id, group);
-      this.shared.groupCount++;
+      this.context.groupCount++;
     }
     return group;
   }
 
   write(changes: readonly Change[], transaction?: Transaction): void {
-    this.#expectRunning();
+    this.log.expectOpen();
     if (changes.length === 0) return;
-    let records: InternalRecord[];
+    let records: CoordinatorRecord[];
     try {
-      records = encodeChanges(changes, this.shared.image.level);
+      records = encodeChanges(changes, this.context.image.level);
     } catch (error) {
       throw error instanceof ApiError ? error : new ApiError(ErrorCode.INVALID_REQUEST, messageOf(error));
     }
-    this.#await(this.#topic.append(this.partition, records, transaction));
-  }
-
-  #await(committed: Promise<void>): void {
-    const forget = (): void => {
-      if (this.uncommitted === committed) this.uncommitted = undefined;
-    };
-    this.uncommitted = committed;
-    committed.then(forget, forget);
+    void this.log.append(records, transaction);
   }
 
   writeInParts(changes: readonly Change[]): void {
@@ -131,8 +140,6 @@ export class Shard implements Fold, Host {
   }
 
   applyRecords(records: FoldedRecord[], header: BatchHeader): void {
-    // This cuts short a replay that the broker's stop would otherwise wait for.
-    if (!this.partition.fold) this.#expectRunning();
     const producerId = header.attributes & Attribute.transactional ? header.producerId : undefined;
     for (const folded of records) {
       const record = this.#read(folded);
@@ -156,8 +163,8 @@ export class Shard implements Fold, Host {
       if (key && !record) this.#applyForeign(readForeignKey(key), value !== null);
       return record;
     } catch (error) {
-      const message = `${this.partition.name}: skipping records that cannot be read, the first at offset ${offset}.`;
-      if (!this.#hasWarned) this.shared.machine.logger.warn(`${message} ${messageOf(error)}`);
+      const message = `${this.log.partition.name}: skipping records that cannot be read, the first at offset ${offset}.`;
+      if (!this.#hasWarned) this.context.machine.logger.warn(`${message} ${messageOf(error)}`);
       this.#hasWarned = true;
       return undefined;
     }
@@ -186,7 +193,7 @@ export class Shard implements Fold, Host {
   #applyClassic({ key, value }: GroupRecord & { kind: 'classic' }): void {
     if (!value) this.#disband(key.group, 'classic');
     // A running classic group is ahead of its record, which is only a checkpoint.
-    else if (this.phase === 'loading') this.#replace(key.group, new ClassicGroup(key.group, this, value));
+    else if (this.#isLoading) this.#replace(key.group, new ClassicGroup(key.group, this, value));
   }
 
   /** After compaction any of a group's records may come first, and a tombstone may find nothing to delete. */
@@ -198,7 +205,7 @@ export class Shard implements Fold, Host {
     else if (record.value) this.#replace(groupId, new ConsumerGroup(groupId, this)).apply(record);
   }
 
-  #replace<M extends Group['membership']>(groupId: string, membership: M): M {
+  #replace<M extends AnyGroup['membership']>(groupId: string, membership: M): M {
     const group = this.#ensure(groupId);
     group.membership.stop();
     group.membership = membership;
@@ -206,12 +213,12 @@ export class Shard implements Fold, Host {
   }
 
   /** Offsets outlive the members' records, as they must when a group changes its protocol. */
-  #disband(groupId: string, type: Group['membership']['type']): void {
+  #disband(groupId: string, type: AnyGroup['membership']['type']): void {
     const group = this.groups.get(groupId);
     if (group?.membership.type !== type) return;
     this.#replace(groupId, new ClassicGroup(groupId, this));
     if (!group.offsets.isEmpty) return;
     this.groups.delete(groupId);
-    this.shared.groupCount--;
+    this.context.groupCount--;
   }
 }

@@ -9,7 +9,7 @@ export interface FoldedRecord {
   value: Buffer | null;
 }
 
-/** A coordinator's state for one partition. Replay and live appends both reach it through these. */
+/** Replay and live appends both reach a coordinator's state through these methods. */
 export interface Fold {
   applyRecords(records: FoldedRecord[], header: BatchHeader): void;
   applyMarker(marker: Marker, header: BatchHeader): void;

@@ -7,9 +7,11 @@ import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import { CheckTransactions } from '../../protocol/own-transaction-fields.ts';
 import type { Partition } from '../../replication/partition.ts';
 import type { Log } from '../../storage/log/log.ts';
-import type { CoordinatorParts, InternalTopic } from '../runtime/internal-topic.ts';
-import { deliverMarker } from './markers.ts';
-import { type Findings, type OpenTransaction, termOf, Verdict } from './verdict.ts';
+import { type CoordinatorParts, callBroker, type InternalTopic } from '../runtime/internal-topic.ts';
+import { isOnlyReplica } from '../runtime/shard-log.ts';
+import { endAbandoned } from './markers.ts';
+import { type CheckResponse, type OpenTransaction, TransactionOutcome, termOf } from './outcome.ts';
+import type { TransactionalWrite } from './verification.ts';
 
 const VERSION = 0;
 /** A request has to stay within the limit on array elements. */
@@ -23,14 +25,14 @@ interface Suspect extends OpenTransaction {
 
 interface LocalCoordinator {
   readonly topic: InternalTopic;
-  check(open: readonly OpenTransaction[]): Promise<Findings>;
+  check(open: readonly OpenTransaction[]): Promise<CheckResponse>;
 }
 
-/** Ends the transactions that no coordinator will. Any doubt leaves one open until the next round. */
+/** Ends the transactions that no coordinator will end. Any doubt leaves a transaction open until the next sweep. */
 export class HangingTransactions {
   readonly #parts: CoordinatorParts;
   readonly #coordinator: LocalCoordinator;
-  /** What was open at the latest round. Most transactions end before the next, and cost no request. */
+  /** The transactions that were open at the latest sweep. Most end before the next, and so cost no request. */
   #seen = new Set<string>();
   #isSweeping = false;
   isClosed = false;
@@ -40,12 +42,26 @@ export class HangingTransactions {
     this.#coordinator = coordinator;
   }
 
-  /** Never rejects. */
-  async sweep(): Promise<void> {
+  /** Asks about the transactions that were open at the last sweep too. This never rejects. */
+  sweep(): Promise<void> {
+    const before = this.#seen;
+    const open = this.#openIn(() => true);
+    const keyOf = ({ partitionName, firstOffset }: Suspect): string => `${partitionName} ${firstOffset}`;
+    this.#seen = new Set(open.map(keyOf));
+    return this.#check(open.filter((each) => before.has(keyOf(each))));
+  }
+
+  /**
+   * After a start, a partition with no other replica may have lost a tail, so its consumers do not wait for a sweep.
+   */
+  sweepUnreplicated(): Promise<void> {
+    return this.#check(this.#openIn(isOnlyReplica));
+  }
+
+  async #check(suspects: readonly Suspect[]): Promise<void> {
     if (this.#isSweeping) return;
     this.#isSweeping = true;
     try {
-      const suspects = this.#suspects();
       for (let at = 0; at < suspects.length; at += MAX_PER_REQUEST) {
         const contradicted = await this.#resolve(suspects.slice(at, at + MAX_PER_REQUEST));
         await this.#resolve(contradicted.map((suspect) => ({ ...suspect, isConfirmed: true })));
@@ -57,57 +73,50 @@ export class HangingTransactions {
     }
   }
 
-  #suspects(): Suspect[] {
-    const seen = new Set<string>();
+  #openIn(isWanted: (partition: Partition) => boolean): Suspect[] {
     const suspects: Suspect[] = [];
     for (const { partitions } of this.#parts.replicas.byName.values()) {
       for (const partition of partitions) {
-        const log = partition.isLeader ? partition.stored?.servedLog : undefined;
+        const log = partition.isLeader && isWanted(partition) ? partition.stored?.servedLog : undefined;
         if (!log) continue;
-        const place = { partition, log, partitionName: partition.name, leaderEpoch: partition.image.leaderEpoch };
+        const where = { partition, log, partitionName: partition.name, leaderEpoch: partition.image.leaderEpoch };
         for (const { id, epoch, transactionFirstOffset: firstOffset } of log.producers.inTransaction()) {
-          const key = `${partition.name} ${firstOffset}`;
-          seen.add(key);
-          if (this.#seen.has(key))
-            suspects.push({ ...place, producerId: id, producerEpoch: epoch, firstOffset, isConfirmed: false });
+          suspects.push({ ...where, producerId: id, producerEpoch: epoch, firstOffset, isConfirmed: false });
         }
       }
     }
-    this.#seen = seen;
     return suspects;
   }
 
-  /** Returns those that are still open, and that their coordinator contradicts. */
+  /** Ends the suspects that it can, and returns those that are still open and that their coordinator contradicts. */
   async #resolve(suspects: readonly Suspect[]): Promise<Suspect[]> {
     if (suspects.length === 0 || this.isClosed) return [];
-    const findings = await this.#askAll(suspects);
-    const searched = new Set(findings.flatMap((each) => each.searched));
+    const responses = await this.#askAll(suspects);
+    const searched = new Set(responses.flatMap((each) => each.searched));
     const { topic } = this.#coordinator;
     const partitionCount = this.#parts.controller.image.topics.get(topic.name)?.partitions.length ?? 0;
     const isComplete =
-      topic.partitions.length === partitionCount && topic.partitions.every((home) => searched.has(termOf(home)));
+      topic.partitions.length === partitionCount && topic.partitions.every((each) => searched.has(termOf(each)));
     return suspects.filter((suspect, index) => {
       if (this.isClosed || !isStillOpen(suspect)) return false;
-      const verdicts = new Set(findings.map(({ verdicts }) => verdicts[index] ?? Verdict.unknown));
-      if (verdicts.has(Verdict.wait)) return false;
-      if (verdicts.has(Verdict.contradicted)) return true;
-      if (verdicts.has(Verdict.commit)) this.#end(suspect, true, 'its coordinator has committed it');
-      else if (verdicts.has(Verdict.abort)) this.#end(suspect, false, 'its coordinator has no commit of it');
+      const outcomes = new Set(responses.map(({ verdicts }) => verdicts[index] ?? TransactionOutcome.unknown));
+      if (outcomes.has(TransactionOutcome.wait)) return false;
+      if (outcomes.has(TransactionOutcome.contradicted)) return true;
+      if (outcomes.has(TransactionOutcome.commit)) this.#end(suspect, true, 'its coordinator has committed it');
+      else if (outcomes.has(TransactionOutcome.abort)) this.#end(suspect, false, 'its coordinator has no commit of it');
       else if (isComplete) this.#end(suspect, false, 'no coordinator knows it');
       return false;
     });
   }
 
   /** A broker that cannot be reached, or is of a version that does not know the question, speaks for no partition. */
-  #askAll(openTransactions: readonly Suspect[]): Promise<Findings[]> {
-    const { replication } = this.#parts.replicas;
+  #askAll(openTransactions: readonly Suspect[]): Promise<CheckResponse[]> {
     const { topic } = this.#coordinator;
-    if (!replication) return Promise.all([this.#coordinator.check(openTransactions)]);
-    const ask = async (leader: number): Promise<Findings> => {
-      if (leader === replication.nodeId) return this.#coordinator.check(openTransactions);
+    const ask = async (leader: number): Promise<CheckResponse> => {
+      if (leader === this.#parts.replicas.nodeId) return this.#coordinator.check(openTransactions);
       // The filter matches nothing, for a broker that takes this for a plain listing.
       const request = { producerIdFilters: [-1], openTransactions: [...openTransactions] };
-      const response = await replication.peers.call(leader, CheckTransactions, VERSION, request);
+      const response = await callBroker(this.#parts, leader, CheckTransactions, VERSION, request);
       if (response.errorCode === ErrorCode.CLUSTER_AUTHORIZATION_FAILED)
         openTransactions[0]?.log.warn(
           `Broker ${leader} does not allow this broker ClusterAction, so no hanging transaction can end.`,
@@ -123,14 +132,7 @@ export class HangingTransactions {
     this.#parts.machine.logger.warn(
       `${partition.name}: ${what}, and is ${commits ? 'committed' : 'aborted'}, since ${cause}.`,
     );
-    const order = {
-      producerId,
-      producerEpoch: producerEpoch + Number(commits),
-      commits,
-      coordinatorEpoch: 0,
-      protocol: 0,
-    };
-    void deliverMarker(partition, order);
+    void endAbandoned(partition, { producerId, producerEpoch: producerEpoch + Number(commits) }, commits);
   }
 }
 
@@ -140,8 +142,8 @@ function isStillOpen({ partition, log, leaderEpoch, producerId, producerEpoch, f
   return producer?.epoch === producerEpoch && producer.transactionFirstOffset === firstOffset;
 }
 
-/** For a write that the coordinator allows. It would join what an earlier epoch left open, and share its outcome. */
-export function expectNoneHanging(partition: Partition, producerId: number, producerEpoch: number): void {
+/** A write would join a transaction that an earlier epoch has left open, and the two would share one outcome. */
+export function expectNoneHanging({ partition, producerId, producerEpoch }: TransactionalWrite): void {
   const producer = partition.logFor(-1).producers.get(producerId);
   if (!producer || producer.transactionFirstOffset < 0 || producer.epoch >= producerEpoch) return;
   const message = `Epoch ${producer.epoch} of producer ${producerId} has left a transaction open, which has to end first.`;

@@ -11,10 +11,13 @@ import {
   type Transaction,
 } from './transaction.ts';
 
-/** The last that a producer is given. The one above it is kept for the markers that fence it. */
+/** This is the last epoch that a producer is given. The epoch above it is kept for the markers that fence it. */
 export const LAST_EPOCH = 32_766;
 
-export interface Occasion {
+/** What a rule needs besides the record and the request. */
+export interface PlanInputs {
+  /** The level of the feature `transaction.version`. */
+  level: number;
   nowMs: number;
   /** An unused producer id, if the transactional id is new or its epochs have run out. Otherwise -1. */
   spareProducerId: number;
@@ -55,16 +58,14 @@ export function expectOwner(current: Transaction | undefined, producer: Producer
 
 export interface InitRequest {
   timeoutMs: number;
-  /** What the producer had, if it is recovering from an error and not starting. */
+  /** The producer's id and epoch, if it is recovering from an error and not starting. */
   held: ProducerIdentity | undefined;
-  /** Of `transaction.version`. */
-  level: number;
 }
 
 /** An open transaction is aborted, and then the producer has to ask again. */
-export function planInit(current: Transaction | undefined, request: InitRequest, occasion: Occasion): Transaction {
+export function planInit(current: Transaction | undefined, request: InitRequest, inputs: PlanInputs): Transaction {
   const { timeoutMs, held } = request;
-  const { nowMs, spareProducerId } = occasion;
+  const { nowMs, spareProducerId } = inputs;
   const empty = { state: 'Empty', partitions: NO_PARTITIONS, timeoutMs, startedMs: NONE } as const;
   const first = { producerId: spareProducerId, producerEpoch: 0 };
   if (!current) {
@@ -75,7 +76,7 @@ export function planInit(current: Transaction | undefined, request: InitRequest,
   if (isPrepared(current)) throw stillEnding();
   const isRetry = held !== undefined && held.producerEpoch !== current.producerEpoch;
   if (isRetry && held.producerEpoch !== current.retryEpoch) throw fenced(held);
-  if (current.state === 'Ongoing') return planFence(current, request.level, occasion);
+  if (current.state === 'Ongoing') return planFence(current, inputs);
   if (isRetry && current.producerEpoch <= LAST_EPOCH) return change(current, nowMs, empty);
   const next = current.producerEpoch >= LAST_EPOCH ? first : { producerEpoch: current.producerEpoch + 1 };
   return change(current, nowMs, { ...empty, ...next, retryEpoch: held?.producerEpoch ?? NONE });
@@ -98,7 +99,7 @@ export interface EndRequest extends ProducerIdentity {
   protocol: number;
 }
 
-export function planEnd(current: Transaction | undefined, request: EndRequest, occasion: Occasion): Transaction {
+export function planEnd(current: Transaction | undefined, request: EndRequest, inputs: PlanInputs): Transaction {
   const { commits, protocol } = request;
   const bumps = protocol >= BUMPING;
   const hasNewId = current !== undefined && bumps && current.producerEpoch === 0 && missedNewId(current, request);
@@ -106,7 +107,7 @@ export function planEnd(current: Transaction | undefined, request: EndRequest, o
   const { state } = current;
   const isDecided = state !== 'Ongoing' && state !== 'Empty';
   const hasSameEpoch = request.producerEpoch === current.producerEpoch;
-  // Where an end raises the epoch, a repeat is known by its being one behind.
+  // Where the end of a transaction raises the epoch, a repeated request is one epoch behind.
   const isRepeat =
     isDecided && (bumps ? hasNewId || request.producerEpoch === current.producerEpoch - 1 : hasSameEpoch);
   if (!isRepeat && (!hasSameEpoch || isPrepared(current) || current.producerEpoch > LAST_EPOCH)) throw fenced(request);
@@ -118,7 +119,7 @@ export function planEnd(current: Transaction | undefined, request: EndRequest, o
   if (isRepeat && bumps && commits) throw fenced(request);
   // A producer that cannot tell whether its first write arrived aborts to be sure.
   const abortsNothing = bumps && !commits && !isRepeat;
-  if (state === 'Ongoing' || abortsNothing) return prepare(current, commits, protocol, occasion);
+  if (state === 'Ongoing' || abortsNothing) return prepare(current, commits, protocol, inputs);
   throw new ApiError(
     ErrorCode.INVALID_TXN_STATE,
     `A transaction in the state ${state} cannot ${commits ? 'commit' : 'abort'}.`,
@@ -126,13 +127,13 @@ export function planEnd(current: Transaction | undefined, request: EndRequest, o
 }
 
 /** Aborts an open transaction behind its producer's back, under an epoch that shuts the producer out. */
-export function planFence(current: Transaction, level: number, occasion: Occasion): Transaction {
-  if (level >= BUMPING) return prepare(current, false, level, occasion);
-  return { ...prepare(current, false, 0, occasion), producerEpoch: current.producerEpoch + 1, retryEpoch: NONE };
+export function planFence(current: Transaction, inputs: PlanInputs): Transaction {
+  if (inputs.level >= BUMPING) return prepare(current, false, inputs.level, inputs);
+  return { ...prepare(current, false, 0, inputs), producerEpoch: current.producerEpoch + 1, retryEpoch: NONE };
 }
 
-function prepare(current: Transaction, commits: boolean, protocol: number, occasion: Occasion): Transaction {
-  const { nowMs, spareProducerId: nextProducerId } = occasion;
+function prepare(current: Transaction, commits: boolean, protocol: number, inputs: PlanInputs): Transaction {
+  const { nowMs, spareProducerId: nextProducerId } = inputs;
   const { producerEpoch } = current;
   return change(current, nowMs, {
     state: commits ? 'PrepareCommit' : 'PrepareAbort',
@@ -142,7 +143,7 @@ function prepare(current: Transaction, commits: boolean, protocol: number, occas
   });
 }
 
-/** For a prepared transaction, once its markers are written. */
+/** Completes a prepared transaction, once its markers are written. */
 export function planComplete(current: Transaction, nowMs: number): Transaction {
   return change(current, nowMs, {
     state: isCommitted(current) ? 'CompleteCommit' : 'CompleteAbort',

@@ -1,10 +1,13 @@
 // A record of __transaction_state has a transactional id as its key, after the key's type (2), and all that is known
 // of that id as its value, after the value's version (2). A null value forgets the id.
+import type { MetadataImage, PartitionImage } from '../../metadata/image.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { decode, encodeAfter } from '../../protocol/codec.ts';
 import { StoredTransaction } from '../../protocol/own-transaction-fields.ts';
 import { Reader } from '../../protocol/reader.ts';
 import { TransactionLogKey } from '../../protocol/transaction-records.ts';
+import type { Partition } from '../../replication/partition.ts';
+import type { ReplicaManager } from '../../replication/replica-manager.ts';
 
 export const NONE = -1;
 /** The protocol, and the level of `transaction.version`, from which each end of a transaction raises the epoch. */
@@ -27,19 +30,23 @@ export interface ProducerIdentity {
   readonly producerEpoch: number;
 }
 
+export interface TransactionalProducer extends ProducerIdentity {
+  readonly transactionalId: string;
+}
+
 /** A transactional id's producer, and its latest transaction. */
 export interface Transaction extends ProducerIdentity {
   readonly state: (typeof STATES)[number];
-  /** By name, such as `orders-0`. */
+  /** The partitions are given by name, such as `orders-0`. */
   readonly partitions: ReadonlySet<string>;
   readonly timeoutMs: number;
   readonly startedMs: number;
   readonly updatedMs: number;
   /** 2 if the transaction's end raises the epoch, as in Kafka 4's protocol. */
   readonly protocol: number;
-  /** Before the latest change. */
+  /** The producer id before the latest change. */
   readonly previousProducerId: number;
-  /** Takes over when this transaction is complete, since the epochs have run out. */
+  /** This producer id takes over when the transaction is complete, since the epochs have run out. */
   readonly nextProducerId: number;
   /** The epoch under which a retry of the latest bump would come. */
   readonly retryEpoch: number;
@@ -52,9 +59,23 @@ export const isUnfinished = (transaction: Transaction): boolean =>
   transaction.state === 'Ongoing' || isPrepared(transaction);
 export const isCommitted = ({ state }: Transaction): boolean => state === 'PrepareCommit' || state === 'CompleteCommit';
 
-export function splitName(partitionName: string): [topic: string, index: number] {
+export function transactionLevel({ features }: MetadataImage): number {
+  return features.get('transaction.version') ?? 0;
+}
+
+function splitName(partitionName: string): [topic: string, index: number] {
   const dash = partitionName.lastIndexOf('-');
   return [partitionName.slice(0, dash), Number(partitionName.slice(dash + 1))];
+}
+
+export function findPartition({ byName }: ReplicaManager, partitionName: string): Partition | undefined {
+  const [topic, index] = splitName(partitionName);
+  return byName.get(topic)?.partitions[index];
+}
+
+export function partitionImageOf({ topics }: MetadataImage, partitionName: string): PartitionImage | undefined {
+  const [topic, index] = splitName(partitionName);
+  return topics.get(topic)?.partitions[index];
 }
 
 export function byTopic(partitionNames: Iterable<string>): { topic: string; partitions: number[] }[] {
@@ -70,7 +91,7 @@ export function encodeKey(transactionalId: string): Buffer {
   return encodeAfter(TransactionLogKey.key, TransactionLogKey, 0, { transactionalId });
 }
 
-/** Undefined for a type of key that a later Kafka may bring. */
+/** Returns undefined for a type of key that a later Kafka may bring. */
 export function decodeKey(bytes: Buffer): string | undefined {
   const reader = new Reader(bytes);
   return reader.int16() === TransactionLogKey.key ? decode(TransactionLogKey, 0, reader).transactionalId : undefined;
@@ -91,7 +112,7 @@ export function encodeValue(transaction: Transaction, level: number): Buffer {
     previousProducerId: transaction.previousProducerId,
     nextProducerId: transaction.nextProducerId,
     clientTransactionVersion: transaction.protocol,
-    // In the other states it follows from the epoch, or is not needed, and the record stays as Kafka writes it.
+    // In the other states this follows from the epoch or is not needed, and the record stays as Kafka writes it.
     retryEpoch: transaction.state === 'Empty' ? transaction.retryEpoch : NONE,
   });
 }

@@ -1,8 +1,8 @@
 import { assert } from '../errors.ts';
 
 /**
- * Thrown by a synchronous read that would have to wait for the disk. The caller waits for `ready` and starts
- * again from the top, so that no check is carried across an `await`.
+ * Thrown by synchronous work that would have to wait, as for the disk or a coordinator. The caller waits for `ready`
+ * and starts again from the top, so that no check is carried across an `await`.
  */
 export class NotReady {
   readonly ready: Promise<void>;

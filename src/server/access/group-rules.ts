@@ -1,5 +1,4 @@
-import { rejectCommit } from '../../coordinator/group/commit.ts';
-import { noOffset, withoutRepeats } from '../../coordinator/group/fetch-offsets.ts';
+import { noOffset, rejectCommit, withoutRepeats } from '../../coordinator/group/offset-requests.ts';
 import { type Uuid, ZERO_UUID } from '../../platform/uuid.ts';
 import type { Api, RequestOf, ResponseOf } from '../../protocol/api.ts';
 import { ConsumerGroupDescribe } from '../../protocol/messages/consumer-group-describe.ts';
@@ -30,7 +29,9 @@ function asMember<A extends Api>(api: A, reject: (version: number) => ResponseOf
   });
 }
 
-/** Undefined for an id that no topic has, which the handler rejects. Ids are random, so none can come to exist. */
+/**
+ * Returns undefined for an id that no topic has, which the handler rejects. Ids are random, so none can come to exist.
+ */
 function nameOf(
   { name, topicId }: { name: string; topicId?: Uuid },
   { controller }: BrokerContext,
@@ -92,7 +93,7 @@ export const GROUP_RULES = {
     const rejection = { ...DENIED[type], ...NOWHERE };
     if (version < 4) return rights.allows('Describe', type, request.key) ? proceed(request) : rejection;
     const [allowed, denied] = split(request.coordinatorKeys, (key) => rights.allows('Describe', type, key));
-    // The handler makes the coordinator's topic, which a stranger may not bring about.
+    // The handler creates the coordinator's topic, which an unauthorized client must not bring about.
     const { coordinators = [] } = allowed.length > 0 ? await proceed({ ...request, coordinatorKeys: allowed }) : {};
     return { coordinators: [...coordinators, ...denied.map((key) => ({ key, ...rejection }))] };
   }),

@@ -16,7 +16,7 @@ export interface Check<A extends Api> {
 /** Stands between a client and the handler while ACLs are on. */
 export type Guard<A extends Api> = (request: RequestOf<A>, check: Check<A>) => ResponseOf<A> | Promise<ResponseOf<A>>;
 
-/** Open to all who may connect. */
+/** The request is open to all who may connect. */
 export const ANYONE = Symbol('anyone');
 /** The checks are woven into the work, or lie on a hot path, so the handler makes them with `call.rights`. */
 export const IN_HANDLER = Symbol('in handler');
@@ -38,7 +38,7 @@ export const DENIED = {
   },
 } as const;
 
-/** For a request that needs one right on the cluster, and is rejected as a whole. */
+/** Guards a request that needs one right on the cluster, and is rejected as a whole. */
 export function onCluster<A extends Api>(
   api: A,
   operation: OperationName,

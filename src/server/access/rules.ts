@@ -1,4 +1,4 @@
-// What each type of request requires. `serve` does not compile for one that is missing here.
+// What each type of request requires. The table of handlers cannot be built if a type is missing here.
 import { assert } from '../../platform/errors.ts';
 import type { Api } from '../../protocol/api.ts';
 import type { ApiHandler } from '../api-handler.ts';
@@ -9,8 +9,6 @@ import { TOPIC_RULES } from './topic-rules.ts';
 import { TRANSACTION_RULES } from './transaction-rules.ts';
 
 const RULES = { ...CLUSTER_RULES, ...TOPIC_RULES, ...GROUP_RULES, ...TRANSACTION_RULES };
-
-export type RuledApi = Api & { readonly name: keyof typeof RULES };
 
 /** Without ACLs a request goes straight to its handler. */
 export function guarded(handler: ApiHandler): ApiHandler {
@@ -23,7 +21,7 @@ export function guarded(handler: ApiHandler): ApiHandler {
       if (!broker.security.authorizer) return handler.handle(request, call, broker);
       const { rights, version } = call;
       assert(rights, 'each connection has rights while ACLs are on');
-      // Only handlers that answer with a value or a promise have a guard.
+      // Only handlers that respond with a value or a promise have a guard.
       const proceed = async (allowed: unknown) => handler.handle(allowed as never, call, broker) as object;
       return (rule as unknown as Guard<Api>)(request, { rights, version, broker, proceed });
     },

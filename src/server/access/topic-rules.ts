@@ -103,7 +103,7 @@ export const TOPIC_RULES = {
       const isVisible = rights.has('Describe', 'Topic', known);
       const mayDelete = rights.allows('Delete', 'Topic', known);
       if (mayDelete && (isVisible || name === null)) allowed.push(reference);
-      // Answered here, since the topic could come to exist before the handler looks.
+      // The guard responds itself, since the topic could come to exist before the handler looks.
       else if (isVisible && !byName.has(known))
         rejected.push({ name, errorCode: ErrorCode.UNKNOWN_TOPIC_OR_PARTITION });
       else rejected.push({ name: isVisible ? known : name, topicId, ...DENIED.Topic });

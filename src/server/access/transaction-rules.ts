@@ -1,4 +1,4 @@
-import { rejectCommit } from '../../coordinator/group/commit.ts';
+import { rejectCommit } from '../../coordinator/group/offset-requests.ts';
 import { NONE } from '../../coordinator/transaction/transaction.ts';
 import { AddOffsetsToTxn } from '../../protocol/messages/add-offsets-to-txn.ts';
 import { DescribeTransactions } from '../../protocol/messages/describe-transactions.ts';
@@ -12,7 +12,7 @@ import { DENIED, guard, IN_HANDLER, split } from './rule.ts';
 
 const { errorCode } = DENIED.TransactionalId;
 
-/** For a transaction that commits a group's offsets. */
+/** Checks the rights of a transaction that commits a group's offsets. */
 function offsetsRejection(rights: Rights, request: { transactionalId: string; groupId: string }): number | undefined {
   if (!rights.allows('Write', 'TransactionalId', request.transactionalId)) return errorCode;
   return rights.allows('Read', 'Group', request.groupId) ? undefined : DENIED.Group.errorCode;

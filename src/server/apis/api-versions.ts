@@ -1,4 +1,4 @@
-// ApiVersions, versions 0 to 4. The connection itself answers any other version.
+// ApiVersions, versions 0 to 4. The connection itself responds to any other version.
 import { LEVEL_FEATURE } from '../../metadata/records.ts';
 import type { Api } from '../../protocol/api.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
@@ -8,7 +8,8 @@ import { type ApiHandler, serve } from '../api-handler.ts';
 
 const SOFTWARE_LABEL = /^[a-z\d]([a-z\d.-]*[a-z\d])?$/i;
 /**
- * With the highest level served. A directory has others too, but a client that saw them would expect what they bring.
+ * These are the features with the highest level served. A log directory has others too, but a client that saw them
+ * would expect what they bring.
  */
 const FEATURES = [
   ['group.version', 1],

@@ -25,7 +25,10 @@ import {
 } from '../config-resources.ts';
 import type { BrokerContext } from '../context.ts';
 
-/** A few bytes of request bring kilobytes of answer, so only this many more are described than there are topics. */
+/**
+ * A few bytes of request bring kilobytes of response, so only this many more resources are described than there are
+ * topics.
+ */
 const MAX_REPEATS = 1000;
 
 function describeResource({ resourceType, resourceName: name }: Resource, broker: BrokerContext): DescribedConfig[] {

@@ -1,18 +1,23 @@
 // The requests that the group coordinator serves, and FindCoordinator.
 
-import { join } from '../../coordinator/group/classic/join.ts';
-import type { JoinResult } from '../../coordinator/group/classic/member.ts';
-import { classicHeartbeat, leave, sync } from '../../coordinator/group/classic/requests.ts';
-import { commitOffsets, rejectCommit } from '../../coordinator/group/commit.ts';
-import { checkHeartbeat } from '../../coordinator/group/consumer/check.ts';
+import type { JoinResult } from '../../coordinator/group/classic/members.ts';
+import { classicHeartbeat, join, leave, sync } from '../../coordinator/group/classic/requests.ts';
 import { consumerHeartbeat, hasConsumerProtocol } from '../../coordinator/group/consumer/heartbeat.ts';
-import { deleteGroup, deleteOffsets } from '../../coordinator/group/delete.ts';
 import { describeClassic, describeConsumer } from '../../coordinator/group/describe.ts';
-import { fetchOffsets, noOffset, type OffsetQuery, withoutRepeats } from '../../coordinator/group/fetch-offsets.ts';
-import { callerOf } from '../../coordinator/group/host.ts';
-import { expectGroupId, rejectionOf } from '../../coordinator/group/rejection.ts';
-import type { Shard } from '../../coordinator/group/shard.ts';
+import { callerOf, expectGroupId, rejectionOf } from '../../coordinator/group/membership.ts';
+import {
+  commitOffsets,
+  deleteGroup,
+  deleteOffsets,
+  fetchOffsets,
+  noOffset,
+  type OffsetQuery,
+  rejectCommit,
+  withoutRepeats,
+} from '../../coordinator/group/offset-requests.ts';
+import type { GroupShard } from '../../coordinator/group/shard.ts';
 import { partitionIndexFor } from '../../coordinator/runtime/internal-topic.ts';
+import type { TransactionalWrite } from '../../coordinator/transaction/verification.ts';
 import { messageOf } from '../../platform/errors.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
 import { ConsumerGroupDescribe } from '../../protocol/messages/consumer-group-describe.ts';
@@ -59,14 +64,14 @@ const findCoordinator = serve(FindCoordinator, async ({ key, keyType, coordinato
 const joinGroup = serve(JoinGroup, async (request, call, { groups }) => {
   const { groupId, memberId, groupInstanceId, protocolType, sessionTimeoutMs } = request;
   const { version } = call;
-  const terms = {
+  const parameters = {
     ...callerOf(call),
     sessionTimeoutMs,
     rebalanceTimeoutMs: version === 0 ? sessionTimeoutMs : request.rebalanceTimeoutMs,
     protocols: new Map(request.protocols.map(({ name, metadata }) => [name, Buffer.from(metadata)])),
   };
   const response: JoinResult = await groups
-    .run(groupId, (shard) => join(shard, { groupId, memberId, groupInstanceId, protocolType, terms, version }))
+    .run(groupId, (shard) => join(shard, { groupId, memberId, groupInstanceId, protocolType, parameters, version }))
     .catch(rejectionOf);
   return { memberId, protocolName: version >= 7 ? null : '', ...response };
 });
@@ -100,12 +105,7 @@ const consumerGroupHeartbeat = serve(ConsumerGroupHeartbeat, (request, call, { g
     const errorMessage = 'The consumer protocol needs the feature group.version at 1. Use group.protocol=classic.';
     return { errorCode: ErrorCode.UNSUPPORTED_VERSION, errorMessage };
   }
-  return groups
-    .run(request.groupId, (shard) => {
-      checkHeartbeat(request, call.version, shard.shared);
-      return consumerHeartbeat(shard, request, callerOf(call), call.rights);
-    })
-    .catch(rejectionOf);
+  return groups.run(request.groupId, (shard) => consumerHeartbeat(shard, request, call)).catch(rejectionOf);
 });
 
 /** This describes classic groups. Before version 6 a missing group is only called dead. */
@@ -161,7 +161,7 @@ const listGroups = serve(ListGroups, async ({ statesFilter, typesFilter }, _call
     groupState: state,
     groupType: type,
   }));
-  if (groups.topic.hasUnread) return { errorCode: ErrorCode.COORDINATOR_LOAD_IN_PROGRESS };
+  if (!groups.runtime.isComplete) return { errorCode: ErrorCode.COORDINATOR_LOAD_IN_PROGRESS };
   return { groups: all.filter(({ groupState, groupType }) => isWantedState(groupState) && isWantedType(groupType)) };
 });
 
@@ -190,10 +190,13 @@ const txnOffsetCommit = serve(TxnOffsetCommit, async (request, { version }, { gr
   const { groupId, transactionalId, producerId, producerEpoch } = request;
   const transaction = { producerId, producerEpoch };
   const commit = { ...request, retentionTimeMs: -1, version: undefined, transaction };
-  const commitOnceAdmitted = async (shard: Shard) => {
+  let write: TransactionalWrite | undefined;
+  const verifyAndCommit = (shard: GroupShard) => {
     expectGroupId(groupId);
-    const write = { transactionalId, ...transaction, partition: shard.partition, adds: version >= 5 };
-    for (let wait = transactions.admit(write); wait; wait = transactions.admit(write)) await wait;
+    const { partition } = shard.log;
+    // After a wait this runs again, and the verification goes by the write's identity.
+    if (write?.partition !== partition) write = { transactionalId, ...transaction, partition, adds: version >= 5 };
+    transactions.verify(write);
     return commitOffsets(shard, commit);
   };
   const reject = (error: unknown) => {
@@ -203,7 +206,7 @@ const txnOffsetCommit = serve(TxnOffsetCommit, async (request, { version }, { gr
     const isTooNew = errorCode === ErrorCode.TRANSACTION_ABORTABLE && version < 4;
     return rejectCommit(commit, isTooNew ? ErrorCode.INVALID_TXN_STATE : errorCode);
   };
-  return { topics: await groups.run(groupId, commitOnceAdmitted).catch(reject) };
+  return { topics: await groups.run(groupId, verifyAndCommit).catch(reject) };
 });
 
 /** From version 8 a request asks about several groups, and version 10 names topics by id. */

@@ -190,7 +190,7 @@ interface TopicSizes {
   partitions: { partitionIndex: number; partitionSize: number }[];
 }
 
-/** Undefined for a log that is offline, or is deleted meanwhile. */
+/** Returns undefined for a log that is offline, or is deleted meanwhile. */
 async function sizeOf(log: Log | undefined): Promise<number | undefined> {
   const summary = log && (await whenReady(() => log.summarise()).catch(() => undefined));
   return summary?.segments.reduce((total, segment) => total + segment.sizeBytes, 0);

@@ -1,4 +1,4 @@
-// Metadata, versions 0 to 13. It needs Describe on each topic, and Create on it or on the cluster to make one.
+// Metadata needs Describe on each topic. To create a topic it needs Create on that topic or on the cluster.
 
 import { rejectionOf } from '../../metadata/decisions/api-result.ts';
 import { decideCreateTopics, USE_DEFAULT } from '../../metadata/decisions/topics.ts';
@@ -38,10 +38,10 @@ export const metadata = serve(Metadata, (request, call, broker) => {
   const mayDescribe = (name: string): boolean => rights?.allows('Describe', 'Topic', name) ?? true;
   if (request.topics === null || (call.version === 0 && asked.length === 0)) {
     const visible = [...image.topics.keys()].filter((name) => rights?.has('Describe', 'Topic', name) ?? true);
-    return answer(request, call, broker, visible, []);
+    return respond(request, call, broker, visible, []);
   }
   if (ids.length > 0) {
-    // One id makes it a request by id, and the names in it count for nothing.
+    // A single id makes this a request by id, and its names are ignored.
     const names: string[] = [];
     const rejections: Rejection[] = [];
     for (const topicId of ids) {
@@ -50,7 +50,7 @@ export const metadata = serve(Metadata, (request, call, broker) => {
       if (name !== undefined && mayDescribe(name)) names.push(name);
       else rejections.push({ errorCode, name: null, topicId });
     }
-    return answer(request, call, broker, names, rejections);
+    return respond(request, call, broker, names, rejections);
   }
 
   const [names, hidden] = split([...new Set(asked.flatMap(({ name }) => name ?? []))], mayDescribe);
@@ -59,7 +59,7 @@ export const metadata = serve(Metadata, (request, call, broker) => {
   // Waiting for etcd would hold up the records behind this request. The client asks again.
   const canCreate = broker.config.autoCreateTopics && broker.controller.cluster?.isInTouch !== false;
   if (absent.length === 0 || !request.allowAutoTopicCreation || !canCreate) {
-    return answer(request, call, broker, [...present, ...absent], rejections);
+    return respond(request, call, broker, [...present, ...absent], rejections);
   }
   const [missing, barred] = split(
     absent,
@@ -69,8 +69,8 @@ export const metadata = serve(Metadata, (request, call, broker) => {
     rejections.push({ errorCode: ErrorCode.TOPIC_AUTHORIZATION_FAILED, name, isInternal: isInternalTopic(name) });
   const invalid = missing.filter((name) => topicNameFault(name));
   const valid = missing.filter((name) => !topicNameFault(name));
-  // As with Kafka, this answer says that the topic is unknown, and the client's next request finds it.
-  const response = answer(request, call, broker, [...present, ...invalid, ...valid], rejections);
+  // As in Kafka, this response says that the topic is unknown, and the client's next request finds it.
+  const response = respond(request, call, broker, [...present, ...invalid, ...valid], rejections);
   const internal = [broker.groups.topic, broker.transactions.topic].filter(({ name }) => valid.includes(name));
   const ordinary = valid.filter((name) => !isInternalTopic(name));
   return Promise.allSettled([autoCreate(ordinary, broker), ...internal.map((topic) => topic.ensure())]).then(
@@ -78,7 +78,7 @@ export const metadata = serve(Metadata, (request, call, broker) => {
   );
 });
 
-function answer(
+function respond(
   request: Request,
   call: Call,
   broker: BrokerContext,

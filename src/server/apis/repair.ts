@@ -18,7 +18,7 @@ import type { BrokerContext } from '../context.ts';
 
 const MAX_BYTES = 1 << 20;
 
-/** Checked, whole batches. Undefined if this log lacks the span's first offset. May throw NotReady. */
+/** Returns whole, checked batches, or undefined if this log lacks the span's first offset. May throw NotReady. */
 function readSpan(log: Log, { baseOffset, endOffset }: OffsetSpan): Buffer | undefined {
   const { list, mayHaveGaps } = log.segments;
   log.expectUsable();

@@ -41,7 +41,7 @@ const createPartitions = serve(CreatePartitions, async (request, _call, broker) 
     .catch((error) => request.topics.map(({ name }) => ({ name, ...rejectionOf(error) }))),
 }));
 
-/** Older clients do not know that error. */
+/** Older clients do not know TOPIC_DELETION_DISABLED. */
 const DELETION_DISABLED_FROM_VERSION = 3;
 
 const deleteTopics = serve(DeleteTopics, async (request, { version }, { config, controller }) => {

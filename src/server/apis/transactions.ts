@@ -1,12 +1,12 @@
 // The requests that begin, end and describe transactions.
 
-import { compileIdPattern } from '../../coordinator/transaction/id-pattern.ts';
-import { type MarkerOrder, writeMarker } from '../../coordinator/transaction/markers.ts';
+import { writeMarker } from '../../coordinator/transaction/markers.ts';
 import { expectOwner } from '../../coordinator/transaction/rules.ts';
 import { BUMPING, byTopic, NONE, STATES, type Transaction } from '../../coordinator/transaction/transaction.ts';
 import { rejectionOf } from '../../metadata/decisions/api-result.ts';
 import { isInternalTopic } from '../../metadata/topic-names.ts';
 import type { Call } from '../../network/request-handler.ts';
+import { compileLinear } from '../../platform/pattern.ts';
 import type { RequestOf } from '../../protocol/api.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
 import { AddOffsetsToTxn } from '../../protocol/messages/add-offsets-to-txn.ts';
@@ -16,7 +16,6 @@ import { EndTxn } from '../../protocol/messages/end-txn.ts';
 import { InitProducerId } from '../../protocol/messages/init-producer-id.ts';
 import { WriteTxnMarkers } from '../../protocol/messages/write-txn-markers.ts';
 import { CheckTransactions } from '../../protocol/own-transaction-fields.ts';
-import type { Partition } from '../../replication/partition.ts';
 import { serve } from '../api-handler.ts';
 import type { BrokerContext } from '../context.ts';
 
@@ -124,17 +123,6 @@ const endTxn = serve(EndTxn, ({ transactionalId, committed, ...producer }, { ver
   ),
 );
 
-async function markerCodeOf(partition: Partition | undefined, order: MarkerOrder): Promise<number> {
-  if (!partition) return ErrorCode.UNKNOWN_TOPIC_OR_PARTITION;
-  if (!Number.isSafeInteger(order.producerId) || order.producerId < 0 || order.producerEpoch < 0) {
-    return ErrorCode.INVALID_REQUEST;
-  }
-  return writeMarker(partition, order).then(
-    () => ErrorCode.NONE,
-    (error: unknown) => partition.errorCodeFor(error),
-  );
-}
-
 /** Another broker, or `kafka-transactions abort`, ends a transaction with this. */
 const writeTxnMarkers = serve(WriteTxnMarkers, async (request, _call, { replicas }) => {
   const markers = [];
@@ -148,7 +136,7 @@ const writeTxnMarkers = serve(WriteTxnMarkers, async (request, _call, { replicas
     const topics = wanted.map(async ({ name, partitionIndexes }) => {
       const partitions = [...new Set(partitionIndexes)].map(async (partitionIndex) => {
         const partition = replicas.byName.get(name)?.partitions[partitionIndex];
-        return { partitionIndex, errorCode: await markerCodeOf(partition, { ...marker, commits, protocol }) };
+        return { partitionIndex, errorCode: await writeMarker(partition, { ...marker, commits, protocol }) };
       });
       return { name, partitions: await Promise.all(partitions) };
     });
@@ -180,6 +168,7 @@ const describeTransactions = serve(DescribeTransactions, async ({ transactionalI
   return { transactionStates };
 });
 
+const PATTERN_LIMITS = { maxLength: 1024, maxInstructions: 2048 };
 const STATE_NAMES: ReadonlySet<string> = new Set(STATES);
 /** Matching gives the thread back after this long. */
 const MAX_TURN_MS = 5;
@@ -189,13 +178,11 @@ const listTransactions = serve(CheckTransactions, async (request, _call, { trans
   const { durationFilter, transactionalIdPattern } = request;
   const { clock } = machine;
   const [states, producerIds] = [new Set(request.stateFilters), new Set(request.producerIdFilters)];
-  const matches = transactionalIdPattern ? compileIdPattern(transactionalIdPattern) : () => true;
-  if (!matches) return { errorCode: ErrorCode.INVALID_REGULAR_EXPRESSION };
+  const matches = transactionalIdPattern ? compileLinear(transactionalIdPattern, PATTERN_LIMITS) : () => true;
+  if ('fault' in matches) return { errorCode: ErrorCode.INVALID_REGULAR_EXPRESSION };
   const all = await transactions.list();
   // `kafka-transactions find-hanging` would advise an abort of whatever the listing lacks.
-  const { topic } = transactions;
-  if (topic.hasUnread || topic.partitions.some(({ leaderState }) => leaderState?.isSettled === false))
-    return { errorCode: ErrorCode.COORDINATOR_LOAD_IN_PROGRESS };
+  if (!transactions.runtime.isComplete) return { errorCode: ErrorCode.COORDINATOR_LOAD_IN_PROGRESS };
   const nowMs = clock.wallMs();
   const transactionStates = [];
   let turnEndMs = clock.monotonicMs() + MAX_TURN_MS;
@@ -210,7 +197,7 @@ const listTransactions = serve(CheckTransactions, async (request, _call, { trans
   return { unknownStateFilters: [...states].filter((name) => !STATE_NAMES.has(name)), transactionStates };
 });
 
-/** The code for a coordinator's rejection. Anything else is thrown on. */
+/** Returns the code for a coordinator's rejection. Any other error is rethrown. */
 function rejectionCode(error: unknown, { knowsFencing }: { knowsFencing: boolean }): number {
   const { errorCode } = rejectionOf(error);
   return errorCode === ErrorCode.PRODUCER_FENCED && !knowsFencing ? ErrorCode.INVALID_PRODUCER_EPOCH : errorCode;

@@ -1,7 +1,7 @@
 import type { Call } from '../../network/request-handler.ts';
 import type { MemorySlice } from '../../platform/disk/file-slice.ts';
 import { NotReady } from '../../platform/disk/not-ready.ts';
-import { ErrorCode } from '../../protocol/error-codes.ts';
+import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import type {
   FetchRequest,
   FetchResponse,
@@ -9,6 +9,7 @@ import type {
   Replica,
   WantedPartition,
 } from '../../protocol/replica-fetch.ts';
+import type { Follower } from '../../replication/isr.ts';
 import type { Partition } from '../../replication/partition.ts';
 import type { Replication } from '../../replication/replication.ts';
 import type { Log } from '../../storage/log/log.ts';
@@ -19,27 +20,26 @@ import type { RemoteLogManager } from '../../storage/remote/remote-log-manager.t
 import type { BrokerContext } from '../context.ts';
 import { findTopic, unknownCode } from '../context.ts';
 import { endpointsOf } from '../nodes.ts';
-import { expectFollower } from './follower-fetch.ts';
 
 const READ_COMMITTED = 1;
 export const FIRST_VERSION_WITH_IDS = 13;
 const FIRST_VERSION_WITH_STORAGE_ERROR = 6;
 const FIRST_VERSION_WITH_ENDPOINTS = 16;
-/** Partitions of one request that may be on their way from the disk at one time. Each pins a file. */
+/** At most this many partitions of a request are read from the disk at one time, since each read pins a file. */
 const MAX_COLD_READS = 16;
 const NO_RECORDS = Buffer.alloc(0);
 
-/** One look at the logs that a fetch names. Its slices are good until the next `await`. */
+/** One read of the logs that a fetch names. Its slices are valid until the next `await`. */
 export class FetchRead {
   readonly response: FetchResponse;
-  /** Those that were read without an error. */
+  /** The partitions that were read without an error. */
   readonly partitions: Partition[] = [];
   /** If there are any, the response lacks records that are on their way from the disk. */
   readonly coldReads: Promise<void>[] = [];
   sizeBytes = 0;
   /** Waiting for more would not help. */
   isFinal = false;
-  /** A partition is answered with nothing, since its records are on their way from the remote store. */
+  /** A partition has no records in the response, since they are on their way from the remote store. */
   awaitsStore = false;
   readonly #tiers: RemoteLogManager | undefined;
   readonly #request: FetchRequest;
@@ -50,7 +50,7 @@ export class FetchRead {
   readonly #replication: Replication | undefined;
   #leaderIds: number[] | undefined;
 
-  /** A cold read that fails is noted in `failures`, for the next look to report. */
+  /** A cold read that fails is noted in `failures`, for the next read to report. */
   constructor(
     request: FetchRequest,
     call: Call,
@@ -68,7 +68,7 @@ export class FetchRead {
     this.#leftBytes = Math.min(request.maxBytes, broker.config.fetchMaxBytes);
     const responses = request.topics.map(({ topic: name, topicId, partitions }) => {
       const topic = findTopic(broker, name, topicId);
-      const answers = partitions.map((wanted) => {
+      const results = partitions.map((wanted) => {
         const partition = topic?.partitions[wanted.partition];
         if (partition) return this.#response(partition, wanted);
         return {
@@ -76,7 +76,7 @@ export class FetchRead {
           abortedTransactions: [],
         };
       });
-      return { topic: name, topicId, partitions: answers };
+      return { topic: name, topicId, partitions: results };
     });
     const nodeEndpoints = this.#leaderIds ? endpointsOf(this.#leaderIds, call, broker) : [];
     this.response = { responses, nodeEndpoints, isForFollower: replica !== undefined };
@@ -103,7 +103,7 @@ export class FetchRead {
     if (this.#replica) expectFollower(partition, this.#replica);
     if (this.#replica && offset < log.localLogStartOffset) return this.#outOfRange(log, wanted);
     const remote = offset < log.localLogStartOffset ? this.#tiers?.of(log) : undefined;
-    // The local history begins at the local start, and so cannot tell where an earlier epoch ended.
+    // The local epoch cache begins at the local log start offset, and so cannot tell where an earlier epoch ended.
     const isEarlier = lastFetchedEpoch !== -1 && (remote || lastFetchedEpoch < (log.epochs.entries[0]?.epoch ?? 0));
     const epochs = (isEarlier && this.#tiers?.of(log)?.epochs()) || log.epochs;
     const epochEnd = epochs.endOf(lastFetchedEpoch, logEndOffset);
@@ -118,7 +118,8 @@ export class FetchRead {
     if (offset > logEndOffset) return this.#outOfRange(log, wanted);
     if (this.#replica) return this.#readForFollower(partition, log, wanted, this.#replica);
     if (partition.leaderState?.isSettled === false && (offset >= highWatermark || partition.hasEnoughReplicas(log))) {
-      // The consumer may have had a higher watermark from the last leader. The fetch waits, as that is soon made up.
+      // The consumer may have had a higher high watermark from the last leader. The fetch waits, as this one soon
+      // catches up.
       return {
         partitionIndex,
         errorCode: ErrorCode.OFFSET_NOT_AVAILABLE,
@@ -181,7 +182,7 @@ export class FetchRead {
     };
   }
 
-  /** A follower is told where the log is. */
+  /** A follower is also told where the log starts and ends, so that it can start again from there. */
   #outOfRange(
     { highWatermark, deletedOffset, localLogStartOffset: startOffset }: Log,
     wanted: WantedPartition,
@@ -192,7 +193,7 @@ export class FetchRead {
     return { ...this.#rejection(wanted, errorCode), highWatermark, localOffset: startOffset };
   }
 
-  /** Undefined if the next record is local after all. */
+  /** Returns undefined if the next record is local after all. */
   #readRemote(
     partition: Partition,
     remote: RemoteLog,
@@ -244,4 +245,15 @@ export class FetchRead {
     this.isFinal = true;
     return { partitionIndex, errorCode, highWatermark: -1, abortedTransactions: null, records: NO_RECORDS };
   }
+}
+
+/** This broker must lead the partition. Throws an ApiError if the fetch is not from one of its followers. */
+export function expectFollower(partition: Partition, { replicaId, replicaEpoch }: Replica): Follower {
+  const { name, leaderState } = partition;
+  // A follower that had caught up could be elected, and would know nothing of the loss.
+  partition.expectKnownEnd();
+  const follower = leaderState?.isr.follower(replicaId);
+  if (!follower) throw new ApiError(ErrorCode.UNKNOWN_LEADER_EPOCH, `Broker ${replicaId} is no follower of ${name}.`);
+  if (replicaEpoch === -1 || replicaEpoch >= follower.brokerEpoch) return follower;
+  throw new ApiError(ErrorCode.NOT_LEADER_OR_FOLLOWER, `Broker ${replicaId} has started again since this fetch.`);
 }

@@ -12,16 +12,16 @@ import type { Partition } from '../../replication/partition.ts';
 
 const Epoch = { opening: 0, sessionless: -1 } as const;
 const MAX_INT32 = 2 ** 31 - 1;
-/** Over all sessions. Each takes about 400 bytes. */
+/** This bounds the partitions of all sessions together. Each takes about 400 bytes. */
 const MAX_PARTITIONS = 250_000;
-/** A session that has been silent this long gives way to a new one. Kafka's figure. */
+/** A session that has been silent this long gives way to a new one, as in Kafka. */
 const STALE_MS = 120_000;
 
 /** A bounded cache. A consumer that gets no session, or loses its own, goes on with full fetches. */
 export class FetchSessions {
   readonly #machine: Machine;
   readonly #slots: number;
-  /** The longest unused is first. */
+  /** The longest unused session comes first. */
   readonly #byId = new Map<number, FetchSession>();
   #partitionCount = 0;
 
@@ -30,7 +30,9 @@ export class FetchSessions {
     this.#slots = slots;
   }
 
-  /** Opens, continues or closes a session, as the request says. Undefined if it is to be served without one. */
+  /**
+   * Opens, continues or closes a session, as the request says. Returns undefined if the request is served without one.
+   */
   enter(request: FetchRequest, usesIds: boolean): FetchSession | undefined {
     const { sessionId, sessionEpoch } = request;
     if (sessionId === 0 && sessionEpoch === Epoch.sessionless) return undefined;
@@ -79,7 +81,7 @@ export class FetchSessions {
     this.#partitionCount -= session.size;
   }
 
-  /** Random, so that an id from before a restart is unlikely to name another consumer's session. */
+  /** Ids are random, so that an id from before a restart is unlikely to name another consumer's session. */
   #freeId(): number {
     let id = 1 + this.#machine.random.below(MAX_INT32);
     while (this.#byId.has(id)) id = (id % MAX_INT32) + 1;
@@ -93,7 +95,7 @@ interface Entry {
   wanted: WantedPartition;
   /** What the client was last told, if that was no error. */
   told: { highWatermark: number; logStartOffset: number; cleanedOffset: number } | undefined;
-  /** Set once `wanted` has been answered with no error and no records. */
+  /** This is set once `wanted` has had a response with no error and no records. */
   idle: Partition | undefined;
 }
 
@@ -105,10 +107,13 @@ function keyOf(topic: string, topicId: Uuid, partition: number): string {
 export class FetchSession {
   readonly id: number;
   readonly usesIds: boolean;
-  /** Of the next request. */
+  /** The epoch that the next request must have. */
   epoch = 1;
   usedAtMs = 0;
-  /** In the order of reading. One that gives records goes last, so that none starves the others. */
+  /**
+   * The entries are in the order of reading. A partition that returns records goes last, so that none starves the
+   * others.
+   */
   readonly #entries = new Map<string, Entry>();
 
   constructor(id: number, usesIds: boolean) {
@@ -137,7 +142,7 @@ export class FetchSession {
     }
   }
 
-  /** Parts those that may have something to tell from those that cannot. */
+  /** Separates the partitions that may have changed from those that cannot have. */
   split(replica?: Replica): { topics: FetchRequest['topics']; idle: Partition[] } {
     const topics: FetchRequest['topics'] = [];
     const idle: Partition[] = [];
@@ -194,7 +199,7 @@ function isUnchanged(partition: Partition, { wanted, told }: Entry, replica: Rep
   if (!log || !partition.isLeader || wanted.fetchOffset < log.highWatermark) return false;
   if (wanted.currentLeaderEpoch !== -1 && wanted.currentLeaderEpoch !== partition.image.leaderEpoch) return false;
   if (replica) {
-    // One that is not in sync gets in by the offsets that it asks for, so each of its fetches is looked at.
+    // A follower joins the ISR by the offsets that it asks for, so every fetch of one that is not in sync is read.
     const follower = partition.leaderState?.isr.follower(replica.replicaId);
     const isLevel =
       follower?.membership === 'in-sync' &&

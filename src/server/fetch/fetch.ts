@@ -1,36 +1,57 @@
+// The way of a fetch: its session says which partitions may have changed, and a `FetchRead` takes slices of their logs.
+// If that is not enough for a response, the fetch waits for records, the disk or the remote store, and whichever of
+// them wakes it, it reads again from the top.
+
 import { type Call, DelayedResponse } from '../../network/request-handler.ts';
 import type { Timer } from '../../platform/time/clock.ts';
 import { ApiError } from '../../protocol/error-codes.ts';
-import type { FetchRequest, FetchResponse, Replica } from '../../protocol/replica-fetch.ts';
-import { ReplicaFetch } from '../../protocol/replica-fetch.ts';
+import {
+  type FetchRequest,
+  type FetchResponse,
+  type Replica,
+  ReplicaFetch,
+  type WantedPartition,
+} from '../../protocol/replica-fetch.ts';
 import type { Waiter, Waiters } from '../../replication/delayed-operations.ts';
 import type { Partition } from '../../replication/partition.ts';
 import type { Rights } from '../../security/authorizer.ts';
+import type { Log } from '../../storage/log/log.ts';
 import { DENIED, split } from '../access/rule.ts';
 import { type HandlerResult, serve } from '../api-handler.ts';
 import { type BrokerContext, findTopic } from '../context.ts';
-import { FetchRead, FIRST_VERSION_WITH_IDS } from './fetch-read.ts';
+import { expectFollower, FetchRead, FIRST_VERSION_WITH_IDS } from './fetch-read.ts';
 import type { FetchSession } from './fetch-sessions.ts';
-import { noteProgress, replicaOf } from './follower-fetch.ts';
 
-/** A fetch, from its first look at the logs to its response. */
+const REJECTION = { errorCode: DENIED.Topic.errorCode, highWatermark: -1, records: Buffer.alloc(0) };
+
+export const fetch = serve(ReplicaFetch, (request, call, broker) => {
+  try {
+    const session = broker.fetchSessions.enter(request, call.version >= FIRST_VERSION_WITH_IDS);
+    return new PendingFetch(request, call, broker, session).begin();
+  } catch (error) {
+    if (error instanceof ApiError) return { errorCode: error.errorCode };
+    throw error;
+  }
+});
+
+/** A fetch, from its first read of the logs to its response. */
 class PendingFetch implements Waiter {
   readonly #request: FetchRequest;
   readonly #call: Call;
   readonly #broker: BrokerContext;
   readonly #session: FetchSession | undefined;
   readonly #failures = new Map<Partition, unknown>();
-  #later: DelayedResponse<HandlerResult<FetchResponse>> | undefined;
+  #delayed: DelayedResponse<HandlerResult<FetchResponse>> | undefined;
   #timer: Timer | undefined;
   readonly #replica: Replica | undefined;
   readonly #waitMs: number;
   #watched: readonly Waiters[] = [];
   #missingBytes = 0;
   #isDue: boolean;
-  #isWarming = false;
+  #awaitsDisk = false;
   #isOver = false;
-  /** Set once the fetch has had to wait for the remote store. */
-  #store: { timer: Timer; isDue: boolean; wake(): void } | undefined;
+  /** This is set once the fetch has had to wait for the remote store. */
+  #remoteWait: { timer: Timer; isDue: boolean; wake(): void } | undefined;
 
   constructor(request: FetchRequest, call: Call, broker: BrokerContext, session: FetchSession | undefined) {
     this.#session = session;
@@ -48,50 +69,50 @@ class PendingFetch implements Waiter {
   begin(): FetchResponse | DelayedResponse<HandlerResult<FetchResponse>> {
     const replica = this.#replica;
     if (replica && this.#call.rights?.has('ClusterAction', 'Cluster') !== false) {
-      noteProgress(this.#session?.split(replica).topics ?? this.#request.topics, replica, this.#broker);
+      noteFollowerOffsets(this.#session?.split(replica).topics ?? this.#request.topics, replica, this.#broker);
     }
-    const response = this.#look();
+    const response = this.#read();
     if (response) {
       this.#end();
       return response;
     }
-    this.#later = new DelayedResponse(true);
-    this.#later.onAbandoned = () => this.#end();
+    this.#delayed = new DelayedResponse(true);
+    this.#delayed.onAbandoned = () => this.#end();
     if (!this.#isDue) this.#timer = this.#broker.machine.clock.after(this.#waitMs, () => this.release());
     if (replica) this.#broker.replicas.replication?.heldFetches.add(this);
-    return this.#later;
+    return this.#delayed;
   }
 
-  /** It waits for records no longer. */
+  /** Ends the wait for more records. */
   release(): void {
     this.#isDue = true;
-    this.#lookAgain();
+    this.#readAgain();
   }
 
   wake(sizeBytes: number): void {
     this.#missingBytes -= sizeBytes;
-    if (this.#missingBytes <= 0) this.#lookAgain();
+    if (this.#missingBytes <= 0) this.#readAgain();
   }
 
-  /** Undefined if the fetch has to wait. Then something will bring it back. */
-  #look(): FetchResponse | undefined {
+  /** Returns undefined if the fetch has to wait, and then has arranged to be woken. */
+  #read(): FetchResponse | undefined {
     const { topics, idle = [] } = this.#session?.split(this.#replica) ?? {};
     const asked = topics ? { ...this.#request, topics } : this.#request;
-    const screened = this.#call.rights && screenFetch(asked, this.#call.rights, this.#call.version, this.#broker);
-    const request = screened?.request ?? asked;
+    const authorized = this.#call.rights && authorizeFetch(asked, this.#call.rights, this.#call.version, this.#broker);
+    const request = authorized?.request ?? asked;
     const read = new FetchRead(request, this.#call, this.#broker, this.#failures, this.#replica);
     if (read.coldReads.length > 0) {
-      this.#isWarming = true;
+      this.#awaitsDisk = true;
       void Promise.all(read.coldReads).then(() => {
-        this.#isWarming = false;
-        this.#lookAgain();
+        this.#awaitsDisk = false;
+        this.#readAgain();
       });
       return undefined;
     }
     this.#missingBytes = Math.min(this.#request.minBytes, this.#broker.config.fetchMaxBytes) - read.sizeBytes;
-    const isStoreDue = !read.awaitsStore || this.#awaitStore() || read.sizeBytes > 0;
+    const isStoreDue = !read.awaitsStore || this.#awaitRemote() || read.sizeBytes > 0;
     if (
-      screened ||
+      authorized ||
       (this.#isDue && isStoreDue) ||
       read.isFinal ||
       (this.#missingBytes <= 0 && isStoreDue) ||
@@ -99,7 +120,7 @@ class PendingFetch implements Waiter {
     ) {
       const find = (name: string, id: string, index: number): Partition | undefined =>
         findTopic(this.#broker, name, id)?.partitions[index];
-      const response = screened?.complete(read.response) ?? read.response;
+      const response = authorized?.complete(read.response) ?? read.response;
       return this.#session?.trim(response, find) ?? response;
     }
     if (this.#watched.length === 0) {
@@ -109,58 +130,46 @@ class PendingFetch implements Waiter {
     return undefined;
   }
 
-  /** Returns whether it has waited long enough. Even a fetch that asks for no wait gives the store some time. */
-  #awaitStore(): boolean {
+  /** Returns whether the fetch has waited long enough. Even a fetch that asks for no wait gives the store some time. */
+  #awaitRemote(): boolean {
     const { tiers, machine } = this.#broker;
-    const wake = (): void => this.#lookAgain();
+    const wake = (): void => this.#readAgain();
     const giveUp = (): void => {
       store.isDue = true;
       wake();
     };
-    const store = this.#store ?? {
+    const store = this.#remoteWait ?? {
       wake,
       isDue: false,
       timer: machine.clock.after(tiers?.config.fetchMaxWaitMs ?? 0, giveUp),
     };
-    this.#store = store;
+    this.#remoteWait = store;
     tiers?.reader.waiters.add(store.wake);
     return store.isDue;
   }
 
-  #lookAgain(): void {
-    const response = this.#isOver || this.#isWarming ? undefined : this.#look();
+  #readAgain(): void {
+    const response = this.#isOver || this.#awaitsDisk ? undefined : this.#read();
     if (!response) return;
     this.#end();
-    this.#later?.onResponse(response);
+    this.#delayed?.onResponse(response);
   }
 
   #end(): void {
     this.#isOver = true;
     this.#timer?.cancel();
-    this.#store?.timer.cancel();
-    if (this.#store) this.#broker.tiers?.reader.waiters.delete(this.#store.wake);
+    this.#remoteWait?.timer.cancel();
+    if (this.#remoteWait) this.#broker.tiers?.reader.waiters.delete(this.#remoteWait.wake);
     for (const waiters of this.#watched) waiters.delete(this);
     if (this.#replica) this.#broker.replicas.replication?.heldFetches.delete(this);
   }
 }
 
-export const fetch = serve(ReplicaFetch, (request, call, broker) => {
-  try {
-    const session = broker.fetchSessions.enter(request, call.version >= FIRST_VERSION_WITH_IDS);
-    return new PendingFetch(request, call, broker, session).begin();
-  } catch (error) {
-    if (error instanceof ApiError) return { errorCode: error.errorCode };
-    throw error;
-  }
-});
-
-const REJECTION = { errorCode: DENIED.Topic.errorCode, highWatermark: -1, records: Buffer.alloc(0) };
-
 /**
- * A consumer needs Read on each topic, and a follower ClusterAction. Undefined if all is allowed. Otherwise it gives
- * what is left of the request, and adds the rejections to the response to that.
+ * A consumer needs Read on each topic, and a follower ClusterAction. Returns undefined if all is allowed. Otherwise it
+ * returns the allowed part of the request, and a function that adds the rejections to that part's response.
  */
-export function screenFetch(
+function authorizeFetch(
   request: FetchRequest,
   rights: Rights,
   version: number,
@@ -183,4 +192,41 @@ export function screenFetch(
     request: { ...request, topics },
     complete: (response) => ({ ...response, responses: [...(response.responses ?? []), ...rejected] }),
   };
+}
+
+/** Returns undefined for a consumer. A single node has no followers, and takes every fetch for a consumer's. */
+export function replicaOf({ replicaId, replicaState }: FetchRequest, { replicas }: BrokerContext): Replica | undefined {
+  if (!replicas.replication) return undefined;
+  if (replicaState.replicaId >= 0) return replicaState;
+  return replicaId >= 0 ? { replicaId, replicaEpoch: -1 } : undefined;
+}
+
+function agreesWithLeader(log: Log, { fetchOffset, lastFetchedEpoch }: WantedPartition): boolean {
+  if (fetchOffset < log.localLogStartOffset || fetchOffset > log.logEndOffset) return false;
+  const end = log.epochs.endOf(lastFetchedEpoch, log.logEndOffset);
+  if (lastFetchedEpoch === -1) return true;
+  return end !== undefined && end.epoch === lastFetchedEpoch && end.endOffset >= fetchOffset;
+}
+
+/**
+ * Takes the offsets that a follower asks for as proof of what it has. This comes before the read, since it may move the
+ * high watermark.
+ */
+function noteFollowerOffsets(topics: FetchRequest['topics'], replica: Replica, broker: BrokerContext): void {
+  for (const { topic, topicId, partitions } of topics) {
+    const hosted = findTopic(broker, topic, topicId);
+    for (const wanted of partitions) {
+      const partition = hosted?.partitions[wanted.partition];
+      if (!partition?.leaderState) continue;
+      try {
+        const log = partition.logFor(wanted.currentLeaderEpoch);
+        const { id } = expectFollower(partition, replica);
+        if (agreesWithLeader(log, wanted))
+          partition.leaderState.updateFollowerFetchState(id, replica.replicaEpoch, wanted);
+      } catch (error) {
+        // The read meets the same rejection, and reports it.
+        if (!(error instanceof ApiError)) throw error;
+      }
+    }
+  }
 }

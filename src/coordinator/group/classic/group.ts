@@ -4,30 +4,28 @@
 //
 // Only Stable and Empty are stored. After a restart in between, the members' requests start the rebalance again.
 import { ApiError, ErrorCode } from '../../../protocol/error-codes.ts';
-import { GroupDeadline, Session } from '../deadline.ts';
-import type { Host } from '../host.ts';
-import type { Committer, Membership } from '../membership.ts';
+import type { Committer, Membership, OwningShard } from '../membership.ts';
+import { GroupDeadline, rejectionOf, Session } from '../membership.ts';
 import type { Change, ValueOf } from '../records.ts';
-import { rejectionOf } from '../rejection.ts';
 import {
   type ClassicMember,
+  DelayedRequest,
+  type JoinParameters,
   type JoinResult,
+  joinParametersOf,
+  Members,
   NO_BYTES,
   storedMember,
-  type Terms,
-  termsOf,
   topicsIn,
-  Waiting,
-} from './member.ts';
-import { Members } from './members.ts';
+} from './members.ts';
 
 type State = 'Empty' | 'PreparingRebalance' | 'CompletingRebalance' | 'Stable';
 
 export class ClassicGroup implements Membership {
   readonly type = 'classic';
   readonly id: string;
-  readonly host: Host;
-  readonly roster: Members;
+  readonly shard: OwningShard;
+  readonly members: Members;
   generationId = 0;
   /** Empty if the group has only ever stored offsets. */
   protocolType = '';
@@ -35,16 +33,16 @@ export class ClassicGroup implements Membership {
   leader: ClassicMember | undefined;
   #state: State = 'Empty';
   #stateSinceMs = -1;
-  /** For the members to join, and then for them to sync. */
+  /** This deadline first bounds the wait for the members to join, and then the wait for them to sync. */
   readonly #deadline: GroupDeadline;
-  /** While the first rebalance waits for more members: the latest that it may end. */
+  /** While the first rebalance waits for more members, this is the latest time at which the wait may end. */
   #gatherUntilMs: number | undefined;
 
-  constructor(id: string, host: Host, stored?: ValueOf<'classic'>) {
+  constructor(id: string, shard: OwningShard, stored?: ValueOf<'classic'>) {
     this.id = id;
-    this.host = host;
-    this.roster = new Members(id);
-    this.#deadline = new GroupDeadline(host.shared, () => this.#timeIsUp());
+    this.shard = shard;
+    this.members = new Members(id);
+    this.#deadline = new GroupDeadline(shard.context, () => this.#timeIsUp());
     if (stored) this.#restore(stored);
   }
 
@@ -57,18 +55,18 @@ export class ClassicGroup implements Membership {
   }
 
   get offsetsAgeFrom(): Membership['offsetsAgeFrom'] {
-    if (this.isEmpty) return this.roster.pending.size > 0 ? 'never' : this.#stateSinceMs;
+    if (this.isEmpty) return this.members.pending.size > 0 ? 'never' : this.#stateSinceMs;
     return this.#state === 'Stable' && this.protocolType === 'consumer' ? 'commit' : 'never';
   }
 
   subscriptionTest(): (topic: string) => boolean {
-    const lists = this.roster.members.map((member) => topicsIn(this.metadataOf(member)));
+    const lists = this.members.all.map((member) => topicsIn(this.metadataOf(member)));
     if (lists.includes(undefined)) return () => true;
     const topics = new Set(lists.flat());
     return (topic) => topics.has(topic);
   }
 
-  admitCommit({ memberId, groupInstanceId, generationId, version }: Committer): void {
+  validateOffsetCommit({ memberId, groupInstanceId, generationId, version }: Committer): void {
     const isTransactional = version === undefined;
     const isAnonymous = generationId < 0 && memberId === '' && groupInstanceId === null;
     if ((generationId < 0 && this.isEmpty) || (isAnonymous && isTransactional)) return;
@@ -85,44 +83,44 @@ export class ClassicGroup implements Membership {
   }
 
   resume(): void {
-    for (const member of this.roster.members) this.renew(member);
-    if (this.roster.size > this.host.shared.settings.maxClassicMembers) this.rebalance();
+    for (const member of this.members.all) this.renew(member);
+    if (this.members.size > this.shard.context.config.maxClassicMembers) this.rebalance();
   }
 
   stop(): void {
     this.#deadline.clear();
-    for (const member of this.roster.members) this.roster.remove(member, ErrorCode.NOT_COORDINATOR);
-    for (const memberId of this.roster.pending.keys()) this.roster.removePending(memberId);
+    for (const member of this.members.all) this.members.remove(member, ErrorCode.NOT_COORDINATOR);
+    for (const memberId of this.members.pending.keys()) this.members.removePending(memberId);
   }
 
-  /** The member that a request comes from, if that is of this generation. Otherwise an ApiError. */
+  /** Returns the member that a request comes from. Throws an ApiError if it is unknown or of another generation. */
   expectCurrent({ memberId, groupInstanceId, generationId }: Omit<Committer, 'version'>): ClassicMember {
-    const member = this.roster.expect(memberId, groupInstanceId);
+    const member = this.members.expect(memberId, groupInstanceId);
     if (generationId === this.generationId) return member;
     throw new ApiError(ErrorCode.ILLEGAL_GENERATION, `Group ${this.id} is in generation ${this.generationId}.`);
   }
 
-  metadataOf({ terms }: ClassicMember): Buffer {
-    return terms.protocols.get(this.protocolName ?? '') ?? NO_BYTES;
+  metadataOf({ parameters }: ClassicMember): Buffer {
+    return parameters.protocols.get(this.protocolName ?? '') ?? NO_BYTES;
   }
 
   renew(member: ClassicMember): void {
-    member.session.set(member.terms.sessionTimeoutMs);
+    member.session.set(member.parameters.sessionTimeoutMs);
   }
 
-  add(id: string, instanceId: string | null, terms: Terms): ClassicMember {
+  add(id: string, instanceId: string | null, parameters: JoinParameters): ClassicMember {
     const member: ClassicMember = {
       id,
       instanceId,
-      terms,
+      parameters,
       assignment: NO_BYTES,
       isNew: false,
       owesSync: false,
-      session: new Session(this.host.shared, () => this.#expire(member)),
-      join: new Waiting(),
-      sync: new Waiting(),
+      session: new Session(this.shard.context, () => this.#expire(member)),
+      join: new DelayedRequest(),
+      sync: new DelayedRequest(),
     };
-    this.roster.add(member);
+    this.members.add(member);
     return member;
   }
 
@@ -134,37 +132,37 @@ export class ClassicGroup implements Membership {
   }
 
   #evict(member: ClassicMember, reason: string): void {
-    this.host.shared.machine.logger.info(`Removing ${member.id} from the group ${this.id}: ${reason}.`);
-    this.roster.remove(member);
+    this.shard.context.machine.logger.info(`Removing ${member.id} from the group ${this.id}: ${reason}.`);
+    this.members.remove(member);
   }
 
   #enter(state: State): void {
     this.#state = state;
-    this.#stateSinceMs = this.host.shared.machine.clock.wallMs();
+    this.#stateSinceMs = this.shard.context.machine.clock.wallMs();
   }
 
   /** Starts a rebalance unless one is collecting joins, and ends that phase if nobody is missing. */
   rebalance(): void {
-    const { machine, settings } = this.host.shared;
+    const { machine, config } = this.shard.context;
     const nowMs = machine.clock.monotonicMs();
     if (this.#state !== 'PreparingRebalance') {
-      if (this.isEmpty) this.#gatherUntilMs = nowMs + this.roster.rebalanceTimeoutMs;
+      if (this.isEmpty) this.#gatherUntilMs = nowMs + this.members.rebalanceTimeoutMs;
       this.respondToSyncs(ErrorCode.REBALANCE_IN_PROGRESS);
       this.#enter('PreparingRebalance');
-      this.#deadline.set(this.roster.rebalanceTimeoutMs);
+      this.#deadline.set(this.members.rebalanceTimeoutMs);
     }
     if (this.#gatherUntilMs !== undefined) {
-      const delayMs = Math.min(settings.initialDelayMs, this.#gatherUntilMs - nowMs);
+      const delayMs = Math.min(config.initialDelayMs, this.#gatherUntilMs - nowMs);
       if (delayMs > 0) this.#deadline.set(delayMs);
       else this.#startGeneration();
-    } else if (this.roster.hasEveryoneJoined) {
+    } else if (this.members.hasEveryoneJoined) {
       this.#startGeneration();
     }
   }
 
-  /** A member that never joined is no reason for a rebalance, but one may be waiting for it. */
+  /** A member that never joined is no reason to start a rebalance, but a running rebalance may be waiting for it. */
   dropPending(memberId: string): boolean {
-    const wasPending = this.roster.removePending(memberId);
+    const wasPending = this.members.removePending(memberId);
     if (wasPending && this.#state === 'PreparingRebalance' && this.#gatherUntilMs === undefined) this.rebalance();
     return wasPending;
   }
@@ -174,38 +172,38 @@ export class ClassicGroup implements Membership {
       this.#startGeneration();
       return;
     }
-    const late = this.roster.members.filter(({ owesSync }) => owesSync);
+    const late = this.members.all.filter(({ owesSync }) => owesSync);
     for (const member of late) this.#evict(member, 'it has not asked for its assignment in time');
     if (late.length > 0) this.rebalance();
   }
 
   #startGeneration(): void {
-    const { roster } = this;
+    const { members } = this;
     this.#gatherUntilMs = undefined;
-    // A static member keeps its place until its session ends.
-    const late = roster.members.filter(({ join, instanceId }) => !join.isWaiting && instanceId === null);
+    // A static member stays in the group until its session ends.
+    const late = members.all.filter(({ join, instanceId }) => !join.isWaiting && instanceId === null);
     for (const member of late) this.#evict(member, 'it has not joined again in time');
-    if (!this.leader?.join.isWaiting) this.leader = roster.members.find(({ join }) => join.isWaiting);
-    if (roster.size === 0) this.#deadline.clear();
-    else this.#deadline.set(Math.max(1, roster.rebalanceTimeoutMs));
-    if (roster.size > 0 && !this.leader) return;
+    if (!this.leader?.join.isWaiting) this.leader = members.all.find(({ join }) => join.isWaiting);
+    if (members.size === 0) this.#deadline.clear();
+    else this.#deadline.set(Math.max(1, members.rebalanceTimeoutMs));
+    if (members.size > 0 && !this.leader) return;
 
     this.generationId++;
-    this.protocolName = roster.chooseProtocol();
+    this.protocolName = members.chooseProtocol();
     this.#enter(this.leader ? 'CompletingRebalance' : 'Empty');
     // If this fails, a restart finds the old members, whose sessions then end.
     if (this.isEmpty) this.store();
-    for (const member of roster.members) {
+    for (const member of members.all) {
       member.isNew = false;
       member.owesSync = true;
-      member.join.response(this.joinResult(member));
+      member.join.complete(this.joinResult(member));
       this.renew(member);
     }
   }
 
   joinResult(member: ClassicMember): JoinResult {
     const { generationId, protocolType, protocolName, leader } = this;
-    const members = (member === leader ? this.roster.members : []).map((each) => ({
+    const members = (member === leader ? this.members.all : []).map((each) => ({
       memberId: each.id,
       groupInstanceId: each.instanceId,
       metadata: this.metadataOf(each),
@@ -215,7 +213,7 @@ export class ClassicGroup implements Membership {
 
   /** Takes the leader's assignment, and gives each waiting member its share. */
   assign(shares: ReadonlyMap<string, Buffer>): void {
-    for (const member of this.roster.members) member.assignment = shares.get(member.id) ?? NO_BYTES;
+    for (const member of this.members.all) member.assignment = shares.get(member.id) ?? NO_BYTES;
     this.#enter('Stable');
     const errorCode = this.store();
     this.respondToSyncs(errorCode);
@@ -224,9 +222,9 @@ export class ClassicGroup implements Membership {
 
   respondToSyncs(errorCode: number): void {
     const { protocolType, protocolName } = this;
-    for (const member of this.roster.members) {
+    for (const member of this.members.all) {
       if (!member.sync.isWaiting) continue;
-      member.sync.response(errorCode ? { errorCode } : { protocolType, protocolName, assignment: member.assignment });
+      member.sync.complete(errorCode ? { errorCode } : { protocolType, protocolName, assignment: member.assignment });
       this.renew(member);
     }
   }
@@ -234,15 +232,15 @@ export class ClassicGroup implements Membership {
   /** Returns an error code. */
   store(): number {
     const { protocolType, generationId: generation, protocolName: protocol } = this;
-    const members = this.roster.members.map((member) => storedMember(member, this.metadataOf(member)));
+    const members = this.members.all.map((member) => storedMember(member, this.metadataOf(member)));
     const leader = this.leader?.id ?? null;
     const value = { protocolType, generation, protocol, leader, currentStateTimestamp: this.#stateSinceMs, members };
     try {
-      this.host.write([{ kind: 'classic', key: { group: this.id }, value }]);
+      this.shard.write([{ kind: 'classic', key: { group: this.id }, value }]);
       return ErrorCode.NONE;
     } catch (error) {
       const { errorCode, errorMessage } = rejectionOf(error);
-      this.host.shared.machine.logger.warn(`The group ${this.id} was not stored. ${errorMessage}`);
+      this.shard.context.machine.logger.warn(`The group ${this.id} was not stored. ${errorMessage}`);
       return errorCode;
     }
   }
@@ -254,8 +252,9 @@ export class ClassicGroup implements Membership {
     this.#state = members.length > 0 ? 'Stable' : 'Empty';
     this.#stateSinceMs = currentStateTimestamp;
     for (const stored of members) {
-      this.add(stored.memberId, stored.groupInstanceId, termsOf(stored, protocol ?? '')).assignment = stored.assignment;
+      this.add(stored.memberId, stored.groupInstanceId, joinParametersOf(stored, protocol ?? '')).assignment =
+        stored.assignment;
     }
-    this.leader = this.roster.get(leader ?? '');
+    this.leader = this.members.get(leader ?? '');
   }
 }

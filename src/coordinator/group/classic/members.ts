@@ -1,12 +1,99 @@
+import type { ResponseOf } from '../../../protocol/api.ts';
 import { ApiError, ErrorCode } from '../../../protocol/error-codes.ts';
-import type { Session } from '../deadline.ts';
-import { unknownMember } from '../rejection.ts';
-import { mostVoted } from '../vote.ts';
-import type { ClassicMember } from './member.ts';
+import type { JoinGroup } from '../../../protocol/messages/join-group.ts';
+import type { SyncGroup } from '../../../protocol/messages/sync-group.ts';
+import { Reader } from '../../../protocol/reader.ts';
+import { type Caller, mostVoted, type Session, unknownMember } from '../membership.ts';
+import type { ValueOf } from '../records.ts';
 
-/** Who is in a classic group. */
+export type JoinResult = ResponseOf<typeof JoinGroup>;
+export type SyncResult = ResponseOf<typeof SyncGroup>;
+
+export const NO_BYTES: Buffer = Buffer.alloc(0);
+
+/** What a member says of itself each time that it joins. */
+export interface JoinParameters extends Caller {
+  sessionTimeoutMs: number;
+  rebalanceTimeoutMs: number;
+  /** Metadata by protocol name, the most wanted first. */
+  protocols: ReadonlyMap<string, Buffer>;
+}
+
+/** A request that waits for the rest of the group. */
+export class DelayedRequest<Response extends { errorCode?: number | undefined }> {
+  #resolve: ((response: Response | { errorCode: number }) => void) | undefined;
+
+  get isWaiting(): boolean {
+    return this.#resolve !== undefined;
+  }
+
+  /** An earlier request of the same member is rejected, so that its connection does not hang. */
+  wait(): Promise<Response | { errorCode: number }> {
+    this.complete({ errorCode: ErrorCode.REBALANCE_IN_PROGRESS });
+    return new Promise((resolve) => {
+      this.#resolve = resolve;
+    });
+  }
+
+  complete(response: Response | { errorCode: number }): void {
+    this.#resolve?.(response);
+    this.#resolve = undefined;
+  }
+}
+
+export interface ClassicMember {
+  id: string;
+  readonly instanceId: string | null;
+  parameters: JoinParameters;
+  assignment: Buffer;
+  /** The member has not been in a generation yet. */
+  isNew: boolean;
+  /** The member is in the current generation, and has not asked for its assignment. */
+  owesSync: boolean;
+  readonly session: Session;
+  readonly join: DelayedRequest<JoinResult>;
+  readonly sync: DelayedRequest<SyncResult>;
+}
+
+export function hasSameProtocols(a: JoinParameters, b: JoinParameters): boolean {
+  const isSame = ([name, metadata]: [string, Buffer]): boolean => b.protocols.get(name)?.equals(metadata) ?? false;
+  return a.protocols.size === b.protocols.size && [...a.protocols].every(isSame);
+}
+
+/** Every version of a consumer's metadata opens with that version and the topics. Returns undefined for other bytes. */
+export function topicsIn(metadata: Buffer): string[] | undefined {
+  try {
+    const reader = new Reader(metadata, 2);
+    const topics: string[] = [];
+    for (let left = reader.int32(); left > 0; left--) topics.push(reader.text(reader.int16()) ?? '');
+    return topics;
+  } catch {
+    return undefined;
+  }
+}
+
+type StoredMember = ValueOf<'classic'>['members'][number];
+
+export function storedMember(
+  { id, instanceId, parameters, assignment }: ClassicMember,
+  subscription: Buffer,
+): StoredMember {
+  const { clientId, clientHost, rebalanceTimeoutMs: rebalanceTimeout, sessionTimeoutMs: sessionTimeout } = parameters;
+  const identity = { memberId: id, groupInstanceId: instanceId, clientId, clientHost };
+  return { ...identity, rebalanceTimeout, sessionTimeout, subscription, assignment };
+}
+
+/** Only the protocol that the group chose is stored. */
+export function joinParametersOf(stored: StoredMember, protocolName: string): JoinParameters {
+  const { clientId, clientHost, sessionTimeout: sessionTimeoutMs, rebalanceTimeout } = stored;
+  const rebalanceTimeoutMs = rebalanceTimeout === -1 ? sessionTimeoutMs : rebalanceTimeout;
+  const protocols = new Map([[protocolName, stored.subscription]]);
+  return { clientId, clientHost, sessionTimeoutMs, rebalanceTimeoutMs, protocols };
+}
+
+/** The members of a classic group. */
 export class Members {
-  /** Those that have been told their id, and have yet to join with it. */
+  /** These members have been told their id, and have yet to join with it. */
   readonly pending = new Map<string, Session>();
   readonly #groupId: string;
   readonly #byId = new Map<string, ClassicMember>();
@@ -20,17 +107,17 @@ export class Members {
     return this.#byId.size;
   }
 
-  get members(): ClassicMember[] {
+  get all(): ClassicMember[] {
     return [...this.#byId.values()];
   }
 
   /** The group waits as long as its most patient member. */
   get rebalanceTimeoutMs(): number {
-    return this.members.reduce((longest, { terms }) => Math.max(longest, terms.rebalanceTimeoutMs), 0);
+    return this.all.reduce((longest, { parameters }) => Math.max(longest, parameters.rebalanceTimeoutMs), 0);
   }
 
   get hasEveryoneJoined(): boolean {
-    return this.pending.size === 0 && this.members.every(({ join }) => join.isWaiting);
+    return this.pending.size === 0 && this.all.every(({ join }) => join.isWaiting);
   }
 
   get(memberId: string): ClassicMember | undefined {
@@ -41,7 +128,7 @@ export class Members {
     return instanceId === null ? undefined : this.#byInstanceId.get(instanceId);
   }
 
-  /** The member that a request comes from, or an ApiError. */
+  /** Returns the member that a request comes from, or throws an ApiError. */
   expect(memberId: string, instanceId: string | null): ClassicMember {
     const member = instanceId === null ? this.get(memberId) : this.withInstanceId(instanceId);
     if (!member) throw unknownMember(this.#groupId, memberId);
@@ -54,42 +141,42 @@ export class Members {
     if (member.instanceId !== null) this.#byInstanceId.set(member.instanceId, member);
   }
 
-  /** Gives a static member's place to a new process, and fences the old one. */
+  /** Gives a static member a new id when its process restarts, and fences the old process. */
   rename(member: ClassicMember, id: string): void {
-    sendAway(member, ErrorCode.FENCED_INSTANCE_ID);
+    rejectWaiting(member, ErrorCode.FENCED_INSTANCE_ID);
     this.#byId.delete(member.id);
     member.id = id;
     this.#byId.set(id, member);
   }
 
   remove(member: ClassicMember, errorCode: number = ErrorCode.UNKNOWN_MEMBER_ID): void {
-    sendAway(member, errorCode);
+    rejectWaiting(member, errorCode);
     member.session.end();
     this.#byId.delete(member.id);
     if (member.instanceId !== null) this.#byInstanceId.delete(member.instanceId);
   }
 
-  /** Tells whether there was one. */
+  /** Returns whether the member was pending. */
   removePending(memberId: string): boolean {
     this.pending.get(memberId)?.end();
     return this.pending.delete(memberId);
   }
 
-  /** Those of `names` that every member supports. */
+  /** Returns the protocols among `names` that every member supports. */
   common(names: Iterable<string>): string[] {
-    const { members } = this;
-    return [...names].filter((name) => members.every(({ terms }) => terms.protocols.has(name)));
+    const members = this.all;
+    return [...names].filter((name) => members.every(({ parameters }) => parameters.protocols.has(name)));
   }
 
-  /** Each member votes for the first on its list that all support. */
+  /** Each member votes for the first protocol on its list that all members support. */
   chooseProtocol(): string | null {
-    const lists = this.members.map(({ terms }) => [...terms.protocols.keys()]);
+    const lists = this.all.map(({ parameters }) => [...parameters.protocols.keys()]);
     const common = this.common(lists[0] ?? []);
     return mostVoted(lists.map((names) => names.find((name) => common.includes(name)))) ?? null;
   }
 }
 
-function sendAway(member: ClassicMember, errorCode: number): void {
-  member.join.response({ errorCode, memberId: errorCode === ErrorCode.UNKNOWN_MEMBER_ID ? '' : member.id });
-  member.sync.response({ errorCode });
+function rejectWaiting(member: ClassicMember, errorCode: number): void {
+  member.join.complete({ errorCode, memberId: errorCode === ErrorCode.UNKNOWN_MEMBER_ID ? '' : member.id });
+  member.sync.complete({ errorCode });
 }

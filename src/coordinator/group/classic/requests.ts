@@ -1,19 +1,164 @@
-// What members of a classic group ask once they have joined.
+// What JoinGroup, SyncGroup, Heartbeat and LeaveGroup do to a classic group.
+
+import type { Random } from '../../../platform/random.ts';
 import type { RequestOf } from '../../../protocol/api.ts';
-import { ErrorCode } from '../../../protocol/error-codes.ts';
+import { ApiError, ErrorCode } from '../../../protocol/error-codes.ts';
 import type { Heartbeat } from '../../../protocol/messages/heartbeat.ts';
 import type { SyncGroup } from '../../../protocol/messages/sync-group.ts';
-import { expectGroupId, rejectionOf, unknownMember } from '../rejection.ts';
-import type { Shard } from '../shard.ts';
+import { expectGroupId, expectRoomForMember, rejectionOf, Session, unknownMember } from '../membership.ts';
+import type { GroupShard } from '../shard.ts';
 import type { ClassicGroup } from './group.ts';
-import type { SyncResult } from './member.ts';
+import {
+  type ClassicMember,
+  hasSameProtocols,
+  type JoinParameters,
+  type JoinResult,
+  type SyncResult,
+} from './members.ts';
+
+const MAX_PENDING_MEMBERS = 10_000;
+const MAX_PROTOCOLS = 100;
+const MAX_METADATA_BYTES = 16 * 1024 * 1024;
+const MAX_ID_PREFIX_BYTES = 1024;
+/** A newcomer whose client has given up must not stay for a rebalance timeout that may be days long. */
+const NEW_MEMBER_TIMEOUT_MS = 5 * 60_000;
+const ID_REQUIRED_FROM = 4;
+const SKIP_ASSIGNMENT_FROM = 9;
+
+export interface Join {
+  groupId: string;
+  memberId: string;
+  groupInstanceId: string | null;
+  protocolType: string;
+  parameters: JoinParameters;
+  version: number;
+}
+
+type JoinResponse = JoinResult | Promise<JoinResult>;
+
+export function join(shard: GroupShard, request: Join): JoinResponse {
+  const { memberId, groupInstanceId, parameters } = request;
+  checkAlone(shard, request);
+  const group = groupFor(shard, request);
+  if (!group) return { errorCode: ErrorCode.INCONSISTENT_GROUP_PROTOCOL, memberId };
+  const { members } = group;
+  const known = memberId === '' ? members.withInstanceId(groupInstanceId) : members.get(memberId);
+  if (isFullFor(group, known)) {
+    if (known) members.remove(known);
+    if (known) group.rebalance();
+    group.dropPending(memberId);
+    return { errorCode: ErrorCode.GROUP_MAX_SIZE_REACHED, memberId: '' };
+  }
+  const isSameType = group.isEmpty ? request.protocolType !== '' : request.protocolType === group.protocolType;
+  if (!isSameType || members.common(parameters.protocols.keys()).length === 0) {
+    return { errorCode: ErrorCode.INCONSISTENT_GROUP_PROTOCOL, memberId };
+  }
+  if (memberId === '') return known ? takeOver(group, known, request) : joinWithoutId(group, request);
+  if (groupInstanceId === null && members.removePending(memberId)) return addMember(group, memberId, request);
+  return rejoin(group, members.expect(memberId, groupInstanceId), parameters);
+}
+
+function checkAlone(shard: GroupShard, { groupId, parameters }: Join): void {
+  const { minSessionMs, maxSessionMs } = shard.context.config;
+  expectGroupId(groupId);
+  if (parameters.sessionTimeoutMs < minSessionMs || parameters.sessionTimeoutMs > maxSessionMs) {
+    throw new ApiError(ErrorCode.INVALID_SESSION_TIMEOUT, `A session must last ${minSessionMs} to ${maxSessionMs} ms.`);
+  }
+  const sizeBytes = [...parameters.protocols.values()].reduce((sum, { length }) => sum + length, 0);
+  if (parameters.protocols.size > MAX_PROTOCOLS || sizeBytes > MAX_METADATA_BYTES) {
+    const message = `A member may have ${MAX_PROTOCOLS} protocols, with ${MAX_METADATA_BYTES} bytes of metadata in all.`;
+    throw new ApiError(ErrorCode.INVALID_REQUEST, message);
+  }
+}
+
+/** Returns undefined if the group has members under the consumer protocol. */
+function groupFor(shard: GroupShard, { groupId, memberId }: Join): ClassicGroup | undefined {
+  const before = shard.groups.get(groupId)?.membership;
+  if (before?.type === 'classic') return before;
+  if (before && !before.isEmpty) return undefined;
+  if (memberId !== '') throw unknownMember(groupId, memberId);
+  if (before) shard.write(before.tombstones());
+  const { membership } = shard.open(groupId);
+  return membership.type === 'classic' ? membership : undefined;
+}
+
+/** A rebalance keeps the members that join first, which is how a group shrinks to a lowered limit. */
+function isFullFor({ state, members, shard }: ClassicGroup, known: ClassicMember | undefined): boolean {
+  const { maxClassicMembers } = shard.context.config;
+  if (members.size < maxClassicMembers) return false;
+  if (state !== 'PreparingRebalance') return !known;
+  return !known?.join.isWaiting && members.all.filter(({ join }) => join.isWaiting).length >= maxClassicMembers;
+}
+
+function newMemberId(prefix: string, random: Random): string {
+  const hex = random.bytes(16).toString('hex');
+  const uuid = hex.replace(/^(.{8})(.{4}).(.{3}).(.{3})/, '$1-$2-4$3-8$4-');
+  return `${Buffer.from(prefix).toString('utf8', 0, MAX_ID_PREFIX_BYTES)}-${uuid}`;
+}
+
+function joinWithoutId(group: ClassicGroup, request: Join): JoinResponse {
+  const { context } = group.shard;
+  const { groupInstanceId, parameters, version } = request;
+  expectRoomForMember(context);
+  const memberId = newMemberId(groupInstanceId ?? parameters.clientId, context.machine.random);
+  if (groupInstanceId !== null || version < ID_REQUIRED_FROM) return addMember(group, memberId, request);
+  // The client comes back with this id, so a client that gives up and retries does not become two members.
+  if (group.members.pending.size >= MAX_PENDING_MEMBERS) return { errorCode: ErrorCode.GROUP_MAX_SIZE_REACHED };
+  const session = new Session(context, () => group.dropPending(memberId));
+  session.set(parameters.sessionTimeoutMs);
+  group.members.pending.set(memberId, session);
+  return { errorCode: ErrorCode.MEMBER_ID_REQUIRED, memberId };
+}
+
+function addMember(
+  group: ClassicGroup,
+  memberId: string,
+  { groupInstanceId, protocolType, parameters }: Join,
+): JoinResponse {
+  group.protocolType = protocolType;
+  const member = group.add(memberId, groupInstanceId, parameters);
+  member.isNew = true;
+  member.session.set(NEW_MEMBER_TIMEOUT_MS);
+  return awaitGeneration(group, member);
+}
+
+function rejoin(group: ClassicGroup, member: ClassicMember, parameters: JoinParameters): JoinResponse {
+  // The leader of a stable group joins to ask for a rebalance. Any other member with nothing new has missed a response.
+  const isSettled = group.state === 'CompletingRebalance' || (group.state === 'Stable' && member !== group.leader);
+  if (isSettled && hasSameProtocols(member.parameters, parameters)) return group.joinResult(member);
+  member.parameters = parameters;
+  return awaitGeneration(group, member);
+}
+
+/** A static member has restarted. If the group can go on as it is, there is no rebalance. */
+function takeOver(group: ClassicGroup, member: ClassicMember, { parameters, version }: Join): JoinResponse {
+  const formerLeaderId = group.leader?.id;
+  group.members.rename(member, newMemberId(member.instanceId ?? '', group.shard.context.machine.random));
+  member.parameters = parameters;
+  group.renew(member);
+  if (group.state !== 'Stable' || group.members.chooseProtocol() !== group.protocolName) {
+    return awaitGeneration(group, member);
+  }
+  const errorCode = group.store();
+  if (errorCode !== ErrorCode.NONE) return { errorCode, memberId: '' };
+  const response = group.joinResult(member);
+  if (version >= SKIP_ASSIGNMENT_FROM) return { ...response, skipAssignment: member === group.leader };
+  // An older client that knew itself the leader would compute an assignment, which a stable group ignores.
+  return { ...response, leader: formerLeaderId, members: [] };
+}
+
+function awaitGeneration(group: ClassicGroup, member: ClassicMember): JoinResponse {
+  const response = member.join.wait();
+  group.rebalance();
+  return response;
+}
 
 interface Identity {
   memberId: string;
   groupInstanceId: string | null;
 }
 
-function groupOf(shard: Shard, groupId: string, memberId: string): ClassicGroup {
+function groupOf(shard: GroupShard, groupId: string, memberId: string): ClassicGroup {
   expectGroupId(groupId);
   const membership = shard.groups.get(groupId)?.membership;
   if (membership?.type !== 'classic') throw unknownMember(groupId, memberId);
@@ -21,7 +166,7 @@ function groupOf(shard: Shard, groupId: string, memberId: string): ClassicGroup 
 }
 
 export function sync(
-  shard: Shard,
+  shard: GroupShard,
   request: RequestOf<typeof SyncGroup>,
   shares: ReadonlyMap<string, Buffer>,
 ): SyncResult | Promise<SyncResult> {
@@ -44,22 +189,22 @@ export function sync(
 }
 
 /** Returns an error code. */
-export function classicHeartbeat(shard: Shard, request: RequestOf<typeof Heartbeat>): number {
+export function classicHeartbeat(shard: GroupShard, request: RequestOf<typeof Heartbeat>): number {
   const group = groupOf(shard, request.groupId, request.memberId);
   group.renew(group.expectCurrent(request));
   return group.state === 'PreparingRebalance' ? ErrorCode.REBALANCE_IN_PROGRESS : ErrorCode.NONE;
 }
 
 /** An administrator names a static member by its instance id alone. */
-export function leave(shard: Shard, groupId: string, leavers: readonly Identity[]) {
+export function leave(shard: GroupShard, groupId: string, leavers: readonly Identity[]) {
   expectGroupId(groupId);
   let shrunk: ClassicGroup | undefined;
   const responses = leavers.map(({ memberId, groupInstanceId }) => {
     try {
       const group = groupOf(shard, groupId, memberId);
       if (!group.dropPending(memberId)) {
-        const named = memberId === '' ? group.roster.withInstanceId(groupInstanceId) : undefined;
-        group.roster.remove(named ?? group.roster.expect(memberId, groupInstanceId));
+        const named = memberId === '' ? group.members.withInstanceId(groupInstanceId) : undefined;
+        group.members.remove(named ?? group.members.expect(memberId, groupInstanceId));
         shrunk = group;
       }
       return { memberId, groupInstanceId, errorCode: ErrorCode.NONE };

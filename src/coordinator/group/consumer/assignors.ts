@@ -9,7 +9,7 @@ export interface Subscriber {
   readonly previous: ReadonlySet<PartitionKey>;
 }
 
-/** By member id. Each subscribed partition goes to exactly one of its subscribers. */
+/** The target assignment by member id. Each subscribed partition goes to exactly one of its subscribers. */
 export type Targets = Map<string, Set<PartitionKey>>;
 
 interface Topic {
@@ -32,7 +32,7 @@ function topicsOf(subscribers: readonly Subscriber[]): Map<Uuid, Topic> {
 /** Splits each topic into runs, so that topics of one size and the same subscribers are split alike. */
 export function assignRanges(subscribers: readonly Subscriber[]): Targets {
   const targets: Targets = new Map(subscribers.map(({ id }) => [id, new Set()]));
-  // By instance id where there is one, so that a static member's restart moves nothing.
+  // Members are ordered by instance id where they have one, so that a static member's restart moves nothing.
   const rank = ({ id, instanceId }: Subscriber): string => (instanceId === null ? `1${id}` : `0${instanceId}`);
   const ordered = [...subscribers].sort((a, b) => (rank(a) < rank(b) ? -1 : 1));
   for (const { partitions, subscribers: readers } of topicsOf(ordered).values()) {
@@ -46,15 +46,15 @@ export function assignRanges(subscribers: readonly Subscriber[]): Targets {
   return targets;
 }
 
-/** A member's share of one pool. `load` is of all its pools. */
-interface ConnectionSlot {
+/** A member's share of one pool. `load` counts the member's partitions in all pools. */
+interface Share {
   readonly load: { count: number };
   readonly partitions: PartitionKey[];
 }
 
 /** The partitions of topics that have the same subscribers, any of which is as good as another to even out loads. */
 interface Pool {
-  readonly connectionQuotas: Map<string, ConnectionSlot>;
+  readonly shares: Map<string, Share>;
   readonly free: Set<PartitionKey>;
 }
 
@@ -68,8 +68,8 @@ export function assignUniformly(subscribers: readonly Subscriber[]): Targets {
   const poolsByTopic = new Map<Uuid, Pool>();
   for (const [topicId, { partitions, subscribers: readers }] of topicsOf(subscribers)) {
     const name = readers.map(({ id }) => loads.get(id)?.index).join();
-    const slotOf = ({ id }: Subscriber) => [id, { load: loads.get(id), partitions: [] }] as [string, ConnectionSlot];
-    const pool = poolsByReaders.get(name) ?? { connectionQuotas: new Map(readers.map(slotOf)), free: new Set() };
+    const shareOf = ({ id }: Subscriber) => [id, { load: loads.get(id), partitions: [] }] as [string, Share];
+    const pool = poolsByReaders.get(name) ?? { shares: new Map(readers.map(shareOf)), free: new Set() };
     for (const key of partitions) pool.free.add(key);
     poolsByReaders.set(name, pool);
     poolsByTopic.set(topicId, pool);
@@ -77,42 +77,42 @@ export function assignUniformly(subscribers: readonly Subscriber[]): Targets {
   for (const { id, previous } of subscribers) {
     for (const key of previous) {
       const pool = poolsByTopic.get(topicIdOf(key));
-      const slot = pool?.connectionQuotas.get(id);
-      if (slot && pool?.free.delete(key)) give(slot, key);
+      const share = pool?.shares.get(id);
+      if (share && pool?.free.delete(key)) give(share, key);
     }
   }
   // Partitions with few takers go first, and those with many fill the gaps.
-  const pools = [...poolsByReaders.values()].sort((a, b) => a.connectionQuotas.size - b.connectionQuotas.size);
-  for (const { connectionQuotas, free } of pools) {
-    const takers = [...connectionQuotas.values()];
+  const pools = [...poolsByReaders.values()].sort((a, b) => a.shares.size - b.shares.size);
+  for (const { shares, free } of pools) {
+    const takers = [...shares.values()];
     for (const key of free) give(leastLoaded(takers), key);
   }
   // Each move lowers the sum of the squares of the loads, so this ends.
   for (let hasMoved = true; hasMoved; ) hasMoved = pools.map(evenOut).includes(true);
 
   const targets: Targets = new Map(subscribers.map(({ id }) => [id, new Set()]));
-  for (const [id, slot] of pools.flatMap(({ connectionQuotas }) => [...connectionQuotas])) {
-    for (const key of slot.partitions) targets.get(id)?.add(key);
+  for (const [id, share] of pools.flatMap(({ shares }) => [...shares])) {
+    for (const key of share.partitions) targets.get(id)?.add(key);
   }
   return targets;
 }
 
-function give(slot: ConnectionSlot, key: PartitionKey): void {
-  slot.partitions.push(key);
-  slot.load.count++;
+function give(share: Share, key: PartitionKey): void {
+  share.partitions.push(key);
+  share.load.count++;
 }
 
-function leastLoaded(connectionQuotas: readonly ConnectionSlot[]): ConnectionSlot {
-  return connectionQuotas.reduce((least, slot) => (slot.load.count < least.load.count ? slot : least));
+function leastLoaded(shares: readonly Share[]): Share {
+  return shares.reduce((least, share) => (share.load.count < least.load.count ? share : least));
 }
 
-/** Tells whether anything moved. */
+/** Returns whether any partition moved. */
 function evenOut(pool: Pool): boolean {
-  const connectionQuotas = [...pool.connectionQuotas.values()];
-  const surplus = ({ load, partitions }: ConnectionSlot): number => (partitions.length > 0 ? load.count : 0);
+  const shares = [...pool.shares.values()];
+  const surplus = ({ load, partitions }: Share): number => (partitions.length > 0 ? load.count : 0);
   for (let hasMoved = false; ; hasMoved = true) {
-    const taker = leastLoaded(connectionQuotas);
-    const giver = connectionQuotas.reduce((most, slot) => (surplus(slot) > surplus(most) ? slot : most));
+    const taker = leastLoaded(shares);
+    const giver = shares.reduce((most, share) => (surplus(share) > surplus(most) ? share : most));
     if (surplus(giver) - taker.load.count < 2) return hasMoved;
     giver.load.count--;
     give(taker, giver.partitions.pop() as PartitionKey);

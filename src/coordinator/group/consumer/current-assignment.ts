@@ -3,19 +3,19 @@
 import type { ValueOf } from '../records.ts';
 import { byTopic, hasSameKeys, keyOf, type PartitionKey } from './partitions.ts';
 
-/** As stored. */
-export const Progress = { settled: 0, revoking: 1, awaitingOthers: 2 } as const;
+/** These are the numbers that a record stores. */
+export const MemberState = { stable: 0, unrevoked: 1, unreleased: 2 } as const;
 
-/** With the epoch in which the member was given each. */
+/** Each partition maps to the epoch in which the member was given it. */
 type Held = ReadonlyMap<PartitionKey, number>;
 
-/** What a member may be reading. No partition is in two members' holdings. */
+/** The partitions that a member may be reading. No partition is in the current assignments of two members. */
 export interface CurrentAssignment {
   readonly epoch: number;
   readonly previousEpoch: number;
-  readonly progress: number;
+  readonly state: number;
   readonly assigned: Held;
-  /** It has been told to give these up, and has not said that it has. */
+  /** The member has been told to give these up, and has not confirmed that it has. */
   readonly revoking: Held;
 }
 
@@ -23,7 +23,7 @@ export const NONE: Held = new Map();
 export const NO_ASSIGNMENT: CurrentAssignment = {
   epoch: 0,
   previousEpoch: -1,
-  progress: Progress.settled,
+  state: MemberState.stable,
   assigned: NONE,
   revoking: NONE,
 };
@@ -31,33 +31,32 @@ export const NO_ASSIGNMENT: CurrentAssignment = {
 export interface Goal {
   epoch: number;
   partitions: ReadonlySet<PartitionKey>;
-  /** What the member says that it reads. Undefined if it does not say. */
+  /** The partitions that the member says it reads, or undefined if it does not say. */
   reported: ReadonlySet<PartitionKey> | undefined;
   isHeld(partition: PartitionKey): boolean;
 }
 
 /** The next step towards the goal, or the same object if none can be taken. */
-export function reconcile(holding: CurrentAssignment, goal: Goal): CurrentAssignment {
-  if (holding.progress === Progress.settled && holding.epoch === goal.epoch) return holding;
+export function reconcile(current: CurrentAssignment, goal: Goal): CurrentAssignment {
+  if (current.state === MemberState.stable && current.epoch === goal.epoch) return current;
   const mayRead = (held: Held): boolean => [...held.keys()].some((key) => goal.reported?.has(key) ?? true);
-  if (mayRead(holding.revoking)) return holding;
+  if (mayRead(current.revoking)) return current;
 
-  const assigned = new Map([...holding.assigned].filter(([key]) => goal.partitions.has(key)));
-  const revoking = new Map([...holding.assigned].filter(([key]) => !goal.partitions.has(key)));
-  const previousEpoch = holding.epoch;
+  const assigned = new Map([...current.assigned].filter(([key]) => goal.partitions.has(key)));
+  const revoking = new Map([...current.assigned].filter(([key]) => !goal.partitions.has(key)));
+  const previousEpoch = current.epoch;
   if (mayRead(revoking))
-    return { epoch: holding.epoch, previousEpoch, progress: Progress.revoking, assigned, revoking };
+    return { epoch: current.epoch, previousEpoch, state: MemberState.unrevoked, assigned, revoking };
 
   for (const key of goal.partitions) {
-    if (!assigned.has(key) && (holding.revoking.has(key) || !goal.isHeld(key))) assigned.set(key, goal.epoch);
+    if (!assigned.has(key) && (current.revoking.has(key) || !goal.isHeld(key))) assigned.set(key, goal.epoch);
   }
-  const progress = assigned.size === goal.partitions.size ? Progress.settled : Progress.awaitingOthers;
-  const isSame =
-    goal.epoch === holding.epoch && progress === holding.progress && hasSameKeys(assigned, holding.assigned);
-  return isSame ? holding : { epoch: goal.epoch, previousEpoch, progress, assigned, revoking: NONE };
+  const state = assigned.size === goal.partitions.size ? MemberState.stable : MemberState.unreleased;
+  const isSame = goal.epoch === current.epoch && state === current.state && hasSameKeys(assigned, current.assigned);
+  return isSame ? current : { epoch: goal.epoch, previousEpoch, state, assigned, revoking: NONE };
 }
 
-export function currentAssignmentOf(stored: ValueOf<'holding'>): CurrentAssignment {
+export function currentAssignmentOf(stored: ValueOf<'currentAssignment'>): CurrentAssignment {
   const held = (topics: typeof stored.assignedPartitions): Held => {
     const entries = topics.flatMap(({ topicId, partitions, assignmentEpochs }) =>
       partitions.map((partition, at): [PartitionKey, number] => [
@@ -70,7 +69,7 @@ export function currentAssignmentOf(stored: ValueOf<'holding'>): CurrentAssignme
   return {
     epoch: stored.memberEpoch,
     previousEpoch: stored.previousMemberEpoch,
-    progress: stored.state,
+    state: stored.state,
     assigned: held(stored.assignedPartitions),
     revoking: held(stored.partitionsPendingRevocation),
   };
@@ -79,10 +78,10 @@ export function currentAssignmentOf(stored: ValueOf<'holding'>): CurrentAssignme
 export function storedAssignment({
   epoch,
   previousEpoch,
-  progress,
+  state,
   assigned,
   revoking,
-}: CurrentAssignment): ValueOf<'holding'> {
+}: CurrentAssignment): ValueOf<'currentAssignment'> {
   const stored = (held: Held) =>
     byTopic(held.keys()).map(({ topicId, partitions }) => ({
       topicId,
@@ -92,7 +91,7 @@ export function storedAssignment({
   return {
     memberEpoch: epoch,
     previousMemberEpoch: previousEpoch,
-    state: progress,
+    state,
     assignedPartitions: stored(assigned),
     partitionsPendingRevocation: stored(revoking),
   };

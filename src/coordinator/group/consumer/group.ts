@@ -1,22 +1,19 @@
 import type { Uuid } from '../../../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../../../protocol/error-codes.ts';
-import { GroupDeadline, Session } from '../deadline.ts';
-import type { Host } from '../host.ts';
-import type { Committer, Membership } from '../membership.ts';
+import type { Committer, Membership, OwningShard } from '../membership.ts';
+import { GroupDeadline, mostVoted, Session, unknownMember } from '../membership.ts';
 import type { Change, GroupRecord, ValueOf } from '../records.ts';
-import { unknownMember } from '../rejection.ts';
-import { mostVoted } from '../vote.ts';
-import { type CurrentAssignment, currentAssignmentOf, NO_ASSIGNMENT, Progress } from './current-assignment.ts';
+import { type CurrentAssignment, currentAssignmentOf, MemberState, NO_ASSIGNMENT } from './current-assignment.ts';
 import { keyOf, keysOf, type PartitionKey } from './partitions.ts';
 
-/** A new group's, which has an empty target. */
+/** A new group starts in this epoch, with an empty target assignment. */
 export const FIRST_EPOCH = 1;
 const MEMBER_EPOCH_FROM = 9;
 const NO_PARTITIONS: ReadonlySet<PartitionKey> = new Set();
 
-export type Profile = ValueOf<'member'>;
+export type MemberMetadata = ValueOf<'member'>;
 
-export const BLANK_PROFILE: Profile = {
+export const BLANK_METADATA: MemberMetadata = {
   instanceId: null,
   rackId: null,
   clientId: '',
@@ -30,35 +27,35 @@ export const BLANK_PROFILE: Profile = {
 
 export interface ConsumerMember {
   readonly id: string;
-  profile: Profile;
-  holding: CurrentAssignment;
+  metadata: MemberMetadata;
+  current: CurrentAssignment;
   readonly session: Session;
-  /** For giving up what it has been told to. */
+  /** The member must give up its revoked partitions by this deadline. */
   readonly revocation: GroupDeadline;
 }
 
-/** A group under the consumer protocol. All but its timeouts changes through `apply` alone. */
+/** A group under the consumer protocol. Apart from its timeouts, it changes only through `apply`. */
 export class ConsumerGroup implements Membership {
   readonly type = 'consumer';
   readonly protocolType = 'consumer';
   readonly offsetsAgeFrom = 'commit';
   readonly id: string;
-  readonly host: Host;
+  readonly shard: OwningShard;
   readonly members = new Map<string, ConsumerMember>();
   /** The topics that each subscribed pattern matches. */
   readonly patterns = new Map<string, readonly string[]>();
-  /** Goes up whenever the target must be computed anew. */
+  /** The group epoch goes up whenever the target assignment must be computed anew. */
   epoch = FIRST_EPOCH;
   targetEpoch = FIRST_EPOCH;
   /** The `topicsVersion` for which the target is known to be right. */
   checkedTopicsVersion = -1;
   readonly #targets = new Map<string, ReadonlySet<PartitionKey>>();
-  /** A count, because in the replay of a compacted log a partition can be taken before it is given up. */
+  /** This counts holders, because in the replay of a compacted log a partition can be taken before it is given up. */
   readonly #holderCounts = new Map<PartitionKey, number>();
 
-  constructor(id: string, host: Host) {
+  constructor(id: string, shard: OwningShard) {
     this.id = id;
-    this.host = host;
+    this.shard = shard;
   }
 
   get isEmpty(): boolean {
@@ -68,14 +65,14 @@ export class ConsumerGroup implements Membership {
   get state(): string {
     if (this.isEmpty) return 'Empty';
     if (this.epoch > this.targetEpoch) return 'Assigning';
-    const isSettled = ({ holding }: ConsumerMember) =>
-      holding.progress === Progress.settled && holding.epoch === this.epoch;
+    const isSettled = ({ current }: ConsumerMember) =>
+      current.state === MemberState.stable && current.epoch === this.epoch;
     return [...this.members.values()].every(isSettled) ? 'Stable' : 'Reconciling';
   }
 
   get assignorName(): string {
-    const { assignors } = this.host.shared.settings;
-    const wishes = [...this.members.values()].map(({ profile }) => profile.serverAssignor);
+    const { assignors } = this.shard.context.config;
+    const wishes = [...this.members.values()].map(({ metadata }) => metadata.serverAssignor);
     // A tie goes by the config's order, since the members' order can change in a replay.
     const votes = assignors.flatMap((name) => wishes.filter((wish) => wish === name));
     return mostVoted(votes) ?? assignors[0] ?? 'uniform';
@@ -85,8 +82,8 @@ export class ConsumerGroup implements Membership {
     return this.#targets.get(memberId) ?? NO_PARTITIONS;
   }
 
-  topicsOf({ profile }: ConsumerMember): string[] {
-    return [...profile.subscribedTopicNames, ...(this.patterns.get(profile.subscribedTopicRegex ?? '') ?? [])];
+  topicsOf({ metadata }: ConsumerMember): string[] {
+    return [...metadata.subscribedTopicNames, ...(this.patterns.get(metadata.subscribedTopicRegex ?? '') ?? [])];
   }
 
   isHeld(partition: PartitionKey): boolean {
@@ -106,20 +103,20 @@ export class ConsumerGroup implements Membership {
     else if (kind === 'pattern') this.patterns.delete(key.regularExpression);
     else if (kind === 'target' && value) this.#targets.set(key.memberId, new Set(keysOf(value.topicPartitions)));
     else if (kind === 'target') this.#targets.delete(key.memberId);
-    else if (kind === 'member' && value) this.#ensure(key.memberId).profile = value;
+    else if (kind === 'member' && value) this.#ensure(key.memberId).metadata = value;
     else if (kind === 'member') this.#forget(key.memberId);
-    else if (kind === 'holding' && value) this.#hold(this.#ensure(key.memberId), currentAssignmentOf(value));
-    else if (kind === 'holding') this.#hold(this.members.get(key.memberId), NO_ASSIGNMENT);
+    else if (kind === 'currentAssignment' && value) this.#hold(this.#ensure(key.memberId), currentAssignmentOf(value));
+    else if (kind === 'currentAssignment') this.#hold(this.members.get(key.memberId), NO_ASSIGNMENT);
   }
 
   #ensure(id: string): ConsumerMember {
-    const { shared } = this.host;
+    const { context } = this.shard;
     const member = this.members.get(id) ?? {
       id,
-      profile: BLANK_PROFILE,
-      holding: NO_ASSIGNMENT,
-      session: new Session(shared, () => this.#evict(id, 'its session has timed out')),
-      revocation: new GroupDeadline(shared, () => this.#evict(id, 'it has not given up its partitions in time')),
+      metadata: BLANK_METADATA,
+      current: NO_ASSIGNMENT,
+      session: new Session(context, () => this.#evict(id, 'its session has timed out')),
+      revocation: new GroupDeadline(context, () => this.#evict(id, 'it has not given up its partitions in time')),
     };
     this.members.set(id, member);
     return member;
@@ -132,7 +129,7 @@ export class ConsumerGroup implements Membership {
     this.members.delete(id);
   }
 
-  #hold(member: ConsumerMember | undefined, holding: CurrentAssignment): void {
+  #hold(member: ConsumerMember | undefined, current: CurrentAssignment): void {
     if (!member) return;
     const count = ({ assigned, revoking }: CurrentAssignment, change: number): void => {
       for (const key of [...assigned.keys(), ...revoking.keys()]) {
@@ -141,21 +138,21 @@ export class ConsumerGroup implements Membership {
         else this.#holderCounts.set(key, holders);
       }
     };
-    count(holding, 1);
-    count(member.holding, -1);
-    member.holding = holding;
+    count(current, 1);
+    count(member.current, -1);
+    member.current = current;
     member.revocation.clear();
   }
 
-  /** Starts the member's session anew, and its time for revoking if that is not running. */
-  renew({ session, revocation, holding, profile }: ConsumerMember): void {
-    session.set(this.host.shared.settings.consumerSessionMs);
-    if (holding.revoking.size > 0 && !revocation.isSet) revocation.set(profile.rebalanceTimeoutMs);
+  /** Starts the member's session anew, and its revocation deadline if that is not running. */
+  renew({ session, revocation, current, metadata }: ConsumerMember): void {
+    session.set(this.shard.context.config.consumerSessionMs);
+    if (current.revoking.size > 0 && !revocation.isSet) revocation.set(metadata.rebalanceTimeoutMs);
   }
 
   #evict(memberId: string, reason: string): void {
     this.remove(memberId);
-    this.host.shared.machine.logger.info(`Removed ${memberId} from the group ${this.id}: ${reason}.`);
+    this.shard.context.machine.logger.info(`Removed ${memberId} from the group ${this.id}: ${reason}.`);
   }
 
   remove(memberId: string): void {
@@ -166,10 +163,10 @@ export class ConsumerGroup implements Membership {
       key: { groupId: this.id },
       value: { assignmentEpoch: this.epoch + 1 },
     };
-    this.host.write(this.members.size === 1 ? [...changes, emptyTarget] : changes);
+    this.shard.write(this.members.size === 1 ? [...changes, emptyTarget] : changes);
   }
 
-  /** Kafka checks the topics when it finds no hash of them here. */
+  /** The record has no hash of the topics, which makes Kafka check them when it loads the group. */
   nextEpoch(): Change {
     return { kind: 'epoch', key: { groupId: this.id }, value: { epoch: this.epoch + 1 } };
   }
@@ -177,7 +174,7 @@ export class ConsumerGroup implements Membership {
   /** Kafka's replay insists on this order, as it does on that of the group's tombstones. */
   memberTombstones(memberId: string): Change[] {
     const key = { groupId: this.id, memberId };
-    return (['holding', 'target', 'member'] as const).map((kind) => ({ kind, key, value: null }));
+    return (['currentAssignment', 'target', 'member'] as const).map((kind) => ({ kind, key, value: null }));
   }
 
   tombstones(): Change[] {
@@ -195,29 +192,29 @@ export class ConsumerGroup implements Membership {
     return (topic) => topics.has(topic);
   }
 
-  admitCommit(committer: Committer, partitions: readonly { topicId: Uuid; partition: number }[]): void {
+  validateOffsetCommit(committer: Committer, partitions: readonly { topicId: Uuid; partition: number }[]): void {
     const { memberId, groupInstanceId, generationId: epoch, version } = committer;
     const isAnonymous = epoch === -1 && memberId === '' && groupInstanceId === null;
     if ((epoch < 0 && this.isEmpty) || (isAnonymous && version === undefined)) return;
-    const { holding } = this.expect(memberId);
+    const { current } = this.expect(memberId);
     if (version !== undefined && version < MEMBER_EPOCH_FROM) {
       const message = `Members of this group must use version ${MEMBER_EPOCH_FROM} of OffsetCommit, or a later one.`;
       throw new ApiError(ErrorCode.UNSUPPORTED_VERSION, message);
     }
-    if (epoch === holding.epoch) return;
+    if (epoch === current.epoch) return;
     // A commit that a heartbeat has overtaken is good for the partitions that the member has held all along.
-    const heldSince = (key: PartitionKey) => holding.assigned.get(key) ?? holding.revoking.get(key) ?? Infinity;
+    const heldSince = (key: PartitionKey) => current.assigned.get(key) ?? current.revoking.get(key) ?? Infinity;
     const hasHeldAll = partitions.every(({ topicId, partition }) => heldSince(keyOf(topicId, partition)) <= epoch);
-    if (epoch < holding.epoch && hasHeldAll) return;
+    if (epoch < current.epoch && hasHeldAll) return;
     const errorCode = version === undefined ? ErrorCode.ILLEGAL_GENERATION : ErrorCode.STALE_MEMBER_EPOCH;
-    throw new ApiError(errorCode, `Member ${memberId} is in epoch ${holding.epoch}.`);
+    throw new ApiError(errorCode, `Member ${memberId} is in epoch ${current.epoch}.`);
   }
 
-  admitFetch(memberId: string | null, epoch: number): void {
+  validateOffsetFetch(memberId: string | null, epoch: number): void {
     if (memberId === null && epoch < 0) return;
-    const { holding } = this.expect(memberId ?? '');
-    if (epoch === holding.epoch) return;
-    throw new ApiError(ErrorCode.STALE_MEMBER_EPOCH, `Member ${memberId} is in epoch ${holding.epoch}.`);
+    const { current } = this.expect(memberId ?? '');
+    if (epoch === current.epoch) return;
+    throw new ApiError(ErrorCode.STALE_MEMBER_EPOCH, `Member ${memberId} is in epoch ${current.epoch}.`);
   }
 
   resume(): void {

@@ -1,29 +1,36 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { MetadataImage } from '../../../metadata/image.ts';
+import type { Call } from '../../../network/request-handler.ts';
 import { assert } from '../../../platform/errors.ts';
 import { randomUuid } from '../../../platform/uuid.ts';
-import type { ResponseOf } from '../../../protocol/api.ts';
+import type { RequestOf, ResponseOf } from '../../../protocol/api.ts';
 import { ApiError, ErrorCode } from '../../../protocol/error-codes.ts';
 import type { ConsumerGroupHeartbeat } from '../../../protocol/messages/consumer-group-heartbeat.ts';
-import type { Rights } from '../../../security/authorizer.ts';
-import { expectRoomForMember } from '../deadline.ts';
-import type { Caller } from '../host.ts';
+import { type Caller, callerOf, expectRoomForMember, type GroupContext } from '../membership.ts';
 import type { Change } from '../records.ts';
-import type { Shard } from '../shard.ts';
-import { type Beat, Epoch } from './check.ts';
+import type { GroupShard } from '../shard.ts';
 import { type CurrentAssignment, NONE, reconcile, storedAssignment } from './current-assignment.ts';
-import { BLANK_PROFILE, type ConsumerGroup, type ConsumerMember, FIRST_EPOCH, type Profile } from './group.ts';
+import { BLANK_METADATA, type ConsumerGroup, type ConsumerMember, FIRST_EPOCH, type MemberMetadata } from './group.ts';
 import { byTopic, hasSameKeys, keysOf, type PartitionKey } from './partitions.ts';
+import { checkPattern } from './pattern.ts';
 import { refreshTarget, targetRecord } from './target-assignment.ts';
 
 type Response = ResponseOf<typeof ConsumerGroupHeartbeat>;
+
+/** A field is null, or -1, where nothing has changed since the member's last heartbeat. */
+type HeartbeatRequest = RequestOf<typeof ConsumerGroupHeartbeat>;
+
+/** These epochs are requests. A static member that is `away` keeps its partitions until its session ends. */
+const Epoch = { joining: 0, leaving: -1, away: -2 } as const;
 
 export function hasConsumerProtocol({ features }: MetadataImage): boolean {
   return (features.get('group.version') ?? 0) >= 1;
 }
 
 /** Each write on the way leaves the group in a state from which the next heartbeat can go on. */
-export function consumerHeartbeat(shard: Shard, request: Beat, caller: Caller, rights?: Rights): Response {
+export function consumerHeartbeat(shard: GroupShard, request: HeartbeatRequest, call: Call): Response {
+  checkHeartbeat(request, call.version, shard.context);
+  const caller = callerOf(call);
   const { memberEpoch, topicPartitions } = request;
   const group = groupFor(shard, request);
   if (memberEpoch < 0) return leave(group, request);
@@ -31,10 +38,10 @@ export function consumerHeartbeat(shard: Shard, request: Beat, caller: Caller, r
   const member = memberEpoch === Epoch.joining ? join(group, request, caller) : identify(group, request);
   if (memberEpoch !== Epoch.joining) checkEpoch(member, memberEpoch, reported);
   group.renew(member);
-  shard.write(profileChanges(group, member.id, member.profile, profileAfter(member.profile, request, caller)));
-  refreshTarget(group, rights);
+  shard.write(metadataChanges(group, member.id, member.metadata, metadataAfter(member.metadata, request, caller)));
+  refreshTarget(group, call.rights);
 
-  const before = member.holding;
+  const before = member.current;
   const isHeld = (key: PartitionKey): boolean => group.isHeld(key);
   const after = reconcile(before, {
     epoch: group.targetEpoch,
@@ -45,19 +52,19 @@ export function consumerHeartbeat(shard: Shard, request: Beat, caller: Caller, r
   if (after !== before) shard.write([currentAssignmentRecord(group, member.id, after)]);
   group.renew(member);
 
-  // A member that says everything is new, or has lost a response.
+  // A member that sends every field is either new or has lost a response.
   const isSubscriptionGiven = request.subscribedTopicNames !== null || request.subscribedTopicRegex !== null;
   const saysEverything = request.rebalanceTimeoutMs !== -1 && isSubscriptionGiven && reported !== undefined;
   const isAssignmentDue = saysEverything || !hasSameKeys(before.assigned, after.assigned);
   return {
     memberId: member.id,
     memberEpoch: after.epoch,
-    heartbeatIntervalMs: shard.shared.settings.heartbeatIntervalMs,
+    heartbeatIntervalMs: shard.context.config.heartbeatIntervalMs,
     assignment: isAssignmentDue ? { topicPartitions: byTopic(after.assigned.keys()) } : null,
   };
 }
 
-function groupFor(shard: Shard, { groupId, memberEpoch }: Beat): ConsumerGroup {
+function groupFor(shard: GroupShard, { groupId, memberEpoch }: HeartbeatRequest): ConsumerGroup {
   const before = shard.groups.get(groupId)?.membership;
   if (before?.type === 'consumer') return before;
   if (memberEpoch !== Epoch.joining || before?.isEmpty === false) {
@@ -74,72 +81,74 @@ function groupFor(shard: Shard, { groupId, memberEpoch }: Beat): ConsumerGroup {
 
 function withInstanceId(group: ConsumerGroup, instanceId: string | null): ConsumerMember | undefined {
   if (instanceId === null) return undefined;
-  return [...group.members.values()].find(({ profile }) => profile.instanceId === instanceId);
+  return [...group.members.values()].find(({ metadata }) => metadata.instanceId === instanceId);
 }
 
-function identify(group: ConsumerGroup, { memberId, instanceId }: Beat): ConsumerMember {
-  if (instanceId === null || group.members.get(memberId)?.profile.instanceId === instanceId)
+function identify(group: ConsumerGroup, { memberId, instanceId }: HeartbeatRequest): ConsumerMember {
+  if (instanceId === null || group.members.get(memberId)?.metadata.instanceId === instanceId)
     return group.expect(memberId);
   const holder = withInstanceId(group, instanceId);
   if (!holder) throw new ApiError(ErrorCode.UNKNOWN_MEMBER_ID, `No member has the instance id ${instanceId}.`);
   throw new ApiError(ErrorCode.FENCED_INSTANCE_ID, `The instance ${instanceId} has joined again as ${holder.id}.`);
 }
 
-/** A member may be one answer behind, if it reads nothing that it should not. */
-function checkEpoch({ id, holding }: ConsumerMember, epoch: number, reported: Set<PartitionKey> | undefined): void {
-  if (epoch === holding.epoch) return;
-  const isOneBehind = epoch < holding.epoch && epoch === holding.previousEpoch;
-  if (isOneBehind && reported && [...reported].every((key) => holding.assigned.has(key))) return;
-  const message = `Member ${id} is in epoch ${holding.epoch}, not ${epoch}. It must give up its partitions and join again.`;
+/** A member may be one response behind, as long as it reads only partitions that are still assigned to it. */
+function checkEpoch({ id, current }: ConsumerMember, epoch: number, reported: Set<PartitionKey> | undefined): void {
+  if (epoch === current.epoch) return;
+  const isOneBehind = epoch < current.epoch && epoch === current.previousEpoch;
+  if (isOneBehind && reported && [...reported].every((key) => current.assigned.has(key))) return;
+  const message = `Member ${id} is in epoch ${current.epoch}, not ${epoch}. It must give up its partitions and join again.`;
   throw new ApiError(ErrorCode.FENCED_MEMBER_EPOCH, message);
 }
 
-function join(group: ConsumerGroup, request: Beat, caller: Caller): ConsumerMember {
-  const { shared } = group.host;
-  const memberId = request.memberId || randomUuid(shared.machine.random);
+function join(group: ConsumerGroup, request: HeartbeatRequest, caller: Caller): ConsumerMember {
+  const { context } = group.shard;
+  const memberId = request.memberId || randomUuid(context.machine.random);
   const former = withInstanceId(group, request.instanceId);
   if (former && former.id !== memberId) {
     takeOver(group, former, memberId);
   } else if (!group.members.has(memberId)) {
-    const { maxConsumerMembers } = shared.settings;
+    const { maxConsumerMembers } = context.config;
     if (group.members.size >= maxConsumerMembers) {
       const message = `Group ${group.id} has ${maxConsumerMembers} members, which is group.consumer.max.size.`;
       throw new ApiError(ErrorCode.GROUP_MAX_SIZE_REACHED, message);
     }
-    expectRoomForMember(shared);
-    group.host.write(profileChanges(group, memberId, BLANK_PROFILE, profileAfter(BLANK_PROFILE, request, caller)));
+    expectRoomForMember(context);
+    group.shard.write(metadataChanges(group, memberId, BLANK_METADATA, metadataAfter(BLANK_METADATA, request, caller)));
   }
   return group.expect(memberId);
 }
 
 /** A static member has restarted, and goes on where it was. */
-function takeOver(group: ConsumerGroup, { id, profile, holding }: ConsumerMember, memberId: string): void {
-  if (holding.epoch !== Epoch.away) {
-    const message = `The instance id ${profile.instanceId} is in use by ${id}, until that leaves or its session ends.`;
+function takeOver(group: ConsumerGroup, { id, metadata, current }: ConsumerMember, memberId: string): void {
+  if (current.epoch !== Epoch.away) {
+    const message = `The instance id ${metadata.instanceId} is in use by ${id}, until that leaves or its session ends.`;
     throw new ApiError(ErrorCode.UNRELEASED_INSTANCE_ID, message);
   }
-  group.host.write([
+  group.shard.write([
     ...group.memberTombstones(id),
-    { kind: 'member', key: { groupId: group.id, memberId }, value: profile },
+    { kind: 'member', key: { groupId: group.id, memberId }, value: metadata },
     targetRecord(group.id, memberId, group.targetOf(id)),
-    currentAssignmentRecord(group, memberId, { ...holding, epoch: Epoch.joining, previousEpoch: Epoch.joining }),
-    // If it was a member already, the target that it had is now nobody's.
+    currentAssignmentRecord(group, memberId, { ...current, epoch: Epoch.joining, previousEpoch: Epoch.joining }),
+    // If the new id was a member already, its former target assignment now belongs to nobody.
     ...(group.members.has(memberId) ? [group.nextEpoch()] : []),
   ]);
 }
 
-function leave(group: ConsumerGroup, request: Beat): Response {
-  const { id, holding } = identify(group, request);
+function leave(group: ConsumerGroup, request: HeartbeatRequest): Response {
+  const { id, current } = identify(group, request);
   if (request.memberEpoch === Epoch.away) {
-    const assigned = new Map([...holding.assigned.keys()].map((key) => [key, 0]));
-    group.host.write([currentAssignmentRecord(group, id, { ...holding, epoch: Epoch.away, assigned, revoking: NONE })]);
+    const assigned = new Map([...current.assigned.keys()].map((key) => [key, 0]));
+    group.shard.write([
+      currentAssignmentRecord(group, id, { ...current, epoch: Epoch.away, assigned, revoking: NONE }),
+    ]);
   } else {
     group.remove(id);
   }
   return { memberId: id, memberEpoch: request.memberEpoch };
 }
 
-function profileAfter(before: Profile, request: Beat, caller: Caller): Profile {
+function metadataAfter(before: MemberMetadata, request: HeartbeatRequest, caller: Caller): MemberMetadata {
   const names = request.subscribedTopicNames;
   return {
     ...caller,
@@ -153,17 +162,52 @@ function profileAfter(before: Profile, request: Beat, caller: Caller): Profile {
   };
 }
 
-function profileChanges(group: ConsumerGroup, memberId: string, before: Profile, after: Profile): Change[] {
+function metadataChanges(
+  group: ConsumerGroup,
+  memberId: string,
+  before: MemberMetadata,
+  after: MemberMetadata,
+): Change[] {
   if (isDeepStrictEqual(before, after)) return [];
-  const wishes = (profile: Profile) => [
-    profile.subscribedTopicNames,
-    profile.subscribedTopicRegex,
-    profile.serverAssignor,
+  const wishes = (metadata: MemberMetadata) => [
+    metadata.subscribedTopicNames,
+    metadata.subscribedTopicRegex,
+    metadata.serverAssignor,
   ];
   const record: Change = { kind: 'member', key: { groupId: group.id, memberId }, value: after };
   return isDeepStrictEqual(wishes(before), wishes(after)) ? [record] : [record, group.nextEpoch()];
 }
 
-function currentAssignmentRecord(group: ConsumerGroup, memberId: string, holding: CurrentAssignment): Change {
-  return { kind: 'holding', key: { groupId: group.id, memberId }, value: storedAssignment(holding) };
+function currentAssignmentRecord(group: ConsumerGroup, memberId: string, current: CurrentAssignment): Change {
+  return { kind: 'currentAssignment', key: { groupId: group.id, memberId }, value: storedAssignment(current) };
+}
+
+/** Throws an ApiError if the request makes no sense in any group. */
+function checkHeartbeat(request: HeartbeatRequest, version: number, context: GroupContext): void {
+  const { assignors } = context.config;
+  const fault = faultOf(request, version);
+  if (fault) throw new ApiError(ErrorCode.INVALID_REQUEST, fault);
+  const { serverAssignor, subscribedTopicRegex } = request;
+  if (serverAssignor !== null && !assignors.includes(serverAssignor)) {
+    const message = `ServerAssignor ${serverAssignor} is not supported. Supported assignors: ${assignors.join(', ')}.`;
+    throw new ApiError(ErrorCode.UNSUPPORTED_ASSIGNOR, message);
+  }
+  if (subscribedTopicRegex) checkPattern(subscribedTopicRegex, context);
+}
+
+function faultOf(request: HeartbeatRequest, version: number): string | undefined {
+  const { memberEpoch, instanceId } = request;
+  const needsMemberId = version >= 1 || memberEpoch > 0 || memberEpoch === Epoch.leaving;
+  if (needsMemberId && request.memberId.trim() === '') return 'The member id is empty.';
+  if (request.groupId.trim() === '') return 'The group id is empty.';
+  if (instanceId?.trim() === '') return 'The instance id is empty.';
+  if (request.rackId?.trim() === '') return 'The rack id is empty.';
+  if (memberEpoch < Epoch.away) return `There is no member epoch ${memberEpoch}.`;
+  if (memberEpoch === Epoch.away && instanceId === null)
+    return 'Only a member with an instance id can leave for a while.';
+  if (memberEpoch !== Epoch.joining) return undefined;
+  if (request.rebalanceTimeoutMs === -1) return 'A member that joins must give its rebalance timeout.';
+  if (request.topicPartitions?.length !== 0) return 'A member that joins must give an empty list of partitions.';
+  const isSubscribed = request.subscribedTopicNames !== null || request.subscribedTopicRegex !== null;
+  return isSubscribed ? undefined : 'A member that joins must give topics or a pattern.';
 }

@@ -1,6 +1,6 @@
 import { compileLinear } from '../../../platform/pattern.ts';
 import { ApiError, ErrorCode } from '../../../protocol/error-codes.ts';
-import type { Shared } from '../host.ts';
+import type { GroupContext } from '../membership.ts';
 
 const LIMITS = { maxLength: 10_000, maxInstructions: 4096 };
 /** Matching holds up every client. An ordinary pattern takes a hundredth of this for a name. */
@@ -11,7 +11,7 @@ const MAX_REMEMBERED_NAMES = 10_000;
 
 type Matcher = (topic: string) => boolean;
 
-/** Any change of topics has each pattern asked about them all again. The oldest is first. */
+/** Any change of topics matches each pattern against all topics again, so results are cached. The oldest is first. */
 const matchers = new Map<string, Matcher>();
 
 function invalid(pattern: string, fault: string): ApiError {
@@ -19,7 +19,7 @@ function invalid(pattern: string, fault: string): ApiError {
   return new ApiError(ErrorCode.INVALID_REGULAR_EXPRESSION, message);
 }
 
-/** A test of whole topic names, or an ApiError. */
+/** Returns a test of whole topic names, or throws an ApiError. */
 export function compilePattern(pattern: string): Matcher {
   const known = matchers.get(pattern);
   if (known) return known;
@@ -36,8 +36,8 @@ export function compilePattern(pattern: string): Matcher {
   return matcher;
 }
 
-/** Also rejects a pattern that is too slow on the topics that there are. */
-export function checkPattern(pattern: string, { image, machine: { clock } }: Shared): void {
+/** Rejects a pattern that is invalid, or too slow on the topics that exist. */
+export function checkPattern(pattern: string, { image, machine: { clock } }: GroupContext): void {
   const matches = compilePattern(pattern);
   let deadlineMs = clock.monotonicMs() + GRACE_MS;
   for (const topic of image.topics.keys()) {

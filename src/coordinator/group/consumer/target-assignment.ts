@@ -11,22 +11,22 @@ import { compilePattern } from './pattern.ts';
  * that the member whose heartbeat this is may describe.
  */
 export function refreshTarget(group: ConsumerGroup, rights: Rights | undefined): void {
-  const { host, id: groupId } = group;
-  const { machine } = host.shared;
-  // Both only go up, so the sum changes whenever either does.
-  const topicsVersion = host.shared.topicsVersion + (rights?.version ?? 0);
+  const { shard, id: groupId } = group;
+  const { machine } = shard.context;
+  // Both versions only go up, so the sum changes whenever either does.
+  const topicsVersion = shard.context.topicsVersion + (rights?.version ?? 0);
   const haveTopicsChanged = group.checkedTopicsVersion !== topicsVersion;
   if (!haveTopicsChanged && group.epoch <= group.targetEpoch) return;
-  host.writeInParts(patternChanges(group, haveTopicsChanged, rights));
+  shard.writeInParts(patternChanges(group, haveTopicsChanged, rights));
 
   const assign = group.assignorName === 'range' ? assignRanges : assignUniformly;
   const changes = [...assign(subscribersOf(group))]
     .filter(([memberId, target]) => !hasSameKeys(target, group.targetOf(memberId)))
     .map(([memberId, target]) => targetRecord(groupId, memberId, target));
-  if (changes.length > 0 && group.epoch <= group.targetEpoch) host.write([group.nextEpoch()]);
+  if (changes.length > 0 && group.epoch <= group.targetEpoch) shard.write([group.nextEpoch()]);
   if (group.epoch > group.targetEpoch) {
     const value = { assignmentEpoch: group.epoch, assignmentTimestamp: machine.clock.wallMs() };
-    host.writeInParts([...changes, { kind: 'targetEpoch', key: { groupId }, value }]);
+    shard.writeInParts([...changes, { kind: 'targetEpoch', key: { groupId }, value }]);
   }
   group.checkedTopicsVersion = topicsVersion;
 }
@@ -36,17 +36,17 @@ export function targetRecord(groupId: string, memberId: string, target: Iterable
 }
 
 function subscribersOf(group: ConsumerGroup): Subscriber[] {
-  const { image } = group.host.shared;
+  const { image } = group.shard.context;
   return [...group.members.values()].map((member) => {
     const existing = group.topicsOf(member).flatMap((name) => image.topics.get(name) ?? []);
     const topics = new Map(existing.map(({ id, partitions }) => [id, partitions.length]));
-    return { id: member.id, instanceId: member.profile.instanceId, topics, previous: group.targetOf(member.id) };
+    return { id: member.id, instanceId: member.metadata.instanceId, topics, previous: group.targetOf(member.id) };
   });
 }
 
 function patternChanges(group: ConsumerGroup, haveTopicsChanged: boolean, rights: Rights | undefined): Change[] {
-  const { image, machine } = group.host.shared;
-  const wanted = new Set([...group.members.values()].flatMap(({ profile }) => profile.subscribedTopicRegex || []));
+  const { image, machine } = group.shard.context;
+  const wanted = new Set([...group.members.values()].flatMap(({ metadata }) => metadata.subscribedTopicRegex || []));
   return [...new Set([...group.patterns.keys(), ...wanted])].flatMap((regularExpression): Change[] => {
     const key = { groupId: group.id, regularExpression };
     const known = group.patterns.get(regularExpression);

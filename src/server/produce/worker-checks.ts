@@ -4,7 +4,7 @@ import type { BatchRules } from '../../record/check.ts';
 import { checkBatchOnWorker } from '../../record/check-job.ts';
 import type { Batch } from '../../record/header.ts';
 
-/** Of the batches of all requests that wait for a worker, as they were sent. */
+/** This bounds the batches of all requests that wait for a worker, by their size as they were sent. */
 const MAX_WAITING_BYTES = 64 * 1024 * 1024;
 /** What a waiting batch costs beyond its bytes. */
 const OVERHEAD_BYTES = 2048;
@@ -18,7 +18,7 @@ function busy(): ApiError {
 }
 
 /** One request's batches on their way to a worker. They go one at a time, so that other requests get between them. */
-export class CheckLine {
+export class WorkerChecks {
   readonly #machine: Machine;
   readonly #deadlineMs: number;
   #last: Promise<unknown> = Promise.resolve();
