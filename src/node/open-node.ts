@@ -15,6 +15,7 @@ import { GroupCoordinator } from '../coordinator/group/coordinator.ts';
 import { TransactionCoordinator } from '../coordinator/transaction/coordinator.ts';
 import { ResourceType } from '../metadata/config-records.ts';
 import type { BrokerLifecycle } from '../metadata/etcd/broker-lifecycle.ts';
+import type { MetadataImage } from '../metadata/image.ts';
 import { readLayers as layersOf } from '../metadata/layers.ts';
 import type { Logger } from '../platform/logger.ts';
 import type { Machine } from '../platform/machine.ts';
@@ -112,13 +113,7 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
       () => transactions.close(),
     );
 
-    const sideCopies = new SideCopySweeper(context, storage, {
-      logOf(topicId, partition) {
-        if (!image.topicsById.has(topicId)) return image.deletedTopicIds.has(topicId) ? 'deleted' : 'unknown';
-        return replicas.byId.get(topicId)?.partitions[partition]?.stored?.servedLog ?? 'elsewhere';
-      },
-      isDeletionHeld: () => isDeletionHeld(readLayers()),
-    });
+    const sideCopies = sideCopySweeperFor(context, storage, image, replicas, readLayers);
     closers.push(() => sideCopies.close());
 
     const { clusterId } = claim;
@@ -210,4 +205,21 @@ function logHoldChanges(logger: Logger): (layers: ConfigLayers) => void {
     if (before.includes(HELD) && !reasons.includes(HELD)) logger.info('The hold on deletion has ended.');
     before = reasons;
   };
+}
+
+/** The sweeper lies below the metadata, so it is told here what the metadata knows of each topic id. */
+export function sideCopySweeperFor(
+  machine: Machine,
+  storage: LogManager,
+  image: MetadataImage,
+  replicas: ReplicaManager,
+  layers: () => ConfigLayers,
+): SideCopySweeper {
+  return new SideCopySweeper(machine, storage, {
+    logOf(topicId, partition) {
+      if (!image.topicsById.has(topicId)) return image.deletedTopicIds.has(topicId) ? 'deleted' : 'unknown';
+      return replicas.byId.get(topicId)?.partitions[partition]?.stored?.servedLog ?? 'elsewhere';
+    },
+    isDeletionHeld: () => isDeletionHeld(layers()),
+  });
 }

@@ -166,7 +166,7 @@ test('keeps what a replica has set aside when it moves away, under the id of its
   const cut = batchOf('b=2 c=3', 1000, { baseOffset: 1 });
   writeFile(two.disk, '/data/t-0/set-aside/00000000000000000000.log.70.damaged', cut);
   const { machine, storage, replicas, controller, layers } = two.broker;
-  const sweeper = sideCopySweeperFor({ machine, storage, replicas, image: controller.image, layers: () => layers });
+  const sweeper = sideCopySweeperFor(machine, storage, controller.image, replicas, () => layers);
   const listed = async () => (await sweeper.list()).map(reportSideCopy).map(lineOf);
   await rig.change('t', { leader: 1, replicas: [1, 3], isr: [1, 3] });
   await soon('the deletion', () => !two.disk.stat('/data/t-0'));
