@@ -1,5 +1,6 @@
 // The system calls that Node lacks. Everything here is optional: callers have a portable way too.
-import { constants } from 'node:os';
+import { readFileSync } from 'node:fs';
+import { constants, release } from 'node:os';
 import { koffi, loadLibrary } from './ffi.ts';
 import { lazy } from './lazy.ts';
 
@@ -12,6 +13,10 @@ export interface Linux {
   isCached(file: number, position: number, lengthBytes: number): boolean;
   /** `f_frsize` of the file system that holds the path. */
   fragmentBytes(path: string): number | undefined;
+  /** Whether `syncFileSystem` is as safe as a sync of each file, and has little else to wait for. */
+  maySyncFileSystem(file: number): boolean;
+  /** Calls `syncfs` on a file thread, and resolves to whether it succeeded. */
+  syncFileSystem(file: number): Promise<boolean>;
   /** A write lock on the whole file that conflicts with Java's, and with another descriptor's in this process. */
   lock(file: number): 'taken' | 'held' | 'unsupported';
 }
@@ -25,6 +30,22 @@ const MSG_NOSIGNAL = 0x4000;
 const MSG_MORE = 0x8000;
 const SYS_CACHESTAT = 451;
 const SMALLEST_PAGE_BYTES = 4096;
+const STATFS_BYTES = 120;
+/** ext4, XFS and btrfs. On a network's or FUSE's file systems, `syncfs` need not reach the other side's disk. */
+const SYNCABLE_FILE_SYSTEMS = [0xef53, 0x58465342, 0x9123683e];
+/** `syncfs` waits for every program's writes. With more than this in the page cache, that takes too long. */
+const MAX_DIRTY_KIB = 64 << 10;
+
+/** Before Linux 5.17, `syncfs` does not report every error. */
+const reportsSyncErrors = lazy(() => release().localeCompare('5.17', 'en', { numeric: true }) >= 0);
+
+function dirtyKib(): number {
+  try {
+    return Number(/^Dirty: +(\d+)/m.exec(readFileSync('/proc/meminfo', 'latin1'))?.[1]);
+  } catch {
+    return Infinity;
+  }
+}
 
 export const linux = lazy((): Linux | undefined => {
   // The system call numbers and layouts above hold only for these platforms.
@@ -38,6 +59,8 @@ export const linux = lazy((): Linux | undefined => {
   const syscall = libc.func('long syscall(long, long, void *, void *, long)');
   const fcntl = libc.func('int fcntl(int, int, void *)');
   const statvfs = libc.func('int statvfs(const char *, void *)');
+  const fstatfs = libc.func('int fstatfs(int, void *)');
+  const syncfs = libc.func('int syncfs(int)');
   const pageBytes = Math.max(SMALLEST_PAGE_BYTES, libc.func('int getpagesize()')());
   // The range is two int64s, each with its low half first.
   const range = new Uint32Array(4);
@@ -67,6 +90,13 @@ export const linux = lazy((): Linux | undefined => {
       const status = Buffer.alloc(STATVFS_BYTES);
       return (statvfs(path, status) === 0 && status.readUInt32LE(FRSIZE_POSITION)) || undefined;
     },
+    maySyncFileSystem(file) {
+      const status = Buffer.alloc(STATFS_BYTES);
+      const isSyncable = fstatfs(file, status) === 0 && SYNCABLE_FILE_SYSTEMS.includes(status.readUInt32LE(0));
+      return isSyncable && reportsSyncErrors() && dirtyKib() <= MAX_DIRTY_KIB;
+    },
+    syncFileSystem: (file) =>
+      new Promise((resolve) => syncfs.async(file, (error: unknown, result: number) => resolve(!error && result === 0))),
     lock(file) {
       const wholeFile = Buffer.alloc(FLOCK_BYTES);
       wholeFile.writeInt16LE(F_WRLCK);

@@ -212,7 +212,7 @@ export class MemoryDisk implements Disk {
       isOpen = false;
       this.openFiles--;
     };
-    return {
+    const file: File = {
       descriptor: -1,
       size: () => use('size').bytes.length,
       read: (target, position) => read('read', target, position),
@@ -236,7 +236,16 @@ export class MemoryDisk implements Disk {
       syncAsync: async () => this.#sync(use('sync'), path),
       close,
       closeAsync: async () => close(),
+      writeAsync: async (chunks, position) => {
+        await this.#wait(path);
+        file.write(chunks, position);
+      },
+      truncateAsync: async (sizeBytes) => {
+        await this.#wait(path);
+        file.truncate(sizeBytes);
+      },
     };
+    return file;
   }
 
   stat(path: string) {
@@ -299,6 +308,11 @@ export class MemoryDisk implements Disk {
   async syncAsync(path: string) {
     this.#begin('sync', path);
     await this.#sync(this.#get(path), path);
+  }
+
+  async syncTogether(files: readonly File[]) {
+    const outcomes = await Promise.allSettled(files.map((file) => file.syncAsync()));
+    return outcomes.every(({ status }) => status === 'fulfilled');
   }
 
   space() {

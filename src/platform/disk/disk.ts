@@ -18,6 +18,8 @@ export interface Disk {
   /** Makes a file's bytes, or a directory's entries, survive a loss of power. */
   sync(path: string): void;
   syncAsync(path: string): Promise<void>;
+  /** Syncs many files with one call, and resolves to whether it could. If not, the caller syncs each. */
+  syncTogether(files: readonly File[]): Promise<boolean>;
   /** The size of the file system that holds `path`. */
   space(path: string): { totalBytes: number; usableBytes: number };
   /** Takes the lock that Kafka takes on this file, or returns undefined if someone holds it. */
@@ -41,7 +43,11 @@ export interface File {
   noteFailedRead?(error: unknown): void;
   /** Writes all the chunks, one after the other, or throws having written any part of them. */
   write(chunks: readonly Uint8Array[], position: number): void;
+  writeAsync(chunks: readonly Uint8Array[], position: number): Promise<void>;
   truncate(sizeBytes: number): void;
+  truncateAsync(sizeBytes: number): Promise<void>;
+  /** While a write below `endPosition` is deferred, the descriptor lacks its bytes, and this gives a promise for them. */
+  whenWritten?(endPosition: number): Promise<void> | undefined;
   /** Whether reading this range is known not to wait for the disk. */
   isCached(position: number, lengthBytes: number): boolean;
   sync(): void;

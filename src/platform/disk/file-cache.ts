@@ -4,7 +4,7 @@ import type { Disk, File } from './disk.ts';
 import { NotReady } from './not-ready.ts';
 
 const MAX_OPEN_FILES = 8192;
-/** This many evicted files may be waiting for their sync. Beyond that, eviction waits for the disk. */
+/** This many evicted files may be waiting for their sync. Any more are closed at once, and synced when they reopen. */
 const MAX_CLOSING_FILES = 16;
 
 const BLOCK_BYTES = 256 * 1024;
@@ -44,7 +44,7 @@ export class FileCache {
     for (let looks = 2 * this.#open.size; looks > 0 && this.#open.size >= this.#capacity; looks--) {
       const oldest = this.#open.values().next().value as CachedFile;
       this.#open.delete(oldest);
-      if (!oldest.evict(this.#closing.size >= MAX_CLOSING_FILES)) this.#open.add(oldest);
+      if (!oldest.evict(this.#closing.size < MAX_CLOSING_FILES)) this.#open.add(oldest);
     }
     this.#open.add(newcomer);
   }
@@ -133,6 +133,8 @@ export class CachedFile {
 
   /** Throws NotReady, and starts to fetch the range, unless it is in the page cache. */
   expectWarm(position: number, lengthBytes: number): void {
+    const writing = this.open().whenWritten?.(position + lengthBytes);
+    if (writing) throw new NotReady(writing);
     const nowMs = this.#cache.clock.monotonicMs();
     const lastBlock = blockOf(position + lengthBytes - 1);
     for (let block = blockOf(position); block <= lastBlock; block++) {
@@ -180,8 +182,11 @@ export class CachedFile {
     return this.#synced;
   }
 
-  /** The cache calls this. A dirty file is synced first, since closing it could lose a write error. */
-  evict(mustWait: boolean): boolean {
+  /**
+   * The cache calls this. A dirty file is synced before it closes, if `maySync`, since Linux remembers a lost write
+   * only while it has the inode in memory. Otherwise it stays dirty.
+   */
+  evict(maySync: boolean): boolean {
     const file = this.#file;
     const staysOpen = this.#wasUsed || this.#pins > 0;
     this.#wasUsed = false;
@@ -190,19 +195,10 @@ export class CachedFile {
     this.#warmUntilMs &&= new Map(
       [...this.#warmUntilMs].sort((a, b) => b[1] - a[1]).slice(0, MAX_WARM_BLOCKS_PER_CLOSED_FILE),
     );
-    if (this.isDirty && !mustWait) {
+    if (this.isDirty && maySync) {
       const closed = this.#startSync(file).finally(() => file.closeAsync());
       this.#cache.track(closed.catch(() => {}));
-      return true;
-    }
-    try {
-      if (this.isDirty) file.sync();
-    } catch (error) {
-      this.#synced = Promise.reject(error);
-      this.#synced.catch(() => {});
-    }
-    this.isDirty = false;
-    file.close();
+    } else file.close();
     return true;
   }
 

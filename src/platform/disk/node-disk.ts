@@ -15,8 +15,9 @@ const PAGE_BYTES = 4096;
 const STAT_TIMEOUT_MS = 2000;
 const MAX_REMEMBERED = 256;
 
-// Node has four threads for files. These limits leave one for reads, however slow the disk is.
-const syncs = new Semaphore(2);
+/** Each sync of a path holds a descriptor. */
+const pathSyncs = new Semaphore(16);
+/** Node has four threads for files, and a slow removal must not take them all. */
 const removals = new Semaphore(1);
 const IS_WINDOWS = process.platform === 'win32';
 const PRIVATE_FILE = 0o600;
@@ -31,16 +32,27 @@ const FLAGS: Record<OpenMode, number> = {
 };
 
 const read = promisify(fs.read);
+const writev = promisify(fs.writev);
+const ftruncate = promisify(fs.ftruncate);
 const fsync = promisify(fs.fsync);
 const fdatasync = promisify(fs.fdatasync);
 const close = promisify(fs.close);
 const rm = promisify(fs.rm);
 
 class NodeFile implements File {
+  static #openedCount = 0;
   readonly descriptor: number;
+  /** A file that was opened later has a higher number. */
+  readonly number = NodeFile.#openedCount++;
+  #device: number | undefined;
 
   constructor(descriptor: number) {
     this.descriptor = descriptor;
+  }
+
+  get device(): number {
+    this.#device ??= fs.fstatSync(this.descriptor).dev;
+    return this.#device;
   }
 
   size(): number {
@@ -81,6 +93,18 @@ class NodeFile implements File {
     }
   }
 
+  async writeAsync(chunks: readonly Uint8Array[], position: number): Promise<void> {
+    const { bytesWritten } = await writev(this.descriptor, chunks as Uint8Array[], position);
+    // A short write is continued, so that the error that ended it is thrown.
+    const sizeBytes = chunks.reduce((sum, { length }) => sum + length, 0);
+    if (bytesWritten < sizeBytes)
+      await this.writeAsync([Buffer.concat(chunks).subarray(bytesWritten)], position + bytesWritten);
+  }
+
+  truncateAsync(sizeBytes: number): Promise<void> {
+    return ftruncate(this.descriptor, sizeBytes);
+  }
+
   truncate(sizeBytes: number): void {
     fs.ftruncateSync(this.descriptor, sizeBytes);
   }
@@ -94,7 +118,7 @@ class NodeFile implements File {
   }
 
   syncAsync(): Promise<void> {
-    return syncs.run(() => fdatasync(this.descriptor));
+    return fdatasync(this.descriptor);
   }
 
   close(): void {
@@ -104,6 +128,26 @@ class NodeFile implements File {
   closeAsync(): Promise<void> {
     return close(this.descriptor);
   }
+}
+
+/** The devices on which a shared sync has failed. It tells of each lost write once, and may have told of any file's. */
+const unsharedDevices = new Set<number>();
+
+async function syncTogether(files: readonly File[]): Promise<boolean> {
+  const system = linux();
+  if (!system || !files.every((file) => file instanceof NodeFile)) return false;
+  // A descriptor hears of the writes that have been lost since it was opened.
+  const oldest = files.reduce((a, b) => (b.number < a.number ? b : a));
+  const { descriptor, device } = oldest;
+  if (unsharedDevices.has(device) || files.some((file) => file.device !== device)) return false;
+  if (!system.maySyncFileSystem(descriptor)) return false;
+  if (!(await system.syncFileSystem(descriptor))) {
+    unsharedDevices.add(device);
+    return false;
+  }
+  // ext4 without a journal writes its inodes after it has flushed the device's cache, and this flushes that again.
+  await oldest.syncAsync();
+  return true;
 }
 
 /** Windows syncs only what is open for writing. */
@@ -165,10 +209,11 @@ const plainDisk: Disk = {
     }
   },
   syncAsync: (path) =>
-    syncs.run(async () => {
+    pathSyncs.run(async () => {
       const descriptor = openToSync(path);
       await fsync(descriptor).finally(() => fs.closeSync(descriptor));
     }),
+  syncTogether,
   space(path) {
     const status = fs.statfsSync(path);
     const blockBytes = blockBytesOf(path, status);

@@ -60,6 +60,8 @@ class MovableFile implements File {
   readAsync = async (target: Uint8Array, position: number): Promise<number> => this.read(target, position);
   write = (chunks: readonly Uint8Array[], position: number): void => this.#open.write(chunks, position);
   truncate = (sizeBytes: number): void => this.#open.truncate(sizeBytes);
+  writeAsync = async (chunks: readonly Uint8Array[], position: number): Promise<void> => this.write(chunks, position);
+  truncateAsync = async (sizeBytes: number): Promise<void> => this.truncate(sizeBytes);
   /** Reading ahead would gain nothing. */
   isCached = (): boolean => true;
   sync = (): void => this.#open.sync();

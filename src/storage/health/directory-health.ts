@@ -1,6 +1,9 @@
 import { isDiskFull, withFile } from '../../platform/disk/files.ts';
 import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
+import { Semaphore } from '../../platform/semaphore.ts';
+import { DiskQueue } from './disk-queue.ts';
+import { WriteBehind } from './write-behind.ts';
 
 /** The errors of a device or file system that has failed. Node has no names for EUCLEAN, ESTALE and EBADMSG. */
 const DISK_FAULT = /^(EIO|EROFS|ENODEV|ENXIO|ENOTCONN|EREMOTEIO|ESTALE|Unknown system error -(117|116|74))$/;
@@ -15,21 +18,28 @@ export function isDiskFault(error: unknown): boolean {
   return DISK_FAULT.test(codeOf(error) ?? '');
 }
 
-/** Whether one log directory is full or offline. */
+/** Whether one log directory is full, slow or offline. */
 export class DirectoryHealth {
   readonly path: string;
   /** Why the directory is offline. It stays so until the next start. */
   failure: KlammError | undefined;
   /** A write has been rejected for lack of room, and `lookForRoom` has found none since. */
   isFull = false;
+  readonly queue: DiskQueue;
+  readonly writeBehind: WriteBehind;
+  /** Each flush of a log holds a descriptor while it waits for the disk. */
+  readonly flushes: Semaphore;
   readonly #machine: Machine;
   readonly #reserve: Reserve;
   /** The largest write that has been rejected lately. */
   #rejected = { sizeBytes: 0, untilMs: -Infinity };
 
-  constructor(machine: Machine, path: string, reserveBytes: number) {
+  constructor(machine: Machine, path: string, reserveBytes: number, maxFlushes: number) {
     this.#machine = machine;
     this.path = path;
+    this.queue = new DiskQueue(machine);
+    this.writeBehind = new WriteBehind(machine, path, this.queue, (error) => this.fail('a write failed', error));
+    this.flushes = new Semaphore(maxFlushes);
     this.#reserve = new Reserve(machine, path, reserveBytes);
   }
 

@@ -1,13 +1,15 @@
 import { FileCache } from '../../platform/disk/file-cache.ts';
 import { messageOf } from '../../platform/errors.ts';
-import type { Machine } from '../../platform/machine.ts';
+import { type Machine } from '../../platform/machine.ts';
 import { Semaphore } from '../../platform/semaphore.ts';
-import type { Timer } from '../../platform/time/clock.ts';
+import { type Timer } from '../../platform/time/clock.ts';
 import { Timings } from '../../platform/time/timings.ts';
 import { DiskHealth } from '../health/disk-health.ts';
 import { ProducerBudget } from '../scan/producer-budget.ts';
 import { PageBudget } from './index-file.ts';
 
+/** This many logs of one directory can share a sync. */
+const MAX_FLUSHES_PER_DIRECTORY = 2048;
 /** Each flush holds a descriptor while it waits for the disk. */
 const MAX_CONCURRENT_FLUSHES = 4;
 /** Each inspection and each check holds a worker. */
@@ -42,7 +44,7 @@ class Activity {
 }
 
 export function createLogContext(bare: Machine, descriptorLimit: number): LogContext {
-  const health = new DiskHealth(bare);
+  const health = new DiskHealth(bare, Math.max(1, Math.min(MAX_FLUSHES_PER_DIRECTORY, descriptorLimit >> 3)));
   const { machine } = health;
   return {
     ...machine,
