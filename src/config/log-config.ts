@@ -46,6 +46,8 @@ export interface LogConfig {
   readonly timestampAfterMaxMs: number;
   readonly timestampBeforeMaxMs: number;
   readonly timestampType: 'CreateTime' | 'LogAppendTime';
+  /** `klamm.write.caching` is set, so a replica counts a record as stored before it has synced it. */
+  readonly writeCaching: boolean;
 }
 
 function isOnlyCompactedAnywhere(topic: Configs, { peers, ...own }: ConfigLayers): boolean {
@@ -85,6 +87,7 @@ export function resolveLogConfig(topic: Configs, layers: ConfigLayers): LogConfi
     fileDeleteDelayMs: number('file.delete.delay.ms'),
     flushMessages: number('flush.messages'),
     flushMs: number('flush.ms'),
+    writeCaching: value('klamm.write.caching') === true,
     indexIntervalBytes: number('index.interval.bytes'),
     isDeletionHeld: isDeletionHeld(layers),
     maxCompactionLagMs: number('max.compaction.lag.ms'),

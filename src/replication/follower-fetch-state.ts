@@ -101,9 +101,22 @@ export class FollowerFetchState {
   }
 
   /**
+   * A fetch tells the leader that this replica has all that lies before its offset, so the partition pauses until that
+   * is stored. Gives the wait if it is likely to be short.
+   */
+  store(nowMs: number): Promise<void> | undefined {
+    if (this.#busySinceMs !== undefined || this.#pausedUntilMs > nowMs) return undefined;
+    const flusher = this.log?.flusher;
+    const storing = flusher?.whenStored();
+    const pause = storing && this.#pauseFor(storing);
+    return pause && !flusher?.isDiskSlow ? pause : undefined;
+  }
+
+  /**
    * How long to leave the partition out of fetches. The longer that its own work takes, the less often it is polled.
    */
   pauseMs(nowMs: number): number {
+    void this.store(nowMs);
     const { tiers, config } = this.#context;
     if (this.log && tiers?.mayFollow(this.log) === false) return Math.min(config.backoffMs, STORE_CHECK_MS);
     return this.#busySinceMs === undefined
@@ -176,7 +189,7 @@ export class FollowerFetchState {
         await truncateLog(this.#stored, kept.header.baseOffset);
         appendAsFollower(this.#stored.expectLog(), [kept]);
       });
-      this.#pauseFor(truncating);
+      void this.#pauseFor(truncating);
       return;
     }
     if (batches.length > 0) {
@@ -196,10 +209,7 @@ export class FollowerFetchState {
     log.producers.forgetEnded(log.highWatermark);
     stored.hasLostHighWatermark = false;
     stored.noteCleanedEverywhere(cleanedOffset);
-    const flushing = batches.length > 0 && log.flusher.isDue ? log.flusher.flushAll() : undefined;
-    if (inherits || deletedOffset !== this.#deletedOffset) {
-      this.#pauseFor(Promise.all([this.#saveOffsets(log, deletedOffset), flushing]).then(() => {}));
-    } else if (flushing) this.#pauseFor(flushing);
+    if (inherits || deletedOffset !== this.#deletedOffset) void this.#pauseFor(this.#saveOffsets(log, deletedOffset));
   }
 
   /** The next fetch tells the leader, which then acknowledges a DeleteRecords, so the start is saved before it. */
@@ -221,7 +231,7 @@ export class FollowerFetchState {
 
   #truncateFully(log: Log): void {
     const reason = `its leader has removed tombstones or markers that it never had. Its old records are in ${setAsideDir(log.dir)}`;
-    this.#pauseFor(
+    void this.#pauseFor(
       this.#truncate(log, reason, () => truncateLog(this.#stored, log.localLogStartOffset, { keepsBytes: true })),
     );
   }
@@ -242,7 +252,7 @@ export class FollowerFetchState {
   #truncateTo(log: Log, offset: number, reason: string): void {
     const committedOffset = this.#stored.hasLostHighWatermark ? log.logEndOffset : log.highWatermark;
     const keepsBytes = Math.max(offset, log.localLogStartOffset) < committedOffset;
-    this.#pauseFor(
+    void this.#pauseFor(
       this.#truncate(
         log,
         reason,
@@ -256,9 +266,9 @@ export class FollowerFetchState {
     const stored = this.#stored;
     const isOutside = errorCode === ErrorCode.OFFSET_OUT_OF_RANGE;
     if (errorCode === ErrorCode.OFFSET_MOVED_TO_TIERED_STORAGE) {
-      this.#pauseFor(this.#skipRemotePart(log, offset));
+      void this.#pauseFor(this.#skipRemotePart(log, offset));
     } else if (isOutside && log.logEndOffset < offset) {
-      this.#pauseFor(
+      void this.#pauseFor(
         this.#truncate(log, `its leader's log starts at offset ${offset}`, () => restartLog(stored, { offset })),
       );
     } else if (isOutside && log.logEndOffset > highWatermark && highWatermark >= 0) {
@@ -293,9 +303,9 @@ export class FollowerFetchState {
     this.#context.logger[hasLost ? 'warn' : 'info'](message, { event: 'truncation', partition: name, endOffset });
   }
 
-  #pauseFor(work: Promise<void>): void {
+  #pauseFor(work: Promise<unknown>): Promise<void> {
     this.#busySinceMs = this.#context.clock.monotonicMs();
-    void work
+    return work
       .catch((error: unknown) => this.#backOff(messageOf(error)))
       .then(() => {
         this.#busySinceMs = undefined;

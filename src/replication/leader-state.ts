@@ -3,12 +3,14 @@ import { deletedOffsetOf } from '../metadata/deleted-offsets.ts';
 import type { MetadataImage } from '../metadata/image.ts';
 import type { PartitionImage } from '../metadata/partition.ts';
 import { messageOf } from '../platform/errors.ts';
-import type { Clock } from '../platform/time/clock.ts';
+import type { Clock, Timer } from '../platform/time/clock.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import type { Log } from '../storage/log/log.ts';
 import type { StoredLog } from '../storage/manager/stored-log.ts';
 import { DelayedProduces, failWrites, type PendingWrite, Waiters, type WakeQueue } from './delayed-operations.ts';
 import { type FollowerOffsets, Isr, type IsrContext, type TopicPartition } from './isr.ts';
+
+const COMMIT_RETRY_MS = 1000;
 
 /** What all the leaders on one broker share. */
 export interface LeaderContext {
@@ -62,6 +64,7 @@ export class LeaderState {
   #delayedProduces: DelayedProduces | undefined;
   #delayedDeletions: Set<() => void> | undefined;
   #questions: Set<{ readonly producerId: number; isOvertaken: boolean }> | undefined;
+  #retry: Timer | undefined;
   #hasEnded = false;
 
   /** `update` must follow. */
@@ -72,7 +75,7 @@ export class LeaderState {
     this.#context = context;
     this.isr = new Isr(partition, log, partition.image, context.replication);
     this.#inheritedOffset = log.logEndOffset;
-    this.#ownOffset = log.logEndOffset;
+    this.#ownOffset = log.flusher.storedOffset;
     this.#beganMs = Math.ceil(context.clock.monotonicMs());
   }
 
@@ -120,6 +123,8 @@ export class LeaderState {
       this.#delayedProduces?.fail(Number.MAX_VALUE, ErrorCode.NOT_ENOUGH_REPLICAS_AFTER_APPEND, message);
     }
     this.#maybeIncrementHighWatermark();
+    // A follower that has become the leader may not have synced its latest records.
+    if (this.#ownOffset < this.#log.logEndOffset) this.commit([]);
     this.#updateCleanedOffset();
     this.#followerWaiters?.wake(Infinity);
   }
@@ -155,25 +160,52 @@ export class LeaderState {
 
   /**
    * Settles writes that have just been appended, each once it has the acks that it asks for. This is the one place
-   * where the leader's own copy waits for a sync before it counts. A follower's is in `FollowerFetchState.#append`.
+   * where the leader's own copy waits for a sync before it counts. A follower's is in `FollowerFetchState`.
    */
   commit(writes: readonly PendingWrite[]): void {
-    const log = this.#log;
-    const endOffset = log.logEndOffset;
-    if (!log.flusher.isDue) {
+    const { flusher, logEndOffset: endOffset } = this.#log;
+    const storing = flusher.whenStored();
+    if (!storing) {
       this.#awaitHighWatermark(writes, endOffset);
       return;
     }
-    log.flusher.flushAll().then(
-      () => this.#awaitHighWatermark(writes, endOffset),
+    let waiting = writes;
+    if (writes.some(({ waitMs }) => waitMs === undefined)) {
+      const hasty = writes.filter(({ waitMs }) => waitMs === undefined);
+      waiting = writes.filter(({ waitMs }) => waitMs !== undefined);
+      const settle = (): void => this.#settleWritten(hasty);
+      const writing = flusher.whenWritten();
+      if (writing) writing.then(settle, (error: unknown) => failWrites(hasty, error));
+      else settle();
+    }
+    storing.then(
+      () => this.#awaitHighWatermark(waiting, endOffset),
       (error: unknown) => {
-        log.warn(`A flush did not finish: ${messageOf(error)}`);
-        failWrites(writes, error);
+        this.#log.warn(`A flush did not finish: ${messageOf(error)}`);
+        failWrites(waiting, error);
+        this.#retryCommit();
       },
     );
   }
 
-  /** Resolves once all that the leader has stored by now is committed. */
+  /** Settles writes with `acks=0` or `acks=1`, which wait neither for a sync nor for other replicas. */
+  #settleWritten(writes: readonly PendingWrite[]): void {
+    for (const write of writes) {
+      if (this.#hasEnded) write.error ??= this.#notLeader();
+      write.settle();
+    }
+  }
+
+  /** A sync that could not begin leaves the log in service, and its records must be committed without a further write. */
+  #retryCommit(): void {
+    if (this.#hasEnded || !this.#log.isUsable) return;
+    this.#retry ??= this.#context.clock.after(COMMIT_RETRY_MS, () => {
+      this.#retry = undefined;
+      this.commit([]);
+    });
+  }
+
+  /** Resolves once all that has been appended by now is committed. */
   whenCommitted(): Promise<void> {
     return new Promise((resolve, reject) => {
       const write: PendingWrite = {
@@ -181,7 +213,7 @@ export class LeaderState {
         waitMs: Infinity,
         settle: () => (write.error === undefined ? resolve() : reject(write.error)),
       };
-      this.#awaitHighWatermark([write], this.#ownOffset);
+      this.commit([write]);
     });
   }
 
@@ -273,6 +305,7 @@ export class LeaderState {
   /** Ends the term, and fails all that waits on it. */
   end(): void {
     this.#hasEnded = true;
+    this.#retry?.cancel();
     if (this.#log.highWatermark >= this.#inheritedOffset) this.#stored.hasExactHighWatermark = true;
     this.#delayedProduces?.close(this.#notLeader());
     this.#checkDeletions();

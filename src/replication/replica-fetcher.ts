@@ -1,5 +1,6 @@
 import type { OutboundConnection } from '../network/outbound-connection.ts';
 import { messageOf } from '../platform/errors.ts';
+import { withTimeout } from '../platform/time/clock.ts';
 import type { RequestBodyOf, ResponseBodyOf } from '../protocol/api.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import { ReplicaFetch } from '../protocol/replica-fetch.ts';
@@ -17,6 +18,8 @@ const MAX_SESSION_EPOCH = 2 ** 31 - 1;
 const WATERMARK_WAIT_MS = 25;
 /** A leader that has only just stopped or started is not worth a warning. */
 const FAILURES_BEFORE_WARNING = 5;
+/** The next fetch waits this long for the partitions' syncs, and then goes without those that are not done. */
+const STORE_WAIT_MS = 100;
 
 type Request = RequestBodyOf<typeof ReplicaFetch>;
 
@@ -70,6 +73,8 @@ export class ReplicaFetcher {
           this.#connection = peers.open(this.#leaderId);
           await this.#connection.ready;
         }
+        const storing = this.#store();
+        if (storing.length > 0) await withTimeout(clock, STORE_WAIT_MS, Promise.all(storing), () => {});
         const { request, waitMs } = this.#buildRequest();
         if (request)
           await this.#connection.borrow(ReplicaFetch, VERSION, request, waitMs, (response) =>
@@ -89,6 +94,17 @@ export class ReplicaFetcher {
       }
     }
     this.#isRunning = false;
+  }
+
+  /** The partitions of one response share their sync. */
+  #store(): Promise<void>[] {
+    const nowMs = this.#context.clock.monotonicMs();
+    const waits: Promise<void>[] = [];
+    for (const state of this.#states.values()) {
+      const wait = state.store(nowMs);
+      if (wait) waits.push(wait);
+    }
+    return waits;
   }
 
   #sleep(delayMs: number): Promise<void> {

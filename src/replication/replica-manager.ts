@@ -1,6 +1,5 @@
 import { basename } from 'node:path';
-import type { LogConfig } from '../config/log-config.ts';
-import { resolveLogConfig } from '../config/log-config.ts';
+import { type LogConfig, resolveLogConfig } from '../config/log-config.ts';
 import { brokerValue, type ConfigLayers } from '../config/precedence.ts';
 import { ResourceType } from '../metadata/config-records.ts';
 import { isTrusted, trustedOf } from '../metadata/decisions/election.ts';

@@ -40,6 +40,7 @@ const TEST_DEFAULTS = {
   'group.consumer.heartbeat.interval.ms': '50',
   'transaction.abort.timed.out.transaction.cleanup.interval.ms': '100',
   'klamm.log.dir.reserve.bytes': '0',
+  'klamm.write.caching': 'true',
 };
 
 export function namesDirectory(settings: ReadonlyMap<string, string>): boolean {
@@ -195,6 +196,7 @@ function testDisk(real: Disk, { skipsSyncs, isFull, onRejection }: TestDiskOptio
   return {
     ...real,
     ...syncs,
+    syncTogether: async () => skipsSyncs,
     open(path, mode) {
       const file = real.open(path, mode);
       const write: File['write'] = (chunks, position) => {

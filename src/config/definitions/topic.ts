@@ -91,6 +91,8 @@ const ROWS = [
     'With remote storage, stops further uploads.'],
   ['remote.log.delete.on.disable', 'boolean', 'false', null, '',
     'Whether turning remote storage off deletes what it holds.'],
+  ['klamm.write.caching', 'boolean', 'false', null, '~',
+    'Whether records are acknowledged and read before they are synced to disk, as in Kafka.'],
   ['internal.segment.bytes', 'int', null, null, '',
     'Overrides segment.bytes, and has no lower bound. For tests.'],
 ] as const satisfies readonly Readonly<Row>[];

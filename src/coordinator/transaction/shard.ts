@@ -135,9 +135,9 @@ export class TransactionShard implements Shard {
       hasNoRival: isOnlyReplica(partition),
     };
     try {
-      // A kill or a fault may have come between the decision and the sync that `flush.messages` promised for it.
+      // A kill or a fault may have come between the decision and its sync.
       const { flusher } = partition.logFor(-1);
-      if (isResumed && flusher.isDue) await flusher.flushAll();
+      if (isResumed) await flusher.whenStored();
       const faults = await sendMarkers(this.#parts, marker, transaction.partitions, () => this.log.isOpen);
       this.transactions.set(id, { ...transaction, partitions: new Set(faults.keys()) });
       if (faults.size > 0) this.#retryLater(id, failures, [...faults][0]?.join(' lacks its marker: '));

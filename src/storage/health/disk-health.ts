@@ -1,7 +1,5 @@
-import { type Disk, type File } from '../../platform/disk/disk.ts';
-import { isDiskFull } from '../../platform/disk/files.ts';
-import { type Machine } from '../../platform/machine.ts';
-import { type JobRunner } from '../../platform/threads/jobs.ts';
+import type { Machine } from '../../platform/machine.ts';
+import type { JobRunner } from '../../platform/threads/jobs.ts';
 import { DirectoryHealth, isDiskFault } from './directory-health.ts';
 import { watchedDisk } from './watched-disk.ts';
 

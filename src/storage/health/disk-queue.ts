@@ -101,6 +101,13 @@ export class DiskQueue {
     const reject = (error: unknown): void => {
       for (const sharer of sharers) sharer.reject(error);
     };
-    return { run, file: undefined, isSmall: sharers.every(({ isSmall }) => isSmall), resolve() {}, reject, startedMs: 0 };
+    return {
+      run,
+      file: undefined,
+      isSmall: sharers.every(({ isSmall }) => isSmall),
+      resolve() {},
+      reject,
+      startedMs: 0,
+    };
   }
 }

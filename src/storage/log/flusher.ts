@@ -4,6 +4,7 @@ import { coalesce } from '../../platform/semaphore.ts';
 import type { Timer } from '../../platform/time/clock.ts';
 import { EPOCH_FILE } from '../format/epochs.ts';
 import { unflushedMarkOf } from '../format/file-names.ts';
+import type { DirectoryHealth } from '../health/directory-health.ts';
 import type { LogState } from './log-state.ts';
 import type { Segment } from './segment.ts';
 import type { Segments } from './segments.ts';
@@ -11,15 +12,26 @@ import type { Segments } from './segments.ts';
 /** However short `flush.ms` is, a flush that failed waits this long. */
 const MIN_RETRY_MS = 1000;
 
-/** Syncs a log's files and moves its recovery point. Every wait for durability goes through here. */
+/**
+ * Syncs a log's files, in two stages. The first makes the records survive a loss of power, which is all that an
+ * acknowledgement waits for. The second syncs what recovery could otherwise rebuild, and moves the recovery point.
+ */
 export class Flusher {
   readonly #log: LogState;
   readonly #segments: Segments;
-  readonly #flush = coalesce(() => this.#log.context.flushes.run(() => this.#run()));
+  readonly #health: DirectoryHealth | undefined;
+  readonly #syncRecords = coalesce(() => (this.#health ?? this.#log.context).flushes.run(() => this.#runSync()));
+  readonly #syncRest = coalesce(() => this.#runRest());
   /** These closed segments, and the paths below, have changed since their last sync. */
   #closed: Segment[] = [];
   #paths = new Set<string>();
   #includesActive = false;
+  /** The records below this offset survive a loss of power. */
+  #syncedOffset: number;
+  /** The records of these closed segments are synced, and their indexes are not. */
+  #unindexed: Segment[] = [];
+  /** The segment that was active when the latest sync of records began. */
+  #syncedActive: Segment | undefined;
   /** No segment that ends at or below this has unsynced indexes or padding. */
   #sealedOffset: number;
   #timer: Timer | undefined;
@@ -27,7 +39,9 @@ export class Flusher {
   constructor(log: LogState, segments: Segments) {
     this.#segments = segments;
     this.#log = log;
+    this.#health = log.context.health.of(log.dir);
     this.#sealedOffset = log.recoveryPoint;
+    this.#syncedOffset = log.recoveryPoint;
   }
 
   /**
@@ -39,10 +53,35 @@ export class Flusher {
     return this.#sealedOffset >= recoveryPoint ? recoveryPoint : recoveryPoint - 1;
   }
 
-  /** Whether `flush.messages` asks for a flush before the latest records are committed. */
-  get isDue(): boolean {
-    const { logEndOffset: endOffset, config } = this.#log;
-    return endOffset - this.#log.recoveryPoint >= config.flushMessages;
+  /** This replica counts as having the records below this offset as soon as it takes up a role. */
+  get storedOffset(): number {
+    return this.#log.config.writeCaching ? this.#log.logEndOffset : this.#syncedOffset;
+  }
+
+  /** While too many bytes wait for a slow disk, a promise that resolves once producers may go on. */
+  get backlog(): Promise<void> | undefined {
+    return this.#health?.writeBehind.backlog;
+  }
+
+  get isDiskSlow(): boolean {
+    return this.#health?.queue.isSlowAt(this.#log.context.clock.monotonicMs()) ?? false;
+  }
+
+  /**
+   * Unless that holds already, gives a promise that this replica has stored all that has been appended. Only such
+   * records count towards the high watermark. They are synced, unless `klamm.write.caching` is set.
+   */
+  whenStored(): Promise<unknown> | undefined {
+    const { config, logEndOffset } = this.#log;
+    if (config.writeCaching) return this.whenWritten();
+    return this.#syncedOffset < logEndOffset ? this.#syncAll() : undefined;
+  }
+
+  /** The same for `acks=1`, for which the records need only survive a kill, unless `flush.messages` is reached. */
+  whenWritten(): Promise<unknown> | undefined {
+    const { config, logEndOffset, dir } = this.#log;
+    if (logEndOffset - this.#syncedOffset >= config.flushMessages) return this.#syncAll();
+    return this.#health?.writeBehind.written(dir);
   }
 
   addSegment(closed: Segment): void {
@@ -56,12 +95,16 @@ export class Flusher {
 
   /** Syncs all but the active segment. */
   flushClosed(): Promise<void> {
-    return this.#flush();
+    return this.#syncRecords().then(this.#syncRest);
   }
 
   flushAll(): Promise<void> {
+    return this.#syncAll().then(this.#syncRest);
+  }
+
+  #syncAll(): Promise<void> {
     this.#includesActive = true;
-    return this.#flush();
+    return this.#syncRecords();
   }
 
   /** Syncs everything, indexes included, for a log whose active segment has been sealed for good. */
@@ -95,26 +138,29 @@ export class Flusher {
 
   /** Resolves once no flush is under way, whatever became of it. */
   async settled(): Promise<void> {
-    await this.#flush().catch(() => {});
+    await this.#syncRecords().catch(() => {});
+    await this.#syncRest().catch(() => {});
   }
 
-  async #run(): Promise<void> {
+  async #runSync(): Promise<void> {
     const log = this.#log;
+    const { clock, disk, activity } = log.context;
     if (log.failure) throw log.failure;
-    if (log.isClosed) return;
+    if (log.isClosed) {
+      if (this.#includesActive && this.#syncedOffset < log.logEndOffset) log.expectUsable();
+      return;
+    }
     const active = this.#segments.active;
     const [segments, paths, includesActive] = [this.#closed, this.#paths, this.#includesActive];
     [this.#closed, this.#paths, this.#includesActive] = [[], new Set(), false];
-    const startedMs = log.context.clock.monotonicMs();
+    const startedMs = clock.monotonicMs();
     const targetOffset = includesActive ? log.logEndOffset : active.baseOffset;
     try {
-      for (const { data } of includesActive ? [...segments, active] : segments) await this.#sync(data.sync());
-      for (const { baseOffset } of segments) log.context.disk.remove(unflushedMarkOf(log.dir, baseOffset));
-      for (const path of paths) await this.#sync(log.context.disk.syncAsync(path));
-      if (paths.size > 0 || segments.length > 0) await this.#sync(log.context.disk.syncAsync(log.dir));
-      // The steps that can fail on a full disk come last. Recovery rebuilds the active segment's indexes.
-      for (const segment of segments) await this.#syncIndexes(segment);
-      await log.saveEpochs(targetOffset, (text) => this.#writeEpochs(text));
+      for (const { data } of segments) await this.#sync(data.sync());
+      if (includesActive) await this.#sync(active.data.sync());
+      for (const { baseOffset } of segments) disk.remove(unflushedMarkOf(log.dir, baseOffset));
+      for (const path of paths) await this.#sync(disk.syncAsync(path));
+      if (paths.size > 0 || segments.length > 0) await this.#sync(disk.syncAsync(log.dir));
     } catch (error) {
       this.#closed.unshift(...segments);
       for (const path of paths) this.#paths.add(path);
@@ -123,8 +169,24 @@ export class Flusher {
     }
     // The kernel reports a lost write only once, and another sync of the same file may have received that error.
     if (log.failure) throw log.failure;
-    const hasSynced = includesActive || segments.length > 0;
-    if (hasSynced) log.context.activity.flushes.add(startedMs, log.context.clock.monotonicMs());
+    if (includesActive || segments.length > 0) activity.flushes.add(startedMs, clock.monotonicMs());
+    this.#syncedOffset = Math.max(this.#syncedOffset, targetOffset);
+    this.#syncedActive = active;
+    this.#unindexed.push(...segments);
+    this.inBackground(this.#syncRest());
+  }
+
+  /** A full disk can fail this stage, and the next flush then tries again. */
+  async #runRest(): Promise<void> {
+    const log = this.#log;
+    const [segments, active, targetOffset] = [[...this.#unindexed], this.#syncedActive, this.#syncedOffset];
+    if (log.failure) throw log.failure;
+    if (log.isClosed || !active) return;
+    // Recovery rebuilds the active segment's indexes.
+    for (const segment of segments) await this.#syncIndexes(segment);
+    await log.saveEpochs(targetOffset, (text) => this.#writeEpochs(text));
+    if (log.failure) throw log.failure;
+    this.#unindexed.splice(0, segments.length);
     this.#sealedOffset = Math.max(this.#sealedOffset, active.baseOffset);
     log.maybeIncrementRecoveryPoint(targetOffset);
     if (segments.length > 0 && !log.isClosed) this.#segments.listFlushed(segments, active);

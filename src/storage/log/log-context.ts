@@ -1,8 +1,8 @@
 import { FileCache } from '../../platform/disk/file-cache.ts';
 import { messageOf } from '../../platform/errors.ts';
-import { type Machine } from '../../platform/machine.ts';
+import type { Machine } from '../../platform/machine.ts';
 import { Semaphore } from '../../platform/semaphore.ts';
-import { type Timer } from '../../platform/time/clock.ts';
+import type { Timer } from '../../platform/time/clock.ts';
 import { Timings } from '../../platform/time/timings.ts';
 import { DiskHealth } from '../health/disk-health.ts';
 import { ProducerBudget } from '../scan/producer-budget.ts';

@@ -107,8 +107,10 @@ export class Log extends LogState implements SegmentOwner {
   }
 
   updateConfig(config: LogConfig): void {
-    if (config.flushMs !== this.config.flushMs) this.flusher.unschedule();
+    const before = this.config;
+    if (config.flushMs !== before.flushMs) this.flusher.unschedule();
     this.setConfig(config);
+    if (before.writeCaching && !config.writeCaching) this.flusher.inBackground(this.flusher.flushAll());
     this.flusher.schedule();
   }
 

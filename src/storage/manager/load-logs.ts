@@ -39,6 +39,8 @@ export async function loadLogs(context: LogContext, logs: Map<StoredLog, LogSpec
   await Promise.all(lanes);
   const recovered = [...logs.keys()].flatMap(({ log, directory }) => (log && !directory.stoppedCleanly ? [log] : []));
   await Promise.all(recovered.map((log) => context.flushes.run(() => syncDir(log))));
+  // The records that a kill has left unsynced are committed only once they are synced. A failure is in the log already.
+  await Promise.allSettled(recovered.map((log) => log.flusher.whenStored()));
 }
 
 /** After a kill, a new segment, a deletion or the directory's own id may be in the page cache alone. */
