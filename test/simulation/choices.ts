@@ -8,6 +8,7 @@ export const TOPIC_CHOICES: Choices = {
   'index.interval.bytes': [0, 150, 4096],
   preallocate: [false, false, true],
   'flush.messages': [1, 7, 1e9, 1e9],
+  'klamm.write.caching': [false, true],
   'flush.ms': [20, 1e9, 1e9],
   'retention.ms': [-1, -1, 2000, 30_000],
   'retention.bytes': [-1, -1, 1500],

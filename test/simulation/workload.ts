@@ -137,7 +137,8 @@ export class Workload {
     const what = `a write for offset ${baseOffset} gave offset ${response.baseOffset} and error ${response.errorCode}`;
     assert(response.errorCode === 0 && response.baseOffset === baseOffset, what);
     model.acknowledgedOffset = Math.max(model.acknowledgedOffset, endOffset);
-    if (settings['flush.messages'] === 1) model.flushedOffset = Math.max(model.flushedOffset, endOffset);
+    const isSynced = settings['flush.messages'] === 1 || !settings['klamm.write.caching'];
+    if (isSynced) model.flushedOffset = Math.max(model.flushedOffset, endOffset);
   }
 
   /** A snapshot remembers only the last batch, so an earlier one may be rejected. Neither may be stored again. */

@@ -80,7 +80,7 @@ async function simulate(seed: number) {
       'log.cleaner.dedupe.buffer.size': 1 << 16,
       'log.cleaner.io.buffer.size': 8192,
       'log.flush.offset.checkpoint.interval.ms': random.pick([50, 60_000]),
-      ...(mode === 'synced' && { 'log.flush.interval.messages': 1 }),
+      'klamm.write.caching': mode !== 'synced',
     },
     random,
   );

@@ -280,7 +280,7 @@ class ProducedBatch implements Write {
   submit(): void {
     const { partition, bytes } = this;
     const pending = this.#pending;
-    const { machine, replicas, transactions } = pending.broker;
+    const { machine, replicas } = pending.broker;
     const { config } = this.#log;
     const nowMs = machine.clock.wallMs();
     const keepsCodec =
@@ -303,7 +303,7 @@ class ProducedBatch implements Write {
       return;
     }
     try {
-      if (this.#transaction) transactions.verify(this.#transaction);
+      this.#expectReady();
       replicas.stage(partition, this);
     } catch (error) {
       if (error instanceof NotReady) {
@@ -312,6 +312,13 @@ class ProducedBatch implements Write {
         void this.#appendAfter(error.ready);
       } else this.#rejectUnverified(error);
     }
+  }
+
+  /** Throws NotReady while a slow disk has a backlog, or while the transaction's coordinator is being asked. */
+  #expectReady(): void {
+    const { backlog } = this.#log.flusher;
+    if (backlog) throw new NotReady(backlog);
+    if (this.#transaction) this.#pending.broker.transactions.verify(this.#transaction);
   }
 
   #take({ bytes, header }: Batch): void {
@@ -337,7 +344,7 @@ class ProducedBatch implements Write {
     try {
       await wait;
       await whenReady(() => {
-        if (this.#transaction) this.#pending.broker.transactions.verify(this.#transaction);
+        this.#expectReady();
         this.partition.append([this]);
       });
     } catch (error) {
