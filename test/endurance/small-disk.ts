@@ -1,5 +1,15 @@
 import { spawnSync } from 'node:child_process';
-import { closeSync, mkdirSync, openSync, rmSync, statfsSync, truncateSync, writeFileSync, writeSync } from 'node:fs';
+import {
+  closeSync,
+  copyFileSync,
+  mkdirSync,
+  openSync,
+  rmSync,
+  statfsSync,
+  truncateSync,
+  writeFileSync,
+  writeSync,
+} from 'node:fs';
 import type { TestContext } from 'vitest';
 import { isDiskFull } from '../../src/platform/disk/files.ts';
 import { removeDir, temporaryDir } from '../support/leftovers.ts';
@@ -33,16 +43,20 @@ export function freeDisk(path: string): void {
 }
 
 /** A real file system of 16 MiB, until the test ends. The test is skipped if this user or system cannot mount one. */
-export function mountSmallDisk(type: 'tmpfs' | 'ext4', { skip, onTestFinished }: TestContext) {
+export function mountSmallDisk(type: 'tmpfs' | 'ext4', context: TestContext, copiedImage?: string) {
+  const { skip, onTestFinished } = context;
   const scratch = temporaryDir();
   const [path, image] = [`${scratch}/mount`, `${scratch}/image`];
   try {
     mkdirSync(path);
     if (type === 'tmpfs') run('mount', '-t', 'tmpfs', '-o', `size=${SIZE_BYTES}`, 'tmpfs', path);
     else {
-      writeFileSync(image, '');
-      truncateSync(image, SIZE_BYTES);
-      run('mkfs.ext4', '-q', '-m', '0', '-b', '4096', image);
+      if (copiedImage) copyFileSync(copiedImage, image);
+      else {
+        writeFileSync(image, '');
+        truncateSync(image, SIZE_BYTES);
+        run('mkfs.ext4', '-q', '-m', '0', '-b', '4096', image);
+      }
       run('mount', '-o', 'loop,errors=remount-ro', image, path);
     }
   } catch (error) {
@@ -62,6 +76,8 @@ export function mountSmallDisk(type: 'tmpfs' | 'ext4', { skip, onTestFinished }:
     free: () => freeDisk(path),
     /** For ext4: it acts as if its device had failed. */
     fail: () => run('mount', '-o', 'remount,abort', path),
+    /** For ext4: mounts what a loss of power would leave now, which is only what has reached the device. */
+    afterPowerCut: (): string => mountSmallDisk('ext4', context, image).path,
     freeBlocks: () => statfsSync(path).bavail,
   };
 }
