@@ -32,7 +32,7 @@ const ROWS = [
   ['segment.index.bytes', 'int', '10485760', atLeast(4), 'log.index.size.max.bytes',
     'The size at which an index is full, which closes its segment.'],
   ['flush.messages', 'long', LONG_MAX, atLeast(1), 'log.flush.interval.messages',
-    'The log is synced to disk after this many records.'],
+    'Producers wait for a sync after this many records, even with acks=1 or write caching.'],
   ['flush.ms', 'long', LONG_MAX, atLeast(0), 'log.flush.interval.ms log.flush.scheduler.interval.ms',
     'A record is synced to disk within this long of its arrival.'],
   ['retention.bytes', 'long', '-1', null, 'log.~',
