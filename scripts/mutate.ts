@@ -1,16 +1,16 @@
-// Breaks the source in one way at a time, in memory, and shows that the simulation fails: npm run test:mutants [--
-// WORD]
+// Breaks the source in one way at a time, in memory, and shows that a simulation fails.
+// npm run test:mutants [-- WORD]
 import { readFileSync } from 'node:fs';
+import { availableParallelism } from 'node:os';
 import { startVitest } from 'vitest/node';
-import { MUTANTS } from '../test/simulation/mutants.ts';
+import { Simulator } from '../test/simulation/cluster/runner.ts';
+import { applyMutant, CLUSTER_MUTANTS, type Mutant, NODE_MUTANTS } from '../test/simulation/mutants.ts';
 
-const MAX_SEEDS = '200';
+const MAX_NODE_SEEDS = 200;
+const MAX_CLUSTER_SEEDS = Number(process.env.KLAMM_SEEDS ?? 3000);
 
 /** The first line of the first failure, if a seed finds one. */
-async function simulate([file, pattern, replacement]: (typeof MUTANTS)[string]): Promise<string | undefined> {
-  if (!pattern.test(readFileSync(`src/${file}`, 'utf8'))) throw new Error(`${pattern} no longer matches src/${file}`);
-  const transform = (source: string, path: string): string | undefined =>
-    path.endsWith(`/src/${file}`) ? source.replace(pattern, replacement) : undefined;
+async function simulateNode(mutant: Mutant): Promise<string | undefined> {
   const vitest = await startVitest(
     'test',
     ['test/simulation/crashes.test.ts'],
@@ -21,20 +21,43 @@ async function simulate([file, pattern, replacement]: (typeof MUTANTS)[string]):
       testNamePattern: 'promises',
       testTimeout: 0,
       reporters: [{}],
-      env: { KLAMM_SEEDS: MAX_SEEDS },
+      env: { KLAMM_SEEDS: `${MAX_NODE_SEEDS}` },
     },
-    { plugins: [{ name: 'mutate', enforce: 'pre', transform }] },
+    { plugins: [{ name: 'mutate', enforce: 'pre', transform: (source, path) => applyMutant(mutant, source, path) }] },
   );
   const failed = vitest.state.getTestModules().flatMap(({ children }) => [...children.allTests('failed')]);
   await vitest.close();
   return /^KLAMM_SEED=.*/.exec(failed[0]?.result().errors?.[0]?.message ?? '')?.[0];
 }
 
-const chosen = Object.entries(MUTANTS).filter(([name]) => name.includes(process.argv[2] ?? ''));
+/** The same for a cluster. A seed that fails without the mutant too proves nothing. */
+async function simulateCluster(mutant: Mutant): Promise<string | undefined> {
+  const [broken, sound] = [await Simulator.build(mutant), await Simulator.build()];
+  try {
+    const seeds = Array.from({ length: MAX_CLUSTER_SEEDS }, (_, seed) => seed);
+    const processCount = Number(process.env.KLAMM_PROCESSES ?? availableParallelism());
+    const outcomes = await broken.run(seeds, { processCount, onOutcome: ({ failure }) => failure !== undefined });
+    const failed = outcomes.find(({ failure }) => failure);
+    if (!failed) return undefined;
+    const [control] = await sound.run([failed.seed]);
+    if (control?.failure) throw new Error(`Seed ${failed.seed} fails without a mutant: ${control.failure}`);
+    return `KLAMM_SEED=${failed.seed}: ${failed.failure?.split('\n')[0]}`;
+  } finally {
+    broken.close();
+    sound.close();
+  }
+}
+
+const chosen = [
+  ...Object.entries(NODE_MUTANTS).map(([name, mutant]) => [`node: ${name}`, mutant, simulateNode] as const),
+  ...Object.entries(CLUSTER_MUTANTS).map(([name, mutant]) => [`cluster: ${name}`, mutant, simulateCluster] as const),
+].filter(([name]) => name.includes(process.argv[2] ?? ''));
 let caught = 0;
-for (const [name, mutant] of chosen) {
+for (const [name, mutant, simulate] of chosen) {
+  const [file, pattern] = mutant;
+  if (!pattern.test(readFileSync(`src/${file}`, 'utf8'))) throw new Error(`${pattern} no longer matches src/${file}`);
   const failure = await simulate(mutant);
   if (failure) caught++;
-  console.log(`${name}: ${failure ?? `NOT CAUGHT by ${MAX_SEEDS} seeds`}`);
+  console.log(`${name}: ${failure ?? 'NOT CAUGHT'}`);
 }
 process.exitCode = caught > 0 && caught === chosen.length ? 0 : 1;

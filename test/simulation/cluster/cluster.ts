@@ -38,6 +38,7 @@ interface Process {
   clock: VirtualClock;
   host: ReturnType<MemoryNetwork['host']>;
   etcd: MemoryStore;
+  objects: MemoryObjectStore;
   bucket: ReturnType<MemoryObjectStore['connect']>;
   image?: MetadataImage;
   /** Undefined while it starts. */
@@ -64,11 +65,11 @@ export class Broker {
     this.#cluster = cluster;
     this.#random = cluster.world.fork();
     this.#skewMs = this.#random.below(2 * MAX_CLOCK_SKEW_MS) - MAX_CLOCK_SKEW_MS;
-    this.replaceDisk();
+    this.disk = this.newDisk();
   }
 
-  replaceDisk() {
-    this.disk = new MemoryDisk(new VirtualClock(this.#cluster.world.loop, this.#skewMs).wallMs);
+  newDisk() {
+    return new MemoryDisk(new VirtualClock(this.#cluster.world.loop, this.#skewMs).wallMs);
   }
 
   /** Begins a process, which serves once it has `running`. */
@@ -76,7 +77,13 @@ export class Broker {
     const { world, scenario, network, etcd } = this.#cluster;
     const [random, disk] = [this.#random, this.disk];
     const clock = new VirtualClock(world.loop, this.#skewMs);
-    const process: Process = { clock, host: network.host(this.host), etcd: etcd.connect(), bucket: objects.connect() };
+    const process: Process = {
+      clock,
+      host: network.host(this.host),
+      etcd: etcd.connect(),
+      objects,
+      bucket: objects.connect(),
+    };
     this.process = process;
     this.#cluster.connectStores(this);
     disk.latency = () => clock.sleep(random.pick(scenario.diskDelaysMs));
@@ -200,6 +207,8 @@ export class Cluster {
       releaseLater(etcd);
       return random.pick(['lost', 'dropped', 'held'] as const);
     };
+    // A broker cannot tell that a store is the wrong one unless that store responds.
+    if (process.objects !== this.objects) return;
     bucket.fault = (operation, key) => {
       if (key.endsWith('.log')) this.world.count(`remote ${operation}`);
       if (outages.bucket > 0) return random.pick(['failed', 'hung'] as const);

@@ -6,7 +6,7 @@ import { type MemoryDisk, systemError } from '../../support/memory-disk.ts';
 import type { SeededRandom } from '../../support/random.ts';
 import { splitBatches } from '../../support/wire-batches.ts';
 import type { TopicPartition } from './cluster.ts';
-import { crash, type Fault, type Scene } from './faults.ts';
+import { crash, type Fault, hasUploads, runOnWrongStore, type Scene } from './faults.ts';
 import { PartitionModel } from './model.ts';
 import { differenceOf, filesIn, LOG_DIR, readReplica } from './replicas.ts';
 
@@ -15,20 +15,27 @@ const QUICK_SCRUB = { 'klamm.log.scrub.interval.ms': 1000 };
 /** Gives a word on what it did. */
 type Harm = (disk: MemoryDisk, path: string, random: SeededRandom) => string;
 
+/**
+ * The checksum does not cover these bytes of a batch. The base offset and the epoch's lowest byte are left out, since
+ * a batch can look right with another value there, which docs/verify.md names as a limit.
+ */
+const UNCHECKED_POSITIONS = [0, 1, 2, 3]
+  .map((at) => At.length + at)
+  .concat(
+    [0, 1, 2].map((at) => At.leaderEpoch + at),
+    At.magic,
+  );
+
 const flip: Harm = (disk, path, random) => {
   const bytes = readFile(disk, path);
-  const target = (path.endsWith('.log') && random.pick(splitBatches(bytes))) || bytes;
-  // The checksum does not cover a batch's first bytes. docs/verify.md promises nothing for an offset that moves a
-  // little.
-  const isInHeader = target !== bytes && random.chance(0.3);
-  const position =
-    target === bytes
-      ? random.below(bytes.length)
-      : At.length + random.below((isInHeader ? At.crc : target.length) - At.length);
+  const batch = path.endsWith('.log') ? random.pick(splitBatches(bytes)) : undefined;
+  const inBatch = () =>
+    random.chance(0.3) ? random.pick(UNCHECKED_POSITIONS) : At.crc + random.below(batch.length - At.crc);
+  const [start, position] = batch ? [batch.byteOffset - bytes.byteOffset, inBatch()] : [0, random.below(bytes.length)];
   const bit = random.below(8);
-  target[position] ^= 1 << bit;
+  bytes[start + position] ^= 1 << bit;
   writeFile(disk, path, bytes);
-  return `bit ${bit} of byte ${target.byteOffset - bytes.byteOffset} + ${position} is flipped`;
+  return `bit ${bit} of byte ${start} + ${position} is flipped`;
 };
 
 const flipSilently: Harm = (disk, path, random) => {
@@ -124,6 +131,44 @@ function damage(among: (scene: Scene) => string[], harm: Harm): Fault {
   return { takes: 'broker', group: 'loses data', run };
 }
 
+function copyFiles(from: MemoryDisk, to: MemoryDisk, path: string) {
+  const { isDirectory, modifiedMs } = from.stat(path);
+  if (isDirectory) to.makeDirectory(path);
+  else writeFile(to, path, readFile(from, path));
+  for (const { name } of isDirectory ? from.list(path) : []) copyFiles(from, to, `${path}/${name}`);
+  to.setModified(path, modifiedMs);
+  to.sync(path);
+}
+
+/** The log directory is copied while the broker is stopped, and put back after its next run. */
+async function putBackOldCopy(scene: Scene) {
+  const { broker, world } = scene;
+  await broker.stop();
+  const copy = broker.newDisk();
+  copyFiles(broker.disk, copy, '');
+  broker.start();
+  await world.until(`broker ${broker.id} to start`, () => broker.process.running);
+  await scene.last();
+  const sharedOffset = await takeDown(scene);
+  broker.disk = copy;
+  broker.excuses.add('damage');
+  await heal(scene, sharedOffset);
+}
+
+/** An empty disk cannot tell a broker that its `klamm.remote.url` is mistyped. It must stay out of sync all the same. */
+async function replaceWithWrongStore(scene: Scene) {
+  const { broker, cluster, world, models } = scene;
+  if (!hasUploads(cluster)) return;
+  const sharedOffset = await takeDown(scene);
+  broker.disk = broker.newDisk();
+  broker.excuses.add('damage');
+  await runOnWrongStore(scene, () => {
+    const joined = models.find((model) => model.isTiered && broker.imageOf(model).isr.includes(broker.id));
+    if (joined) world.fail(`With a wrong store, broker ${broker.id} is in sync for ${joined.name}`);
+  });
+  await heal(scene, sharedOffset);
+}
+
 const directoryOf = ({ partition }: Scene) => `${LOG_DIR}/${partition.name}`;
 
 export const DAMAGE: Record<string, Fault> = {
@@ -140,7 +185,7 @@ export const DAMAGE: Record<string, Fault> = {
     group: 'loses data',
     async run(scene) {
       const sharedOffset = await takeDown(scene);
-      scene.broker.replaceDisk();
+      scene.broker.disk = scene.broker.newDisk();
       scene.broker.excuses.add('damage');
       await heal(scene, sharedOffset);
     },
@@ -166,6 +211,9 @@ export const DAMAGE: Record<string, Fault> = {
       await heal(scene);
     },
   },
+  'old copy': { takes: 'broker', group: 'loses data', run: putBackOldCopy },
+  'lost disk and wrong store': { takes: 'broker', group: 'loses data', needsTiering: true, run: replaceWithWrongStore },
+  'spoiled aborts': damage((scene) => filesIn(scene.broker.disk, directoryOf(scene), /\.txnindex$/), spoil),
   'lost directory': damage((scene) => [directoryOf(scene)], remove),
   'flipped bit': damage(sharedSegments, flip),
   'silently flipped bit': damage(sharedSegments, flipSilently),

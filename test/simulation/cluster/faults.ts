@@ -133,18 +133,27 @@ async function fillDisk(scene: Scene) {
   broker.disk.freeBytes = Infinity;
 }
 
-/** A replacement broker with a mistyped `klamm.remote.url` must upload nothing, and stay out of sync. */
-async function mistypeStore(scene: Scene) {
-  const { broker, cluster, world } = scene;
-  if (![...cluster.objects.objects.keys()].some((key) => key.endsWith('.manifest'))) return;
+/** The cluster names its store at the first upload. */
+export const hasUploads = ({ objects }: Cluster) =>
+  [...objects.objects.keys()].some((key) => key.endsWith('.manifest'));
+
+/** Runs a stopped broker for a while with a mistyped `klamm.remote.url`, to which it must upload nothing. */
+export async function runOnWrongStore({ broker, world, last }: Scene, check = () => {}) {
   const wrong = new MemoryObjectStore(world.clock);
-  await broker.stop();
   broker.start({}, wrong);
-  await scene.last();
+  await world.until(`broker ${broker.id} to start`, () => broker.process.running);
+  await last();
+  check();
   await broker.stop();
   const upload = [...wrong.objects.keys()].find((key) => key.endsWith('.log'));
   if (upload) world.fail(`Broker ${broker.id} has uploaded ${upload} to a wrong store`);
-  broker.start();
+}
+
+async function mistypeStore(scene: Scene) {
+  if (!hasUploads(scene.cluster)) return;
+  await scene.broker.stop();
+  await runOnWrongStore(scene);
+  scene.broker.start();
 }
 
 export const FAULTS: Record<string, Fault> = {

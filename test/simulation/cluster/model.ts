@@ -183,7 +183,9 @@ export class PartitionModel implements TopicPartition {
     for (const batch of batches) {
       const { baseOffset, lastOffset, attributes, producerId, leaderEpoch } = readHeader(batch, 0);
       if (lastOffset < fromOffset) continue;
-      const isInOrder = (baseOffset >= nextOffset || nextOffset === fromOffset) && leaderEpoch >= lastEpoch;
+      // Where offsets may be given out again, only the leader epochs show records of two histories in one log.
+      const isOneHistory = !this.isLossy || leaderEpoch >= lastEpoch;
+      const isInOrder = (baseOffset >= nextOffset || nextOffset === fromOffset) && isOneHistory;
       if (!hasValidChecksum(batch) || !isInOrder) {
         this.fail(`${witness} has a batch at ${baseOffset} that is ${isInOrder ? 'corrupt' : 'out of order'}`);
         break;
