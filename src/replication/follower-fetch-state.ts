@@ -230,12 +230,16 @@ export class FollowerFetchState {
    * The logs agree no further than either has records of that epoch. The next fetch shows whether they agree that far.
    */
   #truncateToDivergence(log: Log, diverging: { epoch: number; endOffset: number }): void {
-    const epochs = this.#context.tiers?.of(log)?.epochs() ?? log.epochs;
+    const remote = this.#context.tiers?.of(log);
+    const epochs = remote?.epochs() ?? log.epochs;
     const ownOffset = epochs.endOf(diverging.epoch, log.logEndOffset)?.endOffset ?? log.logEndOffset;
     const offset = Math.min(diverging.endOffset, ownOffset);
     if (offset >= log.logEndOffset)
       throw new Error(`It says that the logs differ from offset ${offset}, which is this one's end.`);
-    this.#truncateTo(log, offset, `its leader has other records from offset ${offset}`);
+    // A remote segment that reaches beyond the offset is abandoned whole, so its earlier records are fetched again.
+    const abandoned = remote?.segments.find((each) => each.baseOffset < offset && each.endOffset > offset);
+    const keptOffset = abandoned && abandoned.baseOffset < log.localLogStartOffset ? abandoned.baseOffset : offset;
+    this.#truncateTo(log, keptOffset, `its leader has other records from offset ${offset}`);
   }
 
   /** Committed records are set aside, since after an unclean election or a mistaken node.id no other copy may exist. */

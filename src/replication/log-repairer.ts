@@ -4,6 +4,7 @@ import { Semaphore } from '../platform/semaphore.ts';
 import { backoffMs, type Timer } from '../platform/time/clock.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import { FetchSpan } from '../protocol/own-messages.ts';
+import { ReplicaFetch } from '../protocol/replica-fetch.ts';
 import type { OffsetSpan } from '../storage/format/segment-list.ts';
 import { checkedFollowerBatches } from '../storage/log/append-as-follower.ts';
 import { auditChanged } from '../storage/log/checks.ts';
@@ -11,6 +12,7 @@ import type { Log } from '../storage/log/log.ts';
 import { hasMissingRanges, healLog, type Piece } from '../storage/manager/heal.ts';
 import type { StoredLog } from '../storage/manager/stored-log.ts';
 import { truncateLog } from '../storage/manager/truncate.ts';
+import { hideRecordsBefore } from './leader-state.ts';
 import type { Partition, PartitionContext } from './partition.ts';
 import type { Peers } from './peers.ts';
 
@@ -134,7 +136,7 @@ export class LogRepairer {
     } else if (!isTrusted(partition.image, this.#context.nodeId)) {
       const offset = verdict.divergingOffset;
       await partition.replaceLog(() => truncateLog(stored, offset, { keepsBytes: true }));
-      const cause = 'it is damaged there, and its leader has other records';
+      const cause = 'it is damaged there, and its leader has other records or none';
       this.#context.logger.warn(`${partition.name} is truncated to offset ${offset}, since ${cause}.`);
     }
   }
@@ -152,11 +154,25 @@ export class LogRepairer {
     if (partition.isLeader) return undefined;
     if (leaderErrorCode === ErrorCode.FENCED_LEADER_EPOCH) {
       verdict.divergingOffset = Math.min(verdict.divergingOffset, span.baseOffset);
-    } else {
-      verdict.isPending ||=
-        leaderErrorCode !== ErrorCode.CORRUPT_MESSAGE && leaderErrorCode !== ErrorCode.OFFSET_OUT_OF_RANGE;
-    }
+    } else if (leaderErrorCode === ErrorCode.OFFSET_OUT_OF_RANGE) {
+      await this.#followLeaderStart(partition, log, span, verdict);
+    } else verdict.isPending ||= leaderErrorCode !== ErrorCode.CORRUPT_MESSAGE;
     return undefined;
+  }
+
+  /** The leader's local log starts after the span does, and may have the rest of it. A fetch below the start tells where. */
+  async #followLeaderStart({ topic, index, image }: Partition, log: Log, span: OffsetSpan, verdict: LeaderVerdict) {
+    const partitions = [{ partition: index, currentLeaderEpoch: image.leaderEpoch, fetchOffset: -1 }];
+    const request = { replicaState: { replicaId: this.#context.nodeId }, topics: [{ topicId: topic.id, partitions }] };
+    const response = await this.#peers?.call(image.leader, ReplicaFetch, 17, request).catch(() => undefined);
+    const { errorCode, localOffset = -1 } = response?.responses[0]?.partitions[0] ?? {};
+    if (errorCode !== ErrorCode.OFFSET_MOVED_TO_TIERED_STORAGE) {
+      if (errorCode === ErrorCode.OFFSET_OUT_OF_RANGE) hideRecordsBefore(log, Math.min(localOffset, log.logEndOffset));
+      verdict.isPending = true;
+    } else if (localOffset < span.endOffset) {
+      // Unless the remote store has the span's start, only a new start like a new follower's gets the rest back.
+      verdict.divergingOffset = Math.min(verdict.divergingOffset, span.baseOffset);
+    }
   }
 
   async #fromStore(log: Log, span: OffsetSpan): Promise<Piece | undefined> {

@@ -188,6 +188,29 @@ test('a wrong leader epoch in the unflushed end of a log wins no election, and i
   await cluster.inSync('1,2,3');
 });
 
+test.each([13, 213, 613])(
+  'a wrong leader epoch at byte %i of an unflushed log is healed before the ISR',
+  async (at) => {
+    const { cluster, one, three } = await WholeCluster.start({ 'retention.ms': -1 });
+    for (let count = 0; count < 4; count++) await one.append('t', batchOfSize(200));
+    await cluster.kill(three);
+    flip(three.disk, 0, at);
+    await cluster.up(three);
+    await cluster.inSync('1,2,3');
+    expect(bytesOn(three)).toBe(bytesOn(one));
+  },
+);
+
+test("a replica gets back what is left of a lost segment, once its leader's log starts inside that", async () => {
+  const { cluster, one, two, three } = await startFilled();
+  await three.close();
+  removeSegment(three.disk, 5);
+  await one.deleteRecords('t', 7);
+  await cluster.up(three);
+  await cluster.inSync('1,2,3');
+  expect(readFile(three.disk, fileOf(5, '.log'))).toEqual(readFile(two.disk, fileOf(5, '.log')).subarray(400));
+});
+
 test('a follower whose bytes went bad while it ran sends none of them once it leads, and is healed', async () => {
   const { cluster, one, two, sound } = await startFilled();
   flip(two.disk, 10)();

@@ -294,6 +294,16 @@ test('goes on after an unclean election, and neither serves nor deletes the bran
   await soon('the objects to go', () => manifests().join() === '10-13');
 });
 
+test('a follower that diverges inside a remote segment fetches the earlier records of that segment again', async () => {
+  const { rig, catchUp, one, two, write, sizesOn } = await electUncleanly();
+  await write(two, 1);
+  await rig.start(one);
+  await soon('the old leader', () => rig.isr('t') === '1,2');
+  await rig.change('t', { leader: 1 });
+  await catchUp(one);
+  expect(await sizesOn(one)).toBe('223');
+});
+
 test.each([
   ['some of its records', false],
   ['no record', true],

@@ -74,6 +74,7 @@ export class Log extends LogState implements SegmentOwner {
       segment.trust.isShort = true;
       this.inspector.accept(segment, inspection);
     }
+    this.segments.noteWrongEpochs(loaded.wrongEpochs ?? []);
   }
 
   #openSegments({ baseOffsets, abortingOffsets }: LoadedLog): Segment[] {

@@ -9,6 +9,7 @@ import {
   listedAsBegun,
   listedAsItIs,
   NOTHING_LISTED,
+  type OffsetSpan,
   type SegmentListing,
   writeSegmentList,
 } from '../format/segment-list.ts';
@@ -61,6 +62,8 @@ export interface LoadedLog {
   shortSegments: Inspection[];
   /** The segments whose files something else may have written to. */
   changedOffsets: number[];
+  /** The unflushed batches of a replica whose leader epochs cannot be right. */
+  wrongEpochs?: OffsetSpan[];
   unknownEnd: UnknownEnd | undefined;
 }
 
@@ -105,14 +108,22 @@ function* loadLog(disk: Disk, given: LoadInput, warn: (message: string) => void)
     savedEpochs?.length && epochs.latestEpoch >= (tail?.leaderEpoch ?? -1) ? recoveryPoint : firstBase;
 
   let active: Tail | undefined = tail;
-  const unwrittenIndexes: UnwrittenIndexes[] = [];
+  const [unwrittenIndexes, wrongEpochs]: [UnwrittenIndexes[], OffsetSpan[]] = [[], []];
   const replays = !active || Math.min(producersOffset, epochsOffset) < recoveryPoint;
   if (!active || replays) {
     const segments = { dir, baseOffsets: files['.log'], marked: files.unflushed, indexIntervalBytes };
     const indexesOffset = stoppedCleanly && !tail ? lastBase : recoveryPoint;
     const from = { producers, producersOffset, epochs, epochsOffset, recoveryPoint, indexesOffset, stoppedCleanly };
     const { isDense, maxLeaderEpoch = Infinity } = input;
-    active = yield* replayLog(disk, { ...segments, ...from, isDense, maxLeaderEpoch, unwrittenIndexes, warn });
+    active = yield* replayLog(disk, {
+      ...segments,
+      ...from,
+      isDense,
+      maxLeaderEpoch,
+      unwrittenIndexes,
+      wrongEpochs,
+      warn,
+    });
   }
   if (replays || snapshot?.offset !== files['.snapshot'].at(-1)) files = yield* clearLeftovers(disk, dir);
   const endOffset = active.nextOffset;
@@ -167,6 +178,7 @@ function* loadLog(disk: Disk, given: LoadInput, warn: (message: string) => void)
         ? unverifiedOffsets(disk, dir, losses, { baseOffsets, recoveryPoint })
         : []),
     ],
+    wrongEpochs: input.isReplicated ? wrongEpochs : [],
     unknownEnd: readUnknownEnd(disk, dir),
   };
 }

@@ -1,9 +1,11 @@
 import type { Disk } from '../../platform/disk/disk.ts';
 import { ifThereIsRoom, isDiskFull, readFile, withFile, writeFile } from '../../platform/disk/files.ts';
 import type { Steps } from '../../platform/threads/jobs.ts';
+import { MAGIC } from '../../record/header.ts';
 import type { EpochHistory } from '../format/epochs.ts';
 import { type FileKind, pathOf } from '../format/file-names.ts';
 import { encodeSnapshot } from '../format/producer-snapshot.ts';
+import type { OffsetSpan } from '../format/segment-list.ts';
 import { type AbortedTransaction, decodeAborted, encodeAborted, replaceAborted } from '../format/txn-index.ts';
 import { corruptBatch, describeCorruptRanges } from '../scan/bounds.ts';
 import type { SegmentState } from '../scan/inspect-segment.ts';
@@ -40,8 +42,9 @@ export interface Replay {
   isDense?: boolean | undefined;
   /** The segments that have an unflushed mark. */
   marked: readonly number[];
-  /** The replay adds to this list. */
+  /** The replay adds to these lists. */
   unwrittenIndexes: UnwrittenIndexes[];
+  wrongEpochs: OffsetSpan[];
   warn(message: string): void;
 }
 
@@ -87,6 +90,8 @@ export function* replayLog(disk: Disk, replay: Replay): Steps<Tail> {
         const { leaderEpoch } = header;
         if (leaderEpoch > epochs.latestEpoch && leaderEpoch <= replay.maxLeaderEpoch)
           epochs.begin(leaderEpoch, header.baseOffset);
+        if (header.baseOffset >= recoveryPoint && header.magic === MAGIC && leaderEpoch !== epochs.latestEpoch)
+          replay.wrongEpochs.push({ baseOffset: header.baseOffset, endOffset: header.lastOffset + 1 });
         if (header.baseOffset < producersOffset) return;
         const transaction = producers.replay(header, cursor);
         if (transaction) aborted.push(transaction);
