@@ -4,6 +4,7 @@ import { readFileSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { startVitest } from 'vitest/node';
 import { Simulator } from '../test/simulation/cluster/runner.ts';
+import type { Outcome } from '../test/simulation/cluster/simulate.ts';
 import { applyMutant, CLUSTER_MUTANTS, type Mutant, NODE_MUTANTS } from '../test/simulation/mutants.ts';
 
 const MAX_NODE_SEEDS = 200;
@@ -31,13 +32,14 @@ async function simulateNode(mutant: Mutant): Promise<string | undefined> {
 }
 
 /** The same for a cluster. A seed that fails without the mutant too proves nothing. */
-async function simulateCluster(mutant: Mutant): Promise<string | undefined> {
+async function simulateCluster(mutant: Mutant, symptom: RegExp): Promise<string | undefined> {
   const [broken, sound] = [await Simulator.build(mutant), await Simulator.build()];
   try {
     const seeds = Array.from({ length: MAX_CLUSTER_SEEDS }, (_, seed) => seed);
     const processCount = Number(process.env.KLAMM_PROCESSES ?? availableParallelism());
-    const outcomes = await broken.run(seeds, { processCount, onOutcome: ({ failure }) => failure !== undefined });
-    const failed = outcomes.find(({ failure }) => failure);
+    const shows = ({ failure = '' }: Outcome): boolean => symptom.test(failure);
+    const outcomes = await broken.run(seeds, { processCount, onOutcome: shows });
+    const failed = outcomes.find(shows);
     if (!failed) return undefined;
     const [control] = await sound.run([failed.seed]);
     if (control?.failure) throw new Error(`Seed ${failed.seed} fails without a mutant: ${control.failure}`);
@@ -49,14 +51,19 @@ async function simulateCluster(mutant: Mutant): Promise<string | undefined> {
 }
 
 const chosen = [
-  ...Object.entries(NODE_MUTANTS).map(([name, mutant]) => [`node: ${name}`, mutant, simulateNode] as const),
-  ...Object.entries(CLUSTER_MUTANTS).map(([name, mutant]) => [`cluster: ${name}`, mutant, simulateCluster] as const),
+  ...Object.entries(NODE_MUTANTS).map(
+    ([name, mutant]) => [`node: ${name}`, mutant, () => simulateNode(mutant)] as const,
+  ),
+  ...Object.entries(CLUSTER_MUTANTS).map(([name, [file, pattern, replacement, symptom]]) => {
+    const mutant: Mutant = [file, pattern, replacement];
+    return [`cluster: ${name}`, mutant, () => simulateCluster(mutant, symptom)] as const;
+  }),
 ].filter(([name]) => name.includes(process.argv[2] ?? ''));
 let caught = 0;
 for (const [name, mutant, simulate] of chosen) {
   const [file, pattern] = mutant;
   if (!pattern.test(readFileSync(`src/${file}`, 'utf8'))) throw new Error(`${pattern} no longer matches src/${file}`);
-  const failure = await simulate(mutant);
+  const failure = await simulate();
   if (failure) caught++;
   console.log(`${name}: ${failure ?? 'NOT CAUGHT'}`);
 }

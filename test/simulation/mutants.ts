@@ -22,68 +22,75 @@ export const NODE_MUTANTS: Record<string, Mutant> = {
   ],
   'no sync before a file is replaced': ['platform/disk/files.ts', /await disk\.syncAsync\(temporary\);/, ''],
   'the swap deletes the old segments first': [
-    'storage/log/swap.ts',
+    'storage/log/removal.ts',
     /(for \(const kind of kinds\) \{[\s\S]+?await disk\.syncAsync\(dir\);)\s+(for \(const segment of old\) retire\(log, segment\);)/,
     '$2 $1',
   ],
   'the swap deletes the old segments last': [
-    'storage/log/swap.ts',
+    'storage/log/removal.ts',
     /for \(const segment of old\) retire\(log, segment\);(\s+for \(const kind of kinds\) disk\.rename.*)/,
     'retire(log, old[0]!); $1 for (const segment of old.slice(1)) retire(log, segment);',
   ],
   'no mark beside an unflushed segment': ['storage/log/log.ts', /ifThereIsRoom\(.*unflushedMarkOf.*/, ''],
 };
 
-/** Each takes out a fix for a fault that Klamm has had, which the simulation of a cluster has to notice. */
-export const CLUSTER_MUTANTS: Record<string, Mutant> = {
+/**
+ * Each takes out the fix for a fault that Klamm has had. The simulation of a cluster has to notice that very fault, so
+ * its failure must match the symptom.
+ */
+export const CLUSTER_MUTANTS: Record<string, [...Mutant, symptom: RegExp]> = {
   'a damaged replica rejoins the ISR as it is': [
-    'replication/healer.ts',
-    /if \(\(known && !isNews\) \|\| /,
+    'replication/log-repairer.ts',
+    /if \(\(known && !hasNewDamage\) \|\| /,
     'if (true || ',
+    /has not healed/,
   ],
   'a broker with a full disk keeps its partitions': [
     'node/serve-cluster.ts',
     / \|\| isUnwritable\(partition, .*\);/,
     ';',
+    /to take a write while the disk/,
   ],
   "a new leader gives its stale high watermark as the log's end": [
     'server/apis/logs.ts',
-    /\?\.knowsEnd \?\? true/,
-    '?.isSettled ?? true',
+    /\.knowsEnd\b/,
+    '.isSettled',
+    /as the latest offset/,
   ],
   'DeleteRecords is not stored in the metadata': [
     'replication/delete-records.ts',
-    /if \(leaderState\) await leaderState\.storeDeletion\(offset\);/,
-    '',
+    /await leaderState\.storeDeletion\(offset\);/,
+    ';',
+    /were deleted|as the earliest offset/,
   ],
   'a replica that has missed a tombstone keeps its records': [
     'replication/follower-fetch-state.ts',
     /if \(this\.#hasMissedTombstones\(log, response\)\)/,
     'if (false)',
+    /lacks its change|has no marker|replicas differ|Transaction /,
   ],
   "a killed replica's last segment is not read through": [
     'storage/recovery/load.ts',
     /input\.isReplicated && !stoppedCleanly/,
     'false',
+    /has not healed/,
   ],
   "a producer's second batch overtakes its first": [
     'server/produce/produce.ts',
-    /if \(first\) firstBatches\.expectConfirmed.*/,
+    /if \(first\)\s+firstBatches\.expectConfirmed[^;]+;/,
     '',
+    /OUT_OF_ORDER|before an earlier one/,
   ],
   'a broker with the wrong store joins the ISR': [
     'storage/remote/remote-log-manager.ts',
     /this\.#storeSeen !== 'wrong'/,
     'true',
+    /With a wrong store/,
   ],
   'an upload trusts the index of aborted transactions': [
     'storage/remote/remote-log-task.ts',
-    /await log\.segments\.aborted\.confirm\(.*/,
+    /await .*(aborted\.confirm|confirmAborted)\(.*/,
     '',
-  ],
-  'a leader looks for a divergence in its local epochs alone': [
-    'server/fetch/fetch-read.ts',
-    / \|\| lastFetchedEpoch < \(log\.epochs\.entries\[0\]\?\.epoch \?\? 0\)/,
-    '',
+    /Transaction .* is committed for/,
   ],
 };

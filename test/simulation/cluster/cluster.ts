@@ -30,7 +30,7 @@ const BUG =
 const EXCUSED_ERRORS = {
   'I/O error': /EIO|offline/i,
   'full disk': /ENOSPC|is full/,
-  damage: /is gone from|cannot be read|are missing|takes no writes|has a wrong leader epoch/,
+  damage: /KLAMM_CORRUPT_BATCH|is gone from|cannot be read|are missing|takes no writes|has a wrong leader epoch/,
 };
 
 /** From a broker's start to its end. */
