@@ -130,7 +130,7 @@ export function legacyMinBytes(magic: number): number {
  * A message as a batch without a producer or an epoch. Only its records can tell where a compressed one begins and
  * how many it holds, so its `baseOffset` is its last offset, and its `recordCount` 1. `exactHeader` has the truth.
  */
-export function readLegacyHeader(bytes: Buffer, at: number): BatchHeader {
+function readLegacyHeader(bytes: Buffer, at: number): BatchHeader {
   const offset = readInt64(bytes, at);
   const magic = bytes.readInt8(at + LegacyAt.magic);
   const timestamp = magic === 0 ? -1 : readInt64(bytes, at + LegacyAt.timestamp);
@@ -157,6 +157,6 @@ export function looksLikeLegacy(bytes: Buffer, at: number, { magic, sizeBytes, a
   return fits && (attributes & CODEC_BITS) <= LAST_CODEC;
 }
 
-export function hasValidLegacyChecksum(message: Buffer): boolean {
+function hasValidLegacyChecksum(message: Buffer): boolean {
   return message.readUInt32BE(LegacyAt.crc) === crc32(message.subarray(LegacyAt.magic));
 }

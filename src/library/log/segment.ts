@@ -11,6 +11,7 @@ import { parseFileName } from '../../storage/format/file-names.ts';
 import { corruptBatch } from '../../storage/scan/bounds.ts';
 import { CheckingCursor } from '../../storage/scan/checking-cursor.ts';
 import { DerivedFiles } from '../../storage/scan/derived-files.ts';
+import { isAllZero } from '../../storage/scan/file-window.ts';
 import { fieldsOf, mustBe } from '../arguments.ts';
 import { decode } from './read-piece.ts';
 import type { ReadSegmentOptions, SegmentRecord } from './types.ts';
@@ -29,10 +30,10 @@ function sizeOf(file: CachedFile): number {
 
 /** Under `preallocate`, a segment that is being written ends in zeros. */
 async function isPadding(file: CachedFile, position: number, endPosition: number): Promise<boolean> {
-  const [window, zeros] = [Buffer.allocUnsafe(WINDOW_BYTES), Buffer.alloc(WINDOW_BYTES)];
+  const window = Buffer.allocUnsafe(WINDOW_BYTES);
   for (let at = position; at < endPosition; at += WINDOW_BYTES) {
     const readBytes = await file.open().readAsync(window, at);
-    if (window.compare(zeros, 0, readBytes, 0, readBytes) !== 0) return false;
+    if (!isAllZero(window.subarray(0, readBytes))) return false;
   }
   return true;
 }

@@ -85,6 +85,11 @@ export function listRepair(disk: Disk, dir: string, bases: readonly number[], fi
   disk.sync(dir);
 }
 
+/** A listed segment must be there, unless all of it lies below the log's start. */
+export function isExpected({ baseOffset, endOffset }: ListedSegment, logStartOffset: number): boolean {
+  return baseOffset >= logStartOffset || endOffset > logStartOffset;
+}
+
 /** The entry for a synced segment, as its file is now. */
 export function listedAsItIs(disk: Disk, dir: string, { baseOffset, endOffset }: OffsetSpan): ListedSegment {
   const { sizeBytes = 0, modifiedMs = 0 } = disk.stat(pathOf(dir, baseOffset, '.log')) ?? {};

@@ -4,6 +4,7 @@ import type { Disk } from '../../platform/disk/disk.ts';
 import { pathOf } from '../format/file-names.ts';
 import { writeEmptySegment } from '../format/segment-facts.ts';
 import {
+  isExpected,
   type ListedSegment,
   listedAsBegun,
   listedAsItIs,
@@ -30,9 +31,9 @@ export function findLosses(disk: Disk, dir: string, bases: readonly number[], lo
   const present = new Set(bases);
   const gone = new Set<number>();
   const segments = saved.segments.flatMap((entry) => {
-    const { baseOffset, endOffset, sizeBytes } = entry;
+    const { baseOffset, sizeBytes } = entry;
     if (present.has(baseOffset)) return entry;
-    if (baseOffset < logStartOffset && endOffset <= logStartOffset) return [];
+    if (!isExpected(entry, logStartOffset)) return [];
     gone.add(baseOffset);
     // The empty file that takes its place must count as short at every start.
     return { ...entry, sizeBytes: Math.max(1, sizeBytes) };

@@ -4,6 +4,7 @@ import type { Disk, File } from '../../platform/disk/disk.ts';
 import { ifThereIsRoom, withFile } from '../../platform/disk/files.ts';
 import type { Steps } from '../../platform/threads/jobs.ts';
 import { pathOf, SEGMENT_KINDS } from '../format/file-names.ts';
+import { isAllZero } from '../scan/file-window.ts';
 
 const CHUNK_BYTES = 1 << 20;
 
@@ -51,11 +52,10 @@ export function* truncateSegment(
   const data = disk.open(pathOf(dir, baseOffset, '.log'), 'write');
   try {
     const chunk = Buffer.allocUnsafeSlow(Math.min(CHUNK_BYTES, data.size() - position));
-    const zeros = Buffer.alloc(chunk.length);
     let keptPath: string | undefined;
     let endPosition = position;
     for (let at = position, count = data.read(chunk, at); count > 0; at += count, count = data.read(chunk, at)) {
-      if (!chunk.subarray(0, count).equals(zeros.subarray(0, count))) endPosition = at + count;
+      if (!isAllZero(chunk.subarray(0, count))) endPosition = at + count;
       yield;
     }
     if (endPosition > position) {

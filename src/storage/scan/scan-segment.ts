@@ -5,12 +5,12 @@ import { type BatchHeader, HEADER_BYTES } from '../../record/header.ts';
 import { type FileStage, pathOf } from '../format/file-names.ts';
 import { Entries, floorSlot, type IndexFormat, OFFSET_INDEX, TIME_INDEX } from '../format/index-format.ts';
 import { MemoryIndexer } from '../format/indexer.ts';
-import type { Boundary, CorruptRange } from './bounds.ts';
+import type { Boundary, CorruptRange, SegmentBounds } from './bounds.ts';
 import { CheckingCursor } from './checking-cursor.ts';
 import { DerivedFiles } from './derived-files.ts';
 import { firstTimestampOf, type SegmentState } from './inspect-segment.ts';
 
-export interface ScanOptions {
+export interface ScanOptions extends Partial<Omit<SegmentBounds, 'sizeBytes'>> {
   dir: string;
   baseOffset: number;
   stage?: FileStage;
@@ -19,12 +19,6 @@ export interface ScanOptions {
   fromOffset: number;
   /** Damage below this offset is no torn write, so the scan looks for good batches after it. */
   keptBelowOffset: number;
-  /** The next segment's base, where that is beyond doubt. */
-  endOffset?: number;
-  /** The recovery point, if this is the last segment. */
-  flushedOffset?: number;
-  stoppedCleanly?: boolean;
-  isDense?: boolean | undefined;
   visit?(header: BatchHeader, cursor: CheckingCursor): void;
 }
 

@@ -6,9 +6,9 @@ import { printable } from '../../platform/logger.ts';
 import { pathOf } from '../../storage/format/file-names.ts';
 import { listPartition } from '../../storage/scan/partition-files.ts';
 import { classDecoder, type Decoder } from '../dump/decoders.ts';
+import type { Filter } from '../dump/dump.ts';
 import { type DumpOptions, dumpFile, holdsBatches } from '../dump/dump.ts';
 import type { Item, WarningItem } from '../dump/items.ts';
-import type { Filter } from '../dump/log-file.ts';
 import { batchJson, batchText, jsonText, recordJson, recordText } from '../dump/output.ts';
 import { write } from './output.ts';
 

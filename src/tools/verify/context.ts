@@ -28,8 +28,6 @@ export interface PartitionContext {
   indexIntervalBytes: number;
   /** Kafka does not update the list of segments. Without the metadata, nothing tells whether Kafka has run. */
   segmentList: 'trusted' | 'stale' | 'unsure';
-  /** The broker belongs to a cluster, so another replica may have what this one lacks. */
-  isInCluster: boolean;
   /** Brokers rebuild the metadata log's derived files, and cannot do without any of its records. */
   isMetadata: boolean;
 }

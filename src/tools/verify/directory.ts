@@ -206,7 +206,6 @@ export class DirectoryFacts {
     return {
       dir,
       segmentList: this.#wasUsedByAnother ? 'stale' : this.isInCluster || this.#image ? 'trusted' : 'unsure',
-      isInCluster: this.isInCluster,
       isMetadata,
       stoppedCleanly: this.stoppedCleanly === true && !isMetadata && !parsed?.fate,
       recoveryPoint: this.#checkpoints?.offsetOf('recovery-point', name) ?? lastBase,

@@ -5,14 +5,16 @@ import { runToEnd } from '../../platform/threads/jobs.ts';
 import { pathOf } from '../../storage/format/file-names.ts';
 import { readTopicId, TOPIC_ID_FILE, topicIdText } from '../../storage/format/meta-properties.ts';
 import { decodeSnapshot } from '../../storage/format/producer-snapshot.ts';
-import { type ListedSegment, readSegmentList } from '../../storage/format/segment-list.ts';
+import { isExpected, type ListedSegment, readSegmentList } from '../../storage/format/segment-list.ts';
 import { describeUnknownEnd, readUnknownEnd, UNKNOWN_END_FILE } from '../../storage/format/unknown-end.ts';
 import { withWindow } from '../../storage/scan/file-window.ts';
 import {
+  afterSwaps,
   listPartition,
   type PartitionFiles,
   type SegmentFile,
   segmentsOf,
+  swapPathsOf,
 } from '../../storage/scan/partition-files.ts';
 import { type Check, type PartitionContext, readSmallFile, wrongFile } from './context.ts';
 import { walkFile } from './corrupt-bytes.ts';
@@ -36,16 +38,12 @@ interface Listed {
   endOffset: number;
 }
 
-function readListed(
-  { disk }: Check,
-  { dir, segmentList, logStartOffset }: PartitionContext,
-  { swaps }: PartitionFiles,
-): Listed {
+function readListed(disk: Disk, { dir, segmentList, logStartOffset }: PartitionContext, files: PartitionFiles): Listed {
   if (segmentList !== 'trusted') return { lacking: [], endOffset: 0 };
-  const lacks = ({ baseOffset, endOffset, sizeBytes }: ListedSegment): boolean => {
-    const stage = swaps.includes(baseOffset) ? '.swap' : '';
-    const found = disk.stat(pathOf(dir, baseOffset, '.log', stage));
-    return found ? found.sizeBytes < sizeBytes : baseOffset >= logStartOffset || endOffset > logStartOffset;
+  const swapped = afterSwaps(disk, swapPathsOf(dir, files));
+  const lacks = (entry: ListedSegment): boolean => {
+    const found = swapped.stat(pathOf(dir, entry.baseOffset, '.log'));
+    return found ? found.sizeBytes < entry.sizeBytes : isExpected(entry, logStartOffset);
   };
   const { segments } = readSegmentList(disk, dir);
   const lacking = segments.filter(lacks);
@@ -74,7 +72,7 @@ function expectedSegments(disk: Disk, dir: string, files: PartitionFiles, { lack
 
 /** A checkpoint has no checksum, so after a clean stop the log's end is the offset that two files reach, if two do. */
 function knownEnd(
-  { disk }: Check,
+  disk: Disk,
   log: PartitionContext,
   files: PartitionFiles,
 ): { endOffset: number; flushedOffset: number } {
@@ -97,7 +95,7 @@ function placeSegments(
 ): PlacedSegment[] {
   const bases = new Set(files['.log']);
   const orphans = files.swaps.length > 0 ? [] : files['.timeindex'].filter((offset) => !bases.has(offset));
-  const known = knownEnd(check, log, files);
+  const known = knownEnd(check.disk, log, files);
   const endOffset = Math.max(known.endOffset, listed.endOffset);
   const flushedOffset = Math.max(known.flushedOffset, listed.endOffset);
   const recoveryPoint = Math.max(log.recoveryPoint, listed.endOffset);
@@ -169,7 +167,7 @@ function checkEndIsKnown({ disk, findings }: Check, { dir }: PartitionContext): 
 
 /** A repair gives a directory without segments an empty one, and then treats that segment as truncated. */
 function checkEmptyDir(check: Check, log: PartitionContext, files: PartitionFiles): void {
-  const lostOffsets = { first: log.logStartOffset, last: knownEnd(check, log, files).flushedOffset - 1 };
+  const lostOffsets = { first: log.logStartOffset, last: knownEnd(check.disk, log, files).flushedOffset - 1 };
   if (lostOffsets.last < lostOffsets.first) return;
   const message = `there is no segment, though the log has had ${offsetsText(lostOffsets)}`;
   const finding = { severity: 'damage', kind: 'missing-records', path: log.dir, lostOffsets, message } as const;
@@ -196,7 +194,7 @@ function checkMetadataSnapshots({ disk, findings, opensRecords }: Check, dir: st
 export function checkPartition(check: Check, log: PartitionContext): CheckedPartition {
   if (log.isMetadata) checkMetadataSnapshots(check, log.dir);
   const files = listPartition(check.disk, log.dir);
-  const listed = readListed(check, log, files);
+  const listed = readListed(check.disk, log, files);
   const segments = expectedSegments(check.disk, log.dir, files, listed);
   const startOffset = Math.max(segments[0]?.baseOffset ?? 0, log.logStartOffset);
   const report = {
