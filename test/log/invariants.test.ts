@@ -47,7 +47,7 @@ describe('a log that is asked to break an invariant goes offline alone, and says
     const { log } = broker.stored('t');
     log.assignEpochStartOffset(7);
     expect((await broker.produce('t', batchOf('a=1'))).errorCode).toBe(ErrorCode.KAFKA_STORAGE_ERROR);
-    expect(log.failure.message).toMatch(/an epoch that has ended \(given epoch 0;.*latest leader epoch 7\)/);
+    expect(log.failure.message).toMatch(/its log's latest leader epoch \(given epoch 0;.*latest leader epoch 7\)/);
     expect(log.logEndOffset).toBe(0);
   });
 

@@ -25,9 +25,6 @@ export interface Append extends Batch {
 /** Gives the batches their offsets and writes them, in as few system calls as their checks allow. */
 export function appendAsLeader(log: Log, appends: readonly Append[], leaderEpoch: number): void {
   const nowMs = log.context.clock.wallMs();
-  if (leaderEpoch < log.epochs.latestEpoch) {
-    log.failInvariant('a leader must not append in an epoch that has ended', `epoch ${leaderEpoch}`);
-  }
   let run: Append[] = [];
   let runBytes = 0;
   for (const append of appends) {
