@@ -1,8 +1,7 @@
 import type { BrokerContext } from '../server/context.ts';
-import { BROKER_FAMILIES } from './broker.ts';
+import { BROKER_FAMILIES, PROCESS_FAMILIES } from './broker.ts';
 import { type Family, type Labels, Scrape } from './family.ts';
 import { GROUP_FAMILIES } from './groups.ts';
-import { PROCESS_FAMILIES } from './process.ts';
 import { spellLabels, spellValue } from './spelling.ts';
 import { ACTIVITY_FAMILIES, CLEANER_FAMILIES, DIRECTORY_FAMILIES, PARTITION_FAMILIES } from './storage.ts';
 import { TIERING_FAMILIES, TRAFFIC_FAMILIES } from './traffic.ts';

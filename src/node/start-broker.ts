@@ -1,12 +1,15 @@
 import { addressText } from '../config/hosts.ts';
 import { HTTP_LISTENER, type HttpListener, type HttpOptions, listenForHttp } from '../http/listener.ts';
+import type { BrokerLifecycle } from '../metadata/etcd/broker-lifecycle.ts';
+import type { LocalLogs } from '../metadata/etcd/controller-tasks.ts';
+import type { TopicImage } from '../metadata/image.ts';
 import { messageOf } from '../platform/errors.ts';
 import type { Address } from '../platform/net/network.ts';
+import type { Partition } from '../replication/partition.ts';
 import type { ApiHandler } from '../server/api-handler.ts';
 import type { BrokerContext } from '../server/context.ts';
-import { listen } from '../server/listeners.ts';
+import { type Listening, listen } from '../server/listeners.ts';
 import { type NodeOptions, type OpenNode, openNode } from './open-node.ts';
-import { serveCluster } from './serve-cluster.ts';
 
 export interface RunningBroker {
   readonly addresses: Awaited<ReturnType<typeof listen>>['addresses'];
@@ -74,4 +77,64 @@ export async function startBroker(options: NodeOptions & HttpOptions & Hooks): P
     await closeNode();
     throw error;
   }
+}
+
+/** A failed write counts for this long, which spans a few heartbeats. */
+const FAILED_WRITE_MS = 3000;
+/** If every replica's disk is full, each gives a partition up no more often than this. */
+const HANDOVER_INTERVAL_MS = 30_000;
+
+function localLogs({ replicas, storage, machine: { clock } }: BrokerContext): LocalLogs {
+  const find = ({ id }: TopicImage, index: number): Partition | undefined => replicas.byId.get(id)?.partitions[index];
+  const unwritableSinceMs = new WeakMap<Partition, number>();
+
+  function isUnwritable(partition: Partition, failedAtMs: number): boolean {
+    const nowMs = clock.monotonicMs();
+    if (nowMs - failedAtMs > FAILED_WRITE_MS) return false;
+    // A follower that cannot write holds up every producer, and leaving the ISR moves no leader.
+    if (!partition.isLeader) return true;
+    const elapsedMs = nowMs - (unwritableSinceMs.get(partition) ?? -Infinity);
+    if (elapsedMs >= HANDOVER_INTERVAL_MS) unwritableSinceMs.set(partition, nowMs);
+    return elapsedMs <= FAILED_WRITE_MS || elapsedMs >= HANDOVER_INTERVAL_MS;
+  }
+
+  return {
+    stateOf(topic, index) {
+      const partition = find(topic, index);
+      if (partition?.stored?.unknownEnd) return 'missing';
+      return partition?.needsRepair ? 'unsure' : 'whole';
+    },
+    isUnfit(topic, index) {
+      // A log that could not be created counts as failed. Decisions run between changes, when no log is being created.
+      const partition = find(topic, index);
+      const log = partition?.stored?.log;
+      if (!partition || !log || log.failure) return true;
+      return partition.needsRepair || isUnwritable(partition, log.writer.failedAtMs);
+    },
+    endOf(topic, index) {
+      const log = find(topic, index)?.stored?.log;
+      if (!log || log.failure || log.unknownEnd) return null;
+      // The log is being truncated or repaired.
+      if (!log.isUsable) return undefined;
+      return [log.logEndOffset === 0 ? -1 : Math.max(0, log.epochs.epochAt(log.logEndOffset - 1)), log.logEndOffset];
+    },
+    isCordoned: () => storage.directories.every((directory) => storage.isCordoned(directory)),
+  };
+}
+
+/** Tells the cluster where this broker listens, and that it may lead. */
+export async function serveCluster(
+  lifecycle: BrokerLifecycle,
+  broker: BrokerContext,
+  bound: Listening['addresses'],
+): Promise<void> {
+  const endpoints = broker.config.listeners.map(({ name, advertisedHost, advertisedPort, tls, sasl }) => ({
+    name,
+    host: advertisedHost || broker.machine.network.hostname,
+    port: advertisedPort || (bound.find((address) => address.name === name)?.port ?? 0),
+    securityProtocol: (sasl ? 2 : 0) + (tls ? 1 : 0),
+  }));
+  const { replicas } = broker;
+  await lifecycle.serve(endpoints, replicas.replication?.config.listener.name ?? '', localLogs(broker));
+  replicas.start();
 }

@@ -1,4 +1,5 @@
 import { createRequire } from 'node:module';
+import type * as V8 from 'node:v8';
 
 /** Computes a value on first use. */
 export function lazy<T>(make: () => T): () => T {
@@ -31,3 +32,6 @@ export function loadNative<T>(name: string): T | undefined {
 
 /** A broker without TLS or SASL never pays for loading `node:crypto`. */
 export const nodeCrypto = lazy(() => loadPackage<typeof import('node:crypto')>('node:crypto'));
+
+/** The heap size at which this thread dies for lack of memory. `--max-old-space-size` sets it. */
+export const heapLimitBytes = lazy(() => loadPackage<typeof V8>('node:v8').getHeapStatistics().heap_size_limit);

@@ -1,9 +1,9 @@
 import type { BrokerConfig } from '../config/broker-config.ts';
 import { isLoopback } from '../config/hosts.ts';
 import type { Listener } from '../config/listeners.ts';
-import type { AccessImage } from '../metadata/access.ts';
 import type { Controller } from '../metadata/controller.ts';
 import { decideUserChanges } from '../metadata/decisions/security.ts';
+import type { AccessImage } from '../metadata/image.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
 import { Authorizer } from '../security/authorizer.ts';

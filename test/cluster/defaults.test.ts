@@ -2,7 +2,7 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { describeBrokerConfigs } from '../../src/config/describe.ts';
 import { openNode } from '../../src/node/open-node.ts';
-import { serveCluster } from '../../src/node/serve-cluster.ts';
+import { serveCluster } from '../../src/node/start-broker.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { CreateTopics } from '../../src/protocol/messages/create-topics.ts';
 import { Metadata } from '../../src/protocol/messages/metadata.ts';

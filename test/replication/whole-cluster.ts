@@ -4,7 +4,7 @@
 import { onTestFinished } from 'vitest';
 import { connect } from '../../src/network/outbound-connection.ts';
 import { openNode } from '../../src/node/open-node.ts';
-import { serveCluster } from '../../src/node/serve-cluster.ts';
+import { serveCluster } from '../../src/node/start-broker.ts';
 import { nodeNetwork } from '../../src/platform/net/node-network.ts';
 import { systemClock } from '../../src/platform/time/clock.ts';
 import { CreateTopics } from '../../src/protocol/messages/create-topics.ts';

@@ -11,7 +11,7 @@ import { IncrementalAlterConfigs } from '../../src/protocol/messages/incremental
 import { Metadata } from '../../src/protocol/messages/metadata.ts';
 import { Produce } from '../../src/protocol/messages/produce.ts';
 import { withSuites } from '../../src/security/tls/ciphers.ts';
-import { compilePrincipalRules } from '../../src/security/tls/principal.ts';
+import { compilePrincipalRules } from '../../src/security/tls/listener.ts';
 import { openStores } from '../../src/security/tls/stores.ts';
 import { HOST, startKlamm } from '../support/broker-process.ts';
 import { fetchBody, produceBody, type Settings } from '../support/broker-requests.ts';

@@ -9,7 +9,7 @@ import { brokerSource } from '../../src/reports/source/broker.ts';
 import { directorySource } from '../../src/reports/source/directory.ts';
 import { reportSideCopy } from '../../src/reports/source/side-copies.ts';
 import { planSideCopy } from '../../src/storage/policy/side-copies.ts';
-import { sideCopiesText } from '../../src/tools/cli/reports/explain-text.ts';
+import { sideCopiesText } from '../../src/tools/cli/reports/explain.ts';
 import { repair } from '../../src/tools/verify/repair.ts';
 import { soon, startRig } from '../replication/rig.ts';
 import type { MemoryBroker } from '../simulation/memory-broker.ts';

@@ -3,7 +3,7 @@ import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { Fetch } from '../../src/protocol/messages/fetch.ts';
 import { Produce } from '../../src/protocol/messages/produce.ts';
 import { API_TABLE } from '../../src/server/api-table.ts';
-import { REJECTIONS } from '../../src/testing/rejections.ts';
+import { REJECTIONS } from '../../src/testing/faults.ts';
 import { fetchBody, produceBody } from '../support/broker-requests.ts';
 import { until } from '../support/until.ts';
 import { batchOf } from '../support/wire-batches.ts';

@@ -4,7 +4,7 @@ import { Fetch } from '../../src/protocol/messages/fetch.ts';
 import { OffsetForLeaderEpoch } from '../../src/protocol/messages/offset-for-leader-epoch.ts';
 import { readHeader } from '../../src/record/header.ts';
 import { skipOffsets } from '../../src/storage/log/append-as-follower.ts';
-import { DownloadCache } from '../../src/storage/remote/download-cache.ts';
+import { DownloadCache } from '../../src/storage/remote/reader.ts';
 import { failWhere } from '../storage/support.ts';
 import { fetchBody } from '../support/broker-requests.ts';
 import { ManualClock, settle } from '../support/manual-clock.ts';

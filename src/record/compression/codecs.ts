@@ -6,7 +6,7 @@ import type { CompressionLevels, Format } from './format.ts';
 import { gzip } from './gzip.ts';
 import { lz4 } from './lz4.ts';
 import { snappy } from './snappy.ts';
-import { zstd } from './zstd.ts';
+import { zstd } from './zstd-libraries.ts';
 
 /** The most that the records of one batch may inflate to. */
 export const MAX_INFLATED_BYTES = 128 * 1024 * 1024;

@@ -2,23 +2,22 @@ import { resolveStorageConfig } from '../../config/broker-config.ts';
 import { forecastDisks, type Growth, growthOf, lastActivityOf } from '../growth.ts';
 import { expectTopic, type NodeSource, narrowed, readTopics } from '../source/source.ts';
 import { sumOf, type TopicView } from '../source/view.ts';
-import { quietCompacted, uncleanable } from './cleaner-checks.ts';
-import { clusterTroubles } from './cluster-checks.ts';
+import { clusterTroubles, knownDamage, offlineDirectory, offlinePartitions, unknownEnds } from './cluster-checks.ts';
 import { diskFills } from './disk-checks.ts';
 import type { CheckContext, Finding, FindingKind } from './finding.ts';
-import { laggingGroups } from './group-checks.ts';
-import { knownDamage, offlineDirectory, offlinePartitions, unknownEnds } from './health-checks.ts';
+import { hangingTransactions, laggingGroups } from './group-checks.ts';
 import { hotPartition, smallSegments } from './layout-checks.ts';
 import { remoteDamage, remoteStorageOff, uploadsBehind } from './remote-checks.ts';
 import {
   brokersDisagree,
   deletionHeld,
   futureTimestamps,
+  quietCompacted,
   retentionOnCompacted,
   sizeOnlyRetention,
   tricklePastRetention,
+  uncleanable,
 } from './retention-checks.ts';
-import { hangingTransactions } from './transaction-checks.ts';
 
 /** One bad default can bring the same finding for every topic. */
 const MAX_FINDINGS_OF_A_KIND = 50;

@@ -1,14 +1,155 @@
 import { isDeepStrictEqual } from 'node:util';
+import { ConfigError } from '../../config/definition.ts';
 import type { TlsConfig } from '../../config/security-config.ts';
 import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
-import { nodeCrypto } from '../../platform/lazy.ts';
+import { loadPackage, nodeCrypto } from '../../platform/lazy.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { addressOf, type Socket } from '../../platform/net/network.ts';
 import type { Accepted } from '../../platform/net/node-network.ts';
 import { type SecureAccept, secureAcceptor } from '../../platform/net/tls.ts';
 import { withSuites } from './ciphers.ts';
-import { compilePrincipalRules, type PrincipalRule, subjectOf } from './principal.ts';
 import { badStore, openStores, readStoreFiles, type StoreFiles } from './stores.ts';
+
+// A certificate's subject exactly as Java prints it (RFC 2253), because ACLs that Kafka stored name users so.
+//
+// In DER a value is a tag (1), a length (1, or 0x80 + n and n bytes) and the content. The subject is a sequence of
+// sets of (object identifier, value), and follows the version, serial number, algorithm, issuer and validity.
+
+interface Der {
+  readonly tag: number;
+  readonly content: Buffer;
+  readonly whole: Buffer;
+}
+
+const VERSION_TAG = 0xa0;
+const KEYWORDS: Readonly<Record<string, string>> = {
+  '2.5.4.3': 'CN',
+  '2.5.4.6': 'C',
+  '2.5.4.7': 'L',
+  '2.5.4.8': 'ST',
+  '2.5.4.9': 'STREET',
+  '2.5.4.10': 'O',
+  '2.5.4.11': 'OU',
+  '0.9.2342.19200300.100.1.1': 'UID',
+  '0.9.2342.19200300.100.1.25': 'DC',
+};
+const UTF8_TAG = 0x0c;
+const BMP_TAG = 0x1e;
+/** These are the tags of printable, T61, IA5 and general strings. */
+const LATIN_TAGS = [0x13, 0x14, 0x16, 0x1b];
+
+/** OpenSSL has parsed these bytes before, so they are well formed. */
+function valuesIn(bytes: Buffer): Der[] {
+  const values: Der[] = [];
+  for (let at = 0; at < bytes.length; ) {
+    const first = bytes.readUInt8(at + 1);
+    const lengthBytes = first < 0x80 ? 0 : first - 0x80;
+    const start = at + 2 + lengthBytes;
+    const end = start + (first < 0x80 ? first : bytes.readUIntBE(at + 2, lengthBytes));
+    values.push({ tag: bytes.readUInt8(at), content: bytes.subarray(start, end), whole: bytes.subarray(at, end) });
+    at = end;
+  }
+  return values;
+}
+
+const inside = (value: Der | undefined): Der[] => (value ? valuesIn(value.content) : []);
+
+function dotted(identifier: Buffer): string {
+  const arcs: bigint[] = [];
+  let arc = 0n;
+  for (const byte of identifier) {
+    arc = (arc << 7n) | BigInt(byte & 0x7f);
+    if (byte >= 0x80) continue;
+    const top = arc < 80n ? arc / 40n : 2n;
+    arcs.push(...(arcs.length === 0 ? [top, arc - 40n * top] : [arc]));
+    arc = 0n;
+  }
+  return arcs.join('.');
+}
+
+function textOf({ tag, content }: Der): string | undefined {
+  if (tag === UTF8_TAG) return content.toString();
+  if (tag === BMP_TAG) return Buffer.from(content).swap16().toString('utf16le');
+  return LATIN_TAGS.includes(tag) ? content.toString('latin1') : undefined;
+}
+
+function escaped(text: string): string {
+  return text
+    .replace(/[,=+<>#;"\\]/g, '\\$&')
+    .replaceAll('\0', '\\00')
+    .replace(/^[ \r]+|[ \r]+$/g, (spaces) => spaces.replace(/[ \r]/g, '\\$&'));
+}
+
+function attributeText(attribute: Der): string {
+  const [type, value] = inside(attribute) as [Der, Der];
+  const identifier = dotted(type.content);
+  const keyword = KEYWORDS[identifier];
+  const text = keyword && textOf(value);
+  return `${keyword ?? identifier}=${text === undefined ? `#${value.whole.toString('hex')}` : escaped(text)}`;
+}
+
+function subjectOf(certificate: Buffer): string {
+  const fields = inside(inside(valuesIn(certificate)[0])[0]);
+  const subject = fields[fields[0]?.tag === VERSION_TAG ? 5 : 4];
+  return inside(subject)
+    .reverse()
+    .map((set) => inside(set).map(attributeText).join('+'))
+    .join(',');
+}
+
+// ssl.principal.mapping.rules is a comma-separated list. Each rule is DEFAULT, or RULE:pattern/replacement/ with an
+// optional L or U.
+
+const CONFIG = 'ssl.principal.mapping.rules';
+const PART = String.raw`((?:\\.|[^\\/])*)`;
+
+/** Returns undefined if the subject does not match the rule. */
+type PrincipalRule = (subject: string) => string | undefined;
+
+function compile(pattern: string, replacement: string, letterCase: string): PrincipalRule {
+  const { RE2JS } = loadPackage<typeof import('re2js')>('re2js');
+  let compiled: ReturnType<typeof RE2JS.compile>;
+  try {
+    compiled = RE2JS.compile(pattern);
+  } catch (error) {
+    throw new ConfigError(CONFIG, `${CONFIG} has a pattern that cannot be used: ${messageOf(error)}`);
+  }
+  return (subject) => {
+    if (!compiled.matches(subject)) return undefined;
+    // As in Kafka, each match is replaced, and `.*` matches once more at the end.
+    const matcher = compiled.matcher(subject);
+    const expand = (whole: string, literal: string | undefined, digits: string | undefined): string => {
+      if (literal !== undefined) return literal;
+      let group = digits ?? '';
+      while (group.length > 1 && Number(group) > compiled.groupCount()) group = group.slice(0, -1);
+      if (Number(group) > compiled.groupCount()) return whole;
+      return (matcher.group(Number(group)) ?? '') + digits?.slice(group.length);
+    };
+    let name = '';
+    let at = 0;
+    for (; matcher.find(); at = matcher.end()) {
+      name += subject.slice(at, matcher.start()) + replacement.replace(/\\(.)|\$(\d+)/g, expand);
+    }
+    name += subject.slice(at);
+    if (letterCase === '') return name;
+    return letterCase === 'L' ? name.toLowerCase() : name.toUpperCase();
+  };
+}
+
+/** The first rule that matches gives the principal's name. */
+export function compilePrincipalRules(text: string): PrincipalRule {
+  const rules: PrincipalRule[] = [];
+  const next = new RegExp(String.raw`\s*(?:DEFAULT|RULE:${PART}/${PART}/([LU]?))\s*(?:,|$)`, 'y');
+  do {
+    const [whole, pattern, replacement = '', letterCase = ''] = next.exec(text) ?? [];
+    if (whole === undefined) {
+      const form = 'DEFAULT or RULE:pattern/replacement/, such as RULE:^CN=([^,]*).*$/$1/L';
+      throw new ConfigError(CONFIG, `Rule ${rules.length + 1} of ${CONFIG} must be ${form}`);
+    }
+    rules.push(pattern === undefined ? (subject) => subject : compile(pattern, replacement, letterCase));
+  } while (next.lastIndex < text.length);
+  return (subject) => rules.reduce<string | undefined>((name, rule) => name ?? rule(subject), undefined);
+}
 
 /** The store files are checked only when a client connects, so an idle broker does nothing. */
 const MIN_CHECK_INTERVAL_MS = 1000;

@@ -7,12 +7,10 @@ import { Attribute, type BatchHeader, readHeader } from '../../record/header.ts'
 import { pathOf } from '../format/file-names.ts';
 import { MAX_RELATIVE_OFFSET } from '../format/index-format.ts';
 import type { LogSummary, SegmentSummary } from '../policy/summary.ts';
-import { BatchFilter, type LiveProducer } from './batch-filter.ts';
+import { BatchFilter, type LiveProducer, loadAborted, Transactions } from './batch-filter.ts';
 import { CleanedSegment, type OutputTools } from './cleaned-segment.ts';
 import { OffsetMap } from './offset-map.ts';
-import { Pace } from './pace.ts';
-import { offsetAt, SegmentReader } from './segment-reader.ts';
-import { loadAborted, Transactions } from './transactions.ts';
+import { offsetAt, Pace, SegmentReader } from './segment-reader.ts';
 
 export interface CleanInput {
   dir: string;

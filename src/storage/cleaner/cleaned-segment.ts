@@ -6,7 +6,7 @@ import type { BatchHeader } from '../../record/header.ts';
 import { type FileKind, pathOf, SEGMENT_KINDS } from '../format/file-names.ts';
 import { MemoryIndexer } from '../format/indexer.ts';
 import { type AbortedTransaction, encodeAborted } from '../format/txn-index.ts';
-import type { Pace } from './pace.ts';
+import type { Pace } from './segment-reader.ts';
 
 const MAX_SEGMENT_BYTES = 2 ** 31 - 1;
 

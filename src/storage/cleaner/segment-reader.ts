@@ -1,6 +1,7 @@
 import type { Disk, File } from '../../platform/disk/disk.ts';
 import { KlammError } from '../../platform/errors.ts';
-import type { Steps } from '../../platform/threads/jobs.ts';
+import type { JobContext, Steps } from '../../platform/threads/jobs.ts';
+import { RateLimiter } from '../../platform/time/rate-limiter.ts';
 import type { RecordCursor } from '../../record/cursor.ts';
 import { Attribute, type BatchHeader, isLegacy, readHeader } from '../../record/header.ts';
 import { upgradeBatch } from '../../record/upgrade.ts';
@@ -8,7 +9,36 @@ import { pathOf } from '../format/file-names.ts';
 import type { SegmentSummary } from '../policy/summary.ts';
 import { CheckingCursor } from '../scan/checking-cursor.ts';
 import { DerivedFiles } from '../scan/derived-files.ts';
-import type { Pace } from './pace.ts';
+
+/** The most work between two chances to pause or cancel, unless one batch is more. */
+const STEP_BYTES = 128 * 1024;
+/** Time lost to a slow disk buys a burst of at most this long. */
+const MAX_CREDIT_MS = 300;
+
+/** Holds the bytes that a pass reads and writes to a rate. */
+export class Pace {
+  readonly #limiter: RateLimiter<JobContext['clock']>;
+  #stepBytes = 0;
+
+  constructor(clock: JobContext['clock'], maxBytesPerSecond: number) {
+    this.#limiter = new RateLimiter(clock, MAX_CREDIT_MS, maxBytesPerSecond);
+  }
+
+  get isStepDone(): boolean {
+    return this.#stepBytes >= STEP_BYTES;
+  }
+
+  spend(sizeBytes: number): void {
+    this.#stepBytes += sizeBytes;
+  }
+
+  /** Ends a step, and returns what to yield. */
+  pause(): number | undefined {
+    this.#limiter.charge(this.#stepBytes);
+    this.#stepBytes = 0;
+    return Math.floor(this.#limiter.waitMs) || undefined;
+  }
+}
 
 /** Returns whether to go on. The batch is valid only during the call. */
 type Visitor = (batch: Buffer, header: BatchHeader, isAsStored: boolean) => boolean;

@@ -7,7 +7,7 @@
 // A crash can tear one that is not yet synced. The checksum shows it, and the log is replayed from an older one.
 import { readInt64, writeInt64 } from '../../platform/bytes.ts';
 import { crc32c } from '../../platform/crc32c.ts';
-import { heapLimitBytes } from '../../platform/heap.ts';
+import { heapLimitBytes } from '../../platform/lazy.ts';
 
 const VERSION = 1;
 const CHECKED_FROM = 6;

@@ -1,17 +1,26 @@
 // Makes an empty broker's directories into those of one whose tiered topics have nothing local. It only reads the
 // store.
-
 import { DELETION_HOLD } from '../../config/precedence.ts';
 import { configRecord, ResourceType } from '../../metadata/config-records.ts';
 import { partitionRecord } from '../../metadata/partition.ts';
+import { readMetadataImage } from '../../metadata/read-image.ts';
 import type { MetadataRecord } from '../../metadata/records.ts';
 import { writeNewMetadata } from '../../node/new-metadata.ts';
-import type { Lock } from '../../platform/disk/disk.ts';
+import type { Disk, Lock } from '../../platform/disk/disk.ts';
 import { replaceFile } from '../../platform/disk/files.ts';
 import { inNameOrder } from '../../platform/lists.ts';
+import { randomUuid } from '../../platform/uuid.ts';
 import { buildMarker } from '../../record/control.ts';
+import { parseDirName } from '../../storage/format/dir-names.ts';
 import { pathOf } from '../../storage/format/file-names.ts';
-import { formatIdentity, TOPIC_ID_FILE, topicIdText } from '../../storage/format/meta-properties.ts';
+import {
+  formatIdentity,
+  IDENTITY_FILE,
+  METADATA_DIR,
+  RESTORING_FILE,
+  TOPIC_ID_FILE,
+  topicIdText,
+} from '../../storage/format/meta-properties.ts';
 import { decodeSnapshot } from '../../storage/format/producer-snapshot.ts';
 import { markEndUnknown } from '../../storage/format/unknown-end.ts';
 import { lockDirectory, syncParents } from '../../storage/manager/claim.ts';
@@ -29,7 +38,6 @@ import { partitionPrefix } from '../../storage/remote/keys.ts';
 import { lastEpochOf } from '../../storage/remote/manifest.ts';
 import { findOwner, type OwnerNote } from '../../storage/remote/ownership.ts';
 import { type StoredNote, writeLedger } from '../../storage/remote/remote-topics.ts';
-import { beginRestore, expectEmpty, finishRestore } from './target.ts';
 import { cannotRestore, chosen, lossesOf, partitionReport, type RestoreReport, type Restoring } from './types.ts';
 
 interface Found {
@@ -203,4 +211,61 @@ export async function restoreFromStore(restoring: Restoring): Promise<RestoreRep
       "Nothing expires or is deleted until you have checked the topics' configs and run `klamm release --execute`.",
     ],
   };
+}
+
+// A restore begins by marking each directory, and ends by writing `meta.properties`, last in the one with the metadata.
+// Until then no broker opens them, and another run may clear them.
+
+const ownDirs = (disk: Disk, path: string): string[] =>
+  disk.stat(path) ? disk.list(path).flatMap(({ name }) => (parseDirName(name) ? name : [])) : [];
+
+/** Why the directories are not those of an empty broker. One that has started and been given nothing is empty too. */
+export function findContent({ machine: { disk }, paths }: Restoring): string | undefined {
+  const [first] = paths as [string];
+  const isUnfinished = disk.stat(`${first}/${RESTORING_FILE}`) && !disk.stat(`${first}/${IDENTITY_FILE}`);
+  for (const path of paths) {
+    // The other directories are marked too, in case this run's configs name one that the last run's did not.
+    if (isUnfinished && disk.stat(`${path}/${RESTORING_FILE}`)) continue;
+    const partition = ownDirs(disk, path).find((name) => name !== METADATA_DIR);
+    if (partition) return `${path} holds ${partition}`;
+    for (const record of (disk.stat(path) && readMetadataImage(disk, path)?.records()) ?? []) {
+      const isDefault = record.type === 'Config' && record.name === 'min.insync.replicas';
+      if (!isDefault && record.type !== 'FeatureLevel' && record.type !== 'ProducerIds')
+        return `${path} holds topics, users or configs`;
+    }
+  }
+  return undefined;
+}
+
+function expectEmpty(restoring: Restoring): void {
+  const content = findContent(restoring);
+  if (content === undefined) return;
+  throw cannotRestore(
+    `${content}, and a restore needs an empty broker. Name a new directory with --override log.dirs=PATH, or add --local to bring this one's remote segments back.`,
+  );
+}
+
+/** The directories must be locked. */
+async function beginRestore({ machine, paths, config }: Restoring, clusterId: string): Promise<ClaimedDirectory[]> {
+  const { disk, random } = machine;
+  const directories = paths.map((path) => ({ path, id: randomUuid(random) }));
+  for (const { path, id } of directories) {
+    await replaceFile(disk, `${path}/${RESTORING_FILE}`, formatIdentity(clusterId, config.nodeId, id));
+    for (const name of [IDENTITY_FILE, '.kafka_cleanshutdown', ...ownDirs(disk, path)])
+      await disk.removeAsync(`${path}/${name}`);
+    await disk.syncAsync(path);
+  }
+  return directories;
+}
+
+async function finishRestore(
+  disk: Disk,
+  directories: readonly ClaimedDirectory[],
+  identityOf: (id: string) => string,
+): Promise<void> {
+  for (const { path, id } of directories.toReversed()) {
+    await disk.syncAsync(path);
+    await replaceFile(disk, `${path}/${IDENTITY_FILE}`, identityOf(id));
+  }
+  for (const { path } of directories) disk.remove(`${path}/${RESTORING_FILE}`);
 }

@@ -3,8 +3,7 @@ import { resolveBrokerConfig } from '../../config/broker-config.ts';
 import { staticLayers } from '../../config/precedence.ts';
 import { openRemoteStorage } from '../../node/open-remote-storage.ts';
 import type { Machine } from '../../platform/machine.ts';
-import { restoreFromStore } from './from-store.ts';
-import { findContent } from './target.ts';
+import { findContent, restoreFromStore } from './from-store.ts';
 import { restoreToDisk } from './to-disk.ts';
 import { cannotRestore, type RestoreReport, type Restoring } from './types.ts';
 

@@ -1,5 +1,8 @@
 // A segment is under 2 GiB and one PUT takes 5 GB, so nothing goes up in parts. That leaves no unfinished upload
 // to pay for, and avoids what GCS and others do differently: multipart, bulk deletes and trailing checksums.
+
+import type { Agent, ClientRequest } from 'node:http';
+import https from 'node:https';
 import { Readable } from 'node:stream';
 import type * as Sdk from '@aws-sdk/client-s3';
 import type * as SdkConfig from '@smithy/core/config';
@@ -12,7 +15,6 @@ import {
   type Versions,
 } from '../../../platform/stores/object-store.ts';
 import { lentPieces } from './lean-http.ts';
-import { proxyAgent } from './proxy.ts';
 import { expectFromS3, GENERATION, type RawResponse } from './s3-responses.ts';
 import { SignedGets, type SignedRequest } from './signed-gets.ts';
 
@@ -273,4 +275,44 @@ export async function s3Store(config: StoreConfig): Promise<ObjectStore> {
       signedGets.close();
     },
   };
+}
+
+interface Target {
+  readonly host: string;
+  readonly port: number;
+}
+
+/** The agent's `connect` may pass a request on by returning another agent. */
+type TunnelAgent = new (
+  proxy: URL,
+  options: { keepAlive: boolean },
+) => Agent & { connect(request: ClientRequest, target: Target): Promise<unknown> };
+
+/**
+ * Tunnels through HTTPS_PROXY, except to the hosts of NO_PROXY. Returns undefined if there is no proxy. Only TLS is
+ * tunnelled, so a proxy never sees a record.
+ */
+function proxyAgent(): Agent | undefined {
+  const address = process.env.https_proxy || process.env.HTTPS_PROXY;
+  if (!address) return undefined;
+  const proxy = URL.parse(address.includes('://') ? address : `http://${address}`);
+  // The message does not repeat the address, since it may hold a password.
+  if (!proxy || !/^https?:$/.test(proxy.protocol))
+    throw new StoreRejection('HTTPS_PROXY must be like http://host:port', false);
+  const { HttpsProxyAgent } = loadPackage<{ HttpsProxyAgent: TunnelAgent }>('https-proxy-agent');
+  const { getProxyForUrl } = loadPackage<{ getProxyForUrl(url: string): string }>('proxy-from-env');
+  const direct = new https.Agent({ keepAlive: true });
+
+  class SelectiveAgent extends HttpsProxyAgent {
+    override async connect(request: ClientRequest, target: Target): Promise<unknown> {
+      const host = target.host.includes(':') ? `[${target.host}]` : target.host;
+      return getProxyForUrl(`https://${host}:${target.port}`) ? super.connect(request, target) : direct;
+    }
+
+    override destroy(): void {
+      super.destroy();
+      direct.destroy();
+    }
+  }
+  return new SelectiveAgent(proxy, { keepAlive: true });
 }

@@ -1,10 +1,25 @@
+import { formatBytes, formatDuration } from '../../../config/units.ts';
 import { configure } from '../../../reports/doctor/finding.ts';
-import { MAX_SEGMENT_ROWS, type TopicReport } from '../../../reports/explain/topic.ts';
-import { addressed } from '../../../reports/sentences.ts';
+import type { ChangeReport } from '../../../reports/explain/change.ts';
+import type { DirectoryLine, Overview, TopicLine } from '../../../reports/explain/overview.ts';
+import type { SegmentReport } from '../../../reports/explain/segments.ts';
+import { MAX_SEGMENT_ROWS, type PartitionReport, type TopicReport } from '../../../reports/explain/topic.ts';
+import {
+  addressed,
+  deletionTimeOf,
+  describeChange,
+  describeLag,
+  offsetsOf,
+  recordsOf,
+  retentionOf,
+  sizesOf,
+} from '../../../reports/sentences.ts';
+import type { SideCopies, SideCopyReport } from '../../../reports/source/side-copies.ts';
+import { sumOf } from '../../../reports/source/view.ts';
+import { counted, formatCount, formatMoment, formatShare } from '../../../reports/words.ts';
 import { mistake } from '../flags.ts';
-import { printJson, printLines } from '../output.ts';
-import { overviewText, sideCopiesText, topicText } from './explain-text.ts';
-import { ADDRESS_CAVEAT, commandLine, notes, paragraphs } from './prose.ts';
+import { type Column, formatTable, printJson, printLines } from '../output.ts';
+import { ADDRESS_CAVEAT, commandLine, configsTable, indented, notes, paragraphs, wrap } from './prose.ts';
 import { askReport, type ReportScope, resolveScope, type ScopeFlags } from './scope.ts';
 
 export interface ExplainFlags extends ScopeFlags {
@@ -83,4 +98,214 @@ export async function explain(argument: string | undefined, flags: ExplainFlags)
   }
   if (json) await printJson({ ...whole, caveats: [...caveats], ...(isDetailed && { reports }) });
   else if (caveats.size > 0) await printLines(['', ...notes([...caveats])]);
+}
+
+/** Without --all, a longer run of segments with one reason shows only its ends, and many partitions get a line each. */
+const MAX_RUN = 12;
+const RUN_END_ROWS = 4;
+const MAX_PARTITIONS_IN_FULL = 12;
+const MAX_GROUPS = 10;
+
+type Row = SegmentReport | readonly SegmentReport[];
+const isRun = (row: Row): row is readonly SegmentReport[] => Array.isArray(row);
+
+function foldRuns(segments: readonly SegmentReport[]): Row[] {
+  const runs: SegmentReport[][] = [];
+  for (const segment of segments) {
+    const last = runs.at(-1)?.[0];
+    if (last?.reason === segment.reason && last.state === segment.state && last.tier === segment.tier)
+      runs.at(-1)?.push(segment);
+    else runs.push([segment]);
+  }
+  return runs.flatMap((run): Row[] =>
+    run.length <= MAX_RUN
+      ? run
+      : [...run.slice(0, RUN_END_ROWS), run.slice(RUN_END_ROWS, -RUN_END_ROWS), ...run.slice(-RUN_END_ROWS)],
+  );
+}
+
+function segmentTable({ segments, cleaning }: PartitionReport, nowMs: number, showsAll: boolean): string[] {
+  const all = (row: Row): readonly SegmentReport[] => (isRun(row) ? row : [row]);
+  const one = (cell: (segment: SegmentReport) => string) => (row: Row) => (isRun(row) ? '' : cell(row));
+  const count = (row: Row): string =>
+    all(row).some(({ records }) => records === null)
+      ? '?'
+      : formatCount(sumOf(all(row), ({ records }) => records ?? 0));
+  const columns: Column<Row>[] = [
+    { title: 'OFFSETS', cell: (row) => offsetsOf(all(row)[0]?.baseOffset ?? 0, all(row).at(-1)?.endOffset ?? 0) },
+    { title: 'RECORDS', cell: count, align: 'right' },
+    { title: 'SIZE', cell: (row) => formatBytes(sumOf(all(row), ({ sizeBytes }) => sizeBytes)), align: 'right' },
+    {
+      title: 'AGE',
+      cell: one(({ newestMs }) => (newestMs === null ? '-' : formatDuration(nowMs - newestMs))),
+      align: 'right',
+    },
+    { title: 'TIER', cell: one(({ tier }) => tier) },
+    { title: 'STATE', cell: one(({ state }) => state) },
+    { title: 'DELETED AT', cell: one((segment) => deletionTimeOf(segment, cleaning, nowMs)) },
+    {
+      title: 'REASON',
+      cell: (row) => (isRun(row) ? `... ${counted(row.length, 'more segment')}, which --all lists` : row.why),
+    },
+  ];
+  const isStarred = segments.some(({ isProvisional }) => isProvisional);
+  const star = isStarred
+    ? ['* The cleaner runs before then, and may merge the segment with others or empty it, which changes the date.']
+    : [];
+  return [...formatTable(columns, showsAll ? segments : foldRuns(segments)), ...star];
+}
+
+function partitionText(report: PartitionReport, { topic, nowMs }: TopicReport, showsAll: boolean): string[] {
+  const { logStartOffset, lastStableOffset, endOffset, segments, segmentCount, rolling, cleaning, groups } = report;
+  const range =
+    endOffset > logStartOffset ? `offsets ${offsetsOf(logStartOffset, endOffset)}` : `empty at offset ${endOffset}`;
+  const shown = showsAll ? groups : groups.toSorted((a, b) => b.lagRecords - a.lagRecords).slice(0, MAX_GROUPS);
+  const open = `One is open since offset ${lastStableOffset}, where read_committed consumers stop.`;
+  return [
+    `${topic}-${report.partition}: ${recordsOf(report.records)}, ${sizesOf(report.sizeBytes, report.remote?.sizeBytes ?? null)}, ${range}`,
+    ...(segments.length > 0 ? indented(segmentTable(report, nowMs, showsAll)) : []),
+    ...(segments.length < segmentCount
+      ? [`  ${counted(segmentCount - segments.length, 'more segment')} did not fit. Ask with --partition.`]
+      : []),
+    ...(rolling ? wrap(rolling.why, '  ') : []),
+    ...(cleaning ? wrap(`The dirty ratio is ${formatShare(cleaning.dirtyRatio)}. ${cleaning.why}`, '  Cleaner: ') : []),
+    ...(report.remote ? wrap(report.remote.why, '  Remote: ') : []),
+    ...(lastStableOffset < endOffset ? wrap(open, '  Transactions: ') : []),
+    ...shown.flatMap((lag) => wrap(describeLag(lag, nowMs), `  Group ${lag.group}: `)),
+    ...(shown.length < groups.length
+      ? [`  ${counted(groups.length - shown.length, 'more group')}, which --all lists`]
+      : []),
+    ...report.damage.flatMap((damage) => wrap(damage, '  Damage: ')),
+  ];
+}
+
+function partitionTable({ partitions, nowMs }: TopicReport): string[] {
+  const columns: Column<PartitionReport>[] = [
+    { title: 'PARTITION', cell: ({ partition }) => partition },
+    { title: 'RECORDS', cell: ({ records }) => (records === null ? '?' : formatCount(records)), align: 'right' },
+    { title: 'SIZE', cell: ({ sizeBytes }) => formatBytes(sizeBytes), align: 'right' },
+    { title: 'SEGMENTS', cell: ({ segmentCount }) => segmentCount, align: 'right' },
+    {
+      title: 'OLDEST DELETED AT',
+      cell: ({ segments: [first], cleaning }) => (first ? deletionTimeOf(first, cleaning, nowMs) : ''),
+    },
+    { title: 'REASON', cell: ({ segments }) => segments[0]?.why ?? '' },
+  ];
+  if (partitions.some(({ remote }) => remote)) {
+    columns.splice(
+      3,
+      0,
+      { title: 'REMOTE', cell: ({ remote }) => formatBytes(remote?.sizeBytes ?? 0), align: 'right' },
+      { title: 'UPLOAD LAG', cell: ({ remote }) => formatBytes(remote?.uploadLagBytes ?? 0), align: 'right' },
+    );
+  }
+  if (partitions.some(({ cleaning }) => cleaning)) {
+    columns.splice(4, 0, {
+      title: 'DIRTY',
+      cell: ({ cleaning }) => formatShare(cleaning?.dirtyRatio ?? 0),
+      align: 'right',
+    });
+  }
+  return [
+    ...formatTable(columns, partitions),
+    ...partitions.flatMap(({ damage }) => damage.flatMap((each) => wrap(each, 'Damage: '))),
+    'For their segments, add --partition or --all.',
+  ];
+}
+
+function changeText(change: ChangeReport): string[] {
+  const { premise, effects } = describeChange(change);
+  return [
+    ...wrap(`${premise}:`),
+    ...effects.flatMap((effect) => wrap(effect, '  ')),
+    'Nothing has been changed. What follows is as it would be.',
+  ];
+}
+
+function topicText(report: TopicReport, showsAll: boolean): string[] {
+  const { topic, partitions, change } = report;
+  const sizes = [
+    counted(report.partitionCount, 'partition'),
+    counted(report.segmentCount, 'segment'),
+    recordsOf(report.records),
+  ];
+  const isInFull = showsAll || partitions.length <= MAX_PARTITIONS_IN_FULL;
+  return paragraphs(
+    change ? changeText(change) : [],
+    [`${topic}: ${sizes.join(', ')}, ${sizesOf(report.sizeBytes, report.remoteBytes)}`, ...wrap(report.policy)],
+    ...(isInFull ? partitions.map((each) => partitionText(each, report, showsAll)) : [partitionTable(report)]),
+    report.offline.flatMap(({ partition, cause }) => wrap(cause, `${topic}-${partition} cannot be read: `)),
+    sideCopiesText(report.sideCopies, showsAll),
+    configsTable(report.settings),
+  );
+}
+
+function directoryText(
+  { path, sizeBytes, usableBytes, totalBytes, fillsAtMs, failure }: DirectoryLine,
+  nowMs: number,
+): string[] {
+  if (failure !== undefined) return wrap(`${path} is offline. ${failure}`);
+  const fills = fillsAtMs === null ? '' : ` At today's rates it fills at ${formatMoment(fillsAtMs, nowMs)}.`;
+  return wrap(
+    `${path} holds ${formatBytes(sizeBytes)} in segments. Its disk has ${formatBytes(usableBytes)} of ${formatBytes(totalBytes)} free.${fills}`,
+  );
+}
+
+function overviewText({ topics, directories, nowMs }: Overview): string[] {
+  const nextOf = ({ nextDeletionAtMs: atMs }: TopicLine): string => {
+    if (atMs === null) return '-';
+    return atMs <= nowMs ? 'now' : formatMoment(atMs, nowMs);
+  };
+  const columns: Column<TopicLine>[] = [
+    {
+      title: 'TOPIC',
+      cell: ({ topic, offlineCount }) =>
+        topic + (offlineCount > 0 ? ` (${counted(offlineCount, 'partition')} offline)` : ''),
+    },
+    { title: 'PARTITIONS', cell: ({ partitionCount }) => formatCount(partitionCount), align: 'right' },
+    { title: 'SEGMENTS', cell: ({ segmentCount }) => formatCount(segmentCount), align: 'right' },
+    { title: 'SIZE', cell: ({ sizeBytes }) => formatBytes(sizeBytes), align: 'right' },
+    {
+      title: 'OLDEST',
+      cell: ({ oldestMs }) => (oldestMs === null ? '-' : formatDuration(nowMs - oldestMs)),
+      align: 'right',
+    },
+    { title: 'RETENTION', cell: retentionOf },
+    { title: 'NEXT DELETION', cell: nextOf },
+  ];
+  if (topics.some(({ remoteBytes }) => remoteBytes !== null)) {
+    const bytes = (sizeBytes: number | null): string => (sizeBytes === null ? '-' : formatBytes(sizeBytes));
+    columns.splice(
+      4,
+      0,
+      { title: 'REMOTE', cell: ({ remoteBytes }) => bytes(remoteBytes), align: 'right' },
+      { title: 'UPLOAD LAG', cell: ({ uploadLagBytes }) => bytes(uploadLagBytes), align: 'right' },
+    );
+  }
+  return paragraphs(
+    topics.length > 0 ? formatTable(columns, topics) : ['There are no topics.'],
+    directories.flatMap((directory) => directoryText(directory, nowMs)),
+  );
+}
+
+/** Only this many copies are shown without --all. */
+const MAX_SHOWN = 10;
+
+function extentOf({ sizeBytes, baseOffset, endOffset }: SideCopyReport): string {
+  const size = sizeBytes === null ? 'size unknown' : formatBytes(sizeBytes);
+  if (baseOffset === null) return size;
+  if (endOffset === null) return `${size}, offsets from ${baseOffset}`;
+  return endOffset > baseOffset ? `${size}, offsets ${offsetsOf(baseOffset, endOffset)}` : size;
+}
+
+/** A broker of an earlier release reports no copies. */
+export function sideCopiesText(copies: SideCopies | undefined, showsAll: boolean): string[] {
+  if (!copies?.count) return [];
+  const shown = showsAll ? copies.listed : copies.listed.slice(0, MAX_SHOWN);
+  const more = counted(copies.count - shown.length, 'smaller one');
+  return [
+    `${counted(copies.count, 'copy', 'copies')} outside the logs, ${formatBytes(copies.sizeBytes)}`,
+    ...shown.flatMap((copy) => [`  ${copy.location}: ${extentOf(copy)}`, ...wrap(copy.why, '    ')]),
+    ...(shown.length < copies.count ? [`  ${more}${showsAll ? ' did not fit' : ', which --all lists'}`] : []),
+  ];
 }
