@@ -2,8 +2,8 @@
 import assert from 'node:assert/strict';
 import { Fetch } from '../../src/protocol/messages/fetch.ts';
 import { buildBatch } from '../../src/record/build.ts';
+import { readRecords } from '../../src/record/cursor.ts';
 import { CODECS, hasValidChecksum } from '../../src/record/header.ts';
-import { readRecords } from '../../src/record/records.ts';
 import { GroupRequests } from '../../test/groups/requests.ts';
 import { fetchBody, type Settings, Time } from '../../test/support/broker-requests.ts';
 import { splitBatches } from '../../test/support/wire-batches.ts';

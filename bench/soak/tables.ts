@@ -1,6 +1,6 @@
 // A compacted topic, written in transactions. Keys come and go, so it stays small only if its tombstones go too.
 import assert from 'node:assert/strict';
-import { readRecords } from '../../src/record/records.ts';
+import { readRecords } from '../../src/record/cursor.ts';
 import { seededRandom } from '../../test/support/random.ts';
 import { fetchAllBatches } from '../../test/support/wire-batches.ts';
 import { PROTOCOLS, type Protocol, readCommitted, TransactionalProducer } from '../../test/transactions/producer.ts';

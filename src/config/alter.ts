@@ -1,4 +1,5 @@
 import type { Definition } from './definition.ts';
+import { type Configs, splitList } from './definition.ts';
 import { BROKER_CONFIGS } from './definitions/broker.ts';
 import { TOPIC_CONFIGS } from './definitions/topic.ts';
 import { type ConfigLayers, DELETION_HOLD } from './precedence.ts';
@@ -11,7 +12,6 @@ import {
   validateBrokerChange,
   validateTopicConfigs,
 } from './validate.ts';
-import { type Configs, splitList } from './values.ts';
 
 export interface Edit extends ConfigEntry {
   /** The operation is SET if this is absent. */

@@ -1,9 +1,8 @@
-import { ConfigError } from './definition.ts';
+import { ConfigError, toList, unlimitedIfNegative } from './definition.ts';
 import { parseOverrides } from './definitions/network.ts';
 import { resolveListeners } from './listeners.ts';
 import { agreedValue, brokerReader, brokerValue, type ConfigLayers } from './precedence.ts';
 import { resolveSecurity } from './security-config.ts';
-import { toList, unlimitedIfNegative } from './values.ts';
 
 export type StorageConfig = ReturnType<typeof resolveStorageConfig>;
 export type CleanerConfig = StorageConfig['cleaner'];

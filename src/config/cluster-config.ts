@@ -1,8 +1,7 @@
 import type { EtcdConfig } from '../platform/stores/metadata-store.ts';
-import { ConfigError } from './definition.ts';
+import { ConfigError, toList } from './definition.ts';
 import { CLUSTER_CONFIGS, ENDPOINT } from './definitions/cluster.ts';
 import { brokerReader, type ConfigLayers } from './precedence.ts';
-import { toList } from './values.ts';
 
 export type ClusterConfig = NonNullable<ReturnType<typeof resolveClusterConfig>>;
 

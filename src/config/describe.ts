@@ -1,10 +1,10 @@
 import { lazy } from '../platform/lazy.ts';
 import type { BrokerDefinition, Definition } from './definition.ts';
+import { type Configs, type ConfigType, printValue, type Value } from './definition.ts';
 import { BROKER_CONFIGS, brokerDefinitionOf } from './definitions/broker.ts';
 import { TOPIC_CONFIGS } from './definitions/topic.ts';
 import { inJavaOrder } from './java-order.ts';
 import { brokerValue, type ConfigLayers, defaultTextOf, topicValue, unitMsOf } from './precedence.ts';
-import { type Configs, type ConfigType, printValue, type Value } from './values.ts';
 
 interface Synonym {
   name: string;

@@ -1,8 +1,7 @@
-import { ConfigError } from './definition.ts';
+import { ConfigError, splitList, toList } from './definition.ts';
 import { MAX_PORT } from './hosts.ts';
 import { brokerValue, type ConfigLayers } from './precedence.ts';
 import { type ListenerSecurity, resolveListenerSecurity } from './security-config.ts';
-import { splitList, toList } from './values.ts';
 
 export interface Listener extends ListenerSecurity {
   readonly name: string;

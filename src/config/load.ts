@@ -2,7 +2,7 @@ import { KlammError } from '../platform/errors.ts';
 import { printable } from '../platform/logger.ts';
 import { storageConflicts } from './broker-config.ts';
 import { clusterConflicts } from './cluster-config.ts';
-import { ConfigError, type Definition, INT_MAX, invalidValue, LONG_MAX, rejectionOf } from './definition.ts';
+import { ConfigError, type Definition, INT_MAX, invalidValue, LONG_MAX, rejectionOf, splitList } from './definition.ts';
 import { brokerDefinitionOf } from './definitions/broker.ts';
 import { CLUSTER_CONFIGS, REPLICATION_CONFIGS } from './definitions/cluster.ts';
 import { isLoopback } from './hosts.ts';
@@ -17,7 +17,6 @@ import {
 } from './security-checks.ts';
 import { type Assignment, type ConfigSources, readAssignments, spelling } from './sources.ts';
 import { explainUnknown, isKafkaOnly } from './unknown-keys.ts';
-import { splitList } from './values.ts';
 
 const ADVERTISED = 'advertised.listeners';
 const PLACEHOLDER = /\$\{[^}]*\}/;

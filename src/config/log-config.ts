@@ -1,9 +1,8 @@
 import { CODECS, type Codec } from '../record/header.ts';
-import { INT_MAX } from './definition.ts';
+import { type Configs, INT_MAX, toList, toNumber, unlimitedIfNegative, type Value } from './definition.ts';
 import type { TopicConfigName } from './definitions/topic.ts';
 import { type ConfigLayers, isDeletionHeld, topicValue } from './precedence.ts';
 import { hasRemoteStorage } from './remote-config.ts';
-import { type Configs, toList, toNumber, unlimitedIfNegative, type Value } from './values.ts';
 
 export interface TieringConfig {
   /** `remote.log.copy.disable` is not set. */

@@ -1,8 +1,18 @@
 import { assert, KlammError } from '../platform/errors.ts';
-import { type BrokerDefinition, type Definition, rejectionOf } from './definition.ts';
+import {
+  type BrokerDefinition,
+  type Configs,
+  type Definition,
+  parseValue,
+  rejectionOf,
+  toList,
+  toNumber,
+  toText,
+  unlimitedIfNegative,
+  type Value,
+} from './definition.ts';
 import { type BrokerConfigName, brokerDefinitionOf } from './definitions/broker.ts';
 import { TOPIC_CONFIGS } from './definitions/topic.ts';
-import { type Configs, parseValue, toList, toNumber, toText, unlimitedIfNegative, type Value } from './values.ts';
 
 /** The broker's configs as text, from the highest precedence down. */
 export interface ConfigLayers {

@@ -1,8 +1,7 @@
 import type { StoreConfig } from '../platform/stores/object-store.ts';
-import { ConfigError } from './definition.ts';
+import { ConfigError, type Configs, parseValue } from './definition.ts';
 import type { RemoteConfigName } from './definitions/remote.ts';
 import { brokerReader, brokerValue, type ConfigLayers } from './precedence.ts';
-import { type Configs, parseValue } from './values.ts';
 
 const SCHEMES = ['s3', 'gs', 'webhdfs', 'swebhdfs', 'file'] as const;
 type Scheme = StoreConfig['scheme'];

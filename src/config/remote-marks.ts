@@ -1,7 +1,7 @@
 // The brokers keep some state of the remote tier in the metadata, as configs.
 
+import { type Configs, parseValue } from './definition.ts';
 import type { ConfigEntry } from './validate.ts';
-import { type Configs, parseValue } from './values.ts';
 
 /** This cluster config names an object that only the right remote store has. */
 export const STORE_ID = 'klamm.remote.store.id';

@@ -1,7 +1,7 @@
 // These checks find security configs that would leave a broker more open than its owner believes. Each finding stops
 // the start.
 
-import { ConfigError } from './definition.ts';
+import { ConfigError, parseValue, toList } from './definition.ts';
 import { brokerDefinitionOf, listenerOf, prefixedName } from './definitions/broker.ts';
 import { parseHttpAddress } from './definitions/network.ts';
 import { isLoopback } from './hosts.ts';
@@ -10,7 +10,6 @@ import { brokerValue, type ConfigLayers } from './precedence.ts';
 import { resolveSecurity } from './security-config.ts';
 import { type Assignment, spelling } from './sources.ts';
 import { explainUnknown, isKafkaOnly, nearestBrokerConfig } from './unknown-keys.ts';
-import { parseValue, toList } from './values.ts';
 
 const WORDS = `acls? auth authentication authori[sz]er certificates? credentials encryption jaas kerberos keystore
   passwords? policy\\.class principal sasl security ssl tls token truststore user(name|s)?`;

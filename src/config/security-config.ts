@@ -1,8 +1,7 @@
-import { ConfigError } from './definition.ts';
+import { ConfigError, toList, toNumber, toText, type Value } from './definition.ts';
 import { prefixedName } from './definitions/broker.ts';
 import type { Mechanism } from './definitions/security.ts';
 import { brokerReader, brokerValue, type ConfigLayers } from './precedence.ts';
-import { toList, toNumber, toText, type Value } from './values.ts';
 
 /** The sources of a key, its chain and the trusted certificates. Brokers and clients use the same config names. */
 export type KeyStoreConfig = ReturnType<typeof storesFrom>;

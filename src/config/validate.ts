@@ -1,13 +1,12 @@
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import { storageConflicts } from './broker-config.ts';
-import { invalidValue, rejectionOf, type Scope } from './definition.ts';
+import { type Configs, invalidValue, rejectionOf, type Scope, toList } from './definition.ts';
 import { brokerDefinitionOf } from './definitions/broker.ts';
 import { TOPIC_CONFIGS } from './definitions/topic.ts';
 import { inJavaOrder } from './java-order.ts';
 import { brokerValue, type ConfigLayers, topicValue } from './precedence.ts';
 import { hasRemoteStorage } from './remote-config.ts';
 import { explainUnknown, isKafkaOnly } from './unknown-keys.ts';
-import { type Configs, toList } from './values.ts';
 
 export interface ConfigEntry {
   readonly name: string;

@@ -1,10 +1,10 @@
 import { hostname } from 'node:os';
+import { toList } from '../config/definition.ts';
 import { parseHttpAddress } from '../config/definitions/network.ts';
 import { addressText, isLoopback, isWildcard } from '../config/hosts.ts';
 import { resolveListeners } from '../config/listeners.ts';
 import { brokerValue, staticLayers } from '../config/precedence.ts';
 import { resolveTls, type TlsConfig } from '../config/security-config.ts';
-import { toList } from '../config/values.ts';
 import { writeFile } from '../platform/disk/files.ts';
 import { codeOf, KlammError, messageOf } from '../platform/errors.ts';
 import { lazy } from '../platform/lazy.ts';

@@ -2,9 +2,9 @@ import { messageOf } from '../platform/errors.ts';
 import type { Logger } from '../platform/logger.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import type { Cluster } from './cluster.ts';
-import { OwnResourceType, ResourceType } from './config-records.ts';
 import type { MetadataImage } from './image.ts';
 import type { MetadataRecord } from './records.ts';
+import { OwnResourceType, ResourceType } from './records.ts';
 
 export interface Decision<T> {
   records: MetadataRecord[];

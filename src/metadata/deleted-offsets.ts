@@ -2,9 +2,9 @@
 // The resource is the topic's id, the name is the partition's number, and the value is OFFSET/LEADER_EPOCH.
 import type { Uuid } from '../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
-import { configRecord, OwnResourceType } from './config-records.ts';
 import type { Draft } from './decisions/draft.ts';
 import type { MetadataImage } from './image.ts';
+import { configRecord, OwnResourceType } from './records.ts';
 
 /** The records below `offset` are deleted, as far as they were written in `leaderEpoch` or before. */
 export interface DeletedOffset {

@@ -1,9 +1,16 @@
 import type { Uuid } from '../platform/uuid.ts';
 import { entityKey, type Quota } from '../security/quotas.ts';
 import { type BrokerImage, brokerOf, brokerRecord } from './brokers.ts';
-import { configRecord, OwnResourceType, ResourceType } from './config-records.ts';
 import { changedPartition, type PartitionImage, partitionOf, partitionRecord } from './partition.ts';
-import { inconsistent, LEVEL_FEATURE, type MetadataRecord, type RecordOf } from './records.ts';
+import {
+  configRecord,
+  inconsistent,
+  LEVEL_FEATURE,
+  type MetadataRecord,
+  OwnResourceType,
+  type RecordOf,
+  ResourceType,
+} from './records.ts';
 
 type Acl = RecordOf<'AccessControlEntry'>;
 type Credential = RecordOf<'UserScramCredential'>;

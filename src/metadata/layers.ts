@@ -1,8 +1,8 @@
 import type { ConfigLayers } from '../config/precedence.ts';
 import { deletingPartOf } from '../config/precedence.ts';
-import { configRecord, OwnResourceType, ResourceType } from './config-records.ts';
 import type { MetadataImage } from './image.ts';
 import type { MetadataRecord } from './records.ts';
+import { configRecord, OwnResourceType, ResourceType } from './records.ts';
 
 type Configs = ReadonlyMap<string, string>;
 

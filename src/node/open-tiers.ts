@@ -1,7 +1,7 @@
 import { brokerValue, isDeletionHeld, topicValue } from '../config/precedence.ts';
 import { type RemoteConfig, resolveRemoteConfig } from '../config/remote-config.ts';
 import { remoteModeOf, STORE_ID } from '../config/remote-marks.ts';
-import { configRecord, ResourceType } from '../metadata/config-records.ts';
+import { configRecord, ResourceType } from '../metadata/records.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
 import type { StoreConfig } from '../platform/stores/object-store.ts';

@@ -1,12 +1,12 @@
 import { type ConfigLayers, DELETION_HOLD, staticLayers } from '../config/precedence.ts';
 import { resolveReplicationConfig } from '../config/replication-config.ts';
 import { isActive } from '../metadata/brokers.ts';
-import { configRecord, ResourceType } from '../metadata/config-records.ts';
 import type { Controller } from '../metadata/controller.ts';
 import { resetAfterRestore } from '../metadata/decisions/brokers.ts';
 import type { BrokerLifecycle } from '../metadata/etcd/broker-lifecycle.ts';
 import type { EtcdMetadataLog } from '../metadata/etcd/etcd-metadata-log.ts';
 import { Key } from '../metadata/etcd/layout.ts';
+import { configRecord, ResourceType } from '../metadata/records.ts';
 import { messageOf } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
 import { probePort } from '../platform/net/network.ts';

@@ -2,7 +2,7 @@ import { writeInt64 } from '../platform/bytes.ts';
 import { assert } from '../platform/errors.ts';
 import { codecOf, compress } from './compression/codecs.ts';
 import { type CompressionLevels, DEFAULT_LEVELS } from './compression/format.ts';
-import type { RecordCursor } from './cursor.ts';
+import type { RecordCursor, RecordHeader } from './cursor.ts';
 import {
   At,
   Attribute,
@@ -15,7 +15,6 @@ import {
   PREFIX_BYTES,
   writeChecksum,
 } from './header.ts';
-import type { RecordHeader } from './records.ts';
 import { Sink, varintBytes } from './sink.ts';
 
 export interface NewRecord {

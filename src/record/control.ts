@@ -2,8 +2,8 @@
 // record, of type 0 (abort) or 1 (commit), whose value is a version (2) and the coordinator's epoch (4).
 import { KlammError } from '../platform/errors.ts';
 import { buildBatch } from './build.ts';
+import { type LogRecord, readRecords } from './cursor.ts';
 import { At, Attribute, MAGIC } from './header.ts';
-import { type LogRecord, readRecords } from './records.ts';
 
 const ABORT = 0;
 const COMMIT = 1;

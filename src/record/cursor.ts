@@ -3,7 +3,7 @@
 // All numbers are zigzag varints. A negative length is null.
 import { KlammError } from '../platform/errors.ts';
 import { codecOf, decompress, MAX_INFLATED_BYTES } from './compression/codecs.ts';
-import { Attribute, type BatchHeader, HEADER_BYTES, isLegacy } from './header.ts';
+import { Attribute, type BatchHeader, HEADER_BYTES, isLegacy, readHeader } from './header.ts';
 import { transcodeLegacy } from './legacy-records.ts';
 
 const MAX_INT_SHIFT = 28;
@@ -215,4 +215,51 @@ export function timestampAt(cursor: RecordCursor, header: BatchHeader): number {
   if (Number.isSafeInteger(timestamp)) return timestamp;
   const offset = header.baseOffset + cursor.offsetDelta;
   throw new KlammError('KLAMM_NUMBER_TOO_LARGE', `the timestamp of the record at offset ${offset} is beyond 2^53`);
+}
+
+export interface RecordHeader {
+  name: string;
+  value: Buffer | null;
+}
+
+export interface LogRecord {
+  offset: number;
+  timestamp: number;
+  key: Buffer | null;
+  value: Buffer | null;
+  headers: RecordHeader[];
+}
+
+/** The records of exactly one batch, as copies. The checksum is the caller's to check. */
+export function readRecords(batch: Buffer): LogRecord[] {
+  const header = readHeader(batch, 0);
+  const records: LogRecord[] = [];
+  for (const cursor = openRecords(batch, header); cursor.next(); ) records.push(recordAt(cursor, header));
+  return records;
+}
+
+export function recordAt(cursor: RecordCursor, header: BatchHeader): LogRecord {
+  return {
+    offset: header.baseOffset + cursor.offsetDelta,
+    timestamp: timestampAt(cursor, header),
+    key: cursor.copy(cursor.keyAt, cursor.keyBytes),
+    value: cursor.copy(cursor.valueAt, cursor.valueBytes),
+    headers: cursor.headers(),
+  };
+}
+
+/** The first record of this one batch that is at or after both `timestamp` and `minOffset`. */
+export function findByTime(
+  batch: Buffer,
+  timestamp: number,
+  minOffset: number,
+): { offset: number; timestamp: number } | undefined {
+  const header = readHeader(batch, 0);
+  if (header.maxTimestamp < timestamp || header.lastOffset < minOffset) return undefined;
+  for (const cursor = openRecords(batch, header); cursor.next(); ) {
+    const offset = header.baseOffset + cursor.offsetDelta;
+    const found = timestampAt(cursor, header);
+    if (offset >= minOffset && found >= timestamp) return { offset, timestamp: found };
+  }
+  return undefined;
 }

@@ -12,7 +12,7 @@ import type { Log } from '../storage/log/log.ts';
 import type { StoredLog } from '../storage/manager/stored-log.ts';
 import { restartLog, truncateLog } from '../storage/manager/truncate.ts';
 import { setAsideDir } from '../storage/recovery/set-aside.ts';
-import { lastEpochOf } from '../storage/remote/manifest.ts';
+import { lastEpochOf } from '../storage/remote/catalog.ts';
 import type { RemoteLogManager } from '../storage/remote/remote-log-manager.ts';
 import type { ClusterLink } from './cluster-link.ts';
 import { hideRecordsBefore } from './leader-state.ts';

@@ -1,6 +1,6 @@
-import { splitList } from '../config/values.ts';
-import { ResourceType } from '../metadata/config-records.ts';
+import { splitList } from '../config/definition.ts';
 import type { MetadataImage } from '../metadata/image.ts';
+import { ResourceType } from '../metadata/records.ts';
 import type { Clock } from '../platform/time/clock.ts';
 import { RateLimiter } from '../platform/time/rate-limiter.ts';
 import type { Partition } from './partition.ts';

@@ -1,7 +1,7 @@
 import { groupBy } from '../platform/lists.ts';
 import type { RetentionVerdict } from '../storage/policy/retention.ts';
+import { planTotalRetention } from '../storage/policy/retention.ts';
 import { acrossTiers, type LogSummary } from '../storage/policy/summary.ts';
-import { planTotalRetention } from '../storage/policy/tiering.ts';
 import { steadyBytesPerMs } from './growth.ts';
 import { type NodeSource, readTopics } from './source/source.ts';
 import { bytesOf, type Commit, type PartitionView, segmentIndexOf } from './source/view.ts';

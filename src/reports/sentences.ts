@@ -2,10 +2,10 @@
 import { DEFAULT_SERVER } from '../config/hosts.ts';
 import { formatBytes, formatDuration } from '../config/units.ts';
 import type { ConfigReport } from './configs.ts';
-import type { ChangeReport } from './explain/change.ts';
 import type { CleaningReport } from './explain/cleaning.ts';
 import type { TopicLine } from './explain/overview.ts';
 import type { SegmentReport } from './explain/segments.ts';
+import type { ChangeReport } from './explain/topic.ts';
 import type { GroupLag } from './lag.ts';
 import { counted, formatCount, formatMoment, formatShare, listed } from './words.ts';
 

@@ -1,8 +1,7 @@
-import { ConfigError } from '../config/definition.ts';
+import { ConfigError, splitList } from '../config/definition.ts';
 import { MECHANISMS } from '../config/definitions/security.ts';
 import { PROTOCOLS } from '../config/listeners.ts';
 import { checksHost, jaasOptions, storesFrom } from '../config/security-config.ts';
-import { splitList } from '../config/values.ts';
 import type { DialTls } from '../platform/net/network.ts';
 import type { SaslCredentials } from './sasl/client.ts';
 import { withSuites } from './tls/ciphers.ts';

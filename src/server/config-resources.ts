@@ -1,12 +1,12 @@
 import { type Alteration, alterBroker, alterTopic, checkEdits, type Edit } from '../config/alter.ts';
+import { parseValue } from '../config/definition.ts';
 import { listenerOf } from '../config/definitions/broker.ts';
 import { resolveListeners } from '../config/listeners.ts';
 import type { ConfigLayers } from '../config/precedence.ts';
 import { withGeneration } from '../config/remote-marks.ts';
 import { type ConfigEntry, invalidRequest } from '../config/validate.ts';
-import { parseValue } from '../config/values.ts';
-import { configRecord, ResourceType } from '../metadata/config-records.ts';
 import type { MetadataImage } from '../metadata/image.ts';
+import { configRecord, ResourceType } from '../metadata/records.ts';
 import { topicNameFault } from '../metadata/topic-names.ts';
 import { messageOf } from '../platform/errors.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';

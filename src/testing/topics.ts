@@ -1,6 +1,6 @@
 import { badArgument, configTexts, fieldsOf, optional, textOf, wholeNumberOf } from '../library/arguments.ts';
-import { configRecord, ResourceType } from '../metadata/config-records.ts';
 import { decideCreateTopics, decideDeleteTopics, USE_DEFAULT } from '../metadata/decisions/topics.ts';
+import { configRecord, ResourceType } from '../metadata/records.ts';
 import { isInternalTopic } from '../metadata/topic-names.ts';
 import { KlammError } from '../platform/errors.ts';
 import { ZERO_UUID } from '../platform/uuid.ts';

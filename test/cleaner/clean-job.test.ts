@@ -1,7 +1,7 @@
 import { describe, expect, it } from 'vitest';
 import { readFile, writeFile } from '../../src/platform/disk/files.ts';
+import { readRecords } from '../../src/record/cursor.ts';
 import { At, Attribute, CODECS, hasValidChecksum } from '../../src/record/header.ts';
-import { readRecords } from '../../src/record/records.ts';
 import { cleanJob } from '../../src/storage/cleaner/clean-job.ts';
 import { decodeAborted } from '../../src/storage/format/txn-index.ts';
 import { edited } from '../record/support.ts';

@@ -1,8 +1,8 @@
 import { readFile, writeFile } from '../../src/platform/disk/files.ts';
 import { buildBatch } from '../../src/record/build.ts';
 import { buildMarker, readMarker } from '../../src/record/control.ts';
+import { readRecords } from '../../src/record/cursor.ts';
 import { Attribute, readHeader } from '../../src/record/header.ts';
-import { readRecords } from '../../src/record/records.ts';
 import { type CleanedGroup, cleanJob } from '../../src/storage/cleaner/clean-job.ts';
 import { pathOf, SEGMENT_KINDS } from '../../src/storage/format/file-names.ts';
 import { encodeAborted } from '../../src/storage/format/txn-index.ts';

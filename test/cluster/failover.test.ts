@@ -1,6 +1,6 @@
 import { describe, expect, test, vi } from 'vitest';
-import { configRecord } from '../../src/metadata/config-records.ts';
 import { electUncleanly } from '../../src/metadata/decisions/partitions.ts';
+import { configRecord } from '../../src/metadata/records.ts';
 import { writeFile } from '../../src/platform/disk/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { type Node, PORT, type Rig, SESSION_MS, startRig } from './rig.ts';

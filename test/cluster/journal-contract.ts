@@ -1,9 +1,9 @@
 // What every metadata store must do, and what the metadata log needs of it. It runs in memory, and on a real etcd.
 import { expect, test } from 'vitest';
-import { configRecord } from '../../src/metadata/config-records.ts';
 import { EtcdMetadataLog } from '../../src/metadata/etcd/etcd-metadata-log.ts';
 import { readCluster, readClusterId, seedCluster } from '../../src/metadata/etcd/transfer.ts';
 import { firstRecords } from '../../src/metadata/local/format.ts';
+import { configRecord } from '../../src/metadata/records.ts';
 import { systemRandom } from '../../src/platform/random.ts';
 import type { Condition, MetadataStore } from '../../src/platform/stores/metadata-store.ts';
 import { randomUuid } from '../../src/platform/uuid.ts';

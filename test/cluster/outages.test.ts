@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { configRecord } from '../../src/metadata/config-records.ts';
+import { configRecord } from '../../src/metadata/records.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { readLedger, writeLedger } from '../../src/storage/remote/remote-topics.ts';
 import { type Node, SESSION_MS, startRig } from './rig.ts';

@@ -1,14 +1,13 @@
 import { expect, test } from 'vitest';
 import { alterBroker, alterTopic } from '../../src/config/alter.ts';
 import { resolveBrokerConfig } from '../../src/config/broker-config.ts';
-import { rejectionOf } from '../../src/config/definition.ts';
+import { parseValue, printValue, rejectionOf } from '../../src/config/definition.ts';
 import { BROKER_CONFIGS } from '../../src/config/definitions/broker.ts';
 import { TOPIC_CONFIGS } from '../../src/config/definitions/topic.ts';
 import { describeBrokerConfigs, describeClusterConfigs, describeTopicConfigs } from '../../src/config/describe.ts';
 import { resolveLogConfig } from '../../src/config/log-config.ts';
 import { overriddenWarnings } from '../../src/config/precedence.ts';
 import { validateTopicConfigs } from '../../src/config/validate.ts';
-import { parseValue, printValue } from '../../src/config/values.ts';
 
 const map = (entries: Record<string, string> = {}) => new Map(Object.entries(entries));
 const layersOf = ({ broker = {}, cluster = {}, file = {} } = {}) => ({

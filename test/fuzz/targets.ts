@@ -21,8 +21,8 @@ import { compress, decompress, MAX_INFLATED_BYTES } from '../../src/record/compr
 import { DEFAULT_LEVELS } from '../../src/record/compression/format.ts';
 import { wasmZstd } from '../../src/record/compression/zstd-libraries.ts';
 import { buildMarker, readMarker } from '../../src/record/control.ts';
+import { readRecords } from '../../src/record/cursor.ts';
 import { At, CODECS, isLegacy, PREFIX_BYTES, writeChecksum } from '../../src/record/header.ts';
-import { readRecords } from '../../src/record/records.ts';
 import { Sink } from '../../src/record/sink.ts';
 import { exactHeader, upgradeBatch } from '../../src/record/upgrade.ts';
 import { API_TABLE } from '../../src/server/api-table.ts';

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
-import { configRecord } from '../../src/metadata/config-records.ts';
 import { partitionRecord } from '../../src/metadata/partition.ts';
+import { configRecord } from '../../src/metadata/records.ts';
 import { readFile } from '../../src/platform/disk/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { OffsetForLeaderEpoch } from '../../src/protocol/messages/offset-for-leader-epoch.ts';

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { readRecords } from '../../src/record/records.ts';
+import { readRecords } from '../../src/record/cursor.ts';
 import type { Segment } from '../../src/storage/log/segment.ts';
 import { Outline } from '../../src/storage/log/segments.ts';
 import { startOn, startWithTopic, stop } from '../storage/support.ts';

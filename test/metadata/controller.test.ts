@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { configRecord } from '../../src/metadata/config-records.ts';
+import { configRecord } from '../../src/metadata/records.ts';
 import { settle } from '../support/manual-clock.ts';
 import { create, formattedMachine, open, remove, topicNames } from './fixtures.ts';
 

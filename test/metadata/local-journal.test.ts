@@ -1,5 +1,4 @@
 import { expect, test } from 'vitest';
-import { configRecord } from '../../src/metadata/config-records.ts';
 import {
   ControlType,
   controlBatch,
@@ -10,11 +9,11 @@ import {
 } from '../../src/metadata/local/format.ts';
 import { loadLog } from '../../src/metadata/local/load.ts';
 import { formatMetadata } from '../../src/metadata/local/local-controller.ts';
-import { encodeRecords } from '../../src/metadata/records.ts';
+import { configRecord, encodeRecords } from '../../src/metadata/records.ts';
 import { readFile, withFile, writeFile } from '../../src/platform/disk/files.ts';
 import { ZERO_UUID } from '../../src/platform/uuid.ts';
 import { LeaderChangeMessage } from '../../src/protocol/control-records.ts';
-import { readRecords } from '../../src/record/records.ts';
+import { readRecords } from '../../src/record/cursor.ts';
 import { pathOf } from '../../src/storage/format/file-names.ts';
 import { systemError } from '../support/memory-disk.ts';
 import { testMachine } from '../support/test-machine.ts';

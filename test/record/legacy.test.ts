@@ -2,8 +2,8 @@ import { expect, test } from 'vitest';
 import { BatchCursor } from '../../src/record/batch-cursor.ts';
 import { buildBatch } from '../../src/record/build.ts';
 import { readMarker } from '../../src/record/control.ts';
+import { findByTime, readRecords } from '../../src/record/cursor.ts';
 import { hasValidChecksum, readHeader } from '../../src/record/header.ts';
-import { findByTime, readRecords } from '../../src/record/records.ts';
 import { exactHeader, upgradeBatch } from '../../src/record/upgrade.ts';
 import { legacyMessage, legacyWrapper } from '../support/legacy-messages.ts';
 

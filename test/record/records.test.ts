@@ -2,8 +2,8 @@ import fc from 'fast-check';
 import { expect, it } from 'vitest';
 import { buildBatch } from '../../src/record/build.ts';
 import { buildMarker, readMarker } from '../../src/record/control.ts';
+import { findByTime, readRecords } from '../../src/record/cursor.ts';
 import { CODECS, hasValidChecksum, readHeader } from '../../src/record/header.ts';
-import { findByTime, readRecords } from '../../src/record/records.ts';
 import { record } from './support.ts';
 
 it('reads back what it builds, with null apart from empty', () => {

@@ -2,7 +2,7 @@
 import { expect, test } from 'vitest';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { Produce } from '../../src/protocol/messages/produce.ts';
-import { readRecords } from '../../src/record/records.ts';
+import { readRecords } from '../../src/record/cursor.ts';
 import { produceBody } from '../support/broker-requests.ts';
 import { seededRandom } from '../support/random.ts';
 import { batchOf, shorthandOf, splitBatches } from '../support/wire-batches.ts';

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { resolveRemoteConfig } from '../../src/config/remote-config.ts';
 import { STORE_ID, withGeneration } from '../../src/config/remote-marks.ts';
-import { ResourceType } from '../../src/metadata/config-records.ts';
+import { ResourceType } from '../../src/metadata/records.ts';
 import { openTiers } from '../../src/node/open-tiers.ts';
 import { systemClock } from '../../src/platform/time/clock.ts';
 import { restore } from '../../src/tools/restore/restore.ts';

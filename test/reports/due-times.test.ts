@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { readRecords } from '../../src/record/records.ts';
+import { readRecords } from '../../src/record/cursor.ts';
 import { explainTopic, type PartitionReport } from '../../src/reports/explain/topic.ts';
 import { type SeededRandom, seededRandom } from '../support/random.ts';
 import { fetchAllBatches } from '../support/wire-batches.ts';

@@ -1,8 +1,8 @@
 import { gzipSync } from 'node:zlib';
 import { xxh32 } from '@node-rs/xxhash';
 import { compressSync as snappyBlock } from 'snappy';
+import { readRecords } from '../../src/record/cursor.ts';
 import { At, CODECS, type Codec } from '../../src/record/header.ts';
-import { readRecords } from '../../src/record/records.ts';
 import { batchOf, codecIn, fetchAllBatches, payloadOf, withPayload } from '../support/wire-batches.ts';
 import type { Scenarios, Stage } from './harness/stage.ts';
 

@@ -1,8 +1,8 @@
 import { readFileSync } from 'node:fs';
 import { Produce } from '../../src/protocol/messages/produce.ts';
 import { buildBatch } from '../../src/record/build.ts';
+import { readRecords } from '../../src/record/cursor.ts';
 import { At, Attribute, CODECS, hasValidChecksum, readHeader } from '../../src/record/header.ts';
-import { readRecords } from '../../src/record/records.ts';
 import { batchOf, batchOfSize, fetchAllBatches, patched, payloadOf } from '../support/wire-batches.ts';
 import type { Scenarios } from './harness/stage.ts';
 import { NO_TOPIC, versionsOf } from './harness/versions.ts';

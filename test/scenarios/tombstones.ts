@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { readRecords } from '../../src/record/cursor.ts';
 import { Attribute, readHeader } from '../../src/record/header.ts';
-import { readRecords } from '../../src/record/records.ts';
 import { until } from '../support/until.ts';
 import { batchOf, fetchAllBatches } from '../support/wire-batches.ts';
 import { COMPACT, DAY_MS, type Scenarios } from './harness/stage.ts';

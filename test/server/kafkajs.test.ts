@@ -1,6 +1,6 @@
 import kafkajs from 'kafkajs';
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { readRecords } from '../../src/record/records.ts';
+import { readRecords } from '../../src/record/cursor.ts';
 import { type BrokerProcess, startKlamm } from '../support/broker-process.ts';
 import { codecIn, fetchAllBatches } from '../support/wire-batches.ts';
 

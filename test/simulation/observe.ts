@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { OffsetForLeaderEpoch } from '../../src/protocol/messages/offset-for-leader-epoch.ts';
+import { readRecords } from '../../src/record/cursor.ts';
 import { hasValidChecksum, readHeader } from '../../src/record/header.ts';
-import { readRecords } from '../../src/record/records.ts';
 import { Time } from '../support/broker-requests.ts';
 import type { SeededRandom } from '../support/random.ts';
 import { splitBatches } from '../support/wire-batches.ts';

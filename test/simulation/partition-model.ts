@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import type { LogRecord } from '../../src/record/records.ts';
+import type { LogRecord } from '../../src/record/cursor.ts';
 
 export type TopicSettings = Record<string, string | number | boolean>;
 

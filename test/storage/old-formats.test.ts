@@ -1,8 +1,8 @@
 // Message formats v0 and v1 on the disk, through a whole broker.
 import { expect, test } from 'vitest';
 import { readFile, writeFile } from '../../src/platform/disk/files.ts';
+import { readRecords } from '../../src/record/cursor.ts';
 import { readHeader } from '../../src/record/header.ts';
-import { readRecords } from '../../src/record/records.ts';
 import { Time } from '../support/broker-requests.ts';
 import { legacyMessage, legacyWrapper } from '../support/legacy-messages.ts';
 import { batchOf, codecIn, fetchAllBatches, readShorthand } from '../support/wire-batches.ts';

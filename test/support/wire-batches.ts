@@ -1,5 +1,6 @@
 // Batches in the shorthand of the tests: `a=1` is a record, a bare `a` a tombstone, `~` a null key, `3:` an offset.
 import { type BatchFields, buildBatch, withCodec } from '../../src/record/build.ts';
+import { type LogRecord, readRecords } from '../../src/record/cursor.ts';
 import {
   At,
   CODECS,
@@ -11,7 +12,6 @@ import {
   readHeader,
   writeChecksum,
 } from '../../src/record/header.ts';
-import { type LogRecord, readRecords } from '../../src/record/records.ts';
 import type { BrokerRequests } from './broker-requests.ts';
 
 /** `times` has one timestamp for each record, or one for all. */

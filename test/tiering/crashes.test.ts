@@ -1,7 +1,7 @@
 // Seeded histories in which the broker dies, or the store fails, at any operation of either disk.
 import { expect, test } from 'vitest';
+import { readRecords } from '../../src/record/cursor.ts';
 import { readHeader } from '../../src/record/header.ts';
-import { readRecords } from '../../src/record/records.ts';
 import type { MemoryBroker } from '../simulation/memory-broker.ts';
 import { systemError } from '../support/memory-disk.ts';
 import { seededRandom } from '../support/random.ts';

@@ -1,7 +1,7 @@
 // What may leave the store, and when.
 import { expect, test } from 'vitest';
 import { DELETION_HOLD } from '../../src/config/precedence.ts';
-import { configRecord, ResourceType } from '../../src/metadata/config-records.ts';
+import { configRecord, ResourceType } from '../../src/metadata/records.ts';
 import { readFile, writeFile } from '../../src/platform/disk/files.ts';
 import { brokerSource } from '../../src/reports/source/broker.ts';
 import { readCatalog } from '../../src/storage/remote/catalog.ts';

@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import { createHash } from 'node:crypto';
 import { buildBatch } from '../../src/record/build.ts';
-import { readRecords } from '../../src/record/records.ts';
+import { readRecords } from '../../src/record/cursor.ts';
 import type { BrokerRequests } from '../support/broker-requests.ts';
 import { splitBatches } from '../support/wire-batches.ts';
 

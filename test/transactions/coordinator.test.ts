@@ -7,7 +7,7 @@ import { ApiError, ErrorCode } from '../../src/protocol/error-codes.ts';
 import { FindCoordinator } from '../../src/protocol/messages/find-coordinator.ts';
 import { ListGroups } from '../../src/protocol/messages/list-groups.ts';
 import { ListTransactions } from '../../src/protocol/messages/list-transactions.ts';
-import { readRecords } from '../../src/record/records.ts';
+import { readRecords } from '../../src/record/cursor.ts';
 import { Partition } from '../../src/replication/partition.ts';
 import { GroupRequests } from '../groups/requests.ts';
 import { systemError } from '../support/memory-disk.ts';

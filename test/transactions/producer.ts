@@ -9,8 +9,8 @@ import { InitProducerId } from '../../src/protocol/messages/init-producer-id.ts'
 import { Produce } from '../../src/protocol/messages/produce.ts';
 import type { BatchFields } from '../../src/record/build.ts';
 import { readMarker } from '../../src/record/control.ts';
+import { readRecords } from '../../src/record/cursor.ts';
 import { Attribute, readHeader } from '../../src/record/header.ts';
-import { readRecords } from '../../src/record/records.ts';
 import { type BrokerRequests, produceBody, Time } from '../support/broker-requests.ts';
 import { until } from '../support/until.ts';
 import { batchOf, fetchAllBatches, shorthandOf, splitBatches } from '../support/wire-batches.ts';

@@ -1,5 +1,4 @@
-import { atLeast, between, type ConfigRow, LONG_MAX, oneOf, type Rule } from '../definition.ts';
-import { toList } from '../values.ts';
+import { atLeast, between, type ConfigRow, LONG_MAX, oneOf, type Rule, toList } from '../definition.ts';
 
 export const ENDPOINT = /^(?:(https?):\/\/)?((?:\[[\da-f.:]+\]|[\w.-]+):(\d{1,5}))\/?$/i;
 

@@ -1,6 +1,5 @@
-import { ANY_ITEMS, atLeast, between, type ConfigRow, type Rule, requirement } from '../definition.ts';
+import { ANY_ITEMS, atLeast, between, type ConfigRow, type Rule, requirement, splitList } from '../definition.ts';
 import { MAX_PORT } from '../hosts.ts';
-import { splitList } from '../values.ts';
 
 const OVERRIDE = /^(?:(\d+(?:\.\d+){3})|\[?([\da-f]*:[\da-f:]*)\]?):(\d{1,9})$/i;
 

@@ -1,5 +1,4 @@
-import { ANY_ITEMS, atLeast, type ConfigRow, oneOf, type Rule } from '../definition.ts';
-import { splitList } from '../values.ts';
+import { ANY_ITEMS, atLeast, type ConfigRow, oneOf, type Rule, splitList } from '../definition.ts';
 
 export const MECHANISMS = ['PLAIN', 'SCRAM-SHA-256', 'SCRAM-SHA-512'] as const;
 export type Mechanism = (typeof MECHANISMS)[number];

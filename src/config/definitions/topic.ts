@@ -1,3 +1,4 @@
+import type { ConfigType } from '../definition.ts';
 import {
   atLeast,
   between,
@@ -8,7 +9,6 @@ import {
   type Rule,
   type TopicDefinition,
 } from '../definition.ts';
-import type { ConfigType } from '../values.ts';
 
 /** In `synonyms`, which are separated by spaces, `~` stands for the config's own name. */
 type Row = [

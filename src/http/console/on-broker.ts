@@ -1,6 +1,6 @@
 import { hostname } from 'node:os';
 import { addressText } from '../../config/hosts.ts';
-import { ResourceType } from '../../metadata/config-records.ts';
+import { ResourceType } from '../../metadata/records.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { ApiError } from '../../protocol/error-codes.ts';
 import { parseProposal } from '../../reports/configs.ts';

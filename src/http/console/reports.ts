@@ -10,7 +10,7 @@ import { partitionPage, topicPage } from '../../reports/console/topic.ts';
 import { examine } from '../../reports/doctor/examine.ts';
 import type { NodeSource } from '../../reports/source/source.ts';
 import type { Rights } from '../../security/authorizer.ts';
-import type { PartitionName } from '../../storage/format/dir-names.ts';
+import type { PartitionName } from '../../storage/format/file-names.ts';
 import { authorizeAlso } from '../access.ts';
 import { topicIn, whole } from '../route.ts';
 import type { ReportName } from './pages.ts';

@@ -1,8 +1,8 @@
 import { KlammError } from '../../platform/errors.ts';
 import { AbortedFilter } from '../../record/aborted-filter.ts';
 import { BatchCursor } from '../../record/batch-cursor.ts';
+import { type LogRecord, readRecords } from '../../record/cursor.ts';
 import { type BatchHeader, hasValidChecksum } from '../../record/header.ts';
-import { type LogRecord, readRecords } from '../../record/records.ts';
 import type { Log } from '../../storage/log/log.ts';
 import { abortedWithin, readLog } from '../../storage/log/read.ts';
 import { corruptBatch } from '../../storage/scan/bounds.ts';

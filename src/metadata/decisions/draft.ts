@@ -1,10 +1,10 @@
 import { assert } from '../../platform/errors.ts';
 import { type Uuid, ZERO_UUID } from '../../platform/uuid.ts';
 import { type BrokerImage, brokerRecord } from '../brokers.ts';
-import { ResourceType } from '../config-records.ts';
 import type { MetadataImage, TopicImage } from '../image.ts';
 import { brokenInvariantOf, changedPartition, LEADER_UNCHANGED, type PartitionImage } from '../partition.ts';
 import type { MetadataRecord, RecordOf } from '../records.ts';
+import { ResourceType } from '../records.ts';
 import { type ElectionReason, type ElectionRules, type LogEnd, NO_LEADER, settle, without } from './election.ts';
 
 /** What elections go by, besides the image. */

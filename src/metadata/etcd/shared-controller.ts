@@ -1,5 +1,5 @@
+import { toNumber } from '../../config/definition.ts';
 import { type ConfigLayers, topicValue } from '../../config/precedence.ts';
-import { toNumber } from '../../config/values.ts';
 import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
 import type { Logger } from '../../platform/logger.ts';
 import type { Machine } from '../../platform/machine.ts';
@@ -8,10 +8,10 @@ import { sleep } from '../../platform/time/clock.ts';
 import { randomUuid, type Uuid } from '../../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import { isActive } from '../brokers.ts';
-import { ResourceType } from '../config-records.ts';
 import { Controller, type Decide, type MetadataLog, type ProducerIdBlock, shuttingDown } from '../controller.ts';
 import { type Circumstances, Draft, forgetEligible } from '../decisions/draft.ts';
 import { MetadataImage } from '../image.ts';
+import { ResourceType } from '../records.ts';
 import type { EtcdMetadataLog } from './etcd-metadata-log.ts';
 import { RegisteredBrokers } from './layout.ts';
 import type { Session } from './session.ts';

@@ -24,9 +24,8 @@ import { Writer } from '../../protocol/writer.ts';
 import { BatchCursor } from '../../record/batch-cursor.ts';
 import { buildBatch } from '../../record/build.ts';
 import { At, Attribute, type Batch, hasValidChecksum, MAGIC } from '../../record/header.ts';
-import { configRecord, ResourceType } from '../config-records.ts';
 import type { MetadataImage } from '../image.ts';
-import { encodeRecords, LEVEL_FEATURE, Level, type MetadataRecord } from '../records.ts';
+import { configRecord, encodeRecords, LEVEL_FEATURE, Level, type MetadataRecord, ResourceType } from '../records.ts';
 import { damaged, FIRST_EPOCH, type LogEnd } from './metadata-dir.ts';
 
 /** Kafka reads no larger batch from this log. */
@@ -147,4 +146,3 @@ export function encodeSnapshot(
   batches.push(controlBatch([footer], { offset: firstOffset + values.length, epoch }, nowMs));
   return Buffer.concat(batches);
 }
-

@@ -1,14 +1,14 @@
 // Configs with their sources, and the preview of a change to a topic's configs.
 
+import { printValue } from '../../config/definition.ts';
 import { TOPIC_CONFIGS } from '../../config/definitions/topic.ts';
 import { describeBrokerConfigs } from '../../config/describe.ts';
 import { resolveLogConfig } from '../../config/log-config.ts';
 import { topicValue } from '../../config/precedence.ts';
-import { printValue } from '../../config/values.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { inNameOrder } from '../../platform/lists.ts';
 import { type ConfigReport, meaningOf, reportConfigs, reportTopicConfig } from '../configs.ts';
-import type { ChangeReport } from '../explain/change.ts';
+import type { ChangeReport } from '../explain/topic.ts';
 import { explainTopic } from '../explain/topic.ts';
 import { expectTopic, type NodeSource } from '../source/source.ts';
 import { drawTopic, type TopicPage } from './topic.ts';

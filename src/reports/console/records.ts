@@ -1,7 +1,7 @@
 // A page of a partition's records. One response reads only so much, and says how far it got.
 
 import { KlammError } from '../../platform/errors.ts';
-import type { PartitionName } from '../../storage/format/dir-names.ts';
+import type { PartitionName } from '../../storage/format/file-names.ts';
 import { expectPartition, type NodeSource } from '../source/source.ts';
 import { pickJob, type RecordLine } from './jobs.ts';
 

@@ -4,7 +4,7 @@ import { batchesIn } from '../../client/fetch.ts';
 import { resolveStorageConfig } from '../../config/broker-config.ts';
 import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
 import { Attribute, type BatchHeader, CODECS } from '../../record/header.ts';
-import type { PartitionName } from '../../storage/format/dir-names.ts';
+import type { PartitionName } from '../../storage/format/file-names.ts';
 import { acrossTiers } from '../../storage/policy/summary.ts';
 import { type CleaningReport, reportCleaning } from '../explain/cleaning.ts';
 import { reportSegments, type SegmentReport } from '../explain/segments.ts';

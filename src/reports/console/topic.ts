@@ -2,7 +2,7 @@
 // mark among their bytes.
 
 import { resolveStorageConfig } from '../../config/broker-config.ts';
-import type { PartitionName } from '../../storage/format/dir-names.ts';
+import type { PartitionName } from '../../storage/format/file-names.ts';
 import { acrossTiers } from '../../storage/policy/summary.ts';
 import { describePolicy } from '../configs.ts';
 import { type CleaningReport, reportCleaning } from '../explain/cleaning.ts';

@@ -1,5 +1,5 @@
 // What is wrong with a cluster. A broker that is down touches every topic, so each kind is one finding.
-import { dirNameOf } from '../../storage/format/dir-names.ts';
+import { dirNameOf } from '../../storage/format/file-names.ts';
 import { describeUnknownEnd } from '../../storage/format/unknown-end.ts';
 import {
   type ClusterView,

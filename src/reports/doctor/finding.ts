@@ -1,6 +1,6 @@
 import type { StorageConfig } from '../../config/broker-config.ts';
 import type { ConfigLayers } from '../../config/precedence.ts';
-import { dirNameOf } from '../../storage/format/dir-names.ts';
+import { dirNameOf } from '../../storage/format/file-names.ts';
 import type { NodeSource } from '../source/source.ts';
 import type { DirectoryView, PartitionView } from '../source/view.ts';
 import { listed } from '../words.ts';

@@ -3,7 +3,7 @@
 import { brokerValue } from '../../config/precedence.ts';
 import { formatBytes, formatDuration } from '../../config/units.ts';
 import type { Transaction } from '../../coordinator/transaction/transaction.ts';
-import { dirNameOf } from '../../storage/format/dir-names.ts';
+import { dirNameOf } from '../../storage/format/file-names.ts';
 import {
   acrossTiers,
   earliestTimeOf,

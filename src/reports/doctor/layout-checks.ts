@@ -2,7 +2,7 @@
 
 import { formatBytes, formatDuration } from '../../config/units.ts';
 import { isInternalTopic } from '../../metadata/topic-names.ts';
-import { dirNameOf } from '../../storage/format/dir-names.ts';
+import { dirNameOf } from '../../storage/format/file-names.ts';
 import { planRoll, type RollReason, rollAgeMsOf } from '../../storage/policy/roll.ts';
 import type { SegmentSummary } from '../../storage/policy/summary.ts';
 import { measureWrites } from '../growth.ts';

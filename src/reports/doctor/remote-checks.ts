@@ -1,13 +1,13 @@
 // Tiered topics: remote records that cannot be read, uploads that fail or lag, and groups that depend on the store.
 
+import { toNumber } from '../../config/definition.ts';
 import { brokerValue } from '../../config/precedence.ts';
 import { isTiered } from '../../config/remote-config.ts';
 import { formatBytes, formatDuration } from '../../config/units.ts';
-import { toNumber } from '../../config/values.ts';
-import { dirNameOf } from '../../storage/format/dir-names.ts';
+import { dirNameOf } from '../../storage/format/file-names.ts';
 import type { RetentionVerdict } from '../../storage/policy/retention.ts';
+import { planUploads } from '../../storage/policy/retention.ts';
 import { acrossTiers, earliestTimeOf, newestTimeOf, type SegmentSummary } from '../../storage/policy/summary.ts';
-import { planUploads } from '../../storage/policy/tiering.ts';
 import { lastWriteOf } from '../growth.ts';
 import { dueTimeOf, type GroupLag } from '../lag.ts';
 import {

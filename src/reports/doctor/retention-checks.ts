@@ -2,10 +2,10 @@
 import { DELETION_HOLD, disagreementWarnings, isDeletionHeld } from '../../config/precedence.ts';
 import { formatBytes, formatDuration, formatTime } from '../../config/units.ts';
 import { isInternalTopic } from '../../metadata/topic-names.ts';
-import { dirNameOf } from '../../storage/format/dir-names.ts';
+import { dirNameOf } from '../../storage/format/file-names.ts';
+import { planTotalRetention } from '../../storage/policy/retention.ts';
 import { rollAgeMsOf } from '../../storage/policy/roll.ts';
 import { acrossTiers } from '../../storage/policy/summary.ts';
-import { planTotalRetention } from '../../storage/policy/tiering.ts';
 import { reportTopicConfig } from '../configs.ts';
 import { lastWriteOf } from '../growth.ts';
 import { activeOf, bytesOf, type PartitionView, type TopicView } from '../source/view.ts';

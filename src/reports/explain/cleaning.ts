@@ -2,7 +2,7 @@
 // nothing more is written.
 import type { CleanerConfig } from '../../config/broker-config.ts';
 import { formatBytes, formatDuration } from '../../config/units.ts';
-import { emptyFacts } from '../../storage/format/segment-facts.ts';
+import { emptyFacts } from '../../storage/format/segment-list.ts';
 import { type CleaningPlan, firstDirtyOffsetOf, planCleaning } from '../../storage/policy/cleaning.ts';
 import { planRetention } from '../../storage/policy/retention.ts';
 import type { LogSummary } from '../../storage/policy/summary.ts';

@@ -3,9 +3,9 @@ import type { LogConfig } from '../../config/log-config.ts';
 import { formatBytes, formatDuration } from '../../config/units.ts';
 import { HEADER_BYTES } from '../../record/header.ts';
 import type { RetentionVerdict } from '../../storage/policy/retention.ts';
+import { planTotalRetention, uploadLag } from '../../storage/policy/retention.ts';
 import { planRoll, rollAgeMsOf } from '../../storage/policy/roll.ts';
 import { acrossTiers, earliestTimeOf, newestTimeOf, type SegmentSummary } from '../../storage/policy/summary.ts';
-import { planTotalRetention, uploadLag } from '../../storage/policy/tiering.ts';
 import { bytesUntilOverSize, dueTimeOf, finiteOrNull } from '../lag.ts';
 import {
   activeOf,

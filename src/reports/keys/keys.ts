@@ -2,8 +2,8 @@
 // from a directory's files, or from ordinary fetches, which Kafka serves too.
 import type { Random } from '../../platform/random.ts';
 import type { RecordCursor } from '../../record/cursor.ts';
+import { type LogRecord, recordAt } from '../../record/cursor.ts';
 import type { BatchHeader } from '../../record/header.ts';
-import { type LogRecord, recordAt } from '../../record/records.ts';
 import { type KeyCount, KeyCounter } from './key-counter.ts';
 
 /** A history keeps this much of each value. The latest record is kept whole. */

@@ -1,6 +1,6 @@
 import { resolveLogConfig } from '../../config/log-config.ts';
 import { isUnfinished } from '../../coordinator/transaction/transaction.ts';
-import { ResourceType } from '../../metadata/config-records.ts';
+import { ResourceType } from '../../metadata/records.ts';
 import { whenReady } from '../../platform/disk/not-ready.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
 import { Semaphore } from '../../platform/semaphore.ts';
@@ -12,7 +12,7 @@ import { searchByTime } from '../../storage/log/search.ts';
 import type { Segment } from '../../storage/log/segment.ts';
 import type { StoredLog } from '../../storage/manager/stored-log.ts';
 import { acrossTiers, type SegmentSummary } from '../../storage/policy/summary.ts';
-import { indexesBytesOf } from '../../storage/remote/manifest.ts';
+import { indexesBytesOf } from '../../storage/remote/catalog.ts';
 import { describeCorruptRanges } from '../../storage/scan/bounds.ts';
 import { type CountOrder, countJob } from './segment-walk.ts';
 import { commitsOf, findLeftovers, openTransactionsOf, readTimestampAt, viewDirectory } from './shared.ts';

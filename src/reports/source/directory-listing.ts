@@ -2,7 +2,7 @@
 import { basename, dirname, join, resolve } from 'node:path';
 import type { Disk } from '../../platform/disk/disk.ts';
 import { KlammError } from '../../platform/errors.ts';
-import { type PartitionName, parseDirName } from '../../storage/format/dir-names.ts';
+import { type PartitionName, parseDirName } from '../../storage/format/file-names.ts';
 import { METADATA_DIR } from '../../storage/manager/claim.ts';
 import { readSavedOffsets } from '../../storage/manager/saved-offsets.ts';
 import { listPartition } from '../../storage/scan/partition-files.ts';

@@ -11,7 +11,7 @@ import type { Job, Steps } from '../../platform/threads/jobs.ts';
 import { Attribute, NO_TIMESTAMP } from '../../record/header.ts';
 import { pathOf } from '../../storage/format/file-names.ts';
 import type { Producer } from '../../storage/format/producer-snapshot.ts';
-import { emptyFacts, type SegmentFacts } from '../../storage/format/segment-facts.ts';
+import { emptyFacts, type SegmentFacts } from '../../storage/format/segment-list.ts';
 import type { LogSummary } from '../../storage/policy/summary.ts';
 import { corruptBatch } from '../../storage/scan/bounds.ts';
 import { CheckingCursor } from '../../storage/scan/checking-cursor.ts';

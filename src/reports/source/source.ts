@@ -6,7 +6,7 @@ import type { Transaction } from '../../coordinator/transaction/transaction.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
 import { KlammError } from '../../platform/errors.ts';
 import type { JobRunner } from '../../platform/threads/jobs.ts';
-import type { PartitionName } from '../../storage/format/dir-names.ts';
+import type { PartitionName } from '../../storage/format/file-names.ts';
 import type { SegmentSummary } from '../../storage/policy/summary.ts';
 import type { Leftovers } from './shared.ts';
 import type { SideCopyReport } from './side-copies.ts';

@@ -3,7 +3,7 @@
 import type { LogConfig } from '../../config/log-config.ts';
 import { neededInSync } from '../../metadata/decisions/election.ts';
 import type { PartitionImage } from '../../metadata/partition.ts';
-import { dirNameOf } from '../../storage/format/dir-names.ts';
+import { dirNameOf } from '../../storage/format/file-names.ts';
 import { floorSlot } from '../../storage/format/index-format.ts';
 import type { UnknownEnd } from '../../storage/format/unknown-end.ts';
 import type { CleanerState } from '../../storage/policy/cleaning.ts';

@@ -1,4 +1,4 @@
-import { ResourceType } from '../../metadata/config-records.ts';
+import { ResourceType } from '../../metadata/records.ts';
 import { AlterClientQuotas } from '../../protocol/messages/alter-client-quotas.ts';
 import { AlterConfigs } from '../../protocol/messages/alter-configs.ts';
 import { AlterPartitionReassignments } from '../../protocol/messages/alter-partition-reassignments.ts';

@@ -7,7 +7,7 @@ import {
   describeTopicConfigs,
 } from '../../config/describe.ts';
 import { invalidRequest } from '../../config/validate.ts';
-import { ResourceType } from '../../metadata/config-records.ts';
+import { ResourceType } from '../../metadata/records.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import { AlterConfigs } from '../../protocol/messages/alter-configs.ts';
 import { DescribeConfigs } from '../../protocol/messages/describe-configs.ts';

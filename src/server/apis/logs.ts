@@ -11,7 +11,7 @@ import { ListOffsets } from '../../protocol/messages/list-offsets.ts';
 import { OffsetForLeaderEpoch } from '../../protocol/messages/offset-for-leader-epoch.ts';
 import { deleteRecordsBefore } from '../../replication/delete-records.ts';
 import type { Partition } from '../../replication/partition.ts';
-import { dirNameOf, type PartitionName } from '../../storage/format/dir-names.ts';
+import { dirNameOf, type PartitionName } from '../../storage/format/file-names.ts';
 import type { Log } from '../../storage/log/log.ts';
 import { type FoundRecord, searchByTime, searchNewest } from '../../storage/log/search.ts';
 import type { LogDirectory } from '../../storage/manager/log-directory.ts';

@@ -1,7 +1,7 @@
 // A fetch with no client, for the broker's own readers. It reaches the remote tier too, and counts as no traffic.
 
 import type { Fetched } from '../../client/fetch.ts';
-import { type Isolation, isolationLevelOf } from '../../client/offsets.ts';
+import { type Isolation, isolationLevelOf } from '../../client/leaders.ts';
 import type { Call } from '../../network/request-handler.ts';
 import type { FileSlice, MemorySlice } from '../../platform/disk/file-slice.ts';
 import { assert, KlammError } from '../../platform/errors.ts';

@@ -5,7 +5,7 @@ import type { Disk } from '../../platform/disk/disk.ts';
 import { readFile } from '../../platform/disk/files.ts';
 import { KlammError } from '../../platform/errors.ts';
 import type { Uuid } from '../../platform/uuid.ts';
-import { parseDirName } from './dir-names.ts';
+import { parseDirName } from './file-names.ts';
 
 export const METADATA_DIR = '__cluster_metadata-0';
 export const IDENTITY_FILE = 'meta.properties';

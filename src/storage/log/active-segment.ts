@@ -4,7 +4,7 @@ import { runToEnd } from '../../platform/threads/jobs.ts';
 import type { Clock } from '../../platform/time/clock.ts';
 import type { Batch, BatchHeader } from '../../record/header.ts';
 import { Indexer } from '../format/indexer.ts';
-import { emptyFacts, type SegmentFacts, writeEmptySegment } from '../format/segment-facts.ts';
+import { emptyFacts, type SegmentFacts, writeEmptySegment } from '../format/segment-list.ts';
 import { planRoll, type RollReason } from '../policy/roll.ts';
 import { earliestTimeOf } from '../policy/summary.ts';
 import { truncateSegment } from '../recovery/set-aside.ts';

@@ -1,7 +1,7 @@
 import { whenReady } from '../../platform/disk/not-ready.ts';
 import { BatchCursor } from '../../record/batch-cursor.ts';
+import { findByTime, readRecords } from '../../record/cursor.ts';
 import { type BatchHeader, isLegacy, NO_TIMESTAMP } from '../../record/header.ts';
-import { findByTime, readRecords } from '../../record/records.ts';
 import { corruptBatch } from '../scan/bounds.ts';
 import { audit, expectAudited } from './checks.ts';
 import type { Log } from './log.ts';

@@ -6,7 +6,7 @@ import { BatchCursor } from '../../record/batch-cursor.ts';
 import { HEADER_BYTES } from '../../record/header.ts';
 import { type FileKind, pathOf } from '../format/file-names.ts';
 import { floorSlot, OFFSET_INDEX, type ReadableIndex, startsAtOrBefore, TIME_INDEX } from '../format/index-format.ts';
-import type { SegmentFacts } from '../format/segment-facts.ts';
+import type { SegmentFacts } from '../format/segment-list.ts';
 import { type AbortedTransaction, decodeAborted } from '../format/txn-index.ts';
 import { type Boundary, type CorruptRange, describeCorruptRange, type LocatedBatch } from '../scan/bounds.ts';
 import { IndexFile } from './index-file.ts';

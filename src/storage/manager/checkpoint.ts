@@ -3,7 +3,7 @@ import { readFile, replaceFile, writeFile } from '../../platform/disk/files.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { coalesce } from '../../platform/semaphore.ts';
 import { formatCheckpoint, parseCheckpoint } from '../format/checkpoint-format.ts';
-import type { PartitionName } from '../format/dir-names.ts';
+import type { PartitionName } from '../format/file-names.ts';
 
 const OFFSET_ROW = /^(\S+)\s+(\d+)\s+(-?\d{1,16})$/;
 

@@ -4,7 +4,7 @@ import { readFile, replaceFile } from '../../platform/disk/files.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { randomUuid, type Uuid } from '../../platform/uuid.ts';
-import { parseDirName } from '../format/dir-names.ts';
+import { parseDirName } from '../format/file-names.ts';
 import {
   badDirectory,
   formatIdentity,

@@ -5,7 +5,7 @@
 import type { Disk } from '../../platform/disk/disk.ts';
 import { readFile, replaceFile } from '../../platform/disk/files.ts';
 import type { Uuid } from '../../platform/uuid.ts';
-import { parseDirName } from '../format/dir-names.ts';
+import { parseDirName } from '../format/file-names.ts';
 import { readTopicId } from '../format/meta-properties.ts';
 import { markEndUnknownNow, readUnknownEnd } from '../format/unknown-end.ts';
 import type { ClaimedDirectory } from './log-directory.ts';

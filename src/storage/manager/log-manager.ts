@@ -5,7 +5,7 @@ import { Semaphore } from '../../platform/semaphore.ts';
 import { Scheduler } from '../../platform/time/scheduler.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
-import { dirNameOf, fatedDirName } from '../format/dir-names.ts';
+import { dirNameOf, fatedDirName } from '../format/file-names.ts';
 import { IDENTITY_FILE } from '../format/meta-properties.ts';
 import { markEndUnknown } from '../format/unknown-end.ts';
 import { forgetChecks } from '../log/checks.ts';
@@ -13,12 +13,11 @@ import { createLog } from '../log/log.ts';
 import type { LogContext } from '../log/log-context.ts';
 import { type Compaction, compactLog } from './clean-pass.ts';
 import { OLD_COPY_CAUSE } from './last-run.ts';
-import { loadLogs } from './load-logs.ts';
 import { LogCleaner } from './log-cleaner.ts';
 import { type ClaimedDirectory, LogDirectory } from './log-directory.ts';
 import { Scrubber } from './scrubber.ts';
 import { type LogSpec, StoredLog, sweepRetention } from './stored-log.ts';
-import { clearDir, surveyDirs } from './survey.ts';
+import { clearDir, loadLogs, surveyDirs } from './survey.ts';
 
 /** This many logs are created or closed at a time. Their syncs overlap, and other work gets its turn in between. */
 const MAX_LOGS_IN_TRANSITION = 16;

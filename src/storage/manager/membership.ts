@@ -4,7 +4,7 @@
 import type { Disk } from '../../platform/disk/disk.ts';
 import { readFile, replaceFile } from '../../platform/disk/files.ts';
 import type { Uuid } from '../../platform/uuid.ts';
-import { dirNameOf, type PartitionName } from '../format/dir-names.ts';
+import { dirNameOf, type PartitionName } from '../format/file-names.ts';
 import { CLEAN_MARKER, readTopicId } from '../format/meta-properties.ts';
 
 const MEMBER_FILE = 'klamm-cluster';

@@ -3,7 +3,7 @@
 import type { Disk } from '../../platform/disk/disk.ts';
 import { ifThereIsRoom, readFile } from '../../platform/disk/files.ts';
 import { codeOf } from '../../platform/errors.ts';
-import { type PartitionName, parseDirName } from '../format/dir-names.ts';
+import { type PartitionName, parseDirName } from '../format/file-names.ts';
 import {
   isSameMark,
   type OffsetMark,

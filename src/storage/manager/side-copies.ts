@@ -8,7 +8,7 @@ import type { Machine } from '../../platform/machine.ts';
 import type { Job, Steps } from '../../platform/threads/jobs.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 import { HEADER_BYTES } from '../../record/header.ts';
-import { dirNameOf, fatedDirName, type PartitionName, parseDirName } from '../format/dir-names.ts';
+import { dirNameOf, fatedDirName, type PartitionName, parseDirName } from '../format/file-names.ts';
 import { METADATA_DIR, readTopicId, TOPIC_ID_FILE } from '../format/meta-properties.ts';
 import type { OffsetSpan } from '../format/segment-list.ts';
 import type { CopyOrigin } from '../policy/side-copies.ts';

@@ -5,7 +5,7 @@ import type { Machine } from '../../platform/machine.ts';
 import type { JobRunner } from '../../platform/threads/jobs.ts';
 import { Scheduler } from '../../platform/time/scheduler.ts';
 import type { Uuid } from '../../platform/uuid.ts';
-import { dirNameOf, fatedDirName } from '../format/dir-names.ts';
+import { dirNameOf, fatedDirName } from '../format/file-names.ts';
 import type { OffsetSpan } from '../format/segment-list.ts';
 import type { Log } from '../log/log.ts';
 import { type Owner, planSideCopy, type SideCopyFacts, type SideCopyVerdict } from '../policy/side-copies.ts';

@@ -2,7 +2,7 @@ import type { LogConfig } from '../../config/log-config.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
 import { sleep } from '../../platform/time/clock.ts';
 import type { Uuid } from '../../platform/uuid.ts';
-import { dirNameOf, type PartitionName } from '../format/dir-names.ts';
+import { dirNameOf, type PartitionName } from '../format/file-names.ts';
 import type { OffsetMark } from '../format/offset-mark.ts';
 import { describeUnknownEnd, type UnknownEnd } from '../format/unknown-end.ts';
 import type { Log } from '../log/log.ts';

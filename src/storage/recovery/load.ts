@@ -4,13 +4,13 @@ import type { Job, Steps } from '../../platform/threads/jobs.ts';
 import { EPOCH_FILE, EpochHistory, type EpochStart, parseEpochs } from '../format/epochs.ts';
 import { pathOf, unflushedMarkOf } from '../format/file-names.ts';
 import { encodeSnapshot, type Producer } from '../format/producer-snapshot.ts';
-import { writeEmptySegment } from '../format/segment-facts.ts';
 import {
   listedAsBegun,
   listedAsItIs,
   NOTHING_LISTED,
   type OffsetSpan,
   type SegmentListing,
+  writeEmptySegment,
   writeSegmentList,
 } from '../format/segment-list.ts';
 import { markEndUnknownNow, readUnknownEnd, type UnknownEnd } from '../format/unknown-end.ts';

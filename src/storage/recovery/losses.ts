@@ -2,7 +2,6 @@
 
 import type { Disk } from '../../platform/disk/disk.ts';
 import { pathOf } from '../format/file-names.ts';
-import { writeEmptySegment } from '../format/segment-facts.ts';
 import {
   isExpected,
   type ListedSegment,
@@ -10,6 +9,7 @@ import {
   listedAsItIs,
   readSegmentList,
   type SegmentListing,
+  writeEmptySegment,
   writeSegmentList,
 } from '../format/segment-list.ts';
 

@@ -3,7 +3,7 @@ import { ifThereIsRoom, writeFile } from '../../platform/disk/files.ts';
 import type { Job, Steps } from '../../platform/threads/jobs.ts';
 import { NO_TIMESTAMP } from '../../record/header.ts';
 import { type FileKind, pathOf } from '../format/file-names.ts';
-import type { SegmentFacts } from '../format/segment-facts.ts';
+import type { SegmentFacts } from '../format/segment-list.ts';
 import type { CorruptRange } from '../scan/bounds.ts';
 import { inspectSegment } from '../scan/inspect-segment.ts';
 import { corruptRangesOf, type Scan, scanSegment } from '../scan/scan-segment.ts';

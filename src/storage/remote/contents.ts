@@ -4,7 +4,15 @@ import { KlammError } from '../../platform/errors.ts';
 import { NO_TIMESTAMP } from '../../record/header.ts';
 import type { Log } from '../log/log.ts';
 import type { AuxiliaryState } from '../manager/truncate.ts';
-import { type Catalog, endOffsetOf, type Gap, gapsIn } from './catalog.ts';
+import {
+  type Catalog,
+  endOffsetOf,
+  epochsAcrossTiers,
+  type Gap,
+  gapsIn,
+  isDiverged,
+  type UploadProgress,
+} from './catalog.ts';
 import {
   clusterIdOf,
   isBefore,
@@ -14,7 +22,6 @@ import {
   topicKey,
   topicsPrefix,
 } from './keys.ts';
-import { epochsAcrossTiers, isDiverged, type UploadProgress } from './manifest.ts';
 import { reconcile } from './reconcile.ts';
 import type { RemoteStorage } from './remote-storage.ts';
 import type { StoredNote } from './remote-topics.ts';

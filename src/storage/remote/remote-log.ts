@@ -9,16 +9,18 @@ import type { RemoteSummary } from '../policy/summary.ts';
 import {
   type Catalog,
   endOffsetOf,
+  epochsAcrossTiers,
   type Gap,
   gapsIn,
   isPartOfLog,
+  type Manifest,
+  type PartName,
   startOffsetOf,
   summariseCatalog,
   writeCatalog,
 } from './catalog.ts';
 import type { Located } from './io/remote-io.ts';
 import { generationIn, isBefore } from './keys.ts';
-import { epochsAcrossTiers, type Manifest, type PartName } from './manifest.ts';
 
 /** What is known of one partition's remote tier. `RemoteLogTask` uploads and deletes, and `RemoteReader` reads. */
 export class RemoteLog {

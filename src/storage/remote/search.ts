@@ -1,8 +1,8 @@
 import { BatchCursor } from '../../record/batch-cursor.ts';
+import { findByTime, readRecords } from '../../record/cursor.ts';
 import { type BatchHeader, NO_TIMESTAMP } from '../../record/header.ts';
-import { findByTime, readRecords } from '../../record/records.ts';
 import type { FoundRecord } from '../log/search.ts';
-import type { Manifest } from './manifest.ts';
+import type { Manifest } from './catalog.ts';
 import type { RemoteLog } from './remote-log.ts';
 import type { RemoteStorage } from './remote-storage.ts';
 

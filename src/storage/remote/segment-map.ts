@@ -5,7 +5,7 @@
 
 import { readInt64, writeInt64 } from '../../platform/bytes.ts';
 import { type AbortedTransaction, decodeAborted, encodeAborted } from '../format/txn-index.ts';
-import type { Part } from './manifest.ts';
+import type { Part } from './catalog.ts';
 
 const ENTRY_BYTES = 24;
 /** A chunk is large enough to hide the cost of a request, and small enough for many partitions to share the cache. */

@@ -1,16 +1,28 @@
 // The one checked walk. Recovery, first reads, the cleaner, uploads, the library and the tools all learn from it
 // whether a batch is sound, and where the good batches go on after a corrupt range.
 
+import { readInt64 } from '../../platform/bytes.ts';
 import type { File, ReadableDisk } from '../../platform/disk/disk.ts';
-import { assert } from '../../platform/errors.ts';
+import { assert, KlammError } from '../../platform/errors.ts';
 import type { Steps } from '../../platform/threads/jobs.ts';
 import { BatchCursor, type ByteSource } from '../../record/batch-cursor.ts';
-import { At, type BatchHeader, HEADER_BYTES, hasValidChecksum, MAGIC, readHeader } from '../../record/header.ts';
+import { MAX_INFLATED_BYTES } from '../../record/compression/codecs.ts';
+import {
+  At,
+  type BatchHeader,
+  HEADER_BYTES,
+  hasValidChecksum,
+  isLegacy,
+  MAGIC,
+  readHeader,
+} from '../../record/header.ts';
+import { exactHeader } from '../../record/upgrade.ts';
 import type { EpochStart } from '../format/epochs.ts';
 import { pathOf } from '../format/file-names.ts';
 import {
   type Boundary,
   type CorruptRange,
+  isWithin,
   type LocatedBatch,
   limitOf,
   type OffsetInterval,
@@ -18,9 +30,8 @@ import {
   type SegmentBounds,
 } from './bounds.ts';
 import { DerivedFiles } from './derived-files.ts';
-import { FileWindow } from './file-window.ts';
+import { FileWindow, WINDOW_BYTES } from './file-window.ts';
 import { LeaderEpochCheck } from './leader-epoch-check.ts';
-import { findWholeBatch, trueBaseOf } from './resync.ts';
 
 /** A damaged length may claim the whole file, so a larger batch has its checksum taken a window at a time. */
 const MAX_LOADED_BYTES = 4 << 20;
@@ -267,3 +278,68 @@ export class CheckingCursor {
 }
 
 const outOfOrder = ({ baseOffset }: BatchHeader): string => `the batch has offset ${baseOffset}, which is out of order`;
+
+// Finds where good batches go on after bad bytes. A record's value can itself look like a batch, checksum and all,
+// so one that lies inside a bad batch counts only if the frames from it run on to that batch's end.
+
+/** Bytes can be made to look like many long batches. A search reads at most this many times the rest of its file. */
+const MAX_READS_PER_BYTE = 16;
+
+/** Yields the positions after `start` whose bytes could begin a batch with such an offset. Undefined is a pause. */
+function* candidates(file: FileWindow, start: number, { first, limit }: OffsetInterval): Generator<number | undefined> {
+  for (let from = start + 1; from + At.magic < file.sizeBytes; ) {
+    // A short chunk is mostly in the window already, which keeps a dense run of candidates cheap.
+    const chunk = file.view(from, WINDOW_BYTES / 16);
+    const count = chunk.length - At.magic;
+    let at = 0;
+    for (; at < count; at++) {
+      if (chunk[at] !== 0 || (chunk[at + At.magic] as number) > MAGIC || chunk.readInt32BE(at + At.length) < 14)
+        continue;
+      const offset = readInt64(chunk, at);
+      if (offset >= first && offset < limit) break;
+    }
+    yield at < count ? from + at : undefined;
+    from += Math.min(at + 1, count);
+  }
+}
+
+/** Returns the position of the next whole batch whose offsets lie in `room`, or the end of the file. */
+function* findWholeBatch(file: FileWindow, start: number, room: OffsetInterval): Steps<number> {
+  const bad = file.headerAt(start);
+  const claimedEnd = bad ? Math.min(start + bad.sizeBytes, file.sizeBytes) : start;
+  let budgetBytes = MAX_READS_PER_BYTE * (file.sizeBytes - start);
+  const leadsOut = (position: number): boolean => {
+    let at = position;
+    for (let header = file.headerAt(at); header && at < claimedEnd; header = file.headerAt(at)) at += header.sizeBytes;
+    budgetBytes -= Math.min(at, claimedEnd) - position;
+    if (at >= claimedEnd) return true;
+    budgetBytes -= position - start;
+    // If the bad batch is whole when it ends here, it was its length that was wrong.
+    return file.hasValidChecksum(start, position - start);
+  };
+  for (const position of candidates(file, start, room)) {
+    if (position === undefined) {
+      yield;
+      continue;
+    }
+    const header = file.headerAt(position);
+    if (!header || !isWithin(header, room) || position + header.sizeBytes > file.sizeBytes) continue;
+    if (budgetBytes < 0 && position < claimedEnd) continue;
+    if (budgetBytes < -MAX_READS_PER_BYTE * file.sizeBytes) break;
+    budgetBytes -= header.sizeBytes;
+    if (file.isWhole(position, header) && (position >= claimedEnd || leadsOut(position))) return position;
+    yield;
+  }
+  return file.sizeBytes;
+}
+
+/** A compressed message in format v0 or v1 names only its last offset. */
+export function trueBaseOf(file: FileWindow, { position, header }: LocatedBatch): number {
+  if (!isLegacy(header.magic) || header.sizeBytes > MAX_INFLATED_BYTES) return header.baseOffset;
+  try {
+    return exactHeader(file.view(position, header.sizeBytes), header).baseOffset;
+  } catch (error) {
+    if (error instanceof KlammError) return header.baseOffset;
+    throw error;
+  }
+}

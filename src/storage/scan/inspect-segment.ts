@@ -12,7 +12,7 @@ import {
   startsAtOrBefore,
   TIME_INDEX,
 } from '../format/index-format.ts';
-import type { SegmentFacts } from '../format/segment-facts.ts';
+import type { SegmentFacts } from '../format/segment-list.ts';
 
 export interface SegmentState {
   facts: SegmentFacts;

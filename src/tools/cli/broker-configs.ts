@@ -1,8 +1,7 @@
-import { rejectionOf } from '../../config/definition.ts';
+import { parseValue, rejectionOf } from '../../config/definition.ts';
 import { BROKER_CONFIGS } from '../../config/definitions/broker.ts';
 import { loadConfigs } from '../../config/load.ts';
 import { readAssignments } from '../../config/sources.ts';
-import { parseValue } from '../../config/values.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { propertiesFileAt } from './flags.ts';
 import { remark } from './output.ts';

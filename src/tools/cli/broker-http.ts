@@ -7,7 +7,7 @@ import { addressText, isLoopback, isWildcard } from '../../config/hosts.ts';
 import { HTTP_LISTENER, HTTP_TLS } from '../../http/listener.ts';
 import { parseObject } from '../../http/route.ts';
 import type { BrokerIdentity } from '../../http/routes.ts';
-import { ResourceType } from '../../metadata/config-records.ts';
+import { ResourceType } from '../../metadata/records.ts';
 import type { OutboundConnection } from '../../network/outbound-connection.ts';
 import { isSameFile, readUserFile } from '../../platform/disk/user-file.ts';
 import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';

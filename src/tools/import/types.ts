@@ -1,7 +1,7 @@
 import type { MetadataImage } from '../../metadata/image.ts';
 import { KlammError } from '../../platform/errors.ts';
 import type { Uuid } from '../../platform/uuid.ts';
-import type { PartitionName } from '../../storage/format/dir-names.ts';
+import type { PartitionName } from '../../storage/format/file-names.ts';
 
 export interface ConfigChoice {
   /** Without a topic, the choice is for every topic but Kafka's internal ones. */

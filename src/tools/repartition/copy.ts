@@ -1,10 +1,9 @@
 import { valueIn } from '../../client/admin.ts';
 import type { Cluster } from '../../client/cluster.ts';
 import type { FetchedBatch } from '../../client/fetch.ts';
-import { describeTopic, nameOf, partitionsOf } from '../../client/leaders.ts';
-import { offsetsAt, Position } from '../../client/offsets.ts';
+import { type Stretch, StretchReader } from '../../client/fetch.ts';
+import { describeTopic, nameOf, offsetsAt, Position, partitionsOf } from '../../client/leaders.ts';
 import { batchLimitOf, newProducer } from '../../client/producer.ts';
-import { type Stretch, StretchReader } from '../../client/stretches.ts';
 import { formatDuration } from '../../config/units.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { BatchBuilder } from '../../record/build.ts';

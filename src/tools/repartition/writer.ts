@@ -1,7 +1,6 @@
 import type { Cluster } from '../../client/cluster.ts';
 import { batchesIn, fetchFrom } from '../../client/fetch.ts';
-import { allResponded, nameOf, type TopicPartition } from '../../client/leaders.ts';
-import { offsetsAt, Position } from '../../client/offsets.ts';
+import { allResponded, nameOf, offsetsAt, Position, type TopicPartition } from '../../client/leaders.ts';
 import { sendBatches, sequenced } from '../../client/producer.ts';
 import { isRejection } from '../../client/rejection.ts';
 import { KlammError } from '../../platform/errors.ts';

@@ -1,18 +1,17 @@
 // Makes an empty broker's directories into those of one whose tiered topics have nothing local. It only reads the
 // store.
 import { DELETION_HOLD } from '../../config/precedence.ts';
-import { configRecord, ResourceType } from '../../metadata/config-records.ts';
 import { partitionRecord } from '../../metadata/partition.ts';
 import { readMetadataImage } from '../../metadata/read-image.ts';
 import type { MetadataRecord } from '../../metadata/records.ts';
+import { configRecord, ResourceType } from '../../metadata/records.ts';
 import { writeNewMetadata } from '../../node/new-metadata.ts';
 import type { Disk, Lock } from '../../platform/disk/disk.ts';
 import { replaceFile } from '../../platform/disk/files.ts';
 import { inNameOrder } from '../../platform/lists.ts';
 import { randomUuid } from '../../platform/uuid.ts';
 import { buildMarker } from '../../record/control.ts';
-import { parseDirName } from '../../storage/format/dir-names.ts';
-import { pathOf } from '../../storage/format/file-names.ts';
+import { parseDirName, pathOf } from '../../storage/format/file-names.ts';
 import {
   formatIdentity,
   IDENTITY_FILE,
@@ -25,7 +24,7 @@ import { decodeSnapshot } from '../../storage/format/producer-snapshot.ts';
 import { markEndUnknown } from '../../storage/format/unknown-end.ts';
 import { lockDirectory, syncParents } from '../../storage/manager/claim.ts';
 import type { ClaimedDirectory } from '../../storage/manager/log-directory.ts';
-import { writeCatalog } from '../../storage/remote/catalog.ts';
+import { lastEpochOf, writeCatalog } from '../../storage/remote/catalog.ts';
 import {
   findClusters,
   findUnnotedTopics,
@@ -35,7 +34,6 @@ import {
   readTopicNotes,
 } from '../../storage/remote/contents.ts';
 import { partitionPrefix } from '../../storage/remote/keys.ts';
-import { lastEpochOf } from '../../storage/remote/manifest.ts';
 import { findOwner, type OwnerNote } from '../../storage/remote/ownership.ts';
 import { type StoredNote, writeLedger } from '../../storage/remote/remote-topics.ts';
 import { cannotRestore, chosen, lossesOf, partitionReport, type RestoreReport, type Restoring } from './types.ts';

@@ -4,19 +4,18 @@
 import { isTiered } from '../../config/remote-config.ts';
 import { remoteModeOf } from '../../config/remote-marks.ts';
 import { formatBytes } from '../../config/units.ts';
-import { configRecord, ResourceType } from '../../metadata/config-records.ts';
 import type { Controller } from '../../metadata/controller.ts';
 import { openLocalController } from '../../metadata/local/local-controller.ts';
 import { MetadataAdmission } from '../../metadata/read-image.ts';
+import { configRecord, ResourceType } from '../../metadata/records.ts';
 import { takeOverFromOthers } from '../../node/open-single.ts';
 import { asBuffer } from '../../platform/bytes.ts';
 import type { Disk } from '../../platform/disk/disk.ts';
 import { readFile, replaceFile } from '../../platform/disk/files.ts';
 import { runToEnd } from '../../platform/threads/jobs.ts';
 import { BatchCursor } from '../../record/batch-cursor.ts';
-import { parseDirName } from '../../storage/format/dir-names.ts';
 import { EPOCH_FILE, parseEpochs } from '../../storage/format/epochs.ts';
-import { pathOf } from '../../storage/format/file-names.ts';
+import { parseDirName, pathOf } from '../../storage/format/file-names.ts';
 import { readTopicId } from '../../storage/format/meta-properties.ts';
 import {
   type ListedSegment,
@@ -29,10 +28,15 @@ import { Checkpoint, type CheckpointRow } from '../../storage/manager/checkpoint
 import { claimDirectories } from '../../storage/manager/claim.ts';
 import type { ClaimedDirectory } from '../../storage/manager/log-directory.ts';
 import { readSavedOffsets } from '../../storage/manager/saved-offsets.ts';
-import { type Catalog, readCatalog, writeCatalog } from '../../storage/remote/catalog.ts';
+import {
+  type Catalog,
+  epochsAcrossTiers,
+  type Manifest,
+  readCatalog,
+  writeCatalog,
+} from '../../storage/remote/catalog.ts';
 import { type RemoteContents, readRemoteContents } from '../../storage/remote/contents.ts';
 import { partitionPrefix, type SegmentName } from '../../storage/remote/keys.ts';
-import { epochsAcrossTiers, type Manifest } from '../../storage/remote/manifest.ts';
 import { listPartition } from '../../storage/scan/partition-files.ts';
 import { scanToEnd } from '../../storage/scan/scan-segment.ts';
 import { cannotRestore, chosen, lossesOf, partitionReport, type RestoreReport, type Restoring } from './types.ts';

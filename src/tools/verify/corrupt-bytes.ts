@@ -24,11 +24,10 @@ import {
   offsetCountOf,
   type SegmentBounds,
 } from '../../storage/scan/bounds.ts';
-import { CheckingCursor } from '../../storage/scan/checking-cursor.ts';
+import { CheckingCursor, trueBaseOf } from '../../storage/scan/checking-cursor.ts';
 import type { DerivedFiles } from '../../storage/scan/derived-files.ts';
 import { type FileWindow, WINDOW_BYTES } from '../../storage/scan/file-window.ts';
 import { WRONG_EPOCH } from '../../storage/scan/leader-epoch-check.ts';
-import { trueBaseOf } from '../../storage/scan/resync.ts';
 
 export interface CorruptBytes {
   position: number;
@@ -93,7 +92,6 @@ export function* walkFile(
   }
   if (bad) yield { ...bad, end: file.sizeBytes, following: undefined };
 }
-
 
 const MARKER_BYTES = 78;
 const COORDINATOR_EPOCH_AT = 73;

@@ -1,13 +1,12 @@
 import { basename, dirname, resolve } from 'node:path';
-import { ResourceType } from '../../metadata/config-records.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
 import { readMetadataLog } from '../../metadata/read-image.ts';
+import { ResourceType } from '../../metadata/records.ts';
 import type { Disk } from '../../platform/disk/disk.ts';
 import { unreadable } from '../../platform/disk/user-file.ts';
 import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
 import { formatCheckpoint } from '../../storage/format/checkpoint-format.ts';
-import { parseDirName } from '../../storage/format/dir-names.ts';
-import { parseFileName } from '../../storage/format/file-names.ts';
+import { parseDirName, parseFileName } from '../../storage/format/file-names.ts';
 import {
   CLEAN_MARKER,
   IDENTITY_FILE,
@@ -20,8 +19,8 @@ import { type CheckpointRow, formatOffsets, parseOffsets } from '../../storage/m
 import { isMember } from '../../storage/manager/membership.ts';
 import { readSavedOffsets, wasUsedByAnotherProgram } from '../../storage/manager/saved-offsets.ts';
 import { listPartition } from '../../storage/scan/partition-files.ts';
-import { type Check, type PartitionContext, readSmallFile, wrongFile } from './context.ts';
 import type { Finding, Findings, PartitionReport } from './report.ts';
+import { type Check, type PartitionContext, readSmallFile, wrongFile } from './report.ts';
 
 export interface VerifyTarget {
   path: string;

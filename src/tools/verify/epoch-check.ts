@@ -1,6 +1,6 @@
 import type { BatchHeader } from '../../record/header.ts';
 import { EPOCH_FILE, EpochHistory, parseEpochs } from '../../storage/format/epochs.ts';
-import { type Check, type PartitionContext, readSmallFile, wrongFile } from './context.ts';
+import { type Check, type PartitionContext, readSmallFile, wrongFile } from './report.ts';
 
 /** Beyond this many changes of epoch, later ones go unchecked. */
 const MAX_RUNS = 1_000_000;

@@ -7,7 +7,7 @@ import { pathOf } from '../../storage/format/file-names.ts';
 import { type IndexFormat, OFFSET_INDEX, TIME_INDEX } from '../../storage/format/index-format.ts';
 import { MemoryIndexer } from '../../storage/format/indexer.ts';
 import { FileWindow, isAllZero } from '../../storage/scan/file-window.ts';
-import { type Check, type PartitionContext, wrongFile } from './context.ts';
+import { type Check, type PartitionContext, wrongFile } from './report.ts';
 
 interface Entry {
   offset: number;

@@ -16,12 +16,18 @@ import {
   segmentsOf,
   swapPathsOf,
 } from '../../storage/scan/partition-files.ts';
-import { type Check, type PartitionContext, readSmallFile, wrongFile } from './context.ts';
 import { walkFile } from './corrupt-bytes.ts';
 import { DamagedRanges } from './damaged-ranges.ts';
 import { EpochCheck } from './epoch-check.ts';
 import { ProducerCheck } from './producer-check.ts';
-import { offsetsText, type PartitionReport } from './report.ts';
+import {
+  type Check,
+  offsetsText,
+  type PartitionContext,
+  type PartitionReport,
+  readSmallFile,
+  wrongFile,
+} from './report.ts';
 import { checkSegment, type PartitionState, type PlacedSegment } from './segment.ts';
 
 const DERIVED_KINDS = ['.index', '.timeindex', '.txnindex'] as const;

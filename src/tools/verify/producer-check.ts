@@ -7,7 +7,7 @@ import { pathOf } from '../../storage/format/file-names.ts';
 import { decodeSnapshot, encodeSnapshot, type Producer } from '../../storage/format/producer-snapshot.ts';
 import { type AbortedTransaction, decodeAborted, encodeAborted } from '../../storage/format/txn-index.ts';
 import { ProducerStateManager } from '../../storage/scan/producers.ts';
-import { type Check, type PartitionContext, readSmallFile, wrongFile } from './context.ts';
+import { type Check, type PartitionContext, readSmallFile, wrongFile } from './report.ts';
 
 export class ProducerCheck {
   producers: ProducerStateManager = new ProducerStateManager();

@@ -2,13 +2,19 @@ import { basename } from 'node:path';
 import type { Disk } from '../../platform/disk/disk.ts';
 import { codeOf, KlammError } from '../../platform/errors.ts';
 import { bytesOf } from '../../reports/source/view.ts';
-import { parseDirName } from '../../storage/format/dir-names.ts';
-import { pathOf } from '../../storage/format/file-names.ts';
+import { parseDirName, pathOf } from '../../storage/format/file-names.ts';
 import { readIdentityFile, readTopicId } from '../../storage/format/meta-properties.ts';
-import { CATALOG_FILE, type Catalog, type Gap, gapsIn, readCatalog } from '../../storage/remote/catalog.ts';
+import {
+  CATALOG_FILE,
+  type Catalog,
+  type Gap,
+  gapsIn,
+  type Manifest,
+  PART_NAMES,
+  readCatalog,
+} from '../../storage/remote/catalog.ts';
 import { readRemoteContents } from '../../storage/remote/contents.ts';
 import { partitionPrefix, type SegmentName } from '../../storage/remote/keys.ts';
-import { type Manifest, PART_NAMES } from '../../storage/remote/manifest.ts';
 import type { RemoteStorage } from '../../storage/remote/remote-storage.ts';
 import { listPartition } from '../../storage/scan/partition-files.ts';
 import { findTarget } from './directory.ts';

@@ -5,8 +5,7 @@ import { buildMarker, type MarkerFields } from '../../record/control.ts';
 import { Attribute, HEADER_BYTES, NO_TIMESTAMP } from '../../record/header.ts';
 import { pathOf } from '../../storage/format/file-names.ts';
 import { decodeSnapshot } from '../../storage/format/producer-snapshot.ts';
-import { writeEmptySegment } from '../../storage/format/segment-facts.ts';
-import { listRepair, SEGMENT_LIST_FILE } from '../../storage/format/segment-list.ts';
+import { listRepair, SEGMENT_LIST_FILE, writeEmptySegment } from '../../storage/format/segment-list.ts';
 import { type AbortedTransaction, decodeAborted } from '../../storage/format/txn-index.ts';
 import { markEndUnknownNow, readUnknownEnd } from '../../storage/format/unknown-end.ts';
 import { clearLeftovers } from '../../storage/recovery/leftovers.ts';
@@ -14,7 +13,6 @@ import { findLosses } from '../../storage/recovery/losses.ts';
 import { setAsideDir } from '../../storage/recovery/set-aside.ts';
 import { type FileWindow, withWindow } from '../../storage/scan/file-window.ts';
 import { listPartition } from '../../storage/scan/partition-files.ts';
-import { type PartitionContext, readSmallFile } from './context.ts';
 import {
   type DamagedRange,
   type DamagedRanges,
@@ -24,7 +22,7 @@ import {
 } from './damaged-ranges.ts';
 import { findTarget } from './directory.ts';
 import { Repairer } from './repairer.ts';
-import { type OffsetRange, offsetsText, type VerifyReport } from './report.ts';
+import { type OffsetRange, offsetsText, type PartitionContext, readSmallFile, type VerifyReport } from './report.ts';
 import { type PartitionResult, Verification, type VerifyOptions } from './verify.ts';
 
 /** Does what a start would do first, so that the repair has plain segments. Returns whether it did anything. */

@@ -5,7 +5,6 @@ import { MAX_RELATIVE_OFFSET } from '../../storage/format/index-format.ts';
 import { DerivedFiles } from '../../storage/scan/derived-files.ts';
 import { type FileWindow, withWindow } from '../../storage/scan/file-window.ts';
 import type { SegmentFile } from '../../storage/scan/partition-files.ts';
-import type { Check, PartitionContext } from './context.ts';
 import {
   type CorruptBytes,
   claimedEndOffset,
@@ -20,6 +19,7 @@ import type { DamagedRange, DamagedRanges } from './damaged-ranges.ts';
 import type { EpochCheck } from './epoch-check.ts';
 import { SegmentIndexes } from './indexes.ts';
 import type { ProducerCheck } from './producer-check.ts';
+import type { Check, PartitionContext } from './report.ts';
 import { type Finding, offsetsText, type PartitionReport } from './report.ts';
 
 /** What the check of a partition carries from one segment to the next. */

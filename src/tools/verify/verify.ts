@@ -1,7 +1,7 @@
 import type { Disk } from '../../platform/disk/disk.ts';
-import type { Check, PartitionContext, RepairStep } from './context.ts';
 import { DirectoryFacts, findingFor, findTarget, type VerifyTarget } from './directory.ts';
 import { type CheckedPartition, checkPartition } from './partition.ts';
+import type { Check, PartitionContext, RepairStep } from './report.ts';
 import { Findings, type PartitionReport, type VerifyReport } from './report.ts';
 
 /** A running broker may delete or swap a segment while it is being read. */

@@ -1,7 +1,8 @@
 // Takes out of a response what two correct brokers need not agree on: ids, ports, paths, the time, the wording of
 // errors, and the order of topics and partitions.
+
+import { readRecords } from '../../../src/record/cursor.ts';
 import { hasValidChecksum, readHeader } from '../../../src/record/header.ts';
-import { readRecords } from '../../../src/record/records.ts';
 import { codecIn, shorthandOf, splitBatches } from '../../support/wire-batches.ts';
 
 const YEAR_MS = 365 * 86_400_000;

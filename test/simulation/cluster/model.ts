@@ -1,8 +1,8 @@
 // What the clients have sent and been told, and the promises of docs/durability.md and docs/cluster.md about that.
 import { buildBatch, type NewRecord } from '../../../src/record/build.ts';
 import { readMarker } from '../../../src/record/control.ts';
+import { type LogRecord, readRecords } from '../../../src/record/cursor.ts';
 import { Attribute, hasValidChecksum, readHeader } from '../../../src/record/header.ts';
-import { type LogRecord, readRecords } from '../../../src/record/records.ts';
 import type { Settings } from '../../support/broker-requests.ts';
 import type { TopicPartition } from './cluster.ts';
 import { MAX_CLOCK_SKEW_MS, type Topic } from './scenario.ts';

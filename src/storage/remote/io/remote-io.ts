@@ -17,8 +17,8 @@ import { findAborted } from '../../format/txn-index.ts';
 import { CheckingCursor } from '../../scan/checking-cursor.ts';
 import { DerivedFiles } from '../../scan/derived-files.ts';
 import { ProducerStateManager } from '../../scan/producers.ts';
+import { type Manifest, PART_NAMES, type Part, type PartName } from '../catalog.ts';
 import { checksumOf } from '../document.ts';
-import { type Manifest, PART_NAMES, type Part, type PartName } from '../manifest.ts';
 import { CHUNK_BYTES, type Chunk, encodeMap } from '../segment-map.ts';
 import { StoreClient, type StoreMachine, type Versioning } from './store-client.ts';
 

@@ -4,8 +4,8 @@ import { type ConfigEntry, describeConfigs, onOwner, Resource, SOURCES } from '.
 import type { Cluster } from '../../../client/cluster.ts';
 import { listGroups } from '../../../client/groups.ts';
 import { accepted } from '../../../client/rejection.ts';
+import { printValue } from '../../../config/definition.ts';
 import { inJavaOrder } from '../../../config/java-order.ts';
-import { printValue } from '../../../config/values.ts';
 import { KlammError } from '../../../platform/errors.ts';
 import { inNameOrder } from '../../../platform/lists.ts';
 import { systemRandom } from '../../../platform/random.ts';

@@ -9,8 +9,16 @@ import {
   listGroups,
   type MemberDescription,
 } from '../../../client/groups.ts';
-import { byTopic, flatten, inOrder, leaderOf, nameOf, type TopicPartition } from '../../../client/leaders.ts';
-import { listOffsets, Position } from '../../../client/offsets.ts';
+import {
+  byTopic,
+  flatten,
+  inOrder,
+  leaderOf,
+  listOffsets,
+  nameOf,
+  Position,
+  type TopicPartition,
+} from '../../../client/leaders.ts';
 import { accepted, Rejection } from '../../../client/rejection.ts';
 import { KlammError, messageOf } from '../../../platform/errors.ts';
 import { loadPackage } from '../../../platform/lazy.ts';

@@ -1,5 +1,4 @@
-import { nameOf, partitionsOf, type TopicPartition } from '../../../client/leaders.ts';
-import { listOffsets, Position } from '../../../client/offsets.ts';
+import { listOffsets, nameOf, Position, partitionsOf, type TopicPartition } from '../../../client/leaders.ts';
 import { parseTime } from '../../../config/units.ts';
 import { KlammError, messageOf } from '../../../platform/errors.ts';
 import { propertiesOf, withCluster } from '../connect.ts';

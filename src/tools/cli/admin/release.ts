@@ -1,7 +1,6 @@
 import { describeConfigs, Resource, valueIn } from '../../../client/admin.ts';
 import type { Cluster, TopicMetadata } from '../../../client/cluster.ts';
-import { flatten, nameOf, partitionsOf } from '../../../client/leaders.ts';
-import { offsetsAt, Position } from '../../../client/offsets.ts';
+import { flatten, nameOf, offsetsAt, Position, partitionsOf } from '../../../client/leaders.ts';
 import { DELETION_HOLD } from '../../../config/precedence.ts';
 import { formatBytes, formatDuration } from '../../../config/units.ts';
 import { KlammError } from '../../../platform/errors.ts';

@@ -1,7 +1,14 @@
 import type { Cluster } from '../../../client/cluster.ts';
 import { commitOffsets, committedOffsets, describeGroup, type GroupOffset } from '../../../client/groups.ts';
-import { describeTopic, inOrder, nameOf, partitionsOf, type TopicPartition } from '../../../client/leaders.ts';
-import { offsetsAt, Position } from '../../../client/offsets.ts';
+import {
+  describeTopic,
+  inOrder,
+  nameOf,
+  offsetsAt,
+  Position,
+  partitionsOf,
+  type TopicPartition,
+} from '../../../client/leaders.ts';
 import { parseDuration, parseTime } from '../../../config/units.ts';
 import { readUserFile } from '../../../platform/disk/user-file.ts';
 import { KlammError } from '../../../platform/errors.ts';

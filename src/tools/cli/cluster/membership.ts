@@ -1,8 +1,7 @@
 import { createMachine } from '../../../node/machine.ts';
 import { counted } from '../../../reports/words.ts';
-import { joinCluster } from '../../migrate/join.ts';
-import { leaveCluster } from '../../migrate/leave.ts';
 import type { MoveOptions, MoveReport } from '../../migrate/move.ts';
+import { joinCluster, leaveCluster } from '../../migrate/move.ts';
 import { readBrokerConfigs } from '../broker-configs.ts';
 import { printLines, REMARKS } from '../output.ts';
 

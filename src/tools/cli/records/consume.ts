@@ -9,9 +9,15 @@ import {
   MAX_FETCH_BYTES,
   PARTITION_FETCH_BYTES,
 } from '../../../client/fetch.ts';
-import { describeTopic, nameOf, type TopicPartition } from '../../../client/leaders.ts';
+import {
+  describeTopic,
+  type Isolation,
+  nameOf,
+  offsetsAt,
+  Position,
+  type TopicPartition,
+} from '../../../client/leaders.ts';
 import { Membership } from '../../../client/membership.ts';
-import { type Isolation, offsetsAt, Position } from '../../../client/offsets.ts';
 import { parseTime } from '../../../config/units.ts';
 import { KlammError } from '../../../platform/errors.ts';
 import { withTimeout } from '../../../platform/time/clock.ts';

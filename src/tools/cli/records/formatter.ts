@@ -1,11 +1,10 @@
 import type { Properties } from '../../../client/client-config.ts';
 import type { TopicPartition } from '../../../client/leaders.ts';
-import { printValue } from '../../../config/values.ts';
+import { printValue } from '../../../config/definition.ts';
 import { KlammError } from '../../../platform/errors.ts';
 import { printable } from '../../../platform/logger.ts';
-import { type RecordCursor, timestampAt } from '../../../record/cursor.ts';
+import { type RecordCursor, recordAt, timestampAt } from '../../../record/cursor.ts';
 import { Attribute, type BatchHeader } from '../../../record/header.ts';
-import { recordAt } from '../../../record/records.ts';
 import type { Sink } from '../../../record/sink.ts';
 import { mistake } from '../flags.ts';
 import { recordFields } from './record-json.ts';

@@ -1,7 +1,7 @@
 import type { Properties } from '../../../client/client-config.ts';
 import { KlammError } from '../../../platform/errors.ts';
 import type { NewRecord } from '../../../record/build.ts';
-import type { RecordHeader } from '../../../record/records.ts';
+import type { RecordHeader } from '../../../record/cursor.ts';
 import { mistake } from '../flags.ts';
 
 const NEWLINE = 10;

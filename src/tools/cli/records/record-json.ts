@@ -3,7 +3,7 @@
 import { isUtf8 } from 'node:buffer';
 import { parseObject } from '../../../http/route.ts';
 import type { NewRecord } from '../../../record/build.ts';
-import type { LogRecord } from '../../../record/records.ts';
+import type { LogRecord } from '../../../record/cursor.ts';
 import { badLine } from './line-reader.ts';
 
 type Fields = Record<string, unknown>;

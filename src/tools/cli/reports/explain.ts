@@ -1,8 +1,8 @@
 import { formatBytes, formatDuration } from '../../../config/units.ts';
 import { configure } from '../../../reports/doctor/finding.ts';
-import type { ChangeReport } from '../../../reports/explain/change.ts';
 import type { DirectoryLine, Overview, TopicLine } from '../../../reports/explain/overview.ts';
 import type { SegmentReport } from '../../../reports/explain/segments.ts';
+import type { ChangeReport } from '../../../reports/explain/topic.ts';
 import { MAX_SEGMENT_ROWS, type PartitionReport, type TopicReport } from '../../../reports/explain/topic.ts';
 import {
   addressed,

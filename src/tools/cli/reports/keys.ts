@@ -1,8 +1,7 @@
 import { isUtf8 } from 'node:buffer';
 import type { Cluster } from '../../../client/cluster.ts';
-import { describeTopic, nameOf, type TopicPartition } from '../../../client/leaders.ts';
-import { offsetsAt, Position } from '../../../client/offsets.ts';
-import { type Stretch, StretchReader } from '../../../client/stretches.ts';
+import { type Stretch, StretchReader } from '../../../client/fetch.ts';
+import { describeTopic, nameOf, offsetsAt, Position, type TopicPartition } from '../../../client/leaders.ts';
 import { formatBytes, formatTime, parseTime } from '../../../config/units.ts';
 import { KlammError } from '../../../platform/errors.ts';
 import { printable } from '../../../platform/logger.ts';
