@@ -1,15 +1,24 @@
 // All that a test can ask of its broker, with JSON in and out. `startTestBroker` and the HTTP routes both call these.
 
+import { isUtf8 } from 'node:buffer';
+import { batchesIn } from '../client/fetch.ts';
+import type { Isolation } from '../client/leaders.ts';
+import { formatDuration } from '../config/units.ts';
 import { choiceOf, durationOf, fieldsOf, listOf, optional, textOf, wholeNumberOf } from '../library/arguments.ts';
 import { isInternalTopic } from '../metadata/topic-names.ts';
 import { isDiskFull } from '../platform/disk/files.ts';
 import { assert, KlammError } from '../platform/errors.ts';
 import { Semaphore } from '../platform/semaphore.ts';
+import { systemClock } from '../platform/time/clock.ts';
 import { ApiError } from '../protocol/error-codes.ts';
+import { type LogRecord, readRecords } from '../record/cursor.ts';
+import type { HostedTopic } from '../replication/replica-manager.ts';
+import type { BrokerContext } from '../server/context.ts';
+import { fetchOwn } from '../server/fetch/own-fetch.ts';
+import type { Log } from '../storage/log/log.ts';
 import { MAX_FETCH_WAIT_MS, readFaultRule } from './faults.ts';
-import { extentOf, type Reading, readTopic } from './read-back.ts';
 import type { Rig } from './rig.ts';
-import { appendSeeds, readSeeds } from './seeds.ts';
+import { appendSeeds, expectPartition, readSeeds } from './seeds.ts';
 import { ageLog } from './time-jumps.ts';
 import {
   createTopics,
@@ -20,7 +29,6 @@ import {
   untilMetadataSettles,
 } from './topics.ts';
 import type { StoredRecord } from './types.ts';
-import { GroupWatch, waitUntil } from './waits.ts';
 
 type Run = (rig: Rig, input: Record<string, unknown>, signal: AbortSignal | undefined) => Promise<unknown>;
 
@@ -122,5 +130,160 @@ export async function control(rig: Rig, name: string, input: unknown, signal?: A
       throw new KlammError('KLAMM_WRITE_REFUSED', `${name} needs to write, and the disk is full. Remove that fault.`);
     }
     throw error instanceof ApiError ? new KlammError('KLAMM_WRITE_REFUSED', `${name} failed. ${error.message}`) : error;
+  }
+}
+
+const POLL_MS = 5;
+
+/** Longer than the 5 s between most clients' automatic commits. */
+const DEFAULT_TIMEOUT = '10s';
+
+export interface Wait {
+  /** This completes the sentence "Waited in vain for". */
+  what: string;
+  timeout: unknown;
+  signal: AbortSignal | undefined;
+  /** What is still missing, as a sentence, or undefined once nothing is. */
+  hindrance(broker: BrokerContext): Promise<string | undefined>;
+}
+
+async function waitUntil(rig: Rig, { what, timeout, signal, hindrance }: Wait): Promise<void> {
+  const timeoutMs = durationOf('timeout', timeout ?? DEFAULT_TIMEOUT);
+  const deadlineMs = systemClock.monotonicMs() + timeoutMs;
+  for (;;) {
+    // A partition that is being made or deleted is a state to wait through.
+    const missing = await rig.use(hindrance).catch((error: unknown) => {
+      if (error instanceof ApiError) return error.message;
+      throw error;
+    });
+    if (missing === undefined) return;
+    if (systemClock.monotonicMs() >= deadlineMs || signal?.aborted) {
+      throw new KlammError('KLAMM_TIMEOUT', `Waited ${formatDuration(timeoutMs)} in vain for ${what}. ${missing}`);
+    }
+    await rig.sleep(POLL_MS);
+  }
+}
+
+/** Tells, each time that it is asked, what keeps a group from having caught up. */
+class GroupWatch {
+  readonly #groupId: string;
+  readonly #topics: readonly string[] | undefined;
+  readonly #lastOffsets = new WeakMap<Log, { extent: string; offset: number }>();
+
+  constructor(groupId: string, topics: readonly string[] | undefined) {
+    this.#groupId = groupId;
+    this.#topics = topics;
+  }
+
+  /** Gives undefined once the group has caught up. */
+  async hindrance(broker: BrokerContext): Promise<string | undefined> {
+    const { groups, replicas } = broker;
+    const all = await groups.list();
+    const group = all.find(({ id }) => id === this.#groupId);
+    if (!group || (group.membership.isEmpty && group.offsets.isEmpty)) {
+      const others = all.filter((each) => each !== group).map(({ id }) => id);
+      return `It has no members and no offsets.${others.length > 0 ? ` The broker has ${others.join(', ')}.` : ''}`;
+    }
+    const { membership, offsets } = group;
+    if (!['Stable', 'Empty'].includes(membership.state)) return `It is rebalancing (${membership.state}).`;
+    const names =
+      this.#topics ??
+      (membership.isEmpty ? [...offsets.topics] : [...replicas.byName.keys()].filter(membership.subscriptionTest()));
+    for (const name of names) {
+      const topic = replicas.byName.get(name);
+      if (!topic) return `There is no topic "${name}".`;
+      for (const [index, partition] of topic.partitions.entries()) {
+        const lastOffset = await this.#lastOffsetOf(broker, topic, index);
+        const committed = offsets.get(name, index)?.committed?.offset;
+        if (lastOffset < Math.max(0, committed ?? 0)) continue;
+        const last = `the last record of ${partition.name} is at offset ${lastOffset}`;
+        return committed === undefined
+          ? `It has committed nothing, and ${last}. Does it read from the beginning, and commit?`
+          : `It has committed ${committed}, and ${last}.`;
+      }
+    }
+    return undefined;
+  }
+
+  /**
+   * The last record's offset is used, and not the end offset, since markers and aborted records may come last and
+   * clients differ in whether they commit those.
+   */
+  async #lastOffsetOf(broker: BrokerContext, topic: HostedTopic, partition: number): Promise<number> {
+    const log = expectPartition(topic, partition).logFor(-1);
+    const known = this.#lastOffsets.get(log);
+    const last = { extent: extentOf(log), offset: -1 };
+    if (known?.extent === last.extent) return known.offset;
+    await visitRecords(broker, { topic, partition, isolation: 'read_committed' }, ({ offset }) => {
+      last.offset = offset;
+    });
+    this.#lastOffsets.set(log, last);
+    return last.offset;
+  }
+}
+
+const MAX_READ_CHARACTERS = 256 * 1024 * 1024;
+/** A record's JSON takes this many characters besides its data, which bounds the number of records too. */
+const CHARACTERS_PER_RECORD = 128;
+
+interface Reading {
+  partition: number | undefined;
+  isolation: Isolation;
+  encoding: 'utf8' | 'base64';
+}
+
+/** Changes whenever records become readable or leave from the front, so that a wait need not read all again. */
+function extentOf(log: Log): string {
+  return `${log.logStartOffset} ${log.lastStableOffset} ${log.highWatermark}`;
+}
+
+async function readTopic(broker: BrokerContext, topic: HostedTopic, reading: Reading): Promise<StoredRecord[]> {
+  const records: StoredRecord[] = [];
+  let characters = 0;
+  for (const partition of reading.partition === undefined ? topic.partitions.keys() : [reading.partition]) {
+    const source = { topic, partition, isolation: reading.isolation };
+    await visitRecords(broker, source, ({ offset, timestamp, key, value, headers }) => {
+      const textOf = (bytes: Buffer | null): string | null => {
+        if (bytes && reading.encoding === 'utf8' && !isUtf8(bytes)) {
+          const message = `The record at offset ${offset} of ${topic.name}-${partition} is not UTF-8 text. Read it with the encoding "buffer", or "base64" over HTTP.`;
+          throw new KlammError('KLAMM_NOT_TEXT', message);
+        }
+        const text = bytes?.toString(reading.encoding) ?? null;
+        characters += text?.length ?? 0;
+        return text;
+      };
+      const named = Object.fromEntries(headers.map((header) => [header.name, textOf(header.value)]));
+      records.push({ partition, offset, timestamp, key: textOf(key), value: textOf(value), headers: named });
+      characters += CHARACTERS_PER_RECORD;
+      if (characters <= MAX_READ_CHARACTERS) return;
+      const message = `${topic.name} holds too much to give at once. Read one partition at a time, or use a consumer.`;
+      throw new KlammError('KLAMM_TOO_MUCH_TO_READ', message);
+    });
+  }
+  return records;
+}
+
+export interface Source {
+  topic: HostedTopic;
+  partition: number;
+  isolation: Isolation;
+}
+
+/** Shows the records that a consumer would be given. It reads as a fetch does, and so from the remote tier too. */
+async function visitRecords(broker: BrokerContext, source: Source, visit: (record: LogRecord) => void): Promise<void> {
+  const { topic, partition, isolation } = source;
+  const log = expectPartition(topic, partition).logFor(-1);
+  const endOffset = isolation === 'read_committed' ? log.lastStableOffset : log.highWatermark;
+  for (let offset = log.logStartOffset; offset < endOffset; ) {
+    const fetched = await fetchOwn(broker, { topic: topic.name, partition, isolation, offset });
+    const fromOffset = Math.max(offset, log.logStartOffset);
+    offset = endOffset;
+    for (const { bytes, header, isHidden } of batchesIn({ topic: topic.name, partition }, fetched)) {
+      offset = header.lastOffset + 1;
+      if (isHidden || header.recordCount === 0) continue;
+      for (const record of readRecords(bytes))
+        if (record.offset >= fromOffset && record.offset < endOffset) visit(record);
+    }
+    await broker.machine.clock.nextTurn();
   }
 }

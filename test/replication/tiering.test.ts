@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { resolveRemoteConfig } from '../../src/config/remote-config.ts';
 import { STORE_ID, withGeneration } from '../../src/config/remote-marks.ts';
-import { ResourceType } from '../../src/metadata/config-records.ts';
+import { ResourceType } from '../../src/metadata/records.ts';
 import { openTiers } from '../../src/node/open-tiers.ts';
 import { systemClock } from '../../src/platform/time/clock.ts';
 import { restore } from '../../src/tools/restore/restore.ts';
@@ -292,6 +292,16 @@ test('goes on after an unclean election, and neither serves nor deletes the bran
   await three.deleteRecords('t', 10);
   await rig.change('t', { leader: 2 });
   await soon('the objects to go', () => manifests().join() === '10-13');
+});
+
+test('a follower that diverges inside a remote segment fetches the earlier records of that segment again', async () => {
+  const { rig, catchUp, one, two, write, sizesOn } = await electUncleanly();
+  await write(two, 1);
+  await rig.start(one);
+  await soon('the old leader', () => rig.isr('t') === '1,2');
+  await rig.change('t', { leader: 1 });
+  await catchUp(one);
+  expect(await sizesOn(one)).toBe('223');
 });
 
 test.each([

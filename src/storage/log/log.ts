@@ -8,8 +8,7 @@ import { EPOCH_FILE, EpochHistory } from '../format/epochs.ts';
 import { pathOf, unflushedMarkOf } from '../format/file-names.ts';
 import { TOPIC_ID_FILE, topicIdText } from '../format/meta-properties.ts';
 import { encodeSnapshot } from '../format/producer-snapshot.ts';
-import { emptyFacts, writeEmptySegment } from '../format/segment-facts.ts';
-import { NOTHING_LISTED } from '../format/segment-list.ts';
+import { emptyFacts, NOTHING_LISTED, writeEmptySegment } from '../format/segment-list.ts';
 import type { UnknownEnd } from '../format/unknown-end.ts';
 import type { Ageing, LogSummary } from '../policy/summary.ts';
 import type { LoadedLog } from '../recovery/load.ts';
@@ -74,6 +73,7 @@ export class Log extends LogState implements SegmentOwner {
       segment.trust.isShort = true;
       this.inspector.accept(segment, inspection);
     }
+    this.segments.noteWrongEpochs(loaded.wrongEpochs ?? []);
   }
 
   #openSegments({ baseOffsets, abortingOffsets }: LoadedLog): Segment[] {

@@ -1,8 +1,8 @@
 // What the clients have sent and been told, and the promises of docs/durability.md and docs/cluster.md about that.
 import { buildBatch, type NewRecord } from '../../../src/record/build.ts';
 import { readMarker } from '../../../src/record/control.ts';
+import { type LogRecord, readRecords } from '../../../src/record/cursor.ts';
 import { Attribute, hasValidChecksum, readHeader } from '../../../src/record/header.ts';
-import { type LogRecord, readRecords } from '../../../src/record/records.ts';
 import type { Settings } from '../../support/broker-requests.ts';
 import type { TopicPartition } from './cluster.ts';
 import { MAX_CLOCK_SKEW_MS, type Topic } from './scenario.ts';
@@ -183,7 +183,9 @@ export class PartitionModel implements TopicPartition {
     for (const batch of batches) {
       const { baseOffset, lastOffset, attributes, producerId, leaderEpoch } = readHeader(batch, 0);
       if (lastOffset < fromOffset) continue;
-      const isInOrder = (baseOffset >= nextOffset || nextOffset === fromOffset) && leaderEpoch >= lastEpoch;
+      // Where offsets may be given out again, only the leader epochs show records of two histories in one log.
+      const isOneHistory = !this.isLossy || leaderEpoch >= lastEpoch;
+      const isInOrder = (baseOffset >= nextOffset || nextOffset === fromOffset) && isOneHistory;
       if (!hasValidChecksum(batch) || !isInOrder) {
         this.fail(`${witness} has a batch at ${baseOffset} that is ${isInOrder ? 'corrupt' : 'out of order'}`);
         break;
