@@ -6,8 +6,7 @@ import type { TopicImage } from '../metadata/image.ts';
 import { messageOf } from '../platform/errors.ts';
 import type { Address } from '../platform/net/network.ts';
 import type { Partition } from '../replication/partition.ts';
-import type { ApiHandler } from '../server/api-handler.ts';
-import type { BrokerContext } from '../server/context.ts';
+import type { ApiHandler, BrokerContext } from '../server/context.ts';
 import { type Listening, listen } from '../server/listeners.ts';
 import { type NodeOptions, type OpenNode, openNode } from './open-node.ts';
 

@@ -3,8 +3,10 @@ import type { ConfigLayers } from '../config/precedence.ts';
 import type { GroupCoordinator } from '../coordinator/group/coordinator.ts';
 import type { TransactionCoordinator } from '../coordinator/transaction/coordinator.ts';
 import type { Controller } from '../metadata/controller.ts';
+import type { Call, DelayedResponse, NO_RESPONSE, RequestHandler } from '../network/request-handler.ts';
 import type { Machine } from '../platform/machine.ts';
 import { type Uuid, ZERO_UUID } from '../platform/uuid.ts';
+import type { Api, RequestOf, ResponseOf } from '../protocol/api.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import type { HostedTopic, ReplicaManager } from '../replication/replica-manager.ts';
 import type { LogManager } from '../storage/manager/log-manager.ts';
@@ -40,4 +42,27 @@ export function findTopic({ replicas }: BrokerContext, name: string, id: Uuid): 
 /** Returns the error code for a partition that was not found. */
 export function unknownCode(topic: HostedTopic | undefined, usesIds: boolean): number {
   return !topic && usesIds ? ErrorCode.UNKNOWN_TOPIC_ID : ErrorCode.UNKNOWN_TOPIC_OR_PARTITION;
+}
+
+/** A response, none, or an error, which closes the connection. */
+export type HandlerResult<Response> = Response | typeof NO_RESPONSE | Error;
+
+/**
+ * The request's bytes are borrowed until the handler returns, or until `endRun` if it has one: whatever waits
+ * longer must copy them. The connection's next request waits for a promise.
+ */
+export type Handle<A extends Api> = (
+  request: RequestOf<A>,
+  call: Call,
+  broker: BrokerContext,
+) =>
+  | HandlerResult<ResponseOf<A>>
+  | Promise<HandlerResult<ResponseOf<A>>>
+  | DelayedResponse<HandlerResult<ResponseOf<A>>>;
+
+export type ApiHandler = RequestHandler<BrokerContext>;
+
+/** The request type also needs a rule in `access/`, which is asserted when the table of handlers is built. */
+export function serve<A extends Api>(api: A, handle: Handle<A>): ApiHandler {
+  return { api, handle };
 }

@@ -35,14 +35,14 @@ export function describePartitions(broker: BrokerContext, topic: TopicImage): Pa
   const partitions = hosted.byId.get(topic.id)?.partitions;
   return topic.partitions.map(({ leader, leaderEpoch, replicas, isr }, partitionIndex) => {
     const partition = partitions?.[partitionIndex];
-    const description = { partitionIndex, leaderEpoch, replicaNodes: replicas };
     const isOffline = leader === config.nodeId && !partition?.stored?.log?.isUsable;
-    if (!controller.cluster) {
-      // A partition whose log is still being created keeps its leader here, so that clients log no warning.
-      if (!isOffline || !partition) return { ...description, leaderId: leader, isrNodes: isr };
-      return { ...description, leaderId: -1, isrNodes: [], offlineReplicas: [leader] };
-    }
-    const offlineReplicas = replicas.filter((id) => brokers.get(id)?.fenced ?? true);
-    return { ...description, leaderId: isOffline ? -1 : leader, isrNodes: isr, offlineReplicas };
+    // On a single node a partition whose log is still being created keeps its leader, so that clients log no warning.
+    const lacksLeader = isOffline && (controller.cluster || partition);
+    const leaderId = lacksLeader ? -1 : leader;
+    const lacksReplica = lacksLeader && !controller.cluster;
+    const fenced = controller.cluster ? replicas.filter((id) => brokers.get(id)?.fenced ?? true) : [];
+    const [isrNodes, offlineReplicas] = lacksReplica ? [[], [leader]] : [isr, fenced];
+    // A spread here would take most of a Metadata request's time.
+    return { partitionIndex, leaderId, leaderEpoch, replicaNodes: replicas, isrNodes, offlineReplicas };
   });
 }

@@ -5,9 +5,8 @@ import { loadPackage } from '../platform/lazy.ts';
 import { ZERO_UUID } from '../platform/uuid.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import { Fetch } from '../protocol/messages/fetch.ts';
-import type { ApiHandler } from '../server/api-handler.ts';
 import { API_TABLE } from '../server/api-table.ts';
-import type { BrokerContext } from '../server/context.ts';
+import type { ApiHandler, BrokerContext } from '../server/context.ts';
 import type { FailableRequest } from './types.ts';
 
 // The error response to each request, in all its versions. A field that a version lacks is not encoded.

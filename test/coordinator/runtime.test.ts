@@ -26,8 +26,6 @@ class Counters implements Shard {
     for (const { key, value } of records) this.counts.set(`${key}`, Number(`${value}`));
   }
 
-  applyMarker() {}
-
   onLoaded() {
     this.#events.push('loaded');
   }

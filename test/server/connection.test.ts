@@ -1,6 +1,6 @@
 import { describe, expect, test, vi } from 'vitest';
 import { DelayedResponse, NO_RESPONSE } from '../../src/network/request-handler.ts';
-import type { Outcome } from '../../src/server/api-handler.ts';
+import type { Outcome } from '../../src/server/context.ts';
 import { ManualClock } from '../support/manual-clock.ts';
 import { until } from '../support/until.ts';
 import { frame, frames, kernel, OtherProbe, PATHS, type ProbeHandle, patterned, rig } from './connection-support.ts';

@@ -12,14 +12,14 @@ export interface FoldedRecord {
 /** Replay and live appends both reach a coordinator's state through these methods. */
 export interface Fold {
   applyRecords(records: FoldedRecord[], header: BatchHeader): void;
-  applyMarker(marker: Marker, header: BatchHeader): void;
+  applyMarker?(marker: Marker, header: BatchHeader): void;
 }
 
 export function applyBatch(fold: Fold, batch: Buffer, header: BatchHeader): void {
   if (header.recordCount === 0) return;
   if (header.attributes & Attribute.control) {
     const marker = readMarker(batch);
-    if (marker) fold.applyMarker(marker, header);
+    if (marker) fold.applyMarker?.(marker, header);
     return;
   }
   const records: FoldedRecord[] = [];

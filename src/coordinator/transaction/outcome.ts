@@ -58,7 +58,6 @@ async function hasCommitted({ log }: TransactionShard, id: string, open: OpenTra
   const key = encodeKey(id);
   let isFound = false;
   const fold: Fold = {
-    applyMarker() {},
     applyRecords(records) {
       for (const record of records) {
         const past = record.value && record.key?.equals(key) ? decodeValue(record.value) : undefined;

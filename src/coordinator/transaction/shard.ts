@@ -59,8 +59,6 @@ export class TransactionShard implements Shard {
     }
   }
 
-  applyMarker(): void {}
-
   async onLoaded(): Promise<void> {
     // A decision in the log's tail could still be lost, so nothing is done about it until it is committed.
     await this.log.uncommitted;

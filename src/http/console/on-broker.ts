@@ -6,7 +6,7 @@ import { ApiError } from '../../protocol/error-codes.ts';
 import { parseProposal } from '../../reports/configs.ts';
 import type { Pulse } from '../../reports/console/page.ts';
 import { brokerSource } from '../../reports/source/broker.ts';
-import { alterResources } from '../../server/config-resources.ts';
+import { alterResources } from '../../server/apis/configs.ts';
 import { visibleTo } from '../access.ts';
 import { badArgument, type HttpCall, topicIn, whole } from '../route.ts';
 import type { ReportName } from './pages.ts';

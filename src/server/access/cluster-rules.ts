@@ -18,7 +18,7 @@ import { ListPartitionReassignments } from '../../protocol/messages/list-partiti
 import { UnregisterBroker } from '../../protocol/messages/unregister-broker.ts';
 import { AcceptLoss, DescribeLosses, FetchSpan } from '../../protocol/own-messages.ts';
 import type { Rights } from '../../security/authorizer.ts';
-import type { Resource } from '../config-resources.ts';
+import type { Resource } from '../apis/configs.ts';
 import { ANYONE, DENIED, guard, IN_HANDLER, onCluster, split } from './rule.ts';
 
 const GROUP_CONFIGS = 32;

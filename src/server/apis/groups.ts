@@ -16,7 +16,6 @@ import {
   withoutRepeats,
 } from '../../coordinator/group/offset-requests.ts';
 import type { GroupShard } from '../../coordinator/group/shard.ts';
-import { partitionIndexFor } from '../../coordinator/runtime/internal-topic.ts';
 import type { TransactionalWrite } from '../../coordinator/transaction/verification.ts';
 import { messageOf } from '../../platform/errors.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
@@ -35,7 +34,7 @@ import { OffsetFetch } from '../../protocol/messages/offset-fetch.ts';
 import { SyncGroup } from '../../protocol/messages/sync-group.ts';
 import { TxnOffsetCommit } from '../../protocol/messages/txn-offset-commit.ts';
 import { authorizedOperations as operationsOn } from '../access/rule.ts';
-import { serve } from '../api-handler.ts';
+import { serve } from '../context.ts';
 import { nodesFor } from '../nodes.ts';
 
 function nowhere(errorCode: number, errorMessage: string) {
@@ -48,13 +47,13 @@ const findCoordinator = serve(FindCoordinator, async ({ key, keyType, coordinato
   const rejection = topic
     ? await topic.ensure().catch((error) => nowhere(ErrorCode.COORDINATOR_NOT_AVAILABLE, messageOf(error)))
     : nowhere(ErrorCode.INVALID_REQUEST, `Klamm has no coordinator for keys of type ${keyType}.`);
-  const partitions = broker.controller.image.topics.get(topic?.name ?? '')?.partitions ?? [];
   const nodes = nodesFor(broker, call);
   const find = (id: string) => {
     if (rejection) return rejection;
-    const index = partitionIndexFor(id, partitions.length);
-    const node = nodes.find(({ nodeId }) => nodeId === partitions[index]?.leader);
-    if (!node) return nowhere(ErrorCode.COORDINATOR_NOT_AVAILABLE, `${topic?.name}-${index} has no leader.`);
+    const leader = topic?.leaderFor(id);
+    const node = nodes.find(({ nodeId }) => nodeId === leader);
+    if (!node)
+      return nowhere(ErrorCode.COORDINATOR_NOT_AVAILABLE, `The key's partition of ${topic?.name} has no leader.`);
     return { errorMessage: null, nodeId: node.nodeId, host: node.host, port: node.port };
   };
   return { ...find(key), coordinators: coordinatorKeys.map((each) => ({ key: each, ...find(each) })) };
@@ -109,44 +108,37 @@ const consumerGroupHeartbeat = serve(ConsumerGroupHeartbeat, (request, call, { g
 });
 
 /** This describes classic groups. Before version 6 a missing group is only called dead. */
-const describeGroups = serve(DescribeGroups, async (request, call, { groups }) => {
-  const responses = [];
-  for (const groupId of new Set(request.groups)) {
+const describeGroups = serve(DescribeGroups, async (request, call, { groups }) => ({
+  groups: await forEachId(request.groups, (groupId) => {
     const authorizedOperations = request.includeAuthorizedOperations ? operationsOn(call, 'Group', groupId) : undefined;
-    try {
-      responses.push({
-        ...(await groups.run(groupId, (shard) => describeClassic(shard, groupId))),
-        authorizedOperations,
+    return groups
+      .run(groupId, (shard) => ({ ...describeClassic(shard, groupId), authorizedOperations }))
+      .catch((error: unknown) => {
+        const rejection = rejectionOf(error);
+        if (rejection.errorCode !== ErrorCode.GROUP_ID_NOT_FOUND) throw error;
+        return { groupState: 'Dead', ...(call.version >= 6 ? rejection : { authorizedOperations }) };
       });
-    } catch (error) {
-      const rejection = rejectionOf(error);
-      if (rejection.errorCode !== ErrorCode.GROUP_ID_NOT_FOUND) responses.push({ groupId, ...rejection });
-      else
-        responses.push({ groupId, groupState: 'Dead', ...(call.version >= 6 ? rejection : { authorizedOperations }) });
-    }
-  }
-  return { groups: responses };
-});
+  }),
+}));
 
 const consumerGroupDescribe = serve(ConsumerGroupDescribe, async (request, call, { groups, controller }) => {
   if (!hasConsumerProtocol(controller.image)) {
     return { groups: request.groupIds.map((groupId) => ({ groupId, errorCode: ErrorCode.UNSUPPORTED_VERSION })) };
   }
-  const responses = [];
-  for (const groupId of new Set(request.groupIds)) {
+  const describe = async (groupId: string) => {
     const authorizedOperations = request.includeAuthorizedOperations ? operationsOn(call, 'Group', groupId) : undefined;
-    try {
-      expectGroupId(groupId);
-      responses.push({
-        ...(await groups.run(groupId, (shard) => describeConsumer(shard, groupId))),
-        authorizedOperations,
-      });
-    } catch (error) {
-      responses.push({ groupId, ...rejectionOf(error) });
-    }
-  }
-  return { groups: responses };
+    expectGroupId(groupId);
+    return groups.run(groupId, (shard) => ({ ...describeConsumer(shard, groupId), authorizedOperations }));
+  };
+  return { groups: await forEachId(request.groupIds, describe) };
 });
+
+/** Serves each group once, in turn, so that repeats cannot multiply the response. A rejection is its group's result. */
+async function forEachId<Result>(groupIds: readonly string[], action: (groupId: string) => Promise<Result>) {
+  const results = [];
+  for (const groupId of new Set(groupIds)) results.push({ groupId, ...(await action(groupId).catch(rejectionOf)) });
+  return results;
+}
 
 function filterOf(words: readonly string[]): (word: string) => boolean {
   const wanted = new Set(words.map((word) => word.trim().toLowerCase()));
@@ -165,14 +157,9 @@ const listGroups = serve(ListGroups, async ({ statesFilter, typesFilter }, _call
   return { groups: all.filter(({ groupState, groupType }) => isWantedState(groupState) && isWantedType(groupType)) };
 });
 
-const deleteGroups = serve(DeleteGroups, async ({ groupsNames }, _call, { groups }) => {
-  const results = [];
-  for (const groupId of new Set(groupsNames)) {
-    const rejection = await groups.run(groupId, (shard) => deleteGroup(shard, groupId)).then(() => ({}), rejectionOf);
-    results.push({ groupId, ...rejection });
-  }
-  return { results };
-});
+const deleteGroups = serve(DeleteGroups, async ({ groupsNames }, _call, { groups }) => ({
+  results: await forEachId(groupsNames, (groupId) => groups.run(groupId, (shard) => deleteGroup(shard, groupId))),
+}));
 
 /** Version 10 names topics by id. */
 const offsetCommit = serve(OffsetCommit, async (request, { version }, { groups }) => {

@@ -16,7 +16,7 @@ import type { Log } from '../../storage/log/log.ts';
 import { type FoundRecord, searchByTime, searchNewest } from '../../storage/log/search.ts';
 import type { LogDirectory } from '../../storage/manager/log-directory.ts';
 import type { RemoteLogManager } from '../../storage/remote/remote-log-manager.ts';
-import { serve } from '../api-handler.ts';
+import { serve } from '../context.ts';
 
 const READ_COMMITTED = 1;
 const FIRST_VERSION_THAT_WAITS = 5;

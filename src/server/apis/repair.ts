@@ -13,8 +13,8 @@ import { checkedFollowerBatches } from '../../storage/log/append-as-follower.ts'
 import { lookForDamage } from '../../storage/log/checks.ts';
 import type { Log } from '../../storage/log/log.ts';
 import { readLog } from '../../storage/log/read.ts';
-import { serve } from '../api-handler.ts';
 import type { BrokerContext } from '../context.ts';
+import { serve } from '../context.ts';
 
 const MAX_BYTES = 1 << 20;
 

@@ -22,7 +22,7 @@ import { SaslAuthenticate } from '../../protocol/messages/sasl-authenticate.ts';
 import { SaslHandshake } from '../../protocol/messages/sasl-handshake.ts';
 import { type Acl, isFoundBy, unknownPartOf } from '../../security/acl.ts';
 import { CLIENT_ID, type Entity, IP, USER } from '../../security/quotas.ts';
-import { serve } from '../api-handler.ts';
+import { serve } from '../context.ts';
 
 const saslHandshake = serve(
   SaslHandshake,

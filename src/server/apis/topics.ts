@@ -16,7 +16,7 @@ import { CreateTopics } from '../../protocol/messages/create-topics.ts';
 import { DeleteTopics } from '../../protocol/messages/delete-topics.ts';
 import { DescribeTopicPartitions } from '../../protocol/messages/describe-topic-partitions.ts';
 import { authorizedOperations, split } from '../access/rule.ts';
-import { serve } from '../api-handler.ts';
+import { serve } from '../context.ts';
 import { creationRulesOn, limitedPlacementOn } from '../topic-creation.ts';
 import { describePartitions, topicHeading } from '../topic-description.ts';
 

@@ -120,13 +120,7 @@ export class FetchRead {
     if (partition.leaderState?.isSettled === false && (offset >= highWatermark || partition.hasEnoughReplicas(log))) {
       // The consumer may have had a higher high watermark from the last leader. The fetch waits, as this one soon
       // catches up.
-      return {
-        partitionIndex,
-        errorCode: ErrorCode.OFFSET_NOT_AVAILABLE,
-        highWatermark: -1,
-        abortedTransactions: null,
-        records: NO_RECORDS,
-      };
+      return errorResult(wanted, ErrorCode.OFFSET_NOT_AVAILABLE);
     }
 
     const isCommitted = this.#request.isolationLevel === READ_COMMITTED;
@@ -144,11 +138,7 @@ export class FetchRead {
     };
     const read = maxBytes > 0 || mayExceed ? readLog(log, range) : undefined;
     const abortedTransactions = isCommitted ? (read ? abortedWithin(log, range.offset, read) : []) : null;
-    if (read) {
-      this.sizeBytes += read.sizeBytes;
-      this.#leftBytes -= read.sizeBytes;
-      this.isFinal ||= read.isFromClosedSegment;
-    }
+    if (read) this.#count(read.sizeBytes, read.isFromClosedSegment);
     const records = read ?? NO_RECORDS;
     return { partitionIndex, highWatermark, lastStableOffset, logStartOffset, abortedTransactions, records };
   }
@@ -162,12 +152,8 @@ export class FetchRead {
     const mayExceed = this.sizeBytes === 0 && this.coldReads.length === 0;
     const mayRead = (maxBytes > 0 || mayExceed) && !(isThrottled && throttle.waitMs > 0);
     const read = mayRead ? readLog(log, { offset, endOffset, maxBytes, mayExceed }) : undefined;
-    if (read) {
-      this.sizeBytes += read.sizeBytes;
-      this.#leftBytes -= read.sizeBytes;
-      this.isFinal ||= read.isFromClosedSegment || isThrottled;
-      if (isThrottled) throttle.charge(read.sizeBytes);
-    }
+    if (read) this.#count(read.sizeBytes, read.isFromClosedSegment || isThrottled);
+    if (read && isThrottled) throttle.charge(read.sizeBytes);
     // DeleteRecords waits for the follower to hear of the new start.
     this.isFinal ||= wanted.logStartOffset >= 0 && wanted.logStartOffset < logStartOffset;
     const cleanedOffset = partition.stored?.cleanedEverywhereOffset ?? -1;
@@ -205,10 +191,8 @@ export class FetchRead {
       const outcome = this.#tiers?.reader.read(remote, range) ?? 'local';
       if (outcome === 'local') return undefined;
       const { records, aborted } = typeof outcome === 'string' ? { records: NO_RECORDS, aborted: [] } : outcome;
-      this.sizeBytes += records.length;
-      this.#leftBytes -= records.length;
+      this.#count(records.length, outcome !== 'waiting');
       this.awaitsStore ||= outcome === 'waiting';
-      this.isFinal ||= outcome !== 'waiting';
       const abortedTransactions = this.#request.isolationLevel === READ_COMMITTED ? aborted : null;
       return {
         partitionIndex: wanted.partition,
@@ -227,6 +211,12 @@ export class FetchRead {
     }
   }
 
+  #count(sizeBytes: number, isFinal: boolean): void {
+    this.sizeBytes += sizeBytes;
+    this.#leftBytes -= sizeBytes;
+    this.isFinal ||= isFinal;
+  }
+
   #failure(partition: Partition, wanted: WantedPartition, error: unknown): FetchResult {
     let errorCode = partition.errorCodeFor(error);
     if (errorCode === ErrorCode.KAFKA_STORAGE_ERROR && this.#version < FIRST_VERSION_WITH_STORAGE_ERROR) {
@@ -241,10 +231,14 @@ export class FetchRead {
     return { ...rejection, currentLeader: { leaderId, leaderEpoch } };
   }
 
-  #rejection({ partition: partitionIndex }: WantedPartition, errorCode: number): FetchResult {
+  #rejection(wanted: WantedPartition, errorCode: number): FetchResult {
     this.isFinal = true;
-    return { partitionIndex, errorCode, highWatermark: -1, abortedTransactions: null, records: NO_RECORDS };
+    return errorResult(wanted, errorCode);
   }
+}
+
+function errorResult({ partition: partitionIndex }: WantedPartition, errorCode: number): FetchResult {
+  return { partitionIndex, errorCode, highWatermark: -1, abortedTransactions: null, records: NO_RECORDS };
 }
 
 /** This broker must lead the partition. Throws an ApiError if the fetch is not from one of its followers. */

@@ -14,11 +14,9 @@ import {
 } from '../../protocol/replica-fetch.ts';
 import type { Waiter, Waiters } from '../../replication/delayed-operations.ts';
 import type { Partition } from '../../replication/partition.ts';
-import type { Rights } from '../../security/authorizer.ts';
 import type { Log } from '../../storage/log/log.ts';
 import { DENIED, split } from '../access/rule.ts';
-import { type HandlerResult, serve } from '../api-handler.ts';
-import { type BrokerContext, findTopic } from '../context.ts';
+import { type BrokerContext, findTopic, type HandlerResult, serve } from '../context.ts';
 import { expectFollower, FetchRead, FIRST_VERSION_WITH_IDS } from './fetch-read.ts';
 import type { FetchSession } from './fetch-sessions.ts';
 
@@ -50,8 +48,10 @@ class PendingFetch implements Waiter {
   #isDue: boolean;
   #awaitsDisk = false;
   #isOver = false;
-  /** This is set once the fetch has had to wait for the remote store. */
-  #remoteWait: { timer: Timer; isDue: boolean; wake(): void } | undefined;
+  /** These are set once the fetch has had to wait for the remote store. */
+  #remoteTimer: Timer | undefined;
+  #wakeByRemote: (() => void) | undefined;
+  #isRemoteDue = false;
 
   constructor(request: FetchRequest, call: Call, broker: BrokerContext, session: FetchSession | undefined) {
     this.#session = session;
@@ -98,8 +98,7 @@ class PendingFetch implements Waiter {
   #read(): FetchResponse | undefined {
     const { topics, idle = [] } = this.#session?.split(this.#replica) ?? {};
     const asked = topics ? { ...this.#request, topics } : this.#request;
-    const authorized = this.#call.rights && authorizeFetch(asked, this.#call.rights, this.#call.version, this.#broker);
-    const request = authorized?.request ?? asked;
+    const [request, denied] = authorize(asked, this.#call, this.#broker);
     const read = new FetchRead(request, this.#call, this.#broker, this.#failures, this.#replica);
     if (read.coldReads.length > 0) {
       this.#awaitsDisk = true;
@@ -110,17 +109,13 @@ class PendingFetch implements Waiter {
       return undefined;
     }
     this.#missingBytes = Math.min(this.#request.minBytes, this.#broker.config.fetchMaxBytes) - read.sizeBytes;
-    const isStoreDue = !read.awaitsStore || this.#awaitRemote() || read.sizeBytes > 0;
-    if (
-      authorized ||
-      (this.#isDue && isStoreDue) ||
-      read.isFinal ||
-      (this.#missingBytes <= 0 && isStoreDue) ||
-      read.partitions.length + idle.length === 0
-    ) {
+    const holdsForRemote = read.awaitsStore && !this.#awaitRemote() && read.sizeBytes === 0;
+    const isWaitUseless = denied || read.isFinal || read.partitions.length + idle.length === 0;
+    if (isWaitUseless || (!holdsForRemote && (this.#isDue || this.#missingBytes <= 0))) {
       const find = (name: string, id: string, index: number): Partition | undefined =>
         findTopic(this.#broker, name, id)?.partitions[index];
-      const response = authorized?.complete(read.response) ?? read.response;
+      const { response } = read;
+      if (denied) response.responses = [...(response.responses ?? []), ...denied];
       return this.#session?.trim(response, find) ?? response;
     }
     if (this.#watched.length === 0) {
@@ -133,19 +128,13 @@ class PendingFetch implements Waiter {
   /** Returns whether the fetch has waited long enough. Even a fetch that asks for no wait gives the store some time. */
   #awaitRemote(): boolean {
     const { tiers, machine } = this.#broker;
-    const wake = (): void => this.#readAgain();
-    const giveUp = (): void => {
-      store.isDue = true;
-      wake();
-    };
-    const store = this.#remoteWait ?? {
-      wake,
-      isDue: false,
-      timer: machine.clock.after(tiers?.config.fetchMaxWaitMs ?? 0, giveUp),
-    };
-    this.#remoteWait = store;
-    tiers?.reader.waiters.add(store.wake);
-    return store.isDue;
+    this.#wakeByRemote ??= () => this.#readAgain();
+    tiers?.reader.waiters.add(this.#wakeByRemote);
+    this.#remoteTimer ??= machine.clock.after(tiers?.config.fetchMaxWaitMs ?? 0, () => {
+      this.#isRemoteDue = true;
+      this.#readAgain();
+    });
+    return this.#isRemoteDue;
   }
 
   #readAgain(): void {
@@ -158,23 +147,16 @@ class PendingFetch implements Waiter {
   #end(): void {
     this.#isOver = true;
     this.#timer?.cancel();
-    this.#remoteWait?.timer.cancel();
-    if (this.#remoteWait) this.#broker.tiers?.reader.waiters.delete(this.#remoteWait.wake);
+    this.#remoteTimer?.cancel();
+    if (this.#wakeByRemote) this.#broker.tiers?.reader.waiters.delete(this.#wakeByRemote);
     for (const waiters of this.#watched) waiters.delete(this);
     if (this.#replica) this.#broker.replicas.replication?.heldFetches.delete(this);
   }
 }
 
-/**
- * A consumer needs Read on each topic, and a follower ClusterAction. Returns undefined if all is allowed. Otherwise it
- * returns the allowed part of the request, and a function that adds the rejections to that part's response.
- */
-function authorizeFetch(
-  request: FetchRequest,
-  rights: Rights,
-  version: number,
-  broker: BrokerContext,
-): { request: FetchRequest; complete(response: FetchResponse): FetchResponse } | undefined {
+/** A consumer needs Read on each topic, and a follower ClusterAction. Returns the allowed part, and any rejections. */
+function authorize(request: FetchRequest, { rights, version }: Call, broker: BrokerContext) {
+  if (!rights) return [request] as const;
   const isFollower = request.replicaId >= 0 || request.replicaState.replicaId >= 0;
   const [topics, denied] = split(request.topics, ({ topic, topicId }) => {
     if (isFollower) return rights.allows('ClusterAction', 'Cluster');
@@ -182,16 +164,13 @@ function authorizeFetch(
     const name = version < FIRST_VERSION_WITH_IDS ? topic : findTopic(broker, topic, topicId)?.name;
     return name === undefined || rights.allows('Read', 'Topic', name);
   });
-  if (denied.length === 0) return undefined;
-  const rejected = denied.map(({ topic, topicId, partitions }) => ({
+  if (denied.length === 0) return [request] as const;
+  const rejections = denied.map(({ topic, topicId, partitions }) => ({
     topic,
     topicId,
     partitions: partitions.map(({ partition }) => ({ partitionIndex: partition, ...REJECTION })),
   }));
-  return {
-    request: { ...request, topics },
-    complete: (response) => ({ ...response, responses: [...(response.responses ?? []), ...rejected] }),
-  };
+  return [{ ...request, topics }, rejections] as const;
 }
 
 /** Returns undefined for a consumer. A single node has no followers, and takes every fetch for a consumer's. */

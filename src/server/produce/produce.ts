@@ -30,8 +30,7 @@ import type { ProducerBatch } from '../../storage/format/producer-snapshot.ts';
 import type { Log } from '../../storage/log/log.ts';
 import { findOriginal } from '../../storage/log/replay-batches.ts';
 import { EarlierSequenceError, UNLOCATED } from '../../storage/scan/producers.ts';
-import { type ApiHandler, type HandlerResult, serve } from '../api-handler.ts';
-import { type BrokerContext, findTopic, unknownCode } from '../context.ts';
+import { type ApiHandler, type BrokerContext, findTopic, type HandlerResult, serve, unknownCode } from '../context.ts';
 import { endpointsOf } from '../nodes.ts';
 import { WorkerChecks } from './worker-checks.ts';
 

@@ -12,8 +12,7 @@ import type { GroupShard } from '../shard.ts';
 import { type CurrentAssignment, NONE, reconcile, storedAssignment } from './current-assignment.ts';
 import { BLANK_METADATA, type ConsumerGroup, type ConsumerMember, FIRST_EPOCH, type MemberMetadata } from './group.ts';
 import { byTopic, hasSameKeys, keysOf, type PartitionKey } from './partitions.ts';
-import { checkPattern } from './pattern.ts';
-import { refreshTarget, targetRecord } from './target-assignment.ts';
+import { checkPattern, refreshTarget, targetRecord } from './target-assignment.ts';
 
 type Response = ResponseOf<typeof ConsumerGroupHeartbeat>;
 
