@@ -183,7 +183,7 @@ function pageTests() {
   test('configs have their sources, and a change is previewed', async () => {
     const { page, go } = tab;
     await go('#/settings');
-    await page.locator('.setting', { hasText: /^log\.retention\.hours.*144broker's configs/ }).waitFor();
+    await page.locator('.setting', { hasText: /^log\.retention\.hours.*144broker, static/ }).waitFor();
     await go('#/topics/orders/settings');
     await page.locator('.setting', { hasText: /^retention\.ms.*6dbroker, staticas log.retention.hours/ }).waitFor();
     await page.locator('.setting', { hasText: /^segment\.ms.*1htopic/ }).waitFor();
