@@ -330,9 +330,15 @@ describe('on a running Klamm', () => {
     await page.getByTitle('Pause updates').click();
     await text('Resume updates to apply the change');
     expect(await page.getByRole('button', { name: 'Apply' }).isDisabled()).toBe(true);
+    const dotColour = () =>
+      page.locator('.status').evaluate((dot) => getComputedStyle(dot, '::before').backgroundColor);
+    const pausedColour = await dotColour();
     await page.getByTitle('Resume updates').click();
     broker.pause();
-    await text('Klamm does not respond').finally(() => broker.resume());
+    const hungColour = await text('Klamm does not respond')
+      .then(dotColour)
+      .finally(() => broker.resume());
+    expect(hungColour).not.toBe(pausedColour);
     await page.locator('.status[data-state=Live]').waitFor();
   });
 

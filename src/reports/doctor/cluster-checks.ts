@@ -1,4 +1,5 @@
-// What is wrong with a cluster. A broker that is down touches every topic, so each kind is one finding.
+// What is out of service, under-replicated or damaged. A broker that is down affects every topic, so each kind of
+// trouble with replicas is one finding.
 import { dirNameOf } from '../../storage/format/file-names.ts';
 import { describeUnknownEnd } from '../../storage/format/unknown-end.ts';
 import {
@@ -141,8 +142,6 @@ export function clusterTroubles(cluster: ClusterView | undefined, topics: readon
     }),
   ].flat();
 }
-
-// What is out of service or known to be damaged.
 
 const MAX_DAMAGE_LINES = 3;
 

@@ -1,4 +1,4 @@
-// Retention that does not do what its configs seem to say.
+// Retention and compaction that do not do what their configs seem to say.
 import { DELETION_HOLD, disagreementWarnings, isDeletionHeld } from '../../config/precedence.ts';
 import { formatBytes, formatDuration, formatTime } from '../../config/units.ts';
 import { isInternalTopic } from '../../metadata/topic-names.ts';
@@ -180,8 +180,6 @@ export function brokersDisagree({ layers }: CheckContext): Finding[] {
   const title = 'The brokers disagree on what to delete';
   return [{ kind: 'brokers-disagree', severity: 'warning', title, evidence, fixes }];
 }
-
-// What keeps the cleaner from a compacted topic.
 
 export function quietCompacted(
   { name, config, partitions }: TopicView,
