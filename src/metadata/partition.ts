@@ -45,8 +45,8 @@ export function partitionOf(record: RecordOf<'Partition'>): PartitionImage {
     leader,
     leaderEpoch,
     partitionEpoch,
-    replicas,
-    isr,
+    replicas: shared(replicas),
+    isr: shared(isr),
     directories: oneEach(replicas, record.directories),
     adding: unlessEmpty(record.addingReplicas),
     removing: unlessEmpty(record.removingReplicas),
@@ -64,14 +64,26 @@ export function changedPartition(before: PartitionImage, change: RecordOf<'Parti
     leader: namesLeader ? change.leader : before.leader,
     leaderEpoch: before.leaderEpoch + (namesLeader ? 1 : 0),
     partitionEpoch: before.partitionEpoch + 1,
-    replicas,
-    isr,
+    replicas: shared(replicas),
+    isr: shared(isr),
     directories: oneEach(replicas, change.directories ?? before.directories),
     adding: unlessEmpty(change.addingReplicas ?? before.adding),
     removing: unlessEmpty(change.removingReplicas ?? before.removing),
     eligible: outside(isr, change.eligibleLeaderReplicas ?? before.eligible),
     lastKnown: outside(isr, change.lastKnownElr ?? before.lastKnown),
   };
+}
+
+export function isSameList(a: readonly number[], b: readonly number[]): boolean {
+  return a.length === b.length && a.every((id, at) => id === b[at]);
+}
+
+let lastIds: readonly number[] = [];
+
+/** An ISR mostly equals its replicas, and a single node's lists are all equal, so a run of equal lists is one array. */
+function shared(ids: readonly number[]): readonly number[] {
+  if (!isSameList(ids, lastIds)) lastIds = ids;
+  return lastIds;
 }
 
 function unlessEmpty(ids: Ids): Ids {

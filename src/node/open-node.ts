@@ -20,7 +20,6 @@ import { ResourceType } from '../metadata/records.ts';
 import type { Logger } from '../platform/logger.ts';
 import type { Machine } from '../platform/machine.ts';
 import { linkTo } from '../replication/cluster-link.ts';
-import { recordDirectories } from '../replication/record-directories.ts';
 import { ReplicaManager } from '../replication/replica-manager.ts';
 import type { BrokerContext } from '../server/context.ts';
 import { FetchSessions } from '../server/fetch/fetch-sessions.ts';
@@ -31,7 +30,7 @@ import type { ClaimedDirectory } from '../storage/manager/log-directory.ts';
 import { LogManager } from '../storage/manager/log-manager.ts';
 import { SideCopySweeper } from '../storage/manager/side-copy-sweeper.ts';
 import { CATALOG_FILE } from '../storage/remote/catalog.ts';
-import { openSingle } from './open-single.ts';
+import { openSingle, recordDirectories } from './open-single.ts';
 
 export interface NodeOptions {
   machine: Machine;

@@ -1,10 +1,15 @@
 import type { BrokerConfig } from '../config/broker-config.ts';
 import type { Controller } from '../metadata/controller.ts';
+import { MAX_RECORDS_PER_REQUEST } from '../metadata/decisions/placement.ts';
+import type { MetadataImage } from '../metadata/image.ts';
 import type { LoadedLog } from '../metadata/local/load.ts';
 import { formatMetadata, openLocalController } from '../metadata/local/local-controller.ts';
+import { directoryRecord } from '../metadata/partition.ts';
 import { MetadataAdmission } from '../metadata/read-image.ts';
+import { Level, type MetadataRecord } from '../metadata/records.ts';
 import type { Disk } from '../platform/disk/disk.ts';
 import type { Machine } from '../platform/machine.ts';
+import type { ReplicaManager } from '../replication/replica-manager.ts';
 import type { LogContext } from '../storage/log/log-context.ts';
 import { type Claim, claimDirectories } from '../storage/manager/claim.ts';
 import type { ClaimedDirectory } from '../storage/manager/log-directory.ts';
@@ -54,4 +59,34 @@ export async function openSingle(opening: Opening): Promise<{ claim: Claim; cont
   const controller = await openLocalController(local);
   closers.push(() => controller.close());
   return { claim, controller };
+}
+
+function misplacedPartitions(image: MetadataImage, replicas: ReplicaManager): MetadataRecord[] {
+  if (image.level < Level.withDirectories) return [];
+  const records: MetadataRecord[] = [];
+  for (const { id, partitions } of image.topics.values()) {
+    for (const [index, { directories }] of partitions.entries()) {
+      const stored = replicas.byId.get(id)?.partitions[index]?.stored;
+      const directory = stored?.vanished ? undefined : stored?.directory;
+      // Nothing was found in an offline directory, and even its id may be made up.
+      const actual = directory?.health.failure ? undefined : directory?.id;
+      if (actual !== undefined && actual !== directories[0]) records.push(directoryRecord(id, index, actual));
+    }
+  }
+  return records;
+}
+
+/**
+ * Makes the metadata name the directory in which each partition was found. Otherwise Kafka would leave a partition
+ * that was moved without a leader, or put an unfinished `-future` copy in its place.
+ */
+export async function recordDirectories(controller: Controller, replicas: ReplicaManager): Promise<void> {
+  for (let left = misplacedPartitions(controller.image, replicas).length; left > 0; left -= MAX_RECORDS_PER_REQUEST) {
+    const stored = controller.change((image) => ({
+      records: misplacedPartitions(image, replicas).slice(0, MAX_RECORDS_PER_REQUEST),
+      result: true,
+    }));
+    // The controller has logged the cause, such as a full disk. The partitions are served, and the next start retries.
+    if (!(await stored.catch(() => false))) return;
+  }
 }

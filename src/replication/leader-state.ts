@@ -7,6 +7,7 @@ import type { Clock } from '../platform/time/clock.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import type { Log } from '../storage/log/log.ts';
 import type { StoredLog } from '../storage/manager/stored-log.ts';
+import type { RemoteLogManager } from '../storage/remote/remote-log-manager.ts';
 import { DelayedProduces, failWrites, type PendingWrite, Waiters, type WakeQueue } from './delayed-operations.ts';
 import { type FollowerOffsets, Isr, type IsrContext, type TopicPartition } from './isr.ts';
 
@@ -17,6 +18,8 @@ export interface LeaderContext {
   readonly wakeQueue: WakeQueue;
   /** This is undefined on a single node. */
   readonly replication: IsrContext | undefined;
+  /** This is set if remote storage is on. */
+  tiers: RemoteLogManager | undefined;
 }
 
 interface LedPartition extends TopicPartition {
@@ -223,16 +226,44 @@ export class LeaderState {
   }
 
   /**
-   * Resolves once the metadata binds every later leader to the deletion, and only if this one still leads. A single
-   * node stores nothing: it has no other leader, and Kafka must be able to read its metadata.
+   * Returns the new log start offset, once no crash or election can undo it and every live replica has it too. An
+   * offset of -1 stands for the high watermark.
    */
-  async storeDeletion(offset: number): Promise<void> {
-    const { image, replication } = this.#context;
-    const { topic, index } = this.#partition;
-    if (offset <= (deletedOffsetOf(image, topic.id, index)?.offset ?? 0)) return;
-    const { leaderEpoch } = this.isr.image;
-    await replication?.link.storeDeletion({ topicId: topic.id, partition: index, offset, leaderEpoch });
-    if (this.#hasEnded) throw this.#notLeader();
+  async deleteRecordsBefore(beforeOffset: number, timeoutMs: number): Promise<number> {
+    const log = this.#log;
+    const { image, replication, tiers } = this.#context;
+    const { name, topic, index } = this.#partition;
+    if (log.config.compacts && !log.config.deletes)
+      throw new ApiError(ErrorCode.POLICY_VIOLATION, `${name} is compacted, and its policy does not delete.`);
+    const offset = beforeOffset === -1 ? log.highWatermark : beforeOffset;
+    if (!this.knowsEnd && (beforeOffset === -1 || offset > log.highWatermark))
+      throw new ApiError(ErrorCode.LEADER_NOT_AVAILABLE, `The new leader of ${name} does not know its end yet.`);
+    if (offset < 0 || offset > log.highWatermark)
+      throw new ApiError(ErrorCode.OFFSET_OUT_OF_RANGE, `${name} ends at offset ${log.highWatermark}.`);
+    const isNew = offset > log.logStartOffset;
+    // The metadata binds every later leader. A single node has no other, and Kafka must be able to read its metadata.
+    if (replication && offset > (deletedOffsetOf(image, topic.id, index)?.offset ?? 0)) {
+      const { leaderEpoch } = this.isr.image;
+      await replication.link.storeDeletion({ topicId: topic.id, partition: index, offset, leaderEpoch });
+      if (this.#hasEnded) throw this.#notLeader();
+    }
+    if (isNew) {
+      const fields = { event: 'deletion', dir: log.dir, reason: 'delete-records', startOffset: offset };
+      log.context.logger.info(`${log.dir}: deleted the records below ${offset}, since a client asked.`, fields);
+    }
+    const remote = tiers?.of(log);
+    if (remote) {
+      remote.deleteBefore(offset);
+      await remote.save();
+    }
+    log.maybeIncrementLogStartOffset(offset);
+    const startOffset = log.logStartOffset;
+    this.#partition.waiters.wake(Infinity);
+    // The remote store should hear of the deletion soon, or a restore from there would bring the records back.
+    if (remote) tiers?.catchUp(log).catch(() => {});
+    await this.#stored.directory.startOffsets.save();
+    await this.#whenDeletedBefore(offset, timeoutMs);
+    return startOffset;
   }
 
   #hideDeletedRecords(): void {
@@ -242,7 +273,7 @@ export class LeaderState {
   }
 
   /** Resolves once no live replica starts below `offset`. */
-  async whenDeletedBefore(offset: number, timeoutMs: number): Promise<void> {
+  async #whenDeletedBefore(offset: number, timeoutMs: number): Promise<void> {
     if (this.#hasEnded) throw this.#notLeader();
     if (this.isr.allStartFrom(offset)) return;
     this.#delayedDeletions ??= new Set();

@@ -11,7 +11,6 @@ import { lookForDamage } from '../storage/log/checks.ts';
 import type { Log } from '../storage/log/log.ts';
 import type { StoredLog } from '../storage/manager/stored-log.ts';
 import { restartLog } from '../storage/manager/truncate.ts';
-import type { RemoteLogManager } from '../storage/remote/remote-log-manager.ts';
 import { failWrites, type PendingWrite, Waiters } from './delayed-operations.ts';
 import type { IsrContext } from './isr.ts';
 import { deletedOffsetIn, type LeaderContext, LeaderState } from './leader-state.ts';
@@ -34,8 +33,6 @@ export interface PartitionContext extends LeaderContext {
   /** These are called in the turn in which a partition's `leaderState` changes. */
   readonly leaderListeners: ((partition: Partition) => void)[];
   replication: (IsrContext & FetcherManager) | undefined;
-  /** This is set if remote storage is on. */
-  tiers: RemoteLogManager | undefined;
 }
 
 interface TopicOfPartition {
@@ -205,6 +202,12 @@ export class Partition {
     }
     if (log && this.#leaderState) return log;
     throw new ApiError(ErrorCode.NOT_LEADER_OR_FOLLOWER, `This broker does not lead ${this.name}.`);
+  }
+
+  /** Throws as `logFor` does. */
+  expectLeader(): LeaderState {
+    this.logFor(-1);
+    return this.#leaderState as LeaderState;
   }
 
   expectKnownEnd(): void {

@@ -4,7 +4,7 @@ import { PRODUCER_IDS_PER_BLOCK } from '../controller.ts';
 import type { TopicImage } from '../image.ts';
 import { partitionRecord } from '../partition.ts';
 import type { Draft } from './draft.ts';
-import { type LogState, NO_LEADER, withLogState, trustedOf, without } from './election.ts';
+import { type LogState, NO_LEADER, trustedOf, withLogState, without } from './election.ts';
 
 /**
  * Registers a broker before it opens any log. The partitions that its last process led pass to other brokers, and it

@@ -2,7 +2,13 @@ import { assert } from '../../platform/errors.ts';
 import { type Uuid, ZERO_UUID } from '../../platform/uuid.ts';
 import { type BrokerImage, brokerRecord } from '../brokers.ts';
 import type { MetadataImage, TopicImage } from '../image.ts';
-import { brokenInvariantOf, changedPartition, LEADER_UNCHANGED, type PartitionImage } from '../partition.ts';
+import {
+  brokenInvariantOf,
+  changedPartition,
+  isSameList,
+  LEADER_UNCHANGED,
+  type PartitionImage,
+} from '../partition.ts';
 import type { MetadataRecord, RecordOf } from '../records.ts';
 import { ResourceType } from '../records.ts';
 import { type ElectionReason, type ElectionRules, type LogEnd, NO_LEADER, settle, without } from './election.ts';
@@ -83,7 +89,7 @@ export class Draft {
 }
 
 function changed(before: readonly number[] = [], after: readonly number[] = []): number[] | null {
-  return before.length === after.length && before.every((id, at) => id === after[at]) ? null : [...after];
+  return isSameList(before, after) ? null : [...after];
 }
 
 export function changeRecord(

@@ -4,7 +4,7 @@ import type { TopicImage } from '../image.ts';
 import type { PartitionImage } from '../partition.ts';
 import { type ApiResult, failure, SUCCESS } from './api-result.ts';
 import type { Draft } from './draft.ts';
-import { dropReplicas, withSoleLeader, mostComplete, NO_LEADER, withIsr, without } from './election.ts';
+import { dropReplicas, mostComplete, NO_LEADER, withIsr, without, withSoleLeader } from './election.ts';
 import { badAssignment } from './placement.ts';
 
 interface Proposer {

@@ -9,8 +9,6 @@
 //
 // It gets its name only once it is whole and synced, so no crash can leave a torn one.
 
-import type { Disk } from '../../platform/disk/disk.ts';
-import { readFile } from '../../platform/disk/files.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 import { encode } from '../../protocol/codec.ts';
 import {
@@ -26,7 +24,7 @@ import { buildBatch } from '../../record/build.ts';
 import { At, Attribute, type Batch, hasValidChecksum, MAGIC } from '../../record/header.ts';
 import type { MetadataImage } from '../image.ts';
 import { configRecord, encodeRecords, LEVEL_FEATURE, Level, type MetadataRecord, ResourceType } from '../records.ts';
-import { damaged, FIRST_EPOCH, type LogEnd } from './metadata-dir.ts';
+import { FIRST_EPOCH, type LogEnd } from './metadata-dir.ts';
 
 /** Kafka reads no larger batch from this log. */
 export const MAX_BATCH_BYTES = 8 * 1024 * 1024;

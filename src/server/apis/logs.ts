@@ -9,7 +9,6 @@ import { DescribeLogDirs } from '../../protocol/messages/describe-log-dirs.ts';
 import { DescribeProducers } from '../../protocol/messages/describe-producers.ts';
 import { ListOffsets } from '../../protocol/messages/list-offsets.ts';
 import { OffsetForLeaderEpoch } from '../../protocol/messages/offset-for-leader-epoch.ts';
-import { deleteRecordsBefore } from '../../replication/delete-records.ts';
 import type { Partition } from '../../replication/partition.ts';
 import { dirNameOf, type PartitionName } from '../../storage/format/file-names.ts';
 import type { Log } from '../../storage/log/log.ts';
@@ -126,24 +125,22 @@ const offsetForLeaderEpoch = serve(OffsetForLeaderEpoch, (request, _call, { repl
 async function deleteFrom(
   partition: Partition | undefined,
   offset: number,
-  options: { tiers: RemoteLogManager | undefined; timeoutMs: number },
+  timeoutMs: number,
 ): Promise<{ lowWatermark: number; errorCode: number }> {
   if (!partition) return { lowWatermark: -1, errorCode: ErrorCode.UNKNOWN_TOPIC_OR_PARTITION };
   try {
-    return { lowWatermark: await deleteRecordsBefore(partition, offset, options), errorCode: ErrorCode.NONE };
+    const lowWatermark = await partition.expectLeader().deleteRecordsBefore(offset, timeoutMs);
+    return { lowWatermark, errorCode: ErrorCode.NONE };
   } catch (error) {
     return { lowWatermark: -1, errorCode: partition.errorCodeFor(error) };
   }
 }
 
-const deleteRecords = serve(DeleteRecords, async (request, _call, { replicas, tiers }) => {
+const deleteRecords = serve(DeleteRecords, async (request, _call, { replicas }) => {
   const topics = request.topics.map(async ({ name, partitions }) => {
     const responses = partitions.map(async ({ partitionIndex, offset }) => ({
       partitionIndex,
-      ...(await deleteFrom(replicas.byName.get(name)?.partitions[partitionIndex], offset, {
-        tiers,
-        timeoutMs: request.timeoutMs,
-      })),
+      ...(await deleteFrom(replicas.byName.get(name)?.partitions[partitionIndex], offset, request.timeoutMs)),
     }));
     return { name, partitions: await Promise.all(responses) };
   });
