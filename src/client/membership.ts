@@ -77,12 +77,12 @@ export class Membership {
   }
 
   /** Sends one heartbeat, and returns its error if it fails. */
-  async sendHeartbeat(maxRetries?: number): Promise<unknown> {
+  async sendHeartbeat(): Promise<unknown> {
     const { groupId } = this.#self;
     const send = async (connection: OutboundConnection): Promise<void> => {
       accepted(`stay in the group ${groupId}`, await connection.call(Heartbeat, this.#self));
     };
-    return this.#cluster.onCoordinator(groupId, send, maxRetries).catch((error: unknown) => error);
+    return this.#cluster.onCoordinator(groupId, send).catch((error: unknown) => error);
   }
 
   /** A failure is harmless: the session then runs out. */

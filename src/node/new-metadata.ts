@@ -6,6 +6,10 @@ const RECORDS_PER_CHANGE = 200;
 /** The node that the data comes from may have given ids to producers that have left no trace in it. */
 const SKIPPED_PRODUCER_IDS = 1_000_000;
 
+export function ledAlone(nodeId: number, directoryId: string) {
+  return { leader: nodeId, replicas: [nodeId], isr: [nodeId], directories: [directoryId], partitionEpoch: 0 };
+}
+
 /** Begins the metadata log of a node that is made from another's data. */
 export async function writeNewMetadata(
   node: LocalMetadata,

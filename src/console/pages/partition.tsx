@@ -11,7 +11,7 @@ import { Legend, MarkList, Replicas } from '../parts/legend.tsx';
 import { PartitionPicture, Ruler, useScale } from '../parts/picture.tsx';
 import { Caveats, Loaded, Prose } from '../parts/states.tsx';
 import { Table } from '../parts/table.tsx';
-import { SegmentPanel, SegmentSwatch } from './segment.tsx';
+import { type PartitionPlace, SegmentPanel, SegmentSwatch } from './segment.tsx';
 import { choosing } from './topic.tsx';
 
 const MAX_LANES = 100;
@@ -104,15 +104,7 @@ function Segments({ report: { segments, cleaning, nowMs }, selectedOffset = -1 }
   );
 }
 
-export function PartitionPage({
-  topic,
-  partition,
-  query,
-}: {
-  topic: string;
-  partition: number;
-  query: URLSearchParams;
-}) {
+export function PartitionPage({ topic, partition, query }: PartitionPlace) {
   const [start, end, from, segment] = ['start', 'end', 'from', 'segment'].map((name) => query.get(name));
   const asking = useReport('partition', { topic, partition, start, end, from });
   const selectedOffset = segment ? Number(segment) : undefined;

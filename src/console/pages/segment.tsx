@@ -7,6 +7,7 @@ import { useReport } from '../api.ts';
 import { inTime, rangeOf, sentence, stampOf } from '../format.ts';
 import { linkTo, linkWith } from '../location.ts';
 import { Panel } from '../parts/controls.tsx';
+import { Figures } from '../parts/heading.tsx';
 import { Swatch } from '../parts/legend.tsx';
 import { Loaded, Prose } from '../parts/states.tsx';
 import { Table } from '../parts/table.tsx';
@@ -32,27 +33,14 @@ function Explanation({ detail: { segment, cleaning, nowMs } }: { detail: Segment
         <b>Reason.</b> {sentence(segment.why).replace(/^Cleanup\.|^Retention\./, (name) => name.toLowerCase())}
         {isProvisional && ' The cleaner runs before then, and may merge or empty the segment, which changes the date.'}
       </p>
-      <dl class="facts">
-        {Object.entries(facts).map(([name, value]) => (
-          <div key={name}>
-            <dt>{name}</dt>
-            <dd>{value}</dd>
-          </div>
-        ))}
-      </dl>
+      <Figures of={facts} look="facts" />
     </div>
   );
 }
 
-export function SegmentPanel({
-  topic,
-  partition,
-  query,
-}: {
-  topic: string;
-  partition: number;
-  query: URLSearchParams;
-}) {
+export type PartitionPlace = { topic: string; partition: number; query: URLSearchParams };
+
+export function SegmentPanel({ topic, partition, query }: PartitionPlace) {
   const [segment, batch] = [query.get('segment'), query.get('batch')];
   const asking = useReport('segment', { topic, partition, segment, batch });
   const recordsAt = ({ baseOffset, lastOffset }: BatchLine) => (

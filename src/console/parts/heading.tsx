@@ -55,9 +55,9 @@ export function TopicHeading({ topic, tab, partition }: { topic: string; tab: st
 }
 
 /** Leaves out a figure that is null. */
-export function Figures({ of }: { of: Readonly<Record<string, ComponentChildren>> }) {
+export function Figures({ of, look = 'figures' }: { of: Readonly<Record<string, ComponentChildren>>; look?: string }) {
   return (
-    <dl class="figures">
+    <dl class={look}>
       {Object.entries(of).map(
         ([name, value]) =>
           value !== null && (

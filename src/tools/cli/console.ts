@@ -11,7 +11,7 @@ import { watchInterrupts } from './interrupt.ts';
 import { printLines } from './output.ts';
 import { listGivenPath } from './reports/scope.ts';
 
-export interface ConsoleFlags extends ConnectFlags {
+interface ConsoleFlags extends ConnectFlags {
   port?: number;
   config?: string;
   override?: string[];

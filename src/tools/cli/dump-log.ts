@@ -30,7 +30,7 @@ type Switch =
   | 'indexSanityCheck'
   | 'json';
 
-export type DumpFlags = Partial<Record<Switch, true>> &
+type DumpFlags = Partial<Record<Switch, true>> &
   Partial<Record<'files' | 'maxBytes' | keyof Filter, string>> &
   Partial<Record<'keyDecoderClass' | 'valueDecoderClass', string | true>> & { maxMessageSize: string };
 

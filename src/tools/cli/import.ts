@@ -8,7 +8,7 @@ import type { ConfigChoice, ImportedTopic, ImportReport } from '../import/types.
 import { splitPair } from './flags.ts';
 import { type Column, formatTable, printJson, printLines, REMARKS, showProgress } from './output.ts';
 
-export interface ImportFlags {
+interface ImportFlags {
   to: string;
   nodeId: number;
   topic?: string[];

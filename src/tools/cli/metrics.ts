@@ -4,7 +4,7 @@ import { callForJson, findBrokerHttp } from './broker-http.ts';
 import type { ConnectFlags } from './flags.ts';
 import { type Column, formatTable, printJson, printLines } from './output.ts';
 
-export interface MetricsFlags extends ConnectFlags {
+interface MetricsFlags extends ConnectFlags {
   json?: boolean;
   value?: boolean;
 }

@@ -5,7 +5,7 @@ import type { RestoredPartition } from '../restore/types.ts';
 import { readBrokerConfigs } from './broker-configs.ts';
 import { type Column, formatTable, printJson, printLines, REMARKS, showProgress } from './output.ts';
 
-export interface RestoreFlags {
+interface RestoreFlags {
   override?: string[];
   local?: boolean;
   topic?: string[];

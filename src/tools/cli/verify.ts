@@ -14,7 +14,7 @@ import { readBrokerConfigs } from './broker-configs.ts';
 import { mistake } from './flags.ts';
 import { printJson, printLines, REMARKS, showProgress } from './output.ts';
 
-export interface VerifyFlags {
+interface VerifyFlags {
   repair?: true;
   dropDoubtful?: true;
   deep?: true;

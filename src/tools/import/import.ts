@@ -5,7 +5,7 @@ import type { LocalMetadata } from '../../metadata/local/local-controller.ts';
 import { partitionRecord } from '../../metadata/partition.ts';
 import type { MetadataRecord } from '../../metadata/records.ts';
 import { configRecord, ResourceType } from '../../metadata/records.ts';
-import { writeNewMetadata } from '../../node/new-metadata.ts';
+import { ledAlone, writeNewMetadata } from '../../node/new-metadata.ts';
 import type { Disk } from '../../platform/disk/disk.ts';
 import { readFile, replaceFile } from '../../platform/disk/files.ts';
 import { isLockSocket } from '../../platform/disk/lock-socket.ts';
@@ -155,11 +155,11 @@ function topicRecords(
 ): MetadataRecord[] {
   const { name, id: topicId, dirs, settings } = topic;
   const epochs = new Map(dirs.map((dir) => [dir.partition, recovered.get(dir)?.leaderEpoch]));
-  const led = { leader: nodeId, replicas: [nodeId], isr: [nodeId], directories: [directoryId], partitionEpoch: 0 };
+
   const partitions = Array.from({ length: partitionCounts.get(topic) ?? 0 }, (_, index) => {
     // An epoch below one in the data would wipe the log's epoch history, and clients would distrust the leader.
     const highest = Math.max(epochs.get(index) ?? -1, image?.topics.get(name)?.partitions[index]?.leaderEpoch ?? -1);
-    return partitionRecord(topicId, index, { ...led, leaderEpoch: highest + 1 });
+    return partitionRecord(topicId, index, { ...ledAlone(nodeId, directoryId), leaderEpoch: highest + 1 });
   });
   const configs = [...settings].map(([key, value]) => configRecord(ResourceType.topic, name, key, value));
   return [{ type: 'Topic', name, topicId }, ...configs, ...partitions];

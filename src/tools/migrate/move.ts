@@ -11,7 +11,7 @@ import { removeEndMarks } from '../../metadata/local/metadata-dir.ts';
 import { partitionRecord } from '../../metadata/partition.ts';
 import { MetadataAdmission } from '../../metadata/read-image.ts';
 import { configRecord, type MetadataRecord, OwnResourceType, ResourceType } from '../../metadata/records.ts';
-import { writeNewMetadata } from '../../node/new-metadata.ts';
+import { ledAlone, writeNewMetadata } from '../../node/new-metadata.ts';
 import type { NodeOptions } from '../../node/open-node.ts';
 import { takeOverFromOthers } from '../../node/open-single.ts';
 import type { Disk } from '../../platform/disk/disk.ts';
@@ -260,7 +260,7 @@ function singleRecords(disk: Disk, { nodeId, directories }: Move, image: Metadat
     { type: 'Topic', name, topicId },
     ...partitions.map(({ leaderEpoch, partitionEpoch }, partition) => {
       const home = directories.find(({ path }) => disk.stat(`${path}/${dirNameOf({ topic: name, partition })}`));
-      const alone = { leader: nodeId, replicas: [nodeId], isr: [nodeId], directories: [home?.id ?? ZERO_UUID] };
+      const alone = ledAlone(nodeId, home?.id ?? ZERO_UUID);
       return partitionRecord(topicId, partition, { ...alone, leaderEpoch: leaderEpoch + 1, partitionEpoch });
     }),
   ]);

@@ -5,7 +5,7 @@ import { partitionRecord } from '../../metadata/partition.ts';
 import { readMetadataImage } from '../../metadata/read-image.ts';
 import type { MetadataRecord } from '../../metadata/records.ts';
 import { configRecord, ResourceType } from '../../metadata/records.ts';
-import { writeNewMetadata } from '../../node/new-metadata.ts';
+import { ledAlone, writeNewMetadata } from '../../node/new-metadata.ts';
 import type { Disk, Lock } from '../../platform/disk/disk.ts';
 import { replaceFile } from '../../platform/disk/files.ts';
 import { inNameOrder } from '../../platform/lists.ts';
@@ -133,15 +133,7 @@ async function writeNode(
     const epochs = [segments.at(-1), progress].map((each) => (each ? lastEpochOf(each) : 0));
     const leaderEpoch = Math.max(found.note.leaderEpoch, ...epochs) + 1;
     const home = dataDirectories[index % dataDirectories.length] as ClaimedDirectory;
-    const led = {
-      leader: nodeId,
-      replicas: [nodeId],
-      isr: [nodeId],
-      directories: [home.id],
-      partitionEpoch: 0,
-      leaderEpoch,
-    };
-    records.push(partitionRecord(topicId, found.partition, led));
+    records.push(partitionRecord(topicId, found.partition, { ...ledAlone(nodeId, home.id), leaderEpoch }));
     const highestId = await writePartition(restoring, found, `${home.path}/${name}-${found.partition}`, leaderEpoch);
     nextProducerId = Math.max(nextProducerId, highestId + 1);
   }

@@ -10,7 +10,7 @@ import { type ConnectFlags, mistake } from '../flags.ts';
 import { printJson, printLines } from '../output.ts';
 import { reportFailure } from './print.ts';
 
-export interface AcceptLossFlags extends ConnectFlags {
+interface AcceptLossFlags extends ConnectFlags {
   topic?: string;
   partition?: number;
   nextOffset?: number;

@@ -21,7 +21,7 @@ import { propertiesOf, readPropertiesFile, withCluster } from '../connect.ts';
 import { type ConnectFlags, checkUses, commaList, exactlyOne, mistake, splitPair } from '../flags.ts';
 import { printExact } from './print.ts';
 
-export interface ConfigsFlags extends ConnectFlags {
+interface ConfigsFlags extends ConnectFlags {
   describe?: true;
   alter?: true;
   all?: true;

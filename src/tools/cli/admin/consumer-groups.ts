@@ -30,7 +30,7 @@ import { remark } from '../output.ts';
 import { eachOrReport, type PaddedColumn, paddedTable, printExact, reportFailure } from './print.ts';
 import { partitionsNamed, RESETS, type ResetFlags, resetOffsets } from './reset-offsets.ts';
 
-export interface GroupsFlags extends ConnectFlags, ResetFlags {
+interface GroupsFlags extends ConnectFlags, ResetFlags {
   list?: true;
   describe?: true;
   delete?: true;

@@ -7,7 +7,7 @@ import { propertiesOf, withCluster } from '../connect.ts';
 import { type ConnectFlags, mistake } from '../flags.ts';
 import { printExact, reportFailure } from './print.ts';
 
-export interface DeleteRecordsFlags extends ConnectFlags {
+interface DeleteRecordsFlags extends ConnectFlags {
   offsetJsonFile?: string;
   topic?: string;
   partition?: number;

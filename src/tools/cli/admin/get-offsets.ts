@@ -5,7 +5,7 @@ import { propertiesOf, withCluster } from '../connect.ts';
 import { type ConnectFlags, commaList, mistake, topicPattern } from '../flags.ts';
 import { printExact, reportFailure } from './print.ts';
 
-export interface GetOffsetsFlags extends ConnectFlags {
+interface GetOffsetsFlags extends ConnectFlags {
   topic?: string;
   partitions?: string;
   topicPartitions?: string;

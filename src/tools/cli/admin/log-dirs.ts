@@ -6,7 +6,7 @@ import { propertiesOf, withCluster } from '../connect.ts';
 import { type ConnectFlags, commaList, mistake } from '../flags.ts';
 import { printExact } from './print.ts';
 
-export interface LogDirsFlags extends ConnectFlags {
+interface LogDirsFlags extends ConnectFlags {
   topicList?: string;
   brokerList?: string;
 }

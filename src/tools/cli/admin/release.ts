@@ -11,7 +11,7 @@ import type { ConnectFlags } from '../flags.ts';
 import { formatTable, printLines } from '../output.ts';
 import { alterResource } from './configs.ts';
 
-export interface ReleaseFlags extends ConnectFlags {
+interface ReleaseFlags extends ConnectFlags {
   execute?: boolean;
 }
 

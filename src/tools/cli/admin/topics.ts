@@ -30,7 +30,7 @@ const PARTITION_FILTERS = [
   'atMinIsrPartitions',
 ] as const;
 
-export interface TopicsFlags extends ConnectFlags {
+interface TopicsFlags extends ConnectFlags {
   list?: true;
   describe?: true;
   create?: true;

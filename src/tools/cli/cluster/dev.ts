@@ -165,7 +165,7 @@ function etcdCommand(dir: string, clientPort: number, peerPort: number): string[
   ];
 }
 
-export interface DevFlags {
+interface DevFlags {
   brokers: number;
   port: number;
   dir: string;

@@ -5,7 +5,7 @@ import { joinCluster, leaveCluster } from '../../migrate/move.ts';
 import { readBrokerConfigs } from '../broker-configs.ts';
 import { printLines, REMARKS } from '../output.ts';
 
-export interface MembershipFlags {
+interface MembershipFlags {
   override?: string[];
   dryRun?: boolean;
   acceptLoss?: boolean;

@@ -11,7 +11,7 @@ import { propertiesOf, withCluster } from '../connect.ts';
 import { type ConnectFlags, mistake, topicPattern } from '../flags.ts';
 import { printLines, remark } from '../output.ts';
 
-export interface ReplicateFlags extends ConnectFlags {
+interface ReplicateFlags extends ConnectFlags {
   replicationFactor: number;
   topic?: string;
   dryRun?: boolean;

@@ -1,14 +1,6 @@
 // The commands that administer a running cluster. Most have the flags of Kafka's tool of the same name.
 
 import { type Command, Option } from 'commander';
-import type { AcceptLossFlags } from '../admin/accept-loss.ts';
-import type { ConfigsFlags } from '../admin/configs.ts';
-import type { GroupsFlags } from '../admin/consumer-groups.ts';
-import type { DeleteRecordsFlags } from '../admin/delete-records.ts';
-import type { GetOffsetsFlags } from '../admin/get-offsets.ts';
-import type { LogDirsFlags } from '../admin/log-dirs.ts';
-import type { ReleaseFlags } from '../admin/release.ts';
-import type { TopicsFlags } from '../admin/topics.ts';
 import { reject, repeated, whole, withConnectFlags } from '../flags.ts';
 
 const TOPICS_NOTES = `
@@ -46,7 +38,7 @@ export function defineTopics(program: Command): void {
     '--zookeeper <address>': 'use --bootstrap-server',
   })
     .addHelpText('after', TOPICS_NOTES)
-    .action(async (flags: TopicsFlags) => (await import('../admin/topics.ts')).topics(flags));
+    .action(async (flags) => (await import('../admin/topics.ts')).topics(flags));
 }
 
 const CONFIGS_NOTES = `
@@ -90,7 +82,7 @@ export function defineConfigs(program: Command): void {
     '--zookeeper <address>': 'use --bootstrap-server',
   })
     .addHelpText('after', CONFIGS_NOTES)
-    .action(async (flags: ConfigsFlags) => (await import('../admin/configs.ts')).configs(flags));
+    .action(async (flags) => (await import('../admin/configs.ts')).configs(flags));
 }
 
 const LOG_DIRS_NOTES = `
@@ -108,7 +100,7 @@ export function defineLogDirs(program: Command): void {
     .option('--broker-list <ids>', 'only these brokers, with commas between');
   withConnectFlags(command)
     .addHelpText('after', LOG_DIRS_NOTES)
-    .action(async (flags: LogDirsFlags) => (await import('../admin/log-dirs.ts')).logDirs(flags));
+    .action(async (flags) => (await import('../admin/log-dirs.ts')).logDirs(flags));
 }
 
 const CONSUMER_GROUPS_NOTES = `
@@ -160,7 +152,7 @@ export function defineConsumerGroups(program: Command): void {
     .option('--timeout <ms>', 'how long each request goes on trying', whole(1, 2 ** 31 - 1));
   withConnectFlags(command)
     .addHelpText('after', CONSUMER_GROUPS_NOTES)
-    .action(async (flags: GroupsFlags) => (await import('../admin/consumer-groups.ts')).consumerGroups(flags));
+    .action(async (flags) => (await import('../admin/consumer-groups.ts')).consumerGroups(flags));
 }
 
 const GET_OFFSETS_NOTES = `
@@ -186,7 +178,7 @@ export function defineGetOffsets(program: Command): void {
     .option('--exclude-internal-topics', 'leave out the topics of groups and transactions');
   reject(withConnectFlags(command), { '--broker-list <addresses>': 'use --bootstrap-server' })
     .addHelpText('after', GET_OFFSETS_NOTES)
-    .action(async (flags: GetOffsetsFlags) => (await import('../admin/get-offsets.ts')).getOffsets(flags));
+    .action(async (flags) => (await import('../admin/get-offsets.ts')).getOffsets(flags));
 }
 
 const DELETE_RECORDS_NOTES = `
@@ -207,7 +199,7 @@ export function defineDeleteRecords(program: Command): void {
     .option('--offset <offset>', 'the first offset to keep in it', whole(-1));
   withConnectFlags(command)
     .addHelpText('after', DELETE_RECORDS_NOTES)
-    .action(async (flags: DeleteRecordsFlags) => (await import('../admin/delete-records.ts')).deleteRecords(flags));
+    .action(async (flags) => (await import('../admin/delete-records.ts')).deleteRecords(flags));
 }
 
 const ACCEPT_LOSS_NOTES = `
@@ -232,7 +224,7 @@ export function defineAcceptLoss(program: Command): void {
     .option('--json', 'print JSON');
   withConnectFlags(command)
     .addHelpText('after', ACCEPT_LOSS_NOTES)
-    .action(async (flags: AcceptLossFlags) => (await import('../admin/accept-loss.ts')).acceptLoss(flags));
+    .action(async (flags) => (await import('../admin/accept-loss.ts')).acceptLoss(flags));
 }
 
 const RELEASE_NOTES = `
@@ -251,5 +243,5 @@ export function defineRelease(program: Command): void {
     .option('--execute', 'end the hold on deletion');
   withConnectFlags(command)
     .addHelpText('after', RELEASE_NOTES)
-    .action(async (flags: ReleaseFlags) => (await import('../admin/release.ts')).release(flags));
+    .action(async (flags) => (await import('../admin/release.ts')).release(flags));
 }

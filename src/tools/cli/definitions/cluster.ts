@@ -1,7 +1,4 @@
 import type { Command } from 'commander';
-import type { DevFlags } from '../cluster/dev.ts';
-import type { MembershipFlags } from '../cluster/membership.ts';
-import type { ReplicateFlags } from '../cluster/replicate.ts';
 import { repeated, whole, withConnectFlags } from '../flags.ts';
 
 const MAX_DEV_BROKERS = 20;
@@ -62,13 +59,11 @@ export function defineCluster(program: Command): void {
     .option('--etcd <urls>', 'use this etcd, and start none')
     .option('--override <key=value>', 'set one config on every broker; can be repeated', repeated)
     .addHelpText('after', DEV_NOTES)
-    .action(async (flags: DevFlags) => (await import('../cluster/dev.ts')).runDevCluster(flags));
+    .action(async (flags) => (await import('../cluster/dev.ts')).runDevCluster(flags));
   withConfigs(cluster.command('join'))
     .description("move a stopped single node's metadata into etcd, to make it the first broker of a cluster")
     .addHelpText('after', JOIN_NOTES)
-    .action(async (path: string | undefined, flags: MembershipFlags) =>
-      (await import('../cluster/membership.ts')).join(path, flags),
-    );
+    .action(async (path, flags) => (await import('../cluster/membership.ts')).join(path, flags));
   const replicate = cluster
     .command('replicate')
     .description('add replicas to the partitions that have too few, those of groups and transactions included')
@@ -77,12 +72,10 @@ export function defineCluster(program: Command): void {
     .option('--dry-run', 'print the plan as JSON, and change nothing');
   withConnectFlags(replicate)
     .addHelpText('after', REPLICATE_NOTES)
-    .action(async (flags: ReplicateFlags) => (await import('../cluster/replicate.ts')).replicate(flags));
+    .action(async (flags) => (await import('../cluster/replicate.ts')).replicate(flags));
   withConfigs(cluster.command('leave'))
     .description('turn a stopped broker that holds every partition into a single node, which Kafka can open')
     .option('--accept-loss', 'also take replicas that are not in sync, without the records that they lack')
     .addHelpText('after', LEAVE_NOTES)
-    .action(async (path: string | undefined, flags: MembershipFlags) =>
-      (await import('../cluster/membership.ts')).leave(path, flags),
-    );
+    .action(async (path, flags) => (await import('../cluster/membership.ts')).leave(path, flags));
 }

@@ -1,5 +1,4 @@
 import type { Command } from 'commander';
-import type { DumpFlags } from '../dump-log.ts';
 
 const NOTES = `
 Prints what kafka-dump-log prints, for .log, .index, .timeindex, .txnindex, .snapshot and .checkpoint files.
@@ -37,5 +36,5 @@ export function defineDumpLog(program: Command): void {
     .option('--key <key>', 'show only records with this key, and their data')
     .option('--json', 'print one JSON object on each line')
     .addHelpText('after', NOTES)
-    .action(async (paths: string[], flags: DumpFlags) => (await import('../dump-log.ts')).dumpLog(paths, flags));
+    .action(async (paths, flags) => (await import('../dump-log.ts')).dumpLog(paths, flags));
 }

@@ -1,9 +1,6 @@
 // The commands that check or make a log directory.
 import type { Command } from 'commander';
 import { repeated, whole } from '../flags.ts';
-import type { ImportFlags } from '../import.ts';
-import type { RestoreFlags } from '../restore.ts';
-import type { VerifyFlags } from '../verify.ts';
 
 const VERIFY_NOTES = `
 Checks checksums, offsets, indexes, epochs, snapshots and checkpoints, in a directory of Klamm's or Kafka's.
@@ -34,7 +31,7 @@ export function defineVerify(program: Command): void {
     .option('--override <key=value>', 'with --remote, set one config; can be repeated', repeated)
     .option('--json', 'print the report as JSON')
     .addHelpText('after', VERIFY_NOTES)
-    .action(async (path: string, flags: VerifyFlags) => (await import('../verify.ts')).runVerify(path, flags));
+    .action(async (path, flags) => (await import('../verify.ts')).runVerify(path, flags));
 }
 
 const IMPORT_NOTES = `
@@ -58,9 +55,7 @@ export function defineImport(program: Command): void {
     .option('--dry-run', 'show what would be imported, and write nothing')
     .option('--json', 'print the report as JSON')
     .addHelpText('after', IMPORT_NOTES)
-    .action(async (sources: string[], flags: ImportFlags) =>
-      (await import('../import.ts')).importDirectories(sources, flags),
-    );
+    .action(async (sources, flags) => (await import('../import.ts')).importDirectories(sources, flags));
 }
 
 const RESTORE_NOTES = `
@@ -86,7 +81,5 @@ export function defineRestore(program: Command): void {
     .option('--dry-run', 'show what would be restored')
     .option('--json', 'print the report as JSON')
     .addHelpText('after', RESTORE_NOTES)
-    .action(async (path: string | undefined, flags: RestoreFlags) =>
-      (await import('../restore.ts')).restoreTopics(path, flags),
-    );
+    .action(async (path, flags) => (await import('../restore.ts')).restoreTopics(path, flags));
 }

@@ -2,9 +2,6 @@
 
 import { type Command, Option } from 'commander';
 import { reject, repeated, whole, withConnectFlags, withOlderNames } from '../flags.ts';
-import type { ConsumeFlags } from '../records/consume.ts';
-import type { ProduceFlags } from '../records/produce.ts';
-import type { RepartitionFlags } from '../records/repartition.ts';
 
 const PRODUCE_NOTES = `
 Each line of standard input is one record, byte for byte. Keys go where Java's producer sends them.
@@ -50,7 +47,7 @@ export function defineProduce(program: Command): void {
     '--broker-list <addresses>': 'use --bootstrap-server',
   })
     .addHelpText('after', PRODUCE_NOTES)
-    .action(async (flags: ProduceFlags) => (await import('../records/produce.ts')).produce(flags));
+    .action(async (flags) => (await import('../records/produce.ts')).produce(flags));
 }
 
 const CONSUME_NOTES = `
@@ -102,7 +99,7 @@ export function defineConsume(program: Command): void {
   });
   reject(command, { '--enable-systest-events': "it serves only Kafka's own system tests" })
     .addHelpText('after', CONSUME_NOTES)
-    .action(async (flags: ConsumeFlags) => (await import('../records/consume.ts')).consume(flags));
+    .action(async (flags) => (await import('../records/consume.ts')).consume(flags));
 }
 
 const REPARTITION_NOTES = `
@@ -131,7 +128,7 @@ export function defineRepartition(program: Command): void {
     .option('--json', 'print the result as JSON');
   withConnectFlags(command)
     .addHelpText('after', REPARTITION_NOTES)
-    .action(async (from: string, to: string, flags: RepartitionFlags) => {
+    .action(async (from, to, flags) => {
       await (await import('../records/repartition.ts')).repartition(from, to, flags);
     });
 }

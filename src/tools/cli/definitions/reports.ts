@@ -2,14 +2,7 @@
 
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { MAX_PORT } from '../../../config/hosts.ts';
-import type { ConsoleFlags } from '../console.ts';
 import { repeated, whole, withConnectFlags } from '../flags.ts';
-import type { MetricsFlags } from '../metrics.ts';
-import type { CompactFlags } from '../reports/compact.ts';
-import type { ExplainFlags } from '../reports/explain.ts';
-import type { KeysFlags } from '../reports/keys.ts';
-import type { PlanFlags } from '../reports/plan.ts';
-import type { ScopeFlags } from '../reports/scope.ts';
 
 const MAX_INT = 2 ** 31 - 1;
 const SCOPE = "a topic of a running Klamm; or a log directory or partition directory of Klamm's or Kafka's";
@@ -71,9 +64,7 @@ export function defineReports(program: Command): void {
     .option('--summary', 'for a log directory, only the table of its topics');
   withScopeFlags(explain)
     .addHelpText('after', EXPLAIN_NOTES)
-    .action(async (argument: string | undefined, flags: ExplainFlags) =>
-      (await import('../reports/explain.ts')).explain(argument, flags),
-    );
+    .action(async (argument, flags) => (await import('../reports/explain.ts')).explain(argument, flags));
 
   const doctor = program
     .command('doctor')
@@ -81,9 +72,7 @@ export function defineReports(program: Command): void {
     .argument('[topic|path]', SCOPE);
   withScopeFlags(doctor)
     .addHelpText('after', DOCTOR_NOTES)
-    .action(async (argument: string | undefined, flags: ScopeFlags) =>
-      (await import('../reports/doctor.ts')).doctor(argument, flags),
-    );
+    .action(async (argument, flags) => (await import('../reports/doctor.ts')).doctor(argument, flags));
 
   const plan = program
     .command('plan')
@@ -105,9 +94,7 @@ export function defineReports(program: Command): void {
     .option('--set <key=value>', 'a topic config, such as segment.bytes=256MiB; can be repeated', repeated);
   withScopeFlags(plan)
     .addHelpText('after', PLAN_NOTES)
-    .action(async (argument: string | undefined, flags: PlanFlags) =>
-      (await import('../reports/plan.ts')).plan(argument, flags),
-    );
+    .action(async (argument, flags) => (await import('../reports/plan.ts')).plan(argument, flags));
 
   const compact = program
     .command('compact')
@@ -117,9 +104,7 @@ export function defineReports(program: Command): void {
     .option('--json', 'print JSON');
   withConnectFlags(compact)
     .addHelpText('after', COMPACT_NOTES)
-    .action(async (topic: string, flags: CompactFlags) =>
-      (await import('../reports/compact.ts')).compact(topic, flags),
-    );
+    .action(async (topic, flags) => (await import('../reports/compact.ts')).compact(topic, flags));
 }
 
 const CONSOLE_NOTES = `
@@ -146,9 +131,7 @@ export function defineConsole(program: Command): void {
     .option('--override <key=value>', "one of the broker's configs, over --config; can be repeated", repeated);
   withConnectFlags(command)
     .addHelpText('after', CONSOLE_NOTES)
-    .action(async (directory: string | undefined, flags: ConsoleFlags) =>
-      (await import('../console.ts')).showConsole(directory, flags),
-    );
+    .action(async (directory, flags) => (await import('../console.ts')).showConsole(directory, flags));
 
   program
     .command('demo')
@@ -182,7 +165,7 @@ export function defineKeys(program: Command): void {
     .option('--json', 'print the report as JSON');
   withConnectFlags(command)
     .addHelpText('after', KEYS_NOTES)
-    .action(async (subject: string, flags: KeysFlags) => (await import('../reports/keys.ts')).keys(subject, flags));
+    .action(async (subject, flags) => (await import('../reports/keys.ts')).keys(subject, flags));
 }
 
 const METRICS_NOTES = `
@@ -203,5 +186,5 @@ export function defineMetrics(program: Command): void {
     .option('--json', 'print JSON, with both names of each metric')
     .addOption(new Option('--value', 'print only the values, one on a line').conflicts('json'))
     .addHelpText('after', METRICS_NOTES)
-    .action(async (names: string[], flags: MetricsFlags) => (await import('../metrics.ts')).metrics(names, flags));
+    .action(async (names, flags) => (await import('../metrics.ts')).metrics(names, flags));
 }

@@ -29,7 +29,7 @@ import { watchInterrupts } from '../interrupt.ts';
 import { beforeQuietExit, remark, write } from '../output.ts';
 import { createFormatter, createJsonFormatter, type Formatter } from './formatter.ts';
 
-export interface ConsumeFlags extends ConnectFlags {
+interface ConsumeFlags extends ConnectFlags {
   topic?: string;
   include?: string;
   partition?: number;

@@ -12,7 +12,7 @@ import { remark, showProgress } from '../output.ts';
 import { createLineReader, type LineReader, linesOf } from './line-reader.ts';
 import { readJsonLine } from './record-json.ts';
 
-export interface ProduceFlags extends ConnectFlags {
+interface ProduceFlags extends ConnectFlags {
   topic: string;
   partition?: number;
   json?: true;

@@ -12,7 +12,7 @@ import { type ConnectFlags, mistake, splitPair } from '../flags.ts';
 import { type Interrupt, watchInterrupts } from '../interrupt.ts';
 import { printJson, printLines, remark, showProgress } from '../output.ts';
 
-export interface RepartitionFlags extends ConnectFlags {
+interface RepartitionFlags extends ConnectFlags {
   partitions?: number;
   replicationFactor?: number;
   config?: string[];

@@ -10,7 +10,7 @@ import { type ConnectFlags, looksLikePath, mistake } from '../flags.ts';
 import { type Column, formatTable, printJson, printLines, REMARKS, remark, showProgress } from '../output.ts';
 import { paragraphs, wrap } from './prose.ts';
 
-export interface CompactFlags extends ConnectFlags {
+interface CompactFlags extends ConnectFlags {
   partition?: number;
   json?: boolean;
 }

@@ -22,7 +22,7 @@ import { type Column, formatTable, printJson, printLines } from '../output.ts';
 import { ADDRESS_CAVEAT, commandLine, configsTable, indented, notes, paragraphs, wrap } from './prose.ts';
 import { askReport, type ReportScope, resolveScope, type ScopeFlags } from './scope.ts';
 
-export interface ExplainFlags extends ScopeFlags {
+interface ExplainFlags extends ScopeFlags {
   set?: string[];
   all?: boolean;
   summary?: boolean;

@@ -27,7 +27,7 @@ import { type ConnectFlags, looksLikePath, mistake, rejectConnectFlags } from '.
 import { type Column, formatTable, printJson, printLines, remark, showProgress, write } from '../output.ts';
 import { bytesField, recordFields } from '../records/record-json.ts';
 
-export interface KeysFlags extends ConnectFlags {
+interface KeysFlags extends ConnectFlags {
   topic?: string;
   partition?: number;
   fromTime?: string;

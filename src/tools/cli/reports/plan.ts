@@ -9,7 +9,7 @@ import { type Column, formatTable, printJson, printLines } from '../output.ts';
 import { configsTable, notes, paragraphs, wrap } from './prose.ts';
 import { askReport, resolveScope, type ScopeFlags } from './scope.ts';
 
-export interface PlanFlags extends ScopeFlags {
+interface PlanFlags extends ScopeFlags {
   messageSize?: string;
   rate?: string;
   retention?: string;
