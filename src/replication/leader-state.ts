@@ -64,7 +64,6 @@ export class LeaderState {
   #followerWaiters: Waiters | undefined;
   #delayedProduces: DelayedProduces | undefined;
   #delayedDeletions: Set<() => void> | undefined;
-  #questions: Set<{ readonly producerId: number; isOvertaken: boolean }> | undefined;
   #hasEnded = false;
 
   /** `update` must follow. */
@@ -83,12 +82,6 @@ export class LeaderState {
   get waiters(): Waiters {
     this.#followerWaiters ??= new Waiters();
     return this.#followerWaiters;
-  }
-
-  /** Writes that wait for their transaction's coordinator to be asked. */
-  get questions(): Set<{ readonly producerId: number; isOvertaken: boolean }> {
-    this.#questions ??= new Set();
-    return this.#questions;
   }
 
   get #isUnderMinIsr(): boolean {
