@@ -35,8 +35,8 @@ export const CheckTransactions = {
     fields: {
       ...response.fields,
       /** There is one verdict for each of `openTransactions`. */
-      verdicts: { type: 'int8', array: true, tag: 10_000 },
-      /** The partitions of __transaction_state that the verdicts speak for. */
+      outcomes: { type: 'int8', array: true, tag: 10_000 },
+      /** The partitions of __transaction_state that the outcomes speak for. */
       searched: { type: 'string', array: true, tag: 10_001 },
     },
   },

@@ -232,10 +232,10 @@ test('tells only a principal with ClusterAction what the coordinator knows', asy
   ];
   const ask = async (more = {}) =>
     (await startRig({}, { ...settings, ...more })).one.send(CheckTransactions, 0, { openTransactions });
-  expect(await ask()).toMatchObject({ errorCode: ErrorCode.CLUSTER_AUTHORIZATION_FAILED, verdicts: [], searched: [] });
+  expect(await ask()).toMatchObject({ errorCode: ErrorCode.CLUSTER_AUTHORIZATION_FAILED, outcomes: [], searched: [] });
   expect(await ask({ 'super.users': 'User:ANONYMOUS' })).toMatchObject({
     errorCode: 0,
-    verdicts: [TransactionOutcome.unknown],
+    outcomes: [TransactionOutcome.unknown],
   });
 });
 

@@ -99,7 +99,7 @@ export class HangingTransactions {
       topic.partitions.length === partitionCount && topic.partitions.every((each) => searched.has(termOf(each)));
     return suspects.filter((suspect, index) => {
       if (this.isClosed || !isStillOpen(suspect)) return false;
-      const outcomes = new Set(responses.map(({ verdicts }) => verdicts[index] ?? TransactionOutcome.unknown));
+      const outcomes = new Set(responses.map((each) => each.outcomes[index] ?? TransactionOutcome.unknown));
       if (outcomes.has(TransactionOutcome.wait)) return false;
       if (outcomes.has(TransactionOutcome.contradicted)) return true;
       if (outcomes.has(TransactionOutcome.commit)) this.#end(suspect, true, 'its coordinator has committed it');
@@ -124,7 +124,7 @@ export class HangingTransactions {
       return response;
     };
     const leaders = new Set(topic.partitions.map(({ image }) => image.leader).filter((leader) => leader >= 0));
-    return Promise.all([...leaders].map((leader) => ask(leader).catch(() => ({ verdicts: [], searched: [] }))));
+    return Promise.all([...leaders].map((leader) => ask(leader).catch(() => ({ outcomes: [], searched: [] }))));
   }
 
   #end({ partition, producerId, producerEpoch, firstOffset }: Suspect, commits: boolean, cause: string): void {

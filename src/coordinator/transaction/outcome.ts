@@ -35,7 +35,7 @@ export const TransactionOutcome = {
 } as const;
 
 export interface CheckResponse {
-  verdicts: number[];
+  outcomes: number[];
   searched: string[];
 }
 
@@ -103,7 +103,7 @@ export async function checkOpenTransactions(
       return outcomeOf(topic, image, shard, id, each);
     }).catch(() => TransactionOutcome.wait);
   });
-  return { verdicts: await Promise.all(outcomes), searched: (await Promise.all(terms)).flat() };
+  return { outcomes: await Promise.all(outcomes), searched: (await Promise.all(terms)).flat() };
 }
 
 async function whenCommitted(topic: InternalTopic, partition: Partition): Promise<void> {

@@ -162,9 +162,9 @@ export class FetchSession {
     find: (topic: string, id: Uuid, index: number) => Partition | undefined,
   ): FetchResponse {
     const responses = (response.responses ?? []).flatMap(({ topic = '', topicId = '', partitions = [] }) => {
-      const news = partitions.filter((answer) => {
-        const index = answer.partitionIndex ?? 0;
-        return this.#note(keyOf(topic, topicId, index), answer, find(topic, topicId, index));
+      const news = partitions.filter((result) => {
+        const index = result.partitionIndex ?? 0;
+        return this.#note(keyOf(topic, topicId, index), result, find(topic, topicId, index));
       });
       return news.length > 0 ? [{ topic, topicId, partitions: news }] : [];
     });

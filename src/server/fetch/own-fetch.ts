@@ -53,7 +53,7 @@ export async function fetchOwn(
     const request = { topics, maxBytes, isolationLevel: isolationLevelOf(isolation) } as FetchRequest;
     const read = new FetchRead(request, CALL, broker, failures);
     const response = read.response.responses?.[0]?.partitions?.[0];
-    assert(response, 'a fetch answers for each partition');
+    assert(response, 'a fetch has a result for each partition');
     if (response.errorCode || clock.monotonicMs() > deadlineMs) {
       const message = `${hosted.name} cannot be read at offset ${fetchOffset}. The broker's log has the cause.`;
       throw new KlammError('KLAMM_READ_FAILED', message);
