@@ -1,6 +1,6 @@
 import type { StoreConfig } from '../platform/stores/object-store.ts';
 import { ConfigError, type Configs, parseValue } from './definition.ts';
-import type { RemoteConfigName } from './definitions/remote.ts';
+import type { RemoteConfigName } from './definitions/broker.ts';
 import { brokerReader, brokerValue, type ConfigLayers } from './precedence.ts';
 
 const SCHEMES = ['s3', 'gs', 'webhdfs', 'swebhdfs', 'file'] as const;

@@ -1,8 +1,8 @@
 import type { AnyGroup } from '../coordinator/group/shard.ts';
+import { sumOf } from '../platform/lists.ts';
 import { withTimeout } from '../platform/time/clock.ts';
 import { type GroupLag, reportLag } from '../reports/lag.ts';
 import { brokerSource } from '../reports/source/broker.ts';
-import { sumOf } from '../reports/source/view.ts';
 import type { BrokerContext } from '../server/context.ts';
 import {
   type Collect,

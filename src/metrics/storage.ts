@@ -2,8 +2,9 @@
 
 import { isDeletionHeld } from '../config/precedence.ts';
 import type { PartitionImage } from '../metadata/partition.ts';
+import { sumOf } from '../platform/lists.ts';
 import { viewDirectory } from '../reports/source/shared.ts';
-import { isUnderReplicated, spareReplicas, sumOf } from '../reports/source/view.ts';
+import { isUnderReplicated, spareReplicas } from '../reports/source/view.ts';
 import type { Log } from '../storage/log/log.ts';
 import type { LogDirectory } from '../storage/manager/log-directory.ts';
 import type { PassRecord, StoredLog } from '../storage/manager/stored-log.ts';

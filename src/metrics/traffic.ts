@@ -1,7 +1,7 @@
 // The metrics of requests, of each topic's traffic, and of the remote tier.
+import { bytesOf, sumOf } from '../platform/lists.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import { Traffic } from '../replication/partition.ts';
-import { bytesOf, sumOf } from '../reports/source/view.ts';
 import { metersOf, type RequestMeter } from '../server/meters.ts';
 import type { RemoteLog } from '../storage/remote/remote-log.ts';
 import {

@@ -10,6 +10,17 @@ export function groupBy<T, K>(items: Iterable<T>, keyOf: (item: T) => K): Map<K,
   return groups;
 }
 
+export function sumOf<T>(items: readonly T[], amountOf: (item: T) => number): number {
+  return items.reduce((sum, item) => sum + amountOf(item), 0);
+}
+
+export const bytesOf = (items: readonly { sizeBytes: number }[]): number => sumOf(items, (item) => item.sizeBytes);
+
+/** Unlike `Math.max(...list)`, this takes a list of any length. */
+export function maxOf<T>(items: readonly T[], amountOf: (item: T) => number, least = 0): number {
+  return items.reduce((max, item) => Math.max(max, amountOf(item)), least);
+}
+
 /** Sorts by code unit, as Java does, and not by locale. */
 export const inNameOrder = (a: { readonly name: string }, b: { readonly name: string }): number =>
   a.name < b.name ? -1 : 1;

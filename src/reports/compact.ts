@@ -1,11 +1,12 @@
 import { whenReady } from '../platform/disk/not-ready.ts';
 import { codeOf, KlammError, messageOf } from '../platform/errors.ts';
+import { sumOf } from '../platform/lists.ts';
 import type { BrokerContext } from '../server/context.ts';
 import type { Compaction } from '../storage/manager/clean-pass.ts';
 import type { StoredLog } from '../storage/manager/stored-log.ts';
 import { brokerSource, viewPartition } from './source/broker.ts';
 import { expectTopic, type NodeSource, narrowed } from './source/source.ts';
-import { activeOf, type OfflinePartition, sumOf } from './source/view.ts';
+import { activeOf, type OfflinePartition } from './source/view.ts';
 
 export interface PartitionCompaction extends Omit<Compaction, 'topic' | 'heldBy' | 'tombstonesDueAtMs'> {
   /** Both counts cover only the offsets that the partition had when the request came. */

@@ -1,15 +1,9 @@
 // How fast each log is written, and when each log directory fills if every partition keeps that rate until its
 // retention limits it.
+import { bytesOf, sumOf } from '../platform/lists.ts';
 import { acrossTiers, earliestTimeOf, newestTimeOf, type SegmentSummary } from '../storage/policy/summary.ts';
 import { sizePartition } from './plan/partition-size.ts';
-import {
-  bytesOf,
-  type DirectoryView,
-  localConfigOf,
-  type PartitionView,
-  sumOf,
-  type TopicView,
-} from './source/view.ts';
+import { type DirectoryView, localConfigOf, type PartitionView, type TopicView } from './source/view.ts';
 
 /** The window is a whole day, so that the day's peak and its trough both count. */
 const WINDOW_MS = 86_400_000;

@@ -1,10 +1,10 @@
-import { groupBy } from '../platform/lists.ts';
+import { bytesOf, groupBy } from '../platform/lists.ts';
 import type { RetentionVerdict } from '../storage/policy/retention.ts';
 import { planTotalRetention } from '../storage/policy/retention.ts';
 import { acrossTiers, type LogSummary } from '../storage/policy/summary.ts';
 import { steadyBytesPerMs } from './growth.ts';
 import { type NodeSource, readTopics } from './source/source.ts';
-import { bytesOf, type Commit, type PartitionView, segmentIndexOf } from './source/view.ts';
+import { type Commit, type PartitionView, segmentIndexOf } from './source/view.ts';
 
 /** How far one group is behind in one partition, and when that will cost it records. */
 export interface GroupLag {

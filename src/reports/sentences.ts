@@ -1,6 +1,8 @@
 // How reports are put into words, for the command line and the console alike. It runs in a browser too.
+
 import { DEFAULT_SERVER } from '../config/hosts.ts';
 import { formatBytes, formatDuration } from '../config/units.ts';
+import { sumOf } from '../platform/lists.ts';
 import type { ConfigReport } from './configs.ts';
 import type { CleaningReport } from './explain/cleaning.ts';
 import type { TopicLine } from './explain/overview.ts';
@@ -73,7 +75,7 @@ export function describeChange(change: ChangeReport): { premise: string; effects
   const groups = [...new Set(losses.map(({ group }) => group))].map((group) => {
     const own = losses.filter((loss) => loss.group === group);
     const partitions = own.map(({ partition }) => `${partition}`);
-    const records = own.reduce((sum, { unreadRecords }) => sum + unreadRecords, 0);
+    const records = sumOf(own, ({ unreadRecords }) => unreadRecords);
     return `Group ${group} would lose ${counted(records, 'unread record')}, in partition${own.length > 1 ? 's' : ''} ${listed(partitions, 8)}.`;
   });
   const effects = [

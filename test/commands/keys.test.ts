@@ -1,6 +1,6 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { KeyCounter } from '../../src/reports/keys/key-counter.ts';
+import { KeyCounter } from '../../src/reports/keys/keys.ts';
 import { type BrokerProcess, startKlamm } from '../support/broker-process.ts';
 import { seededRandom } from '../support/random.ts';
 import { runKlamm } from '../support/run-klamm.ts';

@@ -1,9 +1,9 @@
 // Each finding is caused for real, and each of its fixes is run as the doctor prints it.
 
 import { describe, expect, test } from 'vitest';
+import { sumOf } from '../../src/platform/lists.ts';
 import { partitionForKey } from '../../src/record/partitioner.ts';
 import { examine } from '../../src/reports/doctor/examine.ts';
-import { sumOf } from '../../src/reports/source/view.ts';
 import { failWhere } from '../storage/support.ts';
 import { outputOf } from '../support/run-command.ts';
 import { testMachine } from '../support/test-machine.ts';

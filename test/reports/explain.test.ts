@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest';
+import { sumOf } from '../../src/platform/lists.ts';
 import { compactTopic } from '../../src/reports/compact.ts';
-import { sumOf } from '../../src/reports/source/view.ts';
 import { outputOf } from '../support/run-command.ts';
 import { batchOf } from '../support/wire-batches.ts';
 import { TransactionalProducer } from '../transactions/producer.ts';

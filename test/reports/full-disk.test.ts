@@ -3,9 +3,9 @@
 import { expect, test } from 'vitest';
 import { formatBytes } from '../../src/config/units.ts';
 import { writeFile } from '../../src/platform/disk/files.ts';
+import { sumOf } from '../../src/platform/lists.ts';
 import { examine } from '../../src/reports/doctor/examine.ts';
 import { directorySource } from '../../src/reports/source/directory.ts';
-import { sumOf } from '../../src/reports/source/view.ts';
 import { Clinic, MIB, MINUTE } from './clinic.ts';
 
 /** Each topic is a `segment.bytes` in MiB, and then the MiB in each of its partitions. */

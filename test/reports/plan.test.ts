@@ -1,9 +1,10 @@
 // A broker lives through each workload, and its files are weighed after every step. `npm run bench -- insight:plan`
 // does the same in real time, on a real disk, for Kafka too.
+
 import { expect, test } from 'vitest';
+import { sumOf } from '../../src/platform/lists.ts';
 import { buildBatch } from '../../src/record/build.ts';
 import { type PlanRequest, planDisk, planTopic } from '../../src/reports/plan/plan.ts';
-import { sumOf } from '../../src/reports/source/view.ts';
 import type { MemoryDisk } from '../support/memory-disk.ts';
 import { seededRandom } from '../support/random.ts';
 import { Clinic, MIB, TIERED } from './clinic.ts';

@@ -13,9 +13,56 @@ import {
 } from '../definition.ts';
 import { CLUSTER_CONFIGS, REPLICATION_CONFIGS } from './cluster.ts';
 import { HTTP_CONFIGS, LIMIT_CONFIGS } from './network.ts';
-import { REMOTE_CONFIGS } from './remote.ts';
 import { PER_LISTENER, PER_MECHANISM, SECURITY_CONFIGS, STORE_NAMES } from './security.ts';
 import { TOPIC_CONFIGS } from './topic.ts';
+
+// biome-ignore format: a table
+const REMOTE_CONFIGS = [
+  ['remote.log.storage.system.enable', 'boolean', 'false', null, 'nowhere',
+    'Whether topics may use remote storage. It needs klamm.remote.url.'],
+  ['klamm.remote.url', 'string', null, null, 'nowhere',
+    'The store: s3://bucket/prefix, gs://bucket/prefix, webhdfs://user@host:port/path or file:///path. WebHDFS takes several name nodes, with commas between them.'],
+  ['klamm.remote.endpoint', 'string', null, null, 'nowhere',
+    "The address of an S3 server other than Amazon's or Google's, such as https://minio.example:9000."],
+  ['klamm.remote.region', 'string', null, null, 'nowhere',
+    "The S3 region. Without it the AWS configs of the environment decide, and then us-east-1."],
+  ['klamm.remote.access.key.id', 'string', null, null, 'nowhere',
+    "The key for S3, or the HMAC key for GCS. Without it AWS's standard credential chain is used."],
+  ['klamm.remote.secret.access.key', 'password', null, null, 'nowhere',
+    'The secret of klamm.remote.access.key.id.'],
+  ['klamm.remote.delegation.token', 'password', null, null, 'nowhere',
+    'The delegation token for a WebHDFS that has security on.'],
+  ['klamm.remote.delegation.token.location', 'string', null, null, 'nowhere',
+    'A file with that token, as it goes in a URL. It is read for each request, so a new token needs no restart.'],
+  ['klamm.remote.timeout.ms', 'int', '30000', atLeast(1), 'nowhere',
+    'How long a request to the store may go without progress.'],
+  ['klamm.remote.cache.bytes', 'long', '67108864', atLeast(4194304), 'nowhere',
+    'The memory for remote records that consumers are reading, or are about to.'],
+  ['klamm.remote.orphan.grace.ms', 'long', '3600000', atLeast(0), 'nowhere',
+    'How old the remains of an unfinished upload must be before they are deleted.'],
+  ['klamm.remote.takeover.ms', 'int', '300000', atLeast(1), 'nowhere',
+    'How long a restored broker waits for a sign of the one that it replaces, before it writes to the store.'],
+  ['klamm.remote.store.id', 'string', null, null, 'cluster',
+    'Set by the first broker of a cluster to upload. A broker whose store lacks this mark uploads nothing.'],
+  ['remote.log.manager.task.interval.ms', 'long', '30000', atLeast(1), 'nowhere',
+    'How often segments to upload, and remote segments to delete, are looked for.'],
+  ['remote.log.manager.task.retry.backoff.ms', 'long', '500', atLeast(1), 'nowhere',
+    'The wait after the store has failed. It doubles with each further failure.'],
+  ['remote.log.manager.task.retry.backoff.max.ms', 'long', '30000', atLeast(1), 'nowhere',
+    'The longest wait after the store has failed.'],
+  ['remote.log.manager.copier.thread.pool.size', 'int', '10', between(1, 64), 'nowhere',
+    'How many partitions upload or delete at one time.'],
+  ['remote.log.manager.copy.max.bytes.per.second', 'long', LONG_MAX, atLeast(1), 'both',
+    'The limit on all uploads together.'],
+  ['remote.log.manager.fetch.max.bytes.per.second', 'long', LONG_MAX, atLeast(1), 'both',
+    'The limit on all downloads for consumers together.'],
+  ['remote.fetch.max.wait.ms', 'int', '500', atLeast(1), 'both',
+    'How long a fetch that has nothing else to give waits for the store, if its own wait is shorter.'],
+  ['remote.list.offsets.request.timeout.ms', 'long', '30000', atLeast(1), 'both',
+    'How long a search by time waits for the store, if the request sets no timeout.'],
+] as const satisfies readonly ConfigRow[];
+
+export type RemoteConfigName = (typeof REMOTE_CONFIGS)[number][0];
 
 // biome-ignore format: a table
 export const GROUP_CONFIGS = [

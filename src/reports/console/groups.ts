@@ -1,8 +1,8 @@
 import { KlammError } from '../../platform/errors.ts';
-import { groupBy } from '../../platform/lists.ts';
+import { groupBy, sumOf } from '../../platform/lists.ts';
 import { type GroupLag, reportLag } from '../lag.ts';
 import type { NodeSource } from '../source/source.ts';
-import { type Commit, sumOf } from '../source/view.ts';
+import type { Commit } from '../source/view.ts';
 import { matches, type Page, pageOf } from './page.ts';
 
 const PAGE_ROWS = 50;

@@ -1,10 +1,11 @@
 // The first page: `klamm explain`'s overview, with its totals and the health of each topic's replicas.
 
+import { bytesOf, maxOf, sumOf } from '../../platform/lists.ts';
 import { acrossTiers, earliestTimeOf } from '../../storage/policy/summary.ts';
 import { type Overview, overview, type TopicLine } from '../explain/overview.ts';
 import { lastWriteOf } from '../growth.ts';
 import { type NodeSource, readTopics } from '../source/source.ts';
-import { sumOf, type TopicTotals } from '../source/view.ts';
+import type { TopicTotals } from '../source/view.ts';
 import { matches, type Page, pageOf, placementsOf } from './page.ts';
 
 const PAGE_TOPICS = 25;
@@ -44,7 +45,7 @@ async function historyOf(source: NodeSource): Promise<History | null> {
     }));
   if (writes.length === 0) return null;
   const fromMs = writes.reduce((first, { firstMs }) => Math.min(first, firstMs), Infinity);
-  const toMs = writes.reduce((last, { lastMs }) => Math.max(last, lastMs), -Infinity);
+  const toMs = maxOf(writes, ({ lastMs }) => lastMs, -Infinity);
   const stepMs = Math.max(1000, Math.ceil((toMs + 1 - fromMs) / HISTORY_STEPS));
   const bytes = Array.from({ length: HISTORY_STEPS }, () => 0);
   for (const { firstMs, lastMs, sizeBytes } of writes) {
@@ -79,7 +80,7 @@ export async function homePage(
     topicCount: topics.length,
     partitionCount: sumOf(topics, ({ partitionCount }) => partitionCount),
     segmentCount: sumOf(topics, ({ segmentCount }) => segmentCount),
-    sizeBytes: sumOf(topics, ({ sizeBytes }) => sizeBytes),
+    sizeBytes: bytesOf(topics),
     remoteBytes: isTiered ? sumOf(topics, ({ remoteBytes }) => remoteBytes ?? 0) : null,
     topics: { ...page, rows },
     history: source.origin === 'directory' ? await historyOf(source) : null,

@@ -2,6 +2,7 @@
 // mark among their bytes.
 
 import { resolveStorageConfig } from '../../config/broker-config.ts';
+import { bytesOf } from '../../platform/lists.ts';
 import type { PartitionName } from '../../storage/format/file-names.ts';
 import { acrossTiers } from '../../storage/policy/summary.ts';
 import { describePolicy } from '../configs.ts';
@@ -15,7 +16,7 @@ import {
 } from '../explain/segments.ts';
 import { type GroupLag, indexCommits, lagsIn } from '../lag.ts';
 import { expectPartition, expectTopic, type NodeSource } from '../source/source.ts';
-import { bytesOf, type PartitionView, type TopicTotals, type TopicView, totalsOf } from '../source/view.ts';
+import { type PartitionView, type TopicTotals, type TopicView, totalsOf } from '../source/view.ts';
 import { type Page, type Placement, pageOf, placementOf, placementsOf } from './page.ts';
 
 const PAGE_PARTITIONS = 12;

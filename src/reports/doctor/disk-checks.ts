@@ -1,22 +1,14 @@
 // Disks that fill, and the limits by size that would make their topics fit.
 
 import { formatBytes, formatDuration, formatTime } from '../../config/units.ts';
-import { groupBy } from '../../platform/lists.ts';
+import { bytesOf, groupBy, maxOf, sumOf } from '../../platform/lists.ts';
 import { planRetention } from '../../storage/policy/retention.ts';
 import { reportTopicConfig } from '../configs.ts';
 import type { DiskForecast, Growth } from '../growth.ts';
 import { indexCommits } from '../lag.ts';
 import type { Leftovers } from '../source/shared.ts';
 import type { NodeSource } from '../source/source.ts';
-import {
-  bytesOf,
-  type Commit,
-  localConfigOf,
-  type PartitionView,
-  planLocalCopies,
-  sumOf,
-  type TopicView,
-} from '../source/view.ts';
+import { type Commit, localConfigOf, type PartitionView, planLocalCopies, type TopicView } from '../source/view.ts';
 import { counted, formatShare, listed } from '../words.ts';
 import { type CheckContext, configure, DAY_MS, type Finding, type Fix, fix, MIB, worstOf } from './finding.ts';
 
@@ -72,7 +64,7 @@ export async function diskFills(
   const { deletedBytes, unused } = isNearlyFull ? await source.readLeftovers(path) : NO_LEFTOVERS;
   const dueBytes = isNearlyFull ? sumOf(growths, (growth) => dueBytesOf(growth, context.nowMs)) : 0;
   const otherBytes = totalBytes - usableBytes - bytesOf(topics) - deletedBytes - bytesOf(unused);
-  const delayMs = topics.reduce((most, { topic }) => Math.max(most, topic.config.fileDeleteDelayMs), 0);
+  const delayMs = maxOf(topics, ({ topic }) => topic.config.fileDeleteDelayMs);
   const delay = `file.delete.delay.ms${delayMs > 0 ? ` (${formatDuration(delayMs)})` : ''}`;
   const interval = formatDuration(context.storage.retentionCheckIntervalMs);
   const when = (holds: boolean, line: string): string[] => (holds ? [line] : []);
@@ -171,7 +163,7 @@ function capAt(growth: TopicGrowth, mebibytes: number): Cap {
 function peakUnder(cap: Cap, { storage }: CheckContext): number {
   const waitMs = storage.retentionCheckIntervalMs + cap.topic.config.fileDeleteDelayMs;
   return sumOf(cap.partitions, (growth) => {
-    const largestBytes = growth.view.log.segments.reduce((most, each) => Math.max(most, each.sizeBytes), 0);
+    const largestBytes = maxOf(growth.view.log.segments, (each) => each.sizeBytes);
     const overshootBytes = Math.max(largestBytes, cap.segmentBytes) + growth.bytesPerMs * waitMs;
     return Math.min(reachOf(growth), cap.retentionBytes + overshootBytes);
   });
@@ -232,7 +224,7 @@ function describeCost(
 
 function describeSpans(caps: readonly Cap[]): string[] {
   const spans = caps.flatMap(({ topic, partitions, retentionBytes }) => {
-    const bytesPerMs = partitions.reduce((most, each) => Math.max(most, each.bytesPerMs), 0);
+    const bytesPerMs = maxOf(partitions, (each) => each.bytesPerMs);
     return bytesPerMs * retentionBytes > 0 ? [`${formatDuration(retentionBytes / bytesPerMs)} of ${topic.name}`] : [];
   });
   return spans.length > 0 ? [`At today's rates, the disk then keeps about ${listed(spans, MAX_TOPICS_CAPPED)}.`] : [];

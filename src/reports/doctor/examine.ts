@@ -1,7 +1,8 @@
 import { resolveStorageConfig } from '../../config/broker-config.ts';
+import { sumOf } from '../../platform/lists.ts';
 import { forecastDisks, type Growth, growthOf, lastActivityOf } from '../growth.ts';
 import { expectTopic, type NodeSource, narrowed, readTopics } from '../source/source.ts';
-import { sumOf, type TopicView } from '../source/view.ts';
+import type { TopicView } from '../source/view.ts';
 import { clusterTroubles, knownDamage, offlineDirectory, offlinePartitions, unknownEnds } from './cluster-checks.ts';
 import { diskFills } from './disk-checks.ts';
 import type { CheckContext, Finding, FindingKind } from './finding.ts';

@@ -3,6 +3,7 @@
 import { brokerValue } from '../../config/precedence.ts';
 import { formatBytes, formatDuration } from '../../config/units.ts';
 import type { Transaction } from '../../coordinator/transaction/transaction.ts';
+import { bytesOf, maxOf, sumOf } from '../../platform/lists.ts';
 import { dirNameOf } from '../../storage/format/file-names.ts';
 import {
   acrossTiers,
@@ -13,14 +14,7 @@ import {
 } from '../../storage/policy/summary.ts';
 import { type GroupLag, indexCommits, lagsIn } from '../lag.ts';
 import type { NodeSource } from '../source/source.ts';
-import {
-  bytesOf,
-  type OpenTransaction,
-  type PartitionView,
-  segmentIndexOf,
-  sumOf,
-  type TopicView,
-} from '../source/view.ts';
+import { type OpenTransaction, type PartitionView, segmentIndexOf, type TopicView } from '../source/view.ts';
 import { counted, formatCount, formatMoment } from '../words.ts';
 import { lackOfRoom } from './disk-checks.ts';
 import {
@@ -148,7 +142,7 @@ async function nearRetention(
     when = `in ${isBySize ? 'about ' : ''}${formatDuration(lossAtMs - nowMs)}`;
   }
   const oldestMs = near.reduce((least, { segment }) => Math.min(least, newestTimeOf(segment)), nowMs);
-  const largestBytes = near.reduce((most, { log }) => Math.max(most, bytesOf(log.segments)), retentionBytes);
+  const largestBytes = maxOf(near, ({ log }) => bytesOf(log.segments), retentionBytes);
   const longer = {
     ...(near.some(isNearByTime) && { 'retention.ms': roundDuration(2 * Math.max(retentionMs, nowMs - oldestMs)) }),
     ...(near.some(isNearBySize) && { 'retention.bytes': Math.ceil((2 * largestBytes) / MIB) * MIB }),

@@ -2,11 +2,12 @@
 
 import { formatBytes, formatDuration } from '../../config/units.ts';
 import { isInternalTopic } from '../../metadata/topic-names.ts';
+import { bytesOf, maxOf, sumOf } from '../../platform/lists.ts';
 import { dirNameOf } from '../../storage/format/file-names.ts';
 import { planRoll, type RollReason, rollAgeMsOf } from '../../storage/policy/roll.ts';
 import type { SegmentSummary } from '../../storage/policy/summary.ts';
 import { measureWrites } from '../growth.ts';
-import { bytesOf, type PartitionView, sumOf, type TopicView } from '../source/view.ts';
+import type { PartitionView, TopicView } from '../source/view.ts';
 import { counted, formatCount, formatShare } from '../words.ts';
 import {
   alsoIn,
@@ -125,7 +126,7 @@ export function hotPartition({ name, partitions }: TopicView, { activeUntilMs }:
   if (partitions.length < 2 || isInternalTopic(name)) return undefined;
   const loads = partitions.map((view) => ({ view, ...measureWrites(view, activeUntilMs) }));
   // Retention leaves the busiest partition the shortest history, so rates are compared and not amounts.
-  const longestMs = loads.reduce((most, { spanMs }) => Math.max(most, spanMs), 1);
+  const longestMs = maxOf(loads, ({ spanMs }) => spanMs, 1);
   const rateOf = ({ isStartDeleted, records, spanMs }: (typeof loads)[number]): number =>
     records / (isStartDeleted ? Math.max(1, spanMs) : longestMs);
   const hottest = worstOf(loads, rateOf);

@@ -4,21 +4,14 @@ import { toNumber } from '../../config/definition.ts';
 import { brokerValue } from '../../config/precedence.ts';
 import { isTiered } from '../../config/remote-config.ts';
 import { formatBytes, formatDuration } from '../../config/units.ts';
+import { bytesOf, sumOf } from '../../platform/lists.ts';
 import { dirNameOf } from '../../storage/format/file-names.ts';
 import type { RetentionVerdict } from '../../storage/policy/retention.ts';
 import { planUploads } from '../../storage/policy/retention.ts';
 import { acrossTiers, earliestTimeOf, newestTimeOf, type SegmentSummary } from '../../storage/policy/summary.ts';
 import { lastWriteOf } from '../growth.ts';
 import { dueTimeOf, type GroupLag } from '../lag.ts';
-import {
-  activeOf,
-  bytesOf,
-  type PartitionView,
-  planLocalCopies,
-  segmentIndexOf,
-  sumOf,
-  type TopicView,
-} from '../source/view.ts';
+import { activeOf, type PartitionView, planLocalCopies, segmentIndexOf, type TopicView } from '../source/view.ts';
 import { counted, formatMoment } from '../words.ts';
 import {
   alsoIn,

@@ -1,14 +1,16 @@
 // Retention and compaction that do not do what their configs seem to say.
+
 import { DELETION_HOLD, disagreementWarnings, isDeletionHeld } from '../../config/precedence.ts';
 import { formatBytes, formatDuration, formatTime } from '../../config/units.ts';
 import { isInternalTopic } from '../../metadata/topic-names.ts';
+import { bytesOf } from '../../platform/lists.ts';
 import { dirNameOf } from '../../storage/format/file-names.ts';
 import { planTotalRetention } from '../../storage/policy/retention.ts';
 import { rollAgeMsOf } from '../../storage/policy/roll.ts';
 import { acrossTiers } from '../../storage/policy/summary.ts';
 import { reportTopicConfig } from '../configs.ts';
 import { lastWriteOf } from '../growth.ts';
-import { activeOf, bytesOf, type PartitionView, type TopicView } from '../source/view.ts';
+import { activeOf, type PartitionView, type TopicView } from '../source/view.ts';
 import { counted, formatMoment } from '../words.ts';
 import { repairFix } from './cluster-checks.ts';
 import {

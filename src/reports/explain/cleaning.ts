@@ -1,12 +1,14 @@
 // What the cleaner waits for. The forecast runs the broker's own policies forward in time, on the assumption that
 // nothing more is written.
+
 import type { CleanerConfig } from '../../config/broker-config.ts';
 import { formatBytes, formatDuration } from '../../config/units.ts';
+import { bytesOf } from '../../platform/lists.ts';
 import { emptyFacts } from '../../storage/format/segment-list.ts';
 import { type CleaningPlan, firstDirtyOffsetOf, planCleaning } from '../../storage/policy/cleaning.ts';
 import { planRetention } from '../../storage/policy/retention.ts';
 import type { LogSummary } from '../../storage/policy/summary.ts';
-import { activeOf, bytesOf, type PartitionView } from '../source/view.ts';
+import { activeOf, type PartitionView } from '../source/view.ts';
 import { formatMoment, formatShare } from '../words.ts';
 
 type Wait = 'nothing' | 'its-turn' | 'time' | 'writes' | 'transaction' | 'retry' | 'release' | 'cleaner-enabled';

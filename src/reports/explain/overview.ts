@@ -1,5 +1,6 @@
 import { resolveStorageConfig } from '../../config/broker-config.ts';
 import { isInternalTopic } from '../../metadata/topic-names.ts';
+import { bytesOf, sumOf } from '../../platform/lists.ts';
 import { planCleaning } from '../../storage/policy/cleaning.ts';
 import type { RetentionVerdict } from '../../storage/policy/retention.ts';
 import { planTotalRetention, uploadLag } from '../../storage/policy/retention.ts';
@@ -8,7 +9,7 @@ import { forecastDisks, type Growth, growthOf } from '../growth.ts';
 import { dueTimeOf, finiteOrNull } from '../lag.ts';
 import { type SideCopies, summariseSideCopies } from '../source/side-copies.ts';
 import { type NodeSource, readTopics } from '../source/source.ts';
-import { bytesOf, type DirectoryView, sumOf, type TopicTotals, type TopicView, totalsOf } from '../source/view.ts';
+import { type DirectoryView, type TopicTotals, type TopicView, totalsOf } from '../source/view.ts';
 
 export interface TopicLine extends TopicTotals {
   readonly topic: string;

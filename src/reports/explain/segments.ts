@@ -1,20 +1,15 @@
 // Why each segment of a partition is kept, when the active segment rolls, and how far the uploads have come.
+
 import type { LogConfig } from '../../config/log-config.ts';
 import { formatBytes, formatDuration } from '../../config/units.ts';
+import { bytesOf } from '../../platform/lists.ts';
 import { HEADER_BYTES } from '../../record/header.ts';
 import type { RetentionVerdict } from '../../storage/policy/retention.ts';
 import { planTotalRetention, uploadLag } from '../../storage/policy/retention.ts';
 import { planRoll, rollAgeMsOf } from '../../storage/policy/roll.ts';
 import { acrossTiers, earliestTimeOf, newestTimeOf, type SegmentSummary } from '../../storage/policy/summary.ts';
 import { bytesUntilOverSize, dueTimeOf, finiteOrNull } from '../lag.ts';
-import {
-  activeOf,
-  bytesOf,
-  type PartitionView,
-  planLocalCopies,
-  type RecordCount,
-  remoteOnlyCount,
-} from '../source/view.ts';
+import { activeOf, type PartitionView, planLocalCopies, type RecordCount, remoteOnlyCount } from '../source/view.ts';
 import { counted, formatMoment } from '../words.ts';
 import type { CleaningReport } from './cleaning.ts';
 

@@ -1,5 +1,6 @@
 import { type CleanerConfig, resolveStorageConfig } from '../../config/broker-config.ts';
 import { type LogConfig, resolveLogConfig } from '../../config/log-config.ts';
+import { bytesOf, sumOf } from '../../platform/lists.ts';
 import { planTotalRetention, type RetentionVerdict } from '../../storage/policy/retention.ts';
 import { acrossTiers, type LogSummary } from '../../storage/policy/summary.ts';
 import { type ConfigReport, describePolicy, parseProposal, reportConfigs, reportTopicConfig } from '../configs.ts';
@@ -8,14 +9,12 @@ import { type SideCopies, summariseSideCopies } from '../source/side-copies.ts';
 import { countAcrossTiers, expectTopic, type NodeSource, narrowed } from '../source/source.ts';
 import {
   activeOf,
-  bytesOf,
   type Commit,
   type OfflinePartition,
   type PartitionView,
   planLocalCopies,
   type RecordCount,
   remoteOnlyCount,
-  sumOf,
   type TopicTotals,
   type TopicView,
   totalsOf,

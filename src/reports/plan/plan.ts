@@ -3,13 +3,14 @@ import { type LogConfig, resolveLogConfig } from '../../config/log-config.ts';
 import { brokerValue, type ConfigLayers } from '../../config/precedence.ts';
 import { formatDuration } from '../../config/units.ts';
 import { KlammError } from '../../platform/errors.ts';
+import { bytesOf, maxOf, sumOf } from '../../platform/lists.ts';
 import { firstDirtyOffsetOf } from '../../storage/policy/cleaning.ts';
 import { acrossTiers } from '../../storage/policy/summary.ts';
 import { type ConfigReport, describePolicy, parseProposal, reportConfigs } from '../configs.ts';
 import { lastActivityOf, measureWrites } from '../growth.ts';
 import { finiteOrNull } from '../lag.ts';
 import { expectTopic, type NodeSource } from '../source/source.ts';
-import { bytesOf, localConfigOf, sumOf, type TopicView } from '../source/view.ts';
+import { localConfigOf, type TopicView } from '../source/view.ts';
 import {
   indexEntryBytes,
   indexedEveryBytes,
@@ -253,7 +254,7 @@ export interface Measurement {
 async function measureTopic(source: NodeSource, topic: TopicView): Promise<Measurement> {
   const untilMs = source.origin === 'broker' ? source.nowMs() : lastActivityOf([topic], source.nowMs());
   const writes = topic.partitions.map((view) => measureWrites(view, untilMs));
-  const spanMs = writes.reduce((most, each) => Math.max(most, each.spanMs), 0);
+  const spanMs = maxOf(writes, (each) => each.spanMs);
   // A partition that has lost its first records shows less of the past. Any other was idle before its first write.
   const recordsPerMs = sumOf(
     writes,

@@ -3,6 +3,7 @@
 import type { GroupOffsets } from '../../coordinator/group/offsets.ts';
 import type { Disk } from '../../platform/disk/disk.ts';
 import { codeOf, messageOf } from '../../platform/errors.ts';
+import { sumOf } from '../../platform/lists.ts';
 import type { JobRunner } from '../../platform/threads/jobs.ts';
 import { parseDirName, parseFileName } from '../../storage/format/file-names.ts';
 import type { Producer } from '../../storage/format/producer-snapshot.ts';
@@ -91,7 +92,7 @@ export async function findLeftovers(
     }
   };
   const bytesIn = (dir: string, names: readonly string[]): number =>
-    names.reduce((sum, name) => sum + (disk.stat(`${dir}/${name}`)?.sizeBytes ?? 0), 0);
+    sumOf(names, (name) => disk.stat(`${dir}/${name}`)?.sizeBytes ?? 0);
 
   let deletedBytes = 0;
   const unused: { path: string; sizeBytes: number }[] = [];

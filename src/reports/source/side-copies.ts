@@ -1,5 +1,6 @@
 // Describes the records that lie outside every log: in a log directory, in the remote store, or as old object versions.
 
+import { sumOf } from '../../platform/lists.ts';
 import type { BrokerContext } from '../../server/context.ts';
 import type { JudgedCopy } from '../../storage/manager/side-copy-sweeper.ts';
 import type { SideCopyVerdict } from '../../storage/policy/side-copies.ts';
@@ -42,7 +43,7 @@ export interface SideCopies {
 export function summariseSideCopies(copies: readonly SideCopyReport[]): SideCopies {
   return {
     count: copies.length,
-    sizeBytes: copies.reduce((sum, { sizeBytes }) => sum + (sizeBytes ?? 0), 0),
+    sizeBytes: sumOf(copies, ({ sizeBytes }) => sizeBytes ?? 0),
     listed: copies.toSorted((a, b) => (b.sizeBytes ?? 0) - (a.sizeBytes ?? 0)).slice(0, MAX_SIDE_COPY_ROWS),
   };
 }

@@ -3,6 +3,7 @@
 import type { LogConfig } from '../../config/log-config.ts';
 import { neededInSync } from '../../metadata/decisions/election.ts';
 import type { PartitionImage } from '../../metadata/partition.ts';
+import { bytesOf, sumOf } from '../../platform/lists.ts';
 import { dirNameOf } from '../../storage/format/file-names.ts';
 import { floorSlot } from '../../storage/format/index-format.ts';
 import type { UnknownEnd } from '../../storage/format/unknown-end.ts';
@@ -105,13 +106,6 @@ export interface RecordCount {
 }
 
 export const activeOf = ({ segments }: LogSummary): SegmentSummary => segments.at(-1) as SegmentSummary;
-
-export function sumOf<T>(items: readonly T[], amountOf: (item: T) => number): number {
-  return items.reduce((sum, item) => sum + amountOf(item), 0);
-}
-
-export const bytesOf = (segments: readonly { sizeBytes: number }[]): number =>
-  sumOf(segments, ({ sizeBytes }) => sizeBytes);
 
 /** Finds the segment that holds `offset`, or the first segment if the offset lies before them all. */
 export function segmentIndexOf({ segments }: LogSummary, offset: number): number {

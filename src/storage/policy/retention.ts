@@ -1,4 +1,5 @@
 import type { LogConfig } from '../../config/log-config.ts';
+import { bytesOf, sumOf } from '../../platform/lists.ts';
 import { acrossTiers, type LogSummary, newestTimeOf, type SegmentSummary } from './summary.ts';
 
 export type DeletionReason = 'below-start-offset' | 'over-size' | 'expired';
@@ -48,7 +49,7 @@ export function planRetention(log: LogSummary, config: LogConfig, nowMs: number)
   const expiryOf = (segment: SegmentSummary): number => timeOf(segment) + retentionMs + 1;
 
   const verdicts: RetentionVerdict[] = [];
-  let sizeBytes = segments.reduce((sum, segment) => sum + segment.sizeBytes, 0);
+  let sizeBytes = bytesOf(segments);
   const sweep = (reason: DeletionReason, goes: (segment: SegmentSummary) => boolean): void => {
     for (const segment of segments.slice(verdicts.length)) {
       if (!goes(segment)) return;
@@ -140,5 +141,5 @@ export function planTotalRetention(log: LogSummary, config: LogConfig, nowMs: nu
 /** Counts the closed segments that are waiting for their upload. */
 export function uploadLag(log: LogSummary, config: LogConfig, nowMs: number): { segments: number; sizeBytes: number } {
   const waiting = planUploads(log, config, nowMs).filter(({ action }) => action === 'upload');
-  return { segments: waiting.length, sizeBytes: waiting.reduce((sum, { segment }) => sum + segment.sizeBytes, 0) };
+  return { segments: waiting.length, sizeBytes: sumOf(waiting, ({ segment }) => segment.sizeBytes) };
 }

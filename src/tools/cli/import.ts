@@ -6,7 +6,7 @@ import { quoted } from '../../reports/sentences.ts';
 import { previewImport, runImport } from '../import/import.ts';
 import type { ConfigChoice, ImportedTopic, ImportReport } from '../import/types.ts';
 import { splitPair } from './flags.ts';
-import { type Column, formatTable, printJson, printLines, REMARKS, showProgress } from './output.ts';
+import { type Column, formatTable, numeric, printJson, printLines, REMARKS, showProgress } from './output.ts';
 
 interface ImportFlags {
   to: string;
@@ -19,9 +19,9 @@ interface ImportFlags {
 
 const COLUMNS: readonly Column<ImportedTopic>[] = [
   { title: 'TOPIC', cell: ({ name }) => name },
-  { title: 'PARTITIONS', cell: ({ partitionCount }) => partitionCount, align: 'right' },
-  { title: 'FOUND', cell: ({ partitions }) => partitions.length, align: 'right' },
-  { title: 'SIZE', cell: ({ sizeBytes }) => formatBytes(sizeBytes), align: 'right' },
+  numeric('PARTITIONS', ({ partitionCount }) => partitionCount),
+  numeric('FOUND', ({ partitions }) => partitions.length),
+  numeric('SIZE', ({ sizeBytes }) => formatBytes(sizeBytes)),
   {
     title: 'CONFIGS',
     cell: ({ settings }) =>

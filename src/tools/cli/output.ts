@@ -1,4 +1,5 @@
 import { codeOf, messageOf } from '../../platform/errors.ts';
+import { maxOf } from '../../platform/lists.ts';
 import { type Logger, printable } from '../../platform/logger.ts';
 
 let isWatching = false;
@@ -50,11 +51,15 @@ export interface Column<Row> {
   readonly align?: 'right';
 }
 
+export function numeric<Row>(title: string, cell: Column<Row>['cell']): Column<Row> {
+  return { title, cell, align: 'right' };
+}
+
 /** Lines for `printLines`: the titles, then a line for each row. */
 export function formatTable<Row>(columns: readonly Column<Row>[], rows: readonly Row[]): string[] {
   const cells = rows.map((row) => columns.map(({ cell }) => printable(String(cell(row)))));
   const lines = [columns.map(({ title }) => title), ...cells];
-  const widths = columns.map((_, index) => lines.reduce((max, line) => Math.max(max, line[index]?.length ?? 0), 0));
+  const widths = columns.map((_, index) => maxOf(lines, (line) => line[index]?.length ?? 0));
   const pad = (text: string, index: number): string =>
     columns[index]?.align === 'right' ? text.padStart(widths[index] ?? 0) : text.padEnd(widths[index] ?? 0);
   return lines.map((line) => line.map(pad).join('  ').trimEnd());

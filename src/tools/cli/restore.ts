@@ -3,7 +3,7 @@ import { createMachine } from '../../node/machine.ts';
 import { restore } from '../restore/restore.ts';
 import type { RestoredPartition } from '../restore/types.ts';
 import { readBrokerConfigs } from './broker-configs.ts';
-import { type Column, formatTable, printJson, printLines, REMARKS, showProgress } from './output.ts';
+import { type Column, formatTable, numeric, printJson, printLines, REMARKS, showProgress } from './output.ts';
 
 interface RestoreFlags {
   override?: string[];
@@ -20,9 +20,9 @@ const COLUMNS: Column<RestoredPartition>[] = [
     title: 'OFFSETS',
     cell: ({ startOffset, endOffset }) => (endOffset > startOffset ? `${startOffset} to ${endOffset - 1}` : 'none'),
   },
-  { title: 'RECORDS', cell: ({ records }) => records, align: 'right' },
-  { title: 'SEGMENTS', cell: ({ segments }) => segments, align: 'right' },
-  { title: 'SIZE', cell: ({ sizeBytes }) => formatBytes(sizeBytes), align: 'right' },
+  numeric('RECORDS', ({ records }) => records),
+  numeric('SEGMENTS', ({ segments }) => segments),
+  numeric('SIZE', ({ sizeBytes }) => formatBytes(sizeBytes)),
 ];
 
 function outcomeOf({ dryRun, local }: RestoreFlags, clusterId: string): string {

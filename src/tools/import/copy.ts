@@ -1,11 +1,27 @@
+import { resolveStorageConfig } from '../../config/broker-config.ts';
+import { resolveLogConfig } from '../../config/log-config.ts';
+import { partitionIndexFor } from '../../coordinator/runtime/internal-topic.ts';
+import { decodeValue } from '../../coordinator/transaction/transaction.ts';
 import type { Disk } from '../../platform/disk/disk.ts';
-import { replaceFile, writeFile } from '../../platform/disk/files.ts';
+import { readFile, replaceFile, writeFile } from '../../platform/disk/files.ts';
+import { messageOf } from '../../platform/errors.ts';
+import type { Machine } from '../../platform/machine.ts';
 import type { Uuid } from '../../platform/uuid.ts';
+import { readRecords } from '../../record/cursor.ts';
+import { Attribute } from '../../record/header.ts';
 import { formatCheckpoint } from '../../storage/format/checkpoint-format.ts';
+import { EPOCH_FILE, parseEpochs } from '../../storage/format/epochs.ts';
 import { dirNameOf, type PartitionName } from '../../storage/format/file-names.ts';
 import { TOPIC_ID_FILE, topicIdText } from '../../storage/format/meta-properties.ts';
 import { readSegmentList, writeEmptySegment, writeSegmentList } from '../../storage/format/segment-list.ts';
 import { markEndUnknown, readUnknownEnd } from '../../storage/format/unknown-end.ts';
+import type { Log } from '../../storage/log/log.ts';
+import { createLogContext } from '../../storage/log/log-context.ts';
+import { replayBatches } from '../../storage/log/replay-batches.ts';
+import type { ClaimedDirectory } from '../../storage/manager/log-directory.ts';
+import { LogManager } from '../../storage/manager/log-manager.ts';
+import type { LogSpec } from '../../storage/manager/stored-log.ts';
+import { NO_LAYERS } from './plan.ts';
 import { filesToCopy } from './sources.ts';
 import { cannotImport, type ImportOptions, type ImportPlan, type SourceDir, type SourceFile } from './types.ts';
 
@@ -111,4 +127,128 @@ async function copyFile({ disk, chunk, count }: Copier, from: string, to: string
   disk.setModified(part, file.modifiedMs);
   await disk.syncAsync(part);
   disk.rename(part, to);
+}
+
+/** What a copied partition turns out to hold. */
+export interface Recovered {
+  startOffset: number;
+  endOffset: number;
+  /** The highest leader epoch that any record or file shows, or -1. */
+  leaderEpoch: number;
+  maxProducerId: number;
+  hasOpenTransaction: boolean;
+  /** The group ids or transactional ids, if this is a coordinator's topic. */
+  ids: ReadonlySet<string>;
+}
+
+/**
+ * Opens the copies as a broker would after a kill, and closes them cleanly. What it warns of joins the plan's notes.
+ */
+export async function recoverCopies(
+  machine: Machine,
+  directory: ClaimedDirectory,
+  { topics, notes }: ImportPlan,
+  descriptorLimit: number,
+): Promise<Map<SourceDir, Recovered>> {
+  const { disk } = machine;
+  const complaints: string[] = [];
+  // The indexes were left behind on purpose.
+  const complain = (message: string): void => void (message.startsWith('Rebuilt') || complaints.push(message));
+  const context = createLogContext(
+    { ...machine, logger: { info() {}, warn: complain, error: complain } },
+    descriptorLimit,
+  );
+  const storage = new LogManager(context, [directory], { ...resolveStorageConfig(NO_LAYERS), reserveBytes: 0 });
+  const specs = new Map<LogSpec, SourceDir>();
+  for (const { name: topic, id: topicId, dirs, settings } of topics) {
+    const shared = {
+      topic,
+      topicId,
+      leaderEpoch: 0,
+      directoryId: directory.id,
+      config: resolveLogConfig(settings, NO_LAYERS),
+    };
+    for (const dir of dirs) specs.set({ ...shared, partition: dir.partition }, dir);
+  }
+  const failed = (): Error => cannotImport(`The copy in ${directory.path} does not open. ${complaints.at(-1) ?? ''}`);
+  const recovered = new Map<SourceDir, Recovered>();
+  try {
+    const opened = await storage.load([...specs.keys()]);
+    for (const [spec, dir] of specs) {
+      const log = opened.get(spec)?.log;
+      if (!log) throw failed();
+      log.maybeIncrementHighWatermark(log.logEndOffset);
+      const facts = COORDINATOR_TOPICS.includes(spec.topic)
+        ? await readCoordinatorLog(spec.topic, log, notes)
+        : undefined;
+      // Recovery forgets an epoch that got no records, but a consumer may have committed it with its offset.
+      const filed = parseEpochs(readFile(disk, `${dir.path}/${EPOCH_FILE}`))?.at(-1)?.epoch ?? -1;
+      recovered.set(dir, {
+        startOffset: log.localLogStartOffset,
+        endOffset: log.logEndOffset,
+        leaderEpoch: Math.max(log.epochs.latestEpoch, filed),
+        maxProducerId: log.producers.all().reduce((max, { id }) => Math.max(max, id), facts?.maxProducerId ?? -1),
+        hasOpenTransaction: log.lastStableOffset < log.logEndOffset,
+        ids: facts?.ids ?? new Set(),
+      });
+    }
+  } finally {
+    await storage.close();
+  }
+  if (!disk.stat(`${directory.path}/.kafka_cleanshutdown`)) throw failed();
+  for (const complaint of complaints) notes.push(complaint);
+  return recovered;
+}
+
+// A group or a transactional id is found by its hash, so `__consumer_offsets` and `__transaction_state` need the
+// right number of partitions. One broker's share has only some of the directories, but the keys in them tell the
+// number.
+
+export const COORDINATOR_TOPICS: readonly string[] = ['__consumer_offsets', '__transaction_state'];
+
+const USUAL_COUNT = 50;
+const MAX_COUNTS_TRIED = 10_000;
+const MAX_IDS_PER_PARTITION = 1000;
+
+interface CoordinatorFacts {
+  /** Some of the groups or transactional ids. */
+  ids: Set<string>;
+  maxProducerId: number;
+}
+
+async function readCoordinatorLog(topic: string, log: Log, notes: string[]): Promise<CoordinatorFacts> {
+  const facts: CoordinatorFacts = { ids: new Set(), maxProducerId: -1 };
+  try {
+    await replayBatches(
+      log,
+      ({ bytes, header }) => {
+        if (header.attributes & Attribute.control) return;
+        for (const { key, value } of readRecords(bytes)) {
+          // Every kind of key is a type (2), and then the id after its length (2).
+          if (key && facts.ids.size < MAX_IDS_PER_PARTITION)
+            facts.ids.add(key.toString('utf8', 4, 4 + key.readInt16BE(2)));
+          if (value && topic === '__transaction_state') {
+            facts.maxProducerId = Math.max(facts.maxProducerId, decodeValue(value).producerId);
+          }
+        }
+      },
+      () => {},
+    );
+  } catch (error) {
+    notes.push(`${log.dir} cannot be read to its end, so what it holds will be out of service: ${messageOf(error)}`);
+  }
+  return facts;
+}
+
+/** A count under which every id is found where it lies, or undefined if there is none. */
+export function countThatFits(idsByPartition: ReadonlyMap<number, ReadonlySet<string>>): number | undefined {
+  const least = [...idsByPartition.keys()].reduce((max, partition) => Math.max(max, partition + 1), 0);
+  const isWhole = idsByPartition.size === least;
+  const candidates = Array.from({ length: MAX_COUNTS_TRIED }, (_, more) => least + more);
+  if (least < USUAL_COUNT) candidates.splice(isWhole ? 1 : 0, 0, USUAL_COUNT);
+  return candidates.find((count) => {
+    return [...idsByPartition].every(([partition, ids]) =>
+      [...ids].every((id) => partitionIndexFor(id, count) === partition),
+    );
+  });
 }

@@ -14,9 +14,16 @@ import { randomUuid, type Uuid } from '../../platform/uuid.ts';
 import { dirNameOf, parseDirName } from '../../storage/format/file-names.ts';
 import { formatIdentity, IDENTITY_FILE, IMPORTING_FILE, METADATA_DIR } from '../../storage/format/meta-properties.ts';
 import { lockDirectory, syncParents } from '../../storage/manager/claim.ts';
-import { copyPartitions, isCopied, makeAbsent } from './copy.ts';
+import {
+  COORDINATOR_TOPICS,
+  copyPartitions,
+  countThatFits,
+  isCopied,
+  makeAbsent,
+  type Recovered,
+  recoverCopies,
+} from './copy.ts';
 import { bytesIn, CLUSTER_ONLY, INTERNAL_CONFIGS, planImport } from './plan.ts';
-import { COORDINATOR_TOPICS, countThatFits, type Recovered, recoverCopies } from './recover.ts';
 import {
   cannotImport,
   type ImportOptions,

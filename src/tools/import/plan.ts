@@ -8,7 +8,7 @@ import { ResourceType } from '../../metadata/records.ts';
 import { isInternalTopic } from '../../metadata/topic-names.ts';
 import type { Disk } from '../../platform/disk/disk.ts';
 import { messageOf } from '../../platform/errors.ts';
-import { groupBy } from '../../platform/lists.ts';
+import { bytesOf, groupBy } from '../../platform/lists.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { runToEnd } from '../../platform/threads/jobs.ts';
 import { randomUuid, ZERO_UUID } from '../../platform/uuid.ts';
@@ -28,8 +28,7 @@ import {
 /** Every number below a directory's becomes a partition, so a directory such as `orders-20240131` must not count. */
 const MAX_PARTITIONS_PER_TOPIC = 100_000;
 
-export const bytesIn = (dirs: readonly SourceDir[]): number =>
-  dirs.flatMap(({ files }) => files).reduce((total, file) => total + file.sizeBytes, 0);
+export const bytesIn = (dirs: readonly SourceDir[]): number => bytesOf(dirs.flatMap(({ files }) => files));
 
 /** Decides all that the sources alone can tell, and rejects what cannot be done. Writes nothing. */
 export function planImport({ disk, random }: Machine, options: ImportOptions): ImportPlan {

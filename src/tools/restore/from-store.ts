@@ -8,7 +8,7 @@ import { configRecord, ResourceType } from '../../metadata/records.ts';
 import { ledAlone, writeNewMetadata } from '../../node/new-metadata.ts';
 import type { Disk, Lock } from '../../platform/disk/disk.ts';
 import { replaceFile } from '../../platform/disk/files.ts';
-import { inNameOrder } from '../../platform/lists.ts';
+import { inNameOrder, maxOf } from '../../platform/lists.ts';
 import { randomUuid } from '../../platform/uuid.ts';
 import { buildMarker } from '../../record/control.ts';
 import { parseDirName, pathOf } from '../../storage/format/file-names.ts';
@@ -104,7 +104,7 @@ async function writePartition(
       reachedOffset: reachedOffsetOf(found.contents),
     }),
   ]);
-  return producers.reduce((max, { id }) => Math.max(max, id), -1);
+  return maxOf(producers, ({ id }) => id, -1);
 }
 
 async function writeNode(

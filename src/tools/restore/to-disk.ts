@@ -12,6 +12,7 @@ import { takeOverFromOthers } from '../../node/open-single.ts';
 import { asBuffer } from '../../platform/bytes.ts';
 import type { Disk } from '../../platform/disk/disk.ts';
 import { readFile, replaceFile } from '../../platform/disk/files.ts';
+import { bytesOf } from '../../platform/lists.ts';
 import { runToEnd } from '../../platform/threads/jobs.ts';
 import { BatchCursor } from '../../record/batch-cursor.ts';
 import { EPOCH_FILE, parseEpochs } from '../../storage/format/epochs.ts';
@@ -126,10 +127,7 @@ async function findWanted(restoring: Restoring, { image }: Controller, clusterId
 function expectRoom({ machine, logDirs }: Restoring, wanted: readonly Wanted[]): void {
   for (const path of logDirs) {
     const segments = wanted.flatMap(({ directory, contents }) => (directory === path ? contents.segments : []));
-    const [neededBytes, { usableBytes }] = [
-      segments.reduce((sum, each) => sum + each.sizeBytes, 0),
-      machine.disk.space(path),
-    ];
+    const [neededBytes, { usableBytes }] = [bytesOf(segments), machine.disk.space(path)];
     if (neededBytes <= usableBytes) continue;
     throw cannotRestore(
       `${path} has room for ${formatBytes(usableBytes)}, and the segments need ${formatBytes(neededBytes)}. Free some space, or choose topics with --topic.`,
@@ -196,7 +194,7 @@ async function downloadAll(restoring: Restoring, controller: Controller, wanted:
     wanted.map(({ topic, partition, contents }) => [`${topic}-${partition}`, contents.deletedBefore]),
   );
   for (const path of logDirs) await saveStartOffsets(restoring, path, (name) => deletedBefore.get(name) ?? 0);
-  const totalBytes = wanted.flatMap(({ contents }) => contents.segments).reduce((sum, each) => sum + each.sizeBytes, 0);
+  const totalBytes = bytesOf(wanted.flatMap(({ contents }) => contents.segments));
   let doneBytes = 0;
   const count = (sizeBytes: number): void => {
     doneBytes += sizeBytes;

@@ -1,7 +1,7 @@
 import { basename } from 'node:path';
 import type { Disk } from '../../platform/disk/disk.ts';
 import { codeOf, KlammError } from '../../platform/errors.ts';
-import { bytesOf } from '../../reports/source/view.ts';
+import { bytesOf } from '../../platform/lists.ts';
 import { parseDirName, pathOf } from '../../storage/format/file-names.ts';
 import { readIdentityFile, readTopicId } from '../../storage/format/meta-properties.ts';
 import {

@@ -12,7 +12,7 @@ import { type RunningProgram, runProgram } from '../../../platform/program.ts';
 import { sleep } from '../../../platform/time/clock.ts';
 import { Metadata } from '../../../protocol/messages/metadata.ts';
 import { mistake, splitPair } from '../flags.ts';
-import { type Column, formatTable, printLines, REMARKS, remark } from '../output.ts';
+import { type Column, formatTable, numeric, printLines, REMARKS, remark } from '../output.ts';
 
 const STOP_TIMEOUT_MS = 60_000;
 /** etcd's clean stop waits for the watches of brokers that were started by hand. It loses nothing by a kill. */
@@ -180,7 +180,7 @@ const COLUMNS: Column<DevBroker & { pid: number }>[] = [
   { title: 'BROKER', cell: ({ nodeId }) => nodeId },
   { title: 'ADDRESS', cell: ({ port }) => `${HOST}:${port}` },
   { title: 'CONSOLE', cell: ({ httpPort }) => `http://${HOST}:${httpPort}` },
-  { title: 'PID', cell: ({ pid }) => pid, align: 'right' },
+  numeric('PID', ({ pid }) => pid),
   { title: 'LOG', cell: ({ path }) => `${path}.log` },
 ];
 

@@ -1,13 +1,13 @@
 import { formatBytes, formatDuration } from '../../../config/units.ts';
+import { sumOf } from '../../../platform/lists.ts';
 import { systemRandom } from '../../../platform/random.ts';
 import { systemClock } from '../../../platform/time/clock.ts';
 import { ScheduledTask } from '../../../platform/time/scheduler.ts';
 import type { CompactReport, PartitionCompaction } from '../../../reports/compact.ts';
-import { sumOf } from '../../../reports/source/view.ts';
 import { counted, formatCount, formatMoment } from '../../../reports/words.ts';
 import { callForJson, findKlamm } from '../broker-http.ts';
 import { type ConnectFlags, looksLikePath, mistake } from '../flags.ts';
-import { type Column, formatTable, printJson, printLines, REMARKS, remark, showProgress } from '../output.ts';
+import { type Column, formatTable, numeric, printJson, printLines, REMARKS, remark, showProgress } from '../output.ts';
 import { paragraphs, wrap } from './prose.ts';
 
 interface CompactFlags extends ConnectFlags {
@@ -28,10 +28,10 @@ function compactText({ topic, partitions, freedBytes, fileDeleteDelayMs, nowMs }
     ].join('; ');
   const columns: Column<PartitionCompaction>[] = [
     { title: 'PARTITION', cell: ({ partition }) => partition },
-    { title: 'RECORDS BEFORE', cell: ({ recordsBefore }) => formatCount(recordsBefore), align: 'right' },
-    { title: 'AFTER', cell: ({ recordsAfter }) => formatCount(recordsAfter), align: 'right' },
-    { title: 'SIZE BEFORE', cell: ({ bytesBefore }) => formatBytes(bytesBefore), align: 'right' },
-    { title: 'AFTER', cell: ({ bytesAfter }) => formatBytes(bytesAfter), align: 'right' },
+    numeric('RECORDS BEFORE', ({ recordsBefore }) => formatCount(recordsBefore)),
+    numeric('AFTER', ({ recordsAfter }) => formatCount(recordsAfter)),
+    numeric('SIZE BEFORE', ({ bytesBefore }) => formatBytes(bytesBefore)),
+    numeric('AFTER', ({ bytesAfter }) => formatBytes(bytesAfter)),
     ...(partitions.some(leftOf) ? [{ title: 'RETAINED', cell: leftOf }] : []),
   ];
   const dropped = sumOf(partitions, ({ recordsBefore, recordsAfter }) => recordsBefore - recordsAfter);

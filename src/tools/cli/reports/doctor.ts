@@ -1,7 +1,7 @@
+import { sumOf } from '../../../platform/lists.ts';
 import type { DoctorReport } from '../../../reports/doctor/examine.ts';
 import type { Finding, Fix } from '../../../reports/doctor/finding.ts';
 import { addressed } from '../../../reports/sentences.ts';
-import { sumOf } from '../../../reports/source/view.ts';
 import { counted } from '../../../reports/words.ts';
 import { printJson, printLines } from '../output.ts';
 import { ADDRESS_CAVEAT, commandLine, notes, paragraphs, wrap } from './prose.ts';

@@ -1,4 +1,5 @@
 import { formatBytes, formatDuration } from '../../../config/units.ts';
+import { bytesOf, sumOf } from '../../../platform/lists.ts';
 import { configure } from '../../../reports/doctor/finding.ts';
 import type { DirectoryLine, Overview, TopicLine } from '../../../reports/explain/overview.ts';
 import type { SegmentReport } from '../../../reports/explain/segments.ts';
@@ -15,10 +16,9 @@ import {
   sizesOf,
 } from '../../../reports/sentences.ts';
 import type { SideCopies, SideCopyReport } from '../../../reports/source/side-copies.ts';
-import { sumOf } from '../../../reports/source/view.ts';
 import { counted, formatCount, formatMoment, formatShare } from '../../../reports/words.ts';
 import { mistake } from '../flags.ts';
-import { type Column, formatTable, printJson, printLines } from '../output.ts';
+import { type Column, formatTable, numeric, printJson, printLines } from '../output.ts';
 import { ADDRESS_CAVEAT, commandLine, configsTable, indented, notes, paragraphs, wrap } from './prose.ts';
 import { askReport, type ReportScope, resolveScope, type ScopeFlags } from './scope.ts';
 
@@ -133,13 +133,12 @@ function segmentTable({ segments, cleaning }: PartitionReport, nowMs: number, sh
       : formatCount(sumOf(all(row), ({ records }) => records ?? 0));
   const columns: Column<Row>[] = [
     { title: 'OFFSETS', cell: (row) => offsetsOf(all(row)[0]?.baseOffset ?? 0, all(row).at(-1)?.endOffset ?? 0) },
-    { title: 'RECORDS', cell: count, align: 'right' },
-    { title: 'SIZE', cell: (row) => formatBytes(sumOf(all(row), ({ sizeBytes }) => sizeBytes)), align: 'right' },
-    {
-      title: 'AGE',
-      cell: one(({ newestMs }) => (newestMs === null ? '-' : formatDuration(nowMs - newestMs))),
-      align: 'right',
-    },
+    numeric('RECORDS', count),
+    numeric('SIZE', (row) => formatBytes(bytesOf(all(row)))),
+    numeric(
+      'AGE',
+      one(({ newestMs }) => (newestMs === null ? '-' : formatDuration(nowMs - newestMs))),
+    ),
     { title: 'TIER', cell: one(({ tier }) => tier) },
     { title: 'STATE', cell: one(({ state }) => state) },
     { title: 'DELETED AT', cell: one((segment) => deletionTimeOf(segment, cleaning, nowMs)) },
@@ -182,9 +181,9 @@ function partitionText(report: PartitionReport, { topic, nowMs }: TopicReport, s
 function partitionTable({ partitions, nowMs }: TopicReport): string[] {
   const columns: Column<PartitionReport>[] = [
     { title: 'PARTITION', cell: ({ partition }) => partition },
-    { title: 'RECORDS', cell: ({ records }) => (records === null ? '?' : formatCount(records)), align: 'right' },
-    { title: 'SIZE', cell: ({ sizeBytes }) => formatBytes(sizeBytes), align: 'right' },
-    { title: 'SEGMENTS', cell: ({ segmentCount }) => segmentCount, align: 'right' },
+    numeric('RECORDS', ({ records }) => (records === null ? '?' : formatCount(records))),
+    numeric('SIZE', ({ sizeBytes }) => formatBytes(sizeBytes)),
+    numeric('SEGMENTS', ({ segmentCount }) => segmentCount),
     {
       title: 'OLDEST DELETED AT',
       cell: ({ segments: [first], cleaning }) => (first ? deletionTimeOf(first, cleaning, nowMs) : ''),
@@ -195,16 +194,16 @@ function partitionTable({ partitions, nowMs }: TopicReport): string[] {
     columns.splice(
       3,
       0,
-      { title: 'REMOTE', cell: ({ remote }) => formatBytes(remote?.sizeBytes ?? 0), align: 'right' },
-      { title: 'UPLOAD LAG', cell: ({ remote }) => formatBytes(remote?.uploadLagBytes ?? 0), align: 'right' },
+      numeric('REMOTE', ({ remote }) => formatBytes(remote?.sizeBytes ?? 0)),
+      numeric('UPLOAD LAG', ({ remote }) => formatBytes(remote?.uploadLagBytes ?? 0)),
     );
   }
   if (partitions.some(({ cleaning }) => cleaning)) {
-    columns.splice(4, 0, {
-      title: 'DIRTY',
-      cell: ({ cleaning }) => formatShare(cleaning?.dirtyRatio ?? 0),
-      align: 'right',
-    });
+    columns.splice(
+      4,
+      0,
+      numeric('DIRTY', ({ cleaning }) => formatShare(cleaning?.dirtyRatio ?? 0)),
+    );
   }
   return [
     ...formatTable(columns, partitions),
@@ -262,14 +261,10 @@ function overviewText({ topics, directories, nowMs }: Overview): string[] {
       cell: ({ topic, offlineCount }) =>
         topic + (offlineCount > 0 ? ` (${counted(offlineCount, 'partition')} offline)` : ''),
     },
-    { title: 'PARTITIONS', cell: ({ partitionCount }) => formatCount(partitionCount), align: 'right' },
-    { title: 'SEGMENTS', cell: ({ segmentCount }) => formatCount(segmentCount), align: 'right' },
-    { title: 'SIZE', cell: ({ sizeBytes }) => formatBytes(sizeBytes), align: 'right' },
-    {
-      title: 'OLDEST',
-      cell: ({ oldestMs }) => (oldestMs === null ? '-' : formatDuration(nowMs - oldestMs)),
-      align: 'right',
-    },
+    numeric('PARTITIONS', ({ partitionCount }) => formatCount(partitionCount)),
+    numeric('SEGMENTS', ({ segmentCount }) => formatCount(segmentCount)),
+    numeric('SIZE', ({ sizeBytes }) => formatBytes(sizeBytes)),
+    numeric('OLDEST', ({ oldestMs }) => (oldestMs === null ? '-' : formatDuration(nowMs - oldestMs))),
     { title: 'RETENTION', cell: retentionOf },
     { title: 'NEXT DELETION', cell: nextOf },
   ];
@@ -278,8 +273,8 @@ function overviewText({ topics, directories, nowMs }: Overview): string[] {
     columns.splice(
       4,
       0,
-      { title: 'REMOTE', cell: ({ remoteBytes }) => bytes(remoteBytes), align: 'right' },
-      { title: 'UPLOAD LAG', cell: ({ uploadLagBytes }) => bytes(uploadLagBytes), align: 'right' },
+      numeric('REMOTE', ({ remoteBytes }) => bytes(remoteBytes)),
+      numeric('UPLOAD LAG', ({ uploadLagBytes }) => bytes(uploadLagBytes)),
     );
   }
   return paragraphs(

@@ -9,7 +9,7 @@ import { systemRandom } from '../../../platform/random.ts';
 import { systemClock } from '../../../platform/time/clock.ts';
 import { openRecords, timestampAt } from '../../../record/cursor.ts';
 import type { BatchHeader } from '../../../record/header.ts';
-import type { KeyCount } from '../../../reports/keys/key-counter.ts';
+import type { KeyCount } from '../../../reports/keys/keys.ts';
 import {
   countKeys,
   type KeyHistory,
@@ -24,7 +24,7 @@ import { counted, formatCount } from '../../../reports/words.ts';
 import { reportFailure } from '../admin/print.ts';
 import { propertiesOf, withCluster } from '../connect.ts';
 import { type ConnectFlags, looksLikePath, mistake, rejectConnectFlags } from '../flags.ts';
-import { type Column, formatTable, printJson, printLines, remark, showProgress, write } from '../output.ts';
+import { type Column, formatTable, numeric, printJson, printLines, remark, showProgress, write } from '../output.ts';
 import { bytesField, recordFields } from '../records/record-json.ts';
 
 interface KeysFlags extends ConnectFlags {
@@ -227,21 +227,17 @@ function keysLines(topic: string, report: KeysReport): string[] {
   const summary = `${topic}: ${counted(records, 'record')}, ${isExact ? '' : 'about '}${counted(distinctKeys, 'key')}, ${counted(tombstones, 'tombstone')}, ${formatCount(keyless)} without a key.`;
   if (records === 0) return [summary];
   const amounts: Column<KeyCount | PartitionLoad>[] = [
-    { title: 'SHARE', cell: (row) => percent(row.records, records), align: 'right' },
-    { title: 'BYTES', cell: ({ sizeBytes }) => formatBytes(sizeBytes), align: 'right' },
+    numeric('SHARE', (row) => percent(row.records, records)),
+    numeric('BYTES', ({ sizeBytes }) => formatBytes(sizeBytes)),
   ];
   const partitionColumns: Column<PartitionLoad>[] = [
-    { title: 'PARTITION', cell: ({ partition }) => partition, align: 'right' },
-    { title: 'RECORDS', cell: (row) => row.records, align: 'right' },
+    numeric('PARTITION', ({ partition }) => partition),
+    numeric('RECORDS', (row) => row.records),
     ...amounts,
   ];
   const keyColumns: Column<KeyCount>[] = [
-    { title: 'PARTITION', cell: ({ partition, isInSeveral }) => (isInSeveral ? 'several' : partition), align: 'right' },
-    {
-      title: 'RECORDS',
-      cell: (row) => (row.uncounted > 0 ? `${row.records} to ${row.records + row.uncounted}` : row.records),
-      align: 'right',
-    },
+    numeric('PARTITION', ({ partition, isInSeveral }) => (isInSeveral ? 'several' : partition)),
+    numeric('RECORDS', (row) => (row.uncounted > 0 ? `${row.records} to ${row.records + row.uncounted}` : row.records)),
     ...amounts,
     { title: 'KEY', cell: (row) => shown(keyOf(row), row.keyBytes) },
   ];
@@ -262,8 +258,8 @@ function historyLines(key: Buffer, { records, partitions, history }: KeyHistory,
   const valueText = ({ value, valueBytes }: KeyRecord, maxBytes?: number): string =>
     value ? shown(value, valueBytes, maxBytes) : 'deleted';
   const columns: Column<KeyRecord>[] = [
-    { title: 'PARTITION', cell: ({ partition }) => partition, align: 'right' },
-    { title: 'OFFSET', cell: ({ offset }) => offset, align: 'right' },
+    numeric('PARTITION', ({ partition }) => partition),
+    numeric('OFFSET', ({ offset }) => offset),
     { title: 'TIME', cell: ({ timestamp }) => (timestamp < 0 ? '-' : formatTime(timestamp)) },
     { title: 'VALUE', cell: (row) => valueText(row) },
   ];

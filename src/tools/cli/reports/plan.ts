@@ -5,7 +5,7 @@ import { type PartitionPlan, type PlanReport, type PlanRequest, planDisk } from 
 import { counted, formatCount } from '../../../reports/words.ts';
 import { readReportConfigs } from '../broker-configs.ts';
 import { mistake } from '../flags.ts';
-import { type Column, formatTable, printJson, printLines } from '../output.ts';
+import { type Column, formatTable, numeric, printJson, printLines } from '../output.ts';
 import { configsTable, notes, paragraphs, wrap } from './prose.ts';
 import { askReport, resolveScope, type ScopeFlags } from './scope.ts';
 
@@ -104,15 +104,13 @@ function planText(report: PlanReport): string[] {
     return paragraphs([...wrap(growth), ...remoteText(report)], workloadText(report), ...rest);
   }
   const replicas = report.partitions * report.replicationFactor;
-  const total: Column<[string, number]> = {
-    title: `ALL ${formatCount(replicas)}`,
-    cell: ([, sizeBytes]) => formatBytes(replicas * sizeBytes),
-    align: 'right',
-  };
+  const total: Column<[string, number]> = numeric(`ALL ${formatCount(replicas)}`, ([, sizeBytes]) =>
+    formatBytes(replicas * sizeBytes),
+  );
   const table = formatTable(
     [
       { title: 'AT THE PEAK', cell: ([what]) => what },
-      { title: 'EACH REPLICA', cell: ([, sizeBytes]) => formatBytes(sizeBytes), align: 'right' },
+      numeric<[string, number]>('EACH REPLICA', ([, sizeBytes]) => formatBytes(sizeBytes)),
       ...(replicas > 1 ? [total] : []),
     ],
     partsOf(plan, report.remote !== null),
