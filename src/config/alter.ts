@@ -72,7 +72,7 @@ function applyEdits(
 }
 
 /** Returns the entries that turn `current` into `next`. A null value deletes a config. */
-function differences(current: Configs, next: Configs): ConfigEntry[] {
+export function differences(current: Configs, next: Configs): ConfigEntry[] {
   return [...new Set([...current.keys(), ...next.keys()])]
     .filter((name) => current.get(name) !== next.get(name))
     .map((name) => ({ name, value: next.get(name) ?? null }));

@@ -3,22 +3,19 @@ import { MAX_PORT } from './hosts.ts';
 import { brokerValue, type ConfigLayers } from './precedence.ts';
 import { type ListenerSecurity, resolveListenerSecurity } from './security-config.ts';
 
-export interface Listener extends ListenerSecurity {
+interface Endpoint {
   readonly name: string;
   /** An empty host binds every interface. */
   readonly host: string;
   /** Port 0 binds a free port. */
   readonly port: number;
+}
+
+export interface Listener extends Endpoint, ListenerSecurity {
   /** An empty host advertises this machine's name. */
   readonly advertisedHost: string;
   /** Port 0 advertises the port that was bound. */
   readonly advertisedPort: number;
-}
-
-interface Endpoint {
-  readonly name: string;
-  readonly host: string;
-  readonly port: number;
 }
 
 const ENDPOINT = /^([\w-]+):\/\/(?:\[([\w%.:-]*)\]|([\w%.:-]*)):(\d{1,5})$/;

@@ -1,10 +1,9 @@
+import type { Configs } from '../config/definition.ts';
 import type { ConfigLayers } from '../config/precedence.ts';
 import { deletingPartOf } from '../config/precedence.ts';
 import type { MetadataImage } from './image.ts';
 import type { MetadataRecord } from './records.ts';
 import { configRecord, OwnResourceType, ResourceType } from './records.ts';
-
-type Configs = ReadonlyMap<string, string>;
 
 const FILE = 'file';
 

@@ -1,14 +1,12 @@
 // The configs that decide what stays on disk, where each comes from, and changes that are only proposed.
 import { alterTopic } from '../config/alter.ts';
-import { printValue, toNumber, type Value } from '../config/definition.ts';
+import { type Configs, printValue, toNumber, type Value } from '../config/definition.ts';
 import { TOPIC_CONFIGS } from '../config/definitions/topic.ts';
 import type { LogConfig } from '../config/log-config.ts';
 import { brokerValue, type ConfigLayers, topicValue } from '../config/precedence.ts';
 import { formatBytes, formatDuration, parseDuration, parseSize } from '../config/units.ts';
 import { KlammError } from '../platform/errors.ts';
 import { ApiError } from '../protocol/error-codes.ts';
-
-type Configs = ReadonlyMap<string, string>;
 
 export interface ConfigReport {
   readonly name: string;

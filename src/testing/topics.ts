@@ -1,3 +1,4 @@
+import { differences } from '../config/alter.ts';
 import { badArgument, configTexts, fieldsOf, optional, textOf, wholeNumberOf } from '../library/arguments.ts';
 import { decideCreateTopics, decideDeleteTopics, USE_DEFAULT } from '../metadata/decisions/topics.ts';
 import { configRecord, ResourceType } from '../metadata/records.ts';
@@ -104,9 +105,9 @@ export async function resetTo(
     const references = [...image.topics.keys()].map((name) => ({ name, topicId: ZERO_UUID }));
     const restored = [...settings].flatMap(([resource, wanted]) => {
       const present = image.configs(ResourceType.broker, resource);
-      return [...new Set([...present.keys(), ...wanted.keys()])]
-        .filter((key) => present.get(key) !== wanted.get(key))
-        .map((key) => configRecord(ResourceType.broker, resource, key, wanted.get(key) ?? null));
+      return differences(present, wanted).map(({ name, value }) =>
+        configRecord(ResourceType.broker, resource, name, value),
+      );
     });
     return { records: [...decideDeleteTopics(image, references).records, ...restored], result: undefined };
   });

@@ -89,17 +89,14 @@ function ConfigRow({ config, query, isEditable }: { config: ConfigLine; query: U
   );
 }
 
-function Lists({
-  settings,
-  query,
-  titles,
-  isEditable,
-}: {
+interface ListsProps {
   settings: readonly ConfigLine[];
   query: URLSearchParams;
   titles: string[];
   isEditable: boolean;
-}) {
+}
+
+function Lists({ settings, query, titles, isEditable }: ListsProps) {
   const filter = query.get('filter')?.toLowerCase() ?? '';
   const chosen = settings.filter(({ name, summary }) => `${name} ${summary}`.toLowerCase().includes(filter));
   return (

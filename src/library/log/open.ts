@@ -1,6 +1,7 @@
 // A log's directory is that of a broker with one topic of one partition, so every tool, and Kafka, can open it too.
 
 import { resolve } from 'node:path';
+import { differences } from '../../config/alter.ts';
 import { staticLayers } from '../../config/precedence.ts';
 import { validateTopicConfigs } from '../../config/validate.ts';
 import { decideCreateTopics } from '../../metadata/decisions/topics.ts';
@@ -74,9 +75,9 @@ async function putTopic(broker: BrokerContext, settings: ReadonlyMap<string, str
       return decideCreateTopics(image, { topics, validateOnly: false }, creationRulesOn(broker));
     }
     const stored = image.configs(ResourceType.topic, TOPIC);
-    const records = [...new Set([...stored.keys(), ...settings.keys()])]
-      .filter((name) => stored.get(name) !== settings.get(name))
-      .map((name) => configRecord(ResourceType.topic, TOPIC, name, settings.get(name) ?? null));
+    const records = differences(stored, settings).map(({ name, value }) =>
+      configRecord(ResourceType.topic, TOPIC, name, value),
+    );
     return { records, result: [] };
   });
   if (outcome && !outcome.created) throw new Error(String(outcome.errorMessage));

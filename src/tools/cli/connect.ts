@@ -40,7 +40,11 @@ export function toolProperties<T>(
 }
 
 /** Runs `work` against the cluster. Read the command's own properties first: the rest are reported as unused. */
-export async function withCluster<T>(properties: Properties, work: (cluster: Cluster) => Promise<T>): Promise<T> {
+export async function withCluster<T>(
+  given: ConnectFlags | Properties,
+  work: (cluster: Cluster) => Promise<T>,
+): Promise<T> {
+  const properties = given instanceof Properties ? given : propertiesOf(given);
   const settings = readClientConfig(properties);
   const unused = properties.unused();
   if (unused.length > 0) remark(`Warning: this command has no use for ${unused.join(', ')}.`);

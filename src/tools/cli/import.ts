@@ -7,6 +7,7 @@ import { previewImport, runImport } from '../import/import.ts';
 import type { ConfigChoice, ImportedTopic, ImportReport } from '../import/types.ts';
 import { splitPair } from './flags.ts';
 import { type Column, formatTable, numeric, printJson, printLines, REMARKS, showProgress } from './output.ts';
+import { paragraphs } from './reports/prose.ts';
 
 interface ImportFlags {
   to: string;
@@ -72,5 +73,5 @@ export async function importDirectories(paths: readonly string[], flags: ImportF
   if (flags.json) return printJson(report);
   const notes = report.notes.map((note) => `Note: ${note}`);
   const parts = [formatTable(COLUMNS, report.topics), notes, closingLines(report, flags.dryRun === true)];
-  return printLines(parts.flatMap((lines) => (lines.length > 0 ? ['', ...lines] : [])).slice(1));
+  return printLines(paragraphs(...parts));
 }

@@ -5,7 +5,7 @@ import { accepted } from '../../../client/rejection.ts';
 import { codeOf, KlammError, messageOf } from '../../../platform/errors.ts';
 import { withTimeout } from '../../../platform/time/clock.ts';
 import { AcceptLoss, DescribeLosses } from '../../../protocol/own-messages.ts';
-import { propertiesOf, withCluster } from '../connect.ts';
+import { withCluster } from '../connect.ts';
 import { type ConnectFlags, mistake } from '../flags.ts';
 import { printJson, printLines } from '../output.ts';
 import { reportFailure } from './print.ts';
@@ -115,7 +115,7 @@ export async function acceptLoss(flags: AcceptLossFlags): Promise<void> {
   if (flags.nextOffset !== undefined && flags.partition === undefined) {
     throw mistake('--next-offset needs --topic and --partition.');
   }
-  await withCluster(propertiesOf(flags), async (cluster) => {
+  await withCluster(flags, async (cluster) => {
     if (flags.topic !== undefined)
       accepted(`describe the topic ${flags.topic}`, (await cluster.describe([flags.topic]))[0]);
     const outcomes: (Loss & { isAccepted: boolean })[] = [];

@@ -17,7 +17,7 @@ import { DescribeUserScramCredentials } from '../../../protocol/messages/describ
 import { IncrementalAlterConfigs } from '../../../protocol/messages/incremental-alter-configs.ts';
 import { ListConfigResources } from '../../../protocol/messages/list-config-resources.ts';
 import { MAX_ITERATIONS, MIN_ITERATIONS, SALT_BYTES, SCRAM, saltPassword } from '../../../security/sasl/scram.ts';
-import { propertiesOf, readPropertiesFile, withCluster } from '../connect.ts';
+import { readPropertiesFile, withCluster } from '../connect.ts';
 import { type ConnectFlags, checkUses, commaList, exactlyOne, mistake, splitPair } from '../flags.ts';
 import { printExact } from './print.ts';
 
@@ -52,7 +52,7 @@ export async function configs(flags: ConfigsFlags): Promise<void> {
   const entities = entitiesOf(flags);
   const [{ type, name }] = entities;
   const changes = flags.alter && changesOf(flags);
-  await withCluster(propertiesOf(flags), async (cluster) => {
+  await withCluster(flags, async (cluster) => {
     if (!changes)
       return isResource(type) ? describeResources(cluster, type, name, flags.all) : describeUsers(cluster, entities);
     await (isResource(type)

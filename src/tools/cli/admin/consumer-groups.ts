@@ -27,7 +27,7 @@ import { OffsetDelete } from '../../../protocol/messages/offset-delete.ts';
 import { propertiesOf, withCluster } from '../connect.ts';
 import { type ConnectFlags, checkUses, commaList, exactlyOne, mistake } from '../flags.ts';
 import { remark } from '../output.ts';
-import { eachOrReport, type PaddedColumn, paddedTable, printExact, reportFailure } from './print.ts';
+import { eachOrReport, PARTITION_COLUMNS, type PaddedColumn, paddedTable, printExact, reportFailure } from './print.ts';
 import { partitionsNamed, RESETS, type ResetFlags, resetOffsets } from './reset-offsets.ts';
 
 interface GroupsFlags extends ConnectFlags, ResetFlags {
@@ -146,8 +146,7 @@ function offsetTable(group: GroupDescription, rows: OffsetRow[], isVerbose: bool
     committed && endOffset !== undefined ? endOffset - committed.offset : undefined;
   const columns: PaddedColumn<OffsetRow>[] = [
     groupColumn(group),
-    { title: 'TOPIC', cell: ({ topic }) => topic, width: 15, grows: true },
-    { title: 'PARTITION', cell: ({ partition }) => partition, width: 10 },
+    ...PARTITION_COLUMNS,
     ...(isVerbose ? [{ title: 'LEADER-EPOCH', cell: epochOf, width: 15 }] : []),
     { title: 'CURRENT-OFFSET', cell: ({ committed }) => committed?.offset, width: 15 },
     { title: 'LOG-END-OFFSET', cell: ({ endOffset }) => endOffset, width: 15 },
@@ -261,8 +260,7 @@ async function deleteOffsets(cluster: Cluster, [groupId = '']: readonly string[]
     }));
   const table = paddedTable(
     [
-      { title: 'TOPIC', cell: ({ topic }) => topic, width: 15, grows: true },
-      { title: 'PARTITION', cell: ({ partition }) => partition, width: 10 },
+      ...PARTITION_COLUMNS,
       {
         title: 'STATUS',
         cell: ({ rejection }) => (rejection ? `Error: ${rejection.reason}` : 'Successful'),

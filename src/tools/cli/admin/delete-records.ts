@@ -3,7 +3,7 @@ import { askLeaders, byTopic, flatten, nameOf, type TopicPartition } from '../..
 import { readUserFile } from '../../../platform/disk/user-file.ts';
 import { KlammError, messageOf } from '../../../platform/errors.ts';
 import { DeleteRecords } from '../../../protocol/messages/delete-records.ts';
-import { propertiesOf, withCluster } from '../connect.ts';
+import { withCluster } from '../connect.ts';
 import { type ConnectFlags, mistake } from '../flags.ts';
 import { printExact, reportFailure } from './print.ts';
 
@@ -60,7 +60,7 @@ function deletionsOf({ offsetJsonFile, topic, partition, offset }: DeleteRecords
 
 export async function deleteRecords(flags: DeleteRecordsFlags): Promise<void> {
   const deletions = deletionsOf(flags);
-  await withCluster(propertiesOf(flags), async (cluster) => {
+  await withCluster(flags, async (cluster) => {
     const outcomes = await askLeaders(cluster, deletions, {
       what: 'delete records of',
       async send(connection, own) {

@@ -1,7 +1,7 @@
 import { listOffsets, nameOf, Position, partitionsOf, type TopicPartition } from '../../../client/leaders.ts';
 import { parseTime } from '../../../config/units.ts';
 import { KlammError, messageOf } from '../../../platform/errors.ts';
-import { propertiesOf, withCluster } from '../connect.ts';
+import { withCluster } from '../connect.ts';
 import { type ConnectFlags, commaList, mistake, topicPattern } from '../flags.ts';
 import { printExact, reportFailure } from './print.ts';
 
@@ -44,7 +44,7 @@ function filterOf(flags: GetOffsetsFlags): Filter {
 
 export async function getOffsets(flags: GetOffsetsFlags): Promise<void> {
   const [timestamp, filter] = [timestampOf(flags.time), filterOf(flags)];
-  await withCluster(propertiesOf(flags), async (cluster) => {
+  await withCluster(flags, async (cluster) => {
     const topics = (await cluster.describe()).filter(({ isInternal }) => !(isInternal && flags.excludeInternalTopics));
     // Kafka's tool sorts partitions as text, so that 10 comes before 2.
     const partitions = topics

@@ -2,7 +2,7 @@ import { flatten, inOrder, nameOf } from '../../../client/leaders.ts';
 import { accepted, errorName } from '../../../client/rejection.ts';
 import type { OutboundConnection } from '../../../network/outbound-connection.ts';
 import { DescribeLogDirs } from '../../../protocol/messages/describe-log-dirs.ts';
-import { propertiesOf, withCluster } from '../connect.ts';
+import { withCluster } from '../connect.ts';
 import { type ConnectFlags, commaList, mistake } from '../flags.ts';
 import { printExact } from './print.ts';
 
@@ -36,7 +36,7 @@ async function directoriesOf(connection: OutboundConnection, topics: ReadonlySet
 }
 
 export function logDirs(flags: LogDirsFlags): Promise<void> {
-  return withCluster(propertiesOf(flags), async (cluster) => {
+  return withCluster(flags, async (cluster) => {
     const live = [...cluster.brokers.keys()].sort((a, b) => a - b);
     const asked = commaList(flags.brokerList);
     const missing = asked.find((id) => !live.includes(Number(id)));

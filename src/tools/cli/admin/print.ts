@@ -17,6 +17,11 @@ export interface PaddedColumn<Row> {
   readonly grows?: boolean;
 }
 
+export const PARTITION_COLUMNS: PaddedColumn<{ topic: string; partition: number }>[] = [
+  { title: 'TOPIC', cell: ({ topic }) => topic, width: 15, grows: true },
+  { title: 'PARTITION', cell: ({ partition }) => partition, width: 10 },
+];
+
 /** A table as Kafka's group tool prints it, trailing blanks included. A missing value is a dash. */
 export function paddedTable<Row>(columns: readonly PaddedColumn<Row>[], rows: readonly Row[]): string[] {
   const cells = rows.map((row) => columns.map(({ cell }) => `${cell(row) ?? '-'}`));

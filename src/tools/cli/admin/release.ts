@@ -6,7 +6,7 @@ import { formatBytes, formatDuration } from '../../../config/units.ts';
 import { KlammError } from '../../../platform/errors.ts';
 import { DescribeLogDirs } from '../../../protocol/messages/describe-log-dirs.ts';
 import { counted } from '../../../reports/words.ts';
-import { propertiesOf, withCluster } from '../connect.ts';
+import { withCluster } from '../connect.ts';
 import type { ConnectFlags } from '../flags.ts';
 import { formatTable, printLines } from '../output.ts';
 import { alterResource } from './configs.ts';
@@ -94,7 +94,7 @@ async function describeTopics(cluster: Cluster): Promise<string[]> {
 }
 
 export function release(flags: ReleaseFlags): Promise<void> {
-  return withCluster(propertiesOf(flags), async (cluster) => {
+  return withCluster(flags, async (cluster) => {
     const brokers = await Promise.all(
       [...cluster.brokers.keys()].map((id) => describeConfigs(cluster, Resource.broker, String(id))),
     );

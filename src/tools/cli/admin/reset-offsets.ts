@@ -15,7 +15,7 @@ import { KlammError } from '../../../platform/errors.ts';
 import { exactlyOne, mistake } from '../flags.ts';
 import { remark } from '../output.ts';
 import { MAX_PLAN_BYTES } from './delete-records.ts';
-import { eachOrReport, type PaddedColumn, paddedTable, printExact } from './print.ts';
+import { eachOrReport, PARTITION_COLUMNS, type PaddedColumn, paddedTable, printExact } from './print.ts';
 
 export interface ResetFlags {
   allTopics?: true;
@@ -47,8 +47,7 @@ export const RESETS = [
 
 const COLUMNS: PaddedColumn<PlannedOffset>[] = [
   { title: 'GROUP', cell: ({ groupId }) => groupId, width: 15, grows: true },
-  { title: 'TOPIC', cell: ({ topic }) => topic, width: 15, grows: true },
-  { title: 'PARTITION', cell: ({ partition }) => partition, width: 10 },
+  ...PARTITION_COLUMNS,
   { title: 'NEW-OFFSET', cell: ({ offset }) => offset, width: 0 },
 ];
 

@@ -19,7 +19,7 @@ import { CreatePartitions } from '../../../protocol/messages/create-partitions.t
 import { DeleteTopics } from '../../../protocol/messages/delete-topics.ts';
 import { DescribeTopicPartitions } from '../../../protocol/messages/describe-topic-partitions.ts';
 import { ListPartitionReassignments } from '../../../protocol/messages/list-partition-reassignments.ts';
-import { propertiesOf, withCluster } from '../connect.ts';
+import { withCluster } from '../connect.ts';
 import { type ConnectFlags, checkUses, exactlyOne, mistake, splitPair, topicPattern } from '../flags.ts';
 import { printExact } from './print.ts';
 
@@ -78,7 +78,7 @@ export async function topics(flags: TopicsFlags): Promise<void> {
   if (flags.topicsWithOverrides && PARTITION_FILTERS.some((filter) => flags[filter])) {
     throw mistake('--topics-with-overrides shows no partitions, so it takes no filter on them.');
   }
-  await withCluster(propertiesOf(flags), async (cluster) => {
+  await withCluster(flags, async (cluster) => {
     if (action === 'create') return create(cluster, newTopicOf(flags), flags.ifNotExists);
     const found = await select(cluster, flags);
     if (action === 'list') return printExact(found.length > 0 ? found.map(({ name }) => name) : ['']);

@@ -1,13 +1,13 @@
 // `klamm cluster replicate` only adds replicas. It moves and drops none.
 import type { Cluster } from '../../../client/cluster.ts';
-import { nameOf } from '../../../client/leaders.ts';
+import { nameOf, type TopicPartition } from '../../../client/leaders.ts';
 import { accepted } from '../../../client/rejection.ts';
 import { KlammError } from '../../../platform/errors.ts';
 import { AlterPartitionReassignments } from '../../../protocol/messages/alter-partition-reassignments.ts';
 import { Metadata } from '../../../protocol/messages/metadata.ts';
 import { counted, listed } from '../../../reports/words.ts';
 import { reassignmentsIn } from '../admin/topics.ts';
-import { propertiesOf, withCluster } from '../connect.ts';
+import { withCluster } from '../connect.ts';
 import { type ConnectFlags, mistake, topicPattern } from '../flags.ts';
 import { printLines, remark } from '../output.ts';
 
@@ -62,7 +62,7 @@ async function untilCopied(cluster: Cluster, isChosen: (topic: string) => boolea
 export function replicate(flags: ReplicateFlags): Promise<void> {
   const { replicationFactor: factor, topic } = flags;
   const matches = topic === undefined ? () => true : topicPattern(topic);
-  return withCluster(propertiesOf(flags), async (cluster) => {
+  return withCluster(flags, async (cluster) => {
     const { brokers } = await cluster.onAny((connection) => connection.call(Metadata, { topics: [] }));
     if (brokers.length < factor) {
       const up = counted(brokers.length, 'broker');
@@ -97,9 +97,7 @@ export function replicate(flags: ReplicateFlags): Promise<void> {
   });
 }
 
-export interface Assignment {
-  readonly topic: string;
-  readonly partition: number;
+export interface Assignment extends TopicPartition {
   /** The first replica is the preferred leader. */
   readonly replicas: readonly number[];
 }

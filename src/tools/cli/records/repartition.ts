@@ -7,7 +7,7 @@ import { counted } from '../../../reports/words.ts';
 import { type CopyEvents, findProgress, TopicCopy } from '../../repartition/copy.ts';
 import { groupFor, ProgressStore } from '../../repartition/progress.ts';
 import { prepareTarget, readTopic } from '../../repartition/target.ts';
-import { propertiesOf, withCluster } from '../connect.ts';
+import { withCluster } from '../connect.ts';
 import { type ConnectFlags, mistake, splitPair } from '../flags.ts';
 import { type Interrupt, watchInterrupts } from '../interrupt.ts';
 import { printJson, printLines, remark, showProgress } from '../output.ts';
@@ -69,7 +69,7 @@ export async function repartition(source: string, target: string, flags: Reparti
     },
   };
 
-  const left = await withCluster(propertiesOf(flags), async (cluster) => {
+  const left = await withCluster(flags, async (cluster) => {
     const from = await readTopic(cluster, source);
     const { partitions, replicationFactor, allowExpiry: allowsExpiry = false } = flags;
     const to = await prepareTarget(cluster, from, {

@@ -22,7 +22,7 @@ import {
 import { expectTopic } from '../../../reports/source/source.ts';
 import { counted, formatCount } from '../../../reports/words.ts';
 import { reportFailure } from '../admin/print.ts';
-import { propertiesOf, withCluster } from '../connect.ts';
+import { withCluster } from '../connect.ts';
 import { type ConnectFlags, looksLikePath, mistake, rejectConnectFlags } from '../flags.ts';
 import { type Column, formatTable, numeric, printJson, printLines, remark, showProgress, write } from '../output.ts';
 import { bytesField, recordFields } from '../records/record-json.ts';
@@ -65,7 +65,7 @@ export async function keys(argument: string, flags: KeysFlags): Promise<void> {
 
   if (looksLikePath(argument)) return report(...(await rangesInDirectory(argument, flags, caveats)));
   if (flags.topic !== undefined) throw mistake(`--topic goes with a path. Write ./${argument} if that is a directory.`);
-  await withCluster(propertiesOf(flags), async (cluster) =>
+  await withCluster(flags, async (cluster) =>
     report(argument, await rangesInCluster(cluster, argument, sinceMs, caveats)),
   );
 }
