@@ -3,7 +3,7 @@ import { ErrorCode } from '../protocol/error-codes.ts';
 import { CreateTopics } from '../protocol/messages/create-topics.ts';
 import { DescribeConfigs } from '../protocol/messages/describe-configs.ts';
 import type { Cluster, Exchange, TopicMetadata } from './cluster.ts';
-import { accepted } from './rejection.ts';
+import { accepted } from './cluster.ts';
 
 export const Resource = { topic: 2, broker: 4, brokerLogger: 8, clientMetrics: 16, group: 32 } as const;
 

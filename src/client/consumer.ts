@@ -1,10 +1,10 @@
 import { KlammError } from '../platform/errors.ts';
 import type { Cluster, TopicMetadata } from './cluster.ts';
+import { isRejection } from './cluster.ts';
 import { type Fetched, type FetchOptions, fetchFrom, GapWatch } from './fetch.ts';
 import { committedOffsets } from './groups.ts';
 import { leaderOf, nameOf, offsetsAt, Position, partitionsOf, type TopicPartition } from './leaders.ts';
 import { type Membership, mustRejoin } from './membership.ts';
-import { isRejection } from './rejection.ts';
 
 /** A fetch waits for every leader, so an idle leader must not hold up the others for long. */
 const MAX_WAIT_WITH_MANY_LEADERS_MS = 100;

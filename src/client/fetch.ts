@@ -6,6 +6,7 @@ import { BatchCursor } from '../record/batch-cursor.ts';
 import { type BatchHeader, hasValidChecksum } from '../record/header.ts';
 import { describeConfigs, Resource, valueIn } from './admin.ts';
 import type { Cluster } from './cluster.ts';
+import { accepted, isRejection } from './cluster.ts';
 import {
   askLeaders,
   byTopic,
@@ -17,7 +18,6 @@ import {
   Position,
   type TopicPartition,
 } from './leaders.ts';
-import { accepted, isRejection } from './rejection.ts';
 
 export const MAX_FETCH_BYTES = 16 * 1024 * 1024;
 export const PARTITION_FETCH_BYTES = 1024 * 1024;

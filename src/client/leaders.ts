@@ -4,7 +4,7 @@ import { groupBy } from '../platform/lists.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import { ListOffsets } from '../protocol/messages/list-offsets.ts';
 import type { Cluster, Lane, TopicMetadata } from './cluster.ts';
-import { accepted, isRetriable, Rejection, type ResponseStatus } from './rejection.ts';
+import { accepted, isRetriable, Rejection, type ResponseStatus } from './cluster.ts';
 
 export interface TopicPartition {
   readonly topic: string;

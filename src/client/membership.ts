@@ -6,6 +6,7 @@ import { JoinGroup } from '../protocol/messages/join-group.ts';
 import { LeaveGroup } from '../protocol/messages/leave-group.ts';
 import { SyncGroup } from '../protocol/messages/sync-group.ts';
 import type { Cluster } from './cluster.ts';
+import { accepted, isRejection } from './cluster.ts';
 import {
   type Committer,
   commitOffsets,
@@ -16,7 +17,6 @@ import {
   type GroupOffset,
 } from './groups.ts';
 import { partitionsOf, type TopicPartition } from './leaders.ts';
-import { accepted, isRejection } from './rejection.ts';
 
 /** This is Java's default, so that a member waits as long as the others may take to join. */
 const REBALANCE_TIMEOUT_MS = 300_000;

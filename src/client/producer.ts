@@ -9,8 +9,8 @@ import { partitionForKey } from '../record/partitioner.ts';
 import { Sink } from '../record/sink.ts';
 import { type ConfigEntry, valueIn } from './admin.ts';
 import type { Cluster } from './cluster.ts';
+import { accepted, type ResponseStatus } from './cluster.ts';
 import { askLeaders, byTopic, type TopicPartition } from './leaders.ts';
-import { accepted, type ResponseStatus } from './rejection.ts';
 
 const SEQUENCE_LIMIT = 2 ** 31;
 const MAX_BATCH_BYTES = 1024 * 1024;

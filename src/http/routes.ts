@@ -19,6 +19,8 @@ function addressOf(listeners: readonly Listener[]): Pick<BrokerIdentity, 'bootst
   return port === 0 ? {} : { bootstrapServer: addressText({ host: isWildcard(host) ? 'localhost' : host, port }) };
 }
 
+const PROMETHEUS_TEXT = 'text/plain; version=0.0.4; charset=utf-8';
+
 const STATUS_ROUTES: readonly Route[] = [
   // The server responds with 503 on every route while the broker starts or stops.
   { method: 'GET', path: '/ready', needs: 'nothing', respond: () => ({ status: 'ready' }) },
@@ -33,11 +35,6 @@ const STATUS_ROUTES: readonly Route[] = [
       ...addressOf(config.listeners),
     }),
   },
-];
-
-const PROMETHEUS_TEXT = 'text/plain; version=0.0.4; charset=utf-8';
-
-const METRICS_ROUTES: readonly Route[] = [
   {
     method: 'GET',
     path: '/metrics',
@@ -76,4 +73,4 @@ export const CONSOLE_ROUTES: readonly Route[] = [
   { method: 'POST', path: `${API}settings`, needs: 'alter', respond: async (call) => (await load()).configure(call) },
 ];
 
-export const ROUTES: readonly Route[] = [...STATUS_ROUTES, ...METRICS_ROUTES, ...REPORT_ROUTES, ...CONSOLE_ROUTES];
+export const ROUTES: readonly Route[] = [...STATUS_ROUTES, ...REPORT_ROUTES, ...CONSOLE_ROUTES];

@@ -12,7 +12,7 @@ import { decodeResponse, encodeRequest } from '../protocol/header.ts';
 import { ApiVersions } from '../protocol/messages/api-versions.ts';
 import { SaslAuthenticate } from '../protocol/messages/sasl-authenticate.ts';
 import { SaslHandshake } from '../protocol/messages/sasl-handshake.ts';
-import { prove, type SaslCredentials } from '../security/sasl/client.ts';
+import { prove, type SaslCredentials } from '../security/client-security.ts';
 
 const MAX_REQUESTS_IN_FLIGHT = 65_536;
 const MAX_RESPONSE_BYTES = 256 * 1024 * 1024;

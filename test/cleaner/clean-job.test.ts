@@ -3,7 +3,7 @@ import { readFile, writeFile } from '../../src/platform/disk/files.ts';
 import { readRecords } from '../../src/record/cursor.ts';
 import { At, Attribute, CODECS, hasValidChecksum } from '../../src/record/header.ts';
 import { cleanJob } from '../../src/storage/cleaner/clean-job.ts';
-import { decodeAborted } from '../../src/storage/format/txn-index.ts';
+import { decodeAborted } from '../../src/storage/format/index-format.ts';
 import { edited } from '../record/support.ts';
 import { systemError } from '../support/memory-disk.ts';
 import { DIR, TestLog } from './support.ts';

@@ -5,7 +5,7 @@ import { readRecords } from '../../src/record/cursor.ts';
 import { Attribute, readHeader } from '../../src/record/header.ts';
 import { type CleanedGroup, cleanJob } from '../../src/storage/cleaner/clean-job.ts';
 import { pathOf, SEGMENT_KINDS } from '../../src/storage/format/file-names.ts';
-import { encodeAborted } from '../../src/storage/format/txn-index.ts';
+import { encodeAborted } from '../../src/storage/format/index-format.ts';
 import { planCleaning } from '../../src/storage/policy/cleaning.ts';
 import { testMachine } from '../support/test-machine.ts';
 

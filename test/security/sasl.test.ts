@@ -11,7 +11,7 @@ import { Metadata } from '../../src/protocol/messages/metadata.ts';
 import { Produce } from '../../src/protocol/messages/produce.ts';
 import { SaslAuthenticate } from '../../src/protocol/messages/sasl-authenticate.ts';
 import { SaslHandshake } from '../../src/protocol/messages/sasl-handshake.ts';
-import { prove } from '../../src/security/sasl/client.ts';
+import { prove } from '../../src/security/client-security.ts';
 import { type BrokerProcess, HOST, startKlamm } from '../support/broker-process.ts';
 import { fetchBody, produceBody } from '../support/broker-requests.ts';
 import { until } from '../support/until.ts';

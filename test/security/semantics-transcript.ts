@@ -17,7 +17,7 @@ import { Metadata } from '../../src/protocol/messages/metadata.ts';
 import { SaslAuthenticate } from '../../src/protocol/messages/sasl-authenticate.ts';
 import { SaslHandshake } from '../../src/protocol/messages/sasl-handshake.ts';
 import { Operation, Pattern, Permission, Resource } from '../../src/security/acl.ts';
-import { prove } from '../../src/security/sasl/client.ts';
+import { prove } from '../../src/security/client-security.ts';
 import { print } from '../scenarios/harness/normalise.ts';
 import { issue } from '../support/certificates.ts';
 import { seededRandom } from '../support/random.ts';

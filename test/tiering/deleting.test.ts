@@ -5,7 +5,7 @@ import { configRecord, ResourceType } from '../../src/metadata/records.ts';
 import { readFile, writeFile } from '../../src/platform/disk/files.ts';
 import { brokerSource } from '../../src/reports/source/broker.ts';
 import { readCatalog } from '../../src/storage/remote/catalog.ts';
-import { decodeDocument, encodeDocument } from '../../src/storage/remote/document.ts';
+import { decodeDocument, encodeDocument } from '../../src/storage/remote/keys.ts';
 import { restore } from '../../src/tools/restore/restore.ts';
 import { MemoryDisk } from '../support/memory-disk.ts';
 import { testMachine } from '../support/test-machine.ts';

@@ -9,10 +9,9 @@ import { inspectSegment } from '../../reports/console/segment.ts';
 import { partitionPage, topicPage } from '../../reports/console/topic.ts';
 import { examine } from '../../reports/doctor/examine.ts';
 import type { NodeSource } from '../../reports/source/source.ts';
-import type { Rights } from '../../security/authorizer.ts';
 import type { PartitionName } from '../../storage/format/file-names.ts';
 import { authorizeAlso } from '../access.ts';
-import { topicIn, whole } from '../route.ts';
+import { type HttpCall, topicIn, whole } from '../route.ts';
 import type { ReportName } from './pages.ts';
 
 /** The more segments a report looked at, the later its page refreshes. That costs a broker about 1% of its time. */
@@ -24,11 +23,7 @@ const REFRESH_MS_PER_SEGMENT: Partial<Record<ReportName, number>> & { usual: num
   records: 0.5,
 };
 
-interface ReportRequest {
-  readonly query: URLSearchParams;
-  readonly rights: Rights | undefined;
-  readonly signal: AbortSignal;
-}
+type ReportRequest = Pick<HttpCall, 'query' | 'rights' | 'signal'>;
 
 const listing = (query: URLSearchParams) => ({ filter: query.get('filter') ?? '', from: whole(query, 'from') ?? 0 });
 const topicOf = (query: URLSearchParams): string => topicIn(query.get('topic'));

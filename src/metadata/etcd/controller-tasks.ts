@@ -1,6 +1,5 @@
 import type { ClusterConfig } from '../../config/cluster-config.ts';
 import { messageOf } from '../../platform/errors.ts';
-import type { Machine } from '../../platform/machine.ts';
 import { probePort } from '../../platform/net/network.ts';
 import type { MetadataStore } from '../../platform/stores/metadata-store.ts';
 import { randomUuid } from '../../platform/uuid.ts';
@@ -9,22 +8,16 @@ import { type Draft, logEndKey } from '../decisions/draft.ts';
 import { type LogEnd, type LogState, NO_LEADER } from '../decisions/election.ts';
 import { rebalanceLeaders } from '../decisions/partitions.ts';
 import type { TopicImage } from '../image.ts';
-import type { EtcdMetadataLog } from './etcd-metadata-log.ts';
 import { Key, type LogEnds } from './layout.ts';
-import type { Session } from './session.ts';
-import type { Elections, SharedController } from './shared-controller.ts';
+import type { Elections, SharedController, SharedParts } from './shared-controller.ts';
 
 /** This many log ends fit in one request. The rest are reported as these partitions get leaders. */
 const MAX_REPORTED_LOGS = 4000;
 
-export interface LifecycleParts {
-  machine: Machine;
+export interface LifecycleParts extends SharedParts {
   config: ClusterConfig;
-  nodeId: number;
   snapshotBytes: number;
   store: MetadataStore;
-  metadataLog: EtcdMetadataLog;
-  session: Session;
   controller: SharedController;
   elections: Elections;
 }

@@ -27,7 +27,7 @@ interface ChangeAttempt {
   stage: 'waiting' | 'sent' | 'stored';
 }
 
-interface SharedParts {
+export interface SharedParts {
   machine: Machine;
   metadataLog: EtcdMetadataLog;
   session: Session;

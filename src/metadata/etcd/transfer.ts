@@ -66,17 +66,14 @@ export interface ClusterState {
   readonly image: MetadataImage;
   /** The brokers that hold a lease. A killed broker's lasts for `broker.session.timeout.ms`. */
   readonly liveBrokerIds: readonly number[];
-  /** This is 0 if nothing has changed since the cluster began. */
-  readonly changeCount: number;
 }
 
 /** Returns undefined if there is no cluster under the prefix. */
 export async function readCluster(store: MetadataStore): Promise<ClusterState | undefined> {
   const clusterId = await readClusterId(store);
   if (clusterId === undefined) return undefined;
-  const metadataLog = new EtcdMetadataLog(store);
-  const { records, state } = await metadataLog.read();
+  const { records, state } = await new EtcdMetadataLog(store).read();
   const image = new MetadataImage();
   for (const record of records) image.apply(record);
-  return { clusterId, image, liveBrokerIds: new RegisteredBrokers(state).ids, changeCount: metadataLog.end.offset };
+  return { clusterId, image, liveBrokerIds: new RegisteredBrokers(state).ids };
 }

@@ -8,7 +8,7 @@ import { AbortedFilter } from '../../record/aborted-filter.ts';
 import { findByTime } from '../../record/cursor.ts';
 import { Attribute, type BatchHeader } from '../../record/header.ts';
 import { pathOf } from '../../storage/format/file-names.ts';
-import { findAborted, readTxnIndex } from '../../storage/format/txn-index.ts';
+import { findAborted, readTxnIndex } from '../../storage/format/index-format.ts';
 import { CheckingCursor } from '../../storage/scan/checking-cursor.ts';
 import { afterSwaps } from '../../storage/scan/partition-files.ts';
 import { positionBefore, walkBatches } from './segment-walk.ts';

@@ -7,7 +7,7 @@ import { readMarker } from '../../record/control.ts';
 import { openRecords, type RecordCursor, timestampAt } from '../../record/cursor.ts';
 import { Attribute, type BatchHeader, NO_TIMESTAMP } from '../../record/header.ts';
 import { Sink, varintBytes } from '../../record/sink.ts';
-import { type AbortedTransaction, readTxnIndex } from '../format/txn-index.ts';
+import { type AbortedTransaction, readTxnIndex } from '../format/index-format.ts';
 import type { SegmentSummary } from '../policy/summary.ts';
 import type { OffsetMap } from './offset-map.ts';
 import { offsetAt } from './segment-reader.ts';

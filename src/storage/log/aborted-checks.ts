@@ -3,8 +3,7 @@
 
 import { NotReady, whenReady } from '../../platform/disk/not-ready.ts';
 import { pathOf } from '../format/file-names.ts';
-import { floorSlot } from '../format/index-format.ts';
-import { type AbortedTransaction, encodeAborted, replaceAborted } from '../format/txn-index.ts';
+import { type AbortedTransaction, encodeAborted, floorSlot, replaceAborted } from '../format/index-format.ts';
 import { type FoundMarker, type FoundMarkers, readMarkersJob } from '../scan/read-markers.ts';
 import { locateChecked } from './checks.ts';
 import type { Log } from './log.ts';

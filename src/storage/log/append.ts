@@ -7,8 +7,8 @@ import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import { type Marker, readMarker } from '../../record/control.ts';
 import { At, Attribute, type Batch, writeChecksum } from '../../record/header.ts';
 import { pathOf } from '../format/file-names.ts';
+import { type AbortedTransaction, encodeAborted, wholeEntryBytes } from '../format/index-format.ts';
 import type { ProducerBatch } from '../format/producer-snapshot.ts';
-import { type AbortedTransaction, encodeAborted, wholeEntryBytes } from '../format/txn-index.ts';
 import { continues } from '../scan/producers.ts';
 import type { Log } from './log.ts';
 

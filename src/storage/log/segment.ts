@@ -5,9 +5,16 @@ import { codeOf, KlammError } from '../../platform/errors.ts';
 import { BatchCursor } from '../../record/batch-cursor.ts';
 import { HEADER_BYTES } from '../../record/header.ts';
 import { type FileKind, pathOf } from '../format/file-names.ts';
-import { floorSlot, OFFSET_INDEX, type ReadableIndex, startsAtOrBefore, TIME_INDEX } from '../format/index-format.ts';
+import {
+  type AbortedTransaction,
+  decodeAborted,
+  floorSlot,
+  OFFSET_INDEX,
+  type ReadableIndex,
+  startsAtOrBefore,
+  TIME_INDEX,
+} from '../format/index-format.ts';
 import type { SegmentFacts } from '../format/segment-list.ts';
-import { type AbortedTransaction, decodeAborted } from '../format/txn-index.ts';
 import { type Boundary, type CorruptRange, describeCorruptRange, type LocatedBatch } from '../scan/bounds.ts';
 import { IndexFile } from './index-file.ts';
 import type { LogContext } from './log-context.ts';

@@ -5,7 +5,7 @@ import type { Clock } from '../../platform/time/clock.ts';
 import { RateLimiter } from '../../platform/time/rate-limiter.ts';
 import { BatchCursor } from '../../record/batch-cursor.ts';
 import { isFiller } from '../../record/build.ts';
-import type { AbortedTransaction } from '../format/txn-index.ts';
+import type { AbortedTransaction } from '../format/index-format.ts';
 import type { ReadRange } from '../log/read.ts';
 import type { Manifest, Part } from './catalog.ts';
 import type { Located } from './io/remote-io.ts';

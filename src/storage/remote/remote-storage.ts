@@ -3,9 +3,8 @@ import { Semaphore } from '../../platform/semaphore.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 import { BatchCursor } from '../../record/batch-cursor.ts';
 import type { Catalog, Manifest, PartName } from './catalog.ts';
-import { decodeDocument, encodeDocument } from './document.ts';
 import type { RemoteIo } from './io/remote-io.ts';
-import { isTemporary, OBJECT_KINDS, progressPrefix, topicPrefix } from './keys.ts';
+import { decodeDocument, encodeDocument, isTemporary, OBJECT_KINDS, progressPrefix, topicPrefix } from './keys.ts';
 import { Inventory } from './reconcile.ts';
 import { type Chunk, decodeMap, type SegmentMap } from './segment-map.ts';
 

@@ -7,8 +7,7 @@ import { KlammError } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { Semaphore } from '../../platform/semaphore.ts';
 import type { Uuid } from '../../platform/uuid.ts';
-import { decodeDocument, encodeDocument } from './document.ts';
-import { topicKey } from './keys.ts';
+import { decodeDocument, encodeDocument, topicKey } from './keys.ts';
 import type { RemoteStorage } from './remote-storage.ts';
 
 export const LEDGER_FILE = 'klamm-remote.json';

@@ -4,7 +4,7 @@
 //   then, as in a `.txnindex`, each aborted transaction with records in the segment, wherever its marker lies.
 
 import { readInt64, writeInt64 } from '../../platform/bytes.ts';
-import { type AbortedTransaction, decodeAborted, encodeAborted } from '../format/txn-index.ts';
+import { type AbortedTransaction, decodeAborted, encodeAborted } from '../format/index-format.ts';
 import type { Part } from './catalog.ts';
 
 const ENTRY_BYTES = 24;

@@ -1,8 +1,8 @@
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import { type Marker, readMarker } from '../../record/control.ts';
 import { Attribute, type BatchHeader } from '../../record/header.ts';
+import type { AbortedTransaction } from '../format/index-format.ts';
 import { maxProducers, type Producer, type ProducerBatch } from '../format/producer-snapshot.ts';
-import type { AbortedTransaction } from '../format/txn-index.ts';
 import { ProducerBudget, RETRY_WINDOW_MS } from './producer-budget.ts';
 
 /** A log remembers as many batches as a producer may have in flight. */

@@ -1,8 +1,8 @@
 import type { Cluster } from '../../client/cluster.ts';
+import { isRejection } from '../../client/cluster.ts';
 import { batchesIn, fetchFrom } from '../../client/fetch.ts';
 import { allResponded, nameOf, offsetsAt, Position, type TopicPartition } from '../../client/leaders.ts';
 import { sendBatches, sequenced } from '../../client/producer.ts';
-import { isRejection } from '../../client/rejection.ts';
 import { KlammError } from '../../platform/errors.ts';
 import type { BatchBuilder } from '../../record/build.ts';
 import type { Codec } from '../../record/header.ts';

@@ -17,6 +17,7 @@ import { runToEnd } from '../../platform/threads/jobs.ts';
 import { BatchCursor } from '../../record/batch-cursor.ts';
 import { EPOCH_FILE, parseEpochs } from '../../storage/format/epochs.ts';
 import { parseDirName, pathOf } from '../../storage/format/file-names.ts';
+import { decodeAborted, encodeAborted } from '../../storage/format/index-format.ts';
 import { readTopicId } from '../../storage/format/meta-properties.ts';
 import {
   type ListedSegment,
@@ -24,7 +25,6 @@ import {
   readSegmentList,
   writeSegmentList,
 } from '../../storage/format/segment-list.ts';
-import { decodeAborted, encodeAborted } from '../../storage/format/txn-index.ts';
 import { Checkpoint, type CheckpointRow } from '../../storage/manager/checkpoint.ts';
 import { claimDirectories } from '../../storage/manager/claim.ts';
 import type { ClaimedDirectory } from '../../storage/manager/log-directory.ts';

@@ -4,8 +4,8 @@
 import type { Marker } from '../../record/control.ts';
 import type { BatchHeader } from '../../record/header.ts';
 import { pathOf } from '../../storage/format/file-names.ts';
+import { type AbortedTransaction, decodeAborted, encodeAborted } from '../../storage/format/index-format.ts';
 import { decodeSnapshot, encodeSnapshot, type Producer } from '../../storage/format/producer-snapshot.ts';
-import { type AbortedTransaction, decodeAborted, encodeAborted } from '../../storage/format/txn-index.ts';
 import { ProducerStateManager } from '../../storage/scan/producers.ts';
 import { type Check, type PartitionContext, readSmallFile, wrongFile } from './report.ts';
 

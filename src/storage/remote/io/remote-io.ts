@@ -11,14 +11,14 @@ import { RateLimiter } from '../../../platform/time/rate-limiter.ts';
 import { Attribute, NO_TIMESTAMP } from '../../../record/header.ts';
 import { exactHeader } from '../../../record/upgrade.ts';
 import { pathOf } from '../../format/file-names.ts';
+import { findAborted } from '../../format/index-format.ts';
 import { MemoryIndexer } from '../../format/indexer.ts';
 import { decodeSnapshot, encodeSnapshot } from '../../format/producer-snapshot.ts';
-import { findAborted } from '../../format/txn-index.ts';
 import { CheckingCursor } from '../../scan/checking-cursor.ts';
 import { DerivedFiles } from '../../scan/derived-files.ts';
 import { ProducerStateManager } from '../../scan/producers.ts';
 import { type Manifest, PART_NAMES, type Part, type PartName } from '../catalog.ts';
-import { checksumOf } from '../document.ts';
+import { checksumOf } from '../keys.ts';
 import { CHUNK_BYTES, type Chunk, encodeMap } from '../segment-map.ts';
 import { StoreClient, type StoreMachine, type Versioning } from './store-client.ts';
 

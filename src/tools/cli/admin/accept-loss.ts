@@ -1,7 +1,7 @@
 import type { Cluster } from '../../../client/cluster.ts';
+import { accepted } from '../../../client/cluster.ts';
 import { committedOffsets, listGroups } from '../../../client/groups.ts';
 import { inOrder, nameOf, type TopicPartition } from '../../../client/leaders.ts';
-import { accepted } from '../../../client/rejection.ts';
 import { codeOf, KlammError, messageOf } from '../../../platform/errors.ts';
 import { withTimeout } from '../../../platform/time/clock.ts';
 import { AcceptLoss, DescribeLosses } from '../../../protocol/own-messages.ts';

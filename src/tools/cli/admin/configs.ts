@@ -2,8 +2,8 @@
 
 import { type ConfigEntry, describeConfigs, onOwner, Resource, SOURCES } from '../../../client/admin.ts';
 import type { Cluster } from '../../../client/cluster.ts';
+import { accepted } from '../../../client/cluster.ts';
 import { listGroups } from '../../../client/groups.ts';
-import { accepted } from '../../../client/rejection.ts';
 import { printValue } from '../../../config/definition.ts';
 import { inJavaOrder } from '../../../config/java-order.ts';
 import { KlammError } from '../../../platform/errors.ts';

@@ -1,4 +1,5 @@
 import type { Cluster } from '../../../client/cluster.ts';
+import { accepted, Rejection } from '../../../client/cluster.ts';
 import {
   committedOffsets,
   describeGroup,
@@ -19,7 +20,6 @@ import {
   Position,
   type TopicPartition,
 } from '../../../client/leaders.ts';
-import { accepted, Rejection } from '../../../client/rejection.ts';
 import { KlammError, messageOf } from '../../../platform/errors.ts';
 import { loadPackage } from '../../../platform/lazy.ts';
 import { DeleteGroups } from '../../../protocol/messages/delete-groups.ts';

@@ -1,5 +1,5 @@
+import { accepted, errorName } from '../../../client/cluster.ts';
 import { flatten, inOrder, nameOf } from '../../../client/leaders.ts';
-import { accepted, errorName } from '../../../client/rejection.ts';
 import type { OutboundConnection } from '../../../network/outbound-connection.ts';
 import { DescribeLogDirs } from '../../../protocol/messages/describe-log-dirs.ts';
 import { withCluster } from '../connect.ts';

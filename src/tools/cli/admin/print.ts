@@ -1,4 +1,4 @@
-import { isRetriable } from '../../../client/rejection.ts';
+import { isRetriable } from '../../../client/cluster.ts';
 import { KlammError, messageOf } from '../../../platform/errors.ts';
 import { printable } from '../../../platform/logger.ts';
 import { remark, write } from '../output.ts';

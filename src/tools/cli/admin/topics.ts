@@ -8,8 +8,8 @@ import {
   valueIn,
 } from '../../../client/admin.ts';
 import type { Cluster, TopicMetadata } from '../../../client/cluster.ts';
+import { accepted, isRejection } from '../../../client/cluster.ts';
 import { flatten, nameOf } from '../../../client/leaders.ts';
-import { accepted, isRejection } from '../../../client/rejection.ts';
 import { inJavaOrder } from '../../../config/java-order.ts';
 import type { OutboundConnection } from '../../../network/outbound-connection.ts';
 import { KlammError } from '../../../platform/errors.ts';

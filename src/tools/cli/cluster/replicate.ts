@@ -1,7 +1,7 @@
 // `klamm cluster replicate` only adds replicas. It moves and drops none.
 import type { Cluster } from '../../../client/cluster.ts';
+import { accepted } from '../../../client/cluster.ts';
 import { nameOf, type TopicPartition } from '../../../client/leaders.ts';
-import { accepted } from '../../../client/rejection.ts';
 import { KlammError } from '../../../platform/errors.ts';
 import { AlterPartitionReassignments } from '../../../protocol/messages/alter-partition-reassignments.ts';
 import { Metadata } from '../../../protocol/messages/metadata.ts';

@@ -1,8 +1,8 @@
 import { describeConfigs, describeOrCreate, Resource } from '../../../client/admin.ts';
 import { MAX_INT32, type Properties } from '../../../client/client-config.ts';
 import type { Cluster } from '../../../client/cluster.ts';
+import { isRejection } from '../../../client/cluster.ts';
 import { batchLimitOf, newProducer, Producer } from '../../../client/producer.ts';
-import { isRejection } from '../../../client/rejection.ts';
 import { KlammError } from '../../../platform/errors.ts';
 import { CODECS } from '../../../record/header.ts';
 import { propertiesOf, toolProperties, withCluster } from '../connect.ts';

@@ -1,6 +1,6 @@
 import type { Cluster } from '../../../client/cluster.ts';
+import { isRejection } from '../../../client/cluster.ts';
 import { mustRejoin } from '../../../client/membership.ts';
-import { isRejection } from '../../../client/rejection.ts';
 import { parseDuration } from '../../../config/units.ts';
 import { codeOf, KlammError } from '../../../platform/errors.ts';
 import { counted } from '../../../reports/words.ts';
