@@ -3,10 +3,10 @@ import { brokerValue, staticLayers } from '../config/precedence.ts';
 import { BrokerLifecycle } from '../metadata/etcd/broker-lifecycle.ts';
 import { EtcdMetadataLog } from '../metadata/etcd/etcd-metadata-log.ts';
 import { isSameDirectory, nodeIdTaken, readSession, Session } from '../metadata/etcd/session.ts';
-import { Elections, SharedController } from '../metadata/etcd/shared-controller.ts';
+import { SharedController } from '../metadata/etcd/shared-controller.ts';
 import { readClusterId, seedCluster } from '../metadata/etcd/transfer.ts';
 import type { MetadataImage } from '../metadata/image.ts';
-import { fileRecords, readLayers } from '../metadata/layers.ts';
+import { fileRecords } from '../metadata/layers.ts';
 import { firstRecords } from '../metadata/local/format.ts';
 import type { Disk } from '../platform/disk/disk.ts';
 import { KlammError, messageOf } from '../platform/errors.ts';
@@ -68,8 +68,7 @@ export async function openCluster(
   const owner = { ...location, directoryId: (claim.directories[0] as ClaimedDirectory).id, incarnationId };
   const session = new Session({ store, machine, config, nodeId, owner });
   const metadataLog = new EtcdMetadataLog(store);
-  const controller = new SharedController({ machine, metadataLog, session, nodeId });
-  const elections = new Elections(controller, () => readLayers(controller.image, nodeId, settings), logger);
+  const controller = new SharedController({ machine, metadataLog, session, nodeId, file: settings });
   const snapshotBytes = fixed.metadataSnapshotBytes;
   const lifecycle = new BrokerLifecycle({
     machine,
@@ -80,7 +79,6 @@ export async function openCluster(
     metadataLog,
     session,
     controller,
-    elections,
   });
   await patiently(() => controller.refresh());
   await patiently(() => lifecycle.openSession());

@@ -12,12 +12,14 @@ import { Semaphore } from '../platform/semaphore.ts';
 import { Deadline } from '../platform/time/deadline.ts';
 import { ScheduledTask } from '../platform/time/scheduler.ts';
 import { type Uuid, ZERO_UUID } from '../platform/uuid.ts';
+import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import { parseDirName } from '../storage/format/file-names.ts';
 import { describeUnknownEnd } from '../storage/format/unknown-end.ts';
-import { forgetUnknownEnd } from '../storage/log/append-as-follower.ts';
+import { forgetUnknownEnd, skipOffsets } from '../storage/log/append-as-follower.ts';
 import type { LogManager } from '../storage/manager/log-manager.ts';
 import { keepSideCopies } from '../storage/manager/side-copies.ts';
 import type { LogSpec, StoredLog } from '../storage/manager/stored-log.ts';
+import { restartLog } from '../storage/manager/truncate.ts';
 import type { RemoteLogManager } from '../storage/remote/remote-log-manager.ts';
 import type { ClusterLink } from './cluster-link.ts';
 import { WakeQueue } from './delayed-operations.ts';
@@ -165,7 +167,7 @@ export class ReplicaManager {
       for (let index = 0; index < wanted.partitions.length; index++) {
         const partition = this.#newPartition(topic, wanted, index);
         topic.partitions.push(partition);
-        if (partition.isHosted) partitions.set(this.specOf(partition), partition);
+        if (partition.isHosted) partitions.set(this.#specOf(partition), partition);
       }
     }
     const opened = await storage.load([...partitions.keys()], image.brokers.get(nodeId)?.logDirs);
@@ -264,12 +266,37 @@ export class ReplicaManager {
     await this.#parts.storage.delete(stored);
   }
 
+  /**
+   * Makes a log go on from `nextOffset`, and returns where it had ended. It must run `betweenUpdates`. The mark of the
+   * unknown end is removed last, so that after a crash the loss is accepted again.
+   */
+  async acceptLoss(partition: Partition, nextOffset: number): Promise<number> {
+    const { tiers } = this.#context;
+    const [stored, spec] = [partition.stored as StoredLog, this.#specOf(partition)];
+    const uploads = await tiers?.auxiliaryStateAtEnd(spec.topicId, spec.partition, stored.log);
+    const endOffset = uploads?.offset ?? stored.log?.logEndOffset ?? 0;
+    const reachedOffset = Math.max(endOffset, uploads?.reachedOffset ?? 0, stored.unknownEnd?.reachedOffset ?? 0);
+    if (nextOffset < reachedOffset)
+      throw new ApiError(ErrorCode.OFFSET_OUT_OF_RANGE, `${partition.name} had reached offset ${reachedOffset}.`);
+    await partition.replaceLog(async () => {
+      if (stored.vanished) await this.#parts.storage.remake(stored, spec);
+      if (uploads && uploads.offset > 0) {
+        await restartLog(stored, uploads);
+        await tiers?.replaceCatalog(stored.expectLog(), uploads.catalog);
+      }
+      const log = stored.expectLog();
+      await skipOffsets(log, nextOffset, partition.image.leaderEpoch);
+      await forgetUnknownEnd(log);
+    });
+    return endOffset;
+  }
+
   async #createLogs(partitions: readonly Partition[]): Promise<Map<Partition, StoredLog>> {
     const { storage, machine } = this.#parts;
     const created = new Map<Partition, StoredLog>();
     const create = async (partition: Partition): Promise<void> => {
       try {
-        created.set(partition, await storage.create(this.specOf(partition)));
+        created.set(partition, await storage.create(this.#specOf(partition)));
       } catch (error) {
         this.#unfinished.add(partition.topic.name);
         machine.logger.error(`${partition.name} is offline, since its log could not be made. ${messageOf(error)}`);
@@ -312,7 +339,7 @@ export class ReplicaManager {
     return new Partition(topic, index, wanted.partitions[index] as PartitionImage, this.#context);
   }
 
-  specOf({ topic, index, image }: Partition): LogSpec {
+  #specOf({ topic, index, image }: Partition): LogSpec {
     const { nodeId } = this.#parts;
     return {
       topic: topic.name,

@@ -58,8 +58,8 @@ export const CLUSTER_MUTANTS: Record<string, [...Mutant, symptom: RegExp]> = {
     /as the latest offset/,
   ],
   'DeleteRecords is not stored in the metadata': [
-    'replication/delete-records.ts',
-    /await leaderState\.storeDeletion\(offset\);/,
+    'replication/leader-state.ts',
+    /await replication\.link\.storeDeletion\(.*\);/,
     ';',
     /were deleted|as the earliest offset/,
   ],

@@ -14,7 +14,7 @@ import { ResourceType } from '../records.ts';
 import { type ElectionReason, type ElectionRules, type LogEnd, NO_LEADER, settle, without } from './election.ts';
 
 /** What elections go by, besides the image. */
-export interface Circumstances {
+interface Circumstances {
   policyOf(topic: string): Pick<ElectionRules, 'minInsyncReplicas' | 'allowsUnclean'>;
   hasSession(brokerId: number): boolean;
   logEndOf(brokerId: number, key: string): LogEnd | null | undefined;

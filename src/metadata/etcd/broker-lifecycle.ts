@@ -46,7 +46,7 @@ export class BrokerLifecycle implements Cluster {
   #closing: Promise<void> | undefined;
 
   constructor(parts: LifecycleParts) {
-    const { controller, elections, machine, nodeId } = parts;
+    const { controller, machine, nodeId } = parts;
     this.#parts = parts;
     this.failure = new Promise((resolve) => {
       this.#fail = (error) => {
@@ -55,7 +55,7 @@ export class BrokerLifecycle implements Cluster {
       };
     });
     this.#proposals = new IsrQueue(
-      (all) => elections.run((draft) => alterIsrs(draft, { id: nodeId, epoch: this.brokerEpoch }, all)),
+      (all) => controller.decide((draft) => alterIsrs(draft, { id: nodeId, epoch: this.brokerEpoch }, all)),
       machine.clock,
     );
     controller.cluster = this;
@@ -76,7 +76,7 @@ export class BrokerLifecycle implements Cluster {
   }
 
   decide<T>(decide: (draft: Draft) => T): Promise<T> {
-    return this.#parts.elections.run(decide, { timesOut: true });
+    return this.#parts.controller.decide(decide, { timesOut: true });
   }
 
   suspect(brokerId: number): void {
@@ -177,9 +177,9 @@ export class BrokerLifecycle implements Cluster {
   }
 
   async #changeBeforeStop(fields: Partial<BrokerImage>): Promise<boolean> {
-    const { machine, session, elections } = this.#parts;
+    const { machine, session, controller } = this.#parts;
     if (this.#hasFailed || !session.isInTouch) return false;
-    const changing = elections.run((draft) => this.#updateSelf(draft, fields)).then(() => true);
+    const changing = controller.decide((draft) => this.#updateSelf(draft, fields)).then(() => true);
     return withTimeout(machine.clock, STOP_TIMEOUT_MS, changing, () => false).catch(() => false);
   }
 

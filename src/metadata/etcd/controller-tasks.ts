@@ -9,7 +9,7 @@ import { type LogEnd, type LogState, NO_LEADER } from '../decisions/election.ts'
 import { rebalanceLeaders } from '../decisions/partitions.ts';
 import type { TopicImage } from '../image.ts';
 import { Key, type LogEnds } from './layout.ts';
-import type { Elections, SharedController, SharedParts } from './shared-controller.ts';
+import type { SharedController, SharedParts } from './shared-controller.ts';
 
 /** This many log ends fit in one request. The rest are reported as these partitions get leaders. */
 const MAX_REPORTED_LOGS = 4000;
@@ -19,7 +19,6 @@ export interface LifecycleParts extends SharedParts {
   snapshotBytes: number;
   store: MetadataStore;
   controller: SharedController;
-  elections: Elections;
 }
 
 /** What the broker knows of its own disks. */
@@ -48,8 +47,8 @@ export class ControllerTasks {
   }
 
   async run(): Promise<void> {
-    const { controller, elections, nodeId, machine, config, metadataLog } = this.#parts;
-    await elections.runIfNeeded((draft) => {
+    const { controller, nodeId, machine, config, metadataLog } = this.#parts;
+    await controller.decideIfNeeded((draft) => {
       const isCordoned = this.#logs.isCordoned();
       const own = draft.image.brokers.get(nodeId);
       if (own?.fenced || own?.isCordoned !== isCordoned) updateBrokers(draft, [nodeId], { fenced: false, isCordoned });
@@ -60,11 +59,11 @@ export class ControllerTasks {
 
     const { registered } = controller;
     const situation = JSON.stringify([metadataLog.end.offset, this.#lapsed(), registered.ids, [...registered.reports]]);
-    if (situation !== this.#settled) await elections.runIfNeeded((draft) => this.#fenceLapsed(draft));
+    if (situation !== this.#settled) await controller.decideIfNeeded((draft) => this.#fenceLapsed(draft));
     this.#settled = situation;
     if (machine.clock.monotonicMs() >= this.#rebalanceDueMs) {
       this.#rebalanceDueMs = machine.clock.monotonicMs() + config.rebalanceIntervalMs;
-      await elections.runIfNeeded(rebalanceLeaders);
+      await controller.decideIfNeeded(rebalanceLeaders);
     }
     if (metadataLog.bytesSinceSnapshot >= this.#parts.snapshotBytes && !this.#isSnapshotting) void this.#snapshot();
   }
@@ -140,7 +139,7 @@ export class FailureDetector {
   }
 
   async check(brokerId: number): Promise<void> {
-    const { controller, elections, store, session, machine, nodeId } = this.#parts;
+    const { controller, store, session, machine, nodeId } = this.#parts;
     const broker = controller.image.brokers.get(brokerId);
     const address = broker?.endpoints.find(({ name }) => name === this.#listener);
     const held = controller.registered.sessions.get(brokerId);
@@ -155,7 +154,7 @@ export class FailureDetector {
       const key = Key.sessions + brokerId;
       await store.transact([session.guard, [key, held]], [{ delete: key }]);
       this.#fenced.set(brokerId, { epoch: broker.epoch, atMs: machine.clock.monotonicMs() });
-      await elections.run((draft) => {
+      await controller.decide((draft) => {
         const isGone = draft.stateOf(brokerId) !== 'down' && !controller.registered.sessions.has(brokerId);
         if (isGone) updateBrokers(draft, [brokerId], { fenced: true });
       });

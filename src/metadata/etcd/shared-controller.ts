@@ -1,5 +1,5 @@
 import { toNumber } from '../../config/definition.ts';
-import { type ConfigLayers, topicValue } from '../../config/precedence.ts';
+import { topicValue } from '../../config/precedence.ts';
 import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
 import type { Logger } from '../../platform/logger.ts';
 import type { Machine } from '../../platform/machine.ts';
@@ -9,8 +9,9 @@ import { randomUuid, type Uuid } from '../../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import { isActive } from '../brokers.ts';
 import { Controller, type Decide, type MetadataLog, type ProducerIdBlock, shuttingDown } from '../controller.ts';
-import { type Circumstances, Draft, forgetEligible } from '../decisions/draft.ts';
+import { Draft, forgetEligible } from '../decisions/draft.ts';
 import { MetadataImage } from '../image.ts';
+import { readLayers } from '../layers.ts';
 import { ResourceType } from '../records.ts';
 import type { EtcdMetadataLog } from './etcd-metadata-log.ts';
 import { RegisteredBrokers } from './layout.ts';
@@ -20,6 +21,7 @@ const RETRY_MS = 100;
 /** A client's change is given up after this long if etcd is away, and after six times as long in any case. */
 const CHANGE_TIMEOUT_MS = 10_000;
 const MAX_TIMEOUTS = 6;
+const MAX_LOGGED_ELECTIONS = 20;
 
 interface ChangeAttempt {
   isAbandoned: boolean;
@@ -32,6 +34,8 @@ export interface SharedParts {
   metadataLog: EtcdMetadataLog;
   session: Session;
   nodeId: number;
+  /** The configs in this broker's file. */
+  file: ReadonlyMap<string, string>;
 }
 
 /**
@@ -90,9 +94,44 @@ export class SharedController extends Controller {
     });
   }
 
-  /** Makes a change that waits for as long as etcd is away. */
-  changeWithoutTimeout<T>(decide: Decide<T>): Promise<T> {
-    return this.enqueue(() => this.#store(decide, { isAbandoned: false, stage: 'waiting' }));
+  /**
+   * Makes a change to brokers or leaders. Unless it `timesOut` as `change` does, it waits for as long as etcd is away.
+   */
+  async decide<T>(decide: (draft: Draft) => T, { timesOut = false } = {}): Promise<T> {
+    const onDraft = () => {
+      const draft = this.#newDraft();
+      const result = decide(draft);
+      return { records: draft.records, result: { draft, result } };
+    };
+    const { draft, result } = await (timesOut
+      ? this.change(onDraft)
+      : this.enqueue(() => this.#store(onDraft, { isAbandoned: false, stage: 'waiting' })));
+    logDraft(this.#parts.machine.logger, draft);
+    return result;
+  }
+
+  /** Calls etcd only if the decision yields records on the image as it is here. */
+  async decideIfNeeded(decide: (draft: Draft) => void): Promise<void> {
+    const draft = this.#newDraft();
+    decide(draft);
+    if (draft.records.length > 0) await this.decide(decide);
+  }
+
+  /** A draft goes by what the leases and the configs say at this moment. */
+  #newDraft(): Draft {
+    const { image, registered } = this;
+    return new Draft(image, {
+      policyOf: (topic) => {
+        const own = image.configs(ResourceType.topic, topic);
+        const layers = readLayers(image, this.#parts.nodeId, this.#parts.file);
+        return {
+          minInsyncReplicas: toNumber(topicValue('min.insync.replicas', own, layers)),
+          allowsUnclean: topicValue('unclean.leader.election.enable', own, layers) === true,
+        };
+      },
+      hasSession: (id) => registered.sessions.has(id),
+      logEndOf: (id, key) => registered.logEndOf(id, key),
+    });
   }
 
   /** Reads what others have stored, in its turn. If that fails, the next heartbeat asks again. */
@@ -187,67 +226,23 @@ function ignoreUnavailable(error: unknown): void {
   if (!isUnavailable(error)) throw error;
 }
 
-const MAX_LOGGED_ELECTIONS = 20;
-
-/** Runs decisions about brokers and leaders, with what the leases and the configs say at that moment. */
-export class Elections {
-  readonly #controller: SharedController;
-  readonly #logger: Logger;
-  readonly #circumstances: Circumstances;
-
-  constructor(controller: SharedController, readLayers: () => ConfigLayers, logger: Logger) {
-    this.#controller = controller;
-    this.#logger = logger;
-    const { image } = controller;
-    this.#circumstances = {
-      policyOf(topic) {
-        const own = image.configs(ResourceType.topic, topic);
-        const layers = readLayers();
-        return {
-          minInsyncReplicas: toNumber(topicValue('min.insync.replicas', own, layers)),
-          allowsUnclean: topicValue('unclean.leader.election.enable', own, layers) === true,
-        };
-      },
-      hasSession: (id) => controller.registered.sessions.has(id),
-      logEndOf: (id, key) => controller.registered.logEndOf(id, key),
-    };
+function logDraft(logger: Logger, { records, elections }: Draft): void {
+  for (const record of records) {
+    if (record.type !== 'RegisterBroker') continue;
+    const { brokerId, brokerEpoch, fenced, inControlledShutdown, endPoints } = record;
+    const serving = inControlledShutdown ? 'is handing its partitions over' : 'is serving';
+    const state = !fenced ? serving : endPoints.length > 0 ? 'is fenced' : 'has registered';
+    logger.info(`Broker ${brokerId} ${state}.`, { event: 'broker', brokerId, brokerEpoch, fenced });
   }
-
-  async run<T>(decide: (draft: Draft) => T, { timesOut = false } = {}): Promise<T> {
-    const { draft, result } = await this.#controller[timesOut ? 'change' : 'changeWithoutTimeout']((image) => {
-      const draft = new Draft(image, this.#circumstances);
-      const result = decide(draft);
-      return { records: draft.records, result: { draft, result } };
-    });
-    this.#report(draft);
-    return result;
+  const doubtful = elections.filter(({ reason }) => reason === 'unclean' || reason === 'most-complete');
+  for (const { name, leader, reason } of doubtful.slice(0, MAX_LOGGED_ELECTIONS)) {
+    const cause =
+      reason === 'unclean'
+        ? 'by an unclean election. Acknowledged records may be lost'
+        : 'as the most complete log, since no replica was sure to be in sync';
+    logger.warn(`Broker ${leader} leads ${name} ${cause}.`, { event: 'election', partition: name, reason });
   }
-
-  /** Calls etcd only if the decision yields records on the image as it is here. */
-  async runIfNeeded(decide: (draft: Draft) => void): Promise<void> {
-    const draft = new Draft(this.#controller.image, this.#circumstances);
-    decide(draft);
-    if (draft.records.length > 0) await this.run(decide);
-  }
-
-  #report({ records, elections }: Draft): void {
-    for (const record of records) {
-      if (record.type !== 'RegisterBroker') continue;
-      const { brokerId, brokerEpoch, fenced, inControlledShutdown, endPoints } = record;
-      const serving = inControlledShutdown ? 'is handing its partitions over' : 'is serving';
-      const state = !fenced ? serving : endPoints.length > 0 ? 'is fenced' : 'has registered';
-      this.#logger.info(`Broker ${brokerId} ${state}.`, { event: 'broker', brokerId, brokerEpoch, fenced });
-    }
-    const doubtful = elections.filter(({ reason }) => reason === 'unclean' || reason === 'most-complete');
-    for (const { name, leader, reason } of doubtful.slice(0, MAX_LOGGED_ELECTIONS)) {
-      const cause =
-        reason === 'unclean'
-          ? 'by an unclean election. Acknowledged records may be lost'
-          : 'as the most complete log, since no replica was sure to be in sync';
-      this.#logger.warn(`Broker ${leader} leads ${name} ${cause}.`, { event: 'election', partition: name, reason });
-    }
-    if (elections.length === 0) return;
-    const unclean = elections.filter(({ reason }) => reason === 'unclean').length;
-    this.#logger.info(`Elected leaders for ${elections.length} partitions.`, { event: 'election', unclean });
-  }
+  if (elections.length === 0) return;
+  const unclean = elections.filter(({ reason }) => reason === 'unclean').length;
+  logger.info(`Elected leaders for ${elections.length} partitions.`, { event: 'election', unclean });
 }

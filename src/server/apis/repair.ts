@@ -6,14 +6,12 @@ import { whenReady } from '../../platform/disk/not-ready.ts';
 import { codeOf, messageOf } from '../../platform/errors.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import { AcceptLoss, DescribeLosses, FetchSpan } from '../../protocol/own-messages.ts';
-import { goOnFrom, type LossParts, uploadsOf } from '../../replication/accept-loss.ts';
 import type { Partition } from '../../replication/partition.ts';
 import type { OffsetSpan } from '../../storage/format/segment-list.ts';
 import { checkedFollowerBatches } from '../../storage/log/append-as-follower.ts';
 import { lookForDamage } from '../../storage/log/checks.ts';
 import type { Log } from '../../storage/log/log.ts';
 import { readLog } from '../../storage/log/read.ts';
-import type { BrokerContext } from '../context.ts';
 import { serve } from '../context.ts';
 
 const MAX_BYTES = 1 << 20;
@@ -71,10 +69,6 @@ function isConcerned({ stored, image }: Partition): boolean {
   return stored?.unknownEnd !== undefined || (image.leader === NO_LEADER && stored?.servedLog !== undefined);
 }
 
-function partsFor(partition: Partition, { storage, tiers, replicas }: BrokerContext): LossParts {
-  return { storage, tiers, spec: replicas.specOf(partition) };
-}
-
 /** `klamm accept-loss` sends this, and then AcceptLoss. */
 const describeLosses = serve(DescribeLosses, async (_request, _call, broker) => {
   const all = [...broker.replicas.byName.values()].flatMap(({ partitions }) => partitions);
@@ -82,7 +76,7 @@ const describeLosses = serve(DescribeLosses, async (_request, _call, broker) => 
     const { topic, index, stored } = partition;
     const [log, unknownEnd] = [stored?.log, stored?.unknownEnd];
     // Accepting the loss meets the same fault of the store, and reports it.
-    const uploaded = await uploadsOf(partition, partsFor(partition, broker)).catch(() => undefined);
+    const uploaded = await broker.tiers?.auxiliaryStateAtEnd(topic.id, index, log).catch(() => undefined);
     const endOffset = uploaded?.offset ?? log?.logEndOffset ?? 0;
     return {
       topic: topic.name,
@@ -104,7 +98,7 @@ const acceptLoss = serve(AcceptLoss, async ({ topic, partition: index, nextOffse
   try {
     const { leaderEpoch } = partition.image;
     const lostOffset = await replicas.betweenUpdates(() => {
-      if (isConcerned(partition)) return goOnFrom(partition, nextOffset, partsFor(partition, broker));
+      if (isConcerned(partition)) return replicas.acceptLoss(partition, nextOffset);
       throw new ApiError(ErrorCode.INVALID_REQUEST, `${name} has no loss to accept on this broker.`);
     });
     await controller.cluster?.decide((draft) => {
