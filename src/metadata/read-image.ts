@@ -42,7 +42,7 @@ export function readMetadataLog(disk: Disk, directory: string): LoadedLog {
 
 const MISSING = 'the metadata log has lost its beginning, or is in a directory that log.dirs and metadata.log.dir lack';
 
-export function checkLevel(image: MetadataImage, dir: string): void {
+function checkLevel(image: MetadataImage, dir: string): void {
   if (image.level === 0) throw damaged(dir, MISSING);
   if (image.level < Level.oldest || image.level > Level.newest) {
     throw new KlammError(
@@ -57,7 +57,7 @@ export function checkLevel(image: MetadataImage, dir: string): void {
 }
 
 /** Throws unless this node may take the directory over. */
-export function checkAdmission(replay: Replay, dir: string, nodeId: number): void {
+function checkAdmission(replay: Replay, dir: string, nodeId: number): void {
   const { image } = replay;
   checkLevel(image, dir);
   // A controller's registration outlives its place in the quorum, so the voters count for more.

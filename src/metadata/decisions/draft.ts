@@ -92,7 +92,7 @@ function changed(before: readonly number[] = [], after: readonly number[] = []):
   return isSameList(before, after) ? null : [...after];
 }
 
-export function changeRecord(
+function changeRecord(
   topicId: Uuid,
   partitionId: number,
   before: PartitionImage,

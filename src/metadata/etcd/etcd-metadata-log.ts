@@ -215,7 +215,7 @@ function canWait(records: readonly MetadataRecord[]): boolean {
 }
 
 /** Rejects with KLAMM_ETCD_NEARLY_FULL if the change would take room that is kept for others. */
-export async function expectRoom(store: MetadataStore, records: readonly MetadataRecord[]): Promise<void> {
+async function expectRoom(store: MetadataStore, records: readonly MetadataRecord[]): Promise<void> {
   const usage = canWait(records) ? await store.usage?.() : undefined;
   if (!usage || usage.usedBytes < MAX_USED_SHARE * usage.quotaBytes) return;
   const state = `${store.name} has used ${usage.usedBytes} of its ${usage.quotaBytes} bytes`;

@@ -57,7 +57,7 @@ export function keyAt(dir: string, offset: number): string {
   return dir + String(offset).padStart(16, '0');
 }
 
-export function partKey({ offset, id }: Pick<Parts, 'offset' | 'id'>, index: number): string {
+function partKey({ offset, id }: Pick<Parts, 'offset' | 'id'>, index: number): string {
   return `${keyAt(Key.parts, offset)}/${id}/${index}`;
 }
 
