@@ -79,7 +79,7 @@ function toJson(value: unknown): unknown {
   return (typeof value === 'object' && value !== null) || typeof value === 'function' ? [kind] : value;
 }
 
-export function decodeRecord({ key, value, headers, ...place }: StoredRecord): StoredRecord<Buffer> {
+function decodeRecord({ key, value, headers, ...place }: StoredRecord): StoredRecord<Buffer> {
   const decode = (text: string | null): Buffer | null => (text === null ? null : Buffer.from(text, 'base64'));
   const decoded = Object.fromEntries(Object.entries(headers).map(([name, text]) => [name, decode(text)]));
   return { ...place, key: decode(key), value: decode(value), headers: decoded };

@@ -65,7 +65,7 @@ const REMOTE_CONFIGS = [
 export type RemoteConfigName = (typeof REMOTE_CONFIGS)[number][0];
 
 // biome-ignore format: a table
-export const GROUP_CONFIGS = [
+const GROUP_CONFIGS = [
   ['group.initial.rebalance.delay.ms', 'int', '0', atLeast(0), 'nowhere',
     'How long an empty classic group waits for more members after each one that joins.'],
   ['group.min.session.timeout.ms', 'int', '6000', null, 'nowhere',

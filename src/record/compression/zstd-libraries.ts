@@ -88,7 +88,7 @@ function blockInflater(library: NativeLibrary, context: () => unknown): Inflater
 }
 
 /** The system's libzstd, with one context for each direction. */
-export function systemZstd(): SystemZstd | undefined {
+function systemZstd(): SystemZstd | undefined {
   const library = loadApartFromNode('libzstd.so.1', 'libzstd.1.dylib');
   const version: number = library?.func('uint32_t ZSTD_versionNumber()')() ?? 0;
   if (!library || version < MIN_VERSION) return undefined;
@@ -127,7 +127,7 @@ interface ZlibWithZstd {
 }
 
 /** Node has its own zstd from 22.15 on. */
-export function nodeZstd(): Format | undefined {
+function nodeZstd(): Format | undefined {
   const { zstdCompressSync, zstdDecompressSync } = loadPackage<Partial<ZlibWithZstd>>('node:zlib');
   if (!zstdCompressSync || !zstdDecompressSync) return undefined;
   return {

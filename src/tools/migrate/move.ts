@@ -64,14 +64,14 @@ export interface Move {
   readonly scratch: string;
 }
 
-export const rejection = (message: string): KlammError => new KlammError('KLAMM_CANNOT_MOVE', message);
+const rejection = (message: string): KlammError => new KlammError('KLAMM_CANNOT_MOVE', message);
 
-export function sizeOf({ topics }: MetadataImage): MoveReport['moved'] {
+function sizeOf({ topics }: MetadataImage): MoveReport['moved'] {
   const partitionCount = [...topics.values()].reduce((sum, { partitions }) => sum + partitions.length, 0);
   return { topicCount: topics.size, partitionCount };
 }
 
-export async function dropMetadataDir({ disk }: Machine, { directories: [{ path }], scratch }: Move): Promise<void> {
+async function dropMetadataDir({ disk }: Machine, { directories: [{ path }], scratch }: Move): Promise<void> {
   removeEndMarks(disk, path);
   if (disk.stat(`${path}/${METADATA_DIR}`)) disk.rename(`${path}/${METADATA_DIR}`, scratch);
   await disk.syncAsync(path);
@@ -79,11 +79,7 @@ export async function dropMetadataDir({ disk }: Machine, { directories: [{ path 
 }
 
 /** Lends the node's locked directories and its etcd. */
-export async function withMove<T>(
-  machine: Machine,
-  options: MoveOptions,
-  work: (move: Move) => Promise<T>,
-): Promise<T> {
+async function withMove<T>(machine: Machine, options: MoveOptions, work: (move: Move) => Promise<T>): Promise<T> {
   const { disk } = machine;
   const layers = staticLayers(options.settings);
   const etcd = resolveClusterConfig(layers)?.etcd;
