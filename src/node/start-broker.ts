@@ -83,7 +83,9 @@ const FAILED_WRITE_MS = 3000;
 /** If every replica's disk is full, each gives a partition up no more often than this. */
 const HANDOVER_INTERVAL_MS = 30_000;
 
-function localLogs({ replicas, storage, machine: { clock } }: BrokerContext): LocalLogs {
+function localLogs(broker: BrokerContext): LocalLogs {
+  const { replicas, storage } = broker;
+  const { clock } = broker.machine;
   const find = ({ id }: TopicImage, index: number): Partition | undefined => replicas.byId.get(id)?.partitions[index];
   const unwritableSinceMs = new WeakMap<Partition, number>();
 
@@ -115,7 +117,16 @@ function localLogs({ replicas, storage, machine: { clock } }: BrokerContext): Lo
       if (!log || log.failure || log.unknownEnd) return null;
       // The log is being truncated or repaired.
       if (!log.isUsable) return undefined;
-      return [log.logEndOffset === 0 ? -1 : Math.max(0, log.epochs.epochAt(log.logEndOffset - 1)), log.logEndOffset];
+      const { logEndOffset: endOffset, epochs } = log;
+      if (endOffset > log.localLogStartOffset) return [Math.max(0, epochs.epochAt(endOffset - 1)), endOffset];
+      // The local epochs have gone with the records, but the remote tier keeps its own.
+      return [
+        broker.tiers
+          ?.of(log)
+          ?.epochs()
+          .epochAt(endOffset - 1) ?? -1,
+        endOffset,
+      ];
     },
     isCordoned: () => storage.directories.every((directory) => storage.isCordoned(directory)),
   };

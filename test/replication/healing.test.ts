@@ -43,6 +43,8 @@ async function startFilled(options = {}) {
   return { ...started, sound: bytesOn(leader) };
 }
 
+const QUICK_RETENTION = { 'log.initial.task.delay.ms': 0, 'log.retention.check.interval.ms': 10 };
+
 const HARMS: Record<string, (disk: MemoryDisk) => unknown> = {
   'a flipped byte': (disk) => flip(disk, 5),
   'a wrong leader epoch': (disk) => flip(disk, 5, 213),
@@ -209,6 +211,39 @@ test("a replica gets back what is left of a lost segment, once its leader's log 
   await cluster.up(three);
   await cluster.inSync('1,2,3');
   expect(readFile(three.disk, fileOf(5, '.log'))).toEqual(readFile(two.disk, fileOf(5, '.log')).subarray(400));
+});
+
+test('a replica that has lost the records before its start does not hold their producer to an old sequence', async () => {
+  const { cluster, one, two, three } = await WholeCluster.start({ 'retention.ms': -1 });
+  const sent = (baseSequence: number) => batchOf('a=1', Date.now(), { producerId: 7, producerEpoch: 0, baseSequence });
+  for (const sequence of [0, 1, 2]) await one.append('t', sent(sequence));
+  await one.deleteRecords('t', 3);
+  await cluster.kill(three);
+  shorten(three.disk, 0, sent(0).length);
+  await cluster.up(three);
+  await cluster.inSync('1,2,3');
+  await one.close();
+  await two.close();
+  await cluster.up(one);
+  await cluster.inSync('1,3');
+  await soon('the next batch', async () => (await three.produce('t', sent(3))).baseOffset === 3);
+});
+
+test('a log whose records have all been deleted wins an election against a shorter one', async () => {
+  const { cluster, one, two, three } = await WholeCluster.start({ 'retention.ms': -1 }, { settings: QUICK_RETENTION });
+  await one.close();
+  await cluster.leader();
+  await two.append('t', batchOf('a=1'));
+  await cluster.up(one);
+  await cluster.inSync('1,2,3');
+  await one.close();
+  await two.append('t', batchOf('a=2'));
+  await two.configure('t', { 'retention.ms': 1 });
+  await soon('the start', () => [two, three].every((node) => node.log('t').segments.first.baseOffset === 2));
+  await two.configure('t', { 'retention.ms': -1 });
+  await Promise.all([cluster.kill(two), cluster.kill(three)]);
+  await Promise.all(cluster.nodes.map((node) => cluster.up(node)));
+  expect((await cluster.leader()).log('t').logEndOffset).toBe(2);
 });
 
 test('a follower whose bytes went bad while it ran sends none of them once it leads, and is healed', async () => {

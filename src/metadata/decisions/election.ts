@@ -93,7 +93,10 @@ export function isUnderMinIsr(partition: PartitionImage, minInsyncReplicas: numb
  * replica.
  */
 export function mostComplete({ replicas }: PartitionImage, rules: ElectionRules): number | undefined {
-  const endOf = (id: number): LogEnd => rules.logEndOf(id) ?? [-2, 0];
+  const reportOf = (id: number): LogEnd => rules.logEndOf(id) ?? [-2, 0];
+  // A log whose records have all been deleted has no epoch. They were committed, so no shorter log may outrank it.
+  const deletedOffset = Math.max(...replicas.map(reportOf).map(([epoch, offset]) => (epoch === -1 ? offset : 0)));
+  const endOf = (id: number): LogEnd => (reportOf(id)[1] < deletedOffset ? [-2, reportOf(id)[1]] : reportOf(id));
   return replicas
     .filter((id) => rules.stateOf(id) === 'active' && rules.logEndOf(id) !== null)
     .sort((a, b) => endOf(b)[0] - endOf(a)[0] || endOf(b)[1] - endOf(a)[1])[0];

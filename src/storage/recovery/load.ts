@@ -142,9 +142,11 @@ function* loadLog(disk: Disk, given: LoadInput, warn: (message: string) => void)
     return yield* loadLog(disk, { ...input, stoppedCleanly: false, recoveryPoint: again }, warn);
   }
   if (endOffset < input.logStartOffset) {
-    // The segments are about to go, and a retry of one of their batches must still be known for what it is.
+    // The segments are about to go, and a retry of one of their batches must still be known for what it is. A
+    // replica's producers have gone on in the batches that it lacks, and would be rejected for skipping sequences.
     const path = pathOf(dir, input.logStartOffset, '.snapshot');
-    if (ifThereIsRoom(() => writeFile(disk, path, encodeSnapshot(producers.all())))) disk.sync(path);
+    const kept = input.isReplicated ? [] : producers.all();
+    if (ifThereIsRoom(() => writeFile(disk, path, encodeSnapshot(kept)))) disk.sync(path);
     return yield* beginAgain(disk, input, files, warn);
   }
 

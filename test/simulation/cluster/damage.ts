@@ -163,7 +163,9 @@ async function replaceWithWrongStore(scene: Scene) {
   broker.disk = broker.newDisk();
   broker.excuses.add('damage');
   await runOnWrongStore(scene, () => {
-    const joined = models.find((model) => model.isTiered && broker.imageOf(model).isr.includes(broker.id));
+    const joined = models.find(
+      (model) => model.isTiered && !model.isLossy && broker.imageOf(model).isr.includes(broker.id),
+    );
     if (joined) world.fail(`With a wrong store, broker ${broker.id} is in sync for ${joined.name}`);
   });
   await heal(scene, sharedOffset);
