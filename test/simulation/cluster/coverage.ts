@@ -13,7 +13,7 @@ const LEAST_PER_HUNDRED_SEEDS: Record<string, number> = {
   'election: unclean': 2,
   isr: 600,
   truncation: 50,
-  healing: 4,
+  healing: 2,
   reassignments: 40,
   'deletion: replica-moved': 10,
   'cleaning: dirty-ratio': 400,

@@ -5,6 +5,7 @@ import { At, readHeader } from '../../../src/record/header.ts';
 import { type MemoryDisk, systemError } from '../../support/memory-disk.ts';
 import type { SeededRandom } from '../../support/random.ts';
 import { splitBatches } from '../../support/wire-batches.ts';
+import { electPreferred, reassign } from './admin.ts';
 import type { TopicPartition } from './cluster.ts';
 import { crash, type Fault, hasUploads, runOnWrongStore, type Scene } from './faults.ts';
 import { PartitionModel } from './model.ts';
@@ -104,6 +105,11 @@ async function heal(scene: Scene, sharedOffset = 0, isSilent = false) {
     }
     return waiting.size === 0;
   });
+  // Only as the leader does a replica show its indexes, its producers and its remote part.
+  const { replicas } = cluster.latest(scene.partition);
+  if (!scene.random.chance(0.6) || replicas.length > 3 || !replicas.includes(broker.id)) return;
+  await reassign(scene.admin, scene.partition, [broker.id, ...replicas.filter((id) => id !== broker.id)]);
+  await electPreferred(scene.admin);
 }
 
 /** Takes the broker down, and gives the offset up to which it will have to get the scene's partition back. */
