@@ -14,7 +14,7 @@ export const NODE_MUTANTS: Record<string, Mutant> = {
     /await this\.#sync\(log\.context\.disk\.syncAsync\(log\.dir\)\);/,
     ';',
   ],
-  'no sync of a cleaned segment': ['storage/cleaner/cleaned-segment.ts', /disk\.sync\(this\.#path\(kind\)\);/, ''],
+  'no sync of a cleaned segment': ['storage/cleaner/clean-job.ts', /disk\.sync\(this\.#path\(kind\)\);/, ''],
   'no sync of the metadata': [
     'metadata/local/local-metadata-log.ts',
     /await file\.syncAsync\(\);(\s+segment\.sizeBytes \+=)/,
@@ -46,7 +46,7 @@ export const CLUSTER_MUTANTS: Record<string, [...Mutant, symptom: RegExp]> = {
     /has not healed/,
   ],
   'a broker with a full disk keeps its partitions': [
-    'node/serve-cluster.ts',
+    'node/start-broker.ts',
     / \|\| isUnwritable\(partition, .*\);/,
     ';',
     /to take a write while the disk/,
