@@ -6,6 +6,7 @@ import { JoinGroup } from '../protocol/messages/join-group.ts';
 import { LeaveGroup } from '../protocol/messages/leave-group.ts';
 import { SyncGroup } from '../protocol/messages/sync-group.ts';
 import type { Cluster } from './cluster.ts';
+import { accepted, isRejection } from './cluster.ts';
 import {
   type Committer,
   commitOffsets,
@@ -16,7 +17,6 @@ import {
   type GroupOffset,
 } from './groups.ts';
 import { partitionsOf, type TopicPartition } from './leaders.ts';
-import { accepted, isRejection } from './rejection.ts';
 
 /** This is Java's default, so that a member waits as long as the others may take to join. */
 const REBALANCE_TIMEOUT_MS = 300_000;
@@ -77,12 +77,12 @@ export class Membership {
   }
 
   /** Sends one heartbeat, and returns its error if it fails. */
-  async sendHeartbeat(maxRetries?: number): Promise<unknown> {
+  async sendHeartbeat(): Promise<unknown> {
     const { groupId } = this.#self;
     const send = async (connection: OutboundConnection): Promise<void> => {
       accepted(`stay in the group ${groupId}`, await connection.call(Heartbeat, this.#self));
     };
-    return this.#cluster.onCoordinator(groupId, send, maxRetries).catch((error: unknown) => error);
+    return this.#cluster.onCoordinator(groupId, send).catch((error: unknown) => error);
   }
 
   /** A failure is harmless: the session then runs out. */

@@ -183,7 +183,7 @@ function pageTests() {
   test('configs have their sources, and a change is previewed', async () => {
     const { page, go } = tab;
     await go('#/settings');
-    await page.locator('.setting', { hasText: /^log\.retention\.hours.*144broker's configs/ }).waitFor();
+    await page.locator('.setting', { hasText: /^log\.retention\.hours.*144broker, static/ }).waitFor();
     await go('#/topics/orders/settings');
     await page.locator('.setting', { hasText: /^retention\.ms.*6dbroker, staticas log.retention.hours/ }).waitFor();
     await page.locator('.setting', { hasText: /^segment\.ms.*1htopic/ }).waitFor();
@@ -330,9 +330,15 @@ describe('on a running Klamm', () => {
     await page.getByTitle('Pause updates').click();
     await text('Resume updates to apply the change');
     expect(await page.getByRole('button', { name: 'Apply' }).isDisabled()).toBe(true);
+    const dotColour = () =>
+      page.locator('.status').evaluate((dot) => getComputedStyle(dot, '::before').backgroundColor);
+    const pausedColour = await dotColour();
     await page.getByTitle('Resume updates').click();
     broker.pause();
-    await text('Klamm does not respond').finally(() => broker.resume());
+    const hungColour = await text('Klamm does not respond')
+      .then(dotColour)
+      .finally(() => broker.resume());
+    expect(hungColour).not.toBe(pausedColour);
     await page.locator('.status[data-state=Live]').waitFor();
   });
 

@@ -6,9 +6,10 @@ import { quoted } from '../../reports/sentences.ts';
 import { previewImport, runImport } from '../import/import.ts';
 import type { ConfigChoice, ImportedTopic, ImportReport } from '../import/types.ts';
 import { splitPair } from './flags.ts';
-import { type Column, formatTable, printJson, printLines, REMARKS, showProgress } from './output.ts';
+import { type Column, formatTable, numeric, printJson, printLines, REMARKS, showProgress } from './output.ts';
+import { paragraphs } from './reports/prose.ts';
 
-export interface ImportFlags {
+interface ImportFlags {
   to: string;
   nodeId: number;
   topic?: string[];
@@ -19,9 +20,9 @@ export interface ImportFlags {
 
 const COLUMNS: readonly Column<ImportedTopic>[] = [
   { title: 'TOPIC', cell: ({ name }) => name },
-  { title: 'PARTITIONS', cell: ({ partitionCount }) => partitionCount, align: 'right' },
-  { title: 'FOUND', cell: ({ partitions }) => partitions.length, align: 'right' },
-  { title: 'SIZE', cell: ({ sizeBytes }) => formatBytes(sizeBytes), align: 'right' },
+  numeric('PARTITIONS', ({ partitionCount }) => partitionCount),
+  numeric('FOUND', ({ partitions }) => partitions.length),
+  numeric('SIZE', ({ sizeBytes }) => formatBytes(sizeBytes)),
   {
     title: 'CONFIGS',
     cell: ({ settings }) =>
@@ -72,5 +73,5 @@ export async function importDirectories(paths: readonly string[], flags: ImportF
   if (flags.json) return printJson(report);
   const notes = report.notes.map((note) => `Note: ${note}`);
   const parts = [formatTable(COLUMNS, report.topics), notes, closingLines(report, flags.dryRun === true)];
-  return printLines(parts.flatMap((lines) => (lines.length > 0 ? ['', ...lines] : [])).slice(1));
+  return printLines(paragraphs(...parts));
 }

@@ -11,7 +11,7 @@ import { removeEndMarks } from '../../metadata/local/metadata-dir.ts';
 import { partitionRecord } from '../../metadata/partition.ts';
 import { MetadataAdmission } from '../../metadata/read-image.ts';
 import { configRecord, type MetadataRecord, OwnResourceType, ResourceType } from '../../metadata/records.ts';
-import { writeNewMetadata } from '../../node/new-metadata.ts';
+import { ledAlone, writeNewMetadata } from '../../node/new-metadata.ts';
 import type { NodeOptions } from '../../node/open-node.ts';
 import { takeOverFromOthers } from '../../node/open-single.ts';
 import type { Disk } from '../../platform/disk/disk.ts';
@@ -64,14 +64,14 @@ export interface Move {
   readonly scratch: string;
 }
 
-export const rejection = (message: string): KlammError => new KlammError('KLAMM_CANNOT_MOVE', message);
+const rejection = (message: string): KlammError => new KlammError('KLAMM_CANNOT_MOVE', message);
 
-export function sizeOf({ topics }: MetadataImage): MoveReport['moved'] {
+function sizeOf({ topics }: MetadataImage): MoveReport['moved'] {
   const partitionCount = [...topics.values()].reduce((sum, { partitions }) => sum + partitions.length, 0);
   return { topicCount: topics.size, partitionCount };
 }
 
-export async function dropMetadataDir({ disk }: Machine, { directories: [{ path }], scratch }: Move): Promise<void> {
+async function dropMetadataDir({ disk }: Machine, { directories: [{ path }], scratch }: Move): Promise<void> {
   removeEndMarks(disk, path);
   if (disk.stat(`${path}/${METADATA_DIR}`)) disk.rename(`${path}/${METADATA_DIR}`, scratch);
   await disk.syncAsync(path);
@@ -79,11 +79,7 @@ export async function dropMetadataDir({ disk }: Machine, { directories: [{ path 
 }
 
 /** Lends the node's locked directories and its etcd. */
-export async function withMove<T>(
-  machine: Machine,
-  options: MoveOptions,
-  work: (move: Move) => Promise<T>,
-): Promise<T> {
+async function withMove<T>(machine: Machine, options: MoveOptions, work: (move: Move) => Promise<T>): Promise<T> {
   const { disk } = machine;
   const layers = staticLayers(options.settings);
   const etcd = resolveClusterConfig(layers)?.etcd;
@@ -260,7 +256,7 @@ function singleRecords(disk: Disk, { nodeId, directories }: Move, image: Metadat
     { type: 'Topic', name, topicId },
     ...partitions.map(({ leaderEpoch, partitionEpoch }, partition) => {
       const home = directories.find(({ path }) => disk.stat(`${path}/${dirNameOf({ topic: name, partition })}`));
-      const alone = { leader: nodeId, replicas: [nodeId], isr: [nodeId], directories: [home?.id ?? ZERO_UUID] };
+      const alone = ledAlone(nodeId, home?.id ?? ZERO_UUID);
       return partitionRecord(topicId, partition, { ...alone, leaderEpoch: leaderEpoch + 1, partitionEpoch });
     }),
   ]);

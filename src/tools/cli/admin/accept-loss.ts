@@ -1,16 +1,16 @@
 import type { Cluster } from '../../../client/cluster.ts';
+import { accepted } from '../../../client/cluster.ts';
 import { committedOffsets, listGroups } from '../../../client/groups.ts';
 import { inOrder, nameOf, type TopicPartition } from '../../../client/leaders.ts';
-import { accepted } from '../../../client/rejection.ts';
 import { codeOf, KlammError, messageOf } from '../../../platform/errors.ts';
 import { withTimeout } from '../../../platform/time/clock.ts';
 import { AcceptLoss, DescribeLosses } from '../../../protocol/own-messages.ts';
-import { propertiesOf, withCluster } from '../connect.ts';
+import { withCluster } from '../connect.ts';
 import { type ConnectFlags, mistake } from '../flags.ts';
 import { printJson, printLines } from '../output.ts';
 import { reportFailure } from './print.ts';
 
-export interface AcceptLossFlags extends ConnectFlags {
+interface AcceptLossFlags extends ConnectFlags {
   topic?: string;
   partition?: number;
   nextOffset?: number;
@@ -115,7 +115,7 @@ export async function acceptLoss(flags: AcceptLossFlags): Promise<void> {
   if (flags.nextOffset !== undefined && flags.partition === undefined) {
     throw mistake('--next-offset needs --topic and --partition.');
   }
-  await withCluster(propertiesOf(flags), async (cluster) => {
+  await withCluster(flags, async (cluster) => {
     if (flags.topic !== undefined)
       accepted(`describe the topic ${flags.topic}`, (await cluster.describe([flags.topic]))[0]);
     const outcomes: (Loss & { isAccepted: boolean })[] = [];

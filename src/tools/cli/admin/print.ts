@@ -1,4 +1,4 @@
-import { isRetriable } from '../../../client/rejection.ts';
+import { isRetriable } from '../../../client/cluster.ts';
 import { KlammError, messageOf } from '../../../platform/errors.ts';
 import { printable } from '../../../platform/logger.ts';
 import { remark, write } from '../output.ts';
@@ -16,6 +16,11 @@ export interface PaddedColumn<Row> {
   readonly width: number;
   readonly grows?: boolean;
 }
+
+export const PARTITION_COLUMNS: PaddedColumn<{ topic: string; partition: number }>[] = [
+  { title: 'TOPIC', cell: ({ topic }) => topic, width: 15, grows: true },
+  { title: 'PARTITION', cell: ({ partition }) => partition, width: 10 },
+];
 
 /** A table as Kafka's group tool prints it, trailing blanks included. A missing value is a dash. */
 export function paddedTable<Row>(columns: readonly PaddedColumn<Row>[], rows: readonly Row[]): string[] {
