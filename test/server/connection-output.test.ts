@@ -70,6 +70,16 @@ describe.each(PATHS)('on the %s path, a connection', (path) => {
     if (sendfile) expect(sendfile.mock.results.some(({ value }) => value === 0)).toBe(path === 'tuned');
   });
 
+  test('reads a slice whose bytes the descriptor does not have yet', async () => {
+    const { file, client } = await stalledReader();
+    const sendfile = kernel && vi.spyOn(kernel, 'sendfile').mockClear();
+    file.open().isDeferredBelow = () => true;
+    client.socket.resume();
+    await client.receive(1);
+    expect(client.responses[0].parts[0].records.equals(CONTENT)).toBe(true);
+    expect(sendfile?.mock.calls ?? []).toEqual([]);
+  });
+
   test('waits for the disk if a slice has left the page cache', async () => {
     const { file, client } = await stalledReader();
     let warm = () => {};

@@ -178,6 +178,28 @@ describe('a slow disk', () => {
     return { broker, release, blocking };
   }
 
+  /** The only log directory has just taken ten seconds over a sync. */
+  async function startSlowAlone() {
+    const broker = await startWithTopic(KEPT);
+    await broker.append('t', batchOf('a=0'));
+    const release = hold(broker, /t-0/);
+    const appending = broker.append('t', batchOf('a=1'));
+    await isPending(appending);
+    await broker.machine.clock.advance(10_000);
+    release();
+    await appending;
+    return broker;
+  }
+
+  test('takes one change of the metadata after another', async () => {
+    const broker = await startSlowAlone();
+    const { disk, clock } = broker.machine;
+    disk.latency = () => clock.sleep(50);
+    const creating = broker.createTopic('u', KEPT).then(() => broker.createTopic('v', KEPT));
+    await Promise.all([creating, clock.advance(5000)]);
+    expect(broker.complaints).toEqual([]);
+  });
+
   test('takes no write on the event loop, through rolls too, and holds back only its own producers', async () => {
     const { broker, release, blocking } = await startSlow(SMALL_SEGMENTS);
     const writes = Array.from({ length: 12 }, () => broker.produce('t', batchOfSize(200), { partition: 1, acks: 1 }));
@@ -188,6 +210,26 @@ describe('a slow disk', () => {
     expect((await Promise.all(writes)).map(({ baseOffset }) => baseOffset)).toEqual(writes.map((_, at) => 2 + at));
     const restarted = await startOn(broker.machine.disk.kill(), { 'log.dirs': '/good,/slow' });
     expect([await restarted.endOffset('t', 1), restarted.complaints]).toEqual([14, []]);
+  });
+
+  test('serves what is committed while later writes wait', async () => {
+    const { broker } = await startSlow();
+    await isPending(broker.produce('t', batchOf('a=3'), { partition: 1 }));
+    const fetching = broker.fetch('t', 0, { partition: 1 });
+    expect(await isPending(fetching)).toBe(false);
+    expect((await fetching).records.length).toBe(batchOf('a=1').length);
+  });
+
+  test('has made every write by the end of a clean stop', async () => {
+    const broker = await startSlowAlone();
+    const { disk, clock } = broker.machine;
+    disk.latency = (path, operation) => clock.sleep(operation === 'write' && /klamm-/.test(path) ? 5000 : 1);
+    let openFiles: number | undefined;
+    void broker.node.close().then(() => {
+      openFiles = disk.openFiles;
+    });
+    await clock.advanceUntil(() => openFiles !== undefined, 60_000);
+    expect(openFiles).toBe(0);
   });
 
   test('holds at most 32 MiB and a batch', async () => {

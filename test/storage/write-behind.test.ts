@@ -1,9 +1,10 @@
-import { expect, test } from 'vitest';
+import { expect, test, vi } from 'vitest';
 import { readFile, withFile, writeFile } from '../../src/platform/disk/files.ts';
 import { DiskHealth } from '../../src/storage/health/disk-health.ts';
 import { MemoryDisk } from '../support/memory-disk.ts';
 import { seededRandom } from '../support/random.ts';
 import { testMachine } from '../support/test-machine.ts';
+import { afterPowerLosses, failWhere } from './support.ts';
 
 const PATHS = ['/data/a', '/data/b', '/data/c'];
 
@@ -46,3 +47,51 @@ test.each(Array.from({ length: 40 }, (_, seed) => seed))(
     expect([bare.disk.openFiles, deferredCount > 10]).toEqual([0, true]);
   },
 );
+
+/** A disk that counts as slow, with one deferred write to /data/t-0/a. */
+function withDeferredWrite() {
+  const bare = testMachine();
+  const health = new DiskHealth(bare, 4);
+  bare.disk.makeDirectory('/data/t-0');
+  bare.disk.latency = () => bare.clock.sleep(10);
+  health.watch('/data', 0).queue.noteDuration(bare.clock.monotonicMs() - 10_000, bare.clock.monotonicMs());
+  const run = vi.spyOn(bare.workers, 'run').mockImplementation(async () => `${readFile(bare.disk, '/data/t-0/a')}`);
+  writeFile(health.machine.disk, '/data/t-0/a', 'text');
+  return { bare, run, ...health.machine };
+}
+
+test.each([[{ dir: '/data/t-0' }], [[{ dir: '/data/t-0' }]]])(
+  'a job for %j sees the deferred writes',
+  async (input) => {
+    const { bare, workers } = withDeferredWrite();
+    const running = workers.run({} as never, input);
+    await bare.clock.advance(100);
+    expect(await running).toBe('text');
+  },
+);
+
+const SYNCS = {
+  'a blocking sync of a path': async (disk) => disk.sync('/data/t-0/a'),
+  'a blocking sync of a file': async (disk) => disk.open('/data/t-0/a', 'write').sync(),
+  'a sync of a path': (disk) => disk.syncAsync('/data/t-0/a'),
+  'a sync of a file': (disk) => disk.open('/data/t-0/a', 'write').syncAsync(),
+};
+
+test.each(Object.keys(SYNCS))('%s covers the deferred writes', async (name) => {
+  const { bare, disk } = withDeferredWrite();
+  for (const path of ['/', '/data', '/data/t-0']) bare.disk.sync(path);
+  const found = SYNCS[name](disk).then(() =>
+    afterPowerLosses(bare.disk).map((each) => `${readFile(each, '/data/t-0/a')}`),
+  );
+  await bare.clock.advance(100);
+  expect(new Set(await found)).toEqual(new Set(['text']));
+});
+
+test.each(Object.keys(SYNCS))('%s fails once a deferred write has failed', async (name) => {
+  const { bare, disk } = withDeferredWrite();
+  failWhere(bare.disk, /^write/);
+  await bare.clock.advance(100);
+  const syncing = expect(SYNCS[name](disk)).rejects.toMatchObject({ code: 'KLAMM_DIRECTORY_OFFLINE' });
+  await bare.clock.advance(100);
+  await syncing;
+});

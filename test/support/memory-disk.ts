@@ -83,8 +83,8 @@ export const systemError = (code: string, path: string) => Object.assign(new Err
 export class MemoryDisk implements Disk {
   /** Called before each operation. It may throw, to fail that operation, or crash the disk. */
   before: (operation: string, path: string) => void = () => {};
-  /** What `syncAsync` and `removeAsync` wait for, so that other work, or a crash, can come in between. */
-  latency: ((path: string) => Promise<void>) | undefined;
+  /** What the `...Async` changes and syncs wait for, so that other work, or a crash, can come in between. */
+  latency: ((path: string, operation: 'sync' | 'write' | 'remove') => Promise<void>) | undefined;
   /** A full disk rejects the writes that would make a file longer. */
   isFull = false;
   /** The same goes for writes beyond this room. Unlike a disk that `isFull`, it regains what is removed. */
@@ -143,12 +143,12 @@ export class MemoryDisk implements Disk {
 
   async #sync(node: FileNode | DirNode, path: string) {
     const finish = node.beginSync();
-    if (this.latency) await this.#wait(path);
+    if (this.latency) await this.#wait(path, 'sync');
     if (!this.#forgotten.has(node)) finish();
   }
 
-  async #wait(path: string) {
-    await this.latency?.(path);
+  async #wait(path: string, operation: 'sync' | 'write' | 'remove') {
+    await this.latency?.(path, operation);
     if (this.#isDead) throw systemError('EIO', path);
   }
 
@@ -237,11 +237,11 @@ export class MemoryDisk implements Disk {
       close,
       closeAsync: async () => close(),
       writeAsync: async (chunks, position) => {
-        await this.#wait(path);
+        await this.#wait(path, 'write');
         file.write(chunks, position);
       },
       truncateAsync: async (sizeBytes) => {
-        await this.#wait(path);
+        await this.#wait(path, 'write');
         file.truncate(sizeBytes);
       },
     };
@@ -291,7 +291,7 @@ export class MemoryDisk implements Disk {
   }
 
   async removeAsync(path: string) {
-    if (this.latency) await this.#wait(path);
+    if (this.latency) await this.#wait(path, 'remove');
     this.remove(path);
   }
 

@@ -85,9 +85,10 @@ export class LocalMetadataLog implements MetadataLog {
     let isWritten = false;
     try {
       file.write([batch], segment.sizeBytes);
-      segment.modifiedMs = disk.stat(segment.path)?.modifiedMs;
       isWritten = true;
       await file.syncAsync();
+      // A slow disk defers the write, so the file has its new time only now.
+      segment.modifiedMs = disk.stat(segment.path)?.modifiedMs;
       segment.sizeBytes += batch.length;
       this.#bytesSinceSnapshot += batch.length;
       this.#end.offset += values.length;

@@ -46,8 +46,8 @@ export interface File {
   writeAsync(chunks: readonly Uint8Array[], position: number): Promise<void>;
   truncate(sizeBytes: number): void;
   truncateAsync(sizeBytes: number): Promise<void>;
-  /** While a write below `endPosition` is deferred, the descriptor lacks its bytes, and this gives a promise for them. */
-  whenWritten?(endPosition: number): Promise<void> | undefined;
+  /** Whether a write below `endPosition` is deferred. `read` has its bytes, and the descriptor lacks them. */
+  isDeferredBelow?(endPosition: number): boolean;
   /** Whether reading this range is known not to wait for the disk. */
   isCached(position: number, lengthBytes: number): boolean;
   sync(): void;

@@ -133,8 +133,6 @@ export class CachedFile {
 
   /** Throws NotReady, and starts to fetch the range, unless it is in the page cache. */
   expectWarm(position: number, lengthBytes: number): void {
-    const writing = this.open().whenWritten?.(position + lengthBytes);
-    if (writing) throw new NotReady(writing);
     const nowMs = this.#cache.clock.monotonicMs();
     const lastBlock = blockOf(position + lengthBytes - 1);
     for (let block = blockOf(position); block <= lastBlock; block++) {

@@ -63,7 +63,7 @@ export class Piece {
     if (this.source instanceof Uint8Array || this.sizeBytes <= MAX_COPIED_SLICE_BYTES || this.mustBeRead)
       return undefined;
     const file = this.source.open();
-    return file.descriptor >= 0 ? file : undefined;
+    return file.descriptor >= 0 && !file.isDeferredBelow?.(this.position + this.sizeBytes) ? file : undefined;
   }
 
   /** Throws NotReady if the next bytes have left the page cache while the piece waited for a slow reader. */

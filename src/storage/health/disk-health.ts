@@ -41,7 +41,8 @@ export class DiskHealth {
     const { workers } = this.#bare;
     return {
       run: (job, input, options) => {
-        const { dir } = Object(input);
+        // The orders in a list are all for one log.
+        const { dir } = Object(Array.isArray(input) ? input[0] : input);
         const health = typeof dir === 'string' ? this.of(dir) : undefined;
         const run = () => workers.run(job, input, options);
         return (health?.writeBehind.written(dir)?.then(run) ?? run()).catch((error: unknown) => {

@@ -99,8 +99,8 @@ class WatchedFile implements File {
     this.#watch.note('reading', error);
   }
 
-  whenWritten(endPosition: number): Promise<void> | undefined {
-    return this.#pending?.touchesBelow(endPosition) ? this.#pending.written : undefined;
+  isDeferredBelow(endPosition: number): boolean {
+    return this.#pending?.touchesBelow(endPosition) ?? false;
   }
 
   write(chunks: readonly Uint8Array[], position: number): void {
@@ -138,7 +138,7 @@ class WatchedFile implements File {
 
   sync(): void {
     this.#watch.run('syncing', () => {
-      if (this.#pending) this.#watch.health.writeBehind.writeNow(this.#pending);
+      this.#watch.health.writeBehind.writeNow(this.#pending);
       this.#file.sync();
     });
   }
@@ -216,9 +216,8 @@ export function watchedDisk({ disk, clock }: Machine, healthOf: HealthOf): Disk 
     setModified: (path, timeMs) => run('dating', path, () => disk.setModified(path, timeMs)),
     sync(path) {
       const writeBehind = healthOf(path)?.writeBehind;
-      const deferred = writeBehind?.of(path);
       run('syncing', path, () => {
-        if (deferred) writeBehind?.writeNow(deferred);
+        writeBehind?.writeNow(writeBehind.of(path));
         disk.sync(path);
       });
     },

@@ -131,7 +131,9 @@ export class WriteBehind {
   }
 
   /** Makes a file's changes on this thread, for a caller that must sync it there. */
-  writeNow(deferred: DeferredFile): void {
+  writeNow(deferred: DeferredFile | undefined): void {
+    if (this.failure) throw this.failure;
+    if (!deferred) return;
     for (const { file, bytes, position } of deferred.changes) {
       if (bytes) file.write([bytes], position as number);
       else if (position !== undefined) file.truncate(position);

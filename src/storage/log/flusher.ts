@@ -136,10 +136,11 @@ export class Flusher {
     this.#timer = undefined;
   }
 
-  /** Resolves once no flush is under way, whatever became of it. */
+  /** Resolves once no flush and no deferred write is under way, whatever became of it. */
   async settled(): Promise<void> {
     await this.#syncRecords().catch(() => {});
     await this.#syncRest().catch(() => {});
+    await this.#health?.writeBehind.written(this.#log.dir)?.catch(() => {});
   }
 
   async #runSync(): Promise<void> {
