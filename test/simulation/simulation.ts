@@ -15,6 +15,8 @@ export type CrashKind = 'kill' | 'power';
 /** Nothing that a client waits for takes this long. */
 const MAX_WAIT_MS = 60_000;
 const TRACE_LINES = Number(process.env.KLAMM_TRACE_LINES ?? 30);
+/** From 100 ms on, the broker takes its disk for slow and defers its writes. */
+const SLOW_LATENCIES_MS = [1, 1, 1, 1, 1, 2, 5, 120];
 const TOPICS = ['a', 'b'];
 /** What recovery says of a crash's damage, and of a deleted topic's directory. Any other complaint is a fault. */
 const AFTERMATH = /what was cut is in|is not served\. No topic has its id|__cluster_metadata/;
@@ -56,7 +58,7 @@ export class Simulation {
     this.workload = new Workload(random, topicChoices);
     this.#settings = Object.fromEntries(Object.entries(brokerChoices).map(([name, all]) => [name, random.pick(all)]));
     this.#descriptorLimit = random.pick([8, 48, 1024]);
-    this.#latenciesMs = random.pick([[1], [1, 2, 5], [1, 1, 1, 3, 60]]);
+    this.#latenciesMs = random.pick([[1], [1, 2, 5], [1, 1, 1, 3, 60], SLOW_LATENCIES_MS]);
   }
 
   /** Gives a failure its seed and the last things that happened. */
@@ -267,6 +269,8 @@ export class Simulation {
 
   /** Clients keep quiet meanwhile, so that the model still knows every offset. */
   async #fillDisk(): Promise<void> {
+    // A disk that fills beneath deferred writes goes offline, which acknowledging.test.ts shows.
+    if (this.#latenciesMs === SLOW_LATENCIES_MS) return this.broker ? undefined : this.start();
     const disk = this.#disk;
     this.note('the disk fills');
     disk.isFull = true;

@@ -55,6 +55,7 @@ export class Broker {
   process: Process | undefined;
   /** These hold across restarts. */
   readonly outages = { etcd: 0, bucket: 0 };
+  slowDiskDelaysMs: number[] | undefined;
   readonly #cluster: Cluster;
   readonly #random: SeededRandom;
   readonly #skewMs: number;
@@ -86,7 +87,10 @@ export class Broker {
     };
     this.process = process;
     this.#cluster.connectStores(this);
-    disk.latency = () => clock.sleep(random.pick(scenario.diskDelaysMs));
+    disk.latency = (_, operation) => {
+      if (operation === 'write') world.count('deferred writes');
+      return clock.sleep(random.pick(this.slowDiskDelaysMs ?? scenario.diskDelaysMs));
+    };
     disk.cached = random.chance(0.7);
     const logAt = (level: LogLevel) => (message: string, fields?: LogFields) => {
       if (!clock.isStopped) this.#log(level, message, fields);

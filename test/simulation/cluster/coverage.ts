@@ -21,6 +21,8 @@ const LEAST_PER_HUNDRED_SEEDS: Record<string, number> = {
   'remote get': 100,
   'remote remove': 50,
   'crashes amid disk operations': 25,
+  'losses of all power': 20,
+  'deferred writes': 1000,
   'damaged files': 20,
   'gone by DeleteRecords': 500,
   'gone by retention.ms': 100,

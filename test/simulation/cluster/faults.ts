@@ -25,11 +25,13 @@ export interface Scene {
 export interface Fault {
   takes?: 'broker' | 'all brokers';
   /**
-   * Faults of one group never overlap. An acknowledged record is on two brokers and synced on none, so only one broker
-   * at a time may lose data.
+   * Faults of one group never overlap. An acknowledged record may be on only two brokers, so only one broker at a time
+   * may lose data.
    */
   group?: 'loses data' | 'fills a disk';
   needsTiering?: true;
+  /** With `klamm.write.caching` it could take acknowledged records. */
+  needsSyncs?: true;
   run(scene: Scene): Promise<unknown>;
 }
 
@@ -45,7 +47,7 @@ const CRASH_POINTS: [RegExp, number][] = [
 const MAX_AIM_MS = 800;
 
 /** Ends the process at once, or in the middle of its work on the disk. */
-export async function crash({ broker, random, world }: Scene, how: 'kill' | 'power cut') {
+export async function crash({ broker, random, world }: Scene, how: 'kill' | 'power cut', end = () => broker.end(how)) {
   if (random.chance(0.5)) {
     const [pattern, range] = random.pick(CRASH_POINTS);
     let left = random.below(range);
@@ -55,12 +57,12 @@ export async function crash({ broker, random, world }: Scene, how: 'kill' | 'pow
         if (!pattern.test(`${operation} ${path}`) || left-- !== 0) return;
         world.note(broker.host, `is at ${operation} ${path}`);
         world.count('crashes amid disk operations');
-        broker.end(how);
+        end();
         resolve();
       };
     });
   }
-  if (broker.process) broker.end(how);
+  if (broker.process) end();
 }
 
 const othersOf = ({ cluster, broker }: Scene) =>

@@ -48,6 +48,7 @@ const BROKER: Choices = {
   'log.cleaner.dedupe.buffer.size': [400, 1 << 14],
   'log.cleaner.io.buffer.size': [8192],
   'klamm.log.dir.reserve.bytes': [8192],
+  'klamm.write.caching': [false, false, false, true],
   'offsets.topic.num.partitions': [1],
   'offsets.topic.segment.bytes': [1500, 1 << 20],
   'transaction.state.log.num.partitions': [1],

@@ -5,6 +5,7 @@ import { Client } from './client.ts';
 import { type Broker, Cluster } from './cluster.ts';
 import { consumer, listOffset, readToEnd } from './consumers.ts';
 import { DAMAGE } from './damage.ts';
+import { DISK_FAULTS } from './disks.ts';
 import { FAULTS, type Scene } from './faults.ts';
 import { PartitionModel } from './model.ts';
 import {
@@ -25,6 +26,7 @@ const FAULTS_END_MS = 10_000;
 const DEADLINE_MS = 90_000;
 /** Only work that never waits comes near this. */
 const MAX_EVENTS = 1_000_000;
+const COMMON_FAULTS = ['kill', 'power cut', 'reassign', 'blackout', 'slow disk'];
 const FAULT_LENGTHS_MS = [10, 300, 1000, 2500, 4000];
 
 export interface Outcome {
@@ -59,8 +61,11 @@ async function inflictFaults(cluster: Cluster, admin: Client, models: PartitionM
   const { world } = cluster;
   const random = world.fork();
   const isTiered = models.some((model) => model.isTiered);
-  const all = Object.entries({ ...FAULTS, ...DAMAGE }).filter(([, { needsTiering }]) => isTiered || !needsTiering);
-  const kinds = all.filter(([name]) => random.chance(['kill', 'power cut', 'reassign'].includes(name) ? 0.6 : 0.2));
+  const syncs = !cluster.scenario.brokerConfigs['klamm.write.caching'];
+  const all = Object.entries({ ...FAULTS, ...DAMAGE, ...DISK_FAULTS }).filter(
+    ([, { needsTiering, needsSyncs }]) => (isTiered || !needsTiering) && (syncs || !needsSyncs),
+  );
+  const kinds = all.filter(([name]) => random.chance(COMMON_FAULTS.includes(name) ? 0.6 : 0.2));
   const taken = new Set<Broker | string>();
   const lane = async () => {
     while (await world.clock.sleep(random.below(700)).then(() => world.loop.nowMs < FAULTS_END_MS)) {
