@@ -1,4 +1,4 @@
-// Breaks the source in one way at a time, in memory, and shows that a simulation fails.
+// Breaks the source in one way at a time, in memory, and shows that a simulation or a test fails.
 // npm run test:mutants [-- WORD]
 import { readFileSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
@@ -6,6 +6,7 @@ import { startVitest } from 'vitest/node';
 import { Simulator } from '../test/simulation/cluster/runner.ts';
 import type { Outcome } from '../test/simulation/cluster/simulate.ts';
 import { applyMutant, CLUSTER_MUTANTS, type Mutant, NODE_MUTANTS } from '../test/simulation/mutants.ts';
+import { takeOutSyncs } from '../test/simulation/sync-mutants.ts';
 
 const MAX_NODE_SEEDS = 200;
 const MAX_CLUSTER_SEEDS = Number(process.env.KLAMM_SEEDS ?? 3000);
@@ -59,7 +60,8 @@ const chosen = [
     return [`cluster: ${name}`, mutant, () => simulateCluster(mutant, symptom)] as const;
   }),
 ].filter(([name]) => name.includes(process.argv[2] ?? ''));
-let caught = 0;
+const syncs = await takeOutSyncs(process.argv[2] ?? '');
+let caught = syncs.caughtCount;
 for (const [name, mutant, simulate] of chosen) {
   const [file, pattern] = mutant;
   if (!pattern.test(readFileSync(`src/${file}`, 'utf8'))) throw new Error(`${pattern} no longer matches src/${file}`);
@@ -67,4 +69,6 @@ for (const [name, mutant, simulate] of chosen) {
   if (failure) caught++;
   console.log(`${name}: ${failure ?? 'NOT CAUGHT'}`);
 }
-process.exitCode = caught > 0 && caught === chosen.length ? 0 : 1;
+const count = chosen.length + syncs.count;
+console.log(`${caught} of ${count} are caught.`);
+process.exitCode = caught > 0 && caught === count ? 0 : 1;

@@ -9,15 +9,11 @@ export function applyMutant([file, pattern, replacement]: Mutant, source: string
 /** Faults that the simulation of one node has to notice. */
 export const NODE_MUTANTS: Record<string, Mutant> = {
   'no sync of a segment': ['storage/log/flusher.ts', /await this\.#sync\(data\.sync\(\)\);/, ';'],
-  'no sync of its directory': [
-    'storage/log/flusher.ts',
-    /await this\.#sync\(log\.context\.disk\.syncAsync\(log\.dir\)\);/,
-    ';',
-  ],
+  'no sync of its directory': ['storage/log/flusher.ts', /await this\.#sync\(disk\.syncAsync\(log\.dir\)\);/, ';'],
   'no sync of a cleaned segment': ['storage/cleaner/cleaned-segment.ts', /disk\.sync\(this\.#path\(kind\)\);/, ''],
   'no sync of the metadata': [
     'metadata/local/local-metadata-log.ts',
-    /await file\.syncAsync\(\);(\s+segment\.sizeBytes \+=)/,
+    /await file\.syncAsync\(\);(\s+\/\/ A slow disk)/,
     '$1',
   ],
   'no sync before a file is replaced': ['platform/disk/files.ts', /await disk\.syncAsync\(temporary\);/, ''],
@@ -46,7 +42,7 @@ export const CLUSTER_MUTANTS: Record<string, [...Mutant, symptom: RegExp]> = {
     /has not healed/,
   ],
   'a broker with a full disk keeps its partitions': [
-    'node/serve-cluster.ts',
+    'node/start-broker.ts',
     / \|\| isUnwritable\(partition, .*\);/,
     ';',
     /to take a write while the disk/,
