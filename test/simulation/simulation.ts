@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { inlineRunner } from '../../src/platform/threads/jobs.ts';
 import type { Settings } from '../support/broker-requests.ts';
-import { ManualClock, settle } from '../support/manual-clock.ts';
+import { ManualClock } from '../support/manual-clock.ts';
 import { MemoryDisk, systemError } from '../support/memory-disk.ts';
 import { type SeededRandom, seededRandom } from '../support/random.ts';
 import { testMachine } from '../support/test-machine.ts';
@@ -240,7 +240,7 @@ export class Simulation {
   async check(): Promise<void> {
     const { broker, onOperation } = this;
     this.onOperation = () => {};
-    await settle();
+    const resume = await this.#stopDeferring();
     for (const model of this.workload.partitions) {
       const observed = await observe(broker, model.topic, model.index, this.random);
       const { startOffset, endOffset, baseOffsets } = observed;
@@ -250,6 +250,22 @@ export class Simulation {
     this.#expectNoComplaints();
     this.#hasLostPower = false;
     this.onOperation = onOperation;
+    resume();
+  }
+
+  /**
+   * A cold read waits for deferred writes, which need the clock. They are made now, and no more until the result is
+   * called.
+   */
+  async #stopDeferring(): Promise<() => void> {
+    const healths = this.broker.node.broker.storage.directories.map(({ health }) => health);
+    for (const { writeBehind } of healths) writeBehind.shouldDefer = () => false;
+    const isWritten = () => healths.every(({ writeBehind, path }) => !writeBehind.written(path));
+    assert(await this.clock.advanceUntil(isWritten, MAX_WAIT_MS), 'a deferred write hangs');
+    this.workload.allow(this.clock.wallMs());
+    return () => {
+      for (const { writeBehind } of healths) Reflect.deleteProperty(writeBehind, 'shouldDefer');
+    };
   }
 
   async act(what: string, task: (broker: MemoryBroker) => Promise<unknown>): Promise<void> {
