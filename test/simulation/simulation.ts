@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { inlineRunner } from '../../src/platform/threads/jobs.ts';
 import type { Settings } from '../support/broker-requests.ts';
-import { ManualClock, settle } from '../support/manual-clock.ts';
+import { ManualClock } from '../support/manual-clock.ts';
 import { MemoryDisk, systemError } from '../support/memory-disk.ts';
 import { type SeededRandom, seededRandom } from '../support/random.ts';
 import { testMachine } from '../support/test-machine.ts';
@@ -15,6 +15,8 @@ export type CrashKind = 'kill' | 'power';
 /** Nothing that a client waits for takes this long. */
 const MAX_WAIT_MS = 60_000;
 const TRACE_LINES = Number(process.env.KLAMM_TRACE_LINES ?? 30);
+/** From 100 ms on, the broker takes its disk for slow and defers its writes. */
+const SLOW_LATENCIES_MS = [1, 1, 1, 1, 1, 2, 5, 120];
 const TOPICS = ['a', 'b'];
 /** What recovery says of a crash's damage, and of a deleted topic's directory. Any other complaint is a fault. */
 const AFTERMATH = /what was cut is in|is not served\. No topic has its id|__cluster_metadata/;
@@ -56,7 +58,7 @@ export class Simulation {
     this.workload = new Workload(random, topicChoices);
     this.#settings = Object.fromEntries(Object.entries(brokerChoices).map(([name, all]) => [name, random.pick(all)]));
     this.#descriptorLimit = random.pick([8, 48, 1024]);
-    this.#latenciesMs = random.pick([[1], [1, 2, 5], [1, 1, 1, 3, 60]]);
+    this.#latenciesMs = random.pick([[1], [1, 2, 5], [1, 1, 1, 3, 60], SLOW_LATENCIES_MS]);
   }
 
   /** Gives a failure its seed and the last things that happened. */
@@ -238,7 +240,7 @@ export class Simulation {
   async check(): Promise<void> {
     const { broker, onOperation } = this;
     this.onOperation = () => {};
-    await settle();
+    const resume = await this.#stopDeferring();
     for (const model of this.workload.partitions) {
       const observed = await observe(broker, model.topic, model.index, this.random);
       const { startOffset, endOffset, baseOffsets } = observed;
@@ -248,6 +250,22 @@ export class Simulation {
     this.#expectNoComplaints();
     this.#hasLostPower = false;
     this.onOperation = onOperation;
+    resume();
+  }
+
+  /**
+   * A cold read waits for deferred writes, which need the clock. They are made now, and no more until the result is
+   * called.
+   */
+  async #stopDeferring(): Promise<() => void> {
+    const healths = this.broker.node.broker.storage.directories.map(({ health }) => health);
+    for (const { writeBehind } of healths) writeBehind.shouldDefer = () => false;
+    const isWritten = () => healths.every(({ writeBehind, path }) => !writeBehind.written(path));
+    assert(await this.clock.advanceUntil(isWritten, MAX_WAIT_MS), 'a deferred write hangs');
+    this.workload.allow(this.clock.wallMs());
+    return () => {
+      for (const { writeBehind } of healths) Reflect.deleteProperty(writeBehind, 'shouldDefer');
+    };
   }
 
   async act(what: string, task: (broker: MemoryBroker) => Promise<unknown>): Promise<void> {
@@ -267,6 +285,8 @@ export class Simulation {
 
   /** Clients keep quiet meanwhile, so that the model still knows every offset. */
   async #fillDisk(): Promise<void> {
+    // A disk that fills beneath deferred writes goes offline, which acknowledging.test.ts shows.
+    if (this.#latenciesMs === SLOW_LATENCIES_MS) return this.broker ? undefined : this.start();
     const disk = this.#disk;
     this.note('the disk fills');
     disk.isFull = true;
