@@ -14,7 +14,7 @@ import type { SharedController, SharedParts } from './shared-controller.ts';
 /** This many log ends fit in one request. The rest are reported as these partitions get leaders. */
 const MAX_REPORTED_LOGS = 4000;
 
-export interface LifecycleParts extends SharedParts {
+export interface LifecycleParts extends Omit<SharedParts, 'file'> {
   config: ClusterConfig;
   snapshotBytes: number;
   store: MetadataStore;
