@@ -1,4 +1,4 @@
-// From the top down. A folder imports only from the rows below its own.
+// From the top down. A directory imports only from the rows below its own.
 const LAYERS = [
   ['tools', 'console'],
   ['testing'],
@@ -12,7 +12,15 @@ const LAYERS = [
   ['coordinator/runtime'],
   ['replication'],
   ['metadata'],
-  ['storage'],
+  ['storage/remote'],
+  ['storage/manager'],
+  ['storage/cleaner'],
+  ['storage/log'],
+  ['storage/recovery'],
+  ['storage/health'],
+  ['storage/policy'],
+  ['storage/scan'],
+  ['storage/format'],
   ['client'],
   ['network'],
   ['security'],
@@ -58,7 +66,8 @@ module.exports = {
       name: 'no-cycles',
       severity: 'error',
       from: {},
-      to: { circular: true, viaOnly: { dependencyTypesNot: ['type-only'] } },
+      // Imports of types count too, since they hide a design in which neither file can be read first.
+      to: { circular: true },
     },
   ],
   options: { doNotFollow: { path: 'node_modules' }, tsPreCompilationDeps: true },

@@ -29,7 +29,17 @@ test('the README leads to every page', () => {
 
 test('the architecture page has the layers that are enforced, in their order', () => {
   const { forbidden } = createRequire(ROOT)('./.dependency-cruiser.cjs');
-  const enforced = forbidden.flatMap(({ name }) => found(name, /^(\w+)-imports-downward$/g));
-  const [, section] = textOf('docs/architecture.md').split(/^## Layers$|^## The way/m);
-  expect(found(section, /^\| (`.*?) \|/gm).flatMap((cell) => found(cell, /`(\w+)`/g))).toEqual(enforced);
+  const enforced = forbidden.flatMap(({ name }) => found(name, /^([\w/]+)-imports-downward$/g));
+  const [, outer, storage] = textOf('docs/architecture.md').split(
+    /^## Layers$|^\| Directory of `storage`|^## One place/m,
+  );
+  const namesIn = (table: string) => found(table, /^\| (`.*?) \|/gm).flatMap((cell) => found(cell, /`(\w+)`/g));
+  expect(namesIn(outer)).toEqual([...new Set(enforced.map((name) => name.split('/')[0]))]);
+  expect(namesIn(storage)).toEqual(enforced.flatMap((name) => found(name, /^storage\/(\w+)/g)));
+});
+
+test('every source file that the architecture page names exists', () => {
+  const paths = found(textOf('docs/architecture.md'), /`((?!test|scripts)[\w/-]+\/[\w-]+\.ts|testing\/[\w-]+\.ts)`/g);
+  expect(paths.length).toBeGreaterThan(30);
+  expect(paths.filter((path) => !existsSync(`${ROOT}src/${path}`))).toEqual([]);
 });

@@ -1,6 +1,6 @@
 // The reports of `klamm keys`. Each is a fold over committed records, so it needs no source: the command feeds it
 // from a directory's files, or from ordinary fetches, which Kafka serves too.
-import { maxOf, sumOf } from '../../platform/lists.ts';
+import { maxOf } from '../../platform/lists.ts';
 import type { Random } from '../../platform/random.ts';
 import { type LogRecord, type RecordCursor, recordAt } from '../../record/cursor.ts';
 import type { BatchHeader } from '../../record/header.ts';

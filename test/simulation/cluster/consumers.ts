@@ -30,7 +30,7 @@ export async function listOffset(client: Client, model: PartitionModel, which: '
 }
 
 /** One fetch, which the model checks. Undefined if the offset is out of range. */
-export async function fetch(
+async function fetch(
   client: Client,
   model: PartitionModel,
   fetchOffset: number,
