@@ -1,5 +1,4 @@
-import type { Definition } from './definition.ts';
-import { type Configs, splitList } from './definition.ts';
+import { type Configs, type Definition, isKlammConfig, splitList } from './definition.ts';
 import { BROKER_CONFIGS } from './definitions/broker.ts';
 import { TOPIC_CONFIGS } from './definitions/topic.ts';
 import { type ConfigLayers, DELETION_HOLD } from './precedence.ts';
@@ -86,7 +85,10 @@ export function alterTopic(current: Configs, alteration: Alteration, layers: Con
     return `Can't ${operation} to key ${name} because its type is not LIST.`;
   });
   const entries = [...next].map(([name, value]) => ({ name, value }));
-  return differences(current, validateTopicConfigs(entries, layers, known));
+  // An unknown config of Klamm's own is hidden or comes from a later release, so only its name deletes it.
+  const isSpared = (name: string): boolean =>
+    isKlammConfig(name) && !TOPIC_CONFIGS.has(name) && !alteration.edits.some((edit) => edit.name === name);
+  return differences(current, validateTopicConfigs(entries, layers, known)).filter(({ name }) => !isSpared(name));
 }
 
 /** Returns the changes to store for this broker's dynamic configs, or for the cluster's defaults. */

@@ -102,6 +102,11 @@ export interface BrokerDefinition extends Definition {
   readonly scope: Scope;
 }
 
+/** Whether a config is one of Klamm's own, which Kafka does not know. */
+export function isKlammConfig(name: string): boolean {
+  return name.startsWith('klamm.');
+}
+
 export const INT_MAX = '2147483647';
 export const LONG_MAX = '9223372036854775807';
 

@@ -3,8 +3,8 @@ import type { Logger } from '../platform/logger.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import type { Cluster } from './cluster.ts';
 import type { MetadataImage } from './image.ts';
-import type { MetadataRecord } from './records.ts';
-import { OwnResourceType, ResourceType } from './records.ts';
+import { type MetadataRecord, OwnResourceType, ResourceType } from './records.ts';
+import { fromStored } from './stored-configs.ts';
 
 export interface Decision<T> {
   records: MetadataRecord[];
@@ -134,7 +134,8 @@ export abstract class Controller {
     const topicNames = new Set(isSnapshot ? this.image.topics.keys() : []);
     const change: MetadataChange = { topicNames, brokerConfigs: isSnapshot };
     if (isSnapshot) this.image.clear();
-    for (const record of records) {
+    for (const stored of records) {
+      const record = fromStored(stored, this.image);
       if (record.type === 'Config') {
         if (record.resourceType === ResourceType.topic) topicNames.add(record.resourceName);
         if (record.resourceType === ResourceType.topic) change.topicConfigs = true;

@@ -11,6 +11,7 @@ import {
   type RecordOf,
   ResourceType,
 } from './records.ts';
+import { fromStored } from './stored-configs.ts';
 
 type Acl = RecordOf<'AccessControlEntry'>;
 type Credential = RecordOf<'UserScramCredential'>;
@@ -124,7 +125,8 @@ export class MetadataImage {
     return this.#configs.get(resourceType)?.get(name) ?? NO_CONFIGS;
   }
 
-  apply(record: MetadataRecord): void {
+  apply(stored: MetadataRecord): void {
+    const record = fromStored(stored, this);
     switch (record.type) {
       case 'Topic': {
         const topic = { name: record.name, id: record.topicId, partitions: [] };

@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest';
+import { configRecord } from '../../src/metadata/config-records.ts';
 import { startRig } from './rig.ts';
 
 test("the last fifth of etcd's quota is kept for elections, starts and internal topics", async () => {
@@ -13,6 +14,10 @@ test("the last fifth of etcd's quota is kept for elections, starts and internal 
 
   usage.usedBytes = 800;
   await expect(rig.run(second.create('waits', [2]))).rejects.toThrow(/KLAMM_ETCD_NEARLY_FULL.*only root/);
+  const caching = { 'klamm.write.caching': 'true' };
+  await expect(rig.run(second.create('waits', [2], caching))).rejects.toThrow('KLAMM_ETCD_NEARLY_FULL');
+  const records = [configRecord(4, '', 'klamm.write.caching', 'true')];
+  await expect(rig.run(second.controller.change(() => ({ records })))).rejects.toThrow('KLAMM_ETCD_NEARLY_FULL');
   await rig.run(second.create('__consumer_offsets', [2]));
   await first.kill();
   await rig.letLeasesEnd();

@@ -26,6 +26,7 @@ test("a topic with nothing set has Kafka's defaults", () => {
     fileDeleteDelayMs: 60_000,
     flushMessages: Infinity,
     flushMs: Infinity,
+    writeCaching: false,
     indexIntervalBytes: 4096,
     isDeletionHeld: false,
     maxCompactionLagMs: Infinity,
@@ -153,6 +154,19 @@ test('a topic from an older Kafka keeps its small segments, and loses unknown na
     { name: 'message.format.version', value: null },
   ]);
 });
+
+test.each([false, true])(
+  "a later release's topic config is deleted only by its name (replacesAll: %s)",
+  (replacesAll) => {
+    const topic = map({ 'klamm.later': '1' });
+    const edits = [{ name: 'retention.ms', value: '5' }];
+    expect(alterTopic(topic, { edits, replacesAll }, layersOf())).toEqual(edits);
+    const deletion = [{ name: 'klamm.later', value: null, configOperation: 1 }];
+    expect(alterTopic(topic, { edits: deletion, replacesAll }, layersOf())).toEqual([
+      { name: 'klamm.later', value: null },
+    ]);
+  },
+);
 
 test('the older AlterConfigs ends the hold on deletion only by naming it', () => {
   const layers = layersOf({ cluster: { 'klamm.deletion.hold': 'true', 'log.retention.ms': '5' } });

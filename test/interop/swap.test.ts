@@ -5,12 +5,15 @@ import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { fileURLToPath } from 'node:url';
 import { expect, onTestFinished, test } from 'vitest';
+import { readMetadataImage } from '../../src/metadata/read-image.ts';
+import { nodeDisk } from '../../src/platform/disk/node-disk.ts';
 import { AlterClientQuotas } from '../../src/protocol/messages/alter-client-quotas.ts';
 import { AlterUserScramCredentials } from '../../src/protocol/messages/alter-user-scram-credentials.ts';
 import { CreateAcls } from '../../src/protocol/messages/create-acls.ts';
 import { DescribeAcls } from '../../src/protocol/messages/describe-acls.ts';
 import { DescribeClientQuotas } from '../../src/protocol/messages/describe-client-quotas.ts';
 import { DescribeUserScramCredentials } from '../../src/protocol/messages/describe-user-scram-credentials.ts';
+import { IncrementalAlterConfigs } from '../../src/protocol/messages/incremental-alter-configs.ts';
 import { unflushedMarkOf } from '../../src/storage/format/file-names.ts';
 import { type BrokerProcess, startKlamm } from '../support/broker-process.ts';
 import { javaCommand, QUICK_JVM } from '../support/kafka-install.ts';
@@ -175,15 +178,40 @@ test('Kafka, Klamm, Kafka, Klamm, Kafka: nothing is lost or repeated, after a st
   expect(readdirSync(directory).filter((name) => name.endsWith('-stray'))).toEqual([]);
 }, 600_000);
 
-test("Kafka opens and alters a topic that has Klamm's generation of remote segments", async () => {
+test("Klamm's own configs outlast a snapshot of Kafka's, but not their topic", async () => {
+  const caching = { 'klamm.write.caching': 'true' };
   const klamm = await startKlamm();
   onTestFinished(() => klamm.close());
-  await klamm.createTopic('t');
+  const { directory } = klamm;
+  for (const topic of ['t', 'recreated']) await klamm.createTopic(topic, caching);
   await klamm.append('t', batchOf('a=1', Date.now()));
   await klamm.configure('t', { 'remote.log.delete.on.disable': true });
+  const configs = [{ name: 'klamm.write.caching', value: 'false' }];
+  const resources = ['', '1'].map((resourceName) => ({ resourceType: 4, resourceName, configs }));
+  await klamm.send(IncrementalAlterConfigs, 1, { resources });
   await klamm.stop();
-  const kafka = await startKafka({ directory: klamm.directory });
+  const stored = (type: number, name: string) =>
+    Object.fromEntries(readMetadataImage(nodeDisk, directory).configs(type, name));
+  const generation = stored(2, 't')['klamm.remote.generation'];
+  expect(generation).toMatch(/^\d+$/);
+
+  const kafka = await startKafka({ directory, settings: { 'metadata.log.max.snapshot.interval.ms': 200 } });
   onTestFinished(() => kafka.close());
   await until('the leader', async () => (await kafka.fetch('t', 0)).highWatermark === 1, PATIENT);
   await kafka.configure('t', { 'retention.ms': 999_999_999 });
-});
+  expect(await kafka.configsOf('t')).not.toHaveProperty(['klamm.write.caching']);
+  await kafka.deleteTopic('recreated');
+  await kafka.createTopic('recreated');
+  await kafka.createTopic('in-the-snapshot');
+  const dir = join(directory, '__cluster_metadata-0');
+  const isLatest = (name: string) =>
+    name.endsWith('.checkpoint') && readFileSync(join(dir, name)).includes('in-the-snapshot');
+  await until("Kafka's snapshot", () => readdirSync(dir).some(isLatest), PATIENT);
+  await kafka.stop();
+  expect(stored(2, 't')).toMatchObject({ ...caching, 'klamm.remote.generation': generation });
+  for (const name of ['', '1']) expect(stored(4, name)['klamm.write.caching']).toBe('false');
+
+  await klamm.start();
+  expect(await klamm.configsOf('t')).toMatchObject({ ...caching, 'retention.ms': '999999999' });
+  expect(await klamm.configsOf('recreated')).not.toHaveProperty(['klamm.write.caching']);
+}, 300_000);

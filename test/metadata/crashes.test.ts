@@ -7,10 +7,10 @@ import { contentOf, create, emptyMachine, formattedMachine, NODE, open, remove }
 
 const SMALL = { snapshotBytes: 500 };
 const HISTORY = [
-  ['a', 3, { 'retention.ms': '1' }],
+  ['a', 3, { 'retention.ms': '1', 'klamm.write.caching': 'true' }],
   ['b', 1, {}],
   ['a'],
-  ['c', 6, { 'segment.ms': '2' }],
+  ['c', 6, { 'segment.ms': '2', 'klamm.write.caching': 'false' }],
   ['a', 2, {}],
   ['b'],
   ['d', 1, {}],

@@ -1,3 +1,5 @@
+import { isKlammConfig } from '../../config/definition.ts';
+import { TOPIC_CONFIGS } from '../../config/definitions/topic.ts';
 import { assert, codeOf, KlammError, messageOf } from '../../platform/errors.ts';
 import {
   type Condition,
@@ -9,6 +11,7 @@ import {
 import { type Uuid, ZERO_UUID } from '../../platform/uuid.ts';
 import { changeTooLarge } from '../controller.ts';
 import type { MetadataRecord } from '../records.ts';
+import { toStored } from '../stored-configs.ts';
 import {
   damaged,
   formatChange,
@@ -187,7 +190,7 @@ export class EtcdMetadataLog {
     if (!previous) return undefined;
     this.#bytesSinceSnapshot = 0;
     const conditions: Condition[] = [[Key.snapshot, previous.text], guard];
-    const parts = await writeParts(this.#store, conditions, { offset, id }, packRecords(records));
+    const parts = await writeParts(this.#store, conditions, { offset, id }, packRecords(toStored(records)));
     if (!parts) return undefined;
     const note: SnapshotNote = { ...parts, lastId, revision };
     const { succeeded } = await this.#store.transact(conditions, [
@@ -209,7 +212,7 @@ const OPTIONAL_TYPES: ReadonlySet<MetadataRecord['type']> = new Set(['Topic', 'P
 function canWait(records: readonly MetadataRecord[]): boolean {
   const isOwn = (record: MetadataRecord): boolean =>
     (record.type === 'Topic' && record.name.startsWith('__')) ||
-    (record.type === 'Config' && record.name.startsWith('klamm.'));
+    (record.type === 'Config' && isKlammConfig(record.name) && !TOPIC_CONFIGS.has(record.name));
   const isOptional = records.every((record) => OPTIONAL_TYPES.has(record.type) && !isOwn(record));
   return isOptional && records.some(({ type }) => type !== 'Partition');
 }

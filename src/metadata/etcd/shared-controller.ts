@@ -13,6 +13,7 @@ import { Draft, forgetEligible } from '../decisions/draft.ts';
 import { MetadataImage } from '../image.ts';
 import { readLayers } from '../layers.ts';
 import { ResourceType } from '../records.ts';
+import { toStored } from '../stored-configs.ts';
 import type { EtcdMetadataLog } from './etcd-metadata-log.ts';
 import { RegisteredBrokers } from './layout.ts';
 import type { Session } from './session.ts';
@@ -183,7 +184,7 @@ export class SharedController extends Controller {
         const id = randomUuid(machine.random);
         unsettled.set(id, result);
         attempt.stage = 'sent';
-        if (!(await metadataLog.append(id, records, session.guard))) continue;
+        if (!(await metadataLog.append(id, toStored(records, this.image), session.guard))) continue;
         attempt.stage = 'stored';
         await this.publish(records);
         return result;

@@ -1,10 +1,12 @@
 // Moves a whole image into etcd, or out of it.
+
 import { KlammError } from '../../platform/errors.ts';
 import type { Random } from '../../platform/random.ts';
 import type { Condition, MetadataStore } from '../../platform/stores/metadata-store.ts';
 import { randomUuid, ZERO_UUID } from '../../platform/uuid.ts';
 import { MetadataImage } from '../image.ts';
 import type { MetadataRecord } from '../records.ts';
+import { toStored } from '../stored-configs.ts';
 import { EtcdMetadataLog } from './etcd-metadata-log.ts';
 import {
   damaged,
@@ -46,7 +48,7 @@ export async function seedCluster(
     store,
     isVacant,
     { offset: 0, id },
-    packRecords(Array.from(records, withoutDirectories)),
+    packRecords(toStored(records).map(withoutDirectories)),
   );
   if (parts) {
     const note: SnapshotNote = { ...parts, lastId: id, revision: 0 };

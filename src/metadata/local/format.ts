@@ -24,6 +24,7 @@ import { buildBatch } from '../../record/build.ts';
 import { At, Attribute, type Batch, hasValidChecksum, MAGIC } from '../../record/header.ts';
 import type { MetadataImage } from '../image.ts';
 import { configRecord, encodeRecords, LEVEL_FEATURE, Level, type MetadataRecord, ResourceType } from '../records.ts';
+import { toStored } from '../stored-configs.ts';
 import { FIRST_EPOCH, type LogEnd } from './metadata-dir.ts';
 
 /** Kafka reads no larger batch from this log. */
@@ -130,7 +131,7 @@ export function encodeSnapshot(
   const header = controlRecord(ControlType.snapshotHeader, SnapshotHeaderRecord, { lastContainedLogTimestamp: nowMs });
   const batches = [controlBatch([header, ...quorum], { offset: 0, epoch }, nowMs)];
   const firstOffset = 1 + quorum.length;
-  const values = encodeRecords([...image.records()], image.level);
+  const values = encodeRecords(toStored(image.records()), image.level);
   let start = 0;
   let heldBytes = 0;
   for (const [index, value] of values.entries()) {

@@ -12,6 +12,7 @@ import { Attribute, type Batch } from '../../record/header.ts';
 import { pathOf } from '../../storage/format/file-names.ts';
 import { MetadataImage } from '../image.ts';
 import { decodeRecord, type MetadataRecord } from '../records.ts';
+import { UnprotectedGenerations } from '../stored-configs.ts';
 import { batchAt, type ControlRecord, ControlType, KRAFT_VERSION, soundBatches } from './format.ts';
 import {
   damaged,
@@ -142,6 +143,7 @@ export class Replay {
   readonly quorum = new Map<number, ControlRecord>();
   readonly brokerIds = new Set<number>();
   readonly controllerIds = new Set<number>();
+  readonly unprotectedGenerations = new UnprotectedGenerations();
   voterIds: number[] | undefined;
   lastControlType: number | undefined;
   #transaction: MetadataRecord[] | undefined;
@@ -195,6 +197,7 @@ export class Replay {
   }
 
   #apply(record: MetadataRecord): void {
+    this.unprotectedGenerations.note(record, this.image);
     // Kafka's registrations stay out of the image, whose brokers are those of a cluster on etcd.
     if (record.type === 'RegisterBroker') this.brokerIds.add(record.brokerId);
     else if (record.type === 'UnregisterBroker') this.brokerIds.delete(record.brokerId);

@@ -113,9 +113,10 @@ export async function openLocalController(options: OpenOptions): Promise<Control
   }
 
   const metadataLog = new LocalMetadataLog(machine, dir, snapshotBytes, log);
-  const records = [...image.topics.values()].flatMap(({ id, partitions }) => {
+  const takeOvers = [...image.topics.values()].flatMap(({ id, partitions }) => {
     return partitions.map((_, index) => soleLeaderRecord(id, index, nodeId));
   });
+  const records = [...takeOvers, ...replay.unprotectedGenerations.records];
   // A snapshot sheds what Kafka would trip over: its stale registration, with the fencing and the eligible leaders
   // that go with it, and a transaction that did not end.
   const wasKafkas = isNew || replay.brokerIds.size > 0 || replay.hasFailedTransaction;

@@ -8,6 +8,7 @@ import { pathOf } from '../../storage/format/file-names.ts';
 import { changeTooLarge, type MetadataLog } from '../controller.ts';
 import type { MetadataImage } from '../image.ts';
 import { encodeRecords, type MetadataRecord } from '../records.ts';
+import { toStored } from '../stored-configs.ts';
 import { type ControlRecord, dataBatch, encodeSnapshot, MAX_BATCH_BYTES } from './format.ts';
 import { type ActiveSegment, findEnd, type LoadedLog } from './load.ts';
 import { type LogEnd, listDir, removeBefore, snapshotPath, writeEndMark } from './metadata-dir.ts';
@@ -76,7 +77,7 @@ export class LocalMetadataLog implements MetadataLog {
 
   async #append(records: readonly MetadataRecord[]): Promise<void> {
     const { disk, clock } = this.#machine;
-    const values = encodeRecords(records, this.#image.level);
+    const values = encodeRecords(toStored(records, this.#image), this.#image.level);
     if (this.#bytesSinceSnapshot >= this.#snapshotBytes && this.#intactSegment()) await this.#shorten();
     const segment = this.#intactSegment() ?? (await this.supersede());
     const batch = dataBatch(values, this.#end, clock.wallMs());

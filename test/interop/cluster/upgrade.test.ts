@@ -2,11 +2,14 @@
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { expect, onTestFinished, test } from 'vitest';
+import { CreateTopics } from '../../../src/protocol/messages/create-topics.ts';
 import { ElectLeaders } from '../../../src/protocol/messages/elect-leaders.ts';
+import { IncrementalAlterConfigs } from '../../../src/protocol/messages/incremental-alter-configs.ts';
 import { baseOffsetOf, offsetOf, segmentsOf } from '../../faults/replicas.ts';
 import { PATIENT, stopCleanly, underLoad } from '../../faults/stage.ts';
 import { GroupRequests } from '../../groups/requests.ts';
 import { type BrokerProcess, KlammProcess } from '../../support/broker-process.ts';
+import { startCluster } from '../../support/cluster.ts';
 import { installed } from '../../support/kafka-install.ts';
 import { removeDir, temporaryDir } from '../../support/leftovers.ts';
 import { untilCleaned } from '../../support/log-files.ts';
@@ -61,6 +64,26 @@ test('a cluster that the release wrote upgrades one broker at a time, under load
   for (const kind of ['committed', 'aborted', 'copied', 'deleted', 'tombstone']) {
     expect(history.count(kind), kind).toBeGreaterThan(10);
   }
+});
+
+test('a broker of the release serves and alters a topic with klamm.write.caching, and does not lose that', async () => {
+  const cluster = await startCluster({ brokers: 2, perBroker: (id) => (id === 2 ? { program: released() } : {}) });
+  onTestFinished(() => cluster.close());
+  const [current, old] = cluster.brokers;
+  const configs = [{ name: 'klamm.write.caching', value: 'true' }];
+  const resources = [{ resourceType: 4, resourceName: '', configs }];
+  expect((await current.send(IncrementalAlterConfigs, 1, { resources })).responses[0].errorCode).toBe(0);
+  const assignments = [{ partitionIndex: 0, brokerIds: [2, 1] }];
+  const topics = [{ name: 't', numPartitions: -1, replicationFactor: -1, assignments, configs }];
+  expect((await current.send(CreateTopics, 7, { topics, timeoutMs: 10_000 })).topics[0].errorCode).toBe(0);
+  await old.untilLeading('t');
+  await old.configure('t', { 'retention.ms': 999_999_999 });
+  expect(await old.append('t', batchOf('a=1', Date.now()))).toBe(0);
+  await until('the change', async () => (await current.configsOf('t'))['retention.ms'] === '999999999');
+  expect((await current.configsOf('t'))['klamm.write.caching']).toBe('true');
+  await stopCleanly(old);
+  await old.start();
+  expect(old.output()).not.toContain('"level":"error"');
 });
 
 test.each(['stop', 'kill'] as const)(
