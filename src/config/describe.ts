@@ -1,6 +1,13 @@
 import { lazy } from '../platform/lazy.ts';
-import type { BrokerDefinition, Definition } from './definition.ts';
-import { type Configs, type ConfigType, printValue, type Value } from './definition.ts';
+import {
+  type BrokerDefinition,
+  type Configs,
+  type ConfigType,
+  type Definition,
+  isKlammConfig,
+  printValue,
+  type Value,
+} from './definition.ts';
 import { BROKER_CONFIGS, brokerDefinitionOf } from './definitions/broker.ts';
 import { TOPIC_CONFIGS } from './definitions/topic.ts';
 import { inJavaOrder } from './java-order.ts';
@@ -36,14 +43,19 @@ const TYPE_CODES: Record<ConfigType, number> = {
 const UNKNOWN_TYPE = 0;
 
 /** Kafka lists the internal configs first. */
-function inKafkaOrder<T extends Definition>(definitions: ReadonlyMap<string, T>): T[] {
-  const all = [...definitions.values()];
+function inKafkaOrder<T extends Definition>(all: readonly T[]): T[] {
+  const definitions = new Map(all.map((definition) => [definition.name, definition]));
   const names = inJavaOrder(all.filter(({ internal }) => !internal).map(({ name }) => name));
   return [...all.filter(({ internal }) => internal), ...names.flatMap((name) => definitions.get(name) ?? [])];
 }
 
-const topicOrder = lazy(() => inKafkaOrder(TOPIC_CONFIGS));
-const brokerOrder = lazy(() => inKafkaOrder(BROKER_CONFIGS));
+/** Klamm's own configs come last, since the number of names decides the order of Kafka's. */
+const topicOrder = lazy(() => {
+  const all = [...TOPIC_CONFIGS.values()];
+  const own = all.filter(({ name }) => isKlammConfig(name));
+  return [...inKafkaOrder(all.filter((definition) => !own.includes(definition))), ...own];
+});
+const brokerOrder = lazy(() => inKafkaOrder([...BROKER_CONFIGS.values()]));
 
 /** Returns a broker config together with its synonyms, in order of precedence. */
 function familyOf(name: string): readonly string[] {
@@ -98,10 +110,19 @@ function printed(value: Value | null): string | null {
   return value === null ? null : printValue(value);
 }
 
-/** The entries are in the order of DescribeConfigs. CreateTopics sorts them by name. */
-export function describeTopicConfigs(topic: Configs, layers: ConfigLayers): DescribedConfig[] {
+/**
+ * The entries are in the order of DescribeConfigs. CreateTopics sorts them by name.
+ *
+ * A `klamm.` config is listed only if the topic sets it or `named` asks for it. MirrorMaker 2 copies inherited values
+ * too, and Kafka rejects a name that it does not know.
+ */
+export function describeTopicConfigs(
+  topic: Configs,
+  layers: ConfigLayers,
+  named?: ReadonlySet<string>,
+): DescribedConfig[] {
   return topicOrder()
-    .filter(({ name, internal }) => !internal || topic.has(name))
+    .filter(({ name, internal }) => topic.has(name) || (isKlammConfig(name) ? named?.has(name) : !internal))
     .map((definition) => {
       const { name, synonyms: family } = definition;
       const value = printed(topicValue(name, topic, layers));

@@ -11,7 +11,7 @@
 import { isKlammConfig } from '../config/definition.ts';
 import { REMOTE_GENERATION, remoteModeOf } from '../config/remote-marks.ts';
 import type { Uuid } from '../platform/uuid.ts';
-import { configRecord, ResourceType } from './config-records.ts';
+import { configRecord, ResourceType } from './records.ts';
 import type { MetadataRecord, RecordOf } from './records.ts';
 
 const HOLDER = '-1';

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { configRecord } from '../../src/metadata/config-records.ts';
+import { configRecord } from '../../src/metadata/records.ts';
 import { startRig } from './rig.ts';
 
 test("the last fifth of etcd's quota is kept for elections, starts and internal topics", async () => {

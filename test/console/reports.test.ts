@@ -165,6 +165,18 @@ test('what a preview marks is what the change deletes, and giving a setting up i
   expect((await askConsole(url, 'segment', { topic: 't', segment: 10 })).error.code).toBe('KLAMM_SEGMENT_GONE');
 });
 
+test("a topic's configs show klamm.write.caching when it is inherited, and can change it", async () => {
+  const clinic = await Clinic.start({ 'klamm.write.caching': true });
+  await clinic.createTopic('t');
+  const url = urlOf(clinic);
+  const shown = async () =>
+    (await askConsole(url, 'settings', { topic: 't' })).settings.find(({ name }) => name === 'klamm.write.caching');
+  expect(await shown()).toMatchObject({ value: 'true', source: 'file' });
+  const body = JSON.stringify({ topic: 't', set: ['klamm.write.caching=false'] });
+  expect(await askConsole(url, 'settings', {}, { method: 'POST', body })).toEqual({});
+  expect(await shown()).toMatchObject({ value: 'false', source: 'topic' });
+});
+
 test("a directory's console wants its secret and its own origin, and changes nothing", async () => {
   const clinic = await Clinic.start();
   await clinic.createTopic('t');

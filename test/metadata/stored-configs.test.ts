@@ -1,6 +1,6 @@
 // test/interop/swap.test.ts has the same with a real Kafka, and test/interop/cluster/upgrade.test.ts with a release.
 import { expect, test } from 'vitest';
-import { configRecord } from '../../src/metadata/config-records.ts';
+import { configRecord } from '../../src/metadata/records.ts';
 import { EtcdMetadataLog } from '../../src/metadata/etcd/etcd-metadata-log.ts';
 import { readCluster } from '../../src/metadata/etcd/transfer.ts';
 import { dataBatch, soundBatches } from '../../src/metadata/local/format.ts';

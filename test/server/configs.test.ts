@@ -298,3 +298,23 @@ describe('unlike Kafka', () => {
     expect((await broker.send(AlterConfigs, 0, { resources })).responses[0].errorCode).toBe(40);
   });
 });
+
+test('klamm.write.caching is inherited like any config, but listed only by a topic that sets it', async () => {
+  const name = 'klamm.write.caching';
+  const isListed = async () => (await ask(topic('cached'))).configs.some((config) => config.name === name);
+  await broker.createTopic('cached');
+  expect(await shown(topic('cached'), name)).toBe(`false from 5 [5:${name}=false]`);
+  expect(await alter(CLUSTER, `${name}=true`)).toBe(OK);
+  expect(await alter(BROKER, `${name}=false`)).toBe(OK);
+  const inherited = `2:${name}=false 3:${name}=true 5:${name}=false`;
+  expect(await shown(BROKER, name)).toBe(`false from 2 [${inherited}]`);
+  // MirrorMaker 2 would give Kafka an inherited value, which Kafka rejects.
+  expect(await isListed()).toBe(false);
+
+  expect(await alter(topic('cached'), `${name}=maybe`)).toMatch(/^40 .*either true or false/);
+  expect(await alter(topic('cached'), `${name}=true`)).toBe(OK);
+  expect(await shown(topic('cached'), name)).toBe(`true from 1 [1:${name}=true ${inherited}]`);
+  expect(await isListed()).toBe(true);
+  for (const resource of [topic('cached'), BROKER, CLUSTER]) expect(await alter(resource, name)).toBe(OK);
+  expect(await isListed()).toBe(false);
+});

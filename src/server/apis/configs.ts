@@ -167,12 +167,16 @@ export function alterResources(
  */
 const MAX_REPEATS = 1000;
 
-function describeResource({ resourceType, resourceName: name }: Resource, broker: BrokerContext): DescribedConfig[] {
+function describeResource(
+  { resourceType, resourceName: name }: Resource,
+  keys: ReadonlySet<string>,
+  broker: BrokerContext,
+): DescribedConfig[] {
   const { controller, config, layers } = broker;
   if (resourceType === ResourceType.topic) {
     checkTopicName(name);
     if (!controller.image.topics.has(name)) throw new ApiError(ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, '');
-    return describeTopicConfigs(controller.image.configs(resourceType, name), layers);
+    return describeTopicConfigs(controller.image.configs(resourceType, name), layers, keys);
   }
   if (resourceType !== ResourceType.broker) throw unsupportedType(resourceType);
   if (name === '') return describeClusterConfigs(layers);
@@ -190,7 +194,7 @@ const describeConfigs = serve(DescribeConfigs, (request, _call, broker) => {
     const keys = new Set(resource.configurationKeys);
     try {
       if (allowance === 0) throw invalidRequest('The request repeats its resources too often. Name each once.');
-      const configs = describeResource(resource, broker)
+      const configs = describeResource(resource, keys, broker)
         .filter(({ name }) => keys.size === 0 || keys.has(name))
         .map((config) => ({
           ...config,

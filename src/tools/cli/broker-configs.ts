@@ -21,7 +21,8 @@ export function readBrokerConfigs(
 }
 
 /** The file may be that of any Kafka, so only what a report uses is read and checked. */
-const BEARS_ON_REPORTS = /^(log\.|remote\.log\.|metadata\.log\.dir$|transaction\.max\.timeout\.ms$)/;
+const BEARS_ON_REPORTS =
+  /^(log\.|remote\.log\.|metadata\.log\.dir$|transaction\.max\.timeout\.ms$|klamm\.write\.caching$)/;
 
 /** Reads --config and --override, and gives undefined if neither is given. */
 export function readReportConfigs(flags: { config?: string; override?: string[] }): Map<string, string> | undefined {
