@@ -2,8 +2,7 @@ import type { RequestBodyOf, ResponseBodyOf } from '../protocol/api.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import { CreateTopics } from '../protocol/messages/create-topics.ts';
 import { DescribeConfigs } from '../protocol/messages/describe-configs.ts';
-import type { Cluster, Exchange, TopicMetadata } from './cluster.ts';
-import { accepted } from './cluster.ts';
+import { accepted, type Cluster, type Exchange, type TopicMetadata } from './cluster.ts';
 
 export const Resource = { topic: 2, broker: 4, brokerLogger: 8, clientMetrics: 16, group: 32 } as const;
 

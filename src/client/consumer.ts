@@ -1,6 +1,5 @@
 import { KlammError } from '../platform/errors.ts';
-import type { Cluster, TopicMetadata } from './cluster.ts';
-import { isRejection } from './cluster.ts';
+import { type Cluster, isRejection, type TopicMetadata } from './cluster.ts';
 import { type Fetched, type FetchOptions, fetchFrom, GapWatch } from './fetch.ts';
 import { committedOffsets } from './groups.ts';
 import { leaderOf, nameOf, offsetsAt, Position, partitionsOf, type TopicPartition } from './leaders.ts';

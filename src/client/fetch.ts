@@ -5,8 +5,7 @@ import { AbortedFilter } from '../record/aborted-filter.ts';
 import { BatchCursor } from '../record/batch-cursor.ts';
 import { type BatchHeader, hasValidChecksum } from '../record/header.ts';
 import { describeConfigs, Resource, valueIn } from './admin.ts';
-import type { Cluster } from './cluster.ts';
-import { accepted, isRejection } from './cluster.ts';
+import { accepted, type Cluster, isRejection } from './cluster.ts';
 import {
   askLeaders,
   byTopic,

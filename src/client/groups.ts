@@ -11,8 +11,7 @@ import { ListGroups } from '../protocol/messages/list-groups.ts';
 import { OffsetCommit } from '../protocol/messages/offset-commit.ts';
 import { OffsetFetch } from '../protocol/messages/offset-fetch.ts';
 import { Reader } from '../protocol/reader.ts';
-import type { Cluster } from './cluster.ts';
-import { accepted } from './cluster.ts';
+import { accepted, type Cluster } from './cluster.ts';
 import { byTopic, flatten, inOrder, nameOf, type TopicPartition } from './leaders.ts';
 
 export type GroupListing = ResponseBodyOf<typeof ListGroups>['groups'][number];

@@ -3,8 +3,15 @@ import { KlammError } from '../platform/errors.ts';
 import { groupBy } from '../platform/lists.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import { ListOffsets } from '../protocol/messages/list-offsets.ts';
-import type { Cluster, Lane, TopicMetadata } from './cluster.ts';
-import { accepted, isRetriable, Rejection, type ResponseStatus } from './cluster.ts';
+import {
+  accepted,
+  type Cluster,
+  isRetriable,
+  type Lane,
+  Rejection,
+  type ResponseStatus,
+  type TopicMetadata,
+} from './cluster.ts';
 
 export interface TopicPartition {
   readonly topic: string;

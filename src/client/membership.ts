@@ -5,8 +5,7 @@ import { Heartbeat } from '../protocol/messages/heartbeat.ts';
 import { JoinGroup } from '../protocol/messages/join-group.ts';
 import { LeaveGroup } from '../protocol/messages/leave-group.ts';
 import { SyncGroup } from '../protocol/messages/sync-group.ts';
-import type { Cluster } from './cluster.ts';
-import { accepted, isRejection } from './cluster.ts';
+import { accepted, type Cluster, isRejection } from './cluster.ts';
 import {
   type Committer,
   commitOffsets,

@@ -8,8 +8,7 @@ import type { Codec } from '../record/header.ts';
 import { partitionForKey } from '../record/partitioner.ts';
 import { Sink } from '../record/sink.ts';
 import { type ConfigEntry, valueIn } from './admin.ts';
-import type { Cluster } from './cluster.ts';
-import { accepted, type ResponseStatus } from './cluster.ts';
+import { accepted, type Cluster, type ResponseStatus } from './cluster.ts';
 import { askLeaders, byTopic, type TopicPartition } from './leaders.ts';
 
 const SEQUENCE_LIMIT = 2 ** 31;

@@ -1,9 +1,7 @@
 import type { Configs } from '../config/definition.ts';
-import type { ConfigLayers } from '../config/precedence.ts';
-import { deletingPartOf } from '../config/precedence.ts';
+import { type ConfigLayers, deletingPartOf } from '../config/precedence.ts';
 import type { MetadataImage } from './image.ts';
-import type { MetadataRecord } from './records.ts';
-import { configRecord, OwnResourceType, ResourceType } from './records.ts';
+import { configRecord, type MetadataRecord, OwnResourceType, ResourceType } from './records.ts';
 
 const FILE = 'file';
 

@@ -11,8 +11,7 @@
 import { isKlammConfig } from '../config/definition.ts';
 import { REMOTE_GENERATION, remoteModeOf } from '../config/remote-marks.ts';
 import type { Uuid } from '../platform/uuid.ts';
-import { configRecord, ResourceType } from './records.ts';
-import type { MetadataRecord, RecordOf } from './records.ts';
+import { configRecord, type MetadataRecord, type RecordOf, ResourceType } from './records.ts';
 
 const HOLDER = '-1';
 const STORED_NAME = /^topic\.([\w-]{22})\.(klamm\..+)$/;

@@ -8,8 +8,7 @@ import { ErrorCode } from '../protocol/error-codes.ts';
 import { ApiVersions } from '../protocol/messages/api-versions.ts';
 import { SaslAuthenticate } from '../protocol/messages/sasl-authenticate.ts';
 import { SaslHandshake } from '../protocol/messages/sasl-handshake.ts';
-import type { Passwords } from '../security/sasl/server.ts';
-import { beginExchange, type Exchange } from '../security/sasl/server.ts';
+import { beginExchange, type Exchange, type Passwords } from '../security/sasl/server.ts';
 
 export interface AuthenticatorContext {
   readonly config: BrokerConfig;

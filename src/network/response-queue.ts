@@ -1,5 +1,4 @@
-import type { Outbox } from '../platform/net/outbox.ts';
-import { type Message, type Piece, piecesOf } from '../platform/net/outbox.ts';
+import { type Message, type Outbox, type Piece, piecesOf } from '../platform/net/outbox.ts';
 import type { Api } from '../protocol/api.ts';
 import { encode } from '../protocol/codec.ts';
 import { writeResponseHeader } from '../protocol/header.ts';

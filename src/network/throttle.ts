@@ -2,8 +2,7 @@ import type { Clock, Timer } from '../platform/time/clock.ts';
 import type { Api, RequestOf, ResponseOf } from '../protocol/api.ts';
 import { Fetch } from '../protocol/messages/fetch.ts';
 import { Produce } from '../protocol/messages/produce.ts';
-import type { Allowance, Quotas } from '../security/quotas.ts';
-import { FETCH_RATE, PRODUCE_RATE } from '../security/quotas.ts';
+import { type Allowance, FETCH_RATE, PRODUCE_RATE, type Quotas } from '../security/quotas.ts';
 
 /** A partition takes about this much of a fetch's response, besides its records. */
 const PARTITION_BYTES = 40;

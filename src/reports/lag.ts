@@ -1,6 +1,5 @@
 import { bytesOf, groupBy } from '../platform/lists.ts';
-import type { RetentionVerdict } from '../storage/policy/retention.ts';
-import { planTotalRetention } from '../storage/policy/retention.ts';
+import { planTotalRetention, type RetentionVerdict } from '../storage/policy/retention.ts';
 import { acrossTiers, type LogSummary } from '../storage/policy/summary.ts';
 import { steadyBytesPerMs } from './growth.ts';
 import { type NodeSource, readTopics } from './source/source.ts';

@@ -8,8 +8,7 @@ import { ErrorCode } from '../protocol/error-codes.ts';
 import { Fetch } from '../protocol/messages/fetch.ts';
 import { Produce } from '../protocol/messages/produce.ts';
 import type { FetchResponse } from '../protocol/replica-fetch.ts';
-import type { BrokerContext } from './context.ts';
-import { findTopic } from './context.ts';
+import { type BrokerContext, findTopic } from './context.ts';
 
 /** The counts and timings of one type of request. */
 export class RequestMeter {

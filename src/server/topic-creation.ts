@@ -1,6 +1,5 @@
 import { validateTopicConfigs } from '../config/validate.ts';
-import type { Placement } from '../metadata/decisions/placement.ts';
-import { Spread } from '../metadata/decisions/placement.ts';
+import { type Placement, Spread } from '../metadata/decisions/placement.ts';
 import type { CreationRules } from '../metadata/decisions/topics.ts';
 import { lazy } from '../platform/lazy.ts';
 import { randomUuid, ZERO_UUID } from '../platform/uuid.ts';

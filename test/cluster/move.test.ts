@@ -1,8 +1,7 @@
 // `klamm cluster join` and `leave`, on a disk and an etcd in memory. test/interop/cluster has them with real ones.
 import { describe, expect, it } from 'vitest';
 import { readCluster, seedCluster } from '../../src/metadata/etcd/transfer.ts';
-import type { MetadataRecord } from '../../src/metadata/records.ts';
-import { configRecord, OwnResourceType, ResourceType } from '../../src/metadata/records.ts';
+import { configRecord, type MetadataRecord, OwnResourceType, ResourceType } from '../../src/metadata/records.ts';
 import { withFile } from '../../src/platform/disk/files.ts';
 import { joinCluster, leaveCluster } from '../../src/tools/migrate/move.ts';
 import { MemoryBroker, type TestMachine } from '../simulation/memory-broker.ts';

@@ -1,12 +1,11 @@
 // test/interop/swap.test.ts has the same with a real Kafka, and test/interop/cluster/upgrade.test.ts with a release.
 import { expect, test } from 'vitest';
-import { configRecord } from '../../src/metadata/records.ts';
 import { EtcdMetadataLog } from '../../src/metadata/etcd/etcd-metadata-log.ts';
 import { readCluster } from '../../src/metadata/etcd/transfer.ts';
 import { dataBatch, soundBatches } from '../../src/metadata/local/format.ts';
 import { loadLog } from '../../src/metadata/local/load.ts';
 import { readMetadataImage } from '../../src/metadata/read-image.ts';
-import { decodeRecord, encodeRecords } from '../../src/metadata/records.ts';
+import { configRecord, decodeRecord, encodeRecords } from '../../src/metadata/records.ts';
 import { readFile, writeFile } from '../../src/platform/disk/files.ts';
 import { Attribute } from '../../src/record/header.ts';
 import { readRecords } from '../../src/record/records.ts';

@@ -2,8 +2,7 @@
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { MECHANISMS, type Mechanism } from '../../src/config/definitions/security.ts';
-import type { OutboundConnection } from '../../src/network/outbound-connection.ts';
-import { authenticate } from '../../src/network/outbound-connection.ts';
+import { authenticate, type OutboundConnection } from '../../src/network/outbound-connection.ts';
 import { AlterUserScramCredentials } from '../../src/protocol/messages/alter-user-scram-credentials.ts';
 import { ConsumerGroupHeartbeat } from '../../src/protocol/messages/consumer-group-heartbeat.ts';
 import { CreateAcls } from '../../src/protocol/messages/create-acls.ts';

@@ -1,8 +1,8 @@
-import type { ConfigType } from '../definition.ts';
 import {
   atLeast,
   between,
   betweenOr,
+  type ConfigType,
   LONG_MAX,
   oneOf,
   REPLICAS,

@@ -1,6 +1,5 @@
 import type { BrokerConfigName } from '../../config/definitions/broker.ts';
-import type { ConfigLayers } from '../../config/precedence.ts';
-import { agreedValue, brokerValue, isDeletionHeld } from '../../config/precedence.ts';
+import { agreedValue, brokerValue, type ConfigLayers, isDeletionHeld } from '../../config/precedence.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
 import { CODECS } from '../../record/header.ts';
 import type { InternalTopicSpec } from '../runtime/internal-topic.ts';

@@ -1,8 +1,7 @@
 import type { CoordinatorParts, InternalTopic } from '../runtime/internal-topic.ts';
 import { CoordinatorRuntime } from '../runtime/runtime.ts';
 import { offsetsRetentionMs, readGroupConfig } from './config.ts';
-import type { GroupContext } from './membership.ts';
-import { GroupDeadline } from './membership.ts';
+import { type GroupContext, GroupDeadline } from './membership.ts';
 import { type AnyGroup, GroupShard } from './shard.ts';
 
 const RELOAD_AFTER_MS = 30_000;

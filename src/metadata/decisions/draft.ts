@@ -9,8 +9,7 @@ import {
   LEADER_UNCHANGED,
   type PartitionImage,
 } from '../partition.ts';
-import type { MetadataRecord, RecordOf } from '../records.ts';
-import { ResourceType } from '../records.ts';
+import { type MetadataRecord, type RecordOf, ResourceType } from '../records.ts';
 import { type ElectionReason, type ElectionRules, type LogEnd, NO_LEADER, settle, without } from './election.ts';
 
 /** What elections go by, besides the image. */

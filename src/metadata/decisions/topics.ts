@@ -7,8 +7,7 @@ import type { CreateTopics } from '../../protocol/messages/create-topics.ts';
 import { changeTooLarge, type Decision } from '../controller.ts';
 import type { MetadataImage, TopicImage } from '../image.ts';
 import { METADATA_TOPIC } from '../local/metadata-dir.ts';
-import type { MetadataRecord } from '../records.ts';
-import { configRecord, ResourceType } from '../records.ts';
+import { configRecord, type MetadataRecord, ResourceType } from '../records.ts';
 import { collisionKey, isInternalTopic, topicNameFault } from '../topic-names.ts';
 import { type ApiResult, failure, invalid, rejectionOf, repeated, SUCCESS } from './api-result.ts';
 import {

@@ -1,8 +1,8 @@
 import { readRegularFile } from '../../platform/disk/user-file.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
-import type { EtcdConfig } from '../../platform/stores/metadata-store.ts';
 import {
   type Condition,
+  type EtcdConfig,
   MAKE_ROOM,
   type MetadataStore,
   type Operation,

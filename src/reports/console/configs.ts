@@ -8,8 +8,7 @@ import { topicValue } from '../../config/precedence.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { inNameOrder } from '../../platform/lists.ts';
 import { type ConfigReport, meaningOf, reportConfigs, reportTopicConfig } from '../configs.ts';
-import type { ChangeReport } from '../explain/topic.ts';
-import { explainTopic } from '../explain/topic.ts';
+import { type ChangeReport, explainTopic } from '../explain/topic.ts';
 import { expectTopic, type NodeSource } from '../source/source.ts';
 import { drawTopic, type TopicPage } from './topic.ts';
 

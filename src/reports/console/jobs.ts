@@ -8,8 +8,7 @@ import type { Job } from '../../platform/threads/jobs.ts';
 import { readMarker } from '../../record/control.ts';
 import { openRecords, type RecordCursor, timestampAt } from '../../record/cursor.ts';
 import { Attribute, type BatchHeader } from '../../record/header.ts';
-import type { PartitionName } from '../../storage/format/file-names.ts';
-import { pathOf, SEGMENT_KINDS } from '../../storage/format/file-names.ts';
+import { type PartitionName, pathOf, SEGMENT_KINDS } from '../../storage/format/file-names.ts';
 import { positionBefore, type SegmentRange, walkBatches } from '../source/segment-walk.ts';
 import type { SegmentFile } from '../source/view.ts';
 

@@ -16,8 +16,7 @@ import { EndTxn } from '../../protocol/messages/end-txn.ts';
 import { InitProducerId } from '../../protocol/messages/init-producer-id.ts';
 import { WriteTxnMarkers } from '../../protocol/messages/write-txn-markers.ts';
 import { CheckTransactions } from '../../protocol/own-transaction-fields.ts';
-import type { BrokerContext } from '../context.ts';
-import { serve } from '../context.ts';
+import { type BrokerContext, serve } from '../context.ts';
 
 const noProducerId = (errorCode: number) => ({ errorCode, producerId: NONE, producerEpoch: NONE });
 

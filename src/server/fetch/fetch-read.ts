@@ -17,8 +17,7 @@ import { abortedWithin, readLog } from '../../storage/log/read.ts';
 import type { RemoteRange } from '../../storage/remote/reader.ts';
 import type { RemoteLog } from '../../storage/remote/remote-log.ts';
 import type { RemoteLogManager } from '../../storage/remote/remote-log-manager.ts';
-import type { BrokerContext } from '../context.ts';
-import { findTopic, unknownCode } from '../context.ts';
+import { type BrokerContext, findTopic, unknownCode } from '../context.ts';
 import { endpointsOf } from '../nodes.ts';
 
 const READ_COMMITTED = 1;

@@ -1,7 +1,6 @@
 import type { FileSlice } from '../../platform/disk/file-slice.ts';
 import { isFiller } from '../../record/build.ts';
-import type { AbortedTransaction } from '../format/index-format.ts';
-import { floorSlot } from '../format/index-format.ts';
+import { type AbortedTransaction, floorSlot } from '../format/index-format.ts';
 import { expectAbortedChecked, mayDoubtAborted } from './aborted-checks.ts';
 import { expectChecked, locateChecked } from './checks.ts';
 import type { Log } from './log.ts';

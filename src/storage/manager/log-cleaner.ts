@@ -8,8 +8,7 @@ import type { Log } from '../log/log.ts';
 import type { LogContext } from '../log/log-context.ts';
 import { type CleaningPlan, planCleaning } from '../policy/cleaning.ts';
 import { cleanOnce, type Pass } from './clean-pass.ts';
-import type { StoredLog } from './stored-log.ts';
-import { sweepRetention } from './stored-log.ts';
+import { type StoredLog, sweepRetention } from './stored-log.ts';
 
 /** However short `max.compaction.lag.ms` is, the cleaner looks at the logs no more often than this. */
 const MIN_LAG_LOOK_MS = 100;

@@ -4,8 +4,7 @@ import type { Disk } from '../../platform/disk/disk.ts';
 import { readFile, replaceFile } from '../../platform/disk/files.ts';
 import { EpochHistory, type EpochStart } from '../format/epochs.ts';
 import type { RemoteSegmentSummary, RemoteSummary } from '../policy/summary.ts';
-import type { SegmentName } from './keys.ts';
-import { decodeDocument, encodeDocument } from './keys.ts';
+import { decodeDocument, encodeDocument, type SegmentName } from './keys.ts';
 
 /** The progress note keeps this many leader epochs. Segments of older epochs are not checked for divergence. */
 export const MAX_NOTED_EPOCHS = 1000;

@@ -1,8 +1,7 @@
 import { inNameOrder } from '../../platform/lists.ts';
 import type { StoredObject } from '../../platform/stores/object-store.ts';
 import type { SegmentSummary } from '../policy/summary.ts';
-import type { Catalog } from './catalog.ts';
-import { indexesBytesOf, type Manifest } from './catalog.ts';
+import { type Catalog, indexesBytesOf, type Manifest } from './catalog.ts';
 import { isTemporary, parseSegmentName, parseStartName, type SegmentName } from './keys.ts';
 
 /** A listing of one partition's directory, sorted out. Objects with other names are not Klamm's, and are left alone. */

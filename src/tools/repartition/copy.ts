@@ -1,7 +1,6 @@
 import { valueIn } from '../../client/admin.ts';
 import type { Cluster } from '../../client/cluster.ts';
-import type { FetchedBatch } from '../../client/fetch.ts';
-import { type Stretch, StretchReader } from '../../client/fetch.ts';
+import { type FetchedBatch, type Stretch, StretchReader } from '../../client/fetch.ts';
 import { describeTopic, nameOf, offsetsAt, Position, partitionsOf } from '../../client/leaders.ts';
 import { batchLimitOf, newProducer } from '../../client/producer.ts';
 import { formatDuration } from '../../config/units.ts';

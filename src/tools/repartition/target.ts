@@ -1,6 +1,5 @@
 import { type ConfigEntry, createTopic, describeConfigs, Resource, SOURCES, valueIn } from '../../client/admin.ts';
-import type { Cluster, TopicMetadata } from '../../client/cluster.ts';
-import { isRejection } from '../../client/cluster.ts';
+import { type Cluster, isRejection, type TopicMetadata } from '../../client/cluster.ts';
 import { allResponded, describeTopic, listOffsets, partitionsOf } from '../../client/leaders.ts';
 import { LONG_MAX } from '../../config/definition.ts';
 import { formatDuration, formatTime } from '../../config/units.ts';

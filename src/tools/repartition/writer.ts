@@ -1,5 +1,4 @@
-import type { Cluster } from '../../client/cluster.ts';
-import { isRejection } from '../../client/cluster.ts';
+import { type Cluster, isRejection } from '../../client/cluster.ts';
 import { batchesIn, fetchFrom } from '../../client/fetch.ts';
 import { allResponded, nameOf, offsetsAt, Position, type TopicPartition } from '../../client/leaders.ts';
 import { sendBatches, sequenced } from '../../client/producer.ts';

@@ -3,8 +3,7 @@
 import { DELETION_HOLD } from '../../config/precedence.ts';
 import { partitionRecord } from '../../metadata/partition.ts';
 import { readMetadataImage } from '../../metadata/read-image.ts';
-import type { MetadataRecord } from '../../metadata/records.ts';
-import { configRecord, ResourceType } from '../../metadata/records.ts';
+import { configRecord, type MetadataRecord, ResourceType } from '../../metadata/records.ts';
 import { ledAlone, writeNewMetadata } from '../../node/new-metadata.ts';
 import type { Disk, Lock } from '../../platform/disk/disk.ts';
 import { replaceFile } from '../../platform/disk/files.ts';

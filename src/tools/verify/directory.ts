@@ -19,8 +19,15 @@ import { type CheckpointRow, formatOffsets, parseOffsets } from '../../storage/m
 import { isMember } from '../../storage/manager/membership.ts';
 import { readSavedOffsets, wasUsedByAnotherProgram } from '../../storage/manager/saved-offsets.ts';
 import { listPartition } from '../../storage/scan/partition-files.ts';
-import type { Finding, Findings, PartitionReport } from './report.ts';
-import { type Check, type PartitionContext, readSmallFile, wrongFile } from './report.ts';
+import {
+  type Check,
+  type Finding,
+  type Findings,
+  type PartitionContext,
+  type PartitionReport,
+  readSmallFile,
+  wrongFile,
+} from './report.ts';
 
 export interface VerifyTarget {
   path: string;

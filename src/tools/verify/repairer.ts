@@ -8,8 +8,7 @@ import type { Disk, File } from '../../platform/disk/disk.ts';
 import { withFile } from '../../platform/disk/files.ts';
 import { setAsideDir } from '../../storage/recovery/set-aside.ts';
 import { isAllZero, withWindow } from '../../storage/scan/file-window.ts';
-import type { RepairStep } from './report.ts';
-import { MAX_LISTED, type Repair, type VerifyReport } from './report.ts';
+import { MAX_LISTED, type Repair, type RepairStep, type VerifyReport } from './report.ts';
 
 export class Repairer {
   readonly done: NonNullable<VerifyReport['repair']> = { count: 0, lostOffsetCount: 0, actions: [] };

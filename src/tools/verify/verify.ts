@@ -1,8 +1,14 @@
 import type { Disk } from '../../platform/disk/disk.ts';
 import { DirectoryFacts, findingFor, findTarget, type VerifyTarget } from './directory.ts';
 import { type CheckedPartition, checkPartition } from './partition.ts';
-import type { Check, PartitionContext, RepairStep } from './report.ts';
-import { Findings, type PartitionReport, type VerifyReport } from './report.ts';
+import {
+  type Check,
+  Findings,
+  type PartitionContext,
+  type PartitionReport,
+  type RepairStep,
+  type VerifyReport,
+} from './report.ts';
 
 /** A running broker may delete or swap a segment while it is being read. */
 const MAX_ATTEMPTS = 4;

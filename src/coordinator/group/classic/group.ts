@@ -4,8 +4,14 @@
 //
 // Only Stable and Empty are stored. After a restart in between, the members' requests start the rebalance again.
 import { ApiError, ErrorCode } from '../../../protocol/error-codes.ts';
-import type { Committer, Membership, OwningShard } from '../membership.ts';
-import { GroupDeadline, rejectionOf, Session } from '../membership.ts';
+import {
+  type Committer,
+  GroupDeadline,
+  type Membership,
+  type OwningShard,
+  rejectionOf,
+  Session,
+} from '../membership.ts';
 import type { Change, ValueOf } from '../records.ts';
 import {
   type ClassicMember,

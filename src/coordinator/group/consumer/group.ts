@@ -1,7 +1,14 @@
 import type { Uuid } from '../../../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../../../protocol/error-codes.ts';
-import type { Committer, Membership, OwningShard } from '../membership.ts';
-import { GroupDeadline, mostVoted, Session, unknownMember } from '../membership.ts';
+import {
+  type Committer,
+  GroupDeadline,
+  type Membership,
+  mostVoted,
+  type OwningShard,
+  Session,
+  unknownMember,
+} from '../membership.ts';
 import type { Change, GroupRecord, ValueOf } from '../records.ts';
 import { type CurrentAssignment, currentAssignmentOf, MemberState, NO_ASSIGNMENT } from './current-assignment.ts';
 import { keyOf, keysOf, type PartitionKey } from './partitions.ts';

@@ -1,5 +1,4 @@
-import type { Cluster } from '../../../client/cluster.ts';
-import { accepted } from '../../../client/cluster.ts';
+import { accepted, type Cluster } from '../../../client/cluster.ts';
 import { committedOffsets, listGroups } from '../../../client/groups.ts';
 import { inOrder, nameOf, type TopicPartition } from '../../../client/leaders.ts';
 import { codeOf, KlammError, messageOf } from '../../../platform/errors.ts';

@@ -1,8 +1,7 @@
 // `klamm configs`: the configs of topics, brokers and groups, and the quotas and SCRAM credentials of users.
 
 import { type ConfigEntry, describeConfigs, onOwner, Resource, SOURCES } from '../../../client/admin.ts';
-import type { Cluster } from '../../../client/cluster.ts';
-import { accepted } from '../../../client/cluster.ts';
+import { accepted, type Cluster } from '../../../client/cluster.ts';
 import { listGroups } from '../../../client/groups.ts';
 import { printValue } from '../../../config/definition.ts';
 import { inJavaOrder } from '../../../config/java-order.ts';

@@ -1,5 +1,4 @@
-import type { Cluster } from '../../../client/cluster.ts';
-import { accepted, Rejection } from '../../../client/cluster.ts';
+import { accepted, type Cluster, Rejection } from '../../../client/cluster.ts';
 import {
   committedOffsets,
   describeGroup,

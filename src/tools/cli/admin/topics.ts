@@ -7,8 +7,7 @@ import {
   untilSpread,
   valueIn,
 } from '../../../client/admin.ts';
-import type { Cluster, TopicMetadata } from '../../../client/cluster.ts';
-import { accepted, isRejection } from '../../../client/cluster.ts';
+import { accepted, type Cluster, isRejection, type TopicMetadata } from '../../../client/cluster.ts';
 import { flatten, nameOf } from '../../../client/leaders.ts';
 import { inJavaOrder } from '../../../config/java-order.ts';
 import type { OutboundConnection } from '../../../network/outbound-connection.ts';

@@ -1,7 +1,6 @@
 import { createMachine } from '../../../node/machine.ts';
 import { counted } from '../../../reports/words.ts';
-import type { MoveOptions, MoveReport } from '../../migrate/move.ts';
-import { joinCluster, leaveCluster } from '../../migrate/move.ts';
+import { joinCluster, leaveCluster, type MoveOptions, type MoveReport } from '../../migrate/move.ts';
 import { readBrokerConfigs } from '../broker-configs.ts';
 import { printLines, REMARKS } from '../output.ts';
 

@@ -1,6 +1,5 @@
 // `klamm cluster replicate` only adds replicas. It moves and drops none.
-import type { Cluster } from '../../../client/cluster.ts';
-import { accepted } from '../../../client/cluster.ts';
+import { accepted, type Cluster } from '../../../client/cluster.ts';
 import { nameOf, type TopicPartition } from '../../../client/leaders.ts';
 import { KlammError } from '../../../platform/errors.ts';
 import { AlterPartitionReassignments } from '../../../protocol/messages/alter-partition-reassignments.ts';

@@ -1,7 +1,6 @@
 import { describeConfigs, describeOrCreate, Resource } from '../../../client/admin.ts';
 import { MAX_INT32, type Properties } from '../../../client/client-config.ts';
-import type { Cluster } from '../../../client/cluster.ts';
-import { isRejection } from '../../../client/cluster.ts';
+import { type Cluster, isRejection } from '../../../client/cluster.ts';
 import { batchLimitOf, newProducer, Producer } from '../../../client/producer.ts';
 import { KlammError } from '../../../platform/errors.ts';
 import { CODECS } from '../../../record/header.ts';

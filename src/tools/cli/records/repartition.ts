@@ -1,5 +1,4 @@
-import type { Cluster } from '../../../client/cluster.ts';
-import { isRejection } from '../../../client/cluster.ts';
+import { type Cluster, isRejection } from '../../../client/cluster.ts';
 import { mustRejoin } from '../../../client/membership.ts';
 import { parseDuration } from '../../../config/units.ts';
 import { codeOf, KlammError } from '../../../platform/errors.ts';

@@ -3,8 +3,12 @@ import { bytesOf, sumOf } from '../../../platform/lists.ts';
 import { configure } from '../../../reports/doctor/finding.ts';
 import type { DirectoryLine, Overview, TopicLine } from '../../../reports/explain/overview.ts';
 import type { SegmentReport } from '../../../reports/explain/segments.ts';
-import type { ChangeReport } from '../../../reports/explain/topic.ts';
-import { MAX_SEGMENT_ROWS, type PartitionReport, type TopicReport } from '../../../reports/explain/topic.ts';
+import {
+  type ChangeReport,
+  MAX_SEGMENT_ROWS,
+  type PartitionReport,
+  type TopicReport,
+} from '../../../reports/explain/topic.ts';
 import {
   addressed,
   deletionTimeOf,

@@ -9,9 +9,9 @@ import { systemRandom } from '../../../platform/random.ts';
 import { systemClock } from '../../../platform/time/clock.ts';
 import { openRecords, timestampAt } from '../../../record/cursor.ts';
 import type { BatchHeader } from '../../../record/header.ts';
-import type { KeyCount } from '../../../reports/keys/keys.ts';
 import {
   countKeys,
+  type KeyCount,
   type KeyHistory,
   type KeyRecord,
   type KeysReport,
