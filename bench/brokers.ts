@@ -17,25 +17,34 @@ export const KAFKA_JVM = [
 const WITH_NODE_FLAGS = ['sh', '-fc', 'node=$1; shift; exec "$node" $BENCH_NODE_FLAGS "$@"', 'sh'];
 const MAX_OUTPUT_CHARACTERS = 2000;
 
-export const withNodeFlags = (nodeFlags: string) => ({
-  wrapper: WITH_NODE_FLAGS,
-  env: { BENCH_NODE_FLAGS: nodeFlags },
-});
+/** Kafka does not sync before it acknowledges, so a line that is like for like gives Klamm this. */
+export const WRITE_CACHING = { 'klamm.write.caching': true };
+
+export function withNodeFlags(nodeFlags: string | undefined, options: KlammOptions = {}): KlammOptions {
+  if (!nodeFlags) return options;
+  return { ...options, wrapper: WITH_NODE_FLAGS, env: { ...options.env, BENCH_NODE_FLAGS: nodeFlags } };
+}
+
+interface Options extends KlammOptions {
+  nodeFlags: string | undefined;
+  /** Klamm syncs, as it does by default. Otherwise it has write caching. */
+  isDurable?: boolean;
+}
 
 /** Lends a new broker, and then removes it with its files. A failure gains the end of the broker's output. */
 export async function withBroker<T>(
   kind: Kind,
-  { nodeFlags, ...options }: KlammOptions & { nodeFlags: string | undefined },
+  { nodeFlags, isDurable, ...options }: Options,
   use: (broker: BrokerProcess) => Promise<T>,
 ): Promise<T> {
-  const flagged = kind === 'klamm' && nodeFlags && withNodeFlags(nodeFlags);
+  const settings = { ...(!isDurable && WRITE_CACHING), ...options.settings };
   const broker = await (kind === 'kafka'
     ? startKafka({ ...options, jvmFlags: KAFKA_JVM })
-    : startKlamm({ ...options, ...flagged }));
+    : startKlamm(withNodeFlags(nodeFlags, { ...options, settings })));
   try {
     const result = await use(broker);
     // Node writes a profile only if it exits by itself.
-    if (flagged) await broker.stop();
+    if (kind === 'klamm' && nodeFlags) await broker.stop();
     return result;
   } catch (error) {
     const output = broker.output().slice(-MAX_OUTPUT_CHARACTERS).trim();

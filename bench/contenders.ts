@@ -34,7 +34,7 @@ async function warmUp<S extends Server>(server: S, all: Measurement<S>[], second
 
 /** Starts and warms each server that some line needs, one after another, and lends them all. */
 export function withContenders(group: Group, { kinds, scale, overrides, nodeFlags }: Plan, use: Use): Promise<void> {
-  const { warmUpSeconds = WARM_UP_SECONDS } = group;
+  const { warmUpSeconds = WARM_UP_SECONDS, isDurable } = group;
 
   /** Gives a `Use` that adds a broker before it goes on to `next`. */
   function addingBroker(kind: Kind, lines: Line[], next: Use, portable = false): Use {
@@ -42,7 +42,7 @@ export function withContenders(group: Group, { kinds, scale, overrides, nodeFlag
     return async (earlier) => {
       const own = await group.brokerOptions?.();
       const settings = { ...PROMPT_DELETES, ...group.settings, ...own?.settings, ...overrides };
-      return withBroker(kind, { ...own, settings, nodeFlags, portable }, async (broker) => {
+      return withBroker(kind, { ...own, settings, nodeFlags, portable, isDurable }, async (broker) => {
         console.error(`${group.name}: warming up ${kind}${portable ? ', portable' : ''}`);
         await group.prepare?.(broker, scale);
         await warmUp(broker, lines, (warmUpSeconds * lines.length) / group.lines.length, scale);

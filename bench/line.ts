@@ -36,6 +36,8 @@ export interface Group {
   lines: Line[];
   /** Of the warmed brokers. */
   settings?: Settings;
+  /** The warmed Klamm syncs, as it does by default. In other groups it has write caching. */
+  isDurable?: boolean;
   /** What differs between them, such as a port. */
   brokerOptions?(): Promise<BrokerOptions>;
   /** How long its lines run before they count, if the usual time leaves Kafka still speeding up. */

@@ -4,6 +4,7 @@ import { Command, InvalidArgumentError, Option } from 'commander';
 import type { Settings } from '../test/support/broker-requests.ts';
 import type { Kind } from './brokers.ts';
 import { CLUSTER_LINES, runClusterGroup } from './cluster/run.ts';
+import { DURABLE_PARTS, runDurableGroup } from './durable/run.ts';
 import { cleaner } from './groups/cleaner.ts';
 import { clients } from './groups/clients.ts';
 import { commands } from './groups/commands.ts';
@@ -48,7 +49,8 @@ const QUICK_SCALE = 0.05;
 const MAX_RUNS = 100;
 
 const CLUSTER = { name: 'cluster', lines: CLUSTER_LINES };
-const NAMED = [...GROUPS, CLUSTER];
+const DURABLE = { name: 'durable', lines: DURABLE_PARTS };
+const NAMED = [...GROUPS, DURABLE, CLUSTER];
 const namesOf = (group: { name: string }, line: { name: string }) => [group.name, `${group.name}:${line.name}`];
 const listing = NAMED.map((group) => `  ${group.lines.map((line) => namesOf(group, line)[1]).join(' ')}`).join('\n');
 const withFewerRuns = GROUPS.flatMap((group) =>
@@ -117,10 +119,12 @@ async function report(name: string, run: (table: Table) => Promise<void>) {
 const machine = `${availableParallelism()} cores (${cpus()[0]?.model}), ${formatSize(totalmem())}, Linux ${release()}`;
 console.log(`${machine}, Node ${process.versions.node}. The client shares the cores, over loopback.
 A figure is the median of its runs, with their range. Above 1 under "Times better", Klamm is the better.
-"Limit" is a bare Node server under the same load: it copies from socket to file, or calls sendfile, and checks nothing.`);
+"Limit" is a bare Node server under the same load: it copies from socket to file, or calls sendfile, and checks nothing.
+Klamm has klamm.write.caching=true, except under "durable", where "Limit" is the disk with no server.`);
 
 for (const group of GROUPS)
   await report(group.name, (table) => runGroup({ ...group, lines: chosenIn(group) }, plan, table));
+await runDurableGroup(chosenIn(DURABLE), plan, report);
 await report(CLUSTER.name, (table) => runClusterGroup(chosenIn(CLUSTER), plan, table));
 
 const words = process.argv.slice(2).map((word) => (word.includes(' ') ? `'${word}'` : word));

@@ -37,32 +37,32 @@ export async function record(table: Table, name: string, column: Column, measuri
   console.error(`${label}: ${figures.map(({ value, unit }) => `${formatNumber(value)} ${unit}`).join(', ')}`);
 }
 
-export async function runGroup(group: Group, plan: Plan, table: Table): Promise<void> {
-  const { kinds, scale, nodeFlags } = plan;
-  const runsOf = (line: Line) => plan.runs ?? line.runs ?? DEFAULT_RUNS;
-  const nameOf = (line: Line) => `${group.name}:${line.name}`;
-  const sharing = group.lines.filter((line) => !line.ownBroker);
+const nameOf = (group: Group, line: Line) => `${group.name}:${line.name}`;
+const runsOf = (line: Line, plan: Plan) => plan.runs ?? line.runs ?? DEFAULT_RUNS;
 
-  async function measureSharing(contenders: readonly Contender[]) {
-    for (let run = 0; run < Math.max(...sharing.map(runsOf)); run++) {
-      for (const line of sharing.filter((one) => run < runsOf(one))) {
-        const taking = contenders.filter(({ lines }) => lines.includes(line));
-        for (const { column, measure } of inTurn(taking, run)) {
-          await record(table, nameOf(line), column, within(MAX_MINUTES.warmed, measure(line, scale)));
-        }
+export async function measureInTurns(group: Group, contenders: readonly Contender[], plan: Plan, table: Table) {
+  for (let run = 0; group.lines.some((line) => run < runsOf(line, plan)); run++) {
+    for (const line of group.lines.filter((one) => run < runsOf(one, plan))) {
+      const taking = contenders.filter(({ lines }) => lines.includes(line));
+      for (const { column, measure } of inTurn(taking, run)) {
+        await record(table, nameOf(group, line), column, within(MAX_MINUTES.warmed, measure(line, plan.scale)));
       }
     }
   }
+}
 
+export async function runGroup(group: Group, plan: Plan, table: Table): Promise<void> {
+  const { kinds, scale, nodeFlags } = plan;
+  const sharing = { ...group, lines: group.lines.filter((line) => !line.ownBroker) };
   try {
-    await withContenders({ ...group, lines: sharing }, plan, measureSharing);
+    await withContenders(sharing, plan, (contenders) => measureInTurns(sharing, contenders, plan, table));
     for (const line of group.lines) {
-      for (let run = 0; line.ownBroker && run < runsOf(line); run++) {
+      for (let run = 0; line.ownBroker && run < runsOf(line, plan); run++) {
         const options = { settings: { ...line.ownBroker(scale), ...plan.overrides }, nodeFlags };
         const chosen = kinds.filter((kind) => kind === (line.only ?? kind));
         for (const kind of inTurn(chosen, run)) {
           await withBroker(kind, options, (broker) =>
-            record(table, nameOf(line), kind, within(MAX_MINUTES.own, line.measure(broker, scale))),
+            record(table, nameOf(group, line), kind, within(MAX_MINUTES.own, line.measure(broker, scale))),
           );
         }
       }

@@ -2,10 +2,8 @@ import type { Kind } from './brokers.ts';
 import type { Figure } from './line.ts';
 import { formatNumber } from './units.ts';
 
-const HEADINGS = ['Line', 'Unit', 'Kafka', 'Klamm', 'Times better', 'Limit'];
-
-/** The limit is the bare server's figure. */
-export type Column = Kind | 'limit';
+/** The limit is the figure of the bare server or of the disk. SQLite takes Kafka's place in a table that has it. */
+export type Column = Kind | 'sqlite' | 'limit';
 
 type Row = Omit<Figure, 'value'> & Record<Column, number[]>;
 
@@ -20,10 +18,10 @@ function withSpread(middle: number, values: readonly number[]): string {
   return `${formatNumber(middle)} (${formatNumber(Math.min(...values))} to ${formatNumber(Math.max(...values))})`;
 }
 
-function ratioOf({ unit, kafka, klamm }: Row): string {
-  const isComparable = kafka.length === klamm.length && [...kafka, ...klamm].every((value) => value > 0);
+function ratioOf({ unit, klamm }: Row, rival: number[]): string {
+  const isComparable = rival.length === klamm.length && [...rival, ...klamm].every((value) => value > 0);
   if (!isComparable) return '';
-  const [over, under] = unit.endsWith('/s') ? [klamm, kafka] : [kafka, klamm];
+  const [over, under] = unit.endsWith('/s') ? [klamm, rival] : [rival, klamm];
   const ofEachRun = over.map((value, run) => value / under[run]);
   return withSpread(median(over) / median(under), ofEachRun);
 }
@@ -35,7 +33,7 @@ export class Table {
   add(column: Column, { title, unit, value }: Figure): void {
     const key = `${title}, ${unit}`;
     if (!Number.isFinite(value)) throw new Error(`${key} came out as ${value} on ${column}`);
-    const row = this.#rows.get(key) ?? { title, unit, kafka: [], klamm: [], limit: [] };
+    const row = this.#rows.get(key) ?? { title, unit, kafka: [], sqlite: [], klamm: [], limit: [] };
     row[column].push(value);
     this.#rows.set(key, row);
   }
@@ -46,14 +44,16 @@ export class Table {
 
   toString(): string {
     const rows = [...this.#rows.values()];
-    const headings = rows.some(({ limit }) => limit.length > 0) ? HEADINGS : HEADINGS.slice(0, -1);
+    const has = (column: Column) => rows.some((row) => row[column].length > 0);
+    const [rival, rivalName] = has('sqlite') ? (['sqlite', 'SQLite'] as const) : (['kafka', 'Kafka'] as const);
+    const headings = ['Line', 'Unit', rivalName, 'Klamm', 'Times better', ...(has('limit') ? ['Limit'] : [])];
     const cellOf = (values: number[]) => withSpread(median(values), values);
     const body = rows.map((row) => [
       row.title,
       row.unit,
-      cellOf(row.kafka),
+      cellOf(row[rival]),
       cellOf(row.klamm),
-      ratioOf(row),
+      ratioOf(row, row[rival]),
       cellOf(row.limit),
     ]);
     const widths = headings.map((heading, at) => Math.max(heading.length, ...body.map((cells) => cells[at].length)));

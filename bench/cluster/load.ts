@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { readdirSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import type { BrokerProcess } from '../../test/support/broker-process.ts';
+import type { Settings } from '../../test/support/broker-requests.ts';
 import type { BrokerCluster } from '../../test/support/cluster.ts';
 import { until } from '../../test/support/until.ts';
 import { deliveryTimesMs } from '../groups/latency.ts';
@@ -22,15 +23,15 @@ function bytesOf({ directory }: BrokerProcess, topic: string): number {
   return files.reduce((sum, path) => sum + (path.endsWith('.log') ? statSync(path).size : 0), 0);
 }
 
-/** Lends a topic of three replicas. An acknowledgement with acks=all means that every disk has the bytes already. */
-async function withTopic<T>(
+/** Lends a topic of three replicas. An acknowledgement with acks=all means that every replica has the bytes already. */
+export async function withReplicatedTopic<T>(
   cluster: BrokerCluster,
-  partitions: number,
+  { partitions = 1, settings = {} }: { partitions?: number; settings?: Settings },
   use: (topic: string, leaders: BrokerProcess[]) => Promise<T>,
 ) {
   const topic = `bench${++topicCount}`;
   const assignment = Array.from({ length: partitions + 3 }, (_, at) => [0, 1, 2].map((step) => ((at + step) % 3) + 1));
-  await cluster.createTopic(topic, { assignment, settings: TWO_IN_SYNC });
+  await cluster.createTopic(topic, { assignment, settings: { ...TWO_IN_SYNC, ...settings } });
   const leaders = await Promise.all(assignment.map((_, at) => cluster.leaderOf(topic, at)));
   // A follower may take half a second to begin on a new topic. A write to a spare partition on each leader waits for
   // it.
@@ -52,7 +53,7 @@ function produceLine(name: string, what: string, recordCount: number, valueBytes
     settings: DEFAULTS,
     warms: true,
     measure: (cluster, scale) =>
-      withTopic(cluster, PARTITIONS, async (topic, leaders) => {
+      withReplicatedTopic(cluster, { partitions: PARTITIONS }, async (topic, leaders) => {
         const options = { maxBytes: GB * scale, maxSeconds: SECONDS * scale, leaders, spenders: processesOf(cluster) };
         const { requests, cost } = await produceLoad(leaders[0], topic, eventBatch(recordCount, valueBytes), options);
         if (recordCount === 1) return [{ title, unit: 'requests/s', value: requests / cost.seconds }];
@@ -78,7 +79,9 @@ export const LOAD_LINES: ClusterLine[] = [
     settings: DEFAULTS,
     warms: true,
     async measure(cluster, scale) {
-      const timesMs = await withTopic(cluster, 1, (topic, [leader]) => deliveryTimesMs(leader, topic, SAMPLES * scale));
+      const timesMs = await withReplicatedTopic(cluster, {}, (topic, [leader]) =>
+        deliveryTimesMs(leader, topic, SAMPLES * scale),
+      );
       return [50, 99].map((percent) => ({
         title: `Three replicas: from producer to waiting consumer, p${percent}`,
         unit: 'ms',

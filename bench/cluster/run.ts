@@ -1,7 +1,7 @@
 // Three Klamm brokers and etcd, beside three Kafka nodes. An idle cluster is not free, so only one runs at a time.
 import type { Settings } from '../../test/support/broker-requests.ts';
 import { type BrokerCluster, startCluster, startKafkaCluster } from '../../test/support/cluster.ts';
-import { KAFKA_JVM, type Kind, withNodeFlags } from '../brokers.ts';
+import { KAFKA_JVM, type Kind, WRITE_CACHING, withNodeFlags } from '../brokers.ts';
 import { type Plan, record } from '../run.ts';
 import type { Table } from '../table.ts';
 import { PROMPT_DELETES } from '../topics.ts';
@@ -18,7 +18,7 @@ export const CLUSTER_LINES = [idleLine, ...LOAD_LINES, ...FAILOVER_LINES, scaleL
 function start(kind: Kind, own: Settings, { overrides, nodeFlags }: Plan): Promise<BrokerCluster> {
   const settings = { ...PROMPT_DELETES, ...own, ...overrides };
   if (kind === 'kafka') return startKafkaCluster({ settings, jvmFlags: KAFKA_JVM });
-  return startCluster({ settings, perBroker: () => (nodeFlags ? withNodeFlags(nodeFlags) : {}) });
+  return startCluster({ settings: { ...WRITE_CACHING, ...settings }, perBroker: () => withNodeFlags(nodeFlags) });
 }
 
 async function runOn(cluster: BrokerCluster, lines: readonly ClusterLine[], plan: Plan, table: Table) {

@@ -18,8 +18,8 @@ import { flushDisk, withTopic } from '../topics.ts';
 import { MB } from '../units.ts';
 import { costOf, throughputFigures } from '../usage.ts';
 
-const RECORDS = 1_000_000;
-const VALUE_BYTES = 100;
+export const RECORDS = 1_000_000;
+export const VALUE_BYTES = 100;
 const DISTINCT_VALUES = 10_000;
 const STORED = { topic: 'stored', sizeBytes: 550 * MB };
 const KCAT_TIMEOUT_MS = 120_000;
@@ -34,21 +34,26 @@ function runTool(tool: Tool, args: readonly (string | number)[]): Promise<string
   return outputOf(tools.run(tool, args));
 }
 
-function writeLines(broker: BrokerProcess, count: number): string {
+export async function closeTools() {
+  await tools?.close();
+  tools = undefined;
+}
+
+export function writeLines(broker: BrokerProcess, count: number): string {
   const file = join(broker.scratch, 'sent');
   const text = `${events(DISTINCT_VALUES, VALUE_BYTES).join('\n')}\n`;
   writeFileSync(file, Buffer.alloc(count * (VALUE_BYTES + 1), text));
   return file;
 }
 
-async function checkStored(broker: BrokerProcess, topic: string, count: number, codec: Codec) {
+export async function checkStored(broker: BrokerProcess, topic: string, count: number, codec: Codec) {
   assert.equal(await broker.endOffset(topic), count, 'Not every record was stored once');
   const codecs = splitBatches((await broker.fetch(topic, 0)).records).map(codecIn);
   assert(codecs.includes(codec), `The client did not compress with ${codec}`);
 }
 
 /** Its output goes straight to a file, as reading a pipe would take CPU from the broker. */
-async function kcat(broker: BrokerProcess, args: string[], outputFile: string) {
+export async function kcat(broker: BrokerProcess, args: string[], outputFile: string) {
   const output = openSync(outputFile, 'w');
   const { exited } = spawnChild(['kcat', '-b', broker.address, '-q', ...args], {
     stdio: ['ignore', output, 'inherit'],
@@ -81,17 +86,20 @@ function kcatLine(name: string, codec: Codec): Line {
   };
 }
 
+export function runPerfTest(broker: BrokerProcess, topic: string, count: number, codec: Codec = 'none') {
+  return runTool('kafka-producer-perf-test', [
+    ...['--bootstrap-server', broker.address, '--topic', topic, '--num-records', count, '--throughput', -1],
+    ...['--payload-file', writeLines(broker, DISTINCT_VALUES), '--command-property', `compression.type=${codec}`],
+  ]);
+}
+
 function perfTestLine(name: string, codec: Codec): Line {
   return {
     name,
     measure: (broker, scale) =>
       withTopic(broker, {}, async (topic) => {
         const count = Math.ceil(RECORDS * scale);
-        const args = [
-          ...['--bootstrap-server', broker.address, '--topic', topic, '--num-records', count, '--throughput', -1],
-          ...['--payload-file', writeLines(broker, DISTINCT_VALUES), '--command-property', `compression.type=${codec}`],
-        ];
-        const cost = await costOf(broker, () => runTool('kafka-producer-perf-test', args));
+        const cost = await costOf(broker, () => runPerfTest(broker, topic, count, codec));
         await checkStored(broker, topic, count, codec);
         return throughputFigures(`kafka-producer-perf-test, compression ${codec}`, count * VALUE_BYTES, cost);
       }),
@@ -147,8 +155,5 @@ export const clients: Group = {
     consumerPerfTestLine,
     pipelineLine,
   ],
-  async finish() {
-    await tools?.close();
-    tools = undefined;
-  },
+  finish: closeTools,
 };

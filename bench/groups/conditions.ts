@@ -53,7 +53,7 @@ function loadLines(
         name: `${name}-produce-${size}`,
         prepare,
         measure: async (broker, scale) =>
-          under(condition, await produceFigures(broker, SHAPES[size], scale, { listener: reach(broker) })),
+          under(condition, await produceFigures(broker, SHAPES[size], scale, reach(broker))),
       }),
     ),
     ...SIZES.map(
@@ -79,22 +79,6 @@ const portableLines = loadLines('portable', 'Portable path', (broker) => {
   assert(!readFileSync(`/proc/${broker.pid}/maps`, 'utf8').includes('koffi'), 'Klamm is on its tuned path');
   return broker;
 }).map((line) => ({ ...line, isPortable: true }));
-
-function flushLine(size: keyof typeof SHAPES): Line {
-  return {
-    name: `flush-${size}`,
-    async measure(broker, scale) {
-      const check = (topic: string) =>
-        assert(
-          logsOf(broker, topic).every((path) => pagesOf(path).unsynced === 0),
-          'An acknowledged record is not on the disk',
-        );
-      await flushDisk(broker);
-      const figures = await produceFigures(broker, SHAPES[size], scale, { settings: { 'flush.messages': 1 }, check });
-      return under('flush.messages=1', figures);
-    },
-  };
-}
 
 /** The indexes stay in the cache, since Kafka maps its own, and mapped pages cannot be evicted. */
 const coldLine: Line = {
@@ -126,5 +110,5 @@ export const conditions: Group = {
     const { broker: port } = await claimPorts();
     return { moreListeners: [`SSL://${HOST}:${port}`], settings: pki().settings };
   },
-  lines: [...tlsLines, flushLine('100b'), flushLine('16kb'), coldLine, ...portableLines],
+  lines: [...tlsLines, coldLine, ...portableLines],
 };

@@ -2,7 +2,6 @@ import assert from 'node:assert/strict';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { At, type Codec } from '../../src/record/header.ts';
 import type { BrokerProcess } from '../../test/support/broker-process.ts';
-import type { Settings } from '../../test/support/broker-requests.ts';
 import { patched } from '../../test/support/wire-batches.ts';
 import type { Figure, Group, Line } from '../line.ts';
 import { eventBatch } from '../load/events.ts';
@@ -14,7 +13,7 @@ import { peakMemoryMb, throughputFigures } from '../usage.ts';
 
 const SECONDS = 2;
 
-interface Shape {
+export interface Shape {
   what: string;
   recordCount: number;
   valueBytes: number;
@@ -28,15 +27,13 @@ export const SHAPES = {
 } satisfies Record<string, Shape>;
 
 interface Conditions {
-  /** The topic's. */
-  settings?: Settings;
   listener?: Listener;
   /** Runs straight after the load. */
   check?(topic: string, batch: Buffer): unknown;
 }
 
 /** A broker that skipped the checksum, or the walk through the records, would be fast for the wrong reason. */
-async function checkRejections(broker: BrokerProcess, topic: string, batch: Buffer, recordCount: number) {
+export async function checkRejections(broker: BrokerProcess, topic: string, batch: Buffer, recordCount: number) {
   const badChecksum = Buffer.from(batch);
   badChecksum[At.crc] ^= 1;
   const oneRecordShort = patched(batch, (copy) => {
@@ -50,9 +47,9 @@ async function checkRejections(broker: BrokerProcess, topic: string, batch: Buff
 
 async function figuresOf(server: Server, shape: Shape, scale: number, conditions: Conditions = {}): Promise<Figure[]> {
   const { what, recordCount, valueBytes, codec } = shape;
-  const { settings, listener, check } = conditions;
+  const { listener, check } = conditions;
   const title = `Produce ${what}`;
-  return withTopic(server, { partitions: PARTITIONS, settings }, async (topic) => {
+  return withTopic(server, { partitions: PARTITIONS }, async (topic) => {
     const batch = eventBatch(recordCount, valueBytes, codec);
     const options = { maxBytes: GB * scale, maxSeconds: SECONDS * scale, listener };
     const { requests, cost } = await produceLoad(server, topic, batch, options);
@@ -62,14 +59,9 @@ async function figuresOf(server: Server, shape: Shape, scale: number, conditions
   });
 }
 
-export function produceFigures(broker: BrokerProcess, shape: Shape, scale: number, conditions: Conditions = {}) {
-  return figuresOf(broker, shape, scale, {
-    ...conditions,
-    async check(topic, batch) {
-      await conditions.check?.(topic, batch);
-      await checkRejections(broker, topic, batch, shape.recordCount);
-    },
-  });
+export function produceFigures(broker: BrokerProcess, shape: Shape, scale: number, listener?: Listener) {
+  const check = (topic: string, batch: Buffer) => checkRejections(broker, topic, batch, shape.recordCount);
+  return figuresOf(broker, shape, scale, { listener, check });
 }
 
 function plainLine(name: keyof typeof SHAPES): Line {
