@@ -13,10 +13,9 @@ const CALL = new RegExp(`${METHOD.source}|${FUNCTION.source}`, 'g');
 const CATCHERS: [file: string, source: RegExp][] = [
   ['platform/syncs', /^platform\//],
   ['storage/acknowledging', /^(storage|replication|platform|coordinator|metadata)\//],
-  ['storage/syncs', /^(storage|metadata|platform)\//],
+  ['storage/syncs', /^(storage|metadata|platform|tools\/verify)\//],
   ['storage/write-behind', /^storage\/health\//],
   ['replication/syncs', /^(replication|storage\/manager)\//],
-  ['storage/faults', /^(storage|platform)\//],
   ['library/log-faults', /^library\//],
   ['metadata/crashes', /^metadata\//],
   ['cleaner/clean-job', /^storage\/cleaner\//],
@@ -94,9 +93,9 @@ async function tryFile(file: string, syncs: string[]): Promise<Map<string, strin
   }
 }
 
-/** Prints a line for each sync whose name has the word, and gives the numbers of those tried and of those caught. */
+/** Prints a line for each sync whose name matches the word, and gives the numbers of those tried and of those caught. */
 export async function takeOutSyncs(word: string): Promise<{ count: number; caughtCount: number }> {
-  const left = new Set(listSyncs().filter((name) => `sync: ${name}`.includes(word)));
+  const left = new Set(listSyncs().filter((name) => new RegExp(word).test(`sync: ${name}`)));
   const count = left.size;
   for (const [file, source] of CATCHERS) {
     const syncs = [...left].filter((name) => source.test(name));

@@ -1,0 +1,251 @@
+// Each change here promises to outlast a loss of power once it has returned, and some promise more while they run.
+import { describe, expect, test } from 'vitest';
+import { formatMetadata } from '../../src/metadata/local/local-controller.ts';
+import type { Disk } from '../../src/platform/disk/disk.ts';
+import { readFile, replaceFile, writeFile } from '../../src/platform/disk/files.ts';
+import { runToEnd } from '../../src/platform/threads/jobs.ts';
+import { buildEmptyBatch } from '../../src/record/build.ts';
+import { pathOf } from '../../src/storage/format/file-names.ts';
+import { listRepair } from '../../src/storage/format/segment-list.ts';
+import { replaceAborted } from '../../src/storage/format/txn-index.ts';
+import { markEndUnknownNow } from '../../src/storage/format/unknown-end.ts';
+import {
+  appendAsFollower,
+  checkedFollowerBatches,
+  forgetUnknownEnd,
+  skipOffsets,
+} from '../../src/storage/log/append-as-follower.ts';
+import { unmarkMember } from '../../src/storage/manager/membership.ts';
+import { removeOutdatedNotes } from '../../src/storage/manager/saved-offsets.ts';
+import { keepSideCopies } from '../../src/storage/manager/side-copies.ts';
+import { restartLog, truncateLog } from '../../src/storage/manager/truncate.ts';
+import { clearLeftovers } from '../../src/storage/recovery/leftovers.ts';
+import { stageIndexes } from '../../src/storage/recovery/reindex.ts';
+import { setAsideSegments, truncateSegment } from '../../src/storage/recovery/set-aside.ts';
+import { openStore } from '../../src/storage/remote/stores/open.ts';
+import { Repairer } from '../../src/tools/verify/repairer.ts';
+import { settle } from '../support/manual-clock.ts';
+import { MemoryDisk } from '../support/memory-disk.ts';
+import { seededRandom } from '../support/random.ts';
+import { testMachine } from '../support/test-machine.ts';
+import { batchOf } from '../support/wire-batches.ts';
+import { fill, SMALL_SEGMENTS, startOn, startWithTopic, stop } from './support.ts';
+
+const DIR = '/data/t-0';
+const LOG = pathOf(DIR, 0, '.log');
+const ID = 'AAAAAAAAAAAAAAAAAAAAAg';
+
+type Files = Record<string, string>;
+
+function filesOf(disk: Disk, dir = ''): Files {
+  const entries = disk.list(dir).flatMap(({ name, isDirectory }) => {
+    const path = `${dir}/${name}`;
+    return isDirectory ? Object.entries(filesOf(disk, path)) : [[path, readFile(disk, path).toString('latin1')]];
+  });
+  return Object.fromEntries(entries);
+}
+
+function syncAll(disk: Disk, dir = '') {
+  disk.sync(dir);
+  for (const { name, isDirectory } of disk.list(dir)) {
+    if (isDirectory) syncAll(disk, `${dir}/${name}`);
+    else disk.sync(`${dir}/${name}`);
+  }
+}
+
+function diskWith(files: Files) {
+  const disk = new MemoryDisk();
+  disk.makeDirectory(DIR);
+  for (const [path, text] of Object.entries(files)) {
+    disk.makeDirectory(path.slice(0, path.lastIndexOf('/')));
+    writeFile(disk, path, Buffer.from(text, 'latin1'));
+  }
+  syncAll(disk);
+  return disk;
+}
+
+/** Some of the states that a loss of power could leave now. The disk lives on. */
+const lossesOf = (disk: MemoryDisk, count = 30) =>
+  Array.from({ length: count }, (_, seed) => disk.view().losePower(seededRandom(seed)));
+
+/** Asserts that a loss of power would leave the matching files as they are. */
+function expectDurable(disk: MemoryDisk, pattern = /./) {
+  const matching = (each: Disk) => Object.entries(filesOf(each)).filter(([path]) => pattern.test(path));
+  const now = matching(disk.view()).sort();
+  for (const each of lossesOf(disk)) expect(matching(each).sort()).toEqual(now);
+}
+
+/** Gives the states that a loss of power could leave at any step of the change. */
+async function lossesDuring(disk: MemoryDisk, change: () => unknown) {
+  const states: MemoryDisk[] = [];
+  disk.before = (operation, path) => {
+    // A rename between directories is atomic on a real disk, and on this one only once its target is synced.
+    if (operation === 'sync' && path.endsWith('set-aside')) return;
+    if (/^(write|sync|rename|remove|truncate)/.test(operation)) states.push(...lossesOf(disk));
+  };
+  await change();
+  disk.before = () => {};
+  return [...states, ...lossesOf(disk)];
+}
+
+describe('a change of files outlasts a loss of power', () => {
+  const COPY = batchOf('a=1').toString('latin1');
+  const CHANGES: Record<string, [before: Files, change: (disk: MemoryDisk) => unknown, durable?: RegExp]> = {
+    'a replaced file': [{ '/data/a': 'old' }, (disk) => replaceFile(disk, '/data/a', 'new')],
+    'new metadata': [
+      {},
+      (disk) => formatMetadata({ machine: testMachine({ disk }), directory: '/data', nodeId: 1, directoryId: ID }),
+    ],
+    'an unknown end': [{}, (disk) => markEndUnknownNow(disk, DIR, { cause: 'of a test', reachedOffset: 1 })],
+    'the list of holes': [{}, (disk) => listRepair(disk, DIR, [], [{ baseOffset: 1, endOffset: 2 }])],
+    'leaving a cluster': [{ '/data/klamm-cluster': '' }, (disk) => unmarkMember(disk, '/data')],
+    'removed notes': [{ [`${DIR}/klamm-start-5`]: '' }, (disk) => removeOutdatedNotes(disk, '/data')],
+    'a finished swap': [{ [`${LOG}.swap`]: COPY }, (disk) => runToEnd(clearLeftovers(disk, DIR))],
+    'kept side copies': [
+      { [`${DIR}/partition.metadata`]: 'id', [`${DIR}/set-aside/${LOG.slice(DIR.length + 1)}.0.damaged`]: COPY },
+      (disk) => keepSideCopies(testMachine({ disk }), '/data', { topic: 't', partition: 0 }),
+      /stray/,
+    ],
+    'a removal by a repair': [{ [LOG]: 'old' }, (disk) => new Repairer(disk).repair(LOG, undefined, 'a test')],
+    'a replacement by a repair': [{ [LOG]: 'old' }, (disk) => new Repairer(disk).repair(LOG, 'new', 'a test')],
+  };
+
+  test.each(Object.keys(CHANGES))('%s', async (name) => {
+    const [before, change, durable] = CHANGES[name];
+    const disk = diskWith(before);
+    await change(disk);
+    expect(filesOf(disk)).not.toEqual(before);
+    expectDurable(disk, durable);
+  });
+});
+
+describe('a loss of power at any step', () => {
+  test.each([
+    ['a segment is set aside', 'old bytes', (disk) => setAsideSegments(disk, DIR, [0])],
+    ['its end is set aside', 'bytes', (disk) => runToEnd(truncateSegment(disk, DIR, 0, 4))],
+    ['a repair replaces it', 'old bytes', (disk) => new Repairer(disk).repair(LOG, 'new', 'a test')],
+  ])('leaves a copy of the bytes while %s', async (_, kept, change) => {
+    const disk = diskWith({ [LOG]: 'old bytes' });
+    for (const state of await lossesDuring(disk, () => change(disk)))
+      expect(Object.values(filesOf(state)).join()).toContain(kept);
+    expectDurable(disk);
+  });
+
+  test('leaves the old aborted transactions or the new', async () => {
+    const path = pathOf(DIR, 0, '.txnindex');
+    const disk = diskWith({ [path]: 'old' });
+    const states = await lossesDuring(disk, () => replaceAborted(disk, path, Buffer.from('new')));
+    expect(new Set(states.map((state) => filesOf(state)[path]))).toEqual(new Set(['old', 'new']));
+  });
+
+  test('leaves staged indexes whole, once their names last', () => {
+    const disk = diskWith({});
+    stageIndexes(disk, DIR, 0, { offsetIndex: Buffer.from('offsets'), timeIndex: Buffer.from('times') } as never);
+    disk.sync(DIR);
+    expectDurable(disk);
+  });
+});
+
+describe('a log', () => {
+  /** It has twelve records in three segments, and all of its files are synced. */
+  async function startFilled(topic = {}) {
+    const broker = await startWithTopic({ ...SMALL_SEGMENTS, ...topic });
+    await fill(broker, 12);
+    const { disk } = broker.machine;
+    syncAll(disk);
+    return { broker, disk, stored: broker.stored('t') };
+  }
+
+  test('has synced a closed segment, its indexes, its snapshot and its epochs when its flush ends', async () => {
+    const broker = await startWithTopic({ ...SMALL_SEGMENTS, 'klamm.write.caching': true });
+    const { log } = broker.stored('t');
+    await fill(broker, 12);
+    log.assignEpochStartOffset(7);
+    appendAsFollower(log, checkedFollowerBatches(buildEmptyBatch(12, 12, 7), 12, 7));
+    log.roll();
+    await log.flusher.flushClosed();
+    expectDurable(broker.machine.disk, /t-0\/(\d+\.\w+|leader-epoch-checkpoint)$/);
+  });
+
+  test('syncs a closed segment with no further request', async () => {
+    const broker = await startWithTopic({ ...SMALL_SEGMENTS, 'klamm.write.caching': true });
+    await fill(broker, 8);
+    expectDurable(broker.machine.disk, /t-0\/0+\.log$/);
+  });
+
+  test('syncs cached records after flush.ms', async () => {
+    const { broker, disk } = await startFilled({ 'klamm.write.caching': true, 'flush.ms': 50 });
+    await broker.append('t', batchOf('a=1'));
+    await broker.machine.clock.advance(100);
+    expectDurable(disk, /t-0.*\.log$/);
+  });
+
+  test('has synced its records and indexes at a clean stop', async () => {
+    const { broker } = await startFilled({ 'klamm.write.caching': true });
+    await broker.append('t', batchOf('a=1'));
+    expectDurable(await stop(broker), /t-0\/\d+\.\w+$|cleanshutdown/);
+  });
+
+  test('is no longer taken for cleanly stopped once it has opened', async () => {
+    const disk = await stop((await startFilled()).broker);
+    syncAll(disk);
+    const path = '/data/.kafka_cleanshutdown';
+    const states: MemoryDisk[] = [];
+    disk.before = (operation, each) => {
+      if (operation === 'open' && each.startsWith(DIR) && !disk.view().stat(path) && states.length === 0)
+        states.push(...lossesOf(disk));
+    };
+    await startOn(disk);
+    expect(new Set(states.map((state) => state.stat(path)))).toEqual(new Set([undefined]));
+  });
+
+  test.each([3, 7, 11])('stays truncated to offset %i', async (offset) => {
+    const { disk, stored } = await startFilled();
+    await truncateLog(stored, offset);
+    expectDurable(disk, /t-0\/\d+\.(log|snapshot)$/);
+  });
+
+  test("keeps its new start and its producers' snapshot when it begins again", async () => {
+    const { disk, stored } = await startFilled();
+    await restartLog(stored, { offset: 100, producerSnapshot: readFile(disk, pathOf(DIR, 5, '.snapshot')) });
+    expect(disk.stat(pathOf(DIR, 100, '.snapshot'))).toBeDefined();
+    expectDurable(disk, /t-0\/\d+\.(log|snapshot)$/);
+  });
+
+  test('keeps skipped offsets, and then forgets its unknown end for good', async () => {
+    const { disk, stored } = await startFilled();
+    markEndUnknownNow(disk, DIR, { cause: 'of a test', reachedOffset: 20 });
+    disk.latency = settle;
+    await skipOffsets(stored.log, 20, 0);
+    expectDurable(disk, /t-0.*\.log$/);
+    await forgetUnknownEnd(stored.log);
+    expectDurable(disk, /unknown-end/);
+  });
+
+  test('keeps an acknowledged deletion of records', async () => {
+    const { broker, disk } = await startFilled();
+    await broker.deleteRecords('t', 2);
+    expectDurable(disk, /klamm-start/);
+  });
+
+  test('has synced, before it serves, the names that a kill has left unsynced', async () => {
+    const { disk: killed } = await startFilled();
+    const disk = killed.kill();
+    const id = `${DIR}/partition.metadata`;
+    const text = readFile(disk, id);
+    disk.remove(id);
+    writeFile(disk, id, text);
+    await startOn(disk);
+    expectDurable(disk, /partition\.metadata/);
+  });
+});
+
+test('a directory that serves as the remote store keeps what is put there, and what is removed stays so', async () => {
+  const disk = diskWith({});
+  const store = await openStore({ scheme: 'file', url: new URL('file:///data') } as never, testMachine({ disk }));
+  await store.put('a/b/c', { pieces: [Buffer.from('text')] } as never);
+  expect(filesOf(disk)).toEqual({ '/data/a/b/c': 'text' });
+  expectDurable(disk);
+  await store.remove('a/b/c');
+  expectDurable(disk);
+});
