@@ -6,8 +6,8 @@ import { readFile, replaceFile, writeFile } from '../../src/platform/disk/files.
 import { runToEnd } from '../../src/platform/threads/jobs.ts';
 import { buildEmptyBatch } from '../../src/record/build.ts';
 import { pathOf } from '../../src/storage/format/file-names.ts';
+import { replaceAborted } from '../../src/storage/format/index-format.ts';
 import { listRepair } from '../../src/storage/format/segment-list.ts';
-import { replaceAborted } from '../../src/storage/format/txn-index.ts';
 import { markEndUnknownNow } from '../../src/storage/format/unknown-end.ts';
 import {
   appendAsFollower,
