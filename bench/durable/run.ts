@@ -16,7 +16,7 @@ import { clientLine, type DurableLine, MAX_REQUESTS_AT_ONCE, rateOf, SECONDS, sh
 import { beside, checkSyncCount, checkSynced, DELAY_MS, runWriter, shimEnv, titleWith, withDelay } from './syncs.ts';
 
 const DELAYS_MS = [0, DELAY_MS];
-const WARM_UP_SECONDS = 12;
+const WARM_UP_SECONDS = 20;
 const LIBRARY_SECONDS = 1;
 const FLUSH = { 'flush.messages': 1 };
 
