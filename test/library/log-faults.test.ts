@@ -64,7 +64,7 @@ it.each(['/data/log-0', pathOf('/data/log-0', 2, '.log')])(
 
 it('rejects a closing whose sync fails, and lets go of the directory all the same', async () => {
   const machine = testMachine();
-  const log = await openOn(machine, '/data', {});
+  const log = await openOn(machine, '/data', { 'klamm.write.caching': true });
   await log.append({ value: 'a' });
   machine.disk.before = (operation, path) => {
     if (operation === 'sync' && path.endsWith('.log')) throw systemError('EIO', path);

@@ -9,6 +9,7 @@ import { readLog } from '../../src/storage/log/read.ts';
 import type { MemoryBroker } from '../simulation/memory-broker.ts';
 import {
   afterPowerLosses,
+  CACHING,
   fileOf,
   fill,
   namesIn,
@@ -155,7 +156,7 @@ test('an epoch file of zeros is rebuilt from the batches', async () => {
 });
 
 test('a loss of power leaves no hole before a later segment', async () => {
-  const first = await startWithTopic();
+  const first = await startWithTopic(SMALL_SEGMENTS, CACHING);
   stallSyncs(first.machine.disk, /t-0/);
   await fill(first, 12);
   const cut = first.machine.disk.kill();

@@ -4,7 +4,7 @@ import { readHeader } from '../../src/record/header.ts';
 import { appendAsFollower } from '../../src/storage/log/append-as-follower.ts';
 import type { Log } from '../../src/storage/log/log.ts';
 import { LogState } from '../../src/storage/log/log-state.ts';
-import { failWhere, startOn, startWithTopic, stop } from '../storage/support.ts';
+import { CACHING, failWhere, startOn, startWithTopic, stop } from '../storage/support.ts';
 import { batchOf, readShorthand } from '../support/wire-batches.ts';
 
 function appendAt(log: Log, baseOffset: number, leaderEpoch = 0): void {
@@ -27,7 +27,7 @@ describe('a log that is asked to break an invariant goes offline alone, and says
     ['a leader epoch must not be negative', 'epoch -1', (log) => log.assignEpochStartOffset(-1)],
     ['an append must not go below the log end', 'offsets 2 to 2', (log) => expect(() => appendAt(log, 2)).toThrow()],
   ])('%s (%s)', async (invariant, given, breakIt) => {
-    const broker = await startWithTopic();
+    const broker = await startWithTopic(CACHING);
     await broker.createTopic('other');
     await broker.append('t', batchOf('a=1 b=2'));
     const { log } = broker.stored('t');

@@ -5,6 +5,7 @@ import { OffsetForLeaderEpoch } from '../../src/protocol/messages/offset-for-lea
 import { readHeader } from '../../src/record/header.ts';
 import {
   afterPowerLosses,
+  CACHING,
   failWhere,
   fileOf,
   fill,
@@ -112,7 +113,7 @@ test('sets a torn tail aside, and says so', async () => {
 });
 
 test('does not end in an empty segment beyond lost batches, where consumers would stall', async () => {
-  const first = await startWithTopic();
+  const first = await startWithTopic(SMALL_SEGMENTS, CACHING);
   stallSyncs(first.machine.disk, /\.log$/);
   await fill(first, 11);
   const disk = first.machine.disk.kill();

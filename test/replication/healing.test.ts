@@ -39,7 +39,7 @@ async function startFilled(options = {}) {
   const leader = await started.cluster.leader();
   for (let at = 0; at < 14; at++) await leader.append('t', batchOfSize(200, 1000 + at));
   const hosts = started.cluster.partition.replicas.map((id) => started.cluster.nodes[id - 1]);
-  await soon('the flushes', () => hosts.every((node) => node.log('t').recoveryPoint === 10));
+  await soon('the flushes', () => hosts.every((node) => node.log('t').recoveryPoint === 14));
   return { ...started, sound: bytesOn(leader) };
 }
 

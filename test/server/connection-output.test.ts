@@ -7,7 +7,7 @@ import { nodeDisk } from '../../src/platform/disk/node-disk.ts';
 import { NotReady } from '../../src/platform/disk/not-ready.ts';
 import { systemClock } from '../../src/platform/time/clock.ts';
 import { DirectoryHealth } from '../../src/storage/health/directory-health.ts';
-import { watchedDisk } from '../../src/storage/health/disk-health.ts';
+import { watchedDisk } from '../../src/storage/health/watched-disk.ts';
 import { removeDir, temporaryDir } from '../support/leftovers.ts';
 import { testMachine } from '../support/test-machine.ts';
 import { until } from '../support/until.ts';
@@ -155,8 +155,8 @@ describe.runIf(kernel)('when sendfile fails', () => {
 
   /** The first call goes through, so the failure comes in the middle of a response. */
   async function fetchWith(code: keyof typeof constants.errno) {
-    const health = new DirectoryHealth(testMachine(), '/logs', 0);
-    const { part } = segment(watchedDisk(nodeDisk, () => health));
+    const health = new DirectoryHealth(testMachine(), '/logs', 0, 1);
+    const { part } = segment(watchedDisk({ ...testMachine(), disk: nodeDisk }, () => health));
     const server = await rig('tuned', ({ id }) => ({ id, parts: [part(7, SLICE_BYTES)] }));
     const { sendfile } = kernel;
     vi.spyOn(kernel, 'sendfile').mockReturnValue(-constants.errno[code]).mockImplementationOnce(sendfile);

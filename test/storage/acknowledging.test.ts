@@ -5,11 +5,10 @@ import { MemoryBroker } from '../simulation/memory-broker.ts';
 import { settle } from '../support/manual-clock.ts';
 import { testMachine } from '../support/test-machine.ts';
 import { batchOf, batchOfSize, readShorthand } from '../support/wire-batches.ts';
-import { afterPowerLosses, failWhere, fill, SMALL_SEGMENTS, startOn, startWithTopic } from './support.ts';
+import { afterPowerLosses, CACHING, failWhere, fill, SMALL_SEGMENTS, startOn, startWithTopic } from './support.ts';
 
 const { NONE, KAFKA_STORAGE_ERROR } = ErrorCode;
 const KEPT = { 'retention.ms': -1 };
-const CACHING = { 'klamm.write.caching': true };
 
 /** Operations on the matching paths that wait for the disk go on only after `release`. */
 function hold(broker: MemoryBroker, pattern: RegExp) {

@@ -4,7 +4,7 @@ import { MemoryBroker } from '../simulation/memory-broker.ts';
 import { Time } from '../support/broker-requests.ts';
 import { testMachine } from '../support/test-machine.ts';
 import { batchOf, readShorthand } from '../support/wire-batches.ts';
-import { fileOf, namesIn, offsetMarkIn, stallSyncs, startOn, startWithTopic, stop } from './support.ts';
+import { CACHING, fileOf, namesIn, offsetMarkIn, stallSyncs, startOn, startWithTopic, stop } from './support.ts';
 
 const BACKOFF_MS = 15_000;
 const COMPACTED = { 'cleanup.policy': 'compact', 'min.cleanable.dirty.ratio': 0 };
@@ -46,6 +46,7 @@ test('an uncleanable partition is counted, keeps its cause, stops no other, and 
 
 test('an older value stays until the newer one has reached the disk', async () => {
   const broker = await startWithTopics(['t']);
+  await broker.configure('t', CACHING);
   const { disk, clock } = broker.machine;
   await write(broker, 't', 'a=1');
   await clock.advance(1);

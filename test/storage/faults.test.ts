@@ -11,6 +11,7 @@ import { batchOf, batchOfSize, fetchAllBatches, readShorthand } from '../support
 import {
   afterPowerLosses,
   age,
+  CACHING,
   failWhere,
   fileOf,
   fill,
@@ -62,7 +63,7 @@ test('a search by time goes by the stamps, however far a test has aged the log',
 
 describe('flush.ms', () => {
   test('makes a record safe within that time', async () => {
-    const broker = await startWithTopic({ 'flush.ms': 100 });
+    const broker = await startWithTopic({ ...CACHING, 'flush.ms': 100 });
     const { disk, clock } = broker.machine;
     await broker.append('t', batchOf('a=1'));
     await clock.advance(99);
@@ -73,7 +74,7 @@ describe('flush.ms', () => {
   });
 
   test('tries again when there was no descriptor to be had', async () => {
-    const broker = await startWithTopic({ 'flush.ms': 100 });
+    const broker = await startWithTopic({ ...CACHING, 'flush.ms': 100 });
     const { disk, clock } = broker.machine;
     await broker.append('t', batchOf('a=1'));
     failWhere(disk, /^sync .*leader-epoch/, 'EMFILE');

@@ -13,6 +13,9 @@ export const MARKER = '/data/.kafka_cleanshutdown';
 /** Five of `fill`'s batches make a segment. */
 export const SMALL_SEGMENTS = { 'internal.segment.bytes': 1000, 'index.interval.bytes': 0, 'retention.ms': -1 };
 
+/** For a test of records that are acknowledged and not synced. */
+export const CACHING = { 'klamm.write.caching': true };
+
 export const fileOf = (baseOffset: number, kind, topic = 't') => pathOf(`/data/${topic}-0`, baseOffset, kind);
 export const namesIn = (disk: MemoryDisk, dir: string) => disk.list(dir).map(({ name }) => name);
 
