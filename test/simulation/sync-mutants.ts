@@ -13,7 +13,7 @@ const CALL = new RegExp(`${METHOD.source}|${FUNCTION.source}`, 'g');
 const CATCHERS: [file: string, source: RegExp][] = [
   ['platform/syncs', /^platform\//],
   ['storage/acknowledging', /^(storage|replication|platform|coordinator|metadata)\//],
-  ['storage/syncs', /^(storage|metadata|platform|tools\/verify)\//],
+  ['storage/syncs', /^(storage|metadata|platform|library|tools\/verify)\//],
   ['storage/write-behind', /^storage\/health\//],
   ['replication/syncs', /^(replication|storage\/manager)\//],
   ['library/log-faults', /^library\//],
@@ -31,17 +31,18 @@ const CATCHERS: [file: string, source: RegExp][] = [
   ['simulation/crashes', /^(storage|metadata)\//],
 ];
 
-const nameOf = (file: string, source: string, at: number, method: string) =>
-  `${file}:${source.slice(0, at).split('\n').length} ${method}`;
+function nameOf(file: string, source: string, at: number, method: string): string {
+  const lines = source.slice(0, at).split('\n');
+  return `${file}:${lines.length}:${lines.at(-1).length + 1} ${method}`;
+}
 
-/** Each is named by its file under src/, its line and its method. */
-export function listSyncs(): string[] {
+/** Each is named by its file under src/, its line, its column and its method. */
+function listSyncs(): string[] {
   const files = readdirSync('src', { recursive: true, encoding: 'utf8' }).filter((file) => file.endsWith('.ts'));
-  const names = files.sort().flatMap((file) => {
+  return files.sort().flatMap((file) => {
     const source = readFileSync(`src/${file}`, 'utf8');
     return [...source.matchAll(CALL)].map((call) => nameOf(file, source, call.index, call[2] ?? call[3]));
   });
-  return [...new Set(names)];
 }
 
 function addSwitches(source: string, path: string): string | undefined {

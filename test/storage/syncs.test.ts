@@ -1,35 +1,40 @@
 // Each change here promises to outlast a loss of power once it has returned, and some promise more while they run.
 import { describe, expect, test } from 'vitest';
+import { openOn } from '../../src/library/log/open.ts';
 import { formatMetadata } from '../../src/metadata/local/local-controller.ts';
 import type { Disk } from '../../src/platform/disk/disk.ts';
 import { readFile, replaceFile, writeFile } from '../../src/platform/disk/files.ts';
-import { runToEnd } from '../../src/platform/threads/jobs.ts';
+import { inlineRunner, runToEnd } from '../../src/platform/threads/jobs.ts';
 import { buildEmptyBatch } from '../../src/record/build.ts';
 import { pathOf } from '../../src/storage/format/file-names.ts';
 import { replaceAborted } from '../../src/storage/format/index-format.ts';
-import { listRepair } from '../../src/storage/format/segment-list.ts';
+import { listRepair, readSegmentList } from '../../src/storage/format/segment-list.ts';
 import { markEndUnknownNow } from '../../src/storage/format/unknown-end.ts';
+import { DiskHealth } from '../../src/storage/health/disk-health.ts';
 import {
   appendAsFollower,
   checkedFollowerBatches,
   forgetUnknownEnd,
   skipOffsets,
 } from '../../src/storage/log/append-as-follower.ts';
+import { readAgain } from '../../src/storage/log/checks.ts';
+import { applyRetention, swapIn } from '../../src/storage/log/removal.ts';
 import { unmarkMember } from '../../src/storage/manager/membership.ts';
 import { removeOutdatedNotes } from '../../src/storage/manager/saved-offsets.ts';
 import { keepSideCopies } from '../../src/storage/manager/side-copies.ts';
 import { restartLog, truncateLog } from '../../src/storage/manager/truncate.ts';
 import { clearLeftovers } from '../../src/storage/recovery/leftovers.ts';
+import { loadJob } from '../../src/storage/recovery/load.ts';
 import { stageIndexes } from '../../src/storage/recovery/reindex.ts';
 import { setAsideSegments, truncateSegment } from '../../src/storage/recovery/set-aside.ts';
 import { openStore } from '../../src/storage/remote/stores/open.ts';
 import { Repairer } from '../../src/tools/verify/repairer.ts';
-import { settle } from '../support/manual-clock.ts';
-import { MemoryDisk } from '../support/memory-disk.ts';
+import { ManualClock, settle } from '../support/manual-clock.ts';
+import { MemoryDisk, systemError } from '../support/memory-disk.ts';
 import { seededRandom } from '../support/random.ts';
 import { testMachine } from '../support/test-machine.ts';
 import { batchOf } from '../support/wire-batches.ts';
-import { fill, SMALL_SEGMENTS, startOn, startWithTopic, stop } from './support.ts';
+import { failWhere, fill, SMALL_SEGMENTS, startOn, startWithTopic, stop } from './support.ts';
 
 const DIR = '/data/t-0';
 const LOG = pathOf(DIR, 0, '.log');
@@ -146,16 +151,16 @@ describe('a loss of power at any step', () => {
   });
 });
 
-describe('a log', () => {
-  /** It has twelve records in three segments, and all of its files are synced. */
-  async function startFilled(topic = {}) {
-    const broker = await startWithTopic({ ...SMALL_SEGMENTS, ...topic });
-    await fill(broker, 12);
-    const { disk } = broker.machine;
-    syncAll(disk);
-    return { broker, disk, stored: broker.stored('t') };
-  }
+/** It has twelve records in three segments, and all of its files are synced. */
+async function startFilled(topic = {}) {
+  const broker = await startWithTopic({ ...SMALL_SEGMENTS, ...topic });
+  await fill(broker, 12);
+  const { disk } = broker.machine;
+  syncAll(disk);
+  return { broker, disk, stored: broker.stored('t') };
+}
 
+describe('a log', () => {
   test('has synced a closed segment, its indexes, its snapshot and its epochs when its flush ends', async () => {
     const broker = await startWithTopic({ ...SMALL_SEGMENTS, 'klamm.write.caching': true });
     const { log } = broker.stored('t');
@@ -248,4 +253,187 @@ test('a directory that serves as the remote store keeps what is put there, and w
   expectDurable(disk);
   await store.remove('a/b/c');
   expectDurable(disk);
+});
+
+/** Asserts that whenever the change makes a matching operation, the matching files would outlast a loss of power. */
+async function expectDurableAt(disk: MemoryDisk, operations: RegExp, files: RegExp, change: () => unknown) {
+  const faults: unknown[] = [];
+  let count = 0;
+  disk.latency = settle;
+  disk.before = (operation, path) => {
+    if (!operations.test(`${operation} ${path}`)) return;
+    count++;
+    try {
+      expectDurable(disk, files);
+    } catch (error) {
+      faults.push(error);
+    }
+  };
+  await change();
+  disk.before = () => {};
+  if (faults.length > 0) throw faults[0];
+  expect(count).toBeGreaterThan(0);
+}
+
+describe('one step is on the disk before the next begins', () => {
+  const CACHING = { 'klamm.write.caching': true };
+  const load = (disk: MemoryDisk, logStartOffset = 0) => {
+    const input = { dir: DIR, stoppedCleanly: false, recoveryPoint: 0, indexIntervalBytes: 4096, logStartOffset };
+    return inlineRunner(disk, new ManualClock()).run(loadJob, { ...input, maxLeaderEpoch: 9 }, { onReport() {} });
+  };
+
+  test("a new log's directory, before its first write, even if no checkpoint can be saved", async () => {
+    const { broker, disk } = await startFilled();
+    failWhere(disk, /^open .*checkpoint\.tmp$/, 'EMFILE');
+    await broker.createTopic('u');
+    await broker.append('u', batchOf('a=1'));
+    expectDurable(disk, /u-0.*\.log$/);
+  });
+
+  test("a new log's line in the checkpoint, before its first write", async () => {
+    const { broker, disk } = await startFilled();
+    await expectDurableAt(disk, /^write .*u-0.*\.log$/, /recovery-point-offset-checkpoint$/, async () => {
+      await broker.createTopic('u');
+      await broker.append('u', batchOf('a=1'));
+    });
+    expect(filesOf(disk)['/data/recovery-point-offset-checkpoint']).toContain('u 0 ');
+  });
+
+  test('the next segment, before retention deletes the last one', async () => {
+    const { broker, disk, stored } = await startFilled();
+    await broker.configure('t', { 'retention.ms': 1 });
+    await expectDurableAt(disk, /^rename .*\d\.log$/, /t-0\/0+12\.log$/, () => applyRetention(stored.log));
+    expectDurable(disk, /t-0.*\.log$/);
+  });
+
+  test('the names of a swap, before the old segment goes', async () => {
+    const { disk, stored } = await startFilled();
+    for (const kind of ['.log', '.index', '.timeindex'] as const)
+      writeFile(disk, pathOf(DIR, 0, kind, '.cleaned'), readFile(disk, pathOf(DIR, 0, kind)));
+    syncAll(disk);
+    await expectDurableAt(disk, /^rename .*\d\.log$/, /\.swap$/, () => swapIn(stored.log, [0]));
+    expectDurable(disk, /\.log(\.swap)?$/);
+  });
+
+  test('the removal of an abandoned swap, before that of the files which show it', async () => {
+    const disk = diskWith({ [LOG]: '', [`${LOG}.swap`]: 'a', [pathOf(DIR, 0, '.index', '.cleaned')]: '' });
+    await expectDurableAt(disk, /^remove .*\.cleaned$/, /\.swap$/, () => runToEnd(clearLeftovers(disk, DIR)));
+  });
+
+  test('newer values, before the cleaner reads', async () => {
+    const topic = { ...SMALL_SEGMENTS, ...CACHING, 'cleanup.policy': 'compact', 'min.cleanable.dirty.ratio': 0 };
+    const broker = await startWithTopic(topic, { 'log.initial.task.delay.ms': 0, 'log.cleaner.backoff.ms': 100 });
+    const { disk, clock } = broker.machine;
+    await expectDurableAt(disk, /^open .*\.log\.cleaned$/, /t-0\/0+\.log$/, async () => {
+      disk.latency = (path) => (/t-0.*\.log$/.test(path) ? clock.sleep(50) : settle());
+      await clock.advance(90);
+      for (let count = 0; count < 40; count++) await broker.append('t', batchOf('a=1'));
+      await clock.advanceUntil(() => broker.stored('t').cleanerState.firstDirtyOffset > 0, 5000);
+    });
+  });
+
+  test('a segment, before its rebuilt indexes', async () => {
+    const { broker, disk, stored } = await startFilled(CACHING);
+    await broker.append('t', batchOf('a=1'));
+    await expectDurableAt(disk, /^open .*index\.tmp$/, /t-0.*\.log$/, () =>
+      readAgain(stored.log, stored.log.segments.active),
+    );
+  });
+
+  test("each segment's removal in a truncation, before the next one's", async () => {
+    const { disk, stored } = await startFilled();
+    await expectDurableAt(disk, /^(remove|truncate) .*\d\.log$/, /t-0.*\.log$/, () => truncateLog(stored, 3));
+  });
+
+  test('a truncation, before the log is recovered', async () => {
+    const { disk, stored } = await startFilled();
+    await expectDurableAt(disk, /^list \/data\/t-0$/, /t-0.*\.log$/, () => truncateLog(stored, 3));
+  });
+
+  test('the shorter list of segments, before a truncation removes any', async () => {
+    const { disk, stored } = await startFilled();
+    const listed: number[] = [];
+    disk.before = (operation, path) => {
+      if (operation === 'remove' && path.endsWith('.log') && listed.length === 0)
+        listed.push(...lossesOf(disk).map((state) => readSegmentList(state, DIR).segments.length));
+    };
+    await truncateLog(stored, 3);
+    expect(new Set(listed)).toEqual(new Set([0]));
+  });
+
+  test("the removal of a log's old producers and epochs, before it begins again", async () => {
+    const { disk, stored } = await startFilled();
+    const producerSnapshot = readFile(disk, pathOf(DIR, 5, '.snapshot'));
+    await expectDurableAt(disk, /^write .*100\.snapshot$/, /0(05|10)\.snapshot$|epoch/, () =>
+      restartLog(stored, { offset: 100, producerSnapshot }),
+    );
+  });
+
+  test('the new segment and its snapshot, before recovery sets aside a log that ends below its start', async () => {
+    const disk = (await startFilled()).disk.kill();
+    const states = await lossesDuring(disk, () => load(disk, 100));
+    const emptied = states.filter((state) => !state.stat(LOG));
+    const snapshot = pathOf(DIR, 100, '.snapshot');
+    expect(new Set(emptied.map((state) => filesOf(state)[snapshot]))).toEqual(new Set([filesOf(disk)[snapshot]]));
+  });
+
+  test('what recovery removes: snapshots and aborts beyond the end', async () => {
+    const disk = (await startFilled()).disk.kill();
+    writeFile(disk, pathOf(DIR, 50, '.snapshot'), readFile(disk, pathOf(DIR, 5, '.snapshot')));
+    writeFile(disk, pathOf(DIR, 10, '.txnindex'), Buffer.alloc(34, 1));
+    syncAll(disk);
+    await load(disk);
+    expectDurable(disk, /50\.snapshot$|10\.txnindex$/);
+  });
+
+  test('a snapshot of the metadata, before the segment that follows it', async () => {
+    const broker = await startWithTopic({}, { 'metadata.log.max.record.bytes.between.snapshots': 2000 });
+    const hasSnapshot = () =>
+      Object.keys(filesOf(broker.machine.disk.view())).some((path) => /\.checkpoint$/.test(path));
+    await expectDurableAt(broker.machine.disk, /^open .*metadata-0.*\.log$/, /\.checkpoint$/, async () => {
+      for (let count = 0; count < 50 && !hasSnapshot(); count++) await broker.createTopic(`u${count}`);
+      await broker.createTopic('v');
+    });
+    expect(hasSnapshot()).toBe(true);
+  });
+
+  test('the undoing of a change of the metadata, before it is rejected', async () => {
+    const { broker, disk } = await startFilled();
+    disk.before = (operation, path) => {
+      if (operation !== 'sync' || !/metadata-0.*\.log$/.test(path)) return;
+      // The bytes have reached the disk, though the sync reports an error. No snapshot can be written either.
+      failWhere(disk, /\.part$/, 'EMFILE');
+      disk.view().sync(path);
+      throw systemError('EMFILE', path);
+    };
+    await expect(broker.createTopic('u')).rejects.toThrow();
+    expectDurable(disk, /metadata-0.*\.log$/);
+  });
+
+  test("a copy of the metadata's torn tail, before the tail goes", async () => {
+    const disk = (await startFilled()).disk.kill();
+    const path = Object.keys(filesOf(disk)).findLast((each) => /metadata-0.*\.log$/.test(each));
+    writeFile(disk, path, Buffer.concat([readFile(disk, path), Buffer.from('torn')]));
+    syncAll(disk);
+    await startOn(disk);
+    expect(Object.values(filesOf(disk))).toContain('torn');
+    expectDurable(disk, /\.damaged$/);
+  });
+});
+
+test('a sync outside the log directories reaches the disk too', async () => {
+  const disk = diskWith({});
+  await replaceFile(new DiskHealth(testMachine({ disk }), 4).machine.disk, '/a', 'text');
+  expectDurable(disk);
+});
+
+test('with write caching, a program has its records synced by flush, and hears of a failed sync at close', async () => {
+  const machine = testMachine();
+  const log = await openOn(machine, '/data', { 'klamm.write.caching': true });
+  await log.append({ value: 'a' });
+  await log.flush();
+  expectDurable(machine.disk, /\.log$/);
+  await log.append({ value: 'b' });
+  failWhere(machine.disk, /^sync .*\.log$/);
+  await expect(log.close()).rejects.toMatchObject({ code: expect.stringMatching(/_OFFLINE$/) });
 });
