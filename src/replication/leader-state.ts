@@ -66,6 +66,7 @@ export class LeaderState {
   #followerWaiters: Waiters | undefined;
   #delayedProduces: DelayedProduces | undefined;
   #delayedDeletions: Set<() => void> | undefined;
+  #latestCommit: Promise<void> | undefined;
   #retry: Timer | undefined;
   #hasEnded = false;
 
@@ -174,7 +175,7 @@ export class LeaderState {
       if (writing) writing.then(settle, (error: unknown) => failWrites(hasty, error));
       else settle();
     }
-    storing.then(
+    this.#latestCommit = storing.then(
       () => this.#awaitHighWatermark(waiting, endOffset),
       (error: unknown) => {
         this.#log.warn(`A flush did not finish: ${messageOf(error)}`);
@@ -182,6 +183,15 @@ export class LeaderState {
         this.#retryCommit();
       },
     );
+  }
+
+  /**
+   * While the leader's own sync is under way on a disk that is not slow, a promise for its end. A request that depends
+   * on the high watermark waits for it, so that on a single node it sees every write that came before it, as in Kafka.
+   */
+  get pendingSync(): Promise<void> | undefined {
+    const log = this.#log;
+    return this.#ownOffset < log.logEndOffset && !log.flusher.isDiskSlow ? this.#latestCommit : undefined;
   }
 
   /** Settles writes with `acks=0` or `acks=1`, which wait neither for a sync nor for other replicas. */

@@ -11,7 +11,10 @@ import { CrashingBroker } from '../transactions/crashing-broker.ts';
 import { readCommitted, TransactionalProducer } from '../transactions/producer.ts';
 
 const heap = vi.hoisted(() => ({ producers: 2 ** 20 }));
-vi.mock('../../src/platform/lazy.ts', () => ({ heapLimitBytes: () => heap.producers * 4096 }));
+vi.mock('../../src/platform/lazy.ts', async (original) => ({
+  ...(await original()),
+  heapLimitBytes: () => heap.producers * 4096,
+}));
 afterEach(() => {
   heap.producers = 2 ** 20;
 });

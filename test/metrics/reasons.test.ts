@@ -21,7 +21,7 @@ function entryFor(topic: string, event: string, reason: string) {
       .split('\n')
       .slice(0, -1)
       .map((line) => JSON.parse(line));
-    const isAbout = (entry) => entry.topic === topic || entry.dir?.endsWith(`/${topic}-0`);
+    const isAbout = (entry) => entry.topic === topic || entry.folder?.endsWith(`/${topic}-0`);
     return entries.find((entry) => isAbout(entry) && entry.event === event && entry.reason === reason);
   });
 }

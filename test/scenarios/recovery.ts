@@ -12,9 +12,9 @@ const withLength = (length: number) => (log: Buffer) => {
   return log;
 };
 
-/** Three batches, a kill, and damage to the file. */
+/** Three batches that are not synced, a kill, and damage to the file. */
 const survives = (damage: (log: Buffer) => Buffer, batchCount: number) => async (stage: Stage) => {
-  const topic = await stage.topic();
+  const topic = await stage.topic(stage.broker.kind === 'klamm' ? { 'klamm.write.caching': true } : {});
   for (const timestamp of [10, 20, 30]) await stage.append(topic, batchOfSize(BATCH_BYTES, timestamp));
   const file = stage.fileOf(topic, 0);
   const before = readFileSync(file);

@@ -36,8 +36,10 @@ describe('on the defaults', () => {
     expect((await broker.produce('t', batchOf('a=1'), { acks: 1 })).errorCode).toBe(NONE);
     const producing = broker.produce('t', batchOf('a=2'));
     expect(await isPending(producing)).toBe(true);
-    expect([await broker.endOffset('t'), (await broker.fetch('t', 0)).records.length]).toEqual([0, 0]);
+    expect(await broker.fetch('t', 0)).toMatchObject({ highWatermark: 0, records: { length: 0 } });
+    const listing = broker.endOffset('t');
     release();
+    expect(await listing).toBe(2);
     expect(await producing).toMatchObject({ errorCode: NONE, baseOffset: 1 });
     expect(await readShorthand(broker, 't')).toBe('0:a=1 1:a=2');
   });

@@ -2,6 +2,7 @@
 
 import { topicNameFault } from '../../metadata/topic-names.ts';
 import { whenReady } from '../../platform/disk/not-ready.ts';
+import { withTimeout } from '../../platform/time/clock.ts';
 import type { RequestOf } from '../../protocol/api.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
 import { DeleteRecords } from '../../protocol/messages/delete-records.ts';
@@ -15,9 +16,11 @@ import type { Log } from '../../storage/log/log.ts';
 import { type FoundRecord, searchByTime, searchNewest } from '../../storage/log/search.ts';
 import type { LogDirectory } from '../../storage/manager/log-directory.ts';
 import type { RemoteLogManager } from '../../storage/remote/remote-log-manager.ts';
-import { serve } from '../context.ts';
+import { type BrokerContext, serve } from '../context.ts';
 
 const READ_COMMITTED = 1;
+/** A sync that takes longer is not waited for, and the request sees only what is committed. */
+const MAX_SYNC_WAIT_MS = 1000;
 const FIRST_VERSION_THAT_WAITS = 5;
 const Time = { latest: -1, earliest: -2, newest: -3, earliestLocal: -4, latestTiered: -5, pendingUpload: -6 } as const;
 const FIRST_VERSIONS = new Map<number, number>([
@@ -66,7 +69,21 @@ async function lookUp(
   }
 }
 
-const listOffsets = serve(ListOffsets, async (request, { version }, { replicas, tiers }) => {
+/** Gives a wait for the syncs that are under way in a request's partitions, if there are any. */
+function pendingSyncs(
+  { replicas, machine }: BrokerContext,
+  topics: readonly { name: string; partitions: readonly { partitionIndex: number }[] }[],
+): Promise<unknown> | undefined {
+  const syncs = topics.flatMap(({ name, partitions }) => {
+    const hosted = replicas.byName.get(name)?.partitions;
+    return partitions.flatMap(({ partitionIndex }) => hosted?.[partitionIndex]?.leaderState?.pendingSync ?? []);
+  });
+  return syncs.length > 0 ? withTimeout(machine.clock, MAX_SYNC_WAIT_MS, Promise.all(syncs), () => {}) : undefined;
+}
+
+const listOffsets = serve(ListOffsets, async (request, { version }, broker) => {
+  const { replicas, tiers } = broker;
+  await pendingSyncs(broker, request.topics);
   const counts = new Map<string, number>();
   for (const { name, partitions } of request.topics) {
     for (const { partitionIndex } of partitions) {
@@ -136,7 +153,9 @@ async function deleteFrom(
   }
 }
 
-const deleteRecords = serve(DeleteRecords, async (request, _call, { replicas }) => {
+const deleteRecords = serve(DeleteRecords, async (request, _call, broker) => {
+  const { replicas } = broker;
+  await pendingSyncs(broker, request.topics);
   const topics = request.topics.map(async ({ name, partitions }) => {
     const responses = partitions.map(async ({ partitionIndex, offset }) => ({
       partitionIndex,

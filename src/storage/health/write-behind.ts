@@ -100,10 +100,10 @@ export class WriteBehind {
     return this.#room?.promise;
   }
 
-  /** While changes to files in `dir` wait, a promise for their being made. */
-  written(dir: string): Promise<unknown> | undefined {
+  /** While changes wait, to files in `dir` or to any, a promise for their being made. */
+  written(dir?: string): Promise<unknown> | undefined {
     if (this.#files.size === 0) return undefined;
-    const waits = [...this.#files].flatMap(({ path, written }) => (path?.startsWith(`${dir}/`) ? written : []));
+    const waits = [...this.#files].flatMap(({ path, written }) => (!dir || path?.startsWith(`${dir}/`) ? written : []));
     return waits.length > 0 ? Promise.all(waits) : undefined;
   }
 

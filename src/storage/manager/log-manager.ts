@@ -329,7 +329,7 @@ export class LogManager {
     try {
       for (const outcome of outcomes) if (outcome.status === 'rejected') throw outcome.reason;
       // Once the lock is released, a late write could land among another process's.
-      await directory.health.writeBehind.written(directory.path);
+      await directory.health.writeBehind.written();
       if (areSaved) await directory.markClean();
     } catch (error) {
       this.#context.logger.warn(`${directory.path} will be recovered at the next start: ${messageOf(error)}`);
