@@ -199,7 +199,13 @@ export class Cluster {
     const { etcd, bucket } = process;
     const random = this.#random;
     const releaseLater = (store: { release(): void }) =>
-      this.world.clock.after(random.below(3000), () => store.release());
+      this.world.clock.after(random.below(3000), () => {
+        try {
+          store.release();
+        } catch {
+          // etcd rejects a late write whose lease has run out.
+        }
+      });
     etcd.isCutOff = outages.etcd > 0;
     etcd.delayMs = bucket.delayMs = () => this.#delayMs(host);
     etcd.fault = () => {

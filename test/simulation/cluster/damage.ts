@@ -101,7 +101,9 @@ async function heal(scene: Scene, sharedOffset = 0, isSilent = false) {
       const startOffset = partition instanceof PartitionModel ? partition.requestedStartOffset : 0;
       const difference = isLossy(partition) ? undefined : differenceOf(partition, pair, startOffset, endOffset);
       if (!difference) waiting.delete(partition);
-      else if (!isSilent) world.fail(`Broker ${broker.id} is in sync, and has not healed: ${difference}`);
+      // The most complete log leads even if it is damaged, and heals from its followers.
+      else if (!isSilent && leader !== broker.id)
+        world.fail(`Broker ${broker.id} is in sync, and has not healed: ${difference}`);
     }
     return waiting.size === 0;
   });
