@@ -316,6 +316,22 @@ test('a follower whose disk is full holds up no producer', async () => {
   await cluster.inSync('1,2');
 });
 
+test('a follower that has left the ISR for a full disk still saves the records of a leader that loses its own', async () => {
+  const { cluster, one, two, three } = await startFilled();
+  await three.close();
+  await one.append('t', batchOf('a=1'));
+  failWhere(two.disk, /^write .*\.log$/, 'ENOSPC');
+  await one.produce('t', batchOf('a=2'), { acks: 1 });
+  await cluster.inSync('1');
+  await two.close();
+  await cluster.kill(one);
+  shorten(one.disk, 10, 0);
+  await cluster.up(one);
+  expect(cluster.partition).toMatchObject({ leader: -1, eligible: [2] });
+  await cluster.up(two);
+  expect((await cluster.leader()).log('t').logEndOffset).toBe(15);
+});
+
 describe('where no replica that was in sync has its log', () => {
   test('an empty broker under a used node.id takes no writes, and the right one recovers all', async () => {
     const { cluster, one } = await startFilled({ replicas: [1] });

@@ -43,16 +43,27 @@ export function updateBrokers(draft: Draft, ids: readonly number[], fields: Part
 
 /**
  * A broker gives up the partitions whose logs have failed, lack records or cannot grow, where another is in sync to
- * carry on.
+ * carry on. A log that only cannot grow stays eligible, since it may hold the last copy of committed records.
  */
-export function resign(draft: Draft, brokerId: number, failed: Iterable<readonly [TopicImage, number]>): void {
+export function resign(
+  draft: Draft,
+  brokerId: number,
+  failed: Iterable<readonly [TopicImage, number]>,
+  isWhole: (topic: TopicImage, index: number) => boolean,
+): void {
   for (const [topic, index] of failed) {
     const partition = topic.partitions[index];
     if (!partition?.isr.includes(brokerId) && !partition?.eligible?.includes(brokerId)) continue;
     if (without(trustedOf(partition), [brokerId]).length === 0) continue;
     const isr = without(partition.isr, [brokerId]);
     if (partition.isr.includes(brokerId) && !isr.some((id) => draft.stateOf(id) === 'active')) continue;
-    draft.putPartition(topic, index, { ...partition, isr, eligible: without(partition.eligible, [brokerId]) });
+    const others = without(partition.eligible, [brokerId]);
+    if (isWhole(topic, index) && !partition.isr.includes(brokerId)) continue;
+    draft.putPartition(topic, index, {
+      ...partition,
+      isr,
+      eligible: isWhole(topic, index) ? [...others, brokerId] : others,
+    });
   }
 }
 

@@ -48,11 +48,13 @@ export class ControllerTasks {
 
   async run(): Promise<void> {
     const { controller, nodeId, machine, config, metadataLog } = this.#parts;
+    const isWhole = (topic: TopicImage, index: number): boolean =>
+      this.#logs.stateOf(topic, index) === 'whole' && this.#logs.endOf(topic, index) !== null;
     await controller.decideIfNeeded((draft) => {
       const isCordoned = this.#logs.isCordoned();
       const own = draft.image.brokers.get(nodeId);
       if (own?.fenced || own?.isCordoned !== isCordoned) updateBrokers(draft, [nodeId], { fenced: false, isCordoned });
-      else resign(draft, nodeId, this.#hosted(this.#logs.isUnfit));
+      else resign(draft, nodeId, this.#hosted(this.#logs.isUnfit), isWhole);
     });
     await this.#reportLogEnds();
     if (controller.controllerId !== nodeId) return;
