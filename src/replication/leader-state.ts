@@ -283,7 +283,7 @@ export class LeaderState {
       if (this.#hasEnded) throw this.#notLeader();
     }
     if (isNew) {
-      const fields = { event: 'deletion', dir: log.dir, reason: 'delete-records', startOffset: offset };
+      const fields = { event: 'deletion', folder: log.dir, reason: 'delete-records', startOffset: offset };
       log.context.logger.info(`${log.dir}: deleted the records below ${offset}, since a client asked.`, fields);
     }
     const remote = tiers?.of(log);
