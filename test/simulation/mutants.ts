@@ -35,6 +35,12 @@ export const NODE_MUTANTS: Record<string, Mutant> = {
  * its failure must match the symptom.
  */
 export const CLUSTER_MUTANTS: Record<string, [...Mutant, symptom: RegExp]> = {
+  'records are acknowledged before any sync': [
+    'storage/log/flusher.ts',
+    /if \(config\.writeCaching\) return this\.whenWritten\(\);/,
+    'return this.whenWritten();',
+    /is lost|, and has .* for |it ends at|was at \d+, and is at|OUT_OF_ORDER|as the latest offset/,
+  ],
   'a damaged replica rejoins the ISR as it is': [
     'replication/log-repairer.ts',
     /if \(\(known && !hasNewDamage\) \|\| /,

@@ -28,6 +28,7 @@ import { loadJob } from '../../src/storage/recovery/load.ts';
 import { stageIndexes } from '../../src/storage/recovery/reindex.ts';
 import { setAsideSegments, truncateSegment } from '../../src/storage/recovery/set-aside.ts';
 import { openStore } from '../../src/storage/remote/stores/open.ts';
+import { repair } from '../../src/tools/verify/repair.ts';
 import { Repairer } from '../../src/tools/verify/repairer.ts';
 import { ManualClock, settle } from '../support/manual-clock.ts';
 import { MemoryDisk, systemError } from '../support/memory-disk.ts';
@@ -111,6 +112,7 @@ describe('a change of files outlasts a loss of power', () => {
       (disk) => keepSideCopies(testMachine({ disk }), '/data', { topic: 't', partition: 0 }),
       /stray/,
     ],
+    'a copy that a repair keeps': [{ [LOG]: 'old' }, (disk) => new Repairer(disk).keep(LOG)],
     'a removal by a repair': [{ [LOG]: 'old' }, (disk) => new Repairer(disk).repair(LOG, undefined, 'a test')],
     'a replacement by a repair': [{ [LOG]: 'old' }, (disk) => new Repairer(disk).repair(LOG, 'new', 'a test')],
   };
@@ -325,10 +327,10 @@ describe('one step is on the disk before the next begins', () => {
     const broker = await startWithTopic(topic, { 'log.initial.task.delay.ms': 0, 'log.cleaner.backoff.ms': 100 });
     const { disk, clock } = broker.machine;
     await expectDurableAt(disk, /^open .*\.log\.cleaned$/, /t-0\/0+\.log$/, async () => {
-      disk.latency = (path) => (/t-0.*\.log$/.test(path) ? clock.sleep(50) : settle());
+      disk.latency = (path) => (/t-0.*\.log$/.test(path) ? clock.sleep(1000) : settle());
       await clock.advance(90);
       for (let count = 0; count < 40; count++) await broker.append('t', batchOf('a=1'));
-      await clock.advanceUntil(() => broker.stored('t').cleanerState.firstDirtyOffset > 0, 5000);
+      await clock.advanceUntil(() => broker.stored('t').cleanerState.firstDirtyOffset > 0, 20_000);
     });
   });
 
@@ -419,6 +421,14 @@ describe('one step is on the disk before the next begins', () => {
     expect(Object.values(filesOf(disk))).toContain('torn');
     expectDurable(disk, /\.damaged$/);
   });
+});
+
+test('a repair syncs the names that a killed one has left in the log directory', async () => {
+  const disk = await stop((await startFilled()).broker);
+  disk.remove('/data/cleaner-offset-checkpoint');
+  disk.rename('/data/.kafka_cleanshutdown', '/data/left');
+  await repair(disk, '/data');
+  expectDurable(disk, /left$/);
 });
 
 test('a sync outside the log directories reaches the disk too', async () => {
