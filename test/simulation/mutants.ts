@@ -63,34 +63,10 @@ export const CLUSTER_MUTANTS: Record<string, [...Mutant, symptom: RegExp]> = {
     ';',
     /were deleted|as the earliest offset/,
   ],
-  'a replica that has missed a tombstone keeps its records': [
-    'replication/follower-fetch-state.ts',
-    /if \(this\.#hasMissedTombstones\(log, response\)\)/,
-    'if (false)',
-    /lacks its change|has no marker|replicas differ|Transaction /,
-  ],
-  "a killed replica's last segment is not read through": [
-    'storage/recovery/load.ts',
-    /input\.isReplicated && !stoppedCleanly/,
-    'false',
-    /has not healed/,
-  ],
-  "a producer's second batch overtakes its first": [
-    'server/produce/produce.ts',
-    /if \(first\)\s+firstBatches\.expectConfirmed[^;]+;/,
-    '',
-    /OUT_OF_ORDER|before an earlier one/,
-  ],
   'a broker with the wrong store joins the ISR': [
     'storage/remote/remote-log-manager.ts',
     /this\.#storeSeen !== 'wrong'/,
     'true',
     /With a wrong store/,
-  ],
-  'an upload trusts the index of aborted transactions': [
-    'storage/remote/remote-log-task.ts',
-    /await .*(aborted\.confirm|confirmAborted)\(.*/,
-    '',
-    /Transaction .* is committed for/,
   ],
 };

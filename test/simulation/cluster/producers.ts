@@ -46,6 +46,7 @@ class Session {
   async produce(model: PartitionModel, version: number, transaction?: Transaction): Promise<boolean> {
     const client = this.#client;
     const { random, world } = client;
+    const continuesSequence = transaction !== undefined && this.#sequences.has(model);
     let pending = Array.from({ length: random.pick([1, 1, 2, 3]) }, () => this.#newBatch(model, transaction));
     const lastBatch = pending.at(-1);
     for (let isRetry = false; ; isRetry = true) {
@@ -67,7 +68,11 @@ class Session {
         // A snapshot has only a producer's last batch, and docs/limits.md has an earlier one found in the local log
         // alone.
         const mayBeUnknown = isRetry && each !== lastBatch && model.mayShed;
-        if (!isFirst || mayBeUnknown || model.isLossy) expected.push('OUT_OF_ORDER_SEQUENCE_NUMBER');
+        // A replica that began after deleted batches may know their producer only by a marker, and then expects sequence
+        // 0. In the older protocol sequences run on across transactions, so that one has to abort.
+        const mayBeAfterMarker = continuesSequence && model.mayShed;
+        if (!isFirst || mayBeUnknown || mayBeAfterMarker || model.isLossy)
+          expected.push('OUT_OF_ORDER_SEQUENCE_NUMBER');
         const request = `Produce of ${model.name} record ${each.records[0].id} at b${leaderId}`;
         const error = client.judge(`${request}, offset ${response?.baseOffset}`, response?.errorCode, expected);
         if (error === 'NONE' || error === 'DUPLICATE_SEQUENCE_NUMBER') {
