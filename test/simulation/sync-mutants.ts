@@ -4,6 +4,8 @@ import { mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'nod
 import { resolve } from 'node:path';
 import { startVitest } from 'vitest/node';
 
+const SWITCH = import.meta.resolve('./sync-switch.ts');
+
 const METHOD =
   /(\?\.|\.)(sync(?:Async|Together|Names|FileSystem)?|f(?:data)?syncSync|whenStored|flush(?:All|Closed|Sealed))\(/;
 const FUNCTION = /(?<![.\w])(f(?:data)?sync)\(/;
@@ -64,7 +66,7 @@ async function tryFile(file: string, syncs: string[]): Promise<Map<string, strin
   );
   mkdirSync(directory);
   try {
-    writeFileSync(`${directory}/rounds.ts`, `import { round } from '../sync-switch.ts';\n${rounds.join('\n')}`);
+    writeFileSync(`${directory}/rounds.ts`, `import { round } from '${SWITCH}';\n${rounds.join('\n')}`);
     const vitest = await startVitest(
       'test',
       [],
