@@ -35,6 +35,7 @@ const STATFS_BYTES = 120;
 const SYNCABLE_FILE_SYSTEMS = [0xef53, 0x58465342, 0x9123683e];
 /** `syncfs` waits for every program's writes. With more than this in the page cache, that takes too long. */
 const MAX_DIRTY_KIB = 64 << 10;
+const DIRTY_CHECK_MS = 10;
 
 /** Before Linux 5.17, `syncfs` does not report every error. */
 const reportsSyncErrors = lazy(() => release().localeCompare('5.17', 'en', { numeric: true }) >= 0);
@@ -65,6 +66,8 @@ export const linux = lazy((): Linux | undefined => {
   // The range is two int64s, each with its low half first.
   const range = new Uint32Array(4);
   const pageCounts = new Uint32Array(10);
+  const fileSystem = Buffer.alloc(STATFS_BYTES);
+  let dirty = { kib: 0, validUntilMs: -Infinity };
   const setRange = (position: number, lengthBytes: number): void => {
     range[0] = position;
     range[1] = position / 2 ** 32;
@@ -91,9 +94,10 @@ export const linux = lazy((): Linux | undefined => {
       return (statvfs(path, status) === 0 && status.readUInt32LE(FRSIZE_POSITION)) || undefined;
     },
     maySyncFileSystem(file) {
-      const status = Buffer.alloc(STATFS_BYTES);
-      const isSyncable = fstatfs(file, status) === 0 && SYNCABLE_FILE_SYSTEMS.includes(status.readUInt32LE(0));
-      return isSyncable && reportsSyncErrors() && dirtyKib() <= MAX_DIRTY_KIB;
+      if (performance.now() > dirty.validUntilMs)
+        dirty = { kib: dirtyKib(), validUntilMs: performance.now() + DIRTY_CHECK_MS };
+      const isSyncable = fstatfs(file, fileSystem) === 0 && SYNCABLE_FILE_SYSTEMS.includes(fileSystem.readUInt32LE(0));
+      return isSyncable && reportsSyncErrors() && dirty.kib <= MAX_DIRTY_KIB;
     },
     syncFileSystem: (file) =>
       new Promise((resolve) => syncfs.async(file, (error: unknown, result: number) => resolve(!error && result === 0))),

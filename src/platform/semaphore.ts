@@ -20,13 +20,16 @@ export class Semaphore {
   }
 }
 
-/** Makes callers share runs of `task`. Each caller waits for a run that began after its call, and no runs overlap. */
-export function coalesce(task: () => Promise<void>): () => Promise<void> {
+/**
+ * Makes callers share runs of `task`. Each caller waits for a run that began after its call, and no runs overlap. A run
+ * first waits for `ready`, and serves the callers that come meanwhile too.
+ */
+export function coalesce(task: () => Promise<void>, ready?: () => Promise<void>): () => Promise<void> {
   let previous: Promise<unknown> = Promise.resolve();
   let queued: Promise<void> | undefined;
   return () => {
     if (!queued) {
-      queued = previous.then(() => {
+      queued = (ready ? previous.then(ready) : previous).then(() => {
         queued = undefined;
         return task();
       });
@@ -34,4 +37,18 @@ export function coalesce(task: () => Promise<void>): () => Promise<void> {
     }
     return queued;
   };
+}
+
+/** A promise that many may wait for, and the function that resolves it. */
+export interface Latch {
+  readonly opened: Promise<void>;
+  open(): void;
+}
+
+export function createLatch(): Latch {
+  let open = (): void => {};
+  const opened = new Promise<void>((resolve) => {
+    open = resolve;
+  });
+  return { opened, open };
 }

@@ -161,7 +161,7 @@ export class LeaderState {
    */
   commit(writes: readonly PendingWrite[]): void {
     const { flusher, logEndOffset: endOffset } = this.#log;
-    const storing = flusher.whenStored();
+    const storing = flusher.whenStored(writes.length);
     if (!storing) {
       this.#awaitHighWatermark(writes, endOffset);
       return;
@@ -186,12 +186,11 @@ export class LeaderState {
   }
 
   /**
-   * While the leader's own sync is under way on a disk that is not slow, a promise for its end. A request that depends
+   * While the leader's own sync is under way, a promise for its end. A request that depends
    * on the high watermark waits for it, so that on a single node it sees every write that came before it, as in Kafka.
    */
   get pendingSync(): Promise<void> | undefined {
-    const log = this.#log;
-    return this.#ownOffset < log.logEndOffset && !log.flusher.isDiskSlow ? this.#latestCommit : undefined;
+    return this.#ownOffset < this.#log.logEndOffset ? this.#latestCommit : undefined;
   }
 
   /** Settles writes with `acks=0` or `acks=1`, which wait neither for a sync nor for other replicas. */

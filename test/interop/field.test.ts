@@ -106,7 +106,7 @@ test.for(FIELD_NAMES)('klamm start on %s', async (name, { skip }) => {
   await expectResults(klamm, expected);
   if (!expected.brokerSettings) return;
   expect((await klamm.configsOf('shapes'))['max.message.bytes']).toBe(expected.brokerSettings['message.max.bytes']);
-  expect((await klamm.configsOf('compacted'))['retention.ms']).toBe(expected.clusterConfigs['log.retention.ms']);
+  expect((await klamm.configsOf('compacted'))['retention.ms']).toBe(expected.clusterSettings['log.retention.ms']);
 });
 
 test.for(FIELD_NAMES)('klamm import of %s', async (name, { skip }) => {

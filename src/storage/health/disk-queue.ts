@@ -1,8 +1,9 @@
 import type { File } from '../../platform/disk/disk.ts';
 import type { Machine } from '../../platform/machine.ts';
+import { createLatch, type Latch } from '../../platform/semaphore.ts';
 
 /** With this many files waiting, one sync of their file system costs less than a sync of each. */
-const MIN_SHARED_FILES = 8;
+const MIN_SHARERS = 8;
 /** A write, or the sync of a few bytes, that takes this long shows that the disk is slow. */
 const SLOW_MS = 100;
 /** A disk that has been slow counts as slow for this many times as long, so that it seldom gets to stall the loop. */
@@ -13,7 +14,7 @@ const SHARING_PAUSE_MS = 1000;
 
 interface Operation {
   run(): Promise<void>;
-  /** The file, if the operation is a sync that other files can share. */
+  /** The file, or one of the files, if the operation is a sync of open files. */
   readonly file: File | undefined;
   /** The operation has little to do, so its time tells how the disk is. */
   readonly isSmall: boolean;
@@ -33,6 +34,8 @@ export class DiskQueue {
   readonly #running = new Set<Operation>();
   #waiting: Operation[] = [];
   #isPumpDue = false;
+  #round: Latch | undefined;
+  #isRoundDue = false;
   #slowUntilMs = -Infinity;
   #sharingResumesMs = -Infinity;
 
@@ -50,13 +53,32 @@ export class DiskQueue {
     this.#slowUntilMs = Math.max(this.#slowUntilMs, nowMs + Math.min(MAX_SLOW_MS, SLOW_FACTOR * (nowMs - startedMs)));
   }
 
+  /**
+   * Resolves once a sync could begin, and the sockets have had their turn. A log that waits for this before it asks for
+   * a sync gets all the writes that arrive meanwhile into it.
+   */
+  nextRound(): Promise<void> {
+    this.#round ??= createLatch();
+    this.#maybeBeginRound();
+    return this.#round.opened;
+  }
+
+  #maybeBeginRound(): void {
+    if (!this.#round || this.#isRoundDue || this.#waiting.length > 0 || this.#running.size >= this.maxRunning) return;
+    this.#isRoundDue = true;
+    void this.#machine.clock.nextTurn().then(() => {
+      this.#round?.open();
+      [this.#round, this.#isRoundDue] = [undefined, false];
+    });
+  }
+
   run(run: () => Promise<void>, isSmall: boolean, file?: File): Promise<void> {
     return new Promise((resolve, reject) => {
       this.#waiting.push({ run, file, isSmall, resolve, reject, startedMs: 0 });
       if (this.#isPumpDue) return;
       this.#isPumpDue = true;
-      // The other partitions of the same requests get to join.
-      void this.#machine.clock.nextTurn().then(() => {
+      // The other logs of the same round get to join.
+      void Promise.resolve().then(() => {
         this.#isPumpDue = false;
         this.#pump();
       });
@@ -68,31 +90,40 @@ export class DiskQueue {
     const maxRunning = Math.max(1, this.maxRunning - (this.isSlowAt(nowMs) ? 1 : 0));
     while (this.#waiting.length > 0 && this.#running.size < maxRunning) {
       const operation = this.#takeNext(nowMs);
-      const end = (): void => {
-        this.#running.delete(operation);
-        if (operation.isSmall) this.noteDuration(operation.startedMs, this.#machine.clock.monotonicMs());
-        this.#pump();
-      };
       operation.startedMs = nowMs;
       this.#running.add(operation);
       operation.run().then(
-        () => end() ?? operation.resolve(),
-        (error: unknown) => end() ?? operation.reject(error),
+        () => {
+          operation.resolve();
+          this.#end(operation);
+        },
+        (error: unknown) => {
+          operation.reject(error);
+          this.#end(operation);
+        },
       );
     }
+    this.#maybeBeginRound();
+  }
+
+  #end(operation: Operation): void {
+    this.#running.delete(operation);
+    if (operation.isSmall) this.noteDuration(operation.startedMs, this.#machine.clock.monotonicMs());
+    this.#pump();
   }
 
   #takeNext(nowMs: number): Operation {
     const { clock, disk } = this.#machine;
     const waiting = this.#waiting;
-    const mayShare = waiting[0]?.file && waiting.length >= MIN_SHARED_FILES && nowMs >= this.#sharingResumesMs;
-    const sharers = mayShare ? waiting.filter(({ file }) => file) : [];
-    if (sharers.length < MIN_SHARED_FILES) return waiting.shift() as Operation;
-    this.#waiting = waiting.filter(({ file }) => !file);
+    const { file } = waiting[0] as Operation;
+    const mayShare = file && waiting.length >= MIN_SHARERS && nowMs >= this.#sharingResumesMs;
+    const sharers = mayShare ? waiting.filter((each) => each.file) : [];
+    if (sharers.length < MIN_SHARERS) return waiting.shift() as Operation;
+    this.#waiting = waiting.filter((each) => !each.file);
     const run = async (): Promise<void> => {
-      const isSynced = await disk.syncTogether(sharers.map(({ file }) => file as File));
+      const isSynced = await disk.syncTogether(sharers.map((each) => each.file as File));
       const endedMs = clock.monotonicMs();
-      // It also waits for the writes of other programs, which may be what took long.
+      // A shared sync also waits for the writes of other programs, which may be what took long.
       if (!isSynced || endedMs - nowMs > Math.max(SLOW_MS, sharers.length))
         this.#sharingResumesMs = endedMs + SHARING_PAUSE_MS;
       if (isSynced) for (const { resolve } of sharers) resolve();
@@ -101,13 +132,7 @@ export class DiskQueue {
     const reject = (error: unknown): void => {
       for (const sharer of sharers) sharer.reject(error);
     };
-    return {
-      run,
-      file: undefined,
-      isSmall: sharers.every(({ isSmall }) => isSmall),
-      resolve() {},
-      reject,
-      startedMs: 0,
-    };
+    const isSmall = sharers.every((each) => each.isSmall);
+    return { run, file, isSmall, resolve() {}, reject, startedMs: 0 };
   }
 }

@@ -4,6 +4,7 @@
 
 import type { File } from '../../platform/disk/disk.ts';
 import type { Machine } from '../../platform/machine.ts';
+import { createLatch, type Latch } from '../../platform/semaphore.ts';
 import type { DiskQueue } from './disk-queue.ts';
 
 /** With this many bytes waiting, producers are held back. */
@@ -76,7 +77,7 @@ export class WriteBehind {
   readonly #files = new Set<DeferredFile>();
   readonly #byPath = new Map<string, DeferredFile>();
   #heldBytes = 0;
-  #room: PromiseWithResolve | undefined;
+  #room: Latch | undefined;
 
   /** `onFailure` gives the error with which the callers that wait are rejected. */
   constructor(
@@ -97,7 +98,7 @@ export class WriteBehind {
 
   /** While too many bytes wait, a promise that resolves once fewer do. */
   get backlog(): Promise<void> | undefined {
-    return this.#room?.promise;
+    return this.#room?.opened;
   }
 
   /** While changes wait, to files in `dir` or to any, a promise for their being made. */
@@ -197,23 +198,10 @@ export class WriteBehind {
 
   #charge(sizeBytes: number): void {
     this.#heldBytes += sizeBytes;
-    if (this.#heldBytes >= MAX_BACKLOG_BYTES) this.#room ??= promiseWithResolve();
+    if (this.#heldBytes >= MAX_BACKLOG_BYTES) this.#room ??= createLatch();
     else {
-      this.#room?.resolve();
+      this.#room?.open();
       this.#room = undefined;
     }
   }
-}
-
-interface PromiseWithResolve {
-  promise: Promise<void>;
-  resolve(): void;
-}
-
-function promiseWithResolve(): PromiseWithResolve {
-  let resolve = (): void => {};
-  const promise = new Promise<void>((given) => {
-    resolve = given;
-  });
-  return { promise, resolve };
 }

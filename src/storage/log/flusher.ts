@@ -1,7 +1,7 @@
 import { writeFile } from '../../platform/disk/files.ts';
 import { codeOf, messageOf } from '../../platform/errors.ts';
 import { coalesce } from '../../platform/semaphore.ts';
-import type { Timer } from '../../platform/time/clock.ts';
+import type { Clock, Timer } from '../../platform/time/clock.ts';
 import { EPOCH_FILE } from '../format/epochs.ts';
 import { unflushedMarkOf } from '../format/file-names.ts';
 import type { DirectoryHealth } from '../health/directory-health.ts';
@@ -11,6 +11,59 @@ import type { Segments } from './segments.ts';
 
 /** However short `flush.ms` is, a flush that failed waits this long. */
 const MIN_RETRY_MS = 1000;
+/** A sync waits at most this long after the one before for the writes that it expects. */
+const MAX_LINGER_MS = 2;
+/** After the writes have failed to come, this many syncs do not wait for any. */
+const SYNCS_WITHOUT_LINGER = 32;
+
+/**
+ * A producer with several requests in flight sends a new one for each response. Left alone, its requests fall into two
+ * groups that take turns at the disk. So a sync lingers until as many writes wait as did at the end of the last one.
+ */
+class Linger {
+  readonly #clock: Clock;
+  #waitingCount = 0;
+  #syncingCount = 0;
+  #expectedCount = 0;
+  #untilMs = -Infinity;
+  #syncsToSkip = 0;
+  #end: (() => void) | undefined;
+
+  constructor(clock: Clock) {
+    this.#clock = clock;
+  }
+
+  noteWrites(count: number): void {
+    this.#waitingCount += count;
+    if (this.#waitingCount >= this.#expectedCount) this.#end?.();
+  }
+
+  noteSyncBegun(): void {
+    [this.#syncingCount, this.#waitingCount] = [this.#waitingCount, 0];
+  }
+
+  noteSyncEnded(startedMs: number, nowMs: number): void {
+    // A sync that takes no time is not worth saving.
+    this.#expectedCount = nowMs > startedMs && --this.#syncsToSkip < 0 ? this.#syncingCount + this.#waitingCount : 0;
+    this.#untilMs = nowMs + MAX_LINGER_MS;
+  }
+
+  /** Gives a wait if more writes are expected. */
+  wait(): Promise<void> | undefined {
+    if (this.#waitingCount >= this.#expectedCount || this.#clock.monotonicMs() >= this.#untilMs) return undefined;
+    return new Promise((resolve) => {
+      const timer = this.#clock.after(MAX_LINGER_MS, () => {
+        this.#syncsToSkip = SYNCS_WITHOUT_LINGER;
+        this.#end?.();
+      });
+      this.#end = () => {
+        timer.cancel();
+        this.#end = undefined;
+        resolve();
+      };
+    });
+  }
+}
 
 /**
  * Syncs a log's files, in two stages. The first makes the records survive a loss of power, which is all that an
@@ -20,7 +73,14 @@ export class Flusher {
   readonly #log: LogState;
   readonly #segments: Segments;
   readonly #health: DirectoryHealth | undefined;
-  readonly #syncRecords = coalesce(() => (this.#health ?? this.#log.context).flushes.run(() => this.#runSync()));
+  readonly #syncRecords = coalesce(
+    () => (this.#health ?? this.#log.context).flushes.run(() => this.#runSync()),
+    () => {
+      const nextRound = async (): Promise<void> => this.#health?.queue.nextRound();
+      return this.#linger?.wait()?.then(nextRound) ?? nextRound();
+    },
+  );
+  #linger: Linger | undefined;
   readonly #syncRest = coalesce(() => this.#runRest());
   /** These closed segments, and the paths below, have changed since their last sync. */
   #closed: Segment[] = [];
@@ -69,11 +129,16 @@ export class Flusher {
 
   /**
    * Unless that holds already, gives a promise that this replica has stored all that has been appended. Only such
-   * records count towards the high watermark. They are synced, unless `klamm.write.caching` is set.
+   * records count towards the high watermark. They are synced, unless `klamm.write.caching` is set. A leader tells how
+   * many writes it has just appended.
    */
-  whenStored(): Promise<unknown> | undefined {
-    const { config, logEndOffset } = this.#log;
+  whenStored(writeCount = 0): Promise<unknown> | undefined {
+    const { config, logEndOffset, context } = this.#log;
     if (config.writeCaching) return this.whenWritten();
+    if (writeCount > 0) {
+      this.#linger ??= new Linger(context.clock);
+      this.#linger.noteWrites(writeCount);
+    }
     return this.#syncedOffset < logEndOffset ? this.#syncAll() : undefined;
   }
 
@@ -156,6 +221,7 @@ export class Flusher {
     [this.#closed, this.#paths, this.#includesActive] = [[], new Set(), false];
     const startedMs = clock.monotonicMs();
     const targetOffset = includesActive ? log.logEndOffset : active.baseOffset;
+    this.#linger?.noteSyncBegun();
     try {
       for (const { data } of segments) await this.#sync(data.sync());
       if (includesActive) await this.#sync(active.data.sync());
@@ -170,7 +236,9 @@ export class Flusher {
     }
     // The kernel reports a lost write only once, and another sync of the same file may have received that error.
     if (log.failure) throw log.failure;
-    if (includesActive || segments.length > 0) activity.flushes.add(startedMs, clock.monotonicMs());
+    const endedMs = clock.monotonicMs();
+    if (includesActive || segments.length > 0) activity.flushes.add(startedMs, endedMs);
+    this.#linger?.noteSyncEnded(startedMs, endedMs);
     this.#syncedOffset = Math.max(this.#syncedOffset, targetOffset);
     this.#syncedActive = active;
     this.#unindexed.push(...segments);
