@@ -21,7 +21,7 @@ function configsTable<T extends Definition>(
   const rows = [...definitions]
     .sort((a, b) => (a.name < b.name ? -1 : 1))
     .map((row) => [code(row.name), row.type, shownDefault(row), row.rule?.allows ?? '', cellOf(row), row.summary]);
-  return table(['Setting', 'Type', 'Default', 'Allowed', heading, 'Meaning'], rows);
+  return table(['Config', 'Type', 'Default', 'Allowed', heading, 'Meaning'], rows);
 }
 
 export const PAGE = generatedPage('settings.md', import.meta.url, () => {

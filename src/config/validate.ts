@@ -36,7 +36,7 @@ function checkTopicConflicts(before: Configs, topic: Configs, layers: ConfigLaye
   const maxLagMs = topicValue('max.compaction.lag.ms', topic, layers) ?? 0n;
   if (minLagMs > maxLagMs) {
     throw invalidConfig(
-      `conflict topic config config min.compaction.lag.ms (${minLagMs}) > max.compaction.lag.ms (${maxLagMs})`,
+      `conflict topic config setting min.compaction.lag.ms (${minLagMs}) > max.compaction.lag.ms (${maxLagMs})`,
     );
   }
   const rejection = tieringRejection(before, topic, layers);

@@ -130,7 +130,7 @@ describe('rejections', () => {
     ['cleanup.policy=delete,', "40 Configuration 'cleanup.policy' values must not be empty."],
     ['compression.gzip.level=0', `40 ${invalid('0', 'compression.gzip.level')} Value must be between 1 and 9 or equal to -1`],
     ['min.compaction.lag.ms=10;max.compaction.lag.ms=5',
-      '40 conflict topic config config min.compaction.lag.ms (10) > max.compaction.lag.ms (5)'],
+      '40 conflict topic config setting min.compaction.lag.ms (10) > max.compaction.lag.ms (5)'],
     ['remote.storage.enable=true',
       '40 Tiered Storage functionality is disabled in the broker. Topic cannot be configured with remote log storage.'],
     ['retention.ms+=1', "40 Can't APPEND to key retention.ms because its type is not LIST."],

@@ -69,7 +69,7 @@ const LISTENER_CONFIGS = [
   ['sasl.enabled.mechanisms', 'list', 'SCRAM-SHA-256,SCRAM-SHA-512', oneOf(...MECHANISMS), 'nowhere',
     'The mechanisms that a SASL listener offers.'],
   ['sasl.server.max.receive.size', 'int', '16384', atLeast(1), 'nowhere',
-    'The largest request accepted on a SASL listener before the client has logged in.'],
+    'The largest request accepted on a SASL listener before the client has authenticated.'],
 ] as const satisfies readonly ConfigRow[];
 
 // biome-ignore format: a table
@@ -86,7 +86,7 @@ export const SECURITY_CONFIGS = [
   ...LISTENER_CONFIGS,
   ...MECHANISM_CONFIGS,
   ['connection.failed.authentication.delay.ms', 'int', '100', atLeast(0), 'nowhere',
-    'The wait before a wrong password is answered.'],
+    'The wait before the response to a wrong password.'],
   ['klamm.authentication.timeout.ms', 'int', '30000', atLeast(1), 'nowhere',
     'A connection that has not finished its TLS handshake, or its authentication, after this long is closed.'],
   ['klamm.first.user.name', 'string', null, null, 'nowhere',

@@ -58,7 +58,7 @@ export function defineReports(program: Command): void {
     .command('explain')
     .description('say why each segment is still on disk, and when it will be deleted')
     .argument('[topic|path]', SCOPE)
-    .option('--set <key=value>', 'show what a topic config would do, without making it; can be repeated', repeated)
+    .option('--set <key=value>', 'show what a topic config would do, without setting it; can be repeated', repeated)
     .option('--partition <number>', 'only this partition', whole(0, MAX_INT))
     .option('--all', 'list every partition, segment and internal topic, however many')
     .option('--summary', 'for a log directory, only the table of its topics');
