@@ -67,8 +67,13 @@ export class ShardLog {
       this.expectOpen();
       this.partition.fold = ({ bytes, header }) => applyBatch(fold, bytes, header);
       // A new leader has read records that may not be committed yet.
-      this.#track(this.#term.whenCommitted());
+      void this.whenCommitted();
     });
+  }
+
+  /** Resolves once all that has been appended by now is committed. */
+  whenCommitted(): Promise<void> {
+    return this.#track(this.#term.whenCommitted());
   }
 
   /** Shows `fold` every batch, and calls `atEnd` in the same turn as the last. Closing the log cuts this short. */

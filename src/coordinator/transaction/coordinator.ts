@@ -121,7 +121,7 @@ export class TransactionCoordinator {
    */
   async #change(shard: TransactionShard, id: string, plan: Plan): Promise<Transaction> {
     const decide = async (): Promise<Transaction> => {
-      await shard.finish(id, { isResumed: true });
+      await shard.finish(id);
       shard.log.expectOpen();
       const current = shard.transactions.get(id);
       const next = await plan(current);
@@ -133,7 +133,7 @@ export class TransactionCoordinator {
     const decided = decide();
     const finished = shard.occupy(
       id,
-      decided.then(() => shard.finish(id, { isResumed: false })),
+      decided.then(() => shard.finish(id)),
     );
     const next = await this.topic.inTime(decided);
     const isLocal = (name: string): boolean => {

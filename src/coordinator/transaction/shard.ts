@@ -40,6 +40,8 @@ export class TransactionShard implements Shard {
   readonly #topic: InternalTopic;
   /** The prepared transactions whose markers could not all be written. */
   readonly #retries = new Map<string, { timer: Timer; failures: number }>();
+  /** The ids whose decision is in the log, though the wait for its commit has failed. */
+  readonly #inDoubt = new Set<string>();
 
   constructor(parts: CoordinatorParts, topic: InternalTopic, log: ShardLog) {
     this.#parts = parts;
@@ -99,7 +101,13 @@ export class TransactionShard implements Shard {
     const committed = this.log.append([{ key: encodeKey(id), value }]);
     // The object has fields that an older version of the record cannot hold.
     if (transaction) this.transactions.set(id, transaction);
-    return committed;
+    if (!transaction || !isPrepared(transaction)) return committed;
+    return committed?.catch((error: unknown) => {
+      // The decision may yet be committed, and its producer may never ask again.
+      this.#inDoubt.add(id);
+      this.#retryLater(id, 0, messageOf(error));
+      throw error;
+    });
   }
 
   /** Removes an id whose record is wrong, which fences its producer. */
@@ -116,7 +124,7 @@ export class TransactionShard implements Shard {
    * transaction stays prepared with the partitions that lack theirs, and is tried again after a back-off. The caller
    * occupies the id. This never rejects.
    */
-  async finish(id: string, { isResumed }: { isResumed: boolean }): Promise<void> {
+  async finish(id: string): Promise<void> {
     const transaction = this.transactions.get(id);
     if (!transaction || !isPrepared(transaction) || !this.log.isOpen) return;
     const { partition } = this.log;
@@ -133,9 +141,10 @@ export class TransactionShard implements Shard {
       hasNoRival: isOnlyReplica(partition),
     };
     try {
-      // A kill or a fault may have come between the decision and its sync.
-      const { flusher } = partition.logFor(-1);
-      if (isResumed) await flusher.whenStored();
+      // A coordinator whose log is offline sends no markers.
+      partition.logFor(-1);
+      if (this.#inDoubt.has(id)) await this.log.whenCommitted();
+      this.#inDoubt.delete(id);
       const faults = await sendMarkers(this.#parts, marker, transaction.partitions, () => this.log.isOpen);
       this.transactions.set(id, { ...transaction, partitions: new Set(faults.keys()) });
       if (faults.size > 0) this.#retryLater(id, failures, [...faults][0]?.join(' lacks its marker: '));
@@ -158,6 +167,6 @@ export class TransactionShard implements Shard {
   #resume(id: string): void {
     const work = this.busy.get(id);
     if (work) void work.then(() => this.#resume(id));
-    else void this.occupy(id, this.finish(id, { isResumed: true }));
+    else void this.occupy(id, this.finish(id));
   }
 }
