@@ -101,8 +101,8 @@ async function copyDir(copier: Copier, source: SourceDir, dir: string, topicId: 
   if (source.isListed) writeSegmentList(disk, dir, readSegmentList(disk, source.path));
   const unknownEnd = readUnknownEnd(disk, source.path);
   if (unknownEnd) await markEndUnknown(disk, dir, unknownEnd);
+  // `recoverCopies` syncs this file and the directory, as every start after a kill does.
   writeFile(disk, `${dir}/${TOPIC_ID_FILE}`, topicIdText(topicId));
-  await Promise.all([disk.syncAsync(`${dir}/${TOPIC_ID_FILE}`), disk.syncAsync(dir)]);
 }
 
 /** The file is copied and never hard-linked, since the new node appends to its files. */

@@ -66,7 +66,6 @@ export async function runImport(
         await makeAbsent(disk, target, { topic: topic.name, partition }, topic.id);
       }
     }
-    await disk.syncAsync(target);
     await writeMetadata({ machine, directory: target, nodeId, directoryId }, plan, found);
     await finishImport(disk, target);
     return reportOf(options, plan, found);
