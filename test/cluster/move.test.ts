@@ -6,6 +6,7 @@ import { withFile } from '../../src/platform/disk/files.ts';
 import { joinCluster, leaveCluster } from '../../src/tools/migrate/move.ts';
 import { MemoryBroker, type TestMachine } from '../simulation/memory-broker.ts';
 import { fileOf } from '../storage/support.ts';
+import { expectDurable, expectDurableAt } from '../support/durability.ts';
 import { MemoryEtcd } from '../support/memory-etcd.ts';
 import { seededRandom } from '../support/random.ts';
 import { testMachine } from '../support/test-machine.ts';
@@ -185,5 +186,28 @@ describe('leaving', () => {
   it("rejects an etcd that is not its cluster's", async () => {
     const { machine } = await memberWith({});
     await expect(leaveCluster(on(machine, new MemoryEtcd()), optionsFor())).rejects.toThrow('is not in');
+  });
+});
+
+describe('a loss of power', () => {
+  const behind = () => memberWith({ replicas: [1, 2], isr: [2], leader: 2 }, 5);
+  const leave = ({ machine, etcd }) => leaveCluster(on(machine, etcd), optionsFor({ acceptsLoss: true }));
+
+  it("does not bring back a joined node's metadata", async () => {
+    expectDurable((await memberWith({})).machine.disk, /^\/data\/__cluster_metadata/);
+  });
+
+  it('keeps a missed DeleteRecords, and never beside the marker of a clean stop, which would void it', async () => {
+    const member = await behind();
+    const { disk } = member.machine;
+    await expectDurableAt(disk, /^(open|rename) .*klamm-start/, /cleanshutdown$/, () => leave(member));
+    expectDurable(disk, /klamm-start/);
+  });
+
+  it('leaves the new metadata in its place alone, once the directory in which it was made is being removed', async () => {
+    const member = await behind();
+    await expectDurableAt(member.machine.disk, /^remove .*klamm-cluster\.tmp$/, /__cluster_metadata.*\.log$/, () =>
+      leave(member),
+    );
   });
 });

@@ -11,6 +11,7 @@ import { previewImport } from '../../src/tools/import/import.ts';
 import { GroupRequests } from '../groups/requests.ts';
 import { MemoryBroker } from '../simulation/memory-broker.ts';
 import { fill, SMALL_SEGMENTS, startOn, stop } from '../storage/support.ts';
+import { expectDurable, expectDurableAt } from '../support/durability.ts';
 import { MemoryDisk } from '../support/memory-disk.ts';
 import { seededRandom } from '../support/random.ts';
 import { testMachine } from '../support/test-machine.ts';
@@ -270,6 +271,13 @@ test('after a loss of power at any step the target is whole, or is rejected unti
     expect(at).toBeGreaterThan(40);
     break;
   }
+});
+
+test('a loss of power takes nothing from a target that has its identity, nor that identity once the import ends', async () => {
+  const disk = diskWith({ '/old/t-0': ['a=0'], '/old/t-2': ['b=0'] });
+  const files = /\.log$|partition\.metadata$|unknown-end$|^\/data\/klamm-metadata/;
+  await expectDurableAt(disk, /^rename .*importing$/, files, () => importOn(disk));
+  expectDurable(disk, /meta\.properties$/);
 });
 
 test('a partition whose end is unknown takes no writes in the new node either', async () => {

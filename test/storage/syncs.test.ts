@@ -2,7 +2,6 @@
 import { describe, expect, test } from 'vitest';
 import { openOn } from '../../src/library/log/open.ts';
 import { formatMetadata } from '../../src/metadata/local/local-controller.ts';
-import type { Disk } from '../../src/platform/disk/disk.ts';
 import { readFile, replaceFile, writeFile } from '../../src/platform/disk/files.ts';
 import { inlineRunner, runToEnd } from '../../src/platform/threads/jobs.ts';
 import { buildEmptyBatch } from '../../src/record/build.ts';
@@ -30,9 +29,9 @@ import { setAsideSegments, truncateSegment } from '../../src/storage/recovery/se
 import { openStore } from '../../src/storage/remote/stores/open.ts';
 import { repair } from '../../src/tools/verify/repair.ts';
 import { Repairer } from '../../src/tools/verify/repairer.ts';
+import { expectDurable, expectDurableAt, type Files, filesOf, lossesOf, syncAll } from '../support/durability.ts';
 import { ManualClock, settle } from '../support/manual-clock.ts';
 import { MemoryDisk, systemError } from '../support/memory-disk.ts';
-import { seededRandom } from '../support/random.ts';
 import { testMachine } from '../support/test-machine.ts';
 import { batchOf } from '../support/wire-batches.ts';
 import { failWhere, fill, SMALL_SEGMENTS, startOn, startWithTopic, stop } from './support.ts';
@@ -40,24 +39,6 @@ import { failWhere, fill, SMALL_SEGMENTS, startOn, startWithTopic, stop } from '
 const DIR = '/data/t-0';
 const LOG = pathOf(DIR, 0, '.log');
 const ID = 'AAAAAAAAAAAAAAAAAAAAAg';
-
-type Files = Record<string, string>;
-
-function filesOf(disk: Disk, dir = ''): Files {
-  const entries = disk.list(dir).flatMap(({ name, isDirectory }) => {
-    const path = `${dir}/${name}`;
-    return isDirectory ? Object.entries(filesOf(disk, path)) : [[path, readFile(disk, path).toString('latin1')]];
-  });
-  return Object.fromEntries(entries);
-}
-
-function syncAll(disk: Disk, dir = '') {
-  disk.sync(dir);
-  for (const { name, isDirectory } of disk.list(dir)) {
-    if (isDirectory) syncAll(disk, `${dir}/${name}`);
-    else disk.sync(`${dir}/${name}`);
-  }
-}
 
 function diskWith(files: Files) {
   const disk = new MemoryDisk();
@@ -68,17 +49,6 @@ function diskWith(files: Files) {
   }
   syncAll(disk);
   return disk;
-}
-
-/** Some of the states that a loss of power could leave now. The disk lives on. */
-const lossesOf = (disk: MemoryDisk, count = 30) =>
-  Array.from({ length: count }, (_, seed) => disk.view().losePower(seededRandom(seed)));
-
-/** Asserts that a loss of power would leave the matching files as they are. */
-function expectDurable(disk: MemoryDisk, pattern = /./) {
-  const matching = (each: Disk) => Object.entries(filesOf(each)).filter(([path]) => pattern.test(path));
-  const now = matching(disk.view()).sort();
-  for (const each of lossesOf(disk)) expect(matching(each).sort()).toEqual(now);
 }
 
 /** Gives the states that a loss of power could leave at any step of the change. */
@@ -256,26 +226,6 @@ test('a directory that serves as the remote store keeps what is put there, and w
   await store.remove('a/b/c');
   expectDurable(disk);
 });
-
-/** Asserts that whenever the change makes a matching operation, the matching files would outlast a loss of power. */
-async function expectDurableAt(disk: MemoryDisk, operations: RegExp, files: RegExp, change: () => unknown) {
-  const faults: unknown[] = [];
-  let count = 0;
-  disk.latency = settle;
-  disk.before = (operation, path) => {
-    if (!operations.test(`${operation} ${path}`)) return;
-    count++;
-    try {
-      expectDurable(disk, files);
-    } catch (error) {
-      faults.push(error);
-    }
-  };
-  await change();
-  disk.before = () => {};
-  if (faults.length > 0) throw faults[0];
-  expect(count).toBeGreaterThan(0);
-}
 
 describe('one step is on the disk before the next begins', () => {
   const CACHING = { 'klamm.write.caching': true };

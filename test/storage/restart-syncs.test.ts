@@ -1,0 +1,219 @@
+// A start, a reopened log and a repair build on files that they find or make, which must then outlast a loss of power.
+import { describe, expect, test } from 'vitest';
+import { encodeSnapshot } from '../../src/metadata/local/format.ts';
+import { formatMetadata, openLocalController } from '../../src/metadata/local/local-controller.ts';
+import { readMetadataImage } from '../../src/metadata/read-image.ts';
+import { configRecord, ResourceType } from '../../src/metadata/records.ts';
+import { readFile, withFile, writeFile } from '../../src/platform/disk/files.ts';
+import { inlineRunner } from '../../src/platform/threads/jobs.ts';
+import { AcceptLoss } from '../../src/protocol/own-messages.ts';
+import { healLog } from '../../src/storage/manager/heal.ts';
+import { truncateLog } from '../../src/storage/manager/truncate.ts';
+import { loadJob } from '../../src/storage/recovery/load.ts';
+import { repair } from '../../src/tools/verify/repair.ts';
+import { expectDurable, expectDurableAt, lossesOf, syncAll } from '../support/durability.ts';
+import { ManualClock, settle } from '../support/manual-clock.ts';
+import { MemoryDisk, systemError } from '../support/memory-disk.ts';
+import { testMachine } from '../support/test-machine.ts';
+import { batchOf, readShorthand } from '../support/wire-batches.ts';
+import { flipByte } from '../tiering/rig.ts';
+import { CACHING, failWhere, fileOf, fill, namesIn, SMALL_SEGMENTS, startOn, startWithTopic, stop } from './support.ts';
+
+const DIR = '/data/t-0';
+const CHECKPOINTS = /^open .*offset-checkpoint\.tmp$/;
+
+/** The log has twelve records, in segments that begin at 0, 5 and 10. */
+async function stoppedWithRecords() {
+  const broker = await startWithTopic();
+  await fill(broker, 12);
+  const disk = await stop(broker);
+  syncAll(disk);
+  return disk;
+}
+
+function removeSegments(disk: MemoryDisk, pattern: RegExp) {
+  for (const name of namesIn(disk, DIR)) if (pattern.test(name)) disk.remove(`${DIR}/${name}`);
+  syncAll(disk);
+}
+
+async function expectRecordsAfterLoss(disk: MemoryDisk, topic: string, records: string) {
+  for (const state of lossesOf(disk, 10)) expect(await readShorthand(await startOn(state), topic)).toBe(records);
+}
+
+describe('an acknowledged record outlasts a loss of power', () => {
+  test('in a directory whose name a kill has left unsynced', async () => {
+    const broker = await startWithTopic();
+    const killed = broker.machine.disk;
+    const disk = await new Promise<MemoryDisk>((resolve) => {
+      killed.before = (operation, path) => void (operation === 'sync' && path === '/data' && resolve(killed.kill()));
+      void broker.createTopic('u');
+    });
+    failWhere(disk, CHECKPOINTS, 'EMFILE');
+    await (await startOn(disk)).append('u', batchOf('a=1'));
+    await expectRecordsAfterLoss(disk, 'u', '0:a=1');
+  });
+
+  test('in a directory that was made anew when its loss was accepted', async () => {
+    const disk = await stop(await startWithTopic());
+    disk.remove(DIR);
+    const broker = await startOn(disk);
+    await broker.send(AcceptLoss, 0, { topic: 't', partition: 0, nextOffset: 0 });
+    await broker.append('t', batchOf('a=1'));
+    await expectRecordsAfterLoss(disk, 't', '0:a=1');
+  });
+
+  test("under the partition's own name, in a copy that Kafka had finished", async () => {
+    const disk = await stop(await startWithTopic());
+    disk.rename(DIR, `${DIR}.${'0'.repeat(32)}-future`);
+    failWhere(disk, CHECKPOINTS, 'EMFILE');
+    await (await startOn(disk)).append('t', batchOf('a=1'));
+    expectDurable(disk, /t-0.*\.log$/);
+  });
+});
+
+test("a new node's first log does not pass for a lost one if the power fails before it is made", async () => {
+  const disk = new MemoryDisk();
+  const broker = await startOn(disk);
+  let states: MemoryDisk[] = [];
+  disk.before = (operation, path) => {
+    if (operation === 'makeDirectory' && path === DIR) states = lossesOf(disk);
+  };
+  await broker.createTopic('t');
+  expect(states).not.toEqual([]);
+  for (const state of states) expect((await (await startOn(state)).produce('t', batchOf('a=1'))).errorCode).toBe(0);
+});
+
+describe('with write caching, closed segments that missed their sync get it', () => {
+  async function startUnsynced() {
+    const broker = await startWithTopic({ ...SMALL_SEGMENTS, ...CACHING });
+    failWhere(broker.machine.disk, /^sync .*t-0.*\.log$/, 'EMFILE');
+    await fill(broker, 12);
+    return broker;
+  }
+
+  test('after a kill', async () => {
+    const disk = (await startUnsynced()).machine.disk.kill();
+    await startOn(disk);
+    await settle();
+    expectDurable(disk, /t-0\/0+5?\.log$/);
+  });
+
+  test('after a truncation', async () => {
+    const broker = await startUnsynced();
+    const { disk } = broker.machine;
+    disk.before = (operation, path) => {
+      if (operation === 'sync' && path === fileOf(0, '.log')) throw systemError('EMFILE', path);
+      if (operation === 'truncate' && path === fileOf(10, '.log')) disk.before = () => {};
+    };
+    await truncateLog(broker.stored('t'), 11);
+    await settle();
+    expectDurable(disk, /t-0\/0+5?\.log$/);
+  });
+});
+
+describe('healing keeps the new bytes, and has on the disk', () => {
+  test.each([
+    ['the removal of what was derived from the old bytes', /^rename .*\.log\.tmp$/, /5\.(time)?index$|10\.snapshot$/],
+    ['the new segment, before the list calls it whole', /^rename .*klamm-segments\.tmp$/, /t-0.*\.log$/],
+    ['the rebuilt indexes, before the log is used', /^open .*checkpoint\.tmp$/, /5\.(time)?index$/],
+  ])('%s', async (_, operations, files) => {
+    const disk = await stoppedWithRecords();
+    const whole = readFile(disk, fileOf(5, '.log'));
+    flipByte(disk, fileOf(5, '.log'), 300);
+    syncAll(disk);
+    const broker = await startOn(disk);
+    await broker.fetch('t', 6);
+    const fetchSpan = async ({ baseOffset, endOffset }) => ({
+      bytes: whole.subarray((baseOffset - 5) * 200, (endOffset - 5) * 200),
+      nextOffset: endOffset,
+    });
+    await expectDurableAt(disk, operations, files, () => healLog(broker.stored('t'), fetchSpan, (step) => step()));
+    for (const state of lossesOf(disk)) expect(readFile(state, fileOf(5, '.log'))).toEqual(whole);
+  });
+});
+
+describe('recovery has on the disk', () => {
+  const load = (disk: MemoryDisk, offsets: { recoveryPoint: number; logStartOffset: number }) => {
+    const input = { dir: DIR, stoppedCleanly: true, indexIntervalBytes: 4096, ...offsets };
+    return inlineRunner(disk, new ManualClock()).run(loadJob, input, { onReport() {} });
+  };
+
+  test('the segment after a lost end, before the list names it', async () => {
+    const disk = await stoppedWithRecords();
+    withFile(disk, fileOf(10, '.log'), 'write', (file) => file.truncate(200));
+    syncAll(disk);
+    await expectDurableAt(disk, /^rename .*klamm-segments\.tmp$/, /t-0.*\.log$/, () =>
+      load(disk, { recoveryPoint: 12, logStartOffset: 0 }),
+    );
+    expect(disk.stat(fileOf(12, '.log'))).toBeDefined();
+  });
+
+  test('the first segment of a log that had none', async () => {
+    const disk = new MemoryDisk();
+    disk.makeDirectory(DIR);
+    syncAll(disk);
+    await load(disk, { recoveryPoint: 0, logStartOffset: 7 });
+    for (const state of lossesOf(disk)) expect(namesIn(state, DIR)).toContain('00000000000000000007.log');
+  });
+});
+
+test.each([
+  ['one segment', /5\.log$/],
+  ['every segment and their list', /\.log$|^klamm-segments$/],
+])('a repair has synced what stands in for %s before it works on that', async (_, lost) => {
+  const disk = await stoppedWithRecords();
+  removeSegments(disk, lost);
+  await expectDurableAt(disk, /^list \/data\/t-0$/, /t-0\/\d+\.log$/, () => repair(disk, '/data'));
+  expect(namesIn(disk, DIR).filter((name) => lost.test(name))).not.toEqual([]);
+});
+
+describe('the metadata that a node has served outlasts a loss of power', () => {
+  const nodeOn = (disk: MemoryDisk) => ({
+    machine: testMachine({ disk }),
+    directory: '/data',
+    nodeId: 1,
+    directoryId: 'AAAAAAAAAAAAAAAAAAAAAg',
+  });
+  const open = (disk: MemoryDisk, snapshotBytes = Infinity) => openLocalController({ ...nodeOn(disk), snapshotBytes });
+  const setRetention = (controller, value: string) =>
+    controller.change(() => ({ records: [configRecord(ResourceType.broker, '', 'log.retention.ms', value)] }));
+
+  function expectKept(disk: MemoryDisk, { image }) {
+    const configsOf = (each) => [...each.configs(ResourceType.broker, '')];
+    for (const state of lossesOf(disk)) expect(configsOf(readMetadataImage(state, '/data'))).toEqual(configsOf(image));
+  }
+
+  async function formatted() {
+    const disk = new MemoryDisk();
+    await formatMetadata(nodeOn(disk));
+    syncAll(disk);
+    return disk;
+  }
+
+  test('in a directory that Kafka has formatted', async () => {
+    const { image } = await open(await formatted());
+    const disk = new MemoryDisk();
+    disk.makeDirectory('/data');
+    writeFile(disk, '/data/bootstrap.checkpoint', encodeSnapshot(image, [], 0, 0));
+    syncAll(disk);
+    const controller = await open(disk);
+    await setRetention(controller, '1');
+    expectKept(disk, controller);
+  });
+
+  test('after a kill at any sync of a snapshot and a change', async () => {
+    for (let step = 0; ; step++) {
+      const killed = await formatted();
+      const first = await open(killed, 1);
+      let left = step;
+      killed.before = (operation) => void (operation === 'sync' && left-- === 0 && killed.kill());
+      await setRetention(first, '1').catch(() => {});
+      if (!killed.isDead) return expect(step).toBeGreaterThan(3);
+      const disk = killed.view();
+      const controller = await open(disk);
+      expectKept(disk, controller);
+      await setRetention(controller, '2');
+      expectKept(disk, controller);
+    }
+  });
+});
