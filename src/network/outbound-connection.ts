@@ -260,7 +260,7 @@ export class OutboundConnection {
       const { requestTimeoutMs = Infinity, timeoutConfig = 'request.timeout.ms' } = this.#options;
       const limitMs = requestTimeoutMs + heldMs + this.#throttledMs;
       const deadline = this.#deadline(limitMs, () => {
-        const message = `${this.#where} did not answer ${name} within ${limitMs} ms.`;
+        const message = `${this.#where} did not respond to ${name} within ${limitMs} ms.`;
         reject(new KlammError('KLAMM_TIMED_OUT', `${message} Check the broker, or raise ${timeoutConfig}.`));
         this.close();
       });
@@ -277,7 +277,7 @@ export class OutboundConnection {
         const [request] = this.#inFlight;
         const correlationId = frame.length < CORRELATION_ID_BYTES ? undefined : frame.readInt32BE(0);
         if (!request || (request.correlationId ?? correlationId) !== correlationId) {
-          throw new KlammError('KLAMM_MALFORMED', `${this.#where} answered a request that was not due. Connect again.`);
+          throw new KlammError('KLAMM_MALFORMED', `${this.#where} sent a response that was not due. Connect again.`);
         }
         request.deadline.clear();
         // The request stays in flight meanwhile, so that it is rejected if its response cannot be used.

@@ -28,7 +28,7 @@ export interface TiersOptions {
 /** On the real machine the thread is `remote-thread.js` beside the bundle, so it runs only from a build. */
 function startRemoteIo(machine: Machine, store: StoreConfig): RemoteIo {
   const stallMs = Math.max(MIN_STALL_MS, 2 * store.timeoutMs);
-  const stalled = new KlammError('KLAMM_REMOTE_FAILED', `${store.url} has not answered for ${stallMs} ms.`);
+  const stalled = new KlammError('KLAMM_REMOTE_FAILED', `${store.url} has not responded for ${stallMs} ms.`);
   const thread = { entry: new URL('./remote-thread.js', import.meta.url), data: store, stallMs, stalled };
   return machine.startService(thread, (own) => remoteCalls(store, own));
 }

@@ -358,6 +358,8 @@ export class ReplicaManager {
     else {
       partition.staged = [write];
       this.#withStaged.push(partition);
+      // The next write must meet the backlog that this one adds to.
+      if (partition.stored?.log?.flusher.isDiskSlow) this.appendStaged();
     }
   }
 

@@ -1,5 +1,6 @@
 import { describe, expect, test, vi } from 'vitest';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
+import { Produce } from '../../src/protocol/messages/produce.ts';
 import { commitOffset } from '../endurance/promises.ts';
 import { MemoryBroker } from '../simulation/memory-broker.ts';
 import { settle } from '../support/manual-clock.ts';
@@ -105,6 +106,25 @@ describe('on the defaults', () => {
     release();
     await Promise.all(writes);
     expect(syncs).toBeLessThanOrEqual(2);
+  });
+
+  test('a producer that keeps five requests in flight gets them into one sync', async () => {
+    const broker = await startWithTopic(KEPT);
+    await broker.append('t', batchOf('a=0'));
+    const { disk, clock } = broker.machine;
+    let [syncs, done] = [0, 0];
+    disk.latency = () => clock.sleep(5);
+    disk.before = (operation) => void (operation === 'sync' && syncs++);
+    const keepSending = async (delayMs: number) => {
+      for (let count = 0; count < 20; count++, done++) {
+        await clock.sleep(delayMs);
+        await broker.append('t', batchOf('a=1'));
+      }
+    };
+    const sending = Promise.all([0, 0, 1, 1, 1].map(keepSending));
+    await clock.advanceUntil(() => done === 100, 1000);
+    await sending;
+    expect(syncs).toBeLessThan(25);
   });
 
   test.each([1, 20])('a failed sync of %i partitions is never acknowledged', async (count) => {
@@ -245,12 +265,45 @@ describe('a slow disk', () => {
     expect((await Promise.all(writes)).map(({ errorCode }) => errorCode)).toEqual(writes.map(() => NONE));
   });
 
+  test('keeps within the descriptors when one request writes to more partitions than that', async () => {
+    const broker = await MemoryBroker.open(testMachine(), {}, 128);
+    await broker.createTopic('t', KEPT, 300);
+    const { disk, clock } = broker.machine;
+    broker.stored('t').directory.health.queue.noteDuration(clock.monotonicMs() - 10_000, clock.monotonicMs());
+    let [openFiles, writes, deferredWrites] = [0, 0, 0];
+    disk.latency = (_, operation) => {
+      if (operation === 'write') deferredWrites++;
+      return clock.sleep(1);
+    };
+    disk.before = (operation) => {
+      if (operation === 'write') writes++;
+      openFiles = Math.max(openFiles, disk.openFiles);
+    };
+    const partitionData = Array.from({ length: 300 }, (_, index) => ({ index, records: batchOf('a=1') }));
+    const body = { acks: -1, timeoutMs: 30_000, topicData: [{ name: 't', partitionData }] };
+    const [{ responses }] = await Promise.all([broker.send(Produce, 9, body), clock.advance(2000)]);
+    expect(responses[0].partitionResponses.filter(({ errorCode }) => errorCode !== NONE)).toEqual([]);
+    expect(openFiles).toBeLessThan(128);
+    expect(deferredWrites).toBe(writes);
+  });
+
+  test('gets its reserve back with one write', async () => {
+    const broker = await startWithTopic(KEPT, { 'klamm.log.dir.reserve.bytes': 4 << 20 });
+    const { disk } = broker.machine;
+    disk.remove('/data/.klamm-reserve');
+    const writes = [];
+    disk.before = (operation, path) => void (operation === 'write' && writes.push(path));
+    broker.stored('t').directory.health.lookForRoom();
+    expect([writes, disk.stat('/data/.klamm-reserve').sizeBytes]).toEqual([['/data/.klamm-reserve'], 4 << 20]);
+  });
+
   test('goes offline if a deferred write fails, and acknowledges none', async () => {
     const { broker, release } = await startSlow();
     const writes = [-1, 1].map((acks) => broker.produce('t', batchOf('a=3'), { partition: 1, acks }));
     await isPending(Promise.any(writes));
     failWhere(broker.machine.disk, /^write \/slow/, 'ENOSPC');
     release();
+    await broker.machine.clock.advance(10);
     for (const write of writes) expect((await write).errorCode).toBe(KAFKA_STORAGE_ERROR);
     expect(await broker.append('t', batchOf('b=1'))).toBe(1);
   });

@@ -1,5 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { readFile, writeFile } from '../../src/platform/disk/files.ts';
+import { ZERO_UUID } from '../../src/platform/uuid.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { Metadata } from '../../src/protocol/messages/metadata.ts';
 import { repair } from '../../src/tools/verify/repair.ts';
@@ -146,6 +147,17 @@ test('new partitions go to the emptiest directory that is not cordoned', async (
   await broker.createTopic('u');
   const partitionsIn = (path) => namesIn(broker.machine.disk, path).filter((name) => /^[tu]-/.test(name));
   expect(['/a', '/b', '/c'].map(partitionsIn)).toEqual([[], ['t-0', 't-2'], ['t-1', 'u-0']]);
+});
+
+test('partitions that come with no directory, as in a cluster, are spread although they are made at once', async () => {
+  const broker = await MemoryBroker.open(testMachine(), { 'log.dirs': '/a,/b' });
+  await broker.createTopic('t');
+  const { topicId, log } = broker.stored('t');
+  const spec = { topic: 'u', topicId, leaderEpoch: 0, directoryId: ZERO_UUID, config: log.config };
+  const made = await Promise.all(
+    [0, 1, 2].map((partition) => broker.node.broker.storage.create({ ...spec, partition })),
+  );
+  expect(made.map(({ directory }) => directory.path)).toEqual(['/b', '/a', '/b']);
 });
 
 test('no topic is made while every directory is cordoned', async () => {

@@ -46,7 +46,7 @@ test('under flush.messages=1, the writes that arrive during one sync share the n
     void broker.append('t', batchOf('a=1')).then(() => responses++);
     await clock.advance(1);
   }
-  expect([responses, await broker.endOffset('t')]).toEqual([0, 1]);
+  expect([responses, (await broker.fetch('t', 0)).highWatermark]).toEqual([0, 1]);
   await clock.advance(100);
   expect(responses).toBe(1);
   await clock.advance(100);

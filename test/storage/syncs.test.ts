@@ -383,7 +383,7 @@ test('a repair syncs the names that a killed one has left in the log directory',
 
 test('a sync outside the log directories reaches the disk too', async () => {
   const disk = diskWith({});
-  await replaceFile(new DiskHealth(testMachine({ disk }), 4).machine.disk, '/a', 'text');
+  await replaceFile(new DiskHealth(testMachine({ disk }), 1024).machine.disk, '/a', 'text');
   expectDurable(disk);
 });
 

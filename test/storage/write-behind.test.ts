@@ -14,7 +14,7 @@ test.each(Array.from({ length: 40 }, (_, seed) => seed))(
     const random = seededRandom(seed);
     const bare = testMachine();
     const model = new MemoryDisk();
-    const health = new DiskHealth(bare, 4);
+    const health = new DiskHealth(bare, 1024);
     const { disk } = health.machine;
     for (const each of [bare.disk, model]) each.makeDirectory('/data');
     const { queue, writeBehind } = health.watch('/data', 0);
@@ -51,7 +51,7 @@ test.each(Array.from({ length: 40 }, (_, seed) => seed))(
 /** A disk that counts as slow, with one deferred write to /data/t-0/a. */
 function withDeferredWrite() {
   const bare = testMachine();
-  const health = new DiskHealth(bare, 4);
+  const health = new DiskHealth(bare, 1024);
   bare.disk.makeDirectory('/data/t-0');
   bare.disk.latency = () => bare.clock.sleep(10);
   health.watch('/data', 0).queue.noteDuration(bare.clock.monotonicMs() - 10_000, bare.clock.monotonicMs());

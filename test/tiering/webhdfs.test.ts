@@ -97,13 +97,13 @@ describe.each(['<html>Sign in</html>', '', '{}'])('a 200 with the body "%s"', (b
       list: () => link.list('c/', signal),
       get: () => link.get('c/a', undefined, signal),
     };
-    await expect(calls[call]()).rejects.toThrow(/does not answer as WebHDFS does|kept only a part/);
+    await expect(calls[call]()).rejects.toThrow(/does not respond as WebHDFS does|kept only a part/);
   });
 });
 
 test("does not take another kind of server's 404 for an empty directory", async () => {
   const link = linkOf(await serve((_, response) => response.writeHead(404).end('<html>')));
-  await expect(link.list('c/', signal)).rejects.toThrow('does not answer as WebHDFS does');
+  await expect(link.list('c/', signal)).rejects.toThrow('does not respond as WebHDFS does');
 });
 
 describe('two name nodes', () => {

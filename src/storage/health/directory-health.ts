@@ -13,6 +13,10 @@ const FIRST_RELEASE_BYTES = 16 << 10;
 const MIN_ROOM_BYTES = 64 << 10;
 /** For this long after a write was rejected, the disk counts as full unless that write would fit. */
 const REJECTION_MS = 60_000;
+/** A directory's flushes may hold this share of the descriptors, and its deferred writes as many again. */
+const DESCRIPTOR_SHARE = 1 / 8;
+/** This many logs of one directory can share a sync. */
+const MAX_FLUSHES = 2048;
 
 export function isDiskFault(error: unknown): boolean {
   return DISK_FAULT.test(codeOf(error) ?? '');
@@ -34,12 +38,14 @@ export class DirectoryHealth {
   /** The largest write that has been rejected lately. */
   #rejected = { sizeBytes: 0, untilMs: -Infinity };
 
-  constructor(machine: Machine, path: string, reserveBytes: number, maxFlushes: number) {
+  constructor(machine: Machine, path: string, reserveBytes: number, descriptorLimit: number) {
     this.#machine = machine;
     this.path = path;
     this.queue = new DiskQueue(machine);
-    this.writeBehind = new WriteBehind(machine, path, this.queue, (error) => this.fail('a write failed', error));
-    this.flushes = new Semaphore(maxFlushes);
+    const maxFiles = Math.max(1, Math.floor(descriptorLimit * DESCRIPTOR_SHARE));
+    const onFailure = (error: unknown): KlammError => this.fail('a write failed', error);
+    this.writeBehind = new WriteBehind(machine, path, this.queue, maxFiles, onFailure);
+    this.flushes = new Semaphore(Math.min(MAX_FLUSHES, maxFiles));
     this.#reserve = new Reserve(machine, path, reserveBytes);
   }
 
@@ -112,6 +118,8 @@ const RESERVE_FILE = '.klamm-reserve';
  * The filler is random and as large as a file system's unit of compression, so that it takes the room that it claims.
  */
 const FILLER_BYTES = 128 << 10;
+/** On a slow disk each call takes long whatever its size, so the default reserve is written in one. */
+const FILLERS_PER_WRITE = 32;
 /** A small file system must still have room for records. */
 const MAX_SHARE_OF_DISK = 1 / 16;
 
@@ -157,7 +165,10 @@ class Reserve {
       let filler: Buffer | undefined;
       for (this.#heldBytes = file.size(); this.#heldBytes < sizeBytes; this.#heldBytes = file.size()) {
         filler ??= random.bytes(Math.min(FILLER_BYTES, sizeBytes - this.#heldBytes));
-        file.write([filler.subarray(0, sizeBytes - this.#heldBytes)], this.#heldBytes);
+        const chunks: Buffer[] = [];
+        for (let at = this.#heldBytes; at < sizeBytes && chunks.length < FILLERS_PER_WRITE; at += filler.length)
+          chunks.push(filler.subarray(0, sizeBytes - at));
+        file.write(chunks, this.#heldBytes);
       }
     });
   }

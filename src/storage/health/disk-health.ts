@@ -12,10 +12,10 @@ export class DiskHealth {
   /** The longest path comes first, since one directory may lie in another. */
   readonly directories: DirectoryHealth[] = [];
   readonly #bare: Machine;
-  readonly #maxFlushes: number;
+  readonly #descriptorLimit: number;
 
-  constructor(bare: Machine, maxFlushes: number) {
-    this.#maxFlushes = maxFlushes;
+  constructor(bare: Machine, descriptorLimit: number) {
+    this.#descriptorLimit = descriptorLimit;
     this.#bare = bare;
     this.machine = { ...bare, disk: watchedDisk(bare, (path) => this.of(path)), workers: this.#watchWorkers() };
   }
@@ -24,7 +24,7 @@ export class DiskHealth {
   watch(path: string, reserveBytes: number): DirectoryHealth {
     const known = this.directories.find((each) => each.path === path);
     if (known) return known;
-    const health = new DirectoryHealth(this.#bare, path, reserveBytes, this.#maxFlushes);
+    const health = new DirectoryHealth(this.#bare, path, reserveBytes, this.#descriptorLimit);
     this.directories.push(health);
     this.directories.sort((a, b) => b.path.length - a.path.length);
     const maxRunning = this.directories.length === 1 ? MAX_RUNNING.alone : MAX_RUNNING.amongOthers;

@@ -73,22 +73,28 @@ export class WriteBehind {
   readonly #machine: Pick<Machine, 'clock' | 'disk'>;
   readonly #directory: string;
   readonly #queue: DiskQueue;
+  readonly #maxFiles: number;
   readonly #onFailure: (error: unknown) => unknown;
   readonly #files = new Set<DeferredFile>();
   readonly #byPath = new Map<string, DeferredFile>();
   #heldBytes = 0;
   #room: Latch | undefined;
 
-  /** `onFailure` gives the error with which the callers that wait are rejected. */
+  /**
+   * A file keeps a descriptor while its changes wait, so only `maxFiles` may have any. `onFailure` gives the error with
+   * which the callers that wait are rejected.
+   */
   constructor(
     machine: Pick<Machine, 'clock' | 'disk'>,
     directory: string,
     queue: DiskQueue,
+    maxFiles: number,
     onFailure: (error: unknown) => unknown,
   ) {
     this.#machine = machine;
     this.#directory = directory;
     this.#queue = queue;
+    this.#maxFiles = maxFiles;
     this.#onFailure = onFailure;
   }
 
@@ -96,7 +102,7 @@ export class WriteBehind {
     return this.#files.size === 0 ? undefined : this.#byPath.get(path);
   }
 
-  /** While too many bytes wait, a promise that resolves once fewer do. */
+  /** While too many bytes or files wait, a promise that resolves once fewer do. */
   get backlog(): Promise<void> | undefined {
     return this.#room?.opened;
   }
@@ -110,7 +116,7 @@ export class WriteBehind {
 
   /** A deferred write cannot be rejected for lack of room, so a disk that is nearly full gets none. */
   shouldDefer(nowMs: number): boolean {
-    if (!this.#queue.isSlowAt(nowMs)) return false;
+    if (!this.#queue.isSlowAt(nowMs) || this.#files.size >= this.#maxFiles) return false;
     return this.#machine.disk.space(this.#directory).usableBytes > 2 * MAX_DEFERRED_BYTES;
   }
 
@@ -187,18 +193,18 @@ export class WriteBehind {
 
   #finish(deferred: DeferredFile, count: number): void {
     deferred.runningCount = 0;
+    if (count === deferred.changes.length) this.#files.delete(deferred);
     for (const change of deferred.changes.splice(0, count)) {
       this.#charge(-costOf(change));
       if (change.position === undefined) change.file.closeAsync().catch(() => {});
     }
     if (deferred.changes.length > 0) return;
-    this.#files.delete(deferred);
     if (deferred.path !== undefined && this.#byPath.get(deferred.path) === deferred) this.#byPath.delete(deferred.path);
   }
 
   #charge(sizeBytes: number): void {
     this.#heldBytes += sizeBytes;
-    if (this.#heldBytes >= MAX_BACKLOG_BYTES) this.#room ??= createLatch();
+    if (this.#heldBytes >= MAX_BACKLOG_BYTES || this.#files.size >= this.#maxFiles / 2) this.#room ??= createLatch();
     else {
       this.#room?.open();
       this.#room = undefined;

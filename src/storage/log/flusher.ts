@@ -118,7 +118,7 @@ export class Flusher {
     return this.#log.config.writeCaching ? this.#log.logEndOffset : this.#syncedOffset;
   }
 
-  /** While too many bytes wait for a slow disk, a promise that resolves once producers may go on. */
+  /** While too much waits for a slow disk, a promise that resolves once producers may go on. */
   get backlog(): Promise<void> | undefined {
     return this.#health?.writeBehind.backlog;
   }

@@ -8,8 +8,6 @@ import { DiskHealth } from '../health/disk-health.ts';
 import { ProducerBudget } from '../scan/producer-budget.ts';
 import { PageBudget } from './index-file.ts';
 
-/** This many logs of one directory can share a sync. */
-const MAX_FLUSHES_PER_DIRECTORY = 2048;
 /** Each flush holds a descriptor while it waits for the disk. */
 const MAX_CONCURRENT_FLUSHES = 4;
 /** Each inspection and each check holds a worker. */
@@ -44,7 +42,7 @@ class Activity {
 }
 
 export function createLogContext(bare: Machine, descriptorLimit: number): LogContext {
-  const health = new DiskHealth(bare, Math.max(1, Math.min(MAX_FLUSHES_PER_DIRECTORY, descriptorLimit >> 3)));
+  const health = new DiskHealth(bare, descriptorLimit);
   const { machine } = health;
   return {
     ...machine,

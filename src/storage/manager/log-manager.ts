@@ -35,6 +35,8 @@ export class LogManager {
   readonly #scheduler: Scheduler;
   readonly #cleaner: LogCleaner;
   readonly #transitions = new Semaphore(MAX_LOGS_IN_TRANSITION);
+  /** These logs are being created, and their directories do not list them yet. */
+  readonly #creating = new Set<StoredLog>();
   /** A pass on request takes a cleaner thread's memory on top of the cleaner's own. */
   readonly #requested = new Semaphore(1);
   #config: StorageConfig;
@@ -246,7 +248,10 @@ export class LogManager {
     const failure = online.length === 0 && uncordoned[0]?.health.failure;
     if (failure) throw new ApiError(ErrorCode.KAFKA_STORAGE_ERROR, `No log directory is open. ${failure.message}`);
     const open = online.some(({ health }) => !health.isFull) ? online.filter(({ health }) => !health.isFull) : online;
-    const counts = open.map(({ id, logs }) => ({ id, count: logs.size }));
+    const counts = open.map((directory) => ({
+      id: directory.id,
+      count: directory.logs.size + [...this.#creating].filter((stored) => stored.directory === directory).length,
+    }));
     return () => {
       const fewest = Math.min(...counts.map(({ count }) => count));
       const choice = counts.find(({ count }) => count === fewest);
@@ -264,13 +269,18 @@ export class LogManager {
         directory.logs.add(stored);
         return stored;
       }
-      // Offsets of an earlier topic of this name would have recovery delete, or trust, the new one's records.
-      const stale = directory.checkpoints.filter((checkpoint) => checkpoint.mayMention(spec));
-      await Promise.all(stale.map((checkpoint) => checkpoint.save()));
-      clearDir(this.#context, directory, spec);
-      const dir = `${directory.path}/${dirNameOf(spec)}`;
-      const creating = createLog(this.#context, dir, spec);
-      [stored.log] = await Promise.all([creating, directory.syncNames()]);
+      this.#creating.add(stored);
+      try {
+        // Offsets of an earlier topic of this name would have recovery delete, or trust, the new one's records.
+        const stale = directory.checkpoints.filter((checkpoint) => checkpoint.mayMention(spec));
+        await Promise.all(stale.map((checkpoint) => checkpoint.save()));
+        clearDir(this.#context, directory, spec);
+        const dir = `${directory.path}/${dirNameOf(spec)}`;
+        const creating = createLog(this.#context, dir, spec);
+        [stored.log] = await Promise.all([creating, directory.syncNames()]);
+      } finally {
+        this.#creating.delete(stored);
+      }
       directory.logs.add(stored);
       if (spec.config.compacts) this.#cleaner.wake();
       return stored;

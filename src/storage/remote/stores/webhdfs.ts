@@ -35,7 +35,7 @@ const TRANSIENT_EXCEPTIONS = new Set(['SafeModeException', 'IOException']);
 const BAD_TOKEN = /InvalidToken|token .*(expired|can't be found)/i;
 const TOKEN_ADVICE = 'Have a fresh token written to the file that klamm.remote.delegation.token.location names';
 
-const NOT_WEBHDFS = 'the server does not answer as WebHDFS does';
+const NOT_WEBHDFS = 'the server does not respond as WebHDFS does';
 
 type Query = Record<string, string>;
 
