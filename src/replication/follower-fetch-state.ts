@@ -7,6 +7,7 @@ import { ErrorCode } from '../protocol/error-codes.ts';
 import { FetchSpan } from '../protocol/own-messages.ts';
 import type { ReplicaFetch } from '../protocol/replica-fetch.ts';
 import { isFiller } from '../record/build.ts';
+import type { EpochStart } from '../storage/format/epochs.ts';
 import { appendAsFollower, checkedFollowerBatches } from '../storage/log/append-as-follower.ts';
 import type { Log } from '../storage/log/log.ts';
 import type { StoredLog } from '../storage/manager/stored-log.ts';
@@ -277,6 +278,10 @@ export class FollowerFetchState {
       );
     } else if (isOutside && log.logEndOffset > highWatermark && highWatermark >= 0) {
       this.#truncateTo(log, highWatermark, "it ends beyond its leader's log");
+    } else if (isOutside && log.epochs.latestEpoch > this.leaderEpoch && log.logEndOffset > log.localLogStartOffset) {
+      // No checksum covers the epochs, and the leader cannot tell where one that it has never seen has ended.
+      const { startOffset } = log.epochs.entries.find(({ epoch }) => epoch > this.leaderEpoch) as EpochStart;
+      this.#truncateTo(log, Math.max(startOffset, log.localLogStartOffset), 'it names a leader epoch that never was');
     } else {
       this.#backOff(RETRIABLE.has(errorCode) ? undefined : describeError(errorCode));
     }

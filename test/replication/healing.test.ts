@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { readFile, withFile } from '../../src/platform/disk/files.ts';
+import { readFile, withFile, writeFile } from '../../src/platform/disk/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { AlterPartitionReassignments } from '../../src/protocol/messages/alter-partition-reassignments.ts';
 import { FetchSpan } from '../../src/protocol/own-messages.ts';
@@ -202,6 +202,17 @@ test.each([13, 213, 613])(
     expect(bytesOn(three)).toBe(bytesOn(one));
   },
 );
+
+test('a replica whose epoch checkpoint names an epoch that never was fetches those records again', async () => {
+  const { cluster, one, three } = await WholeCluster.start({ 'retention.ms': -1 });
+  for (let count = 0; count < 4; count++) await one.append('t', batchOfSize(200));
+  await three.close();
+  writeFile(three.disk, '/data/t-0/leader-epoch-checkpoint', '0\n1\n90 0\n');
+  await one.append('t', batchOfSize(200));
+  await cluster.up(three);
+  await cluster.inSync('1,2,3');
+  expect(bytesOn(three)).toBe(bytesOn(one));
+});
 
 test("a replica gets back what is left of a lost segment, once its leader's log starts inside that", async () => {
   const { cluster, one, two, three } = await startFilled();

@@ -1,5 +1,6 @@
 import { describe, expect, test, vi } from 'vitest';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
+import { OffsetFetch } from '../../src/protocol/messages/offset-fetch.ts';
 import { Produce } from '../../src/protocol/messages/produce.ts';
 import { commitOffset } from '../endurance/promises.ts';
 import { MemoryBroker } from '../simulation/memory-broker.ts';
@@ -72,6 +73,18 @@ describe('on the defaults', () => {
     expect(await isPending(committing)).toBe(true);
     release();
     expect(await committing).toBe(NONE);
+  });
+
+  test('an offset whose sync has failed is not given out before it is synced', async () => {
+    const broker = await startWithTopic(KEPT, { 'offsets.topic.num.partitions': 1 });
+    expect(await commitOffset(broker, 't', 1)).toBe(NONE);
+    failWhere(broker.machine.disk, /^sync \/data\/__consumer_offsets-0$/, 'EMFILE');
+    broker.stored('__consumer_offsets').log.flusher.addPath('/data/__consumer_offsets-0/partition.metadata');
+    expect(await commitOffset(broker, 't', 2)).not.toBe(NONE);
+    const fetchOffsets = () => broker.send(OffsetFetch, 7, { groupId: 'g', topics: null });
+    expect((await fetchOffsets()).errorCode).toBe(ErrorCode.COORDINATOR_NOT_AVAILABLE);
+    broker.machine.disk.before = () => {};
+    expect((await fetchOffsets()).topics[0].partitions[0].committedOffset).toBe(2);
   });
 
   test.each([1, 5, 6, 11])('a loss of power takes none of %i acknowledged batches, across rolls', async (count) => {

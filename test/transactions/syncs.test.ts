@@ -26,3 +26,13 @@ test.each([
   expect(await readCommitted(broker, 't')).toBe('0:a=1');
   expect((await producer.end('commit')).errorCode).toBe(0);
 });
+
+test('a retry of AddPartitionsToTxn succeeds only once the record of the first try is synced', async () => {
+  const broker = await startWithTopic({ 'retention.ms': -1 }, { 'transaction.state.log.num.partitions': 1 });
+  const producer = await TransactionalProducer.start(broker, 'id', 'older');
+  await broker.configure('__transaction_state', { 'internal.segment.bytes': 200 });
+  failWhere(broker.machine.disk, /^sync .*__transaction_state-0$/, 'EMFILE');
+  for (let count = 0; count < 2; count++) expect(await producer.add({ t: [0] })).not.toEqual([0]);
+  broker.machine.disk.before = () => {};
+  expect(await producer.add({ t: [0] })).toEqual([0]);
+});

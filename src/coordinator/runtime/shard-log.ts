@@ -32,12 +32,13 @@ export function isOnlyReplica(partition: Partition): boolean {
  */
 export class ShardLog {
   readonly partition: Partition;
-  /** The latest write, until it is committed. No client may be told of the shard's state before that. */
-  uncommitted: Promise<void> | undefined;
   readonly #term: LeaderState;
   readonly #codec: Codec;
   readonly #clock: Clock;
   #isClosed = false;
+  #uncommitted: Promise<void> | undefined;
+  /** The wait for the latest write has failed. Its records are in the log, and may yet be committed or lost. */
+  #isInDoubt = false;
 
   constructor(partition: Partition, codec: Codec, clock: Clock) {
     assert(partition.leaderState, 'only a leader loads a shard');
@@ -49,6 +50,11 @@ export class ShardLog {
 
   get isOpen(): boolean {
     return !this.#isClosed && this.partition.leaderState === this.#term;
+  }
+
+  /** The latest write, until it is committed. No client may be told of the shard's state before that. */
+  get uncommitted(): Promise<void> | undefined {
+    return this.#isInDoubt ? this.whenCommitted() : this.#uncommitted;
   }
 
   expectOpen(): void {
@@ -126,12 +132,12 @@ export class ShardLog {
 
   #track(write: Promise<void>): Promise<void> {
     const committed = write.catch((error: unknown) => this.#reject(error));
-    const forget = (): void => {
+    const end = (hasFailed: boolean) => (): void => {
       // After the term, a request that is still on its way out must meet the failure of the last write.
-      if (this.uncommitted === committed && this.isOpen) this.uncommitted = undefined;
+      if (this.#uncommitted === committed && this.isOpen) [this.#uncommitted, this.#isInDoubt] = [undefined, hasFailed];
     };
-    this.uncommitted = committed;
-    committed.then(forget, forget);
+    [this.#uncommitted, this.#isInDoubt] = [committed, false];
+    committed.then(end(false), end(true));
     return committed;
   }
 

@@ -40,7 +40,7 @@ export class TransactionShard implements Shard {
   readonly #topic: InternalTopic;
   /** The prepared transactions whose markers could not all be written. */
   readonly #retries = new Map<string, { timer: Timer; failures: number }>();
-  /** The ids whose decision is in the log, though the wait for its commit has failed. */
+  /** The ids whose latest record is in the log, though the wait for its commit has failed. */
   readonly #inDoubt = new Set<string>();
 
   constructor(parts: CoordinatorParts, topic: InternalTopic, log: ShardLog) {
@@ -73,11 +73,16 @@ export class TransactionShard implements Shard {
     for (const { timer } of this.#retries.values()) timer.cancel();
   }
 
-  /** Throws NotReady while the id is being changed. */
+  /** Throws NotReady while the id is being changed, or its latest change could still be lost. */
   expectIdle(id: string): void {
     this.log.expectOpen();
-    const work = this.busy.get(id);
+    const work = this.busy.get(id) ?? (this.#inDoubt.has(id) ? this.occupy(id, this.#endDoubt(id)) : undefined);
     if (work) throw new NotReady(this.#topic.inTime(work));
+  }
+
+  async #endDoubt(id: string): Promise<void> {
+    await this.log.whenCommitted();
+    this.#inDoubt.delete(id);
   }
 
   /** Keeps other requests for the id waiting until `work` has ended. */
@@ -97,15 +102,15 @@ export class TransactionShard implements Shard {
 
   /** Null removes the id. As with `ShardLog.append`, there is a promise only if the record is not committed yet. */
   put(id: string, transaction: Transaction | null): Promise<void> | undefined {
+    if (!transaction) this.#inDoubt.delete(id);
     const value = transaction && encodeValue(transaction, transactionLevel(this.#parts.controller.image));
     const committed = this.log.append([{ key: encodeKey(id), value }]);
     // The object has fields that an older version of the record cannot hold.
     if (transaction) this.transactions.set(id, transaction);
-    if (!transaction || !isPrepared(transaction)) return committed;
     return committed?.catch((error: unknown) => {
-      // The decision may yet be committed, and its producer may never ask again.
-      this.#inDoubt.add(id);
-      this.#retryLater(id, 0, messageOf(error));
+      if (transaction) this.#inDoubt.add(id);
+      // A decision may yet be committed, and its producer may never ask again.
+      if (transaction && isPrepared(transaction)) this.#retryLater(id, 0, messageOf(error));
       throw error;
     });
   }
@@ -143,8 +148,7 @@ export class TransactionShard implements Shard {
     try {
       // A coordinator whose log is offline sends no markers.
       partition.logFor(-1);
-      if (this.#inDoubt.has(id)) await this.log.whenCommitted();
-      this.#inDoubt.delete(id);
+      if (this.#inDoubt.has(id)) await this.#endDoubt(id);
       const faults = await sendMarkers(this.#parts, marker, transaction.partitions, () => this.log.isOpen);
       this.transactions.set(id, { ...transaction, partitions: new Set(faults.keys()) });
       if (faults.size > 0) this.#retryLater(id, failures, [...faults][0]?.join(' lacks its marker: '));

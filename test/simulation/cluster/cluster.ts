@@ -49,6 +49,8 @@ interface Process {
 export class Broker {
   readonly id: number;
   readonly host: string;
+  /** In this run, a write that waited for its slow disk has found no room. */
+  hasLostDeferredWrite = false;
   /** What has happened to it that excuses an error in its log. */
   readonly excuses = new Set<keyof typeof EXCUSED_ERRORS>();
   disk: MemoryDisk;
@@ -77,6 +79,7 @@ export class Broker {
   start(ownConfigs: Settings = {}, objects = this.#cluster.objects) {
     const { world, scenario, network, etcd } = this.#cluster;
     const [random, disk] = [this.#random, this.disk];
+    this.hasLostDeferredWrite = false;
     const clock = new VirtualClock(world.loop, this.#skewMs);
     const process: Process = {
       clock,
@@ -155,6 +158,7 @@ export class Broker {
     const { world } = this.#cluster;
     world.note(this.host, `${level}: ${message}`);
     if (fields.event) world.count(`${fields.event}${fields.reason ? `: ${fields.reason}` : ''}`);
+    this.hasLostDeferredWrite ||= /is offline, since a write failed \(ENOSPC/.test(message);
     const isExcused = level !== 'error' || [...this.excuses].some((excuse) => EXCUSED_ERRORS[excuse].test(message));
     if (!isExcused || BUG.test(message)) world.fail(`Broker ${this.id} has logged: ${message}`);
   }

@@ -133,6 +133,8 @@ async function fillDisk(scene: Scene) {
     await world.until(`${name} to take a write while the disk of broker ${broker.id} is full`, isServed);
   }
   broker.disk.freeBytes = Infinity;
+  // A disk that fills at a stroke under deferred writes goes offline, and its operator restarts the broker.
+  if (broker.hasLostDeferredWrite) await kill(scene);
 }
 
 /** The cluster names its store at the first upload. */
