@@ -70,8 +70,9 @@ export abstract class Controller {
   abstract close(): Promise<void>;
 
   /** The next change waits for the listener, which therefore must not wait for a change. */
-  subscribe(listener: Listener): void {
-    this.#listeners.push(listener);
+  subscribe(listener: Listener, { isFirst = false } = {}): void {
+    if (isFirst) this.#listeners.unshift(listener);
+    else this.#listeners.push(listener);
   }
 
   /** No id is given twice, since a block is stored as taken before any of it is given out. */

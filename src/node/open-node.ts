@@ -141,6 +141,8 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
       storage.configure(broker.config.storage);
       return replicas.update(new Set([...topicNames, ...image.topics.keys()]));
     };
+    // An earlier listener may wait for a slow disk, and a deposed leader must not serve meanwhile.
+    controller.subscribe(async ({ topicNames }) => replicas.changeRoles(topicNames), { isFirst: true });
     controller.subscribe(({ topicNames, brokerConfigs }) =>
       brokerConfigs ? reconfigure(topicNames) : replicas.update(topicNames),
     );

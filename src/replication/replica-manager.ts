@@ -196,11 +196,16 @@ export class ReplicaManager {
   update(topicNames: Iterable<string>): Promise<void> {
     const names = [...topicNames];
     this.#replication?.configure();
-    for (const name of names) this.#applyImages(name);
+    this.changeRoles(names);
     return this.#updates.run(async () => {
       if (!this.#isClosed) await Promise.all(names.map((name) => this.#updateTopic(name)));
       if (this.#unfinished.size > 0 && !this.#retry.isSet && !this.#isClosed) this.#retry.set(CREATE_RETRY_MS);
     });
+  }
+
+  /** Leads and follows as the metadata says, without waiting for any disk. */
+  changeRoles(topicNames: Iterable<string>): void {
+    for (const name of topicNames) this.#applyImages(name);
   }
 
   #applyImages(name: string): void {

@@ -214,6 +214,19 @@ test('a replica whose epoch checkpoint names an epoch that never was fetches tho
   expect(bytesOn(three)).toBe(bytesOn(one));
 });
 
+test('a first segment that is lost between its roll and its flush does not move the start', async () => {
+  const { cluster, one, three } = await WholeCluster.start({ 'retention.ms': -1, 'internal.segment.bytes': 1000 });
+  for (let count = 0; count < 5; count++) await one.append('t', batchOfSize(200));
+  three.disk.latency = () => new Promise(() => {});
+  await one.produce('t', batchOfSize(200), { acks: 1 });
+  await soon('the roll', () => three.disk.stat(fileOf(5, '.log')) !== undefined);
+  await cluster.kill(three);
+  removeSegment(three.disk, 0);
+  await cluster.up(three);
+  await cluster.inSync('1,2,3');
+  expect(bytesOn(three)).toBe(bytesOn(one));
+});
+
 test("a replica gets back what is left of a lost segment, once its leader's log starts inside that", async () => {
   const { cluster, one, two, three } = await startFilled();
   await three.close();

@@ -8,7 +8,7 @@ import { EPOCH_FILE, EpochHistory } from '../format/epochs.ts';
 import { pathOf, unflushedMarkOf } from '../format/file-names.ts';
 import { TOPIC_ID_FILE, topicIdText } from '../format/meta-properties.ts';
 import { encodeSnapshot } from '../format/producer-snapshot.ts';
-import { emptyFacts, NOTHING_LISTED, writeEmptySegment } from '../format/segment-list.ts';
+import { emptyFacts, listedAsBegun, NOTHING_LISTED, writeEmptySegment } from '../format/segment-list.ts';
 import type { UnknownEnd } from '../format/unknown-end.ts';
 import type { Ageing, LogSummary } from '../policy/summary.ts';
 import type { LoadedLog } from '../recovery/load.ts';
@@ -145,6 +145,8 @@ export class Log extends LogState implements SegmentOwner {
     }
     this.updateLogEndOffset(baseOffset, baseOffset, -1);
     this.segments.all.push(this.#writer.segment);
+    // Until its flush lists it, the loss of the very first segment would pass for retention.
+    if (closed.baseOffset === 0 && !this.segments.list.get(0)) this.segments.list.add([listedAsBegun(0)]);
     this.flusher.addSegment(closed);
     this.flusher.inBackground(this.flusher.flushClosed());
     noteRoll(this, closed, cause);
