@@ -1,4 +1,5 @@
 import { describe, expect, test, vi } from 'vitest';
+import { settle as settleElection } from '../../src/metadata/decisions/election.ts';
 import { electUncleanly } from '../../src/metadata/decisions/partitions.ts';
 import { configRecord } from '../../src/metadata/records.ts';
 import { writeFile } from '../../src/platform/disk/files.ts';
@@ -217,3 +218,22 @@ test('after every broker has lost power, the most complete log leads, whichever 
     expect(nodes[0].partition()).toMatchObject({ leader: 2, isr: [2] });
   }
 });
+
+test.each([
+  ['a later epoch', [1, 60], 1],
+  ['more of the same epoch', [0, 60], 2],
+] as const)(
+  'after all have crashed, a replica that was out of sync with %s and the end %j leaves broker %i to lead',
+  (_, outsiderEnd, leader) => {
+    const partition = { leader: -1, leaderEpoch: 3, replicas: [2, 1, 3], isr: [], lastKnown: [1, 3] };
+    const logEndOf = (id: number) => (id === 2 ? outsiderEnd : ([0, 8] as const));
+    const rules = {
+      stateOf: () => 'active' as const,
+      logEndOf,
+      minInsyncReplicas: 2,
+      allowsUnclean: false,
+      isSynced: true,
+    };
+    expect(settleElection(partition as never, rules).partition.leader).toBe(leader);
+  },
+);

@@ -247,3 +247,19 @@ it('runs the example of an event-sourced store', async () => {
   const { stdout } = await runIn(project, [process.execPath, '--test', '--test-reporter=tap', 'bank.test.js']);
   expect(stdout).toMatch(/# pass 3\n# fail 0/);
 });
+
+it('keeps its program running while an append waits for others to share its sync', async () => {
+  const { exitCode, stdout } = await runProgram(`
+    import { openLog } from 'klamm';
+    const log = await openLog('./notes');
+    for (let round = 0; round < 100; round++) {
+      const first = log.append({ value: 'a' });
+      await new Promise(setImmediate);
+      await Promise.all([first, log.append({ value: 'b' })]);
+      await log.append({ value: 'c' });
+    }
+    await log.close();
+    console.log('closed');
+  `);
+  expect([exitCode, stdout]).toEqual([0, 'closed\n']);
+});

@@ -137,6 +137,8 @@ describe('under a running broker', () => {
     await one.append('t', batchOf('a=1'));
     one.disk.remove('/data/t-0');
     await soon('the discovery', () => one.partition('t').stored.vanished);
+    // While the log is being closed, a write gets NOT_LEADER_OR_FOLLOWER.
+    await one.broker.replicas.betweenUpdates(async () => {});
     expect(await codeOfWrite(one)).toBe(ErrorCode.KAFKA_STORAGE_ERROR);
     await cluster.klamm('accept-loss', '--execute');
     expect(await one.append('t', batchOf('b=1'))).toBe(1_000_000_001);

@@ -34,7 +34,7 @@ import { ManualClock, settle } from '../support/manual-clock.ts';
 import { MemoryDisk, systemError } from '../support/memory-disk.ts';
 import { testMachine } from '../support/test-machine.ts';
 import { batchOf } from '../support/wire-batches.ts';
-import { failWhere, fill, SMALL_SEGMENTS, startOn, startWithTopic, stop } from './support.ts';
+import { afterPowerLosses, failWhere, fill, SMALL_SEGMENTS, startOn, startWithTopic, stop } from './support.ts';
 
 const DIR = '/data/t-0';
 const LOG = pathOf(DIR, 0, '.log');
@@ -396,4 +396,12 @@ test('with write caching, a program has its records synced by flush, and hears o
   await log.append({ value: 'b' });
   failWhere(machine.disk, /^sync .*\.log$/);
   await expect(log.close()).rejects.toMatchObject({ code: expect.stringMatching(/_OFFLINE$/) });
+});
+
+test('the list of segments survives a loss of power once a closed segment is flushed', async () => {
+  const broker = await startWithTopic(SMALL_SEGMENTS);
+  await fill(broker, 6);
+  await broker.stored('t').log.flusher.flushAll();
+  for (const disk of afterPowerLosses(broker.machine.disk, 20))
+    expect(readSegmentList(disk, '/data/t-0').segments[0]).toMatchObject({ baseOffset: 0, endOffset: 5 });
 });

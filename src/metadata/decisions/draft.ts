@@ -14,7 +14,7 @@ import { type ElectionReason, type ElectionRules, type LogEnd, NO_LEADER, settle
 
 /** What elections go by, besides the image. */
 interface Circumstances {
-  policyOf(topic: string): Pick<ElectionRules, 'minInsyncReplicas' | 'allowsUnclean'>;
+  policyOf(topic: string): Pick<ElectionRules, 'minInsyncReplicas' | 'allowsUnclean' | 'isSynced'>;
   hasSession(brokerId: number): boolean;
   logEndOf(brokerId: number, key: string): LogEnd | null | undefined;
 }

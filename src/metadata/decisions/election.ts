@@ -21,6 +21,8 @@ export interface ElectionRules {
   logEndOf(brokerId: number): LogEnd | null | undefined;
   readonly minInsyncReplicas: number;
   readonly allowsUnclean: boolean;
+  /** Records are synced before they are committed, so a crash takes none from a replica that was in sync. */
+  readonly isSynced?: boolean;
 }
 
 export type ElectionReason = 'in-sync' | 'eligible' | 'most-complete' | 'unclean';
@@ -57,7 +59,10 @@ export function settle(before: PartitionImage, rules: ElectionRules): Election {
 
   const awaited = replicas.filter((id) => isActive(id) || rules.stateOf(id) === 'starting');
   const best = awaited.every((id) => rules.logEndOf(id) !== undefined) ? mostComplete(partition, rules) : undefined;
-  if (best !== undefined && canRecover(partition, rules)) return elect(best, [best], 'most-complete');
+  if (best !== undefined && canRecover(partition, rules)) {
+    const chosen = mostComplete({ ...partition, replicas: agreeingReplicas(partition, rules) }, rules) as number;
+    return elect(chosen, [chosen], 'most-complete');
+  }
   if (best !== undefined && rules.allowsUnclean)
     return { partition: withSoleLeader(partition, best), reason: 'unclean' };
   return { partition: { ...partition, leader: NO_LEADER } };
@@ -68,6 +73,20 @@ function canRecover({ isr, eligible, lastKnown }: PartitionImage, rules: Electio
   // If the logs that were in sync are gone, only an operator may accept a stale or empty one.
   if (isr.length > 0 || eligible?.length || !lastKnown?.length) return false;
   return lastKnown.every((id) => rules.stateOf(id) === 'active' && rules.logEndOf(id));
+}
+
+/**
+ * The last known replicas, and the others whose logs go on from theirs. A later epoch alone does not show that: its
+ * records may have been given up for those of an earlier epoch, which the next leader then committed. Where the last
+ * known replicas may have lost their ends, a longer log is the better guess all the same.
+ */
+function agreeingReplicas(partition: PartitionImage, rules: ElectionRules): number[] {
+  const known = partition.replicas.filter((id) => partition.lastKnown?.includes(id));
+  const [epoch, offset] = rules.logEndOf(mostComplete({ ...partition, replicas: known }, rules) as number) as LogEnd;
+  return partition.replicas.filter((id) => {
+    const [ownEpoch, ownOffset = 0] = rules.logEndOf(id) ?? [];
+    return known.includes(id) || epoch === -1 || ownEpoch === epoch || (!rules.isSynced && ownOffset > offset);
+  });
 }
 
 /** The replicas that may hold all that was committed. */

@@ -128,6 +128,7 @@ export class SharedController extends Controller {
         return {
           minInsyncReplicas: toNumber(topicValue('min.insync.replicas', own, layers)),
           allowsUnclean: topicValue('unclean.leader.election.enable', own, layers) === true,
+          isSynced: topicValue('klamm.write.caching', own, layers) !== true,
         };
       },
       hasSession: (id) => registered.sessions.has(id),

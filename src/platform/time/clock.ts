@@ -4,9 +4,14 @@ export interface Clock {
   /** Steady time from an arbitrary start, for timeouts. */
   monotonicMs(): number;
   /** Calls back once. An infinite delay never does. */
-  after(delayMs: number, callback: () => void): Timer;
+  after(delayMs: number, callback: () => void, options?: TimerOptions): Timer;
   /** Resolves once waiting sockets have had their turn. */
   nextTurn(): Promise<void>;
+}
+
+interface TimerOptions {
+  /** A caller waits for this timer, so even a background clock keeps the process running for it. */
+  readonly isAwaited?: boolean;
 }
 
 export interface Timer {
@@ -20,12 +25,12 @@ function createClock(keepsAlive: boolean): Clock {
   return {
     wallMs: Date.now,
     monotonicMs: () => performance.now(),
-    after(delayMs, callback) {
+    after(delayMs, callback, options) {
       let handle: NodeJS.Timeout;
       const arm = (leftMs: number): void => {
         const later = leftMs > MAX_TIMER_MS;
         handle = later ? setTimeout(arm, MAX_TIMER_MS, leftMs - MAX_TIMER_MS) : setTimeout(callback, leftMs);
-        if (!keepsAlive) handle.unref();
+        if (!keepsAlive && !options?.isAwaited) handle.unref();
       };
       arm(delayMs);
       return { cancel: () => clearTimeout(handle) };

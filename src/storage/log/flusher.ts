@@ -4,6 +4,7 @@ import { coalesce } from '../../platform/semaphore.ts';
 import type { Clock, Timer } from '../../platform/time/clock.ts';
 import { EPOCH_FILE } from '../format/epochs.ts';
 import { unflushedMarkOf } from '../format/file-names.ts';
+import { SEGMENT_LIST_FILE } from '../format/segment-list.ts';
 import type { DirectoryHealth } from '../health/directory-health.ts';
 import type { LogState } from './log-state.ts';
 import type { Segment } from './segment.ts';
@@ -50,12 +51,14 @@ class Linger {
 
   /** Gives a wait if more writes are expected. */
   wait(): Promise<void> | undefined {
-    if (this.#waitingCount >= this.#expectedCount || this.#clock.monotonicMs() >= this.#untilMs) return undefined;
+    const isShort = this.#waitingCount > 0 && this.#waitingCount < this.#expectedCount;
+    if (!isShort || this.#clock.monotonicMs() >= this.#untilMs) return undefined;
     return new Promise((resolve) => {
-      const timer = this.#clock.after(MAX_LINGER_MS, () => {
+      const giveUp = (): void => {
         this.#syncsToSkip = SYNCS_WITHOUT_LINGER;
         this.#end?.();
-      });
+      };
+      const timer = this.#clock.after(MAX_LINGER_MS, giveUp, { isAwaited: true });
       this.#end = () => {
         timer.cancel();
         this.#end = undefined;
@@ -258,7 +261,11 @@ export class Flusher {
     this.#unindexed.splice(0, segments.length);
     this.#sealedOffset = Math.max(this.#sealedOffset, active.baseOffset);
     log.maybeIncrementRecoveryPoint(targetOffset);
-    if (segments.length > 0 && !log.isClosed) this.#segments.listFlushed(segments, active);
+    if (segments.length === 0 || log.isClosed) return;
+    this.#segments.listFlushed(segments, active);
+    // Without the list, a segment that goes missing after a loss of power would pass for retention.
+    await this.#sync(log.context.disk.syncAsync(`${log.dir}/${SEGMENT_LIST_FILE}`));
+    await this.#sync(log.context.disk.syncAsync(log.dir));
   }
 
   async #syncIndexes(segment: Segment): Promise<void> {
