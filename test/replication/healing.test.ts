@@ -227,6 +227,17 @@ test('a first segment that is lost between its roll and its flush does not move 
   expect(bytesOn(three)).toBe(bytesOn(one));
 });
 
+test('a segment that a kill has left off the list, as amid a swap, is read through before the ISR', async () => {
+  const { cluster, one, three } = await startFilled();
+  await three.log('t').flusher.flushAll();
+  three.log('t').segments.list.replace([{ baseOffset: 0 }]);
+  await cluster.kill(three);
+  flip(three.disk, 0);
+  await cluster.up(three);
+  await cluster.inSync('1,2,3');
+  expect(bytesOn(three)).toBe(bytesOn(one));
+});
+
 test("a replica gets back what is left of a lost segment, once its leader's log starts inside that", async () => {
   const { cluster, one, two, three } = await startFilled();
   await three.close();

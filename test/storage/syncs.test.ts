@@ -144,6 +144,17 @@ describe('a log', () => {
     expectDurable(broker.machine.disk, /t-0\/(\d+\.\w+|leader-epoch-checkpoint)$/);
   });
 
+  test('has synced a new leader epoch when a flush ends, though no segment has closed', async () => {
+    const broker = await startWithTopic({ 'klamm.write.caching': true });
+    const { log } = broker.stored('t');
+    await fill(broker, 2);
+    await log.flusher.flushAll();
+    log.assignEpochStartOffset(7);
+    appendAsFollower(log, checkedFollowerBatches(buildEmptyBatch(2, 2, 7), 2, 7));
+    await log.flusher.flushAll();
+    expectDurable(broker.machine.disk, /t-0\/leader-epoch-checkpoint$/);
+  });
+
   test('syncs a closed segment with no further request', async () => {
     const broker = await startWithTopic({ ...SMALL_SEGMENTS, 'klamm.write.caching': true });
     await fill(broker, 8);

@@ -76,7 +76,10 @@ export function unverifiedOffsets(
   const fromOffset = last?.baseOffset ?? baseOffsets.findLast((offset) => offset < recoveryPoint) ?? 0;
   const isAsListed = (offset: number): boolean =>
     offset === last?.baseOffset && listedAsItIs(disk, dir, last).sizeBytes === last.sizeBytes;
-  return baseOffsets.filter((offset) => offset >= fromOffset && offset < recoveryPoint && !isAsListed(offset));
+  // Amid a swap, the cleaner has taken its segments off the list, or lists them with no size.
+  const listedOffsets = new Set(segments.flatMap(({ baseOffset, sizeBytes }) => (sizeBytes > 0 ? baseOffset : [])));
+  const isUncovered = (offset: number): boolean => offset >= fromOffset || (!!last && !listedOffsets.has(offset));
+  return baseOffsets.filter((offset) => isUncovered(offset) && offset < recoveryPoint && !isAsListed(offset));
 }
 
 /** Writes an empty segment for a lost one. It gets the lost file's time, since retention goes by that. */
