@@ -5,6 +5,7 @@ import { checkJob } from '../record/check-job.ts';
 import { contentsJob, pickJob } from '../reports/console/jobs.ts';
 import { countJob, timestampJob } from '../reports/source/segment-walk.ts';
 import { cleanJob } from '../storage/cleaner/clean-job.ts';
+import { purgeJob } from '../storage/cleaner/purge-job.ts';
 import { extentJob } from '../storage/manager/side-copies.ts';
 import { loadJob } from '../storage/recovery/load.ts';
 import { inspectJob } from '../storage/recovery/reindex.ts';
@@ -18,6 +19,7 @@ serveJobs([
   checkRangeJob,
   readMarkersJob,
   cleanJob,
+  purgeJob,
   checkJob,
   countJob,
   timestampJob,

@@ -10,7 +10,7 @@ export function applyMutant([file, pattern, replacement]: Mutant, source: string
 export const NODE_MUTANTS: Record<string, Mutant> = {
   'no sync of a segment': ['storage/log/flusher.ts', /await this\.#sync\(data\.sync\(\)\);/, ';'],
   'no sync of its directory': ['storage/log/flusher.ts', /await this\.#sync\(disk\.syncAsync\(log\.dir\)\);/, ';'],
-  'no sync of a cleaned segment': ['storage/cleaner/clean-job.ts', /disk\.sync\(this\.#path\(kind\)\);/, ''],
+  'no sync of a cleaned segment': ['storage/cleaner/cleaned-segment.ts', /disk\.sync\(this\.#path\(kind\)\);/, ''],
   'no sync of the metadata': [
     'metadata/local/local-metadata-log.ts',
     /await file\.syncAsync\(\);(\s+\/\/ A slow disk)/,
@@ -19,12 +19,12 @@ export const NODE_MUTANTS: Record<string, Mutant> = {
   'no sync before a file is replaced': ['platform/disk/files.ts', /await disk\.syncAsync\(temporary\);/, ''],
   'the swap deletes the old segments first': [
     'storage/log/removal.ts',
-    /(for \(const kind of kinds\) \{[\s\S]+?await disk\.syncAsync\(dir\);)\s+(for \(const segment of old\) retire\(log, segment\);)/,
+    /(renameAll\('\.cleaned', '\.swap'\);\s+await disk\.syncAsync\(dir\);)\s+(for \(const segment of old\) retire\(log, segment\);)/,
     '$2 $1',
   ],
   'the swap deletes the old segments last': [
     'storage/log/removal.ts',
-    /for \(const segment of old\) retire\(log, segment\);(\s+for \(const kind of kinds\) disk\.rename.*)/,
+    /for \(const segment of old\) retire\(log, segment\);(\s+renameAll\('\.swap', ''\);)/,
     'retire(log, old[0]!); $1 for (const segment of old.slice(1)) retire(log, segment);',
   ],
   'no mark beside an unflushed segment': ['storage/log/log.ts', /ifThereIsRoom\(.*unflushedMarkOf.*/, ''],

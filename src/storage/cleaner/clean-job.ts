@@ -1,127 +1,17 @@
 import type { LogConfig } from '../../config/log-config.ts';
 import type { Disk, File } from '../../platform/disk/disk.ts';
-import { writeFile } from '../../platform/disk/files.ts';
 import { assert, KlammError } from '../../platform/errors.ts';
 import type { Job, JobContext, Steps } from '../../platform/threads/jobs.ts';
 import { openRecords } from '../../record/cursor.ts';
 import { Attribute, type BatchHeader, readHeader } from '../../record/header.ts';
-import { type FileKind, pathOf, SEGMENT_KINDS } from '../format/file-names.ts';
-import { type AbortedTransaction, encodeAborted, MAX_RELATIVE_OFFSET } from '../format/index-format.ts';
-import { MemoryIndexer } from '../format/indexer.ts';
-import type { LogSummary, SegmentSummary } from '../policy/summary.ts';
+import { pathOf } from '../format/file-names.ts';
+import { MAX_RELATIVE_OFFSET } from '../format/index-format.ts';
+import { mergeSpanMsOf } from '../policy/roll.ts';
+import { earliestTimeOf, type LogSummary, newestTimeOf, type SegmentSummary } from '../policy/summary.ts';
 import { BatchFilter, type LiveProducer, loadAborted, Transactions } from './batch-filter.ts';
+import { CleanedSegment, type OutputTools } from './cleaned-segment.ts';
 import { OffsetMap } from './offset-map.ts';
 import { offsetAt, Pace, SegmentReader } from './segment-reader.ts';
-
-const MAX_SEGMENT_BYTES = 2 ** 31 - 1;
-
-interface OutputTools {
-  disk: Disk;
-  dir: string;
-  indexIntervalBytes: number;
-  /** The segments of a pass use this buffer in turn. */
-  buffer: Buffer;
-  pace: Pace;
-}
-
-/** The `.cleaned` files of one group. Until `begin`, batches are only counted, in case nothing changes. */
-class CleanedSegment {
-  sizeBytes = 0;
-  readonly #tools: OutputTools;
-  readonly #baseOffset: number;
-  readonly #indexer: MemoryIndexer;
-  #file: File | undefined;
-  #bufferedBytes = 0;
-  #hasBegun = false;
-
-  constructor(tools: OutputTools, baseOffset: number) {
-    this.#tools = tools;
-    this.#baseOffset = baseOffset;
-    this.#indexer = new MemoryIndexer(baseOffset, tools.indexIntervalBytes);
-  }
-
-  get hasBegun(): boolean {
-    return this.#hasBegun;
-  }
-
-  /** Starts to write, with the batches counted so far, which are the start of `source`. */
-  *begin(source?: File): Steps<void> {
-    const { disk, buffer, pace } = this.#tools;
-    this.#hasBegun = true;
-    this.#file = disk.open(this.#path('.log'), 'replace');
-    for (let position = 0; position < this.sizeBytes; position += buffer.length) {
-      const chunk = buffer.subarray(0, Math.min(buffer.length, this.sizeBytes - position));
-      if (source?.read(chunk, position) !== chunk.length) {
-        throw new KlammError('KLAMM_CORRUPT_BATCH', `a segment in ${this.#tools.dir} shrank during its cleaning.`);
-      }
-      this.#file.write([chunk], position);
-      pace.spend(2 * chunk.length);
-      yield pace.pause();
-    }
-  }
-
-  append(batch: Buffer, header: BatchHeader): void {
-    if (this.sizeBytes + batch.length > MAX_SEGMENT_BYTES) {
-      const fault = `${this.#path('.log')} would outgrow 2 GiB, since its rebuilt batches are larger than the old ones.`;
-      throw new KlammError('KLAMM_SEGMENT_TOO_LARGE', `${fault} Give the topic a lower segment.bytes.`);
-    }
-    this.#indexer.add(header, this.sizeBytes);
-    const { buffer, pace } = this.#tools;
-    if (this.#file) {
-      pace.spend(batch.length);
-      if (this.#bufferedBytes + batch.length > buffer.length) this.#flush(batch);
-      else this.#bufferedBytes += batch.copy(buffer, this.#bufferedBytes);
-    }
-    this.sizeBytes += batch.length;
-  }
-
-  /** Leaves all the files whole and synced. */
-  *finish(aborted: readonly AbortedTransaction[], modifiedMs: number): Steps<void> {
-    const { disk } = this.#tools;
-    this.#flush();
-    this.#close();
-    const { offsetIndex, timeIndex } = this.#indexer.finish();
-    writeFile(disk, this.#path('.index'), offsetIndex);
-    writeFile(disk, this.#path('.timeindex'), timeIndex);
-    if (aborted.length > 0) writeFile(disk, this.#path('.txnindex'), encodeAborted(aborted));
-    else disk.remove(this.#path('.txnindex'));
-    for (const kind of SEGMENT_KINDS) {
-      if (kind === '.txnindex' && aborted.length === 0) continue;
-      disk.setModified(this.#path(kind), modifiedMs);
-      disk.sync(this.#path(kind));
-      yield;
-    }
-  }
-
-  discard(): void {
-    if (!this.#hasBegun) return;
-    const removals = SEGMENT_KINDS.map((kind) => () => this.#tools.disk.remove(this.#path(kind)));
-    for (const step of [() => this.#close(), ...removals]) {
-      try {
-        step();
-      } catch {
-        // The fault that ended the pass is the one to report, and the next start removes what is left.
-      }
-    }
-  }
-
-  #flush(...more: Buffer[]): void {
-    assert(this.#file, 'only a segment that has begun is written');
-    const buffered = this.#tools.buffer.subarray(0, this.#bufferedBytes);
-    this.#file.write([buffered, ...more], this.sizeBytes - buffered.length);
-    this.#bufferedBytes = 0;
-  }
-
-  #close(): void {
-    const file = this.#file;
-    this.#file = undefined;
-    file?.close();
-  }
-
-  #path(kind: FileKind): string {
-    return pathOf(this.#tools.dir, this.#baseOffset, kind, '.cleaned');
-  }
-}
 
 export interface CleanInput {
   dir: string;
@@ -247,8 +137,8 @@ function* cleanGroup(pass: Pass, group: readonly GroupMember[]): Steps<CleanedGr
   let original: Buffer | undefined;
   let kept: Buffer | undefined;
   let keptHeader: BatchHeader;
-  const visit = (batch: Buffer, header: BatchHeader, isAsStored: boolean): boolean => {
-    original = isAsStored ? batch : undefined;
+  const visit = (batch: Buffer, header: BatchHeader, stored: Buffer): boolean => {
+    original = stored;
     kept = pass.filter.filter(batch, header);
     keptHeader = kept && kept !== batch ? readHeader(kept, 0) : header;
     return true;
@@ -258,7 +148,7 @@ function* cleanGroup(pass: Pass, group: readonly GroupMember[]): Steps<CleanedGr
     write(source);
   }
   const write = (source: File): Steps<void> | undefined => {
-    if ((!original || kept !== original) && !output.hasBegun) return beginAndWrite(source);
+    if (kept !== original && !output.hasBegun) return beginAndWrite(source);
     if (kept) output.append(kept, keptHeader);
     return undefined;
   };
@@ -336,15 +226,24 @@ interface GroupMember extends SegmentSummary {
 function groupFrom(segments: readonly GroupMember[], from: number, config: LogConfig): GroupMember[] {
   const group: GroupMember[] = [];
   let [sizeBytes, indexBytes, timeIndexBytes] = [0, 0, 0];
+  let [earliestMs, newestMs] = [Infinity, -Infinity];
   for (let next = segments[from]; next; next = segments[from + group.length]) {
     sizeBytes += next.sizeBytes;
     indexBytes += next.indexBytes;
     timeIndexBytes += next.timeIndexBytes;
+    if (next.sizeBytes > 0) {
+      earliestMs = Math.min(
+        earliestMs,
+        next.firstBatchTimestamp >= 0 ? next.firstBatchTimestamp : earliestTimeOf(next),
+      );
+      newestMs = Math.max(newestMs, newestTimeOf(next));
+    }
     const span = next.sizeBytes === 0 ? 0 : next.endOffset - 1 - (group[0] ?? next).baseOffset;
     const fits =
       sizeBytes <= config.segmentBytes &&
       Math.max(indexBytes, timeIndexBytes) <= config.segmentIndexBytes &&
-      span <= MAX_RELATIVE_OFFSET;
+      span <= MAX_RELATIVE_OFFSET &&
+      newestMs - earliestMs <= mergeSpanMsOf(config);
     if (!fits && group.length > 0) break;
     group.push(next);
   }

@@ -49,6 +49,11 @@ export class OffsetMap {
     return this.#buffer.byteLength;
   }
 
+  /** The offset that was put last, or -1. */
+  get lastOffset(): number {
+    return this.#lastRelativeOffset === 0 ? -1 : this.#originOffset + this.#lastRelativeOffset;
+  }
+
   /** The share that the map holds of the keys that it could hold at its full size. */
   get share(): number {
     return Math.min(1, this.size / Math.max(1, Math.floor(this.#maxSlots * this.#loadFactor)));
@@ -72,9 +77,13 @@ export class OffsetMap {
     return true;
   }
 
-  /** If the buffer has room for a bit per offset, the keys that were put need not be hashed again. */
-  seal(): void {
+  /**
+   * If the buffer has room for a bit per offset, the keys that were put need not be hashed again. That does not work for
+   * a map that `isSparse`, into which only some of a range's records were put.
+   */
+  seal({ isSparse = false } = {}): void {
     this.#drain();
+    if (isSparse) return;
     const tableBytes = this.#buffer.byteLength;
     const bitmapBytes = (this.#lastRelativeOffset >>> 3) + 1;
     if (this.size === 0 || bitmapBytes > Math.min(tableBytes, this.#buffer.maxByteLength - tableBytes)) return;
@@ -87,7 +96,7 @@ export class OffsetMap {
     this.#latest = latest;
   }
 
-  /** Whether the key was put with a later offset. A record within the range that was put must itself have been put. */
+  /** Whether the key was put with a later offset. */
   supersedes(bytes: Uint8Array, keyAt: number, keyBytes: number, offset: number): boolean {
     const relativeOffset = offset - this.#originOffset;
     if (this.size === 0 || relativeOffset >= this.#lastRelativeOffset) return false;

@@ -40,8 +40,11 @@ export class Pace {
   }
 }
 
-/** Returns whether to go on. The batch is valid only during the call. */
-type Visitor = (batch: Buffer, header: BatchHeader, isAsStored: boolean) => boolean;
+/**
+ * Returns whether to go on. The bytes are valid until the next batch is read. `stored` is `batch` itself, unless that
+ * has been made from a v0 or v1 message.
+ */
+type Visitor = (batch: Buffer, header: BatchHeader, stored: Buffer) => boolean;
 
 /** Reads closed segments for one pass, and lets no damaged batch through. */
 export class SegmentReader {
@@ -74,7 +77,7 @@ export class SegmentReader {
           const batch = batches.bytes();
           const goesOn = isLegacy(header.magic)
             ? visitOld(visit, batch, header, nextOffset)
-            : visit(batch, header, true);
+            : visit(batch, header, batch);
           if (!goesOn) return false;
         } catch (error) {
           throw error instanceof KlammError ? unreadable(path, batches.position, baseOffset, error.message) : error;
@@ -95,10 +98,10 @@ export class SegmentReader {
 }
 
 /** As in Kafka, a v0 or v1 message leaves the cleaner as a v2 batch. */
-function visitOld(visit: Visitor, message: Buffer, stored: BatchHeader, nextOffset: number): boolean {
-  const batch = upgradeBatch(message, stored);
+function visitOld(visit: Visitor, message: Buffer, storedHeader: BatchHeader, nextOffset: number): boolean {
+  const batch = upgradeBatch(message, storedHeader);
   const header = readHeader(batch, 0);
-  if (header.baseOffset >= nextOffset) return visit(batch, header, false);
+  if (header.baseOffset >= nextOffset) return visit(batch, header, message);
   throw new KlammError('KLAMM_BAD_RECORDS', `its first record has the misplaced offset ${header.baseOffset}`);
 }
 

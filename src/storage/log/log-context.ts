@@ -63,8 +63,10 @@ export function createLogContext(bare: Machine, descriptorLimit: number): LogCon
 /** Removes files and directories that have been renamed out of use. The next start removes any that are left. */
 class Trash {
   readonly #machine: Machine;
-  readonly #timers = new Set<Timer>();
+  readonly #waiting = new Map<Timer, readonly string[]>();
   readonly #removals = new Set<Promise<void>>();
+  /** A removal of each of these has failed. */
+  readonly #stuck = new Set<string>();
   #isClosed = false;
 
   constructor(machine: Machine) {
@@ -73,26 +75,44 @@ class Trash {
 
   removeAfter(delayMs: number, paths: readonly string[]): void {
     if (this.#isClosed || paths.length === 0) return;
-    const timer = this.#machine.clock.after(delayMs, () => {
-      this.#timers.delete(timer);
-      const removal = this.#remove(paths).then(() => void this.#removals.delete(removal));
-      this.#removals.add(removal);
-    });
-    this.#timers.add(timer);
+    const timer: Timer = this.#machine.clock.after(delayMs, () => this.#begin(timer));
+    this.#waiting.set(timer, paths);
+  }
+
+  /**
+   * Removes now what waits in a partition's directory, and that directory itself if it has been renamed for deletion.
+   * Resolves to the paths that are still there.
+   */
+  async hurry(dir: string): Promise<string[]> {
+    const isOwn = (path: string): boolean => path.startsWith(`${dir}/`) || path.startsWith(`${dir}.`);
+    for (const [timer, paths] of this.#waiting) if (paths.some(isOwn)) this.#begin(timer);
+    await Promise.all([...this.#removals, this.#remove([...this.#stuck].filter(isOwn))]);
+    return [...this.#stuck].filter(isOwn);
+  }
+
+  #begin(timer: Timer): void {
+    timer.cancel();
+    const removal = this.#remove(this.#waiting.get(timer) ?? []).then(() => void this.#removals.delete(removal));
+    this.#waiting.delete(timer);
+    this.#removals.add(removal);
   }
 
   async #remove(paths: readonly string[]): Promise<void> {
     for (const path of paths) {
-      if (this.#isClosed) return;
-      await this.#machine.disk.removeAsync(path).catch((error: unknown) => {
+      try {
+        if (this.#isClosed) return void this.#stuck.add(path);
+        await this.#machine.disk.removeAsync(path);
+        this.#stuck.delete(path);
+      } catch (error) {
+        this.#stuck.add(path);
         this.#machine.logger.warn(`Could not remove ${path}, so the next start will try again: ${messageOf(error)}`);
-      });
+      }
     }
   }
 
   async close(): Promise<void> {
     this.#isClosed = true;
-    for (const timer of this.#timers) timer.cancel();
+    for (const timer of this.#waiting.keys()) timer.cancel();
     await Promise.all(this.#removals);
   }
 }

@@ -1,11 +1,12 @@
-// Segments leave a log in two ways: retention deletes the oldest, and the cleaner swaps a few for one that it has made.
+// Segments leave a log in two ways: retention deletes the oldest, and the cleaner or a purge swaps in new ones.
 
 import type { LogConfig } from '../../config/log-config.ts';
 import { formatBytes, formatDuration } from '../../config/units.ts';
 import { isDiskFull } from '../../platform/disk/files.ts';
 import { whenReady } from '../../platform/disk/not-ready.ts';
 import { assert, codeOf, messageOf } from '../../platform/errors.ts';
-import { type FileKind, pathOf, SEGMENT_KINDS } from '../format/file-names.ts';
+import type { Job } from '../../platform/threads/jobs.ts';
+import { type FileKind, type FileStage, pathOf, SEGMENT_KINDS } from '../format/file-names.ts';
 import { listedAsBegun } from '../format/segment-list.ts';
 import { type DeletionReason, planRetention, type RetentionVerdict } from '../policy/retention.ts';
 import type { SegmentSummary } from '../policy/summary.ts';
@@ -151,8 +152,15 @@ async function confirmExpiry(log: Log, plan: () => RetentionVerdict[], signal?: 
 //   2. The old segments to `.deleted`, oldest first. From here on, recovery finishes the swap.
 //   3. `.swap` to the plain name, and a sync of the directory.
 
-/** `replaces` are the bases of consecutive closed segments. The `.cleaned` files have the first one's name. */
-export async function swapIn(log: Log, replaces: readonly number[]): Promise<void> {
+/**
+ * `replaces` are the bases of consecutive closed segments. The `.cleaned` files have the first one's name. A segment
+ * that has been split has further pieces, at `splitOffsets`.
+ */
+export async function swapIn(
+  log: Log,
+  replaces: readonly number[],
+  splitOffsets: readonly number[] = [],
+): Promise<void> {
   const { context, dir, segments } = log;
   const { disk } = context;
   const baseOffset = replaces[0] as number;
@@ -165,30 +173,65 @@ export async function swapIn(log: Log, replaces: readonly number[]): Promise<voi
   const isUnchanged = replaces.every((offset, place) => old[place]?.baseOffset === offset);
   assert(isUnchanged, 'no segment leaves a log while it is being cleaned');
 
-  const hasAborted = disk.stat(pathOf(dir, baseOffset, '.txnindex', '.cleaned')) !== undefined;
-  const kinds = SEGMENT_KINDS.filter((kind) => kind !== '.txnindex' || hasAborted);
-  try {
-    segments.list.wasCleaned = true;
-    segments.list.replace(old, listedAsBegun(baseOffset));
-    for (const kind of kinds) {
-      disk.rename(pathOf(dir, baseOffset, kind, '.cleaned'), pathOf(dir, baseOffset, kind, '.swap'));
+  const cleaned = [baseOffset, ...splitOffsets].map((offset) => {
+    const segment = new Segment(log, offset, 'read');
+    segment.hasAborted = disk.stat(pathOf(dir, offset, '.txnindex', '.cleaned')) !== undefined;
+    return segment;
+  });
+  // Recovery undoes the swaps from the lowest `.cleaned` file on, so the first piece is renamed last.
+  const renameAll = (from: FileStage, to: FileStage): void => {
+    for (const { baseOffset: offset, hasAborted } of from === '.cleaned' ? cleaned.toReversed() : cleaned) {
+      for (const kind of SEGMENT_KINDS.filter((each) => each !== '.txnindex' || hasAborted)) {
+        disk.rename(pathOf(dir, offset, kind, from), pathOf(dir, offset, kind, to));
+      }
     }
+  };
+  try {
+    segments.list.replace(old, listedAsBegun(baseOffset));
+    renameAll('.cleaned', '.swap');
     await disk.syncAsync(dir);
     for (const segment of old) retire(log, segment);
-    for (const kind of kinds) disk.rename(pathOf(dir, baseOffset, kind, '.swap'), pathOf(dir, baseOffset, kind));
-    const cleaned = new Segment(log, baseOffset, 'read');
-    cleaned.hasAborted = hasAborted;
-    segments.replace(index, old.length, cleaned);
+    renameAll('.swap', '');
+    segments.replace(index, old.length, ...cleaned);
     retireOrphanedSnapshots(log);
     await disk.syncAsync(dir);
-    segments.listFlushed([cleaned]);
+    segments.listFlushed(cleaned);
   } catch (error) {
     throw log.fail('a cleaned segment could not be swapped in', error);
   }
 }
 
+/** Runs a job that leaves `.cleaned` files, and has `swap` take its reports in order. None is taken after a failure. */
+export async function runAndSwap<Input, Output, Report>(
+  log: Log,
+  job: Job<Input, Output, Report>,
+  input: Input,
+  options: { signal: AbortSignal; swap(report: Report): Promise<void> },
+): Promise<Output> {
+  await removeCleanedFiles(log);
+  const swapFailure = new AbortController();
+  const signal = AbortSignal.any([options.signal, swapFailure.signal]);
+  let swaps = Promise.resolve();
+  const onReport = (report: Report): void => {
+    swaps = swaps
+      .then(() => (signal.aborted ? undefined : options.swap(report)))
+      .catch((error: unknown) => swapFailure.abort(error));
+  };
+  try {
+    const result = await log.context.workers.run(job, input, { signal, onReport });
+    await swaps;
+    signal.throwIfAborted();
+    return result;
+  } catch (error) {
+    await swaps;
+    // Beside a half-made swap, the `.cleaned` files are what tells recovery to undo it.
+    if (!log.failure) await removeCleanedFiles(log).catch(() => {});
+    throw error;
+  }
+}
+
 /** A failed pass's files must go before the next swap, or recovery would take that swap for unfinished. */
-export async function removeCleanedFiles({ context: { disk }, dir }: Log): Promise<void> {
+async function removeCleanedFiles({ context: { disk }, dir }: Log): Promise<void> {
   for (const { offset, kind, stage } of listPartition(disk, dir).leftovers) {
     if (stage === '.cleaned') await disk.removeAsync(pathOf(dir, offset, kind, stage));
   }

@@ -7,7 +7,7 @@ import { type CleanedGroup, type CleanInput, type CleanResult, cleanJob } from '
 import { confirmAborted } from '../log/aborted-checks.ts';
 import { audit, readAgain } from '../log/checks.ts';
 import type { Log } from '../log/log.ts';
-import { removeCleanedFiles, swapIn } from '../log/removal.ts';
+import { runAndSwap, swapIn } from '../log/removal.ts';
 import { type CleaningPlan, planCleaning } from '../policy/cleaning.ts';
 import { earliestTimeOf, type LogSummary } from '../policy/summary.ts';
 import type { StoredLog } from './stored-log.ts';
@@ -76,27 +76,11 @@ async function runPass(stored: StoredLog, log: Log, pass: Pass): Promise<CleanRe
   // Only this offset tells a stale replica from a slow one, so it is saved before any tombstone is removed.
   stored.purgedOffset = Math.max(stored.purgedOffset, Math.min(cleanedEverywhereOffset, pass.plan.limitOffset));
   await stored.directory.saveMarks([stored]);
-  await removeCleanedFiles(log);
-  const swapFailure = new AbortController();
-  const signal = AbortSignal.any([pass.signal, swapFailure.signal]);
-  let swaps = Promise.resolve();
-  const onReport = ({ replaces }: CleanedGroup): void => {
-    swaps = swaps
-      .then(() => (signal.aborted ? undefined : swapIn(log, replaces)))
-      .catch((error: unknown) => swapFailure.abort(error));
+  const swap = ({ replaces }: CleanedGroup): Promise<void> => {
+    log.segments.list.wasCleaned = true;
+    return swapIn(log, replaces);
   };
-  try {
-    const input = { ...inputFor(log, pass), cleanedEverywhereOffset };
-    const result = await log.context.workers.run(cleanJob, input, { signal, onReport });
-    await swaps;
-    signal.throwIfAborted();
-    return result;
-  } catch (error) {
-    await swaps;
-    // Beside a half-made swap, the `.cleaned` files are what tells recovery to undo it.
-    if (!log.failure) await removeCleanedFiles(log).catch(() => {});
-    throw error;
-  }
+  return runAndSwap(log, cleanJob, { ...inputFor(log, pass), cleanedEverywhereOffset }, { signal: pass.signal, swap });
 }
 
 /** Audits the dirty segments, which the plan took to be old enough on the word of their indexes. */

@@ -21,6 +21,14 @@ export function rollAgeMsOf(config: LogConfig): number {
   return config.compacts ? Math.min(config.segmentMs, config.maxCompactionLagMs) : config.segmentMs;
 }
 
+/**
+ * The most time that the cleaner puts into one segment. A segment expires by its newest record, so with no limit a cold
+ * key would be merged into ever younger segments, and stay for ever.
+ */
+export function mergeSpanMsOf(config: LogConfig): number {
+  return config.deletes && config.retentionMs < Infinity ? config.segmentMs : Infinity;
+}
+
 /** Why `batch` must begin a new segment, if it must. Age is measured between records, not by the clock. */
 export function planRoll(
   segment: RollState,

@@ -1,0 +1,168 @@
+// A purge takes single records out of a log, for a maximum age or an erasure. Unlike compaction it keeps every batch,
+// if only as a bare header. So the log gets no gaps that could pass for damage, all replicas keep the same batch
+// boundaries, and producers and transactions are replayed as before.
+
+import { openRecords, type RecordCursor, timestampAt } from '../../record/cursor.ts';
+import { Attribute, type BatchHeader } from '../../record/header.ts';
+import { type Erasure, ErasureMatcher } from './erasure.ts';
+import type { OffsetMap } from './offset-map.ts';
+import { offsetAt } from './segment-reader.ts';
+import { Survivors } from './survivors.ts';
+
+/** Which records must go. Plain data. */
+export interface PurgeRule {
+  /** The log start offset. */
+  readonly belowOffset: number;
+  /** A record has expired if it has a timestamp before the first of these, or an offset below the second. */
+  readonly expiry?: { readonly stampedBeforeMs: number; readonly arrivedBelowOffset: number } | undefined;
+  readonly erasures: readonly Erasure[];
+}
+
+/** What a purge has removed from some batches, or would remove, and what it has left. Each record counts once. */
+export interface PurgeTally {
+  /** The counts are in the order of the rule's erasures. They include records below the log's start. */
+  erased: number[];
+  belowStart: number;
+  expired: number;
+  /** These are earlier records of a compacted log's keys whose later records have gone. */
+  superseded: number;
+  /** The removed records that consumers could read lie between these, inclusive. They are Infinity and -1 for none. */
+  firstOffset: number;
+  lastOffset: number;
+  /** The oldest timestamp among the records that are left, or Infinity. */
+  oldestTimestamp: number;
+  /** The first record that is due and has to wait, or Infinity. See `KeyedPurge`. */
+  heldOffset: number;
+}
+
+/**
+ * In a compacted log, the removal of a record by its age or a header must take its key's earlier records along, or an
+ * old value would return. The record must be known to be committed for that, so one that is not has to wait.
+ */
+export interface KeyedPurge {
+  /** This has the keys of the committed records that go, as `noteKeys` finds them. */
+  readonly map: OffsetMap;
+  /** The map is complete below this offset, which is at most the high watermark. */
+  mappedEndOffset: number;
+  readonly lastStableOffset: number;
+}
+
+type Cause = 'below-start' | 'erased-key' | 'erased-header' | 'expired';
+
+/** Decides what becomes of each batch, in any order. */
+export class PurgeFilter {
+  #tally: PurgeTally;
+  readonly #rule: PurgeRule;
+  readonly #keyed: KeyedPurge | undefined;
+  readonly #matchers: readonly ErasureMatcher[];
+  readonly #survivors = new Survivors();
+  /** The place of the erasure that `#causeOf` has last found to match. */
+  #matched = 0;
+
+  constructor(rule: PurgeRule, keyed?: KeyedPurge) {
+    this.#rule = rule;
+    this.#keyed = keyed;
+    this.#matchers = rule.erasures.map((erasure) => new ErasureMatcher(erasure));
+    this.#tally = this.#emptyTally();
+  }
+
+  #emptyTally(): PurgeTally {
+    const counts = { erased: this.#matchers.map(() => 0), belowStart: 0, expired: 0, superseded: 0 };
+    return { ...counts, firstOffset: Infinity, lastOffset: -1, oldestTimestamp: Infinity, heldOffset: Infinity };
+  }
+
+  /** Returns the tally of the batches since the last call. */
+  takeTally(): PurgeTally {
+    const tally = this.#tally;
+    this.#tally = this.#emptyTally();
+    return tally;
+  }
+
+  /** Takes a v2 batch. Returns the same buffer if nothing changes, or else a new batch that the next call reuses. */
+  filter(batch: Buffer, header: BatchHeader): Buffer {
+    if (header.attributes & Attribute.control || header.recordCount === 0) return batch;
+    const [survivors, tally] = [this.#survivors, this.#tally];
+    survivors.clear();
+    let offset = header.baseOffset;
+    for (const cursor = openRecords(batch, header); cursor.next(); ) {
+      offset = offsetAt(cursor, header, offset);
+      const timestamp = timestampAt(cursor, header);
+      if (this.#removes(cursor, header, offset, timestamp)) {
+        if (offset < this.#rule.belowOffset) continue;
+        tally.firstOffset = Math.min(tally.firstOffset, offset);
+        tally.lastOffset = Math.max(tally.lastOffset, offset);
+      } else {
+        if (timestamp >= 0 && timestamp < tally.oldestTimestamp) tally.oldestTimestamp = timestamp;
+        survivors.add(cursor, header);
+      }
+    }
+    if (survivors.count === header.recordCount) return batch;
+    return survivors.rebuild(header, header.attributes & Attribute.deleteHorizon ? header.baseTimestamp : undefined);
+  }
+
+  /** Maps the keys whose earlier records must go. Returns the offset of the first that did not fit, if the map fills. */
+  noteKeys(batch: Buffer, header: BatchHeader): number | undefined {
+    if (header.attributes & Attribute.control || !this.#keyed || this.#isUndecided(header, header.baseOffset))
+      return undefined;
+    let offset = header.baseOffset;
+    for (const cursor = openRecords(batch, header); cursor.next(); ) {
+      offset = offsetAt(cursor, header, offset);
+      const cause = this.#causeOf(cursor, header, offset, timestampAt(cursor, header));
+      if (!takesEarlier(cause, cursor)) continue;
+      if (!this.#keyed.map.put(cursor.bytes, cursor.keyAt, cursor.keyBytes, offset)) return offset;
+    }
+    return undefined;
+  }
+
+  #removes(cursor: RecordCursor, header: BatchHeader, offset: number, timestamp: number): boolean {
+    const tally = this.#tally;
+    const cause = this.#causeOf(cursor, header, offset, timestamp);
+    if (takesEarlier(cause, cursor) && this.#isUndecided(header, offset)) {
+      tally.heldOffset = Math.min(tally.heldOffset, offset);
+      return false;
+    }
+    if (cause === 'below-start') tally.belowStart++;
+    else if (cause === 'expired') tally.expired++;
+    else if (cause) tally.erased[this.#matched] = (tally.erased[this.#matched] as number) + 1;
+    else if (cursor.keyBytes >= 0 && this.#keyed?.map.supersedes(cursor.bytes, cursor.keyAt, cursor.keyBytes, offset))
+      tally.superseded++;
+    else return false;
+    return true;
+  }
+
+  #causeOf(cursor: RecordCursor, header: BatchHeader, offset: number, timestamp: number): Cause | undefined {
+    const { belowOffset, expiry } = this.#rule;
+    const matchers = this.#matchers;
+    for (this.#matched = 0; this.#matched < matchers.length; this.#matched++) {
+      const matcher = matchers[this.#matched] as ErasureMatcher;
+      if (!matcher.covers(header)) continue;
+      if (matcher.hasKeyOf(cursor)) return 'erased-key';
+      if (matcher.hasHeaderOf(cursor)) return 'erased-header';
+    }
+    if (offset < belowOffset) return 'below-start';
+    const hasExpired =
+      expiry && (offset < expiry.arrivedBelowOffset || (timestamp >= 0 && timestamp < expiry.stampedBeforeMs));
+    return hasExpired ? 'expired' : undefined;
+  }
+
+  #isUndecided({ attributes }: BatchHeader, offset: number): boolean {
+    const keyed = this.#keyed;
+    if (!keyed) return false;
+    const mayAbort = (attributes & Attribute.transactional) !== 0 && offset >= keyed.lastStableOffset;
+    return mayAbort || offset >= keyed.mappedEndOffset;
+  }
+}
+
+/** An erased key, and the log's start, cover the earlier records by themselves. */
+function takesEarlier(cause: Cause | undefined, { keyBytes }: RecordCursor): boolean {
+  return (cause === 'expired' || cause === 'erased-header') && keyBytes >= 0;
+}
+
+/** Whether a rule can remove a key's later record without its earlier ones. */
+export function needsKeys({ expiry, erasures }: PurgeRule): boolean {
+  return expiry !== undefined || erasures.some(({ headers }) => headers.length > 0);
+}
+
+export function removedCountOf({ erased, belowStart, expired, superseded }: PurgeTally): number {
+  return erased.reduce((sum, count) => sum + count, belowStart + expired + superseded);
+}

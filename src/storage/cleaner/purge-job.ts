@@ -1,0 +1,184 @@
+import type { File } from '../../platform/disk/disk.ts';
+import type { Job, JobContext, Steps } from '../../platform/threads/jobs.ts';
+import { AbortedFilter } from '../../record/aborted-filter.ts';
+import { Attribute, type BatchHeader, readHeader } from '../../record/header.ts';
+import { readTxnIndex } from '../format/index-format.ts';
+import type { SegmentSummary } from '../policy/summary.ts';
+import { loadAborted } from './batch-filter.ts';
+import { CleanedSegment, type OutputTools } from './cleaned-segment.ts';
+import { OffsetMap } from './offset-map.ts';
+import { type KeyedPurge, PurgeFilter, type PurgeRule, type PurgeTally } from './purge-filter.ts';
+import { Pace, SegmentReader } from './segment-reader.ts';
+
+const BUFFER_BYTES = 1 << 20;
+const MAP_BYTES = 64 << 20;
+const MAP_LOAD_FACTOR = 0.9;
+/** One split makes at most this many segments. The last takes the rest, and is split again in its turn. */
+const MAX_PIECES = 256;
+
+export interface PurgeInput {
+  dir: string;
+  rule: PurgeRule;
+  /** These are in order. */
+  segments: readonly SegmentSummary[];
+  indexIntervalBytes: number;
+  /** Nothing is written. */
+  isDryRun: boolean;
+  /** A segment is split where its timestamps have risen by more than this, and where the log starts. */
+  sliceMs: number | undefined;
+  /** This is set for a compacted log, if the rule `needsKeys`. */
+  keyed:
+    | {
+        /** All of the log's segments. Those before `segments` are purged too, if a key's later record goes. */
+        all: readonly SegmentSummary[];
+        highWatermark: number;
+        lastStableOffset: number;
+        hashKey: Uint8Array;
+      }
+    | undefined;
+}
+
+/** One segment that has been read. If it `isRewritten`, its pieces are synced `.cleaned` files that the caller owns. */
+export interface PurgedSegment {
+  readonly baseOffset: number;
+  readonly endOffset: number;
+  readonly sizeBytes: number;
+  readonly isRewritten: boolean;
+  /** There is one, with the segment's own base, unless the segment has been split. */
+  readonly pieces: readonly { readonly baseOffset: number; readonly tally: PurgeTally }[];
+  /** Records below this offset go in this job whose keys' earlier records go with them. It is 0 if there are none. */
+  readonly keyedEndOffset: number;
+}
+
+/** Resolves to the offset from which another job must go on since the map of keys was full, or to Infinity. */
+export const purgeJob: Job<PurgeInput, number, PurgedSegment> = {
+  name: 'purge',
+  *run(input, context) {
+    const map = input.keyed && new OffsetMap(input.keyed.hashKey, MAP_BYTES, MAP_LOAD_FACTOR);
+    try {
+      return yield* purge(input, context, map);
+    } finally {
+      map?.release();
+    }
+  },
+};
+
+interface Pass extends OutputTools {
+  input: PurgeInput;
+  reader: SegmentReader;
+  filter: PurgeFilter;
+}
+
+function* purge(input: PurgeInput, context: JobContext<PurgedSegment>, map: OffsetMap | undefined): Steps<number> {
+  const { dir, rule, indexIntervalBytes, keyed } = input;
+  const { disk, clock } = context;
+  const pace = new Pace(clock, Infinity);
+  const keys = keyed && map && { map, mappedEndOffset: keyed.highWatermark, lastStableOffset: keyed.lastStableOffset };
+  const [reader, filter] = [new SegmentReader(disk, dir, BUFFER_BYTES, pace), new PurgeFilter(rule, keys)];
+  const buffer = Buffer.allocUnsafeSlow(input.isDryRun ? 0 : BUFFER_BYTES);
+  const pass = { disk, dir, indexIntervalBytes, buffer, pace, input, reader, filter };
+  const { keyedEndOffset = 0, fullAtOffset = Infinity } = keyed && keys ? yield* mapKeys(pass, keyed.all, keys) : {};
+  const fromOffset = input.segments[0]?.baseOffset ?? 0;
+  const earlier = keyedEndOffset > 0 ? keyed?.all.filter(({ baseOffset }) => baseOffset < fromOffset) : undefined;
+  // The oldest segment comes first, so that a crash never leaves a key's earlier value without its later one.
+  for (const segment of [...(earlier ?? []), ...input.segments]) {
+    if (segment.baseOffset > fullAtOffset) break;
+    context.report({ ...(yield* purgeSegment(pass, segment)), keyedEndOffset });
+  }
+  return fullAtOffset;
+}
+
+function* mapKeys(
+  { disk, dir, input, reader, filter }: Pass,
+  all: readonly SegmentSummary[],
+  keys: KeyedPurge,
+): Steps<{ keyedEndOffset?: number; fullAtOffset?: number | undefined }> {
+  const aborted = new AbortedFilter(yield* loadAborted(disk, dir, all, Infinity));
+  let fullAtOffset: number | undefined;
+  const visit = (batch: Buffer, header: BatchHeader): boolean => {
+    if (!aborted.transactionOf(header)) fullAtOffset = filter.noteKeys(batch, header);
+    return fullAtOffset === undefined;
+  };
+  for (const segment of input.segments) if (!(yield* reader.read(segment, visit))) break;
+  keys.map.seal({ isSparse: true });
+  keys.mappedEndOffset = fullAtOffset ?? keys.mappedEndOffset;
+  return { keyedEndOffset: keys.map.lastOffset + 1, fullAtOffset };
+}
+
+function* purgeSegment(pass: Pass, segment: SegmentSummary): Steps<Omit<PurgedSegment, 'keyedEndOffset'>> {
+  const { disk, dir, input, filter } = pass;
+  const { baseOffset, endOffset, sizeBytes, modifiedMs } = segment;
+  const aborted = input.isDryRun ? [] : readTxnIndex(disk, dir, baseOffset);
+  const outputs = [new CleanedSegment(pass, baseOffset)];
+  const pieces: { baseOffset: number; tally: PurgeTally }[] = [];
+  const slicer = new Slicer(input);
+  let output = outputs[0] as CleanedSegment;
+  let kept: Buffer;
+  let [isChanged, splitOffset] = [false, -1];
+
+  const visit = (batch: Buffer, header: BatchHeader, stored: Buffer): boolean => {
+    splitOffset = slicer.splitsBefore(header) && outputs.length < MAX_PIECES ? header.baseOffset : -1;
+    if (splitOffset >= 0) pieces.push({ baseOffset: output.baseOffset, tally: filter.takeTally() });
+    kept = filter.filter(batch, header);
+    isChanged = kept !== batch;
+    if (!isChanged) kept = stored;
+    return true;
+  };
+  function* finishPiece(pieceEndOffset: number): Steps<void> {
+    const own = aborted.filter(
+      ({ markerOffset }) => markerOffset >= output.baseOffset && markerOffset < pieceEndOffset,
+    );
+    yield* output.finish(own, modifiedMs);
+  }
+  function* beginAndWrite(source: File): Steps<void> {
+    if (!output.hasBegun) yield* output.begin(source);
+    if (splitOffset >= 0) {
+      yield* finishPiece(splitOffset);
+      output = new CleanedSegment(pass, splitOffset);
+      outputs.push(output);
+      yield* output.begin();
+    }
+    output.append(kept, readHeader(kept, 0));
+  }
+  const write = (source: File): Steps<void> | undefined => {
+    if (splitOffset >= 0 || (isChanged && !output.hasBegun)) return beginAndWrite(source);
+    output.append(kept, readHeader(kept, 0));
+    return undefined;
+  };
+
+  let isFinished = false;
+  try {
+    yield* pass.reader.read(segment, visit, input.isDryRun ? undefined : write);
+    if (output.hasBegun) yield* finishPiece(endOffset);
+    pieces.push({ baseOffset: output.baseOffset, tally: filter.takeTally() });
+    isFinished = true;
+    return { baseOffset, endOffset, sizeBytes, isRewritten: output.hasBegun, pieces };
+  } finally {
+    if (!isFinished) for (const each of outputs) each.discard();
+  }
+}
+
+/** Finds where to split a segment, so that its pieces can be deleted whole as the log's start passes them. */
+class Slicer {
+  readonly #sliceMs: number | undefined;
+  readonly #startOffset: number;
+  #previousOffset: number | undefined;
+  #pieceStartMs = -1;
+
+  constructor({ sliceMs, isDryRun, rule }: PurgeInput) {
+    this.#sliceMs = isDryRun ? undefined : sliceMs;
+    this.#startOffset = rule.belowOffset;
+  }
+
+  splitsBefore({ lastOffset, maxTimestamp, attributes }: BatchHeader): boolean {
+    const previousOffset = this.#previousOffset;
+    this.#previousOffset = lastOffset;
+    if (this.#sliceMs === undefined || lastOffset < this.#startOffset) return false;
+    // A marker has the broker's time, and the records around it may have any other.
+    const timestamp = attributes & Attribute.control ? -1 : maxTimestamp;
+    const isFirstKept = previousOffset !== undefined && previousOffset < this.#startOffset;
+    const splits = isFirstKept || (this.#pieceStartMs >= 0 && timestamp - this.#pieceStartMs > this.#sliceMs);
+    if (splits || this.#pieceStartMs < 0) this.#pieceStartMs = timestamp;
+    return splits;
+  }
+}
