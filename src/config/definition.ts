@@ -164,6 +164,11 @@ export function atLeast(min: number): Rule {
   return between(min, Infinity);
 }
 
+export function unlimitedOrAtLeast(min: number): Rule {
+  const reason = `Value must be at least ${min}, or -1 for no limit`;
+  return ruleOf(`${min} or more, or -1`, (value) => value !== -1 && value < min && reason);
+}
+
 export function aboveZero(max = Infinity): Rule {
   const allows = max === Infinity ? 'above 0' : `above 0, and at most ${max}`;
   return ruleOf(allows, (value) => (value <= 0 || value > max) && `Value must be ${allows}`);

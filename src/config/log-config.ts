@@ -20,12 +20,15 @@ export interface LogConfig {
   readonly compressionType: Codec | 'producer';
   readonly compressionLevels: { readonly gzip: number; readonly lz4: number; readonly zstd: number };
   readonly deleteRetentionMs: number;
+  /** This is at most a thousandth of the maximum age. */
   readonly fileDeleteDelayMs: number;
   readonly flushMessages: number;
   readonly flushMs: number;
   readonly indexIntervalBytes: number;
   /** `klamm.deletion.hold` is set, so neither retention nor compaction removes a record, from either tier. */
   readonly isDeletionHeld: boolean;
+  /** `klamm.retention.max.ms`. */
+  readonly maxAgeMs: number;
   readonly maxCompactionLagMs: number;
   readonly maxDecompressedMessageBytes: number;
   readonly maxMessageBytes: number;
@@ -63,6 +66,7 @@ export function resolveLogConfig(topic: Configs, layers: ConfigLayers): LogConfi
   const isTiered = value('remote.storage.enable') === true && hasRemoteStorage(layers);
   const localLimit = (name: 'retention.bytes' | 'retention.ms'): number =>
     unlimitedIfNegative(number(number(`local.${name}`) === -2 ? name : `local.${name}`));
+  const maxAgeMs = unlimitedIfNegative(number('klamm.retention.max.ms'));
   return {
     // A broker's default can give a tiered topic any cleanup policy. As in Kafka, its segments expire even if the
     // policy is empty.
@@ -83,12 +87,13 @@ export function resolveLogConfig(topic: Configs, layers: ConfigLayers): LogConfi
       zstd: number('compression.zstd.level'),
     },
     deleteRetentionMs: number('delete.retention.ms'),
-    fileDeleteDelayMs: number('file.delete.delay.ms'),
+    fileDeleteDelayMs: Math.min(number('file.delete.delay.ms'), Math.floor(maxAgeMs / 1000)),
     flushMessages: number('flush.messages'),
     flushMs: number('flush.ms'),
     writeCaching: value('klamm.write.caching') === true,
     indexIntervalBytes: number('index.interval.bytes'),
     isDeletionHeld: isDeletionHeld(layers),
+    maxAgeMs,
     maxCompactionLagMs: number('max.compaction.lag.ms'),
     maxDecompressedMessageBytes: number('max.decompressed.message.bytes'),
     maxMessageBytes: number('max.message.bytes'),

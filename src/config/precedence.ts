@@ -12,7 +12,7 @@ import {
   type Value,
 } from './definition.ts';
 import { type BrokerConfigName, brokerDefinitionOf } from './definitions/broker.ts';
-import { TOPIC_CONFIGS } from './definitions/topic.ts';
+import { NOT_FOR_INTERNAL_TOPICS, TOPIC_CONFIGS } from './definitions/topic.ts';
 
 /** The broker's configs as text, from the highest precedence down. */
 export interface ConfigLayers {
@@ -29,6 +29,13 @@ export interface ConfigLayers {
 /** The layers of a broker whose metadata has not been read, or has no dynamic configs. */
 export function staticLayers(file: Configs): ConfigLayers {
   return { broker: new Map(), cluster: new Map(), file };
+}
+
+/** The layers without the defaults that internal topics are exempt from. */
+export function internalTopicLayers(layers: ConfigLayers): ConfigLayers {
+  const exempt = NOT_FOR_INTERNAL_TOPICS.flatMap((name) => TOPIC_CONFIGS.get(name)?.synonyms ?? []);
+  const without = (layer: Configs): Configs => new Map([...layer].filter(([name]) => !exempt.includes(name)));
+  return { ...layers, broker: without(layers.broker), cluster: without(layers.cluster), file: without(layers.file) };
 }
 
 const MINUTE_MS = 60_000n;
@@ -163,6 +170,7 @@ const KEEPS_MORE: ReadonlyMap<string, Choice> = new Map([
   ['cleanup.policy', common],
   ['delete.retention.ms', larger],
   ['delete.topic.enable', both],
+  ['klamm.retention.max.ms', larger],
   ['min.compaction.lag.ms', larger],
   ['offsets.retention.minutes', larger],
   ['retention.bytes', larger],

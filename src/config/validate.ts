@@ -2,7 +2,7 @@ import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import { storageConflicts } from './broker-config.ts';
 import { type Configs, invalidValue, rejectionOf, type Scope, toList } from './definition.ts';
 import { brokerDefinitionOf } from './definitions/broker.ts';
-import { TOPIC_CONFIGS } from './definitions/topic.ts';
+import { NOT_FOR_INTERNAL_TOPICS, TOPIC_CONFIGS } from './definitions/topic.ts';
 import { inJavaOrder } from './java-order.ts';
 import { brokerValue, type ConfigLayers, topicValue } from './precedence.ts';
 import { hasRemoteStorage } from './remote-config.ts';
@@ -69,6 +69,15 @@ export function validateTopicConfigs(
   return topic;
 }
 
+/** `entries` are about to be set on the internal topic `topic`. */
+export function checkInternalTopicConfigs(topic: string, entries: readonly ConfigEntry[]): void {
+  const barred = entries.find(({ name, value }) => value !== null && NOT_FOR_INTERNAL_TOPICS.includes(name));
+  if (!barred) return;
+  throw invalidConfig(
+    `${barred.name} cannot be set on ${topic}. Internal topics are exempt, since the broker's own state is in them.`,
+  );
+}
+
 // The checks for tiering use Kafka's order and messages, because Kafka's tools print them.
 
 const LIMITS = ['retention.bytes', 'retention.ms'];
@@ -130,6 +139,8 @@ interface BrokerChange {
 }
 
 const MIN_ISR = 'min.insync.replicas';
+/** Replicas copy each other's deletions, so in a cluster these have one value for all brokers. */
+const CLUSTER_WIDE: readonly string[] = ['klamm.log.retention.max.ms'];
 const NO_TOPIC: Configs = new Map();
 
 function rejectScope(names: readonly string[], scope: Scope, message: string): void {
@@ -153,6 +164,9 @@ function checkValues({ layer, named, after }: BrokerChange): void {
   }
   if (layer === 'cluster') {
     rejectScope(names, 'broker', 'Cannot update these configs at default cluster level, broker id must be specified');
+  } else if (after.file.get('klamm.etcd.endpoints')) {
+    const shared = names.find((name) => CLUSTER_WIDE.includes(name));
+    if (shared) throw invalidRequest(`${shared} has one value for a whole cluster. Set it with --broker-defaults.`);
   }
 }
 

@@ -1,7 +1,8 @@
 import type { Configs } from '../config/definition.ts';
-import { type ConfigLayers, deletingPartOf } from '../config/precedence.ts';
+import { type ConfigLayers, deletingPartOf, internalTopicLayers } from '../config/precedence.ts';
 import type { MetadataImage } from './image.ts';
 import { configRecord, type MetadataRecord, OwnResourceType, ResourceType } from './records.ts';
+import { isInternalTopic } from './topic-names.ts';
 
 const FILE = 'file';
 
@@ -25,4 +26,9 @@ export function readLayers(image: MetadataImage, nodeId: number, file: Configs):
     if (text !== undefined) peers.set(id, layersOf(id, new Map(JSON.parse(text))));
   }
   return { ...layersOf(nodeId, file), peers };
+}
+
+/** The layers that give a topic its defaults. */
+export function layersOfTopic(name: string, layers: ConfigLayers): ConfigLayers {
+  return isInternalTopic(name) ? internalTopicLayers(layers) : layers;
 }

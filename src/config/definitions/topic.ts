@@ -8,6 +8,7 @@ import {
   REPLICAS,
   type Rule,
   type TopicDefinition,
+  unlimitedOrAtLeast,
 } from '../definition.ts';
 
 /** In `synonyms`, which are separated by spaces, `~` stands for the config's own name. */
@@ -19,6 +20,9 @@ type Row = [
   synonyms: string,
   summary: string,
 ];
+
+/** A smaller age is more likely to be meant as days, or as no limit, and would delete every record at once. */
+const MAX_AGE = unlimitedOrAtLeast(1000);
 
 // Of several bad values Kafka reports the first in this order.
 // biome-ignore format: a table
@@ -93,6 +97,8 @@ const ROWS = [
     'Whether turning remote storage off deletes what it holds.'],
   ['klamm.write.caching', 'boolean', 'false', null, '~',
     'Whether records are acknowledged and read before they are synced to disk, as in Kafka.'],
+  ['klamm.retention.max.ms', 'long', '-1', MAX_AGE, 'klamm.log.retention.max.ms',
+    'No record is kept beyond this age, under any cleanup policy; -1 for no limit. Internal topics are exempt.'],
   ['internal.segment.bytes', 'int', null, null, '',
     'Overrides segment.bytes, and has no lower bound. For tests.'],
 ] as const satisfies readonly Readonly<Row>[];
@@ -106,3 +112,6 @@ export const TOPIC_CONFIGS: ReadonlyMap<string, TopicDefinition> = new Map(
     return [name, { name, type, defaultText, rule, synonyms, summary, internal: name.startsWith('internal.') }];
   }),
 );
+
+/** These cannot be set on an internal topic, and the broker's defaults for them do not reach one. */
+export const NOT_FOR_INTERNAL_TOPICS: readonly string[] = ['klamm.retention.max.ms'] satisfies TopicConfigName[];

@@ -1,3 +1,4 @@
+import { checkInternalTopicConfigs } from '../../config/validate.ts';
 import { lazy } from '../../platform/lazy.ts';
 import { type Uuid, ZERO_UUID } from '../../platform/uuid.ts';
 import type { RequestOf } from '../../protocol/api.ts';
@@ -60,6 +61,7 @@ export function decideCreateTopics(
     const { name } = topic;
     try {
       checkName(name, image, takenNames);
+      if (isInternalTopic(name)) checkInternalTopicConfigs(name, topic.configs);
       const settings = rules.validateConfigs(topic.configs);
       const replicas = topic.assignments.length > 0 ? assignedReplicas(topic, rules) : chosenReplicas(topic, rules);
       const id = rules.newTopicId();
