@@ -13,7 +13,7 @@ import { REMOTE_GENERATION, remoteModeOf } from '../config/remote-marks.ts';
 import type { Uuid } from '../platform/uuid.ts';
 import { configRecord, type MetadataRecord, type RecordOf, ResourceType } from './records.ts';
 
-const HOLDER = '-1';
+export const HOLDER = '-1';
 const STORED_NAME = /^topic\.([\w-]{22})\.(klamm\..+)$/;
 
 /** The part of the metadata image that the translation needs. */

@@ -1,7 +1,7 @@
 // Requests of Klamm's own. Their keys are far from Kafka's, and ApiVersions does not list them.
 import type { Api } from './api.ts';
 
-const OWN = { minVersion: 0, maxVersion: 0, isOwn: true } as const;
+export const OWN = { minVersion: 0, maxVersion: 0, isOwn: true } as const;
 
 /** A replica that lacks batches sends this to any other replica. */
 export const FetchSpan = {

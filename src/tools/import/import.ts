@@ -1,5 +1,6 @@
 import { dirname, isAbsolute, relative, sep } from 'node:path';
 import { formatBytes } from '../../config/units.ts';
+import { isErasureRecord } from '../../metadata/erasure-orders.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
 import type { LocalMetadata } from '../../metadata/local/local-controller.ts';
 import { partitionRecord } from '../../metadata/partition.ts';
@@ -181,14 +182,14 @@ function missingCoordinator(node: LocalMetadata, { topics }: ImportPlan, { recov
 }
 
 /**
- * Gives the users, ACLs, quotas and tokens, and the configs of groups and of the whole cluster, but not those of single
- * brokers.
+ * Gives the users, ACLs, quotas, tokens and orders to erase, and the configs of groups and of the whole cluster, but not
+ * those of single brokers.
  */
 function carried(image: MetadataImage | undefined): MetadataRecord[] {
   return [...(image?.records() ?? [])].filter((record) => {
     if (record.type !== 'Config') return !['FeatureLevel', 'Topic', 'Partition', 'ProducerIds'].includes(record.type);
     if (record.resourceType !== ResourceType.broker) return record.resourceType !== ResourceType.topic;
-    return record.resourceName === '' && !CLUSTER_ONLY.test(record.name);
+    return isErasureRecord(record) || (record.resourceName === '' && !CLUSTER_ONLY.test(record.name));
   });
 }
 

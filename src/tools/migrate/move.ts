@@ -5,6 +5,7 @@ import { resolveBrokerConfig } from '../../config/broker-config.ts';
 import { resolveClusterConfig } from '../../config/cluster-config.ts';
 import { brokerValue, staticLayers } from '../../config/precedence.ts';
 import { deletedOffsetOf } from '../../metadata/deleted-offsets.ts';
+import { isErasureRecord } from '../../metadata/erasure-orders.ts';
 import { readCluster, readClusterId, seedCluster } from '../../metadata/etcd/transfer.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
 import { removeEndMarks } from '../../metadata/local/metadata-dir.ts';
@@ -248,7 +249,7 @@ function isCarried(record: MetadataRecord, nodeId: number): boolean {
   }
   const isOthers = record.resourceType === ResourceType.broker && !['', String(nodeId)].includes(record.resourceName);
   const isClusters = Object.values<number>(OwnResourceType).includes(record.resourceType);
-  return !isOthers && !isClusters && !record.name.includes('.throttled.');
+  return isErasureRecord(record) || (!isOthers && !isClusters && !record.name.includes('.throttled.'));
 }
 
 function singleRecords(disk: Disk, { nodeId, directories }: Move, image: MetadataImage): MetadataRecord[] {
