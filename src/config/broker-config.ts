@@ -1,8 +1,11 @@
-import { ConfigError, toList, unlimitedIfNegative } from './definition.ts';
+import { ConfigError, toList, toNumber, unlimitedIfNegative } from './definition.ts';
 import { parseOverrides } from './definitions/network.ts';
 import { resolveListeners } from './listeners.ts';
 import { agreedValue, brokerReader, brokerValue, type ConfigLayers } from './precedence.ts';
 import { resolveSecurity } from './security-config.ts';
+import { formatBytes } from './units.ts';
+
+export const BUDGET = 'klamm.log.dir.max.bytes';
 
 export type StorageConfig = ReturnType<typeof resolveStorageConfig>;
 export type CleanerConfig = StorageConfig['cleaner'];
@@ -47,6 +50,8 @@ export function resolveStorageConfig(layers: ConfigLayers) {
     startOffsetCheckpointIntervalMs: number('log.flush.start.offset.checkpoint.interval.ms'),
     highWatermarkCheckpointIntervalMs: number('replica.high.watermark.checkpoint.interval.ms'),
     recoveryThreadsPerDirectory: number('num.recovery.threads.per.data.dir'),
+    /** This is the budget of each log directory. */
+    maxDirectoryBytes: unlimitedIfNegative(toNumber(agreedValue(BUDGET, layers))),
     reserveBytes: number('klamm.log.dir.reserve.bytes'),
     scrubIntervalMs: number('klamm.log.scrub.interval.ms'),
     producerIdExpirationMs: number('producer.id.expiration.ms'),
@@ -83,9 +88,24 @@ export function resolveBrokerConfig(layers: ConfigLayers) {
   } as const;
 }
 
+/** A partition with one record has a directory, and up to seven files of a block each. */
+const BYTES_PER_PARTITION = 32 << 10;
+const MIN_RECORD_ROOM_BYTES = 1 << 20;
+
+/** Explains why the budget in these layers is too small for a log directory with this many partitions, if it is. */
+export function budgetRejection(layers: ConfigLayers, partitionCount = 0): string | undefined {
+  const { number } = brokerReader(layers);
+  const [maxBytes, reserveBytes] = [unlimitedIfNegative(number(BUDGET)), number('klamm.log.dir.reserve.bytes')];
+  const leastBytes = 2 * reserveBytes + partitionCount * BYTES_PER_PARTITION + MIN_RECORD_ROOM_BYTES;
+  if (maxBytes >= leastBytes) return undefined;
+  const partitions =
+    partitionCount > 0 ? `, ${formatBytes(BYTES_PER_PARTITION)} for each of ${partitionCount} partitions` : '';
+  return `${BUDGET}=${maxBytes} leaves no room for records. A log directory needs twice klamm.log.dir.reserve.bytes (${formatBytes(reserveBytes)})${partitions} and ${formatBytes(MIN_RECORD_ROOM_BYTES)} more. Set at least ${leastBytes}, or -1 for no budget.`;
+}
+
 const MIN_DEDUPE_BYTES_PER_THREAD = 1024 * 1024;
 
-/** Finds storage configs that are each valid but conflict. The messages are Kafka's. */
+/** Finds storage configs that are each valid but conflict. For Kafka's configs, the messages are Kafka's. */
 export function storageConflicts(layers: ConfigLayers): ConfigError[] {
   const { logDirs, cleaner } = resolveStorageConfig(layers);
   const conflicts: ConfigError[] = [];
@@ -96,6 +116,9 @@ export function storageConflicts(layers: ConfigLayers): ConfigError[] {
   if (Math.floor(cleaner.dedupeBufferBytes / cleaner.threads) <= MIN_DEDUPE_BYTES_PER_THREAD) {
     reject('log.cleaner.dedupe.buffer.size', 'log.cleaner.dedupe.buffer.size must be at least 1MB per cleaner thread.');
   }
+
+  const tooSmall = budgetRejection(layers);
+  if (tooSmall) conflicts.push(new ConfigError(BUDGET, tooSmall));
 
   const cordoned = toList(brokerValue('cordoned.log.dirs', layers));
   const missing = cordoned.filter((directory) => !logDirs.includes(directory)).join(', ');

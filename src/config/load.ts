@@ -129,7 +129,7 @@ export function loadConfigs(sources: ConfigSources): { settings: ReadonlyMap<str
     if (winners.get(ADVERTISED)?.source === 'image' && !isAdvertisable(layers)) settings.delete(ADVERTISED);
     errors.push(...settleListeners(settings, layers, warnings), ...openedByVariable(assignments, layers));
   }
-  if (allValid(/^log\.(dir|cleaner)/)) errors.push(...storageConflicts(layers));
+  if (allValid(/^(klamm\.)?log\.(dir|cleaner)/)) errors.push(...storageConflicts(layers));
   if (allValid(/remote\./)) errors.push(...remoteConflicts(layers));
   if (allValid(/^klamm\.etcd\./)) errors.push(...clusterConflicts(layers));
   errors.push(...unifyNodeId(settings), ...unsupportedDeployment(given));

@@ -170,6 +170,7 @@ const KEEPS_MORE: ReadonlyMap<string, Choice> = new Map([
   ['cleanup.policy', common],
   ['delete.retention.ms', larger],
   ['delete.topic.enable', both],
+  ['klamm.log.dir.max.bytes', larger],
   ['klamm.retention.max.ms', larger],
   ['min.compaction.lag.ms', larger],
   ['offsets.retention.minutes', larger],

@@ -140,7 +140,7 @@ interface BrokerChange {
 
 const MIN_ISR = 'min.insync.replicas';
 /** Replicas copy each other's deletions, so in a cluster these have one value for all brokers. */
-const CLUSTER_WIDE: readonly string[] = ['klamm.log.retention.max.ms'];
+const CLUSTER_WIDE: readonly string[] = ['klamm.log.dir.max.bytes', 'klamm.log.retention.max.ms'];
 const NO_TOPIC: Configs = new Map();
 
 function rejectScope(names: readonly string[], scope: Scope, message: string): void {

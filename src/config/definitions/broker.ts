@@ -10,6 +10,7 @@ import {
   oneOf,
   requirement,
   SOME_ITEMS,
+  unlimitedOrAtLeast,
 } from '../definition.ts';
 import { CLUSTER_CONFIGS, REPLICATION_CONFIGS } from './cluster.ts';
 import { HTTP_CONFIGS, LIMIT_CONFIGS } from './network.ts';
@@ -197,6 +198,8 @@ const ROWS = [
     'The wait after the start before retention and checkpoints first run.'],
   ['num.recovery.threads.per.data.dir', 'int', '2', atLeast(1), 'both',
     'How many logs of one directory are recovered at a time.'],
+  ['klamm.log.dir.max.bytes', 'long', '-1', unlimitedOrAtLeast(1), 'both',
+    'The budget for all that is in each log directory; -1 for none. The oldest records of the largest topics make room.'],
   ['klamm.log.dir.reserve.bytes', 'long', '4194304', atLeast(0), 'nowhere',
     'Room held back in each log directory, so that a full disk can still be freed. At most a sixteenth of the disk.'],
   ['klamm.log.scrub.interval.ms', 'long', '604800000', atLeast(0), 'nowhere',
