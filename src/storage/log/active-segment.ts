@@ -60,12 +60,13 @@ export class ActiveSegment {
     config: LogConfig,
     nowMs: number,
   ): RollReason | undefined {
-    const { sizeBytes, firstBatchTimestamp } = this.#facts;
+    const { sizeBytes, firstBatchTimestamp, firstWriteMs = nowMs } = this.#facts;
     const first = run[0];
     const state = {
       baseOffset: this.segment.baseOffset,
       sizeBytes: sizeBytes + runBytes,
       firstBatchTimestamp: sizeBytes === 0 && first ? first.header.maxTimestamp : firstBatchTimestamp,
+      firstWriteMs: sizeBytes === 0 ? nowMs : firstWriteMs,
       openedMs: this.#openedMs,
       jitterMs: this.#jitterMs,
       offsetEntries: this.segment.offsets.count + run.length,

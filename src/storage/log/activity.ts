@@ -18,6 +18,8 @@ function ageLimitOf({ compacts, segmentMs, maxCompactionLagMs, segmentJitterMs }
 const ROLL_CAUSES: Record<RollCause, (config: LogConfig) => string> = {
   size: (config) => `the next batch would take it past segment.bytes (${formatBytes(config.segmentBytes)})`,
   age: (config) => `its records would span more than ${ageLimitOf(config)}`,
+  'max-age': (config) =>
+    `its records are to expire together at klamm.retention.max.ms (${formatDuration(config.maxAgeMs)})`,
   'index-full': (config) => `an index has reached segment.index.bytes (${formatBytes(config.segmentIndexBytes)})`,
   'offset-overflow': () => 'the next offset is too far from its first for its indexes',
   'max-lag': (config) => `a record has waited for max.compaction.lag.ms (${formatDuration(config.maxCompactionLagMs)})`,

@@ -1,0 +1,98 @@
+// `klamm.retention.max.ms`. A record expires once it is older than that, by its timestamp or by its arrival. The log's
+// start follows at once, and the bytes have a grace period, which is spent like this:
+//
+//   0 to 1/2      A segment spans no more than this, so under steady traffic it expires whole and is deleted.
+//   3/4           A segment that still has an expired record is rewritten without it.
+//   1             The bytes are gone.
+
+import type { LogConfig } from '../../config/log-config.ts';
+import { earliestTimeOf, type LogSummary, newestTimeOf, type SegmentSummary } from './summary.ts';
+
+const MIN_GRACE_MS = 5000;
+
+type AgeLimit = Pick<LogConfig, 'maxAgeMs'>;
+
+/** A record's bytes are gone this long after it has expired. */
+export function graceMsOf({ maxAgeMs }: AgeLimit): number {
+  return Math.max(maxAgeMs / 100, MIN_GRACE_MS);
+}
+
+/** The most time that a segment should span. It is Infinity without a maximum age. */
+export function ageSpanMsOf(config: AgeLimit): number {
+  return graceMsOf(config) / 2;
+}
+
+/** The first moment at which a record whose age counts from `timeMs` has expired. */
+export function expiryOf(timeMs: number, { maxAgeMs }: AgeLimit): number {
+  return timeMs + maxAgeMs + 1;
+}
+
+/** When a file whose oldest record's age counts from `oldestMs` must be rewritten, unless it has been deleted. */
+export function purgeTimeOf(oldestMs: number, config: AgeLimit): number {
+  return expiryOf(oldestMs, config) + graceMsOf(config) * 0.75;
+}
+
+export type MaxAgeVerdict = {
+  baseOffset: number;
+  /** When its oldest record expires. */
+  firstExpiryMs: number;
+  /** When the last of its records does. */
+  lastExpiryMs: number;
+} & (
+  | { action: 'delete'; reason: 'past-max-age' }
+  /** It is rewritten without its expired records. */
+  | { action: 'purge'; reason: 'spans-max-age' | 'behind-younger-records' }
+  /** At `dueAtMs` it is deleted or rewritten. That is Infinity if time is not enough. */
+  | { action: 'keep'; reason: KeepReason; dueAtMs: number }
+);
+
+type KeepReason = 'no-max-age' | 'empty' | 'too-young' | 'in-grace' | 'deletion-held' | 'not-below-high-watermark';
+
+/**
+ * Gives one verdict for each segment, whatever the cleanup policy. For both tiers, pass `acrossTiers(log)`. A segment
+ * whose records have not been read is judged by its first batch and its largest timestamp, which is only an estimate.
+ */
+export function planMaxAge(log: LogSummary, config: LogConfig, nowMs: number): MaxAgeVerdict[] {
+  /** When the log's start passes the segment at hand. */
+  let passedAtMs = -Infinity;
+  return log.segments.map((segment: SegmentSummary & { oldestMs?: number; newestMs?: number }): MaxAgeVerdict => {
+    const { baseOffset, endOffset, sizeBytes } = segment;
+    const oldestMs = segment.oldestMs ?? earliestTimeOf(segment);
+    const firstExpiryMs = expiryOf(oldestMs, config);
+    const lastExpiryMs = expiryOf(segment.newestMs ?? newestAgeTimeOf(segment, config), config);
+    const times = { baseOffset, firstExpiryMs, lastExpiryMs };
+    const keep = (reason: KeepReason, dueAtMs = Infinity): MaxAgeVerdict => ({
+      ...times,
+      action: 'keep',
+      reason,
+      dueAtMs,
+    });
+    if (config.maxAgeMs === Infinity) return keep('no-max-age');
+    if (sizeBytes === 0) return keep('empty');
+    const isAtFront = passedAtMs <= nowMs;
+    if (endOffset > log.logStartOffset) passedAtMs = Math.max(passedAtMs, lastExpiryMs);
+    const purgeAtMs = purgeTimeOf(oldestMs, config);
+    const dueAtMs = Math.min(passedAtMs, purgeAtMs);
+    if (config.isDeletionHeld) return keep('deletion-held');
+    if (dueAtMs > nowMs) return keep(firstExpiryMs > nowMs ? 'too-young' : 'in-grace', dueAtMs);
+    if (baseOffset >= log.highWatermark) return keep('not-below-high-watermark');
+    if (passedAtMs <= nowMs && endOffset <= log.highWatermark)
+      return { ...times, action: 'delete', reason: 'past-max-age' };
+    return { ...times, action: 'purge', reason: isAtFront ? 'spans-max-age' : 'behind-younger-records' };
+  });
+}
+
+/**
+ * A time by which all of a segment's records had arrived. A file's time can be set to anything, so it is not believed
+ * to be further before a timestamp than the broker would have accepted.
+ */
+export function arrivalBoundOf(
+  { modifiedMs, maxTimestamp }: Pick<SegmentSummary, 'modifiedMs' | 'maxTimestamp'>,
+  config: LogConfig,
+): number {
+  return Math.max(modifiedMs, maxTimestamp - config.timestampAfterMaxMs);
+}
+
+function newestAgeTimeOf(segment: SegmentSummary, config: LogConfig): number {
+  return Math.min(newestTimeOf(segment), arrivalBoundOf(segment, config));
+}
