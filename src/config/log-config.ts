@@ -3,6 +3,7 @@ import { type Configs, INT_MAX, toList, toNumber, unlimitedIfNegative, type Valu
 import type { TopicConfigName } from './definitions/topic.ts';
 import { type ConfigLayers, isDeletionHeld, topicValue } from './precedence.ts';
 import { hasRemoteStorage } from './remote-config.ts';
+import { retentionGroupsOf } from './retention-groups.ts';
 
 export interface TieringConfig {
   /** `remote.log.copy.disable` is not set. */
@@ -37,6 +38,8 @@ export interface LogConfig {
   readonly minInsyncReplicas: number;
   readonly preallocate: boolean;
   readonly retentionBytes: number;
+  /** `klamm.retention.groups`: names, or `*` alone. It is never empty. */
+  readonly retentionGroups?: readonly string[];
   readonly retentionMs: number;
   /** This is `internal.segment.bytes` if that is set, and otherwise `segment.bytes`. */
   readonly segmentBytes: number;
@@ -67,6 +70,7 @@ export function resolveLogConfig(topic: Configs, layers: ConfigLayers): LogConfi
   const localLimit = (name: 'retention.bytes' | 'retention.ms'): number =>
     unlimitedIfNegative(number(number(`local.${name}`) === -2 ? name : `local.${name}`));
   const maxAgeMs = unlimitedIfNegative(number('klamm.retention.max.ms'));
+  const retentionGroups = retentionGroupsOf(topic);
   return {
     // A broker's default can give a tiered topic any cleanup policy. As in Kafka, its segments expire even if the
     // policy is empty.
@@ -102,6 +106,7 @@ export function resolveLogConfig(topic: Configs, layers: ConfigLayers): LogConfi
     minInsyncReplicas: number('min.insync.replicas'),
     preallocate: value('preallocate') === true,
     retentionBytes: unlimitedIfNegative(number('retention.bytes')),
+    ...(retentionGroups && { retentionGroups }),
     retentionMs: unlimitedIfNegative(number('retention.ms')),
     segmentBytes: toNumber(value('internal.segment.bytes') ?? value('segment.bytes')),
     segmentIndexBytes: number('segment.index.bytes'),

@@ -43,6 +43,7 @@ export function deletionTimeOf(
   if (cleanedAtMs !== null) return `cleaned ${when(cleanedAtMs)}`;
   if (reason === 'empty-active-segment') return '-';
   if (reason === 'deletion-held') return CLEANER_WAITS.release;
+  if (reason === 'waiting-for-group') return 'once groups have read it';
   if (reason === 'not-uploaded') return 'after its upload';
   if (state === 'clean' && goesAfterBytes === null) return 'as keys change';
   if (goesAfterBytes !== null) return 'after writes';

@@ -10,6 +10,7 @@ import {
   type TopicDefinition,
   unlimitedOrAtLeast,
 } from '../definition.ts';
+import { GROUP_NAMES } from '../retention-groups.ts';
 
 /** In `synonyms`, which are separated by spaces, `~` stands for the config's own name. */
 type Row = [
@@ -99,6 +100,8 @@ const ROWS = [
     'Whether records are acknowledged and read before they are synced to disk, as in Kafka.'],
   ['klamm.retention.max.ms', 'long', '-1', MAX_AGE, 'klamm.log.retention.max.ms',
     'No record is kept beyond this age, under any cleanup policy; -1 for no limit. Internal topics are exempt.'],
+  ['klamm.retention.groups', 'list', '', GROUP_NAMES, '',
+    'Retention and the removal of tombstones wait for these groups; * for every group with offsets in the topic.'],
   ['internal.segment.bytes', 'int', null, null, '',
     'Overrides segment.bytes, and has no lower bound. For tests.'],
 ] as const satisfies readonly Readonly<Row>[];
@@ -114,4 +117,7 @@ export const TOPIC_CONFIGS: ReadonlyMap<string, TopicDefinition> = new Map(
 );
 
 /** These cannot be set on an internal topic, and the broker's defaults for them do not reach one. */
-export const NOT_FOR_INTERNAL_TOPICS: readonly string[] = ['klamm.retention.max.ms'] satisfies TopicConfigName[];
+export const NOT_FOR_INTERNAL_TOPICS: readonly string[] = [
+  'klamm.retention.max.ms',
+  'klamm.retention.groups',
+] satisfies TopicConfigName[];

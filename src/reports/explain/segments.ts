@@ -4,6 +4,7 @@ import type { LogConfig } from '../../config/log-config.ts';
 import { formatBytes, formatDuration } from '../../config/units.ts';
 import { bytesOf } from '../../platform/lists.ts';
 import { HEADER_BYTES } from '../../record/header.ts';
+import { describeHold } from '../../storage/policy/group-hold.ts';
 import { planTotalRetention, type RetentionVerdict, uploadLag } from '../../storage/policy/retention.ts';
 import { planRoll, rollAgeMsOf } from '../../storage/policy/roll.ts';
 import { acrossTiers, earliestTimeOf, newestTimeOf, type SegmentSummary } from '../../storage/policy/summary.ts';
@@ -161,6 +162,8 @@ function whyOf({ verdict, segment, state, config, goesAfterBytes, nowMs }: Case)
       return 'deletion is on hold until klamm release';
     case 'not-below-high-watermark':
       return 'its last records are not yet below the high watermark';
+    case 'waiting-for-group':
+      return verdict.hold.isFollower ? 'it waits for groups, so the leader decides' : describeHold(verdict.hold);
     case 'not-uploaded':
       return 'it is not in remote storage yet';
     case 'empty-active-segment':

@@ -5,6 +5,7 @@ import { Semaphore } from '../../platform/semaphore.ts';
 import type { Timer } from '../../platform/time/clock.ts';
 import { Timings } from '../../platform/time/timings.ts';
 import { DiskHealth } from '../health/disk-health.ts';
+import type { GroupHold } from '../policy/group-hold.ts';
 import { ProducerBudget } from '../scan/producer-budget.ts';
 import { PageBudget } from './index-file.ts';
 
@@ -29,6 +30,23 @@ export interface LogContext extends Machine {
   readonly damageWatchers: ((dir: string) => void)[];
   /** The batches, by directory and offset, in which a wrong leader epoch has been found. */
   readonly wrongEpochs: Set<string>;
+  /** A node sets this before its background work begins. Without it, a log that waits for groups keeps everything. */
+  groups?: GroupWatcher;
+}
+
+/** Records from `fromOffset` to below `endOffset` have been removed without waiting for any group. */
+export interface LostRecords {
+  readonly cause: 'maximum-age' | 'erasure';
+  readonly fromOffset: number;
+  readonly endOffset: number;
+}
+
+/** The consumer groups' offsets, as logs need them. `groups.ts` has the rules for using this. */
+export interface GroupWatcher {
+  readonly isFresh: boolean;
+  refresh(): Promise<void>;
+  holdOf(dir: string, groups: readonly string[], logEndOffset: number): GroupHold;
+  noteLost(dir: string, lost: LostRecords): void;
 }
 
 /** What all of a node's logs have done since the start. */

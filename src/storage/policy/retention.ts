@@ -1,5 +1,6 @@
 import type { LogConfig } from '../../config/log-config.ts';
 import { bytesOf, sumOf } from '../../platform/lists.ts';
+import { type GroupHold, unknownHold } from './group-hold.ts';
 import { acrossTiers, type LogSummary, newestTimeOf, type SegmentSummary } from './summary.ts';
 
 export type DeletionReason = 'below-start-offset' | 'over-size' | 'expired';
@@ -11,6 +12,7 @@ export type RetentionVerdict = { baseOffset: number } & (
   | { action: 'delete'; reason: DeletionReason }
   | { action: 'keep'; reason: OwnReason; dueAtMs: number }
   | { action: 'keep'; reason: 'behind-older-segment'; blockedBy: number; dueAtMs: number }
+  | { action: 'keep'; reason: 'waiting-for-group'; hold: GroupHold; dueAtMs: number }
 );
 
 type OwnReason =
@@ -23,10 +25,21 @@ type OwnReason =
   | 'not-uploaded'
   | 'empty-active-segment';
 
+/** Gives undefined unless the topic waits for groups. Where nobody has looked for their offsets, everything is held. */
+export function holdOf({ groupHold }: LogSummary, config: LogConfig): GroupHold | undefined {
+  return config.retentionGroups && (groupHold ?? unknownHold('they have not been read'));
+}
+
+/** No segment that ends above this may leave the log for its age, for its size or for the budget. */
+export function heldFromOffsetOf(log: LogSummary, config: LogConfig): number {
+  const hold = holdOf(log, config);
+  return hold?.isFollower ? 0 : (hold?.offset ?? Infinity);
+}
+
 /**
  * One verdict for each segment. Segments leave from the front only, so one kept segment keeps all that
  * follow it. If the active segment is to go, the log must roll first. For a tiered log this is about the
- * local copies, which go by `local.retention.*` once they are uploaded.
+ * local copies, which go by `local.retention.*` once they are uploaded, and wait for no group.
  */
 export function planRetention(log: LogSummary, config: LogConfig, nowMs: number): RetentionVerdict[] {
   const { segments } = log;
@@ -35,11 +48,14 @@ export function planRetention(log: LogSummary, config: LogConfig, nowMs: number)
   const retentionBytes = tiering?.localRetentionBytes ?? config.retentionBytes;
   const uploadedOffset = tiering ? (log.remote?.uploadedOffset ?? 0) : Infinity;
   const active = segments.at(-1);
-  const holdOn = (segment: SegmentSummary): OwnReason | undefined => {
+  const groupHold = tiering ? undefined : holdOf(log, config);
+  const heldFromOffset = groupHold ? heldFromOffsetOf(log, config) : Infinity;
+  const holdOn = (segment: SegmentSummary): OwnReason | 'waiting-for-group' | undefined => {
     if (segment === active && segment.sizeBytes === 0) return 'empty-active-segment';
     if (!config.deletes) return 'policy-does-not-delete';
     if (config.isDeletionHeld) return 'deletion-held';
     if (segment.endOffset > log.highWatermark) return 'not-below-high-watermark';
+    if (segment.endOffset > heldFromOffset) return 'waiting-for-group';
     return segment.endOffset > uploadedOffset ? 'not-uploaded' : undefined;
   };
   // A stamp in the future need not pin a copy of what the store holds. The time must not depend on `nowMs`, or a
@@ -57,7 +73,9 @@ export function planRetention(log: LogSummary, config: LogConfig, nowMs: number)
       sizeBytes -= segment.sizeBytes;
     }
   };
-  sweep('below-start-offset', (segment) => segment !== active && segment.endOffset <= log.logStartOffset);
+  // Nothing else would free the active segment of a log that waits for groups, least of all on a follower.
+  const mayRoll = groupHold !== undefined && active?.sizeBytes !== 0;
+  sweep('below-start-offset', (segment) => (segment !== active || mayRoll) && segment.endOffset <= log.logStartOffset);
   sweep('over-size', (segment) => !holdOn(segment) && sizeBytes - segment.sizeBytes >= retentionBytes);
   sweep('expired', (segment) => !holdOn(segment) && nowMs >= expiryOf(segment));
 
@@ -72,12 +90,11 @@ export function planRetention(log: LogSummary, config: LogConfig, nowMs: number)
       continue;
     }
     const youth = timeOf(segment) > nowMs ? 'future-timestamp' : 'too-young';
-    verdicts.push({
-      baseOffset,
-      action: 'keep',
-      reason: hold ?? (dueAtMs === Infinity ? 'no-time-limit' : youth),
-      dueAtMs,
-    });
+    const reason = hold ?? (dueAtMs === Infinity ? 'no-time-limit' : youth);
+    const kept = { baseOffset, action: 'keep', dueAtMs } as const;
+    verdicts.push(
+      reason === 'waiting-for-group' ? { ...kept, reason, hold: groupHold as GroupHold } : { ...kept, reason },
+    );
     blocker = { baseOffset, dueAtMs };
   }
   return verdicts;
@@ -136,6 +153,19 @@ export function planTotalRetention(log: LogSummary, config: LogConfig, nowMs: nu
       ? { baseOffset: verdict.baseOffset, action: 'keep', reason: 'not-uploaded', dueAtMs: Infinity }
       : verdict,
   );
+}
+
+/** The bytes, in either tier, that `retention.*` would delete now if the topic waited for no group. */
+export function heldBackBytes(log: LogSummary, config: LogConfig, nowMs: number): number {
+  const hold = holdOf(log, config);
+  if (!hold) return 0;
+  const { retentionGroups: _, ...unheld } = config;
+  const verdicts = planTotalRetention(log, unheld, nowMs);
+  const due = acrossTiers(log).segments.filter(({ endOffset }, index) => {
+    const { action, reason } = verdicts[index] as RetentionVerdict;
+    return action === 'delete' && reason !== 'below-start-offset' && endOffset > hold.offset;
+  });
+  return bytesOf(due);
 }
 
 /** Counts the closed segments that are waiting for their upload. */

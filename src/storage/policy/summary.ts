@@ -1,3 +1,5 @@
+import type { GroupHold } from './group-hold.ts';
+
 /** What policies may know of a segment. */
 export interface SegmentSummary {
   readonly baseOffset: number;
@@ -23,6 +25,8 @@ export interface LogSummary {
   readonly segments: readonly SegmentSummary[];
   /** Only a tiered log has this. The fields above describe its local part alone. */
   readonly remote?: RemoteSummary;
+  /** Only a log with `klamm.retention.groups` has this. Policies read it through `holdOf`. */
+  readonly groupHold?: GroupHold;
 }
 
 export interface RemoteSegmentSummary extends SegmentSummary {
