@@ -1,6 +1,7 @@
 // Taking single records out of a log, through a whole broker.
 import { describe, expect, test } from 'vitest';
 import { readFile, writeFile } from '../../src/platform/disk/files.ts';
+import { readRecords } from '../../src/record/cursor.ts';
 import { CODECS } from '../../src/record/header.ts';
 import { purgeLog } from '../../src/storage/manager/purge.ts';
 import { sweepRetention } from '../../src/storage/manager/stored-log.ts';
@@ -8,9 +9,9 @@ import { verify } from '../../src/tools/verify/verify.ts';
 import { legacyMessage, legacyWrapper } from '../support/legacy-messages.ts';
 import { erasureOf, filesWith, taggedBatch } from '../support/purging.ts';
 import { seededRandom } from '../support/random.ts';
-import { batchOf, readShorthand } from '../support/wire-batches.ts';
+import { batchOf, readShorthand, splitBatches } from '../support/wire-batches.ts';
 import { readCommitted, TransactionalProducer } from '../transactions/producer.ts';
-import { fileOf, MARKER, startOn, startWithTopic, stop } from './support.ts';
+import { fileOf, fill, MARKER, startOn, startWithTopic, stop } from './support.ts';
 
 const KEPT = { 'retention.ms': -1, 'index.interval.bytes': 0 };
 const COMPACTED = { ...KEPT, 'cleanup.policy': 'compact' };
@@ -111,6 +112,28 @@ test('old messages are upgraded only where they lose a record', async () => {
   await purge(broker, erasing({ keys: ['a'] }));
   expect(readFile(disk, fileOf(0, '.log')).subarray(0, kept.length)).toEqual(kept);
   await expectSoundAfterRestart(broker, '0:b=v 1:c=v 3:d=v 5:e=v');
+});
+
+test('a consumer gets a record in each response, however many emptied batches come before it', async () => {
+  const broker = await startWithTopic(KEPT);
+  const recordsAt = async (offset) =>
+    splitBatches((await broker.fetch('t', offset, { maxBytes: 1000 })).records).flatMap(readRecords);
+  const emptied = async (count) => {
+    await Promise.all(Array.from({ length: count }, () => broker.append('t', batchOf('a=1'))));
+    await purge(broker, erasing({ keys: ['a'] }));
+  };
+  await emptied(2000);
+  expect(await readShorthand(broker, 't')).toBe('');
+  await emptied(3);
+  await broker.append('t', batchOf('b=1'));
+  for (const offset of [0, 1999, 2001]) expect(await recordsAt(offset)).toMatchObject([{ offset: 2003 }]);
+});
+
+test('splits a segment by size', async () => {
+  const broker = await startWithTopic(KEPT);
+  await fill(broker, 10);
+  await purge(broker, {}, { sliceBytes: 800 });
+  expect(broker.baseOffsets('t')).toEqual([0, 4, 8, 10]);
 });
 
 test('passes over a damaged segment, names it, and purges the others', async () => {

@@ -26,6 +26,8 @@ export interface PurgeInput {
   isDryRun: boolean;
   /** A segment is split where its timestamps have risen by more than this, and where the log starts. */
   sliceMs: number | undefined;
+  /** A segment is split into pieces of about this size, and where the log starts. */
+  sliceBytes: number | undefined;
   /** This is set for a compacted log, if the rule `needsKeys`. */
   keyed:
     | {
@@ -160,25 +162,26 @@ function* purgeSegment(pass: Pass, segment: SegmentSummary): Steps<Omit<PurgedSe
 
 /** Finds where to split a segment, so that its pieces can be deleted whole as the log's start passes them. */
 class Slicer {
-  readonly #sliceMs: number | undefined;
-  readonly #startOffset: number;
-  #previousOffset: number | undefined;
+  readonly #input: PurgeInput;
+  #previousOffset = Infinity;
   #pieceStartMs = -1;
+  #pieceBytes = 0;
 
-  constructor({ sliceMs, isDryRun, rule }: PurgeInput) {
-    this.#sliceMs = isDryRun ? undefined : sliceMs;
-    this.#startOffset = rule.belowOffset;
+  constructor(input: PurgeInput) {
+    this.#input = input;
   }
 
-  splitsBefore({ lastOffset, maxTimestamp, attributes }: BatchHeader): boolean {
-    const previousOffset = this.#previousOffset;
+  splitsBefore({ lastOffset, maxTimestamp, attributes, sizeBytes }: BatchHeader): boolean {
+    const { sliceMs, sliceBytes, isDryRun, rule } = this.#input;
+    const followsStart = this.#previousOffset < rule.belowOffset;
     this.#previousOffset = lastOffset;
-    if (this.#sliceMs === undefined || lastOffset < this.#startOffset) return false;
+    if (isDryRun || (sliceMs ?? sliceBytes) === undefined || lastOffset < rule.belowOffset) return false;
     // A marker has the broker's time, and the records around it may have any other.
     const timestamp = attributes & Attribute.control ? -1 : maxTimestamp;
-    const isFirstKept = previousOffset !== undefined && previousOffset < this.#startOffset;
-    const splits = isFirstKept || (this.#pieceStartMs >= 0 && timestamp - this.#pieceStartMs > this.#sliceMs);
+    const isLong = this.#pieceStartMs >= 0 && timestamp - this.#pieceStartMs > (sliceMs ?? Infinity);
+    const splits = followsStart || isLong || this.#pieceBytes >= (sliceBytes ?? Infinity);
     if (splits || this.#pieceStartMs < 0) this.#pieceStartMs = timestamp;
+    this.#pieceBytes = (splits ? 0 : this.#pieceBytes) + sizeBytes;
     return splits;
   }
 }

@@ -1,13 +1,18 @@
 import type { FileSlice } from '../../platform/disk/file-slice.ts';
-import { isFiller } from '../../record/build.ts';
+import { BatchCursor } from '../../record/batch-cursor.ts';
+import { HEADER_BYTES } from '../../record/header.ts';
 import { type AbortedTransaction, floorSlot } from '../format/index-format.ts';
+import type { OffsetSpan } from '../format/segment-list.ts';
 import { expectAbortedChecked, mayDoubtAborted } from './aborted-checks.ts';
 import { expectChecked, locateChecked } from './checks.ts';
 import type { Log } from './log.ts';
 import type { Segment } from './segment.ts';
 
-/** A read looks past at most this many fillers. */
-const MAX_EMPTY_BATCHES = 1000;
+/** A read looks through this many windows of empty batches at most. The next read goes on from there. */
+const MAX_EMPTY_WINDOWS = 32;
+const emptyWindow = Buffer.allocUnsafeSlow(64 << 10);
+/** The latest run of empty batches that a consumer has met in each log. */
+const emptyRuns = new WeakMap<Log, OffsetSpan>();
 
 export interface ReadRange {
   offset: number;
@@ -16,7 +21,7 @@ export interface ReadRange {
   maxBytes: number;
   /** Whether the first batch is given even if it is larger than `maxBytes`. If not, nothing is given. */
   mayExceed: boolean;
-  /** Fillers at a segment's end are left out if records follow. KafkaJS never gets past a response of only fillers. */
+  /** Empty batches that would fill the response are left out, since KafkaJS never gets past such a response. */
   skipsEmpty?: boolean;
 }
 
@@ -30,8 +35,7 @@ export interface LogRead extends FileSlice {
  * before any damage. The result is undefined if there are none. May throw NotReady.
  */
 export function readLog(log: Log, range: ReadRange): LogRead | undefined {
-  const { endOffset, maxBytes, mayExceed } = range;
-  let { offset } = range;
+  const { offset, endOffset, maxBytes, mayExceed } = range;
   if (offset >= endOffset) return undefined;
   const { segments } = log;
   for (let index = segments.indexOf(offset); index < segments.all.length; index++) {
@@ -39,9 +43,9 @@ export function readLog(log: Log, range: ReadRange): LogRead | undefined {
     const first = locateChecked(log, segment, offset);
     if (!first) continue;
     const { position, header } = first;
-    if (isFiller(header) && range.skipsEmpty && offset === range.offset) {
-      offset = offsetPastEmpty(log, index, offset, endOffset);
-      if (offset >= segments.endOffsetOf(index)) continue;
+    if (header.recordCount === 0 && range.skipsEmpty) {
+      const later = offsetPastEmpty(log, range);
+      if (later > header.lastOffset) return readLog(log, { ...range, offset: later, skipsEmpty: false });
     }
     if (header.baseOffset >= endOffset || (header.sizeBytes > maxBytes && !mayExceed)) return undefined;
     const corruptRange = segment.corruptRangeAfter(position)?.from;
@@ -56,17 +60,39 @@ export function readLog(log: Log, range: ReadRange): LogRead | undefined {
   return undefined;
 }
 
-/** Returns the offset of the next record, or `offset` if there is none yet. */
-function offsetPastEmpty(log: Log, fromIndex: number, offset: number, endOffset: number): number {
-  let [index, next] = [fromIndex, offset];
-  for (let count = 0; count < MAX_EMPTY_BATCHES && index < log.segments.all.length; count++) {
-    if (next >= endOffset) break;
-    const header = locateChecked(log, log.segments.all[index] as Segment, next)?.header;
-    if (!header) index++;
-    else if (isFiller(header)) next = header.lastOffset + 1;
-    else return index > fromIndex && header.baseOffset < endOffset ? header.baseOffset : offset;
+/** Returns where a read from `offset` should begin in order to reach a record, or to come as near to one as is known. */
+function offsetPastEmpty(log: Log, { offset, endOffset, maxBytes }: ReadRange): number {
+  const { segments } = log;
+  const known = emptyRuns.get(log);
+  let run =
+    known && known.baseOffset <= offset && offset < known.endOffset ? known : { baseOffset: offset, endOffset: offset };
+  // A run that is known is too long for a response.
+  let skippedBytes = run === known ? Infinity : 0;
+  for (let count = 0; count < MAX_EMPTY_WINDOWS && run.endOffset < endOffset; count++) {
+    const segment = segments.at(run.endOffset);
+    const isLost = segment.firstGoodOffset(run.endOffset) > run.endOffset;
+    if (isLost) break;
+    const position = locateChecked(log, segment, run.endOffset)?.position ?? segment.sizeBytes;
+    const stop = segment.corruptRangeAfter(position)?.from.position ?? segment.sizeBytes;
+    const endPosition = Math.min(stop, position + emptyWindow.length);
+    expectChecked(log, segment, position, endPosition);
+    segment.data.expectWarm(position, endPosition - position);
+    const cursor = new BatchCursor(segment.data, position, stop, emptyWindow);
+    let nextOffset = position < stop ? run.endOffset : segments.spanOf(segment).endOffset;
+    for (let header = cursor.next(); header && cursor.position + HEADER_BYTES <= endPosition; header = cursor.next()) {
+      if (header.baseOffset >= endOffset) break;
+      if (header.recordCount > 0) {
+        const isInReach = segment === segments.at(offset) && skippedBytes + header.sizeBytes <= maxBytes;
+        return isInReach ? offset : header.baseOffset;
+      }
+      [nextOffset, skippedBytes] = [header.lastOffset + 1, skippedBytes + header.sizeBytes];
+    }
+    if (nextOffset === run.endOffset) break;
+    run = { baseOffset: run.baseOffset, endOffset: nextOffset };
+    if (skippedBytes > maxBytes) emptyRuns.set(log, run);
   }
-  return offset;
+  // With no record in sight, the last empty batch moves a consumer's position on.
+  return skippedBytes > maxBytes ? Math.min(run.endOffset, endOffset) - 1 : offset;
 }
 
 /** Returns the aborted transactions with records in `read`, and perhaps a few later ones. May throw NotReady. */

@@ -20,6 +20,7 @@ export interface Purge {
   dryRun?: boolean;
   /** See `PurgeInput`. */
   sliceMs?: number | undefined;
+  sliceBytes?: number | undefined;
   signal?: AbortSignal | undefined;
   /** This is called once the segment's new files are in the log. */
   onProgress?(segment: PurgedSegment): void;
@@ -89,7 +90,7 @@ async function purgeRange(stored: StoredLog, log: Log, purge: Purge, signal = lo
 
 /** Chooses the next run of segments. A damaged segment makes a run of its own. */
 async function inputFor(log: Log, purge: Purge, signal: AbortSignal): Promise<PurgeInput> {
-  const { rule, fromOffset, limitOffset, sliceMs, dryRun: isDryRun = false } = purge;
+  const { rule, fromOffset, limitOffset, sliceMs, sliceBytes, dryRun: isDryRun = false } = purge;
   const isKeyed = log.config.compacts && needsKeys(rule);
   const { highWatermark, lastStableOffset } = log;
   if (isKeyed) await confirmAborted(log, limitOffset, signal);
@@ -107,7 +108,16 @@ async function inputFor(log: Log, purge: Purge, signal: AbortSignal): Promise<Pu
   const followsDamage = [...corrupt].some((baseOffset) => baseOffset < (segments[0]?.baseOffset ?? 0));
   const decided = { highWatermark: followsDamage ? 0 : highWatermark, lastStableOffset };
   const keyed = isKeyed ? { all, ...decided, hashKey: log.context.random.bytes(16) } : undefined;
-  return { dir: log.dir, rule, segments, indexIntervalBytes: log.config.indexIntervalBytes, isDryRun, sliceMs, keyed };
+  return {
+    dir: log.dir,
+    rule,
+    segments,
+    indexIntervalBytes: log.config.indexIntervalBytes,
+    isDryRun,
+    sliceMs,
+    sliceBytes,
+    keyed,
+  };
 }
 
 async function swapPurged(
