@@ -118,6 +118,17 @@ export class RecordCursor {
     return Array.from({ length: this.#int() }, () => ({ name: String(take()), value: take() }));
   }
 
+  /** Tells where each of the current record's headers lies, and copies nothing. A null value has -1 bytes. */
+  visitHeaders(visit: (nameAt: number, nameBytes: number, valueAt: number, valueBytes: number) => void): void {
+    this.#at = this.#headersAt;
+    for (let left = this.#int(); left > 0; left--) {
+      const nameBytes = this.#int();
+      const nameAt = this.#skip(nameBytes);
+      const valueBytes = this.#int();
+      visit(nameAt, nameBytes, this.#skip(valueBytes), valueBytes);
+    }
+  }
+
   copy(at: number, sizeBytes: number): Buffer | null {
     return sizeBytes < 0 ? null : Buffer.from(this.bytes.subarray(at, at + sizeBytes));
   }

@@ -1,12 +1,13 @@
 import { readFile } from '../../src/platform/disk/files.ts';
 import { buildBatch } from '../../src/record/build.ts';
-import { digestOf, headerBytesOf } from '../../src/storage/cleaner/erasure.ts';
+import { digestOf } from '../../src/storage/cleaner/erasure.ts';
 
 const SALT = Buffer.from('0123456789abcdef');
 
 export function erasureOf({ keys = [], headers = {} }, bounds = {}) {
-  const digestsOf = (all) => Buffer.concat(all.map((bytes) => digestOf(SALT, Buffer.from(bytes))));
-  const tags = Object.entries(headers).map(([name, value]) => headerBytesOf(name, Buffer.from(value)));
+  const digestsOf = (all) =>
+    Buffer.concat(all.map((parts) => digestOf(SALT, ...[parts].flat().map((part) => Buffer.from(part)))));
+  const tags = Object.entries(headers);
   const everything = { endOffset: Infinity, leaderEpoch: 0 };
   return { id: 'test', salt: SALT, keys: digestsOf(keys), headers: digestsOf(tags), ...everything, ...bounds };
 }

@@ -22,6 +22,8 @@ export interface PurgeRule {
 export interface PurgeTally {
   /** The counts are in the order of the rule's erasures. They include records below the log's start. */
   erased: number[];
+  /** These are the places of the digests that have matched, which tells most if the rule has only one erasure. */
+  matched: number[];
   belowStart: number;
   expired: number;
   /** These are earlier records of a compacted log's keys whose later records have gone. */
@@ -54,26 +56,24 @@ export class PurgeFilter {
   #tally: PurgeTally;
   readonly #rule: PurgeRule;
   readonly #keyed: KeyedPurge | undefined;
-  readonly #matchers: readonly ErasureMatcher[];
+  readonly #matcher: ErasureMatcher | undefined;
   readonly #survivors = new Survivors();
-  /** The place of the erasure that `#causeOf` has last found to match. */
-  #matched = 0;
 
   constructor(rule: PurgeRule, keyed?: KeyedPurge) {
     this.#rule = rule;
     this.#keyed = keyed;
-    this.#matchers = rule.erasures.map((erasure) => new ErasureMatcher(erasure));
+    this.#matcher = rule.erasures.length > 0 ? new ErasureMatcher(rule.erasures) : undefined;
     this.#tally = this.#emptyTally();
   }
 
   #emptyTally(): PurgeTally {
-    const counts = { erased: this.#matchers.map(() => 0), belowStart: 0, expired: 0, superseded: 0 };
+    const counts = { erased: this.#rule.erasures.map(() => 0), matched: [], belowStart: 0, expired: 0, superseded: 0 };
     return { ...counts, firstOffset: Infinity, lastOffset: -1, oldestTimestamp: Infinity, heldOffset: Infinity };
   }
 
   /** Returns the tally of the batches since the last call. */
   takeTally(): PurgeTally {
-    const tally = this.#tally;
+    const tally = { ...this.#tally, matched: this.#matcher?.takeMatched() ?? [] };
     this.#tally = this.#emptyTally();
     return tally;
   }
@@ -123,7 +123,7 @@ export class PurgeFilter {
     }
     if (cause === 'below-start') tally.belowStart++;
     else if (cause === 'expired') tally.expired++;
-    else if (cause) tally.erased[this.#matched] = (tally.erased[this.#matched] as number) + 1;
+    else if (cause) (tally.erased[(this.#matcher as ErasureMatcher).owner] as number)++;
     else if (cursor.keyBytes >= 0 && this.#keyed?.map.supersedes(cursor.bytes, cursor.keyAt, cursor.keyBytes, offset))
       tally.superseded++;
     else return false;
@@ -132,13 +132,8 @@ export class PurgeFilter {
 
   #causeOf(cursor: RecordCursor, header: BatchHeader, offset: number, timestamp: number): Cause | undefined {
     const { belowOffset, expiry } = this.#rule;
-    const matchers = this.#matchers;
-    for (this.#matched = 0; this.#matched < matchers.length; this.#matched++) {
-      const matcher = matchers[this.#matched] as ErasureMatcher;
-      if (!matcher.covers(header)) continue;
-      if (matcher.hasKeyOf(cursor)) return 'erased-key';
-      if (matcher.hasHeaderOf(cursor)) return 'erased-header';
-    }
+    const erased = this.#matcher?.match(cursor, header);
+    if (erased) return erased;
     if (offset < belowOffset) return 'below-start';
     const hasExpired =
       expiry && (offset < expiry.arrivedBelowOffset || (timestamp >= 0 && timestamp < expiry.stampedBeforeMs));
