@@ -6,28 +6,37 @@ import { ApiVersions } from '../protocol/messages/api-versions.ts';
 import { Produce } from '../protocol/messages/produce.ts';
 import { CLUSTER_RULES } from './access/cluster-rules.ts';
 import { GROUP_RULES } from './access/group-rules.ts';
-import type { Guard, Rule } from './access/rule.ts';
+import { ANYONE, type Guard, IN_HANDLER } from './access/rule.ts';
 import { TOPIC_RULES } from './access/topic-rules.ts';
 import { TRANSACTION_RULES } from './access/transaction-rules.ts';
-import { CLUSTER_HANDLERS } from './apis/cluster.ts';
-import { CONFIG_HANDLERS } from './apis/configs.ts';
-import { GROUP_HANDLERS } from './apis/groups.ts';
-import { LOG_HANDLERS } from './apis/logs.ts';
+import * as cluster from './apis/cluster.ts';
+import * as configs from './apis/configs.ts';
+import * as groups from './apis/groups.ts';
+import * as logs from './apis/logs.ts';
 import { metadata } from './apis/metadata.ts';
-import { REPAIR_HANDLERS } from './apis/repair.ts';
-import { SECURITY_HANDLERS } from './apis/security.ts';
-import { TOPIC_HANDLERS } from './apis/topics.ts';
-import { TRANSACTION_HANDLERS } from './apis/transactions.ts';
+import { REPAIR_HANDLERS as repair } from './apis/repair.ts';
+import * as security from './apis/security.ts';
+import * as topics from './apis/topics.ts';
+import * as transactions from './apis/transactions.ts';
 import { type ApiHandler, serve } from './context.ts';
 import { fetch } from './fetch/fetch.ts';
 import { produce } from './produce/produce.ts';
 
 /** What each type of request requires. The table of handlers cannot be built if a type is missing here. */
-const RULES = { ...CLUSTER_RULES, ...TOPIC_RULES, ...GROUP_RULES, ...TRANSACTION_RULES };
+const RULES: Record<string, unknown> = {
+  ApiVersions: ANYONE,
+  Produce: IN_HANDLER,
+  Fetch: IN_HANDLER,
+  Metadata: IN_HANDLER,
+  ...CLUSTER_RULES,
+  ...TOPIC_RULES,
+  ...GROUP_RULES,
+  ...TRANSACTION_RULES,
+};
 
 /** Without ACLs a request goes straight to its handler. */
 function guarded(handler: ApiHandler): ApiHandler {
-  const rule = (RULES as Record<string, Rule | undefined>)[handler.api.name];
+  const rule = RULES[handler.api.name];
   assert(rule, `${handler.api.name} says what it requires`);
   if (typeof rule !== 'function') return handler;
   return {
@@ -38,7 +47,7 @@ function guarded(handler: ApiHandler): ApiHandler {
       assert(rights, 'each connection has rights while ACLs are on');
       // Only handlers that respond with a value or a promise have a guard.
       const proceed = async (allowed: unknown) => handler.handle(allowed as never, call, broker) as object;
-      return (rule as unknown as Guard<Api>)(request, { rights, version, broker, proceed });
+      return (rule as Guard<Api>)(request, { rights, version, broker, proceed });
     },
   };
 }
@@ -55,7 +64,7 @@ const FEATURES = [
 
 /** The connection itself responds to a version of ApiVersions that is not served. */
 function apiVersions(others: readonly Api[]): ApiHandler {
-  const apiKeys = [...others, ApiVersions]
+  const apiKeys = [...others.filter(({ isOwn }) => !isOwn), ApiVersions]
     .sort((a, b) => a.key - b.key)
     // Older librdkafka compresses only if Produce v0 is listed, so Kafka lists it without serving it.
     .map(({ key, minVersion, maxVersion }) => ({
@@ -80,23 +89,12 @@ function apiVersions(others: readonly Api[]): ApiHandler {
   });
 }
 
-const KAFKA_HANDLERS: readonly ApiHandler[] = [
-  produce,
-  fetch,
-  metadata,
-  ...GROUP_HANDLERS,
-  ...TRANSACTION_HANDLERS,
-  ...TOPIC_HANDLERS,
-  ...LOG_HANDLERS,
-  ...CONFIG_HANDLERS,
-  ...SECURITY_HANDLERS,
-  ...CLUSTER_HANDLERS,
-];
+/** A module of `apis/` exports each of its handlers. */
+const HANDLERS = [{ produce, fetch, metadata }, groups, transactions, topics, logs, configs, security, cluster, repair]
+  .flatMap((module) => Object.values(module))
+  .filter((each): each is ApiHandler => 'api' in each);
 
 /** Every request type that is served, by its key. ApiVersions advertises exactly those that are Kafka's. */
 export const API_TABLE: ReadonlyMap<number, ApiHandler> = new Map(
-  [...KAFKA_HANDLERS, ...REPAIR_HANDLERS, apiVersions(KAFKA_HANDLERS.map(({ api }) => api))].map((handler) => [
-    handler.api.key,
-    guarded(handler),
-  ]),
+  [...HANDLERS, apiVersions(HANDLERS.map(({ api }) => api))].map((handler) => [handler.api.key, guarded(handler)]),
 );

@@ -62,7 +62,7 @@ export type Handle<A extends Api> = (
 
 export type ApiHandler = RequestHandler<BrokerContext>;
 
-/** The request type also needs a rule in `access/`, which is asserted when the table of handlers is built. */
-export function serve<A extends Api>(api: A, handle: Handle<A>): ApiHandler {
+/** The request type also needs a rule in `access/`. */
+export function serve<A extends Api>(api: A, handle: Handle<A>): { api: A; handle: ApiHandler['handle'] } {
   return { api, handle };
 }

@@ -1,25 +1,11 @@
 import { ResourceType } from '../../metadata/records.ts';
-import { AlterClientQuotas } from '../../protocol/messages/alter-client-quotas.ts';
-import { AlterConfigs } from '../../protocol/messages/alter-configs.ts';
-import { AlterPartitionReassignments } from '../../protocol/messages/alter-partition-reassignments.ts';
-import { AlterUserScramCredentials } from '../../protocol/messages/alter-user-scram-credentials.ts';
-import { CreateAcls } from '../../protocol/messages/create-acls.ts';
-import { DeleteAcls } from '../../protocol/messages/delete-acls.ts';
-import { DescribeAcls } from '../../protocol/messages/describe-acls.ts';
-import { DescribeClientQuotas } from '../../protocol/messages/describe-client-quotas.ts';
-import { DescribeConfigs } from '../../protocol/messages/describe-configs.ts';
-import { DescribeLogDirs } from '../../protocol/messages/describe-log-dirs.ts';
-import { DescribeQuorum } from '../../protocol/messages/describe-quorum.ts';
-import { DescribeUserScramCredentials } from '../../protocol/messages/describe-user-scram-credentials.ts';
-import { ElectLeaders } from '../../protocol/messages/elect-leaders.ts';
-import { IncrementalAlterConfigs } from '../../protocol/messages/incremental-alter-configs.ts';
-import { ListConfigResources } from '../../protocol/messages/list-config-resources.ts';
-import { ListPartitionReassignments } from '../../protocol/messages/list-partition-reassignments.ts';
-import { UnregisterBroker } from '../../protocol/messages/unregister-broker.ts';
-import { AcceptLoss, DescribeLosses, FetchSpan } from '../../protocol/own-messages.ts';
 import type { Rights } from '../../security/authorizer.ts';
+import type * as clusterApis from '../apis/cluster.ts';
+import type * as configsApis from '../apis/configs.ts';
 import type { Resource } from '../apis/configs.ts';
-import { ANYONE, DENIED, guard, IN_HANDLER, onCluster, split } from './rule.ts';
+import type { REPAIR_HANDLERS } from '../apis/repair.ts';
+import type * as securityApis from '../apis/security.ts';
+import { ANYONE, DENIED, IN_HANDLER, onCluster, type RulesFor, split } from './rule.ts';
 
 const GROUP_CONFIGS = 32;
 
@@ -41,50 +27,50 @@ function splitResources<R extends Resource>(
   return { allowed, rejected };
 }
 
-export const CLUSTER_RULES = {
-  ApiVersions: ANYONE,
+export const CLUSTER_RULES: RulesFor<
+  typeof clusterApis & typeof configsApis & { repair: (typeof REPAIR_HANDLERS)[number] } & typeof securityApis
+> = {
   SaslHandshake: ANYONE,
   SaslAuthenticate: ANYONE,
   DescribeCluster: IN_HANDLER,
 
-  DescribeConfigs: guard(DescribeConfigs, async (request, { rights, proceed }) => {
+  DescribeConfigs: async (request, { rights, proceed }) => {
     const { allowed, rejected } = splitResources(request.resources, 'DescribeConfigs', rights);
     const { results = [] } = await proceed({ ...request, resources: allowed });
     return { results: [...results, ...rejected] };
-  }),
-  AlterConfigs: guard(AlterConfigs, async (request, { rights, proceed }) => {
+  },
+  AlterConfigs: async (request, { rights, proceed }) => {
     const { allowed, rejected } = splitResources(request.resources, 'AlterConfigs', rights);
     const { responses = [] } = await proceed({ ...request, resources: allowed });
     return { responses: [...responses, ...rejected] };
-  }),
-  IncrementalAlterConfigs: guard(IncrementalAlterConfigs, async (request, { rights, proceed }) => {
+  },
+  IncrementalAlterConfigs: async (request, { rights, proceed }) => {
     const { allowed, rejected } = splitResources(request.resources, 'AlterConfigs', rights);
     const { responses = [] } = await proceed({ ...request, resources: allowed });
     return { responses: [...responses, ...rejected] };
-  }),
-  ListConfigResources: onCluster(ListConfigResources, 'DescribeConfigs', () => DENIED.Cluster),
+  },
+  ListConfigResources: onCluster('DescribeConfigs', () => DENIED.Cluster),
 
-  DescribeLogDirs: onCluster(DescribeLogDirs, 'Describe', () => DENIED.Cluster),
-  DescribeQuorum: onCluster(DescribeQuorum, 'Describe', () => DENIED.Cluster),
-  FetchSpan: onCluster(FetchSpan, 'ClusterAction', () => DENIED.Cluster),
-  DescribeLosses: onCluster(DescribeLosses, 'Describe', () => DENIED.Cluster),
-  AcceptLoss: onCluster(AcceptLoss, 'Alter', () => DENIED.Cluster),
-  UnregisterBroker: onCluster(UnregisterBroker, 'Alter', () => DENIED.Cluster),
-  ElectLeaders: onCluster(ElectLeaders, 'Alter', ({ topicPartitions }) => ({
+  DescribeQuorum: onCluster('Describe', () => DENIED.Cluster),
+  FetchSpan: onCluster('ClusterAction', () => DENIED.Cluster),
+  DescribeLosses: onCluster('Describe', () => DENIED.Cluster),
+  AcceptLoss: onCluster('Alter', () => DENIED.Cluster),
+  UnregisterBroker: onCluster('Alter', () => DENIED.Cluster),
+  ElectLeaders: onCluster('Alter', ({ topicPartitions }) => ({
     ...DENIED.Cluster,
     replicaElectionResults: topicPartitions?.map(({ topic, partitions }) => ({
       topic,
       partitionResult: partitions.map((partitionId) => ({ partitionId, ...DENIED.Cluster })),
     })),
   })),
-  AlterPartitionReassignments: onCluster(AlterPartitionReassignments, 'Alter', ({ topics }) => ({
+  AlterPartitionReassignments: onCluster('Alter', ({ topics }) => ({
     ...DENIED.Cluster,
     responses: topics.map(({ name, partitions }) => ({
       name,
       partitions: partitions.map(({ partitionIndex }) => ({ partitionIndex, ...DENIED.Cluster })),
     })),
   })),
-  ListPartitionReassignments: onCluster(ListPartitionReassignments, 'Describe', ({ topics }) => ({
+  ListPartitionReassignments: onCluster('Describe', ({ topics }) => ({
     ...DENIED.Cluster,
     topics: topics?.map(({ name, partitionIndexes }) => ({
       name,
@@ -92,23 +78,23 @@ export const CLUSTER_RULES = {
     })),
   })),
 
-  DescribeClientQuotas: onCluster(DescribeClientQuotas, 'DescribeConfigs', () => ({
+  DescribeClientQuotas: onCluster('DescribeConfigs', () => ({
     ...DENIED.Cluster,
     entries: null,
   })),
-  AlterClientQuotas: onCluster(AlterClientQuotas, 'AlterConfigs', ({ entries }) => ({
+  AlterClientQuotas: onCluster('AlterConfigs', ({ entries }) => ({
     entries: entries.map(({ entity }) => ({ entity, ...DENIED.Cluster })),
   })),
 
-  DescribeAcls: onCluster(DescribeAcls, 'Describe', () => DENIED.Cluster),
-  CreateAcls: onCluster(CreateAcls, 'Alter', ({ creations }) => ({ results: creations.map(() => DENIED.Cluster) })),
-  DeleteAcls: onCluster(DeleteAcls, 'Alter', ({ filters }) => ({ filterResults: filters.map(() => DENIED.Cluster) })),
-  DescribeUserScramCredentials: onCluster(DescribeUserScramCredentials, 'Describe', ({ users }) => ({
+  DescribeAcls: onCluster('Describe', () => DENIED.Cluster),
+  CreateAcls: onCluster('Alter', ({ creations }) => ({ results: creations.map(() => DENIED.Cluster) })),
+  DeleteAcls: onCluster('Alter', ({ filters }) => ({ filterResults: filters.map(() => DENIED.Cluster) })),
+  DescribeUserScramCredentials: onCluster('Describe', ({ users }) => ({
     ...DENIED.Cluster,
     results: users?.map(() => DENIED.Cluster),
   })),
-  AlterUserScramCredentials: onCluster(AlterUserScramCredentials, 'Alter', ({ deletions, upsertions }) => {
+  AlterUserScramCredentials: onCluster('Alter', ({ deletions, upsertions }) => {
     const users = new Set([...deletions, ...upsertions].map(({ name }) => name));
     return { results: [...users].sort().map((user) => ({ user, ...DENIED.Cluster })) };
   }),
-} as const;
+};

@@ -1,32 +1,20 @@
 import { noOffset, rejectCommit, withoutRepeats } from '../../coordinator/group/offset-requests.ts';
 import { type Uuid, ZERO_UUID } from '../../platform/uuid.ts';
-import type { Api, RequestOf, ResponseOf } from '../../protocol/api.ts';
-import { ConsumerGroupDescribe } from '../../protocol/messages/consumer-group-describe.ts';
-import { ConsumerGroupHeartbeat } from '../../protocol/messages/consumer-group-heartbeat.ts';
-import { DeleteGroups } from '../../protocol/messages/delete-groups.ts';
-import { DescribeGroups } from '../../protocol/messages/describe-groups.ts';
-import { FindCoordinator } from '../../protocol/messages/find-coordinator.ts';
-import { Heartbeat } from '../../protocol/messages/heartbeat.ts';
-import { JoinGroup } from '../../protocol/messages/join-group.ts';
-import { LeaveGroup } from '../../protocol/messages/leave-group.ts';
-import { ListGroups } from '../../protocol/messages/list-groups.ts';
-import { OffsetCommit } from '../../protocol/messages/offset-commit.ts';
-import { OffsetDelete } from '../../protocol/messages/offset-delete.ts';
-import { OffsetFetch } from '../../protocol/messages/offset-fetch.ts';
-import { SyncGroup } from '../../protocol/messages/sync-group.ts';
+import type { Api, ResponseOf } from '../../protocol/api.ts';
+import type { OffsetFetch } from '../../protocol/messages/offset-fetch.ts';
+import type * as groupsApis from '../apis/groups.ts';
 import type { BrokerContext } from '../context.ts';
-import { DENIED, guard, type Rule, split } from './rule.ts';
+import { DENIED, type Guard, type RulesFor, split } from './rule.ts';
+import { offsetsRejection } from './transaction-rules.ts';
 
 const { errorCode } = DENIED.Group;
 const TOPIC_CODE = DENIED.Topic.errorCode;
 const KEY_TYPES = ['Group', 'TransactionalId'] as const;
 const NOWHERE = { nodeId: -1, host: '', port: -1 };
 
-function asMember<A extends Api>(api: A, reject: (version: number) => ResponseOf<A>): Rule {
-  return guard(api, (request, { rights, version, proceed }) => {
-    const { groupId } = request as RequestOf<typeof Heartbeat>;
-    return rights.allows('Read', 'Group', groupId) ? proceed(request) : reject(version);
-  });
+function asMember<A extends Api>(reject: (version: number) => ResponseOf<A>): Guard<A> {
+  return (request, { rights, version, proceed }) =>
+    rights.allows('Read', 'Group', (request as { groupId: string }).groupId) ? proceed(request) : reject(version);
 }
 
 /**
@@ -39,7 +27,7 @@ function nameOf(
   return topicId === undefined || topicId === ZERO_UUID ? name : controller.image.topicsById.get(topicId)?.name;
 }
 
-const offsetFetch = guard(OffsetFetch, async (request, { rights, version, broker, proceed }) => {
+const offsetFetch: Guard<typeof OffsetFetch> = async (request, { rights, version, broker, proceed }) => {
   type Topic = { name: string; topicId?: Uuid; partitionIndexes: number[] };
   const rejectionsFor = (topics: readonly Topic[], code: number) =>
     topics.map(({ name, topicId, partitionIndexes }) => ({
@@ -78,16 +66,16 @@ const offsetFetch = guard(OffsetFetch, async (request, { rights, version, broker
     };
   });
   return { groups: [...groups, ...closed.map(({ groupId }) => ({ groupId, errorCode }))] };
-});
+};
 
-export const GROUP_RULES = {
-  JoinGroup: asMember(JoinGroup, (version) => ({ errorCode, protocolName: version >= 7 ? null : '' })),
-  SyncGroup: asMember(SyncGroup, () => ({ errorCode })),
-  Heartbeat: asMember(Heartbeat, () => ({ errorCode })),
-  LeaveGroup: asMember(LeaveGroup, () => ({ errorCode })),
+export const GROUP_RULES: RulesFor<typeof groupsApis> = {
+  JoinGroup: asMember((version) => ({ errorCode, protocolName: version >= 7 ? null : '' })),
+  SyncGroup: asMember(() => ({ errorCode })),
+  Heartbeat: asMember(() => ({ errorCode })),
+  LeaveGroup: asMember(() => ({ errorCode })),
   OffsetFetch: offsetFetch,
 
-  FindCoordinator: guard(FindCoordinator, async (request, { rights, version, proceed }) => {
+  FindCoordinator: async (request, { rights, version, proceed }) => {
     const type = KEY_TYPES[request.keyType];
     if (!type) return proceed(request);
     const rejection = { ...DENIED[type], ...NOWHERE };
@@ -96,16 +84,16 @@ export const GROUP_RULES = {
     // The handler creates the coordinator's topic, which an unauthorized client must not bring about.
     const { coordinators = [] } = allowed.length > 0 ? await proceed({ ...request, coordinatorKeys: allowed }) : {};
     return { coordinators: [...coordinators, ...denied.map((key) => ({ key, ...rejection }))] };
-  }),
+  },
 
   // The handler lets a pattern match only the topics that the member may describe.
-  ConsumerGroupHeartbeat: guard(ConsumerGroupHeartbeat, (request, { rights, proceed }) => {
+  ConsumerGroupHeartbeat: (request, { rights, proceed }) => {
     if (!rights.allows('Read', 'Group', request.groupId)) return DENIED.Group;
     const isRejected = request.subscribedTopicNames?.some((name) => !rights.allows('Describe', 'Topic', name));
     return isRejected ? DENIED.Topic : proceed(request);
-  }),
+  },
 
-  OffsetCommit: guard(OffsetCommit, async (request, { rights, broker, proceed }) => {
+  OffsetCommit: async (request, { rights, broker, proceed }) => {
     if (!rights.allows('Read', 'Group', request.groupId)) return { topics: rejectCommit(request, errorCode) };
     const [allowed, denied] = split(request.topics, (topic) => {
       const name = nameOf(topic, broker);
@@ -113,9 +101,17 @@ export const GROUP_RULES = {
     });
     const { topics = [] } = allowed.length > 0 ? await proceed({ ...request, topics: allowed }) : {};
     return { topics: [...rejectCommit({ topics: denied }, TOPIC_CODE), ...topics] };
-  }),
+  },
 
-  OffsetDelete: guard(OffsetDelete, async (request, { rights, proceed }) => {
+  TxnOffsetCommit: async (request, { rights, proceed }) => {
+    const rejection = offsetsRejection(rights, request);
+    if (rejection) return { topics: rejectCommit(request, rejection) };
+    const [allowed, denied] = split(request.topics, ({ name }) => rights.allows('Read', 'Topic', name));
+    const { topics = [] } = allowed.length > 0 ? await proceed({ ...request, topics: allowed }) : {};
+    return { topics: [...rejectCommit({ topics: denied }, TOPIC_CODE), ...topics] };
+  },
+
+  OffsetDelete: async (request, { rights, proceed }) => {
     if (!rights.allows('Delete', 'Group', request.groupId)) return { errorCode };
     const [allowed, denied] = split(request.topics, ({ name }) => rights.allows('Read', 'Topic', name));
     const response = await proceed({ ...request, topics: allowed });
@@ -125,30 +121,30 @@ export const GROUP_RULES = {
       partitions: partitions.map(({ partitionIndex }) => ({ partitionIndex, errorCode: TOPIC_CODE })),
     }));
     return { topics: [...rejected, ...(response.topics ?? [])] };
-  }),
+  },
 
-  DeleteGroups: guard(DeleteGroups, async ({ groupsNames }, { rights, proceed }) => {
+  DeleteGroups: async ({ groupsNames }, { rights, proceed }) => {
     const [allowed, denied] = split([...new Set(groupsNames)], (id) => rights.allows('Delete', 'Group', id));
     const { results = [] } = await proceed({ groupsNames: allowed });
     return { results: [...results, ...denied.map((groupId) => ({ groupId, errorCode }))] };
-  }),
+  },
 
-  ListGroups: guard(ListGroups, async (request, { rights, proceed }) => {
+  ListGroups: async (request, { rights, proceed }) => {
     const response = await proceed(request);
     if (rights.has('Describe', 'Cluster')) return response;
     return {
       ...response,
       groups: response.groups?.filter(({ groupId = '' }) => rights.has('Describe', 'Group', groupId)),
     };
-  }),
+  },
 
-  DescribeGroups: guard(DescribeGroups, async (request, { rights, proceed }) => {
+  DescribeGroups: async (request, { rights, proceed }) => {
     const [allowed, denied] = split(request.groups, (id) => rights.allows('Describe', 'Group', id));
     const { groups = [] } = await proceed({ ...request, groups: allowed });
     return { groups: [...denied.map((groupId) => ({ groupId, errorCode })), ...groups] };
-  }),
+  },
 
-  ConsumerGroupDescribe: guard(ConsumerGroupDescribe, async (request, { rights, proceed }) => {
+  ConsumerGroupDescribe: async (request, { rights, proceed }) => {
     const [allowed, denied] = split(request.groupIds, (id) => rights.allows('Describe', 'Group', id));
     const { groups = [] } = await proceed({ ...request, groupIds: allowed });
     const shown = groups.map((group) => {
@@ -160,5 +156,5 @@ export const GROUP_RULES = {
       return { groupId: group.groupId, errorCode: TOPIC_CODE, errorMessage };
     });
     return { groups: [...denied.map((groupId) => ({ groupId, errorCode })), ...shown] };
-  }),
-} as const;
+  },
+};

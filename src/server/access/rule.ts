@@ -21,12 +21,12 @@ export const ANYONE = Symbol('anyone');
 /** The checks are woven into the work, or lie on a hot path, so the handler makes them with `call.rights`. */
 export const IN_HANDLER = Symbol('in handler');
 
-export type Rule = Guard<never> | typeof ANYONE | typeof IN_HANDLER;
+type ApiOf<Handler> = Handler extends { readonly api: infer A extends Api } ? A : never;
 
-/** Gives a guard its types. */
-export function guard<A extends Api>(_api: A, check: Guard<A>): Rule {
-  return check as unknown as Rule;
-}
+/** A rule for each request type that these modules of `apis/` serve. A missing rule does not compile. */
+export type RulesFor<Module> = {
+  readonly [A in ApiOf<Module[keyof Module]> as A['name']]: Guard<A> | typeof ANYONE | typeof IN_HANDLER;
+};
 
 export const DENIED = {
   Topic: { errorCode: ErrorCode.TOPIC_AUTHORIZATION_FAILED, errorMessage: 'Topic authorization failed.' },
@@ -40,13 +40,10 @@ export const DENIED = {
 
 /** Guards a request that needs one right on the cluster, and is rejected as a whole. */
 export function onCluster<A extends Api>(
-  api: A,
   operation: OperationName,
   reject: (request: RequestOf<A>) => ResponseOf<A>,
-): Rule {
-  return guard(api, (request, { rights, proceed }) =>
-    rights.allows(operation, 'Cluster') ? proceed(request) : reject(request),
-  );
+): Guard<A> {
+  return (request, { rights, proceed }) => (rights.allows(operation, 'Cluster') ? proceed(request) : reject(request));
 }
 
 export function split<T>(items: readonly T[], isAllowed: (item: T) => boolean): [allowed: T[], denied: T[]] {

@@ -2,24 +2,17 @@ import { METADATA_TOPIC } from '../../metadata/local/metadata-dir.ts';
 import { topicNameFault } from '../../metadata/topic-names.ts';
 import { ZERO_UUID } from '../../platform/uuid.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
-import { CreatePartitions } from '../../protocol/messages/create-partitions.ts';
-import { CreateTopics } from '../../protocol/messages/create-topics.ts';
-import { DeleteRecords } from '../../protocol/messages/delete-records.ts';
-import { DeleteTopics } from '../../protocol/messages/delete-topics.ts';
-import { DescribeProducers } from '../../protocol/messages/describe-producers.ts';
-import { ListOffsets } from '../../protocol/messages/list-offsets.ts';
-import { OffsetForLeaderEpoch } from '../../protocol/messages/offset-for-leader-epoch.ts';
-import { DENIED, guard, IN_HANDLER, split } from './rule.ts';
+import type * as logsApis from '../apis/logs.ts';
+import type * as topicsApis from '../apis/topics.ts';
+import { DENIED, IN_HANDLER, onCluster, type RulesFor, split } from './rule.ts';
 
 const { errorCode } = DENIED.Topic;
 
-export const TOPIC_RULES = {
-  Produce: IN_HANDLER,
-  Fetch: IN_HANDLER,
-  Metadata: IN_HANDLER,
+export const TOPIC_RULES: RulesFor<typeof logsApis & typeof topicsApis> = {
   DescribeTopicPartitions: IN_HANDLER,
+  DescribeLogDirs: onCluster('Describe', () => DENIED.Cluster),
 
-  ListOffsets: guard(ListOffsets, async (request, { rights, proceed }) => {
+  ListOffsets: async (request, { rights, proceed }) => {
     const [allowed, denied] = split(request.topics, ({ name }) => rights.allows('Describe', 'Topic', name));
     const { topics = [] } = await proceed({ ...request, topics: allowed });
     const rejected = denied.map(({ name, partitions }) => ({
@@ -27,9 +20,9 @@ export const TOPIC_RULES = {
       partitions: partitions.map(({ partitionIndex }) => ({ partitionIndex, errorCode })),
     }));
     return { topics: [...topics, ...rejected] };
-  }),
+  },
 
-  OffsetForLeaderEpoch: guard(OffsetForLeaderEpoch, async (request, { rights, proceed }) => {
+  OffsetForLeaderEpoch: async (request, { rights, proceed }) => {
     const isBroker = rights.has('ClusterAction', 'Cluster');
     const [allowed, denied] = split(
       request.topics,
@@ -41,9 +34,9 @@ export const TOPIC_RULES = {
       partitions: partitions.map(({ partition }) => ({ partition, errorCode })),
     }));
     return { topics: [...topics, ...rejected] };
-  }),
+  },
 
-  DeleteRecords: guard(DeleteRecords, async (request, { rights, proceed }) => {
+  DeleteRecords: async (request, { rights, proceed }) => {
     const [allowed, denied] = split(request.topics, ({ name }) => rights.allows('Delete', 'Topic', name));
     const { topics = [] } = await proceed({ ...request, topics: allowed });
     const rejected = denied.map(({ name, partitions }) => ({
@@ -51,9 +44,9 @@ export const TOPIC_RULES = {
       partitions: partitions.map(({ partitionIndex }) => ({ partitionIndex, lowWatermark: -1, errorCode })),
     }));
     return { topics: [...topics, ...rejected] };
-  }),
+  },
 
-  DescribeProducers: guard(DescribeProducers, async (request, { rights, proceed }) => {
+  DescribeProducers: async (request, { rights, proceed }) => {
     const [allowed, denied] = split(request.topics, ({ name }) => {
       return topicNameFault(name) !== undefined || rights.allows('Read', 'Topic', name);
     });
@@ -63,15 +56,15 @@ export const TOPIC_RULES = {
       partitions: partitionIndexes.map((partitionIndex) => ({ partitionIndex, ...DENIED.Topic })),
     }));
     return { topics: [...topics, ...rejected] };
-  }),
+  },
 
-  CreatePartitions: guard(CreatePartitions, async (request, { rights, proceed }) => {
+  CreatePartitions: async (request, { rights, proceed }) => {
     const [allowed, denied] = split(request.topics, ({ name }) => rights.allows('Alter', 'Topic', name));
     const { results = [] } = await proceed({ ...request, topics: allowed });
     return { results: [...results, ...denied.map(({ name }) => ({ name, errorCode, errorMessage: null }))] };
-  }),
+  },
 
-  CreateTopics: guard(CreateTopics, async (request, { rights, proceed }) => {
+  CreateTopics: async (request, { rights, proceed }) => {
     const createsAny = rights.has('Create', 'Cluster');
     const [allowed, denied] = split(request.topics, ({ name }) => {
       return createsAny || name === METADATA_TOPIC || rights.allows('Create', 'Topic', name);
@@ -85,9 +78,9 @@ export const TOPIC_RULES = {
     return {
       topics: [...shown, ...denied.map(({ name }) => ({ name, errorCode, errorMessage: 'Authorization failed.' }))],
     };
-  }),
+  },
 
-  DeleteTopics: guard(DeleteTopics, async (request, { rights, broker, proceed }) => {
+  DeleteTopics: async (request, { rights, broker, proceed }) => {
     if (!broker.config.deleteTopics || rights.has('Delete', 'Cluster')) return proceed(request);
     const { topics: byName, topicsById } = broker.controller.image;
     const references = [...request.topics, ...request.topicNames.map((name) => ({ name, topicId: ZERO_UUID }))];
@@ -110,5 +103,5 @@ export const TOPIC_RULES = {
     }
     const { responses = [] } = await proceed({ ...request, topics: allowed, topicNames: [] });
     return { responses: [...responses, ...rejected] };
-  }),
-} as const;
+  },
+};

@@ -31,7 +31,7 @@ import { describePartitions } from '../topic-description.ts';
 
 const EndpointType = { broker: 1, controller: 2 } as const;
 
-const describeCluster = serve(DescribeCluster, (request, call, broker) => {
+export const describeCluster = serve(DescribeCluster, (request, call, broker) => {
   if (request.endpointType === EndpointType.controller) {
     return {
       errorCode: ErrorCode.MISMATCHED_ENDPOINT_TYPE,
@@ -59,7 +59,7 @@ const describeCluster = serve(DescribeCluster, (request, call, broker) => {
  * A single node is the metadata log's only voter, and so its leader. A cluster's
  * voters are etcd's members, which have no node ids, so it has no such log.
  */
-const describeQuorum = serve(
+export const describeQuorum = serve(
   DescribeQuorum,
   ({ topics }, { listener }, { controller, config, machine, metadataDirectoryId }) => {
     const { nodeId } = config;
@@ -83,7 +83,7 @@ const describeQuorum = serve(
 );
 
 /** `kafka-cluster unregister` sends this for a broker that has gone for good. */
-const unregisterBroker = serve(UnregisterBroker, ({ brokerId }, _call, { controller, config }) => {
+export const unregisterBroker = serve(UnregisterBroker, ({ brokerId }, _call, { controller, config }) => {
   const { cluster } = controller;
   if (!cluster) return rejectionOf(brokerId === config.nodeId ? stillRunning(brokerId) : notRegistered(brokerId));
   return cluster.decide((draft) => unregister(draft, brokerId)).then(() => SUCCESS, rejectionOf);
@@ -130,7 +130,7 @@ function onSingleNode(broker: BrokerContext, isPreferred: boolean): Elect {
   };
 }
 
-const electLeaders = serve(ElectLeaders, (request, _call, broker) => {
+export const electLeaders = serve(ElectLeaders, (request, _call, broker) => {
   const { cluster, image } = broker.controller;
   const isPreferred = request.electionType === ElectionType.preferred;
   if (!cluster) return electAll(request, image, onSingleNode(broker, isPreferred));
@@ -184,13 +184,13 @@ function alterAll(request: RequestOf<typeof AlterPartitionReassignments>, broker
 }
 
 /** On a single node the only valid assignment is the present one. */
-const alterPartitionReassignments = serve(AlterPartitionReassignments, (request, _call, broker) => {
+export const alterPartitionReassignments = serve(AlterPartitionReassignments, (request, _call, broker) => {
   const { cluster } = broker.controller;
   return cluster?.decide((draft) => alterAll(request, broker, draft)).catch(rejectionOf) ?? alterAll(request, broker);
 });
 
 /** As in Kafka, unknown topics are left out without an error. */
-const listPartitionReassignments = serve(ListPartitionReassignments, (request, _call, { controller }) => {
+export const listPartitionReassignments = serve(ListPartitionReassignments, (request, _call, { controller }) => {
   const { topics: known } = controller.image;
   const asked =
     request.topics ??
@@ -205,12 +205,3 @@ const listPartitionReassignments = serve(ListPartitionReassignments, (request, _
   });
   return { errorMessage: null, topics };
 });
-
-export const CLUSTER_HANDLERS = [
-  describeCluster,
-  describeQuorum,
-  unregisterBroker,
-  electLeaders,
-  alterPartitionReassignments,
-  listPartitionReassignments,
-];

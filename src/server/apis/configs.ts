@@ -13,6 +13,7 @@ import { resolveListeners } from '../../config/listeners.ts';
 import type { ConfigLayers } from '../../config/precedence.ts';
 import { withGeneration } from '../../config/remote-marks.ts';
 import { type ConfigEntry, invalidRequest } from '../../config/validate.ts';
+import { type ApiResult, repeated } from '../../metadata/decisions/api-result.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
 import { configRecord, ResourceType } from '../../metadata/records.ts';
 import { topicNameFault } from '../../metadata/topic-names.ts';
@@ -35,10 +36,7 @@ interface AlterRequest {
   readonly validateOnly: boolean;
 }
 
-interface ResourceResult extends Resource {
-  readonly errorCode: number;
-  readonly errorMessage: string | null;
-}
+type ResourceResult = Resource & ApiResult;
 
 /** A message repeats what the client sent, and must still fit a string with a 16-bit length. */
 const MAX_MESSAGE_LENGTH = 4096;
@@ -132,13 +130,12 @@ export function alterResources(
   broker: BrokerContext,
 ): Promise<ResourceResult[]> {
   const keyOf = (resource: Resource): string => `${resource.resourceType} ${storedName(resource)}`;
-  const counts = new Map<string, number>();
-  for (const key of resources.map(keyOf)) counts.set(key, (counts.get(key) ?? 0) + 1);
+  const twice = repeated(resources.map(keyOf));
 
   const outcomes = broker.controller.change((image) => {
     const changesOf = (resource: AlterRequest['resources'][number]): ConfigEntry[] => {
       const { resourceType, resourceName, configs: edits } = resource;
-      if (counts.get(keyOf(resource)) !== 1) throw invalidRequest('Each resource must appear at most once.');
+      if (twice.has(keyOf(resource))) throw invalidRequest('Each resource must appear at most once.');
       checkEdits(edits);
       if (resourceType === ResourceType.topic) return topicChanges(resourceName, { edits, replacesAll }, image, broker);
       if (resourceType === ResourceType.broker) return brokerChanges(resourceName, { edits, replacesAll }, broker);
@@ -187,7 +184,7 @@ function describeResource(
 }
 
 /** A resource is a topic, this broker, or the cluster's defaults, whose name is empty. */
-const describeConfigs = serve(DescribeConfigs, (request, _call, broker) => {
+export const describeConfigs = serve(DescribeConfigs, (request, _call, broker) => {
   let allowance = broker.controller.image.topics.size + MAX_REPEATS;
   const results = request.resources.map((resource) => {
     const { resourceType, resourceName } = resource;
@@ -213,7 +210,7 @@ const describeConfigs = serve(DescribeConfigs, (request, _call, broker) => {
 const KNOWN_TYPES: readonly number[] = [...Object.values(ResourceType), ...LACKING_TYPES.keys()];
 
 /** Version 0 asks only for client metrics, of which there are none. */
-const listConfigResources = serve(ListConfigResources, ({ resourceTypes }, { version }, broker) => {
+export const listConfigResources = serve(ListConfigResources, ({ resourceTypes }, { version }, broker) => {
   if (resourceTypes.some((type) => !KNOWN_TYPES.includes(type))) return { errorCode: ErrorCode.UNSUPPORTED_VERSION };
   const wants = (type: number): boolean => version > 0 && (resourceTypes.length === 0 || resourceTypes.includes(type));
   const listed = (resourceType: number, names: Iterable<string>): { resourceType: number; resourceName: string }[] =>
@@ -230,13 +227,11 @@ const listConfigResources = serve(ListConfigResources, ({ resourceTypes }, { ver
 });
 
 /** Replaces all the dynamic configs of each resource. */
-const alterConfigs = serve(AlterConfigs, async (request, _call, broker) => ({
+export const alterConfigs = serve(AlterConfigs, async (request, _call, broker) => ({
   responses: await alterResources(request, { replacesAll: true }, broker),
 }));
 
 /** Changes only the configs that it names. */
-const incrementalAlterConfigs = serve(IncrementalAlterConfigs, async (request, _call, broker) => ({
+export const incrementalAlterConfigs = serve(IncrementalAlterConfigs, async (request, _call, broker) => ({
   responses: await alterResources(request, { replacesAll: false }, broker),
 }));
-
-export const CONFIG_HANDLERS = [describeConfigs, listConfigResources, alterConfigs, incrementalAlterConfigs];

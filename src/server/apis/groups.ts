@@ -42,7 +42,7 @@ function nowhere(errorCode: number, errorMessage: string) {
 }
 
 /** The first request of each kind makes its coordinator's topic. */
-const findCoordinator = serve(FindCoordinator, async ({ key, keyType, coordinatorKeys }, call, broker) => {
+export const findCoordinator = serve(FindCoordinator, async ({ key, keyType, coordinatorKeys }, call, broker) => {
   const topic = [broker.groups.topic, broker.transactions.topic][keyType];
   const rejection = topic
     ? await topic.ensure().catch((error) => nowhere(ErrorCode.COORDINATOR_NOT_AVAILABLE, messageOf(error)))
@@ -60,7 +60,7 @@ const findCoordinator = serve(FindCoordinator, async ({ key, keyType, coordinato
 });
 
 /** The response waits until the rest of the group has joined. */
-const joinGroup = serve(JoinGroup, async (request, call, { groups }) => {
+export const joinGroup = serve(JoinGroup, async (request, call, { groups }) => {
   const { groupId, memberId, groupInstanceId, protocolType, sessionTimeoutMs } = request;
   const { version } = call;
   const parameters = {
@@ -76,7 +76,7 @@ const joinGroup = serve(JoinGroup, async (request, call, { groups }) => {
 });
 
 /** The response waits until the leader's assignment is stored. */
-const syncGroup = serve(SyncGroup, (request, { version }, { groups }) => {
+export const syncGroup = serve(SyncGroup, (request, { version }, { groups }) => {
   if (version >= 5 && (request.protocolType === null || request.protocolName === null)) {
     return { errorCode: ErrorCode.INCONSISTENT_GROUP_PROTOCOL };
   }
@@ -84,12 +84,12 @@ const syncGroup = serve(SyncGroup, (request, { version }, { groups }) => {
   return groups.run(request.groupId, (shard) => sync(shard, request, shares)).catch(rejectionOf);
 });
 
-const heartbeat = serve(Heartbeat, (request, _call, { groups }) =>
+export const heartbeat = serve(Heartbeat, (request, _call, { groups }) =>
   groups.run(request.groupId, (shard) => ({ errorCode: classicHeartbeat(shard, request) })).catch(rejectionOf),
 );
 
 /** From version 3 a request names several members. */
-const leaveGroup = serve(LeaveGroup, ({ groupId, memberId, members }, { version }, { groups }) =>
+export const leaveGroup = serve(LeaveGroup, ({ groupId, memberId, members }, { version }, { groups }) =>
   groups
     .run(groupId, (shard) => {
       if (version >= 3) return { members: leave(shard, groupId, members) };
@@ -99,7 +99,7 @@ const leaveGroup = serve(LeaveGroup, ({ groupId, memberId, members }, { version 
 );
 
 /** In version 1 a member brings its own id, and may subscribe to a pattern. */
-const consumerGroupHeartbeat = serve(ConsumerGroupHeartbeat, (request, call, { groups, controller }) => {
+export const consumerGroupHeartbeat = serve(ConsumerGroupHeartbeat, (request, call, { groups, controller }) => {
   if (!hasConsumerProtocol(controller.image)) {
     const errorMessage = 'The consumer protocol needs the feature group.version at 1. Use group.protocol=classic.';
     return { errorCode: ErrorCode.UNSUPPORTED_VERSION, errorMessage };
@@ -108,7 +108,7 @@ const consumerGroupHeartbeat = serve(ConsumerGroupHeartbeat, (request, call, { g
 });
 
 /** This describes classic groups. Before version 6 a missing group is only called dead. */
-const describeGroups = serve(DescribeGroups, async (request, call, { groups }) => ({
+export const describeGroups = serve(DescribeGroups, async (request, call, { groups }) => ({
   groups: await forEachId(request.groups, (groupId) => {
     const authorizedOperations = request.includeAuthorizedOperations ? operationsOn(call, 'Group', groupId) : undefined;
     return groups
@@ -121,7 +121,7 @@ const describeGroups = serve(DescribeGroups, async (request, call, { groups }) =
   }),
 }));
 
-const consumerGroupDescribe = serve(ConsumerGroupDescribe, async (request, call, { groups, controller }) => {
+export const consumerGroupDescribe = serve(ConsumerGroupDescribe, async (request, call, { groups, controller }) => {
   if (!hasConsumerProtocol(controller.image)) {
     return { groups: request.groupIds.map((groupId) => ({ groupId, errorCode: ErrorCode.UNSUPPORTED_VERSION })) };
   }
@@ -145,7 +145,7 @@ function filterOf(words: readonly string[]): (word: string) => boolean {
   return (word) => wanted.size === 0 || wanted.has(word.toLowerCase());
 }
 
-const listGroups = serve(ListGroups, async ({ statesFilter, typesFilter }, _call, { groups }) => {
+export const listGroups = serve(ListGroups, async ({ statesFilter, typesFilter }, _call, { groups }) => {
   const [isWantedState, isWantedType] = [filterOf(statesFilter), filterOf(typesFilter)];
   const all = (await groups.list()).map(({ id, membership: { protocolType, state, type } }) => ({
     groupId: id,
@@ -157,12 +157,12 @@ const listGroups = serve(ListGroups, async ({ statesFilter, typesFilter }, _call
   return { groups: all.filter(({ groupState, groupType }) => isWantedState(groupState) && isWantedType(groupType)) };
 });
 
-const deleteGroups = serve(DeleteGroups, async ({ groupsNames }, _call, { groups }) => ({
+export const deleteGroups = serve(DeleteGroups, async ({ groupsNames }, _call, { groups }) => ({
   results: await forEachId(groupsNames, (groupId) => groups.run(groupId, (shard) => deleteGroup(shard, groupId))),
 }));
 
 /** Version 10 names topics by id. */
-const offsetCommit = serve(OffsetCommit, async (request, { version }, { groups }) => {
+export const offsetCommit = serve(OffsetCommit, async (request, { version }, { groups }) => {
   const topics = version >= 10 ? request.topics : request.topics.map(({ name, partitions }) => ({ name, partitions }));
   const commit = { ...request, generationId: request.generationIdOrMemberEpoch, topics, version };
   return {
@@ -173,7 +173,7 @@ const offsetCommit = serve(OffsetCommit, async (request, { version }, { groups }
 });
 
 /** From version 5 the request adds the group's partition to the transaction by itself. */
-const txnOffsetCommit = serve(TxnOffsetCommit, async (request, { version }, { groups, transactions }) => {
+export const txnOffsetCommit = serve(TxnOffsetCommit, async (request, { version }, { groups, transactions }) => {
   const { groupId, transactionalId, producerId, producerEpoch } = request;
   const transaction = { producerId, producerEpoch };
   const commit = { ...request, retentionTimeMs: -1, version: undefined, transaction };
@@ -197,8 +197,8 @@ const txnOffsetCommit = serve(TxnOffsetCommit, async (request, { version }, { gr
 });
 
 /** From version 8 a request asks about several groups, and version 10 names topics by id. */
-const offsetFetch = serve(OffsetFetch, async (request, { version }, { groups }) => {
-  const response = async (query: OffsetQuery) => {
+export const offsetFetch = serve(OffsetFetch, async (request, { version }, { groups }) => {
+  const respond = async (query: OffsetQuery) => {
     const { groupId } = query;
     try {
       return {
@@ -216,16 +216,16 @@ const offsetFetch = serve(OffsetFetch, async (request, { version }, { groups }) 
     }
   };
   if (version < 8)
-    return response({ groupId: request.groupId, topics: request.topics, memberId: null, memberEpoch: -1 });
+    return respond({ groupId: request.groupId, topics: request.topics, memberId: null, memberEpoch: -1 });
   const responses = [];
   for (const query of withoutRepeats(request.groups)) {
     const byName = query.topics?.map(({ name, partitionIndexes }) => ({ name, partitionIndexes })) ?? null;
-    responses.push(await response(version >= 10 ? query : { ...query, topics: byName }));
+    responses.push(await respond(version >= 10 ? query : { ...query, topics: byName }));
   }
   return { groups: responses };
 });
 
-const offsetDelete = serve(OffsetDelete, (request, _call, { groups }) =>
+export const offsetDelete = serve(OffsetDelete, (request, _call, { groups }) =>
   groups
     .run(request.groupId, (shard) => {
       expectGroupId(request.groupId);
@@ -233,20 +233,3 @@ const offsetDelete = serve(OffsetDelete, (request, _call, { groups }) =>
     })
     .catch(rejectionOf),
 );
-
-export const GROUP_HANDLERS = [
-  findCoordinator,
-  joinGroup,
-  syncGroup,
-  heartbeat,
-  leaveGroup,
-  consumerGroupHeartbeat,
-  describeGroups,
-  consumerGroupDescribe,
-  listGroups,
-  deleteGroups,
-  offsetCommit,
-  txnOffsetCommit,
-  offsetFetch,
-  offsetDelete,
-];

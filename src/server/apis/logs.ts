@@ -2,6 +2,7 @@
 
 import { topicNameFault } from '../../metadata/topic-names.ts';
 import { whenReady } from '../../platform/disk/not-ready.ts';
+import { groupBy } from '../../platform/lists.ts';
 import { withTimeout } from '../../platform/time/clock.ts';
 import type { RequestOf } from '../../protocol/api.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
@@ -81,7 +82,7 @@ function pendingSyncs(
   return syncs.length > 0 ? withTimeout(machine.clock, MAX_SYNC_WAIT_MS, Promise.all(syncs), () => {}) : undefined;
 }
 
-const listOffsets = serve(ListOffsets, async (request, { version }, broker) => {
+export const listOffsets = serve(ListOffsets, async (request, { version }, broker) => {
   const { replicas, tiers } = broker;
   await pendingSyncs(broker, request.topics);
   const counts = new Map<string, number>();
@@ -122,7 +123,7 @@ const listOffsets = serve(ListOffsets, async (request, { version }, broker) => {
   return { topics };
 });
 
-const offsetForLeaderEpoch = serve(OffsetForLeaderEpoch, (request, _call, { replicas, tiers }) => ({
+export const offsetForLeaderEpoch = serve(OffsetForLeaderEpoch, (request, _call, { replicas, tiers }) => ({
   topics: request.topics.map(({ topic, partitions }) => ({
     topic,
     partitions: partitions.map(({ partition: index, currentLeaderEpoch, leaderEpoch }) => {
@@ -139,11 +140,7 @@ const offsetForLeaderEpoch = serve(OffsetForLeaderEpoch, (request, _call, { repl
   })),
 }));
 
-async function deleteFrom(
-  partition: Partition | undefined,
-  offset: number,
-  timeoutMs: number,
-): Promise<{ lowWatermark: number; errorCode: number }> {
+async function deleteFrom(partition: Partition | undefined, offset: number, timeoutMs: number) {
   if (!partition) return { lowWatermark: -1, errorCode: ErrorCode.UNKNOWN_TOPIC_OR_PARTITION };
   try {
     const lowWatermark = await partition.expectLeader().deleteRecordsBefore(offset, timeoutMs);
@@ -153,7 +150,7 @@ async function deleteFrom(
   }
 }
 
-const deleteRecords = serve(DeleteRecords, async (request, _call, broker) => {
+export const deleteRecords = serve(DeleteRecords, async (request, _call, broker) => {
   const { replicas } = broker;
   await pendingSyncs(broker, request.topics);
   const topics = request.topics.map(async ({ name, partitions }) => {
@@ -184,7 +181,7 @@ function producersOf(topic: string, partition: Partition | undefined) {
   return { activeProducers };
 }
 
-const describeProducers = serve(DescribeProducers, ({ topics }, _call, { replicas }) => {
+export const describeProducers = serve(DescribeProducers, ({ topics }, _call, { replicas }) => {
   // A partition that is named many times would multiply the response.
   const seen = new Set<string>();
   const isNew = (name: string): boolean => seen.size < seen.add(name).size;
@@ -201,30 +198,22 @@ const describeProducers = serve(DescribeProducers, ({ topics }, _call, { replica
   };
 });
 
-interface TopicSizes {
-  name: string;
-  partitions: { partitionIndex: number; partitionSize: number }[];
-}
-
 /** Returns undefined for a log that is offline, or is deleted meanwhile. */
 async function sizeOf(log: Log | undefined): Promise<number | undefined> {
   const summary = log && (await whenReady(() => log.summarise()).catch(() => undefined));
   return summary?.segments.reduce((total, segment) => total + segment.sizeBytes, 0);
 }
 
-async function sizesIn(directory: LogDirectory, isWanted: (name: PartitionName) => boolean): Promise<TopicSizes[]> {
-  const topics = new Map<string, TopicSizes>();
-  for (const { topic: name, partition: partitionIndex, log } of [...directory.logs].filter(isWanted)) {
+async function sizesIn(directory: LogDirectory, isWanted: (name: PartitionName) => boolean) {
+  const sizes = [];
+  for (const { topic, partition: partitionIndex, log } of [...directory.logs].filter(isWanted)) {
     const partitionSize = await sizeOf(log);
-    if (partitionSize === undefined) continue;
-    const topic = topics.get(name) ?? { name, partitions: [] };
-    topics.set(name, topic);
-    topic.partitions.push({ partitionIndex, partitionSize });
+    if (partitionSize !== undefined) sizes.push({ topic, partitionIndex, partitionSize });
   }
-  return [...topics.values()];
+  return [...groupBy(sizes, ({ topic }) => topic)].map(([name, partitions]) => ({ name, partitions }));
 }
 
-const describeLogDirs = serve(DescribeLogDirs, async (request, _call, { storage, machine }) => {
+export const describeLogDirs = serve(DescribeLogDirs, async (request, _call, { storage, machine }) => {
   const names = request.topics?.flatMap(({ topic, partitions }) => {
     return partitions.map((partition) => dirNameOf({ topic, partition }));
   });
@@ -241,5 +230,3 @@ const describeLogDirs = serve(DescribeLogDirs, async (request, _call, { storage,
   });
   return { results: await Promise.all(results) };
 });
-
-export const LOG_HANDLERS = [listOffsets, offsetForLeaderEpoch, deleteRecords, describeProducers, describeLogDirs];

@@ -24,18 +24,18 @@ import { type Acl, isFoundBy, unknownPartOf } from '../../security/acl.ts';
 import { CLIENT_ID, type Entity, IP, USER } from '../../security/quotas.ts';
 import { serve } from '../context.ts';
 
-const saslHandshake = serve(
+export const saslHandshake = serve(
   SaslHandshake,
   ({ mechanism }, { authenticator, version }) =>
     authenticator?.handshake(mechanism, version) ?? { errorCode: ErrorCode.ILLEGAL_SASL_STATE },
 );
 
-const saslAuthenticate = serve(
+export const saslAuthenticate = serve(
   SaslAuthenticate,
   ({ authBytes }, { authenticator }) => authenticator?.authenticate(authBytes) ?? OUT_OF_TURN,
 );
 
-const describeAcls = serve(DescribeAcls, (filter, _call, { controller, security }) => {
+export const describeAcls = serve(DescribeAcls, (filter, _call, { controller, security }) => {
   if (!security.authorizer) return NO_AUTHORIZER;
   const unknown = unknownPartOf(filter);
   if (unknown) return { errorCode: ErrorCode.INVALID_REQUEST, errorMessage: `Invalid ${unknown}` };
@@ -48,7 +48,7 @@ const describeAcls = serve(DescribeAcls, (filter, _call, { controller, security 
   return { resources: [...resources.values()] };
 });
 
-const createAcls = serve(CreateAcls, async ({ creations }, _call, { controller, machine, security }) => {
+export const createAcls = serve(CreateAcls, async ({ creations }, _call, { controller, machine, security }) => {
   if (!security.authorizer) return { results: creations.map(() => NO_AUTHORIZER) };
   const wanted = creations.map(({ resourcePatternType: patternType, ...rest }) => ({ ...rest, patternType }));
   return {
@@ -58,7 +58,7 @@ const createAcls = serve(CreateAcls, async ({ creations }, _call, { controller, 
   };
 });
 
-const deleteAcls = serve(DeleteAcls, async ({ filters }, _call, { controller, security }) => {
+export const deleteAcls = serve(DeleteAcls, async ({ filters }, _call, { controller, security }) => {
   if (!security.authorizer) return { filterResults: filters.map(() => NO_AUTHORIZER) };
   return {
     filterResults: await controller
@@ -68,7 +68,7 @@ const deleteAcls = serve(DeleteAcls, async ({ filters }, _call, { controller, se
 });
 
 /** The response has mechanisms and iterations, and never a salt or a key. */
-const describeUserScramCredentials = serve(DescribeUserScramCredentials, (request, _call, { controller }) => {
+export const describeUserScramCredentials = serve(DescribeUserScramCredentials, (request, _call, { controller }) => {
   const { users } = controller.image.access;
   const names = request.users?.length ? request.users.map(({ name }) => name) : [...users.keys()];
   const twice = repeated(names);
@@ -91,7 +91,7 @@ const describeUserScramCredentials = serve(DescribeUserScramCredentials, (reques
   return { results };
 });
 
-const alterUserScramCredentials = serve(AlterUserScramCredentials, async (request, _call, { controller }) => {
+export const alterUserScramCredentials = serve(AlterUserScramCredentials, async (request, _call, { controller }) => {
   const { deletions } = request;
   const upsertions = request.upsertions.map((upsertion) => ({
     ...upsertion,
@@ -107,7 +107,7 @@ const alterUserScramCredentials = serve(AlterUserScramCredentials, async (reques
 
 const Match = { exact: 0, default: 1, any: 2 } as const;
 
-const describeClientQuotas = serve(DescribeClientQuotas, ({ components, strict }, _call, { controller }) => {
+export const describeClientQuotas = serve(DescribeClientQuotas, ({ components, strict }, _call, { controller }) => {
   const rejection = (errorCode: number, errorMessage: string) => ({ errorCode, errorMessage, entries: null });
   const types = components.map(({ entityType }) => entityType);
   if (types.some((type) => ![USER, CLIENT_ID, IP, ''].includes(type))) {
@@ -131,20 +131,8 @@ const describeClientQuotas = serve(DescribeClientQuotas, ({ components, strict }
   return { entries };
 });
 
-const alterClientQuotas = serve(AlterClientQuotas, async (request, _call, { controller }) => ({
+export const alterClientQuotas = serve(AlterClientQuotas, async (request, _call, { controller }) => ({
   entries: await controller
     .change((image) => decideQuotas(image, request))
     .catch((error) => request.entries.map(({ entity }) => ({ entity, ...rejectionOf(error) }))),
 }));
-
-export const SECURITY_HANDLERS = [
-  saslHandshake,
-  saslAuthenticate,
-  describeAcls,
-  createAcls,
-  deleteAcls,
-  describeUserScramCredentials,
-  alterUserScramCredentials,
-  describeClientQuotas,
-  alterClientQuotas,
-];

@@ -20,7 +20,7 @@ import { serve } from '../context.ts';
 import { creationRulesOn, limitedPlacementOn } from '../topic-creation.ts';
 import { describePartitions, topicHeading } from '../topic-description.ts';
 
-const createTopics = serve(CreateTopics, async (request, _call, broker) => {
+export const createTopics = serve(CreateTopics, async (request, _call, broker) => {
   const creations = await broker.controller
     .change((image) => decideCreateTopics(image, request, creationRulesOn(broker)))
     .catch((error): Creation[] => request.topics.map(({ name }) => ({ name, ...rejectionOf(error) })));
@@ -30,12 +30,12 @@ const createTopics = serve(CreateTopics, async (request, _call, broker) => {
       topicId: created?.id,
       numPartitions: created?.partitionCount,
       replicationFactor: created?.replicationFactor,
-      configs: created && describeTopicConfigs(created.settings, broker.layers).sort(inNameOrder),
+      configs: created && describeTopicConfigs(created.configs, broker.layers).sort(inNameOrder),
     })),
   };
 });
 
-const createPartitions = serve(CreatePartitions, async (request, _call, broker) => ({
+export const createPartitions = serve(CreatePartitions, async (request, _call, broker) => ({
   results: await broker.controller
     .change((image) => decideCreatePartitions(image, request, limitedPlacementOn(broker)))
     .catch((error) => request.topics.map(({ name }) => ({ name, ...rejectionOf(error) }))),
@@ -44,7 +44,7 @@ const createPartitions = serve(CreatePartitions, async (request, _call, broker) 
 /** Older clients do not know TOPIC_DELETION_DISABLED. */
 const DELETION_DISABLED_FROM_VERSION = 3;
 
-const deleteTopics = serve(DeleteTopics, async (request, { version }, { config, controller }) => {
+export const deleteTopics = serve(DeleteTopics, async (request, { version }, { config, controller }) => {
   const references = [...request.topics, ...request.topicNames.map((name) => ({ name, topicId: ZERO_UUID }))];
   if (!config.deleteTopics) {
     const knowsError = version >= DELETION_DISABLED_FROM_VERSION;
@@ -59,7 +59,7 @@ const deleteTopics = serve(DeleteTopics, async (request, { version }, { config, 
 });
 
 /** The client needs Describe on each topic. */
-const describeTopicPartitions = serve(DescribeTopicPartitions, (request, call, broker) => {
+export const describeTopicPartitions = serve(DescribeTopicPartitions, (request, call, broker) => {
   const { config, controller } = broker;
   const { image } = controller;
   const { cursor } = request;
@@ -98,5 +98,3 @@ const describeTopicPartitions = serve(DescribeTopicPartitions, (request, call, b
   }
   return { topics };
 });
-
-export const TOPIC_HANDLERS = [createTopics, createPartitions, deleteTopics, describeTopicPartitions];

@@ -20,7 +20,7 @@ import { type BrokerContext, serve } from '../context.ts';
 
 const noProducerId = (errorCode: number) => ({ errorCode, producerId: NONE, producerEpoch: NONE });
 
-const initProducerId = serve(InitProducerId, async (request, { version }, { transactions }) => {
+export const initProducerId = serve(InitProducerId, async (request, { version }, { transactions }) => {
   const { transactionalId, transactionTimeoutMs } = request;
   const held = request.producerId === NONE ? undefined : request;
   if (transactionalId === '' || !held !== (request.producerEpoch === NONE))
@@ -79,7 +79,7 @@ async function addOrVerify(wanted: AddRequest, { version, rights }: Call, { repl
  * Producers send up to version 3; the later ones are for brokers.
  * A producer needs Write on its transactional id and on each topic, and a broker ClusterAction.
  */
-const addPartitionsToTxn = serve(AddPartitionsToTxn, async (request, call, broker) => {
+export const addPartitionsToTxn = serve(AddPartitionsToTxn, async (request, call, broker) => {
   if (call.version < FIRST_VERSION_FOR_BROKERS) {
     const wanted = {
       transactionalId: request.v3AndBelowTransactionalId,
@@ -103,7 +103,7 @@ const addPartitionsToTxn = serve(AddPartitionsToTxn, async (request, call, broke
 });
 
 /** This adds the group's partition of __consumer_offsets. */
-const addOffsetsToTxn = serve(AddOffsetsToTxn, async (request, { version }, { groups, transactions }) => {
+export const addOffsetsToTxn = serve(AddOffsetsToTxn, async (request, { version }, { groups, transactions }) => {
   try {
     // A producer sends this before it looks for the group's coordinator.
     await groups.topic.ensure();
@@ -115,7 +115,7 @@ const addOffsetsToTxn = serve(AddOffsetsToTxn, async (request, { version }, { gr
 });
 
 /** From version 5 each end raises the producer's epoch. */
-const endTxn = serve(EndTxn, ({ transactionalId, committed, ...producer }, { version }, { transactions }) =>
+export const endTxn = serve(EndTxn, ({ transactionalId, committed, ...producer }, { version }, { transactions }) =>
   transactions.end(transactionalId, { ...producer, commits: committed, protocol: version >= 5 ? BUMPING : 0 }).then(
     ({ producerId, producerEpoch }) => ({ producerId, producerEpoch }),
     (error: unknown) => ({ errorCode: rejectionCode(error, { knowsFencing: version >= 2 }) }),
@@ -123,7 +123,7 @@ const endTxn = serve(EndTxn, ({ transactionalId, committed, ...producer }, { ver
 );
 
 /** Another broker, or `kafka-transactions abort`, ends a transaction with this. */
-const writeTxnMarkers = serve(WriteTxnMarkers, async (request, _call, { replicas }) => {
+export const writeTxnMarkers = serve(WriteTxnMarkers, async (request, _call, { replicas }) => {
   const markers = [];
   for (const {
     topics: wanted,
@@ -156,23 +156,26 @@ function describeTransaction(transaction: Transaction | undefined) {
   };
 }
 
-const describeTransactions = serve(DescribeTransactions, async ({ transactionalIds }, _call, { transactions }) => {
-  const transactionStates = [];
-  for (const transactionalId of new Set(transactionalIds)) {
-    const response = await transactions
-      .find(transactionalId)
-      .then(describeTransaction, (error: unknown) => ({ errorCode: rejectionCode(error, { knowsFencing: true }) }));
-    transactionStates.push({ transactionalId, ...response });
-  }
-  return { transactionStates };
-});
+export const describeTransactions = serve(
+  DescribeTransactions,
+  async ({ transactionalIds }, _call, { transactions }) => {
+    const transactionStates = [];
+    for (const transactionalId of new Set(transactionalIds)) {
+      const response = await transactions
+        .find(transactionalId)
+        .then(describeTransaction, (error: unknown) => ({ errorCode: rejectionCode(error, { knowsFencing: true }) }));
+      transactionStates.push({ transactionalId, ...response });
+    }
+    return { transactionStates };
+  },
+);
 
 const PATTERN_LIMITS = { maxLength: 1024, maxInstructions: 2048 };
 const STATE_NAMES: ReadonlySet<string> = new Set(STATES);
 /** Matching gives the thread back after this long. */
 const MAX_TURN_MS = 5;
 
-const listTransactions = serve(CheckTransactions, async (request, _call, { transactions, machine }) => {
+export const listTransactions = serve(CheckTransactions, async (request, _call, { transactions, machine }) => {
   if (request.openTransactions.length > 0) return transactions.check(request.openTransactions);
   const { durationFilter, transactionalIdPattern } = request;
   const { clock } = machine;
@@ -201,13 +204,3 @@ function rejectionCode(error: unknown, { knowsFencing }: { knowsFencing: boolean
   const { errorCode } = rejectionOf(error);
   return errorCode === ErrorCode.PRODUCER_FENCED && !knowsFencing ? ErrorCode.INVALID_PRODUCER_EPOCH : errorCode;
 }
-
-export const TRANSACTION_HANDLERS = [
-  initProducerId,
-  addPartitionsToTxn,
-  addOffsetsToTxn,
-  endTxn,
-  writeTxnMarkers,
-  describeTransactions,
-  listTransactions,
-];
