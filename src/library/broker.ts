@@ -1,5 +1,7 @@
+import { dirname, join } from 'node:path';
+import { fileURLToPath } from 'node:url';
 import type { BrokerSettings } from '../config/config-types.ts';
-import { KlammError } from '../platform/errors.ts';
+import { codeOf, KlammError } from '../platform/errors.ts';
 import { CallThread } from '../platform/threads/call-thread.ts';
 import { configTexts, fieldsOf, mustBe } from './arguments.ts';
 
@@ -40,16 +42,40 @@ export type Addresses = Pick<Broker, 'bootstrapServers' | 'httpUrl'>;
 /** Compilers that rewrite `await using` fall back on this name, where a sandbox lacks the symbol. */
 export const DISPOSE: typeof Symbol.asyncDispose = Symbol.asyncDispose ?? Symbol.for('Symbol.asyncDispose');
 
+function died(cause: Error | undefined): KlammError {
+  const hint = codeOf(cause) === 'MODULE_NOT_FOUND' ? ' Keep klamm out of your bundle.' : '';
+  const message = `The broker's thread stopped: ${cause?.message ?? 'it exited'}.${hint}`;
+  return new KlammError('KLAMM_BROKER_DIED', message, { cause });
+}
+
+/**
+ * Calls cross as JSON text. Cloned objects would belong to another realm than a test runner's sandbox, whose equality
+ * checks and `instanceof` would then fail.
+ */
+async function callAsJson<Output>(thread: CallThread, name: string, input: unknown = {}): Promise<Output> {
+  const reply = await thread.call(name, JSON.stringify(input)).catch((error: KlammError) => error);
+  if ('output' in reply) return JSON.parse(reply.output as string).output;
+  // The error is made here, so that its stack leads to the caller's own line.
+  if (reply.code?.startsWith('KLAMM_')) throw new KlammError(reply.code as KlammError['code'], reply.message);
+  throw new KlammError('KLAMM_INTERNAL', `${name} failed: ${reply.message}`, { cause: reply });
+}
+
 /** Starts a thread that serves the calls `start` and `close`. `cleanUp` runs once that is gone, for whatever reason. */
 export async function launchBroker<Started>(
   { config, onLog }: BrokerOptions,
   how: { entry: string; keepsAlive: boolean; more?: object; cleanUp?(): void },
-): Promise<{ broker: Broker; thread: CallThread; started: Started }> {
+) {
   if (onLog !== undefined && typeof onLog !== 'function') throw mustBe('onLog', 'a function', onLog);
   const launch: Launch = { config: configTexts('config', config), logs: onLog !== undefined };
-  const thread = new CallThread({ ...how, onEvent: (line) => onLog?.(JSON.parse(line as string)) });
+  const thread = new CallThread({
+    entry: join(dirname(fileURLToPath(import.meta.url)), how.entry),
+    keepsAlive: how.keepsAlive,
+    died,
+    onNotice: (notice) => notice.kind === 'event' && onLog?.(JSON.parse(notice.event)),
+  });
+  const call = <Output>(name: string, input?: unknown) => callAsJson<Output>(thread, name, input);
   const farewell = new KlammError('KLAMM_BROKER_CLOSED', 'The broker has been closed. Start another.');
-  const started = await thread.call<Addresses & Started>('start', { ...launch, ...how.more }).catch(async (error) => {
+  const started = await call<Addresses & Started>('start', { ...launch, ...how.more }).catch(async (error) => {
     await thread.end(farewell);
     throw error;
   });
@@ -57,11 +83,12 @@ export async function launchBroker<Started>(
   const gone = thread.exited.finally(how.cleanUp);
   const closed = gone.then((reason) => (closing ? undefined : Promise.reject(reason)));
   const close = (): Promise<void> => {
-    closing ??= thread.call<void>('close').finally(() => Promise.all([thread.end(farewell), gone]));
+    closing ??= call<void>('close').finally(() => Promise.all([thread.end(farewell), gone]));
     return closing;
   };
   const { bootstrapServers, httpUrl } = started;
-  return { thread, started, broker: { bootstrapServers, httpUrl, closed, close, [DISPOSE]: close } };
+  const broker: Broker = { bootstrapServers, httpUrl, closed, close, [DISPOSE]: close };
+  return { thread: { call }, started, broker };
 }
 
 /** Runs a broker on a thread of its own. With no configs it is on `localhost:9092`, with its data in `./klamm-data`. */

@@ -3,7 +3,7 @@
 import { nodeDisk } from '../platform/disk/node-disk.ts';
 import { systemRandom } from '../platform/random.ts';
 import type { StoreConfig } from '../platform/stores/object-store.ts';
-import { serveService } from '../platform/threads/service-thread.ts';
+import { serveService } from '../platform/threads/serve-calls.ts';
 import { systemClock } from '../platform/time/clock.ts';
 import { remoteCalls } from '../storage/remote/io/remote-io.ts';
 import type { StoreMachine } from '../storage/remote/io/store-client.ts';

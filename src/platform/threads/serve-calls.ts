@@ -1,26 +1,40 @@
-import { parentPort } from 'node:worker_threads';
+// The far side of a CallThread.
+import { parentPort, workerData } from 'node:worker_threads';
 import { assert } from '../errors.ts';
-import type { ThreadCall, ThreadMessage } from './call-thread.ts';
-import { failureOf } from './worker-messages.ts';
+import type { Calls } from './service.ts';
+import { type CallNotice, type CallOrder, failureOf } from './worker-messages.ts';
 
-function tell(message: ThreadMessage): void {
-  parentPort?.postMessage(JSON.stringify(message));
-}
+const tell = (notice: CallNotice, moved?: ArrayBuffer[]): void => parentPort?.postMessage(notice, moved);
 
-/** Sends an event to the `onEvent` of this thread's CallThread. */
-export function tellCaller(event: unknown): void {
-  tell({ event });
-}
+export const tellCaller = (event: string): void => tell({ kind: 'event', event });
 
-/** Runs a thread that a CallThread has started. Calls may overlap. */
-export function serveCalls(response: (name: string, input: unknown) => Promise<unknown>): void {
+function serve(respond: (name: string, input: never, signal: AbortSignal) => unknown): void {
   assert(parentPort, 'calls are served on a worker');
-  parentPort.on('message', async (text: string) => {
-    const { id, name, input }: ThreadCall = JSON.parse(text);
+  const running = new Map<number, AbortController>();
+  parentPort.on('message', async (order: CallOrder) => {
+    if (order.kind === 'ping') return tell(order);
+    const { id } = order;
+    if (order.kind === 'cancel') return running.get(id)?.abort();
+    const abort = new AbortController();
+    running.set(id, abort);
     try {
-      tell({ id, output: await response(name, input) });
+      const output = await respond(order.name, order.input as never, abort.signal);
+      tell({ kind: 'done', id, output }, output instanceof Uint8Array ? [output.buffer as ArrayBuffer] : []);
     } catch (thrown) {
-      tell({ id, error: failureOf(thrown) });
+      tell({ ...failureOf(thrown), id });
+    } finally {
+      running.delete(id);
     }
   });
+}
+
+/** Runs a thread that `launchBroker` has started, whose calls cross as JSON. */
+export function serveCalls(respond: (name: string, input: unknown) => Promise<unknown>): void {
+  serve(async (name, text) => JSON.stringify({ output: await respond(name, JSON.parse(text)) }));
+}
+
+/** Runs a thread that `threadService` has started. */
+export function serveService<Data>(open: (data: Data) => Calls): void {
+  const calls = open(workerData as Data);
+  serve((name, input, signal) => calls[name]?.(input, signal));
 }

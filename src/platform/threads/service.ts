@@ -1,8 +1,7 @@
-import type * as Threads from 'node:worker_threads';
 import { KlammError, messageOf } from '../errors.ts';
-import { loadPackage } from '../lazy.ts';
 import { systemClock, type Timer, withTimeout } from '../time/clock.ts';
-import { errorOf, type ServiceNotice, type ServiceOrder } from './worker-messages.ts';
+import { CallThread } from './call-thread.ts';
+import { errorOf } from './worker-messages.ts';
 
 /** Asynchronous functions with plain data in and out. The bytes that they return must own their memory. */
 export type Calls = Record<string, (input: never, signal: AbortSignal) => Promise<unknown>> & {
@@ -39,66 +38,54 @@ const LIMITS = { maxYoungGenerationSizeMb: 3 };
 
 /** The thread starts at the first call, and again if it has died. */
 export function threadService<C extends Calls>({ entry, data, stallMs, stalled }: ServiceThreadOptions): Service<C> {
-  const waiting = new Map<number, { resolve(output: unknown): void; reject(error: unknown): void }>();
-  let worker: Threads.Worker | undefined;
+  let thread: CallThread | undefined;
   let watch: Timer | undefined;
-  let [nextId, silentChecks] = [0, 0];
-
-  function failAll(error: KlammError): void {
-    for (const { reject } of waiting.values()) reject(error);
-  }
+  let silentChecks = 0;
 
   // Silence is counted in checks and not in time, so that a stall of this thread does not pass for one of the service.
   function check(): void {
-    watch = waiting.size > 0 ? systemClock.after(stallMs / 4, check) : undefined;
-    if (watch && ++silentChecks > 4) failAll(stalled);
-    else if (watch) worker?.postMessage({ kind: 'ping' } satisfies ServiceOrder);
+    watch = thread?.waiting.size ? systemClock.after(stallMs / 4, check) : undefined;
+    if (watch && ++silentChecks > 4) for (const { reject } of thread?.waiting.values() ?? []) reject(stalled);
+    else if (watch) thread?.post({ kind: 'ping' });
   }
 
-  function start(): Threads.Worker {
-    const { Worker } = loadPackage<typeof Threads>('node:worker_threads');
-    let cause = 'it exited';
-    return new Worker(entry, { workerData: data, execArgv: [], resourceLimits: LIMITS })
-      .on('message', (notice: ServiceNotice) => {
-        silentChecks = 0;
-        if (notice.kind === 'done') waiting.get(notice.id)?.resolve(notice.output);
-        if (notice.kind === 'failed') waiting.get(notice.id)?.reject(errorOf(notice));
-      })
-      .on('error', (error) => {
-        cause = messageOf(error);
-      })
-      .on('exit', () => {
-        worker = undefined;
-        failAll(
-          new KlammError('KLAMM_WORKER_DIED', `A worker thread stopped: ${cause}. The next call gets a new one.`),
-        );
-      });
+  function died(cause: Error | undefined): KlammError {
+    const reason = cause ? messageOf(cause) : 'it exited';
+    return new KlammError('KLAMM_WORKER_DIED', `A worker thread stopped: ${reason}. The next call gets a new one.`);
+  }
+
+  function start(): CallThread {
+    const onNotice = (): void => {
+      silentChecks = 0;
+    };
+    const started = new CallThread({
+      entry,
+      workerData: data,
+      resourceLimits: LIMITS,
+      keepsAlive: true,
+      died,
+      onNotice,
+    });
+    void started.exited.then(() => {
+      thread = undefined;
+    });
+    return started;
   }
 
   async function call(name: string, input: unknown, signal: AbortSignal): Promise<unknown> {
     signal.throwIfAborted();
-    const id = nextId++;
-    const giveUp = (): void => waiting.get(id)?.reject(signal.reason);
-    worker ??= start();
-    worker.postMessage({ kind: 'call', id, name, input } satisfies ServiceOrder);
+    thread ??= start();
     if (!watch) [silentChecks, watch] = [0, systemClock.after(stallMs / 4, check)];
-    signal.addEventListener('abort', giveUp);
-    try {
-      return await new Promise((resolve, reject) => waiting.set(id, { resolve, reject }));
-    } catch (error) {
-      worker?.postMessage({ kind: 'cancel', id } satisfies ServiceOrder);
-      throw error;
-    } finally {
-      waiting.delete(id);
-      signal.removeEventListener('abort', giveUp);
-    }
+    const reply = await thread.call(name, input, signal);
+    if (reply.kind === 'failed') throw errorOf(reply);
+    return reply.output;
   }
 
   return {
     call: call as Service<C>['call'],
     async close() {
       watch?.cancel();
-      if (worker) await withTimeout(systemClock, MAX_CLOSE_MS, worker.terminate(), () => {});
+      if (thread) await withTimeout(systemClock, MAX_CLOSE_MS, thread.end(died(undefined)), () => {});
     },
   };
 }

@@ -9,12 +9,12 @@ export type Notice = { kind: 'report'; report: unknown } | { kind: 'done'; outpu
 /** The values of a worker's shared flag. A job never gives up the thread, so a message could not reach it. */
 export const Flag = { go: 0, cancel: 1 } as const;
 
-/** A message to a service's thread. */
-export type ServiceOrder =
+/** A message to a CallThread. */
+export type CallOrder =
   { kind: 'call'; id: number; name: string; input: unknown } | { kind: 'cancel'; id: number } | { kind: 'ping' };
 
-export type ServiceNotice =
-  { kind: 'done'; id: number; output: unknown } | (Failure & { id: number }) | { kind: 'ping' };
+export type Reply = { id: number } & ({ kind: 'done'; output: unknown } | Failure);
+export type CallNotice = Reply | { kind: 'event'; event: string } | { kind: 'ping' };
 
 /** What is left of an error that crosses between threads. */
 interface Failure {
