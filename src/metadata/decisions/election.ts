@@ -58,13 +58,13 @@ export function settle(before: PartitionImage, rules: ElectionRules): Election {
   if (spare !== undefined) return elect(spare, [spare], 'eligible');
 
   const awaited = replicas.filter((id) => isActive(id) || rules.stateOf(id) === 'starting');
-  const best = awaited.every((id) => rules.logEndOf(id) !== undefined) ? mostComplete(partition, rules) : undefined;
-  if (best !== undefined && canRecover(partition, rules)) {
-    const chosen = mostComplete({ ...partition, replicas: agreeingReplicas(partition, rules) }, rules) as number;
+  const hasAllReports = awaited.every((id) => rules.logEndOf(id) !== undefined);
+  if (hasAllReports && canRecover(partition, rules)) {
+    const chosen = mostComplete({ replicas: agreeingReplicas(partition, rules) }, rules) as number;
     return elect(chosen, [chosen], 'most-complete');
   }
-  if (best !== undefined && rules.allowsUnclean)
-    return { partition: withSoleLeader(partition, best), reason: 'unclean' };
+  const best = hasAllReports && rules.allowsUnclean ? mostComplete(partition, rules) : undefined;
+  if (best !== undefined) return { partition: withSoleLeader(partition, best), reason: 'unclean' };
   return { partition: { ...partition, leader: NO_LEADER } };
 }
 
@@ -82,7 +82,7 @@ function canRecover({ isr, eligible, lastKnown }: PartitionImage, rules: Electio
  */
 function agreeingReplicas(partition: PartitionImage, rules: ElectionRules): number[] {
   const known = partition.replicas.filter((id) => partition.lastKnown?.includes(id));
-  const [epoch, offset] = rules.logEndOf(mostComplete({ ...partition, replicas: known }, rules) as number) as LogEnd;
+  const [epoch, offset] = rules.logEndOf(mostComplete({ replicas: known }, rules) as number) as LogEnd;
   return partition.replicas.filter((id) => {
     const [ownEpoch, ownOffset = 0] = rules.logEndOf(id) ?? [];
     return known.includes(id) || epoch === -1 || ownEpoch === epoch || (!rules.isSynced && ownOffset > offset);
@@ -111,7 +111,7 @@ export function isUnderMinIsr(partition: PartitionImage, minInsyncReplicas: numb
  * The log with the latest epoch, and then the highest end, holds all that was committed. Ties go to the preferred
  * replica.
  */
-export function mostComplete({ replicas }: PartitionImage, rules: ElectionRules): number | undefined {
+export function mostComplete({ replicas }: Pick<PartitionImage, 'replicas'>, rules: ElectionRules): number | undefined {
   const reportOf = (id: number): LogEnd => rules.logEndOf(id) ?? [-2, 0];
   // A log whose records have all been deleted has no epoch. They were committed, so no shorter log may outrank it.
   const deletedOffset = Math.max(...replicas.map(reportOf).map(([epoch, offset]) => (epoch === -1 ? offset : 0)));
