@@ -2,7 +2,7 @@ import type { RequestBodyOf, ResponseBodyOf } from '../protocol/api.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import { CreateTopics } from '../protocol/messages/create-topics.ts';
 import { DescribeConfigs } from '../protocol/messages/describe-configs.ts';
-import { accepted, type Cluster, type Exchange, type TopicMetadata } from './cluster.ts';
+import { accepted, ask, type Cluster, type Exchange, type TopicMetadata } from './cluster.ts';
 
 export const Resource = { topic: 2, broker: 4, brokerLogger: 8, clientMetrics: 16, group: 32 } as const;
 
@@ -48,10 +48,8 @@ const POLL_MS = 20;
 export type NewTopic = NonNullable<RequestBodyOf<typeof CreateTopics>['topics']>[number] & { name: string };
 
 export async function createTopic(cluster: Cluster, topic: NewTopic): Promise<void> {
-  await cluster.onController(async (connection) => {
-    const body = { topics: [topic], timeoutMs: cluster.config.requestTimeoutMs };
-    accepted(`create the topic ${topic.name}`, (await connection.call(CreateTopics, body)).topics[0]);
-  });
+  const body = { topics: [topic], timeoutMs: cluster.config.requestTimeoutMs };
+  await cluster.onController(ask(`create the topic ${topic.name}`, CreateTopics, body, ({ topics }) => topics[0]));
   await untilSpread(cluster, [topic.name], ({ errorCode }) => errorCode !== ErrorCode.UNKNOWN_TOPIC_OR_PARTITION);
 }
 

@@ -1,7 +1,7 @@
 import { DEFAULT_SERVER, MAX_PORT } from '../config/hosts.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Address } from '../platform/net/network.ts';
-import { type ClientSecurity, clientSecurityOf } from '../security/client-security.ts';
+import { clientSecurityOf } from '../security/client-security.ts';
 
 export const MAX_INT32 = 2 ** 31 - 1;
 
@@ -47,17 +47,7 @@ function badProperty(name: string, text: string, allowed: string): KlammError {
   return new KlammError('KLAMM_BAD_SETTING', `${name} is "${text}". Make it ${allowed}.`);
 }
 
-export interface ClientConfig {
-  clientId: string;
-  connectTimeoutMs: number;
-  requestTimeoutMs: number;
-  security: ClientSecurity;
-  servers: readonly Address[];
-  /** How long one call goes on retrying. */
-  apiTimeoutMs: number;
-  retryBackoffMs: number;
-  retryBackoffMaxMs: number;
-}
+export type ClientConfig = ReturnType<typeof readClientConfig>;
 
 function parseServer(text: string): Address {
   const [, bracketed, bare, port] = /^(?:\w+:\/\/)?(?:\[([\w:.%]+)\]|([\w.-]+)):(\d+)$/.exec(text.trim()) ?? [];
@@ -67,7 +57,7 @@ function parseServer(text: string): Address {
 }
 
 /** Reads the properties of Kafka's Java clients, and applies their defaults. */
-export function readClientConfig(properties: Properties): ClientConfig {
+export function readClientConfig(properties: Properties) {
   const requestTimeoutMs = properties.whole('request.timeout.ms', 30_000, 1);
   const apiTimeoutMs = properties.whole('default.api.timeout.ms', Math.max(60_000, requestTimeoutMs), 1);
   const retryBackoffMs = properties.whole('retry.backoff.ms', 20);
@@ -77,6 +67,7 @@ export function readClientConfig(properties: Properties): ClientConfig {
     connectTimeoutMs: Math.min(properties.whole('socket.connection.setup.timeout.ms', 10_000, 1), apiTimeoutMs),
     requestTimeoutMs: Math.min(requestTimeoutMs, apiTimeoutMs),
     security: clientSecurityOf({ get: (name) => properties.text(name) }),
+    /** How long one call goes on retrying. */
     apiTimeoutMs,
     retryBackoffMs,
     retryBackoffMaxMs: properties.whole('retry.backoff.max.ms', Math.max(1000, retryBackoffMs)),

@@ -6,7 +6,7 @@ import type { Machine } from '../platform/machine.ts';
 import type { Address, Network } from '../platform/net/network.ts';
 import type { Random } from '../platform/random.ts';
 import { backoffMs, type Clock, sleep } from '../platform/time/clock.ts';
-import type { ResponseBodyOf } from '../protocol/api.ts';
+import type { Api, RequestBodyOf, ResponseBodyOf } from '../protocol/api.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import { FindCoordinator } from '../protocol/messages/find-coordinator.ts';
 import { Metadata } from '../protocol/messages/metadata.ts';
@@ -120,6 +120,16 @@ type ClientMachine = Pick<Machine, 'clock' | 'network' | 'random'>;
 export type TopicMetadata = ResponseBodyOf<typeof Metadata>['topics'][number] & { name: string };
 export type Exchange<T> = (connection: OutboundConnection) => Promise<T>;
 
+/** Sends one request, and gives the part of its response that `pick` chooses. Throws unless that is a success. */
+export function ask<A extends Api, V extends ResponseStatus = ResponseBodyOf<A> & ResponseStatus>(
+  what: string,
+  api: A,
+  body: RequestBodyOf<A>,
+  pick = (response: ResponseBodyOf<A>) => response as V | undefined,
+): Exchange<NoInfer<V>> {
+  return async (connection) => accepted(what, pick(await connection.call(api, body)));
+}
+
 /**
  * A client's view of the brokers, and its connections to them. Retriable failures are retried until the API timeout.
  */
@@ -225,11 +235,10 @@ export class Cluster {
     exchange: (connection: OutboundConnection, nodeId: number) => Promise<T>,
     maxRetries?: number,
   ): Promise<T> {
+    const what = `find the coordinator of group ${groupId}`;
     return this.retrying(async (failures) => {
       let coordinator = failures === 0 ? this.#coordinators.get(groupId) : undefined;
-      coordinator ??= await this.#onFirstThatResponds(async (connection) =>
-        accepted(`find the coordinator of group ${groupId}`, await connection.call(FindCoordinator, { key: groupId })),
-      );
+      coordinator ??= await this.#onFirstThatResponds(ask(what, FindCoordinator, { key: groupId }));
       this.#coordinators.set(groupId, coordinator);
       return exchange(await this.#connect(coordinator, 'group'), coordinator.nodeId);
     }, maxRetries);

@@ -17,10 +17,10 @@ export interface ConsumerPosition extends TopicPartition {
 
 export interface ConsumerOptions extends Required<FetchOptions> {
   /** Returns the current metadata of the topics to read. */
-  findTopics(): Promise<TopicMetadata[]>;
+  findTopics(cluster: Cluster): Promise<TopicMetadata[]>;
   partition: number | undefined;
   /** Returns where to begin in partitions that have no committed offset. */
-  startOffsets(partitions: readonly TopicPartition[]): Promise<number[]>;
+  startOffsets(cluster: Cluster, partitions: readonly TopicPartition[]): Promise<number[]>;
   stopsAtEnd: boolean;
   metadataMaxAgeMs: number;
   group: { id: string; member: Membership; commitIntervalMs: number | undefined } | undefined;
@@ -61,7 +61,7 @@ export class Consumer {
       return false;
 
     this.#refreshedAtMs = nowMs;
-    const topics = await findTopics();
+    const topics = await findTopics(this.#cluster);
     if (group) await this.#cluster.describe(group.member.watched);
     if (!error && this.#shapeOf(topics) === this.#shape) return false;
     await (group ? this.#rejoin(group, topics) : this.#takeAll(topics));
@@ -118,8 +118,7 @@ export class Consumer {
     const only = this.#options.partition;
     const partitions = topics.flatMap(partitionsOf).filter(({ partition }) => partition === (only ?? partition));
     // A partition that has appeared since the start is read from its beginning, since all its records are new.
-    const fromStart = (fresh: readonly TopicPartition[]): Promise<number[]> =>
-      offsetsAt(this.#cluster, fresh, Position.earliest);
+    const fromStart: ConsumerOptions['startOffsets'] = (cluster, fresh) => offsetsAt(cluster, fresh, Position.earliest);
     await this.#assign(partitions, this.#positions, this.#shape === undefined ? this.#options.startOffsets : fromStart);
   }
 
@@ -144,7 +143,7 @@ export class Consumer {
     const { stopsAtEnd, isolation } = this.#options;
     const offsets = new Map(known.map((entry) => [nameOf(entry), entry.offset]));
     const fresh = partitions.filter((partition) => !offsets.has(nameOf(partition)));
-    const starts = fresh.length > 0 ? await startOffsets(fresh) : [];
+    const starts = fresh.length > 0 ? await startOffsets(this.#cluster, fresh) : [];
     for (const [index, partition] of fresh.entries()) offsets.set(nameOf(partition), starts[index] ?? 0);
     const ends = stopsAtEnd ? await offsetsAt(this.#cluster, partitions, Position.latest, isolation) : [];
     this.#positions = partitions.map((partition, index) => ({

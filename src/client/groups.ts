@@ -11,7 +11,7 @@ import { ListGroups } from '../protocol/messages/list-groups.ts';
 import { OffsetCommit } from '../protocol/messages/offset-commit.ts';
 import { OffsetFetch } from '../protocol/messages/offset-fetch.ts';
 import { Reader } from '../protocol/reader.ts';
-import { accepted, type Cluster } from './cluster.ts';
+import { accepted, ask, type Cluster } from './cluster.ts';
 import { byTopic, flatten, inOrder, nameOf, type TopicPartition } from './leaders.ts';
 
 export type GroupListing = ResponseBodyOf<typeof ListGroups>['groups'][number];
@@ -44,10 +44,9 @@ export interface GroupDescription extends GroupFacts {
 
 /** Lists the groups of every type on every broker, in the order of their names. */
 export async function listGroups(cluster: Cluster): Promise<GroupListing[]> {
-  const listOn = async (connection: OutboundConnection): Promise<GroupListing[]> =>
-    accepted('list groups', await connection.call(ListGroups, {})).groups;
-  const lists = await Promise.all([...cluster.brokers.keys()].map((nodeId) => cluster.onBroker(nodeId, listOn)));
-  const byId = new Map(lists.flat().map((group) => [group.groupId, group]));
+  const listOn = (nodeId: number) => cluster.onBroker(nodeId, ask('list groups', ListGroups, {}));
+  const lists = await Promise.all([...cluster.brokers.keys()].map(listOn));
+  const byId = new Map(lists.flatMap(({ groups }) => groups).map((group) => [group.groupId, group]));
   return [...byId.values()].sort((a, b) => (a.groupId < b.groupId ? -1 : 1));
 }
 

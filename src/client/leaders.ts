@@ -81,7 +81,7 @@ export async function askLeaders<P extends TopicPartition, A extends ResponseSta
     return rejection(partition, { errorCode }, errorCode === ErrorCode.UNKNOWN_TOPIC_OR_PARTITION);
   }
 
-  async function ask(leaderId: number, own: P[]): Promise<void> {
+  async function askLeader(leaderId: number, own: P[]): Promise<void> {
     try {
       const responses = leaderId < 0 ? [] : await send(await cluster.connectionTo(leaderId, lane), own);
       const byName = new Map(responses.map((response) => [nameOf(response), response]));
@@ -101,7 +101,9 @@ export async function askLeaders<P extends TopicPartition, A extends ResponseSta
     await cluster.retrying(async (failures) => {
       const stale = left.filter((partition) => failures > 0 || leaderOf(cluster, partition) < 0);
       if (stale.length > 0) await cluster.refresh(stale.map(({ topic }) => topic));
-      await Promise.all([...groupBy(left, (partition) => leaderOf(cluster, partition))].map((led) => ask(...led)));
+      await Promise.all(
+        [...groupBy(left, (partition) => leaderOf(cluster, partition))].map((led) => askLeader(...led)),
+      );
       left = left.filter((partition) => isRetriable(outcomes.get(partition)));
       if (left[0]) throw outcomes.get(left[0]);
     }, maxRetries);

@@ -8,7 +8,7 @@ import type { Codec } from '../record/header.ts';
 import { partitionForKey } from '../record/partitioner.ts';
 import { Sink } from '../record/sink.ts';
 import { type ConfigEntry, valueIn } from './admin.ts';
-import { accepted, type Cluster, type ResponseStatus } from './cluster.ts';
+import { ask, type Cluster, type ResponseStatus } from './cluster.ts';
 import { askLeaders, byTopic, type TopicPartition } from './leaders.ts';
 
 const SEQUENCE_LIMIT = 2 ** 31;
@@ -40,9 +40,7 @@ export function sequenced({ producerId, producerEpoch }: ProducerIdentity, recor
 
 export function newProducer(cluster: Cluster): Promise<ProducerIdentity> {
   const body = { transactionalId: null, transactionTimeoutMs: cluster.config.requestTimeoutMs };
-  return cluster.onAny(async (connection) =>
-    accepted('get a producer id', await connection.call(InitProducerId, body)),
-  );
+  return cluster.onAny(ask('get a producer id', InitProducerId, body));
 }
 
 /** There may be at most one batch for each partition. With `acks=0` every batch counts as written. */

@@ -19,16 +19,7 @@ interface Synonym {
   source: number;
 }
 
-export interface DescribedConfig {
-  name: string;
-  value: string | null;
-  readOnly: boolean;
-  configSource: number;
-  isSensitive: boolean;
-  synonyms: Synonym[];
-  configType: number;
-  documentation: string | null;
-}
+export type DescribedConfig = ReturnType<typeof entry>;
 
 const Source = { topic: 1, broker: 2, cluster: 3, file: 4, default: 5 } as const;
 const TYPE_CODES: Record<ConfigType, number> = {
@@ -78,7 +69,7 @@ function synonymsOf(name: string, family: readonly string[], layers: ConfigLayer
   return first < 0 ? [] : all.slice(first);
 }
 
-function entry(definition: Definition, value: string | null, synonyms: Synonym[], readOnly: boolean): DescribedConfig {
+function entry(definition: Definition, value: string | null, synonyms: Synonym[], readOnly: boolean) {
   const isSensitive = definition.type === 'password';
   return {
     name: definition.name,

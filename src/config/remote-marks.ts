@@ -12,14 +12,9 @@ export const STORE_ID = 'klamm.remote.store.id';
 export const REMOTE_GENERATION = 'klamm.remote.generation';
 
 /** The state of a topic's remote segments, as its configs give it. */
-export interface RemoteMode {
-  readonly isTiered: boolean;
-  /** Tiering is off, and `remote.log.delete.on.disable` is set. */
-  readonly isDiscarded: boolean;
-  readonly generation: number;
-}
+export type RemoteMode = ReturnType<typeof remoteModeOf>;
 
-export function remoteModeOf(topic: Configs): RemoteMode {
+export function remoteModeOf(topic: Configs) {
   const isOn = (name: string): boolean => parseValue('boolean', topic.get(name) ?? 'false') === true;
   const isTiered = isOn('remote.storage.enable');
   const generation = Number(topic.get(REMOTE_GENERATION) ?? 0);

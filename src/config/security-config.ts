@@ -8,18 +8,9 @@ export type KeyStoreConfig = ReturnType<typeof storesFrom>;
 
 export type TlsConfig = ReturnType<typeof resolveTls>;
 
-export interface SaslConfig {
-  /** Each mechanism maps to the lifetime of its sessions in milliseconds, or to 0 for no limit. */
-  readonly mechanisms: ReadonlyMap<Mechanism, number>;
-  /** This maps user names to passwords. If it is empty, PLAIN checks against the stored SCRAM users. */
-  readonly plainUsers: ReadonlyMap<string, string>;
-  readonly requestMaxBytes: number;
-}
+export type SaslConfig = ReturnType<typeof resolveSasl>;
 
-export interface ListenerSecurity {
-  readonly tls: TlsConfig | undefined;
-  readonly sasl: SaslConfig | undefined;
-}
+export type ListenerSecurity = ReturnType<typeof resolveListenerSecurity>;
 
 export type AuthorizerConfig = NonNullable<ReturnType<typeof resolveSecurity>['authorizer']>;
 
@@ -64,7 +55,7 @@ export function resolveTls(listener: string, hasOtherAuthentication: boolean, la
   } as const;
 }
 
-function resolveSasl(listener: string, layers: ConfigLayers): SaslConfig {
+function resolveSasl(listener: string, layers: ConfigLayers) {
   const enabled = toList(listenerValue(listener, 'sasl.enabled.mechanisms', layers)) as Mechanism[];
   if (enabled.length === 0) {
     const message = `The listener ${listener} uses SASL, but sasl.enabled.mechanisms is empty. Name a mechanism.`;
@@ -81,13 +72,15 @@ function resolveSasl(listener: string, layers: ConfigLayers): SaslConfig {
   const options = jaas === undefined ? [] : [...jaasOptions(jaasName, jaas)];
   const users = options.filter(([key]) => key.startsWith(USER_OPTION));
   return {
+    /** Each mechanism maps to the lifetime of its sessions in milliseconds, or to 0 for no limit. */
     mechanisms: new Map(enabled.map((mechanism) => [mechanism, lifetimeMsOf(mechanism)])),
+    /** This maps user names to passwords. If it is empty, PLAIN checks against the stored SCRAM users. */
     plainUsers: new Map(users.map(([key, password]) => [key.slice(USER_OPTION.length), password])),
     requestMaxBytes: toNumber(listenerValue(listener, 'sasl.server.max.receive.size', layers)),
   };
 }
 
-export function resolveListenerSecurity(listener: string, protocol: string, layers: ConfigLayers): ListenerSecurity {
+export function resolveListenerSecurity(listener: string, protocol: string, layers: ConfigLayers) {
   const sasl = protocol.startsWith('SASL') ? resolveSasl(listener, layers) : undefined;
   return { sasl, tls: protocol.endsWith('SSL') ? resolveTls(listener, sasl !== undefined, layers) : undefined };
 }

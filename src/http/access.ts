@@ -92,9 +92,9 @@ function mayReportOn(rights: Rights | undefined, topic: string): boolean {
 }
 
 /** A topic's records and the broker's configs show more than a report does, so they need further rights. */
-export function authorizeAlso(rights: Rights | undefined, wanted: { readTopic: string } | 'broker-settings'): void {
+export function authorizeAlso(rights: Rights | undefined, wanted: { readTopic: string } | 'broker-configs'): void {
   if (!rights) return;
-  if (wanted === 'broker-settings') {
+  if (wanted === 'broker-configs') {
     if (!rights.allows('DescribeConfigs', 'Cluster')) throw denial(rights, 'DescribeConfigs', 'the cluster');
   } else if (!rights.allows('Read', 'Topic', wanted.readTopic)) {
     throw denial(rights, 'Read', `the topic ${wanted.readTopic}`);

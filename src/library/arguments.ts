@@ -36,8 +36,8 @@ export function fieldsOf(what: string, value: unknown, names?: readonly string[]
 }
 
 /** Configs as Kafka writes them: each value is text. Those that are undefined are left out. */
-export function configTexts(what: string, settings: unknown = {}): Record<string, string> {
-  const entries = Object.entries(fieldsOf(what, settings)).filter(([, value]) => value !== undefined);
+export function configTexts(what: string, configs: unknown = {}): Record<string, string> {
+  const entries = Object.entries(fieldsOf(what, configs)).filter(([, value]) => value !== undefined);
   for (const [name, value] of entries) {
     if (['string', 'number', 'bigint', 'boolean'].includes(typeof value) || Array.isArray(value)) continue;
     // The value may be a secret.

@@ -1,5 +1,6 @@
 import { messageOf } from '../platform/errors.ts';
 import type { Logger } from '../platform/logger.ts';
+import { sharedRun } from '../platform/semaphore.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import type { Cluster } from './cluster.ts';
 import type { MetadataImage } from './image.ts';
@@ -50,7 +51,9 @@ export abstract class Controller {
   #waitingChanges = 0;
   #isDraining = false;
   #producerIds: ProducerIdBlock = { next: 0, end: 0 };
-  #takingBlock: Promise<void> | undefined;
+  readonly #renewBlock = sharedRun(async () => {
+    this.#producerIds = await this.takeBlock();
+  });
 
   constructor(parts: { image: MetadataImage; nodeId: number; logger: Logger }) {
     this.image = parts.image;
@@ -77,16 +80,7 @@ export abstract class Controller {
 
   /** No id is given twice, since a block is stored as taken before any of it is given out. */
   async nextProducerId(): Promise<number> {
-    while (this.#producerIds.next === this.#producerIds.end) {
-      this.#takingBlock ??= this.takeBlock()
-        .then((block) => {
-          this.#producerIds = block;
-        })
-        .finally(() => {
-          this.#takingBlock = undefined;
-        });
-      await this.#takingBlock;
-    }
+    while (this.#producerIds.next === this.#producerIds.end) await this.#renewBlock();
     return this.#producerIds.next++;
   }
 
@@ -110,6 +104,13 @@ export abstract class Controller {
     const leave = (): number => this.#waitingChanges--;
     this.#lastChange = outcome.then(leave, leave);
     return outcome;
+  }
+
+  /** Logs why a change was not stored, and gives the error for the client. */
+  protected notStored(error: unknown): ApiError {
+    const message = `The metadata change was not stored: ${messageOf(error)}`;
+    this.#logger.error(message);
+    return new ApiError(ErrorCode.KAFKA_STORAGE_ERROR, message);
   }
 
   protected async drain(): Promise<void> {

@@ -1,3 +1,4 @@
+import { bytesOf } from '../platform/lists.ts';
 import { type Message, type Outbox, type Piece, piecesOf } from '../platform/net/outbox.ts';
 import type { Api } from '../protocol/api.ts';
 import { encode } from '../protocol/codec.ts';
@@ -88,7 +89,7 @@ export class ResponseQueue {
     for (let next = this.#leave(request); next?.early; next = this.#leave(next)) {
       if (next.early.length === 0) continue;
       this.flush();
-      this.#earlyBytes -= sizeOf(next.early);
+      this.#earlyBytes -= bytesOf(next.early);
       this.#outbox.sendPieces(next.early);
     }
   }
@@ -148,10 +149,6 @@ function messageIn(writer: Writer): Message {
 function spare(writer: Writer): void {
   writer.reset();
   if (spareWriters.length < MAX_SPARE_WRITERS) spareWriters.push(writer);
-}
-
-function sizeOf(pieces: readonly Piece[]): number {
-  return pieces.reduce((sum, piece) => sum + piece.sizeBytes, 0);
 }
 
 /** Returns the size on the wire. A response that cannot be encoded leaves the writer as it was. */

@@ -39,6 +39,17 @@ export function coalesce(task: () => Promise<void>, ready?: () => Promise<void>)
   };
 }
 
+/** Makes callers share the run of `task` that is under way, if there is one. */
+export function sharedRun(task: () => Promise<void>): () => Promise<void> {
+  let running: Promise<void> | undefined;
+  return () => {
+    running ??= task().finally(() => {
+      running = undefined;
+    });
+    return running;
+  };
+}
+
 /** A promise that many may wait for, and the function that resolves it. */
 export interface Latch {
   readonly opened: Promise<void>;

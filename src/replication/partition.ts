@@ -2,6 +2,7 @@ import { isUnderMinIsr } from '../metadata/decisions/election.ts';
 import { brokenInvariantOf, type PartitionImage } from '../metadata/partition.ts';
 import { messageOf } from '../platform/errors.ts';
 import type { Logger } from '../platform/logger.ts';
+import { createLatch } from '../platform/semaphore.ts';
 import type { Uuid } from '../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import { Attribute, type Batch, readHeader } from '../record/header.ts';
@@ -276,10 +277,7 @@ function describeImage({ leader, leaderEpoch, partitionEpoch, replicas, isr }: P
  */
 export function appendOwn(partition: Partition, bytes: Buffer): Promise<void> {
   partition.expectEnoughReplicas(partition.logFor(-1));
-  let settle = (): void => {};
-  const settled = new Promise<void>((resolve) => {
-    settle = resolve;
-  });
+  const { opened: settled, open: settle } = createLatch();
   const header = readHeader(bytes, 0);
   const write: Write = { bytes, header, original: undefined, error: undefined, waitMs: Infinity, settle };
   partition.append([write]);

@@ -11,12 +11,7 @@ import { Quotas } from '../security/quotas.ts';
 import { MIN_ITERATIONS, SALT_BYTES, SCRAM, saltPassword } from '../security/sasl/scram.ts';
 import { Passwords } from '../security/sasl/server.ts';
 
-export interface Security {
-  /** Without an authorizer, every client that connects may do everything. */
-  readonly authorizer: Authorizer | undefined;
-  readonly passwords: Passwords;
-  readonly quotas: Quotas;
-}
+export type Security = ReturnType<typeof createSecurity>;
 
 interface SecurityParts {
   readonly config: BrokerConfig;
@@ -24,9 +19,10 @@ interface SecurityParts {
   readonly machine: Machine;
 }
 
-export function createSecurity(config: BrokerConfig, access: AccessImage, machine: Machine): Security {
+export function createSecurity(config: BrokerConfig, access: AccessImage, machine: Machine) {
   const { authorizer } = config.security;
   return {
+    /** Without an authorizer, every client that connects may do everything. */
     authorizer: authorizer && new Authorizer(authorizer, access, machine),
     passwords: new Passwords((name) => access.users.get(name)),
     quotas: new Quotas(access, config.limits, machine.clock),

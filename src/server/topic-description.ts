@@ -1,27 +1,11 @@
 import type { TopicImage } from '../metadata/image.ts';
 import { isInternalTopic, topicNameFault } from '../metadata/topic-names.ts';
-import { type Uuid, ZERO_UUID } from '../platform/uuid.ts';
+import { ZERO_UUID } from '../platform/uuid.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import type { BrokerContext } from './context.ts';
 
-interface TopicHeading {
-  errorCode: number;
-  name: string;
-  topicId: Uuid;
-  isInternal: boolean;
-}
-
-interface PartitionDescription {
-  partitionIndex: number;
-  leaderId: number;
-  leaderEpoch: number;
-  replicaNodes: readonly number[];
-  isrNodes: readonly number[];
-  offlineReplicas?: readonly number[];
-}
-
 /** What Metadata and DescribeTopicPartitions both say of a topic, which may not exist. */
-export function topicHeading(name: string, topic: TopicImage | undefined): TopicHeading {
+export function topicHeading(name: string, topic: TopicImage | undefined) {
   const isInternal = isInternalTopic(name);
   if (topic) return { errorCode: ErrorCode.NONE, name, topicId: topic.id, isInternal };
   const errorCode = topicNameFault(name) ? ErrorCode.INVALID_TOPIC_EXCEPTION : ErrorCode.UNKNOWN_TOPIC_OR_PARTITION;
@@ -29,7 +13,7 @@ export function topicHeading(name: string, topic: TopicImage | undefined): Topic
 }
 
 /** A partition whose log is offline has no leader, so that clients and tools can tell. */
-export function describePartitions(broker: BrokerContext, topic: TopicImage): PartitionDescription[] {
+export function describePartitions(broker: BrokerContext, topic: TopicImage) {
   const { replicas: hosted, controller, config } = broker;
   const { brokers } = controller.image;
   const partitions = hosted.byId.get(topic.id)?.partitions;

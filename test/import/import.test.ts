@@ -21,7 +21,7 @@ import { filesIn, forgetMetadata, importOn, OPTIONS, put } from './support.ts';
 
 const ZOOKEEPER = 'version=0\nbroker.id=3\n';
 const imageOf = (broker: MemoryBroker) => broker.node.broker.controller.image;
-const openOld = (settings = {}) => MemoryBroker.open(testMachine(), { 'log.dirs': '/old', ...settings });
+const openOld = (configs = {}) => MemoryBroker.open(testMachine(), { 'log.dirs': '/old', ...configs });
 
 /** Directories such as `/old/t-0`, each with one batch for each `records@epoch`. */
 function diskWith(dirs: Record<string, string[]>) {
@@ -157,11 +157,11 @@ test('of several replicas takes the one in the latest epoch, and then the longes
 
 test("takes the chosen topics, node id and configs, with a topic's own over those for all", async () => {
   const disk = diskWith({ '/old/t-0': ['a=0'], '/old/u-0': ['a=0'], '/old/v-0': ['a=0'] });
-  const settings = [
+  const configs = [
     { topic: 't', name: 'retention.ms', value: '7' },
     { topic: undefined, name: 'retention.ms', value: '9' },
   ];
-  await importOn(disk, { topics: ['t', 'u'], nodeId: 0, settings });
+  await importOn(disk, { topics: ['t', 'u'], nodeId: 0, configs });
   const image = imageOf(await startOn(disk, { 'node.id': 0 }));
   expect([...image.topics.keys()].map((name) => [name, image.configs(2, name).get('retention.ms')])).toEqual([
     ['t', '7'],
@@ -197,8 +197,8 @@ test.each<[string, object, ((disk) => unknown)[], RegExp]>([
   ['a finished import', {}, [(disk) => importOn(disk)], /is not empty/],
   ["another import's target", {}, [(disk) => put(disk, '/data/meta.properties.importing', '# ')], /other sources/],
   ['an unknown topic', { topics: ['x'] }, [], /No topic x/],
-  ['an unknown config', { settings: [{ name: 'retention', value: '1' }] }, [], /Unknown topic config name: retention/],
-  ['a value that would stop Kafka', { settings: [{ name: 'segment.bytes', value: '9' }] }, [], /segment.bytes/],
+  ['an unknown config', { configs: [{ name: 'retention', value: '1' }] }, [], /Unknown topic config name: retention/],
+  ['a value that would stop Kafka', { configs: [{ name: 'segment.bytes', value: '9' }] }, [], /segment.bytes/],
   ['a source in use', {}, [(disk) => Object.assign(disk, { isLocked: () => true })], /in use by a broker/],
   ['too little room', {}, [(disk) => Object.assign(disk, { space: () => ({ usableBytes: 9 }) })], /has room for 9 B/],
   ['a newer format', {}, [(disk) => put(disk, '/old/meta.properties', 'version=2')], /newer/],

@@ -3,7 +3,7 @@ import { runImport } from '../../src/tools/import/import.ts';
 import type { MemoryDisk } from '../support/memory-disk.ts';
 import { testMachine } from '../support/test-machine.ts';
 
-export const OPTIONS = { sources: ['/old'], target: '/data', nodeId: 1, topics: [], settings: [] };
+export const OPTIONS = { sources: ['/old'], target: '/data', nodeId: 1, topics: [], configs: [] };
 
 export const importOn = (disk: MemoryDisk, options = {}) =>
   runImport(testMachine({ disk, seed: 5 }), { ...OPTIONS, ...options }, 1024);

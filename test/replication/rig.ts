@@ -81,11 +81,7 @@ export class Node extends BrokerRequests {
   async batches(topic: string, index = 0) {
     const batches: Buffer[] = [];
     const log = await soon('the log', () => this.log(topic, index));
-    await replayBatches(
-      log,
-      ({ bytes }) => void batches.push(Buffer.from(bytes)),
-      () => {},
-    );
+    await replayBatches(log, ({ bytes }) => void batches.push(Buffer.from(bytes)));
     return batches;
   }
 

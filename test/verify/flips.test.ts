@@ -204,11 +204,7 @@ describe('batches at 0, 5, 9, 20, 22 and 40, of which the 5 has become 13', () =
 
   test('are not replayed to a coordinator beyond the first', async () => {
     const [broker, seen] = [await startOn(await damaged()), [] as number[]];
-    const replay = replayBatches(
-      broker.stored('t').log,
-      ({ header }) => seen.push(header.baseOffset),
-      () => {},
-    );
+    const replay = replayBatches(broker.stored('t').log, ({ header }) => seen.push(header.baseOffset));
     await expect(replay).rejects.toThrow('nothing tells which');
     expect(seen).toEqual([0]);
   });

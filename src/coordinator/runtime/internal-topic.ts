@@ -1,15 +1,17 @@
+import { javaHashOf } from '../../config/java-order.ts';
 import type { ConfigLayers } from '../../config/precedence.ts';
 import type { Controller } from '../../metadata/controller.ts';
 import type { Placement } from '../../metadata/decisions/placement.ts';
 import { decideCreateTopics, USE_DEFAULT } from '../../metadata/decisions/topics.ts';
 import { assert } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
+import { sharedRun } from '../../platform/semaphore.ts';
 import { withTimeout } from '../../platform/time/clock.ts';
 import { randomUuid } from '../../platform/uuid.ts';
-import type { Api, RequestBodyOf, ResponseBodyOf } from '../../protocol/api.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import type { Codec } from '../../record/header.ts';
 import type { Partition } from '../../replication/partition.ts';
+import type { Peers } from '../../replication/peers.ts';
 import type { ReplicaManager } from '../../replication/replica-manager.ts';
 
 /** What a coordinator is built from. */
@@ -35,21 +37,14 @@ export interface InternalTopicSpec {
 
 /** Kafka's choice of partition for a group or a transactional id, which is by Java's hash of the text. */
 export function partitionIndexFor(key: string, partitionCount: number): number {
-  let hash = 0;
-  for (let at = 0; at < key.length; at++) hash = (Math.imul(hash, 31) + key.charCodeAt(at)) | 0;
+  const hash = javaHashOf(key);
   return (hash === -(2 ** 31) ? 0 : Math.abs(hash)) % partitionCount;
 }
 
-/** Sends a request to another broker. A single node leads every partition, so it never does. */
-export async function callBroker<A extends Api>(
-  { replicas: { replication } }: CoordinatorParts,
-  brokerId: number,
-  api: A,
-  version: number,
-  body: RequestBodyOf<A>,
-): Promise<ResponseBodyOf<A>> {
+/** A single node leads every partition, so it never needs another broker. */
+export function peersOf({ replicas: { replication } }: CoordinatorParts): Peers {
   assert(replication, 'only a cluster has other brokers');
-  return replication.peers.call(brokerId, api, version, body);
+  return replication.peers;
 }
 
 /** How long a request waits for a coordinator's replicas. It is Kafka's default for offsets. */
@@ -60,7 +55,7 @@ export class InternalTopic {
   readonly name: string;
   readonly #parts: CoordinatorParts;
   readonly #spec: InternalTopicSpec;
-  #creating: Promise<void> | undefined;
+  readonly #createOnce = sharedRun(() => this.#create());
 
   constructor(parts: CoordinatorParts, spec: InternalTopicSpec) {
     this.name = spec.name;
@@ -103,11 +98,7 @@ export class InternalTopic {
 
   /** Makes the topic if it is missing. Rejects with an ApiError that says why it cannot. */
   async ensure(): Promise<void> {
-    if (this.partitions.length > 0) return;
-    this.#creating ??= this.#create().finally(() => {
-      this.#creating = undefined;
-    });
-    await this.#creating;
+    if (this.partitions.length === 0) await this.#createOnce();
   }
 
   async #create(): Promise<void> {

@@ -2,7 +2,7 @@ import { assert, messageOf } from '../../platform/errors.ts';
 import type { Clock } from '../../platform/time/clock.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import { buildBatch } from '../../record/build.ts';
-import { Attribute, type Codec } from '../../record/header.ts';
+import { Attribute, type Batch, type Codec } from '../../record/header.ts';
 import type { LeaderState } from '../../replication/leader-state.ts';
 import { appendOwn, type Partition } from '../../replication/partition.ts';
 import { replayBatches } from '../../storage/log/replay-batches.ts';
@@ -85,16 +85,13 @@ export class ShardLog {
   /** Shows `fold` every batch, and calls `atEnd` in the same turn as the last. Closing the log cuts this short. */
   async replay(fold: Fold, atEnd = (): void => {}): Promise<void> {
     const log = this.partition.logFor(-1);
+    const visit = ({ bytes, header }: Batch): void => {
+      this.expectOpen();
+      applyBatch(fold, bytes, header);
+    };
     const release = await this.partition.stored?.holdCleaning();
     try {
-      await replayBatches(
-        log,
-        ({ bytes, header }) => {
-          this.expectOpen();
-          applyBatch(fold, bytes, header);
-        },
-        atEnd,
-      );
+      await replayBatches(log, visit, { atEnd });
     } finally {
       release?.();
     }

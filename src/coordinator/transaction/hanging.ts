@@ -7,7 +7,7 @@ import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import { CheckTransactions } from '../../protocol/own-transaction-fields.ts';
 import type { Partition } from '../../replication/partition.ts';
 import type { Log } from '../../storage/log/log.ts';
-import { type CoordinatorParts, callBroker, type InternalTopic } from '../runtime/internal-topic.ts';
+import { type CoordinatorParts, type InternalTopic, peersOf } from '../runtime/internal-topic.ts';
 import { isOnlyReplica } from '../runtime/shard-log.ts';
 import { endAbandoned } from './markers.ts';
 import { type CheckResponse, type OpenTransaction, TransactionOutcome, termOf } from './outcome.ts';
@@ -116,7 +116,7 @@ export class HangingTransactions {
       if (leader === this.#parts.replicas.nodeId) return this.#coordinator.check(openTransactions);
       // The filter matches nothing, for a broker that takes this for a plain listing.
       const request = { producerIdFilters: [-1], openTransactions: [...openTransactions] };
-      const response = await callBroker(this.#parts, leader, CheckTransactions, VERSION, request);
+      const response = await peersOf(this.#parts).call(leader, CheckTransactions, VERSION, request);
       if (response.errorCode === ErrorCode.CLUSTER_AUTHORIZATION_FAILED)
         openTransactions[0]?.log.warn(
           `Broker ${leader} does not allow this broker ClusterAction, so no hanging transaction can end.`,

@@ -7,7 +7,7 @@ import { WriteTxnMarkers } from '../../protocol/messages/write-txn-markers.ts';
 import { buildMarker, type Marker } from '../../record/control.ts';
 import { At, Attribute, writeChecksum } from '../../record/header.ts';
 import { appendOwn, type Partition } from '../../replication/partition.ts';
-import { type CoordinatorParts, callBroker } from '../runtime/internal-topic.ts';
+import { type CoordinatorParts, peersOf } from '../runtime/internal-topic.ts';
 import { BUMPING, byTopic, findPartition, type ProducerIdentity, partitionImageOf } from './transaction.ts';
 import { overtakeVerifications } from './verification.ts';
 
@@ -109,7 +109,7 @@ async function sendTo(
   }
   const topics = byTopic(names).map(({ topic, partitions }) => ({ name: topic, partitionIndexes: partitions }));
   const markers = [{ ...marker, transactionResult: marker.commits, transactionVersion: marker.protocol, topics }];
-  const response = await callBroker(parts, leader, WriteTxnMarkers, VERSION, { markers });
+  const response = await peersOf(parts).call(leader, WriteTxnMarkers, VERSION, { markers });
   return (response.markers[0]?.topics ?? []).flatMap(({ name, partitions }) =>
     partitions.map(({ partitionIndex, errorCode }) => [`${name}-${partitionIndex}`, errorCode] as const),
   );

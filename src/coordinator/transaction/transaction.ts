@@ -1,7 +1,9 @@
 // A record of __transaction_state has a transactional id as its key, after the key's type (2), and all that is known
 // of that id as its value, after the value's version (2). A null value forgets the id.
+
 import type { MetadataImage, PartitionImage } from '../../metadata/image.ts';
 import { KlammError } from '../../platform/errors.ts';
+import { groupBy } from '../../platform/lists.ts';
 import { decode, encodeAfter } from '../../protocol/codec.ts';
 import { StoredTransaction } from '../../protocol/own-transaction-fields.ts';
 import { Reader } from '../../protocol/reader.ts';
@@ -79,12 +81,8 @@ export function partitionImageOf({ topics }: MetadataImage, partitionName: strin
 }
 
 export function byTopic(partitionNames: Iterable<string>): { topic: string; partitions: number[] }[] {
-  const topics = new Map<string, number[]>();
-  for (const name of partitionNames) {
-    const [topic, index] = splitName(name);
-    if (!topics.get(topic)?.push(index)) topics.set(topic, [index]);
-  }
-  return [...topics].map(([topic, partitions]) => ({ topic, partitions }));
+  const topics = groupBy(Array.from(partitionNames, splitName), ([topic]) => topic);
+  return [...topics].map(([topic, own]) => ({ topic, partitions: own.map(([, index]) => index) }));
 }
 
 export function encodeKey(transactionalId: string): Buffer {

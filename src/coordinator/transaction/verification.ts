@@ -7,7 +7,7 @@ import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import { AddPartitionsToTxn } from '../../protocol/messages/add-partitions-to-txn.ts';
 import type { LeaderState } from '../../replication/leader-state.ts';
 import type { Partition } from '../../replication/partition.ts';
-import { type CoordinatorParts, callBroker, type InternalTopic } from '../runtime/internal-topic.ts';
+import { type CoordinatorParts, type InternalTopic, peersOf } from '../runtime/internal-topic.ts';
 import { byTopic, type TransactionalProducer } from './transaction.ts';
 
 const VERSION = 5;
@@ -95,7 +95,7 @@ async function ask(parts: CoordinatorParts, leader: number, write: Transactional
   const names = new Set([partition.name, ...(adds ? alongside : [])]);
   const topics = byTopic(names).map(({ topic, partitions }) => ({ name: topic, partitions }));
   const transactions = [{ transactionalId, producerId, producerEpoch, verifyOnly: !adds, topics }];
-  const response = await callBroker(parts, leader, AddPartitionsToTxn, VERSION, { transactions });
+  const response = await peersOf(parts).call(leader, AddPartitionsToTxn, VERSION, { transactions });
   const own = response.resultsByTransaction[0]?.topicResults[0]?.resultsByPartition[0];
   const errorCode = own?.partitionErrorCode ?? (response.errorCode || ErrorCode.UNKNOWN_SERVER_ERROR);
   if (errorCode === ErrorCode.NONE) return;

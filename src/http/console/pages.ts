@@ -1,4 +1,4 @@
-// The console's paths. The build puts its files beside the bundle, and each is read when it is call for.
+// The console's paths. The build puts its files beside the bundle, and each is read when it is asked for.
 
 import { fileURLToPath } from 'node:url';
 import { readRegularFile } from '../../platform/disk/user-file.ts';

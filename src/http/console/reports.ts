@@ -69,7 +69,7 @@ const REPORTS = {
   group: (source, { query }) => groupPage(source, { group: query.get('id') ?? '', ...listing(query) }),
   async settings(source, { query, rights }) {
     if (query.has('topic')) return topicConfigsPage(source, topicOf(query));
-    authorizeAlso(rights, 'broker-settings');
+    authorizeAlso(rights, 'broker-configs');
     return brokerConfigsPage(source);
   },
   preview: (source, { query }) =>

@@ -86,6 +86,7 @@ export interface Access {
   readonly user: { name: string; password: string } | undefined;
 }
 
+const CALL_TIMEOUT_MS = 10_000;
 /** Heartbeats wait for authentication, so a silent member must not use up a whole session. */
 const AUTHENTICATION_TIMEOUT_MS = 3000;
 const AUTHENTICATION_OFF = /authentication is not enabled/;
@@ -135,8 +136,8 @@ export class Connection {
     this.#access = access;
   }
 
-  call<M extends Method>(method: M, request: object, timeoutMs: number): Promise<Responses[M]> {
-    return this.#withToken((token) => this.#unary(method, request, timeoutMs, token));
+  call<M extends Method>(method: M, request: object): Promise<Responses[M]> {
+    return this.#withToken((token) => this.#unary(method, request, CALL_TIMEOUT_MS, token));
   }
 
   /** Sends one request on a stream, and passes on the responses until `onResponse` returns a result. */

@@ -12,7 +12,6 @@ import {
 import type { Clock, Timer } from '../../platform/time/clock.ts';
 import { type Access, Connection } from './connection.ts';
 
-const CALL_TIMEOUT_MS = 10_000;
 const MAX_PEM_BYTES = 1024 * 1024;
 const REWATCH_MS = 200;
 const STALE_TOKEN = /invalid auth token|revision of auth store is old/;
@@ -102,7 +101,7 @@ export class EtcdStore implements MetadataStore {
       return { put: { ...this.#range(each.put), value: Buffer.from(each.value), lease: each.lease } };
     });
     const { succeeded, header, responses } = await this.#use((connection) =>
-      connection.call('KV/Txn', { compare, success }, CALL_TIMEOUT_MS),
+      connection.call('KV/Txn', { compare, success }),
     );
     const entries = responses.map(({ range }) =>
       (range?.kvs ?? []).map(({ key, value, createRevision }) => ({
@@ -115,10 +114,7 @@ export class EtcdStore implements MetadataStore {
   }
 
   async grant(ttlSeconds: number): Promise<string> {
-    const lease = await this.#use((connection) =>
-      connection.call('Lease/LeaseGrant', { ttl: ttlSeconds }, CALL_TIMEOUT_MS),
-    );
-    return lease.id;
+    return (await this.#use((connection) => connection.call('Lease/LeaseGrant', { ttl: ttlSeconds }))).id;
   }
 
   renew(lease: string, timeoutMs: number): Promise<boolean> {
@@ -127,7 +123,7 @@ export class EtcdStore implements MetadataStore {
   }
 
   async revoke(lease: string): Promise<void> {
-    await this.#use((connection) => connection.call('Lease/LeaseRevoke', { id: lease }, CALL_TIMEOUT_MS));
+    await this.#use((connection) => connection.call('Lease/LeaseRevoke', { id: lease }));
   }
 
   /** Events only say that there is something to read, so a watch that broke or was compacted just begins anew. */
@@ -156,7 +152,7 @@ export class EtcdStore implements MetadataStore {
   #tryCompacting(revision: number): Promise<boolean> {
     return this.#use(async (connection) => {
       try {
-        await connection.call('KV/Compact', { revision }, CALL_TIMEOUT_MS);
+        await connection.call('KV/Compact', { revision });
       } catch (error) {
         if (DENIED.test(messageOf(error))) return false;
         if (!/has been compacted|is a future revision/.test(messageOf(error))) throw error;
@@ -167,7 +163,7 @@ export class EtcdStore implements MetadataStore {
 
   usage(): Promise<Usage | undefined> {
     return this.#use(async (connection) => {
-      const status = await connection.call('Maintenance/Status', {}, CALL_TIMEOUT_MS).catch((error: unknown) => {
+      const status = await connection.call('Maintenance/Status', {}).catch((error: unknown) => {
         // Some versions of etcd give their status only to root.
         if (!DENIED.test(messageOf(error))) throw error;
       });

@@ -1,6 +1,7 @@
 import type { ClusterConfig } from '../../config/cluster-config.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
+import { sharedRun } from '../../platform/semaphore.ts';
 import type { Condition, MetadataStore } from '../../platform/stores/metadata-store.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 import { Key } from './layout.ts';
@@ -49,7 +50,6 @@ export class Session {
   #isInTouch = true;
   #renewedMs = 0;
   #unsteadyUntilMs = -Infinity;
-  #acquiring: Promise<void> | undefined;
 
   constructor(parts: SessionParts) {
     this.#parts = parts;
@@ -71,12 +71,7 @@ export class Session {
   }
 
   /** Puts the key under a new lease. Throws KLAMM_DUPLICATE_NODE if another process has it. */
-  acquire(): Promise<void> {
-    this.#acquiring ??= this.#acquire().finally(() => {
-      this.#acquiring = undefined;
-    });
-    return this.#acquiring;
-  }
+  readonly acquire = sharedRun(() => this.#acquire());
 
   async #acquire(): Promise<void> {
     const { store, config, nodeId, owner, machine } = this.#parts;

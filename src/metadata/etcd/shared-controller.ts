@@ -1,6 +1,6 @@
 import { toNumber } from '../../config/definition.ts';
 import { topicValue } from '../../config/precedence.ts';
-import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
+import { codeOf, KlammError } from '../../platform/errors.ts';
 import type { Logger } from '../../platform/logger.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { isUnavailable } from '../../platform/stores/metadata-store.ts';
@@ -190,19 +190,13 @@ export class SharedController extends Controller {
         await this.publish(records);
         return result;
       } catch (error) {
-        if (!isUnavailable(error)) throw error instanceof KlammError ? this.#rejection(error) : error;
+        if (!isUnavailable(error)) throw error instanceof KlammError ? this.notStored(error) : error;
         await sleep(machine.clock, RETRY_MS);
       } finally {
         this.onChange();
       }
     }
     throw shuttingDown();
-  }
-
-  #rejection(error: KlammError): ApiError {
-    const message = `The metadata change was not stored: ${messageOf(error)}`;
-    this.#parts.machine.logger.error(message);
-    return new ApiError(ErrorCode.KAFKA_STORAGE_ERROR, message);
   }
 
   /** Reads and applies other brokers' changes, and returns their ids. */

@@ -63,19 +63,13 @@ export async function seedCluster(
   return found;
 }
 
-export interface ClusterState {
-  readonly clusterId: string;
-  readonly image: MetadataImage;
-  /** The brokers that hold a lease. A killed broker's lasts for `broker.session.timeout.ms`. */
-  readonly liveBrokerIds: readonly number[];
-}
-
 /** Returns undefined if there is no cluster under the prefix. */
-export async function readCluster(store: MetadataStore): Promise<ClusterState | undefined> {
+export async function readCluster(store: MetadataStore) {
   const clusterId = await readClusterId(store);
   if (clusterId === undefined) return undefined;
   const { records, state } = await new EtcdMetadataLog(store).read();
   const image = new MetadataImage();
   for (const record of records) image.apply(record);
+  // A killed broker counts as live until its lease runs out, after `broker.session.timeout.ms`.
   return { clusterId, image, liveBrokerIds: new RegisteredBrokers(state).ids };
 }

@@ -3,7 +3,7 @@ import { KlammError, messageOf } from '../../platform/errors.ts';
 import type { Logger } from '../../platform/logger.ts';
 import type { Machine } from '../../platform/machine.ts';
 import type { Uuid } from '../../platform/uuid.ts';
-import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
+import { ApiError } from '../../protocol/error-codes.ts';
 import { pathOf } from '../../storage/format/file-names.ts';
 import { Controller, type Decide, type MetadataLog } from '../controller.ts';
 import type { MetadataImage } from '../image.ts';
@@ -17,13 +17,11 @@ import { metadataDir, removeEndMarks } from './metadata-dir.ts';
 /** A single node's controller, which is its metadata log's only writer. */
 export class LocalController extends Controller {
   readonly #metadataLog: MetadataLog;
-  readonly #logger: Logger;
   #closing: Promise<void> | undefined;
 
   constructor(parts: { image: MetadataImage; metadataLog: MetadataLog; nodeId: number; logger: Logger }) {
     super(parts);
     this.#metadataLog = parts.metadataLog;
-    this.#logger = parts.logger;
   }
 
   get end(): MetadataLog['end'] {
@@ -37,10 +35,7 @@ export class LocalController extends Controller {
       try {
         await this.#metadataLog.append(records);
       } catch (error) {
-        if (error instanceof ApiError) throw error;
-        const message = `The metadata change was not stored: ${messageOf(error)}`;
-        this.#logger.error(message);
-        throw new ApiError(ErrorCode.KAFKA_STORAGE_ERROR, message);
+        throw error instanceof ApiError ? error : this.notStored(error);
       }
       await this.publish(records);
       return result;

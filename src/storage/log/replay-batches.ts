@@ -33,8 +33,7 @@ function cursorAt({ segments, context, dir }: Log, index: number, offset: number
 export async function replayBatches(
   log: Log,
   visit: (batch: Batch) => void,
-  atEnd: () => void,
-  { fromOffset = 0, toOffset = Infinity } = {},
+  { atEnd = (): void => {}, fromOffset = 0, toOffset = Infinity } = {},
 ): Promise<void> {
   let offset = fromOffset;
   const isDone = (): boolean => offset >= Math.min(toOffset, log.logEndOffset);
@@ -112,7 +111,7 @@ async function searchBack(log: Log, retry: BatchHeader, latestOffset: number): P
     !original && toOffset > log.localLogStartOffset && readBytes < MAX_SEARCH_BYTES;
     span *= 2
   ) {
-    await replayBatches(log, visit, () => {}, { fromOffset: toOffset - span, toOffset });
+    await replayBatches(log, visit, { fromOffset: toOffset - span, toOffset });
     toOffset -= span;
   }
   return original;

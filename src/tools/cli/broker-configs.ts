@@ -29,7 +29,7 @@ export function readReportConfigs(flags: { config?: string; override?: string[] 
   const { config, override = [] } = flags;
   if (config === undefined && override.length === 0) return undefined;
   const file = propertiesFileAt(config);
-  const settings = new Map<string, string>();
+  const configs = new Map<string, string>();
   for (const { key, value, source, where } of readAssignments({ file, overrides: override, env: {} })) {
     const definition = BEARS_ON_REPORTS.test(key) ? BROKER_CONFIGS.get(key) : undefined;
     if (!definition && source === 'file') continue;
@@ -40,7 +40,7 @@ export function readReportConfigs(flags: { config?: string; override?: string[] 
       : `${key} is no broker config that reports use. Those begin with "log."; for a topic's config, use --set.`;
     if (rejection !== undefined && !isOldButReadable)
       throw new KlammError('KLAMM_BAD_SETTING', `${where}: ${rejection}`);
-    settings.set(key, value.trim());
+    configs.set(key, value.trim());
   }
-  return settings;
+  return configs;
 }

@@ -45,10 +45,10 @@ export async function withCluster<T>(
   work: (cluster: Cluster) => Promise<T>,
 ): Promise<T> {
   const properties = given instanceof Properties ? given : propertiesOf(given);
-  const settings = readClientConfig(properties);
+  const config = readClientConfig(properties);
   const unused = properties.unused();
   if (unused.length > 0) remark(`Warning: this command has no use for ${unused.join(', ')}.`);
-  const cluster = await Cluster.open(settings, { clock: systemClock, network: nodeNetwork, random: systemRandom });
+  const cluster = await Cluster.open(config, { clock: systemClock, network: nodeNetwork, random: systemRandom });
   try {
     return await work(cluster);
   } finally {

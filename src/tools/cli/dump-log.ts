@@ -2,12 +2,13 @@ import { parseSize, parseTime } from '../../config/units.ts';
 import { nodeDisk } from '../../platform/disk/node-disk.ts';
 import { unreadable } from '../../platform/disk/user-file.ts';
 import { KlammError } from '../../platform/errors.ts';
+import { groupBy } from '../../platform/lists.ts';
 import { printable } from '../../platform/logger.ts';
 import { pathOf } from '../../storage/format/file-names.ts';
 import { listPartition } from '../../storage/scan/partition-files.ts';
 import { classDecoder, type Decoder } from '../dump/decoders.ts';
-import { type DumpOptions, dumpFile, type Filter, holdsBatches } from '../dump/dump.ts';
-import type { Item, WarningItem } from '../dump/items.ts';
+import { type DumpOptions, dumpFile, type Filter, holdsBatches, type Item } from '../dump/dump.ts';
+import type { WarningItem } from '../dump/items.ts';
 import { batchJson, batchText, jsonText, recordJson, recordText } from '../dump/output.ts';
 import { write } from './output.ts';
 
@@ -94,12 +95,9 @@ function spellerFor({ json, skipRecordMetadata }: DumpFlags): (item: Exclude<Ite
 }
 
 async function printWarnings(warnings: WarningItem[]): Promise<void> {
-  const byHeading = new Map<string | undefined, string[]>();
-  for (const { heading, text } of warnings.splice(0)) {
-    if (!byHeading.has(heading)) byHeading.set(heading, heading === undefined ? [] : [heading]);
-    byHeading.get(heading)?.push(text);
-  }
-  const lines = [...byHeading.values()].flat().map((line) => `${printable(line)}\n`);
+  const lines = [...groupBy(warnings.splice(0), ({ heading }) => heading)]
+    .flatMap(([heading = [], own]) => [heading, own.map(({ text }) => text)].flat())
+    .map((line) => `${printable(line)}\n`);
   await new Promise((resolve) => process.stderr.write(lines.join(''), resolve));
 }
 

@@ -3,8 +3,8 @@ import { createMachine } from '../../node/machine.ts';
 import { descriptorLimit, realPath } from '../../platform/disk/node-disk.ts';
 import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
 import { quoted } from '../../reports/sentences.ts';
-import { previewImport, runImport } from '../import/import.ts';
-import type { ConfigChoice, ImportedTopic, ImportReport } from '../import/types.ts';
+import { type ImportReport, previewImport, runImport } from '../import/import.ts';
+import type { ConfigChoice } from '../import/types.ts';
 import { splitPair } from './flags.ts';
 import { type Column, formatTable, numeric, printJson, printLines, REMARKS, showProgress } from './output.ts';
 import { paragraphs } from './reports/prose.ts';
@@ -18,7 +18,7 @@ interface ImportFlags {
   json?: boolean;
 }
 
-const COLUMNS: readonly Column<ImportedTopic>[] = [
+const COLUMNS: readonly Column<ImportReport['topics'][number]>[] = [
   { title: 'TOPIC', cell: ({ name }) => name },
   numeric('PARTITIONS', ({ partitionCount }) => partitionCount),
   numeric('FOUND', ({ partitions }) => partitions.length),
@@ -54,7 +54,7 @@ export async function importDirectories(paths: readonly string[], flags: ImportF
     target: realPath(flags.to),
     nodeId: flags.nodeId,
     topics: flags.topic ?? [],
-    settings: (flags.config ?? []).map(choiceOf),
+    configs: (flags.config ?? []).map(choiceOf),
     onProgress: progress.update,
   };
   const machine = createMachine(REMARKS);

@@ -4,11 +4,12 @@ import { createMachine } from '../../node/machine.ts';
 import { openRemoteStorage } from '../../node/open-remote-storage.ts';
 import { nodeDisk } from '../../platform/disk/node-disk.ts';
 import { KlammError } from '../../platform/errors.ts';
+import { sumOf } from '../../platform/lists.ts';
 import { counted } from '../../reports/words.ts';
 import type { RemoteStorage } from '../../storage/remote/remote-storage.ts';
 import { withRemoteTier } from '../verify/remote.ts';
 import { repair } from '../verify/repair.ts';
-import type { PartitionReport, VerifyReport } from '../verify/report.ts';
+import type { VerifyReport } from '../verify/report.ts';
 import { verify } from '../verify/verify.ts';
 import { readBrokerConfigs } from './broker-configs.ts';
 import { mistake } from './flags.ts';
@@ -99,8 +100,7 @@ function verdictOf({ counts, findings, repair, stoppedCleanly, isInCluster }: Ve
 function remoteLines({ partitions, isRemoteChecked }: VerifyReport): string[] {
   const remotes = partitions.flatMap(({ remote }) => remote ?? []);
   if (remotes.length === 0) return isRemoteChecked ? ['The store has nothing of these partitions.'] : [];
-  const sum = (field: keyof (typeof remotes)[number]): number =>
-    remotes.reduce((total, each) => total + each[field], 0);
+  const sum = (field: keyof (typeof remotes)[number]): number => sumOf(remotes, (each) => each[field]);
   const held = `${counted(sum('segments'), 'remote segment')}, ${formatBytes(sum('sizeBytes'))}`;
   const lag = `${formatBytes(sum('lagBytes'))} wait for their upload.`;
   return [isRemoteChecked ? `Checked ${held}. ${lag}` : `Not checked, without --remote: ${held}. ${lag}`];
@@ -125,8 +125,7 @@ export function verifyLines(report: VerifyReport): string[] {
     if (counts[severity] > shown.length)
       lines.push(`${severity.padEnd(9)} and ${counts[severity] - shown.length} more`);
   }
-  const sum = (field: Exclude<keyof PartitionReport, 'name' | 'remote'>): number =>
-    partitions.reduce((total, each) => total + each[field], 0);
+  const sum = (field: 'segments' | 'batches' | 'sizeBytes'): number => sumOf(partitions, (each) => each[field]);
   const parts = [
     counted(partitions.length, 'partition'),
     counted(sum('segments'), 'segment'),

@@ -16,7 +16,7 @@ import {
 } from '../../record/header.ts';
 import { transcodeLegacy } from '../../record/legacy-records.ts';
 import type { FileWindow } from '../../storage/scan/file-window.ts';
-import type { BatchItem, ProducerFields, RecordItem } from './items.ts';
+import type { RecordItem } from './items.ts';
 import { type Long, longAt, plus, sequenceAfter } from './java.ts';
 
 export interface Frame {
@@ -39,7 +39,8 @@ export function claimedFrameAt(file: FileWindow, position: number, end: number):
   return { position, size, lastOffset };
 }
 
-function producerFields(head: Buffer, attributes: number): ProducerFields {
+/** The fields that only format v2 has. */
+function producerFields(head: Buffer, attributes: number) {
   const baseSequence = head.readInt32BE(At.baseSequence);
   return {
     baseOffset: longAt(head, At.baseOffset),
@@ -55,7 +56,9 @@ function producerFields(head: Buffer, attributes: number): ProducerFields {
   };
 }
 
-export function describeBatch(file: FileWindow, { position, size, lastOffset }: Frame): BatchItem {
+export type BatchItem = ReturnType<typeof describeBatch>;
+
+export function describeBatch(file: FileWindow, { position, size, lastOffset }: Frame) {
   const isValid = file.hasValidChecksum(position, size);
   const head = file.view(position, Math.min(size, HEADER_BYTES));
   const magic = head.readInt8(At.magic);
@@ -74,7 +77,7 @@ export function describeBatch(file: FileWindow, { position, size, lastOffset }: 
     codec: codecOf(attributes),
     crc: head.readUInt32BE(isOld ? LegacyAt.crc : At.crc),
     isValid,
-  };
+  } as const;
 }
 
 /** Gives an error from inside a batch its file and position. */

@@ -3,7 +3,7 @@ import type { Disk } from '../../platform/disk/disk.ts';
 import { unreadable } from '../../platform/disk/user-file.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { FileWindow } from '../../storage/scan/file-window.ts';
-import { claimedFrameAt, describeBatch, located, recordsOf } from './batches.ts';
+import { type BatchItem, claimedFrameAt, describeBatch, located, recordsOf } from './batches.ts';
 import { type Decoder, showControl } from './decoders.ts';
 import {
   dumpOffsetIndex,
@@ -12,8 +12,10 @@ import {
   dumpTransactionIndex,
   type IndexOptions,
 } from './index-files.ts';
-import { type BatchItem, entry, type Item, type JsonObject, type LineItem, type RecordItem } from './items.ts';
+import { entry, type JsonObject, type LineItem, type RecordItem, type TextItem } from './items.ts';
 import { type Long, plus } from './java.ts';
+
+export type Item = BatchItem | RecordItem | TextItem;
 
 /** Both ends of a range count. */
 export interface Filter {

@@ -4,7 +4,7 @@ import { KlammError } from '../../platform/errors.ts';
 import { floorSlot, type IndexFormat, OFFSET_INDEX, TIME_INDEX } from '../../storage/format/index-format.ts';
 import type { FileWindow } from '../../storage/scan/file-window.ts';
 import { claimedFrameAt, describeBatch, type Frame, located, recordsOf } from './batches.ts';
-import { entry, type Item, type LineItem, labelled } from './items.ts';
+import { entry, type LineItem, labelled, type TextItem } from './items.ts';
 import { type Long, longAt, optionalLong, plus, sequenceAfter } from './java.ts';
 
 export interface IndexOptions {
@@ -53,7 +53,7 @@ function frameIn(log: FileWindow, position: number, maxBytes = Infinity): Frame 
   }
 }
 
-export function* dumpOffsetIndex({ baseOffset, index, log }: IndexFiles, options: IndexOptions): Generator<Item> {
+export function* dumpOffsetIndex({ baseOffset, index, log }: IndexFiles, options: IndexOptions): Generator<TextItem> {
   const count = countOf(index, OFFSET_INDEX);
   if (count === 0) return yield { type: 'line', text: `${index.path} is empty.`, json: { type: 'empty' } };
   if (options.mode === 'sanity') return yield sanity(index, OFFSET_INDEX);
@@ -91,9 +91,9 @@ export function* dumpTimeIndex(
   { baseOffset, index, log }: IndexFiles,
   offsets: FileWindow | undefined,
   { mode }: IndexOptions,
-): Generator<Item> {
+): Generator<TextItem> {
   if (mode === 'sanity') return yield sanity(index, TIME_INDEX);
-  const warning = (title: string, text: string): Item => ({
+  const warning = (title: string, text: string): TextItem => ({
     type: 'warning',
     heading: `${title} in :${resolve(index.path)}`,
     text,
@@ -132,7 +132,7 @@ const ABORTED_BYTES = 34;
 const SNAPSHOT_HEAD_BYTES = 10;
 const PRODUCER_BYTES = 46;
 
-export function* dumpTransactionIndex(file: FileWindow): Generator<Item> {
+export function* dumpTransactionIndex(file: FileWindow): Generator<TextItem> {
   for (let at = 0; at + ABORTED_BYTES <= file.sizeBytes; at += ABORTED_BYTES) {
     const bytes = file.view(at, ABORTED_BYTES);
     const version = bytes.readInt16BE(0);
@@ -158,7 +158,7 @@ function isWholeSnapshot(file: FileWindow): boolean {
   return crc === head.readUInt32BE(2) && file.sizeBytes === SNAPSHOT_HEAD_BYTES + head.readInt32BE(6) * PRODUCER_BYTES;
 }
 
-export function* dumpProducerSnapshot(file: FileWindow): Generator<Item> {
+export function* dumpProducerSnapshot(file: FileWindow): Generator<TextItem> {
   if (!isWholeSnapshot(file)) {
     return yield { type: 'warning', text: `${file.path} is damaged: its version, length or checksum is wrong.` };
   }

@@ -24,34 +24,6 @@ export interface Shown {
 
 export type TimestampType = 'CreateTime' | 'LogAppendTime' | 'NoTimestampType';
 
-/** The fields that only format v2 has. */
-export interface ProducerFields {
-  baseOffset: Long;
-  count: number;
-  baseSequence: number;
-  lastSequence: number;
-  producerId: Long;
-  producerEpoch: number;
-  partitionLeaderEpoch: number;
-  isTransactional: boolean;
-  isControl: boolean;
-  deleteHorizonMs: Long | null;
-}
-
-export interface BatchItem {
-  type: 'batch';
-  v2: ProducerFields | undefined;
-  lastOffset: Long;
-  position: number;
-  timestampType: TimestampType;
-  maxTimestamp: Long;
-  size: number;
-  magic: number;
-  codec: string;
-  crc: number;
-  isValid: boolean;
-}
-
 export interface RecordItem {
   type: 'record';
   offset: Long;
@@ -80,7 +52,7 @@ export interface WarningItem {
   text: string;
 }
 
-export type Item = BatchItem | RecordItem | LineItem | WarningItem;
+export type TextItem = LineItem | WarningItem;
 
 /** A line such as `offset: 5 position: 5120`. */
 export function entry(type: string, fields: Record<string, Long>): LineItem {

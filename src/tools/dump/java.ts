@@ -35,12 +35,3 @@ export function javaText(bytes: Buffer): string {
   const marked = bytes.toString('latin1').replace(/\xed[\xa0-\xbf][\x80-\xbf]?/g, '\xff');
   return Buffer.from(marked, 'latin1').toString();
 }
-
-export function doubleText(value: number): string {
-  const size = Math.abs(value);
-  const withPoint = (digits: string): string => (digits.includes('.') ? digits : `${digits}.0`);
-  if (size === 0) return Object.is(value, -0) ? '-0.0' : '0.0';
-  if (size >= 1e-3 && size < 1e7) return withPoint(String(value));
-  const [digits = '', power] = value.toExponential().split('e');
-  return `${withPoint(digits)}E${Number(power)}`;
-}

@@ -1,8 +1,10 @@
 // The lines of `kafka-dump-log`, to the byte: scripts parse them.
 
 import { isUtf8 } from 'node:buffer';
-import { type BatchItem, Double, type Json, type JsonObject, type RecordItem, type Shown } from './items.ts';
-import { doubleText, optionalLong } from './java.ts';
+import { printValue } from '../../config/definition.ts';
+import type { BatchItem } from './batches.ts';
+import { Double, type Json, type JsonObject, type RecordItem, type Shown } from './items.ts';
+import { optionalLong } from './java.ts';
 
 export function batchText(batch: BatchItem): string {
   const { v2 } = batch;
@@ -43,7 +45,7 @@ export function jsonText(value: Json): string {
     });
   }
   if (value === null || typeof value !== 'object') return String(value);
-  if (value instanceof Double) return Number.isFinite(value.value) ? doubleText(value.value) : `"${value.value}"`;
+  if (value instanceof Double) return Number.isFinite(value.value) ? printValue(value.value) : `"${value.value}"`;
   if (Array.isArray(value)) return `[${value.map(jsonText).join(',')}]`;
   let members = '';
   for (const [name, member] of Object.entries(value)) {

@@ -12,7 +12,7 @@ import { Attribute } from '../../record/header.ts';
 import { formatCheckpoint } from '../../storage/format/checkpoint-format.ts';
 import { EPOCH_FILE, parseEpochs } from '../../storage/format/epochs.ts';
 import { dirNameOf, type PartitionName } from '../../storage/format/file-names.ts';
-import { TOPIC_ID_FILE, topicIdText } from '../../storage/format/meta-properties.ts';
+import { CLEAN_MARKER, TOPIC_ID_FILE, topicIdText } from '../../storage/format/meta-properties.ts';
 import { readSegmentList, writeEmptySegment, writeSegmentList } from '../../storage/format/segment-list.ts';
 import { markEndUnknown, readUnknownEnd } from '../../storage/format/unknown-end.ts';
 import type { Log } from '../../storage/log/log.ts';
@@ -160,13 +160,13 @@ export async function recoverCopies(
   );
   const storage = new LogManager(context, [directory], { ...resolveStorageConfig(NO_LAYERS), reserveBytes: 0 });
   const specs = new Map<LogSpec, SourceDir>();
-  for (const { name: topic, id: topicId, dirs, settings } of topics) {
+  for (const { name: topic, id: topicId, dirs, configs } of topics) {
     const shared = {
       topic,
       topicId,
       leaderEpoch: 0,
       directoryId: directory.id,
-      config: resolveLogConfig(settings, NO_LAYERS),
+      config: resolveLogConfig(configs, NO_LAYERS),
     };
     for (const dir of dirs) specs.set({ ...shared, partition: dir.partition }, dir);
   }
@@ -195,7 +195,7 @@ export async function recoverCopies(
   } finally {
     await storage.close();
   }
-  if (!disk.stat(`${directory.path}/.kafka_cleanshutdown`)) throw failed();
+  if (!disk.stat(`${directory.path}/${CLEAN_MARKER}`)) throw failed();
   for (const complaint of complaints) notes.push(complaint);
   return recovered;
 }
@@ -219,21 +219,17 @@ interface CoordinatorFacts {
 async function readCoordinatorLog(topic: string, log: Log, notes: string[]): Promise<CoordinatorFacts> {
   const facts: CoordinatorFacts = { ids: new Set(), maxProducerId: -1 };
   try {
-    await replayBatches(
-      log,
-      ({ bytes, header }) => {
-        if (header.attributes & Attribute.control) return;
-        for (const { key, value } of readRecords(bytes)) {
-          // Every kind of key is a type (2), and then the id after its length (2).
-          if (key && facts.ids.size < MAX_IDS_PER_PARTITION)
-            facts.ids.add(key.toString('utf8', 4, 4 + key.readInt16BE(2)));
-          if (value && topic === '__transaction_state') {
-            facts.maxProducerId = Math.max(facts.maxProducerId, decodeValue(value).producerId);
-          }
+    await replayBatches(log, ({ bytes, header }) => {
+      if (header.attributes & Attribute.control) return;
+      for (const { key, value } of readRecords(bytes)) {
+        // Every kind of key is a type (2), and then the id after its length (2).
+        if (key && facts.ids.size < MAX_IDS_PER_PARTITION)
+          facts.ids.add(key.toString('utf8', 4, 4 + key.readInt16BE(2)));
+        if (value && topic === '__transaction_state') {
+          facts.maxProducerId = Math.max(facts.maxProducerId, decodeValue(value).producerId);
         }
-      },
-      () => {},
-    );
+      }
+    });
   } catch (error) {
     notes.push(`${log.dir} cannot be read to its end, so what it holds will be out of service: ${messageOf(error)}`);
   }

@@ -8,10 +8,17 @@ import { ledAlone, writeNewMetadata } from '../../node/new-metadata.ts';
 import type { Disk } from '../../platform/disk/disk.ts';
 import { readFile, replaceFile } from '../../platform/disk/files.ts';
 import { isLockSocket } from '../../platform/disk/lock-socket.ts';
+import { maxOf } from '../../platform/lists.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { randomUuid, type Uuid } from '../../platform/uuid.ts';
 import { dirNameOf, parseDirName } from '../../storage/format/file-names.ts';
-import { formatIdentity, IDENTITY_FILE, IMPORTING_FILE, METADATA_DIR } from '../../storage/format/meta-properties.ts';
+import {
+  CLEAN_MARKER,
+  formatIdentity,
+  IDENTITY_FILE,
+  IMPORTING_FILE,
+  METADATA_DIR,
+} from '../../storage/format/meta-properties.ts';
 import { lockDirectory, syncParents } from '../../storage/manager/claim.ts';
 import {
   COORDINATOR_TOPICS,
@@ -23,15 +30,7 @@ import {
   recoverCopies,
 } from './copy.ts';
 import { bytesIn, CLUSTER_ONLY, INTERNAL_CONFIGS, planImport } from './plan.ts';
-import {
-  cannotImport,
-  type ImportOptions,
-  type ImportPlan,
-  type ImportReport,
-  listed,
-  type SourceDir,
-  type TopicPlan,
-} from './types.ts';
+import { cannotImport, type ImportOptions, type ImportPlan, listed, type SourceDir, type TopicPlan } from './types.ts';
 
 /** What an import would do, as far as that shows without reading records. Writes nothing. */
 export async function previewImport(machine: Machine, options: ImportOptions): Promise<ImportReport> {
@@ -115,16 +114,15 @@ function countPartitions({ topics, notes }: ImportPlan, recovered: ReadonlyMap<S
   return { recovered, partitionCounts };
 }
 
-function reportOf(
-  { target, nodeId }: ImportOptions,
-  plan: ImportPlan,
-  { recovered, partitionCounts }: Found,
-): ImportReport {
+export type ImportReport = ReturnType<typeof reportOf>;
+
+/** A topic lists the partitions that were found. A dry run gives no offsets. */
+function reportOf({ target, nodeId }: ImportOptions, plan: ImportPlan, { recovered, partitionCounts }: Found) {
   const topics = plan.topics.map((topic) => ({
     name: topic.name,
     partitionCount: partitionCounts.get(topic) ?? 0,
     sizeBytes: bytesIn(topic.dirs),
-    settings: Object.fromEntries(topic.settings),
+    settings: Object.fromEntries(topic.configs),
     partitions: topic.dirs.map((dir) => {
       const facts = recovered.get(dir);
       const offsets = facts && { startOffset: facts.startOffset, endOffset: facts.endOffset };
@@ -145,10 +143,7 @@ async function writeMetadata(node: LocalMetadata, plan: ImportPlan, found: Found
     ...missingCoordinator(node, plan, found),
     ...carried(plan.image),
   ];
-  const taken = [...found.recovered.values()].reduce(
-    (next, { maxProducerId }) => Math.max(next, maxProducerId + 1),
-    plan.image?.nextProducerId ?? 0,
-  );
+  const taken = maxOf([...found.recovered.values()], (each) => each.maxProducerId + 1, plan.image?.nextProducerId);
   await writeNewMetadata(node, records, taken);
 }
 
@@ -158,7 +153,7 @@ function topicRecords(
   image: MetadataImage | undefined,
   { recovered, partitionCounts }: Found,
 ): MetadataRecord[] {
-  const { name, id: topicId, dirs, settings } = topic;
+  const { name, id: topicId, dirs, configs } = topic;
   const epochs = new Map(dirs.map((dir) => [dir.partition, recovered.get(dir)?.leaderEpoch]));
 
   const partitions = Array.from({ length: partitionCounts.get(topic) ?? 0 }, (_, index) => {
@@ -166,8 +161,8 @@ function topicRecords(
     const highest = Math.max(epochs.get(index) ?? -1, image?.topics.get(name)?.partitions[index]?.leaderEpoch ?? -1);
     return partitionRecord(topicId, index, { ...ledAlone(nodeId, directoryId), leaderEpoch: highest + 1 });
   });
-  const configs = [...settings].map(([key, value]) => configRecord(ResourceType.topic, name, key, value));
-  return [{ type: 'Topic', name, topicId }, ...configs, ...partitions];
+  const records = [...configs].map(([key, value]) => configRecord(ResourceType.topic, name, key, value));
+  return [{ type: 'Topic', name, topicId }, ...records, ...partitions];
 }
 
 /** Only a coordinator aborts an open transaction that nobody knows of, and there is none without its topic. */
@@ -175,8 +170,8 @@ function missingCoordinator(node: LocalMetadata, { topics }: ImportPlan, { recov
   const name = '__transaction_state';
   const isNeeded = [...recovered.values()].some(({ hasOpenTransaction }) => hasOpenTransaction);
   if (!isNeeded || topics.some((topic) => topic.name === name)) return [];
-  const settings = new Map(Object.entries(INTERNAL_CONFIGS[name] ?? {}));
-  const topic = { name, id: randomUuid(node.machine.random), dirs: [], partitionCount: 1, settings };
+  const configs = new Map(Object.entries(INTERNAL_CONFIGS[name] ?? {}));
+  const topic = { name, id: randomUuid(node.machine.random), dirs: [], partitionCount: 1, configs };
   return topicRecords(node, topic, undefined, { recovered, partitionCounts: new Map([[topic, 1]]) });
 }
 
@@ -246,7 +241,7 @@ async function beginImport({ disk, random }: Machine, options: ImportOptions, pl
   await replaceFile(disk, `${target}/${IMPORTING_FILE}`, originOf(sources) + identity);
   const wanted = new Set(plan.topics.flatMap(({ dirs }) => dirs.map(dirNameOf)));
   for (const { name } of disk.list(target)) {
-    const isOurs = name === METADATA_DIR || name === '.kafka_cleanshutdown' || parseDirName(name);
+    const isOurs = name === METADATA_DIR || name === CLEAN_MARKER || parseDirName(name);
     if (isOurs && !wanted.has(name)) await disk.removeAsync(`${target}/${name}`);
   }
   return directoryId;

@@ -35,12 +35,12 @@ export function planImport({ disk, random }: Machine, options: ImportOptions): I
   const notes: string[] = [];
   const { dirs, image } = readSources(disk, options.sources, notes);
   const live = groupBy(chooseLive(dirs, image, options.topics, notes), ({ topic }) => topic);
-  for (const name of [...options.topics, ...options.settings.flatMap(({ topic }) => topic ?? [])]) {
+  for (const name of [...options.topics, ...options.configs.flatMap(({ topic }) => topic ?? [])]) {
     if (!live.has(name)) throw cannotImport(`No topic ${name} is among those to import. Check its name.`);
   }
   if (live.size === 0) throw cannotImport(`${listed(options.sources)}: there is no partition to import.`);
 
-  const planner = new ConfigsPlanner(image, options.settings);
+  const planner = new ConfigsPlanner(image, options.configs);
   const topics = [...live.keys()].sort().map((name): TopicPlan => {
     const all = live.get(name) ?? [];
     const ids = new Set(all.flatMap(({ topicId }) => (topicId === undefined || topicId === ZERO_UUID ? [] : topicId)));
@@ -64,7 +64,7 @@ export function planImport({ disk, random }: Machine, options: ImportOptions): I
       id: [...ids][0] ?? known?.id ?? randomUuid(random),
       dirs: chosen,
       partitionCount: known && Math.max(known.partitions.length, last.partition + 1),
-      settings: planner.configsOf(name, chosen),
+      configs: planner.configsOf(name, chosen),
     };
   });
   const elsewhere = [...(image?.topics.keys() ?? [])].filter((name) => !live.has(name));
@@ -149,27 +149,27 @@ class ConfigsPlanner {
 
   configsOf(topic: string, dirs: readonly SourceDir[]): Map<string, string> {
     const isInternal = isInternalTopic(topic);
-    const settings = new Map(Object.entries((isInternal && INTERNAL_CONFIGS[topic]) || {}));
+    const configs = new Map(Object.entries((isInternal && INTERNAL_CONFIGS[topic]) || {}));
     for (const [name, value] of this.#image?.configs(ResourceType.topic, topic) ?? []) {
       const definition = TOPIC_CONFIGS.get(name);
       if (name === 'remote.storage.enable' && value.trim().toLowerCase() === 'true') this.#tiered.push(topic);
-      if (definition && !rejectionOf(definition, value) && !CLUSTER_ONLY.test(name)) settings.set(name, value);
+      if (definition && !rejectionOf(definition, value) && !CLUSTER_ONLY.test(name)) configs.set(name, value);
       else if (!isInternal && name !== REMOTE_GENERATION) this.#dropped.push(`${topic}:${name}=${value}`);
     }
     for (const scope of isInternal ? [topic] : [undefined, topic]) {
-      for (const choice of this.#choices) if (choice.topic === scope) settings.set(choice.name, choice.value);
+      for (const choice of this.#choices) if (choice.topic === scope) configs.set(choice.name, choice.value);
     }
-    const policy = settings.get('cleanup.policy');
+    const policy = configs.get('cleanup.policy');
     const hasDefault = this.#image?.configs(ResourceType.broker, '').has('log.retention.ms');
-    if (!settings.has('retention.ms') && !hasDefault && (policy ?? 'delete').includes('delete')) {
-      settings.set('retention.ms', '-1');
+    if (!configs.has('retention.ms') && !hasDefault && (policy ?? 'delete').includes('delete')) {
+      configs.set('retention.ms', '-1');
       this.#kept.push(topic);
     }
     const wasCompacted = dirs.some(({ firstDirtyOffset }) => firstDirtyOffset !== undefined);
     if (wasCompacted && policy === undefined) this.#compacted.push(topic);
     try {
       return validateTopicConfigs(
-        [...settings].map(([name, value]) => ({ name, value })),
+        [...configs].map(([name, value]) => ({ name, value })),
         NO_LAYERS,
       );
     } catch (error) {

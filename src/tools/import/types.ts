@@ -17,7 +17,7 @@ export interface ImportOptions {
   readonly nodeId: number;
   /** If any topics are named, only these and Kafka's internal topics are imported. */
   readonly topics: readonly string[];
-  readonly settings: readonly ConfigChoice[];
+  readonly configs: readonly ConfigChoice[];
   onProgress?(doneBytes: number, totalBytes: number): void;
 }
 
@@ -48,7 +48,7 @@ export interface TopicPlan {
   readonly dirs: readonly SourceDir[];
   /** The count is undefined if no metadata tells it. */
   readonly partitionCount: number | undefined;
-  readonly settings: ReadonlyMap<string, string>;
+  readonly configs: ReadonlyMap<string, string>;
 }
 
 export interface ImportPlan {
@@ -58,23 +58,6 @@ export interface ImportPlan {
   readonly sizeBytes: number;
   /** What the user should know: all that is left out or assumed. Later steps add to it. */
   readonly notes: string[];
-}
-
-export interface ImportedTopic {
-  readonly name: string;
-  readonly partitionCount: number;
-  readonly sizeBytes: number;
-  readonly settings: Readonly<Record<string, string>>;
-  /** The partitions that were found. A dry run gives no offsets. */
-  readonly partitions: readonly { partition: number; source: string; startOffset?: number; endOffset?: number }[];
-}
-
-export interface ImportReport {
-  readonly target: string;
-  readonly nodeId: number;
-  readonly sizeBytes: number;
-  readonly topics: readonly ImportedTopic[];
-  readonly notes: readonly string[];
 }
 
 export function cannotImport(message: string): KlammError {

@@ -1,5 +1,6 @@
 // Makes an empty broker's directories into those of one whose tiered topics have nothing local. It only reads the
 // store.
+
 import { DELETION_HOLD } from '../../config/precedence.ts';
 import { partitionRecord } from '../../metadata/partition.ts';
 import { readMetadataImage } from '../../metadata/read-image.ts';
@@ -12,6 +13,7 @@ import { randomUuid } from '../../platform/uuid.ts';
 import { buildMarker } from '../../record/control.ts';
 import { parseDirName, pathOf } from '../../storage/format/file-names.ts';
 import {
+  CLEAN_MARKER,
   formatIdentity,
   IDENTITY_FILE,
   METADATA_DIR,
@@ -143,7 +145,7 @@ async function writeNode(
 }
 
 export async function restoreFromStore(restoring: Restoring): Promise<RestoreReport> {
-  const { machine, remoteStorage, url, paths, config } = restoring;
+  const { machine, remoteStorage, url, paths } = restoring;
   const { disk } = machine;
   if (!restoring.isDryRun) expectEmpty(restoring);
   const clusterId = await chooseCluster(restoring);
@@ -175,7 +177,7 @@ export async function restoreFromStore(restoring: Restoring): Promise<RestoreRep
       await Promise.all(paths.map((path) => syncParents(disk, path)));
       const directories = await beginRestore(restoring, clusterId);
       await writeNode(restoring, all, directories, owner);
-      await finishRestore(disk, directories, (id) => formatIdentity(clusterId, config.nodeId, id));
+      await finishRestore(restoring, clusterId, directories);
     }
   } finally {
     await Promise.allSettled(locks.map((lock) => lock.release()));
@@ -240,21 +242,17 @@ async function beginRestore({ machine, paths, config }: Restoring, clusterId: st
   const directories = paths.map((path) => ({ path, id: randomUuid(random) }));
   for (const { path, id } of directories) {
     await replaceFile(disk, `${path}/${RESTORING_FILE}`, formatIdentity(clusterId, config.nodeId, id));
-    for (const name of [IDENTITY_FILE, '.kafka_cleanshutdown', ...ownDirs(disk, path)])
-      await disk.removeAsync(`${path}/${name}`);
+    for (const name of [IDENTITY_FILE, CLEAN_MARKER, ...ownDirs(disk, path)]) await disk.removeAsync(`${path}/${name}`);
     await disk.syncAsync(path);
   }
   return directories;
 }
 
-async function finishRestore(
-  disk: Disk,
-  directories: readonly ClaimedDirectory[],
-  identityOf: (id: string) => string,
-): Promise<void> {
+async function finishRestore(restoring: Restoring, clusterId: string, directories: ClaimedDirectory[]): Promise<void> {
+  const [{ disk }, { nodeId }] = [restoring.machine, restoring.config];
   for (const { path, id } of directories.toReversed()) {
     await disk.syncAsync(path);
-    await replaceFile(disk, `${path}/${IDENTITY_FILE}`, identityOf(id));
+    await replaceFile(disk, `${path}/${IDENTITY_FILE}`, formatIdentity(clusterId, nodeId, id));
   }
   for (const { path } of directories) disk.remove(`${path}/${RESTORING_FILE}`);
 }

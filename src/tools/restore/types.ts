@@ -1,5 +1,6 @@
 import type { BrokerConfig } from '../../config/broker-config.ts';
 import { KlammError } from '../../platform/errors.ts';
+import { bytesOf, sumOf } from '../../platform/lists.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { startOffsetOf } from '../../storage/remote/catalog.ts';
 import type { RemoteContents } from '../../storage/remote/contents.ts';
@@ -21,15 +22,7 @@ export interface Restoring {
   onProgress(doneBytes: number, totalBytes: number): void;
 }
 
-export interface RestoredPartition {
-  readonly topic: string;
-  readonly partition: number;
-  readonly startOffset: number;
-  readonly endOffset: number;
-  readonly segments: number;
-  readonly records: number;
-  readonly sizeBytes: number;
-}
+export type RestoredPartition = ReturnType<typeof partitionReport>;
 
 export interface RestoreReport {
   readonly clusterId: string;
@@ -43,11 +36,7 @@ export function cannotRestore(message: string): KlammError {
   return new KlammError('KLAMM_CANNOT_RESTORE', message);
 }
 
-export function partitionReport(
-  topic: string,
-  partition: number,
-  contents: Omit<RemoteContents, 'lost'>,
-): RestoredPartition {
+export function partitionReport(topic: string, partition: number, contents: Omit<RemoteContents, 'lost'>) {
   const { deletedBefore, endOffset, segments } = contents;
   return {
     topic,
@@ -55,8 +44,8 @@ export function partitionReport(
     startOffset: Math.max(deletedBefore, segments[0]?.baseOffset ?? endOffset),
     endOffset,
     segments: segments.length,
-    records: segments.reduce((sum, { recordCount }) => sum + recordCount, 0),
-    sizeBytes: segments.reduce((sum, { sizeBytes }) => sum + sizeBytes, 0),
+    records: sumOf(segments, ({ recordCount }) => recordCount),
+    sizeBytes: bytesOf(segments),
   };
 }
 
@@ -85,13 +74,7 @@ export function chosen<T extends { name: string }>(all: readonly T[], names: rea
   const unknown = names.find((name) => !all.some((topic) => topic.name === name));
   if (unknown === undefined && all.length > 0)
     return all.filter(({ name }) => names.length === 0 || names.includes(name));
-  const present =
-    all.length > 0
-      ? `It has ${all
-          .map(({ name }) => name)
-          .sort()
-          .slice(0, 20)
-          .join(', ')}.`
-      : '';
+  const known = all.map(({ name }) => name).sort();
+  const present = known.length > 0 ? `It has ${known.slice(0, 20).join(', ')}.` : '';
   throw cannotRestore(`${place} has no tiered topic${unknown === undefined ? '' : ` ${unknown}`}. ${present}`.trim());
 }

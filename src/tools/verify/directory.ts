@@ -162,7 +162,7 @@ function identityFault(disk: Disk, directory: string): 'missing' | 'damaged' | u
  */
 export class DirectoryFacts {
   readonly stoppedCleanly: boolean | null = null;
-  readonly #checkpoints: Checkpoints | undefined;
+  readonly checkpoints: Checkpoints | undefined;
   readonly #disk: Disk;
   readonly #target: VerifyTarget;
   readonly #image: MetadataImage | undefined;
@@ -180,7 +180,7 @@ export class DirectoryFacts {
     this.#disk = disk;
     this.#target = target;
     if (directory === undefined) return;
-    this.#checkpoints = new Checkpoints(disk, directory);
+    this.checkpoints = new Checkpoints(disk, directory);
     this.stoppedCleanly = disk.stat(`${directory}/${CLEAN_MARKER}`) !== undefined;
     this.#identityFault = identityFault(disk, directory);
     const isKraft = !this.#identityFault && readIdentityFile(disk, directory)?.get('version') === '1';
@@ -206,27 +206,23 @@ export class DirectoryFacts {
     const config = (own: string): string | undefined =>
       this.#image?.configs(ResourceType.topic, topic?.name ?? '').get(own);
     // With no checkpoint to ask, the segments that were closed are taken to have been synced.
-    const lastBase = this.#checkpoints ? 0 : (listPartition(this.#disk, dir)['.log'].at(-1) ?? 0);
-    const saved = this.#checkpoints?.savedOffsetsOf(name);
+    const lastBase = this.checkpoints ? 0 : (listPartition(this.#disk, dir)['.log'].at(-1) ?? 0);
+    const saved = this.checkpoints?.savedOffsetsOf(name);
     const wasCleaned = saved?.firstDirtyOffset !== undefined;
     return {
       dir,
       segmentList: this.#wasUsedByAnother ? 'stale' : this.isInCluster || this.#image ? 'trusted' : 'unsure',
       isMetadata,
       stoppedCleanly: this.stoppedCleanly === true && !isMetadata && !parsed?.fate,
-      recoveryPoint: this.#checkpoints?.offsetOf('recovery-point', name) ?? lastBase,
-      highWatermark: this.#checkpoints?.offsetOf('replication', name) ?? 0,
+      recoveryPoint: this.checkpoints?.offsetOf('recovery-point', name) ?? lastBase,
+      highWatermark: this.checkpoints?.offsetOf('replication', name) ?? 0,
       logStartOffset: saved?.logStartOffset ?? 0,
       isUncompacted: topic !== undefined && !wasCleaned && !config('cleanup.policy')?.includes('compact'),
-      isCheckpointed: this.#checkpoints?.offsetOf('recovery-point', name) !== undefined,
+      isCheckpointed: this.checkpoints?.offsetOf('recovery-point', name) !== undefined,
       topicId: topic?.id,
       needsTopicId: topic !== undefined || this.#lacksMetadata || this.isInCluster,
       indexIntervalBytes: Number(config('index.interval.bytes') ?? DEFAULT_INDEX_INTERVAL_BYTES),
     };
-  }
-
-  checkCheckpoints(check: Check, partitions: readonly PartitionReport[]): void {
-    this.#checkpoints?.check(check, partitions, this.stoppedCleanly === true);
   }
 
   /** Checks the files that belong to no partition, except the checkpoints. */
@@ -245,7 +241,7 @@ export class DirectoryFacts {
         "it is not here, so topics' ids and configs go unchecked. A single node needs it in one of its directories, and a broker of a cluster in none";
       findings.add({ severity: 'notice', kind: 'metadata', path: `${path}/${METADATA_DIR}`, message });
     }
-    for (const name of this.stoppedCleanly ? (this.#checkpoints?.names() ?? []) : []) {
+    for (const name of this.stoppedCleanly ? (this.checkpoints?.names() ?? []) : []) {
       if (names.has(name) || !(this.isInCluster || this.#image?.topics.has(parseDirName(name)?.topic ?? ''))) continue;
       const message =
         'the directory is gone, though the partition had records at the last stop. Put it back, or start the broker and run `klamm accept-loss`';

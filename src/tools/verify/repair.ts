@@ -1,5 +1,6 @@
 import type { Disk, File, Lock } from '../../platform/disk/disk.ts';
 import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
+import { groupBy } from '../../platform/lists.ts';
 import { buildEmptyBatch } from '../../record/build.ts';
 import { buildMarker, type MarkerFields } from '../../record/control.ts';
 import { Attribute, HEADER_BYTES, NO_TIMESTAMP } from '../../record/header.ts';
@@ -58,7 +59,8 @@ function repairPartition(disk: Disk, verification: Verification, dir: string, re
   if (!result.findings.hasRepairable || !result.ranges) return result;
   const log = verification.facts.contextOf(dir);
   if (log.isMetadata) return result;
-  const isInDoubt = ({ ranges }: PartitionResult): boolean => !!ranges?.doubtfulCount && !verification.dropsDoubtful;
+  const { dropsDoubtful } = verification.options;
+  const isInDoubt = ({ ranges }: PartitionResult): boolean => !!ranges?.doubtfulCount && !dropsDoubtful;
   if (isInDoubt(result)) {
     // Even the derived files stay, since they are the evidence of where the records belong.
     repairer.note({ path: dir, message: 'left alone, since it has records whose offsets cannot be known' });
@@ -242,9 +244,7 @@ function planMarkers(disk: Disk, dir: string, ranges: DamagedRanges): MarkerPlan
 }
 
 function markersIn({ lost }: DamagedRange, { markers }: MarkerPlan): [number, MarkerFields][] {
-  return lost
-    ? [...markers].filter(([offset]) => offset >= lost.first && offset <= lost.last).sort(([a], [b]) => a - b)
-    : [];
+  return [...markers].filter(([offset]) => holds(lost, offset)).sort(([a], [b]) => a - b);
 }
 
 function fillerBatchesOf(range: DamagedRange, plan: MarkerPlan): Buffer[] {
@@ -289,17 +289,12 @@ function describe(range: DamagedRange, plan: MarkerPlan): string {
 /** Leaves the indexes empty, which is valid for any segment, and the next pass fills them. */
 function salvage(disk: Disk, { dir, segmentList }: PartitionContext, ranges: DamagedRanges, repairer: Repairer): void {
   const plan = planMarkers(disk, dir, ranges);
-  const bySegment = new Map<number, DamagedRange[]>();
-  for (const range of ranges.all) {
-    if (!bySegment.has(range.baseOffset)) bySegment.set(range.baseOffset, []);
-    bySegment.get(range.baseOffset)?.push(range);
-  }
   const last = ranges.all.find(({ hidesEnd }) => hidesEnd);
   if (last && !readUnknownEnd(disk, dir)) {
     const reachedOffset = last.lost ? last.lost.last + 1 : last.baseOffset;
     markEndUnknownNow(disk, dir, { cause: 'the end of its log is missing', reachedOffset });
   }
-  for (const [baseOffset, own] of bySegment) {
+  for (const [baseOffset, own] of groupBy(ranges.all, (range) => range.baseOffset)) {
     const path = pathOf(dir, baseOffset, '.log');
     const original = repairer.keep(path);
     const fill = (target: File): void => {

@@ -31,7 +31,7 @@ export class Verification {
   readonly facts: DirectoryFacts;
   readonly #disk: Disk;
   readonly #target: VerifyTarget;
-  readonly #options: VerifyOptions;
+  readonly options: VerifyOptions;
   readonly #read = new Set<string>();
   #doneBytes = 0;
   #totalBytes = 0;
@@ -39,28 +39,18 @@ export class Verification {
   constructor(disk: Disk, target: VerifyTarget, options: VerifyOptions) {
     this.#disk = disk;
     this.#target = target;
-    this.#options = options;
+    this.options = options;
     this.facts = new DirectoryFacts(disk, target);
     if (options.onProgress) for (const dir of target.dirs) this.#totalBytes += this.#sizeOf(dir);
-  }
-
-  get dropsDoubtful(): boolean {
-    return this.#options.dropsDoubtful === true;
   }
 
   newCheck(repair?: RepairStep): Check {
     const onBytes = (count: number): void => {
       this.#doneBytes += count;
-      this.#options.onProgress?.(this.#doneBytes, this.#totalBytes);
+      this.options.onProgress?.(this.#doneBytes, this.#totalBytes);
     };
-    return {
-      disk: this.#disk,
-      findings: new Findings(),
-      opensRecords: this.#options.opensRecords === true,
-      dropsDoubtful: this.dropsDoubtful,
-      onBytes,
-      repair,
-    };
+    const { opensRecords = false, dropsDoubtful = false } = this.options;
+    return { disk: this.#disk, findings: new Findings(), opensRecords, dropsDoubtful, onBytes, repair };
   }
 
   /** Throws if a file cannot be read. */
@@ -95,9 +85,9 @@ export class Verification {
       findings.addAll(result.findings);
       if (result.report) partitions.push(result.report);
     }
-    const { stoppedCleanly, isInCluster } = this.facts;
-    if (repair) this.facts.checkCheckpoints(this.newCheck(repair), partitions);
-    this.facts.checkCheckpoints(check, partitions);
+    const { stoppedCleanly, isInCluster, checkpoints } = this.facts;
+    if (repair) checkpoints?.check(this.newCheck(repair), partitions, stoppedCleanly === true);
+    checkpoints?.check(check, partitions, stoppedCleanly === true);
     this.facts.check(findings);
     return {
       path: this.#target.path,

@@ -1,3 +1,4 @@
+import { groupBy } from '../../../platform/lists.ts';
 import type { Uuid } from '../../../platform/uuid.ts';
 
 /** A topic's id and then the partition's number, so that sets and maps can hold partitions. */
@@ -23,13 +24,10 @@ export function keysOf(topics: readonly TopicPartitions[]): PartitionKey[] {
 }
 
 export function byTopic(keys: Iterable<PartitionKey>): TopicPartitions[] {
-  const topics = new Map<Uuid, number[]>();
-  for (const key of keys) {
-    const partitions = topics.get(topicIdOf(key)) ?? [];
-    partitions.push(Number(key.slice(UUID_LENGTH)));
-    topics.set(topicIdOf(key), partitions);
-  }
-  return [...topics].map(([topicId, partitions]) => ({ topicId, partitions: partitions.sort((a, b) => a - b) }));
+  return [...groupBy(keys, topicIdOf)].map(([topicId, own]) => ({
+    topicId,
+    partitions: own.map((key) => Number(key.slice(UUID_LENGTH))).sort((a, b) => a - b),
+  }));
 }
 
 type Keyed = ReadonlySet<string> | ReadonlyMap<string, unknown>;

@@ -1,6 +1,6 @@
 import { accepted, type Cluster } from '../../../client/cluster.ts';
 import { committedOffsets, listGroups } from '../../../client/groups.ts';
-import { inOrder, nameOf, type TopicPartition } from '../../../client/leaders.ts';
+import { inOrder, nameOf } from '../../../client/leaders.ts';
 import { codeOf, KlammError, messageOf } from '../../../platform/errors.ts';
 import { withTimeout } from '../../../platform/time/clock.ts';
 import { AcceptLoss, DescribeLosses } from '../../../protocol/own-messages.ts';
@@ -22,17 +22,11 @@ const SKIPPED_OFFSETS = 1_000_000_000;
 /** A coordinator may never respond, since its own partition may be among the lost. */
 const GROUPS_TIMEOUT_MS = 10_000;
 
-interface Loss extends TopicPartition {
-  readonly cause: string;
-  /** This broker's replica has the most records, and will lead. */
-  readonly broker: number;
-  /** Records from here on are lost. */
-  readonly endOffset: number;
-  /** This is the highest offset that a replica, the remote store or a group is known to have reached. */
-  readonly reachedOffset: number;
-  readonly nextOffset: number;
-  readonly downBrokers: readonly number[];
-}
+/**
+ * The replica on `broker` has the most records, and will lead. Those from `endOffset` on are lost. `reachedOffset` is
+ * the highest that a replica, the remote store or a group is known to have reached.
+ */
+type Loss = Awaited<ReturnType<typeof findLosses>>[number];
 
 async function replicasOn(cluster: Cluster, broker: number) {
   const connection = await cluster.connectionTo(broker);
@@ -60,7 +54,7 @@ async function highestCommits(cluster: Cluster): Promise<Map<string, number>> {
   return highest;
 }
 
-async function findLosses(cluster: Cluster, flags: AcceptLossFlags): Promise<Loss[]> {
+async function findLosses(cluster: Cluster, flags: AcceptLossFlags) {
   const replicas = (await Promise.all([...cluster.brokers.keys()].map((id) => replicasOn(cluster, id))))
     .flat()
     .filter(({ topic, partition }) => (flags.topic ?? topic) === topic && (flags.partition ?? partition) === partition);
@@ -73,23 +67,15 @@ async function findLosses(cluster: Cluster, flags: AcceptLossFlags): Promise<Los
     const reachedOffset = Math.max(replica.reachedOffset, best.get(name)?.reachedOffset ?? commits.get(name) ?? 0);
     if (causes.has(name)) best.set(name, { ...replica, reachedOffset });
   }
-  const losses = [...best].map(([name, { topic, partition, broker, endOffset, reachedOffset }]): Loss => {
+  const losses = [...best].map(([name, { topic, partition, broker, endOffset, reachedOffset }]) => {
     const hosts = cluster.topics.get(topic)?.partitions[partition]?.replicaNodes ?? [];
     const downBrokers = hosts.filter((id) => !cluster.brokers.has(id));
     const nextOffset = flags.nextOffset ?? reachedOffset + SKIPPED_OFFSETS;
     if (nextOffset < reachedOffset) {
       throw mistake(`${name} had reached offset ${reachedOffset}, so --next-offset must be at least that.`);
     }
-    return {
-      topic,
-      partition,
-      cause: causes.get(name) ?? '',
-      broker,
-      endOffset,
-      reachedOffset,
-      nextOffset,
-      downBrokers,
-    };
+    const cause = causes.get(name) ?? '';
+    return { topic, partition, cause, broker, endOffset, reachedOffset, nextOffset, downBrokers };
   });
   return losses.sort(inOrder);
 }

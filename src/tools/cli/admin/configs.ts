@@ -1,7 +1,7 @@
 // `klamm configs`: the configs of topics, brokers and groups, and the quotas and SCRAM credentials of users.
 
 import { type ConfigEntry, describeConfigs, onOwner, Resource, SOURCES } from '../../../client/admin.ts';
-import { accepted, type Cluster } from '../../../client/cluster.ts';
+import { accepted, ask, type Cluster } from '../../../client/cluster.ts';
 import { listGroups } from '../../../client/groups.ts';
 import { printValue } from '../../../config/definition.ts';
 import { inJavaOrder } from '../../../config/java-order.ts';
@@ -20,7 +20,9 @@ import { readPropertiesFile, withCluster } from '../connect.ts';
 import { type ConnectFlags, checkUses, commaList, exactlyOne, mistake, splitPair } from '../flags.ts';
 import { printExact } from './print.ts';
 
-interface ConfigsFlags extends ConnectFlags {
+type ShortFlag = (typeof TYPES)[keyof typeof TYPES][number];
+
+interface ConfigsFlags extends ConnectFlags, Partial<Record<ShortFlag, string | true>> {
   describe?: true;
   alter?: true;
   all?: true;
@@ -30,18 +32,6 @@ interface ConfigsFlags extends ConnectFlags {
   entityType?: string[];
   /** Null stands for an --entity-default, which takes a name's place in the order. */
   entityName?: (string | null)[];
-  topic?: string;
-  broker?: string;
-  brokerDefaults?: true;
-  brokerLogger?: string;
-  user?: string;
-  userDefaults?: true;
-  client?: string;
-  clientDefaults?: true;
-  ip?: string;
-  ipDefaults?: true;
-  group?: string;
-  clientMetrics?: string;
 }
 
 const USES = { describe: ['all'], alter: ['addConfig', 'addConfigFile', 'deleteConfig'] } as const;
@@ -164,10 +154,8 @@ async function namesOf(cluster: Cluster, type: ResourceType): Promise<string[]> 
   if (type === 'topics') return (await cluster.describe()).map(({ name }) => name);
   if (type.startsWith('broker')) return [...cluster.brokers.keys()].sort((a, b) => a - b).map(String);
   const resourceType = RESOURCES[type][0];
-  const { configResources } = await cluster.onAny(async (connection) => {
-    const response = await connection.call(ListConfigResources, { resourceTypes: [resourceType] });
-    return accepted(`list the ${type} that have configs`, response);
-  });
+  const list = ask(`list the ${type} that have configs`, ListConfigResources, { resourceTypes: [resourceType] });
+  const { configResources } = await cluster.onAny(list);
   const configured = configResources
     .filter((each) => each.resourceType === resourceType)
     .map((each) => each.resourceName);
@@ -223,12 +211,10 @@ export async function alterResource(
     ...changes.deleted.map((name) => ({ name, value: '', configOperation: Operation.delete })),
     ...[...changes.added].map(([name, value]) => ({ name, value, configOperation: Operation.set })),
   ];
-  await onOwner(cluster, resourceType, resourceName, async (connection) => {
-    const { responses } = await connection.call(IncrementalAlterConfigs, {
-      resources: [{ resourceType, resourceName, configs }],
-    });
-    accepted(`change the configs of ${resourceName || 'the cluster'}`, responses[0]);
-  });
+  const what = `change the configs of ${resourceName || 'the cluster'}`;
+  const body = { resources: [{ resourceType, resourceName, configs }] };
+  const alter = ask(what, IncrementalAlterConfigs, body, ({ responses }) => responses[0]);
+  await onOwner(cluster, resourceType, resourceName, alter);
 }
 
 const Match = { exact: 0, default: 1, any: 2 } as const;
@@ -249,9 +235,7 @@ async function quotaLines(cluster: Cluster, entities: readonly Entity[]): Promis
     matchType: entity.name === undefined ? Match.any : entity.name === null ? Match.default : Match.exact,
     match: entity.name ?? null,
   }));
-  const { entries } = await cluster.onAny(async (connection) =>
-    accepted('describe quotas', await connection.call(DescribeClientQuotas, { components, strict: true })),
-  );
+  const { entries } = await cluster.onAny(ask('describe quotas', DescribeClientQuotas, { components, strict: true }));
   return (entries ?? [])
     .map(({ entity, values }) => {
       const parts = KINDS.flatMap(([, wireType, word]) =>
@@ -290,12 +274,8 @@ async function alterUsers(cluster: Cluster, entities: readonly [Entity, ...Entit
     }),
   ];
   const entity = entities.map((each) => ({ entityType: wireTypeOf(each), entityName: each.name ?? null }));
-  await cluster.onAny(async (connection) => {
-    accepted(
-      'change the quotas',
-      (await connection.call(AlterClientQuotas, { entries: [{ entity, ops }] })).entries[0],
-    );
-  });
+  const body = { entries: [{ entity, ops }] };
+  await cluster.onAny(ask('change the quotas', AlterClientQuotas, body, ({ entries }) => entries[0]));
 }
 
 type Mechanism = keyof typeof SCRAM;
@@ -305,10 +285,8 @@ function isMechanism(name: string): name is Mechanism {
 }
 
 async function passwordLines(cluster: Cluster, user: string | undefined): Promise<string[]> {
-  const { results } = await cluster.onAny(async (connection) => {
-    const users = user === undefined ? null : [{ name: user }];
-    return accepted('describe passwords', await connection.call(DescribeUserScramCredentials, { users }));
-  });
+  const users = user === undefined ? null : [{ name: user }];
+  const { results } = await cluster.onAny(ask('describe passwords', DescribeUserScramCredentials, { users }));
   const nameOf = (code: number): string =>
     Object.entries(SCRAM).find(([, scram]) => scram.code === code)?.[0] ?? 'UNKNOWN';
   return results
@@ -345,9 +323,8 @@ async function alterPasswords(cluster: Cluster, name: string, { added, deleted }
     ...upsertions.map((upsertion) => ({ upsertions: [upsertion] })),
     ...deleted.map((mechanism) => ({ deletions: [{ name, mechanism: SCRAM[mechanism as Mechanism].code }] })),
   ];
+  const what = `change the password of ${name}`;
   for (const body of bodies) {
-    await cluster.onController(async (connection) => {
-      accepted(`change the password of ${name}`, (await connection.call(AlterUserScramCredentials, body)).results[0]);
-    });
+    await cluster.onController(ask(what, AlterUserScramCredentials, body, ({ results }) => results[0]));
   }
 }

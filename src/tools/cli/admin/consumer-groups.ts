@@ -1,4 +1,4 @@
-import { accepted, type Cluster, Rejection } from '../../../client/cluster.ts';
+import { ask, type Cluster, Rejection } from '../../../client/cluster.ts';
 import {
   committedOffsets,
   describeGroup,
@@ -232,10 +232,9 @@ function describeGroups(cluster: Cluster, groupIds: readonly string[], flags: Gr
 async function deleteGroups(cluster: Cluster, groupIds: readonly string[]): Promise<void> {
   const deleted: string[] = [];
   await eachOrReport(groupIds, async (groupId) => {
-    await cluster.onCoordinator(groupId, async (connection) => {
-      const { results } = await connection.call(DeleteGroups, { groupsNames: [groupId] });
-      accepted(`delete the group ${groupId}`, results[0]);
-    });
+    const body = { groupsNames: [groupId] };
+    const remove = ask(`delete the group ${groupId}`, DeleteGroups, body, ({ results }) => results[0]);
+    await cluster.onCoordinator(groupId, remove);
     deleted.push(`'${groupId}'`);
   });
   const names = deleted.join(', ');
@@ -248,9 +247,8 @@ async function deleteOffsets(cluster: Cluster, [groupId = '']: readonly string[]
   const topics = byTopic(await partitionsNamed(cluster, flags.topic ?? []), ({ partition }) => ({
     partitionIndex: partition,
   }));
-  const response = await cluster.onCoordinator(groupId, async (connection) =>
-    accepted(`delete offsets of group ${groupId}`, await connection.call(OffsetDelete, { groupId, topics })),
-  );
+  const remove = ask(`delete offsets of group ${groupId}`, OffsetDelete, { groupId, topics });
+  const response = await cluster.onCoordinator(groupId, remove);
   const rows = flatten(response.topics)
     .sort(inOrder)
     .map((row) => ({

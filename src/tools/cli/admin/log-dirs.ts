@@ -1,6 +1,5 @@
-import { accepted, errorName } from '../../../client/cluster.ts';
+import { ask, type Cluster, errorName } from '../../../client/cluster.ts';
 import { flatten, inOrder, nameOf } from '../../../client/leaders.ts';
-import type { OutboundConnection } from '../../../network/outbound-connection.ts';
 import { DescribeLogDirs } from '../../../protocol/messages/describe-log-dirs.ts';
 import { withCluster } from '../connect.ts';
 import { type ConnectFlags, commaList, mistake } from '../flags.ts';
@@ -16,11 +15,9 @@ const JAVA_ERRORS: Readonly<Record<string, string>> = {
   KAFKA_STORAGE_ERROR: 'org.apache.kafka.common.errors.KafkaStorageException',
 };
 
-async function directoriesOf(connection: OutboundConnection, topics: ReadonlySet<string>): Promise<object[]> {
-  const { results } = accepted(
-    'describe the log directories',
-    await connection.call(DescribeLogDirs, { topics: null }),
-  );
+async function directoriesOf(cluster: Cluster, broker: number, topics: ReadonlySet<string>): Promise<object[]> {
+  const describe = ask('describe the log directories', DescribeLogDirs, { topics: null });
+  const { results } = await cluster.onBroker(broker, describe);
   return results.map(({ logDir, errorCode, topics: held }) => ({
     partitions: flatten(held.filter(({ name }) => topics.size === 0 || topics.has(name)))
       .sort(inOrder)
@@ -43,10 +40,7 @@ export function logDirs(flags: LogDirsFlags): Promise<void> {
     if (missing !== undefined) throw mistake(`There is no live broker ${missing}. The cluster has ${live.join(', ')}.`);
     const ids = live.filter((id) => asked.length === 0 || asked.map(Number).includes(id));
     const topics = new Set(commaList(flags.topicList));
-    const describe = async (broker: number): Promise<object> => ({
-      broker,
-      logDirs: await cluster.onBroker(broker, (connection) => directoriesOf(connection, topics)),
-    });
+    const describe = async (broker: number) => ({ broker, logDirs: await directoriesOf(cluster, broker, topics) });
     const brokers = await Promise.all(ids.map(describe));
     await printExact([
       'Querying brokers for log directories information',

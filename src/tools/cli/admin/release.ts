@@ -4,6 +4,7 @@ import { flatten, nameOf, offsetsAt, Position, partitionsOf } from '../../../cli
 import { DELETION_HOLD } from '../../../config/precedence.ts';
 import { formatBytes, formatDuration } from '../../../config/units.ts';
 import { KlammError } from '../../../platform/errors.ts';
+import { sumOf } from '../../../platform/lists.ts';
 import { DescribeLogDirs } from '../../../protocol/messages/describe-log-dirs.ts';
 import { counted } from '../../../reports/words.ts';
 import { withCluster } from '../connect.ts';
@@ -13,15 +14,6 @@ import { alterResource } from './configs.ts';
 
 interface ReleaseFlags extends ConnectFlags {
   execute?: boolean;
-}
-
-interface Row {
-  topic: string;
-  policy: string;
-  /** A limit is Infinity if it is not set, or if the policy does not delete. */
-  retentionMs: number;
-  retentionBytes: number;
-  deletions: string[];
 }
 
 const limitText = (limit: number, format: (limit: number) => string): string =>
@@ -50,7 +42,8 @@ async function describeExpired(cluster: Cluster, topic: TopicMetadata, retention
   return count > 0 ? [`up to ${counted(count, 'record')} past retention.ms`] : [];
 }
 
-async function rowOf(cluster: Cluster, topic: TopicMetadata, sizes: ReadonlyMap<string, number>): Promise<Row> {
+/** A limit is Infinity if it is not set, or if the policy does not delete. */
+async function rowOf(cluster: Cluster, topic: TopicMetadata, sizes: ReadonlyMap<string, number>) {
   const configs = await describeConfigs(cluster, Resource.topic, topic.name);
   const policy = valueIn(configs, 'cleanup.policy') ?? '';
   const isTiered = valueIn(configs, 'remote.storage.enable') === 'true';
@@ -60,9 +53,8 @@ async function rowOf(cluster: Cluster, topic: TopicMetadata, sizes: ReadonlyMap<
     return deletes && limit >= 0 && limit <= Number.MAX_SAFE_INTEGER ? limit : Infinity;
   };
   const [retentionMs, retentionBytes] = [limitOf('retention.ms'), limitOf('retention.bytes')];
-  const excessBytes = partitionsOf(topic).reduce(
-    (sum, partition) => sum + Math.max(0, (sizes.get(nameOf(partition)) ?? 0) - retentionBytes),
-    0,
+  const excessBytes = sumOf(partitionsOf(topic), (each) =>
+    Math.max(0, (sizes.get(nameOf(each)) ?? 0) - retentionBytes),
   );
   const expired = await describeExpired(cluster, topic, retentionMs).catch((error: unknown) => {
     if (error instanceof KlammError) return [`unknown (${error.message})`];
@@ -79,9 +71,9 @@ async function rowOf(cluster: Cluster, topic: TopicMetadata, sizes: ReadonlyMap<
 
 async function describeTopics(cluster: Cluster): Promise<string[]> {
   const sizes = await localSizes(cluster);
-  const rows: Row[] = [];
+  const rows = [];
   for (const topic of await cluster.describe()) rows.push(await rowOf(cluster, topic, sizes));
-  return formatTable<Row>(
+  return formatTable(
     [
       { title: 'TOPIC', cell: ({ topic }) => topic },
       { title: 'POLICY', cell: ({ policy }) => policy || '-' },
@@ -89,7 +81,7 @@ async function describeTopics(cluster: Cluster): Promise<string[]> {
       { title: 'SIZE LIMIT', cell: ({ retentionBytes }) => limitText(retentionBytes, formatBytes) },
       { title: 'WOULD DELETE', cell: ({ deletions }) => deletions.join('; ') || 'nothing yet' },
     ],
-    rows.sort((a, b) => (a.topic < b.topic ? -1 : 1)),
+    rows,
   );
 }
 

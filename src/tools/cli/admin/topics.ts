@@ -7,7 +7,7 @@ import {
   untilSpread,
   valueIn,
 } from '../../../client/admin.ts';
-import { accepted, type Cluster, isRejection, type TopicMetadata } from '../../../client/cluster.ts';
+import { accepted, ask, type Cluster, isRejection, type TopicMetadata } from '../../../client/cluster.ts';
 import { flatten, nameOf } from '../../../client/leaders.ts';
 import { inJavaOrder } from '../../../config/java-order.ts';
 import type { OutboundConnection } from '../../../network/outbound-connection.ts';
@@ -29,7 +29,7 @@ const PARTITION_FILTERS = [
   'atMinIsrPartitions',
 ] as const;
 
-interface TopicsFlags extends ConnectFlags {
+interface TopicsFlags extends ConnectFlags, Partial<Record<(typeof PARTITION_FILTERS)[number], true>> {
   list?: true;
   describe?: true;
   create?: true;
@@ -45,10 +45,6 @@ interface TopicsFlags extends ConnectFlags {
   ifNotExists?: true;
   excludeInternal?: true;
   topicsWithOverrides?: true;
-  underReplicatedPartitions?: true;
-  unavailablePartitions?: true;
-  underMinIsrPartitions?: true;
-  atMinIsrPartitions?: true;
   partitionSizeLimitPerResponse?: number;
 }
 
@@ -111,13 +107,13 @@ function newTopicOf({ topic = '', partitions, replicationFactor, replicaAssignme
   if (lists && (partitions ?? replicationFactor) !== undefined) {
     throw mistake('--replica-assignment sets the partitions and the replication factor. Leave those flags out.');
   }
-  const settings = new Map(config?.map((pair) => splitPair(pair, '--config')));
+  const given = new Map(config?.map((pair) => splitPair(pair, '--config')));
   return {
     name: topic,
     numPartitions: partitions ?? -1,
     replicationFactor: replicationFactor ?? -1,
     assignments: lists?.map((brokerIds, partitionIndex) => ({ partitionIndex, brokerIds })),
-    configs: [...settings].map(([name, value]) => ({ name, value: value.trim() })),
+    configs: [...given].map(([name, value]) => ({ name, value: value.trim() })),
   };
 }
 
@@ -139,9 +135,7 @@ async function alter(cluster: Cluster, found: TopicMetadata[], flags: TopicsFlag
       topics: [{ name, count: flags.partitions, assignments }],
       timeoutMs: cluster.config.requestTimeoutMs,
     };
-    await cluster.onController(async (connection) => {
-      accepted(`add partitions to ${name}`, (await connection.call(CreatePartitions, body)).results[0]);
-    });
+    await cluster.onController(ask(`add partitions to ${name}`, CreatePartitions, body, ({ results }) => results[0]));
     await untilSpread(cluster, [name], (topic) => topic.partitions.length > partitions.length);
   }
 }
@@ -220,7 +214,7 @@ async function describeTopics(cluster: Cluster, topics: TopicMetadata[], flags: 
     const factorOf = (partition: Partition): number =>
       partition.replicaNodes.length - (reassignmentOf(partition)?.addingReplicas.length ?? 0);
     const set = configs.filter(({ configSource }) => SOURCES[configSource] !== 'DEFAULT_CONFIG');
-    const settings = inJavaOrder(configs.map((entry) => entry.name))
+    const pairs = inJavaOrder(configs.map((entry) => entry.name))
       .filter((key) => set.some((entry) => entry.name === key))
       .map((key) => `${key}=${valueIn(set, key) ?? null}`);
 
@@ -229,7 +223,7 @@ async function describeTopics(cluster: Cluster, topics: TopicMetadata[], flags: 
       const id = topicId === ZERO_UUID ? '' : `\tTopicId: ${topicId}`;
       const factor = partitions[0] ? factorOf(partitions[0]) : 0;
       lines.push(
-        `Topic: ${name}${id}\tPartitionCount: ${partitions.length}\tReplicationFactor: ${factor}\tConfigs: ${settings}`,
+        `Topic: ${name}${id}\tPartitionCount: ${partitions.length}\tReplicationFactor: ${factor}\tConfigs: ${pairs}`,
       );
     }
     const minIsr = Number(valueIn(configs, 'min.insync.replicas'));

@@ -139,7 +139,7 @@ const escaped = (text: string): string =>
   );
 
 function propertiesOf(broker: DevBroker, endpoints: string, shared: ReadonlyMap<string, string>): string {
-  const settings: [string, string][] = [
+  const configs: [string, string][] = [
     ['node.id', String(broker.nodeId)],
     ['log.dirs', broker.path],
     ['listeners', `PLAINTEXT://${HOST}:${broker.port}`],
@@ -147,7 +147,7 @@ function propertiesOf(broker: DevBroker, endpoints: string, shared: ReadonlyMap<
     ['klamm.etcd.endpoints', endpoints],
     ...shared,
   ];
-  const lines = settings.map(([key, value]) => `${escaped(key)}=${escaped(value)}\n`);
+  const lines = configs.map(([key, value]) => `${escaped(key)}=${escaped(value)}\n`);
   return `# Written anew by each run of klamm cluster dev.\n${lines.join('')}`;
 }
 

@@ -26,7 +26,7 @@ interface DemoTopic {
   readonly name: string;
   readonly shows: string;
   readonly partitions: number;
-  readonly settings: Readonly<Record<string, string | number | boolean>>;
+  readonly configs: Readonly<Record<string, string | number | boolean>>;
   /** This is the average for each partition. */
   readonly recordsPerSecond: number;
   /** The topic begins with this much history. */
@@ -62,7 +62,7 @@ const TOPICS: readonly DemoTopic[] = [
     name: 'orders',
     shows: 'tiering: closed segments are uploaded, and their local copies deleted after 20 s',
     partitions: 3,
-    settings: {
+    configs: {
       'remote.storage.enable': true,
       'segment.ms': 4000,
       'local.retention.ms': 20_000,
@@ -85,7 +85,7 @@ const TOPICS: readonly DemoTopic[] = [
     name: 'clicks',
     shows: 'retention: a segment rolls every 3 s, and is deleted after 40 s',
     partitions: 4,
-    settings: { 'segment.ms': 3000, 'retention.ms': 40_000 },
+    configs: { 'segment.ms': 3000, 'retention.ms': 40_000 },
     recordsPerSecond: 120,
     historyMs: 36_000,
     make: () => ({
@@ -97,7 +97,7 @@ const TOPICS: readonly DemoTopic[] = [
     name: 'profiles',
     shows: "compaction: the cleaner keeps each key's latest record",
     partitions: 3,
-    settings: { 'cleanup.policy': 'compact', 'segment.ms': 3000, 'delete.retention.ms': 20_000 },
+    configs: { 'cleanup.policy': 'compact', 'segment.ms': 3000, 'delete.retention.ms': 20_000 },
     recordsPerSecond: 40,
     historyMs: 20_000,
     make: (partition) => ({
@@ -109,7 +109,7 @@ const TOPICS: readonly DemoTopic[] = [
     name: 'sensors',
     shows: 'retention by size, of binary values',
     partitions: 2,
-    settings: { 'segment.ms': 2000, 'retention.ms': -1, 'retention.bytes': 160 * 1024 },
+    configs: { 'segment.ms': 2000, 'retention.ms': -1, 'retention.bytes': 160 * 1024 },
     recordsPerSecond: 80,
     historyMs: 24_000,
     make: () => ({
@@ -231,8 +231,8 @@ async function write(cluster: Cluster, topics: readonly DemoTopic[], atMs: numbe
 
 /** Segments roll by their records' timestamps, so a history can be written in a moment. */
 async function setUp(cluster: Cluster): Promise<void> {
-  for (const { name, partitions, settings } of TOPICS) {
-    const configs = Object.entries(settings).map(([key, value]) => ({ name: key, value: `${value}` }));
+  for (const { name, partitions, configs: own } of TOPICS) {
+    const configs = Object.entries(own).map(([key, value]) => ({ name: key, value: `${value}` }));
     await createTopic(cluster, { name, numPartitions: partitions, replicationFactor: 1, configs });
   }
   const { clock } = cluster;

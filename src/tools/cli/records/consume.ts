@@ -1,6 +1,6 @@
 import { describeOrCreate } from '../../../client/admin.ts';
 import type { Properties } from '../../../client/client-config.ts';
-import type { Cluster, TopicMetadata } from '../../../client/cluster.ts';
+import type { Cluster } from '../../../client/cluster.ts';
 import { Consumer, type ConsumerOptions, type ConsumerPosition } from '../../../client/consumer.ts';
 import {
   batchesIn,
@@ -146,9 +146,9 @@ export async function consume(flags: ConsumeFlags): Promise<void> {
   exactlyOne(flags, ['topic', 'include']);
   const printer = new Printer(flags);
   const properties = propertiesOf(flags, { 'group.id': flags.group, 'isolation.level': flags.isolationLevel });
-  const optionsFor = readConsumerOptions(flags, properties);
+  const [reading, groupOn] = [readConsumerOptions(flags, properties), groupOf(flags, properties)];
   await withCluster(properties, async (cluster) => {
-    const options = optionsFor(cluster);
+    const options = { ...reading, group: groupOn(cluster) };
     const consumer = new Consumer(cluster, options);
     // A static member keeps its partitions for its return.
     const leave = async (): Promise<unknown> =>
@@ -173,8 +173,6 @@ export async function consume(flags: ConsumeFlags): Promise<void> {
 /** This is below the most that a connection takes in one response. */
 const MAX_RESPONSE_BYTES = 128 * 1024 * 1024;
 
-type Bound<T> = (cluster: Cluster) => T;
-
 function outOfRange(message: string): KlammError {
   return new KlammError('KLAMM_OFFSET_OUT_OF_RANGE', message);
 }
@@ -193,15 +191,15 @@ async function checkedOffset(
   throw outOfRange(`${nameOf(only)} has no offset ${offset}. Give one from ${start} to ${end}.`);
 }
 
-function startOf(flags: ConsumeFlags, reset: string, isolation: Isolation): Bound<ConsumerOptions['startOffsets']> {
+function startOf(flags: ConsumeFlags, reset: string, isolation: Isolation): ConsumerOptions['startOffsets'] {
   const { offset = flags.fromBeginning ? 'earliest' : reset, fromTime } = flags;
-  if (/^\d{1,15}$/.test(offset)) return (cluster) => (partitions) => checkedOffset(cluster, partitions, Number(offset));
+  if (/^\d{1,15}$/.test(offset)) return (cluster, partitions) => checkedOffset(cluster, partitions, Number(offset));
   const word = offset.toLowerCase();
   if (flags.offset !== undefined && word !== 'earliest' && word !== 'latest') {
     throw mistake(`--offset is "${offset}". Give earliest, latest or a number from 0 on.`);
   }
   const timeMs = fromTime === undefined ? undefined : Math.max(0, parseTime(fromTime, Date.now()));
-  return (cluster) => (partitions) => {
+  return (cluster, partitions) => {
     if (timeMs === undefined && word === 'none') {
       throw outOfRange(
         `There is no offset to start from in ${partitions.map(nameOf)[0]}, and auto.offset.reset is none.`,
@@ -214,21 +212,21 @@ function startOf(flags: ConsumeFlags, reset: string, isolation: Isolation): Boun
 function topicsOf(
   { topic = '', include, partition = 0 }: ConsumeFlags,
   properties: Properties,
-): Bound<() => Promise<TopicMetadata[]>> {
+): ConsumerOptions['findTopics'] {
   if (include !== undefined) {
     const [matches, skipsInternal] = [topicPattern(include), properties.flag('exclude.internal.topics', true)];
-    return (cluster) => async () =>
+    return async (cluster) =>
       (await cluster.describe()).filter(({ name, isInternal }) => matches(name) && !(isInternal && skipsInternal));
   }
   const describe = properties.flag('allow.auto.create.topics', false) ? describeOrCreate : describeTopic;
-  return (cluster) => async () => {
+  return async (cluster) => {
     const found = await describe(cluster, topic);
     if (partition < found.partitions.length) return [found];
     throw mistake(`${topic} has the partitions 0 to ${found.partitions.length - 1}, and no ${partition}.`);
   };
 }
 
-function groupOf(flags: ConsumeFlags, properties: Properties): Bound<ConsumerOptions['group']> {
+function groupOf(flags: ConsumeFlags, properties: Properties): (cluster: Cluster) => ConsumerOptions['group'] {
   const id = properties.text('group.id');
   if (!id) return () => undefined;
   if ((flags.partition ?? flags.offset ?? flags.fromTime) !== undefined) {
@@ -250,15 +248,12 @@ function groupOf(flags: ConsumeFlags, properties: Properties): Bound<ConsumerOpt
 }
 
 /** Reads and checks everything before there is a connection. */
-function readConsumerOptions(flags: ConsumeFlags, properties: Properties): Bound<ConsumerOptions> {
+function readConsumerOptions(flags: ConsumeFlags, properties: Properties): Omit<ConsumerOptions, 'group'> {
   const isolation = properties.choice('isolation.level', ['read_uncommitted', 'read_committed'], 'read_uncommitted');
   const reset = properties.choice('auto.offset.reset', ['earliest', 'latest', 'none'], 'latest');
-  const [start, topics, group] = [
-    startOf(flags, reset, isolation),
-    topicsOf(flags, properties),
-    groupOf(flags, properties),
-  ];
-  const plain = {
+  return {
+    startOffsets: startOf(flags, reset, isolation),
+    findTopics: topicsOf(flags, properties),
     isolation,
     partition: flags.partition,
     stopsAtEnd: flags.untilEnd ?? false,
@@ -266,17 +261,10 @@ function readConsumerOptions(flags: ConsumeFlags, properties: Properties): Bound
     maxBytes: properties.whole('fetch.max.bytes', MAX_FETCH_BYTES, 1, MAX_RESPONSE_BYTES),
     partitionMaxBytes: properties.whole('max.partition.fetch.bytes', PARTITION_FETCH_BYTES, 1),
     metadataMaxAgeMs: properties.whole('metadata.max.age.ms', 5000),
+    onOutOfRange(position, nearestOffset) {
+      const fact = `${nameOf(position)} no longer has offset ${position.offset}`;
+      if (reset === 'none') throw outOfRange(`${fact}, and auto.offset.reset is none.`);
+      remark(`Warning: ${fact}. Going on from ${nearestOffset}.`);
+    },
   };
-  const onOutOfRange: ConsumerOptions['onOutOfRange'] = (position, nearestOffset) => {
-    const fact = `${nameOf(position)} no longer has offset ${position.offset}`;
-    if (reset === 'none') throw outOfRange(`${fact}, and auto.offset.reset is none.`);
-    remark(`Warning: ${fact}. Going on from ${nearestOffset}.`);
-  };
-  return (cluster) => ({
-    ...plain,
-    onOutOfRange,
-    startOffsets: start(cluster),
-    findTopics: topics(cluster),
-    group: group(cluster),
-  });
 }

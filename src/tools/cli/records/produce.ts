@@ -80,18 +80,18 @@ export async function produce(flags: ProduceFlags): Promise<void> {
     'default.api.timeout.ms': flags.maxBlockMs,
     'metadata.max.age.ms': flags.metadataExpiryMs,
   });
-  const settings = readConfigs(properties);
+  const config = readConfigs(properties);
   const { topic, partition = 0 } = flags;
   await withCluster(properties, async (cluster) => {
     const { partitions } = await describeOrCreate(cluster, topic);
     if (partition >= partitions.length)
       throw mistake(`${topic} has the partitions 0 to ${partitions.length - 1}, and no ${partition}.`);
-    const batchBytes = settings.batchBytes < 0 ? await batchLimitFor(cluster, topic) : settings.batchBytes;
-    const identity = settings.isIdempotent ? await newProducer(cluster) : undefined;
-    const producer = new Producer(cluster, { ...settings, topic, batchBytes, identity });
+    const batchBytes = config.batchBytes < 0 ? await batchLimitFor(cluster, topic) : config.batchBytes;
+    const identity = config.isIdempotent ? await newProducer(cluster) : undefined;
+    const producer = new Producer(cluster, { ...config, topic, batchBytes, identity });
     let describedAtMs = performance.now();
     await copyInput(producer, read, flags, async () => {
-      if (performance.now() - describedAtMs < settings.metadataMaxAgeMs) return;
+      if (performance.now() - describedAtMs < config.metadataMaxAgeMs) return;
       await cluster.describe([topic]);
       describedAtMs = performance.now();
     });
