@@ -33,7 +33,7 @@ export interface CreationRules extends Placement {
 
 export interface Creation extends ApiResult {
   name: string;
-  created?: { id: Uuid; partitionCount: number; replicationFactor: number; configs: ReadonlyMap<string, string> };
+  created?: { id: Uuid; partitionCount: number; replicationFactor: number; settings: ReadonlyMap<string, string> };
 }
 
 export const USE_DEFAULT = -1;
@@ -60,16 +60,16 @@ export function decideCreateTopics(
     const { name } = topic;
     try {
       checkName(name, image, takenNames);
-      const configs = rules.validateConfigs(topic.configs);
+      const settings = rules.validateConfigs(topic.configs);
       const replicas = topic.assignments.length > 0 ? assignedReplicas(topic, rules) : chosenReplicas(topic, rules);
       const id = rules.newTopicId();
       records.push(
         { type: 'Topic', name, topicId: id },
-        ...[...configs].map(([key, value]) => configRecord(ResourceType.topic, name, key, value)),
+        ...[...settings].map(([key, value]) => configRecord(ResourceType.topic, name, key, value)),
         ...newPartitions(id, 0, replicas, rules),
       );
       const shape = { partitionCount: replicas.length, replicationFactor: replicas[0]?.length ?? 0 };
-      return { name, ...SUCCESS, created: { id, ...shape, configs } };
+      return { name, ...SUCCESS, created: { id, ...shape, settings } };
     } catch (error) {
       return { name, ...rejectionOf(error) };
     }

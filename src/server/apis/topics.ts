@@ -30,7 +30,7 @@ export const createTopics = serve(CreateTopics, async (request, _call, broker) =
       topicId: created?.id,
       numPartitions: created?.partitionCount,
       replicationFactor: created?.replicationFactor,
-      configs: created && describeTopicConfigs(created.configs, broker.layers).sort(inNameOrder),
+      configs: created && describeTopicConfigs(created.settings, broker.layers).sort(inNameOrder),
     })),
   };
 });
