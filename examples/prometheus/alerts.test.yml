@@ -248,3 +248,15 @@ tests:
           - exp_labels: { severity: warning }
             exp_annotations:
               summary: Nothing expires and nothing is compacted, as after a restore. Check the settings with klamm release.
+
+  - interval: 1m
+    input_series:
+      - { series: 'klamm_log_group_held_bytes{topic="orders",partition="0",consumergroup="billing"}', values: 0x10 500x90 }
+    alert_rule_test:
+      - { alertname: KlammRetentionWaitsForGroups, eval_time: 70m }
+      - alertname: KlammRetentionWaitsForGroups
+        eval_time: 71m
+        exp_alerts:
+          - exp_labels: { severity: warning, topic: orders }
+            exp_annotations:
+              summary: 500 bytes of orders are past retention, and wait for a group. klamm explain names it.

@@ -107,6 +107,13 @@ groups:
         annotations:
           summary: "{{ $value }} records of {{ $labels.topic }} were deleted before {{ $labels.consumergroup }} read them. Reset the group's offsets, or delete the group if it is abandoned."
 
+      - alert: KlammRetentionWaitsForGroups
+        expr: sum by (topic) (klamm_log_group_held_bytes) > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} bytes of {{ $labels.topic }} are past retention, and wait for a group. klamm explain names it."
+
       - alert: KlammHangingTransaction
         expr: kafka_server_replicamanager_partitionswithlatetransactionscount > 0
         for: 5m

@@ -1,9 +1,13 @@
 import type { AnyGroup } from '../coordinator/group/shard.ts';
-import { sumOf } from '../platform/lists.ts';
+import { bytesOf, sumOf } from '../platform/lists.ts';
 import { withTimeout } from '../platform/time/clock.ts';
 import { type GroupLag, reportLag } from '../reports/lag.ts';
 import { brokerSource } from '../reports/source/broker.ts';
 import type { BrokerContext } from '../server/context.ts';
+import type { Log } from '../storage/log/log.ts';
+import type { GroupHold } from '../storage/policy/group-hold.ts';
+import { heldBackBytes } from '../storage/policy/retention.ts';
+import { acrossTiers, type LogSummary } from '../storage/policy/summary.ts';
 import {
   type Collect,
   type Family,
@@ -11,6 +15,7 @@ import {
   kafkaGauge,
   type Labels,
   NO_LABELS,
+  partitionsIn,
   type Sample,
   type Scrape,
 } from './family.ts';
@@ -68,6 +73,18 @@ const members: Collect = async (scrape) =>
 const secondsUntilLoss = ({ lossAtMs }: GroupLag, nowMs: number): number =>
   lossAtMs === null ? Infinity : Math.max(0, Math.round((lossAtMs - nowMs) / 1000));
 
+/** Only the leader reports, so that a sum over the brokers counts a partition once. A scrape starts no inspection. */
+function perHold(read: (summary: LogSummary, hold: GroupHold, log: Log) => number): Collect {
+  return (scrape) =>
+    scrape.map(scrape.once(partitionsIn), ({ labels, partition }): Sample | undefined => {
+      const log = partition.isLeader ? partition.stored?.servedLog : undefined;
+      if (!log?.config.retentionGroups || log.segments.all.some(({ facts }) => !facts)) return undefined;
+      const summary = log.summarise();
+      const hold = summary.groupHold;
+      return hold && [{ ...labels, consumergroup: 'group' in hold ? hold.group : '' }, read(summary, hold, log)];
+    });
+}
+
 // biome-ignore format: a table
 export const GROUP_FAMILIES: readonly Family[] = [
   gauge('kafka_consumergroup_lag', "The offsets from a group's commit to the partition's end.",
@@ -79,6 +96,12 @@ export const GROUP_FAMILIES: readonly Family[] = [
     perCommit(secondsUntilLoss)),
   gauge('klamm_consumergroup_lost_records', 'The offsets that were deleted before the group read them.',
     perCommit(({ lostRecords }) => lostRecords)),
+  gauge('klamm_log_group_held_bytes',
+    'The bytes, in either tier, that retention would delete but for klamm.retention.groups, with the group that is furthest behind.',
+    perHold((summary, _, { config, context }) => heldBackBytes(summary, config, context.clock.wallMs()))),
+  gauge('klamm_log_group_unread_bytes',
+    'The bytes of all segments that those groups have not committed past, which the disk budget cannot delete either.',
+    perHold((summary, { offset }) => bytesOf(acrossTiers(summary).segments.filter(({ endOffset }) => endOffset > offset)))),
   gauge('kafka_consumergroup_members', "A group's members.",
     members),
   kafkaGauge(`${GROUPS}NumOffsets`, 'Committed offsets, over all groups.',

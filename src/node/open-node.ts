@@ -106,6 +106,7 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
       placement: () => placementOn({ storage, config, controller }),
     };
     const groups = new GroupCoordinator(parts);
+    context.groups = groups.holds;
     const transactions = new TransactionCoordinator(parts);
     closers.push(
       () => groups.close(),

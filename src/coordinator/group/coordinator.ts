@@ -2,6 +2,7 @@ import type { CoordinatorParts, InternalTopic } from '../runtime/internal-topic.
 import { CoordinatorRuntime } from '../runtime/runtime.ts';
 import { offsetsRetentionMs, readGroupConfig } from './config.ts';
 import { type GroupContext, GroupDeadline } from './membership.ts';
+import { RetentionHolds } from './retention-holds.ts';
 import { type AnyGroup, GroupShard } from './shard.ts';
 
 const RELOAD_AFTER_MS = 30_000;
@@ -10,6 +11,7 @@ const RELOAD_AFTER_MS = 30_000;
 export class GroupCoordinator {
   readonly runtime: CoordinatorRuntime<GroupShard>;
   readonly topic: InternalTopic;
+  readonly holds: RetentionHolds;
   readonly #context: GroupContext;
   readonly #nextSweep: GroupDeadline;
   #isClosed = false;
@@ -22,6 +24,7 @@ export class GroupCoordinator {
       image: controller.image,
       config,
       retentionMs: () => offsetsRetentionMs(layers()),
+      noteRewind: (topic) => this.holds.forget(topic),
       topicsVersion: 0,
       groupCount: 0,
       memberCount: 0,
@@ -31,8 +34,10 @@ export class GroupCoordinator {
       contents: 'groups',
       reloadAfterMs: RELOAD_AFTER_MS,
       newShard: (log) => new GroupShard(this.#context, log),
+      afterLoading: () => void this.holds.refresh(),
     });
     this.topic = this.runtime.topic;
+    this.holds = new RetentionHolds(parts, this.runtime);
     this.#nextSweep = new GroupDeadline(this.#context, () => void this.#sweep());
     controller.subscribe(async ({ topicNames }) => this.#topicsChanged(topicNames));
   }
@@ -42,10 +47,11 @@ export class GroupCoordinator {
     this.#nextSweep.set(this.#context.config.sweepIntervalMs);
   }
 
-  close(): Promise<void> {
+  async close(): Promise<void> {
     this.#isClosed = true;
     this.#nextSweep.clear();
-    return this.runtime.close();
+    await this.holds.close();
+    await this.runtime.close();
   }
 
   run<T>(groupId: string, action: (shard: GroupShard) => T | Promise<T>): Promise<T> {

@@ -54,6 +54,8 @@ export interface GroupContext {
   readonly config: GroupConfig;
   /** Returns undefined while offsets must not expire. */
   retentionMs(): number | undefined;
+  /** A group may now be further back in the topic than it was. */
+  noteRewind(topic: string): void;
   /** This goes up whenever a topic changes. */
   topicsVersion: number;
   groupCount: number;

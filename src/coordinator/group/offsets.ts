@@ -34,6 +34,11 @@ export class GroupOffsets {
     return false;
   }
 
+  some(topic: string, test: (slot: Slot) => boolean): boolean {
+    for (const slot of this.#byTopic.get(topic)?.values() ?? []) if (test(slot)) return true;
+    return false;
+  }
+
   get(topic: string, partition: number): Slot | undefined {
     return this.#byTopic.get(topic)?.get(partition);
   }

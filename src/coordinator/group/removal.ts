@@ -1,4 +1,5 @@
 // Which offsets and groups go, as the tombstones that remove them.
+import { EVERY_GROUP } from '../../config/retention-groups.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
 import { ZERO_UUID } from '../../platform/uuid.ts';
 import type { Group } from './membership.ts';
@@ -39,16 +40,27 @@ export function undoneIn(group: Group, image: MetadataImage): Change[] {
   return offsetTombstones(group, undone);
 }
 
-/** The offsets that have outlived their use, and the group itself if nothing else is left of it. */
-export function expiredIn(group: Group, nowMs: number, retentionMs: number): Change[] {
+/**
+ * The offsets that have outlived their use, and the group itself if nothing else is left of it. They never expire in a
+ * topic whose `klamm.retention.groups` names the group. Under `*` they do, or any passing reader would stop retention.
+ */
+export function expiredIn(
+  group: Group,
+  nowMs: number,
+  retentionMs: number,
+  retentionGroupsOf: (topic: string) => readonly string[] | undefined,
+): Change[] {
   const { membership, offsets } = group;
   const { offsetsAgeFrom } = membership;
   // The members of a foreign group cannot join, so their silence does not show that they are gone.
   if (offsetsAgeFrom === 'never' || group.isForeign()) return [];
   const isSubscribed = membership.subscriptionTest();
   const slots = offsets.slots();
+  const isNamedBy = (topic: string): boolean =>
+    group.id !== EVERY_GROUP && !!retentionGroupsOf(topic)?.includes(group.id);
+  const waiting = new Set([...offsets.topics].filter(isNamedBy));
   const expired = slots.filter(({ topic, committed, pending }) => {
-    if (!committed || pending || isSubscribed(topic)) return false;
+    if (!committed || pending || isSubscribed(topic) || waiting.has(topic)) return false;
     if (committed.expireTimestamp !== -1) return nowMs >= committed.expireTimestamp;
     // An offset that is set on a group which has long been empty still gets its whole time.
     const sinceMs = Math.max(committed.commitTimestamp, offsetsAgeFrom === 'commit' ? 0 : offsetsAgeFrom);

@@ -1,3 +1,5 @@
+import { retentionGroupsOf } from '../../config/retention-groups.ts';
+import { ResourceType } from '../../metadata/records.ts';
 import { messageOf } from '../../platform/errors.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import type { Marker } from '../../record/control.ts';
@@ -65,7 +67,9 @@ export class GroupShard implements Shard, OwningShard {
     // The offsets of unknown topics stay too: a topic that a backup lacks has not been deleted.
     if (retentionMs === undefined) return;
     this.removeOrphaned();
-    this.#remove((group) => expiredIn(group, this.context.machine.clock.wallMs(), retentionMs));
+    const { image, machine } = this.context;
+    const groupsOf = (topic: string) => retentionGroupsOf(image.configs(ResourceType.topic, topic));
+    this.#remove((group) => expiredIn(group, machine.clock.wallMs(), retentionMs, groupsOf));
   }
 
   /** What cannot be written now is found again by the next sweep. */
@@ -176,6 +180,10 @@ export class GroupShard implements Shard, OwningShard {
   }
 
   #applyOffset({ key, value }: GroupRecord & { kind: 'offset' }, recordOffset: number, producerId?: number): void {
+    if (!this.#isLoading) {
+      const before = this.groups.get(key.group)?.offsets.get(key.topic, key.partition)?.committed;
+      if (!value || value.offset < (before?.offset ?? Infinity)) this.context.noteRewind(key.topic);
+    }
     if (!value) {
       this.groups.get(key.group)?.offsets.delete(key.topic, key.partition);
       return;

@@ -13,6 +13,7 @@ import type { SegmentSummary } from '../policy/summary.ts';
 import { listPartition } from '../scan/partition-files.ts';
 import { noteDeletion } from './activity.ts';
 import { audit } from './checks.ts';
+import { summariseForRetention } from './groups.ts';
 import type { Log } from './log.ts';
 import { Segment } from './segment.ts';
 
@@ -22,8 +23,11 @@ const BYTES_PER_ROUND = 1 << 30;
 /** Deletes what the retention plan says. It must not overlap with itself or with a cleaning of the same log. */
 export async function applyRetention(log: Log, signal?: AbortSignal): Promise<void> {
   const { clock } = log.context;
-  const plan = (): RetentionVerdict[] =>
-    planRetention(log.summarise(), log.config, clock.wallMs()).filter(({ action }) => action === 'delete');
+  const plan = (): RetentionVerdict[] => {
+    const nowMs = clock.wallMs();
+    const summary = log.config.tiering ? log.summarise() : summariseForRetention(log, nowMs);
+    return planRetention(summary, log.config, nowMs).filter(({ action }) => action === 'delete');
+  };
   for (let hasMore = true; hasMore; ) {
     hasMore = await confirmExpiry(log, plan, signal);
     await removeDue(log, () => confirmed(log, plan()));

@@ -6,6 +6,7 @@ import { EpochHistory } from '../format/epochs.ts';
 import { confirmAborted } from '../log/aborted-checks.ts';
 import { noteDeletion } from '../log/activity.ts';
 import { expectAudited } from '../log/checks.ts';
+import { summariseForRetention } from '../log/groups.ts';
 import type { Log } from '../log/log.ts';
 import { type DeletionReason, planTotalRetention, planUploads, type RetentionVerdict } from '../policy/retention.ts';
 import { acrossTiers, type LogSummary, type SegmentSummary } from '../policy/summary.ts';
@@ -172,8 +173,10 @@ export class RemoteLogTask {
   async #expire(): Promise<void> {
     const remote = this.#remote;
     const { log } = remote;
-    await this.#summarise((summary, nowMs) => {
+    await whenReady(() => {
       if (!remote.isServed) return;
+      const nowMs = log.context.clock.wallMs();
+      const summary = summariseForRetention(log, nowMs);
       const due = planTotalRetention(summary, log.config, nowMs).filter(({ action }) => action === 'delete');
       if (!log.config.tiering?.copies) expectTimesChecked(log, due);
       const { segments } = acrossTiers(summary);
