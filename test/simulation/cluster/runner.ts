@@ -47,7 +47,9 @@ export class Simulator {
     const outcomes: TimedOutcome[] = [];
     let next = 0;
     const work = async () => {
-      const execArgv = ['--max-semi-space-size=64', ...(seeds.length === 1 ? ['--enable-source-maps'] : [])];
+      // Stacks take about a twelfth of the time, and only a replay needs them.
+      const stacks = seeds.length === 1 ? '--enable-source-maps' : '--stack-trace-limit=0';
+      const execArgv = ['--max-semi-space-size=64', stacks];
       if (process.env.KLAMM_PROFILE) execArgv.push('--cpu-prof');
       const child = fork(`${this.#directory}/shard.mjs`, { execArgv });
       const exited = once(child, 'exit');
