@@ -2,6 +2,7 @@ import type { MetadataImage, PartitionImage } from '../../../src/metadata/image.
 import { type RunningBroker, startBroker } from '../../../src/node/start-broker.ts';
 import type { LogFields, LogLevel } from '../../../src/platform/logger.ts';
 import { inlineRunner } from '../../../src/platform/threads/jobs.ts';
+import type { ReplicaManager } from '../../../src/replication/replica-manager.ts';
 import type { Settings } from '../../support/broker-requests.ts';
 import { MemoryDisk } from '../../support/memory-disk.ts';
 import { MemoryEtcd, type MemoryStore } from '../../support/memory-etcd.ts';
@@ -21,6 +22,7 @@ export interface TopicPartition {
   readonly index: number;
   /** As its directory is called. */
   readonly name: string;
+  readonly promisedEndOffset?: number;
 }
 
 /** No fault excuses these, at any level of the log. */
@@ -41,6 +43,7 @@ interface Process {
   objects: MemoryObjectStore;
   bucket: ReturnType<MemoryObjectStore['connect']>;
   image?: MetadataImage;
+  replicas?: ReplicaManager;
   /** Undefined while it starts. */
   running?: RunningBroker;
 }
@@ -112,8 +115,8 @@ export class Broker {
     };
     const configs = { ...scenario.brokerConfigs, 'node.id': this.id, listeners: `PLAINTEXT://${this.host}:${PORT}` };
     const settings = new Map(Object.entries({ ...configs, ...ownConfigs }).map(([name, value]) => [name, `${value}`]));
-    const beforeWork = async ({ controller }) => {
-      process.image = controller.image;
+    const beforeWork = async ({ controller, replicas }) => {
+      Object.assign(process, { image: controller.image, replicas });
     };
     world.note(this.host, 'STARTS');
     world.count('starts');
@@ -245,6 +248,14 @@ export class Cluster {
     }
     this.#latest.set(partition.name, latest);
     return latest;
+  }
+
+  /** The highest high watermark that any broker has, or that a client has been told. */
+  committedOffsetOf({ topic, index, promisedEndOffset = 0 }: TopicPartition): number {
+    const logs = this.brokers.map(
+      ({ process }) => process?.replicas?.byName.get(topic)?.partitions[index]?.stored?.log,
+    );
+    return Math.max(promisedEndOffset, ...logs.map((log) => log?.highWatermark ?? 0));
   }
 
   /** Keeps what a process has heard, before it ends. */

@@ -99,10 +99,12 @@ async function heal(scene: Scene, sharedOffset = 0, isSilent = false) {
       if (pair.some(({ isSwapping }) => isSwapping)) continue;
       const endOffset = Math.min(partition === scene.partition ? sharedOffset : 0, pair[1].endOffset);
       const startOffset = partition instanceof PartitionModel ? partition.requestedStartOffset : 0;
-      const difference = isLossy(partition) ? undefined : differenceOf(partition, pair, startOffset, endOffset);
-      if (!difference) waiting.delete(partition);
+      if (isLossy(partition) || !differenceOf(partition, pair, startOffset, endOffset)) waiting.delete(partition);
+      // A follower joins at the high watermark, and may fetch what was shared but is not yet committed after that.
+      const dueOffset = Math.min(endOffset, Math.max(pair[0].endOffset, cluster.committedOffsetOf(partition)));
+      const difference = waiting.has(partition) && differenceOf(partition, pair, startOffset, dueOffset);
       // The most complete log leads even if it is damaged, and heals from its followers.
-      else if (!isSilent && leader !== broker.id)
+      if (difference && !isSilent && leader !== broker.id)
         world.fail(`Broker ${broker.id} is in sync, and has not healed: ${difference}`);
     }
     return waiting.size === 0;

@@ -1,6 +1,8 @@
 // What the brokers' files hold. A look at them takes no virtual time, so it sees one moment.
+import { dirname } from 'node:path';
 import { readFile } from '../../../src/platform/disk/files.ts';
 import { At, HEADER_BYTES, hasValidChecksum, MAGIC, PREFIX_BYTES, readHeader } from '../../../src/record/header.ts';
+import { unflushedMarkOf } from '../../../src/storage/format/file-names.ts';
 import { checkCompactedReplicas, checkDenseReplicas } from '../../faults/replicas.ts';
 import type { MemoryDisk } from '../../support/memory-disk.ts';
 import type { Broker, Cluster, TopicPartition } from './cluster.ts';
@@ -35,6 +37,12 @@ export function readReplica(broker: Broker, { name }: TopicPartition) {
     const bytes = readFile(disk, path);
     return { path, baseOffset: Number(path.slice(-24, -4)), batches: soundBatches(bytes) };
   });
+  // A slow disk may get the next segment's writes before this one's last. The files then hold no more than up to here.
+  const unwritten = segments.findIndex(({ path, baseOffset, batches }, at) => {
+    const endOffset = batches.length > 0 ? readHeader(batches.at(-1), 0).lastOffset + 1 : baseOffset;
+    return endOffset < segments[at + 1]?.baseOffset && disk.stat(unflushedMarkOf(dirname(path), baseOffset));
+  });
+  if (unwritten >= 0) segments.length = unwritten + 1;
   const [mark] = filesIn(disk, `${LOG_DIR}/${name}`, /^klamm-start-/);
   const batches = segments.flatMap((segment) => segment.batches);
   const lastOffset = batches.length > 0 ? readHeader(batches.at(-1), 0).lastOffset : -1;
